@@ -1,0 +1,24 @@
+# shellcheck shell=bash
+# Messages and small helpers.
+
+say() { echo "cluster: $*" >&2; }
+
+die() {
+  say "$@"
+  exit 1
+}
+
+have() { command -v "$1" >/dev/null; }
+
+sha256() { openssl dgst -sha256 -r "$1" | cut -d' ' -f1; }
+
+go_os() { uname -s | tr '[:upper:]' '[:lower:]'; }
+
+go_arch() { uname -m | sed 's/x86_64/amd64/; s/aarch64/arm64/'; }
+
+# A proxy from the environment cannot reach the cluster's addresses.
+local_curl() { on_host curl -q --noproxy '*' --silent --show-error "$@"; }
+
+kube() { on_host kubectl "$@"; }
+
+apply() { kube apply --server-side -f "${1:--}" >/dev/null; }

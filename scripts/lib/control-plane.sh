@@ -1,0 +1,104 @@
+# shellcheck shell=bash
+# etcd, the API server, the controller manager and the scheduler.
+
+start_control_plane() {
+  choose_ports
+  create_credentials
+  write_audit_policy
+  start_etcd
+  start_apiserver
+  apply "$(<"$DIR/gateway-crds")"
+  await "the Gateway API CRDs" kube wait --for=condition=Established crd --all --timeout=5s
+  [[ $(mode) == api-only ]] || start_controllers
+}
+
+api_address() { if has_node; then echo "$NODE_IP"; else echo 127.0.0.1; fi; }
+
+port() { cat "$DIR/config/$1.port"; }
+
+# is_closed ADDRESS PORT
+is_closed() { ! on_host bash -c ": </dev/tcp/$1/$2" 2>/dev/null; }
+
+choose_ports() {
+  local api=6443 etcd=2379 peer=2380
+  # Below the ephemeral range, so that no client takes the port of a stopped API server.
+  while ! has_node; do
+    api=$((20000 + RANDOM % 3000 * 3)) etcd=$((api + 1)) peer=$((api + 2))
+    is_closed 127.0.0.1 "$api" && is_closed 127.0.0.1 "$etcd" && is_closed 127.0.0.1 "$peer" && break
+  done
+  echo "$api" >"$DIR/config/api.port"
+  echo "$etcd" >"$DIR/config/etcd.port"
+  echo "$peer" >"$DIR/config/etcd-peer.port"
+}
+
+# One line a request. Streams would get two; they keep the one written when they open.
+write_audit_policy() {
+  cat >"$DIR/config/audit.yaml" <<YAML
+apiVersion: audit.k8s.io/v1
+kind: Policy
+omitStages: [RequestReceived]
+rules:
+  - level: Metadata
+    verbs: [watch]
+    omitStages: [ResponseComplete]
+  - level: Metadata
+    resources:
+      - resources: [pods/log, pods/exec, pods/attach, pods/portforward, "*/proxy"]
+    omitStages: [ResponseComplete]
+  - level: Metadata
+YAML
+}
+
+start_etcd() {
+  local client peer
+  client=http://127.0.0.1:$(port etcd) peer=http://127.0.0.1:$(port etcd-peer)
+  spawn etcd etcd --data-dir="$DIR/etcd" --unsafe-no-fsync --quota-backend-bytes=$((8 << 30)) \
+    --listen-client-urls="$client" --advertise-client-urls="$client" \
+    --listen-peer-urls="$peer" --initial-advertise-peer-urls="$peer" --initial-cluster="default=$peer"
+  await_daemon etcd local_curl --fail --max-time 5 "$client/health"
+}
+
+start_apiserver() {
+  is_running kube-apiserver || spawn_apiserver
+  await_daemon kube-apiserver kube get --raw /readyz --request-timeout=5s
+}
+
+spawn_apiserver() {
+  local flags=(
+    --etcd-servers="http://127.0.0.1:$(port etcd)"
+    --bind-address="$(api_address)" --advertise-address="$(api_address)" --secure-port="$(port api)"
+    --tls-cert-file="$PKI/apiserver.crt" --tls-private-key-file="$PKI/apiserver.key"
+    --token-auth-file="$PKI/tokens.csv" --authorization-mode=RBAC --allow-privileged
+    --service-account-issuer=https://kubernetes.default.svc
+    --service-account-key-file="$PKI/service-accounts.key"
+    --service-account-signing-key-file="$PKI/service-accounts.key"
+    --service-cluster-ip-range="$SERVICE_CIDR"
+    --kubelet-preferred-address-types=InternalIP
+    --kubelet-client-certificate="$PKI/apiserver.crt" --kubelet-client-key="$PKI/apiserver.key"
+    --audit-policy-file="$DIR/config/audit.yaml" --audit-log-path="$DIR/audit.log"
+    --audit-log-maxsize=1000000 # In megabytes. Zero would rotate at 100.
+  )
+  # A loopback address is not a valid endpoint for the `kubernetes` Service.
+  has_node || flags+=(--endpoint-reconciler-type=none)
+  # Nothing creates default service accounts, so this plugin would refuse every pod.
+  [[ $(mode) != api-only ]] || flags+=(--disable-admission-plugins=ServiceAccount)
+  spawn kube-apiserver kube-apiserver "${flags[@]}"
+}
+
+stop_apiserver() {
+  stop_daemon kube-apiserver
+  await "the API server's port to close" is_closed "$(api_address)" "$(port api)"
+}
+
+start_controllers() {
+  local shared=(--leader-elect=false --secure-port=0 --kube-api-qps=1000 --kube-api-burst=2000)
+  local manager=(
+    --service-account-private-key-file="$PKI/service-accounts.key" --root-ca-file="$PKI/ca.crt"
+    --concurrent-namespace-syncs=50 --concurrent-gc-syncs=50
+  )
+  spawn kube-controller-manager kube-controller-manager \
+    --kubeconfig="$PKI/kube-controller-manager.kubeconfig" "${shared[@]}" "${manager[@]}"
+  spawn kube-scheduler kube-scheduler --kubeconfig="$PKI/kube-scheduler.kubeconfig" "${shared[@]}"
+  await_daemon kube-controller-manager kube get serviceaccount default
+  await_daemon kube-scheduler grep -qF '"username":"system:kube-scheduler"' "$DIR/audit.log"
+}

@@ -1,0 +1,136 @@
+# shellcheck shell=bash
+# The node: containerd, the kubelet, kube-proxy and kube-router.
+
+NODE=node1
+# Pods get a cgroup of their own, so that `down` can tell them from any other container.
+POD_CGROUP=leasehold-node
+GPU_LABEL=akash.network/capabilities.gpu.vendor.nvidia.model.a100
+
+# Prints why pods cannot run here, or nothing. Installs the node's tools on the way.
+node_obstacle() {
+  local missing
+  if [[ $(uname -s) != Linux ]]; then
+    echo "pods need Linux"
+  elif ((EUID != 0)); then
+    echo "pods need root"
+  elif ! unshare --net --mount true 2>/dev/null; then
+    echo "cannot create network and mount namespaces"
+  elif [[ ! -w /sys/fs/cgroup/cgroup.procs && ! -w /sys/fs/cgroup/memory/cgroup.procs ]]; then
+    echo "cgroups are not writable"
+  elif ! unshare --net test -e /proc/sys/net/bridge/bridge-nf-call-iptables; then
+    echo "the kernel does not filter bridged traffic; run 'modprobe br_netfilter'"
+  else
+    missing=$(install_node_tools)
+    [[ -z $missing ]] || echo "cannot install $missing (a node needs apt, conda and Go); see $INSTALL_LOG"
+  fi
+}
+
+start_node() {
+  start_containerd
+  start_kubelet
+  describe_node
+  spawn kube-proxy kube-proxy --kubeconfig="$PKI/kube-proxy.kubeconfig" --hostname-override="$NODE" \
+    --cluster-cidr="$POD_CIDR" --iptables-min-sync-period=200ms \
+    --conntrack-max-per-core=0 --conntrack-tcp-timeout-established=0 --conntrack-tcp-timeout-close-wait=0
+  # Only its firewall, which enforces NetworkPolicies.
+  spawn kube-router kube-router --kubeconfig="$PKI/kube-router.kubeconfig" --hostname-override="$NODE" \
+    --run-firewall --run-router=false --run-service-proxy=false --enable-cni=false --health-port=0 \
+    --service-cluster-ip-range="$SERVICE_CIDR"
+  await_daemon kubelet kube wait --for=condition=Ready "node/$NODE" --timeout=5s
+  await_daemon kube-proxy on_host iptables --wait --table nat --list-rules KUBE-SERVICES
+  await_daemon kube-router on_host iptables --wait --list-rules KUBE-ROUTER-FORWARD
+}
+
+start_containerd() {
+  local bin=$DEBS/containerd/usr/bin
+  mkdir "$DIR/config/cni"
+  cat >"$DIR/config/cni/pods.conflist" <<JSON
+{"cniVersion": "0.4.0", "name": "pods", "plugins": [{
+  "type": "bridge", "bridge": "pods", "isDefaultGateway": true, "hairpinMode": true,
+  "ipam": {"type": "host-local", "subnet": "$POD_CIDR"}}]}
+JSON
+  cat >"$DIR/config/containerd.toml" <<TOML
+version = 2
+root = "$DIR/containerd/root"
+state = "$DIR/containerd/state"
+disabled_plugins = ["io.containerd.internal.v1.opt"]
+grpc.address = "$DIR/containerd.sock"
+
+[plugins."io.containerd.grpc.v1.cri"]
+sandbox_image = "docker.io/$SANDBOX_IMAGE"
+netns_mounts_under_state_dir = true
+# Root in a CI container may be unable to load profiles or to lower OOM scores.
+disable_apparmor = true
+restrict_oom_score_adj = true
+registry.config_path = "$REGISTRY_HOSTS"
+cni.conf_dir = "$DIR/config/cni"
+cni.bin_dir = "$DEBS/containernetworking-plugins/usr/lib/cni"
+TOML
+  PATH=$bin:$PATH spawn containerd unshare --mount bash "$LIB/private-mounts.sh" "$DIR/host" \
+    containerd --config "$DIR/config/containerd.toml"
+  await_daemon containerd "$bin/ctr" --address "$DIR/containerd.sock" --connect-timeout 1s version
+}
+
+start_kubelet() {
+  local hierarchy
+  for hierarchy in $(cgroup_hierarchies); do mkdir -p "$hierarchy/$POD_CGROUP"; done
+  cat >"$DIR/config/kubelet.yaml" <<YAML
+apiVersion: kubelet.config.k8s.io/v1beta1
+kind: KubeletConfiguration
+containerRuntimeEndpoint: unix://$DIR/containerd.sock
+cgroupRoot: /$POD_CGROUP
+podLogsDir: $DIR/logs/pods
+maxPods: 200
+clusterDomain: cluster.local
+clusterDNS: [$DNS_SERVICE_IP]
+resolvConf: ""
+authentication:
+  x509: {clientCAFile: $PKI/ca.crt}
+  webhook: {enabled: false}
+authorization: {mode: AlwaysAllow}
+serializeImagePulls: false
+registryPullQPS: 0
+# Otherwise one pod's pull secret opens a private image to every later pod.
+featureGates: {KubeletEnsureSecretPulledImages: true}
+# The machine's swap and full disks are no reason to fail a test.
+failSwapOn: false
+imageGCHighThresholdPercent: 100
+evictionHard: {memory.available: 0%}
+YAML
+  # With an external cloud provider, the kubelet keeps the addresses that describe_node sets.
+  spawn kubelet nsenter --mount --target "$(pid_of containerd)" "$(command -v kubelet)" \
+    --config="$DIR/config/kubelet.yaml" --kubeconfig="$PKI/kubelet.kubeconfig" \
+    --root-dir="$DIR/kubelet" --cert-dir="$PKI/kubelet" \
+    --hostname-override="$NODE" --node-ip="$NODE_IP" --cloud-provider=external
+  await_daemon kubelet kube get node "$NODE"
+}
+
+# Does the work of a cloud provider, an operator and a GPU device plugin.
+describe_node() {
+  local gpus='{"nvidia.com/gpu": "4"}'
+  kube patch node "$NODE" --subresource=status --type=merge --patch "{\"status\": {
+    \"addresses\": [{\"type\": \"InternalIP\", \"address\": \"$NODE_IP\"},
+                    {\"type\": \"ExternalIP\", \"address\": \"$PUBLIC_IP\"}],
+    \"capacity\": $gpus, \"allocatable\": $gpus}}" >/dev/null
+  kube label node "$NODE" akash.network=true akash.network/capabilities.storage.class.{default,beta2,beta3}=1 \
+    "$GPU_LABEL"{,.ram.80Gi,.interface.sxm}=4 >/dev/null
+  kube taint node "$NODE" node.cloudprovider.kubernetes.io/uninitialized- >/dev/null
+  apply <<<'{"apiVersion": "node.k8s.io/v1", "kind": "RuntimeClass", "metadata": {"name": "nvidia"}, "handler": "runc"}'
+}
+
+cgroup_hierarchies() { awk '$3 ~ /^cgroup2?$/ && $2 ~ "^/sys/fs/cgroup" { print $2 }' /proc/mounts; }
+
+pod_pids() { find "$1" -name cgroup.procs -exec cat {} +; }
+
+# Goes by cgroup, which works even when containerd is dead. The pods' mounts need no undoing:
+# they vanish with containerd's mount namespace.
+remove_pods() {
+  local hierarchy
+  # The shims first, so that none is still starting a container.
+  [[ ! -e $NODE_NET ]] || await "the node's processes to exit" kill_listed ip netns pids "${NODE_NET##*/}"
+  for hierarchy in $(cgroup_hierarchies); do
+    [[ -d $hierarchy/$POD_CGROUP ]] || continue
+    await "the pods to exit" kill_listed pod_pids "$hierarchy/$POD_CGROUP"
+    await "the pods' cgroups to empty" find "$hierarchy/$POD_CGROUP" -depth -type d -delete
+  done
+}

@@ -1,0 +1,162 @@
+# shellcheck shell=bash
+# Finds the programs that a cluster needs, and installs the missing ones under $TOOLS.
+# Installers run as conditions, where `set -e` is off, so they chain their steps.
+
+KUBERNETES_MINOR=1.34
+GATEWAY_API_VERSION=v1.5.1
+GRPCURL_MODULE=github.com/fullstorydev/grpcurl/cmd/grpcurl@v1.9.3
+KUBE_ROUTER_MODULE=github.com/cloudnativelabs/kube-router/v2/cmd/kube-router@v2.1.0
+
+TOOLS=${LEASEHOLD_TOOLS:-${XDG_CACHE_HOME:-$HOME/.cache}/leasehold/tools}
+[[ $TOOLS == /* ]] || TOOLS=$PWD/$TOOLS
+INSTALL_LOG=$TOOLS/install.log
+# Debian's files, unpacked and never installed, so that no service gets started.
+DEBS=$TOOLS/debs
+export LEASEHOLD_TOOLS=$TOOLS
+[[ $PATH == "$TOOLS/bin:"* ]] || export PATH=$TOOLS/bin:$PATH:/usr/sbin:/sbin
+
+# Whether PATH has a fitting NAME. Kubernetes of another minor version does not fit.
+usable() {
+  case $1 in
+    kubectl) [[ $(KUBECONFIG=/dev/null kubectl version --client 2>/dev/null) == *" v$KUBERNETES_MINOR."* ]] ;;
+    kube-router) have "$1" ;;
+    kube*) [[ $("$1" --version 2>/dev/null) == *" v$KUBERNETES_MINOR."* ]] ;;
+    *) have "$1" ;;
+  esac
+}
+
+# provide NAME INSTALLER...: tries each installer until NAME is usable.
+provide() {
+  local name=$1 installer
+  shift
+  usable "$name" && return
+  say "installing $name"
+  for installer; do
+    logged "$installer" "$name" && hash -r && usable "$name" && return
+  done
+  return 1
+}
+
+# Runs an installer, one at a time across clusters, with its output in the log.
+logged() {
+  mkdir -p "$TOOLS/bin" && (
+    if have flock; then flock 9; fi
+    echo "== $*"
+    "$@"
+  ) </dev/null >>"$INSTALL_LOG" 2>&1 9>"$TOOLS/lock"
+}
+
+link_tool() { [[ -x $1 ]] && ln -sf "$1" "$TOOLS/bin/"; }
+
+from_conda() {
+  local name=$1 package=$1 prefix conda
+  case $name in
+    kubectl) package=kubernetes-client=$KUBERNETES_MINOR ;;
+    kubelet | kube-proxy) package=kubernetes-node=$KUBERNETES_MINOR ;;
+    kube-*) package=kubernetes-server=$KUBERNETES_MINOR ;;
+    traefik) package=traefik=3.7 ;; # Older ones know few ingress-nginx annotations.
+  esac
+  prefix=$TOOLS/conda/${package/=/-}
+  for conda in micromamba mamba conda; do
+    if [[ ! -e $prefix/.complete ]] && have "$conda"; then
+      rm -rf "$prefix"
+      "$conda" create --yes --quiet --prefix "$prefix" --override-channels --channel conda-forge "$package" &&
+        touch "$prefix/.complete"
+    fi
+  done
+  [[ -e $prefix/.complete ]] && link_tool "$prefix/bin/$name"
+}
+
+from_go() {
+  local module=$GRPCURL_MODULE
+  [[ $1 == grpcurl ]] || module=$KUBE_ROUTER_MODULE
+  GOBIN=$TOOLS/bin CGO_ENABLED=0 go install "$module"
+}
+
+# The package lists may be missing or old; refresh them only when that shows.
+apt_get() {
+  export DEBIAN_FRONTEND=noninteractive
+  apt-get -qq "$@" || { apt-get -qq update && apt-get -qq "$@"; }
+}
+
+# For programs that need Debian's shared libraries. None of these packages has a daemon.
+from_apt() {
+  local package=$1
+  case $1 in
+    ip) package=iproute2 ;;
+    redis-check-rdb) package=redis-tools ;;
+  esac
+  apt_get install --yes --no-install-recommends "$package"
+}
+
+unpack_deb() {
+  local package=$1 work=$DEBS/$1.partial
+  [[ ! -d $DEBS/$package ]] || return 0
+  rm -rf "$work" && mkdir -p "$work" &&
+    (cd "$work" && apt_get download "$package" && dpkg-deb --extract ./*.deb files) &&
+    mv "$work/files" "$DEBS/$package" && rm -r "$work"
+}
+
+install_base_tools() {
+  local name
+  for name in curl openssl tar; do
+    have "$name" || die "$name is missing; install it with your package manager"
+  done
+  for name in etcd kube-apiserver kube-controller-manager kube-scheduler kubectl; do
+    provide "$name" from_conda from_release ||
+      die "cannot install $name (see $INSTALL_LOG): $(tail -n 1 "$INSTALL_LOG")." \
+        "Put it on PATH (Kubernetes $KUBERNETES_MINOR), or install micromamba."
+  done
+  provide grpcurl from_conda from_go ||
+    die "cannot install grpcurl (see $INSTALL_LOG); put it on PATH, or install micromamba or Go"
+  [[ -d $(gateway_crds) ]] || install_gateway_crds
+}
+
+# Prints the first thing that cannot be had, if there is one.
+install_node_tools() {
+  local name
+  for name in ip iptables ipset conntrack redis-check-rdb; do
+    provide "$name" from_apt || { echo "$name" && return; }
+  done
+  for name in containerd containernetworking-plugins docker-registry busybox-static; do
+    [[ -d $DEBS/$name ]] && continue
+    say "installing $name"
+    logged unpack_deb "$name" || { echo "$name" && return; }
+  done
+  for name in kubelet kube-proxy runc coredns traefik; do
+    provide "$name" from_conda || { echo "$name" && return; }
+  done
+  provide kube-router from_go || echo kube-router
+}
+
+# Prints the directory that holds, or will hold, the Gateway API CRDs.
+gateway_crds() {
+  if [[ -n ${LEASEHOLD_CORPUS:-} ]]; then
+    physical_path "$LEASEHOLD_CORPUS/crds/gateway-api"
+  else
+    echo "${LEASEHOLD_GATEWAY_CRDS:-$TOOLS/gateway-api-$GATEWAY_API_VERSION}"
+  fi
+}
+
+install_gateway_crds() {
+  [[ -z ${LEASEHOLD_CORPUS:-} ]] ||
+    die "$LEASEHOLD_CORPUS has no crds/gateway-api; correct or unset LEASEHOLD_CORPUS"
+  say "fetching the Gateway API CRDs"
+  logged fetch_gateway_crds "$(gateway_crds)" ||
+    die "cannot fetch the Gateway API CRDs (see $INSTALL_LOG);" \
+      "put the standard channel of $GATEWAY_API_VERSION in $(gateway_crds)"
+}
+
+fetch_gateway_crds() {
+  local work=$1.partial
+  [[ ! -d $1 ]] || return 0
+  rm -rf "$work" && mkdir -p "$work" &&
+    { gateway_crds_from_go "$work" || gateway_crds_from_release "$work"; } &&
+    mv "$work" "$1"
+}
+
+gateway_crds_from_go() {
+  local module=sigs.k8s.io/gateway-api@$GATEWAY_API_VERSION
+  (cd "$1" && go mod download "$module") &&
+    install -m 644 "$(go env GOMODCACHE)/$module"/config/crd/standard/gateway.*.yaml "$1"
+}

@@ -1,0 +1,93 @@
+//! The definitions of Akash's own resources, in the version that the Go provider stores.
+
+use serde_json::{Map, Value, json};
+
+/// The CustomResourceDefinitions of `Manifest`, `ProviderHost` and `ProviderLeasedIP`.
+pub(crate) fn akash() -> Vec<Value> {
+    let host =
+        fields(&["hostname", "owner", "provider", "service_name"], &["dseq", "gseq", "oseq", "external_port"], []);
+    let leased_ip =
+        fields(&["service_name", "sharing_key", "protocol"], &["port", "external_port"], [("lease_id", lease_id())]);
+    let group = fields(&["name"], &[], [("services", list(service()))]);
+    let manifest = fields(&[], &[], [("lease_id", lease_id()), ("group", group)]);
+    [("Manifest", "mani", manifest), ("ProviderHost", "ph", host), ("ProviderLeasedIP", "plip", leased_ip)]
+        .map(definition)
+        .into()
+}
+
+fn definition((kind, short_name, spec): (&str, &str, Value)) -> Value {
+    let singular = kind.to_lowercase();
+    let schema = json!({"openAPIV3Schema": fields(&[], &[], [("spec", spec)])});
+    json!({
+        "apiVersion": "apiextensions.k8s.io/v1",
+        "kind": "CustomResourceDefinition",
+        "metadata": {"name": format!("{singular}s.akash.network"), "annotations": {"helm.sh/resource-policy": "keep"}},
+        "spec": {
+            "group": "akash.network",
+            "scope": "Namespaced",
+            "names": {"kind": kind, "plural": format!("{singular}s"), "singular": singular, "shortNames": [short_name]},
+            "versions": [{"name": "v2beta2", "served": true, "storage": true, "schema": schema}],
+        },
+    })
+}
+
+/// An object with these text fields, these integer fields and these others.
+fn fields<const N: usize>(texts: &[&str], integers: &[&str], others: [(&str, Value); N]) -> Value {
+    let typed = |names: &[&str], kind| names.iter().map(|&name| (name.to_owned(), of_type(kind))).collect::<Vec<_>>();
+    let others = others.map(|(name, schema)| (name.to_owned(), schema));
+    let properties: Map<_, _> =
+        typed(texts, "string").into_iter().chain(typed(integers, "integer")).chain(others).collect();
+    json!({"type": "object", "properties": properties})
+}
+
+fn of_type(kind: &str) -> Value {
+    json!({"type": kind})
+}
+
+fn list(items: Value) -> Value {
+    Value::from_iter([("type", json!("array")), ("items", items)])
+}
+
+fn texts() -> Value {
+    list(of_type("string"))
+}
+
+fn lease_id() -> Value {
+    fields(&["owner", "dseq", "provider"], &["gseq", "oseq"], [])
+}
+
+fn service() -> Value {
+    let attributes = || ("attributes", list(fields(&["key", "value"], &[], [])));
+    let units = || fields(&[], &["units"], [attributes()]);
+    let storage = list(fields(&["name", "size"], &[], [attributes()]));
+    let memory = fields(&["size"], &[], [attributes()]);
+    let resources =
+        fields(&[], &["id"], [("cpu", units()), ("gpu", units()), ("memory", memory), ("storage", storage)]);
+
+    let limits = ["max_body_size", "read_timeout", "send_timeout", "next_tries", "next_timeout"];
+    let expose = fields(
+        &["proto", "service", "ip"],
+        &["port", "external_port", "endpoint_sequence_number"],
+        [
+            ("global", of_type("boolean")),
+            ("hosts", texts()),
+            ("http_options", fields(&[], &limits, [("next_cases", texts())])),
+        ],
+    );
+
+    let mounts = list(fields(&["name", "mount"], &[], [("readOnly", of_type("boolean"))]));
+    let params = fields(&[], &[], [("storage", mounts), ("permissions", fields(&[], &[], [("read", texts())]))]);
+    let gpu = fields(&["vendor", "model", "memory_size", "interface"], &[], []);
+    let scheduling = [("resources", fields(&[], &[], [("gpu", gpu)])), ("attestation_disabled", of_type("boolean"))];
+    let others = [
+        ("command", texts()),
+        ("args", texts()),
+        ("env", texts()),
+        ("resources", resources),
+        ("expose", list(expose)),
+        ("params", params),
+        ("scheduler_params", fields(&["runtime_class", "tee_type"], &[], scheduling)),
+        ("credentials", fields(&["host", "email", "username", "password"], &[], [])),
+    ];
+    fields(&["name", "image"], &["count"], others)
+}

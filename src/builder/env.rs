@@ -1,0 +1,107 @@
+//! A container's env, command and args, and Kubernetes's `$(VAR)` and `$$` rules for them.
+
+use std::collections::{HashMap, HashSet};
+
+use serde_json::{Value, json};
+
+use super::{Builder, object::non_empty};
+use crate::{
+    diagnostic::{Part, ServiceNotes, quote},
+    manifest::service::{EnvEntry, Service},
+    settings::value::EnvExpansion,
+};
+
+/// Text that Kubernetes's expansion turns back into `text`.
+fn literal(text: &str) -> String {
+    text.replace('$', "$$")
+}
+
+/// The variables that a pod gets unless its tenant sets them.
+fn provided(lease: &Builder<'_>) -> Vec<(&'static str, String)> {
+    let (id, pods) = (lease.id, &lease.settings.pods);
+    let mut variables = vec![
+        ("AKASH_GROUP_SEQUENCE", id.gseq().to_string()),
+        ("AKASH_DEPLOYMENT_SEQUENCE", id.dseq().to_string()),
+        ("AKASH_ORDER_SEQUENCE", id.oseq().to_string()),
+        ("AKASH_OWNER", id.owner().to_string()),
+        ("AKASH_PROVIDER", id.provider().to_string()),
+        ("AKASH_CLUSTER_PUBLIC_HOSTNAME", pods.public_hostname.clone()),
+    ];
+    variables.extend(non_empty(&pods.metadata_url).map(|url| ("AKASH_PROVIDER_METADATA_URL", url.into())));
+    variables
+}
+
+pub(super) fn variables(lease: &Builder<'_>, service: &Service) -> Vec<Value> {
+    let expands = lease.settings.pods.env_expansion == EnvExpansion::All;
+    let mut seen = HashSet::new();
+    let last_of_each: Vec<&EnvEntry> = service.env().iter().rev().filter(|entry| seen.insert(entry.name())).collect();
+    let own =
+        last_of_each.into_iter().rev().map(|e| (e.name(), if expands { e.value().into() } else { literal(e.value()) }));
+    let added = provided(lease)
+        .into_iter()
+        .filter(|(name, _)| !seen.contains(name))
+        .map(|(name, value)| (name, literal(&value)));
+    own.chain(added).map(|(name, value)| json!({"name": name, "value": non_empty(&value)})).collect()
+}
+
+/// A `command` or an `args`.
+pub(super) fn words(lease: &Builder<'_>, words: &[String]) -> Vec<String> {
+    let expands = lease.settings.pods.env_expansion != EnvExpansion::Nowhere;
+    words.iter().map(|word| if expands { word.clone() } else { literal(word) }).collect()
+}
+
+/// Notes repeated names, and each place where Kubernetes will change the text.
+pub(super) fn review(lease: &Builder<'_>, service: &Service, notes: &mut ServiceNotes<'_>) {
+    let expansion = lease.settings.pods.env_expansion;
+    let last: HashMap<&str, usize> =
+        service.env().iter().enumerate().map(|(index, entry)| (entry.name(), index)).collect();
+    let mut defined = HashSet::new();
+    for (index, entry) in service.env().iter().enumerate() {
+        if last.get(entry.name()) != Some(&index) {
+            // An entry with no `=` may be a bare secret.
+            let name = if entry.0.contains('=') { quote(entry.name()) } else { format!("env entry {}", index + 1) };
+            notes.warn(Part::Env(index), format!("{name} is set again later, and the last value wins"), "remove one");
+            continue;
+        }
+        review_text(&entry.0, Part::Env(index), (expansion == EnvExpansion::All).then_some(&defined), notes);
+        defined.insert(entry.name());
+    }
+    for (name, _) in provided(lease) {
+        defined.insert(name);
+    }
+    let defined = (expansion != EnvExpansion::Nowhere).then_some(&defined);
+    for (words, part) in [(service.command(), Part::Command as fn(usize) -> Part), (service.args(), Part::Arg)] {
+        for (index, word) in words.iter().enumerate() {
+            review_text(word, part(index), defined, notes);
+        }
+    }
+}
+
+/// `defined` is `None` where nothing is expanded.
+fn review_text(text: &str, part: Part, defined: Option<&HashSet<&str>>, notes: &mut ServiceNotes<'_>) {
+    if text.contains('\0') {
+        notes.error(part, "a NUL character cannot be passed to a process", "remove it, or encode the value in base64");
+    }
+    let Some(defined) = defined else { return };
+    let (mut halves, mut replaced) = (false, None);
+    let mut rest = text;
+    while let Some((_, after)) = rest.split_once('$') {
+        rest = after;
+        if let Some(after) = after.strip_prefix('$') {
+            (halves, rest) = (true, after);
+        } else if let Some(inside) = after.strip_prefix('(') {
+            let Some((name, after)) = inside.split_once(')') else {
+                halves |= inside.contains("$$");
+                break;
+            };
+            (replaced, rest) = (replaced.or(defined.get(name)), after);
+        }
+    }
+    if halves {
+        notes.warn(part, "Kubernetes turns `$$` here into `$`", "if the program must see `$$`, write `$$$$`");
+    }
+    if let Some(name) = replaced {
+        let message = format!("Kubernetes replaces {} here with that variable's value", quote(&format!("$({name})")));
+        notes.warn(part, message, "if the program must see the text itself, double the `$`");
+    }
+}

@@ -1,0 +1,125 @@
+//! A port's HTTP options as its router's annotations. Each option that the router lacks goes to `lacks`,
+//! with the reason.
+
+use super::object::non_empty;
+use crate::{
+    manifest::service::{HttpOptions, ProxyOptions},
+    settings::{RoutingSettings, value::GatewayProvider},
+};
+
+type Lacks<'a> = &'a mut dyn FnMut(&str, &str);
+
+/// To nginx a zero means no limit or no time at all, so it stands for the default, as in the Go provider.
+fn with_defaults(given: &HttpOptions) -> HttpOptions {
+    let standard = HttpOptions::standard();
+    if *given == HttpOptions::default() {
+        return HttpOptions { next_timeout: 60_000, ..standard };
+    }
+    let or = |value, default| if value == 0 { default } else { value };
+    HttpOptions {
+        max_body_size: or(given.max_body_size, standard.max_body_size),
+        read_timeout: or(given.read_timeout, standard.read_timeout),
+        send_timeout: or(given.send_timeout, standard.send_timeout),
+        ..given.clone()
+    }
+}
+
+fn seconds(milliseconds: u32) -> String {
+    milliseconds.div_ceil(1000).to_string()
+}
+
+/// The annotations that both dialects spell alike.
+fn shared(options: &HttpOptions) -> Vec<(&'static str, String)> {
+    let cases =
+        HttpOptions::NEXT_CASES.into_iter().filter(|case| options.next_cases.iter().any(|listed| listed == case));
+    let cases: Vec<String> =
+        cases.map(|case| if case.starts_with(['4', '5']) { format!("http_{case}") } else { case.into() }).collect();
+    let mut annotations = vec![
+        ("proxy-read-timeout", seconds(options.read_timeout)),
+        ("proxy-send-timeout", seconds(options.send_timeout)),
+        ("proxy-next-upstream-tries", options.next_tries.to_string()),
+    ];
+    annotations.extend((!cases.is_empty()).then(|| ("proxy-next-upstream", cases.join(" "))));
+    annotations
+}
+
+fn prefixed(prefix: &str, annotations: Vec<(&str, String)>) -> Vec<(String, String)> {
+    annotations.into_iter().map(|(name, value)| (format!("{prefix}/{name}"), value)).collect()
+}
+
+pub(super) fn for_ingress(given: &HttpOptions, lacks: Lacks<'_>) -> Vec<(String, String)> {
+    let options = with_defaults(given);
+    let proxy = options.proxy.unwrap_or_default();
+    let mut annotations = shared(&options);
+    annotations.push(("proxy-body-size", options.max_body_size.to_string()));
+    annotations.push(("proxy-next-upstream-timeout", seconds(options.next_timeout)));
+    annotations.extend(proxy.buffering_disable.then(|| ("proxy-buffering", "off".into())));
+    annotations.extend((proxy.connect_timeout > 0).then(|| ("proxy-connect-timeout", seconds(proxy.connect_timeout))));
+    annotations.extend(buffers(&options, proxy, lacks));
+    prefixed("nginx.ingress.kubernetes.io", annotations)
+}
+
+/// nginx refuses its whole configuration, and so every tenant's next change, over one bad combination of
+/// buffer sizes. So all three are written together, or none.
+fn buffers(options: &HttpOptions, proxy: ProxyOptions, lacks: Lacks<'_>) -> Vec<(&'static str, String)> {
+    let sizes = [proxy.buffer_size, options.proxy_buffer_size, proxy.buffers_size];
+    if sizes == [0; 3] && proxy.buffers_number == 0 && proxy.busy_buffers_size == 0 {
+        return Vec::new();
+    }
+    let size = sizes.into_iter().find(|size| *size > 0).unwrap_or(4096);
+    let number = if proxy.buffers_number == 0 { 4 } else { proxy.buffers_number };
+    if !(1024..=1 << 20).contains(&size) || !(2..=64).contains(&number) {
+        lacks("proxy", "has buffers that are not honoured: the router takes 2 to 64 buffers of 1Ki to 1Mi");
+        return Vec::new();
+    }
+    if ![0, size].contains(&proxy.buffers_size) {
+        lacks("proxy.buffers_size", "is not honoured: the router gives all buffers the size of the first");
+    }
+    let allowed = size..=size * (number - 1);
+    let mut busy = proxy.busy_buffers_size;
+    if !allowed.contains(&busy) {
+        if busy > 0 {
+            lacks("proxy.busy_buffers_size", "is not honoured: it must be from one buffer to all buffers but one");
+        }
+        busy = (2 * size).min(*allowed.end());
+    }
+    let values = [("proxy-buffer-size", size), ("proxy-buffers-number", number), ("proxy-busy-buffers-size", busy)];
+    values.map(|(name, value)| (name, value.to_string())).into()
+}
+
+pub(super) fn for_gateway(given: &HttpOptions, routing: &RoutingSettings, lacks: Lacks<'_>) -> Vec<(String, String)> {
+    let (options, standard) = (with_defaults(given), HttpOptions::standard());
+    if options.proxy.is_some() {
+        lacks("proxy", "is not honoured: an HTTPRoute has no such field");
+    }
+    let why = match routing.gateway_provider {
+        GatewayProvider::Nginx => {
+            "may not be honoured: an HTTPRoute has no such field, so it is only an `nginx.org` annotation"
+        }
+        GatewayProvider::Generic => "is not honoured: an HTTPRoute has no such field",
+    };
+    let changed = [
+        ("max_body_size", options.max_body_size != standard.max_body_size),
+        ("read_timeout", options.read_timeout != standard.read_timeout),
+        ("send_timeout", options.send_timeout != standard.send_timeout),
+        ("next_tries", options.next_tries != standard.next_tries),
+        ("next_timeout", given.next_timeout != standard.next_timeout),
+        ("next_cases", options.next_cases != standard.next_cases),
+        ("proxy_buffer_size", options.proxy_buffer_size > 0),
+    ];
+    changed.into_iter().filter(|(_, changed)| *changed).for_each(|(option, _)| lacks(option, why));
+    if routing.gateway_provider == GatewayProvider::Generic {
+        return Vec::new();
+    }
+
+    let own_size = (options.proxy_buffer_size > 0).then(|| options.proxy_buffer_size.clamp(1024, 1 << 20).to_string());
+    let mut annotations = shared(&options);
+    annotations.push(("client-max-body-size", options.max_body_size.to_string()));
+    annotations.extend(
+        (options.next_timeout > 0).then(|| ("proxy-next-upstream-timeout", seconds(options.next_timeout) + "s")),
+    );
+    annotations.extend(
+        own_size.or(non_empty(&routing.proxy_buffer_size).map(Into::into)).map(|size| ("proxy-buffer-size", size)),
+    );
+    prefixed("nginx.org", annotations)
+}

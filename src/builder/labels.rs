@@ -1,0 +1,36 @@
+//! Label keys. The `akash.network` ones are the Go provider's, and selectors must stay equal to its.
+
+use serde_json::{Value, json};
+
+use crate::lease::LeaseId;
+
+pub(crate) const MANAGED: &str = "akash.network";
+pub(crate) const NAMESPACE: &str = "akash.network/namespace";
+pub(crate) const SERVICE: &str = "akash.network/manifest-service";
+pub(crate) const MANAGED_BY: &str = "app.kubernetes.io/managed-by";
+pub(crate) const LEASEHOLD: &str = "leasehold";
+/// On a lease's namespace: our policies guard its pods, so other leases may send to it.
+pub(crate) const ISOLATED: &str = "leasehold.dev/isolated";
+pub(crate) const LEASE_ID: [&str; 5] = [
+    "akash.network/lease.id.owner",
+    "akash.network/lease.id.dseq",
+    "akash.network/lease.id.gseq",
+    "akash.network/lease.id.oseq",
+    "akash.network/lease.id.provider",
+];
+
+pub(crate) fn lease_id(id: &LeaseId) -> impl Iterator<Item = (&'static str, String)> + use<> {
+    let values = [
+        id.owner().to_string(),
+        id.dseq().to_string(),
+        id.gseq().to_string(),
+        id.oseq().to_string(),
+        id.provider().to_string(),
+    ];
+    LEASE_ID.into_iter().zip(values)
+}
+
+/// Selects a service's pods.
+pub(crate) fn selector(namespace: &str, service: &str) -> Value {
+    json!({MANAGED: "true", NAMESPACE: namespace, SERVICE: service})
+}

@@ -1,0 +1,44 @@
+//! Names derived from a service's name. Each is the Go provider's where that is valid, and is shortened
+//! with a digest where it is not. None depends on another service.
+
+use crate::{
+    lease::dns::{LONGEST_LABEL, fit_label},
+    manifest::service::Service,
+};
+
+/// The controller adds 11 characters to a StatefulSet's name to make a label value.
+const LONGEST_STATEFUL_SET: usize = LONGEST_LABEL - 11;
+
+fn label(wanted: String) -> String {
+    fit_label(wanted, LONGEST_LABEL)
+}
+
+pub(crate) fn workload(service: &Service) -> String {
+    fit_label(service.name.clone(), if service.is_stateful() { LONGEST_STATEFUL_SET } else { LONGEST_LABEL })
+}
+
+pub(crate) fn node_port_service(service: &str) -> String {
+    label(format!("{service}-np"))
+}
+
+pub(crate) fn headless_service(service: &str) -> String {
+    label(format!("{service}-headless"))
+}
+
+pub(crate) fn http_service(service: &str) -> String {
+    label(format!("{service}-http"))
+}
+
+/// `endpoint` is given only when the service has this port on an earlier endpoint too.
+pub(crate) fn leased_ip_service(service: &str, port: u32, protocol: &str, endpoint: Option<&str>) -> String {
+    let suffix = endpoint.map(|endpoint| format!("-{endpoint}")).unwrap_or_default();
+    label(format!("{service}-ip-{port}-{}{suffix}", protocol.to_lowercase()))
+}
+
+pub(crate) fn volume(service: &str, volume: &str) -> String {
+    label(format!("{service}-{volume}"))
+}
+
+pub(crate) fn registry_secret(service: &str) -> String {
+    format!("docker-creds-{service}")
+}

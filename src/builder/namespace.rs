@@ -1,0 +1,13 @@
+//! The lease's Namespace.
+
+use serde_json::json;
+
+use super::{Builder, Kind, Object, labels};
+
+pub(super) fn build(lease: &Builder<'_>) -> Object {
+    lease
+        .object(Kind::Namespace, &lease.namespace, json!({}))
+        .labelled(labels::lease_id(lease.id))
+        .labelled([("pod-security.kubernetes.io/enforce", "baseline".into())])
+        .labelled(lease.settings.network.policies.then(|| (labels::ISOLATED, "true".into())))
+}

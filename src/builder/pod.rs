@@ -1,0 +1,55 @@
+//! A service's pod template. Any change to it restarts the service, so it holds nothing about other
+//! services, hosts or the manifest's version.
+
+use std::collections::BTreeSet;
+
+use serde_json::{Value, json};
+
+use super::{
+    Builder, env, labels, names,
+    object::{compact, non_empty},
+    placement, resources, volumes,
+};
+use crate::{diagnostic::ServiceNotes, manifest::service::Service, settings::value::Seccomp};
+
+pub(crate) fn template(lease: &Builder<'_>, service: &Service, notes: &mut ServiceNotes<'_>) -> Value {
+    let pods = &lease.settings.pods;
+    let placement = placement::decide(lease, service, notes);
+    let has_account = !service.read_permissions().is_empty();
+    let pull_secret = match service.registry_login() {
+        Some(_) => Some(names::registry_secret(&service.name)),
+        None => non_empty(&pods.pull_secret).map(Into::into),
+    };
+    let ports: BTreeSet<_> = service.exposes().iter().map(|expose| (expose.port, expose.proto)).collect();
+    let ports: Vec<_> =
+        ports.into_iter().map(|(port, protocol)| json!({"containerPort": port, "protocol": protocol})).collect();
+    compact(json!({
+        "metadata": {"labels": labels::selector(&lease.namespace, &service.name)},
+        "spec": {
+            "affinity": placement.affinity,
+            "automountServiceAccountToken": has_account,
+            "serviceAccountName": has_account.then_some(&service.name),
+            // Otherwise a service `db` puts `DB_PORT=tcp://…` into its siblings' env.
+            "enableServiceLinks": false,
+            "imagePullSecrets": pull_secret.map(|name| [json!({"name": name})]),
+            "runtimeClassName": placement.runtime_class,
+            "securityContext": {
+                "runAsNonRoot": false,
+                "seccompProfile": (pods.seccomp == Seccomp::RuntimeDefault).then(|| json!({"type": "RuntimeDefault"})),
+            },
+            "volumes": volumes::pod_volumes(service),
+            "containers": [{
+                "name": service.name,
+                "image": service.image.trim(),
+                "imagePullPolicy": "IfNotPresent",
+                "command": env::words(lease, service.command()),
+                "args": env::words(lease, service.args()),
+                "env": env::variables(lease, service),
+                "ports": ports,
+                "resources": resources::requirements(&service.resources, &lease.settings.commit, placement.gpu_resource),
+                "securityContext": {"runAsNonRoot": false, "privileged": false, "allowPrivilegeEscalation": false},
+                "volumeMounts": volumes::mounts(service),
+            }],
+        },
+    }))
+}

@@ -1,0 +1,63 @@
+//! Gives each exposed port a number of its own in a Service.
+
+use std::collections::HashSet;
+
+use serde_json::{Value, json};
+
+use crate::manifest::service::{Expose, Protocol, Service};
+
+/// Where ports are numbered from when both of their own numbers are taken.
+const FIRST_SPARE: u32 = 61000;
+
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Port {
+    /// The index of the first expose that it serves.
+    pub index: usize,
+    /// The port that the tenant asked for.
+    pub external: u32,
+    /// The Service's port: `external`, unless an earlier expose sends that elsewhere.
+    pub number: u32,
+    pub target: u32,
+    pub protocol: Protocol,
+}
+
+impl Port {
+    pub fn serves(&self, expose: &Expose) -> bool {
+        (self.external, self.target, self.protocol) == (expose.effective_port(), expose.port, expose.proto)
+    }
+
+    pub fn to_json(self) -> Value {
+        let name = format!("{}-{}", self.index, self.external);
+        json!({"name": name, "port": self.number, "targetPort": self.target, "protocol": self.protocol})
+    }
+}
+
+/// The ports of the Service that has the service's own name: all of them.
+pub(crate) fn internal(service: &Service) -> Vec<Port> {
+    // The Go provider puts only the other exposes here, so those keep their numbers.
+    let (forwarded, others): (Vec<_>, Vec<_>) =
+        service.exposes().iter().enumerate().partition(|(_, e)| e.is_node_port());
+    number(others.into_iter().chain(forwarded))
+}
+
+/// The ports of the NodePort Service.
+pub(crate) fn forwarded(service: &Service) -> Vec<Port> {
+    number(service.exposes().iter().enumerate().filter(|(_, expose)| expose.is_node_port()))
+}
+
+fn number<'a>(exposes: impl Iterator<Item = (usize, &'a Expose)>) -> Vec<Port> {
+    let mut seen = HashSet::new();
+    let distinct = exposes.filter(|(_, expose)| seen.insert((expose.effective_port(), expose.port, expose.proto)));
+    let mut taken = HashSet::new();
+    let mut ports: Vec<(Port, bool)> = Vec::new();
+    for (index, expose) in distinct {
+        let external = expose.effective_port();
+        let port = Port { index, external, number: external, target: expose.port, protocol: expose.proto };
+        ports.push((port, taken.insert((external, expose.proto))));
+    }
+    for (port, _) in ports.iter_mut().filter(|(_, has_number)| !has_number) {
+        let mut candidates = std::iter::once(port.target).chain(FIRST_SPARE..=u16::MAX.into());
+        port.number = candidates.find(|number| taken.insert((*number, port.protocol))).unwrap_or(port.target);
+    }
+    ports.into_iter().map(|(port, _)| port).collect()
+}

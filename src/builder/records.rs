@@ -1,0 +1,125 @@
+//! Akash's own resources, which existing tools read and the Go provider can resume from.
+
+use serde_json::{Value, json};
+
+use super::{
+    Builder, Kind, Object, hosts::Route, labels, object::non_empty, placement::GpuVendor, service::leased_ips,
+};
+use crate::{
+    lease::LeaseId,
+    manifest::service::{Expose, Service},
+};
+
+pub(super) fn manifest(lease: &Builder<'_>) -> Object {
+    let services: Vec<Value> = lease.group.services.iter().map(|service| manifest_service(lease, service)).collect();
+    let spec =
+        json!({"lease_id": lease_id(lease.id), "group": {"name": non_empty(&lease.group.name), "services": services}});
+    record(lease, Kind::Manifest, &lease.namespace, &spec)
+}
+
+pub(super) fn for_service(lease: &Builder<'_>, service: &Service, routes: &[Route]) -> Vec<Object> {
+    let hosts = routes.iter().map(|route| provider_host(lease, service, route));
+    hosts.chain(leased_ips(service).map(|(_, expose)| leased_ip(lease, service, expose))).collect()
+}
+
+fn record(lease: &Builder<'_>, kind: Kind, name: &str, spec: &Value) -> Object {
+    lease.object(kind, name, json!({"spec": spec})).labelled(labels::lease_id(lease.id))
+}
+
+fn lease_id(id: &LeaseId) -> Value {
+    json!({
+        "owner": id.owner().as_str(),
+        "dseq": id.dseq().to_string(),
+        "gseq": id.gseq(),
+        "oseq": id.oseq(),
+        "provider": id.provider().as_str(),
+    })
+}
+
+fn provider_host(lease: &Builder<'_>, service: &Service, route: &Route) -> Object {
+    let mut spec = lease_id(lease.id);
+    let own = [
+        ("dseq", json!(lease.id.dseq())),
+        ("hostname", json!(route.host)),
+        ("service_name", json!(service.name)),
+        ("external_port", json!(route.port)),
+    ];
+    for (key, value) in own {
+        super::object::put(&mut spec, &[key], value);
+    }
+    record(lease, Kind::ProviderHost, &route.host, &spec)
+}
+
+fn leased_ip(lease: &Builder<'_>, service: &Service, expose: &Expose) -> Object {
+    let (sharing_key, port, protocol) =
+        (lease.id.ip_sharing_key(&expose.ip), expose.effective_port(), expose.proto.as_str());
+    let spec = json!({
+        "lease_id": lease_id(lease.id),
+        "service_name": service.name,
+        "sharing_key": sharing_key,
+        "protocol": protocol,
+        "port": expose.port,
+        "external_port": port,
+    });
+    record(lease, Kind::ProviderLeasedIp, &format!("{sharing_key}-{protocol}-{port}").to_lowercase(), &spec).labelled([
+        ("service-name", service.name.clone()),
+        ("external-port", port.to_string()),
+        ("proto", protocol.into()),
+    ])
+}
+
+/// The registry password is left out: this resource is readable by far more people than a Secret.
+fn manifest_service(lease: &Builder<'_>, service: &Service) -> Value {
+    let resources = &service.resources;
+    let storage = resources
+        .storage
+        .iter()
+        .map(|v| json!({"name": v.name, "size": v.size.to_string(), "attributes": v.attributes}));
+    json!({
+        "name": service.name,
+        "image": service.image,
+        "command": service.command,
+        "args": service.args,
+        "env": service.env,
+        "count": service.count,
+        "resources": {
+            "id": resources.id,
+            "cpu": {"units": resources.cpu.units, "attributes": resources.cpu.attributes},
+            "gpu": {"units": resources.gpu.units, "attributes": resources.gpu.attributes},
+            "memory": {"size": resources.memory.size.to_string(), "attributes": resources.memory.attributes},
+            "storage": storage.collect::<Vec<_>>(),
+        },
+        "expose": service.exposes().iter().map(manifest_expose).collect::<Vec<_>>(),
+        "params": service.params.as_ref().map(|params| json!({"storage": params.storage, "permissions": params.permissions})),
+        "scheduler_params": lease.gpus.get(&service.name).map(|gpu| json!({
+            "runtime_class": if gpu.vendor == GpuVendor::Nvidia { "nvidia" } else { "" },
+            "resources": {"gpu": {"vendor": gpu.vendor, "model": gpu.model, "memory_size": gpu.ram, "interface": gpu.interface}},
+        })),
+        "credentials": service.registry_login().map(|login| {
+            json!({"host": login.host, "email": login.email, "username": login.username})
+        }),
+    })
+}
+
+fn manifest_expose(expose: &Expose) -> Value {
+    let non_zero = |number: u32| (number > 0).then_some(number);
+    let options = &expose.http_options;
+    json!({
+        "port": expose.port,
+        "external_port": non_zero(expose.external_port),
+        "proto": expose.proto,
+        "service": non_empty(&expose.service),
+        "ip": non_empty(&expose.ip),
+        "global": expose.global.then_some(true),
+        "hosts": expose.hosts,
+        "endpoint_sequence_number": expose.endpoint_sequence_number,
+        "http_options": {
+            "max_body_size": non_zero(options.max_body_size),
+            "read_timeout": non_zero(options.read_timeout),
+            "send_timeout": non_zero(options.send_timeout),
+            "next_tries": non_zero(options.next_tries),
+            "next_timeout": non_zero(options.next_timeout),
+            "next_cases": options.next_cases,
+        },
+    })
+}

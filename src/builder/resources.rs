@@ -1,0 +1,73 @@
+//! A container's requests and limits.
+
+use serde_json::{Value, json};
+
+use super::object::put;
+use crate::{
+    manifest::resources::{Resources, Volume},
+    settings::commit::CommitLevels,
+};
+
+/// What one replica takes from its node: millicores, bytes and cards.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub(crate) struct Footprint {
+    pub cpu: u64,
+    pub memory: u64,
+    pub storage: u64,
+    pub gpus: u64,
+}
+
+impl Footprint {
+    /// The requests at `levels`. At the default levels these are the limits.
+    pub fn of(leased: &Resources, levels: &CommitLevels) -> Self {
+        let total = |counts: fn(&Volume) -> bool| {
+            leased
+                .storage
+                .iter()
+                .filter(|volume| counts(volume))
+                .fold(0_u64, |sum, volume| sum.saturating_add(volume.size))
+        };
+        Self {
+            cpu: levels.cpu.request(leased.cpu.units),
+            // A RAM volume's pages cannot be reclaimed, so they are never over-committed.
+            memory: levels.memory.request(leased.memory.size).saturating_add(total(Volume::is_ram)),
+            storage: levels.storage.request(total(Volume::is_ephemeral)),
+            gpus: leased.gpu.units,
+        }
+    }
+
+    fn to_json(self, gpu_resource: Option<&str>) -> Value {
+        let mut amounts = json!({
+            "cpu": millicores(self.cpu),
+            "memory": quantity(self.memory),
+            "ephemeral-storage": (self.storage > 0).then(|| quantity(self.storage)),
+        });
+        if let Some(resource) = gpu_resource {
+            put(&mut amounts, &[resource], quantity(self.gpus));
+        }
+        amounts
+    }
+}
+
+pub(super) fn requirements(leased: &Resources, levels: &CommitLevels, gpu_resource: Option<&str>) -> Value {
+    json!({
+        "requests": Footprint::of(leased, levels).to_json(gpu_resource),
+        "limits": Footprint::of(leased, &CommitLevels::default()).to_json(gpu_resource),
+    })
+}
+
+/// The form that the API server stores, so that what we write is what we read back.
+pub(crate) fn quantity(mut amount: u64) -> String {
+    let mut suffix = "";
+    for larger in ["k", "M", "G", "T", "P", "E"] {
+        if amount == 0 || !amount.is_multiple_of(1000) {
+            break;
+        }
+        (amount, suffix) = (amount / 1000, larger);
+    }
+    format!("{amount}{suffix}")
+}
+
+pub(crate) fn millicores(amount: u64) -> String {
+    if amount.is_multiple_of(1000) { quantity(amount / 1000) } else { format!("{amount}m") }
+}

@@ -1,0 +1,82 @@
+//! A service's Kubernetes Services.
+
+use std::collections::HashSet;
+
+use serde_json::{Value, json};
+
+use super::{
+    Builder, Kind, Object, labels, names,
+    object::{non_empty, put},
+    ports::{self, Port},
+};
+use crate::{
+    manifest::service::{Expose, Service},
+    settings::value::ServiceType,
+};
+
+pub(super) fn build(lease: &Builder<'_>, service: &Service) -> Vec<Object> {
+    let make = |name: String, kind: ServiceType, ports: Vec<Port>| {
+        let spec = json!({"type": kind.as_str(), "ports": ports.iter().map(|port| port.to_json()).collect::<Vec<_>>()});
+        (!ports.is_empty()).then(|| object(lease, service, name, spec))
+    };
+    let (internal, routed_type) = (ports::internal(service), lease.settings.routing.service_type);
+    let backend = route_backend(lease, service);
+    let mut objects = Vec::new();
+    if backend == service.name {
+        objects.extend(make(backend, routed_type, internal));
+    } else {
+        let routed = internal.iter().filter(|port| service.exposes().iter().any(|e| e.is_ingress() && port.serves(e)));
+        objects.extend(make(backend, routed_type, routed.copied().collect()));
+        objects.extend(make(service.name.clone(), ServiceType::ClusterIp, internal));
+    }
+    objects.extend(make(names::node_port_service(&service.name), ServiceType::NodePort, ports::forwarded(service)));
+    if service.is_stateful() {
+        let spec = json!({"type": "ClusterIP", "clusterIP": "None", "publishNotReadyAddresses": true});
+        objects.push(object(lease, service, names::headless_service(&service.name), spec));
+    }
+    objects.extend(leased_ips(service).map(|(name, expose)| load_balancer(lease, service, &name, expose)));
+    objects
+}
+
+/// The Service that routes send to. It is a separate one when the operator's type would publish the
+/// service's other ports too.
+pub(super) fn route_backend(lease: &Builder<'_>, service: &Service) -> String {
+    let publishes = lease.settings.routing.service_type != ServiceType::ClusterIp;
+    if publishes && !service.exposes().iter().all(Expose::is_ingress) {
+        names::http_service(&service.name)
+    } else {
+        service.name.clone()
+    }
+}
+
+fn object(lease: &Builder<'_>, service: &Service, name: String, mut spec: Value) -> Object {
+    put(&mut spec, &["selector"], labels::selector(&lease.namespace, &service.name));
+    put(&mut spec, &["ipFamilyPolicy"], lease.settings.network.ipv6.then_some("PreferDualStack"));
+    lease.service_object(service, Kind::Service, name, json!({"spec": spec}))
+}
+
+/// Each port on a leased IP, with the name of its Service.
+pub(crate) fn leased_ips(service: &Service) -> impl Iterator<Item = (String, &Expose)> {
+    let mut seen = HashSet::new();
+    service.exposes().iter().filter(|expose| expose.has_leased_ip()).map(move |expose| {
+        let endpoint = (!seen.insert((expose.effective_port(), expose.proto))).then_some(expose.ip.as_str());
+        (names::leased_ip_service(&service.name, expose.effective_port(), expose.proto.as_str(), endpoint), expose)
+    })
+}
+
+fn load_balancer(lease: &Builder<'_>, service: &Service, name: &str, expose: &Expose) -> Object {
+    let spec = json!({
+        "type": "LoadBalancer",
+        // MetalLB does not use them, and they are scarce.
+        "allocateLoadBalancerNodePorts": false,
+        "selector": {labels::MANAGED: "true", labels::SERVICE: service.name},
+        "ports": [{"name": name, "port": expose.effective_port(), "targetPort": expose.port, "protocol": expose.proto}],
+    });
+    let pool = non_empty(&lease.settings.routing.metal_lb_pool).filter(|pool| *pool != "default");
+    lease
+        .service_object(service, Kind::Service, name, json!({"spec": spec}))
+        .labelled(labels::lease_id(lease.id))
+        .labelled([("akash.network/service-target", "metal-lb".into())])
+        .annotated([("metallb.universe.tf/allow-shared-ip".into(), lease.id.ip_sharing_key(&expose.ip))])
+        .annotated(pool.map(|pool| ("metallb.universe.tf/address-pool".into(), pool.into())))
+}

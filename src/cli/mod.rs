@@ -1,0 +1,104 @@
+//! The command line: arguments and presentation. Data goes to stdout, all else to stderr.
+
+mod files;
+mod output;
+mod report;
+mod setting_args;
+
+use std::{io, process::ExitCode};
+
+use clap::{CommandFactory, Parser, Subcommand};
+use output::{Format, ObjectFormat};
+use setting_args::{AllSettings, SettingArgs};
+
+use crate::settings::SettingsError;
+
+/// Runs Akash leases on Kubernetes.
+#[derive(Parser)]
+#[command(name = "leasehold", version, max_term_width = 110)]
+struct Arguments {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Validate SDLs or manifests, and warn about what is probably not meant
+    Check(files::Check),
+    /// Print a file's canonical manifest JSON, its version hash or its group specs
+    Manifest(files::PrintManifest),
+    /// Print a lease's Kubernetes objects, in the order to apply them
+    Render(files::Render),
+    /// Print the CustomResourceDefinitions
+    Crds {
+        /// The output format
+        #[arg(short, long, value_enum, default_value_t)]
+        output: ObjectFormat,
+    },
+    /// Print the settings in effect, and where each came from
+    Settings {
+        /// The output format
+        #[arg(short, long, value_enum, default_value_t)]
+        output: Format,
+        #[command(flatten)]
+        settings: SettingArgs<AllSettings>,
+    },
+    /// Print a shell's completion script
+    Completions {
+        /// The shell
+        shell: clap_complete::Shell,
+    },
+}
+
+/// Why a command exits with 1.
+#[derive(Debug, thiserror::Error)]
+enum Failure {
+    /// The reason is on stderr already.
+    #[error("refused")]
+    Reported,
+    #[error("cannot read {path}: {source}")]
+    Unreadable { path: String, source: io::Error },
+    #[error("cannot write the output: {0}")]
+    Output(#[from] io::Error),
+    #[error(transparent)]
+    Settings(#[from] SettingsError),
+    #[error("{0}")]
+    Refused(String),
+}
+
+/// Runs the command in the process's arguments. It is the binary's entry point, and not part of the library's interface.
+pub fn main() -> ExitCode {
+    match run(Arguments::parse_from(setting_args::join_booleans(std::env::args_os())).command) {
+        Ok(()) => ExitCode::SUCCESS,
+        // The reader has what it wanted, as `head` does.
+        Err(Failure::Output(error)) if error.kind() == io::ErrorKind::BrokenPipe => ExitCode::SUCCESS,
+        Err(Failure::Reported) => ExitCode::FAILURE,
+        Err(failure) => {
+            failure.to_string().lines().for_each(|line| output::note(format_args!("error: {line}")));
+            ExitCode::FAILURE
+        }
+    }
+}
+
+fn run(command: Command) -> Result<(), Failure> {
+    match command {
+        Command::Check(check) => check.run(),
+        Command::Manifest(manifest) => manifest.run(),
+        Command::Render(render) => render.run(),
+        Command::Crds { output } => output::objects(output, &crate::builder::crds::akash()),
+        Command::Settings { output, settings } => {
+            let (_, effective) = settings.resolve()?;
+            let rows =
+                effective.iter().map(|setting| [setting.name.into(), setting.value.clone(), setting.source.clone()]);
+            match output {
+                Format::Json => output::json(&effective),
+                Format::Text => output::table(["SETTING", "VALUE", "SOURCE"], rows),
+            }
+        }
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Arguments::command(), "leasehold", &mut script);
+            output::text(String::from_utf8_lossy(&script))
+        }
+    }
+}

@@ -1,0 +1,66 @@
+//! Writes to stdout and stderr. A closed pipe is an error here, where `println!` would panic.
+
+use std::{
+    fmt::Display,
+    io::{self, Write},
+};
+
+use clap::ValueEnum;
+use serde::Serialize;
+
+use super::Failure;
+
+#[derive(Clone, Copy, Default, PartialEq, Eq, ValueEnum)]
+pub(super) enum Format {
+    #[default]
+    Text,
+    Json,
+}
+
+#[derive(Clone, Copy, Default, ValueEnum)]
+pub(super) enum ObjectFormat {
+    #[default]
+    Yaml,
+    Json,
+}
+
+pub(super) fn text(text: impl Display) -> Result<(), Failure> {
+    let mut stdout = io::stdout().lock();
+    Ok(stdout.write_all(text.to_string().as_bytes()).and_then(|()| stdout.flush())?)
+}
+
+pub(super) fn line(line: impl Display) -> Result<(), Failure> {
+    text(format_args!("{line}\n"))
+}
+
+/// A line on stderr. If that is closed there is nowhere left to say so.
+pub(super) fn note(line: impl Display) {
+    let _ = writeln!(io::stderr(), "{line}");
+}
+
+pub(super) fn json(value: &impl Serialize) -> Result<(), Failure> {
+    line(serde_json::to_string_pretty(value).map_err(io::Error::other)?)
+}
+
+pub(super) fn table<const N: usize>(
+    header: [&str; N],
+    rows: impl IntoIterator<Item = [String; N]>,
+) -> Result<(), Failure> {
+    let mut table = comfy_table::Table::new();
+    table.load_style(comfy_table::presets::NOTHING).set_header(header).add_rows(rows);
+    for column in table.column_iter_mut() {
+        column.set_padding((0, 3));
+    }
+    line(table.trim_fmt())
+}
+
+/// YAML documents, or a `v1` `List`.
+pub(super) fn objects(format: ObjectFormat, objects: &[impl Serialize]) -> Result<(), Failure> {
+    match format {
+        ObjectFormat::Json => json(&serde_json::json!({"apiVersion": "v1", "kind": "List", "items": objects})),
+        ObjectFormat::Yaml => {
+            let documents: Result<Vec<String>, _> = objects.iter().map(serde_saphyr::to_string).collect();
+            text(documents.map_err(io::Error::other)?.join("---\n"))
+        }
+    }
+}

@@ -1,0 +1,227 @@
+//! Errors and warnings about a tenant's input. None holds an env value or a password.
+
+use std::fmt;
+
+use serde::Serialize;
+
+/// Whether a [`Diagnostic`] refuses the input.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "lowercase")]
+#[non_exhaustive]
+pub enum Severity {
+    /// The input is refused.
+    Error,
+    /// The input is accepted, but probably does not mean what its author meant.
+    Warning,
+}
+
+/// A range of bytes in a decoded file.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub(crate) struct Span {
+    pub start: usize,
+    pub end: usize,
+    /// The text may be a secret, so no excerpt shows it.
+    pub secret: bool,
+}
+
+/// The part of a manifest's service that a diagnostic is about. Numbers index the manifest's lists.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Part {
+    Name,
+    Image,
+    Count,
+    Command(usize),
+    Arg(usize),
+    Env(usize),
+    Expose(usize),
+    Host(usize, usize),
+    Cpu,
+    Memory,
+    Gpu,
+    Volume(usize),
+    Mount(usize),
+    Permissions,
+    Tee,
+}
+
+/// One line of the file, cut down to the part that is safe to show.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(crate) struct Excerpt {
+    pub text: String,
+    /// The byte of `text` at which the fault starts; it runs to the end.
+    pub fault: usize,
+}
+
+/// One error or warning: the cause, the fix and, where there is a file, the place.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
+pub struct Diagnostic {
+    severity: Severity,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) line: Option<usize>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) column: Option<usize>,
+    message: String,
+    fix: String,
+    #[serde(skip)]
+    pub(crate) span: Option<Span>,
+    /// The index of a service in its group, and the part of it.
+    #[serde(skip)]
+    pub(crate) site: Option<(usize, Part)>,
+    #[serde(skip)]
+    pub(crate) excerpt: Option<Excerpt>,
+}
+
+impl Diagnostic {
+    pub(crate) fn error(message: impl Into<String>, fix: impl Into<String>) -> Self {
+        let (message, fix) = (message.into(), fix.into());
+        Self {
+            severity: Severity::Error,
+            line: None,
+            column: None,
+            message,
+            fix,
+            span: None,
+            site: None,
+            excerpt: None,
+        }
+    }
+
+    pub(crate) fn warning(message: impl Into<String>, fix: impl Into<String>) -> Self {
+        Self { severity: Severity::Warning, ..Self::error(message, fix) }
+    }
+
+    pub(crate) fn at(self, span: Span) -> Self {
+        Self { span: Some(span), ..self }
+    }
+
+    pub(crate) fn is_error(&self) -> bool {
+        self.severity == Severity::Error
+    }
+
+    /// Whether this refuses the input.
+    pub fn severity(&self) -> Severity {
+        self.severity
+    }
+
+    /// The cause.
+    pub fn message(&self) -> &str {
+        &self.message
+    }
+
+    /// What to do about it.
+    pub fn fix(&self) -> &str {
+        &self.fix
+    }
+
+    /// The line and the column in characters, both from 1.
+    pub fn position(&self) -> Option<(usize, usize)> {
+        self.line.zip(self.column)
+    }
+}
+
+impl fmt::Display for Diagnostic {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if let Some((line, column)) = self.position() {
+            write!(f, "{line}:{column}: ")?;
+        }
+        write!(f, "{}; {}", self.message, self.fix)
+    }
+}
+
+/// Refused input: at least one error, with the warnings found beside it.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Refusal(pub(crate) Vec<Diagnostic>);
+
+impl Refusal {
+    /// The errors and warnings.
+    pub fn diagnostics(&self) -> &[Diagnostic] {
+        &self.0
+    }
+
+    /// The warnings among `diagnostics`, or all of them as a refusal if one is an error.
+    pub(crate) fn unless_clean(diagnostics: Vec<Diagnostic>) -> Result<Vec<Diagnostic>, Self> {
+        if diagnostics.iter().any(Diagnostic::is_error) { Err(Self(diagnostics)) } else { Ok(diagnostics) }
+    }
+}
+
+impl From<Diagnostic> for Refusal {
+    fn from(diagnostic: Diagnostic) -> Self {
+        Self(vec![diagnostic])
+    }
+}
+
+impl fmt::Display for Refusal {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let errors: Vec<String> = self.0.iter().filter(|d| d.is_error()).map(ToString::to_string).collect();
+        f.write_str(&errors.join("\n"))
+    }
+}
+
+impl std::error::Error for Refusal {}
+
+/// Collects the diagnostics about one service, and names the service in each.
+pub(crate) struct ServiceNotes<'a> {
+    pub index: usize,
+    pub name: &'a str,
+    pub into: &'a mut Vec<Diagnostic>,
+}
+
+impl ServiceNotes<'_> {
+    pub fn error(&mut self, part: Part, message: impl fmt::Display, fix: impl Into<String>) {
+        self.push(part, Diagnostic::error(self.about(message), fix));
+    }
+
+    pub fn warn(&mut self, part: Part, message: impl fmt::Display, fix: impl Into<String>) {
+        self.push(part, Diagnostic::warning(self.about(message), fix));
+    }
+
+    fn about(&self, message: impl fmt::Display) -> String {
+        format!("service {}: {message}", quote(self.name))
+    }
+
+    fn push(&mut self, part: Part, diagnostic: Diagnostic) {
+        self.into.push(Diagnostic { site: Some((self.index, part)), ..diagnostic });
+    }
+}
+
+/// Someone else's text made fit to print: short, without control characters, and cut after any `=`,
+/// since a misplaced env entry can turn up anywhere in a file.
+pub(crate) fn printable(text: &str) -> String {
+    const LONGEST: usize = 80;
+    let mut shown = String::new();
+    for (count, character) in text.chars().enumerate() {
+        if count == LONGEST || shown.ends_with('=') {
+            shown.push('…');
+            break;
+        }
+        if matches!(character, '"' | '\'' | '\\') {
+            shown.push(character);
+        } else {
+            shown.extend(character.escape_debug());
+        }
+    }
+    shown
+}
+
+/// [`printable`], in backticks.
+pub(crate) fn quote(text: &str) -> String {
+    format!("`{}`", printable(text))
+}
+
+/// The candidate that `word` is most likely a misspelling of.
+pub(crate) fn nearest<'a>(word: &str, candidates: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
+    const LONGEST: usize = 64;
+    if word.len() > LONGEST {
+        return None;
+    }
+    let plain = |text: &str| text.to_lowercase().replace(['_', '-'], "");
+    let word = plain(word);
+    let candidates = candidates.into_iter().filter(|candidate| candidate.len() <= LONGEST).take(256);
+    let scored = candidates.map(|candidate| (strsim::damerau_levenshtein(&word, &plain(candidate)), candidate));
+    scored.filter(|(distance, _)| *distance <= (word.len() / 3).min(3)).min().map(|(_, candidate)| candidate)
+}
+
+/// "did you mean" if a candidate is near `word`, and `otherwise` if none is.
+pub(crate) fn suggest<'a>(word: &str, candidates: impl IntoIterator<Item = &'a str>, otherwise: &str) -> String {
+    nearest(word, candidates).map_or_else(|| otherwise.into(), |near| format!("did you mean {}?", quote(near)))
+}

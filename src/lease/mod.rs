@@ -1,0 +1,196 @@
+//! Lease ids, and the names that the Go provider derives from them.
+
+pub(crate) mod dns;
+
+use std::{fmt, str::FromStr};
+
+use data_encoding::BASE32_DNSSEC as BASE32_HEX_LOWER;
+use serde::{Deserialize, Serialize};
+use sha2::{Digest, Sha224, Sha256};
+use uuid::Uuid;
+
+use crate::diagnostic::quote;
+
+/// Why a text is not a lease id.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum IdError {
+    /// The text does not have five parts.
+    #[error("a lease id has five parts: write owner/dseq/gseq/oseq/provider")]
+    Shape,
+    /// The owner or the provider is not an account address.
+    #[error("{0} is not an Akash account address: expected `akash1` and 38 more characters, with a valid checksum")]
+    Address(String),
+    /// A sequence number is not a positive integer in range.
+    #[error("the {0} must be a whole number from 1 to {1}")]
+    Sequence(&'static str, u64),
+}
+
+/// An Akash account address whose checksum holds.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Address(String);
+
+impl Address {
+    /// The address in its bech32 form.
+    pub fn as_str(&self) -> &str {
+        &self.0
+    }
+}
+
+impl FromStr for Address {
+    type Err = IdError;
+
+    fn from_str(text: &str) -> Result<Self, IdError> {
+        let decoded = bech32::primitives::decode::CheckedHrpstring::new::<bech32::Bech32>(text);
+        match decoded {
+            Ok(address) if address.hrp().as_str() == "akash" && address.byte_iter().len() == 20 => {
+                Ok(Self(text.into()))
+            }
+            _ => Err(IdError::Address(quote(text))),
+        }
+    }
+}
+
+impl fmt::Display for Address {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
+/// A lease, written `owner/dseq/gseq/oseq/provider`.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(try_from = "String", into = "String")]
+pub struct LeaseId {
+    owner: Address,
+    dseq: u64,
+    gseq: u32,
+    oseq: u32,
+    provider: Address,
+}
+
+impl LeaseId {
+    /// The tenant.
+    pub fn owner(&self) -> &Address {
+        &self.owner
+    }
+
+    /// The deployment's sequence number.
+    pub fn dseq(&self) -> u64 {
+        self.dseq
+    }
+
+    /// The group's sequence number.
+    pub fn gseq(&self) -> u32 {
+        self.gseq
+    }
+
+    /// The order's sequence number.
+    pub fn oseq(&self) -> u32 {
+        self.oseq
+    }
+
+    /// The provider.
+    pub fn provider(&self) -> &Address {
+        &self.provider
+    }
+
+    /// The Kubernetes namespace that holds the lease's workloads.
+    pub fn namespace(&self) -> String {
+        BASE32_HEX_LOWER.encode(&Sha224::digest(self.to_string()))
+    }
+
+    /// The host generated for `service` under the ingress `domain`.
+    pub fn generated_host(&self, service: &str, domain: &str) -> String {
+        let uuid = Uuid::new_v5(&Uuid::NAMESPACE_DNS, format!("{self}{service}").as_bytes());
+        format!("{}.{domain}", BASE32_HEX_LOWER.encode(uuid.as_bytes()))
+    }
+
+    /// The key under which MetalLB gives all of an owner's ports on `endpoint` one address.
+    pub(crate) fn ip_sharing_key(&self, endpoint: &str) -> String {
+        // Past this length the name of the ProviderLeasedIP would not be valid.
+        const LONGEST_KEPT: usize = 195;
+        if (1..=LONGEST_KEPT).contains(&endpoint.len()) && endpoint.bytes().all(dns::is_label_byte) {
+            return format!("{}-ip-{endpoint}", self.owner);
+        }
+        let digest: Vec<u8> = Sha256::digest(endpoint).into_iter().take(15).collect();
+        format!("{}-ip-{}", self.owner, BASE32_HEX_LOWER.encode(&digest))
+    }
+}
+
+/// Whether `host` has the form of some lease's generated host under `domain`.
+pub(crate) fn looks_generated(host: &str, domain: &str) -> bool {
+    let label = host.strip_suffix(domain).and_then(|rest| rest.strip_suffix('.'));
+    label.is_some_and(|label| label.len() == 26 && label.bytes().all(|b| matches!(b, b'0'..=b'9' | b'a'..=b'v')))
+}
+
+fn sequence<T: TryFrom<u64>>(text: &str, name: &'static str, most: u64) -> Result<T, IdError> {
+    let number = text.parse().ok().filter(|n| (1..=most).contains(n) && text.bytes().all(|b| b.is_ascii_digit()));
+    number.and_then(|n| T::try_from(n).ok()).ok_or(IdError::Sequence(name, most))
+}
+
+impl FromStr for LeaseId {
+    type Err = IdError;
+
+    fn from_str(text: &str) -> Result<Self, IdError> {
+        let parts: Vec<&str> = text.trim().splitn(6, '/').collect();
+        let [owner, dseq, gseq, oseq, provider] = parts[..] else { return Err(IdError::Shape) };
+        Ok(Self {
+            owner: owner.parse()?,
+            // A ProviderHost stores the dseq as a signed 64-bit integer.
+            dseq: sequence(dseq, "dseq", i64::MAX.unsigned_abs())?,
+            gseq: sequence(gseq, "gseq", u32::MAX.into())?,
+            oseq: sequence(oseq, "oseq", u32::MAX.into())?,
+            provider: provider.parse()?,
+        })
+    }
+}
+
+impl TryFrom<String> for LeaseId {
+    type Error = IdError;
+
+    fn try_from(text: String) -> Result<Self, IdError> {
+        text.parse()
+    }
+}
+
+impl From<LeaseId> for String {
+    fn from(id: LeaseId) -> Self {
+        id.to_string()
+    }
+}
+
+impl fmt::Display for LeaseId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}/{}/{}/{}/{}", self.owner, self.dseq, self.gseq, self.oseq, self.provider)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const OWNER: &str = "akash15745vczur53teyxl4k05u250tfvp0lvdcfqx27";
+    const PROVIDER: &str = "akash1xmz9es9ay9ln9x2m3q8dlu0alxf0ltce7ykjfx";
+
+    #[test]
+    fn derived_names_equal_the_go_providers() {
+        let id: LeaseId = format!("{OWNER}/5950031/1/1/{PROVIDER}").parse().unwrap();
+        assert_eq!(id.namespace(), "h644k9qp92e0qeakjsjkk8f3piivkuhgc6baon9tccuqo");
+        assert_eq!(id.generated_host("web", "example.com"), "7fcrm5778tbmd590gjbfcad0gk.example.com");
+        assert_eq!(id.ip_sharing_key("my_ip"), format!("{OWNER}-ip-m9fo0a1emsme20vtunjnvqbp"));
+        assert_eq!(id.ip_sharing_key("my-ip"), format!("{OWNER}-ip-my-ip"));
+        assert!(looks_generated(&id.generated_host("web", "example.com"), "example.com"));
+        assert!(!looks_generated("shop.example.com", "example.com"));
+    }
+
+    #[test]
+    fn a_bad_id_is_refused_with_the_part_at_fault() {
+        let error = |text: String| text.parse::<LeaseId>().unwrap_err();
+        assert_eq!(error(format!("{OWNER}/1/1/{PROVIDER}")), IdError::Shape);
+        assert_eq!(error(format!("{OWNER}/1/1/1/{PROVIDER}/1")), IdError::Shape);
+        assert!(matches!(error(format!("{OWNER}/+1/1/1/{PROVIDER}")), IdError::Sequence("dseq", _)));
+        assert!(matches!(error(format!("{OWNER}/1/0/1/{PROVIDER}")), IdError::Sequence("gseq", _)));
+        assert!(matches!(error(format!("{}/1/1/1/{PROVIDER}", OWNER.replace("27", "28"))), IdError::Address(_)));
+        assert!(matches!(error(format!("{}/1/1/1/{PROVIDER}", OWNER.to_uppercase())), IdError::Address(_)));
+    }
+}

@@ -1,0 +1,37 @@
+//! Runs Akash leases on Kubernetes.
+//!
+//! A tenant's file becomes a [`Document`], whose [`Manifest`] has the version hash that the chain holds.
+//! A [`Builder`] turns one of its groups into Kubernetes objects. None of this does any I/O.
+//!
+//! ```
+//! use leasehold::{Builder, Document, LeaseId, Settings};
+//!
+//! let document = Document::parse(include_bytes!("../sdl-examples/web.yaml"))?;
+//! let lease: LeaseId = "akash15745vczur53teyxl4k05u250tfvp0lvdcfqx27/5950031/1/1/\
+//!     akash1xmz9es9ay9ln9x2m3q8dlu0alxf0ltce7ykjfx"
+//!     .parse()?;
+//! let settings = Settings::from_pairs([("deployment-ingress-domain", "ingress.example.com")])?;
+//!
+//! let built = Builder::new(&lease, document.manifest().group(None)?, &settings).build()?;
+//! let kinds: Vec<&str> = built.objects().map(|object| object.kind()).collect();
+//! assert_eq!(kinds, ["Namespace", "NetworkPolicy", "Service", "Deployment", "Ingress"]);
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+
+mod builder;
+mod cli;
+mod diagnostic;
+mod document;
+mod lease;
+mod manifest;
+mod sdl;
+mod settings;
+
+pub use builder::{Builder, Built, GpuChoice, GpuVendor, Object};
+#[doc(hidden)]
+pub use cli::main as run_command_line;
+pub use diagnostic::{Diagnostic, Refusal, Severity};
+pub use lease::{Address, IdError, LeaseId};
+pub use manifest::{Group, GroupSpecs, Manifest, Version};
+pub use sdl::Document;
+pub use settings::{Settings, SettingsError};

@@ -1,0 +1,32 @@
+//! The JSON that Go's encoder writes, which is what both clients hash. Keys come out sorted because
+//! the manifest's structs declare their fields in that order.
+
+use std::io;
+
+use serde::Serialize;
+use serde_json::ser::{Formatter, Serializer};
+
+pub(super) fn to_json(value: &impl Serialize) -> String {
+    let mut bytes = Vec::with_capacity(2048);
+    // Neither step can fail: the target is memory, every key is a string, and the output is UTF-8.
+    let written = value.serialize(&mut Serializer::with_formatter(&mut bytes, GoEscapes));
+    written.ok().and_then(|()| String::from_utf8(bytes).ok()).unwrap_or_default()
+}
+
+pub(super) fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
+}
+
+struct GoEscapes;
+
+impl Formatter for GoEscapes {
+    fn write_string_fragment<W: ?Sized + io::Write>(&mut self, writer: &mut W, mut rest: &str) -> io::Result<()> {
+        let escaped = |c| matches!(c, '<' | '>' | '&' | '\u{2028}' | '\u{2029}');
+        while let Some((plain, tail)) = rest.find(escaped).and_then(|at| rest.split_at_checked(at)) {
+            let mut tail = tail.chars();
+            write!(writer, "{plain}\\u{:04x}", tail.next().map_or(0, u32::from))?;
+            rest = tail.as_str();
+        }
+        writer.write_all(rest.as_bytes())
+    }
+}

@@ -1,0 +1,58 @@
+//! Exact decimal arithmetic: `1.001` cores are 1001 millicores, where floating point gives 1000.
+
+#[derive(Debug, PartialEq, Eq)]
+pub(crate) struct Scaled {
+    pub rounded_up: u128,
+    /// Nothing was rounded.
+    pub exact: bool,
+}
+
+/// `text` × `factor`, for a decimal such as `1.5`, `.5` or `1e3`. `None` if it is none, or too large.
+pub(crate) fn scale(text: &str, factor: u128) -> Option<Scaled> {
+    let text = text.strip_prefix('+').unwrap_or(text);
+    let (mantissa, exponent) = match text.split_once(['e', 'E']) {
+        Some((mantissa, exponent)) => (mantissa, exponent.parse::<i8>().ok()?),
+        None => (text, 0),
+    };
+    let (whole, fraction) = mantissa.split_once('.').unwrap_or((mantissa, ""));
+    if whole.is_empty() && fraction.is_empty() {
+        return None;
+    }
+    let fraction = fraction.trim_end_matches('0');
+    let mut digits = whole.chars().filter(|c| *c != '_').chain(fraction.chars());
+    let digits = digits.try_fold(0_u128, |sum, c| sum.checked_mul(10)?.checked_add(c.to_digit(10)?.into()))?;
+
+    let mut places = i32::try_from(fraction.len()).ok()? - i32::from(exponent);
+    let mut factor = factor;
+    // Cancel tens first, or a price with 18 places would overflow.
+    while places > 0 && factor >= 10 && factor.is_multiple_of(10) {
+        (places, factor) = (places - 1, factor / 10);
+    }
+    let power = 10_u128.checked_pow(places.unsigned_abs())?;
+    let product = digits.checked_mul(factor)?;
+    Some(if places > 0 {
+        Scaled { rounded_up: product.div_ceil(power), exact: product.is_multiple_of(power) }
+    } else {
+        Scaled { rounded_up: product.checked_mul(power)?, exact: true }
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn decimals_scale_exactly_and_round_up() {
+        let scaled = |text, factor| scale(text, factor).map(|scaled| (scaled.rounded_up, scaled.exact));
+        assert_eq!(scaled("1.001", 1000), Some((1001, true)));
+        assert_eq!(scaled(".1", 1024), Some((103, false)));
+        assert_eq!(scaled("1e-2", 1000), Some((10, true)));
+        assert_eq!(
+            scaled("9999999.000000000000000001", 10_u128.pow(18)),
+            Some((9_999_999 * 10_u128.pow(18) + 1, true))
+        );
+        for bad in ["", ".", "-1", "1.2.3", "1e99", "1e", "٣"] {
+            assert_eq!(scaled(bad, 1000), None, "{bad}");
+        }
+    }
+}

@@ -1,0 +1,256 @@
+//! A manifest's service. Fields stand in the order of their JSON keys, which the hash depends on, and a
+//! list is an `Option` where `null` and `[]` hash differently.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+use super::{canonical::is_default, resources::Resources};
+
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct Service {
+    pub args: Option<Vec<String>>,
+    pub command: Option<Vec<String>>,
+    pub count: u32,
+    pub credentials: Option<Credentials>,
+    pub env: Option<Vec<EnvEntry>>,
+    pub expose: Option<Vec<Expose>>,
+    pub image: String,
+    #[serde(skip_serializing_if = "is_default")]
+    pub interconnect_group: String,
+    pub name: String,
+    #[serde(skip_serializing_if = "is_default")]
+    pub params: Option<Params>,
+    pub resources: Resources,
+}
+
+impl Service {
+    pub fn args(&self) -> &[String] {
+        self.args.as_deref().unwrap_or_default()
+    }
+
+    pub fn command(&self) -> &[String] {
+        self.command.as_deref().unwrap_or_default()
+    }
+
+    pub fn env(&self) -> &[EnvEntry] {
+        self.env.as_deref().unwrap_or_default()
+    }
+
+    pub fn exposes(&self) -> &[Expose] {
+        self.expose.as_deref().unwrap_or_default()
+    }
+
+    pub fn mounts(&self) -> &[Mount] {
+        self.params.as_ref().and_then(|params| params.storage.as_deref()).unwrap_or_default()
+    }
+
+    pub fn read_permissions(&self) -> &[String] {
+        self.params.as_ref().and_then(|params| params.permissions.as_ref()).map_or(&[], |granted| &granted.read)
+    }
+
+    pub fn tee(&self) -> Option<&Tee> {
+        self.params.as_ref()?.tee.as_ref()
+    }
+
+    /// The registry login. No SDL sets the one under `params`, but a manifest may.
+    pub fn registry_login(&self) -> Option<&Credentials> {
+        self.credentials.as_ref().or_else(|| self.params.as_ref()?.credentials.as_ref())
+    }
+
+    /// Whether it runs as a StatefulSet.
+    pub fn is_stateful(&self) -> bool {
+        self.resources.storage.iter().any(super::resources::Volume::is_persistent)
+    }
+}
+
+/// `NAME=value`, or a name alone.
+#[derive(Clone, PartialEq, Eq, Serialize)]
+pub(crate) struct EnvEntry(pub String);
+
+impl EnvEntry {
+    pub fn name(&self) -> &str {
+        self.0.split_once('=').map_or(&self.0, |(name, _)| name)
+    }
+
+    pub fn value(&self) -> &str {
+        self.0.split_once('=').map_or("", |(_, value)| value)
+    }
+}
+
+impl fmt::Debug for EnvEntry {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}=…", self.name())
+    }
+}
+
+#[derive(Clone, Default, PartialEq, Eq, Serialize)]
+pub(crate) struct Credentials {
+    pub email: String,
+    pub host: String,
+    pub password: String,
+    pub username: String,
+}
+
+impl fmt::Debug for Credentials {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Credentials").field("host", &self.host).finish_non_exhaustive()
+    }
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize)]
+pub(crate) struct Params {
+    #[serde(skip_serializing_if = "is_default")]
+    pub credentials: Option<Credentials>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub permissions: Option<Permissions>,
+    pub storage: Option<Vec<Mount>>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub tee: Option<Tee>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
+pub(crate) struct Permissions {
+    #[serde(skip_serializing_if = "is_default")]
+    pub read: Vec<String>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
+pub(crate) struct Mount {
+    #[serde(rename = "mount")]
+    pub path: String,
+    pub name: String,
+    #[serde(rename = "readOnly")]
+    pub read_only: bool,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
+pub(crate) struct Tee {
+    pub attestation: bool,
+    #[serde(rename = "type")]
+    pub kind: String,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "UPPERCASE")]
+pub(crate) enum Protocol {
+    #[default]
+    Tcp,
+    Udp,
+}
+
+impl Protocol {
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Tcp => "TCP",
+            Self::Udp => "UDP",
+        }
+    }
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct Expose {
+    pub endpoint_sequence_number: u32,
+    /// The SDL's `as`; 0 when it has none.
+    pub external_port: u32,
+    pub global: bool,
+    pub hosts: Option<Vec<String>>,
+    pub http_options: HttpOptions,
+    pub ip: String,
+    pub port: u32,
+    pub proto: Protocol,
+    pub service: String,
+}
+
+impl Expose {
+    /// The port that callers use.
+    pub fn effective_port(&self) -> u32 {
+        if self.external_port == 0 { self.port } else { self.external_port }
+    }
+
+    /// Whether the shared HTTP router serves it.
+    pub fn is_ingress(&self) -> bool {
+        self.global && self.proto == Protocol::Tcp && self.effective_port() == 80
+    }
+
+    pub fn is_node_port(&self) -> bool {
+        self.global && !self.is_ingress()
+    }
+
+    pub fn has_leased_ip(&self) -> bool {
+        self.global && !self.ip.is_empty()
+    }
+
+    pub fn hosts(&self) -> &[String] {
+        self.hosts.as_deref().unwrap_or_default()
+    }
+
+    /// The order that a manifest must list a service's exposes in.
+    pub fn sort_key(&self) -> (&str, u32, Protocol, bool) {
+        (&self.service, self.port, self.proto, !self.global)
+    }
+}
+
+/// Times are in milliseconds and sizes in bytes.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct HttpOptions {
+    pub max_body_size: u32,
+    #[serde(skip_serializing_if = "is_default")]
+    pub next_cases: Vec<String>,
+    pub next_timeout: u32,
+    pub next_tries: u32,
+    #[serde(skip_serializing_if = "is_default")]
+    pub proxy: Option<ProxyOptions>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub proxy_buffer_size: u32,
+    pub read_timeout: u32,
+    pub send_timeout: u32,
+}
+
+impl HttpOptions {
+    pub const NEXT_CASES: [&str; 10] = ["error", "timeout", "403", "404", "429", "500", "502", "503", "504", "off"];
+
+    /// What an SDL without `http_options` gets.
+    pub fn standard() -> Self {
+        Self {
+            max_body_size: 1 << 20,
+            next_cases: vec!["error".into(), "timeout".into()],
+            next_tries: 3,
+            read_timeout: 60_000,
+            send_timeout: 60_000,
+            ..Self::default()
+        }
+    }
+
+    /// Why `next_cases` cannot go to a router, with the fix.
+    pub fn next_cases_fault(&self) -> Option<(&'static str, String)> {
+        if self.next_cases.iter().any(|case| !Self::NEXT_CASES.contains(&case.as_str())) {
+            return Some(("`next_cases` has an unknown case", format!("choose among {}", Self::NEXT_CASES.join(", "))));
+        }
+        if self.next_cases.len() > 2 * Self::NEXT_CASES.len() {
+            return Some(("`next_cases` is too long", "list each case once".into()));
+        }
+        let mixed = self.next_cases.len() > 1 && self.next_cases.iter().any(|case| case == "off");
+        mixed.then(|| ("`next_cases` has `off` beside other cases", "list `off` alone, or leave it out".into()))
+    }
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct ProxyOptions {
+    #[serde(skip_serializing_if = "is_default")]
+    pub buffer_size: u32,
+    #[serde(skip_serializing_if = "is_default")]
+    pub buffering_disable: bool,
+    #[serde(skip_serializing_if = "is_default")]
+    pub buffers_number: u32,
+    #[serde(skip_serializing_if = "is_default")]
+    pub buffers_size: u32,
+    #[serde(skip_serializing_if = "is_default")]
+    pub busy_buffers_size: u32,
+    #[serde(skip_serializing_if = "is_default")]
+    pub connect_timeout: u32,
+}

@@ -1,0 +1,149 @@
+//! The checks that every provider makes on a manifest, and our limits on its size.
+
+use std::collections::HashSet;
+
+use super::{MOST_EXPOSES, MOST_REPLICAS, MOST_SERVICES, Manifest, decode::SourceMap, service::Service};
+use crate::{
+    diagnostic::{Diagnostic, Part, ServiceNotes, quote, suggest},
+    lease::dns,
+};
+
+/// Faults in the services, each at its place in `map`.
+pub(crate) fn services(manifest: &Manifest, map: &SourceMap) -> Vec<Diagnostic> {
+    let mut all = Vec::new();
+    let mut hosts = HashSet::new();
+    for (group_index, group) in manifest.groups.iter().enumerate() {
+        let mut found = Vec::new();
+        let mut previous: Option<&str> = None;
+        for (index, service) in group.services.iter().enumerate() {
+            let notes = &mut ServiceNotes { index, name: &service.name, into: &mut found };
+            match previous.replace(&service.name) {
+                Some(name) if name == service.name => notes.error(Part::Name, "the name is used twice", "rename one"),
+                Some(name) if *name > *service.name => {
+                    notes.error(Part::Name, "is out of order", "sort the services by name");
+                }
+                _ => {}
+            }
+            check_service(service, notes);
+            check_exposes(service, &mut hosts, notes);
+        }
+        all.extend(found.into_iter().map(|diagnostic| map.locate(group_index, diagnostic)));
+    }
+    all
+}
+
+/// Faults of the manifest as a whole.
+pub(crate) fn whole(manifest: &Manifest) -> Vec<Diagnostic> {
+    let mut found = Vec::new();
+    let mut names = HashSet::new();
+    for group in &manifest.groups {
+        if !names.insert(&group.name) {
+            found.push(Diagnostic::error(format!("two groups are called {}", quote(&group.name)), "rename one"));
+        }
+        if group.services.is_empty() {
+            found.push(Diagnostic::error(format!("group {} has no services", quote(&group.name)), "add one"));
+        }
+    }
+    let services = || manifest.groups.iter().flat_map(|group| &group.services);
+    if manifest.groups.is_empty() {
+        found.push(Diagnostic::error("nothing is deployed: there are no groups", "deploy a service to a placement"));
+    } else if !services().flat_map(Service::exposes).any(|expose| expose.global) {
+        let fix = "expose at least one port with `to: [{global: true}]`";
+        found.push(Diagnostic::error("no service is global, and providers refuse such a manifest", fix));
+    }
+    if services().count() > MOST_SERVICES {
+        found.push(too_many_services());
+    }
+    found
+}
+
+pub(crate) fn too_many_services() -> Diagnostic {
+    Diagnostic::error(format!("more than the limit of {MOST_SERVICES} services are deployed"), "split the deployment")
+}
+
+fn check_service(service: &Service, notes: &mut ServiceNotes<'_>) {
+    if !dns::is_service_name(&service.name) {
+        let fix = "use lower-case letters, digits and `-`; start with a letter and do not end with `-`";
+        notes.error(Part::Name, "the name is invalid", fix);
+    }
+    if service.image.trim().is_empty() {
+        notes.error(Part::Image, "the image is empty", "name one, such as `nginx:1.27`");
+    }
+    if !(1..=MOST_REPLICAS).contains(&service.count) {
+        notes.error(Part::Count, format!("`count` must be from 1 to {MOST_REPLICAS}"), "write a number in that range");
+    }
+    if service.resources.id == 0 {
+        notes.error(Part::Name, "`resources.id` is 0", "give the id of its unit in the group spec");
+    }
+    if service.resources.storage.is_empty() {
+        notes.error(Part::Name, "has no storage", "give it at least one volume");
+    }
+    for (index, _) in service.env().iter().enumerate().filter(|(_, entry)| !is_env_name(entry.name())) {
+        // With its `=` forgotten, the whole entry is the name, so the name is not quoted.
+        let fix = "write `NAME=value`, where NAME has only letters, digits, `-`, `.` and `_`, and no digit first";
+        notes.error(Part::Env(index), format!("env entry {} has an invalid name", index + 1), fix);
+    }
+}
+
+fn is_env_name(name: &str) -> bool {
+    name.starts_with(|first: char| !first.is_ascii_digit())
+        && name.chars().all(|c| c.is_ascii_alphanumeric() || "-._".contains(c))
+        && name != "."
+        && !name.starts_with("..")
+}
+
+fn check_exposes<'a>(service: &'a Service, taken: &mut HashSet<&'a str>, notes: &mut ServiceNotes<'_>) {
+    let exposes = service.exposes();
+    if exposes.len().max(exposes.iter().map(|expose| expose.hosts().len()).sum()) > MOST_EXPOSES {
+        return notes.error(
+            Part::Name,
+            format!("exposes more than the limit of {MOST_EXPOSES} ports or hosts"),
+            "expose fewer",
+        );
+    }
+    if !exposes.is_sorted_by_key(super::service::Expose::sort_key) {
+        notes.error(
+            Part::Expose(0),
+            "the exposes are out of order",
+            "sort them by service, port, proto, then global first",
+        );
+    }
+    for (index, expose) in exposes.iter().enumerate() {
+        if !(1..=65535).contains(&expose.port) || expose.external_port > 65535 {
+            notes.error(Part::Expose(index), "a port must be from 1 to 65535", "write one in that range");
+        }
+        for (position, host) in expose.hosts().iter().enumerate() {
+            let part = Part::Host(index, position);
+            if !dns::is_subdomain(host) {
+                let fix = "write a lower-case DNS name, with no scheme, port, path or wildcard";
+                notes.error(part, format!("{} is not a valid hostname", quote(host)), fix);
+            } else if !taken.insert(host) {
+                let fix = "accept a host once: on one port, with one `to` item, in one placement";
+                notes.error(part, format!("hostname {} is duplicated", quote(host)), fix);
+            }
+        }
+    }
+}
+
+/// Every mount names a volume, and has a path of its own.
+pub(crate) fn check_mounts(service: &Service, notes: &mut ServiceNotes<'_>) {
+    let volumes: HashSet<&str> = service.resources.storage.iter().map(|volume| volume.name.as_str()).collect();
+    let mut paths = HashSet::new();
+    for (index, mount) in service.mounts().iter().enumerate() {
+        if !volumes.contains(mount.name.as_str()) {
+            let names = service.resources.storage.iter().take(8).map(|volume| volume.name.as_str());
+            let fix = suggest(&mount.name, names, "add a volume with that `name` to the profile's `storage`");
+            notes.error(
+                Part::Mount(index),
+                format!("mounts {}, which is not one of its volumes", quote(&mount.name)),
+                fix,
+            );
+        } else if !mount.path.is_empty() && !paths.insert(&mount.path) {
+            notes.error(
+                Part::Mount(index),
+                format!("mount {} is already in use", quote(&mount.path)),
+                "choose another path",
+            );
+        }
+    }
+}

@@ -1,0 +1,147 @@
+//! A service's `expose` list.
+
+use crate::{
+    diagnostic::{Part, Span, quote},
+    document::reader::{Field, Fields, Reader},
+    manifest::{
+        MOST_EXPOSES,
+        decode::{self, Places},
+        service::{Expose, HttpOptions, Protocol, ProxyOptions},
+    },
+};
+
+/// One `to` item of one expose.
+pub(super) struct Target {
+    /// Lacks its sequence number.
+    pub expose: Expose,
+    pub ip_span: Span,
+    pub peer_span: Span,
+    port_span: Span,
+    host_spans: Vec<Span>,
+}
+
+pub(super) fn read(reader: &mut Reader, field: Option<Field<'_>>, places: &mut Places) -> Vec<Target> {
+    let mut targets = Vec::new();
+    for entry in reader.list(field) {
+        read_entry(reader, entry, &mut targets);
+        if targets.len() > MOST_EXPOSES {
+            reader.error(
+                entry.span(),
+                format!("more than the limit of {MOST_EXPOSES} ports are exposed"),
+                "expose fewer",
+            );
+            return Vec::new();
+        }
+    }
+    targets.sort_by(|a, b| a.expose.sort_key().cmp(&b.expose.sort_key()));
+    for (index, target) in targets.iter().enumerate() {
+        places.push((Part::Expose(index), target.port_span));
+        places.extend(target.host_spans.iter().enumerate().map(|(host, span)| (Part::Host(index, host), *span)));
+    }
+    targets
+}
+
+fn read_entry(reader: &mut Reader, entry: Field<'_>, targets: &mut Vec<Target>) {
+    let fields = reader.fields(entry, &["port", "as", "proto", "accept", "http_options", "to"]);
+    let port = reader.require(fields, "port");
+    let port_span = port.unwrap_or(entry).span();
+    let (hosts, host_spans): (Vec<&str>, Vec<Span>) = reader.texts(fields.get("accept")).into_iter().unzip();
+    let shared = Expose {
+        port: reader.number(port, 1..=65535).unwrap_or(1),
+        external_port: reader.number(fields.get("as"), 0..=65535).unwrap_or(0),
+        proto: protocol(reader, fields.get("proto")),
+        http_options: http_options(reader, fields.get("http_options")),
+        ..Expose::default()
+    };
+    let to = reader.list(fields.get("to"));
+    if to.is_empty() && port.is_some() && fields.get("to").is_none_or(Field::is_list) {
+        let fix = "add `to: [{global: true}]`, or `to: [{service: NAME}]` to keep it inside the lease";
+        reader.warn(port_span, "this port has no `to`, so it is not exposed at all", fix);
+    }
+    for (index, item) in to.into_iter().enumerate().take(MOST_EXPOSES + 1) {
+        let to = reader.fields(item, &["service", "global", "ip"]);
+        // A second copy of the hosts is enough for the duplicate to be reported.
+        let copies_hosts = index < 2 && !hosts.is_empty();
+        let expose = Expose {
+            global: reader.flag(to.get("global")),
+            hosts: copies_hosts.then(|| hosts.iter().map(|&host| host.into()).collect()),
+            ip: reader.string(to.get("ip")),
+            service: reader.string(to.get("service")),
+            ..shared.clone()
+        };
+        let [ip_span, peer_span] = ["ip", "service"].map(|key| to.get(key).unwrap_or(item).span());
+        if !expose.ip.is_empty() && !expose.global {
+            reader.error(ip_span, "a port with an `ip` must be global", "add `global: true` beside it");
+        }
+        let host_spans = if copies_hosts { host_spans.clone() } else { Vec::new() };
+        targets.push(Target { expose, ip_span, peer_span, port_span, host_spans });
+    }
+}
+
+fn protocol(reader: &mut Reader, field: Option<Field<'_>>) -> Protocol {
+    let (Some(field), Some(text)) = (field, reader.text(field)) else { return Protocol::Tcp };
+    if text.eq_ignore_ascii_case("udp") {
+        return Protocol::Udp;
+    }
+    if !text.is_empty() && !text.eq_ignore_ascii_case("tcp") {
+        let fix = "write `tcp` or `udp`; HTTP is `tcp` with `as: 80`";
+        reader.error(field.span(), format!("unsupported protocol {}", quote(text)), fix);
+    }
+    Protocol::Tcp
+}
+
+fn http_options(reader: &mut Reader, field: Option<Field<'_>>) -> HttpOptions {
+    const KEYS: [&str; 8] = [
+        "max_body_size",
+        "read_timeout",
+        "send_timeout",
+        "next_tries",
+        "next_timeout",
+        "next_cases",
+        "proxy_buffer_size",
+        "proxy",
+    ];
+    let standard = HttpOptions::standard();
+    let Some(field) = field else { return standard };
+    let fields = reader.fields(field, &KEYS);
+    let cases: Vec<String> = reader.texts(fields.get("next_cases")).into_iter().map(|(case, _)| case.into()).collect();
+    let mut options = HttpOptions {
+        max_body_size: reader.number(fields.get("max_body_size"), 0..=100 << 20).unwrap_or(standard.max_body_size),
+        next_cases: if cases.is_empty() { standard.next_cases } else { cases },
+        next_timeout: reader.number(fields.get("next_timeout"), 0..=u32::MAX).unwrap_or(standard.next_timeout),
+        next_tries: reader.number(fields.get("next_tries"), 0..=u32::MAX).unwrap_or(standard.next_tries),
+        proxy: proxy(reader, fields),
+        proxy_buffer_size: reader.number(fields.get("proxy_buffer_size"), 0..=1 << 20).unwrap_or(0),
+        read_timeout: timeout(reader, fields.get("read_timeout")).unwrap_or(standard.read_timeout),
+        send_timeout: timeout(reader, fields.get("send_timeout")).unwrap_or(standard.send_timeout),
+    };
+    if let Some((cause, fix)) = options.next_cases_fault() {
+        reader.error(fields.get("next_cases").unwrap_or(field).span(), cause, fix);
+        options.next_cases.clear();
+    }
+    options
+}
+
+fn proxy(reader: &mut Reader, options: Fields<'_>) -> Option<ProxyOptions> {
+    const KEYS: [&str; 6] =
+        ["buffering_disable", "buffer_size", "buffers_number", "buffers_size", "busy_buffers_size", "connect_timeout"];
+    let field = options.get("proxy")?;
+    let proxy = decode::proxy_options(reader, field, KEYS);
+    if (proxy.buffers_number == 0) != (proxy.buffers_size == 0) {
+        reader.error(field.span(), "`buffers_number` and `buffers_size` go together", "set both or neither");
+    }
+    (proxy != ProxyOptions::default()).then_some(proxy)
+}
+
+/// Milliseconds, or a whole number with `ms`, `s`, `m` or `h`.
+fn timeout(reader: &mut Reader, field: Option<Field<'_>>) -> Option<u32> {
+    let text = reader.text(field)?;
+    let mut units = [("ms", 1), ("s", 1000), ("m", 60_000), ("h", 3_600_000), ("", 1)].into_iter();
+    let (number, unit) = units.find_map(|(suffix, unit)| Some((text.strip_suffix(suffix)?, unit)))?;
+    let milliseconds = crate::document::reader::whole_number(number).and_then(|number| number.checked_mul(unit));
+    if milliseconds.is_none() {
+        let fix = "write milliseconds, or a whole number with ms, s, m or h, up to 1193h";
+        reader.error(field?.span(), format!("{} is not a timeout", quote(text)), fix);
+    }
+    milliseconds
+}

@@ -1,0 +1,66 @@
+//! CPU amounts and sizes, read as the TypeScript client reads them.
+
+use crate::{
+    diagnostic::quote,
+    document::reader::{Field, Reader},
+    manifest::decimal,
+};
+
+/// The number, and the letters after it.
+fn split(text: &str) -> (&str, &str) {
+    let number = text.trim_end_matches(|c: char| c.is_ascii_alphabetic());
+    (number, text.strip_prefix(number).unwrap_or_default())
+}
+
+/// Amounts past `u64` saturate, and then fail the chain's limits.
+fn scale(number: &str, factor: u128) -> Option<u64> {
+    decimal::scale(number, factor).map(|scaled| scaled.rounded_up.try_into().unwrap_or(u64::MAX))
+}
+
+pub(super) fn millicores(reader: &mut Reader, field: Option<Field<'_>>) -> Option<u64> {
+    let (text, span) = (reader.text(field)?, field?.span());
+    let (number, unit) = split(text);
+    let is_milli = unit.eq_ignore_ascii_case("m");
+    let amount = scale(number, if is_milli { 1 } else { 1000 });
+    let fix = "write cores such as `0.5`, or millicores such as `500m`";
+    if amount.is_none() {
+        reader.error(span, format!("{} is not an amount of CPU", quote(text)), fix);
+    } else if !is_milli && !unit.is_empty() {
+        reader.warn(span, format!("{} is read as {number} whole cores", quote(text)), fix);
+    }
+    amount
+}
+
+/// A suffix's first letter picks the power, and only a following lone `i` makes its base 1024.
+pub(super) fn bytes(reader: &mut Reader, field: Option<Field<'_>>) -> Option<u64> {
+    let (text, span) = (reader.text(field)?, field?.span());
+    let (number, suffix) = split(text);
+    let suffix = suffix.to_ascii_lowercase();
+    let (prefix, rest) = suffix.split_at_checked(1).unwrap_or_default();
+    let power = (1..).zip(["k", "m", "g", "t", "p", "e"]).find(|(_, letter)| *letter == prefix).map(|(power, _)| power);
+    let base: u128 = if rest == "i" { 1024 } else { 1000 };
+    let Some(size) = scale(number, base.pow(power.unwrap_or(0))) else {
+        reader.error(
+            span,
+            format!("{} is not a size", quote(text)),
+            "write a number and a unit with no space, such as `512Mi`",
+        );
+        return None;
+    };
+    match power {
+        Some(power) if !matches!(rest, "" | "i" | "b") => reader.warn(
+            span,
+            format!("{} is read as {number} × 10^{} bytes, not in powers of 1024", quote(text), power * 3),
+            format!("write `{number}{}i`", prefix.to_ascii_uppercase()),
+        ),
+        None if !matches!(suffix.as_str(), "" | "b") => {
+            reader.warn(
+                span,
+                format!("{} has an unknown unit and is read as bytes", quote(text)),
+                "use Ki, Mi, Gi or Ti",
+            );
+        }
+        _ => {}
+    }
+    Some(size)
+}

@@ -1,0 +1,127 @@
+//! An operator's settings. `table` names each one, `value` parses them and `layers` decides which
+//! source wins.
+
+pub(crate) mod commit;
+pub(crate) mod layers;
+pub(crate) mod table;
+pub(crate) mod value;
+
+use std::net::{IpAddr, SocketAddr};
+
+use commit::CommitLevels;
+use ipnet::IpNet;
+use value::{EnvExpansion, GatewayProvider, IngressMode, PortRange, Seccomp, ServiceType, TeePlatform};
+
+/// Validated operator settings.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Settings {
+    pub(crate) manifest_namespace: String,
+    pub(crate) commit: CommitLevels,
+    pub(crate) pods: PodSettings,
+    pub(crate) routing: RoutingSettings,
+    pub(crate) network: NetworkSettings,
+}
+
+/// Empty text means "none" throughout.
+#[derive(Debug, Clone, PartialEq)]
+pub(crate) struct PodSettings {
+    pub public_hostname: String,
+    pub metadata_url: String,
+    pub runtime_class: String,
+    pub pull_secret: String,
+    pub seccomp: Seccomp,
+    pub env_expansion: EnvExpansion,
+    pub tee_platform: TeePlatform,
+    pub min_ready: std::time::Duration,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub(crate) struct RoutingSettings {
+    pub service_type: ServiceType,
+    pub mode: IngressMode,
+    pub domain: String,
+    pub static_hosts: bool,
+    pub expose_lb_hosts: bool,
+    pub blocked_hostnames: Vec<String>,
+    pub gateway_name: String,
+    pub gateway_namespace: String,
+    pub gateway_provider: GatewayProvider,
+    pub proxy_buffer_size: String,
+    pub metal_lb_pool: String,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub(crate) struct NetworkSettings {
+    pub policies: bool,
+    pub ipv6: bool,
+    pub node_addresses: Vec<IpNet>,
+    pub node_ports: PortRange,
+    pub router_ports: Vec<u16>,
+    pub router_pod_ports: Vec<u16>,
+    pub node_local_dns: Vec<IpAddr>,
+    pub allowed_ranges: Vec<IpNet>,
+    pub blocked_ranges: Vec<IpNet>,
+    pub api_servers: Vec<SocketAddr>,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Self {
+            manifest_namespace: "lease".into(),
+            commit: CommitLevels::default(),
+            pods: PodSettings {
+                public_hostname: String::new(),
+                metadata_url: String::new(),
+                runtime_class: String::new(),
+                pull_secret: String::new(),
+                seccomp: Seccomp::RuntimeDefault,
+                env_expansion: EnvExpansion::Commands,
+                tee_platform: TeePlatform::Snp,
+                min_ready: std::time::Duration::from_secs(5),
+            },
+            routing: RoutingSettings {
+                service_type: ServiceType::ClusterIp,
+                mode: IngressMode::Ingress,
+                domain: String::new(),
+                static_hosts: false,
+                expose_lb_hosts: false,
+                blocked_hostnames: Vec::new(),
+                gateway_name: "akash-gateway".into(),
+                gateway_namespace: "akash-gateway".into(),
+                gateway_provider: GatewayProvider::Nginx,
+                proxy_buffer_size: "16k".into(),
+                metal_lb_pool: String::new(),
+            },
+            network: NetworkSettings {
+                policies: true,
+                ipv6: false,
+                node_addresses: Vec::new(),
+                node_ports: PortRange { first: 30000, last: 32767 },
+                router_ports: vec![80, 443],
+                router_pod_ports: vec![80, 443, 8000],
+                node_local_dns: Vec::new(),
+                allowed_ranges: Vec::new(),
+                blocked_ranges: Vec::new(),
+                api_servers: Vec::new(),
+            },
+        }
+    }
+}
+
+impl Settings {
+    /// The defaults, changed by `(name, value)` pairs. A name is a flag's, without its dashes.
+    ///
+    /// ```
+    /// let settings = leasehold::Settings::from_pairs([("cpu-commit-level", "1.5")])?;
+    /// assert_ne!(settings, leasehold::Settings::default());
+    /// # Ok::<(), leasehold::SettingsError>(())
+    /// ```
+    pub fn from_pairs<'a>(pairs: impl IntoIterator<Item = (&'a str, &'a str)>) -> Result<Self, SettingsError> {
+        layers::resolve(&[layers::Layer::flags(pairs)]).map(|(settings, _)| settings)
+    }
+}
+
+/// Settings that cannot be used. Displays one line for each, with its name and the fix.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+#[error("{}", .0.join("\n"))]
+pub struct SettingsError(pub(crate) Vec<String>);

@@ -1,0 +1,151 @@
+//! Every setting, once. The flags, the variables, the config file and `leasehold settings` all come from here.
+
+use super::{
+    Settings,
+    commit::CommitLevel,
+    value::{
+        self, EnvExpansion, GatewayProvider, IngressMode, Seccomp, ServiceType, Show, TeePlatform, list, optional,
+    },
+};
+
+pub(crate) struct Definition {
+    pub name: &'static str,
+    /// What `--help` calls the value.
+    pub placeholder: &'static str,
+    pub help: &'static str,
+    pub set: fn(&mut Settings, &str) -> Result<(), String>,
+    pub show: fn(&Settings) -> String,
+    /// The setting that this is another way to write.
+    pub alias_of: Option<&'static str>,
+}
+
+impl Definition {
+    /// Whether it takes several values, separated by commas.
+    pub fn is_list(&self) -> bool {
+        self.placeholder.ends_with(",...")
+    }
+}
+
+pub(crate) const BOOL: &str = "BOOL";
+pub(super) const STATIC_HOSTS: &str = "deployment-ingress-static-hosts";
+
+macro_rules! setting {
+    ($name:expr, $placeholder:expr, $($field:ident).+, $parse:expr, $help:literal) => {
+        Definition {
+            name: $name,
+            placeholder: $placeholder,
+            help: $help,
+            set: |settings, text| $parse(text).map(|value| settings.$($field).+ = value),
+            show: |settings| settings.$($field).+.show(),
+            alias_of: None,
+        }
+    };
+}
+
+macro_rules! percentage {
+    ($name:literal, $field:ident, $level:literal) => {
+        Definition {
+            name: $name,
+            placeholder: "PERCENT",
+            help: concat!("--", $level, " as a percentage over 100: 50 is level 1.5"),
+            set: |settings, text| CommitLevel::parse_percent(text).map(|level| settings.commit.$field = level),
+            show: |settings| settings.commit.$field.percent().to_string(),
+            alias_of: Some($level),
+        }
+    };
+}
+
+/// The settings that shape a lease's objects, by heading.
+pub(crate) const BUILDER: [(&str, &[Definition]); 4] =
+    [("Commit levels", COMMIT), ("Pods", PODS), ("Routing", ROUTING), ("Network policies", NETWORK)];
+
+pub(crate) fn all() -> impl Iterator<Item = &'static Definition> {
+    BUILDER.into_iter().flat_map(|(_, definitions)| definitions)
+}
+
+#[rustfmt::skip]
+const COMMIT: &[Definition] = &[
+    setting!("cpu-commit-level", "LEVEL", commit.cpu, CommitLevel::parse,
+        "Pods request their leased CPU divided by this"),
+    setting!("memory-commit-level", "LEVEL", commit.memory, CommitLevel::parse,
+        "Pods request their leased memory divided by this; RAM volumes count in full"),
+    setting!("storage-commit-level", "LEVEL", commit.storage, CommitLevel::parse,
+        "Pods request their leased ephemeral storage divided by this; claims count in full"),
+    setting!("gpu-commit-level", "LEVEL", commit.gpu, CommitLevel::parse,
+        "Above 1, NVIDIA pods prefer nodes with time-sliced cards; a GPU request always equals its limit"),
+    percentage!("overcommit-pct-cpu", cpu, "cpu-commit-level"),
+    percentage!("overcommit-pct-mem", memory, "memory-commit-level"),
+    percentage!("overcommit-pct-storage", storage, "storage-commit-level"),
+];
+
+#[rustfmt::skip]
+const PODS: &[Definition] = &[
+    setting!("k8s-manifest-ns", "NAMESPACE", manifest_namespace, value::namespace,
+        "The namespace that holds the records of all leases"),
+    setting!("cluster-public-hostname", "HOST", pods.public_hostname, optional(value::host_or_address),
+        "The host of forwarded ports; pods get it as AKASH_CLUSTER_PUBLIC_HOSTNAME"),
+    setting!("pod-metadata-url", "URL", pods.metadata_url, optional(value::url),
+        "Pods get it as AKASH_PROVIDER_METADATA_URL"),
+    setting!("deployment-runtime-class", "CLASS", pods.runtime_class, value::runtime_class,
+        "The runtime class of pods that have no NVIDIA GPU and no TEE, such as gvisor"),
+    setting!("docker-image-pull-secrets-name", "SECRET", pods.pull_secret, optional(value::object_name),
+        "The pull secret of services that bring no credentials"),
+    setting!("deployment-seccomp-profile", "PROFILE", pods.seccomp, Seccomp::parse,
+        "RuntimeDefault, or none to leave it to the node"),
+    setting!("deployment-env-expansion", "WHERE", pods.env_expansion, EnvExpansion::parse,
+        "Where Kubernetes expands $(VAR) and $$: commands (command and args), all (env too) or none"),
+    setting!("deployment-min-ready", "DURATION", pods.min_ready, value::duration,
+        "How long a new pod must stay up to count as available"),
+    setting!("tee-platform", "PLATFORM", pods.tee_platform, TeePlatform::parse,
+        "The confidential-computing hardware of the nodes: snp or tdx"),
+];
+
+#[rustfmt::skip]
+const ROUTING: &[Definition] = &[
+    setting!("ingress-mode", "MODE", routing.mode, IngressMode::parse,
+        "Route HTTP with Ingresses (ingress) or HTTPRoutes (gateway-api)"),
+    setting!("deployment-ingress-domain", "DOMAIN", routing.domain, optional(value::ingress_domain),
+        "The domain of generated hosts"),
+    setting!(STATIC_HOSTS, BOOL, routing.static_hosts, value::boolean,
+        "Generate a host for each HTTP service; on when there is an ingress domain"),
+    setting!("deployment-ingress-expose-lb-hosts", BOOL, routing.expose_lb_hosts, value::boolean,
+        "List an Ingress's load-balancer addresses among a service's URIs in its status"),
+    setting!("deployment-blocked-hostnames", "HOST,...", routing.blocked_hostnames, list(value::blocked_hostname),
+        "Hosts that tenants may not accept; a leading dot blocks a domain and all below it"),
+    setting!("deployment-service-type", "TYPE", routing.service_type, ServiceType::parse,
+        "The type of the Services behind routes: ClusterIP, NodePort or LoadBalancer"),
+    setting!("gateway-name", "NAME", routing.gateway_name, value::object_name,
+        "The Gateway that HTTPRoutes attach to"),
+    setting!("gateway-namespace", "NAMESPACE", routing.gateway_namespace, value::namespace,
+        "The namespace of that Gateway and of its pods"),
+    setting!("gateway-provider", "DIALECT", routing.gateway_provider, GatewayProvider::parse,
+        "The annotations on HTTPRoutes: nginx, or generic for none"),
+    setting!("proxy-buffer-size", "SIZE", routing.proxy_buffer_size, optional(value::nginx_size),
+        "The proxy buffer size on HTTPRoutes whose tenant sets none"),
+    setting!("metal-lb-pool", "POOL", routing.metal_lb_pool, optional(value::object_name),
+        "The MetalLB address pool of leased IPs"),
+];
+
+#[rustfmt::skip]
+const NETWORK: &[Definition] = &[
+    setting!("deployment-network-policies-enabled", BOOL, network.policies, value::boolean,
+        "Isolate each lease with network policies"),
+    setting!("node-addresses", "RANGE,...", network.node_addresses, list(value::range),
+        "The nodes' own addresses, closed to pods but for the router's ports and node ports"),
+    setting!("node-port-range", "FIRST-LAST", network.node_ports, value::port_range,
+        "The cluster's range of node ports"),
+    setting!("router-ports", "PORT,...", network.router_ports, list(value::port),
+        "The ports on which the nodes' addresses serve the router"),
+    setting!("router-pod-ports", "PORT,...", network.router_pod_ports, list(value::port),
+        "The ports on which the router's pods take public traffic"),
+    setting!("node-local-dns", "ADDRESS,...", network.node_local_dns, list(value::address),
+        "Node-local resolvers that pods may query"),
+    setting!("api-server-endpoints", "ADDRESS,...", network.api_servers, list(value::socket_address),
+        "The API server's addresses and ports, opened to services that have read permissions"),
+    setting!("deployment-egress-allowed-ranges", "RANGE,...", network.allowed_ranges, list(value::range),
+        "Ranges that pods may reach although they are private"),
+    setting!("deployment-egress-blocked-ranges", "RANGE,...", network.blocked_ranges, list(value::range),
+        "Further ranges that pods may not reach, such as a pod range that is not private"),
+    setting!("deployment-ipv6", BOOL, network.ipv6, value::boolean,
+        "Let pods reach the IPv6 internet, and make Services dual-stack"),
+];

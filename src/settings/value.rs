@@ -1,0 +1,195 @@
+//! The kinds of value that settings take: each parsed from text, and shown as text that parses back.
+//! A parser's error is the fix.
+
+use std::{
+    net::{IpAddr, SocketAddr},
+    time::Duration,
+};
+
+use ipnet::IpNet;
+
+use super::commit::CommitLevel;
+use crate::lease::dns;
+
+pub(crate) trait Show {
+    fn show(&self) -> String;
+}
+
+macro_rules! show_as_displayed {
+    ($($kind:ty),*) => {
+        $(impl Show for $kind {
+            fn show(&self) -> String {
+                self.to_string()
+            }
+        })*
+    };
+}
+show_as_displayed!(bool, u16, usize, String, IpAddr, IpNet, SocketAddr, CommitLevel);
+
+impl<T: Show> Show for Vec<T> {
+    fn show(&self) -> String {
+        self.iter().map(Show::show).collect::<Vec<_>>().join(",")
+    }
+}
+
+impl<T: Show> Show for Option<T> {
+    fn show(&self) -> String {
+        self.as_ref().map(Show::show).unwrap_or_default()
+    }
+}
+
+impl Show for Duration {
+    fn show(&self) -> String {
+        humantime::format_duration(*self).to_string().replace(' ', "")
+    }
+}
+
+/// An enum whose variants are chosen by name, in any case.
+macro_rules! choice {
+    ($(#[$doc:meta])* $kind:ident { $($variant:ident = $name:literal),* }) => {
+        $(#[$doc])*
+        #[derive(Debug, Clone, Copy, PartialEq, Eq)]
+        pub(crate) enum $kind { $($variant),* }
+
+        impl $kind {
+            pub fn parse(text: &str) -> Result<Self, String> {
+                $(if text.eq_ignore_ascii_case($name) { return Ok(Self::$variant); })*
+                Err(format!("write one of {}", [$($name),*].join(", ")))
+            }
+
+            pub fn as_str(self) -> &'static str {
+                match self { $(Self::$variant => $name),* }
+            }
+        }
+
+        impl Show for $kind {
+            fn show(&self) -> String {
+                self.as_str().into()
+            }
+        }
+    };
+}
+
+choice!(ServiceType { ClusterIp = "ClusterIP", NodePort = "NodePort", LoadBalancer = "LoadBalancer" });
+choice!(IngressMode { Ingress = "ingress", GatewayApi = "gateway-api" });
+choice!(GatewayProvider { Nginx = "nginx", Generic = "generic" });
+choice!(Seccomp { RuntimeDefault = "RuntimeDefault", Unset = "none" });
+choice!(TeePlatform { Snp = "snp", Tdx = "tdx" });
+choice!(
+    /// Where Kubernetes may apply its `$(VAR)` and `$$` rules.
+    EnvExpansion { Commands = "commands", All = "all", Nowhere = "none" }
+);
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) struct PortRange {
+    pub first: u16,
+    pub last: u16,
+}
+
+impl Show for PortRange {
+    fn show(&self) -> String {
+        format!("{}-{}", self.first, self.last)
+    }
+}
+
+pub(super) fn port_range(text: &str) -> Result<PortRange, String> {
+    let ends = text.split_once('-').and_then(|(first, last)| port(first).ok().zip(port(last).ok()));
+    let range = ends.filter(|(first, last)| first <= last).map(|(first, last)| PortRange { first, last });
+    range.ok_or_else(|| "write a range of ports such as 30000-32767".into())
+}
+
+pub(super) fn port(text: &str) -> Result<u16, String> {
+    text.parse().ok().filter(|port| *port > 0).ok_or_else(|| "write ports from 1 to 65535".into())
+}
+
+/// Go's spellings, and YAML's.
+pub(crate) fn boolean(text: &str) -> Result<bool, String> {
+    match text.to_ascii_lowercase().as_str() {
+        "true" | "t" | "1" | "yes" | "on" => Ok(true),
+        "false" | "f" | "0" | "no" | "off" => Ok(false),
+        _ => Err("write true or false".into()),
+    }
+}
+
+pub(crate) fn duration(text: &str) -> Result<Duration, String> {
+    const LONGEST: Duration = Duration::from_hours(24 * 365);
+    let duration = humantime::parse_duration(text).ok().filter(|duration| *duration <= LONGEST);
+    duration.ok_or_else(|| "write a duration of up to a year, such as 30s, 10m or 1h30m".into())
+}
+
+pub(super) fn list<T>(item: impl Fn(&str) -> Result<T, String>) -> impl Fn(&str) -> Result<Vec<T>, String> {
+    move |text| text.split(',').map(str::trim).filter(|part| !part.is_empty()).map(&item).collect()
+}
+
+/// Lets the value be empty.
+pub(super) fn optional(parse: impl Fn(&str) -> Result<String, String>) -> impl Fn(&str) -> Result<String, String> {
+    move |text| if text.is_empty() { Ok(String::new()) } else { parse(text) }
+}
+
+fn checked(text: &str, valid: bool, fix: &str) -> Result<String, String> {
+    if valid { Ok(text.into()) } else { Err(fix.into()) }
+}
+
+pub(super) fn namespace(text: &str) -> Result<String, String> {
+    checked(text, dns::is_label(text), "write a namespace's name: up to 63 of a-z, 0-9 and `-`")
+}
+
+pub(super) fn object_name(text: &str) -> Result<String, String> {
+    checked(text, dns::is_subdomain(text), "write a Kubernetes name: a-z, 0-9, `-` and `.`")
+}
+
+pub(super) fn runtime_class(text: &str) -> Result<String, String> {
+    if text == "none" { Ok(String::new()) } else { optional(object_name)(text) }
+}
+
+pub(super) fn hostname(text: &str) -> Result<String, String> {
+    let name = text.trim_end_matches('.').to_ascii_lowercase();
+    checked(&name, dns::is_subdomain(&name), "write a DNS name, with no scheme, port or wildcard")
+}
+
+pub(super) fn host_or_address(text: &str) -> Result<String, String> {
+    if text.parse::<IpAddr>().is_ok() { Ok(text.into()) } else { hostname(text) }
+}
+
+pub(super) fn ingress_domain(text: &str) -> Result<String, String> {
+    let domain = hostname(text)?;
+    checked(
+        &domain,
+        domain.len() <= 226,
+        "write a domain of up to 226 characters, to leave room for the generated label",
+    )
+}
+
+pub(super) fn blocked_hostname(text: &str) -> Result<String, String> {
+    match text.strip_prefix('.') {
+        Some(domain) => Ok(format!(".{}", hostname(domain)?)),
+        None => hostname(text),
+    }
+}
+
+pub(super) fn url(text: &str) -> Result<String, String> {
+    let valid = text.parse::<http::Uri>().is_ok_and(|url| {
+        matches!(url.scheme_str(), Some("http" | "https")) && url.host().is_some_and(|host| !host.is_empty())
+    });
+    checked(text, valid, "write a URL that starts with http:// or https://")
+}
+
+pub(super) fn nginx_size(text: &str) -> Result<String, String> {
+    let number = text.strip_suffix(['k', 'K', 'm', 'M']).unwrap_or(text);
+    checked(text, number.bytes().all(|b| b.is_ascii_digit()) && !number.is_empty(), "write a size such as 16k")
+}
+
+pub(super) fn address(text: &str) -> Result<IpAddr, String> {
+    text.parse().map_err(|_| "write IP addresses".into())
+}
+
+pub(super) fn range(text: &str) -> Result<IpNet, String> {
+    let range = text.parse::<IpNet>().ok().or_else(|| address(text).ok().map(IpNet::from));
+    range.map(|range| range.trunc()).ok_or_else(|| "write IP addresses, or ranges such as 192.0.2.0/24".into())
+}
+
+pub(super) fn socket_address(text: &str) -> Result<SocketAddr, String> {
+    // Go's flags leave the host out to mean every address.
+    let full = if text.starts_with(':') { format!("0.0.0.0{text}") } else { text.into() };
+    full.parse().map_err(|_| "write an address and a port, such as 192.0.2.1:6443".into())
+}

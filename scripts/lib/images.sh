@@ -10,6 +10,7 @@ publish_images() {
   push_marked_image busybox:1.37 1.37
   build "$PRIVATE_REGISTRY" acme/app:1 '"Cmd": ["sh"]' add_marker private
   build "$PUBLIC_REGISTRY" library/redis:7 '"Cmd": ["redis-server"], "WorkingDir": "/data"' add_redis
+  build "$PUBLIC_REGISTRY" alpine/socat:latest '"Entrypoint": ["socat"]' add_program socat
   build "$PUBLIC_REGISTRY" "$SANDBOX_IMAGE" '"Cmd": ["sleep", "2147483647"]' true
   build "$PUBLIC_REGISTRY" leasehold/coredns:1 '"Entrypoint": ["coredns"]' add_program coredns
   build "$PUBLIC_REGISTRY" leasehold/traefik:1 '"Entrypoint": ["traefik"]' add_program traefik

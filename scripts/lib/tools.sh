@@ -115,7 +115,7 @@ install_base_tools() {
 # Prints the first thing that cannot be had, if there is one.
 install_node_tools() {
   local name
-  for name in ip iptables ipset conntrack redis-check-rdb; do
+  for name in ip iptables ipset conntrack redis-check-rdb socat; do
     provide "$name" from_apt || { echo "$name" && return; }
   done
   for name in containerd containernetworking-plugins docker-registry busybox-static; do

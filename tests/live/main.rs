@@ -1,0 +1,67 @@
+//! Tests against real parts: the public corpus, an API server, a kubelet and routers.
+//!
+//! `scripts/test` starts the cluster. A test whose needs are not met is reported as skipped, with the
+//! reason; in CI it fails.
+#![allow(
+    clippy::unwrap_used,
+    clippy::expect_used,
+    clippy::panic,
+    clippy::indexing_slicing,
+    reason = "a test fails by panicking"
+)]
+
+mod corpus;
+mod rendered;
+mod support;
+
+use std::{process::ExitCode, sync::RwLock};
+
+use libtest_mimic::{Arguments, Trial};
+use support::Need;
+
+/// Most tests wait on the cluster far more than they compute.
+const THREADS: usize = 4;
+
+struct Test {
+    name: &'static str,
+    needs: &'static [Need],
+    run: fn(),
+}
+
+/// Lists a module's tests, each with what it needs.
+#[macro_export]
+macro_rules! tests {
+    ($($test:ident: $($need:ident),+;)*) => {
+        pub(crate) const TESTS: &[$crate::Test] = &[$($crate::Test {
+            name: concat!(module_path!(), "::", stringify!($test)),
+            needs: &[$($crate::support::Need::$need),+],
+            run: $test,
+        }),*];
+    };
+}
+
+fn trial(test: &'static Test) -> Trial {
+    static CLUSTER: RwLock<()> = RwLock::new(());
+    let name = test.name.trim_start_matches("live::");
+    let Some(reason) = test.needs.iter().find_map(|need| need.unmet()) else {
+        return Trial::test(name, || {
+            let alone = test.needs.contains(&Need::Alone);
+            let _turn = (alone.then(|| CLUSTER.write()), (!alone).then(|| CLUSTER.read()));
+            (test.run)();
+            Ok(())
+        });
+    };
+    let in_ci = std::env::var_os("CI").is_some_and(|value| !value.is_empty() && value != "false");
+    if !in_ci {
+        eprintln!("skipping {name}: {reason}");
+    }
+    Trial::test(name, move || Err(format!("cannot run: {reason}").into())).with_ignored_flag(!in_ci)
+}
+
+fn main() -> ExitCode {
+    let mut arguments = Arguments::from_args();
+    arguments.test_threads.get_or_insert(THREADS);
+    let mut tests: Vec<&Test> = [corpus::TESTS, rendered::TESTS].into_iter().flatten().collect();
+    tests.sort_by_key(|test| test.needs.contains(&Need::Alone));
+    libtest_mimic::run(&arguments, tests.into_iter().map(trial).collect()).exit_code()
+}

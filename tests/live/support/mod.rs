@@ -1,0 +1,82 @@
+//! What the live tests share.
+
+pub mod cluster;
+pub mod process;
+
+use std::{
+    env, fs,
+    path::PathBuf,
+    sync::atomic::{AtomicU64, Ordering},
+    time::{Duration, Instant, SystemTime},
+};
+
+use leasehold::LeaseId;
+
+pub const OWNER: &str = "akash1qyqszqgpqyqszqgpqyqszqgpqyqszqgplgve5x";
+pub const PROVIDER: &str = "akash1qgpqyqszqgpqyqszqgpqyqszqgpqyqszwv2uls";
+/// The node's public address. It and the outside host live in namespaces that `scripts/cluster` made.
+pub const NODE: &str = "192.0.2.1";
+pub const OUTSIDE: &str = "192.0.2.2";
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Need {
+    Corpus,
+    ControlPlane,
+    Pods,
+    /// It disturbs the shared cluster, so no other test may run beside it.
+    Alone,
+}
+
+impl Need {
+    pub fn unmet(self) -> Option<String> {
+        let unset = |name, fix| env::var_os(name).is_none().then(|| format!("{name} is not set; {fix}"));
+        match self {
+            Self::Corpus => unset("LEASEHOLD_CORPUS", "point it at the conformance corpus"),
+            Self::ControlPlane | Self::Alone => unset("LEASEHOLD_CLUSTER", "run scripts/test"),
+            Self::Pods => Self::ControlPlane.unmet().or_else(|| {
+                let reason = fs::read_to_string(cluster::directory().join("no-node")).ok()?;
+                Some(format!("pods cannot run here: {}", reason.trim()))
+            }),
+        }
+    }
+}
+
+pub fn corpus() -> PathBuf {
+    env::var_os("LEASEHOLD_CORPUS").unwrap().into()
+}
+
+/// A number that no other test, nor an earlier run on this cluster, has used.
+pub fn unique() -> u64 {
+    static LAST: AtomicU64 = AtomicU64::new(0);
+    let now = SystemTime::UNIX_EPOCH.elapsed().unwrap().as_micros().try_into().unwrap();
+    LAST.fetch_max(now, Ordering::Relaxed);
+    LAST.fetch_add(1, Ordering::Relaxed)
+}
+
+pub fn new_lease() -> LeaseId {
+    format!("{OWNER}/{}/1/1/{PROVIDER}", unique()).parse().unwrap()
+}
+
+/// Polls until `attempt` gives a value.
+#[track_caller]
+pub fn eventually<T>(what: &str, mut attempt: impl FnMut() -> Option<T>) -> T {
+    let seconds = env::var("LEASEHOLD_WAIT_SECONDS").map_or(180, |seconds| seconds.parse().unwrap());
+    let deadline = Instant::now() + Duration::from_secs(seconds);
+    loop {
+        if let Some(value) = attempt() {
+            return value;
+        }
+        assert!(Instant::now() < deadline, "gave up waiting until {what}");
+        std::thread::sleep(Duration::from_millis(100));
+    }
+}
+
+#[track_caller]
+pub fn until(what: &str, mut holds: impl FnMut() -> bool) {
+    eventually(what, || holds().then_some(()));
+}
+
+#[track_caller]
+pub fn assert_contains(text: &str, wanted: &str) {
+    assert!(text.contains(wanted), "expected {wanted:?} in:\n{text}");
+}

@@ -1,0 +1,19 @@
+//! Tests that need neither a cluster nor the corpus.
+#![allow(
+    clippy::unwrap_used,
+    clippy::expect_used,
+    clippy::panic,
+    clippy::indexing_slicing,
+    reason = "a test fails by panicking"
+)]
+
+mod command_line;
+mod diagnostics;
+mod dialect;
+mod isolation;
+mod manifests;
+mod objects;
+mod policy_evaluator;
+mod properties;
+mod settings;
+mod support;

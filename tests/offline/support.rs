@@ -1,0 +1,137 @@
+//! Small SDLs, and their objects as JSON.
+
+use leasehold::{Builder, Built, Document, LeaseId, Refusal, Settings};
+use serde_json::{Value, json};
+
+pub const LEASE: &str =
+    "akash15745vczur53teyxl4k05u250tfvp0lvdcfqx27/5950031/1/1/akash1xmz9es9ay9ln9x2m3q8dlu0alxf0ltce7ykjfx";
+pub const NAMESPACE: &str = "h644k9qp92e0qeakjsjkk8f3piivkuhgc6baon9tccuqo";
+pub const DOMAIN: (&str, &str) = ("deployment-ingress-domain", "ingress.test");
+
+/// A valid SDL whose lines tests can count: the service's extra keys go in at line 5.
+pub fn yaml(service_lines: &str) -> String {
+    format!(
+        r#"version: "2.0"
+services:
+  web:
+    image: nginx
+{service_lines}
+    expose:
+      - port: 80
+        to:
+          - global: true
+profiles:
+  compute:
+    web:
+      resources:
+        cpu:
+          units: 1
+        memory:
+          size: 1Gi
+        storage:
+          size: 2Gi
+  placement:
+    dc:
+      pricing:
+        web: {{denom: uact, amount: 100}}
+deployment:
+  web:
+    dc: {{profile: web, count: 1}}
+"#
+    )
+}
+
+pub fn global(port: u32) -> Value {
+    json!({"port": port, "to": [{"global": true}]})
+}
+
+/// An SDL with these services. Each may also have `count`, and `resources` that replace the default ones.
+pub fn sdl(services: &Value) -> Value {
+    let mut sdl = json!({"version": "2.1"});
+    for (name, given) in services.as_object().unwrap() {
+        let mut service = json!({"image": "nginx", "expose": [global(80)], "count": 1, "resources": {}});
+        service.as_object_mut().unwrap().extend(given.as_object().unwrap().clone());
+        let [count, own] = ["count", "resources"].map(|key| service.as_object_mut().unwrap().remove(key).unwrap());
+        let mut resources = json!({"cpu": {"units": 1}, "memory": {"size": "1Gi"}, "storage": {"size": "2Gi"}});
+        resources.as_object_mut().unwrap().extend(own.as_object().unwrap().clone());
+        for target in service["expose"].as_array().unwrap().iter().filter_map(|e| e["to"].as_array()).flatten() {
+            if let Some(endpoint) = target["ip"].as_str() {
+                sdl["endpoints"][endpoint] = json!({"kind": "ip"});
+            }
+        }
+        sdl["services"][name] = service;
+        sdl["profiles"]["compute"][name] = json!({"resources": resources});
+        sdl["profiles"]["placement"]["dc"]["pricing"][name] = json!({"denom": "uact", "amount": 100});
+        sdl["deployment"][name]["dc"] = json!({"profile": name, "count": count});
+    }
+    sdl
+}
+
+pub fn parse(text: impl std::fmt::Display) -> Result<Document, Refusal> {
+    Document::parse(text.to_string().as_bytes())
+}
+
+pub fn manifest_json(text: impl std::fmt::Display) -> Value {
+    serde_json::from_str(&parse(text).unwrap().manifest().to_json()).unwrap()
+}
+
+pub fn try_build(lease: &str, file: &Value, settings: &[(&str, &str)]) -> Result<Rendered, Refusal> {
+    let (lease, document): (LeaseId, _) = (lease.parse().unwrap(), parse(file)?);
+    let settings = Settings::from_pairs(settings.iter().copied()).unwrap();
+    Builder::new(&lease, document.manifest().group(None).unwrap(), &settings).build().map(Rendered)
+}
+
+pub fn build(services: &Value, settings: &[(&str, &str)]) -> Rendered {
+    try_build(LEASE, &sdl(services), settings).unwrap()
+}
+
+pub fn refusal(services: &Value, settings: &[(&str, &str)]) -> String {
+    try_build(LEASE, &sdl(services), settings).unwrap_err().to_string()
+}
+
+#[derive(Debug)]
+pub struct Rendered(pub Built);
+
+impl Rendered {
+    pub fn all(&self, kind: &str) -> Vec<&Value> {
+        self.0.objects().chain(self.0.records()).filter(|o| o.kind() == kind).map(leasehold::Object::as_json).collect()
+    }
+
+    pub fn names(&self, kind: &str) -> Vec<&str> {
+        self.all(kind).into_iter().map(|object| object["metadata"]["name"].as_str().unwrap()).collect()
+    }
+
+    pub fn get(&self, kind: &str, name: &str) -> &Value {
+        let found = self.all(kind).into_iter().find(|object| object["metadata"]["name"] == name);
+        found.unwrap_or_else(|| panic!("no {kind} {name} in {:?}", self.0))
+    }
+
+    pub fn pod(&self, service: &str) -> &Value {
+        let kind = if self.names("StatefulSet").contains(&service) { "StatefulSet" } else { "Deployment" };
+        &self.get(kind, service)["spec"]["template"]["spec"]
+    }
+
+    pub fn container(&self, service: &str) -> &Value {
+        &self.pod(service)["containers"][0]
+    }
+
+    pub fn variable(&self, service: &str, name: &str) -> Option<&str> {
+        let variable = self.container(service)["env"].as_array().unwrap().iter().find(|entry| entry["name"] == name)?;
+        Some(variable["value"].as_str().unwrap_or_default())
+    }
+
+    /// Each port of a Service, as `port>target/protocol`.
+    pub fn ports(&self, service: &str) -> Vec<String> {
+        let ports = self.get("Service", service)["spec"]["ports"].as_array().unwrap();
+        ports.iter().map(|p| format!("{}>{}/{}", p["port"], p["targetPort"], p["protocol"].as_str().unwrap())).collect()
+    }
+
+    pub fn warnings(&self) -> String {
+        self.0.warnings().iter().map(ToString::to_string).collect::<Vec<_>>().join("\n")
+    }
+}
+
+#[track_caller]
+pub fn assert_contains(text: &str, wanted: &str) {
+    assert!(text.contains(wanted), "expected {wanted:?} in:\n{text}");
+}

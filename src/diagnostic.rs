@@ -94,6 +94,10 @@ impl Diagnostic {
         Self { span: Some(span), ..self }
     }
 
+    pub(crate) fn demote(&mut self) {
+        self.severity = Severity::Warning;
+    }
+
     pub(crate) fn is_error(&self) -> bool {
         self.severity == Severity::Error
     }

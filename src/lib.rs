@@ -18,12 +18,16 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 
+mod api;
 mod builder;
 mod cli;
+mod cluster;
+mod daemon;
 mod diagnostic;
 mod document;
 mod lease;
 mod manifest;
+mod plan;
 mod sdl;
 mod settings;
 

@@ -60,12 +60,12 @@ pub(super) fn check_allowed(lease: &Builder<'_>, service: &Service, notes: &mut 
             let blocks = |entry: &String| {
                 entry.strip_prefix('.').map_or(host == entry, |domain| host == domain || host.ends_with(entry))
             };
-            let cause = if routing.blocked_hostnames.iter().any(blocks) || *host == lease.settings.pods.public_hostname
+            let cause = if routing.blocked_hostnames.iter().any(blocks) || [&lease.settings.pods.public_hostname, &routing.domain].contains(&host)
             {
                 "is blocked by this provider"
             } else if looks_generated(host, &routing.domain) {
                 "is reserved for the service that it is generated for"
-            } else if host.parse::<std::net::IpAddr>().is_ok() {
+            } else if host.bytes().all(|byte| byte.is_ascii_digit() || byte == b'.') {
                 "is an IP address, and a route needs a name"
             } else {
                 continue;

@@ -7,17 +7,23 @@ use crate::{
     settings::{RoutingSettings, value::GatewayProvider},
 };
 
+/// Of the shared router's memory, for one request.
+const MOST_BUFFERED: u32 = 4 << 20;
+
 type Lacks<'a> = &'a mut dyn FnMut(&str, &str);
 
 /// To nginx a zero means no limit or no time at all, so it stands for the default, as in the Go provider.
-fn with_defaults(given: &HttpOptions) -> HttpOptions {
+fn with_defaults(given: &HttpOptions, lacks: Lacks<'_>) -> HttpOptions {
     let standard = HttpOptions::standard();
     if *given == HttpOptions::default() {
         return HttpOptions { next_timeout: 60_000, ..standard };
     }
+    if given.max_body_size > HttpOptions::LARGEST_BODY {
+        lacks("max_body_size", "is lowered to the limit of 100Mi");
+    }
     let or = |value, default| if value == 0 { default } else { value };
     HttpOptions {
-        max_body_size: or(given.max_body_size, standard.max_body_size),
+        max_body_size: or(given.max_body_size, standard.max_body_size).min(HttpOptions::LARGEST_BODY),
         read_timeout: or(given.read_timeout, standard.read_timeout),
         send_timeout: or(given.send_timeout, standard.send_timeout),
         ..given.clone()
@@ -48,7 +54,7 @@ fn prefixed(prefix: &str, annotations: Vec<(&str, String)>) -> Vec<(String, Stri
 }
 
 pub(super) fn for_ingress(given: &HttpOptions, lacks: Lacks<'_>) -> Vec<(String, String)> {
-    let options = with_defaults(given);
+    let options = with_defaults(given, lacks);
     let proxy = options.proxy.unwrap_or_default();
     let mut annotations = shared(&options);
     annotations.push(("proxy-body-size", options.max_body_size.to_string()));
@@ -68,8 +74,8 @@ fn buffers(options: &HttpOptions, proxy: ProxyOptions, lacks: Lacks<'_>) -> Vec<
     }
     let size = sizes.into_iter().find(|size| *size > 0).unwrap_or(4096);
     let number = if proxy.buffers_number == 0 { 4 } else { proxy.buffers_number };
-    if !(1024..=1 << 20).contains(&size) || !(2..=64).contains(&number) {
-        lacks("proxy", "has buffers that are not honoured: the router takes 2 to 64 buffers of 1Ki to 1Mi");
+    if !(1024..=1 << 20).contains(&size) || !(2..=64).contains(&number) || size * number > MOST_BUFFERED {
+        lacks("proxy", "has buffers that are not honoured: the router takes 2 to 64 buffers of 1Ki to 1Mi, and 4Mi in all");
         return Vec::new();
     }
     if ![0, size].contains(&proxy.buffers_size) {
@@ -88,7 +94,7 @@ fn buffers(options: &HttpOptions, proxy: ProxyOptions, lacks: Lacks<'_>) -> Vec<
 }
 
 pub(super) fn for_gateway(given: &HttpOptions, routing: &RoutingSettings, lacks: Lacks<'_>) -> Vec<(String, String)> {
-    let (options, standard) = (with_defaults(given), HttpOptions::standard());
+    let (options, standard) = (with_defaults(given, lacks), HttpOptions::standard());
     if options.proxy.is_some() {
         lacks("proxy", "is not honoured: an HTTPRoute has no such field");
     }

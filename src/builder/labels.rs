@@ -34,3 +34,9 @@ pub(crate) fn lease_id(id: &LeaseId) -> impl Iterator<Item = (&'static str, Stri
 pub(crate) fn selector(namespace: &str, service: &str) -> Value {
     json!({MANAGED: "true", NAMESPACE: namespace, SERVICE: service})
 }
+
+/// The lease that an object's `labels` name.
+pub(crate) fn read_lease_id(labels: &Value) -> Option<LeaseId> {
+    let parts: Option<Vec<&str>> = LEASE_ID.iter().map(|key| labels.get(key)?.as_str()).collect();
+    parts?.join("/").parse().ok()
+}

@@ -42,7 +42,7 @@ pub struct Builder<'a> {
     id: &'a LeaseId,
     group: &'a Group,
     settings: &'a Settings,
-    namespace: String,
+    pub(crate) namespace: String,
     gpus: BTreeMap<String, GpuChoice>,
 }
 
@@ -100,7 +100,7 @@ impl<'a> Builder<'a> {
 
     /// The objects, using the `pinned` pod template of each service that has one. Errors come back among
     /// the warnings: a lease that was accepted keeps running whatever the settings have become.
-    pub(crate) fn assemble(&self, pinned: &BTreeMap<&str, &Value>) -> Built {
+    pub(crate) fn assemble(&self, pinned: &BTreeMap<String, Value>) -> Built {
         let mut all = vec![records::manifest(self), namespace::build(self)];
         all.extend(network_policy::for_lease(self));
         let mut warnings = Vec::new();
@@ -110,7 +110,7 @@ impl<'a> Builder<'a> {
             let notes = &mut ServiceNotes { index, name: &service.name, into: &mut warnings };
             review::check(self, service, notes);
             let template =
-                pinned.get(service.name.as_str()).map_or_else(|| pod::template(self, service, notes), |&t| t.clone());
+                pinned.get(service.name.as_str()).map_or_else(|| pod::template(self, service, notes), Value::clone);
             let routes: Vec<_> =
                 hosts::routes(self, service, notes).into_iter().filter(|r| routed.insert(r.host.clone())).collect();
 
@@ -125,12 +125,10 @@ impl<'a> Builder<'a> {
             let claims = volumes::claim_prefixes(service).map(|prefix| ("volume claim", prefix));
             for (kind, name) in own.iter().map(|object| (object.kind.as_str(), object.name.clone())).chain(claims) {
                 let cause = format!("its {kind} would be called {}", quote(&name));
-                if let Some(other) = makers.insert((kind, name), &service.name) {
-                    notes.error(
-                        Part::Name,
-                        format!("{cause}, as is one of service {}", quote(other)),
-                        "rename one of the two",
-                    );
+                match makers.insert((kind, name), &service.name) {
+                    Some(other) if other == service.name => notes.error(Part::Name, format!("{cause} twice"), "remove the repeated port or volume"),
+                    Some(other) => notes.error(Part::Name, format!("{cause}, as is one of service {}", quote(other)), "rename one of the two"),
+                    None => {}
                 }
             }
             all.append(&mut own);
@@ -149,7 +147,7 @@ impl<'a> Builder<'a> {
             let namespace = if kind.is_record() { &self.settings.manifest_namespace } else { &self.namespace };
             put(&mut body, &["metadata", "namespace"], namespace.as_str());
         }
-        Object { kind, name, body }.labelled([
+        Object { kind, name, body, claim: None }.labelled([
             (labels::MANAGED, "true".into()),
             (labels::NAMESPACE, self.namespace.clone()),
             (labels::MANAGED_BY, labels::LEASEHOLD.into()),

@@ -2,8 +2,11 @@
 //! with a digest where it is not. None depends on another service.
 
 use crate::{
-    lease::dns::{LONGEST_LABEL, fit_label},
-    manifest::service::Service,
+    lease::{
+        LeaseId,
+        dns::{LONGEST_LABEL, fit_label},
+    },
+    manifest::service::{Expose, Service},
 };
 
 /// The controller adds 11 characters to a StatefulSet's name to make a label value.
@@ -41,4 +44,8 @@ pub(crate) fn volume(service: &str, volume: &str) -> String {
 
 pub(crate) fn registry_secret(service: &str) -> String {
     format!("docker-creds-{service}")
+}
+
+pub(crate) fn leased_ip_record(id: &LeaseId, expose: &Expose) -> String {
+    format!("{}-{}-{}", id.ip_sharing_key(&expose.ip), expose.proto.as_str(), expose.effective_port()).to_lowercase()
 }

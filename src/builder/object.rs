@@ -22,30 +22,63 @@ pub(crate) enum Kind {
     StatefulSet,
     Ingress,
     HttpRoute,
+    Pod,
 }
 
 impl Kind {
-    /// Its `apiVersion` and its `kind`.
-    fn names(self) -> (&'static str, &'static str) {
+    pub const ALL: [Self; 15] = [
+        Self::Manifest,
+        Self::ProviderHost,
+        Self::ProviderLeasedIp,
+        Self::Namespace,
+        Self::NetworkPolicy,
+        Self::ServiceAccount,
+        Self::Role,
+        Self::RoleBinding,
+        Self::Secret,
+        Self::Service,
+        Self::Deployment,
+        Self::StatefulSet,
+        Self::Ingress,
+        Self::HttpRoute,
+        Self::Pod,
+    ];
+
+    /// Its `apiVersion`, its `kind` and its plural.
+    pub fn names(self) -> (&'static str, &'static str, &'static str) {
         const AKASH: &str = "akash.network/v2beta2";
         const NETWORKING: &str = "networking.k8s.io/v1";
         const RBAC: &str = "rbac.authorization.k8s.io/v1";
         match self {
-            Self::Manifest => (AKASH, "Manifest"),
-            Self::ProviderHost => (AKASH, "ProviderHost"),
-            Self::ProviderLeasedIp => (AKASH, "ProviderLeasedIP"),
-            Self::Namespace => ("v1", "Namespace"),
-            Self::NetworkPolicy => (NETWORKING, "NetworkPolicy"),
-            Self::ServiceAccount => ("v1", "ServiceAccount"),
-            Self::Role => (RBAC, "Role"),
-            Self::RoleBinding => (RBAC, "RoleBinding"),
-            Self::Secret => ("v1", "Secret"),
-            Self::Service => ("v1", "Service"),
-            Self::Deployment => ("apps/v1", "Deployment"),
-            Self::StatefulSet => ("apps/v1", "StatefulSet"),
-            Self::Ingress => (NETWORKING, "Ingress"),
-            Self::HttpRoute => ("gateway.networking.k8s.io/v1", "HTTPRoute"),
+            Self::Manifest => (AKASH, "Manifest", "manifests"),
+            Self::ProviderHost => (AKASH, "ProviderHost", "providerhosts"),
+            Self::ProviderLeasedIp => (AKASH, "ProviderLeasedIP", "providerleasedips"),
+            Self::Namespace => ("v1", "Namespace", "namespaces"),
+            Self::NetworkPolicy => (NETWORKING, "NetworkPolicy", "networkpolicies"),
+            Self::ServiceAccount => ("v1", "ServiceAccount", "serviceaccounts"),
+            Self::Role => (RBAC, "Role", "roles"),
+            Self::RoleBinding => (RBAC, "RoleBinding", "rolebindings"),
+            Self::Secret => ("v1", "Secret", "secrets"),
+            Self::Service => ("v1", "Service", "services"),
+            Self::Deployment => ("apps/v1", "Deployment", "deployments"),
+            Self::StatefulSet => ("apps/v1", "StatefulSet", "statefulsets"),
+            Self::Ingress => (NETWORKING, "Ingress", "ingresses"),
+            Self::HttpRoute => ("gateway.networking.k8s.io/v1", "HTTPRoute", "httproutes"),
+            Self::Pod => ("v1", "Pod", "pods"),
         }
+    }
+
+    pub fn is_workload(self) -> bool {
+        matches!(self, Self::Deployment | Self::StatefulSet)
+    }
+
+    pub fn is_route(self) -> bool {
+        matches!(self, Self::Ingress | Self::HttpRoute)
+    }
+
+    /// A record whose name only one lease can hold.
+    pub fn is_claim(self) -> bool {
+        matches!(self, Self::ProviderHost | Self::ProviderLeasedIp)
     }
 
     pub fn api_version(self) -> &'static str {
@@ -68,12 +101,17 @@ impl fmt::Display for Kind {
     }
 }
 
+/// Names an object within its lease.
+pub(crate) type Key = (Kind, String);
+
 /// One object, ready for server-side apply. Serializes as its Kubernetes JSON.
 #[derive(Clone, PartialEq, Eq)]
 pub struct Object {
     pub(crate) kind: Kind,
     pub(crate) name: String,
     pub(crate) body: Value,
+    /// The record that the lease must hold before this object may exist.
+    pub(crate) claim: Option<Key>,
 }
 
 impl Object {
@@ -90,6 +128,18 @@ impl Object {
     /// The whole object.
     pub fn as_json(&self) -> &Value {
         &self.body
+    }
+
+    pub(crate) fn key(&self) -> Key {
+        (self.kind, self.name.clone())
+    }
+
+    pub(crate) fn service(&self) -> Option<&str> {
+        text_at(&self.body, &["metadata", "labels", super::labels::SERVICE])
+    }
+
+    pub(crate) fn claiming(self, kind: Kind, name: String) -> Self {
+        Self { claim: Some((kind, name)), ..self }
     }
 
     /// Sets `metadata.annotations`, unless there are none.
@@ -119,6 +169,28 @@ impl fmt::Debug for Object {
         // The body may hold env values and passwords.
         write!(f, "{}/{}", self.kind, self.name)
     }
+}
+
+/// The value at `path`; null if there is none. A list's items are reached by their index.
+pub(crate) fn at<'a>(value: &'a Value, path: &[&str]) -> &'a Value {
+    let step = |value: &'a Value, key: &&str| match value {
+        Value::Array(items) => items.get(key.parse::<usize>().ok()?),
+        _ => value.get(key),
+    };
+    path.iter().try_fold(value, step).unwrap_or(&Value::Null)
+}
+
+pub(crate) fn text_at<'a>(value: &'a Value, path: &[&str]) -> Option<&'a str> {
+    at(value, path).as_str()
+}
+
+pub(crate) fn items_at<'a>(value: &'a Value, path: &[&str]) -> &'a [Value] {
+    at(value, path).as_array().map_or(&[], Vec::as_slice)
+}
+
+/// Zero if there is none.
+pub(crate) fn number_at(value: &Value, path: &[&str]) -> u32 {
+    at(value, path).as_u64().and_then(|number| number.try_into().ok()).unwrap_or(0)
 }
 
 /// Sets the value at `path`, making the objects on the way.

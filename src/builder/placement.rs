@@ -197,7 +197,7 @@ fn shared_requirements(
 
 /// The tenant's GPU alternatives that a node label can express, NVIDIA's first.
 pub(crate) fn alternatives(service: &Service, notes: &mut ServiceNotes<'_>) -> Vec<GpuChoice> {
-    const FIX: &str = "write an NVIDIA or AMD model as providers list it, such as `rtx4090`";
+    const FIX: &str = "write an NVIDIA or AMD model as providers list it, such as `rtx4090`; beside a long one, leave out `ram` and `interface`";
     let keys = service.resources.gpu.attributes.iter().map(|attribute| &attribute.key);
     let keys: Vec<_> = keys.filter(|key| !key.starts_with("interconnect/")).collect();
     if keys.is_empty() {

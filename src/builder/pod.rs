@@ -29,6 +29,8 @@ pub(crate) fn template(lease: &Builder<'_>, service: &Service, notes: &mut Servi
             "affinity": placement.affinity,
             "automountServiceAccountToken": has_account,
             "serviceAccountName": has_account.then_some(&service.name),
+            // The API server copies each of the two names into the other, so apply can only remove both.
+            "serviceAccount": has_account.then_some(&service.name),
             // Otherwise a service `db` puts `DB_PORT=tcp://…` into its siblings' env.
             "enableServiceLinks": false,
             "imagePullSecrets": pull_secret.map(|name| [json!({"name": name})]),

@@ -61,7 +61,7 @@ fn leased_ip(lease: &Builder<'_>, service: &Service, expose: &Expose) -> Object 
         "port": expose.port,
         "external_port": port,
     });
-    record(lease, Kind::ProviderLeasedIp, &format!("{sharing_key}-{protocol}-{port}").to_lowercase(), &spec).labelled([
+    record(lease, Kind::ProviderLeasedIp, &super::names::leased_ip_record(lease.id, expose), &spec).labelled([
         ("service-name", service.name.clone()),
         ("external-port", port.to_string()),
         ("proto", protocol.into()),

@@ -35,7 +35,10 @@ pub(super) fn build(
                 IngressMode::GatewayApi => (Kind::HttpRoute, http_route(route, &backend, routing)),
             };
             let object = lease.service_object(service, kind, &route.host, json!({"spec": spec}));
-            object.labelled(labels::lease_id(lease.id)).annotated(annotations.clone())
+            object
+                .labelled(labels::lease_id(lease.id))
+                .annotated(annotations.clone())
+                .claiming(Kind::ProviderHost, route.host.clone())
         }));
     }
     objects

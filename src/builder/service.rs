@@ -75,6 +75,7 @@ fn load_balancer(lease: &Builder<'_>, service: &Service, name: &str, expose: &Ex
     let pool = non_empty(&lease.settings.routing.metal_lb_pool).filter(|pool| *pool != "default");
     lease
         .service_object(service, Kind::Service, name, json!({"spec": spec}))
+        .claiming(Kind::ProviderLeasedIp, names::leased_ip_record(lease.id, expose))
         .labelled(labels::lease_id(lease.id))
         .labelled([("akash.network/service-target", "metal-lb".into())])
         .annotated([("metallb.universe.tf/allow-shared-ip".into(), lease.id.ip_sharing_key(&expose.ip))])

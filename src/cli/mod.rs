@@ -1,9 +1,14 @@
 //! The command line: arguments and presentation. Data goes to stdout, all else to stderr.
 
+mod connection;
 mod files;
+mod leases;
 mod output;
 mod report;
+mod serve;
 mod setting_args;
+mod views;
+mod wait;
 
 use std::{io, process::ExitCode};
 
@@ -43,6 +48,10 @@ enum Command {
         #[command(flatten)]
         settings: SettingArgs<AllSettings>,
     },
+    /// Run the provider daemon
+    Serve(SettingArgs<AllSettings>),
+    #[command(flatten)]
+    Lease(leases::LeaseCommand),
     /// Print a shell's completion script
     Completions {
         /// The shell
@@ -64,6 +73,8 @@ enum Failure {
     Settings(#[from] SettingsError),
     #[error("{0}")]
     Refused(String),
+    #[error("{}", .0.message())]
+    Daemon(#[from] tonic::Status),
 }
 
 /// Runs the command in the process's arguments. It is the binary's entry point, and not part of the library's interface.
@@ -85,16 +96,15 @@ fn run(command: Command) -> Result<(), Failure> {
         Command::Check(check) => check.run(),
         Command::Manifest(manifest) => manifest.run(),
         Command::Render(render) => render.run(),
-        Command::Crds { output } => output::objects(output, &crate::builder::crds::akash()),
+        Command::Crds { output } => output::objects(output, &crate::plan::record::crds()),
         Command::Settings { output, settings } => {
             let (_, effective) = settings.resolve()?;
             let rows =
                 effective.iter().map(|setting| [setting.name.into(), setting.value.clone(), setting.source.clone()]);
-            match output {
-                Format::Json => output::json(&effective),
-                Format::Text => output::table(["SETTING", "VALUE", "SOURCE"], rows),
-            }
+            output::either(output, &effective, |_| output::table(["SETTING", "VALUE", "SOURCE"], rows))
         }
+        Command::Serve(settings) => serve::run(settings.resolve()?.0),
+        Command::Lease(command) => command.run(),
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Arguments::command(), "leasehold", &mut script);

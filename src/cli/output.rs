@@ -42,16 +42,22 @@ pub(super) fn json(value: &impl Serialize) -> Result<(), Failure> {
     line(serde_json::to_string_pretty(value).map_err(io::Error::other)?)
 }
 
-pub(super) fn table<const N: usize>(
-    header: [&str; N],
-    rows: impl IntoIterator<Item = [String; N]>,
+/// `value` as JSON, or as `view` shows it.
+pub(super) fn either<T: Serialize + ?Sized>(
+    format: Format,
+    value: &T,
+    view: impl FnOnce(&T) -> String,
 ) -> Result<(), Failure> {
+    if format == Format::Json { json(&value) } else { line(view(value)) }
+}
+
+pub(super) fn table<const N: usize>(header: [&str; N], rows: impl IntoIterator<Item = [String; N]>) -> String {
     let mut table = comfy_table::Table::new();
     table.load_style(comfy_table::presets::NOTHING).set_header(header).add_rows(rows);
     for column in table.column_iter_mut() {
         column.set_padding((0, 3));
     }
-    line(table.trim_fmt())
+    table.trim_fmt()
 }
 
 /// YAML documents, or a `v1` `List`.

@@ -28,7 +28,7 @@ impl Scope for BuilderSettings {
 
 impl Scope for AllSettings {
     fn sections() -> Vec<(&'static str, &'static [Definition])> {
-        table::BUILDER.into()
+        table::DAEMON.into_iter().chain(table::BUILDER).collect()
     }
 }
 

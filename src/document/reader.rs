@@ -53,6 +53,12 @@ impl<'n> Field<'n> {
         }
     }
 
+    /// An unquoted number as JavaScript would print it back, which is what the TypeScript client computes with.
+    pub fn as_javascript_number(self) -> Option<String> {
+        let text = self.bare()?;
+        whole_number(text).map(f64::from).or_else(|| text.parse().ok()).filter(|n| n.is_finite()).map(|n| n.to_string())
+    }
+
     fn child(self, entry: &'n Entry<'n>) -> Self {
         let secret = self.secret || SECRET_KEYS.iter().any(|key| key.eq_ignore_ascii_case(&entry.key));
         let key_span = Span { secret: self.secret, ..entry.key_span };
@@ -113,6 +119,14 @@ impl Reader {
 
     pub fn warn(&mut self, span: Span, message: impl Into<String>, fix: impl Into<String>) {
         self.notes.push(Diagnostic::warning(message, fix).at(span));
+    }
+
+    /// Runs `read`. If `is_unused`, what it reads affects nothing, so its errors are only warnings.
+    pub fn lenient_if<T>(&mut self, is_unused: bool, read: impl FnOnce(&mut Self) -> T) -> T {
+        let before = self.notes.len();
+        let value = read(self);
+        self.notes.iter_mut().skip(before).filter(|_| is_unused).for_each(Diagnostic::demote);
+        value
     }
 
     pub fn has_errors(&self) -> bool {
@@ -209,7 +223,11 @@ impl Reader {
 
     /// A list of scalars, each with its place. Null items vanish.
     pub fn texts<'n>(&mut self, field: impl Into<Option<Field<'n>>>) -> Vec<(&'n str, Span)> {
-        self.list(field).into_iter().filter_map(|item| Some((self.text(item)?, item.span()))).collect()
+        let items = self.list(field);
+        for item in items.iter().filter(|item| item.is_null()) {
+            self.warn(item.span(), format!("{} is empty or null, and is dropped", item.name()), "remove it, or put it in quotes");
+        }
+        items.into_iter().filter_map(|item| Some((self.text(item)?, item.span()))).collect()
     }
 
     /// An unquoted whole number in `range`.
@@ -275,6 +293,7 @@ fn unknown_keys<'n>(fields: Fields<'n>, known: &'n [&str]) -> impl Iterator<Item
         ("protocol", "proto"),
         ("replicas", "count"),
     ];
+    let beside_bare_secret = move || SECRET_KEYS.iter().any(|key| fields.entries.len() <= 64 && fields.get(key).and_then(Field::bare).is_some());
     fields.iter().filter(move |field| !known.iter().any(|key| fields.same(field.key, key))).map(move |field| {
         let habit = HABITS.iter().find(|(habit, ours)| *habit == field.key && known.contains(ours));
         let fix = match habit.map(|(_, ours)| *ours).or_else(|| nearest(field.key, known.iter().copied())) {
@@ -283,7 +302,7 @@ fn unknown_keys<'n>(fields: Fields<'n>, known: &'n [&str]) -> impl Iterator<Item
             None => format!("remove it or check its indentation; the keys here are {}", known.join(", ")),
         };
         // An unquoted password with a comma in it splits into a value and a stray key.
-        let name = if field.key_span.secret { "(not shown)".into() } else { quote(field.key) };
-        (field.key_span, name, fix)
+        let secret = field.key_span.secret || (field.is_null() && beside_bare_secret());
+        (Span { secret, ..field.key_span }, if secret { "(not shown)".into() } else { quote(field.key) }, fix)
     })
 }

@@ -120,7 +120,16 @@ impl LeaseId {
 /// Whether `host` has the form of some lease's generated host under `domain`.
 pub(crate) fn looks_generated(host: &str, domain: &str) -> bool {
     let label = host.strip_suffix(domain).and_then(|rest| rest.strip_suffix('.'));
-    label.is_some_and(|label| label.len() == 26 && label.bytes().all(|b| matches!(b, b'0'..=b'9' | b'a'..=b'v')))
+    label.is_some_and(|label| is_base32(label, 26))
+}
+
+/// Whether `name` has the form of some lease's namespace.
+pub(crate) fn looks_like_namespace(name: &str) -> bool {
+    is_base32(name, 45)
+}
+
+fn is_base32(text: &str, length: usize) -> bool {
+    text.len() == length && text.bytes().all(|b| matches!(b, b'0'..=b'9' | b'a'..=b'v'))
 }
 
 fn sequence<T: TryFrom<u64>>(text: &str, name: &'static str, most: u64) -> Result<T, IdError> {

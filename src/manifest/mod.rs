@@ -45,6 +45,11 @@ pub struct Group {
 pub struct Version([u8; 32]);
 
 impl Manifest {
+    /// Reads back [`Self::to_json`]. It is not validated again, so that a stricter release still opens it.
+    pub(crate) fn from_stored(json: &str) -> Result<Self, Refusal> {
+        crate::document::read(json, decode::manifest).map(|((manifest, _), _)| manifest)
+    }
+
     /// Every group, in the manifest's order.
     pub fn groups(&self) -> &[Group] {
         &self.groups

@@ -13,7 +13,7 @@ pub(super) const IMPLICIT_GROUP: &str = "auto";
 pub(super) fn read(reader: &mut Reader, field: Option<Field<'_>>) -> Units {
     let Some(field) = field else { return Units::default() };
     let fields = reader.strict_fields(field, &["units", "attributes"]);
-    let units = reader.text(fields.get("units")).map_or(Some(0), whole_number);
+    let units = reader.text(fields.get("units")).map_or(Some(0), |text| whole_number(text.trim()));
     let attributes = match (units, fields.get("attributes")) {
         (None, _) => {
             let span = fields.get("units").unwrap_or(field).span();

@@ -62,6 +62,11 @@ impl Document {
         &self.warnings
     }
 
+    /// The file as UTF-8.
+    pub(crate) fn source(&self) -> &str {
+        &self.source
+    }
+
     /// The file's own warnings together with `found`, each about a group of it, in file order and with
     /// their lines and columns.
     pub(crate) fn place<'a>(&self, found: impl IntoIterator<Item = (&'a Group, Vec<Diagnostic>)>) -> Vec<Diagnostic> {

@@ -18,7 +18,7 @@ pub(super) struct Placement<'n> {
     pub weight: usize,
 }
 
-pub(super) fn read<'n>(reader: &mut Reader, field: Field<'n>) -> Placement<'n> {
+pub(super) fn read<'n>(reader: &mut Reader, field: Field<'n>, is_unused: impl Fn(&str) -> bool) -> Placement<'n> {
     let fields = reader.fields(field, &["attributes", "signedBy", "pricing"]);
     let attributes = reader.map(fields.get("attributes")).iter().map(|entry| match entry.bare() {
         Some(boolean @ ("True" | "TRUE" | "False" | "FALSE")) => Attribute::new(entry.key, boolean.to_lowercase()),
@@ -31,7 +31,7 @@ pub(super) fn read<'n>(reader: &mut Reader, field: Field<'n>) -> Placement<'n> {
     let [all_of, any_of] =
         ["allOf", "anyOf"].map(|key| reader.texts(signers.get(key)).into_iter().map(|(text, _)| text.into()).collect());
     let prices = fields.get("pricing").map(|pricing| {
-        reader.map(pricing).iter().map(|entry| (entry.key, (price(reader, entry), entry.key_span()))).collect()
+        reader.map(pricing).iter().map(|entry| (entry.key, (reader.lenient_if(is_unused(entry.key), |r| price(r, entry)), entry.key_span()))).collect()
     });
     Placement {
         requirements: Requirements { attributes, signed_by: SignedBy { all_of, any_of } },

@@ -19,7 +19,8 @@ fn scale(number: &str, factor: u128) -> Option<u64> {
 
 pub(super) fn millicores(reader: &mut Reader, field: Option<Field<'_>>) -> Option<u64> {
     let (text, span) = (reader.text(field)?, field?.span());
-    let (number, unit) = split(text);
+    let respelled = field?.as_javascript_number();
+    let (number, unit) = split(respelled.as_deref().unwrap_or(text));
     let is_milli = unit.eq_ignore_ascii_case("m");
     let amount = scale(number, if is_milli { 1 } else { 1000 });
     let fix = "write cores such as `0.5`, or millicores such as `500m`";

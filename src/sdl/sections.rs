@@ -1,6 +1,6 @@
 //! An SDL's top level.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 
 use super::{
     compute::{self, Profile},
@@ -45,12 +45,15 @@ pub(super) fn read<'n>(reader: &mut Reader, root: Field<'n>) -> Sections<'n> {
         ["version", "services", "profiles", "deployment"].map(|key| reader.require(top, key));
     let profiles = reader.fields(profiles, &["compute", "placement"]);
     let [compute, placements] = ["compute", "placement"].map(|key| reader.require(profiles, key));
+    let deployments: Vec<_> = reader.map(deployment).iter().flat_map(|field| deployments(reader, field)).collect();
+    let used: HashSet<&str> = deployments.iter().map(|entry| entry.profile.0).collect();
+    let is_unused = |profile: &str| !used.is_empty() && !used.contains(profile);
     let sections = Sections {
         is_first_version: version.is_some_and(|field| is_first_version(reader, field)),
         services: reader.map(services).iter().map(|field| (field.key, service::read(reader, field))).collect(),
-        profiles: reader.map(compute).iter().map(|field| (field.key, compute::read(reader, field))).collect(),
-        placements: reader.map(placements).iter().map(|field| (field.key, placement::read(reader, field))).collect(),
-        deployments: reader.map(deployment).iter().flat_map(|field| deployments(reader, field)).collect(),
+        profiles: reader.map(compute).iter().map(|field| (field.key, reader.lenient_if(is_unused(field.key), |r| compute::read(r, field)))).collect(),
+        placements: reader.map(placements).iter().map(|field| (field.key, placement::read(reader, field, is_unused))).collect(),
+        deployments,
         deployment_span: deployment.unwrap_or(root).span(),
         complete: [services, compute, placements, deployment].iter().all(|field| field.is_some_and(|f| !f.is_list())),
     };

@@ -53,7 +53,7 @@ fn credentials(reader: &mut Reader, field: Field<'_>) -> Credentials {
     let login = decode::credentials(reader, field);
     for (key, value) in [("host", &login.host), ("username", &login.username), ("password", &login.password)] {
         if value.trim().is_empty() {
-            let fix = "give `host`, `username` and `password`, or remove `credentials`";
+            let fix = "give `host`, `username` and `password`, in quotes if one starts with a symbol";
             reader.error(field.key_span(), format!("`credentials` is missing `{key}`"), fix);
         }
     }

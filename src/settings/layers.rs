@@ -157,9 +157,21 @@ fn apply(definition: &Definition, layers: &[Layer], settings: &mut Settings) -> 
 }
 
 fn conflicts(settings: &Settings) -> impl Iterator<Item = String> {
-    let rules = [(
-        settings.routing.static_hosts && settings.routing.domain.is_empty(),
-        "deployment-ingress-static-hosts needs a domain: set deployment-ingress-domain",
-    )];
+    let daemon = &settings.daemon;
+    let on_tcp = daemon.listen.iter().any(|listen| matches!(listen, super::value::Listen::Tcp(_)));
+    let rules = [
+        (
+            settings.routing.static_hosts && settings.routing.domain.is_empty(),
+            "deployment-ingress-static-hosts needs a domain: set deployment-ingress-domain",
+        ),
+        (
+            on_tcp && (daemon.tls_cert.is_empty() || daemon.tls_key.is_empty()),
+            "listen on TCP needs TLS: set api-tls-cert and api-tls-key",
+        ),
+        (
+            on_tcp && daemon.client_ca.is_empty() && daemon.token_file.is_empty(),
+            "listen on TCP needs a way to know its clients: set api-client-ca or api-token-file",
+        ),
+    ];
     rules.into_iter().filter(|(broken, _)| *broken).map(|(_, fault)| fault.into())
 }

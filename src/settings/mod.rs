@@ -6,11 +6,16 @@ pub(crate) mod layers;
 pub(crate) mod table;
 pub(crate) mod value;
 
-use std::net::{IpAddr, SocketAddr};
+use std::{
+    net::{IpAddr, Ipv4Addr, SocketAddr},
+    time::Duration,
+};
 
 use commit::CommitLevels;
 use ipnet::IpNet;
-use value::{EnvExpansion, GatewayProvider, IngressMode, PortRange, Seccomp, ServiceType, TeePlatform};
+use value::{
+    EnvExpansion, GatewayProvider, IngressMode, Listen, LogFormat, PortRange, Seccomp, ServiceType, TeePlatform,
+};
 
 /// Validated operator settings.
 #[derive(Debug, Clone, PartialEq)]
@@ -20,6 +25,8 @@ pub struct Settings {
     pub(crate) pods: PodSettings,
     pub(crate) routing: RoutingSettings,
     pub(crate) network: NetworkSettings,
+    pub(crate) rollouts: RolloutSettings,
+    pub(crate) daemon: DaemonSettings,
 }
 
 /// Empty text means "none" throughout.
@@ -32,7 +39,7 @@ pub(crate) struct PodSettings {
     pub seccomp: Seccomp,
     pub env_expansion: EnvExpansion,
     pub tee_platform: TeePlatform,
-    pub min_ready: std::time::Duration,
+    pub min_ready: Duration,
 }
 
 #[derive(Debug, Clone, PartialEq)]
@@ -64,6 +71,31 @@ pub(crate) struct NetworkSettings {
     pub api_servers: Vec<SocketAddr>,
 }
 
+#[derive(Debug, Clone, PartialEq)]
+pub(crate) struct RolloutSettings {
+    pub timeout: Duration,
+    pub idle_timeout: Duration,
+    pub history: usize,
+    pub closed_retention: Duration,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub(crate) struct DaemonSettings {
+    pub kubeconfig: String,
+    /// Empty for the default socket.
+    pub listen: Vec<Listen>,
+    pub tls_cert: String,
+    pub tls_key: String,
+    pub client_ca: String,
+    pub token_file: String,
+    pub peer_listen: SocketAddr,
+    pub metrics_listen: Option<SocketAddr>,
+    pub leader_lease: Duration,
+    pub api_concurrency: usize,
+    pub log_format: LogFormat,
+    pub log_level: String,
+}
+
 impl Default for Settings {
     fn default() -> Self {
         Self {
@@ -77,7 +109,7 @@ impl Default for Settings {
                 seccomp: Seccomp::RuntimeDefault,
                 env_expansion: EnvExpansion::Commands,
                 tee_platform: TeePlatform::Snp,
-                min_ready: std::time::Duration::from_secs(5),
+                min_ready: Duration::from_secs(5),
             },
             routing: RoutingSettings {
                 service_type: ServiceType::ClusterIp,
@@ -103,6 +135,26 @@ impl Default for Settings {
                 allowed_ranges: Vec::new(),
                 blocked_ranges: Vec::new(),
                 api_servers: Vec::new(),
+            },
+            rollouts: RolloutSettings {
+                timeout: Duration::from_hours(1),
+                idle_timeout: Duration::from_mins(5),
+                history: 10,
+                closed_retention: Duration::from_hours(24),
+            },
+            daemon: DaemonSettings {
+                kubeconfig: String::new(),
+                listen: Vec::new(),
+                tls_cert: String::new(),
+                tls_key: String::new(),
+                client_ca: String::new(),
+                token_file: String::new(),
+                peer_listen: (Ipv4Addr::LOCALHOST, 0).into(),
+                metrics_listen: None,
+                leader_lease: Duration::from_secs(10),
+                api_concurrency: 32,
+                log_format: LogFormat::Text,
+                log_level: "info".into(),
             },
         }
     }

@@ -59,8 +59,20 @@ macro_rules! percentage {
 pub(crate) const BUILDER: [(&str, &[Definition]); 4] =
     [("Commit levels", COMMIT), ("Pods", PODS), ("Routing", ROUTING), ("Network policies", NETWORK)];
 
+/// The settings that only `serve` uses.
+pub(crate) const DAEMON: [(&str, &[Definition]); 2] = [("Rollouts", ROLLOUTS), ("Daemon", PROCESS)];
+
 pub(crate) fn all() -> impl Iterator<Item = &'static Definition> {
-    BUILDER.into_iter().flat_map(|(_, definitions)| definitions)
+    BUILDER.into_iter().chain(DAEMON).flat_map(|(_, definitions)| definitions)
+}
+
+/// The settings that shape pod templates, by name, where they are not empty.
+pub(crate) fn pod_shaping(settings: &Settings) -> impl Iterator<Item = (String, String)> {
+    let shapes = |definition: &&Definition| {
+        definition.alias_of.is_none() && !["k8s-manifest-ns", "deployment-min-ready"].contains(&definition.name)
+    };
+    let values = COMMIT.iter().chain(PODS).filter(shapes).map(|d| (d.name.to_owned(), (d.show)(settings)));
+    values.filter(|(_, value)| !value.is_empty())
 }
 
 #[rustfmt::skip]
@@ -148,4 +160,44 @@ const NETWORK: &[Definition] = &[
         "Further ranges that pods may not reach, such as a pod range that is not private"),
     setting!("deployment-ipv6", BOOL, network.ipv6, value::boolean,
         "Let pods reach the IPv6 internet, and make Services dual-stack"),
+];
+
+#[rustfmt::skip]
+const ROLLOUTS: &[Definition] = &[
+    setting!("rollout-timeout", "DURATION", rollouts.timeout, value::at_least_seconds(1),
+        "A revision fails if it is not ready within this time"),
+    setting!("rollout-idle-timeout", "DURATION", rollouts.idle_timeout, value::at_least_seconds(1),
+        "A revision fails if nothing happens for this long; a pull in progress counts as something"),
+    setting!("revision-history-limit", "COUNT", rollouts.history, value::count(1..=50),
+        "How many revisions a lease keeps, besides any that it could fall back to"),
+    setting!("closed-lease-retention", "DURATION", rollouts.closed_retention, value::duration,
+        "How long a closed lease keeps its record and its reason"),
+];
+
+#[rustfmt::skip]
+const PROCESS: &[Definition] = &[
+    setting!("kubeconfig", "FILE", daemon.kubeconfig, value::any_text,
+        "The cluster; by default that of KUBECONFIG or ~/.kube/config, or the one it runs in"),
+    setting!("listen", "ADDRESS,...", daemon.listen, list(value::listen),
+        "Where the operator API listens: unix:PATH or tcp:ADDRESS:PORT; by default where its clients look"),
+    setting!("api-tls-cert", "FILE", daemon.tls_cert, value::any_text,
+        "The certificate chain of the API on TCP, in PEM"),
+    setting!("api-tls-key", "FILE", daemon.tls_key, value::any_text,
+        "Its private key"),
+    setting!("api-client-ca", "FILE", daemon.client_ca, value::any_text,
+        "Admit TCP clients with a certificate from this authority"),
+    setting!("api-token-file", "FILE", daemon.token_file, value::any_text,
+        "Admit TCP clients with this bearer token, of 16 characters or more"),
+    setting!("peer-listen", "ADDRESS", daemon.peer_listen, value::own_address,
+        "Where other replicas forward writes to; set it when replicas run on several hosts"),
+    setting!("metrics-listener", "ADDRESS", daemon.metrics_listen, value::optional_address,
+        "Where to serve /metrics, /healthz and /readyz"),
+    setting!("leader-lease-duration", "DURATION", daemon.leader_lease, value::at_least_seconds(2),
+        "How long replicas wait for a silent leader before one takes over"),
+    setting!("kube-api-concurrency", "COUNT", daemon.api_concurrency, value::count(1..=1024),
+        "How many requests may be in flight to the API server"),
+    setting!("log-format", "FORMAT", daemon.log_format, value::log_format,
+        "text or json"),
+    setting!("log-level", "LEVEL", daemon.log_level, value::log_level,
+        "error, warn, info, debug or trace"),
 ];

@@ -74,6 +74,7 @@ choice!(ServiceType { ClusterIp = "ClusterIP", NodePort = "NodePort", LoadBalanc
 choice!(IngressMode { Ingress = "ingress", GatewayApi = "gateway-api" });
 choice!(GatewayProvider { Nginx = "nginx", Generic = "generic" });
 choice!(Seccomp { RuntimeDefault = "RuntimeDefault", Unset = "none" });
+choice!(LogFormat { Text = "text", Json = "json" });
 choice!(TeePlatform { Snp = "snp", Tdx = "tdx" });
 choice!(
     /// Where Kubernetes may apply its `$(VAR)` and `$$` rules.
@@ -192,4 +193,72 @@ pub(super) fn socket_address(text: &str) -> Result<SocketAddr, String> {
     // Go's flags leave the host out to mean every address.
     let full = if text.starts_with(':') { format!("0.0.0.0{text}") } else { text.into() };
     full.parse().map_err(|_| "write an address and a port, such as 192.0.2.1:6443".into())
+}
+
+/// Where the operator API listens.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(crate) enum Listen {
+    Unix(std::path::PathBuf),
+    Tcp(SocketAddr),
+}
+
+impl Show for Listen {
+    fn show(&self) -> String {
+        match self {
+            Self::Unix(path) => format!("unix:{}", path.display()),
+            Self::Tcp(address) => format!("tcp:{address}"),
+        }
+    }
+}
+
+/// The path in `unix:PATH` or `unix://PATH`.
+pub(crate) fn unix_path(text: &str) -> Option<std::path::PathBuf> {
+    text.strip_prefix("unix://").or(text.strip_prefix("unix:")).filter(|path| !path.is_empty()).map(Into::into)
+}
+
+pub(super) fn listen(text: &str) -> Result<Listen, String> {
+    let tcp = || socket_address(text.strip_prefix("tcp://").or(text.strip_prefix("tcp:")).unwrap_or(text)).ok();
+    let listen = unix_path(text).map(Listen::Unix).or_else(|| tcp().map(Listen::Tcp));
+    listen.ok_or_else(|| "write unix:PATH or tcp:ADDRESS:PORT".into())
+}
+
+pub(super) fn optional_address(text: &str) -> Result<Option<SocketAddr>, String> {
+    if text.is_empty() { Ok(None) } else { socket_address(text).map(Some) }
+}
+
+pub(super) fn own_address(text: &str) -> Result<SocketAddr, String> {
+    let address = socket_address(text).ok().filter(|address| !address.ip().is_unspecified());
+    address.ok_or_else(|| "write an address at which other replicas reach this one, and a port (0 for any)".into())
+}
+
+#[expect(clippy::unnecessary_wraps, reason = "every parser has this signature")]
+pub(super) fn any_text(text: &str) -> Result<String, String> {
+    Ok(text.into())
+}
+
+pub(super) fn count(range: std::ops::RangeInclusive<usize>) -> impl Fn(&str) -> Result<usize, String> {
+    move |text| {
+        let count = text.parse().ok().filter(|count| range.contains(count));
+        count.ok_or_else(|| format!("write a whole number from {} to {}", range.start(), range.end()))
+    }
+}
+
+pub(super) fn at_least_seconds(least: u64) -> impl Fn(&str) -> Result<Duration, String> {
+    move |text| {
+        Some(duration(text)?).filter(|given| given.as_secs() >= least).ok_or_else(|| format!("write {least}s or more"))
+    }
+}
+
+pub(super) fn log_level(text: &str) -> Result<String, String> {
+    let level = text.to_ascii_lowercase();
+    checked(
+        &level,
+        ["error", "warn", "info", "debug", "trace"].contains(&level.as_str()),
+        "write error, warn, info, debug or trace",
+    )
+}
+
+/// `plain` is the Go provider's word for text.
+pub(super) fn log_format(text: &str) -> Result<LogFormat, String> {
+    if text == "plain" { Ok(LogFormat::Text) } else { LogFormat::parse(text) }
 }

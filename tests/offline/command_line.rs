@@ -86,6 +86,8 @@ fn no_mistake_in_a_file_brings_its_secrets_into_the_output() {
         "    env: [PASSWORD hunter2]",
         "    env: [hunter2, hunter2]",
         "    env: [A=hunter2, A=hunter2]",
+        "    env: [hunter2==, hunter2==]",
+        "  api: {image: x, env: PW=abc,hunter2}",
         "    env: [A=\"hunter2\": [}",
         "    env: PASSWORD=hunter2",
         "    PASSWORD=hunter2:",

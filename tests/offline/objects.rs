@@ -197,7 +197,7 @@ fn http_options_become_annotations_or_are_named() {
     for option in ["`proxy` is not honoured", "`read_timeout` may not", "`next_cases` may not"] {
         assert_contains(&warnings, option);
     }
-    let oversized = build(&services(json!({"buffer_size": 1 << 30})), &[]);
+    let oversized = build(&services(json!({"buffers_size": 1 << 20, "buffers_number": 64})), &[]);
     assert_contains(&oversized.warnings(), "buffers that are not honoured");
     assert!(!oversized.get("Ingress", "a.test").to_string().contains("buffer"));
 }
@@ -216,7 +216,8 @@ fn another_services_generated_host_is_refused() {
     let own = "7fcrm5778tbmd590gjbfcad0gk.ingress.test";
     assert_eq!(build(&accepting("web", own), &[DOMAIN]).names("Ingress"), [own]);
     assert_contains(&refusal(&accepting("other", own), &[DOMAIN]), "is reserved");
-    assert_contains(&refusal(&accepting("web", "192.0.2.1"), &[]), "is an IP address");
+    assert_contains(&refusal(&accepting("web", "192.0.2.01"), &[]), "is an IP address");
+    assert_contains(&refusal(&accepting("web", "ingress.test"), &[DOMAIN]), "is blocked");
 }
 
 #[test]
@@ -263,4 +264,12 @@ fn one_port_on_two_leased_ips_gets_two_services() {
     let rendered = build(&json!({"web": {"expose": [expose]}}), &[]);
     assert_eq!(rendered.names("Service"), ["web", "web-np", "web-ip-53-udp", "web-ip-53-udp-two"]);
     assert_eq!(rendered.names("ProviderLeasedIP")[1], "akash15745vczur53teyxl4k05u250tfvp0lvdcfqx27-ip-two-udp-53");
+}
+
+#[test]
+fn what_cannot_be_passed_to_a_process_is_refused() {
+    let cases = [(vec!["a\0b".into()], "NUL"), (vec!["x".repeat(128 << 10)], "as one string"), (vec!["x".repeat(110_000); 5], "512 KiB")];
+    for (args, cause) in cases {
+        assert_contains(&refusal(&json!({"web": {"args": args}}), &[]), cause);
+    }
 }

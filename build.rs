@@ -1,0 +1,21 @@
+//! Compiles the protos, with no system protoc.
+
+use std::{env, error::Error, fs, path::PathBuf};
+
+use protox::prost::Message;
+
+fn main() -> Result<(), Box<dyn Error>> {
+    println!("cargo::rerun-if-changed=proto");
+    let out = PathBuf::from(env::var("OUT_DIR")?);
+    for name in ["operator", "peer"] {
+        let descriptors = protox::compile([format!("leasehold/{name}/v1/{name}.proto")], ["proto"])?;
+        fs::write(out.join(format!("{name}.descriptors")), descriptors.encode_to_vec())?;
+        tonic_prost_build::configure()
+            .message_attribute(
+                ".leasehold.operator",
+                "#[derive(serde::Serialize)] #[serde(rename_all = \"camelCase\")]",
+            )
+            .compile_fds(descriptors)?;
+    }
+    Ok(())
+}

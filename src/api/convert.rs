@@ -1,0 +1,163 @@
+//! The daemon's values as the API's messages.
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+use tonic::Status;
+
+use super::wire;
+use crate::{
+    daemon::intake::Warning,
+    manifest::service::Service,
+    plan::{
+        evidence::{Event, Redactor},
+        intake::Rejection,
+        observed::{Observed, Record},
+        operation::Operation,
+        pod::Pod,
+        preview::{Effect, Preview},
+        record::RevisionEntry,
+        report::{self, PublicPort, State},
+    },
+    settings::Settings,
+};
+
+impl From<Rejection> for Status {
+    fn from(rejection: Rejection) -> Self {
+        // The text travels in a header, and clients limit those to 8 KiB.
+        const LONGEST: usize = 2400;
+        let mut text = rejection.to_string();
+        if text.len() > LONGEST {
+            text.truncate(text.floor_char_boundary(LONGEST));
+            text.push_str("… `leasehold check` shows the rest");
+        }
+        match rejection {
+            Rejection::Invalid(_) => Self::invalid_argument(text),
+            Rejection::NotFound(_) => Self::not_found(text),
+            Rejection::Conflict(_) => Self::failed_precondition(text),
+            Rejection::Unavailable(_) => Self::unavailable(text),
+        }
+    }
+}
+
+pub(super) fn number(value: impl TryInto<u32>) -> u32 {
+    value.try_into().unwrap_or(u32::MAX)
+}
+
+fn time(time: &Time) -> String {
+    time.0.strftime("%Y-%m-%dT%H:%M:%SZ").to_string()
+}
+
+impl From<Warning> for wire::Warning {
+    fn from(Warning { message, fix, position }: Warning) -> Self {
+        let (line, column) = position.unwrap_or_default();
+        Self { message, fix, line: number(line), column: number(column) }
+    }
+}
+
+/// `None` if the lease is gone.
+pub(super) fn status(namespace: &str, observed: &Observed, settings: &Settings) -> Option<wire::LeaseStatus> {
+    let record = observed.readable_record();
+    let services = report::services(observed)
+        .into_iter()
+        .map(|(service, revision)| service_status(observed, service, revision, settings));
+    Some(wire::LeaseStatus {
+        lease: observed.id().map(|id| id.to_string()).unwrap_or_default(),
+        namespace: namespace.into(),
+        state: State::observed(observed)?.as_str().into(),
+        message: report::message(observed),
+        generation: record.map_or(0, |record| number(record.generation)),
+        observed_generation: record.map_or(0, |record| number(record.status.observed_generation)),
+        revision: record.and_then(|record| Some(revision(record, record.spec.revisions.last()?))),
+        deployed_revision: record.and_then(|record| record.status.deployed).unwrap_or(0),
+        services: services.collect(),
+        proofs: observed
+            .pods
+            .values()
+            .filter(|pod| pod.is_proof && pod.is_live() && !pod.pulled)
+            .map(|p| pod(p, observed))
+            .collect(),
+    })
+}
+
+fn service_status(observed: &Observed, service: &Service, revision: u32, settings: &Settings) -> wire::ServiceStatus {
+    let addresses = report::addresses(observed, service, settings);
+    let template =
+        observed.revision(revision).and_then(|revision| revision.pins.get(&service.name)).map(|pin| &pin.digest);
+    let count = |wanted: &dyn Fn(&Pod) -> bool| {
+        number(observed.pods_of(&service.name).filter(|pod| pod.is_live() && wanted(pod)).count())
+    };
+    let port = |port: PublicPort| wire::PublicPort {
+        host: port.host.unwrap_or_default(),
+        port: port.port,
+        external_port: port.external_port,
+        protocol: port.protocol.as_str().into(),
+    };
+    wire::ServiceStatus {
+        name: service.name.clone(),
+        image: service.image.clone(),
+        revision,
+        count: service.count,
+        ready: count(&|pod| pod.ready),
+        updated: count(&|pod| Some(&pod.template) == template),
+        uris: addresses.uris,
+        withheld_hosts: addresses.withheld_hosts,
+        forwarded_ports: addresses.forwarded_ports.into_iter().map(port).collect(),
+        ips: addresses.ips.into_iter().map(port).collect(),
+        pods: observed.pods_of(&service.name).map(|found| pod(found, observed)).collect(),
+    }
+}
+
+fn pod(pod: &Pod, observed: &Observed) -> wire::Pod {
+    wire::Pod {
+        name: pod.name.clone(),
+        state: if pod.deleting { "Terminating".into() } else { pod.state.clone() },
+        detail: if pod.detail.is_empty() { String::new() } else { Redactor::of(observed).clean(&pod.detail) },
+        ready: pod.ready,
+        restarts: pod.restarts,
+    }
+}
+
+pub(super) fn revision(record: &Record, entry: &RevisionEntry) -> wire::Revision {
+    let status = record.status.revision(entry.number);
+    wire::Revision {
+        number: entry.number,
+        state: record.status.state_of(entry.number).as_str().into(),
+        version: entry.version.clone(),
+        cause: entry.cause.clone(),
+        created_at: time(&entry.created_at),
+        deployed_at: status.and_then(|status| status.deployed_at.as_ref()).map(time).unwrap_or_default(),
+        failure: status.and_then(|status| status.failure.clone()).map(|failure| wire::Failure {
+            service: failure.service,
+            reason: failure.reason,
+            message: failure.message,
+            events: failure.events,
+            logs: failure.logs,
+        }),
+    }
+}
+
+pub(super) fn operations(Preview { graph, effects }: Preview) -> Vec<wire::Operation> {
+    let convert = |(Operation { action, after }, effect): (&Operation, Effect)| wire::Operation {
+        id: action.id(),
+        action: action.verb().into(),
+        description: action.to_string(),
+        after: after.iter().filter_map(|step| Some(graph.0.get(*step)?.action.id())).collect(),
+        changes: effect
+            .fields
+            .into_iter()
+            .map(|field| wire::FieldChange { path: field.path, from: field.from, to: field.to })
+            .collect(),
+        stopped_pods: effect.stopped_pods,
+    };
+    graph.0.iter().zip(effects).map(convert).collect()
+}
+
+pub(super) fn event(event: Event, redactor: &Redactor) -> wire::Event {
+    wire::Event {
+        time: time(&Time(event.time)),
+        r#type: event.severity,
+        reason: event.reason,
+        object: event.object,
+        message: redactor.clean(&event.message),
+        count: event.count,
+    }
+}

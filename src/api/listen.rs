@@ -1,0 +1,148 @@
+//! Serves the operator API, with health and reflection, on its listeners.
+
+use std::{fs, io, sync::Arc, time::Duration};
+
+use futures::{FutureExt, future::BoxFuture};
+use subtle::ConstantTimeEq;
+use tokio::net::TcpListener;
+use tokio_stream::wrappers::UnixListenerStream;
+use tonic::{
+    Request, Status,
+    service::{InterceptorLayer, Routes},
+    transport::{Certificate, Identity, Server, ServerTlsConfig, server::TcpIncoming},
+};
+use tonic_health::ServingStatus;
+
+use super::{
+    service::Operator,
+    socket::{self, Claim},
+    wire::operator_server::{OperatorServer, SERVICE_NAME},
+};
+use crate::{
+    cluster::client::root_cause,
+    daemon::{Daemon, peer::Error},
+    settings::{
+        DaemonSettings,
+        value::{Listen, Show},
+    },
+};
+
+const DESCRIPTORS: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/operator.descriptors"));
+const SHORTEST_TOKEN: usize = 16;
+const HANDSHAKE_DEADLINE: Duration = Duration::from_secs(10);
+const KEEP_ALIVE: Duration = Duration::from_secs(30);
+
+/// Bound listeners. The servers end at shutdown, once the calls in flight are answered.
+pub(crate) struct Listening {
+    pub servers: Vec<BoxFuture<'static, Result<(), tonic::transport::Error>>>,
+    pub claims: Vec<Claim>,
+}
+
+/// The error names the listener and the cause.
+pub(crate) async fn bind(daemon: &Arc<Daemon>, settings: &DaemonSettings) -> Result<Listening, String> {
+    let routes = routes(daemon).await.map_err(|error| error.to_string())?;
+    let mut listening = Listening { servers: Vec::new(), claims: Vec::new() };
+    let default = [Listen::Unix(socket::default_path())];
+    for listen in if settings.listen.is_empty() { &default[..] } else { &settings.listen } {
+        let added = listening.add(listen, routes.clone(), daemon, settings).await;
+        added.map_err(|error| format!("cannot listen on {}: {}", listen.show(), root_cause(&*error)))?;
+    }
+    Ok(listening)
+}
+
+async fn routes(daemon: &Arc<Daemon>) -> Result<Routes, Error> {
+    let (reporter, health) = tonic_health::server::health_reporter();
+    let report = async move |status| {
+        for service in ["", SERVICE_NAME] {
+            reporter.set_service_status(service, status).await;
+        }
+    };
+    report(ServingStatus::NotServing).await;
+    let watched = daemon.clone();
+    tokio::spawn(async move {
+        while watched.listed().await.is_err() {}
+        report(ServingStatus::Serving).await;
+        watched.shutdown.cancelled().await;
+        report(ServingStatus::NotServing).await;
+    });
+    let reflection = || {
+        let builder = tonic_reflection::server::Builder::configure().register_encoded_file_descriptor_set(DESCRIPTORS);
+        builder.register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET)
+    };
+    let routes = Routes::new(OperatorServer::new(Operator(daemon.clone()))).add_service(health);
+    Ok(routes.add_service(reflection().build_v1()?).add_service(reflection().build_v1alpha()?))
+}
+
+impl Listening {
+    async fn add(
+        &mut self,
+        listen: &Listen,
+        routes: Routes,
+        daemon: &Daemon,
+        settings: &DaemonSettings,
+    ) -> Result<(), Error> {
+        let shutdown = daemon.shutdown.clone().cancelled_owned();
+        let (server, address) = match listen {
+            Listen::Unix(path) => {
+                let (listener, claim) = socket::bind(path)?;
+                self.claims.push(claim);
+                let incoming = UnixListenerStream::new(listener);
+                (
+                    Server::builder().add_routes(routes).serve_with_incoming_shutdown(incoming, shutdown).boxed(),
+                    listen.clone(),
+                )
+            }
+            Listen::Tcp(address) => {
+                let token = read_token(&settings.token_file)?;
+                let guard = InterceptorLayer::new(move |request| admit(request, token.as_deref()));
+                let server = Server::builder().tls_config(tls(settings)?)?.http2_keepalive_interval(Some(KEEP_ALIVE));
+                let listener = TcpListener::bind(address).await?;
+                let bound = Listen::Tcp(listener.local_addr()?);
+                let incoming = TcpIncoming::from(listener).with_nodelay(Some(true));
+                (server.layer(guard).add_routes(routes).serve_with_incoming_shutdown(incoming, shutdown).boxed(), bound)
+            }
+        };
+        tracing::info!(address = address.show(), "serving the operator API");
+        self.servers.push(server);
+        Ok(())
+    }
+}
+
+fn read(path: &str) -> io::Result<String> {
+    let text = fs::read_to_string(path).map_err(|error| io::Error::other(format!("cannot read {path}: {error}")))?;
+    Ok(text.trim_start_matches('\u{feff}').trim().into())
+}
+
+fn read_token(path: &str) -> io::Result<Option<String>> {
+    let Some(token) = (!path.is_empty()).then(|| read(path)).transpose()? else { return Ok(None) };
+    if token.len() < SHORTEST_TOKEN || !token.bytes().all(|byte| byte.is_ascii_graphic()) {
+        let fix = format!(
+            "{path} must hold one token of {SHORTEST_TOKEN} or more characters; `openssl rand -hex 32` makes one"
+        );
+        return Err(io::Error::other(fix));
+    }
+    Ok(Some(token))
+}
+
+fn tls(settings: &DaemonSettings) -> io::Result<ServerTlsConfig> {
+    let identity = Identity::from_pem(read(&settings.tls_cert)?, read(&settings.tls_key)?);
+    let tls = ServerTlsConfig::new().identity(identity).timeout(HANDSHAKE_DEADLINE);
+    if settings.client_ca.is_empty() {
+        return Ok(tls);
+    }
+    // `admit` turns away a client with no certificate, and can tell it why.
+    Ok(tls.client_ca_root(Certificate::from_pem(read(&settings.client_ca)?)).client_auth_optional(true))
+}
+
+/// A client certificate is there only if the handshake has verified it.
+fn admit(request: Request<()>, token: Option<&str>) -> Result<Request<()>, Status> {
+    let bearer = request.metadata().get("authorization").and_then(|value| value.to_str().ok()?.split_once(' '));
+    let given = bearer.filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer")).map(|(_, given)| given);
+    let has_token = token.zip(given).is_some_and(|(token, given)| token.as_bytes().ct_eq(given.as_bytes()).into());
+    if has_token || request.peer_certs().is_some_and(|chain| !chain.is_empty()) {
+        return Ok(request);
+    }
+    Err(Status::unauthenticated(
+        "the daemon does not know this client; give its token with --token-file, or a certificate with --client-cert",
+    ))
+}

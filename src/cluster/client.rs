@@ -1,0 +1,224 @@
+//! Requests to the API server, in JSON: bounded in number and in time, counted, and never retried here.
+
+use std::{sync::Arc, time::Duration};
+
+use kube::config::{KubeConfigOptions, Kubeconfig};
+use prometheus_client::metrics::{counter::Counter, family::Family};
+use serde_json::Value;
+use tokio::sync::Semaphore;
+
+use crate::{
+    builder::object::{Kind, text_at},
+    settings::DaemonSettings,
+};
+
+const DEADLINE: Duration = Duration::from_secs(30);
+const FIELD_MANAGER: &str = "fieldManager=leasehold";
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) struct Resource {
+    pub api_version: &'static str,
+    pub kind: &'static str,
+    pub plural: &'static str,
+}
+
+impl Resource {
+    pub const TENANCY: Self = Self::new("leasehold.dev/v1alpha1", "Tenancy", "tenancies");
+    pub const CRD: Self = Self::new("apiextensions.k8s.io/v1", "CustomResourceDefinition", "customresourcedefinitions");
+    pub const LEASE: Self = Self::new("coordination.k8s.io/v1", "Lease", "leases");
+    pub const EVENT: Self = Self::new("v1", "Event", "events");
+    pub const NODE: Self = Self::new("v1", "Node", "nodes");
+    pub const ENDPOINT_SLICE: Self = Self::new("discovery.k8s.io/v1", "EndpointSlice", "endpointslices");
+    pub const DAEMON_SET: Self = Self::new("apps/v1", "DaemonSet", "daemonsets");
+
+    const fn new(api_version: &'static str, kind: &'static str, plural: &'static str) -> Self {
+        Self { api_version, kind, plural }
+    }
+
+    /// The collection in `namespace`, or across the cluster.
+    pub fn of(self, namespace: Option<&str>) -> Path {
+        let root = if self.api_version == "v1" { "api" } else { "apis" };
+        let scope = namespace.map(|namespace| format!("/namespaces/{namespace}")).unwrap_or_default();
+        Path { plural: self.plural, text: format!("/{root}/{}{scope}/{}", self.api_version, self.plural) }
+    }
+
+    pub(super) fn dynamic(self) -> kube::api::ApiResource {
+        let (group, version) = self.api_version.split_once('/').unwrap_or(("", self.api_version));
+        kube::api::ApiResource::from_gvk_with_plural(
+            &kube::api::GroupVersionKind::gvk(group, version, self.kind),
+            self.plural,
+        )
+    }
+}
+
+impl From<Kind> for Resource {
+    fn from(kind: Kind) -> Self {
+        let (api_version, kind, plural) = kind.names();
+        Self::new(api_version, kind, plural)
+    }
+}
+
+#[derive(Clone)]
+pub(crate) struct Path {
+    plural: &'static str,
+    text: String,
+}
+
+impl Path {
+    /// The resources that an API group and version serves.
+    pub fn discovery(api_version: &str) -> Self {
+        Self { plural: "discovery", text: format!("/apis/{api_version}") }
+    }
+
+    /// An object of the collection, or a subresource of the object. `name` must be a valid Kubernetes name.
+    #[must_use]
+    pub fn join(&self, name: &str) -> Self {
+        Self { plural: self.plural, text: format!("{}/{name}", self.text) }
+    }
+}
+
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum Error {
+    /// The message may quote what was sent, so it is redacted before it is shown.
+    #[error("the API server answered {code}: {message}")]
+    Refused { code: u16, message: String },
+    #[error("cannot reach the API server: {0}")]
+    Unreachable(String),
+}
+
+impl Error {
+    pub fn code(&self) -> Option<u16> {
+        match self {
+            Self::Refused { code, .. } => Some(*code),
+            Self::Unreachable(_) => None,
+        }
+    }
+
+    /// Whether the same request would be refused again, for what it holds.
+    pub fn is_invalid(&self) -> bool {
+        matches!(self.code(), Some(400 | 413 | 422))
+    }
+}
+
+impl From<kube::Error> for Error {
+    fn from(error: kube::Error) -> Self {
+        match error {
+            kube::Error::Api(status) => Self::Refused { code: status.code, message: status.message },
+            // Its text would quote the reply.
+            kube::Error::SerdeError(_) => Self::Unreachable("its reply was cut short".into()),
+            other => Self::Unreachable(root_cause(&other)),
+        }
+    }
+}
+
+/// The innermost cause, which is the one that says what happened.
+pub(crate) fn root_cause(error: &(dyn std::error::Error + 'static)) -> String {
+    std::iter::successors(Some(error), |error| error.source()).last().unwrap_or(error).to_string()
+}
+
+/// By method, resource and status code.
+pub(crate) type RequestCounts = Family<[(&'static str, String); 3], Counter>;
+
+#[derive(Clone)]
+pub(crate) struct Client {
+    pub(super) kube: kube::Client,
+    slots: Arc<Semaphore>,
+    pub requests: RequestCounts,
+}
+
+impl Client {
+    /// The error says what is wrong with the kubeconfig.
+    pub async fn connect(settings: &DaemonSettings) -> Result<Self, String> {
+        let mut config = if settings.kubeconfig.is_empty() {
+            kube::Config::infer().await.map_err(|error| error.to_string())?
+        } else {
+            let file = Kubeconfig::read_from(&settings.kubeconfig).map_err(|error| error.to_string())?;
+            kube::Config::from_custom_kubeconfig(file, &KubeConfigOptions::default())
+                .await
+                .map_err(|error| error.to_string())?
+        };
+        // Its retries would hold a worker for minutes; ours go through the queue.
+        config.default_retry = false;
+        config.connect_timeout = Some(Duration::from_secs(5));
+        let kube = kube::Client::try_from(config).map_err(|error| error.to_string())?;
+        Ok(Self { kube, slots: Arc::new(Semaphore::new(settings.api_concurrency)), requests: RequestCounts::default() })
+    }
+
+    /// A client whose requests do not wait behind this one's.
+    pub fn with_own_slots(&self, slots: usize) -> Self {
+        Self { slots: Arc::new(Semaphore::new(slots)), ..self.clone() }
+    }
+
+    async fn send(
+        &self,
+        method: &'static str,
+        path: &Path,
+        query: &str,
+        body: Option<(&str, &Value)>,
+    ) -> Result<Value, Error> {
+        let (content_type, bytes) =
+            body.map_or(("application/json", Vec::new()), |(kind, body)| (kind, body.to_string().into_bytes()));
+        let request = http::Request::builder().method(method).uri(format!("{}?{query}", path.text));
+        let request = request.header(http::header::CONTENT_TYPE, content_type).body(bytes);
+        let request = request.map_err(|error| Error::Refused { code: 400, message: error.to_string() })?;
+
+        let _slot = self.slots.acquire().await;
+        let reply = match tokio::time::timeout(DEADLINE, self.kube.request(request)).await {
+            Ok(reply) => reply.map_err(Error::from),
+            Err(_) => Err(Error::Unreachable(format!("no answer within {DEADLINE:?}"))),
+        };
+        let code = reply
+            .as_ref()
+            .map_or_else(|error| error.code().map_or("none".into(), |code| code.to_string()), |_| "2xx".into());
+        self.requests
+            .get_or_create(&[("method", method.into()), ("resource", path.plural.into()), ("code", code)])
+            .inc();
+        reply
+    }
+
+    /// `None` if it does not exist.
+    pub async fn get(&self, path: &Path) -> Result<Option<Value>, Error> {
+        match self.send("GET", path, "", None).await {
+            Err(error) if error.code() == Some(404) => Ok(None),
+            reply => reply.map(Some),
+        }
+    }
+
+    /// One page of a collection, and the token of the next.
+    pub async fn list(&self, collection: &Path, query: &str) -> Result<(Vec<Value>, Option<String>), Error> {
+        let mut list = self.send("GET", collection, query, None).await?;
+        let next = text_at(&list, &["metadata", "continue"]).filter(|token| !token.is_empty()).map(Into::into);
+        Ok((list.get_mut("items").and_then(Value::as_array_mut).map(std::mem::take).unwrap_or_default(), next))
+    }
+
+    /// Fails with 409 if the name is taken.
+    pub async fn create(&self, collection: &Path, object: &Value) -> Result<Value, Error> {
+        self.send("POST", collection, FIELD_MANAGER, Some(("application/json", object))).await
+    }
+
+    /// Server-side apply.
+    pub async fn apply(&self, path: &Path, object: &Value) -> Result<Value, Error> {
+        self.send("PATCH", path, &format!("{FIELD_MANAGER}&force=true"), Some(("application/apply-patch+yaml", object)))
+            .await
+    }
+
+    /// Sets the fields at these JSON pointers. Fails with 409 if the object is no longer at `resource_version`.
+    pub async fn swap(&self, path: &Path, resource_version: &str, fields: &[(&str, &Value)]) -> Result<Value, Error> {
+        let version = resource_version.into();
+        let fields = [("/metadata/resourceVersion", &version)].into_iter().chain(fields.iter().copied());
+        let patch =
+            fields.map(|(path, value)| serde_json::json!({"op": "add", "path": path, "value": value})).collect();
+        self.send("PATCH", path, FIELD_MANAGER, Some(("application/json-patch+json", &patch))).await
+    }
+
+    /// Deletes the object with this uid. In the `foreground`, it stays until its pods are gone.
+    pub async fn delete(&self, path: &Path, uid: &str, foreground: bool) -> Result<(), Error> {
+        let policy = if foreground { "Foreground" } else { "Background" };
+        let options = serde_json::json!({"preconditions": {"uid": uid}, "propagationPolicy": policy});
+        match self.send("DELETE", path, "", Some(("application/json", &options))).await {
+            // It is gone already, or another object has its name.
+            Err(error) if matches!(error.code(), Some(404 | 409)) => Ok(()),
+            reply => reply.map(drop),
+        }
+    }
+}

@@ -1,0 +1,123 @@
+//! Leader election on a Kubernetes Lease.
+//!
+//! Every write names the version that it read, a rival's silence is timed on our own clock, and a leader that
+//! cannot renew steps down before a rival may step up. `kube-lease-manager` does none of the three.
+
+use std::time::Duration;
+
+use jiff::Timestamp;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
+use serde_json::{Value, json};
+use tokio::time::Instant;
+
+use super::{
+    Cluster,
+    client::{Client, Error, Path, Resource},
+};
+use crate::{
+    builder::object::{number_at, text_at},
+    plan::observed::metadata,
+};
+
+const NAME: &str = "leasehold-leader";
+
+const ADDRESS: &str = "leasehold.dev/peer-address";
+const CERTIFICATE: &str = "leasehold.dev/peer-certificate";
+
+/// How other replicas reach a leader, and know that it is the leader they reached.
+#[derive(Clone, PartialEq)]
+pub(crate) struct Contact {
+    pub address: String,
+    /// In PEM.
+    pub certificate: String,
+}
+
+pub(crate) struct Election {
+    contact: Contact,
+    client: Client,
+    leases: Path,
+    identity: String,
+    duration: Duration,
+    /// The Lease, and when we first saw that version of it.
+    seen: Option<(Value, Instant)>,
+}
+
+impl Election {
+    pub fn new(cluster: &Cluster, identity: String, contact: Contact, duration: Duration) -> Self {
+        // A backlog of other requests must not cost us the lead.
+        let client = cluster.client.with_own_slots(1);
+        Self {
+            contact,
+            client,
+            leases: Resource::LEASE.of(Some(&cluster.manifest_namespace)),
+            identity,
+            duration,
+            seen: None,
+        }
+    }
+
+    fn holder(&self) -> &str {
+        self.seen.as_ref().and_then(|(lease, _)| text_at(lease, &["spec", "holderIdentity"])).unwrap_or_default()
+    }
+
+    /// Whoever else held the Lease when we last looked.
+    pub fn rival(&self) -> Option<Contact> {
+        let (lease, _) = self.seen.as_ref().filter(|_| !["", &self.identity].contains(&self.holder()))?;
+        let annotation = |key| text_at(lease, &["metadata", "annotations", key]).map(String::from);
+        Some(Contact { address: annotation(ADDRESS)?, certificate: annotation(CERTIFICATE)? })
+    }
+
+    fn note(&mut self, lease: Option<Value>) {
+        let version = |lease: &Value| metadata(lease, "resourceVersion");
+        if lease.as_ref().map(version) != self.seen.as_ref().map(|(lease, _)| version(lease)) {
+            self.seen = lease.map(|lease| (lease, Instant::now()));
+        }
+    }
+
+    /// Takes or renews the Lease if it is ours to have. True if we hold it now.
+    pub async fn campaign(&mut self) -> Result<bool, Error> {
+        if self.holder() == self.identity {
+            match self.write(self.identity.clone()).await {
+                Err(error) if matches!(error.code(), Some(404 | 409)) => {}
+                reply => return reply.map(|()| true),
+            }
+        }
+        let current = self.client.get(&self.leases.join(NAME)).await?;
+        self.note(current);
+        let has_lapsed = self.seen.as_ref().is_none_or(|(lease, since)| {
+            since.elapsed() >= Duration::from_secs(number_at(lease, &["spec", "leaseDurationSeconds"]).into())
+        });
+        if !has_lapsed && !["", &self.identity].contains(&self.holder()) {
+            return Ok(false);
+        }
+        match self.write(self.identity.clone()).await {
+            Err(error) if error.code() == Some(409) => Ok(false),
+            reply => reply.map(|()| true),
+        }
+    }
+
+    /// Lets another replica take over at once.
+    pub async fn resign(&mut self) -> Result<(), Error> {
+        if self.holder() == self.identity { self.write(String::new()).await } else { Ok(()) }
+    }
+
+    async fn write(&mut self, holder: String) -> Result<(), Error> {
+        let seconds = self.duration.as_millis().div_ceil(1000);
+        let spec = json!({"holderIdentity": holder, "leaseDurationSeconds": seconds, "renewTime": MicroTime(Timestamp::now())});
+        let annotations = json!({ADDRESS: self.contact.address, CERTIFICATE: self.contact.certificate});
+        let written = if let Some((lease, _)) = &self.seen {
+            self.client
+                .swap(
+                    &self.leases.join(NAME),
+                    &metadata(lease, "resourceVersion"),
+                    &[("/spec", &spec), ("/metadata/annotations", &annotations)],
+                )
+                .await?
+        } else {
+            let lease = json!({"apiVersion": Resource::LEASE.api_version, "kind": "Lease", "metadata": {"name": NAME, "annotations": annotations}, "spec": spec});
+            self.client.create(&self.leases, &lease).await?
+        };
+        self.note(Some(written));
+        Ok(())
+    }
+}

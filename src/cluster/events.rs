@@ -1,0 +1,92 @@
+//! Kubernetes Events: a lease's own, and those that we publish.
+
+use futures::{Stream, StreamExt};
+use jiff::Timestamp;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+use kube::{
+    api::{Api, DynamicObject},
+    runtime::watcher,
+};
+use serde_json::json;
+
+use super::{
+    Cluster,
+    client::{Error, Resource},
+    watch::{explain, to_json},
+};
+use crate::{
+    lease::dns::short_digest,
+    plan::{evidence::Event, observed::Record},
+};
+
+/// The most events read from one namespace.
+const MOST_EVENTS: usize = 5000;
+
+/// Something that happened to a lease.
+pub(crate) struct Notice {
+    pub is_warning: bool,
+    pub reason: &'static str,
+    pub message: String,
+}
+
+impl Cluster {
+    /// Oldest first.
+    pub async fn events(&self, namespace: &str) -> Result<Vec<Event>, Error> {
+        let (items, _) =
+            self.client.list(&Resource::EVENT.of(Some(namespace)), &format!("limit={MOST_EVENTS}")).await?;
+        let mut events: Vec<Event> = items.iter().map(Event::read).collect();
+        events.sort_by_key(|event| event.time);
+        Ok(events)
+    }
+
+    /// The events so far, oldest first, and then each new one.
+    pub fn follow_events(&self, namespace: &str) -> impl Stream<Item = Result<Event, Error>> + use<> {
+        let api: Api<DynamicObject> =
+            Api::namespaced_with(self.client.kube.clone(), namespace, &Resource::EVENT.dynamic());
+        let mut listed = Vec::new();
+        watcher::watcher(api, watcher::Config::default()).flat_map(move |change| {
+            futures::stream::iter(match change {
+                Ok(watcher::Event::InitApply(event)) => {
+                    listed.push(Event::read(&to_json(event)));
+                    Vec::new()
+                }
+                Ok(watcher::Event::InitDone) => {
+                    listed.sort_by_key(|event| event.time);
+                    listed.drain(..).map(Ok).collect()
+                }
+                Ok(watcher::Event::Apply(event)) => vec![Ok(Event::read(&to_json(event)))],
+                Ok(_) => Vec::new(),
+                Err(error) => vec![Err(explain(error))],
+            })
+        })
+    }
+
+    /// Tells the tenant, in the lease's namespace, or else the operator, on the `Tenancy`. The event's name
+    /// comes from its content, so publishing it again after a crash adds nothing.
+    pub async fn publish(&self, record: &Record, notice: &Notice, to_tenant: bool) -> Result<(), Error> {
+        let lease = record.spec.lease.namespace();
+        let namespace = if to_tenant { &lease } else { &*self.manifest_namespace };
+        let Resource { api_version, kind, .. } =
+            if to_tenant { crate::builder::object::Kind::Namespace.into() } else { Resource::TENANCY };
+        let name =
+            format!("{lease}.{}", short_digest(format!("{}/{}/{}", record.uid, record.generation, notice.reason), 16));
+        let now = Time(Timestamp::now());
+        let event = json!({
+            "apiVersion": "v1",
+            "kind": "Event",
+            "metadata": {"name": name, "namespace": namespace},
+            "involvedObject": {"apiVersion": api_version, "kind": kind, "namespace": namespace, "name": lease, "uid": (!to_tenant).then_some(&record.uid)},
+            "type": if notice.is_warning { "Warning" } else { "Normal" },
+            "reason": notice.reason,
+            "message": notice.message,
+            "source": {"component": "leasehold"},
+            "firstTimestamp": now,
+            "lastTimestamp": now,
+            "count": 1,
+        });
+        match self.client.create(&Resource::EVENT.of(Some(namespace)), &event).await {
+            Err(error) if error.code() == Some(409) => Ok(()),
+            reply => reply.map(drop),
+        }
+    }
+}

@@ -1,0 +1,104 @@
+//! Runs a plan's operations, each as soon as those before it have succeeded. It decides nothing.
+
+use std::time::{Duration, Instant};
+
+use futures::{StreamExt, stream::FuturesUnordered};
+
+use super::{
+    Cluster,
+    client::{Error, Path, Resource},
+    index::Origin,
+    source::Source,
+};
+use crate::{
+    builder::{Object, object::Kind},
+    plan::operation::{Action, Existing, Graph, Subject},
+};
+
+/// Of one lease, so that a large one leaves room for the others.
+const PARALLEL_OPERATIONS: usize = 8;
+
+/// An operation that was tried.
+pub(crate) struct Attempt<'a> {
+    pub action: &'a Action,
+    pub took: Duration,
+    pub error: Option<Error>,
+}
+
+impl Cluster {
+    /// Goes as far as the graph allows: a wait, a recreate or an error holds back only what comes after it.
+    pub async fn execute<'a>(&self, namespace: &str, graph: &'a Graph) -> Vec<Attempt<'a>> {
+        let mut waiting: Vec<_> = graph.0.iter().enumerate().collect();
+        let (mut done, mut running, mut attempts) =
+            (std::collections::HashSet::new(), FuturesUnordered::new(), Vec::new());
+        loop {
+            let ready = waiting.extract_if(.., |(_, operation)| operation.after.iter().all(|step| done.contains(step)));
+            for (step, operation) in ready.take(PARALLEL_OPERATIONS - running.len()) {
+                running.push(async move {
+                    let start = Instant::now();
+                    (step, &operation.action, self.perform(namespace, &operation.action).await, start.elapsed())
+                });
+            }
+            let Some((step, action, result, took)) = running.next().await else { return attempts };
+            match result {
+                Ok(Progress::Waiting) => continue,
+                Ok(Progress::Done) => drop(done.insert(step)),
+                Ok(Progress::Begun) | Err(_) => {}
+            }
+            attempts.push(Attempt { action, took, error: result.err() });
+        }
+    }
+
+    async fn perform(&self, namespace: &str, action: &Action) -> Result<Progress, Error> {
+        match action {
+            Action::Create(object) | Action::Update(object) => {
+                // Only a plain create fails if another lease has the name.
+                let is_exclusive =
+                    matches!(action, Action::Create(_)) && (object.kind.is_claim() || object.kind == Kind::Pod);
+                self.write(namespace, object, is_exclusive).await.map(|()| Progress::Done)
+            }
+            Action::Delete(existing) => self.remove(namespace, existing).await.map(|()| Progress::Done),
+            Action::Recreate(existing) => self.remove(namespace, existing).await.map(|()| Progress::Begun),
+            Action::AwaitPresence(..) | Action::AwaitReadiness(..) | Action::AwaitAbsence(..) => Ok(Progress::Waiting),
+            // The status write that follows every plan records it.
+            Action::MarkRevision(..) => Ok(Progress::Done),
+        }
+    }
+
+    fn collection(&self, namespace: &str, kind: Kind) -> Path {
+        let scope = if kind.is_record() { &self.manifest_namespace } else { namespace };
+        Resource::from(kind).of((kind != Kind::Namespace).then_some(scope))
+    }
+
+    async fn write(&self, namespace: &str, object: &Object, is_exclusive: bool) -> Result<(), Error> {
+        let collection = self.collection(namespace, object.kind);
+        let written = if is_exclusive {
+            self.client.create(&collection, &object.body).await?
+        } else {
+            self.client.apply(&collection.join(&object.name), &object.body).await?
+        };
+        self.index.put(Source::Objects(object.kind), &written, Origin::Write);
+        Ok(())
+    }
+
+    async fn remove(&self, namespace: &str, Existing { subject, name, uid }: &Existing) -> Result<(), Error> {
+        let records = Some(&*self.manifest_namespace);
+        let (source, collection) = match *subject {
+            Subject::Object(kind) => (Source::Objects(kind), self.collection(namespace, kind)),
+            Subject::Revision => (Source::Objects(Kind::Secret), Resource::from(Kind::Secret).of(records)),
+            Subject::Tenancy => (Source::Tenancies, Resource::TENANCY.of(records)),
+        };
+        self.client
+            .delete(&collection.join(name), uid, matches!(subject, Subject::Object(kind) if kind.is_workload()))
+            .await?;
+        self.index.mark_deleted(namespace, source, name, uid);
+        Ok(())
+    }
+}
+
+enum Progress {
+    Done,
+    /// The request went through, and its effect takes time.
+    Begun,
+    Waiting,
+}

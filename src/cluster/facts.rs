@@ -1,0 +1,84 @@
+//! What the cluster itself adds to the operator's settings.
+
+use std::{
+    collections::BTreeSet,
+    net::{IpAddr, SocketAddr},
+};
+
+use serde_json::{Value, json};
+
+use super::source::Source;
+use crate::{
+    builder::object::{at, items_at, number_at, text_at},
+    settings::Settings,
+};
+
+#[derive(PartialEq)]
+pub(super) enum Fact {
+    NodeAddresses(Vec<IpAddr>),
+    ApiServers(Vec<SocketAddr>),
+    Resolvers(Vec<IpAddr>),
+    PullSecret(Value),
+}
+
+/// The settings with the cluster's facts added.
+#[derive(PartialEq)]
+pub(crate) struct Environment {
+    pub settings: Settings,
+    /// The `type` and `data` of the operator's pull secret.
+    pub pull_secret: Option<Value>,
+}
+
+fn addresses<'a>(texts: impl Iterator<Item = &'a str>) -> Vec<IpAddr> {
+    texts.filter_map(|text| text.trim().parse().ok()).collect()
+}
+
+impl Fact {
+    pub fn read(source: Source, object: &Value) -> Self {
+        match source {
+            Source::Nodes => Self::NodeAddresses(addresses(
+                items_at(object, &["status", "addresses"]).iter().filter_map(|a| text_at(a, &["address"])),
+            )),
+            Source::ApiServers => {
+                let endpoints =
+                    items_at(object, &["endpoints"]).iter().flat_map(|endpoint| items_at(endpoint, &["addresses"]));
+                let port = number_at(object, &["ports", "0", "port"]).try_into().unwrap_or(443);
+                Self::ApiServers(
+                    addresses(endpoints.filter_map(Value::as_str)).into_iter().map(|ip| (ip, port).into()).collect(),
+                )
+            }
+            Source::Resolvers => {
+                // NodeLocal DNSCache takes its addresses as `-localip A,B`, and no other argument is an address.
+                let arguments = items_at(object, &["spec", "template", "spec", "containers", "0", "args"]);
+                Self::Resolvers(addresses(
+                    arguments.iter().filter_map(Value::as_str).flat_map(|argument| argument.split([',', '='])),
+                ))
+            }
+            _ => Self::PullSecret(json!({"type": at(object, &["type"]), "data": at(object, &["data"])})),
+        }
+    }
+}
+
+impl Environment {
+    pub(super) fn new<'a>(base: &Settings, facts: impl Iterator<Item = &'a Fact>) -> Self {
+        fn sorted<T: Ord>(list: &mut Vec<T>) {
+            *list = list.drain(..).collect::<BTreeSet<_>>().into_iter().collect();
+        }
+        let mut environment = Self { settings: base.clone(), pull_secret: None };
+        let network = &mut environment.settings.network;
+        for fact in facts {
+            match fact {
+                Fact::NodeAddresses(found) => {
+                    network.node_addresses.extend(found.iter().copied().map(ipnet::IpNet::from))
+                }
+                Fact::ApiServers(found) => network.api_servers.extend(found),
+                Fact::Resolvers(found) => network.node_local_dns.extend(found),
+                Fact::PullSecret(content) => environment.pull_secret = Some(content.clone()),
+            }
+        }
+        sorted(&mut network.node_addresses);
+        sorted(&mut network.api_servers);
+        sorted(&mut network.node_local_dns);
+        environment
+    }
+}

@@ -1,0 +1,326 @@
+//! What the cluster holds, by lease. The watches and our own writes feed it; every read comes from it.
+
+use std::{
+    collections::{BTreeMap, BTreeSet, HashMap},
+    sync::{Arc, OnceLock, PoisonError, RwLock, RwLockReadGuard, RwLockWriteGuard},
+};
+
+use jiff::Timestamp;
+use serde_json::Value;
+use tokio::sync::watch;
+
+pub(crate) use super::facts::Environment;
+use super::{
+    facts::Fact,
+    source::{self, Entry, Reading, Source},
+};
+use crate::{
+    builder::object::{Key, Kind},
+    lease::LeaseId,
+    plan::observed::{Observed, metadata},
+    settings::Settings,
+};
+
+/// How far the index can be trusted.
+#[derive(Clone, Default)]
+pub(crate) struct Sight {
+    /// The watches that are listing or broken.
+    pub blind: BTreeSet<Source>,
+    /// Every watch has listed once.
+    pub ever_complete: bool,
+    /// Timeouts count from this time at the earliest.
+    pub since: Timestamp,
+}
+
+pub(crate) struct Index {
+    pub(super) settings: Settings,
+    state: RwLock<State>,
+    pub sight: watch::Sender<Sight>,
+    /// Called with the namespace of each lease that needs another look.
+    on_change: Box<dyn Fn(&str) + Send + Sync>,
+}
+
+#[derive(Default)]
+struct State {
+    leases: HashMap<String, Arc<Observed>>,
+    tables: HashMap<Source, Table>,
+    facts: BTreeMap<(Source, String), Fact>,
+    environment: OnceLock<Arc<Environment>>,
+    /// The leases whose records ask for each of the tenants' own hosts.
+    promised: HashMap<String, BTreeSet<String>>,
+    subscribers: HashMap<String, watch::Sender<()>>,
+    /// The leases changed under the lock that is held now.
+    changed: Vec<String>,
+}
+
+/// One source's objects, by namespace and name.
+#[derive(Default)]
+struct Table {
+    rows: HashMap<(String, String), Row>,
+    /// The version of the watch's last event.
+    watched_to: u64,
+    /// Counts the listings. A row that the latest one did not touch is gone.
+    listing: u32,
+}
+
+struct Row {
+    /// `None` for a fact about the cluster.
+    lease: Option<String>,
+    version: u64,
+    listing: u32,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Origin {
+    List,
+    Watch,
+    /// The answer to a request of ours that read it.
+    Read,
+    /// The answer to our apply.
+    Write,
+}
+
+fn place(object: &Value) -> ((String, String), u64) {
+    (
+        (metadata(object, "namespace"), metadata(object, "name")),
+        metadata(object, "resourceVersion").parse().unwrap_or(0),
+    )
+}
+
+impl Index {
+    pub fn new(settings: Settings, on_change: impl Fn(&str) + Send + Sync + 'static) -> Self {
+        let sight = Sight {
+            blind: Source::all(&settings).into_iter().collect(),
+            ever_complete: false,
+            since: Timestamp::now(),
+        };
+        Self { settings, state: RwLock::default(), sight: watch::Sender::new(sight), on_change: Box::new(on_change) }
+    }
+
+    fn read(&self) -> RwLockReadGuard<'_, State> {
+        self.state.read().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn write(&self) -> RwLockWriteGuard<'_, State> {
+        self.state.write().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn edit(&self, edit: impl FnOnce(&mut State)) {
+        let mut state = self.write();
+        edit(&mut state);
+        let changed = std::mem::take(&mut state.changed);
+        for lease in &changed {
+            if state.subscribers.get(lease).is_some_and(|subscribers| subscribers.send(()).is_err()) {
+                state.subscribers.remove(lease);
+            }
+        }
+        drop(state);
+        for lease in &changed {
+            (self.on_change)(lease);
+        }
+    }
+
+    /// Empty if nothing of the lease is known.
+    pub fn lease(&self, namespace: &str) -> Arc<Observed> {
+        self.read().leases.get(namespace).cloned().unwrap_or_default()
+    }
+
+    pub fn leases(&self) -> Vec<(String, Arc<Observed>)> {
+        self.read().leases.iter().map(|(namespace, lease)| (namespace.clone(), lease.clone())).collect()
+    }
+
+    /// Wakes whenever the lease changes.
+    pub fn subscribe(&self, namespace: &str) -> watch::Receiver<()> {
+        if let Some(subscribers) = self.read().subscribers.get(namespace) {
+            return subscribers.subscribe();
+        }
+        let mut state = self.write();
+        if state.subscribers.len() > 2 * state.leases.len() {
+            state.subscribers.retain(|_, subscribers| subscribers.receiver_count() > 0);
+        }
+        state.subscribers.entry(namespace.into()).or_default().subscribe()
+    }
+
+    pub fn environment(&self) -> Arc<Environment> {
+        let state = self.read();
+        state.environment.get_or_init(|| Arc::new(Environment::new(&self.settings, state.facts.values()))).clone()
+    }
+
+    /// The namespace of the lease that holds a claim.
+    pub fn holder(&self, (kind, name): &Key) -> Option<String> {
+        let place = (self.settings.manifest_namespace.clone(), name.clone());
+        self.read().tables.get(&Source::Objects(*kind))?.rows.get(&place)?.lease.clone()
+    }
+
+    /// The leases other than `own` that hold `host` or have been promised it; none if `own` holds it.
+    pub fn rivals(&self, host: &str, own: &str) -> Vec<LeaseId> {
+        let key = (Kind::ProviderHost, host.to_owned());
+        if let Some(holder) = self.holder(&key) {
+            let labels = self.lease(&holder).objects.get(&key).filter(|_| holder != own).map(|live| live.json());
+            let id = labels.and_then(|claim| crate::builder::labels::read_lease_id(claim.pointer("/metadata/labels")?));
+            return id.into_iter().collect();
+        }
+        let state = self.read();
+        let promised = state.promised.get(host).into_iter().flatten().filter(|lease| *lease != own);
+        promised.filter_map(|lease| state.leases.get(lease)?.id()).collect()
+    }
+
+    pub(super) fn begin_listing(&self, source: Source) {
+        let mut state = self.write();
+        let table = state.tables.entry(source).or_default();
+        (table.listing, table.watched_to) = (table.listing + 1, 0);
+    }
+
+    pub(super) fn end_listing(&self, source: Source) {
+        self.edit(|state| {
+            let table = state.tables.entry(source).or_default();
+            let gone: Vec<_> = table
+                .rows
+                .iter()
+                .filter(|(_, row)| row.listing != table.listing)
+                .map(|(place, _)| place.clone())
+                .collect();
+            for place in gone {
+                state.remove(source, &place);
+            }
+        });
+    }
+
+    pub(super) fn put(&self, source: Source, object: &Value, origin: Origin) {
+        let ((place, version), reading) = (place(object), source.read(object, &self.settings.manifest_namespace));
+        self.edit(|state| {
+            let table = state.tables.entry(source).or_default();
+            // The watch has told us of this write already, and perhaps of the object's deletion.
+            let is_old = matches!(origin, Origin::Read | Origin::Write) && version <= table.watched_to
+                || table.rows.get(&place).is_some_and(|row| row.listing == table.listing && version < row.version);
+            if origin == Origin::Watch {
+                table.watched_to = version;
+            }
+            match reading {
+                Some(Reading::Lease(lease, Entry::Object(kind, live))) if is_old && origin == Origin::Write => {
+                    state.settle(&lease, &(kind, place.1), &live.body);
+                }
+                _ if is_old => {}
+                None => state.remove(source, &place),
+                Some(reading) => state.insert(source, place, version, reading, origin),
+            }
+        });
+    }
+
+    pub(super) fn delete(&self, source: Source, object: &Value) {
+        let (place, version) = place(object);
+        self.edit(|state| {
+            let table = state.tables.entry(source).or_default();
+            table.watched_to = version;
+            // A newer row is a successor that we have just created.
+            if table.rows.get(&place).is_some_and(|row| row.version <= version) {
+                state.remove(source, &place);
+            }
+        });
+    }
+
+    /// Notes that we have deleted an object, so that no plan deletes it again before the watch reports it gone.
+    pub(super) fn mark_deleted(&self, lease: &str, source: Source, name: &str, uid: &str) {
+        self.edit(|state| {
+            let Some(observed) = state.leases.get_mut(lease).map(Arc::make_mut) else { return };
+            let Source::Objects(kind) = source else { return };
+            if let Some(live) = observed.objects.get_mut(&(kind, name.into())).filter(|live| live.uid == uid) {
+                Arc::make_mut(live).deleting = true;
+            } else if let Some(pod) = observed.pods.get_mut(name).filter(|pod| pod.uid == uid) {
+                Arc::make_mut(pod).deleting = true;
+            } else {
+                observed.revisions.retain(|_, stored| stored.uid != uid);
+            }
+            state.changed.push(lease.into());
+        });
+    }
+}
+
+impl State {
+    fn insert(&mut self, source: Source, place: (String, String), version: u64, reading: Reading, origin: Origin) {
+        let lease = match &reading {
+            Reading::Lease(lease, _) => Some(lease.clone()),
+            Reading::Cluster(_) => None,
+        };
+        if self.tables.get(&source).and_then(|table| table.rows.get(&place)).is_some_and(|row| row.lease != lease) {
+            self.remove(source, &place);
+        }
+        let (table, name) = (self.tables.entry(source).or_default(), place.1.clone());
+        table.rows.insert(place, Row { lease, version, listing: table.listing });
+        match reading {
+            Reading::Cluster(fact) => self.set_fact((source, name), Some(fact)),
+            Reading::Lease(lease, mut entry) => {
+                let old = self.leases.entry(lease.clone()).or_default();
+                if let Entry::Object(kind, new) = &mut entry {
+                    let old = old.objects.get(&(*kind, name.clone()));
+                    new.settled = origin == Origin::Write || old.is_some_and(|old| old.settled && old.body == new.body);
+                }
+                if entry.changes(old, &name) {
+                    self.change_lease(&lease, |observed| entry.put_in(observed, name));
+                }
+            }
+        }
+    }
+
+    fn remove(&mut self, source: Source, place: &(String, String)) {
+        let Some(row) = self.tables.get_mut(&source).and_then(|table| table.rows.remove(place)) else { return };
+        let Some(lease) = row.lease else { return self.set_fact((source, place.1.clone()), None) };
+        self.change_lease(&lease, |observed| source::take_out(observed, source, &place.1));
+        // Another lease may be waiting for the claim.
+        match source {
+            Source::Objects(Kind::ProviderHost) => {
+                self.changed.extend(self.promised.get(&place.1).into_iter().flatten().cloned())
+            }
+            Source::Objects(Kind::ProviderLeasedIp) => {
+                let same_owner = |observed: &Observed| {
+                    observed.readable_record().is_some_and(|r| place.1.starts_with(r.spec.lease.owner().as_str()))
+                };
+                self.changed.extend(
+                    self.leases.iter().filter(|(_, observed)| same_owner(observed)).map(|(lease, _)| lease.clone()),
+                );
+            }
+            _ => {}
+        }
+    }
+
+    fn change_lease(&mut self, lease: &str, change: impl FnOnce(&mut Observed)) {
+        let hosts = |observed: &Observed| {
+            observed.readable_record().map(|record| record.spec.hosts.clone()).unwrap_or_default()
+        };
+        let observed = Arc::make_mut(self.leases.entry(lease.into()).or_default());
+        for host in hosts(observed) {
+            if self.promised.get_mut(&host).is_some_and(|leases| leases.remove(lease) && leases.is_empty()) {
+                self.promised.remove(&host);
+            }
+        }
+        change(observed);
+        for host in hosts(observed) {
+            self.promised.entry(host).or_default().insert(lease.into());
+        }
+        if observed.is_empty() {
+            self.leases.remove(lease);
+        }
+        self.changed.push(lease.into());
+    }
+
+    fn settle(&mut self, lease: &str, key: &Key, body: &str) {
+        let live = self.leases.get_mut(lease).and_then(|observed| Arc::make_mut(observed).objects.get_mut(key));
+        if let Some(live) = live.filter(|live| *live.body == *body) {
+            Arc::make_mut(live).settled = true;
+        }
+    }
+
+    fn set_fact(&mut self, key: (Source, String), fact: Option<Fact>) {
+        if self.facts.get(&key) == fact.as_ref() {
+            return;
+        }
+        match fact {
+            Some(fact) => self.facts.insert(key, fact),
+            None => self.facts.remove(&key),
+        };
+        // Until someone has read the environment again, every lease is already due for another look.
+        if self.environment.take().is_some() {
+            self.changed.extend(self.leases.keys().cloned());
+        }
+    }
+}

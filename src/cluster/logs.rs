@@ -1,0 +1,42 @@
+//! A container's output, line by line.
+
+use futures::{AsyncBufReadExt, AsyncReadExt, Stream, stream};
+use kube::{api::LogParams, core::Request};
+
+use super::{Cluster, client::Error};
+
+/// A longer line comes in pieces, so that no container can make us hold more.
+const LONGEST_LINE: u64 = 16 << 10;
+
+#[derive(Clone, Copy, Default)]
+pub(crate) struct LogOptions {
+    pub follow: bool,
+    /// The container's run before this one.
+    pub previous: bool,
+    pub tail: Option<u32>,
+}
+
+impl Cluster {
+    pub async fn logs(
+        &self,
+        namespace: &str,
+        (pod, container): (&str, &str),
+        options: LogOptions,
+    ) -> Result<impl Stream<Item = Result<String, Error>> + use<>, Error> {
+        let parameters = LogParams {
+            container: Some(container.into()),
+            follow: options.follow,
+            previous: options.previous,
+            tail_lines: options.tail.map(Into::into),
+            ..LogParams::default()
+        };
+        let request = Request::new(format!("/api/v1/namespaces/{namespace}/pods")).logs(pod, &parameters);
+        let reader = self.client.kube.request_stream(request.map_err(kube::Error::BuildRequest)?).await?;
+        Ok(stream::try_unfold(Box::pin(reader), async |mut reader| {
+            let mut line = Vec::new();
+            let read = (&mut reader).take(LONGEST_LINE).read_until(b'\n', &mut line).await;
+            let length = read.map_err(|error| Error::Unreachable(error.to_string()))?;
+            Ok((length > 0).then(|| (String::from_utf8_lossy(&line).trim_end_matches(['\n', '\r']).to_owned(), reader)))
+        }))
+    }
+}

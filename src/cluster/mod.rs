@@ -1,0 +1,32 @@
+//! The cluster: one watch per kind feeds the index, and the executor writes what a plan says.
+//!
+//! ```text
+//! API server ──watch──▶ index ──▶ readers
+//!      ▲                  ▲ each write's answer, so that we never act on a state older than our own writes
+//!      └──── executor, records
+//! ```
+
+pub(crate) mod client;
+pub(crate) mod election;
+pub(crate) mod events;
+pub(crate) mod executor;
+mod facts;
+pub(crate) mod index;
+pub(crate) mod install;
+pub(crate) mod logs;
+mod records;
+mod source;
+pub(crate) mod watch;
+
+use std::sync::Arc;
+
+use client::Client;
+use index::Index;
+
+/// The client together with the index that its writes go through to.
+#[derive(Clone)]
+pub(crate) struct Cluster {
+    pub client: Client,
+    pub index: Arc<Index>,
+    pub manifest_namespace: Arc<str>,
+}

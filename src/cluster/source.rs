@@ -1,0 +1,136 @@
+//! What is watched, and where each object belongs in the index.
+
+use std::sync::Arc;
+
+use serde_json::Value;
+
+use super::{client::Resource, facts::Fact};
+use crate::{
+    builder::{
+        labels,
+        object::{Kind, at, text_at},
+    },
+    lease::looks_like_namespace,
+    plan::{
+        observed::{Live, Observed, Record, StoredRevision, metadata},
+        pod::Pod,
+        revision,
+    },
+    settings::Settings,
+};
+
+/// One watch.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) enum Source {
+    Objects(Kind),
+    Tenancies,
+    Nodes,
+    ApiServers,
+    Resolvers,
+    PullSecret,
+}
+
+pub(super) struct Scope {
+    pub namespace: Option<String>,
+    pub labels: Option<&'static str>,
+    pub fields: Option<String>,
+}
+
+impl Source {
+    pub fn all(settings: &Settings) -> Vec<Self> {
+        let others = [Self::Tenancies, Self::Nodes, Self::ApiServers, Self::Resolvers];
+        let pull_secret = (!settings.pods.pull_secret.is_empty()).then_some(Self::PullSecret);
+        Kind::ALL.map(Self::Objects).into_iter().chain(others).chain(pull_secret).collect()
+    }
+
+    pub fn resource(self) -> Resource {
+        match self {
+            Self::Objects(kind) => kind.into(),
+            Self::Tenancies => Resource::TENANCY,
+            Self::Nodes => Resource::NODE,
+            Self::ApiServers => Resource::ENDPOINT_SLICE,
+            Self::Resolvers => Resource::DAEMON_SET,
+            Self::PullSecret => Kind::Secret.into(),
+        }
+    }
+
+    pub(super) fn scope(self, settings: &Settings) -> Scope {
+        let records = Some(settings.manifest_namespace.as_str());
+        let (namespace, labels) = match self {
+            Self::Objects(kind) if kind.is_record() => (records, None),
+            Self::Objects(_) => (None, Some("akash.network=true")),
+            Self::Tenancies | Self::PullSecret => (records, None),
+            Self::Nodes => (None, None),
+            Self::ApiServers => (Some("default"), Some("kubernetes.io/service-name=kubernetes")),
+            Self::Resolvers => (Some("kube-system"), Some("k8s-app in (node-local-dns,nodelocaldns)")),
+        };
+        let fields = (self == Self::PullSecret).then(|| format!("metadata.name={}", settings.pods.pull_secret));
+        Scope { namespace: namespace.map(Into::into), labels, fields }
+    }
+
+    /// `None` if the object is none of our business.
+    pub(super) fn read(self, object: &Value, manifest_namespace: &str) -> Option<Reading> {
+        let (namespace, name) = (metadata(object, "namespace"), metadata(object, "name"));
+        let labelled = || labels::read_lease_id(at(object, &["metadata", "labels"])).map(|id| id.namespace());
+        let (lease, entry) = match self {
+            Self::Tenancies => (name, Entry::Record(Record::read(object))),
+            Self::Objects(Kind::Secret) if namespace == manifest_namespace => {
+                let is_revision = text_at(object, &["type"]) == Some(revision::SECRET_TYPE);
+                (labelled().filter(|_| is_revision)?, Entry::Revision(Box::new(StoredRevision::read(object))))
+            }
+            Self::Objects(Kind::Pod) => (namespace, Entry::Pod(Pod::read(object))),
+            Self::Objects(kind @ (Kind::Namespace | Kind::Manifest)) => {
+                (name, Entry::Object(kind, Live::read(kind, object)))
+            }
+            Self::Objects(kind) if kind.is_claim() => (labelled()?, Entry::Object(kind, Live::read(kind, object))),
+            Self::Objects(kind) => (namespace, Entry::Object(kind, Live::read(kind, object))),
+            _ => return Some(Reading::Cluster(Fact::read(self, object))),
+        };
+        looks_like_namespace(&lease).then_some(Reading::Lease(lease, entry))
+    }
+}
+
+#[expect(clippy::large_enum_variant, reason = "it lives only on its way into the index")]
+pub(super) enum Reading {
+    /// With the lease's namespace.
+    Lease(String, Entry),
+    Cluster(Fact),
+}
+
+#[expect(clippy::large_enum_variant, reason = "it lives only on its way into the index")]
+pub(super) enum Entry {
+    Record(Result<Record, String>),
+    Revision(Box<StoredRevision>),
+    Object(Kind, Live),
+    Pod(Pod),
+}
+
+impl Entry {
+    /// Whether this tells `lease` anything new. Most events only change fields that we do not keep.
+    pub fn changes(&self, lease: &Observed, name: &str) -> bool {
+        match self {
+            Self::Record(new) => lease.record.as_ref().is_none_or(|old| old.as_deref() != new.as_ref()),
+            Self::Revision(new) => lease.revisions.get(name).is_none_or(|old| old.uid != new.uid),
+            Self::Object(kind, new) => lease.objects.get(&(*kind, name.into())).is_none_or(|old| **old != *new),
+            Self::Pod(new) => lease.pods.get(name).is_none_or(|old| **old != *new),
+        }
+    }
+
+    pub fn put_in(self, lease: &mut Observed, name: String) {
+        match self {
+            Self::Record(record) => lease.record = Some(record.map(Arc::new)),
+            Self::Revision(revision) => drop(lease.revisions.insert(name, revision.into())),
+            Self::Object(kind, live) => drop(lease.objects.insert((kind, name), Arc::new(live))),
+            Self::Pod(pod) => drop(lease.pods.insert(name, Arc::new(pod))),
+        }
+    }
+}
+
+pub(super) fn take_out(lease: &mut Observed, source: Source, name: &str) {
+    match source {
+        Source::Objects(Kind::Pod) => drop(lease.pods.remove(name)),
+        Source::Objects(Kind::Secret) if lease.revisions.remove(name).is_some() => {}
+        Source::Objects(kind) => drop(lease.objects.remove(&(kind, name.into()))),
+        _ => lease.record = None,
+    }
+}

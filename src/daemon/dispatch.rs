@@ -1,0 +1,92 @@
+//! The leader's loop: reconciles the queue's leases, several at a time and each by one worker at a time.
+
+use std::{
+    collections::{BTreeSet, HashMap},
+    sync::Arc,
+    time::Duration,
+};
+
+use jiff::Timestamp;
+use tokio::task::{self, JoinSet};
+
+use super::{Daemon, reconcile::Memory};
+use crate::plan::later;
+
+/// How long reconciles in flight get to finish at shutdown.
+const DRAIN: Duration = Duration::from_secs(5);
+/// A reconcile that panicked is tried again after this long.
+const AFTER_PANIC: Duration = Duration::from_mins(1);
+
+#[derive(Default)]
+struct Dispatcher {
+    workers: JoinSet<Memory>,
+    leases: HashMap<task::Id, String>,
+    /// The leases being reconciled; true if one changed meanwhile.
+    running: HashMap<String, bool>,
+    memories: HashMap<String, Memory>,
+    timers: BTreeSet<(Timestamp, String)>,
+}
+
+/// Returns at shutdown. Dropping it, as losing the lead does, stops every worker.
+pub(super) async fn run(daemon: &Arc<Daemon>) {
+    let index = &daemon.cluster.index;
+    let (term_began, most_workers) = (Timestamp::now(), daemon.environment().settings.daemon.api_concurrency);
+    daemon.queue.set_open(true);
+    for (lease, _) in index.leases() {
+        daemon.queue.add(&lease);
+    }
+    let (mut state, mut sight) = (Dispatcher::default(), index.sight.subscribe());
+    loop {
+        // "Cannot see" is neither "gone" nor "unhealthy", so nothing is planned from a partial view.
+        let can_start = sight.borrow_and_update().blind.is_empty() && state.workers.len() < most_workers;
+        let timer =
+            state.timers.first().map(|(time, _)| Timestamp::now().duration_until(*time).try_into().unwrap_or_default());
+        tokio::select! {
+            () = daemon.shutdown.cancelled() => break,
+            _ = sight.changed() => {}
+            Some(ended) = state.workers.join_next_with_id() => state.finish(daemon, ended),
+            () = tokio::time::sleep(timer.unwrap_or_default()), if timer.is_some() => {
+                state.timers.pop_first().inspect(|(_, lease)| daemon.queue.add(lease));
+            }
+            (lease, added) = daemon.queue.next(), if can_start => {
+                daemon.metrics.queue_latency.observe(added.elapsed().as_secs_f64());
+                state.start(daemon, lease, term_began);
+            }
+        }
+    }
+    let _ = tokio::time::timeout(DRAIN, state.workers.join_all()).await;
+}
+
+impl Dispatcher {
+    fn start(&mut self, daemon: &Arc<Daemon>, lease: String, term_began: Timestamp) {
+        if let Some(changed) = self.running.get_mut(&lease) {
+            *changed = true;
+            return;
+        }
+        let mut memory = self.memories.remove(&lease).unwrap_or_default();
+        if let Some(wake) = memory.wake.take() {
+            self.timers.remove(&(wake, lease.clone()));
+        }
+        memory.sighted = memory.sighted.max(term_began);
+        let (daemon, namespace) = (daemon.clone(), lease.clone());
+        let worker = self.workers.spawn(async move { daemon.reconcile(&namespace, memory).await });
+        self.leases.insert(worker.id(), lease.clone());
+        self.running.insert(lease, false);
+    }
+
+    fn finish(&mut self, daemon: &Daemon, ended: Result<(task::Id, Memory), task::JoinError>) {
+        let (worker, memory) = ended.unwrap_or_else(|error| {
+            tracing::error!(%error, "a reconcile ended abnormally");
+            daemon.metrics.reconcile_errors.inc();
+            (error.id(), Memory { wake: Some(later(Timestamp::now(), AFTER_PANIC)), ..Memory::default() })
+        });
+        let Some(lease) = self.leases.remove(&worker) else { return };
+        if self.running.remove(&lease) == Some(true) {
+            daemon.queue.add(&lease);
+        }
+        if !daemon.cluster.index.lease(&lease).is_empty() {
+            self.timers.extend(memory.wake.map(|wake| (wake, lease.clone())));
+            self.memories.insert(lease, memory);
+        }
+    }
+}

@@ -1,0 +1,164 @@
+//! The daemon: takes requests in, and on the leader keeps every lease as its record wants it.
+//!
+//! ```text
+//! request ─▶ intake ─(on a follower: peer)─▶ record ─▶ index ─▶ queue ─▶ reconcile ─▶ plan ─▶ execute
+//! ```
+//!
+//! It holds nothing that is not in the cluster, so it may die at any instruction.
+
+mod dispatch;
+pub(crate) mod health;
+pub(crate) mod intake;
+mod leadership;
+mod metrics;
+pub(crate) mod peer;
+mod queue;
+mod reconcile;
+
+use std::{sync::Arc, time::Duration};
+
+use leadership::Leader;
+use metrics::Metrics;
+use queue::Queue;
+use tokio::sync::{Mutex, Notify, watch};
+use tokio_util::sync::CancellationToken;
+
+use crate::{
+    cluster::{
+        self, Cluster,
+        client::Client,
+        election::Contact,
+        index::{Environment, Index},
+        install::InstallError,
+    },
+    lease::{LeaseId, looks_like_namespace},
+    plan::{
+        intake::{Rejection, not_found},
+        observed::Observed,
+        report::State,
+    },
+    settings::Settings,
+};
+
+/// How long a read waits for the first listing of the cluster.
+const FIRST_LISTING: Duration = Duration::from_secs(20);
+const INSTALL_RETRY: Duration = Duration::from_secs(1);
+
+pub(crate) struct Daemon {
+    pub cluster: Cluster,
+    pub shutdown: CancellationToken,
+    queue: Arc<Queue>,
+    metrics: Metrics,
+    leader: watch::Sender<Leader>,
+    peers: peer::Peers,
+    /// Held from the check of a manifest's hostnames until its record promises them.
+    hostnames: Mutex<()>,
+    /// Notified when a CRD or the manifests namespace seems to be gone.
+    missing: Arc<Notify>,
+}
+
+impl Daemon {
+    pub fn new(client: Client, settings: Settings, shutdown: CancellationToken) -> Arc<Self> {
+        let queue = Arc::new(Queue::default());
+        let manifest_namespace = settings.manifest_namespace.as_str().into();
+        let index = Index::new(settings, {
+            let queue = queue.clone();
+            move |lease| queue.add(lease)
+        });
+        Arc::new(Self {
+            metrics: Metrics::new(client.requests.clone()),
+            cluster: Cluster { client, index: Arc::new(index), manifest_namespace },
+            shutdown,
+            queue,
+            leader: watch::Sender::new(Leader::Unknown),
+            peers: peer::Peers::default(),
+            hostnames: Mutex::new(()),
+            missing: Arc::default(),
+        })
+    }
+
+    /// Runs until shutdown. It fails only at the start, if what it needs is missing and it may not create it.
+    pub async fn run(self: Arc<Self>, identity: String, contact: Contact) -> Result<(), InstallError> {
+        let Some(installed) = self.shutdown.run_until_cancelled(self.install(true)).await else { return Ok(()) };
+        installed?;
+        let reinstall = async {
+            loop {
+                self.missing.notified().await;
+                let _ = self.install(false).await;
+                tokio::time::sleep(INSTALL_RETRY).await;
+            }
+        };
+        tokio::select! {
+            () = cluster::watch::run(self.cluster.clone(), self.missing.clone()) => {}
+            () = reinstall => {}
+            () = leadership::run(&self, identity, contact) => {}
+        }
+        Ok(())
+    }
+
+    async fn install(&self, is_start: bool) -> Result<(), InstallError> {
+        let mut reported = String::new();
+        loop {
+            match self.cluster.install().await {
+                Ok(()) => return Ok(()),
+                Err(error) if is_start && error.needs_an_administrator() => return Err(error),
+                Err(error) if error.to_string() != reported => {
+                    reported = error.to_string();
+                    tracing::warn!(%error, "cannot check the CRDs and the manifests namespace; trying again");
+                }
+                Err(_) => {}
+            }
+            tokio::time::sleep(INSTALL_RETRY).await;
+        }
+    }
+
+    pub fn environment(&self) -> Arc<Environment> {
+        self.cluster.index.environment()
+    }
+
+    /// Whether reads can be answered. They can during an outage too, from what was last seen.
+    pub fn is_ready(&self) -> bool {
+        self.cluster.index.sight.borrow().ever_complete && !self.shutdown.is_cancelled()
+    }
+
+    /// Waits until the index has been filled once.
+    pub async fn listed(&self) -> Result<(), Rejection> {
+        let mut sight = self.cluster.index.sight.subscribe();
+        let listed = tokio::time::timeout(FIRST_LISTING, sight.wait_for(|sight| sight.ever_complete)).await.is_ok();
+        listed.then_some(()).ok_or_else(|| {
+            Rejection::Unavailable("the daemon has not been able to read the cluster yet; its log says why".into())
+        })
+    }
+
+    /// The lease that `name` stands for: its id, which need not be known yet, its namespace, or a unique dseq.
+    pub async fn identify(&self, name: &str) -> Result<LeaseId, Rejection> {
+        if name.contains('/') {
+            return name.parse().map_err(|error| Rejection::Invalid(format!("{error}")));
+        }
+        let (_, observed) = self.find(name).await?;
+        observed.id().ok_or_else(|| Rejection::Conflict(crate::plan::report::message(&observed)))
+    }
+
+    /// A lease that exists, and its namespace.
+    pub async fn find(&self, name: &str) -> Result<(String, Arc<Observed>), Rejection> {
+        self.listed().await?;
+        let (name, index) = (name.trim(), &self.cluster.index);
+        let mut found = if let Ok(dseq) = name.parse::<u64>() {
+            index
+                .leases()
+                .into_iter()
+                .filter(|(_, observed)| observed.id().is_some_and(|id| id.dseq() == dseq))
+                .collect()
+        } else if looks_like_namespace(name) {
+            vec![(name.to_owned(), index.lease(name))]
+        } else {
+            let id: LeaseId = name.parse().map_err(|error| Rejection::Invalid(format!("{error}")))?;
+            vec![(id.namespace(), index.lease(&id.namespace()))]
+        };
+        found.retain(|(_, observed)| State::observed(observed).is_some());
+        if found.len() > 1 {
+            return Err(Rejection::Invalid(format!("{} leases have the dseq {name}; give the whole id", found.len())));
+        }
+        found.pop().ok_or_else(|| not_found(name))
+    }
+}

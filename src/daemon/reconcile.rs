@@ -1,0 +1,199 @@
+//! One look at one lease: plan, execute, and record how it went.
+
+use std::time::{Duration, Instant};
+
+use futures::{StreamExt, TryStreamExt};
+use jiff::Timestamp;
+
+use super::Daemon;
+use crate::{
+    cluster::{client::Error, events::Notice, executor::Attempt, logs::LogOptions},
+    plan::{
+        self, Context, Plan,
+        evidence::{self, KEPT_LOG_LINES, Redactor},
+        later,
+        observed::{Observed, Record},
+        operation::Action,
+        progress::{Fault, Reason},
+        record::{Failure, RevisionState, Status},
+        report::{self, State},
+        status::{self, Outcome},
+    },
+};
+
+const FIRST_BACKOFF: Duration = Duration::from_millis(100);
+const LAST_BACKOFF: Duration = Duration::from_mins(1);
+/// A deleted Service's node port is freed a moment after the Service is gone, so one refusal proves nothing.
+const NODE_PORT_ATTEMPTS: u32 = 6;
+const LOG_DEADLINE: Duration = Duration::from_secs(5);
+
+/// What the leader remembers of a lease between looks. Losing it only makes timeouts more patient.
+#[derive(Default)]
+pub(super) struct Memory {
+    pub wake: Option<Timestamp>,
+    /// See [`Context::sighted`].
+    pub sighted: Timestamp,
+    pub last_pulling: Option<Timestamp>,
+    pub node_ports_lost: bool,
+    /// Failures in a row.
+    pub failures: u32,
+    /// Nothing is tried before this time, unless the record has moved on from this generation.
+    pub backoff: Option<(Timestamp, i64)>,
+    pub reported_orphan: bool,
+}
+
+impl Daemon {
+    #[tracing::instrument(skip_all, fields(lease = namespace))]
+    pub(super) async fn reconcile(&self, namespace: &str, mut memory: Memory) -> Memory {
+        let observed = self.cluster.index.lease(namespace);
+        let generation = observed.readable_record().map_or(0, |record| record.generation);
+        match memory.backoff.take() {
+            Some((until, failed)) if failed == generation && Timestamp::now() < until => {
+                return Memory { wake: Some(until), backoff: Some((until, failed)), ..memory };
+            }
+            Some((_, failed)) if failed != generation => memory.failures = 0,
+            _ => {}
+        }
+        let is_orphan = matches!(State::observed(&observed), Some(State::Unrecorded | State::Unreadable));
+        if !std::mem::replace(&mut memory.reported_orphan, is_orphan) && is_orphan {
+            tracing::warn!("{}", report::message(&observed));
+        }
+
+        let start = Instant::now();
+        let result = self.converge(namespace, &observed, &mut memory).await;
+        self.metrics.reconciles.observe(start.elapsed().as_secs_f64());
+        if let Err(cause) = result {
+            let pause = FIRST_BACKOFF.saturating_mul(1 << memory.failures.min(16)).min(LAST_BACKOFF);
+            tracing::warn!(cause, retry_in = ?pause, "could not reconcile");
+            self.metrics.reconcile_errors.inc();
+            let until = later(Timestamp::now(), pause);
+            return Memory {
+                wake: Some(until),
+                backoff: Some((until, generation)),
+                failures: memory.failures + 1,
+                ..memory
+            };
+        }
+        Memory { failures: 0, ..memory }
+    }
+
+    /// The error has no secrets in it.
+    async fn converge(&self, namespace: &str, observed: &Observed, memory: &mut Memory) -> Result<(), String> {
+        let (index, environment) = (&self.cluster.index, self.environment());
+        let context = Context {
+            settings: &environment.settings,
+            pull_secret: environment.pull_secret.as_ref(),
+            holder: &|claim| index.holder(claim),
+            now: Timestamp::now(),
+            sighted: memory.sighted.max(index.sight.borrow().since),
+            last_pulling: memory.last_pulling,
+            node_ports_lost: memory.node_ports_lost,
+        };
+        let plan = plan::plan(observed, &context);
+        memory.wake = plan.wake;
+        let attempts = self.cluster.execute(namespace, &plan.graph).await;
+        let (mut outcome, rejection) = self.review(&attempts, observed, memory);
+        let error = outcome.error.clone();
+
+        if let Some(record) = observed.readable_record().filter(|_| !plan.leaves_status) {
+            let clean = |error: Error| Redactor::of(observed).clean(&error.to_string());
+            let is_pending = plan.graph.actions().any(|action| matches!(action, Action::MarkRevision(..)));
+            if let Some(fault) = plan.fault.as_ref().or(rejection.as_ref().filter(|_| is_pending)) {
+                outcome.failure = self.investigate(namespace, fault, observed).await.map_err(clean)?;
+                if outcome.failure.is_none() {
+                    (memory.last_pulling, memory.wake) = (Some(context.now), Some(context.now));
+                }
+            }
+            self.record(record, &plan, outcome, &context).await.map_err(clean)?;
+            memory.node_ports_lost &= !context.node_ports_lost;
+        }
+        error.map_or(Ok(()), Err)
+    }
+
+    /// The plan's outcome, and the fault if the API server refused one of its objects for good.
+    fn review(&self, attempts: &[Attempt<'_>], observed: &Observed, memory: &mut Memory) -> (Outcome, Option<Fault>) {
+        let (mut outcome, mut rejection) = (Outcome::default(), None);
+        for Attempt { action, took, error } in attempts {
+            self.metrics
+                .operations
+                .get_or_create(&[("action", action.verb()), ("kind", action.subject().0)])
+                .observe(took.as_secs_f64());
+            let Some(error) = error else {
+                tracing::debug!(%action, ?took);
+                outcome.deployed |= matches!(action, Action::MarkRevision(_, RevisionState::Deployed));
+                continue;
+            };
+            let message = Redactor::of(observed).clean(&format!("cannot {action}: {error}"));
+            match action {
+                _ if error.to_string().contains("port is already allocated") => {
+                    memory.node_ports_lost = memory.failures >= NODE_PORT_ATTEMPTS;
+                }
+                Action::Create(object) | Action::Update(object) if error.is_invalid() && !object.kind.is_claim() => {
+                    let service = object.service().unwrap_or_default().into();
+                    rejection = Some(Fault { reason: Reason::Rejected, service, pod: None, message: message.clone() });
+                }
+                // What keeps us from writing is not the revision's fault.
+                _ => memory.sighted = Timestamp::now(),
+            }
+            outcome.error.get_or_insert(message);
+        }
+        (outcome, rejection)
+    }
+
+    async fn investigate(&self, namespace: &str, fault: &Fault, observed: &Observed) -> Result<Option<Failure>, Error> {
+        let events = self.cluster.events(namespace).await?;
+        let mut lines = Vec::new();
+        if let Some(pod) = fault.pod.as_ref().and_then(|name| observed.pods.get(name)).filter(|pod| pod.started) {
+            let options = LogOptions { tail: KEPT_LOG_LINES.try_into().ok(), ..LogOptions::default() };
+            let read = async {
+                self.cluster
+                    .logs(namespace, (&pod.name, &fault.service), options)
+                    .await?
+                    .take(KEPT_LOG_LINES)
+                    .try_collect()
+                    .await
+            };
+            // A failure is worth recording even if its node no longer gives logs.
+            lines = tokio::time::timeout(LOG_DEADLINE, read).await.ok().and_then(Result::ok).unwrap_or_default();
+        }
+        Ok(evidence::conclude(fault, &events, &lines, observed))
+    }
+
+    async fn record(&self, record: &Record, plan: &Plan, outcome: Outcome, context: &Context<'_>) -> Result<(), Error> {
+        let namespace = record.spec.lease.namespace();
+        let status = status::next(record, &self.cluster.index.lease(&namespace), plan, outcome, context);
+        if status == record.status {
+            return Ok(());
+        }
+        // Before the status, so that a crash between the two cannot lose it.
+        if let Some(notice) = notice(record, &status) {
+            tracing::info!(id = %record.spec.lease, "{}", notice.message);
+            for to_tenant in [false].into_iter().chain(notice.is_warning.then_some(true)) {
+                match self.cluster.publish(record, &notice, to_tenant).await {
+                    Err(error) if matches!(error.code(), Some(400..=428)) => {
+                        tracing::warn!(%error, "cannot publish an event")
+                    }
+                    published => published?,
+                }
+            }
+        }
+        match self.cluster.write_status(record, &status).await {
+            // The record has changed or gone, and its watch event brings us back.
+            Err(error) if matches!(error.code(), Some(404 | 409)) => Ok(()),
+            written => written,
+        }
+    }
+}
+
+fn notice(record: &Record, new: &Status) -> Option<Notice> {
+    let (old, wanted) = (&record.status, record.spec.revision);
+    let (is_warning, reason, message) = match new.state_of(wanted) {
+        _ if new.closed_at.is_some() && old.closed_at.is_none() => {
+            (false, "Closed", format!("the lease is closed {}", record.spec.reason))
+        }
+        state if state == old.state_of(wanted) => return None,
+        RevisionState::Deployed => (false, "RevisionDeployed", format!("revision {wanted} is deployed")),
+        _ => (true, "RevisionFailed", report::failure_message(record, new)?),
+    };
+    Some(Notice { is_warning, reason, message: message.trim_end().into() })
+}

@@ -1,0 +1,258 @@
+//! The plan of a lease that is active or suspended:
+//!
+//! ```text
+//! namespace ─▶ isolation ─▶ image proofs ─▶ policies, secrets, services ─▶ workloads ─▶ ready ─▶ prune ─▶ mark
+//!                                        └▶ claims ─▶ routes
+//! ```
+
+use std::{
+    collections::{HashMap, HashSet},
+    time::Duration,
+};
+
+use super::{
+    Context, Plan,
+    apply::{self, Need},
+    cleanup, later, node_ports,
+    observed::{Observed, Record},
+    operation::{Action, Graph, Step},
+    pod::Pod,
+    progress::{self, Awaited},
+    proof::{self, Proof},
+    record::{NodePort, RevisionState, Wanted},
+    revision::Pin,
+    target::{self, Choice, Target},
+};
+use crate::{
+    builder::{
+        Builder, Object,
+        object::{Key, Kind},
+    },
+    manifest::service::Service,
+};
+
+/// A proof that its node turned away is tried again after this long.
+const PROOF_RETRY: Duration = Duration::from_secs(10);
+
+struct Planner<'a> {
+    observed: &'a Observed,
+    record: &'a Record,
+    context: &'a Context<'a>,
+    node_ports: Vec<NodePort>,
+    plan: Plan,
+    /// The step after which each object is as wanted, for those that are not yet.
+    steps: HashMap<Key, Step>,
+    awaited: Vec<Awaited<'a>>,
+}
+
+pub(super) fn plan(
+    observed: &Observed,
+    record: &Record,
+    target: &Target<'_>,
+    fallback: Choice,
+    context: &Context<'_>,
+) -> Plan {
+    let (status, wanted) = (&record.status, record.spec.revision);
+    if fallback != status.fallback {
+        // Stored before anything acts on it: the pods that it was learned from may be replaced next.
+        return Plan { fallback, wake: Some(context.now), ready: status.is_ready(), ..Plan::default() };
+    }
+    let is_active = record.spec.state == Wanted::Active;
+    let is_pending = is_active && status.state_of(wanted) == RevisionState::Pending;
+    let recorded_ports = if context.node_ports_lost { &[] } else { status.node_ports.as_slice() };
+    let mut planner = Planner {
+        observed,
+        record,
+        context,
+        node_ports: node_ports::known(observed, recorded_ports),
+        plan: Plan { fallback, ..Plan::default() },
+        steps: HashMap::new(),
+        awaited: Vec::new(),
+    };
+    if target.services.is_empty() {
+        cleanup::prune(&mut planner.plan.graph, observed, &observed.objects.keys().cloned().collect(), &[]);
+        return planner.plan;
+    }
+
+    let group = target.group();
+    let chosen = target.services.iter().filter_map(|(service, pin)| Some((&service.name, pin.gpu.clone()?)));
+    let builder =
+        chosen.fold(Builder::new(&record.spec.lease, &group, context.settings), |b, (name, gpu)| b.with_gpu(name, gpu));
+    let desired = target::desired(&builder, target, record, context);
+    let kept: HashSet<Key> = desired.objects.iter().map(Object::key).chain(desired.referenced).collect();
+    let proofs = if is_pending { proof::needed(&builder, target, observed, record) } else { Vec::new() };
+    let proof_keys: Vec<Key> =
+        proofs.iter().flat_map(|proof| proof.secret.iter().chain([&proof.pod])).map(Object::key).collect();
+
+    let (foundation, rest): (Vec<_>, Vec<_>) = desired.objects.into_iter().partition(is_foundation);
+    let isolated = planner.lay_foundation(foundation);
+    let proven = planner.prove(proofs, &isolated);
+    if is_pending && proven.is_empty() && status.deployed.is_none() {
+        // With nothing good to go back to, the newest revision that was applied stays.
+        planner.plan.fallback.clone_from(&target.choice);
+    }
+    planner.apply_all(rest, &isolated, &proven);
+
+    // A failed revision that had nothing to go back to is still in place, and may yet come up.
+    let in_place = is_active
+        && status.state_of(wanted) == RevisionState::Failed
+        && observed.revision(wanted).map(target::all_of).as_ref() == Some(&target.choice);
+    let mut all_up = true;
+    planner.plan.ready = true;
+    for (service, pin) in &target.services {
+        let is_up = planner.track(service, pin, is_pending, proven.is_empty());
+        all_up &= is_up || !planner.is_changed(service, pin);
+        planner.plan.ready &= is_up;
+    }
+
+    let Planner { mut plan, awaited, .. } = planner;
+    let done = plan.graph.ends();
+    cleanup::prune(&mut plan.graph, observed, &kept.into_iter().chain(proof_keys).collect(), &done);
+    if is_pending || (in_place && all_up) {
+        let done = plan.graph.ends();
+        plan.graph.add(Action::MarkRevision(wanted, RevisionState::Deployed), &done);
+    }
+    cleanup::tidy(&mut plan.graph, observed, record);
+    match progress::judge(&awaited, record, context) {
+        Ok(wake) => plan.wake = plan.wake.into_iter().chain(wake).min(),
+        Err(fault) => {
+            plan.graph = Graph::default();
+            plan.graph.add(Action::MarkRevision(wanted, RevisionState::Failed), &[]);
+            plan.fault = Some(fault);
+        }
+    }
+    plan
+}
+
+/// What belongs to no service, and what a proof needs too: the namespace, its policy and the operator's pull secret.
+fn is_foundation(object: &Object) -> bool {
+    !object.kind.is_record() && object.service().is_none()
+}
+
+impl<'a> Planner<'a> {
+    /// Adds what it takes to make `object` so, if anything.
+    fn apply(&mut self, object: Object, after: &[Step]) -> Option<Step> {
+        let (key, graph) = (object.key(), &mut self.plan.graph);
+        let step = match apply::need(object, self.observed, &self.node_ports) {
+            Need::Nothing => return None,
+            Need::Now(action) => graph.add(action, after),
+            Need::After(first, action) => {
+                let first: Vec<Step> = first.into_iter().map(|first| graph.add(first, after)).collect();
+                graph.add(action, &first)
+            }
+        };
+        self.steps.insert(key, step);
+        Some(step)
+    }
+
+    /// The steps after which a pod may start.
+    fn lay_foundation(&mut self, objects: Vec<Object>) -> Vec<Step> {
+        let (namespaces, contents): (Vec<_>, Vec<_>) =
+            objects.into_iter().partition(|object| object.kind == Kind::Namespace);
+        // Its label tells other leases that our policies guard it, so where pods may run already, the policy comes first.
+        let exists = self.observed.namespace().is_some_and(|(_, live)| !live.deleting);
+        let (first, second) = if exists { (contents, namespaces) } else { (namespaces, contents) };
+        let mut steps: Vec<Step> = first.into_iter().filter_map(|object| self.apply(object, &[])).collect();
+        let second: Vec<Step> = second.into_iter().filter_map(|object| self.apply(object, &steps)).collect();
+        steps.extend(second);
+        steps
+    }
+
+    /// The waits for the proofs that have not passed.
+    fn prove(&mut self, proofs: Vec<Proof>, isolated: &[Step]) -> Vec<Step> {
+        let mut waits = Vec::new();
+        for Proof { service, pod, secret } in proofs {
+            let live = self.observed.pods.get(&pod.name).map(|pod| &**pod);
+            if live.is_some_and(|live| live.pulled) {
+                continue;
+            }
+            let mut after = isolated.to_vec();
+            after.extend(secret.and_then(|secret| self.apply(secret, isolated)));
+            let wait = Action::AwaitReadiness(Kind::Pod, pod.name.clone());
+            match live {
+                None => after = vec![self.plan.graph.add(Action::Create(pod), &after)],
+                Some(live) if live.dead && !live.deleting => {
+                    let retry = later(live.created, PROOF_RETRY);
+                    if self.context.now >= retry {
+                        self.plan.graph.add(cleanup::delete_pod(live), &[]);
+                    } else {
+                        self.plan.wake = Some(retry);
+                    }
+                }
+                Some(_) => {}
+            }
+            waits.push(self.plan.graph.add(wait, &after));
+            let progressed = live.filter(|live| !live.dead).map(|live| live.progressed);
+            self.awaited.push(Awaited { service, new_pods: live.into_iter().collect(), progressed });
+        }
+        waits
+    }
+
+    /// `objects` are in apply order.
+    fn apply_all(&mut self, objects: Vec<Object>, isolated: &[Step], proven: &[Step]) {
+        let inside = [isolated, proven].concat();
+        let mut before_pods: HashMap<String, Vec<Step>> = HashMap::new();
+        for object in objects {
+            let (service, kind) = (object.service().unwrap_or_default().to_owned(), object.kind);
+            let mut after = if kind.is_record() { proven.to_vec() } else { inside.clone() };
+            after.extend(object.claim.as_ref().and_then(|claim| self.steps.get(claim)));
+            if kind.is_workload() {
+                after.extend(before_pods.remove(&service).into_iter().flatten());
+            }
+            let step = self.apply(object, &after);
+            // Pods do not need Services, but if one is refused, the old pods should still be there.
+            before_pods.entry(service).or_default().extend(step.filter(|_| kind < Kind::Deployment));
+        }
+    }
+
+    /// Whether the revision changes the service's pods. A sibling that was down before does not fail an update.
+    fn is_changed(&self, service: &Service, pin: &Pin) -> bool {
+        let deployed =
+            self.record.status.deployed.and_then(|number| self.observed.revision(number)?.service(&service.name));
+        deployed.is_none_or(|(old, old_pin)| old_pin.digest != pin.digest || old.count != service.count)
+    }
+
+    /// Whether the service is up. If it is not, adds the wait for it and whatever gets it moving.
+    fn track(&mut self, service: &Service, pin: &Pin, is_pending: bool, is_proven: bool) -> bool {
+        let observed = self.observed;
+        let key = (
+            if service.is_stateful() { Kind::StatefulSet } else { Kind::Deployment },
+            crate::builder::names::workload(service),
+        );
+        let applied = self.steps.get(&key).copied();
+        let workload = observed.objects.get(&key).and_then(|live| live.workload.as_ref()).filter(|_| applied.is_none());
+        let pods: Vec<&'a Pod> = observed
+            .pods
+            .values()
+            .map(|pod| &**pod)
+            .filter(|pod| pod.service.as_ref() == Some(&service.name))
+            .collect();
+        if workload.is_some_and(super::observed::Workload::is_ready) {
+            return true;
+        }
+        let is_awaited = is_pending && self.is_changed(service, pin);
+        let sent = observed.stored(self.record.spec.revision).map(|stored| stored.created).unwrap_or_default();
+        let is_new = |pod: &Pod| pod.template == pin.digest;
+        let failed_before = |pod: &Pod| is_new(pod) && pod.created < sent && (pod.cannot_pull() || pod.is_crashing());
+        if workload.is_some_and(|workload| workload.current) {
+            // A StatefulSet can wait for ever on a broken pod, and a manifest sent again should not wait out a back-off.
+            let stuck = |pod: &&&Pod| {
+                pod.is_live()
+                    && !pod.ready
+                    && if is_new(pod) { is_awaited && failed_before(pod) } else { service.is_stateful() }
+            };
+            for pod in pods.iter().filter(stuck) {
+                self.plan.graph.add(cleanup::delete_pod(pod), &[]);
+            }
+        }
+        if is_awaited {
+            self.plan.graph.add(Action::AwaitReadiness(key.0, key.1), applied.as_slice());
+        }
+        if is_awaited && is_proven {
+            let progressed = pods.iter().filter(|pod| !pod.dead).map(|pod| pod.progressed).max();
+            let new_pods = pods.into_iter().filter(|pod| pod.is_live() && is_new(pod) && !failed_before(pod)).collect();
+            self.awaited.push(Awaited { service: service.name.clone(), new_pods, progressed });
+        }
+        false
+    }
+}

@@ -1,0 +1,129 @@
+//! What a failure's record may say: its cause, events and log lines, without the tenant's secrets.
+
+use std::collections::BTreeMap;
+
+use jiff::Timestamp;
+use serde_json::Value;
+
+use super::{
+    observed::{Observed, time_at},
+    progress::{Fault, Reason},
+    record::Failure,
+};
+use crate::builder::object::{number_at, text_at};
+
+const KEPT_EVENTS: usize = 10;
+pub(crate) const KEPT_LOG_LINES: usize = 20;
+const LONGEST_LINE: usize = 500;
+/// Shorter values, such as `1` and `on`, are no secrets and would blot out everything.
+const SHORTEST_SECRET: usize = 4;
+
+/// A Kubernetes Event.
+#[derive(Debug, Clone)]
+pub(crate) struct Event {
+    pub time: Timestamp,
+    /// Normal or Warning.
+    pub severity: String,
+    pub reason: String,
+    /// `Kind/name`.
+    pub object: String,
+    pub message: String,
+    pub count: u32,
+}
+
+impl Event {
+    pub fn read(event: &Value) -> Self {
+        let text = |path: &[&str]| text_at(event, path).unwrap_or_default().to_owned();
+        let times: [&[&str]; 4] =
+            [&["series", "lastObservedTime"], &["lastTimestamp"], &["eventTime"], &["metadata", "creationTimestamp"]];
+        Self {
+            time: times.into_iter().find_map(|path| time_at(event, path)).unwrap_or_default(),
+            severity: text(&["type"]),
+            reason: text(&["reason"]),
+            object: format!("{}/{}", text(&["involvedObject", "kind"]), text(&["involvedObject", "name"])),
+            message: text(&["message"]),
+            count: number_at(event, &["count"]).max(1),
+        }
+    }
+}
+
+/// Blots a lease's env values and registry passwords out of text that the cluster or a container wrote.
+pub(crate) struct Redactor {
+    /// Longest first, so that no value leaves part of a longer one behind.
+    secrets: Vec<String>,
+}
+
+impl Redactor {
+    pub fn of(observed: &Observed) -> Self {
+        let mut secrets = Vec::new();
+        for service in observed.all_revisions().flat_map(|revision| &revision.group().services) {
+            let password = service.registry_login().map(|login| login.password.as_str());
+            // A value that is part of the image's name is public, and blotting it would hide a pull's cause.
+            let values = service
+                .env()
+                .iter()
+                .map(crate::manifest::service::EnvEntry::value)
+                .filter(|value| !service.image.contains(value));
+            let lines =
+                values.chain(password).flat_map(str::lines).map(str::trim).filter(|line| line.len() >= SHORTEST_SECRET);
+            // The API server quotes a value as it was sent: with `$` doubled, and in Go's escapes.
+            secrets.extend(
+                lines.flat_map(|line| [line.to_owned(), line.replace('$', "$$"), line.escape_debug().to_string()]),
+            );
+        }
+        secrets.sort_by(|a, b| (b.len(), a).cmp(&(a.len(), b)));
+        secrets.dedup();
+        Self { secrets }
+    }
+
+    /// Also cuts the text short and drops control characters, as it ends up on an operator's terminal.
+    pub fn clean(&self, text: &str) -> String {
+        let mut text = text.to_owned();
+        for secret in &self.secrets {
+            if text.contains(secret) {
+                text = text.replace(secret, "***");
+            }
+        }
+        text.chars().map(|c| if c.is_control() { ' ' } else { c }).take(LONGEST_LINE).collect()
+    }
+}
+
+/// The failure to record; `None` if the revision only seemed stalled, because a live pod is pulling its image.
+pub(crate) fn conclude(fault: &Fault, events: &[Event], logs: &[String], observed: &Observed) -> Option<Failure> {
+    if fault.reason == Reason::Stalled && is_pulling(events, observed) {
+        return None;
+    }
+    let redactor = Redactor::of(observed);
+    let about_the_pod =
+        |event: &Event| fault.pod.as_deref().is_some_and(|pod| event.object.strip_prefix("Pod/") == Some(pod));
+    let mut relevant: Vec<&Event> =
+        events.iter().filter(|event| about_the_pod(event) || event.severity == "Warning").collect();
+    relevant.sort_by_key(|event| (about_the_pod(event), event.time));
+    let shown = relevant.iter().rev().take(KEPT_EVENTS).rev();
+    Some(Failure {
+        service: fault.service.clone(),
+        reason: format!("{:?}", fault.reason),
+        message: redactor.clean(&fault.message),
+        events: shown
+            .map(|event| redactor.clean(&format!("{} {}: {}", event.object, event.reason, event.message)))
+            .collect(),
+        logs: logs.iter().map(|line| redactor.clean(line)).collect(),
+    })
+}
+
+/// A pod's status does not tell a pull from a mount that hangs. Its events do.
+fn is_pulling(events: &[Event], observed: &Observed) -> bool {
+    let mut unfinished: BTreeMap<&str, i64> = BTreeMap::new();
+    for event in events {
+        let Some(pod) = event.object.strip_prefix("Pod/") else { continue };
+        let change = match event.reason.as_str() {
+            "Pulling" => 1,
+            "Pulled" => -1,
+            "Failed" if event.message.starts_with("Failed to pull") => -1,
+            _ => 0,
+        };
+        *unfinished.entry(pod).or_default() += change * i64::from(event.count);
+    }
+    let waits = |name: &str| observed.pods.get(name).is_some_and(|pod| pod.is_live() && !pod.pulled);
+    unfinished.into_iter().any(|(pod, pulls)| pulls > 0 && waits(pod))
+}

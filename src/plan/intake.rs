@@ -1,0 +1,364 @@
+//! Turns a request into a change of the lease's record, or refuses it before anything is stored.
+
+use std::collections::BTreeSet;
+
+use jiff::Timestamp;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+use serde::{Deserialize, Serialize};
+
+use super::{
+    observed::{Observed, Record},
+    record::{FORMAT, RevisionEntry, RevisionState, Spec, Wanted},
+    report,
+    revision::{self, Encoded, Pin, Restart, Revision},
+    volume_rules,
+};
+use crate::{
+    builder::Builder,
+    diagnostic::{Diagnostic, Refusal, quote},
+    lease::LeaseId,
+    manifest::{Group, Manifest, service::Service},
+    sdl::Document,
+    settings::Settings,
+};
+
+const LONGEST_REASON: usize = 500;
+const LONGEST_REQUEST_ID: usize = 64;
+
+/// Travels between replicas as JSON.
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct Request {
+    /// Makes a retry harmless.
+    pub id: String,
+    pub lease: LeaseId,
+    pub command: Command,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum Command {
+    Deploy {
+        document: String,
+        group: Option<String>,
+    },
+    /// With no revision: the last one before this that was deployed.
+    Rollback {
+        revision: Option<u32>,
+    },
+    /// With no services: all.
+    Restart {
+        services: Vec<String>,
+        pull: bool,
+    },
+    Suspend {
+        reason: String,
+    },
+    Resume,
+    Close {
+        reason: String,
+    },
+}
+
+/// Why a request is refused. Each text gives the cause and the fix.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum Rejection {
+    /// The request is at fault, whatever the lease's state.
+    #[error("{0}")]
+    Invalid(String),
+    #[error("{0}")]
+    NotFound(String),
+    /// The lease's state, or another lease, stands in the way.
+    #[error("{0}")]
+    Conflict(String),
+    /// It may work later.
+    #[error("{0}")]
+    Unavailable(String),
+}
+
+impl From<Refusal> for Rejection {
+    fn from(refusal: Refusal) -> Self {
+        Self::Invalid(refusal.to_string())
+    }
+}
+
+pub(crate) struct Surroundings<'a> {
+    pub settings: &'a Settings,
+    /// The other leases that hold a hostname or have been promised it, the holder first.
+    pub rivals: &'a (dyn Fn(&str) -> Vec<LeaseId> + Sync),
+    pub now: Timestamp,
+}
+
+/// What to store: the revision first, then the spec that lists it.
+pub(crate) struct Change {
+    pub revision: Option<Encoded>,
+    /// Equal to the record's own if there is nothing to store.
+    pub spec: Spec,
+    pub warnings: Vec<Diagnostic>,
+}
+
+pub(crate) fn not_found(lease: impl std::fmt::Display) -> Rejection {
+    Rejection::NotFound(format!("there is no lease {lease}; `leasehold status` lists them"))
+}
+
+pub(crate) fn decide(request: &Request, observed: &Observed, around: &Surroundings<'_>) -> Result<Change, Rejection> {
+    if request.id.len() > LONGEST_REQUEST_ID {
+        return Err(Rejection::Invalid(format!("a request id has at most {LONGEST_REQUEST_ID} bytes")));
+    }
+    let record = match &observed.record {
+        Some(Err(_)) => return Err(Rejection::Conflict(report::message(observed))),
+        _ => observed.readable_record(),
+    };
+    let intake = Intake { request, observed, record, around };
+    if let Some(record) = record.filter(|record| record.spec.revisions.iter().any(|entry| entry.request == request.id))
+    {
+        return Ok(Change { revision: None, spec: record.spec.clone(), warnings: Vec::new() });
+    }
+    match &request.command {
+        Command::Deploy { document, group } => intake.deploy(document, group.as_deref()),
+        Command::Rollback { revision } => intake.rollback(*revision),
+        Command::Restart { services, pull } => intake.restart(services, *pull),
+        Command::Suspend { reason } => intake.set_state(Wanted::Suspended, reason),
+        Command::Resume => intake.set_state(Wanted::Active, ""),
+        Command::Close { reason } => intake.set_state(Wanted::Closed, reason),
+    }
+}
+
+struct Intake<'a> {
+    request: &'a Request,
+    observed: &'a Observed,
+    record: Option<&'a Record>,
+    around: &'a Surroundings<'a>,
+}
+
+impl Intake<'_> {
+    fn spec(&self) -> Spec {
+        self.record.map(|record| record.spec.clone()).unwrap_or_else(|| Spec {
+            format: FORMAT,
+            lease: self.request.lease.clone(),
+            state: Wanted::Active,
+            reason: String::new(),
+            revision: 0,
+            revisions: Vec::new(),
+            hosts: Vec::new(),
+        })
+    }
+
+    fn recorded(&self) -> Result<&Record, Rejection> {
+        self.record.ok_or_else(|| match self.observed.namespace() {
+            Some(_) => Rejection::Conflict(report::message(self.observed)),
+            None => not_found(&self.request.lease),
+        })
+    }
+
+    fn set_state(&self, state: Wanted, reason: &str) -> Result<Change, Rejection> {
+        // A namespace that lost its record can still be closed.
+        if state != Wanted::Closed || self.observed.objects.is_empty() {
+            self.recorded()?;
+        }
+        if reason.chars().count() > LONGEST_REASON || reason.contains(char::is_control) {
+            return Err(Rejection::Invalid(format!("a reason is one line of up to {LONGEST_REASON} characters")));
+        }
+        let spec = match self.spec() {
+            spec if spec.state == state => spec,
+            Spec { state: Wanted::Closed, .. } => return Err(closed()),
+            spec if state == Wanted::Closed => Spec { state, reason: reason.into(), hosts: Vec::new(), ..spec },
+            spec => Spec { state, reason: reason.into(), ..spec },
+        };
+        Ok(Change { revision: None, spec, warnings: Vec::new() })
+    }
+
+    fn check_active(&self) -> Result<(), Rejection> {
+        match (self.record.map(|record| record.spec.state), self.observed.namespace()) {
+            (Some(Wanted::Closed), _) => Err(closed()),
+            (Some(Wanted::Suspended), _) => Err(Rejection::Conflict("the lease is suspended; resume it first".into())),
+            (None, Some((_, namespace))) if !namespace.ours => Err(Rejection::Conflict(
+                "the lease's namespace was made by another provider daemon, and deploying over it would restart its pods".into(),
+            )),
+            _ => Ok(()),
+        }
+    }
+
+    fn deploy(&self, text: &str, group: Option<&str>) -> Result<Change, Rejection> {
+        self.check_active()?;
+        let document = Document::parse(text.as_bytes())?;
+        let (manifest, group) = (document.manifest(), document.manifest().group(group)?);
+        let built = Builder::new(&self.request.lease, group, self.around.settings).build();
+        let found = built.map_or_else(|refusal| refusal.0, |built| built.warnings);
+        let warnings = Refusal::unless_clean(document.place([(group, found)]))?;
+
+        let current =
+            self.record.filter(|record| record.status.state_of(record.spec.revision) != RevisionState::Failed);
+        let current = current.and_then(|record| self.observed.revision(record.spec.revision));
+        if current.is_some_and(|current| current.manifest == *manifest && current.group == group.name) {
+            return Ok(Change { revision: None, spec: self.spec(), warnings });
+        }
+        let mut change = self.revise(manifest, group, "deploy".into(), |_| None)?;
+        change.warnings.splice(..0, warnings);
+        Ok(change)
+    }
+
+    fn rollback(&self, number: Option<u32>) -> Result<Change, Rejection> {
+        let Record { spec, status, .. } = self.recorded()?;
+        self.check_active()?;
+        let version = |number| spec.revisions.iter().find(|entry| entry.number == number).map(|entry| &entry.version);
+        let is_deployed = status.state_of(spec.revision) == RevisionState::Deployed;
+        let mut earlier = status
+            .revisions
+            .iter()
+            .rev()
+            .filter(|r| r.deployed_at.is_some() && r.number < spec.revision)
+            .map(|r| r.number);
+        let number =
+            number.or_else(|| earlier.find(|number| !is_deployed || version(*number) != version(spec.revision)));
+        let number = number.ok_or_else(|| {
+            Rejection::Conflict("no other manifest was ever deployed, so there is none to go back to".into())
+        })?;
+        let old = self.readable(number)?;
+        Builder::new(&self.request.lease, old.group(), self.around.settings).build()?;
+        self.revise(&old.manifest, old.group(), format!("rollback to {number}"), |_| None)
+    }
+
+    fn restart(&self, services: &[String], pull: bool) -> Result<Change, Rejection> {
+        let record = self.recorded()?;
+        self.check_active()?;
+        let running: BTreeSet<u32> = report::services(self.observed).into_iter().map(|(_, number)| number).collect();
+        if running.len() > 1 {
+            return Err(Rejection::Conflict(
+                "its services run different revisions after a failure; deploy or roll back first".into(),
+            ));
+        }
+        let current = self.readable(running.first().copied().unwrap_or(record.spec.revision))?;
+        if let Some(unknown) = services.iter().find(|name| current.service(name).is_none()) {
+            let known: Vec<&str> = current.group().service_names().collect();
+            return Err(Rejection::NotFound(format!(
+                "the lease has no service {}; it has {}",
+                quote(unknown),
+                known.join(", ")
+            )));
+        }
+        self.revise(&current.manifest, current.group(), "restart".into(), |name| {
+            (services.is_empty() || services.iter().any(|service| service == name)).then_some(pull)
+        })
+    }
+
+    fn readable(&self, number: u32) -> Result<&Revision, Rejection> {
+        let missing =
+            || Rejection::NotFound(format!("revision {number} is not kept; `leasehold history` lists those that are"));
+        self.observed.revision(number).ok_or_else(missing)
+    }
+
+    /// A new revision. `restarts` says, for a service that gets new pods even if unchanged, whether they pull afresh.
+    fn revise(
+        &self,
+        manifest: &Manifest,
+        group: &Group,
+        cause: String,
+        restarts: impl Fn(&str) -> Option<bool>,
+    ) -> Result<Change, Rejection> {
+        let (lease, settings) = (&self.request.lease, self.around.settings);
+        let mut spec = self.spec();
+        let mut faults = volume_rules::violations(self.observed, group);
+        let warnings = self.check_hosts(group, &mut spec, &mut faults);
+        if !faults.is_empty() {
+            return Err(Rejection::Conflict(faults.join("\n")));
+        }
+
+        // A lease that lost its record goes on from the revisions that are left.
+        let leftovers =
+            self.observed.all_revisions().filter(|_| self.record.is_none() && self.observed.namespace().is_some());
+        let number = leftovers.map(|revision| revision.number).fold(spec.revision, u32::max).saturating_add(1);
+        let pins = group.services.iter().map(|service| {
+            let restart = restarts(&service.name).map(|pull| Restart { revision: number, pull });
+            let kept = restart.is_none().then(|| self.running_pin(group, service)).flatten();
+            (service.name.clone(), kept.unwrap_or_else(|| Pin::new(lease, group, service, settings, restart)))
+        });
+        let revision = Revision {
+            lease: lease.clone(),
+            number,
+            manifest: manifest.clone(),
+            group: group.name.clone(),
+            pins: pins.collect(),
+        };
+        let encoded = revision.encode(&settings.manifest_namespace);
+        if encoded.size > revision::LARGEST {
+            return Err(Rejection::Invalid(format!(
+                "the lease is too large for its record: with its pod templates it takes {} KiB, and the limit is {} KiB; move large env values and arguments into the image",
+                encoded.size >> 10,
+                revision::LARGEST >> 10,
+            )));
+        }
+
+        let (secret, version, request) =
+            (encoded.name.clone(), manifest.version().to_string(), self.request.id.clone());
+        spec.revision = number;
+        spec.revisions.push(RevisionEntry {
+            number,
+            secret,
+            version,
+            cause,
+            created_at: Time(self.around.now),
+            request,
+        });
+        self.trim_history(&mut spec);
+        Ok(Change { revision: Some(encoded), spec, warnings })
+    }
+
+    /// The template that the service's pods have, or are about to get, if its pod-shaping fields are unchanged.
+    fn running_pin(&self, group: &Group, service: &Service) -> Option<Pin> {
+        let live = self.observed.workload(&service.name).map(|workload| &workload.template);
+        let running = self
+            .observed
+            .all_revisions()
+            .filter_map(|r| r.service(&service.name))
+            .filter(|(_, pin)| Some(&pin.digest) == live);
+        let recorded = self.record.into_iter().flat_map(|record| {
+            let wanted =
+                Some(record.spec.revision).filter(|number| record.status.state_of(*number) != RevisionState::Failed);
+            wanted.into_iter().chain(record.status.fallback.get(&service.name).copied())
+        });
+        let mut candidates =
+            running.chain(recorded.filter_map(|number| self.observed.revision(number)?.service(&service.name)));
+        candidates
+            .find(|(old, _)| revision::same_shape(&self.request.lease, group, old, service))
+            .map(|(_, pin)| pin.clone())
+    }
+
+    fn check_hosts(&self, group: &Group, spec: &mut Spec, faults: &mut Vec<String>) -> Vec<Diagnostic> {
+        let routed = group.services.iter().flat_map(Service::exposes).filter(|expose| expose.is_ingress());
+        spec.hosts = routed.flat_map(|expose| expose.hosts().iter().cloned()).collect();
+        let mut warnings = Vec::new();
+        for host in &spec.hosts {
+            match (self.around.rivals)(host).first() {
+                None => {}
+                Some(rival) if rival.owner() == self.request.lease.owner() => warnings.push(Diagnostic::warning(
+                    format!("hostname {} is withheld, as your lease with dseq {} holds it", quote(host), rival.dseq()),
+                    "it moves here when that lease drops it or closes",
+                )),
+                Some(_) => {
+                    faults.push(format!("hostname {} is in use by another tenant; accept another host", quote(host)))
+                }
+            }
+        }
+        warnings
+    }
+
+    fn trim_history(&self, spec: &mut Spec) {
+        let status = self.record.map(|record| &record.status);
+        let needed = |number| {
+            status.is_some_and(|s| s.deployed == Some(number) || s.fallback.values().any(|kept| *kept == number))
+        };
+        let mut excess = spec.revisions.len().saturating_sub(self.around.settings.rollouts.history);
+        // The revision before this one may be running, and the status may not say so yet.
+        let previous = self.record.map(|record| record.spec.revision);
+        spec.revisions.retain(|entry| {
+            let is_old = excess > 0;
+            excess = excess.saturating_sub(1);
+            !is_old || needed(entry.number) || previous == Some(entry.number)
+        });
+    }
+}
+
+fn closed() -> Rejection {
+    Rejection::Conflict("the lease is closed, and stays so; deploy under a new lease".into())
+}

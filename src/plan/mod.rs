@@ -1,0 +1,103 @@
+//! Every decision about a lease, as pure functions of what is observed, the settings and a given time.
+//!
+//! `intake` turns a request into a change of the record. [`plan`] turns the record into operations, and
+//! `status` turns their outcome into the next status. A preview runs the same code on a change that is not stored.
+
+mod apply;
+mod cleanup;
+mod converge;
+mod drift;
+pub(crate) mod evidence;
+pub(crate) mod intake;
+mod node_ports;
+pub(crate) mod observed;
+pub(crate) mod operation;
+pub(crate) mod pod;
+pub(crate) mod preview;
+pub(crate) mod progress;
+mod proof;
+pub(crate) mod record;
+pub(crate) mod report;
+pub(crate) mod revision;
+#[cfg(test)]
+mod simulation;
+pub(crate) mod status;
+pub(crate) mod target;
+#[cfg(test)]
+mod tests;
+mod volume_rules;
+
+use std::time::Duration;
+
+use jiff::Timestamp;
+use observed::Observed;
+use operation::{Action, Graph, Subject};
+use progress::Fault;
+use record::Wanted;
+use serde_json::Value;
+use target::{Choice, Target};
+
+use crate::{builder::object::Key, settings::Settings};
+
+/// What a plan depends on besides the lease itself.
+pub(crate) struct Context<'a> {
+    pub settings: &'a Settings,
+    /// The `type` and `data` of the operator's pull secret.
+    pub pull_secret: Option<&'a Value>,
+    /// The namespace of the lease that holds a hostname or a leased-IP port.
+    pub holder: &'a (dyn Fn(&Key) -> Option<String> + Sync),
+    pub now: Timestamp,
+    /// Since when we have seen and reached the cluster without a break.
+    pub sighted: Timestamp,
+    /// When events last showed one of the lease's pods pulling its image.
+    pub last_pulling: Option<Timestamp>,
+    /// Another Service has taken one of the node ports that the lease remembers.
+    pub node_ports_lost: bool,
+}
+
+#[derive(Debug, Default)]
+pub(crate) struct Plan {
+    pub graph: Graph,
+    /// Why the wanted revision should be marked failed. The graph then does nothing else.
+    pub fault: Option<Fault>,
+    /// The fallback to record.
+    pub fallback: Choice,
+    /// Every workload has its pods available.
+    pub ready: bool,
+    /// Why nothing can be done for the lease.
+    pub obstacle: Option<String>,
+    /// When to plan again if nothing changes before.
+    pub wake: Option<Timestamp>,
+    /// The record has not been made or cannot be read, or the plan removes it.
+    pub leaves_status: bool,
+}
+
+/// The operations that take the lease from what is observed to what its record wants. Empty once it is there.
+pub(crate) fn plan(observed: &Observed, context: &Context<'_>) -> Plan {
+    let record = match &observed.record {
+        None => return cleanup::unrecorded(observed, context),
+        Some(Err(_)) => return Plan { leaves_status: true, ..Plan::default() },
+        Some(Ok(record)) => record,
+    };
+    if record.spec.state == Wanted::Closed {
+        return cleanup::close(observed, record, context);
+    }
+    let fallback = target::fallback(observed, record);
+    match Target::choose(observed, record, &fallback) {
+        Ok(target) => converge::plan(observed, record, &target, fallback, context),
+        Err(number) => {
+            let mut graph = Graph::default();
+            graph.add(Action::AwaitPresence(Subject::Revision, number.to_string()), &[]);
+            let cause = observed.stored(number).and_then(|stored| stored.content.as_ref().err());
+            let cause = cause.map_or("its Secret is missing; send the manifest again", String::as_str);
+            let obstacle = Some(format!("revision {number} cannot be read, so the lease is left as it is: {cause}"));
+            let ready =
+                observed.objects.values().filter_map(|live| live.workload.as_ref()).all(observed::Workload::is_ready);
+            Plan { graph, fallback, obstacle, ready, ..Plan::default() }
+        }
+    }
+}
+
+pub(crate) fn later(time: Timestamp, by: Duration) -> Timestamp {
+    time.checked_add(by).unwrap_or(Timestamp::MAX)
+}

@@ -1,0 +1,237 @@
+//! What the cluster holds of one lease, as plain data. It may be a moment behind the cluster.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use jiff::Timestamp;
+use serde::Deserialize;
+use serde_json::Value;
+
+use super::{
+    pod::Pod,
+    record::{FORMAT, NodePort, Spec, Status},
+    revision::{Revision, TEMPLATE_ANNOTATION, newer_format},
+};
+use crate::{
+    builder::{
+        labels,
+        object::{Key, Kind, at, items_at, number_at, text_at},
+    },
+    lease::LeaseId,
+};
+
+/// On each object that the daemon wrote: a digest of what it wrote, which shows when a field was dropped.
+pub(crate) const APPLIED_ANNOTATION: &str = "leasehold.dev/applied";
+
+#[derive(Clone, Default)]
+pub(crate) struct Observed {
+    /// An error is the reason why the `Tenancy` cannot be read.
+    pub record: Option<Result<Arc<Record>, String>>,
+    /// By the name of their Secret.
+    pub revisions: BTreeMap<String, Arc<StoredRevision>>,
+    pub objects: BTreeMap<Key, Arc<Live>>,
+    pub pods: BTreeMap<String, Arc<Pod>>,
+}
+
+impl Observed {
+    pub fn is_empty(&self) -> bool {
+        self.record.is_none() && self.revisions.is_empty() && self.objects.is_empty() && self.pods.is_empty()
+    }
+
+    pub fn readable_record(&self) -> Option<&Record> {
+        self.record.as_ref()?.as_deref().ok()
+    }
+
+    pub fn namespace(&self) -> Option<(&Key, &Live)> {
+        self.of_kind(|kind| kind == Kind::Namespace).next()
+    }
+
+    /// From the record, or else from the namespace's labels.
+    pub fn id(&self) -> Option<LeaseId> {
+        let labelled = || labels::read_lease_id(at(&self.namespace()?.1.json(), &["metadata", "labels"]));
+        self.readable_record().map(|record| record.spec.lease.clone()).or_else(labelled)
+    }
+
+    pub fn of_kind(&self, wanted: impl Fn(Kind) -> bool) -> impl Iterator<Item = (&Key, &Live)> {
+        self.objects.iter().filter(move |((kind, _), _)| wanted(*kind)).map(|(key, live)| (key, &**live))
+    }
+
+    /// The objects of a kind that belong to `service`.
+    pub fn of_service(&self, service: &str, wanted: impl Fn(Kind) -> bool) -> impl Iterator<Item = (&Key, &Live)> {
+        self.of_kind(wanted).filter(move |(_, live)| live.service.as_deref() == Some(service))
+    }
+
+    pub fn workload(&self, service: &str) -> Option<&Workload> {
+        self.of_service(service, Kind::is_workload).find_map(|(_, live)| live.workload.as_ref())
+    }
+
+    pub fn pods_of(&self, service: &str) -> impl Iterator<Item = &Pod> {
+        self.pods.values().map(|pod| &**pod).filter(move |pod| pod.service.as_deref() == Some(service))
+    }
+
+    /// A revision that the record lists.
+    pub fn stored(&self, number: u32) -> Option<&StoredRevision> {
+        let entry = self.readable_record()?.spec.revisions.iter().find(|entry| entry.number == number)?;
+        self.revisions.get(&entry.secret).map(|stored| &**stored)
+    }
+
+    pub fn revision(&self, number: u32) -> Option<&Revision> {
+        self.stored(number)?.content.as_ref().ok()
+    }
+
+    /// Every revision that can be read, listed or not.
+    pub fn all_revisions(&self) -> impl Iterator<Item = &Revision> {
+        self.revisions.values().filter_map(|stored| stored.content.as_ref().ok())
+    }
+}
+
+#[derive(Clone, PartialEq)]
+pub(crate) struct Record {
+    pub uid: String,
+    pub resource_version: String,
+    pub generation: i64,
+    pub spec: Spec,
+    pub status: Status,
+}
+
+impl Record {
+    pub fn read(tenancy: &Value) -> Result<Self, String> {
+        let format = number_at(tenancy, &["spec", "format"]);
+        if format > FORMAT {
+            return Err(newer_format(format));
+        }
+        let spec =
+            Spec::deserialize(at(tenancy, &["spec"])).map_err(|error| format!("its spec is damaged: {error}"))?;
+        if metadata(tenancy, "name") != spec.lease.namespace() {
+            return Err("its name is not the namespace of the lease in its spec".into());
+        }
+        let status =
+            Option::deserialize(at(tenancy, &["status"])).map_err(|error| format!("its status is damaged: {error}"))?;
+        Ok(Self {
+            uid: metadata(tenancy, "uid"),
+            resource_version: metadata(tenancy, "resourceVersion"),
+            generation: at(tenancy, &["metadata", "generation"]).as_i64().unwrap_or(0),
+            spec,
+            status: status.unwrap_or_default(),
+        })
+    }
+}
+
+pub(crate) struct StoredRevision {
+    pub uid: String,
+    /// By the API server's clock, which also dates the pods.
+    pub created: Timestamp,
+    pub content: Result<Revision, String>,
+}
+
+impl StoredRevision {
+    pub fn read(secret: &Value) -> Self {
+        let created = time_at(secret, &["metadata", "creationTimestamp"]).unwrap_or_default();
+        Self { uid: metadata(secret, "uid"), created, content: Revision::decode(secret) }
+    }
+}
+
+/// One of a lease's objects, other than a pod.
+#[derive(Clone, PartialEq)]
+pub(crate) struct Live {
+    pub uid: String,
+    pub deleting: bool,
+    /// It has our label. Nothing else is ever pruned.
+    pub ours: bool,
+    pub service: Option<String>,
+    /// Its [`APPLIED_ANNOTATION`].
+    pub applied: Option<String>,
+    /// Its labels, annotations and content as JSON text, which takes a tenth of the memory of a tree.
+    pub body: Box<str>,
+    /// `body` is the API server's own answer to our last write. What differs in it is a webhook's doing,
+    /// and writing again would change nothing.
+    pub settled: bool,
+    pub workload: Option<Workload>,
+    pub node_ports: Vec<NodePort>,
+    /// Those that a load balancer has given it.
+    pub addresses: Vec<String>,
+}
+
+#[derive(Clone, PartialEq)]
+pub(crate) struct Workload {
+    /// The template's [`TEMPLATE_ANNOTATION`].
+    pub template: Option<String>,
+    /// Its controller has seen its latest spec, so the numbers below are about that.
+    pub current: bool,
+    pub wanted: u32,
+    pub total: u32,
+    pub updated: u32,
+    pub available: u32,
+}
+
+impl Workload {
+    pub fn is_ready(&self) -> bool {
+        self.current && [self.total, self.updated, self.available] == [self.wanted; 3]
+    }
+}
+
+impl Live {
+    pub fn read(kind: Kind, object: &Value) -> Self {
+        let label = |key| text_at(object, &["metadata", "labels", key]);
+        let count = |field| number_at(object, &["status", field]);
+        let workload = kind.is_workload().then(|| Workload {
+            template: text_at(object, &["spec", "template", "metadata", "annotations", TEMPLATE_ANNOTATION])
+                .map(Into::into),
+            current: count("observedGeneration") >= number_at(object, &["metadata", "generation"]),
+            wanted: number_at(object, &["spec", "replicas"]),
+            total: count("replicas"),
+            updated: count("updatedReplicas"),
+            available: count("availableReplicas"),
+        });
+        let node_ports =
+            items_at(object, &["spec", "ports"]).iter().map(|port| node_port(&metadata(object, "name"), port));
+        let addresses = items_at(object, &["status", "loadBalancer", "ingress"]).iter();
+        Self {
+            uid: metadata(object, "uid"),
+            deleting: !at(object, &["metadata", "deletionTimestamp"]).is_null(),
+            ours: label(labels::MANAGED_BY) == Some(labels::LEASEHOLD),
+            service: label(labels::SERVICE).map(Into::into),
+            applied: text_at(object, &["metadata", "annotations", APPLIED_ANNOTATION]).map(Into::into),
+            body: content(object).into(),
+            settled: false,
+            workload,
+            node_ports: node_ports.filter(|port| port.number > 0).collect(),
+            addresses: addresses
+                .filter_map(|a| text_at(a, &["ip"]).or(text_at(a, &["hostname"])))
+                .map(Into::into)
+                .collect(),
+        }
+    }
+
+    pub fn json(&self) -> Value {
+        serde_json::from_str(&self.body).unwrap_or_default()
+    }
+}
+
+/// One port of the Service called `service`. Its number is 0 if it has no node port.
+pub(super) fn node_port(service: &str, port: &Value) -> NodePort {
+    NodePort {
+        service: service.into(),
+        port: number_at(port, &["port"]),
+        protocol: text_at(port, &["protocol"]).unwrap_or("TCP").into(),
+        target_port: number_at(port, &["targetPort"]),
+        number: number_at(port, &["nodePort"]),
+    }
+}
+
+/// The object without what the API server keeps for itself.
+fn content(object: &Value) -> String {
+    let kept = serde_json::json!({"labels": at(object, &["metadata", "labels"]), "annotations": at(object, &["metadata", "annotations"])});
+    let fields = object.as_object().into_iter().flatten().map(|(key, value)| (key.as_str(), value));
+    let mut fields: BTreeMap<&str, &Value> =
+        fields.filter(|(key, _)| !["apiVersion", "kind", "status"].contains(key)).collect();
+    fields.insert("metadata", &kept);
+    serde_json::to_string(&fields).unwrap_or_default()
+}
+
+pub(crate) fn metadata(object: &Value, field: &str) -> String {
+    text_at(object, &["metadata", field]).unwrap_or_default().into()
+}
+
+pub(crate) fn time_at(object: &Value, path: &[&str]) -> Option<Timestamp> {
+    text_at(object, path)?.parse().ok()
+}

@@ -1,0 +1,124 @@
+//! A plan's operations, and the order among them.
+
+use std::fmt;
+
+use super::record::RevisionState;
+use crate::builder::{Object, object::Kind};
+
+/// An object that exists. Its uid keeps a delete from hitting a newer object of the same name.
+#[derive(Debug, Clone, PartialEq)]
+pub(crate) struct Existing {
+    pub subject: Subject,
+    pub name: String,
+    pub uid: String,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Subject {
+    Object(Kind),
+    /// A revision's Secret.
+    Revision,
+    Tenancy,
+}
+
+impl Subject {
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Object(kind) => kind.as_str(),
+            Self::Revision => "Revision",
+            Self::Tenancy => "Tenancy",
+        }
+    }
+}
+
+/// A wait is in a plan only while it is unmet. It holds back what comes after it, and the change that
+/// meets it causes a new plan, so no worker is ever tied up in one.
+#[derive(Debug, Clone, PartialEq)]
+pub(crate) enum Action {
+    Create(Object),
+    Update(Object),
+    /// Deletes the object; a later plan creates its replacement once it is gone.
+    Recreate(Existing),
+    Delete(Existing),
+    AwaitPresence(Subject, String),
+    AwaitReadiness(Kind, String),
+    AwaitAbsence(Kind, String),
+    MarkRevision(u32, RevisionState),
+}
+
+impl Action {
+    pub fn verb(&self) -> &'static str {
+        match self {
+            Self::Create(_) => "create",
+            Self::Update(_) => "update",
+            Self::Recreate(_) => "recreate",
+            Self::Delete(_) => "delete",
+            Self::AwaitPresence(..) => "await-presence",
+            Self::AwaitReadiness(..) => "await-readiness",
+            Self::AwaitAbsence(..) => "await-absence",
+            Self::MarkRevision(..) => "mark-revision",
+        }
+    }
+
+    /// The kind and the name of what it acts on.
+    pub fn subject(&self) -> (&'static str, String) {
+        match self {
+            Self::Create(object) | Self::Update(object) => (object.kind.as_str(), object.name.clone()),
+            Self::Recreate(existing) | Self::Delete(existing) => (existing.subject.as_str(), existing.name.clone()),
+            Self::AwaitPresence(subject, name) => (subject.as_str(), name.clone()),
+            Self::AwaitReadiness(kind, name) | Self::AwaitAbsence(kind, name) => (kind.as_str(), name.clone()),
+            Self::MarkRevision(number, _) => (Subject::Revision.as_str(), number.to_string()),
+        }
+    }
+
+    /// The same in every plan that has this operation.
+    pub fn id(&self) -> String {
+        let (kind, name) = self.subject();
+        format!("{}/{kind}/{name}", self.verb())
+    }
+}
+
+impl fmt::Display for Action {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (kind, name) = self.subject();
+        match self {
+            Self::AwaitPresence(..) => write!(f, "wait until {kind} {name} exists"),
+            Self::AwaitReadiness(Kind::Pod, _) => write!(f, "wait until {kind} {name} has pulled its image"),
+            Self::AwaitReadiness(..) => write!(f, "wait until {kind} {name} is ready"),
+            Self::AwaitAbsence(..) => write!(f, "wait until {kind} {name} is gone"),
+            Self::MarkRevision(_, state) => write!(f, "mark revision {name} {}", state.as_str()),
+            _ => write!(f, "{} {kind} {name}", self.verb()),
+        }
+    }
+}
+
+/// An index into a [`Graph`].
+pub(crate) type Step = usize;
+
+#[derive(Debug, Clone, PartialEq)]
+pub(crate) struct Operation {
+    pub action: Action,
+    /// These come earlier in the graph, and must have succeeded.
+    pub after: Vec<Step>,
+}
+
+#[derive(Debug, Clone, Default, PartialEq)]
+pub(crate) struct Graph(pub Vec<Operation>);
+
+impl Graph {
+    pub(super) fn add(&mut self, action: Action, after: &[Step]) -> Step {
+        self.0.push(Operation { action, after: after.to_vec() });
+        self.0.len() - 1
+    }
+
+    /// The operations that nothing waits for yet. To come after these is to come after all.
+    pub(super) fn ends(&self) -> Vec<Step> {
+        let awaited: std::collections::HashSet<Step> =
+            self.0.iter().flat_map(|operation| &operation.after).copied().collect();
+        (0..self.0.len()).filter(|step| !awaited.contains(step)).collect()
+    }
+
+    pub fn actions(&self) -> impl Iterator<Item = &Action> {
+        self.0.iter().map(|operation| &operation.action)
+    }
+}

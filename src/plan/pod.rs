@@ -1,0 +1,121 @@
+//! The little that we keep of a pod.
+
+use jiff::Timestamp;
+use serde_json::Value;
+
+use super::{
+    observed::{metadata, time_at},
+    proof,
+    revision::TEMPLATE_ANNOTATION,
+};
+use crate::builder::{
+    labels,
+    object::{at, items_at, number_at, text_at},
+};
+
+/// A container that has been restarted this often, and is down again, is crashing.
+const CRASHES: u32 = 3;
+
+#[derive(Clone, PartialEq)]
+#[expect(clippy::struct_excessive_bools, reason = "each is a separate fact about the pod")]
+pub(crate) struct Pod {
+    pub name: String,
+    pub uid: String,
+    pub service: Option<String>,
+    /// It only proves that an image can be pulled.
+    pub is_proof: bool,
+    /// Its [`TEMPLATE_ANNOTATION`].
+    pub template: Option<String>,
+    pub created: Timestamp,
+    /// The last time it got further. Crashing again does not count.
+    pub progressed: Timestamp,
+    pub deleting: bool,
+    /// It has ended for good, as an evicted pod has.
+    pub dead: bool,
+    pub ready: bool,
+    /// Its image is on its node.
+    pub pulled: bool,
+    /// Its program has run at some time.
+    pub started: bool,
+    pub restarts: u32,
+    /// One word, as `kubectl get pods` shows.
+    pub state: String,
+    pub detail: String,
+}
+
+impl Pod {
+    pub fn read(pod: &Value) -> Self {
+        let container = at(pod, &["status", "containerStatuses", "0"]);
+        let conditions = items_at(pod, &["status", "conditions"]);
+        let holds = |condition: &&Value| text_at(condition, &["status"]) == Some("True");
+        let is = |condition: &Value, kind| text_at(condition, &["type"]) == Some(kind);
+        let restarts = number_at(container, &["restartCount"]);
+        let created = time_at(pod, &["metadata", "creationTimestamp"]).unwrap_or_default();
+        let deleted = time_at(pod, &["metadata", "deletionTimestamp"]);
+        let steps = conditions
+            .iter()
+            .filter(holds)
+            .filter(|_| restarts == 0)
+            .filter_map(|c| time_at(c, &["lastTransitionTime"]));
+        // A container that could not be started has the epoch as its start.
+        let ran = |path: [&str; 2]| {
+            time_at(at(container, &path), &["startedAt"]).is_some_and(|time| time > Timestamp::UNIX_EPOCH)
+        };
+        let (state, detail) = describe(pod, container, conditions.iter().find(|c| is(c, "PodScheduled") && !holds(c)));
+        Self {
+            name: metadata(pod, "name"),
+            uid: metadata(pod, "uid"),
+            service: text_at(pod, &["metadata", "labels", labels::SERVICE]).map(Into::into),
+            is_proof: text_at(pod, &["metadata", "labels", proof::LABEL]).is_some(),
+            template: text_at(pod, &["metadata", "annotations", TEMPLATE_ANNOTATION]).map(Into::into),
+            created,
+            progressed: steps.chain(deleted).fold(created, Timestamp::max),
+            deleting: deleted.is_some(),
+            dead: matches!(text_at(pod, &["status", "phase"]), Some("Failed" | "Succeeded")),
+            ready: conditions.iter().filter(holds).any(|condition| is(condition, "Ready")),
+            pulled: text_at(container, &["imageID"]).is_some_and(|id| !id.is_empty())
+                || state == "CreateContainerError",
+            started: [["state", "running"], ["state", "terminated"], ["lastState", "terminated"]].into_iter().any(ran),
+            restarts,
+            state,
+            detail,
+        }
+    }
+
+    /// It runs or will run.
+    pub fn is_live(&self) -> bool {
+        !self.deleting && !self.dead
+    }
+
+    pub fn cannot_pull(&self) -> bool {
+        ["ErrImagePull", "ImagePullBackOff", "InvalidImageName", "ErrImageNeverPull"].contains(&self.state.as_str())
+    }
+
+    pub fn is_crashing(&self) -> bool {
+        self.restarts >= CRASHES && !self.ready && self.state != "Running"
+    }
+}
+
+fn describe(pod: &Value, container: &Value, unscheduled: Option<&Value>) -> (String, String) {
+    let text = |value: &Value, field| text_at(value, &[field]).unwrap_or_default().to_owned();
+    let (waiting, ended) = (at(container, &["state", "waiting"]), at(container, &["state", "terminated"]));
+    let last_end = if ended.is_null() { at(container, &["lastState", "terminated"]) } else { ended };
+    let how_it_ended = || {
+        format!(
+            "exit code {} ({}) {}",
+            at(last_end, &["exitCode"]),
+            text(last_end, "reason"),
+            text(last_end, "message")
+        )
+    };
+
+    let status = at(pod, &["status"]);
+    let mut explained = [status, unscheduled.unwrap_or(&Value::Null), waiting, ended].into_iter();
+    match explained.find(|source| text_at(source, &["reason"]).is_some()) {
+        Some(source) if source == ended || text(source, "reason") == "CrashLoopBackOff" => {
+            (text(source, "reason"), how_it_ended().trim_end().into())
+        }
+        Some(source) => (text(source, "reason"), text(source, "message")),
+        None => (text(status, "phase"), String::new()),
+    }
+}

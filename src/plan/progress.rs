@@ -1,0 +1,108 @@
+//! Has a pending revision failed?
+
+use std::time::Duration;
+
+use jiff::Timestamp;
+
+use super::{Context, later, observed::Record, pod::Pod};
+
+/// A pull that fails for no lasting reason is retried for this long.
+const PULL_PATIENCE: Duration = Duration::from_secs(30);
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Reason {
+    ImagePull,
+    Crashing,
+    /// Nothing has happened for too long, unless the pod's events show a pull in progress.
+    Stalled,
+    TimedOut,
+    /// The API server refuses one of the revision's objects.
+    Rejected,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub(crate) struct Fault {
+    pub reason: Reason,
+    pub service: String,
+    pub pod: Option<String>,
+    pub message: String,
+}
+
+/// A service that the revision is waiting for.
+pub(super) struct Awaited<'a> {
+    pub service: String,
+    /// The pods that this revision made.
+    pub new_pods: Vec<&'a Pod>,
+    /// The last time that any of its pods got further.
+    pub progressed: Option<Timestamp>,
+}
+
+/// The fault, or else the time to look again.
+pub(super) fn judge(
+    awaited: &[Awaited<'_>],
+    record: &Record,
+    context: &Context<'_>,
+) -> Result<Option<Timestamp>, Fault> {
+    let Some(first) = awaited.first() else { return Ok(None) };
+    let fault = |reason, service: &str, pod: Option<&Pod>, cause: &str| {
+        let detail = pod.map(|pod| format!(": {} {}", pod.state, pod.detail)).unwrap_or_default();
+        Fault {
+            reason,
+            service: service.into(),
+            pod: pod.map(|pod| pod.name.clone()),
+            message: format!("{cause}{}", detail.trim_end()),
+        }
+    };
+    let (limits, now) = (&context.settings.rollouts, context.now);
+    let mut checks = Vec::new();
+    for (service, pod) in awaited.iter().flat_map(|awaited| awaited.new_pods.iter().map(|pod| (&awaited.service, *pod)))
+    {
+        let patience = later(pod.created.max(context.sighted), PULL_PATIENCE);
+        if pod.cannot_pull() && (is_lasting(pod) || now >= patience) {
+            return Err(fault(Reason::ImagePull, service, Some(pod), "its image cannot be pulled"));
+        } else if pod.is_crashing() {
+            return Err(fault(
+                Reason::Crashing,
+                service,
+                Some(pod),
+                &format!("its container stopped after each of {} restarts", pod.restarts),
+            ));
+        }
+        checks.extend(pod.cannot_pull().then_some(patience));
+    }
+
+    // Time in which we could not see the cluster is not held against the revision.
+    let status = &record.status;
+    let since = status.progressing_since.as_ref().filter(|_| status.observed_generation == record.generation);
+    let began = since.map_or(now, |since| since.0).max(context.sighted);
+    let active =
+        awaited.iter().filter_map(|awaited| awaited.progressed).chain(context.last_pulling).fold(began, Timestamp::max);
+    let deadlines = [
+        (Reason::TimedOut, later(began, limits.timeout), "it was not ready after", limits.timeout),
+        (
+            Reason::Stalled,
+            later(active, limits.idle_timeout + context.settings.pods.min_ready),
+            "it made no progress for",
+            limits.idle_timeout,
+        ),
+    ];
+    for (reason, deadline, cause, limit) in deadlines {
+        if now >= deadline {
+            let mut unready = awaited
+                .iter()
+                .flat_map(|a| a.new_pods.iter().filter(|pod| !pod.ready).map(|pod| (&a.service, Some(*pod))));
+            let (service, pod) = unready.next().unwrap_or((&first.service, None));
+            return Err(fault(reason, service, pod, &format!("{cause} {}", humantime::format_duration(limit))));
+        }
+        checks.push(deadline);
+    }
+    Ok(checks.into_iter().min())
+}
+
+/// Whether the registry itself has said no.
+fn is_lasting(pod: &Pod) -> bool {
+    let answer = pod.detail.to_lowercase();
+    let refusals =
+        ["not found", "manifest unknown", "unauthorized", "access denied", "forbidden", "no match for platform"];
+    pod.state == "InvalidImageName" || refusals.iter().any(|refusal| answer.contains(refusal))
+}

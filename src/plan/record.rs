@@ -1,0 +1,179 @@
+//! The `Tenancy`: a lease's record. Intake writes its spec and the reconciler its status.
+
+use std::collections::BTreeMap;
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
+use kube::{CustomResource, CustomResourceExt};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use crate::{builder::object::put, lease::LeaseId};
+
+/// The format of the records that this release writes. One with a higher number is left untouched.
+pub(crate) const FORMAT: u32 = 1;
+/// On the CRD. It rises whenever the schema gains a field, which an older schema would silently drop.
+pub(crate) const SCHEMA_ANNOTATION: &str = "leasehold.dev/schema";
+pub(crate) const SCHEMA: u32 = 1;
+
+/// What a lease should be.
+#[derive(CustomResource, Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[kube(
+    group = "leasehold.dev",
+    version = "v1alpha1",
+    kind = "Tenancy",
+    plural = "tenancies",
+    namespaced,
+    status = "Status",
+    doc = "An Akash lease that Leasehold runs. Change it through the operator API; deleting it does not close the lease.",
+    printcolumn = r#"{"name":"DSEQ","type":"string","jsonPath":".metadata.labels.akash\\.network/lease\\.id\\.dseq"}"#,
+    printcolumn = r#"{"name":"State","type":"string","jsonPath":".status.phase"}"#,
+    printcolumn = r#"{"name":"Ready","type":"string","jsonPath":".status.conditions[?(@.type==\"Ready\")].status"}"#,
+    printcolumn = r#"{"name":"Wanted","type":"integer","jsonPath":".spec.revision"}"#,
+    printcolumn = r#"{"name":"Deployed","type":"integer","jsonPath":".status.deployed"}"#,
+    printcolumn = r#"{"name":"Age","type":"date","jsonPath":".metadata.creationTimestamp"}"#,
+    printcolumn = r#"{"name":"Lease","type":"string","jsonPath":".spec.lease","priority":1}"#
+)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct Spec {
+    /// The format of this record.
+    pub format: u32,
+    /// owner/dseq/gseq/oseq/provider.
+    #[schemars(with = "String")]
+    pub lease: LeaseId,
+    pub state: Wanted,
+    /// Why the lease was suspended or closed.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub reason: String,
+    /// The revision to run.
+    pub revision: u32,
+    /// The revisions that are kept, oldest first.
+    #[serde(default)]
+    pub revisions: Vec<RevisionEntry>,
+    /// The tenant's own hosts in the wanted revision, reserved from the moment it is accepted.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub hosts: Vec<String>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub(crate) enum Wanted {
+    Active,
+    Suspended,
+    Closed,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct RevisionEntry {
+    pub number: u32,
+    /// The Secret that holds it.
+    pub secret: String,
+    /// Its manifest's hash.
+    pub version: String,
+    /// What made it: a deploy, a rollback or a restart.
+    pub cause: String,
+    pub created_at: Time,
+    /// The id of the request that made it, so that a retry makes no second one.
+    pub request: String,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", default)]
+pub(crate) struct Status {
+    pub observed_generation: i64,
+    /// Deploying, Running, Degraded, Failed, Suspended, Closing or Closed.
+    pub phase: String,
+    pub conditions: Vec<Condition>,
+    pub revisions: Vec<RevisionStatus>,
+    /// The last revision that became ready.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub deployed: Option<u32>,
+    /// The revision that each service runs if the wanted one fails.
+    pub fallback: BTreeMap<String, u32>,
+    /// When the timeouts of the pending revision began.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub progressing_since: Option<Time>,
+    /// The node ports that the lease has had, so that it gets them again.
+    pub node_ports: Vec<NodePort>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub closed_at: Option<Time>,
+}
+
+impl Status {
+    pub fn revision(&self, number: u32) -> Option<&RevisionStatus> {
+        self.revisions.iter().find(|revision| revision.number == number)
+    }
+
+    /// A revision that the reconciler has not seen yet is pending.
+    pub fn state_of(&self, number: u32) -> RevisionState {
+        self.revision(number).map_or(RevisionState::Pending, |revision| revision.state)
+    }
+
+    pub fn condition(&self, kind: &str) -> Option<&Condition> {
+        self.conditions.iter().find(|condition| condition.type_ == kind)
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct RevisionStatus {
+    pub number: u32,
+    pub state: RevisionState,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub deployed_at: Option<Time>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub failure: Option<Failure>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum RevisionState {
+    Pending,
+    Deployed,
+    Failed,
+    Superseded,
+}
+
+impl RevisionState {
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Pending => "pending",
+            Self::Deployed => "deployed",
+            Self::Failed => "failed",
+            Self::Superseded => "superseded",
+        }
+    }
+}
+
+/// Why a revision failed.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub(crate) struct Failure {
+    pub service: String,
+    /// ImagePull, Crashing, Stalled, TimedOut or Rejected.
+    pub reason: String,
+    pub message: String,
+    pub events: Vec<String>,
+    /// The container's last lines.
+    pub logs: Vec<String>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct NodePort {
+    /// The Kubernetes Service.
+    pub service: String,
+    pub port: u32,
+    pub protocol: String,
+    pub target_port: u32,
+    #[serde(rename = "nodePort")]
+    pub number: u32,
+}
+
+/// Every CustomResourceDefinition that the daemon needs.
+pub(crate) fn crds() -> Vec<Value> {
+    let mut tenancy = serde_json::to_value(Tenancy::crd()).unwrap_or_default();
+    put(&mut tenancy, &["metadata", "annotations", SCHEMA_ANNOTATION], SCHEMA.to_string());
+    put(&mut tenancy, &["metadata", "annotations", "helm.sh/resource-policy"], "keep");
+    [tenancy].into_iter().chain(crate::builder::crds::akash()).collect()
+}

@@ -1,0 +1,180 @@
+//! What is told about a lease, from what is observed.
+
+use super::{
+    observed::{Observed, Record},
+    record::{RevisionState, Spec, Status, Wanted},
+    status::RECONCILED,
+    target::Target,
+};
+use crate::{
+    builder::{names, object::Kind, ports, service::leased_ips},
+    manifest::service::{Protocol, Service},
+    settings::Settings,
+};
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum State {
+    Deploying,
+    Running,
+    /// Deployed, but some pods are not available.
+    Degraded,
+    /// The wanted revision failed. An earlier one may be serving.
+    Failed,
+    Suspended,
+    Closing,
+    Closed,
+    /// Its namespace exists and its record does not.
+    Unrecorded,
+    Unreadable,
+}
+
+impl State {
+    pub const ALL: [Self; 9] = [
+        Self::Deploying,
+        Self::Running,
+        Self::Degraded,
+        Self::Failed,
+        Self::Suspended,
+        Self::Closing,
+        Self::Closed,
+        Self::Unrecorded,
+        Self::Unreadable,
+    ];
+
+    pub(super) fn of(spec: &Spec, status: &Status, ready: bool) -> Self {
+        match (spec.state, status.state_of(spec.revision)) {
+            (Wanted::Closed, _) if status.closed_at.is_some() => Self::Closed,
+            (Wanted::Closed, _) => Self::Closing,
+            (Wanted::Suspended, _) => Self::Suspended,
+            (_, RevisionState::Pending) => Self::Deploying,
+            (_, RevisionState::Failed) => Self::Failed,
+            _ if ready => Self::Running,
+            _ => Self::Degraded,
+        }
+    }
+
+    /// `None` if what is observed is no lease, such as a revision whose record was never written.
+    pub fn observed(observed: &Observed) -> Option<Self> {
+        match &observed.record {
+            Some(Ok(record)) => Some(Self::of(&record.spec, &record.status, record.status.is_ready())),
+            Some(Err(_)) => Some(Self::Unreadable),
+            None => observed.namespace().filter(|(_, live)| !live.deleting).map(|_| Self::Unrecorded),
+        }
+    }
+
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Deploying => "Deploying",
+            Self::Running => "Running",
+            Self::Degraded => "Degraded",
+            Self::Failed => "Failed",
+            Self::Suspended => "Suspended",
+            Self::Closing => "Closing",
+            Self::Closed => "Closed",
+            Self::Unrecorded => "Unrecorded",
+            Self::Unreadable => "Unreadable",
+        }
+    }
+}
+
+/// What an operator should know about the lease, in a line; empty if all is well.
+pub(crate) fn message(observed: &Observed) -> String {
+    let record = match &observed.record {
+        None => return "it has no record, so it is left as it is; deploy its manifest again, or close it".into(),
+        Some(Err(cause)) => return format!("its record is left untouched, as {cause}"),
+        Some(Ok(record)) => record,
+    };
+    let problem = record.status.condition(RECONCILED).map(|condition| condition.message.clone());
+    let parts = [Some(record.spec.reason.clone()), failure_message(record, &record.status), problem];
+    parts.into_iter().flatten().filter(|part| !part.is_empty()).collect::<Vec<_>>().join("; ")
+}
+
+/// Why the wanted revision failed, and what runs in its place.
+pub(crate) fn failure_message(record: &Record, status: &Status) -> Option<String> {
+    let wanted = record.spec.revision;
+    let failure = status.revision(wanted)?.failure.as_ref().filter(|_| record.spec.state != Wanted::Closed)?;
+    let held = status.fallback.iter().filter(|(_, number)| Some(**number) != status.deployed);
+    let held: Vec<String> = held.map(|(service, number)| format!("{service} stays on revision {number}")).collect();
+    let outcome = match status.deployed {
+        None => String::new(),
+        Some(deployed) if held.is_empty() => format!("; revision {deployed} runs in its place"),
+        Some(_) => {
+            format!("; {}, whose container has run on the volume, until you deploy or roll back", held.join(" and "))
+        }
+    };
+    Some(format!("revision {wanted} failed: {}{outcome}", failure.summary()))
+}
+
+/// The services that the lease runs now, each with its revision.
+pub(crate) fn services(observed: &Observed) -> Vec<(&Service, u32)> {
+    let record = observed.readable_record().filter(|record| record.status.closed_at.is_none());
+    let target = record.and_then(|record| Target::choose(observed, record, &record.status.fallback).ok());
+    target
+        .map(|target| target.services.iter().map(|(service, _)| *service).zip(target.choice.into_values()).collect())
+        .unwrap_or_default()
+}
+
+/// How the public reaches a service.
+#[derive(Debug, Default)]
+pub(crate) struct Addresses {
+    pub uris: Vec<String>,
+    /// Hosts that it accepts and that the lease does not hold.
+    pub withheld_hosts: Vec<String>,
+    pub forwarded_ports: Vec<PublicPort>,
+    pub ips: Vec<PublicPort>,
+}
+
+#[derive(Debug)]
+pub(crate) struct PublicPort {
+    /// The public hostname, or the leased IP; `None` while there is none.
+    pub host: Option<String>,
+    /// In the container.
+    pub port: u32,
+    pub external_port: u32,
+    pub protocol: Protocol,
+}
+
+pub(crate) fn addresses(observed: &Observed, service: &Service, settings: &Settings) -> Addresses {
+    let accepted: Vec<&String> =
+        service.exposes().iter().filter(|e| e.is_ingress()).flat_map(crate::manifest::service::Expose::hosts).collect();
+    let routes = || observed.of_service(&service.name, Kind::is_route).filter(|(_, live)| !live.deleting);
+    let mut uris: Vec<String> = routes().map(|((_, host), _)| host.clone()).collect();
+    // The tenant's own hosts first, as written; then the generated one.
+    uris.sort_by_key(|host| accepted.iter().position(|own| *own == host).unwrap_or(usize::MAX));
+    for address in routes().flat_map(|(_, live)| &live.addresses).filter(|_| settings.routing.expose_lb_hosts) {
+        if !uris.contains(address) {
+            uris.push(address.clone());
+        }
+    }
+    uris.dedup();
+
+    let live_service = |name: String| observed.objects.get(&(Kind::Service, name));
+    let node_ports = live_service(names::node_port_service(&service.name))
+        .map(|live| live.node_ports.as_slice())
+        .unwrap_or_default();
+    let forwarded = ports::forwarded(service).into_iter().filter_map(|port| {
+        let live =
+            node_ports.iter().find(|live| live.port == port.number && live.protocol == port.protocol.as_str())?;
+        let host = Some(settings.pods.public_hostname.clone()).filter(|host| !host.is_empty());
+        Some(PublicPort { host, port: port.target, external_port: live.number, protocol: port.protocol })
+    });
+    let ips = leased_ips(service).map(|(name, expose)| PublicPort {
+        host: live_service(name).and_then(|live| live.addresses.first().cloned()),
+        port: expose.port,
+        external_port: expose.effective_port(),
+        protocol: expose.proto,
+    });
+    let is_applied = observed
+        .readable_record()
+        .is_some_and(|record| record.status.state_of(record.spec.revision) != RevisionState::Pending);
+    Addresses {
+        withheld_hosts: accepted
+            .into_iter()
+            .filter(|host| is_applied && !observed.objects.contains_key(&(Kind::ProviderHost, (*host).clone())))
+            .cloned()
+            .collect(),
+        uris,
+        forwarded_ports: forwarded.collect(),
+        ips: ips.collect(),
+    }
+}

@@ -1,0 +1,114 @@
+//! A lease's next status, from its plan and from how the plan went.
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
+
+use super::{
+    Context, Plan, node_ports,
+    observed::{Observed, Record},
+    record::{Failure, RevisionState, RevisionStatus, Status, Wanted},
+    report::State,
+    target,
+};
+
+pub(crate) const READY: &str = "Ready";
+pub(crate) const PROGRESSING: &str = "Progressing";
+pub(crate) const RECONCILED: &str = "Reconciled";
+
+#[derive(Default)]
+pub(crate) struct Outcome {
+    /// The plan got as far as marking the wanted revision deployed.
+    pub deployed: bool,
+    pub failure: Option<Failure>,
+    /// Why an operation failed, without secrets.
+    pub error: Option<String>,
+}
+
+impl Status {
+    pub fn is_ready(&self) -> bool {
+        self.condition(READY).is_some_and(|condition| condition.status == "True")
+    }
+}
+
+/// `record` is the one that was planned from; `observed` also has the plan's own writes.
+pub(crate) fn next(
+    record: &Record,
+    observed: &Observed,
+    plan: &Plan,
+    outcome: Outcome,
+    context: &Context<'_>,
+) -> Status {
+    let (spec, old, now) = (&record.spec, &record.status, Time(context.now));
+    let is_closed = spec.state == Wanted::Closed;
+    let mut status = Status {
+        observed_generation: record.generation,
+        deployed: if outcome.deployed { Some(spec.revision) } else { old.deployed },
+        fallback: observed
+            .revision(spec.revision)
+            .filter(|_| outcome.deployed)
+            .map_or_else(|| plan.fallback.clone(), target::all_of),
+        closed_at: (is_closed && plan.graph.0.is_empty()).then(|| old.closed_at.clone().unwrap_or(now.clone())),
+        ..Status::default()
+    };
+    if !is_closed {
+        status.node_ports = node_ports::known(observed, if context.node_ports_lost { &[] } else { &old.node_ports });
+        status.node_ports.sort();
+    }
+    status.revisions =
+        spec.revisions.iter().map(|entry| revision(entry.number, record, status.deployed, &outcome, &now)).collect();
+    if spec.state == Wanted::Active && status.state_of(spec.revision) == RevisionState::Pending {
+        let unchanged = old.progressing_since.clone().filter(|_| old.observed_generation == record.generation);
+        status.progressing_since = Some(unchanged.unwrap_or(now.clone()));
+    }
+
+    let state = State::of(spec, &status, plan.ready);
+    let wanted = status.state_of(spec.revision);
+    let problem = plan.obstacle.clone().or(outcome.error);
+    let progress = match status.revision(spec.revision).and_then(|revision| revision.failure.as_ref()) {
+        Some(failure) => (failure.reason.as_str(), format!("revision {} failed: {}", spec.revision, failure.summary())),
+        None => (state.as_str(), format!("revision {} is {}", spec.revision, wanted.as_str())),
+    };
+    let conditions = [
+        (READY, plan.ready && spec.state == Wanted::Active, (state.as_str(), String::new())),
+        (PROGRESSING, status.progressing_since.is_some(), progress),
+        (RECONCILED, problem.is_none(), problem.map_or(("Applied", String::new()), |problem| ("Error", problem))),
+    ];
+    let condition = |(kind, holds, (reason, message)): (&str, bool, (&str, String))| {
+        let value = if holds { "True" } else { "False" };
+        let since = old.condition(kind).filter(|old| old.status == value).map(|old| old.last_transition_time.clone());
+        Condition {
+            type_: kind.into(),
+            status: value.into(),
+            reason: reason.into(),
+            message,
+            last_transition_time: since.unwrap_or(now.clone()),
+            observed_generation: Some(record.generation),
+        }
+    };
+    Status { conditions: conditions.map(condition).into(), phase: state.as_str().into(), ..status }
+}
+
+fn revision(number: u32, record: &Record, deployed: Option<u32>, outcome: &Outcome, now: &Time) -> RevisionStatus {
+    let fresh = RevisionStatus { number, state: RevisionState::Pending, deployed_at: None, failure: None };
+    let old = record.status.revision(number).cloned().unwrap_or(fresh.clone());
+    let is_wanted = number == record.spec.revision;
+    match (is_wanted, &outcome.failure) {
+        (true, _) if outcome.deployed => {
+            RevisionStatus { state: RevisionState::Deployed, deployed_at: Some(now.clone()), ..fresh }
+        }
+        (true, Some(failure)) => {
+            RevisionStatus { state: RevisionState::Failed, failure: Some(failure.clone()), ..fresh }
+        }
+        _ if is_wanted || old.state == RevisionState::Failed || deployed == Some(number) => old,
+        _ => RevisionStatus { state: RevisionState::Superseded, ..old },
+    }
+}
+
+impl Failure {
+    pub fn summary(&self) -> String {
+        if self.service.is_empty() {
+            self.message.clone()
+        } else {
+            format!("service {}: {}", self.service, self.message)
+        }
+    }
+}

@@ -1,0 +1,120 @@
+//! Which revision each service should run now, and the objects that this means.
+
+use std::collections::{BTreeMap, HashSet};
+
+use super::{
+    Context,
+    observed::{APPLIED_ANNOTATION, Observed, Record},
+    record::{RevisionState, Wanted},
+    revision::{Pin, Revision},
+};
+use crate::{
+    builder::{
+        Builder, Object,
+        object::{Key, Kind, items_at, put, text_at},
+    },
+    lease::dns::short_digest,
+    manifest::{Group, service::Service},
+};
+
+/// A revision for each service.
+pub(crate) type Choice = BTreeMap<String, u32>;
+
+pub(super) fn all_of(revision: &Revision) -> Choice {
+    revision.pins.keys().map(|service| (service.clone(), revision.number)).collect()
+}
+
+/// The recorded fallback, moved forward for each service with a volume whose newer container has started.
+/// That container may have changed the data, and only the tenant knows whether the old one can still read it.
+pub(super) fn fallback(observed: &Observed, record: &Record) -> Choice {
+    let mut fallback = record.status.fallback.clone();
+    if record.status.deployed.is_none() {
+        return fallback;
+    }
+    for pod in observed.pods.values().filter(|pod| pod.started) {
+        let Some(name) = &pod.service else { continue };
+        let runs = |number: &u32| {
+            observed.revision(*number).and_then(|r| r.service(name)).filter(|(_, pin)| pin.digest == pod.template)
+        };
+        if fallback.get(name).and_then(runs).is_some() {
+            continue;
+        }
+        let floor = fallback.get(name).copied().or(record.status.deployed).unwrap_or(0);
+        let mut newer = record.spec.revisions.iter().rev().map(|entry| entry.number).filter(|number| *number > floor);
+        fallback.extend(
+            newer.find(|n| runs(n).is_some_and(|(service, _)| service.is_stateful())).map(|n| (name.clone(), n)),
+        );
+    }
+    fallback
+}
+
+/// The services to run, each from its own revision.
+pub(crate) struct Target<'a> {
+    pub choice: Choice,
+    pub services: Vec<(&'a Service, &'a Pin)>,
+    group_name: &'a str,
+}
+
+impl<'a> Target<'a> {
+    /// Empty if the wanted revision failed and there is none to go back to. The error is a revision that
+    /// cannot be read.
+    pub fn choose(observed: &'a Observed, record: &Record, fallback: &Choice) -> Result<Self, u32> {
+        let wanted = observed.revision(record.spec.revision).ok_or(record.spec.revision)?;
+        let falls_back = match record.status.state_of(wanted.number) {
+            RevisionState::Failed => true,
+            // Its images are unproven, and nothing can be proven without pods.
+            RevisionState::Pending => record.spec.state == Wanted::Suspended && !fallback.is_empty(),
+            _ => false,
+        };
+        let choice = if falls_back { fallback.clone() } else { all_of(wanted) };
+        let services =
+            choice.iter().map(|(name, &number)| observed.revision(number).and_then(|r| r.service(name)).ok_or(number));
+        Ok(Self { services: services.collect::<Result<_, _>>()?, choice, group_name: &wanted.group })
+    }
+
+    pub fn group(&self) -> Group {
+        Group {
+            name: self.group_name.into(),
+            services: self.services.iter().map(|(service, _)| (*service).clone()).collect(),
+        }
+    }
+}
+
+/// What the lease should consist of.
+pub(super) struct Desired {
+    /// In apply order, each with its [`APPLIED_ANNOTATION`].
+    pub objects: Vec<Object>,
+    /// Secrets that pods name. They stay even if their source cannot be seen.
+    pub referenced: HashSet<Key>,
+}
+
+pub(super) fn desired(builder: &Builder<'_>, target: &Target<'_>, record: &Record, context: &Context<'_>) -> Desired {
+    let templates: BTreeMap<_, _> =
+        target.services.iter().map(|(service, pin)| (service.name.clone(), pin.template())).collect();
+    let secrets = templates.values().flat_map(|template| items_at(template, &["spec", "imagePullSecrets"]));
+    let referenced: HashSet<Key> =
+        secrets.filter_map(|s| Some((Kind::Secret, text_at(s, &["name"])?.into()))).collect();
+
+    let mut objects = builder.assemble(&templates).all;
+    let operators = &context.settings.pods.pull_secret;
+    if let Some(content) = context.pull_secret.filter(|_| referenced.contains(&(Kind::Secret, operators.clone()))) {
+        objects.push(builder.object(Kind::Secret, operators, content.clone()));
+    }
+    if record.spec.state == Wanted::Suspended {
+        for workload in objects.iter_mut().filter(|object| object.kind.is_workload()) {
+            put(&mut workload.body, &["spec", "replicas"], 0);
+        }
+    }
+    let held_by_another =
+        |key: &Key| key.0.is_claim() && (context.holder)(key).is_some_and(|holder| holder != builder.namespace);
+    let mut seen = HashSet::new();
+    objects
+        .retain(|object| !held_by_another(object.claim.as_ref().unwrap_or(&object.key())) && seen.insert(object.key()));
+    objects.sort_by_key(|object| object.kind);
+    Desired { objects: objects.into_iter().map(stamped).collect(), referenced }
+}
+
+pub(super) fn stamped(object: Object) -> Object {
+    let digest = short_digest(serde_json::to_vec(&object).unwrap_or_default(), 16);
+    object.annotated([(APPLIED_ANNOTATION.into(), digest)])
+}

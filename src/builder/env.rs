@@ -61,13 +61,21 @@ pub(super) fn review(lease: &Builder<'_>, service: &Service, notes: &mut Service
         service.env().iter().enumerate().map(|(index, entry)| (entry.name(), index)).collect();
     let texts = service.env().iter().map(|entry| &entry.0).chain(service.command()).chain(service.args());
     if texts.map(|text| text.len() + 32).sum::<usize>() > LARGEST_TOTAL {
-        notes.error(Part::Name, "its env, command and args are larger than the limit of 512 KiB", "move content into the image");
+        notes.error(
+            Part::Name,
+            "its env, command and args are larger than the limit of 512 KiB",
+            "move content into the image",
+        );
     }
     let mut defined = HashSet::new();
     for (index, entry) in service.env().iter().enumerate() {
         if last.get(entry.name()) != Some(&index) {
             // An entry with no value may be a bare secret, with base64's padding or without.
-            let name = if entry.value().contains(|c| c != '=') { quote(entry.name()) } else { format!("env entry {}", index + 1) };
+            let name = if entry.value().contains(|c| c != '=') {
+                quote(entry.name())
+            } else {
+                format!("env entry {}", index + 1)
+            };
             notes.warn(Part::Env(index), format!("{name} is set again later, and the last value wins"), "remove one");
             continue;
         }
@@ -91,7 +99,11 @@ fn review_text(text: &str, part: Part, defined: Option<&HashSet<&str>>, notes: &
         notes.error(part, "a NUL character cannot be passed to a process", "remove it, or encode the value in base64");
     }
     if text.len() >= LONGEST_STRING {
-        notes.error(part, "Linux cannot pass 128 KiB or more to a process as one string", "split it, or put it in the image");
+        notes.error(
+            part,
+            "Linux cannot pass 128 KiB or more to a process as one string",
+            "split it, or put it in the image",
+        );
     }
     let Some(defined) = defined else { return };
     let (mut halves, mut replaced) = (false, None);

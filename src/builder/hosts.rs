@@ -60,7 +60,8 @@ pub(super) fn check_allowed(lease: &Builder<'_>, service: &Service, notes: &mut 
             let blocks = |entry: &String| {
                 entry.strip_prefix('.').map_or(host == entry, |domain| host == domain || host.ends_with(entry))
             };
-            let cause = if routing.blocked_hostnames.iter().any(blocks) || [&lease.settings.pods.public_hostname, &routing.domain].contains(&host)
+            let cause = if routing.blocked_hostnames.iter().any(blocks)
+                || [&lease.settings.pods.public_hostname, &routing.domain].contains(&host)
             {
                 "is blocked by this provider"
             } else if looks_generated(host, &routing.domain) {

@@ -75,7 +75,10 @@ fn buffers(options: &HttpOptions, proxy: ProxyOptions, lacks: Lacks<'_>) -> Vec<
     let size = sizes.into_iter().find(|size| *size > 0).unwrap_or(4096);
     let number = if proxy.buffers_number == 0 { 4 } else { proxy.buffers_number };
     if !(1024..=1 << 20).contains(&size) || !(2..=64).contains(&number) || size * number > MOST_BUFFERED {
-        lacks("proxy", "has buffers that are not honoured: the router takes 2 to 64 buffers of 1Ki to 1Mi, and 4Mi in all");
+        lacks(
+            "proxy",
+            "has buffers that are not honoured: the router takes 2 to 64 buffers of 1Ki to 1Mi, and 4Mi in all",
+        );
         return Vec::new();
     }
     if ![0, size].contains(&proxy.buffers_size) {

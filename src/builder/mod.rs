@@ -126,8 +126,14 @@ impl<'a> Builder<'a> {
             for (kind, name) in own.iter().map(|object| (object.kind.as_str(), object.name.clone())).chain(claims) {
                 let cause = format!("its {kind} would be called {}", quote(&name));
                 match makers.insert((kind, name), &service.name) {
-                    Some(other) if other == service.name => notes.error(Part::Name, format!("{cause} twice"), "remove the repeated port or volume"),
-                    Some(other) => notes.error(Part::Name, format!("{cause}, as is one of service {}", quote(other)), "rename one of the two"),
+                    Some(other) if other == service.name => {
+                        notes.error(Part::Name, format!("{cause} twice"), "remove the repeated port or volume");
+                    }
+                    Some(other) => notes.error(
+                        Part::Name,
+                        format!("{cause}, as is one of service {}", quote(other)),
+                        "rename one of the two",
+                    ),
                     None => {}
                 }
             }

@@ -69,7 +69,14 @@ pub(super) fn status(status: &LeaseStatus) -> String {
     if !rows.is_empty() {
         lines.extend([String::new(), table(["POD", "STATE", "RESTARTS", "DETAIL"], rows)]);
     }
-    lines.extend(status.revision.iter().filter_map(|revision| revision.failure.as_ref()).flat_map(evidence));
+    lines.extend(
+        status
+            .revision
+            .iter()
+            .filter_map(|revision| revision.failure.as_ref())
+            .filter(|_| status.state == "Failed")
+            .flat_map(evidence),
+    );
     lines.join("\n")
 }
 

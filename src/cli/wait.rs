@@ -38,7 +38,7 @@ pub(super) async fn until(
                 Err(status) if status.code() == Code::NotFound && goal == Goal::Closed => return Ok(()),
                 // The daemon is restarting, and the rollout goes on without it.
                 Err(status) if !matches!(status.code(), Code::NotFound | Code::Unauthenticated) => {
-                    tokio::time::sleep(RECONNECT).await
+                    tokio::time::sleep(RECONNECT).await;
                 }
                 ended => return ended?.map_err(Failure::Refused),
             }

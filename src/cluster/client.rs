@@ -139,6 +139,10 @@ impl Client {
         };
         // Its retries would hold a worker for minutes; ours go through the queue.
         config.default_retry = false;
+        config.headers.push((
+            http::header::USER_AGENT,
+            http::HeaderValue::from_static(concat!("leasehold/", env!("CARGO_PKG_VERSION"))),
+        ));
         config.connect_timeout = Some(Duration::from_secs(5));
         let kube = kube::Client::try_from(config).map_err(|error| error.to_string())?;
         Ok(Self { kube, slots: Arc::new(Semaphore::new(settings.api_concurrency)), requests: RequestCounts::default() })

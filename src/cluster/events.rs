@@ -35,7 +35,7 @@ impl Cluster {
         let (items, _) =
             self.client.list(&Resource::EVENT.of(Some(namespace)), &format!("limit={MOST_EVENTS}")).await?;
         let mut events: Vec<Event> = items.iter().map(Event::read).collect();
-        events.sort_by_key(|event| event.time);
+        events.sort_by_key(Event::order);
         Ok(events)
     }
 
@@ -51,7 +51,7 @@ impl Cluster {
                     Vec::new()
                 }
                 Ok(watcher::Event::InitDone) => {
-                    listed.sort_by_key(|event| event.time);
+                    listed.sort_by_key(Event::order);
                     listed.drain(..).map(Ok).collect()
                 }
                 Ok(watcher::Event::Apply(event)) => vec![Ok(Event::read(&to_json(event)))],

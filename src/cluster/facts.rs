@@ -69,7 +69,7 @@ impl Environment {
         for fact in facts {
             match fact {
                 Fact::NodeAddresses(found) => {
-                    network.node_addresses.extend(found.iter().copied().map(ipnet::IpNet::from))
+                    network.node_addresses.extend(found.iter().copied().map(ipnet::IpNet::from));
                 }
                 Fact::ApiServers(found) => network.api_servers.extend(found),
                 Fact::Resolvers(found) => network.node_local_dns.extend(found),

@@ -269,7 +269,7 @@ impl State {
         // Another lease may be waiting for the claim.
         match source {
             Source::Objects(Kind::ProviderHost) => {
-                self.changed.extend(self.promised.get(&place.1).into_iter().flatten().cloned())
+                self.changed.extend(self.promised.get(&place.1).into_iter().flatten().cloned());
             }
             Source::Objects(Kind::ProviderLeasedIp) => {
                 let same_owner = |observed: &Observed| {

@@ -171,7 +171,7 @@ impl Daemon {
             for to_tenant in [false].into_iter().chain(notice.is_warning.then_some(true)) {
                 match self.cluster.publish(record, &notice, to_tenant).await {
                     Err(error) if matches!(error.code(), Some(400..=428)) => {
-                        tracing::warn!(%error, "cannot publish an event")
+                        tracing::warn!(%error, "cannot publish an event");
                     }
                     published => published?,
                 }

@@ -225,7 +225,11 @@ impl Reader {
     pub fn texts<'n>(&mut self, field: impl Into<Option<Field<'n>>>) -> Vec<(&'n str, Span)> {
         let items = self.list(field);
         for item in items.iter().filter(|item| item.is_null()) {
-            self.warn(item.span(), format!("{} is empty or null, and is dropped", item.name()), "remove it, or put it in quotes");
+            self.warn(
+                item.span(),
+                format!("{} is empty or null, and is dropped", item.name()),
+                "remove it, or put it in quotes",
+            );
         }
         items.into_iter().filter_map(|item| Some((self.text(item)?, item.span()))).collect()
     }
@@ -293,7 +297,9 @@ fn unknown_keys<'n>(fields: Fields<'n>, known: &'n [&str]) -> impl Iterator<Item
         ("protocol", "proto"),
         ("replicas", "count"),
     ];
-    let beside_bare_secret = move || SECRET_KEYS.iter().any(|key| fields.entries.len() <= 64 && fields.get(key).and_then(Field::bare).is_some());
+    let beside_bare_secret = move || {
+        SECRET_KEYS.iter().any(|key| fields.entries.len() <= 64 && fields.get(key).and_then(Field::bare).is_some())
+    };
     fields.iter().filter(move |field| !known.iter().any(|key| fields.same(field.key, key))).map(move |field| {
         let habit = HABITS.iter().find(|(habit, ours)| *habit == field.key && known.contains(ours));
         let fix = match habit.map(|(_, ours)| *ours).or_else(|| nearest(field.key, known.iter().copied())) {

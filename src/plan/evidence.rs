@@ -22,6 +22,8 @@ const SHORTEST_SECRET: usize = 4;
 #[derive(Debug, Clone)]
 pub(crate) struct Event {
     pub time: Timestamp,
+    /// Orders the events of one second.
+    sequence: u64,
     /// Normal or Warning.
     pub severity: String,
     pub reason: String,
@@ -32,12 +34,17 @@ pub(crate) struct Event {
 }
 
 impl Event {
+    pub fn order(&self) -> (Timestamp, u64) {
+        (self.time, self.sequence)
+    }
+
     pub fn read(event: &Value) -> Self {
         let text = |path: &[&str]| text_at(event, path).unwrap_or_default().to_owned();
         let times: [&[&str]; 4] =
             [&["series", "lastObservedTime"], &["lastTimestamp"], &["eventTime"], &["metadata", "creationTimestamp"]];
         Self {
             time: times.into_iter().find_map(|path| time_at(event, path)).unwrap_or_default(),
+            sequence: text(&["metadata", "resourceVersion"]).parse().unwrap_or(0),
             severity: text(&["type"]),
             reason: text(&["reason"]),
             object: format!("{}/{}", text(&["involvedObject", "kind"]), text(&["involvedObject", "name"])),
@@ -88,7 +95,7 @@ impl Redactor {
     }
 }
 
-/// The failure to record; `None` if the revision only seemed stalled, because a live pod is pulling its image.
+/// `events` are oldest first. The failure to record; `None` if the revision only seemed stalled, because a live pod is pulling its image.
 pub(crate) fn conclude(fault: &Fault, events: &[Event], logs: &[String], observed: &Observed) -> Option<Failure> {
     if fault.reason == Reason::Stalled && is_pulling(events, observed) {
         return None;
@@ -96,9 +103,11 @@ pub(crate) fn conclude(fault: &Fault, events: &[Event], logs: &[String], observe
     let redactor = Redactor::of(observed);
     let about_the_pod =
         |event: &Event| fault.pod.as_deref().is_some_and(|pod| event.object.strip_prefix("Pod/") == Some(pod));
-    let mut relevant: Vec<&Event> =
-        events.iter().filter(|event| about_the_pod(event) || event.severity == "Warning").collect();
-    relevant.sort_by_key(|event| (about_the_pod(event), event.time));
+    let mut relevant: Vec<&Event> = events
+        .iter()
+        .filter(|event| about_the_pod(event) || (event.severity == "Warning" && !event.object.starts_with("Pod/")))
+        .collect();
+    relevant.sort_by_key(|event| about_the_pod(event));
     let shown = relevant.iter().rev().take(KEPT_EVENTS).rev();
     Some(Failure {
         service: fault.service.clone(),

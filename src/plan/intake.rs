@@ -133,15 +133,18 @@ struct Intake<'a> {
 
 impl Intake<'_> {
     fn spec(&self) -> Spec {
-        self.record.map(|record| record.spec.clone()).unwrap_or_else(|| Spec {
-            format: FORMAT,
-            lease: self.request.lease.clone(),
-            state: Wanted::Active,
-            reason: String::new(),
-            revision: 0,
-            revisions: Vec::new(),
-            hosts: Vec::new(),
-        })
+        self.record.map_or_else(
+            || Spec {
+                format: FORMAT,
+                lease: self.request.lease.clone(),
+                state: Wanted::Active,
+                reason: String::new(),
+                revision: 0,
+                revisions: Vec::new(),
+                hosts: Vec::new(),
+            },
+            |record| record.spec.clone(),
+        )
     }
 
     fn recorded(&self) -> Result<&Record, Rejection> {
@@ -336,7 +339,7 @@ impl Intake<'_> {
                     "it moves here when that lease drops it or closes",
                 )),
                 Some(_) => {
-                    faults.push(format!("hostname {} is in use by another tenant; accept another host", quote(host)))
+                    faults.push(format!("hostname {} is in use by another tenant; accept another host", quote(host)));
                 }
             }
         }

@@ -93,7 +93,7 @@ pub(crate) fn plan(observed: &Observed, context: &Context<'_>) -> Plan {
             let obstacle = Some(format!("revision {number} cannot be read, so the lease is left as it is: {cause}"));
             let ready =
                 observed.objects.values().filter_map(|live| live.workload.as_ref()).all(observed::Workload::is_ready);
-            Plan { graph, fallback, obstacle, ready, ..Plan::default() }
+            Plan { graph, fallback, ready, obstacle, ..Plan::default() }
         }
     }
 }

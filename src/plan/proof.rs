@@ -29,14 +29,15 @@ pub(super) struct Proof {
     pub secret: Option<Object>,
 }
 
-/// A proof for each service whose workload does not have the target's image yet.
+/// A proof for each service whose workload does not pull as the target does yet.
 pub(super) fn needed(builder: &Builder<'_>, target: &Target<'_>, observed: &Observed, record: &Record) -> Vec<Proof> {
     let pull = |template: &Value| {
-        [
-            at(template, &["spec", "containers", "0", "image"]),
-            at(template, &["metadata", "annotations", RESTART_ANNOTATION]),
-        ]
-        .map(Value::clone)
+        let paths: [&[&str]; 3] = [
+            &["spec", "containers", "0", "image"],
+            &["spec", "imagePullSecrets"],
+            &["metadata", "annotations", RESTART_ANNOTATION],
+        ];
+        paths.map(|path| at(template, path).clone())
     };
     let proofs = target.services.iter().filter_map(|(service, pin)| {
         let live = observed.of_service(&service.name, Kind::is_workload).next().map(|(_, live)| live);
@@ -46,9 +47,9 @@ pub(super) fn needed(builder: &Builder<'_>, target: &Target<'_>, observed: &Obse
         let template = pin.template();
         // On a first deploy there is no pod to protect.
         let is_new = live.map_or(record.status.deployed.is_some(), |live| {
-            let ([image, restart], [old_image, old_restart]) =
+            let ([image, login, restart], [old_image, old_login, old_restart]) =
                 (pull(&template), pull(at(&live.json(), &["spec", "template"])));
-            image != old_image || (restart != old_restart && !restart.is_null())
+            image != old_image || login != old_login || (restart != old_restart && !restart.is_null())
         });
         is_new.then(|| build(builder, service, &template, record.spec.revision))
     });

@@ -106,7 +106,9 @@ fn http_options(reader: &mut Reader, field: Option<Field<'_>>) -> HttpOptions {
     let fields = reader.fields(field, &KEYS);
     let cases: Vec<String> = reader.texts(fields.get("next_cases")).into_iter().map(|(case, _)| case.into()).collect();
     let mut options = HttpOptions {
-        max_body_size: reader.number(fields.get("max_body_size"), 0..=HttpOptions::LARGEST_BODY).unwrap_or(standard.max_body_size),
+        max_body_size: reader
+            .number(fields.get("max_body_size"), 0..=HttpOptions::LARGEST_BODY)
+            .unwrap_or(standard.max_body_size),
         next_cases: if cases.is_empty() { standard.next_cases } else { cases },
         next_timeout: reader.number(fields.get("next_timeout"), 0..=u32::MAX).unwrap_or(standard.next_timeout),
         next_tries: reader.number(fields.get("next_tries"), 0..=u32::MAX).unwrap_or(standard.next_tries),

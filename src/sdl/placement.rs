@@ -31,7 +31,11 @@ pub(super) fn read<'n>(reader: &mut Reader, field: Field<'n>, is_unused: impl Fn
     let [all_of, any_of] =
         ["allOf", "anyOf"].map(|key| reader.texts(signers.get(key)).into_iter().map(|(text, _)| text.into()).collect());
     let prices = fields.get("pricing").map(|pricing| {
-        reader.map(pricing).iter().map(|entry| (entry.key, (reader.lenient_if(is_unused(entry.key), |r| price(r, entry)), entry.key_span()))).collect()
+        reader
+            .map(pricing)
+            .iter()
+            .map(|entry| (entry.key, (reader.lenient_if(is_unused(entry.key), |r| price(r, entry)), entry.key_span())))
+            .collect()
     });
     Placement {
         requirements: Requirements { attributes, signed_by: SignedBy { all_of, any_of } },

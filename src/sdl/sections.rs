@@ -51,8 +51,16 @@ pub(super) fn read<'n>(reader: &mut Reader, root: Field<'n>) -> Sections<'n> {
     let sections = Sections {
         is_first_version: version.is_some_and(|field| is_first_version(reader, field)),
         services: reader.map(services).iter().map(|field| (field.key, service::read(reader, field))).collect(),
-        profiles: reader.map(compute).iter().map(|field| (field.key, reader.lenient_if(is_unused(field.key), |r| compute::read(r, field)))).collect(),
-        placements: reader.map(placements).iter().map(|field| (field.key, placement::read(reader, field, is_unused))).collect(),
+        profiles: reader
+            .map(compute)
+            .iter()
+            .map(|field| (field.key, reader.lenient_if(is_unused(field.key), |r| compute::read(r, field))))
+            .collect(),
+        placements: reader
+            .map(placements)
+            .iter()
+            .map(|field| (field.key, placement::read(reader, field, is_unused)))
+            .collect(),
         deployments,
         deployment_span: deployment.unwrap_or(root).span(),
         complete: [services, compute, placements, deployment].iter().all(|field| field.is_some_and(|f| !f.is_list())),

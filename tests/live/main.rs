@@ -11,6 +11,9 @@
 )]
 
 mod corpus;
+mod faults;
+mod leases;
+mod operation;
 mod rendered;
 mod support;
 
@@ -61,7 +64,10 @@ fn trial(test: &'static Test) -> Trial {
 fn main() -> ExitCode {
     let mut arguments = Arguments::from_args();
     arguments.test_threads.get_or_insert(THREADS);
-    let mut tests: Vec<&Test> = [corpus::TESTS, rendered::TESTS].into_iter().flatten().collect();
+    let mut tests: Vec<&Test> = [faults::TESTS, leases::TESTS, operation::TESTS, corpus::TESTS, rendered::TESTS]
+        .into_iter()
+        .flatten()
+        .collect();
     tests.sort_by_key(|test| test.needs.contains(&Need::Alone));
     libtest_mimic::run(&arguments, tests.into_iter().map(trial).collect()).exit_code()
 }

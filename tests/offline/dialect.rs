@@ -72,7 +72,14 @@ fn amounts_are_exact_and_round_up() {
         let manifest = manifest_json(yaml("").replace("1Gi", written));
         assert_eq!(manifest[0]["services"][0]["resources"]["memory"]["size"]["val"], bytes.to_string(), "{written}");
     }
-    for (written, millicores) in [("1.001", "1001"), ("100m", "100"), ("\"0.5\"", "500"), ("0.0101", "11"), ("0.10000000000000001", "100"), ("0x2", "2000")] {
+    for (written, millicores) in [
+        ("1.001", "1001"),
+        ("100m", "100"),
+        ("\"0.5\"", "500"),
+        ("0.0101", "11"),
+        ("0.10000000000000001", "100"),
+        ("0x2", "2000"),
+    ] {
         let manifest = manifest_json(yaml("").replace("units: 1", &format!("units: {written}")));
         assert_eq!(manifest[0]["services"][0]["resources"]["cpu"]["units"]["val"], millicores, "{written}");
     }
@@ -120,7 +127,9 @@ fn an_expose_without_a_target_is_dropped() {
 #[test]
 fn a_fault_in_a_profile_that_nothing_uses_is_only_a_warning() {
     let spare = "  compute:\n    spare: {resources: {cpu: {units: 1}, memory: {size: lots}, storage: {size: 1Gi}}}\n";
-    let text = yaml("").replace("  compute:\n", spare).replace("pricing:\n", "pricing:\n        spare: {denom: uact, amount: 1e9}\n");
+    let text = yaml("")
+        .replace("  compute:\n", spare)
+        .replace("pricing:\n", "pricing:\n        spare: {denom: uact, amount: 1e9}\n");
     assert_eq!(parse(&text).unwrap().warnings().len(), 2);
     assert!(parse(text.replace("profile: web", "profile: spare")).is_err());
 }

@@ -11,6 +11,7 @@ mod command_line;
 mod diagnostics;
 mod dialect;
 mod isolation;
+mod layers;
 mod manifests;
 mod objects;
 mod policy_evaluator;

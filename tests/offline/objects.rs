@@ -268,7 +268,11 @@ fn one_port_on_two_leased_ips_gets_two_services() {
 
 #[test]
 fn what_cannot_be_passed_to_a_process_is_refused() {
-    let cases = [(vec!["a\0b".into()], "NUL"), (vec!["x".repeat(128 << 10)], "as one string"), (vec!["x".repeat(110_000); 5], "512 KiB")];
+    let cases = [
+        (vec!["a\0b".into()], "NUL"),
+        (vec!["x".repeat(128 << 10)], "as one string"),
+        (vec!["x".repeat(110_000); 5], "512 KiB"),
+    ];
     for (args, cause) in cases {
         assert_contains(&refusal(&json!({"web": {"args": args}}), &[]), cause);
     }

@@ -59,6 +59,12 @@ impl Api {
         }
     }
 
+    pub fn patch(&self, path: &str, patch: &Value) -> Value {
+        let content_type =
+            if patch.is_array() { "application/json-patch+json" } else { "application/merge-patch+json" };
+        self.send("PATCH", &format!("{path}?fieldManager=test"), content_type, patch).unwrap()
+    }
+
     /// Server-side apply, with strict field validation.
     pub fn apply(&self, object: &Value) -> Result<Value, kube::Error> {
         let path = format!("{}?fieldManager=test&force=true&fieldValidation=Strict", path_of(object));
@@ -92,6 +98,10 @@ impl Api {
 
 pub fn name_of(object: &Value) -> &str {
     object["metadata"]["name"].as_str().unwrap()
+}
+
+pub fn uid_of(object: &Value) -> String {
+    object["metadata"]["uid"].as_str().unwrap().into()
 }
 
 pub fn path_of(object: &Value) -> String {

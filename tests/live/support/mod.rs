@@ -1,7 +1,11 @@
 //! What the live tests share.
 
 pub mod cluster;
+pub mod daemon;
 pub mod process;
+pub mod proxy;
+pub mod sdl;
+pub mod stand_in_kubelet;
 
 use std::{
     env, fs,

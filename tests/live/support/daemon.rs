@@ -1,0 +1,229 @@
+//! A `leasehold serve` process with a manifests namespace of its own, and its command line.
+
+use std::{
+    fs::{self, File},
+    path::{Path, PathBuf},
+    process::{Child, Command},
+    sync::{Arc, Mutex},
+};
+
+use leasehold::LeaseId;
+use serde_json::{Value, json};
+use tempfile::TempDir;
+
+use super::{
+    cluster::{self, SHARED},
+    eventually, new_lease,
+    process::{Outcome, leasehold, run},
+    sdl::sdl,
+    unique, until,
+};
+
+const DEFAULTS: &str = "--deployment-ingress-domain ingress.test --deployment-min-ready 0s --cpu-commit-level 20 \
+    --metrics-listener 127.0.0.1:0 --log-format json --log-level debug";
+
+pub struct Daemon {
+    /// The manifests namespace, and the user that the audit log shows.
+    pub name: String,
+    pub flags: String,
+    pub process: Arc<Mutex<Child>>,
+    directory: TempDir,
+}
+
+/// The shared cluster's kubeconfig, acting as `user`.
+fn kubeconfig_as(user: &str) -> Value {
+    let mut kubeconfig: Value =
+        serde_saphyr::from_str(&fs::read_to_string(cluster::directory().join("kubeconfig")).unwrap()).unwrap();
+    kubeconfig["users"][0]["user"]["as"] = user.into();
+    kubeconfig["users"][0]["user"]["as-groups"] = json!(["system:masters"]);
+    kubeconfig
+}
+
+fn spawn(directory: &Path, name: &str, flags: &str) -> Child {
+    let mut command = leasehold();
+    command.arg("serve").env("KUBECONFIG", directory.join("kubeconfig")).env("XDG_RUNTIME_DIR", directory);
+    command.args(["--k8s-manifest-ns", name]).args(DEFAULTS.split_whitespace()).args(flags.split_whitespace());
+    command.stderr(File::options().create(true).append(true).open(directory.join("log")).unwrap()).spawn().unwrap()
+}
+
+impl Daemon {
+    /// On the shared cluster.
+    pub fn start(flags: &str) -> Self {
+        let name = format!("records-{}", unique());
+        Self::start_on(&kubeconfig_as(&name), name, flags)
+    }
+
+    pub fn start_on(kubeconfig: &Value, name: String, flags: &str) -> Self {
+        let directory = tempfile::tempdir().unwrap();
+        fs::write(directory.path().join("kubeconfig"), kubeconfig.to_string()).unwrap();
+        let process = Arc::new(Mutex::new(spawn(directory.path(), &name, flags)));
+        let daemon = Self { name, flags: flags.into(), process, directory };
+        daemon.await_ready();
+        daemon
+    }
+
+    /// Another replica of this daemon.
+    pub fn replica(&self) -> Self {
+        Self::start_on(&kubeconfig_as(&self.name), self.name.clone(), &self.flags)
+    }
+
+    fn await_ready(&self) {
+        until("the daemon answers", || {
+            assert!(!self.has_exited(), "the daemon has exited");
+            self.run("status", "").succeeded
+        });
+    }
+
+    pub fn socket(&self) -> PathBuf {
+        self.directory.path().join("leasehold.sock")
+    }
+
+    pub fn log(&self) -> String {
+        fs::read_to_string(self.directory.path().join("log")).unwrap()
+    }
+
+    /// Where the latest process said that it serves `what`.
+    pub fn address_of(&self, what: &str) -> String {
+        let lines = self.log();
+        let mut lines = lines.lines().rev().filter_map(|line| serde_json::from_str::<Value>(line).ok());
+        let line = lines.find(|line| {
+            line["message"] == format!("serving {what}") && !line["address"].to_string().contains("unix:")
+        });
+        line.unwrap()["address"].as_str().unwrap().trim_start_matches("tcp:").into()
+    }
+
+    /// A page of the metrics listener.
+    pub fn page(&self, path: &str) -> String {
+        use std::io::{Read, Write};
+        let (mut connection, mut reply) =
+            (std::net::TcpStream::connect(self.address_of("metrics-listener")).unwrap(), String::new());
+        write!(connection, "GET {path} HTTP/1.0\r\n\r\n").unwrap();
+        connection.read_to_string(&mut reply).unwrap();
+        reply
+    }
+
+    pub fn leads(&self) -> bool {
+        self.page("/metrics").contains("\nleasehold_leader 1\n")
+    }
+
+    pub fn has_exited(&self) -> bool {
+        self.process.lock().unwrap().try_wait().unwrap().is_some()
+    }
+
+    /// Sends a signal and waits for the end. True if it ended cleanly.
+    pub fn stop(&self, signal: &str) -> bool {
+        let mut process = self.process.lock().unwrap();
+        if process.try_wait().unwrap().is_none() {
+            run(Command::new("sh").args(["-c", &format!("kill -{signal} {}", process.id())]), "").ok();
+        }
+        process.wait().unwrap().success()
+    }
+
+    /// Starts it again after it has ended.
+    pub fn revive(&self) {
+        *self.process.lock().unwrap() = spawn(self.directory.path(), &self.name, &self.flags);
+        self.await_ready();
+    }
+
+    pub fn command(&self, arguments: &str) -> Command {
+        let mut command = leasehold();
+        command.env("XDG_RUNTIME_DIR", self.directory.path()).args(arguments.split_whitespace());
+        command
+    }
+
+    pub fn run(&self, arguments: &str, stdin: &str) -> Outcome {
+        run(&mut self.command(arguments), stdin)
+    }
+
+    pub fn json(&self, arguments: &str) -> Value {
+        serde_json::from_str(&self.run(&format!("{arguments} -o json"), "").ok()).unwrap()
+    }
+
+    /// Deploys and waits for the verdict.
+    pub fn deploy(&self, lease: &Lease, services: &Value) -> Outcome {
+        self.run(&format!("deploy - --lease {} --wait --timeout 2m", lease.id), &sdl(services))
+    }
+
+    /// Deploys, and returns once it is stored.
+    pub fn send(&self, lease: &Lease, services: &Value) -> Outcome {
+        self.run(&format!("deploy - --lease {}", lease.id), &sdl(services))
+    }
+
+    pub fn status(&self, lease: &Lease) -> Value {
+        self.json(&format!("status {}", lease.id))
+    }
+
+    pub fn await_state(&self, lease: &Lease, state: &str) -> Value {
+        eventually(&format!("the lease is {state}"), || {
+            Some(self.status(lease)).filter(|status| status["state"] == state)
+        })
+    }
+
+    pub fn history(&self, lease: &Lease) -> Vec<String> {
+        let history = self.json(&format!("history {}", lease.id));
+        history["revisions"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .map(|revision| revision["state"].as_str().unwrap().into())
+            .collect()
+    }
+}
+
+impl Drop for Daemon {
+    fn drop(&mut self) {
+        let mut process = self.process.lock().unwrap_or_else(std::sync::PoisonError::into_inner);
+        let _ = process.kill().and_then(|()| process.wait());
+        if std::thread::panicking() {
+            let log = self.log();
+            let lines: Vec<&str> = log.lines().filter(|line| !line.contains("it has no record")).collect();
+            eprintln!("the end of the daemon's log:\n{}", lines[lines.len().saturating_sub(15)..].join("\n"));
+        }
+    }
+}
+
+/// A lease on the shared cluster. Declare it before its daemon: its namespace is deleted when it is dropped.
+pub struct Lease {
+    pub id: LeaseId,
+    pub namespace: String,
+}
+
+impl Lease {
+    pub fn new() -> Self {
+        Self::with_id(new_lease())
+    }
+
+    pub fn with_id(id: LeaseId) -> Self {
+        Self { namespace: id.namespace(), id }
+    }
+
+    /// `path` is such as `apps/v1 deployments/web`.
+    pub fn path(&self, path: &str) -> String {
+        let (version, rest) = path.split_once(' ').unwrap();
+        format!("/{}/{version}/namespaces/{}/{rest}", if version == "v1" { "api" } else { "apis" }, self.namespace)
+    }
+
+    /// The uid of the service's ready pod, and its restart count.
+    pub fn pod(&self, service: &str) -> (String, Value) {
+        let pod = SHARED.ready_pod(&self.namespace, service);
+        (cluster::uid_of(&pod), pod["status"]["containerStatuses"][0]["restartCount"].clone())
+    }
+
+    pub fn shell(&self, service: &str, line: &str) -> Option<String> {
+        super::process::in_pod(&self.namespace, cluster::name_of(&SHARED.ready_pod(&self.namespace, service)), line)
+            .if_ok()
+    }
+
+    pub fn await_page(&self, service: &str, text: &str) {
+        until(&format!("{service} says {text}"), || {
+            super::process::page(&self.id.generated_host(service, "ingress.test"), 80).is_some_and(|page| page == text)
+        });
+    }
+}
+
+impl Drop for Lease {
+    fn drop(&mut self) {
+        let _ =
+            SHARED.send("DELETE", &format!("/api/v1/namespaces/{}", self.namespace), "application/json", &Value::Null);
+    }
+}

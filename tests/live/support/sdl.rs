@@ -1,0 +1,39 @@
+//! SDLs of small busybox services.
+
+use serde_json::{Value, json};
+
+/// Serves `$PAGE` on port 8080, and stops at once when asked.
+pub const SERVER: &str =
+    "mkdir -p /www && echo $PAGE > /www/index.html; trap exit TERM; httpd -f -p 8080 -h /www & wait";
+
+pub fn routed(hosts: &[&str]) -> Value {
+    json!({"port": 8080, "as": 80, "accept": hosts, "to": [{"global": true}]})
+}
+
+pub fn forwarded(external: u16) -> Value {
+    json!({"port": 8080, "as": external, "to": [{"global": true}]})
+}
+
+/// Each service may change any key of a routed web server, and may have a `count`, a `script` and a `volume` size.
+pub fn sdl(services: &Value) -> String {
+    let mut sdl = json!({"version": "2.1"});
+    for (name, given) in services.as_object().unwrap() {
+        let mut service =
+            json!({"image": "busybox:1.37", "expose": [routed(&[])], "count": 1, "script": SERVER, "volume": null});
+        service.as_object_mut().unwrap().extend(given.as_object().unwrap().clone());
+        let [count, script, volume] =
+            ["count", "script", "volume"].map(|key| service.as_object_mut().unwrap().remove(key).unwrap());
+        service["command"] = json!(["sh", "-c", script]);
+        let mut storage = vec![json!({"size": "32Mi"})];
+        if !volume.is_null() {
+            storage.push(json!({"name": "data", "size": volume, "attributes": {"persistent": true, "class": "beta2"}}));
+            service["params"]["storage"]["data"]["mount"] = "/data".into();
+        }
+        sdl["services"][name] = service;
+        sdl["profiles"]["compute"][name]["resources"] =
+            json!({"cpu": {"units": 0.2}, "memory": {"size": "32Mi"}, "storage": storage});
+        sdl["profiles"]["placement"]["dc"]["pricing"][name] = json!({"denom": "uact", "amount": 1});
+        sdl["deployment"][name]["dc"] = json!({"profile": name, "count": count});
+    }
+    sdl.to_string()
+}

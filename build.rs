@@ -7,7 +7,7 @@ use protox::prost::Message;
 fn main() -> Result<(), Box<dyn Error>> {
     println!("cargo::rerun-if-changed=proto");
     let out = PathBuf::from(env::var("OUT_DIR")?);
-    for name in ["operator", "peer"] {
+    for name in ["metadata", "operator", "peer"] {
         let descriptors = protox::compile([format!("leasehold/{name}/v1/{name}.proto")], ["proto"])?;
         fs::write(out.join(format!("{name}.descriptors")), descriptors.encode_to_vec())?;
         tonic_prost_build::configure()
@@ -15,6 +15,8 @@ fn main() -> Result<(), Box<dyn Error>> {
                 ".leasehold.operator",
                 "#[derive(serde::Serialize)] #[serde(rename_all = \"camelCase\")]",
             )
+            .message_attribute(".leasehold.metadata", "#[derive(serde::Serialize)]")
+            .btree_map(".leasehold.metadata")
             .compile_fds(descriptors)?;
     }
     Ok(())

@@ -27,6 +27,7 @@ mod diagnostic;
 mod document;
 mod lease;
 mod manifest;
+mod metadata;
 mod plan;
 mod sdl;
 mod settings;

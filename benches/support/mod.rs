@@ -1,4 +1,5 @@
 //! A control plane, and a daemon on it.
+#![allow(dead_code, reason = "each benchmark uses a part")]
 
 use std::{
     fs::{self, File},

@@ -31,7 +31,7 @@ fn provided(lease: &Builder<'_>) -> Vec<(&'static str, String)> {
         ("AKASH_PROVIDER", id.provider().to_string()),
         ("AKASH_CLUSTER_PUBLIC_HOSTNAME", pods.public_hostname.clone()),
     ];
-    variables.extend(non_empty(&pods.metadata_url).map(|url| ("AKASH_PROVIDER_METADATA_URL", url.into())));
+    variables.extend(super::metadata::variables(lease.settings));
     variables
 }
 

@@ -5,6 +5,7 @@ mod env;
 pub(crate) mod hosts;
 mod http_options;
 pub(crate) mod labels;
+pub(crate) mod metadata;
 pub(crate) mod names;
 mod namespace;
 mod network_policy;

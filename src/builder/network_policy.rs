@@ -12,7 +12,8 @@ use super::{Builder, Kind, Object, labels};
 use crate::{
     manifest::service::{Expose, Service},
     settings::{
-        NetworkSettings, RoutingSettings,
+        NetworkSettings, RoutingSettings, Settings,
+        metadata::ServiceAddress,
         value::{IngressMode, ServiceType},
     },
 };
@@ -43,6 +44,8 @@ pub(super) fn for_lease(lease: &Builder<'_>) -> Option<Object> {
     egress.extend(rule(routers.clone(), Some(tcp_ports(&network.router_pod_ports))));
     egress.extend(rule(open_ranges(network), None));
     egress.extend(rule(nodes(network), Some(public_node_ports(network))));
+
+    egress.extend(metadata_service(lease.settings));
 
     let spec = json!({
         "podSelector": {},
@@ -88,6 +91,24 @@ pub(super) fn for_service(lease: &Builder<'_>, service: &Service) -> Vec<Object>
 fn rule(to: Vec<Value>, ports: Option<Vec<Value>>) -> Option<Value> {
     (!to.is_empty() && ports.as_ref().is_none_or(|ports| !ports.is_empty()))
         .then(|| json!({"to": Value::Array(to), "ports": Value::from(ports)}))
+}
+
+/// Exactly the daemon's replicas and their port, which is what the Service's address is translated to.
+fn metadata_service(settings: &Settings) -> Vec<Value> {
+    let (metadata, Some(address)) = (&settings.metadata, ServiceAddress::of(&settings.pods.metadata_url)) else {
+        return Vec::new();
+    };
+    if !metadata.is_outside() {
+        let mut pods = namespaces("kubernetes.io/metadata.name", &address.namespace);
+        super::object::put(&mut pods, &["podSelector", "matchLabels"], json!(metadata.pod_selector.0));
+        return vec![json!({"to": [pods], "ports": tcp_ports(&[metadata.listen.port()])})];
+    }
+    let replicas: BTreeSet<_> =
+        metadata.replicas.iter().chain([&metadata.listen]).filter(|replica| !replica.ip().is_loopback()).collect();
+    replicas
+        .into_iter()
+        .map(|replica| json!({"to": [host(replica.ip())], "ports": tcp_ports(&[replica.port()])}))
+        .collect()
 }
 
 fn routers(routing: &RoutingSettings) -> Vec<Value> {

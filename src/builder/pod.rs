@@ -6,7 +6,7 @@ use std::collections::BTreeSet;
 use serde_json::{Value, json};
 
 use super::{
-    Builder, env, labels, names,
+    Builder, env, labels, metadata, names,
     object::{compact, non_empty},
     placement, resources, volumes,
 };
@@ -39,7 +39,7 @@ pub(crate) fn template(lease: &Builder<'_>, service: &Service, notes: &mut Servi
                 "runAsNonRoot": false,
                 "seccompProfile": (pods.seccomp == Seccomp::RuntimeDefault).then(|| json!({"type": "RuntimeDefault"})),
             },
-            "volumes": volumes::pod_volumes(service),
+            "volumes": volumes::pod_volumes(service).into_iter().chain(metadata::volume(lease.settings)).collect::<Vec<_>>(),
             "containers": [{
                 "name": service.name,
                 "image": service.image.trim(),
@@ -50,7 +50,7 @@ pub(crate) fn template(lease: &Builder<'_>, service: &Service, notes: &mut Servi
                 "ports": ports,
                 "resources": resources::requirements(&service.resources, &lease.settings.commit, placement.gpu_resource),
                 "securityContext": {"runAsNonRoot": false, "privileged": false, "allowPrivilegeEscalation": false},
-                "volumeMounts": volumes::mounts(service),
+                "volumeMounts": volumes::mounts(service).into_iter().chain(metadata::mount(lease.settings)).collect::<Vec<_>>(),
             }],
         },
     }))

@@ -50,6 +50,10 @@ fn check_volumes(service: &Service, notes: &mut ServiceNotes<'_>) {
         return notes.error(Part::Name, format!("has more than the limit of {MOST_VOLUMES} volumes"), "use fewer");
     }
     validate::check_mounts(service, notes);
+    let is_reserved = |path: &str| std::path::Path::new(path).starts_with(super::metadata::TOKEN_DIRECTORY);
+    for (index, _) in service.mounts().iter().enumerate().filter(|(_, mount)| is_reserved(&mount.path)) {
+        notes.error(Part::Mount(index), "this path is reserved for the metadata service's token", "choose another");
+    }
     let mut by_name: HashMap<&str, &Volume> = HashMap::new();
     for (index, volume) in storage.iter().enumerate() {
         let (part, name) = (Part::Volume(index), quote(&volume.name));

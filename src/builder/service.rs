@@ -30,7 +30,8 @@ pub(super) fn build(lease: &Builder<'_>, service: &Service) -> Vec<Object> {
         objects.extend(make(service.name.clone(), ServiceType::ClusterIp, internal));
     }
     objects.extend(make(names::node_port_service(&service.name), ServiceType::NodePort, ports::forwarded(service)));
-    if service.is_stateful() {
+    // It gives each pod a DNS name, which a Deployment's pods can learn only from the metadata service.
+    if service.is_stateful() || (service.count > 1 && super::metadata::is_on(lease.settings)) {
         let spec = json!({"type": "ClusterIP", "clusterIP": "None", "publishNotReadyAddresses": true});
         objects.push(object(lease, service, names::headless_service(&service.name), spec));
     }

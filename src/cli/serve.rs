@@ -19,7 +19,7 @@ use crate::{
     api::listen,
     cluster::client::Client,
     daemon::{Daemon, health, intake::new_request_id, peer},
-    settings::{DaemonSettings, Settings, value::LogFormat},
+    settings::{DaemonSettings, Settings, metadata::ServiceAddress, value::LogFormat},
 };
 
 /// How long calls in flight get to finish at shutdown.
@@ -29,6 +29,12 @@ const BLOCKING_THREADS: usize = 8;
 
 pub(super) fn run(settings: Settings) -> Result<(), Failure> {
     start_logging(&settings.daemon);
+    // Each waiting pod holds a connection, and the usual soft limit is 1024.
+    let files = rustix::process::getrlimit(rustix::process::Resource::Nofile);
+    let _ = rustix::process::setrlimit(
+        rustix::process::Resource::Nofile,
+        rustix::process::Rlimit { current: files.maximum, ..files },
+    );
     let runtime =
         tokio::runtime::Builder::new_multi_thread().max_blocking_threads(BLOCKING_THREADS).enable_all().build();
     runtime.map_err(refused)?.block_on(serve(settings))
@@ -68,11 +74,32 @@ fn on_signal() -> io::Result<CancellationToken> {
     Ok(shutdown)
 }
 
-async fn serve(settings: Settings) -> Result<(), Failure> {
+/// Also writes the port that it got, and where the daemon runs, into `settings`: the policies name them.
+async fn bind_metadata(settings: &mut Settings) -> Result<Option<TcpListener>, Failure> {
+    if !crate::builder::metadata::is_on(settings) {
+        return Ok(None);
+    }
+    let (metadata, has_service) = (&mut settings.metadata, ServiceAddress::of(&settings.pods.metadata_url).is_some());
+    metadata.in_cluster = std::env::var_os("KUBERNETES_SERVICE_HOST").is_some();
+    if has_service && !metadata.in_cluster && !metadata.is_outside() {
+        return Err(refused(
+            "outside the cluster, --metadata-listen must be one address that pods can reach, such as 192.0.2.10:8445",
+        ));
+    }
+    if settings.pods.metadata_url.starts_with("http:") != metadata.tls_cert.is_empty() && has_service {
+        return Err(refused("--pod-metadata-url must start with https:// exactly when --metadata-tls-cert is set"));
+    }
+    let listener = bind("metadata-listen", metadata.listen).await?;
+    metadata.listen = listener.local_addr().map_err(refused)?;
+    Ok(Some(listener))
+}
+
+async fn serve(mut settings: Settings) -> Result<(), Failure> {
     let (options, shutdown) = (settings.daemon.clone(), on_signal().map_err(refused)?);
     let client = Client::connect(&options)
         .await
         .map_err(|cause| refused(format!("no cluster to use; give one with --kubeconfig: {cause}")))?;
+    let metadata = bind_metadata(&mut settings).await?;
     let daemon = Daemon::new(client, settings, shutdown.clone());
 
     let api = listen::bind(&daemon, &options).await.map_err(refused)?;
@@ -84,14 +111,20 @@ async fn serve(settings: Settings) -> Result<(), Failure> {
     let probes = OptionFuture::from(probes.map(|listener| health::serve(daemon.clone(), listener)));
     let identity = api.claims.first().map_or_else(new_request_id, |claim| claim.identity.clone());
 
+    let metadata = metadata.map(|listener| crate::metadata::server::serve(daemon.clone(), listener, identity.clone()));
+    let metadata = OptionFuture::from(metadata.transpose().map_err(refused)?.map(tokio::spawn));
+
     let calls = async {
         tokio::select! {
             ended = try_join_all(api.servers) => ended.map(drop).map_err(refused),
             () = async { shutdown.cancelled().await; tokio::time::sleep(DRAIN).await } => Ok(()),
         }
     };
-    let work =
-        async { tokio::try_join!(calls, async { daemon.clone().run(identity, contact).await.map_err(refused) }) };
+    let work = async {
+        tokio::try_join!(calls, async { metadata.await.transpose().map_err(refused) }, async {
+            daemon.clone().run(identity, contact).await.map_err(refused)
+        })
+    };
     tokio::select! {
         ended = work => ended.map(drop),
         Err(error) = peers => Err(refused(error)),

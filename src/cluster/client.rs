@@ -65,6 +65,11 @@ pub(crate) struct Path {
 }
 
 impl Path {
+    /// The public keys of service account tokens.
+    pub fn signing_keys() -> Self {
+        Self { plural: "jwks", text: "/openid/v1/jwks".into() }
+    }
+
     /// The resources that an API group and version serves.
     pub fn discovery(api_version: &str) -> Self {
         Self { plural: "discovery", text: format!("/apis/{api_version}") }
@@ -213,6 +218,15 @@ impl Client {
         let patch =
             fields.map(|(path, value)| serde_json::json!({"op": "add", "path": path, "value": value})).collect();
         self.send("PATCH", path, FIELD_MANAGER, Some(("application/json-patch+json", &patch))).await
+    }
+
+    /// Adds annotations to the object with this uid. `None` if it is gone.
+    pub async fn annotate(&self, path: &Path, uid: &str, annotations: &Value) -> Result<Option<Value>, Error> {
+        let patch = serde_json::json!({"metadata": {"uid": uid, "annotations": annotations}});
+        match self.send("PATCH", path, FIELD_MANAGER, Some(("application/merge-patch+json", &patch))).await {
+            Err(error) if error.code() == Some(404) => Ok(None),
+            reply => reply.map(Some),
+        }
     }
 
     /// Deletes the object with this uid. In the `foreground`, it stays until its pods are gone.

@@ -58,6 +58,12 @@ impl Cluster {
                 self.write(namespace, object, is_exclusive).await.map(|()| Progress::Done)
             }
             Action::Delete(existing) => self.remove(namespace, existing).await.map(|()| Progress::Done),
+            Action::Rank(pod, rank) => {
+                let path = self.collection(namespace, Kind::Pod).join(&pod.name);
+                let ranked = self.client.annotate(&path, &pod.uid, &crate::plan::ranks::annotations(*rank)).await?;
+                ranked.inspect(|pod| self.index.put(Source::Objects(Kind::Pod), pod, Origin::Read));
+                Ok(Progress::Done)
+            }
             Action::Recreate(existing) => self.remove(namespace, existing).await.map(|()| Progress::Begun),
             Action::AwaitPresence(..) | Action::AwaitReadiness(..) | Action::AwaitAbsence(..) => Ok(Progress::Waiting),
             // The status write that follows every plan records it.

@@ -17,6 +17,7 @@ use crate::{
 pub(super) enum Fact {
     NodeAddresses(Vec<IpAddr>),
     ApiServers(Vec<SocketAddr>),
+    MetadataReplicas(Vec<SocketAddr>),
     Resolvers(Vec<IpAddr>),
     PullSecret(Value),
 }
@@ -33,20 +34,20 @@ fn addresses<'a>(texts: impl Iterator<Item = &'a str>) -> Vec<IpAddr> {
     texts.filter_map(|text| text.trim().parse().ok()).collect()
 }
 
+fn endpoints(slice: &Value) -> Vec<SocketAddr> {
+    let listed = items_at(slice, &["endpoints"]).iter().flat_map(|endpoint| items_at(endpoint, &["addresses"]));
+    let port = number_at(slice, &["ports", "0", "port"]).try_into().unwrap_or(443);
+    addresses(listed.filter_map(Value::as_str)).into_iter().map(|ip| (ip, port).into()).collect()
+}
+
 impl Fact {
     pub fn read(source: Source, object: &Value) -> Self {
         match source {
             Source::Nodes => Self::NodeAddresses(addresses(
                 items_at(object, &["status", "addresses"]).iter().filter_map(|a| text_at(a, &["address"])),
             )),
-            Source::ApiServers => {
-                let endpoints =
-                    items_at(object, &["endpoints"]).iter().flat_map(|endpoint| items_at(endpoint, &["addresses"]));
-                let port = number_at(object, &["ports", "0", "port"]).try_into().unwrap_or(443);
-                Self::ApiServers(
-                    addresses(endpoints.filter_map(Value::as_str)).into_iter().map(|ip| (ip, port).into()).collect(),
-                )
-            }
+            Source::ApiServers => Self::ApiServers(endpoints(object)),
+            Source::MetadataReplicas => Self::MetadataReplicas(endpoints(object)),
             Source::Resolvers => {
                 // NodeLocal DNSCache takes its addresses as `-localip A,B`, and no other argument is an address.
                 let arguments = items_at(object, &["spec", "template", "spec", "containers", "0", "args"]);
@@ -72,6 +73,7 @@ impl Environment {
                     network.node_addresses.extend(found.iter().copied().map(ipnet::IpNet::from));
                 }
                 Fact::ApiServers(found) => network.api_servers.extend(found),
+                Fact::MetadataReplicas(found) => environment.settings.metadata.replicas.extend(found),
                 Fact::Resolvers(found) => network.node_local_dns.extend(found),
                 Fact::PullSecret(content) => environment.pull_secret = Some(content.clone()),
             }

@@ -12,6 +12,7 @@ use tokio::sync::watch;
 pub(crate) use super::facts::Environment;
 use super::{
     facts::Fact,
+    pod_directory::PodDirectory,
     source::{self, Entry, Reading, Source},
 };
 use crate::{
@@ -48,6 +49,7 @@ struct State {
     environment: OnceLock<Arc<Environment>>,
     /// The leases whose records ask for each of the tenants' own hosts.
     promised: HashMap<String, BTreeSet<String>>,
+    pods: PodDirectory,
     subscribers: HashMap<String, watch::Sender<()>>,
     /// The leases changed under the lock that is held now.
     changed: Vec<String>,
@@ -165,6 +167,19 @@ impl Index {
         promised.filter_map(|lease| state.leases.get(lease)?.id()).collect()
     }
 
+    /// The live pod that has `address` and its lease's namespace, if there is exactly one.
+    pub fn only_pod_at(&self, address: std::net::IpAddr) -> Option<(String, Arc<crate::plan::pod::Pod>)> {
+        let state = self.read();
+        let [(lease, uid)] = state.pods.at(address) else { return None };
+        let pod = state.leases.get(lease)?.pods.values().find(|pod| pod.uid == *uid && pod.is_live())?;
+        Some((lease.clone(), pod.clone()))
+    }
+
+    /// Whether the pod with this uid was seen deleted in the last minutes.
+    pub fn has_just_lost(&self, uid: &str) -> bool {
+        self.read().pods.has_just_gone(uid)
+    }
+
     pub(super) fn begin_listing(&self, source: Source) {
         let mut state = self.write();
         let table = state.tables.entry(source).or_default();
@@ -256,6 +271,9 @@ impl State {
                     new.settled = origin == Origin::Write || old.is_some_and(|old| old.settled && old.body == new.body);
                 }
                 if entry.changes(old, &name) {
+                    if let Entry::Pod(new) = &entry {
+                        self.pods.replace(&lease, old.pods.get(&name).map(|pod| &**pod), Some(new));
+                    }
                     self.change_lease(&lease, |observed| entry.put_in(observed, name));
                 }
             }
@@ -265,6 +283,14 @@ impl State {
     fn remove(&mut self, source: Source, place: &(String, String)) {
         let Some(row) = self.tables.get_mut(&source).and_then(|table| table.rows.remove(place)) else { return };
         let Some(lease) = row.lease else { return self.set_fact((source, place.1.clone()), None) };
+        if let Some(pod) = self
+            .leases
+            .get(&lease)
+            .and_then(|observed| observed.pods.get(&place.1))
+            .filter(|_| source == Source::Objects(Kind::Pod))
+        {
+            self.pods.replace(&lease, Some(pod), None);
+        }
         self.change_lease(&lease, |observed| source::take_out(observed, source, &place.1));
         // Another lease may be waiting for the claim.
         match source {

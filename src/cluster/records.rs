@@ -72,7 +72,9 @@ impl Cluster {
         let mut query = "limit=200".to_owned();
         loop {
             let (tenancies, next) = self.client.list(&self.tenancies(), &query).await?;
-            tenancies.iter().for_each(|tenancy| self.note_tenancy(tenancy));
+            for tenancy in &tenancies {
+                self.note_tenancy(tenancy);
+            }
             // The token is base64url, so it needs no escaping.
             let Some(token) = next else { return Ok(()) };
             query = format!("limit=200&continue={token}");

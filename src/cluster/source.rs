@@ -8,6 +8,7 @@ use super::{client::Resource, facts::Fact};
 use crate::{
     builder::{
         labels,
+        metadata::{SLICE_MANAGER, SLICE_SERVICE},
         object::{Kind, at, text_at},
     },
     lease::looks_like_namespace,
@@ -16,7 +17,7 @@ use crate::{
         pod::Pod,
         revision,
     },
-    settings::Settings,
+    settings::{Settings, metadata::ServiceAddress},
 };
 
 /// One watch.
@@ -28,11 +29,13 @@ pub(crate) enum Source {
     ApiServers,
     Resolvers,
     PullSecret,
+    /// The replicas that serve metadata from outside the cluster.
+    MetadataReplicas,
 }
 
 pub(super) struct Scope {
     pub namespace: Option<String>,
-    pub labels: Option<&'static str>,
+    pub labels: Option<String>,
     pub fields: Option<String>,
 }
 
@@ -40,7 +43,10 @@ impl Source {
     pub fn all(settings: &Settings) -> Vec<Self> {
         let others = [Self::Tenancies, Self::Nodes, Self::ApiServers, Self::Resolvers];
         let pull_secret = (!settings.pods.pull_secret.is_empty()).then_some(Self::PullSecret);
-        Kind::ALL.map(Self::Objects).into_iter().chain(others).chain(pull_secret).collect()
+        let replicas = ServiceAddress::of(&settings.pods.metadata_url)
+            .filter(|_| settings.metadata.is_outside())
+            .map(|_| Self::MetadataReplicas);
+        Kind::ALL.map(Self::Objects).into_iter().chain(others).chain(pull_secret).chain(replicas).collect()
     }
 
     pub fn resource(self) -> Resource {
@@ -48,7 +54,7 @@ impl Source {
             Self::Objects(kind) => kind.into(),
             Self::Tenancies => Resource::TENANCY,
             Self::Nodes => Resource::NODE,
-            Self::ApiServers => Resource::ENDPOINT_SLICE,
+            Self::ApiServers | Self::MetadataReplicas => Resource::ENDPOINT_SLICE,
             Self::Resolvers => Resource::DAEMON_SET,
             Self::PullSecret => Kind::Secret.into(),
         }
@@ -61,11 +67,17 @@ impl Source {
             Self::Objects(_) => (None, Some("akash.network=true")),
             Self::Tenancies | Self::PullSecret => (records, None),
             Self::Nodes => (None, None),
+            Self::MetadataReplicas => {
+                let (namespace, name) =
+                    ServiceAddress::of(&settings.pods.metadata_url).map(|a| (a.namespace, a.name)).unwrap_or_default();
+                let labels = format!("{SLICE_SERVICE}={name},{}={}", SLICE_MANAGER.0, SLICE_MANAGER.1);
+                return Scope { namespace: Some(namespace), labels: Some(labels), fields: None };
+            }
             Self::ApiServers => (Some("default"), Some("kubernetes.io/service-name=kubernetes")),
             Self::Resolvers => (Some("kube-system"), Some("k8s-app in (node-local-dns,nodelocaldns)")),
         };
         let fields = (self == Self::PullSecret).then(|| format!("metadata.name={}", settings.pods.pull_secret));
-        Scope { namespace: namespace.map(Into::into), labels, fields }
+        Scope { namespace: namespace.map(Into::into), labels: labels.map(Into::into), fields }
     }
 
     /// `None` if the object is none of our business.
@@ -97,7 +109,6 @@ pub(super) enum Reading {
     Cluster(Fact),
 }
 
-#[expect(clippy::large_enum_variant, reason = "it lives only on its way into the index")]
 pub(super) enum Entry {
     Record(Result<Record, String>),
     Revision(Box<StoredRevision>),

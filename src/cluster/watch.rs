@@ -88,11 +88,7 @@ async fn follow(cluster: &Cluster, source: Source, mut on_listed: impl FnMut()) 
         Some(namespace) => Api::namespaced_with(cluster.client.kube.clone(), namespace, &resource),
         None => Api::all_with(cluster.client.kube.clone(), &resource),
     };
-    let config = watcher::Config {
-        label_selector: scope.labels.map(Into::into),
-        field_selector: scope.fields,
-        ..Default::default()
-    };
+    let config = watcher::Config { label_selector: scope.labels, field_selector: scope.fields, ..Default::default() };
     let mut events = pin!(watcher::watcher(api, config.page_size(PAGE)));
     while let Some(event) = events.next().await {
         match event {

@@ -47,7 +47,7 @@ pub(super) fn need(mut object: Object, observed: &Observed, node_ports: &[NodePo
         return Need::After(vec![remove(&key, live)], Action::Create(object));
     }
     keep_immutable_fields(&mut object, &found);
-    if is_as_applied && drift::differences(&object, &found, false).is_empty() {
+    if is_as_applied && drift::holds(&object.body, &found) {
         return Need::Nothing;
     }
     if object.kind.is_claim() {

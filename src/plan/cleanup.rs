@@ -19,8 +19,12 @@ pub(super) fn existing((kind, name): &Key, live: &Live) -> Existing {
     Existing { subject: Subject::Object(*kind), name: name.clone(), uid: live.uid.clone() }
 }
 
+pub(super) fn existing_pod(pod: &Pod) -> Existing {
+    Existing { subject: Subject::Object(Kind::Pod), name: pod.name.clone(), uid: pod.uid.clone() }
+}
+
 pub(super) fn delete_pod(pod: &Pod) -> Action {
-    Action::Delete(Existing { subject: Subject::Object(Kind::Pod), name: pod.name.clone(), uid: pod.uid.clone() })
+    Action::Delete(existing_pod(pod))
 }
 
 fn delete_revisions(

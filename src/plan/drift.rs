@@ -3,10 +3,7 @@
 
 use serde_json::Value;
 
-use crate::builder::{
-    Object,
-    object::{Kind, at},
-};
+use crate::builder::object::{Kind, at};
 
 /// One field. `None` is absent.
 pub(super) struct Difference<'a> {
@@ -17,25 +14,26 @@ pub(super) struct Difference<'a> {
 
 /// With `removals`, also the items of `live`'s merged lists that `wanted` lacks. Those are ours to remove
 /// only if we once applied them.
-pub(super) fn differences<'a>(wanted: &'a Object, live: &'a Value, removals: bool) -> Vec<Difference<'a>> {
+pub(super) fn differences<'a>(wanted: &'a Value, live: &'a Value, removals: bool) -> Vec<Difference<'a>> {
     let mut walk = Walk { found: Vec::new(), removals };
     for field in ["labels", "annotations"] {
-        walk.compare(
-            format!("metadata.{field}"),
-            at(&wanted.body, &["metadata", field]),
-            at(live, &["metadata", field]),
-        );
+        walk.compare(format!("metadata.{field}"), at(wanted, &["metadata", field]), at(live, &["metadata", field]));
     }
-    let content = wanted.body.as_object().into_iter().flatten();
+    let content = wanted.as_object().into_iter().flatten();
     for (key, value) in content.filter(|(key, _)| !["apiVersion", "kind", "metadata"].contains(&key.as_str())) {
         let (before, found) = (walk.found.len(), at(live, &[key]));
         walk.compare(key.clone(), value, found);
         // In a policy, a field that someone added can widen it.
-        if wanted.kind == Kind::NetworkPolicy && walk.found.len() == before && value != found {
+        if *at(wanted, &["kind"]) == Kind::NetworkPolicy.as_str() && walk.found.len() == before && value != found {
             walk.found.push(Difference { path: key.clone(), live: Some(found), wanted: Some(value) });
         }
     }
     walk.found
+}
+
+/// Whether every field of `wanted` is so in `live`.
+pub(crate) fn holds(wanted: &Value, live: &Value) -> bool {
+    differences(wanted, live, false).is_empty()
 }
 
 struct Walk<'a> {

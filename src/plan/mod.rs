@@ -6,7 +6,7 @@
 mod apply;
 mod cleanup;
 mod converge;
-mod drift;
+pub(crate) mod drift;
 pub(crate) mod evidence;
 pub(crate) mod intake;
 mod node_ports;
@@ -16,6 +16,7 @@ pub(crate) mod pod;
 pub(crate) mod preview;
 pub(crate) mod progress;
 mod proof;
+pub(crate) mod ranks;
 pub(crate) mod record;
 pub(crate) mod report;
 pub(crate) mod revision;
@@ -58,7 +59,7 @@ pub(crate) struct Context<'a> {
 #[derive(Debug, Default)]
 pub(crate) struct Plan {
     pub graph: Graph,
-    /// Why the wanted revision should be marked failed. The graph then does nothing else.
+    /// Why the wanted revision should be marked failed. The graph then changes no object.
     pub fault: Option<Fault>,
     /// The fallback to record.
     pub fallback: Choice,
@@ -83,7 +84,7 @@ pub(crate) fn plan(observed: &Observed, context: &Context<'_>) -> Plan {
         return cleanup::close(observed, record, context);
     }
     let fallback = target::fallback(observed, record);
-    match Target::choose(observed, record, &fallback) {
+    let mut plan = match Target::choose(observed, record, &fallback) {
         Ok(target) => converge::plan(observed, record, &target, fallback, context),
         Err(number) => {
             let mut graph = Graph::default();
@@ -95,7 +96,11 @@ pub(crate) fn plan(observed: &Observed, context: &Context<'_>) -> Plan {
                 observed.objects.values().filter_map(|live| live.workload.as_ref()).all(observed::Workload::is_ready);
             Plan { graph, fallback, ready, obstacle, ..Plan::default() }
         }
+    };
+    if crate::builder::metadata::is_on(context.settings) {
+        ranks::assign(&mut plan.graph, observed);
     }
+    plan
 }
 
 pub(crate) fn later(time: Timestamp, by: Duration) -> Timestamp {

@@ -40,6 +40,8 @@ pub(crate) enum Action {
     /// Deletes the object; a later plan creates its replacement once it is gone.
     Recreate(Existing),
     Delete(Existing),
+    /// Stores a rank on a pod.
+    Rank(Existing, u32),
     AwaitPresence(Subject, String),
     AwaitReadiness(Kind, String),
     AwaitAbsence(Kind, String),
@@ -53,6 +55,7 @@ impl Action {
             Self::Update(_) => "update",
             Self::Recreate(_) => "recreate",
             Self::Delete(_) => "delete",
+            Self::Rank(..) => "rank",
             Self::AwaitPresence(..) => "await-presence",
             Self::AwaitReadiness(..) => "await-readiness",
             Self::AwaitAbsence(..) => "await-absence",
@@ -64,7 +67,9 @@ impl Action {
     pub fn subject(&self) -> (&'static str, String) {
         match self {
             Self::Create(object) | Self::Update(object) => (object.kind.as_str(), object.name.clone()),
-            Self::Recreate(existing) | Self::Delete(existing) => (existing.subject.as_str(), existing.name.clone()),
+            Self::Recreate(existing) | Self::Delete(existing) | Self::Rank(existing, _) => {
+                (existing.subject.as_str(), existing.name.clone())
+            }
             Self::AwaitPresence(subject, name) => (subject.as_str(), name.clone()),
             Self::AwaitReadiness(kind, name) | Self::AwaitAbsence(kind, name) => (kind.as_str(), name.clone()),
             Self::MarkRevision(number, _) => (Subject::Revision.as_str(), number.to_string()),
@@ -87,6 +92,7 @@ impl fmt::Display for Action {
             Self::AwaitReadiness(..) => write!(f, "wait until {kind} {name} is ready"),
             Self::AwaitAbsence(..) => write!(f, "wait until {kind} {name} is gone"),
             Self::MarkRevision(_, state) => write!(f, "mark revision {name} {}", state.as_str()),
+            Self::Rank(_, rank) => write!(f, "give {kind} {name} rank {rank}"),
             _ => write!(f, "{} {kind} {name}", self.verb()),
         }
     }

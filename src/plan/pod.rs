@@ -1,5 +1,7 @@
 //! The little that we keep of a pod.
 
+use std::net::IpAddr;
+
 use jiff::Timestamp;
 use serde_json::Value;
 
@@ -26,6 +28,10 @@ pub(crate) struct Pod {
     pub is_proof: bool,
     /// Its [`TEMPLATE_ANNOTATION`].
     pub template: Option<String>,
+    pub ip: Option<IpAddr>,
+    /// It is a StatefulSet's.
+    pub has_stable_name: bool,
+    pub(super) rank: Option<u32>,
     pub created: Timestamp,
     /// The last time it got further. Crashing again does not count.
     pub progressed: Timestamp,
@@ -62,8 +68,15 @@ impl Pod {
             time_at(at(container, &path), &["startedAt"]).is_some_and(|time| time > Timestamp::UNIX_EPOCH)
         };
         let (state, detail) = describe(pod, container, conditions.iter().find(|c| is(c, "PodScheduled") && !holds(c)));
+        let stable_name = text_at(pod, &["metadata", "labels", "statefulset.kubernetes.io/pod-name"]);
+        let rank = stable_name
+            .and_then(|name| name.rsplit('-').next())
+            .or(text_at(pod, &["metadata", "annotations", super::ranks::ANNOTATION]));
         Self {
             name: metadata(pod, "name"),
+            ip: text_at(pod, &["status", "podIP"]).and_then(|ip| ip.parse().ok()),
+            has_stable_name: stable_name.is_some(),
+            rank: rank.and_then(|rank| rank.parse().ok()),
             uid: metadata(pod, "uid"),
             service: text_at(pod, &["metadata", "labels", labels::SERVICE]).map(Into::into),
             is_proof: text_at(pod, &["metadata", "labels", proof::LABEL]).is_some(),
@@ -85,6 +98,11 @@ impl Pod {
     /// It runs or will run.
     pub fn is_live(&self) -> bool {
         !self.deleting && !self.dead
+    }
+
+    /// A pod that is stopping holds none, so its replacement can take it at once.
+    pub fn rank(&self) -> Option<u32> {
+        self.rank.filter(|_| self.is_live())
     }
 
     pub fn cannot_pull(&self) -> bool {

@@ -82,7 +82,7 @@ fn effect(action: &Action, observed: &Observed, redactor: &Redactor) -> Effect {
     match action {
         Action::Update(object) => {
             let live = observed.objects.get(&object.key()).map(|live| live.json()).unwrap_or_default();
-            let differences = drift::differences(object, &live, true);
+            let differences = drift::differences(&object.body, &live, true);
             let restarts = differences.iter().any(|difference| difference.path.starts_with("spec.template."));
             let mut stopped_pods: Vec<String> = pods(object.service().filter(|_| object.kind.is_workload()));
             if !restarts {

@@ -167,6 +167,7 @@ impl World {
         match action {
             Action::Create(object) | Action::Update(object) => self.write(object),
             Action::Delete(existing) | Action::Recreate(existing) => self.remove(existing),
+            Action::Rank(pod, rank) => Arc::make_mut(self.observed.pods.get_mut(&pod.name).unwrap()).rank = Some(*rank),
             Action::MarkRevision(..) => return true,
             _ => return false,
         }
@@ -238,7 +239,9 @@ impl World {
             Subject::Object(Kind::Pod) => {
                 self.observed.pods.remove(name);
                 let workloads: Vec<Key> = self.stored.keys().filter(|key| key.0.is_workload()).cloned().collect();
-                workloads.iter().for_each(|key| self.refresh(key));
+                for key in &workloads {
+                    self.refresh(key);
+                }
             }
             Subject::Object(kind) => {
                 let goes = |key: &Key| *key == (kind, name.clone()) || (kind == Kind::Namespace && !key.0.is_record());

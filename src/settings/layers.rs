@@ -161,6 +161,10 @@ fn conflicts(settings: &Settings) -> impl Iterator<Item = String> {
     let on_tcp = daemon.listen.iter().any(|listen| matches!(listen, super::value::Listen::Tcp(_)));
     let rules = [
         (
+            settings.metadata.tls_cert.is_empty() != settings.metadata.tls_key.is_empty(),
+            "metadata-tls-cert and metadata-tls-key go together: set both",
+        ),
+        (
             settings.routing.static_hosts && settings.routing.domain.is_empty(),
             "deployment-ingress-static-hosts needs a domain: set deployment-ingress-domain",
         ),

@@ -3,6 +3,7 @@
 
 pub(crate) mod commit;
 pub(crate) mod layers;
+pub(crate) mod metadata;
 pub(crate) mod table;
 pub(crate) mod value;
 
@@ -25,6 +26,7 @@ pub struct Settings {
     pub(crate) pods: PodSettings,
     pub(crate) routing: RoutingSettings,
     pub(crate) network: NetworkSettings,
+    pub(crate) metadata: metadata::MetadataSettings,
     pub(crate) rollouts: RolloutSettings,
     pub(crate) daemon: DaemonSettings,
 }
@@ -136,6 +138,7 @@ impl Default for Settings {
                 blocked_ranges: Vec::new(),
                 api_servers: Vec::new(),
             },
+            metadata: metadata::MetadataSettings::default(),
             rollouts: RolloutSettings {
                 timeout: Duration::from_hours(1),
                 idle_timeout: Duration::from_mins(5),

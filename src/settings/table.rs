@@ -56,8 +56,13 @@ macro_rules! percentage {
 }
 
 /// The settings that shape a lease's objects, by heading.
-pub(crate) const BUILDER: [(&str, &[Definition]); 4] =
-    [("Commit levels", COMMIT), ("Pods", PODS), ("Routing", ROUTING), ("Network policies", NETWORK)];
+pub(crate) const BUILDER: [(&str, &[Definition]); 5] = [
+    ("Commit levels", COMMIT),
+    ("Pods", PODS),
+    ("Routing", ROUTING),
+    ("Network policies", NETWORK),
+    ("Metadata service", METADATA),
+];
 
 /// The settings that only `serve` uses.
 pub(crate) const DAEMON: [(&str, &[Definition]); 2] = [("Rollouts", ROLLOUTS), ("Daemon", PROCESS)];
@@ -97,7 +102,7 @@ const PODS: &[Definition] = &[
     setting!("cluster-public-hostname", "HOST", pods.public_hostname, optional(value::host_or_address),
         "The host of forwarded ports; pods get it as AKASH_CLUSTER_PUBLIC_HOSTNAME"),
     setting!("pod-metadata-url", "URL", pods.metadata_url, optional(value::url),
-        "Pods get it as AKASH_PROVIDER_METADATA_URL"),
+        "Turns the metadata service on; pods get it as AKASH_PROVIDER_METADATA_URL, and a token for it"),
     setting!("deployment-runtime-class", "CLASS", pods.runtime_class, value::runtime_class,
         "The runtime class of pods that have no NVIDIA GPU and no TEE, such as gvisor"),
     setting!("docker-image-pull-secrets-name", "SECRET", pods.pull_secret, optional(value::object_name),
@@ -200,4 +205,26 @@ const PROCESS: &[Definition] = &[
         "text or json"),
     setting!("log-level", "LEVEL", daemon.log_level, value::log_level,
         "error, warn, info, debug or trace"),
+];
+
+#[rustfmt::skip]
+const METADATA: &[Definition] = &[
+    setting!("metadata-listen", "ADDRESS", metadata.listen, value::socket_address,
+        "Where the daemon serves it; outside the cluster, an address that pods can reach"),
+    setting!("metadata-pod-selector", "LABEL,...", metadata.pod_selector, super::metadata::Selector::parse,
+        "The labels of the daemon's own pods, when it runs in the cluster"),
+    setting!("cluster-domain", "DOMAIN", metadata.cluster_domain, value::hostname,
+        "The suffix of pods' DNS names"),
+    setting!("metadata-tls-cert", "FILE", metadata.tls_cert, value::any_text,
+        "Serve it over TLS with this certificate chain, in PEM"),
+    setting!("metadata-tls-key", "FILE", metadata.tls_key, value::any_text,
+        "Its private key"),
+    setting!("metadata-source-identity", BOOL, metadata.source_identity, value::boolean,
+        "Know a pod with no token by its address"),
+    setting!("metadata-rate-limit", "COUNT", metadata.rate_limit, value::count(0..=1_000_000),
+        "Requests a second for a lease, plus 10 for each pod; 0 for no limit"),
+    setting!("metadata-max-waiters", "COUNT", metadata.max_waiters, value::count(0..=1_000_000),
+        "Held requests and watches for a lease, plus 2 for each pod; 0 for no limit"),
+    setting!("metadata-max-connections", "COUNT", metadata.max_connections, value::count(0..=1_000_000),
+        "Connections for a lease, plus 4 for each pod, or for an address that is no pod's; 0 for no limit"),
 ];

@@ -97,7 +97,10 @@ impl<'a> Run<'a> {
                 .map(|r| format!("revision {} {}", r["number"], r["state"])),
         );
         lines.push(format!("{} revisions stored", self.records("api/v1", "secrets").len()));
-        lines.push(format!("{} pods", self.api.list(&self.lease.path("v1 pods")).len()));
+        // A kill in the middle of a pod's deletion leaves the rest to Kubernetes's own collector.
+        let pods = self.api.list(&self.lease.path("v1 pods"));
+        lines
+            .push(format!("{} pods", pods.iter().filter(|pod| pod["metadata"]["deletionTimestamp"].is_null()).count()));
         let own = [
             self.lease.namespace.clone(),
             self.lease.id.dseq().to_string(),

@@ -26,7 +26,7 @@ crate::tests! {
 }
 
 /// The daemon's requests as `verb resource`, leaving out Events, watches and the election.
-fn requests(daemon: &Daemon) -> Vec<String> {
+pub fn requests(daemon: &Daemon) -> Vec<String> {
     let log = fs::read_to_string(cluster::directory().join("audit.log")).unwrap();
     let own = log
         .lines()

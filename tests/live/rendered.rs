@@ -1,9 +1,6 @@
 //! `leasehold render FILE | kubectl apply -f -`, with real pods, routers and enforced policies.
 
-use std::{
-    fs,
-    process::{Child, Stdio},
-};
+use std::{fs, process::Stdio};
 
 use leasehold::LeaseId;
 use serde_json::{Value, json};
@@ -214,19 +211,10 @@ fn the_other_examples_run() {
     assert_eq!(answer, cases[2].3);
 }
 
-/// A web server on the outside host.
-struct Internet(Child);
-
-impl Drop for Internet {
-    fn drop(&mut self) {
-        let _ = self.0.kill().and_then(|()| self.0.wait());
-    }
-}
-
 fn a_pod_reaches_what_is_public_and_nothing_else() {
     let mut server = cluster_script();
     server.args(["outside", "busybox", "httpd", "-f", "-p", "18080", "-h", "sdl-examples"]).stdout(Stdio::null());
-    let _internet = Internet(server.spawn().unwrap());
+    let _internet = crate::support::process::Running(server.spawn().unwrap());
     let options = format!("--node-addresses {NODE},10.200.0.1");
     let (tenant, game, shop) = (example("web"), example("game-server"), example("web-and-database"));
     let [tenant, game, shop] = [tenant, game, shop].map(|sdl| Applied::new(&sdl, &options));
@@ -276,7 +264,8 @@ fn the_env_is_as_specified() {
     let id = &lease.id;
     let expected = format!(
         "AKASH_CLUSTER_PUBLIC_HOSTNAME=provider.test\nAKASH_DEPLOYMENT_SEQUENCE={}\nAKASH_GROUP_SEQUENCE=1\nAKASH_ORDER_SEQUENCE=1\n\
-         AKASH_OWNER={}\nAKASH_PROVIDER={}\nAKASH_PROVIDER_METADATA_URL=http://metadata.test:8443\n\
+         AKASH_OWNER={}\nAKASH_PROVIDER={}\nAKASH_PROVIDER_METADATA_TOKEN_FILE=/var/run/secrets/akash.network/metadata/token\n\
+         AKASH_PROVIDER_METADATA_URL=http://metadata.test:8443\n\
          EMPTY=\nGREETING=last\nPASSWORD=pa$$word\nRAW=$(GREETING) $",
         id.dseq(),
         id.owner(),

@@ -119,3 +119,19 @@ fn only_a_service_with_permissions_reaches_the_api_server() {
     assert_eq!(open_tcp_ports(&pod("1", "agent", &settings), &server), [6443]);
     assert!(open_tcp_ports(&web(&settings), &server).is_empty());
 }
+
+#[test]
+fn the_metadata_service_is_reached_at_exactly_its_backend_and_port() {
+    let url = ("pod-metadata-url", "http://meta.akash-services.svc:8443");
+    let daemon = End::system_pod("akash-services", ("app.kubernetes.io/name", "leasehold"));
+    let inside = web(&[url, ("metadata-listen", "0.0.0.0:9000")]);
+    assert_eq!(open_tcp_ports(&inside, &daemon), [9000]);
+    assert!(
+        open_tcp_ports(&inside, &End::system_pod("akash-services", ("app.kubernetes.io/name", "other"))).is_empty()
+    );
+
+    let listen = ("metadata-listen", "10.0.0.5:9000");
+    assert_eq!(open_tcp_ports(&web(&[url, listen]), &End::address("10.0.0.5")), [9000]);
+    assert!(open_tcp_ports(&web(&[url, listen]), &daemon).is_empty());
+    assert!(open_tcp_ports(&web(&[listen]), &End::address("10.0.0.5")).is_empty());
+}

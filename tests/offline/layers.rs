@@ -10,7 +10,7 @@ const ROWS: [&[&str]; 8] = [
     &["plan"],
     &["cluster"],
     &["daemon"],
-    &["api"],
+    &["api", "metadata"],
     &["cli"],
 ];
 const PURE_ROWS: usize = 4;

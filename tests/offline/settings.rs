@@ -71,7 +71,12 @@ fn the_public_hostname_and_the_metadata_url_reach_every_pod() {
         assert_eq!(rendered.variable(service, "AKASH_CLUSTER_PUBLIC_HOSTNAME"), Some("provider.test"));
         assert_eq!(rendered.variable(service, "AKASH_PROVIDER_METADATA_URL"), Some("http://meta.svc:8443"));
     }
-    assert_eq!(build(&services, &[("pod-metadata-url", "")]).variable("a", "AKASH_PROVIDER_METADATA_URL"), None);
+    assert_eq!(
+        rendered.pod("a")["volumes"][0]["projected"]["sources"][0]["serviceAccountToken"]["audience"],
+        "leasehold.dev/metadata"
+    );
+    let without = build(&services, &[("pod-metadata-url", "")]);
+    assert!(!without.pod("a").to_string().to_lowercase().contains("metadata"));
 }
 
 #[test]

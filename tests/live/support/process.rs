@@ -66,3 +66,12 @@ pub fn outside(line: &str) -> Outcome {
 pub fn page(host: &str, port: u64) -> Option<String> {
     outside(&format!("timeout 5 busybox wget -qO- --header 'Host: {host}' http://{NODE}:{port}/")).if_ok()
 }
+
+/// Killed when dropped.
+pub struct Running(pub std::process::Child);
+
+impl Drop for Running {
+    fn drop(&mut self) {
+        let _ = self.0.kill().and_then(|()| self.0.wait());
+    }
+}

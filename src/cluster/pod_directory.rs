@@ -1,0 +1,51 @@
+//! Finds a lease by a pod's address, and remembers the pods that have just gone.
+
+use std::{
+    collections::{HashMap, HashSet, VecDeque},
+    net::IpAddr,
+    time::{Duration, Instant},
+};
+
+use crate::plan::pod::Pod;
+
+/// Longer than a token counts as too new for its pod to be known.
+const REMEMBERED: Duration = Duration::from_mins(2);
+
+#[derive(Default)]
+pub(super) struct PodDirectory {
+    /// The lease and the uid of each live pod.
+    by_address: HashMap<IpAddr, Vec<(String, String)>>,
+    gone: HashSet<String>,
+    gone_in_order: VecDeque<(Instant, String)>,
+}
+
+impl PodDirectory {
+    /// Notes that what had a name in `lease` was `old` and is now `new`.
+    pub fn replace(&mut self, lease: &str, old: Option<&Pod>, new: Option<&Pod>) {
+        if let Some((old, address)) = old.and_then(|old| Some((old, old.ip?))) {
+            let holders = self.by_address.entry(address).or_default();
+            holders.retain(|(_, uid)| *uid != old.uid);
+            if holders.is_empty() {
+                self.by_address.remove(&address);
+            }
+        }
+        if let Some((new, address)) = new.filter(|new| new.is_live()).and_then(|new| Some((new, new.ip?))) {
+            self.by_address.entry(address).or_default().push((lease.into(), new.uid.clone()));
+        }
+        if let Some(old) = old.filter(|old| new.is_none_or(|new| new.uid != old.uid)) {
+            self.gone.insert(old.uid.clone());
+            self.gone_in_order.push_back((Instant::now(), old.uid.clone()));
+        }
+        while let Some((_, uid)) = self.gone_in_order.pop_front_if(|(since, _)| since.elapsed() > REMEMBERED) {
+            self.gone.remove(&uid);
+        }
+    }
+
+    pub fn at(&self, address: IpAddr) -> &[(String, String)] {
+        self.by_address.get(&address).map_or(&[], Vec::as_slice)
+    }
+
+    pub fn has_just_gone(&self, uid: &str) -> bool {
+        self.gone.contains(uid)
+    }
+}

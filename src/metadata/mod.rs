@@ -1,0 +1,60 @@
+//! The metadata service: tells a pod about its own lease, from the index alone.
+//!
+//! ```text
+//! server ─▶ http or grpc ─▶ identity (token) ─▶ tenant (limits, cached answers) ─▶ documents
+//! ```
+
+mod documents;
+mod exports;
+mod grpc;
+mod http;
+mod identity;
+mod limits;
+mod query;
+pub(crate) mod server;
+mod tenant;
+mod token;
+mod upkeep;
+
+#[allow(clippy::pedantic, reason = "generated")]
+mod wire {
+    tonic::include_proto!("leasehold.metadata.v1");
+}
+
+use std::{net::IpAddr, sync::Arc};
+
+use limits::Table;
+use tenant::Tenant;
+use token::Verifier;
+
+use crate::{daemon::Daemon, settings::metadata::MetadataSettings};
+
+struct Service {
+    daemon: Arc<Daemon>,
+    settings: MetadataSettings,
+    verifier: Verifier,
+    /// By the lease's namespace.
+    tenants: Table<String, Tenant>,
+    /// For callers that have not shown a lease.
+    sources: Table<IpAddr, limits::Usage>,
+}
+
+/// Why a call gets no answer. No text quotes the request.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+enum Refusal {
+    #[error("{0}")]
+    BadRequest(&'static str),
+    #[error(
+        "{0}. From a pod of the lease, this works:\n\
+         wget -qO- --header \"Authorization: Bearer $(cat $AKASH_PROVIDER_METADATA_TOKEN_FILE)\" $AKASH_PROVIDER_METADATA_URL/v1/self"
+    )]
+    Unauthenticated(&'static str),
+    #[error("{0}")]
+    NotFound(&'static str),
+    #[error("this lease is over its limit of {0}; slow down, or wait for a change with `?wait=30s` instead of polling")]
+    OverLimit(&'static str),
+    #[error("{0}; try again in a second")]
+    NotYet(&'static str),
+    #[error("not every expected pod was there in time; wait longer with `wait=`")]
+    PeersMissing,
+}

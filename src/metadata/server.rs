@@ -1,0 +1,207 @@
+//! The listener: HTTP/1.1, HTTP/2 and gRPC on one port, with or without TLS.
+
+use std::{
+    convert::Infallible,
+    net::IpAddr,
+    pin::pin,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, AtomicUsize, Ordering},
+    },
+    time::Duration,
+};
+
+use http::{Request, Response, header::CONTENT_TYPE};
+use http_body_util::{Either, Full};
+use hyper::{body::Incoming, service::service_fn};
+use hyper_util::{
+    rt::{TokioExecutor, TokioIo},
+    server::conn::auto::Builder,
+};
+use tokio::{
+    io::{AsyncRead, AsyncWrite},
+    net::{TcpListener, TcpStream},
+};
+use tokio_rustls::{
+    TlsAcceptor,
+    rustls::{
+        ServerConfig,
+        pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject},
+    },
+};
+use tokio_util::task::TaskTracker;
+use tonic::{
+    codegen::{Bytes, Service as _},
+    service::Routes,
+};
+
+use super::{
+    Service, grpc,
+    limits::{Slot, Table},
+    token::Verifier,
+};
+use crate::{
+    daemon::{Daemon, peer::Error},
+    settings::metadata::MetadataSettings,
+};
+
+/// A connection is closed when it has had no whole request for between one and two of these. That bounds
+/// the time for a handshake, for headers and for idling alike.
+const IDLE: Duration = Duration::from_secs(5);
+const LARGEST_HEADERS: u16 = 16 << 10;
+const MOST_STREAMS: u32 = 64;
+const ACCEPT_RETRY: Duration = Duration::from_millis(100);
+const DRAIN: Duration = Duration::from_secs(2);
+
+pub(super) struct Connection {
+    pub source: IpAddr,
+    calls: Arc<AtomicUsize>,
+    was_used: AtomicBool,
+}
+
+impl Connection {
+    /// The connection does not count as idle until this is dropped.
+    pub fn busy(&self) -> Option<Slot> {
+        self.was_used.store(true, Ordering::Relaxed);
+        Slot::take(&self.calls, 0, 0)
+    }
+
+    async fn idled(&self) {
+        loop {
+            tokio::time::sleep(IDLE).await;
+            if self.calls.load(Ordering::Relaxed) > 0 {
+                self.was_used.store(true, Ordering::Relaxed);
+            } else if !self.was_used.swap(false, Ordering::Relaxed) {
+                return;
+            }
+        }
+    }
+}
+
+struct Server {
+    service: Arc<Service>,
+    grpc: Routes,
+    tls: Option<TlsAcceptor>,
+    protocols: Builder<TokioExecutor>,
+}
+
+/// The returned future serves until shutdown. `replica` is this replica's name in the election.
+pub(crate) fn serve(
+    daemon: Arc<Daemon>,
+    listener: TcpListener,
+    replica: String,
+) -> Result<impl Future<Output = ()>, Error> {
+    let settings = daemon.environment().settings.metadata.clone();
+    let tls = (!settings.tls_cert.is_empty()).then(|| tls(&settings)).transpose()?;
+    let service = Arc::new(Service {
+        daemon,
+        settings,
+        verifier: Verifier::default(),
+        tenants: Table::default(),
+        sources: Table::default(),
+    });
+    let mut protocols = Builder::new(TokioExecutor::new());
+    protocols.http1().max_buf_size(LARGEST_HEADERS.into());
+    protocols.http2().max_concurrent_streams(MOST_STREAMS).max_header_list_size(LARGEST_HEADERS.into());
+    let server = Arc::new(Server { grpc: grpc::routes(service.clone())?, service, tls, protocols });
+    Ok(async move {
+        tokio::join!(server.service.upkeep(&replica), server.accept_all(listener));
+    })
+}
+
+#[allow(deprecated, reason = "ring has no post-quantum key exchange, but it is the provider that kube and tonic link")]
+fn tls(settings: &MetadataSettings) -> Result<TlsAcceptor, Error> {
+    let unreadable = |setting: &'static str| move |error| format!("cannot read a PEM file from --{setting}: {error}");
+    let chain = CertificateDer::pem_file_iter(&settings.tls_cert)
+        .and_then(Iterator::collect)
+        .map_err(unreadable("metadata-tls-cert"))?;
+    let key = PrivateKeyDer::from_pem_file(&settings.tls_key).map_err(unreadable("metadata-tls-key"))?;
+    let mut config =
+        ServerConfig::builder_with_provider(Arc::new(tokio_rustls::rustls::crypto::ring::default_provider()))
+            .with_safe_default_protocol_versions()?
+            .with_no_client_auth()
+            .with_single_cert(chain, key)?;
+    config.alpn_protocols = vec![b"h2".to_vec(), b"http/1.1".to_vec()];
+    Ok(Arc::new(config).into())
+}
+
+impl Server {
+    async fn accept_all(self: &Arc<Self>, listener: TcpListener) {
+        let connections = TaskTracker::new();
+        while let Some(accepted) = self.service.daemon.shutdown.run_until_cancelled(listener.accept()).await {
+            let Ok((stream, address)) =
+                accepted.inspect_err(|error| tracing::warn!(%error, "cannot accept a metadata connection"))
+            else {
+                tokio::time::sleep(ACCEPT_RETRY).await;
+                continue;
+            };
+            let source = address.ip().to_canonical();
+            if let Some(slot) = self.admit(source) {
+                connections.spawn(self.clone().converse(stream, source, slot));
+            }
+        }
+        drop(listener);
+        connections.close();
+        let _ = tokio::time::timeout(DRAIN, connections.wait()).await;
+    }
+
+    /// A connection counts against its pod's lease, or against its address if that is no pod's.
+    fn admit(&self, source: IpAddr) -> Option<Slot> {
+        let (service, index) = (&self.service, &self.service.daemon.cluster.index);
+        let limit = service.settings.max_connections;
+        match index.only_pod_at(source) {
+            Some((lease, _)) => {
+                service.tenants.get(lease.as_str()).usage.admit_connection(limit, index.lease(&lease).pods.len())
+            }
+            None => service.sources.get(&source).admit_connection(limit, 0),
+        }
+    }
+
+    async fn converse(self: Arc<Self>, stream: TcpStream, source: IpAddr, _slot: Slot) {
+        let _ = stream.set_nodelay(true);
+        let connection = Arc::new(Connection { source, calls: Arc::default(), was_used: AtomicBool::new(false) });
+        let talk = async {
+            match &self.tls {
+                None => self.speak_http(stream, &connection).await,
+                Some(tls) => {
+                    if let Ok(stream) = Box::pin(tls.accept(stream)).await {
+                        Box::pin(self.speak_http(stream, &connection)).await;
+                    }
+                }
+            }
+        };
+        tokio::select! { biased; () = talk => {}, () = connection.idled() => {} }
+    }
+
+    async fn speak_http(
+        self: &Arc<Self>,
+        stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
+        connection: &Arc<Connection>,
+    ) {
+        let (server, connection) = (self.clone(), connection.clone());
+        let handler = service_fn(move |request| server.clone().handle(request, connection.clone()));
+        let mut serving = pin!(self.protocols.serve_connection(TokioIo::new(stream), handler));
+        // Its own token, so that connections do not contend for the lock of a shared one.
+        let shutdown = self.service.daemon.shutdown.child_token();
+        if shutdown.run_until_cancelled(serving.as_mut()).await.is_none() {
+            serving.as_mut().graceful_shutdown();
+            let _ = serving.await;
+        }
+    }
+
+    async fn handle(
+        self: Arc<Self>,
+        mut request: Request<Incoming>,
+        connection: Arc<Connection>,
+    ) -> Result<Response<Either<Full<Bytes>, tonic::body::Body>>, Infallible> {
+        if request.headers().get(CONTENT_TYPE).is_some_and(|kind| kind.as_bytes().starts_with(b"application/grpc")) {
+            request.extensions_mut().insert(connection);
+            let call = self.grpc.clone().call(request);
+            return Ok(call.await?.map(Either::Right));
+        }
+        let _busy = connection.busy();
+        Ok(super::http::respond(&self.service, &request.into_parts().0, connection.source)
+            .await
+            .map(|body| Either::Left(Full::new(body))))
+    }
+}

@@ -1,0 +1,454 @@
+//! The metadata service, asked by real pods under enforced policies.
+
+use std::{
+    io::{BufRead, BufReader, Read, Write},
+    net::TcpStream,
+    process::{Command, Stdio},
+};
+
+use serde_json::{Value, json};
+
+use crate::support::{
+    NODE, assert_contains,
+    cluster::{SHARED, name_of, uid_of},
+    daemon::{Daemon, Lease},
+    eventually,
+    process::{cluster_script, in_pod, page, run},
+    sdl::{SERVER, forwarded, routed},
+    unique, until,
+};
+
+crate::tests! {
+    a_pods_first_request_tells_its_real_addresses: Pods;
+    replicas_form_and_a_waiter_wakes_when_one_is_replaced: Pods;
+    only_a_live_pods_own_token_is_taken_and_no_query_reaches_the_api_server: Pods;
+    limits_hold_for_each_lease: Pods;
+    a_pod_without_a_token_is_known_by_its_address_if_the_operator_allows: Pods;
+    grpc_over_tls_has_the_same_data: Pods;
+    in_the_cluster_the_service_selects_the_daemons_pods: ControlPlane;
+    every_replica_answers_while_the_api_server_is_down: Pods, Alone;
+}
+
+/// The node's own address, in the network namespace that the tests run in.
+const HOST: &str = "10.200.0.1";
+const AUDIENCE: &str = "leasehold.dev/metadata";
+const ASK: &str = "wget -qO- --header \"Authorization: Bearer $(cat $AKASH_PROVIDER_METADATA_TOKEN_FILE)\" $AKASH_PROVIDER_METADATA_URL";
+
+fn start(flags: &str) -> Daemon {
+    Daemon::start(&format!(
+        "--pod-metadata-url http://meta-{}.akash-services.svc:8443 --metadata-listen {HOST}:0 {flags}",
+        unique()
+    ))
+}
+
+fn token(pod: &Value, audience: &str) -> String {
+    let bound = json!({"apiVersion": "v1", "kind": "Pod", "name": name_of(pod), "uid": uid_of(pod)});
+    let path =
+        format!("/api/v1/namespaces/{}/serviceaccounts/default/token", pod["metadata"]["namespace"].as_str().unwrap());
+    let reply = SHARED.send(
+        "POST",
+        &path,
+        "application/json",
+        &json!({"spec": {"audiences": [audience], "boundObjectRef": bound}}),
+    );
+    reply.unwrap()["status"]["token"].as_str().unwrap().into()
+}
+
+/// A request that has been sent.
+struct Pending(TcpStream);
+
+struct Reply {
+    status: u16,
+    head: String,
+    body: String,
+}
+
+fn send(daemon: &Daemon, line: &str, token: &str, headers: &str) -> Pending {
+    let mut connection = TcpStream::connect(daemon.address_of("metadata-listen")).unwrap();
+    let bearer = if token.is_empty() { String::new() } else { format!("Authorization: Bearer {token}\r\n") };
+    write!(connection, "{line} HTTP/1.0\r\n{bearer}{headers}\r\n").unwrap();
+    Pending(connection)
+}
+
+impl Pending {
+    fn reply(mut self) -> Reply {
+        let mut text = String::new();
+        self.0.read_to_string(&mut text).unwrap();
+        let (head, body) = text.split_once("\r\n\r\n").unwrap();
+        Reply { status: head.split(' ').nth(1).unwrap().parse().unwrap(), head: head.into(), body: body.into() }
+    }
+}
+
+fn get(daemon: &Daemon, path: &str, token: &str) -> Reply {
+    send(daemon, &format!("GET {path}"), token, "").reply()
+}
+
+impl Reply {
+    fn json(&self) -> Value {
+        serde_json::from_str(&self.body).unwrap_or_else(|_| panic!("{}", self.body))
+    }
+
+    /// As a header to send back.
+    fn if_none_match(&self) -> String {
+        format!("If-None-Match: {}\r\n", self.head.lines().find_map(|line| line.strip_prefix("etag: ")).unwrap())
+    }
+}
+
+/// Every field of `value` is in `schema`, with that type, and the other way round.
+fn assert_conforms(value: &Value, schema: &Value, openapi: &Value) {
+    let schema = schema["$ref"].as_str().map_or(schema, |path| openapi.pointer(path.trim_start_matches('#')).unwrap());
+    let kind = match value {
+        Value::Object(fields) => {
+            assert!(
+                schema.get("properties").is_none_or(|known| known.as_object().unwrap().keys().eq(fields.keys())),
+                "{value}"
+            );
+            for (key, field) in fields {
+                assert_conforms(
+                    field,
+                    schema["properties"].get(key).unwrap_or(&schema["additionalProperties"]),
+                    openapi,
+                );
+            }
+            "object"
+        }
+        Value::Array(items) => {
+            for item in items {
+                assert_conforms(item, &schema["items"], openapi);
+            }
+            "array"
+        }
+        Value::Null => "null",
+        Value::Bool(_) => "boolean",
+        Value::Number(_) => "integer",
+        Value::String(_) => "string",
+    };
+    assert_contains(&schema["type"].to_string(), kind);
+}
+
+fn a_pods_first_request_tells_its_real_addresses() {
+    let lease = Lease::new();
+    let daemon = start(&format!("--cluster-public-hostname {NODE}"));
+    let script = format!("set -e; {ASK}/v1/self > /tmp/first; {SERVER}");
+    let web =
+        json!({"script": script, "env": ["PAGE=hello", "KEY=planted-value"], "expose": [routed(&[]), forwarded(2222)]});
+    daemon.deploy(&lease, &json!({"web": web, "db": {"volume": "1Gi", "expose": []}})).ok();
+    let ask = |path: &str| lease.shell("web", &format!("{ASK}'/v1/{path}'")).unwrap();
+    let (pod, db) = (SHARED.ready_pod(&lease.namespace, "web"), SHARED.ready_pod(&lease.namespace, "db"));
+    let (host, port) = (lease.id.generated_host("web", "ingress.test"), SHARED.node_ports(&lease.namespace, "web")[0]);
+
+    let first: Value =
+        eventually("the first answer is in", || serde_json::from_str(&lease.shell("web", "cat /tmp/first")?).ok());
+    let forwarded = json!([{"host": NODE, "port": 8080, "external_port": port, "protocol": "TCP"}]);
+    let expected = json!({
+        "service": "web", "pod": name_of(&pod), "ip": pod["status"]["podIP"], "rank": 0, "revision": 1,
+        "uris": [host], "forwarded_ports": forwarded, "ips": [],
+    });
+    assert_eq!((&first, lease.pod("web").1), (&expected, json!(0)));
+    until("the told host and port answer", || {
+        [page(&host, 80), page("any", port)].iter().all(|page| page.as_deref() == Some("hello"))
+    });
+
+    assert_eq!(ask("lease/id/dseq"), lease.id.dseq().to_string());
+    assert_eq!(ask("peers/peers/0/ip?service=db"), db["status"]["podIP"]);
+    assert_eq!(ask("peers/peers/0/dns?service=db"), format!("db-0.db-headless.{}.svc.cluster.local", lease.namespace));
+    let exported = lease.shell("web", &format!("eval \"$({ASK}/v1/env)\"; echo $AKASH_PUBLIC_URL $AKASH_FORWARDED_PORT_8080_TCP $AKASH_RANK $AKASH_WORLD_SIZE"));
+    assert_eq!(exported.unwrap(), format!("http://{host} {port} 0 1"));
+
+    let openapi = get(&daemon, "/openapi.json", "").json();
+    for (route, schema) in [("lease", "Lease"), ("self", "Self"), ("peers", "Peers")] {
+        let text = ask(route);
+        assert!(!text.contains("planted") && !text.contains("node1"), "{text}");
+        assert_conforms(&serde_json::from_str(&text).unwrap(), &openapi["components"]["schemas"][schema], &openapi);
+    }
+    assert_eq!(lease.shell("web", &format!("nc -w 2 {HOST} 6443 -e /bin/true")), None);
+}
+
+fn replicas_form_and_a_waiter_wakes_when_one_is_replaced() {
+    let lease = Lease::new();
+    let mut daemon = start("");
+    let deploy = |daemon: &Daemon, count: u32| {
+        let sdl = crate::rendered::example("peers").replace("count: 3", &format!("count: {count}"));
+        daemon.run(&format!("deploy - --lease {} --wait", lease.id), &sdl).ok();
+    };
+    deploy(&daemon, 3);
+    let ranks = || {
+        let pods = SHARED.pods(&lease.namespace, "ring");
+        let rank = |pod: &Value| {
+            Some((pod["metadata"]["annotations"]["leasehold.dev/rank"].as_str()?.to_owned(), name_of(pod).to_owned()))
+        };
+        pods.iter().filter_map(rank).collect::<std::collections::BTreeMap<_, _>>()
+    };
+    let has_formed = |rank: &str, pod: &str| {
+        in_pod(&lease.namespace, pod, "cat /www/index.html").stdout
+            == format!("I am rank {rank} of 3, and I heard from: rank 0 rank 1 rank 2\n")
+    };
+    until("all three have heard from all", || {
+        ranks().len() == 3 && ranks().iter().all(|(rank, pod)| has_formed(rank, pod))
+    });
+    let before = ranks();
+
+    daemon.flags += &format!(" --metadata-listen {}", daemon.address_of("metadata-listen"));
+    daemon.stop("KILL");
+    daemon.revive();
+    let own = token(&SHARED.get(&lease.path(&format!("v1 pods/{}", before["0"]))).unwrap(), AUDIENCE);
+    let known = eventually("it answers again", || {
+        Some(get(&daemon, "/v1/peers/peers/1/pod", &own)).filter(|reply| reply.status == 200)
+    });
+    assert_eq!(known.body, before["1"]);
+    assert_eq!(send(&daemon, "GET /v1/peers/peers/1/pod", &own, &known.if_none_match()).reply().status, 304);
+
+    let wait = format!("{ASK}'/v1/peers/peers/1/pod?until=all&wait=2m' --header '{}'", known.if_none_match().trim());
+    let woken = std::thread::scope(|scope| {
+        let waiter = scope.spawn(|| in_pod(&lease.namespace, &before["0"], &format!("touch /tmp/asked; {wait}")));
+        until("the waiter asks", || in_pod(&lease.namespace, &before["0"], "ls /tmp/asked").succeeded);
+        assert!(!waiter.is_finished());
+        SHARED.delete(&lease.path(&format!("v1 pods/{}", before["1"])));
+        waiter.join().unwrap().ok()
+    });
+    let after = ranks();
+    assert_eq!([&after["0"], &after["1"], &after["2"]], [&before["0"], &woken, &before["2"]]);
+    assert_ne!(woken, before["1"]);
+
+    until("the replacement has formed", || has_formed("1", &woken));
+    deploy(&daemon, 2);
+    assert!(ranks().into_iter().eq(after.into_iter().take(2)));
+}
+
+fn only_a_live_pods_own_token_is_taken_and_no_query_reaches_the_api_server() {
+    let (a, b) = (Lease::new(), Lease::new());
+    let daemon = start("--metadata-rate-limit 0");
+    daemon.send(&b, &json!({"theirs": {}})).ok();
+    daemon.deploy(&a, &json!({"web": {}})).ok();
+    daemon.await_state(&b, "Running");
+    let (pod, theirs) = (SHARED.ready_pod(&a.namespace, "web"), SHARED.ready_pod(&b.namespace, "theirs"));
+    let (own, other) = (a.shell("web", "cat $AKASH_PROVIDER_METADATA_TOKEN_FILE").unwrap(), token(&theirs, AUDIENCE));
+    let part = |token: &str, index| token.split('.').nth(index).unwrap().to_owned();
+    let unsigned = data_encoding::BASE64URL_NOPAD.encode(br#"{"alg":"none"}"#);
+    let unbound = crate::support::process::kubectl(
+        &["create", "token", "default", "-n", &a.namespace, "--audience", AUDIENCE],
+        "",
+    )
+    .ok();
+    let refused = [
+        (String::new(), "has no token"),
+        (token(&pod, "another"), "another audience"),
+        (unbound.trim().into(), "not bound to a pod"),
+        ([part(&own, 0), part(&other, 1), part(&own, 2)].join("."), "not signed by this cluster"),
+        (format!("{unsigned}.{}.", part(&other, 1)), "not signed by this cluster"),
+        (resigned(&own, |claims| claims["exp"] = claims["iat"].clone()), "has expired"),
+        (resigned(&own, |claims| as_unknown_pod(claims, 31)), "no longer exists"),
+    ];
+    let young = resigned(&own, |claims| as_unknown_pod(claims, 0));
+    let held = get(&daemon, "/v1/self", &young);
+    assert_eq!(held.status, 503);
+    assert_contains(&held.head, "retry-after: 1");
+
+    let before = crate::operation::requests(&daemon);
+    for (token, cause) in refused.iter().cycle().take(350) {
+        let reply = get(&daemon, "/v1/lease", token);
+        assert_eq!(reply.status, 401, "{cause}");
+        assert_contains(&reply.body, cause);
+        assert_contains(&reply.body, &format!("{ASK}/v1/self"));
+    }
+    let traces = [
+        b.namespace.as_str(),
+        &b.id.dseq().to_string(),
+        name_of(&theirs),
+        &format!("\"{}\"", theirs["status"]["podIP"].as_str().unwrap()),
+    ]
+    .map(String::from);
+    let prying = [
+        format!("lease/{}", b.namespace),
+        format!("lease?lease={}", b.id),
+        format!("../{}/lease", b.namespace),
+        "peers?service=theirs".into(),
+    ];
+    for (path, is_served) in ["lease", "self", "peers", "env"]
+        .map(|path| (path.to_owned(), true))
+        .into_iter()
+        .chain(prying.map(|path| (path, false)))
+    {
+        let reply = get(&daemon, &format!("/v1/{path}"), &own);
+        assert_eq!(reply.status == 200, is_served, "{path}");
+        assert!(traces.iter().all(|trace| !reply.body.contains(trace)), "{}", reply.body);
+    }
+    assert_eq!(send(&daemon, "DELETE /v1/lease", &own, "").reply().status, 405);
+    assert_eq!(crate::operation::requests(&daemon), before);
+
+    let as_pod = crate::support::process::kubectl(&["--token", &own, "get", "--raw", "/api"], "");
+    assert_contains(&as_pod.stderr, "must be logged in");
+    SHARED.delete(&a.path(&format!("v1 pods/{}", name_of(&pod))));
+    until("the deleted pod's token is refused", || get(&daemon, "/v1/self", &own).status == 401);
+}
+
+fn as_unknown_pod(claims: &mut Value, age: i64) {
+    claims["kubernetes.io"]["pod"]["uid"] = "unknown".into();
+    claims["iat"] = (jiff::Timestamp::now().as_second() - age).into();
+}
+
+/// The token with other claims, signed with the test cluster's own key: the API server issues none that has expired.
+fn resigned(token: &str, edit: impl FnOnce(&mut Value)) -> String {
+    use data_encoding::BASE64URL_NOPAD;
+    let parts: Vec<&str> = token.split('.').collect();
+    let mut claims: Value = serde_json::from_slice(&BASE64URL_NOPAD.decode(parts[1].as_bytes()).unwrap()).unwrap();
+    edit(&mut claims);
+    let message = format!("{}.{}", parts[0], BASE64URL_NOPAD.encode(claims.to_string().as_bytes()));
+    let key = crate::support::cluster::directory().join("pki/service-accounts.key");
+    let signed = run(Command::new("openssl").args(["dgst", "-sha256", "-hex", "-r", "-sign"]).arg(key), &message).ok();
+    format!(
+        "{message}.{}",
+        BASE64URL_NOPAD.encode(&data_encoding::HEXLOWER.decode(signed.split(' ').next().unwrap().as_bytes()).unwrap())
+    )
+}
+
+fn limits_hold_for_each_lease() {
+    let leases = [Lease::new(), Lease::new()];
+    let daemon = start("--metadata-rate-limit 1 --metadata-max-waiters 1 --metadata-max-connections 80");
+    let [greedy, modest] = leases.each_ref().map(|lease| {
+        daemon.deploy(lease, &json!({"web": {}})).ok();
+        token(&SHARED.ready_pod(&lease.namespace, "web"), AUDIENCE)
+    });
+    let statuses =
+        |pending: Vec<Pending>| pending.into_iter().map(|pending| pending.reply().status).collect::<Vec<_>>();
+
+    let known = get(&daemon, "/v1/lease/id", &greedy).if_none_match();
+    let mut waited = statuses((0..4).map(|_| send(&daemon, "GET /v1/lease/id?wait=3s", &greedy, &known)).collect());
+    waited.sort_unstable();
+    assert_eq!(waited, [304, 304, 304, 429]);
+
+    let flood: Vec<Pending> = (0..70).map(|_| send(&daemon, "GET /v1/lease", &greedy, "")).collect();
+    assert_eq!(get(&daemon, "/v1/lease", &modest).status, 200);
+    assert!(statuses(flood).contains(&429));
+
+    // These never finish their headers. Those over the limit are closed at once, and the rest in time.
+    let address = daemon.address_of("metadata-listen");
+    let mut silent: Vec<TcpStream> = (0..81).map(|_| TcpStream::connect(&address).unwrap()).collect();
+    silent[0].write_all(b"GET /v1/lease HTTP/1.1\r\n").unwrap();
+    let is_closed = |connection: &mut TcpStream| {
+        connection.read(&mut [0]).map_or_else(|error| error.kind() != std::io::ErrorKind::WouldBlock, |read| read == 0)
+    };
+    assert!(is_closed(&mut silent[80]));
+    silent[1].set_nonblocking(true).unwrap();
+    assert!(!is_closed(&mut silent[1]));
+    assert_eq!(leases[1].shell("web", &format!("{ASK}/v1/self/rank")).unwrap(), "0");
+    assert!(is_closed(&mut silent[0]));
+}
+
+fn a_pod_without_a_token_is_known_by_its_address_if_the_operator_allows() {
+    let lease = Lease::new();
+    let daemon = start("--metadata-source-identity");
+    daemon.deploy(&lease, &json!({"web": {}})).ok();
+    let ask = |headers: &str| {
+        lease
+            .shell("web", &format!("wget -qO- {headers} $AKASH_PROVIDER_METADATA_URL/v1/lease/namespace 2>&1; true"))
+            .unwrap()
+    };
+    let flavor = "--header 'Metadata-Flavor: Akash'";
+    assert_eq!(ask(flavor), lease.namespace);
+    for headers in [
+        "",
+        &format!("{flavor} --header 'X-Forwarded-For: 192.0.2.2'"),
+        &format!("{flavor} --header 'Authorization: Bearer x'"),
+    ] {
+        assert_contains(&ask(headers), "401");
+    }
+    assert_eq!(send(&daemon, "GET /v1/lease", "", "Metadata-Flavor: Akash\r\n").reply().status, 503);
+}
+
+fn grpc_over_tls_has_the_same_data() {
+    let (lease, directory) = (Lease::new(), tempfile::tempdir().unwrap());
+    let pair = rcgen::generate_simple_self_signed([HOST.to_owned()]).unwrap();
+    let [certificate, key] =
+        [("crt", pair.cert.pem()), ("key", pair.signing_key.serialize_pem())].map(|(name, pem)| {
+            std::fs::write(directory.path().join(name), pem).unwrap();
+            directory.path().join(name).display().to_string()
+        });
+    let daemon = start(&format!(
+        "--pod-metadata-url https://tls-{}.akash-services.svc --metadata-tls-cert {certificate} --metadata-tls-key {key}",
+        unique()
+    ));
+    daemon.deploy(&lease, &json!({"web": {}})).ok();
+    let pod = SHARED.ready_pod(&lease.namespace, "web");
+    let call = |token: &str, method: &str, request: &str| {
+        let mut grpcurl = Command::new("grpcurl");
+        grpcurl.args([
+            "-cacert",
+            &certificate,
+            "-H",
+            &format!("authorization: Bearer {token}"),
+            "-d",
+            request,
+            "-max-time",
+            "120",
+        ]);
+        grpcurl.arg(daemon.address_of("metadata-listen")).arg(format!("leasehold.metadata.v1.Metadata/{method}"));
+        grpcurl
+    };
+    let own = token(&pod, AUDIENCE);
+    assert_contains(&run(&mut call(&own, "GetLease", "{}"), "").ok(), &lease.namespace);
+    assert_contains(&run(&mut call(&own, "GetSelf", "{}"), "").ok(), name_of(&pod));
+    assert_contains(
+        &run(&mut call(&own, "GetPeers", r#"{"until_all": true}"#), "").ok(),
+        pod["status"]["podIP"].as_str().unwrap(),
+    );
+    assert_contains(&run(&mut call("x", "GetLease", "{}"), "").stderr, "Unauthenticated");
+
+    let mut watcher = call(&own, "Watch", "{}").stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
+    let mut lines = BufReader::new(watcher.stdout.take().unwrap()).lines().map(Result::unwrap);
+    assert!(lines.any(|line| line.contains("\"count\": 1")));
+    daemon.send(&lease, &json!({"web": {"count": 2}})).ok();
+    assert!(lines.any(|line| line.contains("\"count\": 2")));
+    SHARED.delete(&lease.path(&format!("v1 pods/{}", name_of(&pod))));
+    lines.for_each(drop);
+    assert_contains(&String::from_utf8(watcher.wait_with_output().unwrap().stderr).unwrap(), "no longer exists");
+}
+
+fn in_the_cluster_the_service_selects_the_daemons_pods() {
+    let name = format!("meta-{}", unique());
+    let mut command = crate::support::process::leasehold();
+    let directory = tempfile::tempdir().unwrap();
+    command.args([
+        "serve",
+        "--pod-metadata-url",
+        &format!("http://{name}.akash-services.svc:8443"),
+        "--k8s-manifest-ns",
+        &name,
+    ]);
+    command
+        .args(["--metadata-listen", "0.0.0.0:0", "--metadata-pod-selector", "app=provider"])
+        .env("XDG_RUNTIME_DIR", directory.path());
+    command.env("KUBECONFIG", crate::support::cluster::directory().join("kubeconfig"));
+    assert_contains(&run(&mut command, "").stderr, "--metadata-listen must be one address that pods can reach");
+
+    let _daemon =
+        crate::support::process::Running(command.env("KUBERNETES_SERVICE_HOST", "set in every pod").spawn().unwrap());
+    let path = format!("/api/v1/namespaces/akash-services/services/{name}");
+    let first = eventually("the Service is made", || SHARED.get(&path));
+    assert_eq!(
+        (&first["spec"]["selector"], &first["spec"]["ports"][0]["port"]),
+        (&json!({"app": "provider"}), &json!(8443))
+    );
+    SHARED.delete(&path);
+    until("it is made again", || SHARED.get(&path).is_some_and(|again| uid_of(&again) != uid_of(&first)));
+}
+
+fn every_replica_answers_while_the_api_server_is_down() {
+    let lease = Lease::new();
+    let leader = start("");
+    let follower = leader.replica();
+    leader.deploy(&lease, &json!({"web": {}})).ok();
+    let own = token(&SHARED.ready_pod(&lease.namespace, "web"), AUDIENCE);
+    for address in [&leader, &follower].map(|replica| replica.address_of("metadata-listen").replace(':', " ")) {
+        until("the policy opens this replica", || {
+            lease.shell("web", &format!("nc -w 2 {address} -e /bin/true")).is_some()
+        });
+    }
+    until("the follower has caught up", || get(&follower, "/v1/lease", &own).json()["state"] == "Running");
+
+    run(cluster_script().args(["apiserver", "stop"]), "").ok();
+    until("the outage is noticed", || !follower.page("/metrics").contains("leasehold_broken_watches 0"));
+    let answers = [&leader, &follower].map(|replica| get(replica, "/v1/self/rank", &own).body);
+    run(cluster_script().args(["apiserver", "start"]), "").ok();
+    assert_eq!(answers, ["0", "0"]);
+}

@@ -14,8 +14,8 @@ use crate::{
         intake::{Warning, new_request_id},
     },
     plan::{
-        evidence::Redactor,
         intake::{self, Command, not_found},
+        redaction::Redactor,
     },
 };
 

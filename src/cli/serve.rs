@@ -99,6 +99,7 @@ async fn serve(mut settings: Settings) -> Result<(), Failure> {
     let client = Client::connect(&options)
         .await
         .map_err(|cause| refused(format!("no cluster to use; give one with --kubeconfig: {cause}")))?;
+    let fixed_address = Some(settings.metadata.listen).filter(|address| address.port() > 0);
     let metadata = bind_metadata(&mut settings).await?;
     let daemon = Daemon::new(client, settings, shutdown.clone());
 
@@ -111,7 +112,8 @@ async fn serve(mut settings: Settings) -> Result<(), Failure> {
     let probes = OptionFuture::from(probes.map(|listener| health::serve(daemon.clone(), listener)));
     let identity = api.claims.first().map_or_else(new_request_id, |claim| claim.identity.clone());
 
-    let metadata = metadata.map(|listener| crate::metadata::server::serve(daemon.clone(), listener, identity.clone()));
+    let replica = fixed_address.map_or_else(|| identity.clone(), |address| address.to_string());
+    let metadata = metadata.map(|listener| crate::metadata::server::serve(daemon.clone(), listener, replica));
     let metadata = OptionFuture::from(metadata.transpose().map_err(refused)?.map(tokio::spawn));
 
     let calls = async {

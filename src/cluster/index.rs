@@ -47,8 +47,8 @@ struct State {
     tables: HashMap<Source, Table>,
     facts: BTreeMap<(Source, String), Fact>,
     environment: OnceLock<Arc<Environment>>,
-    /// The leases whose records ask for each of the tenants' own hosts.
-    promised: HashMap<String, BTreeSet<String>>,
+    /// By host, the leases that have a route for it or whose records ask for it. A route outlives a lost claim.
+    host_users: HashMap<String, BTreeSet<(Source, String)>>,
     pods: PodDirectory,
     subscribers: HashMap<String, watch::Sender<()>>,
     /// The leases changed under the lock that is held now.
@@ -163,8 +163,8 @@ impl Index {
             return id.into_iter().collect();
         }
         let state = self.read();
-        let promised = state.promised.get(host).into_iter().flatten().filter(|lease| *lease != own);
-        promised.filter_map(|lease| state.leases.get(lease)?.id()).collect()
+        let users = state.host_users.get(host).into_iter().flatten().filter(|(_, lease)| lease != own);
+        users.filter_map(|(_, lease)| state.leases.get(lease)?.id()).collect()
     }
 
     /// The live pod that has `address` and its lease's namespace, if there is exactly one.
@@ -274,7 +274,7 @@ impl State {
                     if let Entry::Pod(new) = &entry {
                         self.pods.replace(&lease, old.pods.get(&name).map(|pod| &**pod), Some(new));
                     }
-                    self.change_lease(&lease, |observed| entry.put_in(observed, name));
+                    self.change_lease(&lease, (source, &name), |observed| entry.put_in(observed, name.clone()));
                 }
             }
         }
@@ -291,11 +291,12 @@ impl State {
         {
             self.pods.replace(&lease, Some(pod), None);
         }
-        self.change_lease(&lease, |observed| source::take_out(observed, source, &place.1));
+        self.change_lease(&lease, (source, &place.1), |observed| source::take_out(observed, source, &place.1));
         // Another lease may be waiting for the claim.
         match source {
             Source::Objects(Kind::ProviderHost) => {
-                self.changed.extend(self.promised.get(&place.1).into_iter().flatten().cloned());
+                self.changed
+                    .extend(self.host_users.get(&place.1).into_iter().flatten().map(|(_, lease)| lease.clone()));
             }
             Source::Objects(Kind::ProviderLeasedIp) => {
                 let same_owner = |observed: &Observed| {
@@ -309,19 +310,24 @@ impl State {
         }
     }
 
-    fn change_lease(&mut self, lease: &str, change: impl FnOnce(&mut Observed)) {
-        let hosts = |observed: &Observed| {
-            observed.readable_record().map(|record| record.spec.hosts.clone()).unwrap_or_default()
+    fn change_lease(&mut self, lease: &str, (source, name): (Source, &str), change: impl FnOnce(&mut Observed)) {
+        let hosts = |observed: &Observed| match source {
+            Source::Tenancies => observed.readable_record().map(|record| record.spec.hosts.clone()).unwrap_or_default(),
+            Source::Objects(kind) if kind.is_route() && observed.objects.contains_key(&(kind, name.into())) => {
+                vec![name.into()]
+            }
+            _ => Vec::new(),
         };
-        let observed = Arc::make_mut(self.leases.entry(lease.into()).or_default());
+        let (observed, user) =
+            (Arc::make_mut(self.leases.entry(lease.into()).or_default()), (source, lease.to_owned()));
         for host in hosts(observed) {
-            if self.promised.get_mut(&host).is_some_and(|leases| leases.remove(lease) && leases.is_empty()) {
-                self.promised.remove(&host);
+            if self.host_users.get_mut(&host).is_some_and(|users| users.remove(&user) && users.is_empty()) {
+                self.host_users.remove(&host);
             }
         }
         change(observed);
         for host in hosts(observed) {
-            self.promised.entry(host).or_default().insert(lease.into());
+            self.host_users.entry(host).or_default().insert(user.clone());
         }
         if observed.is_empty() {
             self.leases.remove(lease);

@@ -37,7 +37,7 @@ impl Cluster {
         while let Some(version) = versions.next().await {
             match version {
                 Err(error) => {
-                    tracing::warn!(kind = resource.kind, name, error = %super::watch::explain(error), "cannot watch")
+                    tracing::warn!(kind = resource.kind, name, error = %super::watch::explain(error), "cannot watch");
                 }
                 Ok(live) => {
                     if live.is_some_and(|live| drift::holds(&wanted, &to_json(live))) {

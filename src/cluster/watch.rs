@@ -16,6 +16,8 @@ use crate::{builder::object::Kind, plan::later};
 
 const FIRST_RETRY: Duration = Duration::from_millis(200);
 const LAST_RETRY: Duration = Duration::from_secs(3);
+/// A watch that has lasted this long works.
+const STEADY: Duration = Duration::from_secs(15);
 /// How often to look for the Gateway API's CRDs on a cluster without them.
 const OPTIONAL_RETRY: Duration = Duration::from_mins(1);
 /// After an outage Kubernetes's own controllers need time to reconnect, and no pod moves until they have.
@@ -34,13 +36,13 @@ pub(crate) async fn run(cluster: Cluster, missing: Arc<Notify>) {
 async fn keep_watching(cluster: Cluster, source: Source, missing: Arc<Notify>) {
     let (mut pause, mut reported, mut was_cut_off) = (FIRST_RETRY, String::new(), false);
     loop {
-        let mut listed = false;
+        let mut listed = None;
         let error = follow(&cluster, source, || {
             set_sight(&cluster, source, true, std::mem::take(&mut was_cut_off));
-            listed = true;
+            listed = Some(tokio::time::Instant::now());
         })
         .await;
-        if listed {
+        if listed.is_some_and(|since| since.elapsed() >= STEADY) {
             (pause, reported) = (FIRST_RETRY, String::new());
         }
         if error.code() == Some(404) && source == Source::Objects(Kind::HttpRoute) {
@@ -61,8 +63,10 @@ async fn keep_watching(cluster: Cluster, source: Source, missing: Arc<Notify>) {
                 tracing::warn!(resource = source.resource().plural, %error, "cannot watch; nothing is changed until it works again");
             }
         }
-        tokio::time::sleep(pause).await;
-        pause = (pause * 2).min(LAST_RETRY);
+        // A list that fails costs nothing. One that works, before a watch that does not, costs a lot.
+        let longest = if listed.is_some() { STEADY } else { LAST_RETRY };
+        tokio::time::sleep(pause.min(longest)).await;
+        pause = (pause * 2).min(longest);
     }
 }
 

@@ -168,7 +168,8 @@ impl Daemon {
             holder: &|claim| self.cluster.index.holder(claim),
             now,
             sighted: now,
-            last_pulling: None,
+            last_active: None,
+            is_retry: false,
             node_ports_lost: false,
         };
         let preview = preview::preview(&observed, &change, &context);

@@ -10,12 +10,13 @@ use crate::{
     cluster::{client::Error, events::Notice, executor::Attempt, logs::LogOptions},
     plan::{
         self, Context, Plan,
-        evidence::{self, KEPT_LOG_LINES, Redactor},
+        evidence::{self, KEPT_LOG_LINES},
         later,
         observed::{Observed, Record},
         operation::Action,
         progress::{Fault, Reason},
         record::{Failure, RevisionState, Status},
+        redaction::Redactor,
         report::{self, State},
         status::{self, Outcome},
     },
@@ -25,6 +26,8 @@ const FIRST_BACKOFF: Duration = Duration::from_millis(100);
 const LAST_BACKOFF: Duration = Duration::from_mins(1);
 /// A deleted Service's node port is freed a moment after the Service is gone, so one refusal proves nothing.
 const NODE_PORT_ATTEMPTS: u32 = 6;
+/// After this many failures a verdict is stored without Events, which can be broken while all else works.
+const EVENT_ATTEMPTS: u32 = 4;
 const LOG_DEADLINE: Duration = Duration::from_secs(5);
 
 /// What the leader remembers of a lease between looks. Losing it only makes timeouts more patient.
@@ -33,7 +36,7 @@ pub(super) struct Memory {
     pub wake: Option<Timestamp>,
     /// See [`Context::sighted`].
     pub sighted: Timestamp,
-    pub last_pulling: Option<Timestamp>,
+    pub last_active: Option<Timestamp>,
     pub node_ports_lost: bool,
     /// Failures in a row.
     pub failures: u32,
@@ -47,20 +50,35 @@ impl Daemon {
     pub(super) async fn reconcile(&self, namespace: &str, mut memory: Memory) -> Memory {
         let observed = self.cluster.index.lease(namespace);
         let generation = observed.readable_record().map_or(0, |record| record.generation);
-        match memory.backoff.take() {
-            Some((until, failed)) if failed == generation && Timestamp::now() < until => {
-                return Memory { wake: Some(until), backoff: Some((until, failed)), ..memory };
-            }
-            Some((_, failed)) if failed != generation => memory.failures = 0,
-            _ => {}
+        let backoff = memory.backoff.take();
+        if backoff.is_some_and(|(_, failed)| failed != generation) {
+            memory.failures = 0;
+        }
+        let (index, environment) = (&self.cluster.index, self.environment());
+        let context = Context {
+            sighted: memory.sighted.max(index.sight.borrow().since),
+            last_active: memory.last_active,
+            is_retry: memory.failures > 0,
+            node_ports_lost: memory.node_ports_lost,
+            settings: &environment.settings,
+            pull_secret: environment.pull_secret.as_ref(),
+            holder: &|claim| index.holder(claim),
+            now: Timestamp::now(),
+        };
+        let start = Instant::now();
+        let plan = plan::plan(&observed, &context);
+        memory.last_active = memory.last_active.max(plan.progressed);
+        if let Some((until, _)) =
+            backoff.filter(|(until, _)| memory.failures > 0 && context.now < *until && !plan.is_urgent())
+        {
+            return Memory { wake: Some(until), backoff, ..memory };
         }
         let is_orphan = matches!(State::observed(&observed), Some(State::Unrecorded | State::Unreadable));
         if !std::mem::replace(&mut memory.reported_orphan, is_orphan) && is_orphan {
             tracing::warn!("{}", report::message(&observed));
         }
 
-        let start = Instant::now();
-        let result = self.converge(namespace, &observed, &mut memory).await;
+        let result = self.converge(namespace, &observed, (&plan, &context), &mut memory).await;
         self.metrics.reconciles.observe(start.elapsed().as_secs_f64());
         if let Err(cause) = result {
             let pause = FIRST_BACKOFF.saturating_mul(1 << memory.failures.min(16)).min(LAST_BACKOFF);
@@ -78,19 +96,15 @@ impl Daemon {
     }
 
     /// The error has no secrets in it.
-    async fn converge(&self, namespace: &str, observed: &Observed, memory: &mut Memory) -> Result<(), String> {
-        let (index, environment) = (&self.cluster.index, self.environment());
-        let context = Context {
-            settings: &environment.settings,
-            pull_secret: environment.pull_secret.as_ref(),
-            holder: &|claim| index.holder(claim),
-            now: Timestamp::now(),
-            sighted: memory.sighted.max(index.sight.borrow().since),
-            last_pulling: memory.last_pulling,
-            node_ports_lost: memory.node_ports_lost,
-        };
-        let plan = plan::plan(observed, &context);
+    async fn converge(
+        &self,
+        namespace: &str,
+        observed: &Observed,
+        (plan, context): (&Plan, &Context<'_>),
+        memory: &mut Memory,
+    ) -> Result<(), String> {
         memory.wake = plan.wake;
+        let needs_events = memory.failures < EVENT_ATTEMPTS;
         let attempts = self.cluster.execute(namespace, &plan.graph).await;
         let (mut outcome, rejection) = self.review(&attempts, observed, memory);
         let error = outcome.error.clone();
@@ -99,12 +113,12 @@ impl Daemon {
             let clean = |error: Error| Redactor::of(observed).clean(&error.to_string());
             let is_pending = plan.graph.actions().any(|action| matches!(action, Action::MarkRevision(..)));
             if let Some(fault) = plan.fault.as_ref().or(rejection.as_ref().filter(|_| is_pending)) {
-                outcome.failure = self.investigate(namespace, fault, observed).await.map_err(clean)?;
+                outcome.failure = self.investigate(namespace, fault, observed, needs_events).await.map_err(clean)?;
                 if outcome.failure.is_none() {
-                    (memory.last_pulling, memory.wake) = (Some(context.now), Some(context.now));
+                    (memory.last_active, memory.wake) = (Some(context.now), Some(context.now));
                 }
             }
-            self.record(record, &plan, outcome, &context).await.map_err(clean)?;
+            self.record(record, (plan, context), outcome, needs_events).await.map_err(clean)?;
             memory.node_ports_lost &= !context.node_ports_lost;
         }
         error.map_or(Ok(()), Err)
@@ -132,16 +146,27 @@ impl Daemon {
                     let service = object.service().unwrap_or_default().into();
                     rejection = Some(Fault { reason: Reason::Rejected, service, pod: None, message: message.clone() });
                 }
-                // What keeps us from writing is not the revision's fault.
-                _ => memory.sighted = Timestamp::now(),
+                // An outage is not the revision's fault. Any other refusal may last, so the timeouts run.
+                _ if matches!(error.code(), None | Some(429 | 502..=504)) => memory.sighted = Timestamp::now(),
+                _ => {}
             }
             outcome.error.get_or_insert(message);
         }
         (outcome, rejection)
     }
 
-    async fn investigate(&self, namespace: &str, fault: &Fault, observed: &Observed) -> Result<Option<Failure>, Error> {
-        let events = self.cluster.events(namespace).await?;
+    async fn investigate(
+        &self,
+        namespace: &str,
+        fault: &Fault,
+        observed: &Observed,
+        needs_events: bool,
+    ) -> Result<Option<Failure>, Error> {
+        let events = self
+            .cluster
+            .events(namespace)
+            .await
+            .or_else(|error| if needs_events { Err(error) } else { Ok(Vec::new()) })?;
         let mut lines = Vec::new();
         if let Some(pod) = fault.pod.as_ref().and_then(|name| observed.pods.get(name)).filter(|pod| pod.started) {
             let options = LogOptions { tail: KEPT_LOG_LINES.try_into().ok(), ..LogOptions::default() };
@@ -159,7 +184,13 @@ impl Daemon {
         Ok(evidence::conclude(fault, &events, &lines, observed))
     }
 
-    async fn record(&self, record: &Record, plan: &Plan, outcome: Outcome, context: &Context<'_>) -> Result<(), Error> {
+    async fn record(
+        &self,
+        record: &Record,
+        (plan, context): (&Plan, &Context<'_>),
+        outcome: Outcome,
+        needs_events: bool,
+    ) -> Result<(), Error> {
         let namespace = record.spec.lease.namespace();
         let status = status::next(record, &self.cluster.index.lease(&namespace), plan, outcome, context);
         if status == record.status {
@@ -170,7 +201,7 @@ impl Daemon {
             tracing::info!(id = %record.spec.lease, "{}", notice.message);
             for to_tenant in [false].into_iter().chain(notice.is_warning.then_some(true)) {
                 match self.cluster.publish(record, &notice, to_tenant).await {
-                    Err(error) if matches!(error.code(), Some(400..=428)) => {
+                    Err(error) if !needs_events || matches!(error.code(), Some(400..=428)) => {
                         tracing::warn!(%error, "cannot publish an event");
                     }
                     published => published?,

@@ -24,7 +24,7 @@ use crate::diagnostic::{Diagnostic, Refusal, quote};
 pub(crate) const MOST_SERVICES: usize = 256;
 /// The most replicas of one service.
 pub(crate) const MOST_REPLICAS: u32 = 1000;
-/// The most exposed ports of one service, and the most hosts.
+/// The most exposed ports of one service; also the most hosts, and ports on leased IPs, of one manifest.
 pub(crate) const MOST_EXPOSES: usize = 1000;
 
 /// A valid manifest. Read one with [`Document::parse`](crate::Document::parse).

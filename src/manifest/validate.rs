@@ -54,6 +54,17 @@ pub(crate) fn whole(manifest: &Manifest) -> Vec<Diagnostic> {
     if services().count() > MOST_SERVICES {
         found.push(too_many_services());
     }
+    // Each of these becomes two objects.
+    let hosts: usize = services().flat_map(Service::exposes).map(|expose| expose.hosts().len()).sum();
+    let leased = services().flat_map(Service::exposes).filter(|expose| expose.has_leased_ip()).count();
+    for (_, what) in
+        [(hosts, "hosts"), (leased, "ports on leased IPs")].into_iter().filter(|(count, _)| *count > MOST_EXPOSES)
+    {
+        found.push(Diagnostic::error(
+            format!("the services together have more than the limit of {MOST_EXPOSES} {what}"),
+            "use fewer",
+        ));
+    }
     found
 }
 

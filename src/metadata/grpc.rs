@@ -8,10 +8,10 @@ use tonic::{Request, Response, Status, service::Routes};
 
 use super::{
     Refusal, Service,
+    connection::Connection,
     documents::{Filter, all_present},
     identity::Call,
     query::{LONGEST_WAIT, NO_SUCH_SERVICE},
-    server::Connection,
     wire::{self, metadata_server::MetadataServer},
 };
 use crate::builder::object::non_empty;
@@ -49,7 +49,7 @@ impl Grpc {
         let connection =
             request.extensions().get::<Arc<Connection>>().ok_or_else(|| Status::internal("no connection"))?;
         let busy = connection.busy();
-        Ok((self.0.admit(request.metadata().as_ref(), connection.source).await?, busy))
+        Ok((self.0.admit(request.metadata().as_ref(), connection).await?, busy))
     }
 }
 

@@ -1,6 +1,6 @@
 //! The HTTP routes.
 
-use std::{net::IpAddr, sync::Arc};
+use std::sync::Arc;
 
 use http::{
     HeaderMap, HeaderValue, Method, Response, StatusCode,
@@ -12,6 +12,7 @@ use tonic::codegen::Bytes;
 
 use super::{
     Refusal, Service,
+    connection::Connection,
     query::{self, Content},
 };
 
@@ -19,20 +20,22 @@ const OPENAPI: &str = include_str!("../../proto/leasehold/metadata/v1/openapi.js
 const JSON: HeaderValue = HeaderValue::from_static("application/json");
 const TEXT: HeaderValue = HeaderValue::from_static("text/plain; charset=utf-8");
 
-pub(super) async fn respond(service: &Arc<Service>, request: &Parts, source: IpAddr) -> Response<Bytes> {
+pub(super) async fn respond(service: &Arc<Service>, request: &Parts, connection: &Connection) -> Response<Bytes> {
     if ![Method::GET, Method::HEAD].contains(&request.method) {
+        service.pace_stranger(connection.source).await;
         let mut response = reply(StatusCode::METHOD_NOT_ALLOWED, TEXT, "the metadata service is read-only\n".into());
         response.headers_mut().insert(ALLOW, HeaderValue::from_static("GET, HEAD"));
         return response;
     }
     if request.uri.path() == "/openapi.json" {
+        service.pace_stranger(connection.source).await;
         return reply(StatusCode::OK, JSON, OPENAPI.into());
     }
-    answer(service, request, source).await.unwrap_or_else(|refusal| refuse(&refusal))
+    answer(service, request, connection).await.unwrap_or_else(|refusal| refuse(&refusal))
 }
 
-async fn answer(service: &Arc<Service>, request: &Parts, source: IpAddr) -> Result<Response<Bytes>, Refusal> {
-    let mut call = service.admit(&request.headers, source).await?;
+async fn answer(service: &Arc<Service>, request: &Parts, connection: &Connection) -> Result<Response<Bytes>, Refusal> {
+    let mut call = service.admit(&request.headers, connection).await?;
     let (question, wait) = query::parse(&request.uri, call.pod_name())?;
     let deadline = Instant::now() + wait;
     loop {

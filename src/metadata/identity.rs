@@ -11,6 +11,7 @@ use tokio::{
 
 use super::{
     Refusal, Service,
+    connection::Connection,
     limits::Slot,
     tenant::{Snapshot, Tenant},
     token::Claims,
@@ -39,15 +40,23 @@ pub(super) struct Call {
 }
 
 impl Service {
-    pub(super) async fn admit(self: &Arc<Self>, headers: &HeaderMap, source: IpAddr) -> Result<Call, Refusal> {
-        let admitted = match self.identify(headers, source).await {
-            Ok(claims) => self.open(claims).await,
+    fn admit_stranger(&self, source: IpAddr) -> bool {
+        self.sources.get(&source).usage.admit_request(self.settings.rate_limit, 0, std::time::Instant::now())
+    }
+
+    /// Slows down a flood of the requests that need no token.
+    pub(super) async fn pace_stranger(&self, source: IpAddr) {
+        if !self.admit_stranger(source) {
+            sleep(PENALTY).await;
+        }
+    }
+
+    pub(super) async fn admit(self: &Arc<Self>, headers: &HeaderMap, connection: &Connection) -> Result<Call, Refusal> {
+        let admitted = match self.identify(headers, connection.source).await {
+            Ok(claims) if connection.join(self, &claims.namespace) => self.open(claims).await,
+            Ok(_) => Err(Refusal::OverLimit("connections")),
             // Only failures count against a source: behind NAT it may stand for many tenants.
-            Err(_)
-                if !self.sources.get(&source).admit_request(self.settings.rate_limit, 0, std::time::Instant::now()) =>
-            {
-                Err(Refusal::OverLimit("refused requests"))
-            }
+            Err(_) if !self.admit_stranger(connection.source) => Err(Refusal::OverLimit("refused requests")),
             Err(refusal) => Err(refusal),
         };
         if matches!(admitted, Err(Refusal::OverLimit(_))) {

@@ -4,6 +4,7 @@
 //! server ─▶ http or grpc ─▶ identity (token) ─▶ tenant (limits, cached answers) ─▶ documents
 //! ```
 
+mod connection;
 mod documents;
 mod exports;
 mod grpc;
@@ -36,7 +37,7 @@ struct Service {
     /// By the lease's namespace.
     tenants: Table<String, Tenant>,
     /// For callers that have not shown a lease.
-    sources: Table<IpAddr, limits::Usage>,
+    sources: Table<IpAddr, connection::Source>,
 }
 
 /// Why a call gets no answer. No text quotes the request.

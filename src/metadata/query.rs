@@ -77,7 +77,7 @@ pub(super) fn parse(uri: &Uri, pod: &str) -> Result<(Question, Duration), Refusa
             }
             ("service", name) if document == Document::Peers => question.filter.service = Some(name.into()),
             ("ready", text) if has_peers => {
-                question.filter.ready = boolean(text).map_err(|_| Refusal::BadRequest("`ready` is true or false"))?
+                question.filter.ready = boolean(text).map_err(|_| Refusal::BadRequest("`ready` is true or false"))?;
             }
             ("until", "all") if has_peers => question.until_all = true,
             _ => {

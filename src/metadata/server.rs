@@ -1,15 +1,6 @@
 //! The listener: HTTP/1.1, HTTP/2 and gRPC on one port, with or without TLS.
 
-use std::{
-    convert::Infallible,
-    net::IpAddr,
-    pin::pin,
-    sync::{
-        Arc,
-        atomic::{AtomicBool, AtomicUsize, Ordering},
-    },
-    time::Duration,
-};
+use std::{convert::Infallible, pin::pin, sync::Arc, time::Duration};
 
 use http::{Request, Response, header::CONTENT_TYPE};
 use http_body_util::{Either, Full};
@@ -35,48 +26,16 @@ use tonic::{
     service::Routes,
 };
 
-use super::{
-    Service, grpc,
-    limits::{Slot, Table},
-    token::Verifier,
-};
+use super::{Service, connection::Connection, grpc, limits::Table, token::Verifier};
 use crate::{
     daemon::{Daemon, peer::Error},
     settings::metadata::MetadataSettings,
 };
 
-/// A connection is closed when it has had no whole request for between one and two of these. That bounds
-/// the time for a handshake, for headers and for idling alike.
-const IDLE: Duration = Duration::from_secs(5);
 const LARGEST_HEADERS: u16 = 16 << 10;
 const MOST_STREAMS: u32 = 64;
 const ACCEPT_RETRY: Duration = Duration::from_millis(100);
 const DRAIN: Duration = Duration::from_secs(2);
-
-pub(super) struct Connection {
-    pub source: IpAddr,
-    calls: Arc<AtomicUsize>,
-    was_used: AtomicBool,
-}
-
-impl Connection {
-    /// The connection does not count as idle until this is dropped.
-    pub fn busy(&self) -> Option<Slot> {
-        self.was_used.store(true, Ordering::Relaxed);
-        Slot::take(&self.calls, 0, 0)
-    }
-
-    async fn idled(&self) {
-        loop {
-            tokio::time::sleep(IDLE).await;
-            if self.calls.load(Ordering::Relaxed) > 0 {
-                self.was_used.store(true, Ordering::Relaxed);
-            } else if !self.was_used.swap(false, Ordering::Relaxed) {
-                return;
-            }
-        }
-    }
-}
 
 struct Server {
     service: Arc<Service>,
@@ -85,7 +44,7 @@ struct Server {
     protocols: Builder<TokioExecutor>,
 }
 
-/// The returned future serves until shutdown. `replica` is this replica's name in the election.
+/// The returned future serves until shutdown. `replica` names this replica, also after a restart.
 pub(crate) fn serve(
     daemon: Arc<Daemon>,
     listener: TcpListener,
@@ -136,8 +95,8 @@ impl Server {
                 continue;
             };
             let source = address.ip().to_canonical();
-            if let Some(slot) = self.admit(source) {
-                connections.spawn(self.clone().converse(stream, source, slot));
+            if let Some(connection) = Connection::admit(&self.service, source) {
+                connections.spawn(self.clone().converse(stream, connection));
             }
         }
         drop(listener);
@@ -145,21 +104,9 @@ impl Server {
         let _ = tokio::time::timeout(DRAIN, connections.wait()).await;
     }
 
-    /// A connection counts against its pod's lease, or against its address if that is no pod's.
-    fn admit(&self, source: IpAddr) -> Option<Slot> {
-        let (service, index) = (&self.service, &self.service.daemon.cluster.index);
-        let limit = service.settings.max_connections;
-        match index.only_pod_at(source) {
-            Some((lease, _)) => {
-                service.tenants.get(lease.as_str()).usage.admit_connection(limit, index.lease(&lease).pods.len())
-            }
-            None => service.sources.get(&source).admit_connection(limit, 0),
-        }
-    }
-
-    async fn converse(self: Arc<Self>, stream: TcpStream, source: IpAddr, _slot: Slot) {
+    async fn converse(self: Arc<Self>, stream: TcpStream, connection: Arc<Connection>) {
         let _ = stream.set_nodelay(true);
-        let connection = Arc::new(Connection { source, calls: Arc::default(), was_used: AtomicBool::new(false) });
+
         let talk = async {
             match &self.tls {
                 None => self.speak_http(stream, &connection).await,
@@ -170,7 +117,7 @@ impl Server {
                 }
             }
         };
-        tokio::select! { biased; () = talk => {}, () = connection.idled() => {} }
+        tokio::select! { biased; () = talk => {}, () = connection.unwanted() => {} }
     }
 
     async fn speak_http(
@@ -195,12 +142,15 @@ impl Server {
         connection: Arc<Connection>,
     ) -> Result<Response<Either<Full<Bytes>, tonic::body::Body>>, Infallible> {
         if request.headers().get(CONTENT_TYPE).is_some_and(|kind| kind.as_bytes().starts_with(b"application/grpc")) {
+            if !request.uri().path().starts_with("/leasehold.") {
+                self.service.pace_stranger(connection.source).await;
+            }
             request.extensions_mut().insert(connection);
             let call = self.grpc.clone().call(request);
             return Ok(call.await?.map(Either::Right));
         }
         let _busy = connection.busy();
-        Ok(super::http::respond(&self.service, &request.into_parts().0, connection.source)
+        Ok(super::http::respond(&self.service, &request.into_parts().0, &connection)
             .await
             .map(|body| Either::Left(Full::new(body))))
     }

@@ -2,7 +2,7 @@
 
 use std::{future::pending, time::Duration};
 
-use super::{Service, limits::Usage};
+use super::{Service, connection::Source};
 use crate::{
     builder::{metadata as objects, object::Kind},
     cluster::client::{Path, Resource},
@@ -15,7 +15,7 @@ const SWEEP: Duration = Duration::from_mins(1);
 const WITHDRAW_DEADLINE: Duration = Duration::from_secs(2);
 
 impl Service {
-    /// Runs until shutdown. `replica` is this replica's name in the election.
+    /// Runs until shutdown. `replica` names this replica, also after a restart.
     pub(super) async fn upkeep(&self, replica: &str) {
         let (cluster, listen) = (&self.daemon.cluster, self.settings.listen);
         // No Service can lead to a loopback address.
@@ -39,7 +39,10 @@ impl Service {
         tokio::select! {
             () = self.daemon.shutdown.cancelled() => {}
             () = keep(Kind::Service.into(), address.as_ref().map(|address| objects::service(address, &self.settings))) => {}
-            () = keep(Resource::ENDPOINT_SLICE, slice(true)) => {}
+            () = async {
+                while self.daemon.listed().await.is_err() {}
+                keep(Resource::ENDPOINT_SLICE, slice(true)).await;
+            } => {}
             () = self.keep_keys() => {}
             () = self.sweep() => {}
         }
@@ -76,7 +79,7 @@ impl Service {
         loop {
             tokio::time::sleep(SWEEP).await;
             self.tenants.forget(|tenant| tenant.usage.is_idle());
-            self.sources.forget(Usage::is_idle);
+            self.sources.forget(Source::is_idle);
         }
     }
 }

@@ -1,6 +1,9 @@
 //! What a plan deletes. Only [`close`] removes a namespace, and with it the volume claims.
 
-use std::{collections::HashSet, time::Duration};
+use std::{
+    collections::{HashMap, HashSet},
+    time::Duration,
+};
 
 use super::{
     Context, Plan, later,
@@ -89,11 +92,14 @@ pub(super) fn prune(graph: &mut Graph, observed: &Observed, kept: &HashSet<Key>,
         || observed.objects.iter().filter(|(key, live)| live.ours && !kept.contains(key) && key.0 != Kind::Namespace);
     let is_last = |kind: Kind| kind.is_claim() || kind == Kind::NetworkPolicy;
     let mut before_last = after.to_vec();
+    let mut routes: HashMap<&str, Vec<Step>> = HashMap::new();
     for (key, live) in stale().filter(|(key, live)| !is_last(key.0) && !live.deleting) {
-        before_last.push(graph.add(Action::Delete(existing(key, live)), after));
+        let step = graph.add(Action::Delete(existing(key, live)), after);
+        if key.0.is_route() { routes.entry(&key.1).or_default().push(step) } else { before_last.push(step) }
     }
     for (key, live) in stale().filter(|(key, live)| is_last(key.0) && !live.deleting) {
-        graph.add(Action::Delete(existing(key, live)), &before_last);
+        let route = routes.get(key.1.as_str()).filter(|_| key.0 == Kind::ProviderHost);
+        graph.add(Action::Delete(existing(key, live)), route.unwrap_or(&before_last));
     }
     for pod in observed
         .pods

@@ -113,6 +113,7 @@ pub(super) fn plan(
         plan.graph.add(Action::MarkRevision(wanted, RevisionState::Deployed), &done);
     }
     cleanup::tidy(&mut plan.graph, observed, record);
+    plan.progressed = awaited.iter().filter_map(|awaited| awaited.progressed).max();
     match progress::judge(&awaited, record, context) {
         Ok(wake) => plan.wake = plan.wake.into_iter().chain(wake).min(),
         Err(fault) => {
@@ -207,9 +208,13 @@ impl<'a> Planner<'a> {
 
     /// Whether the revision changes the service's pods. A sibling that was down before does not fail an update.
     fn is_changed(&self, service: &Service, pin: &Pin) -> bool {
-        let deployed =
-            self.record.status.deployed.and_then(|number| self.observed.revision(number)?.service(&service.name));
-        deployed.is_none_or(|(old, old_pin)| old_pin.digest != pin.digest || old.count != service.count)
+        let Some(deployed) = self.record.status.deployed else { return true };
+        // The pods may be those of any revision since, so going back to the deployed template is a change too.
+        let since = self.record.spec.revisions.iter().map(|entry| entry.number).filter(|number| *number > deployed);
+        since.chain([deployed]).any(|number| {
+            let old = self.observed.revision(number).and_then(|revision| revision.service(&service.name));
+            old.is_none_or(|(old, old_pin)| old_pin.digest != pin.digest || old.count != service.count)
+        })
     }
 
     /// Whether the service is up. If it is not, adds the wait for it and whatever gets it moving.
@@ -236,10 +241,14 @@ impl<'a> Planner<'a> {
         let failed_before = |pod: &Pod| is_new(pod) && pod.created < sent && (pod.cannot_pull() || pod.is_crashing());
         if workload.is_some_and(|workload| workload.current) {
             // A StatefulSet can wait for ever on a broken pod, and a manifest sent again should not wait out a back-off.
+            // An old pod goes only if it is broken and its replacement would not be.
+            let new_is_sound =
+                !pods.iter().any(|pod| pod.is_live() && is_new(pod) && (!pod.ready || pod.has_crashed_often()));
+            let blocks = |pod: &Pod| {
+                service.is_stateful() && new_is_sound && (!pod.started || pod.cannot_pull() || pod.is_crashing())
+            };
             let stuck = |pod: &&&Pod| {
-                pod.is_live()
-                    && !pod.ready
-                    && if is_new(pod) { is_awaited && failed_before(pod) } else { service.is_stateful() }
+                pod.is_live() && !pod.ready && if is_new(pod) { is_awaited && failed_before(pod) } else { blocks(pod) }
             };
             for pod in pods.iter().filter(stuck) {
                 self.plan.graph.add(cleanup::delete_pod(pod), &[]);
@@ -249,7 +258,8 @@ impl<'a> Planner<'a> {
             self.plan.graph.add(Action::AwaitReadiness(key.0, key.1), applied.as_slice());
         }
         if is_awaited && is_proven {
-            let progressed = pods.iter().filter(|pod| !pod.dead).map(|pod| pod.progressed).max();
+            let writes_now = (applied.is_some() && !self.context.is_retry).then_some(self.context.now);
+            let progressed = pods.iter().filter(|pod| !pod.dead).map(|pod| pod.progressed).chain(writes_now).max();
             let new_pods = pods.into_iter().filter(|pod| pod.is_live() && is_new(pod) && !failed_before(pod)).collect();
             self.awaited.push(Awaited { service: service.name.clone(), new_pods, progressed });
         }

@@ -9,14 +9,12 @@ use super::{
     observed::{Observed, time_at},
     progress::{Fault, Reason},
     record::Failure,
+    redaction::Redactor,
 };
 use crate::builder::object::{number_at, text_at};
 
 const KEPT_EVENTS: usize = 10;
 pub(crate) const KEPT_LOG_LINES: usize = 20;
-const LONGEST_LINE: usize = 500;
-/// Shorter values, such as `1` and `on`, are no secrets and would blot out everything.
-const SHORTEST_SECRET: usize = 4;
 
 /// A Kubernetes Event.
 #[derive(Debug, Clone)]
@@ -51,47 +49,6 @@ impl Event {
             message: text(&["message"]),
             count: number_at(event, &["count"]).max(1),
         }
-    }
-}
-
-/// Blots a lease's env values and registry passwords out of text that the cluster or a container wrote.
-pub(crate) struct Redactor {
-    /// Longest first, so that no value leaves part of a longer one behind.
-    secrets: Vec<String>,
-}
-
-impl Redactor {
-    pub fn of(observed: &Observed) -> Self {
-        let mut secrets = Vec::new();
-        for service in observed.all_revisions().flat_map(|revision| &revision.group().services) {
-            let password = service.registry_login().map(|login| login.password.as_str());
-            // A value that is part of the image's name is public, and blotting it would hide a pull's cause.
-            let values = service
-                .env()
-                .iter()
-                .map(crate::manifest::service::EnvEntry::value)
-                .filter(|value| !service.image.contains(value));
-            let lines =
-                values.chain(password).flat_map(str::lines).map(str::trim).filter(|line| line.len() >= SHORTEST_SECRET);
-            // The API server quotes a value as it was sent: with `$` doubled, and in Go's escapes.
-            secrets.extend(
-                lines.flat_map(|line| [line.to_owned(), line.replace('$', "$$"), line.escape_debug().to_string()]),
-            );
-        }
-        secrets.sort_by(|a, b| (b.len(), a).cmp(&(a.len(), b)));
-        secrets.dedup();
-        Self { secrets }
-    }
-
-    /// Also cuts the text short and drops control characters, as it ends up on an operator's terminal.
-    pub fn clean(&self, text: &str) -> String {
-        let mut text = text.to_owned();
-        for secret in &self.secrets {
-            if text.contains(secret) {
-                text = text.replace(secret, "***");
-            }
-        }
-        text.chars().map(|c| if c.is_control() { ' ' } else { c }).take(LONGEST_LINE).collect()
     }
 }
 

@@ -11,10 +11,10 @@ use super::{
     record::{FORMAT, RevisionEntry, RevisionState, Spec, Wanted},
     report,
     revision::{self, Encoded, Pin, Restart, Revision},
-    volume_rules,
+    target, volume_rules,
 };
 use crate::{
-    builder::Builder,
+    builder::{Builder, object::Kind},
     diagnostic::{Diagnostic, Refusal, quote},
     lease::LeaseId,
     manifest::{Group, Manifest, service::Service},
@@ -268,9 +268,12 @@ impl Intake<'_> {
         }
 
         // A lease that lost its record goes on from the revisions that are left.
-        let leftovers =
-            self.observed.all_revisions().filter(|_| self.record.is_none() && self.observed.namespace().is_some());
+        let is_unrecorded = self.record.is_none() && self.observed.namespace().is_some();
+        let leftovers = self.observed.all_revisions().filter(|_| is_unrecorded);
         let number = leftovers.map(|revision| revision.number).fold(spec.revision, u32::max).saturating_add(1);
+        if is_unrecorded {
+            spec.revisions = self.running_leftovers();
+        }
         let pins = group.services.iter().map(|service| {
             let restart = restarts(&service.name).map(|pull| Restart { revision: number, pull });
             let kept = restart.is_none().then(|| self.running_pin(group, service)).flatten();
@@ -307,6 +310,28 @@ impl Intake<'_> {
         Ok(Change { revision: Some(encoded), spec, warnings })
     }
 
+    fn running_leftovers(&self) -> Vec<RevisionEntry> {
+        let readable = self
+            .observed
+            .revisions
+            .iter()
+            .filter_map(|(name, stored)| Some((name, stored, stored.content.as_ref().ok()?)));
+        let running = readable.filter(|(_, _, revision)| target::running(self.observed, revision).next().is_some());
+        let mut entries: Vec<RevisionEntry> = running
+            .map(|(name, stored, revision)| RevisionEntry {
+                number: revision.number,
+                secret: name.clone(),
+                version: revision.manifest.version().to_string(),
+                cause: target::RECOVERED.into(),
+                created_at: Time(stored.created),
+                request: String::new(),
+            })
+            .collect();
+        entries.sort_by_key(|entry| entry.number);
+        entries.dedup_by_key(|entry| entry.number);
+        entries
+    }
+
     /// The template that the service's pods have, or are about to get, if its pod-shaping fields are unchanged.
     fn running_pin(&self, group: &Group, service: &Service) -> Option<Pin> {
         let live = self.observed.workload(&service.name).map(|workload| &workload.template);
@@ -325,6 +350,10 @@ impl Intake<'_> {
         candidates
             .find(|(old, _)| revision::same_shape(&self.request.lease, group, old, service))
             .map(|(_, pin)| pin.clone())
+            .or_else(|| {
+                let (_, live) = self.observed.of_service(&service.name, Kind::is_workload).next()?;
+                Pin::recovered(&self.request.lease, group, service, &live.json())
+            })
     }
 
     fn check_hosts(&self, group: &Group, spec: &mut Spec, faults: &mut Vec<String>) -> Vec<Diagnostic> {
@@ -357,7 +386,7 @@ impl Intake<'_> {
         spec.revisions.retain(|entry| {
             let is_old = excess > 0;
             excess = excess.saturating_sub(1);
-            !is_old || needed(entry.number) || previous == Some(entry.number)
+            !is_old || self.record.is_none() || needed(entry.number) || previous == Some(entry.number)
         });
     }
 }

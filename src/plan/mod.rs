@@ -18,6 +18,7 @@ pub(crate) mod progress;
 mod proof;
 pub(crate) mod ranks;
 pub(crate) mod record;
+pub(crate) mod redaction;
 pub(crate) mod report;
 pub(crate) mod revision;
 #[cfg(test)]
@@ -50,8 +51,10 @@ pub(crate) struct Context<'a> {
     pub now: Timestamp,
     /// Since when we have seen and reached the cluster without a break.
     pub sighted: Timestamp,
-    /// When events last showed one of the lease's pods pulling its image.
-    pub last_pulling: Option<Timestamp>,
+    /// The latest [`Plan::progressed`] so far, or when events last showed a pod pulling its image.
+    pub last_active: Option<Timestamp>,
+    /// The last plan ended in an error.
+    pub is_retry: bool,
     /// Another Service has taken one of the node ports that the lease remembers.
     pub node_ports_lost: bool,
 }
@@ -67,10 +70,19 @@ pub(crate) struct Plan {
     pub ready: bool,
     /// Why nothing can be done for the lease.
     pub obstacle: Option<String>,
+    /// When the rollout last got further. The pod that shows it may be gone by the next plan.
+    pub progressed: Option<Timestamp>,
     /// When to plan again if nothing changes before.
     pub wake: Option<Timestamp>,
     /// The record has not been made or cannot be read, or the plan removes it.
     pub leaves_status: bool,
+}
+
+impl Plan {
+    /// Whether it has work that should not wait out a back-off caused by another object.
+    pub fn is_urgent(&self) -> bool {
+        self.fault.is_some() || self.graph.actions().any(|action| matches!(action, Action::Rank(..)))
+    }
 }
 
 /// The operations that take the lease from what is observed to what its record wants. Empty once it is there.

@@ -1,6 +1,9 @@
 //! What the cluster holds of one lease, as plain data. It may be a moment behind the cluster.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{
+    collections::BTreeMap,
+    sync::{Arc, OnceLock},
+};
 
 use jiff::Timestamp;
 use serde::Deserialize;
@@ -9,6 +12,7 @@ use serde_json::Value;
 use super::{
     pod::Pod,
     record::{FORMAT, NodePort, Spec, Status},
+    redaction::Secrets,
     revision::{Revision, TEMPLATE_ANNOTATION, newer_format},
 };
 use crate::{
@@ -121,12 +125,18 @@ pub(crate) struct StoredRevision {
     /// By the API server's clock, which also dates the pods.
     pub created: Timestamp,
     pub content: Result<Revision, String>,
+    secrets: OnceLock<Secrets>,
 }
 
 impl StoredRevision {
     pub fn read(secret: &Value) -> Self {
         let created = time_at(secret, &["metadata", "creationTimestamp"]).unwrap_or_default();
-        Self { uid: metadata(secret, "uid"), created, content: Revision::decode(secret) }
+        Self { uid: metadata(secret, "uid"), created, content: Revision::decode(secret), secrets: OnceLock::new() }
+    }
+
+    pub(super) fn secrets(&self) -> &Secrets {
+        self.secrets
+            .get_or_init(|| self.content.as_ref().map(|revision| Secrets::of(revision.group())).unwrap_or_default())
     }
 }
 

@@ -109,8 +109,12 @@ impl Pod {
         ["ErrImagePull", "ImagePullBackOff", "InvalidImageName", "ErrImageNeverPull"].contains(&self.state.as_str())
     }
 
+    pub fn has_crashed_often(&self) -> bool {
+        self.restarts >= CRASHES
+    }
+
     pub fn is_crashing(&self) -> bool {
-        self.restarts >= CRASHES && !self.ready && self.state != "Running"
+        self.has_crashed_often() && !self.ready && self.state != "Running"
     }
 }
 

@@ -7,10 +7,10 @@ use serde_json::Value;
 use super::{
     Context,
     drift::{self, Difference},
-    evidence::Redactor,
     intake::Change,
     observed::{Observed, Record, StoredRevision},
     operation::{Action, Graph, Subject},
+    redaction::Redactor,
 };
 use crate::builder::{
     Object,
@@ -42,10 +42,9 @@ pub(crate) struct FieldChange {
 pub(crate) fn with_change(observed: &Observed, change: &Change, context: &Context<'_>) -> Observed {
     let mut next = observed.clone();
     if let Some(encoded) = &change.revision {
-        next.revisions.insert(
-            encoded.name.clone(),
-            Arc::new(StoredRevision { created: context.now, ..StoredRevision::read(&encoded.secret) }),
-        );
+        let mut stored = StoredRevision::read(&encoded.secret);
+        stored.created = context.now;
+        next.revisions.insert(encoded.name.clone(), Arc::new(stored));
     }
     let old = observed.readable_record();
     if old.is_none_or(|old| old.spec != change.spec) {

@@ -76,7 +76,7 @@ pub(super) fn judge(
     let since = status.progressing_since.as_ref().filter(|_| status.observed_generation == record.generation);
     let began = since.map_or(now, |since| since.0).max(context.sighted);
     let active =
-        awaited.iter().filter_map(|awaited| awaited.progressed).chain(context.last_pulling).fold(began, Timestamp::max);
+        awaited.iter().filter_map(|awaited| awaited.progressed).chain(context.last_active).fold(began, Timestamp::max);
     let deadlines = [
         (Reason::TimedOut, later(began, limits.timeout), "it was not ready after", limits.timeout),
         (

@@ -11,7 +11,7 @@ use super::record::FORMAT;
 use crate::{
     builder::{
         Builder, GpuChoice, labels,
-        object::{put, text_at},
+        object::{at, put, text_at},
         pod,
     },
     diagnostic::ServiceNotes,
@@ -25,6 +25,8 @@ pub(crate) const SECRET_TYPE: &str = "leasehold.dev/revision";
 pub(crate) const TEMPLATE_ANNOTATION: &str = "leasehold.dev/template";
 /// On a pod template: the revision that restarted it.
 pub(crate) const RESTART_ANNOTATION: &str = "leasehold.dev/restarted";
+/// On a workload: its [`Pin::shape`].
+pub(super) const SHAPE_ANNOTATION: &str = "leasehold.dev/shape";
 /// A Secret holds 1 MiB. The margin keeps the objects made from a revision within etcd's limit too.
 pub(crate) const LARGEST: usize = 900 << 10;
 const DATA_KEY: &str = "revision.json";
@@ -44,6 +46,8 @@ pub(crate) struct Revision {
 pub(crate) struct Pin {
     /// The value of the template's [`TEMPLATE_ANNOTATION`].
     pub digest: Option<String>,
+    /// A digest of what the manifest alone says of the pods. It lets a lease that has lost its revisions keep them.
+    pub shape: String,
     template: Box<RawValue>,
     /// The settings and the card that made it.
     settings: Box<RawValue>,
@@ -77,6 +81,10 @@ fn render(id: &LeaseId, group: &Group, service: &Service, settings: &Settings) -
     pod::template(&Builder::new(id, group, settings), service, notes)
 }
 
+fn shape(id: &LeaseId, group: &Group, service: &Service) -> String {
+    short_digest(render(id, group, service, &Settings::default()).to_string(), 16)
+}
+
 /// Whether two versions of a service make the same pods, whatever the settings.
 pub(super) fn same_shape(id: &LeaseId, group: &Group, old: &Service, new: &Service) -> bool {
     let settings = Settings::default();
@@ -101,7 +109,26 @@ impl Pin {
         let digest = short_digest(template.to_string(), 16);
         put(&mut template, &["metadata", "annotations", TEMPLATE_ANNOTATION], digest.as_str());
         let settings: BTreeMap<_, _> = table::pod_shaping(settings).collect();
-        Self { digest: Some(digest), template: raw(&template), settings: raw(&settings), gpu: None }
+        Self {
+            digest: Some(digest),
+            shape: shape(id, group, service),
+            template: raw(&template),
+            settings: raw(&settings),
+            gpu: None,
+        }
+    }
+
+    /// The template of a live `workload`, if that was made for this very service.
+    pub(super) fn recovered(id: &LeaseId, group: &Group, service: &Service, workload: &Value) -> Option<Self> {
+        let (shape, template) = (shape(id, group, service), at(workload, &["spec", "template"]));
+        let digest = text_at(template, &["metadata", "annotations", TEMPLATE_ANNOTATION])?;
+        (text_at(workload, &["metadata", "annotations", SHAPE_ANNOTATION]) == Some(&shape)).then(|| Self {
+            digest: Some(digest.into()),
+            shape,
+            template: raw(template),
+            settings: raw(&json!({})),
+            gpu: None,
+        })
     }
 
     pub fn template(&self) -> Value {

@@ -59,7 +59,7 @@ pub struct World {
     pub sighted: Timestamp,
     /// The ids of the operations done, in order.
     pub log: Vec<String>,
-    last_pulling: Option<Timestamp>,
+    last_active: Option<Timestamp>,
     serial: u32,
 }
 
@@ -77,20 +77,21 @@ impl World {
             now,
             sighted: now,
             log: Vec::new(),
-            last_pulling: None,
+            last_active: None,
             serial: 0,
         }
     }
 
     fn context(&self) -> Context<'_> {
-        let Self { settings, now, sighted, last_pulling, .. } = self;
+        let Self { settings, now, sighted, last_active, .. } = self;
         Context {
             settings,
             pull_secret: None,
             holder: &|_| None,
             now: *now,
             sighted: *sighted,
-            last_pulling: *last_pulling,
+            last_active: *last_active,
+            is_retry: false,
             node_ports_lost: false,
         }
     }
@@ -146,6 +147,7 @@ impl World {
     /// One reconcile. True if it changed anything.
     pub fn step(&mut self) -> bool {
         let (plan, record, logged) = (self.plan(), self.observed.readable_record().cloned(), self.log.len());
+        self.last_active = self.last_active.max(plan.progressed);
         let (mut done, mut outcome) = (Vec::new(), Outcome::default());
         for operation in &plan.graph.0 {
             let can_run = operation.after.iter().all(|step| done[*step]);
@@ -154,7 +156,7 @@ impl World {
         }
         if let Some(fault) = &plan.fault {
             outcome.failure = evidence::conclude(fault, &self.events, &[], &self.observed);
-            self.last_pulling = outcome.failure.is_none().then_some(self.now);
+            self.last_active = outcome.failure.is_none().then_some(self.now);
         }
         let Some(record) = record.filter(|_| !plan.leaves_status) else { return self.log.len() > logged };
         let status = status::next(&record, &self.observed, &plan, outcome, &self.context());

@@ -6,7 +6,7 @@ use super::{
     Context,
     observed::{APPLIED_ANNOTATION, Observed, Record},
     record::{RevisionState, Wanted},
-    revision::{Pin, Revision},
+    revision::{Pin, Revision, SHAPE_ANNOTATION},
 };
 use crate::{
     builder::{
@@ -16,6 +16,9 @@ use crate::{
     lease::dns::short_digest,
     manifest::{Group, service::Service},
 };
+
+/// The cause of a revision that outlived its record.
+pub(super) const RECOVERED: &str = "recovered";
 
 /// A revision for each service.
 pub(crate) type Choice = BTreeMap<String, u32>;
@@ -29,7 +32,7 @@ pub(super) fn all_of(revision: &Revision) -> Choice {
 pub(super) fn fallback(observed: &Observed, record: &Record) -> Choice {
     let mut fallback = record.status.fallback.clone();
     if record.status.deployed.is_none() {
-        return fallback;
+        return if fallback.is_empty() { recovered(observed, record) } else { fallback };
     }
     for pod in observed.pods.values().filter(|pod| pod.started) {
         let Some(name) = &pod.service else { continue };
@@ -46,6 +49,21 @@ pub(super) fn fallback(observed: &Observed, record: &Record) -> Choice {
         );
     }
     fallback
+}
+
+/// The revisions that were running when the lease's record was made anew.
+fn recovered(observed: &Observed, record: &Record) -> Choice {
+    let entries = record.spec.revisions.iter().filter(|entry| entry.cause == RECOVERED);
+    let revisions = entries.filter_map(|entry| observed.revision(entry.number));
+    revisions
+        .flat_map(|revision| running(observed, revision).map(|service| (service.clone(), revision.number)))
+        .collect()
+}
+
+/// The services whose workloads have the template that `revision` gives them.
+pub(super) fn running<'a>(observed: &'a Observed, revision: &'a Revision) -> impl Iterator<Item = &'a String> {
+    let runs = |(name, pin): &(&String, &Pin)| observed.workload(name).is_some_and(|live| live.template == pin.digest);
+    revision.pins.iter().filter(runs).map(|(name, _)| name)
 }
 
 /// The services to run, each from its own revision.
@@ -100,8 +118,10 @@ pub(super) fn desired(builder: &Builder<'_>, target: &Target<'_>, record: &Recor
     if let Some(content) = context.pull_secret.filter(|_| referenced.contains(&(Kind::Secret, operators.clone()))) {
         objects.push(builder.object(Kind::Secret, operators, content.clone()));
     }
-    if record.spec.state == Wanted::Suspended {
-        for workload in objects.iter_mut().filter(|object| object.kind.is_workload()) {
+    for workload in objects.iter_mut().filter(|object| object.kind.is_workload()) {
+        let pin = target.services.iter().find(|(service, _)| workload.service() == Some(&service.name));
+        put(&mut workload.body, &["metadata", "annotations", SHAPE_ANNOTATION], pin.map(|(_, pin)| pin.shape.as_str()));
+        if record.spec.state == Wanted::Suspended {
             put(&mut workload.body, &["spec", "replicas"], 0);
         }
     }

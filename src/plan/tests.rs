@@ -173,6 +173,52 @@ fn a_service_with_a_volume_goes_back_only_if_the_new_container_never_started() {
 }
 
 #[test]
+fn going_back_to_the_deployed_template_waits_for_its_pods() {
+    let version = |image: &str| json!({"db": {"image": image, "volumes": {"data": "1Gi"}}});
+    let mut world = running(&version("good"));
+    world.deploy(&version("crashing")).unwrap();
+    world.accept(Command::Rollback { revision: None }).unwrap();
+    assert!(world.plan().graph.actions().any(|action| action.id() == "await-readiness/StatefulSet/db"));
+}
+
+#[test]
+fn a_replica_on_the_old_template_is_not_replaced_by_one_that_crashes() {
+    let version = |image: &str| json!({"db": {"image": image, "count": 2, "volumes": {"data": "1Gi"}}});
+    let mut world = running(&version("good"));
+    let mut old = world.observed.pods["db-0"].clone();
+    world.deploy(&version("crashing")).unwrap();
+    let broken = Arc::make_mut(&mut old);
+    (broken.ready, broken.restarts, broken.state) = (false, 5, "CrashLoopBackOff".into());
+    world.observed.pods.insert("db-0".into(), old);
+    assert_eq!(world.plan().graph.0, []);
+}
+
+#[test]
+fn the_end_of_a_long_pull_is_progress() {
+    let mut world = running(&json!({"web": {}}));
+    world.deploy(&json!({"web": {"image": "slow"}})).unwrap();
+    world.now = super::later(world.now, std::time::Duration::from_mins(10));
+    Arc::make_mut(world.observed.pods.get_mut("web-proof-2").unwrap()).pulled = true;
+    world.step();
+    world.observed.pods.remove("web-0");
+    assert_eq!((world.states(), world.plan().fault), (vec!["deployed", "pending"], None));
+}
+
+#[test]
+fn a_lease_that_lost_its_records_keeps_its_pods_and_what_it_can_fall_back_to() {
+    let mut world = running(&json!({"web": {}}));
+    let pods = world.pods("web");
+    world.observed.record = None;
+    world.deploy(&json!({"web": {"image": "missing"}})).unwrap();
+    assert_eq!((failure(&world), &world.record().status.fallback), ("ImagePull", &[("web".into(), 1)].into()));
+
+    (world.observed.record, world.observed.revisions) = (None, [].into());
+    world.settings = Settings::from_pairs([("cpu-commit-level", "4")]).unwrap();
+    world.deploy(&json!({"web": {}})).unwrap();
+    assert_eq!((world.states(), world.pods("web")), (vec!["deployed"], pods));
+}
+
+#[test]
 fn a_sibling_that_was_down_already_does_not_fail_an_update() {
     let mut world = running(&json!({"down": {}, "web": {}}));
     Arc::make_mut(world.observed.pods.get_mut("down-0").unwrap()).ready = false;

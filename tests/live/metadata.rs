@@ -188,7 +188,7 @@ fn replicas_form_and_a_waiter_wakes_when_one_is_replaced() {
     });
     let before = ranks();
 
-    daemon.flags += &format!(" --metadata-listen {}", daemon.address_of("metadata-listen"));
+    daemon.flags = format!("{} --metadata-listen {}", daemon.flags, daemon.address_of("metadata-listen"));
     daemon.stop("KILL");
     daemon.revive();
     let own = token(&SHARED.get(&lease.path(&format!("v1 pods/{}", before["0"]))).unwrap(), AUDIENCE);
@@ -321,18 +321,18 @@ fn limits_hold_for_each_lease() {
     assert_eq!(get(&daemon, "/v1/lease", &modest).status, 200);
     assert!(statuses(flood).contains(&429));
 
-    // These never finish their headers. Those over the limit are closed at once, and the rest in time.
+    // These never finish their headers. The oldest makes way at once, and the rest are closed in time.
     let address = daemon.address_of("metadata-listen");
     let mut silent: Vec<TcpStream> = (0..81).map(|_| TcpStream::connect(&address).unwrap()).collect();
-    silent[0].write_all(b"GET /v1/lease HTTP/1.1\r\n").unwrap();
+    silent[80].write_all(b"GET /v1/lease HTTP/1.1\r\n").unwrap();
     let is_closed = |connection: &mut TcpStream| {
         connection.read(&mut [0]).map_or_else(|error| error.kind() != std::io::ErrorKind::WouldBlock, |read| read == 0)
     };
-    assert!(is_closed(&mut silent[80]));
-    silent[1].set_nonblocking(true).unwrap();
-    assert!(!is_closed(&mut silent[1]));
-    assert_eq!(leases[1].shell("web", &format!("{ASK}/v1/self/rank")).unwrap(), "0");
     assert!(is_closed(&mut silent[0]));
+    silent[79].set_nonblocking(true).unwrap();
+    assert!(!is_closed(&mut silent[79]));
+    assert_eq!(leases[1].shell("web", &format!("{ASK}/v1/self/rank")).unwrap(), "0");
+    assert!(is_closed(&mut silent[80]));
 }
 
 fn a_pod_without_a_token_is_known_by_its_address_if_the_operator_allows() {

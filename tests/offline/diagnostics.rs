@@ -60,6 +60,10 @@ fn files_past_the_limits_are_refused() {
         (1..30).fold("a0: &a0 [x, x]\n".to_owned(), |text, n| format!("{text}a{n}: &a{n} [*a{0}, *a{0}]\n", n - 1));
     let tower = (1..99).fold("a0: &a0 [x]\n".to_owned(), |text, n| format!("{text}a{n}: &a{n} [*a{}]\n", n - 1));
     let services = |count| Value::from_iter((0..count).map(|n| (format!("s{n}"), json!({}))));
+    let hosts = |name: &str| {
+        let hosts: Vec<String> = (0..501).map(|n| format!("{name}{n}.test")).collect();
+        json!({"expose": [{"port": 80, "accept": hosts, "to": [{"global": true}]}]})
+    };
     let cases = [
         ("#".repeat((1 << 20) + 1), "larger than the limit of 1 MiB"),
         (format!("a: {}{}", "[".repeat(40), "]".repeat(40)), "more than 32 levels"),
@@ -72,6 +76,7 @@ fn files_past_the_limits_are_refused() {
             sdl(&json!({"web": {"expose": (1..=1001).map(global).collect::<Vec<_>>()}})).to_string(),
             "limit of 1000 ports",
         ),
+        (sdl(&json!({"a": hosts("a"), "b": hosts("b")})).to_string(), "limit of 1000 hosts"),
     ];
     for (text, cause) in cases {
         assert_contains(&parse(text).unwrap_err().to_string(), cause);

@@ -7,8 +7,11 @@ use protox::prost::Message;
 fn main() -> Result<(), Box<dyn Error>> {
     println!("cargo::rerun-if-changed=proto");
     let out = PathBuf::from(env::var("OUT_DIR")?);
-    for name in ["metadata", "operator", "peer"] {
-        let descriptors = protox::compile([format!("leasehold/{name}/v1/{name}.proto")], ["proto"])?;
+    let packages: [(&str, &[&str]); 3] =
+        [("metadata", &["metadata"]), ("operator", &["operator", "inventory", "tuner"]), ("peer", &["peer"])];
+    for (name, files) in packages {
+        let descriptors =
+            protox::compile(files.iter().map(|file| format!("leasehold/{name}/v1/{file}.proto")), ["proto"])?;
         fs::write(out.join(format!("{name}.descriptors")), descriptors.encode_to_vec())?;
         tonic_prost_build::configure()
             .message_attribute(

@@ -20,6 +20,7 @@
 
 mod api;
 mod builder;
+mod capacity;
 mod cli;
 mod cluster;
 mod daemon;
@@ -29,8 +30,10 @@ mod lease;
 mod manifest;
 mod metadata;
 mod plan;
+mod rollout;
 mod sdl;
 mod settings;
+mod tune;
 
 pub use builder::{Builder, Built, GpuChoice, GpuVendor, Object};
 #[doc(hidden)]

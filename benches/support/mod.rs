@@ -57,7 +57,23 @@ impl Plane {
     pub fn start() -> Self {
         let plane = Self { directory: tempfile::tempdir().unwrap() };
         stdout(plane.script().args(["up", "--api-only"]));
+        plane.add_nodes();
         plane
+    }
+
+    /// Node objects with room for 4,000 pods, so that admission does its work.
+    fn add_nodes(&self) {
+        let size = serde_json::json!({"cpu": "128", "memory": "512Gi", "ephemeral-storage": "4Ti", "pods": "100"});
+        let node = |n| {
+            serde_json::json!({
+  "apiVersion": "v1", "kind": "Node", "metadata": {"name": format!("node-{n}"), "labels": {"akash.network": "true"}},
+  "status": {"allocatable": size, "capacity": size, "conditions": [{"type": "Ready", "status": "True"}]},
+ }).to_string()
+        };
+        let file = self.directory.path().join("nodes.json");
+        fs::write(&file, (0..40).map(node).collect::<String>()).unwrap();
+        self.kubectl(&["create", "-f", file.to_str().unwrap()]);
+        self.kubectl(&["taint", "nodes", "--all", "node.kubernetes.io/not-ready-"]);
     }
 
     fn script(&self) -> Command {

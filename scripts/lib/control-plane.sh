@@ -96,6 +96,8 @@ start_controllers() {
     --service-account-private-key-file="$PKI/service-accounts.key" --root-ca-file="$PKI/ca.crt"
     --concurrent-namespace-syncs=50 --concurrent-gc-syncs=50
   )
+  # Tests make Node objects that no kubelet reports for, and this controller would mark them as down.
+  has_node || manager+=('--controllers=*,-node-lifecycle-controller')
   spawn kube-controller-manager kube-controller-manager \
     --kubeconfig="$PKI/kube-controller-manager.kubeconfig" "${shared[@]}" "${manager[@]}"
   spawn kube-scheduler kube-scheduler --kubeconfig="$PKI/kube-scheduler.kubeconfig" "${shared[@]}"

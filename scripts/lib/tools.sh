@@ -123,6 +123,7 @@ install_node_tools() {
     say "installing $name"
     logged unpack_deb "$name" || { echo "$name" && return; }
   done
+  ln -sf "$(find "$DEBS/busybox-static" -type f -path '*/bin/busybox')" "$TOOLS/bin/busybox"
   for name in kubelet kube-proxy runc coredns traefik; do
     provide "$name" from_conda || { echo "$name" && return; }
   done

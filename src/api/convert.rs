@@ -34,6 +34,7 @@ impl From<Rejection> for Status {
             Rejection::Invalid(_) => Self::invalid_argument(text),
             Rejection::NotFound(_) => Self::not_found(text),
             Rejection::Conflict(_) => Self::failed_precondition(text),
+            Rejection::NoRoom(_) => Self::resource_exhausted(text),
             Rejection::Unavailable(_) => Self::unavailable(text),
         }
     }
@@ -43,7 +44,7 @@ pub(super) fn number(value: impl TryInto<u32>) -> u32 {
     value.try_into().unwrap_or(u32::MAX)
 }
 
-fn time(time: &Time) -> String {
+pub(super) fn time(time: &Time) -> String {
     time.0.strftime("%Y-%m-%dT%H:%M:%SZ").to_string()
 }
 

@@ -14,9 +14,15 @@ use tonic::{
 use tonic_health::ServingStatus;
 
 use super::{
+    inventory::Inventory,
     service::Operator,
     socket::{self, Claim},
-    wire::operator_server::{OperatorServer, SERVICE_NAME},
+    tuner::Tuner,
+    wire::{
+        inventory_server::{self, InventoryServer},
+        operator_server::{self, OperatorServer},
+        tuner_server::{self, TunerServer},
+    },
 };
 use crate::{
     cluster::client::root_cause,
@@ -53,7 +59,7 @@ pub(crate) async fn bind(daemon: &Arc<Daemon>, settings: &DaemonSettings) -> Res
 async fn routes(daemon: &Arc<Daemon>) -> Result<Routes, Error> {
     let (reporter, health) = tonic_health::server::health_reporter();
     let report = async move |status| {
-        for service in ["", SERVICE_NAME] {
+        for service in ["", operator_server::SERVICE_NAME, inventory_server::SERVICE_NAME, tuner_server::SERVICE_NAME] {
             reporter.set_service_status(service, status).await;
         }
     };
@@ -69,7 +75,10 @@ async fn routes(daemon: &Arc<Daemon>) -> Result<Routes, Error> {
         let builder = tonic_reflection::server::Builder::configure().register_encoded_file_descriptor_set(DESCRIPTORS);
         builder.register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET)
     };
-    let routes = Routes::new(OperatorServer::new(Operator(daemon.clone()))).add_service(health);
+    let routes = Routes::new(OperatorServer::new(Operator(daemon.clone())))
+        .add_service(InventoryServer::new(Inventory(daemon.clone())))
+        .add_service(TunerServer::new(Tuner(daemon.clone())))
+        .add_service(health);
     Ok(routes.add_service(reflection().build_v1()?).add_service(reflection().build_v1alpha()?))
 }
 

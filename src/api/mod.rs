@@ -1,10 +1,12 @@
 //! The operator API: a thin gRPC edge over the daemon.
 
 mod convert;
+mod inventory;
 pub(crate) mod listen;
 mod logs;
 mod service;
 pub(crate) mod socket;
+mod tuner;
 
 #[allow(clippy::pedantic, reason = "generated")]
 pub(crate) mod wire {

@@ -21,7 +21,7 @@ use crate::{
 
 pub(super) struct Operator(pub Arc<Daemon>);
 
-type Reply<T> = Result<Response<T>, Status>;
+pub(super) type Reply<T> = Result<Response<T>, Status>;
 pub(super) type Items<T> = BoxStream<'static, Result<T, Status>>;
 
 pub(super) fn unavailable(error: &client::Error) -> Status {

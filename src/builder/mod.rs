@@ -85,6 +85,10 @@ impl<'a> Builder<'a> {
         self
     }
 
+    pub(crate) fn with_gpus<'c>(self, cards: impl IntoIterator<Item = (&'c String, &'c GpuChoice)>) -> Self {
+        cards.into_iter().fold(self, |builder, (service, card)| builder.with_gpu(service, card.clone()))
+    }
+
     /// Every object, or none: a group that Kubernetes would refuse any part of is refused whole.
     pub fn build(&self) -> Result<Built, Refusal> {
         let mut built = self.assemble(&BTreeMap::new());

@@ -1,5 +1,6 @@
 //! Where a service's pods may run: node affinity, runtime class and GPU resource.
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
@@ -11,8 +12,11 @@ use crate::{
     settings::{commit::CommitLevel, value::TeePlatform},
 };
 
+/// How many time-sliced shares a node advertises for each card.
+pub(crate) const SHARES_LABEL: &str = "nvidia.com/gpu.replicas";
+
 /// A maker of GPUs.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 #[non_exhaustive]
 pub enum GpuVendor {
@@ -23,6 +27,10 @@ pub enum GpuVendor {
 }
 
 impl GpuVendor {
+    pub(crate) fn named(name: &str) -> Option<Self> {
+        [Self::Nvidia, Self::Amd].into_iter().find(|known| known.as_str() == name)
+    }
+
     pub(crate) fn as_str(self) -> &'static str {
         match self {
             Self::Nvidia => "nvidia",
@@ -32,7 +40,7 @@ impl GpuVendor {
 }
 
 /// A kind of card, in the words of Akash's node labels.
-#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
 pub struct GpuChoice {
     pub(crate) vendor: GpuVendor,
     /// `*` for any.
@@ -65,7 +73,7 @@ impl GpuChoice {
         let parts: Vec<&str> = key.split('/').collect();
         let (pairs, []) = parts.as_chunks() else { return None };
         let [["vendor", vendor], ["model", model], options @ ..] = pairs else { return None };
-        let vendor = [GpuVendor::Nvidia, GpuVendor::Amd].into_iter().find(|known| known.as_str() == *vendor)?;
+        let vendor = GpuVendor::named(vendor)?;
         options.iter().try_fold(Self::new(vendor, model), |choice, option| match option {
             ["ram", ram] => Some(choice.with_ram(ram)),
             ["interface", interface] => Some(choice.with_interface(interface)),
@@ -82,6 +90,15 @@ impl GpuChoice {
         let ram = self.ram.iter().map(|ram| format!("{card}.ram.{ram}"));
         let interface = self.interface.iter().map(|interface| format!("{card}.interface.{interface}"));
         std::iter::once(card.clone()).chain(ram).chain(interface).map(|name| capability(&name)).collect()
+    }
+}
+
+impl std::fmt::Display for GpuChoice {
+    /// As the key of a GPU attribute, such as `vendor/nvidia/model/a100/ram/80Gi`.
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "vendor/{}/model/{}", self.vendor.as_str(), self.model)?;
+        self.ram.iter().try_for_each(|ram| write!(f, "/ram/{ram}"))?;
+        self.interface.iter().try_for_each(|interface| write!(f, "/interface/{interface}"))
     }
 }
 
@@ -136,7 +153,7 @@ pub(super) fn decide(lease: &Builder<'_>, service: &Service, notes: &mut Service
                 "nodeSelectorTerms": alternatives.into_iter().map(term).collect::<Vec<_>>(),
             },
             "preferredDuringSchedulingIgnoredDuringExecution": prefers_shares.then(|| {
-                json!([{"weight": 100, "preference": {"matchExpressions": [above("nvidia.com/gpu.replicas", "1")]}}])
+                json!([{"weight": 100, "preference": {"matchExpressions": [above(SHARES_LABEL, "1")]}}])
             }),
         }}),
         runtime_class: match (tee, is_nvidia) {

@@ -65,6 +65,11 @@ pub(crate) fn leased_ips(service: &Service) -> impl Iterator<Item = (String, &Ex
     })
 }
 
+/// `None` leaves the choice to MetalLB.
+pub(crate) fn address_pool(settings: &crate::settings::Settings) -> Option<&str> {
+    non_empty(&settings.routing.metal_lb_pool).filter(|pool| *pool != "default")
+}
+
 fn load_balancer(lease: &Builder<'_>, service: &Service, name: &str, expose: &Expose) -> Object {
     let spec = json!({
         "type": "LoadBalancer",
@@ -73,7 +78,7 @@ fn load_balancer(lease: &Builder<'_>, service: &Service, name: &str, expose: &Ex
         "selector": {labels::MANAGED: "true", labels::SERVICE: service.name},
         "ports": [{"name": name, "port": expose.effective_port(), "targetPort": expose.port, "protocol": expose.proto}],
     });
-    let pool = non_empty(&lease.settings.routing.metal_lb_pool).filter(|pool| *pool != "default");
+    let pool = address_pool(lease.settings);
     lease
         .service_object(service, Kind::Service, name, json!({"spec": spec}))
         .claiming(Kind::ProviderLeasedIp, names::leased_ip_record(lease.id, expose))

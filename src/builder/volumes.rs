@@ -39,7 +39,7 @@ pub(crate) fn claim_templates(service: &Service) -> Vec<Value> {
 }
 
 /// Kubernetes names each claim by one of these and the pod's ordinal.
-pub(super) fn claim_prefixes(service: &Service) -> impl Iterator<Item = String> {
+pub(crate) fn claim_prefixes(service: &Service) -> impl Iterator<Item = String> {
     persistent(service)
         .map(|volume| format!("{}-{}", names::volume(&service.name, &volume.name), names::workload(service)))
 }

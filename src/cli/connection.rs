@@ -13,9 +13,12 @@ use tonic::{
     transport::{Certificate, Channel, ClientTlsConfig, Endpoint, Identity},
 };
 
-use super::{Failure, files};
+use super::{Failure, files, output::Format};
 use crate::{
-    api::{socket, wire::operator_client::OperatorClient},
+    api::{
+        socket,
+        wire::{inventory_client::InventoryClient, operator_client::OperatorClient, tuner_client},
+    },
     cluster::client::root_cause,
     document::text,
     settings::value::unix_path,
@@ -24,7 +27,9 @@ use crate::{
 const CONNECT_DEADLINE: Duration = Duration::from_secs(10);
 const LARGEST_REPLY: usize = 64 << 20;
 
-pub(super) type Client = OperatorClient<InterceptedService<Channel, Bearer>>;
+type Line = InterceptedService<Channel, Bearer>;
+pub(super) type Client = OperatorClient<Line>;
+pub(super) type TunerClient = tuner_client::TunerClient<Line>;
 
 #[derive(Args)]
 #[command(next_help_heading = "Connection")]
@@ -64,6 +69,22 @@ fn read_text(path: &Path) -> Result<String, Failure> {
 
 impl Connection {
     pub async fn open(&self) -> Result<Client, Failure> {
+        Ok(Client::new(self.line().await?).max_decoding_message_size(LARGEST_REPLY))
+    }
+
+    pub async fn inventory(&self) -> Result<InventoryClient<Line>, Failure> {
+        Ok(InventoryClient::new(self.line().await?).max_decoding_message_size(LARGEST_REPLY))
+    }
+
+    pub async fn tuner(&self) -> Result<TunerClient, Failure> {
+        Ok(TunerClient::new(self.line().await?).max_decoding_message_size(LARGEST_REPLY))
+    }
+
+    pub fn names_server(&self) -> bool {
+        self.server.as_ref().is_some_and(|server| !server.is_empty())
+    }
+
+    async fn line(&self) -> Result<Line, Failure> {
         let server = self.server.clone().filter(|server| !server.is_empty());
         let server = server.unwrap_or_else(|| format!("unix:{}", socket::default_path().display()));
         let path = unix_path(&server).or_else(|| server.starts_with(['/', '.']).then(|| server.as_str().into()));
@@ -88,8 +109,7 @@ impl Connection {
             let header = format!("Bearer {}", read_text(path)?.trim()).parse();
             header.map_err(|_| Failure::Refused(format!("{} must hold one token, on one line", path.display())))
         });
-        Ok(OperatorClient::with_interceptor(channel, Bearer(header.transpose()?))
-            .max_decoding_message_size(LARGEST_REPLY))
+        Ok(InterceptedService::new(channel, Bearer(header.transpose()?)))
     }
 
     fn tls(&self) -> Result<ClientTlsConfig, Failure> {
@@ -102,4 +122,16 @@ impl Connection {
             None => tls,
         })
     }
+}
+
+/// A command's own arguments, with those that every client has.
+#[derive(Args)]
+pub(super) struct With<T: Args> {
+    #[command(flatten)]
+    pub own: T,
+    /// The output format; a stream is printed as one JSON object a line
+    #[arg(short, long, value_enum, default_value_t)]
+    pub output: Format,
+    #[command(flatten)]
+    pub connection: Connection,
 }

@@ -25,10 +25,6 @@ use crate::{
     settings::Settings,
 };
 
-/// The owner's twenty bytes are all 1 and the provider's all 2, so no one holds either key.
-const EXAMPLE_LEASE: &str =
-    "akash1qyqszqgpqyqszqgpqyqszqgpqyqszqgplgve5x/1/1/1/akash1qgpqyqszqgpqyqszqgpqyqszqgpqyqszwv2uls";
-
 pub(super) fn name(path: &Path) -> String {
     if path == Path::new("-") { "<stdin>".into() } else { path.display().to_string() }
 }
@@ -67,7 +63,7 @@ pub(super) struct Check {
 impl Check {
     pub fn run(self) -> Result<(), Failure> {
         let settings = with_typical_cluster(self.settings.resolve()?.0);
-        let lease: LeaseId = EXAMPLE_LEASE.parse().map_err(|error| Failure::Refused(format!("{error}")))?;
+        let lease = LeaseId::example();
         let specs =
             self.group_specs.map(|path| GroupSpecs::parse(&read(&path)?).map_err(|r| report::refuse(&name(&path), &r)));
         let specs = specs.transpose()?;
@@ -168,7 +164,7 @@ pub(super) struct Render {
     /// An SDL or a manifest; `-` reads stdin
     file: PathBuf,
     /// The lease, as owner/dseq/gseq/oseq/provider
-    #[arg(long, value_name = "ID", default_value = EXAMPLE_LEASE)]
+    #[arg(long, value_name = "ID", default_value_t = LeaseId::example())]
     lease: LeaseId,
     /// The group to render, if there are several
     #[arg(long, value_name = "NAME")]

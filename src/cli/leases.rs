@@ -7,7 +7,7 @@ use futures::TryStreamExt;
 
 use super::{
     Failure,
-    connection::{Client, Connection},
+    connection::{Client, With},
     files,
     output::{self, Format},
     report, views,
@@ -42,17 +42,6 @@ pub(super) enum LeaseCommand {
     Resume(With<Waiting<Lease>>),
     /// Remove a lease and its volumes for good
     Close(With<Waiting<Stop>>),
-}
-
-#[derive(Args)]
-pub(super) struct With<T: Args> {
-    #[command(flatten)]
-    own: T,
-    /// The output format; a stream is printed as one JSON object a line
-    #[arg(short, long, value_enum, default_value_t)]
-    output: Format,
-    #[command(flatten)]
-    connection: Connection,
 }
 
 #[derive(Args)]
@@ -154,11 +143,7 @@ pub(super) struct Stop {
 }
 
 impl LeaseCommand {
-    pub fn run(self) -> Result<(), Failure> {
-        tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(self.call())
-    }
-
-    async fn call(self) -> Result<(), Failure> {
+    pub async fn run(self) -> Result<(), Failure> {
         match self {
             Self::Plan(with) => {
                 let request = with.own.request()?;

@@ -1,5 +1,6 @@
 //! The command line: arguments and presentation. Data goes to stdout, all else to stderr.
 
+mod capacity;
 mod connection;
 mod files;
 mod leases;
@@ -7,13 +8,16 @@ mod output;
 mod report;
 mod serve;
 mod setting_args;
+mod settings;
+mod tune;
+mod tune_views;
 mod views;
 mod wait;
 
 use std::{io, process::ExitCode};
 
 use clap::{CommandFactory, Parser, Subcommand};
-use output::{Format, ObjectFormat};
+use output::ObjectFormat;
 use setting_args::{AllSettings, SettingArgs};
 
 use crate::settings::SettingsError;
@@ -41,17 +45,16 @@ enum Command {
         output: ObjectFormat,
     },
     /// Print the settings in effect, and where each came from
-    Settings {
-        /// The output format
-        #[arg(short, long, value_enum, default_value_t)]
-        output: Format,
-        #[command(flatten)]
-        settings: SettingArgs<AllSettings>,
-    },
+    Settings(settings::Show),
     /// Run the provider daemon
     Serve(SettingArgs<AllSettings>),
     #[command(flatten)]
     Lease(leases::LeaseCommand),
+    #[command(flatten)]
+    Capacity(capacity::CapacityCommand),
+    /// Change commit levels on a live cluster
+    #[command(subcommand)]
+    Tune(tune::TuneCommand),
     /// Print a shell's completion script
     Completions {
         /// The shell
@@ -91,20 +94,21 @@ pub fn main() -> ExitCode {
     }
 }
 
+fn as_client(command: impl Future<Output = Result<(), Failure>>) -> Result<(), Failure> {
+    tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(command)
+}
+
 fn run(command: Command) -> Result<(), Failure> {
     match command {
         Command::Check(check) => check.run(),
         Command::Manifest(manifest) => manifest.run(),
         Command::Render(render) => render.run(),
         Command::Crds { output } => output::objects(output, &crate::plan::record::crds()),
-        Command::Settings { output, settings } => {
-            let (_, effective) = settings.resolve()?;
-            let rows =
-                effective.iter().map(|setting| [setting.name.into(), setting.value.clone(), setting.source.clone()]);
-            output::either(output, &effective, |_| output::table(["SETTING", "VALUE", "SOURCE"], rows))
-        }
+        Command::Settings(show) => as_client(show.run()),
         Command::Serve(settings) => serve::run(settings.resolve()?.0),
-        Command::Lease(command) => command.run(),
+        Command::Lease(command) => as_client(command.run()),
+        Command::Capacity(command) => as_client(command.run()),
+        Command::Tune(command) => as_client(command.run()),
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Arguments::command(), "leasehold", &mut script);

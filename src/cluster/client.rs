@@ -8,7 +8,7 @@ use serde_json::Value;
 use tokio::sync::Semaphore;
 
 use crate::{
-    builder::object::{Kind, text_at},
+    builder::object::{Kind, put, text_at},
     settings::DaemonSettings,
 };
 
@@ -24,6 +24,15 @@ pub(crate) struct Resource {
 
 impl Resource {
     pub const TENANCY: Self = Self::new("leasehold.dev/v1alpha1", "Tenancy", "tenancies");
+    pub const RESERVATION: Self = Self::new("leasehold.dev/v1alpha1", "Reservation", "reservations");
+    pub const TUNING: Self = Self::new("leasehold.dev/v1alpha1", "Tuning", "tunings");
+    pub const STORAGE_CLASS: Self = Self::new("storage.k8s.io/v1", "StorageClass", "storageclasses");
+    pub const STORAGE_CAPACITY: Self = Self::new("storage.k8s.io/v1", "CSIStorageCapacity", "csistoragecapacities");
+    pub const VOLUME: Self = Self::new("v1", "PersistentVolume", "persistentvolumes");
+    pub const RUNTIME_CLASS: Self = Self::new("node.k8s.io/v1", "RuntimeClass", "runtimeclasses");
+    pub const ADDRESS_POOL: Self = Self::new("metallb.io/v1beta1", "IPAddressPool", "ipaddresspools");
+    pub const NODE_METRICS: Self = Self::new("metrics.k8s.io/v1beta1", "NodeMetrics", "nodes");
+    pub const POD_METRICS: Self = Self::new("metrics.k8s.io/v1beta1", "PodMetrics", "pods");
     pub const CRD: Self = Self::new("apiextensions.k8s.io/v1", "CustomResourceDefinition", "customresourcedefinitions");
     pub const LEASE: Self = Self::new("coordination.k8s.io/v1", "Lease", "leases");
     pub const EVENT: Self = Self::new("v1", "Event", "events");
@@ -37,9 +46,8 @@ impl Resource {
 
     /// The collection in `namespace`, or across the cluster.
     pub fn of(self, namespace: Option<&str>) -> Path {
-        let root = if self.api_version == "v1" { "api" } else { "apis" };
         let scope = namespace.map(|namespace| format!("/namespaces/{namespace}")).unwrap_or_default();
-        Path { plural: self.plural, text: format!("/{root}/{}{scope}/{}", self.api_version, self.plural) }
+        Path { plural: self.plural, text: format!("{}{scope}/{}", Path::discovery(self.api_version).text, self.plural) }
     }
 
     pub(super) fn dynamic(self) -> kube::api::ApiResource {
@@ -72,7 +80,10 @@ impl Path {
 
     /// The resources that an API group and version serves.
     pub fn discovery(api_version: &str) -> Self {
-        Self { plural: "discovery", text: format!("/apis/{api_version}") }
+        Self {
+            plural: "discovery",
+            text: format!("/{}/{api_version}", if api_version == "v1" { "api" } else { "apis" }),
+        }
     }
 
     /// An object of the collection, or a subresource of the object. `name` must be a valid Kubernetes name.
@@ -220,10 +231,10 @@ impl Client {
         self.send("PATCH", path, FIELD_MANAGER, Some(("application/json-patch+json", &patch))).await
     }
 
-    /// Adds annotations to the object with this uid. `None` if it is gone.
-    pub async fn annotate(&self, path: &Path, uid: &str, annotations: &Value) -> Result<Option<Value>, Error> {
-        let patch = serde_json::json!({"metadata": {"uid": uid, "annotations": annotations}});
-        match self.send("PATCH", path, FIELD_MANAGER, Some(("application/merge-patch+json", &patch))).await {
+    /// A strategic merge patch of the built-in object with this uid. `None` if it is gone.
+    pub async fn merge(&self, path: &Path, uid: &str, mut patch: Value) -> Result<Option<Value>, Error> {
+        put(&mut patch, &["metadata", "uid"], uid);
+        match self.send("PATCH", path, FIELD_MANAGER, Some(("application/strategic-merge-patch+json", &patch))).await {
             Err(error) if error.code() == Some(404) => Ok(None),
             reply => reply.map(Some),
         }
@@ -232,8 +243,12 @@ impl Client {
     /// Deletes the object with this uid. In the `foreground`, it stays until its pods are gone.
     pub async fn delete(&self, path: &Path, uid: &str, foreground: bool) -> Result<(), Error> {
         let policy = if foreground { "Foreground" } else { "Background" };
-        let options = serde_json::json!({"preconditions": {"uid": uid}, "propagationPolicy": policy});
-        match self.send("DELETE", path, "", Some(("application/json", &options))).await {
+        self.delete_with(path, &serde_json::json!({"preconditions": {"uid": uid}, "propagationPolicy": policy})).await
+    }
+
+    /// Does nothing if the preconditions in `options` do not hold.
+    pub async fn delete_with(&self, path: &Path, options: &Value) -> Result<(), Error> {
+        match self.send("DELETE", path, "", Some(("application/json", options))).await {
             // It is gone already, or another object has its name.
             Err(error) if matches!(error.code(), Some(404 | 409)) => Ok(()),
             reply => reply.map(drop),

@@ -1,8 +1,12 @@
 //! Runs a plan's operations, each as soon as those before it have succeeded. It decides nothing.
 
-use std::time::{Duration, Instant};
+use std::{
+    collections::BTreeMap,
+    time::{Duration, Instant},
+};
 
 use futures::{StreamExt, stream::FuturesUnordered};
+use serde_json::{Value, json};
 
 use super::{
     Cluster,
@@ -12,7 +16,11 @@ use super::{
 };
 use crate::{
     builder::{Object, object::Kind},
-    plan::operation::{Action, Existing, Graph, Subject},
+    capacity::node::Node,
+    plan::{
+        operation::{Action, Existing, Graph, Subject},
+        ranks,
+    },
 };
 
 /// Of one lease, so that a large one leaves room for the others.
@@ -59,16 +67,43 @@ impl Cluster {
             }
             Action::Delete(existing) => self.remove(namespace, existing).await.map(|()| Progress::Done),
             Action::Rank(pod, rank) => {
-                let path = self.collection(namespace, Kind::Pod).join(&pod.name);
-                let ranked = self.client.annotate(&path, &pod.uid, &crate::plan::ranks::annotations(*rank)).await?;
-                ranked.inspect(|pod| self.index.put(Source::Objects(Kind::Pod), pod, Origin::Read));
-                Ok(Progress::Done)
+                self.patch_pod(namespace, pod, None, json!({"metadata": {"annotations": ranks::annotations(*rank)}}))
+                    .await
+            }
+            Action::Resize(pod, container, requests) => {
+                self.patch_pod(namespace, pod, Some("resize"), requests.patch(container)).await
             }
             Action::Recreate(existing) => self.remove(namespace, existing).await.map(|()| Progress::Begun),
             Action::AwaitPresence(..) | Action::AwaitReadiness(..) | Action::AwaitAbsence(..) => Ok(Progress::Waiting),
             // The status write that follows every plan records it.
             Action::MarkRevision(..) => Ok(Progress::Done),
         }
+    }
+
+    async fn patch_pod(
+        &self,
+        namespace: &str,
+        pod: &Existing,
+        subresource: Option<&str>,
+        patch: Value,
+    ) -> Result<Progress, Error> {
+        let path = subresource
+            .into_iter()
+            .fold(self.collection(namespace, Kind::Pod).join(&pod.name), |path, part| path.join(part));
+        self.client
+            .merge(&path, &pod.uid, patch)
+            .await?
+            .inspect(|pod| self.index.put(Source::Objects(Kind::Pod), pod, Origin::Read));
+        Ok(Progress::Done)
+    }
+
+    pub async fn label_node(&self, node: &Node, labels: &BTreeMap<String, String>) -> Result<(), Error> {
+        let labelled = self
+            .client
+            .merge(&Resource::NODE.of(None).join(&node.name), &node.uid, json!({"metadata": {"labels": labels}}))
+            .await?;
+        labelled.inspect(|node| self.index.put(Source::Nodes, node, Origin::Read));
+        Ok(())
     }
 
     fn collection(&self, namespace: &str, kind: Kind) -> Path {

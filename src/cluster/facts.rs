@@ -3,6 +3,7 @@
 use std::{
     collections::BTreeSet,
     net::{IpAddr, SocketAddr},
+    sync::Arc,
 };
 
 use serde_json::{Value, json};
@@ -11,6 +12,7 @@ use super::source::Source;
 use crate::{
     builder::object::{at, items_at, number_at, text_at},
     settings::Settings,
+    tune::record::{NAME, Stored},
 };
 
 #[derive(PartialEq)]
@@ -20,6 +22,8 @@ pub(super) enum Fact {
     MetadataReplicas(Vec<SocketAddr>),
     Resolvers(Vec<IpAddr>),
     PullSecret(Value),
+    /// The error says why it cannot be read.
+    Tuning(Result<Arc<Stored>, String>),
 }
 
 /// The settings with the cluster's facts added.
@@ -41,8 +45,16 @@ fn endpoints(slice: &Value) -> Vec<SocketAddr> {
 }
 
 impl Fact {
-    pub fn read(source: Source, object: &Value) -> Self {
-        match source {
+    /// Whether the two add the same to the settings.
+    pub fn has_effect_of(&self, other: &Self) -> bool {
+        match (self, other) {
+            (Self::Tuning(Ok(a)), Self::Tuning(Ok(b))) => a.spec.levels == b.spec.levels,
+            _ => self == other,
+        }
+    }
+
+    pub fn read(source: Source, object: &Value) -> Option<Self> {
+        Some(match source {
             Source::Nodes => Self::NodeAddresses(addresses(
                 items_at(object, &["status", "addresses"]).iter().filter_map(|a| text_at(a, &["address"])),
             )),
@@ -55,8 +67,14 @@ impl Fact {
                     arguments.iter().filter_map(Value::as_str).flat_map(|argument| argument.split([',', '='])),
                 ))
             }
-            _ => Self::PullSecret(json!({"type": at(object, &["type"]), "data": at(object, &["data"])})),
-        }
+            Source::PullSecret => {
+                Self::PullSecret(json!({"type": at(object, &["type"]), "data": at(object, &["data"])}))
+            }
+            Source::Tunings if text_at(object, &["metadata", "name"]) == Some(NAME) => {
+                Self::Tuning(Stored::read(object).map(Arc::new))
+            }
+            _ => return None,
+        })
     }
 }
 
@@ -75,6 +93,8 @@ impl Environment {
                 Fact::ApiServers(found) => network.api_servers.extend(found),
                 Fact::MetadataReplicas(found) => environment.settings.metadata.replicas.extend(found),
                 Fact::Resolvers(found) => network.node_local_dns.extend(found),
+                Fact::Tuning(Ok(stored)) => environment.settings.commit = stored.spec.levels.over(base.commit),
+                Fact::Tuning(Err(_)) => {}
                 Fact::PullSecret(content) => environment.pull_secret = Some(content.clone()),
             }
         }

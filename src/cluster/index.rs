@@ -1,8 +1,8 @@
 //! What the cluster holds, by lease. The watches and our own writes feed it; every read comes from it.
 
 use std::{
-    collections::{BTreeMap, BTreeSet, HashMap},
-    sync::{Arc, OnceLock, PoisonError, RwLock, RwLockReadGuard, RwLockWriteGuard},
+    collections::{BTreeMap, BTreeSet, HashMap, HashSet},
+    sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError, RwLock, RwLockReadGuard, RwLockWriteGuard},
 };
 
 use jiff::Timestamp;
@@ -17,9 +17,14 @@ use super::{
 };
 use crate::{
     builder::object::{Key, Kind},
+    capacity::{ledger::Ledger, supply::Supply},
     lease::LeaseId,
-    plan::observed::{Observed, metadata},
-    settings::Settings,
+    plan::{
+        holding,
+        observed::{Observed, metadata},
+    },
+    settings::{Settings, commit::CommitLevels},
+    tune::record::{self, Stored},
 };
 
 /// How far the index can be trusted.
@@ -36,6 +41,8 @@ pub(crate) struct Sight {
 pub(crate) struct Index {
     pub(super) settings: Settings,
     state: RwLock<State>,
+    /// Locked before `state`, never after.
+    ledger: Mutex<Ledger>,
     pub sight: watch::Sender<Sight>,
     /// Called with the namespace of each lease that needs another look.
     on_change: Box<dyn Fn(&str) + Send + Sync>,
@@ -53,6 +60,9 @@ struct State {
     subscribers: HashMap<String, watch::Sender<()>>,
     /// The leases changed under the lock that is held now.
     changed: Vec<String>,
+    /// What the ledger has not been told yet. Summing is left to its readers, so that it never holds up the watches.
+    new_supplies: HashMap<String, Option<Supply>>,
+    unsummed: HashSet<String>,
 }
 
 /// One source's objects, by namespace and name.
@@ -96,7 +106,13 @@ impl Index {
             ever_complete: false,
             since: Timestamp::now(),
         };
-        Self { settings, state: RwLock::default(), sight: watch::Sender::new(sight), on_change: Box::new(on_change) }
+        Self {
+            settings,
+            state: RwLock::default(),
+            ledger: Mutex::default(),
+            sight: watch::Sender::new(sight),
+            on_change: Box::new(on_change),
+        }
     }
 
     fn read(&self) -> RwLockReadGuard<'_, State> {
@@ -146,6 +162,41 @@ impl Index {
     pub fn environment(&self) -> Arc<Environment> {
         let state = self.read();
         state.environment.get_or_init(|| Arc::new(Environment::new(&self.settings, state.facts.values()))).clone()
+    }
+
+    /// Up to date. Whoever decides on room holds it until the room is promised. It may block for some milliseconds.
+    pub fn ledger(&self) -> MutexGuard<'_, Ledger> {
+        let mut ledger = self.ledger.lock().unwrap_or_else(PoisonError::into_inner);
+        let (supplies, mut leases) = {
+            let mut state = self.write();
+            (std::mem::take(&mut state.new_supplies), std::mem::take(&mut state.unsummed))
+        };
+        for (key, supply) in supplies {
+            leases.extend(ledger.supply(&key, supply));
+        }
+        for namespace in leases {
+            let holding = holding::of(&self.lease(&namespace), ledger.claims_of(&namespace), &self.settings);
+            ledger.hold(&namespace, holding);
+        }
+        ledger
+    }
+
+    /// The error says why it cannot be read.
+    pub fn tuning(&self) -> Option<Result<Arc<Stored>, String>> {
+        match self.read().facts.get(&(Source::Tunings, record::NAME.into()))? {
+            Fact::Tuning(stored) => Some(stored.clone()),
+            _ => None,
+        }
+    }
+
+    pub fn has_reservation(&self, name: &str) -> bool {
+        let place = (self.settings.manifest_namespace.clone(), name.to_owned());
+        self.read().tables.get(&Source::Reservations).is_some_and(|table| table.rows.contains_key(&place))
+    }
+
+    /// The commit levels without those that the cluster has.
+    pub fn flag_levels(&self) -> CommitLevels {
+        self.settings.commit
     }
 
     /// The namespace of the lease that holds a claim.
@@ -202,7 +253,7 @@ impl Index {
     }
 
     pub(super) fn put(&self, source: Source, object: &Value, origin: Origin) {
-        let ((place, version), reading) = (place(object), source.read(object, &self.settings.manifest_namespace));
+        let ((place, version), reading) = (place(object), source.read(object, &self.settings));
         self.edit(|state| {
             let table = state.tables.entry(source).or_default();
             // The watch has told us of this write already, and perhaps of the object's deletion.
@@ -217,7 +268,7 @@ impl Index {
                 }
                 _ if is_old => {}
                 None => state.remove(source, &place),
-                Some(reading) => state.insert(source, place, version, reading, origin),
+                Some(reading) => state.insert(source, &place, version, reading, origin),
             }
         });
     }
@@ -229,6 +280,21 @@ impl Index {
             table.watched_to = version;
             // A newer row is a successor that we have just created.
             if table.rows.get(&place).is_some_and(|row| row.version <= version) {
+                state.remove(source, &place);
+            }
+        });
+    }
+
+    /// Drops an object that is no lease's, which we have deleted at this version.
+    pub(super) fn forget(&self, source: Source, name: &str, version: &str) {
+        let place = (self.settings.manifest_namespace.clone(), name.to_owned());
+        self.edit(|state| {
+            if state
+                .tables
+                .get(&source)
+                .and_then(|table| table.rows.get(&place))
+                .is_some_and(|row| Ok(row.version) == version.parse())
+            {
                 state.remove(source, &place);
             }
         });
@@ -252,18 +318,18 @@ impl Index {
 }
 
 impl State {
-    fn insert(&mut self, source: Source, place: (String, String), version: u64, reading: Reading, origin: Origin) {
+    fn insert(&mut self, source: Source, place: &(String, String), version: u64, reading: Reading, origin: Origin) {
         let lease = match &reading {
             Reading::Lease(lease, _) => Some(lease.clone()),
-            Reading::Cluster(_) => None,
+            Reading::Cluster(..) => None,
         };
-        if self.tables.get(&source).and_then(|table| table.rows.get(&place)).is_some_and(|row| row.lease != lease) {
-            self.remove(source, &place);
+        if self.tables.get(&source).and_then(|table| table.rows.get(place)).is_some_and(|row| row.lease != lease) {
+            self.remove(source, place);
         }
         let (table, name) = (self.tables.entry(source).or_default(), place.1.clone());
-        table.rows.insert(place, Row { lease, version, listing: table.listing });
+        table.rows.insert(place.clone(), Row { lease, version, listing: table.listing });
         match reading {
-            Reading::Cluster(fact) => self.set_fact((source, name), Some(fact)),
+            Reading::Cluster(fact, supply) => self.set_shared(source, place, fact, supply),
             Reading::Lease(lease, mut entry) => {
                 let old = self.leases.entry(lease.clone()).or_default();
                 if let Entry::Object(kind, new) = &mut entry {
@@ -282,7 +348,7 @@ impl State {
 
     fn remove(&mut self, source: Source, place: &(String, String)) {
         let Some(row) = self.tables.get_mut(&source).and_then(|table| table.rows.remove(place)) else { return };
-        let Some(lease) = row.lease else { return self.set_fact((source, place.1.clone()), None) };
+        let Some(lease) = row.lease else { return self.set_shared(source, place, None, None) };
         if let Some(pod) = self
             .leases
             .get(&lease)
@@ -332,6 +398,7 @@ impl State {
         if observed.is_empty() {
             self.leases.remove(lease);
         }
+        self.unsummed.insert(lease.into());
         self.changed.push(lease.into());
     }
 
@@ -342,16 +409,25 @@ impl State {
         }
     }
 
-    fn set_fact(&mut self, key: (Source, String), fact: Option<Fact>) {
-        if self.facts.get(&key) == fact.as_ref() {
-            return;
-        }
+    fn set_shared(
+        &mut self,
+        source: Source,
+        (namespace, name): &(String, String),
+        fact: Option<Fact>,
+        supply: Option<Supply>,
+    ) {
+        self.new_supplies.insert(format!("{source:?}/{namespace}/{name}"), supply);
+        let key = (source, name.clone());
+        let is_same = match (self.facts.get(&key), &fact) {
+            (Some(old), Some(new)) => old.has_effect_of(new),
+            (old, new) => old.is_none() && new.is_none(),
+        };
         match fact {
             Some(fact) => self.facts.insert(key, fact),
             None => self.facts.remove(&key),
         };
         // Until someone has read the environment again, every lease is already due for another look.
-        if self.environment.take().is_some() {
+        if !is_same && self.environment.take().is_some() {
             self.changed.extend(self.leases.keys().cloned());
         }
     }

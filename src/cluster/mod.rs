@@ -16,6 +16,7 @@ pub(crate) mod install;
 mod keep;
 pub(crate) mod logs;
 mod pod_directory;
+mod probes;
 mod records;
 mod source;
 pub(crate) mod watch;

@@ -1,4 +1,4 @@
-//! Writes a lease's `Tenancy` and revisions. Each write to a `Tenancy` names the version that it was decided
+//! Writes our own records. Each write to a `Tenancy` or the `Tuning` names the version that it was decided
 //! from, so a stale decision fails with 409.
 
 use serde_json::{Value, json};
@@ -11,7 +11,14 @@ use super::{
 };
 use crate::{
     builder::object::Kind,
-    plan::{intake::Change, observed::Record, record::Status, revision::record_metadata},
+    capacity::reservation::{self, Reserved},
+    plan::{
+        intake::Change,
+        observed::{Record, metadata},
+        record::Status,
+        revision::record_metadata,
+    },
+    tune::record as tuning,
 };
 
 impl Cluster {
@@ -42,11 +49,11 @@ impl Cluster {
             self.client.swap(&self.tenancies().join(&name), &old.resource_version, &[("/spec", &spec)]).await?
         } else {
             let Resource { api_version, kind, .. } = Resource::TENANCY;
-            let metadata = record_metadata(lease, &self.manifest_namespace, &name);
+            let own = record_metadata(lease, &self.manifest_namespace, &name);
             self.client
                 .create(
                     &self.tenancies(),
-                    &json!({"apiVersion": api_version, "kind": kind, "metadata": metadata, "spec": spec}),
+                    &json!({"apiVersion": api_version, "kind": kind, "metadata": own, "spec": spec}),
                 )
                 .await?
         };
@@ -69,15 +76,54 @@ impl Cluster {
     /// Reads every record past the watch. A new leader must not act on records older than its predecessor's
     /// last write.
     pub async fn refresh_records(&self) -> Result<(), Error> {
-        let mut query = "limit=200".to_owned();
-        loop {
-            let (tenancies, next) = self.client.list(&self.tenancies(), &query).await?;
-            for tenancy in &tenancies {
-                self.note_tenancy(tenancy);
+        for source in [Source::Tenancies, Source::Reservations, Source::Tunings] {
+            let (collection, mut query) =
+                (source.resource().of(Some(&self.manifest_namespace)), Some("limit=200".to_owned()));
+            while let Some(page) = query {
+                let (records, next) = self.client.list(&collection, &page).await?;
+                for record in &records {
+                    self.index.put(source, record, Origin::Read);
+                }
+                // The token is base64url, so it needs no escaping.
+                query = next.map(|token| format!("limit=200&continue={token}"));
             }
-            // The token is base64url, so it needs no escaping.
-            let Some(token) = next else { return Ok(()) };
-            query = format!("limit=200&continue={token}");
         }
+        Ok(())
+    }
+
+    fn own(&self, resource: Resource, name: &str, spec: &impl serde::Serialize) -> (Path, Value) {
+        let object = json!({"apiVersion": resource.api_version, "kind": resource.kind, "metadata": {"name": name}, "spec": spec});
+        (resource.of(Some(&self.manifest_namespace)), object)
+    }
+
+    /// Gives the record's new version.
+    pub async fn store_tuning(&self, old: &tuning::Stored, spec: &tuning::Spec) -> Result<u64, Error> {
+        let (collection, object) = self.own(Resource::TUNING, tuning::NAME, spec);
+        let stored = if old.resource_version.is_empty() {
+            self.client.create(&collection, &object).await?
+        } else {
+            self.client.swap(&collection.join(tuning::NAME), &old.resource_version, &[("/spec", &json!(spec))]).await?
+        };
+        self.index.put(Source::Tunings, &stored, Origin::Read);
+        Ok(metadata(&stored, "resourceVersion").parse().unwrap_or(0))
+    }
+
+    pub async fn store_reservation(&self, name: &str, spec: &reservation::Spec) -> Result<(), Error> {
+        let (collection, object) = self.own(Resource::RESERVATION, name, spec);
+        self.index.put(Source::Reservations, &self.client.apply(&collection.join(name), &object).await?, Origin::Read);
+        Ok(())
+    }
+
+    /// Unless it has been renewed meanwhile.
+    pub async fn delete_reservation(
+        &self,
+        Reserved { name, uid, resource_version, .. }: &Reserved,
+    ) -> Result<(), Error> {
+        let path = Resource::RESERVATION.of(Some(&self.manifest_namespace)).join(name);
+        self.client
+            .delete_with(&path, &json!({"preconditions": {"uid": uid, "resourceVersion": resource_version}}))
+            .await?;
+        self.index.forget(Source::Reservations, name, resource_version);
+        Ok(())
     }
 }

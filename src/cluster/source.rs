@@ -11,6 +11,13 @@ use crate::{
         metadata::{SLICE_MANAGER, SLICE_SERVICE},
         object::{Kind, at, text_at},
     },
+    capacity::{
+        node::Node,
+        pod_use::PodUse,
+        reservation::Reserved,
+        storage::{Class, Space, Volume},
+        supply::{Pool, Published, Runtime, Supply},
+    },
     lease::looks_like_namespace,
     plan::{
         observed::{Live, Observed, Record, StoredRevision, metadata},
@@ -31,6 +38,16 @@ pub(crate) enum Source {
     PullSecret,
     /// The replicas that serve metadata from outside the cluster.
     MetadataReplicas,
+    Tunings,
+    Reservations,
+    /// Those without the label that the watches of leases' objects select.
+    OtherPods,
+    OtherServices,
+    StorageClasses,
+    StorageCapacities,
+    Volumes,
+    RuntimeClasses,
+    AddressPools,
 }
 
 pub(super) struct Scope {
@@ -41,7 +58,21 @@ pub(super) struct Scope {
 
 impl Source {
     pub fn all(settings: &Settings) -> Vec<Self> {
-        let others = [Self::Tenancies, Self::Nodes, Self::ApiServers, Self::Resolvers];
+        let others = [
+            Self::Tenancies,
+            Self::Nodes,
+            Self::ApiServers,
+            Self::Resolvers,
+            Self::Tunings,
+            Self::Reservations,
+            Self::OtherPods,
+            Self::OtherServices,
+            Self::StorageClasses,
+            Self::StorageCapacities,
+            Self::Volumes,
+            Self::RuntimeClasses,
+            Self::AddressPools,
+        ];
         let pull_secret = (!settings.pods.pull_secret.is_empty()).then_some(Self::PullSecret);
         let replicas = ServiceAddress::of(&settings.pods.metadata_url)
             .filter(|_| settings.metadata.is_outside())
@@ -57,7 +88,21 @@ impl Source {
             Self::ApiServers | Self::MetadataReplicas => Resource::ENDPOINT_SLICE,
             Self::Resolvers => Resource::DAEMON_SET,
             Self::PullSecret => Kind::Secret.into(),
+            Self::Tunings => Resource::TUNING,
+            Self::Reservations => Resource::RESERVATION,
+            Self::OtherPods => Kind::Pod.into(),
+            Self::OtherServices => Kind::Service.into(),
+            Self::StorageClasses => Resource::STORAGE_CLASS,
+            Self::StorageCapacities => Resource::STORAGE_CAPACITY,
+            Self::Volumes => Resource::VOLUME,
+            Self::RuntimeClasses => Resource::RUNTIME_CLASS,
+            Self::AddressPools => Resource::ADDRESS_POOL,
         }
+    }
+
+    /// Its CRD is another project's, and need not be installed.
+    pub fn is_optional(self) -> bool {
+        matches!(self, Self::Objects(Kind::HttpRoute) | Self::AddressPools)
     }
 
     pub(super) fn scope(self, settings: &Settings) -> Scope {
@@ -65,8 +110,14 @@ impl Source {
         let (namespace, labels) = match self {
             Self::Objects(kind) if kind.is_record() => (records, None),
             Self::Objects(_) => (None, Some("akash.network=true")),
-            Self::Tenancies | Self::PullSecret => (records, None),
-            Self::Nodes => (None, None),
+            Self::Tenancies | Self::PullSecret | Self::Tunings | Self::Reservations => (records, None),
+            Self::OtherPods | Self::OtherServices => (None, Some("akash.network!=true")),
+            Self::Nodes
+            | Self::StorageClasses
+            | Self::StorageCapacities
+            | Self::Volumes
+            | Self::RuntimeClasses
+            | Self::AddressPools => (None, None),
             Self::MetadataReplicas => {
                 let (namespace, name) =
                     ServiceAddress::of(&settings.pods.metadata_url).map(|a| (a.namespace, a.name)).unwrap_or_default();
@@ -81,7 +132,31 @@ impl Source {
     }
 
     /// `None` if the object is none of our business.
-    pub(super) fn read(self, object: &Value, manifest_namespace: &str) -> Option<Reading> {
+    pub(super) fn read(self, object: &Value, settings: &Settings) -> Option<Reading> {
+        self.read_of_lease(object, &settings.manifest_namespace).or_else(|| {
+            let (fact, supply) = (Fact::read(self, object), self.supply(object, settings));
+            (fact.is_some() || supply.is_some()).then_some(Reading::Cluster(fact, supply))
+        })
+    }
+
+    fn supply(self, object: &Value, settings: &Settings) -> Option<Supply> {
+        Some(match self {
+            Self::Nodes => Supply::Node(Node::read(object).into()),
+            Self::OtherPods | Self::Objects(Kind::Pod) => {
+                Supply::Pod(Some(PodUse::read(object)).filter(|pod| pod.node.is_some())?)
+            }
+            Self::OtherServices | Self::Objects(Kind::Service) => Supply::Service(Published::read(object)?),
+            Self::StorageClasses => Supply::Class(Class::read(object)),
+            Self::StorageCapacities => Supply::Space(Space::read(object)),
+            Self::Volumes => Supply::Volume(Volume::read(object)),
+            Self::RuntimeClasses => Supply::Runtime(Runtime::read(object)),
+            Self::AddressPools => Supply::Pool(Pool::read(object)),
+            Self::Reservations => Supply::Reservation(Reserved::read(object, settings)?.into()),
+            _ => return None,
+        })
+    }
+
+    fn read_of_lease(self, object: &Value, manifest_namespace: &str) -> Option<Reading> {
         let (namespace, name) = (metadata(object, "namespace"), metadata(object, "name"));
         let labelled = || labels::read_lease_id(at(object, &["metadata", "labels"])).map(|id| id.namespace());
         let (lease, entry) = match self {
@@ -96,7 +171,7 @@ impl Source {
             }
             Self::Objects(kind) if kind.is_claim() => (labelled()?, Entry::Object(kind, Live::read(kind, object))),
             Self::Objects(kind) => (namespace, Entry::Object(kind, Live::read(kind, object))),
-            _ => return Some(Reading::Cluster(Fact::read(self, object))),
+            _ => return None,
         };
         looks_like_namespace(&lease).then_some(Reading::Lease(lease, entry))
     }
@@ -106,7 +181,7 @@ impl Source {
 pub(super) enum Reading {
     /// With the lease's namespace.
     Lease(String, Entry),
-    Cluster(Fact),
+    Cluster(Option<Fact>, Option<Supply>),
 }
 
 pub(super) enum Entry {
@@ -132,7 +207,13 @@ impl Entry {
             Self::Record(record) => lease.record = Some(record.map(Arc::new)),
             Self::Revision(revision) => drop(lease.revisions.insert(name, revision.into())),
             Self::Object(kind, live) => drop(lease.objects.insert((kind, name), Arc::new(live))),
-            Self::Pod(pod) => drop(lease.pods.insert(name, Arc::new(pod))),
+            Self::Pod(pod) => {
+                let pod = Arc::new(pod);
+                if pod.evicted {
+                    lease.last_evicted = Some(pod.clone());
+                }
+                lease.pods.insert(name, pod);
+            }
         }
     }
 }

@@ -12,13 +12,13 @@ use serde_json::Value;
 use tokio::sync::Notify;
 
 use super::{Cluster, client::Error, index::Origin, source::Source};
-use crate::{builder::object::Kind, plan::later};
+use crate::plan::later;
 
 const FIRST_RETRY: Duration = Duration::from_millis(200);
 const LAST_RETRY: Duration = Duration::from_secs(3);
 /// A watch that has lasted this long works.
 const STEADY: Duration = Duration::from_secs(15);
-/// How often to look for the Gateway API's CRDs on a cluster without them.
+/// How often to look for an optional CRD on a cluster without it.
 const OPTIONAL_RETRY: Duration = Duration::from_mins(1);
 /// After an outage Kubernetes's own controllers need time to reconnect, and no pod moves until they have.
 const RECOVERY: Duration = Duration::from_secs(45);
@@ -45,7 +45,7 @@ async fn keep_watching(cluster: Cluster, source: Source, missing: Arc<Notify>) {
         if listed.is_some_and(|since| since.elapsed() >= STEADY) {
             (pause, reported) = (FIRST_RETRY, String::new());
         }
-        if error.code() == Some(404) && source == Source::Objects(Kind::HttpRoute) {
+        if error.code() == Some(404) && source.is_optional() {
             cluster.index.begin_listing(source);
             cluster.index.end_listing(source);
             set_sight(&cluster, source, true, false);

@@ -14,7 +14,7 @@ pub(crate) async fn serve(daemon: Arc<Daemon>, listener: TcpListener) -> io::Res
     let ready = async |State(daemon): State<Arc<Daemon>>| {
         if daemon.is_ready() { (StatusCode::OK, "ok\n") } else { (StatusCode::SERVICE_UNAVAILABLE, "not ready\n") }
     };
-    let metrics = async |State(daemon): State<Arc<Daemon>>| ([(CONTENT_TYPE, OPEN_METRICS)], daemon.scrape());
+    let metrics = async |State(daemon): State<Arc<Daemon>>| ([(CONTENT_TYPE, OPEN_METRICS)], daemon.scrape().await);
     // An outage of the API server is no reason to restart the daemon, so /healthz only says that it runs.
     let routes = Router::new()
         .route("/healthz", get(async || "ok\n"))

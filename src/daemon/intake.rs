@@ -1,27 +1,22 @@
-//! Takes a write on any replica, and answers once it is stored or refused.
+//! Decides a request about a lease, and stores it.
 
-use std::{sync::Arc, time::Duration};
+use std::sync::Arc;
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
-use tokio::time::{Instant, timeout};
 
-use super::{Daemon, leadership::Leader};
+use super::{Daemon, admission::Promise};
 use crate::{
+    cluster::client::Error,
     diagnostic::Diagnostic,
     plan::{
         Context,
+        admission::Gate,
         intake::{self, Change, Rejection, Request, Surroundings},
         observed::Observed,
         preview::{self, Preview},
     },
 };
-
-/// How long a write is held beyond an election, while the cluster or the leader cannot be reached.
-const PATIENCE: Duration = Duration::from_secs(20);
-const RETRY: Duration = Duration::from_millis(200);
-/// How long a follower waits to see a forwarded write, so that its caller reads what it wrote.
-const CATCH_UP: Duration = Duration::from_secs(2);
 
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Accepted {
@@ -49,67 +44,18 @@ pub(crate) fn new_request_id() -> String {
     uuid::Uuid::new_v4().simple().to_string()
 }
 
-fn unavailable(cause: impl std::fmt::Display) -> Rejection {
+pub(super) fn unavailable(cause: impl std::fmt::Display) -> Rejection {
     Rejection::Unavailable(format!("the change may not be stored, so send it again: {cause}"))
 }
 
 impl Daemon {
-    pub async fn submit(self: &Arc<Self>, request: Request) -> Result<Accepted, Rejection> {
-        let deadline = Instant::now() + self.environment().settings.daemon.leader_lease + PATIENCE;
-        let (request, mut leader) = (Arc::new(request), self.leader.subscribe());
-        loop {
-            let current = leader.borrow_and_update().clone();
-            let reply = match &current {
-                Leader::Other(contact) => tokio::select! {
-                    reply = self.forward(contact, &request) => reply,
-                    // A leader whose machine has died never answers.
-                    _ = leader.wait_for(|new| !matches!(new, Leader::Other(same) if same == contact)) => Err(unavailable("the leader changed")),
-                },
-                _ => self.accept(request.clone()).await,
-            };
-            match reply {
-                Err(Rejection::Unavailable(_)) if Instant::now() < deadline && !self.shutdown.is_cancelled() => {
-                    let _ = timeout(RETRY, leader.changed()).await;
-                }
-                Ok(accepted) => {
-                    self.catch_up(&request.lease.namespace(), accepted.generation).await;
-                    return Ok(accepted);
-                }
-                refused => return refused,
-            }
-        }
-    }
-
-    async fn catch_up(&self, namespace: &str, generation: i64) {
-        let index = &self.cluster.index;
-        let is_behind = || index.lease(namespace).readable_record().is_none_or(|record| record.generation < generation);
-        if is_behind() {
-            let mut changes = index.subscribe(namespace);
-            let _ = timeout(CATCH_UP, async { while is_behind() && changes.changed().await.is_ok() {} }).await;
-        }
-    }
-
-    /// One attempt, if we lead.
-    pub(super) async fn accept(self: &Arc<Self>, request: Arc<Request>) -> Result<Accepted, Rejection> {
-        if !self.cluster.index.sight.borrow().blind.is_empty() {
-            return Err(unavailable("the daemon cannot see the cluster; its log says why"));
-        }
-        let Leader::Us(term) = self.leader.borrow().clone() else {
-            return Err(unavailable("the cluster cannot be written to now"));
-        };
-        // A task of its own, so that a caller who hangs up cannot release the hostnames' lock mid-write.
-        let daemon = self.clone();
-        let stored = tokio::spawn(term.run_until_cancelled_owned(async move { daemon.store(request).await })).await;
-        stored.ok().flatten().unwrap_or_else(|| Err(unavailable("the write was interrupted")))
-    }
-
-    async fn store(self: &Arc<Self>, request: Arc<Request>) -> Result<Accepted, Rejection> {
-        let (mut observed, mut change) = self.decide(request.clone()).await?;
+    pub(super) async fn store(self: &Arc<Self>, request: Arc<Request>) -> Result<Accepted, Rejection> {
+        let (mut observed, mut change, mut promise) = self.decide(request.clone(), true).await?;
         let had_hosts = observed.readable_record().map(|record| record.spec.hosts.as_slice()).unwrap_or_default();
         let mut hostnames = None;
         if change.spec.hosts.iter().any(|host| !had_hosts.contains(host)) {
             hostnames = Some(self.hostnames.lock().await);
-            (observed, change) = self.decide(request.clone()).await?;
+            (observed, change, promise) = self.decide(request.clone(), true).await?;
         }
         let old = observed.readable_record();
         let generation = match old.filter(|old| old.spec == change.spec) {
@@ -119,18 +65,14 @@ impl Daemon {
                 Err(error) => {
                     // The write may have gone through, or another may have been first.
                     let _ = self.cluster.refresh_record(&request.lease.namespace()).await;
-                    if error.code() == Some(404) {
-                        self.missing.notify_one();
+                    if let Some(promise) = promise {
+                        promise.outlast(&error);
                     }
-                    return Err(if error.is_invalid() {
-                        Rejection::Invalid(error.to_string())
-                    } else {
-                        unavailable(error)
-                    });
+                    return Err(self.write_failure(&error));
                 }
             },
         };
-        drop(hostnames);
+        drop((hostnames, promise));
         let made_by_us = change.spec.revisions.iter().any(|entry| entry.request == request.id);
         Ok(Accepted {
             revision: change.spec.revision,
@@ -140,27 +82,44 @@ impl Daemon {
         })
     }
 
-    /// Off the async threads, since a large manifest takes a while.
-    async fn decide(self: &Arc<Self>, request: Arc<Request>) -> Result<(Arc<Observed>, Change), Rejection> {
-        let daemon = self.clone();
-        let decision = tokio::task::spawn_blocking(move || {
-            let (index, namespace, environment) =
-                (&daemon.cluster.index, request.lease.namespace(), daemon.environment());
-            let around = Surroundings {
-                settings: &environment.settings,
-                rivals: &|host| index.rivals(host, &namespace),
-                now: Timestamp::now(),
-            };
+    pub(super) fn write_failure(&self, error: &Error) -> Rejection {
+        if error.code() == Some(404) {
+            self.missing.notify_one();
+        }
+        if error.is_invalid() { Rejection::Invalid(error.to_string()) } else { unavailable(error) }
+    }
+
+    /// With `keeps_room`, also the promise of the room that the change needs.
+    async fn decide(
+        self: &Arc<Self>,
+        request: Arc<Request>,
+        keeps_room: bool,
+    ) -> Result<(Arc<Observed>, Change, Option<Promise>), Rejection> {
+        self.compute(move |daemon, settings| {
+            let (index, namespace, now) = (&daemon.cluster.index, request.lease.namespace(), Timestamp::now());
             let observed = index.lease(&namespace);
-            intake::decide(&request, &observed, &around).map(|change| (observed, change))
-        });
-        decision.await.map_err(unavailable)?
+            let mut change = intake::decide(
+                &request,
+                &observed,
+                &Surroundings { settings, rivals: &|host| index.rivals(host, &namespace), now },
+            )?;
+            let mut promise = None;
+            if change.revision.is_some() {
+                let mut ledger = index.ledger();
+                let holding = Gate { observed: &observed, ledger: &ledger, settings, now }.admit(&mut change)?;
+                promise = holding
+                    .filter(|_| keeps_room)
+                    .map(|holding| Promise::for_lease(daemon, &mut ledger, &namespace, holding));
+            }
+            Ok((observed, change, promise))
+        })
+        .await
     }
 
     /// What `request` would do. Any replica can tell, and nothing is stored.
     pub async fn preview(self: &Arc<Self>, request: Request) -> Result<(Change, Preview), Rejection> {
         self.listed().await?;
-        let (observed, change) = self.decide(Arc::new(request)).await?;
+        let (observed, change, _) = self.decide(Arc::new(request), false).await?;
         let (environment, now) = (self.environment(), Timestamp::now());
         let context = Context {
             settings: &environment.settings,

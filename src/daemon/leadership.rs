@@ -5,7 +5,7 @@ use std::{sync::Arc, time::Duration};
 use tokio::time::{Instant, sleep, sleep_until, timeout, timeout_at};
 use tokio_util::sync::CancellationToken;
 
-use super::{Daemon, dispatch};
+use super::{Daemon, dispatch, steward};
 use crate::cluster::{
     client::Error,
     election::{Contact, Election},
@@ -99,5 +99,5 @@ async fn lead(daemon: &Arc<Daemon>, term: CancellationToken) {
     }
     tracing::info!("leading");
     daemon.leader.send_replace(Leader::Us(term));
-    dispatch::run(daemon).await;
+    tokio::select! { () = dispatch::run(daemon) => {}, () = steward::run(daemon) => {} }
 }

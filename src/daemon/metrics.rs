@@ -1,6 +1,9 @@
 //! Prometheus metrics. No label names a lease, so their number does not grow with the leases.
 
+use std::sync::{Arc, atomic::AtomicU64};
+
 use prometheus_client::{
+    encoding::text,
     metrics::{
         counter::Counter,
         family::Family,
@@ -11,7 +14,15 @@ use prometheus_client::{
 };
 
 use super::{Daemon, leadership::Leader};
-use crate::{cluster::client::RequestCounts, plan::report::State};
+use crate::{
+    capacity::{
+        amounts,
+        inventory::{Figures, Inventory},
+    },
+    cluster::client::RequestCounts,
+    plan::report::State,
+    rollout::Phase,
+};
 
 type Labels<const N: usize> = [(&'static str, &'static str); N];
 
@@ -74,7 +85,7 @@ impl Metrics {
 
 impl Daemon {
     /// In the OpenMetrics text format.
-    pub(super) fn scrape(&self) -> String {
+    pub(super) async fn scrape(self: &Arc<Self>) -> String {
         let (metrics, index) = (&self.metrics, &self.cluster.index);
         let set = |gauge: &Gauge, count: usize| gauge.set(count.try_into().unwrap_or(i64::MAX));
         let states: Vec<State> = index.leases().iter().filter_map(|(_, observed)| State::observed(observed)).collect();
@@ -89,7 +100,67 @@ impl Daemon {
         set(&metrics.broken_watches, index.sight.borrow().blind.len());
         let mut text = String::new();
         // Writing to a String cannot fail.
-        let _ = prometheus_client::encoding::text::encode(&mut text, &metrics.registry);
+        let _ = text::encode_registry(&mut text, &metrics.registry);
+        // Half a listing would look like a cluster that has lost its nodes.
+        if self.is_ready()
+            && let Ok((inventory, reservations)) = self.inventory(false).await
+        {
+            let _ = text::encode_registry(&mut text, &self.capacity_metrics(&inventory, reservations.len()));
+        }
+        let _ = text::encode_eof(&mut text);
         text
+    }
+}
+
+type Reading = Family<Vec<(&'static str, String)>, Gauge<f64, AtomicU64>>;
+
+/// CPU is in cores, as in Kubernetes's own metrics.
+fn record(family: &Reading, node: Option<&str>, figures: &Figures) {
+    let Figures { allocatable, others, leased, requested, reserved, .. } = *figures;
+    let all = [
+        ("allocatable", allocatable),
+        ("others", Some(others)),
+        ("leased", Some(leased)),
+        ("requested", Some(requested)),
+        ("reserved", Some(reserved)),
+        ("free", figures.free()),
+    ];
+    let scale = if figures.unit == amounts::Unit::Millicores { 1000.0 } else { 1.0 };
+    for (figure, amount) in all.into_iter().filter_map(|(figure, amount)| Some((figure, amount?))) {
+        let labels = node
+            .map(|node| ("node", node.into()))
+            .into_iter()
+            .chain([("resource", figures.resource.clone()), ("figure", figure.into())]);
+        family.get_or_create(&labels.collect()).set(amounts::real(amount) / scale);
+    }
+}
+
+impl Daemon {
+    /// Made anew for each scrape, so that a node that has gone leaves no series behind.
+    fn capacity_metrics(&self, inventory: &Inventory, reservations: usize) -> Registry {
+        let [totals, nodes, levels, tuning, reserved]: [Reading; 5] = Default::default();
+        inventory.totals.iter().for_each(|figures| record(&totals, None, figures));
+        for node in inventory.nodes.iter().filter(|node| node.obstacle.is_none()) {
+            node.resources.iter().for_each(|figures| record(&nodes, Some(&node.name), figures));
+        }
+        let commit = self.environment().settings.commit;
+        for (resource, level) in
+            [("cpu", commit.cpu), ("memory", commit.memory), ("ephemeral-storage", commit.storage), ("gpu", commit.gpu)]
+        {
+            levels.get_or_create(&vec![("resource", resource.into())]).set(level.into());
+        }
+        let current = self.tuning().ok().and_then(|stored| Some(stored.spec.change.as_ref()?.position.phase));
+        for phase in Phase::ALL {
+            tuning.get_or_create(&vec![("state", format!("{phase:?}"))]).set(u8::from(current == Some(phase)).into());
+        }
+        reserved.get_or_create(&Vec::new()).set(amounts::real(amounts::bounded(reservations)));
+
+        let mut registry = Registry::with_prefix("leasehold");
+        registry.register("capacity", "The cluster's resources, in cores, bytes or pieces", totals);
+        registry.register("node_capacity", "Each node's resources, in cores, bytes or pieces", nodes);
+        registry.register("commit_level", "The commit levels in effect", levels);
+        registry.register("tuning", "1 for the state of the latest change of commit levels", tuning);
+        registry.register("reservations", "Orders that room is kept for", reserved);
+        registry
     }
 }

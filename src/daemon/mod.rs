@@ -6,6 +6,7 @@
 //!
 //! It holds nothing that is not in the cluster, so it may die at any instruction.
 
+mod admission;
 mod dispatch;
 pub(crate) mod health;
 pub(crate) mod intake;
@@ -14,6 +15,9 @@ mod metrics;
 pub(crate) mod peer;
 mod queue;
 mod reconcile;
+mod steward;
+mod tuner;
+mod writes;
 
 use std::{sync::Arc, time::Duration};
 
@@ -42,6 +46,7 @@ use crate::{
 
 /// How long a read waits for the first listing of the cluster.
 const FIRST_LISTING: Duration = Duration::from_secs(20);
+const LEDGER_UPKEEP: Duration = Duration::from_secs(2);
 const INSTALL_RETRY: Duration = Duration::from_secs(1);
 
 pub(crate) struct Daemon {
@@ -91,9 +96,23 @@ impl Daemon {
         tokio::select! {
             () = cluster::watch::run(self.cluster.clone(), self.missing.clone()) => {}
             () = reinstall => {}
+            () = self.keep_ledger() => {}
             () = leadership::run(&self, identity, contact) => {}
         }
         Ok(())
+    }
+
+    /// Keeps the backlog of a replica that no one asks about capacity short.
+    async fn keep_ledger(self: &Arc<Self>) {
+        loop {
+            tokio::time::sleep(LEDGER_UPKEEP).await;
+            let _ = self
+                .compute(|daemon, _| {
+                    drop(daemon.cluster.index.ledger());
+                    Ok(())
+                })
+                .await;
+        }
     }
 
     async fn install(&self, is_start: bool) -> Result<(), InstallError> {

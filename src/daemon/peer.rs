@@ -23,7 +23,8 @@ use wire::{
 
 use super::{
     Daemon,
-    intake::{Accepted, new_request_id},
+    intake::new_request_id,
+    writes::{Write, Written},
 };
 use crate::{
     builder::object::{Kind, text_at},
@@ -31,7 +32,7 @@ use crate::{
         client::{self, Resource, root_cause},
         election::Contact,
     },
-    plan::intake::{Rejection, Request},
+    plan::intake::Rejection,
 };
 
 #[allow(clippy::pedantic, reason = "generated")]
@@ -81,7 +82,7 @@ impl Peer for Leader {
             return Err(Status::unauthenticated("not a replica of this daemon"));
         }
         let reply = match serde_json::from_slice(&call.get_ref().json) {
-            Ok(request) => self.0.accept(Arc::new(request)).await,
+            Ok(request) => self.0.accept(request).await,
             Err(_) => Err(Rejection::Unavailable("the leader runs a release that does not know this request".into())),
         };
         Ok(Response::new(Envelope { json: serde_json::to_vec(&reply).unwrap_or_default() }))
@@ -89,7 +90,7 @@ impl Peer for Leader {
 }
 
 impl Daemon {
-    pub(super) async fn forward(&self, leader: &Contact, request: &Request) -> Result<Accepted, Rejection> {
+    pub(super) async fn forward(&self, leader: &Contact, request: &Write) -> Result<Written, Rejection> {
         self.call(leader, request).await.unwrap_or_else(|error| {
             let (address, cause) = (&leader.address, root_cause(&*error));
             Err(Rejection::Unavailable(format!(
@@ -98,7 +99,7 @@ impl Daemon {
         })
     }
 
-    async fn call(&self, leader: &Contact, request: &Request) -> Result<Result<Accepted, Rejection>, Error> {
+    async fn call(&self, leader: &Contact, request: &Write) -> Result<Result<Written, Rejection>, Error> {
         let mut call = tonic::Request::new(Envelope { json: serde_json::to_vec(request)? });
         call.metadata_mut().insert(TOKEN_HEADER, self.own_token().await?.parse()?);
         let reply = PeerClient::new(self.channel_to(leader).await?).forward(call).await;

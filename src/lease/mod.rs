@@ -18,6 +18,9 @@ pub enum IdError {
     /// The text does not have five parts.
     #[error("a lease id has five parts: write owner/dseq/gseq/oseq/provider")]
     Shape,
+    /// The text does not have the four parts of an order's id.
+    #[error("an order id has four parts: write owner/dseq/gseq/oseq")]
+    OrderShape,
     /// The owner or the provider is not an account address.
     #[error("{0} is not an Akash account address: expected `akash1` and 38 more characters, with a valid checksum")]
     Address(String),
@@ -68,7 +71,73 @@ pub struct LeaseId {
     provider: Address,
 }
 
+/// An order, written `owner/dseq/gseq/oseq`: a lease before it has a provider.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(try_from = "String", into = "String")]
+pub(crate) struct OrderId {
+    owner: Address,
+    dseq: u64,
+    gseq: u32,
+    oseq: u32,
+}
+
+impl OrderId {
+    pub fn dseq(&self) -> u64 {
+        self.dseq
+    }
+}
+
+impl FromStr for OrderId {
+    type Err = IdError;
+
+    /// A lease's id stands for its order.
+    fn from_str(text: &str) -> Result<Self, IdError> {
+        let lease = match text.split('/').count() {
+            4 => format!("{}/{}", text.trim(), LeaseId::example().provider).parse(),
+            5 => text.parse(),
+            _ => Err(IdError::OrderShape),
+        };
+        lease.map(|lease: LeaseId| lease.order())
+    }
+}
+
+impl TryFrom<String> for OrderId {
+    type Error = IdError;
+
+    fn try_from(text: String) -> Result<Self, IdError> {
+        text.parse()
+    }
+}
+
+impl From<OrderId> for String {
+    fn from(id: OrderId) -> Self {
+        id.to_string()
+    }
+}
+
+impl fmt::Display for OrderId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}/{}/{}/{}", self.owner, self.dseq, self.gseq, self.oseq)
+    }
+}
+
 impl LeaseId {
+    /// The owner's twenty bytes are all 1 and the provider's all 2, so no one holds either key.
+    pub(crate) fn example() -> Self {
+        let owner = Address("akash1qyqszqgpqyqszqgpqyqszqgpqyqszqgplgve5x".into());
+        Self {
+            owner,
+            dseq: 1,
+            gseq: 1,
+            oseq: 1,
+            provider: Address("akash1qgpqyqszqgpqyqszqgpqyqszqgpqyqszwv2uls".into()),
+        }
+    }
+
+    pub(crate) fn order(&self) -> OrderId {
+        OrderId { owner: self.owner.clone(), dseq: self.dseq, gseq: self.gseq, oseq: self.oseq }
+    }
+
     /// The tenant.
     pub fn owner(&self) -> &Address {
         &self.owner

@@ -37,6 +37,24 @@ pub(crate) fn scale(text: &str, factor: u128) -> Option<Scaled> {
     })
 }
 
+/// A Kubernetes quantity times `factor`, rounded up as the scheduler does. `None` if it is none.
+pub(crate) fn quantity(text: &str, factor: u128) -> Option<u128> {
+    let number = text.trim_end_matches(|c: char| c.is_ascii_alphabetic());
+    let power = |letter: &str| ["K", "M", "G", "T", "P", "E"].iter().zip(1..).find(|(known, _)| **known == letter);
+    let (multiplier, divisor): (u128, u128) = match text.strip_prefix(number)? {
+        "" => (1, 1),
+        "n" => (1, 1_000_000_000),
+        "u" => (1, 1_000_000),
+        "m" => (1, 1000),
+        "k" => (1000, 1),
+        suffix => match suffix.strip_suffix('i') {
+            Some(letter) => (1024_u128.pow(power(letter)?.1), 1),
+            None => (1000_u128.pow(power(suffix)?.1), 1),
+        },
+    };
+    Some(scale(number, multiplier * factor)?.rounded_up.div_ceil(divisor))
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

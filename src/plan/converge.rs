@@ -75,9 +75,8 @@ pub(super) fn plan(
     }
 
     let group = target.group();
-    let chosen = target.services.iter().filter_map(|(service, pin)| Some((&service.name, pin.gpu.clone()?)));
-    let builder =
-        chosen.fold(Builder::new(&record.spec.lease, &group, context.settings), |b, (name, gpu)| b.with_gpu(name, gpu));
+    let chosen = target.services.iter().filter_map(|(service, pin)| Some((&service.name, pin.gpu.as_ref()?)));
+    let builder = Builder::new(&record.spec.lease, &group, context.settings).with_gpus(chosen);
     let desired = target::desired(&builder, target, record, context);
     let kept: HashSet<Key> = desired.objects.iter().map(Object::key).chain(desired.referenced).collect();
     let proofs = if is_pending { proof::needed(&builder, target, observed, record) } else { Vec::new() };

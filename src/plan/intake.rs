@@ -1,16 +1,17 @@
 //! Turns a request into a change of the lease's record, or refuses it before anything is stored.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use serde::{Deserialize, Serialize};
 
+pub(crate) use super::change::Change;
 use super::{
     observed::{Observed, Record},
     record::{FORMAT, RevisionEntry, RevisionState, Spec, Wanted},
     report,
-    revision::{self, Encoded, Pin, Restart, Revision},
+    revision::{self, Pin, Rendering, Restart, Revision},
     target, volume_rules,
 };
 use crate::{
@@ -71,6 +72,9 @@ pub(crate) enum Rejection {
     /// The lease's state, or another lease, stands in the way.
     #[error("{0}")]
     Conflict(String),
+    /// The nodes have no room for it.
+    #[error("{0}")]
+    NoRoom(String),
     /// It may work later.
     #[error("{0}")]
     Unavailable(String),
@@ -89,14 +93,6 @@ pub(crate) struct Surroundings<'a> {
     pub now: Timestamp,
 }
 
-/// What to store: the revision first, then the spec that lists it.
-pub(crate) struct Change {
-    pub revision: Option<Encoded>,
-    /// Equal to the record's own if there is nothing to store.
-    pub spec: Spec,
-    pub warnings: Vec<Diagnostic>,
-}
-
 pub(crate) fn not_found(lease: impl std::fmt::Display) -> Rejection {
     Rejection::NotFound(format!("there is no lease {lease}; `leasehold status` lists them"))
 }
@@ -112,7 +108,7 @@ pub(crate) fn decide(request: &Request, observed: &Observed, around: &Surroundin
     let intake = Intake { request, observed, record, around };
     if let Some(record) = record.filter(|record| record.spec.revisions.iter().any(|entry| entry.request == request.id))
     {
-        return Ok(Change { revision: None, spec: record.spec.clone(), warnings: Vec::new() });
+        return Ok(Change::of_spec(record.spec.clone()));
     }
     match &request.command {
         Command::Deploy { document, group } => intake.deploy(document, group.as_deref()),
@@ -142,6 +138,8 @@ impl Intake<'_> {
                 revision: 0,
                 revisions: Vec::new(),
                 hosts: Vec::new(),
+                requests: BTreeMap::new(),
+                tuned: None,
             },
             |record| record.spec.clone(),
         )
@@ -168,7 +166,7 @@ impl Intake<'_> {
             spec if state == Wanted::Closed => Spec { state, reason: reason.into(), hosts: Vec::new(), ..spec },
             spec => Spec { state, reason: reason.into(), ..spec },
         };
-        Ok(Change { revision: None, spec, warnings: Vec::new() })
+        Ok(Change::of_spec(spec))
     }
 
     fn check_active(&self) -> Result<(), Rejection> {
@@ -194,9 +192,9 @@ impl Intake<'_> {
             self.record.filter(|record| record.status.state_of(record.spec.revision) != RevisionState::Failed);
         let current = current.and_then(|record| self.observed.revision(record.spec.revision));
         if current.is_some_and(|current| current.manifest == *manifest && current.group == group.name) {
-            return Ok(Change { revision: None, spec: self.spec(), warnings });
+            return Ok(Change { warnings, ..Change::of_spec(self.spec()) });
         }
-        let mut change = self.revise(manifest, group, "deploy".into(), |_| None)?;
+        let mut change = self.revise(manifest, group, "deploy", |_| None)?;
         change.warnings.splice(..0, warnings);
         Ok(change)
     }
@@ -219,7 +217,7 @@ impl Intake<'_> {
         })?;
         let old = self.readable(number)?;
         Builder::new(&self.request.lease, old.group(), self.around.settings).build()?;
-        self.revise(&old.manifest, old.group(), format!("rollback to {number}"), |_| None)
+        self.revise(&old.manifest, old.group(), &format!("rollback to {number}"), |_| None)
     }
 
     fn restart(&self, services: &[String], pull: bool) -> Result<Change, Rejection> {
@@ -240,7 +238,7 @@ impl Intake<'_> {
                 known.join(", ")
             )));
         }
-        self.revise(&current.manifest, current.group(), "restart".into(), |name| {
+        self.revise(&current.manifest, current.group(), "restart", |name| {
             (services.is_empty() || services.iter().any(|service| service == name)).then_some(pull)
         })
     }
@@ -256,7 +254,7 @@ impl Intake<'_> {
         &self,
         manifest: &Manifest,
         group: &Group,
-        cause: String,
+        cause: &str,
         restarts: impl Fn(&str) -> Option<bool>,
     ) -> Result<Change, Rejection> {
         let (lease, settings) = (&self.request.lease, self.around.settings);
@@ -274,40 +272,21 @@ impl Intake<'_> {
         if is_unrecorded {
             spec.revisions = self.running_leftovers();
         }
-        let pins = group.services.iter().map(|service| {
+        let (mut pins, mut rendered) = (BTreeMap::new(), BTreeMap::new());
+        for service in &group.services {
             let restart = restarts(&service.name).map(|pull| Restart { revision: number, pull });
-            let kept = restart.is_none().then(|| self.running_pin(group, service)).flatten();
-            (service.name.clone(), kept.unwrap_or_else(|| Pin::new(lease, group, service, settings, restart)))
-        });
-        let revision = Revision {
-            lease: lease.clone(),
-            number,
-            manifest: manifest.clone(),
-            group: group.name.clone(),
-            pins: pins.collect(),
-        };
-        let encoded = revision.encode(&settings.manifest_namespace);
-        if encoded.size > revision::LARGEST {
-            return Err(Rejection::Invalid(format!(
-                "the lease is too large for its record: with its pod templates it takes {} KiB, and the limit is {} KiB; move large env values and arguments into the image",
-                encoded.size >> 10,
-                revision::LARGEST >> 10,
-            )));
+            let pin = restart.is_none().then(|| self.running_pin(group, service)).flatten().unwrap_or_else(|| {
+                let rendering =
+                    rendered.entry(service.name.clone()).or_insert(Rendering { restart, ..Rendering::default() });
+                Pin::new(lease, group, service, settings, rendering)
+            });
+            pins.insert(service.name.clone(), pin);
         }
-
-        let (secret, version, request) =
-            (encoded.name.clone(), manifest.version().to_string(), self.request.id.clone());
-        spec.revision = number;
-        spec.revisions.push(RevisionEntry {
-            number,
-            secret,
-            version,
-            cause,
-            created_at: Time(self.around.now),
-            request,
-        });
-        self.trim_history(&mut spec);
-        Ok(Change { revision: Some(encoded), spec, warnings })
+        let revision =
+            Revision { lease: lease.clone(), number, manifest: manifest.clone(), group: group.name.clone(), pins };
+        let change =
+            Change::listing(revision, spec, (cause, &self.request.id), self.observed, settings, self.around.now)?;
+        Ok(Change { rendered, warnings, ..change })
     }
 
     fn running_leftovers(&self) -> Vec<RevisionEntry> {
@@ -373,21 +352,6 @@ impl Intake<'_> {
             }
         }
         warnings
-    }
-
-    fn trim_history(&self, spec: &mut Spec) {
-        let status = self.record.map(|record| &record.status);
-        let needed = |number| {
-            status.is_some_and(|s| s.deployed == Some(number) || s.fallback.values().any(|kept| *kept == number))
-        };
-        let mut excess = spec.revisions.len().saturating_sub(self.around.settings.rollouts.history);
-        // The revision before this one may be running, and the status may not say so yet.
-        let previous = self.record.map(|record| record.spec.revision);
-        spec.revisions.retain(|entry| {
-            let is_old = excess > 0;
-            excess = excess.saturating_sub(1);
-            !is_old || self.record.is_none() || needed(entry.number) || previous == Some(entry.number)
-        });
     }
 }
 

@@ -3,11 +3,14 @@
 //! `intake` turns a request into a change of the record. [`plan`] turns the record into operations, and
 //! `status` turns their outcome into the next status. A preview runs the same code on a change that is not stored.
 
+pub(crate) mod admission;
 mod apply;
+mod change;
 mod cleanup;
 mod converge;
 pub(crate) mod drift;
 pub(crate) mod evidence;
+pub(crate) mod holding;
 pub(crate) mod intake;
 mod node_ports;
 pub(crate) mod observed;
@@ -20,9 +23,10 @@ pub(crate) mod ranks;
 pub(crate) mod record;
 pub(crate) mod redaction;
 pub(crate) mod report;
+pub(crate) mod resize;
 pub(crate) mod revision;
 #[cfg(test)]
-mod simulation;
+pub(crate) mod simulation;
 pub(crate) mod status;
 pub(crate) mod target;
 #[cfg(test)]
@@ -81,7 +85,8 @@ pub(crate) struct Plan {
 impl Plan {
     /// Whether it has work that should not wait out a back-off caused by another object.
     pub fn is_urgent(&self) -> bool {
-        self.fault.is_some() || self.graph.actions().any(|action| matches!(action, Action::Rank(..)))
+        self.fault.is_some()
+            || self.graph.actions().any(|action| matches!(action, Action::Rank(..) | Action::Resize(..)))
     }
 }
 
@@ -109,6 +114,7 @@ pub(crate) fn plan(observed: &Observed, context: &Context<'_>) -> Plan {
             Plan { graph, fallback, ready, obstacle, ..Plan::default() }
         }
     };
+    resize::assign(&mut plan.graph, observed, &record.spec);
     if crate::builder::metadata::is_on(context.settings) {
         ranks::assign(&mut plan.graph, observed);
     }

@@ -34,6 +34,8 @@ pub(crate) struct Observed {
     pub revisions: BTreeMap<String, Arc<StoredRevision>>,
     pub objects: BTreeMap<Key, Arc<Live>>,
     pub pods: BTreeMap<String, Arc<Pod>>,
+    /// It stays here after it is gone, which a StatefulSet's evicted pod is at once.
+    pub last_evicted: Option<Arc<Pod>>,
 }
 
 impl Observed {

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use super::record::RevisionState;
+use super::{record::RevisionState, resize::Requests};
 use crate::builder::{Object, object::Kind};
 
 /// An object that exists. Its uid keeps a delete from hitting a newer object of the same name.
@@ -42,6 +42,8 @@ pub(crate) enum Action {
     Delete(Existing),
     /// Stores a rank on a pod.
     Rank(Existing, u32),
+    /// Changes the requests of a pod's container, in place.
+    Resize(Existing, String, Requests),
     AwaitPresence(Subject, String),
     AwaitReadiness(Kind, String),
     AwaitAbsence(Kind, String),
@@ -56,6 +58,7 @@ impl Action {
             Self::Recreate(_) => "recreate",
             Self::Delete(_) => "delete",
             Self::Rank(..) => "rank",
+            Self::Resize(..) => "resize",
             Self::AwaitPresence(..) => "await-presence",
             Self::AwaitReadiness(..) => "await-readiness",
             Self::AwaitAbsence(..) => "await-absence",
@@ -67,9 +70,10 @@ impl Action {
     pub fn subject(&self) -> (&'static str, String) {
         match self {
             Self::Create(object) | Self::Update(object) => (object.kind.as_str(), object.name.clone()),
-            Self::Recreate(existing) | Self::Delete(existing) | Self::Rank(existing, _) => {
-                (existing.subject.as_str(), existing.name.clone())
-            }
+            Self::Recreate(existing)
+            | Self::Delete(existing)
+            | Self::Rank(existing, _)
+            | Self::Resize(existing, ..) => (existing.subject.as_str(), existing.name.clone()),
             Self::AwaitPresence(subject, name) => (subject.as_str(), name.clone()),
             Self::AwaitReadiness(kind, name) | Self::AwaitAbsence(kind, name) => (kind.as_str(), name.clone()),
             Self::MarkRevision(number, _) => (Subject::Revision.as_str(), number.to_string()),

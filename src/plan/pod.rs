@@ -8,11 +8,15 @@ use serde_json::Value;
 use super::{
     observed::{metadata, time_at},
     proof,
+    resize::Size,
     revision::TEMPLATE_ANNOTATION,
 };
-use crate::builder::{
-    labels,
-    object::{at, items_at, number_at, text_at},
+use crate::{
+    builder::{
+        labels,
+        object::{at, items_at, number_at, text_at},
+    },
+    capacity::pod_use::PodUse,
 };
 
 /// A container that has been restarted this often, and is down again, is crashing.
@@ -44,6 +48,11 @@ pub(crate) struct Pod {
     /// Its program has run at some time.
     pub started: bool,
     pub restarts: u32,
+    /// When its container last stopped, and the reason.
+    pub last_stop: Option<(Timestamp, String)>,
+    pub evicted: bool,
+    pub usage: PodUse,
+    pub size: Size,
     /// One word, as `kubectl get pods` shows.
     pub state: String,
     pub detail: String,
@@ -90,6 +99,13 @@ impl Pod {
                 || state == "CreateContainerError",
             started: [["state", "running"], ["state", "terminated"], ["lastState", "terminated"]].into_iter().any(ran),
             restarts,
+            last_stop: ["state", "lastState"].into_iter().map(|field| at(container, &[field, "terminated"])).find_map(
+                |end| Some((time_at(end, &["finishedAt"])?, text_at(end, &["reason"]).unwrap_or_default().into())),
+            ),
+            evicted: text_at(pod, &["status", "reason"]) == Some("Evicted")
+                || conditions.iter().filter(holds).any(|c| is(c, "DisruptionTarget")),
+            usage: PodUse::read(pod),
+            size: Size::read(pod, text_at(pod, &["metadata", "labels", labels::SERVICE])),
             state,
             detail,
         }

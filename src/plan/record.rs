@@ -8,13 +8,14 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::{builder::object::put, lease::LeaseId};
+use super::resize::Requests;
+use crate::{builder::object::put, capacity::reservation::Reservation, lease::LeaseId, tune::record::Tuning};
 
 /// The format of the records that this release writes. One with a higher number is left untouched.
 pub(crate) const FORMAT: u32 = 1;
-/// On the CRD. It rises whenever the schema gains a field, which an older schema would silently drop.
+/// On our CRDs. It rises whenever a schema gains a field, which an older schema would silently drop.
 pub(crate) const SCHEMA_ANNOTATION: &str = "leasehold.dev/schema";
-pub(crate) const SCHEMA: u32 = 1;
+pub(crate) const SCHEMA: u32 = 2;
 
 /// What a lease should be.
 #[derive(CustomResource, Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -53,6 +54,34 @@ pub(crate) struct Spec {
     /// The tenant's own hosts in the wanted revision, reserved from the moment it is accepted.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub hosts: Vec<String>,
+    /// By the digest of a pod template, the requests that its pods get in place of its own.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub requests: BTreeMap<String, Requests>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub tuned: Option<Tuned>,
+}
+
+/// The last time that a change of commit levels moved the lease, and how it was doing then.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct Tuned {
+    pub change: String,
+    /// From 0. Absent once an abort has moved it back.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub wave: Option<u32>,
+    pub at: Time,
+    /// The revision that it wanted after the move.
+    pub revision: u32,
+    /// The revision before, if the move gave it new pods.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub restarted_from: Option<u32>,
+    /// The requests to go back to, by template.
+    #[serde(default)]
+    pub before: BTreeMap<String, Requests>,
+    pub was_healthy: bool,
+    /// By uid, the pods that had restarted or been evicted already.
+    #[serde(default)]
+    pub restarts: BTreeMap<String, u32>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -172,8 +201,11 @@ pub(crate) struct NodePort {
 
 /// Every CustomResourceDefinition that the daemon needs.
 pub(crate) fn crds() -> Vec<Value> {
-    let mut tenancy = serde_json::to_value(Tenancy::crd()).unwrap_or_default();
-    put(&mut tenancy, &["metadata", "annotations", SCHEMA_ANNOTATION], SCHEMA.to_string());
-    put(&mut tenancy, &["metadata", "annotations", "helm.sh/resource-policy"], "keep");
-    [tenancy].into_iter().chain(crate::builder::crds::akash()).collect()
+    let own = [Tenancy::crd(), Reservation::crd(), Tuning::crd()].map(|crd| {
+        let mut crd = serde_json::to_value(crd).unwrap_or_default();
+        put(&mut crd, &["metadata", "annotations", SCHEMA_ANNOTATION], SCHEMA.to_string());
+        put(&mut crd, &["metadata", "annotations", "helm.sh/resource-policy"], "keep");
+        crd
+    });
+    own.into_iter().chain(crate::builder::crds::akash()).collect()
 }

@@ -1,7 +1,7 @@
 //! A revision: a manifest, and each service's pod template as it was rendered. Stored in an immutable
 //! Secret, because a manifest holds passwords.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, sync::OnceLock};
 
 use data_encoding::BASE64;
 use serde::{Deserialize, Serialize};
@@ -13,6 +13,11 @@ use crate::{
         Builder, GpuChoice, labels,
         object::{at, put, text_at},
         pod,
+        resources::{millicores, quantity},
+    },
+    capacity::{
+        amounts::{Amounts, Resource},
+        shape::Shape,
     },
     diagnostic::ServiceNotes,
     lease::{LeaseId, dns::short_digest},
@@ -25,8 +30,8 @@ pub(crate) const SECRET_TYPE: &str = "leasehold.dev/revision";
 pub(crate) const TEMPLATE_ANNOTATION: &str = "leasehold.dev/template";
 /// On a pod template: the revision that restarted it.
 pub(crate) const RESTART_ANNOTATION: &str = "leasehold.dev/restarted";
-/// On a workload: its [`Pin::shape`].
-pub(super) const SHAPE_ANNOTATION: &str = "leasehold.dev/shape";
+/// On a workload: its [`Pin::fingerprint`].
+pub(super) const FINGERPRINT_ANNOTATION: &str = "leasehold.dev/fingerprint";
 /// A Secret holds 1 MiB. The margin keeps the objects made from a revision within etcd's limit too.
 pub(crate) const LARGEST: usize = 900 << 10;
 const DATA_KEY: &str = "revision.json";
@@ -47,12 +52,14 @@ pub(crate) struct Pin {
     /// The value of the template's [`TEMPLATE_ANNOTATION`].
     pub digest: Option<String>,
     /// A digest of what the manifest alone says of the pods. It lets a lease that has lost its revisions keep them.
-    pub shape: String,
+    pub fingerprint: String,
     template: Box<RawValue>,
     /// The settings and the card that made it.
     settings: Box<RawValue>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub gpu: Option<GpuChoice>,
+    #[serde(skip)]
+    shape: OnceLock<Box<Shape>>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -66,69 +73,126 @@ struct Stored {
 }
 
 /// Asks for new pods although the service is unchanged.
-#[derive(Clone, Copy)]
-pub(super) struct Restart {
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) struct Restart {
     pub revision: u32,
     pub pull: bool,
+}
+
+/// What shapes a template besides its service and the settings.
+#[derive(Clone, Default, PartialEq)]
+pub(crate) struct Rendering {
+    pub restart: Option<Restart>,
+    pub card: Option<GpuChoice>,
+    /// In place of those that the commit levels give.
+    pub requests: Option<Amounts>,
+}
+
+/// The settings that shape a template in more than its requests.
+#[derive(PartialEq)]
+pub(crate) struct ShapingSettings(BTreeMap<String, String>);
+
+impl ShapingSettings {
+    pub fn of(settings: &Settings) -> Self {
+        Self::without_levels(table::pod_shaping(settings).collect())
+    }
+
+    fn without_levels(mut settings: BTreeMap<String, String>) -> Self {
+        for name in ["cpu-commit-level", "memory-commit-level", "storage-commit-level", "keep-burstable"] {
+            settings.remove(name);
+        }
+        Self(settings)
+    }
 }
 
 fn raw(value: &impl Serialize) -> Box<RawValue> {
     serde_json::value::to_raw_value(value).unwrap_or_default()
 }
 
-fn render(id: &LeaseId, group: &Group, service: &Service, settings: &Settings) -> Value {
+fn render(id: &LeaseId, group: &Group, service: &Service, settings: &Settings, card: Option<&GpuChoice>) -> Value {
     let notes = &mut ServiceNotes { index: 0, name: &service.name, into: &mut Vec::new() };
-    pod::template(&Builder::new(id, group, settings), service, notes)
+    pod::template(&Builder::new(id, group, settings).with_gpus(card.map(|card| (&service.name, card))), service, notes)
 }
 
-fn shape(id: &LeaseId, group: &Group, service: &Service) -> String {
-    short_digest(render(id, group, service, &Settings::default()).to_string(), 16)
+fn fingerprint(id: &LeaseId, group: &Group, service: &Service) -> String {
+    short_digest(render(id, group, service, &Settings::default(), None).to_string(), 16)
 }
 
 /// Whether two versions of a service make the same pods, whatever the settings.
 pub(super) fn same_shape(id: &LeaseId, group: &Group, old: &Service, new: &Service) -> bool {
-    let settings = Settings::default();
-    old == new || render(id, group, old, &settings) == render(id, group, new, &settings)
+    old == new || fingerprint(id, group, old) == fingerprint(id, group, new)
 }
 
 impl Pin {
-    pub(super) fn new(
-        id: &LeaseId,
-        group: &Group,
-        service: &Service,
-        settings: &Settings,
-        restart: Option<Restart>,
-    ) -> Self {
-        let mut template = render(id, group, service, settings);
-        if let Some(restart) = restart {
+    pub fn new(id: &LeaseId, group: &Group, service: &Service, settings: &Settings, rendering: &Rendering) -> Self {
+        let mut template = render(id, group, service, settings, rendering.card.as_ref());
+        if let Some(restart) = rendering.restart {
             put(&mut template, &["metadata", "annotations", RESTART_ANNOTATION], restart.revision.to_string());
             if let Some(policy) = template.pointer_mut("/spec/containers/0/imagePullPolicy").filter(|_| restart.pull) {
                 *policy = "Always".into();
             }
         }
+        for (resource, amounts) in [Resource::Cpu, Resource::Memory, Resource::Storage]
+            .into_iter()
+            .filter_map(|r| Some((r, rendering.requests?)))
+        {
+            if let Some(request) =
+                template.pointer_mut(&format!("/spec/containers/0/resources/requests/{}", resource.as_str()))
+            {
+                let written = if resource == Resource::Cpu { millicores } else { quantity };
+                *request = written(amounts.get(resource).unsigned_abs()).into();
+            }
+        }
         let digest = short_digest(template.to_string(), 16);
         put(&mut template, &["metadata", "annotations", TEMPLATE_ANNOTATION], digest.as_str());
-        let settings: BTreeMap<_, _> = table::pod_shaping(settings).collect();
         Self {
             digest: Some(digest),
-            shape: shape(id, group, service),
+            fingerprint: fingerprint(id, group, service),
             template: raw(&template),
-            settings: raw(&settings),
-            gpu: None,
+            settings: raw(&table::pod_shaping(settings).collect::<BTreeMap<_, _>>()),
+            gpu: rendering.card.clone(),
+            shape: OnceLock::new(),
         }
     }
 
     /// The template of a live `workload`, if that was made for this very service.
     pub(super) fn recovered(id: &LeaseId, group: &Group, service: &Service, workload: &Value) -> Option<Self> {
-        let (shape, template) = (shape(id, group, service), at(workload, &["spec", "template"]));
-        let digest = text_at(template, &["metadata", "annotations", TEMPLATE_ANNOTATION])?;
-        (text_at(workload, &["metadata", "annotations", SHAPE_ANNOTATION]) == Some(&shape)).then(|| Self {
-            digest: Some(digest.into()),
-            shape,
+        let (fingerprint, template) = (fingerprint(id, group, service), at(workload, &["spec", "template"]));
+        let digest = Some(text_at(template, &["metadata", "annotations", TEMPLATE_ANNOTATION])?.into());
+        (text_at(workload, &["metadata", "annotations", FINGERPRINT_ANNOTATION]) == Some(&fingerprint)).then(|| Self {
+            digest,
+            fingerprint,
             template: raw(template),
             settings: raw(&json!({})),
             gpu: None,
+            shape: OnceLock::new(),
         })
+    }
+
+    /// `service` is the one that it was made for.
+    pub fn shape(&self, service: &Service) -> &Shape {
+        self.shape.get_or_init(|| Box::new(Shape::read(&self.template(), service)))
+    }
+
+    /// Whether `settings`, whose `shaping` ones are given, would make pods that differ in more than their requests.
+    pub fn is_outdated(
+        &self,
+        revision: &Revision,
+        service: &Service,
+        settings: &Settings,
+        shaping: &ShapingSettings,
+    ) -> bool {
+        if ShapingSettings::without_levels(serde_json::from_str(self.settings.get()).unwrap_or_default()) == *shaping {
+            return false;
+        }
+        let both = [self.template(), render(&revision.lease, revision.group(), service, settings, self.gpu.as_ref())];
+        let [old, new] = both.map(|mut template| {
+            for path in ["/metadata", "/spec/containers/0/resources/requests", "/spec/containers/0/imagePullPolicy"] {
+                template.pointer_mut(path).map(Value::take);
+            }
+            template
+        });
+        old != new
     }
 
     pub fn template(&self) -> Value {
@@ -142,6 +206,7 @@ pub(crate) struct Encoded {
     pub name: String,
     pub size: usize,
     pub secret: Value,
+    pub content: Revision,
 }
 
 impl Revision {
@@ -154,7 +219,11 @@ impl Revision {
         self.group().services.iter().find(|service| service.name == name).zip(self.pins.get(name))
     }
 
-    pub fn encode(&self, manifest_namespace: &str) -> Encoded {
+    pub fn services(&self) -> impl Iterator<Item = (&Service, &Pin)> {
+        self.group().services.iter().filter_map(|service| Some((service, self.pins.get(&service.name)?)))
+    }
+
+    pub fn encode(self, manifest_namespace: &str) -> Encoded {
         let stored = Stored {
             format: FORMAT,
             lease: self.lease.clone(),
@@ -173,7 +242,7 @@ impl Revision {
             "immutable": true,
             "data": {DATA_KEY: BASE64.encode(&bytes)},
         });
-        Encoded { name, size: bytes.len(), secret }
+        Encoded { name, size: bytes.len(), secret, content: self }
     }
 
     /// The error says why, and quotes nothing of the content.
@@ -198,7 +267,7 @@ impl Revision {
     }
 }
 
-pub(super) fn newer_format(format: u32) -> String {
+pub(crate) fn newer_format(format: u32) -> String {
     format!("it has format {format}, and this release reads up to {FORMAT}; run the newer release")
 }
 

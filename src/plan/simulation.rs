@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use super::{
     Context, Plan,
     evidence::{self, Event},
-    intake::{self, Command, Rejection, Request, Surroundings},
+    intake::{self, Change, Command, Rejection, Request, Surroundings},
     later,
     observed::{Live, Observed, Record},
     operation::{Action, Existing, Subject},
@@ -17,40 +17,19 @@ use super::{
     record::RevisionState,
     status::{self, Outcome},
 };
+pub use crate::sdl::sample::sdl;
 use crate::{
     builder::{
         Object,
         object::{Key, Kind, items_at, number_at, put},
     },
+    lease::LeaseId,
     settings::Settings,
 };
 
-const LEASE: &str = "akash1qyqszqgpqyqszqgpqyqszqgpqyqszqgplgve5x/1/1/1/akash1qgpqyqszqgpqyqszqgpqyqszqgpqyqszwv2uls";
-
-/// An SDL with these services. Each may have `count`, and `volumes` that map names to sizes.
-pub fn sdl(services: &Value) -> String {
-    let mut sdl = json!({"version": "2.1"});
-    for (name, given) in services.as_object().unwrap() {
-        let mut service =
-            json!({"image": "good", "expose": [{"port": 80, "to": [{"global": true}]}], "count": 1, "volumes": {}});
-        service.as_object_mut().unwrap().extend(given.as_object().unwrap().clone());
-        let [count, volumes] = ["count", "volumes"].map(|key| service.as_object_mut().unwrap().remove(key).unwrap());
-        let mut storage = vec![json!({"size": "1Gi"})];
-        for (volume, size) in volumes.as_object().unwrap() {
-            storage.push(json!({"name": volume, "size": size, "attributes": {"persistent": true}}));
-            service["params"]["storage"][volume]["mount"] = format!("/{volume}").into();
-        }
-        sdl["services"][name] = service;
-        sdl["profiles"]["compute"][name]["resources"] =
-            json!({"cpu": {"units": 1}, "memory": {"size": "1Gi"}, "storage": storage});
-        sdl["profiles"]["placement"]["dc"]["pricing"][name] = json!({"denom": "uact", "amount": 1});
-        sdl["deployment"][name]["dc"] = json!({"profile": name, "count": count});
-    }
-    sdl.to_string()
-}
-
 /// Pods behave as their image's name says: `missing`, `crashing`, `slow` (never pulled), `unstartable`, or well.
 pub struct World {
+    pub id: LeaseId,
     pub settings: Settings,
     pub observed: Observed,
     pub stored: BTreeMap<Key, Value>,
@@ -70,6 +49,7 @@ impl World {
         );
         let now = "2030-01-01T00:00:00Z".parse().unwrap();
         Self {
+            id: LeaseId::example(),
             settings: settings.unwrap(),
             observed: Observed::default(),
             stored: BTreeMap::new(),
@@ -80,6 +60,10 @@ impl World {
             last_active: None,
             serial: 0,
         }
+    }
+
+    pub fn with_dseq(self, dseq: u64) -> Self {
+        Self { id: format!("{}/{dseq}/1/1/{}", self.id.owner(), self.id.provider()).parse().unwrap(), ..self }
     }
 
     fn context(&self) -> Context<'_> {
@@ -113,14 +97,23 @@ impl World {
         self.observed.pods_of(service).map(|pod| pod.uid.clone()).collect()
     }
 
+    pub fn decide(&mut self, command: Command) -> Result<Change, Rejection> {
+        self.now = later(self.now, Duration::from_secs(1));
+        let request = Request { id: self.next_serial().to_string(), lease: self.id.clone(), command };
+        intake::decide(
+            &request,
+            &self.observed,
+            &Surroundings { settings: &self.settings, rivals: &|_| Vec::new(), now: self.now },
+        )
+    }
+
+    pub fn store(&mut self, change: &Change) {
+        self.observed = preview::with_change(&self.observed, change, &self.context());
+    }
+
     /// Stores a request, and no more.
     pub fn accept(&mut self, command: Command) -> Result<(), Rejection> {
-        self.now = later(self.now, Duration::from_secs(1));
-        let request = Request { id: self.next_serial().to_string(), lease: LEASE.parse().unwrap(), command };
-        let around = Surroundings { settings: &self.settings, rivals: &|_| Vec::new(), now: self.now };
-        let change = intake::decide(&request, &self.observed, &around)?;
-        self.observed = preview::with_change(&self.observed, &change, &self.context());
-        Ok(())
+        self.decide(command).map(|change| self.store(&change))
     }
 
     pub fn submit(&mut self, command: Command) -> Result<(), Rejection> {
@@ -170,6 +163,10 @@ impl World {
             Action::Create(object) | Action::Update(object) => self.write(object),
             Action::Delete(existing) | Action::Recreate(existing) => self.remove(existing),
             Action::Rank(pod, rank) => Arc::make_mut(self.observed.pods.get_mut(&pod.name).unwrap()).rank = Some(*rank),
+            Action::Resize(pod, _, wanted) => {
+                let pod = Arc::make_mut(self.observed.pods.get_mut(&pod.name).unwrap());
+                (pod.size.asked, pod.usage.requests) = (*wanted, wanted.over(pod.usage.requests));
+            }
             Action::MarkRevision(..) => return true,
             _ => return false,
         }
@@ -224,6 +221,7 @@ impl World {
             "unstartable" => crashed("1970-01-01T00:00:00Z"),
             _ => json!({"imageID": "id", "ready": true, "state": {"running": {"startedAt": now}}}),
         };
+        pod["spec"]["nodeName"] = "node".into();
         let ready = if container["ready"] == true { "True" } else { "False" };
         pod["status"] = json!({"phase": "Running", "containerStatuses": [container], "conditions": [{"type": "Ready", "status": ready}]});
         for (field, value) in

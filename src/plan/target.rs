@@ -6,7 +6,7 @@ use super::{
     Context,
     observed::{APPLIED_ANNOTATION, Observed, Record},
     record::{RevisionState, Wanted},
-    revision::{Pin, Revision, SHAPE_ANNOTATION},
+    revision::{FINGERPRINT_ANNOTATION, Pin, Revision},
 };
 use crate::{
     builder::{
@@ -120,7 +120,11 @@ pub(super) fn desired(builder: &Builder<'_>, target: &Target<'_>, record: &Recor
     }
     for workload in objects.iter_mut().filter(|object| object.kind.is_workload()) {
         let pin = target.services.iter().find(|(service, _)| workload.service() == Some(&service.name));
-        put(&mut workload.body, &["metadata", "annotations", SHAPE_ANNOTATION], pin.map(|(_, pin)| pin.shape.as_str()));
+        put(
+            &mut workload.body,
+            &["metadata", "annotations", FINGERPRINT_ANNOTATION],
+            pin.map(|(_, pin)| pin.fingerprint.as_str()),
+        );
         if record.spec.state == Wanted::Suspended {
             put(&mut workload.body, &["spec", "replicas"], 0);
         }

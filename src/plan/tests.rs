@@ -349,7 +349,7 @@ fn a_closed_lease_keeps_its_reason_for_the_retention_and_takes_no_manifest() {
 #[test]
 fn a_lease_whose_record_is_gone_or_newer_is_left_alone() {
     let mut world = running(&json!({"web": {}}));
-    let (pods, mut secret) = (world.pods("web"), world.observed.revision(1).unwrap().encode("lease").secret);
+    let (pods, mut secret) = (world.pods("web"), world.observed.revision(1).unwrap().clone().encode("lease").secret);
     let newer = Record::read(&json!({"spec": {"format": 2}})).map(Arc::new);
     for record in [Some(newer), None] {
         world.observed.record = record;

@@ -10,6 +10,8 @@ mod expose;
 mod gpu;
 mod placement;
 mod quantity;
+#[cfg(test)]
+pub(crate) mod sample;
 mod sections;
 mod service;
 

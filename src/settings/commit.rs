@@ -2,16 +2,37 @@
 
 use std::fmt;
 
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
 /// A factor from 1 to 100. A pod requests what its tenant leased divided by it.
-#[derive(Debug, Clone, Copy, PartialEq, PartialOrd)]
+#[derive(Debug, Clone, Copy, PartialEq, PartialOrd, Serialize, Deserialize, JsonSchema)]
+#[serde(try_from = "f64", into = "f64")]
+#[schemars(extend("minimum" = 1, "maximum" = 100))]
 pub(crate) struct CommitLevel(f64);
+
+impl TryFrom<f64> for CommitLevel {
+    type Error = String;
+
+    fn try_from(level: f64) -> Result<Self, String> {
+        (1.0..=100.0)
+            .contains(&level)
+            .then_some(Self(level))
+            .ok_or_else(|| "write a number from 1 to 100; 50% over-commit is 1.5".into())
+    }
+}
+
+impl From<CommitLevel> for f64 {
+    fn from(level: CommitLevel) -> Self {
+        level.0
+    }
+}
 
 impl CommitLevel {
     pub const NONE: Self = Self(1.0);
 
     pub fn parse(text: &str) -> Result<Self, String> {
-        let level = text.parse().ok().filter(|level| (1.0..=100.0).contains(level));
-        level.map(Self).ok_or_else(|| "write a number from 1 to 100; 50% over-commit is 1.5".into())
+        text.parse().unwrap_or(f64::NAN).try_into()
     }
 
     pub fn parse_percent(text: &str) -> Result<Self, String> {
@@ -51,11 +72,19 @@ pub(crate) struct CommitLevels {
     pub gpu: CommitLevel,
     pub memory: CommitLevel,
     pub storage: CommitLevel,
+    /// No pod gets the Guaranteed QoS class, which it could never leave.
+    pub burstable: bool,
 }
 
 impl Default for CommitLevels {
     fn default() -> Self {
-        Self { cpu: CommitLevel::NONE, gpu: CommitLevel::NONE, memory: CommitLevel::NONE, storage: CommitLevel::NONE }
+        Self {
+            cpu: CommitLevel::NONE,
+            gpu: CommitLevel::NONE,
+            memory: CommitLevel::NONE,
+            storage: CommitLevel::NONE,
+            burstable: false,
+        }
     }
 }
 

@@ -23,12 +23,21 @@ use value::{
 pub struct Settings {
     pub(crate) manifest_namespace: String,
     pub(crate) commit: CommitLevels,
+    pub(crate) capacity: CapacitySettings,
     pub(crate) pods: PodSettings,
     pub(crate) routing: RoutingSettings,
     pub(crate) network: NetworkSettings,
     pub(crate) metadata: metadata::MetadataSettings,
     pub(crate) rollouts: RolloutSettings,
     pub(crate) daemon: DaemonSettings,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub(crate) struct CapacitySettings {
+    pub admission: bool,
+    pub class_sizes: Vec<value::ClassSize>,
+    pub leased_ips: Option<usize>,
+    pub label_nodes: bool,
 }
 
 /// Empty text means "none" throughout.
@@ -103,6 +112,12 @@ impl Default for Settings {
         Self {
             manifest_namespace: "lease".into(),
             commit: CommitLevels::default(),
+            capacity: CapacitySettings {
+                admission: true,
+                class_sizes: Vec::new(),
+                leased_ips: None,
+                label_nodes: false,
+            },
             pods: PodSettings {
                 public_hostname: String::new(),
                 metadata_url: String::new(),

@@ -65,7 +65,8 @@ pub(crate) const BUILDER: [(&str, &[Definition]); 5] = [
 ];
 
 /// The settings that only `serve` uses.
-pub(crate) const DAEMON: [(&str, &[Definition]); 2] = [("Rollouts", ROLLOUTS), ("Daemon", PROCESS)];
+pub(crate) const DAEMON: [(&str, &[Definition]); 3] =
+    [("Capacity", CAPACITY), ("Rollouts", ROLLOUTS), ("Daemon", PROCESS)];
 
 pub(crate) fn all() -> impl Iterator<Item = &'static Definition> {
     BUILDER.into_iter().chain(DAEMON).flat_map(|(_, definitions)| definitions)
@@ -89,7 +90,9 @@ const COMMIT: &[Definition] = &[
     setting!("storage-commit-level", "LEVEL", commit.storage, CommitLevel::parse,
         "Pods request their leased ephemeral storage divided by this; claims count in full"),
     setting!("gpu-commit-level", "LEVEL", commit.gpu, CommitLevel::parse,
-        "Above 1, NVIDIA pods prefer nodes with time-sliced cards; a GPU request always equals its limit"),
+        "How many time-sliced shares of each NVIDIA card are sold, on nodes that advertise shares"),
+    setting!("keep-burstable", BOOL, commit.burstable, value::boolean,
+        "Request one byte less memory than the limit, so that pods made at level 1 can be resized later"),
     percentage!("overcommit-pct-cpu", cpu, "cpu-commit-level"),
     percentage!("overcommit-pct-mem", memory, "memory-commit-level"),
     percentage!("overcommit-pct-storage", storage, "storage-commit-level"),
@@ -165,6 +168,18 @@ const NETWORK: &[Definition] = &[
         "Further ranges that pods may not reach, such as a pod range that is not private"),
     setting!("deployment-ipv6", BOOL, network.ipv6, value::boolean,
         "Let pods reach the IPv6 internet, and make Services dual-stack"),
+];
+
+#[rustfmt::skip]
+const CAPACITY: &[Definition] = &[
+    setting!("admission", BOOL, capacity.admission, value::boolean,
+        "Refuse a lease that the nodes have no room for; turn it off where an autoscaler adds nodes"),
+    setting!("storage-class-size", "CLASS=SIZE,...", capacity.class_sizes, list(value::class_size),
+        "The bytes that a storage class has in all, in place of what its driver and its volumes say"),
+    setting!("leased-ip-count", "COUNT", capacity.leased_ips, value::optional_count,
+        "How many IPs may be leased, in place of the size of MetalLB's pools"),
+    setting!("label-nodes", BOOL, capacity.label_nodes, value::boolean,
+        "Give nodes their Akash labels, where no inventory operator does"),
 ];
 
 #[rustfmt::skip]

@@ -262,3 +262,32 @@ pub(super) fn log_level(text: &str) -> Result<String, String> {
 pub(super) fn log_format(text: &str) -> Result<LogFormat, String> {
     if text == "plain" { Ok(LogFormat::Text) } else { LogFormat::parse(text) }
 }
+
+/// How many bytes a storage class has in all.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(crate) struct ClassSize {
+    pub class: String,
+    pub bytes: i64,
+    written: String,
+}
+
+impl Show for ClassSize {
+    fn show(&self) -> String {
+        self.written.clone()
+    }
+}
+
+pub(super) fn class_size(text: &str) -> Result<ClassSize, String> {
+    let size = text.split_once('=').and_then(|(class, size)| {
+        Some(ClassSize {
+            class: object_name(class.trim()).ok()?,
+            bytes: crate::manifest::decimal::quantity(size.trim(), 1)?.try_into().ok()?,
+            written: text.into(),
+        })
+    });
+    size.ok_or_else(|| "write CLASS=SIZE, such as beta2=10Ti".into())
+}
+
+pub(super) fn optional_count(text: &str) -> Result<Option<usize>, String> {
+    if text.is_empty() { Ok(None) } else { count(0..=1_000_000)(text).map(Some) }
+}

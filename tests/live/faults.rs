@@ -38,7 +38,7 @@ struct Run<'a> {
 impl<'a> Run<'a> {
     fn new(api: &'a Api, trap: Option<Trap>) -> Self {
         let proxy = Proxy::start(api);
-        let daemon = Daemon::start_on(&proxy.kubeconfig, format!("records-{}", unique()), "");
+        let daemon = Daemon::start_on(&proxy.kubeconfig, format!("records-{}", unique()), "--admission=false");
         proxy.arm(trap, daemon.process.clone());
         Self { api, lease: Lease::new(), daemon, proxy }
     }

@@ -10,13 +10,16 @@
     reason = "a test fails by panicking"
 )]
 
+mod admission;
 mod corpus;
 mod faults;
 mod leases;
 mod metadata;
 mod operation;
 mod rendered;
+mod scheduling;
 mod support;
+mod tuning;
 
 use std::{process::ExitCode, sync::RwLock};
 
@@ -65,11 +68,20 @@ fn trial(test: &'static Test) -> Trial {
 fn main() -> ExitCode {
     let mut arguments = Arguments::from_args();
     arguments.test_threads.get_or_insert(THREADS);
-    let mut tests: Vec<&Test> =
-        [faults::TESTS, leases::TESTS, metadata::TESTS, operation::TESTS, corpus::TESTS, rendered::TESTS]
-            .into_iter()
-            .flatten()
-            .collect();
+    let mut tests: Vec<&Test> = [
+        faults::TESTS,
+        scheduling::TESTS,
+        admission::TESTS,
+        tuning::TESTS,
+        leases::TESTS,
+        metadata::TESTS,
+        operation::TESTS,
+        corpus::TESTS,
+        rendered::TESTS,
+    ]
+    .into_iter()
+    .flatten()
+    .collect();
     tests.sort_by_key(|test| test.needs.contains(&Need::Alone));
     libtest_mimic::run(&arguments, tests.into_iter().map(trial).collect()).exit_code()
 }

@@ -85,9 +85,7 @@ fn grpcurl_drives_the_api() {
             "",
         )
     };
-    let call = |method: &str, request: Value| {
-        grpcurl(&["-d", &request.to_string()], &format!("leasehold.operator.v1.Operator/{method}"))
-    };
+    let call = |method: &str, request: Value| daemon.call(&format!("Operator/{method}"), &request);
     assert_contains(&grpcurl(&[], "list").ok(), "leasehold.operator.v1.Operator");
     until("it is healthy", || grpcurl(&[], "grpc.health.v1.Health/Check").ok().contains("\"SERVING\""));
 
@@ -221,7 +219,7 @@ fn a_bare_cluster_is_set_up_or_the_operator_is_told_how() {
     assert_contains(&run(&mut limited, "").stderr, "`leasehold crds | kubectl apply --server-side -f -`");
 
     let proxy = Proxy::start(&plane.api);
-    let daemon = Daemon::start_on(&proxy.kubeconfig, "lease".into(), "");
+    let daemon = Daemon::start_on(&proxy.kubeconfig, "lease".into(), "--admission=false");
     daemon.send(&lease, &json!({"web": {}})).ok();
     let policy = || {
         plane

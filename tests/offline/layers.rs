@@ -3,17 +3,18 @@
 use std::{fs, path::Path};
 
 /// A module may use its own row and the rows above it.
-const ROWS: [&[&str]; 8] = [
+const ROWS: [&[&str]; 9] = [
     &["diagnostic", "document", "lease", "manifest", "settings"],
     &["sdl"],
     &["builder"],
-    &["plan"],
+    &["capacity"],
+    &["plan", "rollout", "tune"],
     &["cluster"],
     &["daemon"],
     &["api", "metadata"],
     &["cli"],
 ];
-const PURE_ROWS: usize = 4;
+const PURE_ROWS: usize = 5;
 const IMPURE: [&str; 7] = ["tokio", "kube::Api", "kube::Client", "fs::", "process::", "::now()", "tracing::"];
 
 /// The module's code, without comments.

@@ -7,7 +7,7 @@ use std::{
 };
 
 use kube::config::{KubeConfigOptions, Kubeconfig};
-use serde_json::Value;
+use serde_json::{Value, json};
 use tokio::runtime::Runtime;
 
 use super::{
@@ -71,6 +71,26 @@ impl Api {
         self.send("PATCH", &path, "application/apply-patch+yaml", object)
     }
 
+    /// A ready Node object with no kubelet. `allocatable` adds to 8 CPUs and 32 GiB.
+    pub fn add_node(&self, name: &str, allocatable: &Value, labels: &Value) {
+        let mut size = json!({"cpu": "8", "memory": "32Gi", "ephemeral-storage": "1Ti", "pods": "110"});
+        size.as_object_mut().unwrap().extend(allocatable.as_object().unwrap().clone());
+        let status =
+            json!({"allocatable": size, "capacity": size, "conditions": [{"type": "Ready", "status": "True"}]});
+        self.send(
+            "POST",
+            "/api/v1/nodes",
+            "application/json",
+            &json!({"metadata": {"name": name, "labels": labels}, "status": status}),
+        )
+        .unwrap();
+        // The API server taints each new node as not ready.
+        self.patch(
+            &format!("/api/v1/nodes/{name}"),
+            &json!({"spec": {"taints": null}, "metadata": {"labels": {"kubernetes.io/hostname": name}}}),
+        );
+    }
+
     /// A service's pods that are not being deleted.
     pub fn pods(&self, namespace: &str, service: &str) -> Vec<Value> {
         let pods = self.list(&format!(
@@ -130,6 +150,12 @@ impl Private {
         let directory = tempfile::tempdir().unwrap();
         run(cluster_script().args(["up", mode]).env("LEASEHOLD_CLUSTER", directory.path()), "").ok();
         Self { api: Api::connect(directory.path()), directory }
+    }
+
+    /// A second call gives another replica.
+    pub fn daemon(&self, flags: &str) -> super::daemon::Daemon {
+        let kubeconfig = std::fs::read_to_string(self.directory.path().join("kubeconfig")).unwrap();
+        super::daemon::Daemon::start_on(&serde_saphyr::from_str(&kubeconfig).unwrap(), "lease".into(), flags)
     }
 }
 

@@ -50,7 +50,8 @@ impl Daemon {
     /// On the shared cluster.
     pub fn start(flags: &str) -> Self {
         let name = format!("records-{}", unique());
-        Self::start_on(&kubeconfig_as(&name), name, flags)
+        let admission = if super::Need::Pods.unmet().is_some() { "--admission=false" } else { "" };
+        Self::start_on(&kubeconfig_as(&name), name, &format!("{admission} {flags}"))
     }
 
     pub fn start_on(kubeconfig: &Value, name: String, flags: &str) -> Self {
@@ -133,6 +134,13 @@ impl Daemon {
 
     pub fn run(&self, arguments: &str, stdin: &str) -> Outcome {
         run(&mut self.command(arguments), stdin)
+    }
+
+    /// Calls a method such as `Operator/Status` with grpcurl.
+    pub fn call(&self, method: &str, request: &Value) -> Outcome {
+        let (socket, method) =
+            (format!("unix://{}", self.socket().display()), format!("leasehold.operator.v1.{method}"));
+        run(Command::new("grpcurl").args(["-plaintext", "-d", "@", &socket, &method]), &request.to_string())
     }
 
     pub fn json(&self, arguments: &str) -> Value {

@@ -14,15 +14,15 @@ pub fn forwarded(external: u16) -> Value {
     json!({"port": 8080, "as": external, "to": [{"global": true}]})
 }
 
-/// Each service may change any key of a routed web server, and may have a `count`, a `script` and a `volume` size.
+/// Each service may change any key of a routed web server, and may have a `count`, a `script`, a `volume` size,
+/// `cpu`, `memory` and `gpu`.
 pub fn sdl(services: &Value) -> String {
     let mut sdl = json!({"version": "2.1"});
     for (name, given) in services.as_object().unwrap() {
-        let mut service =
-            json!({"image": "busybox:1.37", "expose": [routed(&[])], "count": 1, "script": SERVER, "volume": null});
+        let mut service = json!({"image": "busybox:1.37", "expose": [routed(&[])], "count": 1, "script": SERVER, "volume": null, "cpu": 0.2, "memory": "32Mi", "gpu": null});
         service.as_object_mut().unwrap().extend(given.as_object().unwrap().clone());
-        let [count, script, volume] =
-            ["count", "script", "volume"].map(|key| service.as_object_mut().unwrap().remove(key).unwrap());
+        let [count, script, volume, cpu, memory, gpu] = ["count", "script", "volume", "cpu", "memory", "gpu"]
+            .map(|key| service.as_object_mut().unwrap().remove(key).unwrap());
         service["command"] = json!(["sh", "-c", script]);
         let mut storage = vec![json!({"size": "32Mi"})];
         if !volume.is_null() {
@@ -31,7 +31,7 @@ pub fn sdl(services: &Value) -> String {
         }
         sdl["services"][name] = service;
         sdl["profiles"]["compute"][name]["resources"] =
-            json!({"cpu": {"units": 0.2}, "memory": {"size": "32Mi"}, "storage": storage});
+            json!({"cpu": {"units": cpu}, "memory": {"size": memory}, "gpu": gpu, "storage": storage});
         sdl["profiles"]["placement"]["dc"]["pricing"][name] = json!({"denom": "uact", "amount": 1});
         sdl["deployment"][name]["dc"] = json!({"profile": name, "count": count});
     }

@@ -1,0 +1,223 @@
+//! Amounts of the resources that a node has.
+
+use std::ops::{Add, AddAssign, Sub, SubAssign};
+
+use serde_json::Value;
+
+use crate::{builder::resources::Footprint, manifest::decimal};
+
+/// Larger quantities count as this, 1 PiB, so that no sum overflows.
+const LARGEST: i64 = 1 << 50;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Resource {
+    Cpu,
+    Memory,
+    Storage,
+    Pods,
+    NvidiaGpu,
+    /// A card that is passed into a confidential VM.
+    PassedGpu,
+    AmdGpu,
+}
+
+impl Resource {
+    pub const ALL: [Self; 7] =
+        [Self::Cpu, Self::Memory, Self::Storage, Self::Pods, Self::NvidiaGpu, Self::PassedGpu, Self::AmdGpu];
+
+    /// As Kubernetes names it.
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Cpu => "cpu",
+            Self::Memory => "memory",
+            Self::Storage => "ephemeral-storage",
+            Self::Pods => "pods",
+            Self::NvidiaGpu => "nvidia.com/gpu",
+            Self::PassedGpu => "nvidia.com/pgpu",
+            Self::AmdGpu => "amd.com/gpu",
+        }
+    }
+
+    pub fn is_gpu(self) -> bool {
+        self >= Self::NvidiaGpu
+    }
+
+    pub fn unit(self) -> Unit {
+        match self {
+            Self::Cpu => Unit::Millicores,
+            Self::Memory | Self::Storage => Unit::Bytes,
+            _ => Unit::Count,
+        }
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Unit {
+    Millicores,
+    Bytes,
+    Count,
+}
+
+impl Unit {
+    pub const ALL: [Self; 3] = [Self::Millicores, Self::Bytes, Self::Count];
+
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Millicores => "millicores",
+            Self::Bytes => "bytes",
+            Self::Count => "count",
+        }
+    }
+
+    /// For people: cores, or bytes with a binary suffix.
+    pub fn show(self, amount: i64) -> String {
+        let (value, places, suffix) = match self {
+            Self::Count => return amount.to_string(),
+            Self::Millicores => (real(amount) / 1000.0, 3, ""),
+            Self::Bytes => {
+                let mut suffixes = [(40, "Ti"), (30, "Gi"), (20, "Mi"), (10, "Ki")].into_iter();
+                let (shift, suffix) = suffixes.find(|(shift, _)| amount.unsigned_abs() >> shift > 0).unwrap_or((0, ""));
+                (real(amount) / real(1 << shift), 1, suffix)
+            }
+        };
+        format!("{}{suffix}", format!("{value:.places$}").trim_end_matches('0').trim_end_matches('.'))
+    }
+}
+
+#[expect(clippy::cast_precision_loss, reason = "it is used for shares and for display")]
+pub(crate) fn real(amount: i64) -> f64 {
+    amount as f64
+}
+
+#[expect(clippy::cast_possible_truncation, reason = "it saturates")]
+pub(crate) fn whole(amount: f64) -> i64 {
+    amount.floor() as i64
+}
+
+pub(crate) fn bounded(amount: impl TryInto<i64>) -> i64 {
+    amount.try_into().map_or(LARGEST, |amount| amount.min(LARGEST))
+}
+
+pub(crate) fn quantity(text: &str, factor: u128) -> Option<i64> {
+    decimal::quantity(text, factor).map(bounded)
+}
+
+/// Millicores, bytes and counts. Negative ones are deficits.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Amounts([i64; Resource::ALL.len()]);
+
+impl Amounts {
+    /// Reads a Kubernetes resource list.
+    pub fn read(list: &Value) -> Self {
+        Self(Resource::ALL.map(|resource| {
+            let text = list.get(resource.as_str()).and_then(Value::as_str);
+            text.and_then(|text| quantity(text, if resource == Resource::Cpu { 1000 } else { 1 })).unwrap_or(0)
+        }))
+    }
+
+    pub fn get(&self, resource: Resource) -> i64 {
+        self.0.get(resource as usize).copied().unwrap_or(0)
+    }
+
+    #[must_use]
+    pub fn with(mut self, resource: Resource, amount: i64) -> Self {
+        if let Some(place) = self.0.get_mut(resource as usize) {
+            *place = amount;
+        }
+        self
+    }
+
+    /// With the amounts that commit levels decide taken from `footprint`.
+    #[must_use]
+    pub fn committed(self, footprint: Footprint) -> Self {
+        self.with(Resource::Cpu, bounded(footprint.cpu))
+            .with(Resource::Memory, bounded(footprint.memory))
+            .with(Resource::Storage, bounded(footprint.storage))
+    }
+
+    /// Whether there is enough of each resource that `needed` has any of.
+    pub fn covers(&self, needed: &Self) -> bool {
+        self.0.iter().zip(&needed.0).all(|(there, needed)| *needed == 0 || there >= needed)
+    }
+
+    /// How many times `needed` goes into it.
+    pub fn copies_of(&self, needed: &Self) -> i64 {
+        let each = self.0.iter().zip(&needed.0).filter(|(_, needed)| **needed > 0);
+        each.map(|(there, needed)| there / needed).min().unwrap_or(0).max(0)
+    }
+
+    #[must_use]
+    pub fn times(self, count: i64) -> Self {
+        Self(self.0.map(|amount| amount.saturating_mul(count)))
+    }
+
+    /// The larger amount of each resource.
+    #[must_use]
+    pub fn at_least(self, other: Self) -> Self {
+        self.combine(other, i64::max)
+    }
+
+    fn combine(mut self, other: Self, each: fn(i64, i64) -> i64) -> Self {
+        self.0.iter_mut().zip(other.0).for_each(|(own, other)| *own = each(*own, other));
+        self
+    }
+}
+
+impl Add for Amounts {
+    type Output = Self;
+
+    fn add(self, other: Self) -> Self {
+        self.combine(other, i64::saturating_add)
+    }
+}
+
+impl Sub for Amounts {
+    type Output = Self;
+
+    fn sub(self, other: Self) -> Self {
+        self.combine(other, i64::saturating_sub)
+    }
+}
+
+impl AddAssign for Amounts {
+    fn add_assign(&mut self, other: Self) {
+        *self = *self + other;
+    }
+}
+
+impl SubAssign for Amounts {
+    fn sub_assign(&mut self, other: Self) {
+        *self = *self - other;
+    }
+}
+
+impl std::iter::Sum for Amounts {
+    fn sum<I: Iterator<Item = Self>>(all: I) -> Self {
+        all.fold(Self::default(), Add::add)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn quantities_read_in_every_notation() {
+        let millis = ["250m", "1.5", "2k", "123456789n", "1e3"].map(|text| quantity(text, 1000));
+        assert_eq!(millis, [250, 1500, 2_000_000, 124, 1_000_000].map(Some));
+        assert_eq!(
+            ["1Ki", "1.5Gi", "3G", "9Ei"].map(|text| quantity(text, 1)),
+            [1024, 3 << 29, 3_000_000_000, LARGEST].map(Some)
+        );
+        assert_eq!(["", "Gi", "1x", "-1", "1ii"].map(|text| quantity(text, 1)), [None; 5]);
+    }
+
+    #[test]
+    fn amounts_show_as_people_write_them() {
+        assert_eq!([0, 250, 10_000, -1500].map(|amount| Unit::Millicores.show(amount)), ["0", "0.25", "10", "-1.5"]);
+        assert_eq!(
+            [0, 100, 3 << 29, -(10 << 20)].map(|amount| Unit::Bytes.show(amount)),
+            ["0", "100", "1.5Gi", "-10Mi"]
+        );
+    }
+}

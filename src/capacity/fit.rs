@@ -1,0 +1,276 @@
+//! Does it fit, on which cards, and how many times?
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use jiff::Timestamp;
+
+pub(crate) use super::shortfall::Shortfall;
+use super::{
+    amounts::{Amounts, bounded},
+    ask::{Ask, Cards},
+    holding::{Batch, Holding},
+    ledger::{Ledger, tally},
+    room::{Placer, Room},
+    shape::Shape,
+    shortfall,
+    supply::Supply,
+};
+use crate::{
+    builder::{GpuChoice, placement::alternatives},
+    diagnostic::ServiceNotes,
+    manifest::service::Service,
+    settings::Settings,
+};
+
+/// Each of this many of a lease's largest services is tried as the last to be scheduled.
+const ORDERS: usize = 3;
+pub(crate) const MOST_COPIES: u32 = 100_000;
+
+/// Whose room does not count as taken, since it is the one that asks.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Asker<'a> {
+    pub namespace: Option<&'a str>,
+    pub order: Option<&'a str>,
+    /// What the lease would hold. Its pods that are no replicas of that make way.
+    pub holding: Option<&'a Holding>,
+}
+
+/// A countable resource of the whole cluster.
+#[derive(Debug, Clone, Copy, Default)]
+pub(super) struct Pool {
+    /// `None` if it is not known, and so not checked.
+    pub size: Option<i64>,
+    pub others: i64,
+    pub leased: i64,
+    pub reserved: i64,
+}
+
+impl Pool {
+    pub fn free(&self) -> Option<i64> {
+        self.size.map(|size| size - self.others - self.leased - self.reserved)
+    }
+}
+
+/// The cluster once everything that was admitted or reserved has its node.
+pub(crate) struct Outlook<'a> {
+    pub(super) ledger: &'a Ledger,
+    pub(super) settings: &'a Settings,
+    /// With only the pods that are on nodes now.
+    pub(super) present: Room<'a>,
+    pub(super) room: Room<'a>,
+    /// Largest first.
+    pub(super) coming: Vec<(Shape, i64)>,
+    /// How many of them find no room.
+    pub unplaced: i64,
+    /// The requests of those that no node could hold.
+    pub(super) homeless: Amounts,
+    pub(super) node_ports: Pool,
+    pub(super) ips: Pool,
+    ip_keys: BTreeMap<String, i64>,
+}
+
+/// Cards are the scarcest, and a pod with more needs has fewer nodes.
+fn difficulty(shape: &Shape) -> impl Ord + use<> {
+    use super::amounts::Resource;
+    let gpus: i64 = Resource::ALL.into_iter().filter(|r| r.is_gpu()).map(|r| shape.requests.get(r)).sum();
+    std::cmp::Reverse((gpus, shape.needs.terms.first().map(Vec::len), shape.requests))
+}
+
+impl<'a> Outlook<'a> {
+    pub fn new(ledger: &'a Ledger, settings: &'a Settings, now: Timestamp, asker: Asker<'_>) -> Self {
+        let (mut present, mut coming, mut ip_keys) =
+            (Room::new(ledger, settings), ledger.waiting.clone(), ledger.ips.clone());
+        let (mut node_ports, mut ips) = pools(ledger, settings);
+        let mut count = |holding: &Holding, sign: i64| {
+            holding.waiting.iter().for_each(|batch| tally(&mut coming, &batch.shape, i64::from(batch.count) * sign));
+            holding.ips.iter().for_each(|key| tally(&mut ip_keys, key, sign));
+            node_ports.leased += holding.node_ports * sign;
+        };
+        let mut promised = ledger.promised();
+        promised.retain(|namespace, _| Some(*namespace) != asker.namespace);
+        promised
+            .keys()
+            .copied()
+            .chain(asker.namespace)
+            .filter_map(|own| ledger.holding(own))
+            .for_each(|held| count(held, -1));
+        for holding in promised.values() {
+            count(holding, 1);
+        }
+        ips.leased = bounded(ip_keys.len());
+
+        let mut orders: BTreeSet<&str> =
+            promised.values().filter_map(|h| h.order.as_deref()).chain(asker.order).collect();
+        for kept in
+            ledger.reservations().filter(|kept| ledger.is_in_force(kept, now) && orders.insert(&kept.spec.order))
+        {
+            kept.batches(&settings.commit).for_each(|batch| tally(&mut coming, &batch.shape, batch.count.into()));
+            node_ports.reserved += kept.ask.node_ports;
+            ips.reserved += bounded(kept.ask.ips.len());
+        }
+        for pod in asker.holding.iter().flat_map(|holding| &holding.pods).filter(|pod| pod.replica_of.is_none()) {
+            present.site_mut(&pod.node).into_iter().for_each(|site| site.free += pod.requests);
+        }
+        present.even_out_shares();
+
+        let mut coming: Vec<_> = coming.into_iter().collect();
+        coming.sort_by_key(|(shape, _)| difficulty(shape));
+        let (mut room, mut homeless) = (present.clone(), Amounts::default());
+        let left: Vec<i64> = coming.iter().map(|(shape, count)| room.place(shape, *count, false)).collect();
+        for ((shape, _), left) in coming.iter().zip(&left).filter(|(_, left)| **left > 0) {
+            homeless += shape.requests.times(room.overdraw(shape, *left));
+        }
+        Self {
+            ledger,
+            settings,
+            present,
+            room,
+            coming,
+            unplaced: left.iter().sum(),
+            homeless,
+            node_ports,
+            ips,
+            ip_keys,
+        }
+    }
+
+    /// The cards that a new lease would get, and what keeps it out.
+    pub fn fit(&self, ask: &Ask) -> (Cards, Vec<Shortfall>) {
+        let cards = self.choose_cards(ask.services.iter());
+        let shortfalls = self.shortfalls(&ask.holding(&cards, self.settings));
+        (cards, shortfalls)
+    }
+
+    /// A card for each of `services` that asks for GPUs: the kind with the most room, an exact model before `*`.
+    pub fn choose_cards<'s>(&self, services: impl Iterator<Item = &'s Service>) -> Cards {
+        let mut wanting: Vec<_> =
+            services.filter(|s| s.resources.gpu.units > 0).map(|s| (s, self.candidates(s))).collect();
+        // Those with the least choice go first.
+        wanting.sort_by_key(|(service, cards)| (cards.len(), std::cmp::Reverse(service.resources.gpu.units)));
+        let (mut room, mut chosen) = (self.room.clone(), Cards::new());
+        for (service, cards) in wanting {
+            let count = service.count.into();
+            let judged = cards.into_iter().rev().map(|(is_exact, card)| {
+                let shape = Shape::of(service, Some(&card), self.settings);
+                let (slots, exists) =
+                    (room.slots_for(&shape), room.sites.iter().any(|site| shape.needs.is_met_by(site.node)));
+                ((slots >= count, exists, is_exact, card.model != "*", slots), card, shape)
+            });
+            if let Some((_, card, shape)) = judged.max_by_key(|(merit, ..)| *merit) {
+                room.place(&shape, count, true);
+                chosen.insert(service.name.clone(), card);
+            }
+        }
+        chosen
+    }
+
+    /// The tenant's alternatives, and for a `*` each model that the cluster has. True for those it named.
+    fn candidates(&self, service: &Service) -> Vec<(bool, GpuChoice)> {
+        let named = alternatives(service, &mut ServiceNotes { index: 0, name: &service.name, into: &mut Vec::new() });
+        let takes_any = |card: &&GpuChoice| named.iter().any(|any| any.model == "*" && any.vendor == card.vendor);
+        let there: BTreeSet<&GpuChoice> =
+            self.room.sites.iter().flat_map(|site| &site.node.cards).filter(takes_any).collect();
+        let there: Vec<_> = there.into_iter().map(|card| (false, card.clone())).collect();
+        named.into_iter().map(|card| (card.model != "*", card)).chain(there).collect()
+    }
+
+    /// What keeps `wanted` out; empty if it fits.
+    ///
+    /// The scheduler takes a lease's pods in no fixed order, and small ones that come first can take the only nodes
+    /// that would hold a large one. So it must fit in each of several orders.
+    pub fn shortfalls(&self, wanted: &Holding) -> Vec<Shortfall> {
+        let pools = self.pool_needs(wanted).into_iter().filter_map(|(name, needed, pool)| {
+            pool.free().filter(|free| needed > 0 && needed > *free).map(|free| Shortfall::of_pool(name, needed, free))
+        });
+        let mut found: Vec<Shortfall> = pools.collect();
+        let mut batches: Vec<&Batch> = wanted.waiting.iter().collect();
+        batches.sort_by_key(|batch| difficulty(&batch.shape));
+        let mut trials = vec![(batches.clone(), true)];
+        if batches.len() > 1 {
+            for last in 0..batches.len().min(ORDERS) {
+                let mut order = batches.clone();
+                let last = order.remove(last);
+                order.reverse();
+                order.push(last);
+                trials.extend([(order.clone(), true), (order, false)]);
+            }
+        }
+        let failed = trials.iter().find_map(|(order, spread)| place_all(self.room.clone(), order, *spread).err());
+        found.extend(
+            failed.or_else(|| self.displacement(&batches).map(|shortfall| vec![shortfall])).unwrap_or_default(),
+        );
+        found
+    }
+
+    fn pool_needs(&self, wanted: &Holding) -> [(&'static str, i64, Pool); 2] {
+        let new_ips = wanted.ips.iter().filter(|key| !self.ip_keys.contains_key(*key)).count();
+        [
+            (super::inventory::NODE_PORTS, wanted.node_ports, self.node_ports),
+            (super::inventory::LEASED_IPS, bounded(new_ips), self.ips),
+        ]
+    }
+
+    /// Its pods may reach the scheduler before those that room is kept for, and must leave them enough.
+    fn displacement(&self, batches: &[&Batch]) -> Option<Shortfall> {
+        if self.coming.is_empty() || batches.is_empty() {
+            return None;
+        }
+        let mut room = place_all(self.present.clone(), batches, true).ok()?;
+        let unplaced: i64 = self.coming.iter().map(|(shape, count)| room.place(shape, *count, false)).sum();
+        (unplaced > self.unplaced).then(|| Shortfall {
+            resource: "nodes".into(),
+            needed: unplaced - self.unplaced,
+            message: "its pods would be scheduled on nodes whose room is promised to other leases or bids".into(),
+            ..Shortfall::default()
+        })
+    }
+
+    /// How many leases like `ask` could be added, up to [`MOST_COPIES`]. Each may get another of its GPU alternatives.
+    pub fn copies(&self, ask: &Ask) -> u32 {
+        let mut wanted = ask.holding(&Cards::new(), self.settings);
+        wanted.waiting.sort_by_key(|batch| difficulty(&batch.shape));
+        let pools = [(wanted.node_ports, self.node_ports), (bounded(wanted.ips.len()), self.ips)];
+        let most = pools
+            .into_iter()
+            .filter_map(|(needed, pool)| pool.free()?.checked_div(needed))
+            .fold(MOST_COPIES.into(), i64::min);
+        let mut room = self.room.clone();
+        let mut placers: Vec<_> =
+            wanted.waiting.iter().map(|b| (b.count, Placer::new(&room, &b.shape, false))).collect();
+        let mut add_one = || placers.iter_mut().all(|(count, placer)| (0..*count).all(|_| placer.place_one(&mut room)));
+        (0..most).take_while(|_| add_one()).count().try_into().unwrap_or(MOST_COPIES)
+    }
+}
+
+fn place_all<'a>(mut room: Room<'a>, order: &[&Batch], spread: bool) -> Result<Room<'a>, Vec<Shortfall>> {
+    for batch in order {
+        let unplaced = room.place(&batch.shape, batch.count.into(), spread);
+        if unplaced > 0 {
+            return Err(shortfall::explain(&room, batch, unplaced));
+        }
+    }
+    Ok(room)
+}
+
+/// The node ports and the leased IPs.
+fn pools(ledger: &Ledger, settings: &Settings) -> (Pool, Pool) {
+    let named = crate::builder::service::address_pool(settings);
+    let pools =
+        ledger.listed.values().filter_map(|supply| if let Supply::Pool(pool) = &**supply { Some(pool) } else { None });
+    let (ours, theirs): (Vec<_>, Vec<_>) =
+        pools.partition(|pool| named.map_or(pool.is_automatic, |name| pool.name == name));
+    let services =
+        || ledger.listed.values().filter_map(|supply| if let Supply::Service(s) = &**supply { Some(s) } else { None });
+    let taken =
+        services().flat_map(|service| &service.addresses).filter(|ip| ours.iter().any(|pool| pool.contains(**ip)));
+    let range = settings.network.node_ports;
+    let node_ports = Pool {
+        size: Some(i64::from(range.last) - i64::from(range.first) + 1),
+        others: services().map(|service| service.node_ports).sum(),
+        leased: ledger.node_ports,
+        reserved: 0,
+    };
+    let seen = (!ours.is_empty() || !theirs.is_empty()).then(|| ours.iter().map(|pool| pool.size).sum());
+    let size = settings.capacity.leased_ips.map(bounded).or(seen);
+    (node_ports, Pool { size, others: bounded(taken.collect::<BTreeSet<_>>().len()), ..Pool::default() })
+}

@@ -1,0 +1,204 @@
+//! Running sums of what the cluster has and what is taken of it.
+
+use std::{
+    collections::{BTreeMap, HashMap},
+    sync::Arc,
+};
+
+use jiff::Timestamp;
+
+use super::{
+    amounts::Amounts,
+    holding::Holding,
+    node::Node,
+    reservation::Reserved,
+    shape::Shape,
+    storage::{Class, Topology},
+    supply::Supply,
+};
+
+/// What the pods on one node take.
+#[derive(Debug, Clone, Copy, Default, PartialEq)]
+pub(crate) struct Load {
+    /// The requests of pods that are no lease's.
+    pub others: Amounts,
+    /// The requests of leases' pods.
+    pub requested: Amounts,
+    /// Their limits.
+    pub leased: Amounts,
+}
+
+/// A lease's claims that have a volume, by name.
+pub(crate) type Claims = BTreeMap<String, Topology>;
+
+#[derive(Debug, Clone, Default)]
+pub(crate) struct Ledger {
+    pub(super) nodes: BTreeMap<String, Arc<Node>>,
+    pub(super) loads: HashMap<String, Load>,
+    /// The supplies that are few, and are looked through for each question.
+    pub(super) listed: BTreeMap<String, Arc<Supply>>,
+    /// Those that are many, and are only summed.
+    summed: HashMap<String, Arc<Supply>>,
+    /// By namespace.
+    claims: HashMap<String, Claims>,
+    /// The bytes of the volumes that are or were claimed, by class.
+    pub(super) claimed: BTreeMap<String, i64>,
+    pub(super) holdings: HashMap<String, Arc<Holding>>,
+    /// The sums over all holdings.
+    pub(super) waiting: BTreeMap<Shape, i64>,
+    pub(super) node_ports: i64,
+    pub(super) ips: BTreeMap<String, i64>,
+    orders: BTreeMap<String, i64>,
+    /// Admitted and not stored yet: by request, the lease's namespace and what it will hold.
+    promises: BTreeMap<String, (String, Arc<Holding>)>,
+}
+
+pub(super) fn tally<K: Ord + Clone>(counts: &mut BTreeMap<K, i64>, key: &K, change: i64) {
+    let count = counts.get(key).copied().unwrap_or(0).saturating_add(change);
+    if count == 0 {
+        counts.remove(key)
+    } else {
+        counts.insert(key.clone(), count)
+    };
+}
+
+impl Ledger {
+    /// Sets or removes the object that `key` stands for. Gives the namespaces whose claims this changes.
+    pub fn supply(&mut self, key: &str, supply: Option<Supply>) -> Vec<String> {
+        let old = self.listed.remove(key).or_else(|| self.summed.remove(key));
+        let mut namespaces: Vec<String> = old.and_then(|old| self.count(&old, -1)).into_iter().collect();
+        if let Some(supply) = supply {
+            namespaces.extend(self.count(&supply, 1));
+            let is_summed = match &supply {
+                Supply::Volume(volume) => volume.claim.is_some(),
+                other => matches!(other, Supply::Node(_) | Supply::Pod(_)),
+            };
+            if is_summed {
+                self.summed.insert(key.into(), supply.into())
+            } else {
+                self.listed.insert(key.into(), supply.into())
+            };
+        }
+        namespaces
+    }
+
+    fn count(&mut self, supply: &Supply, sign: i64) -> Option<String> {
+        match supply {
+            Supply::Node(node) if sign > 0 => drop(self.nodes.insert(node.name.clone(), node.clone())),
+            Supply::Node(node) => drop(self.nodes.remove(&node.name)),
+            Supply::Pod(pod) => self.load(pod.node.as_ref()?, |load| load.others += pod.requests.times(sign)),
+            Supply::Volume(volume) => {
+                let (namespace, name) = volume.claim.as_ref()?;
+                tally(&mut self.claimed, &volume.class, volume.bytes * sign);
+                if volume.is_released {
+                    return None;
+                }
+                let claims = self.claims.entry(namespace.clone()).or_default();
+                if sign > 0 {
+                    claims.insert(name.clone(), volume.topology.clone())
+                } else {
+                    claims.remove(name)
+                };
+                if claims.is_empty() {
+                    self.claims.remove(namespace);
+                }
+                return Some(namespace.clone());
+            }
+            _ => {}
+        }
+        None
+    }
+
+    fn load(&mut self, node: &str, change: impl FnOnce(&mut Load)) {
+        let load = self.loads.entry(node.into()).or_default();
+        change(load);
+        if *load == Load::default() {
+            self.loads.remove(node);
+        }
+    }
+
+    /// Sets what the lease in `namespace` holds.
+    pub fn hold(&mut self, namespace: &str, holding: Holding) {
+        if self.holdings.get(namespace).is_some_and(|old| **old == holding) {
+            return;
+        }
+        if let Some(old) = self.holdings.remove(namespace) {
+            self.count_holding(&old, -1);
+        }
+        if holding != Holding::default() {
+            self.count_holding(&holding, 1);
+            self.holdings.insert(namespace.into(), holding.into());
+        }
+    }
+
+    fn count_holding(&mut self, holding: &Holding, sign: i64) {
+        for pod in &holding.pods {
+            self.load(&pod.node, |load| {
+                load.requested += pod.requests.times(sign);
+                load.leased += pod.limits.times(sign);
+            });
+        }
+        for batch in &holding.waiting {
+            tally(&mut self.waiting, &batch.shape, i64::from(batch.count) * sign);
+        }
+        self.node_ports += holding.node_ports * sign;
+        holding.ips.iter().for_each(|key| tally(&mut self.ips, key, sign));
+        holding.order.iter().for_each(|order| tally(&mut self.orders, order, sign));
+    }
+
+    /// Keeps room for a lease from its admission until its record is seen.
+    pub fn promise(&mut self, request: &str, namespace: &str, holding: Holding) {
+        self.promises.insert(request.into(), (namespace.into(), holding.into()));
+    }
+
+    pub fn withdraw(&mut self, request: &str) {
+        self.promises.remove(request);
+    }
+
+    /// By namespace, what will soon be held in place of what is.
+    pub(super) fn promised(&self) -> BTreeMap<&str, &Holding> {
+        let is_ahead = |namespace: &String, promised: &Holding| {
+            self.holdings.get(namespace).is_none_or(|held| held.revision < promised.revision)
+        };
+        let ahead = self.promises.values().filter(|(namespace, promised)| is_ahead(namespace, promised));
+        ahead.map(|(namespace, promised)| (namespace.as_str(), &**promised)).collect()
+    }
+
+    pub fn holding(&self, namespace: &str) -> Option<&Holding> {
+        self.holdings.get(namespace).map(|holding| &**holding)
+    }
+
+    pub fn claims_of(&self, namespace: &str) -> &Claims {
+        static NONE: Claims = Claims::new();
+        self.claims.get(namespace).unwrap_or(&NONE)
+    }
+
+    pub fn nodes(&self) -> impl Iterator<Item = &Node> {
+        self.nodes.values().map(|node| &**node)
+    }
+
+    pub fn classes(&self) -> impl Iterator<Item = &Class> {
+        self.listed.values().filter_map(|supply| if let Supply::Class(class) = &**supply { Some(class) } else { None })
+    }
+
+    /// Also those that have expired or were used.
+    pub fn reservations(&self) -> impl Iterator<Item = &Arc<Reserved>> {
+        self.listed
+            .values()
+            .filter_map(|supply| if let Supply::Reservation(kept) = &**supply { Some(kept) } else { None })
+    }
+
+    /// Whether it still keeps room.
+    pub fn is_in_force(&self, reservation: &Reserved, now: Timestamp) -> bool {
+        !reservation.has_expired(now) && !self.orders.contains_key(&reservation.spec.order)
+    }
+
+    pub fn reservation(&self, order: &str, now: Timestamp) -> Option<&Arc<Reserved>> {
+        self.reservations().find(|kept| kept.spec.order == order && self.is_in_force(kept, now))
+    }
+
+    /// Whether a lease has come of `order`.
+    pub fn has_lease_for(&self, order: &str) -> bool {
+        self.orders.contains_key(order)
+    }
+}

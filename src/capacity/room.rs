@@ -1,0 +1,255 @@
+//! The free room on the nodes, and replicas placed in it as the scheduler would place them.
+
+use std::{
+    collections::{BTreeMap, BinaryHeap},
+    rc::Rc,
+};
+
+use super::{
+    amounts::{Amounts, Resource, real, whole},
+    ledger::Ledger,
+    node::Node,
+    shape::{Shape, has_label},
+    storage::{Store, Topology},
+    supply::{Runtime, Supply},
+};
+use crate::settings::Settings;
+
+/// Scores are in thousandths of the scheduler's points.
+const FULL_SCORE: f64 = 100_000.0;
+/// What its default topology spreading takes off a node for each replica of the service that is there.
+const SPREAD_PENALTY: i64 = 120_000;
+
+static EVERYWHERE: Topology = Topology::new();
+
+/// A node that tenants' pods can be put on.
+#[derive(Clone)]
+pub(super) struct Site<'a> {
+    pub node: &'a Node,
+    /// What may be sold of it.
+    pub size: Amounts,
+    pub free: Amounts,
+}
+
+#[derive(Clone)]
+pub(super) struct Room<'a> {
+    /// By name.
+    pub sites: Vec<Site<'a>>,
+    /// By class. Shared between copies until one takes a claim.
+    pub stores: Rc<BTreeMap<&'a str, Store<'a>>>,
+    pub default_class: Option<&'a str>,
+    runtimes: Vec<&'a Runtime>,
+}
+
+/// A shape with what its runtime class and the cluster's default storage class add.
+pub(super) struct Replica<'a, 's> {
+    pub shape: &'s Shape,
+    pub requests: Amounts,
+    pub runtime: Option<&'a Runtime>,
+    /// By class.
+    pub claims: BTreeMap<&'s str, Vec<i64>>,
+}
+
+impl Site<'_> {
+    /// The scheduler's default scores with `requests` added: the emptier and the more even, the higher.
+    fn score(&self, requests: &Amounts) -> i64 {
+        let used = |resource| {
+            1.0 - real(self.free.get(resource) - requests.get(resource)) / real(self.size.get(resource).max(1))
+        };
+        let (cpu, memory) = (used(Resource::Cpu), used(Resource::Memory));
+        whole(FULL_SCORE * (2.0 - f64::midpoint(cpu, memory) - (cpu - memory).abs() / 2.0))
+    }
+
+    /// The share that it lacks of the resource that it lacks most of.
+    pub fn lack(&self, requests: &Amounts) -> f64 {
+        let asked = Resource::ALL.into_iter().filter(|resource| requests.get(*resource) > 0);
+        asked.map(|resource| 1.0 - real(self.free.get(resource)) / real(requests.get(resource))).fold(0.0, f64::max)
+    }
+}
+
+impl<'a> Room<'a> {
+    /// With only the pods that are on nodes taken off.
+    pub fn new(ledger: &'a Ledger, settings: &Settings) -> Self {
+        let site = |node: &'a Node| {
+            let (size, load) =
+                (node.sellable(settings.commit.gpu), ledger.loads.get(&node.name).copied().unwrap_or_default());
+            Site { node, size, free: size - load.others - load.requested }
+        };
+        let runtimes =
+            ledger.listed.values().filter_map(|supply| if let Supply::Runtime(r) = &**supply { Some(r) } else { None });
+        Self {
+            sites: ledger.nodes().filter(|node| node.obstacle.is_none()).map(site).collect(),
+            stores: Rc::new(stores(ledger, settings)),
+            default_class: ledger.classes().find(|class| class.is_default).map(|class| class.name.as_str()),
+            runtimes: runtimes.collect(),
+        }
+    }
+
+    pub fn site_mut(&mut self, node: &str) -> Option<&mut Site<'a>> {
+        let index = self.sites.binary_search_by(|site| site.node.name.as_str().cmp(node)).ok()?;
+        self.sites.get_mut(index)
+    }
+
+    /// The scheduler does not know the cap on shares, and can put a pod over it on one node. That share is then
+    /// not sold on another node with such cards.
+    pub fn even_out_shares(&mut self) {
+        let mut excess = BTreeMap::new();
+        for sign in [-1, 1] {
+            for site in self.sites.iter_mut().filter(|site| site.node.shares > 1) {
+                let (owed, free) = (excess.entry(&site.node.cards).or_insert(0), site.free.get(Resource::NvidiaGpu));
+                let moved = if sign < 0 { free.min(0) } else { free.clamp(0, *owed) };
+                *owed -= moved;
+                if moved > 0 {
+                    site.free = site.free.with(Resource::NvidiaGpu, free - moved);
+                }
+            }
+        }
+    }
+
+    pub fn replica<'s>(&self, shape: &'s Shape) -> Replica<'a, 's>
+    where
+        'a: 's,
+    {
+        let runtime =
+            self.runtimes.iter().copied().find(|runtime| Some(&runtime.name) == shape.needs.runtime_class.as_ref());
+        let mut claims: BTreeMap<&str, Vec<i64>> = BTreeMap::new();
+        for (class, bytes) in &shape.needs.claims {
+            claims.entry(class.as_deref().or(self.default_class).unwrap_or("default")).or_default().push(*bytes);
+        }
+        let requests = shape.requests + runtime.map(|runtime| runtime.overhead).unwrap_or_default();
+        Replica { shape, requests, runtime, claims }
+    }
+
+    pub fn has_volumes(&self, site: &Site<'a>, replica: &Replica<'a, '_>) -> bool {
+        replica
+            .claims
+            .iter()
+            .all(|(class, claims)| self.stores.get(class).is_some_and(|store| store.has_room(site.node, claims)))
+    }
+
+    fn can_take(&self, site: &Site<'a>, replica: &Replica<'a, '_>) -> bool {
+        site.free.covers(&replica.requests) && replica.suits(site.node) && self.has_volumes(site, replica)
+    }
+
+    fn take(&mut self, index: usize, replica: &Replica<'a, '_>) {
+        let Some(site) = self.sites.get_mut(index) else { return };
+        site.free -= replica.requests;
+        for (class, claims) in &replica.claims {
+            if let Some((_, store)) = Rc::make_mut(&mut self.stores).iter_mut().find(|(name, _)| *name == class) {
+                for bytes in claims {
+                    store.take(site.node, *bytes);
+                }
+            }
+        }
+    }
+
+    /// Places replicas one by one, and gives the number that found no node.
+    pub fn place(&mut self, shape: &Shape, count: i64, spread: bool) -> i64 {
+        let mut placer = Placer::new(self, shape, spread);
+        (0..count).find(|_| !placer.place_one(self)).map_or(0, |placed| count - placed)
+    }
+
+    /// Charges replicas that found no node to those nearest to having room, so that what frees up there is not sold
+    /// again. Gives the number that no node could hold even when empty.
+    pub fn overdraw(&mut self, shape: &Shape, count: i64) -> i64 {
+        let replica = self.replica(shape);
+        let nearness = |site: &Site<'_>| -whole(site.lack(&replica.requests) * FULL_SCORE);
+        let could = self
+            .sites
+            .iter()
+            .enumerate()
+            .filter(|(_, site)| site.size.covers(&replica.requests) && replica.suits(site.node));
+        let mut nearest: BinaryHeap<(i64, usize)> = could.map(|(index, site)| (nearness(site), index)).collect();
+        for charged in 0..count {
+            let Some((_, index)) = nearest.pop() else { return count - charged };
+            self.take(index, &replica);
+            nearest.extend(self.sites.get(index).map(|site| (nearness(site), index)));
+        }
+        0
+    }
+
+    /// How many replicas the nodes could take, leaving volumes aside.
+    pub fn slots_for(&self, shape: &Shape) -> i64 {
+        let replica = self.replica(shape);
+        let suitable = self.sites.iter().filter(|site| site.free.covers(&replica.requests) && replica.suits(site.node));
+        suitable.map(|site| site.free.copies_of(&replica.requests)).sum()
+    }
+}
+
+impl Replica<'_, '_> {
+    /// By its labels alone.
+    pub fn suits(&self, node: &Node) -> bool {
+        self.shape.needs.is_met_by(node)
+            && self.runtime.is_none_or(|runtime| runtime.labels.iter().all(|l| has_label(node, l)))
+    }
+}
+
+/// Places replicas of one shape. Other shapes may take room in between.
+pub(super) struct Placer<'a, 's> {
+    replica: Replica<'a, 's>,
+    penalty: i64,
+    /// The score as last seen, the site, and the replicas put there.
+    best: BinaryHeap<(i64, u32, u32)>,
+}
+
+impl<'a: 's, 's> Placer<'a, 's> {
+    pub fn new(room: &Room<'a>, shape: &'s Shape, spread: bool) -> Self {
+        let replica = room.replica(shape);
+        // Labels and volumes cost more to check, and are checked only for a site that comes out on top.
+        let roomy = room.sites.iter().zip(0..).filter(|(site, _)| site.free.covers(&replica.requests));
+        let best = roomy.map(|(site, index)| (site.score(&replica.requests), index, 0)).collect();
+        Self { replica, penalty: if spread { SPREAD_PENALTY } else { 0 }, best }
+    }
+
+    pub fn place_one(&mut self, room: &mut Room<'a>) -> bool {
+        while let Some((seen, index, placed)) = self.best.pop() {
+            let Some(site) = room.sites.get(index as usize).filter(|site| room.can_take(site, &self.replica)) else {
+                continue;
+            };
+            let score = site.score(&self.replica.requests) - self.penalty * i64::from(placed);
+            let is_best = score >= seen || self.best.peek().is_none_or(|(next, ..)| score >= *next);
+            self.best.push((score, index, placed + u32::from(is_best)));
+            if is_best {
+                room.take(index as usize, &self.replica);
+                return true;
+            }
+        }
+        false
+    }
+}
+
+/// The operator's figure for a class wins over its driver's, which adds to its unbound volumes.
+fn stores<'a>(ledger: &'a Ledger, settings: &Settings) -> BTreeMap<&'a str, Store<'a>> {
+    let mut stores: BTreeMap<&str, Store<'_>> =
+        ledger.classes().map(|class| (class.name.as_str(), Store::default())).collect();
+    let given =
+        |class: &str| settings.capacity.class_sizes.iter().find(|size| size.class == class).map(|size| size.bytes);
+    for class in ledger.classes() {
+        let claimed = ledger.claimed.get(&class.name).copied().unwrap_or(0);
+        let space = given(&class.name)
+            .map(|total| super::amounts::bounded(total) - claimed)
+            .or((!class.provisions).then_some(0));
+        if let Some(bytes) = space {
+            stores.entry(&class.name).or_default().add_space(&EVERYWHERE, bytes);
+        }
+    }
+    for supply in ledger.listed.values() {
+        if let Supply::Space(space) = &**supply
+            && given(&space.class).is_none()
+        {
+            stores.entry(&space.class).or_default().add_space(&space.topology, space.bytes);
+        }
+    }
+    // Where volumes are made on demand with no known limit, a spare one sets none.
+    let unlimited: Vec<&str> =
+        stores.iter().filter(|(_, store)| !store.is_limited()).map(|(class, _)| *class).collect();
+    for supply in ledger.listed.values() {
+        if let Supply::Volume(volume) = &**supply
+            && given(&volume.class).is_none()
+            && !unlimited.contains(&volume.class.as_str())
+        {
+            stores.entry(&volume.class).or_default().add_volume(&volume.topology, volume.bytes);
+        }
+    }
+    stores
+}

@@ -1,0 +1,307 @@
+//! Fit and inventory on small clusters.
+
+use jiff::Timestamp;
+use proptest::{collection::vec, prelude::*, test_runner::RngSeed};
+use serde_json::{Value, json};
+
+use super::{
+    amounts::Resource,
+    ask::{Ask, Cards},
+    fit::{Asker, Outlook},
+    inventory::Figures,
+    ledger::Ledger,
+    node::Node,
+    node_labels,
+    pod_use::PodUse,
+    storage::{Class, Space, Volume},
+    supply::{Pool, Published, Runtime, Supply},
+    usage::Usage,
+};
+use crate::{
+    builder::object::put,
+    lease::LeaseId,
+    sdl::{Document, sample::sdl},
+    settings::Settings,
+};
+
+const CARD: &str = "akash.network/capabilities.gpu.vendor.nvidia.model";
+
+/// Ready and labelled. `allocatable` and `labels` add to those of a node with 4 CPUs and 16 GiB.
+pub fn node(name: &str, allocatable: &Value, labels: &Value) -> Value {
+    let mut node = json!({
+        "metadata": {"name": name, "labels": {"akash.network": "true", "kubernetes.io/hostname": name}},
+        "status": {
+            "allocatable": {"cpu": "4", "memory": "16Gi", "ephemeral-storage": "1Ti", "pods": "110"},
+            "conditions": [{"type": "Ready", "status": "True"}],
+        },
+    });
+    for (path, given) in [(["status", "allocatable"], allocatable), (["metadata", "labels"], labels)] {
+        for (key, value) in given.as_object().into_iter().flatten() {
+            put(&mut node, &[path[0], path[1], key], value.clone());
+        }
+    }
+    node
+}
+
+pub fn ask(services: &Value, settings: &Settings) -> Ask {
+    let document = Document::parse(sdl(services).as_bytes()).unwrap();
+    Ask::of_group(&LeaseId::example(), document.manifest().group(None).unwrap(), settings)
+}
+
+#[derive(Default)]
+struct Cluster {
+    ledger: Ledger,
+    settings: Settings,
+    serial: u32,
+}
+
+impl Cluster {
+    fn of(nodes: &[Value]) -> Self {
+        let mut cluster = Self::default();
+        for node in nodes {
+            cluster.add(Supply::Node(Node::read(node).into()));
+        }
+        cluster
+    }
+
+    fn with_cpus(cpus: &[u32]) -> Self {
+        let nodes = cpus
+            .iter()
+            .enumerate()
+            .map(|(n, cpu)| node(&format!("n{n}"), &json!({"cpu": cpu.to_string()}), &Value::Null));
+        Self::of(&nodes.collect::<Vec<_>>())
+    }
+
+    fn add(&mut self, supply: Supply) {
+        self.serial += 1;
+        self.ledger.supply(&self.serial.to_string(), Some(supply));
+    }
+
+    fn outlook(&self) -> Outlook<'_> {
+        Outlook::new(&self.ledger, &self.settings, Timestamp::UNIX_EPOCH, Asker::default())
+    }
+
+    /// The cards, or the refusal.
+    fn admit(&mut self, services: &Value) -> Result<Cards, String> {
+        let ask = ask(services, &self.settings);
+        let (cards, shortfalls) = self.outlook().fit(&ask);
+        if let Some(first) = shortfalls.first() {
+            return Err(first.to_string());
+        }
+        self.serial += 1;
+        self.ledger.hold(&self.serial.to_string(), ask.holding(&cards, &self.settings));
+        Ok(cards)
+    }
+
+    fn total(&self, resource: &str) -> Figures {
+        self.outlook().inventory(None).totals.into_iter().find(|figures| figures.resource == resource).unwrap()
+    }
+}
+
+fn pod(node: &str, cpu: &str, phase: &str) -> Supply {
+    let spec = json!({"nodeName": node, "containers": [{"resources": {"requests": {"cpu": cpu}}}]});
+    Supply::Pod(PodUse::read(&json!({"spec": spec, "status": {"phase": phase}})))
+}
+
+fn gpu_node(name: &str, model: &str, cards: u32, more: &Value) -> Value {
+    let mut labels = json!({format!("{CARD}.{model}"): cards.to_string()});
+    labels.as_object_mut().unwrap().extend(more.as_object().cloned().unwrap_or_default());
+    node(name, &json!({"cpu": "64", "memory": "1Ti", "nvidia.com/gpu": cards.to_string()}), &labels)
+}
+
+fn gpus(units: u32, models: &Value) -> Value {
+    json!({"gpu": {"units": units, "attributes": {"vendor": {"nvidia": models}}}})
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { cases: 50, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() })]
+
+    #[test]
+    fn equal_leases_are_admitted_exactly_as_often_as_they_fit(cpus in vec(1_u32..9, 1..5), cpu in 1_u32..4, count in 1_u32..3) {
+        let (mut cluster, services) = (Cluster::with_cpus(&cpus), json!({"web": {"cpu": cpu, "count": count}}));
+        let expected = cpus.iter().map(|size| size / cpu).sum::<u32>() / count;
+        prop_assert_eq!(cluster.outlook().copies(&ask(&services, &cluster.settings)), expected);
+        prop_assert_eq!((0..40).filter(|_| cluster.admit(&services).is_ok()).count(), expected as usize);
+        prop_assert!(cluster.total("cpu").free() >= Some(0));
+    }
+}
+
+#[test]
+fn room_that_is_spread_over_nodes_holds_no_large_replica() {
+    let refusal = Cluster::with_cpus(&[2, 3]).admit(&json!({"web": {"cpu": 4}})).unwrap_err();
+    assert_eq!(refusal, "service web: cpu is 1 short: its replica needs 4, and the best node has 3 free");
+}
+
+#[test]
+fn a_lease_that_fits_only_if_the_scheduler_is_lucky_is_refused() {
+    let services = json!({"large": {"cpu": 4}, "small": {"cpu": 1}});
+    assert!(Cluster::with_cpus(&[4, 1]).admit(&services).is_err());
+    assert!(Cluster::with_cpus(&[5, 1]).admit(&services).is_ok());
+}
+
+#[test]
+fn dead_pods_and_unschedulable_nodes_do_not_count_and_a_deficit_shows() {
+    let mut nodes = ["good", "cordoned", "tainted", "down", "other"].map(|name| node(name, &Value::Null, &Value::Null));
+    nodes[1]["spec"]["unschedulable"] = true.into();
+    nodes[2]["spec"]["taints"] = json!([{"key": "x", "effect": "NoSchedule"}]);
+    nodes[3]["status"]["conditions"][0]["status"] = "Unknown".into();
+    nodes[4]["metadata"]["labels"] = json!({});
+    let mut cluster = Cluster::of(&nodes);
+    cluster.add(pod("good", "3", "Failed"));
+    cluster.add(pod("down", "3", "Running"));
+    cluster.admit(&json!({"web": {"cpu": 3}})).unwrap();
+    assert_eq!((cluster.total("cpu").allocatable, cluster.total("cpu").free()), (Some(4000), Some(1000)));
+    cluster.add(pod("good", "2500m", "Running"));
+    assert_eq!((cluster.total("cpu").free(), cluster.outlook().unplaced), (Some(-1500), 1));
+    assert!(cluster.admit(&json!({"web": {"cpu": 1}})).is_err());
+}
+
+#[test]
+fn a_pod_counts_with_its_sidecars_its_overhead_and_a_resize_in_progress() {
+    let container = |name, cpu| json!({"name": name, "resources": {"requests": {"cpu": cpu}}});
+    let mut sidecar = container("sidecar", "1");
+    sidecar["restartPolicy"] = "Always".into();
+    let mut pod = json!({"spec": {"overhead": {"cpu": "100m"}, "initContainers": [sidecar, container("init", "2")], "containers": [container("app", "3")]}});
+    let cpu = |pod: &Value| PodUse::read(pod).requests.get(Resource::Cpu);
+    assert_eq!(cpu(&pod), 4100);
+    pod["status"]["containerStatuses"] = json!([container("app", "5")]);
+    assert_eq!(cpu(&pod), 6100);
+    pod["status"] = json!({"containerStatuses": [container("app", "1")], "conditions": [{"type": "PodResizePending", "reason": "Infeasible"}]});
+    assert_eq!(cpu(&pod), 3100);
+}
+
+#[test]
+fn a_card_is_chosen_from_the_alternatives_with_its_memory_and_interface() {
+    let details = json!({format!("{CARD}.a100.ram.80Gi"): "2", format!("{CARD}.a100.interface.sxm"): "2"});
+    let mut cluster = Cluster::of(&[gpu_node("a", "a100", 2, &details), gpu_node("b", "t4", 4, &Value::Null)]);
+    let mut card = |services: Value| cluster.admit(&services).map(|cards| cards["web"].to_string());
+    let large = json!([{"model": "h100"}, {"model": "a100", "ram": "80Gi", "interface": "sxm"}]);
+    assert_eq!(card(json!({"web": gpus(2, &large)})).unwrap(), "vendor/nvidia/model/a100/ram/80Gi/interface/sxm");
+    assert!(card(json!({"web": gpus(1, &large)})).unwrap_err().contains("gpu/nvidia/a100 is 1 short"));
+    assert!(card(json!({"web": gpus(1, &json!([{"model": "h100"}]))})).unwrap_err().contains("model.h100"));
+    assert_eq!(card(json!({"web": gpus(1, &Value::Null)})).unwrap(), "vendor/nvidia/model/t4");
+}
+
+#[test]
+fn the_gpu_level_caps_the_shares_that_are_sold() {
+    let nodes = [
+        gpu_node("shared", "t4", 8, &json!({"nvidia.com/gpu.replicas": "4"})),
+        gpu_node("whole", "a100", 2, &Value::Null),
+    ];
+    for (level, shares) in [("1", 2), ("2.5", 5), ("10", 8)] {
+        let mut cluster =
+            Cluster { settings: Settings::from_pairs([("gpu-commit-level", level)]).unwrap(), ..Cluster::of(&nodes) };
+        let mut sold = |model| {
+            (0..10).filter(|_| cluster.admit(&json!({"web": gpus(1, &json!([{"model": model}]))})).is_ok()).count()
+        };
+        assert_eq!([sold("t4"), sold("a100")], [shares, 2]);
+    }
+}
+
+#[test]
+fn a_runtime_class_adds_its_overhead() {
+    let mut cluster = Cluster {
+        settings: Settings::from_pairs([("deployment-runtime-class", "kata")]).unwrap(),
+        ..Cluster::with_cpus(&[2])
+    };
+    cluster.add(Supply::Runtime(Runtime::read(
+        &json!({"metadata": {"name": "kata"}, "overhead": {"podFixed": {"cpu": "250m"}}}),
+    )));
+    assert!(cluster.admit(&json!({"web": {"cpu": 2}})).unwrap_err().contains("cpu is 0.25 short"));
+}
+
+#[test]
+fn storage_comes_from_volumes_a_driver_or_the_operator_and_counts_in_full() {
+    let labels = json!({"akash.network/capabilities.storage.class.default": "1"});
+    let cluster = |provisioner: &str, settings: &[(&str, &str)]| {
+        let mut cluster = Cluster::of(&["a", "b"].map(|name| node(name, &json!({"cpu": "64"}), &labels)));
+        cluster.settings =
+            Settings::from_pairs(settings.iter().copied().chain([("storage-commit-level", "10")])).unwrap();
+        let metadata = json!({"name": "disk", "annotations": {"storageclass.kubernetes.io/is-default-class": "true"}});
+        cluster.add(Supply::Class(Class::read(&json!({"metadata": metadata, "provisioner": provisioner}))));
+        cluster
+    };
+    let admitted = |cluster: &mut Cluster| {
+        (0..9).filter(|_| cluster.admit(&json!({"db": {"volumes": {"data": "4Gi"}}})).is_ok()).count()
+    };
+
+    let mut fixed = cluster("kubernetes.io/no-provisioner", &[]);
+    for size in ["100Gi", "4Gi", "3Gi"] {
+        fixed.add(Supply::Volume(Volume::read(
+            &json!({"spec": {"storageClassName": "disk", "capacity": {"storage": size}}}),
+        )));
+    }
+    let mut driven = cluster("csi.test", &[]);
+    for host in ["a", "b", "gone"] {
+        let topology = json!({"matchLabels": {"kubernetes.io/hostname": host}});
+        driven.add(Supply::Space(Space::read(
+            &json!({"storageClassName": "disk", "capacity": "7Gi", "nodeTopology": topology}),
+        )));
+    }
+    let (mut given, mut unknown) =
+        (cluster("csi.test", &[("storage-class-size", "disk=13Gi")]), cluster("csi.test", &[]));
+    assert_eq!([&mut fixed, &mut driven, &mut given, &mut unknown].map(admitted), [2, 2, 3, 9]);
+    assert_eq!((given.total("storage/disk").free(), unknown.total("storage/disk").free()), (Some(1 << 30), None));
+}
+
+#[test]
+fn node_ports_and_leased_ips_run_out() {
+    let mut cluster = Cluster {
+        settings: Settings::from_pairs([("node-port-range", "30000-30002")]).unwrap(),
+        ..Cluster::with_cpus(&[64])
+    };
+    let taken = json!({"spec": {"ports": [{"nodePort": 30000}]}, "status": {"loadBalancer": {"ingress": [{"ip": "192.0.2.1"}]}}});
+    cluster.add(Supply::Service(Published::read(&taken).unwrap()));
+    let ports = |ports: &[u32]| json!({"web": {"expose": ports.iter().map(|port| json!({"port": port, "to": [{"global": true}]})).collect::<Vec<_>>()}});
+    assert_eq!(
+        cluster.admit(&ports(&[21, 22, 23, 80])).unwrap_err(),
+        "node-ports are 1 short: it needs 3, and 2 are free"
+    );
+    cluster.admit(&ports(&[21, 22])).unwrap();
+
+    assert_eq!(cluster.total("leased-ips").free(), None);
+    let spec =
+        json!({"addresses": ["192.0.2.0/30", "198.51.100.254 - 198.51.101.1", "2001:db8::/64"], "avoidBuggyIPs": true});
+    cluster.add(Supply::Pool(Pool::read(&json!({"spec": spec}))));
+    assert_eq!(cluster.total("leased-ips").free(), Some(4));
+}
+
+#[test]
+fn node_labels_come_from_feature_labels_and_none_is_renamed() {
+    let labels = |given: Value| {
+        let mut node = node("n", &json!({"amd.com/gpu": "8"}), &given);
+        node["metadata"]["labels"]
+            .as_object_mut()
+            .unwrap()
+            .retain(|key, value| key != "akash.network" || *value == "false");
+        let class = Class::read(&json!({"metadata": {"name": "beta2"}}));
+        let missing = node_labels::missing(&Node::read(&node), [&class].into_iter());
+        missing
+            .iter()
+            .map(|(key, value)| format!("{}={value}", key.trim_start_matches("akash.network/capabilities.")))
+            .collect::<Vec<_>>()
+            .join(" ")
+    };
+    let nvidia = |product: &str, memory: &str| json!({"nvidia.com/gpu.product": product, "nvidia.com/gpu.memory": memory, "nvidia.com/gpu.count": "2"});
+    let mut named = nvidia("NVIDIA-RTX-A6000", "49140");
+    named[format!("{CARD}.a6000")] = "1".into();
+    let nodes = [
+        nvidia("NVIDIA-A100-SXM4-80GB", "81920"),
+        nvidia("NVIDIA-H100-80GB-HBM3", "81559"),
+        nvidia("NVIDIA-GeForce-RTX-4090-SHARED", "24564"),
+        nvidia("NVIDIA-A100-SXM4-40GB-MIG-1g.5gb", "4864"),
+        json!({"amd.com/gpu.product-name": "AMD_Instinct_MI300X_OAM", "amd.com/gpu.vram": "192G"}),
+        named,
+        json!({"akash.network": "false"}),
+    ];
+    insta::assert_snapshot!(nodes.map(labels).join("\n"));
+}
+
+#[test]
+fn suggested_levels_leave_a_margin_over_real_use() {
+    let namespace = LeaseId::example().namespace();
+    let pod = |namespace: &str| json!({"metadata": {"namespace": namespace}, "containers": [{"usage": {"cpu": "900000000n", "memory": "9Gi"}}]});
+    let leased = super::amounts::Amounts::read(&json!({"cpu": "10", "memory": "10Gi"}));
+    let suggestions = Usage::read(&[], &[pod(&namespace), pod("kube-system")]).suggest(|_| leased);
+    assert_eq!(suggestions.iter().map(|suggestion| suggestion.level.to_string()).collect::<Vec<_>>(), ["5.5", "1"]);
+}

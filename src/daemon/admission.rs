@@ -1,0 +1,174 @@
+//! Room: asks for it, promises it while a record is being stored, and reserves it for orders.
+
+use std::{sync::Arc, time::Duration};
+
+use jiff::Timestamp;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+use serde_json::{Value, json};
+
+use super::{
+    Daemon,
+    intake::{new_request_id, unavailable},
+};
+use crate::{
+    capacity::{
+        ask::{Ask, Cards},
+        fit::{Asker, Outlook, Shortfall},
+        holding::Holding,
+        inventory::Inventory,
+        ledger::Ledger,
+        reservation::{self, Reserved},
+        supply::Supply,
+    },
+    cluster::{client::Error, index::Index},
+    lease::OrderId,
+    manifest::GroupSpecs,
+    plan::{admission::no_room, intake::Rejection, later},
+    settings::Settings,
+};
+
+const MOST_RESERVATIONS: usize = 10_000;
+/// A write whose answer was lost may still land, and the watch then tells of it within this time.
+const LINGER: Duration = Duration::from_secs(10);
+
+/// Room that is taken in the ledger until this is dropped. Writes can then run side by side and still not oversell.
+pub(super) struct Promise {
+    index: Arc<Index>,
+    key: String,
+}
+
+impl Promise {
+    pub fn for_lease(daemon: &Daemon, ledger: &mut Ledger, namespace: &str, holding: Holding) -> Self {
+        let key = new_request_id();
+        ledger.promise(&key, namespace, holding);
+        Self { index: daemon.cluster.index.clone(), key }
+    }
+
+    /// After a write that failed with `error`.
+    pub fn outlast(self, error: &Error) {
+        if error.code().is_none_or(|code| code >= 500) {
+            tokio::spawn(async move {
+                tokio::time::sleep(LINGER).await;
+                drop(self);
+            });
+        }
+    }
+}
+
+impl Drop for Promise {
+    fn drop(&mut self) {
+        let mut ledger = self.index.ledger();
+        ledger.withdraw(&self.key);
+        ledger.supply(&self.key, None);
+    }
+}
+
+fn fit(ledger: &Ledger, settings: &Settings, ask: &Ask, order: Option<&str>) -> (Cards, Vec<Shortfall>) {
+    Outlook::new(ledger, settings, Timestamp::now(), Asker { order, ..Asker::default() }).fit(ask)
+}
+
+impl Daemon {
+    /// Runs `work` off the async threads, as it holds the ledger or takes a while.
+    pub(crate) async fn compute<T: Send + 'static>(
+        self: &Arc<Self>,
+        work: impl FnOnce(&Self, &Settings) -> Result<T, Rejection> + Send + 'static,
+    ) -> Result<T, Rejection> {
+        let daemon = self.clone();
+        tokio::task::spawn_blocking(move || work(&daemon, &daemon.environment().settings)).await.map_err(unavailable)?
+    }
+
+    /// Blocks.
+    pub fn fit(&self, ask: &Ask, settings: &Settings) -> (Cards, Vec<Shortfall>) {
+        fit(&self.cluster.index.ledger(), settings, ask, None)
+    }
+
+    /// With the reservations that are in force.
+    pub async fn inventory(self: &Arc<Self>, with_usage: bool) -> Result<(Inventory, Vec<Arc<Reserved>>), Rejection> {
+        let usage = if with_usage { self.cluster.usage().await } else { None };
+        self.compute(move |daemon, settings| {
+            let (ledger, now) = (daemon.cluster.index.ledger(), Timestamp::now());
+            let kept = ledger.reservations().filter(|kept| !kept.uid.is_empty() && ledger.is_in_force(kept, now));
+            Ok((
+                Outlook::new(&ledger, settings, now, Asker::default()).inventory(usage.as_ref()),
+                kept.cloned().collect(),
+            ))
+        })
+        .await
+    }
+
+    pub(super) async fn store_reservation(
+        self: &Arc<Self>,
+        order: OrderId,
+        group_spec: String,
+        lifetime: Duration,
+    ) -> Result<reservation::Spec, Rejection> {
+        let name = reservation::name(&order);
+        let (spec, promise) =
+            self.compute(move |daemon, settings| daemon.admit_order(&order, &group_spec, lifetime, settings)).await?;
+        if let Err(error) = self.cluster.store_reservation(&name, &spec).await {
+            promise.outlast(&error);
+            return Err(self.write_failure(&error));
+        }
+        Ok(spec)
+    }
+
+    fn admit_order(
+        &self,
+        order: &OrderId,
+        json: &str,
+        lifetime: Duration,
+        settings: &Settings,
+    ) -> Result<(reservation::Spec, Promise), Rejection> {
+        let (order, spec, now) = (order.to_string(), reservation::group_spec(json)?, Timestamp::now());
+        let (ask, group_spec) = (Ask::of_order(&order, &spec, settings), GroupSpecs(vec![spec]).to_json());
+        let mut ledger = self.cluster.index.ledger();
+        if ledger.has_lease_for(&order) {
+            return Err(Rejection::Conflict(format!(
+                "order {order} has its lease already, which needs no reservation"
+            )));
+        }
+        let cards = match ledger.reservation(&order, now).filter(|kept| kept.spec.group_spec == group_spec) {
+            Some(kept) => kept.spec.cards.clone(),
+            None if ledger.reservations().count() >= MOST_RESERVATIONS => {
+                return Err(Rejection::NoRoom(format!(
+                    "there are {MOST_RESERVATIONS} reservations, which is the limit; release some"
+                )));
+            }
+            None if settings.capacity.admission => match fit(&ledger, settings, &ask, Some(&order)) {
+                (cards, shortfalls) if shortfalls.is_empty() => cards,
+                (_, shortfalls) => return Err(no_room(&shortfalls)),
+            },
+            None => Cards::new(),
+        };
+        let spec = reservation::Spec {
+            format: reservation::FORMAT,
+            order,
+            group_spec,
+            cards,
+            expires_at: Time(later(now, lifetime)),
+        };
+        let (object, key): (Value, _) = (json!({"spec": spec}), new_request_id());
+        ledger.supply(&key, Reserved::read(&object, settings).map(|kept| Supply::Reservation(kept.into())));
+        Ok((spec, Promise { index: self.cluster.index.clone(), key }))
+    }
+
+    /// Deletes the stored reservations that `is_unwanted` picks, and gives their number.
+    pub(super) async fn drop_reservations(
+        self: &Arc<Self>,
+        is_unwanted: impl Fn(&Ledger, &Reserved) -> bool + Send + 'static,
+    ) -> Result<usize, Rejection> {
+        let unwanted = self.compute(move |daemon, _| {
+            let ledger = daemon.cluster.index.ledger();
+            Ok(ledger
+                .reservations()
+                .filter(|kept| !kept.uid.is_empty() && is_unwanted(&ledger, kept))
+                .cloned()
+                .collect::<Vec<_>>())
+        });
+        let unwanted = unwanted.await?;
+        for kept in &unwanted {
+            self.cluster.delete_reservation(kept).await.map_err(|error| self.write_failure(&error))?;
+        }
+        Ok(unwanted.len())
+    }
+}

@@ -1,0 +1,129 @@
+//! The room that a lease holds, from its record and its pods.
+
+use std::collections::BTreeSet;
+
+use super::{
+    observed::Observed,
+    pod::Pod,
+    record::{Spec, Wanted},
+    revision::Pin,
+    target::Target,
+};
+use crate::{
+    builder::{names, volumes},
+    capacity::{
+        amounts::bounded,
+        ask,
+        holding::{Batch, Holding, Placed},
+        ledger::Claims,
+        shape::Shape,
+    },
+    manifest::service::Service,
+    settings::Settings,
+};
+
+/// The services that room is kept for. A suspended lease keeps its room, and so does one whose only revision failed.
+pub(crate) fn services(observed: &Observed) -> Vec<(&Service, &Pin)> {
+    let Some(record) = observed.readable_record().filter(|record| record.spec.state != Wanted::Closed) else {
+        return Vec::new();
+    };
+    let running =
+        Target::choose(observed, record, &record.status.fallback).map(|target| target.services).unwrap_or_default();
+    match observed.revision(record.spec.revision) {
+        Some(wanted) if running.is_empty() => wanted.services().collect(),
+        _ => running,
+    }
+}
+
+pub(crate) fn of(observed: &Observed, claims: &Claims, settings: &Settings) -> Holding {
+    let spec = observed.readable_record().map(|record| &record.spec);
+    with(observed, spec, &services(observed), claims, settings)
+}
+
+/// What the lease would hold with this spec and these services.
+pub(super) fn with(
+    observed: &Observed,
+    spec: Option<&Spec>,
+    services: &[(&Service, &Pin)],
+    claims: &Claims,
+    settings: &Settings,
+) -> Holding {
+    let mut holding = Holding {
+        order: spec.map(|s| s.lease.order().to_string()),
+        revision: spec.map_or(0, |s| s.revision),
+        ..Holding::default()
+    };
+    let mut replicas = BTreeSet::new();
+    if let Some(spec) = spec {
+        (holding.node_ports, holding.ips) =
+            ask::endpoints(&spec.lease, services.iter().map(|(service, _)| *service), settings);
+        for (service, pin) in services {
+            let shape = shape(spec, service, pin);
+            let pods = replicas_of(observed, service, pin, &shape);
+            holding.waiting.extend(missing(service, shape, &pods, claims));
+            replicas.extend(pods.into_iter().map(|pod| &pod.name));
+        }
+    }
+    let live_ports: BTreeSet<u32> =
+        observed.objects.values().flat_map(|live| &live.node_ports).map(|port| port.number).collect();
+    holding.node_ports = holding.node_ports.max(bounded(live_ports.len()));
+    if services.is_empty() {
+        let services = observed.of_kind(|kind| kind == crate::builder::object::Kind::Service);
+        holding.ips = services.flat_map(|(_, live)| live.addresses.iter().cloned()).collect();
+    }
+    let placed = observed.pods.values().filter_map(|pod| {
+        let replica_of = pod.service.clone().filter(|_| replicas.contains(&pod.name));
+        Some(Placed {
+            node: pod.usage.node.clone()?,
+            requests: pod.usage.requests,
+            limits: pod.usage.limits,
+            replica_of,
+        })
+    });
+    Holding { pods: placed.collect(), ..holding }
+}
+
+/// What each of the service's pods needs once it is resized.
+pub(crate) fn shape(spec: &Spec, service: &Service, pin: &Pin) -> Shape {
+    let mut shape = pin.shape(service).clone();
+    if let Some(resized) = pin.digest.as_ref().and_then(|digest| spec.requests.get(digest)) {
+        shape.requests = resized.over(shape.requests);
+    }
+    shape
+}
+
+/// The pods on nodes whose room a replica of `shape` has, or will get when they stop.
+fn replicas_of<'a>(observed: &'a Observed, service: &'a Service, pin: &Pin, shape: &Shape) -> Vec<&'a Pod> {
+    let has_same_needs = |pod: &Pod| {
+        let mut known = observed.all_revisions().filter_map(|revision| revision.service(&service.name));
+        known.any(|(old, old_pin)| old_pin.digest == pod.template && old_pin.shape(old).needs == shape.needs)
+    };
+    let holds_room = |pod: &&Pod| {
+        pod.usage.node.is_some()
+            && (pod.template == pin.digest || (pod.usage.requests.covers(&shape.requests) && has_same_needs(pod)))
+    };
+    let mut pods: Vec<&Pod> = observed.pods_of(&service.name).filter(holds_room).collect();
+    pods.sort_by_key(|pod| pod.deleting);
+    pods.truncate(service.count as usize);
+    pods
+}
+
+fn missing(service: &Service, shape: Shape, pods: &[&Pod], claims: &Claims) -> Vec<Batch> {
+    let batch = |shape, count| Batch { service: service.name.clone(), shape, count };
+    let count = service.count.saturating_sub(pods.len().try_into().unwrap_or(u32::MAX));
+    if count == 0 || !service.is_stateful() || claims.is_empty() {
+        return (count > 0).then(|| batch(shape, count)).into_iter().collect();
+    }
+    // A replica that has had its volumes needs no new ones, and can run only where they are.
+    let (workload, prefixes) = (names::workload(service), volumes::claim_prefixes(service).collect::<Vec<_>>());
+    let present: BTreeSet<&str> = pods.iter().map(|pod| pod.name.as_str()).collect();
+    let mut batches: Vec<Batch> = Vec::new();
+    for ordinal in (0..service.count).filter(|ordinal| !present.contains(format!("{workload}-{ordinal}").as_str())) {
+        let shape = shape.with_volumes(prefixes.iter().map(|prefix| claims.get(&format!("{prefix}-{ordinal}"))));
+        match batches.last_mut().filter(|last| last.shape == shape) {
+            Some(last) => last.count += 1,
+            None => batches.push(batch(shape, 1)),
+        }
+    }
+    batches
+}

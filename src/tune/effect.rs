@@ -1,0 +1,93 @@
+//! What it takes to bring one lease's pods to the settings.
+
+use super::record::Means;
+use crate::{
+    builder::resources::Footprint,
+    capacity::amounts::{Amounts, Resource},
+    manifest::service::Service,
+    plan::{
+        holding,
+        observed::Observed,
+        record::{RevisionState, Wanted},
+        resize::Requests,
+        revision::{Pin, ShapingSettings},
+    },
+    settings::Settings,
+};
+
+/// From the mildest. A lease's outcome is the last of its services'.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Outcome {
+    Unaffected,
+    Resized,
+    /// Some of the change needs new pods, which it gets at its next update.
+    Waits,
+    Restarted,
+}
+
+pub(crate) struct Effect<'a> {
+    pub service: &'a Service,
+    pub pin: &'a Pin,
+    pub outcome: Outcome,
+    /// Why it needs new pods.
+    pub cause: Option<&'static str>,
+    pub before: Amounts,
+    /// With as much of the change as it gets.
+    pub after: Amounts,
+}
+
+impl Effect<'_> {
+    pub fn moves(&self) -> bool {
+        self.outcome == Outcome::Restarted || self.before != self.after
+    }
+}
+
+/// The settings to bring leases to, and by what means.
+pub(crate) struct Goal<'a> {
+    pub settings: &'a Settings,
+    pub means: Means,
+    shaping: ShapingSettings,
+}
+
+impl<'a> Goal<'a> {
+    pub fn new(settings: &'a Settings, means: Means) -> Self {
+        Self { settings, means, shaping: ShapingSettings::of(settings) }
+    }
+
+    pub fn effects<'o>(&self, observed: &'o Observed) -> Vec<Effect<'o>> {
+        let Some(record) = observed.readable_record() else { return Vec::new() };
+        // A lease that is in the middle of something else is never restarted.
+        let is_settled = record.spec.state == Wanted::Active
+            && record.status.state_of(record.spec.revision) == RevisionState::Deployed;
+        let settled = observed.revision(record.spec.revision).filter(|_| is_settled);
+        let effect = |(service, pin): (&'o Service, &'o Pin)| {
+            let shape = holding::shape(&record.spec, service, pin);
+            let (before, wanted) =
+                (shape.requests, shape.requests.committed(Footprint::of(&service.resources, &self.settings.commit)));
+            let (now, then) = (Requests::of(before), Requests::of(wanted));
+            let blockers = [
+                (!now.can_become(then, Requests::of(shape.limits)), "its pods would change QoS class"),
+                (now != then && !self.means.can_resize, "this cluster cannot resize pods"),
+            ];
+            let blocker = blockers.into_iter().find(|(holds, _)| *holds).map(|(_, cause)| cause);
+            let storage = (before.get(Resource::Storage) != wanted.get(Resource::Storage))
+                .then_some("ephemeral storage cannot be resized");
+            let restartable = settled.filter(|_| self.means.allow_restarts);
+            let outdated =
+                || restartable.filter(|revision| pin.is_outdated(revision, service, self.settings, &self.shaping));
+            let cause = blocker.or(storage).or_else(|| outdated().map(|_| "other settings have changed"));
+            let in_place = if blocker.is_some() { before } else { then.over(before) };
+            let (outcome, after) = match cause {
+                Some(_) if restartable.is_some() => (Outcome::Restarted, wanted),
+                Some(_) => (Outcome::Waits, in_place),
+                None => (if now == then { Outcome::Unaffected } else { Outcome::Resized }, in_place),
+            };
+            Effect { service, pin, outcome, cause, before, after }
+        };
+        holding::services(observed).into_iter().map(effect).collect()
+    }
+
+    pub fn moves(&self, observed: &Observed) -> bool {
+        self.effects(observed).iter().any(Effect::moves)
+    }
+}

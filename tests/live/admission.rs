@@ -1,0 +1,160 @@
+//! Room: racing deploys, reservations, cards, and what the inventory reads from the cluster.
+
+use serde_json::{Value, json};
+
+use crate::support::{
+    assert_contains,
+    cluster::{Api, Private, SHARED},
+    daemon::{Daemon, Lease},
+    eventually, new_lease,
+    process::{leasehold, run},
+    sdl::sdl,
+    until,
+};
+
+crate::tests! {
+    of_fifty_racing_deploys_exactly_those_that_fit_are_admitted: ControlPlane;
+    a_reservation_keeps_room_until_its_manifest_its_release_or_its_expiry: ControlPlane;
+    nodes_are_labelled_and_pools_and_real_use_are_read: ControlPlane;
+    a_gpu_lease_deploys_and_updates_with_no_spare_card: Pods, Alone;
+}
+
+fn total(daemon: &Daemon, resource: &str) -> Value {
+    let totals = daemon.json("capacity")["totals"].take();
+    totals.as_array().unwrap().iter().find(|figures| figures["resource"] == resource).cloned().unwrap_or_default()
+}
+
+fn of_fifty_racing_deploys_exactly_those_that_fit_are_admitted() {
+    let plane = Private::start("--api-only");
+    for (name, cpu) in [("small", "3500m"), ("large", "7")] {
+        plane.api.add_node(name, &json!({"cpu": cpu}), &json!({"akash.network": "true"}));
+    }
+    let replicas = [(); 2].map(|()| plane.daemon("--cpu-commit-level 1"));
+    let document = sdl(&json!({"web": {"cpu": 1}}));
+    let outcomes: Vec<_> = std::thread::scope(|scope| {
+        let deploy = |daemon: &Daemon| daemon.run(&format!("deploy - --lease {}", new_lease()), &document);
+        let racers: Vec<_> =
+            replicas.iter().cycle().take(50).map(|daemon| scope.spawn(move || deploy(daemon))).collect();
+        racers.into_iter().map(|racer| racer.join().unwrap()).collect()
+    });
+    let refused: Vec<_> = outcomes.iter().filter(|outcome| !outcome.succeeded).collect();
+    assert_eq!((refused.len(), plane.api.list("/apis/leasehold.dev/v1alpha1/tenancies").len()), (40, 10));
+    for outcome in refused {
+        assert_contains(&outcome.stderr, "cpu is 0.5 short");
+    }
+    assert_contains(&replicas[0].page("/metrics"), "leasehold_capacity{resource=\"cpu\",figure=\"free\"} 0.5\n");
+}
+
+fn a_reservation_keeps_room_until_its_manifest_its_release_or_its_expiry() {
+    let plane = Private::start("--api-only");
+    let card = |model: &str| json!({"akash.network": "true", format!("akash.network/capabilities.gpu.vendor.nvidia.model.{model}"): "1"});
+    plane.api.add_node("one", &json!({"nvidia.com/gpu": "1"}), &card("t4"));
+    let [leader, follower] = [(); 2].map(|()| plane.daemon(""));
+    let document = sdl(&json!({"web": {"gpu": {"units": 1, "attributes": {"vendor": {"nvidia": null}}}}}));
+    let spec = run(leasehold().args(["manifest", "--group-specs", "-"]), &document).ok();
+    let [won, other] = [new_lease(), new_lease()];
+    let order = |lease: &leasehold::LeaseId| lease.to_string().rsplit_once('/').unwrap().0.to_owned();
+    let reserve = |lease, seconds: u32| {
+        follower.call("Inventory/Reserve", &json!({"order": order(lease), "group_spec": spec, "seconds": seconds}))
+    };
+    let fits = || follower.run("fit -", &document).succeeded;
+
+    reserve(&other, 1).ok();
+    until("it has expired and is deleted", || {
+        plane.api.list("/apis/leasehold.dev/v1alpha1/reservations").is_empty() && fits()
+    });
+    reserve(&other, 600).ok();
+    assert_contains(&follower.call("Inventory/Release", &json!({"order": order(&other)})).ok(), "true");
+    assert_contains(&reserve(&won, 600).ok(), "vendor/nvidia/model/t4");
+    reserve(&won, 900).ok();
+
+    leader.stop("KILL");
+    leader.revive();
+    assert_contains(&reserve(&other, 600).stderr, "ResourceExhausted");
+    assert_contains(&leader.run(&format!("deploy - --lease {other}"), &document).stderr, "gpu/nvidia/t4 is 1 short");
+    plane.api.add_node("two", &json!({"nvidia.com/gpu": "4"}), &card("a100"));
+    until("the new node is seen", || total(&leader, "gpu/nvidia/a100")["free"] == 4);
+    leader.run(&format!("deploy - --lease {won}"), &document).ok();
+    let workload = eventually("it is applied", || {
+        plane.api.get(&format!("/apis/apps/v1/namespaces/{}/deployments/web", won.namespace()))
+    });
+    assert_contains(&workload["spec"]["template"]["spec"]["affinity"].to_string(), "model.t4");
+    assert_eq!(total(&leader, "gpu/nvidia/t4")["reserved"], 1);
+    until("it is used up", || plane.api.list("/apis/leasehold.dev/v1alpha1/reservations").is_empty());
+}
+
+/// Has the API server itself serve another project's kind, with the content that the test writes.
+fn serve_kind(api: &Api, (group, plural, kind): (&str, &str, &str), scope: &str, object: &Value) {
+    let schema = json!({"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": true}});
+    let annotations = json!({"api-approved.kubernetes.io": "unapproved, a stand-in"});
+    api.apply(&json!({
+        "apiVersion": "apiextensions.k8s.io/v1", "kind": "CustomResourceDefinition",
+        "metadata": {"name": format!("{plural}.{group}"), "annotations": annotations},
+        "spec": {"group": group, "scope": scope, "names": {"plural": plural, "kind": kind},
+                 "versions": [{"name": "v1beta1", "served": true, "storage": true, "schema": schema}]},
+    }))
+    .unwrap();
+    let (mut object, namespace) = (object.clone(), if scope == "Cluster" { "" } else { "/namespaces/default" });
+    (object["apiVersion"], object["kind"]) = (format!("{group}/v1beta1").into(), kind.into());
+    until("the kind is served", || {
+        api.send("POST", &format!("/apis/{group}/v1beta1{namespace}/{plural}"), "application/json", &object).is_ok()
+    });
+}
+
+fn nodes_are_labelled_and_pools_and_real_use_are_read() {
+    let plane = Private::start("--api-only");
+    let features = json!({"nvidia.com/gpu.product": "Tesla-T4-SHARED", "nvidia.com/gpu.count": "2", "nvidia.com/gpu.replicas": "4"});
+    plane.api.add_node("bare", &json!({"nvidia.com/gpu": "8"}), &features);
+    let storage = |kind: &str, rest: Value| {
+        let mut object = json!({"apiVersion": "storage.k8s.io/v1", "kind": kind});
+        object.as_object_mut().unwrap().extend(rest.as_object().unwrap().clone());
+        let path = if kind == "StorageClass" { "storageclasses" } else { "namespaces/default/csistoragecapacities" };
+        plane.api.send("POST", &format!("/apis/storage.k8s.io/v1/{path}"), "application/json", &object).unwrap();
+    };
+    storage("StorageClass", json!({"metadata": {"name": "beta2"}, "provisioner": "csi.test"}));
+    storage(
+        "CSIStorageCapacity",
+        json!({"metadata": {"name": "all"}, "storageClassName": "beta2", "capacity": "3Gi", "nodeTopology": {}}),
+    );
+    let pool = json!({"metadata": {"name": "public"}, "spec": {"addresses": ["192.0.2.8/29"]}});
+    serve_kind(&plane.api, ("metallb.io", "ipaddresspools", "IPAddressPool"), "Namespaced", &pool);
+    let usage = json!({"metadata": {"name": "bare"}, "usage": {"cpu": "1500000000n", "memory": "1024Ki"}});
+    serve_kind(&plane.api, ("metrics.k8s.io", "nodes", "NodeMetrics"), "Cluster", &usage);
+    serve_kind(
+        &plane.api,
+        ("metrics.k8s.io", "pods", "PodMetrics"),
+        "Namespaced",
+        &json!({"metadata": {"name": "none"}}),
+    );
+
+    let daemon = plane.daemon("--label-nodes");
+    until("the node counts", || total(&daemon, "gpu/nvidia/t4")["free"] == 2);
+    assert_eq!((&total(&daemon, "cpu")["used"], &total(&daemon, "leased-ips")["free"]), (&json!(1500), &json!(8)));
+    daemon.run("tune apply --gpu 3 --wait", "").ok();
+    assert_eq!(total(&daemon, "gpu/nvidia/t4")["free"], 6);
+    let stored = |size: &str| daemon.run("fit -", &sdl(&json!({"db": {"volume": size}}))).stdout;
+    assert_contains(&stored("3Gi"), "It fits");
+    assert_contains(&stored("4Gi"), "storage/beta2 is 1Gi short");
+}
+
+fn a_gpu_lease_deploys_and_updates_with_no_spare_card() {
+    let (lease, rival) = (Lease::new(), Lease::new());
+    let daemon = Daemon::start("");
+    let trainer = |units: u32, image: &str| {
+        let models = json!([{"model": "h100"}, {"model": "a100"}]);
+        json!({"web": {"image": image, "gpu": {"units": units, "attributes": {"vendor": {"nvidia": models}}}}})
+    };
+    until("earlier tests' pods have left the cards", || total(&daemon, "gpu/nvidia/a100")["free"] == 4);
+    daemon.deploy(&lease, &trainer(4, "busybox:1.36")).ok();
+    daemon.send(&lease, &trainer(4, "busybox:1.37")).ok();
+    // The card must stay the lease's own at every moment of the update.
+    until("the update is deployed", || {
+        assert_contains(
+            &daemon.send(&rival, &trainer(1, "busybox:1.37")).stderr,
+            "no room: service web: gpu/nvidia/a100 is ",
+        );
+        daemon.status(&lease)["deployedRevision"] == 2
+    });
+    let pod = SHARED.ready_pod(&lease.namespace, "web")["spec"].to_string();
+    assert!(pod.contains("busybox:1.37") && pod.contains("model.a100") && !pod.contains("h100"), "{pod}");
+}

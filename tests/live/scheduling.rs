@@ -1,0 +1,174 @@
+//! Admission against the real scheduler, on Node objects that have no kubelet.
+
+use std::collections::BTreeMap;
+
+use leasehold::LeaseId;
+use proptest::{collection::vec, prelude::*, sample::select, strategy::ValueTree, test_runner::TestRunner};
+use serde_json::{Value, json};
+
+use crate::support::{
+    assert_contains,
+    cluster::{Api, Private},
+    eventually, new_lease,
+    sdl::sdl,
+    stand_in_kubelet::StandInKubelet,
+    until,
+};
+
+crate::tests! {
+    whatever_is_admitted_is_scheduled: ControlPlane;
+}
+
+/// Cores, GiB, cards and their model.
+const NODES: [([i64; 3], &str); 5] =
+    [([4, 8, 0], ""), ([8, 32, 0], ""), ([16, 32, 0], ""), ([8, 32, 2], "t4"), ([16, 64, 4], "a100")];
+const NODE_COUNT: usize = 20;
+
+#[derive(Debug, Clone)]
+struct Service {
+    size: [i64; 3],
+    models: Vec<&'static str>,
+    count: usize,
+}
+
+fn lease() -> impl Strategy<Value = Vec<Service>> {
+    let cards = select(vec![
+        (0, vec![]),
+        (0, vec![]),
+        (0, vec![]),
+        (0, vec![]),
+        (0, vec![]),
+        (1, vec!["t4", "a100"]),
+        (2, vec!["a100"]),
+    ]);
+    let service =
+        (select(&[1, 1, 1, 2, 2, 4, 6][..]), select(&[1, 2, 2, 4, 8, 16][..]), cards, select(&[1, 1, 1, 2, 3][..]));
+    vec(
+        service.prop_map(|(cpu, memory, (cards, models), count)| Service { size: [cpu, memory, cards], models, count }),
+        1..4,
+    )
+}
+
+fn document(services: &[Service]) -> String {
+    let service = |(index, Service { size: [cpu, memory, cards], models, count }): (usize, &Service)| {
+        let models: Vec<Value> = models.iter().map(|model| json!({"model": model})).collect();
+        let gpu = (*cards > 0).then(|| json!({"units": cards, "attributes": {"vendor": {"nvidia": models}}}));
+        (format!("s{index}"), json!({"cpu": cpu, "memory": format!("{memory}Gi"), "gpu": gpu, "count": count}))
+    };
+    sdl(&services.iter().enumerate().map(service).collect())
+}
+
+type Free = Vec<([i64; 3], &'static str)>;
+
+/// Whether any placement at all exists, by trying each.
+fn could_fit(replicas: &[&Service], free: &mut Free, first_node: usize) -> bool {
+    let Some((replica, rest)) = replicas.split_first() else { return true };
+    (first_node..free.len()).any(|node| {
+        let (before, model) = free[node];
+        let after = [0, 1, 2].map(|resource| before[resource] - replica.size[resource]);
+        if after.iter().any(|left| *left < 0) || !(replica.models.is_empty() || replica.models.contains(&model)) {
+            return false;
+        }
+        free[node].0 = after;
+        let fits = could_fit(
+            rest,
+            free,
+            if rest.first().is_some_and(|next| std::ptr::eq(*next, *replica)) { node } else { 0 },
+        );
+        free[node].0 = before;
+        fits
+    })
+}
+
+type Running = BTreeMap<String, (LeaseId, Vec<Service>)>;
+
+/// Once every replica has been before the scheduler: the free room, and the leases with a pod that it turned down.
+fn settled(api: &Api, running: &Running) -> (Free, Vec<String>) {
+    let expected: usize = running.values().flat_map(|(_, services)| services).map(|service| service.count).sum();
+    let is_decided = |pod: &Value| {
+        pod["spec"]["nodeName"].is_string() || pod["status"]["conditions"][0]["reason"] == "Unschedulable"
+    };
+    let pods = eventually("the scheduler has seen every pod", || {
+        Some(api.list("/api/v1/pods")).filter(|pods| pods.len() == expected && pods.iter().all(is_decided))
+    });
+    let (mut free, mut missed): (Free, _) = (NODES.into_iter().cycle().take(NODE_COUNT).collect(), Vec::new());
+    for pod in &pods {
+        let number = |text: &Value| text.as_str()?.trim_start_matches(char::is_alphabetic).parse::<usize>().ok();
+        let namespace = pod["metadata"]["namespace"].as_str().unwrap();
+        let service = &running[namespace].1[number(&pod["spec"]["containers"][0]["name"]).unwrap()];
+        match number(&pod["spec"]["nodeName"]) {
+            Some(node) => (0..3).for_each(|resource| free[node].0[resource] -= service.size[resource]),
+            None => missed.push(namespace.to_owned()),
+        }
+    }
+    missed.dedup();
+    (free, missed)
+}
+
+/// `LEASEHOLD_SEEDED_LEASES` sets how many are tried.
+fn whatever_is_admitted_is_scheduled() {
+    let total: usize = std::env::var("LEASEHOLD_SEEDED_LEASES").map_or(80, |count| count.parse().unwrap());
+    let plane = Private::start("--no-node");
+    let _kubelet = StandInKubelet::for_scheduled_pods(&plane.api);
+    plane.api.apply(&json!({"apiVersion": "node.k8s.io/v1", "kind": "RuntimeClass", "metadata": {"name": "nvidia"}, "handler": "nvidia"})).unwrap();
+    for (index, ([cpu, memory, cards], model)) in NODES.into_iter().cycle().take(NODE_COUNT).enumerate() {
+        let mut labels = json!({"akash.network": "true"});
+        if cards > 0 {
+            labels[format!("akash.network/capabilities.gpu.vendor.nvidia.model.{model}")] = cards.to_string().into();
+        }
+        let size =
+            json!({"cpu": cpu.to_string(), "memory": format!("{memory}Gi"), "nvidia.com/gpu": cards.to_string()});
+        plane.api.add_node(&format!("n{index}"), &size, &labels);
+    }
+    let daemon = plane.daemon("--cpu-commit-level 1 --log-level info");
+
+    let (mut seed, mut running) = (TestRunner::deterministic(), Running::new());
+    let (mut tried, mut refused, mut would_fit, mut misses, mut refused_lately) = (0, 0, 0, Vec::new(), 0);
+    while tried < total {
+        // Several are sent before the scheduler has placed any, so that admission must foresee it.
+        let burst = vec(lease(), 1..=4.min(total - tried)).new_tree(&mut seed).unwrap().current();
+        let mut turned_away = Vec::new();
+        for services in burst {
+            let id = new_lease();
+            let outcome = daemon.run(&format!("deploy - --lease {id}"), &document(&services));
+            if outcome.succeeded {
+                running.insert(id.namespace(), (id, services));
+            } else {
+                assert_contains(&outcome.stderr, "no room");
+                turned_away.push(services);
+            }
+            tried += 1;
+        }
+        let (mut free, mut closing) = settled(&plane.api, &running);
+        misses.extend(closing.iter().map(|namespace| format!("{:?}", running[namespace].1)));
+        for services in &mut turned_away {
+            services.sort_by_key(|service| std::cmp::Reverse((service.size[2], service.size)));
+            let replicas: Vec<&Service> =
+                services.iter().flat_map(|service| std::iter::repeat_n(service, service.count)).collect();
+            would_fit += usize::from(could_fit(&replicas, &mut free, 0));
+        }
+        (refused, refused_lately) = (refused + turned_away.len(), refused_lately + turned_away.len());
+        if refused_lately >= 10 {
+            let mut by_age: Vec<_> = running.iter().collect();
+            by_age.sort_by_key(|(_, (id, _))| id.dseq());
+            closing.extend(by_age.into_iter().step_by(3).map(|(namespace, _)| namespace.clone()));
+            refused_lately = 0;
+        }
+        let closed: Vec<_> = closing.iter().filter_map(|namespace| running.remove(namespace)).collect();
+        for (id, _) in &closed {
+            daemon.run(&format!("close {id}"), "").ok();
+        }
+        let requested: i64 =
+            running.values().flat_map(|(_, s)| s).flat_map(|s| std::iter::repeat_n(s.size[0] * 1000, s.count)).sum();
+        until("the closed leases' room is free", || {
+            closed.is_empty() || daemon.json("capacity")["totals"][0]["requested"] == requested
+        });
+    }
+    eprintln!(
+        "{tried} leases: {} admitted, {} of them missed; {refused} refused, {would_fit} of them would have fitted",
+        tried - refused,
+        misses.len()
+    );
+    assert_eq!(misses, [""; 0]);
+    assert!(refused > tried / 10 && would_fit < refused / 2, "the cluster was never full, or too much was refused");
+}

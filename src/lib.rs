@@ -1,7 +1,8 @@
 //! Runs Akash leases on Kubernetes.
 //!
 //! A tenant's file becomes a [`Document`], whose [`Manifest`] has the version hash that the chain holds.
-//! A [`Builder`] turns one of its groups into Kubernetes objects. None of this does any I/O.
+//! A [`Builder`] turns one of its groups into Kubernetes objects. [`Capacity`] says whether the group
+//! fits a cluster, and [`plan()`] what to write. None of this does any I/O. A [`Client`] leaves it all to a running daemon.
 //!
 //! ```
 //! use leasehold::{Builder, Document, LeaseId, Settings};
@@ -25,6 +26,7 @@ mod cli;
 mod cluster;
 mod daemon;
 mod diagnostic;
+mod doctor;
 mod document;
 mod lease;
 mod manifest;
@@ -35,11 +37,17 @@ mod sdl;
 mod settings;
 mod tune;
 
+pub use api::{
+    client::{Client, ClientError},
+    dial::Credentials,
+};
 pub use builder::{Builder, Built, GpuChoice, GpuVendor, Object};
+pub use capacity::snapshot::{Capacity, NoRoom};
 #[doc(hidden)]
 pub use cli::main as run_command_line;
 pub use diagnostic::{Diagnostic, Refusal, Severity};
 pub use lease::{Address, IdError, LeaseId};
 pub use manifest::{Group, GroupSpecs, Manifest, Version};
+pub use plan::stateless::{Step, plan};
 pub use sdl::Document;
 pub use settings::{Settings, SettingsError};

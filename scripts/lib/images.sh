@@ -6,8 +6,8 @@ SANDBOX_IMAGE=leasehold/pause:1
 
 publish_images() {
   create_busybox_root
-  push_marked_image busybox:1.36 1.36
-  push_marked_image busybox:1.37 1.37
+  push_public_image busybox:1.36 add_marker 1.36
+  push_public_image busybox:1.37 add_marker 1.37
   build "$PRIVATE_REGISTRY" acme/app:1 '"Cmd": ["sh"]' add_marker private
   build "$PUBLIC_REGISTRY" library/redis:7 '"Cmd": ["redis-server"], "WorkingDir": "/data"' add_redis
   build "$PUBLIC_REGISTRY" alpine/socat:latest '"Entrypoint": ["socat"]' add_program socat
@@ -16,13 +16,13 @@ publish_images() {
   build "$PUBLIC_REGISTRY" leasehold/traefik:1 '"Entrypoint": ["traefik"]' add_program traefik
 }
 
-# push_marked_image NAME:TAG MARKER
-push_marked_image() {
+# push_public_image NAME:TAG COMMAND...
+push_public_image() {
   local image=${1#docker.io/} part='[a-z0-9]+([._-][a-z0-9]+)*'
   [[ $image == */* ]] || image=library/$image
   [[ $image =~ ^$part(/$part)+:[A-Za-z0-9_][A-Za-z0-9._-]*$ && ${image%%/*} != *.* ]] ||
     die "'$1' is not a docker.io NAME:TAG; write it like acme/web:latest"
-  build "$PUBLIC_REGISTRY" "$image" '"Cmd": ["sh"]' add_marker "$2"
+  build "$PUBLIC_REGISTRY" "$image" '"Cmd": ["sh"]' "${@:2}"
 }
 
 # build REGISTRY NAME:TAG CONFIG COMMAND...: publishes busybox plus what COMMAND adds to the

@@ -32,12 +32,16 @@ start_node() {
   spawn kube-proxy kube-proxy --kubeconfig="$PKI/kube-proxy.kubeconfig" --hostname-override="$NODE" \
     --cluster-cidr="$POD_CIDR" --iptables-min-sync-period=200ms \
     --conntrack-max-per-core=0 --conntrack-tcp-timeout-established=0 --conntrack-tcp-timeout-close-wait=0
+  await_daemon kubelet kube wait --for=condition=Ready "node/$NODE" --timeout=5s
+  await_daemon kube-proxy on_host iptables --wait --table nat --list-rules KUBE-SERVICES
+  start_policy_engine
+}
+
+start_policy_engine() {
   # Only its firewall, which enforces NetworkPolicies.
   spawn kube-router kube-router --kubeconfig="$PKI/kube-router.kubeconfig" --hostname-override="$NODE" \
     --run-firewall --run-router=false --run-service-proxy=false --enable-cni=false --health-port=0 \
     --service-cluster-ip-range="$SERVICE_CIDR"
-  await_daemon kubelet kube wait --for=condition=Ready "node/$NODE" --timeout=5s
-  await_daemon kube-proxy on_host iptables --wait --table nat --list-rules KUBE-SERVICES
   await_daemon kube-router on_host iptables --wait --list-rules KUBE-ROUTER-FORWARD
 }
 

@@ -5,6 +5,7 @@
 KUBERNETES_MINOR=1.34
 GATEWAY_API_VERSION=v1.5.1
 GRPCURL_MODULE=github.com/fullstorydev/grpcurl/cmd/grpcurl@v1.9.3
+HELM_MODULE=helm.sh/helm/v3/cmd/helm@v3.19.0
 KUBE_ROUTER_MODULE=github.com/cloudnativelabs/kube-router/v2/cmd/kube-router@v2.1.0
 
 TOOLS=${LEASEHOLD_TOOLS:-${XDG_CACHE_HOME:-$HOME/.cache}/leasehold/tools}
@@ -54,6 +55,7 @@ from_conda() {
     kubectl) package=kubernetes-client=$KUBERNETES_MINOR ;;
     kubelet | kube-proxy) package=kubernetes-node=$KUBERNETES_MINOR ;;
     kube-*) package=kubernetes-server=$KUBERNETES_MINOR ;;
+    helm) package=kubernetes-helm ;;
     traefik) package=traefik=3.7 ;; # Older ones know few ingress-nginx annotations.
   esac
   prefix=$TOOLS/conda/${package/=/-}
@@ -68,8 +70,11 @@ from_conda() {
 }
 
 from_go() {
-  local module=$GRPCURL_MODULE
-  [[ $1 == grpcurl ]] || module=$KUBE_ROUTER_MODULE
+  local module=$KUBE_ROUTER_MODULE
+  case $1 in
+    grpcurl) module=$GRPCURL_MODULE ;;
+    helm) module=$HELM_MODULE ;;
+  esac
   GOBIN=$TOOLS/bin CGO_ENABLED=0 go install "$module"
 }
 
@@ -107,8 +112,10 @@ install_base_tools() {
       die "cannot install $name (see $INSTALL_LOG): $(tail -n 1 "$INSTALL_LOG")." \
         "Put it on PATH (Kubernetes $KUBERNETES_MINOR), or install micromamba."
   done
-  provide grpcurl from_conda from_go ||
-    die "cannot install grpcurl (see $INSTALL_LOG); put it on PATH, or install micromamba or Go"
+  for name in grpcurl helm; do
+    provide "$name" from_conda from_go ||
+      die "cannot install $name (see $INSTALL_LOG); put it on PATH, or install micromamba or Go"
+  done
   [[ -d $(gateway_crds) ]] || install_gateway_crds
 }
 

@@ -1,6 +1,8 @@
 //! The operator API: a thin gRPC edge over the daemon.
 
+pub(crate) mod client;
 mod convert;
+pub(crate) mod dial;
 mod inventory;
 pub(crate) mod listen;
 mod logs;

@@ -18,6 +18,8 @@ use crate::{
     },
 };
 
+/// On the ingress controller's pods, and on their namespace.
+pub(crate) const ROUTER_LABEL: (&str, &str) = ("app.kubernetes.io/name", "ingress-nginx");
 /// The private ranges, link-local (cloud metadata) and carrier-grade NAT (overlay networks).
 const NOT_THE_INTERNET: [&str; 5] =
     ["10.0.0.0/8", "100.64.0.0/10", "169.254.0.0/16", "172.16.0.0/12", "192.168.0.0/16"];
@@ -112,8 +114,8 @@ fn metadata_service(settings: &Settings) -> Vec<Value> {
 }
 
 fn routers(routing: &RoutingSettings) -> Vec<Value> {
-    const NAME: &str = "app.kubernetes.io/name";
-    let nginx = pods_in(namespaces(NAME, "ingress-nginx"), NAME, "ingress-nginx");
+    let (key, value) = ROUTER_LABEL;
+    let nginx = pods_in(namespaces(key, value), key, value);
     let gateway = (routing.mode == IngressMode::GatewayApi)
         .then(|| namespaces("kubernetes.io/metadata.name", &routing.gateway_namespace));
     [nginx].into_iter().chain(gateway).collect()

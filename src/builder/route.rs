@@ -9,6 +9,8 @@ use crate::{
     settings::{RoutingSettings, value::IngressMode},
 };
 
+pub(crate) const INGRESS_CLASS: &str = "akash-ingress-class";
+
 pub(super) fn build(
     lease: &Builder<'_>,
     service: &Service,
@@ -47,7 +49,7 @@ pub(super) fn build(
 fn ingress(route: &Route, backend: &str) -> Value {
     let backend = json!({"service": {"name": backend, "port": {"number": route.port}}});
     json!({
-        "ingressClassName": "akash-ingress-class",
+        "ingressClassName": INGRESS_CLASS,
         "rules": [{"host": route.host, "http": {"paths": [{"path": "/", "pathType": "Prefix", "backend": backend}]}}],
     })
 }

@@ -21,6 +21,7 @@ pub(crate) mod reservation;
 mod room;
 pub(crate) mod shape;
 mod shortfall;
+pub(crate) mod snapshot;
 pub(crate) mod storage;
 pub(crate) mod supply;
 #[cfg(test)]

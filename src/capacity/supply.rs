@@ -31,6 +31,23 @@ pub(crate) enum Supply {
     Reservation(Arc<Reserved>),
 }
 
+impl Supply {
+    /// `None` if an object of this `kind` is no supply, or takes nothing.
+    pub fn read(kind: &str, object: &Value) -> Option<Self> {
+        Some(match kind {
+            "Node" => Self::Node(Node::read(object).into()),
+            "Pod" => Self::Pod(Some(PodUse::read(object)).filter(|pod| pod.node.is_some())?),
+            "Service" => Self::Service(Published::read(object)?),
+            "StorageClass" => Self::Class(Class::read(object)),
+            "CSIStorageCapacity" => Self::Space(Space::read(object)),
+            "PersistentVolume" => Self::Volume(Volume::read(object)),
+            "RuntimeClass" => Self::Runtime(Runtime::read(object)),
+            "IPAddressPool" => Self::Pool(Pool::read(object)),
+            _ => return None,
+        })
+    }
+}
+
 #[derive(Debug, Clone, PartialEq)]
 pub(crate) struct Published {
     pub node_ports: i64,

@@ -2,6 +2,7 @@
 
 mod capacity;
 mod connection;
+mod doctor;
 mod files;
 mod leases;
 mod output;
@@ -55,6 +56,16 @@ enum Command {
     /// Change commit levels on a live cluster
     #[command(subcommand)]
     Tune(tune::TuneCommand),
+    /// Check that a cluster can run leases, and say how to mend it
+    Doctor(doctor::Examine),
+    /// Print the man page
+    Man {
+        /// Write a page for each command there instead
+        #[arg(long, value_name = "DIRECTORY")]
+        directory: Option<std::path::PathBuf>,
+    },
+    #[command(hide = true)]
+    Relay,
     /// Print a shell's completion script
     Completions {
         /// The shell
@@ -95,7 +106,11 @@ pub fn main() -> ExitCode {
 }
 
 fn as_client(command: impl Future<Output = Result<(), Failure>>) -> Result<(), Failure> {
-    tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(command)
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let outcome = runtime.block_on(command);
+    // A read of stdin cannot be cancelled, and must not keep the process alive.
+    runtime.shutdown_background();
+    outcome
 }
 
 fn run(command: Command) -> Result<(), Failure> {
@@ -109,6 +124,15 @@ fn run(command: Command) -> Result<(), Failure> {
         Command::Lease(command) => as_client(command.run()),
         Command::Capacity(command) => as_client(command.run()),
         Command::Tune(command) => as_client(command.run()),
+        Command::Doctor(examine) => as_client(examine.run()),
+        Command::Relay => as_client(connection::relay()),
+        Command::Man { directory: Some(directory) } => {
+            std::fs::create_dir_all(&directory)?;
+            Ok(clap_mangen::generate_to(Arguments::command(), directory)?)
+        }
+        Command::Man { directory: None } => {
+            Ok(clap_mangen::Man::new(Arguments::command()).render(&mut io::stdout().lock())?)
+        }
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Arguments::command(), "leasehold", &mut script);

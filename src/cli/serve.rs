@@ -62,7 +62,7 @@ async fn bind(setting: &str, address: SocketAddr) -> Result<TcpListener, Failure
     Ok(listener)
 }
 
-fn on_signal() -> io::Result<CancellationToken> {
+pub(super) fn on_signal() -> io::Result<CancellationToken> {
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
     let shutdown = CancellationToken::new();
     let trigger = shutdown.clone();

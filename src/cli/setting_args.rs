@@ -40,6 +40,11 @@ pub(super) struct SettingArgs<S> {
 
 impl<S> SettingArgs<S> {
     pub fn resolve(&self) -> Result<(Settings, Vec<Effective>), Failure> {
+        self.resolve_over(None)
+    }
+
+    /// With `base` as the weakest source.
+    pub fn resolve_over(&self, base: Option<Layer>) -> Result<(Settings, Vec<Effective>), Failure> {
         let mut layers = vec![
             Layer::flags(self.flags.iter().map(|(name, text)| (*name, text.as_str()))),
             Layer::environment(|name| std::env::var_os(name).map(|value| value.to_string_lossy().into_owned())),
@@ -48,6 +53,7 @@ impl<S> SettingArgs<S> {
             let name = files::name(path);
             layers.push(Layer::file(&name, &files::read(path)?).map_err(|refusal| report::refuse(&name, &refusal))?);
         }
+        layers.extend(base);
         Ok(layers::resolve(&layers)?)
     }
 }

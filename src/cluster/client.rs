@@ -33,6 +33,12 @@ impl Resource {
     pub const ADDRESS_POOL: Self = Self::new("metallb.io/v1beta1", "IPAddressPool", "ipaddresspools");
     pub const NODE_METRICS: Self = Self::new("metrics.k8s.io/v1beta1", "NodeMetrics", "nodes");
     pub const POD_METRICS: Self = Self::new("metrics.k8s.io/v1beta1", "PodMetrics", "pods");
+    pub const CONFIG_MAP: Self = Self::new("v1", "ConfigMap", "configmaps");
+    pub const INGRESS_CLASS: Self = Self::new("networking.k8s.io/v1", "IngressClass", "ingressclasses");
+    pub const GATEWAY: Self = Self::new("gateway.networking.k8s.io/v1", "Gateway", "gateways");
+    pub const ACCESS_REVIEW: Self = Self::new("authorization.k8s.io/v1", "SubjectAccessReview", "subjectaccessreviews");
+    pub const OWN_ACCESS_REVIEW: Self =
+        Self::new("authorization.k8s.io/v1", "SelfSubjectAccessReview", "selfsubjectaccessreviews");
     pub const CRD: Self = Self::new("apiextensions.k8s.io/v1", "CustomResourceDefinition", "customresourcedefinitions");
     pub const LEASE: Self = Self::new("coordination.k8s.io/v1", "Lease", "leases");
     pub const EVENT: Self = Self::new("v1", "Event", "events");
@@ -76,6 +82,10 @@ impl Path {
     /// The public keys of service account tokens.
     pub fn signing_keys() -> Self {
         Self { plural: "jwks", text: "/openid/v1/jwks".into() }
+    }
+
+    pub fn version() -> Self {
+        Self { plural: "version", text: "/version".into() }
     }
 
     /// The resources that an API group and version serves.
@@ -209,6 +219,19 @@ impl Client {
         let mut list = self.send("GET", collection, query, None).await?;
         let next = text_at(&list, &["metadata", "continue"]).filter(|token| !token.is_empty()).map(Into::into);
         Ok((list.get_mut("items").and_then(Value::as_array_mut).map(std::mem::take).unwrap_or_default(), next))
+    }
+
+    /// All of a collection that has these `labels`.
+    pub async fn list_all(&self, collection: &Path, labels: &str) -> Result<Vec<Value>, Error> {
+        let (mut all, mut next) = (Vec::new(), Some(String::new()));
+        while let Some(token) = next {
+            let pairs = [("limit", "200"), ("labelSelector", labels), ("continue", &token)];
+            let query = form_urlencoded::Serializer::new(String::new()).extend_pairs(pairs).finish();
+            let (page, token) = self.list(collection, &query).await?;
+            all.extend(page);
+            next = token;
+        }
+        Ok(all)
     }
 
     /// Fails with 409 if the name is taken.

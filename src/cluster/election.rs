@@ -19,7 +19,7 @@ use crate::{
     plan::observed::metadata,
 };
 
-const NAME: &str = "leasehold-leader";
+pub(crate) const NAME: &str = "leasehold-leader";
 
 const ADDRESS: &str = "leasehold.dev/peer-address";
 const CERTIFICATE: &str = "leasehold.dev/peer-certificate";

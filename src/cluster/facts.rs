@@ -8,7 +8,10 @@ use std::{
 
 use serde_json::{Value, json};
 
-use super::source::Source;
+use super::{
+    client::{Client, Error},
+    source::Source,
+};
 use crate::{
     builder::object::{at, items_at, number_at, text_at},
     settings::Settings,
@@ -103,4 +106,18 @@ impl Environment {
         sorted(&mut network.node_local_dns);
         environment
     }
+}
+
+/// `base` with the addresses that the cluster has now, for a command that runs no watch.
+pub(crate) async fn read_once(client: &Client, base: &Settings) -> Result<Settings, Error> {
+    let mut facts = Vec::new();
+    let wanted = [Source::Nodes, Source::ApiServers, Source::Resolvers, Source::MetadataReplicas];
+    for source in Source::all(base).into_iter().filter(|source| wanted.contains(source)) {
+        let scope = source.scope(base);
+        let objects = client
+            .list_all(&source.resource().of(scope.namespace.as_deref()), &scope.labels.unwrap_or_default())
+            .await?;
+        facts.extend(objects.iter().filter_map(|object| Fact::read(source, object)));
+    }
+    Ok(Environment::new(base, facts.iter()).settings)
 }

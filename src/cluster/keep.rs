@@ -15,7 +15,7 @@ use super::{
     watch::to_json,
 };
 use crate::{
-    builder::object::{Kind, put},
+    builder::object::{Kind, at, put},
     lease::dns::short_digest,
     plan::{
         drift,
@@ -25,6 +25,16 @@ use crate::{
 
 /// Also bounds how fast two replicas with different settings can overwrite each other.
 const PAUSE: Duration = Duration::from_secs(1);
+
+/// One that is right and that we never wrote, such as the chart's Service, stays its maker's.
+fn is_as_wanted(wanted: &Value, live: &Value) -> bool {
+    let is_foreign = at(live, &["metadata", "annotations", APPLIED_ANNOTATION]).is_null();
+    let mut wanted = wanted.clone();
+    if is_foreign {
+        put(&mut wanted, &["metadata"], Value::Null);
+    }
+    drift::holds(&wanted, live)
+}
 
 impl Cluster {
     /// Writes `wanted` whenever it is missing or differs, until dropped. Creates its namespace if need be.
@@ -40,7 +50,7 @@ impl Cluster {
                     tracing::warn!(kind = resource.kind, name, error = %super::watch::explain(error), "cannot watch");
                 }
                 Ok(live) => {
-                    if live.is_some_and(|live| drift::holds(&wanted, &to_json(live))) {
+                    if live.is_some_and(|live| is_as_wanted(&wanted, &to_json(live))) {
                         continue;
                     }
                     let mut reported = String::new();

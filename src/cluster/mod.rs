@@ -10,7 +10,7 @@ pub(crate) mod client;
 pub(crate) mod election;
 pub(crate) mod events;
 pub(crate) mod executor;
-mod facts;
+pub(crate) mod facts;
 pub(crate) mod index;
 pub(crate) mod install;
 mod keep;
@@ -18,7 +18,8 @@ pub(crate) mod logs;
 mod pod_directory;
 mod probes;
 mod records;
-mod source;
+pub(crate) mod relay;
+pub(crate) mod source;
 pub(crate) mod watch;
 
 use std::sync::Arc;

@@ -11,13 +11,7 @@ use crate::{
         metadata::{SLICE_MANAGER, SLICE_SERVICE},
         object::{Kind, at, text_at},
     },
-    capacity::{
-        node::Node,
-        pod_use::PodUse,
-        reservation::Reserved,
-        storage::{Class, Space, Volume},
-        supply::{Pool, Published, Runtime, Supply},
-    },
+    capacity::{reservation::Reserved, supply::Supply},
     lease::looks_like_namespace,
     plan::{
         observed::{Live, Observed, Record, StoredRevision, metadata},
@@ -50,7 +44,7 @@ pub(crate) enum Source {
     AddressPools,
 }
 
-pub(super) struct Scope {
+pub(crate) struct Scope {
     pub namespace: Option<String>,
     pub labels: Option<String>,
     pub fields: Option<String>,
@@ -105,7 +99,7 @@ impl Source {
         matches!(self, Self::Objects(Kind::HttpRoute) | Self::AddressPools)
     }
 
-    pub(super) fn scope(self, settings: &Settings) -> Scope {
+    pub fn scope(self, settings: &Settings) -> Scope {
         let records = Some(settings.manifest_namespace.as_str());
         let (namespace, labels) = match self {
             Self::Objects(kind) if kind.is_record() => (records, None),
@@ -140,20 +134,10 @@ impl Source {
     }
 
     fn supply(self, object: &Value, settings: &Settings) -> Option<Supply> {
-        Some(match self {
-            Self::Nodes => Supply::Node(Node::read(object).into()),
-            Self::OtherPods | Self::Objects(Kind::Pod) => {
-                Supply::Pod(Some(PodUse::read(object)).filter(|pod| pod.node.is_some())?)
-            }
-            Self::OtherServices | Self::Objects(Kind::Service) => Supply::Service(Published::read(object)?),
-            Self::StorageClasses => Supply::Class(Class::read(object)),
-            Self::StorageCapacities => Supply::Space(Space::read(object)),
-            Self::Volumes => Supply::Volume(Volume::read(object)),
-            Self::RuntimeClasses => Supply::Runtime(Runtime::read(object)),
-            Self::AddressPools => Supply::Pool(Pool::read(object)),
-            Self::Reservations => Supply::Reservation(Reserved::read(object, settings)?.into()),
-            _ => return None,
-        })
+        match self {
+            Self::Reservations => Some(Supply::Reservation(Reserved::read(object, settings)?.into())),
+            _ => Supply::read(self.resource().kind, object),
+        }
     }
 
     fn read_of_lease(self, object: &Value, manifest_namespace: &str) -> Option<Reading> {

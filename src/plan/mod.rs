@@ -27,6 +27,7 @@ pub(crate) mod resize;
 pub(crate) mod revision;
 #[cfg(test)]
 pub(crate) mod simulation;
+pub(crate) mod stateless;
 pub(crate) mod status;
 pub(crate) mod target;
 #[cfg(test)]

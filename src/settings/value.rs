@@ -192,7 +192,10 @@ pub(super) fn range(text: &str) -> Result<IpNet, String> {
 pub(super) fn socket_address(text: &str) -> Result<SocketAddr, String> {
     // Go's flags leave the host out to mean every address.
     let full = if text.starts_with(':') { format!("0.0.0.0{text}") } else { text.into() };
-    full.parse().map_err(|_| "write an address and a port, such as 192.0.2.1:6443".into())
+    // A pod's address is of either family, so a chart must write both in brackets.
+    full.parse()
+        .or_else(|_| full.replace(['[', ']'], "").parse::<std::net::SocketAddrV4>().map(Into::into))
+        .map_err(|_| "write an address and a port, such as 192.0.2.1:6443".into())
 }
 
 /// Where the operator API listens.

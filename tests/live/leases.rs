@@ -76,7 +76,7 @@ fn deploy_update_roll_back_and_close() {
 fn a_crashing_update_goes_back_and_tells_why_without_its_secrets() {
     const SECRETS: [&str; 3] = ["planted-old-$$-value", "planted-new-value", "planted-password"];
     let lease = Lease::new();
-    let daemon = Daemon::start("--deployment-min-ready 2s --rollout-idle-timeout 12s");
+    let daemon = Daemon::start("--deployment-min-ready 6s --rollout-idle-timeout 12s");
     let login = json!({"host": "unused.test", "username": "me", "password": SECRETS[2]});
     let version = |key: &str, script: &str| json!({"web": {"env": ["PAGE=ok", format!("KEY={key}")], "script": script, "credentials": login}});
     let broken = version(SECRETS[1], "echo cannot use $KEY; exit 7");

@@ -11,7 +11,9 @@
 )]
 
 mod admission;
+mod chart;
 mod corpus;
+mod embedding;
 mod faults;
 mod leases;
 mod metadata;
@@ -73,11 +75,13 @@ fn main() -> ExitCode {
         scheduling::TESTS,
         admission::TESTS,
         tuning::TESTS,
+        embedding::TESTS,
         leases::TESTS,
         metadata::TESTS,
         operation::TESTS,
         corpus::TESTS,
         rendered::TESTS,
+        chart::TESTS,
     ]
     .into_iter()
     .flatten()

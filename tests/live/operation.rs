@@ -109,6 +109,7 @@ fn grpcurl_drives_the_api() {
     assert_contains(&call("Status", json!({"lease": "1"})).stderr, "NotFound");
     assert_contains(&call("Deploy", json!({"lease": "a/b", "document": document})).stderr, "InvalidArgument");
 
+    until("a plan has been run", || daemon.page("/metrics").contains("action=\"create\""));
     let metrics = daemon.page("/metrics");
     let names = [
         "reconcile_errors_total",

@@ -11,7 +11,7 @@ const ROWS: [&[&str]; 9] = [
     &["plan", "rollout", "tune"],
     &["cluster"],
     &["daemon"],
-    &["api", "metadata"],
+    &["api", "doctor", "metadata"],
     &["cli"],
 ];
 const PURE_ROWS: usize = 5;
@@ -21,6 +21,8 @@ const IMPURE: [&str; 7] = ["tokio", "kube::Api", "kube::Client", "fs::", "proces
 fn source(path: &Path) -> String {
     match fs::read_dir(path) {
         Ok(entries) => entries.map(|entry| source(&entry.unwrap().path())).collect(),
+        // A benchmark is built only for tests, and needs a clock.
+        Err(_) if path.ends_with("benchmark.rs") => String::new(),
         Err(_) if path.extension().is_some_and(|extension| extension != "rs") => String::new(),
         Err(_) => {
             let text = fs::read_to_string(path.with_extension("rs")).unwrap();

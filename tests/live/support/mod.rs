@@ -27,6 +27,8 @@ pub enum Need {
     Corpus,
     ControlPlane,
     Pods,
+    /// The TypeScript programs are built.
+    Node,
     /// It disturbs the shared cluster, so no other test may run beside it.
     Alone,
 }
@@ -37,6 +39,8 @@ impl Need {
         match self {
             Self::Corpus => unset("LEASEHOLD_CORPUS", "point it at the conformance corpus"),
             Self::ControlPlane | Self::Alone => unset("LEASEHOLD_CLUSTER", "run scripts/test"),
+            Self::Node => (!fs::exists("examples/typescript/dist/main.js").unwrap())
+                .then(|| "install Node and npm, and run scripts/test".into()),
             Self::Pods => Self::ControlPlane.unmet().or_else(|| {
                 let reason = fs::read_to_string(cluster::directory().join("no-node")).ok()?;
                 Some(format!("pods cannot run here: {}", reason.trim()))

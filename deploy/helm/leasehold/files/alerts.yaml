@@ -1,0 +1,51 @@
+groups:
+  - name: leasehold
+    rules:
+      - alert: LeaseholdHasNoLeader
+        expr: absent(leasehold_leader == 1)
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: No replica leads. Tenants keep running, but nothing is deployed or repaired.
+          description: Read the daemon's log, and run `leasehold doctor`.
+      - alert: LeaseholdCannotSeeTheCluster
+        expr: leasehold_broken_watches > 0
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: A watch is failing, so this replica changes nothing.
+          description: Its log names the resource. `leasehold doctor` checks the permissions.
+      - alert: LeaseholdReconcilesFail
+        expr: sum(rate(leasehold_reconcile_errors_total[5m])) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: The API server keeps refusing a lease's objects.
+          description: The lease's message in `leasehold status -o json` has the error.
+      - alert: LeaseholdQueueIsLong
+        expr: max(leasehold_queue_depth) > 100
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: Leases wait to be reconciled.
+          description: Check the API server's load, and kube-api-concurrency.
+      - alert: LeaseholdLeasesHaveNoRecord
+        expr: max by (state) (leasehold_leases{state=~"Unrecorded|Unreadable"}) > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $value }} leases are {{ $labels.state }}, and are left as they are."
+          description: "`leasehold status ID` says what to do."
+      - alert: LeaseholdCapacityDeficit
+        expr: min by (resource) (leasehold_capacity{figure="free"}) < 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: More {{ $labels.resource }} is sold than the nodes have.
+          description: "`leasehold capacity` shows where. A node may be down, or a commit level was lowered."
+      - alert: LeaseholdTuningIsHalted
+        expr: max(leasehold_tuning{state="Halted"}) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: A change of commit levels has stopped at a lease that it may have hurt.
+          description: "`leasehold tune status` gives the reason. Abort or resume it."

@@ -1,0 +1,26 @@
+{{/* Names are fixed, since a cluster has one daemon and the CLI finds it by this label. */}}
+{{- define "leasehold.selector" -}}
+app.kubernetes.io/name: leasehold
+{{- end }}
+
+{{- define "leasehold.labels" -}}
+{{ include "leasehold.selector" . }}
+app.kubernetes.io/version: {{ .Chart.AppVersion | quote }}
+{{- end }}
+
+{{- define "leasehold.metadata" -}}
+name: leasehold
+namespace: {{ .Release.Namespace }}
+labels:
+  {{- include "leasehold.labels" . | nindent 2 }}
+{{- end }}
+
+{{- define "leasehold.settings" -}}
+{{- $settings := dict "metrics-listener" "0.0.0.0:9090" }}
+{{- if .Values.metadata.enabled }}
+{{- $scheme := ternary "https" "http" (hasKey .Values.settings "metadata-tls-cert") }}
+{{- $service := .Values.metadata.service }}
+{{- $_ := set $settings "pod-metadata-url" (printf "%s://%s.%s.svc:%v" $scheme $service.name .Release.Namespace $service.port) }}
+{{- end }}
+{{- toYaml (merge (deepCopy .Values.settings) $settings) }}
+{{- end }}

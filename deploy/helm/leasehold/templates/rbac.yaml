@@ -1,0 +1,112 @@
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  {{- include "leasehold.metadata" . | nindent 2 }}
+---
+# The manifests namespace and the CRDs are made by the daemon and not by this chart, so that no uninstall removes them.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: leasehold
+  labels:
+    {{- include "leasehold.labels" . | nindent 4 }}
+rules:
+  # Leases' objects.
+  - apiGroups: [""]
+    resources: [namespaces, pods, secrets]
+    verbs: [get, list, watch, create, patch, delete]
+  - apiGroups: [""]
+    resources: [serviceaccounts, services]
+    verbs: [list, watch, create, patch, delete]
+  - apiGroups: [apps]
+    resources: [deployments, statefulsets]
+    verbs: [get, list, watch, create, patch, delete]
+  - apiGroups: [networking.k8s.io]
+    resources: [ingresses, networkpolicies]
+    verbs: [list, watch, create, patch, delete]
+  - apiGroups: [gateway.networking.k8s.io]
+    resources: [httproutes]
+    verbs: [list, watch, create, patch, delete]
+  - apiGroups: [rbac.authorization.k8s.io]
+    resources: [roles, rolebindings]
+    verbs: [list, watch, create, patch, delete]
+  - apiGroups: [""]
+    resources: [pods/resize]
+    verbs: [patch]
+  - apiGroups: [""]
+    resources: [pods/log]
+    verbs: [get]
+  - apiGroups: [""]
+    resources: [events]
+    verbs: [get, list, watch, create]
+  # Records.
+  - apiGroups: [akash.network]
+    resources: [manifests, providerhosts, providerleasedips]
+    verbs: [list, watch, create, patch, delete]
+  - apiGroups: [leasehold.dev]
+    resources: [tenancies, reservations]
+    verbs: [get, list, watch, create, patch, delete]
+  - apiGroups: [leasehold.dev]
+    resources: [tunings]
+    verbs: [get, list, watch, create, patch]
+  - apiGroups: [leasehold.dev]
+    resources: [tenancies/status]
+    verbs: [patch]
+  - apiGroups: [apiextensions.k8s.io]
+    resources: [customresourcedefinitions]
+    resourceNames:
+      - tenancies.leasehold.dev
+      - reservations.leasehold.dev
+      - tunings.leasehold.dev
+      - manifests.akash.network
+      - providerhosts.akash.network
+      - providerleasedips.akash.network
+    verbs: [get, create, patch]
+  # The election.
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    verbs: [create]
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    resourceNames: [leasehold-leader]
+    verbs: [get, patch]
+  # Capacity, and the addresses that network policies name.
+  - apiGroups: [""]
+    resources: [nodes, persistentvolumes]
+    verbs: [list, watch]
+  - apiGroups: [storage.k8s.io]
+    resources: [storageclasses, csistoragecapacities]
+    verbs: [list, watch]
+  - apiGroups: [node.k8s.io]
+    resources: [runtimeclasses]
+    verbs: [list, watch]
+  - apiGroups: [metallb.io]
+    resources: [ipaddresspools]
+    verbs: [list, watch]
+  - apiGroups: [discovery.k8s.io]
+    resources: [endpointslices]
+    verbs: [list, watch]
+  - apiGroups: [apps]
+    resources: [daemonsets]
+    verbs: [list, watch]
+  - apiGroups: [metrics.k8s.io]
+    resources: [nodes, pods]
+    verbs: [list]
+  {{- if has (lower (toString (index .Values.settings "label-nodes"))) (list "true" "t" "1" "yes" "on") }}
+  - apiGroups: [""]
+    resources: [nodes]
+    verbs: [patch]
+  {{- end }}
+  # The keys that sign pods' tokens.
+  - nonResourceURLs: [/openid/v1/jwks]
+    verbs: [get]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: leasehold
+  labels:
+    {{- include "leasehold.labels" . | nindent 4 }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: leasehold}
+subjects:
+  - {kind: ServiceAccount, name: leasehold, namespace: {{ .Release.Namespace }}}

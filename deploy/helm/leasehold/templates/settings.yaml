@@ -1,0 +1,7 @@
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  {{- include "leasehold.metadata" . | nindent 2 }}
+data:
+  settings.yaml: |
+    {{- include "leasehold.settings" . | nindent 4 }}

@@ -1,0 +1,146 @@
+//! Connects a client to a daemon.
+
+use std::time::Duration;
+
+use futures::TryFutureExt;
+use hyper_util::rt::TokioIo;
+use tonic::{
+    Request, Status,
+    metadata::AsciiMetadataValue,
+    service::{Interceptor, interceptor::InterceptedService},
+    transport::{Certificate, Channel, ClientTlsConfig, Endpoint, Identity},
+};
+
+use super::{
+    socket,
+    wire::{inventory_client::InventoryClient, operator_client::OperatorClient, tuner_client::TunerClient},
+};
+use crate::{
+    cluster::client::{self, root_cause},
+    lease::dns,
+    settings::{Settings, value::unix_path},
+};
+
+const CONNECT_DEADLINE: Duration = Duration::from_secs(10);
+const LARGEST_REPLY: usize = 64 << 20;
+
+pub(crate) type Line = InterceptedService<Channel, Bearer>;
+
+/// What a client shows and trusts on TCP. A Unix socket or `kube:` needs none of it.
+#[derive(Clone, Default)]
+pub struct Credentials {
+    authority: Option<String>,
+    identity: Option<(String, String)>,
+    token: Option<String>,
+}
+
+impl std::fmt::Debug for Credentials {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Credentials").finish_non_exhaustive()
+    }
+}
+
+impl Credentials {
+    /// Trusts the daemon by this authority, in PEM, and not by the system's.
+    #[must_use]
+    pub fn with_authority(self, certificate: &str) -> Self {
+        Self { authority: Some(certificate.into()), ..self }
+    }
+
+    /// Shows this client certificate. Both are in PEM.
+    #[must_use]
+    pub fn with_identity(self, certificate: &str, key: &str) -> Self {
+        Self { identity: Some((certificate.into(), key.into())), ..self }
+    }
+
+    /// Sends this bearer token.
+    #[must_use]
+    pub fn with_token(self, token: &str) -> Self {
+        Self { token: Some(token.trim().into()), ..self }
+    }
+
+    fn tls(&self) -> ClientTlsConfig {
+        let tls = match &self.authority {
+            Some(authority) => ClientTlsConfig::new().ca_certificate(Certificate::from_pem(authority)),
+            None => ClientTlsConfig::new().with_native_roots(),
+        };
+        self.identity.iter().fold(tls, |tls, (certificate, key)| tls.identity(Identity::from_pem(certificate, key)))
+    }
+}
+
+#[derive(Debug, Clone)]
+pub(crate) struct Bearer(Option<AsciiMetadataValue>);
+
+impl Interceptor for Bearer {
+    fn call(&mut self, mut request: Request<()>) -> Result<Request<()>, Status> {
+        if let Some(header) = &self.0 {
+            request.metadata_mut().insert("authorization", header.clone());
+        }
+        Ok(request)
+    }
+}
+
+/// One connection, which is made again whenever it breaks.
+#[derive(Debug, Clone)]
+pub(crate) struct Link(Line);
+
+impl Link {
+    /// An empty `server` is the default socket. The error gives the cause and the fix.
+    pub async fn open(server: &str, credentials: &Credentials) -> Result<Self, String> {
+        let header = credentials.token.as_ref().map(|token| format!("Bearer {token}").parse::<AsciiMetadataValue>());
+        let mut header = header.transpose().map_err(|_| "the token must be one line of text")?;
+        if let Some(header) = &mut header {
+            header.set_sensitive(true);
+        }
+        let server =
+            if server.is_empty() { format!("unix:{}", socket::default_path().display()) } else { server.into() };
+        let channel = if let Some(namespace) = server.strip_prefix("kube:") {
+            through_the_cluster(namespace)
+                .await
+                .map_err(|cause| format!("cannot reach the daemon at {server}: {cause}"))?
+        } else {
+            let endpoint = endpoint(&server, credentials)?;
+            async { endpoint?.connect_timeout(CONNECT_DEADLINE).connect().await }.await.map_err(|error| {
+                let cause = root_cause(&error);
+                format!("cannot reach the daemon at {server}: {cause}; start `leasehold serve`, or give its address with --server")
+            })?
+        };
+        Ok(Self(InterceptedService::new(channel, Bearer(header))))
+    }
+
+    pub fn operator(&self) -> OperatorClient<Line> {
+        OperatorClient::new(self.0.clone()).max_decoding_message_size(LARGEST_REPLY)
+    }
+
+    pub fn inventory(&self) -> InventoryClient<Line> {
+        InventoryClient::new(self.0.clone()).max_decoding_message_size(LARGEST_REPLY)
+    }
+
+    pub fn tuner(&self) -> TunerClient<Line> {
+        TunerClient::new(self.0.clone()).max_decoding_message_size(LARGEST_REPLY)
+    }
+}
+
+fn endpoint(server: &str, credentials: &Credentials) -> Result<Result<Endpoint, tonic::transport::Error>, String> {
+    if let Some(path) = unix_path(server).or_else(|| server.starts_with(['/', '.']).then(|| server.into())) {
+        return Ok(Endpoint::from_shared(format!("unix:{}", path.display())));
+    }
+    let address =
+        ["https://", "tcp://", "tcp:"].iter().find_map(|scheme| server.strip_prefix(scheme)).unwrap_or(server);
+    if address.contains("://") {
+        return Err(format!("cannot use the server {server}: write unix:PATH, kube:NAMESPACE, or HOST:PORT for TLS"));
+    }
+    Ok(Endpoint::from_shared(format!("https://{address}")).and_then(|endpoint| endpoint.tls_config(credentials.tls())))
+}
+
+async fn through_the_cluster(namespace: &str) -> Result<Channel, String> {
+    if !dns::is_label(namespace) {
+        return Err("write kube:NAMESPACE, such as kube:akash-services".into());
+    }
+    let (cluster, namespace) = (client::Client::connect(&Settings::default().daemon).await?, namespace.to_owned());
+    let connector = tower::service_fn(move |_| {
+        cluster.clone().relay(namespace.clone()).map_ok(TokioIo::new).map_err(std::io::Error::other)
+    });
+    let endpoint = Endpoint::from_static("http://leasehold").connect_timeout(CONNECT_DEADLINE);
+    endpoint.connect_with_connector(connector).await.map_err(|error| root_cause(&error))
+}

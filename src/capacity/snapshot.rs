@@ -1,0 +1,52 @@
+//! The library's way to ask whether a group fits.
+
+use jiff::Timestamp;
+use serde_json::Value;
+
+use super::{
+    ask::Ask,
+    fit::{Asker, Outlook},
+    ledger::Ledger,
+    supply::Supply,
+};
+use crate::{
+    builder::{GpuChoice, object::text_at},
+    lease::LeaseId,
+    manifest::Group,
+    settings::Settings,
+};
+
+/// A cluster's free room at one moment. It knows nothing of what its caller has admitted and not yet run.
+#[derive(Debug, Clone)]
+pub struct Capacity(Ledger);
+
+/// Why a group does not fit. Displays a line for each resource that is short.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+#[error("{}", .0.join("\n"))]
+pub struct NoRoom(Vec<String>);
+
+impl Capacity {
+    /// Reads Nodes, Pods, Services, StorageClasses, PersistentVolumes, CSIStorageCapacities, RuntimeClasses and
+    /// MetalLB's IPAddressPools. Each needs its `kind`; other kinds are ignored.
+    pub fn from_objects<'a>(objects: impl IntoIterator<Item = &'a Value>) -> Self {
+        let mut ledger = Ledger::default();
+        for object in objects {
+            let [kind, namespace, name] = [&["kind"][..], &["metadata", "namespace"], &["metadata", "name"]]
+                .map(|path| text_at(object, path).unwrap_or_default());
+            ledger.supply(&format!("{kind}/{namespace}/{name}"), Supply::read(kind, object));
+        }
+        Self(ledger)
+    }
+
+    /// Places a new lease's replicas as the scheduler would. Gives the card for each service that has GPUs, which
+    /// belongs in [`Builder::with_gpu`](crate::Builder::with_gpu).
+    pub fn fit(&self, lease: &LeaseId, group: &Group, settings: &Settings) -> Result<Vec<(String, GpuChoice)>, NoRoom> {
+        let outlook = Outlook::new(&self.0, settings, Timestamp::UNIX_EPOCH, Asker::default());
+        let (cards, shortfalls) = outlook.fit(&Ask::of_group(lease, group, settings));
+        if shortfalls.is_empty() {
+            Ok(cards.into_iter().collect())
+        } else {
+            Err(NoRoom(shortfalls.iter().map(ToString::to_string).collect()))
+        }
+    }
+}

@@ -1,0 +1,67 @@
+//! Commands in pods, and by one of them the way to a daemon that runs in the cluster.
+
+use futures::{FutureExt, future::BoxFuture};
+use k8s_openapi::api::core::v1::Pod as ApiPod;
+use kube::api::{Api, AttachParams, AttachedProcess};
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite};
+
+use super::client::{Client, Error, Resource};
+use crate::{builder::object::Kind, plan::pod::Pod};
+
+/// On the daemon's own Deployment and pods.
+pub(crate) const DAEMON_LABEL: &str = "app.kubernetes.io/name=leasehold";
+const LONGEST_OUTPUT: u64 = 64 << 10;
+const BUFFER: usize = 64 << 10;
+
+pub(crate) trait Duplex: AsyncRead + AsyncWrite + Send + Unpin {}
+impl<T: AsyncRead + AsyncWrite + Send + Unpin> Duplex for T {}
+
+impl Client {
+    pub async fn exec(
+        &self,
+        namespace: &str,
+        pod: &str,
+        command: &[&str],
+        options: &AttachParams,
+    ) -> Result<AttachedProcess, Error> {
+        Ok(Api::<ApiPod>::namespaced(self.kube.clone(), namespace).exec(pod, command.iter().copied(), options).await?)
+    }
+
+    /// What a command prints.
+    pub async fn output_of(&self, namespace: &str, pod: &str, command: &[&str]) -> Result<String, Error> {
+        let (mut process, mut output) =
+            (self.exec(namespace, pod, command, &AttachParams::default().stderr(false)).await?, Vec::new());
+        if let Some(stdout) = process.stdout() {
+            stdout
+                .take(LONGEST_OUTPUT)
+                .read_to_end(&mut output)
+                .await
+                .map_err(|error| Error::Unreachable(error.to_string()))?;
+        }
+        Ok(String::from_utf8_lossy(&output).into())
+    }
+
+    /// A connection to the socket of a ready replica in `namespace`. The error says what stands in the way.
+    pub fn relay(self, namespace: String) -> BoxFuture<'static, Result<Box<dyn Duplex>, String>> {
+        let connect = async move {
+            let pods = self
+                .list_all(&Resource::from(Kind::Pod).of(Some(&namespace)), DAEMON_LABEL)
+                .await
+                .map_err(|error| error.to_string())?;
+            // The newest is the least likely to be stopped next.
+            let ready =
+                pods.iter().map(Pod::read).filter(|pod| pod.ready && pod.is_live()).max_by_key(|pod| pod.created);
+            let pod = ready.ok_or_else(|| format!("namespace {namespace} has no ready pod labelled {DAEMON_LABEL}"))?;
+            let options = AttachParams::default().container("leasehold").stdin(true).stderr(false);
+            let options = options.max_stdin_buf_size(BUFFER).max_stdout_buf_size(BUFFER);
+            let mut process = self
+                .exec(&namespace, &pod.name, &["leasehold", "relay"], &options)
+                .await
+                .map_err(|error| error.to_string())?;
+            let (output, input) = process.stdout().zip(process.stdin()).ok_or("the pod gave no streams")?;
+            tokio::spawn(process.join());
+            Ok(Box::new(tokio::io::join(output, input)) as Box<dyn Duplex>)
+        };
+        connect.boxed()
+    }
+}

@@ -1,0 +1,192 @@
+//! The chart, with our real binary as its image, and `doctor` beside it.
+
+use std::{collections::BTreeSet, fs, process::Command};
+
+use serde_json::{Value, json};
+
+use crate::support::{
+    assert_contains,
+    cluster::{self, SHARED, name_of, uid_of},
+    daemon::Lease,
+    eventually,
+    process::{Outcome, cluster_script, kubectl, leasehold, run},
+    sdl::sdl,
+    unique, until,
+};
+
+crate::tests! {
+    it_installs_serves_and_leaves_without_touching_a_tenant: Pods, Alone;
+    the_plain_manifests_and_the_schema_follow_the_chart_and_the_settings: ControlPlane;
+}
+
+const CHART: &str = "deploy/helm/leasehold";
+
+fn with_cluster(mut command: Command, arguments: &str, stdin: &str) -> Outcome {
+    run(command.env("KUBECONFIG", cluster::directory().join("kubeconfig")).args(arguments.split_whitespace()), stdin)
+}
+
+fn helm(arguments: &str) -> Outcome {
+    with_cluster(Command::new("helm"), arguments, "")
+}
+
+/// Uninstalled when dropped.
+struct Release(String);
+
+impl Release {
+    fn helm(&self, verb: &str, options: &str) {
+        helm(&format!("{verb} leasehold {options} --namespace {} --wait --timeout 3m", self.0)).ok();
+    }
+
+    fn cli(&self, arguments: &str, stdin: &str) -> Outcome {
+        let mut command = leasehold();
+        command.env("LEASEHOLD_SERVER", format!("kube:{}", self.0));
+        with_cluster(command, arguments, stdin)
+    }
+
+    fn leader(&self) -> (String, String) {
+        eventually("a replica leads", || {
+            SHARED.list(&format!("/api/v1/namespaces/{}/pods", self.0)).iter().find_map(|pod| {
+                let scrape = kubectl(
+                    &[
+                        "get",
+                        "--raw",
+                        &format!("/api/v1/namespaces/{}/pods/{}:9090/proxy/metrics", self.0, name_of(pod)),
+                    ],
+                    "",
+                );
+                let is_leader =
+                    scrape.stdout.contains("\nleasehold_leader 1\n") && pod["metadata"]["deletionTimestamp"].is_null();
+                is_leader.then(|| (name_of(pod).to_owned(), scrape.stdout))
+            })
+        })
+    }
+
+    /// The failed checks, as `CHECK: MESSAGE`.
+    fn doctor(&self, options: &str) -> String {
+        let outcome = self.cli(&format!("doctor -o json {options}"), "");
+        let findings: Vec<Value> = serde_json::from_str(&outcome.stdout).unwrap_or_else(|_| panic!("{outcome:?}"));
+        let failed = findings.iter().filter(|finding| finding["verdict"] == "failed");
+        let failed: Vec<String> =
+            failed.map(|finding| format!("{}: {}", finding["check"], finding["message"]).replace('"', "")).collect();
+        assert_eq!((outcome.succeeded, findings.len()), (failed.is_empty(), 8), "{outcome:?}");
+        assert_eq!(SHARED.list("/api/v1/namespaces?labelSelector=leasehold.dev/doctor"), [Value::Null; 0]);
+        failed.join("\n")
+    }
+}
+
+impl Drop for Release {
+    fn drop(&mut self) {
+        helm(&format!("uninstall leasehold --ignore-not-found --namespace {}", self.0));
+        run(cluster_script().args(["policy-engine", "start"]), "");
+        kubectl(&["label", "--overwrite", "nodes", "--all", "akash.network=true"], "");
+        kubectl(&["delete", "namespaces", "--wait=false", "--ignore-not-found", &self.0, "lease"], "");
+    }
+}
+
+fn it_installs_serves_and_leaves_without_touching_a_tenant() {
+    let (lease, release) = (Lease::new(), Release(format!("services-{}", unique())));
+    run(
+        cluster_script().args([
+            "push-program",
+            concat!("leasehold:", env!("CARGO_PKG_VERSION")),
+            env!("CARGO_BIN_EXE_leasehold"),
+        ]),
+        "",
+    )
+    .ok();
+    release.helm("install", &format!("{CHART} --create-namespace --set image.pullPolicy=Always"));
+    let deploy = |services: &Value| release.cli(&format!("deploy - --lease {} --wait", lease.id), &sdl(services)).ok();
+    let reader = json!({"env": ["PAGE=served"], "params": {"permissions": {"read": ["logs", "deployment", "events"]}}, "volume": "1Gi"});
+    deploy(&json!({"web": reader}));
+    let ask = "wget -qO- --header \"Authorization: Bearer $(cat $AKASH_PROVIDER_METADATA_TOKEN_FILE)\" $AKASH_PROVIDER_METADATA_URL/v1/lease/namespace";
+    assert_eq!(lease.shell("web", ask).unwrap(), lease.namespace);
+    let tenant = lease.pod("web");
+    every_metric_that_is_named_exists(&release.leader().1);
+
+    let account = format!("--as=system:serviceaccount:{}:leasehold", release.0);
+    assert_contains(
+        &kubectl(&[&account, "-n", "kube-system", "create", "secret", "generic", "x"], "").stderr,
+        "may write only to leases' namespaces",
+    );
+    doctor_names_each_fault(&release);
+
+    release.helm(
+        "upgrade",
+        &format!("{CHART} --set settings.deployment-ingress-domain=ingress.test,settings.memory-commit-level=1.5"),
+    );
+    lease.await_page("web", "served");
+    let (leader, _) = release.leader();
+    SHARED.delete(&format!("/api/v1/namespaces/{}/pods/{leader}", release.0));
+    deploy(&json!({"web": reader, "added": {}}));
+    assert_ne!(release.leader().0, leader);
+    assert_eq!(lease.shell("web", ask).unwrap(), lease.namespace);
+
+    let record = || {
+        SHARED
+            .get(&format!("/apis/leasehold.dev/v1alpha1/namespaces/lease/tenancies/{}", lease.namespace))
+            .map(|found| uid_of(&found))
+    };
+    let recorded = record().unwrap();
+    release.helm("uninstall", "");
+    until("the daemon is gone", || SHARED.list(&format!("/api/v1/namespaces/{}/pods", release.0)).is_empty());
+    assert_eq!((lease.pod("web"), record()), (tenant, Some(recorded)));
+    lease.await_page("web", "served");
+}
+
+fn doctor_names_each_fault(release: &Release) {
+    assert_eq!(release.doctor(""), "");
+
+    let role = "/apis/rbac.authorization.k8s.io/v1/clusterroles/leasehold";
+    let rules = SHARED.get(role).unwrap()["rules"].take();
+    let fewer: Vec<&Value> =
+        rules.as_array().unwrap().iter().filter(|rule| rule["resources"] != json!(["pods/resize"])).collect();
+    SHARED.patch(role, &json!({"rules": fewer}));
+    kubectl(&["label", "nodes", "--all", "akash.network-"], "").ok();
+    let findings = release.doctor("");
+    assert_contains(&findings, "leasehold may not patch pods/resize\n");
+    assert_contains(&findings, "node labels: no node can take tenants' pods: node1 is not labelled akash.network=true");
+    SHARED.patch(role, &json!({"rules": rules}));
+    kubectl(&["label", "nodes", "--all", "akash.network=true"], "").ok();
+
+    run(cluster_script().args(["policy-engine", "stop"]), "").ok();
+    assert_contains(&release.doctor(""), "network policies: they are not enforced");
+    run(cluster_script().args(["policy-engine", "start"]), "").ok();
+}
+
+fn every_metric_that_is_named_exists(scrape: &str) {
+    let files = ["alerts.yaml", "dashboard.json"]
+        .map(|file| fs::read_to_string(format!("{CHART}/files/{file}")).unwrap())
+        .concat();
+    let words = files.split(|c: char| !c.is_ascii_alphanumeric() && c != '_');
+    let named: BTreeSet<&str> = words.filter(|word| word.starts_with("leasehold_")).collect();
+    let scraped: BTreeSet<&str> = scrape.lines().filter_map(|line| line.split(['{', ' ']).next()).collect();
+    assert!(named.len() > 10);
+    assert_eq!(named.difference(&scraped).collect::<Vec<_>>(), [&""; 0]);
+}
+
+fn the_plain_manifests_and_the_schema_follow_the_chart_and_the_settings() {
+    let made = run(&mut Command::new("scripts/manifests"), "").ok();
+    assert!(
+        made == fs::read_to_string("deploy/leasehold.yaml").unwrap(),
+        "run `scripts/manifests > deploy/leasehold.yaml`"
+    );
+    assert!(!made.contains("helm.sh/hook"));
+    let everything = "--set serviceMonitor.enabled=true,prometheusRule.enabled=true,dashboard.enabled=true,nodeSelector.a=b,settings.label-nodes=true";
+    helm(&format!("lint --strict {CHART} {everything}")).ok();
+    assert_contains(&helm(&format!("template {CHART} --set settings.cpu-comit-level=2")).stderr, "cpu-comit-level");
+    assert_contains(
+        &fs::read_to_string(format!("{CHART}/Chart.yaml")).unwrap(),
+        concat!("appVersion: ", env!("CARGO_PKG_VERSION"), "\n"),
+    );
+
+    let schema: Value =
+        serde_json::from_str(&fs::read_to_string(format!("{CHART}/values.schema.json")).unwrap()).unwrap();
+    let allowed = schema["properties"]["settings"]["propertyNames"]["enum"].as_array().unwrap();
+    let settings: Vec<Value> =
+        serde_json::from_str(&run(leasehold().args(["settings", "-o", "json"]), "").ok()).unwrap();
+    let left_out: Vec<&Value> =
+        settings.iter().map(|setting| &setting["name"]).filter(|name| !allowed.contains(name)).collect();
+    let set_by_the_chart =
+        ["metadata-listen", "metadata-pod-selector", "kubeconfig", "listen", "peer-listen", "metrics-listener"];
+    assert_eq!((json!(left_out), allowed.len() + left_out.len()), (json!(set_by_the_chart), settings.len()));
+}

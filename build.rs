@@ -22,5 +22,12 @@ fn main() -> Result<(), Box<dyn Error>> {
             .btree_map(".leasehold.metadata")
             .compile_fds(descriptors)?;
     }
+    let akash = protox::compile(["akash/lease.proto", "akash/provider.proto"], ["proto"])?;
+    fs::write(out.join("akash.descriptors"), akash.encode_to_vec())?;
+    tonic_prost_build::configure()
+        .build_client(false)
+        .btree_map(".akash")
+        .include_file("akash.rs")
+        .compile_fds(akash)?;
     Ok(())
 }

@@ -90,7 +90,10 @@ rules:
     resources: [ingresses, networkpolicies]
     verbs: [list, watch, create, patch, delete]
   - apiGroups: [gateway.networking.k8s.io]
-    resources: [httproutes]
+    resources: [httproutes, listenersets]
+    verbs: [list, watch, create, patch, delete]
+  - apiGroups: [cert-manager.io]
+    resources: [certificates]
     verbs: [list, watch, create, patch, delete]
   - apiGroups: [rbac.authorization.k8s.io]
     resources: [roles, rolebindings]
@@ -246,6 +249,8 @@ spec:
             - {name: LEASEHOLD_CONFIG, value: /etc/leasehold/settings.yaml}
             - {name: XDG_RUNTIME_DIR, value: /run/leasehold}
           ports:
+            - {name: api, containerPort: 8443}
+            - {name: grpc, containerPort: 8444}
             - {name: metadata, containerPort: 8445}
             - {name: peer, containerPort: 8446}
             - {name: metrics, containerPort: 9090}

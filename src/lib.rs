@@ -22,12 +22,14 @@
 mod api;
 mod builder;
 mod capacity;
+mod chain;
 mod cli;
 mod cluster;
 mod daemon;
 mod diagnostic;
 mod doctor;
 mod document;
+mod gateway;
 mod lease;
 mod manifest;
 mod metadata;

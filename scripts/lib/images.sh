@@ -8,6 +8,7 @@ publish_images() {
   create_busybox_root
   push_public_image busybox:1.36 add_marker 1.36
   push_public_image busybox:1.37 add_marker 1.37
+  build "$PUBLIC_REGISTRY" busybox:1 '"Cmd": ["sh", "-c", "echo started; trap exit TERM; sleep 2147483647 & wait"]' true
   build "$PRIVATE_REGISTRY" acme/app:1 '"Cmd": ["sh"]' add_marker private
   build "$PUBLIC_REGISTRY" library/redis:7 '"Cmd": ["redis-server"], "WorkingDir": "/data"' add_redis
   build "$PUBLIC_REGISTRY" alpine/socat:latest '"Entrypoint": ["socat"]' add_program socat

@@ -12,6 +12,8 @@ REGISTRY_HOSTS=$DIR/config/registry-hosts
 start_registries() {
   echo "$PRIVATE_HTPASSWD" >"$PKI/htpasswd"
   start_registry docker.io "$PUBLIC_REGISTRY" ""
+  # The corpus's recorded manifest names an image on this host.
+  cp -r "$REGISTRY_HOSTS/docker.io" "$REGISTRY_HOSTS/localhost"
   start_registry registry.example.com "$PRIVATE_REGISTRY" "auth: {htpasswd: {realm: example, path: $PKI/htpasswd}}"
 }
 

@@ -92,8 +92,13 @@ impl Client {
         reply(self.0.operator().status(wire::LeaseRequest { lease: lease.to_string() }).await)
     }
 
-    /// Removes the lease and its volumes for good.
+    /// Removes the lease and its volumes for good. A daemon that follows the chain refuses while the lease is open there.
     pub async fn close(&self, lease: &LeaseId, reason: &str) -> Result<Value, ClientError> {
-        reply(self.0.operator().close(wire::StopRequest { lease: lease.to_string(), reason: reason.into() }).await)
+        reply(
+            self.0
+                .operator()
+                .close(wire::StopRequest { lease: lease.to_string(), reason: reason.into(), force: false })
+                .await,
+        )
     }
 }

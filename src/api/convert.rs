@@ -5,7 +5,8 @@ use tonic::Status;
 
 use super::wire;
 use crate::{
-    daemon::intake::Warning,
+    daemon::{Daemon, intake::Warning},
+    lease::LeaseId,
     manifest::service::Service,
     plan::{
         evidence::Event,
@@ -56,16 +57,25 @@ impl From<Warning> for wire::Warning {
 }
 
 /// `None` if the lease is gone.
-pub(super) fn status(namespace: &str, observed: &Observed, settings: &Settings) -> Option<wire::LeaseStatus> {
-    let record = observed.readable_record();
+pub(super) fn status(namespace: &str, observed: &Observed, daemon: &Daemon) -> Option<wire::LeaseStatus> {
+    let (record, settings, chain, id) =
+        (observed.readable_record(), &daemon.environment().settings, daemon.chain_view(), observed.id());
+    let kept = id
+        .as_ref()
+        .and_then(|id| chain.kept.get(id))
+        .map(|why| format!("it has ended on chain and is kept for now, as {why}"));
     let services = report::services(observed)
         .into_iter()
         .map(|(service, revision)| service_status(observed, service, revision, settings));
     Some(wire::LeaseStatus {
-        lease: observed.id().map(|id| id.to_string()).unwrap_or_default(),
+        chain_state: id.as_ref().and_then(|id| chain.leases.get(id)).cloned().unwrap_or_default(),
+        unhealthy_since: report::unhealthy_since(observed, settings, jiff::Timestamp::now())
+            .map(|since| time(&Time(since)))
+            .unwrap_or_default(),
+        lease: id.map(|id| id.to_string()).unwrap_or_default(),
         namespace: namespace.into(),
         state: State::observed(observed)?.as_str().into(),
-        message: report::message(observed),
+        message: kept.unwrap_or_else(|| report::message(observed)),
         generation: record.map_or(0, |record| number(record.generation)),
         observed_generation: record.map_or(0, |record| number(record.status.observed_generation)),
         revision: record.and_then(|record| Some(revision(record, record.spec.revisions.last()?))),
@@ -78,6 +88,17 @@ pub(super) fn status(namespace: &str, observed: &Observed, settings: &Settings) 
             .map(|p| pod(p, observed))
             .collect(),
     })
+}
+
+pub(super) fn awaiting_manifest(id: &LeaseId, daemon: &Daemon) -> wire::LeaseStatus {
+    wire::LeaseStatus {
+        lease: id.to_string(),
+        namespace: id.namespace(),
+        state: "AwaitingManifest".into(),
+        message: "it is open on chain, and its tenant has sent no manifest".into(),
+        chain_state: daemon.chain_view().leases.get(id).cloned().unwrap_or_default(),
+        ..wire::LeaseStatus::default()
+    }
 }
 
 fn service_status(observed: &Observed, service: &Service, revision: u32, settings: &Settings) -> wire::ServiceStatus {
@@ -100,6 +121,11 @@ fn service_status(observed: &Observed, service: &Service, revision: u32, setting
         count: service.count,
         ready: count(&|pod| pod.ready),
         updated: count(&|pod| Some(&pod.template) == template),
+        certificates: addresses
+            .certificates
+            .into_iter()
+            .map(|c| wire::Certificate { host: c.host, ready: c.ready, message: c.message })
+            .collect(),
         uris: addresses.uris,
         withheld_hosts: addresses.withheld_hosts,
         forwarded_ports: addresses.forwarded_ports.into_iter().map(port).collect(),

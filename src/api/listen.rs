@@ -25,6 +25,7 @@ use super::{
     },
 };
 use crate::{
+    chain::Chain,
     cluster::client::root_cause,
     daemon::{Daemon, peer::Error},
     settings::{
@@ -45,8 +46,12 @@ pub(crate) struct Listening {
 }
 
 /// The error names the listener and the cause.
-pub(crate) async fn bind(daemon: &Arc<Daemon>, settings: &DaemonSettings) -> Result<Listening, String> {
-    let routes = routes(daemon).await.map_err(|error| error.to_string())?;
+pub(crate) async fn bind(
+    daemon: &Arc<Daemon>,
+    chain: Option<Arc<Chain>>,
+    settings: &DaemonSettings,
+) -> Result<Listening, String> {
+    let routes = routes(daemon, chain).await.map_err(|error| error.to_string())?;
     let mut listening = Listening { servers: Vec::new(), claims: Vec::new() };
     let default = [Listen::Unix(socket::default_path())];
     for listen in if settings.listen.is_empty() { &default[..] } else { &settings.listen } {
@@ -56,7 +61,7 @@ pub(crate) async fn bind(daemon: &Arc<Daemon>, settings: &DaemonSettings) -> Res
     Ok(listening)
 }
 
-async fn routes(daemon: &Arc<Daemon>) -> Result<Routes, Error> {
+async fn routes(daemon: &Arc<Daemon>, chain: Option<Arc<Chain>>) -> Result<Routes, Error> {
     let (reporter, health) = tonic_health::server::health_reporter();
     let report = async move |status| {
         for service in ["", operator_server::SERVICE_NAME, inventory_server::SERVICE_NAME, tuner_server::SERVICE_NAME] {
@@ -75,7 +80,7 @@ async fn routes(daemon: &Arc<Daemon>) -> Result<Routes, Error> {
         let builder = tonic_reflection::server::Builder::configure().register_encoded_file_descriptor_set(DESCRIPTORS);
         builder.register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET)
     };
-    let routes = Routes::new(OperatorServer::new(Operator(daemon.clone())))
+    let routes = Routes::new(OperatorServer::new(Operator(daemon.clone(), chain)))
         .add_service(InventoryServer::new(Inventory(daemon.clone())))
         .add_service(TunerServer::new(Tuner(daemon.clone())))
         .add_service(health);

@@ -5,7 +5,6 @@ mod convert;
 pub(crate) mod dial;
 mod inventory;
 pub(crate) mod listen;
-mod logs;
 mod service;
 pub(crate) mod socket;
 mod tuner;

@@ -5,21 +5,27 @@ use std::sync::Arc;
 use futures::{Stream, StreamExt, stream, stream::BoxStream};
 use tonic::{Request, Response, Status};
 
-use super::{convert, logs, wire};
+use super::{convert, wire};
 use crate::{
     builder::object::non_empty,
-    cluster::client,
+    chain::Chain,
+    cluster::{client, logs::LogOptions},
     daemon::{
         Daemon,
         intake::{Warning, new_request_id},
+        logs::Reader,
     },
+    diagnostic::quote,
+    lease::LeaseId,
     plan::{
         intake::{self, Command, not_found},
+        record::Wanted,
         redaction::Redactor,
+        report,
     },
 };
 
-pub(super) struct Operator(pub Arc<Daemon>);
+pub(super) struct Operator(pub Arc<Daemon>, pub Option<Arc<Chain>>);
 
 pub(super) type Reply<T> = Result<Response<T>, Status>;
 pub(super) type Items<T> = BoxStream<'static, Result<T, Status>>;
@@ -51,6 +57,26 @@ impl Operator {
         }))
     }
 
+    /// A tenant who is still paying would lose its volumes.
+    async fn check_off_chain(&self, id: &LeaseId) -> Result<(), Status> {
+        let observed = self.0.cluster.index.lease(&id.namespace());
+        let spec = observed.readable_record().map(|record| &record.spec);
+        let was_there = spec.is_some_and(|spec| spec.on_chain) || self.0.chain_view().leases.contains_key(id);
+        let answer = match self.1.as_ref().filter(|chain| chain.provider == *id.provider()) {
+            _ if spec.is_some_and(|spec| spec.state == Wanted::Closed) => return Ok(()),
+            Some(chain) => chain.lease(id).await.ok().flatten(),
+            None => None,
+        };
+        let cause = match answer {
+            Some(state) if !state.has_ended() => format!("the lease is {} on chain", state.0),
+            None if was_there => "the lease was on chain, which cannot say now that it has ended".into(),
+            _ => return Ok(()),
+        };
+        Err(Status::failed_precondition(format!(
+            "{cause}; close it there and it is removed here, or remove it and its volumes now with --force"
+        )))
+    }
+
     /// Ends `items` at shutdown with an error, so that a client knows to call again.
     fn until_shutdown<T: Send + 'static>(
         &self,
@@ -66,7 +92,14 @@ impl Operator {
 }
 
 fn deploy_command(request: wire::DeployRequest) -> (String, Command) {
-    (request.lease, Command::Deploy { document: request.document, group: non_empty(&request.group).map(Into::into) })
+    (
+        request.lease,
+        Command::Deploy {
+            document: request.document,
+            group: non_empty(&request.group).map(Into::into),
+            on_chain: false,
+        },
+    )
 }
 
 #[tonic::async_trait]
@@ -93,11 +126,18 @@ impl wire::operator_server::Operator for Operator {
     }
 
     async fn status(&self, request: Request<wire::LeaseRequest>) -> Reply<wire::LeaseStatus> {
-        let (namespace, observed) = self.0.find(&request.get_ref().lease).await?;
-        Ok(Response::new(
-            convert::status(&namespace, &observed, &self.0.environment().settings)
-                .ok_or_else(|| not_found(&namespace))?,
-        ))
+        let name = request.get_ref().lease.trim();
+        let status = match self.0.find(name).await {
+            Ok((namespace, observed)) => {
+                convert::status(&namespace, &observed, &self.0).ok_or_else(|| not_found(&namespace))?
+            }
+            Err(rejection) => {
+                let is_named =
+                    |id: &&LeaseId| [id.to_string(), id.dseq().to_string(), id.namespace()].contains(&name.to_owned());
+                convert::awaiting_manifest(self.0.awaiting_manifests().iter().find(is_named).ok_or(rejection)?, &self.0)
+            }
+        };
+        Ok(Response::new(status))
     }
 
     async fn watch(&self, request: Request<wire::LeaseRequest>) -> Reply<Self::WatchStream> {
@@ -105,11 +145,7 @@ impl wire::operator_server::Operator for Operator {
         let start = (self.0.clone(), self.0.cluster.index.subscribe(&namespace), namespace, None);
         Ok(self.until_shutdown(stream::try_unfold(start, async |(daemon, mut changes, namespace, last)| {
             loop {
-                let status = convert::status(
-                    &namespace,
-                    &daemon.cluster.index.lease(&namespace),
-                    &daemon.environment().settings,
-                );
+                let status = convert::status(&namespace, &daemon.cluster.index.lease(&namespace), &daemon);
                 let status = status.ok_or_else(|| Status::from(not_found(&namespace)))?;
                 if last.as_ref() != Some(&status) {
                     return Ok(Some((status.clone(), (daemon, changes, namespace, Some(status)))));
@@ -123,16 +159,37 @@ impl wire::operator_server::Operator for Operator {
 
     async fn list(&self, _: Request<wire::ListRequest>) -> Reply<Self::ListStream> {
         self.0.listed().await?;
-        let (mut leases, environment) = (self.0.cluster.index.leases(), self.0.environment());
+        let (mut leases, daemon) = (self.0.cluster.index.leases(), self.0.clone());
+        let awaiting: Vec<_> =
+            daemon.awaiting_manifests().iter().map(|id| convert::awaiting_manifest(id, &daemon)).collect();
         leases.sort_by_cached_key(|(namespace, observed)| (observed.id(), namespace.clone()));
         let statuses = leases
             .into_iter()
-            .filter_map(move |(namespace, observed)| convert::status(&namespace, &observed, &environment.settings));
+            .filter_map(move |(namespace, observed)| convert::status(&namespace, &observed, &daemon))
+            .chain(awaiting);
         Ok(Response::new(stream::iter(statuses.map(Ok)).boxed()))
     }
 
     async fn logs(&self, request: Request<wire::LogsRequest>) -> Reply<Self::LogsStream> {
-        Ok(self.until_shutdown(logs::open(self.0.clone(), request.into_inner()).await?))
+        let wire::LogsRequest { lease, services, follow, tail, previous } = request.into_inner();
+        let (namespace, observed) = self.0.find(&lease).await?;
+        let known = report::services(&observed);
+        let exists = |name: &String| {
+            known.iter().any(|(service, _)| service.name == *name) || observed.pods_of(name).next().is_some()
+        };
+        if let Some(unknown) = services.iter().find(|name| !exists(name)) {
+            return Err(Status::not_found(format!(
+                "the lease has no service {}; `leasehold status` lists them",
+                quote(unknown)
+            )));
+        }
+        let lines =
+            Reader { daemon: self.0.clone(), namespace, services, options: LogOptions { follow, previous, tail } }
+                .open()?;
+        Ok(self.until_shutdown(lines.map(|line| {
+            line.map(|line| wire::LogLine { service: line.service, pod: line.pod, line: line.text })
+                .map_err(|error| unavailable(&error))
+        })))
     }
 
     async fn events(&self, request: Request<wire::EventsRequest>) -> Reply<Self::EventsStream> {
@@ -171,7 +228,7 @@ impl wire::operator_server::Operator for Operator {
     }
 
     async fn suspend(&self, request: Request<wire::StopRequest>) -> Reply<wire::ChangeReply> {
-        let wire::StopRequest { lease, reason } = request.into_inner();
+        let wire::StopRequest { lease, reason, .. } = request.into_inner();
         self.change(&lease, "", Command::Suspend { reason }).await
     }
 
@@ -180,7 +237,10 @@ impl wire::operator_server::Operator for Operator {
     }
 
     async fn close(&self, request: Request<wire::StopRequest>) -> Reply<wire::ChangeReply> {
-        let wire::StopRequest { lease, reason } = request.into_inner();
+        let wire::StopRequest { lease, reason, force } = request.into_inner();
+        if !force {
+            self.check_off_chain(&self.0.identify(&lease).await?).await?;
+        }
         self.change(&lease, "", Command::Close { reason }).await
     }
 }

@@ -1,5 +1,6 @@
 //! A lease, its group and the settings, to Kubernetes objects. Pure; one file for each kind of object.
 
+mod certificates;
 pub(crate) mod crds;
 mod env;
 pub(crate) mod hosts;
@@ -125,6 +126,7 @@ impl<'a> Builder<'a> {
             own.extend(secret::build(self, service));
             own.extend(service::build(self, service));
             own.extend(route::build(self, service, &routes, notes));
+            own.extend(certificates::build(self, service, notes));
             own.extend(records::for_service(self, service, &routes));
 
             let claims = volumes::claim_prefixes(service).map(|prefix| ("volume claim", prefix));

@@ -22,11 +22,13 @@ pub(crate) enum Kind {
     StatefulSet,
     Ingress,
     HttpRoute,
+    Certificate,
+    ListenerSet,
     Pod,
 }
 
 impl Kind {
-    pub const ALL: [Self; 15] = [
+    pub const ALL: [Self; 17] = [
         Self::Manifest,
         Self::ProviderHost,
         Self::ProviderLeasedIp,
@@ -41,6 +43,8 @@ impl Kind {
         Self::StatefulSet,
         Self::Ingress,
         Self::HttpRoute,
+        Self::Certificate,
+        Self::ListenerSet,
         Self::Pod,
     ];
 
@@ -64,6 +68,8 @@ impl Kind {
             Self::StatefulSet => ("apps/v1", "StatefulSet", "statefulsets"),
             Self::Ingress => (NETWORKING, "Ingress", "ingresses"),
             Self::HttpRoute => ("gateway.networking.k8s.io/v1", "HTTPRoute", "httproutes"),
+            Self::Certificate => ("cert-manager.io/v1", "Certificate", "certificates"),
+            Self::ListenerSet => ("gateway.networking.k8s.io/v1", "ListenerSet", "listenersets"),
             Self::Pod => ("v1", "Pod", "pods"),
         }
     }
@@ -74,6 +80,11 @@ impl Kind {
 
     pub fn is_route(self) -> bool {
         matches!(self, Self::Ingress | Self::HttpRoute)
+    }
+
+    /// It only adds TLS to a route, and a lease runs without it.
+    pub fn is_for_tls(self) -> bool {
+        matches!(self, Self::Certificate | Self::ListenerSet)
     }
 
     /// A record whose name only one lease can hold.

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::{Builder, Kind, Object, hosts::Route, http_options, labels, service::route_backend};
+use super::{Builder, Kind, Object, certificates, hosts::Route, http_options, labels, service::route_backend};
 use crate::{
     diagnostic::{Part, ServiceNotes},
     manifest::service::Service,
@@ -32,36 +32,40 @@ pub(super) fn build(
             IngressMode::GatewayApi => http_options::for_gateway(&expose.http_options, routing, &mut lacks),
         };
         objects.extend(routes.iter().map(|route| {
+            let has_tls = certificates::hosts(lease).any(|host| *host == route.host);
             let (kind, spec) = match routing.mode {
-                IngressMode::Ingress => (Kind::Ingress, ingress(route, &backend)),
-                IngressMode::GatewayApi => (Kind::HttpRoute, http_route(route, &backend, routing)),
+                IngressMode::Ingress => (Kind::Ingress, ingress(route, &backend, has_tls)),
+                IngressMode::GatewayApi => (Kind::HttpRoute, http_route(route, &backend, routing, has_tls)),
             };
+            // A redirect would loop behind a proxy that calls over HTTP, and would come before the certificate is issued.
+            let plain_too = (has_tls && kind == Kind::Ingress)
+                .then(|| ("nginx.ingress.kubernetes.io/ssl-redirect".into(), "false".into()));
             let object = lease.service_object(service, kind, &route.host, json!({"spec": spec}));
             object
                 .labelled(labels::lease_id(lease.id))
                 .annotated(annotations.clone())
+                .annotated(plain_too)
                 .claiming(Kind::ProviderHost, route.host.clone())
         }));
     }
     objects
 }
 
-fn ingress(route: &Route, backend: &str) -> Value {
+fn ingress(route: &Route, backend: &str, has_tls: bool) -> Value {
     let backend = json!({"service": {"name": backend, "port": {"number": route.port}}});
     json!({
         "ingressClassName": INGRESS_CLASS,
+        "tls": has_tls.then(|| json!([{"hosts": [route.host], "secretName": certificates::secret_name(&route.host)}])),
         "rules": [{"host": route.host, "http": {"paths": [{"path": "/", "pathType": "Prefix", "backend": backend}]}}],
     })
 }
 
-fn http_route(route: &Route, backend: &str, routing: &RoutingSettings) -> Value {
+fn http_route(route: &Route, backend: &str, routing: &RoutingSettings, has_tls: bool) -> Value {
+    const GROUP: &str = "gateway.networking.k8s.io";
+    let gateway = json!({"group": GROUP, "kind": "Gateway", "namespace": routing.gateway_namespace, "name": routing.gateway_name});
+    let listeners = has_tls.then(|| json!({"group": GROUP, "kind": "ListenerSet", "name": route.host}));
     json!({
-        "parentRefs": [{
-            "group": "gateway.networking.k8s.io",
-            "kind": "Gateway",
-            "namespace": routing.gateway_namespace,
-            "name": routing.gateway_name,
-        }],
+        "parentRefs": std::iter::once(gateway).chain(listeners).collect::<Vec<_>>(),
         "hostnames": [route.host],
         "rules": [{
             "matches": [{"path": {"type": "PathPrefix", "value": "/"}}],

@@ -14,6 +14,10 @@ use crate::{
     settings::value::ServiceType,
 };
 
+pub(crate) const SHARING_ANNOTATION: &str = "metallb.universe.tf/allow-shared-ip";
+/// Asks MetalLB for one address.
+pub(crate) const ADDRESS_ANNOTATION: &str = "metallb.universe.tf/loadBalancerIPs";
+
 pub(super) fn build(lease: &Builder<'_>, service: &Service) -> Vec<Object> {
     let make = |name: String, kind: ServiceType, ports: Vec<Port>| {
         let spec = json!({"type": kind.as_str(), "ports": ports.iter().map(|port| port.to_json()).collect::<Vec<_>>()});
@@ -84,6 +88,6 @@ fn load_balancer(lease: &Builder<'_>, service: &Service, name: &str, expose: &Ex
         .claiming(Kind::ProviderLeasedIp, names::leased_ip_record(lease.id, expose))
         .labelled(labels::lease_id(lease.id))
         .labelled([("akash.network/service-target", "metal-lb".into())])
-        .annotated([("metallb.universe.tf/allow-shared-ip".into(), lease.id.ip_sharing_key(&expose.ip))])
+        .annotated([(SHARING_ANNOTATION.into(), lease.id.ip_sharing_key(&expose.ip))])
         .annotated(pool.map(|pool| ("metallb.universe.tf/address-pool".into(), pool.into())))
 }

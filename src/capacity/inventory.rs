@@ -11,7 +11,7 @@ use super::{
 use crate::settings::commit::CommitLevel;
 
 pub(super) const NODE_PORTS: &str = "node-ports";
-pub(super) const LEASED_IPS: &str = "leased-ips";
+pub(crate) const LEASED_IPS: &str = "leased-ips";
 
 /// One resource, on one node or in total.
 #[derive(Debug, Clone, PartialEq)]

@@ -41,7 +41,7 @@ pub(super) enum LeaseCommand {
     /// Start a suspended lease again
     Resume(With<Waiting<Lease>>),
     /// Remove a lease and its volumes for good
-    Close(With<Waiting<Stop>>),
+    Close(With<Waiting<Close>>),
 }
 
 #[derive(Args)]
@@ -142,6 +142,15 @@ pub(super) struct Stop {
     reason: String,
 }
 
+#[derive(Args)]
+pub(super) struct Close {
+    #[command(flatten)]
+    stop: Stop,
+    /// Also if it is open on chain. It stays open there, and its tenant goes on paying
+    #[arg(long)]
+    force: bool,
+}
+
 impl LeaseCommand {
     pub async fn run(self) -> Result<(), Failure> {
         match self {
@@ -219,7 +228,8 @@ impl LeaseCommand {
                 with.change(Goal::Running, async |client| client.resume(request).await).await
             }
             Self::Close(with) => {
-                with.change(Goal::Closed, async |client| client.close(with.own.change.request()).await).await
+                let request = wire::StopRequest { force: with.own.change.force, ..with.own.change.stop.request() };
+                with.change(Goal::Closed, async |client| client.close(request).await).await
             }
         }
     }
@@ -274,6 +284,6 @@ impl Submission {
 
 impl Stop {
     fn request(&self) -> wire::StopRequest {
-        wire::StopRequest { lease: self.of.lease.clone(), reason: self.reason.clone() }
+        wire::StopRequest { lease: self.of.lease.clone(), reason: self.reason.clone(), force: false }
     }
 }

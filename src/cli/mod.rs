@@ -1,6 +1,7 @@
 //! The command line: arguments and presentation. Data goes to stdout, all else to stderr.
 
 mod capacity;
+mod cert;
 mod connection;
 mod doctor;
 mod files;
@@ -58,6 +59,8 @@ enum Command {
     Tune(tune::TuneCommand),
     /// Check that a cluster can run leases, and say how to mend it
     Doctor(doctor::Examine),
+    /// Make the gateway's on-chain certificate, and the transaction that publishes it
+    Cert(cert::MakeCertificate),
     /// Print the man page
     Man {
         /// Write a page for each command there instead
@@ -125,6 +128,7 @@ fn run(command: Command) -> Result<(), Failure> {
         Command::Capacity(command) => as_client(command.run()),
         Command::Tune(command) => as_client(command.run()),
         Command::Doctor(examine) => as_client(examine.run()),
+        Command::Cert(make) => make.run(),
         Command::Relay => as_client(connection::relay()),
         Command::Man { directory: Some(directory) } => {
             std::fs::create_dir_all(&directory)?;

@@ -3,6 +3,7 @@
 use std::{
     io::{self, IsTerminal},
     net::SocketAddr,
+    sync::Arc,
     time::Duration,
 };
 
@@ -17,8 +18,10 @@ use tracing_subscriber::EnvFilter;
 use super::Failure;
 use crate::{
     api::listen,
+    chain::{Chain, follower},
     cluster::client::Client,
     daemon::{Daemon, health, intake::new_request_id, peer},
+    gateway,
     settings::{DaemonSettings, Settings, metadata::ServiceAddress, value::LogFormat},
 };
 
@@ -94,6 +97,22 @@ async fn bind_metadata(settings: &mut Settings) -> Result<Option<TcpListener>, F
     Ok(Some(listener))
 }
 
+/// With the chain follower. The task ends at shutdown.
+async fn start_gateway(daemon: &Arc<Daemon>, chain: Arc<Chain>) -> Result<tokio::task::JoinHandle<()>, Failure> {
+    let settings = &daemon.environment().settings.gateway;
+    let listeners = [
+        bind("gateway-listen-address", settings.listen).await?,
+        bind("gateway-grpc-listen-address", settings.grpc_listen).await?,
+    ];
+    let (serving, following) = (
+        gateway::server::serve(daemon.clone(), chain.clone(), listeners).map_err(refused)?,
+        follower::run(daemon.clone(), chain),
+    );
+    Ok(tokio::spawn(async {
+        tokio::join!(serving, following);
+    }))
+}
+
 async fn serve(mut settings: Settings) -> Result<(), Failure> {
     let (options, shutdown) = (settings.daemon.clone(), on_signal().map_err(refused)?);
     let client = Client::connect(&options)
@@ -101,9 +120,11 @@ async fn serve(mut settings: Settings) -> Result<(), Failure> {
         .map_err(|cause| refused(format!("no cluster to use; give one with --kubeconfig: {cause}")))?;
     let fixed_address = Some(settings.metadata.listen).filter(|address| address.port() > 0);
     let metadata = bind_metadata(&mut settings).await?;
+    let chain = Chain::new(&settings.chain).map_err(refused)?;
     let daemon = Daemon::new(client, settings, shutdown.clone());
 
-    let api = listen::bind(&daemon, &options).await.map_err(refused)?;
+    let api = listen::bind(&daemon, chain.clone(), &options).await.map_err(refused)?;
+    let gateway = OptionFuture::from(chain.map(|chain| start_gateway(&daemon, chain))).await.transpose()?;
     let (contact, peers) =
         peer::serve(daemon.clone(), bind("peer-listen", options.peer_listen).await?).map_err(refused)?;
     let probes = OptionFuture::from(options.metrics_listen.map(|address| bind("metrics-listener", address)))
@@ -123,9 +144,12 @@ async fn serve(mut settings: Settings) -> Result<(), Failure> {
         }
     };
     let work = async {
-        tokio::try_join!(calls, async { metadata.await.transpose().map_err(refused) }, async {
-            daemon.clone().run(identity, contact).await.map_err(refused)
-        })
+        tokio::try_join!(
+            calls,
+            async { metadata.await.transpose().map_err(refused) },
+            async { OptionFuture::from(gateway).await.transpose().map_err(refused) },
+            async { daemon.clone().run(identity, contact).await.map_err(refused) }
+        )
     };
     tokio::select! {
         ended = work => ended.map(drop),

@@ -33,7 +33,12 @@ pub(super) fn list(leases: &[LeaseStatus]) -> String {
         let total = |count: fn(&ServiceStatus) -> u32| status.services.iter().map(count).sum::<u32>();
         let revision = status.revision.as_ref().map(|revision| revision.number.to_string()).unwrap_or_default();
         let ready = format!("{}/{}", total(|service| service.ready), total(|service| service.count));
-        [sequence, owner.into(), status.state.clone(), revision, ready, status.namespace.clone()]
+        let state = if status.unhealthy_since.is_empty() {
+            status.state.clone()
+        } else {
+            format!("{} (long unhealthy)", status.state)
+        };
+        [sequence, owner.into(), state, revision, ready, status.namespace.clone()]
     };
     table(["DSEQ/GSEQ/OSEQ", "OWNER", "STATE", "REVISION", "READY", "NAMESPACE"], leases.iter().map(row))
 }
@@ -47,6 +52,8 @@ pub(super) fn status(status: &LeaseStatus) -> String {
     if let Some(revision) = &status.revision {
         lines.push(format!("Revision:  {} ({}), version {}", revision.number, revision.state, revision.version));
     }
+    lines.extend((!status.chain_state.is_empty()).then(|| format!("On chain:  {}", status.chain_state)));
+    lines.extend((!status.unhealthy_since.is_empty()).then(|| format!("Unhealthy: since {}", status.unhealthy_since)));
     lines.extend((!status.message.is_empty()).then(|| format!("Message:   {}", status.message)));
     if !status.services.is_empty() {
         let row = |s: &ServiceStatus| {
@@ -95,7 +102,10 @@ fn addresses(service: &ServiceStatus) -> String {
     let all = all
         .chain(service.forwarded_ports.iter().map(|p| port(p, "(any node)")))
         .chain(service.ips.iter().map(|p| port(p, "(pending IP)")));
-    all.collect::<Vec<_>>().join("\n")
+    let pending = service.certificates.iter().filter(|certificate| !certificate.ready);
+    all.chain(pending.map(|c| format!("(no certificate yet for {}: {})", c.host, harmless(&c.message))))
+        .collect::<Vec<_>>()
+        .join("\n")
 }
 
 fn evidence(failure: &Failure) -> impl Iterator<Item = String> {

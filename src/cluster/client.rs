@@ -39,6 +39,7 @@ impl Resource {
     pub const ACCESS_REVIEW: Self = Self::new("authorization.k8s.io/v1", "SubjectAccessReview", "subjectaccessreviews");
     pub const OWN_ACCESS_REVIEW: Self =
         Self::new("authorization.k8s.io/v1", "SelfSubjectAccessReview", "selfsubjectaccessreviews");
+    pub const CLUSTER_ISSUER: Self = Self::new("cert-manager.io/v1", "ClusterIssuer", "clusterissuers");
     pub const CRD: Self = Self::new("apiextensions.k8s.io/v1", "CustomResourceDefinition", "customresourcedefinitions");
     pub const LEASE: Self = Self::new("coordination.k8s.io/v1", "Lease", "leases");
     pub const EVENT: Self = Self::new("v1", "Event", "events");
@@ -277,4 +278,9 @@ impl Client {
             reply => reply.map(drop),
         }
     }
+}
+
+#[allow(deprecated, reason = "ring has no post-quantum key exchange, but it is the provider that kube and tonic link")]
+pub(crate) fn crypto() -> Arc<tokio_rustls::rustls::crypto::CryptoProvider> {
+    Arc::new(tokio_rustls::rustls::crypto::ring::default_provider())
 }

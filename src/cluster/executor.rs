@@ -15,9 +15,13 @@ use super::{
     source::Source,
 };
 use crate::{
-    builder::{Object, object::Kind},
+    builder::{
+        Object,
+        object::{Kind, at},
+    },
     capacity::node::Node,
     plan::{
+        observed::metadata,
         operation::{Action, Existing, Graph, Subject},
         ranks,
     },
@@ -95,6 +99,21 @@ impl Cluster {
             .await?
             .inspect(|pod| self.index.put(Source::Objects(Kind::Pod), pod, Origin::Read));
         Ok(Progress::Done)
+    }
+
+    /// Makes an existing claim another lease's, in one write.
+    pub async fn reassign(&self, claim: &Object) -> Result<(), Error> {
+        let path = self.collection("", claim.kind).join(&claim.name);
+        // With none, the lease's own plan makes it.
+        let Some(live) = self.client.get(&path).await? else { return Ok(()) };
+        let fields =
+            [("/spec", at(&claim.body, &["spec"])), ("/metadata/labels", at(&claim.body, &["metadata", "labels"]))];
+        self.index.put(
+            Source::Objects(claim.kind),
+            &self.client.swap(&path, &metadata(&live, "resourceVersion"), &fields).await?,
+            Origin::Read,
+        );
+        Ok(())
     }
 
     pub async fn label_node(&self, node: &Node, labels: &BTreeMap<String, String>) -> Result<(), Error> {

@@ -18,9 +18,9 @@ use super::{
 use crate::{
     builder::object::{Key, Kind},
     capacity::{ledger::Ledger, supply::Supply},
-    lease::LeaseId,
     plan::{
         holding,
+        hostnames::Rival,
         observed::{Observed, metadata},
     },
     settings::{Settings, commit::CommitLevels},
@@ -54,7 +54,7 @@ struct State {
     tables: HashMap<Source, Table>,
     facts: BTreeMap<(Source, String), Fact>,
     environment: OnceLock<Arc<Environment>>,
-    /// By host, the leases that have a route for it or whose records ask for it. A route outlives a lost claim.
+    /// By host, the leases that have a route for it or whose records name it. A route outlives a lost claim.
     host_users: HashMap<String, BTreeSet<(Source, String)>>,
     pods: PodDirectory,
     subscribers: HashMap<String, watch::Sender<()>>,
@@ -206,16 +206,26 @@ impl Index {
     }
 
     /// The leases other than `own` that hold `host` or have been promised it; none if `own` holds it.
-    pub fn rivals(&self, host: &str, own: &str) -> Vec<LeaseId> {
+    pub fn rivals(&self, host: &str, own: &str) -> Vec<Rival> {
         let key = (Kind::ProviderHost, host.to_owned());
         if let Some(holder) = self.holder(&key) {
             let labels = self.lease(&holder).objects.get(&key).filter(|_| holder != own).map(|live| live.json());
             let id = labels.and_then(|claim| crate::builder::labels::read_lease_id(claim.pointer("/metadata/labels")?));
-            return id.into_iter().collect();
+            return id.into_iter().map(|lease| Rival { lease, until: None }).collect();
         }
         let state = self.read();
         let users = state.host_users.get(host).into_iter().flatten().filter(|(_, lease)| lease != own);
-        users.filter_map(|(_, lease)| state.leases.get(lease)?.id()).collect()
+        let rival = |(source, lease): &(Source, String)| {
+            let observed = state.leases.get(lease)?;
+            let released = observed
+                .readable_record()
+                .and_then(|record| record.spec.released.iter().find(|released| released.host == host));
+            Some(Rival {
+                lease: observed.id()?,
+                until: released.filter(|_| *source == Source::Tenancies).map(|released| released.until.0),
+            })
+        };
+        users.filter_map(rival).collect()
     }
 
     /// The live pod that has `address` and its lease's namespace, if there is exactly one.
@@ -378,7 +388,12 @@ impl State {
 
     fn change_lease(&mut self, lease: &str, (source, name): (Source, &str), change: impl FnOnce(&mut Observed)) {
         let hosts = |observed: &Observed| match source {
-            Source::Tenancies => observed.readable_record().map(|record| record.spec.hosts.clone()).unwrap_or_default(),
+            Source::Tenancies => {
+                let spec = observed.readable_record().map(|record| &record.spec).into_iter();
+                spec.flat_map(|spec| spec.hosts.iter().chain(spec.released.iter().map(|released| &released.host)))
+                    .cloned()
+                    .collect()
+            }
             Source::Objects(kind) if kind.is_route() && observed.objects.contains_key(&(kind, name.into())) => {
                 vec![name.into()]
             }

@@ -25,10 +25,11 @@ use crate::{
 
 /// Also bounds how fast two replicas with different settings can overwrite each other.
 const PAUSE: Duration = Duration::from_secs(1);
+/// When its maker deletes such an object, the daemon is probably being removed too, and must not leave a new one behind.
+const UNINSTALL: Duration = Duration::from_secs(30);
 
 /// One that is right and that we never wrote, such as the chart's Service, stays its maker's.
-fn is_as_wanted(wanted: &Value, live: &Value) -> bool {
-    let is_foreign = at(live, &["metadata", "annotations", APPLIED_ANNOTATION]).is_null();
+fn is_as_wanted(wanted: &Value, live: &Value, is_foreign: bool) -> bool {
     let mut wanted = wanted.clone();
     if is_foreign {
         put(&mut wanted, &["metadata"], Value::Null);
@@ -44,14 +45,24 @@ impl Cluster {
         let (namespace, name) = (metadata(&wanted, "namespace"), metadata(&wanted, "name"));
         let api: Api<DynamicObject> = Api::namespaced_with(self.client.kube.clone(), &namespace, &resource.dynamic());
         let mut versions = pin!(watcher::watch_object(api, &name).default_backoff());
+        let mut is_foreign = false;
         while let Some(version) = versions.next().await {
             match version {
                 Err(error) => {
                     tracing::warn!(kind = resource.kind, name, error = %super::watch::explain(error), "cannot watch");
                 }
                 Ok(live) => {
-                    if live.is_some_and(|live| is_as_wanted(&wanted, &to_json(live))) {
+                    let live = live.map(to_json);
+                    let was_foreign = std::mem::replace(
+                        &mut is_foreign,
+                        live.as_ref()
+                            .is_some_and(|live| at(live, &["metadata", "annotations", APPLIED_ANNOTATION]).is_null()),
+                    );
+                    if live.as_ref().is_some_and(|live| is_as_wanted(&wanted, live, is_foreign)) {
                         continue;
+                    }
+                    if live.is_none() && was_foreign {
+                        tokio::time::sleep(UNINSTALL).await;
                     }
                     let mut reported = String::new();
                     while let Err(error) = self.write_own(resource, &wanted).await {

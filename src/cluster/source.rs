@@ -96,7 +96,7 @@ impl Source {
 
     /// Its CRD is another project's, and need not be installed.
     pub fn is_optional(self) -> bool {
-        matches!(self, Self::Objects(Kind::HttpRoute) | Self::AddressPools)
+        matches!(self, Self::Objects(Kind::HttpRoute | Kind::Certificate | Kind::ListenerSet) | Self::AddressPools)
     }
 
     pub fn scope(self, settings: &Settings) -> Scope {

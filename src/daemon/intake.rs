@@ -7,12 +7,15 @@ use serde::{Deserialize, Serialize};
 
 use super::{Daemon, admission::Promise};
 use crate::{
+    builder::object::text_at,
     cluster::client::Error,
     diagnostic::Diagnostic,
+    lease::LeaseId,
     plan::{
         Context,
         admission::Gate,
         intake::{self, Change, Rejection, Request, Surroundings},
+        migration::{self, Movable},
         observed::Observed,
         preview::{self, Preview},
     },
@@ -80,6 +83,39 @@ impl Daemon {
             changed: made_by_us || old.is_none_or(|old| old.spec != change.spec),
             warnings: change.warnings.iter().map(Warning::from).collect(),
         })
+    }
+
+    pub(super) async fn store_migration(
+        &self,
+        lease: &LeaseId,
+        what: Movable,
+        names: &[String],
+    ) -> Result<(), Rejection> {
+        let (index, environment) = (&self.cluster.index, self.environment());
+        let observed = index.lease(&lease.namespace());
+        let moves = migration::moves(&observed, what, names, &environment.settings, &|key| {
+            index.holder(key).map(|holder| index.lease(&holder))
+        })?;
+        // First, so that the new Service asks for the address from its first moment.
+        if let Some(record) = observed.readable_record() {
+            let mut spec = record.spec.clone();
+            spec.addresses.extend(moves.iter().filter_map(|moving| {
+                Some((text_at(&moving.claim.body, &["spec", "sharing_key"])?.into(), moving.address.clone()?))
+            }));
+            if spec != record.spec {
+                self.cluster.store(&Change::of_spec(spec), Some(record)).await.map_err(unavailable)?;
+            }
+        }
+        for moving in moves.iter().filter(|moving| moving.from.is_some()) {
+            self.cluster.reassign(&moving.claim).await.map_err(unavailable)?;
+        }
+        Ok(())
+    }
+
+    /// Whether `request` would be accepted now. Nothing is stored.
+    pub async fn check(self: &Arc<Self>, request: Request) -> Result<(), Rejection> {
+        self.listed().await?;
+        self.decide(Arc::new(request), false).await.map(drop)
     }
 
     pub(super) fn write_failure(&self, error: &Error) -> Rejection {

@@ -7,20 +7,20 @@ use prometheus_client::{
     metrics::{
         counter::Counter,
         family::Family,
-        gauge::Gauge,
+        gauge::{ConstGauge, Gauge},
         histogram::{Histogram, exponential_buckets},
     },
     registry::{Registry, Unit},
 };
 
-use super::{Daemon, leadership::Leader};
+use super::Daemon;
 use crate::{
     capacity::{
         amounts,
         inventory::{Figures, Inventory},
     },
     cluster::client::RequestCounts,
-    plan::report::State,
+    plan::report::{self, State},
     rollout::Phase,
 };
 
@@ -96,7 +96,7 @@ impl Daemon {
             );
         }
         set(&metrics.queue_depth, self.queue.len());
-        set(&metrics.leader, matches!(*self.leader.borrow(), Leader::Us(_)).into());
+        set(&metrics.leader, self.leads().into());
         set(&metrics.broken_watches, index.sight.borrow().blind.len());
         let mut text = String::new();
         // Writing to a String cannot fail.
@@ -107,6 +107,7 @@ impl Daemon {
         {
             let _ = text::encode_registry(&mut text, &self.capacity_metrics(&inventory, reservations.len()));
         }
+        let _ = text::encode_registry(&mut text, &self.chain_metrics());
         let _ = text::encode_eof(&mut text);
         text
     }
@@ -136,6 +137,30 @@ fn record(family: &Reading, node: Option<&str>, figures: &Figures) {
 }
 
 impl Daemon {
+    fn chain_metrics(&self) -> Registry {
+        let (view, environment, now) = (self.chain_view(), self.environment(), jiff::Timestamp::now());
+        let leases = self.cluster.index.leases();
+        let unhealthy = leases
+            .iter()
+            .filter(|(_, observed)| report::unhealthy_since(observed, &environment.settings, now).is_some());
+        let gauges = [
+            ("unhealthy_leases", "Active leases that have not been ready for a long time", unhealthy.count()),
+            ("chain_leases", "This provider's open leases on chain", view.leases.len()),
+            (
+                "chain_leases_without_manifest",
+                "Those of them that the cluster has nothing of",
+                self.awaiting_manifests().len(),
+            ),
+            ("chain_leases_kept", "Leases that have ended on chain and are not removed yet", view.kept.len()),
+            ("chain_unreadable", "1 if the latest listing of leases failed", view.problem.is_some().into()),
+        ];
+        let mut registry = Registry::with_prefix("leasehold");
+        for (name, help, value) in gauges {
+            registry.register(name, help, ConstGauge::new(amounts::bounded(value)));
+        }
+        registry
+    }
+
     /// Made anew for each scrape, so that a node that has gone leaves no series behind.
     fn capacity_metrics(&self, inventory: &Inventory, reservations: usize) -> Registry {
         let [totals, nodes, levels, tuning, reserved]: [Reading; 5] = Default::default();

@@ -7,10 +7,13 @@
 //! It holds nothing that is not in the cluster, so it may die at any instruction.
 
 mod admission;
+pub(crate) mod chain_view;
 mod dispatch;
 pub(crate) mod health;
 pub(crate) mod intake;
 mod leadership;
+pub(crate) mod limits;
+pub(crate) mod logs;
 mod metrics;
 pub(crate) mod peer;
 mod queue;
@@ -55,6 +58,7 @@ pub(crate) struct Daemon {
     queue: Arc<Queue>,
     metrics: Metrics,
     leader: watch::Sender<Leader>,
+    chain_view: watch::Sender<Arc<chain_view::ChainView>>,
     peers: peer::Peers,
     /// Held from the check of a manifest's hostnames until its record promises them.
     hostnames: Mutex<()>,
@@ -76,6 +80,7 @@ impl Daemon {
             shutdown,
             queue,
             leader: watch::Sender::new(Leader::Unknown),
+            chain_view: watch::Sender::default(),
             peers: peer::Peers::default(),
             hostnames: Mutex::new(()),
             missing: Arc::default(),
@@ -133,6 +138,10 @@ impl Daemon {
 
     pub fn environment(&self) -> Arc<Environment> {
         self.cluster.index.environment()
+    }
+
+    pub fn leads(&self) -> bool {
+        matches!(*self.leader.borrow(), Leader::Us(_))
     }
 
     /// Whether reads can be answered. They can during an outage too, from what was last seen.

@@ -12,8 +12,11 @@ use super::{
 };
 use crate::{
     capacity::reservation,
-    lease::OrderId,
-    plan::intake::{Rejection, Request},
+    lease::{LeaseId, OrderId},
+    plan::{
+        intake::{Rejection, Request},
+        migration::Movable,
+    },
     tune::command::Command,
 };
 
@@ -32,6 +35,7 @@ pub(super) enum Write {
     Reserve { order: OrderId, group_spec: String, lifetime: Duration },
     Release(OrderId),
     Tune(Command),
+    Migrate { lease: LeaseId, what: Movable, names: Vec<String> },
 }
 
 #[derive(Serialize, Deserialize)]
@@ -43,6 +47,7 @@ pub(super) enum Written {
     Released(bool),
     /// The version of the `Tuning`.
     Tuned(u64),
+    Migrated,
 }
 
 fn mismatch() -> Rejection {
@@ -97,6 +102,10 @@ impl Daemon {
         Ok(())
     }
 
+    pub async fn migrate(self: &Arc<Self>, lease: LeaseId, what: Movable, names: Vec<String>) -> Result<(), Rejection> {
+        self.write(Write::Migrate { lease, what, names }).await.map(drop)
+    }
+
     async fn write(self: &Arc<Self>, write: Write) -> Result<Written, Rejection> {
         let deadline = Instant::now() + self.environment().settings.daemon.leader_lease + PATIENCE;
         let mut leader = self.leader.subscribe();
@@ -142,6 +151,9 @@ impl Daemon {
             Write::Release(order) => {
                 let order = order.to_string();
                 Written::Released(self.drop_reservations(move |_, kept| kept.spec.order == order).await? > 0)
+            }
+            Write::Migrate { lease, what, names } => {
+                self.store_migration(&lease, what, &names).await.map(|()| Written::Migrated)?
             }
             Write::Tune(command) => Written::Tuned(self.store_tuning(command).await?),
         })

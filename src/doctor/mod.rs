@@ -2,6 +2,7 @@
 //!
 //! `survey` reads the cluster, `checks` judges what was read, and `permissions` and `probe` ask and try.
 
+mod chain;
 mod checks;
 mod permissions;
 mod probe;
@@ -77,6 +78,8 @@ impl Doctor<'_> {
         for check in [checks::node_labels, checks::router, checks::storage, checks::runtimes] {
             report(check(&survey));
         }
+        report(chain::check(&self.settings.chain).await);
+        report(chain::issuer(self).await.unwrap_or_else(|error| Finding::unchecked(chain::CERTIFICATES, &error)));
         probe::run(self, &survey, &mut report).await;
     }
 }

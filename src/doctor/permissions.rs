@@ -70,6 +70,9 @@ fn needed(settings: &Settings) -> Vec<Right> {
     add(&["create", "patch", "delete"], Resource::RESERVATION, "", records);
     add(&["create", "patch"], Resource::TUNING, "", records);
     add(&["get", "create", "patch"], Resource::LEASE, "", records);
+    if settings.chain.is_on() {
+        add(&["get", "create"], Kind::Pod.into(), "exec", "");
+    }
     if settings.capacity.label_nodes {
         add(&["patch"], Resource::NODE, "", "");
     }

@@ -40,6 +40,13 @@ impl Address {
     }
 }
 
+impl Address {
+    /// `hash` is the RIPEMD-160 of the SHA-256 of an account's key.
+    pub(crate) fn of_hash(hash: &[u8]) -> Option<Self> {
+        bech32::encode::<bech32::Bech32>(bech32::Hrp::parse("akash").ok()?, hash).ok().map(Self)
+    }
+}
+
 impl FromStr for Address {
     type Err = IdError;
 

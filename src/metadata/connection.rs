@@ -12,10 +12,8 @@ use std::{
 
 use tokio::sync::Notify;
 
-use super::{
-    Service,
-    limits::{Slot, Usage},
-};
+use super::Service;
+use crate::daemon::limits::{Slot, Usage};
 
 /// A connection is closed when it has had no whole request for between one and two of these. That bounds
 /// the time for a handshake, for headers and for idling alike.

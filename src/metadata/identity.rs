@@ -12,11 +12,10 @@ use tokio::{
 use super::{
     Refusal, Service,
     connection::Connection,
-    limits::Slot,
     tenant::{Snapshot, Tenant},
     token::Claims,
 };
-use crate::{lease::looks_like_namespace, plan::pod::Pod};
+use crate::{daemon::limits::Slot, lease::looks_like_namespace, plan::pod::Pod};
 
 /// A token this new may belong to a pod that the watch has not reported yet.
 const YOUNG_SECONDS: i64 = 30;

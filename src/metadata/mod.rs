@@ -10,7 +10,6 @@ mod exports;
 mod grpc;
 mod http;
 mod identity;
-mod limits;
 mod query;
 pub(crate) mod server;
 mod tenant;
@@ -24,11 +23,13 @@ mod wire {
 
 use std::{net::IpAddr, sync::Arc};
 
-use limits::Table;
 use tenant::Tenant;
 use token::Verifier;
 
-use crate::{daemon::Daemon, settings::metadata::MetadataSettings};
+use crate::{
+    daemon::{Daemon, limits::Table},
+    settings::metadata::MetadataSettings,
+};
 
 struct Service {
     daemon: Arc<Daemon>,

@@ -26,9 +26,9 @@ use tonic::{
     service::Routes,
 };
 
-use super::{Service, connection::Connection, grpc, limits::Table, token::Verifier};
+use super::{Service, connection::Connection, grpc, token::Verifier};
 use crate::{
-    daemon::{Daemon, peer::Error},
+    daemon::{Daemon, limits::Table, peer::Error},
     settings::metadata::MetadataSettings,
 };
 
@@ -68,18 +68,16 @@ pub(crate) fn serve(
     })
 }
 
-#[allow(deprecated, reason = "ring has no post-quantum key exchange, but it is the provider that kube and tonic link")]
 fn tls(settings: &MetadataSettings) -> Result<TlsAcceptor, Error> {
     let unreadable = |setting: &'static str| move |error| format!("cannot read a PEM file from --{setting}: {error}");
     let chain = CertificateDer::pem_file_iter(&settings.tls_cert)
         .and_then(Iterator::collect)
         .map_err(unreadable("metadata-tls-cert"))?;
     let key = PrivateKeyDer::from_pem_file(&settings.tls_key).map_err(unreadable("metadata-tls-key"))?;
-    let mut config =
-        ServerConfig::builder_with_provider(Arc::new(tokio_rustls::rustls::crypto::ring::default_provider()))
-            .with_safe_default_protocol_versions()?
-            .with_no_client_auth()
-            .with_single_cert(chain, key)?;
+    let mut config = ServerConfig::builder_with_provider(crate::cluster::client::crypto())
+        .with_safe_default_protocol_versions()?
+        .with_no_client_auth()
+        .with_single_cert(chain, key)?;
     config.alpn_protocols = vec![b"h2".to_vec(), b"http/1.1".to_vec()];
     Ok(Arc::new(config).into())
 }

@@ -8,11 +8,10 @@ use std::{
 use super::{
     Refusal,
     documents::Documents,
-    limits::Usage,
     query::{Content, Question},
 };
 use crate::{
-    daemon::Daemon,
+    daemon::{Daemon, limits::Usage},
     plan::{observed::Observed, pod::Pod},
 };
 

@@ -58,8 +58,12 @@ pub(super) fn close(observed: &Observed, record: &Record, context: &Context<'_>)
     }
     delete_revisions(graph, observed, &gone, |_, _| true);
 
-    let expiry =
-        record.status.closed_at.as_ref().map(|closed| later(closed.0, context.settings.rollouts.closed_retention));
+    let held = record.spec.released.iter().map(|released| released.until.0);
+    let expiry = record
+        .status
+        .closed_at
+        .as_ref()
+        .map(|closed| held.fold(later(closed.0, context.settings.rollouts.closed_retention), jiff::Timestamp::max));
     if graph.0.is_empty() && expiry.is_some_and(|expiry| context.now >= expiry) {
         let tenancy =
             Existing { subject: Subject::Tenancy, name: record.spec.lease.namespace(), uid: record.uid.clone() };

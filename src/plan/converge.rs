@@ -84,6 +84,7 @@ pub(super) fn plan(
         proofs.iter().flat_map(|proof| proof.secret.iter().chain([&proof.pod])).map(Object::key).collect();
 
     let (foundation, rest): (Vec<_>, Vec<_>) = desired.objects.into_iter().partition(is_foundation);
+    let (for_tls, rest): (Vec<_>, Vec<_>) = rest.into_iter().partition(|object| object.kind.is_for_tls());
     let isolated = planner.lay_foundation(foundation);
     let proven = planner.prove(proofs, &isolated);
     if is_pending && proven.is_empty() && status.deployed.is_none() {
@@ -104,13 +105,15 @@ pub(super) fn plan(
         planner.plan.ready &= is_up;
     }
 
-    let Planner { mut plan, awaited, .. } = planner;
-    let done = plan.graph.ends();
-    cleanup::prune(&mut plan.graph, observed, &kept.into_iter().chain(proof_keys).collect(), &done);
+    let done = planner.plan.graph.ends();
+    cleanup::prune(&mut planner.plan.graph, observed, &kept.into_iter().chain(proof_keys).collect(), &done);
     if is_pending || (in_place && all_up) {
-        let done = plan.graph.ends();
-        plan.graph.add(Action::MarkRevision(wanted, RevisionState::Deployed), &done);
+        let done = planner.plan.graph.ends();
+        planner.plan.graph.add(Action::MarkRevision(wanted, RevisionState::Deployed), &done);
     }
+    // Last, so that no revision waits on cert-manager.
+    planner.apply_all(for_tls, &isolated, &proven);
+    let Planner { mut plan, awaited, .. } = planner;
     cleanup::tidy(&mut plan.graph, observed, record);
     plan.progressed = awaited.iter().filter_map(|awaited| awaited.progressed).max();
     match progress::judge(&awaited, record, context) {

@@ -25,6 +25,7 @@ pub(crate) struct Event {
     /// Normal or Warning.
     pub severity: String,
     pub reason: String,
+    pub reporter: String,
     /// `Kind/name`.
     pub object: String,
     pub message: String,
@@ -45,6 +46,10 @@ impl Event {
             sequence: text(&["metadata", "resourceVersion"]).parse().unwrap_or(0),
             severity: text(&["type"]),
             reason: text(&["reason"]),
+            reporter: [text(&["reportingComponent"]), text(&["source", "component"])]
+                .into_iter()
+                .find(|name| !name.is_empty())
+                .unwrap_or_default(),
             object: format!("{}/{}", text(&["involvedObject", "kind"]), text(&["involvedObject", "name"])),
             message: text(&["message"]),
             count: number_at(event, &["count"]).max(1),

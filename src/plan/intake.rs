@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 
 pub(crate) use super::change::Change;
 use super::{
+    hostnames::{self, Rival},
     observed::{Observed, Record},
     record::{FORMAT, RevisionEntry, RevisionState, Spec, Wanted},
     report,
@@ -16,7 +17,7 @@ use super::{
 };
 use crate::{
     builder::{Builder, object::Kind},
-    diagnostic::{Diagnostic, Refusal, quote},
+    diagnostic::{Refusal, quote},
     lease::LeaseId,
     manifest::{Group, Manifest, service::Service},
     sdl::Document,
@@ -41,6 +42,9 @@ pub(crate) enum Command {
     Deploy {
         document: String,
         group: Option<String>,
+        /// It has been checked against the chain.
+        #[serde(default)]
+        on_chain: bool,
     },
     /// With no revision: the last one before this that was deployed.
     Rollback {
@@ -88,8 +92,8 @@ impl From<Refusal> for Rejection {
 
 pub(crate) struct Surroundings<'a> {
     pub settings: &'a Settings,
-    /// The other leases that hold a hostname or have been promised it, the holder first.
-    pub rivals: &'a (dyn Fn(&str) -> Vec<LeaseId> + Sync),
+    /// The other leases that hold a hostname, have been promised it or have just released it.
+    pub rivals: &'a (dyn Fn(&str) -> Vec<Rival> + Sync),
     pub now: Timestamp,
 }
 
@@ -111,7 +115,11 @@ pub(crate) fn decide(request: &Request, observed: &Observed, around: &Surroundin
         return Ok(Change::of_spec(record.spec.clone()));
     }
     match &request.command {
-        Command::Deploy { document, group } => intake.deploy(document, group.as_deref()),
+        Command::Deploy { document, group, on_chain } => {
+            let mut change = intake.deploy(document, group.as_deref())?;
+            change.spec.on_chain |= on_chain;
+            Ok(change)
+        }
         Command::Rollback { revision } => intake.rollback(*revision),
         Command::Restart { services, pull } => intake.restart(services, *pull),
         Command::Suspend { reason } => intake.set_state(Wanted::Suspended, reason),
@@ -138,6 +146,9 @@ impl Intake<'_> {
                 revision: 0,
                 revisions: Vec::new(),
                 hosts: Vec::new(),
+                released: Vec::new(),
+                addresses: BTreeMap::new(),
+                on_chain: false,
                 requests: BTreeMap::new(),
                 tuned: None,
             },
@@ -163,7 +174,10 @@ impl Intake<'_> {
         let spec = match self.spec() {
             spec if spec.state == state => spec,
             Spec { state: Wanted::Closed, .. } => return Err(closed()),
-            spec if state == Wanted::Closed => Spec { state, reason: reason.into(), hosts: Vec::new(), ..spec },
+            mut spec if state == Wanted::Closed => {
+                hostnames::set(&mut spec, Vec::new(), self.observed, self.around);
+                Spec { state, reason: reason.into(), ..spec }
+            }
             spec => Spec { state, reason: reason.into(), ..spec },
         };
         Ok(Change::of_spec(spec))
@@ -260,7 +274,14 @@ impl Intake<'_> {
         let (lease, settings) = (&self.request.lease, self.around.settings);
         let mut spec = self.spec();
         let mut faults = volume_rules::violations(self.observed, group);
-        let warnings = self.check_hosts(group, &mut spec, &mut faults);
+        let routed = group.services.iter().flat_map(Service::exposes).filter(|expose| expose.is_ingress());
+        hostnames::set(
+            &mut spec,
+            routed.flat_map(|expose| expose.hosts().iter().cloned()).collect(),
+            self.observed,
+            self.around,
+        );
+        let warnings = hostnames::check(&spec, self.around, &mut faults);
         if !faults.is_empty() {
             return Err(Rejection::Conflict(faults.join("\n")));
         }
@@ -333,25 +354,6 @@ impl Intake<'_> {
                 let (_, live) = self.observed.of_service(&service.name, Kind::is_workload).next()?;
                 Pin::recovered(&self.request.lease, group, service, &live.json())
             })
-    }
-
-    fn check_hosts(&self, group: &Group, spec: &mut Spec, faults: &mut Vec<String>) -> Vec<Diagnostic> {
-        let routed = group.services.iter().flat_map(Service::exposes).filter(|expose| expose.is_ingress());
-        spec.hosts = routed.flat_map(|expose| expose.hosts().iter().cloned()).collect();
-        let mut warnings = Vec::new();
-        for host in &spec.hosts {
-            match (self.around.rivals)(host).first() {
-                None => {}
-                Some(rival) if rival.owner() == self.request.lease.owner() => warnings.push(Diagnostic::warning(
-                    format!("hostname {} is withheld, as your lease with dseq {} holds it", quote(host), rival.dseq()),
-                    "it moves here when that lease drops it or closes",
-                )),
-                Some(_) => {
-                    faults.push(format!("hostname {} is in use by another tenant; accept another host", quote(host)));
-                }
-            }
-        }
-        warnings
     }
 }
 

@@ -161,14 +161,18 @@ pub(crate) struct Live {
     pub node_ports: Vec<NodePort>,
     /// Those that a load balancer has given it.
     pub addresses: Vec<String>,
+    /// Of a Certificate: whether it is issued, and cert-manager's words.
+    pub issued: Option<(bool, Box<str>)>,
 }
 
-#[derive(Clone, PartialEq)]
+#[derive(Clone, Default, PartialEq)]
 pub(crate) struct Workload {
     /// The template's [`TEMPLATE_ANNOTATION`].
     pub template: Option<String>,
     /// Its controller has seen its latest spec, so the numbers below are about that.
     pub current: bool,
+    pub observed_generation: u32,
+    pub ready: u32,
     pub wanted: u32,
     pub total: u32,
     pub updated: u32,
@@ -190,6 +194,8 @@ impl Live {
                 .map(Into::into),
             current: count("observedGeneration") >= number_at(object, &["metadata", "generation"]),
             wanted: number_at(object, &["spec", "replicas"]),
+            observed_generation: count("observedGeneration"),
+            ready: count("readyReplicas"),
             total: count("replicas"),
             updated: count("updatedReplicas"),
             available: count("availableReplicas"),
@@ -205,6 +211,15 @@ impl Live {
             applied: text_at(object, &["metadata", "annotations", APPLIED_ANNOTATION]).map(Into::into),
             body: content(object).into(),
             settled: false,
+            issued: items_at(object, &["status", "conditions"])
+                .iter()
+                .find(|c| kind == Kind::Certificate && text_at(c, &["type"]) == Some("Ready"))
+                .map(|ready| {
+                    (
+                        text_at(ready, &["status"]) == Some("True"),
+                        text_at(ready, &["message"]).unwrap_or_default().into(),
+                    )
+                }),
             workload,
             node_ports: node_ports.filter(|port| port.number > 0).collect(),
             addresses: addresses

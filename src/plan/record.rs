@@ -15,7 +15,7 @@ use crate::{builder::object::put, capacity::reservation::Reservation, lease::Lea
 pub(crate) const FORMAT: u32 = 1;
 /// On our CRDs. It rises whenever a schema gains a field, which an older schema would silently drop.
 pub(crate) const SCHEMA_ANNOTATION: &str = "leasehold.dev/schema";
-pub(crate) const SCHEMA: u32 = 2;
+pub(crate) const SCHEMA: u32 = 3;
 
 /// What a lease should be.
 #[derive(CustomResource, Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -54,11 +54,26 @@ pub(crate) struct Spec {
     /// The tenant's own hosts in the wanted revision, reserved from the moment it is accepted.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub hosts: Vec<String>,
+    /// Hosts that it has given up, and that no other owner may have yet. The latest come first.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub released: Vec<Released>,
+    /// By sharing key, the leased IPs that were migrated here.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub addresses: BTreeMap<String, String>,
+    /// Its manifest came from its tenant, and the chain had the lease then.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub on_chain: bool,
     /// By the digest of a pod template, the requests that its pods get in place of its own.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub requests: BTreeMap<String, Requests>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub tuned: Option<Tuned>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub(crate) struct Released {
+    pub host: String,
+    pub until: Time,
 }
 
 /// The last time that a change of commit levels moved the lease, and how it was doing then.

@@ -105,6 +105,18 @@ pub(crate) fn failure_message(record: &Record, status: &Status) -> Option<String
     Some(format!("revision {wanted} failed: {}{outcome}", failure.summary()))
 }
 
+/// Since when an active lease has not been ready, if that is for longer than the settings allow.
+pub(crate) fn unhealthy_since(
+    observed: &Observed,
+    settings: &Settings,
+    now: jiff::Timestamp,
+) -> Option<jiff::Timestamp> {
+    let record =
+        observed.readable_record().filter(|record| record.spec.state == Wanted::Active && !record.status.is_ready())?;
+    Some(record.status.condition(super::status::READY)?.last_transition_time.0)
+        .filter(|since| super::later(*since, settings.chain.unhealthy_after) <= now)
+}
+
 /// The services that the lease runs now, each with its revision.
 pub(crate) fn services(observed: &Observed) -> Vec<(&Service, u32)> {
     let record = observed.readable_record().filter(|record| record.status.closed_at.is_none());
@@ -122,6 +134,14 @@ pub(crate) struct Addresses {
     pub withheld_hosts: Vec<String>,
     pub forwarded_ports: Vec<PublicPort>,
     pub ips: Vec<PublicPort>,
+    pub certificates: Vec<Certificate>,
+}
+
+#[derive(Debug, serde::Serialize)]
+pub(crate) struct Certificate {
+    pub host: String,
+    pub ready: bool,
+    pub message: String,
 }
 
 #[derive(Debug)]
@@ -167,7 +187,12 @@ pub(crate) fn addresses(observed: &Observed, service: &Service, settings: &Setti
     let is_applied = observed
         .readable_record()
         .is_some_and(|record| record.status.state_of(record.spec.revision) != RevisionState::Pending);
+    let certificates = observed.of_service(&service.name, |kind| kind == Kind::Certificate).map(|((_, host), live)| {
+        let (ready, message) = live.issued.clone().unwrap_or((false, "cert-manager has not seen it yet".into()));
+        Certificate { host: host.clone(), ready, message: message.into() }
+    });
     Addresses {
+        certificates: certificates.collect(),
         withheld_hosts: accepted
             .into_iter()
             .filter(|host| is_applied && !observed.objects.contains_key(&(Kind::ProviderHost, (*host).clone())))

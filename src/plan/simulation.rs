@@ -121,7 +121,7 @@ impl World {
     }
 
     pub fn deploy(&mut self, services: &Value) -> Result<(), Rejection> {
-        self.submit(Command::Deploy { document: sdl(services), group: None })
+        self.submit(Command::Deploy { document: sdl(services), group: None, on_chain: false })
     }
 
     pub fn wait(&mut self, seconds: u64) {

@@ -12,6 +12,7 @@ use crate::{
     builder::{
         Builder, Object,
         object::{Key, Kind, items_at, put, text_at},
+        service::{ADDRESS_ANNOTATION, SHARING_ANNOTATION},
     },
     lease::dns::short_digest,
     manifest::{Group, service::Service},
@@ -127,6 +128,13 @@ pub(super) fn desired(builder: &Builder<'_>, target: &Target<'_>, record: &Recor
         );
         if record.spec.state == Wanted::Suspended {
             put(&mut workload.body, &["spec", "replicas"], 0);
+        }
+    }
+    for service in objects.iter_mut().filter(|object| object.kind == Kind::Service) {
+        if let Some(address) = text_at(&service.body, &["metadata", "annotations", SHARING_ANNOTATION])
+            .and_then(|key| record.spec.addresses.get(key))
+        {
+            put(&mut service.body, &["metadata", "annotations", ADDRESS_ANNOTATION], address.as_str());
         }
     }
     let held_by_another =

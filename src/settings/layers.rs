@@ -159,7 +159,20 @@ fn apply(definition: &Definition, layers: &[Layer], settings: &mut Settings) -> 
 fn conflicts(settings: &Settings) -> impl Iterator<Item = String> {
     let daemon = &settings.daemon;
     let on_tcp = daemon.listen.iter().any(|listen| matches!(listen, super::value::Listen::Tcp(_)));
+    let gateway = &settings.gateway;
     let rules = [
+        (
+            !settings.chain.rest.is_empty() && settings.chain.provider.is_none(),
+            "chain-rest needs an account to follow: set provider",
+        ),
+        (
+            gateway.tls_cert.is_empty() != gateway.tls_key.is_empty(),
+            "gateway-tls-cert and gateway-tls-key go together: set both",
+        ),
+        (
+            gateway.chain_cert.is_empty() != gateway.chain_key.is_empty(),
+            "gateway-chain-cert and gateway-chain-key go together: set both",
+        ),
         (
             settings.metadata.tls_cert.is_empty() != settings.metadata.tls_key.is_empty(),
             "metadata-tls-cert and metadata-tls-key go together: set both",

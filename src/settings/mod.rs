@@ -2,6 +2,7 @@
 //! source wins.
 
 pub(crate) mod commit;
+pub(crate) mod gateway;
 pub(crate) mod layers;
 pub(crate) mod metadata;
 pub(crate) mod table;
@@ -28,6 +29,8 @@ pub struct Settings {
     pub(crate) routing: RoutingSettings,
     pub(crate) network: NetworkSettings,
     pub(crate) metadata: metadata::MetadataSettings,
+    pub(crate) chain: gateway::ChainSettings,
+    pub(crate) gateway: gateway::GatewaySettings,
     pub(crate) rollouts: RolloutSettings,
     pub(crate) daemon: DaemonSettings,
 }
@@ -66,6 +69,8 @@ pub(crate) struct RoutingSettings {
     pub gateway_provider: GatewayProvider,
     pub proxy_buffer_size: String,
     pub metal_lb_pool: String,
+    pub cert_issuer: String,
+    pub hostname_hold: Duration,
 }
 
 #[derive(Debug, Clone, PartialEq)]
@@ -140,6 +145,8 @@ impl Default for Settings {
                 gateway_provider: GatewayProvider::Nginx,
                 proxy_buffer_size: "16k".into(),
                 metal_lb_pool: String::new(),
+                cert_issuer: String::new(),
+                hostname_hold: Duration::from_hours(1),
             },
             network: NetworkSettings {
                 policies: true,
@@ -154,6 +161,8 @@ impl Default for Settings {
                 api_servers: Vec::new(),
             },
             metadata: metadata::MetadataSettings::default(),
+            chain: gateway::ChainSettings::default(),
+            gateway: gateway::GatewaySettings::default(),
             rollouts: RolloutSettings {
                 timeout: Duration::from_hours(1),
                 idle_timeout: Duration::from_mins(5),

@@ -3,6 +3,7 @@
 use super::{
     Settings,
     commit::CommitLevel,
+    gateway,
     value::{
         self, EnvExpansion, GatewayProvider, IngressMode, Seccomp, ServiceType, Show, TeePlatform, list, optional,
     },
@@ -65,8 +66,8 @@ pub(crate) const BUILDER: [(&str, &[Definition]); 5] = [
 ];
 
 /// The settings that only `serve` uses.
-pub(crate) const DAEMON: [(&str, &[Definition]); 3] =
-    [("Capacity", CAPACITY), ("Rollouts", ROLLOUTS), ("Daemon", PROCESS)];
+pub(crate) const DAEMON: [(&str, &[Definition]); 5] =
+    [("Capacity", CAPACITY), ("Rollouts", ROLLOUTS), ("Chain", CHAIN), ("Gateway", GATEWAY), ("Daemon", PROCESS)];
 
 pub(crate) fn all() -> impl Iterator<Item = &'static Definition> {
     BUILDER.into_iter().chain(DAEMON).flat_map(|(_, definitions)| definitions)
@@ -144,6 +145,10 @@ const ROUTING: &[Definition] = &[
         "The proxy buffer size on HTTPRoutes whose tenant sets none"),
     setting!("metal-lb-pool", "POOL", routing.metal_lb_pool, optional(value::object_name),
         "The MetalLB address pool of leased IPs"),
+    setting!("deployment-cert-issuer", "NAME", routing.cert_issuer, optional(value::object_name),
+        "The cert-manager ClusterIssuer that gives tenants' own hosts a certificate"),
+    setting!("hostname-hold", "DURATION", routing.hostname_hold, value::duration,
+        "How long a hostname that a lease has given up stays its owner's"),
 ];
 
 #[rustfmt::skip]
@@ -242,4 +247,48 @@ const METADATA: &[Definition] = &[
         "Held requests and watches for a lease, plus 2 for each pod; 0 for no limit"),
     setting!("metadata-max-connections", "COUNT", metadata.max_connections, value::count(0..=1_000_000),
         "Connections for a lease, plus 4 for each pod, or for an address that is no pod's; 0 for no limit"),
+];
+
+#[rustfmt::skip]
+const CHAIN: &[Definition] = &[
+    setting!("provider", "ADDRESS", chain.provider, gateway::address,
+        "The provider's account; with chain-rest it turns the chain follower and the gateway on"),
+    setting!("chain-rest", "URL,...", chain.rest, list(gateway::node_url),
+        "The REST APIs of nodes, in the order to try them"),
+    setting!("chain-id", "ID", chain.id, value::any_text,
+        "A node that serves another chain is not used"),
+    setting!("chain-market-version", "VERSION", chain.market_version, gateway::api_version,
+        "The version of the market module's API"),
+    setting!("chain-deployment-version", "VERSION", chain.deployment_version, gateway::api_version,
+        "The version of the deployment module's API"),
+    setting!("chain-poll-interval", "DURATION", chain.poll, value::at_least_seconds(1),
+        "How often the provider's leases are listed"),
+    setting!("chain-max-lag", "DURATION", chain.most_lag, value::at_least_seconds(10),
+        "A node whose latest block is older than this removes no lease"),
+    setting!("chain-max-removals", "COUNT", chain.most_removals, value::count(1..=100_000),
+        "How many leases the chain may close in a minute"),
+    setting!("chain-maintenance", BOOL, chain.maintenance, value::boolean,
+        "Remove no lease, whatever the chain shows"),
+    setting!("unhealthy-after", "DURATION", chain.unhealthy_after, value::duration,
+        "A lease that has not been ready for this long is reported as unhealthy"),
+];
+
+#[rustfmt::skip]
+const GATEWAY: &[Definition] = &[
+    setting!("gateway-listen-address", "ADDRESS", gateway.listen, value::socket_address,
+        "Where tenants' REST and websocket calls are served"),
+    setting!("gateway-grpc-listen-address", "ADDRESS", gateway.grpc_listen, value::socket_address,
+        "Where their gRPC calls are served"),
+    setting!("gateway-tls-cert", "FILE", gateway.tls_cert, value::any_text,
+        "A certificate chain from a public authority for cluster-public-hostname, in PEM"),
+    setting!("gateway-tls-key", "FILE", gateway.tls_key, value::any_text,
+        "Its private key"),
+    setting!("gateway-chain-cert", "FILE", gateway.chain_cert, value::any_text,
+        "The self-signed certificate that is on chain; `leasehold cert` makes one"),
+    setting!("gateway-chain-key", "FILE", gateway.chain_key, value::any_text,
+        "Its private key"),
+    setting!("gateway-rate-limit", "COUNT", gateway.rate_limit, value::count(0..=1_000_000),
+        "Requests a second for a tenant or a source, a quarter of which may ask the chain; 0 for no limit"),
+    setting!("gateway-max-streams", "COUNT", gateway.max_streams, value::count(0..=1_000_000),
+        "Shells, event streams and followed pods for a tenant; 0 for no limit"),
 ];

@@ -148,7 +148,7 @@ pub(super) fn hostname(text: &str) -> Result<String, String> {
     checked(&name, dns::is_subdomain(&name), "write a DNS name, with no scheme, port or wildcard")
 }
 
-pub(super) fn host_or_address(text: &str) -> Result<String, String> {
+pub(crate) fn host_or_address(text: &str) -> Result<String, String> {
     if text.parse::<IpAddr>().is_ok() { Ok(text.into()) } else { hostname(text) }
 }
 

@@ -75,7 +75,8 @@ impl Provider {
         let (ledger, settings) = (self.ledger(), self.settings());
         let world = &mut self.leases[lease];
         world.settings = settings;
-        let mut change = world.decide(intake::Command::Deploy { document: sdl(services), group: None })?;
+        let mut change =
+            world.decide(intake::Command::Deploy { document: sdl(services), group: None, on_chain: false })?;
         Gate { observed: &world.observed, ledger: &ledger, settings: &world.settings, now: world.now }
             .admit(&mut change)?;
         world.store(&change);

@@ -68,7 +68,7 @@ impl Release {
         let failed = findings.iter().filter(|finding| finding["verdict"] == "failed");
         let failed: Vec<String> =
             failed.map(|finding| format!("{}: {}", finding["check"], finding["message"]).replace('"', "")).collect();
-        assert_eq!((outcome.succeeded, findings.len()), (failed.is_empty(), 8), "{outcome:?}");
+        assert_eq!((outcome.succeeded, findings.len()), (failed.is_empty(), 10), "{outcome:?}");
         assert_eq!(SHARED.list("/api/v1/namespaces?labelSelector=leasehold.dev/doctor"), [Value::Null; 0]);
         failed.join("\n")
     }
@@ -186,7 +186,15 @@ fn the_plain_manifests_and_the_schema_follow_the_chart_and_the_settings() {
         serde_json::from_str(&run(leasehold().args(["settings", "-o", "json"]), "").ok()).unwrap();
     let left_out: Vec<&Value> =
         settings.iter().map(|setting| &setting["name"]).filter(|name| !allowed.contains(name)).collect();
-    let set_by_the_chart =
-        ["metadata-listen", "metadata-pod-selector", "kubeconfig", "listen", "peer-listen", "metrics-listener"];
+    let set_by_the_chart = [
+        "metadata-listen",
+        "metadata-pod-selector",
+        "gateway-listen-address",
+        "gateway-grpc-listen-address",
+        "kubeconfig",
+        "listen",
+        "peer-listen",
+        "metrics-listener",
+    ];
     assert_eq!((json!(left_out), allowed.len() + left_out.len()), (json!(set_by_the_chart), settings.len()));
 }

@@ -13,8 +13,12 @@
 mod admission;
 mod chart;
 mod corpus;
+mod credentials;
 mod embedding;
 mod faults;
+mod follower;
+mod gateway;
+mod intake;
 mod leases;
 mod metadata;
 mod operation;
@@ -22,6 +26,12 @@ mod rendered;
 mod scheduling;
 mod support;
 mod tuning;
+
+// These two stand alone, and the corpus has vectors that no request could bring to them.
+#[path = "../../src/gateway/certificate.rs"]
+mod certificate;
+#[path = "../../src/gateway/signature.rs"]
+mod signature;
 
 use std::{process::ExitCode, sync::RwLock};
 
@@ -73,6 +83,10 @@ fn main() -> ExitCode {
     let mut tests: Vec<&Test> = [
         faults::TESTS,
         scheduling::TESTS,
+        follower::TESTS,
+        intake::TESTS,
+        gateway::TESTS,
+        credentials::TESTS,
         admission::TESTS,
         tuning::TESTS,
         embedding::TESTS,
@@ -86,6 +100,8 @@ fn main() -> ExitCode {
     .into_iter()
     .flatten()
     .collect();
+    let wants_benchmarks = std::env::var_os("LEASEHOLD_BENCHMARK").is_some();
+    tests.retain(|test| test.needs.contains(&Need::Benchmark) == wants_benchmarks);
     tests.sort_by_key(|test| test.needs.contains(&Need::Alone));
     libtest_mimic::run(&arguments, tests.into_iter().map(trial).collect()).exit_code()
 }

@@ -11,7 +11,7 @@ const ROWS: [&[&str]; 9] = [
     &["plan", "rollout", "tune"],
     &["cluster"],
     &["daemon"],
-    &["api", "doctor", "metadata"],
+    &["api", "chain", "doctor", "gateway", "metadata"],
     &["cli"],
 ];
 const PURE_ROWS: usize = 5;

@@ -14,6 +14,21 @@ settings:
   # deployment-ingress-domain: ingress.example.com
   # cluster-public-hostname: provider.example.com
   # keep-burstable: true
+  # provider: akash1…
+  # chain-rest: [https://node.example.com:1317]
+
+# The tenants' gateway, on 8443 and 8444. It is on when settings has provider and chain-rest.
+gateway:
+  service:
+    type: ClusterIP
+    externalIPs: []
+    annotations: {}
+  # A TLS Secret with the pair from `leasehold cert`.
+  chainCertificateSecret: ""
+  # A TLS Secret with a public authority's certificate for cluster-public-hostname.
+  tlsSecret: ""
+  # Has cert-manager issue that one, such as {kind: ClusterIssuer, name: letsencrypt}.
+  issuerRef: {}
 
 metadata:
   enabled: true

@@ -1,11 +1,14 @@
 //! What the live tests share.
 
+pub mod chain;
 pub mod cluster;
 pub mod daemon;
+pub mod gateway;
 pub mod process;
 pub mod proxy;
 pub mod sdl;
 pub mod stand_in_kubelet;
+pub mod tenant;
 
 use std::{
     env, fs,
@@ -31,6 +34,8 @@ pub enum Need {
     Node,
     /// It disturbs the shared cluster, so no other test may run beside it.
     Alone,
+    /// It measures, and is no test. `scripts/bench` runs it.
+    Benchmark,
 }
 
 impl Need {
@@ -38,7 +43,7 @@ impl Need {
         let unset = |name, fix| env::var_os(name).is_none().then(|| format!("{name} is not set; {fix}"));
         match self {
             Self::Corpus => unset("LEASEHOLD_CORPUS", "point it at the conformance corpus"),
-            Self::ControlPlane | Self::Alone => unset("LEASEHOLD_CLUSTER", "run scripts/test"),
+            Self::ControlPlane | Self::Alone | Self::Benchmark => unset("LEASEHOLD_CLUSTER", "run scripts/test"),
             Self::Node => (!fs::exists("examples/typescript/dist/main.js").unwrap())
                 .then(|| "install Node and npm, and run scripts/test".into()),
             Self::Pods => Self::ControlPlane.unmet().or_else(|| {

@@ -49,3 +49,23 @@ groups:
         annotations:
           summary: A change of commit levels has stopped at a lease that it may have hurt.
           description: "`leasehold tune status` gives the reason. Abort or resume it."
+      - alert: LeaseholdCannotReadTheChain
+        expr: min(leasehold_chain_unreadable) > 0
+        for: 10m
+        labels: {severity: critical}
+        annotations:
+          summary: No node gives this provider's leases. Closed ones are not removed, and tenants may be turned away.
+          description: "`leasehold doctor` says what the nodes answer."
+      - alert: LeaseholdKeepsEndedLeases
+        expr: max(leasehold_chain_leases_kept) > 0
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $value }} leases have ended on chain and still run."
+          description: Check chain-maintenance and chain-max-removals.
+      - alert: LeaseholdLeasesAreUnhealthy
+        expr: max(leasehold_unhealthy_leases) > 0
+        labels: {severity: info}
+        annotations:
+          summary: "{{ $value }} leases have not been ready for a long time."
+          description: "`leasehold status` marks them."

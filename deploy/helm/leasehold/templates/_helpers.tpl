@@ -15,12 +15,36 @@ labels:
   {{- include "leasehold.labels" . | nindent 2 }}
 {{- end }}
 
+{{- define "leasehold.hasGateway" -}}
+{{- if and .Values.settings.provider (index .Values.settings "chain-rest") }}true{{ end }}
+{{- end }}
+
+{{- define "leasehold.tlsSecret" -}}
+{{- .Values.gateway.tlsSecret | default (ternary "" "leasehold-gateway" (empty .Values.gateway.issuerRef)) }}
+{{- end }}
+
+{{/* The gateway's Secrets, by the word that their settings have. */}}
+{{- define "leasehold.certificates" -}}
+{{- if include "leasehold.hasGateway" . }}
+{{- with include "leasehold.tlsSecret" . }}
+tls: {{ . | quote }}
+{{- end }}
+{{- with .Values.gateway.chainCertificateSecret }}
+chain: {{ . | quote }}
+{{- end }}
+{{- end }}
+{{- end }}
+
 {{- define "leasehold.settings" -}}
 {{- $settings := dict "metrics-listener" "0.0.0.0:9090" }}
 {{- if .Values.metadata.enabled }}
 {{- $scheme := ternary "https" "http" (hasKey .Values.settings "metadata-tls-cert") }}
 {{- $service := .Values.metadata.service }}
 {{- $_ := set $settings "pod-metadata-url" (printf "%s://%s.%s.svc:%v" $scheme $service.name .Release.Namespace $service.port) }}
+{{- end }}
+{{- range $kind, $_ := include "leasehold.certificates" . | fromYaml }}
+{{- $_ := set $settings (printf "gateway-%s-cert" $kind) (printf "/etc/leasehold-%s/tls.crt" $kind) }}
+{{- $_ := set $settings (printf "gateway-%s-key" $kind) (printf "/etc/leasehold-%s/tls.key" $kind) }}
 {{- end }}
 {{- toYaml (merge (deepCopy .Values.settings) $settings) }}
 {{- end }}

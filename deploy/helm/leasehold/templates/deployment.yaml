@@ -41,6 +41,8 @@ spec:
             {{- toYaml . | nindent 12 }}
             {{- end }}
           ports:
+            - {name: api, containerPort: 8443}
+            - {name: grpc, containerPort: 8444}
             - {name: metadata, containerPort: 8445}
             - {name: peer, containerPort: 8446}
             - {name: metrics, containerPort: 9090}
@@ -66,6 +68,9 @@ spec:
           volumeMounts:
             - {name: settings, mountPath: /etc/leasehold, readOnly: true}
             - {name: socket, mountPath: /run/leasehold}
+            {{- range $kind, $_ := include "leasehold.certificates" . | fromYaml }}
+            - {name: {{ $kind }}, mountPath: /etc/leasehold-{{ $kind }}, readOnly: true}
+            {{- end }}
             {{- with .Values.extraVolumeMounts }}
             {{- toYaml . | nindent 12 }}
             {{- end }}
@@ -74,6 +79,10 @@ spec:
           configMap: {name: leasehold}
         - name: socket
           emptyDir: {medium: Memory, sizeLimit: 1Mi}
+        {{- range $kind, $secret := include "leasehold.certificates" . | fromYaml }}
+        - name: {{ $kind }}
+          secret: {secretName: {{ $secret | quote }}}
+        {{- end }}
         {{- with .Values.extraVolumes }}
         {{- toYaml . | nindent 8 }}
         {{- end }}

@@ -15,6 +15,9 @@ spec:
         - podSelector:
             matchLabels:
               {{- include "leasehold.selector" . | nindent 14 }}
+    {{- if include "leasehold.hasGateway" . }}
+    - ports: [{port: 8443, protocol: TCP}, {port: 8444, protocol: TCP}]
+    {{- end }}
     {{- if .Values.metadata.enabled }}
     - ports: [{port: 8445, protocol: TCP}]
       from:

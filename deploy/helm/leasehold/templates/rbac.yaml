@@ -25,7 +25,10 @@ rules:
     resources: [ingresses, networkpolicies]
     verbs: [list, watch, create, patch, delete]
   - apiGroups: [gateway.networking.k8s.io]
-    resources: [httproutes]
+    resources: [httproutes, listenersets]
+    verbs: [list, watch, create, patch, delete]
+  - apiGroups: [cert-manager.io]
+    resources: [certificates]
     verbs: [list, watch, create, patch, delete]
   - apiGroups: [rbac.authorization.k8s.io]
     resources: [roles, rolebindings]
@@ -39,6 +42,11 @@ rules:
   - apiGroups: [""]
     resources: [events]
     verbs: [get, list, watch, create]
+  {{- if include "leasehold.hasGateway" . }}
+  - apiGroups: [""]
+    resources: [pods/exec]
+    verbs: [get, create]
+  {{- end }}
   # Records.
   - apiGroups: [akash.network]
     resources: [manifests, providerhosts, providerleasedips]

@@ -1,4 +1,4 @@
-//! What one lease or source may use. A lease's share grows with its pods, since each has a right to ask.
+//! What one lease, tenant or source may use. A lease's share grows with its pods, since each has a right to ask.
 
 use std::{
     borrow::Borrow,
@@ -18,7 +18,7 @@ const CONNECTIONS_PER_POD: usize = 4;
 const BURST: Duration = Duration::from_secs(2);
 
 #[derive(Default)]
-pub(super) struct Usage {
+pub(crate) struct Usage {
     /// When the requests so far would have been made at exactly the rate.
     caught_up: Mutex<Option<Instant>>,
     waiters: Arc<AtomicUsize>,
@@ -26,7 +26,7 @@ pub(super) struct Usage {
 }
 
 /// Gives its place back when dropped.
-pub(super) struct Slot(Arc<AtomicUsize>);
+pub(crate) struct Slot(Arc<AtomicUsize>);
 
 impl Slot {
     /// `limit` 0 is none.
@@ -75,7 +75,7 @@ impl Usage {
 }
 
 /// Entries that are made on first use.
-pub(super) struct Table<K, V>(RwLock<HashMap<K, Arc<V>>>);
+pub(crate) struct Table<K, V>(RwLock<HashMap<K, Arc<V>>>);
 
 impl<K, V> Default for Table<K, V> {
     fn default() -> Self {

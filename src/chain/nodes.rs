@@ -1,0 +1,156 @@
+//! Chooses among the operator's nodes: the first that answers, is on the right chain, and is up to date.
+
+use std::{sync::Arc, time::Duration};
+
+use jiff::Timestamp;
+use serde_json::Value;
+use tokio::{sync::Mutex, time::Instant};
+
+use super::{Error, http::Http};
+use crate::{
+    builder::object::{at, text_at},
+    diagnostic::quote,
+    lease::Address,
+    plan::{later, observed::time_at},
+    settings::gateway::ChainSettings,
+};
+
+/// How long a node's last check is believed.
+const TRUST: Duration = Duration::from_secs(5);
+const FIRST_BACKOFF: Duration = Duration::from_millis(500);
+/// Short, since a closed lease must go soon after a node is back.
+const LAST_BACKOFF: Duration = Duration::from_secs(10);
+
+pub(crate) struct Chain {
+    pub provider: Address,
+    pub(super) settings: ChainSettings,
+    nodes: Vec<Node>,
+}
+
+pub(crate) struct Node {
+    http: Http,
+    url: String,
+    host: String,
+    /// Held during a check, so that a crowd of callers makes only one.
+    health: Mutex<Health>,
+}
+
+#[derive(Default)]
+struct Health {
+    /// Until when it is believed. `Ok` has the node's lag, if it has one.
+    verdict: Option<(Instant, Result<Option<Error>, Error>)>,
+    failures: u32,
+}
+
+impl Health {
+    fn fail(&mut self, error: Error) {
+        let pause = FIRST_BACKOFF.saturating_mul(1 << self.failures.min(8)).min(LAST_BACKOFF);
+        (self.verdict, self.failures) = (Some((Instant::now() + pause, Err(error))), self.failures + 1);
+    }
+}
+
+impl Node {
+    pub(super) fn error(&self, cause: impl Into<String>) -> Error {
+        Error { host: self.host.clone(), cause: cause.into() }
+    }
+
+    pub(super) async fn get(&self, path: &str, query: &[(&str, &str)]) -> Result<Option<Value>, Error> {
+        let query = form_urlencoded::Serializer::new(String::new()).extend_pairs(query).finish();
+        let url = format!("{}{path}{}{query}", self.url, if query.is_empty() { "" } else { "?" });
+        self.http.get(&url).await.map_err(|cause| self.error(cause))
+    }
+
+    /// Asks it now. An error if it is not a node of this chain; else its lag, if it has one.
+    pub(super) async fn check(&self, settings: &ChainSettings) -> Result<Option<Error>, Error> {
+        let reply = self.get("/cosmos/base/tendermint/v1beta1/blocks/latest", &[]).await?.unwrap_or_default();
+        let header = ["sdk_block", "block"]
+            .map(|block| at(&reply, &[block, "header"]))
+            .into_iter()
+            .find(|header| !header.is_null());
+        let (id, time) = header
+            .and_then(|h| text_at(h, &["chain_id"]).zip(time_at(h, &["time"])))
+            .ok_or_else(|| self.error("it has no latest block"))?;
+        if id != settings.id {
+            return Err(self.error(format!(
+                "it serves the chain {}, and chain-id is {}",
+                quote(id),
+                quote(&settings.id)
+            )));
+        }
+        Ok((later(time, settings.most_lag) < Timestamp::now())
+            .then(|| self.error(format!("it lags: its latest block is from {time:.0}"))))
+    }
+
+    async fn verdict(&self, settings: &ChainSettings) -> Result<Option<Error>, Error> {
+        let mut health = self.health.lock().await;
+        if let Some((_, verdict)) = health.verdict.as_ref().filter(|(until, _)| Instant::now() < *until) {
+            return verdict.clone();
+        }
+        let verdict = self.check(settings).await;
+        match &verdict {
+            Ok(_) => *health = Health { verdict: Some((Instant::now() + TRUST, verdict.clone())), failures: 0 },
+            Err(error) => health.fail(error.clone()),
+        }
+        verdict
+    }
+}
+
+impl Chain {
+    /// `None` if no chain is configured.
+    pub fn new(settings: &ChainSettings) -> Result<Option<Arc<Self>>, String> {
+        let Some(provider) = settings.provider.clone().filter(|_| settings.is_on()) else { return Ok(None) };
+        let http = Http::new()?;
+        let node = |url: &String| Node {
+            http: http.clone(),
+            host: url.parse::<http::Uri>().ok().and_then(|url| url.host().map(Into::into)).unwrap_or_default(),
+            url: url.trim_end_matches('/').into(),
+            health: Mutex::default(),
+        };
+        Ok(Some(Arc::new(Self {
+            provider,
+            nodes: settings.rest.iter().map(node).collect(),
+            settings: settings.clone(),
+        })))
+    }
+
+    /// Asks each node that is up to date in turn, until one answers.
+    pub(crate) async fn ask_current<'a, T, F>(&'a self, question: impl Fn(&'a Node) -> F) -> Result<T, Error>
+    where
+        F: Future<Output = Result<T, Error>>,
+    {
+        self.ask_in_turn(question, false).await
+    }
+
+    /// Takes a lagging node if there is no other, so that tenants are served while the chain is halted for an upgrade.
+    pub(super) async fn ask<'a, T, F>(&'a self, question: impl Fn(&'a Node) -> F) -> Result<T, Error>
+    where
+        F: Future<Output = Result<T, Error>>,
+    {
+        self.ask_in_turn(question, true).await
+    }
+
+    async fn ask_in_turn<'a, T, F>(&'a self, question: impl Fn(&'a Node) -> F, takes_lag: bool) -> Result<T, Error>
+    where
+        F: Future<Output = Result<T, Error>>,
+    {
+        let (mut first_error, mut lagging) = (None, None);
+        for node in &self.nodes {
+            let error = match node.verdict(&self.settings).await {
+                Ok(None) => match question(node).await {
+                    Ok(answer) => return Ok(answer),
+                    Err(error) => error,
+                },
+                Ok(Some(lag)) => {
+                    lagging = lagging.or(Some(node));
+                    lag
+                }
+                Err(error) => error,
+            };
+            first_error.get_or_insert(error);
+        }
+        match lagging.filter(|_| takes_lag) {
+            Some(node) => question(node).await,
+            None => Err(first_error.unwrap_or(Error { host: "no node".into(), cause: "chain-rest is empty".into() })),
+        }
+    }
+}

@@ -1,0 +1,32 @@
+//! What the chain follower last saw, for the status and the metrics.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use super::Daemon;
+use crate::{lease::LeaseId, plan::report::State};
+
+#[derive(Debug, Clone, Default)]
+pub(crate) struct ChainView {
+    /// This provider's open leases, with their states.
+    pub leases: BTreeMap<LeaseId, String>,
+    /// Why the latest listing failed.
+    pub problem: Option<String>,
+    /// The leases that have ended and still run, with the reason. Only the leader knows them.
+    pub kept: BTreeMap<LeaseId, String>,
+}
+
+impl Daemon {
+    pub fn chain_view(&self) -> Arc<ChainView> {
+        self.chain_view.borrow().clone()
+    }
+
+    pub fn set_chain_view(&self, view: ChainView) {
+        self.chain_view.send_replace(Arc::new(view));
+    }
+
+    /// The leases that are open on chain and of which the cluster has nothing.
+    pub fn awaiting_manifests(&self) -> Vec<LeaseId> {
+        let is_unknown = |id: &&LeaseId| State::observed(&self.cluster.index.lease(&id.namespace())).is_none();
+        self.chain_view().leases.keys().filter(is_unknown).cloned().collect()
+    }
+}

@@ -1,0 +1,144 @@
+//! Which leases the chain removes, and which it must not.
+
+use futures::{StreamExt, stream};
+use leasehold::{Client, Credentials, LeaseId};
+use serde_json::json;
+
+use crate::support::{
+    assert_contains,
+    chain::{Chain, Fault},
+    cluster::{Private, RUNTIME},
+    daemon::Daemon,
+    new_lease,
+    sdl::sdl,
+    until,
+};
+
+crate::tests! {
+    no_fault_of_the_chain_removes_any_of_a_thousand_leases: ControlPlane;
+    the_recorded_replies_are_followed: ControlPlane, Corpus;
+}
+
+fn gauge(daemon: &Daemon, name: &str) -> usize {
+    daemon
+        .page("/metrics")
+        .lines()
+        .find_map(|line| line.strip_prefix(&format!("leasehold_{name} "))?.parse().ok())
+        .unwrap()
+}
+
+fn closed(daemon: &Daemon) -> usize {
+    gauge(daemon, "leases{state=\"Closing\"}") + gauge(daemon, "leases{state=\"Closed\"}")
+}
+
+/// A lease with as few objects as can be.
+fn deploy_all(daemon: &Daemon, leases: &[LeaseId]) {
+    let document = sdl(&json!({"web": {}}));
+    RUNTIME.block_on(async {
+        let client =
+            Client::connect(&format!("unix:{}", daemon.socket().display()), &Credentials::default()).await.unwrap();
+        stream::iter(leases)
+            .for_each_concurrent(8, async |id| drop(client.deploy(id, &document, None).await.unwrap()))
+            .await;
+    });
+}
+
+const LEAN: &str = "--admission=false --log-level info --deployment-ingress-static-hosts=false --deployment-network-policies-enabled=false";
+
+fn no_fault_of_the_chain_removes_any_of_a_thousand_leases() {
+    let (plane, chain) = (Private::start("--api-only"), Chain::start());
+    let leases: Vec<LeaseId> = (0..1000).map(|_| new_lease()).collect();
+    chain.ledger().leases.extend(leases.iter().map(|id| (id.clone(), "active")));
+    let daemon = plane.daemon(&format!("{} {LEAN}", chain.flags()));
+    deploy_all(&daemon, &leases);
+    let asked = |route: &str| chain.ledger().requests.get(route).copied().unwrap_or(0);
+    let await_listing = || {
+        let before = asked("leases/list");
+        until("all are listed", || {
+            asked("leases/list") > before + 22
+                && gauge(&daemon, "chain_leases") == 1000
+                && gauge(&daemon, "chain_unreadable") == 0
+        });
+    };
+
+    let faults = [
+        Fault::Error,
+        Fault::NotFound,
+        Fault::EmptyPage,
+        Fault::PartialPage,
+        Fault::ProxyNotFound,
+        Fault::Lagging,
+        Fault::OtherChain,
+        Fault::OtherLease,
+    ];
+    for fault in faults {
+        await_listing();
+        let mut ledger = chain.ledger();
+        (ledger.fault, ledger.requests) = (Some(fault), [].into());
+        drop(ledger);
+        let shuns_the_node =
+            || matches!(fault, Fault::Lagging | Fault::OtherChain) && gauge(&daemon, "chain_unreadable") == 1;
+        until(&format!("{fault:?} has met every lease"), || asked("leases/info") >= 1000 || shuns_the_node());
+        chain.ledger().fault = None;
+        assert_eq!(closed(&daemon), 0, "{fault:?}");
+    }
+    await_listing();
+    assert_eq!(closed(&daemon), 0);
+
+    daemon.stop("KILL");
+    chain.ledger().leases.extend([(leases[700].clone(), "closed"), (leases[701].clone(), "reclaiming")]);
+    daemon.revive();
+    until("the closed one is removed", || daemon.json(&format!("status {}", leases[700]))["state"] == "Closing");
+    let before = asked("leases/list");
+    until("two more rounds have passed", || asked("leases/list") > before + 22);
+    assert_eq!(closed(&daemon), 1);
+}
+
+fn the_recorded_replies_are_followed() {
+    let (plane, chain, lagging) = (Private::start("--api-only"), Chain::start(), Chain::start());
+    lagging.replay("latest-block");
+    let id = chain.replay("lease-active")["lease"]["id"].take();
+    for name in [
+        "lease-closed",
+        "lease-reclaiming",
+        "lease-insufficient-funds",
+        "lease-absent",
+        "leases-page-1",
+        "leases-page-2",
+    ] {
+        chain.replay(name);
+    }
+    let (owner, provider) = (id["owner"].as_str().unwrap(), id["provider"].as_str().unwrap());
+    let flags = format!("{} {LEAN} --provider {provider} --chain-max-removals 1 --unhealthy-after 0s", chain.flags());
+    // The first node does not answer and the second lags, so the third is used.
+    let mut daemon =
+        plane.daemon(&format!("--chain-rest http://127.0.0.1:1,{} {flags} --chain-maintenance", lagging.url));
+    until("both pages are read", || gauge(&daemon, "chain_leases_without_manifest") == 2);
+    assert_eq!(daemon.json("status 100")["state"], "AwaitingManifest");
+
+    let leases =
+        [100, 102, 103, 104, 9].map(|dseq| format!("{owner}/{dseq}/1/1/{provider}").parse::<LeaseId>().unwrap());
+    deploy_all(&daemon, &leases);
+    until("the ended ones are kept", || {
+        gauge(&daemon, "chain_leases_kept") == 2 && gauge(&daemon, "unhealthy_leases") == 5
+    });
+    assert_contains(daemon.json("status 102")["message"].as_str().unwrap(), "chain-maintenance is on");
+    assert_eq!(closed(&daemon), 0);
+
+    let mut restart = |more: &str| {
+        daemon.stop("TERM");
+        daemon.flags = format!("{flags} {more}");
+        daemon.revive();
+        until("a round has passed", || {
+            gauge(&daemon, "chain_leases") == 2 && closed(&daemon) + gauge(&daemon, "chain_leases_kept") == 2
+        });
+        closed(&daemon)
+    };
+    assert_eq!([restart(""), restart("--chain-max-removals 5")], [1, 2]);
+    let is_closing = |dseq: u32| daemon.json(&format!("status {dseq}"))["state"].as_str().unwrap().starts_with("Clos");
+    assert_eq!([100, 102, 103, 104, 9].map(is_closing), [false, true, false, true, false]);
+
+    assert_contains(&daemon.run("close 103", "").stderr, "the lease is reclaiming on chain");
+    daemon.run("close 100 --force", "").ok();
+    daemon.run("close 9", "").ok();
+}

@@ -1,0 +1,340 @@
+//! Tenants' clients against real pods, with a stand-in chain.
+
+use std::{fs, process::Command, time::Instant};
+
+use leasehold::LeaseId;
+use serde_json::{Value, json};
+use tokio_tungstenite::tungstenite::Message;
+
+use crate::support::{
+    PROVIDER, assert_contains,
+    chain::Chain,
+    cluster::{SHARED, name_of},
+    corpus,
+    daemon::{Daemon, Lease},
+    eventually,
+    gateway::{Gateway, Pass, drain, json_lines, shell_outcome},
+    process::{page, run},
+    sdl::{SERVER, forwarded, routed, sdl},
+    tenant::Tenant,
+    unique, until,
+};
+
+crate::tests! {
+    the_typescript_sdk_sends_a_manifest_and_reads_status_and_logs: Pods, Node;
+    the_go_clients_recorded_requests_get_their_replies: Pods, Corpus;
+    the_shell_finds_a_running_pod_after_an_eviction_and_a_restart: Pods;
+    a_busy_stream_and_an_idle_one_are_both_pinged: Pods;
+    a_later_failure_shows_in_the_status_and_the_events: Pods;
+    log_followers_that_do_not_read: Pods, Alone, Benchmark;
+}
+
+pub fn path(id: &LeaseId, rest: &str) -> String {
+    format!("/lease/{}/{}/{}/{rest}", id.dseq(), id.gseq(), id.oseq())
+}
+
+pub fn put(id: &LeaseId) -> String {
+    format!("PUT /deployment/{}/manifest", id.dseq())
+}
+
+/// A lease that runs, and all around it.
+struct Scene {
+    daemon: Daemon,
+    lease: Lease,
+    gateway: Gateway,
+    pass: Pass,
+    chain: Chain,
+}
+
+impl Scene {
+    fn running(document: &str) -> Self {
+        let chain = Chain::start();
+        let (tenant, daemon) = (chain.tenant(), Daemon::start(&chain.flags()));
+        let scene = Self {
+            lease: Lease::with_id(tenant.lease_id()),
+            gateway: Gateway::of(&daemon),
+            pass: tenant.full_token(),
+            daemon,
+            chain,
+        };
+        scene.send(document);
+        scene.daemon.await_state(&scene.lease, "Running");
+        scene
+    }
+
+    fn send(&self, document: &str) {
+        self.gateway
+            .call(&self.pass, &put(&self.lease.id), &self.chain.lease(&self.lease.id, document))
+            .expect(200, "");
+    }
+
+    fn open(&self, rest: &str) -> crate::support::gateway::Socket {
+        self.gateway.open(&self.pass, &path(&self.lease.id, rest)).unwrap()
+    }
+}
+
+fn the_typescript_sdk_sends_a_manifest_and_reads_status_and_logs() {
+    let (chain, file) = (Chain::start(), tempfile::NamedTempFile::new().unwrap());
+    let services =
+        json!({"web": {"script": format!("echo hello; {SERVER}"), "env": [], "expose": [routed(&[]), forwarded(22)]}});
+    fs::write(file.path(), sdl(&services)).unwrap();
+    let tenant = |arguments: &[&str], stdin: &str| -> Value {
+        serde_json::from_str(
+            &run(Command::new("node").arg("peer/dist/tenant.js").args(arguments).arg(file.path()), stdin).ok(),
+        )
+        .unwrap()
+    };
+    let account = tenant(&["prepare"], "");
+    let text = |key: &str| account[key].as_str().unwrap().to_owned();
+    let lease = Lease::with_id(format!("{}/{}/1/1/{PROVIDER}", text("address"), unique()).parse().unwrap());
+    let daemon = Daemon::start(&chain.flags());
+    let decoded = |key| data_encoding::BASE64.decode(text(key).as_bytes()).unwrap();
+    chain.ledger().keys.insert(text("address"), decoded("publicKey"));
+    chain.ledger().certificates.insert((text("address"), text("serial")), (text("cert"), "valid"));
+    chain.lease(&lease.id, &sdl(&services));
+    chain
+        .ledger()
+        .deployments
+        .values_mut()
+        .for_each(|deployment| deployment["deployment"]["hash"] = account["version"].clone());
+
+    let url = format!("https://{}", Gateway::of(&daemon).grpc_address);
+    for credentials in ["certificate", "token"] {
+        let seen = tenant(&["visit", &url, &lease.id.to_string(), credentials], &account.to_string());
+        assert_eq!(seen["status"]["status"]["uris"], json!([lease.id.generated_host("web", "ingress.test")]));
+        assert_eq!(seen["status"]["ports"][0]["externalPort"], SHARED.node_ports(&lease.namespace, "web")[0]);
+        assert_eq!((&seen["logs"], &seen["streamedLogs"]), (&json!("hello\n"), &json!("hello\n")));
+        assert_eq!((&seen["nodes"], &seen["screening"]), (&json!(["node1"]), &json!("Unimplemented")));
+    }
+}
+
+fn the_go_clients_recorded_requests_get_their_replies() {
+    let (chain, tenant) = (Chain::start(), Tenant::of_the_corpus());
+    chain.replay("account");
+    let deployment = chain.replay("deployment");
+    let provider = chain.replay("lease-active")["lease"]["id"]["provider"].as_str().unwrap().to_owned();
+    let [first, second] =
+        [100, 101].map(|dseq| Lease::with_id(format!("{}/{dseq}/1/1/{provider}", tenant.address).parse().unwrap()));
+    until("an earlier run's leases are gone", || {
+        [&first, &second].iter().all(|lease| SHARED.get(&format!("/api/v1/namespaces/{}", lease.namespace)).is_none())
+    });
+    let daemon =
+        Daemon::start(&format!("{} --provider {provider} --cluster-public-hostname provider.test", chain.flags()));
+    let gateway = Gateway::of(&daemon);
+    let mut twin = deployment.clone();
+    twin["deployment"]["id"]["dseq"] = "101".into();
+    chain.ledger().deployments.insert(format!("{}/101", tenant.address), twin);
+    chain.ledger().leases.extend([(first.id.clone(), "active"), (second.id.clone(), "active")]);
+
+    for (file, pass) in [("jwt", tenant.full_token()), ("mtls", tenant.certificate(&chain, "valid"))] {
+        let recorded: Vec<Value> =
+            serde_json::from_slice(&fs::read(corpus().join(format!("go-client/{file}.json"))).unwrap()).unwrap();
+        assert_eq!(recorded.len(), 10);
+        for request in &recorded {
+            let (target, body) = (request["target"].as_str().unwrap(), request["body"].as_str().unwrap_or_default());
+            if request["headers"]["Upgrade"] == "websocket" {
+                check_stream(target, request, gateway.open(&pass, target).unwrap());
+                continue;
+            }
+            let reply = gateway.call(&pass, &format!("{} {target}", request["method"].as_str().unwrap()), body);
+            if request["method"] == "PUT" {
+                assert_eq!((reply.status, reply.body.as_str()), (200, ""));
+                until("the host is the first lease's", || {
+                    daemon.status(&first)["services"][1]["uris"][0] == "app.example.test"
+                });
+                gateway.call(&pass, &put(&second.id), body).expect(200, "");
+                daemon.await_state(&first, "Running");
+                give_address(&first);
+            } else {
+                check_reply(target, &reply.json(), &first, &daemon);
+            }
+        }
+        let balancer = |lease: &Lease| SHARED.get(&lease.path("v1 services/web-ip-7777-udp"));
+        until("the host and the IP have moved", || {
+            daemon.status(&second)["services"][1]["uris"][0] == "app.example.test" && balancer(&first).is_none()
+        });
+        let asked = eventually("the Service is made", || balancer(&second))["metadata"]["annotations"].take();
+        assert_eq!(asked["metallb.universe.tf/loadBalancerIPs"], "192.0.2.81");
+        until("the page answers", || page("app.example.test", 80).as_deref() == Some("<up>"));
+        for (route, key, name) in [("hostname", "hostnames", "app.example.test"), ("endpoint", "endpoints", "front")] {
+            let back = json!({format!("{key}_to_migrate"): [name], "destination_dseq": 100, "destination_gseq": 1});
+            gateway.call(&pass, &format!("POST /{route}/migrate"), &back.to_string()).expect(200, name);
+        }
+    }
+}
+
+/// As MetalLB would.
+fn give_address(lease: &Lease) {
+    let service = lease.path("v1 services/web-ip-7777-udp");
+    until("the Service is made", || SHARED.get(&service).is_some());
+    SHARED.patch(
+        &format!("{service}/status"),
+        &json!({"status": {"loadBalancer": {"ingress": [{"ip": "192.0.2.81", "ipMode": "Proxy"}]}}}),
+    );
+}
+
+fn check_reply(target: &str, reply: &Value, lease: &Lease, daemon: &Daemon) {
+    let web = json!({
+        "name": "web", "available": 1, "total": 1, "uris": ["app.example.test", lease.id.generated_host("web", "ingress.test")],
+        "observed_generation": 1, "replicas": 1, "updated_replicas": 1, "ready_replicas": 1, "available_replicas": 1,
+    });
+    match target {
+        "/status" => {
+            let node = &reply["cluster"]["inventory"]["available"]["nodes"][0];
+            assert_eq!(
+                (&reply["address"], &node["allocatable"]["gpu"]),
+                (&json!(lease.id.provider().as_str()), &json!(4))
+            );
+            assert!(
+                reply["bidengine"]["orders"].is_u64()
+                    && reply["manifest"]["deployments"].is_u64()
+                    && node["available"]["cpu"].is_u64()
+            );
+        }
+        "/lease/100/1/1/manifest" => {
+            assert_eq!(
+                (&reply[0]["name"], &reply[0]["services"][1]["image"]),
+                (&json!("main"), &json!("localhost/busybox:1"))
+            );
+            until("the address is seen", || daemon.status(lease)["services"][1]["ips"][0]["host"] == "192.0.2.81");
+        }
+        "/lease/100/1/1/status" => {
+            let port = json!({"host": "provider.test", "port": 7777, "externalPort": SHARED.node_ports(&lease.namespace, "web")[0], "proto": "UDP", "name": "web"});
+            let ip = json!({"Port": 7777, "ExternalPort": 7777, "Protocol": "UDP", "IP": "192.0.2.81"});
+            assert_eq!((&reply["services"]["web"], &reply["services"]["db"]["uris"]), (&web, &Value::Null));
+            assert_eq!((&reply["forwarded_ports"], &reply["ips"]), (&json!({"web": [port]}), &json!({"web": [ip]})));
+        }
+        "/lease/100/1/1/service/web/status" => assert_eq!(*reply, web),
+        "/hostname/migrate" => assert_eq!(*reply, json!({"transferred": ["app.example.test"]})),
+        "/endpoint/migrate" => assert_eq!(*reply, json!({"transferred": ["front"]})),
+        other => panic!("no reply is described for {other}"),
+    }
+}
+
+fn check_stream(target: &str, request: &Value, mut socket: crate::support::gateway::Socket) {
+    if target.contains("/logs?") {
+        assert_eq!(drain(socket), [Message::text("{\"message\":\"started\",\"name\":\"db-0\"}\n")]);
+    } else if target.contains("/kubeevents?") {
+        let messages = drain(socket);
+        assert!(matches!(messages.last(), Some(Message::Close(Some(frame))) if u16::from(frame.code) == 1000));
+        let started = json_lines(&messages).into_iter().find(|event| event["reason"] == "Started").unwrap();
+        assert_eq!(
+            (&started["type"], &started["object"]["kind"], started["note"].is_string()),
+            (&json!("Normal"), &json!("Pod"), true)
+        );
+    } else {
+        for frame in request["frames_hex"].as_array().unwrap() {
+            socket
+                .send(Message::binary(data_encoding::HEXLOWER.decode(frame.as_str().unwrap().as_bytes()).unwrap()))
+                .unwrap();
+        }
+        // The recorded line is `echo a b&c`, and there is no program `c`.
+        let (output, _, result) = shell_outcome(socket);
+        assert_contains(&output, "c: not found");
+        assert_eq!(result, json!({"exit_code": 127}));
+    }
+}
+
+fn the_shell_finds_a_running_pod_after_an_eviction_and_a_restart() {
+    let mut document: Value = serde_json::from_str(&sdl(&json!({"web": {"volume": "8Mi"}}))).unwrap();
+    document["profiles"]["compute"]["web"]["resources"]["storage"][1]["attributes"] = json!({"class": "ram"});
+    let mut scene = Scene::running(&document.to_string());
+    let evicted = SHARED.ready_pod(&scene.lease.namespace, "web");
+    let status = json!({"status": {"phase": "Failed", "reason": "Evicted"}});
+    SHARED.patch(&scene.lease.path(&format!("v1 pods/{}/status", name_of(&evicted))), &status);
+    let replacement = eventually("it is replaced", || {
+        let pods = scene.daemon.status(&scene.lease)["services"][0]["pods"].take();
+        pods.as_array()
+            .unwrap()
+            .iter()
+            .find(|pod| pod["ready"] == true && pod["name"] != name_of(&evicted))
+            .map(|pod| pod["name"].as_str().unwrap().to_owned())
+    });
+    scene.daemon.stop("KILL");
+    scene.daemon.revive();
+    scene.gateway = Gateway::of(&scene.daemon);
+
+    let shell = |options: &str, words: &str| scene.open(&format!("shell?service=web&{options}&{words}"));
+    let plain = "podIndex=0&tty=0&stdin=0";
+    let outcome =
+        shell_outcome(shell(plain, "cmd0=sh&cmd1=-c&cmd2=hostname%3Becho+%241+%3E%262%3Bexit+3&cmd3=&cmd4=after"));
+    assert_eq!(outcome, (format!("{replacement}\n"), "after\n".into(), json!({"exit_code": 3})));
+
+    let mut terminal = shell("podIndex=0&tty=1&stdin=1", "cmd0=sh");
+    terminal.send(Message::binary(vec![105, 0, 120, 0, 40])).unwrap();
+    terminal
+        .send(Message::binary(
+            [&[104], &b"until [ \"$(stty size)\" = '40 120' ]; do sleep 0.1; done; exit 7\n"[..]].concat(),
+        ))
+        .unwrap();
+    assert_eq!(shell_outcome(terminal).2, json!({"exit_code": 7}));
+
+    let refusal = |socket| shell_outcome(socket).2["message"].to_string();
+    assert_contains(&refusal(shell(plain, "cmd0=no-such-program")), "because it does not exist");
+    assert_contains(&refusal(shell("podIndex=1&tty=0&stdin=0", "cmd0=true")), "pod index out of range");
+}
+
+fn a_busy_stream_and_an_idle_one_are_both_pinged() {
+    let busy = "head -c 70000 /dev/zero | tr '\\0' x; echo; trap exit TERM; while :; do echo line; sleep 0.05; done";
+    let scene = Scene::running(&sdl(&json!({"busy": {"script": busy}, "idle": {}})));
+    std::thread::scope(|scope| {
+        for (service, is_busy) in [("busy", true), ("idle", false)] {
+            let mut socket = scene.open(&format!("logs?follow=true&service={service}"));
+            scope.spawn(move || {
+                let lines =
+                    std::iter::from_fn(|| Some(socket.read().unwrap())).take_while(|message| !message.is_ping());
+                let ordinary =
+                    json_lines(&lines.collect::<Vec<_>>()).iter().filter(|line| line["message"] == "line").count();
+                assert_eq!(ordinary > 10, is_busy);
+            });
+        }
+    });
+    let mut followed = scene.open("kubeevents?follow=true&service=idle");
+    assert_contains(&json_lines(&[followed.read().unwrap()])[0]["object"]["name"].to_string(), "idle");
+}
+
+fn a_later_failure_shows_in_the_status_and_the_events() {
+    let scene = Scene::running(&sdl(&json!({"web": {}})));
+    scene.send(&sdl(&json!({"web": {"image": "busybox:missing"}})));
+    scene.daemon.await_state(&scene.lease, "Failed");
+    let status = scene.gateway.call(&scene.pass, &format!("GET {}", path(&scene.lease.id, "status")), "").json();
+    assert_contains(status["errors"][0].as_str().unwrap(), "its image cannot be pulled");
+    assert!(json_lines(&drain(scene.open("kubeevents"))).iter().any(|event| event["reason"] == "RevisionFailed"));
+
+    scene.chain.ledger().leases.insert(scene.lease.id.clone(), "insufficient_funds");
+    assert_eq!(scene.daemon.await_state(&scene.lease, "Closed")["message"], "the chain shows it as insufficient_funds");
+    assert!(matches!(&drain(scene.open("logs"))[..], [Message::Close(Some(frame))] if u16::from(frame.code) == 4001));
+}
+
+fn log_followers_that_do_not_read() {
+    let script = "yes $(head -c 8000 /dev/zero | tr '\\0' x) | head -n 1000; trap exit TERM; while :; do echo line; sleep 0.2; done";
+    let scene = Scene::running(&sdl(&json!({"web": {"script": script}})));
+    let status = format!("GET {}", path(&scene.lease.id, "status"));
+    let measure = |what: &str| {
+        let (start, mut times) = (Instant::now(), Vec::new());
+        while start.elapsed().as_secs() < 15 {
+            let asked = Instant::now();
+            scene.gateway.call(&scene.pass, &status, "").expect(200, "services");
+            times.push(asked.elapsed());
+            std::thread::sleep(std::time::Duration::from_millis(50));
+        }
+        times.sort();
+        let memory = fs::read_to_string(format!("/proc/{}/status", scene.daemon.process.lock().unwrap().id())).unwrap();
+        let peak = memory.lines().find(|line| line.starts_with("VmHWM")).unwrap();
+        println!(
+            "{what}: status takes {:.0?} (median) and {:.0?} (p99); {peak}",
+            times[times.len() / 2],
+            times[times.len() * 99 / 100]
+        );
+    };
+    measure("no follower");
+    let readers: Vec<_> = (0..100)
+        .map(|_| scene.open("logs?follow=true&tail=1"))
+        .map(|socket| std::thread::spawn(|| drain(socket).len()))
+        .collect();
+    let silent: Vec<_> = (0..100).map(|_| scene.open("logs?follow=true")).collect();
+    measure("100 followers that read, and 100 that never read their 8 MB");
+    drop(silent);
+    scene.daemon.stop("TERM");
+    assert!(readers.into_iter().all(|reader| reader.join().unwrap() > 10));
+}

@@ -1,0 +1,202 @@
+//! Stands in for a node's REST API on loopback. Its replies have the shapes of the corpus's recorded ones.
+
+use std::{
+    collections::{BTreeMap, HashMap},
+    sync::{Arc, Mutex, MutexGuard},
+};
+
+use axum::{Router, extract::State, response::IntoResponse};
+use data_encoding::BASE64;
+use http::{StatusCode, Uri};
+use jiff::{SignedDuration, Timestamp};
+use leasehold::{Document, LeaseId};
+use serde_json::{Value, json};
+
+use super::{PROVIDER, cluster::RUNTIME, tenant::Tenant};
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Fault {
+    Error,
+    NotFound,
+    EmptyPage,
+    PartialPage,
+    ProxyNotFound,
+    /// These three also show every lease as closed.
+    Lagging,
+    OtherChain,
+    OtherLease,
+}
+
+type Query = BTreeMap<String, String>;
+
+#[derive(Default)]
+pub struct Ledger {
+    pub leases: BTreeMap<LeaseId, &'static str>,
+    /// By `owner/dseq`.
+    pub deployments: HashMap<String, Value>,
+    pub keys: HashMap<String, Vec<u8>>,
+    /// By owner and serial: the PEM and the state.
+    pub certificates: HashMap<(String, String), (String, &'static str)>,
+    /// These answer first.
+    recorded: Vec<(String, Query, StatusCode, Value)>,
+    pub fault: Option<Fault>,
+    /// By the last two words of the path.
+    pub requests: HashMap<String, usize>,
+}
+
+pub struct Chain {
+    pub url: String,
+    ledger: Arc<Mutex<Ledger>>,
+    server: tokio::task::AbortHandle,
+}
+
+/// The page size does not change what is asked.
+fn parse(uri: &Uri) -> (String, Query) {
+    let pairs = form_urlencoded::parse(uri.query().unwrap_or_default().as_bytes()).into_owned();
+    (uri.path().into(), pairs.filter(|(key, _)| key != "pagination.limit").collect())
+}
+
+impl Chain {
+    pub fn start() -> Self {
+        let (listener, ledger) =
+            (RUNTIME.block_on(tokio::net::TcpListener::bind("127.0.0.1:0")).unwrap(), Arc::<Mutex<Ledger>>::default());
+        let answer = async |State(ledger): State<Arc<Mutex<Ledger>>>, uri: Uri| {
+            let (path, query) = parse(&uri);
+            let (status, body) = ledger.lock().unwrap().answer(&path, &query);
+            (status, body.as_str().map_or_else(|| body.to_string(), Into::into)).into_response()
+        };
+        let (url, routes) = (
+            format!("http://{}", listener.local_addr().unwrap()),
+            Router::new().fallback(answer).with_state(ledger.clone()),
+        );
+        Self { url, ledger, server: RUNTIME.spawn(async { axum::serve(listener, routes).await }).abort_handle() }
+    }
+
+    pub fn ledger(&self) -> MutexGuard<'_, Ledger> {
+        self.ledger.lock().unwrap()
+    }
+
+    /// The flags of a daemon that follows it.
+    pub fn flags(&self) -> String {
+        let listeners = "--gateway-listen-address 127.0.0.1:0 --gateway-grpc-listen-address 127.0.0.1:0";
+        format!("--provider {PROVIDER} --chain-rest {} --chain-poll-interval 1s {listeners}", self.url)
+    }
+
+    /// Answers the request in the corpus's `chain/NAME.json` with exactly its reply.
+    pub fn replay(&self, name: &str) -> Value {
+        let file: Value =
+            serde_json::from_slice(&std::fs::read(super::corpus().join(format!("chain/{name}.json"))).unwrap())
+                .unwrap();
+        let (path, query) = parse(&file["get"].as_str().unwrap().parse().unwrap());
+        let status = StatusCode::from_u16(file["status"].as_u64().unwrap().try_into().unwrap()).unwrap();
+        self.ledger().recorded.push((path, query, status, file["body"].clone()));
+        file["body"].clone()
+    }
+
+    pub fn tenant(&self) -> Tenant {
+        let tenant = Tenant::new();
+        self.ledger().keys.insert(tenant.address.clone(), tenant.public_key());
+        tenant
+    }
+
+    /// Puts the SDL's deployment on chain with an active lease, and gives its manifest.
+    pub fn lease(&self, id: &LeaseId, sdl: &str) -> String {
+        let document = Document::parse(sdl.as_bytes()).unwrap();
+        let specs = serde_json::from_str(&document.group_specs().unwrap().to_json()).unwrap();
+        self.deployment(id, document.manifest().version().as_bytes(), &specs);
+        document.manifest().to_json()
+    }
+
+    /// With an active lease like `id` for each group.
+    pub fn deployment(&self, id: &LeaseId, hash: &[u8], specs: &Value) {
+        let (owner, dseq, mut ledger) = (id.owner().as_str(), id.dseq().to_string(), self.ledger());
+        let specs: Value = serde_json::from_str(&specs.to_string().replace("\"size\":{", "\"quantity\":{")).unwrap();
+        let mut groups = Vec::new();
+        for (spec, gseq) in specs.as_array().unwrap().iter().zip(1..) {
+            groups
+                .push(json!({"id": {"owner": owner, "dseq": dseq, "gseq": gseq}, "state": "open", "group_spec": spec}));
+            ledger.leases.insert(format!("{owner}/{dseq}/{gseq}/1/{}", id.provider()).parse().unwrap(), "active");
+        }
+        let deployment = json!({"id": {"owner": owner, "dseq": dseq}, "state": "active", "hash": BASE64.encode(hash)});
+        ledger.deployments.insert(format!("{owner}/{dseq}"), json!({"deployment": deployment, "groups": groups}));
+    }
+}
+
+impl Drop for Chain {
+    fn drop(&mut self) {
+        self.server.abort();
+    }
+}
+
+fn lease(id: &LeaseId, state: &str) -> Value {
+    let id = json!({"owner": id.owner().as_str(), "dseq": id.dseq().to_string(), "gseq": id.gseq(), "oseq": id.oseq(), "provider": id.provider().as_str(), "bseq": 0});
+    json!({"lease": {"id": id, "state": state}})
+}
+
+impl Ledger {
+    fn answer(&mut self, path: &str, query: &Query) -> (StatusCode, Value) {
+        let route = path.rsplitn(3, '/').take(2).collect::<Vec<_>>().into_iter().rev().collect::<Vec<_>>().join("/");
+        *self.requests.entry(route.clone()).or_default() += 1;
+        if let Some((.., status, body)) =
+            self.recorded.iter().find(|(known, asked, ..)| known == path && asked == query)
+        {
+            return (*status, body.clone());
+        }
+        let given = |key: &str| query.get(key).cloned().unwrap_or_default();
+        let found = match (route.as_str(), self.fault) {
+            ("blocks/latest", fault) => {
+                let time = Timestamp::now() - SignedDuration::from_hours((fault == Some(Fault::Lagging)).into());
+                let id = if fault == Some(Fault::OtherChain) { "sandbox-2" } else { "akashnet-2" };
+                Some(json!({"block": null, "sdk_block": {"header": {"chain_id": id, "height": "2000", "time": time}}}))
+            }
+            (_, Some(Fault::Error)) => return (StatusCode::INTERNAL_SERVER_ERROR, json!({"code": 13, "message": "lease not found"})),
+            (_, Some(Fault::ProxyNotFound)) => return (StatusCode::NOT_FOUND, json!("<html>404 Not Found</html>")),
+            ("leases/list", _) => Some(self.page(query)),
+            ("leases/info", fault) => {
+                let id: LeaseId = ["owner", "dseq", "gseq", "oseq", "provider"].map(|part| given(&format!("id.{part}"))).join("/").parse().unwrap();
+                match fault {
+                    Some(Fault::NotFound) => None,
+                    Some(Fault::Lagging | Fault::OtherChain) => Some(lease(&id, "closed")),
+                    Some(Fault::OtherLease) => Some(lease(&super::new_lease(), "closed")),
+                    _ => self.leases.get(&id).map(|state| lease(&id, state)),
+                }
+            }
+            ("deployments/info", _) => self.deployments.get(&format!("{}/{}", given("id.owner"), given("id.dseq"))).cloned(),
+            ("certificates/list", _) => {
+                let found = self.certificates.get(&(given("filter.owner"), given("filter.serial"))).filter(|(_, state)| *state == given("filter.state"));
+                let item = |(pem, state): &(String, &str)| json!({"certificate": {"state": state, "cert": BASE64.encode(pem.as_bytes())}, "serial": given("filter.serial")});
+                Some(json!({"certificates": found.map(item).into_iter().collect::<Vec<_>>(), "pagination": {"next_key": null}}))
+            }
+            _ => self.keys.get(route.trim_start_matches("accounts/")).map(|key| {
+                json!({"account": {"pub_key": {"@type": "/cosmos.crypto.secp256k1.PubKey", "key": BASE64.encode(key)}}})
+            }),
+        };
+        found.map_or((StatusCode::NOT_FOUND, json!({"code": 5, "message": "not found", "details": []})), |body| {
+            (StatusCode::OK, body)
+        })
+    }
+
+    fn page(&self, query: &Query) -> Value {
+        const SIZE: usize = 100;
+        let matches = |(id, state): &(&LeaseId, &&str)| {
+            let facts = [
+                ("owner", id.owner().to_string()),
+                ("dseq", id.dseq().to_string()),
+                ("provider", id.provider().to_string()),
+                ("state", (**state).to_owned()),
+            ];
+            facts.iter().all(|(name, fact)| query.get(&format!("filters.{name}")).is_none_or(|wanted| wanted == fact))
+        };
+        let most = match self.fault {
+            None => usize::MAX,
+            Some(Fault::PartialPage) => SIZE / 2,
+            Some(_) => 0,
+        };
+        // A key has characters that must be escaped in a query.
+        let start: usize =
+            query.get("pagination.key").map_or(0, |key| key.strip_prefix("+/=").unwrap().parse().unwrap());
+        let rest: Vec<Value> =
+            self.leases.iter().filter(matches).take(most).skip(start).map(|(id, state)| lease(id, state)).collect();
+        json!({"leases": rest[..rest.len().min(SIZE)], "pagination": {"next_key": (rest.len() > SIZE).then(|| format!("+/={}", start + SIZE))}})
+    }
+}

@@ -1,0 +1,125 @@
+//! A tenant's account, tokens and certificates.
+
+use data_encoding::BASE64URL_NOPAD;
+use k256::{
+    NonZeroScalar,
+    ecdsa::{Signature, SigningKey, signature::Signer},
+};
+use leasehold::LeaseId;
+use ring::{hmac, pbkdf2};
+use ripemd::{Digest, Ripemd160};
+use serde_json::{Value, json};
+use sha2::Sha256;
+
+use super::{
+    PROVIDER,
+    chain::Chain,
+    gateway::Pass,
+    process::{leasehold, run},
+    unique,
+};
+
+pub struct Tenant {
+    key: SigningKey,
+    pub address: String,
+}
+
+pub fn now() -> i64 {
+    jiff::Timestamp::now().as_second()
+}
+
+fn compressed(key: &SigningKey) -> Vec<u8> {
+    key.verifying_key().to_sec1_bytes().into()
+}
+
+impl Tenant {
+    pub fn new() -> Self {
+        Self::with_key(SigningKey::from_slice(&Sha256::digest(unique().to_be_bytes())).unwrap())
+    }
+
+    fn with_key(key: SigningKey) -> Self {
+        let hash = Ripemd160::digest(Sha256::digest(compressed(&key)));
+        Self { address: bech32::encode::<bech32::Bech32>(bech32::Hrp::parse("akash").unwrap(), &hash).unwrap(), key }
+    }
+
+    /// The first account of the corpus's public test mnemonic, by BIP 39 and BIP 32.
+    pub fn of_the_corpus() -> Self {
+        const HARDENED: u32 = 1 << 31;
+        let (mnemonic, mut seed) = (std::fs::read_to_string(super::corpus().join("jwt/mnemonic")).unwrap(), [0; 64]);
+        pbkdf2::derive(
+            pbkdf2::PBKDF2_HMAC_SHA512,
+            2048.try_into().unwrap(),
+            b"mnemonic",
+            mnemonic.trim().as_bytes(),
+            &mut seed,
+        );
+        let derive = |code: &[u8], data: &[u8]| {
+            let both = hmac::sign(&hmac::Key::new(hmac::HMAC_SHA512, code), data);
+            (SigningKey::from_slice(&both.as_ref()[..32]).unwrap(), both.as_ref()[32..].to_vec())
+        };
+        let (mut key, mut code) = derive(b"Bitcoin seed", &seed);
+        for index in [HARDENED + 44, HARDENED + 118, HARDENED, 0, 0] {
+            let parent = if index >= HARDENED { [&[0], &key.to_bytes()[..]].concat() } else { compressed(&key) };
+            let (tweak, next) = derive(&code, &[&parent, &index.to_be_bytes()[..]].concat());
+            (key, code) =
+                (NonZeroScalar::new(**tweak.as_nonzero_scalar() + **key.as_nonzero_scalar()).unwrap().into(), next);
+        }
+        Self::with_key(key)
+    }
+
+    pub fn public_key(&self) -> Vec<u8> {
+        compressed(&self.key)
+    }
+
+    pub fn lease_id(&self) -> LeaseId {
+        format!("{}/{}/1/1/{PROVIDER}", self.address, unique()).parse().unwrap()
+    }
+
+    pub fn sign(&self, algorithm: &str, claims: &Value) -> String {
+        let input = [&json!({"alg": algorithm, "typ": "JWT"}), claims]
+            .map(|part| BASE64URL_NOPAD.encode(part.to_string().as_bytes()))
+            .join(".");
+        let signed = if algorithm == "ES256K" {
+            input.clone()
+        } else {
+            crate::signature::wallet_document(&input, &self.address)
+        };
+        let signature: Signature = self.key.sign(signed.as_bytes());
+        format!("{input}.{}", BASE64URL_NOPAD.encode(&signature.to_bytes()))
+    }
+
+    pub fn claims(&self, leases: &Value) -> Value {
+        json!({"iss": self.address, "iat": now(), "nbf": now(), "exp": now() + 900, "version": "v1", "leases": leases})
+    }
+
+    pub fn token(&self, leases: &Value) -> Pass {
+        Pass::Token(self.sign("ES256K", &self.claims(leases)))
+    }
+
+    pub fn full_token(&self) -> Pass {
+        self.token(&json!({"access": "full"}))
+    }
+
+    /// Made by `leasehold cert`, and put on `chain` from its transaction.
+    pub fn certificate(&self, chain: &Chain, state: &'static str) -> Pass {
+        let directory = tempfile::tempdir().unwrap();
+        let made = run(
+            leasehold()
+                .args(["cert", "--host", "provider.test", "-o", "json", "--provider", &self.address, "--directory"])
+                .arg(directory.path()),
+            "",
+        );
+        let made: Value = serde_json::from_str(&made.ok()).unwrap();
+        let [certificate, key, transaction] = ["certificate", "key", "transaction"]
+            .map(|file| std::fs::read_to_string(made[file].as_str().unwrap()).unwrap());
+        let message = serde_json::from_str::<Value>(&transaction).unwrap()["body"]["messages"][0].take();
+        let published =
+            String::from_utf8(data_encoding::BASE64.decode(message["cert"].as_str().unwrap().as_bytes()).unwrap())
+                .unwrap();
+        chain.ledger().certificates.insert(
+            (message["owner"].as_str().unwrap().into(), made["serial"].as_str().unwrap().into()),
+            (published, state),
+        );
+        Pass::Certificate(certificate, key)
+    }
+}

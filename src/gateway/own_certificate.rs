@@ -47,7 +47,8 @@ impl OwnCertificate {
             KeyUsagePurpose::DataEncipherment,
         ];
         params.extended_key_usages = vec![ExtendedKeyUsagePurpose::ClientAuth, ExtendedKeyUsagePurpose::ServerAuth];
-        let key = KeyPair::generate()?;
+        // The curve of Akash's own certificates.
+        let key = KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256)?;
         let public_key = key.public_key_pem().replace("PUBLIC KEY-----", "EC PUBLIC KEY-----");
         Ok(Self { certificate: params.self_signed(&key)?.pem(), key: key.serialize_pem(), public_key, serial })
     }

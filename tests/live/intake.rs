@@ -122,7 +122,7 @@ fn own_hosts_get_certificates_in_both_modes() {
             chain.flags()
         ));
         let (gateway, pass, id, host) =
-            (Gateway::of(&daemon), tenant.full_token(), tenant.lease_id(), format!("{mode}.test"));
+            (Gateway::of(&daemon), tenant.full_token(), tenant.lease_id(), format!("by-{mode}.test"));
         gateway
             .call(&pass, &put(&id), &chain.lease(&id, &sdl(&json!({"web": {"expose": [routed(&[&host])]}}))))
             .expect(200, "");

@@ -104,8 +104,13 @@ impl Gateway {
     }
 
     /// An address as `name` sends no SNI.
+    #[allow(deprecated, reason = "ring is the provider that is linked")]
     fn connect(&self, pass: &Pass, name: &str) -> Tls {
-        let config = ClientConfig::builder().dangerous().with_custom_certificate_verifier(Arc::new(AnyServer));
+        let config = ClientConfig::builder_with_provider(rustls::crypto::ring::default_provider().into())
+            .with_safe_default_protocol_versions()
+            .unwrap()
+            .dangerous()
+            .with_custom_certificate_verifier(Arc::new(AnyServer));
         let config = match pass {
             Pass::Certificate(certificate, key) => {
                 let (certificate, key) = (

@@ -32,6 +32,7 @@ pub fn sdl(services: &Value) -> String {
         sdl["services"][name] = service;
         sdl["profiles"]["compute"][name]["resources"] =
             json!({"cpu": {"units": cpu}, "memory": {"size": memory}, "gpu": gpu, "storage": storage});
+        sdl["profiles"]["compute"][name]["resources"].as_object_mut().unwrap().retain(|_, value| !value.is_null());
         sdl["profiles"]["placement"]["dc"]["pricing"][name] = json!({"denom": "uact", "amount": 1});
         sdl["deployment"][name]["dc"] = json!({"profile": name, "count": count});
     }

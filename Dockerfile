@@ -8,7 +8,8 @@ COPY tests tests
 RUN cargo build --release --locked --bin leasehold
 
 FROM debian:bookworm-slim
-COPY --from=build /etc/ssl/certs/ca-certificates.crt /etc/ssl/certs/
+# For price scripts.
+RUN apt-get update && apt-get install --yes --no-install-recommends bc ca-certificates curl jq && rm -rf /var/lib/apt/lists/*
 COPY --from=build /src/target/release/leasehold /usr/local/bin/
 USER 65532:65532
 ENTRYPOINT ["leasehold"]

@@ -8,7 +8,7 @@ fn main() -> Result<(), Box<dyn Error>> {
     println!("cargo::rerun-if-changed=proto");
     let out = PathBuf::from(env::var("OUT_DIR")?);
     let packages: [(&str, &[&str]); 3] =
-        [("metadata", &["metadata"]), ("operator", &["operator", "inventory", "tuner"]), ("peer", &["peer"])];
+        [("metadata", &["metadata"]), ("operator", &["operator", "inventory", "tuner", "market"]), ("peer", &["peer"])];
     for (name, files) in packages {
         let descriptors =
             protox::compile(files.iter().map(|file| format!("leasehold/{name}/v1/{file}.proto")), ["proto"])?;
@@ -24,6 +24,7 @@ fn main() -> Result<(), Box<dyn Error>> {
     }
     let akash = protox::compile(["akash/lease.proto", "akash/provider.proto"], ["proto"])?;
     fs::write(out.join("akash.descriptors"), akash.encode_to_vec())?;
+    let akash = protox::compile(["akash/lease.proto", "akash/provider.proto", "akash/bids.proto"], ["proto"])?;
     tonic_prost_build::configure()
         .build_client(false)
         .btree_map(".akash")

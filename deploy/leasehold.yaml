@@ -115,7 +115,7 @@ rules:
     resources: [tenancies, reservations]
     verbs: [get, list, watch, create, patch, delete]
   - apiGroups: [leasehold.dev]
-    resources: [tunings]
+    resources: [tunings, markets]
     verbs: [get, list, watch, create, patch]
   - apiGroups: [leasehold.dev]
     resources: [tenancies/status]
@@ -126,6 +126,7 @@ rules:
       - tenancies.leasehold.dev
       - reservations.leasehold.dev
       - tunings.leasehold.dev
+      - markets.leasehold.dev
       - manifests.akash.network
       - providerhosts.akash.network
       - providerleasedips.akash.network
@@ -282,7 +283,7 @@ spec:
             - {name: socket, mountPath: /run/leasehold}
       volumes:
         - name: settings
-          configMap: {name: leasehold}
+          configMap: {name: leasehold, defaultMode: 0555}
         - name: socket
           emptyDir: {medium: Memory, sizeLimit: 1Mi}
       affinity:

@@ -20,6 +20,7 @@
 //! ```
 
 mod api;
+mod bidding;
 mod builder;
 mod capacity;
 mod chain;
@@ -32,6 +33,7 @@ mod document;
 mod gateway;
 mod lease;
 mod manifest;
+mod market;
 mod metadata;
 mod plan;
 mod rollout;

@@ -68,7 +68,11 @@ pub(super) fn status(namespace: &str, observed: &Observed, daemon: &Daemon) -> O
         .into_iter()
         .map(|(service, revision)| service_status(observed, service, revision, settings));
     Some(wire::LeaseStatus {
-        chain_state: id.as_ref().and_then(|id| chain.leases.get(id)).cloned().unwrap_or_default(),
+        chain_state: id
+            .as_ref()
+            .and_then(|id| chain.leases.get(id))
+            .map(|lease| lease.state.clone())
+            .unwrap_or_default(),
         unhealthy_since: report::unhealthy_since(observed, settings, jiff::Timestamp::now())
             .map(|since| time(&Time(since)))
             .unwrap_or_default(),
@@ -96,7 +100,7 @@ pub(super) fn awaiting_manifest(id: &LeaseId, daemon: &Daemon) -> wire::LeaseSta
         namespace: id.namespace(),
         state: "AwaitingManifest".into(),
         message: "it is open on chain, and its tenant has sent no manifest".into(),
-        chain_state: daemon.chain_view().leases.get(id).cloned().unwrap_or_default(),
+        chain_state: daemon.chain_view().leases.get(id).map(|lease| lease.state.clone()).unwrap_or_default(),
         ..wire::LeaseStatus::default()
     }
 }

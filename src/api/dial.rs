@@ -116,6 +116,10 @@ impl Link {
         InventoryClient::new(self.0.clone()).max_decoding_message_size(LARGEST_REPLY)
     }
 
+    pub fn market(&self) -> super::wire::market_client::MarketClient<Line> {
+        super::wire::market_client::MarketClient::new(self.0.clone()).max_decoding_message_size(LARGEST_REPLY)
+    }
+
     pub fn tuner(&self) -> TunerClient<Line> {
         TunerClient::new(self.0.clone()).max_decoding_message_size(LARGEST_REPLY)
     }

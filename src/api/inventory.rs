@@ -92,7 +92,7 @@ impl wire::inventory_server::Inventory for Inventory {
                 Some(json) => Ask::of_order("", &reservation::group_spec(json)?, settings),
                 None => ask(&document, &group, settings)?,
             };
-            Ok(daemon.fit(&ask, settings))
+            Ok(daemon.fit(&ask, None, settings))
         });
         let (chosen, shortfalls) = answer.await?;
         let fits = shortfalls.is_empty();

@@ -15,11 +15,13 @@ use tonic_health::ServingStatus;
 
 use super::{
     inventory::Inventory,
+    market::Market,
     service::Operator,
     socket::{self, Claim},
     tuner::Tuner,
     wire::{
         inventory_server::{self, InventoryServer},
+        market_server::{self, MarketServer},
         operator_server::{self, OperatorServer},
         tuner_server::{self, TunerServer},
     },
@@ -64,7 +66,13 @@ pub(crate) async fn bind(
 async fn routes(daemon: &Arc<Daemon>, chain: Option<Arc<Chain>>) -> Result<Routes, Error> {
     let (reporter, health) = tonic_health::server::health_reporter();
     let report = async move |status| {
-        for service in ["", operator_server::SERVICE_NAME, inventory_server::SERVICE_NAME, tuner_server::SERVICE_NAME] {
+        for service in [
+            "",
+            operator_server::SERVICE_NAME,
+            inventory_server::SERVICE_NAME,
+            tuner_server::SERVICE_NAME,
+            market_server::SERVICE_NAME,
+        ] {
             reporter.set_service_status(service, status).await;
         }
     };
@@ -83,6 +91,7 @@ async fn routes(daemon: &Arc<Daemon>, chain: Option<Arc<Chain>>) -> Result<Route
     let routes = Routes::new(OperatorServer::new(Operator(daemon.clone(), chain)))
         .add_service(InventoryServer::new(Inventory(daemon.clone())))
         .add_service(TunerServer::new(Tuner(daemon.clone())))
+        .add_service(MarketServer::new(Market(daemon.clone())))
         .add_service(health);
     Ok(routes.add_service(reflection().build_v1()?).add_service(reflection().build_v1alpha()?))
 }

@@ -5,6 +5,7 @@ mod convert;
 pub(crate) mod dial;
 mod inventory;
 pub(crate) mod listen;
+mod market;
 mod service;
 pub(crate) mod socket;
 mod tuner;

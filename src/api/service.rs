@@ -7,6 +7,10 @@ use tonic::{Request, Response, Status};
 
 use super::{convert, wire};
 use crate::{
+    bidding::{
+        facts::{Lease, Notice},
+        record as market,
+    },
     builder::object::non_empty,
     chain::Chain,
     cluster::{client, logs::LogOptions},
@@ -14,6 +18,7 @@ use crate::{
         Daemon,
         intake::{Warning, new_request_id},
         logs::Reader,
+        market::Question,
     },
     diagnostic::quote,
     lease::LeaseId,
@@ -23,9 +28,16 @@ use crate::{
         redaction::Redactor,
         report,
     },
+    settings::value::Bidding,
 };
 
 pub(super) struct Operator(pub Arc<Daemon>, pub Option<Arc<Chain>>);
+
+enum Standing {
+    Open(Lease),
+    /// It was on chain, which cannot say now that it has ended.
+    Unknown,
+}
 
 pub(super) type Reply<T> = Result<Response<T>, Status>;
 pub(super) type Items<T> = BoxStream<'static, Result<T, Status>>;
@@ -57,24 +69,42 @@ impl Operator {
         }))
     }
 
-    /// A tenant who is still paying would lose its volumes.
-    async fn check_off_chain(&self, id: &LeaseId) -> Result<(), Status> {
+    /// Why the lease may still be paid for, if it may.
+    async fn standing_on_chain(&self, id: &LeaseId) -> Option<Standing> {
         let observed = self.0.cluster.index.lease(&id.namespace());
         let spec = observed.readable_record().map(|record| &record.spec);
         let was_there = spec.is_some_and(|spec| spec.on_chain) || self.0.chain_view().leases.contains_key(id);
         let answer = match self.1.as_ref().filter(|chain| chain.provider == *id.provider()) {
-            _ if spec.is_some_and(|spec| spec.state == Wanted::Closed) => return Ok(()),
+            _ if spec.is_some_and(|spec| spec.state == Wanted::Closed) => return None,
             Some(chain) => chain.lease(id).await.ok().flatten(),
             None => None,
         };
-        let cause = match answer {
-            Some(state) if !state.has_ended() => format!("the lease is {} on chain", state.0),
-            None if was_there => "the lease was on chain, which cannot say now that it has ended".into(),
-            _ => return Ok(()),
+        match answer {
+            Some(lease) => (!lease.has_ended()).then_some(Standing::Open(lease)),
+            None => was_there.then_some(Standing::Unknown),
+        }
+    }
+
+    /// The lease runs on until the chain shows it closed.
+    fn closing_reply(&self, lease: &Lease) -> wire::ChangeReply {
+        let message = match lease.notice {
+            Notice::NotOwed => "it is being closed on chain, and is removed here once that is done",
+            _ => "its tenant is owed notice, so it is closed and removed when its reclamation window has passed",
         };
-        Err(Status::failed_precondition(format!(
-            "{cause}; close it there and it is removed here, or remove it and its volumes now with --force"
-        )))
+        let observed = self.0.cluster.index.lease(&lease.id.namespace());
+        wire::ChangeReply {
+            lease: lease.id.to_string(),
+            namespace: lease.id.namespace(),
+            revision: observed.readable_record().map_or(0, |record| record.spec.revision),
+            generation: 0,
+            changed: true,
+            warnings: vec![wire::Warning {
+                message: message.into(),
+                fix: "`leasehold market status` follows it".into(),
+                line: 0,
+                column: 0,
+            }],
+        }
     }
 
     /// Ends `items` at shutdown with an error, so that a client knows to call again.
@@ -131,11 +161,7 @@ impl wire::operator_server::Operator for Operator {
             Ok((namespace, observed)) => {
                 convert::status(&namespace, &observed, &self.0).ok_or_else(|| not_found(&namespace))?
             }
-            Err(rejection) => {
-                let is_named =
-                    |id: &&LeaseId| [id.to_string(), id.dseq().to_string(), id.namespace()].contains(&name.to_owned());
-                convert::awaiting_manifest(self.0.awaiting_manifests().iter().find(is_named).ok_or(rejection)?, &self.0)
-            }
+            Err(rejection) => convert::awaiting_manifest(&self.0.awaiting_manifest(name).ok_or(rejection)?, &self.0),
         };
         Ok(Response::new(status))
     }
@@ -238,8 +264,26 @@ impl wire::operator_server::Operator for Operator {
 
     async fn close(&self, request: Request<wire::StopRequest>) -> Reply<wire::ChangeReply> {
         let wire::StopRequest { lease, reason, force } = request.into_inner();
-        if !force {
-            self.check_off_chain(&self.0.identify(&lease).await?).await?;
+        let (id, signs) = (self.0.identify(&lease).await?, self.0.environment().settings.market.bidding == Bidding::On);
+        // A tenant who is still paying would lose its volumes.
+        let cause = match self.standing_on_chain(&id).await {
+            Some(Standing::Open(open)) if signs => {
+                self.0.ask_market(Question::Status(Some(market::Command::Close(id.clone())))).await?;
+                if !force || self.0.cluster.index.lease(&id.namespace()).is_empty() {
+                    return Ok(Response::new(self.closing_reply(&open)));
+                }
+                None
+            }
+            Some(Standing::Open(open)) => {
+                Some(format!("the lease is {} on chain, and closing it there needs `--bidding on`", open.state))
+            }
+            Some(Standing::Unknown) => Some("the lease was on chain, which cannot say now that it has ended".into()),
+            None => None,
+        };
+        if let Some(cause) = cause.filter(|_| !force) {
+            return Err(Status::failed_precondition(format!(
+                "{cause}; it is removed here once it is closed there, or with its volumes now by --force"
+            )));
         }
         self.change(&lease, "", Command::Close { reason }).await
     }

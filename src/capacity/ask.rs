@@ -12,7 +12,7 @@ use crate::{
     lease::LeaseId,
     manifest::{
         Group,
-        group_spec::GroupSpec,
+        group_spec::{GroupSpec, Unit},
         resources::{Endpoint, attribute},
         service::{Params, Service, Tee},
     },
@@ -48,18 +48,22 @@ pub(crate) fn endpoints<'a>(
     (bounded(node_ports), ips)
 }
 
+/// Each resource unit of an order stands for a service of this name.
+pub(crate) fn unit_name(unit: &Unit) -> String {
+    format!("unit-{}", unit.resource.id)
+}
+
 impl Ask {
     pub fn of_group(lease: &LeaseId, group: &Group, settings: &Settings) -> Self {
         let (node_ports, ips) = endpoints(lease, group.services.iter(), settings);
         Self { services: group.services.clone(), node_ports, ips }
     }
 
-    /// Each resource unit stands for a service, named by its id.
     pub fn of_order(order: &str, spec: &GroupSpec, settings: &Settings) -> Self {
         let tee = attribute(&spec.requirements.attributes, "tee/type")
             .map(|kind| Tee { attestation: false, kind: kind.into() });
         let services = spec.units.iter().map(|unit| Service {
-            name: format!("unit-{}", unit.resource.id),
+            name: unit_name(unit),
             count: unit.count,
             resources: unit.resource.clone(),
             params: Some(Params { tee: tee.clone(), ..Params::default() }),

@@ -76,7 +76,7 @@ pub(crate) fn group_spec(json: &str) -> Result<GroupSpec, Refusal> {
     for (index, unit) in spec.units.iter().enumerate() {
         check_replica(
             &unit.resource,
-            &mut ServiceNotes { index, name: &format!("unit-{}", unit.resource.id), into: &mut found },
+            &mut ServiceNotes { index, name: &super::ask::unit_name(unit), into: &mut found },
         );
     }
     Refusal::unless_clean(found).map(|_| spec)

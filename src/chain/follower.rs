@@ -6,10 +6,10 @@ use futures::{StreamExt, stream};
 
 use super::{
     Chain,
-    queries::State,
     watchlist::{Running, Watchlist},
 };
 use crate::{
+    bidding::facts::Lease,
     daemon::{Daemon, chain_view::ChainView, intake::new_request_id},
     lease::LeaseId,
     plan::{
@@ -55,10 +55,7 @@ impl Follower {
     async fn round(&mut self) {
         let (old, listing) = (self.daemon.chain_view(), self.chain.open_leases().await);
         let mut view = match &listing {
-            Ok(open) => ChainView {
-                leases: open.iter().map(|(id, state)| (id.clone(), state.0.clone())).collect(),
-                ..ChainView::default()
-            },
+            Ok(open) => ChainView { leases: open.clone(), is_listed: true, ..ChainView::default() },
             Err(error) => ChainView { problem: Some(error.to_string()), ..(*old).clone() },
         };
         if let Some(problem) = view.problem.as_ref().filter(|_| view.problem != old.problem) {
@@ -75,7 +72,7 @@ impl Follower {
     }
 
     /// Gives those that have ended and were not closed, with the reason.
-    async fn close_ended(&mut self, open: &BTreeMap<LeaseId, State>) -> BTreeMap<LeaseId, String> {
+    async fn close_ended(&mut self, open: &BTreeMap<LeaseId, Lease>) -> BTreeMap<LeaseId, String> {
         let leases = self.daemon.cluster.index.leases();
         let running = leases.iter().filter(|(_, observed)| is_ours_and_open(observed)).filter_map(|(_, observed)| {
             let id = observed.id().filter(|id| *id.provider() == self.chain.provider)?;
@@ -93,9 +90,9 @@ impl Follower {
         let deadline = tokio::time::Instant::now() + chain.settings.poll.max(std::time::Duration::from_secs(10));
         // Those that a slow node leaves unasked come first in the next round.
         while let Ok(Some((answer, id))) = tokio::time::timeout_at(deadline, answers.next()).await {
-            self.watchlist.note(&id, answer == Ok(None), Instant::now());
-            if let Some(state) = answer.ok().flatten().filter(State::has_ended)
-                && let Err(why) = self.close(&id, &state).await
+            self.watchlist.note(&id, matches!(answer, Ok(None)), Instant::now());
+            if let Some(lease) = answer.ok().flatten().filter(Lease::has_ended)
+                && let Err(why) = self.close(&id, &lease.state).await
             {
                 kept.insert(id, why);
             }
@@ -103,13 +100,13 @@ impl Follower {
         kept
     }
 
-    async fn close(&mut self, lease: &LeaseId, state: &State) -> Result<(), String> {
+    async fn close(&mut self, lease: &LeaseId, state: &str) -> Result<(), String> {
         if self.chain.settings.maintenance {
             return Err("chain-maintenance is on".into());
         } else if !self.watchlist.may_remove(self.chain.settings.most_removals, Instant::now()) {
             return Err("chain-max-removals has been reached for this minute".into());
         }
-        let command = Command::Close { reason: format!("the chain shows it as {}", state.0) };
+        let command = Command::Close { reason: format!("the chain shows it as {state}") };
         self.daemon
             .submit(Request { id: new_request_id(), lease: lease.clone(), command })
             .await

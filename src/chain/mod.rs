@@ -1,13 +1,23 @@
 //! The Akash chain, over its nodes' REST API.
 //!
-//! `nodes` picks a node that is on the right chain and up to date, `queries` asks it, and `follower` removes the leases
-//! that it shows closed. A reply that is missing, partial or unclear is never taken to mean that a lease has ended.
+//! `nodes` picks a node that is on the right chain and up to date, `queries` and `trading` ask it, and `follower` removes
+//! the leases that it shows closed.
+//! A reply that is missing, partial or unclear is never taken to mean that a lease has ended.
 
 pub(crate) mod follower;
 mod http;
 mod nodes;
 pub(crate) mod queries;
+mod replies;
+pub(crate) mod trading;
+pub(crate) mod transaction;
+pub(crate) mod wallet;
 mod watchlist;
+
+#[allow(clippy::pedantic, clippy::enum_variant_names, dead_code, reason = "generated")]
+pub(crate) mod wire {
+    include!(concat!(env!("OUT_DIR"), "/akash.rs"));
+}
 
 pub(crate) use nodes::Chain;
 

@@ -6,8 +6,9 @@ use jiff::Timestamp;
 use serde_json::Value;
 use tokio::{sync::Mutex, time::Instant};
 
-use super::{Error, http::Http};
+use super::{Error, http::Http, replies};
 use crate::{
+    bidding::facts::Block,
     builder::object::{at, text_at},
     diagnostic::quote,
     lease::Address,
@@ -15,6 +16,8 @@ use crate::{
     settings::gateway::ChainSettings,
 };
 
+const PAGE: &str = "200";
+const MOST_PAGES: usize = 1000;
 /// How long a node's last check is believed.
 const TRUST: Duration = Duration::from_secs(5);
 const FIRST_BACKOFF: Duration = Duration::from_millis(500);
@@ -23,7 +26,7 @@ const LAST_BACKOFF: Duration = Duration::from_secs(10);
 
 pub(crate) struct Chain {
     pub provider: Address,
-    pub(super) settings: ChainSettings,
+    pub settings: ChainSettings,
     nodes: Vec<Node>,
 }
 
@@ -54,21 +57,49 @@ impl Node {
         Error { host: self.host.clone(), cause: cause.into() }
     }
 
-    pub(super) async fn get(&self, path: &str, query: &[(&str, &str)]) -> Result<Option<Value>, Error> {
+    pub(super) async fn get(&self, path: &str, query: &[(&str, String)]) -> Result<Option<Value>, Error> {
         let query = form_urlencoded::Serializer::new(String::new()).extend_pairs(query).finish();
         let url = format!("{}{path}{}{query}", self.url, if query.is_empty() { "" } else { "?" });
         self.http.get(&url).await.map_err(|cause| self.error(cause))
     }
 
-    /// Asks it now. An error if it is not a node of this chain; else its lag, if it has one.
-    pub(super) async fn check(&self, settings: &ChainSettings) -> Result<Option<Error>, Error> {
+    /// The inner error is the node's refusal, in its words.
+    pub(super) async fn post(&self, path: &str, body: &Value) -> Result<Result<Value, String>, Error> {
+        self.http.post(&format!("{}{path}", self.url), body).await.map_err(|cause| self.error(cause))
+    }
+
+    /// The items under `field`, from every page.
+    pub(super) async fn list(&self, path: &str, filters: &[(&str, String)], field: &str) -> Result<Vec<Value>, Error> {
+        let (mut all, mut key) = (Vec::new(), None);
+        for _ in 0..MOST_PAGES {
+            let mut query = [filters, &[("pagination.limit", PAGE.into())]].concat();
+            query.extend(key.clone().map(|key| ("pagination.key", key)));
+            let mut reply = self.get(path, &query).await?.unwrap_or_default();
+            let items = reply.get_mut(field).and_then(Value::as_array_mut);
+            all.append(items.ok_or_else(|| self.error(format!("its list of {field} is damaged")))?);
+            match text_at(&reply, &["pagination", "next_key"]).filter(|next| !next.is_empty()) {
+                None => return Ok(all),
+                next if next == key.as_deref() => break,
+                next => key = next.map(Into::into),
+            }
+        }
+        Err(self.error(format!("its list of {field} does not end")))
+    }
+
+    /// An error if it is not a node of this chain.
+    pub(super) async fn block(&self, settings: &ChainSettings) -> Result<Block, Error> {
         let reply = self.get("/cosmos/base/tendermint/v1beta1/blocks/latest", &[]).await?.unwrap_or_default();
         let header = ["sdk_block", "block"]
             .map(|block| at(&reply, &[block, "header"]))
             .into_iter()
             .find(|header| !header.is_null());
-        let (id, time) = header
-            .and_then(|h| text_at(h, &["chain_id"]).zip(time_at(h, &["time"])))
+        let (id, block) = header
+            .and_then(|h| {
+                Some((
+                    text_at(h, &["chain_id"])?,
+                    Block { height: replies::count(at(h, &["height"]))?, time: time_at(h, &["time"])? },
+                ))
+            })
             .ok_or_else(|| self.error("it has no latest block"))?;
         if id != settings.id {
             return Err(self.error(format!(
@@ -77,6 +108,12 @@ impl Node {
                 quote(&settings.id)
             )));
         }
+        Ok(block)
+    }
+
+    /// Asks it now. An error if it is not a node of this chain; else its lag, if it has one.
+    pub(super) async fn check(&self, settings: &ChainSettings) -> Result<Option<Error>, Error> {
+        let Block { time, .. } = self.block(settings).await?;
         Ok((later(time, settings.most_lag) < Timestamp::now())
             .then(|| self.error(format!("it lags: its latest block is from {time:.0}"))))
     }

@@ -1,32 +1,22 @@
-//! What is asked of the chain. Each reply is checked to be about what was asked.
+//! What the follower and the gateway ask of the chain. Each reply is checked to be about what was asked.
 
 use std::collections::BTreeMap;
 
 use data_encoding::BASE64;
 use serde_json::Value;
 
-use super::{Chain, Error, nodes::Node};
+use super::{Chain, Error, nodes::Node, replies};
 use crate::{
-    builder::object::{at, number_at, text_at},
-    lease::{Address, LeaseId},
+    bidding::facts::Lease,
+    builder::object::{at, items_at, number_at, text_at},
+    lease::{Address, LeaseId, OrderId},
     manifest::GroupSpecs,
 };
 
-const PAGE: &str = "200";
-const MOST_PAGES: usize = 1000;
 /// A lease that is being reclaimed still runs.
-const OPEN_STATES: [&str; 2] = ["active", "reclaiming"];
+pub(super) const OPEN_STATES: [&str; 2] = ["active", "reclaiming"];
 
-/// A lease's state, in the chain's word for it.
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub(crate) struct State(pub String);
-
-impl State {
-    /// A state that we do not know is not an end.
-    pub fn has_ended(&self) -> bool {
-        matches!(self.0.as_str(), "closed" | "insufficient_funds")
-    }
-}
+type Query = Vec<(&'static str, String)>;
 
 pub(crate) struct Deployment {
     /// The version of the manifest that its owner has agreed to.
@@ -40,97 +30,78 @@ fn bytes_at(value: &Value, path: &[&str]) -> Option<Vec<u8>> {
     BASE64.decode(text_at(value, path)?.as_bytes()).ok()
 }
 
-fn lease(item: &Value) -> Option<(LeaseId, State)> {
-    let id = at(item, &["lease", "id"]);
-    let [owner, dseq, provider] = ["owner", "dseq", "provider"].map(|field| text_at(id, &[field]).unwrap_or_default());
-    let id = format!("{owner}/{dseq}/{}/{}/{provider}", number_at(id, &["gseq"]), number_at(id, &["oseq"]));
-    Some((id.parse().ok()?, State(text_at(item, &["lease", "state"])?.into())))
+pub(super) fn id_query(order: &OrderId, provider: Option<&Address>) -> Query {
+    let parts =
+        order.to_string().split('/').map(Into::into).chain(provider.map(ToString::to_string)).collect::<Vec<_>>();
+    ["id.owner", "id.dseq", "id.gseq", "id.oseq", "id.provider"].into_iter().zip(parts).collect()
+}
+
+/// A vesting or a module's account wraps an ordinary one.
+pub(super) fn base_account(reply: &Value) -> &Value {
+    let places: [&[&str]; 2] = [&["account", "base_account"], &["account", "base_vesting_account", "base_account"]];
+    places
+        .into_iter()
+        .map(|place| at(reply, place))
+        .find(|account| !account.is_null())
+        .unwrap_or(at(reply, &["account"]))
 }
 
 impl Chain {
-    async fn open_leases_at(&self, node: &Node, filters: &[(&str, &str)]) -> Result<BTreeMap<LeaseId, State>, Error> {
-        let (path, mut open) = (format!("/akash/market/{}/leases/list", self.settings.market_version), BTreeMap::new());
+    pub(super) fn market(&self, route: &str) -> String {
+        format!("/akash/market/{}/{route}", self.settings.market_version)
+    }
+
+    pub(super) fn deployment_request(&self, owner: &Address, dseq: u64) -> (String, Query) {
+        let path = format!("/akash/deployment/{}/deployments/info", self.settings.deployment_version);
+        (path, vec![("id.owner", owner.to_string()), ("id.dseq", dseq.to_string())])
+    }
+
+    async fn open_leases_at(&self, node: &Node, filters: &[(&str, String)]) -> Result<BTreeMap<LeaseId, Lease>, Error> {
+        let mut open = BTreeMap::new();
         for state in OPEN_STATES {
-            let mut key = String::new();
-            for page in 0.. {
-                let mut query = vec![
-                    ("filters.provider", self.provider.as_str()),
-                    ("filters.state", state),
-                    ("pagination.limit", PAGE),
-                ];
-                query.extend(filters.iter().copied().chain((page > 0).then_some(("pagination.key", key.as_str()))));
-                let reply = node.get(&path, &query).await?.unwrap_or_default();
-                let items =
-                    at(&reply, &["leases"]).as_array().ok_or_else(|| node.error("its list of leases is damaged"))?;
-                open.extend(
-                    items
-                        .iter()
-                        .filter_map(lease)
-                        .filter(|(id, state)| *id.provider() == self.provider && !state.has_ended()),
-                );
-                match text_at(&reply, &["pagination", "next_key"]).filter(|next| !next.is_empty()) {
-                    None => break,
-                    Some(next) if next == key || page >= MOST_PAGES => {
-                        return Err(node.error("its list of leases does not end"));
-                    }
-                    Some(next) => key = next.into(),
-                }
-            }
+            let query =
+                [&[("filters.provider", self.provider.to_string()), ("filters.state", state.into())], filters].concat();
+            let listed = node.list(&self.market("leases/list"), &query, "leases").await?;
+            let ours = listed.iter().filter_map(replies::lease).filter(|lease| *lease.id.provider() == self.provider);
+            open.extend(ours.filter(|lease| !lease.has_ended()).map(|lease| (lease.id.clone(), lease)));
         }
         Ok(open)
     }
 
     /// This provider's leases that have not ended. A lease that is missing from it may still be open.
-    pub async fn open_leases(&self) -> Result<BTreeMap<LeaseId, State>, Error> {
+    pub async fn open_leases(&self) -> Result<BTreeMap<LeaseId, Lease>, Error> {
         self.ask_current(|node| self.open_leases_at(node, &[])).await
     }
 
     pub async fn open_leases_of(&self, owner: &Address, dseq: u64) -> Result<Vec<LeaseId>, Error> {
-        let number = dseq.to_string();
-        let filters = [("filters.owner", owner.as_str()), ("filters.dseq", &number)];
+        let filters = [("filters.owner", owner.to_string()), ("filters.dseq", dseq.to_string())];
         let open = self.ask(|node| self.open_leases_at(node, &filters)).await?;
         Ok(open.into_keys().filter(|id| id.owner() == owner && id.dseq() == dseq).collect())
     }
 
-    async fn lease_at(&self, node: &Node, id: &LeaseId) -> Result<Option<State>, Error> {
-        let [dseq, gseq, oseq] = [id.dseq(), id.gseq().into(), id.oseq().into()].map(|number| number.to_string());
-        let query = [
-            ("id.owner", id.owner().as_str()),
-            ("id.dseq", &dseq),
-            ("id.gseq", &gseq),
-            ("id.oseq", &oseq),
-            ("id.provider", id.provider().as_str()),
-        ];
-        let Some(reply) =
-            node.get(&format!("/akash/market/{}/leases/info", self.settings.market_version), &query).await?
-        else {
-            return Ok(None);
-        };
-        let (_, state) = lease(&reply)
-            .filter(|(found, _)| found == id)
-            .ok_or_else(|| node.error("it answered with another lease, or none"))?;
-        Ok(Some(state))
+    async fn lease_at(&self, node: &Node, id: &LeaseId) -> Result<Option<Lease>, Error> {
+        let reply = node.get(&self.market("leases/info"), &id_query(&id.order(), Some(id.provider()))).await?;
+        let read = |reply| replies::lease(&reply).filter(|found| found.id == *id);
+        reply.map(|reply| read(reply).ok_or_else(|| node.error("it answered with another lease, or none"))).transpose()
     }
 
     /// An end costs a tenant its volumes, so the node is checked again, and must then say the same.
-    async fn confirmed_lease_at(&self, node: &Node, id: &LeaseId) -> Result<Option<State>, Error> {
-        let state = self.lease_at(node, id).await?;
-        if !state.as_ref().is_some_and(State::has_ended) {
-            return Ok(state);
+    async fn confirmed_lease_at(&self, node: &Node, id: &LeaseId) -> Result<Option<Lease>, Error> {
+        let lease = self.lease_at(node, id).await?;
+        if !lease.as_ref().is_some_and(Lease::has_ended) {
+            return Ok(lease);
         }
         node.check(&self.settings).await?.map_or(Ok(()), Err)?;
         self.lease_at(node, id).await
     }
 
     /// `None` if the node does not know it, which is not to say that it has ended.
-    pub async fn lease(&self, id: &LeaseId) -> Result<Option<State>, Error> {
+    pub async fn lease(&self, id: &LeaseId) -> Result<Option<Lease>, Error> {
         self.ask_current(|node| self.confirmed_lease_at(node, id)).await
     }
 
     pub async fn deployment(&self, owner: &Address, dseq: u64) -> Result<Option<Deployment>, Error> {
-        let (path, dseq) =
-            (format!("/akash/deployment/{}/deployments/info", self.settings.deployment_version), dseq.to_string());
-        let query = [("id.owner", owner.as_str()), ("id.dseq", &dseq)];
+        let (path, query) = &self.deployment_request(owner, dseq);
         let read = |reply: &Value| {
             let is_asked = query.iter().all(|(key, value)| {
                 text_at(reply, &["deployment", "id", key.trim_start_matches("id.")]) == Some(value)
@@ -148,7 +119,6 @@ impl Chain {
                 .collect();
             Some(Deployment { hash: bytes_at(reply, &["deployment", "hash"])?, specs, group_names })
         };
-        let (path, query) = (&path, &query);
         self.ask(|node| async move {
             node.get(path, query)
                 .await?
@@ -162,22 +132,19 @@ impl Chain {
     pub async fn account_key(&self, address: &Address) -> Result<Option<Vec<u8>>, Error> {
         let path = format!("/cosmos/auth/v1beta1/accounts/{address}");
         let reply = self.ask(|node| node.get(&path, &[])).await?.unwrap_or_default();
-        let places: [&[&str]; 3] =
-            [&["account"], &["account", "base_account"], &["account", "base_vesting_account", "base_account"]];
-        let keys = places.into_iter().map(|place| at(at(&reply, place), &["pub_key"]));
-        Ok(keys
-            .filter(|key| text_at(key, &["@type"]) == Some("/cosmos.crypto.secp256k1.PubKey"))
-            .find_map(|key| bytes_at(key, &["key"])))
+        let key = at(base_account(&reply), &["pub_key"]);
+        Ok(bytes_at(key, &["key"]).filter(|_| text_at(key, &["@type"]) == Some("/cosmos.crypto.secp256k1.PubKey")))
     }
 
-    /// In PEM. `None` if there is no such certificate, or it is revoked.
-    pub async fn certificate(&self, owner: &Address, serial: &str) -> Result<Option<Vec<u8>>, Error> {
-        let query = [("filter.state", "valid"), ("filter.owner", owner.as_str()), ("filter.serial", serial)];
+    /// The owner's certificates that are not revoked, in PEM: all, or the one with this serial.
+    pub async fn certificates(&self, owner: &Address, serial: Option<&str>) -> Result<Vec<Vec<u8>>, Error> {
+        let mut query = vec![("filter.state", "valid".into()), ("filter.owner", owner.to_string())];
+        query.extend(serial.map(|serial| ("filter.serial", serial.into())));
         let reply = self.ask(|node| node.get("/akash/cert/v1/certificates/list", &query)).await?.unwrap_or_default();
-        let listed = crate::builder::object::items_at(&reply, &["certificates"]).iter();
-        let mut valid = listed.filter(|item| {
-            text_at(item, &["serial"]) == Some(serial) && text_at(item, &["certificate", "state"]) == Some("valid")
+        let valid = items_at(&reply, &["certificates"]).iter().filter(|item| {
+            serial.is_none_or(|serial| text_at(item, &["serial"]) == Some(serial))
+                && text_at(item, &["certificate", "state"]) == Some("valid")
         });
-        Ok(valid.find_map(|item| bytes_at(item, &["certificate", "cert"])))
+        Ok(valid.filter_map(|item| bytes_at(item, &["certificate", "cert"])).collect())
     }
 }

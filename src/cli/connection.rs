@@ -10,7 +10,10 @@ use crate::{
     api::{
         dial::{Credentials, Line, Link},
         socket,
-        wire::{inventory_client::InventoryClient, operator_client::OperatorClient, tuner_client},
+        wire::{
+            inventory_client::InventoryClient, market_client::MarketClient, operator_client::OperatorClient,
+            tuner_client,
+        },
     },
     document::text,
 };
@@ -53,6 +56,10 @@ impl Connection {
 
     pub async fn tuner(&self) -> Result<TunerClient, Failure> {
         Ok(self.link().await?.tuner())
+    }
+
+    pub async fn market(&self) -> Result<MarketClient<Line>, Failure> {
+        Ok(self.link().await?.market())
     }
 
     pub fn names_server(&self) -> bool {

@@ -146,7 +146,7 @@ pub(super) struct Stop {
 pub(super) struct Close {
     #[command(flatten)]
     stop: Stop,
-    /// Also if it is open on chain. It stays open there, and its tenant goes on paying
+    /// Remove it now, although it is open on chain. Unless bidding is on, it stays open there, and its tenant pays on
     #[arg(long)]
     force: bool,
 }
@@ -254,6 +254,9 @@ impl<T: Args> With<Waiting<T>> {
     ) -> Result<(), Failure> {
         let mut client = self.connection.open().await?;
         let reply = send(&mut client).await?.into_inner();
+        for warning in reply.warnings.iter().filter(|_| goal == Goal::Closed) {
+            output::note(format_args!("note: {}; {}", warning.message, warning.fix));
+        }
         if !self.own.wait {
             return output::either(self.output, &reply, |reply| views::change(reply, goal));
         }

@@ -6,6 +6,7 @@ mod connection;
 mod doctor;
 mod files;
 mod leases;
+mod market;
 mod output;
 mod report;
 mod serve;
@@ -57,6 +58,9 @@ enum Command {
     /// Change commit levels on a live cluster
     #[command(subcommand)]
     Tune(tune::TuneCommand),
+    /// Follow and steer bids and earnings
+    #[command(subcommand)]
+    Market(market::MarketCommand),
     /// Check that a cluster can run leases, and say how to mend it
     Doctor(doctor::Examine),
     /// Make the gateway's on-chain certificate, and the transaction that publishes it
@@ -127,6 +131,7 @@ fn run(command: Command) -> Result<(), Failure> {
         Command::Lease(command) => as_client(command.run()),
         Command::Capacity(command) => as_client(command.run()),
         Command::Tune(command) => as_client(command.run()),
+        Command::Market(command) => as_client(command.run()),
         Command::Doctor(examine) => as_client(examine.run()),
         Command::Cert(make) => make.run(),
         Command::Relay => as_client(connection::relay()),

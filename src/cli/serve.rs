@@ -22,6 +22,7 @@ use crate::{
     cluster::client::Client,
     daemon::{Daemon, health, intake::new_request_id, peer},
     gateway,
+    market::live::Market,
     settings::{DaemonSettings, Settings, metadata::ServiceAddress, value::LogFormat},
 };
 
@@ -97,9 +98,9 @@ async fn bind_metadata(settings: &mut Settings) -> Result<Option<TcpListener>, F
     Ok(Some(listener))
 }
 
-/// With the chain follower. The task ends at shutdown.
+/// With the chain follower and the market. The task ends at shutdown.
 async fn start_gateway(daemon: &Arc<Daemon>, chain: Arc<Chain>) -> Result<tokio::task::JoinHandle<()>, Failure> {
-    let settings = &daemon.environment().settings.gateway;
+    let (settings, market) = (&daemon.environment().settings.gateway, Market::open(daemon, &chain).map_err(refused)?);
     let listeners = [
         bind("gateway-listen-address", settings.listen).await?,
         bind("gateway-grpc-listen-address", settings.grpc_listen).await?,
@@ -108,8 +109,9 @@ async fn start_gateway(daemon: &Arc<Daemon>, chain: Arc<Chain>) -> Result<tokio:
         gateway::server::serve(daemon.clone(), chain.clone(), listeners).map_err(refused)?,
         follower::run(daemon.clone(), chain),
     );
+    let trading = OptionFuture::from(market.map(|market| tokio::spawn(market.run())));
     Ok(tokio::spawn(async {
-        tokio::join!(serving, following);
+        tokio::join!(serving, following, trading);
     }))
 }
 

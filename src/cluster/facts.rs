@@ -13,10 +13,15 @@ use super::{
     source::Source,
 };
 use crate::{
+    bidding::record as market,
     builder::object::{at, items_at, number_at, text_at},
+    plan::stored::Stored,
     settings::Settings,
-    tune::record::{NAME, Stored},
+    tune::record as tuning,
 };
+
+/// The error says why it cannot be read.
+pub(super) type Own<Spec> = Result<Arc<Stored<Spec>>, String>;
 
 #[derive(PartialEq)]
 pub(super) enum Fact {
@@ -25,8 +30,8 @@ pub(super) enum Fact {
     MetadataReplicas(Vec<SocketAddr>),
     Resolvers(Vec<IpAddr>),
     PullSecret(Value),
-    /// The error says why it cannot be read.
-    Tuning(Result<Arc<Stored>, String>),
+    Tuning(Own<tuning::Spec>),
+    Market(Own<market::Spec>),
 }
 
 /// The settings with the cluster's facts added.
@@ -52,6 +57,7 @@ impl Fact {
     pub fn has_effect_of(&self, other: &Self) -> bool {
         match (self, other) {
             (Self::Tuning(Ok(a)), Self::Tuning(Ok(b))) => a.spec.levels == b.spec.levels,
+            (Self::Market(_), Self::Market(_)) => true,
             _ => self == other,
         }
     }
@@ -73,8 +79,11 @@ impl Fact {
             Source::PullSecret => {
                 Self::PullSecret(json!({"type": at(object, &["type"]), "data": at(object, &["data"])}))
             }
-            Source::Tunings if text_at(object, &["metadata", "name"]) == Some(NAME) => {
+            Source::Tunings if text_at(object, &["metadata", "name"]) == Some(tuning::NAME) => {
                 Self::Tuning(Stored::read(object).map(Arc::new))
+            }
+            Source::Markets if text_at(object, &["metadata", "name"]) == Some(market::NAME) => {
+                Self::Market(Stored::read(object).map(Arc::new))
             }
             _ => return None,
         })
@@ -97,7 +106,7 @@ impl Environment {
                 Fact::MetadataReplicas(found) => environment.settings.metadata.replicas.extend(found),
                 Fact::Resolvers(found) => network.node_local_dns.extend(found),
                 Fact::Tuning(Ok(stored)) => environment.settings.commit = stored.spec.levels.over(base.commit),
-                Fact::Tuning(Err(_)) => {}
+                Fact::Tuning(Err(_)) | Fact::Market(_) => {}
                 Fact::PullSecret(content) => environment.pull_secret = Some(content.clone()),
             }
         }

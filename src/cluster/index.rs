@@ -11,11 +11,12 @@ use tokio::sync::watch;
 
 pub(crate) use super::facts::Environment;
 use super::{
-    facts::Fact,
+    facts::{Fact, Own},
     pod_directory::PodDirectory,
     source::{self, Entry, Reading, Source},
 };
 use crate::{
+    bidding,
     builder::object::{Key, Kind},
     capacity::{ledger::Ledger, supply::Supply},
     plan::{
@@ -24,7 +25,7 @@ use crate::{
         observed::{Observed, metadata},
     },
     settings::{Settings, commit::CommitLevels},
-    tune::record::{self, Stored},
+    tune::record,
 };
 
 /// How far the index can be trusted.
@@ -182,9 +183,16 @@ impl Index {
     }
 
     /// The error says why it cannot be read.
-    pub fn tuning(&self) -> Option<Result<Arc<Stored>, String>> {
+    pub fn tuning(&self) -> Option<Own<record::Spec>> {
         match self.read().facts.get(&(Source::Tunings, record::NAME.into()))? {
             Fact::Tuning(stored) => Some(stored.clone()),
+            _ => None,
+        }
+    }
+
+    pub fn market(&self) -> Option<Own<bidding::record::Spec>> {
+        match self.read().facts.get(&(Source::Markets, bidding::record::NAME.into()))? {
+            Fact::Market(stored) => Some(stored.clone()),
             _ => None,
         }
     }

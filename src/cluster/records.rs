@@ -1,4 +1,4 @@
-//! Writes our own records. Each write to a `Tenancy` or the `Tuning` names the version that it was decided
+//! Writes our own records. Each write to a `Tenancy`, the `Tuning` or the `Market` names the version that it was decided
 //! from, so a stale decision fails with 409.
 
 use serde_json::{Value, json};
@@ -18,7 +18,6 @@ use crate::{
         record::Status,
         revision::record_metadata,
     },
-    tune::record as tuning,
 };
 
 impl Cluster {
@@ -76,7 +75,7 @@ impl Cluster {
     /// Reads every record past the watch. A new leader must not act on records older than its predecessor's
     /// last write.
     pub async fn refresh_records(&self) -> Result<(), Error> {
-        for source in [Source::Tenancies, Source::Reservations, Source::Tunings] {
+        for source in [Source::Tenancies, Source::Reservations, Source::Tunings, Source::Markets] {
             let (collection, mut query) =
                 (source.resource().of(Some(&self.manifest_namespace)), Some("limit=200".to_owned()));
             while let Some(page) = query {
@@ -96,15 +95,21 @@ impl Cluster {
         (resource.of(Some(&self.manifest_namespace)), object)
     }
 
-    /// Gives the record's new version.
-    pub async fn store_tuning(&self, old: &tuning::Stored, spec: &tuning::Spec) -> Result<u64, Error> {
-        let (collection, object) = self.own(Resource::TUNING, tuning::NAME, spec);
-        let stored = if old.resource_version.is_empty() {
+    /// Stores a record of which there is one, unless it has moved on from `version`. Gives its new version.
+    pub async fn store_own(
+        &self,
+        source: Source,
+        name: &str,
+        version: &str,
+        spec: &impl serde::Serialize,
+    ) -> Result<u64, Error> {
+        let (collection, object) = self.own(source.resource(), name, spec);
+        let stored = if version.is_empty() {
             self.client.create(&collection, &object).await?
         } else {
-            self.client.swap(&collection.join(tuning::NAME), &old.resource_version, &[("/spec", &json!(spec))]).await?
+            self.client.swap(&collection.join(name), version, &[("/spec", &json!(spec))]).await?
         };
-        self.index.put(Source::Tunings, &stored, Origin::Read);
+        self.index.put(source, &stored, Origin::Read);
         Ok(metadata(&stored, "resourceVersion").parse().unwrap_or(0))
     }
 

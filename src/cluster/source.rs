@@ -33,6 +33,7 @@ pub(crate) enum Source {
     /// The replicas that serve metadata from outside the cluster.
     MetadataReplicas,
     Tunings,
+    Markets,
     Reservations,
     /// Those without the label that the watches of leases' objects select.
     OtherPods,
@@ -58,6 +59,7 @@ impl Source {
             Self::ApiServers,
             Self::Resolvers,
             Self::Tunings,
+            Self::Markets,
             Self::Reservations,
             Self::OtherPods,
             Self::OtherServices,
@@ -83,6 +85,7 @@ impl Source {
             Self::Resolvers => Resource::DAEMON_SET,
             Self::PullSecret => Kind::Secret.into(),
             Self::Tunings => Resource::TUNING,
+            Self::Markets => Resource::MARKET,
             Self::Reservations => Resource::RESERVATION,
             Self::OtherPods => Kind::Pod.into(),
             Self::OtherServices => Kind::Service.into(),
@@ -104,7 +107,7 @@ impl Source {
         let (namespace, labels) = match self {
             Self::Objects(kind) if kind.is_record() => (records, None),
             Self::Objects(_) => (None, Some("akash.network=true")),
-            Self::Tenancies | Self::PullSecret | Self::Tunings | Self::Reservations => (records, None),
+            Self::Tenancies | Self::PullSecret | Self::Tunings | Self::Markets | Self::Reservations => (records, None),
             Self::OtherPods | Self::OtherServices => (None, Some("akash.network!=true")),
             Self::Nodes
             | Self::StorageClasses

@@ -77,9 +77,9 @@ impl Daemon {
         tokio::task::spawn_blocking(move || work(&daemon, &daemon.environment().settings)).await.map_err(unavailable)?
     }
 
-    /// Blocks.
-    pub fn fit(&self, ask: &Ask, settings: &Settings) -> (Cards, Vec<Shortfall>) {
-        fit(&self.cluster.index.ledger(), settings, ask, None)
+    /// Blocks. The room that is reserved for `order` counts as free.
+    pub fn fit(&self, ask: &Ask, order: Option<&str>, settings: &Settings) -> (Cards, Vec<Shortfall>) {
+        fit(&self.cluster.index.ledger(), settings, ask, order)
     }
 
     /// With the reservations that are in force.

@@ -3,12 +3,14 @@
 use std::{collections::BTreeMap, sync::Arc};
 
 use super::Daemon;
-use crate::{lease::LeaseId, plan::report::State};
+use crate::{bidding::facts::Lease, lease::LeaseId, plan::report::State};
 
 #[derive(Debug, Clone, Default)]
 pub(crate) struct ChainView {
-    /// This provider's open leases, with their states.
-    pub leases: BTreeMap<LeaseId, String>,
+    /// This provider's open leases.
+    pub leases: BTreeMap<LeaseId, Lease>,
+    /// They have been listed at least once.
+    pub is_listed: bool,
     /// Why the latest listing failed.
     pub problem: Option<String>,
     /// The leases that have ended and still run, with the reason. Only the leader knows them.
@@ -22,6 +24,13 @@ impl Daemon {
 
     pub fn set_chain_view(&self, view: ChainView) {
         self.chain_view.send_replace(Arc::new(view));
+    }
+
+    /// The only lease that awaits its manifest and has this id, dseq or namespace.
+    pub fn awaiting_manifest(&self, name: &str) -> Option<LeaseId> {
+        let mut named = self.awaiting_manifests();
+        named.retain(|id| [id.to_string(), id.dseq().to_string(), id.namespace()].iter().any(|it| it == name.trim()));
+        named.pop().filter(|_| named.is_empty())
     }
 
     /// The leases that are open on chain and of which the cluster has nothing.

@@ -20,6 +20,7 @@ use crate::{
         inventory::{Figures, Inventory},
     },
     cluster::client::RequestCounts,
+    manifest::money::Coin,
     plan::report::{self, State},
     rollout::Phase,
 };
@@ -108,6 +109,9 @@ impl Daemon {
             let _ = text::encode_registry(&mut text, &self.capacity_metrics(&inventory, reservations.len()));
         }
         let _ = text::encode_registry(&mut text, &self.chain_metrics());
+        if self.leads() {
+            let _ = text::encode_registry(&mut text, &self.market_metrics());
+        }
         let _ = text::encode_eof(&mut text);
         text
     }
@@ -155,6 +159,41 @@ impl Daemon {
             ("chain_unreadable", "1 if the latest listing of leases failed", view.problem.is_some().into()),
         ];
         let mut registry = Registry::with_prefix("leasehold");
+        for (name, help, value) in gauges {
+            registry.register(name, help, ConstGauge::new(amounts::bounded(value)));
+        }
+        registry
+    }
+
+    fn market_metrics(&self) -> Registry {
+        let (report, stored) = (self.journal().report.clone(), self.market().unwrap_or_default());
+        let (book, funds, mut registry) = (&stored.spec, Reading::default(), Registry::with_prefix("leasehold_market"));
+        let fees =
+            Coin::new(book.fees_last_hour(jiff::Timestamp::now()), self.environment().settings.market.fees.denom());
+        let all = [
+            ("income", report.income),
+            ("earned", report.earned),
+            ("locked", report.locked),
+            ("balance", report.balance),
+            ("fees", [fees].into_iter().collect()),
+        ];
+        for (figure, coin) in all.iter().flat_map(|(figure, coins)| coins.each().map(|coin| (*figure, coin))) {
+            funds
+                .get_or_create(&vec![("figure", figure.into()), ("denom", coin.denom)])
+                .set(coin.amount.to_string().parse().unwrap_or_default());
+        }
+        registry.register(
+            "funds",
+            "Income a block, earnings, locked deposits, the balance, and the last hour's fees",
+            funds,
+        );
+        let gauges = [
+            ("open_orders", "The chain's open orders", report.open_orders),
+            ("open_bids", "Our open bids", book.open_bids().count()),
+            ("wins", "Bids that were taken", book.wins as usize),
+            ("paused", "1 if no new bid is made", book.paused.into()),
+            ("problems", "Things that hold up bids or payments", report.problems.len()),
+        ];
         for (name, help, value) in gauges {
             registry.register(name, help, ConstGauge::new(amounts::bounded(value)));
         }

@@ -14,6 +14,7 @@ pub(crate) mod intake;
 mod leadership;
 pub(crate) mod limits;
 pub(crate) mod logs;
+pub(crate) mod market;
 mod metrics;
 pub(crate) mod peer;
 mod queue;
@@ -59,6 +60,9 @@ pub(crate) struct Daemon {
     metrics: Metrics,
     leader: watch::Sender<Leader>,
     chain_view: watch::Sender<Arc<chain_view::ChainView>>,
+    journal: std::sync::Mutex<crate::bidding::report::Journal>,
+    /// Held from a read of the `Market` until its change is stored.
+    market_writes: Mutex<()>,
     peers: peer::Peers,
     /// Held from the check of a manifest's hostnames until its record promises them.
     hostnames: Mutex<()>,
@@ -81,6 +85,8 @@ impl Daemon {
             queue,
             leader: watch::Sender::new(Leader::Unknown),
             chain_view: watch::Sender::default(),
+            journal: std::sync::Mutex::default(),
+            market_writes: Mutex::new(()),
             peers: peer::Peers::default(),
             hostnames: Mutex::new(()),
             missing: Arc::default(),
@@ -144,6 +150,19 @@ impl Daemon {
         matches!(*self.leader.borrow(), Leader::Us(_))
     }
 
+    /// Waits until we lead. The token is cancelled when that term ends.
+    pub async fn next_term(&self) -> CancellationToken {
+        let mut leader = self.leader.subscribe();
+        loop {
+            if let Leader::Us(term) = &*leader.borrow_and_update()
+                && !term.is_cancelled()
+            {
+                return term.clone();
+            }
+            let _ = leader.changed().await;
+        }
+    }
+
     /// Whether reads can be answered. They can during an outage too, from what was last seen.
     pub fn is_ready(&self) -> bool {
         self.cluster.index.sight.borrow().ever_complete && !self.shutdown.is_cancelled()
@@ -163,7 +182,10 @@ impl Daemon {
         if name.contains('/') {
             return name.parse().map_err(|error| Rejection::Invalid(format!("{error}")));
         }
-        let (_, observed) = self.find(name).await?;
+        let (_, observed) = match self.find(name).await {
+            Ok(found) => found,
+            Err(rejection) => return self.awaiting_manifest(name).ok_or(rejection),
+        };
         observed.id().ok_or_else(|| Rejection::Conflict(crate::plan::report::message(&observed)))
     }
 

@@ -8,6 +8,7 @@ use jiff::Timestamp;
 use super::{Daemon, admission::Promise, intake::unavailable};
 use crate::{
     capacity::{ask::Ask, inventory::gpu_level_fault},
+    cluster::source::Source,
     plan::{admission::Gate, intake::Rejection},
     rollout::Clock,
     settings::Settings,
@@ -16,7 +17,7 @@ use crate::{
         driver::{self, Next},
         effect::Goal,
         forecast::{Forecast, Question},
-        record::{Change, Levels, Means, Spec, Stored},
+        record::{Change, Levels, Means, NAME, Spec, Stored},
         shift,
     },
 };
@@ -85,7 +86,11 @@ impl Daemon {
         if old.spec == *new {
             return Ok(old.version());
         }
-        let version = self.cluster.store_tuning(old, new).await.map_err(|error| self.write_failure(&error))?;
+        let version = self
+            .cluster
+            .store_own(Source::Tunings, NAME, &old.resource_version, new)
+            .await
+            .map_err(|error| self.write_failure(&error))?;
         if let Some(Change { position, waves, .. }) = &new.change {
             tracing::info!(state = ?position.phase, wave = position.step / 2 + 1, of = waves.len(), reason = position.reason, "tuning");
         }

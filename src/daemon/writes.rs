@@ -9,6 +9,7 @@ use super::{
     Daemon,
     intake::{Accepted, unavailable},
     leadership::Leader,
+    market::{Answer, Question},
 };
 use crate::{
     capacity::reservation,
@@ -32,10 +33,20 @@ const CATCH_UP_POLL: Duration = Duration::from_millis(5);
 #[serde(rename_all = "lowercase")]
 pub(super) enum Write {
     Lease(Arc<Request>),
-    Reserve { order: OrderId, group_spec: String, lifetime: Duration },
+    Reserve {
+        order: OrderId,
+        group_spec: String,
+        lifetime: Duration,
+    },
     Release(OrderId),
     Tune(Command),
-    Migrate { lease: LeaseId, what: Movable, names: Vec<String> },
+    /// Only the leader knows the market, so reads go there too.
+    Market(Question),
+    Migrate {
+        lease: LeaseId,
+        what: Movable,
+        names: Vec<String>,
+    },
 }
 
 #[derive(Serialize, Deserialize)]
@@ -48,6 +59,7 @@ pub(super) enum Written {
     /// The version of the `Tuning`.
     Tuned(u64),
     Migrated,
+    Market(Box<Answer>),
 }
 
 fn mismatch() -> Rejection {
@@ -106,6 +118,11 @@ impl Daemon {
         self.write(Write::Migrate { lease, what, names }).await.map(drop)
     }
 
+    pub async fn ask_market(self: &Arc<Self>, question: Question) -> Result<Answer, Rejection> {
+        let Written::Market(answer) = self.write(Write::Market(question)).await? else { return Err(mismatch()) };
+        Ok(*answer)
+    }
+
     async fn write(self: &Arc<Self>, write: Write) -> Result<Written, Rejection> {
         let deadline = Instant::now() + self.environment().settings.daemon.leader_lease + PATIENCE;
         let mut leader = self.leader.subscribe();
@@ -155,6 +172,7 @@ impl Daemon {
             Write::Migrate { lease, what, names } => {
                 self.store_migration(&lease, what, &names).await.map(|()| Written::Migrated)?
             }
+            Write::Market(question) => Written::Market(self.answer_about_market(question).await?.into()),
             Write::Tune(command) => Written::Tuned(self.store_tuning(command).await?),
         })
     }

@@ -6,6 +6,7 @@ mod chain;
 mod checks;
 mod permissions;
 mod probe;
+mod provider;
 pub(crate) mod survey;
 
 use serde::Serialize;
@@ -79,6 +80,7 @@ impl Doctor<'_> {
             report(check(&survey));
         }
         report(chain::check(&self.settings.chain).await);
+        provider::check(self.settings).await.into_iter().for_each(&mut report);
         report(chain::issuer(self).await.unwrap_or_else(|error| Finding::unchecked(chain::CERTIFICATES, &error)));
         probe::run(self, &survey, &mut report).await;
     }

@@ -69,6 +69,7 @@ fn needed(settings: &Settings) -> Vec<Right> {
     add(&["patch"], Resource::TENANCY, "status", records);
     add(&["create", "patch", "delete"], Resource::RESERVATION, "", records);
     add(&["create", "patch"], Resource::TUNING, "", records);
+    add(&["create", "patch"], Resource::MARKET, "", records);
     add(&["get", "create", "patch"], Resource::LEASE, "", records);
     if settings.chain.is_on() {
         add(&["get", "create"], Kind::Pod.into(), "exec", "");

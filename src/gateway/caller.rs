@@ -8,8 +8,6 @@ use std::{
 
 use http::{HeaderMap, header::AUTHORIZATION};
 use jiff::Timestamp;
-use ripemd::{Digest, Ripemd160};
-use sha2::Sha256;
 
 use super::{
     Allowance, Gateway, Refusal,
@@ -142,9 +140,7 @@ impl Gateway {
         let fetch = async {
             self.admit_look_up(&self.sources.get(&peer.address)).await?;
             // So not even the node can name another key for an account.
-            let is_own = |key: &Vec<u8>| {
-                Address::of_hash(&Ripemd160::digest(Sha256::digest(key))).as_ref() == Some(&claims.owner)
-            };
+            let is_own = |key: &Vec<u8>| Address::of_key(key).as_ref() == Some(&claims.owner);
             Ok::<_, Refusal>(lifetime(self.chain.account_key(&claims.owner).await?.filter(is_own), KEY_LIFETIME))
         };
         let key = self.keys.get(&claims.owner, fetch).await?;
@@ -161,7 +157,10 @@ impl Gateway {
         let owner: Address = presented.owner.parse().map_err(|_| UNKNOWN_CERTIFICATE)?;
         let fetch = async {
             self.admit_look_up(&self.sources.get(&peer.address)).await?;
-            Ok::<_, Refusal>(lifetime(self.chain.certificate(&owner, &presented.serial).await?, CERTIFICATE_LIFETIME))
+            Ok::<_, Refusal>(lifetime(
+                self.chain.certificates(&owner, Some(&presented.serial)).await?.pop(),
+                CERTIFICATE_LIFETIME,
+            ))
         };
         let on_chain = self.certificates.get(&(owner.clone(), presented.serial.clone()), fetch).await?;
         on_chain.filter(|pem| presented.is(pem)).map(|_| owner).ok_or(UNKNOWN_CERTIFICATE)

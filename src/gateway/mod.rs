@@ -25,17 +25,12 @@ mod tls;
 mod token;
 mod websocket;
 
-#[allow(clippy::pedantic, clippy::enum_variant_names, dead_code, reason = "generated")]
-mod wire {
-    include!(concat!(env!("OUT_DIR"), "/akash.rs"));
-}
-
 use std::{net::IpAddr, sync::Arc};
 
 use cache::Cache;
 
 use crate::{
-    chain::Chain,
+    chain::{Chain, wire},
     daemon::{
         Daemon,
         limits::{Table, Usage},

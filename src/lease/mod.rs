@@ -41,8 +41,9 @@ impl Address {
 }
 
 impl Address {
-    /// `hash` is the RIPEMD-160 of the SHA-256 of an account's key.
-    pub(crate) fn of_hash(hash: &[u8]) -> Option<Self> {
+    /// `key` is a compressed secp256k1 key.
+    pub(crate) fn of_key(key: &[u8]) -> Option<Self> {
+        let hash = &ripemd::Ripemd160::digest(Sha256::digest(key));
         bech32::encode::<bech32::Bech32>(bech32::Hrp::parse("akash").ok()?, hash).ok().map(Self)
     }
 }
@@ -79,7 +80,7 @@ pub struct LeaseId {
 }
 
 /// An order, written `owner/dseq/gseq/oseq`: a lease before it has a provider.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(try_from = "String", into = "String")]
 pub(crate) struct OrderId {
     owner: Address,
@@ -88,7 +89,23 @@ pub(crate) struct OrderId {
     oseq: u32,
 }
 
+/// An owner and a dseq.
+pub(crate) type DeploymentId = (Address, u64);
+
 impl OrderId {
+    pub fn owner(&self) -> &Address {
+        &self.owner
+    }
+
+    pub fn deployment(&self) -> DeploymentId {
+        (self.owner.clone(), self.dseq)
+    }
+
+    /// The lease that it would become.
+    pub fn with(&self, provider: Address) -> LeaseId {
+        LeaseId { owner: self.owner.clone(), dseq: self.dseq, gseq: self.gseq, oseq: self.oseq, provider }
+    }
+
     pub fn dseq(&self) -> u64 {
         self.dseq
     }

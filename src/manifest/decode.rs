@@ -257,7 +257,7 @@ fn endpoint(reader: &mut Reader, field: Field<'_>) -> Endpoint {
     Endpoint { kind, sequence_number: number(reader, fields, "sequence_number") }
 }
 
-pub(super) fn attributes(reader: &mut Reader, owner: Fields<'_>) -> Vec<Attribute> {
+pub(crate) fn attributes(reader: &mut Reader, owner: Fields<'_>) -> Vec<Attribute> {
     let attributes = reader.list(owner.get("attributes")).into_iter().map(|item| {
         let fields = reader.fields(item, &["key", "value"]);
         Attribute::new(reader.string(fields.get("key")), reader.string(fields.get("value")))

@@ -62,7 +62,7 @@ impl Price {
 }
 
 fn with_decimals<S: Serializer>(amount: &u128, serializer: S) -> Result<S::Ok, S::Error> {
-    serializer.collect_str(&format_args!("{}.{:018}", amount / Price::ONE, amount % Price::ONE))
+    serializer.serialize_str(&super::money::Decimal(*amount).with_all_places())
 }
 
 impl GroupSpecs {

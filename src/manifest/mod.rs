@@ -5,6 +5,7 @@ pub(crate) mod decimal;
 pub(crate) mod decode;
 pub(crate) mod group_spec;
 mod matching;
+pub(crate) mod money;
 pub(crate) mod resources;
 pub(crate) mod service;
 pub(crate) mod validate;

@@ -31,6 +31,7 @@ pub(crate) mod revision;
 pub(crate) mod simulation;
 pub(crate) mod stateless;
 pub(crate) mod status;
+pub(crate) mod stored;
 pub(crate) mod target;
 #[cfg(test)]
 mod tests;

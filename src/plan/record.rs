@@ -216,7 +216,7 @@ pub(crate) struct NodePort {
 
 /// Every CustomResourceDefinition that the daemon needs.
 pub(crate) fn crds() -> Vec<Value> {
-    let own = [Tenancy::crd(), Reservation::crd(), Tuning::crd()].map(|crd| {
+    let own = [Tenancy::crd(), Reservation::crd(), Tuning::crd(), crate::bidding::record::Market::crd()].map(|crd| {
         let mut crd = serde_json::to_value(crd).unwrap_or_default();
         put(&mut crd, &["metadata", "annotations", SCHEMA_ANNOTATION], SCHEMA.to_string());
         put(&mut crd, &["metadata", "annotations", "helm.sh/resource-policy"], "keep");

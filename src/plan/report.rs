@@ -7,6 +7,7 @@ use super::{
     target::Target,
 };
 use crate::{
+    bidding::facts::Presence,
     builder::{names, object::Kind, ports, service::leased_ips},
     manifest::service::{Protocol, Service},
     settings::Settings,
@@ -111,10 +112,19 @@ pub(crate) fn unhealthy_since(
     settings: &Settings,
     now: jiff::Timestamp,
 ) -> Option<jiff::Timestamp> {
-    let record =
-        observed.readable_record().filter(|record| record.spec.state == Wanted::Active && !record.status.is_ready())?;
-    Some(record.status.condition(super::status::READY)?.last_transition_time.0)
-        .filter(|since| super::later(*since, settings.chain.unhealthy_after) <= now)
+    let Presence::UnreadySince(since) = presence(observed) else { return None };
+    (super::later(since, settings.chain.unhealthy_after) <= now).then_some(since)
+}
+
+pub(crate) fn presence(observed: &Observed) -> Presence {
+    let Some(Record { spec, status, .. }) = observed.readable_record() else {
+        return if observed.is_empty() { Presence::Absent } else { Presence::Present };
+    };
+    match (spec.state, status.condition(super::status::READY).filter(|_| !status.is_ready())) {
+        (Wanted::Closed, _) => Presence::Closed,
+        (Wanted::Active, Some(unready)) => Presence::UnreadySince(unready.last_transition_time.0),
+        _ => Presence::Present,
+    }
 }
 
 /// The services that the lease runs now, each with its revision.

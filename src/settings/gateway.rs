@@ -82,10 +82,7 @@ impl Show for Address {
 }
 
 pub(super) fn address(text: &str) -> Result<Option<Address>, String> {
-    (!text.is_empty())
-        .then(|| text.parse())
-        .transpose()
-        .map_err(|_| "write the provider's account address, akash1…".into())
+    (!text.is_empty()).then(|| text.parse()).transpose().map_err(|_| "write an account address, akash1…".into())
 }
 
 pub(super) fn node_url(text: &str) -> Result<String, String> {

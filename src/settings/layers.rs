@@ -190,5 +190,9 @@ fn conflicts(settings: &Settings) -> impl Iterator<Item = String> {
             "listen on TCP needs a way to know its clients: set api-client-ca or api-token-file",
         ),
     ];
-    rules.into_iter().filter(|(broken, _)| *broken).map(|(_, fault)| fault.into())
+    rules
+        .into_iter()
+        .chain(settings.market.conflicts(settings.chain.is_on()))
+        .filter(|(broken, _)| *broken)
+        .map(|(_, fault)| fault.into())
 }

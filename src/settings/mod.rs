@@ -4,6 +4,7 @@
 pub(crate) mod commit;
 pub(crate) mod gateway;
 pub(crate) mod layers;
+pub(crate) mod market;
 pub(crate) mod metadata;
 pub(crate) mod table;
 pub(crate) mod value;
@@ -31,6 +32,7 @@ pub struct Settings {
     pub(crate) metadata: metadata::MetadataSettings,
     pub(crate) chain: gateway::ChainSettings,
     pub(crate) gateway: gateway::GatewaySettings,
+    pub(crate) market: market::MarketSettings,
     pub(crate) rollouts: RolloutSettings,
     pub(crate) daemon: DaemonSettings,
 }
@@ -163,6 +165,7 @@ impl Default for Settings {
             metadata: metadata::MetadataSettings::default(),
             chain: gateway::ChainSettings::default(),
             gateway: gateway::GatewaySettings::default(),
+            market: market::MarketSettings::default(),
             rollouts: RolloutSettings {
                 timeout: Duration::from_hours(1),
                 idle_timeout: Duration::from_mins(5),

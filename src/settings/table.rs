@@ -1,9 +1,11 @@
 //! Every setting, once. The flags, the variables, the config file and `leasehold settings` all come from here.
 
+use std::time::Duration;
+
 use super::{
     Settings,
     commit::CommitLevel,
-    gateway,
+    gateway, market,
     value::{
         self, EnvExpansion, GatewayProvider, IngressMode, Seccomp, ServiceType, Show, TeePlatform, list, optional,
     },
@@ -66,8 +68,16 @@ pub(crate) const BUILDER: [(&str, &[Definition]); 5] = [
 ];
 
 /// The settings that only `serve` uses.
-pub(crate) const DAEMON: [(&str, &[Definition]); 5] =
-    [("Capacity", CAPACITY), ("Rollouts", ROLLOUTS), ("Chain", CHAIN), ("Gateway", GATEWAY), ("Daemon", PROCESS)];
+pub(crate) const DAEMON: [(&str, &[Definition]); 8] = [
+    ("Capacity", CAPACITY),
+    ("Rollouts", ROLLOUTS),
+    ("Chain", CHAIN),
+    ("Gateway", GATEWAY),
+    ("Bidding", BIDDING),
+    ("Prices", PRICES),
+    ("Transactions", TRANSACTIONS),
+    ("Daemon", PROCESS),
+];
 
 pub(crate) fn all() -> impl Iterator<Item = &'static Definition> {
     BUILDER.into_iter().chain(DAEMON).flat_map(|(_, definitions)| definitions)
@@ -291,4 +301,76 @@ const GATEWAY: &[Definition] = &[
         "Requests a second for a tenant or a source, a quarter of which may ask the chain; 0 for no limit"),
     setting!("gateway-max-streams", "COUNT", gateway.max_streams, value::count(0..=1_000_000),
         "Shells, event streams and followed pods for a tenant; 0 for no limit"),
+];
+
+#[rustfmt::skip]
+const BIDDING: &[Definition] = &[
+    setting!("bidding", "MODE", market.bidding, market::bidding,
+        "off; dry-run, which prices every order and sends nothing; or on, which also withdraws and closes"),
+    setting!("provider-config", "FILE", market.provider_config, value::any_text,
+        "A YAML file whose `attributes` an order must have"),
+    setting!("bid-poll-interval", "DURATION", market.poll, value::at_least_seconds(1),
+        "How often to look for a new block, and then list the open orders"),
+    setting!("bid-deposit", "COIN", market.deposit, market::whole_coin,
+        "What each bid locks until it or its lease ends"),
+    setting!("bid-max-deposits", "AMOUNT", market.most_locked, market::amount,
+        "The most that open bids may lock, in the deposit's denomination"),
+    setting!("bid-timeout", "DURATION", market.bid_timeout, value::duration,
+        "Close a bid that is not taken within this time; 0 for never"),
+    setting!("manifest-timeout", "DURATION", market.manifest_timeout, value::duration,
+        "Close a lease that gets no manifest within this time; 0 for never"),
+    setting!("reclamation-window", "DURATION", market.reclamation_window, value::duration,
+        "The notice that each bid promises before the provider closes its lease; 0 for none"),
+    setting!("close-unhealthy-after", "DURATION", market.close_unhealthy_after, market::never_or_at_least(Duration::from_mins(5)),
+        "Close a lease that has not been ready for this long; 0 for never"),
+    setting!("lease-funds-monitor-interval", "DURATION", market.funds_interval, value::at_least_seconds(60),
+        "How often a deployment's funds are read, besides when they should run out"),
+    setting!("withdrawal-period", "DURATION", market.withdrawal_period, market::never_or_at_least(Duration::from_mins(1)),
+        "How often every lease is withdrawn from; 0 for only when its funds run out"),
+];
+
+#[rustfmt::skip]
+const PRICES: &[Definition] = &[
+    setting!("bid-price-strategy", "STRATEGY", market.prices.strategy, value::Strategy::parse,
+        "scale or shellScript"),
+    setting!("bid-price-cpu-scale", "PRICE", market.prices.cpu, market::amount,
+        "A block's price for a millicore"),
+    setting!("bid-price-memory-scale", "PRICE", market.prices.memory, market::amount,
+        "For a MiB of memory"),
+    setting!("bid-price-storage-scale", "CLASS=PRICE,...", market.prices.storage, market::price_list(market::EPHEMERAL),
+        "For a MiB of each class; an order for a class that is not listed gets no bid"),
+    setting!("bid-price-gpu-scale", "MODEL=PRICE,...", market.prices.gpu, market::price_list("*"),
+        "For a GPU, such as a100.80Gi=200,t4=40,*=100; an order for a model that is not listed gets no bid"),
+    setting!("bid-price-endpoint-scale", "PRICE", market.prices.endpoint, market::amount,
+        "For an endpoint"),
+    setting!("bid-price-ip-scale", "PRICE", market.prices.ip, market::amount,
+        "For a leased IP"),
+    setting!("bid-price-script-path", "FILE", market.prices.script, value::any_text,
+        "The program that prices an order, in the Go provider's format"),
+    setting!("bid-price-script-process-limit", "COUNT", market.prices.most_scripts, value::count(1..=1024),
+        "How many may run at once"),
+    setting!("bid-price-script-process-timeout", "DURATION", market.prices.script_timeout, value::at_least_seconds(1),
+        "When one is killed"),
+];
+
+#[rustfmt::skip]
+const TRANSACTIONS: &[Definition] = &[
+    setting!("wallet-key-file", "FILE", market.key_file, value::any_text,
+        "The provider's mnemonic, or its armored key"),
+    setting!("wallet-password-file", "FILE", market.password_file, value::any_text,
+        "The password of an armored key"),
+    setting!("gas", "LIMIT", market.fees.gas, market::gas,
+        "A fixed gas limit for each message; by default, or with auto, that of a simulation"),
+    setting!("gas-adjustment", "FACTOR", market.fees.adjustment, market::adjustment,
+        "What the simulated gas is multiplied by"),
+    setting!("gas-prices", "COIN", market.fees.gas_price, str::parse,
+        "The price of a unit of gas"),
+    setting!("fees", "COIN", market.fees.fixed, market::optional_coin,
+        "A fixed fee for each message, in place of gas-prices"),
+    setting!("fee-granter", "ADDRESS", market.fees.granter, gateway::address,
+        "The account that pays the fees"),
+    setting!("max-fees-per-hour", "AMOUNT", market.fees.most_per_hour, market::amount,
+        "Bids stop at half of this, and all else at the whole; in the fees' denomination"),
+    setting!("minimum-balance", "AMOUNT", market.fees.reserve, market::amount,
+        "What bids must leave in the wallet for withdrawals and closes; in the fees' denomination"),
 ];

@@ -9,7 +9,10 @@ use std::{
 use ipnet::IpNet;
 
 use super::commit::CommitLevel;
-use crate::lease::dns;
+use crate::{
+    lease::dns,
+    manifest::money::{Coin, Decimal},
+};
 
 pub(crate) trait Show {
     fn show(&self) -> String;
@@ -24,7 +27,7 @@ macro_rules! show_as_displayed {
         })*
     };
 }
-show_as_displayed!(bool, u16, usize, String, IpAddr, IpNet, SocketAddr, CommitLevel);
+show_as_displayed!(bool, u16, usize, String, IpAddr, IpNet, SocketAddr, CommitLevel, Decimal, Coin);
 
 impl<T: Show> Show for Vec<T> {
     fn show(&self) -> String {
@@ -74,6 +77,8 @@ choice!(ServiceType { ClusterIp = "ClusterIP", NodePort = "NodePort", LoadBalanc
 choice!(IngressMode { Ingress = "ingress", GatewayApi = "gateway-api" });
 choice!(GatewayProvider { Nginx = "nginx", Generic = "generic" });
 choice!(Seccomp { RuntimeDefault = "RuntimeDefault", Unset = "none" });
+choice!(Bidding { Off = "off", DryRun = "dry-run", On = "on" });
+choice!(Strategy { Scale = "scale", Script = "shellScript" });
 choice!(LogFormat { Text = "text", Json = "json" });
 choice!(TeePlatform { Snp = "snp", Tdx = "tdx" });
 choice!(

@@ -6,11 +6,8 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
 
 use crate::{
-    builder::object::{at, number_at},
-    plan::{observed::metadata, record::FORMAT, revision::newer_format},
     rollout::{Position, Step},
     settings::commit::{CommitLevel, CommitLevels},
 };
@@ -134,26 +131,4 @@ impl Spec {
     }
 }
 
-#[derive(Debug, Clone, Default, PartialEq)]
-pub(crate) struct Stored {
-    /// Empty if there is no record.
-    pub resource_version: String,
-    pub spec: Spec,
-}
-
-impl Stored {
-    pub fn version(&self) -> u64 {
-        self.resource_version.parse().unwrap_or(0)
-    }
-
-    /// The error says why it cannot be read.
-    pub fn read(tuning: &Value) -> Result<Self, String> {
-        let format = number_at(tuning, &["spec", "format"]);
-        if format > FORMAT {
-            return Err(newer_format(format));
-        }
-        let spec = Spec::deserialize(at(tuning, &["spec"]))
-            .map_err(|error| format!("it is damaged ({error}); correct or delete it"))?;
-        Ok(Self { resource_version: metadata(tuning, "resourceVersion"), spec })
-    }
-}
+pub(crate) type Stored = crate::plan::stored::Stored<Spec>;

@@ -171,7 +171,7 @@ fn the_plain_manifests_and_the_schema_follow_the_chart_and_the_settings() {
         "run `scripts/manifests > deploy/leasehold.yaml`"
     );
     assert!(!made.contains("helm.sh/hook"));
-    let everything = "--set serviceMonitor.enabled=true,prometheusRule.enabled=true,dashboard.enabled=true,nodeSelector.a=b,settings.label-nodes=true";
+    let everything = "--set serviceMonitor.enabled=true,prometheusRule.enabled=true,dashboard.enabled=true,settings.provider=a,settings.chain-rest=b,settings.cluster-public-hostname=c,gateway.issuerRef.name=d,gateway.chainCertificateSecret=e,market.wallet.secret=f,market.priceScript=g,nodeSelector.a=b,settings.label-nodes=true";
     helm(&format!("lint --strict {CHART} {everything}")).ok();
     assert_contains(&helm(&format!("template {CHART} --set settings.cpu-comit-level=2")).stderr, "cpu-comit-level");
     assert_contains(

@@ -20,6 +20,7 @@ mod follower;
 mod gateway;
 mod intake;
 mod leases;
+mod market;
 mod metadata;
 mod operation;
 mod rendered;
@@ -32,6 +33,9 @@ mod tuning;
 mod certificate;
 #[path = "../../src/gateway/signature.rs"]
 mod signature;
+
+#[path = "../../src/market/simulation/model.rs"]
+mod model;
 
 use std::{process::ExitCode, sync::RwLock};
 
@@ -85,6 +89,7 @@ fn main() -> ExitCode {
         scheduling::TESTS,
         follower::TESTS,
         intake::TESTS,
+        market::TESTS,
         gateway::TESTS,
         credentials::TESTS,
         admission::TESTS,

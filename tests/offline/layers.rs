@@ -7,11 +7,11 @@ const ROWS: [&[&str]; 9] = [
     &["diagnostic", "document", "lease", "manifest", "settings"],
     &["sdl"],
     &["builder"],
-    &["capacity"],
+    &["bidding", "capacity"],
     &["plan", "rollout", "tune"],
     &["cluster"],
     &["daemon"],
-    &["api", "chain", "doctor", "gateway", "metadata"],
+    &["api", "chain", "doctor", "gateway", "market", "metadata"],
     &["cli"],
 ];
 const PURE_ROWS: usize = 5;

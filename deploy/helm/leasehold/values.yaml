@@ -30,6 +30,17 @@ gateway:
   # Has cert-manager issue that one, such as {kind: ClusterIssuer, name: letsencrypt}.
   issuerRef: {}
 
+# For settings.bidding.
+market:
+  wallet:
+    # The Secret with the provider's key. The defaults below suit the Go provider's.
+    secret: ""
+    # Its entry with a mnemonic or an armored key, and that with the armored key's password.
+    key: key.txt
+    password: key-pass.txt
+  # The text of a price script: --set-file market.priceScript=FILE.
+  priceScript: ""
+
 metadata:
   enabled: true
   service:

@@ -14,6 +14,8 @@ use serde_json::{Value, json};
 
 use super::{PROVIDER, cluster::RUNTIME, tenant::Tenant};
 
+const PAGE: usize = 100;
+
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Fault {
     Error,
@@ -27,7 +29,7 @@ pub enum Fault {
     OtherLease,
 }
 
-type Query = BTreeMap<String, String>;
+pub type Query = BTreeMap<String, String>;
 
 #[derive(Default)]
 pub struct Ledger {
@@ -40,6 +42,8 @@ pub struct Ledger {
     /// These answer first.
     recorded: Vec<(String, Query, StatusCode, Value)>,
     pub fault: Option<Fault>,
+    /// With one, the leases are its.
+    pub market: Option<super::market::Market>,
     /// By the last two words of the path.
     pub requests: HashMap<String, usize>,
 }
@@ -60,9 +64,9 @@ impl Chain {
     pub fn start() -> Self {
         let (listener, ledger) =
             (RUNTIME.block_on(tokio::net::TcpListener::bind("127.0.0.1:0")).unwrap(), Arc::<Mutex<Ledger>>::default());
-        let answer = async |State(ledger): State<Arc<Mutex<Ledger>>>, uri: Uri| {
+        let answer = async |State(ledger): State<Arc<Mutex<Ledger>>>, uri: Uri, sent: String| {
             let (path, query) = parse(&uri);
-            let (status, body) = ledger.lock().unwrap().answer(&path, &query);
+            let (status, body) = ledger.lock().unwrap().answer(&path, &query, &sent);
             (status, body.as_str().map_or_else(|| body.to_string(), Into::into)).into_response()
         };
         let (url, routes) = (
@@ -134,7 +138,7 @@ fn lease(id: &LeaseId, state: &str) -> Value {
 }
 
 impl Ledger {
-    fn answer(&mut self, path: &str, query: &Query) -> (StatusCode, Value) {
+    fn answer(&mut self, path: &str, query: &Query, sent: &str) -> (StatusCode, Value) {
         let route = path.rsplitn(3, '/').take(2).collect::<Vec<_>>().into_iter().rev().collect::<Vec<_>>().join("/");
         *self.requests.entry(route.clone()).or_default() += 1;
         if let Some((.., status, body)) =
@@ -143,7 +147,12 @@ impl Ledger {
             return (*status, body.clone());
         }
         let given = |key: &str| query.get(key).cloned().unwrap_or_default();
+        if !sent.is_empty() {
+            return self.market.as_mut().unwrap().post(path, &serde_json::from_str(sent).unwrap());
+        }
+        let traded = self.market.as_ref().and_then(|market| market.get(&route, query, &self.deployments));
         let found = match (route.as_str(), self.fault) {
+            _ if traded.is_some() => traded.flatten(),
             ("blocks/latest", fault) => {
                 let time = Timestamp::now() - SignedDuration::from_hours((fault == Some(Fault::Lagging)).into());
                 let id = if fault == Some(Fault::OtherChain) { "sandbox-2" } else { "akashnet-2" };
@@ -177,7 +186,6 @@ impl Ledger {
     }
 
     fn page(&self, query: &Query) -> Value {
-        const SIZE: usize = 100;
         let matches = |(id, state): &(&LeaseId, &&str)| {
             let facts = [
                 ("owner", id.owner().to_string()),
@@ -189,14 +197,17 @@ impl Ledger {
         };
         let most = match self.fault {
             None => usize::MAX,
-            Some(Fault::PartialPage) => SIZE / 2,
+            Some(Fault::PartialPage) => PAGE / 2,
             Some(_) => 0,
         };
-        // A key has characters that must be escaped in a query.
-        let start: usize =
-            query.get("pagination.key").map_or(0, |key| key.strip_prefix("+/=").unwrap().parse().unwrap());
-        let rest: Vec<Value> =
-            self.leases.iter().filter(matches).take(most).skip(start).map(|(id, state)| lease(id, state)).collect();
-        json!({"leases": rest[..rest.len().min(SIZE)], "pagination": {"next_key": (rest.len() > SIZE).then(|| format!("+/={}", start + SIZE))}})
+        let leases = self.leases.iter().filter(matches).take(most).map(|(id, state)| lease(id, state));
+        page_of("leases", &leases.collect::<Vec<_>>(), query)
     }
+}
+
+pub fn page_of(field: &str, items: &[Value], query: &Query) -> Value {
+    // A key has characters that must be escaped in a query.
+    let start: usize = query.get("pagination.key").map_or(0, |key| key.strip_prefix("+/=").unwrap().parse().unwrap());
+    let rest = &items[start.min(items.len())..];
+    json!({field: rest[..rest.len().min(PAGE)], "pagination": {"next_key": (rest.len() > PAGE).then(|| format!("+/={}", start + PAGE))}})
 }

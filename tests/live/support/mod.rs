@@ -4,6 +4,7 @@ pub mod chain;
 pub mod cluster;
 pub mod daemon;
 pub mod gateway;
+pub mod market;
 pub mod process;
 pub mod proxy;
 pub mod sdl;

@@ -34,7 +34,11 @@ fn compressed(key: &SigningKey) -> Vec<u8> {
 
 impl Tenant {
     pub fn new() -> Self {
-        Self::with_key(SigningKey::from_slice(&Sha256::digest(unique().to_be_bytes())).unwrap())
+        Self::seeded(&unique().to_string())
+    }
+
+    pub fn seeded(seed: &str) -> Self {
+        Self::with_key(SigningKey::from_slice(&Sha256::digest(seed)).unwrap())
     }
 
     fn with_key(key: SigningKey) -> Self {

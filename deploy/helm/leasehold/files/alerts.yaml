@@ -69,3 +69,10 @@ groups:
         annotations:
           summary: "{{ $value }} leases have not been ready for a long time."
           description: "`leasehold status` marks them."
+      - alert: LeaseholdMarketIsHeldUp
+        expr: max(leasehold_market_problems) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: Bids, withdrawals or closes do not go out.
+          description: "`leasehold market status` says why. The wallet may be empty."

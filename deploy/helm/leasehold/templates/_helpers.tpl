@@ -46,5 +46,15 @@ chain: {{ . | quote }}
 {{- $_ := set $settings (printf "gateway-%s-cert" $kind) (printf "/etc/leasehold-%s/tls.crt" $kind) }}
 {{- $_ := set $settings (printf "gateway-%s-key" $kind) (printf "/etc/leasehold-%s/tls.key" $kind) }}
 {{- end }}
+{{- with .Values.market.wallet }}
+{{- if .secret }}
+{{- $_ := set $settings "wallet-key-file" (printf "/etc/leasehold-wallet/%s" .key) }}
+{{- $_ := set $settings "wallet-password-file" (printf "/etc/leasehold-wallet/%s" .password) }}
+{{- end }}
+{{- end }}
+{{- if .Values.market.priceScript }}
+{{- $_ := set $settings "bid-price-strategy" "shellScript" }}
+{{- $_ := set $settings "bid-price-script-path" "/etc/leasehold/price-script" }}
+{{- end }}
 {{- toYaml (merge (deepCopy .Values.settings) $settings) }}
 {{- end }}

@@ -71,17 +71,31 @@ spec:
             {{- range $kind, $_ := include "leasehold.certificates" . | fromYaml }}
             - {name: {{ $kind }}, mountPath: /etc/leasehold-{{ $kind }}, readOnly: true}
             {{- end }}
+            {{- if .Values.market.wallet.secret }}
+            - {name: wallet, mountPath: /etc/leasehold-wallet, readOnly: true}
+            {{- end }}
+            {{- if .Values.market.priceScript }}
+            - {name: scratch, mountPath: /tmp}
+            {{- end }}
             {{- with .Values.extraVolumeMounts }}
             {{- toYaml . | nindent 12 }}
             {{- end }}
       volumes:
         - name: settings
-          configMap: {name: leasehold}
+          configMap: {name: leasehold, defaultMode: 0555}
         - name: socket
           emptyDir: {medium: Memory, sizeLimit: 1Mi}
         {{- range $kind, $secret := include "leasehold.certificates" . | fromYaml }}
         - name: {{ $kind }}
           secret: {secretName: {{ $secret | quote }}}
+        {{- end }}
+        {{- with .Values.market.wallet.secret }}
+        - name: wallet
+          secret: {secretName: {{ . | quote }}}
+        {{- end }}
+        {{- if .Values.market.priceScript }}
+        - name: scratch
+          emptyDir: {sizeLimit: 64Mi}
         {{- end }}
         {{- with .Values.extraVolumes }}
         {{- toYaml . | nindent 8 }}

@@ -55,7 +55,7 @@ rules:
     resources: [tenancies, reservations]
     verbs: [get, list, watch, create, patch, delete]
   - apiGroups: [leasehold.dev]
-    resources: [tunings]
+    resources: [tunings, markets]
     verbs: [get, list, watch, create, patch]
   - apiGroups: [leasehold.dev]
     resources: [tenancies/status]
@@ -66,6 +66,7 @@ rules:
       - tenancies.leasehold.dev
       - reservations.leasehold.dev
       - tunings.leasehold.dev
+      - markets.leasehold.dev
       - manifests.akash.network
       - providerhosts.akash.network
       - providerleasedips.akash.network

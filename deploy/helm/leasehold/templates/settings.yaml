@@ -5,3 +5,6 @@ metadata:
 data:
   settings.yaml: |
     {{- include "leasehold.settings" . | nindent 4 }}
+  {{- with .Values.market.priceScript }}
+  price-script: {{ toJson . }}
+  {{- end }}

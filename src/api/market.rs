@@ -1,0 +1,90 @@
+//! The `Market` service's methods.
+
+use std::sync::Arc;
+
+use jiff::Timestamp;
+use tonic::{Request, Response};
+
+use super::{
+    convert::{number, time},
+    service::Reply,
+    wire,
+};
+use crate::{
+    bidding::{record::Command, report::Decision},
+    daemon::{
+        Daemon,
+        market::{Answer, Question},
+    },
+    manifest::money::{Coin, Coins},
+};
+
+pub(super) struct Market(pub Arc<Daemon>);
+
+fn amounts(coins: &Coins) -> Vec<String> {
+    coins.each().map(String::from).collect()
+}
+
+impl Market {
+    async fn control(&self, command: Option<Command>) -> Reply<wire::MarketStatus> {
+        let Answer { report, book, .. } = self.0.ask_market(Question::Status(command)).await?;
+        let settings = &self.0.environment().settings.market;
+        let bids = book.bids.iter().map(|(order, placed)| wire::MarketBid {
+            order: order.to_string(),
+            price: placed.price.to_string(),
+            since: time(&placed.since),
+            won: placed.won_at.is_some(),
+        });
+        Ok(Response::new(wire::MarketStatus {
+            bidding: settings.bidding.as_str().into(),
+            paused: book.paused,
+            height: if report.height > 0 { report.height.to_string() } else { String::new() },
+            open_orders: number(report.open_orders),
+            bids: bids.collect(),
+            wins: book.wins,
+            leases: number(report.leases),
+            income: amounts(&report.income),
+            earned: amounts(&report.earned),
+            locked: amounts(&report.locked),
+            balance: amounts(&report.balance),
+            fees_last_hour: Coin::new(book.fees_last_hour(Timestamp::now()), settings.fees.denom()).into(),
+            withdrawn_at: book.withdrawn_at.as_ref().map(time).unwrap_or_default(),
+            withdrawing: book.sweep.is_some(),
+            closing: book.closing.iter().map(ToString::to_string).collect(),
+            pending: book.pending.map(|pending| pending.hash).unwrap_or_default(),
+            problems: report.problems,
+        }))
+    }
+}
+
+#[tonic::async_trait]
+impl wire::market_server::Market for Market {
+    async fn status(&self, _: Request<wire::MarketControl>) -> Reply<wire::MarketStatus> {
+        self.control(None).await
+    }
+
+    async fn explain(&self, request: Request<wire::ExplainRequest>) -> Reply<wire::ExplainReply> {
+        let answer = self.0.ask_market(Question::Explain(request.into_inner().order)).await?;
+        let decisions =
+            answer.decisions.into_iter().map(|Decision { order, outcome, reason, price, at }| wire::OrderDecision {
+                order: order.into(),
+                outcome: format!("{outcome:?}"),
+                reason,
+                price: price.map(String::from).unwrap_or_default(),
+                at: format!("{at:.0}"),
+            });
+        Ok(Response::new(wire::ExplainReply { decisions: decisions.collect() }))
+    }
+
+    async fn pause(&self, _: Request<wire::MarketControl>) -> Reply<wire::MarketStatus> {
+        self.control(Some(Command::Pause)).await
+    }
+
+    async fn resume(&self, _: Request<wire::MarketControl>) -> Reply<wire::MarketStatus> {
+        self.control(Some(Command::Resume)).await
+    }
+
+    async fn withdraw(&self, _: Request<wire::MarketControl>) -> Reply<wire::MarketStatus> {
+        self.control(Some(Command::Withdraw)).await
+    }
+}

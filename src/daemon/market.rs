@@ -1,0 +1,103 @@
+//! The `Market` record, and what the leader knows of the market.
+
+use std::sync::{Arc, MutexGuard, PoisonError};
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use super::Daemon;
+use crate::{
+    bidding::{
+        record::{Command, Spec},
+        report::{Decision, Journal, Report},
+    },
+    cluster::source::Source,
+    lease::OrderId,
+    plan::{intake::Rejection, record::FORMAT, stored::Stored},
+    settings::value::Bidding,
+};
+
+const MOST_DECISIONS: usize = 1000;
+
+/// Travels between replicas as JSON, as does its answer.
+#[derive(Clone, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum Question {
+    /// After the command, if there is one.
+    Status(Option<Command>),
+    /// An order's id, or a dseq. Empty for the latest orders.
+    Explain(String),
+}
+
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct Answer {
+    pub report: Report,
+    pub book: Spec,
+    pub decisions: Vec<Decision>,
+}
+
+impl Daemon {
+    pub fn journal(&self) -> MutexGuard<'_, Journal> {
+        self.journal.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// The default if there is none.
+    pub fn market(&self) -> Result<Arc<Stored<Spec>>, Rejection> {
+        let stored = self.cluster.index.market().transpose();
+        Ok(stored
+            .map_err(|cause| Rejection::Conflict(format!("the Market record is not used, as {cause}")))?
+            .unwrap_or_default())
+    }
+
+    pub async fn edit_market<T>(&self, change: impl FnOnce(&mut Spec) -> T) -> Result<T, Rejection> {
+        let _turn = self.market_writes.lock().await;
+        let old = self.market()?;
+        let mut new = old.spec.clone();
+        let result = change(&mut new);
+        if new != old.spec {
+            new.format = FORMAT;
+            let stored = self
+                .cluster
+                .store_own(Source::Markets, crate::bidding::record::NAME, &old.resource_version, &new)
+                .await;
+            stored.map_err(|error| self.write_failure(&error))?;
+        }
+        Ok(result)
+    }
+
+    pub(super) async fn answer_about_market(&self, question: Question) -> Result<Answer, Rejection> {
+        let name = match (question, self.environment().settings.market.bidding) {
+            (_, Bidding::Off) => {
+                return Err(Rejection::Conflict(
+                    "bidding is off; start the daemon with `--bidding dry-run` or `--bidding on`".into(),
+                ));
+            }
+            (Question::Status(Some(Command::Withdraw | Command::Close(_))), Bidding::DryRun) => {
+                return Err(Rejection::Conflict("a dry run sends nothing to the chain".into()));
+            }
+            (Question::Status(command), _) => {
+                let book = self.edit_market(|book| {
+                    command.into_iter().for_each(|command| book.obey(command, Timestamp::now()));
+                    book.clone()
+                });
+                return Ok(Answer { book: book.await?, report: self.journal().report.clone(), ..Answer::default() });
+            }
+            (Question::Explain(name), _) => name,
+        };
+        let dseq = name.trim().parse::<u64>().ok();
+        let order = (dseq.is_none() && !name.is_empty()).then(|| name.parse::<OrderId>()).transpose();
+        let order = order.map_err(|error| Rejection::Invalid(format!("{error}, or only the dseq")))?;
+        let is_asked = |it: &&Decision| {
+            dseq.is_none_or(|dseq| dseq == it.order.dseq()) && order.as_ref().is_none_or(|order| *order == it.order)
+        };
+        let decisions: Vec<_> = self.journal().decisions().filter(is_asked).take(MOST_DECISIONS).cloned().collect();
+        if decisions.is_empty() && !name.is_empty() {
+            return Err(Rejection::NotFound(format!(
+                "the order {} has not been judged since this daemon began to lead; only open orders are",
+                name.trim()
+            )));
+        }
+        Ok(Answer { decisions, ..Answer::default() })
+    }
+}

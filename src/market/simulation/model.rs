@@ -1,0 +1,295 @@
+//! The chain's rules for one provider: sequences, fees, bids, leases and escrow. It imports nothing of the crate, so
+//! that the live tests' stand-in node runs this very file. Amounts are in 10⁻¹⁸, and orders go by their ids' text.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+pub const ONE: u128 = 10_u128.pow(18);
+pub const LEAST_DEPOSIT: u128 = 500_000 * ONE;
+pub const GAS_EACH: u64 = 150_000;
+const GAS_PRICE: u128 = ONE / 40;
+
+#[derive(Debug, Clone)]
+pub enum Message {
+    Bid { price: u128, deposit: u128, window: u64 },
+    Close(i32),
+    Reclaim(i32),
+    Withdraw,
+}
+
+#[derive(Debug, Clone, Default)]
+pub struct Transaction {
+    pub hash: String,
+    pub sequence: u64,
+    pub timeout_height: u64,
+    pub gas: u64,
+    pub fee: u128,
+    pub messages: Vec<(String, Message)>,
+}
+
+pub struct Order {
+    pub state: &'static str,
+    pub height: u64,
+    pub ceiling: u128,
+    pub spec: String,
+}
+
+pub struct Bid {
+    pub state: &'static str,
+    pub height: u64,
+    pub price: u128,
+    pub deposit: u128,
+    pub window: u64,
+}
+
+#[derive(Default)]
+pub struct Lease {
+    pub state: &'static str,
+    pub rate: u128,
+    pub window: u64,
+    /// In Unix seconds; 0 until notice is given.
+    pub deadline: u64,
+    pub withdrawn: u128,
+    balance: u128,
+}
+
+pub struct Escrow {
+    pub funds: u128,
+    pub settled: u64,
+}
+
+#[derive(Default)]
+pub struct Model {
+    pub height: u64,
+    pub time: u64,
+    pub sequence: u64,
+    /// The provider's wallet: what it pays with, and what it is paid in.
+    pub akt: u128,
+    pub act: u128,
+    pub fees: u128,
+    pub orders: BTreeMap<String, Order>,
+    pub bids: BTreeMap<String, Bid>,
+    pub leases: BTreeMap<String, Lease>,
+    /// The orders that went to another provider.
+    pub rivals: BTreeSet<String>,
+    pub escrows: BTreeMap<String, Escrow>,
+    pub mempool: Vec<Transaction>,
+    /// By hash: the height, and the log of one that failed.
+    pub receipts: BTreeMap<String, (u64, Option<String>)>,
+    /// The leases that the provider has closed, with its reasons.
+    pub closes: Vec<(String, i32)>,
+    /// What a careful provider never has a block do.
+    pub blunders: Vec<String>,
+}
+
+pub fn deployment_of(order: &str) -> String {
+    order.split('/').take(2).collect::<Vec<_>>().join("/")
+}
+
+pub fn is_open(state: &str) -> bool {
+    matches!(state, "open" | "active" | "reclaiming")
+}
+
+impl Model {
+    pub fn order(&mut self, id: &str, spec: String, ceiling: u128, funds: u128) {
+        self.orders.insert(id.into(), Order { state: "open", height: self.height, ceiling, spec });
+        self.escrows.entry(deployment_of(id)).or_insert(Escrow { funds, settled: self.height });
+    }
+
+    /// The tenant takes our bid.
+    pub fn accept(&mut self, id: &str) {
+        self.settle(&deployment_of(id));
+        if let Some((order, bid)) =
+            self.orders.get_mut(id).zip(self.bids.get_mut(id)).filter(|(o, b)| o.state == "open" && b.state == "open")
+        {
+            (order.state, bid.state) = ("active", "active");
+            self.leases
+                .insert(id.into(), Lease { state: "active", rate: bid.price, window: bid.window, ..Lease::default() });
+        }
+    }
+
+    /// The tenant takes another's. Only the first loser is told.
+    pub fn prefer_rival(&mut self, id: &str, is_first_loser: bool) {
+        if let Some(order) = self.orders.get_mut(id).filter(|order| order.state == "open") {
+            order.state = "active";
+            self.rivals.insert(id.into());
+            if is_first_loser {
+                self.end_bid(id, "lost");
+            }
+        }
+    }
+
+    pub fn close_order(&mut self, id: &str) {
+        self.settle(&deployment_of(id));
+        self.end(id, "closed");
+    }
+
+    fn end_bid(&mut self, id: &str, state: &'static str) {
+        if let Some(bid) = self.bids.get_mut(id).filter(|bid| is_open(bid.state)) {
+            bid.state = state;
+            self.akt += bid.deposit;
+        }
+    }
+
+    fn pay(&mut self, id: &str) {
+        if let Some(lease) = self.leases.get_mut(id) {
+            let whole = lease.balance / ONE * ONE;
+            (lease.balance, lease.withdrawn, self.act) =
+                (lease.balance - whole, lease.withdrawn + whole, self.act + whole);
+        }
+    }
+
+    fn end(&mut self, id: &str, state: &'static str) {
+        self.pay(id);
+        self.end_bid(id, "closed");
+        self.orders.get_mut(id).into_iter().for_each(|order| order.state = "closed");
+        self.leases.get_mut(id).into_iter().filter(|lease| is_open(lease.state)).for_each(|lease| lease.state = state);
+    }
+
+    pub fn leases_of(&self, deployment: &str) -> impl Iterator<Item = (&String, &Lease)> {
+        self.leases.range(format!("{deployment}/")..format!("{deployment}0")).filter(|(_, lease)| is_open(lease.state))
+    }
+
+    fn settle(&mut self, deployment: &str) {
+        let open: Vec<String> = self.leases_of(deployment).map(|(id, _)| id.clone()).collect();
+        let Some(escrow) = self.escrows.get_mut(deployment) else { return };
+        let (blocks, mut is_short) = (u128::from(self.height - escrow.settled), false);
+        escrow.settled = self.height;
+        for id in &open {
+            let lease = self.leases.get_mut(id).unwrap();
+            let paid = escrow.funds.min(lease.rate * blocks);
+            (escrow.funds, lease.balance, is_short) =
+                (escrow.funds - paid, lease.balance + paid, is_short || paid < lease.rate * blocks);
+        }
+        for id in open.iter().filter(|_| is_short) {
+            self.end(id, "insufficient_funds");
+        }
+    }
+
+    fn fault(&self, id: &str, message: &Message, locked: u128) -> Option<&'static str> {
+        let (order, bid, lease) = (self.orders.get(id), self.bids.get(id), self.leases.get(id));
+        let first =
+            |rules: &[(bool, &'static str)]| rules.iter().find(|(is_broken, _)| *is_broken).map(|(_, words)| *words);
+        match *message {
+            Message::Bid { price, deposit, .. } => first(&[
+                (price == 0, "zero price"),
+                (deposit < LEAST_DEPOSIT || locked > self.akt, "deposit invalid"),
+                (order.is_none_or(|order| order.state != "open"), "order closed"),
+                (order.is_some_and(|order| price > order.ceiling), "bid price is invalid"),
+                (bid.is_some(), "bid exists"),
+            ]),
+            Message::Close(reason) | Message::Reclaim(reason) if !(10_000..20_000).contains(&reason) => {
+                Some("invalid reason")
+            }
+            Message::Close(_) => first(&[
+                (bid.is_none_or(|bid| !is_open(bid.state)), "unknown lease for bid"),
+                (lease.is_some_and(|lease| lease.window > 0 && lease.deadline == 0), "reclamation not started"),
+                (lease.is_some_and(|lease| self.time < lease.deadline), "window has not elapsed"),
+            ]),
+            Message::Reclaim(_) => first(&[
+                (lease.is_none_or(|lease| lease.state != "active"), "lease not active"),
+                (lease.is_some_and(|lease| lease.window == 0), "does not have reclamation"),
+            ]),
+            Message::Withdraw => first(&[(lease.is_none_or(|lease| !is_open(lease.state)), "payment closed")]),
+        }
+    }
+
+    fn check_messages(&self, transaction: &Transaction) -> Result<(), String> {
+        let (mut settled, mut locked) = (BTreeSet::new(), 0);
+        for (index, (id, message)) in transaction.messages.iter().enumerate() {
+            locked += if let Message::Bid { deposit, .. } = message { *deposit } else { 0 };
+            if let Some(words) = self.fault(id, message, locked) {
+                return Err(format!("failed to execute message; message index: {index}: {words}"));
+            }
+            if matches!(message, Message::Withdraw | Message::Close(_)) && self.leases.contains_key(id) {
+                let was_settled =
+                    self.escrows[&deployment_of(id)].settled == self.height || !settled.insert(deployment_of(id));
+                if was_settled && matches!(message, Message::Withdraw) {
+                    return Err("recovered: a second settlement".into());
+                }
+            }
+        }
+        Ok(())
+    }
+
+    pub fn next_sequence(&self) -> u64 {
+        self.mempool.last().map_or(self.sequence, |last| last.sequence + 1)
+    }
+
+    fn check_sequence(&self, got: u64) -> Result<(), String> {
+        let expected = self.next_sequence();
+        (got == expected).then_some(()).ok_or_else(|| {
+            format!("account sequence mismatch, expected {expected}, got {got}: incorrect account sequence")
+        })
+    }
+
+    pub fn simulate(&self, transaction: &Transaction) -> Result<u64, String> {
+        self.check_sequence(transaction.sequence)?;
+        self.check_messages(transaction).map(|()| GAS_EACH * transaction.messages.len() as u64)
+    }
+
+    /// The error has the code in the codespace `sdk`.
+    pub fn broadcast(&mut self, transaction: Transaction) -> Result<(), (u32, String)> {
+        if self.mempool.iter().any(|queued| queued.hash == transaction.hash) {
+            return Err((19, "tx already in mempool".into()));
+        } else if transaction.timeout_height < self.height {
+            return Err((30, "tx timeout height".into()));
+        } else if transaction.fee < u128::from(transaction.gas) * GAS_PRICE || transaction.fee > self.akt {
+            return Err((13, "insufficient fee".into()));
+        }
+        self.check_sequence(transaction.sequence).map_err(|words| (32, words))?;
+        self.mempool.push(transaction);
+        Ok(())
+    }
+
+    /// A block that `is_full` leaves the mempool waiting.
+    pub fn next_block(&mut self, time: u64, is_full: bool) {
+        (self.height, self.time) = (self.height + 1, time);
+        let mut settled = BTreeSet::new();
+        for transaction in std::mem::take(&mut self.mempool) {
+            if transaction.timeout_height < self.height || transaction.sequence != self.next_sequence() {
+                continue;
+            } else if is_full {
+                self.mempool.push(transaction);
+                continue;
+            }
+            (self.sequence, self.akt, self.fees) =
+                (self.sequence + 1, self.akt - transaction.fee, self.fees + transaction.fee);
+            for (id, message) in &transaction.messages {
+                let is_blunder = match message {
+                    Message::Bid { price, .. } => self.bids.contains_key(id) || *price > self.orders[id].ceiling,
+                    Message::Reclaim(_) => false,
+                    _ => self.leases.contains_key(id) && !settled.insert(deployment_of(id)),
+                };
+                self.blunders.extend(is_blunder.then(|| format!("{message:?} on {id}")));
+            }
+            let has_gas = transaction.gas >= GAS_EACH * transaction.messages.len() as u64;
+            let failure = if has_gas { self.check_messages(&transaction).err() } else { Some("out of gas".into()) };
+            for (id, message) in transaction.messages.iter().filter(|_| failure.is_none()) {
+                self.apply(id, message);
+            }
+            self.receipts.insert(transaction.hash, (self.height, failure));
+        }
+    }
+
+    fn apply(&mut self, id: &str, message: &Message) {
+        match *message {
+            Message::Bid { price, deposit, window } => {
+                self.akt -= deposit;
+                self.bids.insert(id.into(), Bid { state: "open", height: self.height, price, deposit, window });
+            }
+            Message::Close(reason) if self.leases.contains_key(id) => {
+                self.closes.push((id.into(), reason));
+                self.close_order(id);
+            }
+            Message::Close(_) => self.end_bid(id, "closed"),
+            Message::Reclaim(_) => {
+                let lease = self.leases.get_mut(id).unwrap();
+                (lease.state, lease.deadline) = ("reclaiming", self.time + lease.window);
+            }
+            Message::Withdraw => {
+                self.settle(&deployment_of(id));
+                self.pay(id);
+            }
+        }
+    }
+}

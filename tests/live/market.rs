@@ -1,0 +1,357 @@
+//! Bids, payments and closes, against a stand-in chain that checks signatures and keeps escrow.
+
+use std::{
+    fs,
+    os::unix::fs::PermissionsExt,
+    process::Command,
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use leasehold::{Document, LeaseId};
+use serde_json::{Value, json};
+
+use crate::{
+    gateway::put,
+    model::{LEAST_DEPOSIT, ONE},
+    support::{
+        assert_contains,
+        chain::Chain,
+        cluster::{Private, RUNTIME, SHARED},
+        daemon::{Daemon, Lease},
+        eventually,
+        gateway::Gateway,
+        market::Market,
+        process::{leasehold, run},
+        sdl::sdl,
+        tenant::Tenant,
+        unique, until,
+    },
+};
+
+crate::tests! {
+    an_order_becomes_a_page_and_money_and_ends_when_its_funds_do: Pods;
+    lost_idle_and_unwanted_ones_are_closed_and_the_sdk_reads_each_message: ControlPlane, Node;
+    a_bad_price_script_costs_one_bid: ControlPlane;
+    a_dry_run_prices_the_recorded_order: ControlPlane, Corpus;
+    a_new_order_among_a_thousand: ControlPlane, Alone, Benchmark;
+}
+
+const WALLET: u128 = 1_000_000_000 * ONE;
+const PASSWORD: &str = "correct horse";
+
+/// A chain on which the owner of the test key is a provider.
+struct Bourse {
+    chain: Arc<Chain>,
+    provider: String,
+    tenant: Tenant,
+    files: tempfile::TempDir,
+}
+
+impl Bourse {
+    fn open() -> Self {
+        let (chain, own, files) =
+            (Arc::new(Chain::start()), Tenant::seeded("leasehold test key"), tempfile::tempdir().unwrap());
+        let mut market =
+            Market { provider: own.address.clone(), key: own.public_key(), attributes: json!([]), ..Market::default() };
+        market.model.akt = WALLET;
+        chain.ledger().market = Some(market);
+        let weak = Arc::downgrade(&chain);
+        RUNTIME.spawn(async move {
+            while let Some(chain) = weak.upgrade() {
+                chain
+                    .ledger()
+                    .market
+                    .as_mut()
+                    .unwrap()
+                    .model
+                    .next_block(crate::support::tenant::now().cast_unsigned(), false);
+                drop(chain);
+                tokio::time::sleep(Duration::from_secs(1)).await;
+            }
+        });
+        fs::write(files.path().join("password"), format!("{PASSWORD}\n")).unwrap();
+        Self { tenant: chain.tenant(), chain, provider: own.address, files }
+    }
+
+    fn flags(&self, more: &str) -> String {
+        let key = format!(
+            "--wallet-key-file src/chain/fixtures/argon2.txt --wallet-password-file {}/password",
+            self.files.path().display()
+        );
+        format!(
+            "{} --provider {} --bidding on {key} --bid-poll-interval 1s --bid-price-cpu-scale 0.004 {more}",
+            self.chain.flags(),
+            self.provider
+        )
+    }
+
+    fn with<T>(&self, work: impl FnOnce(&mut Market) -> T) -> T {
+        work(self.chain.ledger().market.as_mut().unwrap())
+    }
+
+    /// It pays up to 1uact a block. The result has its manifest.
+    fn order(&self, service: &Value, funds: u128) -> (LeaseId, String) {
+        let id: LeaseId = format!("{}/{}/1/1/{}", self.tenant.address, unique(), self.provider).parse().unwrap();
+        let document = sdl(&json!({"web": service}));
+        let specs: Value =
+            serde_json::from_str(&Document::parse(document.as_bytes()).unwrap().group_specs().unwrap().to_json())
+                .unwrap();
+        let manifest = self.chain.lease(&id, &document);
+        self.with(|market| market.model.order(&order_of(&id), specs[0].to_string(), ONE, funds * ONE));
+        (id, manifest)
+    }
+
+    fn await_bid(&self, id: &LeaseId, state: &str) {
+        until(&format!("the bid is {state}"), || {
+            self.with(|market| market.model.bids.get(&order_of(id)).is_some_and(|bid| bid.state == state))
+        });
+    }
+
+    fn accept(&self, id: &LeaseId) {
+        self.await_bid(id, "open");
+        self.with(|market| market.model.accept(&order_of(id)));
+    }
+
+    /// Every deposit is back, and the chain saw no blunder.
+    fn assert_square(&self) {
+        self.with(|market| {
+            assert_eq!((market.model.akt + market.model.fees, &market.model.blunders), (WALLET, &Vec::new()));
+        });
+    }
+}
+
+fn order_of(id: &LeaseId) -> String {
+    id.to_string().rsplit_once('/').unwrap().0.into()
+}
+
+fn decision(daemon: &Daemon, id: &LeaseId, outcome: &str) -> Value {
+    eventually(&format!("the order is {outcome}"), || {
+        let reply = daemon.run(&format!("market explain {} -o json", id.dseq()), "").if_ok()?;
+        Some(serde_json::from_str::<Value>(&reply).unwrap()["decisions"][0].take())
+            .filter(|it| it["outcome"] == outcome)
+    })
+}
+
+fn an_order_becomes_a_page_and_money_and_ends_when_its_funds_do() {
+    let bourse = Bourse::open();
+    bourse.with(|market| market.lost_replies = 1);
+    let (id, manifest) = bourse.order(&json!({"env": ["PAGE=paid"]}), 1_000_000);
+    let (lease, daemon) = (Lease::with_id(id.clone()), Daemon::start(&bourse.flags("")));
+    assert_eq!(decision(&daemon, &id, "Bid")["price"], "0.8uact");
+    bourse.await_bid(&id, "open");
+    assert_eq!(daemon.json("capacity")["reservations"][0]["order"], order_of(&id));
+    daemon.stop("KILL");
+    bourse.accept(&id);
+    daemon.revive();
+
+    Gateway::of(&daemon).call(&bourse.tenant.full_token(), &put(&id), &manifest).expect(200, "");
+    lease.await_page("web", "paid");
+    let status = eventually("the win is counted", || {
+        Some(daemon.json("market status")).filter(|it| it["wins"] == 1 && it["leases"] == 1)
+    });
+    assert_eq!((&status["income"], &status["locked"]), (&json!(["0.8uact"]), &json!(["500000uakt"])));
+    let paid = || bourse.with(|market| market.model.act);
+    until("a withdrawal has paid", || {
+        daemon.run("market withdraw", "").ok();
+        until("it is done", || daemon.json("market status")["withdrawing"] == false);
+        paid() > 0
+    });
+    bourse.with(|market| assert_eq!(market.model.akt + market.model.fees + LEAST_DEPOSIT, WALLET));
+
+    // The funds are read when a leader starts, and from then on it knows when they will run out.
+    daemon.stop("TERM");
+    let funds = bourse.with(|market| {
+        let (height, escrow) = (market.model.height, market.model.escrows.values_mut().next().unwrap());
+        escrow.funds = u128::from(height - escrow.settled + 8) * ONE;
+        escrow.funds
+    });
+    let before = paid();
+    daemon.revive();
+    assert_eq!(daemon.await_state(&lease, "Closed")["message"], "the chain shows it as insufficient_funds");
+    assert_eq!(SHARED.get(&format!("/api/v1/namespaces/{}", lease.namespace)), None);
+    assert_eq!(paid(), before + funds);
+    bourse.assert_square();
+    until("the earnings are shown", || {
+        daemon.json("market status")["earned"] == json!([format!("{}uact", paid() / ONE)])
+    });
+    assert_contains(&daemon.page("/metrics"), "leasehold_market_wins 1");
+    assert!(!daemon.log().contains(PASSWORD));
+}
+
+fn lost_idle_and_unwanted_ones_are_closed_and_the_sdk_reads_each_message() {
+    let (plane, bourse) = (Private::start("--api-only"), Bourse::open());
+    plane.api.add_node("only", &json!({}), &json!({"akash.network": "true"}));
+    let flags = bourse.flags("--bid-timeout 20s --manifest-timeout 10s --reclamation-window 3s --cpu-commit-level 1");
+    let (leader, daemon) = (plane.daemon(&flags), plane.daemon(&flags));
+    until("the first leads", || leader.leads());
+    daemon.run("market pause", "").ok();
+    let [lost, ignored, silent, unwanted] = [(); 4].map(|()| bourse.order(&json!({}), 1_000_000));
+    for (service, reason) in [
+        (json!({"cpu": 1}), "our price is 4uact, and it pays at most 1uact"),
+        (json!({"cpu": 9}), "no room"),
+        (json!({"volume": "8Mi"}), "no storage"),
+    ] {
+        assert_contains(
+            decision(&daemon, &bourse.order(&service, 1).0, "Declined")["reason"].as_str().unwrap(),
+            reason,
+        );
+    }
+    assert!(bourse.with(|market| market.sent.is_empty()));
+    daemon.run("market resume", "").ok();
+
+    bourse.accept(&unwanted.0);
+    Gateway::of(&daemon).call(&bourse.tenant.full_token(), &put(&unwanted.0), &unwanted.1).expect(200, "");
+    bourse.accept(&silent.0);
+    bourse.await_bid(&lost.0, "open");
+    bourse.with(|market| market.model.prefer_rival(&order_of(&lost.0), false));
+    decision(&daemon, &lost.0, "Lost");
+    leader.stop("TERM");
+    daemon.run("market withdraw", "").ok();
+    for ended in [&ignored, &silent] {
+        bourse.await_bid(&ended.0, "closed");
+    }
+    assert_contains(&daemon.run(&format!("close {}", unwanted.0), "").stderr, "its tenant is owed notice");
+    until("it is removed here too", || daemon.json(&format!("status {}", unwanted.0))["state"] == "Closing");
+    until("nothing is kept", || {
+        let status = daemon.json("market status");
+        [&status["bids"], &status["closing"], &daemon.json("capacity")["reservations"]] == [&json!([]); 3]
+    });
+    bourse.assert_square();
+    bourse
+        .with(|market| assert_eq!(market.model.closes, [(order_of(&silent.0), 10003), (order_of(&unwanted.0), 10001)]));
+
+    let sent = bourse.with(|market| {
+        market.sent.iter().map(|any| json!([any.type_url, data_encoding::BASE64.encode(&any.value)])).collect::<Value>()
+    });
+    let read: Vec<Value> =
+        serde_json::from_str(&run(Command::new("node").arg("peer/dist/decode.js"), &sent.to_string()).ok()).unwrap();
+    let id = json!({"owner": bourse.tenant.address, "dseq": unwanted.0.dseq().to_string(), "gseq": 1, "oseq": 1, "provider": bourse.provider, "bseq": 0});
+    let of = |kind: &str| {
+        &read
+            .iter()
+            .find(|it| it["kind"] == kind && it["message"]["id"] == id)
+            .unwrap_or_else(|| panic!("no {kind} in {read:?}"))["message"]
+    };
+    let bid = of("MsgCreateBid");
+    assert_eq!(
+        bid["price"]["amount"].as_str().unwrap().parse::<f64>().ok().zip(bid["price"]["denom"].as_str()),
+        Some((0.8, "uact"))
+    );
+    assert_eq!(bid["deposit"], json!({"amount": {"denom": "uakt", "amount": "500000"}, "sources": [1]}));
+    let offer = &bid["resourcesOffer"][0];
+    assert_eq!(
+        [&bid["reclamationWindow"]["seconds"], &offer["resources"]["cpu"]["units"]["val"], &offer["count"]],
+        [&json!("3"), &json!("200"), &json!(1)]
+    );
+    assert_eq!(
+        [&of("MsgLeaseStartReclaim")["reason"], &of("MsgCloseBid")["reason"], &of("MsgWithdrawLease")["id"]],
+        [&json!(10001), &json!(10001), &id]
+    );
+
+    let doctor = |more: &str| {
+        let mut command = leasehold();
+        command.env("KUBECONFIG", plane.directory.path().join("kubeconfig")).args(["doctor", "--no-pods"]);
+        run(command.args(flags.split(' ').chain(more.split(' '))), "").stdout
+    };
+    assert_contains(
+        &doctor("--cluster-public-hostname provider.test"),
+        "the provider has no valid certificate on chain",
+    );
+    let findings = doctor("--cluster-public-hostname other.test --minimum-balance 1000000000");
+    assert_contains(&findings, "sends tenants to `https://provider.test:8443`");
+    assert_contains(&findings, "add funds");
+}
+
+fn a_bad_price_script_costs_one_bid() {
+    let bourse = Bourse::open();
+    let (script, directory) = (bourse.files.path().join("price"), bourse.files.path().display());
+    let text = format!(
+        "#!/bin/sh\ncase $(cat) in\n*'\"cpu\":11,'*) sleep 600 & echo $! > {directory}/child; wait;;\n*'\"cpu\":12,'*) echo broke >&2; exit 3;;\n\
+         *'\"cpu\":13,'*) echo 1e-3;;\n*'\"cpu\":14,'*) yes;;\n*'\"cpu\":15,'*) echo 0;;\n*) echo $AKASH_OWNER $AKASH_DENOM > {directory}/env; echo ' 0.25 ';;\nesac\n"
+    );
+    fs::write(&script, text).unwrap();
+    fs::set_permissions(&script, fs::Permissions::from_mode(0o755)).unwrap();
+    let more = format!(
+        "--bid-price-strategy shellScript --bid-price-script-path {directory}/price --bid-price-script-process-timeout 4s"
+    );
+    let cases = [
+        "no answer within 4s",
+        "exit status: 3: `broke`",
+        "printed `1e-3`",
+        "no answer within 4s",
+        "our price for it is 0",
+    ];
+    let orders: Vec<_> = (11..16).map(|cpu| bourse.order(&json!({"cpu": format!("{cpu}m")}), 1).0).collect();
+    let (good, daemon) = (bourse.order(&json!({}), 1).0, Daemon::start(&bourse.flags(&more)));
+    bourse.await_bid(&good, "open");
+    for (id, reason) in orders.iter().zip(cases) {
+        assert_contains(decision(&daemon, id, "Declined")["reason"].as_str().unwrap(), reason);
+    }
+    assert_eq!(bourse.with(|market| market.model.bids.values().map(|bid| bid.price).collect::<Vec<_>>()), [ONE / 4]);
+    let read = |name| fs::read_to_string(bourse.files.path().join(name)).unwrap();
+    assert_eq!(read("env"), format!("{} uact\n", bourse.tenant.address));
+    until("what the script started is dead", || {
+        fs::read_to_string(format!("/proc/{}/stat", read("child").trim())).ok().is_none_or(|stat| stat.contains(") Z "))
+    });
+}
+
+fn a_dry_run_prices_the_recorded_order() {
+    let (plane, chain) = (Private::start("--api-only"), Chain::start());
+    let card = "akash.network/capabilities.gpu.vendor.nvidia.model.a100";
+    let labels = json!({"akash.network": "true", card: "1", format!("{card}.ram.80Gi"): "1", "akash.network/capabilities.storage.class.beta2": "1"});
+    plane.api.add_node("only", &json!({"nvidia.com/gpu": "1"}), &labels);
+    let provider = chain.replay("provider")["provider"]["owner"].take();
+    for name in ["orders", "market-params", "audited-attributes"] {
+        chain.replay(name);
+    }
+    let prices = "--bid-price-cpu-scale 0.004 --bid-price-storage-scale 0,beta2=0.001 --bid-price-gpu-scale a100=100 --bid-price-ip-scale 10";
+    let daemon = plane.daemon(&format!(
+        "{} --provider {} --bidding dry-run --storage-class-size beta2=1Ti {prices}",
+        chain.flags(),
+        provider.as_str().unwrap()
+    ));
+    let decided =
+        eventually("it is judged", || daemon.json("market explain")["decisions"].as_array().unwrap().first().cloned());
+    assert_eq!((&decided["outcome"], &decided["price"]), (&json!("Priced"), &json!("111.824uact")), "{decided}");
+    assert_contains(&daemon.run("market withdraw", "").stderr, "a dry run sends nothing");
+    assert_eq!(daemon.json("capacity")["reservations"], json!([]));
+    assert!(chain.ledger().requests.keys().all(|route| !route.contains("simulate") && !route.contains("txs")));
+}
+
+fn a_new_order_among_a_thousand() {
+    let (plane, bourse) = (Private::start("--api-only"), Bourse::open());
+    plane.api.add_node("only", &json!({"cpu": "64", "pods": "500"}), &json!({"akash.network": "true"}));
+    let dear = (0..1000).map(|_| bourse.order(&json!({"cpu": 1}), 1).0).collect::<Vec<_>>();
+    let daemon = plane.daemon(&bourse.flags("--log-level info --bid-poll-interval 3s --chain-poll-interval 10s"));
+    for id in [&dear[0], &dear[999]] {
+        decision(&daemon, id, "Declined");
+    }
+    let requests_in_a_minute = || {
+        chain_requests(&bourse, true);
+        std::thread::sleep(Duration::from_mins(1));
+        chain_requests(&bourse, false)
+    };
+    let before = requests_in_a_minute();
+    let mut times: Vec<Duration> = Vec::new();
+    for pause in 0..10 {
+        std::thread::sleep(Duration::from_millis(pause * 330));
+        let (start, id) = (Instant::now(), bourse.order(&json!({"cpu": 1}), 1).0);
+        decision(&daemon, &id, "Declined");
+        times.push(start.elapsed());
+        bourse.with(|market| market.model.close_order(&order_of(&id)));
+    }
+    times.sort();
+    println!("a new order is priced after {:.1?} (median) and {:.1?} (most), with a poll of 3 s", times[5], times[9]);
+    let past: Vec<_> = (0..96).map(|_| bourse.order(&json!({}), 1).0).collect();
+    past.iter().for_each(|id| bourse.await_bid(id, "open"));
+    bourse.with(|market| past.iter().for_each(|id| market.model.close_order(&order_of(id))));
+    until("all have ended", || daemon.json("market status")["bids"] == json!([]));
+    println!("{before} requests a minute with no past bid, and {} after {}", requests_in_a_minute(), past.len());
+}
+
+fn chain_requests(bourse: &Bourse, resets: bool) -> usize {
+    let mut ledger = bourse.chain.ledger();
+    ledger.requests.retain(|_, _| !resets);
+    ledger.requests.values().sum()
+}

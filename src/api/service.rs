@@ -34,7 +34,7 @@ use crate::{
 pub(super) struct Operator(pub Arc<Daemon>, pub Option<Arc<Chain>>);
 
 enum Standing {
-    Open(Lease),
+    Open(Box<Lease>),
     /// It was on chain, which cannot say now that it has ended.
     Unknown,
 }
@@ -80,7 +80,7 @@ impl Operator {
             None => None,
         };
         match answer {
-            Some(lease) => (!lease.has_ended()).then_some(Standing::Open(lease)),
+            Some(lease) => (!lease.has_ended()).then_some(Standing::Open(lease.into())),
             None => was_there.then_some(Standing::Unknown),
         }
     }

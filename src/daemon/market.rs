@@ -78,7 +78,9 @@ impl Daemon {
             }
             (Question::Status(command), _) => {
                 let book = self.edit_market(|book| {
-                    command.into_iter().for_each(|command| book.obey(command, Timestamp::now()));
+                    if let Some(command) = command {
+                        book.obey(command, Timestamp::now());
+                    }
                     book.clone()
                 });
                 return Ok(Answer { book: book.await?, report: self.journal().report.clone(), ..Answer::default() });

@@ -136,7 +136,7 @@ impl Gateway {
                 }
                 Ok::<_, ()>((stdin, sizes))
             });
-        opening.converse(output.chain(end), input, dismissed).await;
+        Box::pin(opening.converse(output.chain(end), input, dismissed)).await;
         process.abort();
     }
 }

@@ -75,7 +75,7 @@ impl Market {
     pub async fn run(self) {
         let terms = async {
             loop {
-                self.daemon.next_term().await.run_until_cancelled(self.trade()).await;
+                self.daemon.next_term().await.run_until_cancelled(Box::pin(self.trade())).await;
             }
         };
         self.daemon.shutdown.run_until_cancelled(terms).await;

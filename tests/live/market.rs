@@ -301,6 +301,8 @@ fn a_dry_run_prices_the_recorded_order() {
     let card = "akash.network/capabilities.gpu.vendor.nvidia.model.a100";
     let labels = json!({"akash.network": "true", card: "1", format!("{card}.ram.80Gi"): "1", "akash.network/capabilities.storage.class.beta2": "1"});
     plane.api.add_node("only", &json!({"nvidia.com/gpu": "1"}), &labels);
+    let class = json!({"apiVersion": "storage.k8s.io/v1", "kind": "StorageClass", "metadata": {"name": "beta2"}, "provisioner": "test"});
+    plane.api.apply(&class).unwrap();
     let provider = chain.replay("provider")["provider"]["owner"].take();
     for name in ["orders", "market-params", "audited-attributes"] {
         chain.replay(name);

@@ -176,7 +176,9 @@ impl Run {
             _ => None,
         };
         drop(state);
-        next.into_iter().for_each(|(deed, within)| self.plan(id, deed, within));
+        if let Some((deed, within)) = next {
+            self.plan(id, deed, within);
+        }
     }
 
     fn disturb(&mut self) {

@@ -248,7 +248,8 @@ impl Model {
         for transaction in std::mem::take(&mut self.mempool) {
             if transaction.timeout_height < self.height || transaction.sequence != self.next_sequence() {
                 continue;
-            } else if is_full {
+            }
+            if is_full {
                 self.mempool.push(transaction);
                 continue;
             }

@@ -205,7 +205,7 @@ impl Gateway {
             (visit.narrowed(vec![command.service.clone()])?, websocket::accept(&mut request)?);
         let (places, gateway) = (visit.open_streams(self, 1)?, self.clone());
         tokio::spawn(async move {
-            gateway.shell(opening, &visit, &command).await;
+            Box::pin(gateway.shell(opening, &visit, &command)).await;
             drop(places);
         });
         Ok(response)

@@ -346,7 +346,9 @@ fn a_new_order_among_a_thousand() {
     times.sort();
     println!("a new order is priced after {:.1?} (median) and {:.1?} (most), with a poll of 3 s", times[5], times[9]);
     let past: Vec<_> = (0..96).map(|_| bourse.order(&json!({}), 1).0).collect();
-    past.iter().for_each(|id| bourse.await_bid(id, "open"));
+    for id in &past {
+        bourse.await_bid(id, "open");
+    }
     bourse.with(|market| past.iter().for_each(|id| market.model.close_order(&order_of(id))));
     until("all have ended", || daemon.json("market status")["bids"] == json!([]));
     println!("{before} requests a minute with no past bid, and {} after {}", requests_in_a_minute(), past.len());

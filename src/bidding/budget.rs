@@ -30,18 +30,29 @@ pub(crate) fn fee(used: u64, messages: usize, settings: &FeeSettings) -> (u64, C
 }
 
 impl Spec {
-    pub fn fees_last_hour(&self, now: Timestamp) -> Decimal {
-        self.fees
-            .iter()
-            .filter(|spent| !has_passed(spent.at.0, KEPT, now))
-            .fold(Decimal::ZERO, |sum, spent| sum.plus(spent.amount))
+    fn fees_of(&self, now: Timestamp, counts: impl Fn(&Spent) -> bool) -> Decimal {
+        let counted = self.fees.iter().filter(|spent| counts(spent) && !has_passed(spent.at.0, KEPT, now));
+        counted.fold(Decimal::ZERO, |sum, spent| sum.plus(spent.amount))
     }
 
-    pub fn spend(&mut self, amount: Decimal, now: Timestamp) {
+    pub fn fees_last_hour(&self, now: Timestamp) -> Decimal {
+        self.fees_of(now, |_| true)
+    }
+
+    pub fn spend(&mut self, amount: Decimal, routine: bool, now: Timestamp) {
         self.fees.retain(|spent| !has_passed(spent.at.0, KEPT, now));
-        match self.fees.last_mut().filter(|last| !has_passed(last.at.0, MINUTE, now)) {
+        match self.fees.iter_mut().rfind(|spent| spent.routine == routine && !has_passed(spent.at.0, MINUTE, now)) {
             Some(last) => last.amount = last.amount.plus(amount),
-            None => self.fees.push(Spent { at: Time(now), amount }),
+            None => self.fees.push(Spent { at: Time(now), amount, routine }),
+        }
+    }
+
+    /// Ends the transaction with this hash, which was in no block and so cost nothing.
+    pub fn drop_pending(&mut self, hash: &str) {
+        if let Some(pending) = self.pending.take_if(|pending| pending.hash == hash)
+            && let Some(spent) = self.fees.iter_mut().rfind(|spent| spent.routine == pending.sweep.is_some())
+        {
+            spent.amount.0 = spent.amount.0.saturating_sub(pending.fee.0);
         }
     }
 }
@@ -54,17 +65,20 @@ pub(crate) struct Budget<'a> {
 }
 
 impl Budget<'_> {
-    /// For a transaction with this many `bids`, and any other messages.
-    pub fn check(&self, bids: usize, fee: Decimal) -> Result<(), String> {
+    /// For a transaction with this many `bids`, which may also have `routine` withdrawals. Each of the two has a share of
+    /// the fees, so that some are always left for closes and for leases whose funds have run out.
+    pub fn check(&self, bids: usize, routine: bool, fee: Decimal) -> Result<(), String> {
         let MarketSettings { deposit, most_locked, fees, .. } = self.settings;
-        let (spent, cap) = (self.book.fees_last_hour(self.now).plus(fee), Coin::new(fees.most_per_hour, fees.denom()));
-        if spent > cap.amount {
-            return Err(format!("the last hour's fees would pass max-fees-per-hour, {cap}"));
+        let spent = |routine| self.book.fees_of(self.now, |spent| spent.routine == routine).plus(fee);
+        let shares = [
+            (true, self.book.fees_last_hour(self.now).plus(fee), "fees would pass"),
+            (bids > 0, spent(false).times(2), "bids and closes have used half of"),
+            (routine, spent(true).times(4), "withdrawals have used a quarter of"),
+        ];
+        if let Some((.., words)) = shares.into_iter().find(|(applies, spent, _)| *applies && *spent > fees.most_per_hour) {
+            return Err(format!("the last hour's {words} max-fees-per-hour, {}{}", fees.most_per_hour, fees.denom()));
         } else if bids == 0 {
             return Ok(());
-        } else if spent.times(2) > cap.amount {
-            // Each bid may need a close, and leases need withdrawals.
-            return Err(format!("the last hour's fees have reached half of max-fees-per-hour, {cap}"));
         }
         let new = deposit.amount.times(bids);
         if self.book.open_bids().fold(new, |sum, (_, placed)| sum.plus(placed.deposit.amount)) > *most_locked {

@@ -74,6 +74,7 @@ pub(crate) struct Pending {
     pub sequence: i64,
     pub timeout_height: i64,
     pub acts: Vec<Act>,
+    pub fee: Decimal,
     /// How far it takes the round of withdrawals.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub sweep: Option<Sweep>,
@@ -91,6 +92,8 @@ pub(crate) struct Sweep {
 pub(crate) struct Spent {
     pub at: Time,
     pub amount: Decimal,
+    /// On a round of withdrawals.
+    pub routine: bool,
 }
 
 /// What an operator asks for. Travels between replicas as JSON.

@@ -174,17 +174,22 @@ fn bids_stop_before_withdrawals_do() {
     let problem = |book: &Spec, wallet, bids, minutes| {
         let now = start + Duration::from_mins(minutes);
         Budget { book, balances: &coins(wallet), settings: &settings, now }
-            .check(bids, Decimal::whole(5000))
+            .check(bids, false, Decimal::whole(5000))
             .err()
             .unwrap_or_default()
     };
     assert_eq!(problem(&book, "2005000uakt", 2, 0), "");
     assert!(problem(&book, "2004999uakt", 2, 0).contains("minimum-balance"));
     assert!(problem(&book, "9000000uakt", 3, 0).contains("bid-max-deposits"));
-    book.spend(Decimal::whole(15_000), start);
+    book.spend(Decimal::whole(15_000), false, start);
     assert!(problem(&book, "9000000uakt", 1, 60).contains("half of"));
     assert_eq!([problem(&book, "5000uakt", 0, 60), problem(&book, "9000000uakt", 1, 61)], ["", ""]);
-    book.spend(Decimal::whole(1), start);
+    let routine = |book: &Spec| Budget { book, balances: &Coins::default(), settings: &settings, now: start }.check(0, true, Decimal::whole(2500));
+    assert_eq!(routine(&book), Ok(()));
+    book.spend(Decimal::whole(2500), true, start);
+    assert_eq!(routine(&book), Ok(()));
+    book.spend(Decimal::whole(1), true, start);
+    assert!(routine(&book).is_err());
     assert!(problem(&book, "9000000uakt", 0, 0).contains("would pass"));
 }
 

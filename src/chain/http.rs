@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use http::{Method, Request, StatusCode, header};
-use http_body_util::{BodyExt, Full, Limited};
+use http_body_util::{BodyExt, Full, LengthLimitError, Limited};
 use hyper_rustls::{HttpsConnector, HttpsConnectorBuilder};
 use hyper_util::{
     client::legacy::{Client, connect::HttpConnector},
@@ -20,6 +20,7 @@ use crate::{
 
 const DEADLINE: Duration = Duration::from_secs(8);
 const LARGEST_REPLY: usize = 8 << 20;
+pub(super) const TOO_LARGE: &str = "its reply is larger than 8 MiB";
 const LONGEST_MESSAGE: usize = 400;
 /// gRPC's code, which a node puts in its JSON errors.
 const NOT_FOUND: u32 = 5;
@@ -65,7 +66,8 @@ impl Http {
                 .header(header::USER_AGENT, concat!("leasehold/", env!("CARGO_PKG_VERSION")));
             let request = request.body(body.into()).map_err(|error| error.to_string())?;
             let (head, body) = self.0.request(request).await.map_err(|error| root_cause(&error))?.into_parts();
-            let body = Limited::new(body, LARGEST_REPLY).collect().await.map_err(|error| root_cause(&*error))?;
+            let body = Limited::new(body, LARGEST_REPLY).collect().await;
+            let body = body.map_err(|error| if error.is::<LengthLimitError>() { TOO_LARGE.into() } else { root_cause(&*error) })?;
             Ok((head.status, serde_json::from_slice::<Value>(&body.to_bytes()).ok().filter(Value::is_object)))
         };
         tokio::time::timeout(DEADLINE, exchange).await.map_err(|_| format!("no answer within {DEADLINE:?}"))?

@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use serde_json::Value;
 use tokio::{sync::Mutex, time::Instant};
 
-use super::{Error, http::Http, replies};
+use super::{Error, http::{Http, TOO_LARGE}, replies};
 use crate::{
     bidding::facts::Block,
     builder::object::{at, text_at},
@@ -16,7 +16,7 @@ use crate::{
     settings::gateway::ChainSettings,
 };
 
-const PAGE: &str = "200";
+const PAGE: u32 = 200;
 const MOST_PAGES: usize = 1000;
 /// How long a node's last check is believed.
 const TRUST: Duration = Duration::from_secs(5);
@@ -70,11 +70,19 @@ impl Node {
 
     /// The items under `field`, from every page.
     pub(super) async fn list(&self, path: &str, filters: &[(&str, String)], field: &str) -> Result<Vec<Value>, Error> {
-        let (mut all, mut key) = (Vec::new(), None);
+        let (mut all, mut key, mut size) = (Vec::new(), None, PAGE);
         for _ in 0..MOST_PAGES {
-            let mut query = [filters, &[("pagination.limit", PAGE.into())]].concat();
+            let mut query = [filters, &[("pagination.limit", size.to_string())]].concat();
             query.extend(key.clone().map(|key| ("pagination.key", key)));
-            let mut reply = self.get(path, &query).await?.unwrap_or_default();
+            let mut reply = match self.get(path, &query).await {
+                // Anyone can put large orders on chain.
+                Err(error) if error.cause == TOO_LARGE && size > 1 => {
+                    size = size.div_ceil(8);
+                    continue;
+                }
+                reply => reply?.unwrap_or_default(),
+            };
+            size = (size * 2).min(PAGE);
             let items = reply.get_mut(field).and_then(Value::as_array_mut);
             all.append(items.ok_or_else(|| self.error(format!("its list of {field} is damaged")))?);
             match text_at(&reply, &["pagination", "next_key"]).filter(|next| !next.is_empty()) {

@@ -80,7 +80,7 @@ async fn certificate(chain: &Chain, settings: &Settings) -> Result<Finding, Erro
 async fn balance(chain: &Chain, settings: &Settings) -> Result<Finding, Error> {
     let (balances, settings) = (chain.balances().await?, &settings.market);
     let budget = Budget { book: &Spec::default(), balances: &balances, settings, now: Timestamp::now() };
-    Ok(match budget.check(1, Decimal::ZERO) {
+    Ok(match budget.check(1, false, Decimal::ZERO) {
         Err(fault) if settings.bidding != Bidding::Off => {
             Finding::failed(BALANCE, fault, format!("send them to {}", chain.provider))
         }

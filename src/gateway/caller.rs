@@ -17,7 +17,7 @@ use super::{
     token::{self, Claims},
 };
 use crate::{
-    daemon::limits::Slot,
+    daemon::limits::{Slot, Usage},
     lease::{Address, LeaseId},
     plan::{observed::Observed, record::Wanted},
 };
@@ -33,6 +33,7 @@ const LOOK_UP_SHARE: usize = 4;
 const MOST_STREAMS: usize = 4096;
 /// An answer that is over a limit takes this long, so that a flood slows itself down.
 const PENALTY: Duration = Duration::from_millis(500);
+const LOOK_UPS: &str = "look-ups on chain";
 const UNKNOWN_CERTIFICATE: Refusal =
     Refusal::Unauthenticated("the client certificate is expired, revoked, or not on chain");
 
@@ -114,6 +115,7 @@ impl Gateway {
                 "requests without valid credentials",
             )
             .await?;
+            within(!matches!(known, Err(Refusal::OverLimit(_))), LOOK_UPS).await?;
             return known.map(|_| None);
         };
         let allowance = self.tenants.get(&owner);
@@ -121,24 +123,22 @@ impl Gateway {
         Ok(Some(Caller { owner, grants, peer: peer.clone(), allowance }))
     }
 
-    async fn admit_look_up(&self, allowance: &Allowance) -> Result<(), Refusal> {
-        within(
-            allowance.look_ups.admit_request(self.settings.rate_limit.div_ceil(LOOK_UP_SHARE), 0, Instant::now()),
-            "look-ups on chain",
-        )
-        .await
+    /// It does not wait, as a look-up holds its place in the cache against other callers.
+    fn admit_look_up(&self, allowance: &Allowance) -> Result<(), Refusal> {
+        let is_within = allowance.look_ups.admit_request(self.settings.rate_limit.div_ceil(LOOK_UP_SHARE), 0, Instant::now());
+        is_within.then_some(()).ok_or(Refusal::OverLimit(LOOK_UPS))
     }
 
     /// For a call that will ask the chain something on the caller's behalf.
     pub(super) async fn admit_chain_call(&self, caller: &Caller) -> Result<(), Refusal> {
-        self.admit_look_up(&caller.allowance).await?;
-        self.admit_look_up(&self.sources.get(&caller.peer.address)).await
+        let source = self.sources.get(&caller.peer.address);
+        within([&caller.allowance, &source].into_iter().all(|allowance| self.admit_look_up(allowance).is_ok()), LOOK_UPS).await
     }
 
     async fn signed(&self, token: &str, peer: &Peer) -> Result<(Address, Grants), Refusal> {
         let claims = Claims::read(token)?;
         let fetch = async {
-            self.admit_look_up(&self.sources.get(&peer.address)).await?;
+            self.admit_look_up(&self.sources.get(&peer.address))?;
             // So not even the node can name another key for an account.
             let is_own = |key: &Vec<u8>| Address::of_key(key).as_ref() == Some(&claims.owner);
             Ok::<_, Refusal>(lifetime(self.chain.account_key(&claims.owner).await?.filter(is_own), KEY_LIFETIME))
@@ -156,7 +156,7 @@ impl Gateway {
         let presented = Presented::read(der, Timestamp::now().as_second()).ok_or(UNKNOWN_CERTIFICATE)?;
         let owner: Address = presented.owner.parse().map_err(|_| UNKNOWN_CERTIFICATE)?;
         let fetch = async {
-            self.admit_look_up(&self.sources.get(&peer.address)).await?;
+            self.admit_look_up(&self.sources.get(&peer.address))?;
             Ok::<_, Refusal>(lifetime(
                 self.chain.certificates(&owner, Some(&presented.serial)).await?.pop(),
                 CERTIFICATE_LIFETIME,
@@ -183,9 +183,9 @@ impl Gateway {
     }
 
     /// Each pod whose output is followed counts as a stream.
-    pub(super) fn open_streams(&self, usage: &crate::daemon::limits::Usage, count: usize) -> Result<Streams, Refusal> {
+    pub(super) fn open_streams(&self, usage: &Usage, pool: &Usage, count: usize) -> Result<Streams, Refusal> {
         let one =
-            |_| [usage.admit_waiter(self.settings.max_streams, 0), self.all_streams.admit_waiter(MOST_STREAMS, 0)];
+            |_| [usage.admit_waiter(self.settings.max_streams, 0), pool.admit_waiter(MOST_STREAMS, 0)];
         (0..count.max(1)).flat_map(one).collect::<Option<_>>().map(Streams).ok_or(Refusal::OverLimit("open streams"))
     }
 
@@ -216,6 +216,6 @@ impl Visit {
     }
 
     pub fn open_streams(&self, gateway: &Gateway, count: usize) -> Result<Streams, Refusal> {
-        gateway.open_streams(&self.caller.allowance.usage, count)
+        gateway.open_streams(&self.caller.allowance.usage, &gateway.all_streams, count)
     }
 }

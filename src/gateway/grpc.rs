@@ -3,7 +3,9 @@
 use std::{collections::BTreeMap, sync::Arc};
 
 use futures::{Stream, StreamExt, TryStreamExt, stream, stream::BoxStream};
-use tonic::{Request, Response, Status, service::Routes};
+use http_body_util::Full;
+use hyper::body::Incoming;
+use tonic::{Request, Response, Status, body::Body, service::Routes};
 
 use super::{
     Gateway, Refusal,
@@ -28,6 +30,7 @@ use crate::{cluster::logs::LogOptions, document::LARGEST_FILE};
 
 const DESCRIPTORS: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/akash.descriptors"));
 const LARGEST_QUESTION: usize = 16 << 10;
+const FRAME_HEADER: usize = 5;
 const LOG_TAIL: u32 = 1000;
 /// Clients refuse a message of over 4 MiB.
 const LARGEST_LOGS: usize = 3 << 20;
@@ -39,7 +42,7 @@ type Items<T> = BoxStream<'static, Result<T, Status>>;
 
 /// Who the server found the caller to be, before any of the request's body was read.
 #[derive(Clone)]
-pub(super) struct Identity(pub Option<Caller>, pub Peer);
+struct Identity(Option<Caller>, Peer);
 
 #[derive(Clone)]
 struct Grpc(Arc<Gateway>);
@@ -51,6 +54,24 @@ pub(super) fn routes(gateway: Arc<Gateway>) -> Result<Routes, tonic_reflection::
     let routes = routes.add_service(ProviderRpcServer::new(Grpc(gateway)).max_decoding_message_size(LARGEST_QUESTION));
     let routes = routes.add_service(reflection().build_v1()?.max_decoding_message_size(LARGEST_QUESTION));
     Ok(routes.add_service(reflection().build_v1alpha()?.max_decoding_message_size(LARGEST_QUESTION)).prepare())
+}
+
+/// A call about a lease is read only for a known caller, and then whole and in time.
+pub(super) async fn admit(gateway: &Gateway, request: http::Request<Incoming>, peer: Peer) -> Result<http::Request<Body>, Refusal> {
+    let (mut head, body) = request.into_parts();
+    let caller = gateway.identify(&head.headers, &peer, true).await?;
+    let body = if head.uri.path().contains(lease::lease_rpc_server::SERVICE_NAME) {
+        caller.as_ref().ok_or(Refusal::Unauthorized)?;
+        let bytes = super::rest::body(body).await?;
+        if head.uri.path().ends_with("/SendManifest") {
+            grpc_manifest::check_outline(bytes.get(FRAME_HEADER..).unwrap_or_default())?;
+        }
+        Body::new(Full::new(bytes))
+    } else {
+        Body::new(body)
+    };
+    head.extensions.insert(Identity(caller, peer));
+    Ok(http::Request::from_parts(head, body))
 }
 
 impl From<Refusal> for Status {
@@ -213,7 +234,7 @@ impl ProviderRpc for Grpc {
 
     async fn stream_status(&self, request: Request<()>) -> Reply<Self::StreamStatusStream> {
         let Identity(_, peer) = request.extensions().get().ok_or_else(|| Status::internal("no connection"))?;
-        let places = self.0.open_streams(&self.0.sources.get(&peer.address).usage, 1)?;
+        let places = self.0.open_streams(&self.0.sources.get(&peer.address).usage, &self.0.public_streams, 1)?;
         let updates = stream::try_unfold((self.0.clone(), None), |(gateway, last)| async move {
             loop {
                 let status = gateway.provider_status().await?;

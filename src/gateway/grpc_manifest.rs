@@ -3,6 +3,7 @@
 //! Protobuf cannot tell an absent list from an empty one, and the hash can. So the forms that an SDL could have given
 //! are tried against the hash on chain.
 
+use prost::encoding;
 use sha2::{Digest, Sha256};
 
 use super::{
@@ -13,7 +14,7 @@ use super::{
     },
 };
 use crate::manifest::{
-    Group, Manifest,
+    Group, MOST_SERVICES, Manifest,
     resources::{Attribute, Endpoint, Memory, Resources, Units, Volume},
     service::{
         Credentials, EnvEntry, Expose, HttpOptions, Mount, Params, Permissions, Protocol, ProxyOptions, Service, Tee,
@@ -22,8 +23,30 @@ use crate::manifest::{
 
 /// The kinds of list that may be null.
 const KINDS: u32 = 6;
+/// Ports and volumes, over all services.
+const MOST_DETAILS: usize = 20_000;
 /// Bounds the search.
 const MOST_BYTES_HASHED: usize = 16 << 20;
+
+/// Two bytes on the wire make a service or a port of hundreds in memory, so they are counted before they are made.
+pub(super) fn check_outline(request: &[u8]) -> Result<(), Refusal> {
+    /// The contents of each field with this number.
+    fn parts(mut message: &[u8], number: u32) -> impl Iterator<Item = &[u8]> {
+        let fields = std::iter::from_fn(move || {
+            let (tag, kind) = encoding::decode_key(&mut message).ok()?;
+            let mut content = message;
+            encoding::skip_field(kind, tag, &mut message, encoding::DecodeContext::default()).ok()?;
+            let length = encoding::decode_varint(&mut content).ok().and_then(|length| length.try_into().ok());
+            Some((tag, length.and_then(|length: usize| content.get(..length)).unwrap_or_default()))
+        });
+        fields.filter(move |(tag, _)| *tag == number).map(|(_, content)| content)
+    }
+    let services = || parts(request, 2).flat_map(|group| parts(group, 2));
+    let volumes = services().flat_map(|service| parts(service, 6)).flat_map(|resources| parts(resources, 4));
+    let details = volumes.chain(services().flat_map(|service| parts(service, 8)));
+    let is_small = services().count().max(parts(request, 2).count()) <= MOST_SERVICES && details.count() <= MOST_DETAILS;
+    is_small.then_some(()).ok_or_else(|| damaged("more groups, services, ports or volumes than the limits allow"))
+}
 
 fn listed<T>(items: Vec<T>) -> Option<Vec<T>> {
     Some(items).filter(|items| !items.is_empty())
@@ -189,4 +212,23 @@ pub(super) fn to_json(manifest: &Manifest, version: &[u8]) -> String {
     let mut forms =
         by_kind.chain(by_place).take(1 + MOST_BYTES_HASHED / usual.len().max(4096)).map(|(form, _)| form.to_json());
     forms.find(|json| Sha256::digest(json)[..] == *version).unwrap_or(usual)
+}
+
+#[cfg(test)]
+mod tests {
+    use prost::Message;
+
+    use super::*;
+    use crate::chain::wire::akash::provider::lease::v1::SendManifestRequest;
+
+    #[test]
+    fn a_crowd_of_empty_parts_is_refused_before_it_is_decoded() {
+        let passes = |services, exposes, volumes| {
+            let resources = Some(base::Resources { storage: vec![base::Storage::default(); volumes], ..Default::default() });
+            let service = wire::Service { count: 1, resources, expose: vec![wire::ServiceExpose::default(); exposes], ..Default::default() };
+            let manifest = vec![wire::Group { name: "g".into(), services: vec![service; services] }];
+            check_outline(&SendManifestRequest { lease_id: None, manifest }.encode_to_vec()).is_ok()
+        };
+        assert_eq!([passes(256, 70, 8), passes(257, 0, 0), passes(2, 10_001, 0), passes(2, 0, 10_001)], [true, false, false, false]);
+    }
 }

@@ -54,6 +54,8 @@ struct Gateway {
     sources: Table<IpAddr, Allowance>,
     /// The streams of all tenants together.
     all_streams: Usage,
+    /// Those that need no credentials, which must not crowd the tenants' out.
+    public_streams: Usage,
 }
 
 #[derive(Default)]

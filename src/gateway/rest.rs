@@ -74,8 +74,8 @@ fn number<T: std::str::FromStr>(text: &str) -> Result<T, Refusal> {
     text.parse().map_err(|_| Refusal::BadRequest("a number in the request is not one, or is out of range".into()))
 }
 
-async fn body(request: Request<Incoming>) -> Result<Bytes, Refusal> {
-    match tokio::time::timeout(BODY_DEADLINE, Limited::new(request.into_body(), LARGEST_FILE).collect()).await {
+pub(super) async fn body(body: Incoming) -> Result<Bytes, Refusal> {
+    match tokio::time::timeout(BODY_DEADLINE, Limited::new(body, LARGEST_FILE).collect()).await {
         Ok(Ok(body)) => Ok(body.to_bytes()),
         Ok(Err(error)) if error.is::<LengthLimitError>() => Err(Refusal::TooLarge),
         _ => Err(Refusal::BadRequest("the body did not arrive whole".into())),
@@ -118,7 +118,7 @@ impl Gateway {
             (&Method::GET, ["status"]) => Ok(reply(JSON, self.provider_status().await?.json.clone())),
             (&Method::PUT, ["deployment", dseq, "manifest"]) => {
                 let (dseq, caller) = (number(dseq)?, self.admit_manifest(caller, number(dseq)?)?);
-                let document = text::decode(&body(request).await?)
+                let document = text::decode(&body(request.into_body()).await?)
                     .map_err(|refusal| Refusal::Unprocessable(refusal.to_string()))?;
                 self.receive_manifest(&caller, dseq, Box::new(|_| document)).await.map(|()| reply(JSON, ""))
             }
@@ -176,7 +176,7 @@ impl Gateway {
     async fn move_names(&self, caller: Option<Caller>, what: Movable, request: Request<Incoming>) -> Reply {
         let caller = caller.ok_or(Refusal::Unauthorized)?;
         let asked: Migration =
-            serde_json::from_slice(&body(request).await?).map_err(|error| Refusal::Unprocessable(error.to_string()))?;
+            serde_json::from_slice(&body(request.into_body()).await?).map_err(|error| Refusal::Unprocessable(error.to_string()))?;
         let names = if what == Movable::Hostnames { asked.hostnames_to_migrate } else { asked.endpoints_to_migrate }
             .unwrap_or_default();
         self.migrate(&caller, what, names.clone(), (asked.destination_dseq, asked.destination_gseq)).await?;

@@ -28,7 +28,7 @@ use super::{
     Allowance, Gateway,
     cache::Cache,
     caller::Peer,
-    grpc::{self, Identity},
+    grpc,
     tls::{Certificates, Protocol},
     websocket::PING,
 };
@@ -80,6 +80,7 @@ pub(crate) fn serve(
         tenants: Table::default(),
         sources: Table::default(),
         all_streams: Usage::default(),
+        public_streams: Usage::default(),
     });
     let server = Arc::new(Server {
         grpc: grpc::routes(gateway.clone()).map_err(|error| error.to_string())?,
@@ -175,15 +176,12 @@ impl Server {
         let (gateway, routes, last_call) =
             (self.gateway.clone(), self.grpc.clone(), Arc::new(Mutex::new(Instant::now())));
         let marks = Arc::downgrade(&last_call);
-        let handler = service_fn(move |mut request: Request<Incoming>| {
+        let handler = service_fn(move |request: Request<Incoming>| {
             let (gateway, mut routes, peer, call) =
                 (gateway.clone(), routes.clone(), peer.clone(), marks.upgrade().map(Call));
             async move {
-                let response = match gateway.identify(request.headers(), &peer, true).await {
-                    Ok(caller) => {
-                        request.extensions_mut().insert(Identity(caller, peer));
-                        routes.call(request).await?
-                    }
+                let response = match grpc::admit(&gateway, request, peer).await {
+                    Ok(request) => routes.call(request).await?,
                     Err(refusal) => Status::from(refusal).into_http(),
                 };
                 Ok::<_, Infallible>(response.map(|body| body.map_frame(move |frame| (frame, &call).0)))

@@ -97,7 +97,9 @@ impl Opening {
             let mut input = pin!(input);
             while let Some(message) = receiver.next().await.and_then(Result::ok).filter(|_| note_life()) {
                 if let Message::Binary(bytes) = message {
-                    let _ = input.send(bytes).await;
+                    // While a command reads nothing, the client's pongs wait behind its input.
+                    let mut sent = pin!(input.send(bytes));
+                    while timeout(PING, &mut sent).await.is_err() && note_life() {}
                 }
             }
         };

@@ -20,6 +20,7 @@ use crate::{
     },
     capacity::amounts::bounded,
     lease::OrderId,
+    plan::later,
 };
 
 /// A bid whose order is still listed is asked about this often, as someone else may have closed it.
@@ -36,7 +37,8 @@ pub(super) struct Watch {
     /// `None` until the chain has shown the bid.
     pub state: Option<BidState>,
     checked: Option<Timestamp>,
-    reserved: Option<Timestamp>,
+    /// When its reservation is to be renewed.
+    renewal: Timestamp,
     is_lost: bool,
     has_no_room: bool,
 }
@@ -44,27 +46,28 @@ pub(super) struct Watch {
 impl<W: World> Trader<W> {
     /// Finds the bids that the record lacks: another daemon's, or all if it was deleted.
     pub(super) async fn find_bids(&mut self, block: Block) -> Answer<()> {
-        if self.is_due(self.bids_listed, LISTING) && block.height == self.listed_at {
+        if self.world.now() >= self.next_bid_listing {
+            // It is slow on a node, and a failure must not cost each round its time.
+            self.next_bid_listing = later(self.world.now(), LISTING / 10);
             let bids = self.world.live_bids().await?;
-            self.accounts.deposits =
-                bids.iter().filter_map(|bid| Some((bid.order.clone(), bid.deposit.clone()?))).collect();
+            self.accounts.deposits = bids.iter().filter_map(|bid| Some((bid.order.clone(), bid.deposit.clone()?))).collect();
             for bid in bids.into_iter().filter(|bid| bid.state == BidState::Open) {
-                self.take_over(bid).await?;
+                self.take_over(bid, block).await?;
             }
-            self.bids_listed = Some(self.world.now());
+            self.next_bid_listing = later(self.world.now(), LISTING);
         }
-        self.bids_listed.map(drop).ok_or_else(|| "our earlier bids have not been listed yet".into())
+        Ok(())
     }
 
-    pub(super) async fn take_over(&mut self, bid: Bid) -> Answer<()> {
+    pub(super) async fn take_over(&mut self, bid: Bid, block: Block) -> Answer<()> {
         if bid.state == BidState::Open {
             let age =
-                BLOCK_TIME.saturating_mul(self.listed_at.saturating_sub(bid.height).try_into().unwrap_or(u32::MAX));
+                BLOCK_TIME.saturating_mul(block.height.saturating_sub(bid.height).try_into().unwrap_or(u32::MAX));
             let placed = Placed {
                 price: bid.price.clone(),
                 deposit: bid.deposit.unwrap_or_else(|| self.terms.settings.deposit.clone()),
                 since: Time(self.world.now().checked_sub(age).unwrap_or_default()),
-                by_height: bounded(self.listed_at),
+                by_height: bounded(block.height),
                 won_at: None,
             };
             self.world.edit(|book| _ = book.bids.entry(bid.order.clone()).or_insert(placed)).await?;
@@ -103,6 +106,9 @@ impl<W: World> Trader<W> {
     async fn learn(&mut self, order: &OrderId, bid: Option<Bid>, book: &Spec, block: Block) -> Answer<()> {
         let (Some(placed), now) = (book.bids.get(order), self.world.now()) else { return Ok(()) };
         let Some(bid) = bid else {
+            if placed.won_at.is_some() || self.watches.get(order).is_some_and(|watch| watch.checked.is_some()) {
+                return Err(format!("the node no longer shows our bid on {order}"));
+            }
             let never_landed = bounded(block.height) > placed.by_height.saturating_add(LAG);
             return if never_landed { self.forget(order).await } else { Ok(()) };
         };
@@ -148,13 +154,13 @@ impl<W: World> Trader<W> {
 
     async fn keep_room(&mut self, order: &OrderId) -> Answer<()> {
         let watch = self.watches.entry(order.clone()).or_default();
-        let (state, reserved) = (watch.state, watch.reserved);
+        let (state, renewal) = (watch.state, watch.renewal);
         let sighting = self.world.sighting(&order.with(self.terms.provider.clone()));
         if sighting.is_some_and(|(presence, _)| presence != Presence::Absent) {
             // The lease holds its own room now.
             return if state == Some(BidState::Active) { self.forget(order).await } else { Ok(()) };
         }
-        if state.is_some() && self.is_due(reserved, RENEWAL) {
+        if state.is_some() && self.world.now() >= renewal {
             let found = match self.orders.get(order) {
                 Some(listed) => listed.clone(),
                 None => self
@@ -165,7 +171,7 @@ impl<W: World> Trader<W> {
             };
             let has_no_room = self.world.reserve(&found, RESERVATION).await?.is_err();
             let watch = self.watches.entry(order.clone()).or_default();
-            (watch.reserved, watch.has_no_room) = (Some(self.world.now()), has_no_room);
+            (watch.renewal, watch.has_no_room) = (if has_no_room { renewal } else { later(self.world.now(), RENEWAL) }, has_no_room);
         }
         Ok(())
     }

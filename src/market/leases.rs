@@ -13,7 +13,7 @@ use crate::{
         duties,
         facts::{Block, Lease},
         message::{Body, Message, Reason},
-        record::{Command, Spec, Sweep},
+        record::{Command, Spec},
     },
     lease::{DeploymentId, LeaseId, OrderId},
     manifest::money::Coin,
@@ -36,6 +36,15 @@ pub(super) struct Funds {
     pub dry_at: u64,
     /// They had run out when they were checked.
     pub is_dry: bool,
+}
+
+#[derive(Default)]
+pub(super) struct Withdrawals {
+    /// From deployments whose funds have run out.
+    pub urgent: Vec<Message>,
+    /// The next of the round through all leases.
+    pub routine: Vec<Message>,
+    pub is_swept: bool,
 }
 
 fn withdrawal(id: &LeaseId) -> Message {
@@ -102,7 +111,8 @@ impl<W: World> Trader<W> {
     pub(super) async fn leases_to_end(&mut self, book: &Spec, block: Block, most: usize) -> Vec<(Message, bool)> {
         let (leases, now) = (self.world.open_leases().unwrap_or_default(), self.world.now());
         let step = |lease: &Lease| {
-            let reason = duties::reason_to_end(lease, self.world.sighting(&lease.id), book, &self.terms.settings, now)?;
+            let sighting = self.world.sighting(&lease.id).map(|(presence, since)| (presence, since.max(self.cut_off)));
+            let reason = duties::reason_to_end(lease, sighting, book, &self.terms.settings, now)?;
             let message = Message { id: lease.id.clone(), body: duties::ending(lease, reason, block)? };
             self.outbox.may_send(&message.act(), block, now).then_some((message, reason != Reason::Decommission))
         };
@@ -113,42 +123,15 @@ impl<W: World> Trader<W> {
         steps.into_iter().filter_map(|answer| self.noting(answer)?).collect()
     }
 
-    /// Up to `most`, from none of the `settled` deployments, and how far they take the round of withdrawals.
-    pub(super) fn withdrawals(
-        &self,
-        book: &Spec,
-        block: Block,
-        mut settled: BTreeSet<DeploymentId>,
-        most: usize,
-    ) -> (Vec<Message>, Option<Sweep>) {
-        let (Some(leases), now) = (self.world.open_leases(), self.world.now()) else {
-            return (Vec::new(), book.sweep.clone());
-        };
-        let is_dry =
-            |id: &&LeaseId| self.accounts.funds.get(&id.order().deployment()).is_some_and(|funds| funds.is_dry);
-        let dry = leases
-            .keys()
-            .filter(is_dry)
-            .map(withdrawal)
-            .filter(|message| self.outbox.may_send(&message.act(), block, now));
-        let mut chosen: Vec<Message> =
-            dry.filter(|message| settled.insert(message.id.order().deployment())).take(most).collect();
-
-        let Some(mut sweep) = book.sweep.clone() else { return (chosen, None) };
-        let start = sweep.after.clone();
-        for id in leases.keys().filter(|id| start.as_ref() < Some(id)) {
-            let message = withdrawal(id);
-            if !self.outbox.is_resting(&message.act(), now) && !chosen.contains(&message) {
-                if chosen.len() >= most
-                    || !self.outbox.may_send(&message.act(), block, now)
-                    || !settled.insert(id.order().deployment())
-                {
-                    return (chosen, Some(sweep));
-                }
-                chosen.push(message);
-            }
-            sweep.after = Some(id.clone());
-        }
-        (chosen, None)
+    /// Up to `most`, from none of the `settled` deployments.
+    pub(super) fn withdrawals(&self, book: &Spec, block: Block, mut settled: BTreeSet<DeploymentId>, most: usize) -> Withdrawals {
+        let (Some(leases), now) = (self.world.open_leases(), self.world.now()) else { return Withdrawals::default() };
+        let mut may_send = |message: &Message| self.outbox.may_send(&message.act(), block, now) && settled.insert(message.id.order().deployment());
+        let is_dry = |id: &&LeaseId| self.accounts.funds.get(&id.order().deployment()).is_some_and(|funds| funds.is_dry);
+        let urgent: Vec<Message> = leases.keys().filter(is_dry).map(withdrawal).filter(&mut may_send).take(most).collect();
+        let left = leases.keys().filter(|id| book.sweep.as_ref().is_some_and(|sweep| sweep.after.as_ref() < Some(id)));
+        let mut left = left.map(withdrawal).filter(|message| !self.outbox.is_hopeless(&message.act())).peekable();
+        // They go in order, so one that must wait holds up the rest.
+        Withdrawals { is_swept: left.peek().is_none(), routine: left.take(most - urgent.len()).take_while(may_send).collect(), urgent }
     }
 }

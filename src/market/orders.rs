@@ -49,7 +49,7 @@ impl<W: World> Trader<W> {
         self.stances.insert(order.clone(), Stance::Declined(pause.map(|pause| later(self.world.now(), pause))));
     }
 
-    pub(super) async fn judge_orders(&mut self) -> Answer<()> {
+    pub(super) async fn judge_orders(&mut self, block: Block) -> Answer<()> {
         let (book, now, is_on) = (self.world.book()?, self.world.now(), self.terms.settings.bidding == Bidding::On);
         // An order that was never judged comes before all that are due again.
         let rank = |order: &Order| match self.stances.get(&order.id) {
@@ -79,7 +79,7 @@ impl<W: World> Trader<W> {
             ask_all(offers.iter().map(async |(id, _)| if is_on { self.world.bid(id).await } else { Ok(None) })).await;
         for ((id, offer), earlier) in offers.into_iter().zip(earlier) {
             match self.noting(earlier) {
-                Some(Some(bid)) => self.take_over(bid).await?,
+                Some(Some(bid)) => self.take_over(bid, block).await?,
                 Some(None) if self.terms.settings.prices.strategy == Strategy::Scale => {
                     let amount = offer.by_scale(&self.terms.settings.prices);
                     self.price(&id, offer, amount);

@@ -10,6 +10,7 @@ use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 
 use super::{
+    leases::Withdrawals,
     orders::{AFTER_NO_ROOM, Stance},
     trader::Trader,
     world::{Answer, World},
@@ -24,7 +25,7 @@ use crate::{
         report::Outcome,
     },
     capacity::amounts::bounded,
-    lease::DeploymentId,
+    lease::{DeploymentId, OrderId},
     manifest::money::{Coin, Decimal},
     plan::later,
 };
@@ -37,6 +38,8 @@ const PATIENT: u64 = 10;
 /// The same, for a close whose reason could pass: a tenant may take the bid, or send its manifest.
 pub(super) const HASTY: u64 = 2;
 const REST: Duration = Duration::from_mins(1);
+/// A round of withdrawals then goes on without that lease.
+const MOST_REFUSALS: u32 = 3;
 const AFTER_REFUSED_BID: Duration = Duration::from_mins(5);
 const PRICE_LIFETIME: Duration = Duration::from_mins(5);
 /// Until the chain shows the bid. It frees the room of one that a crash kept from being stored.
@@ -46,8 +49,8 @@ const FIRST_RESERVATION: Duration = Duration::from_mins(10);
 pub(super) struct Outbox {
     /// The pending transaction, if it got no answer.
     unanswered: Option<Signed>,
-    /// What the chain has refused, and when.
-    resting: BTreeMap<Act, Timestamp>,
+    /// What the chain has refused: when last, and how often.
+    resting: BTreeMap<Act, (Timestamp, u32)>,
     /// The height at which we last settled each deployment.
     settled: BTreeMap<DeploymentId, u64>,
     /// Nothing is sent before this time.
@@ -57,7 +60,11 @@ pub(super) struct Outbox {
 
 impl Outbox {
     pub fn is_resting(&self, act: &Act, now: Timestamp) -> bool {
-        self.resting.get(act).is_some_and(|since| !has_passed(*since, REST, now))
+        self.resting.get(act).is_some_and(|(since, _)| !has_passed(*since, REST, now))
+    }
+
+    pub fn is_hopeless(&self, act: &Act) -> bool {
+        self.resting.get(act).is_some_and(|(_, refusals)| *refusals >= MOST_REFUSALS)
     }
 
     /// Even a simulation fails at the height of the last settlement.
@@ -96,6 +103,9 @@ impl<W: World> Trader<W> {
         };
         let has_landed = receipt.as_ref().is_some_and(|receipt| receipt.failure.is_none());
         let clear = |book: &mut Spec| {
+            if receipt.is_none() {
+                book.drop_pending(&pending.hash);
+            }
             let was_pending = book.pending.take_if(|stored| stored.hash == pending.hash).is_some();
             if was_pending
                 && has_landed
@@ -145,7 +155,8 @@ impl<W: World> Trader<W> {
             self.decline(&act.id.order(), format!("the chain refuses the bid: {words}"), Some(AFTER_REFUSED_BID));
         } else {
             self.outbox.refusal = Some((now, format!("cannot {:?} {}: {words}", act.verb, act.id).to_lowercase()));
-            self.outbox.resting.insert(act.clone(), now);
+            let (since, refusals) = self.outbox.resting.entry(act.clone()).or_default();
+            (*since, *refusals) = (now, if words.contains("payment closed") { MOST_REFUSALS } else { *refusals + 1 });
         }
     }
 
@@ -160,7 +171,7 @@ impl<W: World> Trader<W> {
         priced.sort_by_key(|(order, ..)| Reverse(order.height));
         priced.truncate(MOST_OF_A_KIND);
         let budget = Budget { book, balances: &self.balances, settings, now };
-        while let Some(problem) = budget.check(priced.len(), Decimal::ZERO).err().filter(|_| priced.pop().is_some()) {
+        while let Some(problem) = budget.check(priced.len(), false, Decimal::ZERO).err().filter(|_| priced.pop().is_some()) {
             self.problems.extend(priced.is_empty().then(|| format!("no bid is made, as {problem}")));
         }
         let (old, fresh): (Vec<_>, Vec<_>) =
@@ -187,7 +198,7 @@ impl<W: World> Trader<W> {
         }
         // From before the last look at what will be closed, so that the timeout bounds the age of that look.
         let block = self.world.block().await?;
-        self.outbox.resting.retain(|_, since| !has_passed(*since, REST, now));
+        self.outbox.resting.retain(|_, (since, _)| !has_passed(*since, REST * 10, now));
         self.outbox.settled.retain(|_, height| *height >= block.height);
 
         let mut ends = self.leases_to_end(&book, block, MOST_OF_A_KIND).await;
@@ -195,21 +206,18 @@ impl<W: World> Trader<W> {
         let mut settled = BTreeSet::new();
         ends.retain(|(message, _)| settled.insert(message.id.order().deployment()));
         let blocks = if ends.iter().any(|(_, is_hasty)| *is_hasty) { HASTY } else { PATIENT };
-        let (withdrawals, sweep) = self.withdrawals(&book, block, settled, MOST_WITHDRAWALS);
-        if withdrawals.is_empty() && sweep != book.sweep {
-            self.world
-                .edit(|stored| {
-                    stored.sweep =
-                        if stored.withdrawn_at == book.withdrawn_at { sweep.clone() } else { stored.sweep.take() }
-                })
-                .await?;
+        let Withdrawals { urgent, mut routine, is_swept } = self.withdrawals(&book, block, settled, MOST_WITHDRAWALS);
+        if is_swept && book.sweep.is_some() {
+            self.world.edit(|stored| drop(stored.sweep.take_if(|_| stored.withdrawn_at == book.withdrawn_at))).await?;
         }
-        let swept = sweep
-            .or_else(|| Some(Sweep { after: self.world.open_leases()?.pop_last().map(|(id, _)| id) }))
-            .filter(|_| book.sweep.is_some() && !withdrawals.is_empty());
+        let budget = Budget { book: &book, balances: &self.balances, settings: &self.terms.settings, now };
+        if let Err(problem) = budget.check(0, !routine.is_empty(), Decimal::ZERO) {
+            self.problems.push(format!("withdrawals wait, as {problem}"));
+            routine.clear();
+        }
         let bids = if may_bid && !book.paused { self.new_bids(&book) } else { Vec::new() };
-        let messages: Vec<Message> =
-            ends.into_iter().map(|(message, _)| message).chain(withdrawals).chain(bids).collect();
+        // The last go first if there must be fewer.
+        let messages = [ends.into_iter().map(|(message, _)| message).collect(), urgent, bids, routine.clone()].concat();
         if messages.is_empty() {
             return Ok(());
         }
@@ -224,70 +232,64 @@ impl<W: World> Trader<W> {
             fee: Coin::new(Decimal::ZERO, fees.denom()),
             granter: fees.granter.clone(),
         };
-        let is_whole = self.settle_on(&mut draft, &book).await?;
-        if draft.messages.is_empty() { Ok(()) } else { self.post(&draft, swept.filter(|_| is_whole)).await }
+        let mut reserved = BTreeSet::new();
+        let posted = async {
+            self.settle_on(&mut draft, &routine, &book, &mut reserved).await?;
+            let last = routine.iter().take_while(|message| draft.messages.contains(message)).last();
+            let sweep = last.map(|message| Sweep { after: Some(message.id.clone()) });
+            if draft.messages.is_empty() { Ok(()) } else { self.post(&draft, sweep).await }
+        };
+        let outcome = posted.await;
+        // After an error the record may still turn out to have the bid.
+        let stored = self.world.book()?.bids;
+        for order in reserved.iter().filter(|order| outcome.is_ok() && !stored.contains_key(order)) {
+            self.world.release(order).await?;
+        }
+        outcome
     }
 
     /// Drops messages until the chain, the budget and the room allow the rest, and sets the sequence and the fee.
-    /// False if it dropped some that the chain has not refused.
-    async fn settle_on(&mut self, draft: &mut Draft, book: &Spec) -> Answer<bool> {
-        let (mut is_whole, mut is_corrected) = (true, false);
+    async fn settle_on(&mut self, draft: &mut Draft, routine: &[Message], book: &Spec, reserved: &mut BTreeSet<OrderId>) -> Answer<()> {
+        let mut is_corrected = false;
         while !draft.messages.is_empty() {
             match self.world.simulate(draft).await? {
-                Err(words) => {
-                    match (message::expected_sequence(&words), message::culprit(&words), draft.messages.len()) {
-                        (Some(_), ..) if is_corrected => {
-                            return Err(format!("another program is using the provider's key: {words}"));
-                        }
-                        (Some(sequence), ..) => (draft.sequence, is_corrected) = (sequence, true),
-                        (_, Some(index), count) if index < count => {
-                            self.rest(&draft.messages.remove(index).act(), &words);
-                        }
-                        (.., 1) => self.rest(&draft.messages.remove(0).act(), &words),
-                        (.., count) => {
-                            draft.messages.truncate(count / 2);
-                            is_whole = false;
-                        }
-                    }
-                }
+                Err(words) => match (message::expected_sequence(&words), message::culprit(&words), draft.messages.len()) {
+                    (Some(_), ..) if is_corrected => return Err(format!("another program is using the provider's key: {words}")),
+                    (Some(sequence), ..) => (draft.sequence, is_corrected) = (sequence, true),
+                    (_, Some(index), count) if index < count => self.rest(&draft.messages.remove(index).act(), &words),
+                    (.., 1) => self.rest(&draft.messages.remove(0).act(), &words),
+                    (.., count) => draft.messages.truncate(count / 2),
+                },
                 Ok(used) => {
-                    let settings = &self.terms.settings;
-                    let (gas, fee) = budget::fee(used, draft.messages.len(), &settings.fees);
-                    let allowed = Budget { book, balances: &self.balances, settings, now: self.world.now() }
-                        .check(bids_in(draft), fee.amount);
-                    match allowed {
-                        // The bids come last.
-                        Err(problem) if bids_in(draft) > 0 => {
-                            draft.messages.pop();
-                            self.problems.push(format!("a bid waits, as {problem}"));
-                        }
-                        Err(problem) => return Err(format!("nothing is sent, as {problem}")),
-                        Ok(()) if self.reserve_all(draft).await? => {
-                            (draft.gas, draft.fee) = (gas, fee);
-                            break;
-                        }
-                        Ok(()) => {}
+                    let (settings, is_routine) = (&self.terms.settings, routine.iter().any(|it| draft.messages.contains(it)));
+                    (draft.gas, draft.fee) = budget::fee(used, draft.messages.len(), &settings.fees);
+                    let budget = Budget { book, balances: &self.balances, settings, now: self.world.now() };
+                    if let Err(problem) = budget.check(bids_in(draft), is_routine, draft.fee.amount) {
+                        draft.messages.truncate(draft.messages.len() / 2);
+                        self.problems.push(format!("some messages wait, as {problem}"));
+                    } else if self.reserve_all(draft, reserved).await? {
+                        break;
                     }
+                    // A simulation wants no fee, as the wallet may not have this one.
+                    draft.fee.amount = Decimal::ZERO;
                 }
             }
         }
-        Ok(is_whole)
+        Ok(())
     }
 
     /// Drops each bid that gets no room, or other cards than it was priced for. True if there is none.
-    async fn reserve_all(&mut self, draft: &mut Draft) -> Answer<bool> {
+    async fn reserve_all(&mut self, draft: &mut Draft, reserved: &mut BTreeSet<OrderId>) -> Answer<bool> {
         let count = draft.messages.len();
         for act in draft.messages.iter().map(Message::act).filter(|act| act.verb == Verb::Bid).collect::<Vec<_>>() {
             let id = act.id.order();
             let (Some(order), Some(Stance::Priced(offer, ..))) = (self.orders.get(&id), self.stances.get(&id)) else {
                 return Err(format!("the order {id} has lost its price"));
             };
+            reserved.insert(id.clone());
             match self.world.reserve(order, FIRST_RESERVATION).await? {
                 Ok(cards) if cards == offer.cards => continue,
-                Ok(_) => {
-                    self.world.release(&id).await?;
-                    self.stances.remove(&id);
-                }
+                Ok(_) => drop(self.stances.remove(&id)),
                 Err(shortfall) => self.decline(&id, shortfall, Some(AFTER_NO_ROOM)),
             }
             draft.messages.retain(|message| message.act() != act);
@@ -313,14 +315,14 @@ impl<W: World> Trader<W> {
         let bids: Vec<_> = bids.collect();
         let acts = draft.messages.iter().map(Message::act).collect();
         let pending =
-            Pending { hash: signed.hash.clone(), sequence: bounded(draft.sequence), timeout_height, acts, sweep };
+            Pending { hash: signed.hash.clone(), sequence: bounded(draft.sequence), timeout_height, acts, fee: draft.fee.amount, sweep };
         // This write is also the fence against a leader that does not know yet that it is deposed.
         let claim = |book: &mut Spec| {
             let is_free = book.pending.is_none() && (bids.is_empty() || !book.paused);
             if is_free {
-                book.pending = Some(pending);
+                book.spend(pending.fee, pending.sweep.is_some(), now);
                 book.bids.extend(bids.iter().cloned());
-                book.spend(draft.fee.amount, now);
+                book.pending = Some(pending);
             }
             is_free
         };
@@ -337,7 +339,7 @@ impl<W: World> Trader<W> {
                     self.outbox.held_until = later(now, REST / 4);
                 }
                 self.outbox.refusal = Some((now, format!("the node refuses our transaction: {words}")));
-                self.world.edit(|book| drop(book.pending.take_if(|stored| stored.hash == signed.hash))).await
+                self.world.edit(|book| book.drop_pending(&signed.hash)).await
             }
             Err(problem) => {
                 self.outbox.unanswered = Some(signed);

@@ -47,7 +47,9 @@ pub(super) struct Trader<W> {
     /// An open order that has none is still to be judged.
     pub stances: BTreeMap<OrderId, Stance>,
     pub watches: BTreeMap<OrderId, Watch>,
-    pub bids_listed: Option<Timestamp>,
+    pub next_bid_listing: Timestamp,
+    /// When the chain last could not be read. The gateway takes no manifest then.
+    pub cut_off: Timestamp,
     pub accounts: Accounts,
     pub outbox: Outbox,
     pub problems: Vec<String>,
@@ -65,7 +67,7 @@ impl<W: World> Trader<W> {
             listed_at: 0,
             stances: BTreeMap::new(),
             watches: BTreeMap::new(),
-            bids_listed: None,
+            next_bid_listing: Timestamp::MIN, cut_off: Timestamp::MIN,
             accounts: Accounts::default(),
             outbox: Outbox::default(),
             problems: Vec::new(),
@@ -74,8 +76,9 @@ impl<W: World> Trader<W> {
 
     pub async fn round(&mut self) -> Report {
         let block = self.world.block().await;
-        if let Some(block) = self.noting(block) {
-            self.trade(block).await;
+        match self.noting(block) {
+            Some(block) => self.trade(block).await,
+            None => self.cut_off = self.world.now(),
         }
         self.report()
     }
@@ -93,12 +96,12 @@ impl<W: World> Trader<W> {
                 self.follow_bids(block).await,
                 self.follow_leases(block).await,
             ];
-            has_its_room = steps[1].is_ok() && steps[2].is_ok();
+            has_its_room = steps[2].is_ok();
             self.problems.extend(steps.into_iter().filter_map(Result::err));
         }
         if self.profile_read.is_some() {
             self.problems.extend(self.rules().standing().err());
-            let judged = self.judge_orders().await;
+            let judged = self.judge_orders(block).await;
             self.noting(judged);
         }
         if is_on {

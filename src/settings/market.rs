@@ -98,7 +98,7 @@ impl Default for MarketSettings {
                 gas_price: Coin::new(thousandths(25), "uakt"),
                 fixed: None,
                 granter: None,
-                most_per_hour: Decimal::whole(5_000_000),
+                most_per_hour: Decimal::whole(10_000_000),
                 reserve: Decimal::whole(1_000_000),
             },
         }

@@ -370,7 +370,7 @@ const TRANSACTIONS: &[Definition] = &[
     setting!("fee-granter", "ADDRESS", market.fees.granter, gateway::address,
         "The account that pays the fees"),
     setting!("max-fees-per-hour", "AMOUNT", market.fees.most_per_hour, market::amount,
-        "Bids stop at half of this, and all else at the whole; in the fees' denomination"),
+        "Bids may use half of this, and periodic withdrawals a quarter; in the fees' denomination"),
     setting!("minimum-balance", "AMOUNT", market.fees.reserve, market::amount,
         "What bids must leave in the wallet for withdrawals and closes; in the fees' denomination"),
 ];

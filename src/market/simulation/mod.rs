@@ -328,3 +328,32 @@ fn requests_do_not_grow_with_past_bids() {
     let (after_few, after_many) = (idle_requests(5), idle_requests(400));
     assert!(after_many <= after_few + 5, "{after_few} and then {after_many}");
 }
+
+#[test]
+fn a_round_of_withdrawals_reaches_every_lease_through_faults() {
+    let mut run = Run::new(3);
+    (run.terms.settings.withdrawal_period, run.terms.settings.manifest_timeout) = (Duration::ZERO, Duration::ZERO);
+    run.start_leader();
+    for _ in 0..50 {
+        run.add_order();
+    }
+    run.deeds.clear();
+    (0..20).for_each(|_| run.block(false));
+    {
+        let chain = &mut run.world.state().chain;
+        chain.escrows.values_mut().for_each(|escrow| escrow.funds = WALLET);
+        chain.bids.keys().cloned().collect::<Vec<_>>().iter().for_each(|id| chain.accept(id));
+    }
+    (0..4).for_each(|_| run.block(false));
+    run.world.state().book.obey(crate::bidding::record::Command::Withdraw, time(0));
+    for _ in 0..300 {
+        run.block(true);
+        // Another provider settles one of the deployments in this block.
+        let state = &mut *run.world.state();
+        let victim = state.random.random_range(0..state.chain.escrows.len());
+        state.chain.escrows.values_mut().nth(victim).unwrap().settled = state.chain.height;
+    }
+    let state = run.world.state();
+    assert!(state.book.sweep.is_none() && state.chain.leases.len() > 30);
+    assert_eq!(state.chain.leases.values().filter(|lease| lease.withdrawn == 0).count(), 0);
+}

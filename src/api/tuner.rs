@@ -191,7 +191,10 @@ impl wire::tuner_server::Tuner for Tuner {
     async fn plan(&self, request: Request<wire::TuneRequest>) -> Reply<wire::TunePlan> {
         let (levels, request) = (levels(request.get_ref())?, request.into_inner());
         self.0.listed().await?;
-        let (means, before) = (self.0.means(request.allow_restarts).await?, self.0.environment().settings.commit);
+        let (means, before) = (
+            self.0.means(request.allow_restarts, request.tighten_policies).await?,
+            self.0.environment().settings.commit,
+        );
         let sample = self.0.compute(move |_, settings| {
             non_empty(&request.document).map(|document| inventory::ask(document, &request.group, settings)).transpose()
         });
@@ -208,7 +211,7 @@ impl wire::tuner_server::Tuner for Tuner {
         self.command(Command::Apply {
             id: new_request_id(),
             levels,
-            means: self.0.means(request.allow_restarts).await?,
+            means: self.0.means(request.allow_restarts, request.tighten_policies).await?,
             pace,
         })
         .await

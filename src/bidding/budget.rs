@@ -75,7 +75,9 @@ impl Budget<'_> {
             (bids > 0, spent(false).times(2), "bids and closes have used half of"),
             (routine, spent(true).times(4), "withdrawals have used a quarter of"),
         ];
-        if let Some((.., words)) = shares.into_iter().find(|(applies, spent, _)| *applies && *spent > fees.most_per_hour) {
+        if let Some((.., words)) =
+            shares.into_iter().find(|(applies, spent, _)| *applies && *spent > fees.most_per_hour)
+        {
             return Err(format!("the last hour's {words} max-fees-per-hour, {}{}", fees.most_per_hour, fees.denom()));
         } else if bids == 0 {
             return Ok(());

@@ -184,7 +184,13 @@ fn bids_stop_before_withdrawals_do() {
     book.spend(Decimal::whole(15_000), false, start);
     assert!(problem(&book, "9000000uakt", 1, 60).contains("half of"));
     assert_eq!([problem(&book, "5000uakt", 0, 60), problem(&book, "9000000uakt", 1, 61)], ["", ""]);
-    let routine = |book: &Spec| Budget { book, balances: &Coins::default(), settings: &settings, now: start }.check(0, true, Decimal::whole(2500));
+    let routine = |book: &Spec| {
+        Budget { book, balances: &Coins::default(), settings: &settings, now: start }.check(
+            0,
+            true,
+            Decimal::whole(2500),
+        )
+    };
     assert_eq!(routine(&book), Ok(()));
     book.spend(Decimal::whole(2500), true, start);
     assert_eq!(routine(&book), Ok(()));

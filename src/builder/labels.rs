@@ -11,6 +11,11 @@ pub(crate) const MANAGED_BY: &str = "app.kubernetes.io/managed-by";
 pub(crate) const LEASEHOLD: &str = "leasehold";
 /// On a lease's namespace: our policies guard its pods, so other leases may send to it.
 pub(crate) const ISOLATED: &str = "leasehold.dev/isolated";
+pub(crate) const POD_SECURITY: &str = "pod-security.kubernetes.io/enforce";
+/// Those of a namespace that are part of its isolation.
+pub(crate) const GUARDS: [&str; 2] = [ISOLATED, POD_SECURITY];
+/// On the Go provider's objects: the resource version of the `Manifest` that they were made from.
+pub(crate) const MANIFEST_VERSION: &str = "akash.network/manifest.resource.version";
 pub(crate) const LEASE_ID: [&str; 5] = [
     "akash.network/lease.id.owner",
     "akash.network/lease.id.dseq",

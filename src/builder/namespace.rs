@@ -8,6 +8,6 @@ pub(super) fn build(lease: &Builder<'_>) -> Object {
     lease
         .object(Kind::Namespace, &lease.namespace, json!({}))
         .labelled(labels::lease_id(lease.id))
-        .labelled([("pod-security.kubernetes.io/enforce", "baseline".into())])
+        .labelled([(labels::POD_SECURITY, "baseline".into())])
         .labelled(lease.settings.network.policies.then(|| (labels::ISOLATED, "true".into())))
 }

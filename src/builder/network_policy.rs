@@ -18,6 +18,9 @@ use crate::{
     },
 };
 
+/// The policy that selects all of a lease's pods.
+pub(crate) const BASE: &str = "akash-deployment-restrictions";
+pub(crate) const METADATA_ONLY: &str = "leasehold-metadata";
 /// On the ingress controller's pods, and on their namespace.
 pub(crate) const ROUTER_LABEL: (&str, &str) = ("app.kubernetes.io/name", "ingress-nginx");
 /// The private ranges, link-local (cloud metadata) and carrier-grade NAT (overlay networks).
@@ -55,7 +58,18 @@ pub(super) fn for_lease(lease: &Builder<'_>) -> Option<Object> {
         "ingress": [{"from": own}, {"from": routers}],
         "egress": egress,
     });
-    Some(lease.object(Kind::NetworkPolicy, "akash-deployment-restrictions", json!({"spec": spec})))
+    Some(lease.object(Kind::NetworkPolicy, BASE, json!({"spec": spec})))
+}
+
+/// Opens the metadata service beside a [`BASE`] that is not ours.
+pub(crate) fn to_metadata_only(lease: &Builder<'_>) -> Option<Object> {
+    let egress =
+        Some(metadata_service(lease.settings)).filter(|rules| lease.settings.network.policies && !rules.is_empty())?;
+    Some(lease.object(
+        Kind::NetworkPolicy,
+        METADATA_ONLY,
+        json!({"spec": {"podSelector": {}, "policyTypes": ["Egress"], "egress": egress}}),
+    ))
 }
 
 pub(super) fn for_service(lease: &Builder<'_>, service: &Service) -> Vec<Object> {

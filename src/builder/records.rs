@@ -1,20 +1,69 @@
 //! Akash's own resources, which existing tools read and the Go provider can resume from.
 
+use std::collections::BTreeMap;
+
 use serde_json::{Value, json};
 
 use super::{
-    Builder, Kind, Object, hosts::Route, labels, object::non_empty, placement::GpuVendor, service::leased_ips,
+    Builder, Kind, Object,
+    hosts::Route,
+    labels,
+    object::{at, compact, non_empty, put},
+    placement::{GpuChoice, GpuVendor, alternatives},
+    service::leased_ips,
 };
 use crate::{
-    lease::LeaseId,
+    diagnostic::ServiceNotes,
+    lease::{LeaseId, dns::short_digest},
     manifest::service::{Expose, Service},
 };
 
 pub(super) fn manifest(lease: &Builder<'_>) -> Object {
-    let services: Vec<Value> = lease.group.services.iter().map(|service| manifest_service(lease, service)).collect();
+    let services: Vec<Value> =
+        lease.group.services.iter().map(|service| manifest_service(service, lease.gpus.get(&service.name))).collect();
     let spec =
         json!({"lease_id": lease_id(lease.id), "group": {"name": non_empty(&lease.group.name), "services": services}});
     record(lease, Kind::Manifest, &lease.namespace, &spec)
+}
+
+/// With all that the Go provider makes pods from: passwords, a card, and the runtime class in each of the `templates`.
+pub(crate) fn for_the_go_provider(lease: &Builder<'_>, templates: &BTreeMap<String, Value>) -> Object {
+    let whole = |service: &Service| {
+        let any_card = || {
+            alternatives(service, &mut ServiceNotes { index: 0, name: &service.name, into: &mut Vec::new() })
+                .into_iter()
+                .next()
+        };
+        let card = lease.gpus.get(&service.name).cloned().or_else(any_card).filter(|_| service.resources.gpu.units > 0);
+        let mut written = manifest_service(service, card.as_ref());
+        if let Some(login) = service.registry_login() {
+            put(&mut written, &["credentials", "password"], login.password.as_str());
+        }
+        if let Some(class) =
+            templates.get(&service.name).and_then(|template| at(template, &["spec", "runtimeClassName"]).as_str())
+        {
+            put(&mut written, &["scheduler_params", "runtime_class"], class);
+        }
+        if let Some(tee) = service.tee() {
+            put(&mut written, &["scheduler_params", "tee_type"], tee.kind.as_str());
+            put(&mut written, &["scheduler_params", "attestation_disabled"], !tee.attestation);
+        }
+        compact(written)
+    };
+    let mut manifest = manifest(lease);
+    put(&mut manifest.body, &["spec", "group", "services"], lease.group.services.iter().map(whole).collect::<Value>());
+    manifest
+}
+
+/// Of all that a `Manifest` can say of a service. A manifest says more, and can say the same in several ways.
+pub(crate) fn digest(service: &Service) -> String {
+    let mut written = manifest_service(service, None);
+    put(
+        &mut written,
+        &["params"],
+        json!([service.mounts(), service.read_permissions(), service.registry_login(), service.tee()]),
+    );
+    short_digest(compact(written).to_string(), 16)
 }
 
 pub(super) fn for_service(lease: &Builder<'_>, service: &Service, routes: &[Route]) -> Vec<Object> {
@@ -45,7 +94,7 @@ fn provider_host(lease: &Builder<'_>, service: &Service, route: &Route) -> Objec
         ("external_port", json!(route.port)),
     ];
     for (key, value) in own {
-        super::object::put(&mut spec, &[key], value);
+        put(&mut spec, &[key], value);
     }
     record(lease, Kind::ProviderHost, &route.host, &spec)
 }
@@ -69,7 +118,7 @@ fn leased_ip(lease: &Builder<'_>, service: &Service, expose: &Expose) -> Object 
 }
 
 /// The registry password is left out: this resource is readable by far more people than a Secret.
-fn manifest_service(lease: &Builder<'_>, service: &Service) -> Value {
+fn manifest_service(service: &Service, card: Option<&GpuChoice>) -> Value {
     let resources = &service.resources;
     let storage = resources
         .storage
@@ -91,7 +140,7 @@ fn manifest_service(lease: &Builder<'_>, service: &Service) -> Value {
         },
         "expose": service.exposes().iter().map(manifest_expose).collect::<Vec<_>>(),
         "params": service.params.as_ref().map(|params| json!({"storage": params.storage, "permissions": params.permissions})),
-        "scheduler_params": lease.gpus.get(&service.name).map(|gpu| json!({
+        "scheduler_params": card.map(|gpu| json!({
             "runtime_class": if gpu.vendor == GpuVendor::Nvidia { "nvidia" } else { "" },
             "resources": {"gpu": {"vendor": gpu.vendor, "model": gpu.model, "memory_size": gpu.ram, "interface": gpu.interface}},
         })),

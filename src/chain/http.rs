@@ -67,7 +67,8 @@ impl Http {
             let request = request.body(body.into()).map_err(|error| error.to_string())?;
             let (head, body) = self.0.request(request).await.map_err(|error| root_cause(&error))?.into_parts();
             let body = Limited::new(body, LARGEST_REPLY).collect().await;
-            let body = body.map_err(|error| if error.is::<LengthLimitError>() { TOO_LARGE.into() } else { root_cause(&*error) })?;
+            let body = body
+                .map_err(|error| if error.is::<LengthLimitError>() { TOO_LARGE.into() } else { root_cause(&*error) })?;
             Ok((head.status, serde_json::from_slice::<Value>(&body.to_bytes()).ok().filter(Value::is_object)))
         };
         tokio::time::timeout(DEADLINE, exchange).await.map_err(|_| format!("no answer within {DEADLINE:?}"))?

@@ -6,7 +6,11 @@ use jiff::Timestamp;
 use serde_json::Value;
 use tokio::{sync::Mutex, time::Instant};
 
-use super::{Error, http::{Http, TOO_LARGE}, replies};
+use super::{
+    Error,
+    http::{Http, TOO_LARGE},
+    replies,
+};
 use crate::{
     bidding::facts::Block,
     builder::object::{at, text_at},

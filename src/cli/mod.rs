@@ -1,5 +1,6 @@
 //! The command line: arguments and presentation. Data goes to stdout, all else to stderr.
 
+mod adopt;
 mod capacity;
 mod cert;
 mod connection;
@@ -65,6 +66,8 @@ enum Command {
     Doctor(doctor::Examine),
     /// Make the gateway's on-chain certificate, and the transaction that publishes it
     Cert(cert::MakeCertificate),
+    /// Take over the Go provider's leases with no restart, or hand them back
+    Adopt(adopt::Adopt),
     /// Print the man page
     Man {
         /// Write a page for each command there instead
@@ -133,6 +136,7 @@ fn run(command: Command) -> Result<(), Failure> {
         Command::Tune(command) => as_client(command.run()),
         Command::Market(command) => as_client(command.run()),
         Command::Doctor(examine) => as_client(examine.run()),
+        Command::Adopt(adopt) => as_client(adopt.run()),
         Command::Cert(make) => make.run(),
         Command::Relay => as_client(connection::relay()),
         Command::Man { directory: Some(directory) } => {

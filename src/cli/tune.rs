@@ -67,6 +67,9 @@ pub(super) struct Options {
     /// Give new pods to services that cannot be resized, or that other settings have changed
     #[arg(long)]
     allow_restarts: bool,
+    /// Give adopted leases Leasehold's network policies; no pod restarts
+    #[arg(long)]
+    tighten_policies: bool,
     /// How long each wave is watched before the next
     #[arg(long, value_name = "DURATION", default_value = "5m", value_parser = duration)]
     soak: Duration,
@@ -102,6 +105,7 @@ impl Options {
         wire::TuneRequest {
             levels: Some(wire::Levels { cpu, memory, storage, gpu }),
             allow_restarts: self.allow_restarts,
+            tighten_policies: self.tighten_policies,
             soak_seconds: Some(self.soak.as_millis().div_ceil(1000).try_into().unwrap_or(u32::MAX)),
             tolerate: self.tolerate,
             ..wire::TuneRequest::default()

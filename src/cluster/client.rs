@@ -236,6 +236,13 @@ impl Client {
         Ok(all)
     }
 
+    /// Empty if its CRD is not installed.
+    pub async fn list_if_served(&self, collection: &Path, labels: &str) -> Result<Vec<Value>, Error> {
+        self.list_all(collection, labels)
+            .await
+            .or_else(|error| if error.code() == Some(404) { Ok(Vec::new()) } else { Err(error) })
+    }
+
     /// Fails with 409 if the name is taken.
     pub async fn create(&self, collection: &Path, object: &Value) -> Result<Value, Error> {
         self.send("POST", collection, FIELD_MANAGER, Some(("application/json", object))).await
@@ -249,11 +256,28 @@ impl Client {
 
     /// Sets the fields at these JSON pointers. Fails with 409 if the object is no longer at `resource_version`.
     pub async fn swap(&self, path: &Path, resource_version: &str, fields: &[(&str, &Value)]) -> Result<Value, Error> {
-        let version = resource_version.into();
-        let fields = [("/metadata/resourceVersion", &version)].into_iter().chain(fields.iter().copied());
-        let patch =
-            fields.map(|(path, value)| serde_json::json!({"op": "add", "path": path, "value": value})).collect();
-        self.send("PATCH", path, FIELD_MANAGER, Some(("application/json-patch+json", &patch))).await
+        self.set(
+            path,
+            serde_json::json!({"op": "add", "path": "/metadata/resourceVersion", "value": resource_version}),
+            fields,
+        )
+        .await
+    }
+
+    /// The same, for the object with this uid at any version.
+    pub async fn amend(&self, path: &Path, uid: &str, fields: &[(&str, &Value)]) -> Result<Value, Error> {
+        self.set(path, serde_json::json!({"op": "test", "path": "/metadata/uid", "value": uid}), fields).await
+    }
+
+    async fn set(&self, path: &Path, guard: Value, fields: &[(&str, &Value)]) -> Result<Value, Error> {
+        let fields = fields.iter().map(|(path, value)| serde_json::json!({"op": "add", "path": path, "value": value}));
+        self.send(
+            "PATCH",
+            path,
+            FIELD_MANAGER,
+            Some(("application/json-patch+json", &[guard].into_iter().chain(fields).collect())),
+        )
+        .await
     }
 
     /// A strategic merge patch of the built-in object with this uid. `None` if it is gone.

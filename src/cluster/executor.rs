@@ -24,6 +24,7 @@ use crate::{
         observed::metadata,
         operation::{Action, Existing, Graph, Subject},
         ranks,
+        revision::{is_foreign, template_of},
     },
 };
 
@@ -65,11 +66,27 @@ impl Cluster {
         match action {
             Action::Create(object) | Action::Update(object) => {
                 // Only a plain create fails if another lease has the name.
-                let is_exclusive =
-                    matches!(action, Action::Create(_)) && (object.kind.is_claim() || object.kind == Kind::Pod);
-                self.write(namespace, object, is_exclusive).await.map(|()| Progress::Done)
+                let is_exclusive = object.kind.is_claim() || object.kind == Kind::Pod;
+                let is_plain =
+                    is_exclusive || is_foreign(template_of(at(&object.body, &["spec", "template"])).as_ref());
+                self.write(namespace, object, is_plain && matches!(action, Action::Create(_)))
+                    .await
+                    .map(|()| Progress::Done)
             }
             Action::Delete(existing) => self.remove(namespace, existing).await.map(|()| Progress::Done),
+            Action::Amend(existing, fields) => {
+                let (source, path) = self.locate(namespace, existing);
+                let fields: Vec<_> = fields.iter().map(|(pointer, value)| (*pointer, value)).collect();
+                self.index.put(source, &self.client.amend(&path, &existing.uid, &fields).await?, Origin::Read);
+                Ok(Progress::Done)
+            }
+            Action::TakeOver(existing) => {
+                // An empty patch reads it, with the managed fields that the index drops.
+                let (_, path) = self.locate(namespace, existing);
+                let live = self.client.amend(&path, &existing.uid, &[]).await?;
+                let fields = [("/metadata/managedFields", &super::ownership::taken_over(&live))];
+                self.client.swap(&path, &metadata(&live, "resourceVersion"), &fields).await.map(|_| Progress::Done)
+            }
             Action::Rank(pod, rank) => {
                 self.patch_pod(namespace, pod, None, json!({"metadata": {"annotations": ranks::annotations(*rank)}}))
                     .await
@@ -130,9 +147,9 @@ impl Cluster {
         Resource::from(kind).of((kind != Kind::Namespace).then_some(scope))
     }
 
-    async fn write(&self, namespace: &str, object: &Object, is_exclusive: bool) -> Result<(), Error> {
+    async fn write(&self, namespace: &str, object: &Object, is_plain: bool) -> Result<(), Error> {
         let collection = self.collection(namespace, object.kind);
-        let written = if is_exclusive {
+        let written = if is_plain {
             self.client.create(&collection, &object.body).await?
         } else {
             self.client.apply(&collection.join(&object.name), &object.body).await?
@@ -141,16 +158,19 @@ impl Cluster {
         Ok(())
     }
 
-    async fn remove(&self, namespace: &str, Existing { subject, name, uid }: &Existing) -> Result<(), Error> {
+    fn locate(&self, namespace: &str, Existing { subject, name, .. }: &Existing) -> (Source, Path) {
         let records = Some(&*self.manifest_namespace);
         let (source, collection) = match *subject {
             Subject::Object(kind) => (Source::Objects(kind), self.collection(namespace, kind)),
             Subject::Revision => (Source::Objects(Kind::Secret), Resource::from(Kind::Secret).of(records)),
             Subject::Tenancy => (Source::Tenancies, Resource::TENANCY.of(records)),
         };
-        self.client
-            .delete(&collection.join(name), uid, matches!(subject, Subject::Object(kind) if kind.is_workload()))
-            .await?;
+        (source, collection.join(name))
+    }
+
+    async fn remove(&self, namespace: &str, existing: &Existing) -> Result<(), Error> {
+        let (Existing { subject, name, uid }, (source, path)) = (existing, self.locate(namespace, existing));
+        self.client.delete(&path, uid, matches!(subject, Subject::Object(kind) if kind.is_workload())).await?;
         self.index.mark_deleted(namespace, source, name, uid);
         Ok(())
     }

@@ -15,6 +15,7 @@ pub(crate) mod index;
 pub(crate) mod install;
 mod keep;
 pub(crate) mod logs;
+mod ownership;
 mod pod_directory;
 mod probes;
 mod records;

@@ -33,6 +33,20 @@ pub(crate) async fn run(cluster: Cluster, missing: Arc<Notify>) {
     watches.join_next().await;
 }
 
+impl Cluster {
+    /// Fills the index, for a command that runs no watch.
+    pub async fn list_once(&self) -> Result<(), Error> {
+        for source in Source::all(&self.index.settings).into_iter().filter(|source| *source != Source::PullSecret) {
+            let scope = source.scope(&self.index.settings);
+            let collection = source.resource().of(scope.namespace.as_deref());
+            for object in self.client.list_if_served(&collection, &scope.labels.unwrap_or_default()).await? {
+                self.index.put(source, &object, Origin::List);
+            }
+        }
+        Ok(())
+    }
+}
+
 async fn keep_watching(cluster: Cluster, source: Source, missing: Arc<Notify>) {
     let (mut pause, mut reported, mut was_cut_off) = (FIRST_RETRY, String::new(), false);
     loop {

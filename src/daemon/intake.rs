@@ -156,17 +156,8 @@ impl Daemon {
     pub async fn preview(self: &Arc<Self>, request: Request) -> Result<(Change, Preview), Rejection> {
         self.listed().await?;
         let (observed, change, _) = self.decide(Arc::new(request), false).await?;
-        let (environment, now) = (self.environment(), Timestamp::now());
-        let context = Context {
-            settings: &environment.settings,
-            pull_secret: environment.pull_secret.as_ref(),
-            holder: &|claim| self.cluster.index.holder(claim),
-            now,
-            sighted: now,
-            last_active: None,
-            is_retry: false,
-            node_ports_lost: false,
-        };
+        let (environment, holder) = (self.environment(), |claim: &_| self.cluster.index.holder(claim));
+        let context = Context::at(Timestamp::now(), &environment.settings, environment.pull_secret.as_ref(), &holder);
         let preview = preview::preview(&observed, &change, &context);
         Ok((change, preview))
     }

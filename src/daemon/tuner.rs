@@ -33,9 +33,9 @@ impl Daemon {
             .unwrap_or_default())
     }
 
-    pub async fn means(&self, allow_restarts: bool) -> Result<Means, Rejection> {
+    pub async fn means(&self, allow_restarts: bool, tighten_policies: bool) -> Result<Means, Rejection> {
         let can_resize = self.cluster.can_resize().await.map_err(|error| Rejection::Unavailable(error.to_string()))?;
-        Ok(Means { allow_restarts, can_resize })
+        Ok(Means { allow_restarts, tighten_policies, can_resize })
     }
 
     fn check_levels(&self, levels: &Levels) -> Result<(), Rejection> {

@@ -125,14 +125,19 @@ impl Gateway {
 
     /// It does not wait, as a look-up holds its place in the cache against other callers.
     fn admit_look_up(&self, allowance: &Allowance) -> Result<(), Refusal> {
-        let is_within = allowance.look_ups.admit_request(self.settings.rate_limit.div_ceil(LOOK_UP_SHARE), 0, Instant::now());
+        let is_within =
+            allowance.look_ups.admit_request(self.settings.rate_limit.div_ceil(LOOK_UP_SHARE), 0, Instant::now());
         is_within.then_some(()).ok_or(Refusal::OverLimit(LOOK_UPS))
     }
 
     /// For a call that will ask the chain something on the caller's behalf.
     pub(super) async fn admit_chain_call(&self, caller: &Caller) -> Result<(), Refusal> {
         let source = self.sources.get(&caller.peer.address);
-        within([&caller.allowance, &source].into_iter().all(|allowance| self.admit_look_up(allowance).is_ok()), LOOK_UPS).await
+        within(
+            [&caller.allowance, &source].into_iter().all(|allowance| self.admit_look_up(allowance).is_ok()),
+            LOOK_UPS,
+        )
+        .await
     }
 
     async fn signed(&self, token: &str, peer: &Peer) -> Result<(Address, Grants), Refusal> {
@@ -184,8 +189,7 @@ impl Gateway {
 
     /// Each pod whose output is followed counts as a stream.
     pub(super) fn open_streams(&self, usage: &Usage, pool: &Usage, count: usize) -> Result<Streams, Refusal> {
-        let one =
-            |_| [usage.admit_waiter(self.settings.max_streams, 0), pool.admit_waiter(MOST_STREAMS, 0)];
+        let one = |_| [usage.admit_waiter(self.settings.max_streams, 0), pool.admit_waiter(MOST_STREAMS, 0)];
         (0..count.max(1)).flat_map(one).collect::<Option<_>>().map(Streams).ok_or(Refusal::OverLimit("open streams"))
     }
 

@@ -57,7 +57,11 @@ pub(super) fn routes(gateway: Arc<Gateway>) -> Result<Routes, tonic_reflection::
 }
 
 /// A call about a lease is read only for a known caller, and then whole and in time.
-pub(super) async fn admit(gateway: &Gateway, request: http::Request<Incoming>, peer: Peer) -> Result<http::Request<Body>, Refusal> {
+pub(super) async fn admit(
+    gateway: &Gateway,
+    request: http::Request<Incoming>,
+    peer: Peer,
+) -> Result<http::Request<Body>, Refusal> {
     let (mut head, body) = request.into_parts();
     let caller = gateway.identify(&head.headers, &peer, true).await?;
     let body = if head.uri.path().contains(lease::lease_rpc_server::SERVICE_NAME) {

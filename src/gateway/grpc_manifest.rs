@@ -44,7 +44,8 @@ pub(super) fn check_outline(request: &[u8]) -> Result<(), Refusal> {
     let services = || parts(request, 2).flat_map(|group| parts(group, 2));
     let volumes = services().flat_map(|service| parts(service, 6)).flat_map(|resources| parts(resources, 4));
     let details = volumes.chain(services().flat_map(|service| parts(service, 8)));
-    let is_small = services().count().max(parts(request, 2).count()) <= MOST_SERVICES && details.count() <= MOST_DETAILS;
+    let is_small =
+        services().count().max(parts(request, 2).count()) <= MOST_SERVICES && details.count() <= MOST_DETAILS;
     is_small.then_some(()).ok_or_else(|| damaged("more groups, services, ports or volumes than the limits allow"))
 }
 
@@ -224,11 +225,20 @@ mod tests {
     #[test]
     fn a_crowd_of_empty_parts_is_refused_before_it_is_decoded() {
         let passes = |services, exposes, volumes| {
-            let resources = Some(base::Resources { storage: vec![base::Storage::default(); volumes], ..Default::default() });
-            let service = wire::Service { count: 1, resources, expose: vec![wire::ServiceExpose::default(); exposes], ..Default::default() };
+            let resources =
+                Some(base::Resources { storage: vec![base::Storage::default(); volumes], ..Default::default() });
+            let service = wire::Service {
+                count: 1,
+                resources,
+                expose: vec![wire::ServiceExpose::default(); exposes],
+                ..Default::default()
+            };
             let manifest = vec![wire::Group { name: "g".into(), services: vec![service; services] }];
             check_outline(&SendManifestRequest { lease_id: None, manifest }.encode_to_vec()).is_ok()
         };
-        assert_eq!([passes(256, 70, 8), passes(257, 0, 0), passes(2, 10_001, 0), passes(2, 0, 10_001)], [true, false, false, false]);
+        assert_eq!(
+            [passes(256, 70, 8), passes(257, 0, 0), passes(2, 10_001, 0), passes(2, 0, 10_001)],
+            [true, false, false, false]
+        );
     }
 }

@@ -175,8 +175,8 @@ impl Gateway {
 
     async fn move_names(&self, caller: Option<Caller>, what: Movable, request: Request<Incoming>) -> Reply {
         let caller = caller.ok_or(Refusal::Unauthorized)?;
-        let asked: Migration =
-            serde_json::from_slice(&body(request.into_body()).await?).map_err(|error| Refusal::Unprocessable(error.to_string()))?;
+        let asked: Migration = serde_json::from_slice(&body(request.into_body()).await?)
+            .map_err(|error| Refusal::Unprocessable(error.to_string()))?;
         let names = if what == Movable::Hostnames { asked.hostnames_to_migrate } else { asked.endpoints_to_migrate }
             .unwrap_or_default();
         self.migrate(&caller, what, names.clone(), (asked.destination_dseq, asked.destination_gseq)).await?;

@@ -113,7 +113,7 @@ impl Gateway {
         let dismissed = self.dismissed(&visit.caller);
         let mut process = match self.start(visit, command).await {
             Ok(process) => process,
-            Err(last) => return opening.converse(stream::iter([last]), sink::drain(), dismissed).await,
+            Err(last) => return Box::pin(opening.converse(stream::iter([last]), sink::drain(), dismissed)).await,
         };
         let output = stream::select(frames(STDOUT, process.stdout()), frames(STDERR, process.stderr()));
         let end = stream::iter(process.take_status()).then(async |status| result(status.await));

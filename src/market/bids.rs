@@ -50,7 +50,8 @@ impl<W: World> Trader<W> {
             // It is slow on a node, and a failure must not cost each round its time.
             self.next_bid_listing = later(self.world.now(), LISTING / 10);
             let bids = self.world.live_bids().await?;
-            self.accounts.deposits = bids.iter().filter_map(|bid| Some((bid.order.clone(), bid.deposit.clone()?))).collect();
+            self.accounts.deposits =
+                bids.iter().filter_map(|bid| Some((bid.order.clone(), bid.deposit.clone()?))).collect();
             for bid in bids.into_iter().filter(|bid| bid.state == BidState::Open) {
                 self.take_over(bid, block).await?;
             }
@@ -61,8 +62,7 @@ impl<W: World> Trader<W> {
 
     pub(super) async fn take_over(&mut self, bid: Bid, block: Block) -> Answer<()> {
         if bid.state == BidState::Open {
-            let age =
-                BLOCK_TIME.saturating_mul(block.height.saturating_sub(bid.height).try_into().unwrap_or(u32::MAX));
+            let age = BLOCK_TIME.saturating_mul(block.height.saturating_sub(bid.height).try_into().unwrap_or(u32::MAX));
             let placed = Placed {
                 price: bid.price.clone(),
                 deposit: bid.deposit.unwrap_or_else(|| self.terms.settings.deposit.clone()),
@@ -171,7 +171,8 @@ impl<W: World> Trader<W> {
             };
             let has_no_room = self.world.reserve(&found, RESERVATION).await?.is_err();
             let watch = self.watches.entry(order.clone()).or_default();
-            (watch.renewal, watch.has_no_room) = (if has_no_room { renewal } else { later(self.world.now(), RENEWAL) }, has_no_room);
+            (watch.renewal, watch.has_no_room) =
+                (if has_no_room { renewal } else { later(self.world.now(), RENEWAL) }, has_no_room);
         }
         Ok(())
     }

@@ -124,14 +124,28 @@ impl<W: World> Trader<W> {
     }
 
     /// Up to `most`, from none of the `settled` deployments.
-    pub(super) fn withdrawals(&self, book: &Spec, block: Block, mut settled: BTreeSet<DeploymentId>, most: usize) -> Withdrawals {
+    pub(super) fn withdrawals(
+        &self,
+        book: &Spec,
+        block: Block,
+        mut settled: BTreeSet<DeploymentId>,
+        most: usize,
+    ) -> Withdrawals {
         let (Some(leases), now) = (self.world.open_leases(), self.world.now()) else { return Withdrawals::default() };
-        let mut may_send = |message: &Message| self.outbox.may_send(&message.act(), block, now) && settled.insert(message.id.order().deployment());
-        let is_dry = |id: &&LeaseId| self.accounts.funds.get(&id.order().deployment()).is_some_and(|funds| funds.is_dry);
-        let urgent: Vec<Message> = leases.keys().filter(is_dry).map(withdrawal).filter(&mut may_send).take(most).collect();
+        let mut may_send = |message: &Message| {
+            self.outbox.may_send(&message.act(), block, now) && settled.insert(message.id.order().deployment())
+        };
+        let is_dry =
+            |id: &&LeaseId| self.accounts.funds.get(&id.order().deployment()).is_some_and(|funds| funds.is_dry);
+        let urgent: Vec<Message> =
+            leases.keys().filter(is_dry).map(withdrawal).filter(&mut may_send).take(most).collect();
         let left = leases.keys().filter(|id| book.sweep.as_ref().is_some_and(|sweep| sweep.after.as_ref() < Some(id)));
         let mut left = left.map(withdrawal).filter(|message| !self.outbox.is_hopeless(&message.act())).peekable();
         // They go in order, so one that must wait holds up the rest.
-        Withdrawals { is_swept: left.peek().is_none(), routine: left.take(most - urgent.len()).take_while(may_send).collect(), urgent }
+        Withdrawals {
+            is_swept: left.peek().is_none(),
+            routine: left.take(most - urgent.len()).take_while(may_send).collect(),
+            urgent,
+        }
     }
 }

@@ -171,7 +171,9 @@ impl<W: World> Trader<W> {
         priced.sort_by_key(|(order, ..)| Reverse(order.height));
         priced.truncate(MOST_OF_A_KIND);
         let budget = Budget { book, balances: &self.balances, settings, now };
-        while let Some(problem) = budget.check(priced.len(), false, Decimal::ZERO).err().filter(|_| priced.pop().is_some()) {
+        while let Some(problem) =
+            budget.check(priced.len(), false, Decimal::ZERO).err().filter(|_| priced.pop().is_some())
+        {
             self.problems.extend(priced.is_empty().then(|| format!("no bid is made, as {problem}")));
         }
         let (old, fresh): (Vec<_>, Vec<_>) =
@@ -249,19 +251,32 @@ impl<W: World> Trader<W> {
     }
 
     /// Drops messages until the chain, the budget and the room allow the rest, and sets the sequence and the fee.
-    async fn settle_on(&mut self, draft: &mut Draft, routine: &[Message], book: &Spec, reserved: &mut BTreeSet<OrderId>) -> Answer<()> {
+    async fn settle_on(
+        &mut self,
+        draft: &mut Draft,
+        routine: &[Message],
+        book: &Spec,
+        reserved: &mut BTreeSet<OrderId>,
+    ) -> Answer<()> {
         let mut is_corrected = false;
         while !draft.messages.is_empty() {
             match self.world.simulate(draft).await? {
-                Err(words) => match (message::expected_sequence(&words), message::culprit(&words), draft.messages.len()) {
-                    (Some(_), ..) if is_corrected => return Err(format!("another program is using the provider's key: {words}")),
-                    (Some(sequence), ..) => (draft.sequence, is_corrected) = (sequence, true),
-                    (_, Some(index), count) if index < count => self.rest(&draft.messages.remove(index).act(), &words),
-                    (.., 1) => self.rest(&draft.messages.remove(0).act(), &words),
-                    (.., count) => draft.messages.truncate(count / 2),
-                },
+                Err(words) => {
+                    match (message::expected_sequence(&words), message::culprit(&words), draft.messages.len()) {
+                        (Some(_), ..) if is_corrected => {
+                            return Err(format!("another program is using the provider's key: {words}"));
+                        }
+                        (Some(sequence), ..) => (draft.sequence, is_corrected) = (sequence, true),
+                        (_, Some(index), count) if index < count => {
+                            self.rest(&draft.messages.remove(index).act(), &words);
+                        }
+                        (.., 1) => self.rest(&draft.messages.remove(0).act(), &words),
+                        (.., count) => draft.messages.truncate(count / 2),
+                    }
+                }
                 Ok(used) => {
-                    let (settings, is_routine) = (&self.terms.settings, routine.iter().any(|it| draft.messages.contains(it)));
+                    let (settings, is_routine) =
+                        (&self.terms.settings, routine.iter().any(|it| draft.messages.contains(it)));
                     (draft.gas, draft.fee) = budget::fee(used, draft.messages.len(), &settings.fees);
                     let budget = Budget { book, balances: &self.balances, settings, now: self.world.now() };
                     if let Err(problem) = budget.check(bids_in(draft), is_routine, draft.fee.amount) {
@@ -314,8 +329,14 @@ impl<W: World> Trader<W> {
         });
         let bids: Vec<_> = bids.collect();
         let acts = draft.messages.iter().map(Message::act).collect();
-        let pending =
-            Pending { hash: signed.hash.clone(), sequence: bounded(draft.sequence), timeout_height, acts, fee: draft.fee.amount, sweep };
+        let pending = Pending {
+            hash: signed.hash.clone(),
+            sequence: bounded(draft.sequence),
+            timeout_height,
+            acts,
+            fee: draft.fee.amount,
+            sweep,
+        };
         // This write is also the fence against a leader that does not know yet that it is deposed.
         let claim = |book: &mut Spec| {
             let is_free = book.pending.is_none() && (bids.is_empty() || !book.paused);

@@ -10,6 +10,7 @@ use super::{
     observed::{APPLIED_ANNOTATION, Live, Observed},
     operation::Action,
     record::NodePort,
+    revision::{is_foreign, template_of},
 };
 use crate::builder::{
     Object,
@@ -46,6 +47,18 @@ pub(super) fn need(mut object: Object, observed: &Observed, node_ports: &[NodePo
     if live.deleting || must_be_replaced(&object, &found) {
         return Need::After(vec![remove(&key, live)], Action::Create(object));
     }
+    let running = live.workload.as_ref().and_then(|workload| workload.template.as_ref());
+    let wanted = template_of(at(&object.body, &["spec", "template"]));
+    if observed.is_adopted() && is_foreign(wanted.as_ref()) {
+        let field = |name| at(&object.body, &["spec", name]).clone();
+        let replicas =
+            (field("replicas") != *at(&found, &["spec", "replicas"])).then(|| ("/spec/replicas", field("replicas")));
+        let fields: Vec<_> = replicas
+            .into_iter()
+            .chain((running != wanted.as_ref()).then(|| ("/spec/template", field("template"))))
+            .collect();
+        return if fields.is_empty() { Need::Nothing } else { Need::Now(Action::Amend(existing(&key, live), fields)) };
+    }
     keep_immutable_fields(&mut object, &found);
     if is_as_applied && drift::holds(&object.body, &found) {
         return Need::Nothing;
@@ -53,6 +66,9 @@ pub(super) fn need(mut object: Object, observed: &Observed, node_ports: &[NodePo
     if object.kind.is_claim() {
         // If another lease has taken the name since we looked, this makes the write fail.
         put(&mut object.body, &["metadata", "uid"], live.uid.as_str());
+    }
+    if observed.is_adopted() && (!live.ours || is_foreign(running)) {
+        return Need::After(vec![Action::TakeOver(existing(&key, live))], Action::Update(object));
     }
     Need::Now(Action::Update(object))
 }
@@ -66,7 +82,7 @@ fn predecessors(object: &Object, observed: &Observed) -> Vec<Action> {
     let Some(service) = object.service().filter(|_| object.kind.is_workload()) else { return Vec::new() };
     let workloads = observed
         .of_service(service, Kind::is_workload)
-        .filter(|(_, live)| live.ours)
+        .filter(|(_, live)| live.ours || observed.is_adopted())
         .map(|(key, live)| remove(key, live));
     let stopping = observed.pods_of(service).filter(|pod| pod.deleting && !pod.dead);
     workloads.chain(stopping.map(|pod| Action::AwaitAbsence(Kind::Pod, pod.name.clone()))).collect()
@@ -96,8 +112,13 @@ fn keep_immutable_fields(object: &mut Object, found: &Value) {
     }
     for field in ["serviceName", "podManagementPolicy", "volumeClaimTemplates"] {
         let path = ["spec", field];
-        if !at(found, &path).is_null() {
-            put(&mut object.body, &path, at(found, &path).clone());
-        }
+        put(&mut object.body, &path, at(found, &path).clone());
     }
+    // The Go provider's have no `serviceName`.
+    object
+        .body
+        .get_mut("spec")
+        .and_then(Value::as_object_mut)
+        .into_iter()
+        .for_each(|spec| spec.retain(|_, field| !field.is_null()));
 }

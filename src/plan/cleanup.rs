@@ -30,7 +30,7 @@ pub(super) fn delete_pod(pod: &Pod) -> Action {
     Action::Delete(existing_pod(pod))
 }
 
-fn delete_revisions(
+pub(super) fn delete_revisions(
     graph: &mut Graph,
     observed: &Observed,
     after: &[Step],
@@ -90,10 +90,19 @@ pub(super) fn unrecorded(observed: &Observed, context: &Context<'_>) -> Plan {
     plan
 }
 
-/// Deletes our objects that are not `kept`, each only when nothing that depends on it is left.
-pub(super) fn prune(graph: &mut Graph, observed: &Observed, kept: &HashSet<Key>, after: &[Step]) {
-    let stale =
-        || observed.objects.iter().filter(|(key, live)| live.ours && !kept.contains(key) && key.0 != Kind::Namespace);
+/// Deletes our objects and the `adopted` ones that are not `kept`, each only when nothing that depends on it is left.
+pub(super) fn prune(
+    graph: &mut Graph,
+    observed: &Observed,
+    kept: &HashSet<Key>,
+    adopted: &HashSet<Key>,
+    after: &[Step],
+) {
+    let stale = || {
+        observed.objects.iter().filter(|(key, live)| {
+            (live.ours || adopted.contains(key)) && !kept.contains(key) && key.0 != Kind::Namespace
+        })
+    };
     let is_last = |kind: Kind| kind.is_claim() || kind == Kind::NetworkPolicy;
     let mut before_last = after.to_vec();
     let mut routes: HashMap<&str, Vec<Step>> = HashMap::new();

@@ -13,7 +13,7 @@ use std::{
 use super::{
     Context, Plan,
     apply::{self, Need},
-    cleanup, later, node_ports,
+    as_found, cleanup, later, node_ports,
     observed::{Observed, Record},
     operation::{Action, Graph, Step},
     pod::Pod,
@@ -70,15 +70,20 @@ pub(super) fn plan(
         awaited: Vec::new(),
     };
     if target.services.is_empty() {
-        cleanup::prune(&mut planner.plan.graph, observed, &observed.objects.keys().cloned().collect(), &[]);
+        cleanup::prune(
+            &mut planner.plan.graph,
+            observed,
+            &observed.objects.keys().cloned().collect(),
+            &HashSet::new(),
+            &[],
+        );
         return planner.plan;
     }
 
     let group = target.group();
-    let chosen = target.services.iter().filter_map(|(service, pin)| Some((&service.name, pin.gpu.as_ref()?)));
-    let builder = Builder::new(&record.spec.lease, &group, context.settings).with_gpus(chosen);
-    let desired = target::desired(&builder, target, record, context);
-    let kept: HashSet<Key> = desired.objects.iter().map(Object::key).chain(desired.referenced).collect();
+    let settings = as_found::settings(record, context.settings);
+    let builder = Builder::new(&record.spec.lease, &group, &settings).with_gpus(target.cards());
+    let desired = target::desired(&builder, target, (observed, record), context);
     let proofs = if is_pending { proof::needed(&builder, target, observed, record) } else { Vec::new() };
     let proof_keys: Vec<Key> =
         proofs.iter().flat_map(|proof| proof.secret.iter().chain([&proof.pod])).map(Object::key).collect();
@@ -106,7 +111,13 @@ pub(super) fn plan(
     }
 
     let done = planner.plan.graph.ends();
-    cleanup::prune(&mut planner.plan.graph, observed, &kept.into_iter().chain(proof_keys).collect(), &done);
+    cleanup::prune(
+        &mut planner.plan.graph,
+        observed,
+        &desired.kept.into_iter().chain(proof_keys).collect(),
+        &desired.removable,
+        &done,
+    );
     if is_pending || (in_place && all_up) {
         let done = planner.plan.graph.ends();
         planner.plan.graph.add(Action::MarkRevision(wanted, RevisionState::Deployed), &done);

@@ -10,7 +10,7 @@ pub(crate) use super::change::Change;
 use super::{
     hostnames::{self, Rival},
     observed::{Observed, Record},
-    record::{FORMAT, RevisionEntry, RevisionState, Spec, Wanted},
+    record::{RevisionEntry, RevisionState, Spec, Wanted},
     report,
     revision::{self, Pin, Rendering, Restart, Revision},
     target, volume_rules,
@@ -137,23 +137,7 @@ struct Intake<'a> {
 
 impl Intake<'_> {
     fn spec(&self) -> Spec {
-        self.record.map_or_else(
-            || Spec {
-                format: FORMAT,
-                lease: self.request.lease.clone(),
-                state: Wanted::Active,
-                reason: String::new(),
-                revision: 0,
-                revisions: Vec::new(),
-                hosts: Vec::new(),
-                released: Vec::new(),
-                addresses: BTreeMap::new(),
-                on_chain: false,
-                requests: BTreeMap::new(),
-                tuned: None,
-            },
-            |record| record.spec.clone(),
-        )
+        self.record.map_or_else(|| Spec::new(self.request.lease.clone()), |record| record.spec.clone())
     }
 
     fn recorded(&self) -> Result<&Record, Rejection> {
@@ -188,7 +172,7 @@ impl Intake<'_> {
             (Some(Wanted::Closed), _) => Err(closed()),
             (Some(Wanted::Suspended), _) => Err(Rejection::Conflict("the lease is suspended; resume it first".into())),
             (None, Some((_, namespace))) if !namespace.ours => Err(Rejection::Conflict(
-                "the lease's namespace was made by another provider daemon, and deploying over it would restart its pods".into(),
+                "the lease's namespace was made by another provider daemon, and deploying over it would restart its pods; run `leasehold adopt` first".into(),
             )),
             _ => Ok(()),
         }
@@ -297,8 +281,11 @@ impl Intake<'_> {
         for service in &group.services {
             let restart = restarts(&service.name).map(|pull| Restart { revision: number, pull });
             let pin = restart.is_none().then(|| self.running_pin(group, service)).flatten().unwrap_or_else(|| {
-                let rendering =
-                    rendered.entry(service.name.clone()).or_insert(Rendering { restart, ..Rendering::default() });
+                let rendering = rendered.entry(service.name.clone()).or_insert(Rendering {
+                    restart,
+                    expands_env: spec.adopted.is_some(),
+                    ..Rendering::default()
+                });
                 Pin::new(lease, group, service, settings, rendering)
             });
             pins.insert(service.name.clone(), pin);

@@ -4,12 +4,15 @@
 //! `status` turns their outcome into the next status. A preview runs the same code on a change that is not stored.
 
 pub(crate) mod admission;
+pub(crate) mod adoption;
 mod apply;
+mod as_found;
 mod change;
 mod cleanup;
 mod converge;
 pub(crate) mod drift;
 pub(crate) mod evidence;
+pub(crate) mod handback;
 pub(crate) mod holding;
 pub(crate) mod hostnames;
 pub(crate) mod intake;
@@ -67,6 +70,27 @@ pub(crate) struct Context<'a> {
     pub node_ports_lost: bool,
 }
 
+impl<'a> Context<'a> {
+    /// With no history.
+    pub fn at(
+        now: Timestamp,
+        settings: &'a Settings,
+        pull_secret: Option<&'a Value>,
+        holder: &'a (dyn Fn(&Key) -> Option<String> + Sync),
+    ) -> Self {
+        Self {
+            settings,
+            pull_secret,
+            holder,
+            now,
+            sighted: now,
+            last_active: None,
+            is_retry: false,
+            node_ports_lost: false,
+        }
+    }
+}
+
 #[derive(Debug, Default)]
 pub(crate) struct Plan {
     pub graph: Graph,
@@ -119,7 +143,9 @@ pub(crate) fn plan(observed: &Observed, context: &Context<'_>) -> Plan {
         }
     };
     resize::assign(&mut plan.graph, observed, &record.spec);
-    if crate::builder::metadata::is_on(context.settings) {
+    // The pods of a lease that is wholly as the Go provider made it do not know the metadata service.
+    let is_ours = observed.objects.values().any(|live| live.ours && live.workload.is_some());
+    if crate::builder::metadata::is_on(context.settings) && is_ours {
         ranks::assign(&mut plan.graph, observed);
     }
     plan

@@ -13,7 +13,7 @@ use super::{
     pod::Pod,
     record::{FORMAT, NodePort, Spec, Status},
     redaction::Secrets,
-    revision::{Revision, TEMPLATE_ANNOTATION, newer_format},
+    revision::{Revision, newer_format, template_of},
 };
 use crate::{
     builder::{
@@ -45,6 +45,10 @@ impl Observed {
 
     pub fn readable_record(&self) -> Option<&Record> {
         self.record.as_ref()?.as_deref().ok()
+    }
+
+    pub fn is_adopted(&self) -> bool {
+        self.readable_record().is_some_and(|record| record.spec.adopted.is_some())
     }
 
     pub fn namespace(&self) -> Option<(&Key, &Live)> {
@@ -116,8 +120,8 @@ impl Record {
             uid: metadata(tenancy, "uid"),
             resource_version: metadata(tenancy, "resourceVersion"),
             generation: at(tenancy, &["metadata", "generation"]).as_i64().unwrap_or(0),
+            status: status.unwrap_or_else(|| Status::initial(&spec)),
             spec,
-            status: status.unwrap_or_default(),
         })
     }
 }
@@ -167,7 +171,7 @@ pub(crate) struct Live {
 
 #[derive(Clone, Default, PartialEq)]
 pub(crate) struct Workload {
-    /// The template's [`TEMPLATE_ANNOTATION`].
+    /// See [`template_of`].
     pub template: Option<String>,
     /// Its controller has seen its latest spec, so the numbers below are about that.
     pub current: bool,
@@ -190,8 +194,7 @@ impl Live {
         let label = |key| text_at(object, &["metadata", "labels", key]);
         let count = |field| number_at(object, &["status", field]);
         let workload = kind.is_workload().then(|| Workload {
-            template: text_at(object, &["spec", "template", "metadata", "annotations", TEMPLATE_ANNOTATION])
-                .map(Into::into),
+            template: template_of(at(object, &["spec", "template"])),
             current: count("observedGeneration") >= number_at(object, &["metadata", "generation"]),
             wanted: number_at(object, &["spec", "replicas"]),
             observed_generation: count("observedGeneration"),
@@ -207,7 +210,7 @@ impl Live {
             uid: metadata(object, "uid"),
             deleting: !at(object, &["metadata", "deletionTimestamp"]).is_null(),
             ours: label(labels::MANAGED_BY) == Some(labels::LEASEHOLD),
-            service: label(labels::SERVICE).map(Into::into),
+            service: label(labels::SERVICE).or_else(|| unlabelled_service(kind, object)).map(Into::into),
             applied: text_at(object, &["metadata", "annotations", APPLIED_ANNOTATION]).map(Into::into),
             body: content(object).into(),
             settled: false,
@@ -232,6 +235,18 @@ impl Live {
     pub fn json(&self) -> Value {
         serde_json::from_str(&self.body).unwrap_or_default()
     }
+}
+
+/// The Go provider gives these kinds no service label.
+fn unlabelled_service(kind: Kind, object: &Value) -> Option<&str> {
+    let path: &[&str] = match kind {
+        Kind::Ingress => &["rules", "0", "http", "paths", "0", "backend", "service", "name"],
+        Kind::HttpRoute => &["rules", "0", "backendRefs", "0", "name"],
+        Kind::Service => &["selector", labels::SERVICE],
+        Kind::NetworkPolicy => &["podSelector", "matchLabels", labels::SERVICE],
+        _ => &["service_name"],
+    };
+    text_at(at(object, &["spec"]), path)
 }
 
 /// One port of the Service called `service`. Its number is 0 if it has no node port.

@@ -40,6 +40,10 @@ pub(crate) enum Action {
     /// Deletes the object; a later plan creates its replacement once it is gone.
     Recreate(Existing),
     Delete(Existing),
+    /// Sets the fields at these JSON pointers, and leaves all else as it is.
+    Amend(Existing, Vec<(&'static str, serde_json::Value)>),
+    /// Makes the Go provider's fields ours, so that an update can remove them.
+    TakeOver(Existing),
     /// Stores a rank on a pod.
     Rank(Existing, u32),
     /// Changes the requests of a pod's container, in place.
@@ -57,6 +61,8 @@ impl Action {
             Self::Update(_) => "update",
             Self::Recreate(_) => "recreate",
             Self::Delete(_) => "delete",
+            Self::Amend(..) => "amend",
+            Self::TakeOver(_) => "take-over",
             Self::Rank(..) => "rank",
             Self::Resize(..) => "resize",
             Self::AwaitPresence(..) => "await-presence",
@@ -72,6 +78,8 @@ impl Action {
             Self::Create(object) | Self::Update(object) => (object.kind.as_str(), object.name.clone()),
             Self::Recreate(existing)
             | Self::Delete(existing)
+            | Self::Amend(existing, _)
+            | Self::TakeOver(existing)
             | Self::Rank(existing, _)
             | Self::Resize(existing, ..) => (existing.subject.as_str(), existing.name.clone()),
             Self::AwaitPresence(subject, name) => (subject.as_str(), name.clone()),

@@ -9,7 +9,7 @@ use super::{
     observed::{metadata, time_at},
     proof,
     resize::Size,
-    revision::TEMPLATE_ANNOTATION,
+    revision::template_of,
 };
 use crate::{
     builder::{
@@ -30,7 +30,7 @@ pub(crate) struct Pod {
     pub service: Option<String>,
     /// It only proves that an image can be pulled.
     pub is_proof: bool,
-    /// Its [`TEMPLATE_ANNOTATION`].
+    /// See [`template_of`].
     pub template: Option<String>,
     pub ip: Option<IpAddr>,
     /// It is a StatefulSet's.
@@ -89,7 +89,7 @@ impl Pod {
             uid: metadata(pod, "uid"),
             service: text_at(pod, &["metadata", "labels", labels::SERVICE]).map(Into::into),
             is_proof: text_at(pod, &["metadata", "labels", proof::LABEL]).is_some(),
-            template: text_at(pod, &["metadata", "annotations", TEMPLATE_ANNOTATION]).map(Into::into),
+            template: template_of(pod),
             created,
             progressed: steps.chain(deleted).fold(created, Timestamp::max),
             deleting: deleted.is_some(),

@@ -10,6 +10,7 @@ use super::{
     intake::Change,
     observed::{Observed, Record, StoredRevision},
     operation::{Action, Graph, Subject},
+    record::Status,
     redaction::Redactor,
 };
 use crate::builder::{
@@ -53,7 +54,7 @@ pub(crate) fn with_change(observed: &Observed, change: &Change, context: &Contex
             resource_version: String::new(),
             generation: old.map_or(1, |old| old.generation + 1),
             spec: change.spec.clone(),
-            status: old.map(|old| old.status.clone()).unwrap_or_default(),
+            status: old.map_or_else(|| Status::initial(&change.spec), |old| old.status.clone()),
         })));
     }
     next
@@ -92,7 +93,8 @@ fn effect(action: &Action, observed: &Observed, redactor: &Redactor) -> Effect {
             let shown = differences.iter().filter(|difference| !difference.path.contains("leasehold.dev/"));
             Effect { fields: shown.map(|difference| show(object, difference, redactor)).collect(), stopped_pods }
         }
-        Action::Recreate(existing) | Action::Delete(existing) => match existing.subject {
+        Action::Amend(_, fields) if fields.iter().all(|(path, _)| *path != "/spec/template") => Effect::default(),
+        Action::Recreate(existing) | Action::Delete(existing) | Action::Amend(existing, _) => match existing.subject {
             Subject::Object(kind) if kind.is_workload() => {
                 let service =
                     observed.objects.get(&(kind, existing.name.clone())).and_then(|live| live.service.as_deref());

@@ -15,7 +15,10 @@ use crate::{builder::object::put, capacity::reservation::Reservation, lease::Lea
 pub(crate) const FORMAT: u32 = 1;
 /// On our CRDs. It rises whenever a schema gains a field, which an older schema would silently drop.
 pub(crate) const SCHEMA_ANNOTATION: &str = "leasehold.dev/schema";
-pub(crate) const SCHEMA: u32 = 3;
+pub(crate) const SCHEMA: u32 = 4;
+
+/// The cause of the revision that a lease was found with.
+pub(crate) const ADOPTED: &str = "adopt";
 
 /// What a lease should be.
 #[derive(CustomResource, Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -68,6 +71,39 @@ pub(crate) struct Spec {
     pub requests: BTreeMap<String, Requests>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub tuned: Option<Tuned>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub adopted: Option<Adopted>,
+}
+
+impl Spec {
+    /// With no revision yet.
+    pub fn new(lease: LeaseId) -> Self {
+        Self {
+            format: FORMAT,
+            lease,
+            state: Wanted::Active,
+            reason: String::new(),
+            revision: 0,
+            revisions: Vec::new(),
+            hosts: Vec::new(),
+            released: Vec::new(),
+            addresses: BTreeMap::new(),
+            on_chain: false,
+            requests: BTreeMap::new(),
+            tuned: None,
+            adopted: None,
+        }
+    }
+}
+
+/// The lease was taken over from the Go provider.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub(crate) struct Adopted {
+    /// It has Leasehold's network policies, and not those that it was found with.
+    pub tightened: bool,
+    /// The spec of its base policy as it was found, in JSON.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub policy: Option<String>,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -94,6 +130,9 @@ pub(crate) struct Tuned {
     #[serde(default)]
     pub before: BTreeMap<String, Requests>,
     pub was_healthy: bool,
+    /// The move tightened its network policies.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub tightened: bool,
     /// By uid, the pods that had restarted or been evicted already.
     #[serde(default)]
     pub restarts: BTreeMap<String, u32>,
@@ -144,6 +183,22 @@ pub(crate) struct Status {
 }
 
 impl Status {
+    /// Before the first is written. What was adopted counts as deployed, however its pods are doing.
+    pub fn initial(spec: &Spec) -> Self {
+        let found = spec.revisions.iter().find(|entry| entry.cause == ADOPTED);
+        let deployed = |entry: &RevisionEntry| RevisionStatus {
+            number: entry.number,
+            state: RevisionState::Deployed,
+            deployed_at: Some(entry.created_at.clone()),
+            failure: None,
+        };
+        Self {
+            deployed: found.map(|entry| entry.number),
+            revisions: found.map(deployed).into_iter().collect(),
+            ..Self::default()
+        }
+    }
+
     pub fn revision(&self, number: u32) -> Option<&RevisionStatus> {
         self.revisions.iter().find(|revision| revision.number == number)
     }

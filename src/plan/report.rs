@@ -81,6 +81,9 @@ impl State {
 /// What an operator should know about the lease, in a line; empty if all is well.
 pub(crate) fn message(observed: &Observed) -> String {
     let record = match &observed.record {
+        None if observed.namespace().is_some_and(|(_, live)| !live.ours) => {
+            return "another provider daemon made it; `leasehold adopt` takes it over".into();
+        }
         None => return "it has no record, so it is left as it is; deploy its manifest again, or close it".into(),
         Some(Err(cause)) => return format!("its record is left untouched, as {cause}"),
         Some(Ok(record)) => record,

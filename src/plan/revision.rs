@@ -1,18 +1,18 @@
 //! A revision: a manifest, and each service's pod template as it was rendered. Stored in an immutable
 //! Secret, because a manifest holds passwords.
 
-use std::{collections::BTreeMap, sync::OnceLock};
+use std::{borrow::Cow, collections::BTreeMap, sync::OnceLock};
 
 use data_encoding::BASE64;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json, value::RawValue};
 
-use super::record::FORMAT;
+use super::{observed::Live, record::FORMAT};
 use crate::{
     builder::{
         Builder, GpuChoice, labels,
         object::{at, put, text_at},
-        pod,
+        pod, records,
         resources::{millicores, quantity},
     },
     capacity::{
@@ -22,7 +22,7 @@ use crate::{
     diagnostic::ServiceNotes,
     lease::{LeaseId, dns::short_digest},
     manifest::{Group, Manifest, service::Service},
-    settings::{Settings, table},
+    settings::{Settings, table, value::EnvExpansion},
 };
 
 pub(crate) const SECRET_TYPE: &str = "leasehold.dev/revision";
@@ -32,6 +32,7 @@ pub(crate) const TEMPLATE_ANNOTATION: &str = "leasehold.dev/template";
 pub(crate) const RESTART_ANNOTATION: &str = "leasehold.dev/restarted";
 /// On a workload: its [`Pin::fingerprint`].
 pub(super) const FINGERPRINT_ANNOTATION: &str = "leasehold.dev/fingerprint";
+const FOUND: &str = "found-";
 /// A Secret holds 1 MiB. The margin keeps the objects made from a revision within etcd's limit too.
 pub(crate) const LARGEST: usize = 900 << 10;
 const DATA_KEY: &str = "revision.json";
@@ -49,7 +50,7 @@ pub(crate) struct Revision {
 /// A service's pod template. Later revisions copy it until the service itself changes.
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct Pin {
-    /// The value of the template's [`TEMPLATE_ANNOTATION`].
+    /// See [`template_of`].
     pub digest: Option<String>,
     /// A digest of what the manifest alone says of the pods. It lets a lease that has lost its revisions keep them.
     pub fingerprint: String,
@@ -58,6 +59,12 @@ pub(crate) struct Pin {
     settings: Box<RawValue>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub gpu: Option<GpuChoice>,
+    /// Its env keeps the Go provider's `$(VAR)` rule, whatever the settings.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    expands_env: bool,
+    /// If the template was adopted: the [`records::digest`] of its service then.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    found: Option<String>,
     #[serde(skip)]
     shape: OnceLock<Box<Shape>>,
 }
@@ -86,6 +93,7 @@ pub(crate) struct Rendering {
     pub card: Option<GpuChoice>,
     /// In place of those that the commit levels give.
     pub requests: Option<Amounts>,
+    pub expands_env: bool,
 }
 
 /// The settings that shape a template in more than its requests.
@@ -103,6 +111,25 @@ impl ShapingSettings {
         }
         Self(settings)
     }
+}
+
+/// Which template a pod or a template is: its [`TEMPLATE_ANNOTATION`], or its service for one that was adopted.
+pub(crate) fn template_of(pod: &Value) -> Option<String> {
+    let found = || Some(format!("{FOUND}{}", text_at(pod, &["metadata", "labels", labels::SERVICE])?));
+    text_at(pod, &["metadata", "annotations", TEMPLATE_ANNOTATION]).map(Into::into).or_else(found)
+}
+
+/// Whether it is the Go provider's. That may repeat a port or an env name, which server-side apply refuses.
+pub(crate) fn is_foreign(template: Option<&String>) -> bool {
+    template.is_some_and(|template| template.starts_with(FOUND))
+}
+
+fn expanding(settings: &Settings, expands_env: bool) -> Cow<'_, Settings> {
+    let mut settings = Cow::Borrowed(settings);
+    if expands_env {
+        settings.to_mut().pods.env_expansion = EnvExpansion::All;
+    }
+    settings
 }
 
 fn raw(value: &impl Serialize) -> Box<RawValue> {
@@ -125,7 +152,8 @@ pub(super) fn same_shape(id: &LeaseId, group: &Group, old: &Service, new: &Servi
 
 impl Pin {
     pub fn new(id: &LeaseId, group: &Group, service: &Service, settings: &Settings, rendering: &Rendering) -> Self {
-        let mut template = render(id, group, service, settings, rendering.card.as_ref());
+        let mut template =
+            render(id, group, service, &expanding(settings, rendering.expands_env), rendering.card.as_ref());
         if let Some(restart) = rendering.restart {
             put(&mut template, &["metadata", "annotations", RESTART_ANNOTATION], restart.revision.to_string());
             if let Some(policy) = template.pointer_mut("/spec/containers/0/imagePullPolicy").filter(|_| restart.pull) {
@@ -151,6 +179,8 @@ impl Pin {
             template: raw(&template),
             settings: raw(&table::pod_shaping(settings).collect::<BTreeMap<_, _>>()),
             gpu: rendering.card.clone(),
+            expands_env: rendering.expands_env,
+            found: None,
             shape: OnceLock::new(),
         }
     }
@@ -165,8 +195,26 @@ impl Pin {
             template: raw(template),
             settings: raw(&json!({})),
             gpu: None,
+            expands_env: false,
+            found: None,
             shape: OnceLock::new(),
         })
+    }
+
+    /// With the template of the `workload` that another provider daemon made for `service`.
+    #[must_use]
+    pub(super) fn found(self, service: &Service, workload: &Live) -> Self {
+        let template = at(&workload.json(), &["spec", "template"]).clone();
+        let (digest, found) = (template_of(&template), Some(records::digest(service)));
+        Self { digest, found, template: raw(&template), settings: raw(&json!({})), shape: OnceLock::new(), ..self }
+    }
+
+    pub(super) fn was_found(&self) -> bool {
+        self.found.is_some()
+    }
+
+    pub(super) fn was_found_with(&self, service: &Service) -> bool {
+        self.found.as_ref().is_some_and(|found| *found == records::digest(service))
     }
 
     /// `service` is the one that it was made for.
@@ -185,7 +233,16 @@ impl Pin {
         if ShapingSettings::without_levels(serde_json::from_str(self.settings.get()).unwrap_or_default()) == *shaping {
             return false;
         }
-        let both = [self.template(), render(&revision.lease, revision.group(), service, settings, self.gpu.as_ref())];
+        let both = [
+            self.template(),
+            render(
+                &revision.lease,
+                revision.group(),
+                service,
+                &expanding(settings, self.expands_env),
+                self.gpu.as_ref(),
+            ),
+        ];
         let [old, new] = both.map(|mut template| {
             for path in ["/metadata", "/spec/containers/0/resources/requests", "/spec/containers/0/imagePullPolicy"] {
                 template.pointer_mut(path).map(Value::take);

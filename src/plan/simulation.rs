@@ -167,7 +167,7 @@ impl World {
                 let pod = Arc::make_mut(self.observed.pods.get_mut(&pod.name).unwrap());
                 (pod.size.asked, pod.usage.requests) = (*wanted, wanted.over(pod.usage.requests));
             }
-            Action::MarkRevision(..) => return true,
+            Action::MarkRevision(..) | Action::TakeOver(_) => return true,
             _ => return false,
         }
         self.log.push(action.id());

@@ -66,7 +66,7 @@ pub fn plan<'a>(built: &Built, live: impl IntoIterator<Item = &'a Value>) -> Vec
             graph.add(action, &[]);
         }
     }
-    cleanup::prune(&mut graph, &observed, &kept, &[]);
+    cleanup::prune(&mut graph, &observed, &kept, &HashSet::new(), &[]);
     let step = |action: Action| match action {
         Action::Create(object) | Action::Update(object) => Step::Apply(object),
         removal => {

@@ -4,13 +4,14 @@ use std::collections::{BTreeMap, HashSet};
 
 use super::{
     Context,
+    as_found::AsFound,
     observed::{APPLIED_ANNOTATION, Observed, Record},
     record::{RevisionState, Wanted},
     revision::{FINGERPRINT_ANNOTATION, Pin, Revision},
 };
 use crate::{
     builder::{
-        Builder, Object,
+        Builder, GpuChoice, Object,
         object::{Key, Kind, items_at, put, text_at},
         service::{ADDRESS_ANNOTATION, SHARING_ANNOTATION},
     },
@@ -32,6 +33,11 @@ pub(super) fn all_of(revision: &Revision) -> Choice {
 /// That container may have changed the data, and only the tenant knows whether the old one can still read it.
 pub(super) fn fallback(observed: &Observed, record: &Record) -> Choice {
     let mut fallback = record.status.fallback.clone();
+    if let Some(adopted) =
+        record.status.deployed.filter(|_| fallback.is_empty()).and_then(|number| observed.revision(number))
+    {
+        return all_of(adopted);
+    }
     if record.status.deployed.is_none() {
         return if fallback.is_empty() { recovered(observed, record) } else { fallback };
     }
@@ -91,6 +97,10 @@ impl<'a> Target<'a> {
         Ok(Self { services: services.collect::<Result<_, _>>()?, choice, group_name: &wanted.group })
     }
 
+    pub fn cards(&self) -> impl Iterator<Item = (&String, &GpuChoice)> {
+        self.services.iter().filter_map(|(service, pin)| Some((&service.name, pin.gpu.as_ref()?)))
+    }
+
     pub fn group(&self) -> Group {
         Group {
             name: self.group_name.into(),
@@ -103,11 +113,18 @@ impl<'a> Target<'a> {
 pub(super) struct Desired {
     /// In apply order, each with its [`APPLIED_ANNOTATION`].
     pub objects: Vec<Object>,
-    /// Secrets that pods name. They stay even if their source cannot be seen.
-    pub referenced: HashSet<Key>,
+    /// Those, the ones that stay as they were found, and the Secrets that pods name even if their source cannot be seen.
+    pub kept: HashSet<Key>,
+    /// Those that are not ours, and go all the same if they are not kept.
+    pub removable: HashSet<Key>,
 }
 
-pub(super) fn desired(builder: &Builder<'_>, target: &Target<'_>, record: &Record, context: &Context<'_>) -> Desired {
+pub(super) fn desired(
+    builder: &Builder<'_>,
+    target: &Target<'_>,
+    (observed, record): (&Observed, &Record),
+    context: &Context<'_>,
+) -> Desired {
     let templates: BTreeMap<_, _> =
         target.services.iter().map(|(service, pin)| (service.name.clone(), pin.template())).collect();
     let secrets = templates.values().flat_map(|template| items_at(template, &["spec", "imagePullSecrets"]));
@@ -139,11 +156,20 @@ pub(super) fn desired(builder: &Builder<'_>, target: &Target<'_>, record: &Recor
     }
     let held_by_another =
         |key: &Key| key.0.is_claim() && (context.holder)(key).is_some_and(|holder| holder != builder.namespace);
-    let mut seen = HashSet::new();
-    objects
-        .retain(|object| !held_by_another(object.claim.as_ref().unwrap_or(&object.key())) && seen.insert(object.key()));
+    let found = AsFound::of(observed, record, target);
+    if let Some(found) = &found {
+        found.reshape(builder, &mut objects);
+    }
+    let withheld = objects.extract_if(.., |object| held_by_another(object.claim.as_ref().unwrap_or(&object.key())));
+    let (withheld, mut kept) = (withheld.map(|object| object.key()).collect(), HashSet::new());
+    objects.retain(|object| kept.insert(object.key()) && !found.as_ref().is_some_and(|found| found.leaves(object)));
     objects.sort_by_key(|object| object.kind);
-    Desired { objects: objects.into_iter().map(stamped).collect(), referenced }
+    kept.extend(referenced);
+    Desired {
+        objects: objects.into_iter().map(stamped).collect(),
+        kept,
+        removable: found.map(|found| found.removable(&withheld)).unwrap_or_default(),
+    }
 }
 
 pub(super) fn stamped(object: Object) -> Object {

@@ -80,7 +80,7 @@ fn fit_and_plan() {
         });
         let [in_place, restarting] = [(&after, false), (&outdated, true)].map(|(after, allow_restarts)| {
             median_milliseconds(5, || {
-                let goal = Goal::new(after, Means { allow_restarts, can_resize: true });
+                let goal = Goal::new(after, Means { allow_restarts, tighten_policies: false, can_resize: true });
                 let question =
                     Question { before: &before, goal, sample: Some(&small), usage: None, now: Timestamp::UNIX_EPOCH };
                 assert_eq!(question.answer(&ledger.clone(), &leases).waves.iter().sum::<u32>() as usize, leases.len());

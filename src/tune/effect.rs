@@ -88,6 +88,11 @@ impl<'a> Goal<'a> {
     }
 
     pub fn moves(&self, observed: &Observed) -> bool {
-        self.effects(observed).iter().any(Effect::moves)
+        self.tightens(observed) || self.effects(observed).iter().any(Effect::moves)
+    }
+
+    pub fn tightens(&self, observed: &Observed) -> bool {
+        let adopted = observed.readable_record().and_then(|record| record.spec.adopted.as_ref());
+        self.means.tighten_policies && adopted.is_some_and(|adopted| !adopted.tightened)
     }
 }

@@ -87,7 +87,7 @@ impl Question<'_> {
             else {
                 continue;
             };
-            if effects.iter().any(Effect::moves) {
+            if self.goal.tightens(observed) || effects.iter().any(Effect::moves) {
                 moving += 1;
                 resize(&mut changed, namespace, &effects);
             }

@@ -80,6 +80,9 @@ impl Levels {
 #[serde(rename_all = "camelCase")]
 pub(crate) struct Means {
     pub allow_restarts: bool,
+    /// Give adopted leases our network policies.
+    #[serde(default)]
+    pub tighten_policies: bool,
     /// The cluster can resize pods.
     pub can_resize: bool,
 }

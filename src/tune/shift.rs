@@ -41,6 +41,7 @@ fn mark(gate: &Gate<'_>, record: &Record, change: &record::Change) -> Tuned {
         restarted_from: None,
         before: BTreeMap::new(),
         was_healthy: gate::is_healthy(gate.observed, gate.now),
+        tightened: false,
         restarts: gate::baseline(gate.observed),
     }
 }
@@ -65,19 +66,23 @@ pub(crate) fn next(gate: &Gate<'_>, record: &Record, change: &record::Change) ->
 }
 
 fn forward(gate: &Gate<'_>, record: &Record, change: &record::Change) -> Result<Shift, Rejection> {
-    let effects = Goal::new(gate.settings, change.means).effects(gate.observed);
+    let goal = Goal::new(gate.settings, change.means);
+    let effects = goal.effects(gate.observed);
     let (restarted, resized): (Vec<_>, Vec<_>) =
         effects.iter().filter(|e| e.moves()).partition(|e| e.outcome == Outcome::Restarted);
     let mut tuned = Tuned {
         before: requests(effects.iter().filter(|e| e.moves()), |e| Requests::of(e.before)),
+        tightened: goal.tightens(gate.observed),
         ..mark(gate, record, change)
     };
     let mut shift = (Change::of_spec(record.spec.clone()), None);
+    shift.0.spec.adopted.iter_mut().for_each(|adopted| adopted.tightened |= tuned.tightened);
     shift.0.spec.requests.extend(requests(resized.into_iter(), |effect| Requests::of(effect.after)));
     if let Some(mut revision) = gate.observed.revision(record.spec.revision).filter(|_| !restarted.is_empty()).cloned()
     {
         for Effect { service, pin, .. } in restarted {
-            let rendering = Rendering { card: pin.gpu.clone(), ..Rendering::default() };
+            let rendering =
+                Rendering { card: pin.gpu.clone(), expands_env: record.spec.adopted.is_some(), ..Rendering::default() };
             let new = Pin::new(&revision.lease, revision.group(), service, gate.settings, &rendering);
             // The new template may be one that an earlier change resized.
             new.digest.as_ref().map(|digest| shift.0.spec.requests.remove(digest));
@@ -105,6 +110,7 @@ fn back(gate: &Gate<'_>, record: &Record, change: &record::Change) -> Shift {
         .requests
         .extend(requests(effects.iter().filter(is_new).filter(|e| e.moves()), |effect| Requests::of(effect.after)));
     plain.spec.requests.extend(moved.map(|tuned| tuned.before.clone()).unwrap_or_default());
+    plain.spec.adopted.iter_mut().for_each(|adopted| adopted.tightened &= !moved.is_some_and(|tuned| tuned.tightened));
 
     let untouched = moved.filter(|tuned| tuned.revision == record.spec.revision && record.spec.state == Wanted::Active);
     let old = untouched.and_then(|tuned| gate.observed.revision(tuned.restarted_from?));

@@ -94,7 +94,10 @@ impl Provider {
     fn apply(&mut self, cpu: &str, allow_restarts: bool) {
         self.serial += 1;
         let levels = Levels { cpu: CommitLevel::parse(cpu).ok(), ..Levels::default() };
-        let (means, pace) = (Means { allow_restarts, can_resize: true }, Pace { soak_seconds: 60, tolerate: 0 });
+        let (means, pace) = (
+            Means { allow_restarts, tighten_policies: false, can_resize: true },
+            Pace { soak_seconds: 60, tolerate: 0 },
+        );
         self.command(&Command::Apply { id: self.serial.to_string(), levels, means, pace }).unwrap();
     }
 

@@ -11,6 +11,7 @@
 )]
 
 mod admission;
+mod adoption;
 mod chart;
 mod corpus;
 mod credentials;
@@ -89,6 +90,7 @@ fn main() -> ExitCode {
         scheduling::TESTS,
         follower::TESTS,
         intake::TESTS,
+        adoption::TESTS,
         market::TESTS,
         gateway::TESTS,
         credentials::TESTS,

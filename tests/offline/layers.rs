@@ -11,7 +11,7 @@ const ROWS: [&[&str]; 9] = [
     &["plan", "rollout", "tune"],
     &["cluster"],
     &["daemon"],
-    &["api", "chain", "doctor", "gateway", "market", "metadata"],
+    &["adopt", "api", "chain", "doctor", "gateway", "market", "metadata"],
     &["cli"],
 ];
 const PURE_ROWS: usize = 5;

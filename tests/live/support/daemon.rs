@@ -31,7 +31,7 @@ pub struct Daemon {
 }
 
 /// The shared cluster's kubeconfig, acting as `user`.
-fn kubeconfig_as(user: &str) -> Value {
+pub fn kubeconfig_as(user: &str) -> Value {
     let mut kubeconfig: Value =
         serde_saphyr::from_str(&fs::read_to_string(cluster::directory().join("kubeconfig")).unwrap()).unwrap();
     kubeconfig["users"][0]["user"]["as"] = user.into();

@@ -4,6 +4,8 @@ pub mod chain;
 pub mod cluster;
 pub mod daemon;
 pub mod gateway;
+pub mod go_provider;
+pub mod load;
 pub mod market;
 pub mod process;
 pub mod proxy;

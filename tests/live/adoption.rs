@@ -1,0 +1,329 @@
+//! Taking over the Go provider's leases, and giving them back.
+
+use std::{
+    collections::BTreeMap,
+    fs,
+    path::Path,
+    process::{Command, Stdio},
+    sync::{Arc, Mutex},
+};
+
+use serde_json::{Value, json};
+
+use crate::support::{
+    NODE, OUTSIDE, assert_contains,
+    cluster::{self, Api, Private, SHARED, name_of, uid_of},
+    daemon::{Daemon, Lease},
+    go_provider::GoProvider,
+    load::Load,
+    process::{Outcome, Running, cluster_script, leasehold, page, run},
+    proxy::{Proxy, Trap},
+    sdl::{SERVER, routed, sdl},
+    unique, until,
+};
+
+crate::tests! {
+    leases_are_adopted_updated_tightened_and_handed_back: Pods;
+    a_rehearsal_reports_and_prints_values_and_a_running_provider_is_refused: ControlPlane;
+    a_kill_at_any_write_ends_as_a_clean_run_does: ControlPlane;
+}
+
+const PASSWORD: &str = "example-password";
+
+fn services(host: &str) -> Value {
+    let both = ["tcp", "udp"].map(|protocol| json!({"port": 8080, "proto": protocol, "to": [{"global": true}]}));
+    json!({
+        "web": {"env": ["A=old", "A=first", "GONE=1", "PAGE=$(A)"], "expose": [routed(&[host])]},
+        "db": {"volume": "8Mi", "env": ["PAGE=db"], "script": format!("[ -e /data/row ] || head -c 99 /dev/urandom > /data/row; {SERVER}"), "expose": both},
+        "app": {
+            "image": "registry.example.com/acme/app:1", "env": ["PAGE=app"], "expose": [{"port": 8080, "to": [{"service": "web"}]}],
+            "credentials": {"host": "registry.example.com", "username": "deployer", "password": PASSWORD},
+        },
+    })
+}
+
+fn command(kubeconfig: &Path, records: &str, options: &str) -> Command {
+    let mut command = leasehold();
+    command
+        .env("KUBECONFIG", kubeconfig)
+        .args(["adopt", "--k8s-manifest-ns", records])
+        .args(options.split_whitespace());
+    command
+}
+
+/// A shared cluster has other tests' namespaces, which are reported as skipped.
+fn report_on(lease: &Lease, outcome: &Outcome) -> Value {
+    assert!(!outcome.stdout.contains(PASSWORD));
+    let report: Value = serde_json::from_str(&outcome.stdout).unwrap_or_else(|_| panic!("{outcome:?}"));
+    report["leases"].as_array().unwrap().iter().find(|it| it["name"] == lease.namespace).unwrap().clone()
+}
+
+/// Every object of a lease and each of its records, by kind and name.
+fn objects(api: &Api, records: &str, lease: &Lease) -> BTreeMap<String, Value> {
+    let inside = [
+        "v1 services",
+        "v1 secrets",
+        "v1 pods",
+        "v1 persistentvolumeclaims",
+        "apps/v1 deployments",
+        "apps/v1 statefulsets",
+    ];
+    let inside = inside
+        .into_iter()
+        .chain(["networking.k8s.io/v1 ingresses", "networking.k8s.io/v1 networkpolicies"])
+        .map(|kind| lease.path(kind));
+    let outside = [
+        ("apis/akash.network/v2beta2", "manifests"),
+        ("apis/akash.network/v2beta2", "providerhosts"),
+        ("apis/leasehold.dev/v1alpha1", "tenancies"),
+        ("api/v1", "secrets"),
+    ];
+    let own = format!("?labelSelector=akash.network/lease.id.dseq%3D{}", lease.id.dseq());
+    let outside = outside.map(|(group, plural)| format!("/{group}/namespaces/{records}/{plural}{own}"));
+    let listed = inside.chain(outside).chain([format!("/api/v1/namespaces{own}")]).flat_map(|path| {
+        let plural = path.split('?').next().unwrap().rsplit('/').next().unwrap().to_owned();
+        api.list(&path).into_iter().map(move |object| (format!("{plural}/{}", name_of(&object)), object))
+    });
+    listed.collect()
+}
+
+fn changed(before: &BTreeMap<String, Value>, after: &BTreeMap<String, Value>) -> Vec<String> {
+    let version = |all: &BTreeMap<String, Value>, key| all.get(key).map(|it| it["metadata"]["resourceVersion"].clone());
+    let all = before.keys().chain(after.keys().filter(|key| !before.contains_key(*key)));
+    all.filter(|key| version(before, *key) != version(after, *key)).cloned().collect()
+}
+
+fn leases_are_adopted_updated_tightened_and_handed_back() {
+    let mut server = cluster_script();
+    let _internet = Running(
+        server
+            .args(["outside", "busybox", "httpd", "-f", "-p", "18081", "-h", "docs"])
+            .stdout(Stdio::null())
+            .spawn()
+            .unwrap(),
+    );
+    let (records, [kept, lease]) = (format!("records-{}", unique()), [(); 2].map(|()| Lease::new()));
+    let (go, host) = (GoProvider { api: &SHARED, records: &records }, format!("{}.test", unique()));
+    let adopt = |options: &str| {
+        let options = format!("--deployment-ingress-domain ingress.test -o json {options}");
+        run(&mut command(&cluster::directory().join("kubeconfig"), &records, &options), "")
+    };
+    go.install();
+    go.deploy(&kept.id, &sdl(&services(&format!("kept-{host}"))));
+    go.deploy(&lease.id, &sdl(&services(&host)));
+    let pods = |lease: &Lease| ["app", "db", "web"].map(|service| lease.pod(service));
+    let (untouched, before, port) = (pods(&kept), pods(&lease), SHARED.node_ports(&lease.namespace, "db")[0]);
+    until("both ways in answer", || (page(&host, 80), page("db", port)) == (Some("first".into()), Some("db".into())));
+    kept.await_page("web", "first");
+    let (row, originals) = (lease.shell("db", "sha256sum /data/row").unwrap(), objects(&SHARED, &records, &kept));
+    let claim = || uid_of(&SHARED.list(&lease.path("v1 persistentvolumeclaims"))[0]);
+    let (first_claim, load) = (claim(), Load::start(&[(&host, 80), ("db", port)]));
+
+    assert_eq!(
+        [report_on(&lease, &adopt("")), report_on(&lease, &adopt(""))].map(|it| it["outcome"].clone()),
+        ["done", "already"]
+    );
+    let daemon = Daemon::start_on(&crate::support::daemon::kubeconfig_as(&records), records.clone(), "");
+    daemon.await_state(&kept, "Running");
+    assert_eq!(daemon.await_state(&lease, "Running")["services"][2]["uris"][0], host);
+    let calls_out = format!("wget -qO- http://app:8080/ && wget -qO- http://{OUTSIDE}:18081/market.md");
+    assert!(lease.shell("web", &calls_out).is_some());
+    daemon.deploy(&lease, &services(&host)).ok();
+    assert_eq!((pods(&lease), SHARED.node_ports(&lease.namespace, "db")), (before.clone(), vec![port]));
+    load.finish();
+
+    let mut update = services("moved.test");
+    update["web"] = json!({"env": ["A=second", "PAGE=$(A)"], "script": SERVER.replace("$PAGE", "$PAGE$GONE"), "expose": [routed(&[])]});
+    daemon.deploy(&lease, &update).ok();
+    lease.await_page("web", "second");
+    let after = pods(&lease);
+    assert_eq!((&after[..2], after[2] == before[2]), (&before[..2], false));
+    assert!(objects(&SHARED, &records, &lease).keys().all(|key| !key.ends_with(&format!("/{host}"))));
+
+    let mut broken = update.clone();
+    broken["app"]["script"] = "exit 1".into();
+    assert!(!daemon.deploy(&lease, &broken).succeeded);
+    until("the adopted template is back", || lease.shell("web", "wget -qO- http://app:8080/").is_some());
+    update["db"]["env"] = json!(["PAGE=newer"]);
+    update["app"]["count"] = 2.into();
+    daemon.deploy(&lease, &update).ok();
+    until("the forwarded port has the new page", || page("db", port).as_deref() == Some("newer"));
+    assert_eq!(
+        (lease.shell("db", "sha256sum /data/row"), claim(), SHARED.node_ports(&lease.namespace, "db")),
+        (Some(row), first_claim, vec![port; 2])
+    );
+    assert_eq!(changed(&originals, &objects(&SHARED, &records, &kept)).len(), 2, "only its two records are new");
+
+    assert_contains(&adopt("--revert").stderr, "a Leasehold daemon still runs");
+    daemon.stop("TERM");
+    let handed = adopt("--revert");
+    assert_eq!([&kept, &lease].map(|it| report_on(it, &handed)["restarts"].as_array().unwrap().len()), [0, 4]);
+    assert_eq!((changed(&originals, &objects(&SHARED, &records, &kept)), pods(&kept)), (vec![], untouched.clone()));
+    let left = objects(&SHARED, &records, &lease);
+    assert!(
+        left.iter()
+            .all(|(key, it)| key.starts_with("pods/") || !it["metadata"]["labels"].to_string().contains("leasehold")),
+        "{left:?}"
+    );
+    let written = &left[&format!("manifests/{}", lease.namespace)]["spec"]["group"]["services"];
+    assert_eq!(
+        [&written[0]["credentials"]["password"], &written[0]["count"], &written[1]["env"][0]],
+        [&json!(PASSWORD), &json!(2), &json!("PAGE=newer")]
+    );
+
+    adopt("");
+    daemon.revive();
+    let reaches_kubelet = || kept.shell("web", &format!("nc -w 2 {NODE} 10250 -e /bin/true")).is_some();
+    assert!(reaches_kubelet());
+    daemon.run("tune apply --tighten-policies --cpu 10 --soak 0s --wait --timeout 2m", "").ok();
+    until("the node is shut", || !reaches_kubelet());
+    assert!(kept.shell("web", &calls_out).is_some());
+    assert_eq!(
+        SHARED.ready_pod(&kept.namespace, "web")["spec"]["containers"][0]["resources"]["requests"]["cpu"],
+        "20m"
+    );
+    daemon.run("tune abort", "").ok();
+    until("the policy that was found is back", reaches_kubelet);
+    assert_eq!(pods(&kept), untouched);
+}
+
+fn a_rehearsal_reports_and_prints_values_and_a_running_provider_is_refused() {
+    let (plane, lease) = (Private::start("--api-only"), crate::support::new_lease());
+    let (go, nothing) = (GoProvider { api: &plane.api, records: "lease" }, json!({}));
+    let adopt = |options| run(&mut command(&plane.directory.path().join("kubeconfig"), "lease", options), "");
+    go.install();
+    go.deploy(&lease, &sdl(&services("shop.test")));
+    let manifest = format!("/apis/akash.network/v2beta2/namespaces/lease/manifests/{}", lease.namespace());
+    plane.api.patch(
+        &manifest,
+        &json!([{"op": "add", "path": "/spec/group/services/2/scheduler_params", "value": {"tee_type": "cpu"}}]),
+    );
+    go.create(
+        "akash.network/v2beta2 Manifest",
+        (Some("lease"), "damaged"),
+        &nothing,
+        &json!({"spec": {"lease_id": {"owner": "nobody"}}}),
+    );
+
+    let data = json!({
+        "AKASH_DEPLOYMENT_INGRESS_DOMAIN": "ingress.test", "AKASH_DEPLOYMENT_INGRESS_STATIC_HOSTS": "true", "AKASH_OVERCOMMIT_PCT_CPU": "250",
+        "AKASH_OVERCOMMIT_PCT_MEM": "50", "DEPLOYMENT_NETWORK_POLICIES_ENABLED": "false", "AKASH_DEPLOYMENT_RUNTIME_CLASS": "gvisor",
+        "AKASH_FROM": lease.provider().as_str(), "AKASH_BID_PRICE_SCRIPT_PATH": "/scripts/price.sh", "price.sh": "#!/bin/sh\necho 1\n",
+        "AKASH_BOOT_KEYS": "/keys", "PRICE_TARGET_CPU": "1.6", "AKASH_GAS": "auto",
+    });
+    go.create("v1 ConfigMap", (Some("lease"), "main"), &nothing, &json!({"data": data}));
+    let run_as = |kind: &str, name: &str| {
+        let mounts = json!([{"name": "scripts", "mountPath": "/scripts"}, {"name": "keys", "mountPath": "/keys"}]);
+        let container = json!({"name": name, "image": "ghcr.io/akash-network/provider", "envFrom": [{"configMapRef": {"name": "main"}}], "volumeMounts": mounts});
+        let volumes = json!([{"name": "scripts", "configMap": {"name": "main"}}, {"name": "keys", "secret": {"secretName": "wallet"}}]);
+        let template =
+            json!({"metadata": {"labels": {"app": name}}, "spec": {"containers": [container], "volumes": volumes}});
+        cluster::path_of(&go.create(
+            kind,
+            (Some("lease"), name),
+            &nothing,
+            &json!({"spec": {"selector": {"matchLabels": {"app": name}}, "template": template}}),
+        ))
+    };
+    let running = [
+        run_as("apps/v1 StatefulSet", "akash-provider"),
+        run_as("apps/v1 Deployment", "operator-hostname"),
+        run_as("apps/v1 Deployment", "operator-ip"),
+    ];
+    run_as("apps/v1 Deployment", "operator-inventory");
+
+    let rehearsal = adopt("--dry-run");
+    for line in [
+        "damaged: skipped\n  why: its lease_id",
+        "at its next restart: service db: the metadata URL and token, seccomp",
+        "service web: its next pod gets no attestation",
+    ] {
+        assert_contains(&rehearsal.stdout, line);
+    }
+    assert!(
+        !rehearsal.succeeded && !rehearsal.stdout.contains("now:") && rehearsal.stderr.contains("income stops"),
+        "{rehearsal:?}"
+    );
+    assert_eq!(plane.api.get("/apis/leasehold.dev/v1alpha1"), None);
+    let printed = adopt("--values").ok();
+    let settings = json!({"cpu-commit-level": "3", "deployment-ingress-domain": "ingress.test", "deployment-ingress-static-hosts": "true", "provider": lease.provider().as_str()});
+    let market = json!({"wallet": {"secret": "wallet"}, "priceScript": "#!/bin/sh\necho 1\n"});
+    assert_eq!(
+        serde_saphyr::from_str::<Value>(&printed).unwrap(),
+        json!({"settings": settings, "market": market, "extraEnv": [{"name": "PRICE_TARGET_CPU", "value": "1.6"}]})
+    );
+    run(Command::new("helm").args(["template", "deploy/helm/leasehold", "--values", "-"]), &printed).ok();
+
+    for path in &running {
+        assert_contains(&adopt("").stderr, &format!("/{} --replicas 0", path.rsplit('/').next().unwrap()));
+        plane.api.patch(path, &json!({"spec": {"replicas": 0}}));
+    }
+    assert_contains(&adopt("").stdout, "1 adopted, 0 already adopted, 1 skipped");
+}
+
+/// The lease after the adoption and after the way back, and the number of writes that each took.
+fn there_and_back(plane: &Private, kill_at: [usize; 2]) -> [(String, usize); 2] {
+    let (lease, records, directory) = (Lease::new(), format!("records-{}", unique()), tempfile::tempdir().unwrap());
+    let (go, host, kubeconfig) = (
+        GoProvider { api: &plane.api, records: &records },
+        format!("{records}.test"),
+        directory.path().join("kubeconfig"),
+    );
+    go.create("v1 Namespace", (None, &records), &json!({}), &json!({}));
+    go.deploy(&lease.id, &sdl(&services(&host)));
+    let step = |options: &str, write: usize| {
+        let (proxy, options) =
+            (Proxy::start(&plane.api), format!("--deployment-ingress-domain ingress.test -o json {options}"));
+        fs::write(&kubeconfig, proxy.kubeconfig.to_string()).unwrap();
+        let child =
+            command(&kubeconfig, &records, &options).stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap();
+        let child = Arc::new(Mutex::new(child));
+        proxy.arm(Some(Trap { write, takes_effect: true, kills: true }), child.clone());
+        until("it has ended", || child.lock().unwrap().try_wait().unwrap().is_some());
+        let writes = proxy.writes();
+        assert_ne!(report_on(&lease, &run(&mut command(&kubeconfig, &records, &options), ""))["outcome"], "skipped");
+        let lines = objects(&plane.api, &records, &lease).into_iter().map(|(key, it)| {
+            let (labels, spec) = (&it["metadata"]["labels"], &it["spec"]);
+            let line = format!(
+                "{} {} {} {}",
+                key.split('.').next().unwrap(),
+                labels["app.kubernetes.io/managed-by"],
+                spec["group"],
+                spec["replicas"]
+            );
+            let own = [lease.namespace.clone(), records.clone(), lease.id.generated_host("web", "").replace('.', "")];
+            own.iter().fold(line, |line, own| line.replace(own, "OWN"))
+        });
+        let mut lines: Vec<String> = lines.collect();
+        lines.sort();
+        (lines.join("\n"), writes)
+    };
+    let adopted = step("", kill_at[0]);
+    let proxy = Proxy::start(&plane.api);
+    let (daemon, mut update) =
+        (Daemon::start_on(&proxy.kubeconfig, records.clone(), "--admission=false"), services(&host));
+    update["web"]["count"] = 2.into();
+    daemon.send(&lease, &update).ok();
+    let (path, ready) = (
+        lease.path("apps/v1 deployments/web"),
+        json!({"observedGeneration": 9, "replicas": 2, "updatedReplicas": 2, "readyReplicas": 2, "availableReplicas": 2}),
+    );
+    plane.api.patch(&format!("{path}/status"), &json!({"status": ready}));
+    until("the update is deployed", || daemon.status(&lease)["deployedRevision"] == 2);
+    daemon.stop("TERM");
+    [adopted, step("--revert", kill_at[1])]
+}
+
+fn a_kill_at_any_write_ends_as_a_clean_run_does() {
+    let plane = Private::start("--api-only");
+    plane.daemon("").stop("TERM");
+    let [(adopted, adopting), (reverted, reverting)] = there_and_back(&plane, [0, 0]);
+    assert!(
+        adopting == 2 && reverting > 6 && adopted.contains("tenancies/") && !reverted.contains("leasehold"),
+        "{adopting} {reverting} {reverted}"
+    );
+    for write in 1..=reverting {
+        let [(there, _), (back, _)] = there_and_back(&plane, [write % adopting + 1, write]);
+        assert_eq!((&there, &back), (&adopted, &reverted), "killed at write {write}");
+    }
+}

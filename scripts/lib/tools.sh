@@ -131,7 +131,7 @@ install_node_tools() {
     logged unpack_deb "$name" || { echo "$name" && return; }
   done
   ln -sf "$(find "$DEBS/busybox-static" -type f -path '*/bin/busybox')" "$TOOLS/bin/busybox"
-  for name in kubelet kube-proxy runc coredns traefik; do
+  for name in kubelet kube-proxy runc coredns traefik prometheus; do
     provide "$name" from_conda || { echo "$name" && return; }
   done
   provide kube-router from_go || echo kube-router

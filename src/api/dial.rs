@@ -120,6 +120,10 @@ impl Link {
         super::wire::market_client::MarketClient::new(self.0.clone()).max_decoding_message_size(LARGEST_REPLY)
     }
 
+    pub fn rollouts(&self) -> super::wire::rollouts_client::RolloutsClient<Line> {
+        super::wire::rollouts_client::RolloutsClient::new(self.0.clone()).max_decoding_message_size(LARGEST_REPLY)
+    }
+
     pub fn tuner(&self) -> TunerClient<Line> {
         TunerClient::new(self.0.clone()).max_decoding_message_size(LARGEST_REPLY)
     }

@@ -16,6 +16,7 @@ use tonic_health::ServingStatus;
 use super::{
     inventory::Inventory,
     market::Market,
+    rollouts::Rollouts,
     service::Operator,
     socket::{self, Claim},
     tuner::Tuner,
@@ -23,6 +24,7 @@ use super::{
         inventory_server::{self, InventoryServer},
         market_server::{self, MarketServer},
         operator_server::{self, OperatorServer},
+        rollouts_server::{self, RolloutsServer},
         tuner_server::{self, TunerServer},
     },
 };
@@ -72,6 +74,7 @@ async fn routes(daemon: &Arc<Daemon>, chain: Option<Arc<Chain>>) -> Result<Route
             inventory_server::SERVICE_NAME,
             tuner_server::SERVICE_NAME,
             market_server::SERVICE_NAME,
+rollouts_server::SERVICE_NAME,
         ] {
             reporter.set_service_status(service, status).await;
         }
@@ -92,6 +95,7 @@ async fn routes(daemon: &Arc<Daemon>, chain: Option<Arc<Chain>>) -> Result<Route
         .add_service(InventoryServer::new(Inventory(daemon.clone())))
         .add_service(TunerServer::new(Tuner(daemon.clone())))
         .add_service(MarketServer::new(Market(daemon.clone())))
+        .add_service(RolloutsServer::new(Rollouts(daemon.clone())))
         .add_service(health);
     Ok(routes.add_service(reflection().build_v1()?).add_service(reflection().build_v1alpha()?))
 }

@@ -1,5 +1,6 @@
 //! The operator API: a thin gRPC edge over the daemon.
 
+mod rollouts;
 pub(crate) mod client;
 mod convert;
 pub(crate) mod dial;

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use super::{Builder, object::non_empty};
 use crate::{
     diagnostic::{Part, ServiceNotes, quote},
-    manifest::service::{EnvEntry, Service},
+    manifest::{policy, service::{EnvEntry, Service}},
     settings::value::EnvExpansion,
 };
 
@@ -37,7 +37,7 @@ fn provided(lease: &Builder<'_>) -> Vec<(&'static str, String)> {
 
 pub(super) fn variables(lease: &Builder<'_>, service: &Service) -> Vec<Value> {
     let expands = lease.settings.pods.env_expansion == EnvExpansion::All;
-    let mut seen = HashSet::new();
+    let mut seen = HashSet::from([policy::VARIABLE]);
     let last_of_each: Vec<&EnvEntry> = service.env().iter().rev().filter(|entry| seen.insert(entry.name())).collect();
     let own =
         last_of_each.into_iter().rev().map(|e| (e.name(), if expands { e.value().into() } else { literal(e.value()) }));

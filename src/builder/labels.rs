@@ -9,6 +9,13 @@ pub(crate) const NAMESPACE: &str = "akash.network/namespace";
 pub(crate) const SERVICE: &str = "akash.network/manifest-service";
 pub(crate) const MANAGED_BY: &str = "app.kubernetes.io/managed-by";
 pub(crate) const LEASEHOLD: &str = "leasehold";
+/// On a canary's pods, beside their service's labels.
+pub(crate) const CANARY: &str = "leasehold.dev/canary";
+/// On a canary's objects, in place of [`SERVICE`].
+pub(crate) const CANARY_OF: &str = "leasehold.dev/canary-of";
+/// On a Job's pods: its name.
+pub(crate) const JOB: &str = "leasehold.dev/job";
+pub(crate) const TEMPLATE_HASH: &str = "pod-template-hash";
 /// On a lease's namespace: our policies guard its pods, so other leases may send to it.
 pub(crate) const ISOLATED: &str = "leasehold.dev/isolated";
 pub(crate) const POD_SECURITY: &str = "pod-security.kubernetes.io/enforce";

@@ -1,5 +1,8 @@
 //! A lease, its group and the settings, to Kubernetes objects. Pure; one file for each kind of object.
 
+pub(crate) mod policy;
+pub(crate) mod canary;
+pub(crate) mod job;
 mod certificates;
 pub(crate) mod crds;
 mod env;

@@ -4,7 +4,7 @@
 use crate::{
     lease::{
         LeaseId,
-        dns::{LONGEST_LABEL, fit_label},
+        dns::{LONGEST_LABEL, fit_label, short_digest},
     },
     manifest::service::{Expose, Service},
 };
@@ -30,6 +30,15 @@ pub(crate) fn headless_service(service: &str) -> String {
 
 pub(crate) fn http_service(service: &str) -> String {
     label(format!("{service}-http"))
+}
+
+pub(crate) fn canary(service: &str) -> String {
+    label(format!("{service}-canary"))
+}
+
+/// The same `seed` gives the same name, which keeps a job from running twice.
+pub(crate) fn job(service: &str, purpose: &str, seed: &str) -> String {
+    label(format!("{service}-{purpose}-{}", short_digest(seed, 8)))
 }
 
 /// `endpoint` is given only when the service has this port on an earlier endpoint too.

@@ -25,10 +25,11 @@ pub(crate) enum Kind {
     Certificate,
     ListenerSet,
     Pod,
+    Job,
 }
 
 impl Kind {
-    pub const ALL: [Self; 17] = [
+    pub const ALL: [Self; 18] = [
         Self::Manifest,
         Self::ProviderHost,
         Self::ProviderLeasedIp,
@@ -46,6 +47,7 @@ impl Kind {
         Self::Certificate,
         Self::ListenerSet,
         Self::Pod,
+        Self::Job,
     ];
 
     /// Its `apiVersion`, its `kind` and its plural.
@@ -71,6 +73,7 @@ impl Kind {
             Self::Certificate => ("cert-manager.io/v1", "Certificate", "certificates"),
             Self::ListenerSet => ("gateway.networking.k8s.io/v1", "ListenerSet", "listenersets"),
             Self::Pod => ("v1", "Pod", "pods"),
+Self::Job => ("batch/v1", "Job", "jobs"),
         }
     }
 
@@ -147,6 +150,11 @@ impl Object {
 
     pub(crate) fn service(&self) -> Option<&str> {
         text_at(&self.body, &["metadata", "labels", super::labels::SERVICE])
+    }
+
+    /// The service that it, or whose canary it, is part of.
+    pub(crate) fn owner(&self) -> Option<&str> {
+        self.service().or_else(|| text_at(&self.body, &["metadata", "labels", super::labels::CANARY_OF]))
     }
 
     pub(crate) fn claiming(self, kind: Kind, name: String) -> Self {

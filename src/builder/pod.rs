@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use super::{
     Builder, env, labels, metadata, names,
     object::{compact, non_empty},
-    placement, resources, volumes,
+    placement, policy, resources, volumes,
 };
 use crate::{diagnostic::ServiceNotes, manifest::service::Service, settings::value::Seccomp};
 
@@ -23,7 +23,7 @@ pub(crate) fn template(lease: &Builder<'_>, service: &Service, notes: &mut Servi
     let ports: BTreeSet<_> = service.exposes().iter().map(|expose| (expose.port, expose.proto)).collect();
     let ports: Vec<_> =
         ports.into_iter().map(|(port, protocol)| json!({"containerPort": port, "protocol": protocol})).collect();
-    compact(json!({
+    let mut template = compact(json!({
         "metadata": {"labels": labels::selector(&lease.namespace, &service.name)},
         "spec": {
             "affinity": placement.affinity,
@@ -53,5 +53,7 @@ pub(crate) fn template(lease: &Builder<'_>, service: &Service, notes: &mut Servi
                 "volumeMounts": volumes::mounts(service).into_iter().chain(metadata::mount(lease.settings)).collect::<Vec<_>>(),
             }],
         },
-    }))
+    }));
+ policy::shape(lease, service, &mut template);
+ template
 }

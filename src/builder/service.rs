@@ -45,7 +45,7 @@ pub(super) fn build(lease: &Builder<'_>, service: &Service) -> Vec<Object> {
 
 /// The Service that routes send to. It is a separate one when the operator's type would publish the
 /// service's other ports too.
-pub(super) fn route_backend(lease: &Builder<'_>, service: &Service) -> String {
+pub(crate) fn route_backend(lease: &Builder<'_>, service: &Service) -> String {
     let publishes = lease.settings.routing.service_type != ServiceType::ClusterIp;
     if publishes && !service.exposes().iter().all(Expose::is_ingress) {
         names::http_service(&service.name)

@@ -2,13 +2,13 @@
 
 use serde_json::{Value, json};
 
-use super::{Builder, Kind, Object, labels, names, object::put, volumes};
+use super::{Builder, Kind, Object, labels, names, object::put, policy, volumes};
 use crate::manifest::service::Service;
 
 pub(super) fn build(lease: &Builder<'_>, service: &Service, template: &Value) -> Object {
     let (kind, mut spec) = if service.is_stateful() { stateful_set(service) } else { deployment(service) };
     put(&mut spec, &["replicas"], service.count);
-    put(&mut spec, &["minReadySeconds"], lease.settings.pods.min_ready.as_secs());
+    put(&mut spec, &["minReadySeconds"], policy::min_ready(service, lease.settings).as_secs());
     put(&mut spec, &["selector", "matchLabels"], labels::selector(&lease.namespace, &service.name));
     put(&mut spec, &["template"], template.clone());
     lease.service_object(service, kind, names::workload(service), json!({"spec": spec}))

@@ -8,10 +8,10 @@ use tokio::{sync::Mutex, time::Instant};
 
 use super::{
     Error,
-    http::{Http, TOO_LARGE},
+    http::Http,
     replies,
 };
-use crate::{
+use crate::{cluster::web::{TOO_LARGE, Web},
     bidding::facts::Block,
     builder::object::{at, text_at},
     diagnostic::quote,
@@ -148,7 +148,7 @@ impl Chain {
     /// `None` if no chain is configured.
     pub fn new(settings: &ChainSettings) -> Result<Option<Arc<Self>>, String> {
         let Some(provider) = settings.provider.clone().filter(|_| settings.is_on()) else { return Ok(None) };
-        let http = Http::new()?;
+        let http = Http(Web::shared()?);
         let node = |url: &String| Node {
             http: http.clone(),
             host: url.parse::<http::Uri>().ok().and_then(|url| url.host().map(Into::into)).unwrap_or_default(),

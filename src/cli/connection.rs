@@ -66,7 +66,7 @@ impl Connection {
         self.server.as_ref().is_some_and(|server| !server.is_empty())
     }
 
-    async fn link(&self) -> Result<Link, Failure> {
+    pub async fn link(&self) -> Result<Link, Failure> {
         let mut credentials = Credentials::default();
         if let Some(path) = &self.server_ca {
             credentials = credentials.with_authority(&read_text(path)?);

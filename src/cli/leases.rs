@@ -60,7 +60,7 @@ pub(super) struct Waiting<T: Args> {
 pub(super) struct Lease {
     /// owner/dseq/gseq/oseq/provider, a unique dseq, or the lease's namespace
     #[arg(value_name = "ID")]
-    lease: String,
+    pub lease: String,
 }
 
 #[derive(Args)]

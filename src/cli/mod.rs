@@ -1,5 +1,6 @@
 //! The command line: arguments and presentation. Data goes to stdout, all else to stderr.
 
+mod rollout;
 mod adopt;
 mod capacity;
 mod cert;
@@ -48,6 +49,8 @@ enum Command {
         #[arg(short, long, value_enum, default_value_t)]
         output: ObjectFormat,
     },
+    /// Print the JSON Schema of LEASEHOLD_POLICY
+    PolicySchema,
     /// Print the settings in effect, and where each came from
     Settings(settings::Show),
     /// Run the provider daemon
@@ -59,6 +62,9 @@ enum Command {
     /// Change commit levels on a live cluster
     #[command(subcommand)]
     Tune(tune::TuneCommand),
+    /// Follow and steer a canary or blue-green update
+    #[command(subcommand)]
+    Rollout(rollout::RolloutCommand),
     /// Follow and steer bids and earnings
     #[command(subcommand)]
     Market(market::MarketCommand),
@@ -134,6 +140,8 @@ fn run(command: Command) -> Result<(), Failure> {
         Command::Lease(command) => as_client(command.run()),
         Command::Capacity(command) => as_client(command.run()),
         Command::Tune(command) => as_client(command.run()),
+        Command::Rollout(command) => as_client(command.run()),
+        Command::PolicySchema => output::json(&schemars::schema_for!(crate::manifest::policy::Policy)),
         Command::Market(command) => as_client(command.run()),
         Command::Doctor(examine) => as_client(examine.run()),
         Command::Adopt(adopt) => as_client(adopt.run()),

@@ -66,7 +66,7 @@ impl Cluster {
         match action {
             Action::Create(object) | Action::Update(object) => {
                 // Only a plain create fails if another lease has the name.
-                let is_exclusive = object.kind.is_claim() || object.kind == Kind::Pod;
+                let is_exclusive = object.kind.is_claim() || matches!(object.kind, Kind::Pod | Kind::Job);
                 let is_plain =
                     is_exclusive || is_foreign(template_of(at(&object.body, &["spec", "template"])).as_ref());
                 self.write(namespace, object, is_plain && matches!(action, Action::Create(_)))

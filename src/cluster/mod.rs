@@ -6,6 +6,8 @@
 //!      └──── executor, records
 //! ```
 
+mod forward;
+pub(crate) mod web;
 pub(crate) mod client;
 pub(crate) mod election;
 pub(crate) mod events;

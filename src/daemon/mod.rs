@@ -6,6 +6,7 @@
 //!
 //! It holds nothing that is not in the cluster, so it may die at any instruction.
 
+mod measure;
 mod admission;
 pub(crate) mod chain_view;
 mod dispatch;

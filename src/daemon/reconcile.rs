@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use futures::{StreamExt, TryStreamExt};
 use jiff::Timestamp;
 
-use super::Daemon;
+use super::{Daemon, measure::Readings};
 use crate::{
     cluster::{client::Error, events::Notice, executor::Attempt, logs::LogOptions},
     plan::{
@@ -43,6 +43,7 @@ pub(super) struct Memory {
     /// Nothing is tried before this time, unless the record has moved on from this generation.
     pub backoff: Option<(Timestamp, i64)>,
     pub reported_orphan: bool,
+    pub readings: Readings,
 }
 
 impl Daemon {
@@ -64,10 +65,12 @@ impl Daemon {
             pull_secret: environment.pull_secret.as_ref(),
             holder: &|claim| index.holder(claim),
             now: Timestamp::now(),
+readings: memory.readings.taken(),
         };
         let start = Instant::now();
         let plan = plan::plan(&observed, &context);
         memory.last_active = memory.last_active.max(plan.progressed);
+        memory.readings.take(self, namespace, &plan.measurements);
         if let Some((until, _)) =
             backoff.filter(|(until, _)| memory.failures > 0 && context.now < *until && !plan.is_urgent())
         {

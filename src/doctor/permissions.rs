@@ -64,6 +64,7 @@ fn needed(settings: &Settings) -> Vec<Right> {
     add(&["get"], Kind::Secret.into(), "", records);
     add(&["get"], Kind::Pod.into(), "log", "");
     add(&["patch"], Kind::Pod.into(), "resize", "");
+    add(&["get", "create"], Kind::Pod.into(), "portforward", "");
     add(&["get", "list", "watch", "create"], Resource::EVENT, "", "");
     add(&["get", "create", "patch", "delete"], Resource::TENANCY, "", records);
     add(&["patch"], Resource::TENANCY, "status", records);

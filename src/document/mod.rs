@@ -60,6 +60,18 @@ impl<'a> Node<'a> {
         };
         Self { span, weight: NODE_WEIGHT + content, value }
     }
+
+    fn to_json(&self) -> serde_json::Value {
+        match &self.value {
+            Value::Null => serde_json::Value::Null,
+            Value::Scalar { text, quoted } => {
+                let typed = text.parse::<serde_json::Value>().ok().filter(|it| !quoted && (it.is_number() || it.is_boolean()));
+                typed.unwrap_or_else(|| text.as_ref().into())
+            }
+            Value::List(items) => items.iter().map(Self::to_json).collect(),
+            Value::Map(entries) => entries.iter().map(|entry| (entry.key.to_string(), entry.node.to_json())).collect(),
+        }
+    }
 }
 
 /// Parses `text` and hands its root to `interpret`. Gives the result and the warnings, or every error.
@@ -105,4 +117,11 @@ fn report_repeated_keys(entries: &[Entry<'_>], notes: &mut Vec<Diagnostic>) {
             notes.push(Diagnostic::error("duplicate key in this mapping", "keep one of the two").at(entry.key_span));
         }
     }
+}
+
+/// A small document as plain JSON. The error quotes nothing of it.
+pub(crate) fn plain(text: &str) -> Result<serde_json::Value, String> {
+    let mut notes = Vec::new();
+    let root = parse(text, &mut notes).and_then(|root| notes.into_iter().find(Diagnostic::is_error).map_or(Ok(root), Err));
+    root.map(|root| root.to_json()).map_err(|error| error.message().into())
 }

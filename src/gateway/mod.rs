@@ -6,6 +6,7 @@
 //!
 //! The owner always comes from the credentials, and the provider is this daemon.
 
+mod rollout;
 mod cache;
 mod caller;
 mod certificate;

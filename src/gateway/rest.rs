@@ -127,7 +127,8 @@ impl Gateway {
             (_, ["lease", dseq, gseq, oseq, rest @ ..]) => {
                 let scope = match (&method, rest) {
                     (&Method::GET, ["manifest"]) => Scope::GetManifest,
-                    (&Method::GET, ["status"] | ["service", _, "status"]) => Scope::Status,
+                    (&Method::GET, ["status" | "rollout"] | ["service", _, "status"]) => Scope::Status,
+(&Method::POST, ["rollout", _]) => Scope::SendManifest,
                     (&Method::GET, ["logs"]) => Scope::Logs,
                     (&Method::GET, ["kubeevents"]) => Scope::Events,
                     (_, ["shell"]) => Scope::Shell,
@@ -137,6 +138,10 @@ impl Gateway {
                 match (scope, rest) {
                     (Scope::Shell, _) => self.open_shell(visit, request),
                     (Scope::Logs | Scope::Events, _) => self.open_stream(visit, scope, request).await,
+                    (_, ["rollout", order @ ..]) => {
+                        let is_full = query(&request).get("full").is_some_and(|text| boolean(text) == Ok(true));
+                        Ok(json(&self.rollout(&visit, order.first().copied(), is_full).await?))
+                    }
                     (_, [_, service, _]) => self.service_status(visit.narrowed(vec![(*service).into()])?).await,
                     _ => self.describe(&visit, scope).await,
                 }

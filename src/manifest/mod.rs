@@ -1,5 +1,6 @@
 //! The manifest that a tenant sends to a provider, its version hash, and the checks on it.
 
+pub(crate) mod policy;
 mod canonical;
 pub(crate) mod decimal;
 pub(crate) mod decode;

@@ -35,7 +35,7 @@ impl Documents {
         let mut peers = Vec::new();
         for (service, _) in &services {
             let mut pods: Vec<&Pod> = observed.pods_of(&service.name).filter(|pod| pod.is_live()).collect();
-            pods.sort_by_key(|pod| pod.rank().unwrap_or(u32::MAX));
+            pods.sort_by_key(|pod| (pod.is_canary, pod.rank().unwrap_or(u32::MAX)));
             peers.extend(pods.into_iter().map(|pod| peer(observed, service, pod, &domain)));
         }
         let lease = wire::Lease {
@@ -162,6 +162,7 @@ fn peer(observed: &Observed, service: &Service, pod: &Pod, domain: &str) -> wire
         dns,
         rank: pod.rank(),
         ready: pod.ready,
+canary: pod.is_canary,
         ports: ports
             .into_iter()
             .map(|(port, protocol)| wire::Port { port, protocol: protocol.as_str().into() })

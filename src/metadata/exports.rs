@@ -3,8 +3,8 @@
 use super::wire::{Caller, Peers};
 
 /// `peers` are those of the caller's own service. A variable whose value is not known is left out.
-pub(super) fn lines(caller: &Caller, peers: &Peers) -> String {
-    let first = peers.peers.iter().find(|peer| peer.rank == Some(0));
+pub(super) fn lines(caller: &Caller, is_canary: bool, peers: &Peers) -> String {
+    let first = peers.peers.iter().find(|peer| peer.rank == Some(0) && peer.canary == is_canary);
     let fixed = [
         ("SERVICE", Some(caller.service.clone())),
         ("RANK", caller.rank.map(|rank| rank.to_string())),

@@ -102,7 +102,7 @@ impl Question {
             Document::Peers => json!(peers(&self.filter)?),
             Document::Env => {
                 let own = Filter { service: pod.service.clone(), ready: self.filter.ready };
-                exports::lines(&documents.caller(observed, pod), &peers(&own)?).into()
+                exports::lines(&documents.caller(observed, pod), pod.is_canary, &peers(&own)?).into()
             }
         };
         let (body, is_json) = match whole.pointer(&self.part).ok_or(NO_SUCH_PART)? {

@@ -100,6 +100,7 @@ impl Gate<'_> {
             }
             None => {}
         }
+        self.allow(change, &revision)?;
         let holding = self.holding(&change.spec, &revision);
         if renderings != change.rendered {
             change.replace_revision(revision, self.settings);
@@ -145,7 +146,7 @@ impl Gate<'_> {
         Outlook::new(self.ledger, self.settings, self.now, asker)
     }
 
-    fn shortfalls(&self, spec: &Spec, revision: &Revision) -> Vec<Shortfall> {
+    pub(super) fn shortfalls(&self, spec: &Spec, revision: &Revision) -> Vec<Shortfall> {
         let holding = self.holding(spec, revision);
         self.outlook(spec, &holding).shortfalls(&holding)
     }

@@ -9,7 +9,7 @@ use super::{
     holding,
     intake::Rejection,
     observed::{Observed, Record},
-    record::{RevisionEntry, Spec},
+    record::{Allowance, RevisionEntry, Spec},
     revision::{self, Encoded, Rendering, Revision},
 };
 use crate::{diagnostic::Diagnostic, settings::Settings};
@@ -49,7 +49,7 @@ impl Change {
         }
         let (secret, cause, request) = (encoded.name.clone(), cause.into(), request.into());
         spec.revision = number;
-        spec.revisions.push(RevisionEntry { number, secret, version, cause, created_at: Time(now), request });
+        spec.revisions.push(RevisionEntry { number, secret, version, cause, created_at: Time(now), request, allowance: Allowance::default() });
         if let Some(record) = observed.readable_record() {
             trim_history(&mut spec, record, settings.rollouts.history);
             trim_requests(&mut spec, observed, record);

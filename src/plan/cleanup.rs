@@ -6,7 +6,7 @@ use std::{
 };
 
 use super::{
-    Context, Plan, later,
+    Context, Plan, jobs, later,
     observed::{Live, Observed, Record},
     operation::{Action, Existing, Graph, Step, Subject},
     pod::Pod,
@@ -48,6 +48,9 @@ pub(super) fn delete_revisions(
 pub(super) fn close(observed: &Observed, record: &Record, context: &Context<'_>) -> Plan {
     let mut plan = Plan::default();
     let graph = &mut plan.graph;
+    if jobs::on_close(observed, record, context, graph) {
+        return Plan { wake: record.spec.close_jobs_until.as_ref().map(|until| until.0), ..plan };
+    }
     if let Some((key, namespace)) = observed.namespace() {
         let deleted = (!namespace.deleting).then(|| graph.add(Action::Delete(existing(key, namespace)), &[]));
         graph.add(Action::AwaitAbsence(Kind::Namespace, key.1.clone()), deleted.as_slice());

@@ -1,8 +1,9 @@
 //! The plan of a lease that is active or suspended:
 //!
 //! ```text
-//! namespace ─▶ isolation ─▶ image proofs ─▶ policies, secrets, services ─▶ workloads ─▶ ready ─▶ prune ─▶ mark
-//!                                        └▶ claims ─▶ routes
+//! namespace ─▶ isolation ─▶ image proofs, ─▶ policies, secrets, services ─▶ workloads ─▶ ready ─▶ prune ─▶ mark
+//!                           upgrade jobs  ├▶ claims ─▶ routes                 ▲ a canary's steps ─┘
+//!                                         └▶ provision jobs ──────────────────┘
 //! ```
 
 use std::{
@@ -17,18 +18,19 @@ use super::{
     observed::{Observed, Record},
     operation::{Action, Graph, Step},
     pod::Pod,
-    progress::{self, Awaited},
+    progress::{self, Awaited, Fault, Reason},
+ canary_steps::Driver, jobs::{self, Gates, Runner}, progressive::{self, Canary, Tracks},
     proof::{self, Proof},
     record::{NodePort, RevisionState, Wanted},
     revision::Pin,
-    target::{self, Choice, Target},
+    target::{self, Choice, Desired, Target},
 };
 use crate::{
     builder::{
         Builder, Object,
         object::{Key, Kind},
     },
-    manifest::service::Service,
+    manifest::service::Service, rollout::track::Stage,
 };
 
 /// A proof that its node turned away is tried again after this long.
@@ -45,105 +47,116 @@ struct Planner<'a> {
     awaited: Vec<Awaited<'a>>,
 }
 
-pub(super) fn plan(
-    observed: &Observed,
-    record: &Record,
-    target: &Target<'_>,
+pub(super) fn plan<'a>(
+    observed: &'a Observed,
+    record: &'a Record,
+    target: &Target<'a>,
     fallback: Choice,
-    context: &Context<'_>,
+    context: &'a Context<'a>,
 ) -> Plan {
     let (status, wanted) = (&record.status, record.spec.revision);
     if fallback != status.fallback {
         // Stored before anything acts on it: the pods that it was learned from may be replaced next.
         return Plan { fallback, wake: Some(context.now), ready: status.is_ready(), ..Plan::default() };
     }
-    let is_active = record.spec.state == Wanted::Active;
-    let is_pending = is_active && status.state_of(wanted) == RevisionState::Pending;
     let recorded_ports = if context.node_ports_lost { &[] } else { status.node_ports.as_slice() };
     let mut planner = Planner {
         observed,
         record,
         context,
         node_ports: node_ports::known(observed, recorded_ports),
-        plan: Plan { fallback, ..Plan::default() },
+        plan: Plan { fallback: fallback.clone(), rollouts: Some(Tracks::new()), ..Plan::default() },
         steps: HashMap::new(),
         awaited: Vec::new(),
     };
-    if target.services.is_empty() {
-        cleanup::prune(
-            &mut planner.plan.graph,
-            observed,
-            &observed.objects.keys().cloned().collect(),
-            &HashSet::new(),
-            &[],
-        );
-        return planner.plan;
-    }
-
-    let group = target.group();
-    let settings = as_found::settings(record, context.settings);
-    let builder = Builder::new(&record.spec.lease, &group, &settings).with_gpus(target.cards());
-    let desired = target::desired(&builder, target, (observed, record), context);
-    let proofs = if is_pending { proof::needed(&builder, target, observed, record) } else { Vec::new() };
-    let proof_keys: Vec<Key> =
-        proofs.iter().flat_map(|proof| proof.secret.iter().chain([&proof.pod])).map(Object::key).collect();
-
-    let (foundation, rest): (Vec<_>, Vec<_>) = desired.objects.into_iter().partition(is_foundation);
-    let (for_tls, rest): (Vec<_>, Vec<_>) = rest.into_iter().partition(|object| object.kind.is_for_tls());
-    let isolated = planner.lay_foundation(foundation);
-    let proven = planner.prove(proofs, &isolated);
-    if is_pending && proven.is_empty() && status.deployed.is_none() {
-        // With nothing good to go back to, the newest revision that was applied stays.
-        planner.plan.fallback.clone_from(&target.choice);
-    }
-    planner.apply_all(rest, &isolated, &proven);
-
-    // A failed revision that had nothing to go back to is still in place, and may yet come up.
-    let in_place = is_active
-        && status.state_of(wanted) == RevisionState::Failed
-        && observed.revision(wanted).map(target::all_of).as_ref() == Some(&target.choice);
-    let mut all_up = true;
-    planner.plan.ready = true;
-    for (service, pin) in &target.services {
-        let is_up = planner.track(service, pin, is_pending, proven.is_empty());
-        all_up &= is_up || !planner.is_changed(service, pin);
-        planner.plan.ready &= is_up;
-    }
-
-    let done = planner.plan.graph.ends();
-    cleanup::prune(
-        &mut planner.plan.graph,
-        observed,
-        &desired.kept.into_iter().chain(proof_keys).collect(),
-        &desired.removable,
-        &done,
-    );
-    if is_pending || (in_place && all_up) {
-        let done = planner.plan.graph.ends();
-        planner.plan.graph.add(Action::MarkRevision(wanted, RevisionState::Deployed), &done);
-    }
-    // Last, so that no revision waits on cert-manager.
-    planner.apply_all(for_tls, &isolated, &proven);
-    let Planner { mut plan, awaited, .. } = planner;
-    cleanup::tidy(&mut plan.graph, observed, record);
-    plan.progressed = awaited.iter().filter_map(|awaited| awaited.progressed).max();
-    match progress::judge(&awaited, record, context) {
-        Ok(wake) => plan.wake = plan.wake.into_iter().chain(wake).min(),
-        Err(fault) => {
-            plan.graph = Graph::default();
-            plan.graph.add(Action::MarkRevision(wanted, RevisionState::Failed), &[]);
-            plan.fault = Some(fault);
-        }
-    }
-    plan
+    let Err(fault) = planner.converge(target) else { return planner.plan };
+    let Plan { ready, progressed, .. } = planner.plan;
+    let (mut graph, is_settled) = (Graph::default(), matches!(fault.reason, Reason::Job | Reason::Analysis | Reason::Aborted));
+    graph.add(Action::MarkRevision(wanted, RevisionState::Failed), &[]);
+    let (fallback, ready) = if is_settled { (fallback, status.is_ready()) } else { (planner.plan.fallback, ready) };
+    Plan { graph, fault: Some(fault), fallback, ready, progressed, ..Plan::default() }
 }
 
 /// What belongs to no service, and what a proof needs too: the namespace, its policy and the operator's pull secret.
 fn is_foundation(object: &Object) -> bool {
-    !object.kind.is_record() && object.service().is_none()
+    !object.kind.is_record() && object.owner().is_none()
 }
 
 impl<'a> Planner<'a> {
+    fn converge(&mut self, target: &Target<'a>) -> Result<(), Fault> {
+        let (observed, record, context) = (self.observed, self.record, self.context);
+        let (status, wanted, is_active) = (&record.status, record.spec.revision, record.spec.state == Wanted::Active);
+        let is_undecided = is_active && status.state_of(wanted) == RevisionState::Pending;
+        if is_undecided && Canary::steering(record).aborted {
+            return Err(Fault { reason: Reason::Aborted, service: String::new(), pod: None, message: "it was aborted".into() });
+        } else if target.services.is_empty() {
+            cleanup::prune(&mut self.plan.graph, observed, &observed.objects.keys().cloned().collect(), &HashSet::new(), &[]);
+            return Ok(());
+        }
+        let is_pending = is_undecided && !progressive::is_clearing(observed, record);
+
+        let (group, settings) = (target.group(), as_found::settings(record, context.settings));
+        let builder = Builder::new(&record.spec.lease, &group, &settings).with_gpus(target.cards());
+        let mut canaries = Canary::all(observed, record, context.settings, context.now);
+        let Desired { objects, mut kept, removable } = target::desired(&builder, target, (observed, record), &canaries, context);
+        let proofs = if is_pending { proof::needed(&builder, target, observed, record) } else { Vec::new() };
+        kept.extend(proofs.iter().flat_map(|proof| proof.secret.iter().chain([&proof.pod])).map(Object::key));
+        kept.extend(jobs::lasting(observed, record));
+
+        let (foundation, rest): (Vec<_>, Vec<_>) = objects.into_iter().partition(is_foundation);
+        let (for_tls, rest): (Vec<_>, Vec<_>) = rest.into_iter().partition(|object| object.kind.is_for_tls());
+        let mut gates = Gates { isolated: self.lay_foundation(foundation), ..Gates::default() };
+        gates.proven = self.prove(proofs, &gates.isolated);
+        if is_pending {
+            Runner { observed, record, context, builder: &builder, graph: &mut self.plan.graph }.run_owed(target, &mut gates)?;
+        }
+        if is_pending && gates.proven.is_empty() && gates.provisioned.is_empty() && status.deployed.is_none() {
+            // With nothing good to go back to, the newest revision that was applied stays.
+            self.plan.fallback.clone_from(&target.choice);
+        }
+        self.apply_all(rest, &gates);
+
+        let (all_up, are_others_up) = self.track_all(target, &canaries, is_pending, &gates);
+        canaries.retain(|canary| canary.is_stored || gates.proven.is_empty());
+        let Self { plan, steps: written, awaited, .. } = self;
+        Driver { observed, record, context, builder: &builder, plan, written, kept: &mut kept, awaited }.drive(&canaries, are_others_up)?;
+
+        let done = self.plan.graph.ends();
+        cleanup::prune(&mut self.plan.graph, observed, &kept, &removable, &done);
+        // A failed revision that had nothing to go back to is still in place, and may yet come up.
+        let in_place = is_active
+            && status.state_of(wanted) == RevisionState::Failed
+            && observed.revision(wanted).map(target::all_of).as_ref() == Some(&target.choice);
+        if is_pending || (in_place && all_up) {
+            let done = self.plan.graph.ends();
+            self.plan.graph.add(Action::MarkRevision(wanted, RevisionState::Deployed), &done);
+        }
+        // Last, so that no revision waits on cert-manager.
+        self.apply_all(for_tls, &gates);
+        cleanup::tidy(&mut self.plan.graph, observed, record);
+        self.plan.progressed = self.awaited.iter().filter_map(|awaited| awaited.progressed).max();
+        let wake = progress::judge(&self.awaited, observed, record, context)?;
+        self.plan.wake = self.plan.wake.into_iter().chain(wake).min();
+        Ok(())
+    }
+
+    /// Whether all that the revision changes is up, and whether that holds for the services with no canary.
+    fn track_all(&mut self, target: &Target<'a>, canaries: &[Canary<'a>], is_pending: bool, gates: &Gates) -> (bool, bool) {
+        let (mut all_up, mut are_others_up) = (true, true);
+        self.plan.ready = true;
+        for (service, pin) in &target.services {
+            let canary = canaries.iter().find(|canary| canary.name() == service.name);
+            let is_up = match canary {
+                Some(canary) if canary.track.stage < Stage::Promoting => false,
+                _ => self.track(service, pin, is_pending, gates.proven.is_empty() && !gates.provisioned.contains_key(&service.name)),
+            };
+            let is_done = is_up || !self.is_changed(service, pin);
+            (all_up, are_others_up) = (all_up && is_done, are_others_up && (is_done || canary.is_some()));
+            self.plan.ready &= is_up || canary.is_some_and(|it| it.sight.own_ready + it.sight.canary_ready >= it.service.count.min(it.script.most.max(1)));
+        }
+        (all_up, are_others_up)
+    }
+
     /// Adds what it takes to make `object` so, if anything.
     fn apply(&mut self, object: Object, after: &[Step]) -> Option<Step> {
         let (key, graph) = (object.key(), &mut self.plan.graph);
@@ -203,15 +216,20 @@ impl<'a> Planner<'a> {
     }
 
     /// `objects` are in apply order.
-    fn apply_all(&mut self, objects: Vec<Object>, isolated: &[Step], proven: &[Step]) {
-        let inside = [isolated, proven].concat();
+    fn apply_all(&mut self, objects: Vec<Object>, Gates { isolated, proven, provisioned }: &Gates) {
+        let inside = [isolated.as_slice(), proven].concat();
         let mut before_pods: HashMap<String, Vec<Step>> = HashMap::new();
         for object in objects {
-            let (service, kind) = (object.service().unwrap_or_default().to_owned(), object.kind);
-            let mut after = if kind.is_record() { proven.to_vec() } else { inside.clone() };
+            let (service, kind) = (object.owner().unwrap_or_default().to_owned(), object.kind);
+            let mut after = match kind {
+                _ if kind.is_record() => proven.clone(),
+                // Traffic must be able to leave a canary at any time.
+                _ if (kind == Kind::Service || kind.is_route()) && self.record.status.rollouts.contains_key(&service) => isolated.clone(),
+                _ => inside.clone(),
+            };
             after.extend(object.claim.as_ref().and_then(|claim| self.steps.get(claim)));
             if kind.is_workload() {
-                after.extend(before_pods.remove(&service).into_iter().flatten());
+                after.extend(before_pods.get(&service).into_iter().flatten().chain(provisioned.get(&service)));
             }
             let step = self.apply(object, &after);
             // Pods do not need Services, but if one is refused, the old pods should still be there.
@@ -243,7 +261,7 @@ impl<'a> Planner<'a> {
             .pods
             .values()
             .map(|pod| &**pod)
-            .filter(|pod| pod.service.as_ref() == Some(&service.name))
+            .filter(|pod| pod.service.as_ref() == Some(&service.name) && !pod.is_canary)
             .collect();
         if workload.is_some_and(super::observed::Workload::is_ready) {
             return true;

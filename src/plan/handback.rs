@@ -69,7 +69,7 @@ fn release(
 ) -> Result<Handback, String> {
     let is_pending =
         record.spec.state == Wanted::Active && record.status.state_of(record.spec.revision) == RevisionState::Pending;
-    if is_pending || record.spec.state == Wanted::Closed {
+    if is_pending || !record.status.rollouts.is_empty() || record.spec.state == Wanted::Closed {
         return Err("an update or its close is under way; start the daemon, and let that end first".into());
     }
     let unreadable = |number| format!("its revision {number} cannot be read");

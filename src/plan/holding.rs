@@ -5,12 +5,12 @@ use std::collections::BTreeSet;
 use super::{
     observed::Observed,
     pod::Pod,
-    record::{Spec, Wanted},
-    revision::Pin,
+    record::{Allowance, RevisionState, Spec, Wanted},
+    revision::{Pin, Rendering},
     target::Target,
 };
 use crate::{
-    builder::{names, volumes},
+    builder::{job, names, volumes},
     capacity::{
         amounts::bounded,
         ask,
@@ -18,7 +18,7 @@ use crate::{
         ledger::Claims,
         shape::Shape,
     },
-    manifest::service::Service,
+    manifest::{Group, service::Service},
     settings::Settings,
 };
 
@@ -57,10 +57,15 @@ pub(super) fn with(
     if let Some(spec) = spec {
         (holding.node_ports, holding.ips) =
             ask::endpoints(&spec.lease, services.iter().map(|(service, _)| *service), settings);
+        let allowance = allowance(observed, spec);
         for (service, pin) in services {
-            let shape = shape(spec, service, pin);
-            let pods = replicas_of(observed, service, pin, &shape);
-            holding.waiting.extend(missing(service, shape, &pods, claims));
+            let (shape, count) = (shape(spec, service, pin), service.count.saturating_add(allowance.map_or(0, |it| it.extra_pods(&service.name))));
+            let mut pods = replicas_of(observed, service, pin, &shape);
+            pods.truncate(count as usize);
+            holding.waiting.extend(missing(service, count, shape, &pods, claims));
+            if allowance.is_some_and(|it| it.jobs.contains(&service.name)) {
+                holding.waiting.extend(job_slot(observed, spec, service, settings));
+            }
             replicas.extend(pods.into_iter().map(|pod| &pod.name));
         }
     }
@@ -81,6 +86,21 @@ pub(super) fn with(
         })
     });
     Holding { pods: placed.collect(), ..holding }
+}
+
+/// That of the revision that `spec` wants, while it is in force.
+pub(super) fn allowance<'a>(observed: &Observed, spec: &'a Spec) -> Option<&'a Allowance> {
+    let is_pending = observed.readable_record().is_some_and(|record| record.status.state_of(spec.revision) == RevisionState::Pending);
+    spec.revisions.last().filter(|_| is_pending && spec.state == Wanted::Active).map(|entry| &entry.allowance)
+}
+
+/// Room for the service's next job, unless one is on a node now.
+fn job_slot(observed: &Observed, spec: &Spec, service: &Service, settings: &Settings) -> Option<Batch> {
+    let is_its_job = |pod: &Pod| pod.job.as_deref().is_some_and(|job| job.starts_with(&service.name));
+    let has_one = observed.pods.values().any(|pod| is_its_job(pod) && !pod.dead && pod.usage.node.is_some());
+    let (bare, group) = (job::bare(service), Group { name: String::new(), services: Vec::new() });
+    let shape = || Pin::new(&spec.lease, &group, &bare, settings, &Rendering::default()).shape(&bare).clone();
+    (!has_one).then(|| Batch { service: service.name.clone(), shape: shape(), count: 1 })
 }
 
 /// What each of the service's pods needs once it is resized.
@@ -104,13 +124,12 @@ fn replicas_of<'a>(observed: &'a Observed, service: &'a Service, pin: &Pin, shap
     };
     let mut pods: Vec<&Pod> = observed.pods_of(&service.name).filter(holds_room).collect();
     pods.sort_by_key(|pod| pod.deleting);
-    pods.truncate(service.count as usize);
     pods
 }
 
-fn missing(service: &Service, shape: Shape, pods: &[&Pod], claims: &Claims) -> Vec<Batch> {
+fn missing(service: &Service, count: u32, shape: Shape, pods: &[&Pod], claims: &Claims) -> Vec<Batch> {
     let batch = |shape, count| Batch { service: service.name.clone(), shape, count };
-    let count = service.count.saturating_sub(pods.len().try_into().unwrap_or(u32::MAX));
+    let count = count.saturating_sub(pods.len().try_into().unwrap_or(u32::MAX));
     if count == 0 || !service.is_stateful() || claims.is_empty() {
         return (count > 0).then(|| batch(shape, count)).into_iter().collect();
     }

@@ -10,10 +10,10 @@ pub(crate) use super::change::Change;
 use super::{
     hostnames::{self, Rival},
     observed::{Observed, Record},
-    record::{RevisionEntry, RevisionState, Spec, Wanted},
+    record::{Allowance, RevisionEntry, RevisionState, Spec, Wanted},
     report,
     revision::{self, Pin, Rendering, Restart, Revision},
-    target, volume_rules,
+    jobs, steering::{self, Order}, target, volume_rules,
 };
 use crate::{
     builder::{Builder, object::Kind},
@@ -62,6 +62,9 @@ pub(crate) enum Command {
     Close {
         reason: String,
     },
+    Steer(Order),
+    /// The failed revision's manifest again.
+    Retry,
 }
 
 /// Why a request is refused. Each text gives the cause and the fix.
@@ -125,6 +128,8 @@ pub(crate) fn decide(request: &Request, observed: &Observed, around: &Surroundin
         Command::Suspend { reason } => intake.set_state(Wanted::Suspended, reason),
         Command::Resume => intake.set_state(Wanted::Active, ""),
         Command::Close { reason } => intake.set_state(Wanted::Closed, reason),
+        Command::Steer(order) => intake.check_active().and_then(|()| steering::steer(intake.recorded()?, *order)).map(Change::of_spec),
+        Command::Retry => intake.retry(),
     }
 }
 
@@ -160,7 +165,7 @@ impl Intake<'_> {
             Spec { state: Wanted::Closed, .. } => return Err(closed()),
             mut spec if state == Wanted::Closed => {
                 hostnames::set(&mut spec, Vec::new(), self.observed, self.around);
-                Spec { state, reason: reason.into(), ..spec }
+                Spec { state, reason: reason.into(), close_jobs_until: jobs::close_deadline(self.observed, self.around), ..spec }
             }
             spec => Spec { state, reason: reason.into(), ..spec },
         };
@@ -216,6 +221,17 @@ impl Intake<'_> {
         let old = self.readable(number)?;
         Builder::new(&self.request.lease, old.group(), self.around.settings).build()?;
         self.revise(&old.manifest, old.group(), &format!("rollback to {number}"), |_| None)
+    }
+
+    fn retry(&self) -> Result<Change, Rejection> {
+        let Record { spec, status, .. } = self.recorded()?;
+        self.check_active()?;
+        if status.state_of(spec.revision) != RevisionState::Failed {
+            return Err(Rejection::Conflict("its last update has not failed, so there is nothing to retry".into()));
+        }
+        let (failed, cause) = (self.readable(spec.revision)?, spec.revisions.last().map(|entry| entry.cause.as_str()));
+        Builder::new(&self.request.lease, failed.group(), self.around.settings).build()?;
+        self.revise(&failed.manifest, failed.group(), cause.filter(|cause| jobs::is_rollback(cause)).unwrap_or("retry"), |_| None)
     }
 
     fn restart(&self, services: &[String], pull: bool) -> Result<Change, Rejection> {
@@ -312,6 +328,7 @@ impl Intake<'_> {
                 cause: target::RECOVERED.into(),
                 created_at: Time(stored.created),
                 request: String::new(),
+allowance: Allowance::default(),
             })
             .collect();
         entries.sort_by_key(|entry| entry.number);

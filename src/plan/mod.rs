@@ -3,6 +3,11 @@
 //! `intake` turns a request into a change of the record. [`plan`] turns the record into operations, and
 //! `status` turns their outcome into the next status. A preview runs the same code on a change that is not stored.
 
+mod jobs;
+mod allowance;
+pub(crate) mod progressive;
+pub(crate) mod canary_steps;
+pub(crate) mod steering;
 pub(crate) mod admission;
 pub(crate) mod adoption;
 mod apply;
@@ -40,7 +45,7 @@ pub(crate) mod target;
 mod tests;
 mod volume_rules;
 
-use std::time::Duration;
+use std::{collections::HashMap, time::Duration};
 
 use jiff::Timestamp;
 use observed::Observed;
@@ -50,9 +55,10 @@ use record::Wanted;
 use serde_json::Value;
 use target::{Choice, Target};
 
-use crate::{builder::object::Key, settings::Settings};
+use crate::{builder::object::Key, rollout::analysis::Reading, settings::Settings};
 
 /// What a plan depends on besides the lease itself.
+#[derive(Clone)]
 pub(crate) struct Context<'a> {
     pub settings: &'a Settings,
     /// The `type` and `data` of the operator's pull secret.
@@ -68,6 +74,8 @@ pub(crate) struct Context<'a> {
     pub is_retry: bool,
     /// Another Service has taken one of the node ports that the lease remembers.
     pub node_ports_lost: bool,
+    /// By id, the outcomes of the last plan's measurements.
+    pub readings: HashMap<String, Reading>,
 }
 
 impl<'a> Context<'a> {
@@ -87,6 +95,7 @@ impl<'a> Context<'a> {
             last_active: None,
             is_retry: false,
             node_ports_lost: false,
+readings: HashMap::new(),
         }
     }
 }
@@ -98,6 +107,9 @@ pub(crate) struct Plan {
     pub fault: Option<Fault>,
     /// The fallback to record.
     pub fallback: Choice,
+    /// The tracks to record. `None` keeps those that are.
+    pub rollouts: Option<progressive::Tracks>,
+    pub measurements: Vec<canary_steps::Measurement>,
     /// Every workload has its pods available.
     pub ready: bool,
     /// Why nothing can be done for the lease.

@@ -78,6 +78,10 @@ impl Observed {
         self.pods.values().map(|pod| &**pod).filter(move |pod| pod.service.as_deref() == Some(service))
     }
 
+    pub fn pods_of_job(&self, job: &str) -> impl Iterator<Item = &Pod> {
+        self.pods.values().map(|pod| &**pod).filter(move |pod| pod.job.as_deref() == Some(job))
+    }
+
     /// A revision that the record lists.
     pub fn stored(&self, number: u32) -> Option<&StoredRevision> {
         let entry = self.readable_record()?.spec.revisions.iter().find(|entry| entry.number == number)?;
@@ -154,6 +158,8 @@ pub(crate) struct Live {
     /// It has our label. Nothing else is ever pruned.
     pub ours: bool,
     pub service: Option<String>,
+    /// It is part of this service's canary, and then has no `service`.
+    pub canary_of: Option<String>,
     /// Its [`APPLIED_ANNOTATION`].
     pub applied: Option<String>,
     /// Its labels, annotations and content as JSON text, which takes a tenth of the memory of a tree.
@@ -167,6 +173,8 @@ pub(crate) struct Live {
     pub addresses: Vec<String>,
     /// Of a Certificate: whether it is issued, and cert-manager's words.
     pub issued: Option<(bool, Box<str>)>,
+    /// Of a Job. The error says how it failed.
+    pub ended: Option<Result<(), String>>,
 }
 
 #[derive(Clone, Default, PartialEq)]
@@ -192,6 +200,7 @@ impl Workload {
 impl Live {
     pub fn read(kind: Kind, object: &Value) -> Self {
         let label = |key| text_at(object, &["metadata", "labels", key]);
+        let service = label(labels::SERVICE).or_else(|| unlabelled_service(kind, object));
         let count = |field| number_at(object, &["status", field]);
         let workload = kind.is_workload().then(|| Workload {
             template: template_of(at(object, &["spec", "template"])),
@@ -210,7 +219,9 @@ impl Live {
             uid: metadata(object, "uid"),
             deleting: !at(object, &["metadata", "deletionTimestamp"]).is_null(),
             ours: label(labels::MANAGED_BY) == Some(labels::LEASEHOLD),
-            service: label(labels::SERVICE).or_else(|| unlabelled_service(kind, object)).map(Into::into),
+            service: service.filter(|_| label(labels::CANARY_OF).is_none()).map(Into::into),
+canary_of: label(labels::CANARY_OF).map(Into::into),
+ended: items_at(object, &["status", "conditions"]).iter().filter(|_| kind == Kind::Job).find_map(job_outcome),
             applied: text_at(object, &["metadata", "annotations", APPLIED_ANNOTATION]).map(Into::into),
             body: content(object).into(),
             settled: false,
@@ -234,6 +245,15 @@ impl Live {
 
     pub fn json(&self) -> Value {
         serde_json::from_str(&self.body).unwrap_or_default()
+    }
+}
+
+fn job_outcome(condition: &Value) -> Option<Result<(), String>> {
+    match (text_at(condition, &["type"])?, text_at(condition, &["status"])?, text_at(condition, &["reason"])) {
+        ("Complete", "True", _) => Some(Ok(())),
+        ("Failed", "True", Some("DeadlineExceeded")) => Some(Err("it did not end within its deadline".into())),
+        ("Failed", "True", _) => Some(Err("it exited with an error on each try".into())),
+        _ => None,
     }
 }
 

@@ -30,6 +30,10 @@ pub(crate) struct Pod {
     pub service: Option<String>,
     /// It only proves that an image can be pulled.
     pub is_proof: bool,
+    pub is_canary: bool,
+    pub job: Option<Box<str>>,
+    /// Its ReplicaSet's.
+    pub hash: Option<Box<str>>,
     /// See [`template_of`].
     pub template: Option<String>,
     pub ip: Option<IpAddr>,
@@ -89,6 +93,9 @@ impl Pod {
             uid: metadata(pod, "uid"),
             service: text_at(pod, &["metadata", "labels", labels::SERVICE]).map(Into::into),
             is_proof: text_at(pod, &["metadata", "labels", proof::LABEL]).is_some(),
+is_canary: text_at(pod, &["metadata", "labels", labels::CANARY]).is_some(),
+job: text_at(pod, &["metadata", "labels", labels::JOB]).map(Into::into),
+hash: text_at(pod, &["metadata", "labels", labels::TEMPLATE_HASH]).map(Into::into),
             template: template_of(pod),
             created,
             progressed: steps.chain(deleted).fold(created, Timestamp::max),

@@ -4,7 +4,8 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 
-use super::{Context, later, observed::Record, pod::Pod};
+use super::{Context, later, observed::{Observed, Record}, pod::Pod, revision::Revision};
+use crate::builder::policy;
 
 /// A pull that fails for no lasting reason is retried for this long.
 const PULL_PATIENCE: Duration = Duration::from_secs(30);
@@ -18,6 +19,9 @@ pub(crate) enum Reason {
     TimedOut,
     /// The API server refuses one of the revision's objects.
     Rejected,
+    Analysis,
+    Job,
+    Aborted,
 }
 
 #[derive(Debug, Clone, PartialEq)]
@@ -40,6 +44,7 @@ pub(super) struct Awaited<'a> {
 /// The fault, or else the time to look again.
 pub(super) fn judge(
     awaited: &[Awaited<'_>],
+    observed: &Observed,
     record: &Record,
     context: &Context<'_>,
 ) -> Result<Option<Timestamp>, Fault> {
@@ -74,14 +79,19 @@ pub(super) fn judge(
     // Time in which we could not see the cluster is not held against the revision.
     let status = &record.status;
     let since = status.progressing_since.as_ref().filter(|_| status.observed_generation == record.generation);
-    let began = since.map_or(now, |since| since.0).max(context.sighted);
+    // Nor is the time of a canary's earlier steps, or of jobs, which have limits of their own.
+    let steps = status.rollouts.values().map(|track| track.position.since.0);
+    let jobs = observed.pods.values().filter(|pod| pod.job.is_some()).filter_map(|pod| Some(pod.last_stop.as_ref()?.0));
+    let began = steps.chain(jobs).fold(since.map_or(now, |since| since.0).max(context.sighted), Timestamp::max);
     let active =
         awaited.iter().filter_map(|awaited| awaited.progressed).chain(context.last_active).fold(began, Timestamp::max);
+    let wanted = observed.revision(record.spec.revision).into_iter().flat_map(Revision::services);
+    let min_ready = wanted.map(|(service, _)| policy::min_ready(service, context.settings)).max().unwrap_or_default();
     let deadlines = [
         (Reason::TimedOut, later(began, limits.timeout), "it was not ready after", limits.timeout),
         (
             Reason::Stalled,
-            later(active, limits.idle_timeout + context.settings.pods.min_ready),
+            later(active, limits.idle_timeout + min_ready),
             "it made no progress for",
             limits.idle_timeout,
         ),

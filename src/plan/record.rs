@@ -1,6 +1,6 @@
 //! The `Tenancy`: a lease's record. Intake writes its spec and the reconciler its status.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
 use kube::{CustomResource, CustomResourceExt};
@@ -8,14 +8,14 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::resize::Requests;
+use super::{progressive::Tracks, resize::Requests};
 use crate::{builder::object::put, capacity::reservation::Reservation, lease::LeaseId, tune::record::Tuning};
 
 /// The format of the records that this release writes. One with a higher number is left untouched.
 pub(crate) const FORMAT: u32 = 1;
 /// On our CRDs. It rises whenever a schema gains a field, which an older schema would silently drop.
 pub(crate) const SCHEMA_ANNOTATION: &str = "leasehold.dev/schema";
-pub(crate) const SCHEMA: u32 = 4;
+pub(crate) const SCHEMA: u32 = 5;
 
 /// The cause of the revision that a lease was found with.
 pub(crate) const ADOPTED: &str = "adopt";
@@ -73,6 +73,11 @@ pub(crate) struct Spec {
     pub tuned: Option<Tuned>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub adopted: Option<Adopted>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub steering: Option<Steering>,
+    /// Its close jobs may delay its removal until then.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub close_jobs_until: Option<Time>,
 }
 
 impl Spec {
@@ -92,7 +97,44 @@ impl Spec {
             requests: BTreeMap::new(),
             tuned: None,
             adopted: None,
+steering: None,
+close_jobs_until: None,
         }
+    }
+}
+
+/// What the update to one revision has been told.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub(crate) struct Steering {
+    pub revision: u32,
+    pub paused: bool,
+    /// All steps are skipped.
+    pub full: bool,
+    pub aborted: bool,
+    /// By service, the step that may end now.
+    pub promoted: BTreeMap<String, u32>,
+}
+
+/// The room that admission has granted to a revision beyond its lease, for as long as it is pending.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub(crate) struct Allowance {
+    /// By service, the most pods of its canary.
+    pub canaries: BTreeMap<String, u32>,
+    /// By service, the extra pods of its rolling update.
+    pub surges: BTreeMap<String, u32>,
+    /// The services that have a pod for their jobs.
+    pub jobs: BTreeSet<String>,
+}
+
+impl Allowance {
+    fn is_empty(&self) -> bool {
+        *self == Self::default()
+    }
+
+    pub fn extra_pods(&self, service: &str) -> u32 {
+        self.canaries.get(service).or(self.surges.get(service)).copied().unwrap_or(0)
     }
 }
 
@@ -158,6 +200,8 @@ pub(crate) struct RevisionEntry {
     pub created_at: Time,
     /// The id of the request that made it, so that a retry makes no second one.
     pub request: String,
+    #[serde(default, skip_serializing_if = "Allowance::is_empty")]
+    pub allowance: Allowance,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -176,6 +220,9 @@ pub(crate) struct Status {
     /// When the timeouts of the pending revision began.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub progressing_since: Option<Time>,
+    /// By service, where its canary stands.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub rollouts: Tracks,
     /// The node ports that the lease has had, so that it gets them again.
     pub node_ports: Vec<NodePort>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -249,7 +296,7 @@ impl RevisionState {
 #[serde(default)]
 pub(crate) struct Failure {
     pub service: String,
-    /// ImagePull, Crashing, Stalled, TimedOut or Rejected.
+    /// ImagePull, Crashing, Stalled, TimedOut, Rejected, Analysis, Job or Aborted.
     pub reason: String,
     pub message: String,
     pub events: Vec<String>,

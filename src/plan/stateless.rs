@@ -40,7 +40,7 @@ pub fn plan<'a>(built: &Built, live: impl IntoIterator<Item = &'a Value>) -> Vec
     let mut observed = Observed::default();
     for object in live {
         let kind =
-            Kind::ALL.into_iter().find(|kind| text_at(object, &["kind"]) == Some(kind.as_str()) && *kind != Kind::Pod);
+            Kind::ALL.into_iter().find(|kind| text_at(object, &["kind"]) == Some(kind.as_str()) && !matches!(kind, Kind::Pod | Kind::Job));
         if let Some(kind) = kind
             .filter(|kind| metadata(object, if *kind == Kind::Namespace { "name" } else { "namespace" }) == namespace)
         {

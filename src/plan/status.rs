@@ -52,6 +52,7 @@ pub(crate) fn next(
     if !is_closed {
         status.node_ports = node_ports::known(observed, if context.node_ports_lost { &[] } else { &old.node_ports });
         status.node_ports.sort();
+        status.rollouts = plan.rollouts.as_ref().unwrap_or(&old.rollouts).clone();
     }
     status.revisions =
         spec.revisions.iter().map(|entry| revision(entry.number, record, status.deployed, &outcome, &now)).collect();

@@ -2,8 +2,10 @@
 
 use std::collections::{BTreeMap, HashSet};
 
+use serde_json::json;
+
 use super::{
-    Context,
+    Context, holding, progressive::{self, Canary},
     as_found::AsFound,
     observed::{APPLIED_ANNOTATION, Observed, Record},
     record::{RevisionState, Wanted},
@@ -88,7 +90,8 @@ impl<'a> Target<'a> {
         let falls_back = match record.status.state_of(wanted.number) {
             RevisionState::Failed => true,
             // Its images are unproven, and nothing can be proven without pods.
-            RevisionState::Pending => record.spec.state == Wanted::Suspended && !fallback.is_empty(),
+            RevisionState::Pending if record.spec.state == Wanted::Suspended => !fallback.is_empty(),
+            RevisionState::Pending => progressive::is_clearing(observed, record),
             _ => false,
         };
         let choice = if falls_back { fallback.clone() } else { all_of(wanted) };
@@ -123,11 +126,14 @@ pub(super) fn desired(
     builder: &Builder<'_>,
     target: &Target<'_>,
     (observed, record): (&Observed, &Record),
+    canaries: &[Canary<'_>],
     context: &Context<'_>,
 ) -> Desired {
-    let templates: BTreeMap<_, _> =
-        target.services.iter().map(|(service, pin)| (service.name.clone(), pin.template())).collect();
-    let secrets = templates.values().flat_map(|template| items_at(template, &["spec", "imagePullSecrets"]));
+    let mut pins: BTreeMap<&str, &Pin> = target.services.iter().map(|(service, pin)| (service.name.as_str(), *pin)).collect();
+    pins.extend(canaries.iter().map(|canary| (canary.name(), canary.own_pin())));
+    let templates: BTreeMap<_, _> = pins.iter().map(|(name, pin)| ((*name).to_owned(), pin.template())).collect();
+    let second_templates: Vec<_> = canaries.iter().map(|canary| canary.new.template()).collect();
+    let secrets = templates.values().chain(&second_templates).flat_map(|template| items_at(template, &["spec", "imagePullSecrets"]));
     let referenced: HashSet<Key> =
         secrets.filter_map(|s| Some((Kind::Secret, text_at(s, &["name"])?.into()))).collect();
 
@@ -137,11 +143,16 @@ pub(super) fn desired(
         objects.push(builder.object(Kind::Secret, operators, content.clone()));
     }
     for workload in objects.iter_mut().filter(|object| object.kind.is_workload()) {
-        let pin = target.services.iter().find(|(service, _)| workload.service() == Some(&service.name));
+        let pin = workload.service().and_then(|name| pins.get(name));
+        let surge = holding::allowance(observed, &record.spec).and_then(|it| it.surges.get(workload.service()?));
+        if let Some(pods) = surge.filter(|_| workload.kind == Kind::Deployment) {
+            let strategy = json!({"type": "RollingUpdate", "rollingUpdate": {"maxSurge": pods, "maxUnavailable": 0}});
+            put(&mut workload.body, &["spec", "strategy"], strategy);
+        }
         put(
             &mut workload.body,
             &["metadata", "annotations", FINGERPRINT_ANNOTATION],
-            pin.map(|(_, pin)| pin.fingerprint.as_str()),
+            pin.map(|pin| pin.fingerprint.as_str()),
         );
         if record.spec.state == Wanted::Suspended {
             put(&mut workload.body, &["spec", "replicas"], 0);
@@ -154,6 +165,7 @@ pub(super) fn desired(
             put(&mut service.body, &["metadata", "annotations", ADDRESS_ANNOTATION], address.as_str());
         }
     }
+    let staying: Vec<Key> = canaries.iter().flat_map(|canary| canary.reshape(builder, &mut objects)).collect();
     let held_by_another =
         |key: &Key| key.0.is_claim() && (context.holder)(key).is_some_and(|holder| holder != builder.namespace);
     let found = AsFound::of(observed, record, target);
@@ -164,7 +176,7 @@ pub(super) fn desired(
     let (withheld, mut kept) = (withheld.map(|object| object.key()).collect(), HashSet::new());
     objects.retain(|object| kept.insert(object.key()) && !found.as_ref().is_some_and(|found| found.leaves(object)));
     objects.sort_by_key(|object| object.kind);
-    kept.extend(referenced);
+    kept.extend(referenced.into_iter().chain(staying));
     Desired {
         objects: objects.into_iter().map(stamped).collect(),
         kept,

@@ -162,6 +162,10 @@ fn conflicts(settings: &Settings) -> impl Iterator<Item = String> {
     let gateway = &settings.gateway;
     let rules = [
         (
+            !settings.policies.queries.0.is_empty() && settings.policies.prometheus.is_empty(),
+            "analysis-queries need a server: set analysis-prometheus-url",
+        ),
+        (
             !settings.chain.rest.is_empty() && settings.chain.provider.is_none(),
             "chain-rest needs an account to follow: set provider",
         ),

@@ -1,6 +1,7 @@
 //! An operator's settings. `table` names each one, `value` parses them and `layers` decides which
 //! source wins.
 
+pub(crate) mod policies;
 pub(crate) mod commit;
 pub(crate) mod gateway;
 pub(crate) mod layers;
@@ -33,6 +34,7 @@ pub struct Settings {
     pub(crate) chain: gateway::ChainSettings,
     pub(crate) gateway: gateway::GatewaySettings,
     pub(crate) market: market::MarketSettings,
+    pub(crate) policies: policies::PolicySettings,
     pub(crate) rollouts: RolloutSettings,
     pub(crate) daemon: DaemonSettings,
 }
@@ -56,6 +58,7 @@ pub(crate) struct PodSettings {
     pub env_expansion: EnvExpansion,
     pub tee_platform: TeePlatform,
     pub min_ready: Duration,
+    pub default_policy: policies::DefaultPolicy,
 }
 
 #[derive(Debug, Clone, PartialEq)]
@@ -134,6 +137,7 @@ impl Default for Settings {
                 env_expansion: EnvExpansion::Commands,
                 tee_platform: TeePlatform::Snp,
                 min_ready: Duration::from_secs(5),
+default_policy: policies::DefaultPolicy::default(),
             },
             routing: RoutingSettings {
                 service_type: ServiceType::ClusterIp,
@@ -166,6 +170,7 @@ impl Default for Settings {
             chain: gateway::ChainSettings::default(),
             gateway: gateway::GatewaySettings::default(),
             market: market::MarketSettings::default(),
+policies: policies::PolicySettings::default(),
             rollouts: RolloutSettings {
                 timeout: Duration::from_hours(1),
                 idle_timeout: Duration::from_mins(5),

@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::{
     Settings,
     commit::CommitLevel,
-    gateway, market,
+    gateway, market, policies,
     value::{
         self, EnvExpansion, GatewayProvider, IngressMode, Seccomp, ServiceType, Show, TeePlatform, list, optional,
     },
@@ -59,12 +59,13 @@ macro_rules! percentage {
 }
 
 /// The settings that shape a lease's objects, by heading.
-pub(crate) const BUILDER: [(&str, &[Definition]); 5] = [
+pub(crate) const BUILDER: [(&str, &[Definition]); 6] = [
     ("Commit levels", COMMIT),
     ("Pods", PODS),
     ("Routing", ROUTING),
     ("Network policies", NETWORK),
     ("Metadata service", METADATA),
+    ("Update policies", POLICIES),
 ];
 
 /// The settings that only `serve` uses.
@@ -127,6 +128,8 @@ const PODS: &[Definition] = &[
         "Where Kubernetes expands $(VAR) and $$: commands (command and args), all (env too) or none"),
     setting!("deployment-min-ready", "DURATION", pods.min_ready, value::duration,
         "How long a new pod must stay up to count as available"),
+    setting!("deployment-default-policy", "POLICY", pods.default_policy, policies::DefaultPolicy::parse,
+        "The policy of services that have no LEASEHOLD_POLICY, such as {surge: 1, drain: 5s}"),
     setting!("tee-platform", "PLATFORM", pods.tee_platform, TeePlatform::parse,
         "The confidential-computing hardware of the nodes: snp or tdx"),
 ];
@@ -183,6 +186,28 @@ const NETWORK: &[Definition] = &[
         "Further ranges that pods may not reach, such as a pod range that is not private"),
     setting!("deployment-ipv6", BOOL, network.ipv6, value::boolean,
         "Let pods reach the IPv6 internet, and make Services dual-stack"),
+];
+
+#[rustfmt::skip]
+const POLICIES: &[Definition] = &[
+    setting!("surge-allowance", "PERCENT", policies.surge, value::count(0..=100),
+        "The extra pods that a service may have while it is updated, as a percentage of its count"),
+    setting!("gpu-surge-allowance", "PERCENT", policies.gpu_surge, value::count(0..=100),
+        "The same for a service with GPUs"),
+    setting!("router-drain", "DURATION", policies.drain, value::duration,
+        "How long pods stay after their traffic has moved, so that routers catch up"),
+    setting!("router-mirrors", BOOL, policies.mirroring, value::boolean,
+        "The Gateway supports the RequestMirror filter"),
+    setting!("max-rollout-duration", "DURATION", policies.longest_rollout, value::at_least_seconds(1),
+        "A canary or blue-green update fails after this long, pauses included"),
+    setting!("max-job-duration", "DURATION", policies.longest_job, value::at_least_seconds(1),
+        "The longest deadline of a policy's job"),
+    setting!("close-jobs-deadline", "DURATION", policies.close_deadline, value::duration,
+        "How long its jobs may delay the removal of a closed lease; 0 runs none"),
+    setting!("analysis-prometheus-url", "URL", policies.prometheus, optional(value::url),
+        "The Prometheus that analyses ask"),
+    setting!("analysis-queries", "MAPPING", policies.queries, policies::Queries::parse,
+        "The queries that analyses may name, in one line of YAML; $namespace, $service and $pods are filled in"),
 ];
 
 #[rustfmt::skip]

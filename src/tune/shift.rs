@@ -49,9 +49,10 @@ fn mark(gate: &Gate<'_>, record: &Record, change: &record::Change) -> Tuned {
 /// The record with a revision that has `pins`, unless its pods would find no room.
 fn restart(gate: &Gate<'_>, record: &Record, change: &Change, pins: Revision, cause: &str) -> Result<Shift, Rejection> {
     let revision = Revision { number: record.spec.revision.saturating_add(1), ..pins };
-    let change =
+    let mut change =
         Change::listing(revision.clone(), change.spec.clone(), (cause, ""), gate.observed, gate.settings, gate.now)?;
     gate.require_room(&change.spec, &revision)?;
+    gate.allow(&mut change, &revision)?;
     let holding = gate.holding(&change.spec, &revision);
     Ok((change, Some(holding)))
 }

@@ -241,7 +241,13 @@ fn the_shell_finds_a_running_pod_after_an_eviction_and_a_restart() {
     let mut scene = Scene::running(&document.to_string());
     let evicted = SHARED.ready_pod(&scene.lease.namespace, "web");
     let status = json!({"status": {"phase": "Failed", "reason": "Evicted"}});
-    SHARED.patch(&scene.lease.path(&format!("v1 pods/{}/status", name_of(&evicted))), &status);
+    let pod = scene.lease.path(&format!("v1 pods/{}", name_of(&evicted)));
+    // The kubelet writes its own status back, unless a change of the pod makes it read ours first.
+    until("the kubelet has stopped it", || {
+        let marked = SHARED.patch(&format!("{pod}/status"), &status);
+        SHARED.patch(&pod, &json!({"metadata": {"annotations": {"look": unique().to_string()}}}));
+        marked["status"]["containerStatuses"][0]["state"]["running"].is_null()
+    });
     let replacement = eventually("it is replaced", || {
         let pods = scene.daemon.status(&scene.lease)["services"][0]["pods"].take();
         pods.as_array()

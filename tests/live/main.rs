@@ -25,6 +25,7 @@ mod market;
 mod metadata;
 mod operation;
 mod rendered;
+mod rollouts;
 mod scheduling;
 mod support;
 mod tuning;
@@ -86,6 +87,7 @@ fn main() -> ExitCode {
     let mut arguments = Arguments::from_args();
     arguments.test_threads.get_or_insert(THREADS);
     let mut tests: Vec<&Test> = [
+        rollouts::TESTS,
         faults::TESTS,
         scheduling::TESTS,
         follower::TESTS,

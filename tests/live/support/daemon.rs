@@ -122,8 +122,13 @@ impl Daemon {
 
     /// Starts it again after it has ended.
     pub fn revive(&self) {
-        *self.process.lock().unwrap() = spawn(self.directory.path(), &self.name, &self.flags);
+        self.respawn();
         self.await_ready();
+    }
+
+    /// The same, for one that may be killed again before it answers.
+    pub fn respawn(&self) {
+        *self.process.lock().unwrap() = spawn(self.directory.path(), &self.name, &self.flags);
     }
 
     pub fn command(&self, arguments: &str) -> Command {

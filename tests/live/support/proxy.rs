@@ -29,10 +29,13 @@ pub struct Trap {
     pub kills: bool,
 }
 
+/// From a write's number and its body.
+type Cue = Box<dyn Fn(usize, &[u8]) -> Option<Trap> + Send + Sync>;
+
 struct Shared {
     upstream: kube::Client,
     writes: AtomicUsize,
-    armed: OnceLock<(Option<Trap>, Arc<Mutex<Child>>)>,
+    armed: OnceLock<(Cue, Arc<Mutex<Child>>)>,
 }
 
 pub struct Proxy {
@@ -56,7 +59,16 @@ impl Proxy {
 
     /// Writes are counted from here on.
     pub fn arm(&self, trap: Option<Trap>, daemon: Arc<Mutex<Child>>) {
-        self.shared.armed.set((trap, daemon)).unwrap();
+        let cue: Cue = Box::new(move |number, _| trap.filter(|trap| trap.write == number));
+        assert!(self.shared.armed.set((cue, daemon)).is_ok());
+    }
+
+    /// Kills the daemon after each write whose body `is_cue`.
+    pub fn kill_after(&self, daemon: Arc<Mutex<Child>>, is_cue: impl Fn(&Value) -> bool + Send + Sync + 'static) {
+        let cue: Cue = Box::new(move |write, body| {
+            is_cue(&serde_json::from_slice(body).ok()?).then_some(Trap { write, takes_effect: true, kills: true })
+        });
+        assert!(self.shared.armed.set((cue, daemon)).is_ok());
     }
 
     pub fn writes(&self) -> usize {
@@ -72,12 +84,11 @@ impl Drop for Proxy {
 
 async fn relay(State(shared): State<Arc<Shared>>, request: Request) -> Response {
     let is_write = request.method() != "GET" && !request.uri().path().contains("/leases");
-    let sprung = shared.armed.get().filter(|_| is_write).and_then(|(trap, daemon)| {
-        let number = shared.writes.fetch_add(1, Ordering::SeqCst) + 1;
-        Some((trap.filter(|trap| trap.write == number)?, daemon))
-    });
     let (parts, body) = request.into_parts();
     let Ok(body) = axum::body::to_bytes(body, usize::MAX).await else { return StatusCode::BAD_REQUEST.into_response() };
+    let sprung = shared.armed.get().filter(|_| is_write).and_then(|(cue, daemon)| {
+        Some((cue(shared.writes.fetch_add(1, Ordering::SeqCst) + 1, &body)?, daemon))
+    });
     let forward = shared.upstream.send(http::Request::from_parts(parts, body.into()));
     let Some((trap, daemon)) = sprung else {
         return forward.await.map_or_else(|_| StatusCode::BAD_GATEWAY.into_response(), |reply| reply.map(Body::new));

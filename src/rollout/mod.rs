@@ -1,6 +1,12 @@
 //! A step machine for gradual changes. Its position is plain data that the caller stores, so a change goes on
 //! after a restart, and its projection uses the same clock as its progress.
 
+pub(crate) mod analysis;
+pub(crate) mod script;
+#[cfg(test)]
+mod simulation;
+pub(crate) mod track;
+
 use std::time::Duration;
 
 use jiff::Timestamp;
@@ -16,6 +22,8 @@ pub(crate) enum Step {
     Reach,
     /// Ends when this time has passed and the goal is still met.
     Soak(Duration),
+    /// Ends only when it is told to.
+    Hold,
 }
 
 /// What is seen of the current step's goal.
@@ -75,6 +83,7 @@ impl Step {
         match self {
             Self::Reach => Duration::ZERO,
             Self::Soak(length) => length,
+Self::Hold => Duration::MAX,
         }
     }
 }
@@ -132,9 +141,10 @@ impl Position {
     }
 
     /// When each step from the current one on would end, if it ran from `now` and every goal were met at once.
+    /// It stops at a hold.
     pub fn projection(&self, steps: &[Step], now: Timestamp) -> Vec<Timestamp> {
         let mut time = self.resumed(now).since.0;
-        let ends = steps.iter().skip(self.step as usize).map(|step| {
+        let ends = steps.iter().skip(self.step as usize).take_while(|step| **step != Step::Hold).map(|step| {
             time = later(time, step.length()).max(now);
             time
         });

@@ -1,0 +1,76 @@
+//! The `Rollouts` service's methods.
+
+use std::sync::Arc;
+
+use tonic::{Request, Response, Status};
+
+use super::{service::Reply, wire};
+use crate::{
+    daemon::{Daemon, intake::new_request_id},
+    plan::{
+        intake::{self, Command},
+        report,
+        steering::{self, Order, ServiceOverview, StepOverview},
+    },
+};
+
+pub(super) struct Rollouts(pub Arc<Daemon>);
+
+fn service(it: ServiceOverview) -> wire::ServiceRollout {
+    let ServiceOverview { name, stage, step, steps, weight, own_pods, canary_pods, preview_host, metrics } = it;
+    let steps = steps.into_iter().map(|StepOverview { step, weight, projected_end }| wire::RolloutStep {
+        step,
+        weight,
+        projected_end: projected_end.map(|time| format!("{time:.0}")).unwrap_or_default(),
+    });
+    wire::ServiceRollout { name, stage: format!("{stage:?}"), step, steps: steps.collect(), weight, own_pods, canary_pods, preview_host, metrics }
+}
+
+impl Rollouts {
+    async fn control(&self, request: Request<wire::RolloutRequest>, command: Option<Command>) -> Reply<wire::RolloutStatus> {
+        let name = request.into_inner().lease;
+        if let Some(command) = command {
+            self.0.submit(intake::Request { id: new_request_id(), lease: self.0.identify(&name).await?, command }).await?;
+        }
+        let (_, observed) = self.0.find(&name).await?;
+        let record = observed.readable_record().ok_or_else(|| Status::failed_precondition(report::message(&observed)))?;
+        let overview = steering::overview(&observed, record, &self.0.environment().settings, jiff::Timestamp::now());
+        Ok(Response::new(wire::RolloutStatus {
+            lease: record.spec.lease.to_string(),
+            revision: overview.revision,
+            state: overview.state.into(),
+            message: overview.message,
+            paused: overview.paused,
+            services: overview.services.into_iter().map(service).collect(),
+            jobs: overview.jobs,
+        }))
+    }
+}
+
+#[tonic::async_trait]
+impl wire::rollouts_server::Rollouts for Rollouts {
+    async fn status(&self, request: Request<wire::RolloutRequest>) -> Reply<wire::RolloutStatus> {
+        self.control(request, None).await
+    }
+
+    async fn promote(&self, request: Request<wire::RolloutRequest>) -> Reply<wire::RolloutStatus> {
+        let order = if request.get_ref().full { Order::PromoteFully } else { Order::Promote };
+        self.control(request, Some(Command::Steer(order))).await
+    }
+
+    async fn pause(&self, request: Request<wire::RolloutRequest>) -> Reply<wire::RolloutStatus> {
+        self.control(request, Some(Command::Steer(Order::Pause))).await
+    }
+
+    async fn resume(&self, request: Request<wire::RolloutRequest>) -> Reply<wire::RolloutStatus> {
+        self.control(request, Some(Command::Steer(Order::Resume))).await
+    }
+
+    async fn abort(&self, request: Request<wire::RolloutRequest>) -> Reply<wire::RolloutStatus> {
+        self.control(request, Some(Command::Steer(Order::Abort))).await
+    }
+
+    async fn retry(&self, request: Request<wire::RolloutRequest>) -> Reply<wire::RolloutStatus> {
+        self.control(request, Some(Command::Retry)).await
+    }
+}

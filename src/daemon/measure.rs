@@ -1,0 +1,72 @@
+//! Takes a plan's measurements beside the workers, so that a slow pod or query holds up no lease.
+
+use std::{
+    collections::HashMap,
+    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    time::Duration,
+};
+
+use futures::future::join_all;
+
+use super::Daemon;
+use crate::{
+    cluster::web::Web,
+    plan::canary_steps::{Measurement, Subject},
+    rollout::analysis::{self, Reading},
+};
+
+const HTTP_DEADLINE: Duration = Duration::from_secs(10);
+
+/// By id; `None` while it is being taken.
+#[derive(Clone, Default)]
+pub(super) struct Readings(Arc<Mutex<HashMap<String, Option<Reading>>>>);
+
+impl Readings {
+    fn lock(&self) -> MutexGuard<'_, HashMap<String, Option<Reading>>> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub fn taken(&self) -> HashMap<String, Reading> {
+        self.lock().iter().filter_map(|(id, reading)| Some((id.clone(), reading.clone()?))).collect()
+    }
+
+    /// Starts those that are new, and forgets those that are no longer `wanted`.
+    pub fn take(&self, daemon: &Daemon, namespace: &str, wanted: &[Measurement]) {
+        let mut all = self.lock();
+        all.retain(|id, _| wanted.iter().any(|measurement| measurement.id == *id));
+        for Measurement { id, subject } in wanted.iter().filter(|it| !all.contains_key(&it.id)).cloned().collect::<Vec<_>>() {
+            all.insert(id.clone(), None);
+            let (readings, queue, namespace) = (self.clone(), daemon.queue.clone(), namespace.to_owned());
+            let (client, prometheus) = (daemon.cluster.client.clone(), daemon.environment().settings.policies.prometheus.clone());
+            tokio::spawn(async move {
+                let reading = match subject {
+                    Subject::Http { pods, port, path } => {
+                        let ask = async |pod| (pod, tokio::time::timeout(HTTP_DEADLINE, client.status_of(&namespace, pod, port, &path)).await);
+                        let answers = join_all(pods.iter().map(|pod| ask(pod.as_str()))).await.into_iter().map(|(pod, answer)| match answer {
+                            Ok(Ok(Some(status))) if status.is_success() => Reading::Passed(format!("pod {pod} answered {status}")),
+                            Ok(Ok(Some(status))) => Reading::Failed(format!("pod {pod} answered {status}")),
+                            Ok(Ok(None)) | Err(_) => Reading::Failed(format!("pod {pod} did not answer")),
+                            Ok(Err(error)) => Reading::Error(format!("pod {pod} could not be asked (status {})", error.code().unwrap_or(0))),
+                        });
+                        let worst = answers.max_by_key(|reading| (matches!(reading, Reading::Failed(_)), matches!(reading, Reading::Error(_))));
+                        worst.unwrap_or(Reading::Error("no new pod is ready".into()))
+                    }
+                    Subject::Query(query, metric) => match ask_prometheus(&prometheus, &query).await {
+                        Some(reply) => analysis::of_query(&reply, &metric),
+                        None => Reading::Error("the provider's Prometheus did not answer".into()),
+                    },
+                };
+                readings.lock().entry(id).and_modify(|place| *place = Some(reading));
+                queue.add(&namespace);
+            });
+        }
+    }
+}
+
+async fn ask_prometheus(url: &str, query: &str) -> Option<serde_json::Value> {
+    let query = form_urlencoded::Serializer::new(String::new()).append_pair("query", query).finish();
+    let url = format!("{}/api/v1/query?{query}", url.trim_end_matches('/'));
+    let answer = async { Web::shared()?.exchange(http::Method::GET, &url, String::new()).await }.await;
+    let (status, reply) = answer.inspect_err(|cause| tracing::warn!(cause, "cannot ask Prometheus")).ok()?;
+    reply.filter(|_| status.is_success())
+}

@@ -1,0 +1,37 @@
+//! A tenant follows and steers its own canary or blue-green update.
+
+use serde_json::{Value, json};
+
+use super::{Gateway, Refusal, caller::Visit, grants::Services};
+use crate::{
+    daemon::intake::new_request_id,
+    plan::{
+        intake::{Command, Request},
+        steering::{self, Order},
+    },
+};
+
+impl Gateway {
+    /// An update is the whole lease's, so a token for some of its services may neither see nor steer it.
+    pub(super) async fn rollout(&self, visit: &Visit, order: Option<&str>, is_full: bool) -> Result<Value, Refusal> {
+        if visit.services != Services::All {
+            return Err(Refusal::Unauthorized);
+        }
+        if let Some(order) = order {
+            let command = match order {
+                "promote" if is_full => Command::Steer(Order::PromoteFully),
+                "promote" => Command::Steer(Order::Promote),
+                "pause" => Command::Steer(Order::Pause),
+                "resume" => Command::Steer(Order::Resume),
+                "abort" => Command::Steer(Order::Abort),
+                "retry" => Command::Retry,
+                _ => return Err(Refusal::NotImplemented),
+            };
+            let lease = self.observe(visit).await?.id().ok_or_else(Refusal::no_lease)?;
+            self.daemon.submit(Request { id: new_request_id(), lease, command }).await?;
+        }
+        let observed = self.observe(visit).await?;
+        let record = observed.readable_record().ok_or_else(Refusal::no_lease)?;
+        Ok(json!(steering::overview(&observed, record, &self.daemon.environment().settings, jiff::Timestamp::now())))
+    }
+}

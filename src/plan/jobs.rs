@@ -1,0 +1,171 @@
+//! Lifecycle jobs. A Job is its own record: its name says which it is, and it stays until its revision has a verdict.
+
+use std::collections::HashMap;
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+
+use super::{
+    Context, cleanup, later, intake::Surroundings, record::{RevisionState, Wanted},
+    observed::{Observed, Record},
+    operation::{Action, Graph, Step},
+    progress::{Fault, Reason},
+    revision::Pin,
+    target::{Target, stamped},
+};
+use crate::{
+    builder::{
+        Builder, job, names,
+        object::{Key, Kind},
+        policy,
+    },
+    manifest::{policy::Job, service::Service},
+};
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Hook {
+    Provision,
+    Upgrade,
+    Close,
+}
+
+/// Makes the Job if it is missing. `None` until it has ended; the error says how it failed.
+pub(super) fn run(
+    builder: &Builder<'_>,
+    (service, job): (&Service, &Job),
+    name: &str,
+    is_free: bool,
+    observed: &Observed,
+    graph: &mut Graph,
+    after: &[Step],
+) -> Option<Result<(), String>> {
+    if let Some(live) = observed.objects.get(&(Kind::Job, name.into())) {
+        return live.ended.clone().filter(|_| !live.deleting).map(|ended| ended.map_err(|cause| format!("the job {name} failed: {cause}")));
+    }
+    let (job, login) = job::build(builder, service, job, name, is_free);
+    let login = login.map(|secret| graph.add(Action::Create(stamped(secret)), after));
+    graph.add(Action::Create(job), &[after, login.as_slice()].concat());
+    None
+}
+
+pub(super) fn is_rollback(cause: &str) -> bool {
+    cause.starts_with("rollback")
+}
+
+/// Which of its jobs a revision owes the service, if any. A restart and a rollback owe none.
+pub(super) fn owed(observed: &Observed, (service, pin): (&Service, &Pin), cause: &str) -> Option<Hook> {
+    let status = observed.readable_record().map(|record| &record.status).filter(|status| status.deployed.is_some());
+    let old = status.and_then(|status| observed.revision(*status.fallback.get(&service.name)?)?.pins.get(&service.name));
+    match old {
+        None => observed.workload(&service.name).is_none().then_some(Hook::Provision),
+        Some(old) => (old.fingerprint != pin.fingerprint && !is_rollback(cause)).then_some(Hook::Upgrade),
+    }
+}
+
+/// The steps that hold a revision back.
+#[derive(Default)]
+pub(super) struct Gates {
+    /// After these, a pod may start.
+    pub isolated: Vec<Step>,
+    /// The image proofs and upgrade jobs that have not passed. Nothing else is written before them.
+    pub proven: Vec<Step>,
+    /// By service, the provision job that its workload waits for. Siblings start, as the job may need them.
+    pub provisioned: HashMap<String, Step>,
+}
+
+pub(super) struct Runner<'a> {
+    pub observed: &'a Observed,
+    pub record: &'a Record,
+    pub context: &'a Context<'a>,
+    pub builder: &'a Builder<'a>,
+    pub graph: &'a mut Graph,
+}
+
+impl Runner<'_> {
+    pub fn run_owed(&mut self, target: &Target<'_>, gates: &mut Gates) -> Result<(), Fault> {
+        gates.proven.extend(self.await_earlier());
+        let (cause, mut after) = (self.record.spec.revisions.last().map_or("", |entry| &entry.cause), gates.isolated.clone());
+        for wanted in [Hook::Upgrade, Hook::Provision] {
+            after.extend(&gates.proven);
+            for (service, pin) in target.services.iter().filter(|service| owed(self.observed, **service, cause) == Some(wanted)) {
+                let wait = self.run((service, pin), wanted, &after)?;
+                match wanted {
+                    Hook::Upgrade => gates.proven.extend(wait),
+                    _ => gates.provisioned.extend(wait.map(|wait| (service.name.clone(), wait))),
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Runs the service's jobs one after another. Gives the wait for them, unless they are done.
+    fn run(&mut self, (service, pin): (&Service, &Pin), hook: Hook, after: &[Step]) -> Result<Option<Step>, Fault> {
+        let all = policy::of(service, self.context.settings).jobs;
+        let (word, jobs) = match hook {
+            Hook::Provision => ("provision", all.provision),
+            Hook::Upgrade => ("upgrade", all.upgrade),
+            Hook::Close => ("close", all.close),
+        };
+        let sent = self.observed.stored(self.record.spec.revision).map(|stored| stored.created).unwrap_or_default();
+        for (index, job) in jobs.iter().enumerate() {
+            let name = names::job(&service.name, &format!("{word}-{index}"), &format!("{}{job:?}", pin.fingerprint));
+            let key = (Kind::Job, name.clone());
+            let outcome = run(self.builder, (service, job), &name, hook == Hook::Close, self.observed, self.graph, after);
+            match (outcome, self.observed.objects.get(&key)) {
+                (Some(Ok(())), _) => continue,
+                (Some(Err(_)), _) if job.continue_on_failure => continue,
+                // It failed for an earlier revision, and this one tries again.
+                (Some(Err(_)), Some(live)) if hook != Hook::Close && self.observed.pods_of_job(&name).any(|pod| pod.created < sent) => {
+                    self.graph.add(Action::Delete(cleanup::existing(&key, live)), &[]);
+                }
+                (Some(Err(message)), _) => {
+                    let pod = self.observed.pods_of_job(&name).max_by_key(|pod| pod.created).map(|pod| pod.name.clone());
+                    return Err(Fault { reason: Reason::Job, service: service.name.clone(), pod, message });
+                }
+                (None, _) => {}
+            }
+            return Ok(Some(self.graph.add(Action::AwaitReadiness(Kind::Job, name), after)));
+        }
+        Ok(None)
+    }
+
+    /// The waits for the Jobs of an earlier revision that still run. A migration is not cut off, nor run beside another.
+    fn await_earlier(&mut self) -> Vec<Step> {
+        let sent = self.observed.stored(self.record.spec.revision).map(|stored| stored.created).unwrap_or_default();
+        let is_earlier = |name: &str| self.observed.pods_of_job(name).any(|pod| pod.created < sent);
+        let running = self.observed.of_kind(|kind| kind == Kind::Job).filter(|((_, name), live)| live.ended.is_none() && !live.deleting && is_earlier(name));
+        let names: Vec<String> = running.map(|((_, name), _)| name.clone()).collect();
+        names.into_iter().map(|name| self.graph.add(Action::AwaitReadiness(Kind::Job, name), &[])).collect()
+    }
+}
+
+/// For a lease that is being closed. A suspended one may run no pod, and one that never ran has nothing to wind up.
+pub(super) fn close_deadline(observed: &Observed, around: &Surroundings<'_>) -> Option<Time> {
+    let record = observed.readable_record().filter(|record| record.spec.state == Wanted::Active)?;
+    let mut services = observed.revision(record.status.deployed?)?.services();
+    let has_jobs = services.any(|(service, _)| !policy::of(service, around.settings).jobs.close.is_empty());
+    has_jobs.then(|| Time(later(around.now, around.settings.policies.close_deadline)))
+}
+
+/// The Jobs that must not be pruned: one that runs is not cut off, and one that has ended must not run again.
+pub(super) fn lasting<'a>(observed: &'a Observed, record: &Record) -> impl Iterator<Item = Key> + use<'a> {
+    let is_open = record.status.state_of(record.spec.revision) == RevisionState::Pending;
+    let jobs = observed.of_kind(|kind| kind == Kind::Job).filter(move |(_, live)| is_open || live.ended.is_none());
+    jobs.flat_map(|((_, name), _)| parts(name))
+}
+
+/// A Job, and the Secret with its registry login.
+pub(super) fn parts(name: &str) -> [Key; 2] {
+    [Kind::Job, Kind::Secret].map(|kind| (kind, name.to_owned()))
+}
+
+/// Adds a closed lease's jobs, and says whether they still hold its removal back. They cannot past their time.
+pub(super) fn on_close(observed: &Observed, record: &Record, context: &Context<'_>, graph: &mut Graph) -> bool {
+    let is_in_time = record.spec.close_jobs_until.as_ref().is_some_and(|until| context.now < until.0);
+    let Some(revision) = record.status.deployed.and_then(|number| observed.revision(number)) else { return false };
+    if !is_in_time || observed.namespace().is_none_or(|(_, live)| live.deleting) {
+        return false;
+    }
+    let builder = &Builder::new(&record.spec.lease, revision.group(), context.settings);
+    let mut runner = Runner { observed, record, context, builder, graph };
+    revision.services().filter(|service| matches!(runner.run(*service, Hook::Close, &[]), Ok(Some(_)))).count() > 0
+}

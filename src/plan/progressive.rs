@@ -1,0 +1,175 @@
+//! A lease's canaries: which services have one, what they change of its objects, and how each moves on.
+
+use std::collections::{BTreeMap, HashSet};
+
+use serde_json::json;
+
+use super::{
+    Context, holding,
+    observed::{Observed, Record},
+    pod::Pod,
+    record::{Steering, Wanted},
+    revision::Pin,
+};
+use crate::{
+    builder::{
+        Builder, Object, canary, labels, names,
+        object::{Key, Kind, put, text_at},
+        policy, ports,
+    },
+    manifest::service::{Expose, Service},
+    rollout::{
+        Position,
+        script::Script,
+        track::{Layout, Side, Sight, Stage, Times, Track},
+    },
+    settings::Settings,
+};
+
+pub(crate) type Tracks = BTreeMap<String, Track>;
+
+/// A service that has two workloads, or is about to.
+pub(crate) struct Canary<'a> {
+    /// As the wanted revision has it; as the fallback has it, once the canary is leaving.
+    pub service: &'a Service,
+    pub new: &'a Pin,
+    old: &'a Pin,
+    pub track: Track,
+    /// Nothing is made for a track that a crash could lose.
+    pub is_stored: bool,
+    pub script: Script,
+    pub sight: Sight,
+    pub layout: Layout,
+    /// The `pod-template-hash` of the service's own ready pods.
+    hash: Option<&'a str>,
+}
+
+pub(crate) fn times(context: &Context<'_>) -> Times {
+    let Settings { policies, rollouts, .. } = context.settings;
+    Times { now: context.now, sighted: context.sighted, drain: policies.drain, patience: rollouts.idle_timeout }
+}
+
+fn fallback<'a>(observed: &'a Observed, record: &Record, service: &str) -> Option<(&'a Service, &'a Pin)> {
+    observed.revision(*record.status.fallback.get(service)?)?.service(service)
+}
+
+/// Whether one Service can stand before both versions.
+pub(super) fn has_same_ports(old: &Service, new: &Service) -> bool {
+    let of = |service| ports::internal(service).into_iter().map(ports::Port::to_json).collect::<Vec<_>>();
+    of(old) == of(new)
+}
+
+/// The canary's most pods, if the wanted revision is still on its way to this template.
+fn allowance(observed: &Observed, record: &Record, service: &str, template: Option<&String>) -> Option<u32> {
+    let (_, pin) = observed.revision(record.spec.revision)?.service(service)?;
+    let pods = holding::allowance(observed, &record.spec)?.canaries.get(service).copied();
+    pods.filter(|_| pin.digest.as_ref() == template)
+}
+
+/// Whether a canary must go before the wanted revision may begin.
+pub(super) fn is_clearing(observed: &Observed, record: &Record) -> bool {
+    record.status.rollouts.iter().any(|(name, track)| track.is_leaving() || allowance(observed, record, name, Some(&track.template)).is_none())
+}
+
+/// A restart, or a way back to a recent revision, needs no trial.
+fn is_hurried(observed: &Observed, record: &Record, (service, new): (&Service, &Pin), old: &Pin, window: u32) -> bool {
+    let deployed = record.status.revisions.iter().rev().filter(|it| it.deployed_at.is_some()).skip(1).take(window as usize);
+    let mut recent = deployed.filter_map(|it| observed.revision(it.number)?.pins.get(&service.name));
+    old.fingerprint == new.fingerprint || recent.any(|pin| pin.fingerprint == new.fingerprint)
+}
+
+impl<'a> Canary<'a> {
+    pub fn all(observed: &'a Observed, record: &Record, settings: &Settings, now: jiff::Timestamp) -> Vec<Self> {
+        let (stored, is_clearing) = (&record.status.rollouts, is_clearing(observed, record));
+        let granted = record.spec.revisions.last().into_iter().flat_map(|entry| entry.allowance.canaries.keys());
+        let names = stored.keys().chain(granted.filter(|name| !is_clearing && !stored.contains_key(*name)));
+        let active = names.filter(|_| record.spec.state == Wanted::Active);
+        active.filter_map(|name| Self::of(observed, record, name, is_clearing, settings, now)).collect()
+    }
+
+    fn of(observed: &'a Observed, record: &Record, name: &str, is_clearing: bool, settings: &Settings, now: jiff::Timestamp) -> Option<Self> {
+        let (before, old) = fallback(observed, record, name)?;
+        let (service, new) = if is_clearing { (before, old) } else { observed.revision(record.spec.revision)?.service(name)? };
+        let most = allowance(observed, record, name, new.digest.as_ref()).or(is_clearing.then_some(0))?;
+        let policy = policy::of(service, settings);
+        let is_hurried = is_hurried(observed, record, (service, new), old, policy.rollback_window);
+        let is_routed = observed.of_service(name, Kind::is_route).next().is_some() && service.exposes().iter().any(Expose::is_ingress);
+        let script = Script::new(&policy, (service.count, most), is_routed, is_hurried);
+
+        let ready = |is_canary| observed.pods_of(name).filter(move |pod| pod.is_canary == is_canary && pod.is_live() && pod.ready);
+        let own = observed.workload(name);
+        let stored = record.status.rollouts.get(name);
+        let track = match stored {
+            Some(track) if is_clearing && !track.is_leaving() => track.at(Stage::Retiring, now),
+            Some(track) if track.stage == Stage::Stepping && track.steps != script.digest() => {
+                Track { steps: script.digest(), position: Position::start(now), tallies: Vec::new(), ..track.clone() }
+            }
+            Some(track) => track.clone(),
+            // With no old pod that serves, there is nothing to protect.
+            None if old.digest == new.digest || own?.template != old.digest || ready(false).next().is_none() => return None,
+            None => Track::start(new.digest.clone()?, &script, now),
+        };
+        let expected = if track.stage == Stage::Promoting { new } else { old };
+        let second = observed.objects.get(&(Kind::Deployment, names::canary(name)));
+        let count = |pods: &mut dyn Iterator<Item = &Pod>| pods.count().try_into().unwrap_or(u32::MAX);
+        let available = second.and_then(|live| live.workload.as_ref()).filter(|it| it.template.as_ref() == Some(&track.template));
+        let sight = Sight {
+            own_ready: count(&mut ready(false)),
+            is_own_settled: own.is_some_and(|own| own.is_ready() && own.template == expected.digest && own.wanted == service.count),
+            canary_ready: count(&mut ready(true)),
+            canary_available: available.map_or(0, |it| it.available.min(it.updated)).min(count(&mut ready(true))),
+            has_canary: second.is_some() || observed.pods_of(name).any(|pod| pod.is_canary && !pod.dead),
+        };
+        let hash = ready(false).max_by_key(|pod| pod.template == expected.digest).and_then(|pod| pod.hash.as_deref());
+        let layout = track.layout(&script, sight);
+        Some(Self { service, new, old, is_stored: stored.is_some(), track, script, sight, layout, hash })
+    }
+
+    pub fn name(&self) -> &'a str {
+        &self.service.name
+    }
+
+    /// The template that the service's own Deployment has meanwhile.
+    pub(super) fn own_pin(&self) -> &'a Pin {
+        if self.layout.old_pods.is_some() { self.old } else { self.new }
+    }
+
+    pub fn pods(&self, observed: &'a Observed) -> impl Iterator<Item = &'a Pod> + use<'a> {
+        observed.pods_of(self.name()).filter(|pod| pod.is_canary && pod.is_live())
+    }
+
+    pub(super) fn steering(record: &Record) -> Steering {
+        record.spec.steering.clone().filter(|steering| steering.revision == record.spec.revision).unwrap_or_default()
+    }
+
+    /// Changes the service's `objects`, and adds the canary's. Gives those that stay as they are.
+    pub(super) fn reshape(&self, builder: &Builder<'_>, objects: &mut Vec<Object>) -> HashSet<Key> {
+        let (service, layout, mut added) = (self.service, &self.layout, Vec::new());
+        let version = self.script.has_affinity.then_some(self.track.template.as_str());
+        let mut wants_preview = self.script.is_blue_green && !self.track.is_leaving();
+        for object in objects.iter_mut().filter(|object| object.service() == Some(self.name())) {
+            match object.kind {
+                Kind::Deployment => put(&mut object.body, &["spec", "replicas"], layout.old_pods.unwrap_or(service.count)),
+                _ if !self.is_stored => {}
+                Kind::Service if text_at(&object.body, &["spec", "clusterIP"]) != Some("None") => {
+                    let is_behind_routes = object.name == crate::builder::service::route_backend(builder, service);
+                    let narrowing = match (if is_behind_routes { layout.routed } else { layout.raw }, self.hash) {
+                        (Side::Canary, _) => Some((labels::CANARY, "true")),
+                        (Side::Own, Some(hash)) => Some((labels::TEMPLATE_HASH, hash)),
+                        _ => None,
+                    };
+                    narrowing.into_iter().for_each(|(key, value)| put(&mut object.body, &["spec", "selector", key], json!(value)));
+                }
+                kind if kind.is_route() => {
+                    added.extend(std::mem::take(&mut wants_preview).then(|| canary::preview(builder, service, object)).flatten());
+                    added.extend(canary::split(builder, service, object, &layout.share, version));
+                }
+                _ => {}
+            }
+        }
+        let pair = layout.canary_pods.filter(|_| self.is_stored).map(|pods| canary::workload_and_service(builder, service, &self.new.template(), pods));
+        objects.extend(added.into_iter().chain(pair.into_iter().flatten()));
+        let staying = [Kind::Deployment, Kind::Service].map(|kind| (kind, names::canary(self.name())));
+        staying.into_iter().filter(|_| self.track.stage == Stage::Retiring).collect()
+    }
+}

@@ -1,0 +1,119 @@
+//! Adds measurements up to a verdict. No data never passes.
+
+use jiff::Timestamp;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::Finding;
+use crate::{
+    builder::object::{at, items_at, text_at},
+    manifest::policy::Metric,
+    plan::later,
+};
+
+/// In a row.
+const MOST_ERRORS: u32 = 4;
+
+/// One measurement, with what was seen.
+#[derive(Debug, Clone, PartialEq)]
+pub(crate) enum Reading {
+    Passed(String),
+    Failed(String),
+    /// It could not be taken.
+    Error(String),
+}
+
+/// A metric's measurements so far.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub(crate) struct Tally {
+    pub passed: u32,
+    pub failed: u32,
+    /// In a row.
+    pub errors: u32,
+    /// Of every kind.
+    pub taken: u32,
+    pub last: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub at: Option<Time>,
+}
+
+impl Tally {
+    pub fn add(&mut self, reading: Reading, now: Timestamp) {
+        let (counter, seen) = match reading {
+            Reading::Passed(seen) => (Some(&mut self.passed), seen),
+            Reading::Failed(seen) => (Some(&mut self.failed), seen),
+            Reading::Error(seen) => (None, seen),
+        };
+        self.errors = counter.map(|counter| *counter += 1).map_or(self.errors + 1, |()| 0);
+        (self.taken, self.last, self.at) = (self.taken + 1, seen, Some(super::stored(now)));
+    }
+
+    fn has_failed(&self, metric: &Metric) -> bool {
+        self.failed > metric.failure_limit || self.errors > MOST_ERRORS
+    }
+
+    /// `None` once it has its verdict.
+    pub fn due(&self, metric: &Metric) -> Option<Timestamp> {
+        let is_open = !self.has_failed(metric) && self.passed + self.failed < metric.count();
+        is_open.then(|| self.at.as_ref().map_or(Timestamp::MIN, |at| later(at.0, metric.interval())))
+    }
+}
+
+/// Each metric with its tally, which is empty until it is first measured.
+pub(crate) fn paired<'a>(metrics: &'a [Metric], tallies: &[Tally]) -> impl Iterator<Item = (&'a Metric, Tally)> {
+    metrics.iter().zip(tallies.iter().cloned().chain(std::iter::repeat(Tally::default())))
+}
+
+pub(crate) fn verdict(metrics: &[Metric], tallies: &[Tally]) -> Finding {
+    let failed = paired(metrics, tallies).zip(1..).find(|((metric, tally), _)| !metric.dry_run && tally.has_failed(metric));
+    match failed {
+        Some(((_, tally), number)) => Finding::Failed(format!("metric {number} of its analysis failed: {}", tally.last)),
+        None if paired(metrics, tallies).any(|(metric, tally)| tally.due(metric).is_some()) => Finding::Unmet("its analysis runs".into()),
+        None => Finding::Met,
+    }
+}
+
+/// `reply` is Prometheus's to an instant query. Every value in it must be in range.
+pub(crate) fn of_query(reply: &Value, metric: &Metric) -> Reading {
+    let result = at(reply, &["data", "result"]);
+    let samples = match text_at(reply, &["data", "resultType"]) {
+        Some("scalar") => vec![result],
+        _ => items_at(result, &[]).iter().map(|series| at(series, &["value"])).collect(),
+    };
+    let values: Option<Vec<f64>> = samples.iter().map(|sample| text_at(sample, &["1"])?.parse().ok().filter(|value: &f64| value.is_finite())).collect();
+    let is_out = |value: &&f64| metric.min.is_some_and(|min| **value < min) || metric.max.is_some_and(|max| **value > max);
+    match values.as_deref() {
+        None | Some([]) => Reading::Error("the query gave no data".into()),
+        Some(all @ [first, ..]) => all.iter().find(is_out).map_or(Reading::Passed(format!("{first}")), |value| Reading::Failed(format!("{value} is out of range"))),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn limits_trip_when_exceeded_and_no_data_never_passes() {
+        let metric = Metric { max: Some(0.5), count: Some(3), failure_limit: 1, ..Metric::default() };
+        let after = |values: &str, dry_run| {
+            let mut tally = Tally::default();
+            for value in values.split(' ') {
+                let series: Vec<_> = value.split(',').filter(|it| *it != "-").map(|it| json!({"value": [0, it]})).collect();
+                tally.add(of_query(&json!({"data": {"resultType": "vector", "result": series}}), &metric), Timestamp::UNIX_EPOCH);
+            }
+            match verdict(&[Metric { dry_run, ..metric.clone() }], &[tally]) {
+                Finding::Met => "passed",
+                Finding::Unmet(_) => "open",
+                Finding::Failed(_) => "failed",
+            }
+        };
+        let cases = ["0.5 0.9 0", "0.9 0,0.9", "0 0", "- NaN - +Inf", "- NaN - - -", "- - - - 0 - 0 0"];
+        assert_eq!(cases.map(|values| after(values, false)), ["passed", "failed", "open", "open", "failed", "passed"]);
+        assert_eq!(after("0.9 0.9", true), "passed");
+    }
+}

@@ -1,0 +1,361 @@
+//! Canaries, blue-green updates, analyses and jobs, with real pods behind real routers.
+
+use std::{
+    collections::BTreeSet,
+    process::{Command, Stdio},
+    sync::{Arc, Mutex},
+};
+
+use serde_json::{Value, json};
+
+use crate::{
+    gateway::{path, put},
+    support::{
+        NODE, assert_contains,
+        chain::Chain,
+        cluster::{SHARED, name_of, uid_of},
+        daemon::{Daemon, Lease},
+        eventually,
+        gateway::Gateway,
+        load::Load,
+        process::{Outcome, Running, outside, page, run},
+        proxy::Proxy,
+        sdl::{SERVER, forwarded, sdl},
+        unique, until,
+    },
+};
+
+crate::tests! {
+    a_canary_and_a_blue_green_update_lose_no_request_behind_an_ingress: Pods;
+    a_canary_and_a_blue_green_update_lose_no_request_behind_a_gateway: Pods;
+    a_third_version_and_a_kill_at_every_step_leave_nothing_over: Pods;
+    analysis_aborts_a_version_that_answers_500: Pods;
+    a_job_and_a_real_prometheus_judge_a_canary: Pods;
+    jobs_run_once_in_order_and_a_failed_one_stops_the_update: Pods;
+    a_tenant_steers_a_canary_on_a_raw_port: Pods;
+    a_surge_keeps_serving_and_needs_the_allowance: Pods;
+}
+
+const FLAGS: &str = "--router-drain 2s";
+const PROBED: &str = "readiness: {tcp: 8080, period: 1s}, drain: 2s";
+
+fn web(page: &str, policy: &str) -> Value {
+    json!({"web": {"env": [format!("PAGE={page}"), format!("LEASEHOLD_POLICY={{{PROBED}, {policy}}}")]}})
+}
+
+fn with(mut services: Value, key: &str, value: impl Into<Value>) -> Value {
+    services["web"][key] = value.into();
+    services
+}
+
+struct Site {
+    daemon: Daemon,
+    lease: Lease,
+    host: String,
+    port: u64,
+}
+
+impl Site {
+    fn on(daemon: Daemon, port: u64, services: &Value) -> Self {
+        let lease = Lease::new();
+        daemon.deploy(&lease, services).ok();
+        let site = Self { host: lease.id.generated_host("web", "ingress.test"), daemon, lease, port };
+        until("it answers", || page(&site.host, port).is_some());
+        site
+    }
+
+    fn start(flags: &str, services: &Value) -> Self {
+        Self::on(Daemon::start(&format!("{FLAGS} {flags}")), 80, services)
+    }
+
+    fn load(&self) -> Load {
+        Load::start(&[(&self.host, self.port)])
+    }
+
+    fn rollout(&self, verb: &str) -> Value {
+        self.daemon.json(&format!("rollout {verb} {}", self.lease.id))
+    }
+
+    fn await_step(&self, step: u64) -> Value {
+        eventually(&format!("it is at step {step}"), || {
+            Some(self.rollout("status")["services"][0].take()).filter(|it| it["step"] == step)
+        })
+    }
+
+    fn watch(&self) -> Outcome {
+        until("it has ended", || {
+            let status = self.rollout("status");
+            status["state"] != "Deploying" && status["services"] == json!([])
+        });
+        self.daemon.run(&format!("rollout status {} --watch", self.lease.id), "")
+    }
+
+    fn pages(&self, count: usize, header: &str) -> Vec<String> {
+        let (host, port) = (&self.host, self.port);
+        let fetch = format!("busybox wget -qO- --header 'Host: {host}' --header '{header}' http://{NODE}:{port}/ || exit 1");
+        outside(&format!("for _ in $(seq {count}); do {fetch}; done")).ok().lines().map(Into::into).collect()
+    }
+
+    fn share(&self, version: &str, count: usize, header: &str) -> usize {
+        self.pages(count, header).iter().filter(|page| *page == version).count()
+    }
+
+    /// Every object that an update could leave, with what decides where traffic goes.
+    fn objects(&self) -> BTreeSet<String> {
+        let kinds = ["apps/v1 deployments", "batch/v1 jobs", "v1 services", "v1 secrets"].into_iter();
+        let kinds = kinds.chain(["networking.k8s.io/v1 ingresses", "gateway.networking.k8s.io/v1 httproutes"]);
+        let describe = |kind: &str, it: &Value| {
+            let (spec, sticky) = (&it["spec"], &it["metadata"]["annotations"]["nginx.ingress.kubernetes.io/affinity"]);
+            format!("{kind} {} {} {} {} {sticky}", name_of(it), spec["selector"], spec["rules"], spec["replicas"])
+        };
+        kinds.flat_map(|kind| SHARED.list(&self.lease.path(kind)).into_iter().map(move |it| describe(kind, &it))).collect()
+    }
+
+    fn await_objects(&self, wanted: &BTreeSet<String>) {
+        until("the objects are those of before", || self.objects() == *wanted);
+    }
+
+    fn pods(&self) -> BTreeSet<String> {
+        SHARED.pods(&self.lease.namespace, "web").iter().map(uid_of).collect()
+    }
+}
+
+fn versions(pages: &[String]) -> Vec<&str> {
+    pages.iter().map(String::as_str).collect::<BTreeSet<_>>().into_iter().collect()
+}
+
+fn update_both_ways(mode: &str, port: u64) {
+    let steps = "canary: [{header: {name: X-Try, value: new}}, {pause: manual}, {weight: 20}, {pause: manual}, {weight: 50}, {pause: 1s}]";
+    let site = Site::on(Daemon::start(&format!("{FLAGS} --ingress-mode {mode}")), port, &web("v1", ""));
+    let (load, objects, pods) = (site.load(), site.objects(), site.pods());
+    site.daemon.deploy(&site.lease, &web("v1", steps)).ok();
+    assert_eq!((site.objects(), site.pods()), (objects.clone(), pods), "new steps alone change nothing");
+
+    site.daemon.send(&site.lease, &web("v2", steps)).ok();
+    site.await_step(1);
+    until("the header leads to the canary", || site.share("v2", 5, "X-Try: new") == 5);
+    assert_eq!(site.share("v2", 30, "X-Try: other"), 0);
+    site.rollout("promote");
+    assert_eq!(site.await_step(3)["weight"], 20);
+    until("the router has the weight", || site.share("v2", 20, "A: b") > 0);
+    let share = site.share("v2", 1000, "A: b");
+    eprintln!("{mode}: a step of 20% got {share} of 1000 requests");
+    assert!((150..=250).contains(&share), "{share}");
+    site.rollout("promote");
+    site.watch().ok();
+    site.await_objects(&objects);
+
+    let plan = "blueGreen: {before: [{http: /}], promote: manual, after: [{http: /}], scaleDownDelay: 1s}";
+    site.daemon.send(&site.lease, &web("v3", plan)).ok();
+    let preview = site.await_step(2)["previewHost"].take();
+    until("the preview answers", || page(preview.as_str().unwrap(), port).as_deref() == Some("v3"));
+    assert_eq!(site.share("v2", 30, "A: b"), 30);
+    site.rollout("promote");
+    site.watch().ok();
+    site.await_objects(&objects);
+
+    let pages = load.finish();
+    eprintln!("{mode}: none of {} requests failed", pages.len());
+    assert_eq!((versions(&pages), pages.last().unwrap().as_str()), (vec!["v1", "v2", "v3"], "v3"));
+
+    let sticky = "affinity: true, canary: [{weight: 50}, {pause: manual}]";
+    site.daemon.send(&site.lease, &web("v4", sticky)).ok();
+    site.await_step(1);
+    for version in ["v3", "v4"] {
+        let fetch = format!("curl -si -H 'Host: {}' http://{NODE}:{port}/", site.host);
+        let cookie = eventually("a reply has a cookie", || {
+            let reply = outside(&fetch).if_ok().filter(|reply| reply.ends_with(version))?;
+            let cookies: Vec<_> = reply.lines().filter_map(|line| line.strip_prefix("Set-Cookie: ")?.split(';').next()).collect();
+            (!cookies.is_empty()).then(|| cookies.join("; "))
+        });
+        assert_eq!(site.share(version, 20, &format!("Cookie: {cookie}")), 20, "{cookie}");
+    }
+    site.rollout("abort");
+    assert_contains(&site.watch().stderr, "it was aborted");
+    site.await_objects(&objects);
+}
+
+fn a_canary_and_a_blue_green_update_lose_no_request_behind_an_ingress() {
+    update_both_ways("ingress", 80);
+}
+
+fn a_canary_and_a_blue_green_update_lose_no_request_behind_a_gateway() {
+    update_both_ways("gateway-api", 8000);
+}
+
+fn a_third_version_and_a_kill_at_every_step_leave_nothing_over() {
+    let (proxy, steps) = (Proxy::start(&SHARED), "canary: [{weight: 20}, {pause: manual}, {weight: 60}]");
+    let daemon = Daemon::start_on(&proxy.kubeconfig, format!("records-{}", unique()), FLAGS);
+    let site = Site::on(daemon, 80, &web("v1", steps));
+    let (load, objects) = (site.load(), site.objects());
+
+    let places = Arc::new(Mutex::new(vec![String::new()]));
+    let seen = places.clone();
+    proxy.kill_after(site.daemon.process.clone(), move |written| {
+        let status = written.as_array().and_then(|patch| patch.iter().find(|change| change["path"] == "/status"));
+        let (track, mut seen) = (&status.unwrap_or(&Value::Null)["value"]["rollouts"]["web"], seen.lock().unwrap());
+        let place = track["stage"].as_str().map(|stage| format!("{stage} {}", track["position"]["step"]));
+        place.filter(|place| seen.last() != Some(place)).map(|place| seen.push(place)).is_some()
+    });
+    let supervised = |command: &str, stdin: &str, holds: &dyn Fn(Value) -> bool| {
+        until(command, || {
+            if site.daemon.has_exited() {
+                site.daemon.respawn();
+            }
+            let reply = site.daemon.run(&format!("{command} {} -o json", site.lease.id), stdin).if_ok();
+            reply.is_some_and(|reply| holds(serde_json::from_str(&reply).unwrap()))
+        });
+    };
+    let is_paused_in = |revision: u64| move |status: Value| {
+        let canary = &status["services"][0];
+        status["revision"] == revision && canary["stage"] == "Stepping" && canary["step"] == 1
+    };
+    for (revision, page) in [(2, "v2"), (3, "v3")] {
+        supervised("deploy - --lease", &sdl(&web(page, steps)), &|_| true);
+        supervised("rollout status", "", &is_paused_in(revision));
+        until("the canary has traffic", || load.pages().iter().any(|seen| seen == page));
+    }
+    supervised("rollout promote", "", &|_| true);
+    supervised("rollout status", "", &|status| status["state"] == "Running" && status["services"] == json!([]));
+
+    let wanted = ", Stepping 0, Stepping 1, Retiring 1, Removing 1, Stepping 0, Stepping 1, Stepping 2, Stepping 3, \
+        Stepping 4, Switching 4, Promoting 4, Retiring 4, Removing 4";
+    assert_eq!(places.lock().unwrap().join(", "), wanted);
+    assert_eq!(site.daemon.history(&site.lease), ["Superseded", "Superseded", "Deployed"]);
+    assert_eq!((site.objects(), site.pods().len()), (objects, 1));
+    assert_eq!(load.finish().last().unwrap(), "v3");
+}
+
+fn analysis_aborts_a_version_that_answers_500() {
+    let script = "mkdir -p /www/cgi-bin; cd /www/cgi-bin; \
+        printf '#!/bin/sh\\nprintf \"Status: %s X\\\\r\\\\n\\\\r\\\\n%s\\\\n\"' $PAGE $PAGE > index.cgi; chmod +x index.cgi; \
+        trap exit TERM; httpd -f -p 8080 -h /www & wait";
+    let steps = "canary: [{weight: 30}, {analysis: [{http: /, count: 3, interval: 1s, failureLimit: 1}]}]";
+    let version = |status| with(with(web(status, steps), "script", script), "count", 2);
+    let site = Site::start("", &version("200"));
+    let (objects, pods) = (site.objects(), site.pods());
+
+    let refusal = site.daemon.deploy(&site.lease, &version("500")).stderr;
+    assert_contains(&refusal, "metric 1 of its analysis failed: pod web-canary-");
+    assert_contains(&refusal, "answered 500");
+    site.watch();
+    assert_eq!((site.objects(), site.pods(), site.share("200", 50, "A: b")), (objects.clone(), pods.clone(), 50));
+
+    assert_eq!(site.rollout("retry")["revision"], 3);
+    assert_contains(&site.watch().stderr, "answered 500");
+    assert_eq!((site.objects(), site.pods()), (objects, pods));
+}
+
+fn a_job_and_a_real_prometheus_judge_a_canary() {
+    let (directory, address) = (tempfile::tempdir().unwrap(), std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap());
+    let mut prometheus = Command::new("prometheus");
+    prometheus.args(["--config.file=/dev/null", &format!("--web.listen-address={address}")]);
+    let _running = Running(prometheus.arg("--storage.tsdb.path").arg(directory.path()).stderr(Stdio::null()).spawn().unwrap());
+    until("Prometheus is ready", || run(Command::new("curl").args(["-sf", &format!("http://{address}/-/ready")]), "").succeeded);
+
+    let queries = r#"{"one":"absent(up{namespace='$namespace',pod=~'$pods'})","none":"up{job='$service'}"}"#;
+    let flags = format!("{FLAGS} --ingress-mode gateway-api --analysis-prometheus-url http://{address} --analysis-queries {queries}");
+    let site = Site::on(Daemon::start(&flags), 8000, &web("v1", ""));
+    let objects = site.objects();
+    let no_data = web("v2", "canary: [{analysis: [{prometheus: none, max: 1, interval: 1s}]}]");
+    assert_contains(&site.daemon.deploy(&site.lease, &no_data).stderr, "the query gave no data");
+
+    let asks = "{job: {command: [sh, -c, 'until wget -qO- $LEASEHOLD_CANARY | grep v3; do sleep 1; done']}}";
+    let metrics = format!("{asks}, {{prometheus: one, min: 1}}, {{prometheus: one, max: 0, dryRun: true}}");
+    let steps = web("v3", &format!("canary: [{{mirror: true}}, {{analysis: [{metrics}]}}, {{pause: manual}}]"));
+    site.daemon.send(&site.lease, &with(steps, "script", SERVER.replace("httpd", "httpd -vv"))).ok();
+    let metrics = site.await_step(2)["metrics"].to_string();
+    assert_contains(&metrics, "1 of 1 passed, 0 failed; last: its job passed");
+    assert_contains(&metrics, "0 of 1 passed, 1 failed (dry run); last: 1 is out of range");
+    until("the canary gets copies", || {
+        assert_eq!(site.share("v1", 5, "A: b"), 5);
+        site.daemon.run(&format!("logs {}", site.lease.id), "").ok().matches("url:/").count() > 5
+    });
+    site.rollout("promote --full");
+    site.watch().ok();
+    site.await_objects(&objects);
+}
+
+fn jobs_run_once_in_order_and_a_failed_one_stops_the_update() {
+    let job = |word: &str, then: &str| format!("command: [sh, -c, 'until wget -qO- diary:8080/cgi-bin/add?{word}; do sleep 1; done; {then}']");
+    let diary = "mkdir -p /www/cgi-bin; printf '#!/bin/sh\\necho $QUERY_STRING >> /diary; echo' > /www/cgi-bin/add; \
+        chmod +x /www/cgi-bin/add; trap exit TERM; httpd -f -p 8080 -h /www & wait";
+    let version = |page: &str, upgrade: String| {
+        let (provision, close) = (job("provision", ""), job("close", "sleep 600"));
+        let mut services = web(page, &format!("canary: [{{weight: 50}}], jobs: {{provision: [{{{provision}}}], upgrade: [{upgrade}], close: [{{{close}}}]}}"));
+        services["diary"] = json!({"script": diary, "expose": [{"port": 8080, "to": [{"service": "web"}]}]});
+        services
+    };
+    let site = Site::start("--close-jobs-deadline 20s", &version("v1", String::new()));
+    let entries = || site.lease.shell("diary", "cat /diary").unwrap().replace('\n', " ");
+    let (load, pods) = (site.load(), site.pods());
+
+    let failing = version("v2", format!("{{{}, retries: 1}}, {{{}}}", job("fails", "exit 3"), job("never", "")));
+    assert_contains(&site.daemon.deploy(&site.lease, &failing).stderr, "the job web-upgrade-0-");
+    assert_eq!((entries().as_str(), site.pods(), versions(&load.finish())), ("provision fails fails", pods, vec!["v1"]));
+
+    let waits = job("second", "until wget -qO- diary:8080/go; do sleep 1; done");
+    site.daemon.send(&site.lease, &version("v3", format!("{{{}, continueOnFailure: true}}, {{{waits}}}", job("first", "false")))).ok();
+    until("the second job runs", || entries().ends_with("second"));
+    site.daemon.stop("KILL");
+    site.daemon.revive();
+    site.lease.shell("diary", "touch /www/go").unwrap();
+    site.watch().ok();
+    site.lease.await_page("web", "v3");
+
+    site.daemon.run(&format!("close {}", site.lease.id), "").ok();
+    until("the close job runs", || entries().ends_with("close"));
+    assert_eq!(entries(), "provision fails fails first second close");
+    until("it is removed although the job goes on", || SHARED.get(&format!("/api/v1/namespaces/{}", site.lease.namespace)).is_none());
+}
+
+fn a_tenant_steers_a_canary_on_a_raw_port() {
+    let chain = Chain::start();
+    let (tenant, daemon) = (chain.tenant(), Daemon::start(&format!("{FLAGS} {}", chain.flags())));
+    let (lease, gateway, pass) = (Lease::with_id(tenant.lease_id()), Gateway::of(&daemon), tenant.full_token());
+    let send = |page| {
+        let services = with(web(page, "canary: [{weight: 33}, {pause: 1h}]"), "expose", vec![forwarded(8080)]);
+        gateway.call(&pass, &put(&lease.id), &chain.lease(&lease.id, &sdl(&with(services, "count", 2)))).expect(200, "");
+    };
+    let call = |pass, method: &str, rest: &str| gateway.call(pass, &format!("{method} {}", path(&lease.id, rest)), "");
+    send("v1");
+    daemon.await_state(&lease, "Running");
+    call(&pass, "POST", "rollout/promote").expect(409, "no canary or blue-green update is under way");
+    let port = SHARED.node_ports(&lease.namespace, "web")[0];
+    until("it answers", || page("any", port).is_some());
+    let load = Load::start(&[("any", port)]);
+
+    send("v2");
+    let canary = eventually("it pauses", || Some(call(&pass, "GET", "rollout").json()["services"][0].take()).filter(|it| it["step"] == 1));
+    assert_eq!([&canary["own_pods"], &canary["canary_pods"], &canary["weight"]], [2, 1, 33]);
+    assert!(canary["steps"][1]["projected_end"].is_string());
+    until("both versions answer", || versions(&load.pages()) == ["v1", "v2"]);
+    assert_eq!(call(&pass, "GET", "status").json()["services"]["web"]["total"], 2);
+    assert_eq!(daemon.status(&lease)["services"][0]["pods"].as_array().unwrap().len(), 3);
+
+    let (reader, stranger) = (tenant.token(&json!({"access": "scoped", "scope": ["status"]})), chain.tenant().full_token());
+    assert_eq!([&reader, &stranger].map(|pass| call(pass, "POST", "rollout/abort").status), [401, 404]);
+    assert_eq!(call(&pass, "POST", "rollout/pause").json()["paused"], true);
+    assert_eq!(call(&pass, "POST", "rollout/resume").json()["paused"], false);
+    call(&pass, "POST", "rollout/promote?full=true").json();
+    until("it has ended", || {
+        let status = call(&reader, "GET", "rollout").json();
+        status["state"] == "Running" && status["services"] == json!([])
+    });
+    assert_eq!((load.finish().last().unwrap().as_str(), SHARED.node_ports(&lease.namespace, "web")), ("v2", vec![port]));
+}
+
+fn a_surge_keeps_serving_and_needs_the_allowance() {
+    let mut site = Site::start("", &web("v1", "surge: 1"));
+    let load = site.load();
+    site.daemon.deploy(&site.lease, &web("v2", "surge: 1")).ok();
+    site.lease.await_page("web", "v2");
+    assert_eq!(versions(&load.finish()), ["v1", "v2"]);
+
+    site.daemon.stop("TERM");
+    site.daemon.flags += " --surge-allowance 0";
+    site.daemon.revive();
+    let outcome = site.daemon.deploy(&site.lease, &web("v3", "canary: [{pause: manual}]"));
+    assert_contains(&outcome.stderr, "is updated in place, within its leased count, as this provider allows it no extra pods");
+    outcome.ok();
+}

@@ -58,6 +58,7 @@ struct History {
     /// Seconds since traffic last reached the service's own pods, and the canary's.
     idle: [u32; 2],
     is_paused: bool,
+    sighted: Timestamp,
     promotions: u32,
 }
 
@@ -79,7 +80,7 @@ impl History {
 
     fn second(&mut self, second: i64, is_troubled: bool) {
         let (now, trouble) = (Timestamp::from_second(second).unwrap(), f64::from(u8::from(is_troubled)));
-        let times = Times { now, sighted: Timestamp::MIN, drain: Duration::from_secs(2), patience: Duration::from_secs(30) };
+        let times = Times { now, sighted: self.sighted, drain: Duration::from_secs(2), patience: Duration::from_secs(30) };
         match self.random.random_range(0..60) {
             0 | 1 if is_troubled => self.wanted = second.try_into().unwrap(),
             2 if is_troubled => self.wanted = self.deployed,
@@ -118,7 +119,7 @@ impl History {
         }
         // The daemon may die before it stores the next track.
         match next {
-            _ if self.random.random_bool(0.05 * trouble) => self.track = Some(track.clone()),
+            _ if self.random.random_bool(0.05 * trouble) => (self.track, self.sighted) = (Some(track.clone()), now),
             Ok(next) => {
                 let begins = |stage| track.stage != stage && next.as_ref().is_some_and(|next| next.stage == stage);
                 assert!(!begins(Stage::Promoting) || self.idle[0] >= 2, "its own pods are replaced while they serve");
@@ -140,7 +141,7 @@ fn in_ten_thousand_histories_traffic_has_a_ready_pod_and_the_allowance_holds() {
         let count = random.random_range(1..5);
         let script = Script::new(&policies[seed as usize % 5], (count, random.random_range(1..=count)), random.random_bool(0.7), false);
         let own = Deployment(vec![(0, true); count as usize]);
-        let mut history = History { random, script, own, canary: Deployment::default(), track: None, deployed: 0, wanted: 1, idle: [0; 2], is_paused: false, promotions: 0 };
+        let mut history = History { random, script, own, canary: Deployment::default(), track: None, deployed: 0, wanted: 1, idle: [0; 2], is_paused: false, sighted: Timestamp::MIN, promotions: 0 };
         (2..60).for_each(|second| history.second(second, true));
         let ends = (60..600).any(|second| {
             history.second(second, false);

@@ -171,7 +171,8 @@ impl Track {
         let (layout, now) = (self.layout(script, sight), times.now);
         let drained = |side: Side, next: Stage| {
             let since = (signals.is_routed && layout.raw == side).then(|| self.routed_at.clone().unwrap_or_else(|| stored(now)));
-            if since.as_ref().is_some_and(|since| later(since.0, times.drain) <= now) { self.at(next, now) } else { Self { routed_at: since, ..self.clone() } }
+            // A daemon that died may have sent traffic back meanwhile, and not stored that.
+            if since.as_ref().is_some_and(|since| later(since.0.max(times.sighted), times.drain) <= now) { self.at(next, now) } else { Self { routed_at: since, ..self.clone() } }
         };
         let is_late = later(self.position.since.0.max(times.sighted), times.patience) <= now;
         Ok(Some(match self.stage {
@@ -219,7 +220,7 @@ impl Track {
             _ => None,
         };
         let given_up = (self.stage == Stage::Retiring).then(|| later(self.position.since.0.max(times.sighted), times.patience));
-        let drained = self.routed_at.as_ref().map(|since| later(since.0, times.drain));
+        let drained = self.routed_at.as_ref().map(|since| later(since.0.max(times.sighted), times.drain));
         [soaked, given_up, drained].into_iter().flatten().filter(|time| *time > times.now).min()
     }
 }

@@ -28,7 +28,7 @@ impl Default for PolicySettings {
             longest_rollout: Duration::from_hours(24),
             longest_job: Duration::from_mins(30),
             close_deadline: Duration::from_mins(5),
-            mirroring: true,
+            mirroring: false,
             prometheus: String::new(),
             queries: Queries::default(),
         }

@@ -197,7 +197,7 @@ const POLICIES: &[Definition] = &[
     setting!("router-drain", "DURATION", policies.drain, value::duration,
         "How long pods stay after their traffic has moved, so that routers catch up"),
     setting!("router-mirrors", BOOL, policies.mirroring, value::boolean,
-        "The Gateway supports the RequestMirror filter"),
+        "The Gateway supports the RequestMirror filter; one that does not answers 500 for the whole route"),
     setting!("max-rollout-duration", "DURATION", policies.longest_rollout, value::at_least_seconds(1),
         "A canary or blue-green update fails after this long, pauses included"),
     setting!("max-job-duration", "DURATION", policies.longest_job, value::at_least_seconds(1),

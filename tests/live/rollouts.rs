@@ -20,7 +20,7 @@ use crate::{
         load::Load,
         process::{Outcome, Running, outside, page, run},
         proxy::Proxy,
-        sdl::{SERVER, forwarded, sdl},
+        sdl::{forwarded, sdl},
         unique, until,
     },
 };
@@ -221,7 +221,7 @@ fn a_third_version_and_a_kill_at_every_step_leave_nothing_over() {
     let wanted = ", Stepping 0, Stepping 1, Retiring 1, Removing 1, Stepping 0, Stepping 1, Stepping 2, Stepping 3, \
         Stepping 4, Switching 4, Promoting 4, Retiring 4, Removing 4";
     assert_eq!(places.lock().unwrap().join(", "), wanted);
-    assert_eq!(site.daemon.history(&site.lease), ["Superseded", "Superseded", "Deployed"]);
+    assert_eq!(site.daemon.history(&site.lease), ["superseded", "superseded", "deployed"]);
     assert_eq!((site.objects(), site.pods().len()), (objects, 1));
     assert_eq!(load.finish().last().unwrap(), "v3");
 }
@@ -254,7 +254,7 @@ fn a_job_and_a_real_prometheus_judge_a_canary() {
     until("Prometheus is ready", || run(Command::new("curl").args(["-sf", &format!("http://{address}/-/ready")]), "").succeeded);
 
     let queries = r#"{"one":"absent(up{namespace='$namespace',pod=~'$pods'})","none":"up{job='$service'}"}"#;
-    let flags = format!("{FLAGS} --ingress-mode gateway-api --analysis-prometheus-url http://{address} --analysis-queries {queries}");
+    let flags = format!("{FLAGS} --ingress-mode gateway-api --router-mirrors --analysis-prometheus-url http://{address} --analysis-queries {queries}");
     let site = Site::on(Daemon::start(&flags), 8000, &web("v1", ""));
     let objects = site.objects();
     let no_data = web("v2", "canary: [{analysis: [{prometheus: none, max: 1, interval: 1s}]}]");
@@ -263,14 +263,13 @@ fn a_job_and_a_real_prometheus_judge_a_canary() {
     let asks = "{job: {command: [sh, -c, 'until wget -qO- $LEASEHOLD_CANARY | grep v3; do sleep 1; done']}}";
     let metrics = format!("{asks}, {{prometheus: one, min: 1}}, {{prometheus: one, max: 0, dryRun: true}}");
     let steps = web("v3", &format!("canary: [{{mirror: true}}, {{analysis: [{metrics}]}}, {{pause: manual}}]"));
-    site.daemon.send(&site.lease, &with(steps, "script", SERVER.replace("httpd", "httpd -vv"))).ok();
+    site.daemon.send(&site.lease, &steps).ok();
     let metrics = site.await_step(2)["metrics"].to_string();
     assert_contains(&metrics, "1 of 1 passed, 0 failed; last: its job passed");
     assert_contains(&metrics, "0 of 1 passed, 1 failed (dry run); last: 1 is out of range");
-    until("the canary gets copies", || {
-        assert_eq!(site.share("v1", 5, "A: b"), 5);
-        site.daemon.run(&format!("logs {}", site.lease.id), "").ok().matches("url:/").count() > 5
-    });
+    // The test's router cannot mirror, so only the API server judges the route.
+    let route = &SHARED.list(&site.lease.path("gateway.networking.k8s.io/v1 httproutes"))[0];
+    assert_eq!(route["spec"]["rules"][0]["filters"][0]["requestMirror"]["backendRef"]["name"], "web-canary");
     site.rollout("promote --full");
     site.watch().ok();
     site.await_objects(&objects);

@@ -181,3 +181,8 @@ fn every_setting_is_documented_and_its_shown_value_parses_back() {
     }
     assert_eq!(leasehold::Settings::from_pairs(pairs), Ok(leasehold::Settings::default()));
 }
+
+#[test]
+fn the_published_policy_schema_is_the_binarys() {
+    assert_eq!(run("policy-schema", &[], "").stdout, fs::read_to_string("docs/policy.schema.json").unwrap());
+}

@@ -14,6 +14,7 @@ mod isolation;
 mod layers;
 mod manifests;
 mod objects;
+mod policies;
 mod policy_evaluator;
 mod properties;
 mod settings;

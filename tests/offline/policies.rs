@@ -1,0 +1,60 @@
+//! What `LEASEHOLD_POLICY` does to a service's objects, and what is refused of it.
+
+use serde_json::{Value, json};
+
+use crate::support::{DOMAIN, assert_contains, build, refusal};
+
+fn web(policy: &str) -> Value {
+    json!({"web": {"env": ["A=b", format!("LEASEHOLD_POLICY={policy}")]}})
+}
+
+#[test]
+fn steps_and_jobs_leave_the_objects_as_they_are_with_no_policy() {
+    let objects = |services: &Value| build(services, &[DOMAIN]).0.objects().map(|it| it.as_json().clone()).collect::<Vec<_>>();
+    let plain = objects(&json!({"web": {"env": ["A=b"]}}));
+    let policies = ["", "{canary: [{weight: 20}, {pause: 10m}]}", r#"{"blueGreen": {"promote": "manual"}}"#, "jobs: {upgrade: [{command: [true]}]}"];
+    for policy in policies {
+        assert_eq!(objects(&web(policy)), plain, "{policy}");
+    }
+}
+
+#[test]
+fn probes_drain_and_spread_reach_the_pod() {
+    let policy = "{readiness: {http: /up, period: 2s}, liveness: {exec: [check, $(A), 5]}, startup: {grpc: 9, failures: 30}, drain: 5s, spread: replicas}";
+    let built = build(&web(policy), &[DOMAIN]);
+    let (pod, container) = (built.pod("web"), built.container("web"));
+    assert_eq!(container["readinessProbe"], json!({"httpGet": {"path": "/up", "port": 80}, "periodSeconds": 2}));
+    assert_eq!(container["livenessProbe"], json!({"exec": {"command": ["check", "$$(A)", "5"]}}));
+    assert_eq!(container["startupProbe"], json!({"grpc": {"port": 9}, "failureThreshold": 30}));
+    assert_eq!([&container["lifecycle"]["preStop"]["sleep"]["seconds"], &pod["terminationGracePeriodSeconds"]], [5, 35]);
+    assert_eq!(pod["topologySpreadConstraints"][0]["whenUnsatisfiable"], "ScheduleAnyway");
+}
+
+#[test]
+fn the_operators_default_serves_only_a_service_with_none() {
+    let drain = |services: &Value| build(services, &[("deployment-default-policy", "{drain: 7s}")]).container("web")["lifecycle"].is_object();
+    assert_eq!([drain(&json!({"web": {}})), drain(&web("{}"))], [true, false]);
+}
+
+#[test]
+fn a_faulty_policy_is_refused_with_its_cause() {
+    let long = format!("{{readiness: {{http: /{}}}}}", "a".repeat(9000));
+    let cases = [
+        ("{canery: []}", "unknown field `canery`"),
+        ("{canary: [", "cannot be read"),
+        (&long, "longer than 8 KiB"),
+        ("{canary: [{weight: 101}]}", "over 100"),
+        ("{canary: [{pause: soon}]}", "or manual"),
+        ("{canary: [{pause: 2days}]}", "take too long"),
+        ("{canary: [{mirror: true}]}", "cannot `mirror`"),
+        (r#"{canary: [{header: {name: a, value: "b\"; deny"}}]}"#, "not two plain words"),
+        ("{canary: [{analysis: [{prometheus: up, min: 1}]}]}", "there is no query `up`"),
+        ("{canary: [{analysis: [{http: 'http://example.com/'}]}]}", "is not a path"),
+        ("{canary: [], surge: 1}", "more than one way"),
+        ("{readiness: {http: /, tcp: 80}}", "does not say how to probe"),
+        ("{jobs: {close: [{command: [a], deadline: 1h}]}}", "`deadline` is out of range"),
+    ];
+    for (policy, cause) in cases {
+        assert_contains(&refusal(&web(policy), &[DOMAIN]), cause);
+    }
+}

@@ -7,8 +7,11 @@ use protox::prost::Message;
 fn main() -> Result<(), Box<dyn Error>> {
     println!("cargo::rerun-if-changed=proto");
     let out = PathBuf::from(env::var("OUT_DIR")?);
-    let packages: [(&str, &[&str]); 3] =
-        [("metadata", &["metadata"]), ("operator", &["operator", "inventory", "tuner", "market", "rollouts"]), ("peer", &["peer"])];
+    let packages: [(&str, &[&str]); 3] = [
+        ("metadata", &["metadata"]),
+        ("operator", &["operator", "inventory", "tuner", "market", "rollouts", "fleet"]),
+        ("peer", &["peer"]),
+    ];
     for (name, files) in packages {
         let descriptors =
             protox::compile(files.iter().map(|file| format!("leasehold/{name}/v1/{file}.proto")), ["proto"])?;

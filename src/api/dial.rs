@@ -1,14 +1,14 @@
 //! Connects a client to a daemon.
 
-use std::time::Duration;
+use std::{convert::Infallible, time::Duration};
 
 use futures::TryFutureExt;
 use hyper_util::rt::TokioIo;
 use tonic::{
     Request, Status,
     metadata::AsciiMetadataValue,
-    service::{Interceptor, interceptor::InterceptedService},
-    transport::{Certificate, Channel, ClientTlsConfig, Endpoint, Identity},
+    service::{Interceptor, Routes, interceptor::InterceptedService},
+    transport::{Certificate, Channel, ClientTlsConfig, Endpoint, Identity, Server},
 };
 
 use super::{
@@ -22,6 +22,7 @@ use crate::{
 };
 
 const CONNECT_DEADLINE: Duration = Duration::from_secs(10);
+const IN_PROCESS_BUFFER: usize = 64 << 10;
 const LARGEST_REPLY: usize = 64 << 20;
 
 pub(crate) type Line = InterceptedService<Channel, Bearer>;
@@ -32,6 +33,7 @@ pub struct Credentials {
     authority: Option<String>,
     identity: Option<(String, String)>,
     token: Option<String>,
+    kubeconfig: Option<String>,
 }
 
 impl std::fmt::Debug for Credentials {
@@ -57,6 +59,12 @@ impl Credentials {
     #[must_use]
     pub fn with_token(self, token: &str) -> Self {
         Self { token: Some(token.trim().into()), ..self }
+    }
+
+    /// For `kube:`, the text of a kubeconfig to use in place of the default one.
+    #[must_use]
+    pub(crate) fn with_kubeconfig(self, kubeconfig: Option<&str>) -> Self {
+        Self { kubeconfig: kubeconfig.map(Into::into), ..self }
     }
 
     fn tls(&self) -> ClientTlsConfig {
@@ -95,7 +103,7 @@ impl Link {
         let server =
             if server.is_empty() { format!("unix:{}", socket::default_path().display()) } else { server.into() };
         let channel = if let Some(namespace) = server.strip_prefix("kube:") {
-            through_the_cluster(namespace)
+            through_the_cluster(namespace, credentials.kubeconfig.as_deref())
                 .await
                 .map_err(|cause| format!("cannot reach the daemon at {server}: {cause}"))?
         } else {
@@ -106,6 +114,26 @@ impl Link {
             })?
         };
         Ok(Self(InterceptedService::new(channel, Bearer(header))))
+    }
+
+    /// To services in this process.
+    pub fn in_process(routes: Routes) -> Self {
+        let connector = tower::service_fn(move |_| {
+            let (ours, theirs) = tokio::io::duplex(IN_PROCESS_BUFFER);
+            let incoming = futures::stream::iter([Ok::<_, Infallible>(theirs)]);
+            tokio::spawn(Server::builder().add_routes(routes.clone()).serve_with_incoming(incoming));
+            std::future::ready(Ok::<_, Infallible>(TokioIo::new(ours)))
+        });
+        let channel = Endpoint::from_static("http://leasehold").connect_with_connector_lazy(connector);
+        Self(InterceptedService::new(channel, Bearer(None)))
+    }
+
+    pub fn fleet(&self) -> super::wire::fleet_client::FleetClient<Line> {
+        super::wire::fleet_client::FleetClient::new(self.0.clone()).max_decoding_message_size(LARGEST_REPLY)
+    }
+
+    pub fn location(&self) -> super::wire::location_client::LocationClient<Line> {
+        super::wire::location_client::LocationClient::new(self.0.clone()).max_decoding_message_size(LARGEST_REPLY)
     }
 
     pub fn operator(&self) -> OperatorClient<Line> {
@@ -141,11 +169,15 @@ fn endpoint(server: &str, credentials: &Credentials) -> Result<Result<Endpoint, 
     Ok(Endpoint::from_shared(format!("https://{address}")).and_then(|endpoint| endpoint.tls_config(credentials.tls())))
 }
 
-async fn through_the_cluster(namespace: &str) -> Result<Channel, String> {
+async fn through_the_cluster(namespace: &str, kubeconfig: Option<&str>) -> Result<Channel, String> {
     if !dns::is_label(namespace) {
         return Err("write kube:NAMESPACE, such as kube:akash-services".into());
     }
-    let (cluster, namespace) = (client::Client::connect(&Settings::default().daemon).await?, namespace.to_owned());
+    let (settings, namespace) = (Settings::default().daemon, namespace.to_owned());
+    let cluster = match kubeconfig {
+        Some(text) => client::Client::connect_by(text, &settings).await?,
+        None => client::Client::connect(&settings).await?,
+    };
     let connector = tower::service_fn(move |_| {
         cluster.clone().relay(namespace.clone()).map_ok(TokioIo::new).map_err(std::io::Error::other)
     });

@@ -14,14 +14,19 @@ use tonic::{
 use tonic_health::ServingStatus;
 
 use super::{
+    dial::Link,
+    fleet::Fleet,
     inventory::Inventory,
+    location::Location,
     market::Market,
     rollouts::Rollouts,
     service::Operator,
     socket::{self, Claim},
     tuner::Tuner,
     wire::{
+        fleet_server::{self, FleetServer},
         inventory_server::{self, InventoryServer},
+        location_server::{self, LocationServer},
         market_server::{self, MarketServer},
         operator_server::{self, OperatorServer},
         rollouts_server::{self, RolloutsServer},
@@ -32,6 +37,7 @@ use crate::{
     chain::Chain,
     cluster::client::root_cause,
     daemon::{Daemon, peer::Error},
+    fleet::sites::Sites,
     settings::{
         DaemonSettings,
         value::{Listen, Show},
@@ -47,6 +53,8 @@ const KEEP_ALIVE: Duration = Duration::from_secs(30);
 pub(crate) struct Listening {
     pub servers: Vec<BoxFuture<'static, Result<(), tonic::transport::Error>>>,
     pub claims: Vec<Claim>,
+    /// The way to a fleet's locations, this one among them.
+    pub sites: Arc<Sites>,
 }
 
 /// The error names the listener and the cause.
@@ -55,8 +63,9 @@ pub(crate) async fn bind(
     chain: Option<Arc<Chain>>,
     settings: &DaemonSettings,
 ) -> Result<Listening, String> {
-    let routes = routes(daemon, chain).await.map_err(|error| error.to_string())?;
-    let mut listening = Listening { servers: Vec::new(), claims: Vec::new() };
+    let sites = Arc::new(Sites::around(Link::in_process(as_location(daemon, chain.clone()))));
+    let routes = routes(daemon, chain, sites.clone()).await.map_err(|error| error.to_string())?;
+    let mut listening = Listening { servers: Vec::new(), claims: Vec::new(), sites };
     let default = [Listen::Unix(socket::default_path())];
     for listen in if settings.listen.is_empty() { &default[..] } else { &settings.listen } {
         let added = listening.add(listen, routes.clone(), daemon, settings).await;
@@ -65,7 +74,13 @@ pub(crate) async fn bind(
     Ok(listening)
 }
 
-async fn routes(daemon: &Arc<Daemon>, chain: Option<Arc<Chain>>) -> Result<Routes, Error> {
+/// What a fleet's driver calls.
+fn as_location(daemon: &Arc<Daemon>, chain: Option<Arc<Chain>>) -> Routes {
+    Routes::new(LocationServer::new(Location(daemon.clone(), chain)))
+        .add_service(TunerServer::new(Tuner(daemon.clone())))
+}
+
+async fn routes(daemon: &Arc<Daemon>, chain: Option<Arc<Chain>>, sites: Arc<Sites>) -> Result<Routes, Error> {
     let (reporter, health) = tonic_health::server::health_reporter();
     let report = async move |status| {
         for service in [
@@ -74,7 +89,9 @@ async fn routes(daemon: &Arc<Daemon>, chain: Option<Arc<Chain>>) -> Result<Route
             inventory_server::SERVICE_NAME,
             tuner_server::SERVICE_NAME,
             market_server::SERVICE_NAME,
-rollouts_server::SERVICE_NAME,
+            rollouts_server::SERVICE_NAME,
+            fleet_server::SERVICE_NAME,
+            location_server::SERVICE_NAME,
         ] {
             reporter.set_service_status(service, status).await;
         }
@@ -91,9 +108,10 @@ rollouts_server::SERVICE_NAME,
         let builder = tonic_reflection::server::Builder::configure().register_encoded_file_descriptor_set(DESCRIPTORS);
         builder.register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET)
     };
-    let routes = Routes::new(OperatorServer::new(Operator(daemon.clone(), chain)))
+    let routes = as_location(daemon, chain.clone())
+        .add_service(OperatorServer::new(Operator(daemon.clone(), chain)))
         .add_service(InventoryServer::new(Inventory(daemon.clone())))
-        .add_service(TunerServer::new(Tuner(daemon.clone())))
+        .add_service(FleetServer::new(Fleet(daemon.clone(), sites)))
         .add_service(MarketServer::new(Market(daemon.clone())))
         .add_service(RolloutsServer::new(Rollouts(daemon.clone())))
         .add_service(health);

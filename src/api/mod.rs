@@ -1,12 +1,14 @@
 //! The operator API: a thin gRPC edge over the daemon.
 
-mod rollouts;
 pub(crate) mod client;
 mod convert;
 pub(crate) mod dial;
+pub(crate) mod fleet;
 mod inventory;
 pub(crate) mod listen;
+mod location;
 mod market;
+mod rollouts;
 mod service;
 pub(crate) mod socket;
 mod tuner;

@@ -23,17 +23,34 @@ fn service(it: ServiceOverview) -> wire::ServiceRollout {
         weight,
         projected_end: projected_end.map(|time| format!("{time:.0}")).unwrap_or_default(),
     });
-    wire::ServiceRollout { name, stage: format!("{stage:?}"), step, steps: steps.collect(), weight, own_pods, canary_pods, preview_host, metrics }
+    wire::ServiceRollout {
+        name,
+        stage: format!("{stage:?}"),
+        step,
+        steps: steps.collect(),
+        weight,
+        own_pods,
+        canary_pods,
+        preview_host,
+        metrics,
+    }
 }
 
 impl Rollouts {
-    async fn control(&self, request: Request<wire::RolloutRequest>, command: Option<Command>) -> Reply<wire::RolloutStatus> {
+    async fn control(
+        &self,
+        request: Request<wire::RolloutRequest>,
+        command: Option<Command>,
+    ) -> Reply<wire::RolloutStatus> {
         let name = request.into_inner().lease;
         if let Some(command) = command {
-            self.0.submit(intake::Request { id: new_request_id(), lease: self.0.identify(&name).await?, command }).await?;
+            self.0
+                .submit(intake::Request { id: new_request_id(), lease: self.0.identify(&name).await?, command })
+                .await?;
         }
         let (_, observed) = self.0.find(&name).await?;
-        let record = observed.readable_record().ok_or_else(|| Status::failed_precondition(report::message(&observed)))?;
+        let record =
+            observed.readable_record().ok_or_else(|| Status::failed_precondition(report::message(&observed)))?;
         let overview = steering::overview(&observed, record, &self.0.environment().settings, jiff::Timestamp::now());
         Ok(Response::new(wire::RolloutStatus {
             lease: record.spec.lease.to_string(),

@@ -85,6 +85,10 @@ impl Operator {
         }
     }
 
+    pub(super) async fn is_on_chain(&self, id: &LeaseId) -> bool {
+        self.standing_on_chain(id).await.is_some()
+    }
+
     /// The lease runs on until the chain shows it closed.
     fn closing_reply(&self, lease: &Lease) -> wire::ChangeReply {
         let message = match lease.notice {

@@ -46,20 +46,27 @@ impl From<CommitLevels> for wire::Levels {
     }
 }
 
+impl TryFrom<wire::Levels> for Levels {
+    type Error = Status;
+
+    fn try_from(wire::Levels { cpu, memory, storage, gpu }: wire::Levels) -> Result<Self, Status> {
+        let level = |name: &str, given: Option<f64>| {
+            given
+                .map(CommitLevel::try_from)
+                .transpose()
+                .map_err(|fix| Status::invalid_argument(format!("invalid {name} level: {fix}")))
+        };
+        Ok(Levels {
+            cpu: level("cpu", cpu)?,
+            memory: level("memory", memory)?,
+            storage: level("storage", storage)?,
+            gpu: level("gpu", gpu)?,
+        })
+    }
+}
+
 fn levels(request: &wire::TuneRequest) -> Result<Levels, Status> {
-    let wire::Levels { cpu, memory, storage, gpu } = request.levels.unwrap_or_default();
-    let level = |name: &str, given: Option<f64>| {
-        given
-            .map(CommitLevel::try_from)
-            .transpose()
-            .map_err(|fix| Status::invalid_argument(format!("invalid {name} level: {fix}")))
-    };
-    Ok(Levels {
-        cpu: level("cpu", cpu)?,
-        memory: level("memory", memory)?,
-        storage: level("storage", storage)?,
-        gpu: level("gpu", gpu)?,
-    })
+    request.levels.unwrap_or_default().try_into()
 }
 
 fn plan(forecast: Forecast, before: CommitLevels, after: CommitLevels) -> wire::TunePlan {
@@ -167,7 +174,7 @@ fn progress(change: &Change, leases: &Leases, daemon: &Daemon) -> wire::TuneChan
 }
 
 impl Tuner {
-    async fn report(&self) -> Reply<wire::TuneStatus> {
+    pub async fn report(&self) -> Reply<wire::TuneStatus> {
         self.0.listed().await?;
         let status = self.0.compute(|daemon, _| {
             let (stored, index) = (daemon.tuning()?, &daemon.cluster.index);
@@ -208,8 +215,12 @@ impl wire::tuner_server::Tuner for Tuner {
         if pace.soak_seconds > LONGEST_SOAK_SECONDS {
             return Err(Status::invalid_argument("a soak lasts up to a week"));
         }
+        if request.request_id.len() > 64 {
+            return Err(Status::invalid_argument("a request id has at most 64 bytes"));
+        }
         self.command(Command::Apply {
-            id: new_request_id(),
+            id: non_empty(&request.request_id).map_or_else(new_request_id, Into::into),
+            is_named: !request.request_id.is_empty(),
             levels,
             means: self.0.means(request.allow_restarts, request.tighten_policies).await?,
             pace,

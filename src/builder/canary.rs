@@ -26,7 +26,12 @@ fn owned(lease: &Builder<'_>, service: &Service, kind: Kind, name: String, spec:
 }
 
 /// Its pods have the service's labels too, so that the service's policies guard them and its Services can select them.
-pub(crate) fn workload_and_service(lease: &Builder<'_>, service: &Service, template: &Value, replicas: u32) -> [Object; 2] {
+pub(crate) fn workload_and_service(
+    lease: &Builder<'_>,
+    service: &Service,
+    template: &Value,
+    replicas: u32,
+) -> [Object; 2] {
     let mut selector = labels::selector(&lease.namespace, &service.name);
     put(&mut selector, &[labels::CANARY], "true");
     let mut spec = at(&workload::build(lease, service, template).body, &["spec"]).clone();
@@ -36,7 +41,8 @@ pub(crate) fn workload_and_service(lease: &Builder<'_>, service: &Service, templ
     put(&mut spec, &["template", "metadata", "labels"], selector.clone());
     let ports: Vec<Value> = ports::internal(service).into_iter().map(ports::Port::to_json).collect();
     let address = json!({"type": "ClusterIP", "clusterIP": ports.is_empty().then_some("None"), "selector": selector, "ports": ports});
-    [(Kind::Deployment, spec), (Kind::Service, address)].map(|(kind, spec)| owned(lease, service, kind, names::canary(&service.name), &spec))
+    [(Kind::Deployment, spec), (Kind::Service, address)]
+        .map(|(kind, spec)| owned(lease, service, kind, names::canary(&service.name), &spec))
 }
 
 /// A copy of `route` that leads to the canary.
@@ -55,7 +61,8 @@ fn twin(lease: &Builder<'_>, service: &Service, route: &Object, name: String, ho
         spec.pointer_mut(pointer).into_iter().for_each(|old| old.clone_from(&new));
     }
     let annotations = at(&route.body, &["metadata", "annotations"]).as_object().into_iter().flatten();
-    owned(lease, service, route.kind, name, &spec).annotated(annotations.filter_map(|(key, value)| Some((key.clone(), value.as_str()?.into()))))
+    owned(lease, service, route.kind, name, &spec)
+        .annotated(annotations.filter_map(|(key, value)| Some((key.clone(), value.as_str()?.into()))))
 }
 
 /// It has the form of a generated host, which no tenant may accept.
@@ -69,7 +76,13 @@ pub(crate) fn preview(lease: &Builder<'_>, service: &Service, route: &Object) ->
 }
 
 /// Gives the canary its share of `route`, which for an Ingress takes a second one. `version` names the canary in cookies.
-pub(crate) fn split(lease: &Builder<'_>, service: &Service, route: &mut Object, share: &Share, version: Option<&str>) -> Option<Object> {
+pub(crate) fn split(
+    lease: &Builder<'_>,
+    service: &Service,
+    route: &mut Object,
+    share: &Share,
+    version: Option<&str>,
+) -> Option<Object> {
     if *share == Share::default() {
         return None;
     } else if route.kind == Kind::HttpRoute {
@@ -81,9 +94,13 @@ pub(crate) fn split(lease: &Builder<'_>, service: &Service, route: &mut Object, 
     let annotation = |(key, value): (&str, &str)| (format!("{NGINX}{key}"), value.to_owned());
     let sticky = [("affinity", "cookie"), ("affinity-canary-behavior", "sticky"), ("session-cookie-name", COOKIE)];
     *route = route.clone().annotated(sticky.into_iter().filter(|_| version.is_some()).map(annotation));
-    let header = share.header.iter().flat_map(|(name, value)| [("canary-by-header", name.as_str()), ("canary-by-header-value", value.as_str())]);
+    let header = share
+        .header
+        .iter()
+        .flat_map(|(name, value)| [("canary-by-header", name.as_str()), ("canary-by-header-value", value.as_str())]);
     let own = [("canary", "true"), ("canary-weight", &weight)].into_iter().chain(header).map(annotation);
-    let second = twin(lease, service, route, format!("canary-{}", short_digest(&route.name, 20)), &route.name).annotated(own);
+    let second =
+        twin(lease, service, route, format!("canary-{}", short_digest(&route.name, 20)), &route.name).annotated(own);
     Some(second.claiming(Kind::ProviderHost, route.name.clone()))
 }
 
@@ -92,17 +109,31 @@ fn rules(plain: &Value, canary: &str, share: &Share, version: Option<&str>) -> V
     let new = json!({"name": canary, "port": own.get("port")});
     // A path outranks a count of headers, so each rule repeats it.
     let by_header = |header: Value, backend: &Value| json!({"matches": [{"path": path, "headers": [header]}], "backendRefs": [backend]});
-    let mut rules: Vec<Value> = share.header.iter().map(|(name, value)| by_header(json!({"type": "Exact", "name": name, "value": value}), &new)).collect();
-    let sides = [(own, 100 - share.weight.min(100), "old"), (&new, share.weight, "new")].into_iter().filter(|(_, weight, _)| *weight > 0);
+    let mut rules: Vec<Value> = share
+        .header
+        .iter()
+        .map(|(name, value)| by_header(json!({"type": "Exact", "name": name, "value": value}), &new))
+        .collect();
+    let sides = [(own, 100 - share.weight.min(100), "old"), (&new, share.weight, "new")]
+        .into_iter()
+        .filter(|(_, weight, _)| *weight > 0);
     let mut backends = Vec::new();
     for (backend, weight, side) in sides {
         let cookie = version.map(|version| format!("{COOKIE}={side}-{version}"));
-        let pattern = cookie.as_ref().map(|cookie| json!({"type": "RegularExpression", "name": "Cookie", "value": format!(".*{cookie}.*")}));
+        let pattern = cookie
+            .as_ref()
+            .map(|cookie| json!({"type": "RegularExpression", "name": "Cookie", "value": format!(".*{cookie}.*")}));
         rules.extend(pattern.map(|header| by_header(header, backend)));
-        let set = cookie.map(|cookie| json!({"add": [{"name": "Set-Cookie", "value": format!("{cookie}; Path=/; HttpOnly")}]}));
+        let set = cookie
+            .map(|cookie| json!({"add": [{"name": "Set-Cookie", "value": format!("{cookie}; Path=/; HttpOnly")}]}));
         let filters = set.map(|set| json!([{"type": "ResponseHeaderModifier", "responseHeaderModifier": set}]));
-        backends.push(json!({"name": backend.get("name"), "port": backend.get("port"), "weight": weight, "filters": filters}));
+        backends.push(
+            json!({"name": backend.get("name"), "port": backend.get("port"), "weight": weight, "filters": filters}),
+        );
     }
     let mirror = share.mirror.then(|| json!([{"type": "RequestMirror", "requestMirror": {"backendRef": new}}]));
-    rules.into_iter().chain([json!({"matches": items_at(plain, &["matches"]), "backendRefs": backends, "filters": mirror})]).collect()
+    rules
+        .into_iter()
+        .chain([json!({"matches": items_at(plain, &["matches"]), "backendRefs": backends, "filters": mirror})])
+        .collect()
 }

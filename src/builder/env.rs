@@ -7,7 +7,10 @@ use serde_json::{Value, json};
 use super::{Builder, object::non_empty};
 use crate::{
     diagnostic::{Part, ServiceNotes, quote},
-    manifest::{policy, service::{EnvEntry, Service}},
+    manifest::{
+        policy,
+        service::{EnvEntry, Service},
+    },
     settings::value::EnvExpansion,
 };
 

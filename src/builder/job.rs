@@ -24,15 +24,29 @@ pub(crate) fn bare(service: &Service) -> Service {
 }
 
 /// The Job, and the Secret with its registry login. With `is_free` it requests nothing, so it starts on a full node.
-pub(crate) fn build(lease: &Builder<'_>, service: &Service, job: &Job, name: &str, is_free: bool) -> (Object, Option<Object>) {
-    let mut bare = Service { command: Some(job.command.clone()), image: job.image.as_ref().unwrap_or(&service.image).clone(), ..bare(service) };
+pub(crate) fn build(
+    lease: &Builder<'_>,
+    service: &Service,
+    job: &Job,
+    name: &str,
+    is_free: bool,
+) -> (Object, Option<Object>) {
+    let mut bare = Service {
+        command: Some(job.command.clone()),
+        image: job.image.as_ref().unwrap_or(&service.image).clone(),
+        ..bare(service)
+    };
     bare.env.get_or_insert_default().push(EnvEntry(format!("LEASEHOLD_CANARY={}", names::canary(&service.name))));
     // The metadata service does not know a pod that is no service's.
     let mut settings = lease.settings.clone();
     settings.pods.metadata_url.clear();
     let notes = &mut ServiceNotes { index: 0, name: &service.name, into: &mut Vec::new() };
     let mut template = pod::template(&Builder::new(lease.id, lease.group, &settings), &bare, notes);
-    put(&mut template, &["metadata", "labels"], json!({labels::MANAGED: "true", labels::NAMESPACE: lease.namespace, labels::JOB: name}));
+    put(
+        &mut template,
+        &["metadata", "labels"],
+        json!({labels::MANAGED: "true", labels::NAMESPACE: lease.namespace, labels::JOB: name}),
+    );
     put(&mut template, &["spec", "restartPolicy"], "Never");
     put(&mut template, &["spec", "terminationGracePeriodSeconds"], 5);
     let requests = template.pointer_mut("/spec/containers/0/resources/requests").and_then(Value::as_object_mut);

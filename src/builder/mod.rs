@@ -1,14 +1,13 @@
 //! A lease, its group and the settings, to Kubernetes objects. Pure; one file for each kind of object.
 
-pub(crate) mod policy;
 pub(crate) mod canary;
-pub(crate) mod job;
 mod certificates;
 pub(crate) mod crds;
 mod env;
 pub(crate) mod hosts;
 mod http_options;
 pub(crate) mod imported;
+pub(crate) mod job;
 pub(crate) mod labels;
 pub(crate) mod metadata;
 pub(crate) mod names;
@@ -17,6 +16,7 @@ pub(crate) mod network_policy;
 pub(crate) mod object;
 pub(crate) mod placement;
 pub(crate) mod pod;
+pub(crate) mod policy;
 pub(crate) mod ports;
 mod rbac;
 pub(crate) mod records;

@@ -73,7 +73,7 @@ impl Kind {
             Self::Certificate => ("cert-manager.io/v1", "Certificate", "certificates"),
             Self::ListenerSet => ("gateway.networking.k8s.io/v1", "ListenerSet", "listenersets"),
             Self::Pod => ("v1", "Pod", "pods"),
-Self::Job => ("batch/v1", "Job", "jobs"),
+            Self::Job => ("batch/v1", "Job", "jobs"),
         }
     }
 

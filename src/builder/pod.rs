@@ -54,6 +54,6 @@ pub(crate) fn template(lease: &Builder<'_>, service: &Service, notes: &mut Servi
             }],
         },
     }));
- policy::shape(lease, service, &mut template);
- template
+    policy::shape(lease, service, &mut template);
+    template
 }

@@ -3,7 +3,10 @@
 use http::{Method, StatusCode};
 use serde_json::Value;
 
-use crate::{builder::object::{at, text_at}, cluster::web::Web};
+use crate::{
+    builder::object::{at, text_at},
+    cluster::web::Web,
+};
 
 const LONGEST_MESSAGE: usize = 400;
 /// gRPC's code, which a node puts in its JSON errors.

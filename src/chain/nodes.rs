@@ -6,14 +6,11 @@ use jiff::Timestamp;
 use serde_json::Value;
 use tokio::{sync::Mutex, time::Instant};
 
-use super::{
-    Error,
-    http::Http,
-    replies,
-};
-use crate::{cluster::web::{TOO_LARGE, Web},
+use super::{Error, http::Http, replies};
+use crate::{
     bidding::facts::Block,
     builder::object::{at, text_at},
+    cluster::web::{TOO_LARGE, Web},
     diagnostic::quote,
     lease::Address,
     plan::{later, observed::time_at},

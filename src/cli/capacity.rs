@@ -109,13 +109,10 @@ fn rows(name: String, resources: &[Figures]) -> impl Iterator<Item = [String; 11
     })
 }
 
-fn capacity(reply: &CapacityReply) -> String {
-    let levels: Vec<String> =
-        named(reply.levels).iter().filter_map(|(name, level)| Some(format!("{name} {}", (*level)?))).collect();
-    let (counted, left_out): (Vec<_>, Vec<_>) = reply.nodes.iter().partition(|node| node.obstacle.is_empty());
-    let nodes = counted.iter().flat_map(|node| rows(node.name.clone(), &node.resources));
+/// A table of what each `part`, such as a node, has; and its legend.
+pub(super) fn figures<'a>(part: &str, parts: impl Iterator<Item = (&'a str, &'a [Figures])>) -> String {
     let header = [
-        "NODE",
+        part,
         "RESOURCE",
         "SIZE",
         "OTHERS",
@@ -127,10 +124,18 @@ fn capacity(reply: &CapacityReply) -> String {
         "TAKEN",
         "AT TENANTS' LIMITS",
     ];
+    let table = table(header, parts.flat_map(|(name, resources)| rows(name.into(), resources)));
+    format!("{table}\n\no others   # requested   r reserved   = leased   [ ] the physical size")
+}
+
+fn capacity(reply: &CapacityReply) -> String {
+    let levels: Vec<String> =
+        named(reply.levels).iter().filter_map(|(name, level)| Some(format!("{name} {}", (*level)?))).collect();
+    let (counted, left_out): (Vec<_>, Vec<_>) = reply.nodes.iter().partition(|node| node.obstacle.is_empty());
+    let nodes = counted.iter().map(|node| (node.name.as_str(), node.resources.as_slice()));
     let mut lines = vec![
         format!("Commit levels: {}\n", levels.join(", ")),
-        table(header, nodes.chain(rows("total".into(), &reply.totals))),
-        "\no others   # requested   r reserved   = leased   [ ] the physical size".into(),
+        figures("NODE", nodes.chain([("total", reply.totals.as_slice())])),
     ];
     lines.extend(left_out.iter().map(|node| format!("Node {} does not count: it is {}.", node.name, node.obstacle)));
     lines.extend(reply.notes.iter().map(|note| format!("Note: {note}.")));

@@ -1,16 +1,18 @@
 //! The command line: arguments and presentation. Data goes to stdout, all else to stderr.
 
-mod rollout;
 mod adopt;
 mod capacity;
 mod cert;
 mod connection;
 mod doctor;
 mod files;
+mod fleet;
+mod fleet_views;
 mod leases;
 mod market;
 mod output;
 mod report;
+mod rollout;
 mod serve;
 mod setting_args;
 mod settings;
@@ -68,6 +70,8 @@ enum Command {
     /// Follow and steer bids and earnings
     #[command(subcommand)]
     Market(market::MarketCommand),
+    /// Take releases and commit levels through several clusters in waves
+    Fleet(fleet::FleetCommand),
     /// Check that a cluster can run leases, and say how to mend it
     Doctor(doctor::Examine),
     /// Make the gateway's on-chain certificate, and the transaction that publishes it
@@ -143,6 +147,7 @@ fn run(command: Command) -> Result<(), Failure> {
         Command::Rollout(command) => as_client(command.run()),
         Command::PolicySchema => output::json(&schemars::schema_for!(crate::manifest::policy::Policy)),
         Command::Market(command) => as_client(command.run()),
+        Command::Fleet(command) => as_client(command.run()),
         Command::Doctor(examine) => as_client(examine.run()),
         Command::Adopt(adopt) => as_client(adopt.run()),
         Command::Cert(make) => make.run(),

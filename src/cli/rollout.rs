@@ -53,9 +53,12 @@ impl RolloutCommand {
         let (lease, full, format, connection) = match &self {
             Self::Status(with) => (&with.own.of, false, with.output, &with.connection),
             Self::Promote(with) => (&with.own.of, with.own.full, with.output, &with.connection),
-            Self::Pause(with) | Self::Resume(with) | Self::Abort(with) | Self::Retry(with) => (&with.own, false, with.output, &with.connection),
+            Self::Pause(with) | Self::Resume(with) | Self::Abort(with) | Self::Retry(with) => {
+                (&with.own, false, with.output, &with.connection)
+            }
         };
-        let (mut client, request) = (connection.link().await?.rollouts(), RolloutRequest { lease: lease.lease.clone(), full });
+        let (mut client, request) =
+            (connection.link().await?.rollouts(), RolloutRequest { lease: lease.lease.clone(), full });
         let reply = match &self {
             Self::Status(_) => client.status(request.clone()).await,
             Self::Promote(_) => client.promote(request.clone()).await,
@@ -71,9 +74,17 @@ impl RolloutCommand {
         loop {
             // A projection moves with the clock while a step waits for pods.
             let mut settled = status.clone();
-            settled.services.iter_mut().flat_map(|service| &mut service.steps).for_each(|step| step.projected_end.clear());
+            settled
+                .services
+                .iter_mut()
+                .flat_map(|service| &mut service.steps)
+                .for_each(|step| step.projected_end.clear());
             if shown.replace(settled) != shown {
-                output::line(if format == Format::Json { serde_json::json!(status).to_string() } else { view(&status) + "\n" })?;
+                output::line(if format == Format::Json {
+                    serde_json::json!(status).to_string()
+                } else {
+                    view(&status) + "\n"
+                })?;
             }
             if status.state != "Deploying" && status.services.is_empty() {
                 return if status.state == "Failed" { Err(Failure::Refused(status.message)) } else { Ok(()) };
@@ -90,9 +101,17 @@ impl RolloutCommand {
 fn service(it: &ServiceRollout) -> String {
     let steps = it.steps.iter().zip(0..).map(|(step, number)| {
         let mark = if number == it.step && it.stage == "Stepping" { ">" } else { "" };
-        [mark.into(), step.step.clone(), format!("{}%", step.weight), if number < it.step { "done".into() } else { step.projected_end.clone() }]
+        [
+            mark.into(),
+            step.step.clone(),
+            format!("{}%", step.weight),
+            if number < it.step { "done".into() } else { step.projected_end.clone() },
+        ]
     });
-    let mut lines = vec![format!("\n{}: {}; the canary has {} ready pods and {}% of the traffic, beside {}", it.name, it.stage, it.canary_pods, it.weight, it.own_pods)];
+    let mut lines = vec![format!(
+        "\n{}: {}; the canary has {} ready pods and {}% of the traffic, beside {}",
+        it.name, it.stage, it.canary_pods, it.weight, it.own_pods
+    )];
     lines.extend((!it.preview_host.is_empty()).then(|| format!("preview: http://{}", it.preview_host)));
     lines.extend((!it.steps.is_empty()).then(|| table(["", "STEP", "TRAFFIC", "ENDS"], steps)));
     lines.extend(it.metrics.iter().zip(1..).map(|(line, number)| format!("metric {number}: {line}")));
@@ -100,7 +119,18 @@ fn service(it: &ServiceRollout) -> String {
 }
 
 fn view(status: &RolloutStatus) -> String {
-    let head = format!("revision {}: {}{} {}", status.revision, status.state, if status.paused { ", paused" } else { "" }, status.message);
+    let head = format!(
+        "revision {}: {}{} {}",
+        status.revision,
+        status.state,
+        if status.paused { ", paused" } else { "" },
+        status.message
+    );
     let jobs = status.jobs.iter().map(|job| format!("job {job}"));
-    [head.trim_end().into()].into_iter().chain(jobs).chain(status.services.iter().map(service)).collect::<Vec<_>>().join("\n")
+    [head.trim_end().into()]
+        .into_iter()
+        .chain(jobs)
+        .chain(status.services.iter().map(service))
+        .collect::<Vec<_>>()
+        .join("\n")
 }

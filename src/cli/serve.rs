@@ -126,6 +126,7 @@ async fn serve(mut settings: Settings) -> Result<(), Failure> {
     let daemon = Daemon::new(client, settings, shutdown.clone());
 
     let api = listen::bind(&daemon, chain.clone(), &options).await.map_err(refused)?;
+    tokio::spawn(crate::fleet::driver::run(daemon.clone(), api.sites.clone()));
     let gateway = OptionFuture::from(chain.map(|chain| start_gateway(&daemon, chain))).await.transpose()?;
     let (contact, peers) =
         peer::serve(daemon.clone(), bind("peer-listen", options.peer_listen).await?).map_err(refused)?;

@@ -15,6 +15,7 @@ use super::{
 use crate::{
     api::wire::{self, TuneControl, TuneStatus},
     settings::{commit::CommitLevel, value::duration},
+    tune::record::Levels,
 };
 
 const POLL: Duration = Duration::from_millis(500);
@@ -40,18 +41,18 @@ pub(super) enum TuneCommand {
 #[derive(Args)]
 pub(super) struct Nothing {}
 
-#[derive(Args)]
+#[derive(Args, Default)]
 pub(super) struct Wait {
     /// Follow the change to its end, and fail if it halts
     #[arg(long)]
-    wait: bool,
+    pub wait: bool,
     /// How long --wait waits; the change itself goes on [default: no limit]
     #[arg(long, value_name = "DURATION", value_parser = duration)]
-    timeout: Option<Duration>,
+    pub timeout: Option<Duration>,
 }
 
 #[derive(Args)]
-pub(super) struct Options {
+pub(super) struct NewLevels {
     /// The CPU level, from 1 to 100. A level that is not given stays as it is
     #[arg(long, value_name = "LEVEL", value_parser = CommitLevel::parse)]
     cpu: Option<CommitLevel>,
@@ -66,7 +67,19 @@ pub(super) struct Options {
     gpu: Option<CommitLevel>,
     /// Give new pods to services that cannot be resized, or that other settings have changed
     #[arg(long)]
-    allow_restarts: bool,
+    pub allow_restarts: bool,
+}
+
+impl NewLevels {
+    pub fn given(&self) -> Levels {
+        Levels { cpu: self.cpu, memory: self.memory, storage: self.storage, gpu: self.gpu }
+    }
+}
+
+#[derive(Args)]
+pub(super) struct Options {
+    #[command(flatten)]
+    levels: NewLevels,
     /// Give adopted leases Leasehold's network policies; no pod restarts
     #[arg(long)]
     tighten_policies: bool,
@@ -100,11 +113,9 @@ pub(super) struct Apply {
 
 impl Options {
     fn request(&self) -> wire::TuneRequest {
-        let [cpu, memory, storage, gpu] =
-            [self.cpu, self.memory, self.storage, self.gpu].map(|level| level.map(f64::from));
         wire::TuneRequest {
-            levels: Some(wire::Levels { cpu, memory, storage, gpu }),
-            allow_restarts: self.allow_restarts,
+            levels: Some(self.levels.given().into()),
+            allow_restarts: self.levels.allow_restarts,
             tighten_policies: self.tighten_policies,
             soak_seconds: Some(self.soak.as_millis().div_ceil(1000).try_into().unwrap_or(u32::MAX)),
             tolerate: self.tolerate,

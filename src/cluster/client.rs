@@ -157,7 +157,7 @@ pub(crate) struct Client {
 impl Client {
     /// The error says what is wrong with the kubeconfig.
     pub async fn connect(settings: &DaemonSettings) -> Result<Self, String> {
-        let mut config = if settings.kubeconfig.is_empty() {
+        let config = if settings.kubeconfig.is_empty() {
             kube::Config::infer().await.map_err(|error| error.to_string())?
         } else {
             let file = Kubeconfig::read_from(&settings.kubeconfig).map_err(|error| error.to_string())?;
@@ -165,6 +165,17 @@ impl Client {
                 .await
                 .map_err(|error| error.to_string())?
         };
+        Self::of(config, settings)
+    }
+
+    /// By the text of a kubeconfig.
+    pub async fn connect_by(kubeconfig: &str, settings: &DaemonSettings) -> Result<Self, String> {
+        let file = Kubeconfig::from_yaml(kubeconfig).map_err(|_| "its kubeconfig cannot be read")?;
+        let config = kube::Config::from_custom_kubeconfig(file, &KubeConfigOptions::default()).await;
+        Self::of(config.map_err(|error| error.to_string())?, settings)
+    }
+
+    fn of(mut config: kube::Config, settings: &DaemonSettings) -> Result<Self, String> {
         // Its retries would hold a worker for minutes; ours go through the queue.
         config.default_retry = false;
         config.headers.push((

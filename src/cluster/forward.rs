@@ -9,11 +9,20 @@ use super::client::{Client, Error};
 
 impl Client {
     /// `None` if the pod gives no HTTP answer. A redirect is not followed, and the body is not read.
-    pub async fn status_of(&self, namespace: &str, pod: &str, port: u16, path: &str) -> Result<Option<StatusCode>, Error> {
-        let mut forward = Forward(Api::<Pod>::namespaced(self.kube.clone(), namespace).portforward(pod, &[port]).await?);
+    pub async fn status_of(
+        &self,
+        namespace: &str,
+        pod: &str,
+        port: u16,
+        path: &str,
+    ) -> Result<Option<StatusCode>, Error> {
+        let mut forward =
+            Forward(Api::<Pod>::namespaced(self.kube.clone(), namespace).portforward(pod, &[port]).await?);
         let Some(stream) = forward.0.take_stream(port) else { return Ok(None) };
         let request = Request::get(path).header(header::HOST, format!("localhost:{port}")).body(String::new());
-        let (Ok(request), Ok((mut sender, connection))) = (request, hyper::client::conn::http1::handshake(TokioIo::new(stream)).await) else {
+        let (Ok(request), Ok((mut sender, connection))) =
+            (request, hyper::client::conn::http1::handshake(TokioIo::new(stream)).await)
+        else {
             return Ok(None);
         };
         let mut answer = std::pin::pin!(sender.send_request(request));

@@ -6,13 +6,12 @@
 //!      └──── executor, records
 //! ```
 
-mod forward;
-pub(crate) mod web;
 pub(crate) mod client;
 pub(crate) mod election;
 pub(crate) mod events;
 pub(crate) mod executor;
 pub(crate) mod facts;
+mod forward;
 pub(crate) mod index;
 pub(crate) mod install;
 mod keep;
@@ -22,8 +21,10 @@ mod pod_directory;
 mod probes;
 mod records;
 pub(crate) mod relay;
+pub(crate) mod releases;
 pub(crate) mod source;
 pub(crate) mod watch;
+pub(crate) mod web;
 
 use std::sync::Arc;
 

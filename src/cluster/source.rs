@@ -147,24 +147,25 @@ impl Source {
         let (namespace, name) = (metadata(object, "namespace"), metadata(object, "name"));
         let labelled = || labels::read_lease_id(at(object, &["metadata", "labels"])).map(|id| id.namespace());
         let (lease, entry) = match self {
-            Self::Tenancies => (name, Entry::Record(Record::read(object))),
+            Self::Tenancies => (name, Entry::Record(Record::read(object).map(Arc::new))),
             Self::Objects(Kind::Secret) if namespace == manifest_namespace => {
                 let is_revision = text_at(object, &["type"]) == Some(revision::SECRET_TYPE);
                 (labelled().filter(|_| is_revision)?, Entry::Revision(Box::new(StoredRevision::read(object))))
             }
-            Self::Objects(Kind::Pod) => (namespace, Entry::Pod(Pod::read(object))),
+            Self::Objects(Kind::Pod) => (namespace, Entry::Pod(Pod::read(object).into())),
             Self::Objects(kind @ (Kind::Namespace | Kind::Manifest)) => {
-                (name, Entry::Object(kind, Live::read(kind, object)))
+                (name, Entry::Object(kind, Live::read(kind, object).into()))
             }
-            Self::Objects(kind) if kind.is_claim() => (labelled()?, Entry::Object(kind, Live::read(kind, object))),
-            Self::Objects(kind) => (namespace, Entry::Object(kind, Live::read(kind, object))),
+            Self::Objects(kind) if kind.is_claim() => {
+                (labelled()?, Entry::Object(kind, Live::read(kind, object).into()))
+            }
+            Self::Objects(kind) => (namespace, Entry::Object(kind, Live::read(kind, object).into())),
             _ => return None,
         };
         looks_like_namespace(&lease).then_some(Reading::Lease(lease, entry))
     }
 }
 
-#[expect(clippy::large_enum_variant, reason = "it lives only on its way into the index")]
 pub(super) enum Reading {
     /// With the lease's namespace.
     Lease(String, Entry),
@@ -172,30 +173,30 @@ pub(super) enum Reading {
 }
 
 pub(super) enum Entry {
-    Record(Result<Record, String>),
+    Record(Result<Arc<Record>, String>),
     Revision(Box<StoredRevision>),
-    Object(Kind, Live),
-    Pod(Pod),
+    Object(Kind, Box<Live>),
+    Pod(Box<Pod>),
 }
 
 impl Entry {
     /// Whether this tells `lease` anything new. Most events only change fields that we do not keep.
     pub fn changes(&self, lease: &Observed, name: &str) -> bool {
         match self {
-            Self::Record(new) => lease.record.as_ref().is_none_or(|old| old.as_deref() != new.as_ref()),
+            Self::Record(new) => lease.record.as_ref().is_none_or(|old| old != new),
             Self::Revision(new) => lease.revisions.get(name).is_none_or(|old| old.uid != new.uid),
-            Self::Object(kind, new) => lease.objects.get(&(*kind, name.into())).is_none_or(|old| **old != *new),
-            Self::Pod(new) => lease.pods.get(name).is_none_or(|old| **old != *new),
+            Self::Object(kind, new) => lease.objects.get(&(*kind, name.into())).is_none_or(|old| **old != **new),
+            Self::Pod(new) => lease.pods.get(name).is_none_or(|old| **old != **new),
         }
     }
 
     pub fn put_in(self, lease: &mut Observed, name: String) {
         match self {
-            Self::Record(record) => lease.record = Some(record.map(Arc::new)),
+            Self::Record(record) => lease.record = Some(record),
             Self::Revision(revision) => drop(lease.revisions.insert(name, revision.into())),
-            Self::Object(kind, live) => drop(lease.objects.insert((kind, name), Arc::new(live))),
+            Self::Object(kind, live) => drop(lease.objects.insert((kind, name), live.into())),
             Self::Pod(pod) => {
-                let pod = Arc::new(pod);
+                let pod = Arc::<Pod>::from(pod);
                 if pod.evicted {
                     lease.last_evicted = Some(pod.clone());
                 }

@@ -38,7 +38,12 @@ impl Web {
     }
 
     /// The reply's body, if it is a JSON object.
-    pub async fn exchange(&self, method: Method, url: &str, body: String) -> Result<(StatusCode, Option<Value>), String> {
+    pub async fn exchange(
+        &self,
+        method: Method,
+        url: &str,
+        body: String,
+    ) -> Result<(StatusCode, Option<Value>), String> {
         let exchange = async {
             let request = Request::builder()
                 .method(method)

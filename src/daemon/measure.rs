@@ -34,21 +34,39 @@ impl Readings {
     pub fn take(&self, daemon: &Daemon, namespace: &str, wanted: &[Measurement]) {
         let mut all = self.lock();
         all.retain(|id, _| wanted.iter().any(|measurement| measurement.id == *id));
-        for Measurement { id, subject } in wanted.iter().filter(|it| !all.contains_key(&it.id)).cloned().collect::<Vec<_>>() {
+        for Measurement { id, subject } in
+            wanted.iter().filter(|it| !all.contains_key(&it.id)).cloned().collect::<Vec<_>>()
+        {
             all.insert(id.clone(), None);
             let (readings, queue, namespace) = (self.clone(), daemon.queue.clone(), namespace.to_owned());
-            let (client, prometheus) = (daemon.cluster.client.clone(), daemon.environment().settings.policies.prometheus.clone());
+            let (client, prometheus) =
+                (daemon.cluster.client.clone(), daemon.environment().settings.policies.prometheus.clone());
             tokio::spawn(async move {
                 let reading = match subject {
                     Subject::Http { pods, port, path } => {
-                        let ask = async |pod| (pod, tokio::time::timeout(HTTP_DEADLINE, client.status_of(&namespace, pod, port, &path)).await);
-                        let answers = join_all(pods.iter().map(|pod| ask(pod.as_str()))).await.into_iter().map(|(pod, answer)| match answer {
-                            Ok(Ok(Some(status))) if status.is_success() => Reading::Passed(format!("pod {pod} answered {status}")),
-                            Ok(Ok(Some(status))) => Reading::Failed(format!("pod {pod} answered {status}")),
-                            Ok(Ok(None)) | Err(_) => Reading::Failed(format!("pod {pod} did not answer")),
-                            Ok(Err(error)) => Reading::Error(format!("pod {pod} could not be asked (status {})", error.code().unwrap_or(0))),
+                        let ask = async |pod| {
+                            (
+                                pod,
+                                tokio::time::timeout(HTTP_DEADLINE, client.status_of(&namespace, pod, port, &path))
+                                    .await,
+                            )
+                        };
+                        let answers = join_all(pods.iter().map(|pod| ask(pod.as_str()))).await.into_iter().map(
+                            |(pod, answer)| match answer {
+                                Ok(Ok(Some(status))) if status.is_success() => {
+                                    Reading::Passed(format!("pod {pod} answered {status}"))
+                                }
+                                Ok(Ok(Some(status))) => Reading::Failed(format!("pod {pod} answered {status}")),
+                                Ok(Ok(None)) | Err(_) => Reading::Failed(format!("pod {pod} did not answer")),
+                                Ok(Err(error)) => Reading::Error(format!(
+                                    "pod {pod} could not be asked (status {})",
+                                    error.code().unwrap_or(0)
+                                )),
+                            },
+                        );
+                        let worst = answers.max_by_key(|reading| {
+                            (matches!(reading, Reading::Failed(_)), matches!(reading, Reading::Error(_)))
                         });
-                        let worst = answers.max_by_key(|reading| (matches!(reading, Reading::Failed(_)), matches!(reading, Reading::Error(_))));
                         worst.unwrap_or(Reading::Error("no new pod is ready".into()))
                     }
                     Subject::Query(query, metric) => match ask_prometheus(&prometheus, &query).await {

@@ -6,7 +6,6 @@
 //!
 //! It holds nothing that is not in the cluster, so it may die at any instruction.
 
-mod measure;
 mod admission;
 pub(crate) mod chain_view;
 mod dispatch;
@@ -16,10 +15,12 @@ mod leadership;
 pub(crate) mod limits;
 pub(crate) mod logs;
 pub(crate) mod market;
+mod measure;
 mod metrics;
 pub(crate) mod peer;
 mod queue;
 mod reconcile;
+pub(crate) mod releases;
 mod steward;
 mod tuner;
 mod writes;
@@ -57,6 +58,8 @@ const INSTALL_RETRY: Duration = Duration::from_secs(1);
 pub(crate) struct Daemon {
     pub cluster: Cluster,
     pub shutdown: CancellationToken,
+    /// Notified when a command has changed a fleet's release.
+    pub releases_changed: Notify,
     queue: Arc<Queue>,
     metrics: Metrics,
     leader: watch::Sender<Leader>,
@@ -83,6 +86,7 @@ impl Daemon {
             metrics: Metrics::new(client.requests.clone()),
             cluster: Cluster { client, index: Arc::new(index), manifest_namespace },
             shutdown,
+            releases_changed: Notify::new(),
             queue,
             leader: watch::Sender::new(Leader::Unknown),
             chain_view: watch::Sender::default(),

@@ -65,7 +65,7 @@ impl Daemon {
             pull_secret: environment.pull_secret.as_ref(),
             holder: &|claim| index.holder(claim),
             now: Timestamp::now(),
-readings: memory.readings.taken(),
+            readings: memory.readings.taken(),
         };
         let start = Instant::now();
         let plan = plan::plan(&observed, &context);

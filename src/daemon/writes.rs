@@ -10,6 +10,7 @@ use super::{
     intake::{Accepted, unavailable},
     leadership::Leader,
     market::{Answer, Question},
+    releases::Decided,
 };
 use crate::{
     capacity::reservation,
@@ -18,6 +19,7 @@ use crate::{
         intake::{Rejection, Request},
         migration::Movable,
     },
+    release,
     tune::command::Command,
 };
 
@@ -40,6 +42,7 @@ pub(super) enum Write {
     },
     Release(OrderId),
     Tune(Command),
+    Fleet(release::command::Command),
     /// Only the leader knows the market, so reads go there too.
     Market(Question),
     Migrate {
@@ -59,6 +62,7 @@ pub(super) enum Written {
     /// The version of the `Tuning`.
     Tuned(u64),
     Migrated,
+    Fleet(Box<Decided>),
     Market(Box<Answer>),
 }
 
@@ -112,6 +116,11 @@ impl Daemon {
         let Written::Tuned(version) = self.write(Write::Tune(command)).await? else { return Err(mismatch()) };
         catch_up(|| self.tuning().is_ok_and(|stored| stored.version() >= version)).await;
         Ok(())
+    }
+
+    pub async fn steer_release(self: &Arc<Self>, command: release::command::Command) -> Result<Decided, Rejection> {
+        let Written::Fleet(decided) = self.write(Write::Fleet(command)).await? else { return Err(mismatch()) };
+        Ok(*decided)
     }
 
     pub async fn migrate(self: &Arc<Self>, lease: LeaseId, what: Movable, names: Vec<String>) -> Result<(), Rejection> {
@@ -173,6 +182,7 @@ impl Daemon {
                 self.store_migration(&lease, what, &names).await.map(|()| Written::Migrated)?
             }
             Write::Market(question) => Written::Market(self.answer_about_market(question).await?.into()),
+            Write::Fleet(command) => Written::Fleet(self.store_release(&command).await?.into()),
             Write::Tune(command) => Written::Tuned(self.store_tuning(command).await?),
         })
     }

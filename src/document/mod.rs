@@ -65,7 +65,8 @@ impl<'a> Node<'a> {
         match &self.value {
             Value::Null => serde_json::Value::Null,
             Value::Scalar { text, quoted } => {
-                let typed = text.parse::<serde_json::Value>().ok().filter(|it| !quoted && (it.is_number() || it.is_boolean()));
+                let typed =
+                    text.parse::<serde_json::Value>().ok().filter(|it| !quoted && (it.is_number() || it.is_boolean()));
                 typed.unwrap_or_else(|| text.as_ref().into())
             }
             Value::List(items) => items.iter().map(Self::to_json).collect(),
@@ -122,6 +123,7 @@ fn report_repeated_keys(entries: &[Entry<'_>], notes: &mut Vec<Diagnostic>) {
 /// A small document as plain JSON. The error quotes nothing of it.
 pub(crate) fn plain(text: &str) -> Result<serde_json::Value, String> {
     let mut notes = Vec::new();
-    let root = parse(text, &mut notes).and_then(|root| notes.into_iter().find(Diagnostic::is_error).map_or(Ok(root), Err));
+    let root =
+        parse(text, &mut notes).and_then(|root| notes.into_iter().find(Diagnostic::is_error).map_or(Ok(root), Err));
     root.map(|root| root.to_json()).map_err(|error| error.message().into())
 }

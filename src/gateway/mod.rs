@@ -6,7 +6,6 @@
 //!
 //! The owner always comes from the credentials, and the provider is this daemon.
 
-mod rollout;
 mod cache;
 mod caller;
 mod certificate;
@@ -18,6 +17,7 @@ mod lease_status;
 pub(crate) mod own_certificate;
 mod provider_status;
 mod rest;
+mod rollout;
 pub(crate) mod server;
 mod shell;
 mod signature;

@@ -128,7 +128,7 @@ impl Gateway {
                 let scope = match (&method, rest) {
                     (&Method::GET, ["manifest"]) => Scope::GetManifest,
                     (&Method::GET, ["status" | "rollout"] | ["service", _, "status"]) => Scope::Status,
-(&Method::POST, ["rollout", _]) => Scope::SendManifest,
+                    (&Method::POST, ["rollout", _]) => Scope::SendManifest,
                     (&Method::GET, ["logs"]) => Scope::Logs,
                     (&Method::GET, ["kubeevents"]) => Scope::Events,
                     (_, ["shell"]) => Scope::Shell,

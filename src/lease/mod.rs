@@ -158,6 +158,12 @@ impl LeaseId {
         }
     }
 
+    /// For a fleet's application that is given none. No one has the keys of its addresses, so it is never on chain.
+    pub(crate) fn of_application(name: &str) -> Self {
+        let dseq = u64::from_str_radix(&dns::short_digest(name, 12), 16).unwrap_or(0) + 1;
+        Self { dseq, ..Self::example() }
+    }
+
     pub(crate) fn order(&self) -> OrderId {
         OrderId { owner: self.owner.clone(), dseq: self.dseq, gseq: self.gseq, oseq: self.oseq }
     }

@@ -1,12 +1,12 @@
 //! The manifest that a tenant sends to a provider, its version hash, and the checks on it.
 
-pub(crate) mod policy;
 mod canonical;
 pub(crate) mod decimal;
 pub(crate) mod decode;
 pub(crate) mod group_spec;
 mod matching;
 pub(crate) mod money;
+pub(crate) mod policy;
 pub(crate) mod resources;
 pub(crate) mod service;
 pub(crate) mod validate;

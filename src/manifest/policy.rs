@@ -76,7 +76,11 @@ pub(crate) enum CanaryStep {
     Scale(u32),
     Pause(Pause),
     /// Requests with this header go to it.
-    Header { name: String, #[serde(deserialize_with = "word")] value: String },
+    Header {
+        name: String,
+        #[serde(deserialize_with = "word")]
+        value: String,
+    },
     /// It gets a copy of each request, and its answers are dropped.
     Mirror(bool),
     Analysis(Vec<Metric>),
@@ -256,7 +260,10 @@ impl Policy {
     }
 
     pub fn metrics(&self) -> impl Iterator<Item = &Metric> {
-        let of_steps = self.steps().iter().flat_map(|step| if let CanaryStep::Analysis(metrics) = step { metrics.as_slice() } else { &[] });
+        let of_steps = self
+            .steps()
+            .iter()
+            .flat_map(|step| if let CanaryStep::Analysis(metrics) = step { metrics.as_slice() } else { &[] });
         of_steps.chain(self.blue_green.iter().flat_map(|it| it.before.iter().chain(&it.after)))
     }
 

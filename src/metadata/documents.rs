@@ -162,7 +162,7 @@ fn peer(observed: &Observed, service: &Service, pod: &Pod, domain: &str) -> wire
         dns,
         rank: pod.rank(),
         ready: pod.ready,
-canary: pod.is_canary,
+        canary: pod.is_canary,
         ports: ports
             .into_iter()
             .map(|(port, protocol)| wire::Port { port, protocol: protocol.as_str().into() })

@@ -4,12 +4,12 @@ use super::{
     admission::{Gate, no_room},
     intake::{Change, Rejection},
     jobs::{self, Hook},
-    progressive,
+    membership, progressive,
     record::Allowance,
     revision::Revision,
 };
 use crate::{
-    builder::{names, policy},
+    builder::names,
     capacity::fit::Shortfall,
     diagnostic::{Diagnostic, quote},
 };
@@ -17,23 +17,33 @@ use crate::{
 impl Gate<'_> {
     /// Writes it into `change`. An update that gets no extra pods rolls in place, and one that gets no job is refused.
     pub fn allow(&self, change: &mut Change, revision: &Revision) -> Result<(), Rejection> {
-        let (limits, cause) = (&self.settings.policies, change.spec.revisions.last().map(|entry| entry.cause.clone()).unwrap_or_default());
-        let deployed = self.observed.readable_record().map(|record| &record.status).filter(|status| status.deployed.is_some());
+        let (limits, cause) = (
+            &self.settings.policies,
+            change.spec.revisions.last().map(|entry| entry.cause.clone()).unwrap_or_default(),
+        );
+        let deployed =
+            self.observed.readable_record().map(|record| &record.status).filter(|status| status.deployed.is_some());
         for (service, pin) in revision.services() {
-            let (policy, name) = (policy::of(service, self.settings), &service.name);
+            let (policy, name) = (membership::policy_of(&change.spec, service, self.settings), &service.name);
             let old = deployed.and_then(|status| self.observed.revision(*status.fallback.get(name)?)?.service(name));
             let Some((old, _)) = old.filter(|(_, old)| old.digest != pin.digest) else { continue };
-            let upgrades = !policy.jobs.upgrade.is_empty() && jobs::owed(self.observed, (service, pin), &cause) == Some(Hook::Upgrade);
+            let upgrades = !policy.jobs.upgrade.is_empty()
+                && jobs::owed(self.observed, (service, pin), &cause) == Some(Hook::Upgrade);
             let grant_job = |it: &mut Allowance| it.jobs.extend([name.clone()]);
             if upgrades {
                 self.try_with(change, revision, grant_job).map_err(|shortfalls| {
-                    Rejection::NoRoom(format!("service {}: its upgrade job needs a pod beside the running ones\n{}", quote(name), no_room(&shortfalls)))
+                    Rejection::NoRoom(format!(
+                        "service {}: its upgrade job needs a pod beside the running ones\n{}",
+                        quote(name),
+                        no_room(&shortfalls)
+                    ))
                 })?;
             }
 
             let percent = if service.resources.gpu.units > 0 { limits.gpu_surge } else { limits.surge };
             let allowed = (service.count as usize * percent).div_ceil(100).try_into().unwrap_or(u32::MAX);
-            let pods = if policy.is_progressive() { service.count } else { policy.surge.min(service.count) }.min(allowed);
+            let pods =
+                if policy.is_progressive() { service.count } else { policy.surge.min(service.count) }.min(allowed);
             let grant = |it: &mut Allowance| {
                 if policy.is_progressive() { &mut it.canaries } else { &mut it.surges }.insert(name.clone(), pods);
                 it.jobs.extend(policy.metrics().any(|metric| metric.job.is_some()).then(|| name.clone()));
@@ -48,17 +58,23 @@ impl Gate<'_> {
                 () if self.try_with(change, revision, grant).is_err() => "there is no room for extra pods",
                 () => continue,
             };
-            let message = format!("service {} is updated in place, within its leased count, as {obstacle}", quote(name));
+            let message =
+                format!("service {} is updated in place, within its leased count, as {obstacle}", quote(name));
             change.warnings.push(Diagnostic::warning(message, "its policy's steps and analysis are skipped this time"));
         }
         Ok(())
     }
 
-    fn try_with(&self, change: &mut Change, revision: &Revision, grant: impl FnOnce(&mut Allowance)) -> Result<(), Vec<Shortfall>> {
+    fn try_with(
+        &self,
+        change: &mut Change,
+        revision: &Revision,
+        grant: impl FnOnce(&mut Allowance),
+    ) -> Result<(), Vec<Shortfall>> {
         let mut spec = change.spec.clone();
         if let Some(entry) = spec.revisions.last_mut() {
- grant(&mut entry.allowance);
-}
+            grant(&mut entry.allowance);
+        }
         let shortfalls = if self.settings.capacity.admission { self.shortfalls(&spec, revision) } else { Vec::new() };
         if !shortfalls.is_empty() {
             return Err(shortfalls);

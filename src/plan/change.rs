@@ -49,7 +49,15 @@ impl Change {
         }
         let (secret, cause, request) = (encoded.name.clone(), cause.into(), request.into());
         spec.revision = number;
-        spec.revisions.push(RevisionEntry { number, secret, version, cause, created_at: Time(now), request, allowance: Allowance::default() });
+        spec.revisions.push(RevisionEntry {
+            number,
+            secret,
+            version,
+            cause,
+            created_at: Time(now),
+            request,
+            allowance: Allowance::default(),
+        });
         if let Some(record) = observed.readable_record() {
             trim_history(&mut spec, record, settings.rollouts.history);
             trim_requests(&mut spec, observed, record);
@@ -69,7 +77,7 @@ impl Change {
 fn trim_history(spec: &mut Spec, Record { spec: old, status, .. }: &Record, limit: usize) {
     // The revision before this one may be running, and the status may not say so yet.
     let needed = |number| {
-        [Some(old.revision), status.deployed].contains(&Some(number))
+        [Some(old.revision), status.deployed, old.fleet.as_ref().and_then(|fleet| fleet.before)].contains(&Some(number))
             || status.fallback.values().any(|kept| *kept == number)
     };
     let mut excess = spec.revisions.len().saturating_sub(limit);

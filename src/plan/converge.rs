@@ -14,12 +14,16 @@ use std::{
 use super::{
     Context, Plan,
     apply::{self, Need},
-    as_found, cleanup, later, node_ports,
+    as_found,
+    canary_steps::Driver,
+    cleanup,
+    jobs::{self, Gates, Runner},
+    later, node_ports,
     observed::{Observed, Record},
     operation::{Action, Graph, Step},
     pod::Pod,
     progress::{self, Awaited, Fault, Reason},
- canary_steps::Driver, jobs::{self, Gates, Runner}, progressive::{self, Canary, Tracks},
+    progressive::{self, Canary, Tracks},
     proof::{self, Proof},
     record::{NodePort, RevisionState, Wanted},
     revision::Pin,
@@ -30,7 +34,8 @@ use crate::{
         Builder, Object,
         object::{Key, Kind},
     },
-    manifest::service::Service, rollout::track::Stage,
+    manifest::service::Service,
+    rollout::track::Stage,
 };
 
 /// A proof that its node turned away is tried again after this long.
@@ -71,7 +76,8 @@ pub(super) fn plan<'a>(
     };
     let Err(fault) = planner.converge(target) else { return planner.plan };
     let Plan { ready, progressed, .. } = planner.plan;
-    let (mut graph, is_settled) = (Graph::default(), matches!(fault.reason, Reason::Job | Reason::Analysis | Reason::Aborted));
+    let (mut graph, is_settled) =
+        (Graph::default(), matches!(fault.reason, Reason::Job | Reason::Analysis | Reason::Aborted));
     graph.add(Action::MarkRevision(wanted, RevisionState::Failed), &[]);
     let (fallback, ready) = if is_settled { (fallback, status.is_ready()) } else { (planner.plan.fallback, ready) };
     Plan { graph, fault: Some(fault), fallback, ready, progressed, ..Plan::default() }
@@ -88,9 +94,20 @@ impl<'a> Planner<'a> {
         let (status, wanted, is_active) = (&record.status, record.spec.revision, record.spec.state == Wanted::Active);
         let is_undecided = is_active && status.state_of(wanted) == RevisionState::Pending;
         if is_undecided && Canary::steering(record).aborted {
-            return Err(Fault { reason: Reason::Aborted, service: String::new(), pod: None, message: "it was aborted".into() });
+            return Err(Fault {
+                reason: Reason::Aborted,
+                service: String::new(),
+                pod: None,
+                message: "it was aborted".into(),
+            });
         } else if target.services.is_empty() {
-            cleanup::prune(&mut self.plan.graph, observed, &observed.objects.keys().cloned().collect(), &HashSet::new(), &[]);
+            cleanup::prune(
+                &mut self.plan.graph,
+                observed,
+                &observed.objects.keys().cloned().collect(),
+                &HashSet::new(),
+                &[],
+            );
             return Ok(());
         }
         let is_pending = is_undecided && !progressive::is_clearing(observed, record);
@@ -98,7 +115,8 @@ impl<'a> Planner<'a> {
         let (group, settings) = (target.group(), as_found::settings(record, context.settings));
         let builder = Builder::new(&record.spec.lease, &group, &settings).with_gpus(target.cards());
         let mut canaries = Canary::all(observed, record, context.settings, context.now);
-        let Desired { objects, mut kept, removable } = target::desired(&builder, target, (observed, record), &canaries, context);
+        let Desired { objects, mut kept, removable } =
+            target::desired(&builder, target, (observed, record), &canaries, context);
         let proofs = if is_pending { proof::needed(&builder, target, observed, record) } else { Vec::new() };
         kept.extend(proofs.iter().flat_map(|proof| proof.secret.iter().chain([&proof.pod])).map(Object::key));
         kept.extend(jobs::lasting(observed, record));
@@ -108,7 +126,8 @@ impl<'a> Planner<'a> {
         let mut gates = Gates { isolated: self.lay_foundation(foundation), ..Gates::default() };
         gates.proven = self.prove(proofs, &gates.isolated);
         if is_pending {
-            Runner { observed, record, context, builder: &builder, graph: &mut self.plan.graph }.run_owed(target, &mut gates)?;
+            Runner { observed, record, context, builder: &builder, graph: &mut self.plan.graph }
+                .run_owed(target, &mut gates)?;
         }
         if is_pending && gates.proven.is_empty() && gates.provisioned.is_empty() && status.deployed.is_none() {
             // With nothing good to go back to, the newest revision that was applied stays.
@@ -119,7 +138,8 @@ impl<'a> Planner<'a> {
         let (all_up, are_others_up) = self.track_all(target, &canaries, is_pending, &gates);
         canaries.retain(|canary| canary.is_stored || gates.proven.is_empty());
         let Self { plan, steps: written, awaited, .. } = self;
-        Driver { observed, record, context, builder: &builder, plan, written, kept: &mut kept, awaited }.drive(&canaries, are_others_up)?;
+        Driver { observed, record, context, builder: &builder, plan, written, kept: &mut kept, awaited }
+            .drive(&canaries, are_others_up)?;
 
         let done = self.plan.graph.ends();
         cleanup::prune(&mut self.plan.graph, observed, &kept, &removable, &done);
@@ -141,18 +161,32 @@ impl<'a> Planner<'a> {
     }
 
     /// Whether all that the revision changes is up, and whether that holds for the services with no canary.
-    fn track_all(&mut self, target: &Target<'a>, canaries: &[Canary<'a>], is_pending: bool, gates: &Gates) -> (bool, bool) {
+    fn track_all(
+        &mut self,
+        target: &Target<'a>,
+        canaries: &[Canary<'a>],
+        is_pending: bool,
+        gates: &Gates,
+    ) -> (bool, bool) {
         let (mut all_up, mut are_others_up) = (true, true);
         self.plan.ready = true;
         for (service, pin) in &target.services {
             let canary = canaries.iter().find(|canary| canary.name() == service.name);
             let is_up = match canary {
                 Some(canary) if canary.track.stage < Stage::Promoting => false,
-                _ => self.track(service, pin, is_pending, gates.proven.is_empty() && !gates.provisioned.contains_key(&service.name)),
+                _ => self.track(
+                    service,
+                    pin,
+                    is_pending,
+                    gates.proven.is_empty() && !gates.provisioned.contains_key(&service.name),
+                ),
             };
             let is_done = is_up || !self.is_changed(service, pin);
             (all_up, are_others_up) = (all_up && is_done, are_others_up && (is_done || canary.is_some()));
-            self.plan.ready &= is_up || canary.is_some_and(|it| it.sight.own_ready + it.sight.canary_ready >= it.service.count.min(it.script.most.max(1)));
+            self.plan.ready &= is_up
+                || canary.is_some_and(|it| {
+                    it.sight.own_ready + it.sight.canary_ready >= it.service.count.min(it.script.most.max(1))
+                });
         }
         (all_up, are_others_up)
     }
@@ -224,7 +258,11 @@ impl<'a> Planner<'a> {
             let mut after = match kind {
                 _ if kind.is_record() => proven.clone(),
                 // Traffic must be able to leave a canary at any time.
-                _ if (kind == Kind::Service || kind.is_route()) && self.record.status.rollouts.contains_key(&service) => isolated.clone(),
+                _ if (kind == Kind::Service || kind.is_route())
+                    && self.record.status.rollouts.contains_key(&service) =>
+                {
+                    isolated.clone()
+                }
                 _ => inside.clone(),
             };
             after.extend(object.claim.as_ref().and_then(|claim| self.steps.get(claim)));

@@ -59,7 +59,10 @@ pub(super) fn with(
             ask::endpoints(&spec.lease, services.iter().map(|(service, _)| *service), settings);
         let allowance = allowance(observed, spec);
         for (service, pin) in services {
-            let (shape, count) = (shape(spec, service, pin), service.count.saturating_add(allowance.map_or(0, |it| it.extra_pods(&service.name))));
+            let (shape, count) = (
+                shape(spec, service, pin),
+                service.count.saturating_add(allowance.map_or(0, |it| it.extra_pods(&service.name))),
+            );
             let mut pods = replicas_of(observed, service, pin, &shape);
             pods.truncate(count as usize);
             holding.waiting.extend(missing(service, count, shape, &pods, claims));
@@ -90,7 +93,9 @@ pub(super) fn with(
 
 /// That of the revision that `spec` wants, while it is in force.
 pub(super) fn allowance<'a>(observed: &Observed, spec: &'a Spec) -> Option<&'a Allowance> {
-    let is_pending = observed.readable_record().is_some_and(|record| record.status.state_of(spec.revision) == RevisionState::Pending);
+    let is_pending = observed
+        .readable_record()
+        .is_some_and(|record| record.status.state_of(spec.revision) == RevisionState::Pending);
     spec.revisions.last().filter(|_| is_pending && spec.state == Wanted::Active).map(|entry| &entry.allowance)
 }
 

@@ -9,11 +9,14 @@ use serde::{Deserialize, Serialize};
 pub(crate) use super::change::Change;
 use super::{
     hostnames::{self, Rival},
+    jobs,
+    membership::Directive,
     observed::{Observed, Record},
     record::{Allowance, RevisionEntry, RevisionState, Spec, Wanted},
     report,
     revision::{self, Pin, Rendering, Restart, Revision},
-    jobs, steering::{self, Order}, target, volume_rules,
+    steering::{self, Order},
+    target, volume_rules,
 };
 use crate::{
     builder::{Builder, object::Kind},
@@ -65,6 +68,7 @@ pub(crate) enum Command {
     Steer(Order),
     /// The failed revision's manifest again.
     Retry,
+    Follow(Directive),
 }
 
 /// Why a request is refused. Each text gives the cause and the fix.
@@ -128,31 +132,34 @@ pub(crate) fn decide(request: &Request, observed: &Observed, around: &Surroundin
         Command::Suspend { reason } => intake.set_state(Wanted::Suspended, reason),
         Command::Resume => intake.set_state(Wanted::Active, ""),
         Command::Close { reason } => intake.set_state(Wanted::Closed, reason),
-        Command::Steer(order) => intake.check_active().and_then(|()| steering::steer(intake.recorded()?, *order)).map(Change::of_spec),
+        Command::Steer(order) => {
+            intake.check_active().and_then(|()| steering::steer(intake.recorded()?, *order)).map(Change::of_spec)
+        }
         Command::Retry => intake.retry(),
+        Command::Follow(directive) => intake.follow(directive),
     }
 }
 
-struct Intake<'a> {
+pub(super) struct Intake<'a> {
     request: &'a Request,
-    observed: &'a Observed,
-    record: Option<&'a Record>,
+    pub observed: &'a Observed,
+    pub record: Option<&'a Record>,
     around: &'a Surroundings<'a>,
 }
 
 impl Intake<'_> {
-    fn spec(&self) -> Spec {
+    pub fn spec(&self) -> Spec {
         self.record.map_or_else(|| Spec::new(self.request.lease.clone()), |record| record.spec.clone())
     }
 
-    fn recorded(&self) -> Result<&Record, Rejection> {
+    pub fn recorded(&self) -> Result<&Record, Rejection> {
         self.record.ok_or_else(|| match self.observed.namespace() {
             Some(_) => Rejection::Conflict(report::message(self.observed)),
             None => not_found(&self.request.lease),
         })
     }
 
-    fn set_state(&self, state: Wanted, reason: &str) -> Result<Change, Rejection> {
+    pub fn set_state(&self, state: Wanted, reason: &str) -> Result<Change, Rejection> {
         // A namespace that lost its record can still be closed.
         if state != Wanted::Closed || self.observed.objects.is_empty() {
             self.recorded()?;
@@ -165,7 +172,12 @@ impl Intake<'_> {
             Spec { state: Wanted::Closed, .. } => return Err(closed()),
             mut spec if state == Wanted::Closed => {
                 hostnames::set(&mut spec, Vec::new(), self.observed, self.around);
-                Spec { state, reason: reason.into(), close_jobs_until: jobs::close_deadline(self.observed, self.around), ..spec }
+                Spec {
+                    state,
+                    reason: reason.into(),
+                    close_jobs_until: jobs::close_deadline(self.observed, self.around),
+                    ..spec
+                }
             }
             spec => Spec { state, reason: reason.into(), ..spec },
         };
@@ -183,7 +195,7 @@ impl Intake<'_> {
         }
     }
 
-    fn deploy(&self, text: &str, group: Option<&str>) -> Result<Change, Rejection> {
+    pub fn deploy(&self, text: &str, group: Option<&str>) -> Result<Change, Rejection> {
         self.check_active()?;
         let document = Document::parse(text.as_bytes())?;
         let (manifest, group) = (document.manifest(), document.manifest().group(group)?);
@@ -202,7 +214,7 @@ impl Intake<'_> {
         Ok(change)
     }
 
-    fn rollback(&self, number: Option<u32>) -> Result<Change, Rejection> {
+    pub fn rollback(&self, number: Option<u32>) -> Result<Change, Rejection> {
         let Record { spec, status, .. } = self.recorded()?;
         self.check_active()?;
         let version = |number| spec.revisions.iter().find(|entry| entry.number == number).map(|entry| &entry.version);
@@ -231,7 +243,12 @@ impl Intake<'_> {
         }
         let (failed, cause) = (self.readable(spec.revision)?, spec.revisions.last().map(|entry| entry.cause.as_str()));
         Builder::new(&self.request.lease, failed.group(), self.around.settings).build()?;
-        self.revise(&failed.manifest, failed.group(), cause.filter(|cause| jobs::is_rollback(cause)).unwrap_or("retry"), |_| None)
+        self.revise(
+            &failed.manifest,
+            failed.group(),
+            cause.filter(|cause| jobs::is_rollback(cause)).unwrap_or("retry"),
+            |_| None,
+        )
     }
 
     fn restart(&self, services: &[String], pull: bool) -> Result<Change, Rejection> {
@@ -328,7 +345,7 @@ impl Intake<'_> {
                 cause: target::RECOVERED.into(),
                 created_at: Time(stored.created),
                 request: String::new(),
-allowance: Allowance::default(),
+                allowance: Allowance::default(),
             })
             .collect();
         entries.sort_by_key(|entry| entry.number);

@@ -5,10 +5,13 @@ use std::collections::HashMap;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 
 use super::{
-    Context, cleanup, later, intake::Surroundings, record::{RevisionState, Wanted},
+    Context, cleanup,
+    intake::Surroundings,
+    later,
     observed::{Observed, Record},
     operation::{Action, Graph, Step},
     progress::{Fault, Reason},
+    record::{RevisionState, Wanted},
     revision::Pin,
     target::{Target, stamped},
 };
@@ -39,7 +42,11 @@ pub(super) fn run(
     after: &[Step],
 ) -> Option<Result<(), String>> {
     if let Some(live) = observed.objects.get(&(Kind::Job, name.into())) {
-        return live.ended.clone().filter(|_| !live.deleting).map(|ended| ended.map_err(|cause| format!("the job {name} failed: {cause}")));
+        return live
+            .ended
+            .clone()
+            .filter(|_| !live.deleting)
+            .map(|ended| ended.map_err(|cause| format!("the job {name} failed: {cause}")));
     }
     let (job, login) = job::build(builder, service, job, name, is_free);
     let login = login.map(|secret| graph.add(Action::Create(stamped(secret)), after));
@@ -54,7 +61,8 @@ pub(super) fn is_rollback(cause: &str) -> bool {
 /// Which of its jobs a revision owes the service, if any. A restart and a rollback owe none.
 pub(super) fn owed(observed: &Observed, (service, pin): (&Service, &Pin), cause: &str) -> Option<Hook> {
     let status = observed.readable_record().map(|record| &record.status).filter(|status| status.deployed.is_some());
-    let old = status.and_then(|status| observed.revision(*status.fallback.get(&service.name)?)?.pins.get(&service.name));
+    let old =
+        status.and_then(|status| observed.revision(*status.fallback.get(&service.name)?)?.pins.get(&service.name));
     match old {
         None => observed.workload(&service.name).is_none().then_some(Hook::Provision),
         Some(old) => (old.fingerprint != pin.fingerprint && !is_rollback(cause)).then_some(Hook::Upgrade),
@@ -83,10 +91,13 @@ pub(super) struct Runner<'a> {
 impl Runner<'_> {
     pub fn run_owed(&mut self, target: &Target<'_>, gates: &mut Gates) -> Result<(), Fault> {
         gates.proven.extend(self.await_earlier());
-        let (cause, mut after) = (self.record.spec.revisions.last().map_or("", |entry| &entry.cause), gates.isolated.clone());
+        let (cause, mut after) =
+            (self.record.spec.revisions.last().map_or("", |entry| &entry.cause), gates.isolated.clone());
         for wanted in [Hook::Upgrade, Hook::Provision] {
             after.extend(&gates.proven);
-            for (service, pin) in target.services.iter().filter(|service| owed(self.observed, **service, cause) == Some(wanted)) {
+            for (service, pin) in
+                target.services.iter().filter(|service| owed(self.observed, **service, cause) == Some(wanted))
+            {
                 let wait = self.run((service, pin), wanted, &after)?;
                 match wanted {
                     Hook::Upgrade => gates.proven.extend(wait),
@@ -109,16 +120,20 @@ impl Runner<'_> {
         for (index, job) in jobs.iter().enumerate() {
             let name = names::job(&service.name, &format!("{word}-{index}"), &format!("{}{job:?}", pin.fingerprint));
             let key = (Kind::Job, name.clone());
-            let outcome = run(self.builder, (service, job), &name, hook == Hook::Close, self.observed, self.graph, after);
+            let outcome =
+                run(self.builder, (service, job), &name, hook == Hook::Close, self.observed, self.graph, after);
             match (outcome, self.observed.objects.get(&key)) {
                 (Some(Ok(())), _) => continue,
                 (Some(Err(_)), _) if job.continue_on_failure => continue,
                 // It failed for an earlier revision, and this one tries again.
-                (Some(Err(_)), Some(live)) if hook != Hook::Close && self.observed.pods_of_job(&name).any(|pod| pod.created < sent) => {
+                (Some(Err(_)), Some(live))
+                    if hook != Hook::Close && self.observed.pods_of_job(&name).any(|pod| pod.created < sent) =>
+                {
                     self.graph.add(Action::Delete(cleanup::existing(&key, live)), &[]);
                 }
                 (Some(Err(message)), _) => {
-                    let pod = self.observed.pods_of_job(&name).max_by_key(|pod| pod.created).map(|pod| pod.name.clone());
+                    let pod =
+                        self.observed.pods_of_job(&name).max_by_key(|pod| pod.created).map(|pod| pod.name.clone());
                     return Err(Fault { reason: Reason::Job, service: service.name.clone(), pod, message });
                 }
                 (None, _) => {}
@@ -132,7 +147,10 @@ impl Runner<'_> {
     fn await_earlier(&mut self) -> Vec<Step> {
         let sent = self.observed.stored(self.record.spec.revision).map(|stored| stored.created).unwrap_or_default();
         let is_earlier = |name: &str| self.observed.pods_of_job(name).any(|pod| pod.created < sent);
-        let running = self.observed.of_kind(|kind| kind == Kind::Job).filter(|((_, name), live)| live.ended.is_none() && !live.deleting && is_earlier(name));
+        let running = self
+            .observed
+            .of_kind(|kind| kind == Kind::Job)
+            .filter(|((_, name), live)| live.ended.is_none() && !live.deleting && is_earlier(name));
         let names: Vec<String> = running.map(|((_, name), _)| name.clone()).collect();
         names.into_iter().map(|name| self.graph.add(Action::AwaitReadiness(Kind::Job, name), &[])).collect()
     }

@@ -3,15 +3,12 @@
 //! `intake` turns a request into a change of the record. [`plan`] turns the record into operations, and
 //! `status` turns their outcome into the next status. A preview runs the same code on a change that is not stored.
 
-mod jobs;
-mod allowance;
-pub(crate) mod progressive;
-pub(crate) mod canary_steps;
-pub(crate) mod steering;
 pub(crate) mod admission;
 pub(crate) mod adoption;
+mod allowance;
 mod apply;
 mod as_found;
+pub(crate) mod canary_steps;
 mod change;
 mod cleanup;
 mod converge;
@@ -21,13 +18,17 @@ pub(crate) mod handback;
 pub(crate) mod holding;
 pub(crate) mod hostnames;
 pub(crate) mod intake;
+mod jobs;
+pub(crate) mod membership;
 pub(crate) mod migration;
 mod node_ports;
 pub(crate) mod observed;
 pub(crate) mod operation;
+pub(crate) mod placement;
 pub(crate) mod pod;
 pub(crate) mod preview;
 pub(crate) mod progress;
+pub(crate) mod progressive;
 mod proof;
 pub(crate) mod ranks;
 pub(crate) mod record;
@@ -39,6 +40,7 @@ pub(crate) mod revision;
 pub(crate) mod simulation;
 pub(crate) mod stateless;
 pub(crate) mod status;
+pub(crate) mod steering;
 pub(crate) mod stored;
 pub(crate) mod target;
 #[cfg(test)]
@@ -95,7 +97,7 @@ impl<'a> Context<'a> {
             last_active: None,
             is_retry: false,
             node_ports_lost: false,
-readings: HashMap::new(),
+            readings: HashMap::new(),
         }
     }
 }

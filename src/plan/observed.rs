@@ -220,8 +220,11 @@ impl Live {
             deleting: !at(object, &["metadata", "deletionTimestamp"]).is_null(),
             ours: label(labels::MANAGED_BY) == Some(labels::LEASEHOLD),
             service: service.filter(|_| label(labels::CANARY_OF).is_none()).map(Into::into),
-canary_of: label(labels::CANARY_OF).map(Into::into),
-ended: items_at(object, &["status", "conditions"]).iter().filter(|_| kind == Kind::Job).find_map(job_outcome),
+            canary_of: label(labels::CANARY_OF).map(Into::into),
+            ended: items_at(object, &["status", "conditions"])
+                .iter()
+                .filter(|_| kind == Kind::Job)
+                .find_map(job_outcome),
             applied: text_at(object, &["metadata", "annotations", APPLIED_ANNOTATION]).map(Into::into),
             body: content(object).into(),
             settled: false,

@@ -4,7 +4,12 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 
-use super::{Context, later, observed::{Observed, Record}, pod::Pod, revision::Revision};
+use super::{
+    Context, later,
+    observed::{Observed, Record},
+    pod::Pod,
+    revision::Revision,
+};
 use crate::builder::policy;
 
 /// A pull that fails for no lasting reason is retried for this long.

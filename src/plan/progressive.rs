@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, HashSet};
 use serde_json::json;
 
 use super::{
-    Context, holding,
+    Context, holding, membership,
     observed::{Observed, Record},
     pod::Pod,
     record::{Steering, Wanted},
@@ -15,7 +15,7 @@ use crate::{
     builder::{
         Builder, Object, canary, labels, names,
         object::{Key, Kind, put, text_at},
-        policy, ports,
+        ports,
     },
     manifest::service::{Expose, Service},
     rollout::{
@@ -68,12 +68,17 @@ fn allowance(observed: &Observed, record: &Record, service: &str, template: Opti
 
 /// Whether a canary must go before the wanted revision may begin.
 pub(super) fn is_clearing(observed: &Observed, record: &Record) -> bool {
-    record.status.rollouts.iter().any(|(name, track)| track.is_leaving() || allowance(observed, record, name, Some(&track.template)).is_none())
+    record
+        .status
+        .rollouts
+        .iter()
+        .any(|(name, track)| track.is_leaving() || allowance(observed, record, name, Some(&track.template)).is_none())
 }
 
 /// A restart, or a way back to a recent revision, needs no trial.
 fn is_hurried(observed: &Observed, record: &Record, (service, new): (&Service, &Pin), old: &Pin, window: u32) -> bool {
-    let deployed = record.status.revisions.iter().rev().filter(|it| it.deployed_at.is_some()).skip(1).take(window as usize);
+    let deployed =
+        record.status.revisions.iter().rev().filter(|it| it.deployed_at.is_some()).skip(1).take(window as usize);
     let mut recent = deployed.filter_map(|it| observed.revision(it.number)?.pins.get(&service.name));
     old.fingerprint == new.fingerprint || recent.any(|pin| pin.fingerprint == new.fingerprint)
 }
@@ -87,16 +92,27 @@ impl<'a> Canary<'a> {
         active.filter_map(|name| Self::of(observed, record, name, is_clearing, settings, now)).collect()
     }
 
-    fn of(observed: &'a Observed, record: &Record, name: &str, is_clearing: bool, settings: &Settings, now: jiff::Timestamp) -> Option<Self> {
+    fn of(
+        observed: &'a Observed,
+        record: &Record,
+        name: &str,
+        is_clearing: bool,
+        settings: &Settings,
+        now: jiff::Timestamp,
+    ) -> Option<Self> {
         let (before, old) = fallback(observed, record, name)?;
-        let (service, new) = if is_clearing { (before, old) } else { observed.revision(record.spec.revision)?.service(name)? };
+        let (service, new) =
+            if is_clearing { (before, old) } else { observed.revision(record.spec.revision)?.service(name)? };
         let most = allowance(observed, record, name, new.digest.as_ref()).or(is_clearing.then_some(0))?;
-        let policy = policy::of(service, settings);
+        let policy = membership::policy_of(&record.spec, service, settings);
         let is_hurried = is_hurried(observed, record, (service, new), old, policy.rollback_window);
-        let is_routed = observed.of_service(name, Kind::is_route).next().is_some() && service.exposes().iter().any(Expose::is_ingress);
+        let is_routed = observed.of_service(name, Kind::is_route).next().is_some()
+            && service.exposes().iter().any(Expose::is_ingress);
         let script = Script::new(&policy, (service.count, most), is_routed, is_hurried);
 
-        let ready = |is_canary| observed.pods_of(name).filter(move |pod| pod.is_canary == is_canary && pod.is_live() && pod.ready);
+        let ready = |is_canary| {
+            observed.pods_of(name).filter(move |pod| pod.is_canary == is_canary && pod.is_live() && pod.ready)
+        };
         let own = observed.workload(name);
         let stored = record.status.rollouts.get(name);
         let track = match stored {
@@ -106,16 +122,20 @@ impl<'a> Canary<'a> {
             }
             Some(track) => track.clone(),
             // With no old pod that serves, there is nothing to protect.
-            None if old.digest == new.digest || own?.template != old.digest || ready(false).next().is_none() => return None,
+            None if old.digest == new.digest || own?.template != old.digest || ready(false).next().is_none() => {
+                return None;
+            }
             None => Track::start(new.digest.clone()?, &script, now),
         };
         let expected = if track.stage == Stage::Promoting { new } else { old };
         let second = observed.objects.get(&(Kind::Deployment, names::canary(name)));
         let count = |pods: &mut dyn Iterator<Item = &Pod>| pods.count().try_into().unwrap_or(u32::MAX);
-        let available = second.and_then(|live| live.workload.as_ref()).filter(|it| it.template.as_ref() == Some(&track.template));
+        let available =
+            second.and_then(|live| live.workload.as_ref()).filter(|it| it.template.as_ref() == Some(&track.template));
         let sight = Sight {
             own_ready: count(&mut ready(false)),
-            is_own_settled: own.is_some_and(|own| own.is_ready() && own.template == expected.digest && own.wanted == service.count),
+            is_own_settled: own
+                .is_some_and(|own| own.is_ready() && own.template == expected.digest && own.wanted == service.count),
             canary_ready: count(&mut ready(true)),
             canary_available: available.map_or(0, |it| it.available.min(it.updated)).min(count(&mut ready(true))),
             has_canary: second.is_some() || observed.pods_of(name).any(|pod| pod.is_canary && !pod.dead),
@@ -127,6 +147,16 @@ impl<'a> Canary<'a> {
 
     pub fn name(&self) -> &'a str {
         &self.service.name
+    }
+
+    /// Its percentage of the traffic now.
+    pub(super) fn weight(&self) -> u32 {
+        let Sight { canary_ready, own_ready, .. } = self.sight;
+        match self.layout.routed {
+            Side::Own => self.layout.share.weight.into(),
+            Side::Canary => 100,
+            Side::Both => (100 * canary_ready).checked_div(canary_ready + own_ready).unwrap_or(0),
+        }
     }
 
     /// The template that the service's own Deployment has meanwhile.
@@ -149,7 +179,9 @@ impl<'a> Canary<'a> {
         let mut wants_preview = self.script.is_blue_green && !self.track.is_leaving();
         for object in objects.iter_mut().filter(|object| object.service() == Some(self.name())) {
             match object.kind {
-                Kind::Deployment => put(&mut object.body, &["spec", "replicas"], layout.old_pods.unwrap_or(service.count)),
+                Kind::Deployment => {
+                    put(&mut object.body, &["spec", "replicas"], layout.old_pods.unwrap_or(service.count));
+                }
                 _ if !self.is_stored => {}
                 Kind::Service if text_at(&object.body, &["spec", "clusterIP"]) != Some("None") => {
                     let is_behind_routes = object.name == crate::builder::service::route_backend(builder, service);
@@ -158,16 +190,23 @@ impl<'a> Canary<'a> {
                         (Side::Own, Some(hash)) => Some((labels::TEMPLATE_HASH, hash)),
                         _ => None,
                     };
-                    narrowing.into_iter().for_each(|(key, value)| put(&mut object.body, &["spec", "selector", key], json!(value)));
+                    if let Some((key, value)) = narrowing {
+                        put(&mut object.body, &["spec", "selector", key], json!(value));
+                    }
                 }
                 kind if kind.is_route() => {
-                    added.extend(std::mem::take(&mut wants_preview).then(|| canary::preview(builder, service, object)).flatten());
+                    added.extend(
+                        std::mem::take(&mut wants_preview).then(|| canary::preview(builder, service, object)).flatten(),
+                    );
                     added.extend(canary::split(builder, service, object, &layout.share, version));
                 }
                 _ => {}
             }
         }
-        let pair = layout.canary_pods.filter(|_| self.is_stored).map(|pods| canary::workload_and_service(builder, service, &self.new.template(), pods));
+        let pair = layout
+            .canary_pods
+            .filter(|_| self.is_stored)
+            .map(|pods| canary::workload_and_service(builder, service, &self.new.template(), pods));
         objects.extend(added.into_iter().chain(pair.into_iter().flatten()));
         let staying = [Kind::Deployment, Kind::Service].map(|kind| (kind, names::canary(self.name())));
         staying.into_iter().filter(|_| self.track.stage == Stage::Retiring).collect()

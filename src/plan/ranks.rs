@@ -21,9 +21,14 @@ pub(crate) fn annotations(rank: u32) -> Value {
 
 pub(super) fn assign(graph: &mut Graph, observed: &Observed) {
     for (_, live) in observed.of_kind(|kind| kind == Kind::Deployment) {
-        let (Some(service), Some(workload)) = (live.service.as_ref().or(live.canary_of.as_ref()), &live.workload) else { continue };
-        let mut pods: Vec<&Pod> =
-            observed.pods_of(service).filter(|pod| pod.is_live() && !pod.has_stable_name && pod.is_canary == live.canary_of.is_some()).collect();
+        let (Some(service), Some(workload)) = (live.service.as_ref().or(live.canary_of.as_ref()), &live.workload)
+        else {
+            continue;
+        };
+        let mut pods: Vec<&Pod> = observed
+            .pods_of(service)
+            .filter(|pod| pod.is_live() && !pod.has_stable_name && pod.is_canary == live.canary_of.is_some())
+            .collect();
         pods.sort_by_key(|pod| pod.created);
         let mut free: BTreeSet<u32> = (0..workload.wanted).collect();
         // Of two pods with one rank, the older keeps it.

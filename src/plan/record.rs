@@ -8,7 +8,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{progressive::Tracks, resize::Requests};
+use super::{membership::Membership, progressive::Tracks, resize::Requests};
 use crate::{builder::object::put, capacity::reservation::Reservation, lease::LeaseId, tune::record::Tuning};
 
 /// The format of the records that this release writes. One with a higher number is left untouched.
@@ -75,6 +75,8 @@ pub(crate) struct Spec {
     pub adopted: Option<Adopted>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub steering: Option<Steering>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub fleet: Option<Membership>,
     /// Its close jobs may delay its removal until then.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub close_jobs_until: Option<Time>,
@@ -97,8 +99,9 @@ impl Spec {
             requests: BTreeMap::new(),
             tuned: None,
             adopted: None,
-steering: None,
-close_jobs_until: None,
+            steering: None,
+            fleet: None,
+            close_jobs_until: None,
         }
     }
 }

@@ -77,7 +77,7 @@ impl World {
             last_active: *last_active,
             is_retry: false,
             node_ports_lost: false,
-readings: [].into(),
+            readings: [].into(),
         }
     }
 

@@ -39,8 +39,9 @@ pub fn plan<'a>(built: &Built, live: impl IntoIterator<Item = &'a Value>) -> Vec
     let namespace = built.objects().find(|object| object.kind == Kind::Namespace).map(Object::name).unwrap_or_default();
     let mut observed = Observed::default();
     for object in live {
-        let kind =
-            Kind::ALL.into_iter().find(|kind| text_at(object, &["kind"]) == Some(kind.as_str()) && !matches!(kind, Kind::Pod | Kind::Job));
+        let kind = Kind::ALL
+            .into_iter()
+            .find(|kind| text_at(object, &["kind"]) == Some(kind.as_str()) && !matches!(kind, Kind::Pod | Kind::Job));
         if let Some(kind) = kind
             .filter(|kind| metadata(object, if *kind == Kind::Namespace { "name" } else { "namespace" }) == namespace)
         {

@@ -13,10 +13,7 @@ use super::{
 };
 use crate::{
     builder::{Builder, canary, object::Kind},
-    rollout::{
-        analysis,
-        track::{Side, Stage},
-    },
+    rollout::{analysis, track::Stage},
     settings::Settings,
 };
 
@@ -37,11 +34,15 @@ pub(super) fn steer(record: &Record, order: Order) -> Result<Spec, Rejection> {
     let is_pending = record.status.state_of(record.spec.revision) == RevisionState::Pending;
     let has_steps = record.spec.revisions.last().is_some_and(|entry| !entry.allowance.canaries.is_empty());
     if !(is_pending && (has_steps || order == Order::Abort)) && !(order == Order::Abort && steering.aborted) {
-        return Err(Rejection::Conflict("no canary or blue-green update is under way; `rollout status` shows the last one".into()));
+        return Err(Rejection::Conflict(
+            "no canary or blue-green update is under way; `rollout status` shows the last one".into(),
+        ));
     }
     match order {
         Order::Promote if steering.paused => steering.paused = false,
-        Order::Promote => steering.promoted = tracks.iter().map(|(name, track)| (name.clone(), track.position.step)).collect(),
+        Order::Promote => {
+            steering.promoted = tracks.iter().map(|(name, track)| (name.clone(), track.position.step)).collect();
+        }
         Order::PromoteFully => (steering.full, steering.paused) = (true, false),
         Order::Pause | Order::Resume => steering.paused = order == Order::Pause,
         Order::Abort => steering.aborted = true,
@@ -88,15 +89,28 @@ pub(crate) struct StepOverview {
 pub(crate) fn overview(observed: &Observed, record: &Record, settings: &Settings, now: Timestamp) -> Overview {
     let redactor = Redactor::of(observed);
     let describe = |canary: Canary<'_>| {
-        let (Canary { track, script, sight, layout, .. }, step) = (&canary, canary.track.position.step);
-        let ends = if track.stage == Stage::Stepping { track.position.projection(&script.timing(), now) } else { Vec::new() };
-        let ends = std::iter::repeat_n(None, step as usize).chain(ends.into_iter().map(Some)).chain(std::iter::repeat(None));
+        let (Canary { track, script, sight, .. }, step) = (&canary, canary.track.position.step);
+        let ends =
+            if track.stage == Stage::Stepping { track.position.projection(&script.timing(), now) } else { Vec::new() };
+        let ends =
+            std::iter::repeat_n(None, step as usize).chain(ends.into_iter().map(Some)).chain(std::iter::repeat(None));
         let steps = script.steps.iter().zip(1..).zip(ends).filter(|_| !track.is_leaving());
-        let steps = steps.map(|((it, done), projected_end)| StepOverview { step: it.to_string(), weight: script.after(done).share.weight.into(), projected_end });
-        let analysed = (0..=step).rev().map(|step| script.metrics(step)).find(|metrics| !metrics.is_empty()).unwrap_or_default();
+        let steps = steps.map(|((it, done), projected_end)| StepOverview {
+            step: it.to_string(),
+            weight: script.after(done).share.weight.into(),
+            projected_end,
+        });
+        let analysed =
+            (0..=step).rev().map(|step| script.metrics(step)).find(|metrics| !metrics.is_empty()).unwrap_or_default();
         let metrics = analysis::paired(analysed, &track.tallies).map(|(metric, tally)| {
             let dry = if metric.dry_run { " (dry run)" } else { "" };
-            redactor.clean(&format!("{} of {} passed, {} failed{dry}; last: {}", tally.passed, metric.count(), tally.failed, tally.last))
+            redactor.clean(&format!(
+                "{} of {} passed, {} failed{dry}; last: {}",
+                tally.passed,
+                metric.count(),
+                tally.failed,
+                tally.last
+            ))
         });
         let group = crate::manifest::Group { name: String::new(), services: Vec::new() };
         let preview = canary::preview_host(&Builder::new(&record.spec.lease, &group, settings), canary.service);
@@ -105,14 +119,12 @@ pub(crate) fn overview(observed: &Observed, record: &Record, settings: &Settings
             stage: track.stage,
             step,
             steps: steps.collect(),
-            weight: match layout.routed {
-                Side::Own => layout.share.weight.into(),
-                Side::Canary => 100,
-                Side::Both => (100 * sight.canary_ready).checked_div(sight.canary_ready + sight.own_ready).unwrap_or(0),
-            },
+            weight: canary.weight(),
             own_pods: sight.own_ready,
             canary_pods: sight.canary_ready,
-            preview_host: preview.filter(|host| observed.of_kind(Kind::is_route).any(|((_, name), _)| name == host)).unwrap_or_default(),
+            preview_host: preview
+                .filter(|host| observed.of_kind(Kind::is_route).any(|((_, name), _)| name == host))
+                .unwrap_or_default(),
             metrics: metrics.collect(),
         }
     };

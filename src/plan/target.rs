@@ -5,9 +5,11 @@ use std::collections::{BTreeMap, HashSet};
 use serde_json::json;
 
 use super::{
-    Context, holding, progressive::{self, Canary},
+    Context,
     as_found::AsFound,
+    holding,
     observed::{APPLIED_ANNOTATION, Observed, Record},
+    progressive::{self, Canary},
     record::{RevisionState, Wanted},
     revision::{FINGERPRINT_ANNOTATION, Pin, Revision},
 };
@@ -129,11 +131,15 @@ pub(super) fn desired(
     canaries: &[Canary<'_>],
     context: &Context<'_>,
 ) -> Desired {
-    let mut pins: BTreeMap<&str, &Pin> = target.services.iter().map(|(service, pin)| (service.name.as_str(), *pin)).collect();
+    let mut pins: BTreeMap<&str, &Pin> =
+        target.services.iter().map(|(service, pin)| (service.name.as_str(), *pin)).collect();
     pins.extend(canaries.iter().map(|canary| (canary.name(), canary.own_pin())));
     let templates: BTreeMap<_, _> = pins.iter().map(|(name, pin)| ((*name).to_owned(), pin.template())).collect();
     let second_templates: Vec<_> = canaries.iter().map(|canary| canary.new.template()).collect();
-    let secrets = templates.values().chain(&second_templates).flat_map(|template| items_at(template, &["spec", "imagePullSecrets"]));
+    let secrets = templates
+        .values()
+        .chain(&second_templates)
+        .flat_map(|template| items_at(template, &["spec", "imagePullSecrets"]));
     let referenced: HashSet<Key> =
         secrets.filter_map(|s| Some((Kind::Secret, text_at(s, &["name"])?.into()))).collect();
 

@@ -68,10 +68,15 @@ pub(crate) fn paired<'a>(metrics: &'a [Metric], tallies: &[Tally]) -> impl Itera
 }
 
 pub(crate) fn verdict(metrics: &[Metric], tallies: &[Tally]) -> Finding {
-    let failed = paired(metrics, tallies).zip(1..).find(|((metric, tally), _)| !metric.dry_run && tally.has_failed(metric));
+    let failed =
+        paired(metrics, tallies).zip(1..).find(|((metric, tally), _)| !metric.dry_run && tally.has_failed(metric));
     match failed {
-        Some(((_, tally), number)) => Finding::Failed(format!("metric {number} of its analysis failed: {}", tally.last)),
-        None if paired(metrics, tallies).any(|(metric, tally)| tally.due(metric).is_some()) => Finding::Unmet("its analysis runs".into()),
+        Some(((_, tally), number)) => {
+            Finding::Failed(format!("metric {number} of its analysis failed: {}", tally.last))
+        }
+        None if paired(metrics, tallies).any(|(metric, tally)| tally.due(metric).is_some()) => {
+            Finding::Unmet("its analysis runs".into())
+        }
         None => Finding::Met,
     }
 }
@@ -83,11 +88,18 @@ pub(crate) fn of_query(reply: &Value, metric: &Metric) -> Reading {
         Some("scalar") => vec![result],
         _ => items_at(result, &[]).iter().map(|series| at(series, &["value"])).collect(),
     };
-    let values: Option<Vec<f64>> = samples.iter().map(|sample| text_at(sample, &["1"])?.parse().ok().filter(|value: &f64| value.is_finite())).collect();
-    let is_out = |value: &&f64| metric.min.is_some_and(|min| **value < min) || metric.max.is_some_and(|max| **value > max);
+    let values: Option<Vec<f64>> = samples
+        .iter()
+        .map(|sample| text_at(sample, &["1"])?.parse().ok().filter(|value: &f64| value.is_finite()))
+        .collect();
+    let is_out =
+        |value: &&f64| metric.min.is_some_and(|min| **value < min) || metric.max.is_some_and(|max| **value > max);
     match values.as_deref() {
         None | Some([]) => Reading::Error("the query gave no data".into()),
-        Some(all @ [first, ..]) => all.iter().find(is_out).map_or(Reading::Passed(format!("{first}")), |value| Reading::Failed(format!("{value} is out of range"))),
+        Some(all @ [first, ..]) => all
+            .iter()
+            .find(is_out)
+            .map_or(Reading::Passed(format!("{first}")), |value| Reading::Failed(format!("{value} is out of range"))),
     }
 }
 
@@ -103,8 +115,12 @@ mod tests {
         let after = |values: &str, dry_run| {
             let mut tally = Tally::default();
             for value in values.split(' ') {
-                let series: Vec<_> = value.split(',').filter(|it| *it != "-").map(|it| json!({"value": [0, it]})).collect();
-                tally.add(of_query(&json!({"data": {"resultType": "vector", "result": series}}), &metric), Timestamp::UNIX_EPOCH);
+                let series: Vec<_> =
+                    value.split(',').filter(|it| *it != "-").map(|it| json!({"value": [0, it]})).collect();
+                tally.add(
+                    of_query(&json!({"data": {"resultType": "vector", "result": series}}), &metric),
+                    Timestamp::UNIX_EPOCH,
+                );
             }
             match verdict(&[Metric { dry_run, ..metric.clone() }], &[tally]) {
                 Finding::Met => "passed",

@@ -83,7 +83,7 @@ impl Step {
         match self {
             Self::Reach => Duration::ZERO,
             Self::Soak(length) => length,
-Self::Hold => Duration::MAX,
+            Self::Hold => Duration::MAX,
         }
     }
 }

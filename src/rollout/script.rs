@@ -31,8 +31,12 @@ pub(crate) struct Setting {
 
 /// The canary's and the service's own pods whose ratio is nearest to `weight`, with `count` in all or one more.
 fn split(count: u32, weight: u32, most: u32) -> (u32, u32) {
-    let pairs = [count, count + 1].into_iter().flat_map(|total| (1..total.min(most + 1)).map(move |canary| (canary, total - canary)));
-    let miss = |(canary, own): (u32, u32)| (u64::from((canary * 100).abs_diff(weight * (canary + own))) << 20) / u64::from(canary + own);
+    let pairs = [count, count + 1]
+        .into_iter()
+        .flat_map(|total| (1..total.min(most + 1)).map(move |canary| (canary, total - canary)));
+    let miss = |(canary, own): (u32, u32)| {
+        (u64::from((canary * 100).abs_diff(weight * (canary + own))) << 20) / u64::from(canary + own)
+    };
     pairs.min_by_key(|pair| (miss(*pair), pair.0 + pair.1, pair.1)).unwrap_or((1, count))
 }
 
@@ -54,7 +58,14 @@ impl Script {
             steps = all.into_iter().flatten().collect();
         }
         steps.retain(|_| !is_hurried);
-        Self { steps, count, most, is_routed, is_blue_green: policy.blue_green.is_some(), has_affinity: policy.affinity }
+        Self {
+            steps,
+            count,
+            most,
+            is_routed,
+            is_blue_green: policy.blue_green.is_some(),
+            has_affinity: policy.affinity,
+        }
     }
 
     pub fn digest(&self) -> String {
@@ -116,6 +127,9 @@ mod tests {
     #[test]
     fn pod_counts_come_nearest_to_the_weight() {
         let cases = [(10, 15, 10), (3, 50, 3), (1, 5, 1), (2, 75, 2), (10, 90, 2)];
-        assert_eq!(cases.map(|(count, weight, most)| super::split(count, weight, most)), [(2, 9), (2, 2), (1, 1), (2, 1), (2, 8)]);
+        assert_eq!(
+            cases.map(|(count, weight, most)| super::split(count, weight, most)),
+            [(2, 9), (2, 2), (1, 1), (2, 1), (2, 8)]
+        );
     }
 }

@@ -65,11 +65,15 @@ struct History {
 impl History {
     fn check(&mut self, layout: &Layout, sight: Sight, stage: Stage) {
         let sides = |side| [side != Side::Canary, side != Side::Own];
-        let ([own, canary], share) = (sides(layout.routed), layout.share.clone() != crate::builder::canary::Share::default());
+        let ([own, canary], share) =
+            (sides(layout.routed), layout.share.clone() != crate::builder::canary::Share::default());
         let routed = [own && layout.share.weight < 100, canary || share];
         // A Service that selects both has only ready pods behind it.
-        for (gets, is_one_service) in [(routed, layout.routed == Side::Both), (sides(layout.raw), layout.raw == Side::Both)] {
-            let starved = (gets[0] && sight.own_ready == 0 && sight.canary_ready > 0) || (gets[1] && sight.canary_ready == 0 && sight.own_ready > 0);
+        for (gets, is_one_service) in
+            [(routed, layout.routed == Side::Both), (sides(layout.raw), layout.raw == Side::Both)]
+        {
+            let starved = (gets[0] && sight.own_ready == 0 && sight.canary_ready > 0)
+                || (gets[1] && sight.canary_ready == 0 && sight.own_ready > 0);
             assert!(!starved || is_one_service, "{layout:?} {sight:?} {stage:?}");
         }
         for (index, idle) in self.idle.iter_mut().enumerate() {
@@ -80,7 +84,8 @@ impl History {
 
     fn second(&mut self, second: i64, is_troubled: bool) {
         let (now, trouble) = (Timestamp::from_second(second).unwrap(), f64::from(u8::from(is_troubled)));
-        let times = Times { now, sighted: self.sighted, drain: Duration::from_secs(2), patience: Duration::from_secs(30) };
+        let times =
+            Times { now, sighted: self.sighted, drain: Duration::from_secs(2), patience: Duration::from_secs(30) };
         match self.random.random_range(0..60) {
             0 | 1 if is_troubled => self.wanted = second.try_into().unwrap(),
             2 if is_troubled => self.wanted = self.deployed,
@@ -90,10 +95,12 @@ impl History {
         }
         let Some(track) = self.track.clone() else {
             self.own.converge(self.deployed, self.script.count, &mut self.random, 0.03 * trouble);
-            self.track = (self.wanted != self.deployed).then(|| Track::start(self.wanted.to_string(), &self.script, now));
+            self.track =
+                (self.wanted != self.deployed).then(|| Track::start(self.wanted.to_string(), &self.script, now));
             return;
         };
-        let is_ending = !track.is_leaving() && (track.template != self.wanted.to_string() || self.wanted == self.deployed);
+        let is_ending =
+            !track.is_leaving() && (track.template != self.wanted.to_string() || self.wanted == self.deployed);
         let mut track = if is_ending { track.at(Stage::Retiring, now) } else { track };
         let version = if track.stage == Stage::Promoting { self.wanted } else { self.deployed };
         let sight = |own: &Deployment, canary: &Deployment| Sight {
@@ -109,10 +116,23 @@ impl History {
 
         if track.stage == Stage::Stepping && !self.script.metrics(track.position.step).is_empty() {
             track.tallies.resize(1, Tally::default());
-            track.tallies[0].add(if self.random.random_bool(0.1 * trouble) { Reading::Failed(String::new()) } else { Reading::Passed(String::new()) }, now);
+            track.tallies[0].add(
+                if self.random.random_bool(0.1 * trouble) {
+                    Reading::Failed(String::new())
+                } else {
+                    Reading::Passed(String::new())
+                },
+                now,
+            );
         }
         let (ends_step, skips_steps) = (self.random.random_bool(0.2), self.random.random_bool(0.01));
-        let signals = Signals { is_routed: !self.random.random_bool(0.1 * trouble), may_promote: true, is_paused: self.is_paused, ends_step, skips_steps };
+        let signals = Signals {
+            is_routed: !self.random.random_bool(0.1 * trouble),
+            may_promote: true,
+            is_paused: self.is_paused,
+            ends_step,
+            skips_steps,
+        };
         let next = track.advanced(&self.script, sight, signals, times);
         if track.stage == Stage::Promoting && sight.is_own_settled {
             (self.deployed, self.promotions) = (self.wanted, self.promotions + 1);
@@ -127,7 +147,11 @@ impl History {
             }
             Err(_) => (self.wanted, self.track) = (self.deployed, Some(track.clone())),
         }
-        let canary = if track.stage == Stage::Removing { 0 } else { layout.canary_pods.unwrap_or(self.canary.0.len().try_into().unwrap()) };
+        let canary = if track.stage == Stage::Removing {
+            0
+        } else {
+            layout.canary_pods.unwrap_or(self.canary.0.len().try_into().unwrap())
+        };
         self.own.converge(version, layout.old_pods.unwrap_or(self.script.count), &mut self.random, 0.03 * trouble);
         self.canary.converge(track.template.parse().unwrap(), canary, &mut self.random, 0.03 * trouble);
     }
@@ -137,11 +161,29 @@ impl History {
 fn in_ten_thousand_histories_traffic_has_a_ready_pod_and_the_allowance_holds() {
     let (policies, mut promotions) = (POLICIES.map(|text| Policy::parse(text).unwrap()), 0);
     for seed in 0..10_000_u32 {
-        let mut random = TestRng::from_seed(RngAlgorithm::XorShift, &(seed + 1).wrapping_mul(2_654_435_761).to_le_bytes().repeat(4));
+        let mut random =
+            TestRng::from_seed(RngAlgorithm::XorShift, &(seed + 1).wrapping_mul(2_654_435_761).to_le_bytes().repeat(4));
         let count = random.random_range(1..5);
-        let script = Script::new(&policies[seed as usize % 5], (count, random.random_range(1..=count)), random.random_bool(0.7), false);
+        let script = Script::new(
+            &policies[seed as usize % 5],
+            (count, random.random_range(1..=count)),
+            random.random_bool(0.7),
+            false,
+        );
         let own = Deployment(vec![(0, true); count as usize]);
-        let mut history = History { random, script, own, canary: Deployment::default(), track: None, deployed: 0, wanted: 1, idle: [0; 2], is_paused: false, sighted: Timestamp::MIN, promotions: 0 };
+        let mut history = History {
+            random,
+            script,
+            own,
+            canary: Deployment::default(),
+            track: None,
+            deployed: 0,
+            wanted: 1,
+            idle: [0; 2],
+            is_paused: false,
+            sighted: Timestamp::MIN,
+            promotions: 0,
+        };
         (2..60).for_each(|second| history.second(second, true));
         let ends = (60..600).any(|second| {
             history.second(second, false);

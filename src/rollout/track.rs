@@ -115,13 +115,28 @@ pub(crate) struct Times {
 impl Track {
     pub fn start(template: String, script: &Script, now: Timestamp) -> Self {
         let (position, started_at) = (Position::start(now), stored(now));
-        Self { template, steps: script.digest(), stage: Stage::Stepping, position, started_at, was_promoted: false, routed_at: None, tallies: Vec::new() }
+        Self {
+            template,
+            steps: script.digest(),
+            stage: Stage::Stepping,
+            position,
+            started_at,
+            was_promoted: false,
+            routed_at: None,
+            tallies: Vec::new(),
+        }
     }
 
     #[must_use]
     pub fn at(&self, stage: Stage, now: Timestamp) -> Self {
         let position = Position { step: self.position.step, ..Position::start(now) };
-        Self { stage, position, routed_at: None, was_promoted: self.was_promoted || stage == Stage::Promoting, ..self.clone() }
+        Self {
+            stage,
+            position,
+            routed_at: None,
+            was_promoted: self.was_promoted || stage == Stage::Promoting,
+            ..self.clone()
+        }
     }
 
     pub fn is_leaving(&self) -> bool {
@@ -139,7 +154,13 @@ impl Track {
     }
 
     pub fn layout(&self, script: &Script, sight: Sight) -> Layout {
-        let all = |side, old_pods, canary_pods| Layout { old_pods, canary_pods, share: Share::default(), routed: side, raw: side };
+        let all = |side, old_pods, canary_pods| Layout {
+            old_pods,
+            canary_pods,
+            share: Share::default(),
+            routed: side,
+            raw: side,
+        };
         let (count, most) = (Some(script.count), Some(script.count.min(script.most)));
         let planned = match self.stage {
             Stage::Stepping => {
@@ -150,7 +171,11 @@ impl Track {
                     _ => Side::Both,
                 };
                 let layout = all(raw, Some(setting.own), Some(self.goal(script)));
-                if script.is_routed && !script.is_blue_green { Layout { share: setting.share, routed: Side::Own, ..layout } } else { layout }
+                if script.is_routed && !script.is_blue_green {
+                    Layout { share: setting.share, routed: Side::Own, ..layout }
+                } else {
+                    layout
+                }
             }
             Stage::Switching => all(Side::Canary, count, most),
             Stage::Promoting => all(Side::Canary, None, most),
@@ -167,21 +192,36 @@ impl Track {
     }
 
     /// The next track, or `None` when the canary is gone. The error is why the update must be aborted.
-    pub fn advanced(&self, script: &Script, sight: Sight, signals: Signals, times: Times) -> Result<Option<Self>, String> {
+    pub fn advanced(
+        &self,
+        script: &Script,
+        sight: Sight,
+        signals: Signals,
+        times: Times,
+    ) -> Result<Option<Self>, String> {
         let (layout, now) = (self.layout(script, sight), times.now);
         let drained = |side: Side, next: Stage| {
-            let since = (signals.is_routed && layout.raw == side).then(|| self.routed_at.clone().unwrap_or_else(|| stored(now)));
+            let since = (signals.is_routed && layout.raw == side)
+                .then(|| self.routed_at.clone().unwrap_or_else(|| stored(now)));
             // A daemon that died may have sent traffic back meanwhile, and not stored that.
-            if since.as_ref().is_some_and(|since| later(since.0.max(times.sighted), times.drain) <= now) { self.at(next, now) } else { Self { routed_at: since, ..self.clone() } }
+            if since.as_ref().is_some_and(|since| later(since.0.max(times.sighted), times.drain) <= now) {
+                self.at(next, now)
+            } else {
+                Self { routed_at: since, ..self.clone() }
+            }
         };
         let is_late = later(self.position.since.0.max(times.sighted), times.patience) <= now;
         Ok(Some(match self.stage {
-            Stage::Stepping if self.has_stepped(script) && signals.may_promote && !signals.is_paused => self.at(Stage::Switching, now),
+            Stage::Stepping if self.has_stepped(script) && signals.may_promote && !signals.is_paused => {
+                self.at(Stage::Switching, now)
+            }
             Stage::Stepping => self.stepped(script, sight, signals, times)?,
             Stage::Switching => drained(Side::Canary, Stage::Promoting),
             // Its revision's verdict ends it.
             Stage::Promoting => self.clone(),
-            Stage::Retiring if (is_late && layout.raw != Side::Own) || !sight.has_canary => self.at(Stage::Removing, now),
+            Stage::Retiring if (is_late && layout.raw != Side::Own) || !sight.has_canary => {
+                self.at(Stage::Removing, now)
+            }
             Stage::Retiring => drained(Side::Own, Stage::Removing),
             Stage::Removing if sight.has_canary => self.clone(),
             Stage::Removing => return Ok(None),
@@ -196,9 +236,13 @@ impl Track {
             Phase::Running if signals.is_paused => self.position.stopped(Phase::Paused, String::new(), now),
             Phase::Paused if !signals.is_paused => self.position.resumed(now),
             _ if self.has_stepped(script) || signals.is_paused => self.position.clone(),
-            _ if signals.skips_steps && step < last && sight.canary_available >= script.after(last).canary => Position { step: last, ..Position::start(now) },
+            _ if signals.skips_steps && step < last && sight.canary_available >= script.after(last).canary => {
+                Position { step: last, ..Position::start(now) }
+            }
             // Only a wait or an analysis is cut short, and never the wait for pods.
-            _ if (signals.ends_step || signals.skips_steps) && is_up => Position { step: step + 1, ..Position::start(now) },
+            _ if (signals.ends_step || signals.skips_steps) && is_up => {
+                Position { step: step + 1, ..Position::start(now) }
+            }
             _ => {
                 let finding = match analysis::verdict(script.metrics(step), &self.tallies) {
                     Finding::Failed(cause) => return Err(cause),
@@ -206,7 +250,11 @@ impl Track {
                     finding => finding,
                 };
                 // The revision's own timeouts judge pods that do not come.
-                self.position.advanced(&timing, finding, &Clock { now, sighted: times.sighted, patience: Duration::MAX })
+                self.position.advanced(
+                    &timing,
+                    finding,
+                    &Clock { now, sighted: times.sighted, patience: Duration::MAX },
+                )
             }
         };
         let begins_analysis = position.step != step && !script.metrics(position.step).is_empty();
@@ -219,7 +267,8 @@ impl Track {
             Some(Step::Soak(length)) if self.stage == Stage::Stepping => Some(later(self.position.since.0, *length)),
             _ => None,
         };
-        let given_up = (self.stage == Stage::Retiring).then(|| later(self.position.since.0.max(times.sighted), times.patience));
+        let given_up =
+            (self.stage == Stage::Retiring).then(|| later(self.position.since.0.max(times.sighted), times.patience));
         let drained = self.routed_at.as_ref().map(|since| later(since.0.max(times.sighted), times.drain));
         [soaked, given_up, drained].into_iter().flatten().filter(|time| *time > times.now).min()
     }

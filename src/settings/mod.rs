@@ -1,12 +1,12 @@
 //! An operator's settings. `table` names each one, `value` parses them and `layers` decides which
 //! source wins.
 
-pub(crate) mod policies;
 pub(crate) mod commit;
 pub(crate) mod gateway;
 pub(crate) mod layers;
 pub(crate) mod market;
 pub(crate) mod metadata;
+pub(crate) mod policies;
 pub(crate) mod table;
 pub(crate) mod value;
 
@@ -137,7 +137,7 @@ impl Default for Settings {
                 env_expansion: EnvExpansion::Commands,
                 tee_platform: TeePlatform::Snp,
                 min_ready: Duration::from_secs(5),
-default_policy: policies::DefaultPolicy::default(),
+                default_policy: policies::DefaultPolicy::default(),
             },
             routing: RoutingSettings {
                 service_type: ServiceType::ClusterIp,
@@ -170,7 +170,7 @@ default_policy: policies::DefaultPolicy::default(),
             chain: gateway::ChainSettings::default(),
             gateway: gateway::GatewaySettings::default(),
             market: market::MarketSettings::default(),
-policies: policies::PolicySettings::default(),
+            policies: policies::PolicySettings::default(),
             rollouts: RolloutSettings {
                 timeout: Duration::from_hours(1),
                 idle_timeout: Duration::from_mins(5),

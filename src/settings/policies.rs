@@ -41,8 +41,10 @@ pub(crate) struct Queries(pub BTreeMap<String, String>);
 
 impl Queries {
     pub(super) fn parse(text: &str) -> Result<Self, String> {
-        if text.is_empty() { return Ok(Self::default()); }
-let read = crate::document::plain(text).ok().and_then(|tree| serde_json::from_value(tree).ok());
+        if text.is_empty() {
+            return Ok(Self::default());
+        }
+        let read = crate::document::plain(text).ok().and_then(|tree| serde_json::from_value(tree).ok());
         read.map(Self).ok_or_else(|| "write a mapping such as {errors: 'sum(…)'}".into())
     }
 }
@@ -63,10 +65,14 @@ impl DefaultPolicy {
     /// It must suit any service, so it may name nothing of one.
     pub(super) fn parse(text: &str) -> Result<Self, String> {
         let policy = Policy::parse(text)?;
-        let is_plain = |step: &CanaryStep| matches!(step, CanaryStep::Weight(..=100) | CanaryStep::Scale(_) | CanaryStep::Pause(_));
+        let is_plain = |step: &CanaryStep| {
+            matches!(step, CanaryStep::Weight(..=100) | CanaryStep::Scale(_) | CanaryStep::Pause(_))
+        };
         let names_something = policy.probes().count() + policy.all_jobs().count() + policy.metrics().count() > 0;
         if names_something || policy.affinity || !policy.steps().iter().all(is_plain) || policy.ways_to_update() > 1 {
-            return Err("give it at most one way to update, and no probe, job, analysis, header, mirror or affinity".into());
+            return Err(
+                "give it at most one way to update, and no probe, job, analysis, header, mirror or affinity".into()
+            );
         }
         Ok(Self { policy, written: text.into() })
     }

@@ -17,7 +17,15 @@ use crate::{
 #[derive(Debug, Clone, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub(crate) enum Command {
-    Apply { id: String, levels: Levels, means: Means, pace: Pace },
+    Apply {
+        id: String,
+        /// Its caller chose the id, and will look for it.
+        #[serde(default)]
+        is_named: bool,
+        levels: Levels,
+        means: Means,
+        pace: Pace,
+    },
     Pause,
     Resume,
     Abort,
@@ -45,7 +53,7 @@ pub(crate) fn decide(
             let is_same = (levels.or(old.levels), *means, *pace) == (old.levels, change.means, change.pace);
             if is_same && change.position.phase == Phase::Running { Ok(old.clone()) } else { Err(conflict(BUSY)) }
         }
-        (Command::Apply { id, levels, means, pace }, None) => {
+        (Command::Apply { id, is_named, levels, means, pace }, None) => {
             let mut change = Change {
                 id: id.clone(),
                 previous: old.levels,
@@ -62,7 +70,7 @@ pub(crate) fn decide(
             // The same command again must not lose the way back from the change that it made.
             let is_repeat = levels.or(old.levels) == old.levels && change.waves.is_empty();
             let was_done = old.change.as_ref().is_some_and(|change| change.position.phase == Phase::Done);
-            Ok(if is_repeat && was_done {
+            Ok(if is_repeat && was_done && !is_named {
                 old.clone()
             } else {
                 Spec { format: FORMAT, levels: levels.or(old.levels), change: Some(change) }

@@ -98,7 +98,7 @@ impl Provider {
             Means { allow_restarts, tighten_policies: false, can_resize: true },
             Pace { soak_seconds: 60, tolerate: 0 },
         );
-        self.command(&Command::Apply { id: self.serial.to_string(), levels, means, pace }).unwrap();
+        self.command(&Command::Apply { is_named: false, id: self.serial.to_string(), levels, means, pace }).unwrap();
     }
 
     /// Moves the clock, and drives the change until it waits.

@@ -17,6 +17,7 @@ mod corpus;
 mod credentials;
 mod embedding;
 mod faults;
+mod fleet;
 mod follower;
 mod gateway;
 mod intake;
@@ -87,6 +88,7 @@ fn main() -> ExitCode {
     let mut arguments = Arguments::from_args();
     arguments.test_threads.get_or_insert(THREADS);
     let mut tests: Vec<&Test> = [
+        fleet::TESTS,
         rollouts::TESTS,
         faults::TESTS,
         scheduling::TESTS,

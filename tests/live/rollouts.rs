@@ -92,7 +92,8 @@ impl Site {
 
     fn pages(&self, count: usize, header: &str) -> Vec<String> {
         let (host, port) = (&self.host, self.port);
-        let fetch = format!("busybox wget -qO- --header 'Host: {host}' --header '{header}' http://{NODE}:{port}/ || exit 1");
+        let fetch =
+            format!("busybox wget -qO- --header 'Host: {host}' --header '{header}' http://{NODE}:{port}/ || exit 1");
         outside(&format!("for _ in $(seq {count}); do {fetch}; done")).ok().lines().map(Into::into).collect()
     }
 
@@ -108,7 +109,9 @@ impl Site {
             let (spec, sticky) = (&it["spec"], &it["metadata"]["annotations"]["nginx.ingress.kubernetes.io/affinity"]);
             format!("{kind} {} {} {} {} {sticky}", name_of(it), spec["selector"], spec["rules"], spec["replicas"])
         };
-        kinds.flat_map(|kind| SHARED.list(&self.lease.path(kind)).into_iter().map(move |it| describe(kind, &it))).collect()
+        kinds
+            .flat_map(|kind| SHARED.list(&self.lease.path(kind)).into_iter().map(move |it| describe(kind, &it)))
+            .collect()
     }
 
     fn await_objects(&self, wanted: &BTreeSet<String>) {
@@ -165,7 +168,8 @@ fn update_both_ways(mode: &str, port: u64) {
         let fetch = format!("curl -si -H 'Host: {}' http://{NODE}:{port}/", site.host);
         let cookie = eventually("a reply has a cookie", || {
             let reply = outside(&fetch).if_ok().filter(|reply| reply.ends_with(version))?;
-            let cookies: Vec<_> = reply.lines().filter_map(|line| line.strip_prefix("Set-Cookie: ")?.split(';').next()).collect();
+            let cookies: Vec<_> =
+                reply.lines().filter_map(|line| line.strip_prefix("Set-Cookie: ")?.split(';').next()).collect();
             (!cookies.is_empty()).then(|| cookies.join("; "))
         });
         assert_eq!(site.share(version, 20, &format!("Cookie: {cookie}")), 20, "{cookie}");
@@ -206,9 +210,11 @@ fn a_third_version_and_a_kill_at_every_step_leave_nothing_over() {
             reply.is_some_and(|reply| holds(serde_json::from_str(&reply).unwrap()))
         });
     };
-    let is_paused_in = |revision: u64| move |status: Value| {
-        let canary = &status["services"][0];
-        status["revision"] == revision && canary["stage"] == "Stepping" && canary["step"] == 1
+    let is_paused_in = |revision: u64| {
+        move |status: Value| {
+            let canary = &status["services"][0];
+            status["revision"] == revision && canary["stage"] == "Stepping" && canary["step"] == 1
+        }
     };
     for (revision, page) in [(2, "v2"), (3, "v3")] {
         supervised("deploy - --lease", &sdl(&web(page, steps)), &|_| true);
@@ -247,14 +253,20 @@ fn analysis_aborts_a_version_that_answers_500() {
 }
 
 fn a_job_and_a_real_prometheus_judge_a_canary() {
-    let (directory, address) = (tempfile::tempdir().unwrap(), std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap());
+    let (directory, address) =
+        (tempfile::tempdir().unwrap(), std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap());
     let mut prometheus = Command::new("prometheus");
     prometheus.args(["--config.file=/dev/null", &format!("--web.listen-address={address}")]);
-    let _running = Running(prometheus.arg("--storage.tsdb.path").arg(directory.path()).stderr(Stdio::null()).spawn().unwrap());
-    until("Prometheus is ready", || run(Command::new("curl").args(["-sf", &format!("http://{address}/-/ready")]), "").succeeded);
+    let _running =
+        Running(prometheus.arg("--storage.tsdb.path").arg(directory.path()).stderr(Stdio::null()).spawn().unwrap());
+    until("Prometheus is ready", || {
+        run(Command::new("curl").args(["-sf", &format!("http://{address}/-/ready")]), "").succeeded
+    });
 
     let queries = r#"{"one":"absent(up{namespace='$namespace',pod=~'$pods'})","none":"up{job='$service'}"}"#;
-    let flags = format!("{FLAGS} --ingress-mode gateway-api --router-mirrors --analysis-prometheus-url http://{address} --analysis-queries {queries}");
+    let flags = format!(
+        "{FLAGS} --ingress-mode gateway-api --router-mirrors --analysis-prometheus-url http://{address} --analysis-queries {queries}"
+    );
     let site = Site::on(Daemon::start(&flags), 8000, &web("v1", ""));
     let objects = site.objects();
     let no_data = web("v2", "canary: [{analysis: [{prometheus: none, max: 1, interval: 1s}]}]");
@@ -276,12 +288,19 @@ fn a_job_and_a_real_prometheus_judge_a_canary() {
 }
 
 fn jobs_run_once_in_order_and_a_failed_one_stops_the_update() {
-    let job = |word: &str, then: &str| format!("command: [sh, -c, 'until wget -qO- diary:8080/cgi-bin/add?{word}; do sleep 1; done; {then}']");
+    let job = |word: &str, then: &str| {
+        format!("command: [sh, -c, 'until wget -qO- diary:8080/cgi-bin/add?{word}; do sleep 1; done; {then}']")
+    };
     let diary = "mkdir -p /www/cgi-bin; printf '#!/bin/sh\\necho $QUERY_STRING >> /diary; echo' > /www/cgi-bin/add; \
         chmod +x /www/cgi-bin/add; trap exit TERM; httpd -f -p 8080 -h /www & wait";
     let version = |page: &str, upgrade: String| {
         let (provision, close) = (job("provision", ""), job("close", "sleep 600"));
-        let mut services = web(page, &format!("canary: [{{weight: 50}}], jobs: {{provision: [{{{provision}}}], upgrade: [{upgrade}], close: [{{{close}}}]}}"));
+        let mut services = web(
+            page,
+            &format!(
+                "canary: [{{weight: 50}}], jobs: {{provision: [{{{provision}}}], upgrade: [{upgrade}], close: [{{{close}}}]}}"
+            ),
+        );
         services["diary"] = json!({"script": diary, "expose": [{"port": 8080, "to": [{"service": "web"}]}]});
         services
     };
@@ -291,10 +310,18 @@ fn jobs_run_once_in_order_and_a_failed_one_stops_the_update() {
 
     let failing = version("v2", format!("{{{}, retries: 1}}, {{{}}}", job("fails", "exit 3"), job("never", "")));
     assert_contains(&site.daemon.deploy(&site.lease, &failing).stderr, "the job web-upgrade-0-");
-    assert_eq!((entries().as_str(), site.pods(), versions(&load.finish())), ("provision fails fails", pods, vec!["v1"]));
+    assert_eq!(
+        (entries().as_str(), site.pods(), versions(&load.finish())),
+        ("provision fails fails", pods, vec!["v1"])
+    );
 
     let waits = job("second", "until wget -qO- diary:8080/go; do sleep 1; done");
-    site.daemon.send(&site.lease, &version("v3", format!("{{{}, continueOnFailure: true}}, {{{waits}}}", job("first", "false")))).ok();
+    site.daemon
+        .send(
+            &site.lease,
+            &version("v3", format!("{{{}, continueOnFailure: true}}, {{{waits}}}", job("first", "false"))),
+        )
+        .ok();
     until("the second job runs", || entries().ends_with("second"));
     site.daemon.stop("KILL");
     site.daemon.revive();
@@ -305,7 +332,9 @@ fn jobs_run_once_in_order_and_a_failed_one_stops_the_update() {
     site.daemon.run(&format!("close {}", site.lease.id), "").ok();
     until("the close job runs", || entries().ends_with("close"));
     assert_eq!(entries(), "provision fails fails first second close");
-    until("it is removed although the job goes on", || SHARED.get(&format!("/api/v1/namespaces/{}", site.lease.namespace)).is_none());
+    until("it is removed although the job goes on", || {
+        SHARED.get(&format!("/api/v1/namespaces/{}", site.lease.namespace)).is_none()
+    });
 }
 
 fn a_tenant_steers_a_canary_on_a_raw_port() {
@@ -314,7 +343,9 @@ fn a_tenant_steers_a_canary_on_a_raw_port() {
     let (lease, gateway, pass) = (Lease::with_id(tenant.lease_id()), Gateway::of(&daemon), tenant.full_token());
     let send = |page| {
         let services = with(web(page, "canary: [{weight: 33}, {pause: 1h}]"), "expose", vec![forwarded(8080)]);
-        gateway.call(&pass, &put(&lease.id), &chain.lease(&lease.id, &sdl(&with(services, "count", 2)))).expect(200, "");
+        gateway
+            .call(&pass, &put(&lease.id), &chain.lease(&lease.id, &sdl(&with(services, "count", 2))))
+            .expect(200, "");
     };
     let call = |pass, method: &str, rest: &str| gateway.call(pass, &format!("{method} {}", path(&lease.id, rest)), "");
     send("v1");
@@ -325,14 +356,17 @@ fn a_tenant_steers_a_canary_on_a_raw_port() {
     let load = Load::start(&[("any", port)]);
 
     send("v2");
-    let canary = eventually("it pauses", || Some(call(&pass, "GET", "rollout").json()["services"][0].take()).filter(|it| it["step"] == 1));
+    let canary = eventually("it pauses", || {
+        Some(call(&pass, "GET", "rollout").json()["services"][0].take()).filter(|it| it["step"] == 1)
+    });
     assert_eq!([&canary["own_pods"], &canary["canary_pods"], &canary["weight"]], [2, 1, 33]);
     assert!(canary["steps"][1]["projected_end"].is_string());
     until("both versions answer", || versions(&load.pages()) == ["v1", "v2"]);
     assert_eq!(call(&pass, "GET", "status").json()["services"]["web"]["total"], 2);
     assert_eq!(daemon.status(&lease)["services"][0]["pods"].as_array().unwrap().len(), 3);
 
-    let (reader, stranger) = (tenant.token(&json!({"access": "scoped", "scope": ["status"]})), chain.tenant().full_token());
+    let (reader, stranger) =
+        (tenant.token(&json!({"access": "scoped", "scope": ["status"]})), chain.tenant().full_token());
     assert_eq!([&reader, &stranger].map(|pass| call(pass, "POST", "rollout/abort").status), [401, 404]);
     assert_eq!(call(&pass, "POST", "rollout/pause").json()["paused"], true);
     assert_eq!(call(&pass, "POST", "rollout/resume").json()["paused"], false);
@@ -341,7 +375,10 @@ fn a_tenant_steers_a_canary_on_a_raw_port() {
         let status = call(&reader, "GET", "rollout").json();
         status["state"] == "Running" && status["services"] == json!([])
     });
-    assert_eq!((load.finish().last().unwrap().as_str(), SHARED.node_ports(&lease.namespace, "web")), ("v2", vec![port]));
+    assert_eq!(
+        (load.finish().last().unwrap().as_str(), SHARED.node_ports(&lease.namespace, "web")),
+        ("v2", vec![port])
+    );
 }
 
 fn a_surge_keeps_serving_and_needs_the_allowance() {
@@ -355,6 +392,9 @@ fn a_surge_keeps_serving_and_needs_the_allowance() {
     site.daemon.flags += " --surge-allowance 0";
     site.daemon.revive();
     let outcome = site.daemon.deploy(&site.lease, &web("v3", "canary: [{pause: manual}]"));
-    assert_contains(&outcome.stderr, "is updated in place, within its leased count, as this provider allows it no extra pods");
+    assert_contains(
+        &outcome.stderr,
+        "is updated in place, within its leased count, as this provider allows it no extra pods",
+    );
     outcome.ok();
 }

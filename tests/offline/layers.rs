@@ -8,10 +8,10 @@ const ROWS: [&[&str]; 9] = [
     &["sdl"],
     &["builder"],
     &["bidding", "capacity"],
-    &["plan", "rollout", "tune"],
+    &["plan", "release", "rollout", "tune"],
     &["cluster"],
     &["daemon"],
-    &["adopt", "api", "chain", "doctor", "gateway", "market", "metadata"],
+    &["adopt", "api", "chain", "doctor", "fleet", "gateway", "market", "metadata"],
     &["cli"],
 ];
 const PURE_ROWS: usize = 5;

@@ -10,9 +10,15 @@ fn web(policy: &str) -> Value {
 
 #[test]
 fn steps_and_jobs_leave_the_objects_as_they_are_with_no_policy() {
-    let objects = |services: &Value| build(services, &[DOMAIN]).0.objects().map(|it| it.as_json().clone()).collect::<Vec<_>>();
+    let objects =
+        |services: &Value| build(services, &[DOMAIN]).0.objects().map(|it| it.as_json().clone()).collect::<Vec<_>>();
     let plain = objects(&json!({"web": {"env": ["A=b"]}}));
-    let policies = ["", "{canary: [{weight: 20}, {pause: 10m}]}", r#"{"blueGreen": {"promote": "manual"}}"#, "jobs: {upgrade: [{command: [true]}]}"];
+    let policies = [
+        "",
+        "{canary: [{weight: 20}, {pause: 10m}]}",
+        r#"{"blueGreen": {"promote": "manual"}}"#,
+        "jobs: {upgrade: [{command: [true]}]}",
+    ];
     for policy in policies {
         assert_eq!(objects(&web(policy)), plain, "{policy}");
     }
@@ -26,13 +32,18 @@ fn probes_drain_and_spread_reach_the_pod() {
     assert_eq!(container["readinessProbe"], json!({"httpGet": {"path": "/up", "port": 80}, "periodSeconds": 2}));
     assert_eq!(container["livenessProbe"], json!({"exec": {"command": ["check", "$$(A)", "5"]}}));
     assert_eq!(container["startupProbe"], json!({"grpc": {"port": 9}, "failureThreshold": 30}));
-    assert_eq!([&container["lifecycle"]["preStop"]["sleep"]["seconds"], &pod["terminationGracePeriodSeconds"]], [5, 35]);
+    assert_eq!(
+        [&container["lifecycle"]["preStop"]["sleep"]["seconds"], &pod["terminationGracePeriodSeconds"]],
+        [5, 35]
+    );
     assert_eq!(pod["topologySpreadConstraints"][0]["whenUnsatisfiable"], "ScheduleAnyway");
 }
 
 #[test]
 fn the_operators_default_serves_only_a_service_with_none() {
-    let drain = |services: &Value| build(services, &[("deployment-default-policy", "{drain: 7s}")]).container("web")["lifecycle"].is_object();
+    let drain = |services: &Value| {
+        build(services, &[("deployment-default-policy", "{drain: 7s}")]).container("web")["lifecycle"].is_object()
+    };
     assert_eq!([drain(&json!({"web": {}})), drain(&web("{}"))], [true, false]);
 }
 

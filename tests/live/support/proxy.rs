@@ -86,9 +86,11 @@ async fn relay(State(shared): State<Arc<Shared>>, request: Request) -> Response 
     let is_write = request.method() != "GET" && !request.uri().path().contains("/leases");
     let (parts, body) = request.into_parts();
     let Ok(body) = axum::body::to_bytes(body, usize::MAX).await else { return StatusCode::BAD_REQUEST.into_response() };
-    let sprung = shared.armed.get().filter(|_| is_write).and_then(|(cue, daemon)| {
-        Some((cue(shared.writes.fetch_add(1, Ordering::SeqCst) + 1, &body)?, daemon))
-    });
+    let sprung = shared
+        .armed
+        .get()
+        .filter(|_| is_write)
+        .and_then(|(cue, daemon)| Some((cue(shared.writes.fetch_add(1, Ordering::SeqCst) + 1, &body)?, daemon)));
     let forward = shared.upstream.send(http::Request::from_parts(parts, body.into()));
     let Some((trap, daemon)) = sprung else {
         return forward.await.map_or_else(|_| StatusCode::BAD_GATEWAY.into_response(), |reply| reply.map(Body::new));

@@ -1,0 +1,172 @@
+//! The `Fleet` service's methods.
+
+use std::{cmp::Ordering, sync::Arc};
+
+use jiff::Timestamp;
+use tonic::{Request, Response, Status};
+
+use super::{
+    convert::number,
+    service::{Reply, unavailable},
+    wire,
+};
+use crate::{
+    builder::object::non_empty,
+    daemon::{Daemon, releases::Decided},
+    diagnostic::quote,
+    fleet::sites::{self, Sites},
+    plan::intake::Rejection,
+    release::{
+        command::{Command, Location, Verb},
+        record::{Access, Goal, LEVELS, Release},
+    },
+    rollout::Phase,
+};
+
+pub(super) struct Fleet(pub Arc<Daemon>, pub Arc<Sites>);
+
+impl From<Location> for wire::FleetLocation {
+    fn from(Location { name, access, lease, group }: Location) -> Self {
+        let Access { server, server_ca, client_cert, client_key, token, kubeconfig } = access;
+        let (lease, group) = (lease.map(String::from).unwrap_or_default(), group.unwrap_or_default());
+        Self { name, server, server_ca, client_cert, client_key, token, kubeconfig, lease, group }
+    }
+}
+
+fn location(given: wire::FleetLocation) -> Result<Location, Status> {
+    let wire::FleetLocation { name, server, server_ca, client_cert, client_key, token, kubeconfig, lease, group } =
+        given;
+    let invalid = |cause: String| Status::invalid_argument(format!("location {}: {cause}", quote(&name)));
+    let access = Access { server, server_ca, client_cert, client_key, token, kubeconfig };
+    sites::check(&access).map_err(invalid)?;
+    let lease = non_empty(&lease).map(str::parse).transpose().map_err(|error| invalid(format!("{error}")))?;
+    Ok(Location { name, access, lease, group: non_empty(&group).map(Into::into) })
+}
+
+fn command(name: String, locations: Vec<wire::FleetLocation>, verb: Verb) -> Result<Command, Status> {
+    Ok(Command { name, locations: locations.into_iter().map(location).collect::<Result<_, _>>()?, verb })
+}
+
+pub(crate) fn describe(release: &Release, now: Timestamp) -> wire::FleetRelease {
+    let (stage, position) = (release.stage(), &release.position);
+    let is_undone = matches!(position.phase, Phase::Aborting | Phase::Aborted);
+    let wave = |(index, locations): (usize, &Vec<String>)| {
+        let state = match stage.map_or(Ordering::Less, |stage| index.cmp(&stage.wave)) {
+            Ordering::Greater if is_undone => "skipped",
+            _ if is_undone => "undone",
+            Ordering::Less => "done",
+            Ordering::Equal if stage.is_some_and(|stage| stage.is_soak) => "soaking",
+            Ordering::Equal => "ramping",
+            Ordering::Greater => "waiting",
+        };
+        wire::FleetWave { number: number(index + 1), locations: locations.clone(), state: state.into() }
+    };
+    let versions = release.versions.iter().map(|it| wire::FleetVersion {
+        submission: it.number,
+        version: it.version.clone(),
+        submitted_at: format!("{:.0}", it.submitted_at),
+    });
+    let schedule = release.projection(now).into_iter().map(|step| wire::FleetStep {
+        wave: number(step.stage.wave + 1),
+        step: if step.stage.is_soak { "soak" } else { "ramp" }.into(),
+        share: step.stage.share,
+        fleet_share: step.fleet_share,
+        starts_at: format!("{:.0}", step.start),
+        ends_at: format!("{:.0}", step.end),
+    });
+    wire::FleetRelease {
+        name: release.name.clone(),
+        state: release.state(),
+        reason: if matches!(position.phase, Phase::Running | Phase::Aborting) {
+            &release.watch.awaited
+        } else {
+            &position.reason
+        }
+        .clone(),
+        versions: versions.collect(),
+        waves: release.waves.iter().enumerate().map(wave).collect(),
+        schedule: schedule.collect(),
+    }
+}
+
+impl Fleet {
+    async fn store(&self, command: Command, more: Vec<String>) -> Reply<wire::FleetReply> {
+        let Decided { release, changed, warnings } = self.0.steer_release(command).await?;
+        Ok(Response::new(wire::FleetReply {
+            release: Some(describe(&release, Timestamp::now())),
+            changed,
+            warnings: [warnings, more].concat(),
+        }))
+    }
+
+    /// The only release under way, or else the only one.
+    async fn implied(&self) -> Result<String, Status> {
+        let kept = self.0.cluster.releases().await.map_err(|error| unavailable(&error))?;
+        let mut all: Vec<Release> =
+            kept.into_iter().flatten().map(|stored| stored.spec).filter(|it| it.goal != Goal::Killed).collect();
+        if all.iter().any(|it| !it.position.phase.is_over()) {
+            all.retain(|it| !it.position.phase.is_over());
+        }
+        match all.into_iter().map(|it| it.name).collect::<Vec<_>>().as_slice() {
+            [] => Err(Status::not_found("the fleet has no release; `leasehold fleet deploy` starts one")),
+            [only] => Ok(only.clone()),
+            several => Err(Rejection::Invalid(format!("name one of the releases: {}", several.join(", "))).into()),
+        }
+    }
+
+    async fn order(&self, request: Request<wire::FleetOrder>, verb: Verb) -> Reply<wire::FleetReply> {
+        let wire::FleetOrder { name, locations } = request.into_inner();
+        let name = if name.is_empty() && !matches!(verb, Verb::Kill) { self.implied().await? } else { name };
+        self.store(command(name, locations, verb)?, Vec::new()).await
+    }
+}
+
+#[tonic::async_trait]
+impl wire::fleet_server::Fleet for Fleet {
+    async fn submit(&self, request: Request<wire::FleetSubmission>) -> Reply<wire::FleetReply> {
+        let wire::FleetSubmission { name, document, levels, allow_restarts, locations, over_seconds } =
+            request.into_inner();
+        let (name, goal) = match levels {
+            None => (name, Goal::Run { document }),
+            Some(levels) if document.is_empty() => {
+                (LEVELS.into(), Goal::Levels { levels: levels.try_into()?, allow_restarts })
+            }
+            Some(_) => return Err(Status::invalid_argument("give a document or levels, and not both")),
+        };
+        let command = command(name, locations, Verb::Submit { goal, over_seconds })?;
+        let (decided, _) = self.0.decide_release(&command).await?;
+        let warnings = if decided.changed {
+            self.1.rehearse(&decided.release).await.map_err(Rejection::Conflict)?
+        } else {
+            Vec::new()
+        };
+        self.store(command, warnings).await
+    }
+
+    async fn pause(&self, request: Request<wire::FleetOrder>) -> Reply<wire::FleetReply> {
+        self.order(request, Verb::Pause).await
+    }
+
+    async fn resume(&self, request: Request<wire::FleetOrder>) -> Reply<wire::FleetReply> {
+        self.order(request, Verb::Resume).await
+    }
+
+    async fn abort(&self, request: Request<wire::FleetOrder>) -> Reply<wire::FleetReply> {
+        self.order(request, Verb::Abort).await
+    }
+
+    async fn kill(&self, request: Request<wire::FleetOrder>) -> Reply<wire::FleetReply> {
+        self.order(request, Verb::Kill).await
+    }
+
+    async fn list(&self, _: Request<wire::FleetQuery>) -> Reply<wire::FleetReleases> {
+        let mut reply = wire::FleetReleases::default();
+        for kept in self.0.cluster.releases().await.map_err(|error| unavailable(&error))? {
+            match kept {
+                Ok(stored) => reply.releases.push(describe(&stored.spec, Timestamp::now())),
+                Err(problem) => reply.problems.push(problem),
+            }
+        }
+        Ok(Response::new(reply))
+    }
+}

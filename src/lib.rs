@@ -32,6 +32,8 @@ mod diagnostic;
 mod doctor;
 mod document;
 mod fleet;
+#[cfg(any(fuzzing, test))]
+pub mod fuzzing;
 mod gateway;
 mod lease;
 mod manifest;

@@ -120,7 +120,15 @@ impl Outlook<'_> {
         let off =
             (!self.settings.capacity.admission).then(|| "admission is off, so no lease is refused for room".to_owned());
         let notes = [stuck, off, gpu_level_fault(self.settings.commit.gpu, self.ledger.nodes())];
-        Inventory { nodes, totals, notes: notes.into_iter().flatten().collect() }
+        Inventory {
+            nodes,
+            totals,
+            notes: notes
+                .into_iter()
+                .flatten()
+                .chain(self.ledger.unreadable_reservations().map(|(_, note)| note))
+                .collect(),
+        }
     }
 
     fn node_figures(&self, node: &Node, kept: Amounts, usage: Option<&Usage>) -> NodeFigures {

@@ -188,6 +188,15 @@ impl Ledger {
             .filter_map(|supply| if let Supply::Reservation(kept) = &**supply { Some(kept) } else { None })
     }
 
+    /// Each with its name, and what the operator should know.
+    pub fn unreadable_reservations(&self) -> impl Iterator<Item = (&String, String)> {
+        let names = self
+            .listed
+            .values()
+            .filter_map(|supply| if let Supply::Unreadable(name) = &**supply { Some(name) } else { None });
+        names.map(|name| (name, format!("the Reservation {name} is left untouched and keeps no room, as it is damaged or newer; run the newer release, or delete it")))
+    }
+
     /// Whether it still keeps room.
     pub fn is_in_force(&self, reservation: &Reserved, now: Timestamp) -> bool {
         !reservation.has_expired(now) && !self.orders.contains_key(&reservation.spec.order)

@@ -29,6 +29,8 @@ pub(crate) enum Supply {
     Pool(Pool),
     Runtime(Runtime),
     Reservation(Arc<Reserved>),
+    /// The name of a reservation that is damaged, or from a newer release.
+    Unreadable(String),
 }
 
 impl Supply {

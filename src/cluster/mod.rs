@@ -11,6 +11,8 @@ pub(crate) mod election;
 pub(crate) mod events;
 pub(crate) mod executor;
 pub(crate) mod facts;
+#[cfg(test)]
+mod formats;
 mod forward;
 pub(crate) mod index;
 pub(crate) mod install;

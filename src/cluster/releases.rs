@@ -20,7 +20,7 @@ pub(crate) const LARGEST: usize = 900 << 10;
 /// The error says why it cannot be read.
 pub(crate) type Kept = Result<Stored<Release>, String>;
 
-fn read(secret: &Value) -> Kept {
+pub(super) fn read(secret: &Value) -> Kept {
     // A parser's message could quote a credential.
     let damaged = || "it is damaged; delete it, and submit the version again".to_owned();
     let bytes = text_at(secret, &["data", "release"]).and_then(|text| BASE64.decode(text.as_bytes()).ok());

@@ -138,7 +138,12 @@ impl Source {
 
     fn supply(self, object: &Value, settings: &Settings) -> Option<Supply> {
         match self {
-            Self::Reservations => Some(Supply::Reservation(Reserved::read(object, settings)?.into())),
+            Self::Reservations => {
+                Some(Reserved::read(object, settings).map_or_else(
+                    || Supply::Unreadable(metadata(object, "name")),
+                    |kept| Supply::Reservation(kept.into()),
+                ))
+            }
             _ => Supply::read(self.resource().kind, object),
         }
     }

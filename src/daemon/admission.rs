@@ -119,6 +119,7 @@ impl Daemon {
         lifetime: Duration,
         settings: &Settings,
     ) -> Result<(reservation::Spec, Promise), Rejection> {
+        let name = reservation::name(order);
         let (order, spec, now) = (order.to_string(), reservation::group_spec(json)?, Timestamp::now());
         let (ask, group_spec) = (Ask::of_order(&order, &spec, settings), GroupSpecs(vec![spec]).to_json());
         let mut ledger = self.cluster.index.ledger();
@@ -126,6 +127,9 @@ impl Daemon {
             return Err(Rejection::Conflict(format!(
                 "order {order} has its lease already, which needs no reservation"
             )));
+        }
+        if let Some((_, note)) = ledger.unreadable_reservations().find(|(other, _)| **other == name) {
+            return Err(Rejection::Conflict(note));
         }
         let cards = match ledger.reservation(&order, now).filter(|kept| kept.spec.group_spec == group_spec) {
             Some(kept) => kept.spec.cards.clone(),

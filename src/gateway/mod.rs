@@ -131,3 +131,17 @@ impl From<crate::chain::Error> for Refusal {
         Self::Unavailable("the chain")
     }
 }
+
+/// Runs every check of a token, against a key that has signed nothing.
+#[cfg(any(fuzzing, test))]
+pub(crate) fn admits_unsigned(text: &str) -> bool {
+    let Ok(claims) = token::Claims::read(text) else { return false };
+    let lease = crate::lease::LeaseId::example();
+    let checks = [
+        claims.check_time(jiff::Timestamp::UNIX_EPOCH).is_ok(),
+        claims.grants.for_lease(grants::Scope::Status, &lease).is_ok(),
+        claims.grants.for_deployment(grants::Scope::SendManifest, lease.provider(), 1).is_ok(),
+        signature::is_signed(text, claims.owner.as_str(), &[2; 33]),
+    ];
+    !checks.contains(&false)
+}

@@ -60,3 +60,11 @@ enum Refusal {
     #[error("not every expected pod was there in time; wait longer with `wait=`")]
     PeersMissing,
 }
+
+/// Runs every check of a token, against a key that has signed nothing.
+#[cfg(any(fuzzing, test))]
+pub(crate) fn admits_unsigned(text: &str) -> bool {
+    let (verifier, half) = (Verifier::default(), "A".repeat(43));
+    verifier.set_keys(&serde_json::json!({"keys": [{"kty": "EC", "crv": "P-256", "kid": "k", "x": half, "y": half}]}));
+    verifier.verify(text, 0).is_ok()
+}

@@ -15,7 +15,7 @@ use crate::{builder::object::put, capacity::reservation::Reservation, lease::Lea
 pub(crate) const FORMAT: u32 = 1;
 /// On our CRDs. It rises whenever a schema gains a field, which an older schema would silently drop.
 pub(crate) const SCHEMA_ANNOTATION: &str = "leasehold.dev/schema";
-pub(crate) const SCHEMA: u32 = 5;
+pub(crate) const SCHEMA: u32 = 6;
 
 /// The cause of the revision that a lease was found with.
 pub(crate) const ADOPTED: &str = "adopt";

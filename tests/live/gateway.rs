@@ -325,10 +325,9 @@ fn log_followers_that_do_not_read() {
             std::thread::sleep(std::time::Duration::from_millis(50));
         }
         times.sort();
-        let memory = fs::read_to_string(format!("/proc/{}/status", scene.daemon.process.lock().unwrap().id())).unwrap();
-        let peak = memory.lines().find(|line| line.starts_with("VmHWM")).unwrap();
+        let peak = scene.daemon.memory("VmHWM") >> 10;
         println!(
-            "{what}: status takes {:.0?} (median) and {:.0?} (p99); {peak}",
+            "{what}: status takes {:.0?} (median) and {:.0?} (p99); the peak is {peak} MiB",
             times[times.len() / 2],
             times[times.len() * 99 / 100]
         );

@@ -19,6 +19,7 @@ mod embedding;
 mod faults;
 mod fleet;
 mod follower;
+mod formats;
 mod gateway;
 mod intake;
 mod leases;
@@ -28,6 +29,7 @@ mod operation;
 mod rendered;
 mod rollouts;
 mod scheduling;
+mod soak;
 mod support;
 mod tuning;
 
@@ -107,6 +109,8 @@ fn main() -> ExitCode {
         corpus::TESTS,
         rendered::TESTS,
         chart::TESTS,
+        soak::TESTS,
+        formats::TESTS,
     ]
     .into_iter()
     .flatten()

@@ -30,8 +30,8 @@ crate::tests! {
 }
 
 /// The node's own address, in the network namespace that the tests run in.
-const HOST: &str = "10.200.0.1";
-const AUDIENCE: &str = "leasehold.dev/metadata";
+pub const HOST: &str = "10.200.0.1";
+pub const AUDIENCE: &str = "leasehold.dev/metadata";
 const ASK: &str = "wget -qO- --header \"Authorization: Bearer $(cat $AKASH_PROVIDER_METADATA_TOKEN_FILE)\" $AKASH_PROVIDER_METADATA_URL";
 
 fn start(flags: &str) -> Daemon {
@@ -41,7 +41,7 @@ fn start(flags: &str) -> Daemon {
     ))
 }
 
-fn token(pod: &Value, audience: &str) -> String {
+pub fn token(pod: &Value, audience: &str) -> String {
     let bound = json!({"apiVersion": "v1", "kind": "Pod", "name": name_of(pod), "uid": uid_of(pod)});
     let path =
         format!("/api/v1/namespaces/{}/serviceaccounts/default/token", pod["metadata"]["namespace"].as_str().unwrap());

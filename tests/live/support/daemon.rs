@@ -107,6 +107,20 @@ impl Daemon {
         self.page("/metrics").contains("\nleasehold_leader 1\n")
     }
 
+    /// A line of /proc/PID/status, such as `VmRSS`, in KiB.
+    pub fn memory(&self, figure: &str) -> u64 {
+        let status = fs::read_to_string(format!("/proc/{}/status", self.process.lock().unwrap().id())).unwrap();
+        status
+            .lines()
+            .find(|line| line.starts_with(figure))
+            .unwrap()
+            .split_whitespace()
+            .nth(1)
+            .unwrap()
+            .parse()
+            .unwrap()
+    }
+
     pub fn has_exited(&self) -> bool {
         self.process.lock().unwrap().try_wait().unwrap().is_some()
     }

@@ -36,7 +36,9 @@ pub fn run(command: &mut Command, stdin: &str) -> Outcome {
 }
 
 pub fn leasehold() -> Command {
-    let mut command = Command::new(env!("CARGO_BIN_EXE_leasehold"));
+    // A benchmark names the release build.
+    let mut command =
+        Command::new(std::env::var_os("LEASEHOLD_BINARY").unwrap_or(env!("CARGO_BIN_EXE_leasehold").into()));
     command.env_clear();
     command
 }

@@ -1,0 +1,1 @@
+{readiness: {http: /, port: 8080, period: 2s}, liveness: {exec: [a, 1]}, startup: {grpc: 9}, drain: 5s, minReady: 1s, spread: replicas, affinity: true, canary: [{weight: 20}, {scale: 1}, {pause: 10m}, {header: {name: a, value: b}}, {mirror: false}, {analysis: [{http: /, count: 3, interval: 5s, failureLimit: 1}]}, {pause: manual}]}

@@ -1,0 +1,61 @@
+//! What `scripts/fuzz` calls. It is built only for that and for tests, and is no part of the library's interface.
+#![allow(clippy::expect_used, reason = "a panic is how a fuzzer is told")]
+
+use crate::{Builder, Document, LeaseId, Settings, manifest::policy::Policy, rollout::script::Script};
+
+/// An SDL through to its objects. Its manifest must read back with the same hash.
+pub fn sdl(bytes: &[u8]) {
+    let document = match Document::parse(bytes) {
+        Ok(document) => document,
+        Err(refusal) => return assert!(!refusal.to_string().is_empty()),
+    };
+    let json = document.manifest().to_json();
+    if json.len() <= crate::document::LARGEST_FILE {
+        let again = Document::parse(json.as_bytes()).expect("its own manifest is refused");
+        assert_eq!(again.manifest().version(), document.manifest().version());
+    }
+    let settings = Settings::from_pairs([("deployment-ingress-domain", "ingress.test")]).expect("they are valid");
+    for group in document.manifest().groups() {
+        drop(Builder::new(&LeaseId::example(), group, &settings).build());
+    }
+}
+
+/// Manifest JSON, and an order's group specs.
+pub fn manifest(bytes: &[u8]) {
+    drop(crate::GroupSpecs::parse(bytes));
+    if bytes.trim_ascii_start().starts_with(b"[") {
+        sdl(bytes);
+    }
+}
+
+/// A policy through to its steps, and to the objects of a service that has it.
+pub fn policy(bytes: &[u8]) {
+    let text = String::from_utf8_lossy(bytes);
+    let Ok(policy) = Policy::parse(&text) else { return };
+    let entry = serde_json::json!(format!("LEASEHOLD_POLICY={text}")).to_string();
+    sdl(include_str!("../sdl-examples/web.yaml").replace("GREETING=Hello from Akash", &entry).as_bytes());
+    let script = Script::new(&policy, (3, 2), policy.affinity, false);
+    assert!((0..40).all(|step| script.after(step).canary <= 2));
+}
+
+/// A tenant's JWT and a pod's. The input is also tried as the claims of one, which mutation alone would seldom reach.
+pub fn token(bytes: &[u8]) {
+    let wrapped = format!("eyJhbGciOiJFUzI1NksifQ.{}.AA", data_encoding::BASE64URL_NOPAD.encode(bytes));
+    for token in [&wrapped, &*String::from_utf8_lossy(bytes)] {
+        assert!(!crate::gateway::admits_unsigned(token) && !crate::metadata::admits_unsigned(token));
+    }
+}
+
+#[test]
+fn every_seed_passes() {
+    let targets: [(&str, fn(&[u8])); 4] = [
+        ("sdl-examples", sdl),
+        ("fuzz/seeds/manifest", manifest),
+        ("fuzz/seeds/policy", policy),
+        ("fuzz/seeds/token", token),
+    ];
+    for (directory, target) in targets {
+        let seeds = std::fs::read_dir(directory).unwrap().map(|entry| std::fs::read(entry.unwrap().path()).unwrap());
+        assert!(seeds.inspect(|seed| target(seed)).count() > 0);
+    }
+}

@@ -1,0 +1,195 @@
+//! Real pods come and go, under gateway and metadata load, while each minute a daemon or the API server dies.
+
+use std::{
+    io::{Read, Write},
+    net::TcpStream,
+    sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst},
+    thread::{scope, sleep},
+    time::{Duration, Instant},
+};
+
+use serde_json::{Value, json};
+
+use crate::{
+    gateway::{path, put},
+    metadata::{AUDIENCE, HOST, token},
+    support::{
+        chain::Chain,
+        cluster::{SHARED, name_of},
+        daemon::{Daemon, Lease, kubeconfig_as},
+        gateway::{Gateway, Pass},
+        new_lease,
+        process::{cluster_script, run},
+        sdl::{forwarded, routed, sdl},
+        tenant::Tenant,
+        unique, until,
+    },
+};
+
+crate::tests! {
+    churn_and_faults: Pods, Alone, Benchmark;
+}
+
+const WORKERS: usize = 6;
+/// Between the requests of each load.
+const PACE: Duration = Duration::from_millis(20);
+
+struct Soak {
+    chain: Chain,
+    /// The first is killed. The second never is, so that its memory can be judged.
+    daemons: [Daemon; 2],
+    gateway: Gateway,
+    is_over: AtomicBool,
+    acknowledged: AtomicUsize,
+}
+
+fn version(dseq: u64, page: usize) -> String {
+    let web = json!({"env": [format!("PAGE={page}")], "expose": [routed(&[&format!("soak-{dseq}.test")])]});
+    sdl(&json!({"web": web, "db": {"volume": "1Gi", "expose": [forwarded(5432)]}}))
+}
+
+impl Soak {
+    fn status(&self, lease: &Lease) -> Option<Value> {
+        serde_json::from_str(&self.daemons[1].run(&format!("status {} -o json", lease.id), "").if_ok()?).ok()
+    }
+
+    /// Sends it until it is acknowledged, and never after that.
+    fn deploy(&self, lease: &Lease, pass: Option<&Pass>, revision: usize) {
+        let document = version(lease.id.dseq(), revision);
+        match pass.map(|pass| (pass, self.chain.lease(&lease.id, &document))) {
+            Some((pass, manifest)) => {
+                until("the gateway takes it", || self.gateway.call(pass, &put(&lease.id), &manifest).status == 200)
+            }
+            None => until("the daemon takes it", || {
+                self.daemons[0].run(&format!("deploy - --lease {}", lease.id), &document).succeeded
+            }),
+        }
+        self.acknowledged.fetch_add(1, SeqCst);
+        until("what was acknowledged runs", || {
+            self.status(lease).is_some_and(|it| it["state"] == "Running" && it["deployedRevision"] == revision)
+        });
+    }
+
+    /// A tenant's leases go through the gateway and the chain, and the others through the operator API.
+    fn churn(&self, tenant: Option<&Tenant>) -> Vec<Lease> {
+        let mut closed = Vec::new();
+        while !self.is_over.load(SeqCst) {
+            let (lease, pass) =
+                (Lease::with_id(tenant.map_or_else(new_lease, Tenant::lease_id)), tenant.map(Tenant::full_token));
+            (1..=2).for_each(|revision| self.deploy(&lease, pass.as_ref(), revision));
+            match tenant {
+                Some(_) => drop(self.chain.ledger().leases.insert(lease.id.clone(), "closed")),
+                None => until("it is closed", || self.daemons[0].run(&format!("close {}", lease.id), "").succeeded),
+            }
+            closed.push(lease);
+        }
+        closed
+    }
+
+    /// How many requests were answered, and how many were made.
+    fn load(&self, is_answered: impl Fn() -> bool) -> (usize, usize) {
+        let replies: Vec<bool> =
+            std::iter::from_fn(|| (!self.is_over.load(SeqCst)).then(&is_answered)).inspect(|_| sleep(PACE)).collect();
+        (replies.iter().filter(|reply| **reply).count(), replies.len())
+    }
+
+    /// Gives the second daemon's memory at the end of each minute.
+    fn harass(&self, minutes: u64) -> Vec<u64> {
+        let (start, [victim, survivor]) = (Instant::now(), &self.daemons);
+        let minute = |minute: u64| {
+            let fault = if minute.is_multiple_of(2) {
+                "the API server restarts"
+            } else if victim.leads() {
+                "the leader is killed"
+            } else {
+                "a follower is killed"
+            };
+            if minute.is_multiple_of(2) {
+                ["stop", "start"]
+                    .into_iter()
+                    .for_each(|verb| drop(run(cluster_script().args(["apiserver", verb]), "").ok()));
+            } else {
+                victim.stop("KILL");
+                // From halfway on, the one that is measured does the work.
+                until("the other leads", || 2 * minute < minutes - 1 || survivor.leads());
+                victim.revive();
+            }
+            sleep((start + Duration::from_mins(minute)).saturating_duration_since(Instant::now()));
+            let (memory, role) = (survivor.memory("VmRSS"), if survivor.leads() { "leads" } else { "follows" });
+            println!(
+                "minute {minute}: {fault}; {} changes; the other {role}, in {memory} KiB",
+                self.acknowledged.load(SeqCst)
+            );
+            memory
+        };
+        (1..=minutes).map(minute).collect()
+    }
+
+    /// Everything in the cluster that names a lease other than `kept`.
+    fn leftovers(&self, kept: &Lease) -> Vec<String> {
+        let kinds = [
+            ("api/v1", "secrets"),
+            ("apis/leasehold.dev/v1alpha1", "tenancies"),
+            ("apis/akash.network/v2beta2", "manifests"),
+            ("apis/akash.network/v2beta2", "providerhosts"),
+        ];
+        let records = kinds.map(|(group, plural)| format!("/{group}/namespaces/{}/{plural}", self.daemons[0].name));
+        let objects = ["/api/v1/namespaces?labelSelector=akash.network/namespace", "/api/v1/persistentvolumeclaims"]
+            .map(String::from);
+        let all = records.iter().chain(&objects).flat_map(|path| SHARED.list(path));
+        all.filter(|it| !it.to_string().contains(&kept.namespace) && !name_of(it).starts_with("leasehold-"))
+            .map(|it| name_of(&it).into())
+            .collect()
+    }
+}
+
+fn churn_and_faults() {
+    let minutes = std::env::var("LEASEHOLD_SOAK_MINUTES").map_or(15, |minutes| minutes.parse().unwrap());
+    let (chain, name) = (Chain::start(), format!("records-{}", unique()));
+    let daemons = [18445, 18446].map(|port| {
+        let metadata =
+            format!("--pod-metadata-url http://{name}.akash-services.svc:8443 --metadata-listen {HOST}:{port}");
+        let flags = format!("{} {metadata} --closed-lease-retention 20s --log-level info", chain.flags());
+        Daemon::start_on(&kubeconfig_as(&name), name.clone(), &flags)
+    });
+    let tenants: Vec<_> = (0..WORKERS).map(|number| number.is_multiple_of(2).then(|| chain.tenant())).collect();
+    let (owner, gateway) = (chain.tenant(), Gateway::of(&daemons[1]));
+    let soak = Soak { chain, daemons, gateway, is_over: false.into(), acknowledged: 0.into() };
+    let kept = Lease::with_id(owner.lease_id());
+    soak.deploy(&kept, Some(&owner.full_token()), 1);
+    let (pods, bearer) =
+        (["web", "db"].map(|service| kept.pod(service)), token(&SHARED.ready_pod(&kept.namespace, "web"), AUDIENCE));
+
+    let ask_gateway =
+        || soak.gateway.call(&owner.full_token(), &format!("GET {}", path(&kept.id, "status")), "").status == 200;
+    let ask_metadata = || {
+        let (mut connection, mut reply) = (TcpStream::connect((HOST, 18446)).unwrap(), String::new());
+        write!(connection, "GET /v1/lease HTTP/1.0\r\nAuthorization: Bearer {bearer}\r\n\r\n").unwrap();
+        connection.read_to_string(&mut reply).is_ok() && reply.contains(&kept.namespace)
+    };
+    let (memory, loads, closed) = scope(|scope| {
+        let workers: Vec<_> = tenants.iter().map(|tenant| scope.spawn(|| soak.churn(tenant.as_ref()))).collect();
+        let loads = [scope.spawn(|| soak.load(ask_gateway)), scope.spawn(|| soak.load(ask_metadata))];
+        let memory = scope.spawn(|| soak.harass(minutes)).join();
+        soak.is_over.store(true, SeqCst);
+        (
+            memory.unwrap(),
+            loads.map(|load| load.join().unwrap()),
+            workers.into_iter().flat_map(|worker| worker.join().unwrap()).collect::<Vec<_>>(),
+        )
+    });
+    println!(
+        "{} leases were created, updated and closed; the gateway and the metadata service answered {loads:?}",
+        closed.len()
+    );
+    let mut left = Vec::new();
+    until("nothing is left over", || {
+        if std::mem::replace(&mut left, soak.leftovers(&kept)).len() != left.len() {
+            println!("{} objects are still to go", left.len());
+        }
+        left.is_empty()
+    });
+    assert_eq!(["web", "db"].map(|service| kept.pod(service)), pods);
+    let (earlier, last) = (memory[memory.len() * 2 / 3 - 1], memory[memory.len() - 1]);
+    assert!(last <= earlier * 11 / 10, "its memory grew from {earlier} to {last} KiB in the last third");
+}

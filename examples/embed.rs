@@ -36,7 +36,7 @@ fn main() -> Result<(), Box<dyn Error>> {
     for step in leasehold::plan(&builder.build()?, objects) {
         match step {
             Step::Apply(object) => println!("{}", object.as_json()),
-            Step::Delete { kind, name } => eprintln!("delete {kind} {name}"),
+            Step::Delete { kind, name, .. } => eprintln!("delete {kind} {name}"),
             other => return Err(format!("a step from a newer release: {other:?}").into()),
         }
     }

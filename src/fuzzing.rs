@@ -1,5 +1,5 @@
 //! What `scripts/fuzz` calls. It is built only for that and for tests, and is no part of the library's interface.
-#![allow(clippy::expect_used, reason = "a panic is how a fuzzer is told")]
+#![allow(clippy::expect_used, clippy::missing_panics_doc, reason = "a panic is how a fuzzer is told")]
 
 use crate::{Builder, Document, LeaseId, Settings, manifest::policy::Policy, rollout::script::Script};
 
@@ -48,7 +48,8 @@ pub fn token(bytes: &[u8]) {
 
 #[test]
 fn every_seed_passes() {
-    let targets: [(&str, fn(&[u8])); 4] = [
+    type Target = fn(&[u8]);
+    let targets: [(&str, Target); 4] = [
         ("sdl-examples", sdl),
         ("fuzz/seeds/manifest", manifest),
         ("fuzz/seeds/policy", policy),

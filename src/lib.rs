@@ -32,9 +32,11 @@ mod diagnostic;
 mod doctor;
 mod document;
 mod fleet;
+mod format;
 #[cfg(any(fuzzing, test))]
 pub mod fuzzing;
 mod gateway;
+mod json;
 mod lease;
 mod manifest;
 mod market;
@@ -59,4 +61,6 @@ pub use lease::{Address, IdError, LeaseId};
 pub use manifest::{Group, GroupSpecs, Manifest, Version};
 pub use plan::stateless::{Step, plan};
 pub use sdl::Document;
+/// Objects and replies are its `Value`s.
+pub use serde_json;
 pub use settings::{Settings, SettingsError};

@@ -5,9 +5,9 @@ use std::collections::BTreeMap;
 use serde_json::Value;
 
 use crate::{
-    builder::object::{Kind, at, items_at, number_at, text_at},
+    builder::object::Kind,
     cluster::client::{Client, Error, Resource},
-    plan::observed::metadata,
+    json::{at, items_at, metadata, number_at, text_at},
     settings::layers::variables,
 };
 

@@ -13,20 +13,21 @@ use serde::Serialize;
 use serde_json::Value;
 
 use crate::{
-    builder::object::{Kind, number_at, text_at},
+    builder::object::Kind,
     cluster::{
         Cluster,
         client::{Client, Error, Resource},
         election,
         index::Index,
     },
+    json::{metadata, number_at, text_at, time_at},
     plan::{
         Context,
         adoption::{self, Consequences},
         handback,
         intake::Change,
         later,
-        observed::{Observed, metadata, time_at},
+        observed::Observed,
     },
     settings::Settings,
 };
@@ -120,7 +121,9 @@ impl Estate {
         let one = async |(name, manifest): (&String, &Value)| {
             let observed = self.cluster.index.lease(name);
             let report = LeaseReport::new(name, &observed);
-            if observed.record.is_some() {
+            if observed.unreadable().is_some() {
+                return report.after(Err(crate::plan::report::message(&observed)));
+            } else if observed.record.is_some() {
                 return LeaseReport { outcome: Outcome::Already, ..report };
             }
             match self.deciding(|context| adoption::decide(manifest, &observed, context)) {
@@ -139,7 +142,7 @@ impl Estate {
             {
                 reports.push(
                     LeaseReport::new(&name, &observed)
-                        .after(Err("its namespace has no Manifest, and is left as it is".into())),
+                        .after(Err("its namespace has no Manifest, and is left as it is; restore that and adopt again, or `leasehold close` it".into())),
                 );
             }
         }

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use super::go_provider::Program;
 use crate::{
-    builder::object::compact,
+    json::compact,
     settings::{Settings, layers::variables, table},
 };
 

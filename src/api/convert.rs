@@ -29,7 +29,11 @@ impl From<Rejection> for Status {
         let mut text = rejection.to_string();
         if text.len() > LONGEST {
             text.truncate(text.floor_char_boundary(LONGEST));
-            text.push_str("… `leasehold check` shows the rest");
+            text.push_str(if matches!(rejection, Rejection::Invalid(_)) {
+                "… `leasehold check` shows the rest"
+            } else {
+                "…"
+            });
         }
         match rejection {
             Rejection::Invalid(_) => Self::invalid_argument(text),

@@ -11,10 +11,10 @@ use super::{
     wire,
 };
 use crate::{
-    builder::object::non_empty,
     daemon::{Daemon, releases::Decided},
     diagnostic::quote,
     fleet::sites::{self, Sites},
+    json::non_empty,
     plan::intake::Rejection,
     release::{
         command::{Command, Location, Verb},

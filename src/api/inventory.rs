@@ -6,7 +6,7 @@ use tonic::{Request, Response, Status};
 
 use super::{convert::time, service::Reply, wire};
 use crate::{
-    builder::{Builder, object::non_empty},
+    builder::Builder,
     capacity::{
         ask::{Ask, Cards},
         fit::Shortfall,
@@ -14,6 +14,7 @@ use crate::{
         reservation,
     },
     daemon::Daemon,
+    json::non_empty,
     lease::{LeaseId, OrderId},
     plan::intake::Rejection,
     sdl::Document,

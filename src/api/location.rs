@@ -12,9 +12,9 @@ use super::{
     wire,
 };
 use crate::{
-    builder::object::non_empty,
     chain::Chain,
     daemon::{Daemon, intake::new_request_id},
+    json::non_empty,
     lease::LeaseId,
     plan::{
         intake::{self, Command},
@@ -54,6 +54,8 @@ fn describe(observed: &Observed, settings: &Settings) -> Option<wire::Placement>
         state: State::observed(observed)?.as_str().into(),
         message: report::message(observed),
         reached: placement.reached,
+        ailing: placement.is_ailing,
+        stranded: placement.is_stranded,
         restarts: placement.versions.first().map_or(0, |wanted| wanted.restarts),
         versions: versions.collect(),
         public_listeners: placement.public,

@@ -11,7 +11,6 @@ use crate::{
         facts::{Lease, Notice},
         record as market,
     },
-    builder::object::non_empty,
     chain::Chain,
     cluster::{client, logs::LogOptions},
     daemon::{
@@ -21,6 +20,7 @@ use crate::{
         market::Question,
     },
     diagnostic::quote,
+    json::non_empty,
     lease::LeaseId,
     plan::{
         intake::{self, Command, not_found},

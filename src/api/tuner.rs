@@ -13,8 +13,8 @@ use super::{
     wire,
 };
 use crate::{
-    builder::object::non_empty,
     daemon::{Daemon, intake::new_request_id},
+    json::non_empty,
     plan::redaction::Redactor,
     rollout::{Finding, Phase},
     settings::commit::{CommitLevel, CommitLevels},

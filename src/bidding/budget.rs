@@ -78,13 +78,20 @@ impl Budget<'_> {
         if let Some((.., words)) =
             shares.into_iter().find(|(applies, spent, _)| *applies && *spent > fees.most_per_hour)
         {
-            return Err(format!("the last hour's {words} max-fees-per-hour, {}{}", fees.most_per_hour, fees.denom()));
+            return Err(format!(
+                "the last hour's {words} max-fees-per-hour, {}{}; raise it, or wait",
+                fees.most_per_hour,
+                fees.denom()
+            ));
         } else if bids == 0 {
             return Ok(());
         }
         let new = deposit.amount.times(bids);
         if self.book.open_bids().fold(new, |sum, (_, placed)| sum.plus(placed.deposit.amount)) > *most_locked {
-            return Err(format!("open bids would lock more than bid-max-deposits, {most_locked}{}", deposit.denom));
+            return Err(format!(
+                "open bids would lock more than bid-max-deposits, {most_locked}{}; raise it, or wait",
+                deposit.denom
+            ));
         }
         let own_fees = fees.granter.is_none().then(|| Coin::new(fee.plus(fees.reserve), fees.denom()));
         let needed: Coins = own_fees.into_iter().chain([Coin::new(new, &deposit.denom)]).collect();

@@ -5,12 +5,10 @@ use std::collections::BTreeSet;
 use serde_json::{Value, json};
 
 use crate::{
-    builder::{
-        GpuChoice,
-        object::{compact, put},
-    },
+    builder::GpuChoice,
     capacity::ask::{Cards, unit_name},
     diagnostic::quote,
+    json::{compact, put},
     manifest::{
         group_spec::{GroupSpec, Unit},
         money::{Coin, Decimal},

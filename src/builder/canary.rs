@@ -2,12 +2,12 @@
 
 use serde_json::{Value, json};
 
-use super::{
-    Builder, Kind, Object, labels, names,
-    object::{at, compact, items_at, put},
-    ports, workload,
+use super::{Builder, Kind, Object, labels, names, ports, workload};
+use crate::{
+    json::{at, compact, items_at, put},
+    lease::dns::short_digest,
+    manifest::service::Service,
 };
-use crate::{lease::dns::short_digest, manifest::service::Service};
 
 const NGINX: &str = "nginx.ingress.kubernetes.io/";
 const COOKIE: &str = "leasehold-version";

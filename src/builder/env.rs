@@ -4,9 +4,10 @@ use std::collections::{HashMap, HashSet};
 
 use serde_json::{Value, json};
 
-use super::{Builder, object::non_empty};
+use super::Builder;
 use crate::{
     diagnostic::{Part, ServiceNotes, quote},
+    json::non_empty,
     manifest::{
         policy,
         service::{EnvEntry, Service},

@@ -1,8 +1,8 @@
 //! A port's HTTP options as its router's annotations. Each option that the router lacks goes to `lacks`,
 //! with the reason.
 
-use super::object::non_empty;
 use crate::{
+    json::non_empty,
     manifest::service::{HttpOptions, ProxyOptions},
     settings::{RoutingSettings, value::GatewayProvider},
 };

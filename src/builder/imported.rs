@@ -4,12 +4,10 @@ use std::collections::BTreeMap;
 
 use serde_json::{Value, json};
 
-use super::{
-    GpuChoice, GpuVendor,
-    object::{at, items_at, number_at, put, text_at},
-};
+use super::{GpuChoice, GpuVendor};
 use crate::{
     diagnostic::quote,
+    json::{at, items_at, number_at, put, text_at},
     lease::{LeaseId, dns},
     manifest::{Group, Manifest, resources::Endpoint},
 };

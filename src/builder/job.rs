@@ -2,9 +2,10 @@
 
 use serde_json::{Value, json};
 
-use super::{Builder, Kind, Object, labels, names, object::put, pod, secret};
+use super::{Builder, Kind, Object, labels, names, pod, secret};
 use crate::{
     diagnostic::ServiceNotes,
+    json::put,
     manifest::{
         policy::{Job, VARIABLE},
         resources::Units,

@@ -4,10 +4,13 @@ use std::net::SocketAddr;
 
 use serde_json::{Value, json};
 
-use super::{labels, object::compact};
-use crate::settings::{
-    Settings,
-    metadata::{MetadataSettings, ServiceAddress},
+use super::labels;
+use crate::{
+    json::compact,
+    settings::{
+        Settings,
+        metadata::{MetadataSettings, ServiceAddress},
+    },
 };
 
 /// The API server refuses a token with this audience.

@@ -17,6 +17,7 @@ pub(crate) mod object;
 pub(crate) mod placement;
 pub(crate) mod pod;
 pub(crate) mod policy;
+mod policy_review;
 pub(crate) mod ports;
 mod rbac;
 pub(crate) mod records;
@@ -30,13 +31,14 @@ mod workload;
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 
+use object::Kind;
 pub use object::Object;
-use object::{Kind, compact, put};
 pub use placement::{GpuChoice, GpuVendor};
 use serde_json::Value;
 
 use crate::{
     diagnostic::{Diagnostic, Part, Refusal, ServiceNotes, quote},
+    json::{compact, put},
     lease::LeaseId,
     manifest::{Group, service::Service},
     settings::Settings,

@@ -4,9 +4,10 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::{Builder, labels, object::non_empty, volumes};
+use super::{Builder, labels, volumes};
 use crate::{
     diagnostic::{Part, ServiceNotes, quote},
+    json::non_empty,
     lease::dns,
     manifest::{decimal, resources::attribute, service::Service},
     settings::{commit::CommitLevel, value::TeePlatform},

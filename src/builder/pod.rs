@@ -5,12 +5,13 @@ use std::collections::BTreeSet;
 
 use serde_json::{Value, json};
 
-use super::{
-    Builder, env, labels, metadata, names,
-    object::{compact, non_empty},
-    placement, policy, resources, volumes,
+use super::{Builder, env, labels, metadata, names, placement, policy, resources, volumes};
+use crate::{
+    diagnostic::ServiceNotes,
+    json::{compact, non_empty},
+    manifest::service::Service,
+    settings::value::Seccomp,
 };
-use crate::{diagnostic::ServiceNotes, manifest::service::Service, settings::value::Seccomp};
 
 pub(crate) fn template(lease: &Builder<'_>, service: &Service, notes: &mut ServiceNotes<'_>) -> Value {
     let pods = &lease.settings.pods;

@@ -8,12 +8,12 @@ use super::{
     Builder, Kind, Object,
     hosts::Route,
     labels,
-    object::{at, compact, non_empty, put},
     placement::{GpuChoice, GpuVendor, alternatives},
     service::leased_ips,
 };
 use crate::{
     diagnostic::ServiceNotes,
+    json::{at, compact, non_empty, put},
     lease::{LeaseId, dns::short_digest},
     manifest::service::{Expose, Service},
 };

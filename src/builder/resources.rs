@@ -2,8 +2,8 @@
 
 use serde_json::{Value, json};
 
-use super::object::put;
 use crate::{
+    json::put,
     manifest::resources::{Resources, Volume},
     settings::commit::CommitLevels,
 };

@@ -24,7 +24,7 @@ pub(super) fn check(lease: &Builder<'_>, service: &Service, notes: &mut ServiceN
     }
     group_spec::check_replica(&service.resources, notes);
     env::review(lease, service, notes);
-    super::policy::review(lease, service, notes);
+    super::policy_review::review(lease, service, notes);
     check_ports(service, notes);
     check_volumes(service, notes);
     check_features(lease, service, notes);

@@ -3,11 +3,11 @@
 use data_encoding::BASE64;
 use serde_json::{Value, json};
 
-use super::{
-    Builder, Kind, Object, names,
-    object::{compact, non_empty},
+use super::{Builder, Kind, Object, names};
+use crate::{
+    json::{compact, non_empty},
+    manifest::service::{Credentials, Service},
 };
-use crate::manifest::service::{Credentials, Service};
 
 pub(super) fn build(lease: &Builder<'_>, service: &Service) -> Option<Object> {
     let content = content(service.registry_login()?);

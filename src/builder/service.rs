@@ -6,10 +6,10 @@ use serde_json::{Value, json};
 
 use super::{
     Builder, Kind, Object, labels, names,
-    object::{non_empty, put},
     ports::{self, Port},
 };
 use crate::{
+    json::{non_empty, put},
     manifest::service::{Expose, Service},
     settings::value::ServiceType,
 };

@@ -6,11 +6,8 @@ use serde_json::Value;
 
 use super::amounts::{Amounts, Resource, real, whole};
 use crate::{
-    builder::{
-        GpuChoice, GpuVendor, labels,
-        object::{at, items_at, text_at},
-        placement::SHARES_LABEL,
-    },
+    builder::{GpuChoice, GpuVendor, labels, placement::SHARES_LABEL},
+    json::{at, items_at, text_at},
     settings::commit::CommitLevel,
 };
 

@@ -3,7 +3,7 @@
 use serde_json::Value;
 
 use super::amounts::{Amounts, Resource};
-use crate::builder::object::{at, items_at, text_at};
+use crate::json::{at, items_at, text_at};
 
 #[derive(Debug, Clone, Default, PartialEq)]
 pub(crate) struct PodUse {

@@ -12,11 +12,10 @@ use super::{
     holding::{Batch, Holding},
 };
 use crate::{
-    builder::{
-        object::{at, text_at},
-        resources::Footprint,
-    },
+    builder::resources::Footprint,
     diagnostic::{Diagnostic, Refusal, ServiceNotes},
+    format,
+    json::{at, text_at},
     lease::{OrderId, dns::short_digest},
     manifest::{
         GroupSpecs, MOST_REPLICAS, MOST_SERVICES,
@@ -24,8 +23,6 @@ use crate::{
     },
     settings::{Settings, commit::CommitLevels},
 };
-
-pub(crate) const FORMAT: u32 = 1;
 
 /// Room that is kept for an order.
 #[derive(CustomResource, Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -97,7 +94,8 @@ pub(crate) struct Reserved {
 impl Reserved {
     /// `None` if it is damaged or from a newer release.
     pub fn read(reservation: &Value, settings: &Settings) -> Option<Self> {
-        let spec = Spec::deserialize(at(reservation, &["spec"])).ok().filter(|spec| spec.format <= FORMAT)?;
+        let spec =
+            Spec::deserialize(at(reservation, &["spec"])).ok().filter(|spec| format::check(spec.format).is_ok())?;
         let ask = Ask::of_order(&spec.order, &group_spec(&spec.group_spec).ok()?, settings);
         let [name, uid, resource_version] = ["name", "uid", "resourceVersion"]
             .map(|field| text_at(reservation, &["metadata", field]).unwrap_or_default().into());

@@ -6,12 +6,9 @@ use serde_json::Value;
 
 use super::{amounts::Amounts, node::Node, pod_use::PodUse, storage::Topology};
 use crate::{
-    builder::{
-        Builder, GpuChoice, labels,
-        object::{at, items_at, text_at},
-        pod, volumes,
-    },
+    builder::{Builder, GpuChoice, labels, pod, volumes},
     diagnostic::ServiceNotes,
+    json::{at, items_at, text_at},
     lease::LeaseId,
     manifest::{
         Group,

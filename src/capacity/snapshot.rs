@@ -9,12 +9,7 @@ use super::{
     ledger::Ledger,
     supply::Supply,
 };
-use crate::{
-    builder::{GpuChoice, object::text_at},
-    lease::LeaseId,
-    manifest::Group,
-    settings::Settings,
-};
+use crate::{builder::GpuChoice, json::text_at, lease::LeaseId, manifest::Group, settings::Settings};
 
 /// A cluster's free room at one moment. It knows nothing of what its caller has admitted and not yet run.
 #[derive(Debug, Clone)]

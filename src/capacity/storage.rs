@@ -8,9 +8,9 @@ use super::{
     amounts::quantity,
     node::{Node, read_labels},
 };
-use crate::builder::{
-    labels,
-    object::{at, items_at, text_at},
+use crate::{
+    builder::labels,
+    json::{at, items_at, text_at},
 };
 
 /// The labels of the nodes that can reach some storage. Empty for all nodes.

@@ -13,7 +13,7 @@ use super::{
     shape::Label,
     storage::{Class, Space, Volume},
 };
-use crate::builder::object::{at, items_at, number_at, text_at};
+use crate::json::{at, items_at, number_at, text_at};
 
 /// One object of the cluster.
 #[derive(Debug, Clone, PartialEq)]

@@ -18,7 +18,7 @@ use super::{
     usage::Usage,
 };
 use crate::{
-    builder::object::put,
+    json::put,
     lease::LeaseId,
     sdl::{Document, sample::sdl},
     settings::Settings,

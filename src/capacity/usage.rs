@@ -6,7 +6,7 @@ use serde_json::Value;
 
 use super::amounts::{Amounts, Resource, real};
 use crate::{
-    builder::object::{at, items_at, text_at},
+    json::{at, items_at, text_at},
     lease::looks_like_namespace,
 };
 

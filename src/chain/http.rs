@@ -4,8 +4,8 @@ use http::{Method, StatusCode};
 use serde_json::Value;
 
 use crate::{
-    builder::object::{at, text_at},
     cluster::web::Web,
+    json::{at, text_at},
 };
 
 const LONGEST_MESSAGE: usize = 400;

@@ -9,11 +9,11 @@ use tokio::{sync::Mutex, time::Instant};
 use super::{Error, http::Http, replies};
 use crate::{
     bidding::facts::Block,
-    builder::object::{at, text_at},
     cluster::web::{TOO_LARGE, Web},
     diagnostic::quote,
+    json::{at, text_at, time_at},
     lease::Address,
-    plan::{later, observed::time_at},
+    plan::later,
     settings::gateway::ChainSettings,
 };
 

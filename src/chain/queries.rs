@@ -8,7 +8,7 @@ use serde_json::Value;
 use super::{Chain, Error, nodes::Node, replies};
 use crate::{
     bidding::facts::Lease,
-    builder::object::{at, items_at, number_at, text_at},
+    json::{at, items_at, number_at, text_at},
     lease::{Address, LeaseId, OrderId},
     manifest::GroupSpecs,
 };

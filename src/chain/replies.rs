@@ -7,7 +7,7 @@ use serde_json::Value;
 
 use crate::{
     bidding::facts::{Bid, BidState, Lease, Notice, Order},
-    builder::object::{at, items_at, number_at, text_at},
+    json::{at, items_at, number_at, text_at},
     lease::{LeaseId, OrderId},
     manifest::{
         money::{Coin, Coins},

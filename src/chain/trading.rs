@@ -11,7 +11,7 @@ use super::{
 };
 use crate::{
     bidding::facts::{Account, Bid, Block, Escrow, Order, Profile, Receipt},
-    builder::object::{at, items_at, number_at, text_at},
+    json::{at, items_at, number_at, text_at},
     lease::{LeaseId, OrderId},
     manifest::money::{Coins, Decimal},
 };

@@ -36,7 +36,7 @@ pub(crate) enum Error {
     NoPassword,
     #[error("wallet-password-file does not open the key in wallet-key-file")]
     WrongPassword,
-    #[error("the key in wallet-key-file is that of {0}, and provider is {1}")]
+    #[error("the key in wallet-key-file is that of {0}, and provider is {1}; correct one of the two")]
     OtherAccount(String, Address),
 }
 

@@ -6,6 +6,7 @@ use serde_json::json;
 use super::{
     Failure,
     output::{self, Format},
+    refused,
     setting_args::{AllSettings, SettingArgs},
 };
 use crate::{
@@ -36,10 +37,6 @@ pub(super) struct Adopt {
     output: Format,
     #[command(flatten)]
     settings: SettingArgs<AllSettings>,
-}
-
-fn refused(cause: impl std::fmt::Display) -> Failure {
-    Failure::Refused(cause.to_string())
 }
 
 fn tell(notes: &[String]) {

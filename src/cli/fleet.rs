@@ -12,7 +12,7 @@ use jiff::Timestamp;
 use super::{
     Failure, files, fleet_views,
     output::{self, Format},
-    report,
+    refused, report,
     tune::{NewLevels, Wait},
 };
 use crate::{
@@ -112,10 +112,6 @@ struct Followed {
     release: Named,
     #[command(flatten)]
     waiting: Wait,
-}
-
-fn refused(cause: impl std::fmt::Display) -> Failure {
-    Failure::Refused(cause.to_string())
 }
 
 fn warn(warnings: &[String]) {
@@ -279,6 +275,12 @@ impl Session {
                         )));
                     }
                     "Done" => return Ok(()),
+                    "Aborted" | "Deleted" if !release.reason.is_empty() => {
+                        return Err(refused(format!(
+                            "it could not be done at {}; mend that, and run it again",
+                            release.reason
+                        )));
+                    }
                     "Aborted" if first.state.starts_with("Abort") => return Ok(()),
                     "Deleted" if first.state.starts_with("Delet") => return Ok(()),
                     "Aborted" | "Deleted" => return Err(refused("it was aborted or killed meanwhile")),

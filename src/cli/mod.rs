@@ -111,6 +111,10 @@ enum Failure {
     Daemon(#[from] tonic::Status),
 }
 
+fn refused(cause: impl std::fmt::Display) -> Failure {
+    Failure::Refused(cause.to_string())
+}
+
 /// Runs the command in the process's arguments. It is the binary's entry point, and not part of the library's interface.
 pub fn main() -> ExitCode {
     match run(Arguments::parse_from(setting_args::join_booleans(std::env::args_os())).command) {

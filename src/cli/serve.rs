@@ -15,7 +15,7 @@ use tokio::{
 use tokio_util::sync::CancellationToken;
 use tracing_subscriber::EnvFilter;
 
-use super::Failure;
+use super::{Failure, refused};
 use crate::{
     api::listen,
     chain::{Chain, follower},
@@ -44,10 +44,6 @@ pub(super) fn run(settings: Settings) -> Result<(), Failure> {
     runtime.map_err(refused)?.block_on(serve(settings))
 }
 
-fn refused(cause: impl std::fmt::Display) -> Failure {
-    Failure::Refused(cause.to_string())
-}
-
 fn start_logging(settings: &DaemonSettings) {
     // Libraries log requests and replies, which hold tenants' secrets.
     let logger = tracing_subscriber::fmt().with_env_filter(EnvFilter::new(format!("leasehold={}", settings.log_level)));
@@ -59,9 +55,9 @@ fn start_logging(settings: &DaemonSettings) {
 }
 
 async fn bind(setting: &str, address: SocketAddr) -> Result<TcpListener, Failure> {
-    let listener = TcpListener::bind(address)
-        .await
-        .map_err(|error| refused(format!("cannot listen on {address} (--{setting}): {error}")))?;
+    let listener = TcpListener::bind(address).await.map_err(|error| {
+        refused(format!("cannot listen on {address} (--{setting}): {error}; give that flag another address"))
+    })?;
     tracing::info!(address = %listener.local_addr().map_err(refused)?, "serving {setting}");
     Ok(listener)
 }

@@ -38,16 +38,23 @@ pub(super) struct SettingArgs<S> {
     scope: PhantomData<S>,
 }
 
-impl<S> SettingArgs<S> {
+impl<S: Scope> SettingArgs<S> {
     pub fn resolve(&self) -> Result<(Settings, Vec<Effective>), Failure> {
         self.resolve_over(None)
     }
 
     /// With `base` as the weakest source.
     pub fn resolve_over(&self, base: Option<Layer>) -> Result<(Settings, Vec<Effective>), Failure> {
+        // A tenant's shell may hold AKASH_GAS_PRICES and the like, which are nothing to `check`.
+        let in_scope: Vec<_> = S::sections()
+            .into_iter()
+            .flat_map(|(_, section)| section)
+            .flat_map(|it| layers::variables(it.name))
+            .collect();
+        let variable = |name: &str| std::env::var_os(name).filter(|_| in_scope.iter().any(|known| known == name));
         let mut layers = vec![
             Layer::flags(self.flags.iter().map(|(name, text)| (*name, text.as_str()))),
-            Layer::environment(|name| std::env::var_os(name).map(|value| value.to_string_lossy().into_owned())),
+            Layer::environment(|name| variable(name).map(|value| value.to_string_lossy().into_owned())),
         ];
         if let Some(path) = &self.config {
             let name = files::name(path);

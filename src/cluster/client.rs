@@ -8,7 +8,8 @@ use serde_json::Value;
 use tokio::sync::Semaphore;
 
 use crate::{
-    builder::object::{Kind, put, text_at},
+    builder::object::Kind,
+    json::{put, text_at},
     settings::DaemonSettings,
 };
 

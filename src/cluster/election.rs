@@ -14,10 +14,7 @@ use super::{
     Cluster,
     client::{Client, Error, Path, Resource},
 };
-use crate::{
-    builder::object::{number_at, text_at},
-    plan::observed::metadata,
-};
+use crate::json::{metadata, number_at, text_at};
 
 pub(crate) const NAME: &str = "leasehold-leader";
 

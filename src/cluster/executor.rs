@@ -15,16 +15,13 @@ use super::{
     source::Source,
 };
 use crate::{
-    builder::{
-        Object,
-        object::{Kind, at},
-    },
+    builder::{Object, object::Kind},
     capacity::node::Node,
+    json::{at, metadata},
     plan::{
-        observed::metadata,
         operation::{Action, Existing, Graph, Subject},
+        pin::{is_foreign, template_of},
         ranks,
-        revision::{is_foreign, template_of},
     },
 };
 

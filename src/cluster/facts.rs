@@ -14,7 +14,7 @@ use super::{
 };
 use crate::{
     bidding::record as market,
-    builder::object::{at, items_at, number_at, text_at},
+    json::{at, items_at, number_at, text_at},
     plan::stored::Stored,
     settings::Settings,
     tune::record as tuning,

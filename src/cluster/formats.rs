@@ -8,6 +8,7 @@ use crate::{
     capacity::reservation::Reserved,
     plan::{
         observed::Record,
+        pin::{Pin, Rendering},
         record::{SCHEMA, crds},
         revision::Revision,
         stored::Stored,
@@ -31,10 +32,10 @@ fn content(secret: &Value) -> Value {
 fn assert_keeps(stored: &Value, loaded: &Value, path: &str) {
     match stored {
         Value::Object(fields) => {
-            fields.iter().for_each(|(key, field)| assert_keeps(field, &loaded[key], &format!("{path}.{key}")))
+            fields.iter().for_each(|(key, field)| assert_keeps(field, &loaded[key], &format!("{path}.{key}")));
         }
         Value::Array(items) => {
-            items.iter().enumerate().for_each(|(index, item)| assert_keeps(item, &loaded[index], path))
+            items.iter().enumerate().for_each(|(index, item)| assert_keeps(item, &loaded[index], path));
         }
         Value::Number(number) => assert_eq!(number.as_f64(), loaded.as_f64(), "{path}"),
         _ => assert_eq!(stored, loaded, "{path}"),
@@ -54,11 +55,14 @@ fn every_record_of_format_one_loads_whole() {
         assert_keeps(&json!([tenancy["spec"], tenancy["status"]]), &json!([spec, status]), "tenancy");
     }
     for secret in fixtures("revisions") {
-        assert_keeps(
-            &content(&secret),
-            &content(&Revision::decode(&secret).unwrap().encode("lease").secret),
-            "revision",
-        );
+        // A lease that has lost its record keeps its pods only while a fingerprint comes out the same.
+        let revision = Revision::decode(&secret).unwrap();
+        for (service, pin) in revision.services() {
+            let again =
+                Pin::new(&revision.lease, revision.group(), service, &Settings::default(), &Rendering::default());
+            assert_eq!(again.fingerprint, pin.fingerprint);
+        }
+        assert_keeps(&content(&secret), &content(&revision.encode("lease").secret), "revision");
     }
     for secret in fixtures("releases") {
         assert_keeps(&content(&secret), &json!(super::releases::read(&secret).unwrap().spec), "release");

@@ -19,11 +19,8 @@ use crate::{
     bidding,
     builder::object::{Key, Kind},
     capacity::{ledger::Ledger, supply::Supply},
-    plan::{
-        holding,
-        hostnames::Rival,
-        observed::{Observed, metadata},
-    },
+    json::metadata,
+    plan::{holding, hostnames::Rival, observed::Observed},
     settings::{Settings, commit::CommitLevels},
     tune::record,
 };

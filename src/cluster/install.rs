@@ -7,11 +7,9 @@ use super::{
     client::{Error, Resource},
 };
 use crate::{
-    builder::object::{Kind, text_at},
-    plan::{
-        observed::metadata,
-        record::{self, SCHEMA, SCHEMA_ANNOTATION},
-    },
+    builder::object::Kind,
+    json::{metadata, text_at},
+    plan::record::{self, SCHEMA, SCHEMA_ANNOTATION},
 };
 
 #[derive(Debug, thiserror::Error)]
@@ -83,7 +81,7 @@ impl Cluster {
         let text = |path: &[&str]| text_at(crd, path).unwrap_or_default();
         let group = format!("{}/{}", text(&["spec", "group"]), text(&["spec", "versions", "0", "name"]));
         let served = self.client.get(&super::client::Path::discovery(&group)).await?.unwrap_or_default();
-        let mut resources = crate::builder::object::items_at(&served, &["resources"]).iter();
+        let mut resources = crate::json::items_at(&served, &["resources"]).iter();
         Ok(resources.any(|resource| text_at(resource, &["name"]) == Some(text(&["spec", "names", "plural"]))))
     }
 }

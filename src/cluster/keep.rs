@@ -15,12 +15,10 @@ use super::{
     watch::to_json,
 };
 use crate::{
-    builder::object::{Kind, at, put},
+    builder::object::Kind,
+    json::{at, metadata, put},
     lease::dns::short_digest,
-    plan::{
-        drift,
-        observed::{APPLIED_ANNOTATION, metadata},
-    },
+    plan::{drift, observed::APPLIED_ANNOTATION},
 };
 
 /// Also bounds how fast two replicas with different settings can overwrite each other.

@@ -2,9 +2,9 @@
 
 use serde_json::{Value, json};
 
-use crate::builder::{
-    labels,
-    object::{at, items_at, text_at},
+use crate::{
+    builder::labels,
+    json::{at, items_at, text_at},
 };
 
 fn unite(into: &mut Value, fields: &Value) {

@@ -12,12 +12,8 @@ use super::{
 use crate::{
     builder::object::Kind,
     capacity::reservation::{self, Reserved},
-    plan::{
-        intake::Change,
-        observed::{Record, metadata},
-        record::Status,
-        revision::record_metadata,
-    },
+    json::metadata,
+    plan::{intake::Change, observed::Record, record::Status, revision::record_metadata},
 };
 
 impl Cluster {

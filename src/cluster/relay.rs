@@ -51,7 +51,7 @@ impl Client {
             // The newest is the least likely to be stopped next.
             let ready =
                 pods.iter().map(Pod::read).filter(|pod| pod.ready && pod.is_live()).max_by_key(|pod| pod.created);
-            let pod = ready.ok_or_else(|| format!("namespace {namespace} has no ready pod labelled {DAEMON_LABEL}"))?;
+            let pod = ready.ok_or_else(|| format!("namespace {namespace} has no ready pod labelled {DAEMON_LABEL}; see `kubectl -n {namespace} get pods`"))?;
             let options = AttachParams::default().container("leasehold").stdin(true).stderr(false);
             let options = options.max_stdin_buf_size(BUFFER).max_stdout_buf_size(BUFFER);
             let mut process = self

@@ -8,8 +8,10 @@ use super::{
     client::{Error, Path, Resource},
 };
 use crate::{
-    builder::object::{Kind, number_at, text_at},
-    plan::{observed::metadata, record::FORMAT, revision::newer_format, stored::Stored},
+    builder::object::Kind,
+    format,
+    json::{metadata, number_at, text_at},
+    plan::stored::Stored,
     release::record::Release,
 };
 
@@ -25,9 +27,9 @@ pub(super) fn read(secret: &Value) -> Kept {
     let damaged = || "it is damaged; delete it, and submit the version again".to_owned();
     let bytes = text_at(secret, &["data", "release"]).and_then(|text| BASE64.decode(text.as_bytes()).ok());
     let content = bytes.and_then(|bytes| serde_json::from_slice::<Value>(&bytes).ok()).ok_or_else(damaged);
-    let spec = content.and_then(|content| match number_at(&content, &["format"]) {
-        format if format > FORMAT => Err(newer_format(format)),
-        _ => serde_json::from_value(content).map_err(|_| damaged()),
+    let spec = content.and_then(|content| {
+        format::check(number_at(&content, &["format"]))?;
+        serde_json::from_value(content).map_err(|_| damaged())
     });
     let spec =
         spec.map_err(|cause| format!("the Secret {} is left untouched, as {cause}", metadata(secret, "name")))?;

@@ -9,12 +9,13 @@ use crate::{
     builder::{
         labels,
         metadata::{SLICE_MANAGER, SLICE_SERVICE},
-        object::{Kind, at, text_at},
+        object::Kind,
     },
     capacity::{reservation::Reserved, supply::Supply},
+    json::{at, metadata, text_at},
     lease::looks_like_namespace,
     plan::{
-        observed::{Live, Observed, Record, StoredRevision, metadata},
+        observed::{Live, Observed, Record, StoredRevision},
         pod::Pod,
         revision,
     },

@@ -136,6 +136,6 @@ pub(super) fn explain(error: watcher::Error) -> Error {
 
 pub(super) fn to_json(DynamicObject { mut metadata, mut data, .. }: DynamicObject) -> Value {
     metadata.managed_fields = None;
-    crate::builder::object::put(&mut data, &["metadata"], serde_json::to_value(metadata).unwrap_or_default());
+    crate::json::put(&mut data, &["metadata"], serde_json::to_value(metadata).unwrap_or_default());
     data
 }

@@ -21,6 +21,7 @@ use crate::{
         supply::Supply,
     },
     cluster::{client::Error, index::Index},
+    format::FORMAT,
     lease::OrderId,
     manifest::GroupSpecs,
     plan::{admission::no_room, intake::Rejection, later},
@@ -144,13 +145,8 @@ impl Daemon {
             },
             None => Cards::new(),
         };
-        let spec = reservation::Spec {
-            format: reservation::FORMAT,
-            order,
-            group_spec,
-            cards,
-            expires_at: Time(later(now, lifetime)),
-        };
+        let spec =
+            reservation::Spec { format: FORMAT, order, group_spec, cards, expires_at: Time(later(now, lifetime)) };
         let (object, key): (Value, _) = (json!({"spec": spec}), new_request_id());
         ledger.supply(&key, Reserved::read(&object, settings).map(|kept| Supply::Reservation(kept.into())));
         Ok((spec, Promise { index: self.cluster.index.clone(), key }))

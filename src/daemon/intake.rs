@@ -7,9 +7,9 @@ use serde::{Deserialize, Serialize};
 
 use super::{Daemon, admission::Promise};
 use crate::{
-    builder::object::text_at,
     cluster::client::Error,
     diagnostic::Diagnostic,
+    json::text_at,
     lease::LeaseId,
     plan::{
         Context,

@@ -12,8 +12,9 @@ use crate::{
         report::{Decision, Journal, Report},
     },
     cluster::source::Source,
+    format::FORMAT,
     lease::OrderId,
-    plan::{intake::Rejection, record::FORMAT, stored::Stored},
+    plan::{intake::Rejection, stored::Stored},
     settings::value::Bidding,
 };
 

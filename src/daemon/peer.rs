@@ -27,11 +27,12 @@ use super::{
     writes::{Write, Written},
 };
 use crate::{
-    builder::object::{Kind, text_at},
+    builder::object::Kind,
     cluster::{
         client::{self, Resource, root_cause},
         election::Contact,
     },
+    json::text_at,
     plan::intake::Rejection,
 };
 
@@ -83,7 +84,10 @@ impl Peer for Leader {
         }
         let reply = match serde_json::from_slice(&call.get_ref().json) {
             Ok(request) => self.0.accept(request).await,
-            Err(_) => Err(Rejection::Unavailable("the leader runs a release that does not know this request".into())),
+            Err(_) => Err(Rejection::Unavailable(
+                "the leader runs a release that does not know this request; finish the upgrade, and send it again"
+                    .into(),
+            )),
         };
         Ok(Response::new(Envelope { json: serde_json::to_vec(&reply).unwrap_or_default() }))
     }

@@ -100,7 +100,7 @@ impl Daemon {
     /// Goes on until the change has to wait.
     pub(super) async fn drive_tuning(self: &Arc<Self>, sighted: Timestamp) -> Result<(), Rejection> {
         loop {
-            let Ok(stored) = self.tuning() else { return Ok(()) };
+            let stored = self.tuning()?;
             let Some(change) = stored.spec.change.clone().filter(|change| !change.position.phase.is_over()) else {
                 return Ok(());
             };

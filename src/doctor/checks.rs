@@ -2,13 +2,9 @@
 
 use super::{Finding, survey::Survey};
 use crate::{
-    builder::{
-        network_policy::ROUTER_LABEL,
-        object::{items_at, text_at},
-        placement::storage_class_label,
-        route::INGRESS_CLASS,
-    },
+    builder::{network_policy::ROUTER_LABEL, placement::storage_class_label, route::INGRESS_CLASS},
     capacity::{amounts::Resource, node::Node},
+    json::{items_at, text_at},
     settings::value::IngressMode,
 };
 

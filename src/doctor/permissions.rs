@@ -5,15 +5,13 @@ use serde_json::{Value, json};
 
 use super::{Doctor, Finding};
 use crate::{
-    builder::{
-        metadata,
-        object::{Kind, at, put},
-    },
+    builder::{metadata, object::Kind},
     cluster::{
         client::{Error, Resource},
         election,
         source::Source,
     },
+    json::{at, put},
     settings::Settings,
 };
 
@@ -61,7 +59,9 @@ fn needed(settings: &Settings) -> Vec<Right> {
     for kind in [Kind::Namespace, Kind::Pod, Kind::Deployment, Kind::StatefulSet] {
         add(&["get"], kind.into(), "", "");
     }
-    add(&["get"], Kind::Secret.into(), "", records);
+    for kind in [Kind::Secret, Kind::ProviderHost, Kind::ProviderLeasedIp] {
+        add(&["get"], kind.into(), "", records);
+    }
     add(&["get"], Kind::Pod.into(), "log", "");
     add(&["patch"], Kind::Pod.into(), "resize", "");
     add(&["get", "create"], Kind::Pod.into(), "portforward", "");

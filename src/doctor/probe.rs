@@ -10,15 +10,13 @@ use tokio::time::{Instant, sleep};
 
 use super::{Doctor, Finding, survey::Survey};
 use crate::{
-    builder::{
-        Builder, labels, metadata,
-        object::{Kind, at, put},
-    },
+    builder::{Builder, labels, metadata, object::Kind},
     cluster::client::{Error, Resource},
     daemon::intake::new_request_id,
+    json::{at, metadata, put, time_at},
     lease::LeaseId,
     manifest::Group,
-    plan::{later, observed, pod::Pod},
+    plan::{later, pod::Pod},
 };
 
 const POLICIES: &str = "network policies";
@@ -253,16 +251,14 @@ impl Probe<'_> {
         loop {
             let mut is_left = false;
             for namespace in client.list_all(&namespaces, LABEL).await? {
-                let (name, created) = (
-                    observed::metadata(&namespace, "name"),
-                    observed::time_at(&namespace, &["metadata", "creationTimestamp"]),
-                );
+                let (name, created) =
+                    (metadata(&namespace, "name"), time_at(&namespace, &["metadata", "creationTimestamp"]));
                 let (is_own, is_abandoned) = (
                     self.namespaces.contains(&name),
                     created.is_some_and(|time| later(time, ABANDONED) < Timestamp::now()),
                 );
                 if (is_own || is_abandoned) && at(&namespace, &["metadata", "deletionTimestamp"]).is_null() {
-                    client.delete(&namespaces.join(&name), &observed::metadata(&namespace, "uid"), false).await?;
+                    client.delete(&namespaces.join(&name), &metadata(&namespace, "uid"), false).await?;
                 }
                 is_left |= is_own;
             }

@@ -3,17 +3,13 @@
 use serde_json::Value;
 
 use crate::{
-    builder::{
-        network_policy::ROUTER_LABEL,
-        object::{Kind, at, items_at, text_at},
-        route::INGRESS_CLASS,
-    },
+    builder::{network_policy::ROUTER_LABEL, object::Kind, route::INGRESS_CLASS},
     capacity::{node::Node, storage::Class},
     cluster::{
         client::{Client, Error, Path, Resource},
         relay::DAEMON_LABEL,
     },
-    plan::observed::metadata,
+    json::{at, items_at, metadata, text_at},
     settings::{Settings, value::IngressMode},
 };
 

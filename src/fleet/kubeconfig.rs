@@ -6,7 +6,7 @@ use data_encoding::BASE64;
 use kube::config::Kubeconfig;
 use serde_json::{Map, Value, json};
 
-use crate::builder::object::{at, text_at};
+use crate::json::{at, text_at};
 
 /// All that the daemon takes. Other keys would have it read its own files, or run a program.
 const CLUSTER_KEYS: [&str; 4] = ["server", "certificate-authority-data", "tls-server-name", "insecure-skip-tls-verify"];

@@ -15,7 +15,7 @@ use crate::{
         dial::{Credentials, Link},
         wire::{self, SurveyRequest, TuneControl},
     },
-    builder::object::non_empty,
+    json::non_empty,
     plan::report::State,
     release::{
         orders::Order,
@@ -75,10 +75,20 @@ fn line(text: &str) -> String {
 }
 
 fn standing(placement: wire::Placement) -> Standing {
-    let wire::Placement { state, message, versions, epoch, share, reached, restarts, .. } = placement;
+    let wire::Placement { state, message, versions, epoch, share, reached, restarts, ailing, stranded, .. } = placement;
     let version = versions.into_iter().next().map(|wanted| wanted.version).unwrap_or_default();
     let state = State::ALL.into_iter().find(|known| known.as_str() == state);
-    Standing { state, message: line(&message), version, epoch, share, reached, restarts }
+    Standing {
+        state,
+        message: line(&message),
+        version,
+        epoch,
+        share,
+        reached,
+        restarts,
+        is_ailing: ailing,
+        is_stranded: stranded,
+    }
 }
 
 fn tuning(status: wire::TuneStatus) -> Result<Sight, Status> {

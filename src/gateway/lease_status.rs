@@ -4,7 +4,7 @@ use serde_json::{Map, Value, json};
 
 use super::{grants::Services, wire::akash::provider::lease::v1 as wire};
 use crate::{
-    builder::object::put,
+    json::put,
     manifest::{Group, Manifest},
     plan::{
         observed::Observed,
@@ -93,8 +93,8 @@ pub(super) fn to_json(observed: &Observed, allowed: &Services, settings: &Settin
         Some(listed.map(|(name, items)| (name, items.into())).collect::<Map<_, _>>()).filter(|map| !map.is_empty())
     };
     let port = |p: &wire::ForwarderPortStatus| {
-        let host = crate::builder::object::non_empty(&p.host);
-        crate::builder::object::compact(
+        let host = crate::json::non_empty(&p.host);
+        crate::json::compact(
             json!({"host": host, "port": p.port, "externalPort": p.external_port, "proto": p.proto, "name": p.name}),
         )
     };

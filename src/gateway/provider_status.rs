@@ -16,7 +16,6 @@ use super::{
 };
 use crate::{
     builder::{
-        object::{compact, non_empty},
         resources::{Footprint, millicores},
         volumes,
     },
@@ -26,6 +25,7 @@ use crate::{
         node::Node,
     },
     daemon::Daemon,
+    json::{compact, non_empty},
     manifest::service::Service,
     plan::holding,
     settings::{Settings, commit::CommitLevels},

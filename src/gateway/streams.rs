@@ -13,9 +13,9 @@ use super::{
     websocket::closing,
 };
 use crate::{
-    builder::object::{compact, non_empty},
     cluster::logs::LogOptions,
     daemon::logs::{Lines, Reader},
+    json::{compact, non_empty},
     plan::{evidence::Event, observed::Observed, redaction::Redactor, report},
 };
 

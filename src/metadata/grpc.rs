@@ -14,7 +14,7 @@ use super::{
     query::{LONGEST_WAIT, NO_SUCH_SERVICE},
     wire::{self, metadata_server::MetadataServer},
 };
-use crate::builder::object::non_empty;
+use crate::json::non_empty;
 
 const DESCRIPTORS: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/metadata.descriptors"));
 const LARGEST_REQUEST: usize = 4 << 10;

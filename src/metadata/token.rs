@@ -13,9 +13,9 @@ use ring::signature::{
 use serde_json::Value;
 
 use super::Refusal;
-use crate::builder::{
-    metadata::AUDIENCE,
-    object::{at, items_at, text_at},
+use crate::{
+    builder::metadata::AUDIENCE,
+    json::{at, items_at, text_at},
 };
 
 const LONGEST_TOKEN: usize = 8 << 10;

@@ -6,8 +6,9 @@ use super::{
     holding,
     intake::{Change, Rejection},
     observed::Observed,
+    pin::{Pin, Rendering},
     record::Spec,
-    revision::{Pin, Rendering, Revision},
+    revision::Revision,
 };
 use crate::{
     capacity::{

@@ -8,19 +8,16 @@ use serde_json::Value;
 use super::{
     Context,
     change::Change,
-    observed::{Observed, metadata},
+    observed::Observed,
     operation::Action,
+    pin::{Pin, Rendering},
     preview,
     record::{ADOPTED, Adopted, Spec},
-    revision::{Pin, Rendering, Revision},
+    revision::Revision,
 };
 use crate::{
-    builder::{
-        Builder,
-        imported::Imported,
-        names, network_policy,
-        object::{Kind, at, items_at, text_at},
-    },
+    builder::{Builder, imported::Imported, names, network_policy, object::Kind},
+    json::{at, items_at, metadata, text_at},
     manifest::{Manifest, service::Service},
 };
 

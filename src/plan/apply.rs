@@ -9,12 +9,15 @@ use super::{
     drift, node_ports,
     observed::{APPLIED_ANNOTATION, Live, Observed},
     operation::Action,
+    pin::{is_foreign, template_of},
     record::NodePort,
-    revision::{is_foreign, template_of},
 };
-use crate::builder::{
-    Object,
-    object::{Key, Kind, at, items_at, put, text_at},
+use crate::{
+    builder::{
+        Object,
+        object::{Key, Kind},
+    },
+    json::{at, items_at, put, text_at},
 };
 
 pub(super) enum Need {

@@ -13,8 +13,9 @@ use crate::{
         Builder, Object,
         imported::Imported,
         names, network_policy,
-        object::{Key, Kind, number_at, put},
+        object::{Key, Kind},
     },
+    json::{number_at, put},
     manifest::service::Expose,
     settings::Settings,
 };

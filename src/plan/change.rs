@@ -9,8 +9,9 @@ use super::{
     holding,
     intake::Rejection,
     observed::{Observed, Record},
+    pin::Rendering,
     record::{Allowance, RevisionEntry, Spec},
-    revision::{self, Encoded, Rendering, Revision},
+    revision::{self, Encoded, Revision},
 };
 use crate::{diagnostic::Diagnostic, settings::Settings};
 

@@ -21,12 +21,12 @@ use super::{
     later, node_ports,
     observed::{Observed, Record},
     operation::{Action, Graph, Step},
+    pin::Pin,
     pod::Pod,
     progress::{self, Awaited, Fault, Reason},
     progressive::{self, Canary, Tracks},
     proof::{self, Proof},
     record::{NodePort, RevisionState, Wanted},
-    revision::Pin,
     target::{self, Choice, Desired, Target},
 };
 use crate::{

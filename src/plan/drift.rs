@@ -3,7 +3,7 @@
 
 use serde_json::Value;
 
-use crate::builder::object::{Kind, at};
+use crate::{builder::object::Kind, json::at};
 
 /// One field. `None` is absent.
 pub(super) struct Difference<'a> {

@@ -6,12 +6,12 @@ use jiff::Timestamp;
 use serde_json::Value;
 
 use super::{
-    observed::{Observed, time_at},
+    observed::Observed,
     progress::{Fault, Reason},
     record::Failure,
     redaction::Redactor,
 };
-use crate::builder::object::{number_at, text_at};
+use crate::json::{number_at, text_at, time_at};
 
 const KEPT_EVENTS: usize = 10;
 pub(crate) const KEPT_LOG_LINES: usize = 20;

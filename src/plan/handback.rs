@@ -4,18 +4,15 @@ use serde_json::{Value, json};
 
 use super::{
     Context, as_found, cleanup,
-    observed::{Live, Observed, Record, metadata},
+    observed::{Live, Observed, Record},
     operation::{Action, Existing, Graph, Subject},
     record::{RevisionState, Wanted},
     report,
     target::{self, Target},
 };
-use crate::builder::{
-    Builder, Object,
-    imported::Imported,
-    labels, network_policy,
-    object::{Kind, at, put},
-    records,
+use crate::{
+    builder::{Builder, Object, imported::Imported, labels, network_policy, object::Kind, records},
+    json::{at, metadata, put},
 };
 
 #[derive(Default)]
@@ -46,6 +43,7 @@ fn without_ours(object: &Value) -> Vec<(&'static str, Value)> {
 /// `manifest` is the lease's resource, if it has one. The error says why the lease is left as it is.
 pub(crate) fn plan(observed: &Observed, manifest: Option<&Value>, context: &Context<'_>) -> Result<Handback, String> {
     let mut handback = match &observed.record {
+        _ if observed.unreadable().is_some() => return Err(report::message(observed)),
         Some(Ok(record)) if record.status.closed_at.is_some() => Handback::default(),
         Some(Ok(record)) => release(observed, record, manifest, context)?,
         None if observed.objects.values().all(|live| !live.ours) => Handback::default(),

@@ -4,9 +4,9 @@ use std::collections::BTreeSet;
 
 use super::{
     observed::Observed,
+    pin::{Pin, Rendering},
     pod::Pod,
     record::{Allowance, RevisionState, Spec, Wanted},
-    revision::{Pin, Rendering},
     target::Target,
 };
 use crate::{

@@ -12,9 +12,10 @@ use super::{
     jobs,
     membership::Directive,
     observed::{Observed, Record},
+    pin::{Pin, Rendering, Restart, same_shape},
     record::{Allowance, RevisionEntry, RevisionState, Spec, Wanted},
     report,
-    revision::{self, Pin, Rendering, Restart, Revision},
+    revision::Revision,
     steering::{self, Order},
     target, volume_rules,
 };
@@ -112,10 +113,10 @@ pub(crate) fn decide(request: &Request, observed: &Observed, around: &Surroundin
     if request.id.len() > LONGEST_REQUEST_ID {
         return Err(Rejection::Invalid(format!("a request id has at most {LONGEST_REQUEST_ID} bytes")));
     }
-    let record = match &observed.record {
-        Some(Err(_)) => return Err(Rejection::Conflict(report::message(observed))),
-        _ => observed.readable_record(),
-    };
+    if observed.unreadable().is_some() {
+        return Err(Rejection::Conflict(report::message(observed)));
+    }
+    let record = observed.readable_record();
     let intake = Intake { request, observed, record, around };
     if let Some(record) = record.filter(|record| record.spec.revisions.iter().any(|entry| entry.request == request.id))
     {
@@ -323,6 +324,12 @@ impl Intake<'_> {
             });
             pins.insert(service.name.clone(), pin);
         }
+        // A retry or a restart of what a fleet is ramping goes no further than the fleet allows.
+        let is_again = self.observed.revision(spec.revision).is_some_and(|wanted| wanted.manifest == *manifest);
+        if let Some(fleet) = spec.fleet.as_mut().filter(|it| is_again && it.revision == spec.revision && it.share < 100)
+        {
+            fleet.revision = number;
+        }
         let revision =
             Revision { lease: lease.clone(), number, manifest: manifest.clone(), group: group.name.clone(), pins };
         let change =
@@ -369,7 +376,7 @@ impl Intake<'_> {
         let mut candidates =
             running.chain(recorded.filter_map(|number| self.observed.revision(number)?.service(&service.name)));
         candidates
-            .find(|(old, _)| revision::same_shape(&self.request.lease, group, old, service))
+            .find(|(old, _)| same_shape(&self.request.lease, group, old, service))
             .map(|(_, pin)| pin.clone())
             .or_else(|| {
                 let (_, live) = self.observed.of_service(&service.name, Kind::is_workload).next()?;

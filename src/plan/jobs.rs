@@ -10,9 +10,9 @@ use super::{
     later,
     observed::{Observed, Record},
     operation::{Action, Graph, Step},
+    pin::Pin,
     progress::{Fault, Reason},
     record::{RevisionState, Wanted},
-    revision::Pin,
     target::{Target, stamped},
 };
 use crate::{
@@ -61,11 +61,11 @@ pub(super) fn is_rollback(cause: &str) -> bool {
 /// Which of its jobs a revision owes the service, if any. A restart and a rollback owe none.
 pub(super) fn owed(observed: &Observed, (service, pin): (&Service, &Pin), cause: &str) -> Option<Hook> {
     let status = observed.readable_record().map(|record| &record.status).filter(|status| status.deployed.is_some());
-    let old =
-        status.and_then(|status| observed.revision(*status.fallback.get(&service.name)?)?.pins.get(&service.name));
-    match old {
+    let old = status.and_then(|status| observed.revision(*status.fallback.get(&service.name)?));
+    match old.filter(|old| old.service(&service.name).is_some()) {
+        _ if is_rollback(cause) => None,
         None => observed.workload(&service.name).is_none().then_some(Hook::Provision),
-        Some(old) => (old.fingerprint != pin.fingerprint && !is_rollback(cause)).then_some(Hook::Upgrade),
+        Some(old) => (!old.has_alike((service, pin))).then_some(Hook::Upgrade),
     }
 }
 
@@ -118,7 +118,11 @@ impl Runner<'_> {
         };
         let sent = self.observed.stored(self.record.spec.revision).map(|stored| stored.created).unwrap_or_default();
         for (index, job) in jobs.iter().enumerate() {
-            let name = names::job(&service.name, &format!("{word}-{index}"), &format!("{}{job:?}", pin.fingerprint));
+            let name = names::job(
+                &service.name,
+                &format!("{word}-{index}"),
+                &format!("{}{}", pin.fingerprint, serde_json::json!(job)),
+            );
             let key = (Kind::Job, name.clone());
             let outcome =
                 run(self.builder, (service, job), &name, hook == Hook::Close, self.observed, self.graph, after);
@@ -126,9 +130,7 @@ impl Runner<'_> {
                 (Some(Ok(())), _) => continue,
                 (Some(Err(_)), _) if job.continue_on_failure => continue,
                 // It failed for an earlier revision, and this one tries again.
-                (Some(Err(_)), Some(live))
-                    if hook != Hook::Close && self.observed.pods_of_job(&name).any(|pod| pod.created < sent) =>
-                {
+                (Some(Err(_)), Some(live)) if hook != Hook::Close && live.created < sent => {
                     self.graph.add(Action::Delete(cleanup::existing(&key, live)), &[]);
                 }
                 (Some(Err(message)), _) => {
@@ -146,11 +148,10 @@ impl Runner<'_> {
     /// The waits for the Jobs of an earlier revision that still run. A migration is not cut off, nor run beside another.
     fn await_earlier(&mut self) -> Vec<Step> {
         let sent = self.observed.stored(self.record.spec.revision).map(|stored| stored.created).unwrap_or_default();
-        let is_earlier = |name: &str| self.observed.pods_of_job(name).any(|pod| pod.created < sent);
         let running = self
             .observed
             .of_kind(|kind| kind == Kind::Job)
-            .filter(|((_, name), live)| live.ended.is_none() && !live.deleting && is_earlier(name));
+            .filter(|(_, live)| live.ended.is_none() && !live.deleting && live.created < sent);
         let names: Vec<String> = running.map(|((_, name), _)| name.clone()).collect();
         names.into_iter().map(|name| self.graph.add(Action::AwaitReadiness(Kind::Job, name), &[])).collect()
     }

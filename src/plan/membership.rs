@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 use super::{
     intake::{Change, Intake, Rejection},
     record::{RevisionState, Spec, Wanted},
+    steering::{self, Order},
 };
 use crate::{
     builder::policy,
@@ -21,7 +22,7 @@ use crate::{
 pub(crate) const RAMP: [u8; 5] = [10, 25, 50, 75, 100];
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(default)]
+#[serde(rename_all = "camelCase", default)]
 pub(crate) struct Membership {
     pub application: String,
     /// Of the latest directive.
@@ -29,6 +30,8 @@ pub(crate) struct Membership {
     /// The revision that the fleet ramps, and the percentage that it may reach.
     pub revision: u32,
     pub share: u32,
+    /// That revision is an abort's, and takes no steps.
+    pub is_going_back: bool,
     /// The revision that an abort goes back to.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub before: Option<u32>,
@@ -86,16 +89,11 @@ impl Intake<'_> {
                 if change.revision.is_some() || old.revision == change.spec.revision {
                     new.revision = change.spec.revision;
                 }
-                new.share = *share;
+                (new.share, new.is_going_back) = (*share, false);
                 change
             }
-            Action::Back => {
-                self.recorded()?;
-                match before.filter(|number| is_touched && *epoch > old.epoch && !self.wants(*number)) {
-                    Some(number) => self.rollback(Some(number))?,
-                    None => Change::of_spec(spec),
-                }
-            }
+            Action::Back if is_touched && *epoch > old.epoch => self.go_back(&mut new)?,
+            Action::Back => self.recorded().map(|_| Change::of_spec(spec))?,
             Action::Close if self.record.is_none() && self.observed.objects.is_empty() => {
                 Change::of_spec(Spec { state: Wanted::Closed, reason: KILLED.into(), ..spec })
             }
@@ -104,6 +102,25 @@ impl Intake<'_> {
         };
         change.spec.fleet = Some(new);
         Ok(change)
+    }
+
+    fn go_back(&self, membership: &mut Membership) -> Result<Change, Rejection> {
+        let record = self.recorded()?;
+        let way_back = membership.before.map(|number| {
+            if self.wants(number) { Ok(Change::of_spec(self.spec())) } else { self.rollback(Some(number)) }
+        });
+        let is_updating =
+            record.status.deployed.is_some() && record.status.state_of(record.spec.revision) == RevisionState::Pending;
+        match way_back {
+            Some(Ok(change)) => {
+                (membership.revision, membership.share, membership.is_going_back) = (change.spec.revision, 100, true);
+                Ok(change)
+            }
+            // With no way back, at least the traffic leaves the new version.
+            _ if is_updating => steering::steer(record, Order::Abort).map(Change::of_spec),
+            Some(Err(rejection)) => Err(rejection),
+            None => Ok(Change::of_spec(self.spec())),
+        }
     }
 
     /// Whether the lease is on its way to this revision's manifest, or has it.
@@ -117,6 +134,11 @@ impl Intake<'_> {
 }
 
 const KILLED: &str = "its application was killed";
+
+/// Whether the wanted revision undoes a fleet's release.
+pub(super) fn is_going_back(spec: &Spec) -> bool {
+    spec.fleet.as_ref().is_some_and(|it| it.is_going_back && it.revision == spec.revision)
+}
 
 /// The percentage that a fleet allows the service's update, if a fleet sets its pace. Steps of its own come first.
 pub(super) fn ramp(spec: &Spec, service: &Service, settings: &Settings) -> Option<u32> {

@@ -9,9 +9,10 @@ use super::{holding, intake::Rejection, observed::Observed};
 use crate::{
     builder::{
         Builder, Object, labels,
-        object::{Key, Kind, at, text_at},
+        object::{Key, Kind},
     },
     diagnostic::quote,
+    json::{at, text_at},
     lease::LeaseId,
     manifest::Group,
     settings::Settings,

@@ -24,6 +24,7 @@ pub(crate) mod migration;
 mod node_ports;
 pub(crate) mod observed;
 pub(crate) mod operation;
+pub(crate) mod pin;
 pub(crate) mod placement;
 pub(crate) mod pod;
 pub(crate) mod preview;
@@ -134,11 +135,10 @@ impl Plan {
 
 /// The operations that take the lease from what is observed to what its record wants. Empty once it is there.
 pub(crate) fn plan(observed: &Observed, context: &Context<'_>) -> Plan {
-    let record = match &observed.record {
-        None => return cleanup::unrecorded(observed, context),
-        Some(Err(_)) => return Plan { leaves_status: true, ..Plan::default() },
-        Some(Ok(record)) => record,
-    };
+    if observed.unreadable().is_some() {
+        return Plan { leaves_status: true, ..Plan::default() };
+    }
+    let Some(record) = observed.readable_record() else { return cleanup::unrecorded(observed, context) };
     if record.spec.state == Wanted::Closed {
         return cleanup::close(observed, record, context);
     }

@@ -4,9 +4,9 @@ use super::{
     observed::{Observed, node_port},
     record::NodePort,
 };
-use crate::builder::{
-    Object,
-    object::{Kind, put, text_at},
+use crate::{
+    builder::{Object, object::Kind},
+    json::{put, text_at},
 };
 
 /// How many node ports that are not in use a lease remembers.

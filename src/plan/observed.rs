@@ -10,16 +10,19 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::{
+    pin::template_of,
     pod::Pod,
-    record::{FORMAT, NodePort, Spec, Status},
+    record::{NodePort, Spec, Status},
     redaction::Secrets,
-    revision::{Revision, newer_format, template_of},
+    revision::Revision,
 };
 use crate::{
     builder::{
         labels,
-        object::{Key, Kind, at, items_at, number_at, text_at},
+        object::{Key, Kind},
     },
+    format,
+    json::{at, items_at, metadata, number_at, text_at, time_at},
     lease::LeaseId,
 };
 
@@ -45,6 +48,12 @@ impl Observed {
 
     pub fn readable_record(&self) -> Option<&Record> {
         self.record.as_ref()?.as_deref().ok()
+    }
+
+    /// Why nothing of the lease may be touched: its record cannot be read, or a newer release has stored a revision.
+    pub fn unreadable(&self) -> Option<&String> {
+        let newer = || self.revisions.values().find(|stored| stored.is_newer)?.content.as_ref().err();
+        self.record.as_ref().and_then(|record| record.as_ref().err()).or_else(newer)
     }
 
     pub fn is_adopted(&self) -> bool {
@@ -109,17 +118,16 @@ pub(crate) struct Record {
 
 impl Record {
     pub fn read(tenancy: &Value) -> Result<Self, String> {
-        let format = number_at(tenancy, &["spec", "format"]);
-        if format > FORMAT {
-            return Err(newer_format(format));
-        }
-        let spec =
-            Spec::deserialize(at(tenancy, &["spec"])).map_err(|error| format!("its spec is damaged: {error}"))?;
+        format::check(number_at(tenancy, &["spec", "format"]))?;
+        let spec = Spec::deserialize(at(tenancy, &["spec"])).map_err(|error| {
+            format!("its spec is damaged ({error}); correct the Tenancy, or delete it and deploy the manifest again")
+        })?;
         if metadata(tenancy, "name") != spec.lease.namespace() {
             return Err("its name is not the namespace of the lease in its spec".into());
         }
-        let status =
-            Option::deserialize(at(tenancy, &["status"])).map_err(|error| format!("its status is damaged: {error}"))?;
+        let status = Option::deserialize(at(tenancy, &["status"])).map_err(|error| {
+            format!("its status is damaged ({error}); correct the Tenancy, or delete it and deploy the manifest again")
+        })?;
         Ok(Self {
             uid: metadata(tenancy, "uid"),
             resource_version: metadata(tenancy, "resourceVersion"),
@@ -135,13 +143,16 @@ pub(crate) struct StoredRevision {
     /// By the API server's clock, which also dates the pods.
     pub created: Timestamp,
     pub content: Result<Revision, String>,
+    is_newer: bool,
     secrets: OnceLock<Secrets>,
 }
 
 impl StoredRevision {
     pub fn read(secret: &Value) -> Self {
         let created = time_at(secret, &["metadata", "creationTimestamp"]).unwrap_or_default();
-        Self { uid: metadata(secret, "uid"), created, content: Revision::decode(secret), secrets: OnceLock::new() }
+        let content = Revision::decode(secret);
+        let is_newer = content.is_err() && Revision::newer(secret).is_some();
+        Self { uid: metadata(secret, "uid"), created, content, is_newer, secrets: OnceLock::new() }
     }
 
     pub(super) fn secrets(&self) -> &Secrets {
@@ -154,6 +165,7 @@ impl StoredRevision {
 #[derive(Clone, PartialEq)]
 pub(crate) struct Live {
     pub uid: String,
+    pub created: Timestamp,
     pub deleting: bool,
     /// It has our label. Nothing else is ever pruned.
     pub ours: bool,
@@ -217,6 +229,7 @@ impl Live {
         let addresses = items_at(object, &["status", "loadBalancer", "ingress"]).iter();
         Self {
             uid: metadata(object, "uid"),
+            created: time_at(object, &["metadata", "creationTimestamp"]).unwrap_or_default(),
             deleting: !at(object, &["metadata", "deletionTimestamp"]).is_null(),
             ours: label(labels::MANAGED_BY) == Some(labels::LEASEHOLD),
             service: service.filter(|_| label(labels::CANARY_OF).is_none()).map(Into::into),
@@ -291,12 +304,4 @@ fn content(object: &Value) -> String {
         fields.filter(|(key, _)| !["apiVersion", "kind", "status"].contains(key)).collect();
     fields.insert("metadata", &kept);
     serde_json::to_string(&fields).unwrap_or_default()
-}
-
-pub(crate) fn metadata(object: &Value, field: &str) -> String {
-    text_at(object, &["metadata", field]).unwrap_or_default().into()
-}
-
-pub(crate) fn time_at(object: &Value, path: &[&str]) -> Option<Timestamp> {
-    text_at(object, path)?.parse().ok()
 }

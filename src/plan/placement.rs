@@ -3,12 +3,17 @@
 use jiff::Timestamp;
 
 use super::{
+    membership,
     observed::{Observed, Record},
     progressive::Canary,
     report::{self, State},
     revision::Revision,
 };
-use crate::{builder::ports, rollout::track::Side, settings::Settings};
+use crate::{
+    builder::ports,
+    rollout::{Step, track::Side},
+    settings::Settings,
+};
 
 pub(crate) struct Placed {
     pub version: String,
@@ -23,6 +28,10 @@ pub(crate) struct Placed {
 pub(crate) struct Placement {
     /// The share that the steps of the wanted revision have reached. Pod counts may only come near it.
     pub reached: u32,
+    /// It lacks pods that it has had.
+    pub is_ailing: bool,
+    /// An abort's own revision has failed.
+    pub is_stranded: bool,
     /// The wanted revision's comes first.
     pub versions: Vec<Placed>,
     pub public: Vec<String>,
@@ -75,8 +84,20 @@ pub(crate) fn of(observed: &Observed, record: &Record, settings: &Settings, now:
     let other = other.map(|revision| {
         placed(observed, revision, if share < 100 { "started" } else { "deleting" }, 100 - share.min(100))
     });
-    let mut placement =
-        Placement { reached, versions: wanted.into_iter().chain(other).collect(), ..Placement::default() };
+    let is_short = |canary: &Canary<'_>| {
+        let step = canary.track.position.step;
+        let is_resting = canary.script.timing().get(step as usize).is_some_and(|step| *step != Step::Reach);
+        is_resting && canary.sight.canary_ready < canary.script.after(step).canary
+    };
+    let is_ailing = state == State::Degraded || rising().any(is_short);
+    let is_stranded = state == State::Failed && membership::is_going_back(&record.spec);
+    let mut placement = Placement {
+        reached,
+        is_ailing,
+        is_stranded,
+        versions: wanted.into_iter().chain(other).collect(),
+        ..Placement::default()
+    };
 
     let namespace = record.spec.lease.namespace();
     for (service, _) in report::services(observed) {

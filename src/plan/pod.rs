@@ -5,18 +5,11 @@ use std::net::IpAddr;
 use jiff::Timestamp;
 use serde_json::Value;
 
-use super::{
-    observed::{metadata, time_at},
-    proof,
-    resize::Size,
-    revision::template_of,
-};
+use super::{pin::template_of, proof, resize::Size};
 use crate::{
-    builder::{
-        labels,
-        object::{at, items_at, number_at, text_at},
-    },
+    builder::labels,
     capacity::pod_use::PodUse,
+    json::{at, items_at, metadata, number_at, text_at, time_at},
 };
 
 /// A container that has been restarted this often, and is down again, is crashing.

@@ -13,9 +13,9 @@ use super::{
     record::Status,
     redaction::Redactor,
 };
-use crate::builder::{
-    Object,
-    object::{Kind, at, number_at, text_at},
+use crate::{
+    builder::{Object, object::Kind},
+    json::{at, number_at, text_at},
 };
 
 const HIDDEN: &str = "(hidden)";

@@ -7,16 +7,17 @@ use serde_json::json;
 use super::{
     Context, holding, membership,
     observed::{Observed, Record},
+    pin::Pin,
     pod::Pod,
     record::{Steering, Wanted},
-    revision::Pin,
 };
 use crate::{
     builder::{
         Builder, Object, canary, labels, names,
-        object::{Key, Kind, put, text_at},
+        object::{Key, Kind},
         ports,
     },
+    json::{put, text_at},
     manifest::service::{Expose, Service},
     rollout::{
         Position,
@@ -76,11 +77,12 @@ pub(super) fn is_clearing(observed: &Observed, record: &Record) -> bool {
 }
 
 /// A restart, or a way back to a recent revision, needs no trial.
-fn is_hurried(observed: &Observed, record: &Record, (service, new): (&Service, &Pin), old: &Pin, window: u32) -> bool {
+fn is_hurried(observed: &Observed, record: &Record, new: (&Service, &Pin), window: u32) -> bool {
     let deployed =
         record.status.revisions.iter().rev().filter(|it| it.deployed_at.is_some()).skip(1).take(window as usize);
-    let mut recent = deployed.filter_map(|it| observed.revision(it.number)?.pins.get(&service.name));
-    old.fingerprint == new.fingerprint || recent.any(|pin| pin.fingerprint == new.fingerprint)
+    let known = record.status.fallback.get(&new.0.name).copied().into_iter().chain(deployed.map(|it| it.number));
+    membership::is_going_back(&record.spec)
+        || known.filter_map(|number| observed.revision(number)).any(|old| old.has_alike(new))
 }
 
 impl<'a> Canary<'a> {
@@ -105,7 +107,7 @@ impl<'a> Canary<'a> {
             if is_clearing { (before, old) } else { observed.revision(record.spec.revision)?.service(name)? };
         let most = allowance(observed, record, name, new.digest.as_ref()).or(is_clearing.then_some(0))?;
         let policy = membership::policy_of(&record.spec, service, settings);
-        let is_hurried = is_hurried(observed, record, (service, new), old, policy.rollback_window);
+        let is_hurried = is_hurried(observed, record, (service, new), policy.rollback_window);
         let is_routed = observed.of_service(name, Kind::is_route).next().is_some()
             && service.exposes().iter().any(Expose::is_ingress);
         let script = Script::new(&policy, (service.count, most), is_routed, is_hurried);

@@ -4,15 +4,12 @@ use serde_json::{Value, json};
 
 use super::{
     observed::{Observed, Record},
-    revision::RESTART_ANNOTATION,
+    pin::RESTART_ANNOTATION,
     target::{Target, stamped},
 };
 use crate::{
-    builder::{
-        Builder, Object, labels,
-        object::{Kind, at, compact, put},
-        secret,
-    },
+    builder::{Builder, Object, labels, object::Kind, secret},
+    json::{at, compact, put},
     lease::dns::{LONGEST_LABEL, fit_label},
     manifest::service::Service,
 };

@@ -9,10 +9,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::{membership::Membership, progressive::Tracks, resize::Requests};
-use crate::{builder::object::put, capacity::reservation::Reservation, lease::LeaseId, tune::record::Tuning};
+use crate::{capacity::reservation::Reservation, format::FORMAT, json::put, lease::LeaseId, tune::record::Tuning};
 
-/// The format of the records that this release writes. One with a higher number is left untouched.
-pub(crate) const FORMAT: u32 = 1;
 /// On our CRDs. It rises whenever a schema gains a field, which an older schema would silently drop.
 pub(crate) const SCHEMA_ANNOTATION: &str = "leasehold.dev/schema";
 pub(crate) const SCHEMA: u32 = 6;

@@ -56,9 +56,9 @@ impl State {
 
     /// `None` if what is observed is no lease, such as a revision whose record was never written.
     pub fn observed(observed: &Observed) -> Option<Self> {
-        match &observed.record {
-            Some(Ok(record)) => Some(Self::of(&record.spec, &record.status, record.status.is_ready())),
-            Some(Err(_)) => Some(Self::Unreadable),
+        match observed.readable_record() {
+            _ if observed.unreadable().is_some() => Some(Self::Unreadable),
+            Some(record) => Some(Self::of(&record.spec, &record.status, record.status.is_ready())),
             None => observed.namespace().filter(|(_, live)| !live.deleting).map(|_| Self::Unrecorded),
         }
     }
@@ -80,13 +80,15 @@ impl State {
 
 /// What an operator should know about the lease, in a line; empty if all is well.
 pub(crate) fn message(observed: &Observed) -> String {
-    let record = match &observed.record {
+    if let Some(cause) = observed.unreadable() {
+        return format!("its record is left untouched, as {cause}");
+    }
+    let record = match observed.readable_record() {
         None if observed.namespace().is_some_and(|(_, live)| !live.ours) => {
             return "another provider daemon made it; `leasehold adopt` takes it over".into();
         }
         None => return "it has no record, so it is left as it is; deploy its manifest again, or close it".into(),
-        Some(Err(cause)) => return format!("its record is left untouched, as {cause}"),
-        Some(Ok(record)) => record,
+        Some(record) => record,
     };
     let problem = record.status.condition(RECONCILED).map(|condition| condition.message.clone());
     let parts = [Some(record.spec.reason.clone()), failure_message(record, &record.status), problem];

@@ -12,11 +12,9 @@ use super::{
     record::Spec,
 };
 use crate::{
-    builder::{
-        object::{at, items_at, text_at},
-        resources::{millicores, quantity},
-    },
+    builder::resources::{millicores, quantity},
     capacity::amounts::{Amounts, Resource},
+    json::{at, items_at, text_at},
 };
 
 /// The requests that can change in a running pod.

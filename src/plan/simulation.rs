@@ -21,8 +21,9 @@ pub use crate::sdl::sample::sdl;
 use crate::{
     builder::{
         Object,
-        object::{Key, Kind, items_at, number_at, put},
+        object::{Key, Kind},
     },
+    json::{items_at, number_at, put},
     lease::LeaseId,
     settings::Settings,
 };

@@ -7,13 +7,13 @@ use serde_json::Value;
 use super::{
     apply::{self, Need},
     cleanup, node_ports,
-    observed::{Live, Observed, metadata},
+    observed::{Live, Observed},
     operation::{Action, Graph},
     target::stamped,
 };
-use crate::builder::{
-    Built, Object,
-    object::{Kind, text_at},
+use crate::{
+    builder::{Built, Object, object::Kind},
+    json::{metadata, text_at},
 };
 
 /// One step of a [`plan`]. Each must succeed before the next.
@@ -23,6 +23,7 @@ pub enum Step {
     /// Write it by server-side apply, with force.
     Apply(Object),
     /// Delete it from the lease's namespace, in the foreground, and wait until it is gone. It holds no data.
+    #[non_exhaustive]
     Delete {
         /// Such as `Deployment`.
         kind: String,

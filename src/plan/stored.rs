@@ -3,8 +3,10 @@
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use super::{observed::metadata, record::FORMAT, revision::newer_format};
-use crate::builder::object::{at, number_at};
+use crate::{
+    format,
+    json::{at, metadata, number_at},
+};
 
 #[derive(Debug, Clone, Default, PartialEq)]
 pub(crate) struct Stored<Spec> {
@@ -20,10 +22,7 @@ impl<Spec: DeserializeOwned> Stored<Spec> {
 
     /// The error says why it cannot be read.
     pub fn read(record: &Value) -> Result<Self, String> {
-        let format = number_at(record, &["spec", "format"]);
-        if format > FORMAT {
-            return Err(newer_format(format));
-        }
+        format::check(number_at(record, &["spec", "format"]))?;
         let spec = Spec::deserialize(at(record, &["spec"]))
             .map_err(|error| format!("it is damaged ({error}); correct or delete it"))?;
         Ok(Self { resource_version: metadata(record, "resourceVersion"), spec })

@@ -9,16 +9,18 @@ use super::{
     as_found::AsFound,
     holding,
     observed::{APPLIED_ANNOTATION, Observed, Record},
+    pin::{FINGERPRINT_ANNOTATION, Pin},
     progressive::{self, Canary},
     record::{RevisionState, Wanted},
-    revision::{FINGERPRINT_ANNOTATION, Pin, Revision},
+    revision::Revision,
 };
 use crate::{
     builder::{
         Builder, GpuChoice, Object,
-        object::{Key, Kind, items_at, put, text_at},
+        object::{Key, Kind},
         service::{ADDRESS_ANNOTATION, SHARING_ANNOTATION},
     },
+    json::{items_at, put, text_at},
     lease::dns::short_digest,
     manifest::{Group, service::Service},
 };

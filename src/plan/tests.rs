@@ -362,6 +362,12 @@ fn a_lease_whose_record_is_gone_or_newer_is_left_alone() {
 
     secret["data"]["revision.json"] = data_encoding::BASE64.encode(br#"{"format":2}"#).into();
     assert!(Revision::decode(&secret).is_err_and(|cause| cause.contains("run the newer release")));
+    world.observed.revisions.insert("newer".into(), super::observed::StoredRevision::read(&secret).into());
+    assert!(
+        world
+            .deploy(&json!({"web": {"image": "other"}}))
+            .is_err_and(|cause| cause.to_string().contains("left untouched"))
+    );
 }
 
 #[test]

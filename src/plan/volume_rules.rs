@@ -6,11 +6,9 @@ use serde_json::Value;
 
 use super::{observed::Observed, record::RevisionState, report};
 use crate::{
-    builder::{
-        object::{Kind, at, items_at, text_at},
-        volumes,
-    },
+    builder::{object::Kind, volumes},
     diagnostic::quote,
+    json::{at, items_at, text_at},
     manifest::{Group, service::Service},
 };
 

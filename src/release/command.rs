@@ -11,8 +11,9 @@ use super::{
 };
 use crate::{
     diagnostic::quote,
+    format::FORMAT,
     lease::{LeaseId, dns},
-    plan::{intake::Rejection, record::FORMAT},
+    plan::intake::Rejection,
     rollout::{Phase, Position},
     sdl::Document,
     tune::record::Levels,
@@ -110,7 +111,8 @@ pub(crate) fn decide(
         }
         (Verb::Pause, Phase::Paused | Phase::Halted)
         | (Verb::Resume, Phase::Running)
-        | (Verb::Abort, Phase::Aborting | Phase::Aborted) => {}
+        | (Verb::Abort, Phase::Aborting) => {}
+        (Verb::Abort, Phase::Aborted) if release.position.reason.is_empty() => {}
         (Verb::Resume, phase @ (Phase::Paused | Phase::Halted)) => {
             (release.position, release.watch) = (release.position.resumed(now), Watch::start(now));
             release.sites.values_mut().for_each(|site| site.is_resumed = site.before.is_some());
@@ -129,9 +131,13 @@ pub(crate) fn decide(
             for location in locations {
                 release.sites.entry(location.name.clone()).or_insert_with(|| site(name, location, None));
             }
-            // One that has left the file has no credentials any more, and was closed the first time.
-            let was_done = release.goal == Goal::Killed && release.position.phase == Phase::Aborted;
-            release.sites.iter_mut().for_each(|(name, site)| site.is_touched = !was_done || names.contains(name));
+            for (name, site) in &mut release.sites {
+                site.is_touched = names.is_empty() || names.contains(name);
+                warnings.extend(
+                    (!site.is_touched)
+                        .then(|| format!("{name} is no longer named, so its lease {} is left as it is", site.lease)),
+                );
+            }
             release.goal = Goal::Killed;
             release.go_back(epoch, now);
         }
@@ -241,6 +247,7 @@ impl Release {
         let dropped = self.waves.iter().flatten().filter(|name| !names.contains(name));
         let mut warnings: Vec<String> =
             dropped.map(|name| format!("{name} is no longer named, and keeps what it has")).collect();
+        self.sites.iter_mut().for_each(|(name, site)| site.is_touched &= names.contains(name));
         for (name, new) in targets {
             let site = self.sites.entry(name.clone()).or_insert_with(|| new.clone());
             if site.lease != new.lease {

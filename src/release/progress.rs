@@ -9,7 +9,7 @@ use super::{
     sight::{self, Health, Sight, Sights},
 };
 use crate::{
-    plan::{later, report::State},
+    plan::later,
     rollout::{Clock, Finding, Phase},
 };
 
@@ -38,10 +38,18 @@ pub(crate) fn advanced(release: &Release, sights: &Sights, now: Timestamp, sight
             step(&mut next, worst, name, now);
         }
         Phase::Aborting => {
-            let awaited =
-                seen().find_map(|(name, site, it)| Some(format!("{name}: {}", sight::lingering(release, site, it)?)));
+            let (mut awaited, mut failures) = (None, Vec::new());
+            for (name, site, it) in seen() {
+                match sight::retreat(release, site, it) {
+                    Health::Well => {}
+                    Health::Failed(cause) => failures.push(format!("{name}: {cause}")),
+                    Health::Awaited(cause) | Health::Ailing(cause) => {
+                        awaited = awaited.or(Some(format!("{name}: {cause}")))
+                    }
+                }
+            }
             if awaited.is_none() {
-                next.position = release.position.stopped(Phase::Aborted, String::new(), now);
+                next.position = release.position.stopped(Phase::Aborted, failures.join("; "), now);
                 next.sites
                     .values_mut()
                     .filter(|_| release.goal == Goal::Killed)
@@ -61,9 +69,7 @@ fn remember(release: &mut Release, sights: &Sights) {
     for (name, sight) in begun {
         let Some(site) = release.sites.get_mut(name) else { continue };
         match sight {
-            Sight::Lease(Some(it))
-                if it.epoch == epoch && matches!(it.state, Some(State::Running | State::Degraded)) =>
-            {
+            Sight::Lease(Some(it)) if it.epoch == epoch && it.reached > 0 => {
                 // The count falls when a pod is replaced.
                 site.restarts = Some(site.restarts.map_or(it.restarts, |before| before.min(it.restarts)));
             }

@@ -82,7 +82,7 @@ pub(crate) struct Site {
     pub is_resumed: bool,
     /// The levels that it had before.
     pub before: Option<Levels>,
-    /// Its containers' restarts when it was first seen running the version.
+    /// Its containers' restarts when the version was first seen to have traffic.
     pub restarts: Option<u32>,
 }
 

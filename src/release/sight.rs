@@ -30,6 +30,8 @@ pub(crate) struct Standing {
     pub share: u32,
     pub reached: u32,
     pub restarts: u32,
+    pub is_ailing: bool,
+    pub is_stranded: bool,
 }
 
 #[derive(Debug, Clone, PartialEq)]
@@ -83,11 +85,13 @@ pub(super) fn health(release: &Release, site: &Site, sight: &Sight, share: u32) 
         Sight::Lease(Some(it)) if it.epoch == release.epoch => match it.state {
             Some(State::Closing | State::Closed) => Health::Failed("its lease was closed there".into()),
             _ if it.version != release.version() => Health::Failed("another manifest was deployed there".into()),
-            Some(State::Running | State::Degraded) if site.restarts.is_some_and(|before| it.restarts > before) => {
+            Some(State::Running | State::Degraded | State::Deploying)
+                if site.restarts.is_some_and(|before| it.restarts > before) =>
+            {
                 Health::Failed("a container of the new version has restarted".into())
             }
             Some(State::Running) => Health::Well,
-            Some(State::Degraded) => Health::Ailing("some of its pods are not available".into()),
+            _ if it.is_ailing => Health::Ailing("some of its pods are not available".into()),
             Some(State::Deploying) if share < 100 && it.reached >= share => Health::Well,
             Some(State::Deploying) => {
                 Health::Awaited(format!("the version is starting, and has {}% of {share}%", it.reached))
@@ -108,25 +112,24 @@ pub(super) fn health(release: &Release, site: &Site, sight: &Sight, share: u32) 
     }
 }
 
-/// Why a location has not finished going back, or closing.
-pub(super) fn lingering(release: &Release, site: &Site, sight: &Sight) -> Option<String> {
-    let is_killed = release.goal == Goal::Killed;
-    match sight {
-        Sight::Unseen(cause) => Some(format!("it cannot be seen: {cause}")),
-        // What is not the application's is not ours to close.
-        Sight::Refused(cause) => (!is_killed).then(|| cause.clone()),
-        Sight::Lease(it) if is_killed => {
-            it.as_ref().is_none_or(|it| it.state != Some(State::Closed)).then(|| "its lease is being closed".into())
+/// Of a location that should go back, or close. One that has failed at it is not waited for.
+pub(super) fn retreat(release: &Release, site: &Site, sight: &Sight) -> Health {
+    let is_busy = match sight {
+        Sight::Unseen(cause) => return Health::Awaited(format!("it cannot be seen: {cause}")),
+        Sight::Refused(cause) => return Health::Failed(cause.clone()),
+        Sight::Lease(it) if release.goal == Goal::Killed => {
+            it.as_ref().is_none_or(|it| it.state != Some(State::Closed))
         }
-        Sight::Lease(it) => {
-            let is_open = |it: &&Standing| !matches!(it.state, Some(State::Closing | State::Closed));
-            let is_busy = |it: &Standing| it.epoch < release.epoch || it.state == Some(State::Deploying);
-            it.as_ref().filter(is_open).is_some_and(is_busy).then(|| "it is going back".into())
+        Sight::Lease(Some(it)) if !matches!(it.state, Some(State::Closing | State::Closed)) => {
+            if it.is_stranded && it.epoch == release.epoch {
+                return Health::Failed(it.message.clone());
+            }
+            it.epoch < release.epoch || it.state == Some(State::Deploying)
         }
-        Sight::Levels(levels, change) => {
-            let change = change.as_ref().filter(|change| release.answers_for(change))?;
-            (!change.phase.is_over() || site.before != Some(*levels) || super::orders::must_undo(release, change))
-                .then(|| "it is going back".into())
+        Sight::Levels(levels, Some(change)) if release.answers_for(change) => {
+            !change.phase.is_over() || site.before != Some(*levels) || super::orders::must_undo(release, change)
         }
-    }
+        _ => false,
+    };
+    if is_busy { Health::Awaited("it is not done yet".into()) } else { Health::Well }
 }

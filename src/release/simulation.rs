@@ -95,6 +95,8 @@ impl World {
                 share,
                 reached: share,
                 restarts: 0,
+                is_ailing: false,
+                is_stranded: fails,
             }))
         };
         let sight = self.sites.get_mut(name).unwrap();
@@ -256,10 +258,48 @@ fn an_earlier_wave_that_restarts_or_stays_short_of_pods_halts_a_later_one() {
         let mut world = begun(3);
         world.pass(150);
         let Some(Sight::Lease(Some(first))) = world.sites.get_mut("l00") else { panic!("it has no lease") };
-        (first.state, first.restarts) = (Some(state), restarts);
+        (first.state, first.restarts, first.is_ailing) = (Some(state), restarts, restarts == 0);
         world.pass(OVER.into());
         assert_eq!(world.state(), ("Halted".into(), 2));
         assert!(world.release().position.reason.ends_with(reason));
+    }
+}
+
+#[test]
+fn a_canary_that_restarts_halts_its_ramp() {
+    let mut world = begun(3);
+    world.pass(5);
+    let Some(Sight::Lease(Some(first))) = world.sites.get_mut("l00") else { panic!("it has no lease") };
+    first.restarts += 1;
+    world.pass(OVER.into());
+    assert_eq!(world.state(), ("Halted".into(), 1));
+}
+
+#[test]
+fn an_abort_names_where_it_failed_and_can_be_repeated() {
+    let mut world = begun(3);
+    world.pass(OVER.into());
+    for (failing, reason) in [(BTreeSet::from(["l01".into()]), "l01: it crashed"), (BTreeSet::new(), "")] {
+        world.failing = failing;
+        assert_eq!(world.command(Verb::Abort), Ok(true));
+        world.pass(1);
+        assert_eq!((world.state().0.as_str(), world.release().position.reason.as_str()), ("Aborted", reason));
+    }
+    assert_eq!(world.command(Verb::Abort), Ok(false));
+}
+
+#[test]
+fn a_location_that_has_left_the_file_holds_nothing_up() {
+    for (verb, state) in [(Verb::Abort, "Aborted"), (Verb::Kill, "Deleted")] {
+        let mut world = begun(3);
+        world.cut_off.insert("l01".into());
+        world.pass(OVER.into());
+        world.sites.remove("l01");
+        assert_eq!(world.command(run("v1")), Ok(true));
+        world.pass(OVER.into());
+        world.command(verb).unwrap();
+        world.pass(1);
+        assert_eq!(world.state().0, state);
     }
 }
 

@@ -8,7 +8,7 @@ use serde_json::Value;
 
 use super::Finding;
 use crate::{
-    builder::object::{at, items_at, text_at},
+    json::{at, items_at, text_at},
     manifest::policy::Metric,
     plan::later,
 };

@@ -9,7 +9,8 @@ use super::{
     record::{Change, Levels, Means, Pace, Spec},
 };
 use crate::{
-    plan::{intake::Rejection, record::FORMAT},
+    format::FORMAT,
+    plan::intake::Rejection,
     rollout::{Phase, Position},
     settings::Settings,
 };

@@ -8,9 +8,9 @@ use crate::{
     plan::{
         holding,
         observed::Observed,
+        pin::{Pin, ShapingSettings},
         record::{RevisionState, Wanted},
         resize::Requests,
-        revision::{Pin, ShapingSettings},
     },
     settings::Settings,
 };

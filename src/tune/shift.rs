@@ -15,9 +15,10 @@ use crate::{
         admission::Gate,
         intake::{Change, Rejection},
         observed::Record,
+        pin::{Pin, Rendering},
         record::{Tuned, Wanted},
         resize::Requests,
-        revision::{Pin, Rendering, Revision},
+        revision::Revision,
     },
     rollout::Phase,
 };

@@ -198,7 +198,6 @@ impl World {
         });
         assert_eq!(fleet.json("pause", "")["release"]["state"], "Paused");
         assert_eq!(fleet.json("deploy - --app shop", &document)["changed"], false);
-        eprintln!("{}", fleet.run("status", "").ok());
         fleet.run("resume --wait", "").ok();
 
         let lines = self.daemons[1].log();
@@ -299,7 +298,6 @@ impl World {
         // Only a kubelet resizes pods, so these are levels that move no lease.
         fleet.run("tune --cpu 20 --gpu 1 --over 3s --wait", "").ok();
         assert!(self.daemons.iter().all(|daemon| daemon.json("tune status")["stored"]["gpu"] == 1.0));
-        eprintln!("{}", fleet.run("capacity", "").ok());
     }
 
     fn a_kill_is_for_good(&self) {
@@ -340,7 +338,7 @@ fn a_tenants_lease_and_a_server_named_twice_are_refused() {
         .expect(200, "");
     fleet.write("fleet.yaml", json!({"locations": [location("first", &daemon, &lease)]}));
     assert_contains(&fleet.run("deploy - --app shop", &document).stderr, "first: the lease is a tenant's, on chain");
-    fleet.run("kill shop --yes --wait", "").ok();
+    assert_contains(&fleet.run("kill shop --yes --wait", "").stderr, "it could not be done at first");
     assert!(!daemon.status(&lease)["state"].as_str().unwrap().starts_with("Clos"));
 
     fleet.write("fleet.yaml", json!({"locations": NAMES.map(|name| location(name, &daemon, &own))}));

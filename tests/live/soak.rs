@@ -58,7 +58,7 @@ impl Soak {
         let document = version(lease.id.dseq(), revision);
         match pass.map(|pass| (pass, self.chain.lease(&lease.id, &document))) {
             Some((pass, manifest)) => {
-                until("the gateway takes it", || self.gateway.call(pass, &put(&lease.id), &manifest).status == 200)
+                until("the gateway takes it", || self.gateway.call(pass, &put(&lease.id), &manifest).status == 200);
             }
             None => until("the daemon takes it", || {
                 self.daemons[0].run(&format!("deploy - --lease {}", lease.id), &document).succeeded
@@ -105,9 +105,9 @@ impl Soak {
                 "a follower is killed"
             };
             if minute.is_multiple_of(2) {
-                ["stop", "start"]
-                    .into_iter()
-                    .for_each(|verb| drop(run(cluster_script().args(["apiserver", verb]), "").ok()));
+                for verb in ["stop", "start"] {
+                    run(cluster_script().args(["apiserver", verb]), "").ok();
+                }
             } else {
                 victim.stop("KILL");
                 // From halfway on, the one that is measured does the work.

@@ -186,3 +186,12 @@ fn every_setting_is_documented_and_its_shown_value_parses_back() {
 fn the_published_policy_schema_is_the_binarys() {
     assert_eq!(run("policy-schema", &[], "").stdout, fs::read_to_string("docs/policy.schema.json").unwrap());
 }
+
+#[test]
+fn a_wallets_variables_do_not_disturb_check() {
+    assert_eq!(
+        run("check sdl-examples/web.yaml", &[("AKASH_GAS_PRICES", "0.025uakt,0.1uact"), ("AKASH_BIDDING", "on")], "")
+            .code,
+        0
+    );
+}

@@ -4,7 +4,7 @@ use std::{fs, path::Path};
 
 /// A module may use its own row and the rows above it.
 const ROWS: [&[&str]; 9] = [
-    &["diagnostic", "document", "lease", "manifest", "settings"],
+    &["diagnostic", "document", "format", "json", "lease", "manifest", "settings"],
     &["sdl"],
     &["builder"],
     &["bidding", "capacity"],

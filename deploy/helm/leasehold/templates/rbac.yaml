@@ -57,7 +57,7 @@ rules:
   # Records.
   - apiGroups: [akash.network]
     resources: [manifests, providerhosts, providerleasedips]
-    verbs: [list, watch, create, patch, delete]
+    verbs: [get, list, watch, create, patch, delete]
   - apiGroups: [leasehold.dev]
     resources: [tenancies, reservations]
     verbs: [get, list, watch, create, patch, delete]

@@ -83,6 +83,7 @@ impl Fleet {
     }
 
     fn run(&self, arguments: &str, stdin: &str) -> Outcome {
+        let arguments = arguments.replace("--wait", "--wait --timeout 3m");
         run(
             leasehold()
                 .arg("fleet")

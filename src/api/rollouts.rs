@@ -10,7 +10,7 @@ use crate::{
     plan::{
         intake::{self, Command},
         report,
-        steering::{self, Order, ServiceOverview, StepOverview},
+        steering::{self, JobOverview, MetricOverview, Order, ServiceOverview, StepOverview},
     },
 };
 
@@ -32,7 +32,16 @@ fn service(it: ServiceOverview) -> wire::ServiceRollout {
         own_pods,
         canary_pods,
         preview_host,
-        metrics,
+        metrics: metrics
+            .into_iter()
+            .map(|MetricOverview { count, passed, failed, dry_run, last }| wire::RolloutMetric {
+                count,
+                passed,
+                failed,
+                dry_run,
+                last,
+            })
+            .collect(),
     }
 }
 
@@ -59,7 +68,11 @@ impl Rollouts {
             message: overview.message,
             paused: overview.paused,
             services: overview.services.into_iter().map(service).collect(),
-            jobs: overview.jobs,
+            jobs: overview
+                .jobs
+                .into_iter()
+                .map(|JobOverview { name, state, message }| wire::RolloutJob { name, state: state.into(), message })
+                .collect(),
         }))
     }
 }

@@ -10,7 +10,7 @@ use super::{
     leases::Lease,
     output::{self, Format, table},
 };
-use crate::api::wire::{RolloutRequest, RolloutStatus, ServiceRollout};
+use crate::api::wire::{RolloutMetric, RolloutRequest, RolloutStatus, ServiceRollout};
 
 const POLL: Duration = Duration::from_millis(500);
 
@@ -114,7 +114,10 @@ fn service(it: &ServiceRollout) -> String {
     )];
     lines.extend((!it.preview_host.is_empty()).then(|| format!("preview: http://{}", it.preview_host)));
     lines.extend((!it.steps.is_empty()).then(|| table(["", "STEP", "TRAFFIC", "ENDS"], steps)));
-    lines.extend(it.metrics.iter().zip(1..).map(|(line, number)| format!("metric {number}: {line}")));
+    lines.extend(it.metrics.iter().zip(1..).map(|(RolloutMetric { count, passed, failed, dry_run, last }, number)| {
+        let dry = if *dry_run { " (dry run)" } else { "" };
+        format!("metric {number}: {passed} of {count} passed, {failed} failed{dry}; last: {last}")
+    }));
     lines.join("\n")
 }
 
@@ -126,7 +129,8 @@ fn view(status: &RolloutStatus) -> String {
         if status.paused { ", paused" } else { "" },
         status.message
     );
-    let jobs = status.jobs.iter().map(|job| format!("job {job}"));
+    let jobs =
+        status.jobs.iter().map(|job| format!("job {}: {} {}", job.name, job.state, job.message).trim_end().into());
     [head.trim_end().into()]
         .into_iter()
         .chain(jobs)

@@ -16,18 +16,11 @@ use super::{
 };
 use crate::{
     lease::dns::short_digest,
-    plan::{evidence::Event, observed::Record},
+    plan::{evidence::Event, observed::Record, status::Notice},
 };
 
 /// The most events read from one namespace.
 const MOST_EVENTS: usize = 5000;
-
-/// Something that happened to a lease.
-pub(crate) struct Notice {
-    pub is_warning: bool,
-    pub reason: &'static str,
-    pub message: String,
-}
 
 impl Cluster {
     /// Oldest first.

@@ -45,29 +45,12 @@ impl Readings {
                 let reading = match subject {
                     Subject::Http { pods, port, path } => {
                         let ask = async |pod| {
-                            (
-                                pod,
+                            let answer =
                                 tokio::time::timeout(HTTP_DEADLINE, client.status_of(&namespace, pod, port, &path))
-                                    .await,
-                            )
+                                    .await;
+                            (pod, answer.unwrap_or(Ok(None)).map_err(|error| error.code().unwrap_or(0)))
                         };
-                        let answers = join_all(pods.iter().map(|pod| ask(pod.as_str()))).await.into_iter().map(
-                            |(pod, answer)| match answer {
-                                Ok(Ok(Some(status))) if status.is_success() => {
-                                    Reading::Passed(format!("pod {pod} answered {status}"))
-                                }
-                                Ok(Ok(Some(status))) => Reading::Failed(format!("pod {pod} answered {status}")),
-                                Ok(Ok(None)) | Err(_) => Reading::Failed(format!("pod {pod} did not answer")),
-                                Ok(Err(error)) => Reading::Error(format!(
-                                    "pod {pod} could not be asked (status {})",
-                                    error.code().unwrap_or(0)
-                                )),
-                            },
-                        );
-                        let worst = answers.max_by_key(|reading| {
-                            (matches!(reading, Reading::Failed(_)), matches!(reading, Reading::Error(_)))
-                        });
-                        worst.unwrap_or(Reading::Error("no new pod is ready".into()))
+                        analysis::of_answers(join_all(pods.iter().map(|pod| ask(pod.as_str()))).await)
                     }
                     Subject::Query(query, metric) => match ask_prometheus(&prometheus, &query).await {
                         Some(reply) => analysis::of_query(&reply, &metric),

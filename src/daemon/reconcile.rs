@@ -7,7 +7,7 @@ use jiff::Timestamp;
 
 use super::{Daemon, measure::Readings};
 use crate::{
-    cluster::{client::Error, events::Notice, executor::Attempt, logs::LogOptions},
+    cluster::{client::Error, executor::Attempt, logs::LogOptions},
     plan::{
         self, Context, Plan,
         evidence::{self, KEPT_LOG_LINES},
@@ -15,7 +15,7 @@ use crate::{
         observed::{Observed, Record},
         operation::Action,
         progress::{Fault, Reason},
-        record::{Failure, RevisionState, Status},
+        record::{Failure, RevisionState},
         redaction::Redactor,
         report::{self, State},
         status::{self, Outcome},
@@ -200,7 +200,7 @@ impl Daemon {
             return Ok(());
         }
         // Before the status, so that a crash between the two cannot lose it.
-        if let Some(notice) = notice(record, &status) {
+        if let Some(notice) = status::notice(record, &status) {
             tracing::info!(id = %record.spec.lease, "{}", notice.message);
             for to_tenant in [false].into_iter().chain(notice.is_warning.then_some(true)) {
                 match self.cluster.publish(record, &notice, to_tenant).await {
@@ -217,17 +217,4 @@ impl Daemon {
             written => written,
         }
     }
-}
-
-fn notice(record: &Record, new: &Status) -> Option<Notice> {
-    let (old, wanted) = (&record.status, record.spec.revision);
-    let (is_warning, reason, message) = match new.state_of(wanted) {
-        _ if new.closed_at.is_some() && old.closed_at.is_none() => {
-            (false, "Closed", format!("the lease is closed {}", record.spec.reason))
-        }
-        state if state == old.state_of(wanted) => return None,
-        RevisionState::Deployed => (false, "RevisionDeployed", format!("revision {wanted} is deployed")),
-        _ => (true, "RevisionFailed", report::failure_message(record, new)?),
-    };
-    Some(Notice { is_warning, reason, message: message.trim_end().into() })
 }

@@ -50,7 +50,8 @@ pub(crate) async fn dial(access: &Access) -> Result<Link, String> {
     if !access.token.is_empty() {
         credentials = credentials.with_token(&access.token);
     }
-    Link::open(&access.server, &credentials).await
+    let link = Link::open(&access.server, &credentials).await;
+    link.map_err(|cause| cause.replace("give its address with --server", "correct the fleet file"))
 }
 
 /// The error says why a daemon may not dial it.
@@ -65,8 +66,7 @@ fn is_refusal(status: &Status) -> bool {
 pub(super) fn cause(status: &Status) -> String {
     match status.code() {
         Code::Unimplemented => "its daemon is too old for a fleet; upgrade it".into(),
-        // Its advice is about `--server`.
-        _ => line(status.message().split("; start `leasehold serve`").next().unwrap_or_default()),
+        _ => line(status.message()),
     }
 }
 

@@ -6,7 +6,7 @@ use super::{
     Context, Plan, node_ports,
     observed::{Observed, Record},
     record::{Failure, RevisionState, RevisionStatus, Status, Wanted},
-    report::State,
+    report::{self, State},
     target,
 };
 
@@ -112,4 +112,25 @@ impl Failure {
             format!("service {}: {}", self.service, self.message)
         }
     }
+}
+
+/// Something that happened to a lease.
+pub(crate) struct Notice {
+    pub is_warning: bool,
+    pub reason: &'static str,
+    pub message: String,
+}
+
+/// What a `new` status is worth an Event for.
+pub(crate) fn notice(record: &Record, new: &Status) -> Option<Notice> {
+    let (old, wanted) = (&record.status, record.spec.revision);
+    let (is_warning, reason, message) = match new.state_of(wanted) {
+        _ if new.closed_at.is_some() && old.closed_at.is_none() => {
+            (false, "Closed", format!("the lease is closed {}", record.spec.reason))
+        }
+        state if state == old.state_of(wanted) => return None,
+        RevisionState::Deployed => (false, "RevisionDeployed", format!("revision {wanted} is deployed")),
+        _ => (true, "RevisionFailed", report::failure_message(record, new)?),
+    };
+    Some(Notice { is_warning, reason, message: message.trim_end().into() })
 }

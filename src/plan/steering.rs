@@ -58,8 +58,23 @@ pub(crate) struct Overview {
     pub message: String,
     pub paused: bool,
     pub services: Vec<ServiceOverview>,
-    /// Each with how it is doing.
-    pub jobs: Vec<String>,
+    pub jobs: Vec<JobOverview>,
+}
+
+#[derive(Debug, Serialize)]
+pub(crate) struct JobOverview {
+    pub name: String,
+    pub state: &'static str,
+    pub message: String,
+}
+
+#[derive(Debug, Serialize)]
+pub(crate) struct MetricOverview {
+    pub count: u32,
+    pub passed: u32,
+    pub failed: u32,
+    pub dry_run: bool,
+    pub last: String,
 }
 
 #[derive(Debug, Serialize)]
@@ -74,7 +89,7 @@ pub(crate) struct ServiceOverview {
     pub own_pods: u32,
     pub canary_pods: u32,
     pub preview_host: String,
-    pub metrics: Vec<String>,
+    pub metrics: Vec<MetricOverview>,
 }
 
 #[derive(Debug, Serialize)]
@@ -102,15 +117,12 @@ pub(crate) fn overview(observed: &Observed, record: &Record, settings: &Settings
         });
         let analysed =
             (0..=step).rev().map(|step| script.metrics(step)).find(|metrics| !metrics.is_empty()).unwrap_or_default();
-        let metrics = analysis::paired(analysed, &track.tallies).map(|(metric, tally)| {
-            let dry = if metric.dry_run { " (dry run)" } else { "" };
-            redactor.clean(&format!(
-                "{} of {} passed, {} failed{dry}; last: {}",
-                tally.passed,
-                metric.count(),
-                tally.failed,
-                tally.last
-            ))
+        let metrics = analysis::paired(analysed, &track.tallies).map(|(metric, tally)| MetricOverview {
+            count: metric.count(),
+            passed: tally.passed,
+            failed: tally.failed,
+            dry_run: metric.dry_run,
+            last: redactor.clean(&tally.last),
         });
         let group = crate::manifest::Group { name: String::new(), services: Vec::new() };
         let preview = canary::preview_host(&Builder::new(&record.spec.lease, &group, settings), canary.service);
@@ -128,10 +140,13 @@ pub(crate) fn overview(observed: &Observed, record: &Record, settings: &Settings
             metrics: metrics.collect(),
         }
     };
-    let jobs = observed.of_kind(|kind| kind == Kind::Job).map(|((_, name), live)| match &live.ended {
-        None => format!("{name}: running"),
-        Some(Ok(())) => format!("{name}: done"),
-        Some(Err(cause)) => format!("{name}: failed: {cause}"),
+    let jobs = observed.of_kind(|kind| kind == Kind::Job).map(|((_, name), live)| {
+        let (state, message) = match &live.ended {
+            None => ("running", ""),
+            Some(Ok(())) => ("done", ""),
+            Some(Err(cause)) => ("failed", cause.as_str()),
+        };
+        JobOverview { name: name.clone(), state, message: message.into() }
     });
     Overview {
         revision: record.spec.revision,

@@ -81,6 +81,19 @@ pub(crate) fn verdict(metrics: &[Metric], tallies: &[Tally]) -> Finding {
     }
 }
 
+/// The worst of the pods' answers. An error is the API server's status for one that could not be asked.
+pub(crate) fn of_answers(answers: Vec<(&str, Result<Option<http::StatusCode>, u16>)>) -> Reading {
+    let readings = answers.into_iter().map(|(pod, answer)| match answer {
+        Ok(Some(status)) if status.is_success() => Reading::Passed(format!("pod {pod} answered {status}")),
+        Ok(Some(status)) => Reading::Failed(format!("pod {pod} answered {status}")),
+        Ok(None) => Reading::Failed(format!("pod {pod} did not answer")),
+        Err(code) => Reading::Error(format!("pod {pod} could not be asked (status {code})")),
+    });
+    let worst =
+        readings.max_by_key(|reading| (matches!(reading, Reading::Failed(_)), matches!(reading, Reading::Error(_))));
+    worst.unwrap_or(Reading::Error("no new pod is ready".into()))
+}
+
 /// `reply` is Prometheus's to an instant query. Every value in it must be in range.
 pub(crate) fn of_query(reply: &Value, metric: &Metric) -> Reading {
     let result = at(reply, &["data", "result"]);

@@ -142,6 +142,8 @@ fn leases_are_adopted_updated_tightened_and_handed_back() {
 
     let mut broken = update.clone();
     broken["app"]["script"] = "exit 1".into();
+    // Without a probe it is ready for a moment at each start.
+    broken["app"]["env"] = json!(["LEASEHOLD_POLICY={readiness: {tcp: 8080}}"]);
     assert!(!daemon.deploy(&lease, &broken).succeeded);
     until("the adopted template is back", || lease.shell("web", "wget -qO- http://app:8080/").is_some());
     update["db"]["env"] = json!(["PAGE=newer"]);

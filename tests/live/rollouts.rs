@@ -164,6 +164,7 @@ fn update_both_ways(mode: &str, port: u64) {
     let sticky = "affinity: true, canary: [{weight: 50}, {pause: manual}]";
     site.daemon.send(&site.lease, &web("v4", sticky)).ok();
     site.await_step(1);
+    until("the router has the weight", || site.share("v4", 10, "A: b") > 0);
     for version in ["v3", "v4"] {
         let fetch = format!("curl -si -H 'Host: {}' http://{NODE}:{port}/", site.host);
         let cookie = eventually("a reply has a cookie", || {
@@ -276,7 +277,8 @@ fn a_job_and_a_real_prometheus_judge_a_canary() {
     let metrics = format!("{asks}, {{prometheus: one, min: 1}}, {{prometheus: one, max: 0, dryRun: true}}");
     let steps = web("v3", &format!("canary: [{{mirror: true}}, {{analysis: [{metrics}]}}, {{pause: manual}}]"));
     site.daemon.send(&site.lease, &steps).ok();
-    let metrics = site.await_step(2)["metrics"].to_string();
+    assert_eq!(site.await_step(2)["metrics"][1]["passed"], 1);
+    let metrics = site.daemon.run(&format!("rollout status {}", site.lease.id), "").ok();
     assert_contains(&metrics, "1 of 1 passed, 0 failed; last: its job passed");
     assert_contains(&metrics, "0 of 1 passed, 1 failed (dry run); last: 1 is out of range");
     // The test's router cannot mirror, so only the API server judges the route.

@@ -126,11 +126,11 @@ pub(crate) fn notice(record: &Record, new: &Status) -> Option<Notice> {
     let (old, wanted) = (&record.status, record.spec.revision);
     let (is_warning, reason, message) = match new.state_of(wanted) {
         _ if new.closed_at.is_some() && old.closed_at.is_none() => {
-            (false, "Closed", format!("the lease is closed {}", record.spec.reason))
+            (false, "Closed", format!("the lease is closed: {}", record.spec.reason))
         }
         state if state == old.state_of(wanted) => return None,
         RevisionState::Deployed => (false, "RevisionDeployed", format!("revision {wanted} is deployed")),
         _ => (true, "RevisionFailed", report::failure_message(record, new)?),
     };
-    Some(Notice { is_warning, reason, message: message.trim_end().into() })
+    Some(Notice { is_warning, reason, message: message.trim_end_matches([' ', ':']).into() })
 }

@@ -149,7 +149,8 @@ fn churn_and_faults() {
     let daemons = [18445, 18446].map(|port| {
         let metadata =
             format!("--pod-metadata-url http://{name}.akash-services.svc:8443 --metadata-listen {HOST}:{port}");
-        let flags = format!("{} {metadata} --closed-lease-retention 20s --log-level info", chain.flags());
+        let flags =
+            format!("{} {metadata} --closed-lease-retention 20s --hostname-hold 20s --log-level info", chain.flags());
         Daemon::start_on(&kubeconfig_as(&name), name.clone(), &flags)
     });
     let tenants: Vec<_> = (0..WORKERS).map(|number| number.is_multiple_of(2).then(|| chain.tenant())).collect();
@@ -182,13 +183,7 @@ fn churn_and_faults() {
         "{} leases were created, updated and closed; the gateway and the metadata service answered {loads:?}",
         closed.len()
     );
-    let mut left = Vec::new();
-    until("nothing is left over", || {
-        if std::mem::replace(&mut left, soak.leftovers(&kept)).len() != left.len() {
-            println!("{} objects are still to go", left.len());
-        }
-        left.is_empty()
-    });
+    until("nothing is left over", || soak.leftovers(&kept).is_empty());
     assert_eq!(["web", "db"].map(|service| kept.pod(service)), pods);
     let (earlier, last) = (memory[memory.len() * 2 / 3 - 1], memory[memory.len() - 1]);
     assert!(last <= earlier * 11 / 10, "its memory grew from {earlier} to {last} KiB in the last third");

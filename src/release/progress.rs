@@ -44,7 +44,7 @@ pub(crate) fn advanced(release: &Release, sights: &Sights, now: Timestamp, sight
                     Health::Well => {}
                     Health::Failed(cause) => failures.push(format!("{name}: {cause}")),
                     Health::Awaited(cause) | Health::Ailing(cause) => {
-                        awaited = awaited.or(Some(format!("{name}: {cause}")))
+                        awaited = awaited.or(Some(format!("{name}: {cause}")));
                     }
                 }
             }

@@ -123,6 +123,7 @@ impl Gateway {
         };
         let stream = TcpStream::connect(&self.address).unwrap();
         stream.set_read_timeout(Some(Duration::from_mins(2))).unwrap();
+        stream.set_nodelay(true).unwrap();
         StreamOwned::new(ClientConnection::new(Arc::new(config), name.to_owned().try_into().unwrap()).unwrap(), stream)
     }
 

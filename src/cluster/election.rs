@@ -95,7 +95,17 @@ impl Election {
 
     /// Lets another replica take over at once.
     pub async fn resign(&mut self) -> Result<(), Error> {
-        if self.holder() == self.identity { self.write(String::new()).await } else { Ok(()) }
+        while self.holder() == self.identity {
+            match self.write(String::new()).await {
+                // A renewal that the shutdown cut off has gone through.
+                Err(error) if error.code() == Some(409) => {
+                    let current = self.client.get(&self.leases.join(NAME)).await?;
+                    self.note(current);
+                }
+                reply => return reply,
+            }
+        }
+        Ok(())
     }
 
     async fn write(&mut self, holder: String) -> Result<(), Error> {

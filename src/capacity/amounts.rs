@@ -146,6 +146,12 @@ impl Amounts {
         each.map(|(there, needed)| there / needed).min().unwrap_or(0).max(0)
     }
 
+    /// The most copies of `other` that taking this much off a node can cost.
+    pub fn displaces(&self, other: &Self) -> i64 {
+        let each = self.0.iter().zip(&other.0).filter(|(_, other)| **other > 0);
+        each.map(|(own, other)| own.saturating_add(other - 1) / other).max().unwrap_or(0)
+    }
+
     #[must_use]
     pub fn times(self, count: i64) -> Self {
         Self(self.0.map(|amount| amount.saturating_mul(count)))

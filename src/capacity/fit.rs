@@ -8,6 +8,7 @@ pub(crate) use super::shortfall::Shortfall;
 use super::{
     amounts::{Amounts, bounded},
     ask::{Ask, Cards},
+    contention::{self, Entrant},
     holding::{Batch, Holding},
     ledger::{Ledger, tally},
     room::{Placer, Room},
@@ -22,8 +23,8 @@ use crate::{
     settings::Settings,
 };
 
-/// Each of this many of a lease's largest services is tried as the last to be scheduled.
-const ORDERS: usize = 3;
+/// Up to this many replicas of other leases are tried as rivals for the same nodes. More are taken to come first.
+const MOST_RIVALS: i64 = 64;
 pub(crate) const MOST_COPIES: u32 = 100_000;
 
 /// Whose room does not count as taken, since it is the one that asks.
@@ -175,9 +176,6 @@ impl<'a> Outlook<'a> {
     }
 
     /// What keeps `wanted` out; empty if it fits.
-    ///
-    /// The scheduler takes a lease's pods in no fixed order, and small ones that come first can take the only nodes
-    /// that would hold a large one. So it must fit in each of several orders.
     pub fn shortfalls(&self, wanted: &Holding) -> Vec<Shortfall> {
         let pools = self.pool_needs(wanted).into_iter().filter_map(|(name, needed, pool)| {
             pool.free().filter(|free| needed > 0 && needed > *free).map(|free| Shortfall::of_pool(name, needed, free))
@@ -185,21 +183,24 @@ impl<'a> Outlook<'a> {
         let mut found: Vec<Shortfall> = pools.collect();
         let mut batches: Vec<&Batch> = wanted.waiting.iter().collect();
         batches.sort_by_key(|batch| difficulty(&batch.shape));
-        let mut trials = vec![(batches.clone(), true)];
-        if batches.len() > 1 {
-            for last in 0..batches.len().min(ORDERS) {
-                let mut order = batches.clone();
-                let last = order.remove(last);
-                order.reverse();
-                order.push(last);
-                trials.extend([(order.clone(), true), (order, false)]);
-            }
-        }
-        let failed = trials.iter().find_map(|(order, spread)| place_all(self.room.clone(), order, *spread).err());
-        found.extend(
-            failed.or_else(|| self.displacement(&batches).map(|shortfall| vec![shortfall])).unwrap_or_default(),
-        );
+        let failed = place_all(self.room.clone(), &batches).err();
+        let failed = failed.or_else(|| self.displacement(&batches).map(|shortfall| vec![shortfall]));
+        found.extend(failed.unwrap_or_else(|| self.contention(&batches)));
         found
+    }
+
+    fn contention(&self, batches: &[&Batch]) -> Vec<Shortfall> {
+        if batches.is_empty() {
+            return Vec::new();
+        }
+        let is_few = self.coming.iter().map(|(_, count)| count).sum::<i64>() <= MOST_RIVALS;
+        let rivals = self.coming.iter().filter(|_| is_few);
+        let own =
+            batches.iter().map(|batch| Entrant { shape: &batch.shape, count: batch.count.into(), own: Some(batch) });
+        let mut entrants: Vec<_> =
+            own.chain(rivals.map(|(shape, count)| Entrant { shape, count: *count, own: None })).collect();
+        entrants.sort_by_key(|entrant| difficulty(entrant.shape));
+        contention::shortfalls(if is_few { &self.present } else { &self.room }, &entrants)
     }
 
     fn pool_needs(&self, wanted: &Holding) -> [(&'static str, i64, Pool); 2] {
@@ -215,14 +216,9 @@ impl<'a> Outlook<'a> {
         if self.coming.is_empty() || batches.is_empty() {
             return None;
         }
-        let mut room = place_all(self.present.clone(), batches, true).ok()?;
+        let mut room = place_all(self.present.clone(), batches).ok()?;
         let unplaced: i64 = self.coming.iter().map(|(shape, count)| room.place(shape, *count, false)).sum();
-        (unplaced > self.unplaced).then(|| Shortfall {
-            resource: "nodes".into(),
-            needed: unplaced - self.unplaced,
-            message: "its pods would be scheduled on nodes whose room is promised to other leases or bids".into(),
-            ..Shortfall::default()
-        })
+        (unplaced > self.unplaced).then(|| Shortfall::displacing(unplaced - self.unplaced))
     }
 
     /// How many leases like `ask` could be added, up to [`MOST_COPIES`]. Each may get another of its GPU alternatives.
@@ -242,9 +238,9 @@ impl<'a> Outlook<'a> {
     }
 }
 
-fn place_all<'a>(mut room: Room<'a>, order: &[&Batch], spread: bool) -> Result<Room<'a>, Vec<Shortfall>> {
+fn place_all<'a>(mut room: Room<'a>, order: &[&Batch]) -> Result<Room<'a>, Vec<Shortfall>> {
     for batch in order {
-        let unplaced = room.place(&batch.shape, batch.count.into(), spread);
+        let unplaced = room.place(&batch.shape, batch.count.into(), true);
         if unplaced > 0 {
             return Err(shortfall::explain(&room, batch, unplaced));
         }

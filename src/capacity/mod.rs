@@ -10,6 +10,7 @@
 
 pub(crate) mod amounts;
 pub(crate) mod ask;
+mod contention;
 pub(crate) mod fit;
 pub(crate) mod holding;
 pub(crate) mod inventory;
@@ -19,6 +20,8 @@ pub(crate) mod node_labels;
 pub(crate) mod pod_use;
 pub(crate) mod reservation;
 mod room;
+#[cfg(test)]
+mod scheduler_model;
 pub(crate) mod shape;
 mod shortfall;
 pub(crate) mod snapshot;

@@ -110,14 +110,20 @@ impl<'a> Room<'a> {
     where
         'a: 's,
     {
-        let runtime =
-            self.runtimes.iter().copied().find(|runtime| Some(&runtime.name) == shape.needs.runtime_class.as_ref());
         let mut claims: BTreeMap<&str, Vec<i64>> = BTreeMap::new();
         for (class, bytes) in &shape.needs.claims {
             claims.entry(class.as_deref().or(self.default_class).unwrap_or("default")).or_default().push(*bytes);
         }
-        let requests = shape.requests + runtime.map(|runtime| runtime.overhead).unwrap_or_default();
-        Replica { shape, requests, runtime, claims }
+        Replica { shape, requests: self.requests_of(shape), runtime: self.runtime_of(shape), claims }
+    }
+
+    fn runtime_of(&self, shape: &Shape) -> Option<&'a Runtime> {
+        self.runtimes.iter().copied().find(|runtime| Some(&runtime.name) == shape.needs.runtime_class.as_ref())
+    }
+
+    /// With its runtime class's overhead.
+    pub fn requests_of(&self, shape: &Shape) -> Amounts {
+        shape.requests + self.runtime_of(shape).map(|runtime| runtime.overhead).unwrap_or_default()
     }
 
     pub fn has_volumes(&self, site: &Site<'a>, replica: &Replica<'a, '_>) -> bool {
@@ -127,7 +133,7 @@ impl<'a> Room<'a> {
             .all(|(class, claims)| self.stores.get(class).is_some_and(|store| store.has_room(site.node, claims)))
     }
 
-    fn can_take(&self, site: &Site<'a>, replica: &Replica<'a, '_>) -> bool {
+    pub fn can_take(&self, site: &Site<'a>, replica: &Replica<'a, '_>) -> bool {
         site.free.covers(&replica.requests) && replica.suits(site.node) && self.has_volumes(site, replica)
     }
 
@@ -188,33 +194,47 @@ impl Replica<'_, '_> {
 pub(super) struct Placer<'a, 's> {
     replica: Replica<'a, 's>,
     penalty: i64,
-    /// The score as last seen, the site, and the replicas put there.
-    best: BinaryHeap<(i64, u32, u32)>,
+    /// Each site's score as last seen. Scores only fall.
+    ranking: BinaryHeap<(i64, usize)>,
+    /// By site, the replicas put there.
+    placed: BTreeMap<usize, i64>,
 }
 
 impl<'a: 's, 's> Placer<'a, 's> {
     pub fn new(room: &Room<'a>, shape: &'s Shape, spread: bool) -> Self {
         let replica = room.replica(shape);
         // Labels and volumes cost more to check, and are checked only for a site that comes out on top.
-        let roomy = room.sites.iter().zip(0..).filter(|(site, _)| site.free.covers(&replica.requests));
-        let best = roomy.map(|(site, index)| (site.score(&replica.requests), index, 0)).collect();
-        Self { replica, penalty: if spread { SPREAD_PENALTY } else { 0 }, best }
+        let roomy = room.sites.iter().enumerate().filter(|(_, site)| site.free.covers(&replica.requests));
+        let ranking = roomy.map(|(index, site)| (site.score(&replica.requests), index)).collect();
+        Self { replica, penalty: if spread { SPREAD_PENALTY } else { 0 }, ranking, placed: BTreeMap::new() }
+    }
+
+    /// `None` if the site cannot take a replica.
+    pub fn score(&self, room: &Room<'a>, index: usize) -> Option<i64> {
+        let site = room.sites.get(index).filter(|site| room.can_take(site, &self.replica))?;
+        Some(site.score(&self.replica.requests) - self.penalty * self.placed.get(&index).unwrap_or(&0))
+    }
+
+    /// The site that the scheduler would choose next, and its score.
+    pub fn best(&mut self, room: &Room<'a>) -> Option<(usize, i64)> {
+        while let Some((_, index)) = self.ranking.pop() {
+            let Some(score) = self.score(room, index) else { continue };
+            let is_best = self.ranking.peek().is_none_or(|(next, _)| score >= *next);
+            self.ranking.push((score, index));
+            if is_best {
+                return Some((index, score));
+            }
+        }
+        None
+    }
+
+    pub fn put(&mut self, room: &mut Room<'a>, index: usize) {
+        room.take(index, &self.replica);
+        *self.placed.entry(index).or_default() += 1;
     }
 
     pub fn place_one(&mut self, room: &mut Room<'a>) -> bool {
-        while let Some((seen, index, placed)) = self.best.pop() {
-            let Some(site) = room.sites.get(index as usize).filter(|site| room.can_take(site, &self.replica)) else {
-                continue;
-            };
-            let score = site.score(&self.replica.requests) - self.penalty * i64::from(placed);
-            let is_best = score >= seen || self.best.peek().is_none_or(|(next, ..)| score >= *next);
-            self.best.push((score, index, placed + u32::from(is_best)));
-            if is_best {
-                room.take(index as usize, &self.replica);
-                return true;
-            }
-        }
-        false
+        self.best(room).map(|(index, _)| self.put(room, index)).is_some()
     }
 }
 

@@ -40,6 +40,11 @@ impl Shortfall {
         Self { service: String::new(), resource: resource.into(), needed, free, message }
     }
 
+    pub(super) fn displacing(replicas: i64) -> Self {
+        let message = "its pods would be scheduled on nodes whose room is promised to other leases or bids".into();
+        Self { resource: "nodes".into(), needed: replicas, message, ..Self::default() }
+    }
+
     fn absent(resource: &str, message: String) -> Self {
         Self { resource: resource.into(), needed: 1, message, ..Self::default() }
     }

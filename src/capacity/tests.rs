@@ -140,6 +140,26 @@ fn a_lease_that_fits_only_if_the_scheduler_is_lucky_is_refused() {
 }
 
 #[test]
+fn a_tie_is_not_trusted_to_go_the_right_way() {
+    let services = json!({"train": {"cpu": 64, "gpu": gpus(1, &Value::Null)["gpu"]}, "web": {"cpu": 1}});
+    for (cards, plain) in [("a", "b"), ("b", "a")] {
+        let plain = node(plain, &json!({"cpu": "64", "memory": "1Ti"}), &Value::Null);
+        let refusal = Cluster::of(&[gpu_node(cards, "t4", 1, &Value::Null), plain]).admit(&services).unwrap_err();
+        assert_eq!(refusal, "service train: cpu is 1 short: its replica needs 64, and the best node has 63 free");
+    }
+}
+
+#[test]
+fn a_place_that_the_scheduler_would_never_choose_is_not_feared() {
+    let nodes = [
+        gpu_node("cards", "t4", 1, &Value::Null),
+        node("plain", &json!({"cpu": "256", "memory": "1Ti"}), &Value::Null),
+    ];
+    let services = json!({"train": {"cpu": 60, "gpu": gpus(1, &Value::Null)["gpu"]}, "web": {"cpu": 16}});
+    Cluster::of(&nodes).admit(&services).unwrap();
+}
+
+#[test]
 fn dead_pods_and_unschedulable_nodes_do_not_count_and_a_deficit_shows() {
     let mut nodes = ["good", "cordoned", "tainted", "down", "other"].map(|name| node(name, &Value::Null, &Value::Null));
     nodes[1]["spec"]["unschedulable"] = true.into();

@@ -169,7 +169,6 @@ fn whatever_is_admitted_is_scheduled() {
         tried - refused,
         misses.len()
     );
-    // The scheduler breaks ties at random and admission pins no pod, so a full cluster has a rare miss.
-    assert!(misses.len() <= (tried - refused) / 25, "{misses:?}");
+    assert!(misses.is_empty(), "{misses:?}");
     assert!(refused > tried / 10 && would_fit < refused / 2, "the cluster was never full, or too much was refused");
 }

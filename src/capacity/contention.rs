@@ -1,0 +1,106 @@
+//! Could the scheduler leave a replica with no node, though there is a placement for all?
+//!
+//! It takes waiting pods in no fixed order and breaks ties at random, so small ones that come first can take the only
+//! nodes that would hold a large one. Each kind of replica that has few places is therefore tried as the last, after
+//! the others have settled every near tie against it.
+
+use super::{
+    holding::Batch,
+    room::{Placer, Replica, Room},
+    shape::Shape,
+    shortfall::{self, Shortfall},
+};
+
+/// Ten of the scheduler's points: its rounding, and what the orders that are not tried could move a score by.
+const NEAR_TIE: i64 = 10_000;
+/// These two bound the time that one lease can cost. The kinds of replica that are hardest to place are tried.
+const MOST_VICTIMS: usize = 8;
+/// With more nodes than this to choose from, a replica is not at the mercy of a tie.
+const MOST_EXPOSED: usize = 64;
+
+/// Replicas that wait for the scheduler.
+#[derive(Clone, Copy)]
+pub(super) struct Entrant<'s> {
+    pub shape: &'s Shape,
+    pub count: i64,
+    /// `None` for other leases' replicas.
+    pub own: Option<&'s Batch>,
+}
+
+/// `entrants` come hardest to place first. Empty if no luck is needed, or none that was not needed without the lease.
+pub(super) fn shortfalls(room: &Room<'_>, entrants: &[Entrant<'_>]) -> Vec<Shortfall> {
+    let contests = entrants.iter().enumerate().map(|(place, victim)| {
+        let others = entrants.iter().enumerate().filter(|(other, _)| *other != place).map(|(_, other)| *other);
+        (victim, others.collect::<Vec<_>>())
+    });
+    let mut close = contests.filter(|(victim, others)| !is_safe(room, victim, others)).take(MOST_VICTIMS);
+    let lost = close.find_map(|(victim, mut others)| {
+        let (left, unplaced) = worst_luck(room, victim, &others)?;
+        if let Some(batch) = victim.own {
+            return Some(shortfall::explain(&left, batch, unplaced));
+        }
+        others.retain(|other| other.own.is_none());
+        let without = worst_luck(room, victim, &others).map_or(0, |(_, unplaced)| unplaced);
+        (unplaced > without).then(|| vec![Shortfall::displacing(unplaced - without)])
+    });
+    lost.unwrap_or_default()
+}
+
+/// Whether it has more places than `others` could take, wherever they went.
+fn is_safe(room: &Room<'_>, victim: &Entrant<'_>, others: &[Entrant<'_>]) -> bool {
+    let replica = room.replica(victim.shape);
+    // A node's volumes are known to do for one replica only.
+    let most_per_site = if replica.claims.is_empty() { i64::MAX } else { 1 };
+    let loss = |other: &Entrant<'_>| {
+        let each = room.requests_of(other.shape).displaces(&replica.requests).min(most_per_site);
+        each.saturating_mul(other.count)
+    };
+    let mut needed = others.iter().map(loss).fold(victim.count, i64::saturating_add);
+    others.is_empty()
+        || room.sites.iter().filter(|site| room.can_take(site, &replica)).any(|site| {
+            needed -= site.free.copies_of(&replica.requests).min(most_per_site);
+            needed <= 0
+        })
+}
+
+/// The room as it ends and the replicas of `victim` that are left over, if any are.
+fn worst_luck<'a>(room: &Room<'a>, victim: &Entrant<'_>, others: &[Entrant<'_>]) -> Option<(Room<'a>, i64)> {
+    let replica = room.replica(victim.shape);
+    let usable = room.sites.iter().enumerate().filter(|(_, site)| room.can_take(site, &replica));
+    let mut exposed: Vec<usize> = usable.map(|(index, _)| index).take(MOST_EXPOSED + 1).collect();
+    if exposed.len() > MOST_EXPOSED {
+        exposed.clear();
+    }
+    let orders = [others.to_vec(), others.iter().rev().copied().collect()];
+    // A service's replicas keep apart only once the scheduler has seen their ReplicaSet.
+    let trials = orders.iter().flat_map(|order| [(order, true), (order, false)]).map(|(order, spread)| {
+        let mut room = room.clone();
+        for other in order {
+            place_against(&mut room, other, spread && other.own.is_some(), &replica, &exposed);
+        }
+        let unplaced = room.place(victim.shape, victim.count, true);
+        (room, unplaced)
+    });
+    trials.filter(|(_, unplaced)| *unplaced > 0).max_by_key(|(_, unplaced)| *unplaced)
+}
+
+/// A near tie goes to the site, of those `exposed`, where it costs `victim` the most places.
+fn place_against(
+    room: &mut Room<'_>,
+    entrant: &Entrant<'_>,
+    spread: bool,
+    victim: &Replica<'_, '_>,
+    exposed: &[usize],
+) {
+    let (mut placer, requests) = (Placer::new(room, entrant.shape, spread), room.requests_of(entrant.shape));
+    for _ in 0..entrant.count {
+        let Some((best, top)) = placer.best(room) else { return };
+        let harms = exposed.iter().filter_map(|index| {
+            let (free, score) = (room.sites.get(*index)?.free, placer.score(room, *index)?);
+            let [before, after] = [free, free - requests].map(|free| free.copies_of(&victim.requests));
+            (before > 0 && score >= top - NEAR_TIE).then_some((before - after, score, *index))
+        });
+        let site = harms.max().map_or(best, |(.., index)| index);
+        placer.put(room, site);
+    }
+}

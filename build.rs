@@ -25,6 +25,11 @@ fn main() -> Result<(), Box<dyn Error>> {
             .btree_map(".leasehold.metadata")
             .compile_fds(descriptors)?;
     }
+    let mut location = protox::Compiler::new(["proto"])?;
+    tonic_prost_build::configure()
+        .extern_path(".leasehold.operator.v1", "crate::api::wire")
+        .message_attribute(".leasehold.location.v1.PlacedVersion", "#[derive(serde::Serialize)]")
+        .compile_fds(location.open_file("leasehold/location/v1/location.proto")?.file_descriptor_set())?;
     let akash = protox::compile(["akash/lease.proto", "akash/provider.proto"], ["proto"])?;
     fs::write(out.join("akash.descriptors"), akash.encode_to_vec())?;
     let akash = protox::compile(["akash/lease.proto", "akash/provider.proto", "akash/bids.proto"], ["proto"])?;

@@ -51,7 +51,7 @@ fn reply(result: Result<Response<impl serde::Serialize>, Status>) -> Result<Valu
 impl Client {
     /// `server` is `unix:PATH`, `kube:NAMESPACE` or `HOST:PORT`; empty for the default socket.
     pub async fn connect(server: &str, credentials: &Credentials) -> Result<Self, ClientError> {
-        Link::open(server, credentials).await.map(Self).map_err(ClientError::Unavailable)
+        Link::open(server, credentials, "give its address").await.map(Self).map_err(ClientError::Unavailable)
     }
 
     /// Keeps room for `lease`'s order, whose group is number `lease.gseq()` of the deployment's `groups`.

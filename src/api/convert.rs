@@ -158,7 +158,7 @@ pub(super) fn revision(record: &Record, entry: &RevisionEntry) -> wire::Revision
         number: entry.number,
         state: record.status.state_of(entry.number).as_str().into(),
         version: entry.version.clone(),
-        cause: entry.cause.clone(),
+        cause: entry.cause.to_string(),
         created_at: time(&entry.created_at),
         deployed_at: status.and_then(|status| status.deployed_at.as_ref()).map(time).unwrap_or_default(),
         failure: status.and_then(|status| status.failure.clone()).map(|failure| wire::Failure {

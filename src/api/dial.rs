@@ -93,8 +93,9 @@ impl Interceptor for Bearer {
 pub(crate) struct Link(Line);
 
 impl Link {
-    /// An empty `server` is the default socket. The error gives the cause and the fix.
-    pub async fn open(server: &str, credentials: &Credentials) -> Result<Self, String> {
+    /// An empty `server` is the default socket. The error gives the cause and the fix, in which `redirect` says how
+    /// the caller gives another address.
+    pub async fn open(server: &str, credentials: &Credentials, redirect: &str) -> Result<Self, String> {
         let header = credentials.token.as_ref().map(|token| format!("Bearer {token}").parse::<AsciiMetadataValue>());
         let mut header = header.transpose().map_err(|_| "the token must be one line of text")?;
         if let Some(header) = &mut header {
@@ -110,7 +111,7 @@ impl Link {
             let endpoint = endpoint(&server, credentials)?;
             async { endpoint?.connect_timeout(CONNECT_DEADLINE).connect().await }.await.map_err(|error| {
                 let cause = root_cause(&error);
-                format!("cannot reach the daemon at {server}: {cause}; start `leasehold serve`, or give its address with --server")
+                format!("cannot reach the daemon at {server}: {cause}; start `leasehold serve`, or {redirect}")
             })?
         };
         Ok(Self(InterceptedService::new(channel, Bearer(header))))
@@ -132,8 +133,9 @@ impl Link {
         super::wire::fleet_client::FleetClient::new(self.0.clone()).max_decoding_message_size(LARGEST_REPLY)
     }
 
-    pub fn location(&self) -> super::wire::location_client::LocationClient<Line> {
-        super::wire::location_client::LocationClient::new(self.0.clone()).max_decoding_message_size(LARGEST_REPLY)
+    pub fn location(&self) -> super::location_wire::location_client::LocationClient<Line> {
+        super::location_wire::location_client::LocationClient::new(self.0.clone())
+            .max_decoding_message_size(LARGEST_REPLY)
     }
 
     pub fn operator(&self) -> OperatorClient<Line> {

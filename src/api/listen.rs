@@ -18,6 +18,7 @@ use super::{
     fleet::Fleet,
     inventory::Inventory,
     location::Location,
+    location_wire::location_server::LocationServer,
     market::Market,
     rollouts::Rollouts,
     service::Operator,
@@ -26,7 +27,6 @@ use super::{
     wire::{
         fleet_server::{self, FleetServer},
         inventory_server::{self, InventoryServer},
-        location_server::{self, LocationServer},
         market_server::{self, MarketServer},
         operator_server::{self, OperatorServer},
         rollouts_server::{self, RolloutsServer},
@@ -36,7 +36,7 @@ use super::{
 use crate::{
     chain::Chain,
     cluster::client::root_cause,
-    daemon::{Daemon, peer::Error},
+    daemon::{Daemon, peer::Error, serving::bearer_token},
     fleet::sites::Sites,
     settings::{
         DaemonSettings,
@@ -91,7 +91,6 @@ async fn routes(daemon: &Arc<Daemon>, chain: Option<Arc<Chain>>, sites: Arc<Site
             market_server::SERVICE_NAME,
             rollouts_server::SERVICE_NAME,
             fleet_server::SERVICE_NAME,
-            location_server::SERVICE_NAME,
         ] {
             reporter.set_service_status(service, status).await;
         }
@@ -181,8 +180,7 @@ fn tls(settings: &DaemonSettings) -> io::Result<ServerTlsConfig> {
 
 /// A client certificate is there only if the handshake has verified it.
 fn admit(request: Request<()>, token: Option<&str>) -> Result<Request<()>, Status> {
-    let bearer = request.metadata().get("authorization").and_then(|value| value.to_str().ok()?.split_once(' '));
-    let given = bearer.filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer")).map(|(_, given)| given);
+    let given = request.metadata().get("authorization").and_then(|value| bearer_token(value.to_str().ok()?));
     let has_token = token.zip(given).is_some_and(|(token, given)| token.as_bytes().ct_eq(given.as_bytes()).into());
     if has_token || request.peer_certs().is_some_and(|chain| !chain.is_empty()) {
         return Ok(request);

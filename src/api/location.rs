@@ -5,18 +5,14 @@ use std::sync::Arc;
 use jiff::Timestamp;
 use tonic::{Request, Response, Status};
 
-use super::{
-    convert::number,
-    service::{Operator, Reply},
-    tuner::Tuner,
-    wire,
-};
+use super::{convert::number, location_wire as wire, service::Reply, tuner::Tuner};
 use crate::{
-    chain::Chain,
+    chain::{Chain, payment},
     daemon::{Daemon, intake::new_request_id},
     json::non_empty,
     lease::LeaseId,
     plan::{
+        closing::Payment,
         intake::{self, Command},
         membership::{self, Action, Directive},
         observed::Observed,
@@ -100,7 +96,7 @@ impl wire::location_server::Location for Location {
             return Err(Status::invalid_argument("an epoch is from 1 to 2^53 - 1, and a share up to 100"));
         }
         let lease = parse(&lease)?;
-        if Operator(self.0.clone(), self.1.clone()).is_on_chain(&lease).await {
+        if payment::look_up(&self.0, self.1.as_deref(), &lease).await != Payment::None {
             return Err(membership::on_chain().into());
         }
         let request = intake::Request {

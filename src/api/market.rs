@@ -68,7 +68,7 @@ impl wire::market_server::Market for Market {
         let decisions =
             answer.decisions.into_iter().map(|Decision { order, outcome, reason, price, at }| wire::OrderDecision {
                 order: order.into(),
-                outcome: format!("{outcome:?}"),
+                outcome: outcome.as_str().into(),
                 reason,
                 price: price.map(String::from).unwrap_or_default(),
                 at: format!("{at:.0}"),

@@ -17,3 +17,8 @@ mod tuner;
 pub(crate) mod wire {
     tonic::include_proto!("leasehold.operator.v1");
 }
+
+#[allow(clippy::pedantic, reason = "generated")]
+pub(crate) mod location_wire {
+    tonic::include_proto!("leasehold.location.v1");
+}

@@ -25,7 +25,7 @@ fn service(it: ServiceOverview) -> wire::ServiceRollout {
     });
     wire::ServiceRollout {
         name,
-        stage: format!("{stage:?}"),
+        stage: stage.as_str().into(),
         step,
         steps: steps.collect(),
         weight,

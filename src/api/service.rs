@@ -11,7 +11,7 @@ use crate::{
         facts::{Lease, Notice},
         record as market,
     },
-    chain::Chain,
+    chain::{Chain, payment},
     cluster::{client, logs::LogOptions},
     daemon::{
         Daemon,
@@ -21,10 +21,9 @@ use crate::{
     },
     diagnostic::quote,
     json::non_empty,
-    lease::LeaseId,
     plan::{
+        closing::Closing,
         intake::{self, Command, not_found},
-        record::Wanted,
         redaction::Redactor,
         report,
     },
@@ -32,12 +31,6 @@ use crate::{
 };
 
 pub(super) struct Operator(pub Arc<Daemon>, pub Option<Arc<Chain>>);
-
-enum Standing {
-    Open(Box<Lease>),
-    /// It was on chain, which cannot say now that it has ended.
-    Unknown,
-}
 
 pub(super) type Reply<T> = Result<Response<T>, Status>;
 pub(super) type Items<T> = BoxStream<'static, Result<T, Status>>;
@@ -67,26 +60,6 @@ impl Operator {
             changed: accepted.changed,
             warnings: accepted.warnings.into_iter().map(Into::into).collect(),
         }))
-    }
-
-    /// Why the lease may still be paid for, if it may.
-    async fn standing_on_chain(&self, id: &LeaseId) -> Option<Standing> {
-        let observed = self.0.cluster.index.lease(&id.namespace());
-        let spec = observed.readable_record().map(|record| &record.spec);
-        let was_there = spec.is_some_and(|spec| spec.on_chain) || self.0.chain_view().leases.contains_key(id);
-        let answer = match self.1.as_ref().filter(|chain| chain.provider == *id.provider()) {
-            _ if spec.is_some_and(|spec| spec.state == Wanted::Closed) => return None,
-            Some(chain) => chain.lease(id).await.ok().flatten(),
-            None => None,
-        };
-        match answer {
-            Some(lease) => (!lease.has_ended()).then_some(Standing::Open(lease.into())),
-            None => was_there.then_some(Standing::Unknown),
-        }
-    }
-
-    pub(super) async fn is_on_chain(&self, id: &LeaseId) -> bool {
-        self.standing_on_chain(id).await.is_some()
     }
 
     /// The lease runs on until the chain shows it closed.
@@ -269,25 +242,13 @@ impl wire::operator_server::Operator for Operator {
     async fn close(&self, request: Request<wire::StopRequest>) -> Reply<wire::ChangeReply> {
         let wire::StopRequest { lease, reason, force } = request.into_inner();
         let (id, signs) = (self.0.identify(&lease).await?, self.0.environment().settings.market.bidding == Bidding::On);
-        // A tenant who is still paying would lose its volumes.
-        let cause = match self.standing_on_chain(&id).await {
-            Some(Standing::Open(open)) if signs => {
-                self.0.ask_market(Question::Status(Some(market::Command::Close(id.clone())))).await?;
-                if !force || self.0.cluster.index.lease(&id.namespace()).is_empty() {
-                    return Ok(Response::new(self.closing_reply(&open)));
-                }
-                None
-            }
-            Some(Standing::Open(open)) => {
-                Some(format!("the lease is {} on chain, and closing it there needs `--bidding on`", open.state))
-            }
-            Some(Standing::Unknown) => Some("the lease was on chain, which cannot say now that it has ended".into()),
-            None => None,
-        };
-        if let Some(cause) = cause.filter(|_| !force) {
-            return Err(Status::failed_precondition(format!(
-                "{cause}; it is removed here once it is closed there, or with its volumes now by --force"
-            )));
+        let payment = payment::look_up(&self.0, self.1.as_deref(), &id).await;
+        let closing = payment.closing(&self.0.cluster.index.lease(&id.namespace()), signs, force)?;
+        if closing != Closing::Here {
+            self.0.ask_market(Question::Status(Some(market::Command::Close(id)))).await?;
+        }
+        if let Closing::OnChain(open) = closing {
+            return Ok(Response::new(self.closing_reply(open)));
         }
         self.change(&lease, "", Command::Close { reason }).await
     }

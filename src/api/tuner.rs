@@ -24,12 +24,11 @@ use crate::{
         driver,
         effect::Outcome,
         forecast::Forecast,
-        record::{Change, Levels, Pace},
+        record::{Change, LONGEST_SOAK_SECONDS, Levels, Pace},
     },
 };
 
 const DEFAULT_SOAK_SECONDS: u32 = 300;
-const LONGEST_SOAK_SECONDS: u32 = 7 * 24 * 3600;
 
 pub(super) struct Tuner(pub Arc<Daemon>);
 
@@ -161,7 +160,7 @@ fn progress(change: &Change, leases: &Leases, daemon: &Daemon) -> wire::TuneChan
     });
     wire::TuneChange {
         id: change.id.clone(),
-        state: format!("{:?}", change.position.phase),
+        state: change.position.phase.as_str().into(),
         reason: change.position.reason.clone(),
         started_at: time(&change.started_at),
         previous: Some(change.previous.over(daemon.cluster.index.flag_levels()).into()),

@@ -45,7 +45,7 @@ pub(crate) struct Bid {
     pub deposit: Option<Coin>,
 }
 
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, PartialEq)]
 pub(crate) struct Lease {
     pub id: LeaseId,
     /// In the chain's word for it.

@@ -50,6 +50,17 @@ pub(crate) enum Verb {
     Withdraw,
 }
 
+impl Verb {
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Bid => "bid",
+            Self::Close => "close",
+            Self::Reclaim => "reclaim",
+            Self::Withdraw => "withdraw",
+        }
+    }
+}
+
 /// A message without its details.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
 pub(crate) struct Act {

@@ -38,6 +38,19 @@ pub(crate) enum Outcome {
     Closed,
 }
 
+impl Outcome {
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Declined => "Declined",
+            Self::Priced => "Priced",
+            Self::Bid => "Bid",
+            Self::Won => "Won",
+            Self::Lost => "Lost",
+            Self::Closed => "Closed",
+        }
+    }
+}
+
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub(crate) struct Decision {
     pub order: OrderId,

@@ -1,6 +1,5 @@
 //! Where a service's pods may run: node affinity, runtime class and GPU resource.
 
-use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
@@ -17,7 +16,7 @@ use crate::{
 pub(crate) const SHARES_LABEL: &str = "nvidia.com/gpu.replicas";
 
 /// A maker of GPUs.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 #[non_exhaustive]
 pub enum GpuVendor {
@@ -41,7 +40,7 @@ impl GpuVendor {
 }
 
 /// A kind of card, in the words of Akash's node labels.
-#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct GpuChoice {
     pub(crate) vendor: GpuVendor,
     /// `*` for any.

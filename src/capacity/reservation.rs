@@ -46,8 +46,38 @@ pub(crate) struct Spec {
     pub group_spec: String,
     /// The card chosen for each resource unit that has GPUs.
     #[serde(default)]
+    #[schemars(with = "std::collections::BTreeMap<String, schema::Card>")]
     pub cards: Cards,
     pub expires_at: Time,
+}
+
+/// Stand-ins that keep schemars out of the library's interface. With `remote`, one that lacks a field or a variant does not compile.
+#[allow(dead_code, reason = "only their schemas are used")]
+mod schema {
+    use schemars::JsonSchema;
+    use serde::{Deserialize, Serialize};
+
+    use crate::builder::{GpuChoice, GpuVendor};
+
+    /// A maker of GPUs.
+    #[derive(Serialize, Deserialize, JsonSchema)]
+    #[serde(remote = "GpuVendor", rename_all = "lowercase")]
+    enum Vendor {
+        Nvidia,
+        Amd,
+    }
+
+    /// A kind of card, in the words of Akash's node labels.
+    #[derive(Deserialize, JsonSchema)]
+    #[serde(remote = "GpuChoice")]
+    pub(super) struct Card {
+        #[serde(with = "Vendor")]
+        vendor: GpuVendor,
+        /// `*` for any.
+        model: String,
+        ram: Option<String>,
+        interface: Option<String>,
+    }
 }
 
 pub(crate) fn name(order: &OrderId) -> String {

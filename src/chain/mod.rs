@@ -7,6 +7,7 @@
 pub(crate) mod follower;
 mod http;
 mod nodes;
+pub(crate) mod payment;
 pub(crate) mod queries;
 mod replies;
 pub(crate) mod trading;

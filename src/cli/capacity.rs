@@ -13,6 +13,7 @@ use super::{
 use crate::{
     api::wire::{self, CapacityReply, Figures, FitReply, Levels},
     capacity::amounts::{Unit, real, whole},
+    tune::record,
 };
 
 const BAR: i64 = 20;
@@ -76,9 +77,9 @@ pub(super) fn percent(part: i64, all: i64) -> String {
     if all > 0 { format!("{:.0}%", 100.0 * real(part) / real(all)) } else { "-".into() }
 }
 
-pub(super) fn named(levels: Option<Levels>) -> [(&'static str, Option<f64>); 4] {
-    let Levels { cpu, memory, storage, gpu } = levels.unwrap_or_default();
-    [("cpu", cpu), ("memory", memory), ("storage", storage), ("gpu", gpu)]
+/// A daemon sends only valid ones.
+pub(super) fn levels(sent: Option<Levels>) -> record::Levels {
+    sent.and_then(|sent| sent.try_into().ok()).unwrap_or_default()
 }
 
 /// The brackets are the node's size. What goes past them is more than it has.
@@ -129,12 +130,11 @@ pub(super) fn figures<'a>(part: &str, parts: impl Iterator<Item = (&'a str, &'a 
 }
 
 fn capacity(reply: &CapacityReply) -> String {
-    let levels: Vec<String> =
-        named(reply.levels).iter().filter_map(|(name, level)| Some(format!("{name} {}", (*level)?))).collect();
+    let levels = levels(reply.levels);
     let (counted, left_out): (Vec<_>, Vec<_>) = reply.nodes.iter().partition(|node| node.obstacle.is_empty());
     let nodes = counted.iter().map(|node| (node.name.as_str(), node.resources.as_slice()));
     let mut lines = vec![
-        format!("Commit levels: {}\n", levels.join(", ")),
+        format!("Commit levels: {}\n", levels),
         figures("NODE", nodes.chain([("total", reply.totals.as_slice())])),
     ];
     lines.extend(left_out.iter().map(|node| format!("Node {} does not count: it is {}.", node.name, node.obstacle)));

@@ -77,7 +77,9 @@ impl Connection {
         if let Some(path) = &self.token_file {
             credentials = credentials.with_token(&read_text(path)?);
         }
-        Link::open(self.server.as_deref().unwrap_or_default(), &credentials).await.map_err(Failure::Refused)
+        Link::open(self.server.as_deref().unwrap_or_default(), &credentials, "give its address with --server")
+            .await
+            .map_err(Failure::Refused)
     }
 }
 

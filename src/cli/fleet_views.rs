@@ -93,10 +93,8 @@ fn application(it: &Application) -> String {
 
 pub(super) fn status(status: &Status) -> String {
     let locations = status.locations.iter().map(|it| {
-        let levels =
-            capacity::named(it.levels).into_iter().filter_map(|(name, level)| Some(format!("{name} {}", level?)));
         let state = if it.reachable { "reachable" } else { "unreachable" };
-        [it.name.clone(), state.into(), levels.collect::<Vec<_>>().join(", "), it.change.clone()]
+        [it.name.clone(), state.into(), capacity::levels(it.levels).to_string(), it.change.clone()]
     });
     let unseen = status.locations.iter().filter(|it| !it.reachable).map(|it| format!("{}: {}", it.name, it.problem));
     let head = [table(["LOCATION", "STATE", "COMMIT LEVELS", "CHANGE"], locations)]

@@ -35,7 +35,7 @@ pub(super) struct Watching {
     #[command(flatten)]
     of: Lease,
     /// Print each change until the update has ended, and fail if it does
-    #[arg(long)]
+    #[arg(short, long)]
     watch: bool,
 }
 

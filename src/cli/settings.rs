@@ -6,7 +6,7 @@ use clap::Args;
 
 use super::{
     Failure,
-    capacity::named,
+    capacity::levels,
     connection::Connection,
     output::{self, Format},
     setting_args::{AllSettings, SettingArgs},
@@ -14,7 +14,7 @@ use super::{
 use crate::{
     api::wire,
     cluster::client::{Client, Resource},
-    settings::{Settings, commit::CommitLevel, layers::Effective, table},
+    settings::{Settings, layers::Effective, table},
     tune::record::{NAME, Stored},
 };
 
@@ -65,8 +65,8 @@ impl Show {
 }
 
 fn overrule(effective: &mut [Effective], mut settings: Settings, stored: Option<wire::Levels>) {
-    for (resource, level) in named(stored) {
-        let Some(level) = level.and_then(|level| CommitLevel::try_from(level).ok()) else { continue };
+    for (resource, level) in levels(stored).named() {
+        let Some(level) = level else { continue };
         let name = format!("{resource}-commit-level");
         for definition in table::all().filter(|definition| definition.alias_of.unwrap_or(definition.name) == name) {
             let is_set = definition.alias_of.is_some() || (definition.set)(&mut settings, &level.to_string()).is_ok();

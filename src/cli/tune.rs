@@ -97,9 +97,9 @@ pub(super) struct Preview {
     options: Options,
     /// Also count how many more of this SDL or manifest would fit
     #[arg(long, value_name = "FILE")]
-    sdl: Option<PathBuf>,
+    fit: Option<PathBuf>,
     /// Its group, if it has several
-    #[arg(long, value_name = "NAME", requires = "sdl")]
+    #[arg(long, value_name = "NAME", requires = "fit")]
     group: Option<String>,
 }
 
@@ -127,8 +127,8 @@ impl Options {
 impl TuneCommand {
     pub async fn run(self) -> Result<(), Failure> {
         match self {
-            Self::Plan(With { own: Preview { options, sdl, group }, output, connection }) => {
-                let document = sdl.map(|path| files::load(&path)).transpose()?.map(|document| document.source().into());
+            Self::Plan(With { own: Preview { options, fit, group }, output, connection }) => {
+                let document = fit.map(|path| files::load(&path)).transpose()?.map(|document| document.source().into());
                 let request = wire::TuneRequest {
                     document: document.unwrap_or_default(),
                     group: group.unwrap_or_default(),

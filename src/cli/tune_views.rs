@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::{
-    capacity::{amount, named, percent},
+    capacity::{amount, levels, percent},
     output::table,
 };
 use crate::api::wire::{LeaseOutcome, TuneChange, TunePlan, TuneStatus};
@@ -17,14 +17,15 @@ fn short_table<const N: usize>(header: [&str; N], rows: Vec<[String; N]>) -> Str
     table(header, rows.into_iter().take(MOST_ROWS)) + &more
 }
 
-fn level(level: Option<f64>) -> String {
+fn level(level: Option<impl ToString>) -> String {
     level.map(|level| level.to_string()).unwrap_or_default()
 }
 
 pub(super) fn plan(plan: &TunePlan, soak: Duration) -> String {
-    let levels = named(plan.before)
+    let levels = levels(plan.before)
+        .named()
         .into_iter()
-        .zip(named(plan.after))
+        .zip(levels(plan.after).named())
         .map(|((name, old), (_, new))| [name.into(), level(old), level(new)]);
     let room = plan
         .room
@@ -114,9 +115,15 @@ pub(super) fn progress(change: &TuneChange) -> String {
 }
 
 pub(super) fn status(status: &TuneStatus) -> String {
-    let levels = named(status.levels).into_iter().zip(named(status.stored)).map(|((name, effective), (_, stored))| {
-        [name.into(), level(effective), if stored.is_some() { "the cluster" } else { "the daemon's settings" }.into()]
-    });
+    let levels = levels(status.levels).named().into_iter().zip(levels(status.stored).named()).map(
+        |((name, effective), (_, stored))| {
+            [
+                name.into(),
+                level(effective),
+                if stored.is_some() { "the cluster" } else { "the daemon's settings" }.into(),
+            ]
+        },
+    );
     let mut parts = vec![table(["RESOURCE", "LEVEL", "FROM"], levels)];
     let Some(change) = &status.change else { return parts.concat() };
     let mut head = vec![format!("Change:  {}", progress(change)), format!("Started: {}", change.started_at)];

@@ -10,6 +10,7 @@ use tokio::sync::Semaphore;
 use crate::{
     builder::object::Kind,
     json::{put, text_at},
+    plan::review::Trouble,
     settings::DaemonSettings,
 };
 
@@ -127,6 +128,15 @@ impl Error {
     pub fn is_invalid(&self) -> bool {
         matches!(self.code(), Some(400 | 413 | 422))
     }
+
+    pub fn trouble(&self) -> Trouble {
+        match self {
+            Self::Refused { message, .. } if message.contains("port is already allocated") => Trouble::NodePortTaken,
+            Self::Refused { code: 429 | 502..=504, .. } | Self::Unreachable(_) => Trouble::Outage,
+            Self::Refused { .. } if self.is_invalid() => Trouble::Invalid,
+            Self::Refused { .. } => Trouble::Other,
+        }
+    }
 }
 
 impl From<kube::Error> for Error {
@@ -235,16 +245,22 @@ impl Client {
         Ok((list.get_mut("items").and_then(Value::as_array_mut).map(std::mem::take).unwrap_or_default(), next))
     }
 
-    /// All of a collection that has these `labels`.
-    pub async fn list_all(&self, collection: &Path, labels: &str) -> Result<Vec<Value>, Error> {
-        let (mut all, mut next) = (Vec::new(), Some(String::new()));
+    /// Hands over all of a collection that has these `labels`, holding one page at a time.
+    pub async fn list_each(&self, collection: &Path, labels: &str, mut take: impl FnMut(Value)) -> Result<(), Error> {
+        let mut next = Some(String::new());
         while let Some(token) = next {
             let pairs = [("limit", "200"), ("labelSelector", labels), ("continue", &token)];
             let query = form_urlencoded::Serializer::new(String::new()).extend_pairs(pairs).finish();
             let (page, token) = self.list(collection, &query).await?;
-            all.extend(page);
+            page.into_iter().for_each(&mut take);
             next = token;
         }
+        Ok(())
+    }
+
+    pub async fn list_all(&self, collection: &Path, labels: &str) -> Result<Vec<Value>, Error> {
+        let mut all = Vec::new();
+        self.list_each(collection, labels, |object| all.push(object)).await?;
         Ok(all)
     }
 

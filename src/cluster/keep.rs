@@ -12,6 +12,7 @@ use serde_json::{Value, json};
 use super::{
     Cluster,
     client::{Error, Resource},
+    last_error::LastError,
     watch::to_json,
 };
 use crate::{
@@ -62,9 +63,9 @@ impl Cluster {
                     if live.is_none() && was_foreign {
                         tokio::time::sleep(UNINSTALL).await;
                     }
-                    let mut reported = String::new();
+                    let mut reported = LastError::default();
                     while let Err(error) = self.write_own(resource, &wanted).await {
-                        if std::mem::replace(&mut reported, error.to_string()) != reported {
+                        if reported.is_new(&error) {
                             tracing::warn!(kind = resource.kind, name, %error, "cannot write; trying again");
                         }
                         tokio::time::sleep(PAUSE).await;

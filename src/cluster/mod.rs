@@ -17,6 +17,7 @@ mod forward;
 pub(crate) mod index;
 pub(crate) mod install;
 mod keep;
+pub(crate) mod last_error;
 pub(crate) mod logs;
 mod ownership;
 mod pod_directory;

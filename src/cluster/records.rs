@@ -21,6 +21,10 @@ impl Cluster {
         Resource::TENANCY.of(Some(&self.manifest_namespace))
     }
 
+    pub(super) fn secrets(&self) -> Path {
+        Resource::from(Kind::Secret).of(Some(&self.manifest_namespace))
+    }
+
     fn note_tenancy(&self, tenancy: &Value) {
         self.index.put(Source::Tenancies, tenancy, Origin::Read);
     }
@@ -28,7 +32,7 @@ impl Cluster {
     /// Stores a change to `old`, and gives the record's new generation.
     pub async fn store(&self, change: &Change, old: Option<&Record>) -> Result<i64, Error> {
         if let Some(revision) = &change.revision {
-            let secrets = Resource::from(Kind::Secret).of(Some(&self.manifest_namespace));
+            let secrets = self.secrets();
             let stored = match self.client.create(&secrets, &revision.secret).await {
                 // An earlier attempt wrote it: the name is a digest of the content.
                 Err(error) if error.code() == Some(409) => {
@@ -72,16 +76,8 @@ impl Cluster {
     /// last write.
     pub async fn refresh_records(&self) -> Result<(), Error> {
         for source in [Source::Tenancies, Source::Reservations, Source::Tunings, Source::Markets] {
-            let (collection, mut query) =
-                (source.resource().of(Some(&self.manifest_namespace)), Some("limit=200".to_owned()));
-            while let Some(page) = query {
-                let (records, next) = self.client.list(&collection, &page).await?;
-                for record in &records {
-                    self.index.put(source, record, Origin::Read);
-                }
-                // The token is base64url, so it needs no escaping.
-                query = next.map(|token| format!("limit=200&continue={token}"));
-            }
+            let collection = source.resource().of(Some(&self.manifest_namespace));
+            self.client.list_each(&collection, "", |record| self.index.put(source, &record, Origin::Read)).await?;
         }
         Ok(())
     }

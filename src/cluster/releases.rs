@@ -3,12 +3,8 @@
 use data_encoding::BASE64;
 use serde_json::{Value, json};
 
-use super::{
-    Cluster,
-    client::{Error, Path, Resource},
-};
+use super::{Cluster, client::Error};
 use crate::{
-    builder::object::Kind,
     format,
     json::{metadata, number_at, text_at},
     plan::stored::Stored,
@@ -41,10 +37,6 @@ fn secret_name(release: &str) -> String {
 }
 
 impl Cluster {
-    fn secrets(&self) -> Path {
-        Resource::from(Kind::Secret).of(Some(&self.manifest_namespace))
-    }
-
     pub async fn releases(&self) -> Result<Vec<Kept>, Error> {
         Ok(self.client.list_all(&self.secrets(), LABEL).await?.iter().map(read).collect())
     }

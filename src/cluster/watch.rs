@@ -11,7 +11,7 @@ use kube::{
 use serde_json::Value;
 use tokio::sync::Notify;
 
-use super::{Cluster, client::Error, index::Origin, source::Source};
+use super::{Cluster, client::Error, index::Origin, last_error::LastError, source::Source};
 use crate::plan::later;
 
 const FIRST_RETRY: Duration = Duration::from_millis(200);
@@ -48,7 +48,7 @@ impl Cluster {
 }
 
 async fn keep_watching(cluster: Cluster, source: Source, missing: Arc<Notify>) {
-    let (mut pause, mut reported, mut was_cut_off) = (FIRST_RETRY, String::new(), false);
+    let (mut pause, mut reported, mut was_cut_off) = (FIRST_RETRY, LastError::default(), false);
     loop {
         let mut listed = None;
         let error = follow(&cluster, source, || {
@@ -57,7 +57,7 @@ async fn keep_watching(cluster: Cluster, source: Source, missing: Arc<Notify>) {
         })
         .await;
         if listed.is_some_and(|since| since.elapsed() >= STEADY) {
-            (pause, reported) = (FIRST_RETRY, String::new());
+            (pause, reported) = (FIRST_RETRY, LastError::default());
         }
         if error.code() == Some(404) && source.is_optional() {
             cluster.index.begin_listing(source);
@@ -73,7 +73,7 @@ async fn keep_watching(cluster: Cluster, source: Source, missing: Arc<Notify>) {
             if error.code() == Some(404) {
                 missing.notify_one();
             }
-            if std::mem::replace(&mut reported, error.to_string()) != reported {
+            if reported.is_new(&error) {
                 tracing::warn!(resource = source.resource().plural, %error, "cannot watch; nothing is changed until it works again");
             }
         }

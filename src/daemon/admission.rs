@@ -3,7 +3,6 @@
 use std::{sync::Arc, time::Duration};
 
 use jiff::Timestamp;
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use serde_json::{Value, json};
 
 use super::{
@@ -21,14 +20,11 @@ use crate::{
         supply::Supply,
     },
     cluster::{client::Error, index::Index},
-    format::FORMAT,
     lease::OrderId,
-    manifest::GroupSpecs,
-    plan::{admission::no_room, intake::Rejection, later},
+    plan::{intake::Rejection, reserving::Application},
     settings::Settings,
 };
 
-const MOST_RESERVATIONS: usize = 10_000;
 /// A write whose answer was lost may still land, and the watch then tells of it within this time.
 const LINGER: Duration = Duration::from_secs(10);
 
@@ -64,10 +60,6 @@ impl Drop for Promise {
     }
 }
 
-fn fit(ledger: &Ledger, settings: &Settings, ask: &Ask, order: Option<&str>) -> (Cards, Vec<Shortfall>) {
-    Outlook::new(ledger, settings, Timestamp::now(), Asker { order, ..Asker::default() }).fit(ask)
-}
-
 impl Daemon {
     /// Runs `work` off the async threads, as it holds the ledger or takes a while.
     pub(crate) async fn compute<T: Send + 'static>(
@@ -80,7 +72,8 @@ impl Daemon {
 
     /// Blocks. The room that is reserved for `order` counts as free.
     pub fn fit(&self, ask: &Ask, order: Option<&str>, settings: &Settings) -> (Cards, Vec<Shortfall>) {
-        fit(&self.cluster.index.ledger(), settings, ask, order)
+        Outlook::new(&self.cluster.index.ledger(), settings, Timestamp::now(), Asker { order, ..Asker::default() })
+            .fit(ask)
     }
 
     /// With the reservations that are in force.
@@ -120,33 +113,8 @@ impl Daemon {
         lifetime: Duration,
         settings: &Settings,
     ) -> Result<(reservation::Spec, Promise), Rejection> {
-        let name = reservation::name(order);
-        let (order, spec, now) = (order.to_string(), reservation::group_spec(json)?, Timestamp::now());
-        let (ask, group_spec) = (Ask::of_order(&order, &spec, settings), GroupSpecs(vec![spec]).to_json());
-        let mut ledger = self.cluster.index.ledger();
-        if ledger.has_lease_for(&order) {
-            return Err(Rejection::Conflict(format!(
-                "order {order} has its lease already, which needs no reservation"
-            )));
-        }
-        if let Some((_, note)) = ledger.unreadable_reservations().find(|(other, _)| **other == name) {
-            return Err(Rejection::Conflict(note));
-        }
-        let cards = match ledger.reservation(&order, now).filter(|kept| kept.spec.group_spec == group_spec) {
-            Some(kept) => kept.spec.cards.clone(),
-            None if ledger.reservations().count() >= MOST_RESERVATIONS => {
-                return Err(Rejection::NoRoom(format!(
-                    "there are {MOST_RESERVATIONS} reservations, which is the limit; release some"
-                )));
-            }
-            None if settings.capacity.admission => match fit(&ledger, settings, &ask, Some(&order)) {
-                (cards, shortfalls) if shortfalls.is_empty() => cards,
-                (_, shortfalls) => return Err(no_room(&shortfalls)),
-            },
-            None => Cards::new(),
-        };
-        let spec =
-            reservation::Spec { format: FORMAT, order, group_spec, cards, expires_at: Time(later(now, lifetime)) };
+        let (application, mut ledger) = (Application::read(order, json, settings)?, self.cluster.index.ledger());
+        let spec = application.admit(&ledger, Timestamp::now(), lifetime)?;
         let (object, key): (Value, _) = (json!({"spec": spec}), new_request_id());
         ledger.supply(&key, Reserved::read(&object, settings).map(|kept| Supply::Reservation(kept.into())));
         Ok((spec, Promise { index: self.cluster.index.clone(), key }))

@@ -9,6 +9,7 @@ use super::{Daemon, dispatch, steward};
 use crate::cluster::{
     client::Error,
     election::{Contact, Election},
+    last_error::LastError,
 };
 
 const FOLLOWER_POLL: Duration = Duration::from_secs(1);
@@ -51,7 +52,7 @@ fn note_error(daemon: &Daemon, error: &Error) {
 
 /// Returns when we hold the Lease, with a time from before the request that won it.
 async fn follow(daemon: &Daemon, election: &mut Election, duration: Duration) -> Instant {
-    let (mut sight, mut reported) = (daemon.cluster.index.sight.subscribe(), String::new());
+    let (mut sight, mut reported) = (daemon.cluster.index.sight.subscribe(), LastError::default());
     loop {
         // A replica that cannot see the cluster would lead and do nothing.
         let _ = sight.wait_for(|sight| sight.blind.is_empty()).await;
@@ -61,7 +62,7 @@ async fn follow(daemon: &Daemon, election: &mut Election, duration: Duration) ->
             Ok(Ok(false)) => drop(daemon.leader.send_replace(election.rival().map_or(Leader::Unknown, Leader::Other))),
             Ok(Err(error)) => {
                 note_error(daemon, &error);
-                if std::mem::replace(&mut reported, error.to_string()) != reported {
+                if reported.is_new(&error) {
                     tracing::warn!(%error, "cannot take part in the election");
                 }
             }

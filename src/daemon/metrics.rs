@@ -215,7 +215,7 @@ impl Daemon {
         }
         let current = self.tuning().ok().and_then(|stored| Some(stored.spec.change.as_ref()?.position.phase));
         for phase in Phase::ALL {
-            tuning.get_or_create(&vec![("state", format!("{phase:?}"))]).set(u8::from(current == Some(phase)).into());
+            tuning.get_or_create(&vec![("state", phase.as_str().into())]).set(u8::from(current == Some(phase)).into());
         }
         reserved.get_or_create(&Vec::new()).set(amounts::real(amounts::bounded(reservations)));
 

@@ -21,6 +21,7 @@ pub(crate) mod peer;
 mod queue;
 mod reconcile;
 pub(crate) mod releases;
+pub(crate) mod serving;
 mod steward;
 mod tuner;
 mod writes;
@@ -40,6 +41,7 @@ use crate::{
         election::Contact,
         index::{Environment, Index},
         install::InstallError,
+        last_error::LastError,
     },
     lease::{LeaseId, looks_like_namespace},
     plan::{
@@ -132,13 +134,12 @@ impl Daemon {
     }
 
     async fn install(&self, is_start: bool) -> Result<(), InstallError> {
-        let mut reported = String::new();
+        let mut reported = LastError::default();
         loop {
             match self.cluster.install().await {
                 Ok(()) => return Ok(()),
                 Err(error) if is_start && error.needs_an_administrator() => return Err(error),
-                Err(error) if error.to_string() != reported => {
-                    reported = error.to_string();
+                Err(error) if reported.is_new(&error) => {
                     tracing::warn!(%error, "cannot check the CRDs and the manifests namespace; trying again");
                 }
                 Err(_) => {}

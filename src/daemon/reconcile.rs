@@ -14,10 +14,11 @@ use crate::{
         later,
         observed::{Observed, Record},
         operation::Action,
-        progress::{Fault, Reason},
-        record::{Failure, RevisionState},
+        progress::Fault,
+        record::Failure,
         redaction::Redactor,
         report::{self, State},
+        review::Review,
         status::{self, Outcome},
     },
 };
@@ -109,7 +110,13 @@ impl Daemon {
         memory.wake = plan.wake;
         let needs_events = memory.failures < EVENT_ATTEMPTS;
         let attempts = self.cluster.execute(namespace, &plan.graph).await;
-        let (mut outcome, rejection) = self.review(&attempts, observed, memory);
+        let Review { mut outcome, rejection, is_node_port_taken, saw_outage } = self.review(&attempts, observed);
+        if is_node_port_taken {
+            memory.node_ports_lost = memory.failures >= NODE_PORT_ATTEMPTS;
+        }
+        if saw_outage {
+            memory.sighted = Timestamp::now();
+        }
         let error = outcome.error.clone();
 
         if let Some(record) = observed.readable_record().filter(|_| !plan.leaves_status) {
@@ -127,35 +134,21 @@ impl Daemon {
         error.map_or(Ok(()), Err)
     }
 
-    /// The plan's outcome, and the fault if the API server refused one of its objects for good.
-    fn review(&self, attempts: &[Attempt<'_>], observed: &Observed, memory: &mut Memory) -> (Outcome, Option<Fault>) {
-        let (mut outcome, mut rejection) = (Outcome::default(), None);
+    fn review(&self, attempts: &[Attempt<'_>], observed: &Observed) -> Review {
+        let mut review = Review::default();
         for Attempt { action, took, error } in attempts {
             self.metrics
                 .operations
                 .get_or_create(&[("action", action.verb()), ("kind", action.subject().0)])
                 .observe(took.as_secs_f64());
-            let Some(error) = error else {
+            if let Some(error) = error {
+                review.note_failure(action, error.trouble(), &error.to_string(), observed);
+            } else {
                 tracing::debug!(%action, ?took);
-                outcome.deployed |= matches!(action, Action::MarkRevision(_, RevisionState::Deployed));
-                continue;
-            };
-            let message = Redactor::of(observed).clean(&format!("cannot {action}: {error}"));
-            match action {
-                _ if error.to_string().contains("port is already allocated") => {
-                    memory.node_ports_lost = memory.failures >= NODE_PORT_ATTEMPTS;
-                }
-                Action::Create(object) | Action::Update(object) if error.is_invalid() && !object.kind.is_claim() => {
-                    let service = object.service().unwrap_or_default().into();
-                    rejection = Some(Fault { reason: Reason::Rejected, service, pod: None, message: message.clone() });
-                }
-                // An outage is not the revision's fault. Any other refusal may last, so the timeouts run.
-                _ if matches!(error.code(), None | Some(429 | 502..=504)) => memory.sighted = Timestamp::now(),
-                _ => {}
+                review.note_success(action);
             }
-            outcome.error.get_or_insert(message);
         }
-        (outcome, rejection)
+        review
     }
 
     async fn investigate(

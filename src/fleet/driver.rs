@@ -8,7 +8,7 @@ use tokio::time::sleep;
 
 use super::sites::Sites;
 use crate::{
-    cluster::client::Error,
+    cluster::{client::Error, last_error::LastError},
     daemon::Daemon,
     plan::stored::Stored,
     release::{
@@ -16,17 +16,15 @@ use crate::{
         record::{Release, Site},
         sight::Sight,
     },
-    rollout::Phase,
+    rollout::{Phase, floored},
 };
 
 const POLL: Duration = Duration::from_secs(1);
 /// While it is paused or halted.
 const SLOW_POLL: Duration = Duration::from_secs(10);
 
-/// Records keep whole seconds.
 fn now() -> Timestamp {
-    let now = Timestamp::now();
-    Timestamp::from_second(now.as_second()).unwrap_or(now)
+    floored(Timestamp::now())
 }
 
 pub(crate) async fn run(daemon: Arc<Daemon>, sites: Arc<Sites>) {
@@ -36,19 +34,22 @@ pub(crate) async fn run(daemon: Arc<Daemon>, sites: Arc<Sites>) {
 }
 
 async fn lead(daemon: &Daemon, sites: &Sites) {
-    let mut sighted = now();
+    let (mut sighted, mut reported) = (now(), LastError::default());
     loop {
         tokio::select! {
             () = daemon.releases_changed.notified() => {}
             outcome = drive_all(daemon, sites, sighted) => match outcome {
                 Ok(()) => {
+                    reported.clear();
                     sites.hang_up();
                     daemon.releases_changed.notified().await;
                 }
                 // A command was stored first.
                 Err(error) if error.code() == Some(409) => {}
                 Err(error) => {
-                    tracing::debug!(%error, "cannot read or store the fleet's releases; trying again");
+                    if reported.is_new(&error) {
+                        tracing::warn!(%error, "cannot read or store the fleet's releases; trying again");
+                    }
                     sleep(POLL).await;
                     sighted = now();
                 }

@@ -13,7 +13,8 @@ use super::kubeconfig;
 use crate::{
     api::{
         dial::{Credentials, Link},
-        wire::{self, SurveyRequest, TuneControl},
+        location_wire::{Directive, Placement, SurveyReply, SurveyRequest},
+        wire::{self, TuneControl},
     },
     json::non_empty,
     plan::report::State,
@@ -23,14 +24,12 @@ use crate::{
         sight::{Change, Sight, Standing},
     },
     rollout::Phase,
-    tune::record::Levels,
+    tune::record::{LONGEST_SOAK_SECONDS, Levels},
 };
 
 const DEADLINE: Duration = Duration::from_secs(10);
 /// Of a location's message, in the record.
 const LONGEST_CAUSE: usize = 600;
-/// What a location's tuner takes.
-const LONGEST_SOAK: u64 = 7 * 24 * 3600;
 
 /// The default one is a command's. A daemon's knows the way to itself.
 #[derive(Default)]
@@ -50,8 +49,7 @@ pub(crate) async fn dial(access: &Access) -> Result<Link, String> {
     if !access.token.is_empty() {
         credentials = credentials.with_token(&access.token);
     }
-    let link = Link::open(&access.server, &credentials).await;
-    link.map_err(|cause| cause.replace("give its address with --server", "correct the fleet file"))
+    Link::open(&access.server, &credentials, "correct the fleet file").await
 }
 
 /// The error says why a daemon may not dial it.
@@ -74,8 +72,8 @@ fn line(text: &str) -> String {
     text.chars().take(LONGEST_CAUSE).map(|c| if c.is_control() { ' ' } else { c }).collect()
 }
 
-fn standing(placement: wire::Placement) -> Standing {
-    let wire::Placement { state, message, versions, epoch, share, reached, restarts, ailing, stranded, .. } = placement;
+fn standing(placement: Placement) -> Standing {
+    let Placement { state, message, versions, epoch, share, reached, restarts, ailing, stranded, .. } = placement;
     let version = versions.into_iter().next().map(|wanted| wanted.version).unwrap_or_default();
     let state = State::ALL.into_iter().find(|known| known.as_str() == state);
     Standing {
@@ -93,14 +91,14 @@ fn standing(placement: wire::Placement) -> Standing {
 
 fn tuning(status: wire::TuneStatus) -> Result<Sight, Status> {
     let change = status.change.map(|wire::TuneChange { id, state, reason, .. }| {
-        let phase = Phase::ALL.into_iter().find(|phase| format!("{phase:?}") == state).unwrap_or(Phase::Running);
+        let phase = Phase::ALL.into_iter().find(|phase| phase.as_str() == state).unwrap_or(Phase::Running);
         Change { id, phase, reason: line(&reason) }
     });
     Ok(Sight::Levels(status.levels.unwrap_or_default().try_into()?, change))
 }
 
-fn directive(release: &Release, site: &Site, action: &str, share: u32) -> wire::Directive {
-    wire::Directive {
+fn directive(release: &Release, site: &Site, action: &str, share: u32) -> Directive {
+    Directive {
         lease: site.lease.to_string(),
         application: release.name.clone(),
         epoch: release.epoch,
@@ -161,7 +159,7 @@ impl Sites {
         reply.map(tonic::Response::into_inner)
     }
 
-    pub(super) async fn survey(&self, access: &Access, request: SurveyRequest) -> Result<wire::SurveyReply, Status> {
+    pub(super) async fn survey(&self, access: &Access, request: SurveyRequest) -> Result<SurveyReply, Status> {
         self.call(access, |link| async move { link.location().survey(request).await }).await
     }
 
@@ -196,7 +194,7 @@ impl Sites {
                     let waves = tuner.plan(tune_request(release, levels)).await?.get_ref().waves.len().max(1);
                     let ramp =
                         release.stages().first().filter(|_| !is_hurried).map_or(0, |stage| stage.length.as_secs());
-                    let soak_seconds = (ramp / waves as u64).min(LONGEST_SOAK).try_into().ok();
+                    let soak_seconds = (ramp / waves as u64).min(LONGEST_SOAK_SECONDS.into()).try_into().ok();
                     tuner
                         .apply(wire::TuneRequest { request_id: id, soak_seconds, ..tune_request(release, levels) })
                         .await?;
@@ -216,7 +214,7 @@ impl Sites {
             let request = tune_request(release, levels);
             return Ok(self.call(&site.access, |link| async move { link.tuner().plan(request).await }).await?.misfits);
         }
-        let directive = wire::Directive { dry_run: true, ..directive(release, site, "run", 0) };
+        let directive = Directive { dry_run: true, ..directive(release, site, "run", 0) };
         Ok(self.call(&site.access, |link| async move { link.location().follow(directive).await }).await?.warnings)
     }
 

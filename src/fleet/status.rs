@@ -10,7 +10,10 @@ use super::{
     sites::{Sites, cause},
 };
 use crate::{
-    api::wire::{self, Figures, FleetRelease, FleetReleases, Placement, SurveyReply, SurveyRequest},
+    api::{
+        location_wire::{PlacedVersion, Placement, SurveyReply, SurveyRequest},
+        wire::{self, Figures, FleetRelease, FleetReleases},
+    },
     release::record::LEVELS,
 };
 
@@ -53,7 +56,7 @@ pub(crate) struct Presence {
     pub state: String,
     pub lease: String,
     pub message: String,
-    pub versions: Vec<wire::PlacedVersion>,
+    pub versions: Vec<PlacedVersion>,
     pub public_listeners: Vec<String>,
     pub private_listeners: Vec<String>,
 }

@@ -18,6 +18,7 @@ use super::{
 };
 use crate::{
     daemon::limits::{Slot, Usage},
+    daemon::serving::bearer_token,
     lease::{Address, LeaseId},
     plan::{observed::Observed, record::Wanted},
 };
@@ -79,15 +80,14 @@ fn lifetime<T>(found: Option<T>, if_found: Duration) -> (Option<T>, Duration) {
 
 /// With `bare`, as gRPC clients send it, the scheme may be left out.
 fn bearer(headers: &HeaderMap, bare: bool) -> Result<Option<&str>, Refusal> {
-    let values: Vec<_> = headers.get_all(AUTHORIZATION).iter().collect();
-    let words: Vec<&str> =
-        values.iter().flat_map(|value| value.to_str().unwrap_or("not text at all").split_whitespace()).collect();
-    match (values.len(), &words[..]) {
-        (0, _) | (1, []) => Ok(None),
-        (1, [scheme, token]) if scheme.eq_ignore_ascii_case("bearer") => Ok(Some(token)),
-        (1, [token]) if bare => Ok(Some(token)),
-        _ => Err(Refusal::BadCredentials("invalid authorization header")),
-    }
+    let values: Vec<_> = headers.get_all(AUTHORIZATION).iter().map(|value| value.to_str().map(str::trim)).collect();
+    let token = match values[..] {
+        [] | [Ok("")] => return Ok(None),
+        [Ok(word)] if bare && !word.contains(char::is_whitespace) => Some(word),
+        [Ok(header)] => bearer_token(header),
+        _ => None,
+    };
+    token.map(Some).ok_or(Refusal::BadCredentials("invalid authorization header"))
 }
 
 impl Gateway {

@@ -21,7 +21,6 @@ use tokio::{
     time::{Instant, sleep, timeout},
 };
 use tokio_rustls::{LazyConfigAcceptor, rustls::server::Acceptor, server::TlsStream};
-use tokio_util::task::TaskTracker;
 use tonic::{Status, codegen::Service as _, service::Routes};
 
 use super::{
@@ -52,7 +51,6 @@ const MOST_CALLS: u32 = 32;
 const MOST_CONNECTIONS: usize = 512;
 const SEND_BUFFER: usize = 64 << 10;
 const UPKEEP: Duration = Duration::from_secs(2);
-const ACCEPT_RETRY: Duration = Duration::from_millis(100);
 const DRAIN: Duration = Duration::from_secs(5);
 
 struct Server {
@@ -118,30 +116,19 @@ impl Server {
     }
 
     async fn accept_all(self: &Arc<Self>, listener: TcpListener, protocol: Protocol) {
-        let connections = TaskTracker::new();
-        while let Some(accepted) = self.gateway.daemon.shutdown.run_until_cancelled(listener.accept()).await {
-            let Ok((stream, address)) =
-                accepted.inspect_err(|error| tracing::warn!(%error, "cannot accept a tenant's connection"))
-            else {
-                sleep(ACCEPT_RETRY).await;
-                continue;
-            };
-            let (server, source) = (self.clone(), source(address.ip()));
-            let limit = if self.gateway.settings.rate_limit == 0 { 0 } else { MOST_CONNECTIONS };
-            if let Some(place) = self.gateway.sources.get(&source).usage.admit_connection(limit, 0) {
-                connections.spawn(async move {
-                    server.converse(stream, source, protocol).await;
-                    drop(place);
-                });
-            }
-        }
-        drop(listener);
-        connections.close();
-        let _ = timeout(DRAIN, connections.wait()).await;
+        let limit = if self.gateway.settings.rate_limit == 0 { 0 } else { MOST_CONNECTIONS };
+        let admit = |stream, address| {
+            let (server, source) = (self.clone(), source(address));
+            let place = self.gateway.sources.get(&source).usage.admit_connection(limit, 0)?;
+            Some(async move {
+                server.converse(stream, source, protocol).await;
+                drop(place);
+            })
+        };
+        self.gateway.daemon.accept_all(listener, DRAIN, admit).await;
     }
 
     async fn converse(&self, stream: TcpStream, address: IpAddr, protocol: Protocol) {
-        let _ = stream.set_nodelay(true);
         let handshake = async {
             let start = LazyConfigAcceptor::new(Acceptor::default(), stream).await.ok()?;
             let config = self.certificates.config(start.client_hello().server_name(), protocol).ok()?;
@@ -208,7 +195,7 @@ impl Server {
 
 /// Whoever has one IPv6 address has its whole /64.
 fn source(address: IpAddr) -> IpAddr {
-    match address.to_canonical() {
+    match address {
         IpAddr::V6(address) => std::net::Ipv6Addr::from_bits(address.to_bits() >> 64 << 64).into(),
         IpAddr::V4(address) => address.into(),
     }

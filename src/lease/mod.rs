@@ -18,15 +18,32 @@ pub enum IdError {
     /// The text does not have five parts.
     #[error("a lease id has five parts: write owner/dseq/gseq/oseq/provider")]
     Shape,
-    /// The text does not have the four parts of an order's id.
-    #[error("an order id has four parts: write owner/dseq/gseq/oseq")]
-    OrderShape,
     /// The owner or the provider is not an account address.
-    #[error("{0} is not an Akash account address: expected `akash1` and 38 more characters, with a valid checksum")]
-    Address(String),
+    #[non_exhaustive]
+    #[error(
+        "{quoted} is not an Akash account address: expected `akash1` and 38 more characters, with a valid checksum"
+    )]
+    Address {
+        /// The text, in quotes and cut short.
+        quoted: String,
+    },
     /// A sequence number is not a positive integer in range.
-    #[error("the {0} must be a whole number from 1 to {1}")]
-    Sequence(&'static str, u64),
+    #[non_exhaustive]
+    #[error("the {name} must be a whole number from 1 to {most}")]
+    Sequence {
+        /// `dseq`, `gseq` or `oseq`.
+        name: &'static str,
+        /// The largest that it may be.
+        most: u64,
+    },
+}
+
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum OrderIdError {
+    #[error("an order id has four parts: write owner/dseq/gseq/oseq")]
+    Shape,
+    #[error(transparent)]
+    Part(#[from] IdError),
 }
 
 /// An Akash account address whose checksum holds.
@@ -57,7 +74,7 @@ impl FromStr for Address {
             Ok(address) if address.hrp().as_str() == "akash" && address.byte_iter().len() == 20 => {
                 Ok(Self(text.into()))
             }
-            _ => Err(IdError::Address(quote(text))),
+            _ => Err(IdError::Address { quoted: quote(text) }),
         }
     }
 }
@@ -112,23 +129,23 @@ impl OrderId {
 }
 
 impl FromStr for OrderId {
-    type Err = IdError;
+    type Err = OrderIdError;
 
     /// A lease's id stands for its order.
-    fn from_str(text: &str) -> Result<Self, IdError> {
+    fn from_str(text: &str) -> Result<Self, OrderIdError> {
         let lease = match text.split('/').count() {
             4 => format!("{}/{}", text.trim(), LeaseId::example().provider).parse(),
             5 => text.parse(),
-            _ => Err(IdError::OrderShape),
+            _ => return Err(OrderIdError::Shape),
         };
-        lease.map(|lease: LeaseId| lease.order())
+        Ok(lease.map(|lease: LeaseId| lease.order())?)
     }
 }
 
 impl TryFrom<String> for OrderId {
-    type Error = IdError;
+    type Error = OrderIdError;
 
-    fn try_from(text: String) -> Result<Self, IdError> {
+    fn try_from(text: String) -> Result<Self, OrderIdError> {
         text.parse()
     }
 }
@@ -233,7 +250,7 @@ fn is_base32(text: &str, length: usize) -> bool {
 
 fn sequence<T: TryFrom<u64>>(text: &str, name: &'static str, most: u64) -> Result<T, IdError> {
     let number = text.parse().ok().filter(|n| (1..=most).contains(n) && text.bytes().all(|b| b.is_ascii_digit()));
-    number.and_then(|n| T::try_from(n).ok()).ok_or(IdError::Sequence(name, most))
+    number.and_then(|n| T::try_from(n).ok()).ok_or(IdError::Sequence { name, most })
 }
 
 impl FromStr for LeaseId {
@@ -296,9 +313,9 @@ mod tests {
         let error = |text: String| text.parse::<LeaseId>().unwrap_err();
         assert_eq!(error(format!("{OWNER}/1/1/{PROVIDER}")), IdError::Shape);
         assert_eq!(error(format!("{OWNER}/1/1/1/{PROVIDER}/1")), IdError::Shape);
-        assert!(matches!(error(format!("{OWNER}/+1/1/1/{PROVIDER}")), IdError::Sequence("dseq", _)));
-        assert!(matches!(error(format!("{OWNER}/1/0/1/{PROVIDER}")), IdError::Sequence("gseq", _)));
-        assert!(matches!(error(format!("{}/1/1/1/{PROVIDER}", OWNER.replace("27", "28"))), IdError::Address(_)));
-        assert!(matches!(error(format!("{}/1/1/1/{PROVIDER}", OWNER.to_uppercase())), IdError::Address(_)));
+        assert!(matches!(error(format!("{OWNER}/+1/1/1/{PROVIDER}")), IdError::Sequence { name: "dseq", .. }));
+        assert!(matches!(error(format!("{OWNER}/1/0/1/{PROVIDER}")), IdError::Sequence { name: "gseq", .. }));
+        assert!(matches!(error(format!("{}/1/1/1/{PROVIDER}", OWNER.replace("27", "28"))), IdError::Address { .. }));
+        assert!(matches!(error(format!("{}/1/1/1/{PROVIDER}", OWNER.to_uppercase())), IdError::Address { .. }));
     }
 }

@@ -154,7 +154,7 @@ impl<W: World> Trader<W> {
         if act.verb == Verb::Bid {
             self.decline(&act.id.order(), format!("the chain refuses the bid: {words}"), Some(AFTER_REFUSED_BID));
         } else {
-            self.outbox.refusal = Some((now, format!("cannot {:?} {}: {words}", act.verb, act.id).to_lowercase()));
+            self.outbox.refusal = Some((now, format!("cannot {} {}: {words}", act.verb.as_str(), act.id)));
             let (since, refusals) = self.outbox.resting.entry(act.clone()).or_default();
             (*since, *refusals) = (now, if words.contains("payment closed") { MOST_REFUSALS } else { *refusals + 1 });
         }

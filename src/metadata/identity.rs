@@ -15,7 +15,7 @@ use super::{
     tenant::{Snapshot, Tenant},
     token::Claims,
 };
-use crate::{daemon::limits::Slot, lease::looks_like_namespace, plan::pod::Pod};
+use crate::{daemon::limits::Slot, daemon::serving::bearer_token, lease::looks_like_namespace, plan::pod::Pod};
 
 /// A token this new may belong to a pod that the watch has not reported yet.
 const YOUNG_SECONDS: i64 = 30;
@@ -69,13 +69,12 @@ impl Service {
             return Err(Refusal::NotYet("the provider is starting"));
         }
         let Some(header) = headers.get(AUTHORIZATION) else { return self.identify_by_address(headers, source).await };
-        let bearer = header
+        let token = header
             .to_str()
             .ok()
-            .and_then(|text| text.split_once(' '))
-            .filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"));
-        let (_, token) = bearer.ok_or(Refusal::Unauthenticated("the Authorization header is not `Bearer TOKEN`"))?;
-        let claims = self.verifier.verify(token.trim(), Timestamp::now().as_second())?;
+            .and_then(bearer_token)
+            .ok_or(Refusal::Unauthenticated("the Authorization header is not `Bearer TOKEN`"))?;
+        let claims = self.verifier.verify(token, Timestamp::now().as_second())?;
         if looks_like_namespace(&claims.namespace) {
             Ok(claims)
         } else {

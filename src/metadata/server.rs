@@ -20,7 +20,6 @@ use tokio_rustls::{
         pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject},
     },
 };
-use tokio_util::task::TaskTracker;
 use tonic::{
     codegen::{Bytes, Service as _},
     service::Routes,
@@ -34,7 +33,6 @@ use crate::{
 
 const LARGEST_HEADERS: u16 = 16 << 10;
 const MOST_STREAMS: u32 = 64;
-const ACCEPT_RETRY: Duration = Duration::from_millis(100);
 const DRAIN: Duration = Duration::from_secs(2);
 
 struct Server {
@@ -84,27 +82,11 @@ fn tls(settings: &MetadataSettings) -> Result<TlsAcceptor, Error> {
 
 impl Server {
     async fn accept_all(self: &Arc<Self>, listener: TcpListener) {
-        let connections = TaskTracker::new();
-        while let Some(accepted) = self.service.daemon.shutdown.run_until_cancelled(listener.accept()).await {
-            let Ok((stream, address)) =
-                accepted.inspect_err(|error| tracing::warn!(%error, "cannot accept a metadata connection"))
-            else {
-                tokio::time::sleep(ACCEPT_RETRY).await;
-                continue;
-            };
-            let source = address.ip().to_canonical();
-            if let Some(connection) = Connection::admit(&self.service, source) {
-                connections.spawn(self.clone().converse(stream, connection));
-            }
-        }
-        drop(listener);
-        connections.close();
-        let _ = tokio::time::timeout(DRAIN, connections.wait()).await;
+        let admit = |stream, source| Some(self.clone().converse(stream, Connection::admit(&self.service, source)?));
+        self.service.daemon.accept_all(listener, DRAIN, admit).await;
     }
 
     async fn converse(self: Arc<Self>, stream: TcpStream, connection: Arc<Connection>) {
-        let _ = stream.set_nodelay(true);
-
         let talk = async {
             match &self.tls {
                 None => self.speak_http(stream, &connection).await,

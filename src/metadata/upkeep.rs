@@ -6,6 +6,7 @@ use super::{Service, connection::Source};
 use crate::{
     builder::{metadata as objects, object::Kind},
     cluster::client::{Path, Resource},
+    cluster::last_error::LastError,
     settings::metadata::ServiceAddress,
 };
 
@@ -56,7 +57,7 @@ impl Service {
     /// On a timer, and when the API server has been away, as it is to change its keys. Never because of a
     /// request, so that bad tokens cost the cluster nothing.
     async fn keep_keys(&self) {
-        let (mut sight, mut reported) = (self.daemon.cluster.index.sight.subscribe(), String::new());
+        let (mut sight, mut reported) = (self.daemon.cluster.index.sight.subscribe(), LastError::default());
         loop {
             let since = sight.borrow().since;
             let problem = match self.daemon.cluster.client.get(&Path::signing_keys()).await {
@@ -68,8 +69,8 @@ impl Service {
                 Ok(_) => "the API server publishes no RS256, ES256 or ES384 key at /openid/v1/jwks".into(),
                 Err(error) => error.to_string(),
             };
-            if std::mem::replace(&mut reported, problem) != reported {
-                tracing::warn!(cause = reported, "cannot read the keys that sign pods' tokens");
+            if reported.is_new(&problem) {
+                tracing::warn!(cause = problem, "cannot read the keys that sign pods' tokens");
             }
             tokio::time::sleep(KEY_RETRY).await;
         }

@@ -7,12 +7,13 @@ use serde_json::Value;
 
 use super::{
     Context,
+    cause::Cause,
     change::Change,
     observed::Observed,
     operation::Action,
     pin::{Pin, Rendering},
     preview,
-    record::{ADOPTED, Adopted, Spec},
+    record::{Adopted, Spec},
     revision::Revision,
 };
 use crate::{
@@ -72,7 +73,7 @@ pub(crate) fn decide(
     };
     let revision =
         Revision { lease, number: 1, group: group.name.clone(), manifest: Manifest { groups: vec![group] }, pins };
-    let change = Change::listing(revision.clone(), spec, (ADOPTED, ""), observed, context.settings, context.now)
+    let change = Change::listing(revision.clone(), spec, (Cause::Adopt, ""), observed, context.settings, context.now)
         .map_err(|refusal| refusal.to_string())?;
 
     let is_write = |action: &&Action| {

@@ -17,10 +17,7 @@ use crate::{
 impl Gate<'_> {
     /// Writes it into `change`. An update that gets no extra pods rolls in place, and one that gets no job is refused.
     pub fn allow(&self, change: &mut Change, revision: &Revision) -> Result<(), Rejection> {
-        let (limits, cause) = (
-            &self.settings.policies,
-            change.spec.revisions.last().map(|entry| entry.cause.clone()).unwrap_or_default(),
-        );
+        let limits = &self.settings.policies;
         let deployed =
             self.observed.readable_record().map(|record| &record.status).filter(|status| status.deployed.is_some());
         for (service, pin) in revision.services() {
@@ -28,7 +25,7 @@ impl Gate<'_> {
             let old = deployed.and_then(|status| self.observed.revision(*status.fallback.get(name)?)?.service(name));
             let Some((old, _)) = old.filter(|(_, old)| old.digest != pin.digest) else { continue };
             let upgrades = !policy.jobs.upgrade.is_empty()
-                && jobs::owed(self.observed, (service, pin), &cause) == Some(Hook::Upgrade);
+                && jobs::owed(self.observed, (service, pin), &change.spec) == Some(Hook::Upgrade);
             let grant_job = |it: &mut Allowance| it.jobs.extend([name.clone()]);
             if upgrades {
                 self.try_with(change, revision, grant_job).map_err(|shortfalls| {
@@ -81,5 +78,42 @@ impl Gate<'_> {
         }
         change.spec = spec;
         Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+    use crate::{
+        capacity::ledger::Ledger,
+        plan::{
+            intake::Command,
+            simulation::{World, sdl},
+        },
+    };
+
+    /// The canary pods that an update of four replicas gets, and its warnings.
+    fn granted(gpu: &Value, setting: (&str, &str)) -> (u32, usize) {
+        let policy = "LEASEHOLD_POLICY={readiness: {tcp: 80}, drain: 5s, canary: [{pause: manual}]}";
+        let services = |image: &str| json!({"web": {"image": image, "count": 4, "gpu": gpu, "env": [policy]}});
+        let mut world = World::new(&[("admission", "false"), setting]);
+        world.deploy(&services("old")).unwrap();
+        let update = Command::Deploy { document: sdl(&services("new")), group: None, on_chain: false };
+        let mut change = world.decide(update).unwrap();
+        let gate =
+            Gate { observed: &world.observed, ledger: &Ledger::default(), settings: &world.settings, now: world.now };
+        gate.admit(&mut change).unwrap();
+        let refusals = change.warnings.iter().filter(|warning| warning.message().contains("allows it no extra pods"));
+        (change.spec.revisions[1].allowance.extra_pods("web"), refusals.count())
+    }
+
+    #[test]
+    fn extra_pods_with_cards_need_an_allowance_of_their_own() {
+        let card = json!({"units": 1, "attributes": {"vendor": {"nvidia": [{"model": "t4"}]}}});
+        assert_eq!(granted(&Value::Null, ("surge-allowance", "50")), (2, 0));
+        assert_eq!(granted(&card, ("surge-allowance", "50")), (0, 1));
+        assert_eq!(granted(&card, ("gpu-surge-allowance", "10")), (1, 0));
     }
 }

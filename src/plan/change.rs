@@ -6,6 +6,7 @@ use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 
 use super::{
+    cause::Cause,
     holding,
     intake::Rejection,
     observed::{Observed, Record},
@@ -34,7 +35,7 @@ impl Change {
     pub fn listing(
         revision: Revision,
         mut spec: Spec,
-        (cause, request): (&str, &str),
+        (cause, request): (Cause, &str),
         observed: &Observed,
         settings: &Settings,
         now: Timestamp,
@@ -48,7 +49,7 @@ impl Change {
                 revision::LARGEST >> 10,
             )));
         }
-        let (secret, cause, request) = (encoded.name.clone(), cause.into(), request.into());
+        let (secret, request) = (encoded.name.clone(), request.into());
         spec.revision = number;
         spec.revisions.push(RevisionEntry {
             number,

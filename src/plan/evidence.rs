@@ -73,7 +73,7 @@ pub(crate) fn conclude(fault: &Fault, events: &[Event], logs: &[String], observe
     let shown = relevant.iter().rev().take(KEPT_EVENTS).rev();
     Some(Failure {
         service: fault.service.clone(),
-        reason: format!("{:?}", fault.reason),
+        reason: fault.reason.as_str().into(),
         message: redactor.clean(&fault.message),
         events: shown
             .map(|event| redactor.clean(&format!("{} {}: {}", event.object, event.reason, event.message)))

@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 
 pub(crate) use super::change::Change;
 use super::{
+    cause::Cause,
     hostnames::{self, Rival},
     jobs,
     membership::Directive,
@@ -210,7 +211,7 @@ impl Intake<'_> {
         if current.is_some_and(|current| current.manifest == *manifest && current.group == group.name) {
             return Ok(Change { warnings, ..Change::of_spec(self.spec()) });
         }
-        let mut change = self.revise(manifest, group, "deploy", |_| None)?;
+        let mut change = self.revise(manifest, group, Cause::Deploy, |_| None)?;
         change.warnings.splice(..0, warnings);
         Ok(change)
     }
@@ -233,7 +234,7 @@ impl Intake<'_> {
         })?;
         let old = self.readable(number)?;
         Builder::new(&self.request.lease, old.group(), self.around.settings).build()?;
-        self.revise(&old.manifest, old.group(), &format!("rollback to {number}"), |_| None)
+        self.revise(&old.manifest, old.group(), Cause::Rollback(number), |_| None)
     }
 
     fn retry(&self) -> Result<Change, Rejection> {
@@ -242,14 +243,11 @@ impl Intake<'_> {
         if status.state_of(spec.revision) != RevisionState::Failed {
             return Err(Rejection::Conflict("its last update has not failed, so there is nothing to retry".into()));
         }
-        let (failed, cause) = (self.readable(spec.revision)?, spec.revisions.last().map(|entry| entry.cause.as_str()));
+        let (failed, cause) = (self.readable(spec.revision)?, spec.revisions.last().map(|entry| entry.cause.clone()));
         Builder::new(&self.request.lease, failed.group(), self.around.settings).build()?;
-        self.revise(
-            &failed.manifest,
-            failed.group(),
-            cause.filter(|cause| jobs::is_rollback(cause)).unwrap_or("retry"),
-            |_| None,
-        )
+        self.revise(&failed.manifest, failed.group(), cause.filter(Cause::is_rollback).unwrap_or(Cause::Retry), |_| {
+            None
+        })
     }
 
     fn restart(&self, services: &[String], pull: bool) -> Result<Change, Rejection> {
@@ -270,7 +268,7 @@ impl Intake<'_> {
                 known.join(", ")
             )));
         }
-        self.revise(&current.manifest, current.group(), "restart", |name| {
+        self.revise(&current.manifest, current.group(), Cause::Restart, |name| {
             (services.is_empty() || services.iter().any(|service| service == name)).then_some(pull)
         })
     }
@@ -286,7 +284,7 @@ impl Intake<'_> {
         &self,
         manifest: &Manifest,
         group: &Group,
-        cause: &str,
+        cause: Cause,
         restarts: impl Fn(&str) -> Option<bool>,
     ) -> Result<Change, Rejection> {
         let (lease, settings) = (&self.request.lease, self.around.settings);
@@ -349,7 +347,7 @@ impl Intake<'_> {
                 number: revision.number,
                 secret: name.clone(),
                 version: revision.manifest.version().to_string(),
-                cause: target::RECOVERED.into(),
+                cause: Cause::Recovered,
                 created_at: Time(stored.created),
                 request: String::new(),
                 allowance: Allowance::default(),

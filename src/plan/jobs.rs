@@ -12,6 +12,7 @@ use super::{
     operation::{Action, Graph, Step},
     pin::Pin,
     progress::{Fault, Reason},
+    record::Spec,
     record::{RevisionState, Wanted},
     target::{Target, stamped},
 };
@@ -54,16 +55,12 @@ pub(super) fn run(
     None
 }
 
-pub(super) fn is_rollback(cause: &str) -> bool {
-    cause.starts_with("rollback")
-}
-
 /// Which of its jobs a revision owes the service, if any. A restart and a rollback owe none.
-pub(super) fn owed(observed: &Observed, (service, pin): (&Service, &Pin), cause: &str) -> Option<Hook> {
+pub(super) fn owed(observed: &Observed, (service, pin): (&Service, &Pin), spec: &Spec) -> Option<Hook> {
     let status = observed.readable_record().map(|record| &record.status).filter(|status| status.deployed.is_some());
     let old = status.and_then(|status| observed.revision(*status.fallback.get(&service.name)?));
     match old.filter(|old| old.service(&service.name).is_some()) {
-        _ if is_rollback(cause) => None,
+        _ if spec.is_rolling_back() => None,
         None => observed.workload(&service.name).is_none().then_some(Hook::Provision),
         Some(old) => (!old.has_alike((service, pin))).then_some(Hook::Upgrade),
     }
@@ -91,12 +88,11 @@ pub(super) struct Runner<'a> {
 impl Runner<'_> {
     pub fn run_owed(&mut self, target: &Target<'_>, gates: &mut Gates) -> Result<(), Fault> {
         gates.proven.extend(self.await_earlier());
-        let (cause, mut after) =
-            (self.record.spec.revisions.last().map_or("", |entry| &entry.cause), gates.isolated.clone());
+        let (spec, mut after) = (&self.record.spec, gates.isolated.clone());
         for wanted in [Hook::Upgrade, Hook::Provision] {
             after.extend(&gates.proven);
             for (service, pin) in
-                target.services.iter().filter(|service| owed(self.observed, **service, cause) == Some(wanted))
+                target.services.iter().filter(|service| owed(self.observed, **service, spec) == Some(wanted))
             {
                 let wait = self.run((service, pin), wanted, &after)?;
                 match wanted {

@@ -29,6 +29,21 @@ pub(crate) enum Reason {
     Aborted,
 }
 
+impl Reason {
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::ImagePull => "ImagePull",
+            Self::Crashing => "Crashing",
+            Self::Stalled => "Stalled",
+            Self::TimedOut => "TimedOut",
+            Self::Rejected => "Rejected",
+            Self::Analysis => "Analysis",
+            Self::Job => "Job",
+            Self::Aborted => "Aborted",
+        }
+    }
+}
+
 #[derive(Debug, Clone, PartialEq)]
 pub(crate) struct Fault {
     pub reason: Reason,

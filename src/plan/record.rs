@@ -8,15 +8,12 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{membership::Membership, progressive::Tracks, resize::Requests};
+use super::{cause::Cause, membership::Membership, progressive::Tracks, resize::Requests};
 use crate::{capacity::reservation::Reservation, format::FORMAT, json::put, lease::LeaseId, tune::record::Tuning};
 
 /// On our CRDs. It rises whenever a schema gains a field, which an older schema would silently drop.
 pub(crate) const SCHEMA_ANNOTATION: &str = "leasehold.dev/schema";
 pub(crate) const SCHEMA: u32 = 6;
-
-/// The cause of the revision that a lease was found with.
-pub(crate) const ADOPTED: &str = "adopt";
 
 /// What a lease should be.
 #[derive(CustomResource, Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -101,6 +98,11 @@ impl Spec {
             fleet: None,
             close_jobs_until: None,
         }
+    }
+
+    /// Whether the wanted revision goes back to an earlier one.
+    pub fn is_rolling_back(&self) -> bool {
+        self.revisions.last().is_some_and(|entry| entry.cause.is_rollback())
     }
 }
 
@@ -197,7 +199,8 @@ pub(crate) struct RevisionEntry {
     /// Its manifest's hash.
     pub version: String,
     /// What made it: a deploy, a rollback or a restart.
-    pub cause: String,
+    #[schemars(with = "String")]
+    pub cause: Cause,
     pub created_at: Time,
     /// The id of the request that made it, so that a retry makes no second one.
     pub request: String,
@@ -233,7 +236,7 @@ pub(crate) struct Status {
 impl Status {
     /// Before the first is written. What was adopted counts as deployed, however its pods are doing.
     pub fn initial(spec: &Spec) -> Self {
-        let found = spec.revisions.iter().find(|entry| entry.cause == ADOPTED);
+        let found = spec.revisions.iter().find(|entry| entry.cause == Cause::Adopt);
         let deployed = |entry: &RevisionEntry| RevisionStatus {
             number: entry.number,
             state: RevisionState::Deployed,

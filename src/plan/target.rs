@@ -7,6 +7,7 @@ use serde_json::json;
 use super::{
     Context,
     as_found::AsFound,
+    cause::Cause,
     holding,
     observed::{APPLIED_ANNOTATION, Observed, Record},
     pin::{FINGERPRINT_ANNOTATION, Pin},
@@ -24,9 +25,6 @@ use crate::{
     lease::dns::short_digest,
     manifest::{Group, service::Service},
 };
-
-/// The cause of a revision that outlived its record.
-pub(super) const RECOVERED: &str = "recovered";
 
 /// A revision for each service.
 pub(crate) type Choice = BTreeMap<String, u32>;
@@ -66,7 +64,7 @@ pub(super) fn fallback(observed: &Observed, record: &Record) -> Choice {
 
 /// The revisions that were running when the lease's record was made anew.
 fn recovered(observed: &Observed, record: &Record) -> Choice {
-    let entries = record.spec.revisions.iter().filter(|entry| entry.cause == RECOVERED);
+    let entries = record.spec.revisions.iter().filter(|entry| entry.cause == Cause::Recovered);
     let revisions = entries.filter_map(|entry| observed.revision(entry.number));
     revisions
         .flat_map(|revision| running(observed, revision).map(|service| (service.clone(), revision.number)))

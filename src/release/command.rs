@@ -14,7 +14,7 @@ use crate::{
     format::FORMAT,
     lease::{LeaseId, dns},
     plan::intake::Rejection,
-    rollout::{Phase, Position},
+    rollout::{Phase, Position, floored},
     sdl::Document,
     tune::record::Levels,
 };
@@ -94,7 +94,7 @@ pub(crate) fn decide(
         release.sites.get_mut(name).into_iter().for_each(|site| site.access = access.clone());
     }
     let (mut warnings, epoch) = (Vec::new(), now.as_millisecond().unsigned_abs().max(release.epoch.saturating_add(1)));
-    let now = Timestamp::from_second(now.as_second()).unwrap_or(now);
+    let now = floored(now);
     match (verb, release.position.phase) {
         (Verb::Submit { goal, over_seconds }, _) => {
             require(*over_seconds <= LONGEST_SECONDS, || "a release lasts up to 30 days".into())?;
@@ -158,15 +158,6 @@ fn site(application: &str, location: &Location, group: Option<String>) -> Site {
     }
 }
 
-pub(crate) fn in_words(Levels { cpu, memory, storage, gpu }: Levels) -> String {
-    let named = [("cpu", cpu), ("memory", memory), ("storage", storage), ("gpu", gpu)];
-    named
-        .iter()
-        .filter_map(|(name, level)| Some(format!("{name} {}", f64::from((*level)?))))
-        .collect::<Vec<_>>()
-        .join(", ")
-}
-
 type Targets = Vec<(String, Site)>;
 
 /// The version, and the locations that get it, in order.
@@ -180,7 +171,7 @@ fn targets(
     let everywhere = || locations.iter().map(|location| (location.name.clone(), site(name, location, None))).collect();
     let text = match goal {
         Goal::Run { document } => document,
-        Goal::Levels { levels, .. } if *levels != Levels::default() => return Ok((in_words(*levels), everywhere())),
+        Goal::Levels { levels, .. } if *levels != Levels::default() => return Ok((levels.to_string(), everywhere())),
         _ => return Err(Rejection::Invalid("no level is given; name one, such as --cpu 3".into())),
     };
     require(text.len() <= LARGEST_DOCUMENT, || {
@@ -272,5 +263,40 @@ impl Release {
     fn go_back(&mut self, epoch: u64, now: Timestamp) {
         self.position = Position { phase: Phase::Aborting, step: self.position.step, ..Position::start(now) };
         (self.epoch, self.watch) = (epoch, Watch::start(now));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+    use crate::sdl::sample::sdl;
+
+    /// Each location's group, and the warnings. The file has the groups `dc` and `west`.
+    fn submit(locations: &[(&str, Option<&str>)]) -> Result<(Vec<String>, Vec<String>), String> {
+        let mut file: Value = serde_json::from_str(&sdl(&json!({"web": {}}))).unwrap();
+        file["profiles"]["placement"]["west"] = file["profiles"]["placement"]["dc"].clone();
+        file["deployment"]["web"]["west"] = json!({"profile": "web", "count": 2});
+        let location = |(name, group): &(&str, Option<&str>)| Location {
+            name: (*name).into(),
+            access: Access::default(),
+            lease: None,
+            group: group.map(Into::into),
+        };
+        let verb = Verb::Submit { goal: Goal::Run { document: file.to_string() }, over_seconds: 0 };
+        let command = Command { name: "shop".into(), locations: locations.iter().map(location).collect(), verb };
+        let (release, warnings) =
+            decide(&command, None, Timestamp::UNIX_EPOCH).map_err(|refusal| refusal.to_string())?;
+        let placed = |name: &String| format!("{name}={}", release.sites[name].group.as_ref().unwrap());
+        Ok((release.waves.iter().flatten().map(placed).collect(), warnings))
+    }
+
+    #[test]
+    fn a_location_runs_the_group_that_it_names_or_is_named_after() {
+        let (placed, warnings) = submit(&[("west", None), ("north", None), ("east", Some("dc"))]).unwrap();
+        assert_eq!(placed, ["west=west", "east=dc"]);
+        assert!(matches!(&warnings[..], [only] if only.starts_with("north is left out")), "{warnings:?}");
+        assert!(submit(&[("west", None)]).unwrap_err().starts_with("no location runs the group"));
     }
 }

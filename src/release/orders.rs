@@ -4,7 +4,7 @@ use super::{
     record::{Goal, Release, Site},
     sight::{Change, Sight, Standing},
 };
-use crate::{plan::report::State, rollout::Phase, tune::record::Levels};
+use crate::{rollout::Phase, tune::record::Levels};
 
 #[derive(Debug, Clone, PartialEq)]
 pub(crate) enum Order {
@@ -45,7 +45,7 @@ pub(crate) fn next(release: &Release, name: &str, site: &Site, sight: &Sight) ->
 }
 
 fn for_lease(release: &Release, standing: Option<&Standing>, share: Option<u32>) -> Option<Order> {
-    let is_closed = standing.is_some_and(|it| matches!(it.state, Some(State::Closing | State::Closed)));
+    let is_closed = standing.is_some_and(Standing::is_closed);
     if release.goal == Goal::Killed {
         (!is_closed).then_some(Order::Close)
     } else if release.position.phase == Phase::Aborting {

@@ -115,7 +115,7 @@ impl Release {
         match (&self.goal, self.position.phase) {
             (Goal::Killed, Phase::Aborted) => "Deleted".into(),
             (Goal::Killed, _) => "Deleting".into(),
-            (_, phase) => format!("{phase:?}"),
+            (_, phase) => phase.as_str().into(),
         }
     }
 

@@ -34,6 +34,12 @@ pub(crate) struct Standing {
     pub is_stranded: bool,
 }
 
+impl Standing {
+    pub fn is_closed(&self) -> bool {
+        matches!(self.state, Some(State::Closing | State::Closed))
+    }
+}
+
 #[derive(Debug, Clone, PartialEq)]
 pub(crate) struct Change {
     pub id: String,
@@ -83,7 +89,7 @@ pub(super) fn health(release: &Release, site: &Site, sight: &Sight, share: u32) 
             Health::Failed("another daemon drives the application there".into())
         }
         Sight::Lease(Some(it)) if it.epoch == release.epoch => match it.state {
-            Some(State::Closing | State::Closed) => Health::Failed("its lease was closed there".into()),
+            _ if it.is_closed() => Health::Failed("its lease was closed there".into()),
             _ if it.version != release.version() => Health::Failed("another manifest was deployed there".into()),
             Some(State::Running | State::Degraded | State::Deploying)
                 if site.restarts.is_some_and(|before| it.restarts > before) =>
@@ -120,7 +126,7 @@ pub(super) fn retreat(release: &Release, site: &Site, sight: &Sight) -> Health {
         Sight::Lease(it) if release.goal == Goal::Killed => {
             it.as_ref().is_none_or(|it| it.state != Some(State::Closed))
         }
-        Sight::Lease(Some(it)) if !matches!(it.state, Some(State::Closing | State::Closed)) => {
+        Sight::Lease(Some(it)) if !it.is_closed() => {
             if it.is_stranded && it.epoch == release.epoch {
                 return Health::Failed(it.message.clone());
             }

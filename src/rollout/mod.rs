@@ -49,6 +49,17 @@ pub(crate) enum Phase {
 impl Phase {
     pub const ALL: [Self; 6] = [Self::Running, Self::Paused, Self::Halted, Self::Done, Self::Aborting, Self::Aborted];
 
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Running => "Running",
+            Self::Paused => "Paused",
+            Self::Halted => "Halted",
+            Self::Done => "Done",
+            Self::Aborting => "Aborting",
+            Self::Aborted => "Aborted",
+        }
+    }
+
     pub fn is_over(self) -> bool {
         matches!(self, Self::Done | Self::Aborted)
     }
@@ -88,7 +99,12 @@ impl Step {
     }
 }
 
-/// Records keep whole seconds. Rounding up never makes a soak shorter than asked.
+/// Records keep whole seconds.
+pub(crate) fn floored(time: Timestamp) -> Timestamp {
+    Timestamp::from_second(time.as_second()).unwrap_or(time)
+}
+
+/// Rounding up never makes a soak shorter than asked.
 fn stored(time: Timestamp) -> Time {
     Time(Timestamp::from_second(time.as_second() + i64::from(time.subsec_nanosecond() > 0)).unwrap_or(time))
 }

@@ -35,6 +35,18 @@ pub(crate) enum Stage {
     Removing,
 }
 
+impl Stage {
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Stepping => "Stepping",
+            Self::Switching => "Switching",
+            Self::Promoting => "Promoting",
+            Self::Retiring => "Retiring",
+            Self::Removing => "Removing",
+        }
+    }
+}
+
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub(crate) struct Track {

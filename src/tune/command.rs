@@ -11,7 +11,7 @@ use super::{
 use crate::{
     format::FORMAT,
     plan::intake::Rejection,
-    rollout::{Phase, Position},
+    rollout::{Phase, Position, floored},
     settings::Settings,
 };
 
@@ -58,7 +58,7 @@ pub(crate) fn decide(
             let mut change = Change {
                 id: id.clone(),
                 previous: old.levels,
-                started_at: Time(Timestamp::from_second(now.as_second()).unwrap_or(now)),
+                started_at: Time(floored(now)),
                 means: *means,
                 pace: *pace,
                 waves: Vec::new(),

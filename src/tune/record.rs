@@ -14,6 +14,7 @@ use crate::{
 
 /// There is one, in the manifests namespace.
 pub(crate) const NAME: &str = "commit-levels";
+pub(crate) const LONGEST_SOAK_SECONDS: u32 = 7 * 24 * 3600;
 
 /// Commit levels that win over the daemon's flags.
 #[derive(CustomResource, Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -53,7 +54,19 @@ pub(crate) struct Levels {
     pub gpu: Option<CommitLevel>,
 }
 
+/// Such as `cpu 3, memory 1.5`.
+impl std::fmt::Display for Levels {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let given = self.named().into_iter().filter_map(|(name, level)| Some(format!("{name} {}", level?)));
+        f.write_str(&given.collect::<Vec<_>>().join(", "))
+    }
+}
+
 impl Levels {
+    pub fn named(self) -> [(&'static str, Option<CommitLevel>); 4] {
+        [("cpu", self.cpu), ("memory", self.memory), ("storage", self.storage), ("gpu", self.gpu)]
+    }
+
     pub fn over(self, base: CommitLevels) -> CommitLevels {
         CommitLevels {
             cpu: self.cpu.unwrap_or(base.cpu),

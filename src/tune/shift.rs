@@ -13,6 +13,7 @@ use crate::{
     capacity::holding::Holding,
     plan::{
         admission::Gate,
+        cause::Cause,
         intake::{Change, Rejection},
         observed::Record,
         pin::{Pin, Rendering},
@@ -48,7 +49,13 @@ fn mark(gate: &Gate<'_>, record: &Record, change: &record::Change) -> Tuned {
 }
 
 /// The record with a revision that has `pins`, unless its pods would find no room.
-fn restart(gate: &Gate<'_>, record: &Record, change: &Change, pins: Revision, cause: &str) -> Result<Shift, Rejection> {
+fn restart(
+    gate: &Gate<'_>,
+    record: &Record,
+    change: &Change,
+    pins: Revision,
+    cause: Cause,
+) -> Result<Shift, Rejection> {
     let revision = Revision { number: record.spec.revision.saturating_add(1), ..pins };
     let mut change =
         Change::listing(revision.clone(), change.spec.clone(), (cause, ""), gate.observed, gate.settings, gate.now)?;
@@ -90,7 +97,7 @@ fn forward(gate: &Gate<'_>, record: &Record, change: &record::Change) -> Result<
             new.digest.as_ref().map(|digest| shift.0.spec.requests.remove(digest));
             revision.pins.insert(service.name.clone(), new);
         }
-        shift = restart(gate, record, &shift.0, revision, "tune")?;
+        shift = restart(gate, record, &shift.0, revision, Cause::Tune)?;
         (tuned.restarted_from, tuned.revision) = (Some(record.spec.revision), shift.0.spec.revision);
     }
     shift.0.spec.tuned = Some(tuned);
@@ -117,7 +124,7 @@ fn back(gate: &Gate<'_>, record: &Record, change: &record::Change) -> Shift {
     let untouched = moved.filter(|tuned| tuned.revision == record.spec.revision && record.spec.state == Wanted::Active);
     let old = untouched.and_then(|tuned| gate.observed.revision(tuned.restarted_from?));
     // With no room for the old pods, the lease is better off as it is.
-    let restarted = old.and_then(|old| restart(gate, record, &plain, old.clone(), "tune abort").ok());
+    let restarted = old.and_then(|old| restart(gate, record, &plain, old.clone(), Cause::TuneAbort).ok());
     let mut shift = restarted.unwrap_or((plain, None));
     shift.0.spec.tuned = Some(Tuned { wave: None, revision: shift.0.spec.revision, ..mark(gate, record, change) });
     shift

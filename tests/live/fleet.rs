@@ -3,6 +3,7 @@
 use std::{
     fs,
     net::SocketAddr,
+    process::Command,
     sync::{
         Arc,
         atomic::{AtomicBool, Ordering},
@@ -92,6 +93,19 @@ impl Fleet {
                 .arg(self.0.path().join("fleet.yaml")),
             stdin,
         )
+    }
+
+    /// Its stdout is all that the terminal showed.
+    fn on_a_terminal(&self, arguments: &str, typed: &str) -> Outcome {
+        let mut script = Command::new("script");
+        script.args([
+            "--quiet",
+            "--return",
+            "--command",
+            &format!("\"$LEASEHOLD\" fleet {arguments} --fleet fleet.yaml"),
+            "/dev/null",
+        ]);
+        run(script.env("LEASEHOLD", leasehold().get_program()).current_dir(self.0.path()), typed)
     }
 
     fn json(&self, arguments: &str, stdin: &str) -> Value {
@@ -290,6 +304,21 @@ impl World {
         assert_eq!((fleet.column("version"), fleet.column("state")), (old, vec![json!("started"); 3]));
     }
 
+    fn a_newer_version_overtakes_one_in_flight(&self) {
+        let (fleet, old, revisions) = (&self.fleet, self.fleet.column("version"), self.revisions());
+        let overtaken = fleet.deploy(&version("v5", SERVER), "--over 1h");
+        let is_ramping = |version: &Value| {
+            fleet.await_shop("it has traffic in the first location", |shop| {
+                let wanted = &shop["locations"][0]["versions"][0];
+                wanted["version"] == *version && wanted["share"] == 10
+            })
+        };
+        is_ramping(&overtaken);
+        is_ramping(&fleet.deploy(&version("v6", SERVER), "--over 1h"));
+        fleet.run("abort --wait", "").ok();
+        assert_eq!((fleet.column("version"), &self.revisions()[1..]), (old, &revisions[1..]));
+    }
+
     fn levels_go_in_waves_and_back(&self) {
         let fleet = &self.fleet;
         fleet.run("tune --cpu 30 --over 1h", "").ok();
@@ -304,15 +333,16 @@ impl World {
     fn a_kill_is_for_good(&self) {
         let fleet = &self.fleet;
         assert_contains(&fleet.run("kill shop", "").stderr, "confirm it with --yes");
-        for name in ["shop", "never-deployed"] {
-            fleet.run(&format!("kill {name} --yes --wait"), "").ok();
-        }
+        assert_contains(&fleet.on_a_terminal("kill shop", "yes\n").stdout, "nothing was done");
+        assert_eq!(fleet.column("state"), ["started"; 3]);
+        assert_contains(&fleet.on_a_terminal("kill shop --wait --timeout 3m", "shop\n").ok(), "Type its name to go on");
+        fleet.run("kill never-deployed --yes --wait", "").ok();
         for application in fleet.json("status", "")["applications"].as_array().unwrap() {
             for (daemon, location) in self.daemons.iter().zip(application["locations"].as_array().unwrap()) {
                 assert_eq!(location["state"], "deleted");
                 let (lease, name, document) = (&location["lease"], &application["name"], version("late", SERVER));
                 let late = json!({"lease": lease, "application": name, "epoch": 1_u64 << 52, "action": "run", "document": document});
-                assert_contains(&daemon.call("Location/Follow", &late).stderr, "the lease is closed");
+                assert_contains(&daemon.direct(&late).stderr, "the lease is closed");
             }
         }
         assert_contains(&fleet.run("deploy - --app shop", &version("v5", SERVER)).stderr, "shop was killed");
@@ -326,6 +356,7 @@ fn releases_go_wave_by_wave_through_failures_outages_and_a_kill() {
     world.a_release_follows_its_projection();
     world.a_failure_stays_in_the_first_location();
     world.outages_stop_the_clock_and_an_abort_goes_back();
+    world.a_newer_version_overtakes_one_in_flight();
     world.levels_go_in_waves_and_back();
     world.a_kill_is_for_good();
 }
@@ -354,7 +385,7 @@ fn a_tenants_lease_and_a_server_named_twice_are_refused() {
     // An order that is overtaken by a later one changes nothing.
     for (epoch, page) in [(2, "new"), (1, "old")] {
         let directive = json!({"lease": own.id.to_string(), "application": "shop", "epoch": epoch, "action": "run", "document": version(page, SERVER)});
-        daemon.call("Location/Follow", &directive).ok();
+        daemon.direct(&directive).ok();
     }
     assert_eq!(daemon.history(&own).len(), 1);
 }

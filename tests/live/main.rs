@@ -74,18 +74,9 @@ fn trial(test: &'static Test) -> Trial {
     let in_ci = std::env::var_os("CI").is_some_and(|value| !value.is_empty() && value != "false");
     let Some(reason) = test.needs.iter().find_map(|need| need.unmet()) else {
         return Trial::test(name, move || {
-            let attempt = |alone: bool| {
-                let _turn = (alone.then(|| CLUSTER.write()), (!alone).then(|| CLUSTER.read()));
-                (test.run)();
-            };
-            let first = || attempt(test.needs.contains(&Need::Alone));
-            if !in_ci {
-                first();
-            } else if std::panic::catch_unwind(first).is_err() {
-                // Several control planes share two cores. What fails alone too fails the run.
-                eprintln!("FLAKY OR BROKEN: {name} failed as shown above, and runs once more, alone");
-                attempt(true);
-            }
+            let is_alone = test.needs.contains(&Need::Alone);
+            let _turn = (is_alone.then(|| CLUSTER.write()), (!is_alone).then(|| CLUSTER.read()));
+            (test.run)();
             Ok(())
         });
     };

@@ -32,13 +32,14 @@ crate::tests! {
 /// The node's own address, in the network namespace that the tests run in.
 pub const HOST: &str = "10.200.0.1";
 pub const AUDIENCE: &str = "leasehold.dev/metadata";
-const ASK: &str = "wget -qO- --header \"Authorization: Bearer $(cat $AKASH_PROVIDER_METADATA_TOKEN_FILE)\" $AKASH_PROVIDER_METADATA_URL";
+pub const ASK: &str = "wget -qO- --header \"Authorization: Bearer $(cat $AKASH_PROVIDER_METADATA_TOKEN_FILE)\" $AKASH_PROVIDER_METADATA_URL";
+
+pub fn metadata_flags() -> String {
+    format!("--pod-metadata-url http://meta-{}.akash-services.svc:8443 --metadata-listen {HOST}:0", unique())
+}
 
 fn start(flags: &str) -> Daemon {
-    Daemon::start(&format!(
-        "--pod-metadata-url http://meta-{}.akash-services.svc:8443 --metadata-listen {HOST}:0 {flags}",
-        unique()
-    ))
+    Daemon::start(&format!("{} {flags}", metadata_flags()))
 }
 
 pub fn token(pod: &Value, audience: &str) -> String {

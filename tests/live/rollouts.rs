@@ -10,19 +10,21 @@ use serde_json::{Value, json};
 
 use crate::{
     gateway::{path, put},
+    metadata::{ASK, metadata_flags},
     support::{
         NODE, assert_contains,
         chain::Chain,
         cluster::{SHARED, name_of, uid_of},
         daemon::{Daemon, Lease},
         eventually,
-        gateway::Gateway,
+        gateway::{Gateway, drain, json_lines, shell_outcome},
         load::Load,
-        process::{Outcome, Running, outside, page, run},
+        process::{Outcome, Running, in_pod, outside, page, run},
         proxy::Proxy,
-        sdl::{forwarded, sdl},
+        sdl::{SERVER, forwarded, sdl},
         unique, until,
     },
+    tuning::cpus,
 };
 
 crate::tests! {
@@ -34,6 +36,7 @@ crate::tests! {
     jobs_run_once_in_order_and_a_failed_one_stops_the_update: Pods;
     a_tenant_steers_a_canary_on_a_raw_port: Pods;
     a_surge_keeps_serving_and_needs_the_allowance: Pods;
+    both_revisions_are_seen_and_tuned_and_the_way_back_needs_no_trial: Pods;
 }
 
 const FLAGS: &str = "--router-drain 2s";
@@ -399,4 +402,55 @@ fn a_surge_keeps_serving_and_needs_the_allowance() {
         "is updated in place, within its leased count, as this provider allows it no extra pods",
     );
     outcome.ok();
+}
+
+fn both_revisions_are_seen_and_tuned_and_the_way_back_needs_no_trial() {
+    let chain = Chain::start();
+    let (tenant, daemon) = (chain.tenant(), Daemon::start(&format!("{FLAGS} {} {}", chain.flags(), metadata_flags())));
+    let (lease, gateway, pass) = (Lease::with_id(tenant.lease_id()), Gateway::of(&daemon), tenant.full_token());
+    let send = |page| {
+        let services = web(page, "canary: [{weight: 50}, {pause: manual}], rollbackWindow: 1, spread: revisions");
+        let services = with(services, "script", format!("echo $PAGE; {SERVER}"));
+        gateway.call(&pass, &put(&lease.id), &chain.lease(&lease.id, &sdl(&services))).expect(200, "");
+    };
+    let await_deployed =
+        |revision: u64| until("it is deployed", || daemon.status(&lease)["deployedRevision"] == revision);
+    let rollout = |verb: &str| daemon.json(&format!("rollout {verb} {}", lease.id));
+    send("v1");
+    await_deployed(1);
+    let first = SHARED.ready_pod(&lease.namespace, "web");
+    let apart = &first["spec"]["affinity"]["podAntiAffinity"]["preferredDuringSchedulingIgnoredDuringExecution"][0];
+    let others = json!({"key": "pod-template-hash", "operator": "NotIn", "values": [first["metadata"]["labels"]["pod-template-hash"]]});
+    assert_eq!(apart["podAffinityTerm"]["labelSelector"]["matchExpressions"], json!([others]));
+
+    send("v2");
+    until("it pauses", || rollout("status")["services"][0]["step"] == 1);
+    let open = |rest: &str| gateway.open(&pass, &path(&lease.id, rest)).unwrap();
+    let logs: Vec<String> =
+        json_lines(&drain(open("logs"))).iter().map(|line| line["message"].as_str().unwrap().into()).collect();
+    let shells = [0, 1].map(|index| {
+        shell_outcome(open(&format!("shell?service=web&podIndex={index}&tty=0&stdin=0&cmd0=printenv&cmd1=PAGE"))).0
+    });
+    assert_eq!((versions(&logs), versions(&shells)), (vec!["v1", "v2"], vec!["v1\n", "v2\n"]));
+    until("each revision's pod has rank 0", || {
+        let Some(reply) = in_pod(&lease.namespace, name_of(&first), &format!("{ASK}/v1/peers")).if_ok() else {
+            return false;
+        };
+        let peers = serde_json::from_str::<Value>(&reply).unwrap()["peers"].take();
+        let places: Value =
+            peers.as_array().unwrap().iter().map(|peer| json!([peer["canary"], peer["rank"]])).collect();
+        places == json!([[false, 0], [true, 0]])
+    });
+
+    let identities = || SHARED.pods(&lease.namespace, "web").iter().map(uid_of).collect::<BTreeSet<_>>();
+    let pods = identities();
+    daemon.run("tune apply --cpu 40 --soak 0s --wait --timeout 2m", "").ok();
+    assert_eq!((cpus(&lease), identities()), (vec!["5m/200m".to_owned(); 2], pods));
+
+    rollout("promote");
+    await_deployed(2);
+    send("v1");
+    await_deployed(3);
+    until("one pod is left, with the tuned request", || cpus(&lease) == ["5m/200m"]);
+    lease.await_page("web", "v1");
 }

@@ -18,7 +18,7 @@ crate::tests! {
 }
 
 /// The CPU request and limit that the node has given each of the service's pods.
-fn cpus(lease: &Lease) -> Vec<String> {
+pub fn cpus(lease: &Lease) -> Vec<String> {
     let given = |pod: &Value| {
         let resources = &pod["status"]["containerStatuses"][0]["resources"];
         format!("{}/{}", resources["requests"]["cpu"], resources["limits"]["cpu"]).replace('"', "")
@@ -47,7 +47,7 @@ fn a_higher_level_makes_room_with_no_restart_and_an_abort_goes_back() {
     assert!(!daemon.run("fit -", &sdl(&large)).succeeded);
 
     let plan: Value =
-        serde_json::from_str(&daemon.run("tune plan --cpu 4 --sdl - -o json", &sdl(&large)).ok()).unwrap();
+        serde_json::from_str(&daemon.run("tune plan --cpu 4 --fit - -o json", &sdl(&large)).ok()).unwrap();
     assert_eq!((&plan["copiesBefore"], &plan["leases"][0]["outcome"]), (&json!(0), &json!("resized")));
     assert!(plan["copiesAfter"].as_u64() >= Some(1) && cpus(&first) == ["600m/1200m"; 2]);
 

@@ -162,6 +162,22 @@ impl Daemon {
         run(Command::new("grpcurl").args(["-plaintext", "-d", "@", &socket, &method]), &request.to_string())
     }
 
+    /// What a fleet's driver tells a location. That service is not in the reflection.
+    pub fn direct(&self, directive: &Value) -> Outcome {
+        let mut grpcurl = Command::new("grpcurl");
+        grpcurl.args([
+            "-plaintext",
+            "-import-path",
+            "proto",
+            "-proto",
+            "leasehold/location/v1/location.proto",
+            "-d",
+            "@",
+        ]);
+        grpcurl.arg(format!("unix://{}", self.socket().display())).arg("leasehold.location.v1.Location/Follow");
+        run(&mut grpcurl, &directive.to_string())
+    }
+
     pub fn json(&self, arguments: &str) -> Value {
         serde_json::from_str(&self.run(&format!("{arguments} -o json"), "").ok()).unwrap()
     }

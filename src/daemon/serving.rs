@@ -1,0 +1,63 @@
+//! What the daemon's servers share: the accept loop, and reading a bearer token.
+
+use std::{net::IpAddr, time::Duration};
+
+use tokio::{
+    net::{TcpListener, TcpStream},
+    time::{sleep, timeout},
+};
+use tokio_util::task::TaskTracker;
+
+use super::Daemon;
+
+const ACCEPT_RETRY: Duration = Duration::from_millis(100);
+
+impl Daemon {
+    /// Until shutdown, runs the conversation that `admit` gives for each connection, and closes one that gets none.
+    /// Then it waits for them for up to `drain`.
+    pub async fn accept_all<Talk: Future<Output = ()> + Send + 'static>(
+        &self,
+        listener: TcpListener,
+        drain: Duration,
+        admit: impl Fn(TcpStream, IpAddr) -> Option<Talk>,
+    ) {
+        let connections = TaskTracker::new();
+        while let Some(accepted) = self.shutdown.run_until_cancelled(listener.accept()).await {
+            match accepted {
+                Ok((stream, address)) => {
+                    let _ = stream.set_nodelay(true);
+                    if let Some(talk) = admit(stream, address.ip().to_canonical()) {
+                        connections.spawn(talk);
+                    }
+                }
+                Err(error) => {
+                    tracing::warn!(%error, address = ?listener.local_addr().ok(), "cannot accept a connection");
+                    sleep(ACCEPT_RETRY).await;
+                }
+            }
+        }
+        drop(listener);
+        connections.close();
+        let _ = timeout(drain, connections.wait()).await;
+    }
+}
+
+/// The token in the value of an Authorization header.
+pub(crate) fn bearer_token(header: &str) -> Option<&str> {
+    let mut words = header.split_ascii_whitespace();
+    match [words.next(), words.next(), words.next()] {
+        [Some(scheme), token, None] if scheme.eq_ignore_ascii_case("bearer") => token,
+        _ => None,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_bearer_token_is_the_one_word_after_its_scheme() {
+        assert_eq!(["Bearer a.b", "bearer  a.b ", "BEARER\ta.b"].map(bearer_token), [Some("a.b"); 3]);
+        assert_eq!(["", "Bearer", "Bearer a b", "Basic a.b", "a.b"].map(bearer_token), [None; 5]);
+    }
+}

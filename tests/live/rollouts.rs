@@ -429,7 +429,10 @@ fn both_revisions_are_seen_and_tuned_and_the_way_back_needs_no_trial() {
     let logs: Vec<String> =
         json_lines(&drain(open("logs"))).iter().map(|line| line["message"].as_str().unwrap().into()).collect();
     let shells = [0, 1].map(|index| {
-        shell_outcome(open(&format!("shell?service=web&podIndex={index}&tty=0&stdin=0&cmd0=printenv&cmd1=PAGE"))).0
+        shell_outcome(open(&format!(
+            "shell?service=web&podIndex={index}&tty=0&stdin=0&cmd0=cat&cmd1=%2Fwww%2Findex.html"
+        )))
+        .0
     });
     assert_eq!((versions(&logs), versions(&shells)), (vec!["v1", "v2"], vec!["v1\n", "v2\n"]));
     until("each revision's pod has rank 0", || {

@@ -1,5 +1,7 @@
 //! What it takes to bring one lease's pods to the settings.
 
+use std::collections::BTreeSet;
+
 use super::record::Means;
 use crate::{
     builder::resources::Footprint,
@@ -11,6 +13,7 @@ use crate::{
         pin::{Pin, ShapingSettings},
         record::{RevisionState, Wanted},
         resize::Requests,
+        revision::Revision,
     },
     settings::Settings,
 };
@@ -54,7 +57,29 @@ impl<'a> Goal<'a> {
         Self { settings, means, shaping: ShapingSettings::of(settings) }
     }
 
+    /// On the services that room is kept for.
     pub fn effects<'o>(&self, observed: &'o Observed) -> Vec<Effect<'o>> {
+        self.effects_on(observed, holding::services(observed))
+    }
+
+    /// Those, and on the other side of an update in progress, whose pods run too.
+    pub fn all_effects<'o>(&self, observed: &'o Observed) -> Vec<Effect<'o>> {
+        let mut services = holding::services(observed);
+        let updating = observed.readable_record().filter(|record| {
+            record.spec.state == Wanted::Active
+                && record.status.state_of(record.spec.revision) == RevisionState::Pending
+        });
+        if let Some(record) = updating {
+            let old = record.status.fallback.iter();
+            let old = old.filter_map(|(name, number)| observed.revision(*number)?.service(name));
+            let new = observed.revision(record.spec.revision).into_iter().flat_map(Revision::services);
+            let listed: BTreeSet<_> = services.iter().map(|(_, pin)| &pin.digest).collect();
+            services.extend(old.chain(new).filter(|(_, pin)| !listed.contains(&pin.digest)));
+        }
+        self.effects_on(observed, services)
+    }
+
+    fn effects_on<'o>(&self, observed: &'o Observed, services: Vec<(&'o Service, &'o Pin)>) -> Vec<Effect<'o>> {
         let Some(record) = observed.readable_record() else { return Vec::new() };
         // A lease that is in the middle of something else is never restarted.
         let is_settled = record.spec.state == Wanted::Active
@@ -84,11 +109,11 @@ impl<'a> Goal<'a> {
             };
             Effect { service, pin, outcome, cause, before, after }
         };
-        holding::services(observed).into_iter().map(effect).collect()
+        services.into_iter().map(effect).collect()
     }
 
     pub fn moves(&self, observed: &Observed) -> bool {
-        self.tightens(observed) || self.effects(observed).iter().any(Effect::moves)
+        self.tightens(observed) || self.all_effects(observed).iter().any(Effect::moves)
     }
 
     pub fn tightens(&self, observed: &Observed) -> bool {

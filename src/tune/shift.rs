@@ -76,7 +76,7 @@ pub(crate) fn next(gate: &Gate<'_>, record: &Record, change: &record::Change) ->
 
 fn forward(gate: &Gate<'_>, record: &Record, change: &record::Change) -> Result<Shift, Rejection> {
     let goal = Goal::new(gate.settings, change.means);
-    let effects = goal.effects(gate.observed);
+    let effects = goal.all_effects(gate.observed);
     let (restarted, resized): (Vec<_>, Vec<_>) =
         effects.iter().filter(|e| e.moves()).partition(|e| e.outcome == Outcome::Restarted);
     let mut tuned = Tuned {
@@ -107,7 +107,7 @@ fn forward(gate: &Gate<'_>, record: &Record, change: &record::Change) -> Result<
 /// Puts back what `change` moved. Templates that were made during it are resized to the levels in effect.
 fn back(gate: &Gate<'_>, record: &Record, change: &record::Change) -> Shift {
     let moved = record.spec.tuned.as_ref().filter(|tuned| tuned.change == change.id);
-    let effects = Goal::new(gate.settings, Means { allow_restarts: false, ..change.means }).effects(gate.observed);
+    let effects = Goal::new(gate.settings, Means { allow_restarts: false, ..change.means }).all_effects(gate.observed);
     let is_new = |effect: &&Effect<'_>| {
         let older = record.spec.revisions.iter().filter(|entry| entry.created_at < change.started_at);
         let mut older = older.filter_map(|entry| gate.observed.revision(entry.number)?.pins.get(&effect.service.name));

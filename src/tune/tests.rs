@@ -20,6 +20,7 @@ use crate::{
         later,
         observed::Observed,
         pod::Pod,
+        resize::Requests,
         simulation::{World, sdl},
     },
     rollout::{Clock, Phase},
@@ -185,6 +186,22 @@ fn an_abort_gives_each_lease_its_own_requests_back_and_lowers_those_made_meanwhi
     assert_eq!(provider.millicores(), [250, 250, 500]);
     provider.command(&Command::Abort).unwrap();
     assert_eq!(provider.millicores(), [500, 400, 500]);
+}
+
+#[test]
+fn both_sides_of_an_update_in_progress_move_and_go_back() {
+    let mut provider = Provider::new(1, "2");
+    provider.deploy(0, &json!({"web": {"image": "slow"}})).unwrap();
+    let requests = |provider: &Provider| -> Vec<i64> {
+        let world = &provider.leases[0];
+        let revisions = world.observed.all_revisions().filter_map(|revision| revision.service("web"));
+        let shapes = revisions.map(|(service, pin)| holding::shape(&world.record().spec, service, pin));
+        shapes.map(|shape| Requests::of(shape.requests).cpu).collect()
+    };
+    provider.apply("4", true);
+    assert_eq!((requests(&provider), provider.millicores()), (vec![250, 250], vec![250]));
+    provider.command(&Command::Abort).unwrap();
+    assert_eq!((requests(&provider), provider.millicores()), (vec![500, 500], vec![500]));
 }
 
 #[test]

@@ -13,9 +13,12 @@ use super::{
 
 /// Ten of the scheduler's points: its rounding, and what the orders that are not tried could move a score by.
 const NEAR_TIE: i64 = 10_000;
-/// These two bound the time that one lease can cost. The kinds of replica that are hardest to place are tried.
-const MOST_VICTIMS: usize = 8;
-/// With more nodes than this to choose from, a replica is not at the mercy of a tie.
+/// These three bound the time that one lease can cost. Of its kinds of replica, and of other leases', the hardest to
+/// place are tried.
+const MOST_VICTIMS: i64 = 8;
+/// Each victim has all the replicas placed again.
+const MOST_PLACEMENTS: i64 = 4_000;
+/// The nodes of a victim that ties are steered to.
 const MOST_EXPOSED: usize = 64;
 
 /// Replicas that wait for the scheduler.
@@ -29,15 +32,20 @@ pub(super) struct Entrant<'s> {
 
 /// `entrants` come hardest to place first. Empty if no luck is needed, or none that was not needed without the lease.
 pub(super) fn shortfalls(room: &Room<'_>, entrants: &[Entrant<'_>]) -> Vec<Shortfall> {
-    let contests = entrants.iter().enumerate().map(|(place, victim)| {
-        let others = entrants.iter().enumerate().filter(|(other, _)| *other != place).map(|(_, other)| *other);
-        (victim, others.collect::<Vec<_>>())
-    });
-    let mut close = contests.filter(|(victim, others)| !is_safe(room, victim, others)).take(MOST_VICTIMS);
-    let lost = close.find_map(|(victim, mut others)| {
+    let replicas: i64 = entrants.iter().map(|entrant| entrant.count).sum();
+    let quota = (MOST_PLACEMENTS / replicas.max(1)).min(MOST_VICTIMS).try_into().unwrap_or(0);
+    let close = |is_own: bool| {
+        let victims = entrants.iter().enumerate().filter(move |(_, victim)| victim.own.is_some() == is_own);
+        let contests = victims.map(|(place, victim)| {
+            let others = entrants.iter().enumerate().filter(|(other, _)| *other != place).map(|(_, other)| *other);
+            (victim, others.collect::<Vec<_>>())
+        });
+        contests.filter(|(victim, others)| is_at_risk(room, victim, others)).take(quota)
+    };
+    let lost = close(true).chain(close(false)).find_map(|(victim, mut others)| {
         let (left, unplaced) = worst_luck(room, victim, &others)?;
         if let Some(batch) = victim.own {
-            return Some(shortfall::explain(&left, batch, unplaced));
+            return Some(shortfall::explain(&left, batch, unplaced).into_iter().map(Shortfall::if_unlucky).collect());
         }
         others.retain(|other| other.own.is_none());
         let without = worst_luck(room, victim, &others).map_or(0, |(_, unplaced)| unplaced);
@@ -46,8 +54,8 @@ pub(super) fn shortfalls(room: &Room<'_>, entrants: &[Entrant<'_>]) -> Vec<Short
     lost.unwrap_or_default()
 }
 
-/// Whether it has more places than `others` could take, wherever they went.
-fn is_safe(room: &Room<'_>, victim: &Entrant<'_>, others: &[Entrant<'_>]) -> bool {
+/// Whether it has places, and so few that `others` could take too many of them.
+fn is_at_risk(room: &Room<'_>, victim: &Entrant<'_>, others: &[Entrant<'_>]) -> bool {
     let replica = room.replica(victim.shape);
     // A node's volumes are known to do for one replica only.
     let most_per_site = if replica.claims.is_empty() { i64::MAX } else { 1 };
@@ -56,8 +64,10 @@ fn is_safe(room: &Room<'_>, victim: &Entrant<'_>, others: &[Entrant<'_>]) -> boo
         each.saturating_mul(other.count)
     };
     let mut needed = others.iter().map(loss).fold(victim.count, i64::saturating_add);
-    others.is_empty()
-        || room.sites.iter().filter(|site| room.can_take(site, &replica)).any(|site| {
+    let mut places = room.sites.iter().filter(|site| room.can_take(site, &replica)).peekable();
+    !others.is_empty()
+        && places.peek().is_some()
+        && !places.any(|site| {
             needed -= site.free.copies_of(&replica.requests).min(most_per_site);
             needed <= 0
         })
@@ -67,10 +77,7 @@ fn is_safe(room: &Room<'_>, victim: &Entrant<'_>, others: &[Entrant<'_>]) -> boo
 fn worst_luck<'a>(room: &Room<'a>, victim: &Entrant<'_>, others: &[Entrant<'_>]) -> Option<(Room<'a>, i64)> {
     let replica = room.replica(victim.shape);
     let usable = room.sites.iter().enumerate().filter(|(_, site)| room.can_take(site, &replica));
-    let mut exposed: Vec<usize> = usable.map(|(index, _)| index).take(MOST_EXPOSED + 1).collect();
-    if exposed.len() > MOST_EXPOSED {
-        exposed.clear();
-    }
+    let exposed: Vec<usize> = usable.map(|(index, _)| index).take(MOST_EXPOSED).collect();
     let orders = [others.to_vec(), others.iter().rev().copied().collect()];
     // A service's replicas keep apart only once the scheduler has seen their ReplicaSet.
     let trials = orders.iter().flat_map(|order| [(order, true), (order, false)]).map(|(order, spread)| {

@@ -223,6 +223,9 @@ impl<'a> Outlook<'a> {
 
     /// How many leases like `ask` could be added, up to [`MOST_COPIES`]. Each may get another of its GPU alternatives.
     pub fn copies(&self, ask: &Ask) -> u32 {
+        if !self.fit(ask).1.is_empty() {
+            return 0;
+        }
         let mut wanted = ask.holding(&Cards::new(), self.settings);
         wanted.waiting.sort_by_key(|batch| difficulty(&batch.shape));
         let pools = [(wanted.node_ports, self.node_ports), (bounded(wanted.ips.len()), self.ips)];

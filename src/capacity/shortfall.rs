@@ -41,8 +41,14 @@ impl Shortfall {
     }
 
     pub(super) fn displacing(replicas: i64) -> Self {
-        let message = "its pods would be scheduled on nodes whose room is promised to other leases or bids".into();
-        Self { resource: "nodes".into(), needed: replicas, message, ..Self::default() }
+        let message = "its pods could take nodes whose room is promised to other leases or bids; \
+                       try again once those are placed or have lapsed";
+        Self { resource: "nodes".into(), needed: replicas, message: message.into(), ..Self::default() }
+    }
+
+    /// For one that arises only in some orders of scheduling.
+    pub(super) fn if_unlucky(self) -> Self {
+        Self { message: format!("{}, if the scheduler places the other waiting pods first", self.message), ..self }
     }
 
     fn absent(resource: &str, message: String) -> Self {

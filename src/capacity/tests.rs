@@ -144,8 +144,11 @@ fn a_tie_is_not_trusted_to_go_the_right_way() {
     let services = json!({"train": {"cpu": 64, "gpu": gpus(1, &Value::Null)["gpu"]}, "web": {"cpu": 1}});
     for (cards, plain) in [("a", "b"), ("b", "a")] {
         let plain = node(plain, &json!({"cpu": "64", "memory": "1Ti"}), &Value::Null);
-        let refusal = Cluster::of(&[gpu_node(cards, "t4", 1, &Value::Null), plain]).admit(&services).unwrap_err();
-        assert_eq!(refusal, "service train: cpu is 1 short: its replica needs 64, and the best node has 63 free");
+        let mut cluster = Cluster::of(&[gpu_node(cards, "t4", 1, &Value::Null), plain]);
+        assert_eq!(cluster.outlook().copies(&ask(&services, &cluster.settings)), 0);
+        let refusal = cluster.admit(&services).unwrap_err();
+        let shortfall = "service train: cpu is 1 short: its replica needs 64, and the best node has 63 free";
+        assert_eq!(refusal, format!("{shortfall}, if the scheduler places the other waiting pods first"));
     }
 }
 

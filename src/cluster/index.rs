@@ -2,6 +2,7 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet, HashMap, HashSet},
+    mem::take,
     sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError, RwLock, RwLockReadGuard, RwLockWriteGuard},
 };
 
@@ -61,6 +62,7 @@ struct State {
     /// What the ledger has not been told yet. Summing is left to its readers, so that it never holds up the watches.
     new_supplies: HashMap<String, Option<Supply>>,
     unsummed: HashSet<String>,
+    withdrawn_promises: Vec<String>,
 }
 
 /// One source's objects, by namespace and name.
@@ -124,7 +126,7 @@ impl Index {
     fn edit(&self, edit: impl FnOnce(&mut State)) {
         let mut state = self.write();
         edit(&mut state);
-        let changed = std::mem::take(&mut state.changed);
+        let changed = take(&mut state.changed);
         for lease in &changed {
             if state.subscribers.get(lease).is_some_and(|subscribers| subscribers.send(()).is_err()) {
                 state.subscribers.remove(lease);
@@ -165,10 +167,14 @@ impl Index {
     /// Up to date. Whoever decides on room holds it until the room is promised. It may block for some milliseconds.
     pub fn ledger(&self) -> MutexGuard<'_, Ledger> {
         let mut ledger = self.ledger.lock().unwrap_or_else(PoisonError::into_inner);
-        let (supplies, mut leases) = {
+        let (supplies, mut leases, withdrawn) = {
             let mut state = self.write();
-            (std::mem::take(&mut state.new_supplies), std::mem::take(&mut state.unsummed))
+            (take(&mut state.new_supplies), take(&mut state.unsummed), take(&mut state.withdrawn_promises))
         };
+        for key in withdrawn {
+            ledger.withdraw(&key);
+            ledger.supply(&key, None);
+        }
         for (key, supply) in supplies {
             leases.extend(ledger.supply(&key, supply));
         }
@@ -177,6 +183,11 @@ impl Index {
             ledger.hold(&namespace, holding);
         }
         ledger
+    }
+
+    /// Does not wait for the ledger, so it suits an async thread.
+    pub fn withdraw_promise(&self, key: String) {
+        self.write().withdrawn_promises.push(key);
     }
 
     /// The error says why it cannot be read.

@@ -54,9 +54,7 @@ impl Promise {
 
 impl Drop for Promise {
     fn drop(&mut self) {
-        let mut ledger = self.index.ledger();
-        ledger.withdraw(&self.key);
-        ledger.supply(&self.key, None);
+        self.index.withdraw_promise(std::mem::take(&mut self.key));
     }
 }
 

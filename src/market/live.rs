@@ -207,8 +207,10 @@ impl World for Live<'_> {
         self.sighted().ok_or("the cluster cannot be seen, so no order is judged")?;
         let (order, spec) = (order.to_string(), spec.clone());
         let answer = self.market.daemon.compute(move |daemon, settings| {
+            if !settings.capacity.admission {
+                return Ok(Ok(Cards::new()));
+            }
             Ok(match daemon.fit(&Ask::of_order(&order, &spec, settings), Some(&order), settings) {
-                _ if !settings.capacity.admission => Ok(Cards::new()),
                 (cards, shortfalls) if shortfalls.is_empty() => Ok(cards),
                 (_, shortfalls) => Err(no_room(&shortfalls).to_string()),
             })

@@ -14,52 +14,90 @@ use crate::{
     diagnostic::{Diagnostic, quote},
 };
 
+/// Each try runs the whole fit, and holds up other admissions.
+const MOST_SINGLE_TRIES: usize = 16;
+
+/// What one service's update asks for.
+struct Request<'a> {
+    service: &'a str,
+    pods: u32,
+    is_progressive: bool,
+    has_analysis_job: bool,
+}
+
+impl Request<'_> {
+    fn grant(&self, allowance: &mut Allowance) {
+        let pods = if self.is_progressive { &mut allowance.canaries } else { &mut allowance.surges };
+        pods.insert(self.service.into(), self.pods);
+        allowance.jobs.extend(self.has_analysis_job.then(|| self.service.into()));
+    }
+}
+
+fn in_place(service: &str, obstacle: &str) -> Diagnostic {
+    let message = format!("service {} is updated in place, within its leased count, as {obstacle}", quote(service));
+    Diagnostic::warning(message, "its policy's steps and analysis are skipped this time")
+}
+
 impl Gate<'_> {
     /// Writes it into `change`. An update that gets no extra pods rolls in place, and one that gets no job is refused.
     pub fn allow(&self, change: &mut Change, revision: &Revision) -> Result<(), Rejection> {
-        let limits = &self.settings.policies;
+        let (upgrading, requests) = self.requests(change, revision);
+        if !upgrading.is_empty() {
+            self.try_with(change, revision, |it| it.jobs.extend(upgrading.iter().cloned())).map_err(|shortfalls| {
+                let names: Vec<String> = upgrading.iter().map(|name| quote(name)).collect();
+                let (names, shortfalls) = (names.join(", "), no_room(&shortfalls));
+                Rejection::NoRoom(format!(
+                    "the upgrade job of {names} needs a pod beside the running ones\n{shortfalls}"
+                ))
+            })?;
+        }
+        let grant_all = |it: &mut Allowance| requests.iter().for_each(|request| request.grant(it));
+        if requests.is_empty() || self.try_with(change, revision, grant_all).is_ok() {
+            return Ok(());
+        }
+        for (tried, request) in requests.iter().enumerate() {
+            if tried >= MOST_SINGLE_TRIES || self.try_with(change, revision, |it| request.grant(it)).is_err() {
+                change.warnings.push(in_place(request.service, "there is no room for extra pods"));
+            }
+        }
+        Ok(())
+    }
+
+    /// The services that owe an upgrade job, and those that may have extra pods. Warns of those that may not.
+    fn requests<'r>(&self, change: &mut Change, revision: &'r Revision) -> (Vec<String>, Vec<Request<'r>>) {
+        let (limits, mut upgrading, mut requests) = (&self.settings.policies, Vec::new(), Vec::new());
         let deployed =
             self.observed.readable_record().map(|record| &record.status).filter(|status| status.deployed.is_some());
         for (service, pin) in revision.services() {
             let (policy, name) = (membership::policy_of(&change.spec, service, self.settings), &service.name);
             let old = deployed.and_then(|status| self.observed.revision(*status.fallback.get(name)?)?.service(name));
             let Some((old, _)) = old.filter(|(_, old)| old.digest != pin.digest) else { continue };
-            let upgrades = !policy.jobs.upgrade.is_empty()
-                && jobs::owed(self.observed, (service, pin), &change.spec) == Some(Hook::Upgrade);
-            let grant_job = |it: &mut Allowance| it.jobs.extend([name.clone()]);
-            if upgrades {
-                self.try_with(change, revision, grant_job).map_err(|shortfalls| {
-                    Rejection::NoRoom(format!(
-                        "service {}: its upgrade job needs a pod beside the running ones\n{}",
-                        quote(name),
-                        no_room(&shortfalls)
-                    ))
-                })?;
+            if !policy.jobs.upgrade.is_empty()
+                && jobs::owed(self.observed, (service, pin), &change.spec) == Some(Hook::Upgrade)
+            {
+                upgrading.push(name.clone());
             }
 
+            let is_progressive = policy.is_progressive();
             let percent = if service.resources.gpu.units > 0 { limits.gpu_surge } else { limits.surge };
             let allowed = (service.count as usize * percent).div_ceil(100).try_into().unwrap_or(u32::MAX);
-            let pods =
-                if policy.is_progressive() { service.count } else { policy.surge.min(service.count) }.min(allowed);
-            let grant = |it: &mut Allowance| {
-                if policy.is_progressive() { &mut it.canaries } else { &mut it.surges }.insert(name.clone(), pods);
-                it.jobs.extend(policy.metrics().any(|metric| metric.job.is_some()).then(|| name.clone()));
-            };
+            let pods = if is_progressive { service.count } else { policy.surge.min(service.count) }.min(allowed);
             let canary = names::canary(name);
             let is_name_taken = revision.service(&canary).is_some() || self.observed.workload(&canary).is_some();
             let obstacle = match () {
-                () if service.is_stateful() || !(policy.is_progressive() || policy.surge > 0) => continue,
+                () if service.is_stateful() || !(is_progressive || policy.surge > 0) => continue,
                 () if pods == 0 => "this provider allows it no extra pods",
-                () if policy.is_progressive() && !progressive::has_same_ports(old, service) => "its ports change",
-                () if policy.is_progressive() && is_name_taken => "another service has the name of its canary",
-                () if self.try_with(change, revision, grant).is_err() => "there is no room for extra pods",
-                () => continue,
+                () if is_progressive && !progressive::has_same_ports(old, service) => "its ports change",
+                () if is_progressive && is_name_taken => "another service has the name of its canary",
+                () => {
+                    let has_analysis_job = policy.metrics().any(|metric| metric.job.is_some());
+                    requests.push(Request { service: name, pods, is_progressive, has_analysis_job });
+                    continue;
+                }
             };
-            let message =
-                format!("service {} is updated in place, within its leased count, as {obstacle}", quote(name));
-            change.warnings.push(Diagnostic::warning(message, "its policy's steps and analysis are skipped this time"));
+            change.warnings.push(in_place(name, obstacle));
         }
-        Ok(())
+        (upgrading, requests)
     }
 
     fn try_with(
@@ -87,8 +125,9 @@ mod tests {
 
     use super::*;
     use crate::{
-        capacity::ledger::Ledger,
+        capacity::{ledger::Ledger, node::Node, supply::Supply, tests::node},
         plan::{
+            holding,
             intake::Command,
             simulation::{World, sdl},
         },
@@ -115,5 +154,33 @@ mod tests {
         assert_eq!(granted(&Value::Null, ("surge-allowance", "50")), (2, 0));
         assert_eq!(granted(&card, ("surge-allowance", "50")), (0, 1));
         assert_eq!(granted(&card, ("gpu-surge-allowance", "10")), (1, 0));
+    }
+
+    /// The services that get an extra pod when three, of one CPU each, are updated on a node with `cpus`.
+    fn surging(cpus: u32, jobs: &str) -> Result<Vec<String>, Rejection> {
+        let policy = format!("LEASEHOLD_POLICY={{surge: 1{jobs}}}");
+        let services = |image: &str| ["a", "b", "c"].map(|name| (name, json!({"image": image, "env": [policy]})));
+        let services = |image| services(image).into_iter().collect::<Value>();
+        let mut world = World::new(&[]);
+        world.deploy(&services("old")).unwrap();
+        let (mut ledger, namespace) = (Ledger::default(), world.id.namespace());
+        let size = json!({"cpu": cpus.to_string(), "memory": "1Ti"});
+        ledger.supply("node", Some(Supply::Node(Node::read(&node("node", &size, &Value::Null)).into())));
+        ledger.hold(&namespace, holding::of(&world.observed, ledger.claims_of(&namespace), &world.settings));
+        let update = Command::Deploy { document: sdl(&services("new")), group: None, on_chain: false };
+        let mut change = world.decide(update).unwrap();
+        Gate { observed: &world.observed, ledger: &ledger, settings: &world.settings, now: world.now }
+            .admit(&mut change)?;
+        Ok(change.spec.revisions[1].allowance.surges.keys().cloned().collect())
+    }
+
+    #[test]
+    fn jobs_get_room_first_and_extra_pods_share_what_is_left() {
+        let job = ", jobs: {upgrade: [{command: [migrate]}]}";
+        assert_eq!(surging(6, "").unwrap(), ["a", "b", "c"]);
+        assert_eq!(surging(5, "").unwrap(), ["a", "b"]);
+        assert_eq!(surging(7, job).unwrap(), ["a"]);
+        let refusal = surging(5, job).unwrap_err().to_string();
+        assert!(refusal.starts_with("the upgrade job of"), "{refusal}");
     }
 }

@@ -71,12 +71,18 @@ fn fit_and_plan() {
     let small = ask(&json!({"web": {}}), &before);
     let large =
         ask(&json!({"web": {"count": 3}, "db": {"cpu": 4}, "trainer": {"count": 2, "gpu": gpus("h100")}}), &before);
+    // As many services as an SDL may have.
+    let most = (0..256).map(|n| (format!("s{n}"), json!({"cpu": 1 + n % 16, "count": 1 + n % 2})));
+    let most = ask(&most.collect(), &before);
     for nodes in [100, 1000] {
         let (ledger, leases) = state(nodes);
         let [small_fit, large_fit] = [&small, &large].map(|ask| {
             median_milliseconds(101, || {
                 assert_eq!(Outlook::new(&ledger, &before, Timestamp::UNIX_EPOCH, Asker::default()).fit(ask).1, []);
             })
+        });
+        let most_fit = median_milliseconds(11, || {
+            Outlook::new(&ledger, &before, Timestamp::UNIX_EPOCH, Asker::default()).fit(&most)
         });
         let [in_place, restarting] = [(&after, false), (&outdated, true)].map(|(after, allow_restarts)| {
             median_milliseconds(5, || {
@@ -87,7 +93,9 @@ fn fit_and_plan() {
             })
         });
         println!("{nodes} nodes, {} leases", leases.len());
-        println!("  fit: {small_fit:.2} ms for one service, {large_fit:.2} ms for three with GPUs");
+        println!(
+            "  fit: {small_fit:.2} ms for one service, {large_fit:.2} ms for three with GPUs, {most_fit:.0} ms for 256"
+        );
         println!("  tune plan: {in_place:.0} ms; {restarting:.0} ms if every template must be rendered again");
     }
 }

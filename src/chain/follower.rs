@@ -102,9 +102,9 @@ impl Follower {
 
     async fn close(&mut self, lease: &LeaseId, state: &str) -> Result<(), String> {
         if self.chain.settings.maintenance {
-            return Err("chain-maintenance is on".into());
+            return Err("chain-maintenance is on; it is removed once that is turned off".into());
         } else if !self.watchlist.may_remove(self.chain.settings.most_removals, Instant::now()) {
-            return Err("chain-max-removals has been reached for this minute".into());
+            return Err("chain-max-removals has been reached for this minute; it is removed in a later one".into());
         }
         let command = Command::Close { reason: format!("the chain shows it as {state}") };
         self.daemon

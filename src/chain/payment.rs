@@ -4,9 +4,10 @@ use super::Chain;
 use crate::{daemon::Daemon, lease::LeaseId, plan::closing::Payment};
 
 pub(crate) async fn look_up(daemon: &Daemon, chain: Option<&Chain>, id: &LeaseId) -> Payment {
-    let answer = match chain.filter(|chain| chain.provider == *id.provider()) {
+    let observed = daemon.cluster.index.lease(&id.namespace());
+    let answer = match chain.filter(|chain| chain.provider == *id.provider() && Payment::is_in_question(&observed)) {
         Some(chain) => chain.lease(id).await.ok().flatten(),
         None => None,
     };
-    Payment::of(&daemon.cluster.index.lease(&id.namespace()), answer, daemon.chain_view().leases.contains_key(id))
+    Payment::of(&observed, answer, daemon.chain_view().leases.contains_key(id))
 }

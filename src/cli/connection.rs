@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 
 use clap::Args;
 use tokio::io;
+use tonic::{Code, Status};
 
 use super::{Failure, files, output::Format};
 use crate::{
@@ -83,9 +84,19 @@ impl Connection {
     }
 }
 
+/// Whether a call that failed is worth making again, as while the daemon restarts.
+pub(super) fn is_transient(status: &Status) -> bool {
+    let lasting = [Code::NotFound, Code::Unauthenticated, Code::PermissionDenied, Code::FailedPrecondition];
+    !lasting.contains(&status.code())
+}
+
 /// The far end of `--server kube:NAMESPACE`: joins stdin and stdout to the default socket.
 pub(super) async fn relay() -> Result<(), Failure> {
-    let (mut from_daemon, mut to_daemon) = tokio::net::UnixStream::connect(socket::default_path()).await?.into_split();
+    let path = socket::default_path();
+    let stream = tokio::net::UnixStream::connect(&path).await.map_err(|error| {
+        Failure::Refused(format!("no daemon answers on {} in this pod: {error}; see the pod's log", path.display()))
+    })?;
+    let (mut from_daemon, mut to_daemon) = stream.into_split();
     let (mut stdin, mut stdout) = (io::stdin(), io::stdout());
     tokio::select! {
      sent = io::copy(&mut stdin, &mut to_daemon) => sent?,

@@ -10,7 +10,9 @@ use clap::{Args, Subcommand};
 use jiff::Timestamp;
 
 use super::{
-    Failure, files, fleet_views,
+    Failure,
+    connection::is_transient,
+    files, fleet_views,
     output::{self, Format},
     refused, report,
     tune::{NewLevels, Wait},
@@ -290,11 +292,13 @@ impl Session {
                 if driver.is_none() {
                     driver = self.driver().await.ok();
                 }
-                if let Some(driver) = &mut driver
-                    && let Ok(listed) = driver.list(wire::FleetQuery {}).await
-                {
-                    let found = listed.into_inner().releases.into_iter().find(|it| it.name == first.name);
-                    *release = found.ok_or_else(|| refused("its record is gone"))?;
+                let Some(driver) = &mut driver else { continue };
+                match driver.list(wire::FleetQuery {}).await {
+                    Err(error) if is_transient(&error) => {}
+                    listed => {
+                        let found = listed?.into_inner().releases.into_iter().find(|it| it.name == first.name);
+                        *release = found.ok_or_else(|| refused("its record is gone"))?;
+                    }
                 }
             }
         };

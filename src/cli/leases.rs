@@ -241,7 +241,10 @@ async fn print_each<T: serde::Serialize>(
     view: fn(&T) -> String,
 ) -> Result<(), Failure> {
     while let Some(item) = items.message().await? {
-        output::line(if format == Format::Json { serde_json::json!(item).to_string() } else { view(&item) })?;
+        let line = if format == Format::Json { serde_json::json!(item).to_string() } else { view(&item) };
+        if !output::offer(line + "\n")? {
+            break;
+        }
     }
     Ok(())
 }

@@ -1,4 +1,4 @@
-//! Writes to stdout and stderr. A closed pipe is an error here, where `println!` would panic.
+//! Writes to stdout and stderr. `println!` would panic on a closed pipe.
 
 use std::{
     fmt::Display,
@@ -24,9 +24,18 @@ pub(super) enum ObjectFormat {
     Json,
 }
 
-pub(super) fn text(text: impl Display) -> Result<(), Failure> {
+/// False if the reader has gone, as `head` does once it has what it wanted.
+pub(super) fn offer(text: impl Display) -> Result<bool, Failure> {
     let mut stdout = io::stdout().lock();
-    Ok(stdout.write_all(text.to_string().as_bytes()).and_then(|()| stdout.flush())?)
+    match stdout.write_all(text.to_string().as_bytes()).and_then(|()| stdout.flush()) {
+        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(false),
+        written => Ok(written.map(|()| true)?),
+    }
+}
+
+/// The command goes on with no reader, so that its exit code still tells how it went.
+pub(super) fn text(text: impl Display) -> Result<(), Failure> {
+    offer(text).map(drop)
 }
 
 pub(super) fn line(line: impl Display) -> Result<(), Failure> {

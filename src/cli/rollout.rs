@@ -6,7 +6,7 @@ use clap::{Args, Subcommand};
 
 use super::{
     Failure,
-    connection::With,
+    connection::{With, is_transient},
     leases::Lease,
     output::{self, Format, table},
 };
@@ -91,7 +91,7 @@ impl RolloutCommand {
             }
             tokio::time::sleep(POLL).await;
             match client.status(request.clone()).await {
-                Err(error) if error.code() != tonic::Code::NotFound => {}
+                Err(error) if is_transient(&error) => {}
                 reply => status = reply?.into_inner(),
             }
         }

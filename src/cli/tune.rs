@@ -3,11 +3,10 @@
 use std::{path::PathBuf, time::Duration};
 
 use clap::{Args, Subcommand};
-use tonic::Code;
 
 use super::{
     Failure,
-    connection::{TunerClient, With},
+    connection::{TunerClient, With, is_transient},
     files,
     output::{self, Format},
     tune_views,
@@ -193,12 +192,9 @@ impl Wait {
                     _ => tokio::time::sleep(POLL).await,
                 }
                 match client.status(TuneControl {}).await {
-                    Ok(reply) => status = reply.into_inner(),
-                    Err(error) if matches!(error.code(), Code::Unauthenticated | Code::FailedPrecondition) => {
-                        return Err(error.into());
-                    }
                     // The daemon is restarting, and the change goes on without us.
-                    Err(_) => {}
+                    Err(error) if is_transient(&error) => {}
+                    reply => status = reply?.into_inner(),
                 }
             }
             Ok(())

@@ -9,7 +9,11 @@ use std::{
 use indicatif::{MultiProgress, ProgressBar, ProgressStyle};
 use tonic::Code;
 
-use super::{Failure, connection::Client, output, views};
+use super::{
+    Failure,
+    connection::{Client, is_transient},
+    output, views,
+};
 use crate::api::wire::{self, ChangeReply, LeaseStatus};
 
 const RECONNECT: Duration = Duration::from_millis(250);
@@ -37,7 +41,7 @@ pub(super) async fn until(
                 // With no retention, a closed lease's record goes at once.
                 Err(status) if status.code() == Code::NotFound && goal == Goal::Closed => return Ok(()),
                 // The daemon is restarting, and the rollout goes on without it.
-                Err(status) if !matches!(status.code(), Code::NotFound | Code::Unauthenticated) => {
+                Err(status) if is_transient(&status) => {
                     tokio::time::sleep(RECONNECT).await;
                 }
                 ended => return ended?.map_err(Failure::Refused),

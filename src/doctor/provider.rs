@@ -38,7 +38,7 @@ async fn record(chain: &Chain, settings: &Settings) -> Result<Finding, Error> {
     if let Err(fault) =
         (Rules { provider: &chain.provider, profile: &profile, required: &[], settings: &settings.market }).standing()
     {
-        return Ok(Finding::failed(RECORD, fault, "no bid is made until that is mended"));
+        return Ok(Finding::failed(RECORD, fault, "do that, and run doctor again; until then the daemon makes no bid"));
     }
     let url = profile.host.unwrap_or_default();
     Ok(

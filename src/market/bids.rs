@@ -107,7 +107,10 @@ impl<W: World> Trader<W> {
         let (Some(placed), now) = (book.bids.get(order), self.world.now()) else { return Ok(()) };
         let Some(bid) = bid else {
             if placed.won_at.is_some() || self.watches.get(order).is_some_and(|watch| watch.checked.is_some()) {
-                return Err(format!("the node no longer shows our bid on {order}"));
+                return Err(format!(
+                    "the node no longer shows our bid on {order}, so no new bid is made; give chain-rest a node that has \
+                     it, or delete it from spec.bids of the Market `market`"
+                ));
             }
             let never_landed = bounded(block.height) > placed.by_height.saturating_add(LAG);
             return if never_landed { self.forget(order).await } else { Ok(()) };

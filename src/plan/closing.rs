@@ -22,11 +22,16 @@ pub(crate) enum Closing<'a> {
 }
 
 impl Payment {
+    /// Whether the chain's answer matters.
+    pub fn is_in_question(observed: &Observed) -> bool {
+        observed.readable_record().is_none_or(|record| record.spec.state != Wanted::Closed)
+    }
+
     /// `answer` is the chain's, if it gave one. `was_listed` is whether its latest listing had the lease.
     pub fn of(observed: &Observed, answer: Option<Lease>, was_listed: bool) -> Self {
         let spec = observed.readable_record().map(|record| &record.spec);
         match answer {
-            _ if spec.is_some_and(|spec| spec.state == Wanted::Closed) => Self::None,
+            _ if !Self::is_in_question(observed) => Self::None,
             Some(lease) if !lease.has_ended() => Self::Open(lease.into()),
             None if was_listed || spec.is_some_and(|spec| spec.on_chain) => Self::Unknown,
             _ => Self::None,

@@ -195,3 +195,14 @@ fn a_wallets_variables_do_not_disturb_check() {
         0
     );
 }
+
+#[test]
+fn a_reader_that_has_gone_does_not_change_the_exit_code() {
+    let code = |arguments: &str| {
+        let (_, writer) = std::io::pipe().unwrap();
+        let mut command = Command::new(env!("CARGO_BIN_EXE_leasehold"));
+        command.args(arguments.split(' ')).env_clear().stdout(writer).output().unwrap().status.code()
+    };
+    assert_eq!([code("check -o json sdl-examples/web.yaml"), code("completions bash"), code("man")], [Some(0); 3]);
+    assert_eq!(code("check -o json sdl-examples/web.yaml Cargo.toml"), Some(1));
+}

@@ -47,6 +47,7 @@ fn describe(observed: &Observed, settings: &Settings) -> Option<wire::Placement>
         application: membership.application,
         epoch: membership.epoch,
         share: membership.share,
+        held: membership.is_held,
         state: State::observed(observed)?.as_str().into(),
         message: report::message(observed),
         reached: placement.reached,
@@ -87,9 +88,10 @@ impl wire::location_server::Location for Location {
             request.into_inner();
         let action = match action.as_str() {
             "run" => Action::Run { document, group: non_empty(&group).map(Into::into), share },
+            "hold" => Action::Hold,
             "back" => Action::Back,
             "close" => Action::Close,
-            _ => return Err(Status::invalid_argument("the action is run, back or close")),
+            _ => return Err(Status::invalid_argument("the action is run, hold, back or close")),
         };
         check_name(&application)?;
         if !(1..1 << 53).contains(&epoch) || share > 100 {

@@ -73,7 +73,7 @@ fn line(text: &str) -> String {
 }
 
 fn standing(placement: Placement) -> Standing {
-    let Placement { state, message, versions, epoch, share, reached, restarts, ailing, stranded, .. } = placement;
+    let Placement { state, message, versions, epoch, share, reached, restarts, held, ailing, stranded, .. } = placement;
     let version = versions.into_iter().next().map(|wanted| wanted.version).unwrap_or_default();
     let state = State::ALL.into_iter().find(|known| known.as_str() == state);
     Standing {
@@ -84,6 +84,7 @@ fn standing(placement: Placement) -> Standing {
         share,
         reached,
         restarts,
+        is_held: held,
         is_ailing: ailing,
         is_stranded: stranded,
     }
@@ -184,6 +185,7 @@ impl Sites {
             let mut tuner = link.tuner();
             match order {
                 Order::Run(share) => follow("run", share).await?,
+                Order::Hold => follow("hold", 0).await?,
                 Order::Back => follow("back", 0).await?,
                 Order::Close => follow("close", 0).await?,
                 Order::Pause => drop(tuner.pause(TuneControl {}).await?),

@@ -55,6 +55,8 @@ impl<'a> Driver<'a, '_> {
     /// `are_others_up` is about the services that have no canary.
     pub fn drive(&mut self, canaries: &[Canary<'a>], are_others_up: bool) -> Result<(), Fault> {
         let (steering, times) = (Canary::steering(self.record), progressive::times(self.context));
+        // A fleet takes the time that the operator has given it.
+        let (is_paused, is_timed) = (Canary::is_paused(self.record), membership::current(&self.record.spec).is_none());
         let may_promote = are_others_up && canaries.iter().all(|canary| canary.track.has_stepped(&canary.script));
         for canary in canaries {
             let (name, mut track) = (canary.name(), canary.track.clone());
@@ -62,8 +64,7 @@ impl<'a> Driver<'a, '_> {
             let end = later(track.started_at.0.max(times.sighted), self.context.settings.policies.longest_rollout);
             let ramp = membership::ramp(&self.record.spec, canary.service, self.context.settings);
             if !track.is_leaving() {
-                // A fleet takes the time that the operator has given it.
-                if end <= times.now && ramp.is_none() {
+                if end <= times.now && is_timed {
                     return Err(fault(
                         Reason::TimedOut,
                         format!(
@@ -73,17 +74,16 @@ impl<'a> Driver<'a, '_> {
                     ));
                 }
                 self.await_pods(canary);
-                self.wake(ramp.is_none().then_some(end));
+                self.wake(is_timed.then_some(end));
             }
             let is_routed = self.clear(canary) && canary.is_stored;
-            if is_routed && track.stage == Stage::Stepping && !steering.paused {
+            if is_routed && track.stage == Stage::Stepping && !is_paused {
                 self.measure(canary, &mut track);
             }
             let is_outgrown =
                 ramp.is_some_and(|share| u32::from(canary.script.after(track.position.step).share.weight) < share);
             let ends_step = is_outgrown || steering.promoted.get(name) == Some(&track.position.step);
-            let signals =
-                Signals { is_routed, may_promote, is_paused: steering.paused, ends_step, skips_steps: steering.full };
+            let signals = Signals { is_routed, may_promote, is_paused, ends_step, skips_steps: steering.full };
             let next = track
                 .advanced(&canary.script, canary.sight, signals, times)
                 .map_err(|cause| fault(Reason::Analysis, cause))?;

@@ -30,6 +30,8 @@ pub(crate) struct Membership {
     /// The revision that the fleet ramps, and the percentage that it may reach.
     pub revision: u32,
     pub share: u32,
+    /// That revision's steps are stopped, as the release is not running here.
+    pub is_held: bool,
     /// That revision is an abort's, and takes no steps.
     pub is_going_back: bool,
     /// The revision that an abort goes back to.
@@ -50,6 +52,7 @@ pub(crate) struct Directive {
 #[serde(rename_all = "lowercase")]
 pub(crate) enum Action {
     Run { document: String, group: Option<String>, share: u32 },
+    Hold,
     Back,
     Close,
 }
@@ -77,7 +80,8 @@ impl Intake<'_> {
         }
         let is_touched = spec.fleet.is_some() && old.epoch >= *since;
         let before = if is_touched { old.before } else { self.record.and_then(|record| record.status.deployed) };
-        let mut new = Membership { application: application.clone(), epoch: *epoch, before, ..old.clone() };
+        let mut new =
+            Membership { application: application.clone(), epoch: *epoch, before, is_held: false, ..old.clone() };
         let mut change = match action {
             Action::Run { share, .. } if *epoch == old.epoch => {
                 new.share = old.share.max(*share);
@@ -91,6 +95,10 @@ impl Intake<'_> {
                 }
                 (new.share, new.is_going_back) = (*share, false);
                 change
+            }
+            Action::Hold => {
+                let fleet = spec.fleet.clone().map(|fleet| Membership { is_held: true, ..fleet });
+                return self.recorded().map(|_| Change::of_spec(Spec { fleet, ..spec }));
             }
             Action::Back if is_touched && *epoch > old.epoch => self.go_back(&mut new)?,
             Action::Back => self.recorded().map(|_| Change::of_spec(spec))?,
@@ -135,14 +143,23 @@ impl Intake<'_> {
 
 const KILLED: &str = "its application was killed";
 
+/// `None` unless the wanted revision is a fleet's.
+pub(super) fn current(spec: &Spec) -> Option<&Membership> {
+    spec.fleet.as_ref().filter(|it| it.revision == spec.revision)
+}
+
 /// Whether the wanted revision undoes a fleet's release.
 pub(super) fn is_going_back(spec: &Spec) -> bool {
-    spec.fleet.as_ref().is_some_and(|it| it.is_going_back && it.revision == spec.revision)
+    current(spec).is_some_and(|it| it.is_going_back)
+}
+
+pub(super) fn is_held(spec: &Spec) -> bool {
+    current(spec).is_some_and(|it| it.is_held)
 }
 
 /// The percentage that a fleet allows the service's update, if a fleet sets its pace. Steps of its own come first.
 pub(super) fn ramp(spec: &Spec, service: &Service, settings: &Settings) -> Option<u32> {
-    let membership = spec.fleet.as_ref().filter(|it| it.revision == spec.revision)?;
+    let membership = current(spec)?;
     let has_steps = Policy::of(service).is_some() && policy::of(service, settings).is_progressive();
     (!has_steps).then_some(membership.share)
 }

@@ -174,6 +174,11 @@ impl<'a> Canary<'a> {
         record.spec.steering.clone().filter(|steering| steering.revision == record.spec.revision).unwrap_or_default()
     }
 
+    pub(super) fn is_paused(record: &Record) -> bool {
+        let steering = Self::steering(record);
+        steering.paused || (membership::is_held(&record.spec) && !steering.full)
+    }
+
     /// Changes the service's `objects`, and adds the canary's. Gives those that stay as they are.
     pub(super) fn reshape(&self, builder: &Builder<'_>, objects: &mut Vec<Object>) -> HashSet<Key> {
         let (service, layout, mut added) = (self.service, &self.layout, Vec::new());

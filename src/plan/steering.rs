@@ -5,6 +5,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     intake::Rejection,
+    membership,
     observed::{Observed, Record},
     progressive::Canary,
     record::{RevisionState, Spec, Steering},
@@ -39,6 +40,12 @@ pub(super) fn steer(record: &Record, order: Order) -> Result<Spec, Rejection> {
         ));
     }
     match order {
+        Order::Promote | Order::Resume if membership::is_held(&record.spec) => {
+            return Err(Rejection::Conflict(
+                "its fleet's release holds it; `fleet resume` goes on, and `rollout promote --full` ends it here"
+                    .into(),
+            ));
+        }
         Order::Promote if steering.paused => steering.paused = false,
         Order::Promote => {
             steering.promoted = tracks.iter().map(|(name, track)| (name.clone(), track.position.step)).collect();
@@ -152,7 +159,7 @@ pub(crate) fn overview(observed: &Observed, record: &Record, settings: &Settings
         revision: record.spec.revision,
         state: State::of(&record.spec, &record.status, record.status.is_ready()).as_str(),
         message: report::message(observed),
-        paused: Canary::steering(record).paused,
+        paused: Canary::is_paused(record),
         services: Canary::all(observed, record, settings, now).into_iter().map(describe).collect(),
         jobs: jobs.collect(),
     }

@@ -4,12 +4,14 @@ use super::{
     record::{Goal, Release, Site},
     sight::{Change, Sight, Standing},
 };
-use crate::{rollout::Phase, tune::record::Levels};
+use crate::{plan::report::State, rollout::Phase, tune::record::Levels};
 
 #[derive(Debug, Clone, PartialEq)]
 pub(crate) enum Order {
     /// With this percentage of the traffic.
     Run(u32),
+    /// Stops the steps that a service has of its own, until the next `Run`.
+    Hold,
     Back,
     Close,
     /// With `is_hurried`, its leases move with no soak.
@@ -50,8 +52,13 @@ fn for_lease(release: &Release, standing: Option<&Standing>, share: Option<u32>)
         (!is_closed).then_some(Order::Close)
     } else if release.position.phase == Phase::Aborting {
         standing.filter(|it| it.epoch < release.epoch && !is_closed).map(|_| Order::Back)
+    } else if let Some(share) = share {
+        let lags =
+            |it: &Standing| (it.epoch, it.share) < (release.epoch, share) || (it.is_held && it.epoch == release.epoch);
+        standing.is_none_or(lags).then_some(Order::Run(share))
     } else {
-        share.filter(|share| standing.is_none_or(|it| (it.epoch, it.share) < (release.epoch, *share))).map(Order::Run)
+        let is_moving = |it: &&Standing| it.state == Some(State::Deploying) && !it.is_held;
+        standing.filter(is_moving).filter(|it| (release.since..=release.epoch).contains(&it.epoch)).map(|_| Order::Hold)
     }
 }
 

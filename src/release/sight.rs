@@ -30,6 +30,7 @@ pub(crate) struct Standing {
     pub share: u32,
     pub reached: u32,
     pub restarts: u32,
+    pub is_held: bool,
     pub is_ailing: bool,
     pub is_stranded: bool,
 }

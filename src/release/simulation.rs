@@ -95,6 +95,7 @@ impl World {
                 share,
                 reached: share,
                 restarts: 0,
+                is_held: false,
                 is_ailing: false,
                 is_stranded: fails,
             }))
@@ -106,6 +107,7 @@ impl World {
                 let state = if share < 100 { State::Deploying } else { State::Running };
                 *sight = lease(if fails { State::Failed } else { state }, version, share);
             }
+            (Order::Hold, Sight::Lease(Some(it))) => it.is_held = true,
             (Order::Back, _) => *sight = lease(State::Running, "before".into(), 100),
             (Order::Close, _) => *sight = lease(State::Closed, version, 0),
             (Order::Apply { id, levels, .. }, Sight::Levels(now, change)) => {
@@ -249,6 +251,29 @@ fn a_failure_halts_the_waves_until_it_is_retried_superseded_or_aborted() {
         world.command(remedy).unwrap();
         world.pass(OVER.into());
         assert_eq!(world.state(), (state.0.into(), state.1));
+    }
+}
+
+#[test]
+fn a_location_in_mid_update_is_held_for_as_long_as_the_release_does_not_run_there() {
+    type Stop = fn(&mut World);
+    let stops: [(Stop, Option<Verb>); 3] = [
+        (|world| assert_eq!(world.command(Verb::Pause), Ok(true)), Some(Verb::Resume)),
+        (|world| assert!(world.failing.insert("l02".into())), Some(Verb::Resume)),
+        (|world| assert_eq!(world.command(run("v2")), Ok(true)), None),
+    ];
+    for (stop, remedy) in stops {
+        let mut world = begun(8);
+        let is_held = |world: &World| matches!(&world.sites["l03"], Sight::Lease(Some(it)) if it.is_held);
+        world.pass(220);
+        assert!(!is_held(&world));
+        stop(&mut world);
+        world.pass(30);
+        assert!(is_held(&world));
+        world.failing.clear();
+        remedy.into_iter().for_each(|verb| assert_eq!(world.command(verb), Ok(true)));
+        world.pass(OVER.into());
+        assert_eq!((world.state(), is_held(&world)), (("Done".into(), 8), false));
     }
 }
 

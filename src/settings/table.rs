@@ -199,7 +199,7 @@ const POLICIES: &[Definition] = &[
     setting!("router-mirrors", BOOL, policies.mirroring, value::boolean,
         "The Gateway supports the RequestMirror filter; one that does not answers 500 for the whole route"),
     setting!("max-rollout-duration", "DURATION", policies.longest_rollout, value::at_least_seconds(1),
-        "A canary or blue-green update fails after this long, pauses included"),
+        "A canary or blue-green update fails after this long, pauses included, unless it is a fleet's"),
     setting!("max-job-duration", "DURATION", policies.longest_job, value::at_least_seconds(1),
         "The longest deadline of a policy's job"),
     setting!("close-jobs-deadline", "DURATION", policies.close_deadline, value::duration,

@@ -319,6 +319,25 @@ impl World {
         assert_eq!((fleet.column("version"), &self.revisions()[1..]), (old, &revisions[1..]));
     }
 
+    fn a_pause_holds_steps_that_a_service_has_of_its_own(&self) {
+        let (fleet, first, id) = (&self.fleet, &self.daemons[0], &self.lease.id);
+        let rollout = || first.json(&format!("rollout status {id}"));
+        let steps = "drain: 2s, canary: [{weight: 50}, {pause: manual}, {weight: 60}, {pause: manual}]";
+        fleet.deploy(&version("v7", SERVER).replace("drain: 2s", steps), "--over 1h");
+        until("it waits at its own step", || rollout()["services"][0]["step"] == 1);
+        fleet.run("pause", "").ok();
+        until("it is held", || rollout()["paused"] == true);
+        assert_contains(&first.run(&format!("rollout promote {id}"), "").stderr, "`fleet resume` goes on");
+        fleet.run("resume", "").ok();
+        until("it is let go", || rollout()["paused"] == false);
+        first.run(&format!("rollout promote {id}"), "").ok();
+        until("it takes its next step", || rollout()["services"][0]["step"] == 3);
+        fleet.run("pause", "").ok();
+        until("it is held", || rollout()["paused"] == true);
+        fleet.run("abort --wait", "").ok();
+        assert_eq!(fleet.column("state"), ["started"; 3]);
+    }
+
     fn levels_go_in_waves_and_back(&self) {
         let fleet = &self.fleet;
         fleet.run("tune --cpu 30 --over 1h", "").ok();
@@ -357,6 +376,7 @@ fn releases_go_wave_by_wave_through_failures_outages_and_a_kill() {
     world.a_failure_stays_in_the_first_location();
     world.outages_stop_the_clock_and_an_abort_goes_back();
     world.a_newer_version_overtakes_one_in_flight();
+    world.a_pause_holds_steps_that_a_service_has_of_its_own();
     world.levels_go_in_waves_and_back();
     world.a_kill_is_for_good();
 }

@@ -3,11 +3,12 @@
 use std::{collections::BTreeSet, fs, process::Command};
 
 use serde_json::{Value, json};
+use tempfile::NamedTempFile;
 
 use crate::support::{
     assert_contains,
     cluster::{self, SHARED, name_of, uid_of},
-    daemon::Lease,
+    daemon::{Daemon, Lease},
     eventually,
     process::{Outcome, cluster_script, kubectl, leasehold, run},
     sdl::sdl,
@@ -109,6 +110,7 @@ fn it_installs_serves_and_leaves_without_touching_a_tenant() {
         "may write only to leases' namespaces",
     );
     doctor_names_each_fault(&release);
+    another_daemon_drives_it_as_a_location(&release);
 
     release.helm(
         "upgrade",
@@ -131,6 +133,22 @@ fn it_installs_serves_and_leaves_without_touching_a_tenant() {
     until("the daemon is gone", || SHARED.list(&format!("/api/v1/namespaces/{}/pods", release.0)).is_empty());
     assert_eq!((lease.pod("web"), record()), (tenant, Some(recorded)));
     lease.await_page("web", "served");
+}
+
+fn another_daemon_drives_it_as_a_location(release: &Release) {
+    let (driver, leases, file) = (Daemon::start(""), [Lease::new(), Lease::new()], NamedTempFile::new().unwrap());
+    let kubeconfig = cluster::directory().join("kubeconfig");
+    let locations = json!([
+        {"name": "chart", "server": format!("kube:{}", release.0), "kubeconfig": kubeconfig, "leases": {"shop": leases[0].id}},
+        {"name": "local", "server": format!("unix:{}", driver.socket().display()), "leases": {"shop": leases[1].id}},
+    ]);
+    fs::write(&file, json!({"driver": "local", "locations": locations}).to_string()).unwrap();
+    let fleet = |arguments: &str, stdin: &str| {
+        driver.run(&format!("fleet {arguments} --wait --timeout 2m --fleet {}", file.path().display()), stdin).ok()
+    };
+    fleet("deploy - --app shop --over 0s", &sdl(&json!({"web": {}})));
+    assert_contains(&release.cli(&format!("status {}", leases[0].id), "").ok(), "Running");
+    fleet("kill shop --yes", "");
 }
 
 fn doctor_names_each_fault(release: &Release) {

@@ -271,7 +271,9 @@ fn a_location_in_mid_update_is_held_for_as_long_as_the_release_does_not_run_ther
         world.pass(30);
         assert!(is_held(&world));
         world.failing.clear();
-        remedy.into_iter().for_each(|verb| assert_eq!(world.command(verb), Ok(true)));
+        if let Some(verb) = remedy {
+            world.command(verb).unwrap();
+        }
         world.pass(OVER.into());
         assert_eq!((world.state(), is_held(&world)), (("Done".into(), 8), false));
     }

@@ -21,7 +21,8 @@ const STEADY: Duration = Duration::from_secs(15);
 /// How often to look for an optional CRD on a cluster without it.
 const OPTIONAL_RETRY: Duration = Duration::from_mins(1);
 /// After an outage Kubernetes's own controllers need time to reconnect, and no pod moves until they have.
-const RECOVERY: Duration = Duration::from_secs(45);
+/// client-go backs off for up to a minute before it watches again, and once more before it lists.
+const RECOVERY: Duration = Duration::from_secs(130);
 /// A page is held as a tree while it is read, so this bounds the memory of a listing.
 const PAGE: u32 = 200;
 

@@ -99,7 +99,10 @@ fn it_installs_serves_and_leaves_without_touching_a_tenant() {
     let deploy = |services: &Value| release.cli(&format!("deploy - --lease {} --wait", lease.id), &sdl(services)).ok();
     let reader = json!({"env": ["PAGE=served"], "params": {"permissions": {"read": ["logs", "deployment", "events"]}}, "volume": "1Gi"});
     deploy(&json!({"web": reader}));
-    let ask = "wget -qO- --header \"Authorization: Bearer $(cat $AKASH_PROVIDER_METADATA_TOKEN_FILE)\" $AKASH_PROVIDER_METADATA_URL/v1/lease/namespace";
+    let ask = "wget -qO- --header \"Authorization: Bearer $(cat $AKASH_PROVIDER_METADATA_TOKEN_FILE)\" $AKASH_PROVIDER_METADATA_URL/v1/lease/namespace 2>&1; true";
+    until("the cluster routes to the new Service", || {
+        lease.shell("web", "wget -T 2 -qO /dev/null $AKASH_PROVIDER_METADATA_URL/openapi.json").is_some()
+    });
     assert_eq!(lease.shell("web", ask).unwrap(), lease.namespace);
     let tenant = lease.pod("web");
     every_metric_that_is_named_exists(&release.leader().1);

@@ -42,10 +42,11 @@ mod signature;
 #[path = "../../src/market/simulation/model.rs"]
 mod model;
 
-use std::{process::ExitCode, sync::RwLock};
+use std::process::ExitCode;
 
 use libtest_mimic::{Arguments, Trial};
 use support::Need;
+use tokio::sync::RwLock;
 
 /// Most tests wait on the cluster far more than they compute.
 const THREADS: usize = 4;
@@ -69,13 +70,14 @@ macro_rules! tests {
 }
 
 fn trial(test: &'static Test) -> Trial {
-    static CLUSTER: RwLock<()> = RwLock::new(());
+    // Unlike std's, this lock is fair, so tests take their turns in order.
+    static CLUSTER: RwLock<()> = RwLock::const_new(());
     let name = test.name.trim_start_matches("live::");
     let in_ci = std::env::var_os("CI").is_some_and(|value| !value.is_empty() && value != "false");
     let Some(reason) = test.needs.iter().find_map(|need| need.unmet()) else {
         return Trial::test(name, move || {
             let is_alone = test.needs.contains(&Need::Alone);
-            let _turn = (is_alone.then(|| CLUSTER.write()), (!is_alone).then(|| CLUSTER.read()));
+            let _turn = (is_alone.then(|| CLUSTER.blocking_write()), (!is_alone).then(|| CLUSTER.blocking_read()));
             (test.run)();
             Ok(())
         });
@@ -117,6 +119,6 @@ fn main() -> ExitCode {
     .collect();
     let wants_benchmarks = std::env::var_os("LEASEHOLD_BENCHMARK").is_some();
     tests.retain(|test| test.needs.contains(&Need::Benchmark) == wants_benchmarks);
-    tests.sort_by_key(|test| test.needs.contains(&Need::Alone));
+    tests.sort_by_key(|test| [Need::Last, Need::Alone].map(|need| test.needs.contains(&need)));
     libtest_mimic::run(&arguments, tests.into_iter().map(trial).collect()).exit_code()
 }

@@ -37,6 +37,8 @@ pub enum Need {
     Node,
     /// It disturbs the shared cluster, so no other test may run beside it.
     Alone,
+    /// It stops the shared API server, after which DNS, Services and policies can lag for two minutes.
+    Last,
     /// It measures, and is no test. `scripts/bench` runs it.
     Benchmark,
 }
@@ -46,7 +48,9 @@ impl Need {
         let unset = |name, fix| env::var_os(name).is_none().then(|| format!("{name} is not set; {fix}"));
         match self {
             Self::Corpus => unset("LEASEHOLD_CORPUS", "point it at the conformance corpus"),
-            Self::ControlPlane | Self::Alone | Self::Benchmark => unset("LEASEHOLD_CLUSTER", "run scripts/test"),
+            Self::ControlPlane | Self::Alone | Self::Last | Self::Benchmark => {
+                unset("LEASEHOLD_CLUSTER", "run scripts/test")
+            }
             Self::Node => (!fs::exists("examples/typescript/dist/main.js").unwrap())
                 .then(|| "install Node and npm, and run scripts/test".into()),
             Self::Pods => Self::ControlPlane.unmet().or_else(|| {

@@ -101,7 +101,7 @@ fn it_installs_serves_and_leaves_without_touching_a_tenant() {
     deploy(&json!({"web": reader}));
     let ask = "wget -qO- --header \"Authorization: Bearer $(cat $AKASH_PROVIDER_METADATA_TOKEN_FILE)\" $AKASH_PROVIDER_METADATA_URL/v1/lease/namespace 2>&1; true";
     until("the cluster routes to the new Service", || {
-        lease.shell("web", "wget -T 2 -qO /dev/null $AKASH_PROVIDER_METADATA_URL/openapi.json").is_some()
+        lease.shell("web", "timeout 2 wget -qO- $AKASH_PROVIDER_METADATA_URL/openapi.json").is_some()
     });
     assert_eq!(lease.shell("web", ask).unwrap(), lease.namespace);
     let tenant = lease.pod("web");

@@ -76,7 +76,7 @@ fn trial(test: &'static Test) -> Trial {
     let in_ci = std::env::var_os("CI").is_some_and(|value| !value.is_empty() && value != "false");
     let Some(reason) = test.needs.iter().find_map(|need| need.unmet()) else {
         return Trial::test(name, move || {
-            let is_alone = test.needs.contains(&Need::Alone);
+            let is_alone = test.needs.iter().any(|need| matches!(need, Need::Alone | Need::Last));
             let _turn = (is_alone.then(|| CLUSTER.blocking_write()), (!is_alone).then(|| CLUSTER.blocking_read()));
             (test.run)();
             Ok(())

@@ -26,7 +26,7 @@ crate::tests! {
     a_pod_without_a_token_is_known_by_its_address_if_the_operator_allows: Pods;
     grpc_over_tls_has_the_same_data: Pods;
     in_the_cluster_the_service_selects_the_daemons_pods: ControlPlane;
-    every_replica_answers_while_the_api_server_is_down: Pods, Alone, Last;
+    every_replica_answers_while_the_api_server_is_down: Pods, Last;
 }
 
 /// The node's own address, in the network namespace that the tests run in.

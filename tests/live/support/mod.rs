@@ -37,7 +37,7 @@ pub enum Need {
     Node,
     /// It disturbs the shared cluster, so no other test may run beside it.
     Alone,
-    /// It stops the shared API server, after which DNS, Services and policies can lag for two minutes.
+    /// It runs alone and stops the shared API server, after which DNS, Services and policies can lag for two minutes.
     Last,
     /// It measures, and is no test. `scripts/bench` runs it.
     Benchmark,

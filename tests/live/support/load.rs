@@ -18,7 +18,8 @@ impl Load {
     pub fn start(targets: &[(&str, u64)]) -> Self {
         let directory = tempfile::tempdir().unwrap();
         let fetch = |(host, port): &(&str, u64)| {
-            format!("timeout 10 busybox wget -qO- --header 'Host: {host}' http://{NODE}:{port}/ 2>&1 || echo FAILED;")
+            let wget = format!("timeout 10 busybox wget -qO- --header 'Host: {host}' http://{NODE}:{port}/");
+            format!(r#"page=$({wget} 2>&1) || page="FAILED: ${{page:-timed out}}"; echo "$page";"#)
         };
         let (fetches, place) = (targets.iter().map(fetch).collect::<String>(), directory.path().display());
         let script =
@@ -45,9 +46,8 @@ impl Load {
         fs::write(self.directory.path().join("stop"), "").unwrap();
         self.process.0.wait().unwrap();
         let pages = self.pages();
-        let failures: Vec<_> =
-            pages.iter().enumerate().filter(|(_, page)| page.starts_with("wget") || *page == "FAILED").collect();
-        assert!(failures.is_empty(), "of {} requests: {failures:?}", pages.len());
+        let runs: Vec<_> = pages.chunk_by(String::eq).map(|run| format!("{} x {}", run.len(), run[0])).collect();
+        assert!(pages.iter().all(|page| !page.starts_with("FAILED")), "requests failed: {}", runs.join(", "));
         pages
     }
 }

@@ -40,7 +40,7 @@ crate::tests! {
 }
 
 const FLAGS: &str = "--router-drain 2s";
-const PROBED: &str = "readiness: {tcp: 8080, period: 1s}, drain: 2s";
+const PROBED: &str = "readiness: {tcp: 8080, period: 1s}, drain: 5s";
 
 fn web(page: &str, policy: &str) -> Value {
     json!({"web": {"env": [format!("PAGE={page}"), format!("LEASEHOLD_POLICY={{{PROBED}, {policy}}}")]}})
@@ -387,10 +387,12 @@ fn a_tenant_steers_a_canary_on_a_raw_port() {
 }
 
 fn a_surge_keeps_serving_and_needs_the_allowance() {
-    let mut site = Site::start("", &web("v1", "surge: 1"));
-    let load = site.load();
-    site.daemon.deploy(&site.lease, &web("v2", "surge: 1")).ok();
-    site.lease.await_page("web", "v2");
+    // Behind the gateway, as the ingress router goes on sending requests to a pod that has been told to stop.
+    let daemon = Daemon::start(&format!("{FLAGS} --ingress-mode gateway-api"));
+    let mut site = Site::on(daemon, 8000, &web("v1", ""));
+    let (load, old) = (site.load(), SHARED.ready_pod(&site.lease.namespace, "web"));
+    site.daemon.deploy(&site.lease, &web("v2", "surge: 1, minReady: 3s")).ok();
+    until("the old pod is gone", || SHARED.get(&site.lease.path(&format!("v1 pods/{}", name_of(&old)))).is_none());
     assert_eq!(versions(&load.finish()), ["v1", "v2"]);
 
     site.daemon.stop("TERM");

@@ -45,8 +45,7 @@ impl<'a> Walk<'a> {
     fn compare(&mut self, path: String, wanted: &'a Value, live: &'a Value) {
         match (wanted, live) {
             (Value::Null, _) => {}
-            // The API server leaves out what is zero or empty.
-            (_, Value::Null) if is_zero(wanted) => {}
+            (_, Value::Null) if is_omitted_by_the_api_server(&path, wanted) => {}
             (Value::Object(fields), Value::Object(_) | Value::Null) => {
                 for (key, value) in fields.iter().filter(|(key, value)| *value != at(live, &[key])) {
                     self.compare(format!("{path}.{key}"), value, at(live, &[key]));
@@ -88,8 +87,11 @@ impl<'a> Walk<'a> {
     }
 }
 
-fn is_zero(value: &Value) -> bool {
-    *value == false || *value == 0 || *value == ""
+/// Whether the API server stores this value as an absent field. It does so for zero and for empty text. It keeps a
+/// `false` wherever absent could mean `true`, as for `automountServiceAccountToken`; a mount's `readOnly` is the one
+/// field that we send as `false` and that is not of that kind.
+fn is_omitted_by_the_api_server(path: &str, value: &Value) -> bool {
+    *value == 0 || *value == "" || (*value == false && path.ends_with(".readOnly"))
 }
 
 /// The lists that server-side apply merges by key, so that others may add to them.

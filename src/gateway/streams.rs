@@ -132,8 +132,10 @@ impl Gateway {
 fn service_of(event: &Event, observed: &Observed) -> Option<String> {
     let (kind, name) = event.object.split_once('/').filter(|(kind, _)| *kind != "Namespace")?;
     let object = observed.objects.iter().find(|((known, called), _)| known.as_str() == kind && called == name);
-    let labelled =
-        object.and_then(|(_, live)| live.service.clone()).or_else(|| observed.pods.get(name)?.service.clone());
+    let pod = observed.pods.get(name).map(|pod| &**pod).or_else(|| observed.pods_of_job(name).next());
+    let of_pod = pod.and_then(|pod| pod.service.as_deref().or(pod.job_service.as_deref()));
+    let of_object = object.and_then(|(_, live)| live.service.as_deref().or(live.canary_of.as_deref()));
+    let labelled = of_object.or(of_pod).map(String::from);
     labelled.or_else(|| {
         let names = report::services(observed).into_iter().map(|(service, _)| service.name.clone());
         names

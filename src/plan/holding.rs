@@ -101,7 +101,7 @@ pub(super) fn allowance<'a>(observed: &Observed, spec: &'a Spec) -> Option<&'a A
 
 /// Room for the service's next job, unless one is on a node now.
 fn job_slot(observed: &Observed, spec: &Spec, service: &Service, settings: &Settings) -> Option<Batch> {
-    let is_its_job = |pod: &Pod| pod.job.as_deref().is_some_and(|job| job.starts_with(&service.name));
+    let is_its_job = |pod: &Pod| pod.job_service.as_deref() == Some(service.name.as_str());
     let has_one = observed.pods.values().any(|pod| is_its_job(pod) && !pod.dead && pod.usage.node.is_some());
     let (bare, group) = (job::bare(service), Group { name: String::new(), services: Vec::new() });
     let shape = || Pin::new(&spec.lease, &group, &bare, settings, &Rendering::default()).shape(&bare).clone();

@@ -25,6 +25,8 @@ pub(crate) struct Pod {
     pub is_proof: bool,
     pub is_canary: bool,
     pub job: Option<Box<str>>,
+    /// The service that a Job's pod works for.
+    pub job_service: Option<Box<str>>,
     /// Its ReplicaSet's.
     pub hash: Option<Box<str>>,
     /// See [`template_of`].
@@ -78,6 +80,7 @@ impl Pod {
         let rank = stable_name
             .and_then(|name| name.rsplit('-').next())
             .or(text_at(pod, &["metadata", "annotations", super::ranks::ANNOTATION]));
+        let job = text_at(pod, &["metadata", "labels", labels::JOB]);
         Self {
             name: metadata(pod, "name"),
             ip: text_at(pod, &["status", "podIP"]).and_then(|ip| ip.parse().ok()),
@@ -87,7 +90,9 @@ impl Pod {
             service: text_at(pod, &["metadata", "labels", labels::SERVICE]).map(Into::into),
             is_proof: text_at(pod, &["metadata", "labels", proof::LABEL]).is_some(),
             is_canary: text_at(pod, &["metadata", "labels", labels::CANARY]).is_some(),
-            job: text_at(pod, &["metadata", "labels", labels::JOB]).map(Into::into),
+            job: job.map(Into::into),
+            // The Job's name cannot tell: it may be shortened, and one service's name may start with another's.
+            job_service: job.and(text_at(pod, &["spec", "containers", "0", "name"])).map(Into::into),
             hash: text_at(pod, &["metadata", "labels", labels::TEMPLATE_HASH]).map(Into::into),
             template: template_of(pod),
             created,

@@ -122,12 +122,16 @@ pub(crate) fn unhealthy_since(
 }
 
 pub(crate) fn presence(observed: &Observed) -> Presence {
-    let Some(Record { spec, status, .. }) = observed.readable_record() else {
+    let Some(Record { spec, status, generation, .. }) = observed.readable_record() else {
         return if observed.is_empty() { Presence::Absent } else { Presence::Present };
     };
-    match (spec.state, status.condition(super::status::READY).filter(|_| !status.is_ready())) {
+    // A status from before the latest command, such as a resume, says nothing about the lease now.
+    let is_current = status.observed_generation >= *generation;
+    match (spec.state, status.condition(super::status::READY)) {
         (Wanted::Closed, _) => Presence::Closed,
-        (Wanted::Active, Some(unready)) => Presence::UnreadySince(unready.last_transition_time.0),
+        (Wanted::Active, Some(ready)) if is_current && !status.is_ready() => {
+            Presence::UnreadySince(ready.last_transition_time.0)
+        }
         _ => Presence::Present,
     }
 }

@@ -27,6 +27,11 @@ impl Status {
     pub fn is_ready(&self) -> bool {
         self.condition(READY).is_some_and(|condition| condition.status == "True")
     }
+
+    /// Whether it was written while the lease was suspended.
+    fn is_suspended(&self) -> bool {
+        self.phase == State::Suspended.as_str()
+    }
 }
 
 /// `record` is the one that was planned from; `observed` also has the plan's own writes.
@@ -73,9 +78,13 @@ pub(crate) fn next(
         (PROGRESSING, status.progressing_since.is_some(), progress),
         (RECONCILED, problem.is_none(), problem.map_or(("Applied", String::new()), |problem| ("Error", problem))),
     ];
+    // A lease is closed on chain for having been unready too long, and a suspension must not count towards that.
+    let is_resuming = old.is_suspended() && spec.state == Wanted::Active;
     let condition = |(kind, holds, (reason, message)): (&str, bool, (&str, String))| {
         let value = if holds { "True" } else { "False" };
-        let since = old.condition(kind).filter(|old| old.status == value).map(|old| old.last_transition_time.clone());
+        let starts_again = kind == READY && is_resuming;
+        let unchanged = old.condition(kind).filter(|old| old.status == value && !starts_again);
+        let since = unchanged.map(|old| old.last_transition_time.clone());
         Condition {
             type_: kind.into(),
             status: value.into(),

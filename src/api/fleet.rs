@@ -44,7 +44,12 @@ fn location(given: wire::FleetLocation) -> Result<Location, Status> {
 }
 
 fn command(name: String, locations: Vec<wire::FleetLocation>, verb: Verb) -> Result<Command, Status> {
-    Ok(Command { name, locations: locations.into_iter().map(location).collect::<Result<_, _>>()?, verb })
+    Ok(Command {
+        request_id: crate::daemon::intake::new_request_id(),
+        name,
+        locations: locations.into_iter().map(location).collect::<Result<_, _>>()?,
+        verb,
+    })
 }
 
 pub(crate) fn describe(release: &Release, now: Timestamp) -> wire::FleetRelease {

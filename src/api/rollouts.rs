@@ -7,6 +7,7 @@ use tonic::{Request, Response, Status};
 use super::{service::Reply, wire};
 use crate::{
     daemon::{Daemon, intake::new_request_id},
+    json::non_empty,
     plan::{
         intake::{self, Command},
         report,
@@ -51,11 +52,10 @@ impl Rollouts {
         request: Request<wire::RolloutRequest>,
         command: Option<Command>,
     ) -> Reply<wire::RolloutStatus> {
-        let name = request.into_inner().lease;
+        let wire::RolloutRequest { lease: name, request_id, .. } = request.into_inner();
         if let Some(command) = command {
-            self.0
-                .submit(intake::Request { id: new_request_id(), lease: self.0.identify(&name).await?, command })
-                .await?;
+            let id = non_empty(&request_id).map_or_else(new_request_id, Into::into);
+            self.0.submit(intake::Request { id, lease: self.0.identify(&name).await?, command }).await?;
         }
         let (_, observed) = self.0.find(&name).await?;
         let record =

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use clap::{Args, Subcommand};
+use tonic::{Code, Status};
 
 use super::{
     Failure,
@@ -10,7 +11,10 @@ use super::{
     leases::Lease,
     output::{self, Format, table},
 };
-use crate::api::wire::{RolloutMetric, RolloutRequest, RolloutStatus, ServiceRollout};
+use crate::{
+    api::wire::{RolloutMetric, RolloutRequest, RolloutStatus, ServiceRollout},
+    daemon::intake::new_request_id,
+};
 
 const POLL: Duration = Duration::from_millis(500);
 
@@ -46,6 +50,9 @@ pub(super) struct Promotion {
     /// Skip all steps that are left
     #[arg(long)]
     full: bool,
+    /// Any text of up to 64 bytes. The same command with the same id does not promote a second step
+    #[arg(long, value_name = "ID")]
+    request_id: Option<String>,
 }
 
 impl RolloutCommand {
@@ -57,11 +64,17 @@ impl RolloutCommand {
                 (&with.own, false, with.output, &with.connection)
             }
         };
-        let (mut client, request) =
-            (connection.link().await?.rollouts(), RolloutRequest { lease: lease.lease.clone(), full });
+        let request_id = match &self {
+            Self::Promote(with) => with.own.request_id.clone().unwrap_or_else(new_request_id),
+            _ => String::new(),
+        };
+        let mut client = connection.link().await?.rollouts();
+        let request = RolloutRequest { lease: lease.lease.clone(), full, request_id };
         let reply = match &self {
             Self::Status(_) => client.status(request.clone()).await,
-            Self::Promote(_) => client.promote(request.clone()).await,
+            Self::Promote(_) => {
+                client.promote(request.clone()).await.map_err(|error| with_retry_advice(error, &request))
+            }
             Self::Pause(_) => client.pause(request.clone()).await,
             Self::Resume(_) => client.resume(request.clone()).await,
             Self::Abort(_) => client.abort(request.clone()).await,
@@ -96,6 +109,18 @@ impl RolloutCommand {
             }
         }
     }
+}
+
+/// A promotion that got no answer may have been stored, and sending it again under a new id would end the next pause too.
+fn with_retry_advice(error: Status, request: &RolloutRequest) -> Status {
+    if error.code() != Code::Unavailable {
+        return error;
+    }
+    Status::unavailable(format!(
+        "{}; add `--request-id {}` when you send it again",
+        error.message(),
+        request.request_id
+    ))
 }
 
 fn service(it: &ServiceRollout) -> String {

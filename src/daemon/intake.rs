@@ -76,11 +76,11 @@ impl Daemon {
             },
         };
         drop((hostnames, promise));
-        let made_by_us = change.spec.revisions.iter().any(|entry| entry.request == request.id);
+        // A request that is sent again gets the answer that it would have had.
         Ok(Accepted {
-            revision: change.spec.revision,
+            revision: change.spec.revision_made_by(&request.id).unwrap_or(change.spec.revision),
             generation,
-            changed: made_by_us || old.is_none_or(|old| old.spec != change.spec),
+            changed: change.spec.has_handled(&request.id) || old.is_none_or(|old| old.spec != change.spec),
             warnings: change.warnings.iter().map(Warning::from).collect(),
         })
     }

@@ -35,8 +35,10 @@ impl Daemon {
                     .into(),
             ));
         }
-        let changed =
-            old.as_ref().is_none_or(|old| (old.spec.epoch, &old.spec.position) != (release.epoch, &release.position));
+        let changed = old.as_ref().is_none_or(|old| {
+            let is_repeat = old.spec.handled_requests.contains(&command.request_id);
+            is_repeat || (old.spec.epoch, &old.spec.position) != (release.epoch, &release.position)
+        });
         Ok((Decided { release, changed, warnings }, old))
     }
 

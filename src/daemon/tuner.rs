@@ -69,13 +69,20 @@ impl Daemon {
     }
 
     /// Gives the version of the record that has the command's effect.
-    pub(super) async fn store_tuning(self: &Arc<Self>, command: Command) -> Result<u64, Rejection> {
+    pub(super) async fn store_tuning(self: &Arc<Self>, request_id: String, command: Command) -> Result<u64, Rejection> {
         let decision = self.compute(move |daemon, settings| {
             if let Command::Apply { levels, .. } = &command {
                 daemon.check_levels(levels)?;
             }
             let old = daemon.tuning()?;
-            let new = command::decide(&command, &old.spec, &daemon.cluster.index.leases(), settings, Timestamp::now())?;
+            let new = command::decide(
+                &request_id,
+                &command,
+                &old.spec,
+                &daemon.cluster.index.leases(),
+                settings,
+                Timestamp::now(),
+            )?;
             Ok((old, new))
         });
         let (old, new) = decision.await?;

@@ -7,7 +7,7 @@ use tokio::time::{Instant, sleep, timeout};
 
 use super::{
     Daemon,
-    intake::{Accepted, unavailable},
+    intake::{Accepted, new_request_id, unavailable},
     leadership::Leader,
     market::{Answer, Question},
     releases::Decided,
@@ -41,7 +41,12 @@ pub(super) enum Write {
         lifetime: Duration,
     },
     Release(OrderId),
+    /// As a replica of an earlier release sends it, with no request id.
     Tune(Command),
+    TuneOnce {
+        request_id: String,
+        command: Command,
+    },
     Fleet(release::command::Command),
     /// Only the leader knows the market, so reads go there too.
     Market(Question),
@@ -113,7 +118,8 @@ impl Daemon {
     }
 
     pub async fn tune(self: &Arc<Self>, command: Command) -> Result<(), Rejection> {
-        let Written::Tuned(version) = self.write(Write::Tune(command)).await? else { return Err(mismatch()) };
+        let write = Write::TuneOnce { request_id: new_request_id(), command };
+        let Written::Tuned(version) = self.write(write).await? else { return Err(mismatch()) };
         catch_up(|| self.tuning().is_ok_and(|stored| stored.version() >= version)).await;
         Ok(())
     }
@@ -183,7 +189,8 @@ impl Daemon {
             }
             Write::Market(question) => Written::Market(self.answer_about_market(question).await?.into()),
             Write::Fleet(command) => Written::Fleet(self.store_release(&command).await?.into()),
-            Write::Tune(command) => Written::Tuned(self.store_tuning(command).await?),
+            Write::Tune(command) => Written::Tuned(self.store_tuning(String::new(), command).await?),
+            Write::TuneOnce { request_id, command } => Written::Tuned(self.store_tuning(request_id, command).await?),
         })
     }
 }

@@ -139,8 +139,10 @@ impl Gateway {
                     (Scope::Shell, _) => self.open_shell(visit, request),
                     (Scope::Logs | Scope::Events, _) => self.open_stream(visit, scope, request).await,
                     (_, ["rollout", order @ ..]) => {
-                        let is_full = query(&request).get("full").is_some_and(|text| boolean(text) == Ok(true));
-                        Ok(json(&self.rollout(&visit, order.first().copied(), is_full).await?))
+                        let query = query(&request);
+                        let is_full = query.get("full").is_some_and(|text| boolean(text) == Ok(true));
+                        let request_id = query.get("request_id").map(String::as_str);
+                        Ok(json(&self.rollout(&visit, order.first().copied(), is_full, request_id).await?))
                     }
                     (_, [_, service, _]) => self.service_status(visit.narrowed(vec![(*service).into()])?).await,
                     _ => self.describe(&visit, scope).await,

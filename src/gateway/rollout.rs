@@ -5,6 +5,7 @@ use serde_json::{Value, json};
 use super::{Gateway, Refusal, caller::Visit, grants::Services};
 use crate::{
     daemon::intake::new_request_id,
+    json::non_empty,
     plan::{
         intake::{Command, Request},
         steering::{self, Order},
@@ -13,7 +14,13 @@ use crate::{
 
 impl Gateway {
     /// An update is the whole lease's, so a token for some of its services may neither see nor steer it.
-    pub(super) async fn rollout(&self, visit: &Visit, order: Option<&str>, is_full: bool) -> Result<Value, Refusal> {
+    pub(super) async fn rollout(
+        &self,
+        visit: &Visit,
+        order: Option<&str>,
+        is_full: bool,
+        request_id: Option<&str>,
+    ) -> Result<Value, Refusal> {
         if visit.services != Services::All {
             return Err(Refusal::Unauthorized);
         }
@@ -28,7 +35,8 @@ impl Gateway {
                 _ => return Err(Refusal::NotImplemented),
             };
             let lease = self.observe(visit).await?.id().ok_or_else(Refusal::no_lease)?;
-            self.daemon.submit(Request { id: new_request_id(), lease, command }).await?;
+            let id = request_id.and_then(non_empty).map_or_else(new_request_id, Into::into);
+            self.daemon.submit(Request { id, lease, command }).await?;
         }
         let observed = self.observe(visit).await?;
         let record = observed.readable_record().ok_or_else(Refusal::no_lease)?;

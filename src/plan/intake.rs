@@ -14,6 +14,7 @@ use super::{
     membership::Directive,
     observed::{Observed, Record},
     pin::{Pin, Rendering, Restart, same_shape},
+    progressive::Canary,
     record::{Allowance, RevisionEntry, RevisionState, Spec, Wanted},
     report,
     revision::Revision,
@@ -119,27 +120,29 @@ pub(crate) fn decide(request: &Request, observed: &Observed, around: &Surroundin
     }
     let record = observed.readable_record();
     let intake = Intake { request, observed, record, around };
-    if let Some(record) = record.filter(|record| record.spec.revisions.iter().any(|entry| entry.request == request.id))
-    {
+    if let Some(record) = record.filter(|record| record.spec.has_handled(&request.id)) {
         return Ok(Change::of_spec(record.spec.clone()));
     }
-    match &request.command {
+    let mut change = match &request.command {
         Command::Deploy { document, group, on_chain } => {
             let mut change = intake.deploy(document, group.as_deref())?;
             change.spec.on_chain |= on_chain;
-            Ok(change)
+            change
         }
-        Command::Rollback { revision } => intake.rollback(*revision),
-        Command::Restart { services, pull } => intake.restart(services, *pull),
-        Command::Suspend { reason } => intake.set_state(Wanted::Suspended, reason),
-        Command::Resume => intake.set_state(Wanted::Active, ""),
-        Command::Close { reason } => intake.set_state(Wanted::Closed, reason),
-        Command::Steer(order) => {
-            intake.check_active().and_then(|()| steering::steer(intake.recorded()?, *order)).map(Change::of_spec)
-        }
-        Command::Retry => intake.retry(),
-        Command::Follow(directive) => intake.follow(directive),
+        Command::Rollback { revision } => intake.rollback(*revision)?,
+        Command::Restart { services, pull } => intake.restart(services, *pull)?,
+        Command::Suspend { reason } => intake.set_state(Wanted::Suspended, reason)?,
+        Command::Resume => intake.set_state(Wanted::Active, "")?,
+        Command::Close { reason } => intake.set_state(Wanted::Closed, reason)?,
+        Command::Steer(order) => intake.check_active().and_then(|()| intake.steer(*order))?,
+        Command::Retry => intake.retry()?,
+        // A directive's epoch makes a repeat harmless, and there are many of them.
+        Command::Follow(directive) => return intake.follow(directive),
+    };
+    if record.is_none_or(|record| record.spec != change.spec) {
+        change.spec.handled_requests.add(&request.id);
     }
+    Ok(change)
 }
 
 pub(super) struct Intake<'a> {
@@ -184,6 +187,12 @@ impl Intake<'_> {
             spec => Spec { state, reason: reason.into(), ..spec },
         };
         Ok(Change::of_spec(spec))
+    }
+
+    pub fn steer(&self, order: Order) -> Result<Change, Rejection> {
+        let record = self.recorded()?;
+        let canaries = Canary::all(self.observed, record, self.around.settings, self.around.now);
+        steering::steer(record, &canaries, order).map(Change::of_spec)
     }
 
     fn check_active(&self) -> Result<(), Rejection> {

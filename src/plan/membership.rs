@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use super::{
     intake::{Change, Intake, Rejection},
     record::{RevisionState, Spec, Wanted},
-    steering::{self, Order},
+    steering::Order,
 };
 use crate::{
     builder::policy,
@@ -125,7 +125,7 @@ impl Intake<'_> {
                 Ok(change)
             }
             // With no way back, at least the traffic leaves the new version.
-            _ if is_updating => steering::steer(record, Order::Abort).map(Change::of_spec),
+            _ if is_updating => self.steer(Order::Abort),
             Some(Err(rejection)) => Err(rejection),
             None => Ok(Change::of_spec(self.spec())),
         }

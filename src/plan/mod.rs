@@ -17,6 +17,7 @@ mod converge;
 pub(crate) mod drift;
 pub(crate) mod evidence;
 pub(crate) mod handback;
+pub(crate) mod handled;
 pub(crate) mod holding;
 pub(crate) mod hostnames;
 pub(crate) mod intake;

@@ -8,12 +8,12 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{cause::Cause, membership::Membership, progressive::Tracks, resize::Requests};
+use super::{cause::Cause, handled::HandledRequests, membership::Membership, progressive::Tracks, resize::Requests};
 use crate::{capacity::reservation::Reservation, format::FORMAT, json::put, lease::LeaseId, tune::record::Tuning};
 
 /// On our CRDs. It rises whenever a schema gains a field, which an older schema would silently drop.
 pub(crate) const SCHEMA_ANNOTATION: &str = "leasehold.dev/schema";
-pub(crate) const SCHEMA: u32 = 7;
+pub(crate) const SCHEMA: u32 = 8;
 
 /// What a lease should be.
 #[derive(CustomResource, Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -75,6 +75,9 @@ pub(crate) struct Spec {
     /// Its close jobs may delay its removal until then.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub close_jobs_until: Option<Time>,
+    /// The latest requests that changed it.
+    #[serde(default, skip_serializing_if = "HandledRequests::is_empty")]
+    pub handled_requests: HandledRequests,
 }
 
 impl Spec {
@@ -97,7 +100,18 @@ impl Spec {
             steering: None,
             fleet: None,
             close_jobs_until: None,
+            handled_requests: HandledRequests::default(),
         }
+    }
+
+    /// The revision that the request with this id made, if it is still kept.
+    pub fn revision_made_by(&self, request: &str) -> Option<u32> {
+        self.revisions.iter().find(|entry| entry.request == request).map(|entry| entry.number)
+    }
+
+    /// Whether the request with this id has changed the record.
+    pub fn has_handled(&self, request: &str) -> bool {
+        self.handled_requests.contains(request) || self.revision_made_by(request).is_some()
     }
 
     /// Whether the wanted revision goes back to an earlier one.

@@ -30,8 +30,8 @@ pub(crate) enum Order {
     Abort,
 }
 
-pub(super) fn steer(record: &Record, order: Order) -> Result<Spec, Rejection> {
-    let (mut steering, tracks) = (Canary::steering(record), &record.status.rollouts);
+pub(super) fn steer(record: &Record, canaries: &[Canary<'_>], order: Order) -> Result<Spec, Rejection> {
+    let mut steering = Canary::steering(record);
     let is_pending = record.status.state_of(record.spec.revision) == RevisionState::Pending;
     let has_steps = record.spec.revisions.last().is_some_and(|entry| !entry.allowance.canaries.is_empty());
     if !(is_pending && (has_steps || order == Order::Abort)) && !(order == Order::Abort && steering.aborted) {
@@ -48,7 +48,9 @@ pub(super) fn steer(record: &Record, order: Order) -> Result<Spec, Rejection> {
         }
         Order::Promote if steering.paused => steering.paused = false,
         Order::Promote => {
-            steering.promoted = tracks.iter().map(|(name, track)| (name.clone(), track.position.step)).collect();
+            // The step of an earlier revision's canary, which is leaving, is no step of this one.
+            let stepping = canaries.iter().filter(|canary| canary.is_stored && canary.track.stage == Stage::Stepping);
+            steering.promoted = stepping.map(|canary| (canary.name().into(), canary.track.position.step)).collect();
         }
         Order::PromoteFully => (steering.full, steering.paused) = (true, false),
         Order::Pause | Order::Resume => steering.paused = order == Order::Pause,

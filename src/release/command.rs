@@ -13,7 +13,7 @@ use crate::{
     diagnostic::quote,
     format::FORMAT,
     lease::{LeaseId, dns},
-    plan::intake::Rejection,
+    plan::{handled::HandledRequests, intake::Rejection},
     rollout::{Phase, Position, floored},
     sdl::Document,
     tune::record::Levels,
@@ -35,6 +35,9 @@ pub(crate) struct Location {
 /// Travels between replicas as JSON.
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct Command {
+    /// Makes a retry harmless.
+    #[serde(default)]
+    pub request_id: String,
     pub name: String,
     pub locations: Vec<Location>,
     pub verb: Verb,
@@ -64,7 +67,18 @@ pub(crate) fn decide(
     old: Option<&Release>,
     now: Timestamp,
 ) -> Result<(Release, Vec<String>), Rejection> {
-    let Command { name, locations, verb } = command;
+    if let Some(old) = old.filter(|old| old.handled_requests.contains(&command.request_id)) {
+        return Ok((old.clone(), Vec::new()));
+    }
+    let (mut release, warnings) = next(command, old, now)?;
+    if old != Some(&release) {
+        release.handled_requests.add(&command.request_id);
+    }
+    Ok((release, warnings))
+}
+
+fn next(command: &Command, old: Option<&Release>, now: Timestamp) -> Result<(Release, Vec<String>), Rejection> {
+    let Command { name, locations, verb, .. } = command;
     check_name(name)?;
     require(locations.len() <= MOST_LOCATIONS, || format!("a fleet has up to {MOST_LOCATIONS} locations"))?;
     let mut names = BTreeSet::new();
@@ -213,6 +227,7 @@ impl Release {
             over_seconds: 0,
             position: Position::start(now).stopped(Phase::Aborted, String::new(), now),
             watch: Watch::start(now),
+            handled_requests: HandledRequests::default(),
         }
     }
 
@@ -285,11 +300,35 @@ mod tests {
             group: group.map(Into::into),
         };
         let verb = Verb::Submit { goal: Goal::Run { document: file.to_string() }, over_seconds: 0 };
-        let command = Command { name: "shop".into(), locations: locations.iter().map(location).collect(), verb };
+        let command = Command {
+            request_id: "submit".into(),
+            name: "shop".into(),
+            locations: locations.iter().map(location).collect(),
+            verb,
+        };
         let (release, warnings) =
             decide(&command, None, Timestamp::UNIX_EPOCH).map_err(|refusal| refusal.to_string())?;
         let placed = |name: &String| format!("{name}={}", release.sites[name].group.as_ref().unwrap());
         Ok((release.waves.iter().flatten().map(placed).collect(), warnings))
+    }
+
+    #[test]
+    fn a_resume_that_is_sent_again_does_not_end_a_later_halt() {
+        let now = Timestamp::UNIX_EPOCH;
+        let halt = |release: Release| Release {
+            position: Position::start(now).stopped(Phase::Halted, "a pod died".into(), now),
+            ..release
+        };
+        let resume = |id: &str, release: &Release| {
+            let command =
+                Command { request_id: id.into(), name: "shop".into(), locations: Vec::new(), verb: Verb::Resume };
+            decide(&command, Some(release), now).unwrap().0
+        };
+        let resumed = resume("first", &halt(Release::blank("shop", now)));
+        assert_eq!(resumed.position.phase, Phase::Running);
+        let halted_again = halt(resumed);
+        assert_eq!(resume("first", &halted_again).position.phase, Phase::Halted);
+        assert_eq!(resume("second", &halted_again).position.phase, Phase::Running);
     }
 
     #[test]

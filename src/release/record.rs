@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     lease::LeaseId,
+    plan::handled::HandledRequests,
     rollout::{Phase, Position},
     tune::record::Levels,
 };
@@ -33,6 +34,9 @@ pub(crate) struct Release {
     pub over_seconds: u32,
     pub position: Position,
     pub watch: Watch,
+    /// The latest requests that changed it.
+    #[serde(default, skip_serializing_if = "HandledRequests::is_empty")]
+    pub handled_requests: HandledRequests,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]

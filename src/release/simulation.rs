@@ -78,7 +78,12 @@ impl World {
     fn command(&mut self, verb: Verb) -> Result<bool, Rejection> {
         let location =
             |name: &String| Location { name: name.clone(), access: Access::default(), lease: None, group: None };
-        let command = Command { name: self.name.into(), locations: self.sites.keys().map(location).collect(), verb };
+        let command = Command {
+            request_id: String::new(),
+            name: self.name.into(),
+            locations: self.sites.keys().map(location).collect(),
+            verb,
+        };
         let (new, _) = command::decide(&command, self.release.as_ref(), at(self.second))?;
         Ok(self.release.replace(new) != self.release)
     }

@@ -37,8 +37,27 @@ fn conflict(text: &str) -> Rejection {
     Rejection::Conflict(text.into())
 }
 
-/// `settings` are those in effect. The result equals `old` if there is nothing to store.
+/// `settings` are those in effect. The result equals `old` if there is nothing to store, as when the request with this
+/// id has been stored before.
 pub(crate) fn decide(
+    request_id: &str,
+    command: &Command,
+    old: &Spec,
+    leases: &Leases,
+    settings: &Settings,
+    now: Timestamp,
+) -> Result<Spec, Rejection> {
+    if old.handled_requests.contains(request_id) {
+        return Ok(old.clone());
+    }
+    let mut new = next(command, old, leases, settings, now)?;
+    if new != *old {
+        new.handled_requests.add(request_id);
+    }
+    Ok(new)
+}
+
+fn next(
     command: &Command,
     old: &Spec,
     leases: &Leases,
@@ -74,7 +93,7 @@ pub(crate) fn decide(
             Ok(if is_repeat && was_done && !is_named {
                 old.clone()
             } else {
-                Spec { format: FORMAT, levels: levels.or(old.levels), change: Some(change) }
+                Spec { format: FORMAT, levels: levels.or(old.levels), change: Some(change), ..old.clone() }
             })
         }
         (Command::Pause | Command::Resume, None) => {
@@ -97,6 +116,6 @@ pub(crate) fn decide(
             }
         },
         (Command::Reset, Some(_)) => Err(conflict(BUSY)),
-        (Command::Reset, None) => Ok(Spec { format: old.format, ..Spec::default() }),
+        (Command::Reset, None) => Ok(Spec { levels: Levels::default(), change: None, ..old.clone() }),
     }
 }

@@ -8,6 +8,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{
+    plan::handled::HandledRequests,
     rollout::{Position, Step},
     settings::commit::{CommitLevel, CommitLevels},
 };
@@ -38,6 +39,9 @@ pub(crate) struct Spec {
     pub levels: Levels,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub change: Option<Change>,
+    /// The latest requests that changed it.
+    #[serde(default, skip_serializing_if = "HandledRequests::is_empty")]
+    pub handled_requests: HandledRequests,
 }
 
 /// One that is absent follows the daemon's flag.

@@ -87,7 +87,8 @@ impl Provider {
 
     fn command(&mut self, command: &Command) -> Result<(), Rejection> {
         self.pass(10);
-        self.tuning = command::decide(command, &self.tuning, &self.observed(), &self.settings(), self.leases[0].now)?;
+        self.tuning =
+            command::decide("", command, &self.tuning, &self.observed(), &self.settings(), self.leases[0].now)?;
         self.pass(0);
         Ok(())
     }

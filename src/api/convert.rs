@@ -85,7 +85,7 @@ pub(super) fn status(namespace: &str, observed: &Observed, daemon: &Daemon) -> O
         state: State::observed(observed)?.as_str().into(),
         message: kept.unwrap_or_else(|| report::message(observed)),
         generation: record.map_or(0, |record| number(record.generation)),
-        observed_generation: record.map_or(0, |record| number(record.status.observed_generation)),
+        observed_generation: record.map_or(0, |record| number(record.status.reported_generation())),
         revision: record.and_then(|record| Some(revision(record, record.spec.revisions.last()?))),
         deployed_revision: record.and_then(|record| record.status.deployed).unwrap_or(0),
         services: services.collect(),

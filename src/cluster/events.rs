@@ -16,7 +16,7 @@ use super::{
 };
 use crate::{
     lease::dns::short_digest,
-    plan::{evidence::Event, observed::Record, status::Notice},
+    plan::{evidence::Event, observed::Record, record::Notice},
 };
 
 /// The most events read from one namespace.
@@ -62,7 +62,7 @@ impl Cluster {
         let Resource { api_version, kind, .. } =
             if to_tenant { crate::builder::object::Kind::Namespace.into() } else { Resource::TENANCY };
         let name =
-            format!("{lease}.{}", short_digest(format!("{}/{}/{}", record.uid, record.generation, notice.reason), 16));
+            format!("{lease}.{}", short_digest(format!("{}/{}/{}", record.uid, notice.generation, notice.reason), 16));
         let now = Time(Timestamp::now());
         let event = json!({
             "apiVersion": "v1",

@@ -60,10 +60,15 @@ impl Cluster {
         Ok(tenancy.pointer("/metadata/generation").and_then(Value::as_i64).unwrap_or(0))
     }
 
-    pub async fn write_status(&self, record: &Record, status: &Status) -> Result<(), Error> {
+    /// Gives the record as it then is, or `None` if it has changed or gone since it was read.
+    pub async fn write_status(&self, record: &Record, status: Status) -> Result<Option<Record>, Error> {
         let path = self.tenancies().join(&record.spec.lease.namespace()).join("status");
-        self.note_tenancy(&self.client.swap(&path, &record.resource_version, &[("/status", &json!(status))]).await?);
-        Ok(())
+        let tenancy = match self.client.swap(&path, &record.resource_version, &[("/status", &json!(status))]).await {
+            Err(error) if matches!(error.code(), Some(404 | 409)) => return Ok(None),
+            reply => reply?,
+        };
+        self.note_tenancy(&tenancy);
+        Ok(Some(Record { resource_version: metadata(&tenancy, "resourceVersion"), status, ..record.clone() }))
     }
 
     /// Reads one lease's record past the watch, after a write whose outcome is unknown.

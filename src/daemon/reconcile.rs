@@ -15,7 +15,7 @@ use crate::{
         observed::{Observed, Record},
         operation::Action,
         progress::Fault,
-        record::Failure,
+        record::{Failure, Notice, Status},
         redaction::Redactor,
         report::{self, State},
         review::Review,
@@ -190,24 +190,44 @@ impl Daemon {
         let namespace = record.spec.lease.namespace();
         let status = status::next(record, &self.cluster.index.lease(&namespace), plan, outcome, context);
         if status == record.status {
+            return self.publish_events(record, needs_events).await;
+        }
+        match self.cluster.write_status(record, status).await? {
+            Some(stored) => self.publish_events(&stored, needs_events).await,
+            // The record's watch event brings us back.
+            None => Ok(()),
+        }
+    }
+
+    /// Publishes the Events that the stored status owes, and then takes them out of it.
+    async fn publish_events(&self, record: &Record, needs_events: bool) -> Result<(), Error> {
+        if record.status.unpublished_events.is_empty() {
             return Ok(());
         }
-        // Before the status, so that a crash between the two cannot lose it.
-        if let Some(notice) = status::notice(record, &status) {
+        for notice in &record.status.unpublished_events {
             tracing::info!(id = %record.spec.lease, "{}", notice.message);
-            for to_tenant in [false].into_iter().chain(notice.is_warning.then_some(true)) {
-                match self.cluster.publish(record, &notice, to_tenant).await {
-                    Err(error) if !needs_events || matches!(error.code(), Some(400..=428)) => {
-                        tracing::warn!(%error, "cannot publish an event");
-                    }
-                    published => published?,
-                }
+            self.publish_event(record, notice, false, needs_events).await?;
+            if notice.is_warning {
+                self.publish_event(record, notice, true, needs_events).await?;
             }
         }
-        match self.cluster.write_status(record, &status).await {
-            // The record has changed or gone, and its watch event brings us back.
-            Err(error) if matches!(error.code(), Some(404 | 409)) => Ok(()),
-            written => written,
+        let status = Status { unpublished_events: Vec::new(), ..record.status.clone() };
+        self.cluster.write_status(record, status).await.map(drop)
+    }
+
+    async fn publish_event(
+        &self,
+        record: &Record,
+        notice: &Notice,
+        to_tenant: bool,
+        needs_events: bool,
+    ) -> Result<(), Error> {
+        match self.cluster.publish(record, notice, to_tenant).await {
+            Err(error) if !needs_events || matches!(error.code(), Some(400..=428)) => {
+                tracing::warn!(%error, "cannot publish an event");
+                Ok(())
+            }
+            published => published,
         }
     }
 }

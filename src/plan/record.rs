@@ -245,6 +245,20 @@ pub(crate) struct Status {
     pub node_ports: Vec<NodePort>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub closed_at: Option<Time>,
+    /// The Events that are owed for verdicts in this status.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub unpublished_events: Vec<Notice>,
+}
+
+/// Something that happened to a lease, and is worth a Kubernetes Event.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", default)]
+pub(crate) struct Notice {
+    /// The record's generation when it happened.
+    pub generation: i64,
+    pub is_warning: bool,
+    pub reason: String,
+    pub message: String,
 }
 
 impl Status {

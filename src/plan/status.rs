@@ -5,7 +5,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
 use super::{
     Context, Plan, node_ports,
     observed::{Observed, Record},
-    record::{Failure, RevisionState, RevisionStatus, Status, Wanted},
+    record::{Failure, Notice, RevisionState, RevisionStatus, Status, Wanted},
     report::{self, State},
     target,
 };
@@ -26,6 +26,11 @@ pub(crate) struct Outcome {
 impl Status {
     pub fn is_ready(&self) -> bool {
         self.condition(READY).is_some_and(|condition| condition.status == "True")
+    }
+
+    /// The latest generation that clients are told has been seen. Whoever waits for a verdict then finds its Event.
+    pub fn reported_generation(&self) -> i64 {
+        self.unpublished_events.first().map_or(self.observed_generation, |owed| owed.generation - 1)
     }
 
     /// Whether it was written while the lease was suspended.
@@ -94,7 +99,10 @@ pub(crate) fn next(
             observed_generation: Some(record.generation),
         }
     };
-    Status { conditions: conditions.map(condition).into(), phase: state.as_str().into(), ..status }
+    // An Event is stored with its verdict and published afterwards, so that a crash cannot lose it and a status that
+    // is refused leaves none.
+    let unpublished_events = old.unpublished_events.iter().cloned().chain(notice(record, &status)).collect();
+    Status { unpublished_events, conditions: conditions.map(condition).into(), phase: state.as_str().into(), ..status }
 }
 
 fn revision(number: u32, record: &Record, deployed: Option<u32>, outcome: &Outcome, now: &Time) -> RevisionStatus {
@@ -123,15 +131,8 @@ impl Failure {
     }
 }
 
-/// Something that happened to a lease.
-pub(crate) struct Notice {
-    pub is_warning: bool,
-    pub reason: &'static str,
-    pub message: String,
-}
-
 /// What a `new` status is worth an Event for.
-pub(crate) fn notice(record: &Record, new: &Status) -> Option<Notice> {
+fn notice(record: &Record, new: &Status) -> Option<Notice> {
     let (old, wanted) = (&record.status, record.spec.revision);
     let (is_warning, reason, message) = match new.state_of(wanted) {
         _ if new.closed_at.is_some() && old.closed_at.is_none() => {
@@ -141,5 +142,6 @@ pub(crate) fn notice(record: &Record, new: &Status) -> Option<Notice> {
         RevisionState::Deployed => (false, "RevisionDeployed", format!("revision {wanted} is deployed")),
         _ => (true, "RevisionFailed", report::failure_message(record, new)?),
     };
-    Some(Notice { is_warning, reason, message: message.trim_end_matches([' ', ':']).into() })
+    let message = message.trim_end_matches([' ', ':']).into();
+    Some(Notice { generation: record.generation, is_warning, reason: reason.into(), message })
 }

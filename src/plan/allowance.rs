@@ -7,6 +7,7 @@ use super::{
     membership, progressive,
     record::Allowance,
     revision::Revision,
+    target,
 };
 use crate::{
     builder::names,
@@ -66,11 +67,14 @@ impl Gate<'_> {
     /// The services that owe an upgrade job, and those that may have extra pods. Warns of those that may not.
     fn requests<'r>(&self, change: &mut Change, revision: &'r Revision) -> (Vec<String>, Vec<Request<'r>>) {
         let (limits, mut upgrading, mut requests) = (&self.settings.policies, Vec::new(), Vec::new());
-        let deployed =
-            self.observed.readable_record().map(|record| &record.status).filter(|status| status.deployed.is_some());
+        let deployed = self.observed.readable_record().filter(|record| record.status.deployed.is_some());
+        let fallback = deployed.map(|record| target::fallback(self.observed, record)).unwrap_or_default();
         for (service, pin) in revision.services() {
             let (policy, name) = (membership::policy_of(&change.spec, service, self.settings), &service.name);
-            let old = deployed.and_then(|status| self.observed.revision(*status.fallback.get(name)?)?.service(name));
+            let old = fallback.get(name).and_then(|number| self.observed.revision(*number)?.service(name));
+            if old.is_none() && fallback.contains_key(name) && policy.is_progressive() {
+                change.warnings.push(in_place(name, "the revision that it runs cannot be read"));
+            }
             let Some((old, _)) = old.filter(|(_, old)| old.digest != pin.digest) else { continue };
             if !policy.jobs.upgrade.is_empty()
                 && jobs::owed(self.observed, (service, pin), &change.spec) == Some(Hook::Upgrade)

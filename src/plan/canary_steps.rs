@@ -59,7 +59,11 @@ impl<'a> Driver<'a, '_> {
         let (is_paused, is_timed) = (Canary::is_paused(self.record), membership::current(&self.record.spec).is_none());
         let may_promote = are_others_up && canaries.iter().all(|canary| canary.track.has_stepped(&canary.script));
         for canary in canaries {
-            let (name, mut track) = (canary.name(), canary.track.clone());
+            if canary.held_until.is_some() || canary.track.is_recovering(&canary.script, canary.sight) {
+                self.stand_still(canary);
+                continue;
+            }
+            let (name, mut track) = (canary.name(), canary.track.resumed(times.now));
             let fault = |reason, message| Fault { reason, service: name.into(), pod: None, message };
             let end = later(track.started_at.0.max(times.sighted), self.context.settings.policies.longest_rollout);
             let ramp = membership::ramp(&self.record.spec, canary.service, self.context.settings);
@@ -94,6 +98,14 @@ impl<'a> Driver<'a, '_> {
         Ok(())
     }
 
+    /// Keeps a canary at its step, with no measurement and no deadline of its own, while pods start.
+    fn stand_still(&mut self, canary: &Canary<'a>) {
+        self.await_pods(canary);
+        self.clear(canary);
+        self.wake(if canary.is_stored { canary.held_until } else { Some(self.context.now) });
+        self.plan.rollouts.get_or_insert_default().insert(canary.name().into(), canary.track.clone());
+    }
+
     fn wake(&mut self, time: Option<jiff::Timestamp>) {
         self.plan.wake = self.plan.wake.into_iter().chain(time).min();
     }
@@ -105,7 +117,7 @@ impl<'a> Driver<'a, '_> {
         self.plan.graph.add(Action::AwaitReadiness(Kind::Deployment, names::canary(canary.name())), &[]);
         let new_pods: Vec<_> = canary.pods(self.observed).collect();
         let is_growing = canary.layout.canary_pods > Some(canary.sight.canary_available)
-            && canary.track.position.stopped_at.is_none();
+            && (canary.track.position.stopped_at.is_none() || canary.track.suspended_at.is_some());
         // A pod that is down for a moment in a long pause has not stalled.
         let has_never_run = new_pods.len() < canary.layout.canary_pods.unwrap_or(0) as usize
             || new_pods.iter().any(|pod| !pod.ready && pod.restarts == 0);

@@ -2,10 +2,11 @@
 
 use std::collections::{BTreeMap, HashSet};
 
+use jiff::Timestamp;
 use serde_json::json;
 
 use super::{
-    Context, holding, membership,
+    Context, holding, later, membership,
     observed::{Observed, Record},
     pin::Pin,
     pod::Pod,
@@ -41,6 +42,8 @@ pub(crate) struct Canary<'a> {
     pub script: Script,
     pub sight: Sight,
     pub layout: Layout,
+    /// Until this time at the latest, it does not start because the service's own pods are starting.
+    pub(super) held_until: Option<Timestamp>,
     /// The `pod-template-hash` of the service's own ready pods.
     hash: Option<&'a str>,
 }
@@ -85,8 +88,24 @@ fn is_hurried(observed: &Observed, record: &Record, new: (&Service, &Pin), windo
         || known.filter_map(|number| observed.revision(number)).any(|old| old.has_alike(new))
 }
 
+/// Whether none of a service's pods serves, and one has shown that it will not.
+fn are_broken(pods: &[&Pod]) -> bool {
+    !pods.iter().any(|pod| pod.ready) && pods.iter().any(|pod| pod.has_crashed_often() || pod.cannot_pull())
+}
+
+/// Until when a service that has no ready pod may be expected to get one. `None` if it has one, or has had its time.
+fn expected_by(pods: &[&Pod], record: &Record, settings: &Settings, now: Timestamp) -> Option<Timestamp> {
+    if are_broken(pods) || pods.iter().any(|pod| pod.ready) {
+        return None;
+    }
+    let status = &record.status;
+    let began = status.progressing_since.as_ref().filter(|_| status.observed_generation == record.generation);
+    let since = pods.iter().map(|pod| pod.progressed).fold(began.map_or(now, |began| began.0), Timestamp::min);
+    Some(later(since, settings.rollouts.idle_timeout)).filter(|deadline| *deadline > now)
+}
+
 impl<'a> Canary<'a> {
-    pub fn all(observed: &'a Observed, record: &Record, settings: &Settings, now: jiff::Timestamp) -> Vec<Self> {
+    pub fn all(observed: &'a Observed, record: &Record, settings: &Settings, now: Timestamp) -> Vec<Self> {
         let (stored, is_clearing) = (&record.status.rollouts, is_clearing(observed, record));
         let granted = record.spec.revisions.last().into_iter().flat_map(|entry| entry.allowance.canaries.keys());
         let names = stored.keys().chain(granted.filter(|name| !is_clearing && !stored.contains_key(*name)));
@@ -100,7 +119,7 @@ impl<'a> Canary<'a> {
         name: &str,
         is_clearing: bool,
         settings: &Settings,
-        now: jiff::Timestamp,
+        now: Timestamp,
     ) -> Option<Self> {
         let (before, old) = fallback(observed, record, name)?;
         let (service, new) =
@@ -117,16 +136,22 @@ impl<'a> Canary<'a> {
         };
         let own = observed.workload(name);
         let stored = record.status.rollouts.get(name);
+        let old_pods: Vec<&Pod> = observed
+            .pods_of(name)
+            .filter(|pod| !pod.is_canary && pod.is_live() && pod.template == old.digest)
+            .collect();
         let track = match stored {
             Some(track) if is_clearing && !track.is_leaving() => track.at(Stage::Retiring, now),
-            Some(track) if track.stage == Stage::Stepping && track.steps != script.digest() => {
-                Track { steps: script.digest(), position: Position::start(now), tallies: Vec::new(), ..track.clone() }
-            }
+            Some(track) if track.stage == Stage::Stepping && track.steps != script.digest() => Track {
+                steps: script.digest(),
+                position: Position::start(now),
+                tallies: Vec::new(),
+                ..track.resumed(now)
+            },
             Some(track) => track.clone(),
-            // With no old pod that serves, there is nothing to protect.
-            None if old.digest == new.digest || own?.template != old.digest || ready(false).next().is_none() => {
-                return None;
-            }
+            None if old.digest == new.digest || own.is_some_and(|own| own.template == new.digest) => return None,
+            // There is nothing to protect. A pod that is only missing or starting, as after a resume, is no such case.
+            None if are_broken(&old_pods) => return None,
             None => Track::start(new.digest.clone()?, &script, now),
         };
         let expected = if track.stage == Stage::Promoting { new } else { old };
@@ -143,8 +168,14 @@ impl<'a> Canary<'a> {
             has_canary: second.is_some() || observed.pods_of(name).any(|pod| pod.is_canary && !pod.dead),
         };
         let hash = ready(false).max_by_key(|pod| pod.template == expected.digest).and_then(|pod| pod.hash.as_deref());
-        let layout = track.layout(&script, sight);
-        Some(Self { service, new, old, is_stored: stored.is_some(), track, script, sight, layout, hash })
+        // A canary that is ready before the service's own pods would get all the traffic.
+        let has_started =
+            second.is_some_and(|live| !live.deleting && live.workload.as_ref().is_some_and(|it| it.wanted > 0));
+        let held_until =
+            expected_by(&old_pods, record, settings, now).filter(|_| track.stage == Stage::Stepping && !has_started);
+        let layout =
+            if held_until.is_some() { Layout::without_canary(script.count) } else { track.layout(&script, sight) };
+        Some(Self { service, new, old, is_stored: stored.is_some(), track, script, sight, layout, held_until, hash })
     }
 
     pub fn name(&self) -> &'a str {

@@ -66,6 +66,9 @@ pub(crate) struct Track {
     /// Of the latest analysis.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub tallies: Vec<Tally>,
+    /// When its lease was suspended. Its clocks stand still from then until its pods are back.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub suspended_at: Option<Time>,
 }
 
 /// What is seen of the service's two Deployments.
@@ -98,6 +101,13 @@ pub(crate) struct Layout {
     /// For the Services behind routes, and for the others.
     pub routed: Side,
     pub raw: Side,
+}
+
+impl Layout {
+    /// The service's own pods get all the traffic, and the canary has not started.
+    pub fn without_canary(count: u32) -> Self {
+        Self { old_pods: Some(count), canary_pods: None, share: Share::default(), routed: Side::Own, raw: Side::Own }
+    }
 }
 
 /// What the rest of the lease and its owner say.
@@ -136,7 +146,29 @@ impl Track {
             was_promoted: false,
             routed_at: None,
             tallies: Vec::new(),
+            suspended_at: None,
         }
+    }
+
+    #[must_use]
+    pub fn suspended(&self, now: Timestamp) -> Self {
+        let suspended_at = self.suspended_at.clone().unwrap_or_else(|| stored(now));
+        Self { suspended_at: Some(suspended_at), routed_at: None, ..self.clone() }
+    }
+
+    /// With each clock moved forward by the length of the suspension, so that none of it counts as a timed pause or
+    /// towards the rollout's limit.
+    #[must_use]
+    pub fn resumed(&self, now: Timestamp) -> Self {
+        let Some(suspended_at) = &self.suspended_at else { return self.clone() };
+        let length = stored(now).0.duration_since(suspended_at.0).try_into().unwrap_or_default();
+        let moved = |time: &Time| Time(later(time.0, length));
+        let position = Position {
+            since: moved(&self.position.since),
+            stopped_at: self.position.stopped_at.as_ref().map(moved),
+            ..self.position.clone()
+        };
+        Self { position, started_at: moved(&self.started_at), suspended_at: None, ..self.clone() }
     }
 
     #[must_use]
@@ -146,6 +178,7 @@ impl Track {
             stage,
             position,
             routed_at: None,
+            suspended_at: None,
             was_promoted: self.was_promoted || stage == Stage::Promoting,
             ..self.clone()
         }
@@ -163,6 +196,12 @@ impl Track {
     fn goal(&self, script: &Script) -> u32 {
         let step = self.position.step;
         script.after(step).canary.max(script.after(step + u32::from(self.position.phase != Phase::Paused)).canary)
+    }
+
+    /// Whether it still lacks the pods that its step had before a suspension.
+    pub fn is_recovering(&self, script: &Script, sight: Sight) -> bool {
+        let had = script.after(self.position.step).canary;
+        self.suspended_at.is_some() && self.stage == Stage::Stepping && sight.canary_available < had
     }
 
     pub fn layout(&self, script: &Script, sight: Sight) -> Layout {

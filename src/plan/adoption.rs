@@ -11,7 +11,7 @@ use super::{
     change::Change,
     observed::Observed,
     operation::Action,
-    pin::{Pin, Rendering},
+    pin::{Pin, Rendering, is_foreign, same_shape},
     preview,
     record::{Adopted, Spec},
     revision::Revision,
@@ -19,7 +19,8 @@ use super::{
 use crate::{
     builder::{Builder, imported::Imported, names, network_policy, object::Kind},
     json::{at, items_at, metadata, text_at},
-    manifest::{Manifest, service::Service},
+    manifest::{Group, Manifest, service::Service},
+    settings::Settings,
 };
 
 /// What the operator is told of one lease. No line has an env value or a password.
@@ -38,7 +39,8 @@ pub(crate) fn decide(
     observed: &Observed,
     context: &Context<'_>,
 ) -> Result<(Change, Consequences), String> {
-    let Imported { lease, group, cards } = Imported::read(manifest)?;
+    let imported = Imported::read(manifest)?;
+    let Imported { lease, group, .. } = &imported;
     if metadata(manifest, "name") != lease.namespace() {
         return Err("its name is not the namespace of the lease in its spec".into());
     } else if observed
@@ -50,14 +52,7 @@ pub(crate) fn decide(
     } else if observed.of_kind(|kind| kind == Kind::Manifest).any(|(_, live)| live.ours) {
         return Err("Leasehold wrote it, with no passwords, and its record is lost; deploy its manifest again".into());
     }
-    let pin = |service: &Service| {
-        let kind = if service.is_stateful() { Kind::StatefulSet } else { Kind::Deployment };
-        let rendering =
-            Rendering { card: cards.get(&service.name).cloned(), expands_env: true, ..Rendering::default() };
-        let fresh = Pin::new(&lease, &group, service, context.settings, &rendering);
-        let workload = observed.objects.get(&(kind, names::workload(service)));
-        (service.name.clone(), workload.map_or(fresh.clone(), |live| fresh.found(service, live)))
-    };
+    let pin = |service: &Service| (service.name.clone(), pin_of(&imported, service, observed, context.settings));
     let pins: BTreeMap<_, _> = group.services.iter().map(pin).collect();
     let policy = observed.objects.get(&(Kind::NetworkPolicy, network_policy::BASE.into()));
     let routed = group.services.iter().flat_map(Service::exposes).filter(|expose| expose.is_ingress());
@@ -71,6 +66,7 @@ pub(crate) fn decide(
         }),
         ..Spec::new(lease.clone())
     };
+    let Imported { lease, group, .. } = imported;
     let revision =
         Revision { lease, number: 1, group: group.name.clone(), manifest: Manifest { groups: vec![group] }, pins };
     let change = Change::listing(revision.clone(), spec, (Cause::Adopt, ""), observed, context.settings, context.now)
@@ -93,6 +89,31 @@ pub(crate) fn decide(
         not_honoured: not_honoured(manifest, &revision, observed, context),
     };
     Ok((change, consequences))
+}
+
+/// The template of a service's workload as it is found, or a new one if it has none.
+fn pin_of(imported: &Imported, service: &Service, observed: &Observed, settings: &Settings) -> Pin {
+    let kind = if service.is_stateful() { Kind::StatefulSet } else { Kind::Deployment };
+    let card = imported.cards.get(&service.name).cloned();
+    let rendering = Rendering { card, expands_env: true, ..Rendering::default() };
+    let fresh = Pin::new(&imported.lease, &imported.group, service, settings, &rendering);
+    match observed.objects.get(&(kind, names::workload(service))) {
+        Some(workload) => fresh.found(service, workload),
+        None => fresh,
+    }
+}
+
+/// The template that an adopted service still runs, if `service` makes the same pods. It is for a lease that has lost
+/// the revision which held that template.
+pub(super) fn pin_again(observed: &Observed, group: &Group, service: &Service, settings: &Settings) -> Option<Pin> {
+    if !observed.is_adopted() || !is_foreign(observed.workload(&service.name)?.template.as_ref()) {
+        return None;
+    }
+    // One that we wrote may be ahead of the workload.
+    let (_, manifest) = observed.of_kind(|kind| kind == Kind::Manifest).find(|(_, live)| !live.ours)?;
+    let imported = Imported::read(&manifest.json()).ok()?;
+    let found = imported.group.services.iter().find(|found| found.name == service.name)?;
+    same_shape(&imported.lease, group, found, service).then(|| pin_of(&imported, found, observed, settings))
 }
 
 fn at_restart(revision: &Revision, context: &Context<'_>) -> Vec<String> {

@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 
 pub(crate) use super::change::Change;
 use super::{
+    adoption,
     cause::Cause,
     hostnames::{self, Rival},
     jobs,
@@ -19,7 +20,8 @@ use super::{
     report,
     revision::Revision,
     steering::{self, Order},
-    target, volume_rules,
+    target::{self, Target},
+    volume_rules,
 };
 use crate::{
     builder::{Builder, object::Kind},
@@ -214,8 +216,8 @@ impl Intake<'_> {
         let found = built.map_or_else(|refusal| refusal.0, |built| built.warnings);
         let warnings = Refusal::unless_clean(document.place([(group, found)]))?;
 
-        let current =
-            self.record.filter(|record| record.status.state_of(record.spec.revision) != RevisionState::Failed);
+        let can_run = |record: &Record| Target::choose(self.observed, record, &record.status.fallback).is_ok();
+        let current = self.record.filter(|record| !record.has_failed() && can_run(record));
         let current = current.and_then(|record| self.observed.revision(record.spec.revision));
         if current.is_some_and(|current| current.manifest == *manifest && current.group == group.name) {
             return Ok(Change { warnings, ..Change::of_spec(self.spec()) });
@@ -389,6 +391,7 @@ impl Intake<'_> {
                 let (_, live) = self.observed.of_service(&service.name, Kind::is_workload).next()?;
                 Pin::recovered(&self.request.lease, group, service, &live.json())
             })
+            .or_else(|| adoption::pin_again(self.observed, group, service, self.around.settings))
     }
 }
 

@@ -20,7 +20,6 @@ use crate::{
     json::{at, metadata},
     plan::{
         operation::{Action, Existing, Graph, Subject},
-        pin::{is_foreign, template_of},
         ranks,
     },
 };
@@ -62,13 +61,7 @@ impl Cluster {
     async fn perform(&self, namespace: &str, action: &Action) -> Result<Progress, Error> {
         match action {
             Action::Create(object) | Action::Update(object) => {
-                // Only a plain create fails if another lease has the name.
-                let is_exclusive = object.kind.is_claim() || matches!(object.kind, Kind::Pod | Kind::Job);
-                let is_plain =
-                    is_exclusive || is_foreign(template_of(at(&object.body, &["spec", "template"])).as_ref());
-                self.write(namespace, object, is_plain && matches!(action, Action::Create(_)))
-                    .await
-                    .map(|()| Progress::Done)
+                self.write(namespace, object, action.is_plain_create()).await.map(|()| Progress::Done)
             }
             Action::Delete(existing) => self.remove(namespace, existing).await.map(|()| Progress::Done),
             Action::Amend(existing, fields) => {
@@ -92,7 +85,10 @@ impl Cluster {
                 self.patch_pod(namespace, pod, Some("resize"), requests.patch(container)).await
             }
             Action::Recreate(existing) => self.remove(namespace, existing).await.map(|()| Progress::Begun),
-            Action::AwaitPresence(..) | Action::AwaitReadiness(..) | Action::AwaitAbsence(..) => Ok(Progress::Waiting),
+            Action::AwaitPresence(..)
+            | Action::AwaitReadiness(..)
+            | Action::AwaitAbsence(..)
+            | Action::AwaitStep { .. } => Ok(Progress::Waiting),
             // The status write that follows every plan records it.
             Action::MarkRevision(..) => Ok(Progress::Done),
         }
@@ -167,7 +163,7 @@ impl Cluster {
 
     async fn remove(&self, namespace: &str, existing: &Existing) -> Result<(), Error> {
         let (Existing { subject, name, uid }, (source, path)) = (existing, self.locate(namespace, existing));
-        self.client.delete(&path, uid, matches!(subject, Subject::Object(kind) if kind.is_workload())).await?;
+        self.client.delete(&path, uid, subject.outlives_its_pods()).await?;
         self.index.mark_deleted(namespace, source, name, uid);
         Ok(())
     }

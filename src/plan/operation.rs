@@ -2,8 +2,15 @@
 
 use std::fmt;
 
-use super::{record::RevisionState, resize::Requests};
-use crate::builder::{Object, object::Kind};
+use super::{
+    pin::{is_foreign, template_of},
+    record::RevisionState,
+    resize::Requests,
+};
+use crate::{
+    builder::{Object, object::Kind},
+    json::at,
+};
 
 /// An object that exists. Its uid keeps a delete from hitting a newer object of the same name.
 #[derive(Debug, Clone, PartialEq)]
@@ -29,6 +36,11 @@ impl Subject {
             Self::Tenancy => "Tenancy",
         }
     }
+
+    /// Whether it is deleted in the foreground, and so stays until its pods are gone. Its successor waits for that.
+    pub fn outlives_its_pods(self) -> bool {
+        matches!(self, Self::Object(kind) if kind.is_workload() || kind == Kind::Job)
+    }
 }
 
 /// A wait is in a plan only while it is unmet. It holds back what comes after it, and the change that
@@ -51,6 +63,12 @@ pub(crate) enum Action {
     AwaitPresence(Subject, String),
     AwaitReadiness(Kind, String),
     AwaitAbsence(Kind, String),
+    /// A step of a service's canary, numbered from 1. Only a preview has these.
+    AwaitStep {
+        service: String,
+        number: u32,
+        step: String,
+    },
     MarkRevision(u32, RevisionState),
 }
 
@@ -68,6 +86,7 @@ impl Action {
             Self::AwaitPresence(..) => "await-presence",
             Self::AwaitReadiness(..) => "await-readiness",
             Self::AwaitAbsence(..) => "await-absence",
+            Self::AwaitStep { .. } => "await-step",
             Self::MarkRevision(..) => "mark-revision",
         }
     }
@@ -84,8 +103,17 @@ impl Action {
             | Self::Resize(existing, ..) => (existing.subject.as_str(), existing.name.clone()),
             Self::AwaitPresence(subject, name) => (subject.as_str(), name.clone()),
             Self::AwaitReadiness(kind, name) | Self::AwaitAbsence(kind, name) => (kind.as_str(), name.clone()),
+            Self::AwaitStep { service, number, .. } => ("Step", format!("{service}.{number}")),
             Self::MarkRevision(number, _) => (Subject::Revision.as_str(), number.to_string()),
         }
+    }
+
+    /// Whether it is sent as a plain create, and not by server-side apply. Only that fails if another lease has the
+    /// name, and only that takes the repeated ports of the Go provider's templates.
+    pub fn is_plain_create(&self) -> bool {
+        let Self::Create(object) = self else { return false };
+        let is_exclusive = object.kind.is_claim() || matches!(object.kind, Kind::Pod | Kind::Job);
+        is_exclusive || is_foreign(template_of(at(&object.body, &["spec", "template"])).as_ref())
     }
 
     /// The same in every plan that has this operation.
@@ -103,6 +131,7 @@ impl fmt::Display for Action {
             Self::AwaitReadiness(Kind::Pod, _) => write!(f, "wait until {kind} {name} has pulled its image"),
             Self::AwaitReadiness(..) => write!(f, "wait until {kind} {name} is ready"),
             Self::AwaitAbsence(..) => write!(f, "wait until {kind} {name} is gone"),
+            Self::AwaitStep { service, number, step } => write!(f, "step {number} of the canary of {service}: {step}"),
             Self::MarkRevision(_, state) => write!(f, "mark revision {name} {}", state.as_str()),
             Self::Rank(_, rank) => write!(f, "give {kind} {name} rank {rank}"),
             _ => write!(f, "{} {kind} {name}", self.verb()),

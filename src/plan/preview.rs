@@ -10,6 +10,7 @@ use super::{
     intake::Change,
     observed::{Observed, Record, StoredRevision},
     operation::{Action, Graph, Subject},
+    projection,
     record::Status,
     redaction::Redactor,
 };
@@ -61,49 +62,51 @@ pub(crate) fn with_change(observed: &Observed, change: &Change, context: &Contex
 }
 
 pub(crate) fn preview(observed: &Observed, change: &Change, context: &Context<'_>) -> Preview {
-    let mut next = with_change(observed, change, context);
-    if let Some(mut record) = next.readable_record().cloned() {
-        record.status.fallback = super::target::fallback(&next, &record);
-        next.record = Some(Ok(Arc::new(record)));
-    }
-    let (graph, redactor) = (super::plan(&next, context).graph, Redactor::of(&next));
+    let next = with_change(observed, change, context);
+    let graph = projection::whole_update(&next, context);
+    let redactor = Redactor::of(&next);
     Preview { effects: graph.actions().map(|action| effect(action, &next, &redactor)).collect(), graph }
 }
 
 fn effect(action: &Action, observed: &Observed, redactor: &Redactor) -> Effect {
-    let pods = |service: Option<&str>| {
-        service
-            .into_iter()
-            .flat_map(|service| observed.pods_of(service))
-            .filter(|pod| pod.is_live())
-            .map(|pod| pod.name.clone())
-            .collect()
-    };
-    match action {
-        Action::Update(object) => {
-            let live = observed.objects.get(&object.key()).map(|live| live.json()).unwrap_or_default();
-            let differences = drift::differences(&object.body, &live, true);
-            let restarts = differences.iter().any(|difference| difference.path.starts_with("spec.template."));
-            let mut stopped_pods: Vec<String> = pods(object.service().filter(|_| object.kind.is_workload()));
-            if !restarts {
-                // Which ones go when the count falls is the controller's choice; it prefers the last.
-                let staying = usize::try_from(number_at(&object.body, &["spec", "replicas"])).unwrap_or(usize::MAX);
-                stopped_pods.drain(..staying.min(stopped_pods.len()));
-            }
-            let shown = differences.iter().filter(|difference| !difference.path.contains("leasehold.dev/"));
-            Effect { fields: shown.map(|difference| show(object, difference, redactor)).collect(), stopped_pods }
+    let stopped_pods = match action {
+        Action::Update(object) => return update_effect(object, observed, redactor),
+        Action::Amend(existing, fields) => {
+            let replaces = fields.iter().any(|(path, _)| *path == "/spec/template");
+            let replicas = fields.iter().find(|(path, _)| *path == "/spec/replicas");
+            let staying = if replaces { 0 } else { replicas.map_or(u32::MAX, |(_, count)| number_at(count, &[])) };
+            pods_beyond(staying, existing.subject, &existing.name, observed)
         }
-        Action::Amend(_, fields) if fields.iter().all(|(path, _)| *path != "/spec/template") => Effect::default(),
-        Action::Recreate(existing) | Action::Delete(existing) | Action::Amend(existing, _) => match existing.subject {
-            Subject::Object(kind) if kind.is_workload() => {
-                let service =
-                    observed.objects.get(&(kind, existing.name.clone())).and_then(|live| live.service.as_deref());
-                Effect { stopped_pods: pods(service), ..Effect::default() }
-            }
-            _ => Effect::default(),
-        },
-        _ => Effect::default(),
+        Action::Recreate(existing) | Action::Delete(existing) => {
+            pods_beyond(0, existing.subject, &existing.name, observed)
+        }
+        _ => Vec::new(),
+    };
+    Effect { stopped_pods, ..Effect::default() }
+}
+
+fn update_effect(object: &Object, observed: &Observed, redactor: &Redactor) -> Effect {
+    let live = observed.objects.get(&object.key()).map(|live| live.json()).unwrap_or_default();
+    let differences = drift::differences(&object.body, &live, true);
+    let replaces = differences.iter().any(|difference| difference.path.starts_with("spec.template."));
+    let staying = if replaces { 0 } else { number_at(&object.body, &["spec", "replicas"]) };
+    let shown = differences.iter().filter(|difference| !difference.path.contains("leasehold.dev/"));
+    Effect {
+        fields: shown.map(|difference| show(object, difference, redactor)).collect(),
+        stopped_pods: pods_beyond(staying, Subject::Object(object.kind), &object.name, observed),
     }
+}
+
+/// The names of a workload's live pods, less those `staying`. Which ones go when the count falls is the controller's
+/// choice; it prefers the last.
+fn pods_beyond(staying: u32, subject: Subject, name: &str, observed: &Observed) -> Vec<String> {
+    let Subject::Object(kind) = subject else { return Vec::new() };
+    let Some(workload) = observed.objects.get(&(kind, name.into())).filter(|_| kind.is_workload()) else {
+        return Vec::new();
+    };
+    let service = workload.service.as_deref().or(workload.canary_of.as_deref()).unwrap_or_default();
+    let pods = observed.pods_of(service).filter(|pod| pod.is_live() && pod.is_canary == workload.canary_of.is_some());
+    pods.skip(staying as usize).map(|pod| pod.name.clone()).collect()
 }
 
 fn show(object: &Object, difference: &Difference<'_>, redactor: &Redactor) -> FieldChange {

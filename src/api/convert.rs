@@ -71,6 +71,8 @@ pub(super) fn status(namespace: &str, observed: &Observed, daemon: &Daemon) -> O
     let services = report::services(observed)
         .into_iter()
         .map(|(service, revision)| service_status(observed, service, revision, settings));
+    let (proofs, other_pods): (Vec<_>, Vec<_>) =
+        report::other_pods(observed).into_iter().partition(|pod| pod.is_proof && pod.is_live() && !pod.pulled);
     Some(wire::LeaseStatus {
         chain_state: id
             .as_ref()
@@ -89,12 +91,8 @@ pub(super) fn status(namespace: &str, observed: &Observed, daemon: &Daemon) -> O
         revision: record.and_then(|record| Some(revision(record, record.spec.revisions.last()?))),
         deployed_revision: record.and_then(|record| record.status.deployed).unwrap_or(0),
         services: services.collect(),
-        proofs: observed
-            .pods
-            .values()
-            .filter(|pod| pod.is_proof && pod.is_live() && !pod.pulled)
-            .map(|p| pod(p, observed))
-            .collect(),
+        proofs: proofs.into_iter().map(|found| pod(found, observed)).collect(),
+        other_pods: other_pods.into_iter().map(|found| pod(found, observed)).collect(),
     })
 }
 

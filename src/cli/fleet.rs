@@ -234,8 +234,12 @@ impl Session {
     async fn submit(&self, name: String, goal: Goal, pace: &Pace) -> Result<FleetReply, Failure> {
         let over_seconds = pace.over.as_secs().try_into().unwrap_or(u32::MAX);
         if pace.dry_run {
-            let command =
-                Command { locations: self.fleet.locations(&name), name, verb: Verb::Submit { goal, over_seconds } };
+            let command = Command {
+                request_id: String::new(),
+                locations: self.fleet.locations(&name),
+                name,
+                verb: Verb::Submit { goal, over_seconds },
+            };
             let (mut release, mut warnings) = command::decide(&command, None, Timestamp::now()).map_err(refused)?;
             warnings.extend(Sites::default().rehearse(&release).await.map_err(refused)?);
             // Only the driving daemon knows its number.

@@ -70,7 +70,7 @@ pub(super) fn status(status: &LeaseStatus) -> String {
             table(["SERVICE", "READY", "REVISION", "IMAGE", "ADDRESSES"], status.services.iter().map(row)),
         ]);
     }
-    let pods = status.services.iter().flat_map(|service| &service.pods).chain(&status.proofs);
+    let pods = status.services.iter().flat_map(|service| &service.pods).chain(&status.proofs).chain(&status.other_pods);
     let rows: Vec<_> =
         pods.map(|pod| [pod.name.clone(), pod.state.clone(), pod.restarts.to_string(), pod.detail.clone()]).collect();
     if !rows.is_empty() {

@@ -91,7 +91,7 @@ fn judge(status: &LeaseStatus, change: &ChangeReply, goal: Goal) -> Option<Resul
     let all_up = status.services.iter().all(|service| service.ready >= service.count);
     match (goal, state) {
         (Goal::Closed, _) => (state == "Closed").then_some(Ok(())),
-        (Goal::Stopped, "Suspended") => status.services.iter().all(|service| service.pods.is_empty()).then_some(Ok(())),
+        (Goal::Stopped, "Suspended") => (!has_pods(status)).then_some(Ok(())),
         (Goal::Stopped, _) | (_, "Suspended" | "Closing" | "Closed") => overtaken(),
         (Goal::Running, _) => (state == "Running" || (state == "Failed" && all_up)).then_some(Ok(())),
         _ if status.deployed_revision == change.revision => Some(Ok(())),
@@ -101,6 +101,11 @@ fn judge(status: &LeaseStatus, change: &ChangeReply, goal: Goal) -> Option<Resul
         (_, "Failed") => Some(Err(status.message.clone())),
         _ => None,
     }
+}
+
+fn has_pods(status: &LeaseStatus) -> bool {
+    let of_services = status.services.iter().flat_map(|service| &service.pods);
+    of_services.chain(&status.proofs).chain(&status.other_pods).next().is_some()
 }
 
 /// Bars on a terminal; elsewhere a line for each change.

@@ -8,7 +8,7 @@ use super::{
     cleanup::existing,
     drift, node_ports,
     observed::{APPLIED_ANNOTATION, Live, Observed},
-    operation::Action,
+    operation::{Action, Graph, Step},
     pin::{is_foreign, template_of},
     record::NodePort,
 };
@@ -25,6 +25,20 @@ pub(super) enum Need {
     Now(Action),
     /// The action, once these others are done.
     After(Vec<Action>, Action),
+}
+
+impl Need {
+    /// Adds its operations, and gives the step after which the object is as wanted.
+    pub fn add_to(self, graph: &mut Graph, after: &[Step]) -> Option<Step> {
+        match self {
+            Self::Nothing => None,
+            Self::Now(action) => Some(graph.add(action, after)),
+            Self::After(first, action) => {
+                let first: Vec<Step> = first.into_iter().map(|first| graph.add(first, after)).collect();
+                Some(graph.add(action, &first))
+            }
+        }
+    }
 }
 
 pub(super) fn need(mut object: Object, observed: &Observed, node_ports: &[NodePort]) -> Need {

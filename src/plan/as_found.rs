@@ -104,11 +104,11 @@ impl<'a> AsFound<'a> {
         }
     }
 
-    /// Those that go once they are not wanted. `withheld` are what another lease has the claim for now.
-    pub fn removable(&self, withheld: &HashSet<Key>) -> HashSet<Key> {
+    /// The adopted objects that may be pruned once the manifest no longer needs them.
+    pub fn removable(&self) -> HashSet<Key> {
         let goes = |(key, live): &(&Key, &std::sync::Arc<Live>)| {
             let is_old_policy = self.adopted.tightened && key.0 == Kind::NetworkPolicy && key.1 == network_policy::BASE;
-            is_old_policy || withheld.contains(*key) || (live.service.is_some() && !self.is_unchanged(live))
+            is_old_policy || (live.service.is_some() && !self.is_unchanged(live))
         };
         self.observed.objects.iter().filter(goes).map(|(key, _)| key.clone()).collect()
     }

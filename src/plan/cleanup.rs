@@ -46,11 +46,12 @@ pub(super) fn delete_revisions(
 
 /// Hostnames are released last, so that no other lease gets one while this lease's route still has it.
 pub(super) fn close(observed: &Observed, record: &Record, context: &Context<'_>) -> Plan {
+    if let Some(mut graph) = jobs::on_close(observed, record, context) {
+        surrender(&mut graph, observed, context, &HashSet::new());
+        return Plan { graph, wake: record.spec.close_jobs_until.as_ref().map(|until| until.0), ..Plan::default() };
+    }
     let mut plan = Plan::default();
     let graph = &mut plan.graph;
-    if jobs::on_close(observed, record, context, graph) {
-        return Plan { wake: record.spec.close_jobs_until.as_ref().map(|until| until.0), ..plan };
-    }
     if let Some((key, namespace)) = observed.namespace() {
         let deleted = (!namespace.deleting).then(|| graph.add(Action::Delete(existing(key, namespace)), &[]));
         graph.add(Action::AwaitAbsence(Kind::Namespace, key.1.clone()), deleted.as_slice());
@@ -124,6 +125,29 @@ pub(super) fn prune(
     {
         graph.add(delete_pod(pod), after);
     }
+}
+
+/// Deletes the routes whose hostname another lease holds, and the `withheld` objects, and gives their keys. This cannot
+/// wait for the end of an update as pruning does, since until then two leases would answer on one address.
+pub(super) fn surrender(
+    graph: &mut Graph,
+    observed: &Observed,
+    context: &Context<'_>,
+    withheld: &HashSet<Key>,
+) -> Vec<Key> {
+    let mut deleted = Vec::new();
+    let Some(((_, namespace), _)) = observed.namespace() else { return deleted };
+    let is_lost = |(kind, name): &Key| {
+        kind.is_route()
+            && (context.holder)(&(Kind::ProviderHost, name.clone())).is_some_and(|holder| holder != *namespace)
+    };
+    for (key, live) in observed.of_kind(|kind| !kind.is_record()) {
+        if (live.ours || observed.is_adopted()) && !live.deleting && (withheld.contains(key) || is_lost(key)) {
+            graph.add(Action::Delete(existing(key, live)), &[]);
+            deleted.push(key.clone());
+        }
+    }
+    deleted
 }
 
 /// Deletes revisions that have left the history, and piles of dead pods. Nothing waits for these.

@@ -12,11 +12,9 @@ use std::{
 };
 
 use super::{
-    Context, Plan,
-    apply::{self, Need},
-    as_found,
+    Context, Plan, apply, as_found,
     canary_steps::Driver,
-    cleanup,
+    cleanup, foundation,
     jobs::{self, Gates, Runner},
     later, node_ports,
     observed::{Observed, Record},
@@ -27,6 +25,7 @@ use super::{
     progressive::{self, Canary, Tracks},
     proof::{self, Proof},
     record::{NodePort, RevisionState, Wanted},
+    suspension,
     target::{self, Choice, Desired, Target},
 };
 use crate::{
@@ -60,10 +59,6 @@ pub(super) fn plan<'a>(
     context: &'a Context<'a>,
 ) -> Plan {
     let (status, wanted) = (&record.status, record.spec.revision);
-    if fallback != status.fallback {
-        // Stored before anything acts on it: the pods that it was learned from may be replaced next.
-        return Plan { fallback, wake: Some(context.now), ready: status.is_ready(), ..Plan::default() };
-    }
     let recorded_ports = if context.node_ports_lost { &[] } else { status.node_ports.as_slice() };
     let mut planner = Planner {
         observed,
@@ -83,11 +78,6 @@ pub(super) fn plan<'a>(
     Plan { graph, fault: Some(fault), fallback, ready, progressed, ..Plan::default() }
 }
 
-/// What belongs to no service, and what a proof needs too: the namespace, its policy and the operator's pull secret.
-fn is_foundation(object: &Object) -> bool {
-    !object.kind.is_record() && object.owner().is_none()
-}
-
 impl<'a> Planner<'a> {
     fn converge(&mut self, target: &Target<'a>) -> Result<(), Fault> {
         let (observed, record, context) = (self.observed, self.record, self.context);
@@ -101,6 +91,7 @@ impl<'a> Planner<'a> {
                 message: "it was aborted".into(),
             });
         } else if target.services.is_empty() {
+            foundation::keep(&mut self.plan.graph, observed, record, context);
             cleanup::prune(
                 &mut self.plan.graph,
                 observed,
@@ -115,15 +106,17 @@ impl<'a> Planner<'a> {
         let (group, settings) = (target.group(), as_found::settings(record, context.settings));
         let builder = Builder::new(&record.spec.lease, &group, &settings).with_gpus(target.cards());
         let mut canaries = Canary::all(observed, record, context.settings, context.now);
-        let Desired { objects, mut kept, removable } =
+        let Desired { objects, mut kept, removable, withheld } =
             target::desired(&builder, target, (observed, record), &canaries, context);
         let proofs = if is_pending { proof::needed(&builder, target, observed, record) } else { Vec::new() };
         kept.extend(proofs.iter().flat_map(|proof| proof.secret.iter().chain([&proof.pod])).map(Object::key));
         kept.extend(jobs::lasting(observed, record));
+        kept.extend(cleanup::surrender(&mut self.plan.graph, observed, context, &withheld));
 
-        let (foundation, rest): (Vec<_>, Vec<_>) = objects.into_iter().partition(is_foundation);
+        let (foundation, rest): (Vec<_>, Vec<_>) = objects.into_iter().partition(foundation::has);
         let (for_tls, rest): (Vec<_>, Vec<_>) = rest.into_iter().partition(|object| object.kind.is_for_tls());
-        let mut gates = Gates { isolated: self.lay_foundation(foundation), ..Gates::default() };
+        let isolated = foundation::lay(&mut self.plan.graph, observed, foundation);
+        let mut gates = Gates { isolated, ..Gates::default() };
         gates.proven = self.prove(proofs, &gates.isolated);
         if is_pending {
             Runner { observed, record, context, builder: &builder, graph: &mut self.plan.graph }
@@ -134,6 +127,9 @@ impl<'a> Planner<'a> {
             self.plan.fallback.clone_from(&target.choice);
         }
         self.apply_all(rest, &gates);
+        if !gates.proven.is_empty() {
+            suspension::start_stopped(&mut self.plan.graph, observed, record, &gates.isolated);
+        }
 
         let (all_up, are_others_up) = self.track_all(target, &canaries, is_pending, &gates);
         canaries.retain(|canary| canary.is_stored || gates.proven.is_empty());
@@ -188,35 +184,24 @@ impl<'a> Planner<'a> {
                     it.sight.own_ready + it.sight.canary_ready >= it.service.count.min(it.script.most.max(1))
                 });
         }
+        let (observed, status) = (self.observed, &self.record.status);
+        if status.deployed.is_none() {
+            // A service whose provision job failed is not in the target, and the lease is not whole without it.
+            let wanted = observed.revision(self.record.spec.revision);
+            self.plan.ready &= wanted.is_some_and(|wanted| wanted.pins.keys().eq(target.choice.keys()));
+        } else if !gates.proven.is_empty() || self.context.is_retry {
+            // While a write is held back or refused, the pods that it would replace go on serving.
+            self.plan.ready |= observed.are_serving(status.fallback.keys());
+        }
         (all_up, are_others_up)
     }
 
     /// Adds what it takes to make `object` so, if anything.
     fn apply(&mut self, object: Object, after: &[Step]) -> Option<Step> {
-        let (key, graph) = (object.key(), &mut self.plan.graph);
-        let step = match apply::need(object, self.observed, &self.node_ports) {
-            Need::Nothing => return None,
-            Need::Now(action) => graph.add(action, after),
-            Need::After(first, action) => {
-                let first: Vec<Step> = first.into_iter().map(|first| graph.add(first, after)).collect();
-                graph.add(action, &first)
-            }
-        };
+        let key = object.key();
+        let step = apply::need(object, self.observed, &self.node_ports).add_to(&mut self.plan.graph, after)?;
         self.steps.insert(key, step);
         Some(step)
-    }
-
-    /// The steps after which a pod may start.
-    fn lay_foundation(&mut self, objects: Vec<Object>) -> Vec<Step> {
-        let (namespaces, contents): (Vec<_>, Vec<_>) =
-            objects.into_iter().partition(|object| object.kind == Kind::Namespace);
-        // Its label tells other leases that our policies guard it, so where pods may run already, the policy comes first.
-        let exists = self.observed.namespace().is_some_and(|(_, live)| !live.deleting);
-        let (first, second) = if exists { (contents, namespaces) } else { (namespaces, contents) };
-        let mut steps: Vec<Step> = first.into_iter().filter_map(|object| self.apply(object, &[])).collect();
-        let second: Vec<Step> = second.into_iter().filter_map(|object| self.apply(object, &steps)).collect();
-        steps.extend(second);
-        steps
     }
 
     /// The waits for the proofs that have not passed.

@@ -7,6 +7,7 @@ use super::{
     pin::{Pin, Rendering},
     pod::Pod,
     record::{Allowance, RevisionState, Spec, Wanted},
+    revision::Revision,
     target::Target,
 };
 use crate::{
@@ -27,12 +28,14 @@ pub(crate) fn services(observed: &Observed) -> Vec<(&Service, &Pin)> {
     let Some(record) = observed.readable_record().filter(|record| record.spec.state != Wanted::Closed) else {
         return Vec::new();
     };
-    let running =
+    let mut services =
         Target::choose(observed, record, &record.status.fallback).map(|target| target.services).unwrap_or_default();
-    match observed.revision(record.spec.revision) {
-        Some(wanted) if running.is_empty() => wanted.services().collect(),
-        _ => running,
+    if services.is_empty() || record.status.deployed.is_none() {
+        let running: BTreeSet<&String> = services.iter().map(|(service, _)| &service.name).collect();
+        let wanted = observed.revision(record.spec.revision).into_iter().flat_map(Revision::services);
+        services.extend(wanted.filter(|(service, _)| !running.contains(&service.name)));
     }
+    services
 }
 
 pub(crate) fn of(observed: &Observed, claims: &Claims, settings: &Settings) -> Holding {
@@ -150,4 +153,43 @@ fn missing(service: &Service, count: u32, shape: Shape, pods: &[&Pod], claims: &
         }
     }
     batches
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+
+    use serde_json::json;
+
+    use super::*;
+    use crate::{builder::Builder, manifest::policy::Job, plan::simulation::World};
+
+    #[test]
+    fn a_running_job_takes_the_room_of_its_own_service_only() {
+        // The last name is too long to fit whole in a Job's.
+        let names = ["web", "web-api", &"w".repeat(60)];
+        let mut world = World::new(&[]);
+        world.deploy(&names.into_iter().map(|name| (name, json!({}))).collect()).unwrap();
+        let revision = world.observed.revision(1).unwrap();
+        let builder = Builder::new(&world.id, revision.group(), &world.settings);
+        for (running, _) in revision.services() {
+            let name = names::job(&running.name, "upgrade-0", "seed");
+            let migration: Job = serde_json::from_value(json!({"command": ["migrate"]})).unwrap();
+            let (job, _) = job::build(&builder, running, &migration, &name, false);
+            let mut pod = job.body["spec"]["template"].clone();
+            pod["spec"]["nodeName"] = "node".into();
+            let mut observed = world.observed.clone();
+            observed.pods.insert(name, Arc::new(Pod::read(&pod)));
+            for (service, _) in revision.services() {
+                let slot = job_slot(&observed, &world.record().spec, service, &world.settings);
+                assert_eq!(
+                    slot.is_none(),
+                    service.name == running.name,
+                    "{} beside the job of {}",
+                    service.name,
+                    running.name
+                );
+            }
+        }
+    }
 }

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 
 use super::{
-    Context, cleanup,
+    Context, cleanup, foundation,
     intake::Surroundings,
     later,
     observed::{Observed, Record},
@@ -147,7 +147,7 @@ impl Runner<'_> {
         let running = self
             .observed
             .of_kind(|kind| kind == Kind::Job)
-            .filter(|(_, live)| live.ended.is_none() && !live.deleting && live.created < sent);
+            .filter(|(_, live)| live.ended.is_none() && live.created < sent);
         let names: Vec<String> = running.map(|((_, name), _)| name.clone()).collect();
         names.into_iter().map(|name| self.graph.add(Action::AwaitReadiness(Kind::Job, name), &[])).collect()
     }
@@ -173,14 +173,20 @@ pub(super) fn parts(name: &str) -> [Key; 2] {
     [Kind::Job, Kind::Secret].map(|kind| (kind, name.to_owned()))
 }
 
-/// Adds a closed lease's jobs, and says whether they still hold its removal back. They cannot past their time.
-pub(super) fn on_close(observed: &Observed, record: &Record, context: &Context<'_>, graph: &mut Graph) -> bool {
+/// The operations of a closed lease whose jobs still hold its removal back. They cannot past their time.
+pub(super) fn on_close(observed: &Observed, record: &Record, context: &Context<'_>) -> Option<Graph> {
     let is_in_time = record.spec.close_jobs_until.as_ref().is_some_and(|until| context.now < until.0);
-    let Some(revision) = record.status.deployed.and_then(|number| observed.revision(number)) else { return false };
+    let revision = observed.revision(record.status.deployed?)?;
     if !is_in_time || observed.namespace().is_none_or(|(_, live)| live.deleting) {
-        return false;
+        return None;
     }
     let builder = &Builder::new(&record.spec.lease, revision.group(), context.settings);
-    let mut runner = Runner { observed, record, context, builder, graph };
-    revision.services().filter(|service| matches!(runner.run(*service, Hook::Close, &[]), Ok(Some(_)))).count() > 0
+    let mut jobs = Graph::default();
+    let isolated = foundation::keep(&mut jobs, observed, record, context);
+    let mut runner = Runner { observed, record, context, builder, graph: &mut jobs };
+    let mut is_waiting = false;
+    for service in revision.services() {
+        is_waiting |= matches!(runner.run(service, Hook::Close, &isolated), Ok(Some(_)));
+    }
+    is_waiting.then_some(jobs)
 }

@@ -16,6 +16,7 @@ pub(crate) mod closing;
 mod converge;
 pub(crate) mod drift;
 pub(crate) mod evidence;
+mod foundation;
 pub(crate) mod handback;
 pub(crate) mod handled;
 pub(crate) mod holding;
@@ -33,6 +34,7 @@ pub(crate) mod pod;
 pub(crate) mod preview;
 pub(crate) mod progress;
 pub(crate) mod progressive;
+mod projection;
 mod proof;
 pub(crate) mod ranks;
 pub(crate) mod record;
@@ -48,15 +50,19 @@ pub(crate) mod stateless;
 pub(crate) mod status;
 pub(crate) mod steering;
 pub(crate) mod stored;
+mod suspension;
 pub(crate) mod target;
 #[cfg(test)]
 mod tests;
 mod volume_rules;
 
-use std::{collections::HashMap, time::Duration};
+use std::{
+    collections::{HashMap, HashSet},
+    time::Duration,
+};
 
 use jiff::Timestamp;
-use observed::Observed;
+use observed::{Observed, Record};
 use operation::{Action, Graph, Subject};
 use progress::Fault;
 use record::Wanted;
@@ -148,19 +154,23 @@ pub(crate) fn plan(observed: &Observed, context: &Context<'_>) -> Plan {
         return cleanup::close(observed, record, context);
     }
     let fallback = target::fallback(observed, record);
-    let mut plan = match Target::choose(observed, record, &fallback) {
-        Ok(target) => converge::plan(observed, record, &target, fallback, context),
-        Err(number) => {
-            let mut graph = Graph::default();
-            graph.add(Action::AwaitPresence(Subject::Revision, number.to_string()), &[]);
-            let cause = observed.stored(number).and_then(|stored| stored.content.as_ref().err());
-            let cause = cause.map_or("its Secret is missing; send the manifest again", String::as_str);
-            let obstacle = Some(format!("revision {number} cannot be read, so the lease is left as it is: {cause}"));
-            let ready =
-                observed.objects.values().filter_map(|live| live.workload.as_ref()).all(observed::Workload::is_ready);
-            Plan { graph, fallback, ready, obstacle, ..Plan::default() }
+    let is_suspended = record.spec.state == Wanted::Suspended;
+    let stops = if is_suspended { suspension::stop(observed) } else { Graph::default() };
+    let mut plan = if fallback != record.status.fallback {
+        // Stored before anything acts on it: the pods that it was learned from may be replaced next.
+        Plan { fallback, wake: Some(context.now), ready: record.status.is_ready(), ..Plan::default() }
+    } else if !stops.0.is_empty() {
+        Plan { graph: stops, fallback, ..Plan::default() }
+    } else {
+        match Target::choose(observed, record, &fallback) {
+            Ok(target) => converge::plan(observed, record, &target, fallback, context),
+            Err(number) => without_revision(number, observed, record, context),
         }
     };
+    if is_suspended {
+        plan.rollouts = Some(suspension::tracks(record, context.now));
+        return plan;
+    }
     resize::assign(&mut plan.graph, observed, &record.spec);
     // The pods of a lease that is wholly as the Go provider made it do not know the metadata service.
     let is_ours = observed.objects.values().any(|live| live.ours && live.workload.is_some());
@@ -168,6 +178,23 @@ pub(crate) fn plan(observed: &Observed, context: &Context<'_>) -> Plan {
         ranks::assign(&mut plan.graph, observed);
     }
     plan
+}
+
+/// The plan of a lease that needs a revision which cannot be read.
+fn without_revision(number: u32, observed: &Observed, record: &Record, context: &Context<'_>) -> Plan {
+    let mut graph = Graph::default();
+    let isolated = foundation::keep(&mut graph, observed, record, context);
+    if record.spec.state == Wanted::Active {
+        suspension::start_stopped(&mut graph, observed, record, &isolated);
+    }
+    cleanup::surrender(&mut graph, observed, context, &HashSet::new());
+    graph.add(Action::AwaitPresence(Subject::Revision, number.to_string()), &[]);
+    let cause = observed.stored(number).and_then(|stored| stored.content.as_ref().err());
+    let cause = cause.map_or("its Secret is missing; send the manifest again", String::as_str);
+    let obstacle = Some(format!("revision {number} cannot be read, so the lease is left as it is: {cause}"));
+    let fallback = record.status.fallback.clone();
+    let ready = !fallback.is_empty() && observed.are_serving(fallback.keys());
+    Plan { graph, fallback, ready, obstacle, ..Plan::default() }
 }
 
 pub(crate) fn later(time: Timestamp, by: Duration) -> Timestamp {

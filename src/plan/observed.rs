@@ -12,7 +12,7 @@ use serde_json::Value;
 use super::{
     pin::template_of,
     pod::Pod,
-    record::{NodePort, Spec, Status},
+    record::{NodePort, RevisionState, Spec, Status},
     redaction::Secrets,
     revision::Revision,
 };
@@ -83,6 +83,11 @@ impl Observed {
         self.of_service(service, Kind::is_workload).find_map(|(_, live)| live.workload.as_ref())
     }
 
+    /// Whether each of these services has a workload with pods, all of which are available.
+    pub fn are_serving<'a>(&self, mut services: impl Iterator<Item = &'a String>) -> bool {
+        services.all(|name| self.workload(name).is_some_and(|workload| workload.wanted > 0 && workload.is_ready()))
+    }
+
     pub fn pods_of(&self, service: &str) -> impl Iterator<Item = &Pod> {
         self.pods.values().map(|pod| &**pod).filter(move |pod| pod.service.as_deref() == Some(service))
     }
@@ -117,6 +122,15 @@ pub(crate) struct Record {
 }
 
 impl Record {
+    /// Whether the wanted revision has failed, or has been aborted and is about to.
+    pub fn has_failed(&self) -> bool {
+        let wanted = self.spec.revision;
+        match self.status.state_of(wanted) {
+            RevisionState::Pending => self.spec.steering.as_ref().is_some_and(|it| it.revision == wanted && it.aborted),
+            state => state == RevisionState::Failed,
+        }
+    }
+
     pub fn read(tenancy: &Value) -> Result<Self, String> {
         format::check(number_at(tenancy, &["spec", "format"]))?;
         let spec = Spec::deserialize(at(tenancy, &["spec"])).map_err(|error| {

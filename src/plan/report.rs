@@ -1,7 +1,10 @@
 //! What is told about a lease, from what is observed.
 
+use std::collections::HashSet;
+
 use super::{
     observed::{Observed, Record},
+    pod::Pod,
     record::{RevisionState, Spec, Status, Wanted},
     status::RECONCILED,
     target::Target,
@@ -91,8 +94,27 @@ pub(crate) fn message(observed: &Observed) -> String {
         Some(record) => record,
     };
     let problem = record.status.condition(RECONCILED).map(|condition| condition.message.clone());
-    let parts = [Some(record.spec.reason.clone()), failure_message(record, &record.status), problem];
+    let is_degraded = State::observed(observed) == Some(State::Degraded);
+    let shortage = if is_degraded { shortage(observed) } else { None };
+    let parts = [Some(record.spec.reason.clone()), failure_message(record, &record.status), problem, shortage];
     parts.into_iter().flatten().filter(|part| !part.is_empty()).collect::<Vec<_>>().join("; ")
+}
+
+/// The first service that lacks ready pods, and the state of one that is not ready.
+fn shortage(observed: &Observed) -> Option<String> {
+    services(observed).into_iter().find_map(|(service, _)| {
+        let pods = || observed.pods_of(&service.name).filter(|pod| pod.is_live());
+        let ready = pods().filter(|pod| pod.ready).count();
+        let example = pods().find(|pod| !pod.ready).map(|pod| format!(" ({} is {})", pod.name, pod.state));
+        (ready < service.count as usize).then(|| {
+            format!(
+                "service {} has {ready} of {} pods ready{}",
+                service.name,
+                service.count,
+                example.unwrap_or_default()
+            )
+        })
+    })
 }
 
 /// Why the wanted revision failed, and what runs in its place.
@@ -143,6 +165,14 @@ pub(crate) fn services(observed: &Observed) -> Vec<(&Service, u32)> {
     target
         .map(|target| target.services.iter().map(|(service, _)| *service).zip(target.choice.into_values()).collect())
         .unwrap_or_default()
+}
+
+/// The pods that have not ended and belong to none of the lease's [`services`]: those of jobs, of pre-pulls, and of a
+/// service that is being removed.
+pub(crate) fn other_pods(observed: &Observed) -> Vec<&Pod> {
+    let listed: HashSet<&String> = services(observed).into_iter().map(|(service, _)| &service.name).collect();
+    let is_listed = |pod: &Pod| pod.service.as_ref().is_some_and(|service| listed.contains(service));
+    observed.pods.values().map(|pod| &**pod).filter(|pod| !pod.dead && !is_listed(pod)).collect()
 }
 
 /// How the public reaches a service.

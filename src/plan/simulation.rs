@@ -1,4 +1,5 @@
-//! A cluster of one lease in memory, for testing the decisions. It runs the real intake, plan and status.
+//! One lease in a cluster that acts at once, for tests that each show one decision. It runs the real intake, plan and
+//! status. Commands in combination, jobs and canaries are the business of `crate::simulator`.
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
@@ -168,6 +169,13 @@ impl World {
             Action::Resize(pod, _, wanted) => {
                 let pod = Arc::make_mut(self.observed.pods.get_mut(&pod.name).unwrap());
                 (pod.size.asked, pod.usage.requests) = (*wanted, wanted.over(pod.usage.requests));
+            }
+            Action::Amend(Existing { subject: Subject::Object(kind), name, .. }, fields) => {
+                let key = (*kind, name.clone());
+                for (pointer, value) in fields {
+                    self.stored.get_mut(&key).unwrap().pointer_mut(pointer).unwrap().clone_from(value);
+                }
+                self.refresh(&key);
             }
             Action::MarkRevision(..) | Action::TakeOver(_) => return true,
             _ => return false,

@@ -43,7 +43,8 @@ pub(super) fn fallback(observed: &Observed, record: &Record) -> Choice {
         return all_of(adopted);
     }
     if record.status.deployed.is_none() {
-        return if fallback.is_empty() { recovered(observed, record) } else { fallback };
+        let known = if fallback.is_empty() { recovered(observed, record) } else { fallback };
+        return with_applied(known, observed, record);
     }
     for pod in observed.pods.values().filter(|pod| pod.started) {
         let Some(name) = &pod.service else { continue };
@@ -71,6 +72,22 @@ fn recovered(observed: &Observed, record: &Record) -> Choice {
         .collect()
 }
 
+/// The `fallback` of a lease that was never deployed, with the services that a later revision has started. A revision
+/// is applied only in part while one of its provision jobs runs, and stays so if the job fails.
+fn with_applied(mut fallback: Choice, observed: &Observed, record: &Record) -> Choice {
+    let newest = fallback.values().copied().max().unwrap_or(0);
+    let later = record.spec.revisions.iter().rev().filter(|entry| entry.number >= newest);
+    for revision in later.filter_map(|entry| observed.revision(entry.number)) {
+        for name in running(observed, revision) {
+            let known = fallback.get(name).and_then(|number| observed.revision(*number)?.pins.get(name));
+            if known.map(|pin| &pin.digest) != revision.pins.get(name).map(|pin| &pin.digest) {
+                fallback.insert(name.clone(), revision.number);
+            }
+        }
+    }
+    fallback
+}
+
 /// The services whose workloads have the template that `revision` gives them.
 pub(super) fn running<'a>(observed: &'a Observed, revision: &'a Revision) -> impl Iterator<Item = &'a String> {
     let runs = |(name, pin): &(&String, &Pin)| observed.workload(name).is_some_and(|live| live.template == pin.digest);
@@ -78,6 +95,7 @@ pub(super) fn running<'a>(observed: &'a Observed, revision: &'a Revision) -> imp
 }
 
 /// The services to run, each from its own revision.
+#[derive(Default)]
 pub(crate) struct Target<'a> {
     pub choice: Choice,
     pub services: Vec<(&'a Service, &'a Pin)>,
@@ -85,17 +103,25 @@ pub(crate) struct Target<'a> {
 }
 
 impl<'a> Target<'a> {
-    /// Empty if the wanted revision failed and there is none to go back to. The error is a revision that
+    /// Empty if the wanted revision has failed or is suspended, and there is none to go back to. The error is a revision that
     /// cannot be read.
     pub fn choose(observed: &'a Observed, record: &Record, fallback: &Choice) -> Result<Self, u32> {
         let wanted = observed.revision(record.spec.revision).ok_or(record.spec.revision)?;
         let falls_back = match record.status.state_of(wanted.number) {
             RevisionState::Failed => true,
-            // Its images are unproven, and nothing can be proven without pods.
-            RevisionState::Pending if record.spec.state == Wanted::Suspended => !fallback.is_empty(),
-            RevisionState::Pending => progressive::is_clearing(observed, record),
+            // Its pre-pulls and its jobs come before its workloads, and a suspended lease may run neither.
+            RevisionState::Pending if record.spec.state == Wanted::Suspended => true,
+            RevisionState::Pending => record.has_failed() || progressive::is_clearing(observed, record),
             _ => false,
         };
+        if !falls_back {
+            // Without the old version there can be no canary, and going on would skip its steps.
+            let canaries = holding::allowance(observed, &record.spec).into_iter().flat_map(|it| it.canaries.keys());
+            let mut old = canaries.filter_map(|name| fallback.get(name).copied());
+            if let Some(missing) = old.find(|number| observed.revision(*number).is_none()) {
+                return Err(missing);
+            }
+        }
         let choice = if falls_back { fallback.clone() } else { all_of(wanted) };
         let services =
             choice.iter().map(|(name, &number)| observed.revision(number).and_then(|r| r.service(name)).ok_or(number));
@@ -122,6 +148,8 @@ pub(super) struct Desired {
     pub kept: HashSet<Key>,
     /// Those that are not ours, and go all the same if they are not kept.
     pub removable: HashSet<Key>,
+    /// Those that it would have, if another lease did not hold their hostname or leased IP.
+    pub withheld: HashSet<Key>,
 }
 
 pub(super) fn desired(
@@ -186,7 +214,8 @@ pub(super) fn desired(
     Desired {
         objects: objects.into_iter().map(stamped).collect(),
         kept,
-        removable: found.map(|found| found.removable(&withheld)).unwrap_or_default(),
+        removable: found.map(|found| found.removable()).unwrap_or_default(),
+        withheld,
     }
 }
 

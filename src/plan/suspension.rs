@@ -1,0 +1,52 @@
+//! Stops a suspended lease's pods, and starts them again. Both go by what runs, so they work whatever has become of
+//! the lease's revisions.
+
+use super::{
+    cleanup::{delete_pod, existing},
+    observed::{Observed, Record},
+    operation::{Action, Graph, Step},
+    progressive::Tracks,
+};
+use crate::builder::object::Kind;
+
+const REPLICAS: &str = "/spec/replicas";
+
+/// The operations that leave the lease with no pod. None waits for another, so no refused write can keep a pod running.
+pub(super) fn stop(observed: &Observed) -> Graph {
+    let mut graph = Graph::default();
+    let managed = observed.objects.iter().filter(|(_, live)| !live.deleting && (live.ours || observed.is_adopted()));
+    for (key, live) in managed {
+        if live.workload.as_ref().is_some_and(|workload| workload.wanted > 0) {
+            graph.add(Action::Amend(existing(key, live), vec![(REPLICAS, 0.into())]), &[]);
+        } else if key.0 == Kind::Job && live.ended.is_none() {
+            graph.add(Action::Delete(existing(key, live)), &[]);
+        }
+    }
+    // No controller removes a pre-pull, or a replica that was evicted.
+    for pod in observed.pods.values().filter(|pod| !pod.deleting) {
+        if pod.is_proof || (pod.dead && pod.service.is_some()) {
+            graph.add(delete_pod(pod), &[]);
+        }
+    }
+    graph
+}
+
+/// The lease's canaries, each kept at its step with its clocks stopped.
+pub(super) fn tracks(record: &Record, now: jiff::Timestamp) -> Tracks {
+    record.status.rollouts.iter().map(|(service, track)| (service.clone(), track.suspended(now))).collect()
+}
+
+/// Starts the workloads that have no replicas, as they are. It is for a lease whose update is held back by a pre-pull
+/// or an upgrade job: its tenant should not wait for those, and the job may need the running services.
+pub(super) fn start_stopped(graph: &mut Graph, observed: &Observed, record: &Record, isolated: &[Step]) {
+    for (name, number) in &record.status.fallback {
+        let Some((service, _)) = observed.revision(*number).and_then(|revision| revision.service(name)) else {
+            continue;
+        };
+        for (key, live) in observed.of_service(name, Kind::is_workload) {
+            if !live.deleting && live.workload.as_ref().is_some_and(|workload| workload.wanted == 0) {
+                graph.add(Action::Amend(existing(key, live), vec![(REPLICAS, service.count.into())]), isolated);
+            }
+        }
+    }
+}

@@ -46,6 +46,8 @@ mod release;
 mod rollout;
 mod sdl;
 mod settings;
+#[cfg(test)]
+mod simulator;
 mod tune;
 
 pub use api::{

@@ -83,7 +83,7 @@ struct Row {
 }
 
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Origin {
+pub(crate) enum Origin {
     List,
     Watch,
     /// The answer to a request of ours that read it.
@@ -278,7 +278,7 @@ impl Index {
         });
     }
 
-    pub(super) fn put(&self, source: Source, object: &Value, origin: Origin) {
+    pub(crate) fn put(&self, source: Source, object: &Value, origin: Origin) {
         let ((place, version), reading) = (place(object), source.read(object, &self.settings));
         self.edit(|state| {
             let table = state.tables.entry(source).or_default();
@@ -299,7 +299,7 @@ impl Index {
         });
     }
 
-    pub(super) fn delete(&self, source: Source, object: &Value) {
+    pub(crate) fn delete(&self, source: Source, object: &Value) {
         let (place, version) = place(object);
         self.edit(|state| {
             let table = state.tables.entry(source).or_default();
@@ -327,7 +327,7 @@ impl Index {
     }
 
     /// Notes that we have deleted an object, so that no plan deletes it again before the watch reports it gone.
-    pub(super) fn mark_deleted(&self, lease: &str, source: Source, name: &str, uid: &str) {
+    pub(crate) fn mark_deleted(&self, lease: &str, source: Source, name: &str, uid: &str) {
         self.edit(|state| {
             let Some(observed) = state.leases.get_mut(lease).map(Arc::make_mut) else { return };
             let Source::Objects(kind) = source else { return };

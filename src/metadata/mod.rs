@@ -68,3 +68,10 @@ pub(crate) fn admits_unsigned(text: &str) -> bool {
     verifier.set_keys(&serde_json::json!({"keys": [{"kty": "EC", "crv": "P-256", "kid": "k", "x": half, "y": half}]}));
     verifier.verify(text, 0).is_ok()
 }
+
+/// All that a lease's pods can be told about it, for a test that searches it.
+#[cfg(test)]
+pub(crate) fn all_documents(observed: &crate::plan::observed::Observed, settings: &crate::Settings) -> String {
+    let documents = documents::Documents::of(observed, settings);
+    documents.map(|it| format!("{:?} {:?}", it.lease, it.peers)).unwrap_or_default()
+}

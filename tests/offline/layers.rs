@@ -12,7 +12,7 @@ const ROWS: [&[&str]; 9] = [
     &["cluster"],
     &["daemon"],
     &["adopt", "api", "chain", "doctor", "fleet", "gateway", "market", "metadata"],
-    &["cli", "fuzzing"],
+    &["cli", "fuzzing", "simulator"],
 ];
 const PURE_ROWS: usize = 5;
 const IMPURE: [&str; 7] = ["tokio", "kube::Api", "kube::Client", "fs::", "process::", "::now()", "tracing::"];

@@ -1,0 +1,204 @@
+//! Sends the daemon's writes to the model, through the faults that the sequence has set.
+
+use serde_json::{Value, json};
+
+use super::Daemon;
+use crate::{
+    builder::object::Kind,
+    cluster::{client::Error, index::Origin, source::Source},
+    plan::{
+        intake::Change,
+        observed::Record,
+        operation::{Action, Existing, Subject},
+        ranks,
+        record::Notice,
+        revision::record_metadata,
+    },
+    simulator::{
+        event::Fault,
+        model::{Cluster, Place, RECORDS, api_server::refusal, pod::merge},
+    },
+};
+
+/// The way from the daemon to the cluster, and what has gone over it.
+#[derive(Default)]
+pub struct Wire {
+    pub cluster: Cluster,
+    /// Each fault, by the number of the write that meets it.
+    pub faults: Vec<(u32, Fault)>,
+    pub refused_kind: Option<Kind>,
+    /// The daemon has been killed, so nothing more that it sends arrives.
+    pub is_cut: bool,
+    /// The writes so far.
+    pub writes: u32,
+    /// The Events that have been published and not yet checked, each with its lease's namespace.
+    pub published: Vec<(String, Notice)>,
+    /// The errors, refusals and statuses that have been shown and not yet checked.
+    pub shown: Vec<String>,
+}
+
+impl Wire {
+    /// Sends one write. A refusal quotes the `body`, as a real API server's may.
+    fn send(
+        &mut self,
+        place: &Place,
+        body: &Value,
+        write: impl FnOnce(&mut Cluster) -> Result<(), Error>,
+    ) -> Result<Option<Value>, Error> {
+        let lost = || Error::Unreachable("the connection was reset".into());
+        if self.is_cut {
+            return Err(lost());
+        }
+        let fault = self.faults.iter().find(|(number, _)| *number == self.writes).map(|(_, fault)| *fault);
+        self.writes += 1;
+        self.is_cut = matches!(fault, Some(Fault::KilledBefore | Fault::KilledAfter));
+        let quoted = || body.pointer("/spec/template/spec/containers/0/env").unwrap_or(&Value::Null);
+        match fault {
+            Some(Fault::KilledBefore) => return Err(lost()),
+            Some(Fault::Unavailable) => return Err(refusal(503, "try again")),
+            Some(Fault::Invalid) => return Err(refusal(422, format!("invalid value: {}", quoted()))),
+            _ => {}
+        }
+        if place.namespace != RECORDS && self.refused_kind.is_some_and(|kind| place.source == Source::Objects(kind)) {
+            return Err(refusal(403, "a webhook denied the request"));
+        }
+        let written = write(&mut self.cluster);
+        if fault.is_some() {
+            return Err(lost());
+        }
+        written.map(|()| self.cluster.reply(place))
+    }
+
+    pub(super) fn publish(&mut self, namespace: &str, notice: &Notice) -> Result<(), Error> {
+        let mut has_arrived = false;
+        let reply = self.send(&Place::record(Source::Nodes, "event"), &Value::Null, |_| {
+            has_arrived = true;
+            Ok(())
+        });
+        if has_arrived {
+            self.published.push((namespace.into(), notice.clone()));
+        }
+        reply.map(drop)
+    }
+}
+
+fn place_of(namespace: &str, existing: &Existing) -> Place {
+    match existing.subject {
+        Subject::Object(kind) => Place::of(kind, namespace, &existing.name),
+        Subject::Revision => Place::record(Source::Objects(Kind::Secret), &existing.name),
+        Subject::Tenancy => Place::record(Source::Tenancies, &existing.name),
+    }
+}
+
+/// How far an operation has got.
+#[derive(PartialEq)]
+pub(super) enum Progress {
+    Done,
+    Begun,
+    Waiting,
+}
+
+impl Daemon {
+    /// Sends a write, and puts its reply in the index.
+    pub(super) fn write(
+        &self,
+        wire: &mut Wire,
+        place: &Place,
+        write: impl FnOnce(&mut Cluster) -> Result<(), Error>,
+    ) -> Result<(), Error> {
+        if let Some(reply) = wire.send(place, &Value::Null, write)? {
+            self.index.put(place.source, &reply, Origin::Read);
+        }
+        Ok(())
+    }
+
+    pub(super) fn perform(&self, wire: &mut Wire, namespace: &str, action: &Action) -> Result<Progress, Error> {
+        match action {
+            Action::Create(object) | Action::Update(object) => {
+                let place = Place::of(object.kind, namespace, &object.name);
+                let write = if action.is_plain_create() { Cluster::create } else { Cluster::apply };
+                let reply = wire.send(&place, &object.body, |cluster| write(cluster, &place, object.body.clone()))?;
+                self.index.put(place.source, &reply.unwrap(), Origin::Write);
+            }
+            Action::Delete(existing) => self.delete(wire, namespace, existing)?,
+            Action::Recreate(existing) => return self.delete(wire, namespace, existing).map(|()| Progress::Begun),
+            Action::Amend(existing, fields) => self.amend(wire, namespace, existing, fields)?,
+            // The model has no field managers.
+            Action::TakeOver(existing) => self.amend(wire, namespace, existing, &[])?,
+            Action::Rank(pod, rank) => self.write(wire, &place_of(namespace, pod), |cluster| {
+                cluster.edit_pod(&pod.uid, |pod| merge(&mut pod.annotations, &ranks::annotations(*rank)));
+                Ok(())
+            })?,
+            Action::Resize(pod, container, requests) => self.write(wire, &place_of(namespace, pod), |cluster| {
+                let patch = requests.patch(container);
+                cluster.edit_pod(&pod.uid, |pod| {
+                    pod.requests = patch["spec"]["containers"][0]["resources"]["requests"].clone()
+                });
+                Ok(())
+            })?,
+            Action::MarkRevision(..) => {}
+            Action::AwaitPresence(..)
+            | Action::AwaitReadiness(..)
+            | Action::AwaitAbsence(..)
+            | Action::AwaitStep { .. } => {
+                return Ok(Progress::Waiting);
+            }
+        }
+        Ok(Progress::Done)
+    }
+
+    fn amend(
+        &self,
+        wire: &mut Wire,
+        namespace: &str,
+        existing: &Existing,
+        fields: &[(&str, Value)],
+    ) -> Result<(), Error> {
+        let place = place_of(namespace, existing);
+        self.write(wire, &place, |cluster| {
+            cluster.require(&place, "uid", &existing.uid)?;
+            cluster.update(&place, |object| {
+                for (pointer, value) in fields {
+                    object.pointer_mut(pointer).unwrap().clone_from(value);
+                }
+            })
+        })
+    }
+
+    fn delete(&self, wire: &mut Wire, namespace: &str, existing: &Existing) -> Result<(), Error> {
+        let place = place_of(namespace, existing);
+        // The real daemon does not use a delete's reply, so the watch event must still come.
+        let unread = Place { name: String::new(), ..place.clone() };
+        wire.send(&unread, &Value::Null, |cluster| {
+            if existing.subject == Subject::Object(Kind::Pod) {
+                cluster.delete_pod(&existing.uid);
+            } else if cluster.require(&place, "uid", &existing.uid).is_ok() {
+                cluster.delete(&place, existing.subject.outlives_its_pods());
+            }
+            Ok(())
+        })?;
+        self.index.mark_deleted(namespace, place.source, &existing.name, &existing.uid);
+        Ok(())
+    }
+
+    /// Stores a change of a lease's record: its revision, and then the spec that lists it.
+    pub(super) fn store(&self, wire: &mut Wire, change: &Change, old: Option<&Record>) -> Result<(), Error> {
+        if let Some(revision) = &change.revision {
+            let place = Place::record(Source::Objects(Kind::Secret), &revision.name);
+            self.write(wire, &place, |cluster| {
+                let is_stored = cluster.objects.contains_key(&place);
+                if is_stored { Ok(()) } else { cluster.create(&place, revision.secret.clone()) }
+            })?;
+        }
+        let name = change.spec.lease.namespace();
+        let place = Place::record(Source::Tenancies, &name);
+        self.write(wire, &place, |cluster| {
+            let Some(old) = old else {
+                let metadata = record_metadata(&change.spec.lease, RECORDS, &name);
+                return cluster.create(&place, json!({"metadata": metadata, "spec": change.spec}));
+            };
+            cluster.require(&place, "resourceVersion", &old.resource_version)?;
+            cluster.update(&place, |tenancy| tenancy["spec"] = json!(change.spec))
+        })
+    }
+}

@@ -1,0 +1,103 @@
+//! Decides a request about a lease, and stores it.
+
+use serde_json::Value;
+
+use super::{Daemon, Wire};
+use crate::{
+    cluster::{index::Origin, source::Source},
+    lease::LeaseId,
+    plan::{
+        Context,
+        admission::Gate,
+        adoption,
+        intake::{self, Change, Rejection, Request, Surroundings},
+        migration::{self, Movable},
+        preview::{self, Preview},
+    },
+    simulator::{model::Place, tenant_file::HOST},
+};
+
+/// How one attempt at a request went.
+pub struct Answer {
+    /// The change that was decided, whether or not it was stored.
+    pub change: Option<Change>,
+    pub reply: Result<(), Rejection>,
+}
+
+impl Daemon {
+    fn decide(&self, wire: &Wire, request: &Request) -> Result<Change, Rejection> {
+        let namespace = request.lease.namespace();
+        let observed = self.index.lease(&namespace);
+        let environment = self.index.environment();
+        let settings = &environment.settings;
+        let now = wire.cluster.now;
+        let rivals = |host: &str| self.index.rivals(host, &namespace);
+        let mut change = intake::decide(request, &observed, &Surroundings { settings, rivals: &rivals, now })?;
+        if change.revision.is_some() {
+            Gate { observed: &observed, ledger: &self.index.ledger(), settings, now }.admit(&mut change)?;
+        }
+        Ok(change)
+    }
+
+    pub fn submit(&self, wire: &mut Wire, request: &Request) -> Answer {
+        let change = match self.decide(wire, request) {
+            Ok(change) => change,
+            Err(rejection) => return Answer { change: None, reply: Err(rejection) },
+        };
+        let namespace = request.lease.namespace();
+        let observed = self.index.lease(&namespace);
+        let old = observed.readable_record();
+        let stored =
+            if old.is_some_and(|old| old.spec == change.spec) { Ok(()) } else { self.store(wire, &change, old) };
+        if stored.is_err() {
+            // The write may have gone through, or another may have been first.
+            if let Some(tenancy) = wire.cluster.read(&Place::record(Source::Tenancies, &namespace)) {
+                self.index.put(Source::Tenancies, &tenancy, Origin::Read);
+            }
+        }
+        Answer { change: Some(change), reply: stored.map_err(|error| Rejection::Unavailable(error.to_string())) }
+    }
+
+    /// What `plan` would say of a request.
+    pub fn preview(&self, wire: &Wire, request: &Request) -> Result<(Change, Preview), Rejection> {
+        let change = self.decide(wire, request)?;
+        let observed = self.index.lease(&request.lease.namespace());
+        let preview = self.with_context(wire, |context| preview::preview(&observed, &change, context));
+        Ok((change, preview))
+    }
+
+    /// As `leasehold adopt` does. True once the record is stored.
+    pub fn adopt(&self, wire: &mut Wire, lease: &LeaseId, manifest: &Value) -> bool {
+        let observed = self.index.lease(&lease.namespace());
+        if observed.record.is_some() {
+            return true;
+        }
+        let (change, consequences) =
+            self.with_context(wire, |context| adoption::decide(manifest, &observed, context)).unwrap();
+        wire.shown.push(format!("{consequences:?}"));
+        self.store(wire, &change, None).is_ok()
+    }
+
+    pub fn migrate_host(&self, wire: &mut Wire, destination: &LeaseId) -> Result<(), Rejection> {
+        let observed = self.index.lease(&destination.namespace());
+        let holder = |claim: &_| self.index.holder(claim).map(|holder| self.index.lease(&holder));
+        let settings = &self.index.environment().settings;
+        let moves = migration::moves(&observed, Movable::Hostnames, &[HOST.into()], settings, &holder)?;
+        for claim in moves.iter().filter(|moving| moving.from.is_some()).map(|moving| &moving.claim) {
+            let place = Place::of(claim.kind, "", &claim.name);
+            let reassigned = self.write(wire, &place, |cluster| {
+                cluster.update(&place, |stored| {
+                    stored["spec"] = claim.body["spec"].clone();
+                    stored["metadata"]["labels"] = claim.body["metadata"]["labels"].clone();
+                })
+            });
+            reassigned.map_err(|error| Rejection::Unavailable(error.to_string()))?;
+        }
+        Ok(())
+    }
+
+    fn with_context<T>(&self, wire: &Wire, decide: impl FnOnce(&Context<'_>) -> T) -> T {
+        let holder = |claim: &_| self.index.holder(claim);
+        decide(&Context::at(wire.cluster.now, &self.index.environment().settings, None, &holder))
+    }
+}

@@ -1,0 +1,63 @@
+//! The simulated daemon. Every decision is the production code's, and so is the index. These files only stand in for
+//! the I/O around them, one file for each of the real daemon's.
+
+mod executor;
+mod intake;
+mod reconcile;
+mod tuner;
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::{Arc, Mutex},
+};
+
+pub use executor::Wire;
+pub use intake::Answer;
+use jiff::Timestamp;
+use reconcile::{Planned, ReconcileState};
+
+use super::model::{Cluster, api_server::Change};
+use crate::{
+    cluster::index::{Index, Origin},
+    settings::Settings,
+};
+
+/// One process. Dropping it loses all that it has not stored.
+pub struct Daemon {
+    pub index: Index,
+    pub started: Timestamp,
+    /// The namespaces of the leases that need another look.
+    queue: Arc<Mutex<BTreeSet<String>>>,
+    states: BTreeMap<String, ReconcileState>,
+    /// The plans that have been made and not yet acted on.
+    planned: Vec<Planned>,
+}
+
+impl Daemon {
+    pub fn start(settings: Settings, cluster: &mut Cluster) -> Self {
+        let queue = Arc::<Mutex<BTreeSet<String>>>::default();
+        let changed = queue.clone();
+        let index = Index::new(settings, move |lease| changed.lock().unwrap().extend([lease.to_owned()]));
+        for (source, object) in cluster.list_everything() {
+            index.put(source, &object, Origin::List);
+        }
+        Self { index, started: cluster.now, queue, states: BTreeMap::new(), planned: Vec::new() }
+    }
+
+    pub fn receive_watch_events(&self, cluster: &mut Cluster) {
+        for (source, change) in cluster.take_changes() {
+            match change {
+                Change::Put(object) => self.index.put(source, &object, Origin::Watch),
+                Change::Deleted(object) => self.index.delete(source, &object),
+            }
+        }
+    }
+
+    /// When it next has something to do, if nothing changes before.
+    pub fn next_wake(&self, now: Timestamp) -> Option<Timestamp> {
+        if !self.planned.is_empty() || !self.queue.lock().unwrap().is_empty() {
+            return Some(now);
+        }
+        self.states.values().filter_map(|state| state.wake).chain(self.next_tuning_wake(now)).min()
+    }
+}

@@ -1,0 +1,198 @@
+//! One look at one lease: plan, execute, and record how it went.
+
+use std::{collections::HashMap, sync::Arc, time::Duration};
+
+use jiff::Timestamp;
+use serde_json::json;
+
+use super::{Daemon, Wire, executor::Progress};
+use crate::{
+    cluster::{client::Error, index::Environment, source::Source},
+    plan::{
+        self, Context, Plan,
+        canary_steps::Subject,
+        evidence::{self, Event},
+        later,
+        observed::{Observed, Record},
+        operation::Action,
+        progress::Fault,
+        record::{Failure, Status},
+        review::Review,
+        status,
+    },
+    rollout::analysis::Reading,
+    simulator::model::{Cluster, Place, pod::State},
+};
+
+/// The pause after each failure in a row. The last is long enough for everything to settle between three leases' tries.
+const BACKOFF_SECONDS: [u64; 5] = [0, 1, 4, 16, 180];
+
+/// What the daemon remembers of a lease between looks.
+#[derive(Default)]
+pub(super) struct ReconcileState {
+    pub wake: Option<Timestamp>,
+    last_outage: Timestamp,
+    last_active: Option<Timestamp>,
+    failures: usize,
+    readings: HashMap<String, Reading>,
+}
+
+/// A plan, with what it was made from.
+pub(super) struct Planned {
+    namespace: String,
+    observed: Arc<Observed>,
+    environment: Arc<Environment>,
+    at: Timestamp,
+    plan: Plan,
+}
+
+impl Daemon {
+    /// Plans for each lease that has changed or whose timer is due, unless its last plan still waits.
+    pub fn plan_due_leases(&mut self, now: Timestamp) {
+        if !self.planned.is_empty() {
+            return;
+        }
+        let mut due = std::mem::take(&mut *self.queue.lock().unwrap());
+        let woken = self.states.iter().filter(|(_, state)| state.wake.is_some_and(|wake| wake <= now));
+        due.extend(woken.map(|(namespace, _)| namespace.clone()));
+        for namespace in due {
+            let observed = self.index.lease(&namespace);
+            let environment = self.index.environment();
+            let state = self.states.entry(namespace.clone()).or_default();
+            let holder = |claim: &_| self.index.holder(claim);
+            let context = Context {
+                sighted: state.last_outage.max(self.started),
+                last_active: state.last_active,
+                is_retry: state.failures > 0,
+                readings: std::mem::take(&mut state.readings),
+                ..Context::at(now, &environment.settings, None, &holder)
+            };
+            let plan = plan::plan(&observed, &context);
+            state.last_active = state.last_active.max(plan.progressed);
+            state.wake = plan.wake;
+            for measurement in &plan.measurements {
+                if !context.readings.contains_key(&measurement.id) {
+                    state.wake = Some(now);
+                }
+                state.readings.insert(measurement.id.clone(), measure(&measurement.subject));
+            }
+            self.planned.push(Planned { namespace, observed, environment, at: now, plan });
+        }
+    }
+
+    pub fn end_backoffs(&mut self, now: Timestamp) {
+        for state in self.states.values_mut().filter(|state| state.failures > 0) {
+            state.wake = Some(now);
+        }
+    }
+
+    pub fn act_on_plans(&mut self, wire: &mut Wire) {
+        for planned in std::mem::take(&mut self.planned) {
+            let mut state = self.states.remove(&planned.namespace).unwrap();
+            if let Err(cause) = self.act(wire, &planned, &mut state) {
+                let pause = BACKOFF_SECONDS[state.failures.min(BACKOFF_SECONDS.len() - 1)];
+                state.wake = Some(later(wire.cluster.now, Duration::from_secs(pause)));
+                state.failures += 1;
+                wire.shown.push(cause);
+            } else {
+                state.failures = 0;
+            }
+            self.states.insert(planned.namespace, state);
+        }
+    }
+
+    fn act(&self, wire: &mut Wire, planned: &Planned, state: &mut ReconcileState) -> Result<(), String> {
+        let Planned { namespace, observed, plan, .. } = planned;
+        let Review { mut outcome, rejection, saw_outage, .. } = self.execute(wire, planned);
+        if saw_outage {
+            state.last_outage = wire.cluster.now;
+        }
+        let error = outcome.error.clone();
+        if let Some(record) = observed.readable_record().filter(|_| !plan.leaves_status) {
+            let is_pending = plan.graph.actions().any(|action| matches!(action, Action::MarkRevision(..)));
+            if let Some(fault) = plan.fault.as_ref().or(rejection.as_ref().filter(|_| is_pending)) {
+                outcome.failure = investigate(&wire.cluster, namespace, fault, observed);
+                if outcome.failure.is_none() {
+                    state.last_active = Some(planned.at);
+                    state.wake = Some(planned.at);
+                }
+            }
+            let context = Context::at(planned.at, &planned.environment.settings, None, &|_| None);
+            let status = status::next(record, &self.index.lease(namespace), plan, outcome, &context);
+            self.record(wire, record, &status).map_err(|error| error.to_string())?;
+        }
+        error.map_or(Ok(()), Err)
+    }
+
+    fn execute(&self, wire: &mut Wire, planned: &Planned) -> Review {
+        let mut review = Review::default();
+        let mut done = Vec::new();
+        for operation in &planned.plan.graph.0 {
+            let action = &operation.action;
+            let can_run = operation.after.iter().all(|step| done[*step]);
+            let progress = if can_run { self.perform(wire, &planned.namespace, action) } else { Ok(Progress::Waiting) };
+            match &progress {
+                Ok(Progress::Waiting) => {}
+                Ok(_) => review.note_success(action),
+                Err(error) => review.note_failure(action, error.trouble(), &error.to_string(), &planned.observed),
+            }
+            done.push(progress.is_ok_and(|progress| progress == Progress::Done));
+        }
+        review
+    }
+
+    /// Stores the status, and then publishes the Events that it owes.
+    fn record(&self, wire: &mut Wire, record: &Record, status: &Status) -> Result<(), Error> {
+        let is_changed = *status != record.status;
+        if is_changed && !self.write_status(wire, record, status)? {
+            return Ok(());
+        }
+        if status.unpublished_events.is_empty() {
+            return Ok(());
+        }
+        let namespace = record.spec.lease.namespace();
+        for notice in &status.unpublished_events {
+            wire.publish(&namespace, notice)?;
+        }
+        let observed = self.index.lease(&namespace);
+        let stored = if is_changed { observed.readable_record().unwrap() } else { record };
+        self.write_status(wire, stored, &Status { unpublished_events: Vec::new(), ..status.clone() }).map(drop)
+    }
+
+    /// False if the record has changed or gone since it was read.
+    fn write_status(&self, wire: &mut Wire, record: &Record, status: &Status) -> Result<bool, Error> {
+        let place = Place::record(Source::Tenancies, &record.spec.lease.namespace());
+        let written = self.write(wire, &place, |cluster| {
+            cluster.require(&place, "resourceVersion", &record.resource_version)?;
+            cluster.set_status(&place, json!(status));
+            Ok(())
+        });
+        match written {
+            Err(error) if matches!(error.code(), Some(404 | 409)) => Ok(false),
+            other => other.map(|()| true),
+        }
+    }
+}
+
+fn measure(subject: &Subject) -> Reading {
+    match subject {
+        Subject::Http { path, .. } if path == "/fail" => Reading::Failed("a pod answered 500".into()),
+        _ => Reading::Passed("every pod answered 200".into()),
+    }
+}
+
+/// The kubelet's Events tell of each pull, and both they and the container's log quote its env.
+fn investigate(cluster: &Cluster, namespace: &str, fault: &Fault, observed: &Observed) -> Option<Failure> {
+    let mut events = Vec::new();
+    let mut log = Vec::new();
+    for pod in cluster.pods_in(namespace) {
+        let env = format!("VERSION={}", pod.template.version);
+        let reason = if pod.state == State::Pulling { "Pulling" } else { "Started" };
+        let about = json!({"kind": "Pod", "name": pod.name});
+        events.push(Event::read(&json!({"reason": reason, "message": env, "involvedObject": about})));
+        if fault.pod.as_ref() == Some(&pod.name) {
+            log.push(env);
+        }
+    }
+    evidence::conclude(fault, &events, &log, observed)
+}

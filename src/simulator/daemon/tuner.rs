@@ -1,0 +1,92 @@
+//! Stores the operator's tuning commands, and takes the change through its waves.
+
+use std::{sync::Arc, time::Duration};
+
+use jiff::Timestamp;
+use serde_json::json;
+
+use super::{Daemon, Wire};
+use crate::{
+    cluster::{client::Error, source::Source},
+    plan::{admission::Gate, intake::Rejection, later},
+    rollout::{Clock, Phase},
+    simulator::model::{Place, RECORDS},
+    tune::{
+        command::{self, Command},
+        driver::{self, Next},
+        record::{Change, NAME, Spec, Stored},
+        shift,
+    },
+};
+
+/// The real daemon looks twice a second. This is longer than a wait for everything to settle.
+const POLL: Duration = Duration::from_mins(1);
+
+impl Daemon {
+    fn tuning(&self) -> Arc<Stored> {
+        self.index.tuning().map(Result::unwrap).unwrap_or_default()
+    }
+
+    fn moving_change(&self) -> Option<Change> {
+        let is_moving = |change: &&Change| matches!(change.position.phase, Phase::Running | Phase::Aborting);
+        self.index.tuning()?.unwrap().spec.change.as_ref().filter(is_moving).cloned()
+    }
+
+    pub(super) fn next_tuning_wake(&self, now: Timestamp) -> Option<Timestamp> {
+        self.moving_change().map(|_| later(now, POLL))
+    }
+
+    pub fn tune(&self, wire: &mut Wire, request_id: &str, command: &Command) -> Result<(), Rejection> {
+        let old = self.tuning();
+        let settings = &self.index.environment().settings;
+        let new = command::decide(request_id, command, &old.spec, &self.index.leases(), settings, wire.cluster.now)?;
+        self.replace_tuning(wire, &old, &new).map_err(|error| Rejection::Unavailable(error.to_string()))
+    }
+
+    fn replace_tuning(&self, wire: &mut Wire, old: &Stored, new: &Spec) -> Result<(), Error> {
+        if old.spec == *new {
+            return Ok(());
+        }
+        let place = Place::record(Source::Tunings, NAME);
+        self.write(wire, &place, |cluster| {
+            if old.resource_version.is_empty() {
+                return cluster.create(&place, json!({"metadata": {"name": NAME, "namespace": RECORDS}, "spec": new}));
+            }
+            cluster.require(&place, "resourceVersion", &old.resource_version)?;
+            cluster.update(&place, |tuning| tuning["spec"] = json!(new))
+        })
+    }
+
+    /// Goes on until the change has to wait, or a write fails.
+    pub fn drive_tuning(&self, wire: &mut Wire) -> Result<(), Error> {
+        while let Some(change) = self.moving_change() {
+            let stored = self.tuning();
+            let settings = &self.index.environment().settings;
+            let clock =
+                Clock { now: wire.cluster.now, sighted: self.started, patience: settings.rollouts.idle_timeout };
+            match driver::next(&change, &self.index.leases(), settings, &clock) {
+                Next::Wait => break,
+                Next::Store(change) => self.replace_tuning(wire, &stored, &stored.spec.with(*change))?,
+                // One at a time, and in an order that does not depend on a hash.
+                Next::Shift(leases) => self.shift(wire, leases.iter().min().unwrap(), &stored, &change)?,
+            }
+        }
+        Ok(())
+    }
+
+    fn shift(&self, wire: &mut Wire, namespace: &str, tuning: &Stored, change: &Change) -> Result<(), Error> {
+        let observed = self.index.lease(namespace);
+        let record = observed.readable_record().unwrap();
+        let settings = &self.index.environment().settings;
+        let now = wire.cluster.now;
+        let shifted =
+            shift::next(&Gate { observed: &observed, ledger: &self.index.ledger(), settings, now }, record, change);
+        match shifted {
+            Ok((moved, _)) => self.store(wire, &moved, Some(record)),
+            Err(refusal) => {
+                let halted = driver::refused(change, record, &refusal.to_string(), now);
+                self.replace_tuning(wire, tuning, &tuning.spec.with(halted))
+            }
+        }
+    }
+}

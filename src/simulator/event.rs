@@ -1,0 +1,257 @@
+//! What can happen in a sequence, and the sentence that tells it.
+
+use std::fmt;
+
+use super::tenant_file::Edit;
+use crate::{builder::object::Kind, plan::steering::Order};
+
+/// The leases of a sequence. Commands go to the main one; the other two compete for its hostname.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Lease {
+    Main,
+    /// Another lease of the same owner.
+    Twin,
+    /// Another tenant's.
+    Stranger,
+}
+
+impl fmt::Display for Lease {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Main => "the lease",
+            Self::Twin => "the owner's other lease",
+            Self::Stranger => "a stranger's lease",
+        })
+    }
+}
+
+/// What a write to the API server meets.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Fault {
+    /// A 503, and nothing is stored.
+    Unavailable,
+    /// A 422 that quotes the object, and nothing is stored.
+    Invalid,
+    /// It is stored, and its reply never comes.
+    ReplyLost,
+    KilledBefore,
+    KilledAfter,
+}
+
+impl Fault {
+    pub const ALL: [Self; 5] =
+        [Self::Unavailable, Self::Invalid, Self::ReplyLost, Self::KilledBefore, Self::KilledAfter];
+}
+
+/// A part of the cluster that can fall behind.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Part {
+    Watches,
+    Controllers,
+    Kubelet,
+}
+
+/// A field of a pod template whose default is `true`, and which Leasehold sets to `false`.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Hardening {
+    AutomountServiceAccountToken,
+    EnableServiceLinks,
+    AllowPrivilegeEscalation,
+}
+
+impl Hardening {
+    pub const ALL: [Self; 3] =
+        [Self::AutomountServiceAccountToken, Self::EnableServiceLinks, Self::AllowPrivilegeEscalation];
+
+    /// The JSON pointer of the object that has the field in a workload, and the field's name.
+    pub fn place(self) -> (&'static str, &'static str) {
+        match self {
+            Self::AutomountServiceAccountToken => ("/spec/template/spec", "automountServiceAccountToken"),
+            Self::EnableServiceLinks => ("/spec/template/spec", "enableServiceLinks"),
+            Self::AllowPrivilegeEscalation => {
+                ("/spec/template/spec/containers/0/securityContext", "allowPrivilegeEscalation")
+            }
+        }
+    }
+}
+
+/// What someone does to the main lease's objects behind the daemon's back.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Drift {
+    /// Deletes every object of this kind.
+    Delete(Kind),
+    WidenPolicy,
+    RemoveField(&'static str, Hardening),
+    Scale(&'static str, u32),
+}
+
+/// What the operator asks of the commit levels.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Tune {
+    Apply { cpu: u32, allow_restarts: bool },
+    Pause,
+    Resume,
+    Abort,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub enum Event {
+    /// The tenant edits these services and deploys.
+    Deploy(Vec<(&'static str, Edit)>),
+    /// The same edits, asking `plan` first.
+    PlanAndDeploy(Vec<(&'static str, Edit)>),
+    Rollback(Option<u32>),
+    /// One service, or all.
+    Restart(Option<&'static str>),
+    Suspend,
+    Resume,
+    Close(Lease),
+    Steer(Order),
+    Retry,
+    Tune(Tune),
+    /// The request that came this many before the latest is sent again with its id, as after a lost reply.
+    SendAgain(usize),
+    /// The Go provider deploys the edited file, and the operator adopts it.
+    Adopt(Vec<(&'static str, Edit)>),
+    RivalDeploys(Lease),
+    MigrateHostTo(Lease),
+
+    Drift(Drift),
+    Evict(&'static str),
+    /// The version that the service runs now crashes from here on.
+    StartCrashing(&'static str),
+    /// The Secret of the revision that came this many before the wanted one is deleted.
+    LoseRevision(usize),
+
+    /// The daemon's write after this many more meets the fault.
+    FailWrite(u32, Fault),
+    /// An admission webhook refuses every write of this kind, until [`Self::StopRefusing`].
+    Refuse(Kind),
+    StopRefusing,
+    /// For this many rounds.
+    Lag(Part, u32),
+    /// The daemon plans, and acts on that plan only in the next round.
+    SlowReconcile,
+    RestartDaemon,
+    RestartDaemonWithOtherSettings,
+    /// The daemon is down for this many minutes.
+    Outage(u64),
+
+    /// The daemon, the controllers and the kubelet each take this many steps.
+    Rounds(u32),
+    /// They go on until nothing more is about to happen.
+    Settle,
+    Minutes(u64),
+}
+
+fn write_edits(f: &mut fmt::Formatter<'_>, sentence: &str, edits: &[(&str, Edit)]) -> fmt::Result {
+    f.write_str(sentence)?;
+    for (index, (service, edit)) in edits.iter().enumerate() {
+        let separator = if index == 0 { ":" } else { "," };
+        write!(f, "{separator} {service} {edit}")?;
+    }
+    Ok(())
+}
+
+impl fmt::Display for Event {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Deploy(edits) => write_edits(f, "the tenant deploys", edits),
+            Self::PlanAndDeploy(edits) => write_edits(f, "the tenant runs `plan` and deploys", edits),
+            Self::Rollback(None) => write!(f, "the tenant rolls back"),
+            Self::Rollback(Some(number)) => write!(f, "the tenant rolls back to revision {number}"),
+            Self::Restart(service) => write!(f, "the tenant restarts {}", service.unwrap_or("every service")),
+            Self::Suspend => write!(f, "the operator suspends the lease"),
+            Self::Resume => write!(f, "the operator resumes the lease"),
+            Self::Close(lease) => write!(f, "{lease} is closed"),
+            Self::Steer(order) => {
+                let command = match order {
+                    Order::Promote => "promote",
+                    Order::PromoteFully => "promote --full",
+                    Order::Pause => "pause",
+                    Order::Resume => "resume",
+                    Order::Abort => "abort",
+                };
+                write!(f, "the tenant runs `rollout {command}`")
+            }
+            Self::Retry => write!(f, "the tenant runs `rollout retry`"),
+            Self::Tune(Tune::Apply { cpu, allow_restarts }) => {
+                let flag = if *allow_restarts { " --allow-restarts" } else { "" };
+                write!(f, "the operator runs `tune apply --cpu {cpu}{flag}`")
+            }
+            Self::Tune(Tune::Pause) => write!(f, "the operator runs `tune pause`"),
+            Self::Tune(Tune::Resume) => write!(f, "the operator runs `tune resume`"),
+            Self::Tune(Tune::Abort) => write!(f, "the operator runs `tune abort`"),
+            Self::SendAgain(0) => write!(f, "the last request is sent again"),
+            Self::SendAgain(back) => write!(f, "the request {back} before the last is sent again"),
+            Self::Adopt(edits) => write_edits(f, "the lease is adopted from the Go provider", edits),
+            Self::RivalDeploys(lease) => write!(f, "{lease} asks for the hostname"),
+            Self::MigrateHostTo(lease) => write!(f, "the hostname is migrated to {lease}"),
+            Self::Drift(Drift::Delete(kind)) => write!(f, "someone deletes each {kind}"),
+            Self::Drift(Drift::WidenPolicy) => write!(f, "someone opens the network policy to all"),
+            Self::Drift(Drift::RemoveField(service, field)) => {
+                write!(f, "someone removes `{}: false` from {service}", field.place().1)
+            }
+            Self::Drift(Drift::Scale(service, replicas)) => write!(f, "someone scales {service} to {replicas}"),
+            Self::Evict(service) => write!(f, "a pod of {service} is evicted"),
+            Self::StartCrashing(service) => write!(f, "the running version of {service} starts to crash"),
+            Self::LoseRevision(0) => write!(f, "someone deletes the wanted revision's Secret"),
+            Self::LoseRevision(back) => {
+                write!(f, "someone deletes the Secret of the revision {back} before the wanted one")
+            }
+            Self::FailWrite(skipped, fault) => {
+                let what = match fault {
+                    Fault::Unavailable => "will get a 503",
+                    Fault::Invalid => "will get a 422",
+                    Fault::ReplyLost => "will lose its reply",
+                    Fault::KilledBefore => "will not be sent, as the daemon is killed",
+                    Fault::KilledAfter => "will be the last before the daemon is killed",
+                };
+                write!(f, "write {} from now {what}", skipped + 1)
+            }
+            Self::Refuse(kind) => write!(f, "a webhook starts to refuse each {kind}"),
+            Self::StopRefusing => write!(f, "the webhook is removed"),
+            Self::Lag(part, rounds) => write!(f, "{part:?} will do nothing for {rounds} rounds"),
+            Self::SlowReconcile => write!(f, "the daemon plans, and has not acted yet"),
+            Self::RestartDaemon => write!(f, "the daemon restarts"),
+            Self::RestartDaemonWithOtherSettings => write!(f, "the daemon restarts with other settings"),
+            Self::Outage(minutes) => write!(f, "the daemon is down for {minutes} minutes"),
+            Self::Rounds(1) => write!(f, "a round passes"),
+            Self::Rounds(count) => write!(f, "{count} rounds pass"),
+            Self::Settle => write!(f, "everything settles"),
+            Self::Minutes(minutes) => write!(f, "{minutes} minutes pass"),
+        }
+    }
+}
+
+/// How the provider differs from the plainest one, for a whole sequence.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Variation {
+    GatewayApi,
+    /// Admission is on, and the node has room for six pods.
+    SmallNode,
+    /// A lease keeps two revisions.
+    ShortHistory,
+    MetadataService,
+    /// The daemon sees every state that a pod passes through, also while everything settles.
+    SlowCluster,
+}
+
+/// One run of the simulator.
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct Sequence {
+    pub variations: Vec<Variation>,
+    pub events: Vec<Event>,
+}
+
+impl fmt::Display for Sequence {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if !self.variations.is_empty() {
+            writeln!(f, "  With {:?}:", self.variations)?;
+        }
+        for (event, number) in self.events.iter().zip(1..) {
+            writeln!(f, "  {number}. {event}")?;
+        }
+        Ok(())
+    }
+}

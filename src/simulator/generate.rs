@@ -1,0 +1,191 @@
+//! Makes a sequence from a seed.
+
+use fastrand::Rng;
+
+use super::{
+    event::{Drift, Event, Fault, Hardening, Lease, Part, Sequence, Tune, Variation},
+    tenant_file::{DB, Edit, Hook, Image, Job, Strategy, WEB, WEB_API},
+};
+use crate::{builder::object::Kind, plan::steering::Order};
+
+/// A value with its weight in a draw.
+type Weighted<T> = (u32, fn(&mut Rng) -> T);
+
+/// Every kind of event that is not the passing of time.
+const EVENTS: &[Weighted<Event>] = &[
+    (14, |rng| Event::Deploy(edits(rng))),
+    (8, |rng| Event::Deploy(vec![(WEB, new_version(rng))])),
+    (3, |rng| Event::PlanAndDeploy(edits(rng))),
+    (3, |rng| Event::Rollback(rng.bool().then(|| rng.u32(1..4)))),
+    (3, |rng| Event::Restart(rng.bool().then(|| service(rng)))),
+    (7, |_| Event::Suspend),
+    (1, |_| Event::Resume),
+    (2, |rng| Event::Close(one_of(rng, &[Lease::Main, Lease::Main, Lease::Twin, Lease::Stranger]))),
+    (7, |_| Event::Steer(Order::Promote)),
+    (5, |rng| Event::Steer(one_of(rng, &[Order::PromoteFully, Order::Pause, Order::Resume]))),
+    (4, |_| Event::Steer(Order::Abort)),
+    (3, |_| Event::Retry),
+    (3, |rng| Event::Tune(Tune::Apply { cpu: rng.u32(1..5), allow_restarts: rng.bool() })),
+    (2, |rng| Event::Tune(one_of(rng, &[Tune::Pause, Tune::Resume, Tune::Abort]))),
+    (5, |rng| Event::SendAgain(one_of(rng, &[0, 0, 1, 2]))),
+    (3, |rng| Event::RivalDeploys(one_of(rng, &[Lease::Twin, Lease::Twin, Lease::Stranger]))),
+    (2, |rng| Event::MigrateHostTo(one_of(rng, &[Lease::Main, Lease::Twin, Lease::Stranger]))),
+    (6, |rng| Event::Drift(drift(rng))),
+    (2, |rng| Event::Evict(service(rng))),
+    (1, |rng| Event::StartCrashing(service(rng))),
+    (2, |rng| Event::LoseRevision(one_of(rng, &[0, 1]))),
+    (1, |rng| Event::Refuse(one_of(rng, &[Kind::Service, Kind::Ingress, Kind::Secret]))),
+    (1, |_| Event::StopRefusing),
+    (3, |_| Event::RestartDaemon),
+    (2, |_| Event::RestartDaemonWithOtherSettings),
+    (1, |rng| Event::Outage(one_of(rng, &[1, 45]))),
+];
+
+/// What may go wrong around an event.
+const TROUBLES: &[Weighted<Event>] = &[
+    (5, |rng| Event::FailWrite(rng.u32(0..12), one_of(rng, &Fault::ALL))),
+    (2, |rng| Event::Lag(one_of(rng, &[Part::Watches, Part::Controllers, Part::Kubelet]), rng.u32(1..6))),
+    (2, |_| Event::SlowReconcile),
+];
+
+/// How much happens before the next event.
+const PAUSES: &[Weighted<Option<Event>>] = &[
+    (10, |_| Some(Event::Settle)),
+    (5, |rng| Some(Event::Rounds(rng.u32(1..6)))),
+    (2, |_| None),
+    (2, |rng| Some(Event::Minutes(one_of(rng, &[3, 12, 45, 45, 25 * 60])))),
+];
+
+const EDITS: &[Weighted<Edit>] = &[
+    (8, new_version),
+    (4, |rng| Edit::NewImage(one_of(rng, &Image::ALL))),
+    (2, |rng| Edit::Replicas(rng.u32(1..4))),
+    (3, |rng| Edit::Strategy(strategy(rng))),
+    (4, |rng| Edit::Job(one_of(rng, &[Hook::Provision, Hook::Upgrade, Hook::Close]), one_of(rng, &Job::ALL))),
+    (1, |rng| Edit::Job(Hook::Provision, one_of(rng, &Job::ALL))),
+    (2, |_| Edit::AddVolume),
+    (1, |_| Edit::AddNodePort),
+    (1, |_| Edit::NewPassword),
+    (2, |_| Edit::AcceptHost),
+    (1, |_| Edit::DropHost),
+    (2, |_| Edit::Remove),
+];
+
+const VARIATIONS: [Variation; 5] = [
+    Variation::GatewayApi,
+    Variation::SmallNode,
+    Variation::ShortHistory,
+    Variation::MetadataService,
+    Variation::SlowCluster,
+];
+
+fn one_of<T: Copy>(rng: &mut Rng, values: &[T]) -> T {
+    // Not `usize`, so that a seed means the same on every platform.
+    values[rng.u32(0..values.len().try_into().unwrap()) as usize]
+}
+
+fn one_in(rng: &mut Rng, odds: u32) -> bool {
+    rng.u32(0..odds) == 0
+}
+
+fn draw<T>(rng: &mut Rng, table: &[Weighted<T>]) -> T {
+    let mut ticket = rng.u32(0..table.iter().map(|(weight, _)| weight).sum());
+    for (weight, make) in table {
+        if ticket < *weight {
+            return make(rng);
+        }
+        ticket -= weight;
+    }
+    unreachable!("the ticket is below the sum of the weights")
+}
+
+fn service(rng: &mut Rng) -> &'static str {
+    one_of(rng, &[WEB, WEB, WEB, WEB, DB, WEB_API])
+}
+
+fn new_version(rng: &mut Rng) -> Edit {
+    one_of(rng, &[Edit::NewEnv, Edit::NewEnv, Edit::NewImage(Image::Good), Edit::NewImage(Image::SlowToStart)])
+}
+
+fn strategy(rng: &mut Rng) -> Strategy {
+    use Strategy::{BlueGreen, FailingAnalysis, InPlace, ManualCanary, PassingAnalysis, Surge, TimedCanary};
+    let manual = ManualCanary;
+    one_of(rng, &[manual, manual, manual, BlueGreen, TimedCanary, PassingAnalysis, FailingAnalysis, Surge, InPlace])
+}
+
+fn edits(rng: &mut Rng) -> Vec<(&'static str, Edit)> {
+    (0..rng.u32(1..4)).map(|_| (service(rng), draw(rng, EDITS))).collect()
+}
+
+fn drift(rng: &mut Rng) -> Drift {
+    let kinds =
+        [Kind::NetworkPolicy, Kind::NetworkPolicy, Kind::Service, Kind::Ingress, Kind::Deployment, Kind::StatefulSet];
+    match rng.u32(0..8) {
+        0..3 => Drift::Delete(one_of(rng, &kinds)),
+        3 => Drift::WidenPolicy,
+        4 => Drift::Scale(service(rng), rng.u32(0..4)),
+        _ => Drift::RemoveField(service(rng), one_of(rng, &Hardening::ALL)),
+    }
+}
+
+/// The lease's beginning.
+fn first_event(rng: &mut Rng) -> Event {
+    if one_in(rng, 8) {
+        let mut found = vec![(WEB, Edit::AcceptHost), (DB, Edit::AddVolume), (WEB, Edit::Replicas(2))];
+        found.retain(|_| rng.bool());
+        return Event::Adopt(found);
+    }
+    let mut first = if one_in(rng, 3) { edits(rng) } else { Vec::new() };
+    if one_in(rng, 3) {
+        first.push((WEB, Edit::NewImage(Image::SlowToStart)));
+    }
+    if one_in(rng, 3) {
+        first.push((WEB, Edit::Strategy(strategy(rng))));
+    }
+    if one_in(rng, 3) {
+        first.push((WEB, Edit::AcceptHost));
+    }
+    Event::Deploy(first)
+}
+
+/// A new version of a service, with a strategy or with an upgrade job.
+fn update(rng: &mut Rng) -> Event {
+    let slow_part =
+        if one_in(rng, 5) { Edit::Job(Hook::Upgrade, one_of(rng, &Job::ALL)) } else { Edit::Strategy(strategy(rng)) };
+    let mut changes = vec![(WEB, new_version(rng)), (WEB, slow_part)];
+    if one_in(rng, 4) {
+        changes.extend(edits(rng));
+    }
+    if one_in(rng, 4) { Event::PlanAndDeploy(changes) } else { Event::Deploy(changes) }
+}
+
+pub fn sequence(seed: u64) -> Sequence {
+    let rng = &mut Rng::with_seed(seed);
+    let variations = VARIATIONS.into_iter().filter(|_| one_in(rng, 6)).collect();
+    let mut events = Vec::new();
+    let mut is_suspended = false;
+    // Most trouble comes from what happens in the middle of an update, so half of the sequences start one.
+    let starts_update = rng.bool();
+    for step in 0..rng.u32(3..9) {
+        if one_in(rng, 5) {
+            events.push(draw(rng, TROUBLES));
+        }
+        // A suspended lease refuses most commands, so few sequences should end up spent on one.
+        let event = match step {
+            0 => first_event(rng),
+            1 if starts_update => update(rng),
+            _ if is_suspended && !one_in(rng, 3) => Event::Resume,
+            _ => draw(rng, EVENTS),
+        };
+        // Only a lease that has asked for the hostname can be given it.
+        if let Event::MigrateHostTo(rival @ (Lease::Twin | Lease::Stranger)) = event {
+            events.push(Event::RivalDeploys(rival));
+        }
+        is_suspended = (is_suspended || event == Event::Suspend) && event != Event::Resume;
+        events.push(event);
+        let is_first_left_to_settle = step == 0 && (starts_update || one_in(rng, 3));
+        events.extend(if is_first_left_to_settle { Some(Event::Settle) } else { draw(rng, PAUSES) });
+    }
+    events.push(Event::Settle);
+    Sequence { variations, events }
+}

@@ -1,0 +1,227 @@
+//! What must hold once the daemon has had the time to act.
+
+use serde_json::json;
+
+use super::{BASE_POLICY, Checker, Invariant, Scene, Verdict, check_hidden, require, version_of};
+use crate::{
+    bidding::facts::Presence,
+    builder::object::Kind,
+    plan::{
+        observed::{Observed, Record},
+        record::{RevisionState, Wanted},
+        report::{self, State},
+        steering,
+    },
+    simulator::{
+        event::Hardening,
+        model::{Cluster, pod},
+    },
+};
+
+/// One lease, when nothing more is about to happen.
+struct Lease<'a> {
+    cluster: &'a Cluster,
+    namespace: &'a str,
+    observed: &'a Observed,
+    record: &'a Record,
+}
+
+impl Checker {
+    /// `is_idle` is whether nothing is due at any later time either.
+    pub fn at_rest(&mut self, scene: &Scene<'_>, is_idle: bool) -> Verdict {
+        self.has_lost_policies = false;
+        self.traffic.check_at_rest(scene)?;
+        self.verdicts.check_all_published()?;
+        let is_free = !scene.is_obstructed && !self.has_lost_revision;
+        require(
+            scene.is_obstructed || self.routing_leases(scene.cluster).len() <= 1,
+            Invariant::HostHasOneLease,
+            || "two leases have a route for one hostname".into(),
+        )?;
+        for namespace in self.owners.keys() {
+            let observed = &scene.index.lease(namespace);
+            let Some(record) = observed.readable_record() else {
+                require(!scene.cluster.is_active(namespace), Invariant::OnlyACloseRemovesALease, || {
+                    "a lease that runs has lost its record".into()
+                })?;
+                continue;
+            };
+            let lease = Lease { cluster: scene.cluster, namespace, observed, record };
+            lease.check_isolation()?;
+            lease.check_suspension()?;
+            lease.check_status()?;
+            if *namespace == self.main {
+                lease.check_documents(scene)?;
+            }
+            if !is_free {
+                continue;
+            }
+            lease.check_availability()?;
+            require(!is_idle || !lease.is_under_way(), Invariant::ComesToRest, || {
+                format!("the lease is {}, and nothing will ever move it on", record.status.phase)
+            })?;
+            if record.spec.state == Wanted::Active && !lease.is_under_way() {
+                lease.check_objects()?;
+                if *namespace == self.main {
+                    self.verdicts.check_failed_are_gone()?;
+                }
+                if lease.pods().all(|pod| pod.is_serving()) {
+                    self.restarts.note_steady(namespace, record.spec.revision);
+                }
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Lease<'_> {
+    /// Its pods that run or are about to.
+    fn pods(&self) -> impl Iterator<Item = &pod::Pod> {
+        self.cluster.pods_in(self.namespace).filter(|pod| !pod.has_ended())
+    }
+
+    fn serving(&self, service: &str) -> usize {
+        self.pods().filter(|pod| pod.service() == Some(service) && pod.is_serving()).count()
+    }
+
+    fn state(&self) -> State {
+        State::observed(self.observed).unwrap()
+    }
+
+    fn is_under_way(&self) -> bool {
+        let has_canary = self.record.spec.state == Wanted::Active && !self.record.status.rollouts.is_empty();
+        has_canary || matches!(self.state(), State::Deploying | State::Closing)
+    }
+
+    fn check_isolation(&self) -> Verdict {
+        if !self.cluster.is_active(self.namespace) {
+            return Ok(());
+        }
+        let policy = self.cluster.get(Kind::NetworkPolicy, self.namespace, BASE_POLICY);
+        // The Go provider's policy is left as it is found until the operator tightens it.
+        let is_as_found = self.record.spec.adopted.as_ref().is_some_and(|adopted| !adopted.tightened);
+        let isolates = policy.is_some_and(|policy| is_as_found || policy["spec"]["ingress"] != json!([{}]));
+        require(isolates, Invariant::PodsAreIsolated, || {
+            format!("the network policy of a lease that is {} is not repaired", self.record.status.phase)
+        })
+    }
+
+    fn check_suspension(&self) -> Verdict {
+        // A finished Job keeps its pod for its log, and that holds up no `suspend --wait`.
+        let mut pods = self.cluster.pods_in(self.namespace);
+        let left = pods.find(|pod| self.state() == State::Suspended && (!pod.has_ended() || pod.service().is_some()));
+        require(left.is_none(), Invariant::SuspendedLeaseHasNoPods, || {
+            format!("the lease is Suspended, and has pod {}", left.unwrap().name)
+        })
+    }
+
+    fn check_status(&self) -> Verdict {
+        let services = report::services(self.observed);
+        let others = report::other_pods(self.observed);
+        for pod in self.pods() {
+            let is_replica = services.iter().any(|(service, _)| pod.service() == Some(&service.name));
+            require(is_replica || others.iter().any(|other| other.name == pod.name), Invariant::StatusIsTrue, || {
+                format!("pod {} runs, and the status does not list it", pod.name)
+            })?;
+        }
+        let message = report::message(self.observed);
+        check_hidden(&message)?;
+        let state = self.state();
+        require(
+            !matches!(state, State::Degraded | State::Failed) || !message.is_empty(),
+            Invariant::StatusIsTrue,
+            || format!("the lease is {state:?}, and does not say why"),
+        )?;
+        let is_whole = services.iter().all(|(service, _)| self.serving(&service.name) > 0);
+        require(state != State::Running || is_whole, Invariant::StatusIsTrue, || {
+            "the lease is Running, and one of its services has no pod that serves".into()
+        })
+    }
+
+    /// What a tenant or a pod can read besides the status.
+    fn check_documents(&self, scene: &Scene<'_>) -> Verdict {
+        let settings = &scene.index.environment().settings;
+        if !settings.pods.metadata_url.is_empty() {
+            check_hidden(&crate::metadata::all_documents(self.observed, settings))?;
+        }
+        if self.is_under_way() {
+            check_hidden(&format!("{:?}", steering::overview(self.observed, self.record, settings, self.cluster.now)))?;
+        }
+        Ok(())
+    }
+
+    /// An active lease is not left stopped, and one that serves in full does not count as unhealthy.
+    fn check_availability(&self) -> Verdict {
+        if self.record.spec.state != Wanted::Active {
+            return Ok(());
+        }
+        for name in self.record.status.fallback.keys() {
+            let is_stopped =
+                self.cluster.workload(self.namespace, name).is_some_and(|(_, it)| it["spec"]["replicas"] == 0);
+            require(!is_stopped, Invariant::StoredIsApplied, || {
+                format!("the lease is active, and {name} has no replicas")
+            })?;
+        }
+        let services = report::services(self.observed);
+        let is_whole = services.iter().all(|(service, _)| self.serving(&service.name) >= service.count as usize)
+            && self.pods().all(|pod| pod.service().is_none() || pod.is_serving())
+            && self.record.status.fallback.keys().all(|name| self.serving(name) > 0)
+            && self.record.status.deployed.is_some();
+        let is_unready = matches!(report::presence(self.observed), Presence::UnreadySince(_));
+        require(!(is_whole && is_unready), Invariant::WellLeaseIsNotClosed, || {
+            format!("every pod serves, and the lease counts as unhealthy while it is {}", self.record.status.phase)
+        })
+    }
+
+    /// For an active lease with no update under way.
+    fn check_objects(&self) -> Verdict {
+        let services = report::services(self.observed);
+        let stray =
+            self.pods().filter_map(pod::Pod::service).find(|name| services.iter().all(|(it, _)| it.name != *name));
+        require(stray.is_none(), Invariant::StatusIsTrue, || {
+            format!("{} runs, and is not listed as a service", stray.unwrap())
+        })?;
+        let is_deployed = self.record.status.state_of(self.record.spec.revision) == RevisionState::Deployed;
+        for (service, revision) in services {
+            let name = &service.name;
+            let workload = self.cluster.workload(self.namespace, name).map(|(_, workload)| workload);
+            let is_applied = workload.is_some_and(|workload| {
+                pod::version_of(&workload["spec"]["template"]) == version_of(service)
+                    && workload["spec"]["replicas"] == service.count
+            });
+            let is_wanted = !is_deployed || revision == self.record.spec.revision;
+            require(is_applied && is_wanted, Invariant::StoredIsApplied, || {
+                format!("{name} is not as revision {revision} has it")
+            })?;
+            self.check_repairs(name, workload.unwrap())?;
+            let has_policy =
+                self.cluster.get(Kind::NetworkPolicy, self.namespace, &format!("akash-{name}-np")).is_some();
+            require(has_policy || service.exposes().len() == 1, Invariant::DriftIsRepaired, || {
+                format!("the network policy of {name}'s node port is missing")
+            })?;
+        }
+        for (_, volume) in self.cluster.used_volumes.iter().filter(|(namespace, _)| namespace == self.namespace) {
+            let mut sets = self.cluster.list(Kind::StatefulSet, self.namespace);
+            let is_mounted = sets.any(|(_, set)| set["spec"]["volumeClaimTemplates"][0]["metadata"]["name"] == *volume);
+            require(is_mounted, Invariant::VolumesStayMounted, || {
+                format!("no workload mounts the volume {volume} any more")
+            })?;
+        }
+        Ok(())
+    }
+
+    fn check_repairs(&self, name: &str, workload: &serde_json::Value) -> Verdict {
+        let has_service = self.cluster.get(Kind::Service, self.namespace, name).is_some();
+        require(has_service, Invariant::DriftIsRepaired, || format!("the Service {name} is missing"))?;
+        // A template that was adopted stays as it was found.
+        if workload["spec"]["template"]["metadata"]["annotations"].is_null() {
+            return Ok(());
+        }
+        for (parent, field) in Hardening::ALL.map(Hardening::place) {
+            require(workload.pointer(parent).unwrap()[field] == false, Invariant::DriftIsRepaired, || {
+                format!("`{field}: false` is not put back in {name}")
+            })?;
+        }
+        Ok(())
+    }
+}

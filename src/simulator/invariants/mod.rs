@@ -1,0 +1,344 @@
+//! The invariant checker. It compares what the model cluster holds with what tenants and operators have asked for, and
+//! takes the daemon's word only where that word is what it checks.
+//!
+//! Some invariants hold after every step. Others can hold only once the daemon has had time to act, and are checked
+//! whenever everything has settled.
+
+mod at_rest;
+mod jobs;
+mod restarts;
+mod traffic;
+mod verdicts;
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fmt,
+    time::Duration,
+};
+
+use jiff::Timestamp;
+use serde_json::Value;
+
+use super::{
+    daemon::Answer,
+    event::{Drift, Lease},
+    model::{Cluster, Happening, Place},
+    tenant_file::{HOST, SECRET},
+};
+use crate::{
+    bidding::{
+        self, duties,
+        facts::{self, Presence},
+    },
+    builder::object::Kind,
+    cluster::{index::Index, source::Source},
+    manifest::service::Service,
+    plan::{
+        intake::{Change, Command, Request},
+        later,
+        preview::Preview,
+        record::Notice,
+        report,
+    },
+    tune,
+};
+
+/// The policy that isolates all of a lease's pods.
+const BASE_POLICY: &str = "akash-deployment-restrictions";
+
+/// What must hold. Several make up one of the invariants in the architecture's list.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Invariant {
+    NoNeedlessRestart,
+    PlanNamesStoppedPods,
+    OnlyACloseRemovesALease,
+    VolumesStayMounted,
+    WellLeaseIsNotClosed,
+    AcknowledgedIsStored,
+    StoredIsApplied,
+    RepeatActsOnce,
+    JobsRunOnceAndFirst,
+    ComesToRest,
+    PodsAreIsolated,
+    DriftIsRepaired,
+    HostHasOneLease,
+    SettledLeaseCostsNothing,
+    SecretsStayHidden,
+    SuspendedLeaseHasNoPods,
+    StatusIsTrue,
+    EventsMatchVerdicts,
+    TrafficFollowsSteps,
+    FailedStaysGone,
+    /// The product or the model panicked.
+    NoPanic,
+}
+
+#[derive(Debug)]
+pub struct Violation {
+    pub invariant: Invariant,
+    pub detail: String,
+}
+
+impl fmt::Display for Violation {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:?} is broken: {}", self.invariant, self.detail)
+    }
+}
+
+pub type Verdict<T = ()> = Result<T, Violation>;
+
+pub fn require(holds: bool, invariant: Invariant, detail: impl FnOnce() -> String) -> Verdict {
+    if holds { Ok(()) } else { Err(Violation { invariant, detail: detail() }) }
+}
+
+/// What the checker may look at.
+pub struct Scene<'a> {
+    pub cluster: &'a Cluster,
+    /// What the daemon answers from.
+    pub index: &'a Index,
+    pub daemon_started: Timestamp,
+    /// A webhook refuses some writes, so the daemon cannot finish its work.
+    pub is_obstructed: bool,
+}
+
+/// A lease's stored `Tenancy`; null if there is none.
+fn tenancy<'a>(cluster: &'a Cluster, namespace: &str) -> &'a Value {
+    cluster.objects.get(&Place::record(Source::Tenancies, namespace)).unwrap_or(&Value::Null)
+}
+
+/// The version of a service in a manifest. See [`super::tenant_file::Service::version`].
+fn version_of(service: &Service) -> &str {
+    service.env()[0].value()
+}
+
+/// What was stored of a lease just before a request.
+pub struct Before {
+    generation: u64,
+    is_paused: bool,
+    was_seen_suspended: bool,
+}
+
+pub struct Checker {
+    main: String,
+    /// The namespace of each lease, with its owner.
+    owners: BTreeMap<String, String>,
+    /// The namespaces of the leases whose close is stored.
+    closed: BTreeSet<String>,
+    /// The ids of the requests that have changed a record.
+    acted: BTreeSet<String>,
+    /// When the main lease was last resumed from a suspension that had taken effect.
+    resumed_at: Option<Timestamp>,
+    /// Someone has deleted the main lease's policies since everything last settled.
+    has_lost_policies: bool,
+    has_lost_revision: bool,
+    restarts: restarts::Restarts,
+    traffic: traffic::Traffic,
+    verdicts: verdicts::Verdicts,
+    jobs: jobs::Jobs,
+}
+
+impl Checker {
+    pub fn new(now: Timestamp) -> Self {
+        let leases = [Lease::Main, Lease::Twin, Lease::Stranger].map(Lease::id);
+        Self {
+            main: leases[0].namespace(),
+            owners: leases.iter().map(|id| (id.namespace(), id.owner().to_string())).collect(),
+            closed: BTreeSet::new(),
+            acted: BTreeSet::new(),
+            resumed_at: None,
+            has_lost_policies: false,
+            has_lost_revision: false,
+            restarts: restarts::Restarts::default(),
+            traffic: traffic::Traffic::new(&leases[0], now),
+            verdicts: verdicts::Verdicts::default(),
+            jobs: jobs::Jobs::default(),
+        }
+    }
+
+    pub fn before_request(cluster: &Cluster, request: &Request) -> Before {
+        let tenancy = tenancy(cluster, &request.lease.namespace());
+        let steering = &tenancy["spec"]["steering"];
+        Before {
+            generation: tenancy["metadata"]["generation"].as_u64().unwrap_or(0),
+            is_paused: steering["paused"] == true && steering["revision"] == tenancy["spec"]["revision"],
+            was_seen_suspended: tenancy["status"]["phase"] == "Suspended",
+        }
+    }
+
+    pub fn after_request(&mut self, scene: &Scene<'_>, request: &Request, before: &Before, answer: &Answer) -> Verdict {
+        let namespace = request.lease.namespace();
+        let stored = tenancy(scene.cluster, &namespace);
+        let has_acted = stored["metadata"]["generation"].as_u64().unwrap_or(0) != before.generation;
+        let is_repeat = self.acted.contains(&request.id);
+        // A closed lease's record goes in the end, and a request that comes a day later is a new one.
+        let is_forgotten = before.generation == 0;
+        require(!(has_acted && is_repeat) || is_forgotten, Invariant::RepeatActsOnce, || {
+            "a request changed the record for the second time".into()
+        })?;
+        if answer.reply.is_ok() && !is_repeat {
+            check_stored(request, answer, stored)?;
+        }
+        let Some(change) = answer.change.as_ref().filter(|_| has_acted) else { return Ok(()) };
+
+        self.acted.insert(request.id.clone());
+        if matches!(request.command, Command::Close { .. }) {
+            self.closed.insert(namespace.clone());
+        } else {
+            self.closed.remove(&namespace);
+        }
+        self.restarts.note_command(scene.cluster, request, change);
+        if namespace == self.main {
+            if matches!(request.command, Command::Resume) && before.was_seen_suspended {
+                self.resumed_at = Some(scene.cluster.now);
+            }
+            self.traffic.note_command(scene, &request.command, change, before.is_paused);
+            self.verdicts.note_command(&request.command, change);
+            self.jobs.note_command(scene.cluster, &request.command, change);
+        }
+        Ok(())
+    }
+
+    pub fn after_tuning_request(&mut self, id: &str, command: &tune::command::Command, has_acted: bool) -> Verdict {
+        self.restarts.note_tuning(command);
+        require(!has_acted || self.acted.insert(id.into()), Invariant::RepeatActsOnce, || {
+            "a request changed the tuning for the second time".into()
+        })
+    }
+
+    pub fn note_adoption(&mut self, scene: &Scene<'_>) {
+        self.verdicts.note_adoption(&self.main);
+        self.jobs.note_running_services(scene.cluster, &self.main);
+    }
+
+    /// `name` is that of the object that was edited or deleted.
+    pub fn note_drift(&mut self, drift: Drift, name: &str) {
+        self.has_lost_policies |= drift == Drift::Delete(Kind::NetworkPolicy);
+        self.restarts.note_drift(&self.main, drift, name);
+        self.note_disturbance();
+    }
+
+    /// Something has happened that the daemon must answer before the traffic is right again.
+    pub fn note_disturbance(&mut self) {
+        self.traffic.note_disturbance();
+    }
+
+    pub fn note_lost_revision(&mut self) {
+        self.has_lost_revision = true;
+    }
+
+    pub fn note_time(&mut self, cluster: &Cluster) {
+        self.traffic.note_time(cluster);
+    }
+
+    /// `published` and `shown` are the Events and the texts that the daemon has put out since the last step.
+    pub fn after_step(
+        &mut self,
+        scene: &Scene<'_>,
+        happenings: &[Happening],
+        published: &[(String, Notice)],
+        shown: &[String],
+    ) -> Verdict {
+        for happening in happenings {
+            self.check_happening(scene.cluster, happening)?;
+        }
+        for text in shown.iter().chain(published.iter().map(|(_, notice)| &notice.message)) {
+            check_hidden(text)?;
+        }
+        // Before the status, as one reconcile may write a workload and then fail its revision.
+        self.verdicts.check_workloads(scene.cluster, &self.main)?;
+        for namespace in self.owners.keys() {
+            self.verdicts.read_status(scene, namespace, *namespace == self.main)?;
+        }
+        self.verdicts.check_published(published)?;
+        self.check_host_owners(scene.cluster)?;
+        self.check_unhealthy_clock(scene)?;
+        self.traffic.check(scene)
+    }
+
+    fn check_happening(&mut self, cluster: &Cluster, happening: &Happening) -> Verdict {
+        match happening {
+            Happening::PodStopped(pod) => self.restarts.check_stop(cluster, pod),
+            Happening::NamespaceDeleted(namespace) => {
+                require(self.closed.contains(namespace), Invariant::OnlyACloseRemovesALease, || {
+                    "the namespace of an open lease was deleted, with its volumes".into()
+                })
+            }
+            Happening::PodCreated(pod) => {
+                let is_isolated = cluster.get(Kind::NetworkPolicy, &pod.namespace, BASE_POLICY).is_some();
+                let is_excused = self.has_lost_policies || !cluster.is_active(&pod.namespace);
+                require(is_isolated || is_excused, Invariant::PodsAreIsolated, || {
+                    format!("pod {} was created before its network policy", pod.name)
+                })?;
+                if pod.namespace == self.main { self.jobs.check_new_pod(cluster, pod) } else { Ok(()) }
+            }
+        }
+    }
+
+    /// The namespaces that have a route for the contested hostname.
+    fn routing_leases(&self, cluster: &Cluster) -> Vec<&String> {
+        self.owners.keys().filter(|namespace| cluster.routed_hosts(namespace).any(|host| host == HOST)).collect()
+    }
+
+    fn check_host_owners(&self, cluster: &Cluster) -> Verdict {
+        let owners: BTreeSet<&String> = self.routing_leases(cluster).into_iter().map(|it| &self.owners[it]).collect();
+        require(owners.len() <= 1, Invariant::HostHasOneLease, || "two tenants have a route for one hostname".into())
+    }
+
+    /// Asks the trader's own rule whether it would close the lease on chain now.
+    fn check_unhealthy_clock(&self, scene: &Scene<'_>) -> Verdict {
+        let now = scene.cluster.now;
+        let settings = &scene.index.environment().settings.market;
+        let margin = Duration::from_mins(1);
+        let is_early = |resumed: &Timestamp| later(now, margin) < later(*resumed, settings.close_unhealthy_after);
+        let Some(resumed) = self.resumed_at.filter(is_early) else { return Ok(()) };
+        let presence @ Presence::UnreadySince(_) = report::presence(&scene.index.lease(&self.main)) else {
+            return Ok(());
+        };
+        let lease = facts::Lease {
+            id: Lease::Main.id(),
+            state: "active".into(),
+            price: None,
+            withdrawn: None,
+            notice: facts::Notice::NotOwed,
+        };
+        let sighting = Some((presence, scene.daemon_started));
+        let reason = duties::reason_to_end(&lease, sighting, &bidding::record::Spec::default(), settings, now);
+        require(reason.is_none(), Invariant::WellLeaseIsNotClosed, || {
+            let seconds = now.duration_since(resumed).as_secs();
+            format!("the lease would be closed on chain as unhealthy, {seconds} s after it was resumed")
+        })
+    }
+
+    /// `is_current` is whether the plan was made from an index that had caught up with the cluster.
+    pub fn check_plan(&self, scene: &Scene<'_>, change: &Change, preview: &Preview, is_current: bool) -> Verdict {
+        for action in preview.graph.actions() {
+            check_hidden(&action.to_string())?;
+        }
+        for field in preview.effects.iter().flat_map(|effect| &effect.fields) {
+            check_hidden(&format!("{}: {} -> {}", field.path, field.from, field.to))?;
+        }
+        if is_current && !self.has_lost_revision {
+            self.restarts.check_plan(scene.cluster, change, preview)?;
+        }
+        Ok(())
+    }
+}
+
+fn check_hidden(text: &str) -> Verdict {
+    require(!text.contains(SECRET), Invariant::SecretsStayHidden, || format!("a secret is shown in: {text}"))
+}
+
+/// What a request's acknowledgement has promised.
+fn check_stored(request: &Request, answer: &Answer, stored: &Value) -> Verdict {
+    let spec = &stored["spec"];
+    let revision = answer.change.as_ref().and_then(|change| change.revision.as_ref());
+    let is_stored = match (&request.command, revision) {
+        (Command::Suspend { .. }, _) => spec["state"] == "Suspended",
+        (Command::Resume, _) => spec["state"] == "Active",
+        (Command::Close { .. }, _) => spec["state"] == "Closed" || stored.is_null(),
+        (_, Some(revision)) => spec["revisions"].as_array().unwrap().last().unwrap()["secret"] == revision.name,
+        (Command::Steer(_), _) => spec["steering"]["revision"] == spec["revision"],
+        _ => !stored.is_null(),
+    };
+    require(is_stored, Invariant::AcknowledgedIsStored, || "a request was acknowledged and is not in the record".into())
+}

@@ -1,0 +1,191 @@
+//! A revision gets no more traffic than its steps and its tenant's promotions allow.
+
+use std::{collections::BTreeMap, time::Duration};
+
+use jiff::Timestamp;
+
+use super::{Invariant, Scene, Verdict, require, tenancy, version_of};
+use crate::{
+    builder::object::Kind,
+    lease::LeaseId,
+    manifest::policy::{CanaryStep, Pause, Policy},
+    plan::{
+        intake::{Change, Command},
+        steering::Order,
+    },
+    simulator::model::{
+        Cluster,
+        pod::{self, State},
+    },
+};
+
+/// The daemon times a pause from its own looks, and the checker from the pods.
+const CLOCK_TOLERANCE: Duration = Duration::from_mins(2);
+
+/// One service's update in steps.
+struct Update {
+    /// The route to measure.
+    host: String,
+    version: String,
+    steps: Vec<CanaryStep>,
+    /// The promotions since its canary began; `u32::MAX` after a full one.
+    promotions: u32,
+    has_begun: bool,
+    /// For how long a pod of the new version has been ready.
+    soaked: Duration,
+}
+
+impl Update {
+    /// The percentage at the first step that nothing has ended.
+    fn allowed(&self) -> usize {
+        let mut promotions = self.promotions;
+        let mut weight = 0;
+        for step in &self.steps {
+            let needs_promotion = match step {
+                CanaryStep::Weight(new) => {
+                    weight = *new;
+                    false
+                }
+                CanaryStep::Pause(Pause(length)) => length.is_none_or(|length| self.soaked + CLOCK_TOLERANCE < length),
+                CanaryStep::Analysis(metrics) => metrics.iter().any(|metric| metric.http.as_deref() == Some("/fail")),
+                _ => false,
+            };
+            match promotions.checked_sub(needs_promotion.into()) {
+                Some(left) => promotions = left,
+                None => return weight.into(),
+            }
+        }
+        100
+    }
+}
+
+pub(super) struct Traffic {
+    lease: LeaseId,
+    namespace: String,
+    /// By service.
+    updates: BTreeMap<String, Update>,
+    /// Until everything settles, the traffic may be wrong for a reason that the daemon has not yet seen.
+    is_disturbed: bool,
+    timed_until: Timestamp,
+}
+
+impl Traffic {
+    pub fn new(lease: &LeaseId, now: Timestamp) -> Self {
+        Self {
+            lease: lease.clone(),
+            namespace: lease.namespace(),
+            updates: BTreeMap::new(),
+            is_disturbed: false,
+            timed_until: now,
+        }
+    }
+
+    /// `was_paused` is whether `rollout pause` was in force.
+    pub fn note_command(&mut self, scene: &Scene<'_>, command: &Command, change: &Change, was_paused: bool) {
+        match command {
+            Command::Steer(Order::PromoteFully) => self.updates.values_mut().for_each(|it| it.promotions = u32::MAX),
+            // The first promotion after `rollout pause` only ends that.
+            Command::Steer(Order::Promote) if !was_paused => {
+                for update in self.updates.values_mut().filter(|update| update.has_begun) {
+                    update.promotions = update.promotions.saturating_add(1);
+                }
+            }
+            Command::Suspend { .. } => self.is_disturbed = true,
+            Command::Close { .. } => self.updates.clear(),
+            _ => self.note_revision(scene, change),
+        }
+    }
+
+    fn note_revision(&mut self, scene: &Scene<'_>, change: &Change) {
+        let Some(revision) = &change.revision else { return };
+        let mut earlier = std::mem::take(&mut self.updates);
+        let observed = scene.index.lease(&self.namespace);
+        let Some(status) = observed.readable_record().map(|record| &record.status) else { return };
+        let Some(deployed) = status.deployed.and_then(|number| observed.revision(number)) else { return };
+        let has_just_failed = status.revision(change.spec.revision - 1).is_some_and(|it| it.failure.is_some());
+        for (service, _) in revision.content.services() {
+            let name = &service.name;
+            let version = version_of(service);
+            let Some(steps) = Policy::of(service).and_then(|(_, policy)| steps_of(policy.unwrap())) else { continue };
+            let is_in_place = change
+                .warnings
+                .iter()
+                .any(|warning| warning.message().contains(&format!("`{name}` is updated in place")));
+            let is_new = deployed.service(name).is_some_and(|(old, _)| version_of(old) != version);
+            let own =
+                scene.cluster.workload(&self.namespace, name).map(|(_, it)| pod::version_of(&it["spec"]["template"]));
+            if is_in_place || service.is_stateful() || !is_new || own == Some(version) {
+                continue;
+            }
+            let host = self.lease.generated_host(name, "ingress.test");
+            let fresh = Update {
+                host,
+                version: version.into(),
+                steps,
+                promotions: 0,
+                has_begun: false,
+                soaked: Duration::ZERO,
+            };
+            // A revision that leaves the service as it was goes on from where that had got to.
+            let update = match earlier.remove(name).filter(|it| it.version == version) {
+                Some(same) if !has_just_failed => Update { steps: fresh.steps, ..same },
+                _ => fresh,
+            };
+            // A plan or a canary from before this revision may still give the version traffic for a moment.
+            self.is_disturbed |= change.spec.revision > deployed.number + 1;
+            self.updates.insert(name.clone(), update);
+        }
+    }
+
+    pub fn note_disturbance(&mut self) {
+        self.is_disturbed = true;
+    }
+
+    pub fn note_time(&mut self, cluster: &Cluster) {
+        let passed: Duration = cluster.now.duration_since(self.timed_until).try_into().unwrap();
+        self.timed_until = cluster.now;
+        for update in self.updates.values_mut() {
+            if cluster.pods_in(&self.namespace).any(|pod| pod.is_serving() && pod.template.version == update.version) {
+                update.soaked += passed;
+            }
+        }
+    }
+
+    pub fn check_at_rest(&mut self, scene: &Scene<'_>) -> Verdict {
+        self.is_disturbed &= scene.is_obstructed;
+        self.check(scene)
+    }
+
+    pub fn check(&mut self, scene: &Scene<'_>) -> Verdict {
+        let cluster = scene.cluster;
+        let namespace = &self.namespace;
+        // The new version gets all the traffic when the old one cannot serve, and so it should.
+        self.updates.retain(|name, update| {
+            let mut old = cluster.pods_in(namespace).filter(|pod| pod.service() == Some(name) && !pod.is_canary());
+            !old.any(|pod| {
+                let is_broken = cluster.crashing.contains(&pod.template.version) || pod.state == State::Pulling;
+                pod.template.version != update.version && is_broken
+            })
+        });
+        for (name, update) in &mut self.updates {
+            let canary = cluster.get(Kind::Deployment, namespace, &format!("{name}-canary"));
+            let is_tracked = !tenancy(cluster, namespace)["status"]["rollouts"][name].is_null();
+            let is_for_another = canary.is_some_and(|it| pod::version_of(&it["spec"]["template"]) != update.version);
+            update.has_begun |= is_tracked && !is_for_another;
+            if self.is_disturbed {
+                continue;
+            }
+            let share = cluster.share_of(namespace, &update.host, &update.version);
+            require(share <= update.allowed(), Invariant::TrafficFollowsSteps, || {
+                format!("the new version of {name} has {share}% of the traffic, and is allowed {}%", update.allowed())
+            })?;
+        }
+        Ok(())
+    }
+}
+
+/// The steps of a policy that has some.
+fn steps_of(policy: Policy) -> Option<Vec<CanaryStep>> {
+    let switch = policy.blue_green.and_then(|plan| plan.promote).map(|pause| vec![CanaryStep::Pause(pause)]);
+    policy.canary.or(switch)
+}

@@ -1,0 +1,121 @@
+//! Each verdict on a revision has its Event and each Event its verdict, and a version that failed never comes back unasked.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde_json::Value;
+
+use super::{Invariant, Scene, Verdict, check_hidden, require, tenancy, version_of};
+use crate::{
+    builder::object::Kind,
+    plan::{
+        intake::{Change, Command},
+        record::Notice,
+    },
+    simulator::model::{Cluster, pod},
+};
+
+/// A lease's namespace, the number of one of its revisions, and whether that failed or was deployed.
+type Outcome = (String, u64, bool);
+
+#[derive(Default)]
+pub(super) struct Verdicts {
+    stored: BTreeSet<Outcome>,
+    published: BTreeSet<Outcome>,
+    /// By namespace, the resource version of the `Tenancy` that was read last.
+    read_versions: BTreeMap<String, Value>,
+    /// The versions of the main lease's services that have failed, and that nobody has asked for since.
+    failed_versions: BTreeSet<String>,
+    /// By name, the version that each of the main lease's Deployments had at the last step.
+    running: BTreeMap<String, String>,
+}
+
+impl Verdicts {
+    pub fn note_command(&mut self, command: &Command, change: &Change) {
+        // A restart asks for what runs, and for nothing that has failed.
+        let Some(revision) = change.revision.as_ref().filter(|_| !matches!(command, Command::Restart { .. })) else {
+            return;
+        };
+        for (service, _) in revision.content.services() {
+            self.failed_versions.remove(version_of(service));
+        }
+    }
+
+    /// What was adopted counts as deployed, with no Event.
+    pub fn note_adoption(&mut self, namespace: &str) {
+        self.stored.insert((namespace.into(), 1, false));
+        self.published.insert((namespace.into(), 1, false));
+    }
+
+    pub fn read_status(&mut self, scene: &Scene<'_>, namespace: &str, is_main: bool) -> Verdict {
+        let tenancy = tenancy(scene.cluster, namespace);
+        let version = &tenancy["metadata"]["resourceVersion"];
+        if self.read_versions.get(namespace).unwrap_or(&Value::Null) == version {
+            return Ok(());
+        }
+        self.read_versions.insert(namespace.into(), version.clone());
+        let status = &tenancy["status"];
+        for revision in status["revisions"].as_array().into_iter().flatten() {
+            let number = revision["number"].as_u64().unwrap();
+            let has_failed = revision["state"] == "failed";
+            let has_verdict = has_failed || revision["state"] == "deployed";
+            if has_verdict && self.stored.insert((namespace.into(), number, has_failed)) && has_failed && is_main {
+                self.note_failure(scene, namespace, number, &status["deployed"]);
+            }
+        }
+        check_hidden(&status.to_string())
+    }
+
+    /// A service with a volume stays on a version that has failed, and so does a lease that never had a good one.
+    fn note_failure(&mut self, scene: &Scene<'_>, namespace: &str, failed: u64, deployed: &Value) {
+        let observed = scene.index.lease(namespace);
+        let revision = |number: u64| observed.revision(number.try_into().unwrap());
+        let Some((failed, deployed)) = revision(failed).zip(deployed.as_u64().and_then(revision)) else { return };
+        for (service, _) in failed.services().filter(|(service, _)| !service.is_stateful()) {
+            let is_new = deployed.service(&service.name).is_none_or(|(old, _)| version_of(old) != version_of(service));
+            if is_new {
+                self.failed_versions.insert(version_of(service).into());
+            }
+        }
+    }
+
+    pub fn check_published(&mut self, published: &[(String, Notice)]) -> Verdict {
+        for (namespace, notice) in published.iter().filter(|(_, notice)| notice.reason != "Closed") {
+            let number = notice.message.split(' ').nth(1).unwrap().parse().unwrap();
+            let outcome = (namespace.clone(), number, notice.is_warning);
+            require(self.stored.contains(&outcome), Invariant::EventsMatchVerdicts, || {
+                format!("an Event says that {}, and no status ever did", notice.message)
+            })?;
+            self.published.insert(outcome);
+        }
+        Ok(())
+    }
+
+    pub fn check_all_published(&self) -> Verdict {
+        let missing = self.stored.difference(&self.published).next();
+        require(missing.is_none(), Invariant::EventsMatchVerdicts, || {
+            format!("the verdict on revision {} has no Event", missing.unwrap().1)
+        })
+    }
+
+    pub fn check_workloads(&mut self, cluster: &Cluster, namespace: &str) -> Verdict {
+        self.running.retain(|name, _| cluster.get(Kind::Deployment, namespace, name).is_some());
+        for (name, deployment) in cluster.list(Kind::Deployment, namespace) {
+            let version = pod::version_of(&deployment["spec"]["template"]);
+            if self.running.get(name).is_none_or(|known| known != version) {
+                self.running.insert(name.into(), version.into());
+                require(!self.failed_versions.contains(version), Invariant::FailedStaysGone, || {
+                    format!("{name} was given a version that had failed")
+                })?;
+            }
+        }
+        Ok(())
+    }
+
+    /// For a lease that has had the time to go back.
+    pub fn check_failed_are_gone(&self) -> Verdict {
+        let left = self.running.iter().find(|(_, version)| self.failed_versions.contains(*version));
+        require(left.is_none(), Invariant::FailedStaysGone, || {
+            format!("{} still has a version that failed", left.unwrap().0)
+        })
+    }
+}

@@ -1,0 +1,20 @@
+//! A whole lease's life in memory, for finding what goes wrong when features meet.
+//!
+//! ```text
+//! seed ─▶ generate ─▶ events ─▶ world ─┬▶ daemon: the production intake, planner, status and index
+//!                        ▲             ├▶ model: API server, controllers, kubelet
+//!                     shrink ◀─ broken ┴─ invariants
+//! ```
+//!
+//! To add an event, give it a variant and a sentence in `event`, a weight in `generate`, and its effect in `world`.
+
+mod daemon;
+mod event;
+mod generate;
+mod invariants;
+mod model;
+mod search;
+mod shrink;
+mod stories;
+mod tenant_file;
+mod world;

@@ -1,0 +1,142 @@
+//! The model's scheduler and kubelet: takes each pod through the states that its image and its command lead to.
+
+use std::{rc::Rc, time::Duration};
+
+use jiff::Timestamp;
+use serde_json::Value;
+
+use super::{
+    Cluster, Happening,
+    pod::{Pod, State, Template},
+};
+use crate::{
+    builder::object::Kind,
+    plan::later,
+    simulator::tenant_file::{Image, Job},
+};
+
+const SLOW_START: Duration = Duration::from_secs(20);
+const SLOW_PULL: Duration = Duration::from_mins(7);
+const SLOW_JOB: Duration = Duration::from_mins(2);
+/// The model stops counting here, so that a crash loop comes to rest.
+const MAX_RESTARTS: u32 = 3;
+
+impl Cluster {
+    pub(super) fn create_pod(
+        &mut self,
+        namespace: &str,
+        name: String,
+        owner: Option<(Kind, String)>,
+        template: Rc<Template>,
+    ) {
+        let pod = Pod {
+            namespace: namespace.into(),
+            name,
+            uid: format!("uid-{}", self.version),
+            owner,
+            template,
+            created: self.now,
+            state: State::New,
+            since: self.now,
+            restarts: 0,
+            has_run: false,
+            deleted: None,
+            annotations: Value::Null,
+            requests: Value::Null,
+        };
+        self.touch(&pod.place());
+        self.happenings.push(Happening::PodCreated(pod.clone()));
+        self.pods.push(pod);
+    }
+
+    /// Does nothing if the pod is gone.
+    pub fn edit_pod(&mut self, uid: &str, edit: impl FnOnce(&mut Pod)) {
+        let Some(pod) = self.pods.iter_mut().find(|pod| pod.uid == uid) else { return };
+        edit(pod);
+        let place = pod.place();
+        self.touch(&place);
+    }
+
+    /// Tells a pod to stop. The kubelet removes it at its next step.
+    pub fn delete_pod(&mut self, uid: &str) {
+        let Some(pod) = self.pods.iter().find(|pod| pod.uid == uid && pod.deleted.is_none()) else { return };
+        self.happenings.push(Happening::PodStopped(pod.clone()));
+        let now = self.now;
+        self.edit_pod(uid, |pod| pod.deleted = Some(now));
+    }
+
+    /// Takes each pod one state further, if that is due.
+    pub fn step_kubelet(&mut self) {
+        let stopped: Vec<Pod> = self.pods.extract_if(.., |pod| pod.deleted.is_some()).collect();
+        for pod in stopped {
+            self.touch(&pod.place());
+        }
+        let now = self.now;
+        for index in 0..self.pods.len() {
+            let Some((state, _)) = self.next_state(&self.pods[index]).filter(|(_, due)| *due <= now) else { continue };
+            let pod = &mut self.pods[index];
+            pod.state = state;
+            pod.since = now;
+            pod.has_run |= can_run(pod) && !matches!(state, State::Unschedulable | State::Pulling | State::CannotPull);
+            if state == State::BackingOff {
+                pod.restarts = if pod.restarts == 0 { 1 } else { MAX_RESTARTS };
+            }
+            let place = pod.place();
+            self.note_used_volumes(index);
+            self.touch(&place);
+        }
+    }
+
+    fn note_used_volumes(&mut self, index: usize) {
+        let pod = &self.pods[index];
+        let Some((Kind::StatefulSet, uid)) = pod.owner.as_ref().filter(|_| pod.has_run) else { return };
+        let claims = self.workloads.values().filter(|set| set.uid == *uid).flat_map(|set| &set.claims);
+        self.used_volumes.extend(claims.map(|claim| (pod.namespace.clone(), claim.clone())));
+    }
+
+    /// When the next pod changes by itself.
+    pub(super) fn next_pod_change(&self) -> Option<Timestamp> {
+        let due = |pod: &Pod| pod.deleted.or_else(|| self.next_state(pod).map(|(_, due)| due));
+        self.pods.iter().filter_map(due).min()
+    }
+
+    /// The pod's next state, and when it is due.
+    fn next_state(&self, pod: &Pod) -> Option<(State, Timestamp)> {
+        let template = &pod.template;
+        let is_replica = template.command.is_none();
+        let crashes = template.image == Image::Crashing || self.crashing.contains(&template.version);
+        let at_once = |state| Some((state, pod.since));
+        let after = |delay, state| Some((state, later(pod.since, delay)));
+        let started = match template.image {
+            _ if !can_run(pod) && !is_replica => State::Failed,
+            _ if !is_replica => State::Running,
+            _ if crashes || !can_run(pod) => State::BackingOff,
+            Image::SlowToStart | Image::NeverReady => State::Running,
+            _ => State::Ready,
+        };
+        match (pod.state, template.image) {
+            // A pre-pull requests nothing, so it fits where the service's own pods do not.
+            (State::New, Image::Unschedulable) if !template.version.is_empty() => at_once(State::Unschedulable),
+            (State::New, Image::Missing) => at_once(State::CannotPull),
+            (State::New, Image::SlowToPull) => at_once(State::Pulling),
+            (State::New, _) => at_once(started),
+            (State::Pulling, _) => after(SLOW_PULL, started),
+            (State::Running, _) if !is_replica => match template.job()? {
+                Job::Pass => at_once(State::Succeeded),
+                Job::Fail => at_once(State::Failed),
+                Job::Slow => after(SLOW_JOB, State::Succeeded),
+                Job::Hang => None,
+            },
+            (State::Running | State::Ready, _) if crashes => at_once(State::BackingOff),
+            (State::Running, Image::SlowToStart) => after(SLOW_START, State::Ready),
+            (State::BackingOff, _) if pod.restarts < MAX_RESTARTS => at_once(State::BackingOff),
+            _ => None,
+        }
+    }
+}
+
+/// Whether the pod's program exists. That of a pre-pull does not.
+fn can_run(pod: &Pod) -> bool {
+    let template = &pod.template;
+    template.image != Image::Unstartable && (template.command.is_none() || template.job().is_some())
+}

@@ -1,0 +1,215 @@
+//! Sequences that are worth playing on every run: each once broke an invariant, or sweeps every point of failure.
+
+use super::{
+    event::{
+        self,
+        Event::{self, *},
+        Fault, Hardening, Lease, Sequence, Tune as Tuning, Variation,
+    },
+    search::story,
+    shrink::shrink,
+    tenant_file::{DB, Edit, HOST, Hook, Image, Job, Strategy, WEB},
+    world::World,
+};
+use crate::{builder::object::Kind, plan::steering::Order};
+
+/// The world after these events, which must keep every invariant.
+#[track_caller]
+fn play(events: &[Event]) -> World {
+    let sequence = Sequence { variations: Vec::new(), events: events.to_vec() };
+    World::play(&sequence).unwrap_or_else(|_| panic!("{}", story(sequence).unwrap()))
+}
+
+fn deploy(service: &'static str, edit: Edit) -> Event {
+    Deploy(vec![(service, edit)])
+}
+
+/// These events, after a canary of `web` has reached its first manual pause.
+fn after_paused_canary(events: &[Event]) -> Vec<Event> {
+    let start = [deploy(WEB, Edit::Strategy(Strategy::ManualCanary)), Settle, deploy(WEB, Edit::NewEnv), Settle];
+    [&start, events].concat()
+}
+
+#[test]
+fn a_lease_that_is_resumed_after_a_long_suspension_is_not_closed_on_chain() {
+    let world = play(&[deploy(WEB, Edit::NewImage(Image::SlowToStart)), Settle, Suspend, Minutes(45), Resume, Settle]);
+    assert_eq!(world.phase(), "Running");
+}
+
+#[test]
+fn a_suspension_stops_the_sibling_of_a_failed_or_aborted_provision_job() {
+    let failed = [deploy(DB, Edit::Job(Hook::Provision, Job::Fail)), Settle];
+    let aborted = [deploy(DB, Edit::Job(Hook::Provision, Job::Hang)), Settle, Steer(Order::Abort), Settle];
+    for start in [&failed[..], &aborted] {
+        assert_eq!(play(start).serving_services(), [WEB]);
+        assert_eq!(play(&[start, &[Suspend, Settle]].concat()).serving_services(), [""; 0]);
+        assert_eq!(play(&[start, &[Suspend, Settle, Resume, Settle]].concat()).serving_services(), [WEB]);
+    }
+}
+
+#[test]
+fn a_suspension_does_not_skip_a_provision_job() {
+    let world = play(&[deploy(WEB, Edit::Job(Hook::Provision, Job::Fail)), Suspend, Settle, Resume, Settle]);
+    assert_eq!((world.phase(), world.serving_services()), ("Failed", vec![]));
+}
+
+#[test]
+fn a_resumed_lease_serves_while_its_update_waits_for_a_pull() {
+    let update = deploy(WEB, Edit::NewImage(Image::SlowToPull));
+    let world = play(&[deploy(WEB, Edit::Add), Settle, update, Settle, Suspend, Settle, Resume, Settle]);
+    assert_eq!((world.phase(), world.serving_services()), ("Deploying", vec![WEB]));
+}
+
+#[test]
+fn a_promotion_that_is_sent_again_ends_one_pause() {
+    let world = play(&after_paused_canary(&[Steer(Order::Promote), Settle, SendAgain(0), Settle]));
+    assert_eq!(world.share_of_newest(WEB), 50);
+    let world = play(&after_paused_canary(&[
+        Steer(Order::Pause),
+        FailWrite(0, Fault::ReplyLost),
+        Steer(Order::Promote),
+        Settle,
+    ]));
+    assert_eq!(world.share_of_newest(WEB), 20);
+}
+
+#[test]
+fn a_canary_is_at_the_same_step_after_a_suspension_of_any_length() {
+    let suspension = [Suspend, Minutes(25 * 60), Resume, Settle];
+    let world = play(&after_paused_canary(&suspension));
+    assert_eq!((world.phase(), world.share_of_newest(WEB)), ("Deploying", 20));
+    let promotions = [Steer(Order::Promote), Settle, Steer(Order::Promote), Settle];
+    let world = play(&after_paused_canary(&[&suspension[..], &promotions].concat()));
+    assert_eq!((world.phase(), world.share_of_newest(WEB)), ("Running", 100));
+}
+
+#[test]
+fn a_suspension_does_not_count_towards_a_timed_pause() {
+    let start = [deploy(WEB, Edit::Strategy(Strategy::TimedCanary)), Settle, deploy(WEB, Edit::NewEnv), Minutes(3)];
+    let resumed = [&start[..], &[Suspend, Minutes(45), Resume, Minutes(3)]].concat();
+    assert_eq!(play(&resumed).share_of_newest(WEB), 30);
+    assert_eq!(play(&[&resumed[..], &[Minutes(5)]].concat()).share_of_newest(WEB), 100);
+}
+
+#[test]
+fn a_canary_waits_for_the_old_pods_to_come_back_and_not_for_broken_ones() {
+    let first = Deploy(vec![(WEB, Edit::NewImage(Image::SlowToStart)), (WEB, Edit::Strategy(Strategy::ManualCanary))]);
+    let update = deploy(WEB, Edit::NewImage(Image::Good));
+    let world = play(&[first.clone(), Settle, Suspend, Settle, Resume, update.clone(), Settle]);
+    assert_eq!(world.share_of_newest(WEB), 20);
+    let world = play(&[first, Settle, StartCrashing(WEB), Settle, update, Settle]);
+    assert_eq!((world.phase(), world.share_of_newest(WEB)), ("Running", 100));
+}
+
+#[test]
+fn each_removed_false_field_is_put_back() {
+    for field in Hardening::ALL {
+        let world = play(&[
+            deploy(WEB, Edit::Add),
+            Settle,
+            Drift(event::Drift::RemoveField(WEB, field)),
+            Settle,
+            RestartDaemon,
+        ]);
+        let (parent, name) = field.place();
+        let deployment = world.wire.cluster.get(Kind::Deployment, &world.namespace, WEB).unwrap();
+        assert_eq!(deployment.pointer(parent).unwrap()[name], false);
+    }
+}
+
+#[test]
+fn a_verdict_that_loses_a_race_with_a_deploy_leaves_no_event() {
+    let broken = deploy(WEB, Edit::Job(Hook::Provision, Job::Hang));
+    let corrected = deploy(WEB, Edit::Job(Hook::Provision, Job::Pass));
+    let world = play(&[broken, Steer(Order::Abort), SlowReconcile, corrected, Settle]);
+    assert_eq!(world.revision_states(), ["superseded", "deployed"]);
+}
+
+#[test]
+fn a_migrated_hostname_leaves_a_lease_whose_update_is_paused() {
+    let start = [deploy(WEB, Edit::AcceptHost), Settle];
+    let migration = after_paused_canary(&[RivalDeploys(Lease::Twin), Settle, MigrateHostTo(Lease::Twin), Settle]);
+    let world = play(&[&start[..], &migration].concat());
+    let has_route = |lease: Lease| world.wire.cluster.routed_hosts(&lease.id().namespace()).any(|host| host == HOST);
+    assert_eq!([Lease::Main, Lease::Twin].map(has_route), [false, true]);
+}
+
+#[test]
+fn an_adopted_lease_that_has_lost_its_revision_keeps_its_pods() {
+    let adopted = [Adopt(vec![(DB, Edit::AddVolume)]), Settle];
+    let again = play(&[&adopted[..], &[LoseRevision(0), Settle, Deploy(Vec::new()), Settle]].concat());
+    let uids = |world: &World| world.wire.cluster.pods.iter().map(|pod| pod.uid.clone()).collect::<Vec<_>>();
+    assert_eq!((again.phase(), uids(&again)), ("Running", uids(&play(&adopted))));
+}
+
+#[test]
+fn the_plan_of_a_canary_has_its_steps_and_the_pods_that_go_in_the_end() {
+    let first = Deploy(vec![(WEB, Edit::Strategy(Strategy::ManualCanary)), (WEB, Edit::Replicas(2)), (DB, Edit::Add)]);
+    insta::assert_snapshot!(play(&[first, Settle]).plan_text(&[(WEB, Edit::NewEnv)]));
+}
+
+#[test]
+fn a_canary_that_has_lost_the_old_revision_waits_until_its_manifest_is_sent_again() {
+    let lost = after_paused_canary(&[LoseRevision(1), Settle]);
+    assert_eq!(play(&lost).share_of_newest(WEB), 20);
+    let world = play(&[&lost[..], &[Deploy(Vec::new()), Settle]].concat());
+    assert_eq!((world.phase(), world.share_of_newest(WEB)), ("Running", 100));
+}
+
+/// A life with a job, a volume, a canary, a suspension, a failed update, a change of levels and a close.
+fn whole_life() -> Vec<Event> {
+    let first = vec![
+        (WEB, Edit::Strategy(Strategy::ManualCanary)),
+        (WEB, Edit::AcceptHost),
+        (DB, Edit::AddVolume),
+        (DB, Edit::Job(Hook::Provision, Job::Pass)),
+    ];
+    let steps = [
+        Deploy(first),
+        deploy(WEB, Edit::NewImage(Image::Good)),
+        Steer(Order::Promote),
+        Suspend,
+        Resume,
+        Steer(Order::Promote),
+        deploy(DB, Edit::NewImage(Image::Missing)),
+        Tune(Tuning::Apply { cpu: 3, allow_restarts: false }),
+        Close(Lease::Main),
+    ];
+    steps.into_iter().flat_map(|step| [step, Settle]).collect()
+}
+
+/// Plays the whole life once for each of its writes, with that write meeting the `fault`.
+fn sweep(fault: Fault) {
+    let life = whole_life();
+    for write in 0..play(&life).wire.writes {
+        let world = play(&[&[FailWrite(write, fault)], life.as_slice()].concat());
+        let outcome = (world.phase(), world.revision_states(), world.wire.cluster.is_active(&world.namespace));
+        assert_eq!(outcome, ("Closed", vec!["superseded", "deployed", "failed"], false), "at write {write}");
+    }
+}
+
+#[test]
+fn a_whole_life_ends_the_same_whichever_write_is_refused() {
+    sweep(Fault::Unavailable);
+}
+
+#[test]
+fn a_whole_life_ends_the_same_whichever_reply_is_lost() {
+    sweep(Fault::ReplyLost);
+}
+
+/// To be killed after one write is to be killed before the next.
+#[test]
+fn a_whole_life_ends_the_same_wherever_the_daemon_is_killed() {
+    sweep(Fault::KilledAfter);
+}
+
+#[test]
+fn shrinking_keeps_only_what_the_failure_needs() {
+    let fails = |sequence: &Sequence| {
+        let has_volume = |event: &Event| matches!(event, Deploy(edits) if edits.contains(&(DB, Edit::AddVolume)));
+        sequence.events.iter().skip_while(|event| !has_volume(event)).any(|event| *event == Suspend)
+    };
+    let shrunk = shrink(Sequence { variations: vec![Variation::GatewayApi], events: whole_life() }, fails);
+    assert_eq!(shrunk.to_string(), "  1. the tenant deploys: db has a volume\n  2. the operator suspends the lease\n");
+}

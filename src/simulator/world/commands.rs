@@ -1,0 +1,139 @@
+//! What tenants and operators ask of the daemon.
+
+use super::World;
+use crate::{
+    plan::intake::{Command, Rejection, Request},
+    settings::commit::CommitLevel,
+    simulator::{
+        event::{Lease, Tune},
+        invariants::{Checker, Verdict},
+        tenant_file::{Edit, TenantFile},
+    },
+    tune::{
+        self,
+        record::{Levels, Means, Pace},
+    },
+};
+
+/// The attempts at a request whose write fails, as the daemon makes them for its caller.
+const ATTEMPTS: u32 = 2;
+
+/// A request that a client has sent, and could send again.
+#[derive(Clone)]
+pub(super) enum Sent {
+    Lease(Request),
+    Tune(String, tune::command::Command),
+}
+
+pub(super) fn deploy(file: &TenantFile) -> Command {
+    Command::Deploy { document: file.to_sdl(), group: None, on_chain: false }
+}
+
+impl World {
+    pub(super) fn edit(&mut self, edits: &[(&'static str, Edit)]) -> Command {
+        for (service, edit) in edits {
+            self.file.edit(service, *edit);
+        }
+        deploy(&self.file)
+    }
+
+    fn next_request_id(&self) -> String {
+        format!("request-{}", self.sent.len())
+    }
+
+    pub(super) fn command(&mut self, lease: Lease, command: Command) -> Verdict {
+        let sent = Sent::Lease(Request { id: self.next_request_id(), lease: lease.id(), command });
+        self.sent.push(sent.clone());
+        self.send(&sent)
+    }
+
+    pub(super) fn tune(&mut self, tune: Tune) -> Verdict {
+        use tune::command::Command::{Abort, Apply, Pause, Resume};
+        let id = self.next_request_id();
+        let command = match tune {
+            Tune::Apply { cpu, allow_restarts } => Apply {
+                id: id.clone(),
+                is_named: false,
+                levels: Levels { cpu: CommitLevel::parse(&cpu.to_string()).ok(), ..Levels::default() },
+                means: Means { allow_restarts, tighten_policies: allow_restarts, can_resize: true },
+                pace: Pace { soak_seconds: 60, tolerate: 0 },
+            },
+            Tune::Pause => Pause,
+            Tune::Resume => Resume,
+            Tune::Abort => Abort,
+        };
+        let sent = Sent::Tune(id, command);
+        self.sent.push(sent.clone());
+        self.send(&sent)
+    }
+
+    pub(super) fn send(&mut self, sent: &Sent) -> Verdict {
+        for _ in 0..ATTEMPTS {
+            let reply = match sent {
+                Sent::Lease(request) => {
+                    let before = Checker::before_request(&self.wire.cluster, request);
+                    let answer = self.daemon.submit(&mut self.wire, request);
+                    let (checker, scene) = self.checking();
+                    checker.after_request(&scene, request, &before, &answer)?;
+                    answer.reply
+                }
+                Sent::Tune(id, command) => {
+                    let version = self.wire.cluster.version;
+                    let reply = self.daemon.tune(&mut self.wire, id, command);
+                    self.checker.after_tuning_request(id, command, self.wire.cluster.version != version)?;
+                    reply
+                }
+            };
+            let is_settled = !matches!(reply, Err(Rejection::Unavailable(_)));
+            self.wire.shown.extend(reply.err().map(|rejection| rejection.to_string()));
+            self.check()?;
+            if is_settled {
+                break;
+            }
+        }
+        Ok(())
+    }
+
+    /// A plan is made from the index, so it can be held to the cluster only when the index has caught up.
+    pub(super) fn plan_and_deploy(&mut self, edits: &[(&'static str, Edit)], is_at_rest: bool) -> Verdict {
+        let command = self.edit(edits);
+        let request = Request { id: self.next_request_id(), lease: Lease::Main.id(), command: command.clone() };
+        if let Ok((change, preview)) = self.daemon.preview(&self.wire, &request) {
+            let (checker, scene) = self.checking();
+            checker.check_plan(&scene, &change, &preview, is_at_rest)?;
+        }
+        self.command(Lease::Main, command)
+    }
+
+    /// A line for each operation that `plan` gives for these edits, with the pods that it stops.
+    pub fn plan_text(mut self, edits: &[(&'static str, Edit)]) -> String {
+        let request = Request { id: self.next_request_id(), lease: Lease::Main.id(), command: self.edit(edits) };
+        let (_, preview) = self.daemon.preview(&self.wire, &request).unwrap();
+        let lines =
+            preview.graph.actions().zip(&preview.effects).map(|(action, effect)| match effect.stopped_pods.len() {
+                0 => action.to_string(),
+                count => format!("{action}, which stops {count} pods"),
+            });
+        lines.collect::<Vec<_>>().join("\n")
+    }
+
+    pub(super) fn adopt(&mut self, edits: &[(&'static str, Edit)]) -> Verdict {
+        // A shrunk sequence may have this event anywhere, and the Go provider only ever comes first.
+        if !self.sent.is_empty() {
+            return Ok(());
+        }
+        self.edit(edits);
+        let lease = Lease::Main.id();
+        let manifest = self.wire.cluster.deploy_as_go_provider(&lease, &self.file);
+        self.run_cluster();
+        loop {
+            self.restart_daemon();
+            if self.daemon.adopt(&mut self.wire, &lease, &manifest) {
+                break;
+            }
+        }
+        let (checker, scene) = self.checking();
+        checker.note_adoption(&scene);
+        Ok(())
+    }
+}

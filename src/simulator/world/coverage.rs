@@ -1,0 +1,57 @@
+//! The situations that a sequence has reached. A search that reached none would keep every invariant and show nothing.
+
+use super::World;
+use crate::{builder::object::Kind, plan::record::Wanted, simulator::event::Lease, simulator::tenant_file::HOST};
+
+/// Each must be reached by the first few hundred seeds.
+pub const SITUATIONS: [&str; 17] = [
+    "Aborted",
+    "Analysis",
+    "Closed",
+    "Crashing",
+    "Degraded",
+    "ImagePull",
+    "Job",
+    "Stalled",
+    "a canary is paused",
+    "a canary is suspended",
+    "a canary was promoted",
+    "a hostname is the other lease's",
+    "a lease was restarted by tuning",
+    "a lease was resized",
+    "an adopted lease was updated",
+    "an update is suspended",
+    "a volume is in use",
+];
+
+impl World {
+    /// Notes the main lease's state, the reasons of its failures, and the other [`SITUATIONS`] that hold now.
+    pub(super) fn note_situations(&mut self) {
+        let observed = self.daemon.index.lease(&self.namespace);
+        let Some(record) = observed.readable_record() else { return };
+        let spec = &record.spec;
+        let status = &record.status;
+        let is_suspended = spec.state == Wanted::Suspended;
+        let has_canary = !status.rollouts.is_empty();
+        let is_updated = status.deployed > Some(1);
+        let entry = spec.revisions.iter().find(|entry| Some(entry.number) == status.deployed);
+        let holder = self.daemon.index.holder(&(Kind::ProviderHost, HOST.into()));
+        let situations = [
+            ("a canary is paused", has_canary && !is_suspended),
+            ("a canary is suspended", has_canary && is_suspended),
+            ("a canary was promoted", entry.is_some_and(|entry| !entry.allowance.canaries.is_empty())),
+            ("a hostname is the other lease's", !spec.hosts.is_empty() && holder == Some(Lease::Twin.id().namespace())),
+            (
+                "a lease was restarted by tuning",
+                spec.tuned.as_ref().is_some_and(|tuned| tuned.restarted_from.is_some()),
+            ),
+            ("a lease was resized", !spec.requests.is_empty()),
+            ("an adopted lease was updated", spec.adopted.is_some() && is_updated),
+            ("an update is suspended", is_suspended && status.deployed != Some(spec.revision)),
+            ("a volume is in use", !self.wire.cluster.used_volumes.is_empty()),
+        ];
+        let holding = situations.into_iter().filter(|(_, holds)| *holds).map(|(name, _)| name);
+        let failures = status.revisions.iter().filter_map(|revision| Some(revision.failure.as_ref()?.reason.as_str()));
+        self.reached.extend(holding.chain(failures).chain([status.phase.as_str()]).map(String::from));
+    }
+}

@@ -1,0 +1,69 @@
+//! What happens to the main lease behind the daemon's back.
+
+use serde_json::json;
+
+use super::World;
+use crate::{
+    builder::object::Kind,
+    cluster::source::Source,
+    simulator::{
+        event::Drift,
+        model::{Place, pod::State},
+    },
+};
+
+impl World {
+    pub(super) fn drift(&mut self, drift: Drift) {
+        let cluster = &mut self.wire.cluster;
+        let namespace = &self.namespace;
+        let workload = |service| cluster.workload(namespace, service).map(|(place, _)| place.clone());
+        let places: Vec<Place> = match drift {
+            Drift::Delete(kind) => {
+                cluster.list(kind, namespace).map(|(name, _)| Place::of(kind, namespace, name)).collect()
+            }
+            Drift::WidenPolicy => vec![Place::of(Kind::NetworkPolicy, namespace, "akash-deployment-restrictions")],
+            Drift::RemoveField(service, _) | Drift::Scale(service, _) => workload(service).into_iter().collect(),
+        };
+        for place in places.iter().filter(|place| cluster.objects.contains_key(*place)).collect::<Vec<_>>() {
+            let edit = |object: &mut serde_json::Value| match drift {
+                Drift::WidenPolicy => object["spec"]["ingress"] = json!([{}]),
+                Drift::Scale(_, replicas) => object["spec"]["replicas"] = replicas.into(),
+                Drift::RemoveField(_, field) => {
+                    let (parent, name) = field.place();
+                    object.pointer_mut(parent).unwrap().as_object_mut().unwrap().remove(name);
+                }
+                Drift::Delete(_) => {}
+            };
+            cluster.update(place, edit).unwrap();
+            if matches!(drift, Drift::Delete(_)) {
+                cluster.delete(place, false);
+            }
+            self.checker.note_drift(drift, &place.name);
+        }
+    }
+
+    pub(super) fn evict(&mut self, service: &'static str) {
+        let cluster = &mut self.wire.cluster;
+        let pod = cluster.pods_in(&self.namespace).find(|pod| pod.service() == Some(service) && pod.is_serving());
+        if let Some(uid) = pod.map(|pod| pod.uid.clone()) {
+            cluster.edit_pod(&uid, |pod| pod.state = State::Evicted);
+            self.checker.note_disturbance();
+        }
+    }
+
+    pub(super) fn start_crashing(&mut self, service: &str) {
+        let cluster = &mut self.wire.cluster;
+        let pod = cluster.pods_in(&self.namespace).find(|pod| pod.service() == Some(service) && pod.is_serving());
+        let version = pod.map(|pod| pod.template.version.clone());
+        cluster.crashing.extend(version);
+    }
+
+    pub(super) fn lose_revision(&mut self, back: usize) {
+        let cluster = &mut self.wire.cluster;
+        let Some(tenancy) = cluster.objects.get(&Place::record(Source::Tenancies, &self.namespace)) else { return };
+        let Some(entry) = tenancy["spec"]["revisions"].as_array().unwrap().iter().rev().nth(back) else { return };
+        let place = Place::record(Source::Objects(Kind::Secret), entry["secret"].as_str().unwrap());
+        cluster.delete(&place, false);
+        self.checker.note_lost_revision();
+    }
+}

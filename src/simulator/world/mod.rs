@@ -1,0 +1,196 @@
+//! Plays a sequence: applies each event to the daemon or to the cluster, and has the invariants checked as it goes.
+
+mod commands;
+pub mod coverage;
+mod disruptions;
+mod outcome;
+mod time;
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
+
+use commands::{Sent, deploy};
+use serde_json::json;
+
+use super::{
+    daemon::{Daemon, Wire},
+    event::{Event, Lease, Part, Sequence, Variation},
+    invariants::{Checker, Scene, Verdict, Violation},
+    model::{Cluster, Place},
+    tenant_file::{Edit, TenantFile, WEB},
+};
+use crate::{
+    capacity::tests::node, cluster::source::Source, lease::LeaseId, plan::intake::Command, settings::Settings,
+};
+
+impl Lease {
+    pub fn id(self) -> LeaseId {
+        let main = LeaseId::example();
+        let (owner, dseq) = match self {
+            Self::Main => return main,
+            Self::Twin => (main.owner(), 2),
+            Self::Stranger => (main.provider(), 3),
+        };
+        format!("{owner}/{dseq}/1/1/{}", main.provider()).parse().unwrap()
+    }
+}
+
+pub struct World {
+    pub wire: Wire,
+    daemon: Daemon,
+    checker: Checker,
+    variations: Vec<Variation>,
+    has_other_settings: bool,
+    /// The main lease's namespace.
+    pub namespace: String,
+    file: TenantFile,
+    sent: Vec<Sent>,
+    /// For how many more rounds each part does nothing.
+    lags: BTreeMap<Part, u32>,
+    /// Nothing has happened since everything last settled.
+    is_at_rest: bool,
+    /// The situations that the main lease has settled in.
+    pub reached: BTreeSet<String>,
+}
+
+fn settings(variations: &[Variation], is_edited: bool) -> Settings {
+    let mut pairs = vec![
+        ("deployment-ingress-domain", "ingress.test"),
+        ("deployment-min-ready", "0s"),
+        ("cpu-commit-level", "2"),
+        ("close-unhealthy-after", "30m"),
+        ("admission", if variations.contains(&Variation::SmallNode) { "true" } else { "false" }),
+    ];
+    pairs.extend(variations.iter().filter_map(|variation| match variation {
+        Variation::GatewayApi => Some(("ingress-mode", "gateway-api")),
+        Variation::ShortHistory => Some(("revision-history-limit", "2")),
+        Variation::MetadataService => Some(("pod-metadata-url", "http://metadata.test")),
+        Variation::SmallNode | Variation::SlowCluster => None,
+    }));
+    if is_edited {
+        pairs.extend([("memory-commit-level", "2"), ("deployment-seccomp-profile", "none")]);
+    }
+    Settings::from_pairs(pairs).unwrap()
+}
+
+impl World {
+    /// The world at the end of the sequence, or the first invariant that it broke.
+    pub fn play(sequence: &Sequence) -> Verdict<Self> {
+        let mut world = Self::new(&sequence.variations);
+        for event in &sequence.events {
+            if let Err(broken) = world.apply(event) {
+                return Err(Violation { detail: format!("{}\n{}", broken.detail, world.describe()), ..broken });
+            }
+        }
+        Ok(world)
+    }
+
+    fn new(variations: &[Variation]) -> Self {
+        let mut cluster = Cluster::new("2030-01-01T00:00:00Z".parse().unwrap());
+        if variations.contains(&Variation::SmallNode) {
+            let mut node = node("node", &json!({"cpu": "3"}), &json!({}));
+            node["metadata"]["resourceVersion"] = "0".into();
+            cluster
+                .objects
+                .insert(Place { source: Source::Nodes, namespace: String::new(), name: "node".into() }, node);
+        }
+        Self {
+            daemon: Daemon::start(settings(variations, false), &mut cluster),
+            checker: Checker::new(cluster.now),
+            wire: Wire { cluster, ..Wire::default() },
+            variations: variations.to_vec(),
+            has_other_settings: false,
+            namespace: Lease::Main.id().namespace(),
+            file: TenantFile::default(),
+            sent: Vec::new(),
+            lags: BTreeMap::new(),
+            is_at_rest: false,
+            reached: BTreeSet::new(),
+        }
+    }
+
+    /// The checker, and what it may look at.
+    fn checking(&mut self) -> (&mut Checker, Scene<'_>) {
+        let scene = Scene {
+            cluster: &self.wire.cluster,
+            index: &self.daemon.index,
+            daemon_started: self.daemon.started,
+            is_obstructed: self.wire.refused_kind.is_some(),
+        };
+        (&mut self.checker, scene)
+    }
+
+    fn apply(&mut self, event: &Event) -> Verdict {
+        let was_at_rest = std::mem::take(&mut self.is_at_rest);
+        match event {
+            Event::Deploy(edits) => {
+                let command = self.edit(edits);
+                self.command(Lease::Main, command)?;
+            }
+            Event::PlanAndDeploy(edits) => self.plan_and_deploy(edits, was_at_rest)?,
+            Event::Rollback(revision) => self.command(Lease::Main, Command::Rollback { revision: *revision })?,
+            Event::Restart(service) => {
+                let services = service.iter().map(ToString::to_string).collect();
+                self.command(Lease::Main, Command::Restart { services, pull: true })?;
+            }
+            Event::Suspend => self.command(Lease::Main, Command::Suspend { reason: String::new() })?,
+            Event::Resume => self.command(Lease::Main, Command::Resume)?,
+            Event::Close(lease) => self.command(*lease, Command::Close { reason: String::new() })?,
+            Event::Steer(order) => self.command(Lease::Main, Command::Steer(*order))?,
+            Event::Retry => self.command(Lease::Main, Command::Retry)?,
+            Event::Tune(tune) => self.tune(*tune)?,
+            Event::SendAgain(back) => {
+                if let Some(sent) = self.sent.iter().rev().nth(*back).cloned() {
+                    self.send(&sent)?;
+                }
+            }
+            Event::Adopt(edits) => self.adopt(edits)?,
+            Event::RivalDeploys(lease) => {
+                let mut file = TenantFile::default();
+                file.edit(WEB, Edit::AcceptHost);
+                self.command(*lease, deploy(&file))?;
+            }
+            Event::MigrateHostTo(lease) => {
+                let refusal = self.daemon.migrate_host(&mut self.wire, &lease.id()).err();
+                self.wire.shown.extend(refusal.map(|refusal| refusal.to_string()));
+            }
+            Event::Drift(drift) => self.drift(*drift),
+            Event::Evict(service) => self.evict(service),
+            Event::StartCrashing(service) => self.start_crashing(service),
+            Event::LoseRevision(back) => self.lose_revision(*back),
+            Event::FailWrite(skipped, fault) => self.wire.faults.push((self.wire.writes + skipped, *fault)),
+            Event::Refuse(kind) => self.wire.refused_kind = Some(*kind),
+            Event::StopRefusing => {
+                self.wire.refused_kind = None;
+                self.daemon.end_backoffs(self.wire.cluster.now);
+            }
+            Event::Lag(part, rounds) => drop(self.lags.insert(*part, *rounds)),
+            Event::SlowReconcile => self.daemon.plan_due_leases(self.wire.cluster.now),
+            Event::RestartDaemon => self.restart_and_expect_no_write(was_at_rest)?,
+            Event::RestartDaemonWithOtherSettings => {
+                self.has_other_settings = !self.has_other_settings;
+                self.restart_daemon();
+            }
+            Event::Outage(minutes) => self.outage(Duration::from_mins(*minutes))?,
+            Event::Rounds(count) => (0..*count).try_for_each(|_| self.round(true))?,
+            Event::Settle => self.settle()?,
+            Event::Minutes(minutes) => self.wait(Duration::from_mins(*minutes))?,
+        }
+        self.check()
+    }
+
+    /// Checks what must hold at every moment.
+    fn check(&mut self) -> Verdict {
+        let happenings = std::mem::take(&mut self.wire.cluster.happenings);
+        let published = std::mem::take(&mut self.wire.published);
+        let shown = std::mem::take(&mut self.wire.shown);
+        let (checker, scene) = self.checking();
+        checker.after_step(&scene, &happenings, &published, &shown)?;
+        if self.wire.is_cut {
+            self.restart_daemon();
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,63 @@
+//! How the main lease has ended up, for a story's assertions and for the report of a failure.
+
+use serde_json::Value;
+
+use super::World;
+use crate::{
+    cluster::source::Source,
+    simulator::{
+        event::Lease,
+        model::{Place, pod::Pod},
+    },
+};
+
+impl World {
+    fn status(&self) -> &Value {
+        let tenancy = self.wire.cluster.objects.get(&Place::record(Source::Tenancies, &self.namespace));
+        tenancy.map_or(&Value::Null, |tenancy| &tenancy["status"])
+    }
+
+    /// Its status and its pods, in two lines.
+    pub(super) fn describe(&self) -> String {
+        let status = self.status();
+        let canaries = status["rollouts"].as_object().into_iter().flatten();
+        let canaries =
+            canaries.map(|(name, it)| format!(", {name} {} at step {}", it["stage"], it["position"]["step"]));
+        let pods = self.wire.cluster.pods_in(&self.namespace).map(|pod| {
+            let stopping = if pod.deleted.is_some() { ", stopping" } else { "" };
+            format!(" {} ({}, {:?}{stopping})", pod.name, pod.template.version, pod.state)
+        });
+        format!(
+            "  Status: {}, revisions {:?}, fallback {}{}\n  Pods:{}",
+            status["phase"],
+            self.revision_states(),
+            status["fallback"],
+            canaries.collect::<String>(),
+            pods.collect::<String>(),
+        )
+    }
+
+    pub fn phase(&self) -> &str {
+        self.status()["phase"].as_str().unwrap()
+    }
+
+    pub fn revision_states(&self) -> Vec<&str> {
+        self.status()["revisions"]
+            .as_array()
+            .into_iter()
+            .flatten()
+            .map(|revision| revision["state"].as_str().unwrap())
+            .collect()
+    }
+
+    /// The service of each pod that gets traffic.
+    pub fn serving_services(&self) -> Vec<&str> {
+        self.wire.cluster.pods_in(&self.namespace).filter(|pod| pod.is_serving()).filter_map(Pod::service).collect()
+    }
+
+    /// The percentage of a service's traffic that goes to the version in the tenant's file.
+    pub fn share_of_newest(&self, service: &str) -> usize {
+        let host = Lease::Main.id().generated_host(service, "ingress.test");
+        self.wire.cluster.share_of(&self.namespace, &host, &self.file.services[service].version(service))
+    }
+}

@@ -1,0 +1,148 @@
+//! The passing of time, in rounds: the daemon looks at what has changed, and then the cluster acts.
+
+use std::time::Duration;
+
+use super::{World, settings};
+use crate::{
+    plan::later,
+    simulator::{
+        daemon::Daemon,
+        event::{Part, Variation},
+        invariants::{Invariant, Verdict, require},
+    },
+};
+
+/// It is no whole number of seconds, since stored times are cut to those.
+const ROUND: Duration = Duration::from_millis(700);
+/// Everything has settled when nothing is due within this time. It covers a drain and a pod that is slow to start.
+const QUIET: Duration = Duration::from_secs(45);
+/// More than this many rounds for one event are a loop.
+const MAX_ROUNDS: u32 = 400;
+
+impl World {
+    pub(super) fn restart_daemon(&mut self) {
+        self.wire.is_cut = false;
+        self.daemon = Daemon::start(settings(&self.variations, self.has_other_settings), &mut self.wire.cluster);
+    }
+
+    pub(super) fn restart_and_expect_no_write(&mut self, is_at_rest: bool) -> Verdict {
+        let is_idle = is_at_rest && self.daemon.next_wake(self.wire.cluster.now).is_none();
+        self.restart_daemon();
+        let writes = self.wire.writes;
+        self.daemon.plan_due_leases(self.wire.cluster.now);
+        if is_idle {
+            self.daemon.act_on_plans(&mut self.wire);
+        }
+        require(self.wire.writes == writes, Invariant::SettledLeaseCostsNothing, || {
+            "a daemon that had just started wrote to leases that were settled".into()
+        })
+    }
+
+    pub(super) fn outage(&mut self, length: Duration) -> Verdict {
+        self.checker.note_disturbance();
+        let end = later(self.wire.cluster.now, length);
+        while self.wire.cluster.now < end {
+            self.run_cluster();
+            self.wire.cluster.now = self.wire.cluster.next_change().unwrap_or(end).min(end);
+            self.checker.note_time(&self.wire.cluster);
+        }
+        self.restart_daemon();
+        self.check()
+    }
+
+    /// Runs the controllers and the kubelet until neither has anything to do now.
+    pub(super) fn run_cluster(&mut self) {
+        let cluster = &mut self.wire.cluster;
+        loop {
+            let version = cluster.version;
+            cluster.step_controllers();
+            cluster.step_kubelet();
+            if cluster.version == version {
+                return;
+            }
+        }
+    }
+
+    /// Whether `part` acts in this round.
+    fn takes_turn(&mut self, part: Part) -> bool {
+        let Some(rounds) = self.lags.remove(&part) else { return true };
+        if rounds > 1 {
+            self.lags.insert(part, rounds - 1);
+        }
+        false
+    }
+
+    /// The daemon looks at each lease that is due. The cluster then takes a `single_step`, or all that it can.
+    pub(super) fn round(&mut self, single_step: bool) -> Verdict {
+        let is_lagging = !self.lags.is_empty();
+        if self.takes_turn(Part::Watches) {
+            self.daemon.receive_watch_events(&mut self.wire.cluster);
+        }
+        self.daemon.plan_due_leases(self.wire.cluster.now);
+        self.daemon.act_on_plans(&mut self.wire);
+        // After an error the next round tries again, as the real daemon's does.
+        let _ = self.daemon.drive_tuning(&mut self.wire);
+        self.check()?;
+
+        self.wire.cluster.now = later(self.wire.cluster.now, ROUND);
+        if single_step || is_lagging {
+            if self.takes_turn(Part::Kubelet) {
+                self.wire.cluster.step_kubelet();
+            }
+            if self.takes_turn(Part::Controllers) {
+                self.wire.cluster.step_controllers();
+            }
+        } else {
+            self.run_cluster();
+        }
+        self.check()
+    }
+
+    fn next_due(&self) -> Option<jiff::Timestamp> {
+        let cluster = &self.wire.cluster;
+        if cluster.has_undelivered_changes() {
+            return Some(cluster.now);
+        }
+        self.daemon.next_wake(cluster.now).into_iter().chain(cluster.next_change()).min()
+    }
+
+    fn pass_time_until(&mut self, time: jiff::Timestamp) {
+        self.wire.cluster.now = self.wire.cluster.now.max(time);
+        self.checker.note_time(&self.wire.cluster);
+    }
+
+    pub(super) fn settle(&mut self) -> Verdict {
+        let single_step = self.variations.contains(&Variation::SlowCluster);
+        for _ in 0..MAX_ROUNDS {
+            let version = self.wire.cluster.version;
+            let was_lagging = !self.lags.is_empty();
+            self.round(single_step)?;
+            if was_lagging || self.wire.cluster.version != version {
+                continue;
+            }
+            let horizon = later(self.wire.cluster.now, QUIET);
+            let Some(due) = self.next_due().filter(|due| *due <= horizon) else {
+                self.is_at_rest = true;
+                self.note_situations();
+                let is_idle = self.next_due().is_none();
+                let (checker, scene) = self.checking();
+                return checker.at_rest(&scene, is_idle);
+            };
+            self.pass_time_until(due);
+        }
+        require(false, Invariant::ComesToRest, || format!("it is still busy after {MAX_ROUNDS} rounds"))
+    }
+
+    pub(super) fn wait(&mut self, length: Duration) -> Verdict {
+        let end = later(self.wire.cluster.now, length);
+        self.settle()?;
+        while self.wire.cluster.now < end {
+            // A daemon that meets a lasting refusal tries again and again, and a day of that shows nothing new.
+            let skip = if self.wire.refused_kind.is_some() { length / 4 } else { Duration::ZERO };
+            let due = self.next_due().unwrap_or(end).max(later(self.wire.cluster.now, skip));
+            self.pass_time_until(due.min(end));
+            self.settle()?;
+        }
+        Ok(())
+    }
+}

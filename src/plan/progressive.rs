@@ -10,7 +10,7 @@ use super::{
     observed::{Observed, Record},
     pin::Pin,
     pod::Pod,
-    record::{Steering, Wanted},
+    record::{Status, Steering, Wanted},
 };
 use crate::{
     builder::{
@@ -70,13 +70,13 @@ fn allowance(observed: &Observed, record: &Record, service: &str, template: Opti
     pods.filter(|_| pin.digest.as_ref() == template)
 }
 
-/// Whether a canary must go before the wanted revision may begin.
+/// Whether a canary must go before the wanted revision may begin. It cannot if what it would go back to is lost.
 pub(super) fn is_clearing(observed: &Observed, record: &Record) -> bool {
-    record
-        .status
-        .rollouts
-        .iter()
-        .any(|(name, track)| track.is_leaving() || allowance(observed, record, name, Some(&track.template)).is_none())
+    let Status { rollouts, fallback, .. } = &record.status;
+    let is_unwanted = |(name, track): (&String, &Track)| {
+        track.is_leaving() || allowance(observed, record, name, Some(&track.template)).is_none()
+    };
+    rollouts.iter().any(is_unwanted) && fallback.values().all(|number| observed.revision(*number).is_some())
 }
 
 /// A restart, or a way back to a recent revision, needs no trial.

@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use super::{BASE_POLICY, Checker, Invariant, Scene, Verdict, check_hidden, require, version_of};
+use super::{BASE_POLICY, Checker, Invariant, Loss, Scene, Verdict, check_hidden, require, version_of};
 use crate::{
     bidding::facts::Presence,
     builder::object::Kind,
@@ -32,7 +32,10 @@ impl Checker {
         self.has_lost_policies = false;
         self.traffic.check_at_rest(scene)?;
         self.verdicts.check_all_published()?;
-        let is_free = !scene.is_obstructed && !self.has_lost_revision;
+        if self.lost_revision == Some(Loss::Unseen) {
+            self.lost_revision = Some(Loss::Seen);
+        }
+        let is_free = !scene.is_obstructed && self.lost_revision.is_none();
         require(
             scene.is_obstructed || self.routing_leases(scene.cluster).len() <= 1,
             Invariant::HostHasOneLease,
@@ -53,6 +56,10 @@ impl Checker {
             if *namespace == self.main {
                 lease.check_documents(scene)?;
             }
+            let is_stuck = is_idle && lease.state() == State::Deploying;
+            require(!is_stuck || self.lost_revision != Some(Loss::Redeployed), Invariant::ComesToRest, || {
+                "a lease that lost a revision was deployed again, and nothing will ever move it on".into()
+            })?;
             if !is_free {
                 continue;
             }

@@ -118,6 +118,14 @@ pub struct Before {
     was_seen_suspended: bool,
 }
 
+/// How far the main lease is from having lost a revision's Secret. Until it is deployed again it is left as it is.
+#[derive(Clone, Copy, PartialEq)]
+enum Loss {
+    Unseen,
+    Seen,
+    Redeployed,
+}
+
 pub struct Checker {
     main: String,
     /// The namespace of each lease, with its owner.
@@ -130,7 +138,7 @@ pub struct Checker {
     resumed_at: Option<Timestamp>,
     /// Someone has deleted the main lease's policies since everything last settled.
     has_lost_policies: bool,
-    has_lost_revision: bool,
+    lost_revision: Option<Loss>,
     restarts: restarts::Restarts,
     traffic: traffic::Traffic,
     verdicts: verdicts::Verdicts,
@@ -147,7 +155,7 @@ impl Checker {
             acted: BTreeSet::new(),
             resumed_at: None,
             has_lost_policies: false,
-            has_lost_revision: false,
+            lost_revision: None,
             restarts: restarts::Restarts::default(),
             traffic: traffic::Traffic::new(&leases[0], now),
             verdicts: verdicts::Verdicts::default(),
@@ -191,6 +199,9 @@ impl Checker {
             if matches!(request.command, Command::Resume) && before.was_seen_suspended {
                 self.resumed_at = Some(scene.cluster.now);
             }
+            if self.lost_revision == Some(Loss::Seen) && change.revision.is_some() {
+                self.lost_revision = Some(Loss::Redeployed);
+            }
             self.traffic.note_command(scene, &request.command, change, before.is_paused);
             self.verdicts.note_command(&request.command, change);
             self.jobs.note_command(scene.cluster, &request.command, change);
@@ -223,7 +234,7 @@ impl Checker {
     }
 
     pub fn note_lost_revision(&mut self) {
-        self.has_lost_revision = true;
+        self.lost_revision = Some(Loss::Unseen);
     }
 
     pub fn note_time(&mut self, cluster: &Cluster) {
@@ -317,7 +328,7 @@ impl Checker {
         for field in preview.effects.iter().flat_map(|effect| &effect.fields) {
             check_hidden(&format!("{}: {} -> {}", field.path, field.from, field.to))?;
         }
-        if is_current && !self.has_lost_revision {
+        if is_current && self.lost_revision.is_none() {
             self.restarts.check_plan(scene.cluster, change, preview)?;
         }
         Ok(())

@@ -17,8 +17,8 @@ use crate::support::{
 };
 
 crate::tests! {
-    any_failed_write_ends_as_a_clean_run_does: ControlPlane, Alone;
-    a_kill_at_fifty_points_ends_as_a_clean_run_does: ControlPlane, Alone;
+    any_failed_write_ends_as_a_clean_run_does: ControlPlane, Alone, Full;
+    a_kill_at_fifty_points_ends_as_a_clean_run_does: ControlPlane, Alone, Full;
     an_outage_in_a_rollout_fails_no_revision: Pods, Last;
     deleting_a_record_its_namespace_or_its_crd_stops_no_pod: Pods, Alone;
     a_follower_takes_writes_and_takes_over: Pods;

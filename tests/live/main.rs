@@ -74,6 +74,10 @@ fn trial(test: &'static Test) -> Trial {
     static CLUSTER: RwLock<()> = RwLock::const_new(());
     let name = test.name.trim_start_matches("live::");
     let in_ci = std::env::var_os("CI").is_some_and(|value| !value.is_empty() && value != "false");
+    if test.needs.contains(&Need::Full) && Need::Full.unmet().is_some() {
+        eprintln!("leaving out {name}: `scripts/test --full` runs it");
+        return Trial::test(name, || Err("run scripts/test --full".into())).with_ignored_flag(true);
+    }
     let Some(reason) = test.needs.iter().find_map(|need| need.unmet()) else {
         return Trial::test(name, move || {
             let is_alone = test.needs.iter().any(|need| matches!(need, Need::Alone | Need::Last));

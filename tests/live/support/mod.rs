@@ -39,6 +39,8 @@ pub enum Need {
     Alone,
     /// It runs alone and stops the shared API server, after which DNS, Services and policies can lag for two minutes.
     Last,
+    /// It is a long sweep, which only `scripts/test --full` runs.
+    Full,
     /// It measures, and is no test. `scripts/bench` runs it.
     Benchmark,
 }
@@ -51,6 +53,7 @@ impl Need {
             Self::ControlPlane | Self::Alone | Self::Last | Self::Benchmark => {
                 unset("LEASEHOLD_CLUSTER", "run scripts/test")
             }
+            Self::Full => unset("LEASEHOLD_FULL", "run scripts/test --full"),
             Self::Node => (!fs::exists("examples/typescript/dist/main.js").unwrap())
                 .then(|| "install Node and npm, and run scripts/test".into()),
             Self::Pods => Self::ControlPlane.unmet().or_else(|| {

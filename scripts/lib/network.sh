@@ -2,8 +2,8 @@
 # Two network namespaces, the node and an outside host, joined only to each other.
 
 NODE_IP=10.200.0.1
-PUBLIC_IP=192.0.2.1
-OUTSIDE_IP=192.0.2.2
+PUBLIC_IP=198.51.100.1
+OUTSIDE_IP=198.51.100.2
 SERVICE_CIDR=10.96.0.0/16
 # shellcheck disable=SC2034 # Used by the other parts.
 POD_CIDR=10.244.0.0/24 API_SERVICE_IP=10.96.0.1 DNS_SERVICE_IP=10.96.0.10

@@ -116,7 +116,7 @@ fn nodes_are_labelled_and_pools_and_real_use_are_read() {
         "CSIStorageCapacity",
         json!({"metadata": {"name": "all"}, "storageClassName": "beta2", "capacity": "3Gi", "nodeTopology": {}}),
     );
-    let pool = json!({"metadata": {"name": "public"}, "spec": {"addresses": ["192.0.2.8/29"]}});
+    let pool = json!({"metadata": {"name": "public"}, "spec": {"addresses": ["198.51.100.8/29"]}});
     serve_kind(&plane.api, ("metallb.io", "ipaddresspools", "IPAddressPool"), "Namespaced", &pool);
     let usage = json!({"metadata": {"name": "bare"}, "usage": {"cpu": "1500000000n", "memory": "1024Ki"}});
     serve_kind(&plane.api, ("metrics.k8s.io", "nodes", "NodeMetrics"), "Cluster", &usage);

@@ -200,7 +200,7 @@ fn apply_every_way(plane: &Private, document: &Document, name: &str) {
             let others = [
                 ("ingress-mode", mode),
                 ("deployment-ingress-domain", "ingress.test"),
-                ("api-server-endpoints", "192.0.2.1:6443"),
+                ("api-server-endpoints", "198.51.100.1:6443"),
             ];
             let settings = Settings::from_pairs(levels.into_iter().chain(others)).unwrap();
             let built =

@@ -154,7 +154,7 @@ fn the_go_clients_recorded_requests_get_their_replies() {
             daemon.status(&second)["services"][1]["uris"][0] == "app.example.test" && balancer(&first).is_none()
         });
         let asked = eventually("the Service is made", || balancer(&second))["metadata"]["annotations"].take();
-        assert_eq!(asked["metallb.universe.tf/loadBalancerIPs"], "192.0.2.81");
+        assert_eq!(asked["metallb.universe.tf/loadBalancerIPs"], "198.51.100.81");
         until("the page answers", || page("app.example.test", 80).as_deref() == Some("<up>"));
         for (route, key, name) in [("hostname", "hostnames", "app.example.test"), ("endpoint", "endpoints", "front")] {
             let back = json!({format!("{key}_to_migrate"): [name], "destination_dseq": 100, "destination_gseq": 1});
@@ -169,7 +169,7 @@ fn give_address(lease: &Lease) {
     until("the Service is made", || SHARED.get(&service).is_some());
     SHARED.patch(
         &format!("{service}/status"),
-        &json!({"status": {"loadBalancer": {"ingress": [{"ip": "192.0.2.81", "ipMode": "Proxy"}]}}}),
+        &json!({"status": {"loadBalancer": {"ingress": [{"ip": "198.51.100.81", "ipMode": "Proxy"}]}}}),
     );
 }
 
@@ -196,11 +196,11 @@ fn check_reply(target: &str, reply: &Value, lease: &Lease, daemon: &Daemon) {
                 (&reply[0]["name"], &reply[0]["services"][1]["image"]),
                 (&json!("main"), &json!("localhost/busybox:1"))
             );
-            until("the address is seen", || daemon.status(lease)["services"][1]["ips"][0]["host"] == "192.0.2.81");
+            until("the address is seen", || daemon.status(lease)["services"][1]["ips"][0]["host"] == "198.51.100.81");
         }
         "/lease/100/1/1/status" => {
             let port = json!({"host": "provider.test", "port": 7777, "externalPort": SHARED.node_ports(&lease.namespace, "web")[0], "proto": "UDP", "name": "web"});
-            let ip = json!({"Port": 7777, "ExternalPort": 7777, "Protocol": "UDP", "IP": "192.0.2.81"});
+            let ip = json!({"Port": 7777, "ExternalPort": 7777, "Protocol": "UDP", "IP": "198.51.100.81"});
             assert_eq!((&reply["services"]["web"], &reply["services"]["db"]["uris"]), (&web, &Value::Null));
             assert_eq!((&reply["forwarded_ports"], &reply["ips"]), (&json!({"web": [port]}), &json!({"web": [ip]})));
         }

@@ -349,7 +349,7 @@ fn a_pod_without_a_token_is_known_by_its_address_if_the_operator_allows() {
     assert_eq!(ask(flavor), lease.namespace);
     for headers in [
         "",
-        &format!("{flavor} --header 'X-Forwarded-For: 192.0.2.2'"),
+        &format!("{flavor} --header 'X-Forwarded-For: 198.51.100.2'"),
         &format!("{flavor} --header 'Authorization: Bearer x'"),
     ] {
         assert_contains(&ask(headers), "401");

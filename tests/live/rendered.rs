@@ -203,11 +203,11 @@ fn the_other_examples_run() {
     }
     // With no MetalLB here, the test assigns the address: one that the outside host routes to the node.
     let path = format!("/api/v1/namespaces/{}/services/web-ip-80-tcp/status", leases[2].namespace);
-    let status = json!({"status": {"loadBalancer": {"ingress": [{"ip": "192.0.2.80"}]}}});
+    let status = json!({"status": {"loadBalancer": {"ingress": [{"ip": "198.51.100.80"}]}}});
     SHARED.patch(&path, &status);
-    outside(&format!("ip route replace 192.0.2.80 via {NODE}")).ok();
+    outside(&format!("ip route replace 198.51.100.80 via {NODE}")).ok();
     let answer =
-        eventually("the leased address answers", || outside("timeout 3 busybox wget -qO- http://192.0.2.80/").if_ok());
+        eventually("the leased address answers", || outside("timeout 3 busybox wget -qO- http://198.51.100.80/").if_ok());
     assert_eq!(answer, cases[2].3);
 }
 

@@ -25,8 +25,8 @@ use leasehold::LeaseId;
 pub const OWNER: &str = "akash1qyqszqgpqyqszqgpqyqszqgpqyqszqgplgve5x";
 pub const PROVIDER: &str = "akash1qgpqyqszqgpqyqszqgpqyqszqgpqyqszwv2uls";
 /// The node's public address. It and the outside host live in namespaces that `scripts/cluster` made.
-pub const NODE: &str = "192.0.2.1";
-pub const OUTSIDE: &str = "192.0.2.2";
+pub const NODE: &str = "198.51.100.1";
+pub const OUTSIDE: &str = "198.51.100.2";
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Need {

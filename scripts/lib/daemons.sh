@@ -10,7 +10,8 @@ spawn() {
   if has_node; then set -- nsenter --net="$NODE_NET" "$@"; fi
   (
     set -m # A process group of its own, so that Ctrl-C on the caller spares it.
-    nohup "$@" </dev/null >>"$DIR/logs/$name.log" 2>&1 &
+    # Go's collector, run a quarter as often, leaves more of a small machine's CPU to the tests.
+    GOGC=400 nohup "$@" </dev/null >>"$DIR/logs/$name.log" 2>&1 &
     echo $! >"$DIR/pids/$name"
   )
 }

@@ -4,6 +4,8 @@
 NODE=node1
 # Pods get a cgroup of their own, so that `down` can tell them from any other container.
 POD_CGROUP=leasehold-node
+# What pods may request in all. The tests that fill the node count on it, whatever the machine has.
+ALLOCATABLE_MILLICORES=1900
 GPU_LABEL=akash.network/capabilities.gpu.vendor.nvidia.model.a100
 
 # Prints why pods cannot run here, or nothing. Installs the node's tools on the way.
@@ -13,6 +15,8 @@ node_obstacle() {
     echo "pods need Linux"
   elif ((EUID != 0)); then
     echo "pods need root"
+  elif (($(getconf _NPROCESSORS_ONLN) * 1000 < ALLOCATABLE_MILLICORES)); then
+    echo "pods need two CPUs"
   elif ! unshare --net --mount true 2>/dev/null; then
     echo "cannot create network and mount namespaces"
   elif [[ ! -w /sys/fs/cgroup/cgroup.procs && ! -w /sys/fs/cgroup/memory/cgroup.procs ]]; then
@@ -77,6 +81,7 @@ TOML
 
 start_kubelet() {
   local hierarchy
+  local reserved=$(($(getconf _NPROCESSORS_ONLN) * 1000 - ALLOCATABLE_MILLICORES))
   for hierarchy in $(cgroup_hierarchies); do mkdir -p "$hierarchy/$POD_CGROUP"; done
   cat >"$DIR/config/kubelet.yaml" <<YAML
 apiVersion: kubelet.config.k8s.io/v1beta1
@@ -85,6 +90,7 @@ containerRuntimeEndpoint: unix://$DIR/containerd.sock
 cgroupRoot: /$POD_CGROUP
 podLogsDir: $DIR/logs/pods
 maxPods: 200
+systemReserved: {cpu: ${reserved}m}
 clusterDomain: cluster.local
 clusterDNS: [$DNS_SERVICE_IP]
 resolvConf: ""
@@ -94,8 +100,12 @@ authentication:
 authorization: {mode: AlwaysAllow}
 serializeImagePulls: false
 registryPullQPS: 0
-# Otherwise one pod's pull secret opens a private image to every later pod.
-featureGates: {KubeletEnsureSecretPulledImages: true}
+featureGates:
+  # Otherwise one pod's pull secret opens a private image to every later pod.
+  KubeletEnsureSecretPulledImages: true
+  KubeletCrashLoopBackOffMax: true
+# By default a crashing container waits 10 s, then 20 s, and the test that expects it to fail waits too.
+crashLoopBackOff: {maxContainerRestartPeriod: 2s}
 # The machine's swap and full disks are no reason to fail a test.
 failSwapOn: false
 imageGCHighThresholdPercent: 100

@@ -4,49 +4,50 @@ use serde_json::{Value, json};
 
 use crate::support::{
     assert_contains,
-    cluster::{Api, Private, SHARED},
+    cluster::{Api, SHARED, lock_gpus},
     daemon::{Daemon, Lease},
     eventually, new_lease,
+    plane::Plane,
     process::{leasehold, run},
     sdl::sdl,
     until,
 };
 
 crate::tests! {
-    of_fifty_racing_deploys_exactly_those_that_fit_are_admitted: ControlPlane;
-    a_reservation_keeps_room_until_its_manifest_its_release_or_its_expiry: ControlPlane;
-    nodes_are_labelled_and_pools_and_real_use_are_read: ControlPlane;
-    a_gpu_lease_deploys_and_updates_with_no_spare_card: Pods, Alone;
+    of_fifty_racing_deploys_exactly_those_that_fit_are_admitted: BarePlane;
+    a_reservation_keeps_room_until_its_manifest_its_release_or_its_expiry: BarePlane;
+    nodes_are_labelled_and_pools_and_real_use_are_read: BarePlane;
+    a_gpu_lease_deploys_and_updates_with_no_spare_card: Pods;
 }
 
 fn total(daemon: &Daemon, resource: &str) -> Value {
-    let totals = daemon.json("capacity")["totals"].take();
+    let totals = daemon.capacity()["totals"].take();
     totals.as_array().unwrap().iter().find(|figures| figures["resource"] == resource).cloned().unwrap_or_default()
 }
 
 fn of_fifty_racing_deploys_exactly_those_that_fit_are_admitted() {
-    let plane = Private::start("--api-only");
+    let plane = Plane::bare();
     for (name, cpu) in [("small", "3500m"), ("large", "7")] {
         plane.api.add_node(name, &json!({"cpu": cpu}), &json!({"akash.network": "true"}));
     }
     let replicas = [(); 2].map(|()| plane.daemon("--cpu-commit-level 1"));
     let document = sdl(&json!({"web": {"cpu": 1}}));
     let outcomes: Vec<_> = std::thread::scope(|scope| {
-        let deploy = |daemon: &Daemon| daemon.run(&format!("deploy - --lease {}", new_lease()), &document);
+        let deploy = |daemon: &Daemon| daemon.try_deploy(&new_lease(), &document);
         let racers: Vec<_> =
             replicas.iter().cycle().take(50).map(|daemon| scope.spawn(move || deploy(daemon))).collect();
         racers.into_iter().map(|racer| racer.join().unwrap()).collect()
     });
-    let refused: Vec<_> = outcomes.iter().filter(|outcome| !outcome.succeeded).collect();
+    let refused: Vec<_> = outcomes.iter().filter_map(|outcome| outcome.as_ref().err()).collect();
     assert_eq!((refused.len(), plane.api.list("/apis/leasehold.dev/v1alpha1/tenancies").len()), (40, 10));
-    for outcome in refused {
-        assert_contains(&outcome.stderr, "cpu is 0.5 short");
+    for refusal in refused {
+        assert_contains(refusal.message(), "cpu is 0.5 short");
     }
     assert_contains(&replicas[0].page("/metrics"), "leasehold_capacity{resource=\"cpu\",figure=\"free\"} 0.5\n");
 }
 
 fn a_reservation_keeps_room_until_its_manifest_its_release_or_its_expiry() {
-    let plane = Private::start("--api-only");
+    let plane = Plane::bare();
     let card = |model: &str| json!({"akash.network": "true", format!("akash.network/capabilities.gpu.vendor.nvidia.model.{model}"): "1"});
     plane.api.add_node("one", &json!({"nvidia.com/gpu": "1"}), &card("t4"));
     let [leader, follower] = [(); 2].map(|()| plane.daemon(""));
@@ -102,7 +103,7 @@ fn serve_kind(api: &Api, (group, plural, kind): (&str, &str, &str), scope: &str,
 }
 
 fn nodes_are_labelled_and_pools_and_real_use_are_read() {
-    let plane = Private::start("--api-only");
+    let plane = Plane::bare();
     let features = json!({"nvidia.com/gpu.product": "Tesla-T4-SHARED", "nvidia.com/gpu.count": "2", "nvidia.com/gpu.replicas": "4"});
     plane.api.add_node("bare", &json!({"nvidia.com/gpu": "8"}), &features);
     let storage = |kind: &str, rest: Value| {
@@ -138,6 +139,7 @@ fn nodes_are_labelled_and_pools_and_real_use_are_read() {
 }
 
 fn a_gpu_lease_deploys_and_updates_with_no_spare_card() {
+    let _gpus = lock_gpus();
     let (lease, rival) = (Lease::new(), Lease::new());
     let daemon = Daemon::start("");
     let trainer = |units: u32, image: &str| {
@@ -149,10 +151,8 @@ fn a_gpu_lease_deploys_and_updates_with_no_spare_card() {
     daemon.send(&lease, &trainer(4, "busybox:1.37")).ok();
     // The card must stay the lease's own at every moment of the update.
     until("the update is deployed", || {
-        assert_contains(
-            &daemon.send(&rival, &trainer(1, "busybox:1.37")).stderr,
-            "no room: service web: gpu/nvidia/a100 is ",
-        );
+        let refusal = daemon.try_deploy(&rival.id, &sdl(&trainer(1, "busybox:1.37"))).unwrap_err();
+        assert_contains(refusal.message(), "no room: service web: gpu/nvidia/a100 is ");
         daemon.status(&lease)["deployedRevision"] == 2
     });
     let pod = SHARED.ready_pod(&lease.namespace, "web")["spec"].to_string();

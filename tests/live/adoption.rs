@@ -12,11 +12,13 @@ use serde_json::{Value, json};
 
 use crate::support::{
     NODE, OUTSIDE, assert_contains,
-    cluster::{self, Api, Private, SHARED, name_of, uid_of},
+    cluster::{self, Api, SHARED, name_of, uid_of},
     daemon::{Daemon, Lease},
     go_provider::GoProvider,
     load::Load,
-    process::{Outcome, Running, cluster_script, leasehold, page, run},
+    outside::page,
+    plane::Plane,
+    process::{Outcome, Running, cluster_script, leasehold, run},
     proxy::{Proxy, Trap},
     sdl::{SERVER, routed, sdl},
     unique, until,
@@ -24,8 +26,9 @@ use crate::support::{
 
 crate::tests! {
     leases_are_adopted_updated_tightened_and_handed_back: Pods;
-    a_rehearsal_reports_and_prints_values_and_a_running_provider_is_refused: ControlPlane;
-    a_kill_at_any_write_ends_as_a_clean_run_does: ControlPlane;
+    a_rehearsal_reports_and_prints_values_and_a_running_provider_is_refused: BarePlane;
+    a_kill_halfway_ends_as_a_clean_run_does: BarePlane;
+    a_kill_at_any_write_ends_as_a_clean_run_does: BarePlane, Full;
 }
 
 const PASSWORD: &str = "example-password";
@@ -190,9 +193,9 @@ fn leases_are_adopted_updated_tightened_and_handed_back() {
 }
 
 fn a_rehearsal_reports_and_prints_values_and_a_running_provider_is_refused() {
-    let (plane, lease) = (Private::start("--api-only"), crate::support::new_lease());
+    let (plane, lease) = (Plane::bare(), crate::support::new_lease());
     let (go, nothing) = (GoProvider { api: &plane.api, records: "lease" }, json!({}));
-    let adopt = |options| run(&mut command(&plane.directory.path().join("kubeconfig"), "lease", options), "");
+    let adopt = |options| run(&mut command(&plane.kubeconfig_path(), "lease", options), "");
     go.install();
     go.deploy(&lease, &sdl(&services("shop.test")));
     let manifest = format!("/apis/akash.network/v2beta2/namespaces/lease/manifests/{}", lease.namespace());
@@ -264,7 +267,7 @@ fn a_rehearsal_reports_and_prints_values_and_a_running_provider_is_refused() {
 }
 
 /// The lease after the adoption and after the way back, and the number of writes that each took.
-fn there_and_back(plane: &Private, kill_at: [usize; 2]) -> [(String, usize); 2] {
+fn there_and_back(plane: &Plane, kill_at: [usize; 2]) -> [(String, usize); 2] {
     let (lease, records, directory) = (Lease::new(), format!("records-{}", unique()), tempfile::tempdir().unwrap());
     let (go, host, kubeconfig) = (
         GoProvider { api: &plane.api, records: &records },
@@ -280,7 +283,7 @@ fn there_and_back(plane: &Private, kill_at: [usize; 2]) -> [(String, usize); 2] 
         let child =
             command(&kubeconfig, &records, &options).stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap();
         let child = Arc::new(Mutex::new(child));
-        proxy.arm(Some(Trap { write, takes_effect: true, kills: true }), child.clone());
+        proxy.arm(child.clone(), move |seen| (seen.number == write).then_some(Trap::KILLED_AFTER));
         until("it has ended", || child.lock().unwrap().try_wait().unwrap().is_some());
         let writes = proxy.writes();
         assert_ne!(report_on(&lease, &run(&mut command(&kubeconfig, &records, &options), ""))["outcome"], "skipped");
@@ -316,16 +319,25 @@ fn there_and_back(plane: &Private, kill_at: [usize; 2]) -> [(String, usize); 2] 
     [adopted, step("--revert", kill_at[1])]
 }
 
+fn a_kill_halfway_ends_as_a_clean_run_does() {
+    assert_kills_end_alike(|writes| vec![writes / 2]);
+}
+
 fn a_kill_at_any_write_ends_as_a_clean_run_does() {
-    let plane = Private::start("--api-only");
+    assert_kills_end_alike(|writes| (1..=writes).collect());
+}
+
+/// `choose` gets the number of writes on the way back, and gives those after which to kill.
+fn assert_kills_end_alike(choose: impl FnOnce(usize) -> Vec<usize>) {
+    let plane = Plane::bare();
     plane.daemon("").stop("TERM");
-    let [(adopted, adopting), (reverted, reverting)] = there_and_back(&plane, [0, 0]);
+    let [(adopted, adopting), (reverted, reverting)] = there_and_back(plane, [0, 0]);
     assert!(
         adopting == 2 && reverting > 6 && adopted.contains("tenancies/") && !reverted.contains("leasehold"),
         "{adopting} {reverting} {reverted}"
     );
-    for write in 1..=reverting {
-        let [(there, _), (back, _)] = there_and_back(&plane, [write % adopting + 1, write]);
+    for write in choose(reverting) {
+        let [(there, _), (back, _)] = there_and_back(plane, [write % adopting + 1, write]);
         assert_eq!((&there, &back), (&adopted, &reverted), "killed at write {write}");
     }
 }

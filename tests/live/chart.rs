@@ -7,7 +7,7 @@ use tempfile::NamedTempFile;
 
 use crate::support::{
     assert_contains,
-    cluster::{self, SHARED, name_of, uid_of},
+    cluster::{self, SHARED, block_on, name_of, uid_of},
     daemon::{Daemon, Lease},
     eventually,
     process::{Outcome, cluster_script, kubectl, leasehold, run},
@@ -16,7 +16,8 @@ use crate::support::{
 };
 
 crate::tests! {
-    it_installs_serves_and_leaves_without_touching_a_tenant: Pods, Alone;
+    it_installs_serves_and_leaves_without_touching_a_tenant: Pods;
+    doctor_names_an_unlabelled_node_and_policies_that_are_not_enforced: Pods, Alone;
     the_plain_manifests_and_the_schema_follow_the_chart_and_the_settings: ControlPlane;
 }
 
@@ -47,41 +48,34 @@ impl Release {
     fn leader(&self) -> (String, String) {
         eventually("a replica leads", || {
             SHARED.list(&format!("/api/v1/namespaces/{}/pods", self.0)).iter().find_map(|pod| {
-                let scrape = kubectl(
-                    &[
-                        "get",
-                        "--raw",
-                        &format!("/api/v1/namespaces/{}/pods/{}:9090/proxy/metrics", self.0, name_of(pod)),
-                    ],
-                    "",
-                );
+                let path = format!("/api/v1/namespaces/{}/pods/{}:9090/proxy/metrics", self.0, name_of(pod));
+                let scrape =
+                    block_on(SHARED.0.request_text(http::Request::get(path).body(Vec::new()).unwrap())).ok()?;
                 let is_leader =
-                    scrape.stdout.contains("\nleasehold_leader 1\n") && pod["metadata"]["deletionTimestamp"].is_null();
-                is_leader.then(|| (name_of(pod).to_owned(), scrape.stdout))
+                    scrape.contains("\nleasehold_leader 1\n") && pod["metadata"]["deletionTimestamp"].is_null();
+                is_leader.then(|| (name_of(pod).to_owned(), scrape))
             })
         })
-    }
-
-    /// The failed checks, as `CHECK: MESSAGE`.
-    fn doctor(&self, options: &str) -> String {
-        let outcome = self.cli(&format!("doctor -o json {options}"), "");
-        let findings: Vec<Value> = serde_json::from_str(&outcome.stdout).unwrap_or_else(|_| panic!("{outcome:?}"));
-        let failed = findings.iter().filter(|finding| finding["verdict"] == "failed");
-        let failed: Vec<String> =
-            failed.map(|finding| format!("{}: {}", finding["check"], finding["message"]).replace('"', "")).collect();
-        assert_eq!((outcome.succeeded, findings.len()), (failed.is_empty(), 10), "{outcome:?}");
-        assert_eq!(SHARED.list("/api/v1/namespaces?labelSelector=leasehold.dev/doctor"), [Value::Null; 0]);
-        failed.join("\n")
     }
 }
 
 impl Drop for Release {
     fn drop(&mut self) {
         helm(&format!("uninstall leasehold --ignore-not-found --namespace {}", self.0));
-        run(cluster_script().args(["policy-engine", "start"]), "");
-        kubectl(&["label", "--overwrite", "nodes", "--all", "akash.network=true"], "");
-        kubectl(&["delete", "namespaces", "--wait=false", "--ignore-not-found", &self.0, "lease"], "");
+        SHARED.remove_namespace(&self.0);
+        SHARED.remove_namespace("lease");
     }
+}
+
+/// The failed checks of a `doctor -o json`, as `CHECK: MESSAGE`.
+fn failed_checks(outcome: &Outcome) -> String {
+    let findings: Vec<Value> = serde_json::from_str(&outcome.stdout).unwrap_or_else(|_| panic!("{outcome:?}"));
+    let failed = findings.iter().filter(|finding| finding["verdict"] == "failed");
+    let failed: Vec<String> =
+        failed.map(|finding| format!("{}: {}", finding["check"], finding["message"]).replace('"', "")).collect();
+    assert_eq!((outcome.succeeded, findings.len()), (failed.is_empty(), 10), "{outcome:?}");
+    assert_eq!(SHARED.list("/api/v1/namespaces?labelSelector=leasehold.dev/doctor"), [Value::Null; 0]);
+    failed.join("\n")
 }
 
 fn it_installs_serves_and_leaves_without_touching_a_tenant() {
@@ -112,7 +106,7 @@ fn it_installs_serves_and_leaves_without_touching_a_tenant() {
         &kubectl(&[&account, "-n", "kube-system", "create", "secret", "generic", "x"], "").stderr,
         "may write only to leases' namespaces",
     );
-    doctor_names_each_fault(&release);
+    doctor_passes_it_and_names_a_missing_permission(&release);
     another_daemon_drives_it_as_a_location(&release);
 
     release.helm(
@@ -154,24 +148,38 @@ fn another_daemon_drives_it_as_a_location(release: &Release) {
     fleet("kill shop --yes", "");
 }
 
-fn doctor_names_each_fault(release: &Release) {
-    assert_eq!(release.doctor(""), "");
+fn doctor_passes_it_and_names_a_missing_permission(release: &Release) {
+    assert_eq!(failed_checks(&release.cli("doctor -o json", "")), "");
 
     let role = "/apis/rbac.authorization.k8s.io/v1/clusterroles/leasehold";
     let rules = SHARED.get(role).unwrap()["rules"].take();
     let fewer: Vec<&Value> =
         rules.as_array().unwrap().iter().filter(|rule| rule["resources"] != json!(["pods/resize"])).collect();
     SHARED.patch(role, &json!({"rules": fewer}));
-    kubectl(&["label", "nodes", "--all", "akash.network-"], "").ok();
-    let findings = release.doctor("");
-    assert_contains(&findings, "leasehold may not patch pods/resize\n");
-    assert_contains(&findings, "node labels: no node can take tenants' pods: node1 is not labelled akash.network=true");
+    let findings = failed_checks(&release.cli("doctor -o json --no-pods", ""));
     SHARED.patch(role, &json!({"rules": rules}));
+    assert!(findings.ends_with("leasehold may not patch pods/resize"), "{findings}");
+}
+
+/// Puts back the node's label and the policy engine when dropped.
+struct RestoreNode;
+
+impl Drop for RestoreNode {
+    fn drop(&mut self) {
+        run(cluster_script().args(["policy-engine", "start"]), "");
+        kubectl(&["label", "--overwrite", "nodes", "--all", "akash.network=true"], "");
+    }
+}
+
+fn doctor_names_an_unlabelled_node_and_policies_that_are_not_enforced() {
+    let _restore = RestoreNode;
+    let doctor = || failed_checks(&with_cluster(leasehold(), "doctor -o json", ""));
+    kubectl(&["label", "nodes", "--all", "akash.network-"], "").ok();
+    assert_contains(&doctor(), "node labels: no node can take tenants' pods: node1 is not labelled akash.network=true");
     kubectl(&["label", "nodes", "--all", "akash.network=true"], "").ok();
 
     run(cluster_script().args(["policy-engine", "stop"]), "").ok();
-    assert_contains(&release.doctor(""), "network policies: they are not enforced");
-    run(cluster_script().args(["policy-engine", "start"]), "").ok();
+    assert_contains(&doctor(), "network policies: they are not enforced");
 }
 
 fn every_metric_that_is_named_exists(scrape: &str) {

@@ -11,8 +11,9 @@ use serde_json::{Value, json};
 
 use crate::support::{
     assert_contains,
-    cluster::{Private, name_of},
+    cluster::name_of,
     corpus, new_lease,
+    plane::Plane,
     process::{leasehold, run},
     until,
 };
@@ -23,7 +24,8 @@ crate::tests! {
     rejected_files_are_refused_with_their_cause: Corpus;
     disputed_files_are_accepted_unless_a_provider_would_refuse_them: Corpus;
     our_crds_have_every_field_of_the_published_ones: Corpus;
-    an_api_server_accepts_the_objects_of_every_accepted_file: Corpus, ControlPlane;
+    an_api_server_accepts_the_objects_of_some_files: Corpus, BarePlane;
+    an_api_server_accepts_the_objects_of_every_accepted_file: Corpus, ControlPlane, Alone, Full;
 }
 
 struct Case {
@@ -172,9 +174,16 @@ fn our_crds_have_every_field_of_the_published_ones() {
     }
 }
 
+fn an_api_server_accepts_the_objects_of_some_files() {
+    apply_accepted_files(Plane::bare(), 20);
+}
+
 fn an_api_server_accepts_the_objects_of_every_accepted_file() {
-    // With no controllers, nothing tries to run the three hundred images.
-    let plane = Private::start("--api-only");
+    apply_accepted_files(&Plane::private("--api-only"), 1);
+}
+
+/// Applies one file in every `stride`. The plane has no controllers, so nothing tries to run the images.
+fn apply_accepted_files(plane: &Plane, stride: usize) {
     plane.api.apply(&json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": "lease"}})).unwrap();
     for crd in published_crds() {
         plane.api.apply(&crd).unwrap();
@@ -186,12 +195,14 @@ fn an_api_server_accepts_the_objects_of_every_accepted_file() {
     assert_eq!(documents.len(), 321);
     std::thread::scope(|scope| {
         for share in documents.chunks(81) {
-            scope.spawn(|| share.iter().for_each(|(document, name)| apply_every_way(&plane, document, name)));
+            scope.spawn(|| {
+                share.iter().step_by(stride).for_each(|(document, name)| apply_every_way(plane, document, name))
+            });
         }
     });
 }
 
-fn apply_every_way(plane: &Private, document: &Document, name: &str) {
+fn apply_every_way(plane: &Plane, document: &Document, name: &str) {
     for group in document.manifest().groups() {
         let (lease, mut sent): (LeaseId, _) = (new_lease(), HashSet::new());
         for (level, mode) in [("1", "ingress"), ("2.5", "ingress"), ("1", "gateway-api"), ("2.5", "gateway-api")] {

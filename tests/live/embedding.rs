@@ -7,7 +7,7 @@ use serde_json::json;
 
 use crate::support::{
     assert_contains,
-    cluster::{RUNTIME, SHARED},
+    cluster::{SHARED, block_on},
     daemon::{Daemon, Lease},
     process::{kubectl, run},
     sdl::{forwarded, sdl},
@@ -51,7 +51,7 @@ fn the_typescript_example_deploys_through_the_protos() {
 fn the_librarys_client_reserves_deploys_and_closes() {
     let (lease, text) = (Lease::new(), sdl(&json!({"web": {}})));
     let daemon = Daemon::start("");
-    RUNTIME.block_on(async {
+    block_on(async {
         let client =
             Client::connect(&format!("unix:{}", daemon.socket().display()), &Credentials::default()).await.unwrap();
         let document = Document::parse(text.as_bytes()).unwrap();

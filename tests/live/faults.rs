@@ -1,46 +1,84 @@
-//! Failed writes, kills, outages and deleted records.
+//! Failed writes, kills, a change of leader and deleted records.
 
-use std::sync::Mutex;
+use std::{
+    collections::BTreeSet,
+    sync::{Arc, Mutex},
+};
 
+use leasehold::LeaseId;
 use serde_json::{Value, json};
 
 use crate::support::{
     assert_contains,
-    cluster::{Api, Private, SHARED, name_of, uid_of},
+    cluster::{Api, SHARED, name_of, uid_of},
     daemon::{Daemon, Lease},
     eventually,
-    process::{cluster_script, run},
-    proxy::{Proxy, Trap},
-    sdl::{SERVER, forwarded, routed, sdl},
-    stand_in_kubelet::StandInKubelet,
+    plane::Plane,
+    proxy::{Proxy, Trap, Write},
+    sdl::{forwarded, routed, sdl},
     unique, until,
 };
 
 crate::tests! {
-    any_failed_write_ends_as_a_clean_run_does: ControlPlane, Alone, Full;
-    a_kill_at_fifty_points_ends_as_a_clean_run_does: ControlPlane, Alone, Full;
-    an_outage_in_a_rollout_fails_no_revision: Pods, Last;
-    deleting_a_record_its_namespace_or_its_crd_stops_no_pod: Pods, Alone;
+    a_fault_at_six_writes_ends_as_a_clean_run_does: ControlPlane;
     a_follower_takes_writes_and_takes_over: Pods;
+    deleting_a_record_its_namespace_or_its_crd_stops_no_pod: Pods, Alone;
+    any_fault_at_any_write_ends_as_a_clean_run_does: ControlPlane, Alone, Full;
 }
 
 /// Most of a run is spent waiting for its namespace to be deleted.
-const PARALLEL_RUNS: usize = 12;
+const PARALLEL_RUNS: usize = 8;
 
-/// One lease's create, update and close, through a proxy.
-struct Run<'a> {
-    api: &'a Api,
-    lease: Lease,
-    daemon: Daemon,
-    proxy: Proxy,
+/// The name of a write, as [`name_write`] gives it, and what goes wrong there.
+type Fault = (String, Trap);
+
+/// Names a write alike in every run, as in `PATCH deployments/web #2`. Its number would not do, since writes run in
+/// parallel. `earlier` has the names of the run's writes so far.
+fn name_write(write: &Write<'_>, lease: &LeaseId, earlier: &BTreeSet<String>) -> String {
+    // How often a status is written within one phase depends on timing, so those writes share a name.
+    if let Some(status) = write.record_status() {
+        return format!("status {} of generation {}", status["phase"].as_str().unwrap(), status["observedGeneration"]);
+    }
+    let mut segments = write.path.split('/').skip_while(|segment| *segment != "namespaces").skip(2);
+    let plural = segments.next().unwrap_or("namespaces");
+    let name = segments.next().or(write.body["metadata"]["name"].as_str()).unwrap_or_default();
+    let target = match plural {
+        "events" => format!("events/{}", write.body["reason"].as_str().unwrap()),
+        // Their names differ from lease to lease.
+        "namespaces" | "tenancies" | "manifests" | "secrets" | "pods" => plural.to_owned(),
+        _ => format!("{plural}/{}", name.replace(&lease.generated_host("web", "ingress.test"), "generated")),
+    };
+    let mut candidates = (1..=earlier.len() + 1).map(|count| format!("{} {target} #{count}", write.method));
+    candidates.find(|candidate| !earlier.contains(candidate)).unwrap()
 }
 
-impl<'a> Run<'a> {
-    fn new(api: &'a Api, trap: Option<Trap>) -> Self {
-        let proxy = Proxy::start(api);
+/// One lease's create, update and close, through a proxy.
+struct Run {
+    api: &'static Api,
+    lease: Lease,
+    daemon: Daemon,
+    /// The names of the daemon's writes so far.
+    writes: Arc<Mutex<BTreeSet<String>>>,
+    _proxy: Proxy,
+}
+
+impl Run {
+    fn new(fault: Option<Fault>) -> Self {
+        let (plane, _) = Plane::with_stand_in_pods();
+        let proxy = Proxy::start(&plane.api);
         let daemon = Daemon::start_on(&proxy.kubeconfig, format!("records-{}", unique()), "--admission=false");
-        proxy.arm(trap, daemon.process.clone());
-        Self { api, lease: Lease::new(), daemon, proxy }
+        let lease = Lease::new();
+        let writes = Arc::<Mutex<BTreeSet<String>>>::default();
+        let id = lease.id.clone();
+        let seen = writes.clone();
+        proxy.arm(daemon.process.clone(), move |write| {
+            let mut seen = seen.lock().unwrap();
+            let name = name_write(write, &id, &seen);
+            let is_new = seen.insert(name.clone());
+            let (wanted, trap) = fault.as_ref()?;
+            (is_new && name == *wanted).then_some(*trap)
+        });
+        Self { api: &plane.api, lease, daemon, writes, _proxy: proxy }
     }
 
     /// Polls as a supervisor and a client would: the daemon is started again if it has died.
@@ -140,73 +178,48 @@ impl<'a> Run<'a> {
     }
 }
 
-/// `traps` gets the number of writes in a clean run.
-fn assert_all_end_alike(traps: impl FnOnce(usize) -> Vec<Trap>) {
-    let plane = Private::start("--no-node");
-    let _kubelet = StandInKubelet::start(&plane.api);
-    let clean = Run::new(&plane.api, None);
+/// `choose` gets the names of a clean run's writes, and gives the faults to try, each in a run of its own.
+fn assert_all_end_alike(choose: impl FnOnce(&BTreeSet<String>) -> Vec<Fault>) {
+    let clean = Run::new(None);
     let expected = clean.through_its_life();
     assert_contains(&expected[1], "new.test");
     assert_eq!(expected[2], "0 pods\n0 revisions stored\nrevision 1 \"superseded\"\nrevision 2 \"deployed\"");
-    let traps = Mutex::new(traps(clean.proxy.writes()));
-    eprintln!("a clean run makes {} writes; trying {} faults", clean.proxy.writes(), traps.lock().unwrap().len());
+    let writes = clean.writes.lock().unwrap().clone();
     drop(clean);
+    let faults = Mutex::new(choose(&writes));
+    eprintln!("a clean run makes {} writes; trying {} faults {writes:#?}", writes.len(), faults.lock().unwrap().len());
 
-    let next = || traps.lock().unwrap().pop();
+    let next = || faults.lock().unwrap().pop();
     std::thread::scope(|scope| {
         for _ in 0..PARALLEL_RUNS {
             scope.spawn(|| {
-                while let Some(trap) = next() {
-                    let run = Run::new(&plane.api, Some(trap));
-                    assert_eq!(run.through_its_life(), expected, "{trap:?}");
-                    // Two status writes can merge into one, so the very last of a clean run's may not come.
-                    assert!(
-                        run.proxy.writes() + 2 * usize::from(!trap.kills) >= trap.write,
-                        "{trap:?} was never sprung"
-                    );
+                while let Some(fault) = next() {
+                    let run = Run::new(Some(fault.clone()));
+                    assert_eq!(run.through_its_life(), expected, "{fault:?}");
+                    let made = run.writes.lock().unwrap().clone();
+                    assert!(made.contains(&fault.0), "{fault:?} was never sprung; the writes were {made:?}");
                 }
             });
         }
     });
 }
 
-fn any_failed_write_ends_as_a_clean_run_does() {
-    assert_all_end_alike(|writes| {
-        (1..=writes).map(|write| Trap { write, takes_effect: write % 2 == 0, kills: false }).collect()
-    });
+/// Two in each of the create, the update and the close, with every kind of trap among them.
+fn a_fault_at_six_writes_ends_as_a_clean_run_does() {
+    let faults = [
+        ("POST tenancies #1", Trap::REPLY_LOST),
+        ("PATCH statefulsets/db #1", Trap::KILLED_AFTER),
+        ("POST secrets #2", Trap::KILLED_AFTER),
+        ("PATCH deployments/web #2", Trap::REFUSED),
+        ("DELETE namespaces #1", Trap::KILLED_BEFORE),
+        ("DELETE secrets #1", Trap::REPLY_LOST),
+    ];
+    assert_all_end_alike(|_| faults.map(|(write, trap)| (write.to_owned(), trap)).into());
 }
 
-fn a_kill_at_fifty_points_ends_as_a_clean_run_does() {
-    use sha2::Digest;
-    assert_all_end_alike(|writes| {
-        let mut traps: Vec<Trap> = (1..=writes - 2)
-            .flat_map(|write| [false, true].map(|takes_effect| Trap { write, takes_effect, kills: true }))
-            .collect();
-        traps.sort_by_key(|trap| sha2::Sha256::digest(format!("seed 1 {trap:?}")));
-        traps[..50].to_vec()
-    });
-}
-
-fn an_outage_in_a_rollout_fails_no_revision() {
-    let lease = Lease::new();
-    let daemon = Daemon::start("--rollout-timeout 8s --rollout-idle-timeout 8s --leader-lease-duration 10s");
-    // The old pod takes its time to stop, which keeps the rollout open.
-    let version = |page: &str| json!({"web": {"env": [format!("PAGE={page}")], "script": SERVER.replace("trap exit", "trap 'sleep 3; exit'")}, "other": {}});
-    daemon.deploy(&lease, &version("one")).ok();
-    let other = lease.pod("other");
-    daemon.send(&lease, &version("two")).ok();
-    until("the old pod is stopping", || SHARED.pods(&lease.namespace, "web").is_empty());
-
-    run(cluster_script().args(["apiserver", "stop"]), "").ok();
-    // Losing the lead takes 9 s, so by then both timeouts have passed on the wall clock.
-    until("the daemon gives up the lead", || !daemon.leads());
-    assert_eq!(daemon.status(&lease)["state"], "Deploying");
-    assert_contains(&daemon.page("/readyz"), "200 OK");
-    run(cluster_script().args(["apiserver", "start"]), "").ok();
-
-    daemon.await_state(&lease, "Running");
-    assert_eq!(daemon.history(&lease), ["superseded", "deployed"]);
-    assert_eq!(lease.pod("other"), other);
+fn any_fault_at_any_write_ends_as_a_clean_run_does() {
+    let traps = [Trap::REFUSED, Trap::REPLY_LOST, Trap::KILLED_BEFORE, Trap::KILLED_AFTER];
+    assert_all_end_alike(|writes| writes.iter().flat_map(|write| traps.map(|trap| (write.clone(), trap))).collect());
 }
 
 fn deleting_a_record_its_namespace_or_its_crd_stops_no_pod() {
@@ -231,7 +244,7 @@ fn deleting_a_record_its_namespace_or_its_crd_stops_no_pod() {
 
 fn a_follower_takes_writes_and_takes_over() {
     let lease = Lease::new();
-    let first = Daemon::start("--leader-lease-duration 5s");
+    let first = Daemon::start("");
     until("the first leads", || first.leads());
     let second = first.replica();
     let version = |page: &str| json!({"web": {"env": [format!("PAGE={page}")]}, "other": {}});

@@ -1,76 +1,42 @@
-//! Three daemons on three real control planes. The first has real pods; on the others the test writes pod status.
+//! Fleets of three daemons. The first has real pods where a scenario needs them; other pods are stand-ins.
 
-use std::{
-    fs,
-    net::SocketAddr,
-    process::Command,
-    sync::{
-        Arc,
-        atomic::{AtomicBool, Ordering},
-    },
-};
+use std::{fs, process::Command};
 
+use leasehold::LeaseId;
 use serde_json::{Value, json};
 use tempfile::TempDir;
-use tokio::net::{TcpListener, TcpStream};
 
 use crate::{
     gateway::put,
     support::{
         assert_contains,
+        cable::Cable,
         chain::Chain,
-        cluster::{Private, RUNTIME},
+        cluster::{Api, SHARED},
         daemon::{Daemon, Lease},
         eventually,
         gateway::Gateway,
         load::Load,
-        process::{Outcome, cluster_script, leasehold, run},
+        new_lease,
+        plane::Plane,
+        process::{Outcome, leasehold, run},
         sdl::{SERVER, sdl},
-        stand_in_kubelet::StandInKubelet,
-        until,
+        unique, until,
     },
 };
 
 crate::tests! {
-    releases_go_wave_by_wave_through_failures_outages_and_a_kill: Pods;
+    a_release_follows_its_projection: Pods;
+    outages_stop_the_clock_and_an_abort_goes_back: ControlPlane;
+    a_failure_stays_in_the_first_location_and_levels_go_in_waves: Pods;
+    a_release_is_overtaken_paused_and_killed: ControlPlane;
     a_tenants_lease_and_a_server_named_twice_are_refused: ControlPlane;
 }
 
 const FLAGS: &str = "--router-drain 2s";
 const NAMES: [&str; 3] = ["first", "second", "third"];
 
-/// A TCP relay that drops every connection while it is cut.
-struct Cable {
-    address: SocketAddr,
-    is_cut: Arc<AtomicBool>,
-}
-
-impl Cable {
-    fn to(target: String) -> Self {
-        let listener = RUNTIME.block_on(TcpListener::bind("127.0.0.1:0")).unwrap();
-        let cable = Self { address: listener.local_addr().unwrap(), is_cut: Arc::default() };
-        let is_cut = cable.is_cut.clone();
-        RUNTIME.spawn(async move {
-            while let Ok((mut near, _)) = listener.accept().await {
-                let (mut far, is_cut) = (TcpStream::connect(&target).await.unwrap(), is_cut.clone());
-                tokio::spawn(async move {
-                    let cut = async {
-                        while !is_cut.load(Ordering::SeqCst) {
-                            tokio::time::sleep(std::time::Duration::from_millis(10)).await;
-                        }
-                    };
-                    tokio::select! { biased; () = cut => {}, _ = tokio::io::copy_bidirectional(&mut near, &mut far) => {} }
-                });
-            }
-        });
-        cable
-    }
-
-    fn cut(&self, is_cut: bool) {
-        self.is_cut.store(is_cut, Ordering::SeqCst);
-    }
-}
-
+/// A fleet file, and the commands that read it.
 struct Fleet(TempDir);
 
 impl Fleet {
@@ -122,10 +88,6 @@ impl Fleet {
         self.json("status", "")["applications"][0].take()
     }
 
-    fn await_shop(&self, what: &str, holds: impl Fn(&Value) -> bool) -> Value {
-        eventually(what, || Some(self.shop()).filter(&holds))
-    }
-
     /// The first thing that `key` says of each location.
     fn column(&self, key: &str) -> Vec<Value> {
         self.shop()["locations"].as_array().unwrap().iter().map(|it| it["versions"][0][key].clone()).collect()
@@ -141,78 +103,104 @@ fn version(page: &str, script: &str) -> String {
     sdl(&json!({"web": {"env": [format!("PAGE={page}"), policy], "script": script}}))
 }
 
-fn location(name: &str, daemon: &Daemon, lease: &Lease) -> Value {
-    json!({"name": name, "server": format!("unix:{}", daemon.socket().display()), "leases": {"shop": lease.id.to_string()}})
+fn location(name: &str, daemon: &Daemon, lease: &LeaseId) -> Value {
+    json!({"name": name, "server": format!("unix:{}", daemon.socket().display()), "leases": {"shop": lease}})
 }
 
+/// What runs in the first location.
+#[derive(Clone, Copy, PartialEq)]
+enum Pods {
+    Real,
+    StandIns,
+}
+
+/// Three locations that run the first version of `shop`.
 struct World {
     fleet: Fleet,
-    /// The second drives, and the third is behind the cable.
+    /// The second drives.
     daemons: [Daemon; 3],
-    cable: Cable,
-    _kubelets: [StandInKubelet; 2],
-    planes: [Private; 2],
+    /// Between the third daemon and those who call it.
+    cable_to_third: Cable,
+    /// Between the third daemon and its API server.
+    cable_from_third: Cable,
+    /// Each location's lease.
+    leases: [LeaseId; 3],
+    /// The first location's.
     lease: Lease,
 }
 
 impl World {
-    fn start() -> Self {
-        let (fleet, lease, planes) = (Fleet::new(), Lease::new(), [(); 2].map(|()| Private::start("--no-node")));
+    fn start(first_pods: Pods) -> Self {
+        Self::with_third_lease(first_pods, Some(&new_lease()))
+    }
+
+    /// With no lease, the third location makes one from the application's name. Only one test may ask for that, since
+    /// the tests share the location's cluster.
+    fn with_third_lease(first_pods: Pods, third_lease: Option<&LeaseId>) -> Self {
+        let (plane, _) = Plane::with_stand_in_pods();
+        let fleet = Fleet::new();
         let flags = format!("{FLAGS} --admission=false");
-        let mut daemons = [Daemon::start(FLAGS), planes[0].daemon(&flags), planes[1].daemon(&flags)];
+        let start = |kubeconfig: &Value| Daemon::start_on(kubeconfig, format!("records-{}", unique()), &flags);
+        let first = if first_pods == Pods::Real { Daemon::start(FLAGS) } else { start(&plane.kubeconfig()) };
+        let second = start(&plane.kubeconfig());
+
+        let mut kubeconfig = plane.kubeconfig();
+        let cable_from_third = Cable::to_api_server(&mut kubeconfig);
+        let mut third = start(&kubeconfig);
         let own = rcgen::generate_simple_self_signed(["127.0.0.1".to_owned()]).unwrap();
-        let files = [
-            ("ca", own.cert.pem()),
-            ("key", own.signing_key.serialize_pem()),
-            ("token", "sixteen-characters\r\n".into()),
-        ];
-        let [ca, key, token] = files.map(|(name, content)| fleet.write(name, content));
-        let third = &mut daemons[2];
+        let ca = fleet.write("ca", own.cert.pem());
+        let key = fleet.write("key", own.signing_key.serialize_pem());
+        let token = fleet.write("token", "sixteen-characters\r\n");
         third.stop("TERM");
         third.flags = format!(
             "{flags} --listen unix:{} --listen tcp:127.0.0.1:0 --api-tls-cert {ca} --api-tls-key {key} --api-token-file {token}",
             third.socket().display()
         );
         third.revive();
-        let cable = Cable::to(third.address_of("the operator API"));
-        let remote = json!({"name": "third", "server": cable.address, "server-ca": "ca", "token-file": "token"});
-        let locations = [location("first", &daemons[0], &lease), location("second", &daemons[1], &lease), remote];
-        fleet.write("fleet.yaml", json!({"driver": "second", "locations": locations}));
-        Self {
-            fleet,
-            daemons,
-            cable,
-            _kubelets: planes.each_ref().map(|plane| StandInKubelet::start(&plane.api)),
-            planes,
-            lease,
+        let cable_to_third = Cable::to(third.address_of("the operator API"));
+
+        let lease = Lease::new();
+        let second_lease = new_lease();
+        let mut remote =
+            json!({"name": "third", "server": cable_to_third.address, "server-ca": "ca", "token-file": "token"});
+        if let Some(id) = third_lease {
+            remote["leases"] = json!({"shop": id});
         }
+        let locations = [location("first", &first, &lease.id), location("second", &second, &second_lease), remote];
+        fleet.write("fleet.yaml", json!({"driver": "second", "locations": locations}));
+        fleet.deploy(&version("v1", SERVER), "--over 0s --wait");
+        let third_lease = fleet.shop()["locations"][2]["lease"].as_str().unwrap().parse().unwrap();
+        let leases = [lease.id.clone(), second_lease, third_lease];
+        Self { fleet, daemons: [first, second, third], cable_to_third, cable_from_third, leases, lease }
     }
 
+    /// The number of each location's latest revision.
     fn revisions(&self) -> [u64; 3] {
-        self.daemons.each_ref().map(|daemon| {
-            let shop = self.fleet.shop();
-            let index = self.daemons.iter().position(|it| it.socket() == daemon.socket()).unwrap();
-            daemon.json(&format!("status {}", shop["locations"][index]["lease"].as_str().unwrap()))["revision"]["number"].as_u64().unwrap()
+        [0, 1, 2].map(|index| {
+            self.daemons[index].try_status(&self.leases[index]).unwrap()["revision"]["number"].as_u64().unwrap()
         })
+    }
+
+    /// Waits until the driver's only release `holds`, and gives it.
+    fn await_release(&self, what: &str, holds: impl Fn(&Value) -> bool) -> Value {
+        eventually(what, || Some(self.daemons[1].releases()[0].take()).filter(&holds))
     }
 
     fn a_release_follows_its_projection(&self) {
         let (fleet, document) = (&self.fleet, version("v2", SERVER));
-        fleet.deploy(&version("v1", SERVER), "--over 0s --wait");
         self.lease.await_page("web", "v1");
         let load = Load::start(&[(&self.lease.id.generated_host("web", "ingress.test"), 80)]);
         let plan = fleet.json("deploy - --app shop --over 21s --dry-run", &document)["release"].take();
         assert_eq!(self.revisions(), [1; 3]);
 
+        // The second location's pods are held, so the release cannot end before it is paused.
+        let (_, kubelet) = Plane::with_stand_in_pods();
+        kubelet.hold(&self.leases[1].namespace());
         let new = fleet.deploy(&document, "--over 21s");
-        fleet.await_shop("it ramps", |shop| {
-            let [first, second] = [0, 1].map(|index| &shop["locations"][index]["versions"]);
-            first[0]["version"] == new
-                && [10, 25, 50, 75].iter().any(|share| first[0]["share"] == *share)
-                && second[0]["version"] != new
-        });
+        until("the second wave has begun", || self.revisions() == [2, 2, 1]);
         assert_eq!(fleet.json("pause", "")["release"]["state"], "Paused");
         assert_eq!(fleet.json("deploy - --app shop", &document)["changed"], false);
+        kubelet.release(&self.leases[1].namespace());
         fleet.run("resume --wait", "").ok();
 
         let lines = self.daemons[1].log();
@@ -249,56 +237,55 @@ impl World {
             "deploy - --app shop --over 0s --wait",
             &version("v3", SERVER).replace("busybox:1.37", "busybox:missing"),
         );
-        assert_contains(&halted.stderr, "it is halted at first: revision 3 failed");
+        assert_contains(&halted.stderr, "it is halted at first: revision 2 failed");
         assert_eq!(
             (fleet.column("state"), self.revisions()),
-            (["failed", "started", "started"].map(Value::from).to_vec(), [3, 2, 2])
+            (["failed", "started", "started"].map(Value::from).to_vec(), [2, 1, 1])
         );
         fleet.run("abort --wait", "").ok();
-        assert_eq!((fleet.column("version"), self.revisions(), self.lease.pod("web")), (good, [4, 2, 2], pod));
+        assert_eq!((fleet.column("version"), self.revisions(), self.lease.pod("web")), (good, [3, 1, 1], pod));
     }
 
     fn outages_stop_the_clock_and_an_abort_goes_back(&self) {
         let (fleet, old) = (&self.fleet, self.fleet.column("version"));
-        let new = fleet.deploy(&version("v4", SERVER), "--over 21s");
-        let is_ramping = |index: usize| {
-            let new = new.clone();
-            move |shop: &Value| shop["locations"][index]["versions"][0]["version"] == new
-        };
-        fleet.await_shop("the second wave has begun", is_ramping(1));
+        // The third location's pods are held, so the release waits in its wave for as long as the test needs.
+        let (_, kubelet) = Plane::with_stand_in_pods();
+        kubelet.hold(&self.leases[2].namespace());
+        let new = fleet.deploy(&version("v2", SERVER), "--over 21s");
+        until("the third wave has begun", || self.revisions() == [2; 3]);
         self.daemons[1].stop("KILL");
         let shop = fleet.shop();
         assert_eq!(
             [0, 1, 2].map(|index| shop["locations"][index]["state"].clone()),
-            ["started", "unreachable", "started"]
+            ["started", "unreachable", "starting"]
         );
         self.daemons[1].revive();
 
-        fleet.await_shop("the third wave has begun", is_ramping(2));
-        self.cable.cut(true);
+        self.cable_to_third.cut();
         let is_waiting =
-            |cause: &'static str| move |shop: &Value| shop["release"]["reason"].as_str().unwrap().contains(cause);
-        let stopped = fleet.await_shop("the clock stops", is_waiting("third: it cannot be seen"));
-        let [step, end] = ["share", "endsAt"].map(|key| stopped["release"]["schedule"][0][key].clone());
-        let later = fleet.await_shop("its projection moves on", |shop| {
-            shop["release"]["schedule"][0]["startsAt"].as_str() > end.as_str()
+            |cause: &'static str| move |release: &Value| release["reason"].as_str().unwrap().contains(cause);
+        let stopped = self.await_release("the clock stops", is_waiting("third: it cannot be seen"));
+        // From here on only the outage holds the release.
+        kubelet.release(&self.leases[2].namespace());
+        until("the third location has its share", || {
+            self.daemons[2].try_rollout(&self.leases[2]).unwrap()["services"][0]["weight"] == 10
         });
-        assert_eq!((&later["release"]["schedule"][0]["share"], &later["release"]["state"]), (&step, &json!("Running")));
+        let end = self.daemons[1].releases()[0]["schedule"][0]["endsAt"].take();
+        self.await_release("its projection moves on", |release| {
+            release["schedule"][0]["startsAt"].as_str() > end.as_str()
+        });
+        let later = fleet.shop()["release"].take();
+        assert_eq!(later["schedule"][0]["share"], stopped["schedule"][0]["share"]);
+        assert_eq!(later["state"], "Running");
         assert_eq!(fleet.json("capacity", "")["locations"][2]["reachable"], false);
 
-        let api_server = |verb| {
-            run(
-                cluster_script().args(["apiserver", verb]).env("LEASEHOLD_CLUSTER", self.planes[1].directory.path()),
-                "",
-            )
-            .ok()
-        };
-        api_server("stop");
-        self.cable.cut(false);
-        fleet.await_shop("a blind daemon counts as unseen", is_waiting("cannot see its cluster"));
-        api_server("start");
+        self.cable_from_third.cut();
+        until("the third daemon notices", || self.daemons[2].metric("broken_watches") > 0);
+        self.cable_to_third.mend();
+        self.await_release("a daemon that has lost its cluster counts as unseen", is_waiting("cannot see its cluster"));
+        self.cable_from_third.mend();
         fleet.run("resume --wait", "").ok();
-        assert_eq!((fleet.column("version"), self.revisions()), (vec![new; 3], [5, 3, 3]));
+        assert_eq!((fleet.column("version"), self.revisions()), (vec![new; 3], [2; 3]));
 
         fleet.run("abort shop --wait", "").ok();
         assert_eq!((fleet.column("version"), fleet.column("state")), (old, vec![json!("started"); 3]));
@@ -306,22 +293,23 @@ impl World {
 
     fn a_newer_version_overtakes_one_in_flight(&self) {
         let (fleet, old, revisions) = (&self.fleet, self.fleet.column("version"), self.revisions());
-        let overtaken = fleet.deploy(&version("v5", SERVER), "--over 1h");
-        let is_ramping = |version: &Value| {
-            fleet.await_shop("it has traffic in the first location", |shop| {
-                let wanted = &shop["locations"][0]["versions"][0];
-                wanted["version"] == *version && wanted["share"] == 10
-            })
-        };
-        is_ramping(&overtaken);
-        is_ramping(&fleet.deploy(&version("v6", SERVER), "--over 1h"));
+        // A step of a release that takes an hour lasts for minutes.
+        for (page, revision) in [("v5", revisions[0] + 1), ("v6", revisions[0] + 2)] {
+            let new = fleet.deploy(&version(page, SERVER), "--over 1h");
+            until("it has traffic in the first location", || {
+                let rollout = self.daemons[0].try_rollout(&self.leases[0]).unwrap();
+                let has_begun = rollout["revision"] == revision && rollout["services"][0]["weight"] == 10;
+                has_begun && fleet.column("share")[0] == 10
+            });
+            assert_eq!(fleet.column("version"), [new, old[1].clone(), old[2].clone()]);
+        }
         fleet.run("abort --wait", "").ok();
         assert_eq!((fleet.column("version"), &self.revisions()[1..]), (old, &revisions[1..]));
     }
 
     fn a_pause_holds_steps_that_a_service_has_of_its_own(&self) {
         let (fleet, first, id) = (&self.fleet, &self.daemons[0], &self.lease.id);
-        let rollout = || first.json(&format!("rollout status {id}"));
+        let rollout = || first.try_rollout(id).unwrap();
         let steps = "drain: 2s, canary: [{weight: 50}, {pause: manual}, {weight: 60}, {pause: manual}]";
         fleet.deploy(&version("v7", SERVER).replace("drain: 2s", steps), "--over 1h");
         until("it waits at its own step", || rollout()["services"][0]["step"] == 1);
@@ -340,13 +328,29 @@ impl World {
 
     fn levels_go_in_waves_and_back(&self) {
         let fleet = &self.fleet;
+        let (plane, _) = Plane::with_stand_in_pods();
+        let clusters: [&Api; 3] = [&SHARED, &plane.api, &plane.api];
+        // The uid and the CPU request of each location's pod.
+        let pods = || {
+            [0, 1, 2].map(|index| {
+                let pod = clusters[index].ready_pod(&self.leases[index].namespace(), "web");
+                let given = &pod["status"]["containerStatuses"][0]["resources"]["requests"]["cpu"];
+                (pod["metadata"]["uid"].clone(), given.as_str().unwrap().to_owned())
+            })
+        };
+        let before = pods();
+        let with_request = |cpu: &str| before.clone().map(|(uid, _)| (uid, cpu.to_owned()));
+
         fleet.run("tune --cpu 30 --over 1h", "").ok();
-        until("the first has them", || fleet.cpu_levels() == [30.0, 20.0, 20.0]);
+        until("the first has them", || self.daemons[0].tune_status()["levels"]["cpu"] == 30.0);
+        assert_eq!(fleet.cpu_levels(), [30.0, 20.0, 20.0]);
         fleet.run("abort --wait", "").ok();
         assert_eq!(fleet.cpu_levels(), [20.0; 3]);
-        // Only a kubelet resizes pods, so these are levels that move no lease.
-        fleet.run("tune --cpu 20 --gpu 1 --over 3s --wait", "").ok();
-        assert!(self.daemons.iter().all(|daemon| daemon.json("tune status")["stored"]["gpu"] == 1.0));
+        until("every pod has its old request", || pods() == with_request("10m"));
+
+        fleet.run("tune --cpu 40 --over 3s --wait", "").ok();
+        assert_eq!(fleet.cpu_levels(), [40.0; 3]);
+        assert_eq!(pods(), with_request("5m"));
     }
 
     fn a_kill_is_for_good(&self) {
@@ -369,15 +373,24 @@ impl World {
     }
 }
 
-/// One test, as each step starts from where the last has left the three clusters.
-fn releases_go_wave_by_wave_through_failures_outages_and_a_kill() {
-    let world = World::start();
-    world.a_release_follows_its_projection();
+fn a_release_follows_its_projection() {
+    World::with_third_lease(Pods::Real, None).a_release_follows_its_projection();
+}
+
+fn outages_stop_the_clock_and_an_abort_goes_back() {
+    World::start(Pods::StandIns).outages_stop_the_clock_and_an_abort_goes_back();
+}
+
+fn a_failure_stays_in_the_first_location_and_levels_go_in_waves() {
+    let world = World::start(Pods::Real);
     world.a_failure_stays_in_the_first_location();
-    world.outages_stop_the_clock_and_an_abort_goes_back();
+    world.levels_go_in_waves_and_back();
+}
+
+fn a_release_is_overtaken_paused_and_killed() {
+    let world = World::start(Pods::StandIns);
     world.a_newer_version_overtakes_one_in_flight();
     world.a_pause_holds_steps_that_a_service_has_of_its_own();
-    world.levels_go_in_waves_and_back();
     world.a_kill_is_for_good();
 }
 
@@ -388,12 +401,12 @@ fn a_tenants_lease_and_a_server_named_twice_are_refused() {
     Gateway::of(&daemon)
         .call(&tenant.full_token(), &put(&lease.id), &chain.lease(&lease.id, &document))
         .expect(200, "");
-    fleet.write("fleet.yaml", json!({"locations": [location("first", &daemon, &lease)]}));
+    fleet.write("fleet.yaml", json!({"locations": [location("first", &daemon, &lease.id)]}));
     assert_contains(&fleet.run("deploy - --app shop", &document).stderr, "first: the lease is a tenant's, on chain");
     assert_contains(&fleet.run("kill shop --yes --wait", "").stderr, "it could not be done at first");
     assert!(!daemon.status(&lease)["state"].as_str().unwrap().starts_with("Clos"));
 
-    fleet.write("fleet.yaml", json!({"locations": NAMES.map(|name| location(name, &daemon, &own))}));
+    fleet.write("fleet.yaml", json!({"locations": NAMES.map(|name| location(name, &daemon, &own.id))}));
     assert_contains(
         &fleet.run("deploy - --app shop", &document).stderr,
         "error: first and second name the same server",

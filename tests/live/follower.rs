@@ -6,35 +6,29 @@ use serde_json::json;
 
 use crate::support::{
     assert_contains,
-    chain::{Chain, Fault},
-    cluster::{Private, RUNTIME},
+    chain::{Chain, Fault, PAGE},
+    cluster::block_on,
     daemon::Daemon,
     new_lease,
+    plane::Plane,
     sdl::sdl,
     until,
 };
 
 crate::tests! {
-    no_fault_of_the_chain_removes_any_of_a_thousand_leases: ControlPlane;
-    the_recorded_replies_are_followed: ControlPlane, Corpus;
-}
-
-fn gauge(daemon: &Daemon, name: &str) -> usize {
-    daemon
-        .page("/metrics")
-        .lines()
-        .find_map(|line| line.strip_prefix(&format!("leasehold_{name} "))?.parse().ok())
-        .unwrap()
+    no_fault_of_the_chain_removes_a_lease: BarePlane;
+    the_recorded_replies_are_followed: BarePlane, Corpus;
+    no_fault_of_the_chain_removes_any_of_a_thousand_leases: ControlPlane, Alone, Full;
 }
 
 fn closed(daemon: &Daemon) -> usize {
-    gauge(daemon, "leases{state=\"Closing\"}") + gauge(daemon, "leases{state=\"Closed\"}")
+    daemon.metric("leases{state=\"Closing\"}") + daemon.metric("leases{state=\"Closed\"}")
 }
 
 /// A lease with as few objects as can be.
 fn deploy_all(daemon: &Daemon, leases: &[LeaseId]) {
     let document = sdl(&json!({"web": {}}));
-    RUNTIME.block_on(async {
+    block_on(async {
         let client =
             Client::connect(&format!("unix:{}", daemon.socket().display()), &Credentials::default()).await.unwrap();
         stream::iter(leases)
@@ -45,19 +39,32 @@ fn deploy_all(daemon: &Daemon, leases: &[LeaseId]) {
 
 const LEAN: &str = "--admission=false --log-level info --deployment-ingress-static-hosts=false --deployment-network-policies-enabled=false";
 
+fn no_fault_of_the_chain_removes_a_lease() {
+    through_every_fault(Plane::bare(), 2, 10);
+}
+
+/// More leases than the daemon asks about in one round.
 fn no_fault_of_the_chain_removes_any_of_a_thousand_leases() {
-    let (plane, chain) = (Private::start("--api-only"), Chain::start());
-    let leases: Vec<LeaseId> = (0..1000).map(|_| new_lease()).collect();
-    chain.ledger().leases.extend(leases.iter().map(|id| (id.clone(), "active")));
+    through_every_fault(&Plane::private("--api-only"), 10, 1000);
+}
+
+/// The chain lists `pages` pages of leases, of which the last `running` are deployed.
+fn through_every_fault(plane: &Plane, pages: usize, running: usize) {
+    let chain = Chain::start();
+    let listed: Vec<LeaseId> = (0..pages * PAGE).map(|_| new_lease()).collect();
+    let leases = &listed[listed.len() - running..];
+    chain.ledger().leases.extend(listed.iter().map(|id| (id.clone(), "active")));
     let daemon = plane.daemon(&format!("{} {LEAN}", chain.flags()));
-    deploy_all(&daemon, &leases);
+    deploy_all(&daemon, leases);
+    // A round also asks for the leases that are being reclaimed.
+    let two_rounds = 2 * (pages + 1);
     let asked = |route: &str| chain.ledger().requests.get(route).copied().unwrap_or(0);
     let await_listing = || {
         let before = asked("leases/list");
         until("all are listed", || {
-            asked("leases/list") > before + 22
-                && gauge(&daemon, "chain_leases") == 1000
-                && gauge(&daemon, "chain_unreadable") == 0
+            asked("leases/list") > before + two_rounds
+                && daemon.metric("chain_leases") == listed.len()
+                && daemon.metric("chain_unreadable") == 0
         });
     };
 
@@ -77,8 +84,8 @@ fn no_fault_of_the_chain_removes_any_of_a_thousand_leases() {
         (ledger.fault, ledger.requests) = (Some(fault), [].into());
         drop(ledger);
         let shuns_the_node =
-            || matches!(fault, Fault::Lagging | Fault::OtherChain) && gauge(&daemon, "chain_unreadable") == 1;
-        until(&format!("{fault:?} has met every lease"), || asked("leases/info") >= 1000 || shuns_the_node());
+            || matches!(fault, Fault::Lagging | Fault::OtherChain) && daemon.metric("chain_unreadable") == 1;
+        until(&format!("{fault:?} has met every lease"), || asked("leases/info") >= running || shuns_the_node());
         chain.ledger().fault = None;
         assert_eq!(closed(&daemon), 0, "{fault:?}");
     }
@@ -86,16 +93,16 @@ fn no_fault_of_the_chain_removes_any_of_a_thousand_leases() {
     assert_eq!(closed(&daemon), 0);
 
     daemon.stop("KILL");
-    chain.ledger().leases.extend([(leases[700].clone(), "closed"), (leases[701].clone(), "reclaiming")]);
+    chain.ledger().leases.extend([(leases[7].clone(), "closed"), (leases[8].clone(), "reclaiming")]);
     daemon.revive();
-    until("the closed one is removed", || daemon.json(&format!("status {}", leases[700]))["state"] == "Closing");
+    until("the closed one is removed", || daemon.try_status(&leases[7]).unwrap()["state"] == "Closing");
     let before = asked("leases/list");
-    until("two more rounds have passed", || asked("leases/list") > before + 22);
+    until("two more rounds have passed", || asked("leases/list") > before + two_rounds);
     assert_eq!(closed(&daemon), 1);
 }
 
 fn the_recorded_replies_are_followed() {
-    let (plane, chain, lagging) = (Private::start("--api-only"), Chain::start(), Chain::start());
+    let (plane, chain, lagging) = (Plane::bare(), Chain::start(), Chain::start());
     lagging.replay("latest-block");
     let id = chain.replay("lease-active")["lease"]["id"].take();
     for name in [
@@ -113,14 +120,14 @@ fn the_recorded_replies_are_followed() {
     // The first node does not answer and the second lags, so the third is used.
     let mut daemon =
         plane.daemon(&format!("--chain-rest http://127.0.0.1:1,{} {flags} --chain-maintenance", lagging.url));
-    until("both pages are read", || gauge(&daemon, "chain_leases_without_manifest") == 2);
+    until("both pages are read", || daemon.metric("chain_leases_without_manifest") == 2);
     assert_eq!(daemon.json("status 100")["state"], "AwaitingManifest");
 
     let leases =
         [100, 102, 103, 104, 9].map(|dseq| format!("{owner}/{dseq}/1/1/{provider}").parse::<LeaseId>().unwrap());
     deploy_all(&daemon, &leases);
     until("the ended ones are kept", || {
-        gauge(&daemon, "chain_leases_kept") == 2 && gauge(&daemon, "unhealthy_leases") == 5
+        daemon.metric("chain_leases_kept") == 2 && daemon.metric("unhealthy_leases") == 5
     });
     assert_contains(daemon.json("status 102")["message"].as_str().unwrap(), "chain-maintenance is on");
     assert_eq!(closed(&daemon), 0);
@@ -130,7 +137,7 @@ fn the_recorded_replies_are_followed() {
         daemon.flags = format!("{flags} {more}");
         daemon.revive();
         until("a round has passed", || {
-            gauge(&daemon, "chain_leases") == 2 && closed(&daemon) + gauge(&daemon, "chain_leases_kept") == 2
+            daemon.metric("chain_leases") == 2 && closed(&daemon) + daemon.metric("chain_leases_kept") == 2
         });
         closed(&daemon)
     };

@@ -7,14 +7,15 @@ use serde_json::{Value, json};
 use tokio_tungstenite::tungstenite::Message;
 
 use crate::support::{
-    PROVIDER, assert_contains,
+    PATIENCE, PROVIDER, assert_contains,
     chain::Chain,
-    cluster::{SHARED, name_of},
+    cluster::{SHARED, lock_gpus, name_of},
     corpus,
     daemon::{Daemon, Lease},
     eventually,
     gateway::{Gateway, Pass, drain, json_lines, shell_outcome},
-    process::{page, run},
+    outside::page,
+    process::run,
     sdl::{SERVER, forwarded, routed, sdl},
     tenant::Tenant,
     unique, until,
@@ -109,6 +110,7 @@ fn the_typescript_sdk_sends_a_manifest_and_reads_status_and_logs() {
 }
 
 fn the_go_clients_recorded_requests_get_their_replies() {
+    let _gpus = lock_gpus();
     let (chain, tenant) = (Chain::start(), Tenant::of_the_corpus());
     chain.replay("account");
     let deployment = chain.replay("deployment");
@@ -287,8 +289,11 @@ fn a_busy_stream_and_an_idle_one_are_both_pinged() {
         for (service, is_busy) in [("busy", true), ("idle", false)] {
             let mut socket = scene.open(&format!("logs?follow=true&service={service}"));
             scope.spawn(move || {
-                let lines =
-                    std::iter::from_fn(|| Some(socket.read().unwrap())).take_while(|message| !message.is_ping());
+                let deadline = Instant::now() + *PATIENCE;
+                let lines = std::iter::from_fn(|| {
+                    assert!(Instant::now() < deadline, "gave up waiting for a ping");
+                    Some(socket.read().unwrap()).filter(|message| !message.is_ping())
+                });
                 let ordinary =
                     json_lines(&lines.collect::<Vec<_>>()).iter().filter(|line| line["message"] == "line").count();
                 assert_eq!(ordinary > 10, is_busy);

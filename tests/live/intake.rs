@@ -9,9 +9,9 @@ use crate::{
     gateway::{path, put},
     support::{
         chain::Chain,
-        cluster::Private,
         corpus, eventually,
         gateway::{Gateway, Pass},
+        plane::Plane,
         process::run,
         sdl::{routed, sdl},
         until,
@@ -19,13 +19,23 @@ use crate::{
 };
 
 crate::tests! {
-    every_corpus_manifest_is_taken_and_no_changed_one: ControlPlane, Corpus, Node;
-    what_can_be_known_up_front_is_refused_with_its_reason: ControlPlane;
-    own_hosts_get_certificates_in_both_modes: ControlPlane, Corpus;
+    what_can_be_known_up_front_is_refused_with_its_reason: BarePlane;
+    own_hosts_get_certificates_in_both_modes: BarePlane, Corpus;
+    some_corpus_manifests_are_taken_and_no_changed_one: BarePlane, Corpus, Node;
+    every_corpus_manifest_is_taken_and_no_changed_one: ControlPlane, Corpus, Node, Alone, Full;
+}
+
+fn some_corpus_manifests_are_taken_and_no_changed_one() {
+    assert!(send_corpus_manifests(Plane::bare(), 25) >= 10);
 }
 
 fn every_corpus_manifest_is_taken_and_no_changed_one() {
-    let (plane, chain) = (Private::start("--api-only"), Chain::start());
+    assert_eq!(send_corpus_manifests(&Plane::private("--api-only"), 1), 285);
+}
+
+/// Sends one case in every `stride`, and gives the number of manifests that were taken.
+fn send_corpus_manifests(plane: &Plane, stride: usize) -> usize {
+    let chain = Chain::start();
     let (tenant, daemon) = (
         chain.tenant(),
         plane.daemon(&format!("{} --admission=false --gateway-rate-limit 0 --log-level info", chain.flags())),
@@ -34,7 +44,7 @@ fn every_corpus_manifest_is_taken_and_no_changed_one() {
     let mut cases: Vec<_> = fs::read_dir(corpus().join("sdl")).unwrap().map(|entry| entry.unwrap().path()).collect();
     cases.sort();
     let (mut taken, mut for_the_sdk) = (0, Vec::new());
-    for (case, prefix) in cases.iter().flat_map(|case| [(case, ""), (case, "go-")]) {
+    for (case, prefix) in cases.iter().step_by(stride).flat_map(|case| [(case, ""), (case, "go-")]) {
         let read = |name: &str| fs::read_to_string(case.join(format!("{prefix}{name}")));
         let Ok(manifest) = read("manifest.json") else { continue };
         let hash = data_encoding::HEXLOWER.decode(read("version.txt").unwrap().trim().as_bytes()).unwrap();
@@ -66,11 +76,12 @@ fn every_corpus_manifest_is_taken_and_no_changed_one() {
         for_the_sdk.len() - refused.len(),
         for_the_sdk.len()
     );
-    assert_eq!((taken, refused), (285, Vec::new()));
+    assert_eq!(refused, [""; 0]);
+    taken
 }
 
 fn what_can_be_known_up_front_is_refused_with_its_reason() {
-    let (plane, chain) = (Private::start("--api-only"), Chain::start());
+    let (plane, chain) = (Plane::bare(), Chain::start());
     plane.api.add_node("only", &json!({}), &json!({"akash.network": "true"}));
     let daemon = plane.daemon(&format!(
         "{} --cpu-commit-level 1 --deployment-blocked-hostnames blocked.test --hostname-hold 10s",
@@ -98,7 +109,7 @@ fn what_can_be_known_up_front_is_refused_with_its_reason() {
     send(&own, hosting("shop.test")).expect(200, "");
     send(&other, hosting("shop.test")).expect(409, "in use by another tenant");
     let claim = || plane.api.get("/apis/akash.network/v2beta2/namespaces/lease/providerhosts/shop.test");
-    until("the host is claimed", || daemon.json(&format!("status {}", own.0))["services"][0]["uris"][0] == "shop.test");
+    until("the host is claimed", || daemon.try_status(&own.0).unwrap()["services"][0]["uris"][0] == "shop.test");
     send(&own, hosting("moved.test")).expect(200, "");
     // Nothing makes pods here, so the update's pruning needs a hand.
     plane.api.patch(&format!("/apis/apps/v1/namespaces/{}/deployments/web/status", own.0.namespace()), &json!({"status": {"observedGeneration": 9, "replicas": 1, "updatedReplicas": 1, "readyReplicas": 1, "availableReplicas": 1}}));
@@ -111,7 +122,7 @@ fn what_can_be_known_up_front_is_refused_with_its_reason() {
 }
 
 fn own_hosts_get_certificates_in_both_modes() {
-    let (plane, chain) = (Private::start("--api-only"), Chain::start());
+    let (plane, chain) = (Plane::bare(), Chain::start());
     let crd = fs::read_to_string(corpus().join("crds/cert-manager-certificates.yaml")).unwrap();
     plane.api.apply(&serde_saphyr::from_str(&crd).unwrap()).unwrap();
     until("Certificates are served", || plane.api.get("/apis/cert-manager.io/v1/certificates").is_some());

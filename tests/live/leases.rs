@@ -1,9 +1,6 @@
 //! A lease's life under the daemon, with real pods.
 
-use std::{
-    io::{BufRead, BufReader},
-    process::Stdio,
-};
+use std::process::Stdio;
 
 use serde_json::{Value, json};
 
@@ -11,8 +8,9 @@ use crate::support::{
     OWNER, assert_contains,
     cluster::{SHARED, name_of, uid_of},
     daemon::{Daemon, Lease},
-    eventually, new_lease,
-    process::{cluster_script, page, run},
+    new_lease,
+    outside::page,
+    process::{Running, cluster_script, run},
     sdl::{SERVER, forwarded, routed, sdl},
     unique, until,
 };
@@ -76,7 +74,7 @@ fn deploy_update_roll_back_and_close() {
 fn a_crashing_update_goes_back_and_tells_why_without_its_secrets() {
     const SECRETS: [&str; 3] = ["planted-old-$$-value", "planted-new-value", "planted-password"];
     let lease = Lease::new();
-    let daemon = Daemon::start("--deployment-min-ready 6s --rollout-idle-timeout 12s");
+    let daemon = Daemon::start("--deployment-min-ready 6s");
     let login = json!({"host": "unused.test", "username": "me", "password": SECRETS[2]});
     let version = |key: &str, script: &str| json!({"web": {"env": ["PAGE=ok", format!("KEY={key}")], "script": script, "credentials": login}});
     let broken = version(SECRETS[1], "echo cannot use $KEY; exit 7");
@@ -199,19 +197,15 @@ fn restart_pulls_afresh_and_suspend_keeps_the_volume() {
     publish("first");
     daemon.deploy(&lease, &services).ok();
     let web = lease.pod("web");
-    let mut follower = daemon
-        .command(&format!("logs {} --service db --follow", lease.id))
-        .stdout(Stdio::piped())
-        .stderr(Stdio::null())
-        .spawn()
-        .unwrap();
-    let mut lines = BufReader::new(follower.stdout.take().unwrap()).lines().map(Result::unwrap);
+    let mut logs = daemon.command(&format!("logs {} --service db --follow", lease.id));
+    let mut follower = Running(logs.stdout(Stdio::piped()).stderr(Stdio::null()).spawn().unwrap());
+    let mut lines = follower.lines();
     assert_eq!(lines.next().unwrap(), "[db-0] first");
 
     publish("second");
     daemon.run(&format!("restart {} --service db --wait", lease.id), "").ok();
     assert_eq!((lines.next().unwrap().as_str(), lease.pod("web")), ("[db-0] second", web));
-    follower.kill().and_then(|()| follower.wait()).unwrap();
+    drop(follower);
 
     daemon.run(&format!("suspend {} --wait", lease.id), "").ok();
     assert!(SHARED.pods(&lease.namespace, "db").is_empty() && SHARED.pods(&lease.namespace, "web").is_empty());
@@ -285,9 +279,13 @@ fn a_service_reads_its_lease_only_while_it_has_the_permission() {
     let reaches_api = || lease.shell("web", "nc -w 2 kubernetes.default 443 -e /bin/true").is_some();
     daemon.deploy(&lease, &json!({"web": {"params": {"permissions": {"read": ["logs"]}}}})).ok();
     until("the API server answers", reaches_api);
-    let may = |verb, namespace: &str| {
-        let user = format!("--as=system:serviceaccount:{}:web", lease.namespace);
-        crate::support::process::kubectl(&["auth", "can-i", verb, "pods", "-n", namespace, &user], "").succeeded
+    let may = |verb: &str, namespace: &str| {
+        let user = format!("system:serviceaccount:{}:web", lease.namespace);
+        let request = json!({"verb": verb, "resource": "pods", "namespace": namespace});
+        let review = json!({"spec": {"user": user, "resourceAttributes": request}});
+        let reply =
+            SHARED.send("POST", "/apis/authorization.k8s.io/v1/subjectaccessreviews", "application/json", &review);
+        reply.unwrap()["status"]["allowed"] == true
     };
     assert_eq!(
         [may("list", &lease.namespace), may("delete", &lease.namespace), may("list", "default")],
@@ -296,5 +294,5 @@ fn a_service_reads_its_lease_only_while_it_has_the_permission() {
 
     daemon.deploy(&lease, &json!({"web": {}})).ok();
     assert_eq!(SHARED.ready_pod(&lease.namespace, "web")["spec"]["serviceAccountName"], "default");
-    eventually("the API server is shut", || (!reaches_api() && !may("list", &lease.namespace)).then_some(()));
+    until("the API server is shut", || !reaches_api() && !may("list", &lease.namespace));
 }

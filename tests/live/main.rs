@@ -1,7 +1,7 @@
 //! Tests against real parts: the public corpus, an API server, a kubelet and routers.
 //!
 //! `scripts/test` starts the cluster. A test whose needs are not met is reported as skipped, with the
-//! reason; in CI it fails.
+//! reason; in CI it fails, unless it lacks only the corpus. `docs/testing.md` says how to add one.
 #![allow(
     clippy::unwrap_used,
     clippy::expect_used,
@@ -21,11 +21,13 @@ mod fleet;
 mod follower;
 mod formats;
 mod gateway;
+mod harness;
 mod intake;
 mod leases;
 mod market;
 mod metadata;
 mod operation;
+mod outage;
 mod rendered;
 mod rollouts;
 mod scheduling;
@@ -44,13 +46,9 @@ mod model;
 
 use std::process::ExitCode;
 
-use libtest_mimic::{Arguments, Trial};
 use support::Need;
-use tokio::sync::RwLock;
 
-/// Most tests wait on the cluster far more than they compute.
-const THREADS: usize = 4;
-
+/// A live test and what it needs.
 struct Test {
     name: &'static str,
     needs: &'static [Need],
@@ -69,60 +67,35 @@ macro_rules! tests {
     };
 }
 
-fn trial(test: &'static Test) -> Trial {
-    // Unlike std's, this lock is fair, so tests take their turns in order.
-    static CLUSTER: RwLock<()> = RwLock::const_new(());
-    let name = test.name.trim_start_matches("live::");
-    let in_ci = std::env::var_os("CI").is_some_and(|value| !value.is_empty() && value != "false");
-    if test.needs.contains(&Need::Full) && Need::Full.unmet().is_some() {
-        eprintln!("leaving out {name}: `scripts/test --full` runs it");
-        return Trial::test(name, || Err("run scripts/test --full".into())).with_ignored_flag(true);
-    }
-    let Some(reason) = test.needs.iter().find_map(|need| need.unmet()) else {
-        return Trial::test(name, move || {
-            let is_alone = test.needs.iter().any(|need| matches!(need, Need::Alone | Need::Last));
-            let _turn = (is_alone.then(|| CLUSTER.blocking_write()), (!is_alone).then(|| CLUSTER.blocking_read()));
-            (test.run)();
-            Ok(())
-        });
-    };
-    if !in_ci {
-        eprintln!("skipping {name}: {reason}");
-    }
-    Trial::test(name, move || Err(format!("cannot run: {reason}").into())).with_ignored_flag(!in_ci)
-}
-
 fn main() -> ExitCode {
-    let mut arguments = Arguments::from_args();
-    arguments.test_threads.get_or_insert(THREADS);
-    let mut tests: Vec<&Test> = [
-        fleet::TESTS,
+    if let Some(socket) = std::env::var_os(support::outside::RELAY_SOCKET) {
+        support::outside::relay(socket.as_ref());
+        return ExitCode::SUCCESS;
+    }
+    // Tests start in this order. The longest come first, so that none is left to finish by itself.
+    let modules = [
+        chart::TESTS,
         rollouts::TESTS,
+        adoption::TESTS,
+        fleet::TESTS,
+        credentials::TESTS,
+        outage::TESTS,
+        gateway::TESTS,
+        market::TESTS,
         faults::TESTS,
+        leases::TESTS,
+        metadata::TESTS,
+        tuning::TESTS,
+        rendered::TESTS,
+        admission::TESTS,
         scheduling::TESTS,
         follower::TESTS,
         intake::TESTS,
-        adoption::TESTS,
-        market::TESTS,
-        gateway::TESTS,
-        credentials::TESTS,
-        admission::TESTS,
-        tuning::TESTS,
-        embedding::TESTS,
-        leases::TESTS,
-        metadata::TESTS,
         operation::TESTS,
+        embedding::TESTS,
         corpus::TESTS,
-        rendered::TESTS,
-        chart::TESTS,
         soak::TESTS,
         formats::TESTS,
-    ]
-    .into_iter()
-    .flatten()
-    .collect();
-    let wants_benchmarks = std::env::var_os("LEASEHOLD_BENCHMARK").is_some();
-    tests.retain(|test| test.needs.contains(&Need::Benchmark) == wants_benchmarks);
-    tests.sort_by_key(|test| [Need::Last, Need::Alone].map(|need| test.needs.contains(&need)));
-    libtest_mimic::run(&arguments, tests.into_iter().map(trial).collect()).exit_code()
+    ];
+    harness::run(modules.into_iter().flatten().collect())
 }

@@ -17,11 +17,12 @@ use crate::{
     support::{
         assert_contains,
         chain::Chain,
-        cluster::{Private, RUNTIME, SHARED},
+        cluster::{RUNTIME, SHARED},
         daemon::{Daemon, Lease},
         eventually,
         gateway::Gateway,
         market::Market,
+        plane::Plane,
         process::{leasehold, run},
         sdl::sdl,
         tenant::Tenant,
@@ -31,9 +32,9 @@ use crate::{
 
 crate::tests! {
     an_order_becomes_a_page_and_money_and_ends_when_its_funds_do: Pods;
-    lost_idle_and_unwanted_ones_are_closed_and_the_sdk_reads_each_message: ControlPlane, Node;
+    lost_idle_and_unwanted_ones_are_closed_and_the_sdk_reads_each_message: BarePlane, Node;
     a_bad_price_script_costs_one_bid: ControlPlane;
-    a_dry_run_prices_the_recorded_order: ControlPlane, Corpus;
+    a_dry_run_prices_the_recorded_order: BarePlane, Corpus;
     a_new_order_among_a_thousand: ControlPlane, Alone, Benchmark;
 }
 
@@ -127,9 +128,8 @@ fn order_of(id: &LeaseId) -> String {
 
 fn decision(daemon: &Daemon, id: &LeaseId, outcome: &str) -> Value {
     eventually(&format!("the order is {outcome}"), || {
-        let reply = daemon.run(&format!("market explain {} -o json", id.dseq()), "").if_ok()?;
-        Some(serde_json::from_str::<Value>(&reply).unwrap()["decisions"][0].take())
-            .filter(|it| it["outcome"] == outcome)
+        let mut reply = daemon.try_market_explain(&id.dseq().to_string()).ok()?;
+        Some(reply["decisions"][0].take()).filter(|it| it["outcome"] == outcome)
     })
 }
 
@@ -147,14 +147,16 @@ fn an_order_becomes_a_page_and_money_and_ends_when_its_funds_do() {
 
     Gateway::of(&daemon).call(&bourse.tenant.full_token(), &put(&id), &manifest).expect(200, "");
     lease.await_page("web", "paid");
-    let status = eventually("the win is counted", || {
-        Some(daemon.json("market status")).filter(|it| it["wins"] == 1 && it["leases"] == 1)
+    until("the win is counted", || {
+        let status = daemon.market_status();
+        status["wins"] == 1 && status["leases"] == 1
     });
+    let status = daemon.json("market status");
     assert_eq!((&status["income"], &status["locked"]), (&json!(["0.8uact"]), &json!(["500000uakt"])));
     let paid = || bourse.with(|market| market.model.act);
     until("a withdrawal has paid", || {
         daemon.run("market withdraw", "").ok();
-        until("it is done", || daemon.json("market status")["withdrawing"] == false);
+        until("it is done", || daemon.market_status()["withdrawing"] == false);
         paid() > 0
     });
     bourse.with(|market| assert_eq!(market.model.akt + market.model.fees + LEAST_DEPOSIT, WALLET));
@@ -172,15 +174,13 @@ fn an_order_becomes_a_page_and_money_and_ends_when_its_funds_do() {
     assert_eq!(SHARED.get(&format!("/api/v1/namespaces/{}", lease.namespace)), None);
     assert_eq!(paid(), before + funds);
     bourse.assert_square();
-    until("the earnings are shown", || {
-        daemon.json("market status")["earned"] == json!([format!("{}uact", paid() / ONE)])
-    });
+    until("the earnings are shown", || daemon.market_status()["earned"] == json!([format!("{}uact", paid() / ONE)]));
     assert_contains(&daemon.page("/metrics"), "leasehold_market_wins 1");
     assert!(!daemon.log().contains(PASSWORD));
 }
 
 fn lost_idle_and_unwanted_ones_are_closed_and_the_sdk_reads_each_message() {
-    let (plane, bourse) = (Private::start("--api-only"), Bourse::open());
+    let (plane, bourse) = (Plane::bare(), Bourse::open());
     plane.api.add_node("only", &json!({}), &json!({"akash.network": "true"}));
     let flags = bourse.flags("--bid-timeout 20s --manifest-timeout 10s --reclamation-window 3s --cpu-commit-level 1");
     let (leader, daemon) = (plane.daemon(&flags), plane.daemon(&flags));
@@ -212,10 +212,10 @@ fn lost_idle_and_unwanted_ones_are_closed_and_the_sdk_reads_each_message() {
         bourse.await_bid(&ended.0, "closed");
     }
     assert_contains(&daemon.run(&format!("close {}", unwanted.0), "").stderr, "its tenant is owed notice");
-    until("it is removed here too", || daemon.json(&format!("status {}", unwanted.0))["state"] == "Closing");
+    until("it is removed here too", || daemon.try_status(&unwanted.0).unwrap()["state"] == "Closing");
     until("nothing is kept", || {
-        let status = daemon.json("market status");
-        [&status["bids"], &status["closing"], &daemon.json("capacity")["reservations"]] == [&json!([]); 3]
+        let status = daemon.market_status();
+        [&status["bids"], &status["closing"], &daemon.capacity()["reservations"]] == [&json!([]); 3]
     });
     bourse.assert_square();
     bourse
@@ -251,7 +251,7 @@ fn lost_idle_and_unwanted_ones_are_closed_and_the_sdk_reads_each_message() {
 
     let doctor = |more: &str| {
         let mut command = leasehold();
-        command.env("KUBECONFIG", plane.directory.path().join("kubeconfig")).args(["doctor", "--no-pods"]);
+        command.env("KUBECONFIG", plane.kubeconfig_path()).args(["doctor", "--no-pods"]);
         run(command.args(flags.split(' ').chain(more.split(' '))), "").stdout
     };
     assert_contains(
@@ -297,7 +297,7 @@ fn a_bad_price_script_costs_one_bid() {
 }
 
 fn a_dry_run_prices_the_recorded_order() {
-    let (plane, chain) = (Private::start("--api-only"), Chain::start());
+    let (plane, chain) = (Plane::bare(), Chain::start());
     let card = "akash.network/capabilities.gpu.vendor.nvidia.model.a100";
     let labels = json!({"akash.network": "true", card: "1", format!("{card}.ram.80Gi"): "1", "akash.network/capabilities.storage.class.beta2": "1"});
     plane.api.add_node("only", &json!({"nvidia.com/gpu": "1"}), &labels);
@@ -313,8 +313,8 @@ fn a_dry_run_prices_the_recorded_order() {
         chain.flags(),
         provider.as_str().unwrap()
     ));
-    let decided =
-        eventually("it is judged", || daemon.json("market explain")["decisions"].as_array().unwrap().first().cloned());
+    until("it is judged", || daemon.try_market_explain("").unwrap()["decisions"] != json!([]));
+    let decided = daemon.json("market explain")["decisions"][0].take();
     assert_eq!((&decided["outcome"], &decided["price"]), (&json!("Priced"), &json!("111.824uact")), "{decided}");
     assert_contains(&daemon.run("market withdraw", "").stderr, "a dry run sends nothing");
     assert_eq!(daemon.json("capacity")["reservations"], json!([]));
@@ -322,7 +322,7 @@ fn a_dry_run_prices_the_recorded_order() {
 }
 
 fn a_new_order_among_a_thousand() {
-    let (plane, bourse) = (Private::start("--api-only"), Bourse::open());
+    let (plane, bourse) = (Plane::private("--api-only"), Bourse::open());
     plane.api.add_node("only", &json!({"cpu": "64", "pods": "500"}), &json!({"akash.network": "true"}));
     let dear = (0..1000).map(|_| bourse.order(&json!({"cpu": 1}), 1).0).collect::<Vec<_>>();
     let daemon = plane.daemon(&bourse.flags("--log-level info --bid-poll-interval 3s --chain-poll-interval 10s"));
@@ -350,7 +350,7 @@ fn a_new_order_among_a_thousand() {
         bourse.await_bid(id, "open");
     }
     bourse.with(|market| past.iter().for_each(|id| market.model.close_order(&order_of(id))));
-    until("all have ended", || daemon.json("market status")["bids"] == json!([]));
+    until("all have ended", || daemon.market_status()["bids"] == json!([]));
     println!("{before} requests a minute with no past bid, and {} after {}", requests_in_a_minute(), past.len());
 }
 

@@ -1,7 +1,7 @@
 //! The metadata service, asked by real pods under enforced policies.
 
 use std::{
-    io::{BufRead, BufReader, Read, Write},
+    io::{Read, Write},
     net::TcpStream,
     process::{Command, Stdio},
 };
@@ -11,9 +11,11 @@ use serde_json::{Value, json};
 use crate::support::{
     NODE, assert_contains,
     cluster::{SHARED, name_of, uid_of},
+    connect,
     daemon::{Daemon, Lease},
     eventually,
-    process::{cluster_script, in_pod, page, run},
+    outside::page,
+    process::{Running, run},
     sdl::{SERVER, forwarded, routed},
     unique, until,
 };
@@ -26,7 +28,6 @@ crate::tests! {
     a_pod_without_a_token_is_known_by_its_address_if_the_operator_allows: Pods;
     grpc_over_tls_has_the_same_data: Pods;
     in_the_cluster_the_service_selects_the_daemons_pods: ControlPlane;
-    every_replica_answers_while_the_api_server_is_down: Pods, Last;
 }
 
 /// The node's own address, in the network namespace that the tests run in.
@@ -58,14 +59,14 @@ pub fn token(pod: &Value, audience: &str) -> String {
 /// A request that has been sent.
 struct Pending(TcpStream);
 
-struct Reply {
-    status: u16,
+pub struct Reply {
+    pub status: u16,
     head: String,
-    body: String,
+    pub body: String,
 }
 
 fn send(daemon: &Daemon, line: &str, token: &str, headers: &str) -> Pending {
-    let mut connection = TcpStream::connect(daemon.address_of("metadata-listen")).unwrap();
+    let mut connection = connect(daemon.address_of("metadata-listen"));
     let bearer = if token.is_empty() { String::new() } else { format!("Authorization: Bearer {token}\r\n") };
     write!(connection, "{line} HTTP/1.0\r\n{bearer}{headers}\r\n").unwrap();
     Pending(connection)
@@ -80,7 +81,7 @@ impl Pending {
     }
 }
 
-fn get(daemon: &Daemon, path: &str, token: &str) -> Reply {
+pub fn get(daemon: &Daemon, path: &str, token: &str) -> Reply {
     send(daemon, &format!("GET {path}"), token, "").reply()
 }
 
@@ -181,7 +182,7 @@ fn replicas_form_and_a_waiter_wakes_when_one_is_replaced() {
         pods.iter().filter_map(rank).collect::<std::collections::BTreeMap<_, _>>()
     };
     let has_formed = |rank: &str, pod: &str| {
-        in_pod(&lease.namespace, pod, "cat /www/index.html").stdout
+        SHARED.exec(&lease.namespace, pod, "cat /www/index.html").stdout
             == format!("I am rank {rank} of 3, and I heard from: rank 0 rank 1 rank 2\n")
     };
     until("all three have heard from all", || {
@@ -201,8 +202,8 @@ fn replicas_form_and_a_waiter_wakes_when_one_is_replaced() {
 
     let wait = format!("{ASK}'/v1/peers/peers/1/pod?until=all&wait=2m' --header '{}'", known.if_none_match().trim());
     let woken = std::thread::scope(|scope| {
-        let waiter = scope.spawn(|| in_pod(&lease.namespace, &before["0"], &format!("touch /tmp/asked; {wait}")));
-        until("the waiter asks", || in_pod(&lease.namespace, &before["0"], "ls /tmp/asked").succeeded);
+        let waiter = scope.spawn(|| SHARED.exec(&lease.namespace, &before["0"], &format!("touch /tmp/asked; {wait}")));
+        until("the waiter asks", || SHARED.exec(&lease.namespace, &before["0"], "ls /tmp/asked").succeeded);
         assert!(!waiter.is_finished());
         SHARED.delete(&lease.path(&format!("v1 pods/{}", before["1"])));
         waiter.join().unwrap().ok()
@@ -324,7 +325,7 @@ fn limits_hold_for_each_lease() {
 
     // These never finish their headers. The oldest makes way at once, and the rest are closed in time.
     let address = daemon.address_of("metadata-listen");
-    let mut silent: Vec<TcpStream> = (0..81).map(|_| TcpStream::connect(&address).unwrap()).collect();
+    let mut silent: Vec<TcpStream> = (0..81).map(|_| connect(&address)).collect();
     silent[80].write_all(b"GET /v1/lease HTTP/1.1\r\n").unwrap();
     let is_closed = |connection: &mut TcpStream| {
         connection.read(&mut [0]).map_or_else(|error| error.kind() != std::io::ErrorKind::WouldBlock, |read| read == 0)
@@ -395,14 +396,14 @@ fn grpc_over_tls_has_the_same_data() {
     );
     assert_contains(&run(&mut call("x", "GetLease", "{}"), "").stderr, "Unauthenticated");
 
-    let mut watcher = call(&own, "Watch", "{}").stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
-    let mut lines = BufReader::new(watcher.stdout.take().unwrap()).lines().map(Result::unwrap);
+    let mut watcher = Running(call(&own, "Watch", "{}").stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap());
+    let mut lines = watcher.lines();
     assert!(lines.any(|line| line.contains("\"count\": 1")));
     daemon.send(&lease, &json!({"web": {"count": 2}})).ok();
     assert!(lines.any(|line| line.contains("\"count\": 2")));
     SHARED.delete(&lease.path(&format!("v1 pods/{}", name_of(&pod))));
     lines.for_each(drop);
-    assert_contains(&String::from_utf8(watcher.wait_with_output().unwrap().stderr).unwrap(), "no longer exists");
+    assert_contains(&std::io::read_to_string(watcher.0.stderr.take().unwrap()).unwrap(), "no longer exists");
 }
 
 fn in_the_cluster_the_service_selects_the_daemons_pods() {
@@ -422,8 +423,7 @@ fn in_the_cluster_the_service_selects_the_daemons_pods() {
     command.env("KUBECONFIG", crate::support::cluster::directory().join("kubeconfig"));
     assert_contains(&run(&mut command, "").stderr, "--metadata-listen must be one address that pods can reach");
 
-    let _daemon =
-        crate::support::process::Running(command.env("KUBERNETES_SERVICE_HOST", "set in every pod").spawn().unwrap());
+    let _daemon = Running(command.env("KUBERNETES_SERVICE_HOST", "set in every pod").spawn().unwrap());
     let path = format!("/api/v1/namespaces/akash-services/services/{name}");
     let first = eventually("the Service is made", || SHARED.get(&path));
     assert_eq!(
@@ -432,24 +432,4 @@ fn in_the_cluster_the_service_selects_the_daemons_pods() {
     );
     SHARED.delete(&path);
     until("it is made again", || SHARED.get(&path).is_some_and(|again| uid_of(&again) != uid_of(&first)));
-}
-
-fn every_replica_answers_while_the_api_server_is_down() {
-    let lease = Lease::new();
-    let leader = start("");
-    let follower = leader.replica();
-    leader.deploy(&lease, &json!({"web": {}})).ok();
-    let own = token(&SHARED.ready_pod(&lease.namespace, "web"), AUDIENCE);
-    for address in [&leader, &follower].map(|replica| replica.address_of("metadata-listen").replace(':', " ")) {
-        until("the policy opens this replica", || {
-            lease.shell("web", &format!("nc -w 2 {address} -e /bin/true")).is_some()
-        });
-    }
-    until("the follower has caught up", || get(&follower, "/v1/lease", &own).json()["state"] == "Running");
-
-    run(cluster_script().args(["apiserver", "stop"]), "").ok();
-    until("the outage is noticed", || !follower.page("/metrics").contains("leasehold_broken_watches 0"));
-    let answers = [&leader, &follower].map(|replica| get(replica, "/v1/self/rank", &own).body);
-    run(cluster_script().args(["apiserver", "start"]), "").ok();
-    assert_eq!(answers, ["0", "0"]);
 }

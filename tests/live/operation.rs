@@ -7,8 +7,9 @@ use serde_json::{Value, json};
 
 use crate::support::{
     assert_contains,
-    cluster::{self, Private, SHARED},
+    cluster::{self, SHARED},
     daemon::{Daemon, Lease},
+    plane::Plane,
     process::{leasehold, run},
     proxy::Proxy,
     sdl::{forwarded, sdl},
@@ -21,11 +22,11 @@ crate::tests! {
     a_refusal_comes_before_anything_is_stored: ControlPlane;
     tcp_needs_tls_and_a_token_or_a_certificate: ControlPlane;
     the_socket_is_its_owners_and_one_daemons: ControlPlane;
-    a_bare_cluster_is_set_up_or_the_operator_is_told_how: ControlPlane;
+    a_bare_cluster_is_set_up_or_the_operator_is_told_how: BarePlane;
     an_object_that_the_api_server_refuses_fails_its_own_lease_alone: ControlPlane;
 }
 
-/// The daemon's requests as `verb resource`, leaving out Events, watches and the election.
+/// The daemon's requests as `verb resource`, leaving out Events, watches, the election and a list's later pages.
 pub fn requests(daemon: &Daemon) -> Vec<String> {
     let log = fs::read_to_string(cluster::directory().join("audit.log")).unwrap();
     let own = log
@@ -33,6 +34,7 @@ pub fn requests(daemon: &Daemon) -> Vec<String> {
         .filter(|line| line.contains(&daemon.name))
         .filter_map(|line| serde_json::from_str::<Value>(line).ok());
     let own = own.filter(|entry| entry["impersonatedUser"]["username"] == daemon.name.as_str());
+    let own = own.filter(|entry| !entry["requestURI"].to_string().contains("continue="));
     let text = |value: &Value| value.as_str().unwrap_or_default().to_owned();
     let lines = own.map(|entry| format!("{} {}", text(&entry["verb"]), text(&entry["objectRef"]["resource"])));
     lines
@@ -40,36 +42,61 @@ pub fn requests(daemon: &Daemon) -> Vec<String> {
         .collect()
 }
 
-fn a_create_is_cheap_and_a_settled_lease_is_free() {
-    let (lease, services) = (Lease::new(), json!({"web": {}}));
-    let daemon = Daemon::start("--leader-lease-duration 5s");
+/// Lets two renewals of the lead pass, which shows that time has passed and that the daemon has been running.
+fn let_it_idle(daemon: &Daemon) {
+    let election = format!("/apis/coordination.k8s.io/v1/namespaces/{}/leases/leasehold-leader", daemon.name);
     until("it leads", || daemon.leads());
-    let at_start = requests(&daemon).len();
-    daemon.deploy(&lease, &services).ok();
-    let created = requests(&daemon);
-    eprintln!("a create took {} requests", created.len() - at_start);
-    assert!((9..=13).contains(&(created.len() - at_start)), "{:?}", &created[at_start..]);
+    for _ in 0..2 {
+        let last = SHARED.get(&election);
+        until("the lead is renewed", || SHARED.get(&election) != last);
+    }
+}
 
-    // Three renewals of the lead make sure that time has passed and that the daemon has been running.
-    let idle = || {
-        let renewal =
-            || SHARED.get(&format!("/apis/coordination.k8s.io/v1/namespaces/{}/leases/leasehold-leader", daemon.name));
-        for _ in 0..3 {
-            let last = renewal();
-            until("the lead is renewed", || renewal() != last);
-        }
+/// The requests that the daemon makes during `work` and until it is idle again, sorted.
+fn cost_of(daemon: &Daemon, work: impl FnOnce()) -> Vec<String> {
+    let before = requests(daemon).len();
+    work();
+    let_it_idle(daemon);
+    let mut made = requests(daemon).split_off(before);
+    made.sort();
+    made
+}
+
+fn a_create_is_cheap_and_a_settled_lease_is_free() {
+    let lease = Lease::new();
+    let services = json!({"web": {}});
+    let daemon = Daemon::start("");
+    let restart = || {
+        assert!(daemon.stop("TERM"));
+        daemon.revive();
     };
-    assert_contains(&daemon.deploy(&lease, &services).stderr, "unchanged, at revision 1");
-    assert_eq!(daemon.status(&lease)["state"], "Running");
-    idle();
-    assert_eq!(requests(&daemon), created);
+    let_it_idle(&daemon);
+    let restart_with_no_lease = cost_of(&daemon, restart);
 
-    assert!(daemon.stop("TERM"));
-    daemon.revive();
-    idle();
-    assert!(!daemon.page("/metrics").contains("leasehold_reconcile_duration_seconds_count 0"));
-    let since = requests(&daemon).split_off(created.len());
-    assert!(since.iter().all(|request| request.starts_with("list") || request.starts_with("get")), "{since:?}");
+    let create = cost_of(&daemon, || drop(daemon.deploy(&lease, &services).ok()));
+    let documented = [
+        "create providerhosts",
+        "create secrets",
+        "create tenancies",
+        "patch deployments",
+        "patch ingresses",
+        "patch manifests",
+        "patch namespaces",
+        "patch networkpolicies",
+        "patch services",
+        "patch tenancies",
+        "patch tenancies",
+    ];
+    assert_eq!(create, documented);
+
+    let repeat = cost_of(&daemon, || {
+        assert_contains(&daemon.deploy(&lease, &services).stderr, "unchanged, at revision 1");
+        assert_eq!(daemon.json(&format!("status {}", lease.id))["state"], "Running");
+    });
+    assert_eq!(repeat, [""; 0]);
+
+    assert_eq!(cost_of(&daemon, restart), restart_with_no_lease);
+    assert!(daemon.metric("reconcile_duration_seconds_count") > 0);
 }
 
 fn grpcurl_drives_the_api() {
@@ -210,7 +237,7 @@ fn the_socket_is_its_owners_and_one_daemons() {
 }
 
 fn a_bare_cluster_is_set_up_or_the_operator_is_told_how() {
-    let (plane, lease) = (Private::start("--api-only"), Lease::new());
+    let (plane, lease) = (Plane::bare(), Lease::new());
     let mut limited = leasehold();
     limited
         .arg("serve")
@@ -270,8 +297,16 @@ fn an_object_that_the_api_server_refuses_fails_its_own_lease_alone() {
     for object in [&policy, &binding] {
         SHARED.apply(object).unwrap();
     }
-    let probe = ["create", "deployment", &name, "--image=none", "--dry-run=server"];
-    until("the policy is in force", || !crate::support::process::kubectl(&probe, "").succeeded);
+    let labels = json!({"app": "probe"});
+    let template =
+        json!({"metadata": {"labels": labels}, "spec": {"containers": [{"name": "probe", "image": "none"}]}});
+    let probe =
+        json!({"metadata": {"name": name}, "spec": {"selector": {"matchLabels": labels}, "template": template}});
+    until("the policy is in force", || {
+        let reply =
+            SHARED.send("POST", "/apis/apps/v1/namespaces/default/deployments?dryRun=All", "application/json", &probe);
+        reply.is_err_and(|error| error.to_string().contains("ValidatingAdmissionPolicy"))
+    });
 
     let outcome = daemon.deploy(&broken, &json!({&name: {"env": ["KEY=planted-value"]}}));
     assert_contains(&outcome.stderr, "no pod may have ***");

@@ -7,9 +7,10 @@ use serde_json::{Value, json};
 
 use crate::support::{
     NODE, OUTSIDE, assert_contains,
-    cluster::{SHARED, name_of},
+    cluster::{SHARED, lock_gpus, name_of},
     eventually, new_lease,
-    process::{cluster_script, in_pod, kubectl, leasehold, outside, page, run},
+    outside::{fetch, page},
+    process::{cluster_script, kubectl, leasehold, outside, run},
     until,
 };
 
@@ -52,13 +53,13 @@ impl Applied {
     }
 
     fn shell(&self, service: &str, line: &str) -> Option<String> {
-        in_pod(&self.namespace, name_of(&SHARED.ready_pod(&self.namespace, service)), line).if_ok()
+        SHARED.exec(&self.namespace, name_of(&SHARED.ready_pod(&self.namespace, service)), line).if_ok()
     }
 }
 
 impl Drop for Applied {
     fn drop(&mut self) {
-        SHARED.delete(&format!("/api/v1/namespaces/{}", self.namespace));
+        SHARED.remove_namespace(&self.namespace);
     }
 }
 
@@ -191,6 +192,7 @@ fn the_database_is_reached_by_name_and_its_data_outlives_its_pod() {
 }
 
 fn the_other_examples_run() {
+    let _gpus = lock_gpus();
     let cases = [
         ("gpu", "", "trainer", "Shared memory: 128 MiB"),
         ("private-registry", "", "app", "Pulled with a login"),
@@ -206,9 +208,8 @@ fn the_other_examples_run() {
     let status = json!({"status": {"loadBalancer": {"ingress": [{"ip": "198.51.100.80"}]}}});
     SHARED.patch(&path, &status);
     outside(&format!("ip route replace 198.51.100.80 via {NODE}")).ok();
-    let answer =
-        eventually("the leased address answers", || outside("timeout 3 busybox wget -qO- http://198.51.100.80/").if_ok());
-    assert_eq!(answer, cases[2].3);
+    let answer = eventually("the leased address answers", || fetch("198.51.100.80:80", &["Host: any"]).ok());
+    assert_eq!(answer.body, cases[2].3);
 }
 
 fn a_pod_reaches_what_is_public_and_nothing_else() {

@@ -2,6 +2,8 @@
 
 use std::{
     collections::BTreeSet,
+    io::{self, Write},
+    net::TcpStream,
     process::{Command, Stdio},
     sync::{Arc, Mutex},
 };
@@ -12,15 +14,16 @@ use crate::{
     gateway::{path, put},
     metadata::{ASK, metadata_flags},
     support::{
-        NODE, assert_contains,
+        PATIENCE, assert_contains,
         chain::Chain,
         cluster::{SHARED, name_of, uid_of},
         daemon::{Daemon, Lease},
         eventually,
         gateway::{Gateway, drain, json_lines, shell_outcome},
         load::Load,
-        process::{Outcome, Running, in_pod, outside, page, run},
-        proxy::Proxy,
+        outside::{fetch_from_node, page},
+        process::{Outcome, Running},
+        proxy::{Proxy, Trap},
         sdl::{SERVER, forwarded, sdl},
         unique, until,
     },
@@ -30,12 +33,13 @@ use crate::{
 crate::tests! {
     a_canary_and_a_blue_green_update_lose_no_request_behind_an_ingress: Pods;
     a_canary_and_a_blue_green_update_lose_no_request_behind_a_gateway: Pods;
-    a_third_version_and_a_kill_at_every_step_leave_nothing_over: Pods;
+    a_third_version_and_a_kill_at_every_step_leave_nothing_over: Pods, Full;
     analysis_aborts_a_version_that_answers_500: Pods;
     a_job_and_a_real_prometheus_judge_a_canary: Pods;
     jobs_run_once_in_order_and_a_failed_one_stops_the_update: Pods;
     a_tenant_steers_a_canary_on_a_raw_port: Pods;
     a_surge_keeps_serving_and_needs_the_allowance: Pods;
+    a_surge_behind_an_ingress_loses_no_request_while_the_old_pod_lives: Pods;
     both_revisions_are_seen_and_tuned_and_the_way_back_needs_no_trial: Pods;
 }
 
@@ -79,25 +83,26 @@ impl Site {
         self.daemon.json(&format!("rollout {verb} {}", self.lease.id))
     }
 
+    fn rollout_status(&self) -> Value {
+        self.daemon.try_rollout(&self.lease.id).unwrap()
+    }
+
     fn await_step(&self, step: u64) -> Value {
         eventually(&format!("it is at step {step}"), || {
-            Some(self.rollout("status")["services"][0].take()).filter(|it| it["step"] == step)
+            Some(self.rollout_status()["services"][0].take()).filter(|it| it["step"] == step)
         })
     }
 
     fn watch(&self) -> Outcome {
         until("it has ended", || {
-            let status = self.rollout("status");
+            let status = self.rollout_status();
             status["state"] != "Deploying" && status["services"] == json!([])
         });
         self.daemon.run(&format!("rollout status {} --watch", self.lease.id), "")
     }
 
     fn pages(&self, count: usize, header: &str) -> Vec<String> {
-        let (host, port) = (&self.host, self.port);
-        let fetch =
-            format!("busybox wget -qO- --header 'Host: {host}' --header '{header}' http://{NODE}:{port}/ || exit 1");
-        outside(&format!("for _ in $(seq {count}); do {fetch}; done")).ok().lines().map(Into::into).collect()
+        (0..count).map(|_| fetch_from_node(&self.host, self.port, &[header]).unwrap().body).collect()
     }
 
     fn share(&self, version: &str, count: usize, header: &str) -> usize {
@@ -169,11 +174,10 @@ fn update_both_ways(mode: &str, port: u64) {
     site.await_step(1);
     until("the router has the weight", || site.share("v4", 10, "A: b") > 0);
     for version in ["v3", "v4"] {
-        let fetch = format!("curl -si -H 'Host: {}' http://{NODE}:{port}/", site.host);
         let cookie = eventually("a reply has a cookie", || {
-            let reply = outside(&fetch).if_ok().filter(|reply| reply.ends_with(version))?;
+            let page = fetch_from_node(&site.host, port, &[]).ok().filter(|page| page.body == version)?;
             let cookies: Vec<_> =
-                reply.lines().filter_map(|line| line.strip_prefix("Set-Cookie: ")?.split(';').next()).collect();
+                page.head.lines().filter_map(|line| line.strip_prefix("Set-Cookie: ")?.split(';').next()).collect();
             (!cookies.is_empty()).then(|| cookies.join("; "))
         });
         assert_eq!(site.share(version, 20, &format!("Cookie: {cookie}")), 20, "{cookie}");
@@ -199,20 +203,26 @@ fn a_third_version_and_a_kill_at_every_step_leave_nothing_over() {
 
     let places = Arc::new(Mutex::new(vec![String::new()]));
     let seen = places.clone();
-    proxy.kill_after(site.daemon.process.clone(), move |written| {
-        let status = written.as_array().and_then(|patch| patch.iter().find(|change| change["path"] == "/status"));
-        let (track, mut seen) = (&status.unwrap_or(&Value::Null)["value"]["rollouts"]["web"], seen.lock().unwrap());
-        let place = track["stage"].as_str().map(|stage| format!("{stage} {}", track["position"]["step"]));
-        place.filter(|place| seen.last() != Some(place)).map(|place| seen.push(place)).is_some()
+    proxy.arm(site.daemon.process.clone(), move |write| {
+        let track = &write.record_status()?["rollouts"]["web"];
+        let place = format!("{} {}", track["stage"].as_str()?, track["position"]["step"]);
+        let mut seen = seen.lock().unwrap();
+        if seen.last() == Some(&place) {
+            return None;
+        }
+        seen.push(place);
+        Some(Trap::KILLED_AFTER)
     });
-    let supervised = |command: &str, stdin: &str, holds: &dyn Fn(Value) -> bool| {
-        until(command, || {
+    let supervised = |what: &str, holds: &dyn Fn() -> bool| {
+        until(what, || {
             if site.daemon.has_exited() {
                 site.daemon.respawn();
             }
-            let reply = site.daemon.run(&format!("{command} {} -o json", site.lease.id), stdin).if_ok();
-            reply.is_some_and(|reply| holds(serde_json::from_str(&reply).unwrap()))
+            holds()
         });
+    };
+    let await_rollout = |what: &str, holds: &dyn Fn(Value) -> bool| {
+        supervised(what, &|| site.daemon.try_rollout(&site.lease.id).is_ok_and(holds));
     };
     let is_paused_in = |revision: u64| {
         move |status: Value| {
@@ -221,12 +231,13 @@ fn a_third_version_and_a_kill_at_every_step_leave_nothing_over() {
         }
     };
     for (revision, page) in [(2, "v2"), (3, "v3")] {
-        supervised("deploy - --lease", &sdl(&web(page, steps)), &|_| true);
-        supervised("rollout status", "", &is_paused_in(revision));
+        supervised("the deploy is acknowledged", &|| site.daemon.send(&site.lease, &web(page, steps)).succeeded);
+        await_rollout("it pauses", &is_paused_in(revision));
         until("the canary has traffic", || load.pages().iter().any(|seen| seen == page));
     }
-    supervised("rollout promote", "", &|_| true);
-    supervised("rollout status", "", &|status| status["state"] == "Running" && status["services"] == json!([]));
+    let promote = format!("rollout promote {}", site.lease.id);
+    supervised("the promotion is acknowledged", &|| site.daemon.run(&promote, "").succeeded);
+    await_rollout("it has ended", &|status| status["state"] == "Running" && status["services"] == json!([]));
 
     let wanted = ", Stepping 0, Stepping 1, Retiring 1, Removing 1, Stepping 0, Stepping 1, Stepping 2, Stepping 3, \
         Stepping 4, Switching 4, Promoting 4, Retiring 4, Removing 4";
@@ -264,7 +275,12 @@ fn a_job_and_a_real_prometheus_judge_a_canary() {
     let _running =
         Running(prometheus.arg("--storage.tsdb.path").arg(directory.path()).stderr(Stdio::null()).spawn().unwrap());
     until("Prometheus is ready", || {
-        run(Command::new("curl").args(["-sf", &format!("http://{address}/-/ready")]), "").succeeded
+        let reply = TcpStream::connect(address).and_then(|mut connection| {
+            connection.set_read_timeout(Some(*PATIENCE))?;
+            connection.write_all(b"GET /-/ready HTTP/1.0\r\n\r\n")?;
+            io::read_to_string(connection)
+        });
+        reply.is_ok_and(|reply| reply.contains("200 OK"))
     });
 
     let queries = r#"{"one":"absent(up{namespace='$namespace',pod=~'$pods'})","none":"up{job='$service'}"}"#;
@@ -387,7 +403,6 @@ fn a_tenant_steers_a_canary_on_a_raw_port() {
 }
 
 fn a_surge_keeps_serving_and_needs_the_allowance() {
-    // Behind the gateway, as the ingress router goes on sending requests to a pod that has been told to stop.
     let daemon = Daemon::start(&format!("{FLAGS} --ingress-mode gateway-api"));
     let mut site = Site::on(daemon, 8000, &web("v1", ""));
     let (load, old) = (site.load(), SHARED.ready_pod(&site.lease.namespace, "web"));
@@ -404,6 +419,26 @@ fn a_surge_keeps_serving_and_needs_the_allowance() {
         "is updated in place, within its leased count, as this provider allows it no extra pods",
     );
     outcome.ok();
+}
+
+/// The test's ingress router sends requests to a stopping pod until that pod has gone, so those that arrive as it
+/// exits are lost whatever Leasehold does. Here the old pod stays until the test ends it, and all else must hold.
+fn a_surge_behind_an_ingress_loses_no_request_while_the_old_pod_lives() {
+    let lingers = "mkdir -p /www && echo $PAGE > /www/index.html; httpd -p 8080 -h /www; trap 'touch /tmp/told' TERM; \
+        until [ -e /tmp/leave ]; do sleep 0.2; done";
+    let site = Site::start("", &with(web("v1", ""), "script", lingers));
+    let old = SHARED.ready_pod(&site.lease.namespace, "web");
+    let in_old_pod = |line| SHARED.exec(&site.lease.namespace, name_of(&old), line);
+    let load = site.load();
+
+    site.daemon.send(&site.lease, &web("v2", "surge: 1, minReady: 3s")).ok();
+    until("the new pod has traffic", || load.pages().iter().any(|page| page == "v2"));
+    until("the old pod has drained and is told to stop", || in_old_pod("ls /tmp/told").succeeded);
+    assert_eq!(versions(&load.finish()), ["v1", "v2"]);
+
+    in_old_pod("touch /tmp/leave");
+    site.watch().ok();
+    until("only the new pod answers", || (0..10).all(|_| page(&site.host, site.port).as_deref() == Some("v2")));
 }
 
 fn both_revisions_are_seen_and_tuned_and_the_way_back_needs_no_trial() {
@@ -426,7 +461,7 @@ fn both_revisions_are_seen_and_tuned_and_the_way_back_needs_no_trial() {
     assert_eq!(apart["podAffinityTerm"]["labelSelector"]["matchExpressions"], json!([others]));
 
     send("v2");
-    until("it pauses", || rollout("status")["services"][0]["step"] == 1);
+    until("it pauses", || daemon.try_rollout(&lease.id).unwrap()["services"][0]["step"] == 1);
     let open = |rest: &str| gateway.open(&pass, &path(&lease.id, rest)).unwrap();
     let logs: Vec<String> =
         json_lines(&drain(open("logs"))).iter().map(|line| line["message"].as_str().unwrap().into()).collect();
@@ -438,7 +473,7 @@ fn both_revisions_are_seen_and_tuned_and_the_way_back_needs_no_trial() {
     });
     assert_eq!((versions(&logs), versions(&shells)), (vec!["v1", "v2"], vec!["v1\n", "v2\n"]));
     until("each revision's pod has rank 0", || {
-        let Some(reply) = in_pod(&lease.namespace, name_of(&first), &format!("{ASK}/v1/peers")).if_ok() else {
+        let Some(reply) = SHARED.exec(&lease.namespace, name_of(&first), &format!("{ASK}/v1/peers")).if_ok() else {
             return false;
         };
         let peers = serde_json::from_str::<Value>(&reply).unwrap()["peers"].take();

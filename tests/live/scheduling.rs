@@ -7,16 +7,13 @@ use proptest::{collection::vec, prelude::*, sample::select, strategy::ValueTree,
 use serde_json::{Value, json};
 
 use crate::support::{
-    assert_contains,
-    cluster::{Api, Private},
-    eventually, new_lease,
-    sdl::sdl,
-    stand_in_kubelet::StandInKubelet,
+    assert_contains, cluster::Api, eventually, new_lease, plane::Plane, sdl::sdl, stand_in_kubelet::StandInKubelet,
     until,
 };
 
 crate::tests! {
-    whatever_is_admitted_is_scheduled: ControlPlane;
+    whatever_is_admitted_is_scheduled: ControlPlane, Alone, Full;
+    bursts_of_any_size: ControlPlane, Alone, Benchmark;
 }
 
 /// Cores, GiB, cards and their model.
@@ -105,10 +102,21 @@ fn settled(api: &Api, running: &Running) -> (Free, Vec<String>) {
     (free, missed)
 }
 
-/// `LEASEHOLD_SEEDED_LEASES` sets how many are tried.
+/// Admission tries every order in which the scheduler can take up to three waiting services, so none of those may
+/// be left over. With more it tries only some orders, and a miss is a matter of chance.
 fn whatever_is_admitted_is_scheduled() {
-    let total: usize = std::env::var("LEASEHOLD_SEEDED_LEASES").map_or(80, |count| count.parse().unwrap());
-    let plane = Private::start("--no-node");
+    send_seeded_leases(80, 3);
+}
+
+/// `LEASEHOLD_SEEDED_LEASES` sets how many are tried.
+fn bursts_of_any_size() {
+    let total = std::env::var("LEASEHOLD_SEEDED_LEASES").map_or(500, |count| count.parse().unwrap());
+    send_seeded_leases(total, usize::MAX);
+}
+
+/// Sends `total` leases, and lets the scheduler catch up before more than `max_waiting` services would wait for it.
+fn send_seeded_leases(total: usize, max_waiting: usize) {
+    let plane = Plane::private("--no-node");
     let _kubelet = StandInKubelet::for_scheduled_pods(&plane.api);
     plane.api.apply(&json!({"apiVersion": "node.k8s.io/v1", "kind": "RuntimeClass", "metadata": {"name": "nvidia"}, "handler": "nvidia"})).unwrap();
     for (index, ([cpu, memory, cards], model)) in NODES.into_iter().cycle().take(NODE_COUNT).enumerate() {
@@ -128,14 +136,22 @@ fn whatever_is_admitted_is_scheduled() {
         // Several are sent before the scheduler has placed any, so that admission must foresee it.
         let burst = vec(lease(), 1..=4.min(total - tried)).new_tree(&mut seed).unwrap().current();
         let mut turned_away = Vec::new();
+        let mut waiting = 0;
         for services in burst {
+            if waiting + services.len() > max_waiting {
+                settled(&plane.api, &running);
+                waiting = 0;
+            }
             let id = new_lease();
-            let outcome = daemon.run(&format!("deploy - --lease {id}"), &document(&services));
-            if outcome.succeeded {
-                running.insert(id.namespace(), (id, services));
-            } else {
-                assert_contains(&outcome.stderr, "no room");
-                turned_away.push(services);
+            match daemon.try_deploy(&id, &document(&services)) {
+                Ok(_) => {
+                    waiting += services.len();
+                    running.insert(id.namespace(), (id, services));
+                }
+                Err(refusal) => {
+                    assert_contains(refusal.message(), "no room");
+                    turned_away.push(services);
+                }
             }
             tried += 1;
         }
@@ -161,7 +177,7 @@ fn whatever_is_admitted_is_scheduled() {
         let requested: i64 =
             running.values().flat_map(|(_, s)| s).flat_map(|s| std::iter::repeat_n(s.size[0] * 1000, s.count)).sum();
         until("the closed leases' room is free", || {
-            closed.is_empty() || daemon.json("capacity")["totals"][0]["requested"] == requested
+            closed.is_empty() || daemon.capacity()["totals"][0]["requested"] == requested
         });
     }
     eprintln!(
@@ -170,5 +186,7 @@ fn whatever_is_admitted_is_scheduled() {
         misses.len()
     );
     assert!(misses.is_empty(), "{misses:?}");
-    assert!(refused > tried / 10 && would_fit < refused / 2, "the cluster was never full, or too much was refused");
+    assert!(refused > tried / 10, "the cluster was never full");
+    // About one in six is usual, and the scheduler's random choices move that.
+    assert!(would_fit <= refused / 4, "too many leases were refused that had a placement");
 }

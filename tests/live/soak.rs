@@ -2,7 +2,6 @@
 
 use std::{
     io::{Read, Write},
-    net::TcpStream,
     sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst},
     thread::{scope, sleep},
     time::{Duration, Instant},
@@ -16,6 +15,7 @@ use crate::{
     support::{
         chain::Chain,
         cluster::{SHARED, name_of},
+        connect,
         daemon::{Daemon, Lease, kubeconfig_as},
         gateway::{Gateway, Pass},
         new_lease,
@@ -50,7 +50,7 @@ fn version(dseq: u64, page: usize) -> String {
 
 impl Soak {
     fn status(&self, lease: &Lease) -> Option<Value> {
-        serde_json::from_str(&self.daemons[1].run(&format!("status {} -o json", lease.id), "").if_ok()?).ok()
+        self.daemons[1].try_status(&lease.id).ok()
     }
 
     /// Sends it until it is acknowledged, and never after that.
@@ -164,7 +164,7 @@ fn churn_and_faults() {
     let ask_gateway =
         || soak.gateway.call(&owner.full_token(), &format!("GET {}", path(&kept.id, "status")), "").status == 200;
     let ask_metadata = || {
-        let (mut connection, mut reply) = (TcpStream::connect((HOST, 18446)).unwrap(), String::new());
+        let (mut connection, mut reply) = (connect((HOST, 18446)), String::new());
         write!(connection, "GET /v1/lease HTTP/1.0\r\nAuthorization: Bearer {bearer}\r\n\r\n").unwrap();
         connection.read_to_string(&mut reply).is_ok() && reply.contains(&kept.namespace)
     };

@@ -33,12 +33,14 @@ fn identities(lease: &Lease) -> Vec<(Value, Value)> {
 }
 
 fn free_cpu(daemon: &Daemon) -> i64 {
-    daemon.json("capacity")["totals"][0]["free"].as_i64().unwrap()
+    daemon.capacity()["totals"][0]["free"].as_i64().unwrap()
 }
 
 fn a_higher_level_makes_room_with_no_restart_and_an_abort_goes_back() {
     let (first, second, large) = (Lease::new(), Lease::new(), json!({"web": {"cpu": 2}}));
     let daemon = Daemon::start("--cpu-commit-level 2");
+    let allocatable = daemon.json("capacity")["totals"][0]["allocatable"].take();
+    assert_eq!(allocatable, 1900, "the sizes below are chosen for the node that scripts/cluster makes");
     until("earlier tests' pods have left room", || free_cpu(&daemon) >= 1500);
     daemon.deploy(&first, &json!({"web": {"cpu": 1.2, "count": 2}})).ok();
     let pods = identities(&first);
@@ -101,7 +103,7 @@ fn a_pod_that_fails_in_the_first_wave_halts_the_change() {
         daemon.deploy(lease, &json!({"web": {}})).ok();
     }
     daemon.run("tune apply --cpu 40 --soak 10m", "").ok();
-    until("the first wave soaks", || daemon.json("tune status")["change"]["waves"][0]["state"] == "soaking");
+    until("the first wave soaks", || daemon.tune_status()["change"]["waves"][0]["state"] == "soaking");
     daemon.run("tune pause", "").ok();
     daemon.stop("KILL");
     daemon.revive();

@@ -14,7 +14,8 @@ use serde_json::{Value, json};
 
 use super::{PROVIDER, cluster::RUNTIME, tenant::Tenant};
 
-const PAGE: usize = 100;
+/// How many items a page of a list has.
+pub const PAGE: usize = 100;
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Fault {

@@ -3,17 +3,18 @@
 use std::{
     env,
     path::{Path, PathBuf},
-    sync::LazyLock,
+    sync::{LazyLock, Mutex, MutexGuard, PoisonError},
 };
 
-use kube::config::{KubeConfigOptions, Kubeconfig};
+use k8s_openapi::api::core::v1::Pod;
+use kube::{
+    api::AttachParams,
+    config::{KubeConfigOptions, Kubeconfig},
+};
 use serde_json::{Value, json};
-use tokio::runtime::Runtime;
+use tokio::{io::AsyncReadExt, runtime::Runtime};
 
-use super::{
-    eventually,
-    process::{cluster_script, run},
-};
+use super::{PATIENCE, eventually, process::Outcome};
 
 pub static RUNTIME: LazyLock<Runtime> = LazyLock::new(|| Runtime::new().unwrap());
 /// The cluster that `scripts/test` started.
@@ -23,10 +24,22 @@ pub fn directory() -> PathBuf {
     env::var_os("LEASEHOLD_CLUSTER").unwrap().into()
 }
 
+/// Runs `work` to its end, and fails the test if that takes too long.
+#[track_caller]
+pub fn block_on<T>(work: impl Future<Output = T>) -> T {
+    RUNTIME.block_on(async { tokio::time::timeout(*PATIENCE, work).await }).expect("gave up waiting for a reply")
+}
+
+/// Held by a test while it uses the node's GPUs, since one of the tests needs them all.
+pub fn lock_gpus() -> MutexGuard<'static, ()> {
+    static GPUS: Mutex<()> = Mutex::new(());
+    GPUS.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
 pub struct Api(pub kube::Client);
 
 impl Api {
-    fn connect(directory: &Path) -> Self {
+    pub fn connect(directory: &Path) -> Self {
         let kubeconfig = Kubeconfig::read_from(directory.join("kubeconfig")).unwrap();
         RUNTIME.block_on(async {
             let config = kube::Config::from_custom_kubeconfig(kubeconfig, &KubeConfigOptions::default()).await.unwrap();
@@ -37,7 +50,7 @@ impl Api {
     pub fn send(&self, method: &str, path: &str, content_type: &str, body: &Value) -> Result<Value, kube::Error> {
         let body = if body.is_null() { Vec::new() } else { body.to_string().into_bytes() };
         let request = http::Request::builder().method(method).uri(path).header("content-type", content_type).body(body);
-        RUNTIME.block_on(self.0.request(request.unwrap()))
+        block_on(self.0.request(request.unwrap()))
     }
 
     /// `None` if it does not exist.
@@ -69,6 +82,37 @@ impl Api {
     pub fn apply(&self, object: &Value) -> Result<Value, kube::Error> {
         let path = format!("{}?fieldManager=test&force=true&fieldValidation=Strict", path_of(object));
         self.send("PATCH", &path, "application/apply-patch+yaml", object)
+    }
+
+    /// Deletes a namespace, and stops its pods now. Left to Kubernetes, they would keep their room for up to 40 s.
+    pub fn remove_namespace(&self, name: &str) {
+        // This is clean-up, which must not hide why a test failed.
+        let delete = |path: String| self.send("DELETE", &path, "application/json", &Value::Null);
+        if delete(format!("/api/v1/namespaces/{name}")).is_ok() {
+            let _ = delete(format!("/api/v1/namespaces/{name}/pods?gracePeriodSeconds=1"));
+        }
+    }
+
+    /// Runs a shell line in a pod.
+    pub fn exec(&self, namespace: &str, pod: &str, line: &str) -> Outcome {
+        let pods = kube::Api::<Pod>::namespaced(self.0.clone(), namespace);
+        block_on(async {
+            let mut outcome = Outcome { succeeded: false, stdout: String::new(), stderr: String::new() };
+            let mut process = match pods.exec(pod, ["sh", "-c", line], &AttachParams::default()).await {
+                Ok(process) => process,
+                Err(error) => return Outcome { stderr: error.to_string(), ..outcome },
+            };
+            let mut stdout = process.stdout().unwrap();
+            let mut stderr = process.stderr().unwrap();
+            let (status, read_stdout, read_stderr) = tokio::join!(
+                process.take_status().unwrap(),
+                stdout.read_to_string(&mut outcome.stdout),
+                stderr.read_to_string(&mut outcome.stderr),
+            );
+            read_stdout.and(read_stderr).unwrap();
+            outcome.succeeded = status.is_some_and(|status| status.status.as_deref() == Some("Success"));
+            outcome
+        })
     }
 
     /// A ready Node object with no kubelet. `allocatable` adds to 8 CPUs and 32 GiB.
@@ -136,31 +180,4 @@ pub fn path_of(object: &Value) -> String {
         .map(|namespace| format!("/namespaces/{namespace}"))
         .unwrap_or_default();
     format!("/{}/{version}{scope}/{plural}/{}", if version == "v1" { "api" } else { "apis" }, name_of(object))
-}
-
-/// A control plane of one test's own, which ends with it.
-pub struct Private {
-    pub api: Api,
-    pub directory: tempfile::TempDir,
-}
-
-impl Private {
-    /// `mode` is `--api-only` or `--no-node`.
-    pub fn start(mode: &str) -> Self {
-        let directory = tempfile::tempdir().unwrap();
-        run(cluster_script().args(["up", mode]).env("LEASEHOLD_CLUSTER", directory.path()), "").ok();
-        Self { api: Api::connect(directory.path()), directory }
-    }
-
-    /// A second call gives another replica.
-    pub fn daemon(&self, flags: &str) -> super::daemon::Daemon {
-        let kubeconfig = std::fs::read_to_string(self.directory.path().join("kubeconfig")).unwrap();
-        super::daemon::Daemon::start_on(&serde_saphyr::from_str(&kubeconfig).unwrap(), "lease".into(), flags)
-    }
-}
-
-impl Drop for Private {
-    fn drop(&mut self) {
-        run(cluster_script().arg("down").env("LEASEHOLD_CLUSTER", self.directory.path()), "");
-    }
 }

@@ -2,18 +2,21 @@
 
 use std::{
     fs::{self, File},
+    io::{self, Write},
     path::{Path, PathBuf},
     process::{Child, Command},
     sync::{Arc, Mutex},
 };
 
 use leasehold::LeaseId;
+use rustix::process::{Pid, Signal, kill_process};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
 use super::{
     cluster::{self, SHARED},
-    eventually, new_lease,
+    connect, eventually, new_lease,
+    outside::page,
     process::{Outcome, leasehold, run},
     sdl::sdl,
     unique, until,
@@ -65,13 +68,14 @@ impl Daemon {
 
     /// Another replica of this daemon.
     pub fn replica(&self) -> Self {
-        Self::start_on(&kubeconfig_as(&self.name), self.name.clone(), &self.flags)
+        let kubeconfig = fs::read(self.directory.path().join("kubeconfig")).unwrap();
+        Self::start_on(&serde_json::from_slice(&kubeconfig).unwrap(), self.name.clone(), &self.flags)
     }
 
     fn await_ready(&self) {
         until("the daemon answers", || {
             assert!(!self.has_exited(), "the daemon has exited");
-            self.run("status", "").succeeded
+            self.answers()
         });
     }
 
@@ -86,7 +90,8 @@ impl Daemon {
     /// Where the latest process said that it serves `what`.
     pub fn address_of(&self, what: &str) -> String {
         let lines = self.log();
-        let mut lines = lines.lines().rev().filter_map(|line| serde_json::from_str::<Value>(line).ok());
+        let announcements = lines.lines().rev().filter(|line| line.contains("serving "));
+        let mut lines = announcements.filter_map(|line| serde_json::from_str::<Value>(line).ok());
         let line = lines.find(|line| {
             line["message"] == format!("serving {what}") && !line["address"].to_string().contains("unix:")
         });
@@ -95,16 +100,22 @@ impl Daemon {
 
     /// A page of the metrics listener.
     pub fn page(&self, path: &str) -> String {
-        use std::io::{Read, Write};
-        let (mut connection, mut reply) =
-            (std::net::TcpStream::connect(self.address_of("metrics-listener")).unwrap(), String::new());
+        let mut connection = connect(self.address_of("metrics-listener"));
         write!(connection, "GET {path} HTTP/1.0\r\n\r\n").unwrap();
-        connection.read_to_string(&mut reply).unwrap();
-        reply
+        io::read_to_string(connection).unwrap()
+    }
+
+    /// A whole-numbered metric, such as `leases{state="Closed"}`. The test fails if there is none of that name.
+    #[track_caller]
+    pub fn metric(&self, name: &str) -> usize {
+        let prefix = format!("leasehold_{name} ");
+        let metrics = self.page("/metrics");
+        let value = metrics.lines().find_map(|line| line.strip_prefix(&prefix));
+        value.unwrap_or_else(|| panic!("there is no metric {name}")).parse().unwrap()
     }
 
     pub fn leads(&self) -> bool {
-        self.page("/metrics").contains("\nleasehold_leader 1\n")
+        self.metric("leader") == 1
     }
 
     /// A line of /proc/PID/status, such as `VmRSS`, in KiB.
@@ -125,13 +136,17 @@ impl Daemon {
         self.process.lock().unwrap().try_wait().unwrap().is_some()
     }
 
-    /// Sends a signal and waits for the end. True if it ended cleanly.
+    /// Sends `TERM` or `KILL` and waits for the end. True if it ended cleanly.
     pub fn stop(&self, signal: &str) -> bool {
-        let mut process = self.process.lock().unwrap();
-        if process.try_wait().unwrap().is_none() {
-            run(Command::new("sh").args(["-c", &format!("kill -{signal} {}", process.id())]), "").ok();
+        let signal = match signal {
+            "TERM" => Signal::TERM,
+            "KILL" => Signal::KILL,
+            other => panic!("no test sends {other}"),
+        };
+        if !self.has_exited() {
+            kill_process(Pid::from_child(&self.process.lock().unwrap()), signal).unwrap();
         }
-        process.wait().unwrap().success()
+        eventually("the daemon ends", || self.process.lock().unwrap().try_wait().unwrap()).success()
     }
 
     /// Starts it again after it has ended.
@@ -193,7 +208,7 @@ impl Daemon {
     }
 
     pub fn status(&self, lease: &Lease) -> Value {
-        self.json(&format!("status {}", lease.id))
+        self.try_status(&lease.id).unwrap()
     }
 
     pub fn await_state(&self, lease: &Lease, state: &str) -> Value {
@@ -253,20 +268,18 @@ impl Lease {
     }
 
     pub fn shell(&self, service: &str, line: &str) -> Option<String> {
-        super::process::in_pod(&self.namespace, cluster::name_of(&SHARED.ready_pod(&self.namespace, service)), line)
-            .if_ok()
+        SHARED.exec(&self.namespace, cluster::name_of(&SHARED.ready_pod(&self.namespace, service)), line).if_ok()
     }
 
     pub fn await_page(&self, service: &str, text: &str) {
         until(&format!("{service} says {text}"), || {
-            super::process::page(&self.id.generated_host(service, "ingress.test"), 80).is_some_and(|page| page == text)
+            page(&self.id.generated_host(service, "ingress.test"), 80).is_some_and(|page| page == text)
         });
     }
 }
 
 impl Drop for Lease {
     fn drop(&mut self) {
-        let _ =
-            SHARED.send("DELETE", &format!("/api/v1/namespaces/{}", self.namespace), "application/json", &Value::Null);
+        SHARED.remove_namespace(&self.namespace);
     }
 }

@@ -5,7 +5,7 @@ use std::{
     net::TcpStream,
     process::Command,
     sync::Arc,
-    time::Duration,
+    time::Instant,
 };
 
 use serde_json::Value;
@@ -17,6 +17,7 @@ use tokio_rustls::rustls::{
 use tokio_tungstenite::tungstenite::{self, Message, WebSocket, client::IntoClientRequest};
 
 use super::{
+    PATIENCE, connect,
     daemon::Daemon,
     process::{Outcome, run},
 };
@@ -121,8 +122,7 @@ impl Gateway {
             }
             _ => config.with_no_client_auth(),
         };
-        let stream = TcpStream::connect(&self.address).unwrap();
-        stream.set_read_timeout(Some(Duration::from_mins(2))).unwrap();
+        let stream = connect(&self.address);
         stream.set_nodelay(true).unwrap();
         StreamOwned::new(ClientConnection::new(Arc::new(config), name.to_owned().try_into().unwrap()).unwrap(), stream)
     }
@@ -205,7 +205,18 @@ impl Gateway {
 
 /// Every message until the end, with no pings.
 pub fn drain(mut socket: Socket) -> Vec<Message> {
-    std::iter::from_fn(|| socket.read().ok()).filter(|message| !message.is_ping()).collect()
+    // Pings keep a stream that never ends from timing out.
+    let deadline = Instant::now() + *PATIENCE;
+    let mut messages = Vec::new();
+    loop {
+        let message = socket.read();
+        assert!(Instant::now() < deadline, "gave up waiting for the end of the stream");
+        match message {
+            Ok(Message::Ping(_)) => {}
+            Ok(message) => messages.push(message),
+            Err(_) => return messages,
+        }
+    }
 }
 
 pub fn json_lines(messages: &[Message]) -> Vec<Value> {

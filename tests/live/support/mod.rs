@@ -1,5 +1,6 @@
 //! What the live tests share.
 
+pub mod cable;
 pub mod chain;
 pub mod cluster;
 pub mod daemon;
@@ -7,6 +8,9 @@ pub mod gateway;
 pub mod go_provider;
 pub mod load;
 pub mod market;
+pub mod operator;
+pub mod outside;
+pub mod plane;
 pub mod process;
 pub mod proxy;
 pub mod sdl;
@@ -15,8 +19,12 @@ pub mod tenant;
 
 use std::{
     env, fs,
+    net::{TcpStream, ToSocketAddrs},
     path::PathBuf,
-    sync::atomic::{AtomicU64, Ordering},
+    sync::{
+        LazyLock,
+        atomic::{AtomicU64, Ordering},
+    },
     time::{Duration, Instant, SystemTime},
 };
 
@@ -28,14 +36,27 @@ pub const PROVIDER: &str = "akash1qgpqyqszqgpqyqszqgpqyqszqgpqyqszwv2uls";
 pub const NODE: &str = "198.51.100.1";
 pub const OUTSIDE: &str = "198.51.100.2";
 
+/// How long a test waits for any one thing before it fails.
+pub static PATIENCE: LazyLock<Duration> = LazyLock::new(|| {
+    Duration::from_secs(env::var("LEASEHOLD_WAIT_SECONDS").map_or(180, |seconds| seconds.parse().unwrap()))
+});
+const FIRST_POLL: Duration = Duration::from_millis(25);
+const MAX_POLL: Duration = Duration::from_millis(250);
+
+/// What a test needs in order to run.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Need {
+    /// The conformance corpus, which is not in the repository.
     Corpus,
+    /// The shared cluster's API server and controllers.
     ControlPlane,
+    /// The API server of [`plane::Plane::bare`], which tests use one after another.
+    BarePlane,
+    /// The shared cluster's node.
     Pods,
     /// The TypeScript programs are built.
     Node,
-    /// It disturbs the shared cluster, so no other test may run beside it.
+    /// It disturbs the shared cluster or takes all the CPU, so no other test may run beside it.
     Alone,
     /// It runs alone and stops the shared API server, after which DNS, Services and policies can lag for two minutes.
     Last,
@@ -50,10 +71,10 @@ impl Need {
         let unset = |name, fix| env::var_os(name).is_none().then(|| format!("{name} is not set; {fix}"));
         match self {
             Self::Corpus => unset("LEASEHOLD_CORPUS", "point it at the conformance corpus"),
-            Self::ControlPlane | Self::Alone | Self::Last | Self::Benchmark => {
+            Self::ControlPlane | Self::BarePlane | Self::Alone | Self::Last | Self::Benchmark => {
                 unset("LEASEHOLD_CLUSTER", "run scripts/test")
             }
-            Self::Full => unset("LEASEHOLD_FULL", "run scripts/test --full"),
+            Self::Full => env::var_os("LEASEHOLD_FULL").is_none().then(|| "only `scripts/test --full` runs it".into()),
             Self::Node => (!fs::exists("examples/typescript/dist/main.js").unwrap())
                 .then(|| "install Node and npm, and run scripts/test".into()),
             Self::Pods => Self::ControlPlane.unmet().or_else(|| {
@@ -80,18 +101,26 @@ pub fn new_lease() -> LeaseId {
     format!("{OWNER}/{}/1/1/{PROVIDER}", unique()).parse().unwrap()
 }
 
-/// Polls until `attempt` gives a value.
+/// Polls until `attempt` gives a value. It slows down, since a waiting test shares the CPU with the cluster.
 #[track_caller]
 pub fn eventually<T>(what: &str, mut attempt: impl FnMut() -> Option<T>) -> T {
-    let seconds = env::var("LEASEHOLD_WAIT_SECONDS").map_or(180, |seconds| seconds.parse().unwrap());
-    let deadline = Instant::now() + Duration::from_secs(seconds);
+    let deadline = Instant::now() + *PATIENCE;
+    let mut pause = FIRST_POLL;
     loop {
         if let Some(value) = attempt() {
             return value;
         }
         assert!(Instant::now() < deadline, "gave up waiting until {what}");
-        std::thread::sleep(Duration::from_millis(100));
+        std::thread::sleep(pause);
+        pause = MAX_POLL.min(pause * 2);
     }
+}
+
+/// A TCP connection whose reads have a deadline.
+pub fn connect(address: impl ToSocketAddrs) -> TcpStream {
+    let connection = TcpStream::connect(address).unwrap();
+    connection.set_read_timeout(Some(*PATIENCE)).unwrap();
+    connection
 }
 
 #[track_caller]

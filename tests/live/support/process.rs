@@ -1,11 +1,15 @@
 //! Runs our binary, kubectl, and commands on the outside host.
 
 use std::{
-    io::Write,
-    process::{Command, Stdio},
+    io::{BufRead, BufReader, Write},
+    process::{Child, Command, Stdio},
+    sync::mpsc::{self, RecvTimeoutError},
+    thread,
 };
 
-use super::NODE;
+use rustix::process::{Pid, Signal, kill_process};
+
+use super::PATIENCE;
 
 #[derive(Debug)]
 pub struct Outcome {
@@ -26,11 +30,23 @@ impl Outcome {
     }
 }
 
+/// Runs a command to its end. One that hangs is killed, and fails the test.
+#[track_caller]
 pub fn run(command: &mut Command, stdin: &str) -> Outcome {
     let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
-    // A command that fails early closes its input, and its own error says more than ours would.
-    let _ = child.stdin.take().unwrap().write_all(stdin.as_bytes());
-    let output = child.wait_with_output().unwrap();
+    let pid = Pid::from_child(&child);
+    let stdin = stdin.to_owned();
+    let (sender, receiver) = mpsc::channel();
+    thread::spawn(move || {
+        // A command that fails early closes its input, and its own error says more than ours would.
+        let _ = child.stdin.take().unwrap().write_all(stdin.as_bytes());
+        sender.send(child.wait_with_output().unwrap())
+    });
+    // Longer than the timeouts that tests give their commands, whose own messages say more.
+    let Ok(output) = receiver.recv_timeout(*PATIENCE * 3 / 2) else {
+        let _ = kill_process(pid, Signal::KILL);
+        panic!("gave up waiting for {command:?}");
+    };
     let [stdout, stderr] = [output.stdout, output.stderr].map(|bytes| String::from_utf8_lossy(&bytes).into_owned());
     Outcome { succeeded: output.status.success(), stdout, stderr }
 }
@@ -54,23 +70,27 @@ pub fn cluster_script() -> Command {
     Command::new("scripts/cluster")
 }
 
-/// Runs a shell line in one of a service's pods.
-pub fn in_pod(namespace: &str, pod: &str, line: &str) -> Outcome {
-    kubectl(&["exec", "-n", namespace, pod, "--", "sh", "-c", line], "")
-}
-
 /// Runs a shell line on the host that plays the internet.
 pub fn outside(line: &str) -> Outcome {
     run(cluster_script().args(["outside", "sh", "-c", line]), "")
 }
 
-/// The page that the outside host gets from the node's public address.
-pub fn page(host: &str, port: u64) -> Option<String> {
-    outside(&format!("timeout 5 busybox wget -qO- --header 'Host: {host}' http://{NODE}:{port}/")).if_ok()
-}
-
 /// Killed when dropped.
-pub struct Running(pub std::process::Child);
+pub struct Running(pub Child);
+
+impl Running {
+    /// The lines of its piped stdout, as they come. A long silence fails the test.
+    pub fn lines(&mut self) -> impl Iterator<Item = String> + use<> {
+        let stdout = BufReader::new(self.0.stdout.take().unwrap());
+        let (sender, receiver) = mpsc::channel();
+        thread::spawn(move || stdout.lines().map_while(Result::ok).try_for_each(|line| sender.send(line)));
+        std::iter::from_fn(move || match receiver.recv_timeout(*PATIENCE) {
+            Ok(line) => Some(line),
+            Err(RecvTimeoutError::Disconnected) => None,
+            Err(RecvTimeoutError::Timeout) => panic!("gave up waiting for a line"),
+        })
+    }
+}
 
 impl Drop for Running {
     fn drop(&mut self) {

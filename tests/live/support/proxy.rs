@@ -19,18 +19,41 @@ use serde_json::{Value, json};
 
 use super::cluster::{Api, RUNTIME};
 
+/// What goes wrong with a write.
 #[derive(Debug, Clone, Copy)]
 pub struct Trap {
-    /// Counted from 1, leaving out the election.
-    pub write: usize,
     /// The write reaches the API server first, and only its answer is lost.
     pub takes_effect: bool,
-    /// The daemon is killed there, instead of getting an error.
+    /// The process is killed there, instead of getting an error.
     pub kills: bool,
 }
 
-/// From a write's number and its body.
-type Cue = Box<dyn Fn(usize, &[u8]) -> Option<Trap> + Send + Sync>;
+impl Trap {
+    pub const REFUSED: Self = Self { takes_effect: false, kills: false };
+    pub const REPLY_LOST: Self = Self { takes_effect: true, kills: false };
+    pub const KILLED_BEFORE: Self = Self { takes_effect: false, kills: true };
+    pub const KILLED_AFTER: Self = Self { takes_effect: true, kills: true };
+}
+
+/// A request that changes something. The election's do not count.
+pub struct Write<'a> {
+    /// Counted from 1.
+    pub number: usize,
+    pub method: &'a str,
+    pub path: &'a str,
+    pub body: Value,
+}
+
+impl Write<'_> {
+    /// The status that it stores in a record, if it stores one.
+    pub fn record_status(&self) -> Option<&Value> {
+        let change = self.body.as_array()?.iter().find(|change| change["path"] == "/status")?;
+        Some(&change["value"])
+    }
+}
+
+/// Chooses the trap for a write, if any.
+type Cue = Box<dyn Fn(&Write<'_>) -> Option<Trap> + Send + Sync>;
 
 struct Shared {
     upstream: kube::Client,
@@ -57,18 +80,9 @@ impl Proxy {
         Self { shared, kubeconfig, server: RUNTIME.spawn(async { axum::serve(listener, routes).await }).abort_handle() }
     }
 
-    /// Writes are counted from here on.
-    pub fn arm(&self, trap: Option<Trap>, daemon: Arc<Mutex<Child>>) {
-        let cue: Cue = Box::new(move |number, _| trap.filter(|trap| trap.write == number));
-        assert!(self.shared.armed.set((cue, daemon)).is_ok());
-    }
-
-    /// Kills the daemon after each write whose body `is_cue`.
-    pub fn kill_after(&self, daemon: Arc<Mutex<Child>>, is_cue: impl Fn(&Value) -> bool + Send + Sync + 'static) {
-        let cue: Cue = Box::new(move |write, body| {
-            is_cue(&serde_json::from_slice(body).ok()?).then_some(Trap { write, takes_effect: true, kills: true })
-        });
-        assert!(self.shared.armed.set((cue, daemon)).is_ok());
+    /// From here on, shows each write of `process` to `cue`, and springs the trap that it gives.
+    pub fn arm(&self, process: Arc<Mutex<Child>>, cue: impl Fn(&Write<'_>) -> Option<Trap> + Send + Sync + 'static) {
+        assert!(self.shared.armed.set((Box::new(cue), process)).is_ok());
     }
 
     pub fn writes(&self) -> usize {
@@ -86,11 +100,16 @@ async fn relay(State(shared): State<Arc<Shared>>, request: Request) -> Response 
     let is_write = request.method() != "GET" && !request.uri().path().contains("/leases");
     let (parts, body) = request.into_parts();
     let Ok(body) = axum::body::to_bytes(body, usize::MAX).await else { return StatusCode::BAD_REQUEST.into_response() };
-    let sprung = shared
-        .armed
-        .get()
-        .filter(|_| is_write)
-        .and_then(|(cue, daemon)| Some((cue(shared.writes.fetch_add(1, Ordering::SeqCst) + 1, &body)?, daemon)));
+    let mut sprung = None;
+    if is_write && let Some((cue, daemon)) = shared.armed.get() {
+        let write = Write {
+            number: shared.writes.fetch_add(1, Ordering::SeqCst) + 1,
+            method: parts.method.as_str(),
+            path: parts.uri.path(),
+            body: serde_json::from_slice(&body).unwrap_or_default(),
+        };
+        sprung = cue(&write).map(|trap| (trap, daemon));
+    }
     let forward = shared.upstream.send(http::Request::from_parts(parts, body.into()));
     let Some((trap, daemon)) = sprung else {
         return forward.await.map_or_else(|_| StatusCode::BAD_GATEWAY.into_response(), |reply| reply.map(Body::new));

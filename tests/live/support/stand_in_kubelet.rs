@@ -1,5 +1,7 @@
 //! Reports every pod as running, on a control plane that has no node. For tests with too many runs for real pods.
 
+use std::collections::BTreeSet;
+
 use futures::StreamExt;
 use k8s_openapi::api::core::v1::Pod;
 use kube::{
@@ -8,10 +10,16 @@ use kube::{
     runtime::{WatchStreamExt, watcher},
 };
 use serde_json::json;
+use tokio::{sync::watch, task::AbortHandle};
 
 use super::cluster::{Api, RUNTIME};
 
-pub struct StandInKubelet(tokio::task::AbortHandle);
+/// It starts, resizes and stops pods by writing their status, until it is dropped.
+pub struct StandInKubelet {
+    /// The namespaces whose pods stay pending.
+    held: watch::Sender<BTreeSet<String>>,
+    task: AbortHandle,
+}
 
 impl StandInKubelet {
     pub fn start(api: &Api) -> Self {
@@ -24,30 +32,48 @@ impl StandInKubelet {
 
     fn watching(api: &Api, config: watcher::Config) -> Self {
         let client = api.0.clone();
+        let (held, holds) = watch::channel(BTreeSet::new());
         let task = RUNTIME.spawn(async move {
             let pods = watcher(kube::Api::<Pod>::all(client.clone()), config).default_backoff().applied_objects();
-            pods.filter_map(async |pod| pod.ok()).for_each_concurrent(16, |pod| start(&client, pod)).await;
+            let serve = |pod| sync(client.clone(), holds.clone(), pod);
+            pods.filter_map(async |pod| pod.ok()).for_each_concurrent(None, serve).await;
         });
-        Self(task.abort_handle())
+        Self { held, task: task.abort_handle() }
+    }
+
+    /// Keeps new pods in `namespace` pending, so that a rollout stays where the test can look at it.
+    pub fn hold(&self, namespace: &str) {
+        self.held.send_if_modified(|held| held.insert(namespace.into()));
+    }
+
+    pub fn release(&self, namespace: &str) {
+        self.held.send_if_modified(|held| held.remove(namespace));
     }
 }
 
-async fn start(client: &kube::Client, pod: Pod) {
-    let pods = kube::Api::<Pod>::namespaced(client.clone(), &pod.namespace().unwrap());
+/// Makes a pod's status follow its spec.
+async fn sync(client: kube::Client, mut holds: watch::Receiver<BTreeSet<String>>, pod: Pod) {
+    let namespace = pod.namespace().unwrap();
+    let pods = kube::Api::<Pod>::namespaced(client, &namespace);
     if pod.metadata.deletion_timestamp.is_some() && pod.spec.as_ref().is_some_and(|spec| spec.node_name.is_some()) {
         let _ = pods.delete(&pod.name_any(), &DeleteParams::default().grace_period(0)).await;
         return;
     }
-    if pod.status.as_ref().is_some_and(|status| status.phase.as_deref() == Some("Running")) {
+    let container = &pod.spec.as_ref().unwrap().containers[0];
+    let running = pod.status.as_ref().and_then(|status| status.container_statuses.as_ref()?.first());
+    if running.is_some_and(|running| running.resources == container.resources) {
         return;
     }
-    let (now, container) = (&pod.metadata.creation_timestamp, &pod.spec.as_ref().unwrap().containers[0]);
+    if holds.wait_for(|held| !held.contains(&namespace)).await.is_err() {
+        return;
+    }
+    let now = &pod.metadata.creation_timestamp;
     let status = json!({"status": {
         "phase": "Running",
         "conditions": [{"type": "Ready", "status": "True", "lastTransitionTime": now}],
         "containerStatuses": [{
             "name": container.name, "image": container.image, "imageID": "stand-in", "ready": true, "restartCount": 0,
-            "state": {"running": {"startedAt": now}},
+            "state": {"running": {"startedAt": now}}, "resources": container.resources,
         }],
     }});
 
@@ -57,6 +83,6 @@ async fn start(client: &kube::Client, pod: Pod) {
 
 impl Drop for StandInKubelet {
     fn drop(&mut self) {
-        self.0.abort();
+        self.task.abort();
     }
 }

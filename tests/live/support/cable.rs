@@ -1,0 +1,70 @@
+//! A TCP relay that a test can cut, to take a server from one client and leave it to all others.
+
+use std::net::SocketAddr;
+
+use serde_json::Value;
+use tokio::{
+    net::{TcpListener, TcpStream},
+    sync::watch,
+    task::AbortHandle,
+};
+
+use super::cluster::RUNTIME;
+
+/// The relay. It drops every connection while it is cut.
+pub struct Cable {
+    pub address: SocketAddr,
+    is_cut: watch::Sender<bool>,
+    server: AbortHandle,
+}
+
+impl Cable {
+    pub fn to(target: String) -> Self {
+        let listener = RUNTIME.block_on(TcpListener::bind("127.0.0.1:0")).unwrap();
+        let address = listener.local_addr().unwrap();
+        let (is_cut, cuts) = watch::channel(false);
+        let server = RUNTIME.spawn(async move {
+            while let Ok((near, _)) = listener.accept().await {
+                let mut cuts = cuts.clone();
+                let target = target.clone();
+                tokio::spawn(async move {
+                    tokio::select! {
+                        biased;
+                        _ = cuts.wait_for(|is_cut| *is_cut) => {}
+                        _ = carry(near, &target) => {}
+                    }
+                });
+            }
+        });
+        Self { address, is_cut, server: server.abort_handle() }
+    }
+
+    /// A cable to the API server of `kubeconfig`, which is changed to use it.
+    pub fn to_api_server(kubeconfig: &mut Value) -> Self {
+        let server = &mut kubeconfig["clusters"][0]["cluster"]["server"];
+        let cable = Self::to(server.as_str().unwrap().trim_start_matches("https://").into());
+        *server = format!("https://{}", cable.address).into();
+        cable
+    }
+
+    pub fn cut(&self) {
+        self.is_cut.send_replace(true);
+    }
+
+    pub fn mend(&self) {
+        self.is_cut.send_replace(false);
+    }
+}
+
+async fn carry(mut near: TcpStream, target: &str) -> std::io::Result<()> {
+    let mut far = TcpStream::connect(target).await?;
+    near.set_nodelay(true)?;
+    far.set_nodelay(true)?;
+    tokio::io::copy_bidirectional(&mut near, &mut far).await.map(drop)
+}
+
+impl Drop for Cable {
+    fn drop(&mut self) {
+        self.server.abort();
+    }
+}

@@ -187,7 +187,7 @@ fn assert_all_end_alike(choose: impl FnOnce(&BTreeSet<String>) -> Vec<Fault>) {
     let writes = clean.writes.lock().unwrap().clone();
     drop(clean);
     let faults = Mutex::new(choose(&writes));
-    eprintln!("a clean run makes {} writes; trying {} faults {writes:#?}", writes.len(), faults.lock().unwrap().len());
+    eprintln!("a clean run makes {} writes; trying {} faults", writes.len(), faults.lock().unwrap().len());
 
     let next = || faults.lock().unwrap().pop();
     std::thread::scope(|scope| {

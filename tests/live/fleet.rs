@@ -284,6 +284,13 @@ impl World {
         self.cable_to_third.mend();
         self.await_release("a daemon that has lost its cluster counts as unseen", is_waiting("cannot see its cluster"));
         self.cable_from_third.mend();
+        self.await_release("the clock runs again", |release| {
+            release["state"] == "Done" || release["schedule"][0]["share"] == 100
+        });
+        // After an outage a daemon gives routers two minutes to catch up before it promotes. A new one does not.
+        self.daemons[2].stop("TERM");
+        self.daemons[2].revive();
+        self.cable_to_third.move_to(self.daemons[2].address_of("the operator API"));
         fleet.run("resume --wait", "").ok();
         assert_eq!((fleet.column("version"), self.revisions()), (vec![new; 3], [2; 3]));
 

@@ -5,7 +5,7 @@ mod turns;
 use std::{
     env,
     process::ExitCode,
-    sync::{Arc, Mutex},
+    sync::{Arc, LazyLock, Mutex},
     time::{Duration, Instant},
 };
 
@@ -14,7 +14,7 @@ use turns::Turns;
 
 use crate::{
     Test,
-    support::{Need, plane},
+    support::{Need, cluster::SHARED, plane},
 };
 
 /// How many tests use the shared cluster at once, unless `--test-threads` says otherwise. They mostly wait.
@@ -85,6 +85,10 @@ impl Test {
         let ticket = turns.ticket(self.has(Need::Alone) || self.has(Need::Last));
         Trial::test(name, move || {
             let _turn = ticket.wait();
+            if self.has(Need::ControlPlane) || self.has(Need::Pods) {
+                // This installs the CRDs, which must come before the first daemon.
+                LazyLock::force(&SHARED);
+            }
             let _stopwatch = Stopwatch { name, started: Instant::now() };
             (self.run)();
             Ok(())

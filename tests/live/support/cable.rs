@@ -14,29 +14,34 @@ use super::cluster::RUNTIME;
 /// The relay. It drops every connection while it is cut.
 pub struct Cable {
     pub address: SocketAddr,
-    is_cut: watch::Sender<bool>,
+    route: watch::Sender<Route>,
     server: AbortHandle,
+}
+
+struct Route {
+    target: String,
+    is_cut: bool,
 }
 
 impl Cable {
     pub fn to(target: String) -> Self {
         let listener = RUNTIME.block_on(TcpListener::bind("127.0.0.1:0")).unwrap();
         let address = listener.local_addr().unwrap();
-        let (is_cut, cuts) = watch::channel(false);
+        let (route, routes) = watch::channel(Route { target, is_cut: false });
         let server = RUNTIME.spawn(async move {
             while let Ok((near, _)) = listener.accept().await {
-                let mut cuts = cuts.clone();
-                let target = target.clone();
+                let mut routes = routes.clone();
+                let target = routes.borrow().target.clone();
                 tokio::spawn(async move {
                     tokio::select! {
                         biased;
-                        _ = cuts.wait_for(|is_cut| *is_cut) => {}
+                        _ = routes.wait_for(|route| route.is_cut) => {}
                         _ = carry(near, &target) => {}
                     }
                 });
             }
         });
-        Self { address, is_cut, server: server.abort_handle() }
+        Self { address, route, server: server.abort_handle() }
     }
 
     /// A cable to the API server of `kubeconfig`, which is changed to use it.
@@ -48,11 +53,16 @@ impl Cable {
     }
 
     pub fn cut(&self) {
-        self.is_cut.send_replace(true);
+        self.route.send_modify(|route| route.is_cut = true);
     }
 
     pub fn mend(&self) {
-        self.is_cut.send_replace(false);
+        self.route.send_modify(|route| route.is_cut = false);
+    }
+
+    /// Leads new connections to another address, as when the server has restarted on a new port.
+    pub fn move_to(&self, target: String) {
+        self.route.send_modify(|route| route.target = target);
     }
 }
 

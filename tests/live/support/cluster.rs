@@ -6,6 +6,7 @@ use std::{
     sync::{LazyLock, Mutex, MutexGuard, PoisonError},
 };
 
+use futures::future::join_all;
 use k8s_openapi::api::core::v1::Pod;
 use kube::{
     api::AttachParams,
@@ -14,11 +15,19 @@ use kube::{
 use serde_json::{Value, json};
 use tokio::{io::AsyncReadExt, runtime::Runtime};
 
-use super::{PATIENCE, eventually, process::Outcome};
+use super::{
+    PATIENCE, eventually,
+    process::{Outcome, leasehold, run},
+    until,
+};
 
 pub static RUNTIME: LazyLock<Runtime> = LazyLock::new(|| Runtime::new().unwrap());
 /// The cluster that `scripts/test` started.
-pub static SHARED: LazyLock<Api> = LazyLock::new(|| Api::connect(&directory()));
+pub static SHARED: LazyLock<Api> = LazyLock::new(|| {
+    let api = Api::connect(&directory());
+    api.install_crds();
+    api
+});
 
 pub fn directory() -> PathBuf {
     env::var_os("LEASEHOLD_CLUSTER").unwrap().into()
@@ -82,6 +91,31 @@ impl Api {
     pub fn apply(&self, object: &Value) -> Result<Value, kube::Error> {
         let path = format!("{}?fieldManager=test&force=true&fieldValidation=Strict", path_of(object));
         self.send("PATCH", &path, "application/apply-patch+yaml", object)
+    }
+
+    /// Installs Leasehold's CRDs, and waits until every CRD can be watched.
+    ///
+    /// A daemon would install them itself. But the API server answers the first watches of a new kind with 429, which
+    /// the daemon takes for an outage, and it then holds canaries and timeouts for two minutes.
+    pub fn install_crds(&self) {
+        let crds: Value = serde_json::from_str(&run(leasehold().args(["crds", "-o", "json"]), "").ok()).unwrap();
+        for crd in crds["items"].as_array().unwrap() {
+            self.apply(crd).unwrap();
+        }
+        let watch_path = |crd: &Value| {
+            let spec = &crd["spec"];
+            let stored = spec["versions"].as_array().unwrap().iter().find(|version| version["storage"] == true);
+            let parts = [&spec["group"], &stored.unwrap()["name"], &spec["names"]["plural"]];
+            format!("/apis/{}?watch=true", parts.map(|part| part.as_str().unwrap()).join("/"))
+        };
+        let can_watch = async |path: String| {
+            let reply = self.0.send(http::Request::get(path).body(Vec::new().into()).unwrap()).await;
+            reply.unwrap().status().is_success()
+        };
+        let crds = self.list("/apis/apiextensions.k8s.io/v1/customresourcedefinitions");
+        until("every CRD can be watched", || {
+            !block_on(join_all(crds.iter().map(watch_path).map(can_watch))).contains(&false)
+        });
     }
 
     /// Deletes a namespace, and stops its pods now. Left to Kubernetes, they would keep their room for up to 40 s.

@@ -25,6 +25,9 @@ use super::{
 const DEFAULTS: &str = "--deployment-ingress-domain ingress.test --deployment-min-ready 0s --cpu-commit-level 20 \
     --metrics-listener 127.0.0.1:0 --log-format json --log-level debug";
 
+/// How much of a daemon's log a failed test prints.
+const LOG_LINES_SHOWN: usize = 15;
+
 pub struct Daemon {
     /// The manifests namespace, and the user that the audit log shows.
     pub name: String,
@@ -235,7 +238,10 @@ impl Drop for Daemon {
         if std::thread::panicking() {
             let log = self.log();
             let lines: Vec<&str> = log.lines().filter(|line| !line.contains("it has no record")).collect();
-            eprintln!("the end of the daemon's log:\n{}", lines[lines.len().saturating_sub(15)..].join("\n"));
+            let (earlier, last) = lines.split_at(lines.len().saturating_sub(LOG_LINES_SHOWN));
+            let warnings = earlier.iter().filter(|line| line.contains(r#""level":"WARN""#)).take(LOG_LINES_SHOWN);
+            let shown: Vec<&str> = warnings.chain(last).copied().collect();
+            eprintln!("the daemon's first warnings, and the end of its log:\n{}", shown.join("\n"));
         }
     }
 }

@@ -44,6 +44,7 @@ impl Plane {
     pub fn with_stand_in_pods() -> (&'static Self, &'static StandInKubelet) {
         let (plane, kubelet) = WITH_STAND_IN_PODS.get_or_init(|| {
             let plane = Self::private("--no-node");
+            plane.api.install_crds();
             let kubelet = StandInKubelet::start(&plane.api);
             (plane, kubelet)
         });
@@ -67,6 +68,7 @@ impl Plane {
 
     /// A daemon whose manifests namespace is `lease`. A second call gives another replica.
     pub fn daemon(&self, flags: &str) -> Daemon {
+        self.api.install_crds();
         Daemon::start_on(&self.kubeconfig(), "lease".into(), flags)
     }
 

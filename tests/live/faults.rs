@@ -218,7 +218,8 @@ fn a_fault_at_six_writes_ends_as_a_clean_run_does() {
 }
 
 fn any_fault_at_any_write_ends_as_a_clean_run_does() {
-    let traps = [Trap::REFUSED, Trap::REPLY_LOST, Trap::KILLED_BEFORE, Trap::KILLED_AFTER];
+    // A kill before a write leaves what a kill after the one before it does.
+    let traps = [Trap::REFUSED, Trap::REPLY_LOST, Trap::KILLED_AFTER];
     assert_all_end_alike(|writes| writes.iter().flat_map(|write| traps.map(|trap| (write.clone(), trap))).collect());
 }
 

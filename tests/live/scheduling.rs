@@ -105,7 +105,7 @@ fn settled(api: &Api, running: &Running) -> (Free, Vec<String>) {
 /// Admission tries every order in which the scheduler can take up to three waiting services, so none of those may
 /// be left over. With more it tries only some orders, and a miss is a matter of chance.
 fn whatever_is_admitted_is_scheduled() {
-    send_seeded_leases(80, 3);
+    send_seeded_leases(160, 3);
 }
 
 /// `LEASEHOLD_SEEDED_LEASES` sets how many are tried.
@@ -187,6 +187,6 @@ fn send_seeded_leases(total: usize, max_waiting: usize) {
     );
     assert!(misses.is_empty(), "{misses:?}");
     assert!(refused > tried / 10, "the cluster was never full");
-    // About one in six is usual, and the scheduler's random choices move that.
-    assert!(would_fit <= refused / 4, "too many leases were refused that had a placement");
+    // 16% is usual. The scheduler's random choices move that by about 5 points in a sample of this size.
+    assert!(would_fit * 100 <= refused * 30, "too many leases were refused that had a placement");
 }

@@ -196,7 +196,9 @@ fn apply_accepted_files(plane: &Plane, stride: usize) {
     std::thread::scope(|scope| {
         for share in documents.chunks(81) {
             scope.spawn(|| {
-                share.iter().step_by(stride).for_each(|(document, name)| apply_every_way(plane, document, name))
+                for (document, name) in share.iter().step_by(stride) {
+                    apply_every_way(plane, document, name);
+                }
             });
         }
     });

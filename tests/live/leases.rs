@@ -187,6 +187,18 @@ fn drift_is_repaired_and_other_managers_fields_stay() {
         &json!({"status": {"loadBalancer": {"ingress": [{"hostname": "lb.test"}]}}}),
     );
     until("the load balancer is listed", || daemon.status(&lease)["services"][0]["uris"] == json!([host, "lb.test"]));
+
+    // Each of these is true when it is absent. Changing the template replaces the pod, so this comes last.
+    let hardening =
+        ["automountServiceAccountToken", "enableServiceLinks", "containers/0/securityContext/allowPrivilegeEscalation"];
+    for field in hardening {
+        let pointer = format!("/spec/template/spec/{field}");
+        let damaged = SHARED.patch(&deployment, &json!([{"op": "remove", "path": pointer}]));
+        assert_eq!(damaged.pointer(&pointer), None);
+        until(&format!("{field} is false again"), || {
+            SHARED.get(&deployment).unwrap().pointer(&pointer) == Some(&json!(false))
+        });
+    }
 }
 
 fn restart_pulls_afresh_and_suspend_keeps_the_volume() {

@@ -24,7 +24,7 @@ use crate::{
         outside::{fetch_from_node, page},
         process::{Outcome, Running},
         proxy::{Proxy, Trap},
-        sdl::{SERVER, forwarded, sdl},
+        sdl::{SERVER, forwarded, routed, sdl},
         unique, until,
     },
     tuning::cpus,
@@ -38,6 +38,8 @@ crate::tests! {
     a_job_and_a_real_prometheus_judge_a_canary: Pods;
     jobs_run_once_in_order_and_a_failed_one_stops_the_update: Pods;
     a_tenant_steers_a_canary_on_a_raw_port: Pods;
+    a_paused_canary_waits_through_a_suspension: Pods;
+    suspend_stops_the_sibling_of_a_failed_provision_job: Pods;
     a_surge_keeps_serving_and_needs_the_allowance: Pods;
     a_surge_behind_an_ingress_loses_no_request_while_the_old_pod_lives: Pods;
     both_revisions_are_seen_and_tuned_and_the_way_back_needs_no_trial: Pods;
@@ -142,6 +144,8 @@ fn update_both_ways(mode: &str, port: u64) {
     site.daemon.deploy(&site.lease, &web("v1", steps)).ok();
     assert_eq!((site.objects(), site.pods()), (objects.clone(), pods), "new steps alone change nothing");
 
+    let preview = site.daemon.run(&format!("plan - --lease {}", site.lease.id), &sdl(&web("v2", steps))).ok();
+    assert!(preview.contains("web-canary") && !preview.contains("No pod restarts"), "{preview}");
     site.daemon.send(&site.lease, &web("v2", steps)).ok();
     site.await_step(1);
     until("the header leads to the canary", || site.share("v2", 5, "X-Try: new") == 5);
@@ -356,6 +360,55 @@ fn jobs_run_once_in_order_and_a_failed_one_stops_the_update() {
     until("it is removed although the job goes on", || {
         SHARED.get(&format!("/api/v1/namespaces/{}", site.lease.namespace)).is_none()
     });
+}
+
+fn suspend_stops_the_sibling_of_a_failed_provision_job() {
+    let lease = Lease::new();
+    let daemon = Daemon::start("");
+    // The job fails only once it has reached the sibling, so that one is surely running by then.
+    let job = "{command: [sh, -c, 'until wget -qO- web:8080; do sleep 1; done; exit 3'], retries: 0}";
+    let services = json!({
+        "web": {"expose": [routed(&[]), {"port": 8080, "to": [{"service": "db"}]}]},
+        "db": {"env": [format!("LEASEHOLD_POLICY={{jobs: {{provision: [{job}]}}}}")]},
+    });
+    assert_contains(&daemon.deploy(&lease, &services).stderr, "the job db-provision-0-");
+    let sibling = SHARED.ready_pod(&lease.namespace, "web");
+    assert_contains(&daemon.status(&lease)["services"].to_string(), name_of(&sibling));
+
+    daemon.run(&format!("suspend {} --wait --timeout 2m", lease.id), "").ok();
+    assert_eq!(unfinished_pods(&lease), [""; 0]);
+}
+
+/// The names of the lease's pods that run or may yet run, even if they are being deleted.
+fn unfinished_pods(lease: &Lease) -> Vec<String> {
+    let pods = SHARED.list(&lease.path("v1 pods?fieldSelector=status.phase!%3DSucceeded,status.phase!%3DFailed"));
+    pods.iter().map(|pod| name_of(pod).to_owned()).collect()
+}
+
+fn a_paused_canary_waits_through_a_suspension() {
+    // No drain, as no request is under way when these pods stop.
+    let version = |page: &str| json!({"web": {"env": [format!("PAGE={page}"), "LEASEHOLD_POLICY={canary: [{weight: 20}, {pause: manual}]}"]}});
+    let site = Site::start("", &version("v1"));
+    site.daemon.send(&site.lease, &version("v2")).ok();
+    site.await_step(1);
+
+    site.daemon.run(&format!("suspend {} --wait --timeout 2m", site.lease.id), "").ok();
+    assert_eq!(unfinished_pods(&site.lease), [""; 0]);
+    site.daemon.run(&format!("resume {}", site.lease.id), "").ok();
+    until("both revisions run again, at the same step", || {
+        let canary = site.rollout_status()["services"][0].take();
+        [&canary["step"], &canary["weight"], &canary["ownPods"], &canary["canaryPods"]] == [1, 20, 1, 1]
+    });
+    until("the old revision has most of the traffic, and the canary the rest", || {
+        let pages: Vec<String> = (0..20).filter_map(|_| page(&site.host, site.port)).collect();
+        versions(&pages) == ["v1", "v2"] && pages.iter().filter(|page| *page == "v1").count() > 10
+    });
+    assert_eq!(site.rollout_status()["services"][0]["step"], 1);
+    assert_eq!(site.daemon.status(&site.lease)["deployedRevision"], 1);
+
+    site.rollout("promote");
+    site.watch().ok();
+    site.lease.await_page("web", "v2");
 }
 
 fn a_tenant_steers_a_canary_on_a_raw_port() {

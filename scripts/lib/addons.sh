@@ -54,6 +54,8 @@ spec:
         - name: $2
           image: $4
           args: [$5]
+          # A router rebuilds its configuration at each change, and would spend much of that time collecting garbage.
+          env: [{name: GOGC, value: "400"}]
           # With no request it would have the least share of a busy CPU, and learn of changes late.
           resources: {requests: {cpu: 50m}}
           volumeMounts: [{name: config, mountPath: /config}]

@@ -195,7 +195,11 @@ impl Client {
         ));
         config.connect_timeout = Some(Duration::from_secs(5));
         let kube = kube::Client::try_from(config).map_err(|error| error.to_string())?;
-        Ok(Self { kube, slots: Arc::new(Semaphore::new(settings.api_concurrency)), requests: RequestCounts::default() })
+        Ok(Self::new(kube, settings))
+    }
+
+    pub(super) fn new(kube: kube::Client, settings: &DaemonSettings) -> Self {
+        Self { kube, slots: Arc::new(Semaphore::new(settings.api_concurrency)), requests: RequestCounts::default() }
     }
 
     /// A client whose requests do not wait behind this one's.

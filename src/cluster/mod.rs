@@ -14,6 +14,8 @@ pub(crate) mod facts;
 #[cfg(test)]
 mod formats;
 mod forward;
+#[cfg(test)]
+pub(crate) mod in_memory;
 pub(crate) mod index;
 pub(crate) mod install;
 mod keep;

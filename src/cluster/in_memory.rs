@@ -1,0 +1,303 @@
+//! An API server in memory, for tests on a paused clock.
+//!
+//! It has real resource versions, conflicts, pages and watches. It has no schemas, selectors or controllers.
+
+use std::{
+    collections::{BTreeMap, HashMap},
+    convert::Infallible,
+    io,
+    sync::{Arc, Mutex},
+    time::Duration,
+};
+
+use futures::{StreamExt, stream};
+use http::{Request, Response};
+use http_body_util::{BodyExt, Full, StreamBody, combinators::UnsyncBoxBody};
+use hyper::body::{Bytes, Frame};
+use serde_json::{Value, json};
+use tokio::{sync::watch, time::sleep};
+
+use super::client::Client;
+use crate::{json::metadata, settings::Settings};
+
+type Body = UnsyncBoxBody<Bytes, Infallible>;
+
+/// What happens to one request on its way.
+#[derive(Debug, Clone, Copy)]
+pub(crate) enum Fault {
+    /// The connection breaks before the server has the request.
+    LoseRequest,
+    /// The server acts, and the connection breaks.
+    LoseReply,
+    /// The server acts after this long, even if the caller has given up.
+    DelayRequest(Duration),
+    /// The server acts at once, and its reply takes this long.
+    DelayReply(Duration),
+    /// The server answers with this status code, and does nothing.
+    Refuse(u16),
+    /// Nothing ever comes back.
+    Hang,
+}
+
+/// A request, as the server reads it.
+pub(crate) struct Call {
+    pub method: String,
+    pub plural: String,
+    namespace: String,
+    name: String,
+    query: HashMap<String, String>,
+    body: Value,
+}
+
+impl Call {
+    async fn read(request: Request<kube::client::Body>) -> Self {
+        let (head, body) = request.into_parts();
+        let segments: Vec<&str> = head.uri.path().split('/').skip(1).collect();
+        let after_version = if segments[0] == "api" { &segments[2..] } else { &segments[3..] };
+        let (namespace, rest) = match after_version {
+            ["namespaces", namespace, rest @ ..] if !rest.is_empty() => (*namespace, rest),
+            rest => ("", rest),
+        };
+        Self {
+            method: head.method.to_string(),
+            plural: rest[0].into(),
+            namespace: namespace.into(),
+            name: rest.get(1).copied().unwrap_or_default().into(),
+            query: form_urlencoded::parse(head.uri.query().unwrap_or_default().as_bytes()).into_owned().collect(),
+            body: serde_json::from_slice(&body.collect().await.unwrap().to_bytes()).unwrap_or_default(),
+        }
+    }
+
+    pub fn is_watch(&self) -> bool {
+        self.query.contains_key("watch")
+    }
+
+    fn covers(&self, place: &Place) -> bool {
+        place.plural == self.plural && (self.namespace.is_empty() || place.namespace == self.namespace)
+    }
+}
+
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+struct Place {
+    plural: String,
+    namespace: String,
+    name: String,
+}
+
+impl Place {
+    fn of(plural: &str, object: &Value) -> Self {
+        Self { plural: plural.into(), namespace: metadata(object, "namespace"), name: metadata(object, "name") }
+    }
+}
+
+#[derive(Default)]
+struct Store {
+    objects: BTreeMap<Place, Value>,
+    /// Every watch event so far. The resource version of each is its position, counted from 1.
+    events: Vec<(Place, Value)>,
+    /// Counts the times that every open watch was ended.
+    hang_ups: usize,
+}
+
+impl Store {
+    fn write(&mut self, place: &Place, mut object: Value) -> Value {
+        let version = self.events.len() + 1;
+        let old = self.objects.get(place);
+        let generation = old.map_or(1, |old| {
+            old["metadata"]["generation"].as_i64().unwrap() + i64::from(old["spec"] != object["spec"])
+        });
+        let own = &mut object["metadata"];
+        own["uid"] = old.map_or_else(|| format!("uid-{version}"), |old| metadata(old, "uid")).into();
+        own["generation"] = generation.into();
+        own["resourceVersion"] = version.to_string().into();
+        own["namespace"] = place.namespace.clone().into();
+        let kind = if old.is_some() { "MODIFIED" } else { "ADDED" };
+        self.events.push((place.clone(), json!({"type": kind, "object": object})));
+        self.objects.insert(place.clone(), object.clone());
+        object
+    }
+
+    fn delete(&mut self, place: &Place) -> Result<Value, u16> {
+        let mut object = self.objects.remove(place).ok_or(404_u16)?;
+        object["metadata"]["resourceVersion"] = (self.events.len() + 1).to_string().into();
+        self.events.push((place.clone(), json!({"type": "DELETED", "object": object})));
+        Ok(object)
+    }
+
+    /// A page's token holds the list's version and the number of objects before the page.
+    fn list(&self, call: &Call) -> Value {
+        let token = call.query.get("continue").and_then(|token| token.split_once('/'));
+        let version = token.map_or(self.events.len(), |(version, _)| version.parse().unwrap());
+        let skipped = token.map_or(0, |(_, skipped)| skipped.parse().unwrap());
+        let mut snapshot = BTreeMap::new();
+        for (place, event) in self.events[..version].iter().filter(|(place, _)| call.covers(place)) {
+            snapshot.insert(place, &event["object"]);
+            if event["type"] == "DELETED" {
+                snapshot.remove(place);
+            }
+        }
+        let limit = call.query.get("limit").map_or(usize::MAX, |limit| limit.parse().unwrap());
+        let items: Vec<_> = snapshot.values().skip(skipped).take(limit).collect();
+        let sent = skipped + items.len();
+        let next = if sent < snapshot.len() { format!("{version}/{sent}") } else { String::new() };
+        json!({"metadata": {"resourceVersion": version.to_string(), "continue": next}, "items": items})
+    }
+
+    fn json_patch(&mut self, place: &Place, operations: &[Value]) -> Result<Value, u16> {
+        let old = self.objects.get(place).ok_or(404_u16)?;
+        let mut new = old.clone();
+        for operation in operations {
+            assert_eq!(operation["op"], "add", "this server knows no other operation");
+            let (parent, key) = operation["path"].as_str().unwrap().rsplit_once('/').unwrap();
+            new.pointer_mut(parent).ok_or(422_u16)?[key] = operation["value"].clone();
+        }
+        if metadata(&new, "resourceVersion") != metadata(old, "resourceVersion") {
+            return Err(409);
+        }
+        Ok(self.write(place, new))
+    }
+
+    /// The error is a status code.
+    fn answer(&mut self, call: &Call) -> Result<Value, u16> {
+        let name = if call.method == "POST" { metadata(&call.body, "name") } else { call.name.clone() };
+        let place = Place { plural: call.plural.clone(), namespace: call.namespace.clone(), name };
+        match (call.method.as_str(), &call.body) {
+            ("GET", _) if place.name.is_empty() => Ok(self.list(call)),
+            ("GET", _) => self.objects.get(&place).cloned().ok_or(404),
+            ("POST", _) if self.objects.contains_key(&place) => Err(409),
+            ("PATCH", Value::Array(operations)) => self.json_patch(&place, operations),
+            ("POST" | "PATCH", object) => Ok(self.write(&place, object.clone())),
+            ("DELETE", _) => self.delete(&place),
+            _ => Err(405),
+        }
+    }
+}
+
+fn response(answer: Result<Value, u16>) -> Response<Body> {
+    let (code, body) = match answer {
+        Ok(object) => (200, object),
+        Err(code) => (code, json!({"kind": "Status", "status": "Failure", "code": code, "message": "refused"})),
+    };
+    Response::builder().status(code).body(Full::from(body.to_string()).boxed_unsync()).unwrap()
+}
+
+/// The server. Its clones share one store.
+#[derive(Clone, Default)]
+pub(crate) struct ApiServer {
+    store: watch::Sender<Store>,
+}
+
+impl ApiServer {
+    fn edit<T>(&self, edit: impl FnOnce(&mut Store) -> T) -> T {
+        let mut result = None;
+        self.store.send_modify(|store| result = Some(edit(store)));
+        result.unwrap()
+    }
+
+    /// Creates or replaces an object, as another client would, and gives it as stored.
+    pub fn put(&self, plural: &str, object: Value) -> Value {
+        self.edit(|store| store.write(&Place::of(plural, &object), object))
+    }
+
+    pub fn delete(&self, plural: &str, object: &Value) {
+        self.edit(|store| store.delete(&Place::of(plural, object))).unwrap();
+    }
+
+    pub fn all(&self, plural: &str) -> Vec<Value> {
+        let store = self.store.borrow();
+        store.objects.iter().filter(|(place, _)| place.plural == plural).map(|(_, object)| object.clone()).collect()
+    }
+
+    /// Ends every open watch with no error, as a real server does every few minutes.
+    pub fn end_watches(&self) {
+        self.edit(|store| store.hang_ups += 1);
+    }
+
+    /// A client, and the handle by which a test disturbs its requests.
+    pub fn connect(&self, settings: &Settings) -> (Client, Network) {
+        let network = Network(Arc::new(Mutex::new(Box::new(|_| None))));
+        let service = tower::service_fn({
+            let server = self.clone();
+            let network = network.clone();
+            move |request| server.clone().serve(request, network.clone())
+        });
+        (Client::new(kube::Client::new(service, "default"), &settings.daemon), network)
+    }
+
+    async fn serve(self, request: Request<kube::client::Body>, network: Network) -> io::Result<Response<Body>> {
+        let call = Call::read(request).await;
+        let fault = network.0.lock().unwrap()(&call);
+        match fault {
+            None => Ok(self.respond(call)),
+            Some(Fault::LoseRequest) => Err(io::ErrorKind::ConnectionReset.into()),
+            Some(Fault::LoseReply) => {
+                self.respond(call);
+                Err(io::ErrorKind::ConnectionReset.into())
+            }
+            Some(Fault::DelayRequest(delay)) => Ok(tokio::spawn(async move {
+                sleep(delay).await;
+                self.respond(call)
+            })
+            .await?),
+            Some(Fault::DelayReply(delay)) => {
+                let reply = self.respond(call);
+                sleep(delay).await;
+                Ok(reply)
+            }
+            Some(Fault::Refuse(code)) => Ok(response(Err(code))),
+            Some(Fault::Hang) => std::future::pending().await,
+        }
+    }
+
+    fn respond(&self, call: Call) -> Response<Body> {
+        if call.is_watch() { self.watch(call) } else { response(self.edit(|store| store.answer(&call))) }
+    }
+
+    fn watch(&self, call: Call) -> Response<Body> {
+        let start: usize = call.query["resourceVersion"].parse().unwrap();
+        let hang_ups = self.store.borrow().hang_ups;
+        let events = stream::unfold((self.store.subscribe(), start), move |(mut store, sent)| async move {
+            let is_ended = |store: &Store| store.hang_ups > hang_ups;
+            let event = {
+                let store = store.wait_for(|store| is_ended(store) || store.events.len() > sent).await.ok()?;
+                if is_ended(&store) {
+                    return None;
+                }
+                store.events[sent].clone()
+            };
+            Some((event, (store, sent + 1)))
+        });
+        let lines = events
+            .filter(move |(place, _)| std::future::ready(call.covers(place)))
+            .map(|(_, event)| Ok(Frame::data(Bytes::from(format!("{event}\n")))));
+        Response::new(StreamBody::new(lines).boxed_unsync())
+    }
+}
+
+type Rule = Box<dyn FnMut(&Call) -> Option<Fault> + Send>;
+
+/// The way from one client to the server.
+#[derive(Clone)]
+pub(crate) struct Network(Arc<Mutex<Rule>>);
+
+impl Network {
+    /// From now on, `rule` says what happens to each request.
+    pub fn disturb(&self, rule: impl FnMut(&Call) -> Option<Fault> + Send + 'static) {
+        *self.0.lock().unwrap() = Box::new(rule);
+    }
+
+    /// From now on, every request for this resource meets `fault`.
+    pub fn fail_all(&self, plural: &'static str, fault: Fault) {
+        self.disturb(move |call| (call.plural == plural).then_some(fault));
+    }
+
+    /// The next write to this resource meets `fault`.
+    pub fn fail_next_write(&self, plural: &'static str, fault: Fault) {
+        let mut fault = Some(fault);
+        self.disturb(move |call| if call.plural == plural && call.method != "GET" { fault.take() } else { None });
+    }
+
+    pub fn heal(&self) {
+        self.disturb(|_| None);
+    }
+}

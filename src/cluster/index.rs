@@ -69,7 +69,7 @@ struct State {
 #[derive(Default)]
 struct Table {
     rows: HashMap<(String, String), Row>,
-    /// The version of the watch's last event.
+    /// The version of the last listing, or of the watch's last event since. No reply up to it is news.
     watched_to: u64,
     /// Counts the listings. A row that the latest one did not touch is gone.
     listing: u32,
@@ -80,6 +80,26 @@ struct Row {
     lease: Option<String>,
     version: u64,
     listing: u32,
+    origin: Origin,
+}
+
+impl Table {
+    /// Whether the table knows this version of an object already, or something later.
+    fn is_past(&self, place: &(String, String), version: u64, origin: Origin) -> bool {
+        let row = self.rows.get(place);
+        match origin {
+            // The watch has told us of this version already, and perhaps of the object's deletion.
+            Origin::Read | Origin::Write => version <= self.watched_to || row.is_some_and(|row| version <= row.version),
+            // A listing overrules every row from before it, since versions go back when etcd is restored.
+            Origin::List | Origin::Watch => row.is_some_and(|row| row.listing == self.listing && version < row.version),
+        }
+    }
+
+    /// Whether the listing that has just ended shows that the row's object is gone.
+    fn has_lost(&self, row: &Row) -> bool {
+        let is_newer_than_listing = row.version > self.watched_to;
+        row.listing != self.listing || (row.origin != Origin::List && !is_newer_than_listing)
+    }
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -178,8 +198,10 @@ impl Index {
         for (key, supply) in supplies {
             leases.extend(ledger.supply(&key, supply));
         }
+        // With the tuned commit levels, as admission has them.
+        let environment = self.environment();
         for namespace in leases {
-            let holding = holding::of(&self.lease(&namespace), ledger.claims_of(&namespace), &self.settings);
+            let holding = holding::of(&self.lease(&namespace), ledger.claims_of(&namespace), &environment.settings);
             ledger.hold(&namespace, holding);
         }
         ledger
@@ -259,19 +281,16 @@ impl Index {
 
     pub(super) fn begin_listing(&self, source: Source) {
         let mut state = self.write();
-        let table = state.tables.entry(source).or_default();
-        (table.listing, table.watched_to) = (table.listing + 1, 0);
+        state.tables.entry(source).or_default().listing += 1;
     }
 
-    pub(super) fn end_listing(&self, source: Source) {
+    /// Drops what the listing did not have. `version` is the list's own resource version.
+    pub(super) fn end_listing(&self, source: Source, version: u64) {
         self.edit(|state| {
             let table = state.tables.entry(source).or_default();
-            let gone: Vec<_> = table
-                .rows
-                .iter()
-                .filter(|(_, row)| row.listing != table.listing)
-                .map(|(place, _)| place.clone())
-                .collect();
+            table.watched_to = version;
+            let gone: Vec<_> =
+                table.rows.iter().filter(|(_, row)| table.has_lost(row)).map(|(place, _)| place.clone()).collect();
             for place in gone {
                 state.remove(source, &place);
             }
@@ -282,9 +301,7 @@ impl Index {
         let ((place, version), reading) = (place(object), source.read(object, &self.settings));
         self.edit(|state| {
             let table = state.tables.entry(source).or_default();
-            // The watch has told us of this write already, and perhaps of the object's deletion.
-            let is_old = matches!(origin, Origin::Read | Origin::Write) && version <= table.watched_to
-                || table.rows.get(&place).is_some_and(|row| row.listing == table.listing && version < row.version);
+            let is_old = table.is_past(&place, version, origin);
             if origin == Origin::Watch {
                 table.watched_to = version;
             }
@@ -353,7 +370,7 @@ impl State {
             self.remove(source, place);
         }
         let (table, name) = (self.tables.entry(source).or_default(), place.1.clone());
-        table.rows.insert(place.clone(), Row { lease, version, listing: table.listing });
+        table.rows.insert(place.clone(), Row { lease, version, listing: table.listing, origin });
         match reading {
             Reading::Cluster(fact, supply) => self.set_shared(source, place, fact, supply),
             Reading::Lease(lease, mut entry) => {
@@ -457,9 +474,16 @@ impl State {
             Some(fact) => self.facts.insert(key, fact),
             None => self.facts.remove(&key),
         };
+        // The room for a job that is still to start follows the commit levels.
+        if !is_same && source == Source::Tunings {
+            self.unsummed.extend(self.leases.keys().cloned());
+        }
         // Until someone has read the environment again, every lease is already due for another look.
         if !is_same && self.environment.take().is_some() {
             self.changed.extend(self.leases.keys().cloned());
         }
     }
 }
+
+#[cfg(test)]
+mod tests;

@@ -5,13 +5,19 @@ use std::{pin::pin, sync::Arc, time::Duration};
 use futures::StreamExt;
 use jiff::Timestamp;
 use kube::{
-    api::{Api, DynamicObject},
-    runtime::watcher::{self, Event},
+    api::{Api, DynamicObject, ListParams, WatchEvent, WatchParams},
+    runtime::watcher,
 };
 use serde_json::Value;
-use tokio::sync::Notify;
+use tokio::{sync::Notify, time::timeout};
 
-use super::{Cluster, client::Error, index::Origin, last_error::LastError, source::Source};
+use super::{
+    Cluster,
+    client::Error,
+    index::{Index, Origin},
+    last_error::LastError,
+    source::{Scope, Source},
+};
 use crate::plan::later;
 
 const FIRST_RETRY: Duration = Duration::from_millis(200);
@@ -23,6 +29,8 @@ const OPTIONAL_RETRY: Duration = Duration::from_mins(1);
 /// After an outage Kubernetes's own controllers need time to reconnect, and no pod moves until they have.
 /// client-go backs off for up to a minute before it watches again, and once more before it lists.
 const RECOVERY: Duration = Duration::from_secs(130);
+/// The API server ends a watch after the 290 s that kube asks for, so one that is silent for longer is dead.
+const SILENCE: Duration = Duration::from_secs(295);
 /// A page is held as a tree while it is read, so this bounds the memory of a listing.
 const PAGE: u32 = 200;
 
@@ -62,7 +70,7 @@ async fn keep_watching(cluster: Cluster, source: Source, missing: Arc<Notify>) {
         }
         if error.code() == Some(404) && source.is_optional() {
             cluster.index.begin_listing(source);
-            cluster.index.end_listing(source);
+            cluster.index.end_listing(source, 0);
             set_sight(&cluster, source, true, false);
             tokio::time::sleep(OPTIONAL_RETRY).await;
             continue;
@@ -101,28 +109,90 @@ fn set_sight(cluster: &Cluster, source: Source, sees: bool, was_cut_off: bool) {
 
 /// Lists and then watches, until the first error. Starting again from a list gives a clear moment at which
 /// the index is whole, which resuming does not.
+///
+/// kube's `watcher` hides the list's resource version, and the index needs that to tell a late reply from news.
 async fn follow(cluster: &Cluster, source: Source, mut on_listed: impl FnMut()) -> Error {
-    let (index, scope, resource) = (&cluster.index, source.scope(&cluster.index.settings), source.resource().dynamic());
+    let scope = source.scope(&cluster.index.settings);
+    let resource = source.resource().dynamic();
     let api: Api<DynamicObject> = match &scope.namespace {
         Some(namespace) => Api::namespaced_with(cluster.client.kube.clone(), namespace, &resource),
         None => Api::all_with(cluster.client.kube.clone(), &resource),
     };
-    let config = watcher::Config { label_selector: scope.labels, field_selector: scope.fields, ..Default::default() };
-    let mut events = pin!(watcher::watcher(api, config.page_size(PAGE)));
-    while let Some(event) = events.next().await {
-        match event {
-            Ok(Event::Init) => index.begin_listing(source),
-            Ok(Event::InitApply(object)) => index.put(source, &to_json(object), Origin::List),
-            Ok(Event::InitDone) => {
-                index.end_listing(source);
-                on_listed();
-            }
-            Ok(Event::Apply(object)) => index.put(source, &to_json(object), Origin::Watch),
-            Ok(Event::Delete(object)) => index.delete(source, &to_json(object)),
-            Err(error) => return explain(error),
+    let feed = Feed { index: &cluster.index, source, scope, api };
+    let mut version = match feed.list().await {
+        Ok(version) => version,
+        Err(error) => return error,
+    };
+    on_listed();
+    loop {
+        if let Err(error) = feed.watch(&mut version).await {
+            return error;
         }
     }
-    Error::Unreachable("the watch ended".into())
+}
+
+/// The requests that bring one source's objects into the index.
+struct Feed<'a> {
+    index: &'a Index,
+    source: Source,
+    scope: Scope,
+    api: Api<DynamicObject>,
+}
+
+impl Feed<'_> {
+    /// Replaces the source's objects in the index, and gives the resource version to watch from.
+    async fn list(&self) -> Result<String, Error> {
+        let mut params = ListParams {
+            label_selector: self.scope.labels.clone(),
+            field_selector: self.scope.fields.clone(),
+            limit: Some(PAGE),
+            ..ListParams::default()
+        };
+        self.index.begin_listing(self.source);
+        loop {
+            let page = self.api.list(&params).await?;
+            for object in page.items {
+                self.index.put(self.source, &to_json(object), Origin::List);
+            }
+            params.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
+            if params.continue_token.is_none() {
+                let version = required(page.metadata.resource_version)?;
+                self.index.end_listing(self.source, version.parse().unwrap_or(0));
+                return Ok(version);
+            }
+        }
+    }
+
+    /// Follows one watch request until it ends or falls silent, and moves `version` along.
+    async fn watch(&self, version: &mut String) -> Result<(), Error> {
+        let params = WatchParams {
+            label_selector: self.scope.labels.clone(),
+            field_selector: self.scope.fields.clone(),
+            ..WatchParams::default()
+        };
+        let Ok(events) = timeout(SILENCE, self.api.watch(&params, version)).await else { return Ok(()) };
+        let mut events = pin!(events?);
+        while let Ok(Some(event)) = timeout(SILENCE, events.next()).await {
+            match event? {
+                WatchEvent::Added(object) | WatchEvent::Modified(object) => {
+                    *version = required(object.metadata.resource_version.clone())?;
+                    self.index.put(self.source, &to_json(object), Origin::Watch);
+                }
+                WatchEvent::Deleted(object) => {
+                    *version = required(object.metadata.resource_version.clone())?;
+                    self.index.delete(self.source, &to_json(object));
+                }
+                WatchEvent::Bookmark(bookmark) => *version = bookmark.metadata.resource_version,
+                WatchEvent::Error(status) => return Err(kube::Error::Api(status).into()),
+            }
+        }
+        Ok(())
+    }
+}
+
+fn required(version: Option<String>) -> Result<String, Error> {
+    let version = version.filter(|version| !version.is_empty());
+    version.ok_or_else(|| Error::Unreachable("its reply has no resource version".into()))
 }
 
 pub(super) fn explain(error: watcher::Error) -> Error {
@@ -140,3 +210,6 @@ pub(super) fn to_json(DynamicObject { mut metadata, mut data, .. }: DynamicObjec
     crate::json::put(&mut data, &["metadata"], serde_json::to_value(metadata).unwrap_or_default());
     data
 }
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,251 @@
+//! The index's version logic, against a model of an API server whose messages arrive in any order.
+
+use std::{
+    collections::{BTreeMap, VecDeque},
+    sync::{Arc, Mutex},
+};
+
+use proptest::{collection::vec, prelude::*, test_runner::RngSeed};
+use serde_json::{Value, json};
+
+use super::{Index, Origin};
+use crate::{builder::object::Kind, cluster::source::Source, lease::LeaseId, settings::Settings};
+
+const SERVICES: Source = Source::Objects(Kind::Service);
+const NAMES: [&str; 2] = ["web", "db"];
+
+/// A Service whose uid is its version, so that a reader of the index can tell which version it has.
+fn service(name: &str, version: u64) -> Value {
+    let version = version.to_string();
+    let namespace = LeaseId::example().namespace();
+    json!({"metadata": {"namespace": namespace, "name": name, "uid": version, "resourceVersion": version}})
+}
+
+fn version_in(index: &Index, name: &str) -> Option<u64> {
+    let lease = index.lease(&LeaseId::example().namespace());
+    lease.objects.get(&(Kind::Service, name.into())).map(|live| live.uid.parse().unwrap())
+}
+
+fn empty_index() -> Index {
+    Index::new(Settings::default(), |_| {})
+}
+
+fn list(index: &Index, services: &[Value], version: u64) {
+    index.begin_listing(SERVICES);
+    for service in services {
+        index.put(SERVICES, service, Origin::List);
+    }
+    index.end_listing(SERVICES, version);
+}
+
+#[derive(Debug, Clone, Copy)]
+enum Event {
+    /// We create or update an object. The reply is now on its way.
+    WeWrite(&'static str),
+    AnotherWrites(&'static str),
+    Deleted(&'static str),
+    /// One of the replies that are on their way arrives.
+    Reply(usize),
+    /// The watch breaks, and a new list is asked for.
+    Relist,
+    /// The list or the watch takes its next step.
+    Feed,
+}
+
+fn event() -> impl Strategy<Value = Event> {
+    let name = || proptest::sample::select(&NAMES[..]);
+    prop_oneof![
+        3 => name().prop_map(Event::WeWrite),
+        1 => name().prop_map(Event::AnotherWrites),
+        2 => name().prop_map(Event::Deleted),
+        3 => (0..4_usize).prop_map(Event::Reply),
+        1 => Just(Event::Relist),
+        6 => Just(Event::Feed),
+    ]
+}
+
+/// One write to the API server. Its version is its position in the history, counted from 1.
+struct Change {
+    name: &'static str,
+    is_deletion: bool,
+}
+
+enum Feed {
+    ListAsked,
+    Listing { version: u64, unsent: VecDeque<(&'static str, u64)> },
+    Watching,
+}
+
+struct Model {
+    index: Index,
+    history: Vec<Change>,
+    replies: Vec<(&'static str, u64)>,
+    feed: Feed,
+    /// The version up to which lists and the watch have told the index everything.
+    fed_to: u64,
+    /// By name, the latest version that a reply or a list's item has shown to the index.
+    shown: BTreeMap<&'static str, u64>,
+}
+
+impl Model {
+    fn new() -> Self {
+        let index = empty_index();
+        Self {
+            index,
+            history: Vec::new(),
+            replies: Vec::new(),
+            feed: Feed::Watching,
+            fed_to: 0,
+            shown: BTreeMap::new(),
+        }
+    }
+
+    fn latest(&self) -> u64 {
+        self.history.len() as u64
+    }
+
+    /// The version that the object had when the server was at `time`. `None` if it did not exist.
+    fn version_at(&self, name: &str, time: u64) -> Option<u64> {
+        let (version, change) = (1..=time).zip(&self.history).filter(|(_, change)| change.name == name).last()?;
+        (!change.is_deletion).then_some(version)
+    }
+
+    fn note_shown(&mut self, name: &'static str, version: u64) {
+        let shown = self.shown.entry(name).or_default();
+        *shown = version.max(*shown);
+    }
+
+    fn apply(&mut self, event: Event) {
+        match event {
+            Event::WeWrite(name) => {
+                self.history.push(Change { name, is_deletion: false });
+                self.replies.push((name, self.latest()));
+            }
+            Event::AnotherWrites(name) => self.history.push(Change { name, is_deletion: false }),
+            Event::Deleted(name) if self.version_at(name, self.latest()).is_some() => {
+                self.history.push(Change { name, is_deletion: true });
+            }
+            Event::Reply(which) if !self.replies.is_empty() => {
+                let (name, version) = self.replies.remove(which % self.replies.len());
+                self.index.put(SERVICES, &service(name, version), Origin::Write);
+                self.note_shown(name, version);
+            }
+            Event::Deleted(_) | Event::Reply(_) => {}
+            Event::Relist => {
+                self.index.begin_listing(SERVICES);
+                self.feed = Feed::ListAsked;
+            }
+            Event::Feed => self.feed(),
+        }
+    }
+
+    fn feed(&mut self) {
+        match &mut self.feed {
+            Feed::ListAsked => {
+                let version = self.latest();
+                let items = NAMES.into_iter().filter_map(|name| Some((name, self.version_at(name, version)?)));
+                self.feed = Feed::Listing { version, unsent: items.collect() };
+            }
+            Feed::Listing { version, unsent } => {
+                if let Some((name, version)) = unsent.pop_front() {
+                    self.index.put(SERVICES, &service(name, version), Origin::List);
+                    self.note_shown(name, version);
+                } else {
+                    self.index.end_listing(SERVICES, *version);
+                    self.fed_to = *version;
+                    self.feed = Feed::Watching;
+                }
+            }
+            Feed::Watching => {
+                let Some(change) = self.history.get(usize::try_from(self.fed_to).unwrap()) else { return };
+                self.fed_to += 1;
+                if change.is_deletion {
+                    self.index.delete(SERVICES, &service(change.name, self.fed_to));
+                } else {
+                    self.index.put(SERVICES, &service(change.name, self.fed_to), Origin::Watch);
+                }
+            }
+        }
+    }
+
+    /// The index has each object as it was at the latest moment that any message has told of.
+    fn check(&self) -> Result<(), TestCaseError> {
+        for name in NAMES {
+            let known_to = self.fed_to.max(self.shown.get(name).copied().unwrap_or(0));
+            prop_assert_eq!(version_in(&self.index, name), self.version_at(name, known_to), "{}", name);
+        }
+        Ok(())
+    }
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig {
+        cases: 1000, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default()
+    })]
+
+    #[test]
+    fn the_index_has_the_latest_that_it_was_told_in_whatever_order(events in vec(event(), 0..40)) {
+        let mut model = Model::new();
+        for event in events {
+            model.apply(event);
+            model.check()?;
+        }
+    }
+}
+
+#[test]
+fn a_late_reply_does_not_bring_back_an_object_that_was_deleted_before_a_list() {
+    let index = empty_index();
+    list(&index, &[], 2);
+    index.put(SERVICES, &service("web", 1), Origin::Write);
+    assert_eq!(version_in(&index, "web"), None);
+}
+
+#[test]
+fn of_the_replies_during_a_list_only_those_newer_than_the_list_outlast_it() {
+    let index = empty_index();
+    index.begin_listing(SERVICES);
+    index.put(SERVICES, &service("web", 1), Origin::Write);
+    index.put(SERVICES, &service("db", 3), Origin::Write);
+    index.end_listing(SERVICES, 2);
+    assert_eq!(version_in(&index, "web"), None);
+    assert_eq!(version_in(&index, "db"), Some(3));
+}
+
+#[test]
+fn a_list_from_a_restored_etcd_replaces_rows_with_higher_versions() {
+    let index = empty_index();
+    list(&index, &[service("web", 90), service("db", 91)], 100);
+    list(&index, &[service("web", 5)], 10);
+    assert_eq!(version_in(&index, "web"), Some(5));
+    assert_eq!(version_in(&index, "db"), None);
+
+    index.put(SERVICES, &service("db", 11), Origin::Write);
+    assert_eq!(version_in(&index, "db"), Some(11));
+}
+
+#[test]
+fn a_write_is_settled_by_its_reply_even_if_the_watch_was_first() {
+    let index = empty_index();
+    let is_settled = || index.lease(&LeaseId::example().namespace()).objects[&(Kind::Service, "web".into())].settled;
+    index.put(SERVICES, &service("web", 1), Origin::Watch);
+    assert!(!is_settled());
+    index.put(SERVICES, &service("web", 1), Origin::Write);
+    assert!(is_settled());
+}
+
+#[test]
+fn a_lease_is_reported_when_it_changes_and_not_when_it_is_listed_again() {
+    let reported = Arc::new(Mutex::new(Vec::new()));
+    let index = Index::new(Settings::default(), {
+        let reported = reported.clone();
+        move |lease| reported.lock().unwrap().push(lease.to_owned())
+    });
+    list(&index, &[service("web", 1)], 1);
+    list(&index, &[service("web", 1)], 1);
+    assert_eq!(*reported.lock().unwrap(), [LeaseId::example().namespace()]);
+
+    index.delete(SERVICES, &service("web", 2));
+    assert_eq!(reported.lock().unwrap().len(), 2);
+    assert!(index.leases().is_empty());
+}

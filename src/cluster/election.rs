@@ -35,8 +35,10 @@ pub(crate) struct Election {
     leases: Path,
     identity: String,
     duration: Duration,
-    /// The Lease, and when we first saw that version of it.
-    seen: Option<(Value, Instant)>,
+    /// The Lease, as we last saw it.
+    seen: Option<Value>,
+    /// The time, on our own clock, until which another replica may still be leading.
+    rival_until: Option<Instant>,
 }
 
 impl Election {
@@ -50,25 +52,45 @@ impl Election {
             identity,
             duration,
             seen: None,
+            rival_until: None,
         }
     }
 
     fn holder(&self) -> &str {
-        self.seen.as_ref().and_then(|(lease, _)| text_at(lease, &["spec", "holderIdentity"])).unwrap_or_default()
+        self.seen.as_ref().and_then(|lease| text_at(lease, &["spec", "holderIdentity"])).unwrap_or_default()
+    }
+
+    fn is_held_by_rival(&self) -> bool {
+        !self.holder().is_empty() && self.holder() != self.identity
     }
 
     /// Whoever else held the Lease when we last looked.
     pub fn rival(&self) -> Option<Contact> {
-        let (lease, _) = self.seen.as_ref().filter(|_| !["", &self.identity].contains(&self.holder()))?;
+        if !self.is_held_by_rival() {
+            return None;
+        }
+        let lease = self.seen.as_ref()?;
         let annotation = |key| text_at(lease, &["metadata", "annotations", key]).map(String::from);
         Some(Contact { address: annotation(ADDRESS)?, certificate: annotation(CERTIFICATE)? })
     }
 
     fn note(&mut self, lease: Option<Value>) {
         let version = |lease: &Value| metadata(lease, "resourceVersion");
-        if lease.as_ref().map(version) != self.seen.as_ref().map(|(lease, _)| version(lease)) {
-            self.seen = lease.map(|lease| (lease, Instant::now()));
+        if lease.as_ref().map(version) == self.seen.as_ref().map(version) {
+            return;
         }
+        // Deleting the Lease does not stop its holder, who may have renewed it a moment before.
+        if lease.is_some() {
+            self.seen.clone_from(&lease);
+        }
+        self.rival_until = None;
+        if let Some(held) = &self.seen
+            && self.is_held_by_rival()
+        {
+            let seconds = number_at(held, &["spec", "leaseDurationSeconds"]);
+            self.rival_until = Some(Instant::now() + Duration::from_secs(seconds.into()));
+        }
+        self.seen = lease;
     }
 
     /// Takes or renews the Lease if it is ours to have. True if we hold it now.
@@ -81,10 +103,7 @@ impl Election {
         }
         let current = self.client.get(&self.leases.join(NAME)).await?;
         self.note(current);
-        let has_lapsed = self.seen.as_ref().is_none_or(|(lease, since)| {
-            since.elapsed() >= Duration::from_secs(number_at(lease, &["spec", "leaseDurationSeconds"]).into())
-        });
-        if !has_lapsed && !["", &self.identity].contains(&self.holder()) {
+        if self.rival_until.is_some_and(|until| Instant::now() < until) {
             return Ok(false);
         }
         match self.write(self.identity.clone()).await {
@@ -112,7 +131,7 @@ impl Election {
         let seconds = self.duration.as_millis().div_ceil(1000);
         let spec = json!({"holderIdentity": holder, "leaseDurationSeconds": seconds, "renewTime": MicroTime(Timestamp::now())});
         let annotations = json!({ADDRESS: self.contact.address, CERTIFICATE: self.contact.certificate});
-        let written = if let Some((lease, _)) = &self.seen {
+        let written = if let Some(lease) = &self.seen {
             self.client
                 .swap(
                     &self.leases.join(NAME),

@@ -32,29 +32,52 @@ const LINGER: Duration = Duration::from_secs(10);
 pub(super) struct Promise {
     index: Arc<Index>,
     key: String,
+    /// The write that it is for may still land, so the room stays taken for [`LINGER`] after the drop.
+    is_in_doubt: bool,
 }
 
 impl Promise {
+    fn new(daemon: &Daemon, key: String) -> Self {
+        Self { index: daemon.cluster.index.clone(), key, is_in_doubt: false }
+    }
+
     pub fn for_lease(daemon: &Daemon, ledger: &mut Ledger, namespace: &str, holding: Holding) -> Self {
         let key = new_request_id();
         ledger.promise(&key, namespace, holding);
-        Self { index: daemon.cluster.index.clone(), key }
+        Self::new(daemon, key)
+    }
+
+    /// Keeps the room while `write` runs, and beyond that if it is cancelled or its outcome is unknown.
+    pub async fn keep_during<T>(mut self, write: impl Future<Output = Result<T, Error>>) -> Result<T, Error> {
+        self.is_in_doubt = true;
+        let written = write.await;
+        match &written {
+            Ok(_) => self.is_in_doubt = false,
+            Err(error) => self.outlast(error),
+        }
+        written
     }
 
     /// After a write that failed with `error`.
-    pub fn outlast(self, error: &Error) {
-        if error.code().is_none_or(|code| code >= 500) {
-            tokio::spawn(async move {
-                tokio::time::sleep(LINGER).await;
-                drop(self);
-            });
-        }
+    pub fn outlast(mut self, error: &Error) {
+        self.is_in_doubt = error.code().is_none_or(|code| code >= 500);
     }
 }
 
 impl Drop for Promise {
     fn drop(&mut self) {
-        self.index.withdraw_promise(std::mem::take(&mut self.key));
+        let key = std::mem::take(&mut self.key);
+        if self.is_in_doubt
+            && let Ok(runtime) = tokio::runtime::Handle::try_current()
+        {
+            let index = self.index.clone();
+            runtime.spawn(async move {
+                tokio::time::sleep(LINGER).await;
+                index.withdraw_promise(key);
+            });
+        } else {
+            self.index.withdraw_promise(key);
+        }
     }
 }
 
@@ -97,10 +120,8 @@ impl Daemon {
         let name = reservation::name(&order);
         let (spec, promise) =
             self.compute(move |daemon, settings| daemon.admit_order(&order, &group_spec, lifetime, settings)).await?;
-        if let Err(error) = self.cluster.store_reservation(&name, &spec).await {
-            promise.outlast(&error);
-            return Err(self.write_failure(&error));
-        }
+        let stored = promise.keep_during(self.cluster.store_reservation(&name, &spec)).await;
+        stored.map_err(|error| self.write_failure(&error))?;
         Ok(spec)
     }
 
@@ -115,7 +136,7 @@ impl Daemon {
         let spec = application.admit(&ledger, Timestamp::now(), lifetime)?;
         let (object, key): (Value, _) = (json!({"spec": spec}), new_request_id());
         ledger.supply(&key, Reserved::read(&object, settings).map(|kept| Supply::Reservation(kept.into())));
-        Ok((spec, Promise { index: self.cluster.index.clone(), key }))
+        Ok((spec, Promise::new(self, key)))
     }
 
     /// Deletes the stored reservations that `is_unwanted` picks, and gives their number.
@@ -138,3 +159,6 @@ impl Daemon {
         Ok(unwanted.len())
     }
 }
+
+#[cfg(test)]
+mod tests;

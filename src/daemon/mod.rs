@@ -10,6 +10,8 @@ mod admission;
 pub(crate) mod chain_view;
 mod dispatch;
 pub(crate) mod health;
+#[cfg(test)]
+mod in_memory;
 pub(crate) mod intake;
 mod leadership;
 pub(crate) mod limits;

@@ -150,8 +150,13 @@ impl Daemon {
         match decision.await? {
             None => Ok(()),
             Some((_, Err(halted))) => self.replace_tuning(&tuning, &tuning.spec.with(halted)).await.map(drop),
-            Some((record, Ok((change, _promise)))) => {
-                self.cluster.store(&change, Some(&record)).await.map(drop).map_err(unavailable)
+            Some((record, Ok((change, promise)))) => {
+                let write = self.cluster.store(&change, Some(&record));
+                let written = match promise {
+                    Some(promise) => promise.keep_during(write).await,
+                    None => write.await,
+                };
+                written.map(drop).map_err(unavailable)
             }
         }
     }

@@ -1,0 +1,77 @@
+//! A replica of the daemon on an API server in memory, for tests on a paused clock.
+
+use std::{sync::Arc, time::Duration};
+
+use serde_json::{Value, json};
+use tokio::time::sleep;
+use tokio_util::sync::CancellationToken;
+
+use super::{Daemon, leadership::Leader};
+use crate::{
+    cluster::{
+        self,
+        election::Contact,
+        in_memory::{ApiServer, Network},
+    },
+    lease::LeaseId,
+    plan::intake::{Command, Request},
+    sdl::sample::sdl,
+    settings::Settings,
+};
+
+/// A daemon of which only the watches run. Each test starts the part that it is about.
+pub(super) struct Replica {
+    pub daemon: Arc<Daemon>,
+    pub network: Network,
+}
+
+impl Replica {
+    /// Returns once its index is filled.
+    pub async fn start(api: &ApiServer, settings: &[(&str, &str)]) -> Self {
+        let domain = ("deployment-ingress-domain", "ingress.test");
+        let settings = Settings::from_pairs(settings.iter().copied().chain([domain])).unwrap();
+        let (client, network) = api.connect(&settings);
+        let daemon = Daemon::new(client, settings, CancellationToken::new());
+        tokio::spawn(cluster::watch::run(daemon.cluster.clone(), daemon.missing.clone()));
+        daemon.listed().await.unwrap();
+        Self { daemon, network }
+    }
+
+    /// Makes it accept writes, with no election. Cancelling the token ends its term.
+    pub fn appoint(&self) -> CancellationToken {
+        let term = CancellationToken::new();
+        self.daemon.leader.send_replace(Leader::Us(term.clone()));
+        term
+    }
+}
+
+/// Lets every task run until it waits. The clock is paused, so this takes no real time.
+pub(super) async fn settle() {
+    sleep(Duration::from_millis(1)).await;
+}
+
+pub(super) fn contact(name: &str) -> Contact {
+    Contact { address: name.into(), certificate: format!("the certificate of {name}") }
+}
+
+pub(super) fn lease(dseq: u64) -> LeaseId {
+    let example = LeaseId::example();
+    format!("{}/{dseq}/1/1/{}", example.owner(), example.provider()).parse().unwrap()
+}
+
+/// A new request to deploy one service, `web`, that leases this many CPUs.
+pub(super) fn deploy(dseq: u64, cpus: u32) -> Request {
+    let document = sdl(&json!({"web": {"cpu": cpus}}));
+    let command = Command::Deploy { document, group: None, on_chain: false };
+    Request { id: super::intake::new_request_id(), lease: lease(dseq), command }
+}
+
+pub(super) fn node(cpus: u32) -> Value {
+    json!({
+        "metadata": {"name": "node", "labels": {"akash.network": "true"}},
+        "status": {
+            "allocatable": {"cpu": cpus.to_string(), "memory": "64Gi", "ephemeral-storage": "64Gi", "pods": "110"},
+            "conditions": [{"type": "Ready", "status": "True"}],
+        },
+    })
+}

@@ -29,6 +29,18 @@ struct Dispatcher {
 
 /// Returns at shutdown. Dropping it, as losing the lead does, stops every worker.
 pub(super) async fn run(daemon: &Arc<Daemon>) {
+    let reconcile = |lease: String, memory| {
+        let daemon = daemon.clone();
+        async move { daemon.reconcile(&lease, memory).await }
+    };
+    run_with(daemon, reconcile).await;
+}
+
+/// [`run`], with `reconcile` as the work of each worker.
+async fn run_with<Work>(daemon: &Daemon, reconcile: impl Fn(String, Memory) -> Work)
+where
+    Work: Future<Output = Memory> + Send + 'static,
+{
     let index = &daemon.cluster.index;
     let (term_began, most_workers) = (Timestamp::now(), daemon.environment().settings.daemon.api_concurrency);
     daemon.queue.set_open(true);
@@ -50,7 +62,7 @@ pub(super) async fn run(daemon: &Arc<Daemon>) {
             }
             (lease, added) = daemon.queue.next(), if can_start => {
                 daemon.metrics.queue_latency.observe(added.elapsed().as_secs_f64());
-                state.start(daemon, lease, term_began);
+                state.start(&reconcile, lease, term_began);
             }
         }
     }
@@ -58,7 +70,10 @@ pub(super) async fn run(daemon: &Arc<Daemon>) {
 }
 
 impl Dispatcher {
-    fn start(&mut self, daemon: &Arc<Daemon>, lease: String, term_began: Timestamp) {
+    fn start<Work>(&mut self, reconcile: impl Fn(String, Memory) -> Work, lease: String, term_began: Timestamp)
+    where
+        Work: Future<Output = Memory> + Send + 'static,
+    {
         if let Some(changed) = self.running.get_mut(&lease) {
             *changed = true;
             return;
@@ -68,8 +83,7 @@ impl Dispatcher {
             self.timers.remove(&(wake, lease.clone()));
         }
         memory.sighted = memory.sighted.max(term_began);
-        let (daemon, namespace) = (daemon.clone(), lease.clone());
-        let worker = self.workers.spawn(async move { daemon.reconcile(&namespace, memory).await });
+        let worker = self.workers.spawn(reconcile(lease.clone(), memory));
         self.leases.insert(worker.id(), lease.clone());
         self.running.insert(lease, false);
     }
@@ -90,3 +104,6 @@ impl Dispatcher {
         }
     }
 }
+
+#[cfg(test)]
+mod tests;

@@ -102,3 +102,6 @@ async fn lead(daemon: &Arc<Daemon>, term: CancellationToken) {
     daemon.leader.send_replace(Leader::Us(term));
     tokio::select! { () = dispatch::run(daemon) => {}, () = steward::run(daemon) => {} }
 }
+
+#[cfg(test)]
+mod tests;

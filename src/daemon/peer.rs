@@ -163,3 +163,6 @@ impl Daemon {
         cached.as_ref().is_some_and(|(token, _)| matches(token))
     }
 }
+
+#[cfg(test)]
+mod tests;

@@ -58,3 +58,6 @@ impl Queue {
         }
     }
 }
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,190 @@
+//! When the dispatcher starts and stops workers. The test stands in for each reconcile.
+
+use std::{sync::Arc, time::Duration};
+
+use jiff::Timestamp;
+use serde_json::json;
+use tokio::{
+    sync::{mpsc, oneshot},
+    task::JoinHandle,
+    time::sleep,
+};
+
+use super::{AFTER_PANIC, DRAIN, run_with};
+use crate::{
+    cluster::{in_memory::ApiServer, source::Source},
+    daemon::{
+        Daemon,
+        in_memory::{Replica, lease, settle},
+        reconcile::Memory,
+    },
+    plan::later,
+};
+
+const HOUR: Duration = Duration::from_hours(1);
+
+/// A reconcile under way. Dropping it makes the worker panic.
+struct Reconcile {
+    namespace: String,
+    memory: Memory,
+    outcome: oneshot::Sender<Memory>,
+}
+
+impl Reconcile {
+    fn finish(self, memory: Memory) {
+        assert!(self.outcome.send(memory).is_ok(), "the worker was stopped");
+    }
+}
+
+struct Dispatch {
+    api: ApiServer,
+    daemon: Arc<Daemon>,
+    started: mpsc::UnboundedReceiver<Reconcile>,
+    task: JoinHandle<()>,
+}
+
+impl Dispatch {
+    /// With two workers, and leases numbered from 1 that exist before it starts.
+    async fn start(leases: u64) -> Self {
+        let api = ApiServer::default();
+        for dseq in 1..=leases {
+            api.put("namespaces", json!({"metadata": {"name": lease(dseq).namespace()}}));
+        }
+        let daemon = Replica::start(&api, &[("kube-api-concurrency", "2")]).await.daemon;
+        let (sender, started) = mpsc::unbounded_channel();
+        let reconcile = move |namespace, memory| {
+            let (outcome, finished) = oneshot::channel();
+            assert!(sender.send(Reconcile { namespace, memory, outcome }).is_ok());
+            async { finished.await.expect("this reconcile is meant to panic") }
+        };
+        let task = tokio::spawn({
+            let daemon = daemon.clone();
+            async move { run_with(&daemon, reconcile).await }
+        });
+        Self { api, daemon, started, task }
+    }
+
+    /// The reconciles that have started since the last call, of which there must be `COUNT`.
+    async fn expect<const COUNT: usize>(&mut self) -> [Reconcile; COUNT] {
+        settle().await;
+        let started: Vec<_> = std::iter::from_fn(|| self.started.try_recv().ok()).collect();
+        started.try_into().unwrap_or_else(|started: Vec<_>| panic!("{} started, not {COUNT}", started.len()))
+    }
+
+    async fn change(&self, dseq: u64, label: &str) {
+        self.api.put("namespaces", json!({"metadata": {"name": lease(dseq).namespace(), "labels": {"label": label}}}));
+        settle().await;
+    }
+}
+
+fn wake_in(delay: Duration) -> Memory {
+    Memory { wake: Some(later(Timestamp::now(), delay)), ..Memory::default() }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_new_leader_reconciles_each_lease_once_with_no_more_workers_than_allowed() {
+    let mut dispatch = Dispatch::start(3).await;
+    let [first, second] = dispatch.expect().await;
+    let mut namespaces = vec![first.namespace.clone(), second.namespace.clone()];
+    first.finish(Memory::default());
+    let [third] = dispatch.expect().await;
+    namespaces.push(third.namespace.clone());
+    second.finish(Memory::default());
+    third.finish(Memory::default());
+    sleep(HOUR).await;
+    dispatch.expect::<0>().await;
+    assert!((1..=3).all(|dseq| namespaces.contains(&lease(dseq).namespace())));
+}
+
+#[tokio::test(start_paused = true)]
+async fn changes_during_a_reconcile_cause_one_more_after_it_with_its_memory() {
+    let mut dispatch = Dispatch::start(1).await;
+    let [first] = dispatch.expect().await;
+    dispatch.change(1, "a").await;
+    dispatch.change(1, "b").await;
+    dispatch.expect::<0>().await;
+
+    first.finish(Memory { failures: 3, ..Memory::default() });
+    let [second] = dispatch.expect().await;
+    assert_eq!(second.memory.failures, 3);
+    second.finish(Memory::default());
+    dispatch.expect::<0>().await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn nothing_starts_while_a_watch_is_not_synced() {
+    let mut dispatch = Dispatch::start(0).await;
+    let sight = dispatch.daemon.cluster.index.sight.clone();
+    sight.send_modify(|sight| sight.blind.extend([Source::Nodes]));
+    dispatch.change(1, "a").await;
+    dispatch.expect::<0>().await;
+
+    sight.send_modify(|sight| sight.blind.clear());
+    dispatch.expect::<1>().await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_lease_is_woken_when_it_asked_to_be() {
+    let mut dispatch = Dispatch::start(1).await;
+    let [first] = dispatch.expect().await;
+    first.finish(wake_in(2 * HOUR));
+    sleep(HOUR).await;
+    dispatch.expect::<0>().await;
+    sleep(2 * HOUR).await;
+    dispatch.expect::<1>().await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_earlier_reconcile_cancels_the_wake_up() {
+    let mut dispatch = Dispatch::start(1).await;
+    let [first] = dispatch.expect().await;
+    first.finish(wake_in(HOUR));
+    dispatch.change(1, "a").await;
+    let [second] = dispatch.expect().await;
+    second.finish(Memory::default());
+    sleep(2 * HOUR).await;
+    dispatch.expect::<0>().await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_lease_that_is_gone_is_forgotten() {
+    let mut dispatch = Dispatch::start(1).await;
+    let [first] = dispatch.expect().await;
+    dispatch.api.delete("namespaces", &dispatch.api.all("namespaces")[0]);
+    settle().await;
+    first.finish(Memory { failures: 3, ..Memory::default() });
+    let [last] = dispatch.expect().await;
+    assert_eq!(last.memory.failures, 0);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_reconcile_that_panics_is_counted_and_tried_again_later() {
+    let mut dispatch = Dispatch::start(1).await;
+    drop(dispatch.expect::<1>().await);
+    dispatch.expect::<0>().await;
+    assert_eq!(dispatch.daemon.metrics.reconcile_errors.get(), 1);
+    sleep(AFTER_PANIC).await;
+    dispatch.expect::<1>().await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_shutdown_gives_workers_a_while_to_finish_and_then_stops_them() {
+    let mut dispatch = Dispatch::start(3).await;
+    let [quick, stuck] = dispatch.expect().await;
+    dispatch.daemon.shutdown.cancel();
+    sleep(DRAIN / 2).await;
+    quick.finish(Memory::default());
+    sleep(DRAIN).await;
+    dispatch.expect::<0>().await;
+    assert!(dispatch.task.is_finished());
+    assert!(stuck.outcome.is_closed());
+}
+
+#[tokio::test(start_paused = true)]
+async fn losing_the_lead_stops_the_workers_at_once() {
+    let mut dispatch = Dispatch::start(1).await;
+    let [running] = dispatch.expect().await;
+    dispatch.task.abort();
+    settle().await;
+    assert!(running.outcome.is_closed());
+}

@@ -16,6 +16,7 @@ mod manifests;
 mod objects;
 mod policies;
 mod policy_evaluator;
+mod promises;
 mod properties;
 mod settings;
 mod support;

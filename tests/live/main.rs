@@ -34,6 +34,7 @@ mod scheduling;
 mod soak;
 mod support;
 mod tuning;
+mod upgrade;
 
 // These two stand alone, and the corpus has vectors that no request could bring to them.
 #[path = "../../src/gateway/certificate.rs"]
@@ -77,6 +78,7 @@ fn main() -> ExitCode {
         chart::TESTS,
         rollouts::TESTS,
         adoption::TESTS,
+        upgrade::TESTS,
         fleet::TESTS,
         credentials::TESTS,
         outage::TESTS,

@@ -45,8 +45,7 @@ pub fn kubeconfig_as(user: &str) -> Value {
     kubeconfig
 }
 
-fn spawn(directory: &Path, name: &str, flags: &str) -> Child {
-    let mut command = leasehold();
+fn spawn(mut command: Command, directory: &Path, name: &str, flags: &str) -> Child {
     command.arg("serve").env("KUBECONFIG", directory.join("kubeconfig")).env("XDG_RUNTIME_DIR", directory);
     command.args(["--k8s-manifest-ns", name]).args(DEFAULTS.split_whitespace()).args(flags.split_whitespace());
     command.stderr(File::options().create(true).append(true).open(directory.join("log")).unwrap()).spawn().unwrap()
@@ -60,10 +59,20 @@ impl Daemon {
         Self::start_on(&kubeconfig_as(&name), name, &format!("{admission} {flags}"))
     }
 
+    /// Starts another `leasehold` binary on the shared cluster. [`Self::revive`] starts today's in its place.
+    pub fn start_as(binary: Command, flags: &str) -> Self {
+        let name = format!("records-{}", unique());
+        Self::launch(binary, &kubeconfig_as(&name), name, flags)
+    }
+
     pub fn start_on(kubeconfig: &Value, name: String, flags: &str) -> Self {
+        Self::launch(leasehold(), kubeconfig, name, flags)
+    }
+
+    fn launch(binary: Command, kubeconfig: &Value, name: String, flags: &str) -> Self {
         let directory = tempfile::tempdir().unwrap();
         fs::write(directory.path().join("kubeconfig"), kubeconfig.to_string()).unwrap();
-        let process = Arc::new(Mutex::new(spawn(directory.path(), &name, flags)));
+        let process = Arc::new(Mutex::new(spawn(binary, directory.path(), &name, flags)));
         let daemon = Self { name, flags: flags.into(), process, directory };
         daemon.await_ready();
         daemon
@@ -160,7 +169,7 @@ impl Daemon {
 
     /// The same, for one that may be killed again before it answers.
     pub fn respawn(&self) {
-        *self.process.lock().unwrap() = spawn(self.directory.path(), &self.name, &self.flags);
+        *self.process.lock().unwrap() = spawn(leasehold(), self.directory.path(), &self.name, &self.flags);
     }
 
     pub fn command(&self, arguments: &str) -> Command {

@@ -51,16 +51,8 @@ impl Promise {
     pub async fn keep_during<T>(mut self, write: impl Future<Output = Result<T, Error>>) -> Result<T, Error> {
         self.is_in_doubt = true;
         let written = write.await;
-        match &written {
-            Ok(_) => self.is_in_doubt = false,
-            Err(error) => self.outlast(error),
-        }
+        self.is_in_doubt = written.as_ref().is_err_and(|error| error.code().is_none_or(|code| code >= 500));
         written
-    }
-
-    /// After a write that failed with `error`.
-    pub fn outlast(mut self, error: &Error) {
-        self.is_in_doubt = error.code().is_none_or(|code| code >= 500);
     }
 }
 

@@ -61,21 +61,21 @@ impl Daemon {
             (observed, change, promise) = self.decide(request.clone(), true).await?;
         }
         let old = observed.readable_record();
-        let generation = match old.filter(|old| old.spec == change.spec) {
-            Some(unchanged) => unchanged.generation,
-            None => match self.cluster.store(&change, old).await {
-                Ok(generation) => generation,
-                Err(error) => {
-                    // The write may have gone through, or another may have been first.
-                    let _ = self.cluster.refresh_record(&request.lease.namespace()).await;
-                    if let Some(promise) = promise {
-                        promise.outlast(&error);
-                    }
-                    return Err(self.write_failure(&error));
-                }
-            },
+        let generation = if let Some(unchanged) = old.filter(|old| old.spec == change.spec) {
+            unchanged.generation
+        } else {
+            let write = self.cluster.store(&change, old);
+            let written = match promise {
+                Some(promise) => promise.keep_during(write).await,
+                None => write.await,
+            };
+            if written.is_err() {
+                // The write may have gone through, or another may have been first.
+                let _ = self.cluster.refresh_record(&request.lease.namespace()).await;
+            }
+            written.map_err(|error| self.write_failure(&error))?
         };
-        drop((hostnames, promise));
+        drop(hostnames);
         // A request that is sent again gets the answer that it would have had.
         Ok(Accepted {
             revision: change.spec.revision_made_by(&request.id).unwrap_or(change.spec.revision),

@@ -57,7 +57,9 @@ impl Findings {
         self.played += 1;
         match outcome {
             Ok(world) => {
-                world.reached.into_iter().for_each(|situation| *self.reached.entry(situation).or_default() += 1)
+                for situation in world.reached {
+                    *self.reached.entry(situation).or_default() += 1;
+                }
             }
             Err(violation) => self.broken.entry(violation.invariant).or_default().push(seed),
         }

@@ -310,7 +310,10 @@ fn a_later_failure_shows_in_the_status_and_the_events() {
     scene.daemon.await_state(&scene.lease, "Failed");
     let status = scene.gateway.call(&scene.pass, &format!("GET {}", path(&scene.lease.id, "status")), "").json();
     assert_contains(status["errors"][0].as_str().unwrap(), "its image cannot be pulled");
-    assert!(json_lines(&drain(scene.open("kubeevents"))).iter().any(|event| event["reason"] == "RevisionFailed"));
+    // The Event follows the status that it tells of.
+    until("the tenant has the Event", || {
+        json_lines(&drain(scene.open("kubeevents"))).iter().any(|event| event["reason"] == "RevisionFailed")
+    });
 
     scene.chain.ledger().leases.insert(scene.lease.id.clone(), "insufficient_funds");
     assert_eq!(scene.daemon.await_state(&scene.lease, "Closed")["message"], "the chain shows it as insufficient_funds");

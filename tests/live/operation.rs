@@ -86,6 +86,7 @@ fn a_create_is_cheap_and_a_settled_lease_is_free() {
         "patch services",
         "patch tenancies",
         "patch tenancies",
+        "patch tenancies",
     ];
     assert_eq!(create, documented);
 

@@ -406,9 +406,12 @@ fn a_paused_canary_waits_through_a_suspension() {
     assert_eq!(site.rollout_status()["services"][0]["step"], 1);
     assert_eq!(site.daemon.status(&site.lease)["deployedRevision"], 1);
 
-    site.rollout("promote");
+    let promote = format!("rollout promote {} --request-id first", site.lease.id);
+    site.daemon.run(&promote, "").ok();
     site.watch().ok();
     site.lease.await_page("web", "v2");
+    // Under a new id this would be refused, as no update is under way.
+    site.daemon.run(&promote, "").ok();
 }
 
 fn a_tenant_steers_a_canary_on_a_raw_port() {

@@ -9,10 +9,10 @@ use crate::{
     support::{
         assert_contains,
         chain::Chain,
-        cluster::{SHARED, name_of, uid_of},
+        cluster::{SHARED, name_of, path_of, uid_of},
         daemon::{Daemon, Lease},
         gateway::{Gateway, Pass},
-        process::{Outcome, run},
+        process::{Outcome, leasehold, run},
         sdl::{SERVER, sdl},
         until,
     },
@@ -20,7 +20,7 @@ use crate::{
 };
 
 crate::tests! {
-    an_upgrade_restarts_no_pod_and_the_released_client_keeps_working: Pods, Full;
+    an_upgrade_restarts_no_pod_and_the_released_client_keeps_working: Pods, Full, Alone;
 }
 
 const CANARY: &str = "{readiness: {tcp: 8080, period: 1s}, drain: 1s, canary: [{weight: 50}, {pause: manual}]}";
@@ -30,6 +30,21 @@ fn released_binary() -> Command {
     let mut command = Command::new(binary);
     command.env_clear();
     command
+}
+
+/// Leasehold's own CRDs, as this binary installs them.
+fn crds(mut binary: Command) -> Vec<Value> {
+    let list: Value = serde_json::from_str(&run(binary.args(["crds", "-o", "json"]), "").ok()).unwrap();
+    list["items"].as_array().unwrap().iter().filter(|crd| crd["spec"]["group"] == "leasehold.dev").cloned().collect()
+}
+
+#[track_caller]
+fn assert_installed(crds: &[Value]) {
+    for crd in crds {
+        let installed = SHARED.get(&path_of(crd)).unwrap();
+        let schema = |crd: &Value| crd["metadata"]["annotations"]["leasehold.dev/schema"].as_str().unwrap().to_owned();
+        assert_eq!(schema(&installed), schema(crd), "{}", name_of(crd));
+    }
 }
 
 fn with_canary(page: &str) -> String {
@@ -55,6 +70,9 @@ struct Provider {
 
 impl Provider {
     fn start() -> Self {
+        for crd in crds(released_binary()) {
+            SHARED.apply(&crd).unwrap();
+        }
         let chain = Chain::start();
         let tenant = chain.tenant();
         let provider = Self {
@@ -220,11 +238,14 @@ fn an_upgrade_restarts_no_pod_and_the_released_client_keeps_working() {
     // A pod with its StatefulSet and claim; one with its Deployment and ReplicaSet; and two such.
     assert_eq!(running.each_ref().map(Vec::len), [3, 3, 6]);
 
+    assert_installed(&crds(released_binary()));
+
     assert!(daemon.stop("TERM"));
     daemon.revive();
     until("today's daemon has looked at every lease", || {
         daemon.leads() && daemon.metric("reconcile_duration_seconds_count") >= 3 && daemon.metric("queue_depth") == 0
     });
+    assert_installed(&crds(leasehold()));
     assert_eq!(provider.states(), states);
     assert_keeps(&command_keys, &provider.keys_of_commands(released_client));
     assert_keeps(&command_keys, &provider.keys_of_commands(|arguments, stdin| daemon.run(arguments, stdin)));

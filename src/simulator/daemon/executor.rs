@@ -132,7 +132,7 @@ impl Daemon {
             Action::Resize(pod, container, requests) => self.write(wire, &place_of(namespace, pod), |cluster| {
                 let patch = requests.patch(container);
                 cluster.edit_pod(&pod.uid, |pod| {
-                    pod.requests = patch["spec"]["containers"][0]["resources"]["requests"].clone()
+                    pod.requests = patch["spec"]["containers"][0]["resources"]["requests"].clone();
                 });
                 Ok(())
             })?,

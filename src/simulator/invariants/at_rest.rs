@@ -72,7 +72,7 @@ impl Checker {
                 if *namespace == self.main {
                     self.verdicts.check_failed_are_gone()?;
                 }
-                if lease.pods().all(|pod| pod.is_serving()) {
+                if lease.pods().all(pod::Pod::is_serving) {
                     self.restarts.note_steady(namespace, record.spec.revision);
                 }
             }

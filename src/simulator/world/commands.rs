@@ -117,10 +117,10 @@ impl World {
         lines.collect::<Vec<_>>().join("\n")
     }
 
-    pub(super) fn adopt(&mut self, edits: &[(&'static str, Edit)]) -> Verdict {
+    pub(super) fn adopt(&mut self, edits: &[(&'static str, Edit)]) {
         // A shrunk sequence may have this event anywhere, and the Go provider only ever comes first.
         if !self.sent.is_empty() {
-            return Ok(());
+            return;
         }
         self.edit(edits);
         let lease = Lease::Main.id();
@@ -134,6 +134,5 @@ impl World {
         }
         let (checker, scene) = self.checking();
         checker.note_adoption(&scene);
-        Ok(())
     }
 }

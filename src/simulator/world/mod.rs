@@ -146,7 +146,7 @@ impl World {
                     self.send(&sent)?;
                 }
             }
-            Event::Adopt(edits) => self.adopt(edits)?,
+            Event::Adopt(edits) => self.adopt(edits),
             Event::RivalDeploys(lease) => {
                 let mut file = TenantFile::default();
                 file.edit(WEB, Edit::AcceptHost);

@@ -213,6 +213,10 @@ impl World {
         let places =
             |steps: &[Value]| steps.iter().map(|it| format!("{} {}", it["wave"], it["share"])).collect::<Vec<_>>();
         assert_eq!(places(&steps), places(&plan["schedule"].as_array().unwrap()[1..]));
+        // The release is done once the last revision is deployed, while that location's canary may still be draining.
+        for (daemon, lease) in self.daemons.iter().zip(&self.leases) {
+            until("the canary has gone", || daemon.try_rollout(lease).unwrap()["services"] == json!([]));
+        }
         let shop = fleet.shop();
         let times = self.daemons.iter().zip(shop["locations"].as_array().unwrap()).flat_map(|(daemon, location)| {
             let revision = daemon.json(&format!("status {}", location["lease"].as_str().unwrap()))["revision"].take();

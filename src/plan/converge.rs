@@ -71,8 +71,8 @@ pub(super) fn plan<'a>(
     };
     let Err(fault) = planner.converge(target) else { return planner.plan };
     let Plan { ready, progressed, .. } = planner.plan;
-    let (mut graph, is_settled) =
-        (Graph::default(), matches!(fault.reason, Reason::Job | Reason::Analysis | Reason::Aborted));
+    let is_settled = matches!(fault.reason, Reason::Job | Reason::Analysis);
+    let mut graph = Graph::default();
     graph.add(Action::MarkRevision(wanted, RevisionState::Failed), &[]);
     let (fallback, ready) = if is_settled { (fallback, status.is_ready()) } else { (planner.plan.fallback, ready) };
     Plan { graph, fault: Some(fault), fallback, ready, progressed, ..Plan::default() }
@@ -83,14 +83,7 @@ impl<'a> Planner<'a> {
         let (observed, record, context) = (self.observed, self.record, self.context);
         let (status, wanted, is_active) = (&record.status, record.spec.revision, record.spec.state == Wanted::Active);
         let is_undecided = is_active && status.state_of(wanted) == RevisionState::Pending;
-        if is_undecided && Canary::steering(record).aborted {
-            return Err(Fault {
-                reason: Reason::Aborted,
-                service: String::new(),
-                pod: None,
-                message: "it was aborted".into(),
-            });
-        } else if target.services.is_empty() {
+        if target.services.is_empty() {
             foundation::keep(&mut self.plan.graph, observed, record, context);
             cleanup::prune(
                 &mut self.plan.graph,

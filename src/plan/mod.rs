@@ -64,8 +64,8 @@ use std::{
 use jiff::Timestamp;
 use observed::{Observed, Record};
 use operation::{Action, Graph, Subject};
-use progress::Fault;
-use record::Wanted;
+use progress::{Fault, Reason};
+use record::{RevisionState, Wanted};
 use serde_json::Value;
 use target::{Choice, Target};
 
@@ -161,6 +161,8 @@ pub(crate) fn plan(observed: &Observed, context: &Context<'_>) -> Plan {
         Plan { fallback, wake: Some(context.now), ready: record.status.is_ready(), ..Plan::default() }
     } else if !stops.0.is_empty() {
         Plan { graph: stops, fallback, ..Plan::default() }
+    } else if !is_suspended && record.is_aborting() {
+        abort(record, fallback)
     } else {
         match Target::choose(observed, record, &fallback) {
             Ok(target) => converge::plan(observed, record, &target, fallback, context),
@@ -178,6 +180,14 @@ pub(crate) fn plan(observed: &Observed, context: &Context<'_>) -> Plan {
         ranks::assign(&mut plan.graph, observed);
     }
     plan
+}
+
+/// The plan that marks an aborted revision failed. It reads no revision, so it also ends an update that has lost one.
+fn abort(record: &Record, fallback: Choice) -> Plan {
+    let mut graph = Graph::default();
+    graph.add(Action::MarkRevision(record.spec.revision, RevisionState::Failed), &[]);
+    let fault = Fault { reason: Reason::Aborted, service: String::new(), pod: None, message: "it was aborted".into() };
+    Plan { graph, fault: Some(fault), fallback, ready: record.status.is_ready(), ..Plan::default() }
 }
 
 /// The plan of a lease that needs a revision which cannot be read.

@@ -124,11 +124,14 @@ pub(crate) struct Record {
 impl Record {
     /// Whether the wanted revision has failed, or has been aborted and is about to.
     pub fn has_failed(&self) -> bool {
+        self.is_aborting() || self.status.state_of(self.spec.revision) == RevisionState::Failed
+    }
+
+    /// Whether the wanted revision has been aborted and is not yet marked failed.
+    pub fn is_aborting(&self) -> bool {
         let wanted = self.spec.revision;
-        match self.status.state_of(wanted) {
-            RevisionState::Pending => self.spec.steering.as_ref().is_some_and(|it| it.revision == wanted && it.aborted),
-            state => state == RevisionState::Failed,
-        }
+        let is_aborted = self.spec.steering.as_ref().is_some_and(|it| it.revision == wanted && it.aborted);
+        is_aborted && self.status.state_of(wanted) == RevisionState::Pending
     }
 
     pub fn read(tenancy: &Value) -> Result<Self, String> {

@@ -156,6 +156,12 @@ fn a_canary_that_has_lost_the_old_revision_waits_until_its_manifest_is_sent_agai
     assert_eq!((world.phase(), world.share_of_newest(WEB)), ("Running", 100));
 }
 
+#[test]
+fn an_abort_ends_an_update_whose_old_revision_is_lost() {
+    let world = play(&after_paused_canary(&[LoseRevision(1), Settle, Steer(Order::Abort), Settle]));
+    assert_eq!(world.revision_states(), ["deployed", "failed"]);
+}
+
 /// A life with a job, a volume, a canary, a suspension, a failed update, a change of levels and a close.
 fn whole_life() -> Vec<Event> {
     let first = vec![

@@ -30,12 +30,12 @@ impl Checker {
     /// `is_idle` is whether nothing is due at any later time either.
     pub fn at_rest(&mut self, scene: &Scene<'_>, is_idle: bool) -> Verdict {
         self.has_lost_policies = false;
-        self.traffic.check_at_rest(scene)?;
+        let is_free = !scene.is_obstructed && self.lost_revision.is_none();
+        self.traffic.check_at_rest(scene, is_free)?;
         self.verdicts.check_all_published()?;
         if self.lost_revision == Some(Loss::Unseen) {
             self.lost_revision = Some(Loss::Seen);
         }
-        let is_free = !scene.is_obstructed && self.lost_revision.is_none();
         require(
             scene.is_obstructed || self.routing_leases(scene.cluster).len() <= 1,
             Invariant::HostHasOneLease,

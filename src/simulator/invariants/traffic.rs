@@ -151,8 +151,11 @@ impl Traffic {
         }
     }
 
-    pub fn check_at_rest(&mut self, scene: &Scene<'_>) -> Verdict {
-        self.is_disturbed &= scene.is_obstructed;
+    /// `could_act` is whether the daemon has been free to put the traffic right.
+    pub fn check_at_rest(&mut self, scene: &Scene<'_>, could_act: bool) -> Verdict {
+        if could_act {
+            self.is_disturbed = false;
+        }
         self.check(scene)
     }
 

@@ -120,9 +120,6 @@ impl<'a> Planner<'a> {
             self.plan.fallback.clone_from(&target.choice);
         }
         self.apply_all(rest, &gates);
-        if !gates.proven.is_empty() {
-            suspension::start_stopped(&mut self.plan.graph, observed, record, &gates.isolated);
-        }
 
         let (all_up, are_others_up) = self.track_all(target, &canaries, is_pending, &gates);
         canaries.retain(|canary| canary.is_stored || gates.proven.is_empty());
@@ -139,6 +136,11 @@ impl<'a> Planner<'a> {
         if is_pending || (in_place && all_up) {
             let done = self.plan.graph.ends();
             self.plan.graph.add(Action::MarkRevision(wanted, RevisionState::Deployed), &done);
+        }
+        if is_pending && self.plan.graph.is_waiting() {
+            // A service that the revision removes serves until the revision is deployed.
+            let is_held_back = |name: &str| !gates.proven.is_empty() || !target.choice.contains_key(name);
+            suspension::start_stopped(&mut self.plan.graph, observed, record, &gates.isolated, is_held_back);
         }
         // Last, so that no revision waits on cert-manager.
         self.apply_all(for_tls, &gates);

@@ -195,7 +195,7 @@ fn without_revision(number: u32, observed: &Observed, record: &Record, context: 
     let mut graph = Graph::default();
     let isolated = foundation::keep(&mut graph, observed, record, context);
     if record.spec.state == Wanted::Active {
-        suspension::start_stopped(&mut graph, observed, record, &isolated);
+        suspension::start_stopped(&mut graph, observed, record, &isolated, |_| true);
     }
     cleanup::surrender(&mut graph, observed, context, &HashSet::new());
     graph.add(Action::AwaitPresence(Subject::Revision, number.to_string()), &[]);

@@ -165,6 +165,11 @@ impl Graph {
         (0..self.0.len()).filter(|step| !awaited.contains(step)).collect()
     }
 
+    /// Whether it waits for a workload, a pod or a Job.
+    pub(super) fn is_waiting(&self) -> bool {
+        self.actions().any(|action| matches!(action, Action::AwaitReadiness(..)))
+    }
+
     pub fn actions(&self) -> impl Iterator<Item = &Action> {
         self.0.iter().map(|operation| &operation.action)
     }

@@ -36,10 +36,16 @@ pub(super) fn tracks(record: &Record, now: jiff::Timestamp) -> Tracks {
     record.status.rollouts.iter().map(|(service, track)| (service.clone(), track.suspended(now))).collect()
 }
 
-/// Starts the workloads that have no replicas, as they are. It is for a lease whose update is held back by a pre-pull
-/// or an upgrade job: its tenant should not wait for those, and the job may need the running services.
-pub(super) fn start_stopped(graph: &mut Graph, observed: &Observed, record: &Record, isolated: &[Step]) {
-    for (name, number) in &record.status.fallback {
+/// Starts the workloads that have no replicas, as they are, of each service whose update `is_held_back`. Its tenant
+/// should not wait for a pre-pull or a job, and the job may need the running services.
+pub(super) fn start_stopped(
+    graph: &mut Graph,
+    observed: &Observed,
+    record: &Record,
+    isolated: &[Step],
+    is_held_back: impl Fn(&str) -> bool,
+) {
+    for (name, number) in record.status.fallback.iter().filter(|(name, _)| is_held_back(name)) {
         let Some((service, _)) = observed.revision(*number).and_then(|revision| revision.service(name)) else {
             continue;
         };

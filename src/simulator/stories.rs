@@ -61,6 +61,16 @@ fn a_resumed_lease_serves_while_its_update_waits_for_a_pull() {
 }
 
 #[test]
+fn a_resume_starts_a_service_that_a_paused_update_removes() {
+    let first = Deploy(vec![(WEB, Edit::Strategy(Strategy::ManualCanary)), (DB, Edit::Add)]);
+    let update = Deploy(vec![(WEB, Edit::NewEnv), (DB, Edit::Remove)]);
+    let resumed = [first, Settle, update, Settle, Suspend, Settle, Resume, Settle];
+    assert!(play(&resumed).serving_services().contains(&DB));
+    let world = play(&[&resumed[..], &[Steer(Order::PromoteFully), Settle]].concat());
+    assert_eq!((world.phase(), world.serving_services()), ("Running", vec![WEB]));
+}
+
+#[test]
 fn a_promotion_that_is_sent_again_ends_one_pause() {
     let world = play(&after_paused_canary(&[Steer(Order::Promote), Settle, SendAgain(0), Settle]));
     assert_eq!(world.share_of_newest(WEB), 50);

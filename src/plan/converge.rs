@@ -85,13 +85,9 @@ impl<'a> Planner<'a> {
         let is_undecided = is_active && status.state_of(wanted) == RevisionState::Pending;
         if target.services.is_empty() {
             foundation::keep(&mut self.plan.graph, observed, record, context);
-            cleanup::prune(
-                &mut self.plan.graph,
-                observed,
-                &observed.objects.keys().cloned().collect(),
-                &HashSet::new(),
-                &[],
-            );
+            cleanup::surrender(&mut self.plan.graph, observed, context, &HashSet::new());
+            let kept = observed.objects.keys().cloned().collect();
+            cleanup::prune(&mut self.plan.graph, observed, &kept, &HashSet::new(), &[]);
             return Ok(());
         }
         let is_pending = is_undecided && !progressive::is_clearing(observed, record);

@@ -30,6 +30,12 @@ fn after_paused_canary(events: &[Event]) -> Vec<Event> {
     [&start, events].concat()
 }
 
+/// The leases that route the hostname which they compete for.
+fn leases_with_a_route(world: &World) -> Vec<Lease> {
+    let has_route = |lease: &Lease| world.wire.cluster.routed_hosts(&lease.id().namespace()).any(|host| host == HOST);
+    [Lease::Main, Lease::Twin, Lease::Stranger].into_iter().filter(has_route).collect()
+}
+
 #[test]
 fn a_lease_that_is_resumed_after_a_long_suspension_is_not_closed_on_chain() {
     let world = play(&[deploy(WEB, Edit::NewImage(Image::SlowToStart)), Settle, Suspend, Minutes(45), Resume, Settle]);
@@ -140,8 +146,15 @@ fn a_migrated_hostname_leaves_a_lease_whose_update_is_paused() {
     let start = [deploy(WEB, Edit::AcceptHost), Settle];
     let migration = after_paused_canary(&[RivalDeploys(Lease::Twin), Settle, MigrateHostTo(Lease::Twin), Settle]);
     let world = play(&[&start[..], &migration].concat());
-    let has_route = |lease: Lease| world.wire.cluster.routed_hosts(&lease.id().namespace()).any(|host| host == HOST);
-    assert_eq!([Lease::Main, Lease::Twin].map(has_route), [false, true]);
+    assert_eq!(leases_with_a_route(&world), [Lease::Twin]);
+}
+
+#[test]
+fn a_migrated_hostname_leaves_a_lease_whose_provision_job_failed() {
+    let failed = [Deploy(vec![(WEB, Edit::AcceptHost), (WEB, Edit::Job(Hook::Provision, Job::Fail))]), Settle];
+    assert_eq!(leases_with_a_route(&play(&failed)), [Lease::Main]);
+    let migration = [RivalDeploys(Lease::Twin), Settle, MigrateHostTo(Lease::Twin), Settle];
+    assert_eq!(leases_with_a_route(&play(&[&failed[..], &migration].concat())), [Lease::Twin]);
 }
 
 #[test]

@@ -9,6 +9,7 @@ use super::{
     report::{self, State},
     target,
 };
+use crate::rollout::track::Stage;
 
 pub(crate) const READY: &str = "Ready";
 pub(crate) const PROGRESSING: &str = "Progressing";
@@ -63,6 +64,12 @@ pub(crate) fn next(
         status.node_ports = node_ports::known(observed, if context.node_ports_lost { &[] } else { &old.node_ports });
         status.node_ports.sort();
         status.rollouts = plan.rollouts.as_ref().unwrap_or(&old.rollouts).clone();
+    }
+    if outcome.failure.is_some() {
+        // Stored with the verdict: a revision that follows at once must not take over a step or a measurement.
+        for track in status.rollouts.values_mut().filter(|track| !track.is_leaving()) {
+            *track = track.at(Stage::Retiring, context.now);
+        }
     }
     status.revisions =
         spec.revisions.iter().map(|entry| revision(entry.number, record, status.deployed, &outcome, &now)).collect();

@@ -90,6 +90,15 @@ fn a_promotion_that_is_sent_again_ends_one_pause() {
 }
 
 #[test]
+fn a_manifest_that_is_sent_again_just_after_an_abort_starts_at_the_first_step() {
+    let aborted = [Steer(Order::Promote), Settle, Steer(Order::Abort), Rounds(1)];
+    for again in [Deploy(Vec::new()), Retry] {
+        let world = play(&after_paused_canary(&[&aborted[..], &[again, Settle]].concat()));
+        assert_eq!((world.revision_states(), world.share_of_newest(WEB)), (vec!["deployed", "failed", "pending"], 20));
+    }
+}
+
+#[test]
 fn a_canary_is_at_the_same_step_after_a_suspension_of_any_length() {
     let suspension = [Suspend, Minutes(25 * 60), Resume, Settle];
     let world = play(&after_paused_canary(&suspension));

@@ -264,7 +264,10 @@ impl Intake<'_> {
     fn restart(&self, services: &[String], pull: bool) -> Result<Change, Rejection> {
         let record = self.recorded()?;
         self.check_active()?;
-        let running: BTreeSet<u32> = report::services(self.observed).into_iter().map(|(_, number)| number).collect();
+        // With a revision lost, what runs is unknown, and the wanted one may be an update that has failed.
+        let target = Target::choose(self.observed, record, &record.status.fallback)
+            .map_err(|lost| Rejection::NotFound(format!("revision {lost} cannot be read; send the manifest again")))?;
+        let running: BTreeSet<u32> = target.choice.into_values().collect();
         if running.len() > 1 {
             return Err(Rejection::Conflict(
                 "its services run different revisions after a failure; deploy or roll back first".into(),

@@ -194,6 +194,13 @@ fn an_abort_ends_an_update_whose_old_revision_is_lost() {
     assert_eq!(world.revision_states(), ["deployed", "failed"]);
 }
 
+#[test]
+fn a_restart_does_not_bring_a_failed_version_back_when_the_deployed_revision_is_lost() {
+    let failed = [deploy(WEB, Edit::Add), Settle, deploy(WEB, Edit::NewImage(Image::Missing)), Minutes(12)];
+    let world = play(&[&failed[..], &[LoseRevision(1), Settle, Restart(None), Settle]].concat());
+    assert_eq!((world.revision_states(), world.serving_services()), (vec!["deployed", "failed"], vec![WEB]));
+}
+
 /// A life with a job, a volume, a canary, a suspension, a failed update, a change of levels and a close.
 fn whole_life() -> Vec<Event> {
     let first = vec![

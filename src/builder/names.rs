@@ -56,5 +56,10 @@ pub(crate) fn registry_secret(service: &str) -> String {
 }
 
 pub(crate) fn leased_ip_record(id: &LeaseId, expose: &Expose) -> String {
-    format!("{}-{}-{}", id.ip_sharing_key(&expose.ip), expose.proto.as_str(), expose.effective_port()).to_lowercase()
+    leased_port(&id.ip_sharing_key(&expose.ip), expose.proto.as_str(), expose.effective_port())
+}
+
+/// The name of the record of one port on a leased IP.
+pub(crate) fn leased_port(sharing_key: &str, protocol: &str, port: u32) -> String {
+    format!("{sharing_key}-{protocol}-{port}").to_lowercase()
 }

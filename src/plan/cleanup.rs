@@ -6,7 +6,7 @@ use std::{
 };
 
 use super::{
-    Context, Plan, jobs, later,
+    Context, Plan, claims, jobs, later,
     observed::{Live, Observed, Record},
     operation::{Action, Existing, Graph, Step, Subject},
     pod::Pod,
@@ -127,8 +127,8 @@ pub(super) fn prune(
     }
 }
 
-/// Deletes the routes whose hostname another lease holds, and the `withheld` objects, and gives their keys. This cannot
-/// wait for the end of an update as pruning does, since until then two leases would answer on one address.
+/// Deletes the objects whose hostname or leased IP another lease holds, and the `withheld` ones, and gives their keys.
+/// This cannot wait for the end of an update as pruning does, since until then two leases would answer on one address.
 pub(super) fn surrender(
     graph: &mut Graph,
     observed: &Observed,
@@ -137,12 +137,12 @@ pub(super) fn surrender(
 ) -> Vec<Key> {
     let mut deleted = Vec::new();
     let Some(((_, namespace), _)) = observed.namespace() else { return deleted };
-    let is_lost = |(kind, name): &Key| {
-        kind.is_route()
-            && (context.holder)(&(Kind::ProviderHost, name.clone())).is_some_and(|holder| holder != *namespace)
+    let is_lost = |key: &Key, live: &Live| {
+        let holder = claims::needed_by(key, live).and_then(|claim| (context.holder)(&claim));
+        holder.is_some_and(|holder| holder != *namespace)
     };
     for (key, live) in observed.of_kind(|kind| !kind.is_record()) {
-        if (live.ours || observed.is_adopted()) && !live.deleting && (withheld.contains(key) || is_lost(key)) {
+        if (live.ours || observed.is_adopted()) && !live.deleting && (withheld.contains(key) || is_lost(key, live)) {
             graph.add(Action::Delete(existing(key, live)), &[]);
             deleted.push(key.clone());
         }

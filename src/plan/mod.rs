@@ -11,6 +11,7 @@ mod as_found;
 pub(crate) mod canary_steps;
 pub(crate) mod cause;
 mod change;
+mod claims;
 mod cleanup;
 pub(crate) mod closing;
 mod converge;

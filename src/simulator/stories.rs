@@ -159,6 +159,14 @@ fn a_migrated_hostname_leaves_a_lease_whose_update_is_paused() {
 }
 
 #[test]
+fn a_migrated_hostname_leaves_the_canary_of_a_lease_that_has_lost_a_revision() {
+    let start = [deploy(WEB, Edit::AcceptHost), Settle];
+    let migration = [LoseRevision(0), RivalDeploys(Lease::Twin), MigrateHostTo(Lease::Twin), Settle];
+    let world = play(&[&start[..], &after_paused_canary(&migration)].concat());
+    assert_eq!(leases_with_a_route(&world), [Lease::Twin]);
+}
+
+#[test]
 fn a_migrated_hostname_leaves_a_lease_whose_provision_job_failed() {
     let failed = [Deploy(vec![(WEB, Edit::AcceptHost), (WEB, Edit::Job(Hook::Provision, Job::Fail))]), Settle];
     assert_eq!(leases_with_a_route(&play(&failed)), [Lease::Main]);

@@ -1,6 +1,6 @@
 //! Turns a request into a change of the lease's record, or refuses it before anything is stored.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
@@ -267,13 +267,13 @@ impl Intake<'_> {
         // With a revision lost, what runs is unknown, and the wanted one may be an update that has failed.
         let target = Target::choose(self.observed, record, &record.status.fallback)
             .map_err(|lost| Rejection::NotFound(format!("revision {lost} cannot be read; send the manifest again")))?;
-        let running: BTreeSet<u32> = target.choice.into_values().collect();
-        if running.len() > 1 {
+        let current = self.readable(target.choice.values().next().copied().unwrap_or(record.spec.revision))?;
+        // The new revision has the whole manifest, and would start the parts of it that have failed.
+        if !target.choice.is_empty() && target.choice != target::all_of(current) {
             return Err(Rejection::Conflict(
-                "its services run different revisions after a failure; deploy or roll back first".into(),
+                "only a part of a failed revision runs; deploy, retry or roll back first".into(),
             ));
         }
-        let current = self.readable(running.first().copied().unwrap_or(record.spec.revision))?;
         if let Some(unknown) = services.iter().find(|name| current.service(name).is_none()) {
             let known: Vec<&str> = current.group().service_names().collect();
             return Err(Rejection::NotFound(format!(

@@ -209,6 +209,14 @@ fn a_restart_does_not_bring_a_failed_version_back_when_the_deployed_revision_is_
     assert_eq!((world.revision_states(), world.serving_services()), (vec!["deployed", "failed"], vec![WEB]));
 }
 
+#[test]
+fn a_restart_does_not_start_the_rest_of_a_revision_that_failed_in_part() {
+    let update = Deploy(vec![(WEB, Edit::AddVolume), (DB, Edit::Job(Hook::Provision, Job::Hang))]);
+    let aborted = [deploy(WEB, Edit::Add), Settle, update, Settle, Steer(Order::Abort), Settle];
+    let world = play(&[&aborted[..], &[Restart(Some(WEB)), Settle]].concat());
+    assert_eq!((world.revision_states(), world.serving_services()), (vec!["deployed", "failed"], vec![WEB]));
+}
+
 /// A life with a job, a volume, a canary, a suspension, a failed update, a change of levels and a close.
 fn whole_life() -> Vec<Event> {
     let first = vec![

@@ -132,8 +132,8 @@ pub struct Checker {
     owners: BTreeMap<String, String>,
     /// The namespaces of the leases whose close is stored.
     closed: BTreeSet<String>,
-    /// The ids of the requests that have changed a record.
-    acted: BTreeSet<String>,
+    /// By the id of each request that has changed a record, the uid of that record.
+    acted: BTreeMap<String, Value>,
     /// When the main lease was last resumed from a suspension that had taken effect.
     resumed_at: Option<Timestamp>,
     /// Someone has deleted the main lease's policies since everything last settled.
@@ -152,7 +152,7 @@ impl Checker {
             main: leases[0].namespace(),
             owners: leases.iter().map(|id| (id.namespace(), id.owner().to_string())).collect(),
             closed: BTreeSet::new(),
-            acted: BTreeSet::new(),
+            acted: BTreeMap::new(),
             resumed_at: None,
             has_lost_policies: false,
             lost_revision: None,
@@ -177,9 +177,10 @@ impl Checker {
         let namespace = request.lease.namespace();
         let stored = tenancy(scene.cluster, &namespace);
         let has_acted = stored["metadata"]["generation"].as_u64().unwrap_or(0) != before.generation;
-        let is_repeat = self.acted.contains(&request.id);
+        let is_repeat = self.acted.contains_key(&request.id);
         // A closed lease's record goes in the end, and a request that comes a day later is a new one.
-        let is_forgotten = before.generation == 0;
+        let uid = &stored["metadata"]["uid"];
+        let is_forgotten = self.acted.get(&request.id) != Some(uid);
         require(!(has_acted && is_repeat) || is_forgotten, Invariant::RepeatActsOnce, || {
             "a request changed the record for the second time".into()
         })?;
@@ -188,7 +189,7 @@ impl Checker {
         }
         let Some(change) = answer.change.as_ref().filter(|_| has_acted) else { return Ok(()) };
 
-        self.acted.insert(request.id.clone());
+        self.acted.insert(request.id.clone(), uid.clone());
         if matches!(request.command, Command::Close { .. }) {
             self.closed.insert(namespace.clone());
         } else {
@@ -211,7 +212,7 @@ impl Checker {
 
     pub fn after_tuning_request(&mut self, id: &str, command: &tune::command::Command, has_acted: bool) -> Verdict {
         self.restarts.note_tuning(command);
-        require(!has_acted || self.acted.insert(id.into()), Invariant::RepeatActsOnce, || {
+        require(!has_acted || self.acted.insert(id.into(), Value::Null).is_none(), Invariant::RepeatActsOnce, || {
             "a request changed the tuning for the second time".into()
         })
     }

@@ -7,6 +7,7 @@ GATEWAY_API_VERSION=v1.5.1
 GRPCURL_MODULE=github.com/fullstorydev/grpcurl/cmd/grpcurl@v1.9.3
 HELM_MODULE=helm.sh/helm/v3/cmd/helm@v3.19.0
 KUBE_ROUTER_MODULE=github.com/cloudnativelabs/kube-router/v2/cmd/kube-router@v2.1.0
+SEMVER_CHECKS_VERSION=0.51.0
 
 TOOLS=${LEASEHOLD_TOOLS:-${XDG_CACHE_HOME:-$HOME/.cache}/leasehold/tools}
 [[ $TOOLS == /* ]] || TOOLS=$PWD/$TOOLS
@@ -78,6 +79,12 @@ from_go() {
   GOBIN=$TOOLS/bin CGO_ENABLED=0 go install "$module"
 }
 
+# An optimised build takes several times as long, and would save seconds.
+semver_checks_from_cargo() {
+  env -u CARGO_TARGET_DIR cargo install --locked --debug --root "$TOOLS" "$1@$SEMVER_CHECKS_VERSION" \
+    --config profile.dev.debug=false --config 'profile.dev.package."*".opt-level=0'
+}
+
 # The package lists may be missing or old; refresh them only when that shows.
 apt_get() {
   export DEBIAN_FRONTEND=noninteractive
@@ -100,6 +107,13 @@ unpack_deb() {
   rm -rf "$work" && mkdir -p "$work" &&
     (cd "$work" && apt_get download "$package" && dpkg-deb --extract ./*.deb files) &&
     mv "$work/files" "$DEBS/$package" && rm -r "$work"
+}
+
+# For the linters and checkers, which no cluster needs.
+install_tool() {
+  local installer=from_conda
+  [[ $1 != cargo-semver-checks ]] || installer=semver_checks_from_cargo
+  provide "$1" "$installer" || die "cannot install $1 (see $INSTALL_LOG)"
 }
 
 install_base_tools() {

@@ -27,7 +27,7 @@ fn main() -> Result<(), Box<dyn Error>> {
     }
     let mut location = protox::Compiler::new(["proto"])?;
     tonic_prost_build::configure()
-        .extern_path(".leasehold.operator.v1", "crate::api::wire")
+        .extern_path(".leasehold.operator.v1", "crate::client::proto::wire")
         .message_attribute(".leasehold.location.v1.PlacedVersion", "#[derive(serde::Serialize)]")
         .compile_fds(location.open_file("leasehold/location/v1/location.proto")?.file_descriptor_set())?;
     let akash = protox::compile(["akash/lease.proto", "akash/provider.proto"], ["proto"])?;

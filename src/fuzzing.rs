@@ -1,7 +1,7 @@
 //! What `scripts/fuzz` calls. It is built only for that and for tests, and is no part of the library's interface.
 #![allow(clippy::expect_used, clippy::missing_panics_doc, reason = "a panic is how a fuzzer is told")]
 
-use crate::{Builder, Document, LeaseId, Settings, manifest::policy::Policy, rollout::script::Script};
+use crate::{Builder, Document, LeaseId, Settings, manifest::policy::Policy, rollout::strategy::Script};
 
 /// An SDL through to its objects. Its manifest must read back with the same hash.
 pub fn sdl(bytes: &[u8]) {
@@ -10,7 +10,7 @@ pub fn sdl(bytes: &[u8]) {
         Err(refusal) => return assert!(!refusal.to_string().is_empty()),
     };
     let json = document.manifest().to_json();
-    if json.len() <= crate::document::LARGEST_FILE {
+    if json.len() <= crate::base::document::LARGEST_FILE {
         let again = Document::parse(json.as_bytes()).expect("its own manifest is refused");
         assert_eq!(again.manifest().version(), document.manifest().version());
     }

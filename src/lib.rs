@@ -19,46 +19,50 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 
-mod adopt;
+mod adoption;
 mod api;
-mod bidding;
+mod base;
 mod builder;
 mod capacity;
 mod chain;
 mod cli;
+mod client;
 mod cluster;
+mod controllers;
 mod daemon;
-mod diagnostic;
 mod doctor;
-mod document;
 mod fleet;
-mod format;
 #[cfg(any(fuzzing, test))]
 pub mod fuzzing;
 mod gateway;
-mod json;
+mod intake;
 mod lease;
 mod manifest;
 mod market;
 mod metadata;
+mod net;
+mod observed;
 mod plan;
-mod release;
+mod record;
+mod resources;
 mod rollout;
 mod sdl;
 mod settings;
 #[cfg(test)]
 mod simulator;
-mod tune;
+mod status;
+mod steps;
+mod tuning;
 
-pub use api::{
-    client::{Client, ClientError},
-    dial::Credentials,
-};
+pub use base::diagnostic::{Diagnostic, Refusal, Severity};
 pub use builder::{Builder, Built, GpuChoice, GpuVendor, Object};
 pub use capacity::snapshot::{Capacity, NoRoom};
 #[doc(hidden)]
 pub use cli::main as run_command_line;
-pub use diagnostic::{Diagnostic, Refusal, Severity};
+pub use client::{
+    dial::Credentials,
+    library::{Client, ClientError},
+};
 pub use lease::{Address, IdError, LeaseId};
 pub use manifest::{Group, GroupSpecs, Manifest, Version};
 pub use plan::stateless::{Step, plan};

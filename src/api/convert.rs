@@ -3,23 +3,18 @@
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use tonic::Status;
 
-use super::wire;
 use crate::{
+    base::rejection::Rejection,
+    client::proto::wire,
     daemon::{Daemon, intake::Warning},
+    intake::preview::{Effect, Preview},
     lease::LeaseId,
     manifest::service::Service,
-    plan::{
-        evidence::Event,
-        intake::Rejection,
-        observed::{Observed, Record},
-        operation::Operation,
-        pod::Pod,
-        preview::{Effect, Preview},
-        record::RevisionEntry,
-        redaction::Redactor,
-        report::{self, PublicPort, State},
-    },
+    observed::{event::Event, lease::Observed, pod::Pod, redaction::Redactor},
+    plan::operation::Operation,
+    record::tenancy::{Record, RevisionEntry},
     settings::Settings,
+    status::summary::{self, PublicPort, State},
 };
 
 impl From<Rejection> for Status {
@@ -68,24 +63,24 @@ pub(super) fn status(namespace: &str, observed: &Observed, daemon: &Daemon) -> O
         .as_ref()
         .and_then(|id| chain.kept.get(id))
         .map(|why| format!("it has ended on chain and is kept for now, as {why}"));
-    let services = report::services(observed)
+    let services = summary::services(observed)
         .into_iter()
         .map(|(service, revision)| service_status(observed, service, revision, settings));
     let (proofs, other_pods): (Vec<_>, Vec<_>) =
-        report::other_pods(observed).into_iter().partition(|pod| pod.is_proof && pod.is_live() && !pod.pulled);
+        summary::other_pods(observed).into_iter().partition(|pod| pod.is_proof && pod.is_live() && !pod.pulled);
     Some(wire::LeaseStatus {
         chain_state: id
             .as_ref()
             .and_then(|id| chain.leases.get(id))
             .map(|lease| lease.state.clone())
             .unwrap_or_default(),
-        unhealthy_since: report::unhealthy_since(observed, settings, jiff::Timestamp::now())
+        unhealthy_since: summary::unhealthy_since(observed, settings, jiff::Timestamp::now())
             .map(|since| time(&Time(since)))
             .unwrap_or_default(),
         lease: id.map(|id| id.to_string()).unwrap_or_default(),
         namespace: namespace.into(),
         state: State::observed(observed)?.as_str().into(),
-        message: kept.unwrap_or_else(|| report::message(observed)),
+        message: kept.unwrap_or_else(|| summary::message(observed)),
         generation: record.map_or(0, |record| number(record.generation)),
         observed_generation: record.map_or(0, |record| number(record.status.reported_generation())),
         revision: record.and_then(|record| Some(revision(record, record.spec.revisions.last()?))),
@@ -108,7 +103,7 @@ pub(super) fn awaiting_manifest(id: &LeaseId, daemon: &Daemon) -> wire::LeaseSta
 }
 
 fn service_status(observed: &Observed, service: &Service, revision: u32, settings: &Settings) -> wire::ServiceStatus {
-    let addresses = report::addresses(observed, service, settings);
+    let addresses = summary::addresses(observed, service, settings);
     let template =
         observed.revision(revision).and_then(|revision| revision.pins.get(&service.name)).map(|pin| &pin.digest);
     let count = |wanted: &dyn Fn(&Pod) -> bool| {

@@ -7,20 +7,20 @@ use tonic::{Request, Response, Status};
 
 use super::{
     convert::number,
-    service::{Reply, unavailable},
-    wire,
+    operator::{Reply, unavailable},
 };
 use crate::{
-    daemon::{Daemon, releases::Decided},
-    diagnostic::quote,
-    fleet::sites::{self, Sites},
-    json::non_empty,
-    plan::intake::Rejection,
-    release::{
-        command::{Command, Location, Verb},
-        record::{Access, Goal, LEVELS, Release},
+    base::{diagnostic::quote, json::non_empty, rejection::Rejection},
+    client::{
+        fleet::locations::{self, Sites},
+        proto::wire,
     },
-    rollout::Phase,
+    daemon::{Daemon, fleet::Decided},
+    fleet::command::{Command, Location, Verb},
+    record::{
+        fleet::{Access, Goal, LEVELS, Release},
+        position::Phase,
+    },
 };
 
 pub(super) struct Fleet(pub Arc<Daemon>, pub Arc<Sites>);
@@ -38,14 +38,14 @@ fn location(given: wire::FleetLocation) -> Result<Location, Status> {
         given;
     let invalid = |cause: String| Status::invalid_argument(format!("location {}: {cause}", quote(&name)));
     let access = Access { server, server_ca, client_cert, client_key, token, kubeconfig };
-    sites::check(&access).map_err(invalid)?;
+    locations::check(&access).map_err(invalid)?;
     let lease = non_empty(&lease).map(str::parse).transpose().map_err(|error| invalid(format!("{error}")))?;
     Ok(Location { name, access, lease, group: non_empty(&group).map(Into::into) })
 }
 
 fn command(name: String, locations: Vec<wire::FleetLocation>, verb: Verb) -> Result<Command, Status> {
     Ok(Command {
-        request_id: crate::daemon::intake::new_request_id(),
+        request_id: crate::base::request_id::new_request_id(),
         name,
         locations: locations.into_iter().map(location).collect::<Result<_, _>>()?,
         verb,

@@ -4,19 +4,15 @@ use std::{sync::Arc, time::Duration};
 
 use tonic::{Request, Response, Status};
 
-use super::{convert::time, service::Reply, wire};
+use super::{convert::time, operator::Reply};
 use crate::{
+    base::{json::non_empty, rejection::Rejection},
     builder::Builder,
-    capacity::{
-        ask::{Ask, Cards},
-        fit::Shortfall,
-        inventory::Figures,
-        reservation,
-    },
+    capacity::{demand::Ask, fit::Shortfall, inventory::Figures, reservation},
+    client::proto::wire,
     daemon::Daemon,
-    json::non_empty,
     lease::{LeaseId, OrderId},
-    plan::intake::Rejection,
+    record::reservation::{Cards, Spec},
     sdl::Document,
     settings::Settings,
 };
@@ -43,8 +39,8 @@ fn cards(cards: &Cards) -> Vec<wire::Card> {
     cards.iter().map(|(service, card)| wire::Card { service: service.clone(), gpu: card.to_string() }).collect()
 }
 
-impl From<&reservation::Spec> for wire::Reservation {
-    fn from(spec: &reservation::Spec) -> Self {
+impl From<&Spec> for wire::Reservation {
+    fn from(spec: &Spec) -> Self {
         Self { order: spec.order.clone(), expires_at: time(&spec.expires_at), cards: cards(&spec.cards) }
     }
 }

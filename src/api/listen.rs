@@ -14,30 +14,35 @@ use tonic::{
 use tonic_health::ServingStatus;
 
 use super::{
-    dial::Link,
     fleet::Fleet,
     inventory::Inventory,
     location::Location,
-    location_wire::location_server::LocationServer,
     market::Market,
+    operator::Operator,
     rollouts::Rollouts,
-    service::Operator,
     socket::{self, Claim},
-    tuner::Tuner,
-    wire::{
-        fleet_server::{self, FleetServer},
-        inventory_server::{self, InventoryServer},
-        market_server::{self, MarketServer},
-        operator_server::{self, OperatorServer},
-        rollouts_server::{self, RolloutsServer},
-        tuner_server::{self, TunerServer},
-    },
+    tuning::Tuner,
 };
 use crate::{
+    base::errors::root_cause,
     chain::Chain,
-    cluster::client::root_cause,
-    daemon::{Daemon, peer::Error, serving::bearer_token},
-    fleet::sites::Sites,
+    client::{
+        dial::{self, Link},
+        fleet::locations::Sites,
+        proto::{
+            location_wire::location_server::LocationServer,
+            wire::{
+                fleet_server::{self, FleetServer},
+                inventory_server::{self, InventoryServer},
+                market_server::{self, MarketServer},
+                operator_server::{self, OperatorServer},
+                rollouts_server::{self, RolloutsServer},
+                tuner_server::{self, TunerServer},
+            },
+        },
+    },
+    daemon::{Daemon, peer::Error},
+    net::bearer::bearer_token,
     settings::{
         DaemonSettings,
         value::{Listen, Show},
@@ -66,7 +71,7 @@ pub(crate) async fn bind(
     let sites = Arc::new(Sites::around(Link::in_process(as_location(daemon, chain.clone()))));
     let routes = routes(daemon, chain, sites.clone()).await.map_err(|error| error.to_string())?;
     let mut listening = Listening { servers: Vec::new(), claims: Vec::new(), sites };
-    let default = [Listen::Unix(socket::default_path())];
+    let default = [Listen::Unix(dial::default_path())];
     for listen in if settings.listen.is_empty() { &default[..] } else { &settings.listen } {
         let added = listening.add(listen, routes.clone(), daemon, settings).await;
         added.map_err(|error| format!("cannot listen on {}: {}", listen.show(), root_cause(&*error)))?;

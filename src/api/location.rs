@@ -5,22 +5,25 @@ use std::sync::Arc;
 use jiff::Timestamp;
 use tonic::{Request, Response, Status};
 
-use super::{convert::number, location_wire as wire, service::Reply, tuner::Tuner};
+use super::{convert::number, operator::Reply, tuning::Tuner};
 use crate::{
-    chain::{Chain, payment},
-    daemon::{Daemon, intake::new_request_id},
-    json::non_empty,
-    lease::LeaseId,
-    plan::{
-        closing::Payment,
-        intake::{self, Command},
-        membership::{self, Action, Directive},
-        observed::Observed,
-        placement,
-        report::{self, State},
+    base::{json::non_empty, request_id::new_request_id},
+    chain::Chain,
+    client::proto::location_wire as wire,
+    daemon::{Daemon, payment},
+    fleet::command::check_name,
+    intake::{
+        fleet_directive,
+        request::{self, Action, Command, Directive},
     },
-    release::command::check_name,
+    lease::LeaseId,
+    market::closing::Payment,
+    observed::lease::Observed,
     settings::Settings,
+    status::{
+        fleet,
+        summary::{self, State},
+    },
 };
 
 pub(super) struct Location(pub Arc<Daemon>, pub Option<Arc<Chain>>);
@@ -32,8 +35,7 @@ fn parse(lease: &str) -> Result<LeaseId, Status> {
 /// `None` if there is no such lease.
 fn describe(observed: &Observed, settings: &Settings) -> Option<wire::Placement> {
     let record = observed.readable_record();
-    let placement =
-        record.map(|record| placement::of(observed, record, settings, Timestamp::now())).unwrap_or_default();
+    let placement = record.map(|record| fleet::of(observed, record, settings, Timestamp::now())).unwrap_or_default();
     let membership = record.and_then(|record| record.spec.fleet.clone()).unwrap_or_default();
     let versions = placement.versions.iter().map(|it| wire::PlacedVersion {
         version: it.version.clone(),
@@ -49,7 +51,7 @@ fn describe(observed: &Observed, settings: &Settings) -> Option<wire::Placement>
         share: membership.share,
         held: membership.is_held,
         state: State::observed(observed)?.as_str().into(),
-        message: report::message(observed),
+        message: summary::message(observed),
         reached: placement.reached,
         ailing: placement.is_ailing,
         stranded: placement.is_stranded,
@@ -99,9 +101,9 @@ impl wire::location_server::Location for Location {
         }
         let lease = parse(&lease)?;
         if payment::look_up(&self.0, self.1.as_deref(), &lease).await != Payment::None {
-            return Err(membership::on_chain().into());
+            return Err(fleet_directive::on_chain().into());
         }
-        let request = intake::Request {
+        let request = request::Request {
             id: new_request_id(),
             lease,
             command: Command::Follow(Directive { application, epoch, since, action }),

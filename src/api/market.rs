@@ -7,16 +7,16 @@ use tonic::{Request, Response};
 
 use super::{
     convert::{number, time},
-    service::Reply,
-    wire,
+    operator::Reply,
 };
 use crate::{
-    bidding::{record::Command, report::Decision},
+    client::proto::wire,
     daemon::{
         Daemon,
         market::{Answer, Question},
     },
     manifest::money::{Coin, Coins},
+    market::{command::Command, report::Decision},
 };
 
 pub(super) struct Market(pub Arc<Daemon>);

@@ -4,14 +4,18 @@ use std::sync::Arc;
 
 use tonic::{Request, Response, Status};
 
-use super::{service::Reply, wire};
+use super::operator::Reply;
 use crate::{
-    daemon::{Daemon, intake::new_request_id},
-    json::non_empty,
-    plan::{
-        intake::{self, Command},
-        report,
-        steering::{self, JobOverview, MetricOverview, Order, ServiceOverview, StepOverview},
+    base::{json::non_empty, request_id::new_request_id},
+    client::proto::wire,
+    daemon::Daemon,
+    intake::{
+        request::{self, Command},
+        rollout_control::Order,
+    },
+    status::{
+        rollout::{self, JobOverview, MetricOverview, ServiceOverview, StepOverview},
+        summary,
     },
 };
 
@@ -55,12 +59,12 @@ impl Rollouts {
         let wire::RolloutRequest { lease: name, request_id, .. } = request.into_inner();
         if let Some(command) = command {
             let id = non_empty(&request_id).map_or_else(new_request_id, Into::into);
-            self.0.submit(intake::Request { id, lease: self.0.identify(&name).await?, command }).await?;
+            self.0.submit(request::Request { id, lease: self.0.identify(&name).await?, command }).await?;
         }
         let (_, observed) = self.0.find(&name).await?;
         let record =
-            observed.readable_record().ok_or_else(|| Status::failed_precondition(report::message(&observed)))?;
-        let overview = steering::overview(&observed, record, &self.0.environment().settings, jiff::Timestamp::now());
+            observed.readable_record().ok_or_else(|| Status::failed_precondition(summary::message(&observed)))?;
+        let overview = rollout::overview(&observed, record, &self.0.environment().settings, jiff::Timestamp::now());
         Ok(Response::new(wire::RolloutStatus {
             lease: record.spec.lease.to_string(),
             revision: overview.revision,

@@ -1,7 +1,6 @@
 //! The API's Unix socket.
 
 use std::{
-    env,
     fs::{self, DirBuilder, File, Permissions, TryLockError},
     io::{self, Read, Write},
     os::unix::fs::{DirBuilderExt, FileTypeExt, OpenOptionsExt, PermissionsExt},
@@ -10,13 +9,7 @@ use std::{
 
 use tokio::net::UnixListener;
 
-use crate::daemon::intake::new_request_id;
-
-/// Where both the daemon and its clients look by default: a directory that no other user can write to.
-pub(crate) fn default_path() -> PathBuf {
-    let runtime = env::var_os("XDG_RUNTIME_DIR").filter(|directory| !directory.is_empty()).map(PathBuf::from);
-    runtime.unwrap_or_else(|| env::home_dir().unwrap_or_default().join(".leasehold")).join("leasehold.sock")
-}
+use crate::base::request_id::new_request_id;
 
 /// Holds a socket's path for this process, and removes the socket when dropped.
 pub(crate) struct Claim {

@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use super::{Builder, Kind, Object, labels, names, ports, workload};
 use crate::{
-    json::{at, compact, items_at, put},
+    base::json::{at, compact, items_at, put},
     lease::dns::short_digest,
     manifest::service::Service,
 };

@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use super::{Builder, Kind, Object};
 use crate::{
-    diagnostic::{Part, ServiceNotes},
+    base::diagnostic::{Part, ServiceNotes},
     lease::dns::short_digest,
     manifest::service::{Expose, Service},
     settings::value::IngressMode,

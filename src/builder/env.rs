@@ -6,8 +6,10 @@ use serde_json::{Value, json};
 
 use super::Builder;
 use crate::{
-    diagnostic::{Part, ServiceNotes, quote},
-    json::non_empty,
+    base::{
+        diagnostic::{Part, ServiceNotes, quote},
+        json::non_empty,
+    },
     manifest::{
         policy,
         service::{EnvEntry, Service},
@@ -35,7 +37,7 @@ fn provided(lease: &Builder<'_>) -> Vec<(&'static str, String)> {
         ("AKASH_PROVIDER", id.provider().to_string()),
         ("AKASH_CLUSTER_PUBLIC_HOSTNAME", pods.public_hostname.clone()),
     ];
-    variables.extend(super::metadata::variables(lease.settings));
+    variables.extend(crate::builder::metadata::variables(lease.settings));
     variables
 }
 

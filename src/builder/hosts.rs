@@ -2,7 +2,7 @@
 
 use super::{Builder, ports};
 use crate::{
-    diagnostic::{Part, ServiceNotes, quote},
+    base::diagnostic::{Part, ServiceNotes, quote},
     lease::looks_generated,
     manifest::service::Service,
 };

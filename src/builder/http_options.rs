@@ -2,7 +2,7 @@
 //! with the reason.
 
 use crate::{
-    json::non_empty,
+    base::json::non_empty,
     manifest::service::{HttpOptions, ProxyOptions},
     settings::{RoutingSettings, value::GatewayProvider},
 };

@@ -6,8 +6,10 @@ use serde_json::{Value, json};
 
 use super::{GpuChoice, GpuVendor};
 use crate::{
-    diagnostic::quote,
-    json::{at, items_at, number_at, put, text_at},
+    base::{
+        diagnostic::quote,
+        json::{at, items_at, number_at, put, text_at},
+    },
     lease::{LeaseId, dns},
     manifest::{Group, Manifest, resources::Endpoint},
 };
@@ -93,6 +95,10 @@ impl Imported {
 
     /// Whether a `Manifest` of `group` would say the same.
     pub fn is_of(&self, group: &Group) -> bool {
-        self.group.services.iter().map(super::records::digest).eq(group.services.iter().map(super::records::digest))
+        self.group
+            .services
+            .iter()
+            .map(crate::builder::records::digest)
+            .eq(group.services.iter().map(crate::builder::records::digest))
     }
 }

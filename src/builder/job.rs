@@ -4,8 +4,7 @@ use serde_json::{Value, json};
 
 use super::{Builder, Kind, Object, labels, names, pod, secret};
 use crate::{
-    diagnostic::ServiceNotes,
-    json::put,
+    base::{diagnostic::ServiceNotes, json::put},
     manifest::{
         policy::{Job, VARIABLE},
         resources::Units,

@@ -52,3 +52,6 @@ pub(crate) fn read_lease_id(labels: &Value) -> Option<LeaseId> {
     let parts: Option<Vec<&str>> = LEASE_ID.iter().map(|key| labels.get(key)?.as_str()).collect();
     parts?.join("/").parse().ok()
 }
+
+/// On a proof's pod, in place of the service label, so that no Service selects it.
+pub(crate) const PREPULL: &str = "leasehold.dev/proof";

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use super::labels;
 use crate::{
-    json::compact,
+    base::json::compact,
     settings::{
         Settings,
         metadata::{MetadataSettings, ServiceAddress},

@@ -32,17 +32,20 @@ mod workload;
 use std::collections::{BTreeMap, HashMap, HashSet};
 
 use object::Kind;
-pub use object::Object;
-pub use placement::{GpuChoice, GpuVendor};
 use serde_json::Value;
 
 use crate::{
-    diagnostic::{Diagnostic, Part, Refusal, ServiceNotes, quote},
-    json::{compact, put},
+    base::{
+        diagnostic::{Diagnostic, Part, Refusal, ServiceNotes, quote},
+        json::{compact, put},
+    },
     lease::LeaseId,
     manifest::{Group, service::Service},
     settings::Settings,
 };
+
+pub use object::Object;
+pub use placement::{GpuChoice, GpuVendor};
 
 /// Builds the objects of one lease.
 #[derive(Debug, Clone)]

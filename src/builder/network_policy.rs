@@ -116,7 +116,7 @@ fn metadata_service(settings: &Settings) -> Vec<Value> {
     };
     if !metadata.is_outside() {
         let mut pods = namespaces("kubernetes.io/metadata.name", &address.namespace);
-        crate::json::put(&mut pods, &["podSelector", "matchLabels"], json!(metadata.pod_selector.0));
+        crate::base::json::put(&mut pods, &["podSelector", "matchLabels"], json!(metadata.pod_selector.0));
         return vec![json!({"to": [pods], "ports": tcp_ports(&[metadata.listen.port()])})];
     }
     let replicas: BTreeSet<_> =
@@ -171,7 +171,7 @@ fn namespaces(key: &str, value: &str) -> Value {
 }
 
 fn pods_in(mut namespaces: Value, key: &str, value: &str) -> Value {
-    crate::json::put(&mut namespaces, &["podSelector", "matchLabels", key], value);
+    crate::base::json::put(&mut namespaces, &["podSelector", "matchLabels", key], value);
     namespaces
 }
 

@@ -5,7 +5,7 @@ use std::fmt;
 use serde::{Serialize, Serializer};
 use serde_json::Value;
 
-use crate::json::{put, text_at};
+use crate::base::json::{put, text_at};
 
 /// Declared in the order that objects are applied in: isolation before any pod.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -151,12 +151,12 @@ impl Object {
     }
 
     pub(crate) fn service(&self) -> Option<&str> {
-        text_at(&self.body, &["metadata", "labels", super::labels::SERVICE])
+        text_at(&self.body, &["metadata", "labels", crate::builder::labels::SERVICE])
     }
 
     /// The service that it, or whose canary it, is part of.
     pub(crate) fn owner(&self) -> Option<&str> {
-        self.service().or_else(|| text_at(&self.body, &["metadata", "labels", super::labels::CANARY_OF]))
+        self.service().or_else(|| text_at(&self.body, &["metadata", "labels", crate::builder::labels::CANARY_OF]))
     }
 
     pub(crate) fn claiming(self, kind: Kind, name: String) -> Self {

@@ -5,8 +5,10 @@ use serde_json::{Value, json};
 
 use super::{Builder, labels, volumes};
 use crate::{
-    diagnostic::{Part, ServiceNotes, quote},
-    json::non_empty,
+    base::{
+        diagnostic::{Part, ServiceNotes, quote},
+        json::non_empty,
+    },
     lease::dns,
     manifest::{decimal, resources::attribute, service::Service},
     settings::{commit::CommitLevel, value::TeePlatform},

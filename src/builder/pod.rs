@@ -7,8 +7,10 @@ use serde_json::{Value, json};
 
 use super::{Builder, env, labels, metadata, names, placement, policy, resources, volumes};
 use crate::{
-    diagnostic::ServiceNotes,
-    json::{compact, non_empty},
+    base::{
+        diagnostic::ServiceNotes,
+        json::{compact, non_empty},
+    },
     manifest::service::Service,
     settings::value::Seccomp,
 };

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use super::{Builder, labels};
 use crate::{
-    json::{compact, put},
+    base::json::{compact, put},
     manifest::{
         policy::{Policy, Probe, Span, Spread},
         service::{Protocol, Service},

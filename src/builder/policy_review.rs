@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::{Builder, policy::first_port};
 use crate::{
-    diagnostic::{Part, ServiceNotes, quote},
+    base::diagnostic::{Part, ServiceNotes, quote},
     manifest::{
         policy::{CanaryStep, Metric, Policy, Probe, Span, VARIABLE},
         service::{Expose, Service},

@@ -12,8 +12,10 @@ use super::{
     service::leased_ips,
 };
 use crate::{
-    diagnostic::ServiceNotes,
-    json::{at, compact, non_empty, put},
+    base::{
+        diagnostic::ServiceNotes,
+        json::{at, compact, non_empty, put},
+    },
     lease::{LeaseId, dns::short_digest},
     manifest::service::{Expose, Service},
 };
@@ -110,7 +112,7 @@ fn leased_ip(lease: &Builder<'_>, service: &Service, expose: &Expose) -> Object 
         "port": expose.port,
         "external_port": port,
     });
-    record(lease, Kind::ProviderLeasedIp, &super::names::leased_ip_record(lease.id, expose), &spec).labelled([
+    record(lease, Kind::ProviderLeasedIp, &crate::builder::names::leased_ip_record(lease.id, expose), &spec).labelled([
         ("service-name", service.name.clone()),
         ("external-port", port.to_string()),
         ("proto", protocol.into()),

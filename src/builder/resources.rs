@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use crate::{
-    json::put,
+    base::json::put,
     manifest::resources::{Resources, Volume},
     settings::commit::CommitLevels,
 };

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use super::{Builder, env, names, placement::storage_class_label, ports, rbac::PERMISSIONS, volumes};
 use crate::{
-    diagnostic::{Part, ServiceNotes, quote},
+    base::diagnostic::{Part, ServiceNotes, quote},
     lease::dns,
     manifest::{group_spec, resources::Volume, service::Service, validate},
 };
@@ -24,7 +24,7 @@ pub(super) fn check(lease: &Builder<'_>, service: &Service, notes: &mut ServiceN
     }
     group_spec::check_replica(&service.resources, notes);
     env::review(lease, service, notes);
-    super::policy_review::review(lease, service, notes);
+    crate::builder::policy_review::review(lease, service, notes);
     check_ports(service, notes);
     check_volumes(service, notes);
     check_features(lease, service, notes);
@@ -51,7 +51,7 @@ fn check_volumes(service: &Service, notes: &mut ServiceNotes<'_>) {
         return notes.error(Part::Name, format!("has more than the limit of {MOST_VOLUMES} volumes"), "use fewer");
     }
     validate::check_mounts(service, notes);
-    let is_reserved = |path: &str| std::path::Path::new(path).starts_with(super::metadata::TOKEN_DIRECTORY);
+    let is_reserved = |path: &str| std::path::Path::new(path).starts_with(crate::builder::metadata::TOKEN_DIRECTORY);
     for (index, _) in service.mounts().iter().enumerate().filter(|(_, mount)| is_reserved(&mount.path)) {
         notes.error(Part::Mount(index), "this path is reserved for the metadata service's token", "choose another");
     }

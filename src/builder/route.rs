@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use super::{Builder, Kind, Object, certificates, hosts::Route, http_options, labels, service::route_backend};
 use crate::{
-    diagnostic::{Part, ServiceNotes},
+    base::diagnostic::{Part, ServiceNotes},
     manifest::service::Service,
     settings::{RoutingSettings, value::IngressMode},
 };

@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 
 use super::{Builder, Kind, Object, names};
 use crate::{
-    json::{compact, non_empty},
+    base::json::{compact, non_empty},
     manifest::service::{Credentials, Service},
 };
 

@@ -9,7 +9,7 @@ use super::{
     ports::{self, Port},
 };
 use crate::{
-    json::{non_empty, put},
+    base::json::{non_empty, put},
     manifest::service::{Expose, Service},
     settings::value::ServiceType,
 };
@@ -35,7 +35,7 @@ pub(super) fn build(lease: &Builder<'_>, service: &Service) -> Vec<Object> {
     }
     objects.extend(make(names::node_port_service(&service.name), ServiceType::NodePort, ports::forwarded(service)));
     // It gives each pod a DNS name, which a Deployment's pods can learn only from the metadata service.
-    if service.is_stateful() || (service.count > 1 && super::metadata::is_on(lease.settings)) {
+    if service.is_stateful() || (service.count > 1 && crate::builder::metadata::is_on(lease.settings)) {
         let spec = json!({"type": "ClusterIP", "clusterIP": "None", "publishNotReadyAddresses": true});
         objects.push(object(lease, service, names::headless_service(&service.name), spec));
     }

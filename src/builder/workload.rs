@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use super::{Builder, Kind, Object, labels, names, policy, volumes};
-use crate::{json::put, manifest::service::Service};
+use crate::{base::json::put, manifest::service::Service};
 
 pub(super) fn build(lease: &Builder<'_>, service: &Service, template: &Value) -> Object {
     let (kind, mut spec) = if service.is_stateful() { stateful_set(service) } else { deployment(service) };

@@ -5,11 +5,11 @@
 //! the others have settled every near tie against it.
 
 use super::{
-    holding::Batch,
+    allocation::Batch,
     room::{Placer, Replica, Room},
-    shape::Shape,
     shortfall::{self, Shortfall},
 };
+use crate::resources::shape::Shape;
 
 /// Ten of the scheduler's points: its rounding, and what the orders that are not tried could move a score by.
 const NEAR_TIE: i64 = 10_000;

@@ -4,24 +4,28 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::Timestamp;
 
-pub(crate) use super::shortfall::Shortfall;
 use super::{
-    amounts::{Amounts, bounded},
-    ask::{Ask, Cards},
+    allocation::{Batch, Holding},
     contention::{self, Entrant},
-    holding::{Batch, Holding},
+    demand::Ask,
     ledger::{Ledger, tally},
     room::{Placer, Room},
-    shape::Shape,
     shortfall,
     supply::Supply,
 };
 use crate::{
+    base::diagnostic::ServiceNotes,
     builder::{GpuChoice, placement::alternatives},
-    diagnostic::ServiceNotes,
     manifest::service::Service,
+    record::reservation::Cards,
+    resources::{
+        amounts::{Amounts, bounded},
+        shape::Shape,
+    },
     settings::Settings,
 };
+
+pub(crate) use crate::capacity::shortfall::Shortfall;
 
 /// Up to this many replicas of other leases are tried as rivals for the same nodes. More are taken to come first.
 const MOST_RIVALS: i64 = 64;
@@ -72,7 +76,7 @@ pub(crate) struct Outlook<'a> {
 
 /// Cards are the scarcest, and a pod with more needs has fewer nodes.
 fn difficulty(shape: &Shape) -> impl Ord + use<> {
-    use super::amounts::Resource;
+    use crate::resources::amounts::Resource;
     let gpus: i64 = Resource::ALL.into_iter().filter(|r| r.is_gpu()).map(|r| shape.requests.get(r)).sum();
     std::cmp::Reverse((gpus, shape.needs.terms.first().map(Vec::len), shape.requests))
 }
@@ -206,8 +210,8 @@ impl<'a> Outlook<'a> {
     fn pool_needs(&self, wanted: &Holding) -> [(&'static str, i64, Pool); 2] {
         let new_ips = wanted.ips.iter().filter(|key| !self.ip_keys.contains_key(*key)).count();
         [
-            (super::inventory::NODE_PORTS, wanted.node_ports, self.node_ports),
-            (super::inventory::LEASED_IPS, bounded(new_ips), self.ips),
+            (crate::capacity::inventory::NODE_PORTS, wanted.node_ports, self.node_ports),
+            (crate::capacity::inventory::LEASED_IPS, bounded(new_ips), self.ips),
         ]
     }
 

@@ -3,12 +3,14 @@
 use std::collections::BTreeMap;
 
 use super::{
-    amounts::{Amounts, Resource, Unit},
     fit::{Outlook, Pool},
-    node::Node,
     usage::Usage,
 };
-use crate::settings::commit::CommitLevel;
+use crate::{
+    observed::node::Node,
+    resources::amounts::{Amounts, Resource, Unit},
+    settings::commit::CommitLevel,
+};
 
 pub(super) const NODE_PORTS: &str = "node-ports";
 pub(crate) const LEASED_IPS: &str = "leased-ips";

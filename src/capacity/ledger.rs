@@ -7,14 +7,13 @@ use std::{
 
 use jiff::Timestamp;
 
-use super::{
-    amounts::Amounts,
-    holding::Holding,
-    node::Node,
-    reservation::Reserved,
-    shape::Shape,
-    storage::{Class, Topology},
-    supply::Supply,
+use super::{allocation::Holding, reservation::Reserved, supply::Supply};
+use crate::{
+    observed::{node::Node, storage::Class},
+    resources::{
+        amounts::Amounts,
+        shape::{Shape, Topology},
+    },
 };
 
 /// What the pods on one node take.

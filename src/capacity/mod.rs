@@ -8,21 +8,18 @@
 //!
 //! The ledger keeps running sums, so a question costs time in the nodes and not in the leases.
 
-pub(crate) mod amounts;
-pub(crate) mod ask;
+pub(crate) mod allocation;
 mod contention;
+pub(crate) mod demand;
 pub(crate) mod fit;
-pub(crate) mod holding;
 pub(crate) mod inventory;
+pub(crate) mod lease_allocation;
 pub(crate) mod ledger;
-pub(crate) mod node;
 pub(crate) mod node_labels;
-pub(crate) mod pod_use;
 pub(crate) mod reservation;
 mod room;
 #[cfg(test)]
 mod scheduler_model;
-pub(crate) mod shape;
 mod shortfall;
 pub(crate) mod snapshot;
 pub(crate) mod storage;

@@ -2,11 +2,13 @@
 
 use std::collections::BTreeMap;
 
-use super::{
-    node::{Node, UNLABELLED, card},
-    storage::Class,
+use crate::{
+    builder::{GpuChoice, GpuVendor, labels, placement::storage_class_label},
+    observed::{
+        node::{Node, UNLABELLED, card},
+        storage::Class,
+    },
 };
-use crate::builder::{GpuChoice, GpuVendor, labels, placement::storage_class_label};
 
 /// Words of a product's name that are no part of Akash's name for the model.
 const FILLERS: [&str; 17] = [
@@ -79,7 +81,8 @@ fn nvidia(node: &Node) -> Option<(GpuChoice, u32)> {
 fn amd(node: &Node) -> Option<(GpuChoice, u32)> {
     let label = |name: &str| node.labels.get(&format!("amd.com/gpu.{name}"));
     let choice = describe(GpuVendor::Amd, label("product-name")?)?;
-    let count = node.allocatable.get(super::amounts::Resource::AmdGpu).try_into().ok().filter(|count| *count > 0)?;
+    let count =
+        node.allocatable.get(crate::resources::amounts::Resource::AmdGpu).try_into().ok().filter(|count| *count > 0)?;
     Some((label("vram").map_or(choice.clone(), |vram| choice.with_ram(vram)), count))
 }
 

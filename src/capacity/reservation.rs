@@ -1,88 +1,26 @@
-//! A `Reservation`: room kept for an order until its manifest arrives or its time is up.
+//! A reservation as the ledger counts it.
 
 use jiff::Timestamp;
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
-use kube::CustomResource;
-use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
+use serde::Deserialize;
 use serde_json::Value;
 
 use super::{
-    ask::{Ask, Cards},
-    holding::{Batch, Holding},
+    allocation::{Batch, Holding},
+    demand::Ask,
 };
 use crate::{
+    base::{
+        diagnostic::{Diagnostic, Refusal, ServiceNotes},
+        json::{at, text_at},
+    },
     builder::resources::Footprint,
-    diagnostic::{Diagnostic, Refusal, ServiceNotes},
-    format,
-    json::{at, text_at},
-    lease::{OrderId, dns::short_digest},
     manifest::{
         GroupSpecs, MOST_REPLICAS, MOST_SERVICES,
         group_spec::{GroupSpec, check_replica},
     },
+    record::{format, reservation::Spec},
     settings::{Settings, commit::CommitLevels},
 };
-
-/// Room that is kept for an order.
-#[derive(CustomResource, Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[kube(
-    group = "leasehold.dev",
-    version = "v1alpha1",
-    kind = "Reservation",
-    namespaced,
-    doc = "Room that Leasehold keeps for an Akash order until its manifest arrives.",
-    printcolumn = r#"{"name":"Order","type":"string","jsonPath":".spec.order"}"#,
-    printcolumn = r#"{"name":"Expires","type":"string","jsonPath":".spec.expiresAt"}"#
-)]
-#[serde(rename_all = "camelCase")]
-#[expect(clippy::struct_field_names, reason = "a group spec is what Akash calls it")]
-pub(crate) struct Spec {
-    /// The format of this record.
-    pub format: u32,
-    /// owner/dseq/gseq/oseq.
-    pub order: String,
-    /// The order's group spec, as JSON.
-    pub group_spec: String,
-    /// The card chosen for each resource unit that has GPUs.
-    #[serde(default)]
-    #[schemars(with = "std::collections::BTreeMap<String, schema::Card>")]
-    pub cards: Cards,
-    pub expires_at: Time,
-}
-
-/// Stand-ins that keep schemars out of the library's interface. With `remote`, one that lacks a field or a variant does not compile.
-#[allow(dead_code, reason = "only their schemas are used")]
-mod schema {
-    use schemars::JsonSchema;
-    use serde::{Deserialize, Serialize};
-
-    use crate::builder::{GpuChoice, GpuVendor};
-
-    /// A maker of GPUs.
-    #[derive(Serialize, Deserialize, JsonSchema)]
-    #[serde(remote = "GpuVendor", rename_all = "lowercase")]
-    enum Vendor {
-        Nvidia,
-        Amd,
-    }
-
-    /// A kind of card, in the words of Akash's node labels.
-    #[derive(Deserialize, JsonSchema)]
-    #[serde(remote = "GpuChoice")]
-    pub(super) struct Card {
-        #[serde(with = "Vendor")]
-        vendor: GpuVendor,
-        /// `*` for any.
-        model: String,
-        ram: Option<String>,
-        interface: Option<String>,
-    }
-}
-
-pub(crate) fn name(order: &OrderId) -> String {
-    format!("{}-{}", order.dseq(), short_digest(order.to_string(), 20))
-}
 
 /// Reads one group spec, alone or as the only item of an array.
 pub(crate) fn group_spec(json: &str) -> Result<GroupSpec, Refusal> {
@@ -103,7 +41,7 @@ pub(crate) fn group_spec(json: &str) -> Result<GroupSpec, Refusal> {
     for (index, unit) in spec.units.iter().enumerate() {
         check_replica(
             &unit.resource,
-            &mut ServiceNotes { index, name: &super::ask::unit_name(unit), into: &mut found },
+            &mut ServiceNotes { index, name: &crate::capacity::demand::unit_name(unit), into: &mut found },
         );
     }
     Refusal::unless_clean(found).map(|_| spec)

@@ -5,15 +5,18 @@ use std::{
     rc::Rc,
 };
 
-use super::{
-    amounts::{Amounts, Resource, real, whole},
-    ledger::Ledger,
-    node::Node,
-    shape::{Shape, has_label},
-    storage::{Store, Topology},
-    supply::{Runtime, Supply},
+use super::{ledger::Ledger, storage::Store, supply::Supply};
+use crate::{
+    observed::{
+        node::{Node, has_label},
+        runtime_class::Runtime,
+    },
+    resources::{
+        amounts::{Amounts, Resource, real, whole},
+        shape::{Shape, Topology},
+    },
+    settings::Settings,
 };
-use crate::settings::Settings;
 
 /// Scores are in thousandths of the scheduler's points.
 const FULL_SCORE: f64 = 100_000.0;
@@ -247,7 +250,7 @@ fn stores<'a>(ledger: &'a Ledger, settings: &Settings) -> BTreeMap<&'a str, Stor
     for class in ledger.classes() {
         let claimed = ledger.claimed.get(&class.name).copied().unwrap_or(0);
         let space = given(&class.name)
-            .map(|total| super::amounts::bounded(total) - claimed)
+            .map(|total| crate::resources::amounts::bounded(total) - claimed)
             .or((!class.provisions).then_some(0));
         if let Some(bytes) = space {
             stores.entry(&class.name).or_default().add_space(&EVERYWHERE, bytes);

@@ -4,16 +4,20 @@ use proptest::{collection::vec, prelude::*, sample::select, strategy::ValueTree,
 use serde_json::json;
 
 use super::{
-    amounts::{Amounts, Resource, real, whole},
+    allocation::{Batch, Holding, Placed},
     fit::{Asker, Outlook},
-    holding::{Batch, Holding, Placed},
     ledger::Ledger,
-    node::Node,
-    shape::{Needs, Shape},
     supply::Supply,
     tests::node,
 };
-use crate::settings::Settings;
+use crate::{
+    observed::node::Node,
+    resources::{
+        amounts::{Amounts, Resource, real, whole},
+        shape::{Needs, Shape},
+    },
+    settings::Settings,
+};
 
 /// Cores, GiB and cards.
 const SIZES: [[i64; 3]; 5] = [[4, 8, 0], [8, 32, 0], [16, 32, 0], [8, 32, 2], [16, 64, 4]];

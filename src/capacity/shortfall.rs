@@ -5,11 +5,12 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    amounts::{Resource, Unit},
-    holding::Batch,
-    node::card,
+    allocation::Batch,
     room::{Replica, Room, Site},
-    shape::has_label,
+};
+use crate::{
+    observed::node::{card, has_label},
+    resources::amounts::{Resource, Unit},
 };
 
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]

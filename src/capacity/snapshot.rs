@@ -4,12 +4,12 @@ use jiff::Timestamp;
 use serde_json::Value;
 
 use super::{
-    ask::Ask,
+    demand::Ask,
     fit::{Asker, Outlook},
     ledger::Ledger,
     supply::Supply,
 };
-use crate::{builder::GpuChoice, json::text_at, lease::LeaseId, manifest::Group, settings::Settings};
+use crate::{base::json::text_at, builder::GpuChoice, lease::LeaseId, manifest::Group, settings::Settings};
 
 /// A cluster's free room at one moment. It knows nothing of what its caller has admitted and not yet run.
 #[derive(Debug, Clone)]

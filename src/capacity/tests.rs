@@ -5,21 +5,25 @@ use proptest::{collection::vec, prelude::*, test_runner::RngSeed};
 use serde_json::{Value, json};
 
 use super::{
-    amounts::Resource,
-    ask::{Ask, Cards},
+    demand::Ask,
     fit::{Asker, Outlook},
     inventory::Figures,
     ledger::Ledger,
-    node::Node,
     node_labels,
-    pod_use::PodUse,
-    storage::{Class, Space, Volume},
-    supply::{Pool, Published, Runtime, Supply},
+    supply::Supply,
     usage::Usage,
 };
 use crate::{
-    json::put,
+    base::json::put,
     lease::LeaseId,
+    observed::{
+        addresses::{Pool, Published},
+        node::Node,
+        runtime_class::Runtime,
+        storage::{Class, Space, Volume},
+    },
+    record::reservation::Cards,
+    resources::{amounts::Resource, pod_usage::PodUse},
     sdl::{Document, sample::sdl},
     settings::Settings,
 };
@@ -324,7 +328,7 @@ fn node_labels_come_from_feature_labels_and_none_is_renamed() {
 fn suggested_levels_leave_a_margin_over_real_use() {
     let namespace = LeaseId::example().namespace();
     let pod = |namespace: &str| json!({"metadata": {"namespace": namespace}, "containers": [{"usage": {"cpu": "900000000n", "memory": "9Gi"}}]});
-    let leased = super::amounts::Amounts::read(&json!({"cpu": "10", "memory": "10Gi"}));
+    let leased = crate::resources::amounts::Amounts::read(&json!({"cpu": "10", "memory": "10Gi"}));
     let suggestions = Usage::read(&[], &[pod(&namespace), pod("kube-system")]).suggest(|_| leased);
     assert_eq!(suggestions.iter().map(|suggestion| suggestion.level.to_string()).collect::<Vec<_>>(), ["5.5", "1"]);
 }

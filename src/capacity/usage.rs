@@ -4,10 +4,10 @@ use std::collections::BTreeMap;
 
 use serde_json::Value;
 
-use super::amounts::{Amounts, Resource, real};
 use crate::{
-    json::{at, items_at, text_at},
+    base::json::{at, items_at, text_at},
     lease::looks_like_namespace,
+    resources::amounts::{Amounts, Resource, real},
 };
 
 /// For each resource: the margin over today's use that requests should keep, and the highest level to suggest.

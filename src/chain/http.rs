@@ -4,8 +4,8 @@ use http::{Method, StatusCode};
 use serde_json::Value;
 
 use crate::{
-    cluster::web::Web,
-    json::{at, text_at},
+    base::json::{at, text_at},
+    net::http_client::Web,
 };
 
 const LONGEST_MESSAGE: usize = 400;

@@ -4,16 +4,13 @@
 //! the leases that it shows closed.
 //! A reply that is missing, partial or unclear is never taken to mean that a lease has ended.
 
-pub(crate) mod follower;
 mod http;
 mod nodes;
-pub(crate) mod payment;
 pub(crate) mod queries;
 mod replies;
 pub(crate) mod trading;
 pub(crate) mod transaction;
 pub(crate) mod wallet;
-mod watchlist;
 
 #[allow(clippy::pedantic, clippy::enum_variant_names, dead_code, reason = "generated")]
 pub(crate) mod wire {

@@ -8,12 +8,14 @@ use tokio::{sync::Mutex, time::Instant};
 
 use super::{Error, http::Http, replies};
 use crate::{
-    bidding::facts::Block,
-    cluster::web::{TOO_LARGE, Web},
-    diagnostic::quote,
-    json::{at, text_at, time_at},
+    base::{
+        diagnostic::quote,
+        json::{at, text_at, time_at},
+        time::later,
+    },
     lease::Address,
-    plan::later,
+    market::facts::Block,
+    net::http_client::{TOO_LARGE, Web},
     settings::gateway::ChainSettings,
 };
 

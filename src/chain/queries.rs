@@ -7,10 +7,10 @@ use serde_json::Value;
 
 use super::{Chain, Error, nodes::Node, replies};
 use crate::{
-    bidding::facts::Lease,
-    json::{at, items_at, number_at, text_at},
+    base::json::{at, items_at, number_at, text_at},
     lease::{Address, LeaseId, OrderId},
     manifest::GroupSpecs,
+    market::facts::Lease,
 };
 
 /// A lease that is being reclaimed still runs.

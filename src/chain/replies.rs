@@ -6,13 +6,13 @@ use jiff::Timestamp;
 use serde_json::Value;
 
 use crate::{
-    bidding::facts::{Bid, BidState, Lease, Notice, Order},
-    json::{at, items_at, number_at, text_at},
+    base::json::{at, items_at, number_at, text_at},
     lease::{LeaseId, OrderId},
     manifest::{
         money::{Coin, Coins},
         resources::Attribute,
     },
+    market::facts::{Bid, BidState, Lease, Notice, Order},
 };
 
 /// A 64-bit number, which travels as text.

@@ -10,10 +10,10 @@ use super::{
     replies,
 };
 use crate::{
-    bidding::facts::{Account, Bid, Block, Escrow, Order, Profile, Receipt},
-    json::{at, items_at, number_at, text_at},
+    base::json::{at, items_at, number_at, text_at},
     lease::{LeaseId, OrderId},
     manifest::money::{Coins, Decimal},
+    market::facts::{Account, Bid, Block, Escrow, Order, Profile, Receipt},
 };
 
 const TRANSACTIONS: &str = "/cosmos/tx/v1beta1";
@@ -24,7 +24,7 @@ const ALREADY_QUEUED: u32 = 19;
 pub(crate) type Verdict<T> = Result<T, String>;
 
 fn failure(response: &Value) -> Option<String> {
-    let log = super::http::one_line(text_at(response, &["raw_log"]).unwrap_or_default());
+    let log = crate::chain::http::one_line(text_at(response, &["raw_log"]).unwrap_or_default());
     (*at(response, &["code"]) != 0).then(|| format!("{log} (code {})", at(response, &["code"])))
 }
 
@@ -87,7 +87,7 @@ impl Chain {
     pub async fn account(&self) -> Result<Option<Account>, Error> {
         let read = |reply: &Value| {
             let [number, sequence] = ["account_number", "sequence"]
-                .map(|field| replies::count(at(super::queries::base_account(reply), &[field])));
+                .map(|field| replies::count(at(crate::chain::queries::base_account(reply), &[field])));
             Some(Account { number: number?, sequence: sequence? })
         };
         self.read(&format!("/cosmos/auth/v1beta1/accounts/{}", self.provider), &[], read).await
@@ -122,7 +122,7 @@ impl Chain {
     }
 
     /// Of any provider.
-    async fn open_leases_on(&self, order: &OrderId) -> Result<Vec<crate::bidding::facts::Lease>, Error> {
+    async fn open_leases_on(&self, order: &OrderId) -> Result<Vec<crate::market::facts::Lease>, Error> {
         let mut all = Vec::new();
         for state in OPEN_STATES {
             let filters = [

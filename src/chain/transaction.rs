@@ -16,11 +16,11 @@ use super::{
     },
 };
 use crate::{
-    bidding::message::{Body, Draft, Message, Signed},
     manifest::{
         money::Coin,
         resources::{Attribute, Resources},
     },
+    market::message::{Body, Draft, Message, Signed},
     settings::gateway::ChainSettings,
 };
 
@@ -128,7 +128,7 @@ mod tests {
     use serde_json::{Value, json};
 
     use super::*;
-    use crate::{bidding::message::Reason, capacity::reservation::group_spec, chain::replies};
+    use crate::{capacity::reservation::group_spec, chain::replies, market::message::Reason};
 
     fn message(sent: &Value) -> Message {
         let reason = if sent["reason"] == "lease_closed_reason_decommission" {

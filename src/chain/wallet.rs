@@ -10,7 +10,7 @@ use ring::aead;
 use sha2::{Digest, Sha256};
 use zeroize::Zeroizing;
 
-use crate::{document::text, lease::Address, settings::market::MarketSettings};
+use crate::{base::document::text, lease::Address, settings::market::MarketSettings};
 
 const ARMOR: &str = "-----BEGIN TENDERMINT PRIVATE KEY-----";
 /// Amino's tag and length of a secp256k1 key.

@@ -11,9 +11,9 @@ use super::{
     output::{self, table},
 };
 use crate::{
-    api::wire::{self, CapacityReply, Figures, FitReply, Levels},
-    capacity::amounts::{Unit, real, whole},
-    tune::record,
+    client::proto::wire::{self, CapacityReply, Figures, FitReply, Levels},
+    record::tuning,
+    resources::amounts::{Unit, real, whole},
 };
 
 const BAR: i64 = 20;
@@ -78,7 +78,7 @@ pub(super) fn percent(part: i64, all: i64) -> String {
 }
 
 /// A daemon sends only valid ones.
-pub(super) fn levels(sent: Option<Levels>) -> record::Levels {
+pub(super) fn levels(sent: Option<Levels>) -> tuning::Levels {
     sent.and_then(|sent| sent.try_into().ok()).unwrap_or_default()
 }
 

@@ -8,15 +8,14 @@ use tonic::{Code, Status};
 
 use super::{Failure, files, output::Format};
 use crate::{
-    api::{
-        dial::{Credentials, Line, Link},
-        socket,
-        wire::{
+    base::document::text,
+    client::{
+        dial::{self, Credentials, Line, Link},
+        proto::wire::{
             inventory_client::InventoryClient, market_client::MarketClient, operator_client::OperatorClient,
             tuner_client,
         },
     },
-    document::text,
 };
 
 pub(super) type Client = OperatorClient<Line>;
@@ -43,7 +42,7 @@ pub(super) struct Connection {
 }
 
 fn read_text(path: &Path) -> Result<String, Failure> {
-    text::decode(&files::read(path)?).map_err(|refusal| super::report::refuse(&files::name(path), &refusal))
+    text::decode(&files::read(path)?).map_err(|refusal| crate::cli::report::refuse(&files::name(path), &refusal))
 }
 
 impl Connection {
@@ -92,7 +91,7 @@ pub(super) fn is_transient(status: &Status) -> bool {
 
 /// The far end of `--server kube:NAMESPACE`: joins stdin and stdout to the default socket.
 pub(super) async fn relay() -> Result<(), Failure> {
-    let path = socket::default_path();
+    let path = dial::default_path();
     let stream = tokio::net::UnixStream::connect(&path).await.map_err(|error| {
         Failure::Refused(format!("no daemon answers on {} in this pod: {error}; see the pod's log", path.display()))
     })?;

@@ -16,9 +16,11 @@ use super::{
     setting_args::{BuilderSettings, SettingArgs},
 };
 use crate::{
+    base::{
+        diagnostic::{Diagnostic, Refusal},
+        document::LARGEST_FILE,
+    },
     builder::{Builder, Object},
-    diagnostic::{Diagnostic, Refusal},
-    document::LARGEST_FILE,
     lease::LeaseId,
     manifest::GroupSpecs,
     sdl::Document,

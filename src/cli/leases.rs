@@ -13,7 +13,10 @@ use super::{
     report, views,
     wait::{self, Goal},
 };
-use crate::{api::wire, daemon::intake::new_request_id, diagnostic::Diagnostic, settings::value::duration};
+use crate::{
+    base::{diagnostic::Diagnostic, request_id::new_request_id, time::duration},
+    client::proto::wire,
+};
 
 #[derive(Subcommand)]
 pub(super) enum LeaseCommand {

@@ -7,7 +7,7 @@ use super::{
     connection::With,
     output::{self, table},
 };
-use crate::api::wire::{ExplainReply, ExplainRequest, MarketControl, MarketStatus};
+use crate::client::proto::wire::{ExplainReply, ExplainRequest, MarketControl, MarketStatus};
 
 #[derive(Subcommand)]
 pub(super) enum MarketCommand {

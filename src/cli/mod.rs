@@ -1,13 +1,12 @@
 //! The command line: arguments and presentation. Data goes to stdout, all else to stderr.
 
-mod adopt;
+mod adoption;
 mod capacity;
 mod cert;
 mod connection;
 mod doctor;
 mod files;
 mod fleet;
-mod fleet_views;
 mod leases;
 mod market;
 mod output;
@@ -16,8 +15,7 @@ mod rollout;
 mod serve;
 mod setting_args;
 mod settings;
-mod tune;
-mod tune_views;
+mod tuning;
 mod views;
 mod wait;
 
@@ -63,7 +61,7 @@ enum Command {
     Capacity(capacity::CapacityCommand),
     /// Change commit levels on a live cluster
     #[command(subcommand)]
-    Tune(tune::TuneCommand),
+    Tune(tuning::command::TuneCommand),
     /// Follow and steer a canary or blue-green update
     #[command(subcommand)]
     Rollout(rollout::RolloutCommand),
@@ -71,13 +69,13 @@ enum Command {
     #[command(subcommand)]
     Market(market::MarketCommand),
     /// Take releases and commit levels through several clusters in waves
-    Fleet(fleet::FleetCommand),
+    Fleet(fleet::command::FleetCommand),
     /// Check that a cluster can run leases, and say how to mend it
     Doctor(doctor::Examine),
     /// Make the gateway's on-chain certificate, and the transaction that publishes it
     Cert(cert::MakeCertificate),
     /// Take over the Go provider's leases with no restart, or hand them back
-    Adopt(adopt::Adopt),
+    Adopt(adoption::command::Adopt),
     /// Print the man page
     Man {
         /// Write a page for each command there instead
@@ -142,7 +140,7 @@ fn run(command: Command) -> Result<(), Failure> {
         Command::Check(check) => check.run(),
         Command::Manifest(manifest) => manifest.run(),
         Command::Render(render) => render.run(),
-        Command::Crds { output } => output::objects(output, &crate::plan::record::crds()),
+        Command::Crds { output } => output::objects(output, &crate::record::crds::crds()),
         Command::Settings(show) => as_client(show.run()),
         Command::Serve(settings) => serve::run(settings.resolve()?.0),
         Command::Lease(command) => as_client(command.run()),

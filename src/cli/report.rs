@@ -10,7 +10,7 @@ use miette::{
 };
 
 use super::{Failure, output};
-use crate::diagnostic::{Diagnostic, Refusal};
+use crate::base::diagnostic::{Diagnostic, Refusal};
 
 pub(super) fn show(file: &str, diagnostics: &[Diagnostic]) {
     for diagnostic in diagnostics {

@@ -12,8 +12,8 @@ use super::{
     output::{self, Format, table},
 };
 use crate::{
-    api::wire::{RolloutMetric, RolloutRequest, RolloutStatus, ServiceRollout},
-    daemon::intake::new_request_id,
+    base::request_id::new_request_id,
+    client::proto::wire::{RolloutMetric, RolloutRequest, RolloutStatus, ServiceRollout},
 };
 
 const POLL: Duration = Duration::from_millis(500);

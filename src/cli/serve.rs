@@ -18,11 +18,12 @@ use tracing_subscriber::EnvFilter;
 use super::{Failure, refused};
 use crate::{
     api::listen,
-    chain::{Chain, follower},
+    base::request_id::new_request_id,
+    chain::Chain,
     cluster::client::Client,
-    daemon::{Daemon, health, intake::new_request_id, peer},
+    controllers::{chain_follower::follower, market::live::Market},
+    daemon::{Daemon, health, peer},
     gateway,
-    market::live::Market,
     settings::{DaemonSettings, Settings, metadata::ServiceAddress, value::LogFormat},
 };
 
@@ -122,7 +123,7 @@ async fn serve(mut settings: Settings) -> Result<(), Failure> {
     let daemon = Daemon::new(client, settings, shutdown.clone());
 
     let api = listen::bind(&daemon, chain.clone(), &options).await.map_err(refused)?;
-    tokio::spawn(crate::fleet::driver::run(daemon.clone(), api.sites.clone()));
+    tokio::spawn(crate::controllers::fleet::run(daemon.clone(), api.sites.clone()));
     let gateway = OptionFuture::from(chain.map(|chain| start_gateway(&daemon, chain))).await.transpose()?;
     let (contact, peers) =
         peer::serve(daemon.clone(), bind("peer-listen", options.peer_listen).await?).map_err(refused)?;

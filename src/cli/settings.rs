@@ -12,10 +12,10 @@ use super::{
     setting_args::{AllSettings, SettingArgs},
 };
 use crate::{
-    api::wire,
+    client::proto::wire,
     cluster::client::{Client, Resource},
+    record::tuning::{NAME, Stored},
     settings::{Settings, layers::Effective, table},
-    tune::record::{NAME, Stored},
 };
 
 const DEADLINE: Duration = Duration::from_secs(3);

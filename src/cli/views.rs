@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::{output::table, wait::Goal};
-use crate::api::wire::{
+use crate::client::proto::wire::{
     ChangeReply, Event, Failure, HistoryReply, LeaseStatus, LogLine, PlanReply, PublicPort, ServiceStatus,
 };
 

@@ -14,7 +14,7 @@ use super::{
     connection::{Client, is_transient},
     output, views,
 };
-use crate::api::wire::{self, ChangeReply, LeaseStatus};
+use crate::client::proto::wire::{self, ChangeReply, LeaseStatus};
 
 const RECONNECT: Duration = Duration::from_millis(250);
 

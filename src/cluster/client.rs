@@ -8,10 +8,13 @@ use serde_json::Value;
 use tokio::sync::Semaphore;
 
 use crate::{
+    base::{
+        errors::root_cause,
+        json::{put, text_at},
+    },
     builder::object::Kind,
-    json::{put, text_at},
-    plan::review::Trouble,
     settings::DaemonSettings,
+    status::execution::Trouble,
 };
 
 const DEADLINE: Duration = Duration::from_secs(30);
@@ -148,11 +151,6 @@ impl From<kube::Error> for Error {
             other => Self::Unreachable(root_cause(&other)),
         }
     }
-}
-
-/// The innermost cause, which is the one that says what happened.
-pub(crate) fn root_cause(error: &(dyn std::error::Error + 'static)) -> String {
-    std::iter::successors(Some(error), |error| error.source()).last().unwrap_or(error).to_string()
 }
 
 /// By method, resource and status code.
@@ -335,9 +333,4 @@ impl Client {
             reply => reply.map(drop),
         }
     }
-}
-
-#[allow(deprecated, reason = "ring has no post-quantum key exchange, but it is the provider that kube and tonic link")]
-pub(crate) fn crypto() -> Arc<tokio_rustls::rustls::crypto::CryptoProvider> {
-    Arc::new(tokio_rustls::rustls::crypto::ring::default_provider())
 }

@@ -14,7 +14,7 @@ use super::{
     Cluster,
     client::{Client, Error, Path, Resource},
 };
-use crate::json::{metadata, number_at, text_at};
+use crate::base::json::{metadata, number_at, text_at};
 
 pub(crate) const NAME: &str = "leasehold-leader";
 

@@ -16,7 +16,8 @@ use super::{
 };
 use crate::{
     lease::dns::short_digest,
-    plan::{evidence::Event, observed::Record, record::Notice},
+    observed::event::Event,
+    record::{status::Notice, tenancy::Record},
 };
 
 /// The most events read from one namespace.

@@ -15,9 +15,9 @@ use super::{
     source::Source,
 };
 use crate::{
+    base::json::{at, metadata},
     builder::{Object, object::Kind},
-    capacity::node::Node,
-    json::{at, metadata},
+    observed::node::Node,
     plan::{
         operation::{Action, Existing, Graph, Subject},
         ranks,
@@ -74,7 +74,7 @@ impl Cluster {
                 // An empty patch reads it, with the managed fields that the index drops.
                 let (_, path) = self.locate(namespace, existing);
                 let live = self.client.amend(&path, &existing.uid, &[]).await?;
-                let fields = [("/metadata/managedFields", &super::ownership::taken_over(&live))];
+                let fields = [("/metadata/managedFields", &crate::cluster::ownership::taken_over(&live))];
                 self.client.swap(&path, &metadata(&live, "resourceVersion"), &fields).await.map(|_| Progress::Done)
             }
             Action::Rank(pod, rank) => {

@@ -6,12 +6,12 @@ use serde_json::{Value, json};
 
 use crate::{
     capacity::reservation::Reserved,
-    plan::{
-        observed::Record,
-        pin::{Pin, Rendering},
-        record::{SCHEMA, crds},
+    record::{
+        crds::{SCHEMA, crds},
         revision::Revision,
-        stored::Stored,
+        template::{Pin, Rendering},
+        tenancy::Record,
+        versioned::Stored,
     },
     settings::Settings,
 };
@@ -65,7 +65,7 @@ fn every_record_of_format_one_loads_whole() {
         assert_keeps(&content(&secret), &content(&revision.encode("lease").secret), "revision");
     }
     for secret in fixtures("releases") {
-        assert_keeps(&content(&secret), &json!(super::releases::read(&secret).unwrap().spec), "release");
+        assert_keeps(&content(&secret), &json!(crate::cluster::fleet::read(&secret).unwrap().spec), "release");
     }
     for record in fixtures("reservations") {
         assert_keeps(
@@ -74,8 +74,8 @@ fn every_record_of_format_one_loads_whole() {
             "reservation",
         );
     }
-    assert_loads::<crate::tune::record::Spec>("tunings");
-    assert_loads::<crate::bidding::record::Spec>("markets");
+    assert_loads::<crate::record::tuning::Spec>("tunings");
+    assert_loads::<crate::record::market::Spec>("markets");
 }
 
 fn field_paths(schema: &Value, path: &str) -> Vec<String> {

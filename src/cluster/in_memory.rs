@@ -18,7 +18,7 @@ use serde_json::{Value, json};
 use tokio::{sync::watch, time::sleep};
 
 use super::client::Client;
-use crate::{json::metadata, settings::Settings};
+use crate::{base::json::metadata, settings::Settings};
 
 type Body = UnsyncBoxBody<Bytes, Infallible>;
 

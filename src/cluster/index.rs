@@ -10,21 +10,24 @@ use jiff::Timestamp;
 use serde_json::Value;
 use tokio::sync::watch;
 
-pub(crate) use super::facts::Environment;
 use super::{
-    facts::{Fact, Own},
+    environment::{Fact, Own},
     pod_directory::PodDirectory,
     source::{self, Entry, Reading, Source},
 };
 use crate::{
-    bidding,
+    base::json::metadata,
     builder::object::{Key, Kind},
-    capacity::{ledger::Ledger, supply::Supply},
-    json::metadata,
-    plan::{holding, hostnames::Rival, observed::Observed},
+    capacity::{lease_allocation, ledger::Ledger, supply::Supply},
+    observed::{hostnames::Rival, lease::Observed},
+    record::{
+        market::{NAME, Spec},
+        tuning,
+    },
     settings::{Settings, commit::CommitLevels},
-    tune::record,
 };
+
+pub(crate) use crate::cluster::environment::Environment;
 
 /// How far the index can be trusted.
 #[derive(Clone, Default)]
@@ -201,7 +204,8 @@ impl Index {
         // With the tuned commit levels, as admission has them.
         let environment = self.environment();
         for namespace in leases {
-            let holding = holding::of(&self.lease(&namespace), ledger.claims_of(&namespace), &environment.settings);
+            let holding =
+                lease_allocation::of(&self.lease(&namespace), ledger.claims_of(&namespace), &environment.settings);
             ledger.hold(&namespace, holding);
         }
         ledger
@@ -213,15 +217,15 @@ impl Index {
     }
 
     /// The error says why it cannot be read.
-    pub fn tuning(&self) -> Option<Own<record::Spec>> {
-        match self.read().facts.get(&(Source::Tunings, record::NAME.into()))? {
+    pub fn tuning(&self) -> Option<Own<tuning::Spec>> {
+        match self.read().facts.get(&(Source::Tunings, tuning::NAME.into()))? {
             Fact::Tuning(stored) => Some(stored.clone()),
             _ => None,
         }
     }
 
-    pub fn market(&self) -> Option<Own<bidding::record::Spec>> {
-        match self.read().facts.get(&(Source::Markets, bidding::record::NAME.into()))? {
+    pub fn market(&self) -> Option<Own<Spec>> {
+        match self.read().facts.get(&(Source::Markets, NAME.into()))? {
             Fact::Market(stored) => Some(stored.clone()),
             _ => None,
         }
@@ -267,7 +271,7 @@ impl Index {
     }
 
     /// The live pod that has `address` and its lease's namespace, if there is exactly one.
-    pub fn only_pod_at(&self, address: std::net::IpAddr) -> Option<(String, Arc<crate::plan::pod::Pod>)> {
+    pub fn only_pod_at(&self, address: std::net::IpAddr) -> Option<(String, Arc<crate::observed::pod::Pod>)> {
         let state = self.read();
         let [(lease, uid)] = state.pods.at(address) else { return None };
         let pod = state.leases.get(lease)?.pods.values().find(|pod| pod.uid == *uid && pod.is_live())?;

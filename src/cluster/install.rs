@@ -7,9 +7,9 @@ use super::{
     client::{Error, Resource},
 };
 use crate::{
+    base::json::{metadata, text_at},
     builder::object::Kind,
-    json::{metadata, text_at},
-    plan::record::{self, SCHEMA, SCHEMA_ANNOTATION},
+    record::crds::{self, SCHEMA, SCHEMA_ANNOTATION},
 };
 
 #[derive(Debug, thiserror::Error)]
@@ -45,7 +45,7 @@ fn unless_forbidden(reply: Result<Value, Error>, forbidden: InstallError) -> Res
 impl Cluster {
     /// Writes only what is missing. Akash's CRDs are never changed, as the Go provider's may be newer.
     pub async fn install(&self) -> Result<(), InstallError> {
-        futures::future::try_join_all(record::crds().iter().map(|crd| self.install_crd(crd))).await?;
+        futures::future::try_join_all(crds::crds().iter().map(|crd| self.install_crd(crd))).await?;
         let (namespaces, name) = (Resource::from(Kind::Namespace).of(None), &*self.manifest_namespace);
         if self.client.get(&namespaces.join(name)).await?.is_none() {
             tracing::info!(namespace = name, "creating the manifests namespace");
@@ -80,8 +80,8 @@ impl Cluster {
     async fn is_served(&self, crd: &Value) -> Result<bool, Error> {
         let text = |path: &[&str]| text_at(crd, path).unwrap_or_default();
         let group = format!("{}/{}", text(&["spec", "group"]), text(&["spec", "versions", "0", "name"]));
-        let served = self.client.get(&super::client::Path::discovery(&group)).await?.unwrap_or_default();
-        let mut resources = crate::json::items_at(&served, &["resources"]).iter();
+        let served = self.client.get(&crate::cluster::client::Path::discovery(&group)).await?.unwrap_or_default();
+        let mut resources = crate::base::json::items_at(&served, &["resources"]).iter();
         Ok(resources.any(|resource| text_at(resource, &["name"]) == Some(text(&["spec", "names", "plural"]))))
     }
 }

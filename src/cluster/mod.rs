@@ -8,9 +8,11 @@
 
 pub(crate) mod client;
 pub(crate) mod election;
+pub(crate) mod ensure;
+pub(crate) mod environment;
 pub(crate) mod events;
 pub(crate) mod executor;
-pub(crate) mod facts;
+pub(crate) mod fleet;
 #[cfg(test)]
 mod formats;
 mod forward;
@@ -18,18 +20,14 @@ mod forward;
 pub(crate) mod in_memory;
 pub(crate) mod index;
 pub(crate) mod install;
-mod keep;
-pub(crate) mod last_error;
 pub(crate) mod logs;
 mod ownership;
 mod pod_directory;
 mod probes;
 mod records;
 pub(crate) mod relay;
-pub(crate) mod releases;
 pub(crate) mod source;
 pub(crate) mod watch;
-pub(crate) mod web;
 
 use std::sync::Arc;
 

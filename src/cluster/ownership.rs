@@ -3,8 +3,8 @@
 use serde_json::{Value, json};
 
 use crate::{
+    base::json::{at, items_at, text_at},
     builder::labels,
-    json::{at, items_at, text_at},
 };
 
 fn unite(into: &mut Value, fields: &Value) {

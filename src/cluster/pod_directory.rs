@@ -6,7 +6,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use crate::plan::pod::Pod;
+use crate::observed::pod::Pod;
 
 /// Longer than a token counts as too new for its pod to be known.
 const REMEMBERED: Duration = Duration::from_mins(2);

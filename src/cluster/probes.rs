@@ -7,8 +7,8 @@ use super::{
     client::{Error, Path, Resource},
 };
 use crate::{
+    base::json::{items_at, text_at},
     capacity::usage::Usage,
-    json::{items_at, text_at},
 };
 
 /// A metrics server that is down must not hold up the other figures.

@@ -10,10 +10,11 @@ use super::{
     source::Source,
 };
 use crate::{
+    base::json::metadata,
     builder::object::Kind,
-    capacity::reservation::{self, Reserved},
-    json::metadata,
-    plan::{intake::Change, observed::Record, record::Status, revision::record_metadata},
+    capacity::reservation::Reserved,
+    intake::change::Change,
+    record::{reservation::Spec, revision::record_metadata, status::Status, tenancy::Record},
 };
 
 impl Cluster {
@@ -110,7 +111,7 @@ impl Cluster {
         Ok(metadata(&stored, "resourceVersion").parse().unwrap_or(0))
     }
 
-    pub async fn store_reservation(&self, name: &str, spec: &reservation::Spec) -> Result<(), Error> {
+    pub async fn store_reservation(&self, name: &str, spec: &Spec) -> Result<(), Error> {
         let (collection, object) = self.own(Resource::RESERVATION, name, spec);
         self.index.put(Source::Reservations, &self.client.apply(&collection.join(name), &object).await?, Origin::Read);
         Ok(())

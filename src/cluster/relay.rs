@@ -6,7 +6,7 @@ use kube::api::{Api, AttachParams, AttachedProcess};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite};
 
 use super::client::{Client, Error, Resource};
-use crate::{builder::object::Kind, plan::pod::Pod};
+use crate::{builder::object::Kind, observed::pod::Pod};
 
 /// On the daemon's own Deployment and pods.
 pub(crate) const DAEMON_LABEL: &str = "app.kubernetes.io/name=leasehold";

@@ -4,21 +4,22 @@ use std::sync::Arc;
 
 use serde_json::Value;
 
-use super::{client::Resource, facts::Fact};
+use super::{client::Resource, environment::Fact};
 use crate::{
+    base::json::{at, metadata, text_at},
     builder::{
         labels,
         metadata::{SLICE_MANAGER, SLICE_SERVICE},
         object::Kind,
     },
     capacity::{reservation::Reserved, supply::Supply},
-    json::{at, metadata, text_at},
     lease::looks_like_namespace,
-    plan::{
-        observed::{Live, Observed, Record, StoredRevision},
+    observed::{
+        lease::{Observed, StoredRevision},
+        object::Live,
         pod::Pod,
-        revision,
     },
+    record::{revision, tenancy::Record},
     settings::{Settings, metadata::ServiceAddress},
 };
 

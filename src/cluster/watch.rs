@@ -15,10 +15,9 @@ use super::{
     Cluster,
     client::Error,
     index::{Index, Origin},
-    last_error::LastError,
     source::{Scope, Source},
 };
-use crate::plan::later;
+use crate::base::{errors::LastError, time::later};
 
 const FIRST_RETRY: Duration = Duration::from_millis(200);
 const LAST_RETRY: Duration = Duration::from_secs(3);
@@ -207,7 +206,7 @@ pub(super) fn explain(error: watcher::Error) -> Error {
 
 pub(super) fn to_json(DynamicObject { mut metadata, mut data, .. }: DynamicObject) -> Value {
     metadata.managed_fields = None;
-    crate::json::put(&mut data, &["metadata"], serde_json::to_value(metadata).unwrap_or_default());
+    crate::base::json::put(&mut data, &["metadata"], serde_json::to_value(metadata).unwrap_or_default());
     data
 }
 

@@ -5,23 +5,22 @@ use std::{sync::Arc, time::Duration};
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
-use super::{
-    Daemon,
-    intake::{new_request_id, unavailable},
-};
+use super::{Daemon, intake::unavailable};
 use crate::{
+    base::{rejection::Rejection, request_id::new_request_id},
     capacity::{
-        ask::{Ask, Cards},
+        allocation::Holding,
+        demand::Ask,
         fit::{Asker, Outlook, Shortfall},
-        holding::Holding,
         inventory::Inventory,
         ledger::Ledger,
-        reservation::{self, Reserved},
+        reservation::Reserved,
         supply::Supply,
     },
     cluster::{client::Error, index::Index},
+    intake::reservation::Application,
     lease::OrderId,
-    plan::{intake::Rejection, reserving::Application},
+    record::reservation::{self, Cards, Spec},
     settings::Settings,
 };
 
@@ -108,7 +107,7 @@ impl Daemon {
         order: OrderId,
         group_spec: String,
         lifetime: Duration,
-    ) -> Result<reservation::Spec, Rejection> {
+    ) -> Result<Spec, Rejection> {
         let name = reservation::name(&order);
         let (spec, promise) =
             self.compute(move |daemon, settings| daemon.admit_order(&order, &group_spec, lifetime, settings)).await?;
@@ -123,7 +122,7 @@ impl Daemon {
         json: &str,
         lifetime: Duration,
         settings: &Settings,
-    ) -> Result<(reservation::Spec, Promise), Rejection> {
+    ) -> Result<(Spec, Promise), Rejection> {
         let (application, mut ledger) = (Application::read(order, json, settings)?, self.cluster.index.ledger());
         let spec = application.admit(&ledger, Timestamp::now(), lifetime)?;
         let (object, key): (Value, _) = (json!({"spec": spec}), new_request_id());

@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, sync::Arc};
 
 use super::Daemon;
-use crate::{bidding::facts::Lease, lease::LeaseId, plan::report::State};
+use crate::{lease::LeaseId, market::facts::Lease, status::summary::State};
 
 #[derive(Debug, Clone, Default)]
 pub(crate) struct ChainView {

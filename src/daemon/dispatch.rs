@@ -10,7 +10,7 @@ use jiff::Timestamp;
 use tokio::task::{self, JoinSet};
 
 use super::{Daemon, reconcile::Memory};
-use crate::plan::later;
+use crate::base::time::later;
 
 /// How long reconciles in flight get to finish at shutdown.
 const DRAIN: Duration = Duration::from_secs(5);

@@ -13,8 +13,8 @@ use crate::{
         election::Contact,
         in_memory::{ApiServer, Network},
     },
+    intake::request::{Command, Request},
     lease::LeaseId,
-    plan::intake::{Command, Request},
     sdl::sample::sdl,
     settings::Settings,
 };
@@ -63,7 +63,7 @@ pub(super) fn lease(dseq: u64) -> LeaseId {
 pub(super) fn deploy(dseq: u64, cpus: u32) -> Request {
     let document = sdl(&json!({"web": {"cpu": cpus}}));
     let command = Command::Deploy { document, group: None, on_chain: false };
-    Request { id: super::intake::new_request_id(), lease: lease(dseq), command }
+    Request { id: crate::base::request_id::new_request_id(), lease: lease(dseq), command }
 }
 
 pub(super) fn node(cpus: u32) -> Value {

@@ -7,18 +7,20 @@ use serde::{Deserialize, Serialize};
 
 use super::{Daemon, admission::Promise};
 use crate::{
+    base::{diagnostic::Diagnostic, json::text_at, rejection::Rejection},
     cluster::client::Error,
-    diagnostic::Diagnostic,
-    json::text_at,
-    lease::LeaseId,
-    plan::{
-        Context,
+    intake::{
         admission::Gate,
-        intake::{self, Change, Rejection, Request, Surroundings},
+        change::Change,
+        context::Surroundings,
+        decide,
         migration::{self, Movable},
-        observed::Observed,
         preview::{self, Preview},
+        request::Request,
     },
+    lease::LeaseId,
+    observed::lease::Observed,
+    plan::context::Context,
 };
 
 #[derive(Serialize, Deserialize)]
@@ -40,11 +42,6 @@ impl From<&Diagnostic> for Warning {
     fn from(warning: &Diagnostic) -> Self {
         Self { message: warning.message().into(), fix: warning.fix().into(), position: warning.position() }
     }
-}
-
-/// For a request whose caller gave no id.
-pub(crate) fn new_request_id() -> String {
-    uuid::Uuid::new_v4().simple().to_string()
 }
 
 pub(super) fn unavailable(cause: impl std::fmt::Display) -> Rejection {
@@ -134,7 +131,7 @@ impl Daemon {
         self.compute(move |daemon, settings| {
             let (index, namespace, now) = (&daemon.cluster.index, request.lease.namespace(), Timestamp::now());
             let observed = index.lease(&namespace);
-            let mut change = intake::decide(
+            let mut change = decide::decide(
                 &request,
                 &observed,
                 &Surroundings { settings, rivals: &|host| index.rivals(host, &namespace), now },

@@ -6,10 +6,12 @@ use tokio::time::{Instant, sleep, sleep_until, timeout, timeout_at};
 use tokio_util::sync::CancellationToken;
 
 use super::{Daemon, dispatch, steward};
-use crate::cluster::{
-    client::Error,
-    election::{Contact, Election},
-    last_error::LastError,
+use crate::{
+    base::errors::LastError,
+    cluster::{
+        client::Error,
+        election::{Contact, Election},
+    },
 };
 
 const FOLLOWER_POLL: Duration = Duration::from_secs(1);

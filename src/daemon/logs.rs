@@ -3,15 +3,17 @@
 use std::{collections::HashMap, sync::Arc};
 
 use futures::{
-    StreamExt, TryStreamExt, stream,
-    stream::{BoxStream, SelectAll},
+    StreamExt, TryStreamExt,
+    stream::{self, BoxStream, SelectAll},
 };
 use tokio::sync::watch;
 
 use super::Daemon;
 use crate::{
+    base::rejection::Rejection,
     cluster::{client::Error, logs::LogOptions},
-    plan::{intake::Rejection, observed::Observed, pod::Pod, report},
+    observed::{lease::Observed, pod::Pod},
+    status::summary,
 };
 
 /// Each followed pod holds a connection to the API server.
@@ -100,7 +102,7 @@ impl Follower {
                 self.streams.push(self.reader.lines(pod, tail));
             }
         }
-        !matches!(report::State::observed(&observed), None | Some(report::State::Closed))
+        !matches!(summary::State::observed(&observed), None | Some(summary::State::Closed))
     }
 
     async fn next(&mut self) -> Option<Result<Line, Error>> {

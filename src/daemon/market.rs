@@ -7,14 +7,14 @@ use serde::{Deserialize, Serialize};
 
 use super::Daemon;
 use crate::{
-    bidding::{
-        record::{Command, Spec},
+    base::rejection::Rejection,
+    cluster::source::Source,
+    lease::OrderId,
+    market::{
+        command::Command,
         report::{Decision, Journal, Report},
     },
-    cluster::source::Source,
-    format::FORMAT,
-    lease::OrderId,
-    plan::{intake::Rejection, stored::Stored},
+    record::{format::FORMAT, market::Spec, versioned::Stored},
     settings::value::Bidding,
 };
 
@@ -58,10 +58,8 @@ impl Daemon {
         let result = change(&mut new);
         if new != old.spec {
             new.format = FORMAT;
-            let stored = self
-                .cluster
-                .store_own(Source::Markets, crate::bidding::record::NAME, &old.resource_version, &new)
-                .await;
+            let stored =
+                self.cluster.store_own(Source::Markets, crate::record::market::NAME, &old.resource_version, &new).await;
             stored.map_err(|error| self.write_failure(&error))?;
         }
         Ok(result)

@@ -10,9 +10,11 @@ use futures::future::join_all;
 
 use super::Daemon;
 use crate::{
-    cluster::web::Web,
-    plan::canary_steps::{Measurement, Subject},
-    rollout::analysis::{self, Reading},
+    net::http_client::Web,
+    rollout::{
+        analysis::{self, Reading},
+        measurement::{Measurement, Subject},
+    },
 };
 
 const HTTP_DEADLINE: Duration = Duration::from_secs(10);

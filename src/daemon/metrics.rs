@@ -15,14 +15,12 @@ use prometheus_client::{
 
 use super::Daemon;
 use crate::{
-    capacity::{
-        amounts,
-        inventory::{Figures, Inventory},
-    },
+    capacity::inventory::{Figures, Inventory},
     cluster::client::RequestCounts,
     manifest::money::Coin,
-    plan::report::{self, State},
-    rollout::Phase,
+    record::position::Phase,
+    resources::amounts,
+    status::summary::{self, State},
 };
 
 type Labels<const N: usize> = [(&'static str, &'static str); N];
@@ -146,7 +144,7 @@ impl Daemon {
         let leases = self.cluster.index.leases();
         let unhealthy = leases
             .iter()
-            .filter(|(_, observed)| report::unhealthy_since(observed, &environment.settings, now).is_some());
+            .filter(|(_, observed)| summary::unhealthy_since(observed, &environment.settings, now).is_some());
         let gauges = [
             ("unhealthy_leases", "Active leases that have not been ready for a long time", unhealthy.count()),
             ("chain_leases", "This provider's open leases on chain", view.leases.len()),

@@ -9,23 +9,22 @@
 mod admission;
 pub(crate) mod chain_view;
 mod dispatch;
+pub(crate) mod fleet;
 pub(crate) mod health;
 #[cfg(test)]
 mod in_memory;
 pub(crate) mod intake;
 mod leadership;
-pub(crate) mod limits;
 pub(crate) mod logs;
 pub(crate) mod market;
 mod measure;
 mod metrics;
+pub(crate) mod payment;
 pub(crate) mod peer;
 mod queue;
 mod reconcile;
-pub(crate) mod releases;
-pub(crate) mod serving;
 mod steward;
-mod tuner;
+pub(crate) mod tuning;
 mod writes;
 
 use std::{sync::Arc, time::Duration};
@@ -37,21 +36,21 @@ use tokio::sync::{Mutex, Notify, watch};
 use tokio_util::sync::CancellationToken;
 
 use crate::{
+    base::{
+        errors::LastError,
+        rejection::{Rejection, not_found},
+    },
     cluster::{
         self, Cluster,
         client::Client,
         election::Contact,
         index::{Environment, Index},
         install::InstallError,
-        last_error::LastError,
     },
     lease::{LeaseId, looks_like_namespace},
-    plan::{
-        intake::{Rejection, not_found},
-        observed::Observed,
-        report::State,
-    },
+    observed::lease::Observed,
     settings::Settings,
+    status::summary::State,
 };
 
 /// How long a read waits for the first listing of the cluster.
@@ -68,7 +67,7 @@ pub(crate) struct Daemon {
     metrics: Metrics,
     leader: watch::Sender<Leader>,
     chain_view: watch::Sender<Arc<chain_view::ChainView>>,
-    journal: std::sync::Mutex<crate::bidding::report::Journal>,
+    journal: std::sync::Mutex<crate::market::report::Journal>,
     /// Held from a read of the `Market` until its change is stored.
     market_writes: Mutex<()>,
     peers: peer::Peers,
@@ -194,7 +193,7 @@ impl Daemon {
             Ok(found) => found,
             Err(rejection) => return self.awaiting_manifest(name).ok_or(rejection),
         };
-        observed.id().ok_or_else(|| Rejection::Conflict(crate::plan::report::message(&observed)))
+        observed.id().ok_or_else(|| Rejection::Conflict(crate::status::summary::message(&observed)))
     }
 
     /// A lease that exists, and its namespace.

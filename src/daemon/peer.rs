@@ -23,17 +23,15 @@ use wire::{
 
 use super::{
     Daemon,
-    intake::new_request_id,
     writes::{Write, Written},
 };
 use crate::{
+    base::{errors::root_cause, json::text_at, rejection::Rejection, request_id::new_request_id},
     builder::object::Kind,
     cluster::{
-        client::{self, Resource, root_cause},
+        client::{self, Resource},
         election::Contact,
     },
-    json::text_at,
-    plan::intake::Rejection,
 };
 
 #[allow(clippy::pedantic, reason = "generated")]

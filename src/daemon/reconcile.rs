@@ -7,19 +7,19 @@ use jiff::Timestamp;
 
 use super::{Daemon, measure::Readings};
 use crate::{
+    base::time::later,
     cluster::{client::Error, executor::Attempt, logs::LogOptions},
-    plan::{
-        self, Context, Plan,
-        evidence::{self, KEPT_LOG_LINES},
-        later,
-        observed::{Observed, Record},
-        operation::Action,
-        progress::Fault,
-        record::{Failure, Notice, Status},
-        redaction::Redactor,
-        report::{self, State},
-        review::Review,
-        status::{self, Outcome},
+    observed::{lease::Observed, redaction::Redactor},
+    plan::{context::Context, fault::Fault, operation::Action, planner, result::Plan},
+    record::{
+        status::{Failure, Notice, Status},
+        tenancy::Record,
+    },
+    status::{
+        conditions::{self, Outcome},
+        execution::Review,
+        failure_details::{self, KEPT_LOG_LINES},
+        summary::{self, State},
     },
 };
 
@@ -69,7 +69,7 @@ impl Daemon {
             readings: memory.readings.taken(),
         };
         let start = Instant::now();
-        let plan = plan::plan(&observed, &context);
+        let plan = planner::plan(&observed, &context);
         memory.last_active = memory.last_active.max(plan.progressed);
         memory.readings.take(self, namespace, &plan.measurements);
         if let Some((until, _)) =
@@ -79,7 +79,7 @@ impl Daemon {
         }
         let is_orphan = matches!(State::observed(&observed), Some(State::Unrecorded | State::Unreadable));
         if !std::mem::replace(&mut memory.reported_orphan, is_orphan) && is_orphan {
-            tracing::warn!("{}", report::message(&observed));
+            tracing::warn!("{}", summary::message(&observed));
         }
 
         let result = self.converge(namespace, &observed, (&plan, &context), &mut memory).await;
@@ -177,7 +177,7 @@ impl Daemon {
             // A failure is worth recording even if its node no longer gives logs.
             lines = tokio::time::timeout(LOG_DEADLINE, read).await.ok().and_then(Result::ok).unwrap_or_default();
         }
-        Ok(evidence::conclude(fault, &events, &lines, observed))
+        Ok(failure_details::conclude(fault, &events, &lines, observed))
     }
 
     async fn record(
@@ -188,7 +188,7 @@ impl Daemon {
         needs_events: bool,
     ) -> Result<(), Error> {
         let namespace = record.spec.lease.namespace();
-        let status = status::next(record, &self.cluster.index.lease(&namespace), plan, outcome, context);
+        let status = conditions::next(record, &self.cluster.index.lease(&namespace), plan, outcome, context);
         if status == record.status {
             return self.publish_events(record, needs_events).await;
         }

@@ -5,7 +5,7 @@ use std::{sync::Arc, time::Duration};
 use jiff::Timestamp;
 
 use super::Daemon;
-use crate::{capacity::node_labels, plan::intake::Rejection};
+use crate::{base::rejection::Rejection, capacity::node_labels};
 
 /// Each round reads only the index, unless there is something to write.
 const ROUND: Duration = Duration::from_millis(500);

@@ -7,20 +7,18 @@ use tokio::time::{Instant, sleep, timeout};
 
 use super::{
     Daemon,
-    intake::{Accepted, new_request_id, unavailable},
+    fleet::Decided,
+    intake::{Accepted, unavailable},
     leadership::Leader,
     market::{Answer, Question},
-    releases::Decided,
 };
 use crate::{
-    capacity::reservation,
+    base::{rejection::Rejection, request_id::new_request_id},
+    fleet,
+    intake::{migration::Movable, request::Request},
     lease::{LeaseId, OrderId},
-    plan::{
-        intake::{Rejection, Request},
-        migration::Movable,
-    },
-    release,
-    tune::command::Command,
+    record::reservation::{self, Spec},
+    tuning::command::Command,
 };
 
 /// How long a write is held beyond an election, while the cluster or the leader cannot be reached.
@@ -47,7 +45,7 @@ pub(super) enum Write {
         request_id: String,
         command: Command,
     },
-    Fleet(release::command::Command),
+    Fleet(fleet::command::Command),
     /// Only the leader knows the market, so reads go there too.
     Market(Question),
     Migrate {
@@ -61,7 +59,7 @@ pub(super) enum Write {
 #[serde(rename_all = "lowercase")]
 pub(super) enum Written {
     Lease(Accepted),
-    Reserved(reservation::Spec),
+    Reserved(Spec),
     /// Whether there was a reservation.
     Released(bool),
     /// The version of the `Tuning`.
@@ -101,7 +99,7 @@ impl Daemon {
         order: OrderId,
         group_spec: String,
         lifetime: Duration,
-    ) -> Result<reservation::Spec, Rejection> {
+    ) -> Result<Spec, Rejection> {
         let name = reservation::name(&order);
         let Written::Reserved(spec) = self.write(Write::Reserve { order, group_spec, lifetime }).await? else {
             return Err(mismatch());
@@ -124,7 +122,7 @@ impl Daemon {
         Ok(())
     }
 
-    pub async fn steer_release(self: &Arc<Self>, command: release::command::Command) -> Result<Decided, Rejection> {
+    pub async fn steer_release(self: &Arc<Self>, command: fleet::command::Command) -> Result<Decided, Rejection> {
         let Written::Fleet(decided) = self.write(Write::Fleet(command)).await? else { return Err(mismatch()) };
         Ok(*decided)
     }

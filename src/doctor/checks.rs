@@ -2,9 +2,10 @@
 
 use super::{Finding, survey::Survey};
 use crate::{
+    base::json::{items_at, text_at},
     builder::{network_policy::ROUTER_LABEL, placement::storage_class_label, route::INGRESS_CLASS},
-    capacity::{amounts::Resource, node::Node},
-    json::{items_at, text_at},
+    observed::node::Node,
+    resources::amounts::Resource,
     settings::value::IngressMode,
 };
 
@@ -177,7 +178,7 @@ mod tests {
             version: json!({"minor": minor, "gitVersion": format!("v1.{minor}")}),
             classes: nodes
                 .iter()
-                .map(|_| crate::capacity::storage::Class::read(&json!({"metadata": {"name": "beta2"}})))
+                .map(|_| crate::observed::storage::Class::read(&json!({"metadata": {"name": "beta2"}})))
                 .collect(),
             router: nodes.first().map(|_| json!({})),
             nodes,

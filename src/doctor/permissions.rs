@@ -5,13 +5,13 @@ use serde_json::{Value, json};
 
 use super::{Doctor, Finding};
 use crate::{
+    base::json::{at, put},
     builder::{metadata, object::Kind},
     cluster::{
         client::{Error, Resource},
         election,
         source::Source,
     },
-    json::{at, put},
     settings::Settings,
 };
 

@@ -10,13 +10,16 @@ use tokio::time::{Instant, sleep};
 
 use super::{Doctor, Finding, survey::Survey};
 use crate::{
+    base::{
+        json::{at, metadata, put, time_at},
+        request_id::new_request_id,
+        time::later,
+    },
     builder::{Builder, labels, metadata, object::Kind},
     cluster::client::{Error, Resource},
-    daemon::intake::new_request_id,
-    json::{at, metadata, put, time_at},
     lease::LeaseId,
     manifest::Group,
-    plan::{later, pod::Pod},
+    observed::pod::Pod,
 };
 
 const POLICIES: &str = "network policies";

@@ -5,10 +5,11 @@ use x509_parser::pem::parse_x509_pem;
 
 use super::Finding;
 use crate::{
-    bidding::{budget::Budget, record::Spec, rules::Rules},
+    base::diagnostic::quote,
     chain::{Chain, Error},
-    diagnostic::quote,
     manifest::money::Decimal,
+    market::{budget::Budget, rules::Rules},
+    record::market::Spec,
     settings::{Settings, value::Bidding},
 };
 

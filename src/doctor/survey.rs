@@ -3,13 +3,13 @@
 use serde_json::Value;
 
 use crate::{
+    base::json::{at, items_at, metadata, text_at},
     builder::{network_policy::ROUTER_LABEL, object::Kind, route::INGRESS_CLASS},
-    capacity::{node::Node, storage::Class},
     cluster::{
         client::{Client, Error, Path, Resource},
         relay::DAEMON_LABEL,
     },
-    json::{at, items_at, metadata, text_at},
+    observed::{node::Node, storage::Class},
     settings::{Settings, value::IngressMode},
 };
 
@@ -71,10 +71,10 @@ impl Survey {
         let mut ready_router_pods = 0;
         for namespace in &namespaces {
             let pods = client.list_all(&Resource::from(Kind::Pod).of(Some(namespace)), &pod_label).await?;
-            ready_router_pods += pods.iter().filter(|pod| crate::plan::pod::Pod::read(pod).ready).count();
+            ready_router_pods += pods.iter().filter(|pod| crate::observed::pod::Pod::read(pod).ready).count();
         }
         Ok(Self {
-            settings: crate::cluster::facts::read_once(client, settings).await?,
+            settings: crate::cluster::environment::read_once(client, settings).await?,
             version: client.get(&Path::version()).await?.unwrap_or_default(),
             nodes: all(Resource::NODE).await?.iter().map(Node::read).collect(),
             classes: all(Resource::STORAGE_CLASS).await?.iter().map(Class::read).collect(),

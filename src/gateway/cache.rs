@@ -4,7 +4,7 @@ use std::{hash::Hash, time::Duration};
 
 use tokio::{sync::Mutex, time::Instant};
 
-use crate::daemon::limits::Table;
+use crate::net::limits::Table;
 
 pub(super) struct Cache<K, V>(Table<K, Mutex<Option<(Instant, V)>>>);
 

@@ -17,10 +17,13 @@ use super::{
     token::{self, Claims},
 };
 use crate::{
-    daemon::limits::{Slot, Usage},
-    daemon::serving::bearer_token,
     lease::{Address, LeaseId},
-    plan::{observed::Observed, record::Wanted},
+    net::{
+        bearer::bearer_token,
+        limits::{Slot, Usage},
+    },
+    observed::lease::Observed,
+    record::tenancy::Wanted,
 };
 
 /// An address is a hash of its key, so a key never changes. This only bounds the memory.

@@ -2,7 +2,10 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
-use futures::{Stream, StreamExt, TryStreamExt, stream, stream::BoxStream};
+use futures::{
+    Stream, StreamExt, TryStreamExt,
+    stream::{self, BoxStream},
+};
 use http_body_util::Full;
 use hyper::body::Incoming;
 use tonic::{Request, Response, Status, body::Body, service::Routes};
@@ -26,7 +29,7 @@ use super::{
         },
     },
 };
-use crate::{cluster::logs::LogOptions, document::LARGEST_FILE};
+use crate::{base::document::LARGEST_FILE, cluster::logs::LogOptions};
 
 const DESCRIPTORS: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/akash.descriptors"));
 const LARGEST_QUESTION: usize = 16 << 10;
@@ -66,7 +69,7 @@ pub(super) async fn admit(
     let caller = gateway.identify(&head.headers, &peer, true).await?;
     let body = if head.uri.path().contains(lease::lease_rpc_server::SERVICE_NAME) {
         caller.as_ref().ok_or(Refusal::Unauthorized)?;
-        let bytes = super::rest::body(body).await?;
+        let bytes = crate::gateway::rest::body(body).await?;
         if head.uri.path().ends_with("/SendManifest") {
             grpc_manifest::check_outline(bytes.get(FRAME_HEADER..).unwrap_or_default())?;
         }

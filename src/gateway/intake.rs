@@ -2,16 +2,15 @@
 
 use super::{Gateway, Refusal, caller::Caller, grants::Scope};
 use crate::{
+    base::{diagnostic::quote, request_id::new_request_id},
     chain::queries::Deployment,
-    daemon::intake::new_request_id,
-    diagnostic::quote,
+    intake::{
+        migration::{self, Movable},
+        request::{Command, Request},
+    },
     lease::LeaseId,
     manifest::{Group, Manifest},
-    plan::{
-        intake::{Command, Request},
-        migration::{self, Movable},
-        record::Wanted,
-    },
+    record::tenancy::Wanted,
     sdl::Document,
     settings::Settings,
 };
@@ -103,8 +102,8 @@ impl Gateway {
             .max_by_key(|(id, _)| id.oseq())
             .ok_or_else(|| Refusal::BadRequest("destination deployment does not exist".into()))?;
         let allowed = caller.grants.for_lease(scope, &lease)?;
-        let bad_request = |rejection: crate::plan::intake::Rejection| match rejection {
-            crate::plan::intake::Rejection::Invalid(cause) => Refusal::BadRequest(cause),
+        let bad_request = |rejection: crate::base::rejection::Rejection| match rejection {
+            crate::base::rejection::Rejection::Invalid(cause) => Refusal::BadRequest(cause),
             other => other.into(),
         };
         // A token must cover the service that loses a name as well as the one that gains it.

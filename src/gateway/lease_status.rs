@@ -4,14 +4,12 @@ use serde_json::{Map, Value, json};
 
 use super::{grants::Services, wire::akash::provider::lease::v1 as wire};
 use crate::{
-    json::put,
+    base::json::put,
     manifest::{Group, Manifest},
-    plan::{
-        observed::Observed,
-        record::Wanted,
-        report::{self, Certificate},
-    },
+    observed::lease::Observed,
+    record::tenancy::Wanted,
     settings::Settings,
+    status::summary::{self, Certificate},
 };
 
 pub(super) struct ServiceView {
@@ -20,9 +18,9 @@ pub(super) struct ServiceView {
 }
 
 pub(super) fn services(observed: &Observed, allowed: &Services, settings: &Settings) -> Vec<ServiceView> {
-    let visible = report::services(observed).into_iter().filter(|(service, _)| allowed.has(&service.name));
+    let visible = summary::services(observed).into_iter().filter(|(service, _)| allowed.has(&service.name));
     let view = |(service, _): (&crate::manifest::service::Service, u32)| {
-        let (addresses, name) = (report::addresses(observed, service, settings), &service.name);
+        let (addresses, name) = (summary::addresses(observed, service, settings), &service.name);
         let workload = observed.workload(name).cloned().unwrap_or_default();
         let [total, updated_replicas, ready_replicas, available] =
             [workload.total, workload.updated, workload.ready, workload.available]
@@ -93,8 +91,8 @@ pub(super) fn to_json(observed: &Observed, allowed: &Services, settings: &Settin
         Some(listed.map(|(name, items)| (name, items.into())).collect::<Map<_, _>>()).filter(|map| !map.is_empty())
     };
     let port = |p: &wire::ForwarderPortStatus| {
-        let host = crate::json::non_empty(&p.host);
-        crate::json::compact(
+        let host = crate::base::json::non_empty(&p.host);
+        crate::base::json::compact(
             json!({"host": host, "port": p.port, "externalPort": p.external_port, "proto": p.proto, "name": p.name}),
         )
     };
@@ -114,7 +112,7 @@ pub(super) fn to_json(observed: &Observed, allowed: &Services, settings: &Settin
 fn errors(observed: &Observed, allowed: &Services) -> Vec<String> {
     let Some(record) = observed.readable_record() else { return Vec::new() };
     let failed = record.status.revision(record.spec.revision).and_then(|revision| revision.failure.as_ref());
-    let failure = report::failure_message(record, &record.status)
+    let failure = summary::failure_message(record, &record.status)
         .filter(|_| failed.is_some_and(|failure| allowed.has(&failure.service)));
     let suspension =
         (record.spec.state == Wanted::Suspended).then(|| "the provider has suspended this lease".to_owned());

@@ -31,13 +31,11 @@ use std::{net::IpAddr, sync::Arc};
 use cache::Cache;
 
 use crate::{
+    base::rejection::Rejection,
     chain::{Chain, wire},
-    daemon::{
-        Daemon,
-        limits::{Table, Usage},
-    },
+    daemon::Daemon,
     lease::Address,
-    plan::intake::Rejection,
+    net::limits::{Table, Usage},
     settings::gateway::GatewaySettings,
 };
 

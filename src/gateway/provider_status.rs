@@ -15,19 +15,19 @@ use super::{
     wire::akash::{inventory::v1 as inventory, provider::v1 as wire},
 };
 use crate::{
+    base::json::{compact, non_empty},
     builder::{
         resources::{Footprint, millicores},
         volumes,
     },
     capacity::{
-        amounts::bounded,
         inventory::{Figures, Inventory, LEASED_IPS, NodeFigures},
-        node::Node,
+        lease_allocation,
     },
     daemon::Daemon,
-    json::{compact, non_empty},
     manifest::service::Service,
-    plan::holding,
+    observed::node::Node,
+    resources::amounts::bounded,
     settings::{Settings, commit::CommitLevels},
 };
 
@@ -181,7 +181,7 @@ fn wire_node(node: &Node, size: &Sum, free: &Sum) -> inventory::Node {
 fn snapshot(daemon: &Daemon, settings: &Settings, inventory: &Inventory, pending: &[Sum]) -> Snapshot {
     let (mut active, mut deployments) = (Vec::new(), BTreeSet::new());
     for (_, observed) in daemon.cluster.index.leases() {
-        let services = holding::services(&observed);
+        let services = lease_allocation::services(&observed);
         if let Some(id) = observed.id().filter(|_| !services.is_empty()) {
             active.push(Sum::leased(services.into_iter().map(|(service, _)| service)));
             deployments.insert((id.owner().clone(), id.dseq()));

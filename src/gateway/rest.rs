@@ -16,9 +16,9 @@ use super::{
     lease_status, shell, websocket,
 };
 use crate::{
+    base::document::{LARGEST_FILE, text},
     cluster::{client::Path, logs::LogOptions},
-    document::{LARGEST_FILE, text},
-    plan::migration::Movable,
+    intake::migration::Movable,
     settings::value::boolean,
 };
 

@@ -4,12 +4,12 @@ use serde_json::{Value, json};
 
 use super::{Gateway, Refusal, caller::Visit, grants::Services};
 use crate::{
-    daemon::intake::new_request_id,
-    json::non_empty,
-    plan::{
-        intake::{Command, Request},
-        steering::{self, Order},
+    base::{json::non_empty, request_id::new_request_id},
+    intake::{
+        request::{Command, Request},
+        rollout_control::Order,
     },
+    status::rollout,
 };
 
 impl Gateway {
@@ -40,6 +40,6 @@ impl Gateway {
         }
         let observed = self.observe(visit).await?;
         let record = observed.readable_record().ok_or_else(Refusal::no_lease)?;
-        Ok(json!(steering::overview(&observed, record, &self.daemon.environment().settings, jiff::Timestamp::now())))
+        Ok(json!(rollout::overview(&observed, record, &self.daemon.environment().settings, jiff::Timestamp::now())))
     }
 }

@@ -33,10 +33,8 @@ use super::{
 };
 use crate::{
     chain::Chain,
-    daemon::{
-        Daemon,
-        limits::{Table, Usage},
-    },
+    daemon::Daemon,
+    net::limits::{Table, Usage},
 };
 
 const HANDSHAKE_DEADLINE: Duration = Duration::from_secs(5);

@@ -12,7 +12,10 @@ use tokio_util::io::ReaderStream;
 use tonic::codegen::Bytes;
 
 use super::{Gateway, Refusal, caller::Visit, streams::Messages, websocket::Opening};
-use crate::plan::{observed::Observed, pod::Pod, report};
+use crate::{
+    observed::{lease::Observed, pod::Pod},
+    status::summary,
+};
 
 const STDOUT: u8 = 100;
 const STDERR: u8 = 101;
@@ -46,7 +49,7 @@ impl Command {
 
     /// Pods that were evicted or are stopping have no index. The error is what Go's clients are told.
     fn pod<'a>(&'a self, observed: &'a Observed) -> Result<&'a Pod, String> {
-        if !report::services(observed).iter().any(|(service, _)| service.name == self.service) {
+        if !summary::services(observed).iter().any(|(service, _)| service.name == self.service) {
             return Err(Refusal::no_service().to_string());
         }
         let pods: Vec<&Pod> = observed.pods_of(&self.service).filter(|pod| pod.is_live()).collect();

@@ -2,7 +2,10 @@
 
 use std::sync::Arc;
 
-use futures::{StreamExt, TryStreamExt, stream, stream::BoxStream};
+use futures::{
+    StreamExt, TryStreamExt,
+    stream::{self, BoxStream},
+};
 use serde_json::json;
 use tokio_tungstenite::tungstenite::Message;
 
@@ -13,10 +16,11 @@ use super::{
     websocket::closing,
 };
 use crate::{
+    base::json::{compact, non_empty},
     cluster::logs::LogOptions,
     daemon::logs::{Lines, Reader},
-    json::{compact, non_empty},
-    plan::{evidence::Event, observed::Observed, redaction::Redactor, report},
+    observed::{event::Event, lease::Observed, redaction::Redactor},
+    status::summary,
 };
 
 const NORMAL: u16 = 1000;
@@ -137,7 +141,7 @@ fn service_of(event: &Event, observed: &Observed) -> Option<String> {
     let of_object = object.and_then(|(_, live)| live.service.as_deref().or(live.canary_of.as_deref()));
     let labelled = of_object.or(of_pod).map(String::from);
     labelled.or_else(|| {
-        let names = report::services(observed).into_iter().map(|(service, _)| service.name.clone());
+        let names = summary::services(observed).into_iter().map(|(service, _)| service.name.clone());
         names
             .filter(|service| name.strip_prefix(service.as_str()).is_some_and(|rest| rest.starts_with('-')))
             .max_by_key(String::len)

@@ -16,7 +16,7 @@ use tokio_rustls::rustls::{
 use x509_parser::{certificate::X509Certificate, prelude::FromDer};
 
 use super::own_certificate::OwnCertificate;
-use crate::{cluster::client::crypto, lease::Address, settings::Settings};
+use crate::{lease::Address, net::tls::crypto, settings::Settings};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Protocol {
@@ -39,7 +39,8 @@ fn read(paths: &[String; 2]) -> Result<[Vec<u8>; 2], String> {
 }
 
 fn certified(files: &[Vec<u8>; 2]) -> Result<Arc<CertifiedKey>, String> {
-    let [certificate, key] = files.each_ref().map(|bytes| crate::document::text::decode(bytes).unwrap_or_default());
+    let [certificate, key] =
+        files.each_ref().map(|bytes| crate::base::document::text::decode(bytes).unwrap_or_default());
     let chain: Vec<_> =
         CertificateDer::pem_slice_iter(certificate.as_bytes()).collect::<Result<_, _>>().unwrap_or_default();
     let key = PrivateKeyDer::from_pem_slice(key.as_bytes()).map_err(|_| "its key is not an unencrypted key in PEM")?;

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha224, Sha256};
 use uuid::Uuid;
 
-use crate::diagnostic::quote;
+use crate::base::diagnostic::quote;
 
 /// Why a text is not a lease id.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]

@@ -8,7 +8,7 @@ use super::{
         Credentials, EnvEntry, Expose, HttpOptions, Mount, Params, Permissions, Protocol, ProxyOptions, Service, Tee,
     },
 };
-use crate::{
+use crate::base::{
     diagnostic::{Diagnostic, Part, Span},
     document::reader::{Field, Fields, Reader},
 };

@@ -9,7 +9,7 @@ use super::{
     decode::{attributes, number, resources, strings},
     resources::{Attribute, Resources},
 };
-use crate::{
+use crate::base::{
     diagnostic::{Diagnostic, Part, Refusal, ServiceNotes, quote},
     document::{
         self,
@@ -62,7 +62,7 @@ impl Price {
 }
 
 fn with_decimals<S: Serializer>(amount: &u128, serializer: S) -> Result<S::Ok, S::Error> {
-    serializer.serialize_str(&super::money::Decimal(*amount).with_all_places())
+    serializer.serialize_str(&crate::manifest::money::Decimal(*amount).with_all_places())
 }
 
 impl GroupSpecs {
@@ -112,8 +112,8 @@ pub(crate) fn price(reader: &mut Reader, field: Field<'_>) -> Price {
     let [denom, amount] = ["denom", "amount"].map(|key| reader.require(fields, key));
     let amount = amount.and_then(|field| {
         let (text, respelled) = (reader.text(field)?, field.as_javascript_number());
-        let exact =
-            super::decimal::scale(respelled.as_deref().unwrap_or(text), Price::ONE).filter(|scaled| scaled.exact);
+        let exact = crate::manifest::decimal::scale(respelled.as_deref().unwrap_or(text), Price::ONE)
+            .filter(|scaled| scaled.exact);
         match exact.map(|scaled| scaled.rounded_up) {
             Some(amount) if amount <= HIGHEST => return Some(amount),
             Some(_) => reader.error(field.span(), "the price is above the chain's limit of 10000000", "lower it"),

@@ -7,7 +7,7 @@ use super::{
     group_spec::GroupSpec,
     resources::{Endpoint, Resources},
 };
-use crate::diagnostic::{Diagnostic, quote};
+use crate::base::diagnostic::{Diagnostic, quote};
 
 const FIX: &str =
     "send the manifest of the SDL that the deployment was made from; resources cannot change in an update";

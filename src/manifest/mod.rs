@@ -15,12 +15,12 @@ use std::fmt;
 
 use data_encoding::HEXLOWER;
 use serde::Serialize;
+use service::Service;
 use sha2::{Digest, Sha256};
 
-pub use group_spec::GroupSpecs;
-use service::Service;
+use crate::base::diagnostic::{Diagnostic, Refusal, quote};
 
-use crate::diagnostic::{Diagnostic, Refusal, quote};
+pub use group_spec::GroupSpecs;
 
 /// The most services in one manifest, over all its groups.
 pub(crate) const MOST_SERVICES: usize = 256;
@@ -49,7 +49,7 @@ pub struct Version([u8; 32]);
 impl Manifest {
     /// Reads back [`Self::to_json`]. It is not validated again, so that a stricter release still opens it.
     pub(crate) fn from_stored(json: &str) -> Result<Self, Refusal> {
-        crate::document::read(json, decode::manifest).map(|((manifest, _), _)| manifest)
+        crate::base::document::read(json, decode::manifest).map(|((manifest, _), _)| manifest)
     }
 
     /// Every group, in the manifest's order.

@@ -7,7 +7,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, Serialize};
 
 use super::service::Service;
-use crate::diagnostic::printable;
+use crate::base::diagnostic::printable;
 
 pub(crate) const VARIABLE: &str = "LEASEHOLD_POLICY";
 const LONGEST: usize = 8 << 10;
@@ -163,13 +163,13 @@ impl TryFrom<String> for Span {
     type Error = String;
 
     fn try_from(text: String) -> Result<Self, String> {
-        crate::settings::value::duration(&text).map(Self)
+        crate::base::time::duration(&text).map(Self)
     }
 }
 
 impl From<Span> for String {
     fn from(span: Span) -> Self {
-        crate::settings::value::Show::show(&span.0)
+        crate::base::time::show_duration(span.0)
     }
 }
 
@@ -177,7 +177,7 @@ impl TryFrom<String> for Pause {
     type Error = String;
 
     fn try_from(text: String) -> Result<Self, String> {
-        let timed = (text != "manual").then(|| crate::settings::value::duration(&text));
+        let timed = (text != "manual").then(|| crate::base::time::duration(&text));
         timed.transpose().map(Self).map_err(|fix| format!("{fix}, or manual"))
     }
 }
@@ -228,7 +228,7 @@ impl Policy {
         if text.len() > LONGEST {
             return Err("it is longer than 8 KiB".into());
         }
-        let tree = if text.trim().is_empty() { serde_json::Value::Null } else { crate::document::plain(text)? };
+        let tree = if text.trim().is_empty() { serde_json::Value::Null } else { crate::base::document::plain(text)? };
         serde_json::from_value(if tree.is_null() { serde_json::json!({}) } else { tree }).map_err(|error| {
             let cause = error.to_string();
             let (found, expected) = cause.split_once(", expected").unwrap_or((&cause, ""));

@@ -92,7 +92,7 @@ impl Endpoint {
     pub const LEASED_IP: u32 = 2;
 
     /// The endpoints that `exposes` use up, in order.
-    pub fn all_of(exposes: &[super::service::Expose]) -> impl Iterator<Item = Self> {
+    pub fn all_of(exposes: &[crate::manifest::service::Expose]) -> impl Iterator<Item = Self> {
         exposes.iter().filter(|expose| expose.global).flat_map(|expose| {
             let kind = if expose.is_ingress() { Self::SHARED_HTTP } else { Self::RANDOM_PORT };
             let leased = Self { kind: Self::LEASED_IP, sequence_number: expose.endpoint_sequence_number };

@@ -4,7 +4,7 @@ use std::collections::HashSet;
 
 use super::{MOST_EXPOSES, MOST_REPLICAS, MOST_SERVICES, Manifest, decode::SourceMap, service::Service};
 use crate::{
-    diagnostic::{Diagnostic, Part, ServiceNotes, quote, suggest},
+    base::diagnostic::{Diagnostic, Part, ServiceNotes, quote, suggest},
     lease::dns,
 };
 
@@ -112,7 +112,7 @@ fn check_exposes<'a>(service: &'a Service, taken: &mut HashSet<&'a str>, notes: 
             "expose fewer",
         );
     }
-    if !exposes.is_sorted_by_key(super::service::Expose::sort_key) {
+    if !exposes.is_sorted_by_key(crate::manifest::service::Expose::sort_key) {
         notes.error(
             Part::Expose(0),
             "the exposes are out of order",

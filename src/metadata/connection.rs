@@ -13,7 +13,7 @@ use std::{
 use tokio::sync::Notify;
 
 use super::Service;
-use crate::daemon::limits::{Slot, Usage};
+use crate::net::limits::{Slot, Usage};
 
 /// A connection is closed when it has had no whole request for between one and two of these. That bounds
 /// the time for a handshake, for headers and for idling alike.

@@ -6,12 +6,9 @@ use super::wire;
 use crate::{
     builder::{names, object::Kind},
     manifest::service::Service,
-    plan::{
-        observed::Observed,
-        pod::Pod,
-        report::{self, State},
-    },
+    observed::{lease::Observed, pod::Pod},
     settings::Settings,
+    status::summary::{self, State},
 };
 
 pub(super) struct Documents {
@@ -29,7 +26,7 @@ pub(super) struct Filter {
 impl Documents {
     /// `None` if the lease has no record that can be read.
     pub fn of(observed: &Observed, settings: &Settings) -> Option<Self> {
-        let (spec, services) = (&observed.readable_record()?.spec, report::services(observed));
+        let (spec, services) = (&observed.readable_record()?.spec, summary::services(observed));
         let (id, namespace) = (&spec.lease, spec.lease.namespace());
         let domain = format!("{namespace}.svc.{}", settings.metadata.cluster_domain);
         let mut peers = Vec::new();
@@ -66,7 +63,7 @@ impl Documents {
             observed.revision(*number).and_then(|r| r.pins.get(&name)).is_some_and(|pin| pin.digest == pod.template)
         };
         let running =
-            report::services(observed).into_iter().find(|(service, _)| service.name == name).map(|(_, number)| number);
+            summary::services(observed).into_iter().find(|(service, _)| service.name == name).map(|(_, number)| number);
         let kept = observed
             .readable_record()
             .into_iter()
@@ -111,7 +108,7 @@ pub(super) fn all_present(peers: &wire::Peers) -> bool {
 }
 
 fn describe(observed: &Observed, service: &Service, settings: &Settings) -> wire::Service {
-    let (addresses, leased) = (report::addresses(observed, service, settings), &service.resources);
+    let (addresses, leased) = (summary::addresses(observed, service, settings), &service.resources);
     let storage = leased.storage.iter().map(|volume| wire::Volume {
         name: volume.name.clone(),
         bytes: volume.size,

@@ -2,7 +2,10 @@
 
 use std::{sync::Arc, time::Duration};
 
-use futures::{StreamExt, stream, stream::BoxStream};
+use futures::{
+    StreamExt,
+    stream::{self, BoxStream},
+};
 use tokio::time::Instant;
 use tonic::{Request, Response, Status, service::Routes};
 
@@ -14,7 +17,7 @@ use super::{
     query::{LONGEST_WAIT, NO_SUCH_SERVICE},
     wire::{self, metadata_server::MetadataServer},
 };
-use crate::json::non_empty;
+use crate::base::json::non_empty;
 
 const DESCRIPTORS: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/metadata.descriptors"));
 const LARGEST_REQUEST: usize = 4 << 10;

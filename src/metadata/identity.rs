@@ -15,7 +15,11 @@ use super::{
     tenant::{Snapshot, Tenant},
     token::Claims,
 };
-use crate::{daemon::limits::Slot, daemon::serving::bearer_token, lease::looks_like_namespace, plan::pod::Pod};
+use crate::{
+    lease::looks_like_namespace,
+    net::{bearer::bearer_token, limits::Slot},
+    observed::pod::Pod,
+};
 
 /// A token this new may belong to a pod that the watch has not reported yet.
 const YOUNG_SECONDS: i64 = 30;
@@ -141,7 +145,7 @@ impl Call {
         &self.claims.pod
     }
 
-    fn own_pod(&self, observed: &crate::plan::observed::Observed) -> Option<Arc<Pod>> {
+    fn own_pod(&self, observed: &crate::observed::lease::Observed) -> Option<Arc<Pod>> {
         observed.pods.get(&self.claims.pod).filter(|pod| pod.uid == self.claims.uid && pod.service.is_some()).cloned()
     }
 

@@ -26,10 +26,7 @@ use std::{net::IpAddr, sync::Arc};
 use tenant::Tenant;
 use token::Verifier;
 
-use crate::{
-    daemon::{Daemon, limits::Table},
-    settings::metadata::MetadataSettings,
-};
+use crate::{daemon::Daemon, net::limits::Table, settings::metadata::MetadataSettings};
 
 struct Service {
     daemon: Arc<Daemon>,
@@ -71,7 +68,7 @@ pub(crate) fn admits_unsigned(text: &str) -> bool {
 
 /// All that a lease's pods can be told about it, for a test that searches it.
 #[cfg(test)]
-pub(crate) fn all_documents(observed: &crate::plan::observed::Observed, settings: &crate::Settings) -> String {
+pub(crate) fn all_documents(observed: &crate::observed::lease::Observed, settings: &crate::Settings) -> String {
     let documents = documents::Documents::of(observed, settings);
     documents.map(|it| format!("{:?} {:?}", it.lease, it.peers)).unwrap_or_default()
 }

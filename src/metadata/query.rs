@@ -12,9 +12,10 @@ use super::{
     exports,
 };
 use crate::{
+    base::time::duration,
     lease::dns::short_digest,
-    plan::{observed::Observed, pod::Pod},
-    settings::value::{boolean, duration},
+    observed::{lease::Observed, pod::Pod},
+    settings::value::boolean,
 };
 
 pub(super) const LONGEST_WAIT: Duration = Duration::from_mins(10);

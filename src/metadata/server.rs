@@ -27,7 +27,8 @@ use tonic::{
 
 use super::{Service, connection::Connection, grpc, token::Verifier};
 use crate::{
-    daemon::{Daemon, limits::Table, peer::Error},
+    daemon::{Daemon, peer::Error},
+    net::limits::Table,
     settings::metadata::MetadataSettings,
 };
 
@@ -72,7 +73,7 @@ fn tls(settings: &MetadataSettings) -> Result<TlsAcceptor, Error> {
         .and_then(Iterator::collect)
         .map_err(unreadable("metadata-tls-cert"))?;
     let key = PrivateKeyDer::from_pem_file(&settings.tls_key).map_err(unreadable("metadata-tls-key"))?;
-    let mut config = ServerConfig::builder_with_provider(crate::cluster::client::crypto())
+    let mut config = ServerConfig::builder_with_provider(crate::net::tls::crypto())
         .with_safe_default_protocol_versions()?
         .with_no_client_auth()
         .with_single_cert(chain, key)?;
@@ -130,7 +131,7 @@ impl Server {
             return Ok(call.await?.map(Either::Right));
         }
         let _busy = connection.busy();
-        Ok(super::http::respond(&self.service, &request.into_parts().0, &connection)
+        Ok(crate::metadata::http::respond(&self.service, &request.into_parts().0, &connection)
             .await
             .map(|body| Either::Left(Full::new(body))))
     }

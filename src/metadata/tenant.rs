@@ -11,8 +11,9 @@ use super::{
     query::{Content, Question},
 };
 use crate::{
-    daemon::{Daemon, limits::Usage},
-    plan::{observed::Observed, pod::Pod},
+    daemon::Daemon,
+    net::limits::Usage,
+    observed::{lease::Observed, pod::Pod},
 };
 
 /// Of cached replies, for one lease.

@@ -14,8 +14,8 @@ use serde_json::Value;
 
 use super::Refusal;
 use crate::{
+    base::json::{at, items_at, text_at},
     builder::metadata::AUDIENCE,
-    json::{at, items_at, text_at},
 };
 
 const LONGEST_TOKEN: usize = 8 << 10;

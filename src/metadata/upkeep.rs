@@ -4,9 +4,9 @@ use std::{future::pending, time::Duration};
 
 use super::{Service, connection::Source};
 use crate::{
+    base::errors::LastError,
     builder::{metadata as objects, object::Kind},
     cluster::client::{Path, Resource},
-    cluster::last_error::LastError,
     settings::metadata::ServiceAddress,
 };
 

@@ -5,22 +5,26 @@ use std::collections::BTreeSet;
 use serde_json::Value;
 
 use super::{
-    cleanup::existing,
     drift, node_ports,
-    observed::{APPLIED_ANNOTATION, Live, Observed},
-    operation::{Action, Graph, Step},
-    pin::{is_foreign, template_of},
-    record::NodePort,
+    operation::{Action, Graph, Step, existing},
 };
 use crate::{
+    base::json::{at, items_at, put, text_at},
     builder::{
         Object,
         object::{Key, Kind},
     },
-    json::{at, items_at, put, text_at},
+    observed::{
+        lease::Observed,
+        object::{APPLIED_ANNOTATION, Live},
+    },
+    record::{
+        status::NodePort,
+        template::{is_foreign, template_of},
+    },
 };
 
-pub(super) enum Need {
+pub(crate) enum Need {
     Nothing,
     Now(Action),
     /// The action, once these others are done.
@@ -41,7 +45,7 @@ impl Need {
     }
 }
 
-pub(super) fn need(mut object: Object, observed: &Observed, node_ports: &[NodePort]) -> Need {
+pub(crate) fn need(mut object: Object, observed: &Observed, node_ports: &[NodePort]) -> Need {
     let key = object.key();
     let live = observed.objects.get(&key);
     let is_as_applied = live.is_some_and(|live| {

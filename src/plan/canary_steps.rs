@@ -3,43 +3,40 @@
 use std::collections::{HashMap, HashSet};
 
 use super::{
-    Context, Plan, cleanup, jobs, later, membership,
-    observed::{Observed, Record},
-    operation::{Action, Step},
-    progress::{Awaited, Fault, Reason},
-    progressive::{self, Canary},
+    context::Context,
+    deadlines::Awaited,
+    fault::{Fault, Reason},
+    jobs,
+    operation::{self, Action, Step},
+    result::Plan,
 };
 use crate::{
+    base::time::later,
     builder::{
         Builder, names,
         object::{Key, Kind},
         policy,
     },
     manifest::policy::Metric,
-    rollout::{
-        analysis::{self, Reading, Tally},
-        track::{Signals, Stage, Track},
+    observed::lease::Observed,
+    record::{
+        canary::{Stage, Tally, Track},
+        tenancy::Record,
     },
-    settings::value::Show,
+    rollout::{
+        analysis::{self, Reading},
+        canary::Canary,
+        fleet_ramp,
+        measurement::{Measurement, Subject},
+        stages::{Signals, Times},
+    },
+    settings::{Settings, value::Show},
 };
 
 /// Of one HTTP measurement.
 const MOST_CHECKED_PODS: usize = 10;
 
-/// A measurement for the daemon to take. Its id is the same in every plan that wants it.
-#[derive(Debug, Clone)]
-pub(crate) struct Measurement {
-    pub id: String,
-    pub subject: Subject,
-}
-
-#[derive(Debug, Clone)]
-pub(crate) enum Subject {
-    Http { pods: Vec<String>, port: u16, path: String },
-    Query(String, Box<Metric>),
-}
-
-pub(super) struct Driver<'a, 'b> {
+pub(crate) struct Driver<'a, 'b> {
     pub observed: &'a Observed,
     pub record: &'a Record,
     pub context: &'a Context<'a>,
@@ -54,9 +51,9 @@ pub(super) struct Driver<'a, 'b> {
 impl<'a> Driver<'a, '_> {
     /// `are_others_up` is about the services that have no canary.
     pub fn drive(&mut self, canaries: &[Canary<'a>], are_others_up: bool) -> Result<(), Fault> {
-        let (steering, times) = (Canary::steering(self.record), progressive::times(self.context));
+        let (steering, times) = (Canary::steering(self.record), times(self.context));
         // A fleet takes the time that the operator has given it.
-        let (is_paused, is_timed) = (Canary::is_paused(self.record), membership::current(&self.record.spec).is_none());
+        let (is_paused, is_timed) = (Canary::is_paused(self.record), fleet_ramp::current(&self.record.spec).is_none());
         let may_promote = are_others_up && canaries.iter().all(|canary| canary.track.has_stepped(&canary.script));
         for canary in canaries {
             if canary.held_until.is_some() || canary.track.is_recovering(&canary.script, canary.sight) {
@@ -66,7 +63,7 @@ impl<'a> Driver<'a, '_> {
             let (name, mut track) = (canary.name(), canary.track.resumed(times.now));
             let fault = |reason, message| Fault { reason, service: name.into(), pod: None, message };
             let end = later(track.started_at.0.max(times.sighted), self.context.settings.policies.longest_rollout);
-            let ramp = membership::ramp(&self.record.spec, canary.service, self.context.settings);
+            let ramp = fleet_ramp::ramp(&self.record.spec, canary.service, self.context.settings);
             if !track.is_leaving() {
                 if end <= times.now && is_timed {
                     return Err(fault(
@@ -121,10 +118,8 @@ impl<'a> Driver<'a, '_> {
         // A pod that is down for a moment in a long pause has not stalled.
         let has_never_run = new_pods.len() < canary.layout.canary_pods.unwrap_or(0) as usize
             || new_pods.iter().any(|pod| !pod.ready && pod.restarts == 0);
-        let is_resting = !matches!(
-            canary.script.timing().get(canary.track.position.step as usize),
-            Some(crate::rollout::Step::Reach)
-        );
+        let is_resting =
+            !matches!(canary.script.timing().get(canary.track.position.step as usize), Some(crate::steps::Step::Reach));
         if new_pods.iter().any(|pod| pod.is_crashing()) || (is_growing && (has_never_run || !is_resting)) {
             let progressed = new_pods.iter().map(|pod| pod.progressed).max();
             self.awaited.push(Awaited { service: canary.name().into(), new_pods, progressed });
@@ -145,7 +140,7 @@ impl<'a> Driver<'a, '_> {
         for (key, live) in unused.collect::<Vec<_>>() {
             is_routed &= !key.0.is_route();
             if !live.deleting {
-                self.plan.graph.add(Action::Delete(cleanup::existing(key, live)), &writes);
+                self.plan.graph.add(Action::Delete(operation::existing(key, live)), &writes);
             }
             self.kept.insert(key.clone());
         }
@@ -168,7 +163,7 @@ impl<'a> Driver<'a, '_> {
             .map(|number| names::job(canary.name(), &format!("check-{step}-{index}-{number}"), &run));
         for key in jobs::parts(&counted) {
             if let Some(live) = self.observed.objects.get(&key).filter(|live| !live.deleting) {
-                self.plan.graph.add(Action::Delete(cleanup::existing(&key, live)), &[]);
+                self.plan.graph.add(Action::Delete(operation::existing(&key, live)), &[]);
             }
         }
         let pods: Vec<String> =
@@ -222,4 +217,9 @@ impl<'a> Driver<'a, '_> {
             });
         Ok(Subject::Query(query, metric.clone().into()))
     }
+}
+
+pub(crate) fn times(context: &Context<'_>) -> Times {
+    let Settings { policies, rollouts, .. } = context.settings;
+    Times { now: context.now, sighted: context.sighted, drain: policies.drain, patience: rollouts.idle_timeout }
 }

@@ -12,29 +12,40 @@ use std::{
 };
 
 use super::{
-    Context, Plan, apply, as_found,
+    adopted, apply,
     canary_steps::Driver,
-    cleanup, foundation,
+    context::Context,
+    deadlines::{self, Awaited},
+    desired::{self, Desired},
+    fault::{Fault, Reason},
+    foundation,
     jobs::{self, Gates, Runner},
-    later, node_ports,
-    observed::{Observed, Record},
-    operation::{Action, Graph, Step},
-    pin::Pin,
-    pod::Pod,
-    progress::{self, Awaited, Fault, Reason},
-    progressive::{self, Canary, Tracks},
-    proof::{self, Proof},
-    record::{NodePort, RevisionState, Wanted},
+    node_ports,
+    operation::{self, Action, Graph, Step},
+    prepull::{self, Proof},
+    prune,
+    result::Plan,
     suspension,
-    target::{self, Choice, Desired, Target},
 };
 use crate::{
+    base::time::later,
     builder::{
         Builder, Object,
         object::{Key, Kind},
     },
     manifest::service::Service,
-    rollout::track::Stage,
+    observed::{
+        lease::Observed,
+        pod::Pod,
+        running::{self, Choice, Target},
+    },
+    record::{
+        canary::{Stage, Tracks},
+        status::{NodePort, RevisionState},
+        template::Pin,
+        tenancy::{Record, Wanted},
+    },
+    rollout::canary::Canary,
 };
 
 /// A proof that its node turned away is tried again after this long.
@@ -51,7 +62,7 @@ struct Planner<'a> {
     awaited: Vec<Awaited<'a>>,
 }
 
-pub(super) fn plan<'a>(
+pub(crate) fn plan<'a>(
     observed: &'a Observed,
     record: &'a Record,
     target: &Target<'a>,
@@ -85,22 +96,22 @@ impl<'a> Planner<'a> {
         let is_undecided = is_active && status.state_of(wanted) == RevisionState::Pending;
         if target.services.is_empty() {
             foundation::keep(&mut self.plan.graph, observed, record, context);
-            cleanup::surrender(&mut self.plan.graph, observed, context, &HashSet::new());
+            prune::surrender(&mut self.plan.graph, observed, context, &HashSet::new());
             let kept = observed.objects.keys().cloned().collect();
-            cleanup::prune(&mut self.plan.graph, observed, &kept, &HashSet::new(), &[]);
+            prune::prune(&mut self.plan.graph, observed, &kept, &HashSet::new(), &[]);
             return Ok(());
         }
-        let is_pending = is_undecided && !progressive::is_clearing(observed, record);
+        let is_pending = is_undecided && !running::is_clearing(observed, record);
 
-        let (group, settings) = (target.group(), as_found::settings(record, context.settings));
+        let (group, settings) = (target.group(), adopted::settings(record, context.settings));
         let builder = Builder::new(&record.spec.lease, &group, &settings).with_gpus(target.cards());
         let mut canaries = Canary::all(observed, record, context.settings, context.now);
         let Desired { objects, mut kept, removable, withheld } =
-            target::desired(&builder, target, (observed, record), &canaries, context);
-        let proofs = if is_pending { proof::needed(&builder, target, observed, record) } else { Vec::new() };
+            desired::desired(&builder, target, (observed, record), &canaries, context);
+        let proofs = if is_pending { prepull::needed(&builder, target, observed, record) } else { Vec::new() };
         kept.extend(proofs.iter().flat_map(|proof| proof.secret.iter().chain([&proof.pod])).map(Object::key));
         kept.extend(jobs::lasting(observed, record));
-        kept.extend(cleanup::surrender(&mut self.plan.graph, observed, context, &withheld));
+        kept.extend(prune::surrender(&mut self.plan.graph, observed, context, &withheld));
 
         let (foundation, rest): (Vec<_>, Vec<_>) = objects.into_iter().partition(foundation::has);
         let (for_tls, rest): (Vec<_>, Vec<_>) = rest.into_iter().partition(|object| object.kind.is_for_tls());
@@ -124,11 +135,11 @@ impl<'a> Planner<'a> {
             .drive(&canaries, are_others_up)?;
 
         let done = self.plan.graph.ends();
-        cleanup::prune(&mut self.plan.graph, observed, &kept, &removable, &done);
+        prune::prune(&mut self.plan.graph, observed, &kept, &removable, &done);
         // A failed revision that had nothing to go back to is still in place, and may yet come up.
         let in_place = is_active
             && status.state_of(wanted) == RevisionState::Failed
-            && observed.revision(wanted).map(target::all_of).as_ref() == Some(&target.choice);
+            && observed.revision(wanted).map(running::all_of).as_ref() == Some(&target.choice);
         if is_pending || (in_place && all_up) {
             let done = self.plan.graph.ends();
             self.plan.graph.add(Action::MarkRevision(wanted, RevisionState::Deployed), &done);
@@ -140,9 +151,9 @@ impl<'a> Planner<'a> {
         }
         // Last, so that no revision waits on cert-manager.
         self.apply_all(for_tls, &gates);
-        cleanup::tidy(&mut self.plan.graph, observed, record);
+        prune::tidy(&mut self.plan.graph, observed, record);
         self.plan.progressed = self.awaited.iter().filter_map(|awaited| awaited.progressed).max();
-        let wake = progress::judge(&self.awaited, observed, record, context)?;
+        let wake = deadlines::judge(&self.awaited, observed, record, context)?;
         self.plan.wake = self.plan.wake.into_iter().chain(wake).min();
         Ok(())
     }
@@ -211,7 +222,7 @@ impl<'a> Planner<'a> {
                 Some(live) if live.dead && !live.deleting => {
                     let retry = later(live.created, PROOF_RETRY);
                     if self.context.now >= retry {
-                        self.plan.graph.add(cleanup::delete_pod(live), &[]);
+                        self.plan.graph.add(operation::delete_pod(live), &[]);
                     } else {
                         self.plan.wake = Some(retry);
                     }
@@ -277,7 +288,7 @@ impl<'a> Planner<'a> {
             .map(|pod| &**pod)
             .filter(|pod| pod.service.as_ref() == Some(&service.name) && !pod.is_canary)
             .collect();
-        if workload.is_some_and(super::observed::Workload::is_ready) {
+        if workload.is_some_and(crate::observed::object::Workload::is_ready) {
             return true;
         }
         let is_awaited = is_pending && self.is_changed(service, pin);
@@ -296,7 +307,7 @@ impl<'a> Planner<'a> {
                 pod.is_live() && !pod.ready && if is_new(pod) { is_awaited && failed_before(pod) } else { blocks(pod) }
             };
             for pod in pods.iter().filter(stuck) {
-                self.plan.graph.add(cleanup::delete_pod(pod), &[]);
+                self.plan.graph.add(operation::delete_pod(pod), &[]);
             }
         }
         if is_awaited {

@@ -3,10 +3,10 @@
 
 use serde_json::Value;
 
-use crate::{builder::object::Kind, json::at};
+use crate::{base::json::at, builder::object::Kind};
 
 /// One field. `None` is absent.
-pub(super) struct Difference<'a> {
+pub(crate) struct Difference<'a> {
     pub path: String,
     pub live: Option<&'a Value>,
     pub wanted: Option<&'a Value>,
@@ -14,7 +14,7 @@ pub(super) struct Difference<'a> {
 
 /// With `removals`, also the items of `live`'s merged lists that `wanted` lacks. Those are ours to remove
 /// only if we once applied them.
-pub(super) fn differences<'a>(wanted: &'a Value, live: &'a Value, removals: bool) -> Vec<Difference<'a>> {
+pub(crate) fn differences<'a>(wanted: &'a Value, live: &'a Value, removals: bool) -> Vec<Difference<'a>> {
     let mut walk = Walk { found: Vec::new(), removals };
     for field in ["labels", "annotations"] {
         walk.compare(format!("metadata.{field}"), at(wanted, &["metadata", field]), at(live, &["metadata", field]));

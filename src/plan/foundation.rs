@@ -2,20 +2,24 @@
 //! secret.
 
 use super::{
-    Context, apply, as_found,
-    observed::{Observed, Record},
+    adopted, apply,
+    context::Context,
+    desired,
     operation::{Graph, Step},
-    target::{self, Target},
 };
-use crate::builder::{Builder, Object, object::Kind};
+use crate::{
+    builder::{Builder, Object, object::Kind},
+    observed::{lease::Observed, running::Target},
+    record::tenancy::Record,
+};
 
 /// Whether an object is part of the foundation, which is all that belongs to no service.
-pub(super) fn has(object: &Object) -> bool {
+pub(crate) fn has(object: &Object) -> bool {
     !object.kind.is_record() && object.owner().is_none()
 }
 
 /// Adds the writes of the foundation's `objects`, and gives the steps after which a pod may start.
-pub(super) fn lay(graph: &mut Graph, observed: &Observed, objects: Vec<Object>) -> Vec<Step> {
+pub(crate) fn lay(graph: &mut Graph, observed: &Observed, objects: Vec<Object>) -> Vec<Step> {
     let (namespaces, contents): (Vec<_>, Vec<_>) =
         objects.into_iter().partition(|object| object.kind == Kind::Namespace);
     // Its label tells other leases that our policies guard it, so where pods may run already, the policy comes first.
@@ -29,15 +33,15 @@ pub(super) fn lay(graph: &mut Graph, observed: &Observed, objects: Vec<Object>) 
 }
 
 /// Repairs the foundation of a lease whose services are not being applied, as its pods may run all the same.
-pub(super) fn keep(graph: &mut Graph, observed: &Observed, record: &Record, context: &Context<'_>) -> Vec<Step> {
+pub(crate) fn keep(graph: &mut Graph, observed: &Observed, record: &Record, context: &Context<'_>) -> Vec<Step> {
     if !has_namespace(observed) {
         return Vec::new();
     }
     let target = Target::default();
     let group = target.group();
-    let settings = as_found::settings(record, context.settings);
+    let settings = adopted::settings(record, context.settings);
     let builder = Builder::new(&record.spec.lease, &group, &settings);
-    let desired = target::desired(&builder, &target, (observed, record), &[], context);
+    let desired = desired::desired(&builder, &target, (observed, record), &[], context);
     lay(graph, observed, desired.objects.into_iter().filter(has).collect())
 }
 

@@ -2,19 +2,12 @@
 
 use std::collections::HashMap;
 
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
-
 use super::{
-    Context, cleanup, foundation,
-    intake::Surroundings,
-    later,
-    observed::{Observed, Record},
-    operation::{Action, Graph, Step},
-    pin::Pin,
-    progress::{Fault, Reason},
-    record::Spec,
-    record::{RevisionState, Wanted},
-    target::{Target, stamped},
+    context::Context,
+    desired::stamped,
+    fault::{Fault, Reason},
+    foundation,
+    operation::{self, Action, Graph, Step},
 };
 use crate::{
     builder::{
@@ -23,17 +16,23 @@ use crate::{
         policy,
     },
     manifest::{policy::Job, service::Service},
+    observed::{lease::Observed, running::Target},
+    record::{
+        status::RevisionState,
+        template::Pin,
+        tenancy::{Record, Spec},
+    },
 };
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(super) enum Hook {
+pub(crate) enum Hook {
     Provision,
     Upgrade,
     Close,
 }
 
 /// Makes the Job if it is missing. `None` until it has ended; the error says how it failed.
-pub(super) fn run(
+pub(crate) fn run(
     builder: &Builder<'_>,
     (service, job): (&Service, &Job),
     name: &str,
@@ -56,7 +55,7 @@ pub(super) fn run(
 }
 
 /// Which of its jobs a revision owes the service, if any. A restart and a rollback owe none.
-pub(super) fn owed(observed: &Observed, (service, pin): (&Service, &Pin), spec: &Spec) -> Option<Hook> {
+pub(crate) fn owed(observed: &Observed, (service, pin): (&Service, &Pin), spec: &Spec) -> Option<Hook> {
     let status = observed.readable_record().map(|record| &record.status).filter(|status| status.deployed.is_some());
     let old = status.and_then(|status| observed.revision(*status.fallback.get(&service.name)?));
     match old.filter(|old| old.service(&service.name).is_some()) {
@@ -68,7 +67,7 @@ pub(super) fn owed(observed: &Observed, (service, pin): (&Service, &Pin), spec: 
 
 /// The steps that hold a revision back.
 #[derive(Default)]
-pub(super) struct Gates {
+pub(crate) struct Gates {
     /// After these, a pod may start.
     pub isolated: Vec<Step>,
     /// The image proofs and upgrade jobs that have not passed. Nothing else is written before them.
@@ -77,7 +76,7 @@ pub(super) struct Gates {
     pub provisioned: HashMap<String, Step>,
 }
 
-pub(super) struct Runner<'a> {
+pub(crate) struct Runner<'a> {
     pub observed: &'a Observed,
     pub record: &'a Record,
     pub context: &'a Context<'a>,
@@ -127,7 +126,7 @@ impl Runner<'_> {
                 (Some(Err(_)), _) if job.continue_on_failure => continue,
                 // It failed for an earlier revision, and this one tries again.
                 (Some(Err(_)), Some(live)) if hook != Hook::Close && live.created < sent => {
-                    self.graph.add(Action::Delete(cleanup::existing(&key, live)), &[]);
+                    self.graph.add(Action::Delete(operation::existing(&key, live)), &[]);
                 }
                 (Some(Err(message)), _) => {
                     let pod =
@@ -153,28 +152,20 @@ impl Runner<'_> {
     }
 }
 
-/// For a lease that is being closed. A suspended one may run no pod, and one that never ran has nothing to wind up.
-pub(super) fn close_deadline(observed: &Observed, around: &Surroundings<'_>) -> Option<Time> {
-    let record = observed.readable_record().filter(|record| record.spec.state == Wanted::Active)?;
-    let mut services = observed.revision(record.status.deployed?)?.services();
-    let has_jobs = services.any(|(service, _)| !policy::of(service, around.settings).jobs.close.is_empty());
-    has_jobs.then(|| Time(later(around.now, around.settings.policies.close_deadline)))
-}
-
 /// The Jobs that must not be pruned: one that runs is not cut off, and one that has ended must not run again.
-pub(super) fn lasting<'a>(observed: &'a Observed, record: &Record) -> impl Iterator<Item = Key> + use<'a> {
+pub(crate) fn lasting<'a>(observed: &'a Observed, record: &Record) -> impl Iterator<Item = Key> + use<'a> {
     let is_open = record.status.state_of(record.spec.revision) == RevisionState::Pending;
     let jobs = observed.of_kind(|kind| kind == Kind::Job).filter(move |(_, live)| is_open || live.ended.is_none());
     jobs.flat_map(|((_, name), _)| parts(name))
 }
 
 /// A Job, and the Secret with its registry login.
-pub(super) fn parts(name: &str) -> [Key; 2] {
+pub(crate) fn parts(name: &str) -> [Key; 2] {
     [Kind::Job, Kind::Secret].map(|kind| (kind, name.to_owned()))
 }
 
 /// The operations of a closed lease whose jobs still hold its removal back. They cannot past their time.
-pub(super) fn on_close(observed: &Observed, record: &Record, context: &Context<'_>) -> Option<Graph> {
+pub(crate) fn on_close(observed: &Observed, record: &Record, context: &Context<'_>) -> Option<Graph> {
     let is_in_time = record.spec.close_jobs_until.as_ref().is_some_and(|until| context.now < until.0);
     let revision = observed.revision(record.status.deployed?)?;
     if !is_in_time || observed.namespace().is_none_or(|(_, live)| live.deleting) {

@@ -1,19 +1,17 @@
 //! Keeps each forwarded port on its node port for as long as the lease lasts.
 
-use super::{
-    observed::{Observed, node_port},
-    record::NodePort,
-};
 use crate::{
+    base::json::{put, text_at},
     builder::{Object, object::Kind},
-    json::{put, text_at},
+    observed::{lease::Observed, object::node_port},
+    record::status::NodePort,
 };
 
 /// How many node ports that are not in use a lease remembers.
 const REMEMBERED: usize = 1000;
 
 /// The lease's node ports now, and after them the `recorded` ones that it could get back.
-pub(super) fn known(observed: &Observed, recorded: &[NodePort]) -> Vec<NodePort> {
+pub(crate) fn known(observed: &Observed, recorded: &[NodePort]) -> Vec<NodePort> {
     let mut known: Vec<NodePort> = observed.objects.values().flat_map(|live| live.node_ports.iter().cloned()).collect();
     let replaces = |live: &NodePort, old: &NodePort| {
         let same_use = live.service == old.service && live.port == old.port;
@@ -26,7 +24,7 @@ pub(super) fn known(observed: &Observed, recorded: &[NodePort]) -> Vec<NodePort>
 }
 
 /// Writes the `known` node ports into a Service. Kubernetes picks the rest.
-pub(super) fn restore(service: &mut Object, known: &[NodePort]) {
+pub(crate) fn restore(service: &mut Object, known: &[NodePort]) {
     type Match = fn(&NodePort, &NodePort) -> bool;
     const BEST_FIRST: [Match; 3] = [
         |a, b| a.port == b.port && a.protocol == b.protocol,

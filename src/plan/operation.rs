@@ -2,14 +2,18 @@
 
 use std::fmt;
 
-use super::{
-    pin::{is_foreign, template_of},
-    record::RevisionState,
-    resize::Requests,
-};
 use crate::{
-    builder::{Object, object::Kind},
-    json::at,
+    base::json::at,
+    builder::{
+        Object,
+        object::{Key, Kind},
+    },
+    observed::{object::Live, pod::Pod},
+    record::{
+        requests::Requests,
+        status::RevisionState,
+        template::{is_foreign, template_of},
+    },
 };
 
 /// An object that exists. Its uid keeps a delete from hitting a newer object of the same name.
@@ -153,24 +157,36 @@ pub(crate) struct Operation {
 pub(crate) struct Graph(pub Vec<Operation>);
 
 impl Graph {
-    pub(super) fn add(&mut self, action: Action, after: &[Step]) -> Step {
+    pub(crate) fn add(&mut self, action: Action, after: &[Step]) -> Step {
         self.0.push(Operation { action, after: after.to_vec() });
         self.0.len() - 1
     }
 
     /// The operations that nothing waits for yet. To come after these is to come after all.
-    pub(super) fn ends(&self) -> Vec<Step> {
+    pub(crate) fn ends(&self) -> Vec<Step> {
         let awaited: std::collections::HashSet<Step> =
             self.0.iter().flat_map(|operation| &operation.after).copied().collect();
         (0..self.0.len()).filter(|step| !awaited.contains(step)).collect()
     }
 
     /// Whether it waits for a workload, a pod or a Job.
-    pub(super) fn is_waiting(&self) -> bool {
+    pub(crate) fn is_waiting(&self) -> bool {
         self.actions().any(|action| matches!(action, Action::AwaitReadiness(..)))
     }
 
     pub fn actions(&self) -> impl Iterator<Item = &Action> {
         self.0.iter().map(|operation| &operation.action)
     }
+}
+
+pub(crate) fn existing((kind, name): &Key, live: &Live) -> Existing {
+    Existing { subject: Subject::Object(*kind), name: name.clone(), uid: live.uid.clone() }
+}
+
+pub(crate) fn existing_pod(pod: &Pod) -> Existing {
+    Existing { subject: Subject::Object(Kind::Pod), name: pod.name.clone(), uid: pod.uid.clone() }
+}
+
+pub(crate) fn delete_pod(pod: &Pod) -> Action {
+    Action::Delete(existing_pod(pod))
 }

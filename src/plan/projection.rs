@@ -3,25 +3,26 @@
 use std::sync::Arc;
 
 use super::{
-    Context,
-    observed::{Observed, Record},
+    context::Context,
     operation::{Action, Existing, Graph, Operation, Step, Subject},
-    progressive::{self, Canary},
-    target,
 };
 use crate::{
     builder::{Builder, canary, names, object::Kind},
     manifest::Group,
-    rollout::track::Stage,
+    observed::{lease::Observed, running},
+    record::{canary::Stage, tenancy::Record},
+    rollout::canary::Canary,
 };
 
 /// The operations that take a lease to its wanted revision: those of an update in place, with each canary's own before
 /// and after the update of its service.
-pub(super) fn whole_update(observed: &Observed, context: &Context<'_>) -> Graph {
-    let Some(mut record) = observed.readable_record().cloned() else { return super::plan(observed, context).graph };
-    record.status.fallback = target::fallback(observed, &record);
+pub(crate) fn whole_update(observed: &Observed, context: &Context<'_>) -> Graph {
+    let Some(mut record) = observed.readable_record().cloned() else {
+        return crate::plan::planner::plan(observed, context).graph;
+    };
+    record.status.fallback = running::fallback(observed, &record);
     // An earlier revision's canary goes first, and the update in place prunes it.
-    if progressive::is_clearing(observed, &record) {
+    if crate::observed::running::is_clearing(observed, &record) {
         record.status.rollouts.clear();
     }
     let with_canaries = having(observed, record.clone());
@@ -32,7 +33,7 @@ pub(super) fn whole_update(observed: &Observed, context: &Context<'_>) -> Graph 
     if let Some(entry) = in_place.spec.revisions.last_mut() {
         entry.allowance.canaries.clear();
     }
-    let plain = super::plan(&having(observed, in_place), context).graph;
+    let plain = crate::plan::planner::plan(&having(observed, in_place), context).graph;
 
     let group = Group { name: String::new(), services: Vec::new() };
     let builder = Builder::new(&record.spec.lease, &group, context.settings);

@@ -4,22 +4,21 @@ use std::collections::BTreeSet;
 
 use serde_json::{Value, json};
 
-use super::{
-    cleanup::existing_pod,
-    observed::Observed,
-    operation::{Action, Graph},
-    pod::Pod,
+use super::operation::{Action, Graph, existing_pod};
+use crate::{
+    builder::object::Kind,
+    observed::{
+        lease::Observed,
+        pod::{Pod, RANK_ANNOTATION},
+    },
 };
-use crate::builder::object::Kind;
-
-pub(super) const ANNOTATION: &str = "leasehold.dev/rank";
 
 /// The cost makes a scale-down take the highest ranks, so that the others stay in range.
 pub(crate) fn annotations(rank: u32) -> Value {
-    json!({ANNOTATION: rank.to_string(), "controller.kubernetes.io/pod-deletion-cost": (-i64::from(rank)).to_string()})
+    json!({RANK_ANNOTATION: rank.to_string(), "controller.kubernetes.io/pod-deletion-cost": (-i64::from(rank)).to_string()})
 }
 
-pub(super) fn assign(graph: &mut Graph, observed: &Observed) {
+pub(crate) fn assign(graph: &mut Graph, observed: &Observed) {
     for (_, live) in observed.of_kind(|kind| kind == Kind::Deployment) {
         let (Some(service), Some(workload)) = (live.service.as_ref().or(live.canary_of.as_ref()), &live.workload)
         else {

@@ -6,14 +6,15 @@ use serde_json::Value;
 
 use super::{
     apply::{self, Need},
-    cleanup, node_ports,
-    observed::{Live, Observed},
+    desired::stamped,
+    node_ports,
     operation::{Action, Graph},
-    target::stamped,
+    prune,
 };
 use crate::{
+    base::json::{metadata, text_at},
     builder::{Built, Object, object::Kind},
-    json::{metadata, text_at},
+    observed::{lease::Observed, object::Live},
 };
 
 /// One step of a [`plan`]. Each must succeed before the next.
@@ -68,7 +69,7 @@ pub fn plan<'a>(built: &Built, live: impl IntoIterator<Item = &'a Value>) -> Vec
             graph.add(action, &[]);
         }
     }
-    cleanup::prune(&mut graph, &observed, &kept, &HashSet::new(), &[]);
+    prune::prune(&mut graph, &observed, &kept, &HashSet::new(), &[]);
     let step = |action: Action| match action {
         Action::Create(object) | Action::Update(object) => Step::Apply(object),
         removal => {

@@ -1,18 +1,17 @@
 //! Stops a suspended lease's pods, and starts them again. Both go by what runs, so they work whatever has become of
 //! the lease's revisions.
 
-use super::{
-    cleanup::{delete_pod, existing},
-    observed::{Observed, Record},
-    operation::{Action, Graph, Step},
-    progressive::Tracks,
+use super::operation::{Action, Graph, Step, delete_pod, existing};
+use crate::{
+    builder::object::Kind,
+    observed::lease::Observed,
+    record::{canary::Tracks, tenancy::Record},
 };
-use crate::builder::object::Kind;
 
 const REPLICAS: &str = "/spec/replicas";
 
 /// The operations that leave the lease with no pod. None waits for another, so no refused write can keep a pod running.
-pub(super) fn stop(observed: &Observed) -> Graph {
+pub(crate) fn stop(observed: &Observed) -> Graph {
     let mut graph = Graph::default();
     let managed = observed.objects.iter().filter(|(_, live)| !live.deleting && (live.ours || observed.is_adopted()));
     for (key, live) in managed {
@@ -32,13 +31,13 @@ pub(super) fn stop(observed: &Observed) -> Graph {
 }
 
 /// The lease's canaries, each kept at its step with its clocks stopped.
-pub(super) fn tracks(record: &Record, now: jiff::Timestamp) -> Tracks {
+pub(crate) fn tracks(record: &Record, now: jiff::Timestamp) -> Tracks {
     record.status.rollouts.iter().map(|(service, track)| (service.clone(), track.suspended(now))).collect()
 }
 
 /// Starts the workloads that have no replicas, as they are, of each service whose update `is_held_back`. Its tenant
 /// should not wait for a pre-pull or a job, and the job may need the running services.
-pub(super) fn start_stopped(
+pub(crate) fn start_stopped(
     graph: &mut Graph,
     observed: &Observed,
     record: &Record,

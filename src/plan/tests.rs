@@ -10,16 +10,17 @@ use proptest::{
 };
 use serde_json::{Value, json};
 
-use super::{
-    evidence::Event,
-    intake::{Command, Rejection},
-    observed::Record,
-    operation::{Existing, Subject},
-    report::{self, State},
-    revision::Revision,
-    simulation::{World, sdl},
+use super::operation::{Existing, Subject};
+use crate::{
+    base::rejection::Rejection,
+    builder::object::Kind,
+    intake::request::Command,
+    observed::event::Event,
+    record::{revision::Revision, tenancy::Record},
+    settings::Settings,
+    simulator::instant::{World, sdl},
+    status::summary::{self, State},
 };
-use crate::{builder::object::Kind, settings::Settings};
 
 fn running(services: &Value) -> World {
     let mut world = World::new(&[]);
@@ -104,7 +105,7 @@ fn no_workload_comes_before_its_policies_and_no_route_before_its_claim() {
         json!({"web": {"expose": [{"port": 22, "to": [{"global": true}]}, {"port": 80, "to": [{"global": true}]}]}});
     world.accept(Command::Deploy { document: sdl(&services), group: None, on_chain: false }).unwrap();
     let graph = world.plan().graph;
-    let line = |operation: &super::operation::Operation| {
+    let line = |operation: &crate::plan::operation::Operation| {
         let after: Vec<String> = operation
             .after
             .iter()
@@ -161,7 +162,7 @@ fn a_service_with_a_volume_goes_back_only_if_the_new_container_never_started() {
 
     world.deploy(&version("crashing")).unwrap();
     assert_eq!(world.record().status.fallback, [("db".into(), 3), ("web".into(), 1)].into());
-    assert!(report::message(&world.observed).contains("db stays on revision 3"));
+    assert!(summary::message(&world.observed).contains("db stays on revision 3"));
     world.deploy(&version("missing")).unwrap();
     assert_eq!(image(&world, Kind::StatefulSet, "db"), "crashing");
 
@@ -197,7 +198,7 @@ fn a_replica_on_the_old_template_is_not_replaced_by_one_that_crashes() {
 fn the_end_of_a_long_pull_is_progress() {
     let mut world = running(&json!({"web": {}}));
     world.deploy(&json!({"web": {"image": "slow"}})).unwrap();
-    world.now = super::later(world.now, std::time::Duration::from_mins(10));
+    world.now = crate::base::time::later(world.now, std::time::Duration::from_mins(10));
     Arc::make_mut(world.observed.pods.get_mut("web-proof-2").unwrap()).pulled = true;
     world.step();
     world.observed.pods.remove("web-0");
@@ -251,7 +252,7 @@ fn a_stall_fails_a_revision_but_a_pull_or_an_outage_does_not() {
     assert_eq!(failure(&pulling), "TimedOut");
 
     let mut cut_off = slow();
-    cut_off.sighted = super::later(cut_off.now, std::time::Duration::from_hours(5));
+    cut_off.sighted = crate::base::time::later(cut_off.now, std::time::Duration::from_hours(5));
     cut_off.wait(5 * 3600 + 299);
     assert_eq!(cut_off.states(), ["pending"]);
 }
@@ -320,13 +321,13 @@ fn piles_of_dead_pods_are_trimmed() {
     let mut world = running(&json!({"web": {}}));
     let pod = world.observed.pods["web-0"].clone();
     for name in (0..5).map(|n| format!("evicted-{n}")) {
-        world
-            .observed
-            .pods
-            .insert(name.clone(), Arc::new(super::pod::Pod { name, dead: true, ready: false, ..(*pod).clone() }));
+        world.observed.pods.insert(
+            name.clone(),
+            Arc::new(crate::observed::pod::Pod { name, dead: true, ready: false, ..(*pod).clone() }),
+        );
     }
     assert_eq!(
-        world.plan().graph.actions().map(super::operation::Action::id).collect::<Vec<_>>(),
+        world.plan().graph.actions().map(crate::plan::operation::Action::id).collect::<Vec<_>>(),
         ["delete/Pod/evicted-3", "delete/Pod/evicted-4"]
     );
 }
@@ -338,7 +339,7 @@ fn a_closed_lease_keeps_its_reason_for_the_retention_and_takes_no_manifest() {
     assert!(world.stored.is_empty() && world.observed.revisions.is_empty());
     world.wait(24 * 3600 - 1);
     assert_eq!(
-        (State::observed(&world.observed), report::message(&world.observed).as_str()),
+        (State::observed(&world.observed), summary::message(&world.observed).as_str()),
         (Some(State::Closed), "unpaid")
     );
     assert!(matches!(world.deploy(&json!({"web": {}})), Err(Rejection::Conflict(_))));
@@ -362,7 +363,7 @@ fn a_lease_whose_record_is_gone_or_newer_is_left_alone() {
 
     secret["data"]["revision.json"] = data_encoding::BASE64.encode(br#"{"format":2}"#).into();
     assert!(Revision::decode(&secret).is_err_and(|cause| cause.contains("run the newer release")));
-    world.observed.revisions.insert("newer".into(), super::observed::StoredRevision::read(&secret).into());
+    world.observed.revisions.insert("newer".into(), crate::observed::lease::StoredRevision::read(&secret).into());
     assert!(
         world
             .deploy(&json!({"web": {"image": "other"}}))

@@ -1,16 +1,16 @@
 //! Adds measurements up to a verdict. No data never passes.
 
 use jiff::Timestamp;
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
-use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::Finding;
 use crate::{
-    json::{at, items_at, text_at},
+    base::{
+        json::{at, items_at, text_at},
+        time::later,
+    },
     manifest::policy::Metric,
-    plan::later,
+    record::canary::Tally,
+    steps::Finding,
 };
 
 /// In a row.
@@ -25,21 +25,6 @@ pub(crate) enum Reading {
     Error(String),
 }
 
-/// A metric's measurements so far.
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(default)]
-pub(crate) struct Tally {
-    pub passed: u32,
-    pub failed: u32,
-    /// In a row.
-    pub errors: u32,
-    /// Of every kind.
-    pub taken: u32,
-    pub last: String,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub at: Option<Time>,
-}
-
 impl Tally {
     pub fn add(&mut self, reading: Reading, now: Timestamp) {
         let (counter, seen) = match reading {
@@ -48,7 +33,7 @@ impl Tally {
             Reading::Error(seen) => (None, seen),
         };
         self.errors = counter.map(|counter| *counter += 1).map_or(self.errors + 1, |()| 0);
-        (self.taken, self.last, self.at) = (self.taken + 1, seen, Some(super::stored(now)));
+        (self.taken, self.last, self.at) = (self.taken + 1, seen, Some(crate::base::time::stored(now)));
     }
 
     fn has_failed(&self, metric: &Metric) -> bool {

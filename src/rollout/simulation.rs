@@ -9,11 +9,14 @@ use proptest::{
 };
 
 use super::{
-    analysis::{Reading, Tally},
-    script::Script,
-    track::{Layout, Side, Sight, Signals, Stage, Times, Track},
+    analysis::Reading,
+    stages::{Layout, Side, Sight, Signals, Times},
+    strategy::Script,
 };
-use crate::manifest::policy::Policy;
+use crate::{
+    manifest::policy::Policy,
+    record::canary::{Stage, Tally, Track},
+};
 
 const POLICIES: [&str; 5] = [
     "{canary: []}",

@@ -4,8 +4,10 @@ use std::collections::HashSet;
 
 use super::{gpu, quantity};
 use crate::{
-    diagnostic::{Part, quote},
-    document::reader::{Field, Reader, yaml_boolean},
+    base::{
+        diagnostic::{Part, quote},
+        document::reader::{Field, Reader, yaml_boolean},
+    },
     manifest::{
         decode::Places,
         resources::{Attribute, Memory, Resources, Units, Volume},

@@ -10,8 +10,10 @@ use super::{
     service::Declared,
 };
 use crate::{
-    diagnostic::{Part, ServiceNotes, Span, quote, suggest},
-    document::{LARGEST_EXPANSION, reader::Reader},
+    base::{
+        diagnostic::{Part, ServiceNotes, Span, quote, suggest},
+        document::{LARGEST_EXPANSION, reader::Reader},
+    },
     manifest::{
         Group, GroupSpecs, MOST_SERVICES, Manifest,
         decode::{Places, SourceMap},
@@ -53,7 +55,7 @@ pub(super) fn groups(reader: &mut Reader, sections: &Sections<'_>) -> (Manifest,
             services.push(service);
         }
         map.0.push(members.iter().map(places).collect());
-        if !found.iter().any(crate::diagnostic::Diagnostic::is_error) {
+        if !found.iter().any(crate::base::diagnostic::Diagnostic::is_error) {
             reader.notes.extend(spec.check_totals().into_iter().map(|fault| fault.at(span)));
         }
         reader.notes.extend(found.into_iter().map(|diagnostic| map.locate(groups.len(), diagnostic)));

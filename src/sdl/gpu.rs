@@ -1,8 +1,10 @@
 //! A compute profile's `gpu`.
 
 use crate::{
-    diagnostic::quote,
-    document::reader::{Field, Reader, whole_number},
+    base::{
+        diagnostic::quote,
+        document::reader::{Field, Reader, whole_number},
+    },
     manifest::resources::{Attribute, Units},
 };
 

@@ -18,11 +18,13 @@ mod service;
 use std::fmt;
 
 use crate::{
-    diagnostic::{Diagnostic, Refusal},
-    document::{
-        self,
-        reader::{Field, Reader},
-        text,
+    base::{
+        diagnostic::{Diagnostic, Refusal},
+        document::{
+            self,
+            reader::{Field, Reader},
+            text,
+        },
     },
     manifest::{
         Group, GroupSpecs, Manifest,

@@ -3,8 +3,10 @@
 use std::collections::BTreeMap;
 
 use crate::{
-    diagnostic::{Span, quote},
-    document::reader::{Field, Reader},
+    base::{
+        diagnostic::{Span, quote},
+        document::reader::{Field, Reader},
+    },
     manifest::{
         group_spec::{self, Price, Requirements, SignedBy},
         resources::Attribute,

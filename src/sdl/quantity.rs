@@ -1,8 +1,10 @@
 //! CPU amounts and sizes, read as the TypeScript client reads them.
 
 use crate::{
-    diagnostic::quote,
-    document::reader::{Field, Reader},
+    base::{
+        diagnostic::quote,
+        document::reader::{Field, Reader},
+    },
     manifest::decimal,
 };
 

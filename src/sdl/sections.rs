@@ -8,8 +8,10 @@ use super::{
     service::{self, Declared},
 };
 use crate::{
-    diagnostic::{Span, quote, suggest},
-    document::reader::{Field, Reader},
+    base::{
+        diagnostic::{Span, quote, suggest},
+        document::reader::{Field, Reader},
+    },
     manifest::MOST_REPLICAS,
 };
 

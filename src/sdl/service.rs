@@ -2,8 +2,10 @@
 
 use super::expose::{self, Target};
 use crate::{
-    diagnostic::{Part, quote},
-    document::reader::{Field, Reader},
+    base::{
+        diagnostic::{Part, quote},
+        document::reader::{Field, Reader},
+    },
     manifest::{
         decode::{self, Places},
         service::{Credentials, EnvEntry, Mount, Params, Permissions, Service, Tee},

@@ -6,7 +6,7 @@ use super::{
     Settings, SettingsError,
     table::{self, Definition},
 };
-use crate::{
+use crate::base::{
     diagnostic::{Refusal, quote, suggest},
     document::{
         self,
@@ -158,7 +158,7 @@ fn apply(definition: &Definition, layers: &[Layer], settings: &mut Settings) -> 
 
 fn conflicts(settings: &Settings) -> impl Iterator<Item = String> {
     let daemon = &settings.daemon;
-    let on_tcp = daemon.listen.iter().any(|listen| matches!(listen, super::value::Listen::Tcp(_)));
+    let on_tcp = daemon.listen.iter().any(|listen| matches!(listen, crate::settings::value::Listen::Tcp(_)));
     let gateway = &settings.gateway;
     let rules = [
         (

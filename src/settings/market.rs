@@ -2,8 +2,9 @@
 
 use std::{collections::BTreeMap, time::Duration};
 
-use super::value::{Bidding, Show, Strategy, duration};
+use super::value::{Bidding, Show, Strategy};
 use crate::{
+    base::time::duration,
     lease::Address,
     manifest::{
         decimal,
@@ -155,7 +156,7 @@ pub(super) fn price_list(unnamed: &'static str) -> impl Fn(&str) -> Result<Price
         let (name, price) = text.split_once('=').unwrap_or((unnamed, text));
         Ok((name.trim().to_lowercase(), amount(price.trim())?))
     };
-    move |text| super::value::list(entry)(text).map(|entries| PriceList(entries.into_iter().collect()))
+    move |text| crate::settings::value::list(entry)(text).map(|entries| PriceList(entries.into_iter().collect()))
 }
 
 pub(super) fn whole_coin(text: &str) -> Result<Coin, String> {
@@ -186,7 +187,7 @@ pub(super) fn never_or_at_least(least: Duration) -> impl Fn(&str) -> Result<Dura
 
 /// The other words for true and false are what YAML makes of `on` and `off`.
 pub(super) fn bidding(text: &str) -> Result<Bidding, String> {
-    super::value::boolean(text)
+    crate::settings::value::boolean(text)
         .map(|is_on| if is_on { Bidding::On } else { Bidding::Off })
         .or_else(|_| Bidding::parse(text))
 }

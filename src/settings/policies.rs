@@ -44,7 +44,7 @@ impl Queries {
         if text.is_empty() {
             return Ok(Self::default());
         }
-        let read = crate::document::plain(text).ok().and_then(|tree| serde_json::from_value(tree).ok());
+        let read = crate::base::document::plain(text).ok().and_then(|tree| serde_json::from_value(tree).ok());
         read.map(Self).ok_or_else(|| "write a mapping such as {errors: 'sum(…)'}".into())
     }
 }

@@ -10,6 +10,7 @@ use super::{
         self, EnvExpansion, GatewayProvider, IngressMode, Seccomp, ServiceType, Show, TeePlatform, list, optional,
     },
 };
+use crate::base::time;
 
 pub(crate) struct Definition {
     pub name: &'static str,
@@ -126,7 +127,7 @@ const PODS: &[Definition] = &[
         "RuntimeDefault, or none to leave it to the node"),
     setting!("deployment-env-expansion", "WHERE", pods.env_expansion, EnvExpansion::parse,
         "Where Kubernetes expands $(VAR) and $$: commands (command and args), all (env too) or none"),
-    setting!("deployment-min-ready", "DURATION", pods.min_ready, value::duration,
+    setting!("deployment-min-ready", "DURATION", pods.min_ready, time::duration,
         "How long a new pod must stay up to count as available"),
     setting!("deployment-default-policy", "POLICY", pods.default_policy, policies::DefaultPolicy::parse,
         "The policy of services that have no LEASEHOLD_POLICY, such as {surge: 1, drain: 5s}"),
@@ -160,7 +161,7 @@ const ROUTING: &[Definition] = &[
         "The MetalLB address pool of leased IPs"),
     setting!("deployment-cert-issuer", "NAME", routing.cert_issuer, optional(value::object_name),
         "The cert-manager ClusterIssuer that gives tenants' own hosts a certificate"),
-    setting!("hostname-hold", "DURATION", routing.hostname_hold, value::duration,
+    setting!("hostname-hold", "DURATION", routing.hostname_hold, time::duration,
         "How long a hostname that a lease has given up stays its owner's"),
 ];
 
@@ -194,7 +195,7 @@ const POLICIES: &[Definition] = &[
         "The extra pods that a service may have while it is updated, as a percentage of its count"),
     setting!("gpu-surge-allowance", "PERCENT", policies.gpu_surge, value::count(0..=100),
         "The same for a service with GPUs"),
-    setting!("router-drain", "DURATION", policies.drain, value::duration,
+    setting!("router-drain", "DURATION", policies.drain, time::duration,
         "How long pods stay after their traffic has moved, so that routers catch up"),
     setting!("router-mirrors", BOOL, policies.mirroring, value::boolean,
         "The Gateway supports the RequestMirror filter; one that does not answers 500 for the whole route"),
@@ -202,7 +203,7 @@ const POLICIES: &[Definition] = &[
         "A canary or blue-green update fails after this long, pauses included, unless it is a fleet's"),
     setting!("max-job-duration", "DURATION", policies.longest_job, value::at_least_seconds(1),
         "The longest deadline of a policy's job"),
-    setting!("close-jobs-deadline", "DURATION", policies.close_deadline, value::duration,
+    setting!("close-jobs-deadline", "DURATION", policies.close_deadline, time::duration,
         "How long its jobs may delay the removal of a closed lease; 0 runs none"),
     setting!("analysis-prometheus-url", "URL", policies.prometheus, optional(value::url),
         "The Prometheus that analyses ask"),
@@ -230,7 +231,7 @@ const ROLLOUTS: &[Definition] = &[
         "A revision fails if nothing happens for this long; a pull in progress counts as something"),
     setting!("revision-history-limit", "COUNT", rollouts.history, value::count(1..=50),
         "How many revisions a lease keeps, besides any that it could fall back to"),
-    setting!("closed-lease-retention", "DURATION", rollouts.closed_retention, value::duration,
+    setting!("closed-lease-retention", "DURATION", rollouts.closed_retention, time::duration,
         "How long a closed lease keeps its record and its reason"),
 ];
 
@@ -266,7 +267,7 @@ const PROCESS: &[Definition] = &[
 const METADATA: &[Definition] = &[
     setting!("metadata-listen", "ADDRESS", metadata.listen, value::socket_address,
         "Where the daemon serves it; outside the cluster, an address that pods can reach"),
-    setting!("metadata-pod-selector", "LABEL,...", metadata.pod_selector, super::metadata::Selector::parse,
+    setting!("metadata-pod-selector", "LABEL,...", metadata.pod_selector, crate::settings::metadata::Selector::parse,
         "The labels of the daemon's own pods, when it runs in the cluster"),
     setting!("cluster-domain", "DOMAIN", metadata.cluster_domain, value::hostname,
         "The suffix of pods' DNS names"),
@@ -304,7 +305,7 @@ const CHAIN: &[Definition] = &[
         "How many leases the chain may close in a minute"),
     setting!("chain-maintenance", BOOL, chain.maintenance, value::boolean,
         "Remove no lease, whatever the chain shows"),
-    setting!("unhealthy-after", "DURATION", chain.unhealthy_after, value::duration,
+    setting!("unhealthy-after", "DURATION", chain.unhealthy_after, time::duration,
         "A lease that has not been ready for this long is reported as unhealthy"),
 ];
 
@@ -340,11 +341,11 @@ const BIDDING: &[Definition] = &[
         "What each bid locks until it or its lease ends"),
     setting!("bid-max-deposits", "AMOUNT", market.most_locked, market::amount,
         "The most that open bids may lock, in the deposit's denomination"),
-    setting!("bid-timeout", "DURATION", market.bid_timeout, value::duration,
+    setting!("bid-timeout", "DURATION", market.bid_timeout, time::duration,
         "Close a bid that is not taken within this time; 0 for never"),
-    setting!("manifest-timeout", "DURATION", market.manifest_timeout, value::duration,
+    setting!("manifest-timeout", "DURATION", market.manifest_timeout, time::duration,
         "Close a lease that gets no manifest within this time; 0 for never"),
-    setting!("reclamation-window", "DURATION", market.reclamation_window, value::duration,
+    setting!("reclamation-window", "DURATION", market.reclamation_window, time::duration,
         "The notice that each bid promises before the provider closes its lease; 0 for none"),
     setting!("close-unhealthy-after", "DURATION", market.close_unhealthy_after, market::never_or_at_least(Duration::from_mins(5)),
         "Close a lease that has not been ready for this long; 0 for never"),

@@ -10,6 +10,7 @@ use ipnet::IpNet;
 
 use super::commit::CommitLevel;
 use crate::{
+    base::time::{duration, show_duration},
     lease::dns,
     manifest::money::{Coin, Decimal},
 };
@@ -43,7 +44,7 @@ impl<T: Show> Show for Option<T> {
 
 impl Show for Duration {
     fn show(&self) -> String {
-        humantime::format_duration(*self).to_string().replace(' ', "")
+        show_duration(*self)
     }
 }
 
@@ -115,12 +116,6 @@ pub(crate) fn boolean(text: &str) -> Result<bool, String> {
         "false" | "f" | "0" | "no" | "off" => Ok(false),
         _ => Err("write true or false".into()),
     }
-}
-
-pub(crate) fn duration(text: &str) -> Result<Duration, String> {
-    const LONGEST: Duration = Duration::from_hours(24 * 365);
-    let duration = humantime::parse_duration(text).ok().filter(|duration| *duration <= LONGEST);
-    duration.ok_or_else(|| "write a duration of up to a year, such as 30s, 10m or 1h30m".into())
 }
 
 pub(super) fn list<T>(item: impl Fn(&str) -> Result<T, String>) -> impl Fn(&str) -> Result<Vec<T>, String> {

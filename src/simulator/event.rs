@@ -3,7 +3,7 @@
 use std::fmt;
 
 use super::tenant_file::Edit;
-use crate::{builder::object::Kind, plan::steering::Order};
+use crate::{builder::object::Kind, intake::rollout_control::Order};
 
 /// The leases of a sequence. Commands go to the main one; the other two compete for its hostname.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]

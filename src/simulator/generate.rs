@@ -6,7 +6,7 @@ use super::{
     event::{Drift, Event, Fault, Hardening, Lease, Part, Sequence, Tune, Variation},
     tenant_file::{DB, Edit, Hook, Image, Job, Strategy, WEB, WEB_API},
 };
-use crate::{builder::object::Kind, plan::steering::Order};
+use crate::{builder::object::Kind, intake::rollout_control::Order};
 
 /// A value with its weight in a draw.
 type Weighted<T> = (u32, fn(&mut Rng) -> T);

@@ -11,6 +11,8 @@
 mod daemon;
 mod event;
 mod generate;
+#[cfg(test)]
+pub(crate) mod instant;
 mod invariants;
 mod model;
 mod search;

@@ -11,7 +11,7 @@ use super::{
     tenant_file::{DB, Edit, HOST, Hook, Image, Job, Strategy, WEB},
     world::World,
 };
-use crate::{builder::object::Kind, plan::steering::Order};
+use crate::{builder::object::Kind, intake::rollout_control::Order};
 
 /// The world after these events, which must keep every invariant.
 #[track_caller]

@@ -42,7 +42,7 @@ mod certificate;
 #[path = "../../src/gateway/signature.rs"]
 mod signature;
 
-#[path = "../../src/market/simulation/model.rs"]
+#[path = "../../src/controllers/market/simulation/model.rs"]
 mod model;
 
 use std::process::ExitCode;

@@ -8,14 +8,13 @@ use tokio::time::{sleep, timeout};
 
 use super::LINGER;
 use crate::{
+    base::rejection::Rejection,
     cluster::in_memory::{ApiServer, Fault},
     daemon::in_memory::{Replica, deploy, lease, node, settle},
-    plan::intake::{Command, Rejection},
+    intake::request::Command,
+    record::tuning::{Levels, Means, NAME, Pace},
     sdl::Document,
-    tune::{
-        self,
-        record::{Levels, Means, NAME, Pace},
-    },
+    tuning,
 };
 
 const MOMENT: Duration = Duration::from_secs(1);
@@ -72,7 +71,7 @@ async fn about_to_grow_a_lease() -> Replica {
         json!({"deployed": 1, "fallback": {"web": 1}, "revisions": [{"number": 1, "state": "deployed"}]});
     api.put("tenancies", record);
     settle().await;
-    let command = tune::command::Command::Apply {
+    let command = tuning::command::Command::Apply {
         id: "change".into(),
         is_named: false,
         levels: serde_json::from_value::<Levels>(json!({"cpu": 1})).unwrap(),

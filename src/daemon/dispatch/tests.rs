@@ -12,13 +12,13 @@ use tokio::{
 
 use super::{AFTER_PANIC, DRAIN, run_with};
 use crate::{
+    base::time::later,
     cluster::{in_memory::ApiServer, source::Source},
     daemon::{
         Daemon,
         in_memory::{Replica, lease, settle},
         reconcile::Memory,
     },
-    plan::later,
 };
 
 const HOUR: Duration = Duration::from_hours(1);

@@ -22,6 +22,7 @@ use tonic::{
 
 use super::{Envelope, Leader, Peer, PeerServer, SECRET, TOKEN_HEADER};
 use crate::{
+    base::rejection::Rejection,
     cluster::{
         in_memory::{ApiServer, Fault},
         source::Source,
@@ -31,7 +32,6 @@ use crate::{
         intake::Accepted,
         leadership,
     },
-    plan::intake::Rejection,
 };
 
 const MOMENT: Duration = Duration::from_secs(1);

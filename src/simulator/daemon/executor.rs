@@ -6,14 +6,12 @@ use super::Daemon;
 use crate::{
     builder::object::Kind,
     cluster::{client::Error, index::Origin, source::Source},
+    intake::change::Change,
     plan::{
-        intake::Change,
-        observed::Record,
         operation::{Action, Existing, Subject},
         ranks,
-        record::Notice,
-        revision::record_metadata,
     },
+    record::{revision::record_metadata, status::Notice, tenancy::Record},
     simulator::{
         event::Fault,
         model::{Cluster, Place, RECORDS, api_server::refusal, pod::merge},

@@ -4,16 +4,20 @@ use serde_json::Value;
 
 use super::{Daemon, Wire};
 use crate::{
+    adoption::takeover,
+    base::rejection::Rejection,
     cluster::{index::Origin, source::Source},
-    lease::LeaseId,
-    plan::{
-        Context,
+    intake::{
         admission::Gate,
-        adoption,
-        intake::{self, Change, Rejection, Request, Surroundings},
+        change::Change,
+        context::Surroundings,
+        decide,
         migration::{self, Movable},
         preview::{self, Preview},
+        request::Request,
     },
+    lease::LeaseId,
+    plan::context::Context,
     simulator::{model::Place, tenant_file::HOST},
 };
 
@@ -32,7 +36,7 @@ impl Daemon {
         let settings = &environment.settings;
         let now = wire.cluster.now;
         let rivals = |host: &str| self.index.rivals(host, &namespace);
-        let mut change = intake::decide(request, &observed, &Surroundings { settings, rivals: &rivals, now })?;
+        let mut change = decide::decide(request, &observed, &Surroundings { settings, rivals: &rivals, now })?;
         if change.revision.is_some() {
             Gate { observed: &observed, ledger: &self.index.ledger(), settings, now }.admit(&mut change)?;
         }
@@ -73,7 +77,7 @@ impl Daemon {
             return true;
         }
         let (change, consequences) =
-            self.with_context(wire, |context| adoption::decide(manifest, &observed, context)).unwrap();
+            self.with_context(wire, |context| takeover::decide(manifest, &observed, context)).unwrap();
         wire.shown.push(format!("{consequences:?}"));
         self.store(wire, &change, None).is_ok()
     }

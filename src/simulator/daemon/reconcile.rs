@@ -7,21 +7,17 @@ use serde_json::json;
 
 use super::{Daemon, Wire, executor::Progress};
 use crate::{
+    base::time::later,
     cluster::{client::Error, index::Environment, source::Source},
-    plan::{
-        self, Context, Plan,
-        canary_steps::Subject,
-        evidence::{self, Event},
-        later,
-        observed::{Observed, Record},
-        operation::Action,
-        progress::Fault,
-        record::{Failure, Status},
-        review::Review,
-        status,
+    observed::{event::Event, lease::Observed},
+    plan::{context::Context, fault::Fault, operation::Action, planner, result::Plan},
+    record::{
+        status::{Failure, Status},
+        tenancy::Record,
     },
-    rollout::analysis::Reading,
+    rollout::{analysis::Reading, measurement::Subject},
     simulator::model::{Cluster, Place, pod::State},
+    status::{conditions, execution::Review, failure_details},
 };
 
 /// The pause after each failure in a row. The last is long enough for everything to settle between three leases' tries.
@@ -67,7 +63,7 @@ impl Daemon {
                 readings: std::mem::take(&mut state.readings),
                 ..Context::at(now, &environment.settings, None, &holder)
             };
-            let plan = plan::plan(&observed, &context);
+            let plan = planner::plan(&observed, &context);
             state.last_active = state.last_active.max(plan.progressed);
             state.wake = plan.wake;
             for measurement in &plan.measurements {
@@ -118,7 +114,7 @@ impl Daemon {
                 }
             }
             let context = Context::at(planned.at, &planned.environment.settings, None, &|_| None);
-            let status = status::next(record, &self.index.lease(namespace), plan, outcome, &context);
+            let status = conditions::next(record, &self.index.lease(namespace), plan, outcome, &context);
             self.record(wire, record, &status).map_err(|error| error.to_string())?;
         }
         error.map_or(Ok(()), Err)
@@ -194,5 +190,5 @@ fn investigate(cluster: &Cluster, namespace: &str, fault: &Fault, observed: &Obs
             log.push(env);
         }
     }
-    evidence::conclude(fault, &events, &log, observed)
+    failure_details::conclude(fault, &events, &log, observed)
 }

@@ -7,14 +7,18 @@ use serde_json::json;
 
 use super::{Daemon, Wire};
 use crate::{
+    base::{rejection::Rejection, time::later},
     cluster::{client::Error, source::Source},
-    plan::{admission::Gate, intake::Rejection, later},
-    rollout::{Clock, Phase},
+    intake::admission::Gate,
+    record::{
+        position::Phase,
+        tuning::{Change, NAME, Spec, Stored},
+    },
     simulator::model::{Place, RECORDS},
-    tune::{
+    steps::Clock,
+    tuning::{
         command::{self, Command},
         driver::{self, Next},
-        record::{Change, NAME, Spec, Stored},
         shift,
     },
 };

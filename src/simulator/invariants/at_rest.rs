@@ -4,17 +4,19 @@ use serde_json::json;
 
 use super::{BASE_POLICY, Checker, Invariant, Loss, Scene, Verdict, check_hidden, require, version_of};
 use crate::{
-    bidding::facts::Presence,
     builder::object::Kind,
-    plan::{
-        observed::{Observed, Record},
-        record::{RevisionState, Wanted},
-        report::{self, State},
-        steering,
+    observed::lease::Observed,
+    record::{
+        status::RevisionState,
+        tenancy::{Record, Wanted},
     },
     simulator::{
         event::Hardening,
         model::{Cluster, pod},
+    },
+    status::{
+        rollout,
+        summary::{self, Presence, State},
     },
 };
 
@@ -123,15 +125,15 @@ impl Lease<'_> {
     }
 
     fn check_status(&self) -> Verdict {
-        let services = report::services(self.observed);
-        let others = report::other_pods(self.observed);
+        let services = summary::services(self.observed);
+        let others = summary::other_pods(self.observed);
         for pod in self.pods() {
             let is_replica = services.iter().any(|(service, _)| pod.service() == Some(&service.name));
             require(is_replica || others.iter().any(|other| other.name == pod.name), Invariant::StatusIsTrue, || {
                 format!("pod {} runs, and the status does not list it", pod.name)
             })?;
         }
-        let message = report::message(self.observed);
+        let message = summary::message(self.observed);
         check_hidden(&message)?;
         let state = self.state();
         require(
@@ -152,7 +154,7 @@ impl Lease<'_> {
             check_hidden(&crate::metadata::all_documents(self.observed, settings))?;
         }
         if self.is_under_way() {
-            check_hidden(&format!("{:?}", steering::overview(self.observed, self.record, settings, self.cluster.now)))?;
+            check_hidden(&format!("{:?}", rollout::overview(self.observed, self.record, settings, self.cluster.now)))?;
         }
         Ok(())
     }
@@ -169,12 +171,12 @@ impl Lease<'_> {
                 format!("the lease is active, and {name} has no replicas")
             })?;
         }
-        let services = report::services(self.observed);
+        let services = summary::services(self.observed);
         let is_whole = services.iter().all(|(service, _)| self.serving(&service.name) >= service.count as usize)
             && self.pods().all(|pod| pod.service().is_none() || pod.is_serving())
             && self.record.status.fallback.keys().all(|name| self.serving(name) > 0)
             && self.record.status.deployed.is_some();
-        let is_unready = matches!(report::presence(self.observed), Presence::UnreadySince(_));
+        let is_unready = matches!(summary::presence(self.observed), Presence::UnreadySince(_));
         require(!(is_whole && is_unready), Invariant::WellLeaseIsNotClosed, || {
             format!("every pod serves, and the lease counts as unhealthy while it is {}", self.record.status.phase)
         })
@@ -182,7 +184,7 @@ impl Lease<'_> {
 
     /// For an active lease with no update under way.
     fn check_objects(&self) -> Verdict {
-        let services = report::services(self.observed);
+        let services = summary::services(self.observed);
         let stray =
             self.pods().filter_map(pod::Pod::service).find(|name| services.iter().all(|(it, _)| it.name != *name));
         require(stray.is_none(), Invariant::StatusIsTrue, || {

@@ -7,8 +7,8 @@ use jiff::Timestamp;
 use super::{Invariant, Verdict, require};
 use crate::{
     builder::object::Kind,
+    intake::{change::Change, request::Command},
     manifest::policy::Policy,
-    plan::intake::{Change, Command},
     simulator::{
         model::{Cluster, pod::Pod},
         tenant_file::Job,

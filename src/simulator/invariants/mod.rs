@@ -26,21 +26,19 @@ use super::{
     tenant_file::{HOST, SECRET},
 };
 use crate::{
-    bidding::{
-        self, duties,
-        facts::{self, Presence},
-    },
+    base::time::later,
     builder::object::Kind,
     cluster::{index::Index, source::Source},
-    manifest::service::Service,
-    plan::{
-        intake::{Change, Command, Request},
-        later,
+    intake::{
+        change::Change,
         preview::Preview,
-        record::Notice,
-        report,
+        request::{Command, Request},
     },
-    tune,
+    manifest::service::Service,
+    market::{duties, facts},
+    record::{market::Spec, status::Notice},
+    status::summary::{self, Presence},
+    tuning,
 };
 
 /// The policy that isolates all of a lease's pods.
@@ -210,7 +208,7 @@ impl Checker {
         Ok(())
     }
 
-    pub fn after_tuning_request(&mut self, id: &str, command: &tune::command::Command, has_acted: bool) -> Verdict {
+    pub fn after_tuning_request(&mut self, id: &str, command: &tuning::command::Command, has_acted: bool) -> Verdict {
         self.restarts.note_tuning(command);
         require(!has_acted || self.acted.insert(id.into(), Value::Null).is_none(), Invariant::RepeatActsOnce, || {
             "a request changed the tuning for the second time".into()
@@ -303,7 +301,7 @@ impl Checker {
         let margin = Duration::from_mins(1);
         let is_early = |resumed: &Timestamp| later(now, margin) < later(*resumed, settings.close_unhealthy_after);
         let Some(resumed) = self.resumed_at.filter(is_early) else { return Ok(()) };
-        let presence @ Presence::UnreadySince(_) = report::presence(&scene.index.lease(&self.main)) else {
+        let presence @ Presence::UnreadySince(_) = summary::presence(&scene.index.lease(&self.main)) else {
             return Ok(());
         };
         let lease = facts::Lease {
@@ -314,7 +312,7 @@ impl Checker {
             notice: facts::Notice::NotOwed,
         };
         let sighting = Some((presence, scene.daemon_started));
-        let reason = duties::reason_to_end(&lease, sighting, &bidding::record::Spec::default(), settings, now);
+        let reason = duties::reason_to_end(&lease, sighting, &Spec::default(), settings, now);
         require(reason.is_none(), Invariant::WellLeaseIsNotClosed, || {
             let seconds = now.duration_since(resumed).as_secs();
             format!("the lease would be closed on chain as unhealthy, {seconds} s after it was resumed")

@@ -5,9 +5,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::{Invariant, Verdict, require, tenancy, version_of};
 use crate::{
     builder::object::Kind,
-    plan::{
-        intake::{Change, Command, Request},
+    intake::{
+        change::Change,
         preview::Preview,
+        request::{Command, Request},
     },
     simulator::{
         event::Drift,
@@ -17,7 +18,7 @@ use crate::{
         },
         tenant_file::{DB, WEB, WEB_API},
     },
-    tune,
+    tuning,
 };
 
 const SERVICES: [&str; 3] = [WEB, WEB_API, DB];
@@ -52,9 +53,9 @@ impl Restarts {
         self.changing.entry(namespace).or_default().extend(concerned);
     }
 
-    pub fn note_tuning(&mut self, command: &tune::command::Command) {
+    pub fn note_tuning(&mut self, command: &tuning::command::Command) {
         self.has_operator_allowed |=
-            matches!(command, tune::command::Command::Apply { means, .. } if means.allow_restarts);
+            matches!(command, tuning::command::Command::Apply { means, .. } if means.allow_restarts);
     }
 
     pub fn note_drift(&mut self, namespace: &str, drift: Drift, name: &str) {

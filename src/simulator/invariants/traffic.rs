@@ -7,12 +7,9 @@ use jiff::Timestamp;
 use super::{Invariant, Scene, Verdict, require, tenancy, version_of};
 use crate::{
     builder::object::Kind,
+    intake::{change::Change, request::Command, rollout_control::Order},
     lease::LeaseId,
     manifest::policy::{CanaryStep, Pause, Policy},
-    plan::{
-        intake::{Change, Command},
-        steering::Order,
-    },
     simulator::model::{
         Cluster,
         pod::{self, State},

@@ -7,10 +7,8 @@ use serde_json::Value;
 use super::{Invariant, Scene, Verdict, check_hidden, require, tenancy, version_of};
 use crate::{
     builder::object::Kind,
-    plan::{
-        intake::{Change, Command},
-        record::Notice,
-    },
+    intake::{change::Change, request::Command},
+    record::status::Notice,
     simulator::model::{Cluster, pod},
 };
 

@@ -9,7 +9,7 @@ use super::{
     Cluster, Place, is_deleting,
     pod::{Pod, State, Template},
 };
-use crate::{builder::object::Kind, cluster::source::Source, plan::later};
+use crate::{base::time::later, builder::object::Kind, cluster::source::Source};
 
 /// A Deployment, a StatefulSet or a Job, as its controller last read it.
 #[derive(Clone)]

@@ -10,8 +10,8 @@ use super::{
     pod::{Pod, State, Template},
 };
 use crate::{
+    base::time::later,
     builder::object::Kind,
-    plan::later,
     simulator::tenant_file::{Image, Job},
 };
 

@@ -12,12 +12,12 @@ pub mod traffic;
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use controllers::Workload;
 use jiff::Timestamp;
+use pod::Pod;
 use serde_json::Value;
 
 use crate::{builder::object::Kind, cluster::source::Source};
-use controllers::Workload;
-use pod::Pod;
 
 /// The namespace of the daemon's records.
 pub const RECORDS: &str = "lease";
@@ -111,5 +111,5 @@ pub fn is_deleting(object: &Value) -> bool {
 
 /// Kubernetes keeps whole seconds.
 fn stamp(time: Timestamp) -> String {
-    crate::rollout::floored(time).to_string()
+    crate::base::time::floored(time).to_string()
 }

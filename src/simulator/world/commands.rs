@@ -2,17 +2,16 @@
 
 use super::World;
 use crate::{
-    plan::intake::{Command, Rejection, Request},
+    base::rejection::Rejection,
+    intake::request::{Command, Request},
+    record::tuning::{Levels, Means, Pace},
     settings::commit::CommitLevel,
     simulator::{
         event::{Lease, Tune},
         invariants::{Checker, Verdict},
         tenant_file::{Edit, TenantFile},
     },
-    tune::{
-        self,
-        record::{Levels, Means, Pace},
-    },
+    tuning,
 };
 
 /// The attempts at a request whose write fails, as the daemon makes them for its caller.
@@ -22,7 +21,7 @@ const ATTEMPTS: u32 = 2;
 #[derive(Clone)]
 pub(super) enum Sent {
     Lease(Request),
-    Tune(String, tune::command::Command),
+    Tune(String, tuning::command::Command),
 }
 
 pub(super) fn deploy(file: &TenantFile) -> Command {
@@ -48,7 +47,7 @@ impl World {
     }
 
     pub(super) fn tune(&mut self, tune: Tune) -> Verdict {
-        use tune::command::Command::{Abort, Apply, Pause, Resume};
+        use crate::tuning::command::Command::{Abort, Apply, Pause, Resume};
         let id = self.next_request_id();
         let command = match tune {
             Tune::Apply { cpu, allow_restarts } => Apply {

@@ -1,7 +1,11 @@
 //! The situations that a sequence has reached. A search that reached none would keep every invariant and show nothing.
 
 use super::World;
-use crate::{builder::object::Kind, plan::record::Wanted, simulator::event::Lease, simulator::tenant_file::HOST};
+use crate::{
+    builder::object::Kind,
+    record::tenancy::Wanted,
+    simulator::{event::Lease, tenant_file::HOST},
+};
 
 /// Each must be reached by the first few hundred seeds.
 pub const SITUATIONS: [&str; 17] = [

@@ -22,7 +22,7 @@ use super::{
     tenant_file::{Edit, TenantFile, WEB},
 };
 use crate::{
-    capacity::tests::node, cluster::source::Source, lease::LeaseId, plan::intake::Command, settings::Settings,
+    capacity::tests::node, cluster::source::Source, intake::request::Command, lease::LeaseId, settings::Settings,
 };
 
 impl Lease {

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::{World, settings};
 use crate::{
-    plan::later,
+    base::time::later,
     simulator::{
         daemon::Daemon,
         event::{Part, Variation},

@@ -1,0 +1,4 @@
+//! Decides how to take over a lease from the Go provider, and how to give one back.
+
+pub(crate) mod handback;
+pub(crate) mod takeover;

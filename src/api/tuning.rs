@@ -1,0 +1,246 @@
+//! The `Tuner` service's methods.
+
+use std::sync::Arc;
+
+use jiff::Timestamp;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+use tonic::{Request, Response, Status};
+
+use super::{
+    convert::{number, time},
+    inventory,
+    operator::Reply,
+};
+use crate::{
+    base::{json::non_empty, request_id::new_request_id},
+    client::proto::wire,
+    daemon::Daemon,
+    observed::redaction::Redactor,
+    record::{
+        position::Phase,
+        tuning::{Change, LONGEST_SOAK_SECONDS, Levels, Pace},
+    },
+    settings::commit::{CommitLevel, CommitLevels},
+    steps::Finding,
+    tuning::{Leases, command::Command, driver, effect::Outcome, forecast::Forecast},
+};
+
+const DEFAULT_SOAK_SECONDS: u32 = 300;
+
+pub(super) struct Tuner(pub Arc<Daemon>);
+
+impl From<Levels> for wire::Levels {
+    fn from(Levels { cpu, memory, storage, gpu }: Levels) -> Self {
+        let [cpu, memory, storage, gpu] = [cpu, memory, storage, gpu].map(|level| level.map(f64::from));
+        Self { cpu, memory, storage, gpu }
+    }
+}
+
+impl From<CommitLevels> for wire::Levels {
+    fn from(CommitLevels { cpu, memory, storage, gpu, .. }: CommitLevels) -> Self {
+        Levels { cpu: Some(cpu), memory: Some(memory), storage: Some(storage), gpu: Some(gpu) }.into()
+    }
+}
+
+impl TryFrom<wire::Levels> for Levels {
+    type Error = Status;
+
+    fn try_from(wire::Levels { cpu, memory, storage, gpu }: wire::Levels) -> Result<Self, Status> {
+        let level = |name: &str, given: Option<f64>| {
+            given
+                .map(CommitLevel::try_from)
+                .transpose()
+                .map_err(|fix| Status::invalid_argument(format!("invalid {name} level: {fix}")))
+        };
+        Ok(Levels {
+            cpu: level("cpu", cpu)?,
+            memory: level("memory", memory)?,
+            storage: level("storage", storage)?,
+            gpu: level("gpu", gpu)?,
+        })
+    }
+}
+
+fn levels(request: &wire::TuneRequest) -> Result<Levels, Status> {
+    request.levels.unwrap_or_default().try_into()
+}
+
+fn plan(forecast: Forecast, before: CommitLevels, after: CommitLevels) -> wire::TunePlan {
+    let room = forecast.room.into_iter().map(|room| {
+        let [before, after] = room.amount;
+        wire::RoomToSell { resource: room.resource, unit: room.unit.as_str().into(), before, after }
+    });
+    let exposure = forecast.exposure.into_iter().map(|exposure| {
+        let [sold_out_before, sold_out_after] = exposure.sold_out;
+        let (resource, unit) = (exposure.resource.as_str().into(), exposure.resource.unit().as_str().into());
+        wire::Exposure {
+            node: exposure.node,
+            resource,
+            unit,
+            allocatable: exposure.allocatable,
+            now: exposure.now,
+            sold_out_before,
+            sold_out_after,
+        }
+    });
+    let leases = forecast.leases.into_iter().map(|lease| {
+        let outcome = match lease.outcome {
+            Outcome::Unaffected => "unaffected",
+            Outcome::Resized => "resized",
+            Outcome::Waits => "waits",
+            Outcome::Restarted => "restarted",
+        };
+        wire::LeaseOutcome {
+            lease: lease.lease.to_string(),
+            outcome: outcome.into(),
+            causes: lease.causes,
+            pods: lease.pods,
+        }
+    });
+    let suggestions = forecast.suggestions.into_iter().map(|suggestion| wire::Suggestion {
+        resource: suggestion.resource.as_str().into(),
+        unit: suggestion.resource.unit().as_str().into(),
+        level: suggestion.level,
+        leased: suggestion.leased,
+        used: suggestion.used,
+    });
+    wire::TunePlan {
+        before: Some(before.into()),
+        after: Some(after.into()),
+        room: room.collect(),
+        copies_before: forecast.copies.map(|[before, _]| before),
+        copies_after: forecast.copies.map(|[_, after]| after),
+        exposure: exposure.collect(),
+        misfits: forecast.misfits,
+        leases: leases.collect(),
+        waves: forecast.waves,
+        suggestions: suggestions.collect(),
+    }
+}
+
+fn waves(change: &Change) -> Vec<wire::Wave> {
+    let (position, now) = (&change.position, Timestamp::now());
+    let (ends, is_aborted) =
+        (position.projection(&change.steps(), now), matches!(position.phase, Phase::Aborting | Phase::Aborted));
+    let wave = |(index, leases): (u32, &u32)| {
+        let end = (2 * index + 1)
+            .checked_sub(position.step)
+            .and_then(|ahead| ends.get(ahead as usize))
+            .filter(|_| !is_aborted);
+        let state = match index.cmp(&change.wave()) {
+            std::cmp::Ordering::Greater if is_aborted => "skipped",
+            _ if is_aborted => "undone",
+            std::cmp::Ordering::Less => "done",
+            std::cmp::Ordering::Equal if position.step.is_multiple_of(2) => "moving",
+            std::cmp::Ordering::Equal => "soaking",
+            std::cmp::Ordering::Greater => "waiting",
+        };
+        wire::Wave {
+            number: index + 1,
+            leases: *leases,
+            state: state.into(),
+            projected_end: end.map(|end| time(&Time(*end))).unwrap_or_default(),
+        }
+    };
+    (0..).zip(&change.waves).map(wave).collect()
+}
+
+fn progress(change: &Change, leases: &Leases, daemon: &Daemon) -> wire::TuneChange {
+    let members = driver::members(change, leases).into_iter().map(|(namespace, record, finding)| {
+        let (state, message) = match finding {
+            Finding::Met => ("healthy", String::new()),
+            Finding::Unmet(message) => ("waiting", message),
+            Finding::Failed(message) => ("failed", message),
+        };
+        let message = Redactor::of(&daemon.cluster.index.lease(namespace)).clean(&message);
+        wire::WaveMember { lease: record.spec.lease.to_string(), state: state.into(), message }
+    });
+    wire::TuneChange {
+        id: change.id.clone(),
+        state: change.position.phase.as_str().into(),
+        reason: change.position.reason.clone(),
+        started_at: time(&change.started_at),
+        previous: Some(change.previous.over(daemon.cluster.index.flag_levels()).into()),
+        allow_restarts: change.means.allow_restarts,
+        soak_seconds: change.pace.soak_seconds,
+        waves: waves(change),
+        members: members.collect(),
+        deferred_pods: number(driver::deferred_pods(leases)),
+    }
+}
+
+impl Tuner {
+    pub async fn report(&self) -> Reply<wire::TuneStatus> {
+        self.0.listed().await?;
+        let status = self.0.compute(|daemon, _| {
+            let (stored, index) = (daemon.tuning()?, &daemon.cluster.index);
+            Ok(wire::TuneStatus {
+                levels: Some(stored.spec.levels.over(index.flag_levels()).into()),
+                stored: Some(stored.spec.levels.into()),
+                change: stored.spec.change.as_ref().map(|change| progress(change, &index.leases(), daemon)),
+            })
+        });
+        Ok(Response::new(status.await?))
+    }
+
+    async fn command(&self, command: Command) -> Reply<wire::TuneStatus> {
+        self.0.tune(command).await?;
+        self.report().await
+    }
+}
+
+#[tonic::async_trait]
+impl wire::tuner_server::Tuner for Tuner {
+    async fn plan(&self, request: Request<wire::TuneRequest>) -> Reply<wire::TunePlan> {
+        let (levels, request) = (levels(request.get_ref())?, request.into_inner());
+        self.0.listed().await?;
+        let (means, before) = (
+            self.0.means(request.allow_restarts, request.tighten_policies).await?,
+            self.0.environment().settings.commit,
+        );
+        let sample = self.0.compute(move |_, settings| {
+            non_empty(&request.document).map(|document| inventory::ask(document, &request.group, settings)).transpose()
+        });
+        Ok(Response::new(plan(self.0.forecast(levels, means, sample.await?).await?, before, levels.over(before))))
+    }
+
+    async fn apply(&self, request: Request<wire::TuneRequest>) -> Reply<wire::TuneStatus> {
+        let (levels, request) = (levels(request.get_ref())?, request.into_inner());
+        let pace =
+            Pace { soak_seconds: request.soak_seconds.unwrap_or(DEFAULT_SOAK_SECONDS), tolerate: request.tolerate };
+        if pace.soak_seconds > LONGEST_SOAK_SECONDS {
+            return Err(Status::invalid_argument("a soak lasts up to a week"));
+        }
+        if request.request_id.len() > 64 {
+            return Err(Status::invalid_argument("a request id has at most 64 bytes"));
+        }
+        self.command(Command::Apply {
+            id: non_empty(&request.request_id).map_or_else(new_request_id, Into::into),
+            is_named: !request.request_id.is_empty(),
+            levels,
+            means: self.0.means(request.allow_restarts, request.tighten_policies).await?,
+            pace,
+        })
+        .await
+    }
+
+    async fn status(&self, _: Request<wire::TuneControl>) -> Reply<wire::TuneStatus> {
+        self.report().await
+    }
+
+    async fn pause(&self, _: Request<wire::TuneControl>) -> Reply<wire::TuneStatus> {
+        self.command(Command::Pause).await
+    }
+
+    async fn resume(&self, _: Request<wire::TuneControl>) -> Reply<wire::TuneStatus> {
+        self.command(Command::Resume).await
+    }
+
+    async fn abort(&self, _: Request<wire::TuneControl>) -> Reply<wire::TuneStatus> {
+        self.command(Command::Abort).await
+    }
+
+    async fn reset(&self, _: Request<wire::TuneControl>) -> Reply<wire::TuneStatus> {
+        self.command(Command::Reset).await
+    }
+}

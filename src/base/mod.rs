@@ -1,0 +1,9 @@
+//! What every other module may use: diagnostics, documents, JSON helpers, time, and the reason for refusing a request.
+
+pub(crate) mod diagnostic;
+pub(crate) mod document;
+pub(crate) mod errors;
+pub(crate) mod json;
+pub(crate) mod rejection;
+pub(crate) mod request_id;
+pub(crate) mod time;

@@ -1,0 +1,108 @@
+//! What a group or an order asks for, before any pod template exists.
+
+use std::collections::BTreeSet;
+
+use super::allocation::{Batch, Holding};
+use crate::{
+    builder::{ports, service::leased_ips},
+    lease::LeaseId,
+    manifest::{
+        Group,
+        group_spec::{GroupSpec, Unit},
+        resources::{Endpoint, attribute},
+        service::{Params, Service, Tee},
+    },
+    record::reservation::Cards,
+    resources::{amounts::bounded, shape::Shape},
+    settings::{Settings, value::ServiceType},
+};
+
+#[derive(Debug, Clone, PartialEq)]
+pub(crate) struct Ask {
+    pub services: Vec<Service>,
+    pub node_ports: i64,
+    pub ips: BTreeSet<String>,
+}
+
+/// The node ports and the leased IPs that `services` take.
+pub(crate) fn endpoints<'a>(
+    lease: &LeaseId,
+    services: impl Iterator<Item = &'a Service>,
+    settings: &Settings,
+) -> (i64, BTreeSet<String>) {
+    let (mut node_ports, mut ips) = (0, BTreeSet::new());
+    for service in services {
+        // TCP and UDP on one port share a number.
+        node_ports += ports::forwarded(service).iter().map(|port| port.number).collect::<BTreeSet<_>>().len();
+        if settings.routing.service_type != ServiceType::ClusterIp {
+            let routed = service.exposes().iter().filter(|expose| expose.is_ingress());
+            node_ports += routed.map(|expose| expose.port).collect::<BTreeSet<_>>().len();
+        }
+        ips.extend(leased_ips(service).map(|(_, expose)| lease.ip_sharing_key(&expose.ip)));
+    }
+    (bounded(node_ports), ips)
+}
+
+/// Each resource unit of an order stands for a service of this name.
+pub(crate) fn unit_name(unit: &Unit) -> String {
+    format!("unit-{}", unit.resource.id)
+}
+
+impl Ask {
+    pub fn of_group(lease: &LeaseId, group: &Group, settings: &Settings) -> Self {
+        let (node_ports, ips) = endpoints(lease, group.services.iter(), settings);
+        Self { services: group.services.clone(), node_ports, ips }
+    }
+
+    pub fn of_order(order: &str, spec: &GroupSpec, settings: &Settings) -> Self {
+        let tee = attribute(&spec.requirements.attributes, "tee/type")
+            .map(|kind| Tee { attestation: false, kind: kind.into() });
+        let services = spec.units.iter().map(|unit| Service {
+            name: unit_name(unit),
+            count: unit.count,
+            resources: unit.resource.clone(),
+            params: Some(Params { tee: tee.clone(), ..Params::default() }),
+            ..Service::default()
+        });
+        let endpoints = || spec.units.iter().flat_map(|unit| &unit.resource.endpoints);
+        let routes_take_ports = settings.routing.service_type != ServiceType::ClusterIp;
+        let takes_port =
+            |e: &&Endpoint| e.kind == Endpoint::RANDOM_PORT || (e.kind == Endpoint::SHARED_HTTP && routes_take_ports);
+        let leased = endpoints().filter(|endpoint| endpoint.kind == Endpoint::LEASED_IP);
+        Self {
+            services: services.collect(),
+            node_ports: bounded(endpoints().filter(takes_port).count()),
+            ips: leased.map(|endpoint| format!("{order}#{}", endpoint.sequence_number)).collect(),
+        }
+    }
+
+    /// What it would hold, with nothing placed yet.
+    pub fn holding(&self, cards: &Cards, settings: &Settings) -> Holding {
+        let batch = |service: &Service| Batch {
+            service: service.name.clone(),
+            shape: Shape::of(service, cards.get(&service.name), settings),
+            count: service.count,
+        };
+        Holding {
+            waiting: self.services.iter().map(batch).collect(),
+            node_ports: self.node_ports,
+            ips: self.ips.clone(),
+            ..Holding::default()
+        }
+    }
+
+    /// Whether it asks for nothing that `held` has not, whatever its services are called.
+    pub fn is_within(&self, held: &Self) -> bool {
+        let count = |ask: &Self, like: &Service| -> u64 {
+            ask.services.iter().filter(|other| is_same_size(other, like)).map(|other| u64::from(other.count)).sum()
+        };
+        self.node_ports <= held.node_ports
+            && self.ips.len() <= held.ips.len()
+            && self.services.iter().all(|service| count(self, service) <= count(held, service))
+    }
+}
+
+pub(crate) fn is_same_size(a: &Service, b: &Service) -> bool {
+    let (a, b) = (&a.resources, &b.resources);
+    a.cpu == b.cpu && a.memory == b.memory && a.gpu == b.gpu && a.storage == b.storage
+}

@@ -1,0 +1,4 @@
+//! `leasehold tune`.
+
+pub(crate) mod command;
+pub(crate) mod views;

@@ -1,0 +1,88 @@
+//! What an operator's close does to a lease that may still be paid for. Its tenant would lose its volumes.
+
+use super::facts::Lease;
+use crate::{base::rejection::Rejection, observed::lease::Observed, record::tenancy::Wanted};
+
+/// How a lease stands on chain.
+#[derive(Debug, Clone, PartialEq)]
+pub(crate) enum Payment {
+    /// It has ended there, was never there, or is closed here already.
+    None,
+    Open(Box<Lease>),
+    /// It was on chain, which cannot say now that it has ended.
+    Unknown,
+}
+
+#[derive(Debug, PartialEq)]
+pub(crate) enum Closing<'a> {
+    Here,
+    /// It runs on until the chain shows it closed.
+    OnChain(&'a Lease),
+    Both,
+}
+
+impl Payment {
+    /// Whether the chain's answer matters.
+    pub fn is_in_question(observed: &Observed) -> bool {
+        observed.readable_record().is_none_or(|record| record.spec.state != Wanted::Closed)
+    }
+
+    /// `answer` is the chain's, if it gave one. `was_listed` is whether its latest listing had the lease.
+    pub fn of(observed: &Observed, answer: Option<Lease>, was_listed: bool) -> Self {
+        let spec = observed.readable_record().map(|record| &record.spec);
+        match answer {
+            _ if !Self::is_in_question(observed) => Self::None,
+            Some(lease) if !lease.has_ended() => Self::Open(lease.into()),
+            None if was_listed || spec.is_some_and(|spec| spec.on_chain) => Self::Unknown,
+            _ => Self::None,
+        }
+    }
+
+    /// `signs` is whether the daemon may send transactions.
+    pub fn closing(&self, observed: &Observed, signs: bool, force: bool) -> Result<Closing<'_>, Rejection> {
+        let cause = match self {
+            Self::Open(lease) if signs && (!force || observed.is_empty()) => return Ok(Closing::OnChain(lease)),
+            Self::Open(_) if signs => return Ok(Closing::Both),
+            Self::Open(lease) if !force => {
+                format!("the lease is {} on chain, and closing it there needs `--bidding on`", lease.state)
+            }
+            Self::Unknown if !force => "the lease was on chain, which cannot say now that it has ended".into(),
+            _ => return Ok(Closing::Here),
+        };
+        Err(Rejection::Conflict(format!(
+            "{cause}; it is removed here once it is closed there, or with its volumes now by --force"
+        )))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::{lease::LeaseId, market::facts::Notice, simulator::instant::World};
+
+    fn lease(state: &str) -> Lease {
+        Lease { id: LeaseId::example(), state: state.into(), price: None, withdrawn: None, notice: Notice::NotOwed }
+    }
+
+    #[test]
+    fn only_force_removes_a_lease_that_may_be_paid_for() {
+        let mut world = World::new(&[]);
+        world.deploy(&json!({"web": {}})).unwrap();
+        let outcomes = |answer: Option<&str>, was_listed| {
+            let payment = Payment::of(&world.observed, answer.map(lease), was_listed);
+            [(false, false), (false, true), (true, false), (true, true)].map(|(signs, force)| {
+                match payment.closing(&world.observed, signs, force) {
+                    Ok(Closing::Here) => "here",
+                    Ok(Closing::OnChain(_)) => "on chain",
+                    Ok(Closing::Both) => "both",
+                    Err(_) => "refused",
+                }
+            })
+        };
+        assert_eq!(outcomes(Some("active"), false), ["refused", "here", "on chain", "both"]);
+        assert_eq!(outcomes(None, true), ["refused", "here", "refused", "here"]);
+        assert_eq!([outcomes(Some("closed"), true), outcomes(None, false)], [["here"; 4]; 2]);
+    }
+}

@@ -1,0 +1,211 @@
+use std::time::Duration;
+
+use jiff::Timestamp;
+use serde_json::{Value, json};
+
+use super::{
+    budget::{self, Budget},
+    duties,
+    facts::{Escrow, Order, Profile},
+    price::Offer,
+    rules::{self, Rules},
+};
+use crate::{
+    GpuChoice, GpuVendor, LeaseId, Settings,
+    capacity::reservation::group_spec,
+    manifest::{
+        group_spec::GroupSpec,
+        money::{Coins, Decimal},
+        resources::Attribute,
+    },
+    record::{market::Spec, reservation::Cards},
+    settings::market::MarketSettings,
+};
+
+fn settings(pairs: &[(&str, &str)]) -> MarketSettings {
+    Settings::from_pairs(pairs.iter().copied()).unwrap().market
+}
+
+fn attributes(text: &str) -> Vec<Attribute> {
+    text.split_whitespace()
+        .map(|pair| pair.split_once('=').unwrap())
+        .map(|(key, value)| Attribute::new(key, value))
+        .collect()
+}
+
+fn coins(text: &str) -> Coins {
+    text.split(' ').map(|coin| coin.parse().unwrap()).collect()
+}
+
+/// Two replicas with a GPU, a volume and a leased IP. `change` is a JSON pointer and its new value.
+fn spec(change: (&str, Value)) -> GroupSpec {
+    let resource = json!({
+        "id": 1, "cpu": {"units": {"val": "100"}}, "memory": {"quantity": {"val": "67108865"}},
+        "gpu": {"units": {"val": "2"}, "attributes": attributes("vendor/nvidia/model/h100=true vendor/nvidia/model/a100/ram/80Gi=true")},
+        "storage": [
+            {"name": "default", "quantity": {"val": "67108864"}},
+            {"name": "data", "quantity": {"val": "1073741824"}, "attributes": attributes("class=beta2 persistent=true")},
+        ],
+        "endpoints": [{"kind": "RANDOM_PORT"}, {"kind": "LEASED_IP", "sequence_number": 2}, {"kind": "LEASED_IP", "sequence_number": 2}],
+    });
+    let mut spec = json!({
+        "name": "main", "requirements": {"attributes": attributes("region=us-west"), "signed_by": {"all_of": [], "any_of": []}},
+        "resources": [{"resource": resource, "count": 2, "price": {"denom": "uact", "amount": "500"}}],
+    });
+    *spec.pointer_mut(change.0).unwrap() = change.1;
+    group_spec(&spec.to_string()).unwrap()
+}
+
+fn offer() -> Offer {
+    Offer::new(
+        spec(("/name", "main".into())),
+        Cards::from([("unit-1".into(), GpuChoice::new(GpuVendor::Nvidia, "a100").with_ram("80Gi"))]),
+    )
+    .unwrap()
+}
+
+#[test]
+fn each_rule_gives_its_reason() {
+    let profile = Profile {
+        host: Some(String::new()),
+        attributes: attributes(
+            "region=us-west tier/a=1 capabilities/gpu/vendor/nvidia/model/a100/ram/80Gi=true capabilities/storage/1/class=beta2 \
+             capabilities/storage/1/persistent=true capabilities/storage/2/class=ram",
+        ),
+        audited: [("good".into(), attributes("region=us-west")), ("other".into(), attributes("region=eu"))].into(),
+        least_deposits: coins("500000uakt"),
+        windows: (Duration::from_hours(1), Duration::from_hours(720)),
+    };
+    let (id, defaults) = (LeaseId::example(), settings(&[]));
+    let order =
+        Order { id: id.order(), is_closed: false, height: 1, spec: String::new(), least_window: Duration::ZERO };
+    let rules = Rules { provider: id.provider(), profile: &profile, required: &[], settings: &defaults };
+    let (placement, gpu, volume) = (
+        "/requirements/attributes",
+        "/resources/0/resource/gpu/attributes",
+        "/resources/0/resource/storage/1/attributes",
+    );
+    let cases = [
+        (placement, json!(attributes("reg*=us-west tier/*=1")), ""),
+        (placement, json!(attributes("tie*=1")), "lacks the attribute"),
+        (placement, json!(attributes("region=US-west")), "lacks the attribute"),
+        ("/requirements/signed_by", json!({"all_of": ["good"], "any_of": ["other", "good"]}), ""),
+        ("/requirements/signed_by/all_of", json!(["good", "other"]), "the auditor `other`"),
+        ("/requirements/signed_by/any_of", json!(["other", "absent"]), "none of its auditors"),
+        (volume, json!(attributes("class=ram")), ""),
+        (volume, json!(attributes("class=ram persistent=true")), "no storage with"),
+        (gpu, json!(attributes("vendor/nvidia/model/*=true")), "no GPU with"),
+        (
+            "/resources/0/resource/storage",
+            json!(vec![json!({"name": "a", "quantity": {"val": "67108864"}}); 5]),
+            "more than 4 volumes",
+        ),
+    ];
+    for (pointer, value, expected) in cases {
+        let reason = rules.check(&order, &spec((pointer, value.clone()))).err().unwrap_or_default();
+        assert!(reason.contains(expected) && reason.is_empty() == expected.is_empty(), "{value}: {reason}");
+    }
+
+    let reason = |rules: Rules<'_>, order: &Order| rules.check(order, &offer().spec).unwrap_err();
+    let required =
+        rules::required_attributes(b"\xef\xbb\xbfhost: x\r\nattributes:\r\n- key: paid\r\n  value: true\r\n").unwrap();
+    assert!(
+        reason(Rules { required: &required, ..rules }, &order)
+            .contains("`paid` = `true`, which provider-config requires")
+    );
+    assert!(reason(Rules { provider: id.owner(), ..rules }, &order).contains("own order"));
+    assert!(
+        reason(Rules { ..rules }, &Order { least_window: Duration::from_hours(2), ..order.clone() })
+            .contains("window of 2h")
+    );
+    assert!(
+        reason(Rules { settings: &settings(&[("reclamation-window", "1m")]), ..rules }, &order).contains("from 1h")
+    );
+    assert!(
+        reason(Rules { settings: &settings(&[("bid-deposit", "500000uact")]), ..rules }, &order)
+            .contains("at least 500000uakt")
+    );
+}
+
+#[test]
+fn a_price_by_scale_is_exact_and_charges_for_gpus() {
+    let price = |storage, gpu| {
+        let scales = [
+            ("cpu", "0.004"),
+            ("memory", "0.0016"),
+            ("storage", storage),
+            ("gpu", gpu),
+            ("endpoint", "1"),
+            ("ip", "60"),
+        ];
+        let names = scales.map(|(name, _)| format!("bid-price-{name}-scale"));
+        let pairs: Vec<_> = names.iter().map(String::as_str).zip(scales.map(|(_, price)| price)).collect();
+        offer()
+            .by_scale(&settings(&pairs).prices)
+            .and_then(|amount| offer().at(amount))
+            .map_or_else(|reason| reason, String::from)
+    };
+    // 2 × (0.4 + 0.1024 + 0.0016 / 2²⁰ + 0.01024 + 0.16384 + 2 × 200) + 3 + 60, rounded up at the 18th place.
+    assert_eq!(price("0.00016,beta2=0.00016", "a100=120,a100.80Gi=200,*=5"), "864.352960003051757813uact");
+    assert_eq!(price("0,beta2=0", "t4=1,*=5"), "84.004800003051757813uact");
+    assert!(price("0", "*=1").contains("no price for the class `beta2`"));
+    assert!(price("0,beta2=0", "t4=1").contains("no price for the GPU `a100.80gi`"));
+    assert!(price("0,beta2=0", "a100=250").contains("it pays at most 1000uact"));
+    assert!(price("0,beta2=99999999999999999999", "1").contains("too large"));
+}
+
+#[test]
+fn the_script_reads_the_leased_sizes_and_the_chosen_card() {
+    let unit = json!({
+        "memory": 67_108_865, "cpu": 100, "count": 2, "endpoint_quantity": 3, "ip_lease_quantity": 1,
+        "gpu": {"units": 2, "attributes": {"vendor": {"nvidia": {"model": "a100", "ram": "80Gi"}}}},
+        "storage": [{"class": "ephemeral", "size": 67_108_864}, {"class": "beta2", "size": 1_073_741_824}],
+    });
+    let price = json!({"denom": "uact", "amount": "1000.000000000000000000"});
+    let expected = json!({"resources": [unit], "price": price, "price_precision": 6, "confidential_compute": false});
+    assert_eq!(offer().script_input(), format!("{expected}\n"));
+}
+
+#[test]
+fn bids_stop_before_withdrawals_do() {
+    let settings = settings(&[("max-fees-per-hour", "20000"), ("bid-max-deposits", "1000000")]);
+    assert_eq!(budget::fee(150_001, 1, &settings.fees), (225_001, "5626uakt".parse().unwrap()));
+    let (mut book, start) = (Spec::default(), Timestamp::UNIX_EPOCH);
+    let problem = |book: &Spec, wallet, bids, minutes| {
+        let now = start + Duration::from_mins(minutes);
+        Budget { book, balances: &coins(wallet), settings: &settings, now }
+            .check(bids, false, Decimal::whole(5000))
+            .err()
+            .unwrap_or_default()
+    };
+    assert_eq!(problem(&book, "2005000uakt", 2, 0), "");
+    assert!(problem(&book, "2004999uakt", 2, 0).contains("minimum-balance"));
+    assert!(problem(&book, "9000000uakt", 3, 0).contains("bid-max-deposits"));
+    book.spend(Decimal::whole(15_000), false, start);
+    assert!(problem(&book, "9000000uakt", 1, 60).contains("half of"));
+    assert_eq!([problem(&book, "5000uakt", 0, 60), problem(&book, "9000000uakt", 1, 61)], ["", ""]);
+    let routine = |book: &Spec| {
+        Budget { book, balances: &Coins::default(), settings: &settings, now: start }.check(
+            0,
+            true,
+            Decimal::whole(2500),
+        )
+    };
+    assert_eq!(routine(&book), Ok(()));
+    book.spend(Decimal::whole(2500), true, start);
+    assert_eq!(routine(&book), Ok(()));
+    book.spend(Decimal::whole(1), true, start);
+    assert!(routine(&book).is_err());
+    assert!(problem(&book, "9000000uakt", 0, 0).contains("would pass"));
+}
+
+#[test]
+fn funds_run_out_when_they_cover_no_whole_block() {
+    let dry_at = |funds, rate: &str| {
+        duties::runs_dry_at(&Escrow { settled: 1000, funds: coins(funds), rate: rate.parse().unwrap() }, "uact")
+    };
+    assert_eq!(
+        [dry_at("12.5uact", "1.25"), dry_at("12.4uact 99uakt", "1.25"), dry_at("1uact", "0")],
+        [1010, 1009, u64::MAX]
+    );
+}

@@ -1,0 +1,130 @@
+//! What the cluster holds of one lease, as plain data. It may be a moment behind the cluster.
+
+use std::{
+    collections::BTreeMap,
+    sync::{Arc, OnceLock},
+};
+
+use jiff::Timestamp;
+use serde_json::Value;
+
+use super::{
+    object::{Live, Workload},
+    pod::Pod,
+    secrets::Secrets,
+};
+use crate::{
+    base::json::{at, metadata, time_at},
+    builder::{
+        labels,
+        object::{Key, Kind},
+    },
+    lease::LeaseId,
+    record::{revision::Revision, tenancy::Record},
+};
+
+#[derive(Clone, Default)]
+pub(crate) struct Observed {
+    /// An error is the reason why the `Tenancy` cannot be read.
+    pub record: Option<Result<Arc<Record>, String>>,
+    /// By the name of their Secret.
+    pub revisions: BTreeMap<String, Arc<StoredRevision>>,
+    pub objects: BTreeMap<Key, Arc<Live>>,
+    pub pods: BTreeMap<String, Arc<Pod>>,
+    /// It stays here after it is gone, which a StatefulSet's evicted pod is at once.
+    pub last_evicted: Option<Arc<Pod>>,
+}
+
+impl Observed {
+    pub fn is_empty(&self) -> bool {
+        self.record.is_none() && self.revisions.is_empty() && self.objects.is_empty() && self.pods.is_empty()
+    }
+
+    pub fn readable_record(&self) -> Option<&Record> {
+        self.record.as_ref()?.as_deref().ok()
+    }
+
+    /// Why nothing of the lease may be touched: its record cannot be read, or a newer release has stored a revision.
+    pub fn unreadable(&self) -> Option<&String> {
+        let newer = || self.revisions.values().find(|stored| stored.is_newer)?.content.as_ref().err();
+        self.record.as_ref().and_then(|record| record.as_ref().err()).or_else(newer)
+    }
+
+    pub fn is_adopted(&self) -> bool {
+        self.readable_record().is_some_and(|record| record.spec.adopted.is_some())
+    }
+
+    pub fn namespace(&self) -> Option<(&Key, &Live)> {
+        self.of_kind(|kind| kind == Kind::Namespace).next()
+    }
+
+    /// From the record, or else from the namespace's labels.
+    pub fn id(&self) -> Option<LeaseId> {
+        let labelled = || labels::read_lease_id(at(&self.namespace()?.1.json(), &["metadata", "labels"]));
+        self.readable_record().map(|record| record.spec.lease.clone()).or_else(labelled)
+    }
+
+    pub fn of_kind(&self, wanted: impl Fn(Kind) -> bool) -> impl Iterator<Item = (&Key, &Live)> {
+        self.objects.iter().filter(move |((kind, _), _)| wanted(*kind)).map(|(key, live)| (key, &**live))
+    }
+
+    /// The objects of a kind that belong to `service`.
+    pub fn of_service(&self, service: &str, wanted: impl Fn(Kind) -> bool) -> impl Iterator<Item = (&Key, &Live)> {
+        self.of_kind(wanted).filter(move |(_, live)| live.service.as_deref() == Some(service))
+    }
+
+    pub fn workload(&self, service: &str) -> Option<&Workload> {
+        self.of_service(service, Kind::is_workload).find_map(|(_, live)| live.workload.as_ref())
+    }
+
+    /// Whether each of these services has a workload with pods, all of which are available.
+    pub fn are_serving<'a>(&self, mut services: impl Iterator<Item = &'a String>) -> bool {
+        services.all(|name| self.workload(name).is_some_and(|workload| workload.wanted > 0 && workload.is_ready()))
+    }
+
+    pub fn pods_of(&self, service: &str) -> impl Iterator<Item = &Pod> {
+        self.pods.values().map(|pod| &**pod).filter(move |pod| pod.service.as_deref() == Some(service))
+    }
+
+    pub fn pods_of_job(&self, job: &str) -> impl Iterator<Item = &Pod> {
+        self.pods.values().map(|pod| &**pod).filter(move |pod| pod.job.as_deref() == Some(job))
+    }
+
+    /// A revision that the record lists.
+    pub fn stored(&self, number: u32) -> Option<&StoredRevision> {
+        let entry = self.readable_record()?.spec.revisions.iter().find(|entry| entry.number == number)?;
+        self.revisions.get(&entry.secret).map(|stored| &**stored)
+    }
+
+    pub fn revision(&self, number: u32) -> Option<&Revision> {
+        self.stored(number)?.content.as_ref().ok()
+    }
+
+    /// Every revision that can be read, listed or not.
+    pub fn all_revisions(&self) -> impl Iterator<Item = &Revision> {
+        self.revisions.values().filter_map(|stored| stored.content.as_ref().ok())
+    }
+}
+
+pub(crate) struct StoredRevision {
+    pub uid: String,
+    /// By the API server's clock, which also dates the pods.
+    pub created: Timestamp,
+    pub content: Result<Revision, String>,
+    is_newer: bool,
+    secrets: OnceLock<Secrets>,
+}
+
+impl StoredRevision {
+    pub fn read(secret: &Value) -> Self {
+        let created = time_at(secret, &["metadata", "creationTimestamp"]).unwrap_or_default();
+        let content = Revision::decode(secret);
+        let is_newer = content.is_err() && Revision::newer(secret).is_some();
+        Self { uid: metadata(secret, "uid"), created, content, is_newer, secrets: OnceLock::new() }
+    }
+
+    pub(crate) fn secrets(&self) -> &Secrets {
+        self.secrets
+            .get_or_init(|| self.content.as_ref().map(|revision| Secrets::of(revision.group())).unwrap_or_default())
+    }
+}

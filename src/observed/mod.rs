@@ -1,0 +1,15 @@
+//! What the cluster holds now, as plain data that the watches keep up to date.
+
+pub(crate) mod addresses;
+pub(crate) mod claims;
+pub(crate) mod event;
+pub(crate) mod hostnames;
+pub(crate) mod lease;
+pub(crate) mod node;
+pub(crate) mod object;
+pub(crate) mod pod;
+pub(crate) mod redaction;
+pub(crate) mod running;
+pub(crate) mod runtime_class;
+pub(crate) mod secrets;
+pub(crate) mod storage;

@@ -1,0 +1,21 @@
+//! Blots a lease's env values and registry passwords out of text that the cluster or a container wrote.
+
+use std::sync::Arc;
+
+use super::{
+    lease::{Observed, StoredRevision},
+    secrets::blot,
+};
+
+pub(crate) struct Redactor(Vec<Arc<StoredRevision>>);
+
+impl Redactor {
+    pub fn of(observed: &Observed) -> Self {
+        Self(observed.revisions.values().cloned().collect())
+    }
+
+    /// Also cuts the text short and drops control characters, as it ends up on an operator's terminal.
+    pub fn clean(&self, text: &str) -> String {
+        blot(text, &self.0.iter().map(|stored| stored.secrets()).collect::<Vec<_>>())
+    }
+}

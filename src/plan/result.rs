@@ -1,0 +1,39 @@
+//! A plan: the operations to run, and what to record afterwards.
+
+use jiff::Timestamp;
+
+use super::{
+    fault::Fault,
+    operation::{Action, Graph},
+};
+use crate::{observed::running::Choice, record::canary::Tracks, rollout::measurement::Measurement};
+
+#[derive(Debug, Default)]
+pub(crate) struct Plan {
+    pub graph: Graph,
+    /// Why the wanted revision should be marked failed. The graph then changes no object.
+    pub fault: Option<Fault>,
+    /// The fallback to record.
+    pub fallback: Choice,
+    /// The tracks to record. `None` keeps those that are.
+    pub rollouts: Option<Tracks>,
+    pub measurements: Vec<Measurement>,
+    /// Every workload has its pods available.
+    pub ready: bool,
+    /// Why nothing can be done for the lease.
+    pub obstacle: Option<String>,
+    /// When the rollout last got further. The pod that shows it may be gone by the next plan.
+    pub progressed: Option<Timestamp>,
+    /// When to plan again if nothing changes before.
+    pub wake: Option<Timestamp>,
+    /// The record has not been made or cannot be read, or the plan removes it.
+    pub leaves_status: bool,
+}
+
+impl Plan {
+    /// Whether it has work that should not wait out a back-off caused by another object.
+    pub fn is_urgent(&self) -> bool {
+        self.fault.is_some()
+            || self.graph.actions().any(|action| matches!(action, Action::Rank(..) | Action::Resize(..)))
+    }
+}

@@ -1,0 +1,137 @@
+//! The `Market`: what the chain cannot tell the next leader.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+use kube::CustomResource;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    lease::{LeaseId, OrderId},
+    manifest::money::{Coin, Coins, Decimal},
+};
+
+/// There is one, in the manifests namespace.
+pub(crate) const NAME: &str = "market";
+
+/// The provider's bids, and its transaction in flight.
+#[derive(CustomResource, Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[kube(
+    group = "leasehold.dev",
+    version = "v1alpha1",
+    kind = "Market",
+    namespaced,
+    doc = "Leasehold's bids and payments. Change it with `leasehold market`.",
+    printcolumn = r#"{"name":"Paused","type":"boolean","jsonPath":".spec.paused"}"#,
+    printcolumn = r#"{"name":"Wins","type":"integer","jsonPath":".spec.wins"}"#
+)]
+#[serde(rename_all = "camelCase", default)]
+pub(crate) struct Spec {
+    /// The format of this record.
+    pub format: u32,
+    /// No new bid is made.
+    pub paused: bool,
+    /// By order, each bid from before it is sent until it has ended or its manifest has come.
+    #[schemars(with = "BTreeMap<String, Placed>")]
+    pub bids: BTreeMap<OrderId, Placed>,
+    /// The leases that the operator has closed, until the chain shows them closed.
+    #[schemars(with = "Vec<String>")]
+    pub closing: BTreeSet<LeaseId>,
+    /// It is stored before it is sent, and there is never a second one.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub pending: Option<Pending>,
+    /// The last hour's, by the minute.
+    pub fees: Vec<Spent>,
+    /// When the latest round of withdrawals began.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub withdrawn_at: Option<Time>,
+    /// That round, until it has been through all leases.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub sweep: Option<Sweep>,
+    pub wins: u32,
+    /// From the leases that were seen to end.
+    pub earned: Coins,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct Placed {
+    pub price: Coin,
+    pub deposit: Coin,
+    pub since: Time,
+    /// It is on chain by this height, or never.
+    pub by_height: i64,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub won_at: Option<Time>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct Pending {
+    pub hash: String,
+    pub sequence: i64,
+    pub timeout_height: i64,
+    pub acts: Vec<Act>,
+    pub fee: Decimal,
+    /// How far it takes the round of withdrawals.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub sweep: Option<Sweep>,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub(crate) struct Sweep {
+    /// The last lease that is done. They go in the order of their ids.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "Option<String>")]
+    pub after: Option<LeaseId>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub(crate) struct Spent {
+    pub at: Time,
+    pub amount: Decimal,
+    /// On a round of withdrawals.
+    pub routine: bool,
+}
+
+impl Spec {
+    pub fn open_bids(&self) -> impl Iterator<Item = (&OrderId, &Placed)> {
+        self.bids.iter().filter(|(_, placed)| placed.won_at.is_none())
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum Verb {
+    Bid,
+    Close,
+    Reclaim,
+    Withdraw,
+}
+
+impl Verb {
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Bid => "bid",
+            Self::Close => "close",
+            Self::Reclaim => "reclaim",
+            Self::Withdraw => "withdraw",
+        }
+    }
+}
+
+/// A message without its details.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
+pub(crate) struct Act {
+    pub verb: Verb,
+    #[schemars(with = "String")]
+    pub id: LeaseId,
+}
+
+impl Act {
+    /// Whether it may settle its deployment's account, which must not happen twice in a block.
+    pub fn settles(&self) -> bool {
+        matches!(self.verb, Verb::Close | Verb::Withdraw)
+    }
+}

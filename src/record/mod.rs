@@ -1,0 +1,21 @@
+//! Every type that Leasehold stores in the cluster.
+//!
+//! What one release has stored must load in every later one, so a stored field is never renamed or removed.
+
+pub(crate) mod canary;
+pub(crate) mod cause;
+pub(crate) mod crds;
+pub(crate) mod fleet;
+pub(crate) mod format;
+pub(crate) mod handled_requests;
+pub(crate) mod market;
+pub(crate) mod membership;
+pub(crate) mod position;
+pub(crate) mod requests;
+pub(crate) mod reservation;
+pub(crate) mod revision;
+pub(crate) mod status;
+pub(crate) mod template;
+pub(crate) mod tenancy;
+pub(crate) mod tuning;
+pub(crate) mod versioned;

@@ -1,0 +1,76 @@
+//! A `Reservation`: room kept for an order until its manifest arrives or its time is up.
+
+use std::collections::BTreeMap;
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+use kube::CustomResource;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    builder::GpuChoice,
+    lease::{OrderId, dns::short_digest},
+};
+
+/// Room that is kept for an order.
+#[derive(CustomResource, Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[kube(
+    group = "leasehold.dev",
+    version = "v1alpha1",
+    kind = "Reservation",
+    namespaced,
+    doc = "Room that Leasehold keeps for an Akash order until its manifest arrives.",
+    printcolumn = r#"{"name":"Order","type":"string","jsonPath":".spec.order"}"#,
+    printcolumn = r#"{"name":"Expires","type":"string","jsonPath":".spec.expiresAt"}"#
+)]
+#[serde(rename_all = "camelCase")]
+#[expect(clippy::struct_field_names, reason = "a group spec is what Akash calls it")]
+pub(crate) struct Spec {
+    /// The format of this record.
+    pub format: u32,
+    /// owner/dseq/gseq/oseq.
+    pub order: String,
+    /// The order's group spec, as JSON.
+    pub group_spec: String,
+    /// The card chosen for each resource unit that has GPUs.
+    #[serde(default)]
+    #[schemars(with = "std::collections::BTreeMap<String, schema::Card>")]
+    pub cards: Cards,
+    pub expires_at: Time,
+}
+
+/// Stand-ins that keep schemars out of the library's interface. With `remote`, one that lacks a field or a variant does not compile.
+#[allow(dead_code, reason = "only their schemas are used")]
+mod schema {
+    use schemars::JsonSchema;
+    use serde::{Deserialize, Serialize};
+
+    use crate::builder::{GpuChoice, GpuVendor};
+
+    /// A maker of GPUs.
+    #[derive(Serialize, Deserialize, JsonSchema)]
+    #[serde(remote = "GpuVendor", rename_all = "lowercase")]
+    enum Vendor {
+        Nvidia,
+        Amd,
+    }
+
+    /// A kind of card, in the words of Akash's node labels.
+    #[derive(Deserialize, JsonSchema)]
+    #[serde(remote = "GpuChoice")]
+    pub(crate) struct Card {
+        #[serde(with = "Vendor")]
+        vendor: GpuVendor,
+        /// `*` for any.
+        model: String,
+        ram: Option<String>,
+        interface: Option<String>,
+    }
+}
+
+pub(crate) fn name(order: &OrderId) -> String {
+    format!("{}-{}", order.dseq(), short_digest(order.to_string(), 20))
+}
+
+/// The card of each service that has one chosen.
+pub(crate) type Cards = BTreeMap<String, GpuChoice>;

@@ -1,0 +1,146 @@
+//! A `Tenancy`'s status, which the lease controller writes.
+
+use std::collections::BTreeMap;
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::canary::Tracks;
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", default)]
+pub(crate) struct Status {
+    pub observed_generation: i64,
+    /// Deploying, Running, Degraded, Failed, Suspended, Closing or Closed.
+    pub phase: String,
+    pub conditions: Vec<Condition>,
+    pub revisions: Vec<RevisionStatus>,
+    /// The last revision that became ready.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub deployed: Option<u32>,
+    /// The revision that each service runs if the wanted one fails.
+    pub fallback: BTreeMap<String, u32>,
+    /// When the timeouts of the pending revision began.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub progressing_since: Option<Time>,
+    /// By service, where its canary stands.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub rollouts: Tracks,
+    /// The node ports that the lease has had, so that it gets them again.
+    pub node_ports: Vec<NodePort>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub closed_at: Option<Time>,
+    /// The Events that are owed for verdicts in this status.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub unpublished_events: Vec<Notice>,
+}
+
+impl Status {
+    pub fn revision(&self, number: u32) -> Option<&RevisionStatus> {
+        self.revisions.iter().find(|revision| revision.number == number)
+    }
+
+    /// A revision that the reconciler has not seen yet is pending.
+    pub fn state_of(&self, number: u32) -> RevisionState {
+        self.revision(number).map_or(RevisionState::Pending, |revision| revision.state)
+    }
+
+    pub fn condition(&self, kind: &str) -> Option<&Condition> {
+        self.conditions.iter().find(|condition| condition.type_ == kind)
+    }
+}
+
+/// Something that happened to a lease, and is worth a Kubernetes Event.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", default)]
+pub(crate) struct Notice {
+    /// The record's generation when it happened.
+    pub generation: i64,
+    pub is_warning: bool,
+    pub reason: String,
+    pub message: String,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct RevisionStatus {
+    pub number: u32,
+    pub state: RevisionState,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub deployed_at: Option<Time>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub failure: Option<Failure>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum RevisionState {
+    Pending,
+    Deployed,
+    Failed,
+    Superseded,
+}
+
+impl RevisionState {
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Pending => "pending",
+            Self::Deployed => "deployed",
+            Self::Failed => "failed",
+            Self::Superseded => "superseded",
+        }
+    }
+}
+
+/// Why a revision failed.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub(crate) struct Failure {
+    pub service: String,
+    /// ImagePull, Crashing, Stalled, TimedOut, Rejected, Analysis, Job or Aborted.
+    pub reason: String,
+    pub message: String,
+    pub events: Vec<String>,
+    /// The container's last lines.
+    pub logs: Vec<String>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct NodePort {
+    /// The Kubernetes Service.
+    pub service: String,
+    pub port: u32,
+    pub protocol: String,
+    pub target_port: u32,
+    #[serde(rename = "nodePort")]
+    pub number: u32,
+}
+
+pub(crate) const READY: &str = "Ready";
+
+pub(crate) const PROGRESSING: &str = "Progressing";
+
+pub(crate) const RECONCILED: &str = "Reconciled";
+
+impl Status {
+    pub fn is_ready(&self) -> bool {
+        self.condition(READY).is_some_and(|condition| condition.status == "True")
+    }
+
+    /// The latest generation that clients are told has been seen. Whoever waits for a verdict then finds its Event.
+    pub fn reported_generation(&self) -> i64 {
+        self.unpublished_events.first().map_or(self.observed_generation, |owed| owed.generation - 1)
+    }
+}
+
+impl Failure {
+    pub fn summary(&self) -> String {
+        if self.service.is_empty() {
+            self.message.clone()
+        } else {
+            format!("service {}: {}", self.service, self.message)
+        }
+    }
+}

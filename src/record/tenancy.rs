@@ -1,0 +1,290 @@
+//! The `Tenancy`: a lease's record. Intake writes its spec and the reconciler its status.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+use kube::CustomResource;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::{
+    cause::Cause,
+    format::{self, FORMAT},
+    handled_requests::HandledRequests,
+    membership::Membership,
+    requests::Requests,
+    status::{RevisionState, RevisionStatus, Status},
+};
+use crate::{
+    base::json::{at, metadata, number_at},
+    lease::LeaseId,
+};
+
+/// What a lease should be.
+#[derive(CustomResource, Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[kube(
+    group = "leasehold.dev",
+    version = "v1alpha1",
+    kind = "Tenancy",
+    plural = "tenancies",
+    namespaced,
+    status = "Status",
+    doc = "An Akash lease that Leasehold runs. Change it through the operator API; deleting it does not close the lease.",
+    printcolumn = r#"{"name":"DSEQ","type":"string","jsonPath":".metadata.labels.akash\\.network/lease\\.id\\.dseq"}"#,
+    printcolumn = r#"{"name":"State","type":"string","jsonPath":".status.phase"}"#,
+    printcolumn = r#"{"name":"Ready","type":"string","jsonPath":".status.conditions[?(@.type==\"Ready\")].status"}"#,
+    printcolumn = r#"{"name":"Wanted","type":"integer","jsonPath":".spec.revision"}"#,
+    printcolumn = r#"{"name":"Deployed","type":"integer","jsonPath":".status.deployed"}"#,
+    printcolumn = r#"{"name":"Age","type":"date","jsonPath":".metadata.creationTimestamp"}"#,
+    printcolumn = r#"{"name":"Lease","type":"string","jsonPath":".spec.lease","priority":1}"#
+)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct Spec {
+    /// The format of this record.
+    pub format: u32,
+    /// owner/dseq/gseq/oseq/provider.
+    #[schemars(with = "String")]
+    pub lease: LeaseId,
+    pub state: Wanted,
+    /// Why the lease was suspended or closed.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub reason: String,
+    /// The revision to run.
+    pub revision: u32,
+    /// The revisions that are kept, oldest first.
+    #[serde(default)]
+    pub revisions: Vec<RevisionEntry>,
+    /// The tenant's own hosts in the wanted revision, reserved from the moment it is accepted.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub hosts: Vec<String>,
+    /// Hosts that it has given up, and that no other owner may have yet. The latest come first.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub released: Vec<Released>,
+    /// By sharing key, the leased IPs that were migrated here.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub addresses: BTreeMap<String, String>,
+    /// Its manifest came from its tenant, and the chain had the lease then.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub on_chain: bool,
+    /// By the digest of a pod template, the requests that its pods get in place of its own.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub requests: BTreeMap<String, Requests>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub tuned: Option<Tuned>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub adopted: Option<Adopted>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub steering: Option<Steering>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub fleet: Option<Membership>,
+    /// Its close jobs may delay its removal until then.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub close_jobs_until: Option<Time>,
+    /// The latest requests that changed it.
+    #[serde(default, skip_serializing_if = "HandledRequests::is_empty")]
+    pub handled_requests: HandledRequests,
+}
+
+impl Spec {
+    /// With no revision yet.
+    pub fn new(lease: LeaseId) -> Self {
+        Self {
+            format: FORMAT,
+            lease,
+            state: Wanted::Active,
+            reason: String::new(),
+            revision: 0,
+            revisions: Vec::new(),
+            hosts: Vec::new(),
+            released: Vec::new(),
+            addresses: BTreeMap::new(),
+            on_chain: false,
+            requests: BTreeMap::new(),
+            tuned: None,
+            adopted: None,
+            steering: None,
+            fleet: None,
+            close_jobs_until: None,
+            handled_requests: HandledRequests::default(),
+        }
+    }
+
+    /// The revision that the request with this id made, if it is still kept.
+    pub fn revision_made_by(&self, request: &str) -> Option<u32> {
+        self.revisions.iter().find(|entry| entry.request == request).map(|entry| entry.number)
+    }
+
+    /// Whether the request with this id has changed the record.
+    pub fn has_handled(&self, request: &str) -> bool {
+        self.handled_requests.contains(request) || self.revision_made_by(request).is_some()
+    }
+
+    /// Whether the wanted revision goes back to an earlier one.
+    pub fn is_rolling_back(&self) -> bool {
+        self.revisions.last().is_some_and(|entry| entry.cause.is_rollback())
+    }
+}
+
+/// What the update to one revision has been told.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub(crate) struct Steering {
+    pub revision: u32,
+    pub paused: bool,
+    /// All steps are skipped.
+    pub full: bool,
+    pub aborted: bool,
+    /// By service, the step that may end now.
+    pub promoted: BTreeMap<String, u32>,
+}
+
+/// The room that admission has granted to a revision beyond its lease, for as long as it is pending.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub(crate) struct Allowance {
+    /// By service, the most pods of its canary.
+    pub canaries: BTreeMap<String, u32>,
+    /// By service, the extra pods of its rolling update.
+    pub surges: BTreeMap<String, u32>,
+    /// The services that have a pod for their jobs.
+    pub jobs: BTreeSet<String>,
+}
+
+impl Allowance {
+    fn is_empty(&self) -> bool {
+        *self == Self::default()
+    }
+
+    pub fn extra_pods(&self, service: &str) -> u32 {
+        self.canaries.get(service).or(self.surges.get(service)).copied().unwrap_or(0)
+    }
+}
+
+/// The lease was taken over from the Go provider.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub(crate) struct Adopted {
+    /// It has Leasehold's network policies, and not those that it was found with.
+    pub tightened: bool,
+    /// The spec of its base policy as it was found, in JSON.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub policy: Option<String>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub(crate) struct Released {
+    pub host: String,
+    pub until: Time,
+}
+
+/// The last time that a change of commit levels moved the lease, and how it was doing then.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct Tuned {
+    pub change: String,
+    /// From 0. Absent once an abort has moved it back.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub wave: Option<u32>,
+    pub at: Time,
+    /// The revision that it wanted after the move.
+    pub revision: u32,
+    /// The revision before, if the move gave it new pods.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub restarted_from: Option<u32>,
+    /// The requests to go back to, by template.
+    #[serde(default)]
+    pub before: BTreeMap<String, Requests>,
+    pub was_healthy: bool,
+    /// The move tightened its network policies.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub tightened: bool,
+    /// By uid, the pods that had restarted or been evicted already.
+    #[serde(default)]
+    pub restarts: BTreeMap<String, u32>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub(crate) enum Wanted {
+    Active,
+    Suspended,
+    Closed,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct RevisionEntry {
+    pub number: u32,
+    /// The Secret that holds it.
+    pub secret: String,
+    /// Its manifest's hash.
+    pub version: String,
+    /// What made it: a deploy, a rollback or a restart.
+    #[schemars(with = "String")]
+    pub cause: Cause,
+    pub created_at: Time,
+    /// The id of the request that made it, so that a retry makes no second one.
+    pub request: String,
+    #[serde(default, skip_serializing_if = "Allowance::is_empty")]
+    pub allowance: Allowance,
+}
+
+impl Status {
+    /// Before the first is written. What was adopted counts as deployed, however its pods are doing.
+    pub fn initial(spec: &Spec) -> Self {
+        let found = spec.revisions.iter().find(|entry| entry.cause == Cause::Adopt);
+        let deployed = |entry: &RevisionEntry| RevisionStatus {
+            number: entry.number,
+            state: RevisionState::Deployed,
+            deployed_at: Some(entry.created_at.clone()),
+            failure: None,
+        };
+        Self {
+            deployed: found.map(|entry| entry.number),
+            revisions: found.map(deployed).into_iter().collect(),
+            ..Self::default()
+        }
+    }
+}
+
+#[derive(Clone, PartialEq)]
+pub(crate) struct Record {
+    pub uid: String,
+    pub resource_version: String,
+    pub generation: i64,
+    pub spec: Spec,
+    pub status: Status,
+}
+
+impl Record {
+    /// Whether the wanted revision has failed, or has been aborted and is about to.
+    pub fn has_failed(&self) -> bool {
+        self.is_aborting() || self.status.state_of(self.spec.revision) == RevisionState::Failed
+    }
+
+    /// Whether the wanted revision has been aborted and is not yet marked failed.
+    pub fn is_aborting(&self) -> bool {
+        let wanted = self.spec.revision;
+        let is_aborted = self.spec.steering.as_ref().is_some_and(|it| it.revision == wanted && it.aborted);
+        is_aborted && self.status.state_of(wanted) == RevisionState::Pending
+    }
+
+    pub fn read(tenancy: &Value) -> Result<Self, String> {
+        format::check(number_at(tenancy, &["spec", "format"]))?;
+        let spec = Spec::deserialize(at(tenancy, &["spec"])).map_err(|error| {
+            format!("its spec is damaged ({error}); correct the Tenancy, or delete it and deploy the manifest again")
+        })?;
+        if metadata(tenancy, "name") != spec.lease.namespace() {
+            return Err("its name is not the namespace of the lease in its spec".into());
+        }
+        let status = Option::deserialize(at(tenancy, &["status"])).map_err(|error| {
+            format!("its status is damaged ({error}); correct the Tenancy, or delete it and deploy the manifest again")
+        })?;
+        Ok(Self {
+            uid: metadata(tenancy, "uid"),
+            resource_version: metadata(tenancy, "resourceVersion"),
+            generation: at(tenancy, &["metadata", "generation"]).as_i64().unwrap_or(0),
+            status: status.unwrap_or_else(|| Status::initial(&spec)),
+            spec,
+        })
+    }
+}

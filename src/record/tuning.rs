@@ -1,0 +1,144 @@
+//! The `Tuning`: the commit levels that are stored in the cluster, and the latest change of them.
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+use kube::CustomResource;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::{handled_requests::HandledRequests, position::Position};
+use crate::settings::commit::{CommitLevel, CommitLevels};
+
+/// There is one, in the manifests namespace.
+pub(crate) const NAME: &str = "commit-levels";
+pub(crate) const LONGEST_SOAK_SECONDS: u32 = 7 * 24 * 3600;
+
+/// Commit levels that win over the daemon's flags.
+#[derive(CustomResource, Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[kube(
+    group = "leasehold.dev",
+    version = "v1alpha1",
+    kind = "Tuning",
+    namespaced,
+    doc = "Leasehold's commit levels. Change them with `leasehold tune`, which also moves the running leases.",
+    printcolumn = r#"{"name":"CPU","type":"number","jsonPath":".spec.levels.cpu"}"#,
+    printcolumn = r#"{"name":"Memory","type":"number","jsonPath":".spec.levels.memory"}"#,
+    printcolumn = r#"{"name":"Storage","type":"number","jsonPath":".spec.levels.storage"}"#,
+    printcolumn = r#"{"name":"GPU","type":"number","jsonPath":".spec.levels.gpu"}"#,
+    printcolumn = r#"{"name":"Change","type":"string","jsonPath":".spec.change.position.phase"}"#
+)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct Spec {
+    /// The format of this record.
+    pub format: u32,
+    #[serde(default)]
+    pub levels: Levels,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub change: Option<Change>,
+    /// The latest requests that changed it.
+    #[serde(default, skip_serializing_if = "HandledRequests::is_empty")]
+    pub handled_requests: HandledRequests,
+}
+
+/// One that is absent follows the daemon's flag.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub(crate) struct Levels {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cpu: Option<CommitLevel>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub memory: Option<CommitLevel>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub storage: Option<CommitLevel>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub gpu: Option<CommitLevel>,
+}
+
+/// Such as `cpu 3, memory 1.5`.
+impl std::fmt::Display for Levels {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let given = self.named().into_iter().filter_map(|(name, level)| Some(format!("{name} {}", level?)));
+        f.write_str(&given.collect::<Vec<_>>().join(", "))
+    }
+}
+
+impl Levels {
+    pub fn named(self) -> [(&'static str, Option<CommitLevel>); 4] {
+        [("cpu", self.cpu), ("memory", self.memory), ("storage", self.storage), ("gpu", self.gpu)]
+    }
+
+    pub fn over(self, base: CommitLevels) -> CommitLevels {
+        CommitLevels {
+            cpu: self.cpu.unwrap_or(base.cpu),
+            memory: self.memory.unwrap_or(base.memory),
+            storage: self.storage.unwrap_or(base.storage),
+            gpu: self.gpu.unwrap_or(base.gpu),
+            ..base
+        }
+    }
+
+    #[must_use]
+    pub fn or(self, old: Self) -> Self {
+        Self {
+            cpu: self.cpu.or(old.cpu),
+            memory: self.memory.or(old.memory),
+            storage: self.storage.or(old.storage),
+            gpu: self.gpu.or(old.gpu),
+        }
+    }
+}
+
+/// How running leases may be moved.
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct Means {
+    pub allow_restarts: bool,
+    /// Give adopted leases our network policies.
+    #[serde(default)]
+    pub tighten_policies: bool,
+    /// The cluster can resize pods.
+    pub can_resize: bool,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct Pace {
+    pub soak_seconds: u32,
+    /// How many leases of one wave may fail without halting the change.
+    pub tolerate: u32,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct Change {
+    /// The records of the leases that it has moved name it by this.
+    pub id: String,
+    /// What an abort goes back to.
+    pub previous: Levels,
+    pub started_at: Time,
+    pub means: Means,
+    pub pace: Pace,
+    /// The number of leases in each wave: as moved for the first `filled`, and as planned for the rest.
+    pub waves: Vec<u32>,
+    pub filled: u32,
+    /// Each wave has two steps: its move and its soak.
+    pub position: Position,
+    /// The namespaces of the leases that halted it. A resume goes on without them.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub excused: Vec<String>,
+}
+
+impl Change {
+    /// From 0.
+    pub fn wave(&self) -> u32 {
+        self.position.step / 2
+    }
+}
+
+impl Spec {
+    #[must_use]
+    pub fn with(&self, change: Change) -> Self {
+        Self { change: Some(change), ..self.clone() }
+    }
+}
+
+pub(crate) type Stored = crate::record::versioned::Stored<Spec>;

@@ -1,0 +1,173 @@
+//! A step machine for gradual changes. Its position is plain data that the caller stores, so a change goes on
+//! after a restart, and its projection uses the same clock as its progress.
+
+use std::time::Duration;
+
+use jiff::Timestamp;
+
+use crate::{
+    base::time::{later, stored},
+    record::position::{Phase, Position},
+};
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Step {
+    /// Ends as soon as its goal is met.
+    Reach,
+    /// Ends when this time has passed and the goal is still met.
+    Soak(Duration),
+    /// Ends only when it is told to.
+    Hold,
+}
+
+impl Step {
+    fn length(self) -> Duration {
+        match self {
+            Self::Reach => Duration::ZERO,
+            Self::Soak(length) => length,
+            Self::Hold => Duration::MAX,
+        }
+    }
+}
+
+/// What is seen of the current step's goal.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(crate) enum Finding {
+    Met,
+    /// With what it waits for.
+    Unmet(String),
+    Failed(String),
+}
+
+pub(crate) struct Clock {
+    pub now: Timestamp,
+    /// Since when the cluster has been seen without a break. Patience does not run out before.
+    pub sighted: Timestamp,
+    /// How long a goal may stay unmet.
+    pub patience: Duration,
+}
+
+impl Position {
+    pub fn start(now: Timestamp) -> Self {
+        Self { phase: Phase::Running, step: 0, since: stored(now), stopped_at: None, reason: String::new() }
+    }
+
+    #[must_use]
+    pub fn stopped(&self, phase: Phase, reason: String, now: Timestamp) -> Self {
+        Self { phase, reason, stopped_at: Some(stored(now)), ..self.clone() }
+    }
+
+    /// At most one step further, as the next step has a goal of its own.
+    #[must_use]
+    pub fn advanced(&self, steps: &[Step], finding: Finding, clock: &Clock) -> Self {
+        if self.phase != Phase::Running {
+            return self.clone();
+        }
+        let Some(step) = steps.get(self.step as usize) else {
+            return self.stopped(Phase::Done, String::new(), clock.now);
+        };
+        let due = later(self.since.0, step.length());
+        match finding {
+            Finding::Failed(cause) => self.stopped(Phase::Halted, cause, clock.now),
+            Finding::Unmet(cause) if clock.now >= later(due.max(clock.sighted), clock.patience) => {
+                let cause = format!("{cause}, after {}", humantime::format_duration(clock.patience));
+                self.stopped(Phase::Halted, cause, clock.now)
+            }
+            Finding::Met if step.length().is_zero() || clock.now >= due => {
+                Self { step: self.step + 1, ..Self::start(clock.now) }
+            }
+            _ => self.clone(),
+        }
+    }
+
+    /// After a pause the step's clock goes on. After a halt it starts again.
+    #[must_use]
+    pub fn resumed(&self, now: Timestamp) -> Self {
+        let fresh = Self { step: self.step, ..Self::start(now) };
+        match (self.phase, &self.stopped_at) {
+            (Phase::Paused, Some(paused)) => {
+                let spent = paused.0.duration_since(self.since.0);
+                Self { since: stored(now.checked_sub(spent).unwrap_or(now)), ..fresh }
+            }
+            (Phase::Halted, _) => fresh,
+            _ => self.clone(),
+        }
+    }
+
+    /// When each step from the current one on would end, if it ran from `now` and every goal were met at once.
+    /// It stops at a hold.
+    pub fn projection(&self, steps: &[Step], now: Timestamp) -> Vec<Timestamp> {
+        let mut time = self.resumed(now).since.0;
+        let ends = steps.iter().skip(self.step as usize).take_while(|step| **step != Step::Hold).map(|step| {
+            time = later(time, step.length()).max(now);
+            time
+        });
+        ends.collect()
+    }
+}
+
+/// The sizes of the waves that move `total` targets: `first`, then each `growth` times the last.
+pub(crate) fn waves(total: u32, first: u32, growth: u32) -> Vec<u32> {
+    let (mut left, mut size, mut sizes) = (total, first.max(1), Vec::new());
+    while left > 0 {
+        sizes.push(size.min(left));
+        (left, size) = (left.saturating_sub(size), size.saturating_mul(growth));
+    }
+    sizes
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const STEPS: [Step; 4] =
+        [Step::Reach, Step::Soak(Duration::from_mins(1)), Step::Reach, Step::Soak(Duration::from_mins(1))];
+
+    fn at(second: i64) -> Timestamp {
+        Timestamp::from_second(second).unwrap()
+    }
+
+    fn advance(position: &Position, finding: Finding, second: i64) -> Position {
+        position.advanced(
+            &STEPS,
+            finding,
+            &Clock { now: at(second), sighted: at(0), patience: Duration::from_secs(100) },
+        )
+    }
+
+    #[test]
+    fn the_projection_is_what_then_happens_and_a_pause_shifts_it() {
+        let soaking = advance(&Position::start(at(0)), Finding::Met, 0);
+        assert_eq!(soaking.projection(&STEPS, at(10)), [60, 60, 120].map(at));
+
+        let paused = soaking.stopped(Phase::Paused, String::new(), at(20));
+        assert_eq!(advance(&paused, Finding::Met, 500), paused);
+        let (projected, mut position, mut ends) =
+            (paused.projection(&STEPS, at(1000)), paused.resumed(at(1000)), Vec::new());
+        for second in (1000..1200).flat_map(|second| [second; 2]) {
+            let next = advance(&position, Finding::Met, second);
+            ends.extend((next.step > position.step).then_some(at(second)));
+            position = next;
+        }
+        assert_eq!((&ends, position.phase), (&projected, Phase::Done));
+        assert_eq!(ends, [1040, 1040, 1100].map(at));
+    }
+
+    #[test]
+    fn a_failure_halts_at_once_and_an_unmet_goal_after_the_patience() {
+        let soaking = advance(&Position::start(at(0)), Finding::Met, 0);
+        let waiting = || Finding::Unmet("a pod is missing".into());
+        assert_eq!(advance(&soaking, waiting(), 159), soaking);
+        assert_eq!(advance(&soaking, waiting(), 160).reason, "a pod is missing, after 1m 40s");
+        let halted = advance(&soaking, Finding::Failed("a pod died".into()), 59);
+        assert_eq!((halted.phase, halted.projection(&STEPS, at(300))[0]), (Phase::Halted, at(360)));
+    }
+
+    #[test]
+    fn waves_grow_from_one() {
+        assert_eq!(
+            [0, 1, 5, 50].map(|total| waves(total, 1, 3)),
+            [vec![], vec![1], vec![1, 3, 1], vec![1, 3, 9, 27, 10]]
+        );
+    }
+}

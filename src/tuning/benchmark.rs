@@ -1,0 +1,103 @@
+//! `fit` and `tune plan` on synthetic state. It is here, and not in `benches/`, because it needs the crate's insides.
+
+use std::{sync::Arc, time::Instant};
+
+use jiff::Timestamp;
+use serde_json::{Value, json};
+
+use super::{effect::Goal, forecast::Question};
+use crate::{
+    capacity::{
+        fit::{Asker, Outlook},
+        lease_allocation,
+        ledger::Ledger,
+        supply::Supply,
+        tests::{ask, node},
+    },
+    observed::{lease::Observed, node::Node},
+    record::tuning::Means,
+    settings::Settings,
+    simulator::instant::World,
+};
+
+const MODELS: [&str; 3] = ["a100", "h100", "t4"];
+
+fn gpus(model: &str) -> Value {
+    json!({"units": 1, "attributes": {"vendor": {"nvidia": [{"model": model}]}}})
+}
+
+/// A quarter of the nodes have cards. A third of the leases have two services, and one in 100 waits for a node.
+fn state(nodes: usize) -> (Ledger, Vec<(String, Arc<Observed>)>) {
+    let (mut ledger, mut leases) = (Ledger::default(), Vec::new());
+    for n in 0..nodes {
+        let cards = if n % 4 == 0 { "8" } else { "0" };
+        let size = json!({"cpu": (32 << (n % 3)).to_string(), "memory": "256Gi", "nvidia.com/gpu": cards});
+        let labels = json!({format!("akash.network/capabilities.gpu.vendor.nvidia.model.{}", MODELS[n % 3]): cards});
+        ledger
+            .supply(&n.to_string(), Some(Supply::Node(Node::read(&node(&format!("node-{n}"), &size, &labels)).into())));
+    }
+    for n in 0..10 * nodes {
+        let mut services = json!({"web": {"cpu": 1 + n % 4, "memory": format!("{}Gi", 1 + n % 7), "count": 1 + n % 2}});
+        if n % 3 == 0 {
+            services["worker"] = json!({"cpu": 2});
+        }
+        let mut world = World::new(&[("cpu-commit-level", "2")]).with_dseq(1 + n as u64);
+        world.deploy(&services).unwrap();
+        for pod in world.observed.pods.values_mut() {
+            Arc::make_mut(pod).usage.node = (n % 100 != 99).then(|| format!("node-{}", n % nodes));
+        }
+        let namespace = world.id.namespace();
+        ledger.hold(&namespace, lease_allocation::of(&world.observed, ledger.claims_of(&namespace), &world.settings));
+        leases.push((namespace, Arc::new(world.observed)));
+    }
+    (ledger, leases)
+}
+
+fn median_milliseconds<T>(runs: usize, work: impl Fn() -> T) -> f64 {
+    let time = |_| {
+        let start = Instant::now();
+        std::hint::black_box(work());
+        start.elapsed().as_secs_f64() * 1000.0
+    };
+    let mut times: Vec<f64> = (0..runs).map(time).collect();
+    times.sort_by(f64::total_cmp);
+    times[runs / 2]
+}
+
+#[test]
+#[ignore = "a benchmark; `scripts/bench capacity` runs it"]
+fn fit_and_plan() {
+    let before = World::new(&[("cpu-commit-level", "2")]).settings;
+    let after = World::new(&[("cpu-commit-level", "4"), ("memory-commit-level", "1.25")]).settings;
+    let outdated = Settings { commit: after.commit, ..World::new(&[("cluster-public-hostname", "new.test")]).settings };
+    let small = ask(&json!({"web": {}}), &before);
+    let large =
+        ask(&json!({"web": {"count": 3}, "db": {"cpu": 4}, "trainer": {"count": 2, "gpu": gpus("h100")}}), &before);
+    // As many services as an SDL may have.
+    let most = (0..256).map(|n| (format!("s{n}"), json!({"cpu": 1 + n % 16, "count": 1 + n % 2})));
+    let most = ask(&most.collect(), &before);
+    for nodes in [100, 1000] {
+        let (ledger, leases) = state(nodes);
+        let [small_fit, large_fit] = [&small, &large].map(|ask| {
+            median_milliseconds(101, || {
+                assert_eq!(Outlook::new(&ledger, &before, Timestamp::UNIX_EPOCH, Asker::default()).fit(ask).1, []);
+            })
+        });
+        let most_fit = median_milliseconds(11, || {
+            Outlook::new(&ledger, &before, Timestamp::UNIX_EPOCH, Asker::default()).fit(&most)
+        });
+        let [in_place, restarting] = [(&after, false), (&outdated, true)].map(|(after, allow_restarts)| {
+            median_milliseconds(5, || {
+                let goal = Goal::new(after, Means { allow_restarts, tighten_policies: false, can_resize: true });
+                let question =
+                    Question { before: &before, goal, sample: Some(&small), usage: None, now: Timestamp::UNIX_EPOCH };
+                assert_eq!(question.answer(&ledger.clone(), &leases).waves.iter().sum::<u32>() as usize, leases.len());
+            })
+        });
+        println!("{nodes} nodes, {} leases", leases.len());
+        println!(
+            "  fit: {small_fit:.2} ms for one service, {large_fit:.2} ms for three with GPUs, {most_fit:.0} ms for 256"
+        );
+        println!("  tune plan: {in_place:.0} ms; {restarting:.0} ms if every template must be rendered again");
+    }
+}

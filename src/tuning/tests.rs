@@ -1,0 +1,298 @@
+//! Changes of commit levels, with the real driver, planner and admission in the simulation.
+
+use std::{sync::Arc, time::Duration};
+
+use serde_json::{Value, json};
+
+use super::{
+    command::{self, Command},
+    driver::{self, Next},
+    shift,
+};
+use crate::{
+    base::{rejection::Rejection, time::later},
+    builder::object::Kind,
+    capacity::{lease_allocation, ledger::Ledger, supply::Supply, tests::node},
+    intake::{admission::Gate, request},
+    observed::{lease::Observed, node::Node, pod::Pod},
+    record::{
+        position::Phase,
+        requests::Requests,
+        tuning::{Levels, Means, Pace, Spec},
+    },
+    settings::{Settings, commit::CommitLevel},
+    simulator::instant::{World, sdl},
+    steps::Clock,
+};
+
+/// Leases whose pods all run on one node.
+struct Provider {
+    leases: Vec<World>,
+    flags: Settings,
+    tuning: Spec,
+    cpus: u32,
+    serial: u32,
+}
+
+impl Provider {
+    fn new(leases: u64, level: &str) -> Self {
+        let settings = [("cpu-commit-level", level)];
+        let mut provider = Self {
+            leases: Vec::new(),
+            flags: World::new(&settings).settings,
+            tuning: Spec::default(),
+            cpus: 100,
+            serial: 0,
+        };
+        for dseq in 1..=leases {
+            provider.leases.push(World::new(&settings).with_dseq(dseq));
+            provider.deploy(provider.leases.len() - 1, &json!({"web": {}})).unwrap();
+        }
+        provider
+    }
+
+    fn settings(&self) -> Settings {
+        Settings { commit: self.tuning.levels.over(self.flags.commit), ..self.flags.clone() }
+    }
+
+    fn observed(&self) -> Vec<(String, Arc<Observed>)> {
+        self.leases.iter().map(|world| (world.id.namespace(), Arc::new(world.observed.clone()))).collect()
+    }
+
+    fn ledger(&self) -> Ledger {
+        let size = json!({"cpu": self.cpus.to_string(), "memory": "1Ti", "nvidia.com/gpu": "1"});
+        let labels = json!({"akash.network/capabilities.gpu.vendor.nvidia.model.t4": "1"});
+        let mut ledger = Ledger::default();
+        ledger.supply("node", Some(Supply::Node(Node::read(&node("node", &size, &labels)).into())));
+        for (namespace, observed) in self.observed() {
+            ledger.hold(&namespace, lease_allocation::of(&observed, ledger.claims_of(&namespace), &self.flags));
+        }
+        ledger
+    }
+
+    fn deploy(&mut self, lease: usize, services: &Value) -> Result<(), Rejection> {
+        let (ledger, settings) = (self.ledger(), self.settings());
+        let world = &mut self.leases[lease];
+        world.settings = settings;
+        let mut change =
+            world.decide(request::Command::Deploy { document: sdl(services), group: None, on_chain: false })?;
+        Gate { observed: &world.observed, ledger: &ledger, settings: &world.settings, now: world.now }
+            .admit(&mut change)?;
+        world.store(&change);
+        world.settle();
+        Ok(())
+    }
+
+    fn command(&mut self, command: &Command) -> Result<(), Rejection> {
+        self.pass(10);
+        self.tuning =
+            command::decide("", command, &self.tuning, &self.observed(), &self.settings(), self.leases[0].now)?;
+        self.pass(0);
+        Ok(())
+    }
+
+    fn apply(&mut self, cpu: &str, allow_restarts: bool) {
+        self.serial += 1;
+        let levels = Levels { cpu: CommitLevel::parse(cpu).ok(), ..Levels::default() };
+        let (means, pace) = (
+            Means { allow_restarts, tighten_policies: false, can_resize: true },
+            Pace { soak_seconds: 60, tolerate: 0 },
+        );
+        self.command(&Command::Apply { is_named: false, id: self.serial.to_string(), levels, means, pace }).unwrap();
+    }
+
+    /// Moves the clock, and drives the change until it waits.
+    fn pass(&mut self, seconds: u64) {
+        let now = later(self.leases.iter().map(|world| world.now).max().unwrap(), Duration::from_secs(seconds));
+        self.leases.iter_mut().for_each(|world| world.now = now);
+        let clock = Clock { now, sighted: self.leases[0].sighted, patience: Duration::from_mins(5) };
+        while let Some(change) = self.tuning.change.clone() {
+            let settings = self.settings();
+            match driver::next(&change, &self.observed(), &settings, &clock) {
+                Next::Wait => return,
+                Next::Store(next) => self.tuning.change = Some(*next),
+                Next::Shift(namespaces) => {
+                    let ledger = self.ledger();
+                    let world = self.leases.iter_mut().find(|world| world.id.namespace() == namespaces[0]).unwrap();
+                    match shift::next(
+                        &Gate { observed: &world.observed, ledger: &ledger, settings: &settings, now },
+                        world.record(),
+                        &change,
+                    ) {
+                        Ok((shifted, _)) => world.store(&shifted),
+                        Err(refusal) => {
+                            self.tuning.change =
+                                Some(driver::refused(&change, world.record(), &refusal.to_string(), now));
+                        }
+                    }
+                    world.settle();
+                }
+            }
+        }
+    }
+
+    fn phase(&self) -> Phase {
+        self.tuning.change.as_ref().unwrap().position.phase
+    }
+
+    fn reason(&self) -> &str {
+        &self.tuning.change.as_ref().unwrap().position.reason
+    }
+
+    fn millicores(&self) -> Vec<i64> {
+        self.leases.iter().map(|world| world.observed.pods["web-0"].size.asked.cpu).collect()
+    }
+
+    fn pods(&self) -> Vec<Vec<String>> {
+        self.leases.iter().map(|world| world.pods("web")).collect()
+    }
+
+    fn pod(&mut self, lease: usize) -> &mut Pod {
+        Arc::make_mut(self.leases[lease].observed.pods.get_mut("web-0").unwrap())
+    }
+}
+
+#[test]
+fn leases_move_in_growing_waves_and_back_with_no_new_pod() {
+    let mut provider = Provider::new(5, "2");
+    let pods = provider.pods();
+    provider.apply("4", false);
+    assert_eq!(provider.tuning.change.as_ref().unwrap().waves, [1, 3, 1]);
+    provider.pass(59);
+    assert_eq!(provider.millicores(), [250, 500, 500, 500, 500]);
+    provider.pass(1);
+    provider.command(&Command::Pause).unwrap();
+    provider.pass(1000);
+    assert_eq!(provider.millicores(), [250, 250, 250, 250, 500]);
+    provider.command(&Command::Resume).unwrap();
+    provider.pass(50);
+    provider.pass(60);
+    assert_eq!((provider.phase(), provider.millicores()), (Phase::Done, vec![250; 5]));
+
+    provider.apply("4", false);
+    provider.command(&Command::Abort).unwrap();
+    assert_eq!((provider.phase(), provider.millicores(), provider.pods()), (Phase::Aborted, vec![500; 5], pods));
+    assert_eq!(provider.tuning.levels, Levels::default());
+}
+
+#[test]
+fn an_abort_gives_each_lease_its_own_requests_back_and_lowers_those_made_meanwhile() {
+    let mut provider = Provider::new(3, "2");
+    provider.flags.commit.cpu = CommitLevel::parse("2.5").unwrap();
+    provider.apply("4", false);
+    provider.deploy(1, &json!({"web": {"env": ["NEW=1"]}})).unwrap();
+    provider.deploy(2, &json!({"web": {}, "added": {}})).unwrap();
+    assert_eq!(provider.millicores(), [250, 250, 500]);
+    provider.command(&Command::Abort).unwrap();
+    assert_eq!(provider.millicores(), [500, 400, 500]);
+}
+
+#[test]
+fn both_sides_of_an_update_in_progress_move_and_go_back() {
+    let mut provider = Provider::new(1, "2");
+    provider.deploy(0, &json!({"web": {"image": "slow"}})).unwrap();
+    let requests = |provider: &Provider| -> Vec<i64> {
+        let world = &provider.leases[0];
+        let revisions = world.observed.all_revisions().filter_map(|revision| revision.service("web"));
+        let shapes = revisions.map(|(service, pin)| lease_allocation::shape(&world.record().spec, service, pin));
+        shapes.map(|shape| Requests::of(shape.requests).cpu).collect()
+    };
+    provider.apply("4", true);
+    assert_eq!((requests(&provider), provider.millicores()), (vec![250, 250], vec![250]));
+    provider.command(&Command::Abort).unwrap();
+    assert_eq!((requests(&provider), provider.millicores()), (vec![500, 500], vec![500]));
+}
+
+#[test]
+fn each_kind_of_harm_halts_the_change_and_a_resume_goes_on_without_that_lease() {
+    type Harm = fn(&mut Pod);
+    let harms: [(Harm, &str); 3] = [
+        (|pod| pod.ready = false, "is no longer ready"),
+        (
+            |pod| (pod.restarts, pod.last_stop) = (1, Some((pod.created, "OOMKilled".into()))),
+            "was killed for lack of memory",
+        ),
+        (|pod| (pod.evicted, pod.dead) = (true, true), "was evicted"),
+    ];
+    for (harm, reason) in harms {
+        let mut provider = Provider::new(2, "2");
+        provider.apply("4", false);
+        harm(provider.pod(0));
+        provider.pass(1000);
+        assert_eq!((provider.phase(), provider.millicores()[1]), (Phase::Halted, 500));
+        assert!(provider.reason().ends_with(reason), "{}", provider.reason());
+        provider.command(&Command::Resume).unwrap();
+        provider.pass(60);
+        assert_eq!((provider.phase(), provider.millicores()[1]), (Phase::Running, 250));
+    }
+}
+
+#[test]
+fn a_lease_that_was_crashing_anyway_goes_last_and_halts_nothing() {
+    let mut provider = Provider::new(2, "2");
+    provider.pod(0).ready = false;
+    provider.apply("4", false);
+    assert_eq!(provider.millicores(), [500, 250]);
+    provider.pass(60);
+    provider.pod(0).restarts = 7;
+    provider.pass(60);
+    assert_eq!((provider.phase(), provider.millicores()), (Phase::Done, vec![250; 2]));
+}
+
+#[test]
+fn a_change_of_class_waits_unless_restarts_are_allowed() {
+    let mut provider = Provider::new(1, "1");
+    let (pods, template) = (provider.pods(), provider.leases[0].stored[&(Kind::Deployment, "web".into())].clone());
+    provider.apply("2", false);
+    assert_eq!((provider.phase(), provider.millicores(), provider.pods()), (Phase::Done, vec![1000], pods.clone()));
+    provider.apply("3", true);
+    assert_eq!(provider.millicores(), [333]);
+    assert_ne!(provider.pods(), pods);
+    provider.command(&Command::Abort).unwrap();
+    assert_eq!(
+        (provider.phase(), &provider.leases[0].stored[&(Kind::Deployment, "web".into())]),
+        (Phase::Aborted, &template)
+    );
+}
+
+#[test]
+fn allowing_restarts_carries_other_settings_only_to_the_services_that_they_change() {
+    let mut provider = Provider::new(1, "2");
+    let pods = provider.pods();
+    provider.flags.pods.tee_platform = crate::settings::value::TeePlatform::Tdx;
+    provider.apply("2", true);
+    assert_eq!((provider.phase(), provider.pods()), (Phase::Done, pods.clone()));
+    provider.flags.pods.public_hostname = "new.test".into();
+    provider.apply("2", true);
+    assert_ne!(provider.pods(), pods);
+}
+
+#[test]
+fn no_pod_is_stopped_for_one_that_would_have_no_room() {
+    let mut provider = Provider::new(2, "2");
+    let pods = provider.pods();
+    provider.cpus = 1;
+    provider.apply("1", true);
+    assert_eq!((provider.phase(), provider.pods()), (Phase::Halted, pods));
+    assert!(provider.reason().contains("cpu is 0.5 short"), "{}", provider.reason());
+
+    // The tenant's own update is never refused, and keeps the room that it has.
+    provider.deploy(0, &json!({"web": {"image": "newer"}})).unwrap();
+    assert_eq!(provider.millicores(), [500, 500]);
+    assert!(matches!(provider.deploy(0, &json!({"web": {"count": 2}})), Err(Rejection::NoRoom(_))));
+}
+
+#[test]
+fn a_lease_keeps_its_card_through_an_update_and_its_room_through_a_suspension() {
+    let mut provider = Provider::new(2, "1");
+    let trainer =
+        |image: &str| json!({"web": {"image": image, "gpu": {"units": 1, "attributes": {"vendor": {"nvidia": null}}}}});
+    provider.deploy(0, &trainer("one")).unwrap();
+    provider.deploy(0, &trainer("two")).unwrap();
+    let workload = provider.leases[0].stored[&(Kind::Deployment, "web".into())].to_string();
+    assert!(workload.contains("model.t4") && workload.contains("\"two\""));
+    provider.leases[0].submit(request::Command::Suspend { reason: String::new() }).unwrap();
+    assert!(matches!(provider.deploy(1, &trainer("one")), Err(Rejection::NoRoom(_))));
+    provider.leases[0].submit(request::Command::Close { reason: String::new() }).unwrap();
+    provider.deploy(1, &trainer("one")).unwrap();
+}

@@ -49,7 +49,7 @@ fn main() {
     let count = u32::try_from(files.len()).unwrap();
     let peer = || {
         let mut node = Command::new("node");
-        node.arg("peer/dist/hash.js");
+        node.arg("tests/sdk/dist/hash.js");
         node
     };
 

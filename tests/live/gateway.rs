@@ -81,7 +81,7 @@ fn the_typescript_sdk_sends_a_manifest_and_reads_status_and_logs() {
     fs::write(file.path(), sdl(&services)).unwrap();
     let tenant = |arguments: &[&str], stdin: &str| -> Value {
         serde_json::from_str(
-            &run(Command::new("node").arg("peer/dist/tenant.js").args(arguments).arg(file.path()), stdin).ok(),
+            &run(Command::new("node").arg("tests/sdk/dist/tenant.js").args(arguments).arg(file.path()), stdin).ok(),
         )
         .unwrap()
     };

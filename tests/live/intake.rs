@@ -69,7 +69,7 @@ fn send_corpus_manifests(plane: &Plane, stride: usize) -> usize {
     }
     let Pass::Token(token) = pass else { unreachable!() };
     let mut node = Command::new("node");
-    node.args(["peer/dist/tenant.js", "send-all", &format!("https://{}", gateway.grpc_address), &token]);
+    node.args(["tests/sdk/dist/tenant.js", "send-all", &format!("https://{}", gateway.grpc_address), &token]);
     let refused: Vec<String> = serde_json::from_str(&run(&mut node, &json!(for_the_sdk).to_string()).ok()).unwrap();
     eprintln!(
         "{taken} manifests were taken over REST, and {} of the SDK's {} over gRPC",

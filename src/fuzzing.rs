@@ -1,7 +1,7 @@
 //! What `scripts/fuzz` calls. It is built only for that and for tests, and is no part of the library's interface.
 #![allow(clippy::expect_used, clippy::missing_panics_doc, reason = "a panic is how a fuzzer is told")]
 
-use crate::{Builder, Document, LeaseId, Settings, manifest::policy::Policy, rollout::strategy::Script};
+use crate::{Builder, Document, LeaseId, Settings, manifest::policy::Policy, rollout::strategy::Strategy};
 
 /// An SDL through to its objects. Its manifest must read back with the same hash.
 pub fn sdl(bytes: &[u8]) {
@@ -10,7 +10,7 @@ pub fn sdl(bytes: &[u8]) {
         Err(refusal) => return assert!(!refusal.to_string().is_empty()),
     };
     let json = document.manifest().to_json();
-    if json.len() <= crate::base::document::LARGEST_FILE {
+    if json.len() <= crate::base::document::MAX_FILE_BYTES {
         let again = Document::parse(json.as_bytes()).expect("its own manifest is refused");
         assert_eq!(again.manifest().version(), document.manifest().version());
     }
@@ -34,7 +34,7 @@ pub fn policy(bytes: &[u8]) {
     let Ok(policy) = Policy::parse(&text) else { return };
     let entry = serde_json::json!(format!("LEASEHOLD_POLICY={text}")).to_string();
     sdl(include_str!("../sdl-examples/web.yaml").replace("GREETING=Hello from Akash", &entry).as_bytes());
-    let script = Script::new(&policy, (3, 2), policy.affinity, false);
+    let script = Strategy::new(&policy, (3, 2), policy.affinity, false);
     assert!((0..40).all(|step| script.after(step).canary <= 2));
 }
 

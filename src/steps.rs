@@ -11,7 +11,7 @@ use crate::{
 };
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Step {
+pub(crate) enum StepKind {
     /// Ends as soon as its goal is met.
     Reach,
     /// Ends when this time has passed and the goal is still met.
@@ -20,7 +20,7 @@ pub(crate) enum Step {
     Hold,
 }
 
-impl Step {
+impl StepKind {
     fn length(self) -> Duration {
         match self {
             Self::Reach => Duration::ZERO,
@@ -32,7 +32,7 @@ impl Step {
 
 /// What is seen of the current step's goal.
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub(crate) enum Finding {
+pub(crate) enum GoalStatus {
     Met,
     /// With what it waits for.
     Unmet(String),
@@ -42,7 +42,7 @@ pub(crate) enum Finding {
 pub(crate) struct Clock {
     pub now: Timestamp,
     /// Since when the cluster has been seen without a break. Patience does not run out before.
-    pub sighted: Timestamp,
+    pub timeouts_start_at: Timestamp,
     /// How long a goal may stay unmet.
     pub patience: Duration,
 }
@@ -59,7 +59,7 @@ impl Position {
 
     /// At most one step further, as the next step has a goal of its own.
     #[must_use]
-    pub fn advanced(&self, steps: &[Step], finding: Finding, clock: &Clock) -> Self {
+    pub fn advanced(&self, steps: &[StepKind], finding: GoalStatus, clock: &Clock) -> Self {
         if self.phase != Phase::Running {
             return self.clone();
         }
@@ -68,12 +68,12 @@ impl Position {
         };
         let due = later(self.since.0, step.length());
         match finding {
-            Finding::Failed(cause) => self.stopped(Phase::Halted, cause, clock.now),
-            Finding::Unmet(cause) if clock.now >= later(due.max(clock.sighted), clock.patience) => {
+            GoalStatus::Failed(cause) => self.stopped(Phase::Halted, cause, clock.now),
+            GoalStatus::Unmet(cause) if clock.now >= later(due.max(clock.timeouts_start_at), clock.patience) => {
                 let cause = format!("{cause}, after {}", humantime::format_duration(clock.patience));
                 self.stopped(Phase::Halted, cause, clock.now)
             }
-            Finding::Met if step.length().is_zero() || clock.now >= due => {
+            GoalStatus::Met if step.length().is_zero() || clock.now >= due => {
                 Self { step: self.step + 1, ..Self::start(clock.now) }
             }
             _ => self.clone(),
@@ -96,9 +96,9 @@ impl Position {
 
     /// When each step from the current one on would end, if it ran from `now` and every goal were met at once.
     /// It stops at a hold.
-    pub fn projection(&self, steps: &[Step], now: Timestamp) -> Vec<Timestamp> {
+    pub fn projection(&self, steps: &[StepKind], now: Timestamp) -> Vec<Timestamp> {
         let mut time = self.resumed(now).since.0;
-        let ends = steps.iter().skip(self.step as usize).take_while(|step| **step != Step::Hold).map(|step| {
+        let ends = steps.iter().skip(self.step as usize).take_while(|step| **step != StepKind::Hold).map(|step| {
             time = later(time, step.length()).max(now);
             time
         });
@@ -120,32 +120,36 @@ pub(crate) fn waves(total: u32, first: u32, growth: u32) -> Vec<u32> {
 mod tests {
     use super::*;
 
-    const STEPS: [Step; 4] =
-        [Step::Reach, Step::Soak(Duration::from_mins(1)), Step::Reach, Step::Soak(Duration::from_mins(1))];
+    const STEPS: [StepKind; 4] = [
+        StepKind::Reach,
+        StepKind::Soak(Duration::from_mins(1)),
+        StepKind::Reach,
+        StepKind::Soak(Duration::from_mins(1)),
+    ];
 
     fn at(second: i64) -> Timestamp {
         Timestamp::from_second(second).unwrap()
     }
 
-    fn advance(position: &Position, finding: Finding, second: i64) -> Position {
+    fn advance(position: &Position, finding: GoalStatus, second: i64) -> Position {
         position.advanced(
             &STEPS,
             finding,
-            &Clock { now: at(second), sighted: at(0), patience: Duration::from_secs(100) },
+            &Clock { now: at(second), timeouts_start_at: at(0), patience: Duration::from_secs(100) },
         )
     }
 
     #[test]
     fn the_projection_is_what_then_happens_and_a_pause_shifts_it() {
-        let soaking = advance(&Position::start(at(0)), Finding::Met, 0);
+        let soaking = advance(&Position::start(at(0)), GoalStatus::Met, 0);
         assert_eq!(soaking.projection(&STEPS, at(10)), [60, 60, 120].map(at));
 
         let paused = soaking.stopped(Phase::Paused, String::new(), at(20));
-        assert_eq!(advance(&paused, Finding::Met, 500), paused);
+        assert_eq!(advance(&paused, GoalStatus::Met, 500), paused);
         let (projected, mut position, mut ends) =
             (paused.projection(&STEPS, at(1000)), paused.resumed(at(1000)), Vec::new());
         for second in (1000..1200).flat_map(|second| [second; 2]) {
-            let next = advance(&position, Finding::Met, second);
+            let next = advance(&position, GoalStatus::Met, second);
             ends.extend((next.step > position.step).then_some(at(second)));
             position = next;
         }
@@ -155,11 +159,11 @@ mod tests {
 
     #[test]
     fn a_failure_halts_at_once_and_an_unmet_goal_after_the_patience() {
-        let soaking = advance(&Position::start(at(0)), Finding::Met, 0);
-        let waiting = || Finding::Unmet("a pod is missing".into());
+        let soaking = advance(&Position::start(at(0)), GoalStatus::Met, 0);
+        let waiting = || GoalStatus::Unmet("a pod is missing".into());
         assert_eq!(advance(&soaking, waiting(), 159), soaking);
         assert_eq!(advance(&soaking, waiting(), 160).reason, "a pod is missing, after 1m 40s");
-        let halted = advance(&soaking, Finding::Failed("a pod died".into()), 59);
+        let halted = advance(&soaking, GoalStatus::Failed("a pod died".into()), 59);
         assert_eq!((halted.phase, halted.projection(&STEPS, at(300))[0]), (Phase::Halted, at(360)));
     }
 

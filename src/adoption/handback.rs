@@ -7,18 +7,18 @@ use crate::{
     builder::{Builder, Object, imported::Imported, labels, network_policy, object::Kind, records},
     observed::{
         lease::Observed,
-        object::Live,
+        object::LiveObject,
         running::{self, Target},
     },
     plan::{
         adopted,
-        context::Context,
+        context::PlanContext,
         operation::{self, Action, Existing, Graph, Subject},
         prune,
     },
     record::{
         status::RevisionState,
-        tenancy::{Record, Wanted},
+        tenancy::{DesiredState, LeaseRecord},
     },
     status::summary,
 };
@@ -49,7 +49,11 @@ fn without_ours(object: &Value) -> Vec<(&'static str, Value)> {
 }
 
 /// `manifest` is the lease's resource, if it has one. The error says why the lease is left as it is.
-pub(crate) fn plan(observed: &Observed, manifest: Option<&Value>, context: &Context<'_>) -> Result<Handback, String> {
+pub(crate) fn plan(
+    observed: &Observed,
+    manifest: Option<&Value>,
+    context: &PlanContext<'_>,
+) -> Result<Handback, String> {
     let mut handback = match &observed.record {
         _ if observed.unreadable().is_some() => return Err(summary::message(observed)),
         Some(Ok(record)) if record.status.closed_at.is_some() => Handback::default(),
@@ -69,13 +73,13 @@ pub(crate) fn plan(observed: &Observed, manifest: Option<&Value>, context: &Cont
 
 fn release(
     observed: &Observed,
-    record: &Record,
+    record: &LeaseRecord,
     manifest: Option<&Value>,
-    context: &Context<'_>,
+    context: &PlanContext<'_>,
 ) -> Result<Handback, String> {
-    let is_pending =
-        record.spec.state == Wanted::Active && record.status.state_of(record.spec.revision) == RevisionState::Pending;
-    if is_pending || !record.status.rollouts.is_empty() || record.spec.state == Wanted::Closed {
+    let is_pending = record.spec.state == DesiredState::Active
+        && record.status.state_of(record.spec.revision) == RevisionState::Pending;
+    if is_pending || !record.status.rollouts.is_empty() || record.spec.state == DesiredState::Closed {
         return Err("an update or its close is under way; start the daemon, and let that end first".into());
     }
     let unreadable = |number| format!("its revision {number} cannot be read");
@@ -88,12 +92,12 @@ fn release(
             .collect();
     }
     let (group, settings, mut graph) = (target.group(), adopted::settings(record, context.settings), Graph::default());
-    let builder = Builder::new(&record.spec.lease, &group, &settings).with_gpus(target.cards());
+    let builder = Builder::new(&record.spec.lease, &group, &settings).with_gpus(target.gpus());
     let is_current = manifest.is_some_and(|it| Imported::read(it).is_ok_and(|found| found.is_of(&group)));
-    let templates = target.services.iter().map(|(service, pin)| (service.name.clone(), pin.template())).collect();
+    let templates = target.services.iter().map(|(service, pinned)| (service.name.clone(), pinned.template())).collect();
 
     let is_missing = |it: &Object| !observed.objects.contains_key(&it.key()) && (context.holder)(&it.key()).is_none();
-    let claims = builder.assemble(&templates).all.into_iter().filter(|it| it.kind.is_claim() && is_missing(it));
+    let claims = builder.assemble(&templates).all.into_iter().filter(|it| it.kind.is_exclusive() && is_missing(it));
     let whole = records::for_the_go_provider(&builder, &templates);
     for mut object in claims.chain(manifest.is_none().then(|| whole.clone())) {
         for (pointer, kept) in without_ours(&object.body) {
@@ -112,10 +116,10 @@ fn release(
         }
         let is_only_ours = key.0 == Kind::NetworkPolicy && key.1 == network_policy::METADATA_ONLY;
         let existing = operation::existing(key, live);
-        graph.add(if is_only_ours { Action::Delete(existing) } else { Action::Amend(existing, fields) }, &[]);
+        graph.add(if is_only_ours { Action::Delete(existing) } else { Action::Patch(existing, fields) }, &[]);
     }
 
-    let is_as_made = |live: &Live| {
+    let is_as_made = |live: &LiveObject| {
         version.is_some()
             && json!(version)
                 == *at(&live.json(), &["spec", "template", "metadata", "labels", labels::MANIFEST_VERSION])

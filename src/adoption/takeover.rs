@@ -8,15 +8,15 @@ use serde_json::Value;
 use crate::{
     base::json::{at, items_at, metadata, text_at},
     builder::{Builder, imported::Imported, network_policy, object::Kind},
-    intake::{adopted_template::pin_of, change::Change, preview},
+    intake::{adopted_template::template_as_found, change::RecordChange, preview},
     manifest::{Manifest, service::Service},
     observed::lease::Observed,
-    plan::{context::Context, operation::Action},
+    plan::{context::PlanContext, operation::Action},
     record::{
         cause::Cause,
         revision::Revision,
-        template::{Pin, Rendering},
-        tenancy::{Adopted, Spec},
+        template::{PinnedTemplate, Rendering},
+        tenancy::{Adopted, TenancySpec},
     },
 };
 
@@ -34,8 +34,8 @@ pub(crate) struct Consequences {
 pub(crate) fn decide(
     manifest: &Value,
     observed: &Observed,
-    context: &Context<'_>,
-) -> Result<(Change, Consequences), String> {
+    context: &PlanContext<'_>,
+) -> Result<(RecordChange, Consequences), String> {
     let imported = Imported::read(manifest)?;
     let Imported { lease, group, .. } = &imported;
     if metadata(manifest, "name") != lease.namespace() {
@@ -49,11 +49,12 @@ pub(crate) fn decide(
     } else if observed.of_kind(|kind| kind == Kind::Manifest).any(|(_, live)| live.ours) {
         return Err("Leasehold wrote it, with no passwords, and its record is lost; deploy its manifest again".into());
     }
-    let pin = |service: &Service| (service.name.clone(), pin_of(&imported, service, observed, context.settings));
-    let pins: BTreeMap<_, _> = group.services.iter().map(pin).collect();
+    let pinned =
+        |service: &Service| (service.name.clone(), template_as_found(&imported, service, observed, context.settings));
+    let templates: BTreeMap<_, _> = group.services.iter().map(pinned).collect();
     let policy = observed.objects.get(&(Kind::NetworkPolicy, network_policy::BASE.into()));
     let routed = group.services.iter().flat_map(Service::exposes).filter(|expose| expose.is_ingress());
-    let spec = Spec {
+    let spec = TenancySpec {
         hosts: routed.flat_map(|expose| expose.hosts().iter().cloned()).collect(),
         on_chain: true,
         // With no namespace there is no pod, and nothing to keep.
@@ -61,18 +62,19 @@ pub(crate) fn decide(
             tightened: observed.namespace().is_none(),
             policy: policy.map(|live| at(&live.json(), &["spec"]).to_string()),
         }),
-        ..Spec::new(lease.clone())
+        ..TenancySpec::new(lease.clone())
     };
     let Imported { lease, group, .. } = imported;
     let revision =
-        Revision { lease, number: 1, group: group.name.clone(), manifest: Manifest { groups: vec![group] }, pins };
-    let change = Change::listing(revision.clone(), spec, (Cause::Adopt, ""), observed, context.settings, context.now)
-        .map_err(|refusal| refusal.to_string())?;
+        Revision { lease, number: 1, group: group.name.clone(), manifest: Manifest { groups: vec![group] }, templates };
+    let change =
+        RecordChange::listing(revision.clone(), spec, (Cause::Adopt, ""), observed, context.settings, context.now)
+            .map_err(|refusal| refusal.to_string())?;
 
     let is_write = |action: &&Action| {
         matches!(
             action,
-            Action::Create(_) | Action::Update(_) | Action::Amend(..) | Action::Delete(_) | Action::Recreate(_)
+            Action::Create(_) | Action::Update(_) | Action::Patch(..) | Action::Delete(_) | Action::Recreate(_)
         )
     };
     let consequences = Consequences {
@@ -88,11 +90,11 @@ pub(crate) fn decide(
     Ok((change, consequences))
 }
 
-fn at_restart(revision: &Revision, context: &Context<'_>) -> Vec<String> {
-    let of_service = |(service, pin): (&Service, &Pin)| {
-        let rendering = Rendering { card: pin.gpu.clone(), ..Rendering::default() };
-        let fresh = Pin::new(&revision.lease, revision.group(), service, context.settings, &rendering);
-        let (old, new) = (pin.template(), fresh.template());
+fn at_restart(revision: &Revision, context: &PlanContext<'_>) -> Vec<String> {
+    let of_service = |(service, pinned): (&Service, &PinnedTemplate)| {
+        let rendering = Rendering { gpu: pinned.gpu.clone(), ..Rendering::default() };
+        let fresh = PinnedTemplate::new(&revision.lease, revision.group(), service, context.settings, &rendering);
+        let (old, new) = (pinned.template(), fresh.template());
         let differs = |path: &[&str]| at(at(&old, &["spec"]), path) != at(at(&new, &["spec"]), path);
         let has_token = |template: &Value| {
             items_at(template, &["spec", "volumes"]).iter().any(|volume| volume.get("projected").is_some())
@@ -102,7 +104,7 @@ fn at_restart(revision: &Revision, context: &Context<'_>) -> Vec<String> {
             (differs(&["securityContext", "seccompProfile"]), "seccomp"),
             (differs(&["enableServiceLinks"]), "no service links in its env"),
             (differs(&["runtimeClassName"]), "another runtime class"),
-            (pin.shape(service).requests != fresh.shape(service).requests, "other requests"),
+            (pinned.shape(service).requests != fresh.shape(service).requests, "other requests"),
         ];
         let changes: Vec<&str> = changes.into_iter().filter(|(holds, _)| *holds).map(|(_, what)| what).collect();
         (!changes.is_empty()).then(|| format!("service {}: {}", service.name, changes.join(", ")))
@@ -110,7 +112,7 @@ fn at_restart(revision: &Revision, context: &Context<'_>) -> Vec<String> {
     revision.services().filter_map(of_service).collect()
 }
 
-fn not_honoured(manifest: &Value, revision: &Revision, observed: &Observed, context: &Context<'_>) -> Vec<String> {
+fn not_honoured(manifest: &Value, revision: &Revision, observed: &Observed, context: &PlanContext<'_>) -> Vec<String> {
     let mut lines = Vec::new();
     for service in revision.group().services.iter().filter(|service| service.tee().is_some_and(|tee| tee.attestation)) {
         lines.push(format!("service {}: its next pod gets no attestation sidecar", service.name));
@@ -126,7 +128,8 @@ fn not_honoured(manifest: &Value, revision: &Revision, observed: &Observed, cont
     let faults = builder.build().err().into_iter().flat_map(|refusal| refusal.0).filter(crate::Diagnostic::is_error);
     lines.extend(faults.map(|fault| format!("an update is refused while {}", fault.message())));
     let made = builder.assemble(&BTreeMap::new()).all;
-    let unmade = observed.of_kind(Kind::is_claim).filter(|(key, _)| !made.iter().any(|object| object.key() == **key));
+    let unmade =
+        observed.of_kind(Kind::is_exclusive).filter(|(key, _)| !made.iter().any(|object| object.key() == **key));
     lines.extend(unmade.map(|((kind, name), _)| {
         format!("{kind} {name} goes at its service's next update; check deployment-ingress-domain")
     }));

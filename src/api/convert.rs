@@ -7,23 +7,23 @@ use crate::{
     base::rejection::Rejection,
     client::proto::wire,
     daemon::{Daemon, intake::Warning},
-    intake::preview::{Effect, Preview},
+    intake::preview::{OperationEffect, Preview},
     lease::LeaseId,
     manifest::service::Service,
     observed::{event::Event, lease::Observed, pod::Pod, redaction::Redactor},
     plan::operation::Operation,
-    record::tenancy::{Record, RevisionEntry},
+    record::tenancy::{LeaseRecord, RevisionEntry},
     settings::Settings,
-    status::summary::{self, PublicPort, State},
+    status::summary::{self, LeaseState, PublicPort},
 };
 
 impl From<Rejection> for Status {
     fn from(rejection: Rejection) -> Self {
         // The text travels in a header, and clients limit those to 8 KiB.
-        const LONGEST: usize = 2400;
+        const MAX_MESSAGE_CHARS: usize = 2400;
         let mut text = rejection.to_string();
-        if text.len() > LONGEST {
-            text.truncate(text.floor_char_boundary(LONGEST));
+        if text.len() > MAX_MESSAGE_CHARS {
+            text.truncate(text.floor_char_boundary(MAX_MESSAGE_CHARS));
             text.push_str(if matches!(rejection, Rejection::Invalid(_)) {
                 "… `leasehold check` shows the rest"
             } else {
@@ -66,8 +66,8 @@ pub(super) fn status(namespace: &str, observed: &Observed, daemon: &Daemon) -> O
     let services = summary::services(observed)
         .into_iter()
         .map(|(service, revision)| service_status(observed, service, revision, settings));
-    let (proofs, other_pods): (Vec<_>, Vec<_>) =
-        summary::other_pods(observed).into_iter().partition(|pod| pod.is_proof && pod.is_live() && !pod.pulled);
+    let (prepulls, other_pods): (Vec<_>, Vec<_>) =
+        summary::other_pods(observed).into_iter().partition(|pod| pod.is_prepull && pod.is_live() && !pod.pulled);
     Some(wire::LeaseStatus {
         chain_state: id
             .as_ref()
@@ -79,14 +79,14 @@ pub(super) fn status(namespace: &str, observed: &Observed, daemon: &Daemon) -> O
             .unwrap_or_default(),
         lease: id.map(|id| id.to_string()).unwrap_or_default(),
         namespace: namespace.into(),
-        state: State::observed(observed)?.as_str().into(),
+        state: LeaseState::observed(observed)?.as_str().into(),
         message: kept.unwrap_or_else(|| summary::message(observed)),
         generation: record.map_or(0, |record| number(record.generation)),
         observed_generation: record.map_or(0, |record| number(record.status.reported_generation())),
         revision: record.and_then(|record| Some(revision(record, record.spec.revisions.last()?))),
         deployed_revision: record.and_then(|record| record.status.deployed).unwrap_or(0),
         services: services.collect(),
-        proofs: proofs.into_iter().map(|found| pod(found, observed)).collect(),
+        proofs: prepulls.into_iter().map(|found| pod(found, observed)).collect(),
         other_pods: other_pods.into_iter().map(|found| pod(found, observed)).collect(),
     })
 }
@@ -105,7 +105,7 @@ pub(super) fn awaiting_manifest(id: &LeaseId, daemon: &Daemon) -> wire::LeaseSta
 fn service_status(observed: &Observed, service: &Service, revision: u32, settings: &Settings) -> wire::ServiceStatus {
     let addresses = summary::addresses(observed, service, settings);
     let template =
-        observed.revision(revision).and_then(|revision| revision.pins.get(&service.name)).map(|pin| &pin.digest);
+        observed.revision(revision).and_then(|revision| revision.templates.get(&service.name)).map(|pin| &pin.digest);
     let count = |wanted: &dyn Fn(&Pod) -> bool| {
         number(observed.pods_of(&service.name).filter(|pod| pod.is_live() && wanted(pod)).count())
     };
@@ -145,7 +145,7 @@ fn pod(pod: &Pod, observed: &Observed) -> wire::Pod {
     }
 }
 
-pub(super) fn revision(record: &Record, entry: &RevisionEntry) -> wire::Revision {
+pub(super) fn revision(record: &LeaseRecord, entry: &RevisionEntry) -> wire::Revision {
     let status = record.status.revision(entry.number);
     wire::Revision {
         number: entry.number,
@@ -165,7 +165,7 @@ pub(super) fn revision(record: &Record, entry: &RevisionEntry) -> wire::Revision
 }
 
 pub(super) fn operations(Preview { graph, effects }: Preview) -> Vec<wire::Operation> {
-    let convert = |(Operation { action, after }, effect): (&Operation, Effect)| wire::Operation {
+    let convert = |(Operation { action, after }, effect): (&Operation, OperationEffect)| wire::Operation {
         id: action.id(),
         action: action.verb().into(),
         description: action.to_string(),

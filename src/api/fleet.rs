@@ -12,39 +12,39 @@ use super::{
 use crate::{
     base::{diagnostic::quote, json::non_empty, rejection::Rejection},
     client::{
-        fleet::locations::{self, Sites},
+        fleet::locations::{self, Locations},
         proto::wire,
     },
-    daemon::{Daemon, fleet::Decided},
-    fleet::command::{Command, Location, Verb},
+    daemon::{Daemon, fleet::ReleaseDecision},
+    fleet::command::{LocationInput, ReleaseAction, ReleaseCommand},
     record::{
-        fleet::{Access, Goal, LEVELS, Release},
+        fleet::{LEVELS_RELEASE_NAME, LocationAccess, Release, ReleaseGoal},
         position::Phase,
     },
 };
 
-pub(super) struct Fleet(pub Arc<Daemon>, pub Arc<Sites>);
+pub(super) struct Fleet(pub Arc<Daemon>, pub Arc<Locations>);
 
-impl From<Location> for wire::FleetLocation {
-    fn from(Location { name, access, lease, group }: Location) -> Self {
-        let Access { server, server_ca, client_cert, client_key, token, kubeconfig } = access;
+impl From<LocationInput> for wire::FleetLocation {
+    fn from(LocationInput { name, access, lease, group }: LocationInput) -> Self {
+        let LocationAccess { server, server_ca, client_cert, client_key, token, kubeconfig } = access;
         let (lease, group) = (lease.map(String::from).unwrap_or_default(), group.unwrap_or_default());
         Self { name, server, server_ca, client_cert, client_key, token, kubeconfig, lease, group }
     }
 }
 
-fn location(given: wire::FleetLocation) -> Result<Location, Status> {
+fn location(given: wire::FleetLocation) -> Result<LocationInput, Status> {
     let wire::FleetLocation { name, server, server_ca, client_cert, client_key, token, kubeconfig, lease, group } =
         given;
     let invalid = |cause: String| Status::invalid_argument(format!("location {}: {cause}", quote(&name)));
-    let access = Access { server, server_ca, client_cert, client_key, token, kubeconfig };
+    let access = LocationAccess { server, server_ca, client_cert, client_key, token, kubeconfig };
     locations::check(&access).map_err(invalid)?;
     let lease = non_empty(&lease).map(str::parse).transpose().map_err(|error| invalid(format!("{error}")))?;
-    Ok(Location { name, access, lease, group: non_empty(&group).map(Into::into) })
+    Ok(LocationInput { name, access, lease, group: non_empty(&group).map(Into::into) })
 }
 
-fn command(name: String, locations: Vec<wire::FleetLocation>, verb: Verb) -> Result<Command, Status> {
-    Ok(Command {
+fn command(name: String, locations: Vec<wire::FleetLocation>, verb: ReleaseAction) -> Result<ReleaseCommand, Status> {
+    Ok(ReleaseCommand {
         request_id: crate::base::request_id::new_request_id(),
         name,
         locations: locations.into_iter().map(location).collect::<Result<_, _>>()?,
@@ -95,8 +95,8 @@ pub(crate) fn describe(release: &Release, now: Timestamp) -> wire::FleetRelease 
 }
 
 impl Fleet {
-    async fn store(&self, command: Command, more: Vec<String>) -> Reply<wire::FleetReply> {
-        let Decided { release, changed, warnings } = self.0.steer_release(command).await?;
+    async fn store(&self, command: ReleaseCommand, more: Vec<String>) -> Reply<wire::FleetReply> {
+        let ReleaseDecision { release, changed, warnings } = self.0.control_release(command).await?;
         Ok(Response::new(wire::FleetReply {
             release: Some(describe(&release, Timestamp::now())),
             changed,
@@ -108,7 +108,7 @@ impl Fleet {
     async fn implied(&self) -> Result<String, Status> {
         let kept = self.0.cluster.releases().await.map_err(|error| unavailable(&error))?;
         let mut all: Vec<Release> =
-            kept.into_iter().flatten().map(|stored| stored.spec).filter(|it| it.goal != Goal::Killed).collect();
+            kept.into_iter().flatten().map(|stored| stored.spec).filter(|it| it.goal != ReleaseGoal::Killed).collect();
         if all.iter().any(|it| !it.position.phase.is_over()) {
             all.retain(|it| !it.position.phase.is_over());
         }
@@ -119,9 +119,9 @@ impl Fleet {
         }
     }
 
-    async fn order(&self, request: Request<wire::FleetOrder>, verb: Verb) -> Reply<wire::FleetReply> {
+    async fn order(&self, request: Request<wire::FleetOrder>, verb: ReleaseAction) -> Reply<wire::FleetReply> {
         let wire::FleetOrder { name, locations } = request.into_inner();
-        let name = if name.is_empty() && !matches!(verb, Verb::Kill) { self.implied().await? } else { name };
+        let name = if name.is_empty() && !matches!(verb, ReleaseAction::Kill) { self.implied().await? } else { name };
         self.store(command(name, locations, verb)?, Vec::new()).await
     }
 }
@@ -132,13 +132,13 @@ impl wire::fleet_server::Fleet for Fleet {
         let wire::FleetSubmission { name, document, levels, allow_restarts, locations, over_seconds } =
             request.into_inner();
         let (name, goal) = match levels {
-            None => (name, Goal::Run { document }),
+            None => (name, ReleaseGoal::Run { document }),
             Some(levels) if document.is_empty() => {
-                (LEVELS.into(), Goal::Levels { levels: levels.try_into()?, allow_restarts })
+                (LEVELS_RELEASE_NAME.into(), ReleaseGoal::Levels { levels: levels.try_into()?, allow_restarts })
             }
             Some(_) => return Err(Status::invalid_argument("give a document or levels, and not both")),
         };
-        let command = command(name, locations, Verb::Submit { goal, over_seconds })?;
+        let command = command(name, locations, ReleaseAction::Submit { goal, over_seconds })?;
         let (decided, _) = self.0.decide_release(&command).await?;
         let warnings = if decided.changed {
             self.1.rehearse(&decided.release).await.map_err(Rejection::Conflict)?
@@ -149,19 +149,19 @@ impl wire::fleet_server::Fleet for Fleet {
     }
 
     async fn pause(&self, request: Request<wire::FleetOrder>) -> Reply<wire::FleetReply> {
-        self.order(request, Verb::Pause).await
+        self.order(request, ReleaseAction::Pause).await
     }
 
     async fn resume(&self, request: Request<wire::FleetOrder>) -> Reply<wire::FleetReply> {
-        self.order(request, Verb::Resume).await
+        self.order(request, ReleaseAction::Resume).await
     }
 
     async fn abort(&self, request: Request<wire::FleetOrder>) -> Reply<wire::FleetReply> {
-        self.order(request, Verb::Abort).await
+        self.order(request, ReleaseAction::Abort).await
     }
 
     async fn kill(&self, request: Request<wire::FleetOrder>) -> Reply<wire::FleetReply> {
-        self.order(request, Verb::Kill).await
+        self.order(request, ReleaseAction::Kill).await
     }
 
     async fn list(&self, _: Request<wire::FleetQuery>) -> Reply<wire::FleetReleases> {

@@ -8,40 +8,40 @@ use super::{convert::time, operator::Reply};
 use crate::{
     base::{json::non_empty, rejection::Rejection},
     builder::Builder,
-    capacity::{demand::Ask, fit::Shortfall, inventory::Figures, reservation},
+    capacity::{demand::Demand, fit::Shortfall, inventory::Figures, reservation},
     client::proto::wire,
     daemon::Daemon,
     lease::{LeaseId, OrderId},
-    record::reservation::{Cards, Spec},
+    record::reservation::{GpuChoices, ReservationSpec},
     sdl::Document,
     settings::Settings,
 };
 
 const DEFAULT_LIFETIME: Duration = Duration::from_mins(10);
-const LONGEST_LIFETIME: Duration = Duration::from_hours(24);
-const LARGEST_GROUP_SPEC: usize = 256 << 10;
+const MAX_LIFETIME: Duration = Duration::from_hours(24);
+const MAX_GROUP_SPEC_BYTES: usize = 256 << 10;
 
 pub(super) struct Inventory(pub Arc<Daemon>);
 
 /// What a new lease that ran this document would ask for.
-pub(super) fn ask(document: &str, group: &str, settings: &Settings) -> Result<Ask, Rejection> {
+pub(super) fn demand(document: &str, group: &str, settings: &Settings) -> Result<Demand, Rejection> {
     let (document, lease) = (Document::parse(document.as_bytes())?, LeaseId::example());
     let group = document.manifest().group(non_empty(group))?;
     Builder::new(&lease, group, settings).build()?;
-    Ok(Ask::of_group(&lease, group, settings))
+    Ok(Demand::of_group(&lease, group, settings))
 }
 
 fn order(text: &str) -> Result<OrderId, Status> {
     text.parse().map_err(|error| Status::invalid_argument(format!("{error}")))
 }
 
-fn cards(cards: &Cards) -> Vec<wire::Card> {
-    cards.iter().map(|(service, card)| wire::Card { service: service.clone(), gpu: card.to_string() }).collect()
+fn gpus(gpus: &GpuChoices) -> Vec<wire::Card> {
+    gpus.iter().map(|(service, gpu)| wire::Card { service: service.clone(), gpu: gpu.to_string() }).collect()
 }
 
-impl From<&Spec> for wire::Reservation {
-    fn from(spec: &Spec) -> Self {
-        Self { order: spec.order.clone(), expires_at: time(&spec.expires_at), cards: cards(&spec.cards) }
+impl From<&ReservationSpec> for wire::Reservation {
+    fn from(spec: &ReservationSpec) -> Self {
+        Self { order: spec.order.clone(), expires_at: time(&spec.expires_at), cards: gpus(&spec.cards) }
     }
 }
 
@@ -62,7 +62,7 @@ impl From<Shortfall> for wire::Shortfall {
 #[tonic::async_trait]
 impl wire::inventory_server::Inventory for Inventory {
     async fn capacity(&self, _: Request<wire::CapacityRequest>) -> Reply<wire::CapacityReply> {
-        self.0.listed().await?;
+        self.0.wait_until_synced().await?;
         let (inventory, reservations) = self.0.inventory(true).await?;
         let nodes = inventory.nodes.into_iter().map(|node| wire::NodeCapacity {
             name: node.name,
@@ -83,25 +83,29 @@ impl wire::inventory_server::Inventory for Inventory {
         if document.is_empty() == group_spec.is_empty() {
             return Err(Status::invalid_argument("give either a document or a group spec"));
         }
-        self.0.listed().await?;
+        self.0.wait_until_synced().await?;
         let answer = self.0.compute(move |daemon, settings| {
-            let ask = match non_empty(&group_spec) {
-                Some(json) => Ask::of_order("", &reservation::group_spec(json)?, settings),
-                None => ask(&document, &group, settings)?,
+            let demand = match non_empty(&group_spec) {
+                Some(json) => Demand::of_order("", &reservation::group_spec(json)?, settings),
+                None => demand(&document, &group, settings)?,
             };
-            Ok(daemon.fit(&ask, None, settings))
+            Ok(daemon.fit(&demand, None, settings))
         });
         let (chosen, shortfalls) = answer.await?;
         let fits = shortfalls.is_empty();
-        let cards = if fits { cards(&chosen) } else { Vec::new() };
-        Ok(Response::new(wire::FitReply { fits, shortfalls: shortfalls.into_iter().map(Into::into).collect(), cards }))
+        let gpus = if fits { gpus(&chosen) } else { Vec::new() };
+        Ok(Response::new(wire::FitReply {
+            fits,
+            shortfalls: shortfalls.into_iter().map(Into::into).collect(),
+            cards: gpus,
+        }))
     }
 
     async fn reserve(&self, request: Request<wire::ReserveRequest>) -> Reply<wire::Reservation> {
         let request = request.into_inner();
         let lifetime =
             if request.seconds == 0 { DEFAULT_LIFETIME } else { Duration::from_secs(request.seconds.into()) };
-        if lifetime > LONGEST_LIFETIME || request.group_spec.len() > LARGEST_GROUP_SPEC {
+        if lifetime > MAX_LIFETIME || request.group_spec.len() > MAX_GROUP_SPEC_BYTES {
             return Err(Status::invalid_argument(
                 "a reservation lasts up to a day, and its group spec has up to 256 KiB",
             ));
@@ -110,6 +114,8 @@ impl wire::inventory_server::Inventory for Inventory {
     }
 
     async fn release(&self, request: Request<wire::ReleaseRequest>) -> Reply<wire::ReleaseReply> {
-        Ok(Response::new(wire::ReleaseReply { released: self.0.release(order(&request.get_ref().order)?).await? }))
+        Ok(Response::new(wire::ReleaseReply {
+            released: self.0.cancel_reservation(order(&request.get_ref().order)?).await?,
+        }))
     }
 }

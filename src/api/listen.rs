@@ -28,7 +28,7 @@ use crate::{
     chain::Chain,
     client::{
         dial::{self, Link},
-        fleet::locations::Sites,
+        fleet::locations::Locations,
         proto::{
             location_wire::location_server::LocationServer,
             wire::{
@@ -50,7 +50,7 @@ use crate::{
 };
 
 const DESCRIPTORS: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/operator.descriptors"));
-const SHORTEST_TOKEN: usize = 16;
+const MIN_TOKEN_BYTES: usize = 16;
 const HANDSHAKE_DEADLINE: Duration = Duration::from_secs(10);
 const KEEP_ALIVE: Duration = Duration::from_secs(30);
 
@@ -59,7 +59,7 @@ pub(crate) struct Listening {
     pub servers: Vec<BoxFuture<'static, Result<(), tonic::transport::Error>>>,
     pub claims: Vec<Claim>,
     /// The way to a fleet's locations, this one among them.
-    pub sites: Arc<Sites>,
+    pub locations: Arc<Locations>,
 }
 
 /// The error names the listener and the cause.
@@ -68,9 +68,9 @@ pub(crate) async fn bind(
     chain: Option<Arc<Chain>>,
     settings: &DaemonSettings,
 ) -> Result<Listening, String> {
-    let sites = Arc::new(Sites::around(Link::in_process(as_location(daemon, chain.clone()))));
-    let routes = routes(daemon, chain, sites.clone()).await.map_err(|error| error.to_string())?;
-    let mut listening = Listening { servers: Vec::new(), claims: Vec::new(), sites };
+    let locations = Arc::new(Locations::around(Link::in_process(as_location(daemon, chain.clone()))));
+    let routes = routes(daemon, chain, locations.clone()).await.map_err(|error| error.to_string())?;
+    let mut listening = Listening { servers: Vec::new(), claims: Vec::new(), locations };
     let default = [Listen::Unix(dial::default_path())];
     for listen in if settings.listen.is_empty() { &default[..] } else { &settings.listen } {
         let added = listening.add(listen, routes.clone(), daemon, settings).await;
@@ -85,7 +85,7 @@ fn as_location(daemon: &Arc<Daemon>, chain: Option<Arc<Chain>>) -> Routes {
         .add_service(TunerServer::new(Tuner(daemon.clone())))
 }
 
-async fn routes(daemon: &Arc<Daemon>, chain: Option<Arc<Chain>>, sites: Arc<Sites>) -> Result<Routes, Error> {
+async fn routes(daemon: &Arc<Daemon>, chain: Option<Arc<Chain>>, locations: Arc<Locations>) -> Result<Routes, Error> {
     let (reporter, health) = tonic_health::server::health_reporter();
     let report = async move |status| {
         for service in [
@@ -103,7 +103,7 @@ async fn routes(daemon: &Arc<Daemon>, chain: Option<Arc<Chain>>, sites: Arc<Site
     report(ServingStatus::NotServing).await;
     let watched = daemon.clone();
     tokio::spawn(async move {
-        while watched.listed().await.is_err() {}
+        while watched.wait_until_synced().await.is_err() {}
         report(ServingStatus::Serving).await;
         watched.shutdown.cancelled().await;
         report(ServingStatus::NotServing).await;
@@ -115,7 +115,7 @@ async fn routes(daemon: &Arc<Daemon>, chain: Option<Arc<Chain>>, sites: Arc<Site
     let routes = as_location(daemon, chain.clone())
         .add_service(OperatorServer::new(Operator(daemon.clone(), chain)))
         .add_service(InventoryServer::new(Inventory(daemon.clone())))
-        .add_service(FleetServer::new(Fleet(daemon.clone(), sites)))
+        .add_service(FleetServer::new(Fleet(daemon.clone(), locations)))
         .add_service(MarketServer::new(Market(daemon.clone())))
         .add_service(RolloutsServer::new(Rollouts(daemon.clone())))
         .add_service(health);
@@ -164,9 +164,9 @@ fn read(path: &str) -> io::Result<String> {
 
 fn read_token(path: &str) -> io::Result<Option<String>> {
     let Some(token) = (!path.is_empty()).then(|| read(path)).transpose()? else { return Ok(None) };
-    if token.len() < SHORTEST_TOKEN || !token.bytes().all(|byte| byte.is_ascii_graphic()) {
+    if token.len() < MIN_TOKEN_BYTES || !token.bytes().all(|byte| byte.is_ascii_graphic()) {
         let fix = format!(
-            "{path} must hold one token of {SHORTEST_TOKEN} or more characters; `openssl rand -hex 32` makes one"
+            "{path} must hold one token of {MIN_TOKEN_BYTES} or more characters; `openssl rand -hex 32` makes one"
         );
         return Err(io::Error::other(fix));
     }

@@ -14,7 +14,7 @@ use crate::{
     fleet::command::check_name,
     intake::{
         fleet_directive,
-        request::{self, Action, Command, Directive},
+        request::{self, DirectiveAction, FleetDirective, LeaseCommand},
     },
     lease::LeaseId,
     market::closing::Payment,
@@ -22,7 +22,7 @@ use crate::{
     settings::Settings,
     status::{
         fleet,
-        summary::{self, State},
+        summary::{self, LeaseState},
     },
 };
 
@@ -50,11 +50,11 @@ fn describe(observed: &Observed, settings: &Settings) -> Option<wire::Placement>
         epoch: membership.epoch,
         share: membership.share,
         held: membership.is_held,
-        state: State::observed(observed)?.as_str().into(),
+        state: LeaseState::observed(observed)?.as_str().into(),
         message: summary::message(observed),
         reached: placement.reached,
-        ailing: placement.is_ailing,
-        stranded: placement.is_stranded,
+        ailing: placement.is_degraded,
+        stranded: placement.has_failed_rollback,
         restarts: placement.versions.first().map_or(0, |wanted| wanted.restarts),
         versions: versions.collect(),
         public_listeners: placement.public,
@@ -67,7 +67,7 @@ impl wire::location_server::Location for Location {
     async fn survey(&self, request: Request<wire::SurveyRequest>) -> Reply<wire::SurveyReply> {
         let (request, index) = (request.into_inner(), &self.0.cluster.index);
         // What was last seen must not pass a health gate.
-        if !self.0.is_ready() || !index.sight.borrow().blind.is_empty() {
+        if !self.0.is_ready() || !index.sync_state.borrow().unsynced.is_empty() {
             return Err(Status::unavailable("its daemon cannot see its cluster"));
         }
         let named: Vec<String> =
@@ -89,10 +89,10 @@ impl wire::location_server::Location for Location {
         let wire::Directive { lease, application, epoch, since, action, document, group, share, dry_run } =
             request.into_inner();
         let action = match action.as_str() {
-            "run" => Action::Run { document, group: non_empty(&group).map(Into::into), share },
-            "hold" => Action::Hold,
-            "back" => Action::Back,
-            "close" => Action::Close,
+            "run" => DirectiveAction::Run { document, group: non_empty(&group).map(Into::into), share },
+            "hold" => DirectiveAction::Hold,
+            "back" => DirectiveAction::Back,
+            "close" => DirectiveAction::Close,
             _ => return Err(Status::invalid_argument("the action is run, hold, back or close")),
         };
         check_name(&application)?;
@@ -103,10 +103,10 @@ impl wire::location_server::Location for Location {
         if payment::look_up(&self.0, self.1.as_deref(), &lease).await != Payment::None {
             return Err(fleet_directive::on_chain().into());
         }
-        let request = request::Request {
+        let request = request::LeaseRequest {
             id: new_request_id(),
             lease,
-            command: Command::Follow(Directive { application, epoch, since, action }),
+            command: LeaseCommand::Follow(FleetDirective { application, epoch, since, action }),
         };
         let warnings = if dry_run {
             self.0.preview(request).await?.0.warnings.iter().map(|warning| warning.message().into()).collect()

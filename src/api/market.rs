@@ -13,10 +13,10 @@ use crate::{
     client::proto::wire,
     daemon::{
         Daemon,
-        market::{Answer, Question},
+        market::{MarketAnswer, MarketQuery},
     },
     manifest::money::{Coin, Coins},
-    market::{command::Command, report::Decision},
+    market::{command::MarketCommand, report::Decision},
 };
 
 pub(super) struct Market(pub Arc<Daemon>);
@@ -26,8 +26,8 @@ fn amounts(coins: &Coins) -> Vec<String> {
 }
 
 impl Market {
-    async fn control(&self, command: Option<Command>) -> Reply<wire::MarketStatus> {
-        let Answer { report, book, .. } = self.0.ask_market(Question::Status(command)).await?;
+    async fn control(&self, command: Option<MarketCommand>) -> Reply<wire::MarketStatus> {
+        let MarketAnswer { report, book, .. } = self.0.query_market(MarketQuery::Status(command)).await?;
         let settings = &self.0.environment().settings.market;
         let bids = book.bids.iter().map(|(order, placed)| wire::MarketBid {
             order: order.to_string(),
@@ -64,7 +64,7 @@ impl wire::market_server::Market for Market {
     }
 
     async fn explain(&self, request: Request<wire::ExplainRequest>) -> Reply<wire::ExplainReply> {
-        let answer = self.0.ask_market(Question::Explain(request.into_inner().order)).await?;
+        let answer = self.0.query_market(MarketQuery::Explain(request.into_inner().order)).await?;
         let decisions =
             answer.decisions.into_iter().map(|Decision { order, outcome, reason, price, at }| wire::OrderDecision {
                 order: order.into(),
@@ -77,14 +77,14 @@ impl wire::market_server::Market for Market {
     }
 
     async fn pause(&self, _: Request<wire::MarketControl>) -> Reply<wire::MarketStatus> {
-        self.control(Some(Command::Pause)).await
+        self.control(Some(MarketCommand::Pause)).await
     }
 
     async fn resume(&self, _: Request<wire::MarketControl>) -> Reply<wire::MarketStatus> {
-        self.control(Some(Command::Resume)).await
+        self.control(Some(MarketCommand::Resume)).await
     }
 
     async fn withdraw(&self, _: Request<wire::MarketControl>) -> Reply<wire::MarketStatus> {
-        self.control(Some(Command::Withdraw)).await
+        self.control(Some(MarketCommand::Withdraw)).await
     }
 }

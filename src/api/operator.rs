@@ -14,11 +14,11 @@ use crate::{
     chain::Chain,
     client::proto::wire,
     cluster::{client, logs::LogOptions},
-    daemon::{Daemon, intake::Warning, logs::Reader, market::Question, payment},
-    intake::request::{self, Command},
+    daemon::{Daemon, intake::Warning, logs::LogReader, market::MarketQuery, payment},
+    intake::request::{self, LeaseCommand},
     market::{
         closing::Closing,
-        facts::{Lease, Notice},
+        facts::{ChainLease, ReclamationNotice},
     },
     observed::redaction::Redactor,
     settings::value::Bidding,
@@ -30,20 +30,20 @@ pub(super) struct Operator(pub Arc<Daemon>, pub Option<Arc<Chain>>);
 pub(super) type Reply<T> = Result<Response<T>, Status>;
 pub(super) type Items<T> = BoxStream<'static, Result<T, Status>>;
 
-pub(super) fn unavailable(error: &client::Error) -> Status {
+pub(super) fn unavailable(error: &client::KubeError) -> Status {
     Status::unavailable(error.to_string())
 }
 
 impl Operator {
-    async fn request(&self, lease: &str, id: &str, command: Command) -> Result<request::Request, Status> {
-        Ok(request::Request {
+    async fn request(&self, lease: &str, id: &str, command: LeaseCommand) -> Result<request::LeaseRequest, Status> {
+        Ok(request::LeaseRequest {
             id: non_empty(id).map_or_else(new_request_id, Into::into),
             lease: self.0.identify(lease).await?,
             command,
         })
     }
 
-    async fn change(&self, lease: &str, id: &str, command: Command) -> Reply<wire::ChangeReply> {
+    async fn change(&self, lease: &str, id: &str, command: LeaseCommand) -> Reply<wire::ChangeReply> {
         let request = self.request(lease, id, command).await?;
         let lease = request.lease.clone();
         let accepted = self.0.submit(request).await?;
@@ -58,9 +58,9 @@ impl Operator {
     }
 
     /// The lease runs on until the chain shows it closed.
-    fn closing_reply(&self, lease: &Lease) -> wire::ChangeReply {
+    fn closing_reply(&self, lease: &ChainLease) -> wire::ChangeReply {
         let message = match lease.notice {
-            Notice::NotOwed => "it is being closed on chain, and is removed here once that is done",
+            ReclamationNotice::NotOwed => "it is being closed on chain, and is removed here once that is done",
             _ => "its tenant is owed notice, so it is closed and removed when its reclamation window has passed",
         };
         let observed = self.0.cluster.index.lease(&lease.id.namespace());
@@ -93,10 +93,10 @@ impl Operator {
     }
 }
 
-fn deploy_command(request: wire::DeployRequest) -> (String, Command) {
+fn deploy_command(request: wire::DeployRequest) -> (String, LeaseCommand) {
     (
         request.lease,
-        Command::Deploy {
+        LeaseCommand::Deploy {
             document: request.document,
             group: non_empty(&request.group).map(Into::into),
             on_chain: false,
@@ -156,7 +156,7 @@ impl wire::operator_server::Operator for Operator {
     }
 
     async fn list(&self, _: Request<wire::ListRequest>) -> Reply<Self::ListStream> {
-        self.0.listed().await?;
+        self.0.wait_until_synced().await?;
         let (mut leases, daemon) = (self.0.cluster.index.leases(), self.0.clone());
         let awaiting: Vec<_> =
             daemon.awaiting_manifests().iter().map(|id| convert::awaiting_manifest(id, &daemon)).collect();
@@ -182,7 +182,7 @@ impl wire::operator_server::Operator for Operator {
             )));
         }
         let lines =
-            Reader { daemon: self.0.clone(), namespace, services, options: LogOptions { follow, previous, tail } }
+            LogReader { daemon: self.0.clone(), namespace, services, options: LogOptions { follow, previous, tail } }
                 .open()?;
         Ok(self.until_shutdown(lines.map(|line| {
             line.map(|line| wire::LogLine { service: line.service, pod: line.pod, line: line.text })
@@ -217,21 +217,21 @@ impl wire::operator_server::Operator for Operator {
 
     async fn rollback(&self, request: Request<wire::RollbackRequest>) -> Reply<wire::ChangeReply> {
         let wire::RollbackRequest { lease, revision, request_id } = request.into_inner();
-        self.change(&lease, &request_id, Command::Rollback { revision: (revision > 0).then_some(revision) }).await
+        self.change(&lease, &request_id, LeaseCommand::Rollback { revision: (revision > 0).then_some(revision) }).await
     }
 
     async fn restart(&self, request: Request<wire::RestartRequest>) -> Reply<wire::ChangeReply> {
         let wire::RestartRequest { lease, services, no_pull, request_id } = request.into_inner();
-        self.change(&lease, &request_id, Command::Restart { services, pull: !no_pull }).await
+        self.change(&lease, &request_id, LeaseCommand::Restart { services, pull: !no_pull }).await
     }
 
     async fn suspend(&self, request: Request<wire::StopRequest>) -> Reply<wire::ChangeReply> {
         let wire::StopRequest { lease, reason, .. } = request.into_inner();
-        self.change(&lease, "", Command::Suspend { reason }).await
+        self.change(&lease, "", LeaseCommand::Suspend { reason }).await
     }
 
     async fn resume(&self, request: Request<wire::LeaseRequest>) -> Reply<wire::ChangeReply> {
-        self.change(&request.get_ref().lease, "", Command::Resume).await
+        self.change(&request.get_ref().lease, "", LeaseCommand::Resume).await
     }
 
     async fn close(&self, request: Request<wire::StopRequest>) -> Reply<wire::ChangeReply> {
@@ -240,11 +240,11 @@ impl wire::operator_server::Operator for Operator {
         let payment = payment::look_up(&self.0, self.1.as_deref(), &id).await;
         let closing = payment.closing(&self.0.cluster.index.lease(&id.namespace()), signs, force)?;
         if closing != Closing::Here {
-            self.0.ask_market(Question::Status(Some(crate::market::command::Command::Close(id)))).await?;
+            self.0.query_market(MarketQuery::Status(Some(crate::market::command::MarketCommand::Close(id)))).await?;
         }
         if let Closing::OnChain(open) = closing {
             return Ok(Response::new(self.closing_reply(open)));
         }
-        self.change(&lease, "", Command::Close { reason }).await
+        self.change(&lease, "", LeaseCommand::Close { reason }).await
     }
 }

@@ -10,8 +10,8 @@ use crate::{
     client::proto::wire,
     daemon::Daemon,
     intake::{
-        request::{self, Command},
-        rollout_control::Order,
+        request::{self, LeaseCommand},
+        rollout_control::RolloutCommand,
     },
     status::{
         rollout::{self, JobOverview, MetricOverview, ServiceOverview, StepOverview},
@@ -54,12 +54,12 @@ impl Rollouts {
     async fn control(
         &self,
         request: Request<wire::RolloutRequest>,
-        command: Option<Command>,
+        command: Option<LeaseCommand>,
     ) -> Reply<wire::RolloutStatus> {
         let wire::RolloutRequest { lease: name, request_id, .. } = request.into_inner();
         if let Some(command) = command {
             let id = non_empty(&request_id).map_or_else(new_request_id, Into::into);
-            self.0.submit(request::Request { id, lease: self.0.identify(&name).await?, command }).await?;
+            self.0.submit(request::LeaseRequest { id, lease: self.0.identify(&name).await?, command }).await?;
         }
         let (_, observed) = self.0.find(&name).await?;
         let record =
@@ -88,23 +88,23 @@ impl wire::rollouts_server::Rollouts for Rollouts {
     }
 
     async fn promote(&self, request: Request<wire::RolloutRequest>) -> Reply<wire::RolloutStatus> {
-        let order = if request.get_ref().full { Order::PromoteFully } else { Order::Promote };
-        self.control(request, Some(Command::Steer(order))).await
+        let order = if request.get_ref().full { RolloutCommand::PromoteFully } else { RolloutCommand::Promote };
+        self.control(request, Some(LeaseCommand::Steer(order))).await
     }
 
     async fn pause(&self, request: Request<wire::RolloutRequest>) -> Reply<wire::RolloutStatus> {
-        self.control(request, Some(Command::Steer(Order::Pause))).await
+        self.control(request, Some(LeaseCommand::Steer(RolloutCommand::Pause))).await
     }
 
     async fn resume(&self, request: Request<wire::RolloutRequest>) -> Reply<wire::RolloutStatus> {
-        self.control(request, Some(Command::Steer(Order::Resume))).await
+        self.control(request, Some(LeaseCommand::Steer(RolloutCommand::Resume))).await
     }
 
     async fn abort(&self, request: Request<wire::RolloutRequest>) -> Reply<wire::RolloutStatus> {
-        self.control(request, Some(Command::Steer(Order::Abort))).await
+        self.control(request, Some(LeaseCommand::Steer(RolloutCommand::Abort))).await
     }
 
     async fn retry(&self, request: Request<wire::RolloutRequest>) -> Reply<wire::RolloutStatus> {
-        self.control(request, Some(Command::Retry)).await
+        self.control(request, Some(LeaseCommand::Retry)).await
     }
 }

@@ -18,11 +18,11 @@ use crate::{
     observed::redaction::Redactor,
     record::{
         position::Phase,
-        tuning::{Change, LONGEST_SOAK_SECONDS, Levels, Pace},
+        tuning::{LevelChange, Levels, MAX_SOAK_SECONDS, Pace},
     },
     settings::commit::{CommitLevel, CommitLevels},
-    steps::Finding,
-    tuning::{Leases, command::Command, driver, effect::Outcome, forecast::Forecast},
+    steps::GoalStatus,
+    tuning::{Leases, command::TuningCommand, driver, effect::LeaseOutcome, forecast::Forecast},
 };
 
 const DEFAULT_SOAK_SECONDS: u32 = 300;
@@ -85,10 +85,10 @@ fn plan(forecast: Forecast, before: CommitLevels, after: CommitLevels) -> wire::
     });
     let leases = forecast.leases.into_iter().map(|lease| {
         let outcome = match lease.outcome {
-            Outcome::Unaffected => "unaffected",
-            Outcome::Resized => "resized",
-            Outcome::Waits => "waits",
-            Outcome::Restarted => "restarted",
+            LeaseOutcome::Unaffected => "unaffected",
+            LeaseOutcome::Resized => "resized",
+            LeaseOutcome::Waits => "waits",
+            LeaseOutcome::Restarted => "restarted",
         };
         wire::LeaseOutcome {
             lease: lease.lease.to_string(),
@@ -118,7 +118,7 @@ fn plan(forecast: Forecast, before: CommitLevels, after: CommitLevels) -> wire::
     }
 }
 
-fn waves(change: &Change) -> Vec<wire::Wave> {
+fn waves(change: &LevelChange) -> Vec<wire::Wave> {
     let (position, now) = (&change.position, Timestamp::now());
     let (ends, is_aborted) =
         (position.projection(&change.steps(), now), matches!(position.phase, Phase::Aborting | Phase::Aborted));
@@ -145,12 +145,12 @@ fn waves(change: &Change) -> Vec<wire::Wave> {
     (0..).zip(&change.waves).map(wave).collect()
 }
 
-fn progress(change: &Change, leases: &Leases, daemon: &Daemon) -> wire::TuneChange {
+fn progress(change: &LevelChange, leases: &Leases, daemon: &Daemon) -> wire::TuneChange {
     let members = driver::members(change, leases).into_iter().map(|(namespace, record, finding)| {
         let (state, message) = match finding {
-            Finding::Met => ("healthy", String::new()),
-            Finding::Unmet(message) => ("waiting", message),
-            Finding::Failed(message) => ("failed", message),
+            GoalStatus::Met => ("healthy", String::new()),
+            GoalStatus::Unmet(message) => ("waiting", message),
+            GoalStatus::Failed(message) => ("failed", message),
         };
         let message = Redactor::of(&daemon.cluster.index.lease(namespace)).clean(&message);
         wire::WaveMember { lease: record.spec.lease.to_string(), state: state.into(), message }
@@ -171,7 +171,7 @@ fn progress(change: &Change, leases: &Leases, daemon: &Daemon) -> wire::TuneChan
 
 impl Tuner {
     pub async fn report(&self) -> Reply<wire::TuneStatus> {
-        self.0.listed().await?;
+        self.0.wait_until_synced().await?;
         let status = self.0.compute(|daemon, _| {
             let (stored, index) = (daemon.tuning()?, &daemon.cluster.index);
             Ok(wire::TuneStatus {
@@ -183,7 +183,7 @@ impl Tuner {
         Ok(Response::new(status.await?))
     }
 
-    async fn command(&self, command: Command) -> Reply<wire::TuneStatus> {
+    async fn command(&self, command: TuningCommand) -> Reply<wire::TuneStatus> {
         self.0.tune(command).await?;
         self.report().await
     }
@@ -193,13 +193,15 @@ impl Tuner {
 impl wire::tuner_server::Tuner for Tuner {
     async fn plan(&self, request: Request<wire::TuneRequest>) -> Reply<wire::TunePlan> {
         let (levels, request) = (levels(request.get_ref())?, request.into_inner());
-        self.0.listed().await?;
+        self.0.wait_until_synced().await?;
         let (means, before) = (
-            self.0.means(request.allow_restarts, request.tighten_policies).await?,
+            self.0.tuning_options(request.allow_restarts, request.tighten_policies).await?,
             self.0.environment().settings.commit,
         );
         let sample = self.0.compute(move |_, settings| {
-            non_empty(&request.document).map(|document| inventory::ask(document, &request.group, settings)).transpose()
+            non_empty(&request.document)
+                .map(|document| inventory::demand(document, &request.group, settings))
+                .transpose()
         });
         Ok(Response::new(plan(self.0.forecast(levels, means, sample.await?).await?, before, levels.over(before))))
     }
@@ -208,17 +210,17 @@ impl wire::tuner_server::Tuner for Tuner {
         let (levels, request) = (levels(request.get_ref())?, request.into_inner());
         let pace =
             Pace { soak_seconds: request.soak_seconds.unwrap_or(DEFAULT_SOAK_SECONDS), tolerate: request.tolerate };
-        if pace.soak_seconds > LONGEST_SOAK_SECONDS {
+        if pace.soak_seconds > MAX_SOAK_SECONDS {
             return Err(Status::invalid_argument("a soak lasts up to a week"));
         }
         if request.request_id.len() > 64 {
             return Err(Status::invalid_argument("a request id has at most 64 bytes"));
         }
-        self.command(Command::Apply {
+        self.command(TuningCommand::Apply {
             id: non_empty(&request.request_id).map_or_else(new_request_id, Into::into),
             is_named: !request.request_id.is_empty(),
             levels,
-            means: self.0.means(request.allow_restarts, request.tighten_policies).await?,
+            means: self.0.tuning_options(request.allow_restarts, request.tighten_policies).await?,
             pace,
         })
         .await
@@ -229,18 +231,18 @@ impl wire::tuner_server::Tuner for Tuner {
     }
 
     async fn pause(&self, _: Request<wire::TuneControl>) -> Reply<wire::TuneStatus> {
-        self.command(Command::Pause).await
+        self.command(TuningCommand::Pause).await
     }
 
     async fn resume(&self, _: Request<wire::TuneControl>) -> Reply<wire::TuneStatus> {
-        self.command(Command::Resume).await
+        self.command(TuningCommand::Resume).await
     }
 
     async fn abort(&self, _: Request<wire::TuneControl>) -> Reply<wire::TuneStatus> {
-        self.command(Command::Abort).await
+        self.command(TuningCommand::Abort).await
     }
 
     async fn reset(&self, _: Request<wire::TuneControl>) -> Reply<wire::TuneStatus> {
-        self.command(Command::Reset).await
+        self.command(TuningCommand::Reset).await
     }
 }

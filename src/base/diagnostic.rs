@@ -191,10 +191,10 @@ impl ServiceNotes<'_> {
 /// Someone else's text made fit to print: short, without control characters, and cut after any `=`,
 /// since a misplaced env entry can turn up anywhere in a file.
 pub(crate) fn printable(text: &str) -> String {
-    const LONGEST: usize = 80;
+    const MAX: usize = 80;
     let mut shown = String::new();
     for (count, character) in text.chars().enumerate() {
-        if count == LONGEST || shown.ends_with('=') {
+        if count == MAX || shown.ends_with('=') {
             shown.push('…');
             break;
         }
@@ -214,13 +214,13 @@ pub(crate) fn quote(text: &str) -> String {
 
 /// The candidate that `word` is most likely a misspelling of.
 pub(crate) fn nearest<'a>(word: &str, candidates: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
-    const LONGEST: usize = 64;
-    if word.len() > LONGEST {
+    const MAX: usize = 64;
+    if word.len() > MAX {
         return None;
     }
     let plain = |text: &str| text.to_lowercase().replace(['_', '-'], "");
     let word = plain(word);
-    let candidates = candidates.into_iter().filter(|candidate| candidate.len() <= LONGEST).take(256);
+    let candidates = candidates.into_iter().filter(|candidate| candidate.len() <= MAX).take(256);
     let scored = candidates.map(|candidate| (strsim::damerau_levenshtein(&word, &plain(candidate)), candidate));
     scored.filter(|(distance, _)| *distance <= (word.len() / 3).min(3)).min().map(|(_, candidate)| candidate)
 }

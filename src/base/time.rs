@@ -25,8 +25,8 @@ pub(crate) fn stored(time: Timestamp) -> Time {
 }
 
 pub(crate) fn duration(text: &str) -> Result<Duration, String> {
-    const LONGEST: Duration = Duration::from_hours(24 * 365);
-    let duration = humantime::parse_duration(text).ok().filter(|duration| *duration <= LONGEST);
+    const MAX_DURATION: Duration = Duration::from_hours(24 * 365);
+    let duration = humantime::parse_duration(text).ok().filter(|duration| *duration <= MAX_DURATION);
     duration.ok_or_else(|| "write a duration of up to a year, such as 30s, 10m or 1h30m".into())
 }
 

@@ -11,7 +11,7 @@ use crate::{
 };
 
 /// Of one lease. Each is an order with the operator's certificate authority, which limits those.
-const MOST_CERTIFICATES: usize = 25;
+const MAX_CERTIFICATES: usize = 25;
 
 /// The hosts that get one. Generated hosts are the operator's, and come under the router's own certificate.
 pub(super) fn hosts<'a>(lease: &Builder<'a>) -> impl Iterator<Item = &'a String> {
@@ -19,7 +19,7 @@ pub(super) fn hosts<'a>(lease: &Builder<'a>) -> impl Iterator<Item = &'a String>
     routed.flat_map(Expose::hosts).take(if lease.settings.routing.cert_issuer.is_empty() {
         0
     } else {
-        MOST_CERTIFICATES
+        MAX_CERTIFICATES
     })
 }
 
@@ -40,7 +40,7 @@ pub(super) fn build(lease: &Builder<'_>, service: &Service, notes: &mut ServiceN
         if !hosts(lease).any(|covered| covered == host) {
             notes.warn(
                 part,
-                format!("only a lease's first {MOST_CERTIFICATES} hosts get a certificate"),
+                format!("only a lease's first {MAX_CERTIFICATES} hosts get a certificate"),
                 "serve the others through a proxy of your own",
             );
             break;

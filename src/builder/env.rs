@@ -17,9 +17,9 @@ use crate::{
     settings::value::EnvExpansion,
 };
 
-const LONGEST_STRING: usize = 128 << 10;
+const MAX_STRING: usize = 128 << 10;
 /// Escaping can double this, and the workload must still fit in etcd.
-const LARGEST_TOTAL: usize = 512 << 10;
+const MAX_TOTAL_BYTES: usize = 512 << 10;
 
 /// Text that Kubernetes's expansion turns back into `text`.
 fn literal(text: &str) -> String {
@@ -66,7 +66,7 @@ pub(super) fn review(lease: &Builder<'_>, service: &Service, notes: &mut Service
     let last: HashMap<&str, usize> =
         service.env().iter().enumerate().map(|(index, entry)| (entry.name(), index)).collect();
     let texts = service.env().iter().map(|entry| &entry.0).chain(service.command()).chain(service.args());
-    if texts.map(|text| text.len() + 32).sum::<usize>() > LARGEST_TOTAL {
+    if texts.map(|text| text.len() + 32).sum::<usize>() > MAX_TOTAL_BYTES {
         notes.error(
             Part::Name,
             "its env, command and args are larger than the limit of 512 KiB",
@@ -104,7 +104,7 @@ fn review_text(text: &str, part: Part, defined: Option<&HashSet<&str>>, notes: &
     if text.contains('\0') {
         notes.error(part, "a NUL character cannot be passed to a process", "remove it, or encode the value in base64");
     }
-    if text.len() >= LONGEST_STRING {
+    if text.len() >= MAX_STRING {
         notes.error(
             part,
             "Linux cannot pass 128 KiB or more to a process as one string",

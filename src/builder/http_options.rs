@@ -8,7 +8,7 @@ use crate::{
 };
 
 /// Of the shared router's memory, for one request.
-const MOST_BUFFERED: u32 = 4 << 20;
+const MAX_BUFFERED: u32 = 4 << 20;
 
 type Lacks<'a> = &'a mut dyn FnMut(&str, &str);
 
@@ -18,12 +18,12 @@ fn with_defaults(given: &HttpOptions, lacks: Lacks<'_>) -> HttpOptions {
     if *given == HttpOptions::default() {
         return HttpOptions { next_timeout: 60_000, ..standard };
     }
-    if given.max_body_size > HttpOptions::LARGEST_BODY {
+    if given.max_body_size > HttpOptions::MAX_BODY_BYTES {
         lacks("max_body_size", "is lowered to the limit of 100Mi");
     }
     let or = |value, default| if value == 0 { default } else { value };
     HttpOptions {
-        max_body_size: or(given.max_body_size, standard.max_body_size).min(HttpOptions::LARGEST_BODY),
+        max_body_size: or(given.max_body_size, standard.max_body_size).min(HttpOptions::MAX_BODY_BYTES),
         read_timeout: or(given.read_timeout, standard.read_timeout),
         send_timeout: or(given.send_timeout, standard.send_timeout),
         ..given.clone()
@@ -74,7 +74,7 @@ fn buffers(options: &HttpOptions, proxy: ProxyOptions, lacks: Lacks<'_>) -> Vec<
     }
     let size = sizes.into_iter().find(|size| *size > 0).unwrap_or(4096);
     let number = if proxy.buffers_number == 0 { 4 } else { proxy.buffers_number };
-    if !(1024..=1 << 20).contains(&size) || !(2..=64).contains(&number) || size * number > MOST_BUFFERED {
+    if !(1024..=1 << 20).contains(&size) || !(2..=64).contains(&number) || size * number > MAX_BUFFERED {
         lacks(
             "proxy",
             "has buffers that are not honoured: the router takes 2 to 64 buffers of 1Ki to 1Mi, and 4Mi in all",

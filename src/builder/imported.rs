@@ -17,7 +17,7 @@ use crate::{
 pub(crate) struct Imported {
     pub lease: LeaseId,
     pub group: Group,
-    pub cards: BTreeMap<String, GpuChoice>,
+    pub gpus: BTreeMap<String, GpuChoice>,
 }
 
 fn expose(given: &Value) -> Value {
@@ -56,12 +56,12 @@ fn service(given: &Value) -> Value {
     service
 }
 
-fn card(service: &Value) -> Option<(String, GpuChoice)> {
+fn gpu(service: &Value) -> Option<(String, GpuChoice)> {
     let text =
         |field| text_at(service, &["scheduler_params", "resources", "gpu", field]).filter(|text| !text.is_empty());
-    let card = GpuChoice::new(GpuVendor::named(text("vendor")?)?, text("model")?);
-    let card = text("memory_size").into_iter().fold(card, GpuChoice::with_ram);
-    Some((text_at(service, &["name"])?.into(), text("interface").into_iter().fold(card, GpuChoice::with_interface)))
+    let gpu = GpuChoice::new(GpuVendor::named(text("vendor")?)?, text("model")?);
+    let gpu = text("memory_size").into_iter().fold(gpu, GpuChoice::with_ram);
+    Some((text_at(service, &["name"])?.into(), text("interface").into_iter().fold(gpu, GpuChoice::with_interface)))
 }
 
 impl Imported {
@@ -90,7 +90,7 @@ impl Imported {
         if let Some(name) = group.service_names().find(is_bad) {
             return Err(format!("its service {} is there twice, or has no valid name", quote(name)));
         }
-        Ok(Self { lease, group, cards: given.iter().filter_map(card).collect() })
+        Ok(Self { lease, group, gpus: given.iter().filter_map(gpu).collect() })
     }
 
     /// Whether a `Manifest` of `group` would say the same.

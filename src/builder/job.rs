@@ -57,7 +57,7 @@ pub(crate) fn build(
     if login.is_some() {
         put(&mut template, &["spec", "imagePullSecrets"], json!([{"name": name}]));
     }
-    let deadline = job.deadline().min(settings.policies.longest_job).as_secs();
+    let deadline = job.deadline().min(settings.policies.max_job).as_secs();
     let spec = json!({"backoffLimit": job.retries, "activeDeadlineSeconds": deadline, "podReplacementPolicy": "Failed", "template": template});
     (lease.object(Kind::Job, name, json!({"spec": spec})), login)
 }

@@ -68,12 +68,12 @@ pub struct Built {
 impl Built {
     /// The lease's namespace and all that is in it, in the order to apply them.
     pub fn objects(&self) -> impl Iterator<Item = &Object> {
-        self.all.iter().filter(|object| !object.kind.is_record())
+        self.all.iter().filter(|object| !object.kind.is_akash_resource())
     }
 
     /// Akash's own resources, which need their CRDs and the manifests namespace.
     pub fn records(&self) -> impl Iterator<Item = &Object> {
-        self.all.iter().filter(|object| object.kind.is_record())
+        self.all.iter().filter(|object| object.kind.is_akash_resource())
     }
 
     /// What the group asks for that these objects do not give, or give in a surprising way.
@@ -95,8 +95,8 @@ impl<'a> Builder<'a> {
         self
     }
 
-    pub(crate) fn with_gpus<'c>(self, cards: impl IntoIterator<Item = (&'c String, &'c GpuChoice)>) -> Self {
-        cards.into_iter().fold(self, |builder, (service, card)| builder.with_gpu(service, card.clone()))
+    pub(crate) fn with_gpus<'c>(self, gpus: impl IntoIterator<Item = (&'c String, &'c GpuChoice)>) -> Self {
+        gpus.into_iter().fold(self, |builder, (service, gpu)| builder.with_gpu(service, gpu.clone()))
     }
 
     /// Every object, or none: a group that Kubernetes would refuse any part of is refused whole.
@@ -166,7 +166,7 @@ impl<'a> Builder<'a> {
         put(&mut body, &["kind"], kind.as_str());
         put(&mut body, &["metadata", "name"], name.as_str());
         if kind != Kind::Namespace {
-            let namespace = if kind.is_record() { &self.settings.manifest_namespace } else { &self.namespace };
+            let namespace = if kind.is_akash_resource() { &self.settings.manifest_namespace } else { &self.namespace };
             put(&mut body, &["metadata", "namespace"], namespace.as_str());
         }
         Object { kind, name, body, claim: None }.labelled([

@@ -4,20 +4,20 @@
 use crate::{
     lease::{
         LeaseId,
-        dns::{LONGEST_LABEL, fit_label, short_digest},
+        dns::{MAX_LABEL_CHARS, fit_label, short_digest},
     },
     manifest::service::{Expose, Service},
 };
 
 /// The controller adds 11 characters to a StatefulSet's name to make a label value.
-const LONGEST_STATEFUL_SET: usize = LONGEST_LABEL - 11;
+const MAX_STATEFUL_SET: usize = MAX_LABEL_CHARS - 11;
 
 fn label(wanted: String) -> String {
-    fit_label(wanted, LONGEST_LABEL)
+    fit_label(wanted, MAX_LABEL_CHARS)
 }
 
 pub(crate) fn workload(service: &Service) -> String {
-    fit_label(service.name.clone(), if service.is_stateful() { LONGEST_STATEFUL_SET } else { LONGEST_LABEL })
+    fit_label(service.name.clone(), if service.is_stateful() { MAX_STATEFUL_SET } else { MAX_LABEL_CHARS })
 }
 
 pub(crate) fn node_port_service(service: &str) -> String {

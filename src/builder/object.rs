@@ -93,7 +93,7 @@ impl Kind {
     }
 
     /// A record whose name only one lease can hold.
-    pub fn is_claim(self) -> bool {
+    pub fn is_exclusive(self) -> bool {
         matches!(self, Self::ProviderHost | Self::ProviderLeasedIp)
     }
 
@@ -106,7 +106,7 @@ impl Kind {
     }
 
     /// One of Akash's own resources, which live in the manifests namespace.
-    pub fn is_record(self) -> bool {
+    pub fn is_akash_resource(self) -> bool {
         self < Self::Namespace
     }
 }
@@ -118,7 +118,7 @@ impl fmt::Display for Kind {
 }
 
 /// Names an object within its lease.
-pub(crate) type Key = (Kind, String);
+pub(crate) type ObjectKey = (Kind, String);
 
 /// One object, ready for server-side apply. Serializes as its Kubernetes JSON.
 #[derive(Clone, PartialEq, Eq)]
@@ -127,7 +127,7 @@ pub struct Object {
     pub(crate) name: String,
     pub(crate) body: Value,
     /// The record that the lease must hold before this object may exist.
-    pub(crate) claim: Option<Key>,
+    pub(crate) claim: Option<ObjectKey>,
 }
 
 impl Object {
@@ -146,7 +146,7 @@ impl Object {
         &self.body
     }
 
-    pub(crate) fn key(&self) -> Key {
+    pub(crate) fn key(&self) -> ObjectKey {
         (self.kind, self.name.clone())
     }
 

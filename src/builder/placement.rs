@@ -88,10 +88,10 @@ impl GpuChoice {
         if self.model == "*" {
             return (self.ram.is_none() && self.interface.is_none()).then(Vec::new);
         }
-        let card = format!("gpu.vendor.{}.model.{}", self.vendor.as_str(), self.model);
-        let ram = self.ram.iter().map(|ram| format!("{card}.ram.{ram}"));
-        let interface = self.interface.iter().map(|interface| format!("{card}.interface.{interface}"));
-        std::iter::once(card.clone()).chain(ram).chain(interface).map(|name| capability(&name)).collect()
+        let gpu = format!("gpu.vendor.{}.model.{}", self.vendor.as_str(), self.model);
+        let ram = self.ram.iter().map(|ram| format!("{gpu}.ram.{ram}"));
+        let interface = self.interface.iter().map(|interface| format!("{gpu}.interface.{interface}"));
+        std::iter::once(gpu.clone()).chain(ram).chain(interface).map(|name| capability(&name)).collect()
     }
 }
 
@@ -129,8 +129,8 @@ pub(super) struct Placement {
 }
 
 pub(super) fn decide(lease: &Builder<'_>, service: &Service, notes: &mut ServiceNotes<'_>) -> Placement {
-    let cards = cards(lease, service, notes);
-    let vendor = cards.first().map(|card| card.vendor);
+    let gpus = gpus(lease, service, notes);
+    let vendor = gpus.first().map(|gpu| gpu.vendor);
     let tee = service.tee().map(|_| lease.settings.pods.tee_platform);
     if tee.is_some() && vendor == Some(GpuVendor::Amd) {
         notes.error(Part::Tee, "a TEE can hold only NVIDIA GPUs", "ask for an NVIDIA card, or remove `tee`");
@@ -138,13 +138,13 @@ pub(super) fn decide(lease: &Builder<'_>, service: &Service, notes: &mut Service
     let is_nvidia = vendor == Some(GpuVendor::Nvidia);
 
     let shared = shared_requirements(service, tee, is_nvidia, notes);
-    let term = |card_labels: Vec<String>| {
+    let term = |gpu_labels: Vec<String>| {
         let managed = is_one_of(labels::MANAGED, "true");
         let all =
-            [managed].into_iter().chain(card_labels.iter().map(|key| above(key, "0"))).chain(shared.iter().cloned());
+            [managed].into_iter().chain(gpu_labels.iter().map(|key| above(key, "0"))).chain(shared.iter().cloned());
         json!({"matchExpressions": all.collect::<Vec<_>>()})
     };
-    let mut alternatives: Vec<Vec<String>> = cards.iter().filter_map(GpuChoice::node_labels).collect();
+    let mut alternatives: Vec<Vec<String>> = gpus.iter().filter_map(GpuChoice::node_labels).collect();
     if alternatives.is_empty() || alternatives.iter().any(Vec::is_empty) {
         alternatives = vec![Vec::new()];
     }
@@ -238,7 +238,7 @@ pub(crate) fn alternatives(service: &Service, notes: &mut ServiceNotes<'_>) -> V
 }
 
 /// The cards that the pods may get, all of one vendor.
-fn cards(lease: &Builder<'_>, service: &Service, notes: &mut ServiceNotes<'_>) -> Vec<GpuChoice> {
+fn gpus(lease: &Builder<'_>, service: &Service, notes: &mut ServiceNotes<'_>) -> Vec<GpuChoice> {
     if service.resources.gpu.units == 0 {
         return Vec::new();
     }
@@ -248,11 +248,11 @@ fn cards(lease: &Builder<'_>, service: &Service, notes: &mut ServiceNotes<'_>) -
         }
         return vec![chosen.clone()];
     }
-    let mut cards = alternatives(service, notes);
-    if cards.first().map(|card| card.vendor) != cards.last().map(|card| card.vendor) {
+    let mut gpus = alternatives(service, notes);
+    if gpus.first().map(|gpu| gpu.vendor) != gpus.last().map(|gpu| gpu.vendor) {
         let message = "a pod can ask for only one vendor's GPUs, so the AMD alternatives are left out";
         notes.warn(Part::Gpu, message, "list one vendor");
-        cards.retain(|card| card.vendor == GpuVendor::Nvidia);
+        gpus.retain(|gpu| gpu.vendor == GpuVendor::Nvidia);
     }
-    cards
+    gpus
 }

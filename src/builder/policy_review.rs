@@ -15,11 +15,11 @@ use crate::{
     },
 };
 
-const MOST_STEPS: usize = 32;
+const MAX_STEPS: usize = 32;
 /// Of one list of jobs, and of one policy's metrics.
-const MOST_ITEMS: usize = 16;
-const MOST_MEASUREMENTS: u32 = 1000;
-const LONGEST_DRAIN: Duration = Duration::from_mins(5);
+const MAX_ITEMS: usize = 16;
+const MAX_MEASUREMENTS: u32 = 1000;
+const MAX_DRAIN: Duration = Duration::from_mins(5);
 
 type Fault = (bool, String, String);
 
@@ -83,7 +83,7 @@ fn check_metric(metric: &Metric, service: &Service, settings: &Settings) -> Vec<
             "add or remove one",
         ),
         rule(
-            !(1..=MOST_MEASUREMENTS).contains(&metric.count()) || metric.failure_limit >= metric.count(),
+            !(1..=MAX_MEASUREMENTS).contains(&metric.count()) || metric.failure_limit >= metric.count(),
             "a metric's `count` is out of range",
             "write one above its `failureLimit`, up to 1000",
         ),
@@ -137,11 +137,10 @@ pub(super) fn review(lease: &Builder<'_>, service: &Service, notes: &mut Service
     };
     let (limits, is_routed, jobs) =
         (&settings.policies, service.exposes().iter().any(Expose::is_ingress), &policy.jobs);
-    let longest = |span: Option<Span>| span.is_some_and(|span| span.0 > LONGEST_DRAIN);
-    let is_slow = policy
-        .all_jobs()
-        .any(|job| job.deadline.is_some_and(|span| span.0.as_secs() == 0 || span.0 > limits.longest_job));
-    let most =
+    let is_too_long = |span: Option<Span>| span.is_some_and(|span| span.0 > MAX_DRAIN);
+    let is_slow =
+        policy.all_jobs().any(|job| job.deadline.is_some_and(|span| span.0.as_secs() == 0 || span.0 > limits.max_job));
+    let most_items =
         [&jobs.provision, &jobs.upgrade, &jobs.close].map(Vec::len).into_iter().chain([policy.metrics().count()]).max();
     let mut faults = vec![
         rule(
@@ -150,7 +149,7 @@ pub(super) fn review(lease: &Builder<'_>, service: &Service, notes: &mut Service
             "keep one of surge, canary and blueGreen",
         ),
         rule(
-            policy.steps().len() > MOST_STEPS || most > Some(MOST_ITEMS),
+            policy.steps().len() > MAX_STEPS || most_items > Some(MAX_ITEMS),
             "it has too many steps, metrics or jobs",
             "use up to 32 steps, and 16 of the others",
         ),
@@ -159,22 +158,26 @@ pub(super) fn review(lease: &Builder<'_>, service: &Service, notes: &mut Service
             "`affinity` needs a canary and a global port 80",
             "remove it",
         ),
-        rule(longest(policy.drain) || longest(policy.min_ready), "`drain` or `minReady` is too long", "write up to 5m"),
-        rule(is_slow, "a job's `deadline` is out of range", format!("write from 1s to {}", limits.longest_job.show())),
+        rule(
+            is_too_long(policy.drain) || is_too_long(policy.min_ready),
+            "`drain` or `minReady` is too long",
+            "write up to 5m",
+        ),
+        rule(is_slow, "a job's `deadline` is out of range", format!("write from 1s to {}", limits.max_job.show())),
         rule(
             policy.all_jobs().any(|job| job.command.is_empty() || job.retries > 10),
             "a job has no `command`, or too many `retries`",
             "give it one, and up to 10",
         ),
         rule(
-            length(&policy) > limits.longest_rollout,
+            length(&policy) > limits.max_rollout,
             "its pauses and analyses take too long",
-            format!("keep them within {}", limits.longest_rollout.show()),
+            format!("keep them within {}", limits.max_rollout.show()),
         ),
     ];
     faults.extend(policy.probes().flat_map(|probe| check_probe(probe, service)));
-    faults.extend(policy.metrics().take(MOST_ITEMS).flat_map(|metric| check_metric(metric, service, settings)));
-    faults.extend(policy.steps().iter().take(MOST_STEPS).map(|step| check_step(step, is_routed, settings)));
+    faults.extend(policy.metrics().take(MAX_ITEMS).flat_map(|metric| check_metric(metric, service, settings)));
+    faults.extend(policy.steps().iter().take(MAX_STEPS).map(|step| check_step(step, is_routed, settings)));
     for (_, cause, fix) in faults.into_iter().filter(|(is_broken, ..)| *is_broken) {
         notes.error(part, format!("{VARIABLE}: {cause}"), fix);
     }

@@ -31,13 +31,13 @@ pub(super) fn manifest(lease: &Builder<'_>) -> Object {
 /// With all that the Go provider makes pods from: passwords, a card, and the runtime class in each of the `templates`.
 pub(crate) fn for_the_go_provider(lease: &Builder<'_>, templates: &BTreeMap<String, Value>) -> Object {
     let whole = |service: &Service| {
-        let any_card = || {
+        let any_gpu = || {
             alternatives(service, &mut ServiceNotes { index: 0, name: &service.name, into: &mut Vec::new() })
                 .into_iter()
                 .next()
         };
-        let card = lease.gpus.get(&service.name).cloned().or_else(any_card).filter(|_| service.resources.gpu.units > 0);
-        let mut written = manifest_service(service, card.as_ref());
+        let gpu = lease.gpus.get(&service.name).cloned().or_else(any_gpu).filter(|_| service.resources.gpu.units > 0);
+        let mut written = manifest_service(service, gpu.as_ref());
         if let Some(login) = service.registry_login() {
             put(&mut written, &["credentials", "password"], login.password.as_str());
         }
@@ -120,7 +120,7 @@ fn leased_ip(lease: &Builder<'_>, service: &Service, expose: &Expose) -> Object 
 }
 
 /// The registry password is left out: this resource is readable by far more people than a Secret.
-fn manifest_service(service: &Service, card: Option<&GpuChoice>) -> Value {
+fn manifest_service(service: &Service, gpu: Option<&GpuChoice>) -> Value {
     let resources = &service.resources;
     let storage = resources
         .storage
@@ -142,7 +142,7 @@ fn manifest_service(service: &Service, card: Option<&GpuChoice>) -> Value {
         },
         "expose": service.exposes().iter().map(manifest_expose).collect::<Vec<_>>(),
         "params": service.params.as_ref().map(|params| json!({"storage": params.storage, "permissions": params.permissions})),
-        "scheduler_params": card.map(|gpu| json!({
+        "scheduler_params": gpu.map(|gpu| json!({
             "runtime_class": if gpu.vendor == GpuVendor::Nvidia { "nvidia" } else { "" },
             "resources": {"gpu": {"vendor": gpu.vendor, "model": gpu.model, "memory_size": gpu.ram, "interface": gpu.interface}},
         })),

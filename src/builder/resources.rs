@@ -27,11 +27,11 @@ impl Footprint {
                 .filter(|volume| counts(volume))
                 .fold(0_u64, |sum, volume| sum.saturating_add(volume.size))
         };
-        let most_memory = leased.memory.size.saturating_sub(levels.burstable.into());
+        let max_memory = leased.memory.size.saturating_sub(levels.burstable.into());
         Self {
             cpu: levels.cpu.request(leased.cpu.units),
             // A RAM volume's pages cannot be reclaimed, so they are never over-committed.
-            memory: levels.memory.request(leased.memory.size).min(most_memory).saturating_add(total(Volume::is_ram)),
+            memory: levels.memory.request(leased.memory.size).min(max_memory).saturating_add(total(Volume::is_ram)),
             storage: levels.storage.request(total(Volume::is_ephemeral)),
             gpus: leased.gpu.units,
         }

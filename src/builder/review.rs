@@ -10,10 +10,10 @@ use crate::{
 };
 
 /// Above what any real file has; it keeps the checks on volumes quick.
-const MOST_VOLUMES: usize = 64;
+const MAX_VOLUMES: usize = 64;
 
 pub(super) fn check(lease: &Builder<'_>, service: &Service, notes: &mut ServiceNotes<'_>) {
-    if service.name.len() > dns::LONGEST_LABEL {
+    if service.name.len() > dns::MAX_LABEL_CHARS {
         notes.error(Part::Name, "the name is longer than the 63 characters of a DNS label", "shorten it");
     }
     if service.image.trim().contains(char::is_whitespace) {
@@ -47,8 +47,8 @@ fn check_ports(service: &Service, notes: &mut ServiceNotes<'_>) {
 
 fn check_volumes(service: &Service, notes: &mut ServiceNotes<'_>) {
     let storage = &service.resources.storage;
-    if storage.len().max(service.mounts().len()) > MOST_VOLUMES {
-        return notes.error(Part::Name, format!("has more than the limit of {MOST_VOLUMES} volumes"), "use fewer");
+    if storage.len().max(service.mounts().len()) > MAX_VOLUMES {
+        return notes.error(Part::Name, format!("has more than the limit of {MAX_VOLUMES} volumes"), "use fewer");
     }
     validate::check_mounts(service, notes);
     let is_reserved = |path: &str| std::path::Path::new(path).starts_with(crate::builder::metadata::TOKEN_DIRECTORY);

@@ -5,12 +5,12 @@ use std::collections::BTreeSet;
 use crate::resources::{amounts::Amounts, shape::Shape};
 
 #[derive(Debug, Clone, Default, PartialEq)]
-pub(crate) struct Holding {
+pub(crate) struct Allocation {
     /// The order that it came from, if it has a record. That order's reservation is used up.
     pub order: Option<String>,
     /// The revision that it wants.
     pub revision: u32,
-    pub pods: Vec<Placed>,
+    pub pods: Vec<ScheduledPod>,
     pub waiting: Vec<Batch>,
     pub node_ports: i64,
     /// The sharing keys of its leased IPs. An owner's leases can have one in common.
@@ -19,7 +19,7 @@ pub(crate) struct Holding {
 
 /// A pod on a node.
 #[derive(Debug, Clone, PartialEq)]
-pub(crate) struct Placed {
+pub(crate) struct ScheduledPod {
     pub node: String,
     pub requests: Amounts,
     pub limits: Amounts,

@@ -15,11 +15,11 @@ use crate::resources::shape::Shape;
 const NEAR_TIE: i64 = 10_000;
 /// These three bound the time that one lease can cost. Of its kinds of replica, and of other leases', the hardest to
 /// place are tried.
-const MOST_VICTIMS: i64 = 8;
+const MAX_VICTIMS: i64 = 8;
 /// Each victim has all the replicas placed again.
-const MOST_PLACEMENTS: i64 = 4_000;
+const MAX_PLACEMENTS: i64 = 4_000;
 /// The nodes of a victim that ties are steered to.
-const MOST_EXPOSED: usize = 64;
+const MAX_EXPOSED: usize = 64;
 
 /// Replicas that wait for the scheduler.
 #[derive(Clone, Copy)]
@@ -33,7 +33,7 @@ pub(super) struct Entrant<'s> {
 /// `entrants` come hardest to place first. Empty if no luck is needed, or none that was not needed without the lease.
 pub(super) fn shortfalls(room: &Room<'_>, entrants: &[Entrant<'_>]) -> Vec<Shortfall> {
     let replicas: i64 = entrants.iter().map(|entrant| entrant.count).sum();
-    let quota = (MOST_PLACEMENTS / replicas.max(1)).min(MOST_VICTIMS).try_into().unwrap_or(0);
+    let quota = (MAX_PLACEMENTS / replicas.max(1)).min(MAX_VICTIMS).try_into().unwrap_or(0);
     let close = |is_own: bool| {
         let victims = entrants.iter().enumerate().filter(move |(_, victim)| victim.own.is_some() == is_own);
         let contests = victims.map(|(place, victim)| {
@@ -58,17 +58,17 @@ pub(super) fn shortfalls(room: &Room<'_>, entrants: &[Entrant<'_>]) -> Vec<Short
 fn is_at_risk(room: &Room<'_>, victim: &Entrant<'_>, others: &[Entrant<'_>]) -> bool {
     let replica = room.replica(victim.shape);
     // A node's volumes are known to do for one replica only.
-    let most_per_site = if replica.claims.is_empty() { i64::MAX } else { 1 };
+    let max_per_site = if replica.claims.is_empty() { i64::MAX } else { 1 };
     let loss = |other: &Entrant<'_>| {
-        let each = room.requests_of(other.shape).displaces(&replica.requests).min(most_per_site);
+        let each = room.requests_of(other.shape).displaces(&replica.requests).min(max_per_site);
         each.saturating_mul(other.count)
     };
     let mut needed = others.iter().map(loss).fold(victim.count, i64::saturating_add);
-    let mut places = room.sites.iter().filter(|site| room.can_take(site, &replica)).peekable();
+    let mut places = room.nodes.iter().filter(|site| room.can_take(site, &replica)).peekable();
     !others.is_empty()
         && places.peek().is_some()
         && !places.any(|site| {
-            needed -= site.free.copies_of(&replica.requests).min(most_per_site);
+            needed -= site.free.copies_of(&replica.requests).min(max_per_site);
             needed <= 0
         })
 }
@@ -76,8 +76,8 @@ fn is_at_risk(room: &Room<'_>, victim: &Entrant<'_>, others: &[Entrant<'_>]) -> 
 /// The room as it ends and the replicas of `victim` that are left over, if any are.
 fn worst_luck<'a>(room: &Room<'a>, victim: &Entrant<'_>, others: &[Entrant<'_>]) -> Option<(Room<'a>, i64)> {
     let replica = room.replica(victim.shape);
-    let usable = room.sites.iter().enumerate().filter(|(_, site)| room.can_take(site, &replica));
-    let exposed: Vec<usize> = usable.map(|(index, _)| index).take(MOST_EXPOSED).collect();
+    let usable = room.nodes.iter().enumerate().filter(|(_, site)| room.can_take(site, &replica));
+    let exposed: Vec<usize> = usable.map(|(index, _)| index).take(MAX_EXPOSED).collect();
     let orders = [others.to_vec(), others.iter().rev().copied().collect()];
     // A service's replicas keep apart only once the scheduler has seen their ReplicaSet.
     let trials = orders.iter().flat_map(|order| [(order, true), (order, false)]).map(|(order, spread)| {
@@ -103,7 +103,7 @@ fn place_against(
     for _ in 0..entrant.count {
         let Some((best, top)) = placer.best(room) else { return };
         let harms = exposed.iter().filter_map(|index| {
-            let (free, score) = (room.sites.get(*index)?.free, placer.score(room, *index)?);
+            let (free, score) = (room.nodes.get(*index)?.free, placer.score(room, *index)?);
             let [before, after] = [free, free - requests].map(|free| free.copies_of(&victim.requests));
             (before > 0 && score >= top - NEAR_TIE).then_some((before - after, score, *index))
         });

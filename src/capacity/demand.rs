@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use super::allocation::{Batch, Holding};
+use super::allocation::{Allocation, Batch};
 use crate::{
     builder::{ports, service::leased_ips},
     lease::LeaseId,
@@ -12,13 +12,13 @@ use crate::{
         resources::{Endpoint, attribute},
         service::{Params, Service, Tee},
     },
-    record::reservation::Cards,
+    record::reservation::GpuChoices,
     resources::{amounts::bounded, shape::Shape},
     settings::{Settings, value::ServiceType},
 };
 
 #[derive(Debug, Clone, PartialEq)]
-pub(crate) struct Ask {
+pub(crate) struct Demand {
     pub services: Vec<Service>,
     pub node_ports: i64,
     pub ips: BTreeSet<String>,
@@ -48,7 +48,7 @@ pub(crate) fn unit_name(unit: &Unit) -> String {
     format!("unit-{}", unit.resource.id)
 }
 
-impl Ask {
+impl Demand {
     pub fn of_group(lease: &LeaseId, group: &Group, settings: &Settings) -> Self {
         let (node_ports, ips) = endpoints(lease, group.services.iter(), settings);
         Self { services: group.services.clone(), node_ports, ips }
@@ -77,24 +77,24 @@ impl Ask {
     }
 
     /// What it would hold, with nothing placed yet.
-    pub fn holding(&self, cards: &Cards, settings: &Settings) -> Holding {
+    pub fn allocation(&self, gpus: &GpuChoices, settings: &Settings) -> Allocation {
         let batch = |service: &Service| Batch {
             service: service.name.clone(),
-            shape: Shape::of(service, cards.get(&service.name), settings),
+            shape: Shape::of(service, gpus.get(&service.name), settings),
             count: service.count,
         };
-        Holding {
+        Allocation {
             waiting: self.services.iter().map(batch).collect(),
             node_ports: self.node_ports,
             ips: self.ips.clone(),
-            ..Holding::default()
+            ..Allocation::default()
         }
     }
 
     /// Whether it asks for nothing that `held` has not, whatever its services are called.
     pub fn is_within(&self, held: &Self) -> bool {
-        let count = |ask: &Self, like: &Service| -> u64 {
-            ask.services.iter().filter(|other| is_same_size(other, like)).map(|other| u64::from(other.count)).sum()
+        let count = |demand: &Self, like: &Service| -> u64 {
+            demand.services.iter().filter(|other| is_same_size(other, like)).map(|other| u64::from(other.count)).sum()
         };
         self.node_ports <= held.node_ports
             && self.ips.len() <= held.ips.len()

@@ -5,9 +5,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use jiff::Timestamp;
 
 use super::{
-    allocation::{Batch, Holding},
+    allocation::{Allocation, Batch},
     contention::{self, Entrant},
-    demand::Ask,
+    demand::Demand,
     ledger::{Ledger, tally},
     room::{Placer, Room},
     shortfall,
@@ -17,7 +17,7 @@ use crate::{
     base::diagnostic::ServiceNotes,
     builder::{GpuChoice, placement::alternatives},
     manifest::service::Service,
-    record::reservation::Cards,
+    record::reservation::GpuChoices,
     resources::{
         amounts::{Amounts, bounded},
         shape::Shape,
@@ -28,21 +28,21 @@ use crate::{
 pub(crate) use crate::capacity::shortfall::Shortfall;
 
 /// Up to this many replicas of other leases are tried as rivals for the same nodes. More are taken to come first.
-const MOST_RIVALS: i64 = 64;
-pub(crate) const MOST_COPIES: u32 = 100_000;
+const MAX_COMPETING_REPLICAS: i64 = 64;
+pub(crate) const MAX_COPIES: u32 = 100_000;
 
 /// Whose room does not count as taken, since it is the one that asks.
 #[derive(Clone, Copy, Default)]
-pub(crate) struct Asker<'a> {
+pub(crate) struct Requester<'a> {
     pub namespace: Option<&'a str>,
     pub order: Option<&'a str>,
     /// What the lease would hold. Its pods that are no replicas of that make way.
-    pub holding: Option<&'a Holding>,
+    pub allocation: Option<&'a Allocation>,
 }
 
 /// A countable resource of the whole cluster.
 #[derive(Debug, Clone, Copy, Default)]
-pub(super) struct Pool {
+pub(super) struct CountedResource {
     /// `None` if it is not known, and so not checked.
     pub size: Option<i64>,
     pub others: i64,
@@ -50,14 +50,14 @@ pub(super) struct Pool {
     pub reserved: i64,
 }
 
-impl Pool {
+impl CountedResource {
     pub fn free(&self) -> Option<i64> {
         self.size.map(|size| size - self.others - self.leased - self.reserved)
     }
 }
 
 /// The cluster once everything that was admitted or reserved has its node.
-pub(crate) struct Outlook<'a> {
+pub(crate) struct ProjectedCluster<'a> {
     pub(super) ledger: &'a Ledger,
     pub(super) settings: &'a Settings,
     /// With only the pods that are on nodes now.
@@ -69,8 +69,8 @@ pub(crate) struct Outlook<'a> {
     pub unplaced: i64,
     /// The requests of those that no node could hold.
     pub(super) homeless: Amounts,
-    pub(super) node_ports: Pool,
-    pub(super) ips: Pool,
+    pub(super) node_ports: CountedResource,
+    pub(super) ips: CountedResource,
     ip_keys: BTreeMap<String, i64>,
 }
 
@@ -81,40 +81,42 @@ fn difficulty(shape: &Shape) -> impl Ord + use<> {
     std::cmp::Reverse((gpus, shape.needs.terms.first().map(Vec::len), shape.requests))
 }
 
-impl<'a> Outlook<'a> {
-    pub fn new(ledger: &'a Ledger, settings: &'a Settings, now: Timestamp, asker: Asker<'_>) -> Self {
+impl<'a> ProjectedCluster<'a> {
+    pub fn new(ledger: &'a Ledger, settings: &'a Settings, now: Timestamp, requester: Requester<'_>) -> Self {
         let (mut present, mut coming, mut ip_keys) =
             (Room::new(ledger, settings), ledger.waiting.clone(), ledger.ips.clone());
         let (mut node_ports, mut ips) = pools(ledger, settings);
-        let mut count = |holding: &Holding, sign: i64| {
-            holding.waiting.iter().for_each(|batch| tally(&mut coming, &batch.shape, i64::from(batch.count) * sign));
-            holding.ips.iter().for_each(|key| tally(&mut ip_keys, key, sign));
-            node_ports.leased += holding.node_ports * sign;
+        let mut count = |allocation: &Allocation, sign: i64| {
+            allocation.waiting.iter().for_each(|batch| tally(&mut coming, &batch.shape, i64::from(batch.count) * sign));
+            allocation.ips.iter().for_each(|key| tally(&mut ip_keys, key, sign));
+            node_ports.leased += allocation.node_ports * sign;
         };
-        let mut promised = ledger.promised();
-        promised.retain(|namespace, _| Some(*namespace) != asker.namespace);
+        let mut promised = ledger.assumed();
+        promised.retain(|namespace, _| Some(*namespace) != requester.namespace);
         promised
             .keys()
             .copied()
-            .chain(asker.namespace)
-            .filter_map(|own| ledger.holding(own))
+            .chain(requester.namespace)
+            .filter_map(|own| ledger.allocation(own))
             .for_each(|held| count(held, -1));
-        for holding in promised.values() {
-            count(holding, 1);
+        for allocation in promised.values() {
+            count(allocation, 1);
         }
         ips.leased = bounded(ip_keys.len());
 
         let mut orders: BTreeSet<&str> =
-            promised.values().filter_map(|h| h.order.as_deref()).chain(asker.order).collect();
+            promised.values().filter_map(|h| h.order.as_deref()).chain(requester.order).collect();
         for kept in
             ledger.reservations().filter(|kept| ledger.is_in_force(kept, now) && orders.insert(&kept.spec.order))
         {
             kept.batches(&settings.commit).for_each(|batch| tally(&mut coming, &batch.shape, batch.count.into()));
-            node_ports.reserved += kept.ask.node_ports;
-            ips.reserved += bounded(kept.ask.ips.len());
+            node_ports.reserved += kept.demand.node_ports;
+            ips.reserved += bounded(kept.demand.ips.len());
         }
-        for pod in asker.holding.iter().flat_map(|holding| &holding.pods).filter(|pod| pod.replica_of.is_none()) {
-            present.site_mut(&pod.node).into_iter().for_each(|site| site.free += pod.requests);
+        for pod in
+            requester.allocation.iter().flat_map(|allocation| &allocation.pods).filter(|pod| pod.replica_of.is_none())
+        {
+            present.node_mut(&pod.node).into_iter().for_each(|site| site.free += pod.requests);
         }
         present.even_out_shares();
 
@@ -140,30 +142,30 @@ impl<'a> Outlook<'a> {
     }
 
     /// The cards that a new lease would get, and what keeps it out.
-    pub fn fit(&self, ask: &Ask) -> (Cards, Vec<Shortfall>) {
-        let cards = self.choose_cards(ask.services.iter());
-        let shortfalls = self.shortfalls(&ask.holding(&cards, self.settings));
-        (cards, shortfalls)
+    pub fn fit(&self, demand: &Demand) -> (GpuChoices, Vec<Shortfall>) {
+        let gpus = self.choose_gpus(demand.services.iter());
+        let shortfalls = self.shortfalls(&demand.allocation(&gpus, self.settings));
+        (gpus, shortfalls)
     }
 
     /// A card for each of `services` that asks for GPUs: the kind with the most room, an exact model before `*`.
-    pub fn choose_cards<'s>(&self, services: impl Iterator<Item = &'s Service>) -> Cards {
+    pub fn choose_gpus<'s>(&self, services: impl Iterator<Item = &'s Service>) -> GpuChoices {
         let mut wanting: Vec<_> =
             services.filter(|s| s.resources.gpu.units > 0).map(|s| (s, self.candidates(s))).collect();
         // Those with the least choice go first.
-        wanting.sort_by_key(|(service, cards)| (cards.len(), std::cmp::Reverse(service.resources.gpu.units)));
-        let (mut room, mut chosen) = (self.room.clone(), Cards::new());
-        for (service, cards) in wanting {
+        wanting.sort_by_key(|(service, gpus)| (gpus.len(), std::cmp::Reverse(service.resources.gpu.units)));
+        let (mut room, mut chosen) = (self.room.clone(), GpuChoices::new());
+        for (service, gpus) in wanting {
             let count = service.count.into();
-            let judged = cards.into_iter().rev().map(|(is_exact, card)| {
-                let shape = Shape::of(service, Some(&card), self.settings);
+            let judged = gpus.into_iter().rev().map(|(is_exact, gpu)| {
+                let shape = Shape::of(service, Some(&gpu), self.settings);
                 let (slots, exists) =
-                    (room.slots_for(&shape), room.sites.iter().any(|site| shape.needs.is_met_by(site.node)));
-                ((slots >= count, exists, is_exact, card.model != "*", slots), card, shape)
+                    (room.slots_for(&shape), room.nodes.iter().any(|site| shape.needs.is_met_by(site.node)));
+                ((slots >= count, exists, is_exact, gpu.model != "*", slots), gpu, shape)
             });
-            if let Some((_, card, shape)) = judged.max_by_key(|(merit, ..)| *merit) {
+            if let Some((_, gpu, shape)) = judged.max_by_key(|(merit, ..)| *merit) {
                 room.place(&shape, count, true);
-                chosen.insert(service.name.clone(), card);
+                chosen.insert(service.name.clone(), gpu);
             }
         }
         chosen
@@ -172,15 +174,15 @@ impl<'a> Outlook<'a> {
     /// The tenant's alternatives, and for a `*` each model that the cluster has. True for those it named.
     fn candidates(&self, service: &Service) -> Vec<(bool, GpuChoice)> {
         let named = alternatives(service, &mut ServiceNotes { index: 0, name: &service.name, into: &mut Vec::new() });
-        let takes_any = |card: &&GpuChoice| named.iter().any(|any| any.model == "*" && any.vendor == card.vendor);
+        let takes_any = |gpu: &&GpuChoice| named.iter().any(|any| any.model == "*" && any.vendor == gpu.vendor);
         let there: BTreeSet<&GpuChoice> =
-            self.room.sites.iter().flat_map(|site| &site.node.cards).filter(takes_any).collect();
-        let there: Vec<_> = there.into_iter().map(|card| (false, card.clone())).collect();
-        named.into_iter().map(|card| (card.model != "*", card)).chain(there).collect()
+            self.room.nodes.iter().flat_map(|site| &site.node.gpus).filter(takes_any).collect();
+        let there: Vec<_> = there.into_iter().map(|gpu| (false, gpu.clone())).collect();
+        named.into_iter().map(|gpu| (gpu.model != "*", gpu)).chain(there).collect()
     }
 
     /// What keeps `wanted` out; empty if it fits.
-    pub fn shortfalls(&self, wanted: &Holding) -> Vec<Shortfall> {
+    pub fn shortfalls(&self, wanted: &Allocation) -> Vec<Shortfall> {
         let pools = self.pool_needs(wanted).into_iter().filter_map(|(name, needed, pool)| {
             pool.free().filter(|free| needed > 0 && needed > *free).map(|free| Shortfall::of_pool(name, needed, free))
         });
@@ -197,7 +199,7 @@ impl<'a> Outlook<'a> {
         if batches.is_empty() {
             return Vec::new();
         }
-        let is_few = self.coming.iter().map(|(_, count)| count).sum::<i64>() <= MOST_RIVALS;
+        let is_few = self.coming.iter().map(|(_, count)| count).sum::<i64>() <= MAX_COMPETING_REPLICAS;
         let rivals = self.coming.iter().filter(|_| is_few);
         let own =
             batches.iter().map(|batch| Entrant { shape: &batch.shape, count: batch.count.into(), own: Some(batch) });
@@ -207,7 +209,7 @@ impl<'a> Outlook<'a> {
         contention::shortfalls(if is_few { &self.present } else { &self.room }, &entrants)
     }
 
-    fn pool_needs(&self, wanted: &Holding) -> [(&'static str, i64, Pool); 2] {
+    fn pool_needs(&self, wanted: &Allocation) -> [(&'static str, i64, CountedResource); 2] {
         let new_ips = wanted.ips.iter().filter(|key| !self.ip_keys.contains_key(*key)).count();
         [
             (crate::capacity::inventory::NODE_PORTS, wanted.node_ports, self.node_ports),
@@ -225,23 +227,23 @@ impl<'a> Outlook<'a> {
         (unplaced > self.unplaced).then(|| Shortfall::displacing(unplaced - self.unplaced))
     }
 
-    /// How many leases like `ask` could be added, up to [`MOST_COPIES`]. Each may get another of its GPU alternatives.
-    pub fn copies(&self, ask: &Ask) -> u32 {
-        if !self.fit(ask).1.is_empty() {
+    /// How many leases like `demand` could be added, up to [`MAX_COPIES`]. Each may get another of its GPU alternatives.
+    pub fn copies(&self, demand: &Demand) -> u32 {
+        if !self.fit(demand).1.is_empty() {
             return 0;
         }
-        let mut wanted = ask.holding(&Cards::new(), self.settings);
+        let mut wanted = demand.allocation(&GpuChoices::new(), self.settings);
         wanted.waiting.sort_by_key(|batch| difficulty(&batch.shape));
         let pools = [(wanted.node_ports, self.node_ports), (bounded(wanted.ips.len()), self.ips)];
-        let most = pools
+        let max = pools
             .into_iter()
             .filter_map(|(needed, pool)| pool.free()?.checked_div(needed))
-            .fold(MOST_COPIES.into(), i64::min);
+            .fold(MAX_COPIES.into(), i64::min);
         let mut room = self.room.clone();
         let mut placers: Vec<_> =
             wanted.waiting.iter().map(|b| (b.count, Placer::new(&room, &b.shape, false))).collect();
         let mut add_one = || placers.iter_mut().all(|(count, placer)| (0..*count).all(|_| placer.place_one(&mut room)));
-        (0..most).take_while(|_| add_one()).count().try_into().unwrap_or(MOST_COPIES)
+        (0..max).take_while(|_| add_one()).count().try_into().unwrap_or(MAX_COPIES)
     }
 }
 
@@ -256,7 +258,7 @@ fn place_all<'a>(mut room: Room<'a>, order: &[&Batch]) -> Result<Room<'a>, Vec<S
 }
 
 /// The node ports and the leased IPs.
-fn pools(ledger: &Ledger, settings: &Settings) -> (Pool, Pool) {
+fn pools(ledger: &Ledger, settings: &Settings) -> (CountedResource, CountedResource) {
     let named = crate::builder::service::address_pool(settings);
     let pools =
         ledger.listed.values().filter_map(|supply| if let Supply::Pool(pool) = &**supply { Some(pool) } else { None });
@@ -267,7 +269,7 @@ fn pools(ledger: &Ledger, settings: &Settings) -> (Pool, Pool) {
     let taken =
         services().flat_map(|service| &service.addresses).filter(|ip| ours.iter().any(|pool| pool.contains(**ip)));
     let range = settings.network.node_ports;
-    let node_ports = Pool {
+    let node_ports = CountedResource {
         size: Some(i64::from(range.last) - i64::from(range.first) + 1),
         others: services().map(|service| service.node_ports).sum(),
         leased: ledger.node_ports,
@@ -275,5 +277,8 @@ fn pools(ledger: &Ledger, settings: &Settings) -> (Pool, Pool) {
     };
     let seen = (!ours.is_empty() || !theirs.is_empty()).then(|| ours.iter().map(|pool| pool.size).sum());
     let size = settings.capacity.leased_ips.map(bounded).or(seen);
-    (node_ports, Pool { size, others: bounded(taken.collect::<BTreeSet<_>>().len()), ..Pool::default() })
+    (
+        node_ports,
+        CountedResource { size, others: bounded(taken.collect::<BTreeSet<_>>().len()), ..CountedResource::default() },
+    )
 }

@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 
 use super::{
-    fit::{Outlook, Pool},
-    usage::Usage,
+    fit::{CountedResource, ProjectedCluster},
+    usage::MeasuredUsage,
 };
 use crate::{
     observed::node::Node,
@@ -61,7 +61,7 @@ impl Figures {
         self.reserved += other.reserved;
     }
 
-    fn of_pool(resource: &str, Pool { size, others, leased, reserved }: Pool) -> Self {
+    fn of_pool(resource: &str, CountedResource { size, others, leased, reserved }: CountedResource) -> Self {
         Self { allocatable: size, others, leased, requested: leased, reserved, ..Self::empty(resource, Unit::Count) }
     }
 }
@@ -84,7 +84,7 @@ pub(crate) struct Inventory {
 
 /// Why `level` cannot be a GPU level on these nodes.
 pub(crate) fn gpu_level_fault<'a>(level: CommitLevel, mut nodes: impl Iterator<Item = &'a Node>) -> Option<String> {
-    (level > CommitLevel::NONE && !nodes.any(Node::shares_cards)).then(|| {
+    (level > CommitLevel::NONE && !nodes.any(Node::shares_gpus)).then(|| {
         format!(
             "GPU level {level} sells nothing more: a card cannot be over-committed, and no node advertises time-sliced \
              shares (the label nvidia.com/gpu.replicas); turn time-slicing on in NVIDIA's device plugin, or keep level 1"
@@ -92,9 +92,9 @@ pub(crate) fn gpu_level_fault<'a>(level: CommitLevel, mut nodes: impl Iterator<I
     })
 }
 
-impl Outlook<'_> {
-    pub fn inventory(&self, usage: Option<&Usage>) -> Inventory {
-        let sites = self.present.sites.iter().zip(&self.room.sites);
+impl ProjectedCluster<'_> {
+    pub fn inventory(&self, usage: Option<&MeasuredUsage>) -> Inventory {
+        let sites = self.present.nodes.iter().zip(&self.room.nodes);
         let kept: BTreeMap<&str, Amounts> =
             sites.map(|(now, then)| (now.node.name.as_str(), now.free - then.free)).collect();
         let nodes: Vec<NodeFigures> = self
@@ -133,7 +133,7 @@ impl Outlook<'_> {
         }
     }
 
-    fn node_figures(&self, node: &Node, kept: Amounts, usage: Option<&Usage>) -> NodeFigures {
+    fn node_figures(&self, node: &Node, kept: Amounts, usage: Option<&MeasuredUsage>) -> NodeFigures {
         let (size, load) =
             (node.sellable(self.settings.commit.gpu), self.ledger.loads.get(&node.name).copied().unwrap_or_default());
         let used = usage.and_then(|usage| usage.nodes.get(&node.name));

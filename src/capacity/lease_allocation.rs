@@ -3,9 +3,9 @@
 use std::collections::BTreeSet;
 
 use super::{
-    allocation::{Batch, Holding, Placed},
+    allocation::{Allocation, Batch, ScheduledPod},
     demand,
-    ledger::Claims,
+    ledger::BoundClaims,
 };
 use crate::{
     builder::{job, names, volumes},
@@ -17,16 +17,16 @@ use crate::{
     },
     record::{
         revision::Revision,
-        template::{Pin, Rendering},
-        tenancy::{Spec, Wanted},
+        template::{PinnedTemplate, Rendering},
+        tenancy::{DesiredState, TenancySpec},
     },
     resources::{amounts::bounded, shape::Shape},
     settings::Settings,
 };
 
 /// The services that room is kept for. A suspended lease keeps its room, and so does one whose only revision failed.
-pub(crate) fn services(observed: &Observed) -> Vec<(&Service, &Pin)> {
-    let Some(record) = observed.readable_record().filter(|record| record.spec.state != Wanted::Closed) else {
+pub(crate) fn services(observed: &Observed) -> Vec<(&Service, &PinnedTemplate)> {
+    let Some(record) = observed.readable_record().filter(|record| record.spec.state != DesiredState::Closed) else {
         return Vec::new();
     };
     let mut services =
@@ -39,7 +39,7 @@ pub(crate) fn services(observed: &Observed) -> Vec<(&Service, &Pin)> {
     services
 }
 
-pub(crate) fn of(observed: &Observed, claims: &Claims, settings: &Settings) -> Holding {
+pub(crate) fn of(observed: &Observed, claims: &BoundClaims, settings: &Settings) -> Allocation {
     let spec = observed.readable_record().map(|record| &record.spec);
     with(observed, spec, &services(observed), claims, settings)
 }
@@ -47,88 +47,94 @@ pub(crate) fn of(observed: &Observed, claims: &Claims, settings: &Settings) -> H
 /// What the lease would hold with this spec and these services.
 pub(crate) fn with(
     observed: &Observed,
-    spec: Option<&Spec>,
-    services: &[(&Service, &Pin)],
-    claims: &Claims,
+    spec: Option<&TenancySpec>,
+    services: &[(&Service, &PinnedTemplate)],
+    claims: &BoundClaims,
     settings: &Settings,
-) -> Holding {
-    let mut holding = Holding {
+) -> Allocation {
+    let mut allocation = Allocation {
         order: spec.map(|s| s.lease.order().to_string()),
         revision: spec.map_or(0, |s| s.revision),
-        ..Holding::default()
+        ..Allocation::default()
     };
     let mut replicas = BTreeSet::new();
     if let Some(spec) = spec {
-        (holding.node_ports, holding.ips) =
+        (allocation.node_ports, allocation.ips) =
             demand::endpoints(&spec.lease, services.iter().map(|(service, _)| *service), settings);
         let allowance = allowance(observed, spec);
-        for (service, pin) in services {
+        for (service, pinned) in services {
             let (shape, count) = (
-                shape(spec, service, pin),
+                shape(spec, service, pinned),
                 service.count.saturating_add(allowance.map_or(0, |it| it.extra_pods(&service.name))),
             );
-            let mut pods = replicas_of(observed, service, pin, &shape);
+            let mut pods = replicas_of(observed, service, pinned, &shape);
             pods.truncate(count as usize);
-            holding.waiting.extend(missing(service, count, shape, &pods, claims));
+            allocation.waiting.extend(missing(service, count, shape, &pods, claims));
             if allowance.is_some_and(|it| it.jobs.contains(&service.name)) {
-                holding.waiting.extend(job_slot(observed, spec, service, settings));
+                allocation.waiting.extend(job_slot(observed, spec, service, settings));
             }
             replicas.extend(pods.into_iter().map(|pod| &pod.name));
         }
     }
     let live_ports: BTreeSet<u32> =
         observed.objects.values().flat_map(|live| &live.node_ports).map(|port| port.number).collect();
-    holding.node_ports = holding.node_ports.max(bounded(live_ports.len()));
+    allocation.node_ports = allocation.node_ports.max(bounded(live_ports.len()));
     if services.is_empty() {
         let services = observed.of_kind(|kind| kind == crate::builder::object::Kind::Service);
-        holding.ips = services.flat_map(|(_, live)| live.addresses.iter().cloned()).collect();
+        allocation.ips = services.flat_map(|(_, live)| live.addresses.iter().cloned()).collect();
     }
     let placed = observed.pods.values().filter_map(|pod| {
         let replica_of = pod.service.clone().filter(|_| replicas.contains(&pod.name));
-        Some(Placed {
+        Some(ScheduledPod {
             node: pod.usage.node.clone()?,
             requests: pod.usage.requests,
             limits: pod.usage.limits,
             replica_of,
         })
     });
-    Holding { pods: placed.collect(), ..holding }
+    Allocation { pods: placed.collect(), ..allocation }
 }
 
 /// Room for the service's next job, unless one is on a node now.
-fn job_slot(observed: &Observed, spec: &Spec, service: &Service, settings: &Settings) -> Option<Batch> {
+fn job_slot(observed: &Observed, spec: &TenancySpec, service: &Service, settings: &Settings) -> Option<Batch> {
     let is_its_job = |pod: &Pod| pod.job_service.as_deref() == Some(service.name.as_str());
-    let has_one = observed.pods.values().any(|pod| is_its_job(pod) && !pod.dead && pod.usage.node.is_some());
+    let has_one = observed.pods.values().any(|pod| is_its_job(pod) && !pod.has_ended && pod.usage.node.is_some());
     let (bare, group) = (job::bare(service), Group { name: String::new(), services: Vec::new() });
-    let shape = || Pin::new(&spec.lease, &group, &bare, settings, &Rendering::default()).shape(&bare).clone();
+    let shape =
+        || PinnedTemplate::new(&spec.lease, &group, &bare, settings, &Rendering::default()).shape(&bare).clone();
     (!has_one).then(|| Batch { service: service.name.clone(), shape: shape(), count: 1 })
 }
 
 /// What each of the service's pods needs once it is resized.
-pub(crate) fn shape(spec: &Spec, service: &Service, pin: &Pin) -> Shape {
-    let mut shape = pin.shape(service).clone();
-    if let Some(resized) = pin.digest.as_ref().and_then(|digest| spec.requests.get(digest)) {
+pub(crate) fn shape(spec: &TenancySpec, service: &Service, pinned: &PinnedTemplate) -> Shape {
+    let mut shape = pinned.shape(service).clone();
+    if let Some(resized) = pinned.digest.as_ref().and_then(|digest| spec.requests.get(digest)) {
         shape.requests = resized.over(shape.requests);
     }
     shape
 }
 
 /// The pods on nodes whose room a replica of `shape` has, or will get when they stop.
-fn replicas_of<'a>(observed: &'a Observed, service: &'a Service, pin: &Pin, shape: &Shape) -> Vec<&'a Pod> {
+fn replicas_of<'a>(
+    observed: &'a Observed,
+    service: &'a Service,
+    pinned: &PinnedTemplate,
+    shape: &Shape,
+) -> Vec<&'a Pod> {
     let has_same_needs = |pod: &Pod| {
         let mut known = observed.all_revisions().filter_map(|revision| revision.service(&service.name));
-        known.any(|(old, old_pin)| old_pin.digest == pod.template && old_pin.shape(old).needs == shape.needs)
+        known.any(|(old, old_pinned)| old_pinned.digest == pod.template && old_pinned.shape(old).needs == shape.needs)
     };
     let holds_room = |pod: &&Pod| {
         pod.usage.node.is_some()
-            && (pod.template == pin.digest || (pod.usage.requests.covers(&shape.requests) && has_same_needs(pod)))
+            && (pod.template == pinned.digest || (pod.usage.requests.covers(&shape.requests) && has_same_needs(pod)))
     };
     let mut pods: Vec<&Pod> = observed.pods_of(&service.name).filter(holds_room).collect();
     pods.sort_by_key(|pod| pod.deleting);
     pods
 }
 
-fn missing(service: &Service, count: u32, shape: Shape, pods: &[&Pod], claims: &Claims) -> Vec<Batch> {
+fn missing(service: &Service, count: u32, shape: Shape, pods: &[&Pod], claims: &BoundClaims) -> Vec<Batch> {
     let batch = |shape, count| Batch { service: service.name.clone(), shape, count };
     let count = count.saturating_sub(pods.len().try_into().unwrap_or(u32::MAX));
     if count == 0 || !service.is_stateful() || claims.is_empty() {

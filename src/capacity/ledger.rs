@@ -7,9 +7,9 @@ use std::{
 
 use jiff::Timestamp;
 
-use super::{allocation::Holding, reservation::Reserved, supply::Supply};
+use super::{allocation::Allocation, reservation::LedgerReservation, supply::Supply};
 use crate::{
-    observed::{node::Node, storage::Class},
+    observed::{node::Node, storage::StorageClass},
     resources::{
         amounts::Amounts,
         shape::{Shape, Topology},
@@ -28,7 +28,7 @@ pub(crate) struct Load {
 }
 
 /// A lease's claims that have a volume, by name.
-pub(crate) type Claims = BTreeMap<String, Topology>;
+pub(crate) type BoundClaims = BTreeMap<String, Topology>;
 
 #[derive(Debug, Clone, Default)]
 pub(crate) struct Ledger {
@@ -39,17 +39,17 @@ pub(crate) struct Ledger {
     /// Those that are many, and are only summed.
     summed: HashMap<String, Arc<Supply>>,
     /// By namespace.
-    claims: HashMap<String, Claims>,
+    claims: HashMap<String, BoundClaims>,
     /// The bytes of the volumes that are or were claimed, by class.
     pub(super) claimed: BTreeMap<String, i64>,
-    pub(super) holdings: HashMap<String, Arc<Holding>>,
+    pub(super) allocations: HashMap<String, Arc<Allocation>>,
     /// The sums over all holdings.
     pub(super) waiting: BTreeMap<Shape, i64>,
     pub(super) node_ports: i64,
     pub(super) ips: BTreeMap<String, i64>,
     orders: BTreeMap<String, i64>,
     /// Admitted and not stored yet: by request, the lease's namespace and what it will hold.
-    promises: BTreeMap<String, (String, Arc<Holding>)>,
+    assumptions: BTreeMap<String, (String, Arc<Allocation>)>,
 }
 
 pub(super) fn tally<K: Ord + Clone>(counts: &mut BTreeMap<K, i64>, key: &K, change: i64) {
@@ -117,58 +117,58 @@ impl Ledger {
     }
 
     /// Sets what the lease in `namespace` holds.
-    pub fn hold(&mut self, namespace: &str, holding: Holding) {
-        if self.holdings.get(namespace).is_some_and(|old| **old == holding) {
+    pub fn set_allocation(&mut self, namespace: &str, allocation: Allocation) {
+        if self.allocations.get(namespace).is_some_and(|old| **old == allocation) {
             return;
         }
-        if let Some(old) = self.holdings.remove(namespace) {
-            self.count_holding(&old, -1);
+        if let Some(old) = self.allocations.remove(namespace) {
+            self.count_allocation(&old, -1);
         }
-        if holding != Holding::default() {
-            self.count_holding(&holding, 1);
-            self.holdings.insert(namespace.into(), holding.into());
+        if allocation != Allocation::default() {
+            self.count_allocation(&allocation, 1);
+            self.allocations.insert(namespace.into(), allocation.into());
         }
     }
 
-    fn count_holding(&mut self, holding: &Holding, sign: i64) {
-        for pod in &holding.pods {
+    fn count_allocation(&mut self, allocation: &Allocation, sign: i64) {
+        for pod in &allocation.pods {
             self.load(&pod.node, |load| {
                 load.requested += pod.requests.times(sign);
                 load.leased += pod.limits.times(sign);
             });
         }
-        for batch in &holding.waiting {
+        for batch in &allocation.waiting {
             tally(&mut self.waiting, &batch.shape, i64::from(batch.count) * sign);
         }
-        self.node_ports += holding.node_ports * sign;
-        holding.ips.iter().for_each(|key| tally(&mut self.ips, key, sign));
-        holding.order.iter().for_each(|order| tally(&mut self.orders, order, sign));
+        self.node_ports += allocation.node_ports * sign;
+        allocation.ips.iter().for_each(|key| tally(&mut self.ips, key, sign));
+        allocation.order.iter().for_each(|order| tally(&mut self.orders, order, sign));
     }
 
     /// Keeps room for a lease from its admission until its record is seen.
-    pub fn promise(&mut self, request: &str, namespace: &str, holding: Holding) {
-        self.promises.insert(request.into(), (namespace.into(), holding.into()));
+    pub fn assume(&mut self, request: &str, namespace: &str, allocation: Allocation) {
+        self.assumptions.insert(request.into(), (namespace.into(), allocation.into()));
     }
 
-    pub fn withdraw(&mut self, request: &str) {
-        self.promises.remove(request);
+    pub fn forget_assumed(&mut self, request: &str) {
+        self.assumptions.remove(request);
     }
 
     /// By namespace, what will soon be held in place of what is.
-    pub(super) fn promised(&self) -> BTreeMap<&str, &Holding> {
-        let is_ahead = |namespace: &String, promised: &Holding| {
-            self.holdings.get(namespace).is_none_or(|held| held.revision < promised.revision)
+    pub(super) fn assumed(&self) -> BTreeMap<&str, &Allocation> {
+        let is_ahead = |namespace: &String, assumed: &Allocation| {
+            self.allocations.get(namespace).is_none_or(|held| held.revision < assumed.revision)
         };
-        let ahead = self.promises.values().filter(|(namespace, promised)| is_ahead(namespace, promised));
-        ahead.map(|(namespace, promised)| (namespace.as_str(), &**promised)).collect()
+        let ahead = self.assumptions.values().filter(|(namespace, assumed)| is_ahead(namespace, assumed));
+        ahead.map(|(namespace, assumed)| (namespace.as_str(), &**assumed)).collect()
     }
 
-    pub fn holding(&self, namespace: &str) -> Option<&Holding> {
-        self.holdings.get(namespace).map(|holding| &**holding)
+    pub fn allocation(&self, namespace: &str) -> Option<&Allocation> {
+        self.allocations.get(namespace).map(|allocation| &**allocation)
     }
 
-    pub fn claims_of(&self, namespace: &str) -> &Claims {
-        static NONE: Claims = Claims::new();
+    pub fn claims_of(&self, namespace: &str) -> &BoundClaims {
+        static NONE: BoundClaims = BoundClaims::new();
         self.claims.get(namespace).unwrap_or(&NONE)
     }
 
@@ -176,12 +176,12 @@ impl Ledger {
         self.nodes.values().map(|node| &**node)
     }
 
-    pub fn classes(&self) -> impl Iterator<Item = &Class> {
+    pub fn classes(&self) -> impl Iterator<Item = &StorageClass> {
         self.listed.values().filter_map(|supply| if let Supply::Class(class) = &**supply { Some(class) } else { None })
     }
 
     /// Also those that have expired or were used.
-    pub fn reservations(&self) -> impl Iterator<Item = &Arc<Reserved>> {
+    pub fn reservations(&self) -> impl Iterator<Item = &Arc<LedgerReservation>> {
         self.listed
             .values()
             .filter_map(|supply| if let Supply::Reservation(kept) = &**supply { Some(kept) } else { None })
@@ -197,11 +197,11 @@ impl Ledger {
     }
 
     /// Whether it still keeps room.
-    pub fn is_in_force(&self, reservation: &Reserved, now: Timestamp) -> bool {
+    pub fn is_in_force(&self, reservation: &LedgerReservation, now: Timestamp) -> bool {
         !reservation.has_expired(now) && !self.orders.contains_key(&reservation.spec.order)
     }
 
-    pub fn reservation(&self, order: &str, now: Timestamp) -> Option<&Arc<Reserved>> {
+    pub fn reservation(&self, order: &str, now: Timestamp) -> Option<&Arc<LedgerReservation>> {
         self.reservations().find(|kept| kept.spec.order == order && self.is_in_force(kept, now))
     }
 

@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 use crate::{
     builder::{GpuChoice, GpuVendor, labels, placement::storage_class_label},
     observed::{
-        node::{Node, UNLABELLED, card},
-        storage::Class,
+        node::{Node, UNLABELLED, gpu},
+        storage::StorageClass,
     },
 };
 
@@ -32,7 +32,7 @@ const FILLERS: [&str; 17] = [
 ];
 
 /// The labels to add or correct. None is ever removed or renamed, as running pods' templates name them.
-pub(crate) fn missing<'a>(node: &Node, classes: impl Iterator<Item = &'a Class>) -> BTreeMap<String, String> {
+pub(crate) fn missing<'a>(node: &Node, classes: impl Iterator<Item = &'a StorageClass>) -> BTreeMap<String, String> {
     let is_refused = node.labels.get(labels::MANAGED).is_some_and(|value| value != "true");
     if is_refused || node.obstacle.is_some_and(|obstacle| obstacle != UNLABELLED) {
         return BTreeMap::new();
@@ -43,15 +43,15 @@ pub(crate) fn missing<'a>(node: &Node, classes: impl Iterator<Item = &'a Class>)
     let mut wanted: BTreeMap<String, String> = classes.chain([(labels::MANAGED.into(), "true".into())]).collect();
     wanted.retain(|key, _| !node.labels.contains_key(key));
     for (choice, count) in [nvidia(node), amd(node)].into_iter().flatten() {
-        wanted.extend(card_labels(node, choice).into_iter().map(|label| (label, count.to_string())));
+        wanted.extend(gpu_labels(node, choice).into_iter().map(|label| (label, count.to_string())));
     }
     wanted.retain(|key, value| node.labels.get(key).is_none_or(|old| old != value && old != "0"));
     wanted
 }
 
 /// Under the model's name that the node has already, and with only the details that it lacks.
-fn card_labels(node: &Node, mut choice: GpuChoice) -> Vec<String> {
-    let mut known = node.labels.keys().filter_map(|label| card(label)).filter(|known| known.vendor == choice.vendor);
+fn gpu_labels(node: &Node, mut choice: GpuChoice) -> Vec<String> {
+    let mut known = node.labels.keys().filter_map(|label| gpu(label)).filter(|known| known.vendor == choice.vendor);
     match (known.next(), known.next()) {
         // The feature labels describe only one kind of card.
         (_, Some(_)) => return Vec::new(),

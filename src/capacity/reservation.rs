@@ -5,8 +5,8 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::{
-    allocation::{Batch, Holding},
-    demand::Ask,
+    allocation::{Allocation, Batch},
+    demand::Demand,
 };
 use crate::{
     base::{
@@ -15,10 +15,10 @@ use crate::{
     },
     builder::resources::Footprint,
     manifest::{
-        GroupSpecs, MOST_REPLICAS, MOST_SERVICES,
+        GroupSpecs, MAX_REPLICAS, MAX_SERVICES,
         group_spec::{GroupSpec, check_replica},
     },
-    record::{format, reservation::Spec},
+    record::{format, reservation::ReservationSpec},
     settings::{Settings, commit::CommitLevels},
 };
 
@@ -31,10 +31,10 @@ pub(crate) fn group_spec(json: &str) -> Result<GroupSpec, Refusal> {
     let [spec] = <[GroupSpec; 1]>::try_from(specs)
         .map_err(|_| refuse("an order has exactly one group spec", "send that one"))?;
     let ids: std::collections::BTreeSet<u32> = spec.units.iter().map(|unit| unit.resource.id).collect();
-    if !(1..=MOST_SERVICES).contains(&ids.len()) || ids.len() < spec.units.len() {
+    if !(1..=MAX_SERVICES).contains(&ids.len()) || ids.len() < spec.units.len() {
         return Err(refuse("the group spec has no units, too many, or two with one id", "send it as the chain has it"));
     }
-    if spec.units.iter().any(|unit| !(1..=MOST_REPLICAS).contains(&unit.count)) {
+    if spec.units.iter().any(|unit| !(1..=MAX_REPLICAS).contains(&unit.count)) {
         return Err(refuse("a unit's count is not from 1 to 1000", "send the group spec as the chain has it"));
     }
     let mut found = Vec::new();
@@ -49,25 +49,26 @@ pub(crate) fn group_spec(json: &str) -> Result<GroupSpec, Refusal> {
 
 /// A reservation as the ledger has it.
 #[derive(Debug, PartialEq)]
-pub(crate) struct Reserved {
+pub(crate) struct LedgerReservation {
     pub name: String,
     /// Empty while it is being stored.
     pub uid: String,
     pub resource_version: String,
-    pub spec: Spec,
-    pub ask: Ask,
-    holding: Holding,
+    pub spec: ReservationSpec,
+    pub demand: Demand,
+    allocation: Allocation,
 }
 
-impl Reserved {
+impl LedgerReservation {
     /// `None` if it is damaged or from a newer release.
     pub fn read(reservation: &Value, settings: &Settings) -> Option<Self> {
-        let spec =
-            Spec::deserialize(at(reservation, &["spec"])).ok().filter(|spec| format::check(spec.format).is_ok())?;
-        let ask = Ask::of_order(&spec.order, &group_spec(&spec.group_spec).ok()?, settings);
+        let spec = ReservationSpec::deserialize(at(reservation, &["spec"]))
+            .ok()
+            .filter(|spec| format::check(spec.format).is_ok())?;
+        let demand = Demand::of_order(&spec.order, &group_spec(&spec.group_spec).ok()?, settings);
         let [name, uid, resource_version] = ["name", "uid", "resourceVersion"]
             .map(|field| text_at(reservation, &["metadata", field]).unwrap_or_default().into());
-        Some(Self { name, uid, resource_version, holding: ask.holding(&spec.cards, settings), spec, ask })
+        Some(Self { name, uid, resource_version, allocation: demand.allocation(&spec.cards, settings), spec, demand })
     }
 
     pub fn has_expired(&self, now: Timestamp) -> bool {
@@ -76,7 +77,7 @@ impl Reserved {
 
     /// Its replicas as they would be made at `levels`.
     pub(super) fn batches<'a>(&'a self, levels: &'a CommitLevels) -> impl Iterator<Item = Batch> + 'a {
-        self.holding.waiting.iter().zip(&self.ask.services).map(|(batch, service)| {
+        self.allocation.waiting.iter().zip(&self.demand.services).map(|(batch, service)| {
             let mut batch = batch.clone();
             batch.shape.requests = batch.shape.requests.committed(Footprint::of(&service.resources, levels));
             batch

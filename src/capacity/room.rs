@@ -9,7 +9,7 @@ use super::{ledger::Ledger, storage::Store, supply::Supply};
 use crate::{
     observed::{
         node::{Node, has_label},
-        runtime_class::Runtime,
+        runtime_class::RuntimeClass,
     },
     resources::{
         amounts::{Amounts, Resource, real, whole},
@@ -27,7 +27,7 @@ static EVERYWHERE: Topology = Topology::new();
 
 /// A node that tenants' pods can be put on.
 #[derive(Clone)]
-pub(super) struct Site<'a> {
+pub(super) struct NodeRoom<'a> {
     pub node: &'a Node,
     /// What may be sold of it.
     pub size: Amounts,
@@ -37,23 +37,23 @@ pub(super) struct Site<'a> {
 #[derive(Clone)]
 pub(super) struct Room<'a> {
     /// By name.
-    pub sites: Vec<Site<'a>>,
+    pub nodes: Vec<NodeRoom<'a>>,
     /// By class. Shared between copies until one takes a claim.
     pub stores: Rc<BTreeMap<&'a str, Store<'a>>>,
     pub default_class: Option<&'a str>,
-    runtimes: Vec<&'a Runtime>,
+    runtimes: Vec<&'a RuntimeClass>,
 }
 
 /// A shape with what its runtime class and the cluster's default storage class add.
 pub(super) struct Replica<'a, 's> {
     pub shape: &'s Shape,
     pub requests: Amounts,
-    pub runtime: Option<&'a Runtime>,
+    pub runtime: Option<&'a RuntimeClass>,
     /// By class.
     pub claims: BTreeMap<&'s str, Vec<i64>>,
 }
 
-impl Site<'_> {
+impl NodeRoom<'_> {
     /// The scheduler's default scores with `requests` added: the emptier and the more even, the higher.
     fn score(&self, requests: &Amounts) -> i64 {
         let used = |resource| {
@@ -73,24 +73,24 @@ impl Site<'_> {
 impl<'a> Room<'a> {
     /// With only the pods that are on nodes taken off.
     pub fn new(ledger: &'a Ledger, settings: &Settings) -> Self {
-        let site = |node: &'a Node| {
+        let node_room = |node: &'a Node| {
             let (size, load) =
                 (node.sellable(settings.commit.gpu), ledger.loads.get(&node.name).copied().unwrap_or_default());
-            Site { node, size, free: size - load.others - load.requested }
+            NodeRoom { node, size, free: size - load.others - load.requested }
         };
         let runtimes =
             ledger.listed.values().filter_map(|supply| if let Supply::Runtime(r) = &**supply { Some(r) } else { None });
         Self {
-            sites: ledger.nodes().filter(|node| node.obstacle.is_none()).map(site).collect(),
+            nodes: ledger.nodes().filter(|node| node.obstacle.is_none()).map(node_room).collect(),
             stores: Rc::new(stores(ledger, settings)),
             default_class: ledger.classes().find(|class| class.is_default).map(|class| class.name.as_str()),
             runtimes: runtimes.collect(),
         }
     }
 
-    pub fn site_mut(&mut self, node: &str) -> Option<&mut Site<'a>> {
-        let index = self.sites.binary_search_by(|site| site.node.name.as_str().cmp(node)).ok()?;
-        self.sites.get_mut(index)
+    pub fn node_mut(&mut self, node: &str) -> Option<&mut NodeRoom<'a>> {
+        let index = self.nodes.binary_search_by(|node_room| node_room.node.name.as_str().cmp(node)).ok()?;
+        self.nodes.get_mut(index)
     }
 
     /// The scheduler does not know the cap on shares, and can put a pod over it on one node. That share is then
@@ -98,12 +98,13 @@ impl<'a> Room<'a> {
     pub fn even_out_shares(&mut self) {
         let mut excess = BTreeMap::new();
         for sign in [-1, 1] {
-            for site in self.sites.iter_mut().filter(|site| site.node.shares > 1) {
-                let (owed, free) = (excess.entry(&site.node.cards).or_insert(0), site.free.get(Resource::NvidiaGpu));
+            for node_room in self.nodes.iter_mut().filter(|node_room| node_room.node.shares > 1) {
+                let (owed, free) =
+                    (excess.entry(&node_room.node.gpus).or_insert(0), node_room.free.get(Resource::NvidiaGpu));
                 let moved = if sign < 0 { free.min(0) } else { free.clamp(0, *owed) };
                 *owed -= moved;
                 if moved > 0 {
-                    site.free = site.free.with(Resource::NvidiaGpu, free - moved);
+                    node_room.free = node_room.free.with(Resource::NvidiaGpu, free - moved);
                 }
             }
         }
@@ -120,7 +121,7 @@ impl<'a> Room<'a> {
         Replica { shape, requests: self.requests_of(shape), runtime: self.runtime_of(shape), claims }
     }
 
-    fn runtime_of(&self, shape: &Shape) -> Option<&'a Runtime> {
+    fn runtime_of(&self, shape: &Shape) -> Option<&'a RuntimeClass> {
         self.runtimes.iter().copied().find(|runtime| Some(&runtime.name) == shape.needs.runtime_class.as_ref())
     }
 
@@ -129,24 +130,26 @@ impl<'a> Room<'a> {
         shape.requests + self.runtime_of(shape).map(|runtime| runtime.overhead).unwrap_or_default()
     }
 
-    pub fn has_volumes(&self, site: &Site<'a>, replica: &Replica<'a, '_>) -> bool {
+    pub fn has_volumes(&self, node_room: &NodeRoom<'a>, replica: &Replica<'a, '_>) -> bool {
         replica
             .claims
             .iter()
-            .all(|(class, claims)| self.stores.get(class).is_some_and(|store| store.has_room(site.node, claims)))
+            .all(|(class, claims)| self.stores.get(class).is_some_and(|store| store.has_room(node_room.node, claims)))
     }
 
-    pub fn can_take(&self, site: &Site<'a>, replica: &Replica<'a, '_>) -> bool {
-        site.free.covers(&replica.requests) && replica.suits(site.node) && self.has_volumes(site, replica)
+    pub fn can_take(&self, node_room: &NodeRoom<'a>, replica: &Replica<'a, '_>) -> bool {
+        node_room.free.covers(&replica.requests)
+            && replica.suits(node_room.node)
+            && self.has_volumes(node_room, replica)
     }
 
     fn take(&mut self, index: usize, replica: &Replica<'a, '_>) {
-        let Some(site) = self.sites.get_mut(index) else { return };
-        site.free -= replica.requests;
+        let Some(node_room) = self.nodes.get_mut(index) else { return };
+        node_room.free -= replica.requests;
         for (class, claims) in &replica.claims {
             if let Some((_, store)) = Rc::make_mut(&mut self.stores).iter_mut().find(|(name, _)| *name == class) {
                 for bytes in claims {
-                    store.take(site.node, *bytes);
+                    store.take(node_room.node, *bytes);
                 }
             }
         }
@@ -162,17 +165,18 @@ impl<'a> Room<'a> {
     /// again. Gives the number that no node could hold even when empty.
     pub fn overdraw(&mut self, shape: &Shape, count: i64) -> i64 {
         let replica = self.replica(shape);
-        let nearness = |site: &Site<'_>| -whole(site.lack(&replica.requests) * FULL_SCORE);
+        let nearness = |node_room: &NodeRoom<'_>| -whole(node_room.lack(&replica.requests) * FULL_SCORE);
         let could = self
-            .sites
+            .nodes
             .iter()
             .enumerate()
-            .filter(|(_, site)| site.size.covers(&replica.requests) && replica.suits(site.node));
-        let mut nearest: BinaryHeap<(i64, usize)> = could.map(|(index, site)| (nearness(site), index)).collect();
+            .filter(|(_, node_room)| node_room.size.covers(&replica.requests) && replica.suits(node_room.node));
+        let mut nearest: BinaryHeap<(i64, usize)> =
+            could.map(|(index, node_room)| (nearness(node_room), index)).collect();
         for charged in 0..count {
             let Some((_, index)) = nearest.pop() else { return count - charged };
             self.take(index, &replica);
-            nearest.extend(self.sites.get(index).map(|site| (nearness(site), index)));
+            nearest.extend(self.nodes.get(index).map(|node_room| (nearness(node_room), index)));
         }
         0
     }
@@ -180,8 +184,11 @@ impl<'a> Room<'a> {
     /// How many replicas the nodes could take, leaving volumes aside.
     pub fn slots_for(&self, shape: &Shape) -> i64 {
         let replica = self.replica(shape);
-        let suitable = self.sites.iter().filter(|site| site.free.covers(&replica.requests) && replica.suits(site.node));
-        suitable.map(|site| site.free.copies_of(&replica.requests)).sum()
+        let suitable = self
+            .nodes
+            .iter()
+            .filter(|node_room| node_room.free.covers(&replica.requests) && replica.suits(node_room.node));
+        suitable.map(|node_room| node_room.free.copies_of(&replica.requests)).sum()
     }
 }
 
@@ -207,15 +214,15 @@ impl<'a: 's, 's> Placer<'a, 's> {
     pub fn new(room: &Room<'a>, shape: &'s Shape, spread: bool) -> Self {
         let replica = room.replica(shape);
         // Labels and volumes cost more to check, and are checked only for a site that comes out on top.
-        let roomy = room.sites.iter().enumerate().filter(|(_, site)| site.free.covers(&replica.requests));
-        let ranking = roomy.map(|(index, site)| (site.score(&replica.requests), index)).collect();
+        let roomy = room.nodes.iter().enumerate().filter(|(_, node_room)| node_room.free.covers(&replica.requests));
+        let ranking = roomy.map(|(index, node_room)| (node_room.score(&replica.requests), index)).collect();
         Self { replica, penalty: if spread { SPREAD_PENALTY } else { 0 }, ranking, placed: BTreeMap::new() }
     }
 
     /// `None` if the site cannot take a replica.
     pub fn score(&self, room: &Room<'a>, index: usize) -> Option<i64> {
-        let site = room.sites.get(index).filter(|site| room.can_take(site, &self.replica))?;
-        Some(site.score(&self.replica.requests) - self.penalty * self.placed.get(&index).unwrap_or(&0))
+        let node_room = room.nodes.get(index).filter(|node_room| room.can_take(node_room, &self.replica))?;
+        Some(node_room.score(&self.replica.requests) - self.penalty * self.placed.get(&index).unwrap_or(&0))
     }
 
     /// The site that the scheduler would choose next, and its score.

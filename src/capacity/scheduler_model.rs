@@ -4,8 +4,8 @@ use proptest::{collection::vec, prelude::*, sample::select, strategy::ValueTree,
 use serde_json::json;
 
 use super::{
-    allocation::{Batch, Holding, Placed},
-    fit::{Asker, Outlook},
+    allocation::{Allocation, Batch, ScheduledPod},
+    fit::{ProjectedCluster, Requester},
     ledger::Ledger,
     supply::Supply,
     tests::node,
@@ -14,7 +14,7 @@ use crate::{
     observed::node::Node,
     resources::{
         amounts::{Amounts, Resource, real, whole},
-        shape::{Needs, Shape},
+        shape::{NodeRequirements, Shape},
     },
     settings::Settings,
 };
@@ -24,24 +24,26 @@ const SIZES: [[i64; 3]; 5] = [[4, 8, 0], [8, 32, 0], [16, 32, 0], [8, 32, 2], [1
 const NODES: usize = 20;
 const ROUNDS: usize = 2000;
 
-fn size([cores, gibibytes, cards]: [i64; 3]) -> serde_json::Value {
-    json!({"cpu": cores.to_string(), "memory": format!("{gibibytes}Gi"), "nvidia.com/gpu": cards.to_string()})
+fn size([cores, gibibytes, gpus]: [i64; 3]) -> serde_json::Value {
+    json!({"cpu": cores.to_string(), "memory": format!("{gibibytes}Gi"), "nvidia.com/gpu": gpus.to_string()})
 }
 
-fn lease() -> impl Strategy<Value = Holding> {
+fn lease() -> impl Strategy<Value = Allocation> {
     let sizes =
         [select(&[1, 1, 1, 2, 2, 4, 6][..]), select(&[1, 2, 2, 4, 8, 16][..]), select(&[0, 0, 0, 0, 0, 1, 2][..])];
     vec((sizes, select(&[1, 1, 1, 2, 3][..])), 1..4).prop_map(|services| {
         let batch = |(number, (sizes, count)): (usize, ([i64; 3], u32))| {
-            let (requests, needs) =
-                (Amounts::read(&size(sizes)), Needs { terms: vec![Vec::new()], ..Needs::default() });
+            let (requests, needs) = (
+                Amounts::read(&size(sizes)),
+                NodeRequirements { terms: vec![Vec::new()], ..NodeRequirements::default() },
+            );
             Batch {
                 service: number.to_string(),
                 shape: Shape { requests, limits: requests, needs: needs.into() },
                 count,
             }
         };
-        Holding { waiting: services.into_iter().enumerate().map(batch).collect(), ..Holding::default() }
+        Allocation { waiting: services.into_iter().enumerate().map(batch).collect(), ..Allocation::default() }
     })
 }
 
@@ -49,7 +51,7 @@ struct World {
     ledger: Ledger,
     /// Each node's size, and what is free of it.
     nodes: Vec<(Amounts, Amounts)>,
-    leases: Vec<(String, Holding)>,
+    leases: Vec<(String, Allocation)>,
     seed: TestRunner,
 }
 
@@ -70,27 +72,27 @@ impl World {
 
     /// The lease and the batch of each replica that waits.
     fn waiting(&self) -> Vec<(usize, usize)> {
-        let batches = self.leases.iter().enumerate().flat_map(|(lease, (_, holding))| {
-            holding.waiting.iter().enumerate().map(move |(batch, it)| ((lease, batch), it.count))
+        let batches = self.leases.iter().enumerate().flat_map(|(lease, (_, allocation))| {
+            allocation.waiting.iter().enumerate().map(move |(batch, it)| ((lease, batch), it.count))
         });
         batches.flat_map(|(place, count)| std::iter::repeat_n(place, count as usize)).collect()
     }
 
     /// The nodes with the highest sum of LeastAllocated, BalancedAllocation and twice PodTopologySpread.
-    fn best_nodes(&self, holding: &Holding, batch: &Batch) -> Vec<usize> {
+    fn best_nodes(&self, allocation: &Allocation, batch: &Batch) -> Vec<usize> {
         let requests = batch.shape.requests;
         let feasible: Vec<usize> = (0..NODES).filter(|node| self.nodes[*node].1.covers(&requests)).collect();
         let crowding = |node: &usize| {
-            let here = holding.pods.iter().filter(|pod| pod.node == node.to_string());
+            let here = allocation.pods.iter().filter(|pod| pod.node == node.to_string());
             let siblings = here.filter(|pod| pod.replica_of.as_ref() == Some(&batch.service)).count();
             whole(real(siblings.try_into().unwrap()) * real((feasible.len() + 2).try_into().unwrap()).ln() + 2.5)
         };
-        let (least, most) = (feasible.iter().map(crowding).min(), feasible.iter().map(crowding).max());
+        let (least, max) = (feasible.iter().map(crowding).min(), feasible.iter().map(crowding).max());
         let score = |node: &usize| {
             let (size, free) = self.nodes[*node];
             let [cpu, memory] =
                 [Resource::Cpu, Resource::Memory].map(|r| real((free - requests).get(r)) / real(size.get(r)));
-            let spread = 100 * (most.unwrap() + least.unwrap() - crowding(node)) / most.unwrap();
+            let spread = 100 * (max.unwrap() + least.unwrap() - crowding(node)) / max.unwrap();
             i64::midpoint(whole(cpu * 100.0), whole(memory * 100.0))
                 + whole(100.0 - (cpu - memory).abs() * 50.0)
                 + 2 * spread
@@ -106,24 +108,24 @@ impl World {
         if nodes.is_empty() {
             return false;
         }
-        let (node, (name, holding)) = (self.draw(select(nodes)), &mut self.leases[lease]);
-        let Batch { service, shape, count } = &mut holding.waiting[batch];
+        let (node, (name, allocation)) = (self.draw(select(nodes)), &mut self.leases[lease]);
+        let Batch { service, shape, count } = &mut allocation.waiting[batch];
         *count -= 1;
         self.nodes[node].1 -= shape.requests;
         let (requests, limits, replica_of) = (shape.requests, shape.limits, Some(service.clone()));
-        holding.pods.push(Placed { node: node.to_string(), requests, limits, replica_of });
-        holding.waiting.retain(|batch| batch.count > 0);
-        self.ledger.hold(name, holding.clone());
+        allocation.pods.push(ScheduledPod { node: node.to_string(), requests, limits, replica_of });
+        allocation.waiting.retain(|batch| batch.count > 0);
+        self.ledger.set_allocation(name, allocation.clone());
         true
     }
 
     fn close_a_third(&mut self) {
         for index in (0..self.leases.len()).step_by(3).rev() {
-            let (name, holding) = self.leases.remove(index);
-            for pod in holding.pods {
+            let (name, allocation) = self.leases.remove(index);
+            for pod in allocation.pods {
                 self.nodes[pod.node.parse::<usize>().unwrap()].1 += pod.requests;
             }
-            self.ledger.hold(&name, Holding::default());
+            self.ledger.set_allocation(&name, Allocation::default());
         }
     }
 }
@@ -134,12 +136,13 @@ fn whatever_is_admitted_finds_a_node_in_any_order_and_with_any_ties() {
     let (mut admitted, mut refused) = (0, 0);
     for round in 0..ROUNDS {
         let refused_before = refused;
-        for holding in world.draw(vec(lease(), 1..=4)) {
-            let outlook = Outlook::new(&world.ledger, &settings, jiff::Timestamp::UNIX_EPOCH, Asker::default());
-            if outlook.shortfalls(&holding).is_empty() {
+        for allocation in world.draw(vec(lease(), 1..=4)) {
+            let projected =
+                ProjectedCluster::new(&world.ledger, &settings, jiff::Timestamp::UNIX_EPOCH, Requester::default());
+            if projected.shortfalls(&allocation).is_empty() {
                 admitted += 1;
-                world.ledger.hold(&admitted.to_string(), holding.clone());
-                world.leases.push((admitted.to_string(), holding));
+                world.ledger.set_allocation(&admitted.to_string(), allocation.clone());
+                world.leases.push((admitted.to_string(), allocation));
             } else {
                 refused += 1;
             }

@@ -6,10 +6,10 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     allocation::Batch,
-    room::{Replica, Room, Site},
+    room::{NodeRoom, Replica, Room},
 };
 use crate::{
-    observed::node::{card, has_label},
+    observed::node::{gpu, has_label},
     resources::amounts::{Resource, Unit},
 };
 
@@ -71,9 +71,9 @@ pub(super) fn explain<'a>(room: &Room<'a>, batch: &Batch, unplaced: i64) -> Vec<
         1 => "its replica".to_owned(),
         count => format!("replica {} of {count}", count - unplaced + 1),
     };
-    let suitable = || room.sites.iter().filter(|site| replica.suits(site.node));
+    let suitable = || room.nodes.iter().filter(|site| replica.suits(site.node));
     let distance =
-        |site: &Site<'a>| site.lack(&replica.requests) + f64::from(u8::from(!room.has_volumes(site, &replica)));
+        |site: &NodeRoom<'a>| site.lack(&replica.requests) + f64::from(u8::from(!room.has_volumes(site, &replica)));
     let found = match suitable().min_by(|a, b| distance(a).total_cmp(&distance(b))) {
         None => vec![no_node(room, &replica)],
         Some(site) => {
@@ -87,7 +87,7 @@ pub(super) fn explain<'a>(room: &Room<'a>, batch: &Batch, unplaced: i64) -> Vec<
     found.into_iter().map(|shortfall| Shortfall { service: batch.service.clone(), ..shortfall }).collect()
 }
 
-fn volumes<'a>(room: &Room<'a>, site: &Site<'a>, replica: &Replica<'a, '_>, which: &str) -> Vec<Shortfall> {
+fn volumes<'a>(room: &Room<'a>, site: &NodeRoom<'a>, replica: &Replica<'a, '_>, which: &str) -> Vec<Shortfall> {
     let lacking = replica.claims.iter().filter_map(|(class, claims)| {
         let resource = format!("storage/{class}");
         let Some(store) = room.stores.get(class) else {
@@ -101,7 +101,7 @@ fn volumes<'a>(room: &Room<'a>, site: &Site<'a>, replica: &Replica<'a, '_>, whic
 }
 
 fn no_node(room: &Room<'_>, replica: &Replica<'_, '_>) -> Shortfall {
-    if room.sites.is_empty() {
+    if room.nodes.is_empty() {
         let fix = "`leasehold capacity` says why, and --admission=false suits a cluster that scales from zero";
         return Shortfall::absent(
             "nodes",
@@ -110,11 +110,11 @@ fn no_node(room: &Room<'_>, replica: &Replica<'_, '_>) -> Shortfall {
     }
     let runtime = replica.runtime.iter().flat_map(|runtime| &runtime.labels);
     let labels: Vec<_> = replica.shape.needs.terms.first().into_iter().flatten().chain(runtime).collect();
-    let absent = labels.iter().find(|label| !room.sites.iter().any(|site| has_label(site.node, label)));
+    let absent = labels.iter().find(|label| !room.nodes.iter().any(|site| has_label(site.node, label)));
     let named = absent.map_or(labels.as_slice(), std::slice::from_ref).iter();
     let named: Vec<String> =
         named.map(|(key, value)| value.as_ref().map_or(key.clone(), |value| format!("{key}={value}"))).collect();
-    let model = labels.iter().find_map(|(key, _)| card(key));
-    let resource = model.map_or("nodes".into(), |card| format!("gpu/{}/{}", card.vendor.as_str(), card.model));
+    let model = labels.iter().find_map(|(key, _)| gpu(key));
+    let resource = model.map_or("nodes".into(), |gpu| format!("gpu/{}/{}", gpu.vendor.as_str(), gpu.model));
     Shortfall::absent(&resource, format!("no node offers what it needs: none is labelled {}", named.join(" and ")))
 }

@@ -4,8 +4,8 @@ use jiff::Timestamp;
 use serde_json::Value;
 
 use super::{
-    demand::Ask,
-    fit::{Asker, Outlook},
+    demand::Demand,
+    fit::{ProjectedCluster, Requester},
     ledger::Ledger,
     supply::Supply,
 };
@@ -36,10 +36,10 @@ impl Capacity {
     /// Places a new lease's replicas as the scheduler would. Gives the card for each service that has GPUs, which
     /// belongs in [`Builder::with_gpu`](crate::Builder::with_gpu).
     pub fn fit(&self, lease: &LeaseId, group: &Group, settings: &Settings) -> Result<Vec<(String, GpuChoice)>, NoRoom> {
-        let outlook = Outlook::new(&self.0, settings, Timestamp::UNIX_EPOCH, Asker::default());
-        let (cards, shortfalls) = outlook.fit(&Ask::of_group(lease, group, settings));
+        let projected = ProjectedCluster::new(&self.0, settings, Timestamp::UNIX_EPOCH, Requester::default());
+        let (gpus, shortfalls) = projected.fit(&Demand::of_group(lease, group, settings));
         if shortfalls.is_empty() {
-            Ok(cards.into_iter().collect())
+            Ok(gpus.into_iter().collect())
         } else {
             Err(NoRoom(shortfalls.iter().map(ToString::to_string).collect()))
         }

@@ -4,15 +4,15 @@ use std::sync::Arc;
 
 use serde_json::Value;
 
-use super::reservation::Reserved;
+use super::reservation::LedgerReservation;
 use crate::{
     observed::{
-        addresses::{Pool, Published},
+        addresses::{AddressPool, ServiceUsage},
         node::Node,
-        runtime_class::Runtime,
-        storage::{Class, Space, Volume},
+        runtime_class::RuntimeClass,
+        storage::{PersistentVolume, StorageCapacity, StorageClass},
     },
-    resources::pod_usage::PodUse,
+    resources::pod_usage::PodUsage,
 };
 
 /// One object of the cluster.
@@ -20,15 +20,15 @@ use crate::{
 pub(crate) enum Supply {
     Node(Arc<Node>),
     /// A pod that is no lease's.
-    Pod(PodUse),
+    Pod(PodUsage),
     /// A Service that is no lease's.
-    Service(Published),
-    Class(Class),
-    Volume(Volume),
-    Space(Space),
-    Pool(Pool),
-    Runtime(Runtime),
-    Reservation(Arc<Reserved>),
+    Service(ServiceUsage),
+    Class(StorageClass),
+    Volume(PersistentVolume),
+    Space(StorageCapacity),
+    Pool(AddressPool),
+    Runtime(RuntimeClass),
+    Reservation(Arc<LedgerReservation>),
     /// The name of a reservation that is damaged, or from a newer release.
     Unreadable(String),
 }
@@ -38,13 +38,13 @@ impl Supply {
     pub fn read(kind: &str, object: &Value) -> Option<Self> {
         Some(match kind {
             "Node" => Self::Node(Node::read(object).into()),
-            "Pod" => Self::Pod(Some(PodUse::read(object)).filter(|pod| pod.node.is_some())?),
-            "Service" => Self::Service(Published::read(object)?),
-            "StorageClass" => Self::Class(Class::read(object)),
-            "CSIStorageCapacity" => Self::Space(Space::read(object)),
-            "PersistentVolume" => Self::Volume(Volume::read(object)),
-            "RuntimeClass" => Self::Runtime(Runtime::read(object)),
-            "IPAddressPool" => Self::Pool(Pool::read(object)),
+            "Pod" => Self::Pod(Some(PodUsage::read(object)).filter(|pod| pod.node.is_some())?),
+            "Service" => Self::Service(ServiceUsage::read(object)?),
+            "StorageClass" => Self::Class(StorageClass::read(object)),
+            "CSIStorageCapacity" => Self::Space(StorageCapacity::read(object)),
+            "PersistentVolume" => Self::Volume(PersistentVolume::read(object)),
+            "RuntimeClass" => Self::Runtime(RuntimeClass::read(object)),
+            "IPAddressPool" => Self::Pool(AddressPool::read(object)),
             _ => return None,
         })
     }

@@ -5,30 +5,30 @@ use proptest::{collection::vec, prelude::*, test_runner::RngSeed};
 use serde_json::{Value, json};
 
 use super::{
-    demand::Ask,
-    fit::{Asker, Outlook},
+    demand::Demand,
+    fit::{ProjectedCluster, Requester},
     inventory::Figures,
     ledger::Ledger,
     node_labels,
     supply::Supply,
-    usage::Usage,
+    usage::MeasuredUsage,
 };
 use crate::{
     base::json::put,
     lease::LeaseId,
     observed::{
-        addresses::{Pool, Published},
+        addresses::{AddressPool, ServiceUsage},
         node::Node,
-        runtime_class::Runtime,
-        storage::{Class, Space, Volume},
+        runtime_class::RuntimeClass,
+        storage::{PersistentVolume, StorageCapacity, StorageClass},
     },
-    record::reservation::Cards,
-    resources::{amounts::Resource, pod_usage::PodUse},
+    record::reservation::GpuChoices,
+    resources::{amounts::Resource, pod_usage::PodUsage},
     sdl::{Document, sample::sdl},
     settings::Settings,
 };
 
-const CARD: &str = "akash.network/capabilities.gpu.vendor.nvidia.model";
+const GPU: &str = "akash.network/capabilities.gpu.vendor.nvidia.model";
 
 /// Ready and labelled. `allocatable` and `labels` add to those of a node with 4 CPUs and 16 GiB.
 pub fn node(name: &str, allocatable: &Value, labels: &Value) -> Value {
@@ -47,9 +47,9 @@ pub fn node(name: &str, allocatable: &Value, labels: &Value) -> Value {
     node
 }
 
-pub fn ask(services: &Value, settings: &Settings) -> Ask {
+pub fn demand(services: &Value, settings: &Settings) -> Demand {
     let document = Document::parse(sdl(services).as_bytes()).unwrap();
-    Ask::of_group(&LeaseId::example(), document.manifest().group(None).unwrap(), settings)
+    Demand::of_group(&LeaseId::example(), document.manifest().group(None).unwrap(), settings)
 }
 
 #[derive(Default)]
@@ -81,36 +81,36 @@ impl Cluster {
         self.ledger.supply(&self.serial.to_string(), Some(supply));
     }
 
-    fn outlook(&self) -> Outlook<'_> {
-        Outlook::new(&self.ledger, &self.settings, Timestamp::UNIX_EPOCH, Asker::default())
+    fn projected(&self) -> ProjectedCluster<'_> {
+        ProjectedCluster::new(&self.ledger, &self.settings, Timestamp::UNIX_EPOCH, Requester::default())
     }
 
     /// The cards, or the refusal.
-    fn admit(&mut self, services: &Value) -> Result<Cards, String> {
-        let ask = ask(services, &self.settings);
-        let (cards, shortfalls) = self.outlook().fit(&ask);
+    fn admit(&mut self, services: &Value) -> Result<GpuChoices, String> {
+        let demand = demand(services, &self.settings);
+        let (gpus, shortfalls) = self.projected().fit(&demand);
         if let Some(first) = shortfalls.first() {
             return Err(first.to_string());
         }
         self.serial += 1;
-        self.ledger.hold(&self.serial.to_string(), ask.holding(&cards, &self.settings));
-        Ok(cards)
+        self.ledger.set_allocation(&self.serial.to_string(), demand.allocation(&gpus, &self.settings));
+        Ok(gpus)
     }
 
     fn total(&self, resource: &str) -> Figures {
-        self.outlook().inventory(None).totals.into_iter().find(|figures| figures.resource == resource).unwrap()
+        self.projected().inventory(None).totals.into_iter().find(|figures| figures.resource == resource).unwrap()
     }
 }
 
 fn pod(node: &str, cpu: &str, phase: &str) -> Supply {
     let spec = json!({"nodeName": node, "containers": [{"resources": {"requests": {"cpu": cpu}}}]});
-    Supply::Pod(PodUse::read(&json!({"spec": spec, "status": {"phase": phase}})))
+    Supply::Pod(PodUsage::read(&json!({"spec": spec, "status": {"phase": phase}})))
 }
 
-fn gpu_node(name: &str, model: &str, cards: u32, more: &Value) -> Value {
-    let mut labels = json!({format!("{CARD}.{model}"): cards.to_string()});
+fn gpu_node(name: &str, model: &str, gpus: u32, more: &Value) -> Value {
+    let mut labels = json!({format!("{GPU}.{model}"): gpus.to_string()});
     labels.as_object_mut().unwrap().extend(more.as_object().cloned().unwrap_or_default());
-    node(name, &json!({"cpu": "64", "memory": "1Ti", "nvidia.com/gpu": cards.to_string()}), &labels)
+    node(name, &json!({"cpu": "64", "memory": "1Ti", "nvidia.com/gpu": gpus.to_string()}), &labels)
 }
 
 fn gpus(units: u32, models: &Value) -> Value {
@@ -124,7 +124,7 @@ proptest! {
     fn equal_leases_are_admitted_exactly_as_often_as_they_fit(cpus in vec(1_u32..9, 1..5), cpu in 1_u32..4, count in 1_u32..3) {
         let (mut cluster, services) = (Cluster::with_cpus(&cpus), json!({"web": {"cpu": cpu, "count": count}}));
         let expected = cpus.iter().map(|size| size / cpu).sum::<u32>() / count;
-        prop_assert_eq!(cluster.outlook().copies(&ask(&services, &cluster.settings)), expected);
+        prop_assert_eq!(cluster.projected().copies(&demand(&services, &cluster.settings)), expected);
         prop_assert_eq!((0..40).filter(|_| cluster.admit(&services).is_ok()).count(), expected as usize);
         prop_assert!(cluster.total("cpu").free() >= Some(0));
     }
@@ -146,10 +146,10 @@ fn a_lease_that_fits_only_if_the_scheduler_is_lucky_is_refused() {
 #[test]
 fn a_tie_is_not_trusted_to_go_the_right_way() {
     let services = json!({"train": {"cpu": 64, "gpu": gpus(1, &Value::Null)["gpu"]}, "web": {"cpu": 1}});
-    for (cards, plain) in [("a", "b"), ("b", "a")] {
+    for (gpus, plain) in [("a", "b"), ("b", "a")] {
         let plain = node(plain, &json!({"cpu": "64", "memory": "1Ti"}), &Value::Null);
-        let mut cluster = Cluster::of(&[gpu_node(cards, "t4", 1, &Value::Null), plain]);
-        assert_eq!(cluster.outlook().copies(&ask(&services, &cluster.settings)), 0);
+        let mut cluster = Cluster::of(&[gpu_node(gpus, "t4", 1, &Value::Null), plain]);
+        assert_eq!(cluster.projected().copies(&demand(&services, &cluster.settings)), 0);
         let refusal = cluster.admit(&services).unwrap_err();
         let shortfall = "service train: cpu is 1 short: its replica needs 64, and the best node has 63 free";
         assert_eq!(refusal, format!("{shortfall}, if the scheduler places the other waiting pods first"));
@@ -179,7 +179,7 @@ fn dead_pods_and_unschedulable_nodes_do_not_count_and_a_deficit_shows() {
     cluster.admit(&json!({"web": {"cpu": 3}})).unwrap();
     assert_eq!((cluster.total("cpu").allocatable, cluster.total("cpu").free()), (Some(4000), Some(1000)));
     cluster.add(pod("good", "2500m", "Running"));
-    assert_eq!((cluster.total("cpu").free(), cluster.outlook().unplaced), (Some(-1500), 1));
+    assert_eq!((cluster.total("cpu").free(), cluster.projected().unplaced), (Some(-1500), 1));
     assert!(cluster.admit(&json!({"web": {"cpu": 1}})).is_err());
 }
 
@@ -189,7 +189,7 @@ fn a_pod_counts_with_its_sidecars_its_overhead_and_a_resize_in_progress() {
     let mut sidecar = container("sidecar", "1");
     sidecar["restartPolicy"] = "Always".into();
     let mut pod = json!({"spec": {"overhead": {"cpu": "100m"}, "initContainers": [sidecar, container("init", "2")], "containers": [container("app", "3")]}});
-    let cpu = |pod: &Value| PodUse::read(pod).requests.get(Resource::Cpu);
+    let cpu = |pod: &Value| PodUsage::read(pod).requests.get(Resource::Cpu);
     assert_eq!(cpu(&pod), 4100);
     pod["status"]["containerStatuses"] = json!([container("app", "5")]);
     assert_eq!(cpu(&pod), 6100);
@@ -199,14 +199,14 @@ fn a_pod_counts_with_its_sidecars_its_overhead_and_a_resize_in_progress() {
 
 #[test]
 fn a_card_is_chosen_from_the_alternatives_with_its_memory_and_interface() {
-    let details = json!({format!("{CARD}.a100.ram.80Gi"): "2", format!("{CARD}.a100.interface.sxm"): "2"});
+    let details = json!({format!("{GPU}.a100.ram.80Gi"): "2", format!("{GPU}.a100.interface.sxm"): "2"});
     let mut cluster = Cluster::of(&[gpu_node("a", "a100", 2, &details), gpu_node("b", "t4", 4, &Value::Null)]);
-    let mut card = |services: Value| cluster.admit(&services).map(|cards| cards["web"].to_string());
+    let mut gpu = |services: Value| cluster.admit(&services).map(|gpus| gpus["web"].to_string());
     let large = json!([{"model": "h100"}, {"model": "a100", "ram": "80Gi", "interface": "sxm"}]);
-    assert_eq!(card(json!({"web": gpus(2, &large)})).unwrap(), "vendor/nvidia/model/a100/ram/80Gi/interface/sxm");
-    assert!(card(json!({"web": gpus(1, &large)})).unwrap_err().contains("gpu/nvidia/a100 is 1 short"));
-    assert!(card(json!({"web": gpus(1, &json!([{"model": "h100"}]))})).unwrap_err().contains("model.h100"));
-    assert_eq!(card(json!({"web": gpus(1, &Value::Null)})).unwrap(), "vendor/nvidia/model/t4");
+    assert_eq!(gpu(json!({"web": gpus(2, &large)})).unwrap(), "vendor/nvidia/model/a100/ram/80Gi/interface/sxm");
+    assert!(gpu(json!({"web": gpus(1, &large)})).unwrap_err().contains("gpu/nvidia/a100 is 1 short"));
+    assert!(gpu(json!({"web": gpus(1, &json!([{"model": "h100"}]))})).unwrap_err().contains("model.h100"));
+    assert_eq!(gpu(json!({"web": gpus(1, &Value::Null)})).unwrap(), "vendor/nvidia/model/t4");
 }
 
 #[test]
@@ -231,7 +231,7 @@ fn a_runtime_class_adds_its_overhead() {
         settings: Settings::from_pairs([("deployment-runtime-class", "kata")]).unwrap(),
         ..Cluster::with_cpus(&[2])
     };
-    cluster.add(Supply::Runtime(Runtime::read(
+    cluster.add(Supply::Runtime(RuntimeClass::read(
         &json!({"metadata": {"name": "kata"}, "overhead": {"podFixed": {"cpu": "250m"}}}),
     )));
     assert!(cluster.admit(&json!({"web": {"cpu": 2}})).unwrap_err().contains("cpu is 0.25 short"));
@@ -245,7 +245,7 @@ fn storage_comes_from_volumes_a_driver_or_the_operator_and_counts_in_full() {
         cluster.settings =
             Settings::from_pairs(settings.iter().copied().chain([("storage-commit-level", "10")])).unwrap();
         let metadata = json!({"name": "disk", "annotations": {"storageclass.kubernetes.io/is-default-class": "true"}});
-        cluster.add(Supply::Class(Class::read(&json!({"metadata": metadata, "provisioner": provisioner}))));
+        cluster.add(Supply::Class(StorageClass::read(&json!({"metadata": metadata, "provisioner": provisioner}))));
         cluster
     };
     let admitted = |cluster: &mut Cluster| {
@@ -254,14 +254,14 @@ fn storage_comes_from_volumes_a_driver_or_the_operator_and_counts_in_full() {
 
     let mut fixed = cluster("kubernetes.io/no-provisioner", &[]);
     for size in ["100Gi", "4Gi", "3Gi"] {
-        fixed.add(Supply::Volume(Volume::read(
+        fixed.add(Supply::Volume(PersistentVolume::read(
             &json!({"spec": {"storageClassName": "disk", "capacity": {"storage": size}}}),
         )));
     }
     let mut driven = cluster("csi.test", &[]);
     for host in ["a", "b", "gone"] {
         let topology = json!({"matchLabels": {"kubernetes.io/hostname": host}});
-        driven.add(Supply::Space(Space::read(
+        driven.add(Supply::Space(StorageCapacity::read(
             &json!({"storageClassName": "disk", "capacity": "7Gi", "nodeTopology": topology}),
         )));
     }
@@ -278,7 +278,7 @@ fn node_ports_and_leased_ips_run_out() {
         ..Cluster::with_cpus(&[64])
     };
     let taken = json!({"spec": {"ports": [{"nodePort": 30000}]}, "status": {"loadBalancer": {"ingress": [{"ip": "192.0.2.1"}]}}});
-    cluster.add(Supply::Service(Published::read(&taken).unwrap()));
+    cluster.add(Supply::Service(ServiceUsage::read(&taken).unwrap()));
     let ports = |ports: &[u32]| json!({"web": {"expose": ports.iter().map(|port| json!({"port": port, "to": [{"global": true}]})).collect::<Vec<_>>()}});
     assert_eq!(
         cluster.admit(&ports(&[21, 22, 23, 80])).unwrap_err(),
@@ -289,7 +289,7 @@ fn node_ports_and_leased_ips_run_out() {
     assert_eq!(cluster.total("leased-ips").free(), None);
     let spec =
         json!({"addresses": ["192.0.2.0/30", "198.51.100.254 - 198.51.101.1", "2001:db8::/64"], "avoidBuggyIPs": true});
-    cluster.add(Supply::Pool(Pool::read(&json!({"spec": spec}))));
+    cluster.add(Supply::Pool(AddressPool::read(&json!({"spec": spec}))));
     assert_eq!(cluster.total("leased-ips").free(), Some(4));
 }
 
@@ -301,7 +301,7 @@ fn node_labels_come_from_feature_labels_and_none_is_renamed() {
             .as_object_mut()
             .unwrap()
             .retain(|key, value| key != "akash.network" || *value == "false");
-        let class = Class::read(&json!({"metadata": {"name": "beta2"}}));
+        let class = StorageClass::read(&json!({"metadata": {"name": "beta2"}}));
         let missing = node_labels::missing(&Node::read(&node), [&class].into_iter());
         missing
             .iter()
@@ -311,7 +311,7 @@ fn node_labels_come_from_feature_labels_and_none_is_renamed() {
     };
     let nvidia = |product: &str, memory: &str| json!({"nvidia.com/gpu.product": product, "nvidia.com/gpu.memory": memory, "nvidia.com/gpu.count": "2"});
     let mut named = nvidia("NVIDIA-RTX-A6000", "49140");
-    named[format!("{CARD}.a6000")] = "1".into();
+    named[format!("{GPU}.a6000")] = "1".into();
     let nodes = [
         nvidia("NVIDIA-A100-SXM4-80GB", "81920"),
         nvidia("NVIDIA-H100-80GB-HBM3", "81559"),
@@ -329,6 +329,6 @@ fn suggested_levels_leave_a_margin_over_real_use() {
     let namespace = LeaseId::example().namespace();
     let pod = |namespace: &str| json!({"metadata": {"namespace": namespace}, "containers": [{"usage": {"cpu": "900000000n", "memory": "9Gi"}}]});
     let leased = crate::resources::amounts::Amounts::read(&json!({"cpu": "10", "memory": "10Gi"}));
-    let suggestions = Usage::read(&[], &[pod(&namespace), pod("kube-system")]).suggest(|_| leased);
+    let suggestions = MeasuredUsage::read(&[], &[pod(&namespace), pod("kube-system")]).suggest(|_| leased);
     assert_eq!(suggestions.iter().map(|suggestion| suggestion.level.to_string()).collect::<Vec<_>>(), ["5.5", "1"]);
 }

@@ -15,7 +15,7 @@ use crate::{
 const CAUTION: [(Resource, f64, f64); 2] = [(Resource::Cpu, 2.0, 8.0), (Resource::Memory, 1.5, 2.0)];
 
 #[derive(Debug, Default)]
-pub(crate) struct Usage {
+pub(crate) struct MeasuredUsage {
     pub nodes: BTreeMap<String, Amounts>,
     /// By namespace.
     pub leases: BTreeMap<String, Amounts>,
@@ -29,7 +29,7 @@ pub(crate) struct Suggestion {
     pub used: i64,
 }
 
-impl Usage {
+impl MeasuredUsage {
     /// From NodeMetrics and PodMetrics.
     pub fn read(nodes: &[Value], pods: &[Value]) -> Self {
         let used = |object: &Value| Amounts::read(at(object, &["usage"]));

@@ -5,18 +5,18 @@ use serde_json::Value;
 
 use crate::{
     base::json::{at, text_at},
-    net::http_client::Web,
+    net::http_client::HttpClient,
 };
 
-const LONGEST_MESSAGE: usize = 400;
+const MAX_MESSAGE: usize = 400;
 /// gRPC's code, which a node puts in its JSON errors.
 const NOT_FOUND: u32 = 5;
 
 #[derive(Clone)]
-pub(super) struct Http(pub Web);
+pub(super) struct Http(pub HttpClient);
 
 pub(super) fn one_line(words: &str) -> String {
-    words.chars().filter(|c| !c.is_control()).take(LONGEST_MESSAGE).collect()
+    words.chars().filter(|c| !c.is_control()).take(MAX_MESSAGE).collect()
 }
 
 fn message(error: Option<&Value>) -> String {

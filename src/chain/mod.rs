@@ -22,7 +22,7 @@ pub(crate) use nodes::Chain;
 /// No text has more of a node's URL than its host, as the rest may hold a key.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 #[error("the chain cannot be read at {host}: {cause}")]
-pub(crate) struct Error {
+pub(crate) struct ChainError {
     host: String,
     cause: String,
 }

@@ -5,12 +5,12 @@ use std::collections::BTreeMap;
 use data_encoding::BASE64;
 use serde_json::Value;
 
-use super::{Chain, Error, nodes::Node, replies};
+use super::{Chain, ChainError, nodes::ChainNode, replies};
 use crate::{
     base::json::{at, items_at, number_at, text_at},
     lease::{Address, LeaseId, OrderId},
     manifest::GroupSpecs,
-    market::facts::Lease,
+    market::facts::ChainLease,
 };
 
 /// A lease that is being reclaimed still runs.
@@ -56,7 +56,11 @@ impl Chain {
         (path, vec![("id.owner", owner.to_string()), ("id.dseq", dseq.to_string())])
     }
 
-    async fn open_leases_at(&self, node: &Node, filters: &[(&str, String)]) -> Result<BTreeMap<LeaseId, Lease>, Error> {
+    async fn open_leases_at(
+        &self,
+        node: &ChainNode,
+        filters: &[(&str, String)],
+    ) -> Result<BTreeMap<LeaseId, ChainLease>, ChainError> {
         let mut open = BTreeMap::new();
         for state in OPEN_STATES {
             let query =
@@ -69,26 +73,26 @@ impl Chain {
     }
 
     /// This provider's leases that have not ended. A lease that is missing from it may still be open.
-    pub async fn open_leases(&self) -> Result<BTreeMap<LeaseId, Lease>, Error> {
+    pub async fn open_leases(&self) -> Result<BTreeMap<LeaseId, ChainLease>, ChainError> {
         self.ask_current(|node| self.open_leases_at(node, &[])).await
     }
 
-    pub async fn open_leases_of(&self, owner: &Address, dseq: u64) -> Result<Vec<LeaseId>, Error> {
+    pub async fn open_leases_of(&self, owner: &Address, dseq: u64) -> Result<Vec<LeaseId>, ChainError> {
         let filters = [("filters.owner", owner.to_string()), ("filters.dseq", dseq.to_string())];
         let open = self.ask(|node| self.open_leases_at(node, &filters)).await?;
         Ok(open.into_keys().filter(|id| id.owner() == owner && id.dseq() == dseq).collect())
     }
 
-    async fn lease_at(&self, node: &Node, id: &LeaseId) -> Result<Option<Lease>, Error> {
+    async fn lease_at(&self, node: &ChainNode, id: &LeaseId) -> Result<Option<ChainLease>, ChainError> {
         let reply = node.get(&self.market("leases/info"), &id_query(&id.order(), Some(id.provider()))).await?;
         let read = |reply| replies::lease(&reply).filter(|found| found.id == *id);
         reply.map(|reply| read(reply).ok_or_else(|| node.error("it answered with another lease, or none"))).transpose()
     }
 
     /// An end costs a tenant its volumes, so the node is checked again, and must then say the same.
-    async fn confirmed_lease_at(&self, node: &Node, id: &LeaseId) -> Result<Option<Lease>, Error> {
+    async fn confirmed_lease_at(&self, node: &ChainNode, id: &LeaseId) -> Result<Option<ChainLease>, ChainError> {
         let lease = self.lease_at(node, id).await?;
-        if !lease.as_ref().is_some_and(Lease::has_ended) {
+        if !lease.as_ref().is_some_and(ChainLease::has_ended) {
             return Ok(lease);
         }
         node.check(&self.settings).await?.map_or(Ok(()), Err)?;
@@ -96,11 +100,11 @@ impl Chain {
     }
 
     /// `None` if the node does not know it, which is not to say that it has ended.
-    pub async fn lease(&self, id: &LeaseId) -> Result<Option<Lease>, Error> {
+    pub async fn lease(&self, id: &LeaseId) -> Result<Option<ChainLease>, ChainError> {
         self.ask_current(|node| self.confirmed_lease_at(node, id)).await
     }
 
-    pub async fn deployment(&self, owner: &Address, dseq: u64) -> Result<Option<Deployment>, Error> {
+    pub async fn deployment(&self, owner: &Address, dseq: u64) -> Result<Option<Deployment>, ChainError> {
         let (path, query) = &self.deployment_request(owner, dseq);
         let read = |reply: &Value| {
             let is_asked = query.iter().all(|(key, value)| {
@@ -129,7 +133,7 @@ impl Chain {
     }
 
     /// The account's secp256k1 key. A multisig has none, nor has an account that has never signed a transaction.
-    pub async fn account_key(&self, address: &Address) -> Result<Option<Vec<u8>>, Error> {
+    pub async fn account_key(&self, address: &Address) -> Result<Option<Vec<u8>>, ChainError> {
         let path = format!("/cosmos/auth/v1beta1/accounts/{address}");
         let reply = self.ask(|node| node.get(&path, &[])).await?.unwrap_or_default();
         let key = at(base_account(&reply), &["pub_key"]);
@@ -137,7 +141,7 @@ impl Chain {
     }
 
     /// The owner's certificates that are not revoked, in PEM: all, or the one with this serial.
-    pub async fn certificates(&self, owner: &Address, serial: Option<&str>) -> Result<Vec<Vec<u8>>, Error> {
+    pub async fn certificates(&self, owner: &Address, serial: Option<&str>) -> Result<Vec<Vec<u8>>, ChainError> {
         let mut query = vec![("filter.state", "valid".into()), ("filter.owner", owner.to_string())];
         query.extend(serial.map(|serial| ("filter.serial", serial.into())));
         let reply = self.ask(|node| node.get("/akash/cert/v1/certificates/list", &query)).await?.unwrap_or_default();

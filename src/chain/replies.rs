@@ -12,7 +12,7 @@ use crate::{
         money::{Coin, Coins},
         resources::Attribute,
     },
-    market::facts::{Bid, BidState, Lease, Notice, Order},
+    market::facts::{Bid, BidState, ChainLease, Order, ReclamationNotice},
 };
 
 /// A 64-bit number, which travels as text.
@@ -82,16 +82,20 @@ pub(super) fn bid(item: &Value) -> Option<(LeaseId, Bid)> {
     Some((id, bid))
 }
 
-pub(super) fn lease(item: &Value) -> Option<Lease> {
+pub(super) fn lease(item: &Value) -> Option<ChainLease> {
     let (lease, reclamation) = (at(item, &["lease"]), at(item, &["lease", "reclamation"]));
     let deadline = count(at(reclamation, &["deadline"])).filter(|second| *second > 0);
     let deadline = deadline
         .map(|second| second.try_into().ok().and_then(|s| Timestamp::from_second(s).ok()).unwrap_or(Timestamp::MAX));
-    Some(Lease {
+    Some(ChainLease {
         id: lease_id(at(lease, &["id"]))?,
         state: text_at(lease, &["state"])?.into(),
         price: coin(at(lease, &["price"])),
         withdrawn: coin(at(item, &["escrow_payment", "state", "withdrawn"])),
-        notice: if reclamation.is_null() { Notice::NotOwed } else { deadline.map_or(Notice::Owed, Notice::RunsUntil) },
+        notice: if reclamation.is_null() {
+            ReclamationNotice::NotOwed
+        } else {
+            deadline.map_or(ReclamationNotice::Owed, ReclamationNotice::RunsUntil)
+        },
     })
 }

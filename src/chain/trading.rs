@@ -4,8 +4,8 @@ use data_encoding::BASE64;
 use serde_json::{Value, json};
 
 use super::{
-    Chain, Error,
-    nodes::Node,
+    Chain, ChainError,
+    nodes::ChainNode,
     queries::{OPEN_STATES, id_query},
     replies,
 };
@@ -35,7 +35,7 @@ impl Chain {
         path: &str,
         query: &[(&str, String)],
         read: impl Fn(&Value) -> Option<T>,
-    ) -> Result<Option<T>, Error> {
+    ) -> Result<Option<T>, ChainError> {
         let read = &read;
         self.ask_current(|node| async move {
             let reply = node.get(path, query).await?;
@@ -46,15 +46,15 @@ impl Chain {
         .await
     }
 
-    async fn list(&self, path: &str, filters: &[(&str, String)], field: &str) -> Result<Vec<Value>, Error> {
+    async fn list(&self, path: &str, filters: &[(&str, String)], field: &str) -> Result<Vec<Value>, ChainError> {
         self.ask_current(|node| node.list(path, filters, field)).await
     }
 
-    pub async fn block(&self) -> Result<Block, Error> {
+    pub async fn block(&self) -> Result<Block, ChainError> {
         self.ask_current(|node| node.block(&self.settings)).await
     }
 
-    pub async fn profile(&self) -> Result<Profile, Error> {
+    pub async fn profile(&self) -> Result<Profile, ChainError> {
         let (own, audits) = (
             format!("/akash/provider/v1beta4/providers/{}", self.provider),
             format!("/akash/audit/v1/audit/attributes/{}/list", self.provider),
@@ -78,13 +78,13 @@ impl Chain {
         })
     }
 
-    pub async fn balances(&self) -> Result<Coins, Error> {
+    pub async fn balances(&self) -> Result<Coins, ChainError> {
         let path = format!("/cosmos/bank/v1beta1/spendable_balances/{}", self.provider);
         Ok(replies::coins(&self.list(&path, &[], "balances").await?))
     }
 
     /// `None` if it has never had funds.
-    pub async fn account(&self) -> Result<Option<Account>, Error> {
+    pub async fn account(&self) -> Result<Option<Account>, ChainError> {
         let read = |reply: &Value| {
             let [number, sequence] = ["account_number", "sequence"]
                 .map(|field| replies::count(at(crate::chain::queries::base_account(reply), &[field])));
@@ -93,18 +93,18 @@ impl Chain {
         self.read(&format!("/cosmos/auth/v1beta1/accounts/{}", self.provider), &[], read).await
     }
 
-    pub async fn open_orders(&self) -> Result<Vec<Order>, Error> {
+    pub async fn open_orders(&self) -> Result<Vec<Order>, ChainError> {
         let listed = self.list(&self.market("orders/list"), &[("filters.state", "open".into())], "orders").await?;
         Ok(listed.iter().filter_map(replies::order).collect())
     }
 
-    pub async fn order(&self, id: &OrderId) -> Result<Option<Order>, Error> {
+    pub async fn order(&self, id: &OrderId) -> Result<Option<Order>, ChainError> {
         let read = |reply: &Value| replies::order(at(reply, &["order"])).filter(|order| order.id == *id);
         self.read(&self.market("orders/info"), &id_query(id, None), read).await
     }
 
     /// The node goes through all our past bids for this, so it is asked seldom.
-    pub async fn bids(&self, state: &str) -> Result<Vec<Bid>, Error> {
+    pub async fn bids(&self, state: &str) -> Result<Vec<Bid>, ChainError> {
         let filters = [("filters.provider", self.provider.to_string()), ("filters.state", state.into())];
         let listed = self.list(&self.market("bids/list"), &filters, "bids").await?;
         Ok(listed
@@ -115,14 +115,14 @@ impl Chain {
             .collect())
     }
 
-    pub async fn bid(&self, order: &OrderId) -> Result<Option<Bid>, Error> {
+    pub async fn bid(&self, order: &OrderId) -> Result<Option<Bid>, ChainError> {
         let own = order.with(self.provider.clone());
         let read = |reply: &Value| replies::bid(reply).filter(|(id, _)| *id == own).map(|(_, bid)| bid);
         self.read(&self.market("bids/info"), &id_query(order, Some(&self.provider)), read).await
     }
 
     /// Of any provider.
-    async fn open_leases_on(&self, order: &OrderId) -> Result<Vec<crate::market::facts::Lease>, Error> {
+    async fn open_leases_on(&self, order: &OrderId) -> Result<Vec<crate::market::facts::ChainLease>, ChainError> {
         let mut all = Vec::new();
         for state in OPEN_STATES {
             let filters = [
@@ -139,7 +139,7 @@ impl Chain {
     }
 
     /// Whether our bid can no longer win. "Not open" is not enough, as the order may have gone to us.
-    pub async fn is_lost(&self, order: &OrderId) -> Result<bool, Error> {
+    pub async fn is_lost(&self, order: &OrderId) -> Result<bool, ChainError> {
         let leases = self.open_leases_on(order).await?;
         match leases.iter().find(|lease| lease.id.order() == *order) {
             Some(lease) => Ok(*lease.id.provider() != self.provider),
@@ -148,7 +148,7 @@ impl Chain {
     }
 
     /// `rate` is that of `lease`.
-    pub async fn escrow(&self, lease: &LeaseId, rate: Decimal) -> Result<Option<Escrow>, Error> {
+    pub async fn escrow(&self, lease: &LeaseId, rate: Decimal) -> Result<Option<Escrow>, ChainError> {
         let (path, query) = self.deployment_request(lease.owner(), lease.dseq());
         let read = |reply: &Value| {
             let account = at(reply, &["escrow_account"]);
@@ -170,7 +170,7 @@ impl Chain {
     }
 
     /// The gas that it uses.
-    pub async fn simulate(&self, bytes: &[u8]) -> Result<Verdict<u64>, Error> {
+    pub async fn simulate(&self, bytes: &[u8]) -> Result<Verdict<u64>, ChainError> {
         let (path, body) = (&format!("{TRANSACTIONS}/simulate"), &json!({"tx_bytes": BASE64.encode(bytes)}));
         self.ask_current(|node| async move {
             Ok(match node.post(path, body).await? {
@@ -183,8 +183,8 @@ impl Chain {
     }
 
     /// To one node only: after an attempt that got no answer, a refusal would prove nothing.
-    pub async fn broadcast(&self, bytes: &[u8]) -> Result<Verdict<()>, Error> {
-        let node: &Node = self.ask_current(|node| std::future::ready(Ok(node))).await?;
+    pub async fn broadcast(&self, bytes: &[u8]) -> Result<Verdict<()>, ChainError> {
+        let node: &ChainNode = self.ask_current(|node| std::future::ready(Ok(node))).await?;
         let body = json!({"tx_bytes": BASE64.encode(bytes), "mode": "BROADCAST_MODE_SYNC"});
         let reply = node.post(&format!("{TRANSACTIONS}/txs"), &body).await?.map_err(|words| node.error(words))?;
         let response = reply.get("tx_response").filter(|response| at(response, &["code"]).is_u64());
@@ -195,7 +195,7 @@ impl Chain {
     }
 
     /// `None` until it is in a block, and for ever on a node that keeps no index.
-    pub async fn receipt(&self, hash: &str) -> Result<Option<Receipt>, Error> {
+    pub async fn receipt(&self, hash: &str) -> Result<Option<Receipt>, ChainError> {
         let read = |reply: &Value| {
             let response = reply.get("tx_response").filter(|response| text_at(response, &["txhash"]) == Some(hash))?;
             Some(Receipt { height: replies::count(at(response, &["height"]))?, failure: failure(response) })

@@ -20,7 +20,7 @@ use crate::{
         money::Coin,
         resources::{Attribute, Resources},
     },
-    market::message::{Body, Draft, Message, Signed},
+    market::message::{Body, Draft, Message, SignedTransaction},
     settings::gateway::ChainSettings,
 };
 
@@ -109,7 +109,7 @@ pub(crate) fn for_simulation(draft: &Draft, wallet: &Wallet, chain: &ChainSettin
     unsigned(draft, wallet, chain).encode_to_vec()
 }
 
-pub(crate) fn sign(draft: &Draft, wallet: &Wallet, chain: &ChainSettings) -> Signed {
+pub(crate) fn sign(draft: &Draft, wallet: &Wallet, chain: &ChainSettings) -> SignedTransaction {
     let raw = unsigned(draft, wallet, chain);
     let document = tx::SignDoc {
         body_bytes: raw.body_bytes.clone(),
@@ -118,7 +118,7 @@ pub(crate) fn sign(draft: &Draft, wallet: &Wallet, chain: &ChainSettings) -> Sig
         account_number: draft.account_number,
     };
     let bytes = tx::TxRaw { signatures: vec![wallet.sign(&document.encode_to_vec())], ..raw }.encode_to_vec();
-    Signed { hash: HEXUPPER.encode(&Sha256::digest(&bytes)), bytes }
+    SignedTransaction { hash: HEXUPPER.encode(&Sha256::digest(&bytes)), bytes }
 }
 
 #[cfg(test)]
@@ -128,13 +128,13 @@ mod tests {
     use serde_json::{Value, json};
 
     use super::*;
-    use crate::{capacity::reservation::group_spec, chain::replies, market::message::Reason};
+    use crate::{capacity::reservation::group_spec, chain::replies, market::message::CloseReason};
 
     fn message(sent: &Value) -> Message {
         let reason = if sent["reason"] == "lease_closed_reason_decommission" {
-            Reason::Decommission
+            CloseReason::Decommission
         } else {
-            Reason::ManifestTimeout
+            CloseReason::ManifestTimeout
         };
         let body = match sent["@type"].as_str().unwrap().rsplit('.').next().unwrap() {
             "MsgCloseBid" => Body::Close(reason),

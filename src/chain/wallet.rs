@@ -15,7 +15,7 @@ use crate::{base::document::text, lease::Address, settings::market::MarketSettin
 const ARMOR: &str = "-----BEGIN TENDERMINT PRIVATE KEY-----";
 /// Amino's tag and length of a secp256k1 key.
 const KEY_PREFIX: [u8; 5] = [0xe1, 0xb0, 0xf7, 0x9b, 0x20];
-const LARGEST_FILE: usize = 4096;
+const MAX_FILE_BYTES: usize = 4096;
 /// A mnemonic's accounts that are tried. Wallets hand them out in turn.
 const ACCOUNTS: u32 = 20;
 
@@ -25,7 +25,7 @@ type Secret = Zeroizing<Vec<u8>>;
 pub(crate) struct Wallet(SigningKey);
 
 #[derive(Debug, PartialEq, thiserror::Error)]
-pub(crate) enum Error {
+pub(crate) enum WalletError {
     #[error("cannot read {0}: {1}")]
     Unreadable(String, String),
     #[error("wallet-key-file holds neither a valid BIP-39 mnemonic nor an armored key; `akash keys export` writes one")]
@@ -40,14 +40,14 @@ pub(crate) enum Error {
     OtherAccount(String, Address),
 }
 
-fn read(path: &str) -> Result<Zeroizing<String>, Error> {
-    let unreadable = |cause: &dyn std::fmt::Display| Error::Unreadable(path.into(), cause.to_string());
+fn read(path: &str) -> Result<Zeroizing<String>, WalletError> {
+    let unreadable = |cause: &dyn std::fmt::Display| WalletError::Unreadable(path.into(), cause.to_string());
     // Large enough never to be moved, which would leave a copy.
-    let mut bytes = Secret::new(Vec::with_capacity(2 * LARGEST_FILE));
+    let mut bytes = Secret::new(Vec::with_capacity(2 * MAX_FILE_BYTES));
     File::open(path)
-        .and_then(|file| file.take(LARGEST_FILE as u64 + 1).read_to_end(&mut bytes))
+        .and_then(|file| file.take(MAX_FILE_BYTES as u64 + 1).read_to_end(&mut bytes))
         .map_err(|error| unreadable(&error))?;
-    let text = text::decode(&bytes).ok().filter(|_| bytes.len() <= LARGEST_FILE);
+    let text = text::decode(&bytes).ok().filter(|_| bytes.len() <= MAX_FILE_BYTES);
     text.map(Zeroizing::new).ok_or_else(|| unreadable(&"it is not text of up to 4 KiB"))
 }
 
@@ -72,19 +72,19 @@ fn open_bcrypt(password: &str, salt: &[u8], sealed: &[u8]) -> Option<Secret> {
 }
 
 impl Wallet {
-    pub fn open(settings: &MarketSettings, provider: &Address) -> Result<Self, Error> {
+    pub fn open(settings: &MarketSettings, provider: &Address) -> Result<Self, WalletError> {
         let text = read(&settings.key_file)?;
         let is_provider = |wallet: &Self| wallet.address().as_ref() == Some(provider);
         let wallet = match text.split_once(ARMOR) {
-            Some(_) if settings.password_file.is_empty() => return Err(Error::NoPassword),
+            Some(_) if settings.password_file.is_empty() => return Err(WalletError::NoPassword),
             Some((_, armored)) => Self::from_armor(armored, read(&settings.password_file)?.trim())?,
             None => {
                 let mut accounts = (0..ACCOUNTS).map_while(|index| Self::from_mnemonic(&text, index));
-                accounts.find(is_provider).or_else(|| Self::from_mnemonic(&text, 0)).ok_or(Error::NoKey)?
+                accounts.find(is_provider).or_else(|| Self::from_mnemonic(&text, 0)).ok_or(WalletError::NoKey)?
             }
         };
         let address = wallet.address().map(|address| address.to_string()).unwrap_or_default();
-        Some(wallet).filter(is_provider).ok_or_else(|| Error::OtherAccount(address, provider.clone()))
+        Some(wallet).filter(is_provider).ok_or_else(|| WalletError::OtherAccount(address, provider.clone()))
     }
 
     pub(super) fn from_mnemonic(words: &str, index: u32) -> Option<Self> {
@@ -94,24 +94,24 @@ impl Wallet {
     }
 
     /// `armored` follows the first line.
-    fn from_armor(armored: &str, password: &str) -> Result<Self, Error> {
+    fn from_armor(armored: &str, password: &str) -> Result<Self, WalletError> {
         let lines = || armored.lines().map(str::trim).take_while(|line| !line.starts_with("-----"));
-        let header = |name| lines().find_map(|line| Some(line.strip_prefix(name)?.trim())).ok_or(Error::Damaged);
+        let header = |name| lines().find_map(|line| Some(line.strip_prefix(name)?.trim())).ok_or(WalletError::Damaged);
         // The line that starts with `=` is a checksum, and the cipher has a better one.
         let body: String = lines().filter(|line| !line.contains(':') && !line.starts_with('=')).collect();
-        let sealed = BASE64.decode(body.as_bytes()).map_err(|_| Error::Damaged)?;
-        let salt = HEXUPPER_PERMISSIVE.decode(header("salt:")?.as_bytes()).map_err(|_| Error::Damaged)?;
+        let sealed = BASE64.decode(body.as_bytes()).map_err(|_| WalletError::Damaged)?;
+        let salt = HEXUPPER_PERMISSIVE.decode(header("salt:")?.as_bytes()).map_err(|_| WalletError::Damaged)?;
         let opened = match header("kdf:")? {
             "argon2" => open_argon2(password, &salt, &sealed),
             "bcrypt" => open_bcrypt(password, &salt, &sealed),
-            _ => return Err(Error::Damaged),
+            _ => return Err(WalletError::Damaged),
         };
-        let opened = opened.ok_or(Error::WrongPassword)?;
+        let opened = opened.ok_or(WalletError::WrongPassword)?;
         opened
             .strip_prefix(&KEY_PREFIX)
             .and_then(|key| SigningKey::from_slice(key).ok())
             .map(Self)
-            .ok_or(Error::Damaged)
+            .ok_or(WalletError::Damaged)
     }
 
     /// Compressed.
@@ -133,7 +133,7 @@ impl Wallet {
 mod tests {
     use super::*;
 
-    fn open(key: impl AsRef<[u8]>, password: Option<&str>, provider: &Address) -> Result<(), Error> {
+    fn open(key: impl AsRef<[u8]>, password: Option<&str>, provider: &Address) -> Result<(), WalletError> {
         let directory = tempfile::tempdir().unwrap();
         let write = |name, content: &[u8]| {
             std::fs::write(directory.path().join(name), content).unwrap();
@@ -156,9 +156,9 @@ mod tests {
                 open(format!("\u{feff}{}", file.replace('\n', "\r\n")), Some("correct horse\r\n"), &own),
                 Ok(())
             );
-            assert_eq!(open(file, Some("wrong"), &own), Err(Error::WrongPassword));
-            assert_eq!(open(file, None, &own), Err(Error::NoPassword));
-            assert_eq!(open(file.replace("kdf", "x"), Some("x"), &own), Err(Error::Damaged));
+            assert_eq!(open(file, Some("wrong"), &own), Err(WalletError::WrongPassword));
+            assert_eq!(open(file, None, &own), Err(WalletError::NoPassword));
+            assert_eq!(open(file.replace("kdf", "x"), Some("x"), &own), Err(WalletError::Damaged));
         }
     }
 
@@ -167,8 +167,8 @@ mod tests {
         let words = format!("{}about", "abandon ".repeat(11));
         let second = Wallet::from_mnemonic(&words, 1).unwrap().address().unwrap();
         assert_eq!(open(words.replace(' ', "\r\n") + "\n", None, &second), Ok(()));
-        assert_eq!(open(words.replace("about", "above"), None, &second), Err(Error::NoKey));
-        assert!(matches!(open([0xff; 9], None, &second), Err(Error::Unreadable(..))));
+        assert_eq!(open(words.replace("about", "above"), None, &second), Err(WalletError::NoKey));
+        assert!(matches!(open([0xff; 9], None, &second), Err(WalletError::Unreadable(..))));
         let refusal = open(&words, None, crate::LeaseId::example().provider()).unwrap_err().to_string();
         assert!(
             refusal.contains("is that of akash19rl4cm2hmr8afy4kldpxz3fka4jguq0a") && !refusal.contains("abandon"),

@@ -18,10 +18,10 @@ use crate::{
 
 const BAR: i64 = 20;
 /// Of the marks that go on past a full bar.
-const MOST_OVERFLOW: i64 = 10;
+const MAX_OVERFLOW: i64 = 10;
 
 #[derive(Subcommand)]
-pub(super) enum CapacityCommand {
+pub(super) enum CapacitySubcommand {
     /// Show what each node has, what is sold and what is free
     Capacity(With<Nodes>),
     /// Say whether a file would be admitted now, without deploying it; exit 1 if not
@@ -44,7 +44,7 @@ pub(super) struct Candidate {
     group: Option<String>,
 }
 
-impl CapacityCommand {
+impl CapacitySubcommand {
     pub async fn run(self) -> Result<(), Failure> {
         match self {
             Self::Capacity(With { own: Nodes { nodes }, output, connection }) => {
@@ -88,7 +88,7 @@ fn bar(parts: &[(char, i64)], size: Option<i64>) -> String {
     let (mut cells, mut sum) = (Vec::new(), 0);
     for (mark, part) in parts {
         sum += part;
-        let length = whole(real(sum) / real(size) * real(BAR) + 0.5).clamp(0, BAR + MOST_OVERFLOW);
+        let length = whole(real(sum) / real(size) * real(BAR) + 0.5).clamp(0, BAR + MAX_OVERFLOW);
         cells.resize(cells.len().max(length.try_into().unwrap_or(0)), *mark);
     }
     let width = BAR.try_into().unwrap_or(0);
@@ -140,20 +140,20 @@ fn capacity(reply: &CapacityReply) -> String {
     lines.extend(left_out.iter().map(|node| format!("Node {} does not count: it is {}.", node.name, node.obstacle)));
     lines.extend(reply.notes.iter().map(|note| format!("Note: {note}.")));
     if !reply.reservations.is_empty() {
-        let cards = |cards: &[wire::Card]| cards.iter().map(|card| card.gpu.as_str()).collect::<Vec<_>>().join(", ");
+        let gpus = |gpus: &[wire::Card]| gpus.iter().map(|gpu| gpu.gpu.as_str()).collect::<Vec<_>>().join(", ");
         let rows =
-            reply.reservations.iter().map(|kept| [kept.order.clone(), kept.expires_at.clone(), cards(&kept.cards)]);
+            reply.reservations.iter().map(|kept| [kept.order.clone(), kept.expires_at.clone(), gpus(&kept.cards)]);
         lines.push(format!("\n{}", table(["RESERVED FOR", "UNTIL", "GPUS"], rows)));
     }
     lines.join("\n")
 }
 
 fn fit(reply: &FitReply) -> String {
-    let cards = reply.cards.iter().map(|card| format!("  service {} gets {}", card.service, card.gpu));
+    let gpus = reply.cards.iter().map(|gpu| format!("  service {} gets {}", gpu.service, gpu.gpu));
     let shortfalls = reply.shortfalls.iter().map(|shortfall| match shortfall.service.as_str() {
         "" => format!("  {}", shortfall.message),
         service => format!("  service {service}: {}", shortfall.message),
     });
     let verdict = if reply.fits { "It fits." } else { "It does not fit:" };
-    std::iter::once(verdict.into()).chain(cards).chain(shortfalls).collect::<Vec<_>>().join("\n")
+    std::iter::once(verdict.into()).chain(gpus).chain(shortfalls).collect::<Vec<_>>().join("\n")
 }

@@ -9,7 +9,7 @@ use super::{
     setting_args::{AllSettings, SettingArgs},
 };
 use crate::{
-    cluster::client::Client,
+    cluster::client::KubeClient,
     doctor::{Doctor, Finding, Verdict, survey::Installation},
     lease::dns,
     settings::layers::Layer,
@@ -53,7 +53,7 @@ impl Examine {
         let (mut settings, _) = self.settings.resolve()?;
         let no_cluster =
             |cause: String| Failure::Refused(format!("no cluster to check; give one with --kubeconfig: {cause}"));
-        let client = Client::connect(&settings.daemon).await.map_err(no_cluster)?;
+        let client = KubeClient::connect(&settings.daemon).await.map_err(no_cluster)?;
         let installed = match Installation::find(&client).await {
             Err(error) if error.code() == Some(403) => None,
             found => found.map_err(|error| no_cluster(error.to_string()))?,

@@ -18,7 +18,7 @@ use super::{
 use crate::{
     base::{
         diagnostic::{Diagnostic, Refusal},
-        document::LARGEST_FILE,
+        document::MAX_FILE_BYTES,
     },
     builder::{Builder, Object},
     lease::LeaseId,
@@ -33,7 +33,7 @@ pub(super) fn name(path: &Path) -> String {
 
 /// Stops one byte past the size limit, which the parser then reports.
 pub(super) fn read(path: &Path) -> Result<Vec<u8>, Failure> {
-    let limit = LARGEST_FILE as u64 + 1;
+    let limit = MAX_FILE_BYTES as u64 + 1;
     let mut bytes = Vec::new();
     let result = if path == Path::new("-") {
         io::stdin().take(limit).read_to_end(&mut bytes)

@@ -19,7 +19,7 @@ use crate::{
 };
 
 #[derive(Subcommand)]
-pub(super) enum LeaseCommand {
+pub(super) enum LeaseSubcommand {
     /// Show what `deploy` would change, and which pods it would stop
     Plan(With<Submission>),
     /// Create or update a lease
@@ -154,7 +154,7 @@ pub(super) struct Close {
     force: bool,
 }
 
-impl LeaseCommand {
+impl LeaseSubcommand {
     pub async fn run(self) -> Result<(), Failure> {
         match self {
             Self::Plan(with) => {

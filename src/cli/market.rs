@@ -10,7 +10,7 @@ use super::{
 use crate::client::proto::wire::{ExplainReply, ExplainRequest, MarketControl, MarketStatus};
 
 #[derive(Subcommand)]
-pub(super) enum MarketCommand {
+pub(super) enum MarketSubcommand {
     /// Show open bids, wins, earnings, locked deposits and the balance
     Status(With<Nothing>),
     /// Say why an order got a bid or none, and at what price
@@ -32,7 +32,7 @@ pub(super) struct Order {
     order: Option<String>,
 }
 
-impl MarketCommand {
+impl MarketSubcommand {
     pub async fn run(self) -> Result<(), Failure> {
         let with = match &self {
             Self::Explain(With { own, output, connection }) => {

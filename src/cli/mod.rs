@@ -56,20 +56,20 @@ enum Command {
     /// Run the provider daemon
     Serve(SettingArgs<AllSettings>),
     #[command(flatten)]
-    Lease(leases::LeaseCommand),
+    Lease(leases::LeaseSubcommand),
     #[command(flatten)]
-    Capacity(capacity::CapacityCommand),
+    Capacity(capacity::CapacitySubcommand),
     /// Change commit levels on a live cluster
     #[command(subcommand)]
-    Tune(tuning::command::TuneCommand),
+    Tune(tuning::command::TuneSubcommand),
     /// Follow and steer a canary or blue-green update
     #[command(subcommand)]
-    Rollout(rollout::RolloutCommand),
+    Rollout(rollout::RolloutSubcommand),
     /// Follow and steer bids and earnings
     #[command(subcommand)]
-    Market(market::MarketCommand),
+    Market(market::MarketSubcommand),
     /// Take releases and commit levels through several clusters in waves
-    Fleet(fleet::command::FleetCommand),
+    Fleet(fleet::command::FleetSubcommand),
     /// Check that a cluster can run leases, and say how to mend it
     Doctor(doctor::Examine),
     /// Make the gateway's on-chain certificate, and the transaction that publishes it

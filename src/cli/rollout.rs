@@ -19,7 +19,7 @@ use crate::{
 const POLL: Duration = Duration::from_millis(500);
 
 #[derive(Subcommand)]
-pub(super) enum RolloutCommand {
+pub(super) enum RolloutSubcommand {
     /// Show the steps, the pods, and the traffic now and to come
     Status(With<Watching>),
     /// End the current pause or analysis
@@ -55,7 +55,7 @@ pub(super) struct Promotion {
     request_id: Option<String>,
 }
 
-impl RolloutCommand {
+impl RolloutSubcommand {
     pub async fn run(self) -> Result<(), Failure> {
         let (lease, full, format, connection) = match &self {
             Self::Status(with) => (&with.own.of, false, with.output, &with.connection),

@@ -20,7 +20,7 @@ use crate::{
     api::listen,
     base::request_id::new_request_id,
     chain::Chain,
-    cluster::client::Client,
+    cluster::client::KubeClient,
     controllers::{chain_follower::follower, market::live::Market},
     daemon::{Daemon, health, peer},
     gateway,
@@ -114,7 +114,7 @@ async fn start_gateway(daemon: &Arc<Daemon>, chain: Arc<Chain>) -> Result<tokio:
 
 async fn serve(mut settings: Settings) -> Result<(), Failure> {
     let (options, shutdown) = (settings.daemon.clone(), on_signal().map_err(refused)?);
-    let client = Client::connect(&options)
+    let client = KubeClient::connect(&options)
         .await
         .map_err(|cause| refused(format!("no cluster to use; give one with --kubeconfig: {cause}")))?;
     let fixed_address = Some(settings.metadata.listen).filter(|address| address.port() > 0);
@@ -123,7 +123,7 @@ async fn serve(mut settings: Settings) -> Result<(), Failure> {
     let daemon = Daemon::new(client, settings, shutdown.clone());
 
     let api = listen::bind(&daemon, chain.clone(), &options).await.map_err(refused)?;
-    tokio::spawn(crate::controllers::fleet::run(daemon.clone(), api.sites.clone()));
+    tokio::spawn(crate::controllers::fleet::run(daemon.clone(), api.locations.clone()));
     let gateway = OptionFuture::from(chain.map(|chain| start_gateway(&daemon, chain))).await.transpose()?;
     let (contact, peers) =
         peer::serve(daemon.clone(), bind("peer-listen", options.peer_listen).await?).map_err(refused)?;

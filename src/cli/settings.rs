@@ -13,8 +13,8 @@ use super::{
 };
 use crate::{
     client::proto::wire,
-    cluster::client::{Client, Resource},
-    record::tuning::{NAME, Stored},
+    cluster::client::{KubeClient, ResourceType},
+    record::tuning::{StoredTuning, TUNING_NAME},
     settings::{Settings, layers::Effective, table},
 };
 
@@ -58,9 +58,10 @@ impl Show {
             }
             reply => return reply.map_err(|failure| failure.to_string()),
         }
-        let path = Resource::TUNING.of(Some(&settings.manifest_namespace)).join(NAME);
-        let tuning = Client::connect(&settings.daemon).await?.get(&path).await.map_err(|error| error.to_string())?;
-        tuning.map(|tuning| Ok(Stored::read(&tuning)?.spec.levels.into())).transpose()
+        let path = ResourceType::TUNING.of(Some(&settings.manifest_namespace)).join(TUNING_NAME);
+        let tuning =
+            KubeClient::connect(&settings.daemon).await?.get(&path).await.map_err(|error| error.to_string())?;
+        tuning.map(|tuning| Ok(StoredTuning::read(&tuning)?.spec.levels.into())).transpose()
     }
 }
 
@@ -71,7 +72,7 @@ fn overrule(effective: &mut [Effective], mut settings: Settings, stored: Option<
         for definition in table::all().filter(|definition| definition.alias_of.unwrap_or(definition.name) == name) {
             let is_set = definition.alias_of.is_some() || (definition.set)(&mut settings, &level.to_string()).is_ok();
             if let Some(row) = effective.iter_mut().find(|row| is_set && row.name == definition.name) {
-                row.source = format!("cluster (Tuning {NAME}), over {} from {}", row.value, row.source);
+                row.source = format!("cluster (Tuning {TUNING_NAME}), over {} from {}", row.value, row.source);
                 row.value = (definition.show)(&settings);
             }
         }

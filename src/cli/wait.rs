@@ -120,8 +120,8 @@ impl Progress {
         for service in &status.services {
             self.update(&service.name, (service.ready.min(service.updated), service.count), views::progress(service));
         }
-        for proof in &status.proofs {
-            self.update(&proof.name, (0, 1), format!("pulling the new image first: {}", proof.state));
+        for prepull in &status.proofs {
+            self.update(&prepull.name, (0, 1), format!("pulling the new image first: {}", prepull.state));
         }
         if status.state == "Deploying" && !status.message.is_empty() {
             self.update("lease", (0, 1), status.message.clone());

@@ -23,7 +23,7 @@ use crate::{
 
 const CONNECT_DEADLINE: Duration = Duration::from_secs(10);
 const IN_PROCESS_BUFFER: usize = 64 << 10;
-const LARGEST_REPLY: usize = 64 << 20;
+const MAX_REPLY_BYTES: usize = 64 << 20;
 
 pub(crate) type Line = InterceptedService<Channel, Bearer>;
 
@@ -130,34 +130,34 @@ impl Link {
 
     pub fn fleet(&self) -> crate::client::proto::wire::fleet_client::FleetClient<Line> {
         crate::client::proto::wire::fleet_client::FleetClient::new(self.0.clone())
-            .max_decoding_message_size(LARGEST_REPLY)
+            .max_decoding_message_size(MAX_REPLY_BYTES)
     }
 
     pub fn location(&self) -> crate::client::proto::location_wire::location_client::LocationClient<Line> {
         crate::client::proto::location_wire::location_client::LocationClient::new(self.0.clone())
-            .max_decoding_message_size(LARGEST_REPLY)
+            .max_decoding_message_size(MAX_REPLY_BYTES)
     }
 
     pub fn operator(&self) -> OperatorClient<Line> {
-        OperatorClient::new(self.0.clone()).max_decoding_message_size(LARGEST_REPLY)
+        OperatorClient::new(self.0.clone()).max_decoding_message_size(MAX_REPLY_BYTES)
     }
 
     pub fn inventory(&self) -> InventoryClient<Line> {
-        InventoryClient::new(self.0.clone()).max_decoding_message_size(LARGEST_REPLY)
+        InventoryClient::new(self.0.clone()).max_decoding_message_size(MAX_REPLY_BYTES)
     }
 
     pub fn market(&self) -> crate::client::proto::wire::market_client::MarketClient<Line> {
         crate::client::proto::wire::market_client::MarketClient::new(self.0.clone())
-            .max_decoding_message_size(LARGEST_REPLY)
+            .max_decoding_message_size(MAX_REPLY_BYTES)
     }
 
     pub fn rollouts(&self) -> crate::client::proto::wire::rollouts_client::RolloutsClient<Line> {
         crate::client::proto::wire::rollouts_client::RolloutsClient::new(self.0.clone())
-            .max_decoding_message_size(LARGEST_REPLY)
+            .max_decoding_message_size(MAX_REPLY_BYTES)
     }
 
     pub fn tuner(&self) -> TunerClient<Line> {
-        TunerClient::new(self.0.clone()).max_decoding_message_size(LARGEST_REPLY)
+        TunerClient::new(self.0.clone()).max_decoding_message_size(MAX_REPLY_BYTES)
     }
 }
 
@@ -179,8 +179,8 @@ async fn through_the_cluster(namespace: &str, kubeconfig: Option<&str>) -> Resul
     }
     let (settings, namespace) = (Settings::default().daemon, namespace.to_owned());
     let cluster = match kubeconfig {
-        Some(text) => client::Client::connect_by(text, &settings).await?,
-        None => client::Client::connect(&settings).await?,
+        Some(text) => client::KubeClient::connect_by(text, &settings).await?,
+        None => client::KubeClient::connect(&settings).await?,
     };
     let connector = tower::service_fn(move |_| {
         cluster.clone().relay(namespace.clone()).map_ok(TokioIo::new).map_err(std::io::Error::other)

@@ -14,20 +14,20 @@ use crate::{
     },
     builder::object::Kind,
     settings::DaemonSettings,
-    status::execution::Trouble,
+    status::execution::ErrorClass,
 };
 
 const DEADLINE: Duration = Duration::from_secs(30);
 const FIELD_MANAGER: &str = "fieldManager=leasehold";
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) struct Resource {
+pub(crate) struct ResourceType {
     pub api_version: &'static str,
     pub kind: &'static str,
     pub plural: &'static str,
 }
 
-impl Resource {
+impl ResourceType {
     pub const TENANCY: Self = Self::new("leasehold.dev/v1alpha1", "Tenancy", "tenancies");
     pub const RESERVATION: Self = Self::new("leasehold.dev/v1alpha1", "Reservation", "reservations");
     pub const TUNING: Self = Self::new("leasehold.dev/v1alpha1", "Tuning", "tunings");
@@ -72,7 +72,7 @@ impl Resource {
     }
 }
 
-impl From<Kind> for Resource {
+impl From<Kind> for ResourceType {
     fn from(kind: Kind) -> Self {
         let (api_version, kind, plural) = kind.names();
         Self::new(api_version, kind, plural)
@@ -111,7 +111,7 @@ impl Path {
 }
 
 #[derive(Debug, thiserror::Error)]
-pub(crate) enum Error {
+pub(crate) enum KubeError {
     /// The message may quote what was sent, so it is redacted before it is shown.
     #[error("the API server answered {code}: {message}")]
     Refused { code: u16, message: String },
@@ -119,7 +119,7 @@ pub(crate) enum Error {
     Unreachable(String),
 }
 
-impl Error {
+impl KubeError {
     pub fn code(&self) -> Option<u16> {
         match self {
             Self::Refused { code, .. } => Some(*code),
@@ -132,17 +132,17 @@ impl Error {
         matches!(self.code(), Some(400 | 413 | 422))
     }
 
-    pub fn trouble(&self) -> Trouble {
+    pub fn class(&self) -> ErrorClass {
         match self {
-            Self::Refused { message, .. } if message.contains("port is already allocated") => Trouble::NodePortTaken,
-            Self::Refused { code: 429 | 502..=504, .. } | Self::Unreachable(_) => Trouble::Outage,
-            Self::Refused { .. } if self.is_invalid() => Trouble::Invalid,
-            Self::Refused { .. } => Trouble::Other,
+            Self::Refused { message, .. } if message.contains("port is already allocated") => ErrorClass::NodePortTaken,
+            Self::Refused { code: 429 | 502..=504, .. } | Self::Unreachable(_) => ErrorClass::Outage,
+            Self::Refused { .. } if self.is_invalid() => ErrorClass::Invalid,
+            Self::Refused { .. } => ErrorClass::Other,
         }
     }
 }
 
-impl From<kube::Error> for Error {
+impl From<kube::Error> for KubeError {
     fn from(error: kube::Error) -> Self {
         match error {
             kube::Error::Api(status) => Self::Refused { code: status.code, message: status.message },
@@ -157,13 +157,13 @@ impl From<kube::Error> for Error {
 pub(crate) type RequestCounts = Family<[(&'static str, String); 3], Counter>;
 
 #[derive(Clone)]
-pub(crate) struct Client {
+pub(crate) struct KubeClient {
     pub(super) kube: kube::Client,
     slots: Arc<Semaphore>,
     pub requests: RequestCounts,
 }
 
-impl Client {
+impl KubeClient {
     /// The error says what is wrong with the kubeconfig.
     pub async fn connect(settings: &DaemonSettings) -> Result<Self, String> {
         let config = if settings.kubeconfig.is_empty() {
@@ -211,17 +211,17 @@ impl Client {
         path: &Path,
         query: &str,
         body: Option<(&str, &Value)>,
-    ) -> Result<Value, Error> {
+    ) -> Result<Value, KubeError> {
         let (content_type, bytes) =
             body.map_or(("application/json", Vec::new()), |(kind, body)| (kind, body.to_string().into_bytes()));
         let request = http::Request::builder().method(method).uri(format!("{}?{query}", path.text));
         let request = request.header(http::header::CONTENT_TYPE, content_type).body(bytes);
-        let request = request.map_err(|error| Error::Refused { code: 400, message: error.to_string() })?;
+        let request = request.map_err(|error| KubeError::Refused { code: 400, message: error.to_string() })?;
 
         let _slot = self.slots.acquire().await;
         let reply = match tokio::time::timeout(DEADLINE, self.kube.request(request)).await {
-            Ok(reply) => reply.map_err(Error::from),
-            Err(_) => Err(Error::Unreachable(format!("no answer within {DEADLINE:?}"))),
+            Ok(reply) => reply.map_err(KubeError::from),
+            Err(_) => Err(KubeError::Unreachable(format!("no answer within {DEADLINE:?}"))),
         };
         let code = reply
             .as_ref()
@@ -233,7 +233,7 @@ impl Client {
     }
 
     /// `None` if it does not exist.
-    pub async fn get(&self, path: &Path) -> Result<Option<Value>, Error> {
+    pub async fn get(&self, path: &Path) -> Result<Option<Value>, KubeError> {
         match self.send("GET", path, "", None).await {
             Err(error) if error.code() == Some(404) => Ok(None),
             reply => reply.map(Some),
@@ -241,14 +241,19 @@ impl Client {
     }
 
     /// One page of a collection, and the token of the next.
-    pub async fn list(&self, collection: &Path, query: &str) -> Result<(Vec<Value>, Option<String>), Error> {
+    pub async fn list(&self, collection: &Path, query: &str) -> Result<(Vec<Value>, Option<String>), KubeError> {
         let mut list = self.send("GET", collection, query, None).await?;
         let next = text_at(&list, &["metadata", "continue"]).filter(|token| !token.is_empty()).map(Into::into);
         Ok((list.get_mut("items").and_then(Value::as_array_mut).map(std::mem::take).unwrap_or_default(), next))
     }
 
     /// Hands over all of a collection that has these `labels`, holding one page at a time.
-    pub async fn list_each(&self, collection: &Path, labels: &str, mut take: impl FnMut(Value)) -> Result<(), Error> {
+    pub async fn list_each(
+        &self,
+        collection: &Path,
+        labels: &str,
+        mut take: impl FnMut(Value),
+    ) -> Result<(), KubeError> {
         let mut next = Some(String::new());
         while let Some(token) = next {
             let pairs = [("limit", "200"), ("labelSelector", labels), ("continue", &token)];
@@ -260,33 +265,38 @@ impl Client {
         Ok(())
     }
 
-    pub async fn list_all(&self, collection: &Path, labels: &str) -> Result<Vec<Value>, Error> {
+    pub async fn list_all(&self, collection: &Path, labels: &str) -> Result<Vec<Value>, KubeError> {
         let mut all = Vec::new();
         self.list_each(collection, labels, |object| all.push(object)).await?;
         Ok(all)
     }
 
     /// Empty if its CRD is not installed.
-    pub async fn list_if_served(&self, collection: &Path, labels: &str) -> Result<Vec<Value>, Error> {
+    pub async fn list_if_served(&self, collection: &Path, labels: &str) -> Result<Vec<Value>, KubeError> {
         self.list_all(collection, labels)
             .await
             .or_else(|error| if error.code() == Some(404) { Ok(Vec::new()) } else { Err(error) })
     }
 
     /// Fails with 409 if the name is taken.
-    pub async fn create(&self, collection: &Path, object: &Value) -> Result<Value, Error> {
+    pub async fn create(&self, collection: &Path, object: &Value) -> Result<Value, KubeError> {
         self.send("POST", collection, FIELD_MANAGER, Some(("application/json", object))).await
     }
 
     /// Server-side apply.
-    pub async fn apply(&self, path: &Path, object: &Value) -> Result<Value, Error> {
+    pub async fn apply(&self, path: &Path, object: &Value) -> Result<Value, KubeError> {
         self.send("PATCH", path, &format!("{FIELD_MANAGER}&force=true"), Some(("application/apply-patch+yaml", object)))
             .await
     }
 
     /// Sets the fields at these JSON pointers. Fails with 409 if the object is no longer at `resource_version`.
-    pub async fn swap(&self, path: &Path, resource_version: &str, fields: &[(&str, &Value)]) -> Result<Value, Error> {
-        self.set(
+    pub async fn patch_if_version(
+        &self,
+        path: &Path,
+        resource_version: &str,
+        fields: &[(&str, &Value)],
+    ) -> Result<Value, KubeError> {
+        self.json_patch(
             path,
             serde_json::json!({"op": "add", "path": "/metadata/resourceVersion", "value": resource_version}),
             fields,
@@ -295,11 +305,11 @@ impl Client {
     }
 
     /// The same, for the object with this uid at any version.
-    pub async fn amend(&self, path: &Path, uid: &str, fields: &[(&str, &Value)]) -> Result<Value, Error> {
-        self.set(path, serde_json::json!({"op": "test", "path": "/metadata/uid", "value": uid}), fields).await
+    pub async fn patch_if_uid(&self, path: &Path, uid: &str, fields: &[(&str, &Value)]) -> Result<Value, KubeError> {
+        self.json_patch(path, serde_json::json!({"op": "test", "path": "/metadata/uid", "value": uid}), fields).await
     }
 
-    async fn set(&self, path: &Path, guard: Value, fields: &[(&str, &Value)]) -> Result<Value, Error> {
+    async fn json_patch(&self, path: &Path, guard: Value, fields: &[(&str, &Value)]) -> Result<Value, KubeError> {
         let fields = fields.iter().map(|(path, value)| serde_json::json!({"op": "add", "path": path, "value": value}));
         self.send(
             "PATCH",
@@ -311,7 +321,12 @@ impl Client {
     }
 
     /// A strategic merge patch of the built-in object with this uid. `None` if it is gone.
-    pub async fn merge(&self, path: &Path, uid: &str, mut patch: Value) -> Result<Option<Value>, Error> {
+    pub async fn strategic_merge_patch(
+        &self,
+        path: &Path,
+        uid: &str,
+        mut patch: Value,
+    ) -> Result<Option<Value>, KubeError> {
         put(&mut patch, &["metadata", "uid"], uid);
         match self.send("PATCH", path, FIELD_MANAGER, Some(("application/strategic-merge-patch+json", &patch))).await {
             Err(error) if error.code() == Some(404) => Ok(None),
@@ -320,13 +335,13 @@ impl Client {
     }
 
     /// Deletes the object with this uid. In the `foreground`, it stays until its pods are gone.
-    pub async fn delete(&self, path: &Path, uid: &str, foreground: bool) -> Result<(), Error> {
+    pub async fn delete(&self, path: &Path, uid: &str, foreground: bool) -> Result<(), KubeError> {
         let policy = if foreground { "Foreground" } else { "Background" };
         self.delete_with(path, &serde_json::json!({"preconditions": {"uid": uid}, "propagationPolicy": policy})).await
     }
 
     /// Does nothing if the preconditions in `options` do not hold.
-    pub async fn delete_with(&self, path: &Path, options: &Value) -> Result<(), Error> {
+    pub async fn delete_with(&self, path: &Path, options: &Value) -> Result<(), KubeError> {
         match self.send("DELETE", path, "", Some(("application/json", options))).await {
             // It is gone already, or another object has its name.
             Err(error) if matches!(error.code(), Some(404 | 409)) => Ok(()),

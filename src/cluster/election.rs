@@ -12,7 +12,7 @@ use tokio::time::Instant;
 
 use super::{
     Cluster,
-    client::{Client, Error, Path, Resource},
+    client::{KubeClient, KubeError, Path, ResourceType},
 };
 use crate::base::json::{metadata, number_at, text_at};
 
@@ -31,7 +31,7 @@ pub(crate) struct Contact {
 
 pub(crate) struct Election {
     contact: Contact,
-    client: Client,
+    client: KubeClient,
     leases: Path,
     identity: String,
     duration: Duration,
@@ -48,7 +48,7 @@ impl Election {
         Self {
             contact,
             client,
-            leases: Resource::LEASE.of(Some(&cluster.manifest_namespace)),
+            leases: ResourceType::LEASE.of(Some(&cluster.manifest_namespace)),
             identity,
             duration,
             seen: None,
@@ -94,7 +94,7 @@ impl Election {
     }
 
     /// Takes or renews the Lease if it is ours to have. True if we hold it now.
-    pub async fn campaign(&mut self) -> Result<bool, Error> {
+    pub async fn campaign(&mut self) -> Result<bool, KubeError> {
         if self.holder() == self.identity {
             match self.write(self.identity.clone()).await {
                 Err(error) if matches!(error.code(), Some(404 | 409)) => {}
@@ -113,7 +113,7 @@ impl Election {
     }
 
     /// Lets another replica take over at once.
-    pub async fn resign(&mut self) -> Result<(), Error> {
+    pub async fn resign(&mut self) -> Result<(), KubeError> {
         while self.holder() == self.identity {
             match self.write(String::new()).await {
                 // A renewal that the shutdown cut off has gone through.
@@ -127,20 +127,20 @@ impl Election {
         Ok(())
     }
 
-    async fn write(&mut self, holder: String) -> Result<(), Error> {
+    async fn write(&mut self, holder: String) -> Result<(), KubeError> {
         let seconds = self.duration.as_millis().div_ceil(1000);
         let spec = json!({"holderIdentity": holder, "leaseDurationSeconds": seconds, "renewTime": MicroTime(Timestamp::now())});
         let annotations = json!({ADDRESS: self.contact.address, CERTIFICATE: self.contact.certificate});
         let written = if let Some(lease) = &self.seen {
             self.client
-                .swap(
+                .patch_if_version(
                     &self.leases.join(NAME),
                     &metadata(lease, "resourceVersion"),
                     &[("/spec", &spec), ("/metadata/annotations", &annotations)],
                 )
                 .await?
         } else {
-            let lease = json!({"apiVersion": Resource::LEASE.api_version, "kind": "Lease", "metadata": {"name": NAME, "annotations": annotations}, "spec": spec});
+            let lease = json!({"apiVersion": ResourceType::LEASE.api_version, "kind": "Lease", "metadata": {"name": NAME, "annotations": annotations}, "spec": spec});
             self.client.create(&self.leases, &lease).await?
         };
         self.note(Some(written));

@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 
 use super::{
     Cluster,
-    client::{Error, Resource},
+    client::{KubeError, ResourceType},
     watch::to_json,
 };
 use crate::{
@@ -41,7 +41,7 @@ fn is_as_wanted(wanted: &Value, live: &Value, is_foreign: bool) -> bool {
 
 impl Cluster {
     /// Writes `wanted` whenever it is missing or differs, until dropped. Creates its namespace if need be.
-    pub async fn keep(&self, resource: Resource, mut wanted: Value) {
+    pub async fn ensure(&self, resource: ResourceType, mut wanted: Value) {
         let digest = short_digest(wanted.to_string(), 16);
         put(&mut wanted, &["metadata", "annotations", APPLIED_ANNOTATION], digest);
         let (namespace, name) = (metadata(&wanted, "namespace"), metadata(&wanted, "name"));
@@ -67,7 +67,7 @@ impl Cluster {
                         tokio::time::sleep(UNINSTALL).await;
                     }
                     let mut reported = LastError::default();
-                    while let Err(error) = self.write_own(resource, &wanted).await {
+                    while let Err(error) = self.apply_daemon_object(resource, &wanted).await {
                         if reported.is_new(&error) {
                             tracing::warn!(kind = resource.kind, name, %error, "cannot write; trying again");
                         }
@@ -79,13 +79,13 @@ impl Cluster {
         }
     }
 
-    pub async fn write_own(&self, resource: Resource, object: &Value) -> Result<(), Error> {
+    pub async fn apply_daemon_object(&self, resource: ResourceType, object: &Value) -> Result<(), KubeError> {
         let namespace = metadata(object, "namespace");
         let path = resource.of(Some(&namespace)).join(&metadata(object, "name"));
         match self.client.apply(&path, object).await {
             Err(error) if error.code() == Some(404) => {
                 let missing = json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": namespace}});
-                self.client.apply(&Resource::from(Kind::Namespace).of(None).join(&namespace), &missing).await?;
+                self.client.apply(&ResourceType::from(Kind::Namespace).of(None).join(&namespace), &missing).await?;
                 self.client.apply(&path, object).await.map(drop)
             }
             written => written.map(drop),

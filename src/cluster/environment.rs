@@ -9,27 +9,27 @@ use std::{
 use serde_json::{Value, json};
 
 use super::{
-    client::{Client, Error},
+    client::{KubeClient, KubeError},
     source::Source,
 };
 use crate::{
     base::json::{at, items_at, number_at, text_at},
-    record::{market, tuning, versioned::Stored},
+    record::{market, tuning, versioned::Versioned},
     settings::Settings,
 };
 
 /// The error says why it cannot be read.
-pub(super) type Own<Spec> = Result<Arc<Stored<Spec>>, String>;
+pub(super) type SingletonRecord<Spec> = Result<Arc<Versioned<Spec>>, String>;
 
 #[derive(PartialEq)]
-pub(super) enum Fact {
+pub(super) enum Discovered {
     NodeAddresses(Vec<IpAddr>),
     ApiServers(Vec<SocketAddr>),
     MetadataReplicas(Vec<SocketAddr>),
-    Resolvers(Vec<IpAddr>),
+    NodeLocalDns(Vec<IpAddr>),
     PullSecret(Value),
-    Tuning(Own<tuning::Spec>),
-    Market(Own<market::Spec>),
+    Tuning(SingletonRecord<tuning::TuningSpec>),
+    Market(SingletonRecord<market::MarketSpec>),
 }
 
 /// The settings with the cluster's facts added.
@@ -50,7 +50,7 @@ fn endpoints(slice: &Value) -> Vec<SocketAddr> {
     addresses(listed.filter_map(Value::as_str)).into_iter().map(|ip| (ip, port).into()).collect()
 }
 
-impl Fact {
+impl Discovered {
     /// Whether the two add the same to the settings.
     pub fn has_effect_of(&self, other: &Self) -> bool {
         match (self, other) {
@@ -67,21 +67,21 @@ impl Fact {
             )),
             Source::ApiServers => Self::ApiServers(endpoints(object)),
             Source::MetadataReplicas => Self::MetadataReplicas(endpoints(object)),
-            Source::Resolvers => {
+            Source::NodeLocalDns => {
                 // NodeLocal DNSCache takes its addresses as `-localip A,B`, and no other argument is an address.
                 let arguments = items_at(object, &["spec", "template", "spec", "containers", "0", "args"]);
-                Self::Resolvers(addresses(
+                Self::NodeLocalDns(addresses(
                     arguments.iter().filter_map(Value::as_str).flat_map(|argument| argument.split([',', '='])),
                 ))
             }
             Source::PullSecret => {
                 Self::PullSecret(json!({"type": at(object, &["type"]), "data": at(object, &["data"])}))
             }
-            Source::Tunings if text_at(object, &["metadata", "name"]) == Some(tuning::NAME) => {
-                Self::Tuning(Stored::read(object).map(Arc::new))
+            Source::Tunings if text_at(object, &["metadata", "name"]) == Some(tuning::TUNING_NAME) => {
+                Self::Tuning(Versioned::read(object).map(Arc::new))
             }
-            Source::Markets if text_at(object, &["metadata", "name"]) == Some(market::NAME) => {
-                Self::Market(Stored::read(object).map(Arc::new))
+            Source::Markets if text_at(object, &["metadata", "name"]) == Some(market::MARKET_NAME) => {
+                Self::Market(Versioned::read(object).map(Arc::new))
             }
             _ => return None,
         })
@@ -89,7 +89,7 @@ impl Fact {
 }
 
 impl Environment {
-    pub(super) fn new<'a>(base: &Settings, facts: impl Iterator<Item = &'a Fact>) -> Self {
+    pub(super) fn new<'a>(base: &Settings, facts: impl Iterator<Item = &'a Discovered>) -> Self {
         fn sorted<T: Ord>(list: &mut Vec<T>) {
             *list = list.drain(..).collect::<BTreeSet<_>>().into_iter().collect();
         }
@@ -97,15 +97,15 @@ impl Environment {
         let network = &mut environment.settings.network;
         for fact in facts {
             match fact {
-                Fact::NodeAddresses(found) => {
+                Discovered::NodeAddresses(found) => {
                     network.node_addresses.extend(found.iter().copied().map(ipnet::IpNet::from));
                 }
-                Fact::ApiServers(found) => network.api_servers.extend(found),
-                Fact::MetadataReplicas(found) => environment.settings.metadata.replicas.extend(found),
-                Fact::Resolvers(found) => network.node_local_dns.extend(found),
-                Fact::Tuning(Ok(stored)) => environment.settings.commit = stored.spec.levels.over(base.commit),
-                Fact::Tuning(Err(_)) | Fact::Market(_) => {}
-                Fact::PullSecret(content) => environment.pull_secret = Some(content.clone()),
+                Discovered::ApiServers(found) => network.api_servers.extend(found),
+                Discovered::MetadataReplicas(found) => environment.settings.metadata.replicas.extend(found),
+                Discovered::NodeLocalDns(found) => network.node_local_dns.extend(found),
+                Discovered::Tuning(Ok(stored)) => environment.settings.commit = stored.spec.levels.over(base.commit),
+                Discovered::Tuning(Err(_)) | Discovered::Market(_) => {}
+                Discovered::PullSecret(content) => environment.pull_secret = Some(content.clone()),
             }
         }
         sorted(&mut network.node_addresses);
@@ -116,15 +116,15 @@ impl Environment {
 }
 
 /// `base` with the addresses that the cluster has now, for a command that runs no watch.
-pub(crate) async fn read_once(client: &Client, base: &Settings) -> Result<Settings, Error> {
+pub(crate) async fn read_once(client: &KubeClient, base: &Settings) -> Result<Settings, KubeError> {
     let mut facts = Vec::new();
-    let wanted = [Source::Nodes, Source::ApiServers, Source::Resolvers, Source::MetadataReplicas];
+    let wanted = [Source::Nodes, Source::ApiServers, Source::NodeLocalDns, Source::MetadataReplicas];
     for source in Source::all(base).into_iter().filter(|source| wanted.contains(source)) {
         let scope = source.scope(base);
         let objects = client
             .list_all(&source.resource().of(scope.namespace.as_deref()), &scope.labels.unwrap_or_default())
             .await?;
-        facts.extend(objects.iter().filter_map(|object| Fact::read(source, object)));
+        facts.extend(objects.iter().filter_map(|object| Discovered::read(source, object)));
     }
     Ok(Environment::new(base, facts.iter()).settings)
 }

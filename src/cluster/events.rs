@@ -11,32 +11,32 @@ use serde_json::json;
 
 use super::{
     Cluster,
-    client::{Error, Resource},
+    client::{KubeError, ResourceType},
     watch::{explain, to_json},
 };
 use crate::{
     lease::dns::short_digest,
     observed::event::Event,
-    record::{status::Notice, tenancy::Record},
+    record::{status::PendingEvent, tenancy::LeaseRecord},
 };
 
 /// The most events read from one namespace.
-const MOST_EVENTS: usize = 5000;
+const MAX_EVENTS: usize = 5000;
 
 impl Cluster {
     /// Oldest first.
-    pub async fn events(&self, namespace: &str) -> Result<Vec<Event>, Error> {
+    pub async fn events(&self, namespace: &str) -> Result<Vec<Event>, KubeError> {
         let (items, _) =
-            self.client.list(&Resource::EVENT.of(Some(namespace)), &format!("limit={MOST_EVENTS}")).await?;
+            self.client.list(&ResourceType::EVENT.of(Some(namespace)), &format!("limit={MAX_EVENTS}")).await?;
         let mut events: Vec<Event> = items.iter().map(Event::read).collect();
         events.sort_by_key(Event::order);
         Ok(events)
     }
 
     /// The events so far, oldest first, and then each new one.
-    pub fn follow_events(&self, namespace: &str) -> impl Stream<Item = Result<Event, Error>> + use<> {
+    pub fn follow_events(&self, namespace: &str) -> impl Stream<Item = Result<Event, KubeError>> + use<> {
         let api: Api<DynamicObject> =
-            Api::namespaced_with(self.client.kube.clone(), namespace, &Resource::EVENT.dynamic());
+            Api::namespaced_with(self.client.kube.clone(), namespace, &ResourceType::EVENT.dynamic());
         let mut listed = Vec::new();
         watcher::watcher(api, watcher::Config::default()).flat_map(move |change| {
             futures::stream::iter(match change {
@@ -57,11 +57,11 @@ impl Cluster {
 
     /// Tells the tenant, in the lease's namespace, or else the operator, on the `Tenancy`. The event's name
     /// comes from its content, so publishing it again after a crash adds nothing.
-    pub async fn publish(&self, record: &Record, notice: &Notice, to_tenant: bool) -> Result<(), Error> {
+    pub async fn publish(&self, record: &LeaseRecord, notice: &PendingEvent, to_tenant: bool) -> Result<(), KubeError> {
         let lease = record.spec.lease.namespace();
         let namespace = if to_tenant { &lease } else { &*self.manifest_namespace };
-        let Resource { api_version, kind, .. } =
-            if to_tenant { crate::builder::object::Kind::Namespace.into() } else { Resource::TENANCY };
+        let ResourceType { api_version, kind, .. } =
+            if to_tenant { crate::builder::object::Kind::Namespace.into() } else { ResourceType::TENANCY };
         let name =
             format!("{lease}.{}", short_digest(format!("{}/{}/{}", record.uid, notice.generation, notice.reason), 16));
         let now = Time(Timestamp::now());
@@ -78,7 +78,7 @@ impl Cluster {
             "lastTimestamp": now,
             "count": 1,
         });
-        match self.client.create(&Resource::EVENT.of(Some(namespace)), &event).await {
+        match self.client.create(&ResourceType::EVENT.of(Some(namespace)), &event).await {
             Err(error) if error.code() == Some(409) => Ok(()),
             reply => reply.map(drop),
         }

@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 
 use super::{
     Cluster,
-    client::{Error, Path, Resource},
+    client::{KubeError, Path, ResourceType},
     index::Origin,
     source::Source,
 };
@@ -31,7 +31,7 @@ const PARALLEL_OPERATIONS: usize = 8;
 pub(crate) struct Attempt<'a> {
     pub action: &'a Action,
     pub took: Duration,
-    pub error: Option<Error>,
+    pub error: Option<KubeError>,
 }
 
 impl Cluster {
@@ -58,24 +58,27 @@ impl Cluster {
         }
     }
 
-    async fn perform(&self, namespace: &str, action: &Action) -> Result<Progress, Error> {
+    async fn perform(&self, namespace: &str, action: &Action) -> Result<Progress, KubeError> {
         match action {
             Action::Create(object) | Action::Update(object) => {
                 self.write(namespace, object, action.is_plain_create()).await.map(|()| Progress::Done)
             }
             Action::Delete(existing) => self.remove(namespace, existing).await.map(|()| Progress::Done),
-            Action::Amend(existing, fields) => {
+            Action::Patch(existing, fields) => {
                 let (source, path) = self.locate(namespace, existing);
                 let fields: Vec<_> = fields.iter().map(|(pointer, value)| (*pointer, value)).collect();
-                self.index.put(source, &self.client.amend(&path, &existing.uid, &fields).await?, Origin::Read);
+                self.index.put(source, &self.client.patch_if_uid(&path, &existing.uid, &fields).await?, Origin::Read);
                 Ok(Progress::Done)
             }
             Action::TakeOver(existing) => {
                 // An empty patch reads it, with the managed fields that the index drops.
                 let (_, path) = self.locate(namespace, existing);
-                let live = self.client.amend(&path, &existing.uid, &[]).await?;
+                let live = self.client.patch_if_uid(&path, &existing.uid, &[]).await?;
                 let fields = [("/metadata/managedFields", &crate::cluster::ownership::taken_over(&live))];
-                self.client.swap(&path, &metadata(&live, "resourceVersion"), &fields).await.map(|_| Progress::Done)
+                self.client
+                    .patch_if_version(&path, &metadata(&live, "resourceVersion"), &fields)
+                    .await
+                    .map(|_| Progress::Done)
             }
             Action::Rank(pod, rank) => {
                 self.patch_pod(namespace, pod, None, json!({"metadata": {"annotations": ranks::annotations(*rank)}}))
@@ -100,19 +103,19 @@ impl Cluster {
         pod: &Existing,
         subresource: Option<&str>,
         patch: Value,
-    ) -> Result<Progress, Error> {
+    ) -> Result<Progress, KubeError> {
         let path = subresource
             .into_iter()
             .fold(self.collection(namespace, Kind::Pod).join(&pod.name), |path, part| path.join(part));
         self.client
-            .merge(&path, &pod.uid, patch)
+            .strategic_merge_patch(&path, &pod.uid, patch)
             .await?
             .inspect(|pod| self.index.put(Source::Objects(Kind::Pod), pod, Origin::Read));
         Ok(Progress::Done)
     }
 
     /// Makes an existing claim another lease's, in one write.
-    pub async fn reassign(&self, claim: &Object) -> Result<(), Error> {
+    pub async fn reassign(&self, claim: &Object) -> Result<(), KubeError> {
         let path = self.collection("", claim.kind).join(&claim.name);
         // With none, the lease's own plan makes it.
         let Some(live) = self.client.get(&path).await? else { return Ok(()) };
@@ -120,27 +123,31 @@ impl Cluster {
             [("/spec", at(&claim.body, &["spec"])), ("/metadata/labels", at(&claim.body, &["metadata", "labels"]))];
         self.index.put(
             Source::Objects(claim.kind),
-            &self.client.swap(&path, &metadata(&live, "resourceVersion"), &fields).await?,
+            &self.client.patch_if_version(&path, &metadata(&live, "resourceVersion"), &fields).await?,
             Origin::Read,
         );
         Ok(())
     }
 
-    pub async fn label_node(&self, node: &Node, labels: &BTreeMap<String, String>) -> Result<(), Error> {
+    pub async fn label_node(&self, node: &Node, labels: &BTreeMap<String, String>) -> Result<(), KubeError> {
         let labelled = self
             .client
-            .merge(&Resource::NODE.of(None).join(&node.name), &node.uid, json!({"metadata": {"labels": labels}}))
+            .strategic_merge_patch(
+                &ResourceType::NODE.of(None).join(&node.name),
+                &node.uid,
+                json!({"metadata": {"labels": labels}}),
+            )
             .await?;
         labelled.inspect(|node| self.index.put(Source::Nodes, node, Origin::Read));
         Ok(())
     }
 
     fn collection(&self, namespace: &str, kind: Kind) -> Path {
-        let scope = if kind.is_record() { &self.manifest_namespace } else { namespace };
-        Resource::from(kind).of((kind != Kind::Namespace).then_some(scope))
+        let scope = if kind.is_akash_resource() { &self.manifest_namespace } else { namespace };
+        ResourceType::from(kind).of((kind != Kind::Namespace).then_some(scope))
     }
 
-    async fn write(&self, namespace: &str, object: &Object, is_plain: bool) -> Result<(), Error> {
+    async fn write(&self, namespace: &str, object: &Object, is_plain: bool) -> Result<(), KubeError> {
         let collection = self.collection(namespace, object.kind);
         let written = if is_plain {
             self.client.create(&collection, &object.body).await?
@@ -155,13 +162,13 @@ impl Cluster {
         let records = Some(&*self.manifest_namespace);
         let (source, collection) = match *subject {
             Subject::Object(kind) => (Source::Objects(kind), self.collection(namespace, kind)),
-            Subject::Revision => (Source::Objects(Kind::Secret), Resource::from(Kind::Secret).of(records)),
-            Subject::Tenancy => (Source::Tenancies, Resource::TENANCY.of(records)),
+            Subject::Revision => (Source::Objects(Kind::Secret), ResourceType::from(Kind::Secret).of(records)),
+            Subject::Tenancy => (Source::Tenancies, ResourceType::TENANCY.of(records)),
         };
         (source, collection.join(name))
     }
 
-    async fn remove(&self, namespace: &str, existing: &Existing) -> Result<(), Error> {
+    async fn remove(&self, namespace: &str, existing: &Existing) -> Result<(), KubeError> {
         let (Existing { subject, name, uid }, (source, path)) = (existing, self.locate(namespace, existing));
         self.client.delete(&path, uid, subject.outlives_its_pods()).await?;
         self.index.mark_deleted(namespace, source, name, uid);

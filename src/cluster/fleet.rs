@@ -3,20 +3,20 @@
 use data_encoding::BASE64;
 use serde_json::{Value, json};
 
-use super::{Cluster, client::Error};
+use super::{Cluster, client::KubeError};
 use crate::{
     base::json::{metadata, number_at, text_at},
-    record::{fleet::Release, format, versioned::Stored},
+    record::{fleet::Release, format, versioned::Versioned},
 };
 
 const LABEL: &str = "leasehold.dev/release";
 /// A Secret holds 1 MiB, and a record grows a little as its waves go on.
-pub(crate) const LARGEST: usize = 900 << 10;
+pub(crate) const MAX_RELEASE_BYTES: usize = 900 << 10;
 
 /// The error says why it cannot be read.
-pub(crate) type Kept = Result<Stored<Release>, String>;
+pub(crate) type StoredRelease = Result<Versioned<Release>, String>;
 
-pub(super) fn read(secret: &Value) -> Kept {
+pub(super) fn read(secret: &Value) -> StoredRelease {
     // A parser's message could quote a credential.
     let damaged = || "it is damaged; delete it, and submit the version again".to_owned();
     let bytes = text_at(secret, &["data", "release"]).and_then(|text| BASE64.decode(text.as_bytes()).ok());
@@ -27,7 +27,7 @@ pub(super) fn read(secret: &Value) -> Kept {
     });
     let spec =
         spec.map_err(|cause| format!("the Secret {} is left untouched, as {cause}", metadata(secret, "name")))?;
-    Ok(Stored { resource_version: metadata(secret, "resourceVersion"), spec })
+    Ok(Versioned { resource_version: metadata(secret, "resourceVersion"), spec })
 }
 
 fn secret_name(release: &str) -> String {
@@ -35,17 +35,17 @@ fn secret_name(release: &str) -> String {
 }
 
 impl Cluster {
-    pub async fn releases(&self) -> Result<Vec<Kept>, Error> {
+    pub async fn releases(&self) -> Result<Vec<StoredRelease>, KubeError> {
         Ok(self.client.list_all(&self.secrets(), LABEL).await?.iter().map(read).collect())
     }
 
     /// `name` must be a label.
-    pub async fn release(&self, name: &str) -> Result<Option<Kept>, Error> {
+    pub async fn release(&self, name: &str) -> Result<Option<StoredRelease>, KubeError> {
         Ok(self.client.get(&self.secrets().join(&secret_name(name))).await?.as_ref().map(read))
     }
 
     /// Unless it has moved on from `version`, which is empty for a new one. Gives its new version.
-    pub async fn store_release(&self, release: &Release, version: &str) -> Result<String, Error> {
+    pub async fn store_release(&self, release: &Release, version: &str) -> Result<String, KubeError> {
         let (name, data) =
             (secret_name(&release.name), json!({"release": BASE64.encode(json!(release).to_string().as_bytes())}));
         let stored = if version.is_empty() {
@@ -57,7 +57,7 @@ impl Cluster {
                 )
                 .await?
         } else {
-            self.client.swap(&self.secrets().join(&name), version, &[("/data", &data)]).await?
+            self.client.patch_if_version(&self.secrets().join(&name), version, &[("/data", &data)]).await?
         };
         Ok(metadata(&stored, "resourceVersion"))
     }

@@ -5,13 +5,13 @@ use serde::{Serialize, de::DeserializeOwned};
 use serde_json::{Value, json};
 
 use crate::{
-    capacity::reservation::Reserved,
+    capacity::reservation::LedgerReservation,
     record::{
         crds::{SCHEMA, crds},
         revision::Revision,
-        template::{Pin, Rendering},
-        tenancy::Record,
-        versioned::Stored,
+        template::{PinnedTemplate, Rendering},
+        tenancy::LeaseRecord,
+        versioned::Versioned,
     },
     settings::Settings,
 };
@@ -44,22 +44,27 @@ fn assert_keeps(stored: &Value, loaded: &Value, path: &str) {
 
 fn assert_loads<Spec: Serialize + DeserializeOwned>(kind: &str) {
     for record in fixtures(kind) {
-        assert_keeps(&record["spec"], &json!(Stored::<Spec>::read(&record).unwrap().spec), kind);
+        assert_keeps(&record["spec"], &json!(Versioned::<Spec>::read(&record).unwrap().spec), kind);
     }
 }
 
 #[test]
 fn every_record_of_format_one_loads_whole() {
     for tenancy in fixtures("tenancies") {
-        let Record { spec, status, .. } = Record::read(&tenancy).unwrap();
+        let LeaseRecord { spec, status, .. } = LeaseRecord::read(&tenancy).unwrap();
         assert_keeps(&json!([tenancy["spec"], tenancy["status"]]), &json!([spec, status]), "tenancy");
     }
     for secret in fixtures("revisions") {
         // A lease that has lost its record keeps its pods only while a fingerprint comes out the same.
         let revision = Revision::decode(&secret).unwrap();
         for (service, pin) in revision.services() {
-            let again =
-                Pin::new(&revision.lease, revision.group(), service, &Settings::default(), &Rendering::default());
+            let again = PinnedTemplate::new(
+                &revision.lease,
+                revision.group(),
+                service,
+                &Settings::default(),
+                &Rendering::default(),
+            );
             assert_eq!(again.fingerprint, pin.fingerprint);
         }
         assert_keeps(&content(&secret), &content(&revision.encode("lease").secret), "revision");
@@ -70,12 +75,12 @@ fn every_record_of_format_one_loads_whole() {
     for record in fixtures("reservations") {
         assert_keeps(
             &record["spec"],
-            &json!(Reserved::read(&record, &Settings::default()).unwrap().spec),
+            &json!(LedgerReservation::read(&record, &Settings::default()).unwrap().spec),
             "reservation",
         );
     }
-    assert_loads::<crate::record::tuning::Spec>("tunings");
-    assert_loads::<crate::record::market::Spec>("markets");
+    assert_loads::<crate::record::tuning::TuningSpec>("tunings");
+    assert_loads::<crate::record::market::MarketSpec>("markets");
 }
 
 fn field_paths(schema: &Value, path: &str) -> Vec<String> {

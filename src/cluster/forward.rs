@@ -5,9 +5,9 @@ use hyper_util::rt::TokioIo;
 use k8s_openapi::api::core::v1::Pod;
 use kube::Api;
 
-use super::client::{Client, Error};
+use super::client::{KubeClient, KubeError};
 
-impl Client {
+impl KubeClient {
     /// `None` if the pod gives no HTTP answer. A redirect is not followed, and the body is not read.
     pub async fn status_of(
         &self,
@@ -15,7 +15,7 @@ impl Client {
         pod: &str,
         port: u16,
         path: &str,
-    ) -> Result<Option<StatusCode>, Error> {
+    ) -> Result<Option<StatusCode>, KubeError> {
         let mut forward =
             Forward(Api::<Pod>::namespaced(self.kube.clone(), namespace).portforward(pod, &[port]).await?);
         let Some(stream) = forward.0.take_stream(port) else { return Ok(None) };

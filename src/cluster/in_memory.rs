@@ -17,7 +17,7 @@ use hyper::body::{Bytes, Frame};
 use serde_json::{Value, json};
 use tokio::{sync::watch, time::sleep};
 
-use super::client::Client;
+use super::client::KubeClient;
 use crate::{base::json::metadata, settings::Settings};
 
 type Body = UnsyncBoxBody<Bytes, Infallible>;
@@ -214,14 +214,14 @@ impl ApiServer {
     }
 
     /// A client, and the handle by which a test disturbs its requests.
-    pub fn connect(&self, settings: &Settings) -> (Client, Network) {
+    pub fn connect(&self, settings: &Settings) -> (KubeClient, Network) {
         let network = Network(Arc::new(Mutex::new(Box::new(|_| None))));
         let service = tower::service_fn({
             let server = self.clone();
             let network = network.clone();
             move |request| server.clone().serve(request, network.clone())
         });
-        (Client::new(kube::Client::new(service, "default"), &settings.daemon), network)
+        (KubeClient::new(kube::Client::new(service, "default"), &settings.daemon), network)
     }
 
     async fn serve(self, request: Request<kube::client::Body>, network: Network) -> io::Result<Response<Body>> {

@@ -11,17 +11,17 @@ use serde_json::Value;
 use tokio::sync::watch;
 
 use super::{
-    environment::{Fact, Own},
+    environment::{Discovered, SingletonRecord},
     pod_directory::PodDirectory,
-    source::{self, Entry, Reading, Source},
+    source::{self, Classified, LeaseEntry, Source},
 };
 use crate::{
     base::json::metadata,
-    builder::object::{Key, Kind},
+    builder::object::{Kind, ObjectKey},
     capacity::{lease_allocation, ledger::Ledger, supply::Supply},
-    observed::{hostnames::Rival, lease::Observed},
+    observed::{hostnames::HostnameConflict, lease::Observed},
     record::{
-        market::{NAME, Spec},
+        market::{MARKET_NAME, MarketSpec},
         tuning,
     },
     settings::{Settings, commit::CommitLevels},
@@ -31,30 +31,30 @@ pub(crate) use crate::cluster::environment::Environment;
 
 /// How far the index can be trusted.
 #[derive(Clone, Default)]
-pub(crate) struct Sight {
+pub(crate) struct SyncState {
     /// The watches that are listing or broken.
-    pub blind: BTreeSet<Source>,
+    pub unsynced: BTreeSet<Source>,
     /// Every watch has listed once.
-    pub ever_complete: bool,
+    pub has_synced: bool,
     /// Timeouts count from this time at the earliest.
-    pub since: Timestamp,
+    pub timeouts_start_at: Timestamp,
 }
 
 pub(crate) struct Index {
     pub(super) settings: Settings,
-    state: RwLock<State>,
+    state: RwLock<Contents>,
     /// Locked before `state`, never after.
     ledger: Mutex<Ledger>,
-    pub sight: watch::Sender<Sight>,
+    pub sync_state: watch::Sender<SyncState>,
     /// Called with the namespace of each lease that needs another look.
     on_change: Box<dyn Fn(&str) + Send + Sync>,
 }
 
 #[derive(Default)]
-struct State {
+struct Contents {
     leases: HashMap<String, Arc<Observed>>,
-    tables: HashMap<Source, Table>,
-    facts: BTreeMap<(Source, String), Fact>,
+    tables: HashMap<Source, SourceTable>,
+    facts: BTreeMap<(Source, String), Discovered>,
     environment: OnceLock<Arc<Environment>>,
     /// By host, the leases that have a route for it or whose records name it. A route outlives a lost claim.
     host_users: HashMap<String, BTreeSet<(Source, String)>>,
@@ -65,12 +65,12 @@ struct State {
     /// What the ledger has not been told yet. Summing is left to its readers, so that it never holds up the watches.
     new_supplies: HashMap<String, Option<Supply>>,
     unsummed: HashSet<String>,
-    withdrawn_promises: Vec<String>,
+    forgotten_assumptions: Vec<String>,
 }
 
 /// One source's objects, by namespace and name.
 #[derive(Default)]
-struct Table {
+struct SourceTable {
     rows: HashMap<(String, String), Row>,
     /// The version of the last listing, or of the watch's last event since. No reply up to it is news.
     watched_to: u64,
@@ -86,7 +86,7 @@ struct Row {
     origin: Origin,
 }
 
-impl Table {
+impl SourceTable {
     /// Whether the table knows this version of an object already, or something later.
     fn is_past(&self, place: &(String, String), version: u64, origin: Origin) -> bool {
         let row = self.rows.get(place);
@@ -124,29 +124,29 @@ fn place(object: &Value) -> ((String, String), u64) {
 
 impl Index {
     pub fn new(settings: Settings, on_change: impl Fn(&str) + Send + Sync + 'static) -> Self {
-        let sight = Sight {
-            blind: Source::all(&settings).into_iter().collect(),
-            ever_complete: false,
-            since: Timestamp::now(),
+        let sync_state = SyncState {
+            unsynced: Source::all(&settings).into_iter().collect(),
+            has_synced: false,
+            timeouts_start_at: Timestamp::now(),
         };
         Self {
             settings,
             state: RwLock::default(),
             ledger: Mutex::default(),
-            sight: watch::Sender::new(sight),
+            sync_state: watch::Sender::new(sync_state),
             on_change: Box::new(on_change),
         }
     }
 
-    fn read(&self) -> RwLockReadGuard<'_, State> {
+    fn read(&self) -> RwLockReadGuard<'_, Contents> {
         self.state.read().unwrap_or_else(PoisonError::into_inner)
     }
 
-    fn write(&self) -> RwLockWriteGuard<'_, State> {
+    fn write(&self) -> RwLockWriteGuard<'_, Contents> {
         self.state.write().unwrap_or_else(PoisonError::into_inner)
     }
 
-    fn edit(&self, edit: impl FnOnce(&mut State)) {
+    fn edit(&self, edit: impl FnOnce(&mut Contents)) {
         let mut state = self.write();
         edit(&mut state);
         let changed = take(&mut state.changed);
@@ -192,10 +192,10 @@ impl Index {
         let mut ledger = self.ledger.lock().unwrap_or_else(PoisonError::into_inner);
         let (supplies, mut leases, withdrawn) = {
             let mut state = self.write();
-            (take(&mut state.new_supplies), take(&mut state.unsummed), take(&mut state.withdrawn_promises))
+            (take(&mut state.new_supplies), take(&mut state.unsummed), take(&mut state.forgotten_assumptions))
         };
         for key in withdrawn {
-            ledger.withdraw(&key);
+            ledger.forget_assumed(&key);
             ledger.supply(&key, None);
         }
         for (key, supply) in supplies {
@@ -204,29 +204,29 @@ impl Index {
         // With the tuned commit levels, as admission has them.
         let environment = self.environment();
         for namespace in leases {
-            let holding =
+            let allocation =
                 lease_allocation::of(&self.lease(&namespace), ledger.claims_of(&namespace), &environment.settings);
-            ledger.hold(&namespace, holding);
+            ledger.set_allocation(&namespace, allocation);
         }
         ledger
     }
 
     /// Does not wait for the ledger, so it suits an async thread.
-    pub fn withdraw_promise(&self, key: String) {
-        self.write().withdrawn_promises.push(key);
+    pub fn forget_assumed(&self, key: String) {
+        self.write().forgotten_assumptions.push(key);
     }
 
     /// The error says why it cannot be read.
-    pub fn tuning(&self) -> Option<Own<tuning::Spec>> {
-        match self.read().facts.get(&(Source::Tunings, tuning::NAME.into()))? {
-            Fact::Tuning(stored) => Some(stored.clone()),
+    pub fn tuning(&self) -> Option<SingletonRecord<tuning::TuningSpec>> {
+        match self.read().facts.get(&(Source::Tunings, tuning::TUNING_NAME.into()))? {
+            Discovered::Tuning(stored) => Some(stored.clone()),
             _ => None,
         }
     }
 
-    pub fn market(&self) -> Option<Own<Spec>> {
-        match self.read().facts.get(&(Source::Markets, NAME.into()))? {
-            Fact::Market(stored) => Some(stored.clone()),
+    pub fn market(&self) -> Option<SingletonRecord<MarketSpec>> {
+        match self.read().facts.get(&(Source::Markets, MARKET_NAME.into()))? {
+            Discovered::Market(stored) => Some(stored.clone()),
             _ => None,
         }
     }
@@ -242,32 +242,32 @@ impl Index {
     }
 
     /// The namespace of the lease that holds a claim.
-    pub fn holder(&self, (kind, name): &Key) -> Option<String> {
+    pub fn holder(&self, (kind, name): &ObjectKey) -> Option<String> {
         let place = (self.settings.manifest_namespace.clone(), name.clone());
         self.read().tables.get(&Source::Objects(*kind))?.rows.get(&place)?.lease.clone()
     }
 
     /// The leases other than `own` that hold `host` or have been promised it; none if `own` holds it.
-    pub fn rivals(&self, host: &str, own: &str) -> Vec<Rival> {
+    pub fn hostname_conflicts(&self, host: &str, own: &str) -> Vec<HostnameConflict> {
         let key = (Kind::ProviderHost, host.to_owned());
         if let Some(holder) = self.holder(&key) {
             let labels = self.lease(&holder).objects.get(&key).filter(|_| holder != own).map(|live| live.json());
             let id = labels.and_then(|claim| crate::builder::labels::read_lease_id(claim.pointer("/metadata/labels")?));
-            return id.into_iter().map(|lease| Rival { lease, until: None }).collect();
+            return id.into_iter().map(|lease| HostnameConflict { lease, until: None }).collect();
         }
         let state = self.read();
         let users = state.host_users.get(host).into_iter().flatten().filter(|(_, lease)| lease != own);
-        let rival = |(source, lease): &(Source, String)| {
+        let conflict = |(source, lease): &(Source, String)| {
             let observed = state.leases.get(lease)?;
             let released = observed
                 .readable_record()
                 .and_then(|record| record.spec.released.iter().find(|released| released.host == host));
-            Some(Rival {
+            Some(HostnameConflict {
                 lease: observed.id()?,
                 until: released.filter(|_| *source == Source::Tenancies).map(|released| released.until.0),
             })
         };
-        users.filter_map(rival).collect()
+        users.filter_map(conflict).collect()
     }
 
     /// The live pod that has `address` and its lease's namespace, if there is exactly one.
@@ -310,7 +310,7 @@ impl Index {
                 table.watched_to = version;
             }
             match reading {
-                Some(Reading::Lease(lease, Entry::Object(kind, live))) if is_old && origin == Origin::Write => {
+                Some(Classified::Lease(lease, LeaseEntry::Object(kind, live))) if is_old && origin == Origin::Write => {
                     state.settle(&lease, &(kind, place.1), &live.body);
                 }
                 _ if is_old => {}
@@ -364,11 +364,11 @@ impl Index {
     }
 }
 
-impl State {
-    fn insert(&mut self, source: Source, place: &(String, String), version: u64, reading: Reading, origin: Origin) {
+impl Contents {
+    fn insert(&mut self, source: Source, place: &(String, String), version: u64, reading: Classified, origin: Origin) {
         let lease = match &reading {
-            Reading::Lease(lease, _) => Some(lease.clone()),
-            Reading::Cluster(..) => None,
+            Classified::Lease(lease, _) => Some(lease.clone()),
+            Classified::Cluster(..) => None,
         };
         if self.tables.get(&source).and_then(|table| table.rows.get(place)).is_some_and(|row| row.lease != lease) {
             self.remove(source, place);
@@ -376,15 +376,15 @@ impl State {
         let (table, name) = (self.tables.entry(source).or_default(), place.1.clone());
         table.rows.insert(place.clone(), Row { lease, version, listing: table.listing, origin });
         match reading {
-            Reading::Cluster(fact, supply) => self.set_shared(source, place, fact, supply),
-            Reading::Lease(lease, mut entry) => {
+            Classified::Cluster(fact, supply) => self.set_shared(source, place, fact, supply),
+            Classified::Lease(lease, mut entry) => {
                 let old = self.leases.entry(lease.clone()).or_default();
-                if let Entry::Object(kind, new) = &mut entry {
+                if let LeaseEntry::Object(kind, new) = &mut entry {
                     let old = old.objects.get(&(*kind, name.clone()));
                     new.settled = origin == Origin::Write || old.is_some_and(|old| old.settled && old.body == new.body);
                 }
                 if entry.changes(old, &name) {
-                    if let Entry::Pod(new) = &entry {
+                    if let LeaseEntry::Pod(new) = &entry {
                         self.pods.replace(&lease, old.pods.get(&name).map(|pod| &**pod), Some(new));
                     }
                     self.change_lease(&lease, (source, &name), |observed| entry.put_in(observed, name.clone()));
@@ -454,7 +454,7 @@ impl State {
         self.changed.push(lease.into());
     }
 
-    fn settle(&mut self, lease: &str, key: &Key, body: &str) {
+    fn settle(&mut self, lease: &str, key: &ObjectKey, body: &str) {
         let live = self.leases.get_mut(lease).and_then(|observed| Arc::make_mut(observed).objects.get_mut(key));
         if let Some(live) = live.filter(|live| *live.body == *body) {
             Arc::make_mut(live).settled = true;
@@ -465,7 +465,7 @@ impl State {
         &mut self,
         source: Source,
         (namespace, name): &(String, String),
-        fact: Option<Fact>,
+        fact: Option<Discovered>,
         supply: Option<Supply>,
     ) {
         self.new_supplies.insert(format!("{source:?}/{namespace}/{name}"), supply);

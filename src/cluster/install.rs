@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use super::{
     Cluster,
-    client::{Error, Resource},
+    client::{KubeError, ResourceType},
 };
 use crate::{
     base::json::{metadata, text_at},
@@ -23,7 +23,7 @@ pub(crate) enum InstallError {
     )]
     NamespaceForbidden(String),
     #[error(transparent)]
-    Api(#[from] Error),
+    Api(#[from] KubeError),
 }
 
 impl InstallError {
@@ -33,7 +33,7 @@ impl InstallError {
     }
 }
 
-fn unless_forbidden(reply: Result<Value, Error>, forbidden: InstallError) -> Result<(), InstallError> {
+fn unless_forbidden(reply: Result<Value, KubeError>, forbidden: InstallError) -> Result<(), InstallError> {
     match reply {
         Err(error) if error.code() == Some(403) => Err(forbidden),
         // Another replica was first.
@@ -46,7 +46,7 @@ impl Cluster {
     /// Writes only what is missing. Akash's CRDs are never changed, as the Go provider's may be newer.
     pub async fn install(&self) -> Result<(), InstallError> {
         futures::future::try_join_all(crds::crds().iter().map(|crd| self.install_crd(crd))).await?;
-        let (namespaces, name) = (Resource::from(Kind::Namespace).of(None), &*self.manifest_namespace);
+        let (namespaces, name) = (ResourceType::from(Kind::Namespace).of(None), &*self.manifest_namespace);
         if self.client.get(&namespaces.join(name)).await?.is_none() {
             tracing::info!(namespace = name, "creating the manifests namespace");
             let namespace = json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name}});
@@ -60,7 +60,7 @@ impl Cluster {
 
     async fn install_crd(&self, crd: &Value) -> Result<(), InstallError> {
         let name = metadata(crd, "name");
-        let path = Resource::CRD.of(None).join(&name);
+        let path = ResourceType::CRD.of(None).join(&name);
         let schema = |crd: &Value| {
             text_at(crd, &["metadata", "annotations", SCHEMA_ANNOTATION]).and_then(|n| n.parse::<u32>().ok())
         };
@@ -77,7 +77,7 @@ impl Cluster {
     }
 
     /// Any account may read discovery.
-    async fn is_served(&self, crd: &Value) -> Result<bool, Error> {
+    async fn is_served(&self, crd: &Value) -> Result<bool, KubeError> {
         let text = |path: &[&str]| text_at(crd, path).unwrap_or_default();
         let group = format!("{}/{}", text(&["spec", "group"]), text(&["spec", "versions", "0", "name"]));
         let served = self.client.get(&crate::cluster::client::Path::discovery(&group)).await?.unwrap_or_default();

@@ -3,10 +3,10 @@
 use futures::{AsyncBufReadExt, AsyncReadExt, Stream, stream};
 use kube::{api::LogParams, core::Request};
 
-use super::{Cluster, client::Error};
+use super::{Cluster, client::KubeError};
 
 /// A longer line comes in pieces, so that no container can make us hold more.
-const LONGEST_LINE: u64 = 16 << 10;
+const MAX_LINE_BYTES: u64 = 16 << 10;
 
 #[derive(Clone, Copy, Default)]
 pub(crate) struct LogOptions {
@@ -22,7 +22,7 @@ impl Cluster {
         namespace: &str,
         (pod, container): (&str, &str),
         options: LogOptions,
-    ) -> Result<impl Stream<Item = Result<String, Error>> + use<>, Error> {
+    ) -> Result<impl Stream<Item = Result<String, KubeError>> + use<>, KubeError> {
         let parameters = LogParams {
             container: Some(container.into()),
             follow: options.follow,
@@ -34,8 +34,8 @@ impl Cluster {
         let reader = self.client.kube.request_stream(request.map_err(kube::Error::BuildRequest)?).await?;
         Ok(stream::try_unfold(Box::pin(reader), async |mut reader| {
             let mut line = Vec::new();
-            let read = (&mut reader).take(LONGEST_LINE).read_until(b'\n', &mut line).await;
-            let length = read.map_err(|error| Error::Unreachable(error.to_string()))?;
+            let read = (&mut reader).take(MAX_LINE_BYTES).read_until(b'\n', &mut line).await;
+            let length = read.map_err(|error| KubeError::Unreachable(error.to_string()))?;
             Ok((length > 0).then(|| (String::from_utf8_lossy(&line).trim_end_matches(['\n', '\r']).to_owned(), reader)))
         }))
     }

@@ -31,13 +31,13 @@ pub(crate) mod watch;
 
 use std::sync::Arc;
 
-use client::Client;
+use client::KubeClient;
 use index::Index;
 
 /// The client together with the index that its writes go through to.
 #[derive(Clone)]
 pub(crate) struct Cluster {
-    pub client: Client,
+    pub client: KubeClient,
     pub index: Arc<Index>,
     pub manifest_namespace: Arc<str>,
 }

@@ -5,38 +5,38 @@ use k8s_openapi::api::core::v1::Pod as ApiPod;
 use kube::api::{Api, AttachParams, AttachedProcess};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite};
 
-use super::client::{Client, Error, Resource};
+use super::client::{KubeClient, KubeError, ResourceType};
 use crate::{builder::object::Kind, observed::pod::Pod};
 
 /// On the daemon's own Deployment and pods.
 pub(crate) const DAEMON_LABEL: &str = "app.kubernetes.io/name=leasehold";
-const LONGEST_OUTPUT: u64 = 64 << 10;
+const MAX_OUTPUT_BYTES: u64 = 64 << 10;
 const BUFFER: usize = 64 << 10;
 
 pub(crate) trait Duplex: AsyncRead + AsyncWrite + Send + Unpin {}
 impl<T: AsyncRead + AsyncWrite + Send + Unpin> Duplex for T {}
 
-impl Client {
+impl KubeClient {
     pub async fn exec(
         &self,
         namespace: &str,
         pod: &str,
         command: &[&str],
         options: &AttachParams,
-    ) -> Result<AttachedProcess, Error> {
+    ) -> Result<AttachedProcess, KubeError> {
         Ok(Api::<ApiPod>::namespaced(self.kube.clone(), namespace).exec(pod, command.iter().copied(), options).await?)
     }
 
     /// What a command prints.
-    pub async fn output_of(&self, namespace: &str, pod: &str, command: &[&str]) -> Result<String, Error> {
+    pub async fn output_of(&self, namespace: &str, pod: &str, command: &[&str]) -> Result<String, KubeError> {
         let (mut process, mut output) =
             (self.exec(namespace, pod, command, &AttachParams::default().stderr(false)).await?, Vec::new());
         if let Some(stdout) = process.stdout() {
             stdout
-                .take(LONGEST_OUTPUT)
+                .take(MAX_OUTPUT_BYTES)
                 .read_to_end(&mut output)
                 .await
-                .map_err(|error| Error::Unreachable(error.to_string()))?;
+                .map_err(|error| KubeError::Unreachable(error.to_string()))?;
         }
         Ok(String::from_utf8_lossy(&output).into())
     }
@@ -45,7 +45,7 @@ impl Client {
     pub fn relay(self, namespace: String) -> BoxFuture<'static, Result<Box<dyn Duplex>, String>> {
         let connect = async move {
             let pods = self
-                .list_all(&Resource::from(Kind::Pod).of(Some(&namespace)), DAEMON_LABEL)
+                .list_all(&ResourceType::from(Kind::Pod).of(Some(&namespace)), DAEMON_LABEL)
                 .await
                 .map_err(|error| error.to_string())?;
             // The newest is the least likely to be stopped next.

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use serde_json::Value;
 
-use super::{client::Resource, environment::Fact};
+use super::{client::ResourceType, environment::Discovered};
 use crate::{
     base::json::{at, metadata, text_at},
     builder::{
@@ -12,14 +12,14 @@ use crate::{
         metadata::{SLICE_MANAGER, SLICE_SERVICE},
         object::Kind,
     },
-    capacity::{reservation::Reserved, supply::Supply},
+    capacity::{reservation::LedgerReservation, supply::Supply},
     lease::looks_like_namespace,
     observed::{
         lease::{Observed, StoredRevision},
-        object::Live,
+        object::LiveObject,
         pod::Pod,
     },
-    record::{revision, tenancy::Record},
+    record::{revision, tenancy::LeaseRecord},
     settings::{Settings, metadata::ServiceAddress},
 };
 
@@ -30,7 +30,7 @@ pub(crate) enum Source {
     Tenancies,
     Nodes,
     ApiServers,
-    Resolvers,
+    NodeLocalDns,
     PullSecret,
     /// The replicas that serve metadata from outside the cluster.
     MetadataReplicas,
@@ -47,7 +47,7 @@ pub(crate) enum Source {
     AddressPools,
 }
 
-pub(crate) struct Scope {
+pub(crate) struct WatchScope {
     pub namespace: Option<String>,
     pub labels: Option<String>,
     pub fields: Option<String>,
@@ -59,7 +59,7 @@ impl Source {
             Self::Tenancies,
             Self::Nodes,
             Self::ApiServers,
-            Self::Resolvers,
+            Self::NodeLocalDns,
             Self::Tunings,
             Self::Markets,
             Self::Reservations,
@@ -78,24 +78,24 @@ impl Source {
         Kind::ALL.map(Self::Objects).into_iter().chain(others).chain(pull_secret).chain(replicas).collect()
     }
 
-    pub fn resource(self) -> Resource {
+    pub fn resource(self) -> ResourceType {
         match self {
             Self::Objects(kind) => kind.into(),
-            Self::Tenancies => Resource::TENANCY,
-            Self::Nodes => Resource::NODE,
-            Self::ApiServers | Self::MetadataReplicas => Resource::ENDPOINT_SLICE,
-            Self::Resolvers => Resource::DAEMON_SET,
+            Self::Tenancies => ResourceType::TENANCY,
+            Self::Nodes => ResourceType::NODE,
+            Self::ApiServers | Self::MetadataReplicas => ResourceType::ENDPOINT_SLICE,
+            Self::NodeLocalDns => ResourceType::DAEMON_SET,
             Self::PullSecret => Kind::Secret.into(),
-            Self::Tunings => Resource::TUNING,
-            Self::Markets => Resource::MARKET,
-            Self::Reservations => Resource::RESERVATION,
+            Self::Tunings => ResourceType::TUNING,
+            Self::Markets => ResourceType::MARKET,
+            Self::Reservations => ResourceType::RESERVATION,
             Self::OtherPods => Kind::Pod.into(),
             Self::OtherServices => Kind::Service.into(),
-            Self::StorageClasses => Resource::STORAGE_CLASS,
-            Self::StorageCapacities => Resource::STORAGE_CAPACITY,
-            Self::Volumes => Resource::VOLUME,
-            Self::RuntimeClasses => Resource::RUNTIME_CLASS,
-            Self::AddressPools => Resource::ADDRESS_POOL,
+            Self::StorageClasses => ResourceType::STORAGE_CLASS,
+            Self::StorageCapacities => ResourceType::STORAGE_CAPACITY,
+            Self::Volumes => ResourceType::VOLUME,
+            Self::RuntimeClasses => ResourceType::RUNTIME_CLASS,
+            Self::AddressPools => ResourceType::ADDRESS_POOL,
         }
     }
 
@@ -104,10 +104,10 @@ impl Source {
         matches!(self, Self::Objects(Kind::HttpRoute | Kind::Certificate | Kind::ListenerSet) | Self::AddressPools)
     }
 
-    pub fn scope(self, settings: &Settings) -> Scope {
+    pub fn scope(self, settings: &Settings) -> WatchScope {
         let records = Some(settings.manifest_namespace.as_str());
         let (namespace, labels) = match self {
-            Self::Objects(kind) if kind.is_record() => (records, None),
+            Self::Objects(kind) if kind.is_akash_resource() => (records, None),
             Self::Objects(_) => (None, Some("akash.network=true")),
             Self::Tenancies | Self::PullSecret | Self::Tunings | Self::Markets | Self::Reservations => (records, None),
             Self::OtherPods | Self::OtherServices => (None, Some("akash.network!=true")),
@@ -121,27 +121,27 @@ impl Source {
                 let (namespace, name) =
                     ServiceAddress::of(&settings.pods.metadata_url).map(|a| (a.namespace, a.name)).unwrap_or_default();
                 let labels = format!("{SLICE_SERVICE}={name},{}={}", SLICE_MANAGER.0, SLICE_MANAGER.1);
-                return Scope { namespace: Some(namespace), labels: Some(labels), fields: None };
+                return WatchScope { namespace: Some(namespace), labels: Some(labels), fields: None };
             }
             Self::ApiServers => (Some("default"), Some("kubernetes.io/service-name=kubernetes")),
-            Self::Resolvers => (Some("kube-system"), Some("k8s-app in (node-local-dns,nodelocaldns)")),
+            Self::NodeLocalDns => (Some("kube-system"), Some("k8s-app in (node-local-dns,nodelocaldns)")),
         };
         let fields = (self == Self::PullSecret).then(|| format!("metadata.name={}", settings.pods.pull_secret));
-        Scope { namespace: namespace.map(Into::into), labels: labels.map(Into::into), fields }
+        WatchScope { namespace: namespace.map(Into::into), labels: labels.map(Into::into), fields }
     }
 
     /// `None` if the object is none of our business.
-    pub(super) fn read(self, object: &Value, settings: &Settings) -> Option<Reading> {
+    pub(super) fn read(self, object: &Value, settings: &Settings) -> Option<Classified> {
         self.read_of_lease(object, &settings.manifest_namespace).or_else(|| {
-            let (fact, supply) = (Fact::read(self, object), self.supply(object, settings));
-            (fact.is_some() || supply.is_some()).then_some(Reading::Cluster(fact, supply))
+            let (fact, supply) = (Discovered::read(self, object), self.supply(object, settings));
+            (fact.is_some() || supply.is_some()).then_some(Classified::Cluster(fact, supply))
         })
     }
 
     fn supply(self, object: &Value, settings: &Settings) -> Option<Supply> {
         match self {
             Self::Reservations => {
-                Some(Reserved::read(object, settings).map_or_else(
+                Some(LedgerReservation::read(object, settings).map_or_else(
                     || Supply::Unreadable(metadata(object, "name")),
                     |kept| Supply::Reservation(kept.into()),
                 ))
@@ -150,43 +150,43 @@ impl Source {
         }
     }
 
-    fn read_of_lease(self, object: &Value, manifest_namespace: &str) -> Option<Reading> {
+    fn read_of_lease(self, object: &Value, manifest_namespace: &str) -> Option<Classified> {
         let (namespace, name) = (metadata(object, "namespace"), metadata(object, "name"));
         let labelled = || labels::read_lease_id(at(object, &["metadata", "labels"])).map(|id| id.namespace());
         let (lease, entry) = match self {
-            Self::Tenancies => (name, Entry::Record(Record::read(object).map(Arc::new))),
+            Self::Tenancies => (name, LeaseEntry::Record(LeaseRecord::read(object).map(Arc::new))),
             Self::Objects(Kind::Secret) if namespace == manifest_namespace => {
                 let is_revision = text_at(object, &["type"]) == Some(revision::SECRET_TYPE);
-                (labelled().filter(|_| is_revision)?, Entry::Revision(Box::new(StoredRevision::read(object))))
+                (labelled().filter(|_| is_revision)?, LeaseEntry::Revision(Box::new(StoredRevision::read(object))))
             }
-            Self::Objects(Kind::Pod) => (namespace, Entry::Pod(Pod::read(object).into())),
+            Self::Objects(Kind::Pod) => (namespace, LeaseEntry::Pod(Pod::read(object).into())),
             Self::Objects(kind @ (Kind::Namespace | Kind::Manifest)) => {
-                (name, Entry::Object(kind, Live::read(kind, object).into()))
+                (name, LeaseEntry::Object(kind, LiveObject::read(kind, object).into()))
             }
-            Self::Objects(kind) if kind.is_claim() => {
-                (labelled()?, Entry::Object(kind, Live::read(kind, object).into()))
+            Self::Objects(kind) if kind.is_exclusive() => {
+                (labelled()?, LeaseEntry::Object(kind, LiveObject::read(kind, object).into()))
             }
-            Self::Objects(kind) => (namespace, Entry::Object(kind, Live::read(kind, object).into())),
+            Self::Objects(kind) => (namespace, LeaseEntry::Object(kind, LiveObject::read(kind, object).into())),
             _ => return None,
         };
-        looks_like_namespace(&lease).then_some(Reading::Lease(lease, entry))
+        looks_like_namespace(&lease).then_some(Classified::Lease(lease, entry))
     }
 }
 
-pub(super) enum Reading {
+pub(super) enum Classified {
     /// With the lease's namespace.
-    Lease(String, Entry),
-    Cluster(Option<Fact>, Option<Supply>),
+    Lease(String, LeaseEntry),
+    Cluster(Option<Discovered>, Option<Supply>),
 }
 
-pub(super) enum Entry {
-    Record(Result<Arc<Record>, String>),
+pub(super) enum LeaseEntry {
+    Record(Result<Arc<LeaseRecord>, String>),
     Revision(Box<StoredRevision>),
-    Object(Kind, Box<Live>),
+    Object(Kind, Box<LiveObject>),
     Pod(Box<Pod>),
 }
 
-impl Entry {
+impl LeaseEntry {
     /// Whether this tells `lease` anything new. Most events only change fields that we do not keep.
     pub fn changes(&self, lease: &Observed, name: &str) -> bool {
         match self {

@@ -13,9 +13,9 @@ use tokio::{sync::Notify, time::timeout};
 
 use super::{
     Cluster,
-    client::Error,
+    client::KubeError,
     index::{Index, Origin},
-    source::{Scope, Source},
+    source::{Source, WatchScope},
 };
 use crate::base::{errors::LastError, time::later};
 
@@ -43,7 +43,7 @@ pub(crate) async fn run(cluster: Cluster, missing: Arc<Notify>) {
 
 impl Cluster {
     /// Fills the index, for a command that runs no watch.
-    pub async fn list_once(&self) -> Result<(), Error> {
+    pub async fn list_once(&self) -> Result<(), KubeError> {
         for source in Source::all(&self.index.settings).into_iter().filter(|source| *source != Source::PullSecret) {
             let scope = source.scope(&self.index.settings);
             let collection = source.resource().of(scope.namespace.as_deref());
@@ -60,7 +60,7 @@ async fn keep_watching(cluster: Cluster, source: Source, missing: Arc<Notify>) {
     loop {
         let mut listed = None;
         let error = follow(&cluster, source, || {
-            set_sight(&cluster, source, true, std::mem::take(&mut was_cut_off));
+            set_synced(&cluster, source, true, std::mem::take(&mut was_cut_off));
             listed = Some(tokio::time::Instant::now());
         })
         .await;
@@ -70,14 +70,14 @@ async fn keep_watching(cluster: Cluster, source: Source, missing: Arc<Notify>) {
         if error.code() == Some(404) && source.is_optional() {
             cluster.index.begin_listing(source);
             cluster.index.end_listing(source, 0);
-            set_sight(&cluster, source, true, false);
+            set_synced(&cluster, source, true, false);
             tokio::time::sleep(OPTIONAL_RETRY).await;
             continue;
         }
-        set_sight(&cluster, source, false, false);
+        set_synced(&cluster, source, false, false);
         // 410 only says that the API server no longer has the events we missed.
         if error.code() != Some(410) {
-            was_cut_off = cluster.index.sight.borrow().ever_complete;
+            was_cut_off = cluster.index.sync_state.borrow().has_synced;
             if error.code() == Some(404) {
                 missing.notify_one();
             }
@@ -86,22 +86,22 @@ async fn keep_watching(cluster: Cluster, source: Source, missing: Arc<Notify>) {
             }
         }
         // A list that fails costs nothing. One that works, before a watch that does not, costs a lot.
-        let longest = if listed.is_some() { STEADY } else { LAST_RETRY };
-        tokio::time::sleep(pause.min(longest)).await;
-        pause = (pause * 2).min(longest);
+        let max = if listed.is_some() { STEADY } else { LAST_RETRY };
+        tokio::time::sleep(pause.min(max)).await;
+        pause = (pause * 2).min(max);
     }
 }
 
-fn set_sight(cluster: &Cluster, source: Source, sees: bool, was_cut_off: bool) {
-    cluster.index.sight.send_modify(|sight| {
-        if sees {
-            sight.blind.remove(&source)
+fn set_synced(cluster: &Cluster, source: Source, is_synced: bool, was_cut_off: bool) {
+    cluster.index.sync_state.send_modify(|sync_state| {
+        if is_synced {
+            sync_state.unsynced.remove(&source)
         } else {
-            sight.blind.insert(source)
+            sync_state.unsynced.insert(source)
         };
-        sight.ever_complete |= sight.blind.is_empty();
+        sync_state.has_synced |= sync_state.unsynced.is_empty();
         if was_cut_off {
-            sight.since = later(Timestamp::now(), RECOVERY);
+            sync_state.timeouts_start_at = later(Timestamp::now(), RECOVERY);
         }
     });
 }
@@ -110,7 +110,7 @@ fn set_sight(cluster: &Cluster, source: Source, sees: bool, was_cut_off: bool) {
 /// the index is whole, which resuming does not.
 ///
 /// kube's `watcher` hides the list's resource version, and the index needs that to tell a late reply from news.
-async fn follow(cluster: &Cluster, source: Source, mut on_listed: impl FnMut()) -> Error {
+async fn follow(cluster: &Cluster, source: Source, mut on_listed: impl FnMut()) -> KubeError {
     let scope = source.scope(&cluster.index.settings);
     let resource = source.resource().dynamic();
     let api: Api<DynamicObject> = match &scope.namespace {
@@ -134,13 +134,13 @@ async fn follow(cluster: &Cluster, source: Source, mut on_listed: impl FnMut()) 
 struct Feed<'a> {
     index: &'a Index,
     source: Source,
-    scope: Scope,
+    scope: WatchScope,
     api: Api<DynamicObject>,
 }
 
 impl Feed<'_> {
     /// Replaces the source's objects in the index, and gives the resource version to watch from.
-    async fn list(&self) -> Result<String, Error> {
+    async fn list(&self) -> Result<String, KubeError> {
         let mut params = ListParams {
             label_selector: self.scope.labels.clone(),
             field_selector: self.scope.fields.clone(),
@@ -163,7 +163,7 @@ impl Feed<'_> {
     }
 
     /// Follows one watch request until it ends or falls silent, and moves `version` along.
-    async fn watch(&self, version: &mut String) -> Result<(), Error> {
+    async fn watch(&self, version: &mut String) -> Result<(), KubeError> {
         let params = WatchParams {
             label_selector: self.scope.labels.clone(),
             field_selector: self.scope.fields.clone(),
@@ -189,18 +189,18 @@ impl Feed<'_> {
     }
 }
 
-fn required(version: Option<String>) -> Result<String, Error> {
+fn required(version: Option<String>) -> Result<String, KubeError> {
     let version = version.filter(|version| !version.is_empty());
-    version.ok_or_else(|| Error::Unreachable("its reply has no resource version".into()))
+    version.ok_or_else(|| KubeError::Unreachable("its reply has no resource version".into()))
 }
 
-pub(super) fn explain(error: watcher::Error) -> Error {
+pub(super) fn explain(error: watcher::Error) -> KubeError {
     match error {
         watcher::Error::InitialListFailed(error)
         | watcher::Error::WatchStartFailed(error)
         | watcher::Error::WatchFailed(error) => error.into(),
         watcher::Error::WatchError(status) => kube::Error::Api(status).into(),
-        other @ watcher::Error::NoResourceVersion => Error::Unreachable(other.to_string()),
+        other @ watcher::Error::NoResourceVersion => KubeError::Unreachable(other.to_string()),
     }
 }
 

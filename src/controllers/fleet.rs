@@ -8,14 +8,14 @@ use tokio::time::sleep;
 
 use crate::{
     base::{errors::LastError, time::floored},
-    client::fleet::locations::Sites,
-    cluster::client::Error,
+    client::fleet::locations::Locations,
+    cluster::client::KubeError,
     daemon::Daemon,
-    fleet::{instructions, location_status::Sight, progress},
+    fleet::{instructions, location_status::LocationStatus, progress},
     record::{
-        fleet::{Release, Site},
+        fleet::{Location, Release},
         position::Phase,
-        versioned::Stored,
+        versioned::Versioned,
     },
 };
 
@@ -27,21 +27,21 @@ fn now() -> Timestamp {
     floored(Timestamp::now())
 }
 
-pub(crate) async fn run(daemon: Arc<Daemon>, sites: Arc<Sites>) {
+pub(crate) async fn run(daemon: Arc<Daemon>, locations: Arc<Locations>) {
     loop {
-        daemon.next_term().await.run_until_cancelled(lead(&daemon, &sites)).await;
+        daemon.next_term().await.run_until_cancelled(lead(&daemon, &locations)).await;
     }
 }
 
-async fn lead(daemon: &Daemon, sites: &Sites) {
-    let (mut sighted, mut reported) = (now(), LastError::default());
+async fn lead(daemon: &Daemon, locations: &Locations) {
+    let (mut timeouts_start_at, mut reported) = (now(), LastError::default());
     loop {
         tokio::select! {
             () = daemon.releases_changed.notified() => {}
-            outcome = drive_all(daemon, sites, sighted) => match outcome {
+            outcome = drive_all(daemon, locations, timeouts_start_at) => match outcome {
                 Ok(()) => {
                     reported.clear();
-                    sites.hang_up();
+                    locations.hang_up();
                     daemon.releases_changed.notified().await;
                 }
                 // A command was stored first.
@@ -51,27 +51,34 @@ async fn lead(daemon: &Daemon, sites: &Sites) {
                         tracing::warn!(%error, "cannot read or store the fleet's releases; trying again");
                     }
                     sleep(POLL).await;
-                    sighted = now();
+                    timeouts_start_at = now();
                 }
             },
         }
     }
 }
 
-async fn drive_all(daemon: &Daemon, sites: &Sites, sighted: Timestamp) -> Result<(), Error> {
+async fn drive_all(daemon: &Daemon, locations: &Locations, timeouts_start_at: Timestamp) -> Result<(), KubeError> {
     let kept = daemon.cluster.releases().await?;
     let readable = kept
         .into_iter()
         .filter_map(|kept| kept.inspect_err(|cause| tracing::warn!(cause, "a release is not driven")).ok());
-    try_join_all(readable.map(|stored| drive(daemon, sites, stored, sighted))).await.map(drop)
+    try_join_all(readable.map(|stored| drive(daemon, locations, stored, timeouts_start_at))).await.map(drop)
 }
 
-async fn drive(daemon: &Daemon, sites: &Sites, stored: Stored<Release>, sighted: Timestamp) -> Result<(), Error> {
-    let Stored { mut resource_version, spec: mut release } = stored;
+async fn drive(
+    daemon: &Daemon,
+    locations: &Locations,
+    stored: Versioned<Release>,
+    timeouts_start_at: Timestamp,
+) -> Result<(), KubeError> {
+    let Versioned { mut resource_version, spec: mut release } = stored;
     while !release.position.phase.is_over() {
         let asked_at = now();
-        let visits: Vec<_> = release.touched().map(|(name, site)| visit(sites, &release, name, site)).collect();
-        let next = progress::advanced(&release, &join_all(visits).await.into_iter().collect(), asked_at, sighted);
+        let visits: Vec<_> =
+            release.touched().map(|(name, location)| visit(locations, &release, name, location)).collect();
+        let next =
+            progress::advanced(&release, &join_all(visits).await.into_iter().collect(), asked_at, timeouts_start_at);
         let has_moved = (next.position.phase, next.position.step) != (release.position.phase, release.position.step);
         if next != release {
             resource_version = daemon.cluster.store_release(&next, &resource_version).await?;
@@ -96,10 +103,10 @@ async fn drive(daemon: &Daemon, sites: &Sites, stored: Stored<Release>, sighted:
     Ok(())
 }
 
-async fn visit(sites: &Sites, release: &Release, name: &str, site: &Site) -> (String, Sight) {
-    let sight = sites.look(release, site).await;
-    match instructions::next(release, name, site, &sight) {
-        Some(order) => (name.into(), sites.tell(release, site, order).await),
-        None => (name.into(), sight),
+async fn visit(locations: &Locations, release: &Release, name: &str, location: &Location) -> (String, LocationStatus) {
+    let status = locations.look(release, location).await;
+    match instructions::next(release, name, location, &status) {
+        Some(instruction) => (name.into(), locations.tell(release, location, instruction).await),
+        None => (name.into(), status),
     }
 }

@@ -9,45 +9,45 @@ use super::{Daemon, intake::unavailable};
 use crate::{
     base::{rejection::Rejection, request_id::new_request_id},
     capacity::{
-        allocation::Holding,
-        demand::Ask,
-        fit::{Asker, Outlook, Shortfall},
+        allocation::Allocation,
+        demand::Demand,
+        fit::{ProjectedCluster, Requester, Shortfall},
         inventory::Inventory,
         ledger::Ledger,
-        reservation::Reserved,
+        reservation::LedgerReservation,
         supply::Supply,
     },
-    cluster::{client::Error, index::Index},
-    intake::reservation::Application,
+    cluster::{client::KubeError, index::Index},
+    intake::reservation::ReservationRequest,
     lease::OrderId,
-    record::reservation::{self, Cards, Spec},
+    record::reservation::{self, GpuChoices, ReservationSpec},
     settings::Settings,
 };
 
 /// A write whose answer was lost may still land, and the watch then tells of it within this time.
-const LINGER: Duration = Duration::from_secs(10);
+const GRACE_PERIOD: Duration = Duration::from_secs(10);
 
 /// Room that is taken in the ledger until this is dropped. Writes can then run side by side and still not oversell.
-pub(super) struct Promise {
+pub(super) struct AssumedAllocation {
     index: Arc<Index>,
     key: String,
-    /// The write that it is for may still land, so the room stays taken for [`LINGER`] after the drop.
+    /// The write that it is for may still land, so the room stays taken for [`GRACE_PERIOD`] after the drop.
     is_in_doubt: bool,
 }
 
-impl Promise {
+impl AssumedAllocation {
     fn new(daemon: &Daemon, key: String) -> Self {
         Self { index: daemon.cluster.index.clone(), key, is_in_doubt: false }
     }
 
-    pub fn for_lease(daemon: &Daemon, ledger: &mut Ledger, namespace: &str, holding: Holding) -> Self {
+    pub fn for_lease(daemon: &Daemon, ledger: &mut Ledger, namespace: &str, allocation: Allocation) -> Self {
         let key = new_request_id();
-        ledger.promise(&key, namespace, holding);
+        ledger.assume(&key, namespace, allocation);
         Self::new(daemon, key)
     }
 
     /// Keeps the room while `write` runs, and beyond that if it is cancelled or its outcome is unknown.
-    pub async fn keep_during<T>(mut self, write: impl Future<Output = Result<T, Error>>) -> Result<T, Error> {
+    pub async fn keep_during<T>(mut self, write: impl Future<Output = Result<T, KubeError>>) -> Result<T, KubeError> {
         self.is_in_doubt = true;
         let written = write.await;
         self.is_in_doubt = written.as_ref().is_err_and(|error| error.code().is_none_or(|code| code >= 500));
@@ -55,7 +55,7 @@ impl Promise {
     }
 }
 
-impl Drop for Promise {
+impl Drop for AssumedAllocation {
     fn drop(&mut self) {
         let key = std::mem::take(&mut self.key);
         if self.is_in_doubt
@@ -63,11 +63,11 @@ impl Drop for Promise {
         {
             let index = self.index.clone();
             runtime.spawn(async move {
-                tokio::time::sleep(LINGER).await;
-                index.withdraw_promise(key);
+                tokio::time::sleep(GRACE_PERIOD).await;
+                index.forget_assumed(key);
             });
         } else {
-            self.index.withdraw_promise(key);
+            self.index.forget_assumed(key);
         }
     }
 }
@@ -83,19 +83,27 @@ impl Daemon {
     }
 
     /// Blocks. The room that is reserved for `order` counts as free.
-    pub fn fit(&self, ask: &Ask, order: Option<&str>, settings: &Settings) -> (Cards, Vec<Shortfall>) {
-        Outlook::new(&self.cluster.index.ledger(), settings, Timestamp::now(), Asker { order, ..Asker::default() })
-            .fit(ask)
+    pub fn fit(&self, demand: &Demand, order: Option<&str>, settings: &Settings) -> (GpuChoices, Vec<Shortfall>) {
+        ProjectedCluster::new(
+            &self.cluster.index.ledger(),
+            settings,
+            Timestamp::now(),
+            Requester { order, ..Requester::default() },
+        )
+        .fit(demand)
     }
 
     /// With the reservations that are in force.
-    pub async fn inventory(self: &Arc<Self>, with_usage: bool) -> Result<(Inventory, Vec<Arc<Reserved>>), Rejection> {
+    pub async fn inventory(
+        self: &Arc<Self>,
+        with_usage: bool,
+    ) -> Result<(Inventory, Vec<Arc<LedgerReservation>>), Rejection> {
         let usage = if with_usage { self.cluster.usage().await } else { None };
         self.compute(move |daemon, settings| {
             let (ledger, now) = (daemon.cluster.index.ledger(), Timestamp::now());
             let kept = ledger.reservations().filter(|kept| !kept.uid.is_empty() && ledger.is_in_force(kept, now));
             Ok((
-                Outlook::new(&ledger, settings, now, Asker::default()).inventory(usage.as_ref()),
+                ProjectedCluster::new(&ledger, settings, now, Requester::default()).inventory(usage.as_ref()),
                 kept.cloned().collect(),
             ))
         })
@@ -107,11 +115,11 @@ impl Daemon {
         order: OrderId,
         group_spec: String,
         lifetime: Duration,
-    ) -> Result<Spec, Rejection> {
+    ) -> Result<ReservationSpec, Rejection> {
         let name = reservation::name(&order);
-        let (spec, promise) =
+        let (spec, assumed) =
             self.compute(move |daemon, settings| daemon.admit_order(&order, &group_spec, lifetime, settings)).await?;
-        let stored = promise.keep_during(self.cluster.store_reservation(&name, &spec)).await;
+        let stored = assumed.keep_during(self.cluster.store_reservation(&name, &spec)).await;
         stored.map_err(|error| self.write_failure(&error))?;
         Ok(spec)
     }
@@ -122,18 +130,18 @@ impl Daemon {
         json: &str,
         lifetime: Duration,
         settings: &Settings,
-    ) -> Result<(Spec, Promise), Rejection> {
-        let (application, mut ledger) = (Application::read(order, json, settings)?, self.cluster.index.ledger());
+    ) -> Result<(ReservationSpec, AssumedAllocation), Rejection> {
+        let (application, mut ledger) = (ReservationRequest::read(order, json, settings)?, self.cluster.index.ledger());
         let spec = application.admit(&ledger, Timestamp::now(), lifetime)?;
         let (object, key): (Value, _) = (json!({"spec": spec}), new_request_id());
-        ledger.supply(&key, Reserved::read(&object, settings).map(|kept| Supply::Reservation(kept.into())));
-        Ok((spec, Promise::new(self, key)))
+        ledger.supply(&key, LedgerReservation::read(&object, settings).map(|kept| Supply::Reservation(kept.into())));
+        Ok((spec, AssumedAllocation::new(self, key)))
     }
 
     /// Deletes the stored reservations that `is_unwanted` picks, and gives their number.
     pub(super) async fn drop_reservations(
         self: &Arc<Self>,
-        is_unwanted: impl Fn(&Ledger, &Reserved) -> bool + Send + 'static,
+        is_unwanted: impl Fn(&Ledger, &LedgerReservation) -> bool + Send + 'static,
     ) -> Result<usize, Rejection> {
         let unwanted = self.compute(move |daemon, _| {
             let ledger = daemon.cluster.index.ledger();

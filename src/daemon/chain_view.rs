@@ -3,12 +3,12 @@
 use std::{collections::BTreeMap, sync::Arc};
 
 use super::Daemon;
-use crate::{lease::LeaseId, market::facts::Lease, status::summary::State};
+use crate::{lease::LeaseId, market::facts::ChainLease, status::summary::LeaseState};
 
 #[derive(Debug, Clone, Default)]
 pub(crate) struct ChainView {
     /// This provider's open leases.
-    pub leases: BTreeMap<LeaseId, Lease>,
+    pub leases: BTreeMap<LeaseId, ChainLease>,
     /// They have been listed at least once.
     pub is_listed: bool,
     /// Why the latest listing failed.
@@ -35,7 +35,7 @@ impl Daemon {
 
     /// The leases that are open on chain and of which the cluster has nothing.
     pub fn awaiting_manifests(&self) -> Vec<LeaseId> {
-        let is_unknown = |id: &&LeaseId| State::observed(&self.cluster.index.lease(&id.namespace())).is_none();
+        let is_unknown = |id: &&LeaseId| LeaseState::observed(&self.cluster.index.lease(&id.namespace())).is_none();
         self.chain_view().leases.keys().filter(is_unknown).cloned().collect()
     }
 }

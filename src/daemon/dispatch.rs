@@ -9,7 +9,7 @@ use std::{
 use jiff::Timestamp;
 use tokio::task::{self, JoinSet};
 
-use super::{Daemon, reconcile::Memory};
+use super::{Daemon, reconcile::ReconcileState};
 use crate::base::time::later;
 
 /// How long reconciles in flight get to finish at shutdown.
@@ -19,11 +19,11 @@ const AFTER_PANIC: Duration = Duration::from_mins(1);
 
 #[derive(Default)]
 struct Dispatcher {
-    workers: JoinSet<Memory>,
+    workers: JoinSet<ReconcileState>,
     leases: HashMap<task::Id, String>,
     /// The leases being reconciled; true if one changed meanwhile.
     running: HashMap<String, bool>,
-    memories: HashMap<String, Memory>,
+    memories: HashMap<String, ReconcileState>,
     timers: BTreeSet<(Timestamp, String)>,
 }
 
@@ -37,25 +37,25 @@ pub(super) async fn run(daemon: &Arc<Daemon>) {
 }
 
 /// [`run`], with `reconcile` as the work of each worker.
-async fn run_with<Work>(daemon: &Daemon, reconcile: impl Fn(String, Memory) -> Work)
+async fn run_with<Work>(daemon: &Daemon, reconcile: impl Fn(String, ReconcileState) -> Work)
 where
-    Work: Future<Output = Memory> + Send + 'static,
+    Work: Future<Output = ReconcileState> + Send + 'static,
 {
     let index = &daemon.cluster.index;
-    let (term_began, most_workers) = (Timestamp::now(), daemon.environment().settings.daemon.api_concurrency);
+    let (term_began, max_workers) = (Timestamp::now(), daemon.environment().settings.daemon.api_concurrency);
     daemon.queue.set_open(true);
     for (lease, _) in index.leases() {
         daemon.queue.add(&lease);
     }
-    let (mut state, mut sight) = (Dispatcher::default(), index.sight.subscribe());
+    let (mut state, mut sync_state) = (Dispatcher::default(), index.sync_state.subscribe());
     loop {
         // "Cannot see" is neither "gone" nor "unhealthy", so nothing is planned from a partial view.
-        let can_start = sight.borrow_and_update().blind.is_empty() && state.workers.len() < most_workers;
+        let can_start = sync_state.borrow_and_update().unsynced.is_empty() && state.workers.len() < max_workers;
         let timer =
             state.timers.first().map(|(time, _)| Timestamp::now().duration_until(*time).try_into().unwrap_or_default());
         tokio::select! {
             () = daemon.shutdown.cancelled() => break,
-            _ = sight.changed() => {}
+            _ = sync_state.changed() => {}
             Some(ended) = state.workers.join_next_with_id() => state.finish(daemon, ended),
             () = tokio::time::sleep(timer.unwrap_or_default()), if timer.is_some() => {
                 state.timers.pop_first().inspect(|(_, lease)| daemon.queue.add(lease));
@@ -70,36 +70,39 @@ where
 }
 
 impl Dispatcher {
-    fn start<Work>(&mut self, reconcile: impl Fn(String, Memory) -> Work, lease: String, term_began: Timestamp)
+    fn start<Work>(&mut self, reconcile: impl Fn(String, ReconcileState) -> Work, lease: String, term_began: Timestamp)
     where
-        Work: Future<Output = Memory> + Send + 'static,
+        Work: Future<Output = ReconcileState> + Send + 'static,
     {
         if let Some(changed) = self.running.get_mut(&lease) {
             *changed = true;
             return;
         }
         let mut memory = self.memories.remove(&lease).unwrap_or_default();
-        if let Some(wake) = memory.wake.take() {
+        if let Some(wake) = memory.requeue_at.take() {
             self.timers.remove(&(wake, lease.clone()));
         }
-        memory.sighted = memory.sighted.max(term_began);
+        memory.timeouts_start_at = memory.timeouts_start_at.max(term_began);
         let worker = self.workers.spawn(reconcile(lease.clone(), memory));
         self.leases.insert(worker.id(), lease.clone());
         self.running.insert(lease, false);
     }
 
-    fn finish(&mut self, daemon: &Daemon, ended: Result<(task::Id, Memory), task::JoinError>) {
+    fn finish(&mut self, daemon: &Daemon, ended: Result<(task::Id, ReconcileState), task::JoinError>) {
         let (worker, memory) = ended.unwrap_or_else(|error| {
             tracing::error!(%error, "a reconcile ended abnormally");
             daemon.metrics.reconcile_errors.inc();
-            (error.id(), Memory { wake: Some(later(Timestamp::now(), AFTER_PANIC)), ..Memory::default() })
+            (
+                error.id(),
+                ReconcileState { requeue_at: Some(later(Timestamp::now(), AFTER_PANIC)), ..ReconcileState::default() },
+            )
         });
         let Some(lease) = self.leases.remove(&worker) else { return };
         if self.running.remove(&lease) == Some(true) {
             daemon.queue.add(&lease);
         }
         if !daemon.cluster.index.lease(&lease).is_empty() {
-            self.timers.extend(memory.wake.map(|wake| (wake, lease.clone())));
+            self.timers.extend(memory.requeue_at.map(|wake| (wake, lease.clone())));
             self.memories.insert(lease, memory);
         }
     }

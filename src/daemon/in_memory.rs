@@ -13,7 +13,7 @@ use crate::{
         election::Contact,
         in_memory::{ApiServer, Network},
     },
-    intake::request::{Command, Request},
+    intake::request::{LeaseCommand, LeaseRequest},
     lease::LeaseId,
     sdl::sample::sdl,
     settings::Settings,
@@ -33,7 +33,7 @@ impl Replica {
         let (client, network) = api.connect(&settings);
         let daemon = Daemon::new(client, settings, CancellationToken::new());
         tokio::spawn(cluster::watch::run(daemon.cluster.clone(), daemon.missing.clone()));
-        daemon.listed().await.unwrap();
+        daemon.wait_until_synced().await.unwrap();
         Self { daemon, network }
     }
 
@@ -60,10 +60,10 @@ pub(super) fn lease(dseq: u64) -> LeaseId {
 }
 
 /// A new request to deploy one service, `web`, that leases this many CPUs.
-pub(super) fn deploy(dseq: u64, cpus: u32) -> Request {
+pub(super) fn deploy(dseq: u64, cpus: u32) -> LeaseRequest {
     let document = sdl(&json!({"web": {"cpu": cpus}}));
-    let command = Command::Deploy { document, group: None, on_chain: false };
-    Request { id: crate::base::request_id::new_request_id(), lease: lease(dseq), command }
+    let command = LeaseCommand::Deploy { document, group: None, on_chain: false };
+    LeaseRequest { id: crate::base::request_id::new_request_id(), lease: lease(dseq), command }
 }
 
 pub(super) fn node(cpus: u32) -> Value {

@@ -5,22 +5,22 @@ use std::sync::Arc;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::{Daemon, admission::Promise};
+use super::{Daemon, admission::AssumedAllocation};
 use crate::{
     base::{diagnostic::Diagnostic, json::text_at, rejection::Rejection},
-    cluster::client::Error,
+    cluster::client::KubeError,
     intake::{
-        admission::Gate,
-        change::Change,
-        context::Surroundings,
+        admission::Admission,
+        change::RecordChange,
+        context::IntakeContext,
         decide,
         migration::{self, Movable},
         preview::{self, Preview},
-        request::Request,
+        request::LeaseRequest,
     },
     lease::LeaseId,
     observed::lease::Observed,
-    plan::context::Context,
+    plan::context::PlanContext,
 };
 
 #[derive(Serialize, Deserialize)]
@@ -49,21 +49,21 @@ pub(super) fn unavailable(cause: impl std::fmt::Display) -> Rejection {
 }
 
 impl Daemon {
-    pub(super) async fn store(self: &Arc<Self>, request: Arc<Request>) -> Result<Accepted, Rejection> {
-        let (mut observed, mut change, mut promise) = self.decide(request.clone(), true).await?;
+    pub(super) async fn store(self: &Arc<Self>, request: Arc<LeaseRequest>) -> Result<Accepted, Rejection> {
+        let (mut observed, mut change, mut assumed) = self.decide(request.clone(), true).await?;
         let had_hosts = observed.readable_record().map(|record| record.spec.hosts.as_slice()).unwrap_or_default();
         let mut hostnames = None;
         if change.spec.hosts.iter().any(|host| !had_hosts.contains(host)) {
             hostnames = Some(self.hostnames.lock().await);
-            (observed, change, promise) = self.decide(request.clone(), true).await?;
+            (observed, change, assumed) = self.decide(request.clone(), true).await?;
         }
         let old = observed.readable_record();
         let generation = if let Some(unchanged) = old.filter(|old| old.spec == change.spec) {
             unchanged.generation
         } else {
             let write = self.cluster.store(&change, old);
-            let written = match promise {
-                Some(promise) => promise.keep_during(write).await,
+            let written = match assumed {
+                Some(assumed) => assumed.keep_during(write).await,
                 None => write.await,
             };
             if written.is_err() {
@@ -100,7 +100,7 @@ impl Daemon {
                 Some((text_at(&moving.claim.body, &["spec", "sharing_key"])?.into(), moving.address.clone()?))
             }));
             if spec != record.spec {
-                self.cluster.store(&Change::of_spec(spec), Some(record)).await.map_err(unavailable)?;
+                self.cluster.store(&RecordChange::of_spec(spec), Some(record)).await.map_err(unavailable)?;
             }
         }
         for moving in moves.iter().filter(|moving| moving.from.is_some()) {
@@ -110,12 +110,12 @@ impl Daemon {
     }
 
     /// Whether `request` would be accepted now. Nothing is stored.
-    pub async fn check(self: &Arc<Self>, request: Request) -> Result<(), Rejection> {
-        self.listed().await?;
+    pub async fn check(self: &Arc<Self>, request: LeaseRequest) -> Result<(), Rejection> {
+        self.wait_until_synced().await?;
         self.decide(Arc::new(request), false).await.map(drop)
     }
 
-    pub(super) fn write_failure(&self, error: &Error) -> Rejection {
+    pub(super) fn write_failure(&self, error: &KubeError) -> Rejection {
         if error.code() == Some(404) {
             self.missing.notify_one();
         }
@@ -125,36 +125,42 @@ impl Daemon {
     /// With `keeps_room`, also the promise of the room that the change needs.
     async fn decide(
         self: &Arc<Self>,
-        request: Arc<Request>,
+        request: Arc<LeaseRequest>,
         keeps_room: bool,
-    ) -> Result<(Arc<Observed>, Change, Option<Promise>), Rejection> {
+    ) -> Result<(Arc<Observed>, RecordChange, Option<AssumedAllocation>), Rejection> {
         self.compute(move |daemon, settings| {
             let (index, namespace, now) = (&daemon.cluster.index, request.lease.namespace(), Timestamp::now());
             let observed = index.lease(&namespace);
             let mut change = decide::decide(
                 &request,
                 &observed,
-                &Surroundings { settings, rivals: &|host| index.rivals(host, &namespace), now },
+                &IntakeContext {
+                    settings,
+                    hostname_conflicts: &|host| index.hostname_conflicts(host, &namespace),
+                    now,
+                },
             )?;
-            let mut promise = None;
+            let mut assumed = None;
             if change.revision.is_some() {
                 let mut ledger = index.ledger();
-                let holding = Gate { observed: &observed, ledger: &ledger, settings, now }.admit(&mut change)?;
-                promise = holding
+                let allocation =
+                    Admission { observed: &observed, ledger: &ledger, settings, now }.admit(&mut change)?;
+                assumed = allocation
                     .filter(|_| keeps_room)
-                    .map(|holding| Promise::for_lease(daemon, &mut ledger, &namespace, holding));
+                    .map(|allocation| AssumedAllocation::for_lease(daemon, &mut ledger, &namespace, allocation));
             }
-            Ok((observed, change, promise))
+            Ok((observed, change, assumed))
         })
         .await
     }
 
     /// What `request` would do. Any replica can tell, and nothing is stored.
-    pub async fn preview(self: &Arc<Self>, request: Request) -> Result<(Change, Preview), Rejection> {
-        self.listed().await?;
+    pub async fn preview(self: &Arc<Self>, request: LeaseRequest) -> Result<(RecordChange, Preview), Rejection> {
+        self.wait_until_synced().await?;
         let (observed, change, _) = self.decide(Arc::new(request), false).await?;
         let (environment, holder) = (self.environment(), |claim: &_| self.cluster.index.holder(claim));
-        let context = Context::at(Timestamp::now(), &environment.settings, environment.pull_secret.as_ref(), &holder);
+        let context =
+            PlanContext::at(Timestamp::now(), &environment.settings, environment.pull_secret.as_ref(), &holder);
         let preview = preview::preview(&observed, &change, &context);
         Ok((change, preview))
     }

@@ -9,7 +9,7 @@ use super::{Daemon, dispatch, steward};
 use crate::{
     base::errors::LastError,
     cluster::{
-        client::Error,
+        client::KubeError,
         election::{Contact, Election},
     },
 };
@@ -45,7 +45,7 @@ pub(super) async fn run(daemon: &Arc<Daemon>, identity: String, contact: Contact
     }
 }
 
-fn note_error(daemon: &Daemon, error: &Error) {
+fn note_error(daemon: &Daemon, error: &KubeError) {
     // The Lease lives in the manifests namespace.
     if error.code() == Some(404) {
         daemon.missing.notify_one();
@@ -54,10 +54,10 @@ fn note_error(daemon: &Daemon, error: &Error) {
 
 /// Returns when we hold the Lease, with a time from before the request that won it.
 async fn follow(daemon: &Daemon, election: &mut Election, duration: Duration) -> Instant {
-    let (mut sight, mut reported) = (daemon.cluster.index.sight.subscribe(), LastError::default());
+    let (mut sync_state, mut reported) = (daemon.cluster.index.sync_state.subscribe(), LastError::default());
     loop {
         // A replica that cannot see the cluster would lead and do nothing.
-        let _ = sight.wait_for(|sight| sight.blind.is_empty()).await;
+        let _ = sync_state.wait_for(|sync_state| sync_state.unsynced.is_empty()).await;
         let asked = Instant::now();
         match timeout(duration / 2, election.campaign()).await {
             Ok(Ok(true)) => return asked,

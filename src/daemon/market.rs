@@ -11,30 +11,30 @@ use crate::{
     cluster::source::Source,
     lease::OrderId,
     market::{
-        command::Command,
+        command::MarketCommand,
         report::{Decision, Journal, Report},
     },
-    record::{format::FORMAT, market::Spec, versioned::Stored},
+    record::{format::FORMAT, market::MarketSpec, versioned::Versioned},
     settings::value::Bidding,
 };
 
-const MOST_DECISIONS: usize = 1000;
+const MAX_DECISIONS: usize = 1000;
 
 /// Travels between replicas as JSON, as does its answer.
 #[derive(Clone, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
-pub(crate) enum Question {
+pub(crate) enum MarketQuery {
     /// After the command, if there is one.
-    Status(Option<Command>),
+    Status(Option<MarketCommand>),
     /// An order's id, or a dseq. Empty for the latest orders.
     Explain(String),
 }
 
 #[derive(Default, Serialize, Deserialize)]
 #[serde(default)]
-pub(crate) struct Answer {
+pub(crate) struct MarketAnswer {
     pub report: Report,
-    pub book: Spec,
+    pub book: MarketSpec,
     pub decisions: Vec<Decision>,
 }
 
@@ -44,47 +44,53 @@ impl Daemon {
     }
 
     /// The default if there is none.
-    pub fn market(&self) -> Result<Arc<Stored<Spec>>, Rejection> {
+    pub fn market(&self) -> Result<Arc<Versioned<MarketSpec>>, Rejection> {
         let stored = self.cluster.index.market().transpose();
         Ok(stored
             .map_err(|cause| Rejection::Conflict(format!("the Market record is not used, as {cause}")))?
             .unwrap_or_default())
     }
 
-    pub async fn edit_market<T>(&self, change: impl FnOnce(&mut Spec) -> T) -> Result<T, Rejection> {
+    pub async fn edit_market<T>(&self, change: impl FnOnce(&mut MarketSpec) -> T) -> Result<T, Rejection> {
         let _turn = self.market_writes.lock().await;
         let old = self.market()?;
         let mut new = old.spec.clone();
         let result = change(&mut new);
         if new != old.spec {
             new.format = FORMAT;
-            let stored =
-                self.cluster.store_own(Source::Markets, crate::record::market::NAME, &old.resource_version, &new).await;
+            let stored = self
+                .cluster
+                .store_singleton(Source::Markets, crate::record::market::MARKET_NAME, &old.resource_version, &new)
+                .await;
             stored.map_err(|error| self.write_failure(&error))?;
         }
         Ok(result)
     }
 
-    pub(super) async fn answer_about_market(&self, question: Question) -> Result<Answer, Rejection> {
+    pub(super) async fn answer_about_market(&self, question: MarketQuery) -> Result<MarketAnswer, Rejection> {
         let name = match (question, self.environment().settings.market.bidding) {
             (_, Bidding::Off) => {
                 return Err(Rejection::Conflict(
                     "bidding is off; start the daemon with `--bidding dry-run` or `--bidding on`".into(),
                 ));
             }
-            (Question::Status(Some(Command::Withdraw | Command::Close(_))), Bidding::DryRun) => {
+            (MarketQuery::Status(Some(MarketCommand::Withdraw | MarketCommand::Close(_))), Bidding::DryRun) => {
                 return Err(Rejection::Conflict("a dry run sends nothing to the chain".into()));
             }
-            (Question::Status(command), _) => {
+            (MarketQuery::Status(command), _) => {
                 let book = self.edit_market(|book| {
                     if let Some(command) = command {
                         book.obey(command, Timestamp::now());
                     }
                     book.clone()
                 });
-                return Ok(Answer { book: book.await?, report: self.journal().report.clone(), ..Answer::default() });
+                return Ok(MarketAnswer {
+                    book: book.await?,
+                    report: self.journal().report.clone(),
+                    ..MarketAnswer::default()
+                });
             }
-            (Question::Explain(name), _) => name,
+            (MarketQuery::Explain(name), _) => name,
         };
         let dseq = name.trim().parse::<u64>().ok();
         let order = (dseq.is_none() && !name.is_empty()).then(|| name.parse::<OrderId>()).transpose();
@@ -92,13 +98,13 @@ impl Daemon {
         let is_asked = |it: &&Decision| {
             dseq.is_none_or(|dseq| dseq == it.order.dseq()) && order.as_ref().is_none_or(|order| *order == it.order)
         };
-        let decisions: Vec<_> = self.journal().decisions().filter(is_asked).take(MOST_DECISIONS).cloned().collect();
+        let decisions: Vec<_> = self.journal().decisions().filter(is_asked).take(MAX_DECISIONS).cloned().collect();
         if decisions.is_empty() && !name.is_empty() {
             return Err(Rejection::NotFound(format!(
                 "the order {} has not been judged since this daemon began to lead; only open orders are",
                 name.trim()
             )));
         }
-        Ok(Answer { decisions, ..Answer::default() })
+        Ok(MarketAnswer { decisions, ..MarketAnswer::default() })
     }
 }

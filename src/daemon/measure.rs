@@ -10,10 +10,10 @@ use futures::future::join_all;
 
 use super::Daemon;
 use crate::{
-    net::http_client::Web,
+    net::http_client::HttpClient,
     rollout::{
-        analysis::{self, Reading},
-        measurement::{Measurement, Subject},
+        analysis::{self, MeasurementResult},
+        measurement::{Measurement, MeasurementTarget},
     },
 };
 
@@ -21,14 +21,14 @@ const HTTP_DEADLINE: Duration = Duration::from_secs(10);
 
 /// By id; `None` while it is being taken.
 #[derive(Clone, Default)]
-pub(super) struct Readings(Arc<Mutex<HashMap<String, Option<Reading>>>>);
+pub(super) struct Measurements(Arc<Mutex<HashMap<String, Option<MeasurementResult>>>>);
 
-impl Readings {
-    fn lock(&self) -> MutexGuard<'_, HashMap<String, Option<Reading>>> {
+impl Measurements {
+    fn lock(&self) -> MutexGuard<'_, HashMap<String, Option<MeasurementResult>>> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    pub fn taken(&self) -> HashMap<String, Reading> {
+    pub fn taken(&self) -> HashMap<String, MeasurementResult> {
         self.lock().iter().filter_map(|(id, reading)| Some((id.clone(), reading.clone()?))).collect()
     }
 
@@ -45,7 +45,7 @@ impl Readings {
                 (daemon.cluster.client.clone(), daemon.environment().settings.policies.prometheus.clone());
             tokio::spawn(async move {
                 let reading = match subject {
-                    Subject::Http { pods, port, path } => {
+                    MeasurementTarget::Http { pods, port, path } => {
                         let ask = async |pod| {
                             let answer =
                                 tokio::time::timeout(HTTP_DEADLINE, client.status_of(&namespace, pod, port, &path))
@@ -54,9 +54,9 @@ impl Readings {
                         };
                         analysis::of_answers(join_all(pods.iter().map(|pod| ask(pod.as_str()))).await)
                     }
-                    Subject::Query(query, metric) => match ask_prometheus(&prometheus, &query).await {
+                    MeasurementTarget::Query(query, metric) => match ask_prometheus(&prometheus, &query).await {
                         Some(reply) => analysis::of_query(&reply, &metric),
-                        None => Reading::Error("the provider's Prometheus did not answer".into()),
+                        None => MeasurementResult::Error("the provider's Prometheus did not answer".into()),
                     },
                 };
                 readings.lock().entry(id).and_modify(|place| *place = Some(reading));
@@ -69,7 +69,7 @@ impl Readings {
 async fn ask_prometheus(url: &str, query: &str) -> Option<serde_json::Value> {
     let query = form_urlencoded::Serializer::new(String::new()).append_pair("query", query).finish();
     let url = format!("{}/api/v1/query?{query}", url.trim_end_matches('/'));
-    let answer = async { Web::shared()?.exchange(http::Method::GET, &url, String::new()).await }.await;
+    let answer = async { HttpClient::shared()?.exchange(http::Method::GET, &url, String::new()).await }.await;
     let (status, reply) = answer.inspect_err(|cause| tracing::warn!(cause, "cannot ask Prometheus")).ok()?;
     reply.filter(|_| status.is_success())
 }

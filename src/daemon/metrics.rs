@@ -20,7 +20,7 @@ use crate::{
     manifest::money::Coin,
     record::position::Phase,
     resources::amounts,
-    status::summary::{self, State},
+    status::summary::{self, LeaseState},
 };
 
 type Labels<const N: usize> = [(&'static str, &'static str); N];
@@ -87,16 +87,17 @@ impl Daemon {
     pub(super) async fn scrape(self: &Arc<Self>) -> String {
         let (metrics, index) = (&self.metrics, &self.cluster.index);
         let set = |gauge: &Gauge, count: usize| gauge.set(count.try_into().unwrap_or(i64::MAX));
-        let states: Vec<State> = index.leases().iter().filter_map(|(_, observed)| State::observed(observed)).collect();
-        for state in State::ALL {
+        let states: Vec<LeaseState> =
+            index.leases().iter().filter_map(|(_, observed)| LeaseState::observed(observed)).collect();
+        for state in LeaseState::ALL {
             set(
                 &metrics.leases.get_or_create(&[("state", state.as_str())]),
                 states.iter().filter(|found| **found == state).count(),
             );
         }
         set(&metrics.queue_depth, self.queue.len());
-        set(&metrics.leader, self.leads().into());
-        set(&metrics.broken_watches, index.sight.borrow().blind.len());
+        set(&metrics.leader, self.is_leader().into());
+        set(&metrics.broken_watches, index.sync_state.borrow().unsynced.len());
         let mut text = String::new();
         // Writing to a String cannot fail.
         let _ = text::encode_registry(&mut text, &metrics.registry);
@@ -107,7 +108,7 @@ impl Daemon {
             let _ = text::encode_registry(&mut text, &self.capacity_metrics(&inventory, reservations.len()));
         }
         let _ = text::encode_registry(&mut text, &self.chain_metrics());
-        if self.leads() {
+        if self.is_leader() {
             let _ = text::encode_registry(&mut text, &self.market_metrics());
         }
         let _ = text::encode_eof(&mut text);

@@ -42,7 +42,7 @@ use crate::{
     },
     cluster::{
         self, Cluster,
-        client::Client,
+        client::KubeClient,
         election::Contact,
         index::{Environment, Index},
         install::InstallError,
@@ -50,7 +50,7 @@ use crate::{
     lease::{LeaseId, looks_like_namespace},
     observed::lease::Observed,
     settings::Settings,
-    status::summary::State,
+    status::summary::LeaseState,
 };
 
 /// How long a read waits for the first listing of the cluster.
@@ -78,7 +78,7 @@ pub(crate) struct Daemon {
 }
 
 impl Daemon {
-    pub fn new(client: Client, settings: Settings, shutdown: CancellationToken) -> Arc<Self> {
+    pub fn new(client: KubeClient, settings: Settings, shutdown: CancellationToken) -> Arc<Self> {
         let queue = Arc::new(Queue::default());
         let manifest_namespace = settings.manifest_namespace.as_str().into();
         let index = Index::new(settings, {
@@ -153,7 +153,7 @@ impl Daemon {
         self.cluster.index.environment()
     }
 
-    pub fn leads(&self) -> bool {
+    pub fn is_leader(&self) -> bool {
         matches!(*self.leader.borrow(), Leader::Us(_))
     }
 
@@ -172,14 +172,15 @@ impl Daemon {
 
     /// Whether reads can be answered. They can during an outage too, from what was last seen.
     pub fn is_ready(&self) -> bool {
-        self.cluster.index.sight.borrow().ever_complete && !self.shutdown.is_cancelled()
+        self.cluster.index.sync_state.borrow().has_synced && !self.shutdown.is_cancelled()
     }
 
     /// Waits until the index has been filled once.
-    pub async fn listed(&self) -> Result<(), Rejection> {
-        let mut sight = self.cluster.index.sight.subscribe();
-        let listed = tokio::time::timeout(FIRST_LISTING, sight.wait_for(|sight| sight.ever_complete)).await.is_ok();
-        listed.then_some(()).ok_or_else(|| {
+    pub async fn wait_until_synced(&self) -> Result<(), Rejection> {
+        let mut sync_state = self.cluster.index.sync_state.subscribe();
+        let wait_until_synced =
+            tokio::time::timeout(FIRST_LISTING, sync_state.wait_for(|sync_state| sync_state.has_synced)).await.is_ok();
+        wait_until_synced.then_some(()).ok_or_else(|| {
             Rejection::Unavailable("the daemon has not been able to read the cluster yet; its log says why".into())
         })
     }
@@ -198,7 +199,7 @@ impl Daemon {
 
     /// A lease that exists, and its namespace.
     pub async fn find(&self, name: &str) -> Result<(String, Arc<Observed>), Rejection> {
-        self.listed().await?;
+        self.wait_until_synced().await?;
         let (name, index) = (name.trim(), &self.cluster.index);
         let mut found = if let Ok(dseq) = name.parse::<u64>() {
             index
@@ -212,7 +213,7 @@ impl Daemon {
             let id: LeaseId = name.parse().map_err(|error| Rejection::Invalid(format!("{error}")))?;
             vec![(id.namespace(), index.lease(&id.namespace()))]
         };
-        found.retain(|(_, observed)| State::observed(observed).is_some());
+        found.retain(|(_, observed)| LeaseState::observed(observed).is_some());
         if found.len() > 1 {
             return Err(Rejection::Invalid(format!("{} leases have the dseq {name}; give the whole id", found.len())));
         }

@@ -29,7 +29,7 @@ use crate::{
     base::{errors::root_cause, json::text_at, rejection::Rejection, request_id::new_request_id},
     builder::object::Kind,
     cluster::{
-        client::{self, Resource},
+        client::{self, ResourceType},
         election::Contact,
     },
 };
@@ -47,7 +47,7 @@ const TOKEN_REFRESH: Duration = Duration::from_secs(1);
 const CONNECT_DEADLINE: Duration = Duration::from_secs(2);
 const REPLY_DEADLINE: Duration = Duration::from_mins(1);
 /// A document of 1 MiB, with every byte escaped.
-const LARGEST_MESSAGE: usize = 8 << 20;
+const MAX_MESSAGE_BYTES: usize = 8 << 20;
 
 pub(crate) type Error = Box<dyn std::error::Error + Send + Sync>;
 
@@ -66,15 +66,15 @@ pub(crate) fn serve(
     let contact = Contact { address: listener.local_addr()?.to_string(), certificate: pair.cert.pem() };
     let tls =
         ServerTlsConfig::new().identity(Identity::from_pem(&contact.certificate, pair.signing_key.serialize_pem()));
-    let service = PeerServer::new(Leader(daemon)).max_decoding_message_size(LARGEST_MESSAGE);
+    let service = PeerServer::new(PeerService(daemon)).max_decoding_message_size(MAX_MESSAGE_BYTES);
     let server = Server::builder().tls_config(tls.timeout(CONNECT_DEADLINE))?.add_service(service);
     Ok((contact, async { Ok(server.serve_with_incoming(TcpIncoming::from(listener).with_nodelay(Some(true))).await?) }))
 }
 
-struct Leader(Arc<Daemon>);
+struct PeerService(Arc<Daemon>);
 
 #[tonic::async_trait]
-impl Peer for Leader {
+impl Peer for PeerService {
     async fn forward(&self, call: tonic::Request<Envelope>) -> Result<Response<Envelope>, Status> {
         let given = call.metadata().get(TOKEN_HEADER).map(|token| token.as_bytes().to_vec()).unwrap_or_default();
         if !self.0.admits(&given).await {
@@ -123,16 +123,16 @@ impl Daemon {
         Ok(cached.insert((leader.clone(), channel)).1.clone())
     }
 
-    async fn stored_token(&self) -> Result<Option<String>, client::Error> {
+    async fn stored_token(&self) -> Result<Option<String>, client::KubeError> {
         let secret = self
             .cluster
             .client
-            .get(&Resource::from(Kind::Secret).of(Some(&self.cluster.manifest_namespace)).join(SECRET))
+            .get(&ResourceType::from(Kind::Secret).of(Some(&self.cluster.manifest_namespace)).join(SECRET))
             .await?;
         Ok(secret.and_then(|secret| text_at(&secret, &["data", "token"]).map(Into::into)))
     }
 
-    async fn own_token(&self) -> Result<String, client::Error> {
+    async fn own_token(&self) -> Result<String, client::KubeError> {
         let mut cached = self.peers.token.lock().await;
         if let Some((token, _)) = cached.as_ref().filter(|(token, _)| !token.is_empty()) {
             return Ok(token.clone());
@@ -145,7 +145,7 @@ impl Daemon {
                 json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": SECRET}, "data": {"token": token}});
             self.cluster
                 .client
-                .create(&Resource::from(Kind::Secret).of(Some(&self.cluster.manifest_namespace)), &secret)
+                .create(&ResourceType::from(Kind::Secret).of(Some(&self.cluster.manifest_namespace)), &secret)
                 .await?;
             token
         };

@@ -5,21 +5,21 @@ use std::time::{Duration, Instant};
 use futures::{StreamExt, TryStreamExt};
 use jiff::Timestamp;
 
-use super::{Daemon, measure::Readings};
+use super::{Daemon, measure::Measurements};
 use crate::{
     base::time::later,
-    cluster::{client::Error, executor::Attempt, logs::LogOptions},
+    cluster::{client::KubeError, executor::Attempt, logs::LogOptions},
     observed::{lease::Observed, redaction::Redactor},
-    plan::{context::Context, fault::Fault, operation::Action, planner, result::Plan},
+    plan::{context::PlanContext, fault::RevisionFault, operation::Action, planner, result::Plan},
     record::{
-        status::{Failure, Notice, Status},
-        tenancy::Record,
+        status::{PendingEvent, RevisionFailure, TenancyStatus},
+        tenancy::LeaseRecord,
     },
     status::{
-        conditions::{self, Outcome},
-        execution::Review,
+        conditions::{self, ReconcileOutcome},
+        execution::ExecutionResult,
         failure_details::{self, KEPT_LOG_LINES},
-        summary::{self, State},
+        summary::{self, LeaseState},
     },
 };
 
@@ -33,10 +33,10 @@ const LOG_DEADLINE: Duration = Duration::from_secs(5);
 
 /// What the leader remembers of a lease between looks. Losing it only makes timeouts more patient.
 #[derive(Default)]
-pub(super) struct Memory {
-    pub wake: Option<Timestamp>,
-    /// See [`Context::sighted`].
-    pub sighted: Timestamp,
+pub(super) struct ReconcileState {
+    pub requeue_at: Option<Timestamp>,
+    /// See [`PlanContext::sighted`].
+    pub timeouts_start_at: Timestamp,
     pub last_active: Option<Timestamp>,
     pub node_ports_lost: bool,
     /// Failures in a row.
@@ -44,12 +44,12 @@ pub(super) struct Memory {
     /// Nothing is tried before this time, unless the record has moved on from this generation.
     pub backoff: Option<(Timestamp, i64)>,
     pub reported_orphan: bool,
-    pub readings: Readings,
+    pub readings: Measurements,
 }
 
 impl Daemon {
     #[tracing::instrument(skip_all, fields(lease = namespace))]
-    pub(super) async fn reconcile(&self, namespace: &str, mut memory: Memory) -> Memory {
+    pub(super) async fn reconcile(&self, namespace: &str, mut memory: ReconcileState) -> ReconcileState {
         let observed = self.cluster.index.lease(namespace);
         let generation = observed.readable_record().map_or(0, |record| record.generation);
         let backoff = memory.backoff.take();
@@ -57,8 +57,8 @@ impl Daemon {
             memory.failures = 0;
         }
         let (index, environment) = (&self.cluster.index, self.environment());
-        let context = Context {
-            sighted: memory.sighted.max(index.sight.borrow().since),
+        let context = PlanContext {
+            timeouts_start_at: memory.timeouts_start_at.max(index.sync_state.borrow().timeouts_start_at),
             last_active: memory.last_active,
             is_retry: memory.failures > 0,
             node_ports_lost: memory.node_ports_lost,
@@ -75,9 +75,10 @@ impl Daemon {
         if let Some((until, _)) =
             backoff.filter(|(until, _)| memory.failures > 0 && context.now < *until && !plan.is_urgent())
         {
-            return Memory { wake: Some(until), backoff, ..memory };
+            return ReconcileState { requeue_at: Some(until), backoff, ..memory };
         }
-        let is_orphan = matches!(State::observed(&observed), Some(State::Unrecorded | State::Unreadable));
+        let is_orphan =
+            matches!(LeaseState::observed(&observed), Some(LeaseState::Unrecorded | LeaseState::Unreadable));
         if !std::mem::replace(&mut memory.reported_orphan, is_orphan) && is_orphan {
             tracing::warn!("{}", summary::message(&observed));
         }
@@ -89,14 +90,14 @@ impl Daemon {
             tracing::warn!(cause, retry_in = ?pause, "could not reconcile");
             self.metrics.reconcile_errors.inc();
             let until = later(Timestamp::now(), pause);
-            return Memory {
-                wake: Some(until),
+            return ReconcileState {
+                requeue_at: Some(until),
                 backoff: Some((until, generation)),
                 failures: memory.failures + 1,
                 ..memory
             };
         }
-        Memory { failures: 0, ..memory }
+        ReconcileState { failures: 0, ..memory }
     }
 
     /// The error has no secrets in it.
@@ -104,28 +105,30 @@ impl Daemon {
         &self,
         namespace: &str,
         observed: &Observed,
-        (plan, context): (&Plan, &Context<'_>),
-        memory: &mut Memory,
+        (plan, context): (&Plan, &PlanContext<'_>),
+        memory: &mut ReconcileState,
     ) -> Result<(), String> {
-        memory.wake = plan.wake;
+        memory.requeue_at = plan.requeue_at;
         let needs_events = memory.failures < EVENT_ATTEMPTS;
         let attempts = self.cluster.execute(namespace, &plan.graph).await;
-        let Review { mut outcome, rejection, is_node_port_taken, saw_outage } = self.review(&attempts, observed);
+        let ExecutionResult { mut outcome, rejection, is_node_port_taken, saw_outage } =
+            self.review(&attempts, observed);
         if is_node_port_taken {
             memory.node_ports_lost = memory.failures >= NODE_PORT_ATTEMPTS;
         }
         if saw_outage {
-            memory.sighted = Timestamp::now();
+            memory.timeouts_start_at = Timestamp::now();
         }
         let error = outcome.error.clone();
 
-        if let Some(record) = observed.readable_record().filter(|_| !plan.leaves_status) {
-            let clean = |error: Error| Redactor::of(observed).clean(&error.to_string());
+        if let Some(record) = observed.readable_record().filter(|_| !plan.skips_status_write) {
+            let clean = |error: KubeError| Redactor::of(observed).clean(&error.to_string());
             let is_pending = plan.graph.actions().any(|action| matches!(action, Action::MarkRevision(..)));
             if let Some(fault) = plan.fault.as_ref().or(rejection.as_ref().filter(|_| is_pending)) {
-                outcome.failure = self.investigate(namespace, fault, observed, needs_events).await.map_err(clean)?;
+                outcome.failure =
+                    self.collect_failure_details(namespace, fault, observed, needs_events).await.map_err(clean)?;
                 if outcome.failure.is_none() {
-                    (memory.last_active, memory.wake) = (Some(context.now), Some(context.now));
+                    (memory.last_active, memory.requeue_at) = (Some(context.now), Some(context.now));
                 }
             }
             self.record(record, (plan, context), outcome, needs_events).await.map_err(clean)?;
@@ -134,15 +137,15 @@ impl Daemon {
         error.map_or(Ok(()), Err)
     }
 
-    fn review(&self, attempts: &[Attempt<'_>], observed: &Observed) -> Review {
-        let mut review = Review::default();
+    fn review(&self, attempts: &[Attempt<'_>], observed: &Observed) -> ExecutionResult {
+        let mut review = ExecutionResult::default();
         for Attempt { action, took, error } in attempts {
             self.metrics
                 .operations
                 .get_or_create(&[("action", action.verb()), ("kind", action.subject().0)])
                 .observe(took.as_secs_f64());
             if let Some(error) = error {
-                review.note_failure(action, error.trouble(), &error.to_string(), observed);
+                review.note_failure(action, error.class(), &error.to_string(), observed);
             } else {
                 tracing::debug!(%action, ?took);
                 review.note_success(action);
@@ -151,13 +154,13 @@ impl Daemon {
         review
     }
 
-    async fn investigate(
+    async fn collect_failure_details(
         &self,
         namespace: &str,
-        fault: &Fault,
+        fault: &RevisionFault,
         observed: &Observed,
         needs_events: bool,
-    ) -> Result<Option<Failure>, Error> {
+    ) -> Result<Option<RevisionFailure>, KubeError> {
         let events = self
             .cluster
             .events(namespace)
@@ -177,16 +180,16 @@ impl Daemon {
             // A failure is worth recording even if its node no longer gives logs.
             lines = tokio::time::timeout(LOG_DEADLINE, read).await.ok().and_then(Result::ok).unwrap_or_default();
         }
-        Ok(failure_details::conclude(fault, &events, &lines, observed))
+        Ok(failure_details::describe(fault, &events, &lines, observed))
     }
 
     async fn record(
         &self,
-        record: &Record,
-        (plan, context): (&Plan, &Context<'_>),
-        outcome: Outcome,
+        record: &LeaseRecord,
+        (plan, context): (&Plan, &PlanContext<'_>),
+        outcome: ReconcileOutcome,
         needs_events: bool,
-    ) -> Result<(), Error> {
+    ) -> Result<(), KubeError> {
         let namespace = record.spec.lease.namespace();
         let status = conditions::next(record, &self.cluster.index.lease(&namespace), plan, outcome, context);
         if status == record.status {
@@ -200,7 +203,7 @@ impl Daemon {
     }
 
     /// Publishes the Events that the stored status owes, and then takes them out of it.
-    async fn publish_events(&self, record: &Record, needs_events: bool) -> Result<(), Error> {
+    async fn publish_events(&self, record: &LeaseRecord, needs_events: bool) -> Result<(), KubeError> {
         if record.status.unpublished_events.is_empty() {
             return Ok(());
         }
@@ -211,17 +214,17 @@ impl Daemon {
                 self.publish_event(record, notice, true, needs_events).await?;
             }
         }
-        let status = Status { unpublished_events: Vec::new(), ..record.status.clone() };
+        let status = TenancyStatus { unpublished_events: Vec::new(), ..record.status.clone() };
         self.cluster.write_status(record, status).await.map(drop)
     }
 
     async fn publish_event(
         &self,
-        record: &Record,
-        notice: &Notice,
+        record: &LeaseRecord,
+        notice: &PendingEvent,
         to_tenant: bool,
         needs_events: bool,
-    ) -> Result<(), Error> {
+    ) -> Result<(), KubeError> {
         match self.cluster.publish(record, notice, to_tenant).await {
             Err(error) if !needs_events || matches!(error.code(), Some(400..=428)) => {
                 tracing::warn!(%error, "cannot publish an event");

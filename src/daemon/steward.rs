@@ -15,12 +15,15 @@ const AFTER_ERROR: Duration = Duration::from_secs(2);
 pub(super) async fn run(daemon: &Arc<Daemon>) {
     let (term_began, mut reported) = (Timestamp::now(), Vec::new());
     loop {
-        let sight = daemon.cluster.index.sight.borrow().clone();
+        let sync_state = daemon.cluster.index.sync_state.borrow().clone();
         let mut errors = Vec::new();
-        if sight.blind.is_empty() {
+        if sync_state.unsynced.is_empty() {
             let spent = daemon.drop_reservations(|ledger, kept| !ledger.is_in_force(kept, Timestamp::now()));
-            let (tuned, spent, labelled) =
-                tokio::join!(daemon.drive_tuning(sight.since.max(term_began)), spent, label_nodes(daemon));
+            let (tuned, spent, labelled) = tokio::join!(
+                daemon.drive_tuning(sync_state.timeouts_start_at.max(term_began)),
+                spent,
+                label_nodes(daemon)
+            );
             errors.extend([tuned.err(), spent.err(), labelled.err()].into_iter().flatten());
         }
         for error in errors.iter().filter(|error| !reported.contains(*error)) {

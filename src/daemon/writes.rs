@@ -7,18 +7,18 @@ use tokio::time::{Instant, sleep, timeout};
 
 use super::{
     Daemon,
-    fleet::Decided,
+    fleet::ReleaseDecision,
     intake::{Accepted, unavailable},
     leadership::Leader,
-    market::{Answer, Question},
+    market::{MarketAnswer, MarketQuery},
 };
 use crate::{
     base::{rejection::Rejection, request_id::new_request_id},
     fleet,
-    intake::{migration::Movable, request::Request},
+    intake::{migration::Movable, request::LeaseRequest},
     lease::{LeaseId, OrderId},
-    record::reservation::{self, Spec},
-    tuning::command::Command,
+    record::reservation::{self, ReservationSpec},
+    tuning::command::TuningCommand,
 };
 
 /// How long a write is held beyond an election, while the cluster or the leader cannot be reached.
@@ -32,7 +32,7 @@ const CATCH_UP_POLL: Duration = Duration::from_millis(5);
 #[derive(Clone, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub(super) enum Write {
-    Lease(Arc<Request>),
+    Lease(Arc<LeaseRequest>),
     Reserve {
         order: OrderId,
         group_spec: String,
@@ -40,14 +40,14 @@ pub(super) enum Write {
     },
     Release(OrderId),
     /// As a replica of an earlier release sends it, with no request id.
-    Tune(Command),
+    Tune(TuningCommand),
     TuneOnce {
         request_id: String,
-        command: Command,
+        command: TuningCommand,
     },
-    Fleet(fleet::command::Command),
+    Fleet(fleet::command::ReleaseCommand),
     /// Only the leader knows the market, so reads go there too.
-    Market(Question),
+    Market(MarketQuery),
     Migrate {
         lease: LeaseId,
         what: Movable,
@@ -59,14 +59,14 @@ pub(super) enum Write {
 #[serde(rename_all = "lowercase")]
 pub(super) enum Written {
     Lease(Accepted),
-    Reserved(Spec),
+    Reserved(ReservationSpec),
     /// Whether there was a reservation.
     Released(bool),
     /// The version of the `Tuning`.
     Tuned(u64),
     Migrated,
-    Fleet(Box<Decided>),
-    Market(Box<Answer>),
+    Fleet(Box<ReleaseDecision>),
+    Market(Box<MarketAnswer>),
 }
 
 fn mismatch() -> Rejection {
@@ -83,7 +83,7 @@ async fn catch_up(is_seen: impl Fn() -> bool) {
 }
 
 impl Daemon {
-    pub async fn submit(self: &Arc<Self>, request: Request) -> Result<Accepted, Rejection> {
+    pub async fn submit(self: &Arc<Self>, request: LeaseRequest) -> Result<Accepted, Rejection> {
         let namespace = request.lease.namespace();
         let Written::Lease(accepted) = self.write(Write::Lease(request.into())).await? else { return Err(mismatch()) };
         let index = &self.cluster.index;
@@ -99,7 +99,7 @@ impl Daemon {
         order: OrderId,
         group_spec: String,
         lifetime: Duration,
-    ) -> Result<Spec, Rejection> {
+    ) -> Result<ReservationSpec, Rejection> {
         let name = reservation::name(&order);
         let Written::Reserved(spec) = self.write(Write::Reserve { order, group_spec, lifetime }).await? else {
             return Err(mismatch());
@@ -108,21 +108,24 @@ impl Daemon {
         Ok(spec)
     }
 
-    pub async fn release(self: &Arc<Self>, order: OrderId) -> Result<bool, Rejection> {
+    pub async fn cancel_reservation(self: &Arc<Self>, order: OrderId) -> Result<bool, Rejection> {
         let name = reservation::name(&order);
         let Written::Released(was_there) = self.write(Write::Release(order)).await? else { return Err(mismatch()) };
         catch_up(|| !self.cluster.index.has_reservation(&name)).await;
         Ok(was_there)
     }
 
-    pub async fn tune(self: &Arc<Self>, command: Command) -> Result<(), Rejection> {
+    pub async fn tune(self: &Arc<Self>, command: TuningCommand) -> Result<(), Rejection> {
         let write = Write::TuneOnce { request_id: new_request_id(), command };
         let Written::Tuned(version) = self.write(write).await? else { return Err(mismatch()) };
         catch_up(|| self.tuning().is_ok_and(|stored| stored.version() >= version)).await;
         Ok(())
     }
 
-    pub async fn steer_release(self: &Arc<Self>, command: fleet::command::Command) -> Result<Decided, Rejection> {
+    pub async fn control_release(
+        self: &Arc<Self>,
+        command: fleet::command::ReleaseCommand,
+    ) -> Result<ReleaseDecision, Rejection> {
         let Written::Fleet(decided) = self.write(Write::Fleet(command)).await? else { return Err(mismatch()) };
         Ok(*decided)
     }
@@ -131,7 +134,7 @@ impl Daemon {
         self.write(Write::Migrate { lease, what, names }).await.map(drop)
     }
 
-    pub async fn ask_market(self: &Arc<Self>, question: Question) -> Result<Answer, Rejection> {
+    pub async fn query_market(self: &Arc<Self>, question: MarketQuery) -> Result<MarketAnswer, Rejection> {
         let Written::Market(answer) = self.write(Write::Market(question)).await? else { return Err(mismatch()) };
         Ok(*answer)
     }
@@ -160,7 +163,7 @@ impl Daemon {
 
     /// One attempt, if we lead.
     pub(super) async fn accept(self: &Arc<Self>, write: Write) -> Result<Written, Rejection> {
-        if !self.cluster.index.sight.borrow().blind.is_empty() {
+        if !self.cluster.index.sync_state.borrow().unsynced.is_empty() {
             return Err(unavailable("the daemon cannot see the cluster; its log says why"));
         }
         let Leader::Us(term) = self.leader.borrow().clone() else {

@@ -4,7 +4,7 @@ use super::{Doctor, Finding};
 use crate::{
     builder::object::Kind,
     chain::Chain,
-    cluster::client::{Error, Path, Resource},
+    cluster::client::{KubeError, Path, ResourceType},
     settings::{gateway::ChainSettings, value::IngressMode},
 };
 
@@ -33,12 +33,12 @@ pub(super) async fn check(settings: &ChainSettings) -> Finding {
     }
 }
 
-pub(super) async fn issuer(doctor: &Doctor<'_>) -> Result<Finding, Error> {
+pub(super) async fn issuer(doctor: &Doctor<'_>) -> Result<Finding, KubeError> {
     let routing = &doctor.settings.routing;
     if routing.cert_issuer.is_empty() {
         return Ok(Finding::ok(CERTIFICATES, "none are made"));
     }
-    if doctor.client.get(&Resource::CLUSTER_ISSUER.of(None).join(&routing.cert_issuer)).await?.is_none() {
+    if doctor.client.get(&ResourceType::CLUSTER_ISSUER.of(None).join(&routing.cert_issuer)).await?.is_none() {
         return Ok(Finding::failed(
             CERTIFICATES,
             format!("the ClusterIssuer {} does not exist", routing.cert_issuer),

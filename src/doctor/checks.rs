@@ -34,7 +34,7 @@ fn named<'a>(nodes: impl Iterator<Item = &'a Node>, show: impl Fn(&Node) -> Stri
     nodes.take(SHOWN_NODES).map(show).collect::<Vec<_>>().join(", ")
 }
 
-fn has_cards(node: &Node) -> bool {
+fn has_gpus(node: &Node) -> bool {
     Resource::ALL.into_iter().any(|resource| resource.is_gpu() && node.allocatable.get(resource) > 0)
 }
 
@@ -51,7 +51,7 @@ pub(super) fn node_labels(survey: &Survey) -> Finding {
         );
     }
     let unnamed =
-        named(survey.usable_nodes().filter(|node| has_cards(node) && node.cards.is_empty()), |node| node.name.clone());
+        named(survey.usable_nodes().filter(|node| has_gpus(node) && node.gpus.is_empty()), |node| node.name.clone());
     if unnamed.is_empty() {
         return Finding::ok(name, format!("{usable} of {} nodes take tenants' pods", survey.nodes.len()));
     }
@@ -178,7 +178,7 @@ mod tests {
             version: json!({"minor": minor, "gitVersion": format!("v1.{minor}")}),
             classes: nodes
                 .iter()
-                .map(|_| crate::observed::storage::Class::read(&json!({"metadata": {"name": "beta2"}})))
+                .map(|_| crate::observed::storage::StorageClass::read(&json!({"metadata": {"name": "beta2"}})))
                 .collect(),
             router: nodes.first().map(|_| json!({})),
             nodes,

@@ -13,7 +13,7 @@ use serde::Serialize;
 use tokio_util::sync::CancellationToken;
 
 use crate::{
-    cluster::client::{Client, Error},
+    cluster::client::{KubeClient, KubeError},
     settings::Settings,
 };
 
@@ -48,7 +48,7 @@ impl Finding {
         Self { verdict: Verdict::Failed, ..Self::warning(check, message, fix) }
     }
 
-    fn unchecked(check: &'static str, error: &Error) -> Self {
+    fn unchecked(check: &'static str, error: &KubeError) -> Self {
         Self::failed(
             check,
             format!("it could not be checked: {error}"),
@@ -58,7 +58,7 @@ impl Finding {
 }
 
 pub(crate) struct Doctor<'a> {
-    pub client: &'a Client,
+    pub client: &'a KubeClient,
     pub settings: &'a Settings,
     /// The namespace and name of the service account to check. Without one, the caller's own account is checked.
     pub account: Option<(String, String)>,

@@ -8,7 +8,7 @@ use crate::{
     base::json::{at, put},
     builder::{metadata, object::Kind},
     cluster::{
-        client::{Error, Resource},
+        client::{KubeError, ResourceType},
         election,
         source::Source,
     },
@@ -21,7 +21,7 @@ const SHOWN: usize = 10;
 
 struct Right {
     verb: &'static str,
-    resource: Resource,
+    resource: ResourceType,
     subresource: &'static str,
     /// Empty for all.
     namespace: String,
@@ -42,9 +42,9 @@ impl Right {
 
 fn needed(settings: &Settings) -> Vec<Right> {
     let (mut rights, records) = (Vec::new(), settings.manifest_namespace.as_str());
-    let mut add = |verbs: &[&'static str], resource: Resource, subresource, namespace: &str| {
+    let mut add = |verbs: &[&'static str], resource: ResourceType, subresource, namespace: &str| {
         let right = |verb: &&'static str| {
-            let name = if resource == Resource::LEASE && *verb != "create" { election::NAME } else { "" };
+            let name = if resource == ResourceType::LEASE && *verb != "create" { election::NAME } else { "" };
             Right { verb, resource, subresource, namespace: namespace.into(), name }
         };
         rights.extend(verbs.iter().map(right));
@@ -53,7 +53,7 @@ fn needed(settings: &Settings) -> Vec<Right> {
         add(&["list", "watch"], source.resource(), "", &source.scope(settings).namespace.unwrap_or_default());
     }
     for kind in Kind::ALL {
-        add(&["create", "patch", "delete"], kind.into(), "", if kind.is_record() { records } else { "" });
+        add(&["create", "patch", "delete"], kind.into(), "", if kind.is_akash_resource() { records } else { "" });
     }
     // It can grant a tenant's service only what it may do itself.
     for kind in [Kind::Namespace, Kind::Pod, Kind::Deployment, Kind::StatefulSet] {
@@ -65,30 +65,30 @@ fn needed(settings: &Settings) -> Vec<Right> {
     add(&["get"], Kind::Pod.into(), "log", "");
     add(&["patch"], Kind::Pod.into(), "resize", "");
     add(&["get", "create"], Kind::Pod.into(), "portforward", "");
-    add(&["get", "list", "watch", "create"], Resource::EVENT, "", "");
-    add(&["get", "create", "patch", "delete"], Resource::TENANCY, "", records);
-    add(&["patch"], Resource::TENANCY, "status", records);
-    add(&["create", "patch", "delete"], Resource::RESERVATION, "", records);
-    add(&["create", "patch"], Resource::TUNING, "", records);
-    add(&["create", "patch"], Resource::MARKET, "", records);
-    add(&["get", "create", "patch"], Resource::LEASE, "", records);
+    add(&["get", "list", "watch", "create"], ResourceType::EVENT, "", "");
+    add(&["get", "create", "patch", "delete"], ResourceType::TENANCY, "", records);
+    add(&["patch"], ResourceType::TENANCY, "status", records);
+    add(&["create", "patch", "delete"], ResourceType::RESERVATION, "", records);
+    add(&["create", "patch"], ResourceType::TUNING, "", records);
+    add(&["create", "patch"], ResourceType::MARKET, "", records);
+    add(&["get", "create", "patch"], ResourceType::LEASE, "", records);
     if settings.chain.is_on() {
         add(&["get", "create"], Kind::Pod.into(), "exec", "");
     }
     if settings.capacity.label_nodes {
-        add(&["patch"], Resource::NODE, "", "");
+        add(&["patch"], ResourceType::NODE, "", "");
     }
     if let Some(namespace) = Source::all(settings)
         .contains(&Source::MetadataReplicas)
         .then(|| Source::MetadataReplicas.scope(settings).namespace)
     {
-        add(&["create", "patch"], Resource::ENDPOINT_SLICE, "", &namespace.unwrap_or_default());
+        add(&["create", "patch"], ResourceType::ENDPOINT_SLICE, "", &namespace.unwrap_or_default());
     }
     rights
 }
 
-async fn is_allowed(doctor: &Doctor<'_>, mut spec: Value) -> Result<bool, Error> {
-    let resource = if doctor.account.is_some() { Resource::ACCESS_REVIEW } else { Resource::OWN_ACCESS_REVIEW };
+async fn is_allowed(doctor: &Doctor<'_>, mut spec: Value) -> Result<bool, KubeError> {
+    let resource = if doctor.account.is_some() { ResourceType::ACCESS_REVIEW } else { ResourceType::OWN_ACCESS_REVIEW };
     if let Some((namespace, name)) = &doctor.account {
         put(&mut spec, &["user"], format!("system:serviceaccount:{namespace}:{name}"));
         put(
@@ -101,7 +101,7 @@ async fn is_allowed(doctor: &Doctor<'_>, mut spec: Value) -> Result<bool, Error>
     Ok(*at(&doctor.client.create(&resource.of(None), &review).await?, &["status", "allowed"]) == true)
 }
 
-pub(super) async fn check(doctor: &Doctor<'_>) -> Result<Finding, Error> {
+pub(super) async fn check(doctor: &Doctor<'_>) -> Result<Finding, KubeError> {
     let question = |right: Right| {
         let Right { verb, resource, subresource, namespace, name } = &right;
         let attributes = json!({"verb": verb, "group": right.group(), "resource": resource.plural, "subresource": subresource, "namespace": namespace, "name": name});
@@ -117,7 +117,7 @@ pub(super) async fn check(doctor: &Doctor<'_>) -> Result<Finding, Error> {
     }
     let count = questions.len();
     let answers = stream::iter(questions)
-        .map(async |(right, spec)| Ok::<_, Error>((!is_allowed(doctor, spec).await?).then_some(right)));
+        .map(async |(right, spec)| Ok::<_, KubeError>((!is_allowed(doctor, spec).await?).then_some(right)));
     let missing: Vec<String> =
         answers.buffered(PARALLEL_REVIEWS).try_collect::<Vec<_>>().await?.into_iter().flatten().collect();
     let who = doctor

@@ -16,7 +16,7 @@ use crate::{
         time::later,
     },
     builder::{Builder, labels, metadata, object::Kind},
-    cluster::client::{Error, Resource},
+    cluster::client::{KubeError, ResourceType},
     lease::LeaseId,
     manifest::Group,
     observed::pod::Pod,
@@ -86,7 +86,7 @@ pub(super) async fn run(doctor: &Doctor<'_>, survey: &Survey, report: &mut impl 
 }
 
 impl Probe<'_> {
-    async fn examine(&self, report: &mut impl FnMut(Finding)) -> Result<(), Error> {
+    async fn examine(&self, report: &mut impl FnMut(Finding)) -> Result<(), KubeError> {
         self.lay_out().await?;
         let [lease, other] = &self.namespaces;
         let (guarded, sibling, stranger) = tokio::try_join!(
@@ -108,7 +108,7 @@ impl Probe<'_> {
     }
 
     /// The namespace and the policy are the builder's, under a name that is no lease's.
-    async fn lay_out(&self) -> Result<(), Error> {
+    async fn lay_out(&self) -> Result<(), KubeError> {
         let (client, id, group) =
             (self.doctor.client, LeaseId::example(), Group { name: String::new(), services: Vec::new() });
         let mut builder = Builder::new(&id, &group, &self.survey.settings);
@@ -118,12 +118,12 @@ impl Probe<'_> {
             let mut body = object.body.clone();
             put(&mut body, &["metadata", "labels", LABEL], "true");
             client
-                .create(&Resource::from(object.kind).of((object.kind != Kind::Namespace).then_some(lease)), &body)
+                .create(&ResourceType::from(object.kind).of((object.kind != Kind::Namespace).then_some(lease)), &body)
                 .await?;
         }
         let namespace =
             json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": other, "labels": {LABEL: "true"}}});
-        client.create(&Resource::from(Kind::Namespace).of(None), &namespace).await.map(drop)
+        client.create(&ResourceType::from(Kind::Namespace).of(None), &namespace).await.map(drop)
     }
 
     fn pod(&self, name: &str) -> Value {
@@ -144,8 +144,13 @@ impl Probe<'_> {
     }
 
     /// The inner error is why it does not run.
-    async fn start<'n>(&self, namespace: &'n str, name: &'static str) -> Result<Result<Running<'n>, String>, Error> {
-        let (client, pods, began) = (self.doctor.client, Resource::from(Kind::Pod).of(Some(namespace)), Instant::now());
+    async fn start<'n>(
+        &self,
+        namespace: &'n str,
+        name: &'static str,
+    ) -> Result<Result<Running<'n>, String>, KubeError> {
+        let (client, pods, began) =
+            (self.doctor.client, ResourceType::from(Kind::Pod).of(Some(namespace)), Instant::now());
         loop {
             match client.create(&pods, &self.pod(name)).await {
                 // A new namespace gets its service account a moment later.
@@ -161,7 +166,7 @@ impl Probe<'_> {
                     name,
                     url: format!("http://{}/", std::net::SocketAddr::new(address, PORT)),
                 }));
-            } else if pod.cannot_pull() || pod.restarts > 0 || pod.dead || began.elapsed() > START_DEADLINE {
+            } else if pod.cannot_pull() || pod.restarts > 0 || pod.has_ended || began.elapsed() > START_DEADLINE {
                 return Ok(Err(format!("{} {}", pod.state, pod.detail)));
             }
             sleep(POLL).await;
@@ -169,7 +174,7 @@ impl Probe<'_> {
     }
 
     /// Whether a request from `pod` comes to get an answer, or comes to get none.
-    async fn settles(&self, pod: &Running<'_>, url: &str, answered: bool) -> Result<bool, Error> {
+    async fn settles(&self, pod: &Running<'_>, url: &str, answered: bool) -> Result<bool, KubeError> {
         let script = r#"timeout 2 wget -qO /dev/null "$0" 2>/dev/null && echo answered || echo unanswered"#;
         let deadline = Instant::now() + SETTLE;
         while Instant::now() < deadline {
@@ -187,7 +192,7 @@ impl Probe<'_> {
         guarded: &Running<'_>,
         sibling: &Running<'_>,
         stranger: &Running<'_>,
-    ) -> Result<Finding, Error> {
+    ) -> Result<Finding, KubeError> {
         if !self.survey.settings.network.policies {
             return Ok(Finding::warning(
                 POLICIES,
@@ -218,7 +223,7 @@ impl Probe<'_> {
         })
     }
 
-    async fn metadata(&self, guarded: &Running<'_>) -> Result<Finding, Error> {
+    async fn metadata(&self, guarded: &Running<'_>) -> Result<Finding, KubeError> {
         let (settings, url) = (&self.survey.settings, self.survey.settings.pods.metadata_url.trim_end_matches('/'));
         if !metadata::is_on(settings) {
             return Ok(Finding::ok(METADATA, "it is off"));
@@ -236,7 +241,7 @@ impl Probe<'_> {
         })
     }
 
-    async fn connects(&self, pod: &Running<'_>, url: &str) -> Result<bool, Error> {
+    async fn connects(&self, pod: &Running<'_>, url: &str) -> Result<bool, KubeError> {
         let url: http::Uri = url.parse().unwrap_or_default();
         let (host, port) = (url.host().unwrap_or_default(), url.port_u16().unwrap_or(443).to_string());
         let script = r#"for try in 1 2 3 4 5; do echo probe | timeout 2 nc "$0" "$1" >/dev/null && echo open && break; sleep 1; done"#;
@@ -248,9 +253,9 @@ impl Probe<'_> {
             .contains("open"))
     }
 
-    async fn clean_up(&self) -> Result<(), Error> {
+    async fn clean_up(&self) -> Result<(), KubeError> {
         let (client, namespaces, deadline) =
-            (self.doctor.client, Resource::from(Kind::Namespace).of(None), Instant::now() + CLEAN_UP_DEADLINE);
+            (self.doctor.client, ResourceType::from(Kind::Namespace).of(None), Instant::now() + CLEAN_UP_DEADLINE);
         loop {
             let mut is_left = false;
             for namespace in client.list_all(&namespaces, LABEL).await? {

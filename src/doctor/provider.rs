@@ -6,10 +6,10 @@ use x509_parser::pem::parse_x509_pem;
 use super::Finding;
 use crate::{
     base::diagnostic::quote,
-    chain::{Chain, Error},
+    chain::{Chain, ChainError},
     manifest::money::Decimal,
     market::{budget::Budget, rules::Rules},
-    record::market::Spec,
+    record::market::MarketSpec,
     settings::{Settings, value::Bidding},
 };
 
@@ -26,7 +26,7 @@ pub(super) async fn check(settings: &Settings) -> Vec<Finding> {
     }
     let (record, certificate, balance) =
         tokio::join!(record(&chain, settings), certificate(&chain, settings), balance(&chain, settings));
-    let unread = |check, error: Error| {
+    let unread = |check, error: ChainError| {
         Finding::failed(check, error.to_string(), "give chain-rest a node that serves all of the REST API")
     };
     [(RECORD, record), (CERTIFICATE, certificate), (BALANCE, balance)]
@@ -34,7 +34,7 @@ pub(super) async fn check(settings: &Settings) -> Vec<Finding> {
         .into()
 }
 
-async fn record(chain: &Chain, settings: &Settings) -> Result<Finding, Error> {
+async fn record(chain: &Chain, settings: &Settings) -> Result<Finding, ChainError> {
     let (profile, own) = (chain.profile().await?, &settings.pods.public_hostname);
     if let Err(fault) =
         (Rules { provider: &chain.provider, profile: &profile, required: &[], settings: &settings.market }).standing()
@@ -62,7 +62,7 @@ async fn record(chain: &Chain, settings: &Settings) -> Result<Finding, Error> {
     )
 }
 
-async fn certificate(chain: &Chain, settings: &Settings) -> Result<Finding, Error> {
+async fn certificate(chain: &Chain, settings: &Settings) -> Result<Finding, ChainError> {
     let end = |pem: &Vec<u8>| Some(parse_x509_pem(pem).ok()?.1.parse_x509().ok()?.validity().not_after.timestamp());
     let last = chain.certificates(&chain.provider, None).await?.iter().filter_map(end).max();
     let fix = "make and publish one with `leasehold cert`";
@@ -78,9 +78,9 @@ async fn certificate(chain: &Chain, settings: &Settings) -> Result<Finding, Erro
     })
 }
 
-async fn balance(chain: &Chain, settings: &Settings) -> Result<Finding, Error> {
+async fn balance(chain: &Chain, settings: &Settings) -> Result<Finding, ChainError> {
     let (balances, settings) = (chain.balances().await?, &settings.market);
-    let budget = Budget { book: &Spec::default(), balances: &balances, settings, now: Timestamp::now() };
+    let budget = Budget { book: &MarketSpec::default(), balances: &balances, settings, now: Timestamp::now() };
     Ok(match budget.check(1, false, Decimal::ZERO) {
         Err(fault) if settings.bidding != Bidding::Off => {
             Finding::failed(BALANCE, fault, format!("send them to {}", chain.provider))

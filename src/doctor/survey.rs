@@ -6,10 +6,10 @@ use crate::{
     base::json::{at, items_at, metadata, text_at},
     builder::{network_policy::ROUTER_LABEL, object::Kind, route::INGRESS_CLASS},
     cluster::{
-        client::{Client, Error, Path, Resource},
+        client::{KubeClient, KubeError, Path, ResourceType},
         relay::DAEMON_LABEL,
     },
-    observed::{node::Node, storage::Class},
+    observed::{node::Node, storage::StorageClass},
     settings::{Settings, value::IngressMode},
 };
 
@@ -22,13 +22,14 @@ pub(crate) struct Installation {
 }
 
 impl Installation {
-    pub async fn find(client: &Client) -> Result<Option<Self>, Error> {
-        let deployments = client.list_all(&Resource::from(Kind::Deployment).of(None), DAEMON_LABEL).await?;
+    pub async fn find(client: &KubeClient) -> Result<Option<Self>, KubeError> {
+        let deployments = client.list_all(&ResourceType::from(Kind::Deployment).of(None), DAEMON_LABEL).await?;
         let Some(deployment) = deployments.first() else { return Ok(None) };
         let (namespace, pod) = (metadata(deployment, "namespace"), at(deployment, &["spec", "template", "spec"]));
         let mut settings = None;
         for name in items_at(pod, &["volumes"]).iter().filter_map(|volume| text_at(volume, &["configMap", "name"])) {
-            let found = client.get(&Resource::CONFIG_MAP.of(Some(&namespace)).join(name)).await?.unwrap_or_default();
+            let found =
+                client.get(&ResourceType::CONFIG_MAP.of(Some(&namespace)).join(name)).await?.unwrap_or_default();
             settings = settings.or(text_at(&found, &["data", "settings.yaml"]).map(Into::into));
         }
         Ok(Some(Self {
@@ -44,7 +45,7 @@ pub(super) struct Survey {
     pub settings: Settings,
     pub version: Value,
     pub nodes: Vec<Node>,
-    pub classes: Vec<Class>,
+    pub classes: Vec<StorageClass>,
     pub runtime_classes: Vec<String>,
     /// The IngressClass or the Gateway.
     pub router: Option<Value>,
@@ -53,32 +54,36 @@ pub(super) struct Survey {
 }
 
 impl Survey {
-    pub async fn take(client: &Client, settings: &Settings) -> Result<Self, Error> {
-        let all = async |resource: Resource| client.list_all(&resource.of(None), "").await;
+    pub async fn take(client: &KubeClient, settings: &Settings) -> Result<Self, KubeError> {
+        let all = async |resource: ResourceType| client.list_all(&resource.of(None), "").await;
         let routing = &settings.routing;
         let (router, namespaces, pod_label) = if routing.mode == IngressMode::Ingress {
             let label = format!("{}={}", ROUTER_LABEL.0, ROUTER_LABEL.1);
-            let namespaces = client.list_all(&Resource::from(Kind::Namespace).of(None), &label).await?;
+            let namespaces = client.list_all(&ResourceType::from(Kind::Namespace).of(None), &label).await?;
             (
-                Resource::INGRESS_CLASS.of(None).join(INGRESS_CLASS),
+                ResourceType::INGRESS_CLASS.of(None).join(INGRESS_CLASS),
                 namespaces.iter().map(|found| metadata(found, "name")).collect(),
                 label,
             )
         } else {
-            let gateway = Resource::GATEWAY.of(Some(&routing.gateway_namespace)).join(&routing.gateway_name);
+            let gateway = ResourceType::GATEWAY.of(Some(&routing.gateway_namespace)).join(&routing.gateway_name);
             (gateway, vec![routing.gateway_namespace.clone()], String::new())
         };
         let mut ready_router_pods = 0;
         for namespace in &namespaces {
-            let pods = client.list_all(&Resource::from(Kind::Pod).of(Some(namespace)), &pod_label).await?;
+            let pods = client.list_all(&ResourceType::from(Kind::Pod).of(Some(namespace)), &pod_label).await?;
             ready_router_pods += pods.iter().filter(|pod| crate::observed::pod::Pod::read(pod).ready).count();
         }
         Ok(Self {
             settings: crate::cluster::environment::read_once(client, settings).await?,
             version: client.get(&Path::version()).await?.unwrap_or_default(),
-            nodes: all(Resource::NODE).await?.iter().map(Node::read).collect(),
-            classes: all(Resource::STORAGE_CLASS).await?.iter().map(Class::read).collect(),
-            runtime_classes: all(Resource::RUNTIME_CLASS).await?.iter().map(|class| metadata(class, "name")).collect(),
+            nodes: all(ResourceType::NODE).await?.iter().map(Node::read).collect(),
+            classes: all(ResourceType::STORAGE_CLASS).await?.iter().map(StorageClass::read).collect(),
+            runtime_classes: all(ResourceType::RUNTIME_CLASS)
+                .await?
+                .iter()
+                .map(|class| metadata(class, "name"))
+                .collect(),
             router: client.get(&router).await?,
             ready_router_pods,
         })

@@ -10,7 +10,7 @@ use crate::{
     base::{diagnostic::quote, rejection::Rejection, time::floored},
     lease::{LeaseId, dns},
     record::{
-        fleet::{Access, Goal, LEVELS, Release, Site, Submission, Watch},
+        fleet::{HealthHistory, LEVELS_RELEASE_NAME, Location, LocationAccess, Release, ReleaseGoal, Submission},
         format::FORMAT,
         handled_requests::HandledRequests,
         position::{Phase, Position},
@@ -19,34 +19,34 @@ use crate::{
     sdl::Document,
 };
 
-pub(crate) const MOST_LOCATIONS: usize = 200;
-const LARGEST_DOCUMENT: usize = 512 << 10;
-const LONGEST_SECONDS: u32 = 30 * 24 * 3600;
+pub(crate) const MAX_LOCATIONS: usize = 200;
+const MAX_DOCUMENT_BYTES: usize = 512 << 10;
+const MAX_SECONDS: u32 = 30 * 24 * 3600;
 const KEPT_VERSIONS: usize = 10;
 
 #[derive(Clone, Serialize, Deserialize)]
-pub(crate) struct Location {
+pub(crate) struct LocationInput {
     pub name: String,
-    pub access: Access,
+    pub access: LocationAccess,
     pub lease: Option<LeaseId>,
     pub group: Option<String>,
 }
 
 /// Travels between replicas as JSON.
 #[derive(Clone, Serialize, Deserialize)]
-pub(crate) struct Command {
+pub(crate) struct ReleaseCommand {
     /// Makes a retry harmless.
     #[serde(default)]
     pub request_id: String,
     pub name: String,
-    pub locations: Vec<Location>,
-    pub verb: Verb,
+    pub locations: Vec<LocationInput>,
+    pub verb: ReleaseAction,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
-pub(crate) enum Verb {
-    Submit { goal: Goal, over_seconds: u32 },
+pub(crate) enum ReleaseAction {
+    Submit { goal: ReleaseGoal, over_seconds: u32 },
     Pause,
     Resume,
     Abort,
@@ -63,7 +63,7 @@ pub(crate) fn check_name(name: &str) -> Result<(), Rejection> {
 
 /// The result equals `old` if there is nothing to store. It comes with warnings.
 pub(crate) fn decide(
-    command: &Command,
+    command: &ReleaseCommand,
     old: Option<&Release>,
     now: Timestamp,
 ) -> Result<(Release, Vec<String>), Rejection> {
@@ -77,23 +77,23 @@ pub(crate) fn decide(
     Ok((release, warnings))
 }
 
-fn next(command: &Command, old: Option<&Release>, now: Timestamp) -> Result<(Release, Vec<String>), Rejection> {
-    let Command { name, locations, verb, .. } = command;
+fn next(command: &ReleaseCommand, old: Option<&Release>, now: Timestamp) -> Result<(Release, Vec<String>), Rejection> {
+    let ReleaseCommand { name, locations, verb, .. } = command;
     check_name(name)?;
-    require(locations.len() <= MOST_LOCATIONS, || format!("a fleet has up to {MOST_LOCATIONS} locations"))?;
+    require(locations.len() <= MAX_LOCATIONS, || format!("a fleet has up to {MAX_LOCATIONS} locations"))?;
     let mut names = BTreeSet::new();
     for location in locations {
         check_name(&location.name)?;
         require(names.insert(&location.name), || format!("two locations are called {}; rename one", location.name))?;
     }
-    let is_levels = matches!(verb, Verb::Submit { goal: Goal::Levels { .. }, .. });
-    let is_ending_or_starting = matches!(verb, Verb::Submit { .. } | Verb::Kill);
-    require(!is_ending_or_starting || is_levels == (name == LEVELS), || {
-        format!("{LEVELS} is no application; it is what `fleet tune` changes")
+    let is_levels = matches!(verb, ReleaseAction::Submit { goal: ReleaseGoal::Levels { .. }, .. });
+    let is_ending_or_starting = matches!(verb, ReleaseAction::Submit { .. } | ReleaseAction::Kill);
+    require(!is_ending_or_starting || is_levels == (name == LEVELS_RELEASE_NAME), || {
+        format!("{LEVELS_RELEASE_NAME} is no application; it is what `fleet tune` changes")
     })?;
 
     let mut release = match old {
-        Some(old) if old.goal == Goal::Killed && !matches!(verb, Verb::Kill) => {
+        Some(old) if old.goal == ReleaseGoal::Killed && !matches!(verb, ReleaseAction::Kill) => {
             return Err(Rejection::Conflict(format!("{name} was killed, and stays so; deploy under another name")));
         }
         Some(old) => old.clone(),
@@ -104,14 +104,14 @@ fn next(command: &Command, old: Option<&Release>, now: Timestamp) -> Result<(Rel
             )));
         }
     };
-    for Location { name, access, .. } in locations {
-        release.sites.get_mut(name).into_iter().for_each(|site| site.access = access.clone());
+    for LocationInput { name, access, .. } in locations {
+        release.sites.get_mut(name).into_iter().for_each(|location| location.access = access.clone());
     }
     let (mut warnings, epoch) = (Vec::new(), now.as_millisecond().unsigned_abs().max(release.epoch.saturating_add(1)));
     let now = floored(now);
     match (verb, release.position.phase) {
-        (Verb::Submit { goal, over_seconds }, _) => {
-            require(*over_seconds <= LONGEST_SECONDS, || "a release lasts up to 30 days".into())?;
+        (ReleaseAction::Submit { goal, over_seconds }, _) => {
+            require(*over_seconds <= MAX_SECONDS, || "a release lasts up to 30 days".into())?;
             let (version, targets) = targets(name, goal, locations, &mut warnings)?;
             if !release.is_at(&version, goal, &targets) {
                 warnings.extend(release.submit(version, targets, epoch, now));
@@ -119,49 +119,50 @@ fn next(command: &Command, old: Option<&Release>, now: Timestamp) -> Result<(Rel
                 release.touch();
             }
         }
-        (Verb::Pause, Phase::Running) => {
+        (ReleaseAction::Pause, Phase::Running) => {
             release.position =
                 release.position.stopped(Phase::Paused, String::new(), release.watch.stalled_at.unwrap_or(now));
         }
-        (Verb::Pause, Phase::Paused | Phase::Halted)
-        | (Verb::Resume, Phase::Running)
-        | (Verb::Abort, Phase::Aborting) => {}
-        (Verb::Abort, Phase::Aborted) if release.position.reason.is_empty() => {}
-        (Verb::Resume, phase @ (Phase::Paused | Phase::Halted)) => {
-            (release.position, release.watch) = (release.position.resumed(now), Watch::start(now));
-            release.sites.values_mut().for_each(|site| site.is_resumed = site.before.is_some());
+        (ReleaseAction::Pause, Phase::Paused | Phase::Halted)
+        | (ReleaseAction::Resume, Phase::Running)
+        | (ReleaseAction::Abort, Phase::Aborting) => {}
+        (ReleaseAction::Abort, Phase::Aborted) if release.position.reason.is_empty() => {}
+        (ReleaseAction::Resume, phase @ (Phase::Paused | Phase::Halted)) => {
+            (release.position, release.watch) = (release.position.resumed(now), HealthHistory::start(now));
+            release.sites.values_mut().for_each(|location| location.is_resumed = location.before.is_some());
             if phase == Phase::Halted {
                 release.renew(epoch);
             }
         }
-        (Verb::Pause | Verb::Resume, _) => {
+        (ReleaseAction::Pause | ReleaseAction::Resume, _) => {
             return Err(Rejection::Conflict(format!(
                 "{name} is {}, so it has no wave to pause or resume",
                 release.state()
             )));
         }
-        (Verb::Abort, _) => release.go_back(epoch, now),
-        (Verb::Kill, _) => {
+        (ReleaseAction::Abort, _) => release.go_back(epoch, now),
+        (ReleaseAction::Kill, _) => {
             for location in locations {
-                release.sites.entry(location.name.clone()).or_insert_with(|| site(name, location, None));
+                release.sites.entry(location.name.clone()).or_insert_with(|| stored_location(name, location, None));
             }
-            for (name, site) in &mut release.sites {
-                site.is_touched = names.is_empty() || names.contains(name);
+            for (name, location) in &mut release.sites {
+                location.is_touched = names.is_empty() || names.contains(name);
                 warnings.extend(
-                    (!site.is_touched)
-                        .then(|| format!("{name} is no longer named, so its lease {} is left as it is", site.lease)),
+                    (!location.is_touched).then(|| {
+                        format!("{name} is no longer named, so its lease {} is left as it is", location.lease)
+                    }),
                 );
             }
-            release.goal = Goal::Killed;
+            release.goal = ReleaseGoal::Killed;
             release.go_back(epoch, now);
         }
     }
     Ok((release, warnings))
 }
 
-fn site(application: &str, location: &Location, group: Option<String>) -> Site {
+fn stored_location(application: &str, location: &LocationInput, group: Option<String>) -> Location {
     let lease = location.lease.clone().unwrap_or_else(|| LeaseId::of_application(application));
-    Site {
+    Location {
         access: location.access.clone(),
         lease,
         group,
@@ -172,23 +173,26 @@ fn site(application: &str, location: &Location, group: Option<String>) -> Site {
     }
 }
 
-type Targets = Vec<(String, Site)>;
+type Targets = Vec<(String, Location)>;
 
 /// The version, and the locations that get it, in order.
 fn targets(
     name: &str,
-    goal: &Goal,
-    locations: &[Location],
+    goal: &ReleaseGoal,
+    locations: &[LocationInput],
     warnings: &mut Vec<String>,
 ) -> Result<(String, Targets), Rejection> {
     require(!locations.is_empty(), || "the fleet has no location; list one".into())?;
-    let everywhere = || locations.iter().map(|location| (location.name.clone(), site(name, location, None))).collect();
+    let everywhere =
+        || locations.iter().map(|location| (location.name.clone(), stored_location(name, location, None))).collect();
     let text = match goal {
-        Goal::Run { document } => document,
-        Goal::Levels { levels, .. } if *levels != Levels::default() => return Ok((levels.to_string(), everywhere())),
+        ReleaseGoal::Run { document } => document,
+        ReleaseGoal::Levels { levels, .. } if *levels != Levels::default() => {
+            return Ok((levels.to_string(), everywhere()));
+        }
         _ => return Err(Rejection::Invalid("no level is given; name one, such as --cpu 3".into())),
     };
-    require(text.len() <= LARGEST_DOCUMENT, || {
+    require(text.len() <= MAX_DOCUMENT_BYTES, || {
         "a fleet takes a file of up to 512 KiB; move large values into the image".into()
     })?;
     let document = Document::parse(text.as_bytes())?;
@@ -200,13 +204,13 @@ fn targets(
     for location in locations {
         let group = location.group.as_ref().unwrap_or(&location.name);
         if groups.iter().any(|it| it.name == *group) {
-            targets.push((location.name.clone(), site(name, location, Some(group.clone()))));
+            targets.push((location.name.clone(), stored_location(name, location, Some(group.clone()))));
         } else {
             warnings.push(format!("{} is left out, as the file has no group {}", location.name, quote(group)));
         }
     }
     for group in groups {
-        require(targets.iter().any(|(_, site)| site.group.as_ref() == Some(&group.name)), || {
+        require(targets.iter().any(|(_, location)| location.group.as_ref() == Some(&group.name)), || {
             format!("no location runs the group {}; give one that name, or that `group`", quote(&group.name))
         })?;
     }
@@ -221,23 +225,23 @@ impl Release {
             epoch: 0,
             since: 0,
             versions: Vec::new(),
-            goal: Goal::Run { document: String::new() },
+            goal: ReleaseGoal::Run { document: String::new() },
             sites: [].into(),
             waves: Vec::new(),
             over_seconds: 0,
             position: Position::start(now).stopped(Phase::Aborted, String::new(), now),
-            watch: Watch::start(now),
+            watch: HealthHistory::start(now),
             handled_requests: HandledRequests::default(),
         }
     }
 
     /// Whether this is the latest submission again.
-    fn is_at(&self, version: &str, goal: &Goal, targets: &Targets) -> bool {
-        let is_known = |(name, new): &(String, Site)| {
+    fn is_at(&self, version: &str, goal: &ReleaseGoal, targets: &Targets) -> bool {
+        let is_known = |(name, new): &(String, Location)| {
             self.sites.get(name).is_some_and(|old| (&old.lease, &old.group) == (&new.lease, &new.group))
         };
         let is_wanted = !matches!(self.position.phase, Phase::Aborting | Phase::Aborted);
-        let is_same = self.version() == version && (matches!(goal, Goal::Run { .. }) || *goal == self.goal);
+        let is_same = self.version() == version && (matches!(goal, ReleaseGoal::Run { .. }) || *goal == self.goal);
         is_wanted
             && is_same
             && self.waves.iter().map(Vec::len).sum::<usize>() == targets.len()
@@ -247,24 +251,25 @@ impl Release {
     fn submit(&mut self, version: String, targets: Targets, epoch: u64, now: Timestamp) -> Vec<String> {
         if self.position.phase.is_over() {
             self.since = epoch;
-            self.sites.values_mut().for_each(|site| (site.is_touched, site.before) = (false, None));
+            self.sites.values_mut().for_each(|location| (location.is_touched, location.before) = (false, None));
         }
         let names: Vec<String> = targets.iter().map(|(name, _)| name.clone()).collect();
         let dropped = self.waves.iter().flatten().filter(|name| !names.contains(name));
         let mut warnings: Vec<String> =
             dropped.map(|name| format!("{name} is no longer named, and keeps what it has")).collect();
-        self.sites.iter_mut().for_each(|(name, site)| site.is_touched &= names.contains(name));
+        self.sites.iter_mut().for_each(|(name, location)| location.is_touched &= names.contains(name));
         for (name, new) in targets {
-            let site = self.sites.entry(name.clone()).or_insert_with(|| new.clone());
-            if site.lease != new.lease {
-                warnings.push(format!("{name}: the lease {} is left running; close it there", site.lease));
+            let location = self.sites.entry(name.clone()).or_insert_with(|| new.clone());
+            if location.lease != new.lease {
+                warnings.push(format!("{name}: the lease {} is left running; close it there", location.lease));
             }
-            (site.lease, site.group) = (new.lease, new.group);
+            (location.lease, location.group) = (new.lease, new.group);
         }
         let number = self.versions.last().map_or(1, |latest| latest.number.saturating_add(1));
         self.versions.push(Submission { number, version, submitted_at: now });
         self.versions.drain(..self.versions.len().saturating_sub(KEPT_VERSIONS));
-        (self.waves, self.position, self.watch) = (schedule::waves(&names), Position::start(now), Watch::start(now));
+        (self.waves, self.position, self.watch) =
+            (schedule::waves(&names), Position::start(now), HealthHistory::start(now));
         self.renew(epoch);
         warnings
     }
@@ -272,12 +277,12 @@ impl Release {
     /// A location where the version has failed then tries it again.
     fn renew(&mut self, epoch: u64) {
         self.epoch = epoch;
-        self.sites.values_mut().for_each(|site| site.restarts = None);
+        self.sites.values_mut().for_each(|location| location.restarts = None);
     }
 
     fn go_back(&mut self, epoch: u64, now: Timestamp) {
         self.position = Position { phase: Phase::Aborting, step: self.position.step, ..Position::start(now) };
-        (self.epoch, self.watch) = (epoch, Watch::start(now));
+        (self.epoch, self.watch) = (epoch, HealthHistory::start(now));
     }
 }
 
@@ -293,14 +298,14 @@ mod tests {
         let mut file: Value = serde_json::from_str(&sdl(&json!({"web": {}}))).unwrap();
         file["profiles"]["placement"]["west"] = file["profiles"]["placement"]["dc"].clone();
         file["deployment"]["web"]["west"] = json!({"profile": "web", "count": 2});
-        let location = |(name, group): &(&str, Option<&str>)| Location {
+        let location = |(name, group): &(&str, Option<&str>)| LocationInput {
             name: (*name).into(),
-            access: Access::default(),
+            access: LocationAccess::default(),
             lease: None,
             group: group.map(Into::into),
         };
-        let verb = Verb::Submit { goal: Goal::Run { document: file.to_string() }, over_seconds: 0 };
-        let command = Command {
+        let verb = ReleaseAction::Submit { goal: ReleaseGoal::Run { document: file.to_string() }, over_seconds: 0 };
+        let command = ReleaseCommand {
             request_id: "submit".into(),
             name: "shop".into(),
             locations: locations.iter().map(location).collect(),
@@ -320,8 +325,12 @@ mod tests {
             ..release
         };
         let resume = |id: &str, release: &Release| {
-            let command =
-                Command { request_id: id.into(), name: "shop".into(), locations: Vec::new(), verb: Verb::Resume };
+            let command = ReleaseCommand {
+                request_id: id.into(),
+                name: "shop".into(),
+                locations: Vec::new(),
+                verb: ReleaseAction::Resume,
+            };
             decide(&command, Some(release), now).unwrap().0
         };
         let resumed = resume("first", &halt(Release::blank("shop", now)));

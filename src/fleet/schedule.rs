@@ -7,11 +7,11 @@ use jiff::Timestamp;
 use crate::{
     base::time::later,
     record::{
-        fleet::{Goal, Release},
+        fleet::{Release, ReleaseGoal},
         position::{Phase, Position},
     },
     rollout::fleet_ramp::RAMP,
-    steps::Step,
+    steps::StepKind,
 };
 
 /// The first location alone, then up to three waves that share the rest about 1:2:4.
@@ -24,7 +24,7 @@ pub(super) fn waves(mut locations: &[String]) -> Vec<Vec<String>> {
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) struct Stage {
+pub(crate) struct ReleaseStage {
     /// From 0.
     pub wave: usize,
     /// What the wave's locations must have for its clock to run.
@@ -35,7 +35,7 @@ pub(crate) struct Stage {
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) struct Projected {
-    pub stage: Stage,
+    pub stage: ReleaseStage,
     /// With all locations weighing the same.
     pub fleet_share: u32,
     pub start: Timestamp,
@@ -44,12 +44,12 @@ pub(crate) struct Projected {
 
 impl Release {
     /// Each wave has an equal part of the time: four fifths to ramp, and the rest to soak.
-    pub fn stages(&self) -> Vec<Stage> {
+    pub fn stages(&self) -> Vec<ReleaseStage> {
         // A location moves its own leases to new levels in waves, which is its ramp.
-        let shares: &[u8] = if matches!(self.goal, Goal::Levels { .. }) { &[0] } else { &RAMP };
+        let shares: &[u8] = if matches!(self.goal, ReleaseGoal::Levels { .. }) { &[0] } else { &RAMP };
         let part = u64::from(self.over_seconds) / self.waves.len().max(1) as u64;
         let held = part * 4 / 5 / shares.len() as u64;
-        let stage = |wave, share: u8, is_soak, seconds| Stage {
+        let stage = |wave, share: u8, is_soak, seconds| ReleaseStage {
             wave,
             share: share.into(),
             is_soak,
@@ -62,12 +62,12 @@ impl Release {
         (0..self.waves.len()).flat_map(of_wave).collect()
     }
 
-    pub(super) fn steps(&self) -> Vec<Step> {
-        self.stages().into_iter().map(|stage| Step::Soak(stage.length)).collect()
+    pub(super) fn steps(&self) -> Vec<StepKind> {
+        self.stages().into_iter().map(|stage| StepKind::Soak(stage.length)).collect()
     }
 
     /// `None` after the last.
-    pub fn stage(&self) -> Option<Stage> {
+    pub fn stage(&self) -> Option<ReleaseStage> {
         self.stages().get(self.position.step as usize).copied()
     }
 
@@ -89,7 +89,7 @@ impl Release {
         let position = self.clocked();
         let (mut start, stages) =
             (position.resumed(now).since.0, self.stages().into_iter().skip(position.step as usize));
-        let project = |(stage, end): (Stage, Timestamp)| {
+        let project = |(stage, end): (ReleaseStage, Timestamp)| {
             let (done, moving) = (size(stage.wave), size(stage.wave + 1) - size(stage.wave));
             let fleet_share = (100 * done + stage.share as usize * moving) / size(usize::MAX).max(1);
             Projected {
@@ -121,7 +121,7 @@ impl Release {
     /// Marks the locations of the waves that have begun.
     pub(crate) fn touch(&mut self) {
         let begun: Vec<String> = self.sites.keys().filter(|name| self.share_of(name).is_some()).cloned().collect();
-        self.sites.iter_mut().for_each(|(name, site)| site.is_touched |= begun.contains(name));
+        self.sites.iter_mut().for_each(|(name, location)| location.is_touched |= begun.contains(name));
     }
 }
 

@@ -5,20 +5,20 @@ use std::collections::{BTreeMap, BTreeSet};
 use jiff::Timestamp;
 
 use super::{
-    command::{self, Command, Location, Verb},
-    instructions::{self, Order},
-    location_status::{Change, Sight, Sights, Standing},
+    command::{self, LocationInput, ReleaseAction, ReleaseCommand},
+    instructions::{self, Instruction},
+    location_status::{LocationStatus, LocationStatuses, RemoteLeaseStatus, RemoteLevelChange},
     progress,
 };
 use crate::{
     base::rejection::Rejection,
     record::{
-        fleet::{Access, Goal, LEVELS, Release},
+        fleet::{LEVELS_RELEASE_NAME, LocationAccess, Release, ReleaseGoal},
         position::Phase,
         tuning::Levels,
     },
     settings::commit::CommitLevel,
-    status::summary::State,
+    status::summary::LeaseState,
 };
 
 const OVER: u32 = 400;
@@ -27,9 +27,9 @@ fn at(second: i64) -> Timestamp {
     Timestamp::from_second(second).unwrap()
 }
 
-fn run(page: &str) -> Verb {
+fn run(page: &str) -> ReleaseAction {
     let document = include_str!("../../sdl-examples/web.yaml").replace("busybox", page);
-    Verb::Submit { goal: Goal::Run { document }, over_seconds: OVER }
+    ReleaseAction::Submit { goal: ReleaseGoal::Run { document }, over_seconds: OVER }
 }
 
 fn levels(cpu: f64, memory: Option<f64>) -> Levels {
@@ -37,38 +37,38 @@ fn levels(cpu: f64, memory: Option<f64>) -> Levels {
     Levels { cpu: Some(level(cpu)), memory: memory.map(level), ..Levels::default() }
 }
 
-fn tune(levels: Levels) -> Verb {
-    Verb::Submit { goal: Goal::Levels { levels, allow_restarts: false }, over_seconds: OVER }
+fn tune(levels: Levels) -> ReleaseAction {
+    ReleaseAction::Submit { goal: ReleaseGoal::Levels { levels, allow_restarts: false }, over_seconds: OVER }
 }
 
 struct World {
     name: &'static str,
     release: Option<Release>,
-    sites: Sights,
+    locations: LocationStatuses,
     /// What a location's own abort goes back to.
     previous: BTreeMap<String, Levels>,
     cut_off: BTreeSet<String>,
     failing: BTreeSet<String>,
     second: i64,
-    sighted: i64,
+    timeouts_start_at: i64,
     /// When each location got each share.
     runs: Vec<(i64, String, u32)>,
     ends: Vec<Timestamp>,
 }
 
 impl World {
-    fn new(name: &'static str, locations: usize, sight: &Sight) -> Self {
-        let sites = (0..locations).map(|number| (format!("l{number:02}"), sight.clone())).collect();
+    fn new(name: &'static str, locations: usize, status: &LocationStatus) -> Self {
+        let locations = (0..locations).map(|number| (format!("l{number:02}"), status.clone())).collect();
         let (runs, ends, cut_off, failing) = Default::default();
         Self {
             name,
             release: None,
-            sites,
+            locations,
             previous: BTreeMap::new(),
             cut_off,
             failing,
             second: 1000,
-            sighted: 0,
+            timeouts_start_at: 0,
             runs,
             ends,
         }
@@ -78,24 +78,28 @@ impl World {
         self.release.as_ref().unwrap()
     }
 
-    fn command(&mut self, verb: Verb) -> Result<bool, Rejection> {
-        let location =
-            |name: &String| Location { name: name.clone(), access: Access::default(), lease: None, group: None };
-        let command = Command {
+    fn command(&mut self, verb: ReleaseAction) -> Result<bool, Rejection> {
+        let location = |name: &String| LocationInput {
+            name: name.clone(),
+            access: LocationAccess::default(),
+            lease: None,
+            group: None,
+        };
+        let command = ReleaseCommand {
             request_id: String::new(),
             name: self.name.into(),
-            locations: self.sites.keys().map(location).collect(),
+            locations: self.locations.keys().map(location).collect(),
             verb,
         };
         let (new, _) = command::decide(&command, self.release.as_ref(), at(self.second))?;
         Ok(self.release.replace(new) != self.release)
     }
 
-    fn obey(&mut self, name: &str, order: Order) {
+    fn obey(&mut self, name: &str, instruction: Instruction) {
         let (epoch, version, fails) =
             (self.release().epoch, self.release().version().to_owned(), self.failing.contains(name));
         let lease = |state, version, share| {
-            Sight::Lease(Some(Standing {
+            LocationStatus::Lease(Some(RemoteLeaseStatus {
                 state: Some(state),
                 message: "it crashed".into(),
                 version,
@@ -104,54 +108,57 @@ impl World {
                 reached: share,
                 restarts: 0,
                 is_held: false,
-                is_ailing: false,
-                is_stranded: fails,
+                is_degraded: false,
+                has_failed_rollback: fails,
             }))
         };
-        let sight = self.sites.get_mut(name).unwrap();
-        match (order, &mut *sight) {
-            (Order::Run(share), _) => {
+        let status = self.locations.get_mut(name).unwrap();
+        match (instruction, &mut *status) {
+            (Instruction::Run(share), _) => {
                 self.runs.push((self.second, name.into(), share));
-                let state = if share < 100 { State::Deploying } else { State::Running };
-                *sight = lease(if fails { State::Failed } else { state }, version, share);
+                let state = if share < 100 { LeaseState::Deploying } else { LeaseState::Running };
+                *status = lease(if fails { LeaseState::Failed } else { state }, version, share);
             }
-            (Order::Hold, Sight::Lease(Some(it))) => it.is_held = true,
-            (Order::Back, _) => *sight = lease(State::Running, "before".into(), 100),
-            (Order::Close, _) => *sight = lease(State::Closed, version, 0),
-            (Order::Apply { id, levels, .. }, Sight::Levels(now, change)) => {
+            (Instruction::Hold, LocationStatus::Lease(Some(it))) => it.is_held = true,
+            (Instruction::Back, _) => *status = lease(LeaseState::Running, "before".into(), 100),
+            (Instruction::Close, _) => *status = lease(LeaseState::Closed, version, 0),
+            (Instruction::Apply { id, levels, .. }, LocationStatus::Levels(now, change)) => {
                 assert!(change.as_ref().is_none_or(|change| change.phase.is_over()), "{name} is busy");
                 self.previous.insert(name.into(), std::mem::replace(now, levels.or(*now)));
-                *change = Some(Change {
+                *change = Some(RemoteLevelChange {
                     id,
                     phase: if fails { Phase::Halted } else { Phase::Done },
                     reason: "a pod died".into(),
                 });
             }
-            (Order::Abort, Sight::Levels(now, Some(change))) => {
+            (Instruction::Abort, LocationStatus::Levels(now, Some(change))) => {
                 (*now, change.phase) = (self.previous[name], Phase::Aborted);
             }
-            (Order::Resume, Sight::Levels(_, Some(change))) => change.phase = Phase::Done,
-            (order, _) => panic!("{name} cannot follow {order:?}"),
+            (Instruction::Resume, LocationStatus::Levels(_, Some(change))) => change.phase = Phase::Done,
+            (instruction, _) => panic!("{name} cannot follow {instruction:?}"),
         }
     }
 
     /// One round of the driver. True if it had anything to do.
     fn turn(&mut self) -> bool {
-        let (release, mut sights, mut has_acted) = (self.release().clone(), Sights::new(), false);
-        for (name, site) in release.touched().filter(|_| !release.position.phase.is_over()) {
-            let sight =
-                if self.cut_off.contains(name) { Sight::Unseen("no route".into()) } else { self.sites[name].clone() };
-            let order = instructions::next(&release, name, site, &sight);
-            has_acted |= order.is_some();
-            sights.insert(
+        let (release, mut statuses, mut has_acted) = (self.release().clone(), LocationStatuses::new(), false);
+        for (name, location) in release.touched().filter(|_| !release.position.phase.is_over()) {
+            let status = if self.cut_off.contains(name) {
+                LocationStatus::Unseen("no route".into())
+            } else {
+                self.locations[name].clone()
+            };
+            let instruction = instructions::next(&release, name, location, &status);
+            has_acted |= instruction.is_some();
+            statuses.insert(
                 name.clone(),
-                order.map_or(sight, |order| {
-                    self.obey(name, order);
-                    self.sites[name].clone()
+                instruction.map_or(status, |instruction| {
+                    self.obey(name, instruction);
+                    self.locations[name].clone()
                 }),
             );
         }
-        let next = progress::advanced(&release, &sights, at(self.second), at(self.sighted));
+        let next = progress::advanced(&release, &statuses, at(self.second), at(self.timeouts_start_at));
         self.ends.extend((next.position.step > release.position.step).then_some(at(self.second)));
         self.release = Some(next);
         has_acted || *self.release() != release
@@ -174,7 +181,7 @@ impl World {
 }
 
 fn begun(locations: usize) -> World {
-    let mut world = World::new("shop", locations, &Sight::Lease(None));
+    let mut world = World::new("shop", locations, &LocationStatus::Lease(None));
     world.command(run("v1")).unwrap();
     world
 }
@@ -217,16 +224,16 @@ fn a_delay_shifts_the_projection_by_its_length() {
         ),
         (
             |world| {
-                world.command(Verb::Pause).unwrap();
+                world.command(ReleaseAction::Pause).unwrap();
                 world.pass(77);
-                world.command(Verb::Resume).unwrap();
+                world.command(ReleaseAction::Resume).unwrap();
             },
             77,
         ),
         // With the seconds since the last heartbeat, which no one can vouch for.
         (
             |world| {
-                (world.second, world.sighted) = (world.second + 300, world.second + 300);
+                (world.second, world.timeouts_start_at) = (world.second + 300, world.second + 300);
                 world.turn();
             },
             305,
@@ -246,7 +253,9 @@ fn a_delay_shifts_the_projection_by_its_length() {
 
 #[test]
 fn a_failure_halts_the_waves_until_it_is_retried_superseded_or_aborted() {
-    for (remedy, state) in [(Verb::Resume, ("Done", 50)), (run("v2"), ("Done", 50)), (Verb::Abort, ("Aborted", 1))] {
+    for (remedy, state) in
+        [(ReleaseAction::Resume, ("Done", 50)), (run("v2"), ("Done", 50)), (ReleaseAction::Abort, ("Aborted", 1))]
+    {
         let mut world = begun(50);
         world.failing.insert("l00".into());
         world.pass(OVER.into());
@@ -265,14 +274,14 @@ fn a_failure_halts_the_waves_until_it_is_retried_superseded_or_aborted() {
 #[test]
 fn a_location_in_mid_update_is_held_for_as_long_as_the_release_does_not_run_there() {
     type Stop = fn(&mut World);
-    let stops: [(Stop, Option<Verb>); 3] = [
-        (|world| assert_eq!(world.command(Verb::Pause), Ok(true)), Some(Verb::Resume)),
-        (|world| assert!(world.failing.insert("l02".into())), Some(Verb::Resume)),
+    let stops: [(Stop, Option<ReleaseAction>); 3] = [
+        (|world| assert_eq!(world.command(ReleaseAction::Pause), Ok(true)), Some(ReleaseAction::Resume)),
+        (|world| assert!(world.failing.insert("l02".into())), Some(ReleaseAction::Resume)),
         (|world| assert_eq!(world.command(run("v2")), Ok(true)), None),
     ];
     for (stop, remedy) in stops {
         let mut world = begun(8);
-        let is_held = |world: &World| matches!(&world.sites["l03"], Sight::Lease(Some(it)) if it.is_held);
+        let is_held = |world: &World| matches!(&world.locations["l03"], LocationStatus::Lease(Some(it)) if it.is_held);
         world.pass(220);
         assert!(!is_held(&world));
         stop(&mut world);
@@ -289,11 +298,15 @@ fn a_location_in_mid_update_is_held_for_as_long_as_the_release_does_not_run_ther
 
 #[test]
 fn an_earlier_wave_that_restarts_or_stays_short_of_pods_halts_a_later_one() {
-    for (state, restarts, reason) in [(State::Running, 1, "has restarted"), (State::Degraded, 0, "after a minute")] {
+    for (state, restarts, reason) in
+        [(LeaseState::Running, 1, "has restarted"), (LeaseState::Degraded, 0, "after a minute")]
+    {
         let mut world = begun(3);
         world.pass(150);
-        let Some(Sight::Lease(Some(first))) = world.sites.get_mut("l00") else { panic!("it has no lease") };
-        (first.state, first.restarts, first.is_ailing) = (Some(state), restarts, restarts == 0);
+        let Some(LocationStatus::Lease(Some(first))) = world.locations.get_mut("l00") else {
+            panic!("it has no lease")
+        };
+        (first.state, first.restarts, first.is_degraded) = (Some(state), restarts, restarts == 0);
         world.pass(OVER.into());
         assert_eq!(world.state(), ("Halted".into(), 2));
         assert!(world.release().position.reason.ends_with(reason));
@@ -304,7 +317,7 @@ fn an_earlier_wave_that_restarts_or_stays_short_of_pods_halts_a_later_one() {
 fn a_canary_that_restarts_halts_its_ramp() {
     let mut world = begun(3);
     world.pass(5);
-    let Some(Sight::Lease(Some(first))) = world.sites.get_mut("l00") else { panic!("it has no lease") };
+    let Some(LocationStatus::Lease(Some(first))) = world.locations.get_mut("l00") else { panic!("it has no lease") };
     first.restarts += 1;
     world.pass(OVER.into());
     assert_eq!(world.state(), ("Halted".into(), 1));
@@ -316,20 +329,20 @@ fn an_abort_names_where_it_failed_and_can_be_repeated() {
     world.pass(OVER.into());
     for (failing, reason) in [(BTreeSet::from(["l01".into()]), "l01: it crashed"), (BTreeSet::new(), "")] {
         world.failing = failing;
-        assert_eq!(world.command(Verb::Abort), Ok(true));
+        assert_eq!(world.command(ReleaseAction::Abort), Ok(true));
         world.pass(1);
         assert_eq!((world.state().0.as_str(), world.release().position.reason.as_str()), ("Aborted", reason));
     }
-    assert_eq!(world.command(Verb::Abort), Ok(false));
+    assert_eq!(world.command(ReleaseAction::Abort), Ok(false));
 }
 
 #[test]
 fn a_location_that_has_left_the_file_holds_nothing_up() {
-    for (verb, state) in [(Verb::Abort, "Aborted"), (Verb::Kill, "Deleted")] {
+    for (verb, state) in [(ReleaseAction::Abort, "Aborted"), (ReleaseAction::Kill, "Deleted")] {
         let mut world = begun(3);
         world.cut_off.insert("l01".into());
         world.pass(OVER.into());
-        world.sites.remove("l01");
+        world.locations.remove("l01");
         assert_eq!(world.command(run("v1")), Ok(true));
         world.pass(OVER.into());
         world.command(verb).unwrap();
@@ -342,17 +355,20 @@ fn a_location_that_has_left_the_file_holds_nothing_up() {
 fn a_kill_reaches_every_location_and_lasts() {
     let mut world = begun(5);
     world.cut_off.insert("l04".into());
-    world.command(Verb::Kill).unwrap();
+    world.command(ReleaseAction::Kill).unwrap();
     world.pass(5);
     assert_eq!(world.state().0, "Deleting");
     world.cut_off.clear();
     world.pass(1);
     assert_eq!(world.state().0, "Deleted");
     assert!(
-        world.sites.values().all(|sight| matches!(sight, Sight::Lease(Some(it)) if it.state == Some(State::Closed)))
+        world
+            .locations
+            .values()
+            .all(|status| matches!(status, LocationStatus::Lease(Some(it)) if it.state == Some(LeaseState::Closed)))
     );
     assert!(
-        [run("v1"), Verb::Resume, Verb::Abort]
+        [run("v1"), ReleaseAction::Resume, ReleaseAction::Abort]
             .into_iter()
             .all(|verb| matches!(world.command(verb), Err(Rejection::Conflict(_))))
     );
@@ -362,9 +378,9 @@ fn a_kill_reaches_every_location_and_lasts() {
 fn levels_that_supersede_others_leave_nothing_of_them_and_neither_does_an_abort() {
     let before = levels(1.0, Some(1.0));
     let all_have = |world: &World, wanted| {
-        world.sites.values().all(|sight| matches!(sight, Sight::Levels(now, _) if *now == wanted))
+        world.locations.values().all(|status| matches!(status, LocationStatus::Levels(now, _) if *now == wanted))
     };
-    let mut world = World::new(LEVELS, 8, &Sight::Levels(before, None));
+    let mut world = World::new(LEVELS_RELEASE_NAME, 8, &LocationStatus::Levels(before, None));
     world.failing.insert("l02".into());
     world.command(tune(levels(9.0, Some(4.0)))).unwrap();
     world.pass(OVER.into());
@@ -373,12 +389,12 @@ fn levels_that_supersede_others_leave_nothing_of_them_and_neither_does_an_abort(
     world.command(tune(levels(3.0, None))).unwrap();
     world.pass(OVER.into());
     assert_eq!(world.state().0, "Halted");
-    world.command(Verb::Resume).unwrap();
+    world.command(ReleaseAction::Resume).unwrap();
     world.pass(OVER.into());
     assert_eq!((world.state().0.as_str(), all_have(&world, levels(3.0, Some(1.0)))), ("Done", true));
 
     world.failing.clear();
-    world.command(Verb::Abort).unwrap();
+    world.command(ReleaseAction::Abort).unwrap();
     world.pass(1);
     assert_eq!((world.state().0.as_str(), all_have(&world, before)), ("Aborted", true));
 }

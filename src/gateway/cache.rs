@@ -4,13 +4,13 @@ use std::{hash::Hash, time::Duration};
 
 use tokio::{sync::Mutex, time::Instant};
 
-use crate::net::limits::Table;
+use crate::net::limits::CallerTable;
 
-pub(super) struct Cache<K, V>(Table<K, Mutex<Option<(Instant, V)>>>);
+pub(super) struct Cache<K, V>(CallerTable<K, Mutex<Option<(Instant, V)>>>);
 
 impl<K, V> Default for Cache<K, V> {
     fn default() -> Self {
-        Self(Table::default())
+        Self(CallerTable::default())
     }
 }
 

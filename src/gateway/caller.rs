@@ -20,10 +20,10 @@ use crate::{
     lease::{Address, LeaseId},
     net::{
         bearer::bearer_token,
-        limits::{Slot, Usage},
+        limits::{CallerUsage, Slot},
     },
     observed::lease::Observed,
-    record::tenancy::Wanted,
+    record::tenancy::DesiredState,
 };
 
 /// An address is a hash of its key, so a key never changes. This only bounds the memory.
@@ -34,7 +34,7 @@ pub(super) const CERTIFICATE_LIFETIME: Duration = Duration::from_secs(30);
 const ABSENCE_LIFETIME: Duration = Duration::from_secs(2);
 /// Look-ups get this part of the rate limit.
 const LOOK_UP_SHARE: usize = 4;
-const MOST_STREAMS: usize = 4096;
+const MAX_STREAMS: usize = 4096;
 /// An answer that is over a limit takes this long, so that a flood slows itself down.
 const PENALTY: Duration = Duration::from_millis(500);
 const LOOK_UPS: &str = "look-ups on chain";
@@ -60,7 +60,7 @@ pub(super) struct Caller {
 }
 
 /// A caller's way into one lease.
-pub(super) struct Visit {
+pub(super) struct LeaseAccess {
     pub caller: Caller,
     pub namespace: String,
     pub services: Services,
@@ -176,7 +176,7 @@ impl Gateway {
 
     /// Returns when a stream must end: at shutdown, or when the chain says that its certificate is revoked. A token is
     /// judged only at the start, as clients follow logs for longer than theirs last.
-    pub(super) async fn dismissed(&self, caller: &Caller) {
+    pub(super) async fn until_revoked(&self, caller: &Caller) {
         let revoked = async {
             loop {
                 tokio::time::sleep(CERTIFICATE_LIFETIME).await;
@@ -191,33 +191,43 @@ impl Gateway {
     }
 
     /// Each pod whose output is followed counts as a stream.
-    pub(super) fn open_streams(&self, usage: &Usage, pool: &Usage, count: usize) -> Result<Streams, Refusal> {
-        let one = |_| [usage.admit_waiter(self.settings.max_streams, 0), pool.admit_waiter(MOST_STREAMS, 0)];
+    pub(super) fn open_streams(
+        &self,
+        usage: &CallerUsage,
+        pool: &CallerUsage,
+        count: usize,
+    ) -> Result<Streams, Refusal> {
+        let one = |_| [usage.admit_waiter(self.settings.max_streams, 0), pool.admit_waiter(MAX_STREAMS, 0)];
         (0..count.max(1)).flat_map(one).collect::<Option<_>>().map(Streams).ok_or(Refusal::OverLimit("open streams"))
     }
 
-    pub(super) fn visit(&self, caller: Option<Caller>, sequence: Sequence, scope: Scope) -> Result<Visit, Refusal> {
+    pub(super) fn access(
+        &self,
+        caller: Option<Caller>,
+        sequence: Sequence,
+        scope: Scope,
+    ) -> Result<LeaseAccess, Refusal> {
         let caller = caller.ok_or(Refusal::Unauthorized)?;
         let (dseq, gseq, oseq) = sequence;
         let lease: LeaseId = format!("{}/{dseq}/{gseq}/{oseq}/{}", caller.owner, self.chain.provider)
             .parse()
             .map_err(|error| Refusal::BadRequest(format!("{error}")))?;
-        Ok(Visit { services: caller.grants.for_lease(scope, &lease)?, namespace: lease.namespace(), caller })
+        Ok(LeaseAccess { services: caller.grants.for_lease(scope, &lease)?, namespace: lease.namespace(), caller })
     }
 
     /// The lease, if it has a record and is not closed.
-    pub(super) async fn observe(&self, visit: &Visit) -> Result<Arc<Observed>, Refusal> {
-        self.daemon.listed().await?;
-        let observed = self.daemon.cluster.index.lease(&visit.namespace);
+    pub(super) async fn observe(&self, access: &LeaseAccess) -> Result<Arc<Observed>, Refusal> {
+        self.daemon.wait_until_synced().await?;
+        let observed = self.daemon.cluster.index.lease(&access.namespace);
         observed
             .readable_record()
-            .filter(|record| record.spec.state != Wanted::Closed)
+            .filter(|record| record.spec.state != DesiredState::Closed)
             .ok_or_else(Refusal::no_lease)?;
         Ok(observed)
     }
 }
 
-impl Visit {
+impl LeaseAccess {
     pub fn narrowed(self, asked: Vec<String>) -> Result<Self, Refusal> {
         Ok(Self { services: self.services.narrowed(asked)?, ..self })
     }

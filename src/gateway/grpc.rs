@@ -12,7 +12,7 @@ use tonic::{Request, Response, Status, body::Body, service::Routes};
 
 use super::{
     Gateway, Refusal,
-    caller::{Caller, Peer, Sequence, Streams, Visit},
+    caller::{Caller, LeaseAccess, Peer, Sequence, Streams},
     grants::Scope,
     grpc_manifest, lease_status, provider_status,
     wire::akash::{
@@ -29,16 +29,16 @@ use super::{
         },
     },
 };
-use crate::{base::document::LARGEST_FILE, cluster::logs::LogOptions};
+use crate::{base::document::MAX_FILE_BYTES, cluster::logs::LogOptions};
 
 const DESCRIPTORS: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/akash.descriptors"));
-const LARGEST_QUESTION: usize = 16 << 10;
+const MAX_QUESTION_BYTES: usize = 16 << 10;
 const FRAME_HEADER: usize = 5;
 const LOG_TAIL: u32 = 1000;
 /// Clients refuse a message of over 4 MiB.
-const LARGEST_LOGS: usize = 3 << 20;
+const MAX_LOGS_BYTES: usize = 3 << 20;
 /// The text travels in a header.
-const LONGEST_ERROR: usize = 2000;
+const MAX_ERROR: usize = 2000;
 
 type Reply<T> = Result<Response<T>, Status>;
 type Items<T> = BoxStream<'static, Result<T, Status>>;
@@ -53,10 +53,11 @@ struct Grpc(Arc<Gateway>);
 pub(super) fn routes(gateway: Arc<Gateway>) -> Result<Routes, tonic_reflection::server::Error> {
     let reflection =
         || tonic_reflection::server::Builder::configure().register_encoded_file_descriptor_set(DESCRIPTORS);
-    let routes = Routes::new(LeaseRpcServer::new(Grpc(gateway.clone())).max_decoding_message_size(LARGEST_FILE));
-    let routes = routes.add_service(ProviderRpcServer::new(Grpc(gateway)).max_decoding_message_size(LARGEST_QUESTION));
-    let routes = routes.add_service(reflection().build_v1()?.max_decoding_message_size(LARGEST_QUESTION));
-    Ok(routes.add_service(reflection().build_v1alpha()?.max_decoding_message_size(LARGEST_QUESTION)).prepare())
+    let routes = Routes::new(LeaseRpcServer::new(Grpc(gateway.clone())).max_decoding_message_size(MAX_FILE_BYTES));
+    let routes =
+        routes.add_service(ProviderRpcServer::new(Grpc(gateway)).max_decoding_message_size(MAX_QUESTION_BYTES));
+    let routes = routes.add_service(reflection().build_v1()?.max_decoding_message_size(MAX_QUESTION_BYTES));
+    Ok(routes.add_service(reflection().build_v1alpha()?.max_decoding_message_size(MAX_QUESTION_BYTES)).prepare())
 }
 
 /// A call about a lease is read only for a known caller, and then whole and in time.
@@ -84,7 +85,7 @@ pub(super) async fn admit(
 impl From<Refusal> for Status {
     fn from(refusal: Refusal) -> Self {
         let mut text = refusal.to_string();
-        text.truncate(text.floor_char_boundary(LONGEST_ERROR));
+        text.truncate(text.floor_char_boundary(MAX_ERROR));
         match refusal {
             Refusal::BadCredentials(_) | Refusal::Unauthenticated(_) | Refusal::Unauthorized => {
                 Self::unauthenticated(text)
@@ -113,15 +114,15 @@ impl Grpc {
         Ok((is_own.then_some(caller), (id.dseq, id.gseq, id.oseq)))
     }
 
-    fn visit<T>(
+    fn access<T>(
         &self,
         request: &Request<T>,
         id: Option<&WireLeaseId>,
         services: &[String],
         scope: Scope,
-    ) -> Result<Visit, Refusal> {
+    ) -> Result<LeaseAccess, Refusal> {
         let (caller, sequence) = self.caller(request, id)?;
-        self.0.visit(caller, sequence, scope)?.narrowed(services.into())
+        self.0.access(caller, sequence, scope)?.narrowed(services.into())
     }
 
     /// Holds `places` until the stream ends.
@@ -134,7 +135,7 @@ impl Grpc {
         let gateway = self.0.clone();
         let dismissed = async move {
             match &caller {
-                Some(caller) => gateway.dismissed(caller).await,
+                Some(caller) => gateway.until_revoked(caller).await,
                 None => gateway.daemon.shutdown.cancelled().await,
             }
             drop(places);
@@ -143,10 +144,10 @@ impl Grpc {
     }
 }
 
-async fn statuses(gateway: &Gateway, visit: &Visit) -> Result<lease::ServiceStatusResponse, Refusal> {
+async fn statuses(gateway: &Gateway, access: &LeaseAccess) -> Result<lease::ServiceStatusResponse, Refusal> {
     let views = lease_status::services(
-        &*gateway.observe(visit).await?,
-        &visit.services,
+        &*gateway.observe(access).await?,
+        &access.services,
         &gateway.daemon.environment().settings,
     );
     Ok(lease::ServiceStatusResponse { services: views.into_iter().map(|view| view.wire).collect() })
@@ -171,25 +172,25 @@ impl LeaseRpc for Grpc {
         &self,
         request: Request<lease::ServiceStatusRequest>,
     ) -> Reply<lease::ServiceStatusResponse> {
-        let visit =
-            self.visit(&request, request.get_ref().lease_id.as_ref(), &request.get_ref().services, Scope::Status)?;
-        Ok(Response::new(statuses(&self.0, &visit).await?))
+        let access =
+            self.access(&request, request.get_ref().lease_id.as_ref(), &request.get_ref().services, Scope::Status)?;
+        Ok(Response::new(statuses(&self.0, &access).await?))
     }
 
     async fn stream_service_status(
         &self,
         request: Request<lease::ServiceStatusRequest>,
     ) -> Reply<Self::StreamServiceStatusStream> {
-        let visit =
-            self.visit(&request, request.get_ref().lease_id.as_ref(), &request.get_ref().services, Scope::Status)?;
-        self.0.observe(&visit).await?;
-        let (caller, places) = (visit.caller.clone(), visit.open_streams(&self.0, 1)?);
-        let start = (self.0.clone(), self.0.daemon.cluster.index.subscribe(&visit.namespace), visit, None);
-        let updates = stream::try_unfold(start, |(gateway, mut changes, visit, last)| async move {
+        let access =
+            self.access(&request, request.get_ref().lease_id.as_ref(), &request.get_ref().services, Scope::Status)?;
+        self.0.observe(&access).await?;
+        let (caller, places) = (access.caller.clone(), access.open_streams(&self.0, 1)?);
+        let start = (self.0.clone(), self.0.daemon.cluster.index.subscribe(&access.namespace), access, None);
+        let updates = stream::try_unfold(start, |(gateway, mut changes, access, last)| async move {
             loop {
-                let status = statuses(&gateway, &visit).await?;
+                let status = statuses(&gateway, &access).await?;
                 if last.as_ref() != Some(&status) {
-                    return Ok(Some((status.clone(), (gateway, changes, visit, Some(status)))));
+                    return Ok(Some((status.clone(), (gateway, changes, access, Some(status)))));
                 } else if changes.changed().await.is_err() {
                     return Ok(None);
                 }
@@ -199,13 +200,13 @@ impl LeaseRpc for Grpc {
     }
 
     async fn service_logs(&self, request: Request<lease::ServiceLogsRequest>) -> Reply<lease::ServiceLogsResponse> {
-        let visit =
-            self.visit(&request, request.get_ref().lease_id.as_ref(), &request.get_ref().services, Scope::Logs)?;
+        let access =
+            self.access(&request, request.get_ref().lease_id.as_ref(), &request.get_ref().services, Scope::Logs)?;
         let (_places, lines) =
-            self.0.log_lines(&visit, LogOptions { tail: Some(LOG_TAIL), ..LogOptions::default() }).await?;
+            self.0.log_lines(&access, LogOptions { tail: Some(LOG_TAIL), ..LogOptions::default() }).await?;
         let (mut lines, mut logs, mut size) = (stream::iter(lines).flatten(), BTreeMap::<String, Vec<u8>>::new(), 0);
         while let Some(line) =
-            lines.try_next().await.map_err(Refusal::from)?.filter(|line| size + line.text.len() < LARGEST_LOGS)
+            lines.try_next().await.map_err(Refusal::from)?.filter(|line| size + line.text.len() < MAX_LOGS_BYTES)
         {
             size += line.text.len() + 1;
             logs.entry(line.service).or_default().extend(line.text.bytes().chain([b'\n']));
@@ -219,15 +220,15 @@ impl LeaseRpc for Grpc {
         &self,
         request: Request<lease::ServiceLogsRequest>,
     ) -> Reply<Self::StreamServiceLogsStream> {
-        let visit =
-            self.visit(&request, request.get_ref().lease_id.as_ref(), &request.get_ref().services, Scope::Logs)?;
-        let (places, lines) = self.0.log_lines(&visit, LogOptions { follow: true, ..LogOptions::default() }).await?;
+        let access =
+            self.access(&request, request.get_ref().lease_id.as_ref(), &request.get_ref().services, Scope::Logs)?;
+        let (places, lines) = self.0.log_lines(&access, LogOptions { follow: true, ..LogOptions::default() }).await?;
         let messages = lines.ok_or_else(|| Status::failed_precondition("no running pods"))?.err_into().map_ok(|line| {
             lease::ServiceLogsResponse {
                 services: vec![lease::ServiceLogs { name: line.service, logs: (line.text + "\n").into_bytes() }],
             }
         });
-        Ok(self.streaming(messages, Some(visit.caller), places))
+        Ok(self.streaming(messages, Some(access.caller), places))
     }
 }
 

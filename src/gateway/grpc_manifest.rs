@@ -14,7 +14,7 @@ use super::{
     },
 };
 use crate::manifest::{
-    Group, MOST_SERVICES, Manifest,
+    Group, MAX_SERVICES, Manifest,
     resources::{Attribute, Endpoint, Memory, Resources, Units, Volume},
     service::{
         Credentials, EnvEntry, Expose, HttpOptions, Mount, Params, Permissions, Protocol, ProxyOptions, Service, Tee,
@@ -24,9 +24,9 @@ use crate::manifest::{
 /// The kinds of list that may be null.
 const KINDS: u32 = 6;
 /// Ports and volumes, over all services.
-const MOST_DETAILS: usize = 20_000;
+const MAX_DETAILS: usize = 20_000;
 /// Bounds the search.
-const MOST_BYTES_HASHED: usize = 16 << 20;
+const MAX_BYTES_HASHED: usize = 16 << 20;
 
 /// Two bytes on the wire make a service or a port of hundreds in memory, so they are counted before they are made.
 pub(super) fn check_outline(request: &[u8]) -> Result<(), Refusal> {
@@ -44,8 +44,7 @@ pub(super) fn check_outline(request: &[u8]) -> Result<(), Refusal> {
     let services = || parts(request, 2).flat_map(|group| parts(group, 2));
     let volumes = services().flat_map(|service| parts(service, 6)).flat_map(|resources| parts(resources, 4));
     let details = volumes.chain(services().flat_map(|service| parts(service, 8)));
-    let is_small =
-        services().count().max(parts(request, 2).count()) <= MOST_SERVICES && details.count() <= MOST_DETAILS;
+    let is_small = services().count().max(parts(request, 2).count()) <= MAX_SERVICES && details.count() <= MAX_DETAILS;
     is_small.then_some(()).ok_or_else(|| damaged("more groups, services, ports or volumes than the limits allow"))
 }
 
@@ -211,7 +210,7 @@ pub(super) fn to_json(manifest: &Manifest, version: &[u8]) -> String {
     let pairs = (0..places).flat_map(|gap| (gap..places).map(move |second| [second - gap, second]));
     let by_place = pairs.map(|pair| swapped(manifest, |_, place| pair.contains(&place)));
     let mut forms =
-        by_kind.chain(by_place).take(1 + MOST_BYTES_HASHED / usual.len().max(4096)).map(|(form, _)| form.to_json());
+        by_kind.chain(by_place).take(1 + MAX_BYTES_HASHED / usual.len().max(4096)).map(|(form, _)| form.to_json());
     forms.find(|json| Sha256::digest(json)[..] == *version).unwrap_or(usual)
 }
 

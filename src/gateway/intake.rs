@@ -6,11 +6,11 @@ use crate::{
     chain::queries::Deployment,
     intake::{
         migration::{self, Movable},
-        request::{Command, Request},
+        request::{LeaseCommand, LeaseRequest},
     },
     lease::LeaseId,
     manifest::{Group, Manifest},
-    record::tenancy::Wanted,
+    record::tenancy::DesiredState,
     sdl::Document,
     settings::Settings,
 };
@@ -87,7 +87,7 @@ impl Gateway {
     ) -> Result<(), Refusal> {
         let scope = if what == Movable::Hostnames { Scope::HostnameMigrate } else { Scope::IpMigrate };
         caller.grants.for_deployment(scope, &self.chain.provider, dseq)?;
-        self.daemon.listed().await?;
+        self.daemon.wait_until_synced().await?;
         let (index, environment) = (&self.daemon.cluster.index, self.daemon.environment());
         let is_destination = |id: &LeaseId| {
             (id.owner(), id.dseq(), id.gseq(), id.provider()) == (&caller.owner, dseq, gseq, &self.chain.provider)
@@ -95,7 +95,7 @@ impl Gateway {
         let found = index.leases().into_iter().filter_map(|(_, observed)| {
             let record = observed
                 .readable_record()
-                .filter(|record| record.spec.state != Wanted::Closed && is_destination(&record.spec.lease))?;
+                .filter(|record| record.spec.state != DesiredState::Closed && is_destination(&record.spec.lease))?;
             Some((record.spec.lease.clone(), observed.clone()))
         });
         let (lease, observed) = found
@@ -128,7 +128,7 @@ fn requests(
     deployment: &Deployment,
     leases: Vec<LeaseId>,
     settings: &Settings,
-) -> Result<Vec<Request>, Refusal> {
+) -> Result<Vec<LeaseRequest>, Refusal> {
     let document = Document::parse(source(&deployment.hash).as_bytes()).map_err(unprocessable)?;
     if document.group_specs().is_some() {
         return Err(unprocessable("the body is an SDL; send the manifest that is made from it"));
@@ -143,8 +143,9 @@ fn requests(
             .get(&lease.gseq())
             .ok_or_else(|| unprocessable("the deployment has no group for one of its leases"))?;
         check_hosts(document.manifest().group(Some(name)).map_err(unprocessable)?, settings)?;
-        let command = Command::Deploy { document: document.source().into(), group: Some(name.clone()), on_chain: true };
-        Ok(Request { id: new_request_id(), lease, command })
+        let command =
+            LeaseCommand::Deploy { document: document.source().into(), group: Some(name.clone()), on_chain: true };
+        Ok(LeaseRequest { id: new_request_id(), lease, command })
     };
     leases.into_iter().map(request).collect()
 }

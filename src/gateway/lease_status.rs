@@ -7,14 +7,14 @@ use crate::{
     base::json::put,
     manifest::{Group, Manifest},
     observed::lease::Observed,
-    record::tenancy::Wanted,
+    record::tenancy::DesiredState,
     settings::Settings,
-    status::summary::{self, Certificate},
+    status::summary::{self, CertificateStatus},
 };
 
 pub(super) struct ServiceView {
     pub wire: wire::ServiceStatus,
-    certificates: Vec<Certificate>,
+    certificates: Vec<CertificateStatus>,
 }
 
 pub(super) fn services(observed: &Observed, allowed: &Services, settings: &Settings) -> Vec<ServiceView> {
@@ -115,7 +115,7 @@ fn errors(observed: &Observed, allowed: &Services) -> Vec<String> {
     let failure = summary::failure_message(record, &record.status)
         .filter(|_| failed.is_some_and(|failure| allowed.has(&failure.service)));
     let suspension =
-        (record.spec.state == Wanted::Suspended).then(|| "the provider has suspended this lease".to_owned());
+        (record.spec.state == DesiredState::Suspended).then(|| "the provider has suspended this lease".to_owned());
     failure.into_iter().chain(suspension).collect()
 }
 

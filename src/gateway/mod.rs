@@ -35,7 +35,7 @@ use crate::{
     chain::{Chain, wire},
     daemon::Daemon,
     lease::Address,
-    net::limits::{Table, Usage},
+    net::limits::{CallerTable, CallerUsage},
     settings::gateway::GatewaySettings,
 };
 
@@ -48,20 +48,20 @@ struct Gateway {
     certificates: Cache<(Address, String), Option<Vec<u8>>>,
     status: Cache<(), Arc<provider_status::Snapshot>>,
     kube_version: Cache<(), serde_json::Value>,
-    tenants: Table<Address, Allowance>,
+    tenants: CallerTable<Address, Allowance>,
     /// For what a caller does before it has shown who it is. Behind NAT one stands for many tenants.
-    sources: Table<IpAddr, Allowance>,
+    sources: CallerTable<IpAddr, Allowance>,
     /// The streams of all tenants together.
-    all_streams: Usage,
+    all_streams: CallerUsage,
     /// Those that need no credentials, which must not crowd the tenants' out.
-    public_streams: Usage,
+    public_streams: CallerUsage,
 }
 
 #[derive(Default)]
 struct Allowance {
-    usage: Usage,
+    usage: CallerUsage,
     /// Of the requests that cost the chain's node one.
-    look_ups: Usage,
+    look_ups: CallerUsage,
 }
 
 /// Why a call gets no answer. The texts that Akash's clients look for are the Go provider's.
@@ -117,14 +117,14 @@ impl From<Rejection> for Refusal {
     }
 }
 
-impl From<crate::cluster::client::Error> for Refusal {
-    fn from(error: crate::cluster::client::Error) -> Self {
+impl From<crate::cluster::client::KubeError> for Refusal {
+    fn from(error: crate::cluster::client::KubeError) -> Self {
         Rejection::Unavailable(error.to_string()).into()
     }
 }
 
-impl From<crate::chain::Error> for Refusal {
-    fn from(error: crate::chain::Error) -> Self {
+impl From<crate::chain::ChainError> for Refusal {
+    fn from(error: crate::chain::ChainError) -> Self {
         tracing::debug!(%error, "a tenant's call failed");
         Self::Unavailable("the chain")
     }

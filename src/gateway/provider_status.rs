@@ -34,7 +34,7 @@ use crate::{
 /// Anyone may ask, and it takes time in the leases.
 pub(super) const LIFETIME: Duration = Duration::from_secs(2);
 /// A node that shares its cards could advertise any number.
-const MOST_CARDS: i64 = 256;
+const MAX_GPUS: i64 = 256;
 
 pub(super) struct Snapshot {
     pub json: Bytes,
@@ -149,15 +149,15 @@ fn wire_node(node: &Node, size: &Sum, free: &Sum) -> inventory::Node {
             .map(String::from)
             .collect::<Vec<_>>()
     };
-    let info = node.cards.first().map(|card| {
+    let info = node.gpus.first().map(|gpu| {
         let detail = |name: &str| {
-            card.node_labels()
+            gpu.node_labels()
                 .and_then(|labels| label_after(&format!("{}.{name}.", labels.first()?)).pop())
                 .unwrap_or_default()
         };
         inventory::GpuInfo {
-            vendor: card.vendor.as_str().into(),
-            name: card.model.clone(),
+            vendor: gpu.vendor.as_str().into(),
+            name: gpu.model.clone(),
             interface: detail("interface"),
             memory_size: detail("ram"),
         }
@@ -167,7 +167,7 @@ fn wire_node(node: &Node, size: &Sum, free: &Sum) -> inventory::Node {
         memory: Some(inventory::Memory { quantity: Some(pair(size.memory, free.memory, quantity)) }),
         gpu: Some(inventory::Gpu {
             quantity: Some(pair(size.gpu, free.gpu, quantity)),
-            info: (0..size.gpu.min(MOST_CARDS)).filter_map(|_| info.clone()).collect(),
+            info: (0..size.gpu.min(MAX_GPUS)).filter_map(|_| info.clone()).collect(),
         }),
         ephemeral_storage: Some(pair(size.ephemeral, free.ephemeral, quantity)),
         volumes_attached: Some(pair(0, 0, quantity)),
@@ -247,10 +247,10 @@ fn snapshot(daemon: &Daemon, settings: &Settings, inventory: &Inventory, pending
 impl Gateway {
     pub(super) async fn provider_status(&self) -> Result<Arc<Snapshot>, Refusal> {
         let make = async {
-            self.daemon.listed().await?;
+            self.daemon.wait_until_synced().await?;
             let (inventory, reserved) = self.daemon.inventory(false).await?;
             let made = self.daemon.compute(move |daemon, settings| {
-                let pending: Vec<Sum> = reserved.iter().map(|kept| Sum::leased(kept.ask.services.iter())).collect();
+                let pending: Vec<Sum> = reserved.iter().map(|kept| Sum::leased(kept.demand.services.iter())).collect();
                 Ok(snapshot(daemon, settings, &inventory, &pending))
             });
             Ok((Arc::new(made.await?), LIFETIME))

@@ -11,12 +11,12 @@ use tonic::codegen::Bytes;
 
 use super::{
     Gateway, Refusal,
-    caller::{Caller, Peer, Visit},
+    caller::{Caller, LeaseAccess, Peer},
     grants::{Scope, Services},
     lease_status, shell, websocket,
 };
 use crate::{
-    base::document::{LARGEST_FILE, text},
+    base::document::{MAX_FILE_BYTES, text},
     cluster::{client::Path, logs::LogOptions},
     intake::migration::Movable,
     settings::value::boolean,
@@ -75,7 +75,7 @@ fn number<T: std::str::FromStr>(text: &str) -> Result<T, Refusal> {
 }
 
 pub(super) async fn body(body: Incoming) -> Result<Bytes, Refusal> {
-    match tokio::time::timeout(BODY_DEADLINE, Limited::new(body, LARGEST_FILE).collect()).await {
+    match tokio::time::timeout(BODY_DEADLINE, Limited::new(body, MAX_FILE_BYTES).collect()).await {
         Ok(Ok(body)) => Ok(body.to_bytes()),
         Ok(Err(error)) if error.is::<LengthLimitError>() => Err(Refusal::TooLarge),
         _ => Err(Refusal::BadRequest("the body did not arrive whole".into())),
@@ -134,18 +134,18 @@ impl Gateway {
                     (_, ["shell"]) => Scope::Shell,
                     _ => return Err(Refusal::NotImplemented),
                 };
-                let visit = self.visit(caller, (number(dseq)?, number(gseq)?, number(oseq)?), scope)?;
+                let access = self.access(caller, (number(dseq)?, number(gseq)?, number(oseq)?), scope)?;
                 match (scope, rest) {
-                    (Scope::Shell, _) => self.open_shell(visit, request),
-                    (Scope::Logs | Scope::Events, _) => self.open_stream(visit, scope, request).await,
+                    (Scope::Shell, _) => self.open_shell(access, request),
+                    (Scope::Logs | Scope::Events, _) => self.open_stream(access, scope, request).await,
                     (_, ["rollout", order @ ..]) => {
                         let query = query(&request);
                         let is_full = query.get("full").is_some_and(|text| boolean(text) == Ok(true));
                         let request_id = query.get("request_id").map(String::as_str);
-                        Ok(json(&self.rollout(&visit, order.first().copied(), is_full, request_id).await?))
+                        Ok(json(&self.rollout(&access, order.first().copied(), is_full, request_id).await?))
                     }
-                    (_, [_, service, _]) => self.service_status(visit.narrowed(vec![(*service).into()])?).await,
-                    _ => self.describe(&visit, scope).await,
+                    (_, [_, service, _]) => self.service_status(access.narrowed(vec![(*service).into()])?).await,
+                    _ => self.describe(&access, scope).await,
                 }
             }
             _ => Err(Refusal::NotImplemented),
@@ -166,17 +166,20 @@ impl Gateway {
         Ok(json(&json!({"akash": own, "kube": self.kube_version.get(&(), fetch).await?})))
     }
 
-    async fn describe(&self, visit: &Visit, scope: Scope) -> Reply {
-        let observed = self.observe(visit).await?;
+    async fn describe(&self, access: &LeaseAccess, scope: Scope) -> Reply {
+        let observed = self.observe(access).await?;
         if scope == Scope::GetManifest {
-            return Ok(reply(JSON, lease_status::manifest(&observed, &visit.services).ok_or_else(Refusal::no_lease)?));
+            return Ok(reply(JSON, lease_status::manifest(&observed, &access.services).ok_or_else(Refusal::no_lease)?));
         }
-        Ok(json(&lease_status::to_json(&observed, &visit.services, &self.daemon.environment().settings)))
+        Ok(json(&lease_status::to_json(&observed, &access.services, &self.daemon.environment().settings)))
     }
 
-    async fn service_status(&self, visit: Visit) -> Reply {
-        let views =
-            lease_status::services(&*self.observe(&visit).await?, &visit.services, &self.daemon.environment().settings);
+    async fn service_status(&self, access: LeaseAccess) -> Reply {
+        let views = lease_status::services(
+            &*self.observe(&access).await?,
+            &access.services,
+            &self.daemon.environment().settings,
+        );
         Ok(json(&views.first().ok_or_else(Refusal::no_service)?.to_json()))
     }
 
@@ -190,29 +193,29 @@ impl Gateway {
         Ok(json(&json!({"transferred": names})))
     }
 
-    async fn open_stream(self: &Arc<Self>, visit: Visit, scope: Scope, mut request: Request<Incoming>) -> Reply {
-        let ((services, options), sees_all) = (stream_options(&query(&request))?, visit.services == Services::All);
-        let (visit, (response, opening)) = (visit.narrowed(services)?, websocket::accept(&mut request)?);
+    async fn open_stream(self: &Arc<Self>, access: LeaseAccess, scope: Scope, mut request: Request<Incoming>) -> Reply {
+        let ((services, options), sees_all) = (stream_options(&query(&request))?, access.services == Services::All);
+        let (access, (response, opening)) = (access.narrowed(services)?, websocket::accept(&mut request)?);
         let (places, messages) = if scope == Scope::Logs {
-            self.logs(&visit, options).await?
+            self.logs(&access, options).await?
         } else {
-            self.events(&visit, options.follow, sees_all).await?
+            self.events(&access, options.follow, sees_all).await?
         };
         let gateway = self.clone();
         tokio::spawn(async move {
-            opening.converse(messages, futures::sink::drain(), gateway.dismissed(&visit.caller)).await;
+            opening.converse(messages, futures::sink::drain(), gateway.until_revoked(&access.caller)).await;
             drop(places);
         });
         Ok(response)
     }
 
-    fn open_shell(self: &Arc<Self>, visit: Visit, mut request: Request<Incoming>) -> Reply {
+    fn open_shell(self: &Arc<Self>, access: LeaseAccess, mut request: Request<Incoming>) -> Reply {
         let command = shell::Command::read(&query(&request))?;
-        let (visit, (response, opening)) =
-            (visit.narrowed(vec![command.service.clone()])?, websocket::accept(&mut request)?);
-        let (places, gateway) = (visit.open_streams(self, 1)?, self.clone());
+        let (access, (response, opening)) =
+            (access.narrowed(vec![command.service.clone()])?, websocket::accept(&mut request)?);
+        let (places, gateway) = (access.open_streams(self, 1)?, self.clone());
         tokio::spawn(async move {
-            Box::pin(gateway.shell(opening, &visit, &command)).await;
+            Box::pin(gateway.shell(opening, &access, &command)).await;
             drop(places);
         });
         Ok(response)

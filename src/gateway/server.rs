@@ -34,7 +34,7 @@ use super::{
 use crate::{
     chain::Chain,
     daemon::Daemon,
-    net::limits::{Table, Usage},
+    net::limits::{CallerTable, CallerUsage},
 };
 
 const HANDSHAKE_DEADLINE: Duration = Duration::from_secs(5);
@@ -44,9 +44,9 @@ const HEADER_DEADLINE: Duration = Duration::from_secs(10);
 const IDLE: Duration = Duration::from_mins(1);
 const PONG_DEADLINE: Duration = Duration::from_secs(15);
 /// A token with many grants is a few KiB.
-const LARGEST_HEADERS: u16 = 32 << 10;
-const MOST_CALLS: u32 = 32;
-const MOST_CONNECTIONS: usize = 512;
+const MAX_HEADERS_BYTES: u16 = 32 << 10;
+const MAX_CALLS: u32 = 32;
+const MAX_CONNECTIONS: usize = 512;
 const SEND_BUFFER: usize = 64 << 10;
 const UPKEEP: Duration = Duration::from_secs(2);
 const DRAIN: Duration = Duration::from_secs(5);
@@ -73,10 +73,10 @@ pub(crate) fn serve(
         certificates: Cache::default(),
         status: Cache::default(),
         kube_version: Cache::default(),
-        tenants: Table::default(),
-        sources: Table::default(),
-        all_streams: Usage::default(),
-        public_streams: Usage::default(),
+        tenants: CallerTable::default(),
+        sources: CallerTable::default(),
+        all_streams: CallerUsage::default(),
+        public_streams: CallerUsage::default(),
     });
     let server = Arc::new(Server {
         grpc: grpc::routes(gateway.clone()).map_err(|error| error.to_string())?,
@@ -114,7 +114,7 @@ impl Server {
     }
 
     async fn accept_all(self: &Arc<Self>, listener: TcpListener, protocol: Protocol) {
-        let limit = if self.gateway.settings.rate_limit == 0 { 0 } else { MOST_CONNECTIONS };
+        let limit = if self.gateway.settings.rate_limit == 0 { 0 } else { MAX_CONNECTIONS };
         let admit = |stream, address| {
             let (server, source) = (self.clone(), source(address));
             let place = self.gateway.sources.get(&source).usage.admit_connection(limit, 0)?;
@@ -149,7 +149,7 @@ impl Server {
             async move { Ok::<_, Infallible>(gateway.respond(request, &peer).await.map(Full::new)) }
         });
         let mut builder = http1::Builder::new();
-        builder.timer(TokioTimer::new()).header_read_timeout(HEADER_DEADLINE).max_buf_size(LARGEST_HEADERS.into());
+        builder.timer(TokioTimer::new()).header_read_timeout(HEADER_DEADLINE).max_buf_size(MAX_HEADERS_BYTES.into());
         let mut serving = pin!(builder.serve_connection(TokioIo::new(stream), handler).with_upgrades());
         if self.gateway.daemon.shutdown.child_token().run_until_cancelled(serving.as_mut()).await.is_none() {
             serving.as_mut().graceful_shutdown();
@@ -178,7 +178,7 @@ impl Server {
             .keep_alive_interval(PING)
             .keep_alive_timeout(PONG_DEADLINE)
             .max_send_buf_size(SEND_BUFFER);
-        builder.max_concurrent_streams(MOST_CALLS).max_header_list_size(LARGEST_HEADERS.into());
+        builder.max_concurrent_streams(MAX_CALLS).max_header_list_size(MAX_HEADERS_BYTES.into());
         let mut serving = pin!(builder.serve_connection(TokioIo::new(stream), handler));
         let idled = async {
             while Arc::strong_count(&last_call) > 1 || last_call.lock().is_ok_and(|ended| ended.elapsed() < IDLE) {

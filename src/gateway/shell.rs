@@ -11,7 +11,7 @@ use tokio_tungstenite::tungstenite::Message;
 use tokio_util::io::ReaderStream;
 use tonic::codegen::Bytes;
 
-use super::{Gateway, Refusal, caller::Visit, streams::Messages, websocket::Opening};
+use super::{Gateway, Refusal, caller::LeaseAccess, streams::Messages, websocket::Opening};
 use crate::{
     observed::{lease::Observed, pod::Pod},
     status::summary,
@@ -95,8 +95,8 @@ fn frames(kind: u8, output: Option<impl AsyncRead + Send + 'static>) -> Messages
 
 impl Gateway {
     /// The error is the last frame to send.
-    async fn start(&self, visit: &Visit, command: &Command) -> Result<AttachedProcess, Message> {
-        let observed = self.observe(visit).await.map_err(|refusal| not_run(&refusal.to_string()))?;
+    async fn start(&self, access: &LeaseAccess, command: &Command) -> Result<AttachedProcess, Message> {
+        let observed = self.observe(access).await.map_err(|refusal| not_run(&refusal.to_string()))?;
         let pod = command.pod(&observed).map_err(|cause| not_run(&cause))?;
         let options = AttachParams::default()
             .container(&command.service)
@@ -105,16 +105,16 @@ impl Gateway {
             .stderr(!command.tty);
         let options = options.max_stdin_buf_size(BUFFER).max_stdout_buf_size(BUFFER).max_stderr_buf_size(BUFFER);
         let words: Vec<&str> = command.words.iter().map(String::as_str).collect();
-        self.daemon.cluster.client.exec(&visit.namespace, &pod.name, &words, &options).await.map_err(|error| {
+        self.daemon.cluster.client.exec(&access.namespace, &pod.name, &words, &options).await.map_err(|error| {
             // Its message may quote the command.
-            tracing::warn!(lease = visit.namespace, code = error.code(), "cannot start a tenant's shell");
+            tracing::warn!(lease = access.namespace, code = error.code(), "cannot start a tenant's shell");
             frame(FAILURE, &[])
         })
     }
 
-    pub(super) async fn shell(&self, opening: Opening, visit: &Visit, command: &Command) {
-        let dismissed = self.dismissed(&visit.caller);
-        let mut process = match self.start(visit, command).await {
+    pub(super) async fn shell(&self, opening: Opening, access: &LeaseAccess, command: &Command) {
+        let dismissed = self.until_revoked(&access.caller);
+        let mut process = match self.start(access, command).await {
             Ok(process) => process,
             Err(last) => return Box::pin(opening.converse(stream::iter([last]), sink::drain(), dismissed)).await,
         };

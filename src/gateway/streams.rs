@@ -11,14 +11,14 @@ use tokio_tungstenite::tungstenite::Message;
 
 use super::{
     Gateway, Refusal,
-    caller::{Streams, Visit},
+    caller::{LeaseAccess, Streams},
     grants::Services,
     websocket::closing,
 };
 use crate::{
     base::json::{compact, non_empty},
     cluster::logs::LogOptions,
-    daemon::logs::{Lines, Reader},
+    daemon::logs::{LogLines, LogReader},
     observed::{event::Event, lease::Observed, redaction::Redactor},
     status::summary,
 };
@@ -62,22 +62,22 @@ impl Gateway {
     /// With the places that it takes among the caller's streams. `None` if no pod has any output.
     pub(super) async fn log_lines(
         &self,
-        visit: &Visit,
+        access: &LeaseAccess,
         options: LogOptions,
-    ) -> Result<(Streams, Option<Lines>), Refusal> {
-        let observed = self.observe(visit).await?;
-        let services = match &visit.services {
+    ) -> Result<(Streams, Option<LogLines>), Refusal> {
+        let observed = self.observe(access).await?;
+        let services = match &access.services {
             Services::All => Vec::new(),
             Services::Only(names) => names.clone(),
         };
-        let reader = Reader { daemon: self.daemon.clone(), namespace: visit.namespace.clone(), services, options };
+        let reader = LogReader { daemon: self.daemon.clone(), namespace: access.namespace.clone(), services, options };
         let pods = reader.pods(&observed).count();
-        let places = visit.open_streams(self, if options.follow { pods } else { 1 })?;
+        let places = access.open_streams(self, if options.follow { pods } else { 1 })?;
         Ok((places, (pods > 0).then(|| reader.open()).transpose()?))
     }
 
-    pub(super) async fn logs(&self, visit: &Visit, options: LogOptions) -> Result<(Streams, Messages), Refusal> {
-        match self.log_lines(visit, options).await {
+    pub(super) async fn logs(&self, access: &LeaseAccess, options: LogOptions) -> Result<(Streams, Messages), Refusal> {
+        match self.log_lines(access, options).await {
             Ok((places, None)) => Ok((places, only(closing(INTERNAL, "no running pods")))),
             Ok((places, Some(lines))) => {
                 let messages =
@@ -85,7 +85,7 @@ impl Gateway {
                 Ok((places, until_error(messages.boxed())))
             }
             Err(refusal @ (Refusal::NotFound(_) | Refusal::Unavailable(_))) => {
-                Ok((visit.open_streams(self, 1)?, only(ending(&refusal))))
+                Ok((access.open_streams(self, 1)?, only(ending(&refusal))))
             }
             Err(refusal) => Err(refusal),
         }
@@ -94,16 +94,16 @@ impl Gateway {
     /// With `sees_all`, events about the lease as a whole are shown whatever the services.
     pub(super) async fn events(
         self: &Arc<Self>,
-        visit: &Visit,
+        access: &LeaseAccess,
         follow: bool,
         sees_all: bool,
     ) -> Result<(Streams, Messages), Refusal> {
-        let places = visit.open_streams(self, 1)?;
-        if let Err(refusal) = self.observe(visit).await {
+        let places = access.open_streams(self, 1)?;
+        if let Err(refusal) = self.observe(access).await {
             return Ok((places, only(ending(&refusal))));
         }
         let (cluster, namespace, services) =
-            (self.daemon.cluster.clone(), visit.namespace.clone(), visit.services.clone());
+            (self.daemon.cluster.clone(), access.namespace.clone(), access.services.clone());
         let events = if follow {
             cluster.follow_events(&namespace).boxed()
         } else {

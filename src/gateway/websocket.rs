@@ -27,7 +27,7 @@ pub(super) const PING: Duration = Duration::from_secs(10);
 /// A client is gone if it has neither answered nor taken data for this long.
 const SILENCE: Duration = Duration::from_secs(25);
 const LINGER: Duration = Duration::from_secs(2);
-const LARGEST_MESSAGE: usize = 256 << 10;
+const MAX_MESSAGE_BYTES: usize = 256 << 10;
 const READ_BUFFER: usize = 4 << 10;
 
 pub(super) fn closing(code: u16, reason: &str) -> Message {
@@ -73,7 +73,7 @@ impl Opening {
     ) {
         let Ok(upgraded) = self.0.await else { return };
         let config = WebSocketConfig::default().read_buffer_size(READ_BUFFER).write_buffer_size(0);
-        let config = config.max_message_size(Some(LARGEST_MESSAGE)).max_frame_size(Some(LARGEST_MESSAGE));
+        let config = config.max_message_size(Some(MAX_MESSAGE_BYTES)).max_frame_size(Some(MAX_MESSAGE_BYTES));
         let (mut sender, mut receiver) =
             Socket::from_raw_socket(TokioIo::new(upgraded), Role::Server, Some(config)).await.split();
         let alive = Mutex::new(Instant::now());

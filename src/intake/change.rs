@@ -11,32 +11,32 @@ use crate::{
     observed::lease::Observed,
     record::{
         cause::Cause,
-        revision::{self, Encoded, Revision},
+        revision::{self, EncodedRevision, Revision},
         template::Rendering,
-        tenancy::{Allowance, Record, RevisionEntry, Spec},
+        tenancy::{LeaseRecord, RevisionEntry, SurgeAllowance, TenancySpec},
     },
     settings::Settings,
 };
 
 /// The revision is stored first, then the spec that lists it.
-pub(crate) struct Change {
-    pub revision: Option<Encoded>,
+pub(crate) struct RecordChange {
+    pub revision: Option<EncodedRevision>,
     /// The services whose templates are new in it, and how each was made.
     pub rendered: BTreeMap<String, Rendering>,
     /// Equal to the record's own if there is nothing to store.
-    pub spec: Spec,
+    pub spec: TenancySpec,
     pub warnings: Vec<Diagnostic>,
 }
 
-impl Change {
-    pub fn of_spec(spec: Spec) -> Self {
+impl RecordChange {
+    pub fn of_spec(spec: TenancySpec) -> Self {
         Self { revision: None, rendered: BTreeMap::new(), spec, warnings: Vec::new() }
     }
 
     /// Makes `spec` want `revision`, for this cause and request id.
     pub fn listing(
         revision: Revision,
-        mut spec: Spec,
+        mut spec: TenancySpec,
         (cause, request): (Cause, &str),
         observed: &Observed,
         settings: &Settings,
@@ -44,11 +44,11 @@ impl Change {
     ) -> Result<Self, Rejection> {
         let (number, version) = (revision.number, revision.manifest.version().to_string());
         let encoded = revision.encode(&settings.manifest_namespace);
-        if encoded.size > revision::LARGEST {
+        if encoded.size > revision::MAX_REVISION_BYTES {
             return Err(Rejection::Invalid(format!(
                 "the lease is too large for its record: with its pod templates it takes {} KiB, and the limit is {} KiB; move large env values and arguments into the image",
                 encoded.size >> 10,
-                revision::LARGEST >> 10,
+                revision::MAX_REVISION_BYTES >> 10,
             )));
         }
         let (secret, request) = (encoded.name.clone(), request.into());
@@ -60,7 +60,7 @@ impl Change {
             cause,
             created_at: Time(now),
             request,
-            allowance: Allowance::default(),
+            allowance: SurgeAllowance::default(),
         });
         if let Some(record) = observed.readable_record() {
             trim_history(&mut spec, record, settings.rollouts.history);
@@ -78,7 +78,7 @@ impl Change {
     }
 }
 
-fn trim_history(spec: &mut Spec, Record { spec: old, status, .. }: &Record, limit: usize) {
+fn trim_history(spec: &mut TenancySpec, LeaseRecord { spec: old, status, .. }: &LeaseRecord, limit: usize) {
     // The revision before this one may be running, and the status may not say so yet.
     let needed = |number| {
         [Some(old.revision), status.deployed, old.fleet.as_ref().and_then(|fleet| fleet.before)].contains(&Some(number))
@@ -93,12 +93,12 @@ fn trim_history(spec: &mut Spec, Record { spec: old, status, .. }: &Record, limi
 }
 
 /// A template that is out of use may be rendered again one day, and must not get requests from long ago.
-fn trim_requests(spec: &mut Spec, observed: &Observed, record: &Record) {
+fn trim_requests(spec: &mut TenancySpec, observed: &Observed, record: &LeaseRecord) {
     let fallback = record.status.fallback.iter().filter_map(|(name, number)| observed.revision(*number)?.service(name));
     let in_use: Vec<_> = lease_allocation::services(observed)
         .into_iter()
         .chain(fallback)
-        .filter_map(|(_, pin)| pin.digest.as_ref())
+        .filter_map(|(_, pinned)| pinned.digest.as_ref())
         .collect();
     spec.requests
         .retain(|digest, requests| in_use.contains(&digest) || record.spec.requests.get(digest) != Some(requests));

@@ -6,11 +6,11 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 
 use super::{
     adopted_template,
-    change::Change,
-    context::Surroundings,
+    change::RecordChange,
+    context::IntakeContext,
     hostnames,
-    request::Request,
-    rollout_control::{self, Order},
+    request::LeaseRequest,
+    rollout_control::{self, RolloutCommand},
     volumes,
 };
 use crate::{
@@ -29,70 +29,70 @@ use crate::{
         cause::Cause,
         revision::Revision,
         status::RevisionState,
-        template::{Pin, Rendering, Restart, same_shape},
-        tenancy::{Allowance, Record, RevisionEntry, Spec, Wanted},
+        template::{PinnedTemplate, Rendering, RestartRequest, same_shape},
+        tenancy::{DesiredState, LeaseRecord, RevisionEntry, SurgeAllowance, TenancySpec},
     },
     rollout::canary::Canary,
     sdl::Document,
     status::summary,
 };
 
-const LONGEST_REASON: usize = 500;
+const MAX_REASON_CHARS: usize = 500;
 
 pub(crate) struct Intake<'a> {
-    pub request: &'a Request,
+    pub request: &'a LeaseRequest,
     pub observed: &'a Observed,
-    pub record: Option<&'a Record>,
-    pub around: &'a Surroundings<'a>,
+    pub record: Option<&'a LeaseRecord>,
+    pub context: &'a IntakeContext<'a>,
 }
 
 impl Intake<'_> {
-    pub fn spec(&self) -> Spec {
-        self.record.map_or_else(|| Spec::new(self.request.lease.clone()), |record| record.spec.clone())
+    pub fn spec(&self) -> TenancySpec {
+        self.record.map_or_else(|| TenancySpec::new(self.request.lease.clone()), |record| record.spec.clone())
     }
 
-    pub fn recorded(&self) -> Result<&Record, Rejection> {
+    pub fn recorded(&self) -> Result<&LeaseRecord, Rejection> {
         self.record.ok_or_else(|| match self.observed.namespace() {
             Some(_) => Rejection::Conflict(summary::message(self.observed)),
             None => not_found(&self.request.lease),
         })
     }
 
-    pub fn set_state(&self, state: Wanted, reason: &str) -> Result<Change, Rejection> {
+    pub fn set_state(&self, state: DesiredState, reason: &str) -> Result<RecordChange, Rejection> {
         // A namespace that lost its record can still be closed.
-        if state != Wanted::Closed || self.observed.objects.is_empty() {
+        if state != DesiredState::Closed || self.observed.objects.is_empty() {
             self.recorded()?;
         }
-        if reason.chars().count() > LONGEST_REASON || reason.contains(char::is_control) {
-            return Err(Rejection::Invalid(format!("a reason is one line of up to {LONGEST_REASON} characters")));
+        if reason.chars().count() > MAX_REASON_CHARS || reason.contains(char::is_control) {
+            return Err(Rejection::Invalid(format!("a reason is one line of up to {MAX_REASON_CHARS} characters")));
         }
         let spec = match self.spec() {
             spec if spec.state == state => spec,
-            Spec { state: Wanted::Closed, .. } => return Err(closed()),
-            mut spec if state == Wanted::Closed => {
-                hostnames::set(&mut spec, Vec::new(), self.observed, self.around);
-                Spec {
+            TenancySpec { state: DesiredState::Closed, .. } => return Err(closed()),
+            mut spec if state == DesiredState::Closed => {
+                hostnames::set(&mut spec, Vec::new(), self.observed, self.context);
+                TenancySpec {
                     state,
                     reason: reason.into(),
-                    close_jobs_until: close_deadline(self.observed, self.around),
+                    close_jobs_until: close_deadline(self.observed, self.context),
                     ..spec
                 }
             }
-            spec => Spec { state, reason: reason.into(), ..spec },
+            spec => TenancySpec { state, reason: reason.into(), ..spec },
         };
-        Ok(Change::of_spec(spec))
+        Ok(RecordChange::of_spec(spec))
     }
 
-    pub fn steer(&self, order: Order) -> Result<Change, Rejection> {
+    pub fn control_rollout(&self, order: RolloutCommand) -> Result<RecordChange, Rejection> {
         let record = self.recorded()?;
-        let canaries = Canary::all(self.observed, record, self.around.settings, self.around.now);
-        rollout_control::steer(record, &canaries, order).map(Change::of_spec)
+        let canaries = Canary::all(self.observed, record, self.context.settings, self.context.now);
+        rollout_control::apply(record, &canaries, order).map(RecordChange::of_spec)
     }
 
     pub fn check_active(&self) -> Result<(), Rejection> {
         match (self.record.map(|record| record.spec.state), self.observed.namespace()) {
-            (Some(Wanted::Closed), _) => Err(closed()),
-            (Some(Wanted::Suspended), _) => Err(Rejection::Conflict("the lease is suspended; resume it first".into())),
+            (Some(DesiredState::Closed), _) => Err(closed()),
+            (Some(DesiredState::Suspended), _) => Err(Rejection::Conflict("the lease is suspended; resume it first".into())),
             (None, Some((_, namespace))) if !namespace.ours => Err(Rejection::Conflict(
                 "the lease's namespace was made by another provider daemon, and deploying over it would restart its pods; run `leasehold adopt` first".into(),
             )),
@@ -100,27 +100,27 @@ impl Intake<'_> {
         }
     }
 
-    pub fn deploy(&self, text: &str, group: Option<&str>) -> Result<Change, Rejection> {
+    pub fn deploy(&self, text: &str, group: Option<&str>) -> Result<RecordChange, Rejection> {
         self.check_active()?;
         let document = Document::parse(text.as_bytes())?;
         let (manifest, group) = (document.manifest(), document.manifest().group(group)?);
-        let built = Builder::new(&self.request.lease, group, self.around.settings).build();
+        let built = Builder::new(&self.request.lease, group, self.context.settings).build();
         let found = built.map_or_else(|refusal| refusal.0, |built| built.warnings);
         let warnings = Refusal::unless_clean(document.place([(group, found)]))?;
 
-        let can_run = |record: &Record| Target::choose(self.observed, record, &record.status.fallback).is_ok();
+        let can_run = |record: &LeaseRecord| Target::choose(self.observed, record, &record.status.fallback).is_ok();
         let current = self.record.filter(|record| !record.has_failed() && can_run(record));
         let current = current.and_then(|record| self.observed.revision(record.spec.revision));
         if current.is_some_and(|current| current.manifest == *manifest && current.group == group.name) {
-            return Ok(Change { warnings, ..Change::of_spec(self.spec()) });
+            return Ok(RecordChange { warnings, ..RecordChange::of_spec(self.spec()) });
         }
         let mut change = self.revise(manifest, group, Cause::Deploy, |_| None)?;
         change.warnings.splice(..0, warnings);
         Ok(change)
     }
 
-    pub fn rollback(&self, number: Option<u32>) -> Result<Change, Rejection> {
-        let Record { spec, status, .. } = self.recorded()?;
+    pub fn rollback(&self, number: Option<u32>) -> Result<RecordChange, Rejection> {
+        let LeaseRecord { spec, status, .. } = self.recorded()?;
         self.check_active()?;
         let version = |number| spec.revisions.iter().find(|entry| entry.number == number).map(|entry| &entry.version);
         let is_deployed = status.state_of(spec.revision) == RevisionState::Deployed;
@@ -136,24 +136,24 @@ impl Intake<'_> {
             Rejection::Conflict("no other manifest was ever deployed, so there is none to go back to".into())
         })?;
         let old = self.readable(number)?;
-        Builder::new(&self.request.lease, old.group(), self.around.settings).build()?;
+        Builder::new(&self.request.lease, old.group(), self.context.settings).build()?;
         self.revise(&old.manifest, old.group(), Cause::Rollback(number), |_| None)
     }
 
-    pub fn retry(&self) -> Result<Change, Rejection> {
-        let Record { spec, status, .. } = self.recorded()?;
+    pub fn retry(&self) -> Result<RecordChange, Rejection> {
+        let LeaseRecord { spec, status, .. } = self.recorded()?;
         self.check_active()?;
         if status.state_of(spec.revision) != RevisionState::Failed {
             return Err(Rejection::Conflict("its last update has not failed, so there is nothing to retry".into()));
         }
         let (failed, cause) = (self.readable(spec.revision)?, spec.revisions.last().map(|entry| entry.cause.clone()));
-        Builder::new(&self.request.lease, failed.group(), self.around.settings).build()?;
+        Builder::new(&self.request.lease, failed.group(), self.context.settings).build()?;
         self.revise(&failed.manifest, failed.group(), cause.filter(Cause::is_rollback).unwrap_or(Cause::Retry), |_| {
             None
         })
     }
 
-    pub fn restart(&self, services: &[String], pull: bool) -> Result<Change, Rejection> {
+    pub fn restart(&self, services: &[String], pull: bool) -> Result<RecordChange, Rejection> {
         let record = self.recorded()?;
         self.check_active()?;
         // With a revision lost, what runs is unknown, and the wanted one may be an update that has failed.
@@ -192,8 +192,8 @@ impl Intake<'_> {
         group: &Group,
         cause: Cause,
         restarts: impl Fn(&str) -> Option<bool>,
-    ) -> Result<Change, Rejection> {
-        let (lease, settings) = (&self.request.lease, self.around.settings);
+    ) -> Result<RecordChange, Rejection> {
+        let (lease, settings) = (&self.request.lease, self.context.settings);
         let mut spec = self.spec();
         let mut faults = volumes::violations(self.observed, group);
         let routed = group.services.iter().flat_map(Service::exposes).filter(|expose| expose.is_ingress());
@@ -201,9 +201,9 @@ impl Intake<'_> {
             &mut spec,
             routed.flat_map(|expose| expose.hosts().iter().cloned()).collect(),
             self.observed,
-            self.around,
+            self.context,
         );
-        let warnings = hostnames::check(&spec, self.around, &mut faults);
+        let warnings = hostnames::check(&spec, self.context, &mut faults);
         if !faults.is_empty() {
             return Err(Rejection::Conflict(faults.join("\n")));
         }
@@ -215,18 +215,19 @@ impl Intake<'_> {
         if is_unrecorded {
             spec.revisions = self.running_leftovers();
         }
-        let (mut pins, mut rendered) = (BTreeMap::new(), BTreeMap::new());
+        let (mut templates, mut rendered) = (BTreeMap::new(), BTreeMap::new());
         for service in &group.services {
-            let restart = restarts(&service.name).map(|pull| Restart { revision: number, pull });
-            let pin = restart.is_none().then(|| self.running_pin(group, service)).flatten().unwrap_or_else(|| {
-                let rendering = rendered.entry(service.name.clone()).or_insert(Rendering {
-                    restart,
-                    expands_env: spec.adopted.is_some(),
-                    ..Rendering::default()
+            let restart = restarts(&service.name).map(|pull| RestartRequest { revision: number, pull });
+            let pinned =
+                restart.is_none().then(|| self.running_pinned(group, service)).flatten().unwrap_or_else(|| {
+                    let rendering = rendered.entry(service.name.clone()).or_insert(Rendering {
+                        restart,
+                        expands_env: spec.adopted.is_some(),
+                        ..Rendering::default()
+                    });
+                    PinnedTemplate::new(lease, group, service, settings, rendering)
                 });
-                Pin::new(lease, group, service, settings, rendering)
-            });
-            pins.insert(service.name.clone(), pin);
+            templates.insert(service.name.clone(), pinned);
         }
         // A retry or a restart of what a fleet is ramping goes no further than the fleet allows.
         let is_again = self.observed.revision(spec.revision).is_some_and(|wanted| wanted.manifest == *manifest);
@@ -235,10 +236,16 @@ impl Intake<'_> {
             fleet.revision = number;
         }
         let revision =
-            Revision { lease: lease.clone(), number, manifest: manifest.clone(), group: group.name.clone(), pins };
-        let change =
-            Change::listing(revision, spec, (cause, &self.request.id), self.observed, settings, self.around.now)?;
-        Ok(Change { rendered, warnings, ..change })
+            Revision { lease: lease.clone(), number, manifest: manifest.clone(), group: group.name.clone(), templates };
+        let change = RecordChange::listing(
+            revision,
+            spec,
+            (cause, &self.request.id),
+            self.observed,
+            settings,
+            self.context.now,
+        )?;
+        Ok(RecordChange { rendered, warnings, ..change })
     }
 
     fn running_leftovers(&self) -> Vec<RevisionEntry> {
@@ -256,7 +263,7 @@ impl Intake<'_> {
                 cause: Cause::Recovered,
                 created_at: Time(stored.created),
                 request: String::new(),
-                allowance: Allowance::default(),
+                allowance: SurgeAllowance::default(),
             })
             .collect();
         entries.sort_by_key(|entry| entry.number);
@@ -265,13 +272,13 @@ impl Intake<'_> {
     }
 
     /// The template that the service's pods have, or are about to get, if its pod-shaping fields are unchanged.
-    fn running_pin(&self, group: &Group, service: &Service) -> Option<Pin> {
+    fn running_pinned(&self, group: &Group, service: &Service) -> Option<PinnedTemplate> {
         let live = self.observed.workload(&service.name).map(|workload| &workload.template);
         let running = self
             .observed
             .all_revisions()
             .filter_map(|r| r.service(&service.name))
-            .filter(|(_, pin)| Some(&pin.digest) == live);
+            .filter(|(_, pinned)| Some(&pinned.digest) == live);
         let recorded = self.record.into_iter().flat_map(|record| {
             let wanted =
                 Some(record.spec.revision).filter(|number| record.status.state_of(*number) != RevisionState::Failed);
@@ -281,12 +288,12 @@ impl Intake<'_> {
             running.chain(recorded.filter_map(|number| self.observed.revision(number)?.service(&service.name)));
         candidates
             .find(|(old, _)| same_shape(&self.request.lease, group, old, service))
-            .map(|(_, pin)| pin.clone())
+            .map(|(_, pinned)| pinned.clone())
             .or_else(|| {
                 let (_, live) = self.observed.of_service(&service.name, Kind::is_workload).next()?;
-                Pin::recovered(&self.request.lease, group, service, &live.json())
+                PinnedTemplate::recovered(&self.request.lease, group, service, &live.json())
             })
-            .or_else(|| adopted_template::pin_again(self.observed, group, service, self.around.settings))
+            .or_else(|| adopted_template::recover(self.observed, group, service, self.context.settings))
     }
 }
 
@@ -295,9 +302,9 @@ fn closed() -> Rejection {
 }
 
 /// For a lease that is being closed. A suspended one may run no pod, and one that never ran has nothing to wind up.
-pub(crate) fn close_deadline(observed: &Observed, around: &Surroundings<'_>) -> Option<Time> {
-    let record = observed.readable_record().filter(|record| record.spec.state == Wanted::Active)?;
+pub(crate) fn close_deadline(observed: &Observed, context: &IntakeContext<'_>) -> Option<Time> {
+    let record = observed.readable_record().filter(|record| record.spec.state == DesiredState::Active)?;
     let mut services = observed.revision(record.status.deployed?)?.services();
-    let has_jobs = services.any(|(service, _)| !policy::of(service, around.settings).jobs.close.is_empty());
-    has_jobs.then(|| Time(later(around.now, around.settings.policies.close_deadline)))
+    let has_jobs = services.any(|(service, _)| !policy::of(service, context.settings).jobs.close.is_empty());
+    has_jobs.then(|| Time(later(context.now, context.settings.policies.close_deadline)))
 }

@@ -2,11 +2,11 @@
 
 use jiff::Timestamp;
 
-use crate::{observed::hostnames::Rival, settings::Settings};
+use crate::{observed::hostnames::HostnameConflict, settings::Settings};
 
-pub(crate) struct Surroundings<'a> {
+pub(crate) struct IntakeContext<'a> {
     pub settings: &'a Settings,
     /// The other leases that hold a hostname, have been promised it or have just released it.
-    pub rivals: &'a (dyn Fn(&str) -> Vec<Rival> + Sync),
+    pub hostname_conflicts: &'a (dyn Fn(&str) -> Vec<HostnameConflict> + Sync),
     pub now: Timestamp,
 }

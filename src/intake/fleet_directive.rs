@@ -2,17 +2,17 @@
 //! so a repeated or a late directive does no harm.
 
 use super::{
-    change::Change,
+    change::RecordChange,
     commands::Intake,
-    request::{Action, Directive},
-    rollout_control::Order,
+    request::{DirectiveAction, FleetDirective},
+    rollout_control::RolloutCommand,
 };
 use crate::{
     base::rejection::Rejection,
     record::{
         membership::Membership,
         status::RevisionState,
-        tenancy::{Spec, Wanted},
+        tenancy::{DesiredState, TenancySpec},
     },
 };
 
@@ -23,8 +23,8 @@ pub(crate) fn on_chain() -> Rejection {
 impl Intake<'_> {
     pub(crate) fn follow(
         &self,
-        Directive { application, epoch, since, action }: &Directive,
-    ) -> Result<Change, Rejection> {
+        FleetDirective { application, epoch, since, action }: &FleetDirective,
+    ) -> Result<RecordChange, Rejection> {
         let spec = self.spec();
         let old = spec.fleet.clone().unwrap_or_default();
         if spec.on_chain || spec.adopted.is_some() {
@@ -34,19 +34,19 @@ impl Intake<'_> {
                 "the lease belongs to the application {}; name another under `leases`",
                 old.application
             )));
-        } else if *epoch < old.epoch && !matches!(action, Action::Close) {
-            return Ok(Change::of_spec(spec));
+        } else if *epoch < old.epoch && !matches!(action, DirectiveAction::Close) {
+            return Ok(RecordChange::of_spec(spec));
         }
         let is_touched = spec.fleet.is_some() && old.epoch >= *since;
         let before = if is_touched { old.before } else { self.record.and_then(|record| record.status.deployed) };
         let mut new =
             Membership { application: application.clone(), epoch: *epoch, before, is_held: false, ..old.clone() };
         let mut change = match action {
-            Action::Run { share, .. } if *epoch == old.epoch => {
+            DirectiveAction::Run { share, .. } if *epoch == old.epoch => {
                 new.share = old.share.max(*share);
-                Change::of_spec(spec)
+                RecordChange::of_spec(spec)
             }
-            Action::Run { document, group, share } => {
+            DirectiveAction::Run { document, group, share } => {
                 let change = self.deploy(document, group.as_deref())?;
                 // A revision that was under way before the fleet came keeps its own steps.
                 if change.revision.is_some() || old.revision == change.spec.revision {
@@ -55,26 +55,28 @@ impl Intake<'_> {
                 (new.share, new.is_going_back) = (*share, false);
                 change
             }
-            Action::Hold => {
+            DirectiveAction::Hold => {
                 let fleet = spec.fleet.clone().map(|fleet| Membership { is_held: true, ..fleet });
-                return self.recorded().map(|_| Change::of_spec(Spec { fleet, ..spec }));
+                return self.recorded().map(|_| RecordChange::of_spec(TenancySpec { fleet, ..spec }));
             }
-            Action::Back if is_touched && *epoch > old.epoch => self.go_back(&mut new)?,
-            Action::Back => self.recorded().map(|_| Change::of_spec(spec))?,
-            Action::Close if self.record.is_none() && self.observed.objects.is_empty() => {
-                Change::of_spec(Spec { state: Wanted::Closed, reason: KILLED.into(), ..spec })
+            DirectiveAction::Back if is_touched && *epoch > old.epoch => self.go_back(&mut new)?,
+            DirectiveAction::Back => self.recorded().map(|_| RecordChange::of_spec(spec))?,
+            DirectiveAction::Close if self.record.is_none() && self.observed.objects.is_empty() => {
+                RecordChange::of_spec(TenancySpec { state: DesiredState::Closed, reason: KILLED.into(), ..spec })
             }
-            Action::Close if self.record.is_none() => return self.recorded().map(|_| Change::of_spec(spec)),
-            Action::Close => self.set_state(Wanted::Closed, KILLED)?,
+            DirectiveAction::Close if self.record.is_none() => {
+                return self.recorded().map(|_| RecordChange::of_spec(spec));
+            }
+            DirectiveAction::Close => self.set_state(DesiredState::Closed, KILLED)?,
         };
         change.spec.fleet = Some(new);
         Ok(change)
     }
 
-    fn go_back(&self, membership: &mut Membership) -> Result<Change, Rejection> {
+    fn go_back(&self, membership: &mut Membership) -> Result<RecordChange, Rejection> {
         let record = self.recorded()?;
         let way_back = membership.before.map(|number| {
-            if self.wants(number) { Ok(Change::of_spec(self.spec())) } else { self.rollback(Some(number)) }
+            if self.wants(number) { Ok(RecordChange::of_spec(self.spec())) } else { self.rollback(Some(number)) }
         });
         let is_updating =
             record.status.deployed.is_some() && record.status.state_of(record.spec.revision) == RevisionState::Pending;
@@ -84,9 +86,9 @@ impl Intake<'_> {
                 Ok(change)
             }
             // With no way back, at least the traffic leaves the new version.
-            _ if is_updating => self.steer(Order::Abort),
+            _ if is_updating => self.control_rollout(RolloutCommand::Abort),
             Some(Err(rejection)) => Err(rejection),
-            None => Ok(Change::of_spec(self.spec())),
+            None => Ok(RecordChange::of_spec(self.spec())),
         }
     }
 

@@ -13,7 +13,7 @@ use crate::{
     },
     builder::{
         Builder, Object, labels,
-        object::{Key, Kind},
+        object::{Kind, ObjectKey},
     },
     capacity::lease_allocation,
     lease::LeaseId,
@@ -46,7 +46,7 @@ pub(crate) fn moves(
     what: Movable,
     names: &[String],
     settings: &Settings,
-    holder: &dyn Fn(&Key) -> Option<Arc<Observed>>,
+    holder: &dyn Fn(&ObjectKey) -> Option<Arc<Observed>>,
 ) -> Result<Vec<Move>, Rejection> {
     let id = destination.id().ok_or_else(|| Rejection::Invalid("destination deployment does not exist".into()))?;
     let services = lease_allocation::services(destination).into_iter().map(|(service, _)| service.clone());
@@ -80,7 +80,7 @@ pub(crate) fn moves(
     Ok(moves)
 }
 
-fn held(source: &Observed, key: &Key) -> Option<((LeaseId, String), Option<String>)> {
+fn held(source: &Observed, key: &ObjectKey) -> Option<((LeaseId, String), Option<String>)> {
     let claim = source.objects.get(key)?.json();
     let (id, service) =
         (labels::read_lease_id(at(&claim, &["metadata", "labels"]))?, text_at(&claim, &["spec", "service_name"])?);

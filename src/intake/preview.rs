@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use serde_json::Value;
 
-use super::change::Change;
+use super::change::RecordChange;
 use crate::{
     base::json::{at, number_at, text_at},
     builder::{Object, object::Kind},
@@ -13,12 +13,12 @@ use crate::{
         redaction::Redactor,
     },
     plan::{
-        context::Context,
+        context::PlanContext,
         drift::{self, Difference},
         operation::{Action, Graph, Subject},
         projection,
     },
-    record::{status::Status, tenancy::Record},
+    record::{status::TenancyStatus, tenancy::LeaseRecord},
 };
 
 const HIDDEN: &str = "(hidden)";
@@ -26,11 +26,11 @@ const HIDDEN: &str = "(hidden)";
 pub(crate) struct Preview {
     pub graph: Graph,
     /// For each operation, in the graph's order.
-    pub effects: Vec<Effect>,
+    pub effects: Vec<OperationEffect>,
 }
 
 #[derive(Default)]
-pub(crate) struct Effect {
+pub(crate) struct OperationEffect {
     pub fields: Vec<FieldChange>,
     pub stopped_pods: Vec<String>,
 }
@@ -43,7 +43,7 @@ pub(crate) struct FieldChange {
 }
 
 /// `observed` as it will be once `change` is stored.
-pub(crate) fn with_change(observed: &Observed, change: &Change, context: &Context<'_>) -> Observed {
+pub(crate) fn with_change(observed: &Observed, change: &RecordChange, context: &PlanContext<'_>) -> Observed {
     let mut next = observed.clone();
     if let Some(encoded) = &change.revision {
         let mut stored = StoredRevision::read(&encoded.secret);
@@ -52,28 +52,28 @@ pub(crate) fn with_change(observed: &Observed, change: &Change, context: &Contex
     }
     let old = observed.readable_record();
     if old.is_none_or(|old| old.spec != change.spec) {
-        next.record = Some(Ok(Arc::new(Record {
+        next.record = Some(Ok(Arc::new(LeaseRecord {
             uid: old.map(|old| old.uid.clone()).unwrap_or_default(),
             resource_version: String::new(),
             generation: old.map_or(1, |old| old.generation + 1),
             spec: change.spec.clone(),
-            status: old.map_or_else(|| Status::initial(&change.spec), |old| old.status.clone()),
+            status: old.map_or_else(|| TenancyStatus::initial(&change.spec), |old| old.status.clone()),
         })));
     }
     next
 }
 
-pub(crate) fn preview(observed: &Observed, change: &Change, context: &Context<'_>) -> Preview {
+pub(crate) fn preview(observed: &Observed, change: &RecordChange, context: &PlanContext<'_>) -> Preview {
     let next = with_change(observed, change, context);
     let graph = projection::whole_update(&next, context);
     let redactor = Redactor::of(&next);
     Preview { effects: graph.actions().map(|action| effect(action, &next, &redactor)).collect(), graph }
 }
 
-fn effect(action: &Action, observed: &Observed, redactor: &Redactor) -> Effect {
+fn effect(action: &Action, observed: &Observed, redactor: &Redactor) -> OperationEffect {
     let stopped_pods = match action {
         Action::Update(object) => return update_effect(object, observed, redactor),
-        Action::Amend(existing, fields) => {
+        Action::Patch(existing, fields) => {
             let replaces = fields.iter().any(|(path, _)| *path == "/spec/template");
             let replicas = fields.iter().find(|(path, _)| *path == "/spec/replicas");
             let staying = if replaces { 0 } else { replicas.map_or(u32::MAX, |(_, count)| number_at(count, &[])) };
@@ -84,16 +84,16 @@ fn effect(action: &Action, observed: &Observed, redactor: &Redactor) -> Effect {
         }
         _ => Vec::new(),
     };
-    Effect { stopped_pods, ..Effect::default() }
+    OperationEffect { stopped_pods, ..OperationEffect::default() }
 }
 
-fn update_effect(object: &Object, observed: &Observed, redactor: &Redactor) -> Effect {
+fn update_effect(object: &Object, observed: &Observed, redactor: &Redactor) -> OperationEffect {
     let live = observed.objects.get(&object.key()).map(|live| live.json()).unwrap_or_default();
     let differences = drift::differences(&object.body, &live, true);
     let replaces = differences.iter().any(|difference| difference.path.starts_with("spec.template."));
     let staying = if replaces { 0 } else { number_at(&object.body, &["spec", "replicas"]) };
     let shown = differences.iter().filter(|difference| !difference.path.contains("leasehold.dev/"));
-    Effect {
+    OperationEffect {
         fields: shown.map(|difference| show(object, difference, redactor)).collect(),
         stopped_pods: pods_beyond(staying, Subject::Object(object.kind), &object.name, observed),
     }

@@ -2,23 +2,23 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::rollout_control::Order;
+use super::rollout_control::RolloutCommand;
 use crate::lease::LeaseId;
 
-pub(crate) const LONGEST_REQUEST_ID: usize = 64;
+pub(crate) const MAX_REQUEST_ID_BYTES: usize = 64;
 
 /// Travels between replicas as JSON.
 #[derive(Clone, Serialize, Deserialize)]
-pub(crate) struct Request {
+pub(crate) struct LeaseRequest {
     /// Makes a retry harmless.
     pub id: String,
     pub lease: LeaseId,
-    pub command: Command,
+    pub command: LeaseCommand,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
-pub(crate) enum Command {
+pub(crate) enum LeaseCommand {
     Deploy {
         document: String,
         group: Option<String>,
@@ -42,24 +42,24 @@ pub(crate) enum Command {
     Close {
         reason: String,
     },
-    Steer(Order),
+    Steer(RolloutCommand),
     /// The failed revision's manifest again.
     Retry,
-    Follow(Directive),
+    Follow(FleetDirective),
 }
 
 /// Travels between replicas as JSON.
 #[derive(Clone, Serialize, Deserialize)]
-pub(crate) struct Directive {
+pub(crate) struct FleetDirective {
     pub application: String,
     pub epoch: u64,
     pub since: u64,
-    pub action: Action,
+    pub action: DirectiveAction,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
-pub(crate) enum Action {
+pub(crate) enum DirectiveAction {
     Run { document: String, group: Option<String>, share: u32 },
     Hold,
     Back,

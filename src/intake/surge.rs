@@ -1,8 +1,8 @@
 //! The room that an update gets beyond its lease: extra pods for a surge or a canary, and one pod for its jobs.
 
 use super::{
-    admission::{Gate, no_room},
-    change::Change,
+    admission::{Admission, no_room},
+    change::RecordChange,
 };
 use crate::{
     base::{
@@ -13,23 +13,23 @@ use crate::{
     capacity::fit::Shortfall,
     observed::running,
     plan::jobs::{self, Hook},
-    record::{revision::Revision, tenancy::Allowance},
+    record::{revision::Revision, tenancy::SurgeAllowance},
     rollout::{canary, fleet_ramp},
 };
 
 /// Each try runs the whole fit, and holds up other admissions.
-const MOST_SINGLE_TRIES: usize = 16;
+const MAX_SINGLE_TRIES: usize = 16;
 
 /// What one service's update asks for.
-struct Request<'a> {
+struct SurgeRequest<'a> {
     service: &'a str,
     pods: u32,
     is_progressive: bool,
     has_analysis_job: bool,
 }
 
-impl Request<'_> {
-    fn grant(&self, allowance: &mut Allowance) {
+impl SurgeRequest<'_> {
+    fn grant(&self, allowance: &mut SurgeAllowance) {
         let pods = if self.is_progressive { &mut allowance.canaries } else { &mut allowance.surges };
         pods.insert(self.service.into(), self.pods);
         allowance.jobs.extend(self.has_analysis_job.then(|| self.service.into()));
@@ -41,9 +41,9 @@ fn in_place(service: &str, obstacle: &str) -> Diagnostic {
     Diagnostic::warning(message, "its policy's steps and analysis are skipped this time")
 }
 
-impl Gate<'_> {
+impl Admission<'_> {
     /// Writes it into `change`. An update that gets no extra pods rolls in place, and one that gets no job is refused.
-    pub fn allow(&self, change: &mut Change, revision: &Revision) -> Result<(), Rejection> {
+    pub fn allow(&self, change: &mut RecordChange, revision: &Revision) -> Result<(), Rejection> {
         let (upgrading, requests) = self.requests(change, revision);
         if !upgrading.is_empty() {
             self.try_with(change, revision, |it| it.jobs.extend(upgrading.iter().cloned())).map_err(|shortfalls| {
@@ -54,12 +54,12 @@ impl Gate<'_> {
                 ))
             })?;
         }
-        let grant_all = |it: &mut Allowance| requests.iter().for_each(|request| request.grant(it));
+        let grant_all = |it: &mut SurgeAllowance| requests.iter().for_each(|request| request.grant(it));
         if requests.is_empty() || self.try_with(change, revision, grant_all).is_ok() {
             return Ok(());
         }
         for (tried, request) in requests.iter().enumerate() {
-            if tried >= MOST_SINGLE_TRIES || self.try_with(change, revision, |it| request.grant(it)).is_err() {
+            if tried >= MAX_SINGLE_TRIES || self.try_with(change, revision, |it| request.grant(it)).is_err() {
                 change.warnings.push(in_place(request.service, "there is no room for extra pods"));
             }
         }
@@ -67,19 +67,19 @@ impl Gate<'_> {
     }
 
     /// The services that owe an upgrade job, and those that may have extra pods. Warns of those that may not.
-    fn requests<'r>(&self, change: &mut Change, revision: &'r Revision) -> (Vec<String>, Vec<Request<'r>>) {
+    fn requests<'r>(&self, change: &mut RecordChange, revision: &'r Revision) -> (Vec<String>, Vec<SurgeRequest<'r>>) {
         let (limits, mut upgrading, mut requests) = (&self.settings.policies, Vec::new(), Vec::new());
         let deployed = self.observed.readable_record().filter(|record| record.status.deployed.is_some());
         let fallback = deployed.map(|record| running::fallback(self.observed, record)).unwrap_or_default();
-        for (service, pin) in revision.services() {
+        for (service, pinned) in revision.services() {
             let (policy, name) = (fleet_ramp::policy_of(&change.spec, service, self.settings), &service.name);
             let old = fallback.get(name).and_then(|number| self.observed.revision(*number)?.service(name));
             if old.is_none() && fallback.contains_key(name) && policy.is_progressive() {
                 change.warnings.push(in_place(name, "the revision that it runs cannot be read"));
             }
-            let Some((old, _)) = old.filter(|(_, old)| old.digest != pin.digest) else { continue };
+            let Some((old, _)) = old.filter(|(_, old)| old.digest != pinned.digest) else { continue };
             if !policy.jobs.upgrade.is_empty()
-                && jobs::owed(self.observed, (service, pin), &change.spec) == Some(Hook::Upgrade)
+                && jobs::owed(self.observed, (service, pinned), &change.spec) == Some(Hook::Upgrade)
             {
                 upgrading.push(name.clone());
             }
@@ -97,7 +97,7 @@ impl Gate<'_> {
                 () if is_progressive && is_name_taken => "another service has the name of its canary",
                 () => {
                     let has_analysis_job = policy.metrics().any(|metric| metric.job.is_some());
-                    requests.push(Request { service: name, pods, is_progressive, has_analysis_job });
+                    requests.push(SurgeRequest { service: name, pods, is_progressive, has_analysis_job });
                     continue;
                 }
             };
@@ -108,9 +108,9 @@ impl Gate<'_> {
 
     fn try_with(
         &self,
-        change: &mut Change,
+        change: &mut RecordChange,
         revision: &Revision,
-        grant: impl FnOnce(&mut Allowance),
+        grant: impl FnOnce(&mut SurgeAllowance),
     ) -> Result<(), Vec<Shortfall>> {
         let mut spec = change.spec.clone();
         if let Some(entry) = spec.revisions.last_mut() {
@@ -132,7 +132,7 @@ mod tests {
     use super::*;
     use crate::{
         capacity::{lease_allocation, ledger::Ledger, supply::Supply, tests::node},
-        intake::request::Command,
+        intake::request::LeaseCommand,
         observed::node::Node,
         simulator::instant::{World, sdl},
     };
@@ -143,21 +143,25 @@ mod tests {
         let services = |image: &str| json!({"web": {"image": image, "count": 4, "gpu": gpu, "env": [policy]}});
         let mut world = World::new(&[("admission", "false"), setting]);
         world.deploy(&services("old")).unwrap();
-        let update = Command::Deploy { document: sdl(&services("new")), group: None, on_chain: false };
+        let update = LeaseCommand::Deploy { document: sdl(&services("new")), group: None, on_chain: false };
         let mut change = world.decide(update).unwrap();
-        let gate =
-            Gate { observed: &world.observed, ledger: &Ledger::default(), settings: &world.settings, now: world.now };
-        gate.admit(&mut change).unwrap();
+        let admission = Admission {
+            observed: &world.observed,
+            ledger: &Ledger::default(),
+            settings: &world.settings,
+            now: world.now,
+        };
+        admission.admit(&mut change).unwrap();
         let refusals = change.warnings.iter().filter(|warning| warning.message().contains("allows it no extra pods"));
         (change.spec.revisions[1].allowance.extra_pods("web"), refusals.count())
     }
 
     #[test]
     fn extra_pods_with_cards_need_an_allowance_of_their_own() {
-        let card = json!({"units": 1, "attributes": {"vendor": {"nvidia": [{"model": "t4"}]}}});
+        let gpu = json!({"units": 1, "attributes": {"vendor": {"nvidia": [{"model": "t4"}]}}});
         assert_eq!(granted(&Value::Null, ("surge-allowance", "50")), (2, 0));
-        assert_eq!(granted(&card, ("surge-allowance", "50")), (0, 1));
-        assert_eq!(granted(&card, ("gpu-surge-allowance", "10")), (1, 0));
+        assert_eq!(granted(&gpu, ("surge-allowance", "50")), (0, 1));
+        assert_eq!(granted(&gpu, ("gpu-surge-allowance", "10")), (1, 0));
     }
 
     /// The services that get an extra pod when three, of one CPU each, are updated on a node with `cpus`.
@@ -170,10 +174,13 @@ mod tests {
         let (mut ledger, namespace) = (Ledger::default(), world.id.namespace());
         let size = json!({"cpu": cpus.to_string(), "memory": "1Ti"});
         ledger.supply("node", Some(Supply::Node(Node::read(&node("node", &size, &Value::Null)).into())));
-        ledger.hold(&namespace, lease_allocation::of(&world.observed, ledger.claims_of(&namespace), &world.settings));
-        let update = Command::Deploy { document: sdl(&services("new")), group: None, on_chain: false };
+        ledger.set_allocation(
+            &namespace,
+            lease_allocation::of(&world.observed, ledger.claims_of(&namespace), &world.settings),
+        );
+        let update = LeaseCommand::Deploy { document: sdl(&services("new")), group: None, on_chain: false };
         let mut change = world.decide(update).unwrap();
-        Gate { observed: &world.observed, ledger: &ledger, settings: &world.settings, now: world.now }
+        Admission { observed: &world.observed, ledger: &ledger, settings: &world.settings, now: world.now }
             .admit(&mut change)?;
         Ok(change.spec.revisions[1].allowance.surges.keys().cloned().collect())
     }

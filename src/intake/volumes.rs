@@ -17,9 +17,9 @@ use crate::{
 };
 
 /// Size and class, by service and claim name.
-type Claims = BTreeMap<(String, String), [Value; 2]>;
+type ClaimTerms = BTreeMap<(String, String), [Value; 2]>;
 
-fn read(service: &str, templates: &[Value]) -> Claims {
+fn read(service: &str, templates: &[Value]) -> ClaimTerms {
     let claim = |template: &Value| {
         let name = text_at(template, &["metadata", "name"]).unwrap_or_default();
         let terms =
@@ -29,7 +29,7 @@ fn read(service: &str, templates: &[Value]) -> Claims {
     templates.iter().map(claim).collect()
 }
 
-fn claims<'a>(services: impl IntoIterator<Item = &'a Service>) -> Claims {
+fn claims<'a>(services: impl IntoIterator<Item = &'a Service>) -> ClaimTerms {
     services.into_iter().flat_map(|service| read(&service.name, &volumes::claim_templates(service))).collect()
 }
 

@@ -3,8 +3,8 @@
 use data_encoding::HEXLOWER;
 use sha2::{Digest, Sha256};
 
-pub(crate) const LONGEST_LABEL: usize = 63;
-const LONGEST_SUBDOMAIN: usize = 253;
+pub(crate) const MAX_LABEL_CHARS: usize = 63;
+const MAX_SUBDOMAIN_CHARS: usize = 253;
 
 pub(crate) fn is_label_byte(byte: u8) -> bool {
     byte.is_ascii_lowercase() || byte.is_ascii_digit() || byte == b'-'
@@ -16,12 +16,12 @@ fn has_label_form(text: &str) -> bool {
 
 /// An RFC 1123 label: the name of a namespace, container or volume.
 pub(crate) fn is_label(text: &str) -> bool {
-    text.len() <= LONGEST_LABEL && has_label_form(text)
+    text.len() <= MAX_LABEL_CHARS && has_label_form(text)
 }
 
 /// An RFC 1123 subdomain as Kubernetes reads it, with no limit on each label.
 pub(crate) fn is_subdomain(text: &str) -> bool {
-    text.len() <= LONGEST_SUBDOMAIN && text.split('.').all(has_label_form)
+    text.len() <= MAX_SUBDOMAIN_CHARS && text.split('.').all(has_label_form)
 }
 
 /// An Akash service name: a label of any length that starts with a letter.
@@ -32,7 +32,7 @@ pub(crate) fn is_service_name(text: &str) -> bool {
 /// The part of a label's key after the slash.
 pub(crate) fn is_label_key_name(text: &str) -> bool {
     let edge = |c: char| c.is_ascii_alphanumeric();
-    text.len() <= LONGEST_LABEL
+    text.len() <= MAX_LABEL_CHARS
         && text.starts_with(edge)
         && text.ends_with(edge)
         && text.chars().all(|c| edge(c) || "-_.".contains(c))
@@ -45,14 +45,14 @@ pub(crate) fn short_digest(bytes: impl AsRef<[u8]>, length: usize) -> String {
     hex
 }
 
-/// `wanted` if it is a label of at most `longest` bytes; otherwise a readable label that ends in a
+/// `wanted` if it is a label of at most `max` bytes; otherwise a readable label that ends in a
 /// digest of it, so that different texts stay different. `wanted` must start with a letter.
-pub(crate) fn fit_label(wanted: String, longest: usize) -> String {
+pub(crate) fn fit_label(wanted: String, max: usize) -> String {
     const DIGEST: usize = 8;
-    if wanted.len() <= longest && has_label_form(&wanted) {
+    if wanted.len() <= max && has_label_form(&wanted) {
         return wanted;
     }
     let readable = wanted.bytes().map(|b| b.to_ascii_lowercase()).map(|b| if is_label_byte(b) { b } else { b'-' });
-    let stem: String = readable.take(longest.saturating_sub(DIGEST + 1)).map(char::from).collect();
+    let stem: String = readable.take(max.saturating_sub(DIGEST + 1)).map(char::from).collect();
     format!("{}-{}", stem.trim_end_matches('-'), short_digest(&wanted, DIGEST))
 }

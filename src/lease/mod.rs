@@ -224,8 +224,8 @@ impl LeaseId {
     /// The key under which MetalLB gives all of an owner's ports on `endpoint` one address.
     pub(crate) fn ip_sharing_key(&self, endpoint: &str) -> String {
         // Past this length the name of the ProviderLeasedIP would not be valid.
-        const LONGEST_KEPT: usize = 195;
-        if (1..=LONGEST_KEPT).contains(&endpoint.len()) && endpoint.bytes().all(dns::is_label_byte) {
+        const MAX_KEPT: usize = 195;
+        if (1..=MAX_KEPT).contains(&endpoint.len()) && endpoint.bytes().all(dns::is_label_byte) {
             return format!("{}-ip-{endpoint}", self.owner);
         }
         let digest: Vec<u8> = Sha256::digest(endpoint).into_iter().take(15).collect();

@@ -169,9 +169,9 @@ impl GroupSpec {
             ("memory", |replica| replica.memory.size, 100 * TI, "100Ti"),
             ("GPUs", |replica| replica.gpu.units, 1200, "1200"),
         ];
-        let exceeded = LIMITS.into_iter().filter(|(_, amount, most, _)| {
+        let exceeded = LIMITS.into_iter().filter(|(_, amount, max, _)| {
             let totals = self.units.iter().map(|unit| u128::from(amount(&unit.resource)) * u128::from(unit.count));
-            totals.sum::<u128>() > u128::from(*most)
+            totals.sum::<u128>() > u128::from(*max)
         });
         let refuse = |(what, _, _, shown): Limit| {
             let message =

@@ -23,11 +23,11 @@ use crate::base::diagnostic::{Diagnostic, Refusal, quote};
 pub use group_spec::GroupSpecs;
 
 /// The most services in one manifest, over all its groups.
-pub(crate) const MOST_SERVICES: usize = 256;
+pub(crate) const MAX_SERVICES: usize = 256;
 /// The most replicas of one service.
-pub(crate) const MOST_REPLICAS: u32 = 1000;
+pub(crate) const MAX_REPLICAS: u32 = 1000;
 /// The most exposed ports of one service; also the most hosts, and ports on leased IPs, of one manifest.
-pub(crate) const MOST_EXPOSES: usize = 1000;
+pub(crate) const MAX_EXPOSES: usize = 1000;
 
 /// A valid manifest. Read one with [`Document::parse`](crate::Document::parse).
 #[derive(Debug, Clone, PartialEq, Eq)]

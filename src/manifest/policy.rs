@@ -10,7 +10,7 @@ use super::service::Service;
 use crate::base::diagnostic::printable;
 
 pub(crate) const VARIABLE: &str = "LEASEHOLD_POLICY";
-const LONGEST: usize = 8 << 10;
+const MAX_POLICY_BYTES: usize = 8 << 10;
 
 /// What a service asks of Leasehold, as one line of YAML or JSON in the env entry `LEASEHOLD_POLICY`.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -225,7 +225,7 @@ written_as!(Span: "^([0-9]+ ?[a-z]+ ?)+$", Pause: "^(manual|([0-9]+ ?[a-z]+ ?)+)
 impl Policy {
     /// The error quotes at most one word of it.
     pub fn parse(text: &str) -> Result<Self, String> {
-        if text.len() > LONGEST {
+        if text.len() > MAX_POLICY_BYTES {
             return Err("it is longer than 8 KiB".into());
         }
         let tree = if text.trim().is_empty() { serde_json::Value::Null } else { crate::base::document::plain(text)? };

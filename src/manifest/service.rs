@@ -211,7 +211,7 @@ pub(crate) struct HttpOptions {
 }
 
 impl HttpOptions {
-    pub const LARGEST_BODY: u32 = 100 << 20;
+    pub const MAX_BODY_BYTES: u32 = 100 << 20;
     pub const NEXT_CASES: [&str; 10] = ["error", "timeout", "403", "404", "429", "500", "502", "503", "504", "off"];
 
     /// What an SDL without `http_options` gets.

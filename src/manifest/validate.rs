@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use super::{MOST_EXPOSES, MOST_REPLICAS, MOST_SERVICES, Manifest, decode::SourceMap, service::Service};
+use super::{MAX_EXPOSES, MAX_REPLICAS, MAX_SERVICES, Manifest, decode::SourceMap, service::Service};
 use crate::{
     base::diagnostic::{Diagnostic, Part, ServiceNotes, quote, suggest},
     lease::dns,
@@ -51,17 +51,17 @@ pub(crate) fn whole(manifest: &Manifest) -> Vec<Diagnostic> {
         let fix = "expose at least one port with `to: [{global: true}]`";
         found.push(Diagnostic::error("no service is global, and providers refuse such a manifest", fix));
     }
-    if services().count() > MOST_SERVICES {
+    if services().count() > MAX_SERVICES {
         found.push(too_many_services());
     }
     // Each of these becomes two objects.
     let hosts: usize = services().flat_map(Service::exposes).map(|expose| expose.hosts().len()).sum();
     let leased = services().flat_map(Service::exposes).filter(|expose| expose.has_leased_ip()).count();
     for (_, what) in
-        [(hosts, "hosts"), (leased, "ports on leased IPs")].into_iter().filter(|(count, _)| *count > MOST_EXPOSES)
+        [(hosts, "hosts"), (leased, "ports on leased IPs")].into_iter().filter(|(count, _)| *count > MAX_EXPOSES)
     {
         found.push(Diagnostic::error(
-            format!("the services together have more than the limit of {MOST_EXPOSES} {what}"),
+            format!("the services together have more than the limit of {MAX_EXPOSES} {what}"),
             "use fewer",
         ));
     }
@@ -69,7 +69,7 @@ pub(crate) fn whole(manifest: &Manifest) -> Vec<Diagnostic> {
 }
 
 pub(crate) fn too_many_services() -> Diagnostic {
-    Diagnostic::error(format!("more than the limit of {MOST_SERVICES} services are deployed"), "split the deployment")
+    Diagnostic::error(format!("more than the limit of {MAX_SERVICES} services are deployed"), "split the deployment")
 }
 
 fn check_service(service: &Service, notes: &mut ServiceNotes<'_>) {
@@ -80,8 +80,8 @@ fn check_service(service: &Service, notes: &mut ServiceNotes<'_>) {
     if service.image.trim().is_empty() {
         notes.error(Part::Image, "the image is empty", "name one, such as `nginx:1.27`");
     }
-    if !(1..=MOST_REPLICAS).contains(&service.count) {
-        notes.error(Part::Count, format!("`count` must be from 1 to {MOST_REPLICAS}"), "write a number in that range");
+    if !(1..=MAX_REPLICAS).contains(&service.count) {
+        notes.error(Part::Count, format!("`count` must be from 1 to {MAX_REPLICAS}"), "write a number in that range");
     }
     if service.resources.id == 0 {
         notes.error(Part::Name, "`resources.id` is 0", "give the id of its unit in the group spec");
@@ -105,10 +105,10 @@ fn is_env_name(name: &str) -> bool {
 
 fn check_exposes<'a>(service: &'a Service, taken: &mut HashSet<&'a str>, notes: &mut ServiceNotes<'_>) {
     let exposes = service.exposes();
-    if exposes.len().max(exposes.iter().map(|expose| expose.hosts().len()).sum()) > MOST_EXPOSES {
+    if exposes.len().max(exposes.iter().map(|expose| expose.hosts().len()).sum()) > MAX_EXPOSES {
         return notes.error(
             Part::Name,
-            format!("exposes more than the limit of {MOST_EXPOSES} ports or hosts"),
+            format!("exposes more than the limit of {MAX_EXPOSES} ports or hosts"),
             "expose fewer",
         );
     }

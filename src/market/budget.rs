@@ -8,7 +8,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use crate::{
     base::time::has_passed,
     manifest::money::{Coin, Coins, Decimal},
-    record::market::{Spec, Spent},
+    record::market::{FeesSpent, MarketSpec},
     settings::market::{FeeSettings, MarketSettings},
 };
 
@@ -27,8 +27,8 @@ pub(crate) fn fee(used: u64, messages: usize, settings: &FeeSettings) -> (u64, C
     )
 }
 
-impl Spec {
-    fn fees_of(&self, now: Timestamp, counts: impl Fn(&Spent) -> bool) -> Decimal {
+impl MarketSpec {
+    fn fees_of(&self, now: Timestamp, counts: impl Fn(&FeesSpent) -> bool) -> Decimal {
         let counted = self.fees.iter().filter(|spent| counts(spent) && !has_passed(spent.at.0, KEPT, now));
         counted.fold(Decimal::ZERO, |sum, spent| sum.plus(spent.amount))
     }
@@ -41,7 +41,7 @@ impl Spec {
         self.fees.retain(|spent| !has_passed(spent.at.0, KEPT, now));
         match self.fees.iter_mut().rfind(|spent| spent.routine == routine && !has_passed(spent.at.0, MINUTE, now)) {
             Some(last) => last.amount = last.amount.plus(amount),
-            None => self.fees.push(Spent { at: Time(now), amount, routine }),
+            None => self.fees.push(FeesSpent { at: Time(now), amount, routine }),
         }
     }
 
@@ -56,7 +56,7 @@ impl Spec {
 }
 
 pub(crate) struct Budget<'a> {
-    pub book: &'a Spec,
+    pub book: &'a MarketSpec,
     pub balances: &'a Coins,
     pub settings: &'a MarketSettings,
     pub now: Timestamp,
@@ -66,28 +66,27 @@ impl Budget<'_> {
     /// For a transaction with this many `bids`, which may also have `routine` withdrawals. Each of the two has a share of
     /// the fees, so that some are always left for closes and for leases whose funds have run out.
     pub fn check(&self, bids: usize, routine: bool, fee: Decimal) -> Result<(), String> {
-        let MarketSettings { deposit, most_locked, fees, .. } = self.settings;
+        let MarketSettings { deposit, max_locked, fees, .. } = self.settings;
         let spent = |routine| self.book.fees_of(self.now, |spent| spent.routine == routine).plus(fee);
         let shares = [
             (true, self.book.fees_last_hour(self.now).plus(fee), "fees would pass"),
             (bids > 0, spent(false).times(2), "bids and closes have used half of"),
             (routine, spent(true).times(4), "withdrawals have used a quarter of"),
         ];
-        if let Some((.., words)) =
-            shares.into_iter().find(|(applies, spent, _)| *applies && *spent > fees.most_per_hour)
+        if let Some((.., words)) = shares.into_iter().find(|(applies, spent, _)| *applies && *spent > fees.max_per_hour)
         {
             return Err(format!(
                 "the last hour's {words} max-fees-per-hour, {}{}; raise it, or wait",
-                fees.most_per_hour,
+                fees.max_per_hour,
                 fees.denom()
             ));
         } else if bids == 0 {
             return Ok(());
         }
         let new = deposit.amount.times(bids);
-        if self.book.open_bids().fold(new, |sum, (_, placed)| sum.plus(placed.deposit.amount)) > *most_locked {
+        if self.book.open_bids().fold(new, |sum, (_, placed)| sum.plus(placed.deposit.amount)) > *max_locked {
             return Err(format!(
-                "open bids would lock more than bid-max-deposits, {most_locked}{}; raise it, or wait",
+                "open bids would lock more than bid-max-deposits, {max_locked}{}; raise it, or wait",
                 deposit.denom
             ));
         }

@@ -1,14 +1,14 @@
 //! What an operator's close does to a lease that may still be paid for. Its tenant would lose its volumes.
 
-use super::facts::Lease;
-use crate::{base::rejection::Rejection, observed::lease::Observed, record::tenancy::Wanted};
+use super::facts::ChainLease;
+use crate::{base::rejection::Rejection, observed::lease::Observed, record::tenancy::DesiredState};
 
 /// How a lease stands on chain.
 #[derive(Debug, Clone, PartialEq)]
 pub(crate) enum Payment {
     /// It has ended there, was never there, or is closed here already.
     None,
-    Open(Box<Lease>),
+    Open(Box<ChainLease>),
     /// It was on chain, which cannot say now that it has ended.
     Unknown,
 }
@@ -17,18 +17,18 @@ pub(crate) enum Payment {
 pub(crate) enum Closing<'a> {
     Here,
     /// It runs on until the chain shows it closed.
-    OnChain(&'a Lease),
+    OnChain(&'a ChainLease),
     Both,
 }
 
 impl Payment {
     /// Whether the chain's answer matters.
     pub fn is_in_question(observed: &Observed) -> bool {
-        observed.readable_record().is_none_or(|record| record.spec.state != Wanted::Closed)
+        observed.readable_record().is_none_or(|record| record.spec.state != DesiredState::Closed)
     }
 
     /// `answer` is the chain's, if it gave one. `was_listed` is whether its latest listing had the lease.
-    pub fn of(observed: &Observed, answer: Option<Lease>, was_listed: bool) -> Self {
+    pub fn of(observed: &Observed, answer: Option<ChainLease>, was_listed: bool) -> Self {
         let spec = observed.readable_record().map(|record| &record.spec);
         match answer {
             _ if !Self::is_in_question(observed) => Self::None,
@@ -60,10 +60,16 @@ mod tests {
     use serde_json::json;
 
     use super::*;
-    use crate::{lease::LeaseId, market::facts::Notice, simulator::instant::World};
+    use crate::{lease::LeaseId, market::facts::ReclamationNotice, simulator::instant::World};
 
-    fn lease(state: &str) -> Lease {
-        Lease { id: LeaseId::example(), state: state.into(), price: None, withdrawn: None, notice: Notice::NotOwed }
+    fn lease(state: &str) -> ChainLease {
+        ChainLease {
+            id: LeaseId::example(),
+            state: state.into(),
+            price: None,
+            withdrawn: None,
+            notice: ReclamationNotice::NotOwed,
+        }
     }
 
     #[test]

@@ -5,26 +5,28 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     lease::LeaseId,
-    record::market::{Spec, Sweep},
+    record::market::{MarketSpec, WithdrawalRound},
 };
 
 /// What an operator asks for. Travels between replicas as JSON.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
-pub(crate) enum Command {
+pub(crate) enum MarketCommand {
     Pause,
     Resume,
     Withdraw,
     Close(LeaseId),
 }
 
-impl Spec {
-    pub fn obey(&mut self, command: Command, now: jiff::Timestamp) {
+impl MarketSpec {
+    pub fn obey(&mut self, command: MarketCommand, now: jiff::Timestamp) {
         match command {
-            Command::Pause => self.paused = true,
-            Command::Resume => self.paused = false,
-            Command::Withdraw => (self.withdrawn_at, self.sweep) = (Some(Time(now)), Some(Sweep::default())),
-            Command::Close(lease) => drop(self.closing.insert(lease)),
+            MarketCommand::Pause => self.paused = true,
+            MarketCommand::Resume => self.paused = false,
+            MarketCommand::Withdraw => {
+                (self.withdrawn_at, self.sweep) = (Some(Time(now)), Some(WithdrawalRound::default()))
+            }
+            MarketCommand::Close(lease) => drop(self.closing.insert(lease)),
         }
     }
 }

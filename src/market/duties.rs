@@ -3,11 +3,12 @@
 use jiff::Timestamp;
 
 use super::{
-    facts::{Block, Escrow, Lease, Notice},
-    message::{Body, Reason},
+    facts::{Block, ChainLease, Escrow, ReclamationNotice},
+    message::{Body, CloseReason},
 };
 use crate::{
-    base::time::has_passed, record::market::Spec, settings::market::MarketSettings, status::summary::Presence,
+    base::time::has_passed, record::market::MarketSpec, settings::market::MarketSettings,
+    status::summary::LeasePresence,
 };
 
 /// The height from which the funds cover no further block. A withdrawal then closes the deployment.
@@ -17,40 +18,42 @@ pub(crate) fn runs_dry_at(escrow: &Escrow, denom: &str) -> u64 {
 }
 
 /// What the cluster has of a lease, and since when we have seen the cluster without a break.
-pub(crate) type Sighting = (Presence, Timestamp);
+pub(crate) type LeaseObservation = (LeasePresence, Timestamp);
 
-/// Why the lease should end, if it should. With no `sighting`, only the operator's word counts.
+/// Why the lease should end, if it should. With no `observation`, only the operator's word counts.
 pub(crate) fn reason_to_end(
-    lease: &Lease,
-    sighting: Option<Sighting>,
-    book: &Spec,
+    lease: &ChainLease,
+    observation: Option<LeaseObservation>,
+    book: &MarketSpec,
     settings: &MarketSettings,
     now: Timestamp,
-) -> Option<Reason> {
+) -> Option<CloseReason> {
     if book.closing.contains(&lease.id) {
-        return Some(Reason::Decommission);
+        return Some(CloseReason::Decommission);
     }
-    let (presence, sighted) = sighting?;
+    let (presence, timeouts_start_at) = observation?;
     match presence {
-        Presence::Closed => Some(Reason::Decommission),
+        LeasePresence::Closed => Some(CloseReason::Decommission),
         // Only for a bid that we have followed since it was made. Any other lease may be running on another cluster.
-        Presence::Absent => {
+        LeasePresence::Absent => {
             let won = book.bids.get(&lease.id.order())?.won_at.as_ref()?;
-            has_passed(won.0.max(sighted), settings.manifest_timeout, now).then_some(Reason::ManifestTimeout)
+            has_passed(won.0.max(timeouts_start_at), settings.manifest_timeout, now)
+                .then_some(CloseReason::ManifestTimeout)
         }
-        Presence::UnreadySince(since) => {
-            has_passed(since.max(sighted), settings.close_unhealthy_after, now).then_some(Reason::Unstable)
+        LeasePresence::UnreadySince(since) => {
+            has_passed(since.max(timeouts_start_at), settings.close_unhealthy_after, now)
+                .then_some(CloseReason::Unstable)
         }
-        Presence::Present => None,
+        LeasePresence::Present => None,
     }
 }
 
 /// The next step in ending it. `None` while its notice runs.
-pub(crate) fn ending(lease: &Lease, reason: Reason, block: Block) -> Option<Body> {
+pub(crate) fn ending(lease: &ChainLease, reason: CloseReason, block: Block) -> Option<Body> {
     match lease.notice {
         _ if lease.has_ended() => None,
-        Notice::NotOwed => Some(Body::Close(reason)),
-        Notice::Owed => Some(Body::Reclaim(reason)),
-        Notice::RunsUntil(deadline) => (block.time >= deadline).then_some(Body::Close(reason)),
+        ReclamationNotice::NotOwed => Some(Body::Close(reason)),
+        ReclamationNotice::Owed => Some(Body::Reclaim(reason)),
+        ReclamationNotice::RunsUntil(deadline) => (block.time >= deadline).then_some(Body::Close(reason)),
     }
 }

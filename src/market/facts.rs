@@ -46,17 +46,17 @@ pub(crate) struct Bid {
 }
 
 #[derive(Debug, Clone, PartialEq)]
-pub(crate) struct Lease {
+pub(crate) struct ChainLease {
     pub id: LeaseId,
     /// In the chain's word for it.
     pub state: String,
     /// Per block.
     pub price: Option<Coin>,
     pub withdrawn: Option<Coin>,
-    pub notice: Notice,
+    pub notice: ReclamationNotice,
 }
 
-impl Lease {
+impl ChainLease {
     /// A state that we do not know is not an end.
     pub fn has_ended(&self) -> bool {
         matches!(self.state.as_str(), "closed" | "insufficient_funds")
@@ -65,7 +65,7 @@ impl Lease {
 
 /// The reclamation window: the notice that a tenant must get before the provider closes.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Notice {
+pub(crate) enum ReclamationNotice {
     NotOwed,
     Owed,
     RunsUntil(Timestamp),

@@ -5,12 +5,12 @@ use std::time::Duration;
 use crate::{
     lease::{Address, LeaseId},
     manifest::{money::Coin, resources::Resources},
-    record::market::{Act, Verb},
+    record::market::{MessageKind, MessageSummary},
 };
 
 /// The numbers are the chain's.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Reason {
+pub(crate) enum CloseReason {
     Unstable = 10000,
     Decommission = 10001,
     Unspecified = 10002,
@@ -34,20 +34,20 @@ pub(crate) enum Body {
         window: Duration,
     },
     /// Closes the bid, and its lease if it has one.
-    Close(Reason),
-    Reclaim(Reason),
+    Close(CloseReason),
+    Reclaim(CloseReason),
     Withdraw,
 }
 
 impl Message {
-    pub fn act(&self) -> Act {
+    pub fn act(&self) -> MessageSummary {
         let verb = match self.body {
-            Body::Bid { .. } => Verb::Bid,
-            Body::Close(_) => Verb::Close,
-            Body::Reclaim(_) => Verb::Reclaim,
-            Body::Withdraw => Verb::Withdraw,
+            Body::Bid { .. } => MessageKind::Bid,
+            Body::Close(_) => MessageKind::Close,
+            Body::Reclaim(_) => MessageKind::Reclaim,
+            Body::Withdraw => MessageKind::Withdraw,
         };
-        Act { verb, id: self.id.clone() }
+        MessageSummary { verb, id: self.id.clone() }
     }
 }
 
@@ -65,7 +65,7 @@ pub(crate) struct Draft {
 }
 
 #[derive(Debug, Clone)]
-pub(crate) struct Signed {
+pub(crate) struct SignedTransaction {
     pub hash: String,
     pub bytes: Vec<u8>,
 }

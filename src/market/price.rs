@@ -16,7 +16,7 @@ use crate::{
         money::{Coin, Decimal},
         resources::{Endpoint, Resources, attribute},
     },
-    record::reservation::Cards,
+    record::reservation::GpuChoices,
     settings::market::{EPHEMERAL, PriceList, PriceSettings},
 };
 
@@ -26,7 +26,7 @@ const MEBIBYTE: u128 = 1 << 20;
 #[derive(Debug, Clone)]
 pub(crate) struct Offer {
     pub spec: GroupSpec,
-    pub cards: Cards,
+    pub gpus: GpuChoices,
     /// The most that its tenant will pay.
     pub ceiling: Coin,
 }
@@ -38,9 +38,9 @@ fn leased_ips<'a>(units: impl Iterator<Item = &'a Unit>) -> usize {
 }
 
 /// The most exact of `model.ram.interface`, `model.ram`, `model.interface`, `model` and `*` that is listed.
-fn card_price(prices: &PriceList, card: Option<&GpuChoice>) -> Result<Decimal, String> {
+fn gpu_price(prices: &PriceList, gpu: Option<&GpuChoice>) -> Result<Decimal, String> {
     let [model, ram, interface] =
-        card.map_or([Some("*"), None, None], |c| [Some(&*c.model), c.ram.as_deref(), c.interface.as_deref()]);
+        gpu.map_or([Some("*"), None, None], |c| [Some(&*c.model), c.ram.as_deref(), c.interface.as_deref()]);
     let names = [
         [model, ram, interface],
         [model, ram, None],
@@ -54,17 +54,17 @@ fn card_price(prices: &PriceList, card: Option<&GpuChoice>) -> Result<Decimal, S
 }
 
 impl Offer {
-    pub fn new(spec: GroupSpec, cards: Cards) -> Result<Self, String> {
+    pub fn new(spec: GroupSpec, gpus: GpuChoices) -> Result<Self, String> {
         let denom = spec.units.first().map(|unit| unit.price.denom.clone()).unwrap_or_default();
         if !Coin::is_denom(&denom) || spec.units.iter().any(|unit| unit.price.denom != denom) {
             return Err("its prices are not in one denomination".into());
         }
         let amounts = spec.units.iter().map(|unit| Decimal(unit.price.amount).times(unit.count));
-        Ok(Self { ceiling: Coin { amount: amounts.fold(Decimal::ZERO, Decimal::plus), denom }, spec, cards })
+        Ok(Self { ceiling: Coin { amount: amounts.fold(Decimal::ZERO, Decimal::plus), denom }, spec, gpus })
     }
 
-    fn card(&self, unit: &Unit) -> Option<&GpuChoice> {
-        self.cards.get(&unit_name(unit))
+    fn gpu(&self, unit: &Unit) -> Option<&GpuChoice> {
+        self.gpus.get(&unit_name(unit))
     }
 
     /// Rounded up to 18 places.
@@ -73,11 +73,11 @@ impl Offer {
         let mut parts = scales.ip.times(leased_ips(self.spec.units.iter())).times(MEBIBYTE);
         for unit in &self.spec.units {
             let Resources { cpu, memory, gpu, storage, endpoints, .. } = &unit.resource;
-            let cards = if gpu.units > 0 { card_price(&scales.gpu, self.card(unit))? } else { Decimal::ZERO };
+            let gpus = if gpu.units > 0 { gpu_price(&scales.gpu, self.gpu(unit))? } else { Decimal::ZERO };
             let mut replica = scales
                 .cpu
                 .times(cpu.units)
-                .plus(cards.times(gpu.units))
+                .plus(gpus.times(gpu.units))
                 .times(MEBIBYTE)
                 .plus(scales.memory.times(memory.size));
             for volume in storage {
@@ -99,7 +99,7 @@ impl Offer {
         let describe = |unit: &Unit| {
             let Resources { cpu, memory, gpu, storage, endpoints, .. } = &unit.resource;
             let mut attributes = json!({});
-            if let Some(GpuChoice { vendor, model, ram, interface }) = self.card(unit) {
+            if let Some(GpuChoice { vendor, model, ram, interface }) = self.gpu(unit) {
                 put(
                     &mut attributes,
                     &["vendor", vendor.as_str()],
@@ -138,8 +138,8 @@ impl Offer {
     pub fn units(&self) -> Vec<(Resources, u32)> {
         let offered = |unit: &Unit| {
             let mut resources = unit.resource.clone();
-            if let Some(card) = self.card(unit) {
-                resources.gpu.attributes = vec![crate::manifest::resources::Attribute::new(card.to_string(), "true")];
+            if let Some(gpu) = self.gpu(unit) {
+                resources.gpu.attributes = vec![crate::manifest::resources::Attribute::new(gpu.to_string(), "true")];
             }
             (resources, unit.count)
         };

@@ -29,7 +29,7 @@ pub(crate) struct Report {
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) enum Outcome {
+pub(crate) enum BidOutcome {
     Declined,
     Priced,
     Bid,
@@ -38,7 +38,7 @@ pub(crate) enum Outcome {
     Closed,
 }
 
-impl Outcome {
+impl BidOutcome {
     pub fn as_str(self) -> &'static str {
         match self {
             Self::Declined => "Declined",
@@ -54,7 +54,7 @@ impl Outcome {
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub(crate) struct Decision {
     pub order: OrderId,
-    pub outcome: Outcome,
+    pub outcome: BidOutcome,
     pub reason: String,
     pub price: Option<Coin>,
     pub at: Timestamp,

@@ -23,7 +23,7 @@ use crate::{
     settings::{market::MarketSettings, value::Show},
 };
 
-const MOST_VOLUMES: usize = 4;
+const MAX_VOLUMES: usize = 4;
 
 pub(crate) struct Rules<'a> {
     pub provider: &'a Address,
@@ -63,7 +63,7 @@ fn unless(fault: Option<String>) -> Result<(), String> {
 impl Rules<'_> {
     /// What keeps the provider from bidding on anything.
     pub fn standing(&self) -> Result<(), String> {
-        let (Profile { least_deposits, windows: (shortest, longest), .. }, deposit) =
+        let (Profile { least_deposits, windows: (shortest, max), .. }, deposit) =
             (self.profile, &self.settings.deposit);
         let window = self.settings.reclamation_window;
         if self.profile.host.is_none() {
@@ -71,8 +71,8 @@ impl Rules<'_> {
         } else if least_deposits.0.get(&deposit.denom).is_none_or(|least| deposit.amount < *least) {
             let least: Vec<String> = least_deposits.each().map(|coin| coin.to_string()).collect();
             Err(format!("bid-deposit is {deposit}, and the chain wants at least {}", least.join(" or ")))
-        } else if !window.is_zero() && !(*shortest..=*longest).contains(&window) {
-            Err(format!("reclamation-window must be 0, or from {} to {}", shortest.show(), longest.show()))
+        } else if !window.is_zero() && !(*shortest..=*max).contains(&window) {
+            Err(format!("reclamation-window must be 0, or from {} to {}", shortest.show(), max.show()))
         } else {
             Ok(())
         }
@@ -114,7 +114,7 @@ impl Rules<'_> {
     }
 
     fn check_unit(&self, unit: &Resources) -> Result<(), String> {
-        unless((unit.storage.len() > MOST_VOLUMES).then(|| format!("a unit has more than {MOST_VOLUMES} volumes")))?;
+        unless((unit.storage.len() > MAX_VOLUMES).then(|| format!("a unit has more than {MAX_VOLUMES} volumes")))?;
         let mut sets = BTreeMap::<&str, Vec<Attribute>>::new();
         for (key, value) in self.capabilities("capabilities/storage/") {
             if let Some((set, key)) = key.split_once('/') {
@@ -126,10 +126,10 @@ impl Rules<'_> {
         let listed = |wanted: &[Attribute], word| wanted.iter().map(shown).collect::<Vec<_>>().join(word);
         unless(unmet.map(|wanted| format!("the provider's record has no storage with {}", listed(wanted, " and "))))?;
 
-        let cards: Vec<_> =
+        let gpus: Vec<_> =
             self.capabilities("capabilities/gpu/").map(|(key, value)| Attribute::new(key, value)).collect();
         let wanted = &unit.gpu.attributes;
-        let lacks_card = unit.gpu.units > 0 && !wanted.is_empty() && !wanted.iter().any(|card| is_among(card, &cards));
-        unless(lacks_card.then(|| format!("the provider's record has no GPU with {}", listed(wanted, " or "))))
+        let lacks_gpu = unit.gpu.units > 0 && !wanted.is_empty() && !wanted.iter().any(|gpu| is_among(gpu, &gpus));
+        unless(lacks_gpu.then(|| format!("the provider's record has no GPU with {}", listed(wanted, " or "))))
     }
 }

@@ -18,7 +18,7 @@ use crate::{
         money::{Coins, Decimal},
         resources::Attribute,
     },
-    record::{market::Spec, reservation::Cards},
+    record::{market::MarketSpec, reservation::GpuChoices},
     settings::market::MarketSettings,
 };
 
@@ -59,7 +59,7 @@ fn spec(change: (&str, Value)) -> GroupSpec {
 fn offer() -> Offer {
     Offer::new(
         spec(("/name", "main".into())),
-        Cards::from([("unit-1".into(), GpuChoice::new(GpuVendor::Nvidia, "a100").with_ram("80Gi"))]),
+        GpuChoices::from([("unit-1".into(), GpuChoice::new(GpuVendor::Nvidia, "a100").with_ram("80Gi"))]),
     )
     .unwrap()
 }
@@ -170,8 +170,8 @@ fn the_script_reads_the_leased_sizes_and_the_chosen_card() {
 fn bids_stop_before_withdrawals_do() {
     let settings = settings(&[("max-fees-per-hour", "20000"), ("bid-max-deposits", "1000000")]);
     assert_eq!(budget::fee(150_001, 1, &settings.fees), (225_001, "5626uakt".parse().unwrap()));
-    let (mut book, start) = (Spec::default(), Timestamp::UNIX_EPOCH);
-    let problem = |book: &Spec, wallet, bids, minutes| {
+    let (mut book, start) = (MarketSpec::default(), Timestamp::UNIX_EPOCH);
+    let problem = |book: &MarketSpec, wallet, bids, minutes| {
         let now = start + Duration::from_mins(minutes);
         Budget { book, balances: &coins(wallet), settings: &settings, now }
             .check(bids, false, Decimal::whole(5000))
@@ -184,7 +184,7 @@ fn bids_stop_before_withdrawals_do() {
     book.spend(Decimal::whole(15_000), false, start);
     assert!(problem(&book, "9000000uakt", 1, 60).contains("half of"));
     assert_eq!([problem(&book, "5000uakt", 0, 60), problem(&book, "9000000uakt", 1, 61)], ["", ""]);
-    let routine = |book: &Spec| {
+    let routine = |book: &MarketSpec| {
         Budget { book, balances: &Coins::default(), settings: &settings, now: start }.check(
             0,
             true,

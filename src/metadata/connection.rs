@@ -13,7 +13,7 @@ use std::{
 use tokio::sync::Notify;
 
 use super::Service;
-use crate::net::limits::{Slot, Usage};
+use crate::net::limits::{CallerUsage, Slot};
 
 /// A connection is closed when it has had no whole request for between one and two of these. That bounds
 /// the time for a handshake, for headers and for idling alike.
@@ -22,7 +22,7 @@ const IDLE: Duration = Duration::from_secs(5);
 /// An address that is no pod's. Behind NAT it stands for many tenants.
 #[derive(Default)]
 pub(super) struct Source {
-    pub usage: Usage,
+    pub usage: CallerUsage,
     /// Its connections that have not shown a lease, oldest first.
     strangers: Mutex<VecDeque<Weak<Connection>>>,
 }

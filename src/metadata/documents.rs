@@ -8,7 +8,7 @@ use crate::{
     manifest::service::Service,
     observed::{lease::Observed, pod::Pod},
     settings::Settings,
-    status::summary::{self, State},
+    status::summary::{self, LeaseState},
 };
 
 pub(super) struct Documents {
@@ -46,7 +46,7 @@ impl Documents {
             namespace,
             version: spec.revisions.last().map(|entry| entry.version.clone()).unwrap_or_default(),
             revision: spec.revision,
-            state: State::observed(observed)?.as_str().into(),
+            state: LeaseState::observed(observed)?.as_str().into(),
             services: services
                 .iter()
                 .map(|(service, _)| (service.name.clone(), describe(observed, service, settings)))
@@ -60,7 +60,10 @@ impl Documents {
         let name = pod.service.clone().unwrap_or_default();
         let service = self.lease.services.get(&name).cloned().unwrap_or_default();
         let has_its_template = |number: &u32| {
-            observed.revision(*number).and_then(|r| r.pins.get(&name)).is_some_and(|pin| pin.digest == pod.template)
+            observed
+                .revision(*number)
+                .and_then(|r| r.templates.get(&name))
+                .is_some_and(|pin| pin.digest == pod.template)
         };
         let running =
             summary::services(observed).into_iter().find(|(service, _)| service.name == name).map(|(_, number)| number);

@@ -14,20 +14,20 @@ use super::{
     connection::Connection,
     documents::{Filter, all_present},
     identity::Call,
-    query::{LONGEST_WAIT, NO_SUCH_SERVICE},
+    query::{MAX_WAIT, NO_SUCH_SERVICE},
     wire::{self, metadata_server::MetadataServer},
 };
 use crate::base::json::non_empty;
 
 const DESCRIPTORS: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/metadata.descriptors"));
-const LARGEST_REQUEST: usize = 4 << 10;
+const MAX_REQUEST_BYTES: usize = 4 << 10;
 
 pub(super) fn routes(service: Arc<Service>) -> Result<Routes, tonic_reflection::server::Error> {
     let reflection =
         || tonic_reflection::server::Builder::configure().register_encoded_file_descriptor_set(DESCRIPTORS);
-    let routes = Routes::new(MetadataServer::new(Grpc(service)).max_decoding_message_size(LARGEST_REQUEST));
-    let routes = routes.add_service(reflection().build_v1()?.max_decoding_message_size(LARGEST_REQUEST));
-    Ok(routes.add_service(reflection().build_v1alpha()?.max_decoding_message_size(LARGEST_REQUEST)).prepare())
+    let routes = Routes::new(MetadataServer::new(Grpc(service)).max_decoding_message_size(MAX_REQUEST_BYTES));
+    let routes = routes.add_service(reflection().build_v1()?.max_decoding_message_size(MAX_REQUEST_BYTES));
+    Ok(routes.add_service(reflection().build_v1alpha()?.max_decoding_message_size(MAX_REQUEST_BYTES)).prepare())
 }
 
 impl From<Refusal> for Status {
@@ -82,7 +82,7 @@ impl wire::metadata_server::Metadata for Grpc {
 
     async fn get_peers(&self, request: Request<wire::PeersRequest>) -> Result<Response<wire::Peers>, Status> {
         let ((mut call, _busy), asked) = (self.admit(&request).await?, request.get_ref());
-        let wait = Some(Duration::from_secs(asked.wait_seconds.into())).filter(|wait| *wait <= LONGEST_WAIT);
+        let wait = Some(Duration::from_secs(asked.wait_seconds.into())).filter(|wait| *wait <= MAX_WAIT);
         let deadline = Instant::now() + wait.ok_or(Refusal::BadRequest("wait_seconds is at most 600"))?;
         let filter = Filter { service: non_empty(&asked.service).map(Into::into), ready: asked.ready };
         loop {
@@ -104,7 +104,7 @@ impl wire::metadata_server::Metadata for Grpc {
                 if last.as_ref() != Some(&current) {
                     return Ok(Some((current.clone(), (call, busy, Some(current)))));
                 }
-                call.changed(Instant::now() + LONGEST_WAIT).await?;
+                call.changed(Instant::now() + MAX_WAIT).await?;
             }
         });
         Ok(Response::new(updates.boxed()))

@@ -69,7 +69,7 @@ impl Service {
     }
 
     async fn identify(&self, headers: &HeaderMap, source: IpAddr) -> Result<Arc<Claims>, Refusal> {
-        if !self.daemon.cluster.index.sight.borrow().ever_complete {
+        if !self.daemon.cluster.index.sync_state.borrow().has_synced {
             return Err(Refusal::NotYet("the provider is starting"));
         }
         let Some(header) = headers.get(AUTHORIZATION) else { return self.identify_by_address(headers, source).await };
@@ -99,7 +99,8 @@ impl Service {
         let (index, deadline) = (&self.daemon.cluster.index, Instant::now() + HOLD_UNKNOWN);
         while Instant::now() < deadline {
             // Unseen, the address could have passed to another tenant's pod.
-            if let Some((namespace, pod)) = index.only_pod_at(source).filter(|_| index.sight.borrow().blind.is_empty())
+            if let Some((namespace, pod)) =
+                index.only_pod_at(source).filter(|_| index.sync_state.borrow().unsynced.is_empty())
             {
                 return Ok(Arc::new(Claims {
                     namespace,
@@ -125,7 +126,7 @@ impl Service {
         loop {
             let is_young = |since: i64| Timestamp::now().as_second() - since <= YOUNG_SECONDS;
             match call.pod() {
-                Some(pod) if pod.dead => return Err(GONE),
+                Some(pod) if pod.has_ended => return Err(GONE),
                 Some(pod) if pod.deleting || (pod.ip.is_some() && pod.rank().is_some()) => return Ok(call),
                 Some(pod) if !is_young(pod.progressed.as_second().max(call.claims.issued)) && pod.ip.is_some() => {
                     return Ok(call);
@@ -157,7 +158,7 @@ impl Call {
     pub fn look(&self) -> Result<(Arc<Snapshot>, Arc<Pod>), Refusal> {
         let daemon = &self.service.daemon;
         let observed = daemon.cluster.index.lease(&self.claims.namespace);
-        let pod = self.own_pod(&observed).filter(|pod| !pod.dead).ok_or(GONE)?;
+        let pod = self.own_pod(&observed).filter(|pod| !pod.has_ended).ok_or(GONE)?;
         Ok((self.tenant.snapshot(&observed, daemon), pod))
     }
 

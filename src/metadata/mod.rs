@@ -26,16 +26,16 @@ use std::{net::IpAddr, sync::Arc};
 use tenant::Tenant;
 use token::Verifier;
 
-use crate::{daemon::Daemon, net::limits::Table, settings::metadata::MetadataSettings};
+use crate::{daemon::Daemon, net::limits::CallerTable, settings::metadata::MetadataSettings};
 
 struct Service {
     daemon: Arc<Daemon>,
     settings: MetadataSettings,
     verifier: Verifier,
     /// By the lease's namespace.
-    tenants: Table<String, Tenant>,
+    tenants: CallerTable<String, Tenant>,
     /// For callers that have not shown a lease.
-    sources: Table<IpAddr, connection::Source>,
+    sources: CallerTable<IpAddr, connection::Source>,
 }
 
 /// Why a call gets no answer. No text quotes the request.

@@ -18,8 +18,8 @@ use crate::{
     settings::value::boolean,
 };
 
-pub(super) const LONGEST_WAIT: Duration = Duration::from_mins(10);
-const LONGEST_URI: usize = 1024;
+pub(super) const MAX_WAIT: Duration = Duration::from_mins(10);
+const MAX_URI: usize = 1024;
 const NO_SUCH_PART: Refusal = Refusal::NotFound("there is no such part; ask for its parent to see what there is");
 pub(super) const NO_SUCH_SERVICE: Refusal = Refusal::NotFound("the lease has no such service; /v1/lease lists them");
 
@@ -52,7 +52,7 @@ pub(super) struct Content {
 
 /// The question of the pod called `pod`, and how long it will wait.
 pub(super) fn parse(uri: &Uri, pod: &str) -> Result<(Question, Duration), Refusal> {
-    if uri.path_and_query().is_some_and(|whole| whole.as_str().len() > LONGEST_URI) {
+    if uri.path_and_query().is_some_and(|whole| whole.as_str().len() > MAX_URI) {
         return Err(Refusal::BadRequest("the URL is longer than 1024 bytes"));
     }
     let path = uri.path().strip_prefix("/v1/").unwrap_or_default().trim_end_matches('/');
@@ -73,7 +73,7 @@ pub(super) fn parse(uri: &Uri, pod: &str) -> Result<(Question, Duration), Refusa
             ("wait", text) => {
                 let given = text.parse().map(Duration::from_secs).ok().or_else(|| duration(text).ok());
                 wait = given
-                    .filter(|wait| *wait <= LONGEST_WAIT)
+                    .filter(|wait| *wait <= MAX_WAIT)
                     .ok_or(Refusal::BadRequest("`wait` is a duration of up to 10m, such as 30s"))?;
             }
             ("service", name) if document == Document::Peers => question.filter.service = Some(name.into()),

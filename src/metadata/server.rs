@@ -28,12 +28,12 @@ use tonic::{
 use super::{Service, connection::Connection, grpc, token::Verifier};
 use crate::{
     daemon::{Daemon, peer::Error},
-    net::limits::Table,
+    net::limits::CallerTable,
     settings::metadata::MetadataSettings,
 };
 
-const LARGEST_HEADERS: u16 = 16 << 10;
-const MOST_STREAMS: u32 = 64;
+const MAX_HEADERS_BYTES: u16 = 16 << 10;
+const MAX_STREAMS: u32 = 64;
 const DRAIN: Duration = Duration::from_secs(2);
 
 struct Server {
@@ -55,12 +55,12 @@ pub(crate) fn serve(
         daemon,
         settings,
         verifier: Verifier::default(),
-        tenants: Table::default(),
-        sources: Table::default(),
+        tenants: CallerTable::default(),
+        sources: CallerTable::default(),
     });
     let mut protocols = Builder::new(TokioExecutor::new());
-    protocols.http1().max_buf_size(LARGEST_HEADERS.into());
-    protocols.http2().max_concurrent_streams(MOST_STREAMS).max_header_list_size(LARGEST_HEADERS.into());
+    protocols.http1().max_buf_size(MAX_HEADERS_BYTES.into());
+    protocols.http2().max_concurrent_streams(MAX_STREAMS).max_header_list_size(MAX_HEADERS_BYTES.into());
     let server = Arc::new(Server { grpc: grpc::routes(service.clone())?, service, tls, protocols });
     Ok(async move {
         tokio::join!(server.service.upkeep(&replica), server.accept_all(listener));

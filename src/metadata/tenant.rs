@@ -12,18 +12,18 @@ use super::{
 };
 use crate::{
     daemon::Daemon,
-    net::limits::Usage,
+    net::limits::CallerUsage,
     observed::{lease::Observed, pod::Pod},
 };
 
 /// Of cached replies, for one lease.
-const MOST_CACHED_BYTES: usize = 1 << 20;
+const MAX_CACHED_BYTES: usize = 1 << 20;
 /// A question's own size, at most.
 const ENTRY_BYTES: usize = 1024;
 
 #[derive(Default)]
 pub(super) struct Tenant {
-    pub usage: Usage,
+    pub usage: CallerUsage,
     latest: Mutex<Option<Arc<Snapshot>>>,
 }
 
@@ -63,7 +63,7 @@ impl Snapshot {
             return known.clone();
         }
         let answer = question.answer(self.documents()?, &self.observed, pod);
-        if answers.bytes < MOST_CACHED_BYTES {
+        if answers.bytes < MAX_CACHED_BYTES {
             answers.bytes += ENTRY_BYTES + answer.as_ref().map_or(0, |content| content.body.len());
             answers.by_question.insert(question.clone(), answer.clone());
         }

@@ -18,11 +18,11 @@ use crate::{
     builder::metadata::AUDIENCE,
 };
 
-const LONGEST_TOKEN: usize = 8 << 10;
+const MAX_TOKEN: usize = 8 << 10;
 /// How far the API server's clock may be ahead of ours.
 const LEEWAY_SECONDS: i64 = 60;
 /// Only the API server can make a token that gets in here, so this is reached only after days of renewals.
-const MOST_CACHED: usize = 20_000;
+const MAX_CACHED: usize = 20_000;
 
 /// What a verified token says. Times are Unix seconds.
 #[derive(Debug, PartialEq, Eq)]
@@ -114,7 +114,7 @@ impl Verifier {
 
     fn remember(&self, token: &str, keys: &Arc<Vec<Key>>, claims: Claims) -> Arc<Claims> {
         let (mut state, claims) = (self.0.write().unwrap_or_else(PoisonError::into_inner), Arc::new(claims));
-        if state.verified.len() >= MOST_CACHED {
+        if state.verified.len() >= MAX_CACHED {
             state.verified.clear();
         }
         // Its key may have been withdrawn meanwhile.
@@ -129,7 +129,7 @@ fn check(token: &str, keys: &[Key]) -> Result<Claims, Refusal> {
     let bytes = |part: &str| BASE64URL_NOPAD.decode(part.as_bytes()).ok();
     let json = |part: &str| serde_json::from_slice::<Value>(&bytes(part)?).ok();
     let signed = || {
-        let (message, signature) = token.rsplit_once('.').filter(|_| token.len() <= LONGEST_TOKEN)?;
+        let (message, signature) = token.rsplit_once('.').filter(|_| token.len() <= MAX_TOKEN)?;
         let (header, payload) = message.split_once('.')?;
         let header = json(header)?;
         let key = keys.iter().find(|key| Some(key.id.as_str()) == text_at(&header, &["kid"]))?;

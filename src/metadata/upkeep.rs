@@ -6,7 +6,7 @@ use super::{Service, connection::Source};
 use crate::{
     base::errors::LastError,
     builder::{metadata as objects, object::Kind},
-    cluster::client::{Path, Resource},
+    cluster::client::{Path, ResourceType},
     settings::metadata::ServiceAddress,
 };
 
@@ -34,36 +34,43 @@ impl Service {
                 .map(|address| objects::endpoint_slice(address, replica, listen, ready))
         };
         let keep = async |resource, wanted| match wanted {
-            Some(wanted) => cluster.keep(resource, wanted).await,
+            Some(wanted) => cluster.ensure(resource, wanted).await,
             None => pending().await,
         };
         tokio::select! {
             () = self.daemon.shutdown.cancelled() => {}
             () = keep(Kind::Service.into(), address.as_ref().map(|address| objects::service(address, &self.settings))) => {}
             () = async {
-                while self.daemon.listed().await.is_err() {}
-                keep(Resource::ENDPOINT_SLICE, slice(true)).await;
+                while self.daemon.wait_until_synced().await.is_err() {}
+                keep(ResourceType::ENDPOINT_SLICE, slice(true)).await;
             } => {}
             () = self.keep_keys() => {}
             () = self.sweep() => {}
         }
         // The address stays listed, or every restart would rewrite every lease's policy twice.
         if let Some(withdrawn) = slice(false) {
-            let _ =
-                tokio::time::timeout(WITHDRAW_DEADLINE, cluster.write_own(Resource::ENDPOINT_SLICE, &withdrawn)).await;
+            let _ = tokio::time::timeout(
+                WITHDRAW_DEADLINE,
+                cluster.apply_daemon_object(ResourceType::ENDPOINT_SLICE, &withdrawn),
+            )
+            .await;
         }
     }
 
     /// On a timer, and when the API server has been away, as it is to change its keys. Never because of a
     /// request, so that bad tokens cost the cluster nothing.
     async fn keep_keys(&self) {
-        let (mut sight, mut reported) = (self.daemon.cluster.index.sight.subscribe(), LastError::default());
+        let (mut sync_state, mut reported) = (self.daemon.cluster.index.sync_state.subscribe(), LastError::default());
         loop {
-            let since = sight.borrow().since;
+            let since = sync_state.borrow().timeouts_start_at;
             let problem = match self.daemon.cluster.client.get(&Path::signing_keys()).await {
                 Ok(Some(keys)) if self.verifier.set_keys(&keys) => {
                     reported.clear();
-                    let _ = tokio::time::timeout(KEY_REFRESH, sight.wait_for(|sight| sight.since != since)).await;
+                    let _ = tokio::time::timeout(
+                        KEY_REFRESH,
+                        sync_state.wait_for(|sync_state| sync_state.timeouts_start_at != since),
+                    )
+                    .await;
                     continue;
                 }
                 Ok(_) => "the API server publishes no RS256, ES256 or ES384 key at /openid/v1/jwks".into(),

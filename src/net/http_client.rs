@@ -17,15 +17,15 @@ use super::tls::crypto;
 use crate::base::errors::root_cause;
 
 const DEADLINE: Duration = Duration::from_secs(8);
-const LARGEST_REPLY: usize = 8 << 20;
+const MAX_REPLY_BYTES: usize = 8 << 20;
 pub(crate) const TOO_LARGE: &str = "its reply is larger than 8 MiB";
 
 #[derive(Clone)]
-pub(crate) struct Web(Client<HttpsConnector<HttpConnector>, Full<Bytes>>);
+pub(crate) struct HttpClient(Client<HttpsConnector<HttpConnector>, Full<Bytes>>);
 
-impl Web {
+impl HttpClient {
     pub fn shared() -> Result<Self, String> {
-        static SHARED: LazyLock<Result<Web, String>> = LazyLock::new(Web::new);
+        static SHARED: LazyLock<Result<HttpClient, String>> = LazyLock::new(HttpClient::new);
         SHARED.clone()
     }
 
@@ -54,7 +54,7 @@ impl Web {
                 .header(header::USER_AGENT, concat!("leasehold/", env!("CARGO_PKG_VERSION")));
             let request = request.body(body.into()).map_err(|error| error.to_string())?;
             let (head, body) = self.0.request(request).await.map_err(|error| root_cause(&error))?.into_parts();
-            let body = Limited::new(body, LARGEST_REPLY).collect().await;
+            let body = Limited::new(body, MAX_REPLY_BYTES).collect().await;
             let body = body
                 .map_err(|error| if error.is::<LengthLimitError>() { TOO_LARGE.into() } else { root_cause(&*error) })?;
             Ok((head.status, serde_json::from_slice::<Value>(&body.to_bytes()).ok().filter(Value::is_object)))

@@ -18,7 +18,7 @@ const CONNECTIONS_PER_POD: usize = 4;
 const BURST: Duration = Duration::from_secs(2);
 
 #[derive(Default)]
-pub(crate) struct Usage {
+pub(crate) struct CallerUsage {
     /// When the requests so far would have been made at exactly the rate.
     caught_up: Mutex<Option<Instant>>,
     waiters: Arc<AtomicUsize>,
@@ -42,7 +42,7 @@ impl Drop for Slot {
     }
 }
 
-impl Usage {
+impl CallerUsage {
     /// Counts a request, unless it is over `rate` a second.
     pub fn admit_request(&self, rate: usize, pods: usize, now: Instant) -> bool {
         if rate == 0 {
@@ -75,15 +75,15 @@ impl Usage {
 }
 
 /// Entries that are made on first use.
-pub(crate) struct Table<K, V>(RwLock<HashMap<K, Arc<V>>>);
+pub(crate) struct CallerTable<K, V>(RwLock<HashMap<K, Arc<V>>>);
 
-impl<K, V> Default for Table<K, V> {
+impl<K, V> Default for CallerTable<K, V> {
     fn default() -> Self {
         Self(RwLock::default())
     }
 }
 
-impl<K: Hash + Eq, V: Default> Table<K, V> {
+impl<K: Hash + Eq, V: Default> CallerTable<K, V> {
     pub fn get<Q: Hash + Eq + ToOwned<Owned = K> + ?Sized>(&self, key: &Q) -> Arc<V>
     where
         K: Borrow<Q>,
@@ -108,7 +108,7 @@ mod tests {
 
     #[test]
     fn the_rate_allows_a_burst_and_then_refills() {
-        let (usage, start) = (Usage::default(), Instant::now());
+        let (usage, start) = (CallerUsage::default(), Instant::now());
         let admitted =
             |after| (0..1000).filter(|_| usage.admit_request(90, 1, start + Duration::from_secs(after))).count();
         assert_eq!([admitted(0), admitted(1), admitted(60)], [200, 100, 200]);
@@ -116,7 +116,7 @@ mod tests {
 
     #[test]
     fn a_slot_is_given_back_and_a_refusal_takes_none() {
-        let usage = Usage::default();
+        let usage = CallerUsage::default();
         let held: Vec<Slot> = (0..10).filter_map(|_| usage.admit_waiter(1, 1)).collect();
         assert_eq!((held.len(), usage.is_idle()), (3, false));
         drop(held);

@@ -11,12 +11,12 @@ use crate::{
 };
 
 #[derive(Debug, Clone, PartialEq)]
-pub(crate) struct Published {
+pub(crate) struct ServiceUsage {
     pub node_ports: i64,
     pub addresses: Vec<IpAddr>,
 }
 
-impl Published {
+impl ServiceUsage {
     /// `None` if it takes neither.
     pub fn read(service: &Value) -> Option<Self> {
         let ports = items_at(service, &["spec", "ports"]).iter().map(|port| number_at(port, &["nodePort"]));
@@ -30,7 +30,7 @@ impl Published {
 
 /// A MetalLB IPAddressPool.
 #[derive(Debug, Clone, PartialEq)]
-pub(crate) struct Pool {
+pub(crate) struct AddressPool {
     pub name: String,
     /// It serves Services that name no pool.
     pub is_automatic: bool,
@@ -38,7 +38,7 @@ pub(crate) struct Pool {
     ranges: Vec<(IpAddr, IpAddr)>,
 }
 
-impl Pool {
+impl AddressPool {
     pub fn read(pool: &Value) -> Self {
         let range = |text: &str| match text.split_once('-') {
             Some((first, last)) => first.trim().parse().ok().zip(last.trim().parse().ok()),

@@ -1,18 +1,18 @@
 //! Which hostname or leased IP an object in the cluster answers on. It is read from the object itself, so it is known
 //! even if the revision that made the object is lost.
 
-use super::object::Live;
+use super::object::LiveObject;
 use crate::{
     base::json::{at, number_at, text_at},
     builder::{
         names,
-        object::{Key, Kind},
+        object::{Kind, ObjectKey},
         service::SHARING_ANNOTATION,
     },
 };
 
 /// The record that a lease must hold to keep this object, if there is one.
-pub(crate) fn needed_by((kind, name): &Key, live: &Live) -> Option<Key> {
+pub(crate) fn needed_by((kind, name): &ObjectKey, live: &LiveObject) -> Option<ObjectKey> {
     match kind {
         // A canary's Ingress shares its host with the service's own, so it cannot have the host as its name.
         Kind::Ingress if live.canary_of.is_some() => {
@@ -52,7 +52,7 @@ mod tests {
             let group = document.manifest().group(None).unwrap();
             for mut object in Builder::new(&LeaseId::example(), group, &settings).build().unwrap().all {
                 put(&mut object.body, &["status", "loadBalancer", "ingress"], json!([{"ip": "198.51.100.7"}]));
-                let live = Live::read(object.kind, &object.body);
+                let live = LiveObject::read(object.kind, &object.body);
                 assert_eq!(needed_by(&object.key(), &live), object.claim, "{} {}", object.kind, object.name);
                 kinds.extend(object.claim.is_some().then_some(object.kind));
             }

@@ -5,7 +5,7 @@ use jiff::Timestamp;
 use crate::lease::LeaseId;
 
 /// Another lease with a right to a hostname.
-pub(crate) struct Rival {
+pub(crate) struct HostnameConflict {
     pub lease: LeaseId,
     /// If it has only released it: until when it is held for that lease's owner.
     pub until: Option<Timestamp>,

@@ -9,7 +9,7 @@ use jiff::Timestamp;
 use serde_json::Value;
 
 use super::{
-    object::{Live, Workload},
+    object::{LiveObject, Workload},
     pod::Pod,
     secrets::Secrets,
 };
@@ -17,19 +17,19 @@ use crate::{
     base::json::{at, metadata, time_at},
     builder::{
         labels,
-        object::{Key, Kind},
+        object::{Kind, ObjectKey},
     },
     lease::LeaseId,
-    record::{revision::Revision, tenancy::Record},
+    record::{revision::Revision, tenancy::LeaseRecord},
 };
 
 #[derive(Clone, Default)]
 pub(crate) struct Observed {
     /// An error is the reason why the `Tenancy` cannot be read.
-    pub record: Option<Result<Arc<Record>, String>>,
+    pub record: Option<Result<Arc<LeaseRecord>, String>>,
     /// By the name of their Secret.
     pub revisions: BTreeMap<String, Arc<StoredRevision>>,
-    pub objects: BTreeMap<Key, Arc<Live>>,
+    pub objects: BTreeMap<ObjectKey, Arc<LiveObject>>,
     pub pods: BTreeMap<String, Arc<Pod>>,
     /// It stays here after it is gone, which a StatefulSet's evicted pod is at once.
     pub last_evicted: Option<Arc<Pod>>,
@@ -40,7 +40,7 @@ impl Observed {
         self.record.is_none() && self.revisions.is_empty() && self.objects.is_empty() && self.pods.is_empty()
     }
 
-    pub fn readable_record(&self) -> Option<&Record> {
+    pub fn readable_record(&self) -> Option<&LeaseRecord> {
         self.record.as_ref()?.as_deref().ok()
     }
 
@@ -54,7 +54,7 @@ impl Observed {
         self.readable_record().is_some_and(|record| record.spec.adopted.is_some())
     }
 
-    pub fn namespace(&self) -> Option<(&Key, &Live)> {
+    pub fn namespace(&self) -> Option<(&ObjectKey, &LiveObject)> {
         self.of_kind(|kind| kind == Kind::Namespace).next()
     }
 
@@ -64,12 +64,16 @@ impl Observed {
         self.readable_record().map(|record| record.spec.lease.clone()).or_else(labelled)
     }
 
-    pub fn of_kind(&self, wanted: impl Fn(Kind) -> bool) -> impl Iterator<Item = (&Key, &Live)> {
+    pub fn of_kind(&self, wanted: impl Fn(Kind) -> bool) -> impl Iterator<Item = (&ObjectKey, &LiveObject)> {
         self.objects.iter().filter(move |((kind, _), _)| wanted(*kind)).map(|(key, live)| (key, &**live))
     }
 
     /// The objects of a kind that belong to `service`.
-    pub fn of_service(&self, service: &str, wanted: impl Fn(Kind) -> bool) -> impl Iterator<Item = (&Key, &Live)> {
+    pub fn of_service(
+        &self,
+        service: &str,
+        wanted: impl Fn(Kind) -> bool,
+    ) -> impl Iterator<Item = (&ObjectKey, &LiveObject)> {
         self.of_kind(wanted).filter(move |(_, live)| live.service.as_deref() == Some(service))
     }
 

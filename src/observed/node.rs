@@ -9,12 +9,12 @@ use crate::{
     builder::{GpuChoice, GpuVendor, labels, placement::SHARES_LABEL},
     resources::{
         amounts::{Amounts, Resource, real, whole},
-        shape::{Label, Needs},
+        shape::{Label, NodeRequirements},
     },
     settings::commit::CommitLevel,
 };
 
-pub(crate) const CARD_PREFIX: &str = "akash.network/capabilities.gpu.vendor.";
+pub(crate) const GPU_PREFIX: &str = "akash.network/capabilities.gpu.vendor.";
 
 #[derive(Debug, Clone, PartialEq)]
 pub(crate) struct Node {
@@ -25,7 +25,7 @@ pub(crate) struct Node {
     /// Why tenants' pods cannot be put on it.
     pub obstacle: Option<&'static str>,
     /// Its models, by its Akash labels.
-    pub cards: Vec<GpuChoice>,
+    pub gpus: Vec<GpuChoice>,
     /// How many time-sliced shares it advertises for each NVIDIA card; 1 if it shares none.
     pub shares: i64,
 }
@@ -56,7 +56,7 @@ impl Node {
             uid: text_at(node, &["metadata", "uid"]).unwrap_or_default().into(),
             allocatable: Amounts::read(at(node, &["status", "allocatable"])),
             obstacle: obstacles.into_iter().find(|(holds, _)| *holds).map(|(_, obstacle)| obstacle),
-            cards: labels.iter().filter(|(_, count)| *count != "0").filter_map(|(key, _)| card(key)).collect(),
+            gpus: labels.iter().filter(|(_, count)| *count != "0").filter_map(|(key, _)| gpu(key)).collect(),
             shares: labels.get(SHARES_LABEL).and_then(|shares| shares.parse().ok()).unwrap_or(1).max(1),
             labels,
         }
@@ -72,7 +72,7 @@ impl Node {
         self.allocatable.with(Resource::NvidiaGpu, allowed.min(advertised))
     }
 
-    pub fn shares_cards(&self) -> bool {
+    pub fn shares_gpus(&self) -> bool {
         self.shares > 1 && self.allocatable.get(Resource::NvidiaGpu) > 0
     }
 
@@ -82,15 +82,15 @@ impl Node {
             return resource.as_str().into();
         }
         let vendor = if resource == Resource::AmdGpu { GpuVendor::Amd } else { GpuVendor::Nvidia };
-        let models: Vec<&str> = self.cards.iter().filter(|c| c.vendor == vendor).map(|c| c.model.as_str()).collect();
+        let models: Vec<&str> = self.gpus.iter().filter(|c| c.vendor == vendor).map(|c| c.model.as_str()).collect();
         let models = if models.is_empty() { "unlabelled".into() } else { models.join("+") };
         format!("gpu/{}/{models}{}", vendor.as_str(), if resource == Resource::PassedGpu { "/tee" } else { "" })
     }
 }
 
 /// The card that a label such as `….vendor.nvidia.model.a100` names.
-pub(crate) fn card(label: &str) -> Option<GpuChoice> {
-    let (vendor, model) = label.strip_prefix(CARD_PREFIX)?.split_once(".model.")?;
+pub(crate) fn gpu(label: &str) -> Option<GpuChoice> {
+    let (vendor, model) = label.strip_prefix(GPU_PREFIX)?.split_once(".model.")?;
     let is_detail = model.contains(".ram.") || model.contains(".interface.");
     GpuVendor::named(vendor).filter(|_| !is_detail).map(|vendor| GpuChoice::new(vendor, model))
 }
@@ -102,7 +102,7 @@ pub(crate) fn has_label(node: &Node, (key, wanted): &Label) -> bool {
     })
 }
 
-impl Needs {
+impl NodeRequirements {
     pub fn is_met_by(&self, node: &Node) -> bool {
         self.terms.iter().any(|term| term.iter().all(|label| has_label(node, label)))
     }

@@ -8,7 +8,7 @@ use serde_json::Value;
 use crate::{
     base::json::{at, items_at, metadata, number_at, text_at, time_at},
     builder::{labels, object::Kind},
-    record::{status::NodePort, template::template_of},
+    record::{status::NodePort, template::template_id},
 };
 
 /// On each object that the daemon wrote: a digest of what it wrote, which shows when a field was dropped.
@@ -16,7 +16,7 @@ pub(crate) const APPLIED_ANNOTATION: &str = "leasehold.dev/applied";
 
 /// One of a lease's objects, other than a pod.
 #[derive(Clone, PartialEq)]
-pub(crate) struct Live {
+pub(crate) struct LiveObject {
     pub uid: String,
     pub created: Timestamp,
     pub deleting: bool,
@@ -42,13 +42,13 @@ pub(crate) struct Live {
     pub ended: Option<Result<(), String>>,
 }
 
-impl Live {
+impl LiveObject {
     pub fn read(kind: Kind, object: &Value) -> Self {
         let label = |key| text_at(object, &["metadata", "labels", key]);
         let service = label(labels::SERVICE).or_else(|| unlabelled_service(kind, object));
         let count = |field| number_at(object, &["status", field]);
         let workload = kind.is_workload().then(|| Workload {
-            template: template_of(at(object, &["spec", "template"])),
+            template: template_id(at(object, &["spec", "template"])),
             current: count("observedGeneration") >= number_at(object, &["metadata", "generation"]),
             wanted: number_at(object, &["spec", "replicas"]),
             observed_generation: count("observedGeneration"),

@@ -8,8 +8,8 @@ use serde_json::Value;
 use crate::{
     base::json::{at, items_at, metadata, number_at, text_at, time_at},
     builder::labels,
-    record::{requests::Requests, template::template_of},
-    resources::{amounts::Amounts, pod_usage::PodUse},
+    record::{requests::Requests, template::template_id},
+    resources::{amounts::Amounts, pod_usage::PodUsage},
 };
 
 /// A container that has been restarted this often, and is down again, is crashing.
@@ -22,7 +22,7 @@ pub(crate) struct Pod {
     pub uid: String,
     pub service: Option<String>,
     /// It only proves that an image can be pulled.
-    pub is_proof: bool,
+    pub is_prepull: bool,
     pub is_canary: bool,
     pub job: Option<Box<str>>,
     /// The service that a Job's pod works for.
@@ -40,7 +40,7 @@ pub(crate) struct Pod {
     pub progressed: Timestamp,
     pub deleting: bool,
     /// It has ended for good, as an evicted pod has.
-    pub dead: bool,
+    pub has_ended: bool,
     pub ready: bool,
     /// Its image is on its node.
     pub pulled: bool,
@@ -50,8 +50,8 @@ pub(crate) struct Pod {
     /// When its container last stopped, and the reason.
     pub last_stop: Option<(Timestamp, String)>,
     pub evicted: bool,
-    pub usage: PodUse,
-    pub size: Size,
+    pub usage: PodUsage,
+    pub size: ContainerSize,
     /// One word, as `kubectl get pods` shows.
     pub state: String,
     pub detail: String,
@@ -88,17 +88,17 @@ impl Pod {
             rank: rank.and_then(|rank| rank.parse().ok()),
             uid: metadata(pod, "uid"),
             service: text_at(pod, &["metadata", "labels", labels::SERVICE]).map(Into::into),
-            is_proof: text_at(pod, &["metadata", "labels", labels::PREPULL]).is_some(),
+            is_prepull: text_at(pod, &["metadata", "labels", labels::PREPULL]).is_some(),
             is_canary: text_at(pod, &["metadata", "labels", labels::CANARY]).is_some(),
             job: job.map(Into::into),
             // The Job's name cannot tell: it may be shortened, and one service's name may start with another's.
             job_service: job.and(text_at(pod, &["spec", "containers", "0", "name"])).map(Into::into),
             hash: text_at(pod, &["metadata", "labels", labels::TEMPLATE_HASH]).map(Into::into),
-            template: template_of(pod),
+            template: template_id(pod),
             created,
             progressed: steps.chain(deleted).fold(created, Timestamp::max),
             deleting: deleted.is_some(),
-            dead: matches!(text_at(pod, &["status", "phase"]), Some("Failed" | "Succeeded")),
+            has_ended: matches!(text_at(pod, &["status", "phase"]), Some("Failed" | "Succeeded")),
             ready: conditions.iter().filter(holds).any(|condition| is(condition, "Ready")),
             pulled: text_at(container, &["imageID"]).is_some_and(|id| !id.is_empty())
                 || state == "CreateContainerError",
@@ -109,8 +109,8 @@ impl Pod {
             ),
             evicted: text_at(pod, &["status", "reason"]) == Some("Evicted")
                 || conditions.iter().filter(holds).any(|c| is(c, "DisruptionTarget")),
-            usage: PodUse::read(pod),
-            size: Size::read(pod, text_at(pod, &["metadata", "labels", labels::SERVICE])),
+            usage: PodUsage::read(pod),
+            size: ContainerSize::read(pod, text_at(pod, &["metadata", "labels", labels::SERVICE])),
             state,
             detail,
         }
@@ -118,7 +118,7 @@ impl Pod {
 
     /// It runs or will run.
     pub fn is_live(&self) -> bool {
-        !self.deleting && !self.dead
+        !self.deleting && !self.has_ended
     }
 
     /// A pod that is stopping holds none, so its replacement can take it at once.
@@ -165,7 +165,7 @@ fn describe(pod: &Value, container: &Value, unscheduled: Option<&Value>) -> (Str
 
 /// The size of a service's own container.
 #[derive(Debug, Clone, Default, PartialEq)]
-pub(crate) struct Size {
+pub(crate) struct ContainerSize {
     pub asked: Requests,
     pub limits: Requests,
     /// What its node has given it, once it runs.
@@ -174,7 +174,7 @@ pub(crate) struct Size {
     pub obstacle: Option<String>,
 }
 
-impl Size {
+impl ContainerSize {
     pub(crate) fn read(pod: &Value, container: Option<&str>) -> Self {
         let own = |list: [&str; 2]| items_at(pod, &list).iter().find(|item| text_at(item, &["name"]) == container);
         let read = |list, field| {

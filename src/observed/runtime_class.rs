@@ -10,13 +10,13 @@ use crate::{
 
 /// What a RuntimeClass adds to each of its pods.
 #[derive(Debug, Clone, PartialEq)]
-pub(crate) struct Runtime {
+pub(crate) struct RuntimeClass {
     pub name: String,
     pub overhead: Amounts,
     pub labels: Vec<Label>,
 }
 
-impl Runtime {
+impl RuntimeClass {
     pub fn read(class: &Value) -> Self {
         let selector = read_labels(at(class, &["scheduling", "nodeSelector"]));
         Self {

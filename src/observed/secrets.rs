@@ -4,10 +4,10 @@ use std::ops::Range;
 
 use crate::manifest::{Group, service::EnvEntry};
 
-const LONGEST_LINE: usize = 500;
+const MAX_LINE_CHARS: usize = 500;
 
 /// Shorter values, such as `1` and `on`, are no secrets and would blot out everything.
-const SHORTEST_SECRET: usize = 4;
+const MIN_SECRET_BYTES: usize = 4;
 
 /// One revision's secrets. A tenant can have 100,000, so they are packed, and searched in order.
 #[derive(Default)]
@@ -22,7 +22,7 @@ impl Secrets {
             let password = service.registry_login().map(|login| login.password.as_str());
             // A value that is part of the image's name is public, and blotting it would hide a pull's cause.
             let values = service.env().iter().map(EnvEntry::value).filter(|value| !service.image.contains(value));
-            values.chain(password).flat_map(str::lines).map(str::trim).filter(|line| line.len() >= SHORTEST_SECRET)
+            values.chain(password).flat_map(str::lines).map(str::trim).filter(|line| line.len() >= MIN_SECRET_BYTES)
         });
         // The API server quotes a value as it was sent: with `$` doubled, and in Go's escapes.
         lines.flat_map(|line| [line.to_owned(), line.replace('$', "$$"), line.escape_debug().to_string()]).collect()
@@ -65,7 +65,7 @@ pub(crate) fn blot(text: &str, lists: &[&Secrets]) -> String {
             None if is_hidden => {}
             None => clean.push(if character.is_control() { ' ' } else { character }),
         }
-        if clean.len() >= LONGEST_LINE {
+        if clean.len() >= MAX_LINE_CHARS {
             break;
         }
     }

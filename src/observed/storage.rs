@@ -10,7 +10,7 @@ use crate::{
 };
 
 #[derive(Debug, Clone, PartialEq)]
-pub(crate) struct Class {
+pub(crate) struct StorageClass {
     pub name: String,
     pub is_default: bool,
     /// It is meant for tenants, by its label or its name.
@@ -19,7 +19,7 @@ pub(crate) struct Class {
     pub provisions: bool,
 }
 
-impl Class {
+impl StorageClass {
     pub fn read(class: &Value) -> Self {
         let name = text_at(class, &["metadata", "name"]).unwrap_or_default();
         let is_set = |field, key| text_at(class, &["metadata", field, key]) == Some("true");
@@ -34,7 +34,7 @@ impl Class {
 
 /// A PersistentVolume.
 #[derive(Debug, Clone, PartialEq)]
-pub(crate) struct Volume {
+pub(crate) struct PersistentVolume {
     pub class: String,
     pub bytes: i64,
     pub topology: Topology,
@@ -43,7 +43,7 @@ pub(crate) struct Volume {
     pub is_released: bool,
 }
 
-impl Volume {
+impl PersistentVolume {
     pub fn read(volume: &Value) -> Self {
         let claim = |field| text_at(volume, &["spec", "claimRef", field]).map(String::from);
         Self {
@@ -58,13 +58,13 @@ impl Volume {
 
 /// A CSIStorageCapacity: what a driver says that it can still provision.
 #[derive(Debug, Clone, PartialEq)]
-pub(crate) struct Space {
+pub(crate) struct StorageCapacity {
     pub class: String,
     pub bytes: i64,
     pub topology: Topology,
 }
 
-impl Space {
+impl StorageCapacity {
     pub fn read(capacity: &Value) -> Self {
         let reaches_nodes = !at(capacity, &["nodeTopology"]).is_null();
         Self {

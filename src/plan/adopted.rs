@@ -9,15 +9,15 @@ use crate::{
         Builder, Object,
         imported::Imported,
         names, network_policy,
-        object::{Key, Kind},
+        object::{Kind, ObjectKey},
     },
     manifest::service::Expose,
-    observed::{lease::Observed, object::Live, running::Target},
-    record::tenancy::{Adopted, Record},
+    observed::{lease::Observed, object::LiveObject, running::Target},
+    record::tenancy::{Adopted, LeaseRecord},
     settings::Settings,
 };
 
-pub(crate) struct AsFound<'a> {
+pub(crate) struct AdoptedObjects<'a> {
     observed: &'a Observed,
     adopted: &'a Adopted,
     target: &'a Target<'a>,
@@ -25,7 +25,7 @@ pub(crate) struct AsFound<'a> {
 }
 
 /// While a lease has the Go provider's policy, its services need theirs; and while it has none, they must have none.
-pub(crate) fn settings<'a>(record: &Record, settings: &'a Settings) -> Cow<'a, Settings> {
+pub(crate) fn settings<'a>(record: &LeaseRecord, settings: &'a Settings) -> Cow<'a, Settings> {
     let mut own = Cow::Borrowed(settings);
     if let Some(adopted) =
         record.spec.adopted.as_ref().filter(|it| !it.tightened && it.policy.is_some() != settings.network.policies)
@@ -35,9 +35,9 @@ pub(crate) fn settings<'a>(record: &Record, settings: &'a Settings) -> Cow<'a, S
     own
 }
 
-impl<'a> AsFound<'a> {
-    pub fn of(observed: &'a Observed, record: &'a Record, target: &'a Target<'a>) -> Option<Self> {
-        let unchanged = target.services.iter().filter(|(service, pin)| pin.was_found_with(service));
+impl<'a> AdoptedObjects<'a> {
+    pub fn of(observed: &'a Observed, record: &'a LeaseRecord, target: &'a Target<'a>) -> Option<Self> {
+        let unchanged = target.services.iter().filter(|(service, pinned)| pinned.was_found_with(service));
         Some(Self {
             observed,
             adopted: record.spec.adopted.as_ref()?,
@@ -75,11 +75,11 @@ impl<'a> AsFound<'a> {
                 labels.retain(|key, _| !crate::builder::labels::GUARDS.contains(&key.as_str()));
             }
         }
-        let has_new_pods = self.target.services.iter().any(|(_, pin)| !pin.was_found());
+        let has_new_pods = self.target.services.iter().any(|(_, pinned)| !pinned.was_found());
         objects.extend(network_policy::to_metadata_only(builder).filter(|_| has_new_pods));
     }
 
-    fn is_unchanged(&self, live: &Live) -> bool {
+    fn is_unchanged(&self, live: &LiveObject) -> bool {
         live.service.as_deref().is_some_and(|service| self.unchanged.contains(service))
     }
 
@@ -102,8 +102,8 @@ impl<'a> AsFound<'a> {
     }
 
     /// The adopted objects that may be pruned once the manifest no longer needs them.
-    pub fn removable(&self) -> HashSet<Key> {
-        let goes = |(key, live): &(&Key, &std::sync::Arc<Live>)| {
+    pub fn removable(&self) -> HashSet<ObjectKey> {
+        let goes = |(key, live): &(&ObjectKey, &std::sync::Arc<LiveObject>)| {
             let is_old_policy = self.adopted.tightened && key.0 == Kind::NetworkPolicy && key.1 == network_policy::BASE;
             is_old_policy || (live.service.is_some() && !self.is_unchanged(live))
         };

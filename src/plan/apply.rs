@@ -6,21 +6,21 @@ use serde_json::Value;
 
 use super::{
     drift, node_ports,
-    operation::{Action, Graph, Step, existing},
+    operation::{Action, Graph, OperationId, existing},
 };
 use crate::{
     base::json::{at, items_at, put, text_at},
     builder::{
         Object,
-        object::{Key, Kind},
+        object::{Kind, ObjectKey},
     },
     observed::{
         lease::Observed,
-        object::{APPLIED_ANNOTATION, Live},
+        object::{APPLIED_ANNOTATION, LiveObject},
     },
     record::{
         status::NodePort,
-        template::{is_foreign, template_of},
+        template::{is_from_go_provider, template_id},
     },
 };
 
@@ -33,12 +33,12 @@ pub(crate) enum Need {
 
 impl Need {
     /// Adds its operations, and gives the step after which the object is as wanted.
-    pub fn add_to(self, graph: &mut Graph, after: &[Step]) -> Option<Step> {
+    pub fn add_to(self, graph: &mut Graph, after: &[OperationId]) -> Option<OperationId> {
         match self {
             Self::Nothing => None,
             Self::Now(action) => Some(graph.add(action, after)),
             Self::After(first, action) => {
-                let first: Vec<Step> = first.into_iter().map(|first| graph.add(first, after)).collect();
+                let first: Vec<OperationId> = first.into_iter().map(|first| graph.add(first, after)).collect();
                 Some(graph.add(action, &first))
             }
         }
@@ -69,8 +69,8 @@ pub(crate) fn need(mut object: Object, observed: &Observed, node_ports: &[NodePo
         return Need::After(vec![remove(&key, live)], Action::Create(object));
     }
     let running = live.workload.as_ref().and_then(|workload| workload.template.as_ref());
-    let wanted = template_of(at(&object.body, &["spec", "template"]));
-    if observed.is_adopted() && is_foreign(wanted.as_ref()) {
+    let wanted = template_id(at(&object.body, &["spec", "template"]));
+    if observed.is_adopted() && is_from_go_provider(wanted.as_ref()) {
         let field = |name| at(&object.body, &["spec", name]).clone();
         let replicas =
             (field("replicas") != *at(&found, &["spec", "replicas"])).then(|| ("/spec/replicas", field("replicas")));
@@ -78,23 +78,23 @@ pub(crate) fn need(mut object: Object, observed: &Observed, node_ports: &[NodePo
             .into_iter()
             .chain((running != wanted.as_ref()).then(|| ("/spec/template", field("template"))))
             .collect();
-        return if fields.is_empty() { Need::Nothing } else { Need::Now(Action::Amend(existing(&key, live), fields)) };
+        return if fields.is_empty() { Need::Nothing } else { Need::Now(Action::Patch(existing(&key, live), fields)) };
     }
     keep_immutable_fields(&mut object, &found);
     if is_as_applied && drift::holds(&object.body, &found) {
         return Need::Nothing;
     }
-    if object.kind.is_claim() {
+    if object.kind.is_exclusive() {
         // If another lease has taken the name since we looked, this makes the write fail.
         put(&mut object.body, &["metadata", "uid"], live.uid.as_str());
     }
-    if observed.is_adopted() && (!live.ours || is_foreign(running)) {
+    if observed.is_adopted() && (!live.ours || is_from_go_provider(running)) {
         return Need::After(vec![Action::TakeOver(existing(&key, live))], Action::Update(object));
     }
     Need::Now(Action::Update(object))
 }
 
-fn remove(key: &Key, live: &Live) -> Action {
+fn remove(key: &ObjectKey, live: &LiveObject) -> Action {
     if live.deleting { Action::AwaitAbsence(key.0, key.1.clone()) } else { Action::Recreate(existing(key, live)) }
 }
 
@@ -105,7 +105,7 @@ fn predecessors(object: &Object, observed: &Observed) -> Vec<Action> {
         .of_service(service, Kind::is_workload)
         .filter(|(_, live)| live.ours || observed.is_adopted())
         .map(|(key, live)| remove(key, live));
-    let stopping = observed.pods_of(service).filter(|pod| pod.deleting && !pod.dead);
+    let stopping = observed.pods_of(service).filter(|pod| pod.deleting && !pod.has_ended);
     workloads.chain(stopping.map(|pod| Action::AwaitAbsence(Kind::Pod, pod.name.clone()))).collect()
 }
 

@@ -3,22 +3,26 @@
 use std::{collections::HashSet, time::Duration};
 
 use super::{
-    context::Context,
+    context::PlanContext,
     jobs,
     operation::{Action, Existing, Subject, existing},
-    prune::{delete_revisions, surrender},
+    prune::{delete_lost_routes, delete_revisions},
     result::Plan,
 };
-use crate::{base::time::later, builder::object::Kind, observed::lease::Observed, record::tenancy::Record};
+use crate::{base::time::later, builder::object::Kind, observed::lease::Observed, record::tenancy::LeaseRecord};
 
 /// How long a revision may wait for the `Tenancy` that is written after it.
 const UNLISTED_REVISION_GRACE: Duration = Duration::from_mins(10);
 
 /// Hostnames are released last, so that no other lease gets one while this lease's route still has it.
-pub(crate) fn close(observed: &Observed, record: &Record, context: &Context<'_>) -> Plan {
+pub(crate) fn close(observed: &Observed, record: &LeaseRecord, context: &PlanContext<'_>) -> Plan {
     if let Some(mut graph) = jobs::on_close(observed, record, context) {
-        surrender(&mut graph, observed, context, &HashSet::new());
-        return Plan { graph, wake: record.spec.close_jobs_until.as_ref().map(|until| until.0), ..Plan::default() };
+        delete_lost_routes(&mut graph, observed, context, &HashSet::new());
+        return Plan {
+            graph,
+            requeue_at: record.spec.close_jobs_until.as_ref().map(|until| until.0),
+            ..Plan::default()
+        };
     }
     let mut plan = Plan::default();
     let graph = &mut plan.graph;
@@ -27,7 +31,7 @@ pub(crate) fn close(observed: &Observed, record: &Record, context: &Context<'_>)
         graph.add(Action::AwaitAbsence(Kind::Namespace, key.1.clone()), deleted.as_slice());
     }
     let gone = graph.ends();
-    for (key, live) in observed.of_kind(Kind::is_record).filter(|(_, live)| !live.deleting) {
+    for (key, live) in observed.of_kind(Kind::is_akash_resource).filter(|(_, live)| !live.deleting) {
         graph.add(Action::Delete(existing(key, live)), &gone);
     }
     delete_revisions(graph, observed, &gone, |_, _| true);
@@ -42,23 +46,23 @@ pub(crate) fn close(observed: &Observed, record: &Record, context: &Context<'_>)
         let tenancy =
             Existing { subject: Subject::Tenancy, name: record.spec.lease.namespace(), uid: record.uid.clone() };
         graph.add(Action::Delete(tenancy), &[]);
-        plan.leaves_status = true;
+        plan.skips_status_write = true;
     } else {
-        plan.wake = expiry.filter(|expiry| *expiry > context.now);
+        plan.requeue_at = expiry.filter(|expiry| *expiry > context.now);
     }
     plan
 }
 
 /// A lease with no record is never touched. Only a revision that never got its `Tenancy` is removed.
-pub(crate) fn unrecorded(observed: &Observed, context: &Context<'_>) -> Plan {
-    let mut plan = Plan { leaves_status: true, ..Plan::default() };
+pub(crate) fn unrecorded(observed: &Observed, context: &PlanContext<'_>) -> Plan {
+    let mut plan = Plan { skips_status_write: true, ..Plan::default() };
     let newest = observed.revisions.values().map(|stored| stored.created).max();
     if let Some(newest) = newest.filter(|_| observed.objects.is_empty()) {
-        let expiry = later(newest.max(context.sighted), UNLISTED_REVISION_GRACE);
+        let expiry = later(newest.max(context.timeouts_start_at), UNLISTED_REVISION_GRACE);
         if context.now >= expiry {
             delete_revisions(&mut plan.graph, observed, &[], |_, stored| stored.content.is_ok());
         } else {
-            plan.wake = Some(expiry);
+            plan.requeue_at = Some(expiry);
         }
     }
     plan

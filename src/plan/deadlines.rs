@@ -5,14 +5,14 @@ use std::time::Duration;
 use jiff::Timestamp;
 
 use super::{
-    context::Context,
-    fault::{Fault, Reason},
+    context::PlanContext,
+    fault::{FailureReason, RevisionFault},
 };
 use crate::{
     base::time::later,
     builder::policy,
     observed::{lease::Observed, pod::Pod},
-    record::{revision::Revision, tenancy::Record},
+    record::{revision::Revision, tenancy::LeaseRecord},
 };
 
 /// A pull that fails for no lasting reason is retried for this long.
@@ -31,13 +31,13 @@ pub(crate) struct Awaited<'a> {
 pub(crate) fn judge(
     awaited: &[Awaited<'_>],
     observed: &Observed,
-    record: &Record,
-    context: &Context<'_>,
-) -> Result<Option<Timestamp>, Fault> {
+    record: &LeaseRecord,
+    context: &PlanContext<'_>,
+) -> Result<Option<Timestamp>, RevisionFault> {
     let Some(first) = awaited.first() else { return Ok(None) };
     let fault = |reason, service: &str, pod: Option<&Pod>, cause: &str| {
         let detail = pod.map(|pod| format!(": {} {}", pod.state, pod.detail)).unwrap_or_default();
-        Fault {
+        RevisionFault {
             reason,
             service: service.into(),
             pod: pod.map(|pod| pod.name.clone()),
@@ -48,12 +48,12 @@ pub(crate) fn judge(
     let mut checks = Vec::new();
     for (service, pod) in awaited.iter().flat_map(|awaited| awaited.new_pods.iter().map(|pod| (&awaited.service, *pod)))
     {
-        let patience = later(pod.created.max(context.sighted), PULL_PATIENCE);
+        let patience = later(pod.created.max(context.timeouts_start_at), PULL_PATIENCE);
         if pod.cannot_pull() && (is_lasting(pod) || now >= patience) {
-            return Err(fault(Reason::ImagePull, service, Some(pod), "its image cannot be pulled"));
+            return Err(fault(FailureReason::ImagePull, service, Some(pod), "its image cannot be pulled"));
         } else if pod.is_crashing() {
             return Err(fault(
-                Reason::Crashing,
+                FailureReason::Crashing,
                 service,
                 Some(pod),
                 &format!("its container stopped after each of {} restarts", pod.restarts),
@@ -66,17 +66,18 @@ pub(crate) fn judge(
     let status = &record.status;
     let since = status.progressing_since.as_ref().filter(|_| status.observed_generation == record.generation);
     // Nor is the time of a canary's earlier steps, or of jobs, which have limits of their own.
-    let steps = status.rollouts.values().map(|track| track.position.since.0);
+    let steps = status.rollouts.values().map(|canary_status| canary_status.position.since.0);
     let jobs = observed.pods.values().filter(|pod| pod.job.is_some()).filter_map(|pod| Some(pod.last_stop.as_ref()?.0));
-    let began = steps.chain(jobs).fold(since.map_or(now, |since| since.0).max(context.sighted), Timestamp::max);
+    let began =
+        steps.chain(jobs).fold(since.map_or(now, |since| since.0).max(context.timeouts_start_at), Timestamp::max);
     let active =
         awaited.iter().filter_map(|awaited| awaited.progressed).chain(context.last_active).fold(began, Timestamp::max);
     let wanted = observed.revision(record.spec.revision).into_iter().flat_map(Revision::services);
     let min_ready = wanted.map(|(service, _)| policy::min_ready(service, context.settings)).max().unwrap_or_default();
     let deadlines = [
-        (Reason::TimedOut, later(began, limits.timeout), "it was not ready after", limits.timeout),
+        (FailureReason::TimedOut, later(began, limits.timeout), "it was not ready after", limits.timeout),
         (
-            Reason::Stalled,
+            FailureReason::Stalled,
             later(active, limits.idle_timeout + min_ready),
             "it made no progress for",
             limits.idle_timeout,

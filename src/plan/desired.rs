@@ -4,12 +4,12 @@ use std::collections::{BTreeMap, HashSet};
 
 use serde_json::json;
 
-use super::{adopted::AsFound, context::Context};
+use super::{adopted::AdoptedObjects, context::PlanContext};
 use crate::{
     base::json::{items_at, put, text_at},
     builder::{
         Builder, Object,
-        object::{Key, Kind},
+        object::{Kind, ObjectKey},
         service::{ADDRESS_ANNOTATION, SHARING_ANNOTATION},
     },
     lease::dns::short_digest,
@@ -19,8 +19,8 @@ use crate::{
         running::{self, Target},
     },
     record::{
-        template::{FINGERPRINT_ANNOTATION, Pin},
-        tenancy::{Record, Wanted},
+        template::{FINGERPRINT_ANNOTATION, PinnedTemplate},
+        tenancy::{DesiredState, LeaseRecord},
     },
     rollout::canary::Canary,
 };
@@ -30,30 +30,31 @@ pub(crate) struct Desired {
     /// In apply order, each with its [`APPLIED_ANNOTATION`].
     pub objects: Vec<Object>,
     /// Those, the ones that stay as they were found, and the Secrets that pods name even if their source cannot be seen.
-    pub kept: HashSet<Key>,
+    pub kept: HashSet<ObjectKey>,
     /// Those that are not ours, and go all the same if they are not kept.
-    pub removable: HashSet<Key>,
+    pub removable: HashSet<ObjectKey>,
     /// Those that it would have, if another lease did not hold their hostname or leased IP.
-    pub withheld: HashSet<Key>,
+    pub withheld: HashSet<ObjectKey>,
 }
 
 pub(crate) fn desired(
     builder: &Builder<'_>,
     target: &Target<'_>,
-    (observed, record): (&Observed, &Record),
+    (observed, record): (&Observed, &LeaseRecord),
     canaries: &[Canary<'_>],
-    context: &Context<'_>,
+    context: &PlanContext<'_>,
 ) -> Desired {
-    let mut pins: BTreeMap<&str, &Pin> =
-        target.services.iter().map(|(service, pin)| (service.name.as_str(), *pin)).collect();
-    pins.extend(canaries.iter().map(|canary| (canary.name(), canary.own_pin())));
-    let templates: BTreeMap<_, _> = pins.iter().map(|(name, pin)| ((*name).to_owned(), pin.template())).collect();
+    let mut pinned_templates: BTreeMap<&str, &PinnedTemplate> =
+        target.services.iter().map(|(service, pinned)| (service.name.as_str(), *pinned)).collect();
+    pinned_templates.extend(canaries.iter().map(|canary| (canary.name(), canary.stable_template())));
+    let templates: BTreeMap<_, _> =
+        pinned_templates.iter().map(|(name, pinned)| ((*name).to_owned(), pinned.template())).collect();
     let second_templates: Vec<_> = canaries.iter().map(|canary| canary.new.template()).collect();
     let secrets = templates
         .values()
         .chain(&second_templates)
         .flat_map(|template| items_at(template, &["spec", "imagePullSecrets"]));
-    let referenced: HashSet<Key> =
+    let referenced: HashSet<ObjectKey> =
         secrets.filter_map(|s| Some((Kind::Secret, text_at(s, &["name"])?.into()))).collect();
 
     let mut objects = builder.assemble(&templates).all;
@@ -62,7 +63,7 @@ pub(crate) fn desired(
         objects.push(builder.object(Kind::Secret, operators, content.clone()));
     }
     for workload in objects.iter_mut().filter(|object| object.kind.is_workload()) {
-        let pin = workload.service().and_then(|name| pins.get(name));
+        let pinned = workload.service().and_then(|name| pinned_templates.get(name));
         let surge = running::allowance(observed, &record.spec).and_then(|it| it.surges.get(workload.service()?));
         if let Some(pods) = surge.filter(|_| workload.kind == Kind::Deployment) {
             let strategy = json!({"type": "RollingUpdate", "rollingUpdate": {"maxSurge": pods, "maxUnavailable": 0}});
@@ -71,9 +72,9 @@ pub(crate) fn desired(
         put(
             &mut workload.body,
             &["metadata", "annotations", FINGERPRINT_ANNOTATION],
-            pin.map(|pin| pin.fingerprint.as_str()),
+            pinned.map(|pinned| pinned.fingerprint.as_str()),
         );
-        if record.spec.state == Wanted::Suspended {
+        if record.spec.state == DesiredState::Suspended {
             put(&mut workload.body, &["spec", "replicas"], 0);
         }
     }
@@ -84,10 +85,11 @@ pub(crate) fn desired(
             put(&mut service.body, &["metadata", "annotations", ADDRESS_ANNOTATION], address.as_str());
         }
     }
-    let staying: Vec<Key> = canaries.iter().flat_map(|canary| canary.reshape(builder, &mut objects)).collect();
-    let held_by_another =
-        |key: &Key| key.0.is_claim() && (context.holder)(key).is_some_and(|holder| holder != builder.namespace);
-    let found = AsFound::of(observed, record, target);
+    let staying: Vec<ObjectKey> = canaries.iter().flat_map(|canary| canary.reshape(builder, &mut objects)).collect();
+    let held_by_another = |key: &ObjectKey| {
+        key.0.is_exclusive() && (context.holder)(key).is_some_and(|holder| holder != builder.namespace)
+    };
+    let found = AdoptedObjects::of(observed, record, target);
     if let Some(found) = &found {
         found.reshape(builder, &mut objects);
     }

@@ -1,7 +1,7 @@
 //! Why a plan fails a revision.
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Reason {
+pub(crate) enum FailureReason {
     ImagePull,
     Crashing,
     /// Nothing has happened for too long, unless the pod's events show a pull in progress.
@@ -14,7 +14,7 @@ pub(crate) enum Reason {
     Aborted,
 }
 
-impl Reason {
+impl FailureReason {
     pub fn as_str(self) -> &'static str {
         match self {
             Self::ImagePull => "ImagePull",
@@ -30,8 +30,8 @@ impl Reason {
 }
 
 #[derive(Debug, Clone, PartialEq)]
-pub(crate) struct Fault {
-    pub reason: Reason,
+pub(crate) struct RevisionFault {
+    pub reason: FailureReason,
     pub service: String,
     pub pod: Option<String>,
     pub message: String,

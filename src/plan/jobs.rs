@@ -3,24 +3,24 @@
 use std::collections::HashMap;
 
 use super::{
-    context::Context,
+    context::PlanContext,
     desired::stamped,
-    fault::{Fault, Reason},
+    fault::{FailureReason, RevisionFault},
     foundation,
-    operation::{self, Action, Graph, Step},
+    operation::{self, Action, Graph, OperationId},
 };
 use crate::{
     builder::{
         Builder, job, names,
-        object::{Key, Kind},
+        object::{Kind, ObjectKey},
         policy,
     },
     manifest::{policy::Job, service::Service},
     observed::{lease::Observed, running::Target},
     record::{
         status::RevisionState,
-        template::Pin,
-        tenancy::{Record, Spec},
+        template::PinnedTemplate,
+        tenancy::{LeaseRecord, TenancySpec},
     },
 };
 
@@ -39,7 +39,7 @@ pub(crate) fn run(
     is_free: bool,
     observed: &Observed,
     graph: &mut Graph,
-    after: &[Step],
+    after: &[OperationId],
 ) -> Option<Result<(), String>> {
     if let Some(live) = observed.objects.get(&(Kind::Job, name.into())) {
         return live
@@ -55,48 +55,52 @@ pub(crate) fn run(
 }
 
 /// Which of its jobs a revision owes the service, if any. A restart and a rollback owe none.
-pub(crate) fn owed(observed: &Observed, (service, pin): (&Service, &Pin), spec: &Spec) -> Option<Hook> {
+pub(crate) fn owed(
+    observed: &Observed,
+    (service, pinned): (&Service, &PinnedTemplate),
+    spec: &TenancySpec,
+) -> Option<Hook> {
     let status = observed.readable_record().map(|record| &record.status).filter(|status| status.deployed.is_some());
     let old = status.and_then(|status| observed.revision(*status.fallback.get(&service.name)?));
     match old.filter(|old| old.service(&service.name).is_some()) {
         _ if spec.is_rolling_back() => None,
         None => observed.workload(&service.name).is_none().then_some(Hook::Provision),
-        Some(old) => (!old.has_alike((service, pin))).then_some(Hook::Upgrade),
+        Some(old) => (!old.has_alike((service, pinned))).then_some(Hook::Upgrade),
     }
 }
 
 /// The steps that hold a revision back.
 #[derive(Default)]
-pub(crate) struct Gates {
+pub(crate) struct Prerequisites {
     /// After these, a pod may start.
-    pub isolated: Vec<Step>,
+    pub isolated: Vec<OperationId>,
     /// The image proofs and upgrade jobs that have not passed. Nothing else is written before them.
-    pub proven: Vec<Step>,
+    pub pending_preflight: Vec<OperationId>,
     /// By service, the provision job that its workload waits for. Siblings start, as the job may need them.
-    pub provisioned: HashMap<String, Step>,
+    pub pending_provision: HashMap<String, OperationId>,
 }
 
-pub(crate) struct Runner<'a> {
+pub(crate) struct JobRunner<'a> {
     pub observed: &'a Observed,
-    pub record: &'a Record,
-    pub context: &'a Context<'a>,
+    pub record: &'a LeaseRecord,
+    pub context: &'a PlanContext<'a>,
     pub builder: &'a Builder<'a>,
     pub graph: &'a mut Graph,
 }
 
-impl Runner<'_> {
-    pub fn run_owed(&mut self, target: &Target<'_>, gates: &mut Gates) -> Result<(), Fault> {
-        gates.proven.extend(self.await_earlier());
-        let (spec, mut after) = (&self.record.spec, gates.isolated.clone());
+impl JobRunner<'_> {
+    pub fn run_owed(&mut self, target: &Target<'_>, prerequisites: &mut Prerequisites) -> Result<(), RevisionFault> {
+        prerequisites.pending_preflight.extend(self.await_earlier());
+        let (spec, mut after) = (&self.record.spec, prerequisites.isolated.clone());
         for wanted in [Hook::Upgrade, Hook::Provision] {
-            after.extend(&gates.proven);
-            for (service, pin) in
+            after.extend(&prerequisites.pending_preflight);
+            for (service, pinned) in
                 target.services.iter().filter(|service| owed(self.observed, **service, spec) == Some(wanted))
             {
-                let wait = self.run((service, pin), wanted, &after)?;
+                let wait = self.run((service, pinned), wanted, &after)?;
                 match wanted {
-                    Hook::Upgrade => gates.proven.extend(wait),
-                    _ => gates.provisioned.extend(wait.map(|wait| (service.name.clone(), wait))),
+                    Hook::Upgrade => prerequisites.pending_preflight.extend(wait),
+                    _ => prerequisites.pending_provision.extend(wait.map(|wait| (service.name.clone(), wait))),
                 }
             }
         }
@@ -104,7 +108,12 @@ impl Runner<'_> {
     }
 
     /// Runs the service's jobs one after another. Gives the wait for them, unless they are done.
-    fn run(&mut self, (service, pin): (&Service, &Pin), hook: Hook, after: &[Step]) -> Result<Option<Step>, Fault> {
+    fn run(
+        &mut self,
+        (service, pinned): (&Service, &PinnedTemplate),
+        hook: Hook,
+        after: &[OperationId],
+    ) -> Result<Option<OperationId>, RevisionFault> {
         let all = policy::of(service, self.context.settings).jobs;
         let (word, jobs) = match hook {
             Hook::Provision => ("provision", all.provision),
@@ -116,7 +125,7 @@ impl Runner<'_> {
             let name = names::job(
                 &service.name,
                 &format!("{word}-{index}"),
-                &format!("{}{}", pin.fingerprint, serde_json::json!(job)),
+                &format!("{}{}", pinned.fingerprint, serde_json::json!(job)),
             );
             let key = (Kind::Job, name.clone());
             let outcome =
@@ -131,7 +140,12 @@ impl Runner<'_> {
                 (Some(Err(message)), _) => {
                     let pod =
                         self.observed.pods_of_job(&name).max_by_key(|pod| pod.created).map(|pod| pod.name.clone());
-                    return Err(Fault { reason: Reason::Job, service: service.name.clone(), pod, message });
+                    return Err(RevisionFault {
+                        reason: FailureReason::Job,
+                        service: service.name.clone(),
+                        pod,
+                        message,
+                    });
                 }
                 (None, _) => {}
             }
@@ -141,7 +155,7 @@ impl Runner<'_> {
     }
 
     /// The waits for the Jobs of an earlier revision that still run. A migration is not cut off, nor run beside another.
-    fn await_earlier(&mut self) -> Vec<Step> {
+    fn await_earlier(&mut self) -> Vec<OperationId> {
         let sent = self.observed.stored(self.record.spec.revision).map(|stored| stored.created).unwrap_or_default();
         let running = self
             .observed
@@ -153,19 +167,19 @@ impl Runner<'_> {
 }
 
 /// The Jobs that must not be pruned: one that runs is not cut off, and one that has ended must not run again.
-pub(crate) fn lasting<'a>(observed: &'a Observed, record: &Record) -> impl Iterator<Item = Key> + use<'a> {
+pub(crate) fn lasting<'a>(observed: &'a Observed, record: &LeaseRecord) -> impl Iterator<Item = ObjectKey> + use<'a> {
     let is_open = record.status.state_of(record.spec.revision) == RevisionState::Pending;
     let jobs = observed.of_kind(|kind| kind == Kind::Job).filter(move |(_, live)| is_open || live.ended.is_none());
     jobs.flat_map(|((_, name), _)| parts(name))
 }
 
 /// A Job, and the Secret with its registry login.
-pub(crate) fn parts(name: &str) -> [Key; 2] {
+pub(crate) fn parts(name: &str) -> [ObjectKey; 2] {
     [Kind::Job, Kind::Secret].map(|kind| (kind, name.to_owned()))
 }
 
 /// The operations of a closed lease whose jobs still hold its removal back. They cannot past their time.
-pub(crate) fn on_close(observed: &Observed, record: &Record, context: &Context<'_>) -> Option<Graph> {
+pub(crate) fn on_close(observed: &Observed, record: &LeaseRecord, context: &PlanContext<'_>) -> Option<Graph> {
     let is_in_time = record.spec.close_jobs_until.as_ref().is_some_and(|until| context.now < until.0);
     let revision = observed.revision(record.status.deployed?)?;
     if !is_in_time || observed.namespace().is_none_or(|(_, live)| live.deleting) {
@@ -174,7 +188,7 @@ pub(crate) fn on_close(observed: &Observed, record: &Record, context: &Context<'
     let builder = &Builder::new(&record.spec.lease, revision.group(), context.settings);
     let mut jobs = Graph::default();
     let isolated = foundation::keep(&mut jobs, observed, record, context);
-    let mut runner = Runner { observed, record, context, builder, graph: &mut jobs };
+    let mut runner = JobRunner { observed, record, context, builder, graph: &mut jobs };
     let mut is_waiting = false;
     for service in revision.services() {
         is_waiting |= matches!(runner.run(service, Hook::Close, &isolated), Ok(Some(_)));

@@ -6,13 +6,13 @@ use crate::{
     base::json::at,
     builder::{
         Object,
-        object::{Key, Kind},
+        object::{Kind, ObjectKey},
     },
-    observed::{object::Live, pod::Pod},
+    observed::{object::LiveObject, pod::Pod},
     record::{
         requests::Requests,
         status::RevisionState,
-        template::{is_foreign, template_of},
+        template::{is_from_go_provider, template_id},
     },
 };
 
@@ -57,7 +57,7 @@ pub(crate) enum Action {
     Recreate(Existing),
     Delete(Existing),
     /// Sets the fields at these JSON pointers, and leaves all else as it is.
-    Amend(Existing, Vec<(&'static str, serde_json::Value)>),
+    Patch(Existing, Vec<(&'static str, serde_json::Value)>),
     /// Makes the Go provider's fields ours, so that an update can remove them.
     TakeOver(Existing),
     /// Stores a rank on a pod.
@@ -83,7 +83,7 @@ impl Action {
             Self::Update(_) => "update",
             Self::Recreate(_) => "recreate",
             Self::Delete(_) => "delete",
-            Self::Amend(..) => "amend",
+            Self::Patch(..) => "amend",
             Self::TakeOver(_) => "take-over",
             Self::Rank(..) => "rank",
             Self::Resize(..) => "resize",
@@ -101,7 +101,7 @@ impl Action {
             Self::Create(object) | Self::Update(object) => (object.kind.as_str(), object.name.clone()),
             Self::Recreate(existing)
             | Self::Delete(existing)
-            | Self::Amend(existing, _)
+            | Self::Patch(existing, _)
             | Self::TakeOver(existing)
             | Self::Rank(existing, _)
             | Self::Resize(existing, ..) => (existing.subject.as_str(), existing.name.clone()),
@@ -116,8 +116,8 @@ impl Action {
     /// name, and only that takes the repeated ports of the Go provider's templates.
     pub fn is_plain_create(&self) -> bool {
         let Self::Create(object) = self else { return false };
-        let is_exclusive = object.kind.is_claim() || matches!(object.kind, Kind::Pod | Kind::Job);
-        is_exclusive || is_foreign(template_of(at(&object.body, &["spec", "template"])).as_ref())
+        let is_exclusive = object.kind.is_exclusive() || matches!(object.kind, Kind::Pod | Kind::Job);
+        is_exclusive || is_from_go_provider(template_id(at(&object.body, &["spec", "template"])).as_ref())
     }
 
     /// The same in every plan that has this operation.
@@ -144,27 +144,27 @@ impl fmt::Display for Action {
 }
 
 /// An index into a [`Graph`].
-pub(crate) type Step = usize;
+pub(crate) type OperationId = usize;
 
 #[derive(Debug, Clone, PartialEq)]
 pub(crate) struct Operation {
     pub action: Action,
     /// These come earlier in the graph, and must have succeeded.
-    pub after: Vec<Step>,
+    pub after: Vec<OperationId>,
 }
 
 #[derive(Debug, Clone, Default, PartialEq)]
 pub(crate) struct Graph(pub Vec<Operation>);
 
 impl Graph {
-    pub(crate) fn add(&mut self, action: Action, after: &[Step]) -> Step {
+    pub(crate) fn add(&mut self, action: Action, after: &[OperationId]) -> OperationId {
         self.0.push(Operation { action, after: after.to_vec() });
         self.0.len() - 1
     }
 
     /// The operations that nothing waits for yet. To come after these is to come after all.
-    pub(crate) fn ends(&self) -> Vec<Step> {
-        let awaited: std::collections::HashSet<Step> =
+    pub(crate) fn ends(&self) -> Vec<OperationId> {
+        let awaited: std::collections::HashSet<OperationId> =
             self.0.iter().flat_map(|operation| &operation.after).copied().collect();
         (0..self.0.len()).filter(|step| !awaited.contains(step)).collect()
     }
@@ -179,7 +179,7 @@ impl Graph {
     }
 }
 
-pub(crate) fn existing((kind, name): &Key, live: &Live) -> Existing {
+pub(crate) fn existing((kind, name): &ObjectKey, live: &LiveObject) -> Existing {
     Existing { subject: Subject::Object(*kind), name: name.clone(), uid: live.uid.clone() }
 }
 

@@ -4,9 +4,9 @@ use std::collections::HashSet;
 
 use super::{
     close,
-    context::Context,
+    context::PlanContext,
     converge,
-    fault::{Fault, Reason},
+    fault::{FailureReason, RevisionFault},
     foundation,
     operation::{Action, Graph, Subject},
     prune, ranks, resize,
@@ -16,29 +16,29 @@ use super::{
 use crate::{
     observed::{
         lease::Observed,
-        running::{self, Choice, Target},
+        running::{self, RevisionChoice, Target},
     },
     record::{
         status::RevisionState,
-        tenancy::{Record, Wanted},
+        tenancy::{DesiredState, LeaseRecord},
     },
 };
 
 /// The operations that take the lease from what is observed to what its record wants. Empty once it is there.
-pub(crate) fn plan(observed: &Observed, context: &Context<'_>) -> Plan {
+pub(crate) fn plan(observed: &Observed, context: &PlanContext<'_>) -> Plan {
     if observed.unreadable().is_some() {
-        return Plan { leaves_status: true, ..Plan::default() };
+        return Plan { skips_status_write: true, ..Plan::default() };
     }
     let Some(record) = observed.readable_record() else { return close::unrecorded(observed, context) };
-    if record.spec.state == Wanted::Closed {
+    if record.spec.state == DesiredState::Closed {
         return close::close(observed, record, context);
     }
     let fallback = running::fallback(observed, record);
-    let is_suspended = record.spec.state == Wanted::Suspended;
+    let is_suspended = record.spec.state == DesiredState::Suspended;
     let stops = if is_suspended { suspension::stop(observed) } else { Graph::default() };
     let mut plan = if fallback != record.status.fallback {
         // Stored before anything acts on it: the pods that it was learned from may be replaced next.
-        Plan { fallback, wake: Some(context.now), ready: record.status.is_ready(), ..Plan::default() }
+        Plan { fallback, requeue_at: Some(context.now), ready: record.status.is_ready(), ..Plan::default() }
     } else if !stops.0.is_empty() {
         Plan { graph: stops, fallback, ..Plan::default() }
     } else if !is_suspended && record.is_aborting() {
@@ -50,7 +50,7 @@ pub(crate) fn plan(observed: &Observed, context: &Context<'_>) -> Plan {
         }
     };
     if is_suspended {
-        plan.rollouts = Some(suspension::tracks(record, context.now));
+        plan.rollouts = Some(suspension::canary_statuses(record, context.now));
         return plan;
     }
     resize::assign(&mut plan.graph, observed, &record.spec);
@@ -63,21 +63,26 @@ pub(crate) fn plan(observed: &Observed, context: &Context<'_>) -> Plan {
 }
 
 /// The plan that marks an aborted revision failed. It reads no revision, so it also ends an update that has lost one.
-fn abort(record: &Record, fallback: Choice) -> Plan {
+fn abort(record: &LeaseRecord, fallback: RevisionChoice) -> Plan {
     let mut graph = Graph::default();
     graph.add(Action::MarkRevision(record.spec.revision, RevisionState::Failed), &[]);
-    let fault = Fault { reason: Reason::Aborted, service: String::new(), pod: None, message: "it was aborted".into() };
+    let fault = RevisionFault {
+        reason: FailureReason::Aborted,
+        service: String::new(),
+        pod: None,
+        message: "it was aborted".into(),
+    };
     Plan { graph, fault: Some(fault), fallback, ready: record.status.is_ready(), ..Plan::default() }
 }
 
 /// The plan of a lease that needs a revision which cannot be read.
-fn without_revision(number: u32, observed: &Observed, record: &Record, context: &Context<'_>) -> Plan {
+fn without_revision(number: u32, observed: &Observed, record: &LeaseRecord, context: &PlanContext<'_>) -> Plan {
     let mut graph = Graph::default();
     let isolated = foundation::keep(&mut graph, observed, record, context);
-    if record.spec.state == Wanted::Active {
+    if record.spec.state == DesiredState::Active {
         suspension::start_stopped(&mut graph, observed, record, &isolated, |_| true);
     }
-    prune::surrender(&mut graph, observed, context, &HashSet::new());
+    prune::delete_lost_routes(&mut graph, observed, context, &HashSet::new());
     graph.add(Action::AwaitPresence(Subject::Revision, number.to_string()), &[]);
     let cause = observed.stored(number).and_then(|stored| stored.content.as_ref().err());
     let cause = cause.map_or("its Secret is missing; send the manifest again", String::as_str);

@@ -11,16 +11,16 @@ use crate::{
         object::Kind,
         secret,
     },
-    lease::dns::{LONGEST_LABEL, fit_label},
+    lease::dns::{MAX_LABEL_CHARS, fit_label},
     manifest::service::Service,
     observed::{lease::Observed, running::Target},
-    record::{template::RESTART_ANNOTATION, tenancy::Record},
+    record::{template::RESTART_ANNOTATION, tenancy::LeaseRecord},
 };
 
 /// The runtime mounts its own /proc, so no image can put a program here.
 const NO_PROGRAM: &str = "/proc/leasehold-image-proof";
 
-pub(crate) struct Proof {
+pub(crate) struct Prepull {
     pub service: String,
     pub pod: Object,
     /// The new registry login. The running pods keep theirs until the proof has passed.
@@ -28,7 +28,12 @@ pub(crate) struct Proof {
 }
 
 /// A proof for each service whose workload does not pull as the target does yet.
-pub(crate) fn needed(builder: &Builder<'_>, target: &Target<'_>, observed: &Observed, record: &Record) -> Vec<Proof> {
+pub(crate) fn needed(
+    builder: &Builder<'_>,
+    target: &Target<'_>,
+    observed: &Observed,
+    record: &LeaseRecord,
+) -> Vec<Prepull> {
     let pull = |template: &Value| {
         let paths: [&[&str]; 3] = [
             &["spec", "containers", "0", "image"],
@@ -37,12 +42,12 @@ pub(crate) fn needed(builder: &Builder<'_>, target: &Target<'_>, observed: &Obse
         ];
         paths.map(|path| at(template, path).clone())
     };
-    let proofs = target.services.iter().filter_map(|(service, pin)| {
+    let prepulls = target.services.iter().filter_map(|(service, pinned)| {
         let live = observed.of_service(&service.name, Kind::is_workload).next().map(|(_, live)| live);
-        if live.and_then(|live| live.workload.as_ref()).is_some_and(|workload| workload.template == pin.digest) {
+        if live.and_then(|live| live.workload.as_ref()).is_some_and(|workload| workload.template == pinned.digest) {
             return None;
         }
-        let template = pin.template();
+        let template = pinned.template();
         // On a first deploy there is no pod to protect.
         let is_new = live.map_or(record.status.deployed.is_some(), |live| {
             let ([image, login, restart], [old_image, old_login, old_restart]) =
@@ -51,11 +56,11 @@ pub(crate) fn needed(builder: &Builder<'_>, target: &Target<'_>, observed: &Obse
         });
         is_new.then(|| build(builder, service, &template, record.spec.revision))
     });
-    proofs.collect()
+    prepulls.collect()
 }
 
-fn build(builder: &Builder<'_>, service: &Service, template: &Value, revision: u32) -> Proof {
-    let name = fit_label(format!("{}-proof-{revision}", service.name), LONGEST_LABEL);
+fn build(builder: &Builder<'_>, service: &Service, template: &Value, revision: u32) -> Prepull {
+    let name = fit_label(format!("{}-proof-{revision}", service.name), MAX_LABEL_CHARS);
     let secret =
         service.registry_login().map(|login| stamped(builder.object(Kind::Secret, &name, secret::content(login))));
     let (spec, container) = (at(template, &["spec"]), at(template, &["spec", "containers", "0"]));
@@ -87,5 +92,5 @@ fn build(builder: &Builder<'_>, service: &Service, template: &Value, revision: u
         }],
     }));
     let pod = builder.object(Kind::Pod, name, json!({"spec": spec})).labelled([(PREPULL, service.name.clone())]);
-    Proof { service: service.name.clone(), pod, secret }
+    Prepull { service: service.name.clone(), pod, secret }
 }

@@ -3,13 +3,13 @@
 use std::collections::{HashMap, HashSet};
 
 use super::{
-    context::Context,
-    operation::{Action, Existing, Graph, Step, Subject, delete_pod, existing},
+    context::PlanContext,
+    operation::{Action, Existing, Graph, OperationId, Subject, delete_pod, existing},
 };
 use crate::{
-    builder::object::{Key, Kind},
-    observed::{claims, lease::Observed, object::Live, pod::Pod},
-    record::tenancy::Record,
+    builder::object::{Kind, ObjectKey},
+    observed::{claims, lease::Observed, object::LiveObject, pod::Pod},
+    record::tenancy::LeaseRecord,
 };
 
 /// Dead pods that a service keeps, to show why they died.
@@ -18,7 +18,7 @@ const KEPT_DEAD_PODS: usize = 3;
 pub(crate) fn delete_revisions(
     graph: &mut Graph,
     observed: &Observed,
-    after: &[Step],
+    after: &[OperationId],
     unwanted: impl Fn(&str, &crate::observed::lease::StoredRevision) -> bool,
 ) {
     for (name, stored) in observed.revisions.iter().filter(|(name, stored)| unwanted(name, stored)) {
@@ -33,18 +33,18 @@ pub(crate) fn delete_revisions(
 pub(crate) fn prune(
     graph: &mut Graph,
     observed: &Observed,
-    kept: &HashSet<Key>,
-    adopted: &HashSet<Key>,
-    after: &[Step],
+    kept: &HashSet<ObjectKey>,
+    adopted: &HashSet<ObjectKey>,
+    after: &[OperationId],
 ) {
     let stale = || {
         observed.objects.iter().filter(|(key, live)| {
             (live.ours || adopted.contains(key)) && !kept.contains(key) && key.0 != Kind::Namespace
         })
     };
-    let is_last = |kind: Kind| kind.is_claim() || kind == Kind::NetworkPolicy;
+    let is_last = |kind: Kind| kind.is_exclusive() || kind == Kind::NetworkPolicy;
     let mut before_last = after.to_vec();
-    let mut routes: HashMap<&str, Vec<Step>> = HashMap::new();
+    let mut routes: HashMap<&str, Vec<OperationId>> = HashMap::new();
     for (key, live) in stale().filter(|(key, live)| !is_last(key.0) && !live.deleting) {
         let step = graph.add(Action::Delete(existing(key, live)), after);
         if key.0.is_route() { routes.entry(&key.1).or_default().push(step) } else { before_last.push(step) }
@@ -56,7 +56,7 @@ pub(crate) fn prune(
     for pod in observed
         .pods
         .values()
-        .filter(|pod| pod.is_proof && !pod.deleting && !kept.contains(&(Kind::Pod, pod.name.clone())))
+        .filter(|pod| pod.is_prepull && !pod.deleting && !kept.contains(&(Kind::Pod, pod.name.clone())))
     {
         graph.add(delete_pod(pod), after);
     }
@@ -64,19 +64,19 @@ pub(crate) fn prune(
 
 /// Deletes the objects whose hostname or leased IP another lease holds, and the `withheld` ones, and gives their keys.
 /// This cannot wait for the end of an update as pruning does, since until then two leases would answer on one address.
-pub(crate) fn surrender(
+pub(crate) fn delete_lost_routes(
     graph: &mut Graph,
     observed: &Observed,
-    context: &Context<'_>,
-    withheld: &HashSet<Key>,
-) -> Vec<Key> {
+    context: &PlanContext<'_>,
+    withheld: &HashSet<ObjectKey>,
+) -> Vec<ObjectKey> {
     let mut deleted = Vec::new();
     let Some(((_, namespace), _)) = observed.namespace() else { return deleted };
-    let is_lost = |key: &Key, live: &Live| {
+    let is_lost = |key: &ObjectKey, live: &LiveObject| {
         let holder = claims::needed_by(key, live).and_then(|claim| (context.holder)(&claim));
         holder.is_some_and(|holder| holder != *namespace)
     };
-    for (key, live) in observed.of_kind(|kind| !kind.is_record()) {
+    for (key, live) in observed.of_kind(|kind| !kind.is_akash_resource()) {
         if (live.ours || observed.is_adopted()) && !live.deleting && (withheld.contains(key) || is_lost(key, live)) {
             graph.add(Action::Delete(existing(key, live)), &[]);
             deleted.push(key.clone());
@@ -86,7 +86,7 @@ pub(crate) fn surrender(
 }
 
 /// Deletes revisions that have left the history, and piles of dead pods. Nothing waits for these.
-pub(crate) fn tidy(graph: &mut Graph, observed: &Observed, record: &Record) {
+pub(crate) fn tidy(graph: &mut Graph, observed: &Observed, record: &LeaseRecord) {
     let listed = |name: &str| record.spec.revisions.iter().any(|entry| entry.secret == name);
     // A higher number may belong to a request that is about to list it.
     delete_revisions(graph, observed, &[], |name, stored| {
@@ -97,7 +97,7 @@ pub(crate) fn tidy(graph: &mut Graph, observed: &Observed, record: &Record) {
         .pods
         .values()
         .map(|pod| &**pod)
-        .filter(|pod| pod.dead && !pod.deleting && pod.service.is_some())
+        .filter(|pod| pod.has_ended && !pod.deleting && pod.service.is_some())
         .collect();
     dead.sort_by_key(|pod| (&pod.service, std::cmp::Reverse(pod.created)));
     for pod in dead.chunk_by(|a, b| a.service == b.service).flat_map(|pile| pile.iter().skip(KEPT_DEAD_PODS)) {

@@ -3,20 +3,20 @@
 use jiff::Timestamp;
 
 use super::{
-    fault::Fault,
+    fault::RevisionFault,
     operation::{Action, Graph},
 };
-use crate::{observed::running::Choice, record::canary::Tracks, rollout::measurement::Measurement};
+use crate::{observed::running::RevisionChoice, record::canary::CanaryStatuses, rollout::measurement::Measurement};
 
 #[derive(Debug, Default)]
 pub(crate) struct Plan {
     pub graph: Graph,
     /// Why the wanted revision should be marked failed. The graph then changes no object.
-    pub fault: Option<Fault>,
+    pub fault: Option<RevisionFault>,
     /// The fallback to record.
-    pub fallback: Choice,
+    pub fallback: RevisionChoice,
     /// The tracks to record. `None` keeps those that are.
-    pub rollouts: Option<Tracks>,
+    pub rollouts: Option<CanaryStatuses>,
     pub measurements: Vec<Measurement>,
     /// Every workload has its pods available.
     pub ready: bool,
@@ -25,9 +25,9 @@ pub(crate) struct Plan {
     /// When the rollout last got further. The pod that shows it may be gone by the next plan.
     pub progressed: Option<Timestamp>,
     /// When to plan again if nothing changes before.
-    pub wake: Option<Timestamp>,
+    pub requeue_at: Option<Timestamp>,
     /// The record has not been made or cannot be read, or the plan removes it.
-    pub leaves_status: bool,
+    pub skips_status_write: bool,
 }
 
 impl Plan {

@@ -14,7 +14,7 @@ use super::{
 use crate::{
     base::json::{metadata, text_at},
     builder::{Built, Object, object::Kind},
-    observed::{lease::Observed, object::Live},
+    observed::{lease::Observed, object::LiveObject},
 };
 
 /// One step of a [`plan`]. Each must succeed before the next.
@@ -47,7 +47,7 @@ pub fn plan<'a>(built: &Built, live: impl IntoIterator<Item = &'a Value>) -> Vec
         if let Some(kind) = kind
             .filter(|kind| metadata(object, if *kind == Kind::Namespace { "name" } else { "namespace" }) == namespace)
         {
-            observed.objects.insert((kind, metadata(object, "name")), Arc::new(Live::read(kind, object)));
+            observed.objects.insert((kind, metadata(object, "name")), Arc::new(LiveObject::read(kind, object)));
         }
     }
     let (ports, mut graph) = (node_ports::known(&observed, &[]), Graph::default());

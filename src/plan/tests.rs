@@ -14,12 +14,12 @@ use super::operation::{Existing, Subject};
 use crate::{
     base::rejection::Rejection,
     builder::object::Kind,
-    intake::request::Command,
+    intake::request::LeaseCommand,
     observed::event::Event,
-    record::{revision::Revision, tenancy::Record},
+    record::{revision::Revision, tenancy::LeaseRecord},
     settings::Settings,
     simulator::instant::{World, sdl},
-    status::summary::{self, State},
+    status::summary::{self, LeaseState},
 };
 
 fn running(services: &Value) -> World {
@@ -82,7 +82,7 @@ proptest! {
     ) {
         let settings = [("ingress-mode", if gateway { "gateway-api" } else { "ingress" }), ("cpu-commit-level", "1.5")];
         let [mut updated, mut fresh] = [World::new(&settings), World::new(&settings)];
-        updated.accept(Command::Deploy { document: sdl(&first), group: None, on_chain: false }).unwrap();
+        updated.accept(LeaseCommand::Deploy { document: sdl(&first), group: None, on_chain: false }).unwrap();
         for _ in 0..steps_between { updated.step(); }
         let before = updated.pods("front");
         match updated.deploy(&second) {
@@ -103,7 +103,7 @@ fn no_workload_comes_before_its_policies_and_no_route_before_its_claim() {
     let mut world = World::new(&[]);
     let services =
         json!({"web": {"expose": [{"port": 22, "to": [{"global": true}]}, {"port": 80, "to": [{"global": true}]}]}});
-    world.accept(Command::Deploy { document: sdl(&services), group: None, on_chain: false }).unwrap();
+    world.accept(LeaseCommand::Deploy { document: sdl(&services), group: None, on_chain: false }).unwrap();
     let graph = world.plan().graph;
     let line = |operation: &crate::plan::operation::Operation| {
         let after: Vec<String> = operation
@@ -131,7 +131,7 @@ fn new_settings_reach_every_object_but_the_pod_template() {
     assert_eq!([world.pods("a"), world.pods("b")], pods);
 
     world.deploy(&json!({"a": {"env": ["NEW=1"]}, "b": {"count": 2}})).unwrap();
-    world.submit(Command::Rollback { revision: None }).unwrap();
+    world.submit(LeaseCommand::Rollback { revision: None }).unwrap();
     assert_eq!((world.pods("a") == pods[0], world.pods("b") == pods[1]), (false, true));
     assert_eq!(world.states(), ["superseded", "superseded", "deployed"]);
 }
@@ -166,10 +166,10 @@ fn a_service_with_a_volume_goes_back_only_if_the_new_container_never_started() {
     world.deploy(&version("missing")).unwrap();
     assert_eq!(image(&world, Kind::StatefulSet, "db"), "crashing");
 
-    world.submit(Command::Rollback { revision: None }).unwrap();
+    world.submit(LeaseCommand::Rollback { revision: None }).unwrap();
     assert_eq!(
-        (image(&world, Kind::StatefulSet, "db"), State::observed(&world.observed)),
-        (json!("good"), Some(State::Running))
+        (image(&world, Kind::StatefulSet, "db"), LeaseState::observed(&world.observed)),
+        (json!("good"), Some(LeaseState::Running))
     );
 }
 
@@ -178,7 +178,7 @@ fn going_back_to_the_deployed_template_waits_for_its_pods() {
     let version = |image: &str| json!({"db": {"image": image, "volumes": {"data": "1Gi"}}});
     let mut world = running(&version("good"));
     world.deploy(&version("crashing")).unwrap();
-    world.accept(Command::Rollback { revision: None }).unwrap();
+    world.accept(LeaseCommand::Rollback { revision: None }).unwrap();
     assert!(world.plan().graph.actions().any(|action| action.id() == "await-readiness/StatefulSet/db"));
 }
 
@@ -226,8 +226,8 @@ fn a_sibling_that_was_down_already_does_not_fail_an_update() {
     world.refresh(&(Kind::Deployment, "down".into()));
     world.deploy(&json!({"down": {}, "web": {"image": "better"}})).unwrap();
     assert_eq!(
-        (world.states(), State::observed(&world.observed)),
-        (vec!["superseded", "deployed"], Some(State::Degraded))
+        (world.states(), LeaseState::observed(&world.observed)),
+        (vec!["superseded", "deployed"], Some(LeaseState::Degraded))
     );
 }
 
@@ -252,7 +252,7 @@ fn a_stall_fails_a_revision_but_a_pull_or_an_outage_does_not() {
     assert_eq!(failure(&pulling), "TimedOut");
 
     let mut cut_off = slow();
-    cut_off.sighted = crate::base::time::later(cut_off.now, std::time::Duration::from_hours(5));
+    cut_off.timeouts_start_at = crate::base::time::later(cut_off.now, std::time::Duration::from_hours(5));
     cut_off.wait(5 * 3600 + 299);
     assert_eq!(cut_off.states(), ["pending"]);
 }
@@ -323,7 +323,7 @@ fn piles_of_dead_pods_are_trimmed() {
     for name in (0..5).map(|n| format!("evicted-{n}")) {
         world.observed.pods.insert(
             name.clone(),
-            Arc::new(crate::observed::pod::Pod { name, dead: true, ready: false, ..(*pod).clone() }),
+            Arc::new(crate::observed::pod::Pod { name, has_ended: true, ready: false, ..(*pod).clone() }),
         );
     }
     assert_eq!(
@@ -335,12 +335,12 @@ fn piles_of_dead_pods_are_trimmed() {
 #[test]
 fn a_closed_lease_keeps_its_reason_for_the_retention_and_takes_no_manifest() {
     let mut world = running(&json!({"web": {}}));
-    world.submit(Command::Close { reason: "unpaid".into() }).unwrap();
+    world.submit(LeaseCommand::Close { reason: "unpaid".into() }).unwrap();
     assert!(world.stored.is_empty() && world.observed.revisions.is_empty());
     world.wait(24 * 3600 - 1);
     assert_eq!(
-        (State::observed(&world.observed), summary::message(&world.observed).as_str()),
-        (Some(State::Closed), "unpaid")
+        (LeaseState::observed(&world.observed), summary::message(&world.observed).as_str()),
+        (Some(LeaseState::Closed), "unpaid")
     );
     assert!(matches!(world.deploy(&json!({"web": {}})), Err(Rejection::Conflict(_))));
     world.wait(1);
@@ -351,7 +351,7 @@ fn a_closed_lease_keeps_its_reason_for_the_retention_and_takes_no_manifest() {
 fn a_lease_whose_record_is_gone_or_newer_is_left_alone() {
     let mut world = running(&json!({"web": {}}));
     let (pods, mut secret) = (world.pods("web"), world.observed.revision(1).unwrap().clone().encode("lease").secret);
-    let newer = Record::read(&json!({"spec": {"format": 2}})).map(Arc::new);
+    let newer = LeaseRecord::read(&json!({"spec": {"format": 2}})).map(Arc::new);
     for record in [Some(newer), None] {
         world.observed.record = record;
         world.wait(100_000);

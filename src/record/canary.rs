@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use super::position::Position;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
-pub(crate) enum Stage {
+pub(crate) enum CanaryStage {
     Stepping,
     /// All traffic moves to the canary.
     Switching,
@@ -20,7 +20,7 @@ pub(crate) enum Stage {
     Removing,
 }
 
-impl Stage {
+impl CanaryStage {
     pub fn as_str(self) -> &'static str {
         match self {
             Self::Stepping => "Stepping",
@@ -34,11 +34,11 @@ impl Stage {
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
-pub(crate) struct Track {
+pub(crate) struct CanaryStatus {
     /// The digests of the canary's template, and of the steps.
     pub template: String,
     pub steps: String,
-    pub stage: Stage,
+    pub stage: CanaryStage,
     /// Its `since` is also when the stage began.
     pub position: Position,
     pub started_at: Time,
@@ -50,22 +50,22 @@ pub(crate) struct Track {
     pub routed_at: Option<Time>,
     /// Of the latest analysis.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub tallies: Vec<Tally>,
+    pub tallies: Vec<MetricResults>,
     /// When its lease was suspended. Its clocks stand still from then until its pods are back.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub suspended_at: Option<Time>,
 }
 
-impl Track {
+impl CanaryStatus {
     pub fn is_leaving(&self) -> bool {
-        self.stage >= Stage::Retiring
+        self.stage >= CanaryStage::Retiring
     }
 }
 
 /// A metric's measurements so far.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
-pub(crate) struct Tally {
+pub(crate) struct MetricResults {
     pub passed: u32,
     pub failed: u32,
     /// In a row.
@@ -77,4 +77,4 @@ pub(crate) struct Tally {
     pub at: Option<Time>,
 }
 
-pub(crate) type Tracks = BTreeMap<String, Track>;
+pub(crate) type CanaryStatuses = BTreeMap<String, CanaryStatus>;

@@ -13,7 +13,7 @@ use super::{
 use crate::lease::LeaseId;
 
 /// The name of the release that changes commit levels. No application may have it.
-pub(crate) const LEVELS: &str = "commit-levels";
+pub(crate) const LEVELS_RELEASE_NAME: &str = "commit-levels";
 
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -26,14 +26,14 @@ pub(crate) struct Release {
     pub since: u64,
     /// The latest few, oldest first.
     pub versions: Vec<Submission>,
-    pub goal: Goal,
+    pub goal: ReleaseGoal,
     /// Every location that it has ever been given, by name.
-    pub sites: BTreeMap<String, Site>,
+    pub sites: BTreeMap<String, Location>,
     /// Of the latest version.
     pub waves: Vec<Vec<String>>,
     pub over_seconds: u32,
     pub position: Position,
-    pub watch: Watch,
+    pub watch: HealthHistory,
     /// The latest requests that changed it.
     #[serde(default, skip_serializing_if = "HandledRequests::is_empty")]
     pub handled_requests: HandledRequests,
@@ -50,7 +50,7 @@ pub(crate) struct Submission {
 
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", rename_all_fields = "camelCase")]
-pub(crate) enum Goal {
+pub(crate) enum ReleaseGoal {
     Run {
         document: String,
     },
@@ -65,7 +65,7 @@ pub(crate) enum Goal {
 /// How a daemon is reached. An empty `server` is the driving daemon itself.
 #[derive(Clone, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
-pub(crate) struct Access {
+pub(crate) struct LocationAccess {
     pub server: String,
     pub server_ca: String,
     pub client_cert: String,
@@ -76,8 +76,8 @@ pub(crate) struct Access {
 
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub(crate) struct Site {
-    pub access: Access,
+pub(crate) struct Location {
+    pub access: LocationAccess,
     pub lease: LeaseId,
     pub group: Option<String>,
     /// Stored before it is first told anything, so an abort knows where to go.
@@ -93,7 +93,7 @@ pub(crate) struct Site {
 /// How the locations have been looking.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub(crate) struct Watch {
+pub(crate) struct HealthHistory {
     /// Renewed now and then, so that time with no driver does not count as a soak.
     pub checked_at: Timestamp,
     /// Since when the step's clock has stood still, and what it waits for.
@@ -103,7 +103,7 @@ pub(crate) struct Watch {
     pub ailing_since: Option<Timestamp>,
 }
 
-impl Watch {
+impl HealthHistory {
     /// A step's clock starts once its locations are seen to have their share.
     pub fn start(now: Timestamp) -> Self {
         Self { checked_at: now, stalled_at: Some(now), awaited: String::new(), ailing_since: None }
@@ -117,14 +117,14 @@ impl Release {
 
     pub fn state(&self) -> String {
         match (&self.goal, self.position.phase) {
-            (Goal::Killed, Phase::Aborted) => "Deleted".into(),
-            (Goal::Killed, _) => "Deleting".into(),
+            (ReleaseGoal::Killed, Phase::Aborted) => "Deleted".into(),
+            (ReleaseGoal::Killed, _) => "Deleting".into(),
             (_, phase) => phase.as_str().into(),
         }
     }
 
     /// The locations that it has anything to do with now.
-    pub fn touched(&self) -> impl Iterator<Item = (&String, &Site)> {
-        self.sites.iter().filter(|(_, site)| site.is_touched)
+    pub fn touched(&self) -> impl Iterator<Item = (&String, &Location)> {
+        self.sites.iter().filter(|(_, location)| location.is_touched)
     }
 }

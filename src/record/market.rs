@@ -13,7 +13,7 @@ use crate::{
 };
 
 /// There is one, in the manifests namespace.
-pub(crate) const NAME: &str = "market";
+pub(crate) const MARKET_NAME: &str = "market";
 
 /// The provider's bids, and its transaction in flight.
 #[derive(CustomResource, Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -27,28 +27,28 @@ pub(crate) const NAME: &str = "market";
     printcolumn = r#"{"name":"Wins","type":"integer","jsonPath":".spec.wins"}"#
 )]
 #[serde(rename_all = "camelCase", default)]
-pub(crate) struct Spec {
+pub(crate) struct MarketSpec {
     /// The format of this record.
     pub format: u32,
     /// No new bid is made.
     pub paused: bool,
     /// By order, each bid from before it is sent until it has ended or its manifest has come.
-    #[schemars(with = "BTreeMap<String, Placed>")]
-    pub bids: BTreeMap<OrderId, Placed>,
+    #[schemars(with = "BTreeMap<String, PlacedBid>")]
+    pub bids: BTreeMap<OrderId, PlacedBid>,
     /// The leases that the operator has closed, until the chain shows them closed.
     #[schemars(with = "Vec<String>")]
     pub closing: BTreeSet<LeaseId>,
     /// It is stored before it is sent, and there is never a second one.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub pending: Option<Pending>,
+    pub pending: Option<PendingTransaction>,
     /// The last hour's, by the minute.
-    pub fees: Vec<Spent>,
+    pub fees: Vec<FeesSpent>,
     /// When the latest round of withdrawals began.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub withdrawn_at: Option<Time>,
     /// That round, until it has been through all leases.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub sweep: Option<Sweep>,
+    pub sweep: Option<WithdrawalRound>,
     pub wins: u32,
     /// From the leases that were seen to end.
     pub earned: Coins,
@@ -56,7 +56,7 @@ pub(crate) struct Spec {
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
-pub(crate) struct Placed {
+pub(crate) struct PlacedBid {
     pub price: Coin,
     pub deposit: Coin,
     pub since: Time,
@@ -68,19 +68,19 @@ pub(crate) struct Placed {
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
-pub(crate) struct Pending {
+pub(crate) struct PendingTransaction {
     pub hash: String,
     pub sequence: i64,
     pub timeout_height: i64,
-    pub acts: Vec<Act>,
+    pub acts: Vec<MessageSummary>,
     pub fee: Decimal,
     /// How far it takes the round of withdrawals.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub sweep: Option<Sweep>,
+    pub sweep: Option<WithdrawalRound>,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-pub(crate) struct Sweep {
+pub(crate) struct WithdrawalRound {
     /// The last lease that is done. They go in the order of their ids.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(with = "Option<String>")]
@@ -88,29 +88,29 @@ pub(crate) struct Sweep {
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
-pub(crate) struct Spent {
+pub(crate) struct FeesSpent {
     pub at: Time,
     pub amount: Decimal,
     /// On a round of withdrawals.
     pub routine: bool,
 }
 
-impl Spec {
-    pub fn open_bids(&self) -> impl Iterator<Item = (&OrderId, &Placed)> {
+impl MarketSpec {
+    pub fn open_bids(&self) -> impl Iterator<Item = (&OrderId, &PlacedBid)> {
         self.bids.iter().filter(|(_, placed)| placed.won_at.is_none())
     }
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
-pub(crate) enum Verb {
+pub(crate) enum MessageKind {
     Bid,
     Close,
     Reclaim,
     Withdraw,
 }
 
-impl Verb {
+impl MessageKind {
     pub fn as_str(self) -> &'static str {
         match self {
             Self::Bid => "bid",
@@ -123,15 +123,15 @@ impl Verb {
 
 /// A message without its details.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
-pub(crate) struct Act {
-    pub verb: Verb,
+pub(crate) struct MessageSummary {
+    pub verb: MessageKind,
     #[schemars(with = "String")]
     pub id: LeaseId,
 }
 
-impl Act {
+impl MessageSummary {
     /// Whether it may settle its deployment's account, which must not happen twice in a block.
     pub fn settles(&self) -> bool {
-        matches!(self.verb, Verb::Close | Verb::Withdraw)
+        matches!(self.verb, MessageKind::Close | MessageKind::Withdraw)
     }
 }

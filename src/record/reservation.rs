@@ -25,7 +25,7 @@ use crate::{
 )]
 #[serde(rename_all = "camelCase")]
 #[expect(clippy::struct_field_names, reason = "a group spec is what Akash calls it")]
-pub(crate) struct Spec {
+pub(crate) struct ReservationSpec {
     /// The format of this record.
     pub format: u32,
     /// owner/dseq/gseq/oseq.
@@ -34,8 +34,8 @@ pub(crate) struct Spec {
     pub group_spec: String,
     /// The card chosen for each resource unit that has GPUs.
     #[serde(default)]
-    #[schemars(with = "std::collections::BTreeMap<String, schema::Card>")]
-    pub cards: Cards,
+    #[schemars(with = "std::collections::BTreeMap<String, schema::Gpu>")]
+    pub cards: GpuChoices,
     pub expires_at: Time,
 }
 
@@ -58,7 +58,7 @@ mod schema {
     /// A kind of card, in the words of Akash's node labels.
     #[derive(Deserialize, JsonSchema)]
     #[serde(remote = "GpuChoice")]
-    pub(crate) struct Card {
+    pub(crate) struct Gpu {
         #[serde(with = "Vendor")]
         vendor: GpuVendor,
         /// `*` for any.
@@ -73,4 +73,4 @@ pub(crate) fn name(order: &OrderId) -> String {
 }
 
 /// The card of each service that has one chosen.
-pub(crate) type Cards = BTreeMap<String, GpuChoice>;
+pub(crate) type GpuChoices = BTreeMap<String, GpuChoice>;

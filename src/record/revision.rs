@@ -9,7 +9,7 @@ use serde_json::{Value, json, value::RawValue};
 
 use super::{
     format::{self, FORMAT},
-    template::{Pin, same_shape},
+    template::{PinnedTemplate, same_shape},
 };
 use crate::{
     base::json::text_at,
@@ -20,7 +20,7 @@ use crate::{
 
 pub(crate) const SECRET_TYPE: &str = "leasehold.dev/revision";
 /// A Secret holds 1 MiB. The margin keeps the objects made from a revision within etcd's limit too.
-pub(crate) const LARGEST: usize = 900 << 10;
+pub(crate) const MAX_REVISION_BYTES: usize = 900 << 10;
 const DATA_KEY: &str = "revision.json";
 
 #[derive(Clone)]
@@ -30,21 +30,21 @@ pub(crate) struct Revision {
     pub manifest: Manifest,
     /// The name of the group that this lease runs.
     pub group: String,
-    pub pins: BTreeMap<String, Pin>,
+    pub templates: BTreeMap<String, PinnedTemplate>,
 }
 
 #[derive(Serialize, Deserialize)]
-struct Stored {
+struct RevisionJson {
     format: u32,
     lease: LeaseId,
     number: u32,
     group: String,
     manifest: Box<RawValue>,
-    services: BTreeMap<String, Pin>,
+    services: BTreeMap<String, PinnedTemplate>,
 }
 
 /// A revision as it is stored.
-pub(crate) struct Encoded {
+pub(crate) struct EncodedRevision {
     /// Depends on the content, so that writing it twice is harmless and two writers never collide.
     pub name: String,
     pub size: usize,
@@ -58,29 +58,29 @@ impl Revision {
         self.manifest.groups.iter().find(|group| group.name == self.group).unwrap_or(&EMPTY)
     }
 
-    pub fn service(&self, name: &str) -> Option<(&Service, &Pin)> {
-        self.group().services.iter().find(|service| service.name == name).zip(self.pins.get(name))
+    pub fn service(&self, name: &str) -> Option<(&Service, &PinnedTemplate)> {
+        self.group().services.iter().find(|service| service.name == name).zip(self.templates.get(name))
     }
 
-    pub fn services(&self) -> impl Iterator<Item = (&Service, &Pin)> {
-        self.group().services.iter().filter_map(|service| Some((service, self.pins.get(&service.name)?)))
+    pub fn services(&self) -> impl Iterator<Item = (&Service, &PinnedTemplate)> {
+        self.group().services.iter().filter_map(|service| Some((service, self.templates.get(&service.name)?)))
     }
 
     /// Whether its own version of the service makes the same pods. Another release may have made either fingerprint.
-    pub fn has_alike(&self, (service, pin): (&Service, &Pin)) -> bool {
-        self.service(&service.name).is_some_and(|(own, own_pin)| {
-            own_pin.fingerprint == pin.fingerprint || same_shape(&self.lease, self.group(), own, service)
+    pub fn has_alike(&self, (service, pinned): (&Service, &PinnedTemplate)) -> bool {
+        self.service(&service.name).is_some_and(|(own, own_pinned)| {
+            own_pinned.fingerprint == pinned.fingerprint || same_shape(&self.lease, self.group(), own, service)
         })
     }
 
-    pub fn encode(self, manifest_namespace: &str) -> Encoded {
-        let stored = Stored {
+    pub fn encode(self, manifest_namespace: &str) -> EncodedRevision {
+        let stored = RevisionJson {
             format: FORMAT,
             lease: self.lease.clone(),
             number: self.number,
             group: self.group.clone(),
             manifest: RawValue::from_string(self.manifest.to_json()).unwrap_or_default(),
-            services: self.pins.clone(),
+            services: self.templates.clone(),
         };
         let bytes = serde_json::to_vec(&stored).unwrap_or_default();
         let name = format!("{}.{}.{}", self.lease.namespace(), self.number, short_digest(&bytes, 12));
@@ -92,7 +92,7 @@ impl Revision {
             "immutable": true,
             "data": {DATA_KEY: BASE64.encode(&bytes)},
         });
-        Encoded { name, size: bytes.len(), secret, content: self }
+        EncodedRevision { name, size: bytes.len(), secret, content: self }
     }
 
     /// Why a Secret must be left to a newer release, if it must.
@@ -109,12 +109,17 @@ impl Revision {
         let damaged =
             || Self::newer(secret).unwrap_or_else(|| "its content is damaged; deploy the manifest again".into());
         let bytes = content(secret).ok_or_else(damaged)?;
-        let stored: Stored = serde_json::from_slice(&bytes).map_err(|_| damaged())?;
+        let stored: RevisionJson = serde_json::from_slice(&bytes).map_err(|_| damaged())?;
         format::check(stored.format)?;
         let manifest = Manifest::from_stored(stored.manifest.get()).map_err(|_| damaged())?;
-        let revision =
-            Self { lease: stored.lease, number: stored.number, manifest, group: stored.group, pins: stored.services };
-        let whole = !revision.pins.is_empty() && revision.group().service_names().eq(revision.pins.keys());
+        let revision = Self {
+            lease: stored.lease,
+            number: stored.number,
+            manifest,
+            group: stored.group,
+            templates: stored.services,
+        };
+        let whole = !revision.templates.is_empty() && revision.group().service_names().eq(revision.templates.keys());
         if whole { Ok(revision) } else { Err(damaged()) }
     }
 }

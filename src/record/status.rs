@@ -6,11 +6,11 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::canary::Tracks;
+use super::canary::CanaryStatuses;
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", default)]
-pub(crate) struct Status {
+pub(crate) struct TenancyStatus {
     pub observed_generation: i64,
     /// Deploying, Running, Degraded, Failed, Suspended, Closing or Closed.
     pub phase: String,
@@ -26,17 +26,17 @@ pub(crate) struct Status {
     pub progressing_since: Option<Time>,
     /// By service, where its canary stands.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
-    pub rollouts: Tracks,
+    pub rollouts: CanaryStatuses,
     /// The node ports that the lease has had, so that it gets them again.
     pub node_ports: Vec<NodePort>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub closed_at: Option<Time>,
     /// The Events that are owed for verdicts in this status.
     #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub unpublished_events: Vec<Notice>,
+    pub unpublished_events: Vec<PendingEvent>,
 }
 
-impl Status {
+impl TenancyStatus {
     pub fn revision(&self, number: u32) -> Option<&RevisionStatus> {
         self.revisions.iter().find(|revision| revision.number == number)
     }
@@ -54,7 +54,7 @@ impl Status {
 /// Something that happened to a lease, and is worth a Kubernetes Event.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", default)]
-pub(crate) struct Notice {
+pub(crate) struct PendingEvent {
     /// The record's generation when it happened.
     pub generation: i64,
     pub is_warning: bool,
@@ -70,7 +70,7 @@ pub(crate) struct RevisionStatus {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub deployed_at: Option<Time>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub failure: Option<Failure>,
+    pub failure: Option<RevisionFailure>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -96,7 +96,7 @@ impl RevisionState {
 /// Why a revision failed.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
-pub(crate) struct Failure {
+pub(crate) struct RevisionFailure {
     pub service: String,
     /// ImagePull, Crashing, Stalled, TimedOut, Rejected, Analysis, Job or Aborted.
     pub reason: String,
@@ -124,7 +124,7 @@ pub(crate) const PROGRESSING: &str = "Progressing";
 
 pub(crate) const RECONCILED: &str = "Reconciled";
 
-impl Status {
+impl TenancyStatus {
     pub fn is_ready(&self) -> bool {
         self.condition(READY).is_some_and(|condition| condition.status == "True")
     }
@@ -135,7 +135,7 @@ impl Status {
     }
 }
 
-impl Failure {
+impl RevisionFailure {
     pub fn summary(&self) -> String {
         if self.service.is_empty() {
             self.message.clone()

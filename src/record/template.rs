@@ -27,13 +27,13 @@ use crate::{
 pub(crate) const TEMPLATE_ANNOTATION: &str = "leasehold.dev/template";
 /// On a pod template: the revision that restarted it.
 pub(crate) const RESTART_ANNOTATION: &str = "leasehold.dev/restarted";
-/// On a workload: its [`Pin::fingerprint`].
+/// On a workload: its [`PinnedTemplate::fingerprint`].
 pub(crate) const FINGERPRINT_ANNOTATION: &str = "leasehold.dev/fingerprint";
 const FOUND: &str = "found-";
 
 /// A service's pod template. Later revisions copy it until the service itself changes.
 #[derive(Clone, Serialize, Deserialize)]
-pub(crate) struct Pin {
+pub(crate) struct PinnedTemplate {
     /// See [`template_of`].
     pub digest: Option<String>,
     /// A digest of what the manifest alone says of the pods. It lets a lease that has lost its revisions keep them.
@@ -55,7 +55,7 @@ pub(crate) struct Pin {
 
 /// Asks for new pods although the service is unchanged.
 #[derive(Clone, Copy, PartialEq)]
-pub(crate) struct Restart {
+pub(crate) struct RestartRequest {
     pub revision: u32,
     pub pull: bool,
 }
@@ -63,8 +63,8 @@ pub(crate) struct Restart {
 /// What shapes a template besides its service and the settings.
 #[derive(Clone, Default, PartialEq)]
 pub(crate) struct Rendering {
-    pub restart: Option<Restart>,
-    pub card: Option<GpuChoice>,
+    pub restart: Option<RestartRequest>,
+    pub gpu: Option<GpuChoice>,
     /// In place of those that the commit levels give.
     pub requests: Option<Amounts>,
     pub expands_env: bool,
@@ -88,13 +88,13 @@ impl ShapingSettings {
 }
 
 /// Which template a pod or a template is: its [`TEMPLATE_ANNOTATION`], or its service for one that was adopted.
-pub(crate) fn template_of(pod: &Value) -> Option<String> {
+pub(crate) fn template_id(pod: &Value) -> Option<String> {
     let found = || Some(format!("{FOUND}{}", text_at(pod, &["metadata", "labels", labels::SERVICE])?));
     text_at(pod, &["metadata", "annotations", TEMPLATE_ANNOTATION]).map(Into::into).or_else(found)
 }
 
 /// Whether it is the Go provider's. That may repeat a port or an env name, which server-side apply refuses.
-pub(crate) fn is_foreign(template: Option<&String>) -> bool {
+pub(crate) fn is_from_go_provider(template: Option<&String>) -> bool {
     template.is_some_and(|template| template.starts_with(FOUND))
 }
 
@@ -110,9 +110,9 @@ fn raw(value: &impl Serialize) -> Box<RawValue> {
     serde_json::value::to_raw_value(value).unwrap_or_default()
 }
 
-fn render(id: &LeaseId, group: &Group, service: &Service, settings: &Settings, card: Option<&GpuChoice>) -> Value {
+fn render(id: &LeaseId, group: &Group, service: &Service, settings: &Settings, gpu: Option<&GpuChoice>) -> Value {
     let notes = &mut ServiceNotes { index: 0, name: &service.name, into: &mut Vec::new() };
-    pod::template(&Builder::new(id, group, settings).with_gpus(card.map(|card| (&service.name, card))), service, notes)
+    pod::template(&Builder::new(id, group, settings).with_gpus(gpu.map(|gpu| (&service.name, gpu))), service, notes)
 }
 
 fn fingerprint(id: &LeaseId, group: &Group, service: &Service) -> String {
@@ -124,10 +124,10 @@ pub(crate) fn same_shape(id: &LeaseId, group: &Group, old: &Service, new: &Servi
     old == new || fingerprint(id, group, old) == fingerprint(id, group, new)
 }
 
-impl Pin {
+impl PinnedTemplate {
     pub fn new(id: &LeaseId, group: &Group, service: &Service, settings: &Settings, rendering: &Rendering) -> Self {
         let mut template =
-            render(id, group, service, &expanding(settings, rendering.expands_env), rendering.card.as_ref());
+            render(id, group, service, &expanding(settings, rendering.expands_env), rendering.gpu.as_ref());
         if let Some(restart) = rendering.restart {
             put(&mut template, &["metadata", "annotations", RESTART_ANNOTATION], restart.revision.to_string());
             if let Some(policy) = template.pointer_mut("/spec/containers/0/imagePullPolicy").filter(|_| restart.pull) {
@@ -152,7 +152,7 @@ impl Pin {
             fingerprint: fingerprint(id, group, service),
             template: raw(&template),
             settings: raw(&table::pod_shaping(settings).collect::<BTreeMap<_, _>>()),
-            gpu: rendering.card.clone(),
+            gpu: rendering.gpu.clone(),
             expands_env: rendering.expands_env,
             found: None,
             shape: OnceLock::new(),
@@ -179,7 +179,7 @@ impl Pin {
     #[must_use]
     pub(crate) fn found(self, service: &Service, workload: &Value) -> Self {
         let template = at(workload, &["spec", "template"]).clone();
-        let (digest, found) = (template_of(&template), Some(records::digest(service)));
+        let (digest, found) = (template_id(&template), Some(records::digest(service)));
         Self { digest, found, template: raw(&template), settings: raw(&json!({})), shape: OnceLock::new(), ..self }
     }
 

@@ -14,7 +14,7 @@ use super::{
     handled_requests::HandledRequests,
     membership::Membership,
     requests::Requests,
-    status::{RevisionState, RevisionStatus, Status},
+    status::{RevisionState, RevisionStatus, TenancyStatus},
 };
 use crate::{
     base::json::{at, metadata, number_at},
@@ -29,7 +29,7 @@ use crate::{
     kind = "Tenancy",
     plural = "tenancies",
     namespaced,
-    status = "Status",
+    status = "TenancyStatus",
     doc = "An Akash lease that Leasehold runs. Change it through the operator API; deleting it does not close the lease.",
     printcolumn = r#"{"name":"DSEQ","type":"string","jsonPath":".metadata.labels.akash\\.network/lease\\.id\\.dseq"}"#,
     printcolumn = r#"{"name":"State","type":"string","jsonPath":".status.phase"}"#,
@@ -40,13 +40,13 @@ use crate::{
     printcolumn = r#"{"name":"Lease","type":"string","jsonPath":".spec.lease","priority":1}"#
 )]
 #[serde(rename_all = "camelCase")]
-pub(crate) struct Spec {
+pub(crate) struct TenancySpec {
     /// The format of this record.
     pub format: u32,
     /// owner/dseq/gseq/oseq/provider.
     #[schemars(with = "String")]
     pub lease: LeaseId,
-    pub state: Wanted,
+    pub state: DesiredState,
     /// Why the lease was suspended or closed.
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub reason: String,
@@ -60,7 +60,7 @@ pub(crate) struct Spec {
     pub hosts: Vec<String>,
     /// Hosts that it has given up, and that no other owner may have yet. The latest come first.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub released: Vec<Released>,
+    pub released: Vec<ReleasedHost>,
     /// By sharing key, the leased IPs that were migrated here.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub addresses: BTreeMap<String, String>,
@@ -75,7 +75,7 @@ pub(crate) struct Spec {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub adopted: Option<Adopted>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub steering: Option<Steering>,
+    pub steering: Option<RolloutControl>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub fleet: Option<Membership>,
     /// Its close jobs may delay its removal until then.
@@ -86,13 +86,13 @@ pub(crate) struct Spec {
     pub handled_requests: HandledRequests,
 }
 
-impl Spec {
+impl TenancySpec {
     /// With no revision yet.
     pub fn new(lease: LeaseId) -> Self {
         Self {
             format: FORMAT,
             lease,
-            state: Wanted::Active,
+            state: DesiredState::Active,
             reason: String::new(),
             revision: 0,
             revisions: Vec::new(),
@@ -129,7 +129,7 @@ impl Spec {
 /// What the update to one revision has been told.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
-pub(crate) struct Steering {
+pub(crate) struct RolloutControl {
     pub revision: u32,
     pub paused: bool,
     /// All steps are skipped.
@@ -142,7 +142,7 @@ pub(crate) struct Steering {
 /// The room that admission has granted to a revision beyond its lease, for as long as it is pending.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
-pub(crate) struct Allowance {
+pub(crate) struct SurgeAllowance {
     /// By service, the most pods of its canary.
     pub canaries: BTreeMap<String, u32>,
     /// By service, the extra pods of its rolling update.
@@ -151,7 +151,7 @@ pub(crate) struct Allowance {
     pub jobs: BTreeSet<String>,
 }
 
-impl Allowance {
+impl SurgeAllowance {
     fn is_empty(&self) -> bool {
         *self == Self::default()
     }
@@ -172,7 +172,7 @@ pub(crate) struct Adopted {
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
-pub(crate) struct Released {
+pub(crate) struct ReleasedHost {
     pub host: String,
     pub until: Time,
 }
@@ -204,7 +204,7 @@ pub(crate) struct Tuned {
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-pub(crate) enum Wanted {
+pub(crate) enum DesiredState {
     Active,
     Suspended,
     Closed,
@@ -224,13 +224,13 @@ pub(crate) struct RevisionEntry {
     pub created_at: Time,
     /// The id of the request that made it, so that a retry makes no second one.
     pub request: String,
-    #[serde(default, skip_serializing_if = "Allowance::is_empty")]
-    pub allowance: Allowance,
+    #[serde(default, skip_serializing_if = "SurgeAllowance::is_empty")]
+    pub allowance: SurgeAllowance,
 }
 
-impl Status {
+impl TenancyStatus {
     /// Before the first is written. What was adopted counts as deployed, however its pods are doing.
-    pub fn initial(spec: &Spec) -> Self {
+    pub fn initial(spec: &TenancySpec) -> Self {
         let found = spec.revisions.iter().find(|entry| entry.cause == Cause::Adopt);
         let deployed = |entry: &RevisionEntry| RevisionStatus {
             number: entry.number,
@@ -247,15 +247,15 @@ impl Status {
 }
 
 #[derive(Clone, PartialEq)]
-pub(crate) struct Record {
+pub(crate) struct LeaseRecord {
     pub uid: String,
     pub resource_version: String,
     pub generation: i64,
-    pub spec: Spec,
-    pub status: Status,
+    pub spec: TenancySpec,
+    pub status: TenancyStatus,
 }
 
-impl Record {
+impl LeaseRecord {
     /// Whether the wanted revision has failed, or has been aborted and is about to.
     pub fn has_failed(&self) -> bool {
         self.is_aborting() || self.status.state_of(self.spec.revision) == RevisionState::Failed
@@ -270,7 +270,7 @@ impl Record {
 
     pub fn read(tenancy: &Value) -> Result<Self, String> {
         format::check(number_at(tenancy, &["spec", "format"]))?;
-        let spec = Spec::deserialize(at(tenancy, &["spec"])).map_err(|error| {
+        let spec = TenancySpec::deserialize(at(tenancy, &["spec"])).map_err(|error| {
             format!("its spec is damaged ({error}); correct the Tenancy, or delete it and deploy the manifest again")
         })?;
         if metadata(tenancy, "name") != spec.lease.namespace() {
@@ -283,7 +283,7 @@ impl Record {
             uid: metadata(tenancy, "uid"),
             resource_version: metadata(tenancy, "resourceVersion"),
             generation: at(tenancy, &["metadata", "generation"]).as_i64().unwrap_or(0),
-            status: status.unwrap_or_else(|| Status::initial(&spec)),
+            status: status.unwrap_or_else(|| TenancyStatus::initial(&spec)),
             spec,
         })
     }

@@ -9,8 +9,8 @@ use super::{handled_requests::HandledRequests, position::Position};
 use crate::settings::commit::{CommitLevel, CommitLevels};
 
 /// There is one, in the manifests namespace.
-pub(crate) const NAME: &str = "commit-levels";
-pub(crate) const LONGEST_SOAK_SECONDS: u32 = 7 * 24 * 3600;
+pub(crate) const TUNING_NAME: &str = "commit-levels";
+pub(crate) const MAX_SOAK_SECONDS: u32 = 7 * 24 * 3600;
 
 /// Commit levels that win over the daemon's flags.
 #[derive(CustomResource, Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -27,13 +27,13 @@ pub(crate) const LONGEST_SOAK_SECONDS: u32 = 7 * 24 * 3600;
     printcolumn = r#"{"name":"Change","type":"string","jsonPath":".spec.change.position.phase"}"#
 )]
 #[serde(rename_all = "camelCase")]
-pub(crate) struct Spec {
+pub(crate) struct TuningSpec {
     /// The format of this record.
     pub format: u32,
     #[serde(default)]
     pub levels: Levels,
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub change: Option<Change>,
+    pub change: Option<LevelChange>,
     /// The latest requests that changed it.
     #[serde(default, skip_serializing_if = "HandledRequests::is_empty")]
     pub handled_requests: HandledRequests,
@@ -90,7 +90,7 @@ impl Levels {
 /// How running leases may be moved.
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
-pub(crate) struct Means {
+pub(crate) struct TuningOptions {
     pub allow_restarts: bool,
     /// Give adopted leases our network policies.
     #[serde(default)]
@@ -109,13 +109,13 @@ pub(crate) struct Pace {
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
-pub(crate) struct Change {
+pub(crate) struct LevelChange {
     /// The records of the leases that it has moved name it by this.
     pub id: String,
     /// What an abort goes back to.
     pub previous: Levels,
     pub started_at: Time,
-    pub means: Means,
+    pub means: TuningOptions,
     pub pace: Pace,
     /// The number of leases in each wave: as moved for the first `filled`, and as planned for the rest.
     pub waves: Vec<u32>,
@@ -127,18 +127,18 @@ pub(crate) struct Change {
     pub excused: Vec<String>,
 }
 
-impl Change {
+impl LevelChange {
     /// From 0.
     pub fn wave(&self) -> u32 {
         self.position.step / 2
     }
 }
 
-impl Spec {
+impl TuningSpec {
     #[must_use]
-    pub fn with(&self, change: Change) -> Self {
+    pub fn with(&self, change: LevelChange) -> Self {
         Self { change: Some(change), ..self.clone() }
     }
 }
 
-pub(crate) type Stored = crate::record::versioned::Stored<Spec>;
+pub(crate) type StoredTuning = crate::record::versioned::Versioned<TuningSpec>;

@@ -7,13 +7,13 @@ use super::format;
 use crate::base::json::{at, metadata, number_at};
 
 #[derive(Debug, Clone, Default, PartialEq)]
-pub(crate) struct Stored<Spec> {
+pub(crate) struct Versioned<Spec> {
     /// Empty if there is no record.
     pub resource_version: String,
     pub spec: Spec,
 }
 
-impl<Spec: DeserializeOwned> Stored<Spec> {
+impl<Spec: DeserializeOwned> Versioned<Spec> {
     pub fn version(&self) -> u64 {
         self.resource_version.parse().unwrap_or(0)
     }

@@ -7,7 +7,7 @@ use serde_json::Value;
 use crate::{builder::resources::Footprint, manifest::decimal};
 
 /// Larger quantities count as this, 1 PiB, so that no sum overflows.
-const LARGEST: i64 = 1 << 50;
+const MAX_AMOUNT: i64 = 1 << 50;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Resource {
@@ -95,7 +95,7 @@ pub(crate) fn whole(amount: f64) -> i64 {
 }
 
 pub(crate) fn bounded(amount: impl TryInto<i64>) -> i64 {
-    amount.try_into().map_or(LARGEST, |amount| amount.min(LARGEST))
+    amount.try_into().map_or(MAX_AMOUNT, |amount| amount.min(MAX_AMOUNT))
 }
 
 pub(crate) fn quantity(text: &str, factor: u128) -> Option<i64> {
@@ -213,7 +213,7 @@ mod tests {
         assert_eq!(millis, [250, 1500, 2_000_000, 124, 1_000_000].map(Some));
         assert_eq!(
             ["1Ki", "1.5Gi", "3G", "9Ei"].map(|text| quantity(text, 1)),
-            [1024, 3 << 29, 3_000_000_000, LARGEST].map(Some)
+            [1024, 3 << 29, 3_000_000_000, MAX_AMOUNT].map(Some)
         );
         assert_eq!(["", "Gi", "1x", "-1", "1ii"].map(|text| quantity(text, 1)), [None; 5]);
     }

@@ -6,7 +6,7 @@ use super::amounts::{Amounts, Resource};
 use crate::base::json::{at, items_at, text_at};
 
 #[derive(Debug, Clone, Default, PartialEq)]
-pub(crate) struct PodUse {
+pub(crate) struct PodUsage {
     /// `None` until it is scheduled, and after it has ended.
     pub node: Option<String>,
     /// As the scheduler counts them: during a resize, the larger of the old and the new.
@@ -14,7 +14,7 @@ pub(crate) struct PodUse {
     pub limits: Amounts,
 }
 
-impl PodUse {
+impl PodUsage {
     pub fn read(pod: &Value) -> Self {
         let is_infeasible = items_at(pod, &["status", "conditions"]).iter().any(|condition| {
             text_at(condition, &["type"]) == Some("PodResizePending")

@@ -7,7 +7,7 @@ use std::{
 
 use serde_json::Value;
 
-use super::{amounts::Amounts, pod_usage::PodUse};
+use super::{amounts::Amounts, pod_usage::PodUsage};
 use crate::{
     base::{
         diagnostic::ServiceNotes,
@@ -26,11 +26,11 @@ use crate::{
 pub(crate) struct Shape {
     pub requests: Amounts,
     pub limits: Amounts,
-    pub needs: Arc<Needs>,
+    pub needs: Arc<NodeRequirements>,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) struct Needs {
+pub(crate) struct NodeRequirements {
     /// A node must have all the labels of one of these.
     pub terms: Vec<Vec<Label>>,
     pub runtime_class: Option<String>,
@@ -54,20 +54,20 @@ impl Shape {
         let term = |term: &Value| items_at(term, &["matchExpressions"]).iter().filter_map(label).collect();
         let claim =
             |volume| (volumes::storage_class(volume).map(Into::into), crate::resources::amounts::bounded(volume.size));
-        let needs = Needs {
+        let needs = NodeRequirements {
             terms: items_at(at(template, &required), &["nodeSelectorTerms"]).iter().map(term).collect(),
             runtime_class: text_at(template, &["spec", "runtimeClassName"]).map(Into::into),
             claims: volumes::persistent(service).map(claim).collect(),
         };
-        let PodUse { requests, limits, .. } = PodUse::read(template);
+        let PodUsage { requests, limits, .. } = PodUsage::read(template);
         Self { requests, limits, needs: Arc::new(needs) }
     }
 
-    /// The shape that `service` would get now, on `card` or on any of its alternatives.
-    pub fn of(service: &Service, card: Option<&GpuChoice>, settings: &Settings) -> Self {
+    /// The shape that `service` would get now, on `gpu` or on any of its alternatives.
+    pub fn of(service: &Service, gpu: Option<&GpuChoice>, settings: &Settings) -> Self {
         static ANY_LEASE: LazyLock<LeaseId> = LazyLock::new(LeaseId::example);
         let (group, bare) = (Group { name: String::new(), services: Vec::new() }, bare(service));
-        let builder = Builder::new(&ANY_LEASE, &group, settings).with_gpus(card.map(|card| (&service.name, card)));
+        let builder = Builder::new(&ANY_LEASE, &group, settings).with_gpus(gpu.map(|gpu| (&service.name, gpu)));
         let notes = &mut ServiceNotes { index: 0, name: &service.name, into: &mut Vec::new() };
         Self::read(&pod::template(&builder, &bare, notes), service)
     }
@@ -75,7 +75,7 @@ impl Shape {
     /// `volumes` has, for each claim in turn, where its volume is if it has one already.
     #[must_use]
     pub fn with_volumes<'a>(&self, volumes: impl Iterator<Item = Option<&'a Topology>>) -> Self {
-        let mut needs = Needs { claims: Vec::new(), ..(*self.needs).clone() };
+        let mut needs = NodeRequirements { claims: Vec::new(), ..(*self.needs).clone() };
         for (claim, volume) in self.needs.claims.iter().zip(volumes) {
             let Some(topology) = volume else {
                 needs.claims.push(claim.clone());

@@ -7,8 +7,8 @@ use serde_json::json;
 
 use super::{
     fleet_ramp,
-    stages::{Layout, Side, Sight},
-    strategy::Script,
+    stages::{Layout, ReplicaCounts, Side},
+    strategy::Strategy,
 };
 use crate::{
     base::{
@@ -17,7 +17,7 @@ use crate::{
     },
     builder::{
         Builder, Object, canary, labels, names,
-        object::{Key, Kind},
+        object::{Kind, ObjectKey},
         ports,
     },
     manifest::service::{Expose, Service},
@@ -27,10 +27,10 @@ use crate::{
         running::{canary_allowance, is_clearing},
     },
     record::{
-        canary::{Stage, Track},
+        canary::{CanaryStage, CanaryStatus},
         position::Position,
-        template::Pin,
-        tenancy::{Record, Steering, Wanted},
+        template::PinnedTemplate,
+        tenancy::{DesiredState, LeaseRecord, RolloutControl},
     },
     settings::Settings,
 };
@@ -39,13 +39,13 @@ use crate::{
 pub(crate) struct Canary<'a> {
     /// As the wanted revision has it; as the fallback has it, once the canary is leaving.
     pub service: &'a Service,
-    pub new: &'a Pin,
-    old: &'a Pin,
-    pub track: Track,
+    pub new: &'a PinnedTemplate,
+    old: &'a PinnedTemplate,
+    pub canary_status: CanaryStatus,
     /// Nothing is made for a track that a crash could lose.
     pub is_stored: bool,
-    pub script: Script,
-    pub sight: Sight,
+    pub strategy: Strategy,
+    pub counts: ReplicaCounts,
     pub layout: Layout,
     /// Until this time at the latest, it does not start because the service's own pods are starting.
     pub(crate) held_until: Option<Timestamp>,
@@ -53,7 +53,11 @@ pub(crate) struct Canary<'a> {
     hash: Option<&'a str>,
 }
 
-fn fallback<'a>(observed: &'a Observed, record: &Record, service: &str) -> Option<(&'a Service, &'a Pin)> {
+fn fallback<'a>(
+    observed: &'a Observed,
+    record: &LeaseRecord,
+    service: &str,
+) -> Option<(&'a Service, &'a PinnedTemplate)> {
     observed.revision(*record.status.fallback.get(service)?)?.service(service)
 }
 
@@ -64,7 +68,7 @@ pub(crate) fn has_same_ports(old: &Service, new: &Service) -> bool {
 }
 
 /// A restart, or a way back to a recent revision, needs no trial.
-fn is_hurried(observed: &Observed, record: &Record, new: (&Service, &Pin), window: u32) -> bool {
+fn skips_steps(observed: &Observed, record: &LeaseRecord, new: (&Service, &PinnedTemplate), window: u32) -> bool {
     let deployed =
         record.status.revisions.iter().rev().filter(|it| it.deployed_at.is_some()).skip(1).take(window as usize);
     let known = record.status.fallback.get(&new.0.name).copied().into_iter().chain(deployed.map(|it| it.number));
@@ -78,7 +82,7 @@ fn are_broken(pods: &[&Pod]) -> bool {
 }
 
 /// Until when a service that has no ready pod may be expected to get one. `None` if it has one, or has had its time.
-fn expected_by(pods: &[&Pod], record: &Record, settings: &Settings, now: Timestamp) -> Option<Timestamp> {
+fn expected_by(pods: &[&Pod], record: &LeaseRecord, settings: &Settings, now: Timestamp) -> Option<Timestamp> {
     if are_broken(pods) || pods.iter().any(|pod| pod.ready) {
         return None;
     }
@@ -89,17 +93,17 @@ fn expected_by(pods: &[&Pod], record: &Record, settings: &Settings, now: Timesta
 }
 
 impl<'a> Canary<'a> {
-    pub fn all(observed: &'a Observed, record: &Record, settings: &Settings, now: Timestamp) -> Vec<Self> {
+    pub fn all(observed: &'a Observed, record: &LeaseRecord, settings: &Settings, now: Timestamp) -> Vec<Self> {
         let (stored, is_clearing) = (&record.status.rollouts, is_clearing(observed, record));
         let granted = record.spec.revisions.last().into_iter().flat_map(|entry| entry.allowance.canaries.keys());
         let names = stored.keys().chain(granted.filter(|name| !is_clearing && !stored.contains_key(*name)));
-        let active = names.filter(|_| record.spec.state == Wanted::Active);
+        let active = names.filter(|_| record.spec.state == DesiredState::Active);
         active.filter_map(|name| Self::of(observed, record, name, is_clearing, settings, now)).collect()
     }
 
     fn of(
         observed: &'a Observed,
-        record: &Record,
+        record: &LeaseRecord,
         name: &str,
         is_clearing: bool,
         settings: &Settings,
@@ -108,58 +112,82 @@ impl<'a> Canary<'a> {
         let (before, old) = fallback(observed, record, name)?;
         let (service, new) =
             if is_clearing { (before, old) } else { observed.revision(record.spec.revision)?.service(name)? };
-        let most = canary_allowance(observed, record, name, new.digest.as_ref()).or(is_clearing.then_some(0))?;
+        let max = canary_allowance(observed, record, name, new.digest.as_ref()).or(is_clearing.then_some(0))?;
         let policy = fleet_ramp::policy_of(&record.spec, service, settings);
-        let is_hurried = is_hurried(observed, record, (service, new), policy.rollback_window);
+        let skips_steps = skips_steps(observed, record, (service, new), policy.rollback_window);
         let is_routed = observed.of_service(name, Kind::is_route).next().is_some()
             && service.exposes().iter().any(Expose::is_ingress);
-        let script = Script::new(&policy, (service.count, most), is_routed, is_hurried);
+        let strategy = Strategy::new(&policy, (service.count, max), is_routed, skips_steps);
 
         let ready = |is_canary| {
             observed.pods_of(name).filter(move |pod| pod.is_canary == is_canary && pod.is_live() && pod.ready)
         };
-        let own = observed.workload(name);
+        let stable = observed.workload(name);
         let stored = record.status.rollouts.get(name);
         let old_pods: Vec<&Pod> = observed
             .pods_of(name)
             .filter(|pod| !pod.is_canary && pod.is_live() && pod.template == old.digest)
             .collect();
-        let track = match stored {
-            Some(track) if is_clearing && !track.is_leaving() => track.at(Stage::Retiring, now),
-            Some(track) if track.stage == Stage::Stepping && track.steps != script.digest() => Track {
-                steps: script.digest(),
-                position: Position::start(now),
-                tallies: Vec::new(),
-                ..track.resumed(now)
-            },
-            Some(track) => track.clone(),
-            None if old.digest == new.digest || own.is_some_and(|own| own.template == new.digest) => return None,
+        let canary_status = match stored {
+            Some(canary_status) if is_clearing && !canary_status.is_leaving() => {
+                canary_status.at(CanaryStage::Retiring, now)
+            }
+            Some(canary_status)
+                if canary_status.stage == CanaryStage::Stepping && canary_status.steps != strategy.digest() =>
+            {
+                CanaryStatus {
+                    steps: strategy.digest(),
+                    position: Position::start(now),
+                    tallies: Vec::new(),
+                    ..canary_status.resumed(now)
+                }
+            }
+            Some(canary_status) => canary_status.clone(),
+            None if old.digest == new.digest || stable.is_some_and(|stable| stable.template == new.digest) => {
+                return None;
+            }
             // There is nothing to protect. A pod that is only missing or starting, as after a resume, is no such case.
             None if are_broken(&old_pods) => return None,
-            None => Track::start(new.digest.clone()?, &script, now),
+            None => CanaryStatus::start(new.digest.clone()?, &strategy, now),
         };
-        let expected = if track.stage == Stage::Promoting { new } else { old };
+        let expected = if canary_status.stage == CanaryStage::Promoting { new } else { old };
         let second = observed.objects.get(&(Kind::Deployment, names::canary(name)));
         let count = |pods: &mut dyn Iterator<Item = &Pod>| pods.count().try_into().unwrap_or(u32::MAX);
-        let available =
-            second.and_then(|live| live.workload.as_ref()).filter(|it| it.template.as_ref() == Some(&track.template));
-        let sight = Sight {
-            own_ready: count(&mut ready(false)),
-            is_own_settled: own
-                .is_some_and(|own| own.is_ready() && own.template == expected.digest && own.wanted == service.count),
+        let available = second
+            .and_then(|live| live.workload.as_ref())
+            .filter(|it| it.template.as_ref() == Some(&canary_status.template));
+        let counts = ReplicaCounts {
+            stable_ready: count(&mut ready(false)),
+            is_stable_settled: stable.is_some_and(|stable| {
+                stable.is_ready() && stable.template == expected.digest && stable.wanted == service.count
+            }),
             canary_ready: count(&mut ready(true)),
             canary_available: available.map_or(0, |it| it.available.min(it.updated)).min(count(&mut ready(true))),
-            has_canary: second.is_some() || observed.pods_of(name).any(|pod| pod.is_canary && !pod.dead),
+            has_canary: second.is_some() || observed.pods_of(name).any(|pod| pod.is_canary && !pod.has_ended),
         };
         let hash = ready(false).max_by_key(|pod| pod.template == expected.digest).and_then(|pod| pod.hash.as_deref());
         // A canary that is ready before the service's own pods would get all the traffic.
         let has_started =
             second.is_some_and(|live| !live.deleting && live.workload.as_ref().is_some_and(|it| it.wanted > 0));
-        let held_until =
-            expected_by(&old_pods, record, settings, now).filter(|_| track.stage == Stage::Stepping && !has_started);
-        let layout =
-            if held_until.is_some() { Layout::without_canary(script.count) } else { track.layout(&script, sight) };
-        Some(Self { service, new, old, is_stored: stored.is_some(), track, script, sight, layout, held_until, hash })
+        let held_until = expected_by(&old_pods, record, settings, now)
+            .filter(|_| canary_status.stage == CanaryStage::Stepping && !has_started);
+        let layout = if held_until.is_some() {
+            Layout::without_canary(strategy.count)
+        } else {
+            canary_status.layout(&strategy, counts)
+        };
+        Some(Self {
+            service,
+            new,
+            old,
+            is_stored: stored.is_some(),
+            canary_status,
+            strategy,
+            counts,
+            layout,
+            held_until,
+            hash,
+        })
     }
 
     pub fn name(&self) -> &'a str {
@@ -168,16 +196,16 @@ impl<'a> Canary<'a> {
 
     /// Its percentage of the traffic now.
     pub(crate) fn weight(&self) -> u32 {
-        let Sight { canary_ready, own_ready, .. } = self.sight;
+        let ReplicaCounts { canary_ready, stable_ready: own_ready, .. } = self.counts;
         match self.layout.routed {
-            Side::Own => self.layout.share.weight.into(),
+            Side::Stable => self.layout.share.weight.into(),
             Side::Canary => 100,
             Side::Both => (100 * canary_ready).checked_div(canary_ready + own_ready).unwrap_or(0),
         }
     }
 
     /// The template that the service's own Deployment has meanwhile.
-    pub(crate) fn own_pin(&self) -> &'a Pin {
+    pub(crate) fn stable_template(&self) -> &'a PinnedTemplate {
         if self.layout.old_pods.is_some() { self.old } else { self.new }
     }
 
@@ -185,20 +213,25 @@ impl<'a> Canary<'a> {
         observed.pods_of(self.name()).filter(|pod| pod.is_canary && pod.is_live())
     }
 
-    pub(crate) fn steering(record: &Record) -> Steering {
-        record.spec.steering.clone().filter(|steering| steering.revision == record.spec.revision).unwrap_or_default()
+    pub(crate) fn control(record: &LeaseRecord) -> RolloutControl {
+        record
+            .spec
+            .steering
+            .clone()
+            .filter(|rollout_control| rollout_control.revision == record.spec.revision)
+            .unwrap_or_default()
     }
 
-    pub(crate) fn is_paused(record: &Record) -> bool {
-        let steering = Self::steering(record);
-        steering.paused || (fleet_ramp::is_held(&record.spec) && !steering.full)
+    pub(crate) fn is_paused(record: &LeaseRecord) -> bool {
+        let rollout_control = Self::control(record);
+        rollout_control.paused || (fleet_ramp::is_held(&record.spec) && !rollout_control.full)
     }
 
     /// Changes the service's `objects`, and adds the canary's. Gives those that stay as they are.
-    pub(crate) fn reshape(&self, builder: &Builder<'_>, objects: &mut Vec<Object>) -> HashSet<Key> {
+    pub(crate) fn reshape(&self, builder: &Builder<'_>, objects: &mut Vec<Object>) -> HashSet<ObjectKey> {
         let (service, layout, mut added) = (self.service, &self.layout, Vec::new());
-        let version = self.script.has_affinity.then_some(self.track.template.as_str());
-        let mut wants_preview = self.script.is_blue_green && !self.track.is_leaving();
+        let version = self.strategy.has_affinity.then_some(self.canary_status.template.as_str());
+        let mut wants_preview = self.strategy.is_blue_green && !self.canary_status.is_leaving();
         for object in objects.iter_mut().filter(|object| object.service() == Some(self.name())) {
             match object.kind {
                 Kind::Deployment => {
@@ -209,7 +242,7 @@ impl<'a> Canary<'a> {
                     let is_behind_routes = object.name == crate::builder::service::route_backend(builder, service);
                     let narrowing = match (if is_behind_routes { layout.routed } else { layout.raw }, self.hash) {
                         (Side::Canary, _) => Some((labels::CANARY, "true")),
-                        (Side::Own, Some(hash)) => Some((labels::TEMPLATE_HASH, hash)),
+                        (Side::Stable, Some(hash)) => Some((labels::TEMPLATE_HASH, hash)),
                         _ => None,
                     };
                     if let Some((key, value)) = narrowing {
@@ -231,6 +264,6 @@ impl<'a> Canary<'a> {
             .map(|pods| canary::workload_and_service(builder, service, &self.new.template(), pods));
         objects.extend(added.into_iter().chain(pair.into_iter().flatten()));
         let staying = [Kind::Deployment, Kind::Service].map(|kind| (kind, names::canary(self.name())));
-        staying.into_iter().filter(|_| self.track.stage == Stage::Retiring).collect()
+        staying.into_iter().filter(|_| self.canary_status.stage == CanaryStage::Retiring).collect()
     }
 }

@@ -6,7 +6,7 @@ use crate::{
         policy::{CanaryStep, Pause, Policy},
         service::Service,
     },
-    record::{membership::Membership, tenancy::Spec},
+    record::{membership::Membership, tenancy::TenancySpec},
     settings::Settings,
 };
 
@@ -14,14 +14,14 @@ use crate::{
 pub(crate) const RAMP: [u8; 5] = [10, 25, 50, 75, 100];
 
 /// The percentage that a fleet allows the service's update, if a fleet sets its pace. Steps of its own come first.
-pub(crate) fn ramp(spec: &Spec, service: &Service, settings: &Settings) -> Option<u32> {
+pub(crate) fn ramp(spec: &TenancySpec, service: &Service, settings: &Settings) -> Option<u32> {
     let membership = current(spec)?;
     let has_steps = Policy::of(service).is_some() && policy::of(service, settings).is_progressive();
     (!has_steps).then_some(membership.share)
 }
 
 /// The policy by which the service goes to the wanted revision.
-pub(crate) fn policy_of(spec: &Spec, service: &Service, settings: &Settings) -> Policy {
+pub(crate) fn policy_of(spec: &TenancySpec, service: &Service, settings: &Settings) -> Policy {
     let own = policy::of(service, settings);
     if ramp(spec, service, settings).is_none() {
         return own;
@@ -32,15 +32,15 @@ pub(crate) fn policy_of(spec: &Spec, service: &Service, settings: &Settings) -> 
 }
 
 /// `None` unless the wanted revision is a fleet's.
-pub(crate) fn current(spec: &Spec) -> Option<&Membership> {
+pub(crate) fn current(spec: &TenancySpec) -> Option<&Membership> {
     spec.fleet.as_ref().filter(|it| it.revision == spec.revision)
 }
 
 /// Whether the wanted revision undoes a fleet's release.
-pub(crate) fn is_going_back(spec: &Spec) -> bool {
+pub(crate) fn is_going_back(spec: &TenancySpec) -> bool {
     current(spec).is_some_and(|it| it.is_going_back)
 }
 
-pub(crate) fn is_held(spec: &Spec) -> bool {
+pub(crate) fn is_held(spec: &TenancySpec) -> bool {
     current(spec).is_some_and(|it| it.is_held)
 }

@@ -6,11 +6,11 @@ use crate::manifest::policy::Metric;
 #[derive(Debug, Clone)]
 pub(crate) struct Measurement {
     pub id: String,
-    pub subject: Subject,
+    pub subject: MeasurementTarget,
 }
 
 #[derive(Debug, Clone)]
-pub(crate) enum Subject {
+pub(crate) enum MeasurementTarget {
     Http { pods: Vec<String>, port: u16, path: String },
     Query(String, Box<Metric>),
 }

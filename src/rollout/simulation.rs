@@ -9,13 +9,13 @@ use proptest::{
 };
 
 use super::{
-    analysis::Reading,
-    stages::{Layout, Side, Sight, Signals, Times},
-    strategy::Script,
+    analysis::MeasurementResult,
+    stages::{Layout, ReplicaCounts, Side, Signals, Times},
+    strategy::Strategy,
 };
 use crate::{
     manifest::policy::Policy,
-    record::canary::{Stage, Tally, Track},
+    record::canary::{CanaryStage, CanaryStatus, MetricResults},
 };
 
 const POLICIES: [&str; 5] = [
@@ -51,23 +51,23 @@ impl Deployment {
 
 struct History {
     random: TestRng,
-    script: Script,
+    strategy: Strategy,
     own: Deployment,
     canary: Deployment,
-    track: Option<Track>,
+    canary_status: Option<CanaryStatus>,
     /// Versions.
     deployed: u32,
     wanted: u32,
     /// Seconds since traffic last reached the service's own pods, and the canary's.
     idle: [u32; 2],
     is_paused: bool,
-    sighted: Timestamp,
+    timeouts_start_at: Timestamp,
     promotions: u32,
 }
 
 impl History {
-    fn check(&mut self, layout: &Layout, sight: Sight, stage: Stage) {
-        let sides = |side| [side != Side::Canary, side != Side::Own];
+    fn check(&mut self, layout: &Layout, counts: ReplicaCounts, stage: CanaryStage) {
+        let sides = |side| [side != Side::Canary, side != Side::Stable];
         let ([own, canary], share) =
             (sides(layout.routed), layout.share.clone() != crate::builder::canary::Share::default());
         let routed = [own && layout.share.weight < 100, canary || share];
@@ -75,20 +75,26 @@ impl History {
         for (gets, is_one_service) in
             [(routed, layout.routed == Side::Both), (sides(layout.raw), layout.raw == Side::Both)]
         {
-            let starved = (gets[0] && sight.own_ready == 0 && sight.canary_ready > 0)
-                || (gets[1] && sight.canary_ready == 0 && sight.own_ready > 0);
-            assert!(!starved || is_one_service, "{layout:?} {sight:?} {stage:?}");
+            let starved = (gets[0] && counts.stable_ready == 0 && counts.canary_ready > 0)
+                || (gets[1] && counts.canary_ready == 0 && counts.stable_ready > 0);
+            assert!(!starved || is_one_service, "{layout:?} {counts:?} {stage:?}");
         }
         for (index, idle) in self.idle.iter_mut().enumerate() {
             *idle = if routed[index] || sides(layout.raw)[index] { 0 } else { *idle + 1 };
         }
-        assert!(self.own.0.len() + self.canary.0.len() <= (self.script.count + self.script.most) as usize);
+        assert!(
+            self.own.0.len() + self.canary.0.len() <= (self.strategy.count + self.strategy.max_canary_pods) as usize
+        );
     }
 
     fn second(&mut self, second: i64, is_troubled: bool) {
         let (now, trouble) = (Timestamp::from_second(second).unwrap(), f64::from(u8::from(is_troubled)));
-        let times =
-            Times { now, sighted: self.sighted, drain: Duration::from_secs(2), patience: Duration::from_secs(30) };
+        let times = Times {
+            now,
+            timeouts_start_at: self.timeouts_start_at,
+            drain: Duration::from_secs(2),
+            patience: Duration::from_secs(30),
+        };
         match self.random.random_range(0..60) {
             0 | 1 if is_troubled => self.wanted = second.try_into().unwrap(),
             2 if is_troubled => self.wanted = self.deployed,
@@ -96,34 +102,36 @@ impl History {
             4..20 => self.is_paused = false,
             _ => {}
         }
-        let Some(track) = self.track.clone() else {
-            self.own.converge(self.deployed, self.script.count, &mut self.random, 0.03 * trouble);
-            self.track =
-                (self.wanted != self.deployed).then(|| Track::start(self.wanted.to_string(), &self.script, now));
+        let Some(canary_status) = self.canary_status.clone() else {
+            self.own.converge(self.deployed, self.strategy.count, &mut self.random, 0.03 * trouble);
+            self.canary_status = (self.wanted != self.deployed)
+                .then(|| CanaryStatus::start(self.wanted.to_string(), &self.strategy, now));
             return;
         };
-        let is_ending =
-            !track.is_leaving() && (track.template != self.wanted.to_string() || self.wanted == self.deployed);
-        let mut track = if is_ending { track.at(Stage::Retiring, now) } else { track };
-        let version = if track.stage == Stage::Promoting { self.wanted } else { self.deployed };
-        let sight = |own: &Deployment, canary: &Deployment| Sight {
-            own_ready: own.ready(),
-            is_own_settled: own.0 == vec![(version, true); self.script.count as usize],
+        let is_ending = !canary_status.is_leaving()
+            && (canary_status.template != self.wanted.to_string() || self.wanted == self.deployed);
+        let mut canary_status = if is_ending { canary_status.at(CanaryStage::Retiring, now) } else { canary_status };
+        let version = if canary_status.stage == CanaryStage::Promoting { self.wanted } else { self.deployed };
+        let counts = |own: &Deployment, canary: &Deployment| ReplicaCounts {
+            stable_ready: own.ready(),
+            is_stable_settled: own.0 == vec![(version, true); self.strategy.count as usize],
             canary_ready: canary.ready(),
             canary_available: canary.ready(),
             has_canary: !canary.0.is_empty(),
         };
-        let sight = sight(&self.own, &self.canary);
-        let layout = track.layout(&self.script, sight);
-        self.check(&layout, sight, track.stage);
+        let counts = counts(&self.own, &self.canary);
+        let layout = canary_status.layout(&self.strategy, counts);
+        self.check(&layout, counts, canary_status.stage);
 
-        if track.stage == Stage::Stepping && !self.script.metrics(track.position.step).is_empty() {
-            track.tallies.resize(1, Tally::default());
-            track.tallies[0].add(
+        if canary_status.stage == CanaryStage::Stepping
+            && !self.strategy.metrics(canary_status.position.step).is_empty()
+        {
+            canary_status.tallies.resize(1, MetricResults::default());
+            canary_status.tallies[0].add(
                 if self.random.random_bool(0.1 * trouble) {
-                    Reading::Failed(String::new())
+                    MeasurementResult::Failed(String::new())
                 } else {
-                    Reading::Passed(String::new())
+                    MeasurementResult::Passed(String::new())
                 },
                 now,
             );
@@ -136,27 +144,33 @@ impl History {
             ends_step,
             skips_steps,
         };
-        let next = track.advanced(&self.script, sight, signals, times);
-        if track.stage == Stage::Promoting && sight.is_own_settled {
+        let next = canary_status.advanced(&self.strategy, counts, signals, times);
+        if canary_status.stage == CanaryStage::Promoting && counts.is_stable_settled {
             (self.deployed, self.promotions) = (self.wanted, self.promotions + 1);
         }
         // The daemon may die before it stores the next track.
         match next {
-            _ if self.random.random_bool(0.05 * trouble) => (self.track, self.sighted) = (Some(track.clone()), now),
-            Ok(next) => {
-                let begins = |stage| track.stage != stage && next.as_ref().is_some_and(|next| next.stage == stage);
-                assert!(!begins(Stage::Promoting) || self.idle[0] >= 2, "its own pods are replaced while they serve");
-                self.track = next;
+            _ if self.random.random_bool(0.05 * trouble) => {
+                (self.canary_status, self.timeouts_start_at) = (Some(canary_status.clone()), now)
             }
-            Err(_) => (self.wanted, self.track) = (self.deployed, Some(track.clone())),
+            Ok(next) => {
+                let begins =
+                    |stage| canary_status.stage != stage && next.as_ref().is_some_and(|next| next.stage == stage);
+                assert!(
+                    !begins(CanaryStage::Promoting) || self.idle[0] >= 2,
+                    "its own pods are replaced while they serve"
+                );
+                self.canary_status = next;
+            }
+            Err(_) => (self.wanted, self.canary_status) = (self.deployed, Some(canary_status.clone())),
         }
-        let canary = if track.stage == Stage::Removing {
+        let canary = if canary_status.stage == CanaryStage::Removing {
             0
         } else {
             layout.canary_pods.unwrap_or(self.canary.0.len().try_into().unwrap())
         };
-        self.own.converge(version, layout.old_pods.unwrap_or(self.script.count), &mut self.random, 0.03 * trouble);
-        self.canary.converge(track.template.parse().unwrap(), canary, &mut self.random, 0.03 * trouble);
+        self.own.converge(version, layout.old_pods.unwrap_or(self.strategy.count), &mut self.random, 0.03 * trouble);
+        self.canary.converge(canary_status.template.parse().unwrap(), canary, &mut self.random, 0.03 * trouble);
     }
 }
 
@@ -167,7 +181,7 @@ fn in_ten_thousand_histories_traffic_has_a_ready_pod_and_the_allowance_holds() {
         let mut random =
             TestRng::from_seed(RngAlgorithm::XorShift, &(seed + 1).wrapping_mul(2_654_435_761).to_le_bytes().repeat(4));
         let count = random.random_range(1..5);
-        let script = Script::new(
+        let strategy = Strategy::new(
             &policies[seed as usize % 5],
             (count, random.random_range(1..=count)),
             random.random_bool(0.7),
@@ -176,23 +190,23 @@ fn in_ten_thousand_histories_traffic_has_a_ready_pod_and_the_allowance_holds() {
         let own = Deployment(vec![(0, true); count as usize]);
         let mut history = History {
             random,
-            script,
+            strategy,
             own,
             canary: Deployment::default(),
-            track: None,
+            canary_status: None,
             deployed: 0,
             wanted: 1,
             idle: [0; 2],
             is_paused: false,
-            sighted: Timestamp::MIN,
+            timeouts_start_at: Timestamp::MIN,
             promotions: 0,
         };
         (2..60).for_each(|second| history.second(second, true));
         let ends = (60..600).any(|second| {
             history.second(second, false);
-            history.track.is_none() && history.own.0 == vec![(history.wanted, true); count as usize]
+            history.canary_status.is_none() && history.own.0 == vec![(history.wanted, true); count as usize]
         });
-        assert!(ends && history.canary.0.is_empty(), "seed {seed}: {:?}", history.track);
+        assert!(ends && history.canary.0.is_empty(), "seed {seed}: {:?}", history.canary_status);
         promotions += history.promotions;
     }
     assert!(promotions > 5000, "{promotions}");

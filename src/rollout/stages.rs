@@ -13,23 +13,23 @@ use std::time::Duration;
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 
-use super::{analysis, strategy::Script};
+use super::{analysis, strategy::Strategy};
 use crate::{
     base::time::{later, stored},
     builder::canary::Share,
     record::{
-        canary::{Stage, Track},
+        canary::{CanaryStage, CanaryStatus},
         position::{Phase, Position},
     },
-    steps::{Clock, Finding, Step},
+    steps::{Clock, GoalStatus, StepKind},
 };
 
 /// What is seen of the service's two Deployments.
 #[derive(Debug, Clone, Copy, Default)]
-pub(crate) struct Sight {
-    pub own_ready: u32,
+pub(crate) struct ReplicaCounts {
+    pub stable_ready: u32,
     /// It has the template and the count that it should have, and all its pods are available.
-    pub is_own_settled: bool,
+    pub is_stable_settled: bool,
     pub canary_ready: u32,
     pub canary_available: u32,
     /// Its Deployment or any of its pods exists.
@@ -39,7 +39,7 @@ pub(crate) struct Sight {
 /// Which pods a Service selects.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Side {
-    Own,
+    Stable,
     Canary,
     Both,
 }
@@ -59,7 +59,13 @@ pub(crate) struct Layout {
 impl Layout {
     /// The service's own pods get all the traffic, and the canary has not started.
     pub fn without_canary(count: u32) -> Self {
-        Self { old_pods: Some(count), canary_pods: None, share: Share::default(), routed: Side::Own, raw: Side::Own }
+        Self {
+            old_pods: Some(count),
+            canary_pods: None,
+            share: Share::default(),
+            routed: Side::Stable,
+            raw: Side::Stable,
+        }
     }
 }
 
@@ -80,20 +86,20 @@ pub(crate) struct Signals {
 pub(crate) struct Times {
     pub now: Timestamp,
     /// Since when the cluster has been seen without a break.
-    pub sighted: Timestamp,
+    pub timeouts_start_at: Timestamp,
     /// For routers to let go of pods.
     pub drain: Duration,
     /// For the service's own pods to come back after an abort.
     pub patience: Duration,
 }
 
-impl Track {
-    pub fn start(template: String, script: &Script, now: Timestamp) -> Self {
+impl CanaryStatus {
+    pub fn start(template: String, strategy: &Strategy, now: Timestamp) -> Self {
         let (position, started_at) = (Position::start(now), stored(now));
         Self {
             template,
-            steps: script.digest(),
-            stage: Stage::Stepping,
+            steps: strategy.digest(),
+            stage: CanaryStage::Stepping,
             position,
             started_at,
             was_promoted: false,
@@ -125,35 +131,35 @@ impl Track {
     }
 
     #[must_use]
-    pub fn at(&self, stage: Stage, now: Timestamp) -> Self {
+    pub fn at(&self, stage: CanaryStage, now: Timestamp) -> Self {
         let position = Position { step: self.position.step, ..Position::start(now) };
         Self {
             stage,
             position,
             routed_at: None,
             suspended_at: None,
-            was_promoted: self.was_promoted || stage == Stage::Promoting,
+            was_promoted: self.was_promoted || stage == CanaryStage::Promoting,
             ..self.clone()
         }
     }
 
-    pub fn has_stepped(&self, script: &Script) -> bool {
-        self.stage > Stage::Stepping || self.position.step as usize > script.steps.len()
+    pub fn has_stepped(&self, strategy: &Strategy) -> bool {
+        self.stage > CanaryStage::Stepping || self.position.step as usize > strategy.steps.len()
     }
 
     /// The canary's pods that the current step needs, without losing those that carry traffic now.
-    fn goal(&self, script: &Script) -> u32 {
+    fn goal(&self, strategy: &Strategy) -> u32 {
         let step = self.position.step;
-        script.after(step).canary.max(script.after(step + u32::from(self.position.phase != Phase::Paused)).canary)
+        strategy.after(step).canary.max(strategy.after(step + u32::from(self.position.phase != Phase::Paused)).canary)
     }
 
     /// Whether it still lacks the pods that its step had before a suspension.
-    pub fn is_recovering(&self, script: &Script, sight: Sight) -> bool {
-        let had = script.after(self.position.step).canary;
-        self.suspended_at.is_some() && self.stage == Stage::Stepping && sight.canary_available < had
+    pub fn is_recovering(&self, strategy: &Strategy, counts: ReplicaCounts) -> bool {
+        let had = strategy.after(self.position.step).canary;
+        self.suspended_at.is_some() && self.stage == CanaryStage::Stepping && counts.canary_available < had
     }
 
-    pub fn layout(&self, script: &Script, sight: Sight) -> Layout {
+    pub fn layout(&self, strategy: &Strategy, counts: ReplicaCounts) -> Layout {
         let all = |side, old_pods, canary_pods| Layout {
             old_pods,
             canary_pods,
@@ -161,31 +167,33 @@ impl Track {
             routed: side,
             raw: side,
         };
-        let (count, most) = (Some(script.count), Some(script.count.min(script.most)));
+        let (count, max) = (Some(strategy.count), Some(strategy.count.min(strategy.max_canary_pods)));
         let planned = match self.stage {
-            Stage::Stepping => {
-                let setting = script.after(self.position.step);
+            CanaryStage::Stepping => {
+                let setting = strategy.after(self.position.step);
                 let raw = match setting.share.weight {
-                    0 => Side::Own,
+                    0 => Side::Stable,
                     100 => Side::Canary,
                     _ => Side::Both,
                 };
-                let layout = all(raw, Some(setting.own), Some(self.goal(script)));
-                if script.is_routed && !script.is_blue_green {
-                    Layout { share: setting.share, routed: Side::Own, ..layout }
+                let layout = all(raw, Some(setting.stable), Some(self.goal(strategy)));
+                if strategy.is_routed && !strategy.is_blue_green {
+                    Layout { share: setting.share, routed: Side::Stable, ..layout }
                 } else {
                     layout
                 }
             }
-            Stage::Switching => all(Side::Canary, count, most),
-            Stage::Promoting => all(Side::Canary, None, most),
-            Stage::Retiring if self.was_promoted && !sight.is_own_settled => all(Side::Canary, count, None),
-            Stage::Retiring => all(Side::Own, count, None),
-            Stage::Removing => return all(if sight.own_ready > 0 { Side::Own } else { Side::Both }, count, None),
+            CanaryStage::Switching => all(Side::Canary, count, max),
+            CanaryStage::Promoting => all(Side::Canary, None, max),
+            CanaryStage::Retiring if self.was_promoted && !counts.is_stable_settled => all(Side::Canary, count, None),
+            CanaryStage::Retiring => all(Side::Stable, count, None),
+            CanaryStage::Removing => {
+                return all(if counts.stable_ready > 0 { Side::Stable } else { Side::Both }, count, None);
+            }
         };
         // No traffic goes to a side with no ready pod while the other has one.
-        match (sight.own_ready, sight.canary_ready) {
-            (1.., 0) => all(Side::Own, planned.old_pods, planned.canary_pods),
+        match (counts.stable_ready, counts.canary_ready) {
+            (1.., 0) => all(Side::Stable, planned.old_pods, planned.canary_pods),
             (0, 1..) => all(Side::Canary, planned.old_pods, planned.canary_pods),
             _ => planned,
         }
@@ -194,49 +202,55 @@ impl Track {
     /// The next track, or `None` when the canary is gone. The error is why the update must be aborted.
     pub fn advanced(
         &self,
-        script: &Script,
-        sight: Sight,
+        strategy: &Strategy,
+        counts: ReplicaCounts,
         signals: Signals,
         times: Times,
     ) -> Result<Option<Self>, String> {
-        let (layout, now) = (self.layout(script, sight), times.now);
-        let drained = |side: Side, next: Stage| {
+        let (layout, now) = (self.layout(strategy, counts), times.now);
+        let drained = |side: Side, next: CanaryStage| {
             let since = (signals.is_routed && layout.raw == side)
                 .then(|| self.routed_at.clone().unwrap_or_else(|| stored(now)));
             // A daemon that died may have sent traffic back meanwhile, and not stored that.
-            if since.as_ref().is_some_and(|since| later(since.0.max(times.sighted), times.drain) <= now) {
+            if since.as_ref().is_some_and(|since| later(since.0.max(times.timeouts_start_at), times.drain) <= now) {
                 self.at(next, now)
             } else {
                 Self { routed_at: since, ..self.clone() }
             }
         };
-        let is_late = later(self.position.since.0.max(times.sighted), times.patience) <= now;
+        let is_late = later(self.position.since.0.max(times.timeouts_start_at), times.patience) <= now;
         Ok(Some(match self.stage {
-            Stage::Stepping if self.has_stepped(script) && signals.may_promote && !signals.is_paused => {
-                self.at(Stage::Switching, now)
+            CanaryStage::Stepping if self.has_stepped(strategy) && signals.may_promote && !signals.is_paused => {
+                self.at(CanaryStage::Switching, now)
             }
-            Stage::Stepping => self.stepped(script, sight, signals, times)?,
-            Stage::Switching => drained(Side::Canary, Stage::Promoting),
+            CanaryStage::Stepping => self.stepped(strategy, counts, signals, times)?,
+            CanaryStage::Switching => drained(Side::Canary, CanaryStage::Promoting),
             // Its revision's verdict ends it.
-            Stage::Promoting => self.clone(),
-            Stage::Retiring if (is_late && layout.raw != Side::Own) || !sight.has_canary => {
-                self.at(Stage::Removing, now)
+            CanaryStage::Promoting => self.clone(),
+            CanaryStage::Retiring if (is_late && layout.raw != Side::Stable) || !counts.has_canary => {
+                self.at(CanaryStage::Removing, now)
             }
-            Stage::Retiring => drained(Side::Own, Stage::Removing),
-            Stage::Removing if sight.has_canary => self.clone(),
-            Stage::Removing => return Ok(None),
+            CanaryStage::Retiring => drained(Side::Stable, CanaryStage::Removing),
+            CanaryStage::Removing if counts.has_canary => self.clone(),
+            CanaryStage::Removing => return Ok(None),
         }))
     }
 
-    fn stepped(&self, script: &Script, sight: Sight, signals: Signals, times: Times) -> Result<Self, String> {
-        let (timing, step, now) = (script.timing(), self.position.step, times.now);
-        let last = u32::try_from(script.steps.len()).unwrap_or(u32::MAX);
-        let is_up = signals.is_routed && sight.canary_available >= self.goal(script);
+    fn stepped(
+        &self,
+        strategy: &Strategy,
+        counts: ReplicaCounts,
+        signals: Signals,
+        times: Times,
+    ) -> Result<Self, String> {
+        let (timing, step, now) = (strategy.timing(), self.position.step, times.now);
+        let last = u32::try_from(strategy.steps.len()).unwrap_or(u32::MAX);
+        let is_up = signals.is_routed && counts.canary_available >= self.goal(strategy);
         let position = match self.position.phase {
             Phase::Running if signals.is_paused => self.position.stopped(Phase::Paused, String::new(), now),
             Phase::Paused if !signals.is_paused => self.position.resumed(now),
-            _ if self.has_stepped(script) || signals.is_paused => self.position.clone(),
-            _ if signals.skips_steps && step < last && sight.canary_available >= script.after(last).canary => {
+            _ if self.has_stepped(strategy) || signals.is_paused => self.position.clone(),
+            _ if signals.skips_steps && step < last && counts.canary_available >= strategy.after(last).canary => {
                 Position { step: last, ..Position::start(now) }
             }
             // Only a wait or an analysis is cut short, and never the wait for pods.
@@ -244,32 +258,34 @@ impl Track {
                 Position { step: step + 1, ..Position::start(now) }
             }
             _ => {
-                let finding = match analysis::verdict(script.metrics(step), &self.tallies) {
-                    Finding::Failed(cause) => return Err(cause),
-                    Finding::Met if !is_up => Finding::Unmet(String::new()),
+                let finding = match analysis::verdict(strategy.metrics(step), &self.tallies) {
+                    GoalStatus::Failed(cause) => return Err(cause),
+                    GoalStatus::Met if !is_up => GoalStatus::Unmet(String::new()),
                     finding => finding,
                 };
                 // The revision's own timeouts judge pods that do not come.
                 self.position.advanced(
                     &timing,
                     finding,
-                    &Clock { now, sighted: times.sighted, patience: Duration::MAX },
+                    &Clock { now, timeouts_start_at: times.timeouts_start_at, patience: Duration::MAX },
                 )
             }
         };
-        let begins_analysis = position.step != step && !script.metrics(position.step).is_empty();
+        let begins_analysis = position.step != step && !strategy.metrics(position.step).is_empty();
         Ok(Self { position, tallies: if begins_analysis { Vec::new() } else { self.tallies.clone() }, ..self.clone() })
     }
 
     /// When it may move although nothing else changes.
-    pub fn wake(&self, script: &Script, times: Times) -> Option<Timestamp> {
-        let soaked = match script.timing().get(self.position.step as usize) {
-            Some(Step::Soak(length)) if self.stage == Stage::Stepping => Some(later(self.position.since.0, *length)),
+    pub fn wake(&self, strategy: &Strategy, times: Times) -> Option<Timestamp> {
+        let soaked = match strategy.timing().get(self.position.step as usize) {
+            Some(StepKind::Soak(length)) if self.stage == CanaryStage::Stepping => {
+                Some(later(self.position.since.0, *length))
+            }
             _ => None,
         };
-        let given_up =
-            (self.stage == Stage::Retiring).then(|| later(self.position.since.0.max(times.sighted), times.patience));
-        let drained = self.routed_at.as_ref().map(|since| later(since.0.max(times.sighted), times.drain));
+        let given_up = (self.stage == CanaryStage::Retiring)
+            .then(|| later(self.position.since.0.max(times.timeouts_start_at), times.patience));
+        let drained = self.routed_at.as_ref().map(|since| later(since.0.max(times.timeouts_start_at), times.drain));
         [soaked, given_up, drained].into_iter().flatten().filter(|time| *time > times.now).min()
     }
 }

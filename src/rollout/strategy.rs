@@ -6,15 +6,15 @@ use crate::{
     builder::canary::Share,
     lease::dns::short_digest,
     manifest::policy::{CanaryStep, Metric, Pause, Policy},
-    steps::Step,
+    steps::StepKind,
 };
 
 #[derive(Debug, Clone, Default, PartialEq)]
-pub(crate) struct Script {
+pub(crate) struct Strategy {
     pub steps: Vec<CanaryStep>,
     /// The leased count, and the most pods that the canary may have.
     pub count: u32,
-    pub most: u32,
+    pub max_canary_pods: u32,
     /// A router splits its traffic. Otherwise the counts of pods do.
     pub is_routed: bool,
     pub is_blue_green: bool,
@@ -23,26 +23,26 @@ pub(crate) struct Script {
 
 /// What the steps up to some point add up to.
 #[derive(Debug, Clone, Default, PartialEq)]
-pub(crate) struct Setting {
+pub(crate) struct StepOutcome {
     pub share: Share,
     pub canary: u32,
-    pub own: u32,
+    pub stable: u32,
 }
 
 /// The canary's and the service's own pods whose ratio is nearest to `weight`, with `count` in all or one more.
-fn split(count: u32, weight: u32, most: u32) -> (u32, u32) {
+fn split(count: u32, weight: u32, max: u32) -> (u32, u32) {
     let pairs = [count, count + 1]
         .into_iter()
-        .flat_map(|total| (1..total.min(most + 1)).map(move |canary| (canary, total - canary)));
-    let miss = |(canary, own): (u32, u32)| {
-        (u64::from((canary * 100).abs_diff(weight * (canary + own))) << 20) / u64::from(canary + own)
+        .flat_map(|total| (1..total.min(max + 1)).map(move |canary| (canary, total - canary)));
+    let miss = |(canary, stable): (u32, u32)| {
+        (u64::from((canary * 100).abs_diff(weight * (canary + stable))) << 20) / u64::from(canary + stable)
     };
     pairs.min_by_key(|pair| (miss(*pair), pair.0 + pair.1, pair.1)).unwrap_or((1, count))
 }
 
-impl Script {
-    /// With `is_hurried`, only what keeps the service up.
-    pub fn new(policy: &Policy, (count, most): (u32, u32), is_routed: bool, is_hurried: bool) -> Self {
+impl Strategy {
+    /// With `skips_steps`, only what keeps the service up.
+    pub fn new(policy: &Policy, (count, max): (u32, u32), is_routed: bool, skips_steps: bool) -> Self {
         let mut steps = policy.steps().to_vec();
         if let Some(plan) = &policy.blue_green {
             let analysis = |metrics: &Vec<Metric>| (!metrics.is_empty()).then(|| CanaryStep::Analysis(metrics.clone()));
@@ -57,11 +57,11 @@ impl Script {
             ];
             steps = all.into_iter().flatten().collect();
         }
-        steps.retain(|_| !is_hurried);
+        steps.retain(|_| !skips_steps);
         Self {
             steps,
             count,
-            most,
+            max_canary_pods: max,
             is_routed,
             is_blue_green: policy.blue_green.is_some(),
             has_affinity: policy.affinity,
@@ -73,12 +73,12 @@ impl Script {
     }
 
     /// The last grows the canary to take all the traffic.
-    pub fn timing(&self) -> Vec<Step> {
+    pub fn timing(&self) -> Vec<StepKind> {
         let timed = |step: &CanaryStep| match step {
-            CanaryStep::Pause(Pause(length)) => length.map_or(Step::Hold, Step::Soak),
-            _ => Step::Reach,
+            CanaryStep::Pause(Pause(length)) => length.map_or(StepKind::Hold, StepKind::Soak),
+            _ => StepKind::Reach,
         };
-        self.steps.iter().map(timed).chain([Step::Reach]).collect()
+        self.steps.iter().map(timed).chain([StepKind::Reach]).collect()
     }
 
     pub fn metrics(&self, step: u32) -> &[Metric] {
@@ -86,7 +86,7 @@ impl Script {
     }
 
     /// After this many steps.
-    pub fn after(&self, done: u32) -> Setting {
+    pub fn after(&self, done: u32) -> StepOutcome {
         let (mut share, mut scale, mut is_needed) = (Share::default(), None, false);
         for step in self.steps.iter().take(done as usize) {
             match step {
@@ -99,13 +99,13 @@ impl Script {
             }
         }
         let weight = u32::from(share.weight);
-        let (canary, own) = match weight {
-            1..100 if !self.is_routed => split(self.count, weight, self.most),
+        let (canary, stable) = match weight {
+            1..100 if !self.is_routed => split(self.count, weight, self.max_canary_pods),
             _ => ((self.count * weight).div_ceil(100), self.count),
         };
         let canary = if done as usize > self.steps.len() { self.count } else { scale.unwrap_or(canary) };
         let least = u32::from(is_needed || share != Share::default());
-        Setting { canary: canary.max(least).min(self.most), own, share }
+        StepOutcome { canary: canary.max(least).min(self.max_canary_pods), stable, share }
     }
 }
 
@@ -128,7 +128,7 @@ mod tests {
     fn pod_counts_come_nearest_to_the_weight() {
         let cases = [(10, 15, 10), (3, 50, 3), (1, 5, 1), (2, 75, 2), (10, 90, 2)];
         assert_eq!(
-            cases.map(|(count, weight, most)| crate::rollout::strategy::split(count, weight, most)),
+            cases.map(|(count, weight, max)| crate::rollout::strategy::split(count, weight, max)),
             [(2, 9), (2, 2), (1, 1), (2, 1), (2, 8)]
         );
     }

@@ -12,10 +12,10 @@ use super::{
 use crate::{
     base::{
         diagnostic::{Part, ServiceNotes, Span, quote, suggest},
-        document::{LARGEST_EXPANSION, reader::Reader},
+        document::{MAX_EXPANSION_BYTES, reader::Reader},
     },
     manifest::{
-        Group, GroupSpecs, MOST_SERVICES, Manifest,
+        Group, GroupSpecs, MAX_SERVICES, Manifest,
         decode::{Places, SourceMap},
         group_spec::{self, GroupSpec, Price, Unit},
         resources::{Attribute, Endpoint, Resources, attribute},
@@ -70,7 +70,7 @@ fn resolve_all<'a>(reader: &mut Reader, sections: &'a Sections<'a>) -> Vec<Resol
     if !sections.complete {
         return Vec::new();
     }
-    if sections.deployments.len() > MOST_SERVICES {
+    if sections.deployments.len() > MAX_SERVICES {
         reader.notes.push(validate::too_many_services().at(sections.deployment_span));
         return Vec::new();
     }
@@ -78,7 +78,7 @@ fn resolve_all<'a>(reader: &mut Reader, sections: &'a Sections<'a>) -> Vec<Resol
         sections.deployments.iter().filter_map(|entry| resolve(reader, sections, entry)).collect();
     let weight =
         |member: &Resolved<'_>| member.declared.field.weight() + member.profile.weight + member.placement.weight;
-    if resolved.iter().map(weight).sum::<usize>() > LARGEST_EXPANSION {
+    if resolved.iter().map(weight).sum::<usize>() > MAX_EXPANSION_BYTES {
         reader.error(
             sections.deployment_span,
             "the manifest would be larger than the limit of 4 MiB",

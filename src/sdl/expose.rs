@@ -6,7 +6,7 @@ use crate::{
         document::reader::{Field, Fields, Reader},
     },
     manifest::{
-        MOST_EXPOSES,
+        MAX_EXPOSES,
         decode::{self, Places},
         service::{Expose, HttpOptions, Protocol, ProxyOptions},
     },
@@ -26,10 +26,10 @@ pub(super) fn read(reader: &mut Reader, field: Option<Field<'_>>, places: &mut P
     let mut targets = Vec::new();
     for entry in reader.list(field) {
         read_entry(reader, entry, &mut targets);
-        if targets.len() > MOST_EXPOSES {
+        if targets.len() > MAX_EXPOSES {
             reader.error(
                 entry.span(),
-                format!("more than the limit of {MOST_EXPOSES} ports are exposed"),
+                format!("more than the limit of {MAX_EXPOSES} ports are exposed"),
                 "expose fewer",
             );
             return Vec::new();
@@ -60,7 +60,7 @@ fn read_entry(reader: &mut Reader, entry: Field<'_>, targets: &mut Vec<Target>) 
         let fix = "add `to: [{global: true}]`, or `to: [{service: NAME}]` to keep it inside the lease";
         reader.warn(port_span, "this port has no `to`, so it is not exposed at all", fix);
     }
-    for (index, item) in to.into_iter().enumerate().take(MOST_EXPOSES + 1) {
+    for (index, item) in to.into_iter().enumerate().take(MAX_EXPOSES + 1) {
         let to = reader.fields(item, &["service", "global", "ip"]);
         // A second copy of the hosts is enough for the duplicate to be reported.
         let copies_hosts = index < 2 && !hosts.is_empty();
@@ -109,7 +109,7 @@ fn http_options(reader: &mut Reader, field: Option<Field<'_>>) -> HttpOptions {
     let cases: Vec<String> = reader.texts(fields.get("next_cases")).into_iter().map(|(case, _)| case.into()).collect();
     let mut options = HttpOptions {
         max_body_size: reader
-            .number(fields.get("max_body_size"), 0..=HttpOptions::LARGEST_BODY)
+            .number(fields.get("max_body_size"), 0..=HttpOptions::MAX_BODY_BYTES)
             .unwrap_or(standard.max_body_size),
         next_cases: if cases.is_empty() { standard.next_cases } else { cases },
         next_timeout: reader.number(fields.get("next_timeout"), 0..=u32::MAX).unwrap_or(standard.next_timeout),

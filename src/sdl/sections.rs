@@ -12,7 +12,7 @@ use crate::{
         diagnostic::{Span, quote, suggest},
         document::reader::{Field, Reader},
     },
-    manifest::MOST_REPLICAS,
+    manifest::MAX_REPLICAS,
 };
 
 #[derive(Default)]
@@ -93,7 +93,7 @@ fn deployments<'n>(reader: &mut Reader, service: Field<'n>) -> Vec<Deployment<'n
     let each = reader.map(service).iter().filter_map(|placement| {
         let fields = reader.fields(placement, &["profile", "count"]);
         let [profile, count] = ["profile", "count"].map(|key| reader.require(fields, key));
-        let replicas = reader.number(count, 1..=MOST_REPLICAS).unwrap_or(1);
+        let replicas = reader.number(count, 1..=MAX_REPLICAS).unwrap_or(1);
         Some(Deployment {
             service: (service.key, service.key_span()),
             placement: (placement.key, placement.key_span()),

@@ -17,8 +17,8 @@ pub(crate) struct ChainSettings {
     pub market_version: String,
     pub deployment_version: String,
     pub poll: Duration,
-    pub most_lag: Duration,
-    pub most_removals: usize,
+    pub max_lag: Duration,
+    pub max_removals: usize,
     pub maintenance: bool,
     pub unhealthy_after: Duration,
 }
@@ -32,8 +32,8 @@ impl Default for ChainSettings {
             market_version: "v1beta5".into(),
             deployment_version: "v1beta4".into(),
             poll: Duration::from_secs(10),
-            most_lag: Duration::from_mins(2),
-            most_removals: 50,
+            max_lag: Duration::from_mins(2),
+            max_removals: 50,
             maintenance: false,
             unhealthy_after: Duration::from_mins(15),
         }

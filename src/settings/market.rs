@@ -24,7 +24,7 @@ pub(crate) struct MarketSettings {
     pub provider_config: String,
     pub poll: Duration,
     pub deposit: Coin,
-    pub most_locked: Decimal,
+    pub max_locked: Decimal,
     pub bid_timeout: Duration,
     pub manifest_timeout: Duration,
     pub reclamation_window: Duration,
@@ -45,7 +45,7 @@ pub(crate) struct PriceSettings {
     pub endpoint: Decimal,
     pub ip: Decimal,
     pub script: String,
-    pub most_scripts: usize,
+    pub max_scripts: usize,
     pub script_timeout: Duration,
 }
 
@@ -57,7 +57,7 @@ pub(crate) struct FeeSettings {
     pub gas_price: Coin,
     pub fixed: Option<Coin>,
     pub granter: Option<Address>,
-    pub most_per_hour: Decimal,
+    pub max_per_hour: Decimal,
     pub reserve: Decimal,
 }
 
@@ -74,7 +74,7 @@ impl Default for MarketSettings {
             provider_config: String::new(),
             poll: Duration::from_secs(3),
             deposit: Coin::new(Decimal::whole(500_000), "uakt"),
-            most_locked: Decimal::whole(50_000_000),
+            max_locked: Decimal::whole(50_000_000),
             bid_timeout: Duration::from_mins(5),
             manifest_timeout: Duration::from_mins(5),
             reclamation_window: Duration::ZERO,
@@ -90,7 +90,7 @@ impl Default for MarketSettings {
                 endpoint: Decimal::ZERO,
                 ip: Decimal::ZERO,
                 script: String::new(),
-                most_scripts: 32,
+                max_scripts: 32,
                 script_timeout: Duration::from_secs(10),
             },
             fees: FeeSettings {
@@ -99,7 +99,7 @@ impl Default for MarketSettings {
                 gas_price: Coin::new(thousandths(25), "uakt"),
                 fixed: None,
                 granter: None,
-                most_per_hour: Decimal::whole(10_000_000),
+                max_per_hour: Decimal::whole(10_000_000),
                 reserve: Decimal::whole(1_000_000),
             },
         }
@@ -127,7 +127,7 @@ impl MarketSettings {
                 bids && prices.strategy == Strategy::Script && prices.script.is_empty(),
                 "the shellScript strategy needs a script: set bid-price-script-path",
             ),
-            (bids && self.most_locked < self.deposit.amount, "bid-max-deposits is below one bid-deposit: raise it"),
+            (bids && self.max_locked < self.deposit.amount, "bid-max-deposits is below one bid-deposit: raise it"),
         ]
     }
 }

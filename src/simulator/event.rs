@@ -3,7 +3,7 @@
 use std::fmt;
 
 use super::tenant_file::Edit;
-use crate::{builder::object::Kind, intake::rollout_control::Order};
+use crate::{builder::object::Kind, intake::rollout_control::RolloutCommand};
 
 /// The leases of a sequence. Commands go to the main one; the other two compete for its hostname.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -106,7 +106,7 @@ pub enum Event {
     Suspend,
     Resume,
     Close(Lease),
-    Steer(Order),
+    Steer(RolloutCommand),
     Retry,
     Tune(Tune),
     /// The request that came this many before the latest is sent again with its id, as after a lost reply.
@@ -166,11 +166,11 @@ impl fmt::Display for Event {
             Self::Close(lease) => write!(f, "{lease} is closed"),
             Self::Steer(order) => {
                 let command = match order {
-                    Order::Promote => "promote",
-                    Order::PromoteFully => "promote --full",
-                    Order::Pause => "pause",
-                    Order::Resume => "resume",
-                    Order::Abort => "abort",
+                    RolloutCommand::Promote => "promote",
+                    RolloutCommand::PromoteFully => "promote --full",
+                    RolloutCommand::Pause => "pause",
+                    RolloutCommand::Resume => "resume",
+                    RolloutCommand::Abort => "abort",
                 };
                 write!(f, "the tenant runs `rollout {command}`")
             }

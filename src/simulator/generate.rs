@@ -6,7 +6,7 @@ use super::{
     event::{Drift, Event, Fault, Hardening, Lease, Part, Sequence, Tune, Variation},
     tenant_file::{DB, Edit, Hook, Image, Job, Strategy, WEB, WEB_API},
 };
-use crate::{builder::object::Kind, intake::rollout_control::Order};
+use crate::{builder::object::Kind, intake::rollout_control::RolloutCommand};
 
 /// A value with its weight in a draw.
 type Weighted<T> = (u32, fn(&mut Rng) -> T);
@@ -21,9 +21,11 @@ const EVENTS: &[Weighted<Event>] = &[
     (7, |_| Event::Suspend),
     (1, |_| Event::Resume),
     (2, |rng| Event::Close(one_of(rng, &[Lease::Main, Lease::Main, Lease::Twin, Lease::Stranger]))),
-    (7, |_| Event::Steer(Order::Promote)),
-    (5, |rng| Event::Steer(one_of(rng, &[Order::PromoteFully, Order::Pause, Order::Resume]))),
-    (4, |_| Event::Steer(Order::Abort)),
+    (7, |_| Event::Steer(RolloutCommand::Promote)),
+    (5, |rng| {
+        Event::Steer(one_of(rng, &[RolloutCommand::PromoteFully, RolloutCommand::Pause, RolloutCommand::Resume]))
+    }),
+    (4, |_| Event::Steer(RolloutCommand::Abort)),
     (3, |_| Event::Retry),
     (3, |rng| Event::Tune(Tune::Apply { cpu: rng.u32(1..5), allow_restarts: rng.bool() })),
     (2, |rng| Event::Tune(one_of(rng, &[Tune::Pause, Tune::Resume, Tune::Abort]))),

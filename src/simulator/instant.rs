@@ -14,25 +14,25 @@ use crate::{
     },
     builder::{
         Object,
-        object::{Key, Kind},
+        object::{Kind, ObjectKey},
     },
     intake::{
-        change::Change,
-        context::Surroundings,
+        change::RecordChange,
+        context::IntakeContext,
         decide, preview,
-        request::{Command, Request},
+        request::{LeaseCommand, LeaseRequest},
     },
     lease::LeaseId,
-    observed::{event::Event, lease::Observed, object::Live, pod::Pod},
+    observed::{event::Event, lease::Observed, object::LiveObject, pod::Pod},
     plan::{
-        context::Context,
+        context::PlanContext,
         operation::{Action, Existing, Subject},
         result::Plan,
     },
-    record::{status::RevisionState, tenancy::Record},
+    record::{status::RevisionState, tenancy::LeaseRecord},
     settings::Settings,
     status::{
-        conditions::{self, Outcome},
+        conditions::{self, ReconcileOutcome},
         failure_details,
     },
 };
@@ -44,10 +44,10 @@ pub struct World {
     pub id: LeaseId,
     pub settings: Settings,
     pub observed: Observed,
-    pub stored: BTreeMap<Key, Value>,
+    pub stored: BTreeMap<ObjectKey, Value>,
     pub events: Vec<Event>,
     pub now: Timestamp,
-    pub sighted: Timestamp,
+    pub timeouts_start_at: Timestamp,
     /// The ids of the operations done, in order.
     pub log: Vec<String>,
     last_active: Option<Timestamp>,
@@ -67,7 +67,7 @@ impl World {
             stored: BTreeMap::new(),
             events: Vec::new(),
             now,
-            sighted: now,
+            timeouts_start_at: now,
             log: Vec::new(),
             last_active: None,
             serial: 0,
@@ -78,14 +78,14 @@ impl World {
         Self { id: format!("{}/{dseq}/1/1/{}", self.id.owner(), self.id.provider()).parse().unwrap(), ..self }
     }
 
-    fn context(&self) -> Context<'_> {
-        let Self { settings, now, sighted, last_active, .. } = self;
-        Context {
+    fn context(&self) -> PlanContext<'_> {
+        let Self { settings, now, timeouts_start_at, last_active, .. } = self;
+        PlanContext {
             settings,
             pull_secret: None,
             holder: &|_| None,
             now: *now,
-            sighted: *sighted,
+            timeouts_start_at: *timeouts_start_at,
             last_active: *last_active,
             is_retry: false,
             node_ports_lost: false,
@@ -98,7 +98,7 @@ impl World {
         self.serial
     }
 
-    pub fn record(&self) -> &Record {
+    pub fn record(&self) -> &LeaseRecord {
         self.observed.readable_record().unwrap()
     }
 
@@ -110,31 +110,31 @@ impl World {
         self.observed.pods_of(service).map(|pod| pod.uid.clone()).collect()
     }
 
-    pub fn decide(&mut self, command: Command) -> Result<Change, Rejection> {
+    pub fn decide(&mut self, command: LeaseCommand) -> Result<RecordChange, Rejection> {
         self.now = later(self.now, Duration::from_secs(1));
-        let request = Request { id: self.next_serial().to_string(), lease: self.id.clone(), command };
+        let request = LeaseRequest { id: self.next_serial().to_string(), lease: self.id.clone(), command };
         decide::decide(
             &request,
             &self.observed,
-            &Surroundings { settings: &self.settings, rivals: &|_| Vec::new(), now: self.now },
+            &IntakeContext { settings: &self.settings, hostname_conflicts: &|_| Vec::new(), now: self.now },
         )
     }
 
-    pub fn store(&mut self, change: &Change) {
+    pub fn store(&mut self, change: &RecordChange) {
         self.observed = preview::with_change(&self.observed, change, &self.context());
     }
 
     /// Stores a request, and no more.
-    pub fn accept(&mut self, command: Command) -> Result<(), Rejection> {
+    pub fn accept(&mut self, command: LeaseCommand) -> Result<(), Rejection> {
         self.decide(command).map(|change| self.store(&change))
     }
 
-    pub fn submit(&mut self, command: Command) -> Result<(), Rejection> {
+    pub fn submit(&mut self, command: LeaseCommand) -> Result<(), Rejection> {
         self.accept(command).map(|()| self.settle())
     }
 
     pub fn deploy(&mut self, services: &Value) -> Result<(), Rejection> {
-        self.submit(Command::Deploy { document: sdl(services), group: None, on_chain: false })
+        self.submit(LeaseCommand::Deploy { document: sdl(services), group: None, on_chain: false })
     }
 
     pub fn wait(&mut self, seconds: u64) {
@@ -154,20 +154,20 @@ impl World {
     pub fn step(&mut self) -> bool {
         let (plan, record, logged) = (self.plan(), self.observed.readable_record().cloned(), self.log.len());
         self.last_active = self.last_active.max(plan.progressed);
-        let (mut done, mut outcome) = (Vec::new(), Outcome::default());
+        let (mut done, mut outcome) = (Vec::new(), ReconcileOutcome::default());
         for operation in &plan.graph.0 {
             let can_run = operation.after.iter().all(|step| done[*step]);
             outcome.deployed |= can_run && matches!(operation.action, Action::MarkRevision(_, RevisionState::Deployed));
             done.push(can_run && self.perform(&operation.action));
         }
         if let Some(fault) = &plan.fault {
-            outcome.failure = failure_details::conclude(fault, &self.events, &[], &self.observed);
+            outcome.failure = failure_details::describe(fault, &self.events, &[], &self.observed);
             self.last_active = outcome.failure.is_none().then_some(self.now);
         }
-        let Some(record) = record.filter(|_| !plan.leaves_status) else { return self.log.len() > logged };
+        let Some(record) = record.filter(|_| !plan.skips_status_write) else { return self.log.len() > logged };
         let status = conditions::next(&record, &self.observed, &plan, outcome, &self.context());
         let changed = status != record.status;
-        self.observed.record = Some(Ok(Arc::new(Record { status, ..record })));
+        self.observed.record = Some(Ok(Arc::new(LeaseRecord { status, ..record })));
         changed || self.log.len() > logged
     }
 
@@ -180,7 +180,7 @@ impl World {
                 let pod = Arc::make_mut(self.observed.pods.get_mut(&pod.name).unwrap());
                 (pod.size.asked, pod.usage.requests) = (*wanted, wanted.over(pod.usage.requests));
             }
-            Action::Amend(Existing { subject: Subject::Object(kind), name, .. }, fields) => {
+            Action::Patch(Existing { subject: Subject::Object(kind), name, .. }, fields) => {
                 let key = (*kind, name.clone());
                 for (pointer, value) in fields {
                     self.stored.get_mut(&key).unwrap().pointer_mut(pointer).unwrap().clone_from(value);
@@ -211,11 +211,11 @@ impl World {
     }
 
     /// What the controllers make of a stored object.
-    pub fn refresh(&mut self, key: &Key) {
+    pub fn refresh(&mut self, key: &ObjectKey) {
         let mut body = self.stored[key].clone();
         if key.0.is_workload() {
             let (template, replicas) = (body["spec"]["template"].clone(), number_at(&body, &["spec", "replicas"]));
-            let live = Live::read(key.0, &body);
+            let live = LiveObject::read(key.0, &body);
             let (service, digest) = (live.service.unwrap(), live.workload.unwrap().template);
             let names: Vec<String> = (0..replicas).map(|index| format!("{service}-{index}")).collect();
             self.observed.pods.retain(|name, pod| {
@@ -227,7 +227,7 @@ impl World {
             let available = self.observed.pods_of(&service).filter(|pod| pod.ready).count();
             body["status"] = json!({"replicas": replicas, "updatedReplicas": replicas, "availableReplicas": available});
         }
-        self.observed.objects.insert(key.clone(), Arc::new(Live::read(key.0, &body)));
+        self.observed.objects.insert(key.clone(), Arc::new(LiveObject::read(key.0, &body)));
     }
 
     fn start_pod(&mut self, template: &Value, name: &str) {
@@ -258,13 +258,15 @@ impl World {
             Subject::Revision => drop(self.observed.revisions.remove(name)),
             Subject::Object(Kind::Pod) => {
                 self.observed.pods.remove(name);
-                let workloads: Vec<Key> = self.stored.keys().filter(|key| key.0.is_workload()).cloned().collect();
+                let workloads: Vec<ObjectKey> = self.stored.keys().filter(|key| key.0.is_workload()).cloned().collect();
                 for key in &workloads {
                     self.refresh(key);
                 }
             }
             Subject::Object(kind) => {
-                let goes = |key: &Key| *key == (kind, name.clone()) || (kind == Kind::Namespace && !key.0.is_record());
+                let goes = |key: &ObjectKey| {
+                    *key == (kind, name.clone()) || (kind == Kind::Namespace && !key.0.is_akash_resource())
+                };
                 self.stored.retain(|key, _| !goes(key));
                 self.observed.objects.retain(|key, _| !goes(key));
                 self.observed.pods.retain(|_, pod| {

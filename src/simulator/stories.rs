@@ -11,7 +11,7 @@ use super::{
     tenant_file::{DB, Edit, HOST, Hook, Image, Job, Strategy, WEB},
     world::World,
 };
-use crate::{builder::object::Kind, intake::rollout_control::Order};
+use crate::{builder::object::Kind, intake::rollout_control::RolloutCommand};
 
 /// The world after these events, which must keep every invariant.
 #[track_caller]
@@ -45,7 +45,7 @@ fn a_lease_that_is_resumed_after_a_long_suspension_is_not_closed_on_chain() {
 #[test]
 fn a_suspension_stops_the_sibling_of_a_failed_or_aborted_provision_job() {
     let failed = [deploy(DB, Edit::Job(Hook::Provision, Job::Fail)), Settle];
-    let aborted = [deploy(DB, Edit::Job(Hook::Provision, Job::Hang)), Settle, Steer(Order::Abort), Settle];
+    let aborted = [deploy(DB, Edit::Job(Hook::Provision, Job::Hang)), Settle, Steer(RolloutCommand::Abort), Settle];
     for start in [&failed[..], &aborted] {
         assert_eq!(play(start).serving_services(), [WEB]);
         assert_eq!(play(&[start, &[Suspend, Settle]].concat()).serving_services(), [""; 0]);
@@ -72,18 +72,18 @@ fn a_resume_starts_a_service_that_a_paused_update_removes() {
     let update = Deploy(vec![(WEB, Edit::NewEnv), (DB, Edit::Remove)]);
     let resumed = [first, Settle, update, Settle, Suspend, Settle, Resume, Settle];
     assert!(play(&resumed).serving_services().contains(&DB));
-    let world = play(&[&resumed[..], &[Steer(Order::PromoteFully), Settle]].concat());
+    let world = play(&[&resumed[..], &[Steer(RolloutCommand::PromoteFully), Settle]].concat());
     assert_eq!((world.phase(), world.serving_services()), ("Running", vec![WEB]));
 }
 
 #[test]
 fn a_promotion_that_is_sent_again_ends_one_pause() {
-    let world = play(&after_paused_canary(&[Steer(Order::Promote), Settle, SendAgain(0), Settle]));
+    let world = play(&after_paused_canary(&[Steer(RolloutCommand::Promote), Settle, SendAgain(0), Settle]));
     assert_eq!(world.share_of_newest(WEB), 50);
     let world = play(&after_paused_canary(&[
-        Steer(Order::Pause),
+        Steer(RolloutCommand::Pause),
         FailWrite(0, Fault::ReplyLost),
-        Steer(Order::Promote),
+        Steer(RolloutCommand::Promote),
         Settle,
     ]));
     assert_eq!(world.share_of_newest(WEB), 20);
@@ -91,7 +91,7 @@ fn a_promotion_that_is_sent_again_ends_one_pause() {
 
 #[test]
 fn a_manifest_that_is_sent_again_just_after_an_abort_starts_at_the_first_step() {
-    let aborted = [Steer(Order::Promote), Settle, Steer(Order::Abort), Rounds(1)];
+    let aborted = [Steer(RolloutCommand::Promote), Settle, Steer(RolloutCommand::Abort), Rounds(1)];
     for again in [Deploy(Vec::new()), Retry] {
         let world = play(&after_paused_canary(&[&aborted[..], &[again, Settle]].concat()));
         assert_eq!((world.revision_states(), world.share_of_newest(WEB)), (vec!["deployed", "failed", "pending"], 20));
@@ -103,7 +103,7 @@ fn a_canary_is_at_the_same_step_after_a_suspension_of_any_length() {
     let suspension = [Suspend, Minutes(25 * 60), Resume, Settle];
     let world = play(&after_paused_canary(&suspension));
     assert_eq!((world.phase(), world.share_of_newest(WEB)), ("Deploying", 20));
-    let promotions = [Steer(Order::Promote), Settle, Steer(Order::Promote), Settle];
+    let promotions = [Steer(RolloutCommand::Promote), Settle, Steer(RolloutCommand::Promote), Settle];
     let world = play(&after_paused_canary(&[&suspension[..], &promotions].concat()));
     assert_eq!((world.phase(), world.share_of_newest(WEB)), ("Running", 100));
 }
@@ -146,7 +146,7 @@ fn each_removed_false_field_is_put_back() {
 fn a_verdict_that_loses_a_race_with_a_deploy_leaves_no_event() {
     let broken = deploy(WEB, Edit::Job(Hook::Provision, Job::Hang));
     let corrected = deploy(WEB, Edit::Job(Hook::Provision, Job::Pass));
-    let world = play(&[broken, Steer(Order::Abort), SlowReconcile, corrected, Settle]);
+    let world = play(&[broken, Steer(RolloutCommand::Abort), SlowReconcile, corrected, Settle]);
     assert_eq!(world.revision_states(), ["superseded", "deployed"]);
 }
 
@@ -198,7 +198,7 @@ fn a_canary_that_has_lost_the_old_revision_waits_until_its_manifest_is_sent_agai
 
 #[test]
 fn an_abort_ends_an_update_whose_old_revision_is_lost() {
-    let world = play(&after_paused_canary(&[LoseRevision(1), Settle, Steer(Order::Abort), Settle]));
+    let world = play(&after_paused_canary(&[LoseRevision(1), Settle, Steer(RolloutCommand::Abort), Settle]));
     assert_eq!(world.revision_states(), ["deployed", "failed"]);
 }
 
@@ -212,7 +212,7 @@ fn a_restart_does_not_bring_a_failed_version_back_when_the_deployed_revision_is_
 #[test]
 fn a_restart_does_not_start_the_rest_of_a_revision_that_failed_in_part() {
     let update = Deploy(vec![(WEB, Edit::AddVolume), (DB, Edit::Job(Hook::Provision, Job::Hang))]);
-    let aborted = [deploy(WEB, Edit::Add), Settle, update, Settle, Steer(Order::Abort), Settle];
+    let aborted = [deploy(WEB, Edit::Add), Settle, update, Settle, Steer(RolloutCommand::Abort), Settle];
     let world = play(&[&aborted[..], &[Restart(Some(WEB)), Settle]].concat());
     assert_eq!((world.revision_states(), world.serving_services()), (vec!["deployed", "failed"], vec![WEB]));
 }
@@ -228,10 +228,10 @@ fn whole_life() -> Vec<Event> {
     let steps = [
         Deploy(first),
         deploy(WEB, Edit::NewImage(Image::Good)),
-        Steer(Order::Promote),
+        Steer(RolloutCommand::Promote),
         Suspend,
         Resume,
-        Steer(Order::Promote),
+        Steer(RolloutCommand::Promote),
         deploy(DB, Edit::NewImage(Image::Missing)),
         Tune(Tuning::Apply { cpu: 3, allow_restarts: false }),
         Close(Lease::Main),

@@ -2,44 +2,46 @@
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
 
-use super::summary::{self, State};
+use super::summary::{self, LeaseState};
 use crate::{
     observed::{lease::Observed, running},
-    plan::{context::Context, node_ports, result::Plan},
+    plan::{context::PlanContext, node_ports, result::Plan},
     record::{
-        canary::Stage,
-        status::{Failure, Notice, PROGRESSING, READY, RECONCILED, RevisionState, RevisionStatus, Status},
-        tenancy::{Record, Wanted},
+        canary::CanaryStage,
+        status::{
+            PROGRESSING, PendingEvent, READY, RECONCILED, RevisionFailure, RevisionState, RevisionStatus, TenancyStatus,
+        },
+        tenancy::{DesiredState, LeaseRecord},
     },
 };
 
 #[derive(Default)]
-pub(crate) struct Outcome {
+pub(crate) struct ReconcileOutcome {
     /// The plan got as far as marking the wanted revision deployed.
     pub deployed: bool,
-    pub failure: Option<Failure>,
+    pub failure: Option<RevisionFailure>,
     /// Why an operation failed, without secrets.
     pub error: Option<String>,
 }
 
-impl Status {
+impl TenancyStatus {
     /// Whether it was written while the lease was suspended.
     fn is_suspended(&self) -> bool {
-        self.phase == State::Suspended.as_str()
+        self.phase == LeaseState::Suspended.as_str()
     }
 }
 
 /// `record` is the one that was planned from; `observed` also has the plan's own writes.
 pub(crate) fn next(
-    record: &Record,
+    record: &LeaseRecord,
     observed: &Observed,
     plan: &Plan,
-    outcome: Outcome,
-    context: &Context<'_>,
-) -> Status {
+    outcome: ReconcileOutcome,
+    context: &PlanContext<'_>,
+) -> TenancyStatus {
     let (spec, old, now) = (&record.spec, &record.status, Time(context.now));
-    let is_closed = spec.state == Wanted::Closed;
-    let mut status = Status {
+    let is_closed = spec.state == DesiredState::Closed;
+    let mut status = TenancyStatus {
         observed_generation: record.generation,
         deployed: if outcome.deployed { Some(spec.revision) } else { old.deployed },
         fallback: observed
@@ -47,7 +49,7 @@ pub(crate) fn next(
             .filter(|_| outcome.deployed)
             .map_or_else(|| plan.fallback.clone(), running::all_of),
         closed_at: (is_closed && plan.graph.0.is_empty()).then(|| old.closed_at.clone().unwrap_or(now.clone())),
-        ..Status::default()
+        ..TenancyStatus::default()
     };
     if !is_closed {
         status.node_ports = node_ports::known(observed, if context.node_ports_lost { &[] } else { &old.node_ports });
@@ -56,18 +58,18 @@ pub(crate) fn next(
     }
     if outcome.failure.is_some() {
         // Stored with the verdict: a revision that follows at once must not take over a step or a measurement.
-        for track in status.rollouts.values_mut().filter(|track| !track.is_leaving()) {
-            *track = track.at(Stage::Retiring, context.now);
+        for canary_status in status.rollouts.values_mut().filter(|canary_status| !canary_status.is_leaving()) {
+            *canary_status = canary_status.at(CanaryStage::Retiring, context.now);
         }
     }
     status.revisions =
         spec.revisions.iter().map(|entry| revision(entry.number, record, status.deployed, &outcome, &now)).collect();
-    if spec.state == Wanted::Active && status.state_of(spec.revision) == RevisionState::Pending {
+    if spec.state == DesiredState::Active && status.state_of(spec.revision) == RevisionState::Pending {
         let unchanged = old.progressing_since.clone().filter(|_| old.observed_generation == record.generation);
         status.progressing_since = Some(unchanged.unwrap_or(now.clone()));
     }
 
-    let state = State::of(spec, &status, plan.ready);
+    let state = LeaseState::of(spec, &status, plan.ready);
     let wanted = status.state_of(spec.revision);
     let problem = plan.obstacle.clone().or(outcome.error);
     let progress = match status.revision(spec.revision).and_then(|revision| revision.failure.as_ref()) {
@@ -75,12 +77,12 @@ pub(crate) fn next(
         None => (state.as_str(), format!("revision {} is {}", spec.revision, wanted.as_str())),
     };
     let conditions = [
-        (READY, plan.ready && spec.state == Wanted::Active, (state.as_str(), String::new())),
+        (READY, plan.ready && spec.state == DesiredState::Active, (state.as_str(), String::new())),
         (PROGRESSING, status.progressing_since.is_some(), progress),
         (RECONCILED, problem.is_none(), problem.map_or(("Applied", String::new()), |problem| ("Error", problem))),
     ];
     // A lease is closed on chain for having been unready too long, and a suspension must not count towards that.
-    let is_resuming = old.is_suspended() && spec.state == Wanted::Active;
+    let is_resuming = old.is_suspended() && spec.state == DesiredState::Active;
     let condition = |(kind, holds, (reason, message)): (&str, bool, (&str, String))| {
         let value = if holds { "True" } else { "False" };
         let starts_again = kind == READY && is_resuming;
@@ -98,10 +100,21 @@ pub(crate) fn next(
     // An Event is stored with its verdict and published afterwards, so that a crash cannot lose it and a status that
     // is refused leaves none.
     let unpublished_events = old.unpublished_events.iter().cloned().chain(notice(record, &status)).collect();
-    Status { unpublished_events, conditions: conditions.map(condition).into(), phase: state.as_str().into(), ..status }
+    TenancyStatus {
+        unpublished_events,
+        conditions: conditions.map(condition).into(),
+        phase: state.as_str().into(),
+        ..status
+    }
 }
 
-fn revision(number: u32, record: &Record, deployed: Option<u32>, outcome: &Outcome, now: &Time) -> RevisionStatus {
+fn revision(
+    number: u32,
+    record: &LeaseRecord,
+    deployed: Option<u32>,
+    outcome: &ReconcileOutcome,
+    now: &Time,
+) -> RevisionStatus {
     let fresh = RevisionStatus { number, state: RevisionState::Pending, deployed_at: None, failure: None };
     let old = record.status.revision(number).cloned().unwrap_or(fresh.clone());
     let is_wanted = number == record.spec.revision;
@@ -118,7 +131,7 @@ fn revision(number: u32, record: &Record, deployed: Option<u32>, outcome: &Outco
 }
 
 /// What a `new` status is worth an Event for.
-fn notice(record: &Record, new: &Status) -> Option<Notice> {
+fn notice(record: &LeaseRecord, new: &TenancyStatus) -> Option<PendingEvent> {
     let (old, wanted) = (&record.status, record.spec.revision);
     let (is_warning, reason, message) = match new.state_of(wanted) {
         _ if new.closed_at.is_some() && old.closed_at.is_none() => {
@@ -129,5 +142,5 @@ fn notice(record: &Record, new: &Status) -> Option<Notice> {
         _ => (true, "RevisionFailed", summary::failure_message(record, new)?),
     };
     let message = message.trim_end_matches([' ', ':']).into();
-    Some(Notice { generation: record.generation, is_warning, reason: reason.into(), message })
+    Some(PendingEvent { generation: record.generation, is_warning, reason: reason.into(), message })
 }

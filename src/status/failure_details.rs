@@ -4,16 +4,21 @@ use std::collections::BTreeMap;
 
 use crate::{
     observed::{event::Event, lease::Observed, redaction::Redactor},
-    plan::fault::{Fault, Reason},
-    record::status::Failure,
+    plan::fault::{FailureReason, RevisionFault},
+    record::status::RevisionFailure,
 };
 
 const KEPT_EVENTS: usize = 10;
 pub(crate) const KEPT_LOG_LINES: usize = 20;
 
 /// `events` are oldest first. The failure to record; `None` if the revision only seemed stalled, because a live pod is pulling its image.
-pub(crate) fn conclude(fault: &Fault, events: &[Event], logs: &[String], observed: &Observed) -> Option<Failure> {
-    if fault.reason == Reason::Stalled && is_pulling(events, observed) {
+pub(crate) fn describe(
+    fault: &RevisionFault,
+    events: &[Event],
+    logs: &[String],
+    observed: &Observed,
+) -> Option<RevisionFailure> {
+    if fault.reason == FailureReason::Stalled && is_pulling(events, observed) {
         return None;
     }
     let redactor = Redactor::of(observed);
@@ -25,7 +30,7 @@ pub(crate) fn conclude(fault: &Fault, events: &[Event], logs: &[String], observe
         .collect();
     relevant.sort_by_key(|event| about_the_pod(event));
     let shown = relevant.iter().rev().take(KEPT_EVENTS).rev();
-    Some(Failure {
+    Some(RevisionFailure {
         service: fault.service.clone(),
         reason: fault.reason.as_str().into(),
         message: redactor.clean(&fault.message),

@@ -3,11 +3,11 @@
 use jiff::Timestamp;
 use serde::Serialize;
 
-use super::summary::{self, State};
+use super::summary::{self, LeaseState};
 use crate::{
     builder::{Builder, canary, object::Kind},
     observed::{lease::Observed, redaction::Redactor},
-    record::{canary::Stage, tenancy::Record},
+    record::{canary::CanaryStage, tenancy::LeaseRecord},
     rollout::{analysis, canary::Canary},
     settings::Settings,
 };
@@ -42,7 +42,7 @@ pub(crate) struct MetricOverview {
 #[derive(Debug, Serialize)]
 pub(crate) struct ServiceOverview {
     pub name: String,
-    pub stage: Stage,
+    pub stage: CanaryStage,
     /// From 0.
     pub step: u32,
     pub steps: Vec<StepOverview>,
@@ -63,23 +63,26 @@ pub(crate) struct StepOverview {
     pub projected_end: Option<Timestamp>,
 }
 
-pub(crate) fn overview(observed: &Observed, record: &Record, settings: &Settings, now: Timestamp) -> Overview {
+pub(crate) fn overview(observed: &Observed, record: &LeaseRecord, settings: &Settings, now: Timestamp) -> Overview {
     let redactor = Redactor::of(observed);
     let describe = |canary: Canary<'_>| {
-        let (Canary { track, script, sight, .. }, step) = (&canary, canary.track.position.step);
-        let ends =
-            if track.stage == Stage::Stepping { track.position.projection(&script.timing(), now) } else { Vec::new() };
+        let (Canary { canary_status, strategy, counts, .. }, step) = (&canary, canary.canary_status.position.step);
+        let ends = if canary_status.stage == CanaryStage::Stepping {
+            canary_status.position.projection(&strategy.timing(), now)
+        } else {
+            Vec::new()
+        };
         let ends =
             std::iter::repeat_n(None, step as usize).chain(ends.into_iter().map(Some)).chain(std::iter::repeat(None));
-        let steps = script.steps.iter().zip(1..).zip(ends).filter(|_| !track.is_leaving());
+        let steps = strategy.steps.iter().zip(1..).zip(ends).filter(|_| !canary_status.is_leaving());
         let steps = steps.map(|((it, done), projected_end)| StepOverview {
             step: it.to_string(),
-            weight: script.after(done).share.weight.into(),
+            weight: strategy.after(done).share.weight.into(),
             projected_end,
         });
         let analysed =
-            (0..=step).rev().map(|step| script.metrics(step)).find(|metrics| !metrics.is_empty()).unwrap_or_default();
-        let metrics = analysis::paired(analysed, &track.tallies).map(|(metric, tally)| MetricOverview {
+            (0..=step).rev().map(|step| strategy.metrics(step)).find(|metrics| !metrics.is_empty()).unwrap_or_default();
+        let metrics = analysis::paired(analysed, &canary_status.tallies).map(|(metric, tally)| MetricOverview {
             count: metric.count(),
             passed: tally.passed,
             failed: tally.failed,
@@ -90,12 +93,12 @@ pub(crate) fn overview(observed: &Observed, record: &Record, settings: &Settings
         let preview = canary::preview_host(&Builder::new(&record.spec.lease, &group, settings), canary.service);
         ServiceOverview {
             name: canary.name().into(),
-            stage: track.stage,
+            stage: canary_status.stage,
             step,
             steps: steps.collect(),
             weight: canary.weight(),
-            own_pods: sight.own_ready,
-            canary_pods: sight.canary_ready,
+            own_pods: counts.stable_ready,
+            canary_pods: counts.canary_ready,
             preview_host: preview
                 .filter(|host| observed.of_kind(Kind::is_route).any(|((_, name), _)| name == host))
                 .unwrap_or_default(),
@@ -112,7 +115,7 @@ pub(crate) fn overview(observed: &Observed, record: &Record, settings: &Settings
     });
     Overview {
         revision: record.spec.revision,
-        state: State::of(&record.spec, &record.status, record.status.is_ready()).as_str(),
+        state: LeaseState::of(&record.spec, &record.status, record.status.is_ready()).as_str(),
         message: summary::message(observed),
         paused: Canary::is_paused(record),
         services: Canary::all(observed, record, settings, now).into_iter().map(describe).collect(),

@@ -9,14 +9,14 @@ use crate::{
     manifest::service::{Protocol, Service},
     observed::{lease::Observed, pod::Pod, running::Target},
     record::{
-        status::{RECONCILED, RevisionState, Status},
-        tenancy::{Record, Spec, Wanted},
+        status::{RECONCILED, RevisionState, TenancyStatus},
+        tenancy::{DesiredState, LeaseRecord, TenancySpec},
     },
     settings::Settings,
 };
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) enum State {
+pub(crate) enum LeaseState {
     Deploying,
     Running,
     /// Deployed, but some pods are not available.
@@ -31,7 +31,7 @@ pub(crate) enum State {
     Unreadable,
 }
 
-impl State {
+impl LeaseState {
     pub const ALL: [Self; 9] = [
         Self::Deploying,
         Self::Running,
@@ -44,11 +44,11 @@ impl State {
         Self::Unreadable,
     ];
 
-    pub(crate) fn of(spec: &Spec, status: &Status, ready: bool) -> Self {
+    pub(crate) fn of(spec: &TenancySpec, status: &TenancyStatus, ready: bool) -> Self {
         match (spec.state, status.state_of(spec.revision)) {
-            (Wanted::Closed, _) if status.closed_at.is_some() => Self::Closed,
-            (Wanted::Closed, _) => Self::Closing,
-            (Wanted::Suspended, _) => Self::Suspended,
+            (DesiredState::Closed, _) if status.closed_at.is_some() => Self::Closed,
+            (DesiredState::Closed, _) => Self::Closing,
+            (DesiredState::Suspended, _) => Self::Suspended,
             (_, RevisionState::Pending) => Self::Deploying,
             (_, RevisionState::Failed) => Self::Failed,
             _ if ready => Self::Running,
@@ -93,7 +93,7 @@ pub(crate) fn message(observed: &Observed) -> String {
         Some(record) => record,
     };
     let problem = record.status.condition(RECONCILED).map(|condition| condition.message.clone());
-    let is_degraded = State::observed(observed) == Some(State::Degraded);
+    let is_degraded = LeaseState::observed(observed) == Some(LeaseState::Degraded);
     let shortage = if is_degraded { shortage(observed) } else { None };
     let parts = [Some(record.spec.reason.clone()), failure_message(record, &record.status), problem, shortage];
     parts.into_iter().flatten().filter(|part| !part.is_empty()).collect::<Vec<_>>().join("; ")
@@ -117,9 +117,9 @@ fn shortage(observed: &Observed) -> Option<String> {
 }
 
 /// Why the wanted revision failed, and what runs in its place.
-pub(crate) fn failure_message(record: &Record, status: &Status) -> Option<String> {
+pub(crate) fn failure_message(record: &LeaseRecord, status: &TenancyStatus) -> Option<String> {
     let wanted = record.spec.revision;
-    let failure = status.revision(wanted)?.failure.as_ref().filter(|_| record.spec.state != Wanted::Closed)?;
+    let failure = status.revision(wanted)?.failure.as_ref().filter(|_| record.spec.state != DesiredState::Closed)?;
     let held = status.fallback.iter().filter(|(_, number)| Some(**number) != status.deployed);
     let held: Vec<String> = held.map(|(service, number)| format!("{service} stays on revision {number}")).collect();
     let outcome = match status.deployed {
@@ -138,22 +138,22 @@ pub(crate) fn unhealthy_since(
     settings: &Settings,
     now: jiff::Timestamp,
 ) -> Option<jiff::Timestamp> {
-    let Presence::UnreadySince(since) = presence(observed) else { return None };
+    let LeasePresence::UnreadySince(since) = presence(observed) else { return None };
     (crate::base::time::later(since, settings.chain.unhealthy_after) <= now).then_some(since)
 }
 
-pub(crate) fn presence(observed: &Observed) -> Presence {
-    let Some(Record { spec, status, generation, .. }) = observed.readable_record() else {
-        return if observed.is_empty() { Presence::Absent } else { Presence::Present };
+pub(crate) fn presence(observed: &Observed) -> LeasePresence {
+    let Some(LeaseRecord { spec, status, generation, .. }) = observed.readable_record() else {
+        return if observed.is_empty() { LeasePresence::Absent } else { LeasePresence::Present };
     };
     // A status from before the latest command, such as a resume, says nothing about the lease now.
     let is_current = status.observed_generation >= *generation;
     match (spec.state, status.condition(crate::record::status::READY)) {
-        (Wanted::Closed, _) => Presence::Closed,
-        (Wanted::Active, Some(ready)) if is_current && !status.is_ready() => {
-            Presence::UnreadySince(ready.last_transition_time.0)
+        (DesiredState::Closed, _) => LeasePresence::Closed,
+        (DesiredState::Active, Some(ready)) if is_current && !status.is_ready() => {
+            LeasePresence::UnreadySince(ready.last_transition_time.0)
         }
-        _ => Presence::Present,
+        _ => LeasePresence::Present,
     }
 }
 
@@ -171,7 +171,7 @@ pub(crate) fn services(observed: &Observed) -> Vec<(&Service, u32)> {
 pub(crate) fn other_pods(observed: &Observed) -> Vec<&Pod> {
     let listed: HashSet<&String> = services(observed).into_iter().map(|(service, _)| &service.name).collect();
     let is_listed = |pod: &Pod| pod.service.as_ref().is_some_and(|service| listed.contains(service));
-    observed.pods.values().map(|pod| &**pod).filter(|pod| !pod.dead && !is_listed(pod)).collect()
+    observed.pods.values().map(|pod| &**pod).filter(|pod| !pod.has_ended && !is_listed(pod)).collect()
 }
 
 /// How the public reaches a service.
@@ -182,11 +182,11 @@ pub(crate) struct Addresses {
     pub withheld_hosts: Vec<String>,
     pub forwarded_ports: Vec<PublicPort>,
     pub ips: Vec<PublicPort>,
-    pub certificates: Vec<Certificate>,
+    pub certificates: Vec<CertificateStatus>,
 }
 
 #[derive(Debug, serde::Serialize)]
-pub(crate) struct Certificate {
+pub(crate) struct CertificateStatus {
     pub host: String,
     pub ready: bool,
     pub message: String,
@@ -237,7 +237,7 @@ pub(crate) fn addresses(observed: &Observed, service: &Service, settings: &Setti
         .is_some_and(|record| record.status.state_of(record.spec.revision) != RevisionState::Pending);
     let certificates = observed.of_service(&service.name, |kind| kind == Kind::Certificate).map(|((_, host), live)| {
         let (ready, message) = live.issued.clone().unwrap_or((false, "cert-manager has not seen it yet".into()));
-        Certificate { host: host.clone(), ready, message: message.into() }
+        CertificateStatus { host: host.clone(), ready, message: message.into() }
     });
     Addresses {
         certificates: certificates.collect(),
@@ -254,7 +254,7 @@ pub(crate) fn addresses(observed: &Observed, service: &Service, settings: &Setti
 
 /// What the cluster has of a lease.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Presence {
+pub(crate) enum LeasePresence {
     Absent,
     Present,
     UnreadySince(Timestamp),

@@ -5,17 +5,17 @@ use std::{sync::Arc, time::Instant};
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
-use super::{effect::Goal, forecast::Question};
+use super::{effect::TuningGoal, forecast::ForecastQuery};
 use crate::{
     capacity::{
-        fit::{Asker, Outlook},
+        fit::{ProjectedCluster, Requester},
         lease_allocation,
         ledger::Ledger,
         supply::Supply,
-        tests::{ask, node},
+        tests::{demand, node},
     },
     observed::{lease::Observed, node::Node},
-    record::tuning::Means,
+    record::tuning::TuningOptions,
     settings::Settings,
     simulator::instant::World,
 };
@@ -30,9 +30,9 @@ fn gpus(model: &str) -> Value {
 fn state(nodes: usize) -> (Ledger, Vec<(String, Arc<Observed>)>) {
     let (mut ledger, mut leases) = (Ledger::default(), Vec::new());
     for n in 0..nodes {
-        let cards = if n % 4 == 0 { "8" } else { "0" };
-        let size = json!({"cpu": (32 << (n % 3)).to_string(), "memory": "256Gi", "nvidia.com/gpu": cards});
-        let labels = json!({format!("akash.network/capabilities.gpu.vendor.nvidia.model.{}", MODELS[n % 3]): cards});
+        let gpus = if n % 4 == 0 { "8" } else { "0" };
+        let size = json!({"cpu": (32 << (n % 3)).to_string(), "memory": "256Gi", "nvidia.com/gpu": gpus});
+        let labels = json!({format!("akash.network/capabilities.gpu.vendor.nvidia.model.{}", MODELS[n % 3]): gpus});
         ledger
             .supply(&n.to_string(), Some(Supply::Node(Node::read(&node(&format!("node-{n}"), &size, &labels)).into())));
     }
@@ -47,7 +47,10 @@ fn state(nodes: usize) -> (Ledger, Vec<(String, Arc<Observed>)>) {
             Arc::make_mut(pod).usage.node = (n % 100 != 99).then(|| format!("node-{}", n % nodes));
         }
         let namespace = world.id.namespace();
-        ledger.hold(&namespace, lease_allocation::of(&world.observed, ledger.claims_of(&namespace), &world.settings));
+        ledger.set_allocation(
+            &namespace,
+            lease_allocation::of(&world.observed, ledger.claims_of(&namespace), &world.settings),
+        );
         leases.push((namespace, Arc::new(world.observed)));
     }
     (ledger, leases)
@@ -70,33 +73,42 @@ fn fit_and_plan() {
     let before = World::new(&[("cpu-commit-level", "2")]).settings;
     let after = World::new(&[("cpu-commit-level", "4"), ("memory-commit-level", "1.25")]).settings;
     let outdated = Settings { commit: after.commit, ..World::new(&[("cluster-public-hostname", "new.test")]).settings };
-    let small = ask(&json!({"web": {}}), &before);
+    let small = demand(&json!({"web": {}}), &before);
     let large =
-        ask(&json!({"web": {"count": 3}, "db": {"cpu": 4}, "trainer": {"count": 2, "gpu": gpus("h100")}}), &before);
+        demand(&json!({"web": {"count": 3}, "db": {"cpu": 4}, "trainer": {"count": 2, "gpu": gpus("h100")}}), &before);
     // As many services as an SDL may have.
     let most = (0..256).map(|n| (format!("s{n}"), json!({"cpu": 1 + n % 16, "count": 1 + n % 2})));
-    let most = ask(&most.collect(), &before);
+    let largest = demand(&most.collect(), &before);
     for nodes in [100, 1000] {
         let (ledger, leases) = state(nodes);
-        let [small_fit, large_fit] = [&small, &large].map(|ask| {
+        let [small_fit, large_fit] = [&small, &large].map(|demand| {
             median_milliseconds(101, || {
-                assert_eq!(Outlook::new(&ledger, &before, Timestamp::UNIX_EPOCH, Asker::default()).fit(ask).1, []);
+                assert_eq!(
+                    ProjectedCluster::new(&ledger, &before, Timestamp::UNIX_EPOCH, Requester::default()).fit(demand).1,
+                    []
+                );
             })
         });
-        let most_fit = median_milliseconds(11, || {
-            Outlook::new(&ledger, &before, Timestamp::UNIX_EPOCH, Asker::default()).fit(&most)
+        let max_fit = median_milliseconds(11, || {
+            ProjectedCluster::new(&ledger, &before, Timestamp::UNIX_EPOCH, Requester::default()).fit(&largest)
         });
         let [in_place, restarting] = [(&after, false), (&outdated, true)].map(|(after, allow_restarts)| {
             median_milliseconds(5, || {
-                let goal = Goal::new(after, Means { allow_restarts, tighten_policies: false, can_resize: true });
-                let question =
-                    Question { before: &before, goal, sample: Some(&small), usage: None, now: Timestamp::UNIX_EPOCH };
+                let goal =
+                    TuningGoal::new(after, TuningOptions { allow_restarts, tighten_policies: false, can_resize: true });
+                let question = ForecastQuery {
+                    before: &before,
+                    goal,
+                    sample: Some(&small),
+                    usage: None,
+                    now: Timestamp::UNIX_EPOCH,
+                };
                 assert_eq!(question.answer(&ledger.clone(), &leases).waves.iter().sum::<u32>() as usize, leases.len());
             })
         });
         println!("{nodes} nodes, {} leases", leases.len());
         println!(
-            "  fit: {small_fit:.2} ms for one service, {large_fit:.2} ms for three with GPUs, {most_fit:.0} ms for 256"
+            "  fit: {small_fit:.2} ms for one service, {large_fit:.2} ms for three with GPUs, {max_fit:.0} ms for 256"
         );
         println!("  tune plan: {in_place:.0} ms; {restarting:.0} ms if every template must be rendered again");
     }

@@ -10,21 +10,21 @@ use crate::{
     record::{
         format::FORMAT,
         position::{Phase, Position},
-        tuning::{Change, Levels, Means, Pace, Spec},
+        tuning::{LevelChange, Levels, Pace, TuningOptions, TuningSpec},
     },
     settings::Settings,
 };
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
-pub(crate) enum Command {
+pub(crate) enum TuningCommand {
     Apply {
         id: String,
         /// Its caller chose the id, and will look for it.
         #[serde(default)]
         is_named: bool,
         levels: Levels,
-        means: Means,
+        means: TuningOptions,
         pace: Pace,
     },
     Pause,
@@ -41,12 +41,12 @@ fn conflict(text: &str) -> Rejection {
 /// id has been stored before.
 pub(crate) fn decide(
     request_id: &str,
-    command: &Command,
-    old: &Spec,
+    command: &TuningCommand,
+    old: &TuningSpec,
     leases: &Leases,
     settings: &Settings,
     now: Timestamp,
-) -> Result<Spec, Rejection> {
+) -> Result<TuningSpec, Rejection> {
     if old.handled_requests.contains(request_id) {
         return Ok(old.clone());
     }
@@ -58,23 +58,25 @@ pub(crate) fn decide(
 }
 
 fn next(
-    command: &Command,
-    old: &Spec,
+    command: &TuningCommand,
+    old: &TuningSpec,
     leases: &Leases,
     settings: &Settings,
     now: Timestamp,
-) -> Result<Spec, Rejection> {
+) -> Result<TuningSpec, Rejection> {
     const BUSY: &str = "a change is under way; let it end, or `leasehold tune abort` it";
     let active = old.change.as_ref().filter(|change| !change.position.phase.is_over());
-    let with = |change: &Change, position| old.with(Change { position, ..change.clone() });
+    let with = |change: &LevelChange, position| old.with(LevelChange { position, ..change.clone() });
     match (command, active) {
-        (Command::Apply { id, .. }, _) if old.change.as_ref().is_some_and(|change| change.id == *id) => Ok(old.clone()),
-        (Command::Apply { levels, means, pace, .. }, Some(change)) => {
+        (TuningCommand::Apply { id, .. }, _) if old.change.as_ref().is_some_and(|change| change.id == *id) => {
+            Ok(old.clone())
+        }
+        (TuningCommand::Apply { levels, means, pace, .. }, Some(change)) => {
             let is_same = (levels.or(old.levels), *means, *pace) == (old.levels, change.means, change.pace);
             if is_same && change.position.phase == Phase::Running { Ok(old.clone()) } else { Err(conflict(BUSY)) }
         }
-        (Command::Apply { id, is_named, levels, means, pace }, None) => {
-            let mut change = Change {
+        (TuningCommand::Apply { id, is_named, levels, means, pace }, None) => {
+            let mut change = LevelChange {
                 id: id.clone(),
                 previous: old.levels,
                 started_at: Time(floored(now)),
@@ -93,29 +95,29 @@ fn next(
             Ok(if is_repeat && was_done && !is_named {
                 old.clone()
             } else {
-                Spec { format: FORMAT, levels: levels.or(old.levels), change: Some(change), ..old.clone() }
+                TuningSpec { format: FORMAT, levels: levels.or(old.levels), change: Some(change), ..old.clone() }
             })
         }
-        (Command::Pause | Command::Resume, None) => {
+        (TuningCommand::Pause | TuningCommand::Resume, None) => {
             Err(conflict("no change is under way; `leasehold tune apply` starts one"))
         }
-        (Command::Pause | Command::Resume, Some(change)) if change.position.phase == Phase::Aborting => {
+        (TuningCommand::Pause | TuningCommand::Resume, Some(change)) if change.position.phase == Phase::Aborting => {
             Err(conflict("the change is being aborted, which goes on to its end"))
         }
-        (Command::Pause, Some(change)) if change.position.phase == Phase::Running => {
+        (TuningCommand::Pause, Some(change)) if change.position.phase == Phase::Running => {
             Ok(with(change, change.position.stopped(Phase::Paused, String::new(), now)))
         }
-        (Command::Pause, Some(_)) => Ok(old.clone()),
-        (Command::Resume, Some(change)) => Ok(with(change, change.position.resumed(now))),
-        (Command::Abort, _) => match &old.change {
+        (TuningCommand::Pause, Some(_)) => Ok(old.clone()),
+        (TuningCommand::Resume, Some(change)) => Ok(with(change, change.position.resumed(now))),
+        (TuningCommand::Abort, _) => match &old.change {
             None => Err(conflict("there is no change to go back from; `leasehold tune apply` sets any levels")),
             Some(change) if matches!(change.position.phase, Phase::Aborting | Phase::Aborted) => Ok(old.clone()),
             Some(change) => {
                 let position = Position { phase: Phase::Aborting, step: change.position.step, ..Position::start(now) };
-                Ok(Spec { levels: change.previous, ..with(change, position) })
+                Ok(TuningSpec { levels: change.previous, ..with(change, position) })
             }
         },
-        (Command::Reset, Some(_)) => Err(conflict(BUSY)),
-        (Command::Reset, None) => Ok(Spec { levels: Levels::default(), change: None, ..old.clone() }),
+        (TuningCommand::Reset, Some(_)) => Err(conflict(BUSY)),
+        (TuningCommand::Reset, None) => Ok(TuningSpec { levels: Levels::default(), change: None, ..old.clone() }),
     }
 }

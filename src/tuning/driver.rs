@@ -5,18 +5,18 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 
-use super::{Leases, effect::Goal, health};
+use super::{Leases, effect::TuningGoal, health};
 use crate::{
     base::time::later,
     observed::lease::Observed,
     record::{
         position::Phase,
         status::RevisionState,
-        tenancy::{Record, Tuned, Wanted},
-        tuning::Change,
+        tenancy::{DesiredState, LeaseRecord, Tuned},
+        tuning::LevelChange,
     },
     settings::Settings,
-    steps::{self, Clock, Finding, Step},
+    steps::{self, Clock, GoalStatus, StepKind},
 };
 
 /// Each wave has this many times the leases of the one before.
@@ -28,20 +28,20 @@ pub(crate) enum Next {
     Wait,
     /// Move the leases in these namespaces.
     Shift(Vec<String>),
-    Store(Box<Change>),
+    Store(Box<LevelChange>),
 }
 
 fn count(number: usize) -> u32 {
     number.try_into().unwrap_or(u32::MAX)
 }
 
-fn open(leases: &Leases) -> impl Iterator<Item = (&String, &Observed, &Record)> {
+fn open(leases: &Leases) -> impl Iterator<Item = (&String, &Observed, &LeaseRecord)> {
     let recorded =
         leases.iter().filter_map(|(namespace, observed)| Some((namespace, &**observed, observed.readable_record()?)));
-    recorded.filter(|(.., record)| record.spec.state != Wanted::Closed)
+    recorded.filter(|(.., record)| record.spec.state != DesiredState::Closed)
 }
 
-fn tuned<'a>(record: &'a Record, change: &Change) -> Option<&'a Tuned> {
+fn tuned<'a>(record: &'a LeaseRecord, change: &LevelChange) -> Option<&'a Tuned> {
     record.spec.tuned.as_ref().filter(|tuned| tuned.change == change.id)
 }
 
@@ -52,12 +52,12 @@ pub(super) fn waves(leases: usize, first: u32) -> Vec<u32> {
 
 /// The leases that are still to be moved. Healthy ones come first, as only they can show harm.
 pub(super) fn candidates<'a>(
-    change: &Change,
+    change: &LevelChange,
     leases: &'a Leases,
     settings: &Settings,
     now: Timestamp,
 ) -> Vec<&'a String> {
-    let goal = Goal::new(settings, change.means);
+    let goal = TuningGoal::new(settings, change.means);
     let mut waiting: Vec<_> = open(leases)
         .filter(|(namespace, observed, record)| {
             tuned(record, change).is_none() && !change.excused.contains(namespace) && goal.moves(observed)
@@ -69,7 +69,7 @@ pub(super) fn candidates<'a>(
 }
 
 /// The leases of the current wave, each with how it is doing.
-pub(crate) fn members<'a>(change: &Change, leases: &'a Leases) -> Vec<(&'a String, &'a Record, Finding)> {
+pub(crate) fn members<'a>(change: &LevelChange, leases: &'a Leases) -> Vec<(&'a String, &'a LeaseRecord, GoalStatus)> {
     let mut members: Vec<_> = open(leases)
         .filter_map(|(namespace, observed, record)| {
             let tuned = tuned(record, change).filter(|tuned| tuned.wave == Some(change.wave()))?;
@@ -88,7 +88,7 @@ pub(crate) fn deferred_pods(leases: &Leases) -> usize {
         .count()
 }
 
-pub(crate) fn next(change: &Change, leases: &Leases, settings: &Settings, clock: &Clock) -> Next {
+pub(crate) fn next(change: &LevelChange, leases: &Leases, settings: &Settings, clock: &Clock) -> Next {
     let next = match change.position.phase {
         Phase::Running if change.filled <= change.wave() => fill(change, leases, settings, clock.now),
         Phase::Running => Next::Store(watch(change, leases, clock).into()),
@@ -98,7 +98,7 @@ pub(crate) fn next(change: &Change, leases: &Leases, settings: &Settings, clock:
     if matches!(&next, Next::Store(same) if **same == *change) { Next::Wait } else { next }
 }
 
-fn fill(change: &Change, leases: &Leases, settings: &Settings, now: Timestamp) -> Next {
+fn fill(change: &LevelChange, leases: &Leases, settings: &Settings, now: Timestamp) -> Next {
     let (wave, moved) = (change.wave(), count(members(change, leases).len()));
     let waiting = candidates(change, leases, settings, now);
     let places = GROWTH.saturating_pow(wave).saturating_sub(moved) as usize;
@@ -116,26 +116,27 @@ fn fill(change: &Change, leases: &Leases, settings: &Settings, now: Timestamp) -
     Next::Store(next.into())
 }
 
-fn watch(change: &Change, leases: &Leases, clock: &Clock) -> Change {
+fn watch(change: &LevelChange, leases: &Leases, clock: &Clock) -> LevelChange {
     let (mut failed, mut unmet) = (Vec::new(), Vec::new());
     for (namespace, record, finding) in
         members(change, leases).into_iter().filter(|(namespace, ..)| !change.excused.contains(namespace))
     {
         match finding {
-            Finding::Failed(cause) => failed.push((namespace, format!("lease {}: {cause}", record.spec.lease))),
-            Finding::Unmet(cause) => unmet.push((namespace, format!("lease {}: {cause}", record.spec.lease))),
-            Finding::Met => {}
+            GoalStatus::Failed(cause) => failed.push((namespace, format!("lease {}: {cause}", record.spec.lease))),
+            GoalStatus::Unmet(cause) => unmet.push((namespace, format!("lease {}: {cause}", record.spec.lease))),
+            GoalStatus::Met => {}
         }
     }
     let causes = |leases: &[(&String, String)]| {
         leases.iter().take(SHOWN_FAILURES).map(|(_, cause)| cause.as_str()).collect::<Vec<_>>().join("; ")
     };
     let (finding, culprits) = match unmet.as_slice() {
-        _ if count(failed.len()) > change.pace.tolerate => (Finding::Failed(causes(&failed)), failed),
-        [] => (Finding::Met, unmet),
-        _ => (Finding::Unmet(causes(&unmet)), unmet),
+        _ if count(failed.len()) > change.pace.tolerate => (GoalStatus::Failed(causes(&failed)), failed),
+        [] => (GoalStatus::Met, unmet),
+        _ => (GoalStatus::Unmet(causes(&unmet)), unmet),
     };
-    let mut next = Change { position: change.position.advanced(&change.steps(), finding, clock), ..change.clone() };
+    let mut next =
+        LevelChange { position: change.position.advanced(&change.steps(), finding, clock), ..change.clone() };
     if next.position.phase == Phase::Halted {
         next.excused.extend(culprits.into_iter().map(|(namespace, _)| namespace.clone()));
     }
@@ -143,7 +144,7 @@ fn watch(change: &Change, leases: &Leases, clock: &Clock) -> Change {
 }
 
 /// Halts `change` at a lease that cannot be moved.
-pub(crate) fn refused(change: &Change, record: &Record, cause: &str, now: Timestamp) -> Change {
+pub(crate) fn refused(change: &LevelChange, record: &LeaseRecord, cause: &str, now: Timestamp) -> LevelChange {
     let mut next = change.clone();
     next.position =
         change.position.stopped(Phase::Halted, format!("lease {} is left as it is: {cause}", record.spec.lease), now);
@@ -152,8 +153,8 @@ pub(crate) fn refused(change: &Change, record: &Record, cause: &str, now: Timest
 }
 
 /// All at once, since the old levels are known to work.
-fn unwind(change: &Change, leases: &Leases, clock: &Clock) -> Next {
-    let is_touched = |record: &Record| match tuned(record, change) {
+fn unwind(change: &LevelChange, leases: &Leases, clock: &Clock) -> Next {
+    let is_touched = |record: &LeaseRecord| match tuned(record, change) {
         Some(tuned) => tuned.wave.is_some(),
         None => record.spec.revisions.last().is_some_and(|entry| entry.created_at >= change.started_at),
     };
@@ -163,21 +164,22 @@ fn unwind(change: &Change, leases: &Leases, clock: &Clock) -> Next {
         return Next::Shift(touched);
     }
     let is_busy = open(leases).filter(|(.., record)| tuned(record, change).is_some()).any(|(_, observed, record)| {
-        let is_restarting = record.spec.state == Wanted::Active
+        let is_restarting = record.spec.state == DesiredState::Active
             && record.status.state_of(record.spec.revision) == RevisionState::Pending;
         is_restarting || health::unresized(observed, record).any(|pod| pod.ready && pod.size.obstacle.is_none())
     });
-    if is_busy && clock.now < later(change.position.since.0.max(clock.sighted), clock.patience) {
+    if is_busy && clock.now < later(change.position.since.0.max(clock.timeouts_start_at), clock.patience) {
         return Next::Wait;
     }
     Next::Store(
-        Change { position: change.position.stopped(Phase::Aborted, String::new(), clock.now), ..change.clone() }.into(),
+        LevelChange { position: change.position.stopped(Phase::Aborted, String::new(), clock.now), ..change.clone() }
+            .into(),
     )
 }
 
-impl Change {
-    pub fn steps(&self) -> Vec<Step> {
-        let soak = Step::Soak(Duration::from_secs(self.pace.soak_seconds.into()));
-        self.waves.iter().flat_map(|_| [Step::Reach, soak]).collect()
+impl LevelChange {
+    pub fn steps(&self) -> Vec<StepKind> {
+        let soak = StepKind::Soak(Duration::from_secs(self.pace.soak_seconds.into()));
+        self.waves.iter().flat_map(|_| [StepKind::Reach, soak]).collect()
     }
 }

@@ -11,9 +11,9 @@ use crate::{
         requests::Requests,
         revision::Revision,
         status::RevisionState,
-        template::{Pin, ShapingSettings},
-        tenancy::Wanted,
-        tuning::Means,
+        template::{PinnedTemplate, ShapingSettings},
+        tenancy::DesiredState,
+        tuning::TuningOptions,
     },
     resources::amounts::{Amounts, Resource},
     settings::Settings,
@@ -21,7 +21,7 @@ use crate::{
 
 /// From the mildest. A lease's outcome is the last of its services'.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum Outcome {
+pub(crate) enum LeaseOutcome {
     Unaffected,
     Resized,
     /// Some of the change needs new pods, which it gets at its next update.
@@ -31,8 +31,8 @@ pub(crate) enum Outcome {
 
 pub(crate) struct Effect<'a> {
     pub service: &'a Service,
-    pub pin: &'a Pin,
-    pub outcome: Outcome,
+    pub pinned: &'a PinnedTemplate,
+    pub outcome: LeaseOutcome,
     /// Why it needs new pods.
     pub cause: Option<&'static str>,
     pub before: Amounts,
@@ -42,19 +42,19 @@ pub(crate) struct Effect<'a> {
 
 impl Effect<'_> {
     pub fn moves(&self) -> bool {
-        self.outcome == Outcome::Restarted || self.before != self.after
+        self.outcome == LeaseOutcome::Restarted || self.before != self.after
     }
 }
 
 /// The settings to bring leases to, and by what means.
-pub(crate) struct Goal<'a> {
+pub(crate) struct TuningGoal<'a> {
     pub settings: &'a Settings,
-    pub means: Means,
+    pub means: TuningOptions,
     shaping: ShapingSettings,
 }
 
-impl<'a> Goal<'a> {
-    pub fn new(settings: &'a Settings, means: Means) -> Self {
+impl<'a> TuningGoal<'a> {
+    pub fn new(settings: &'a Settings, means: TuningOptions) -> Self {
         Self { settings, means, shaping: ShapingSettings::of(settings) }
     }
 
@@ -67,27 +67,31 @@ impl<'a> Goal<'a> {
     pub fn all_effects<'o>(&self, observed: &'o Observed) -> Vec<Effect<'o>> {
         let mut services = lease_allocation::services(observed);
         let updating = observed.readable_record().filter(|record| {
-            record.spec.state == Wanted::Active
+            record.spec.state == DesiredState::Active
                 && record.status.state_of(record.spec.revision) == RevisionState::Pending
         });
         if let Some(record) = updating {
             let old = record.status.fallback.iter();
             let old = old.filter_map(|(name, number)| observed.revision(*number)?.service(name));
             let new = observed.revision(record.spec.revision).into_iter().flat_map(Revision::services);
-            let listed: BTreeSet<_> = services.iter().map(|(_, pin)| &pin.digest).collect();
-            services.extend(old.chain(new).filter(|(_, pin)| !listed.contains(&pin.digest)));
+            let listed: BTreeSet<_> = services.iter().map(|(_, pinned)| &pinned.digest).collect();
+            services.extend(old.chain(new).filter(|(_, pinned)| !listed.contains(&pinned.digest)));
         }
         self.effects_on(observed, services)
     }
 
-    fn effects_on<'o>(&self, observed: &'o Observed, services: Vec<(&'o Service, &'o Pin)>) -> Vec<Effect<'o>> {
+    fn effects_on<'o>(
+        &self,
+        observed: &'o Observed,
+        services: Vec<(&'o Service, &'o PinnedTemplate)>,
+    ) -> Vec<Effect<'o>> {
         let Some(record) = observed.readable_record() else { return Vec::new() };
         // A lease that is in the middle of something else is never restarted.
-        let is_settled = record.spec.state == Wanted::Active
+        let is_settled = record.spec.state == DesiredState::Active
             && record.status.state_of(record.spec.revision) == RevisionState::Deployed;
         let settled = observed.revision(record.spec.revision).filter(|_| is_settled);
-        let effect = |(service, pin): (&'o Service, &'o Pin)| {
-            let shape = lease_allocation::shape(&record.spec, service, pin);
+        let effect = |(service, pinned): (&'o Service, &'o PinnedTemplate)| {
+            let shape = lease_allocation::shape(&record.spec, service, pinned);
             let (before, wanted) =
                 (shape.requests, shape.requests.committed(Footprint::of(&service.resources, &self.settings.commit)));
             let (now, then) = (Requests::of(before), Requests::of(wanted));
@@ -101,17 +105,17 @@ impl<'a> Goal<'a> {
             let restartable = settled.filter(|_| self.means.allow_restarts);
             let outdated = || {
                 restartable.filter(|revision| {
-                    pin.is_outdated(&revision.lease, revision.group(), service, self.settings, &self.shaping)
+                    pinned.is_outdated(&revision.lease, revision.group(), service, self.settings, &self.shaping)
                 })
             };
             let cause = blocker.or(storage).or_else(|| outdated().map(|_| "other settings have changed"));
             let in_place = if blocker.is_some() { before } else { then.over(before) };
             let (outcome, after) = match cause {
-                Some(_) if restartable.is_some() => (Outcome::Restarted, wanted),
-                Some(_) => (Outcome::Waits, in_place),
-                None => (if now == then { Outcome::Unaffected } else { Outcome::Resized }, in_place),
+                Some(_) if restartable.is_some() => (LeaseOutcome::Restarted, wanted),
+                Some(_) => (LeaseOutcome::Waits, in_place),
+                None => (if now == then { LeaseOutcome::Unaffected } else { LeaseOutcome::Resized }, in_place),
             };
-            Effect { service, pin, outcome, cause, before, after }
+            Effect { service, pinned, outcome, cause, before, after }
         };
         services.into_iter().map(effect).collect()
     }

@@ -4,15 +4,15 @@ use jiff::Timestamp;
 
 use super::{
     Leases, driver,
-    effect::{Effect, Goal, Outcome},
+    effect::{Effect, LeaseOutcome, TuningGoal},
 };
 use crate::{
     capacity::{
-        demand::Ask,
-        fit::{Asker, Outlook},
+        demand::Demand,
+        fit::{ProjectedCluster, Requester},
         inventory::{Figures, Inventory},
         ledger::Ledger,
-        usage::{Suggestion, Usage},
+        usage::{MeasuredUsage, Suggestion},
     },
     lease::LeaseId,
     resources::amounts::{Resource, Unit, real, whole},
@@ -53,18 +53,18 @@ pub(crate) struct Exposure {
 
 pub(crate) struct LeaseForecast {
     pub lease: LeaseId,
-    pub outcome: Outcome,
+    pub outcome: LeaseOutcome,
     /// Why it needs new pods, by service.
     pub causes: Vec<String>,
     /// The pods that wait or restart.
     pub pods: Vec<String>,
 }
 
-pub(crate) struct Question<'a> {
+pub(crate) struct ForecastQuery<'a> {
     pub before: &'a Settings,
-    pub goal: Goal<'a>,
-    pub sample: Option<&'a Ask>,
-    pub usage: Option<&'a Usage>,
+    pub goal: TuningGoal<'a>,
+    pub sample: Option<&'a Demand>,
+    pub usage: Option<&'a MeasuredUsage>,
     pub now: Timestamp,
 }
 
@@ -78,7 +78,7 @@ fn sellable(figures: &Figures, levels: &CommitLevels) -> i64 {
     whole(real(figures.free().unwrap_or(0).max(0)) * level)
 }
 
-impl Question<'_> {
+impl ForecastQuery<'_> {
     pub fn answer(&self, ledger: &Ledger, leases: &Leases) -> Forecast {
         let (mut changed, mut forecasts, mut moving) = (ledger.clone(), Vec::new(), 0);
         for (namespace, observed) in leases {
@@ -103,23 +103,25 @@ impl Question<'_> {
         forecasts.sort_by(|a, b| b.outcome.cmp(&a.outcome).then_with(|| a.lease.cmp(&b.lease)));
 
         let sides = [(ledger, self.before), (&changed, self.goal.settings)];
-        let outlooks = sides.map(|(ledger, settings)| Outlook::new(ledger, settings, self.now, Asker::default()));
+        let outlooks =
+            sides.map(|(ledger, settings)| ProjectedCluster::new(ledger, settings, self.now, Requester::default()));
         let ([before, after], levels) =
-            (outlooks.each_ref().map(|outlook| outlook.inventory(None)), sides.map(|(_, s)| s.commit));
+            (outlooks.each_ref().map(|projected| projected.inventory(None)), sides.map(|(_, s)| s.commit));
         let (mut room, exposure, mut misfits) = compare(&before, &after, &levels);
         room.retain(|room| room.resource != Resource::Pods.as_str());
-        let [stuck_before, stuck_after] = outlooks.each_ref().map(|outlook| outlook.unplaced);
+        let [stuck_before, stuck_after] = outlooks.each_ref().map(|projected| projected.unplaced);
         if stuck_after > stuck_before {
             misfits.push(format!(
                 "{} replicas that are admitted or reserved would have no room",
                 stuck_after - stuck_before
             ));
         }
-        let limits =
-            |namespace: &str| ledger.holding(namespace).iter().flat_map(|held| &held.pods).map(|pod| pod.limits).sum();
+        let limits = |namespace: &str| {
+            ledger.allocation(namespace).iter().flat_map(|held| &held.pods).map(|pod| pod.limits).sum()
+        };
         Forecast {
             room,
-            copies: self.sample.map(|ask| outlooks.each_ref().map(|outlook| outlook.copies(ask))),
+            copies: self.sample.map(|demand| outlooks.each_ref().map(|projected| projected.copies(demand))),
             exposure,
             misfits,
             leases: forecasts,
@@ -130,21 +132,21 @@ impl Question<'_> {
 }
 
 fn resize(ledger: &mut Ledger, namespace: &str, effects: &[Effect<'_>]) {
-    let Some(mut holding) = ledger.holding(namespace).cloned() else { return };
+    let Some(mut allocation) = ledger.allocation(namespace).cloned() else { return };
     for effect in effects {
         let (name, growth) = (&effect.service.name, effect.after - effect.before);
-        holding
+        allocation
             .pods
             .iter_mut()
             .filter(|pod| pod.replica_of.as_ref() == Some(name))
             .for_each(|pod| pod.requests += growth);
-        holding
+        allocation
             .waiting
             .iter_mut()
             .filter(|batch| batch.service == *name)
             .for_each(|batch| batch.shape.requests += growth);
     }
-    ledger.hold(namespace, holding);
+    ledger.set_allocation(namespace, allocation);
 }
 
 fn compare(

@@ -11,10 +11,10 @@ use crate::{
     plan::resize,
     record::{
         status::RevisionState,
-        tenancy::{Record, Tuned, Wanted},
+        tenancy::{DesiredState, LeaseRecord, Tuned},
     },
     status::summary,
-    steps::Finding,
+    steps::GoalStatus,
 };
 
 /// A container that stopped less than this long ago may be in a crash loop, and would stop again anyway.
@@ -43,34 +43,36 @@ pub(super) fn baseline(observed: &Observed) -> BTreeMap<String, u32> {
 }
 
 /// A pod that does not have the requests that the record wants, and whether its node has said that it cannot.
-pub(super) fn unresized<'a>(observed: &'a Observed, record: &'a Record) -> impl Iterator<Item = &'a Pod> {
+pub(super) fn unresized<'a>(observed: &'a Observed, record: &'a LeaseRecord) -> impl Iterator<Item = &'a Pod> {
     let lags = |pod: &Pod| pod.size.given.is_some_and(|given| given != pod.size.asked);
     pods(observed).filter(move |pod| pod.is_live() && (resize::due(pod, &record.spec).is_some() || lags(pod)))
 }
 
-pub(super) fn judge(observed: &Observed, record: &Record, tuned: &Tuned) -> Finding {
+pub(super) fn judge(observed: &Observed, record: &LeaseRecord, tuned: &Tuned) -> GoalStatus {
     // From here on, what happens to its pods is the tenant's doing.
-    if record.spec.state != Wanted::Active || record.spec.revision != tuned.revision {
-        return Finding::Met;
+    if record.spec.state != DesiredState::Active || record.spec.revision != tuned.revision {
+        return GoalStatus::Met;
     }
     match record.status.state_of(tuned.revision) {
-        RevisionState::Failed if tuned.restarted_from.is_some() => return Finding::Failed(summary::message(observed)),
+        RevisionState::Failed if tuned.restarted_from.is_some() => {
+            return GoalStatus::Failed(summary::message(observed));
+        }
         RevisionState::Pending if tuned.restarted_from.is_some() => {
-            return Finding::Unmet("its new pods are not ready".into());
+            return GoalStatus::Unmet("its new pods are not ready".into());
         }
         _ => {}
     }
     if let Some(harm) = pods(observed).filter(|_| tuned.was_healthy).find_map(|pod| harm(pod, tuned)) {
-        return Finding::Failed(harm);
+        return GoalStatus::Failed(harm);
     }
     if let Some(pod) = unresized(observed, record).find(|pod| tuned.was_healthy || pod.ready) {
         let obstacle = pod.size.obstacle.as_ref().map(|obstacle| format!(": {obstacle}")).unwrap_or_default();
-        return Finding::Unmet(format!("pod {} is not resized{obstacle}", pod.name));
+        return GoalStatus::Unmet(format!("pod {} is not resized{obstacle}", pod.name));
     }
     if tuned.was_healthy && !are_all_ready(observed) {
-        Finding::Unmet("not all of its pods are ready".into())
+        GoalStatus::Unmet("not all of its pods are ready".into())
     } else {
-        Finding::Met
+        GoalStatus::Met
     }
 }
 

@@ -5,7 +5,7 @@ use std::{sync::Arc, time::Duration};
 use serde_json::{Value, json};
 
 use super::{
-    command::{self, Command},
+    command::{self, TuningCommand},
     driver::{self, Next},
     shift,
 };
@@ -13,12 +13,12 @@ use crate::{
     base::{rejection::Rejection, time::later},
     builder::object::Kind,
     capacity::{lease_allocation, ledger::Ledger, supply::Supply, tests::node},
-    intake::{admission::Gate, request},
+    intake::{admission::Admission, request},
     observed::{lease::Observed, node::Node, pod::Pod},
     record::{
         position::Phase,
         requests::Requests,
-        tuning::{Levels, Means, Pace, Spec},
+        tuning::{Levels, Pace, TuningOptions, TuningSpec},
     },
     settings::{Settings, commit::CommitLevel},
     simulator::instant::{World, sdl},
@@ -29,7 +29,7 @@ use crate::{
 struct Provider {
     leases: Vec<World>,
     flags: Settings,
-    tuning: Spec,
+    tuning: TuningSpec,
     cpus: u32,
     serial: u32,
 }
@@ -40,7 +40,7 @@ impl Provider {
         let mut provider = Self {
             leases: Vec::new(),
             flags: World::new(&settings).settings,
-            tuning: Spec::default(),
+            tuning: TuningSpec::default(),
             cpus: 100,
             serial: 0,
         };
@@ -65,7 +65,8 @@ impl Provider {
         let mut ledger = Ledger::default();
         ledger.supply("node", Some(Supply::Node(Node::read(&node("node", &size, &labels)).into())));
         for (namespace, observed) in self.observed() {
-            ledger.hold(&namespace, lease_allocation::of(&observed, ledger.claims_of(&namespace), &self.flags));
+            ledger
+                .set_allocation(&namespace, lease_allocation::of(&observed, ledger.claims_of(&namespace), &self.flags));
         }
         ledger
     }
@@ -75,15 +76,15 @@ impl Provider {
         let world = &mut self.leases[lease];
         world.settings = settings;
         let mut change =
-            world.decide(request::Command::Deploy { document: sdl(services), group: None, on_chain: false })?;
-        Gate { observed: &world.observed, ledger: &ledger, settings: &world.settings, now: world.now }
+            world.decide(request::LeaseCommand::Deploy { document: sdl(services), group: None, on_chain: false })?;
+        Admission { observed: &world.observed, ledger: &ledger, settings: &world.settings, now: world.now }
             .admit(&mut change)?;
         world.store(&change);
         world.settle();
         Ok(())
     }
 
-    fn command(&mut self, command: &Command) -> Result<(), Rejection> {
+    fn command(&mut self, command: &TuningCommand) -> Result<(), Rejection> {
         self.pass(10);
         self.tuning =
             command::decide("", command, &self.tuning, &self.observed(), &self.settings(), self.leases[0].now)?;
@@ -95,17 +96,19 @@ impl Provider {
         self.serial += 1;
         let levels = Levels { cpu: CommitLevel::parse(cpu).ok(), ..Levels::default() };
         let (means, pace) = (
-            Means { allow_restarts, tighten_policies: false, can_resize: true },
+            TuningOptions { allow_restarts, tighten_policies: false, can_resize: true },
             Pace { soak_seconds: 60, tolerate: 0 },
         );
-        self.command(&Command::Apply { is_named: false, id: self.serial.to_string(), levels, means, pace }).unwrap();
+        self.command(&TuningCommand::Apply { is_named: false, id: self.serial.to_string(), levels, means, pace })
+            .unwrap();
     }
 
     /// Moves the clock, and drives the change until it waits.
     fn pass(&mut self, seconds: u64) {
         let now = later(self.leases.iter().map(|world| world.now).max().unwrap(), Duration::from_secs(seconds));
         self.leases.iter_mut().for_each(|world| world.now = now);
-        let clock = Clock { now, sighted: self.leases[0].sighted, patience: Duration::from_mins(5) };
+        let clock =
+            Clock { now, timeouts_start_at: self.leases[0].timeouts_start_at, patience: Duration::from_mins(5) };
         while let Some(change) = self.tuning.change.clone() {
             let settings = self.settings();
             match driver::next(&change, &self.observed(), &settings, &clock) {
@@ -115,7 +118,7 @@ impl Provider {
                     let ledger = self.ledger();
                     let world = self.leases.iter_mut().find(|world| world.id.namespace() == namespaces[0]).unwrap();
                     match shift::next(
-                        &Gate { observed: &world.observed, ledger: &ledger, settings: &settings, now },
+                        &Admission { observed: &world.observed, ledger: &ledger, settings: &settings, now },
                         world.record(),
                         &change,
                     ) {
@@ -161,16 +164,16 @@ fn leases_move_in_growing_waves_and_back_with_no_new_pod() {
     provider.pass(59);
     assert_eq!(provider.millicores(), [250, 500, 500, 500, 500]);
     provider.pass(1);
-    provider.command(&Command::Pause).unwrap();
+    provider.command(&TuningCommand::Pause).unwrap();
     provider.pass(1000);
     assert_eq!(provider.millicores(), [250, 250, 250, 250, 500]);
-    provider.command(&Command::Resume).unwrap();
+    provider.command(&TuningCommand::Resume).unwrap();
     provider.pass(50);
     provider.pass(60);
     assert_eq!((provider.phase(), provider.millicores()), (Phase::Done, vec![250; 5]));
 
     provider.apply("4", false);
-    provider.command(&Command::Abort).unwrap();
+    provider.command(&TuningCommand::Abort).unwrap();
     assert_eq!((provider.phase(), provider.millicores(), provider.pods()), (Phase::Aborted, vec![500; 5], pods));
     assert_eq!(provider.tuning.levels, Levels::default());
 }
@@ -183,7 +186,7 @@ fn an_abort_gives_each_lease_its_own_requests_back_and_lowers_those_made_meanwhi
     provider.deploy(1, &json!({"web": {"env": ["NEW=1"]}})).unwrap();
     provider.deploy(2, &json!({"web": {}, "added": {}})).unwrap();
     assert_eq!(provider.millicores(), [250, 250, 500]);
-    provider.command(&Command::Abort).unwrap();
+    provider.command(&TuningCommand::Abort).unwrap();
     assert_eq!(provider.millicores(), [500, 400, 500]);
 }
 
@@ -194,12 +197,12 @@ fn both_sides_of_an_update_in_progress_move_and_go_back() {
     let requests = |provider: &Provider| -> Vec<i64> {
         let world = &provider.leases[0];
         let revisions = world.observed.all_revisions().filter_map(|revision| revision.service("web"));
-        let shapes = revisions.map(|(service, pin)| lease_allocation::shape(&world.record().spec, service, pin));
+        let shapes = revisions.map(|(service, pinned)| lease_allocation::shape(&world.record().spec, service, pinned));
         shapes.map(|shape| Requests::of(shape.requests).cpu).collect()
     };
     provider.apply("4", true);
     assert_eq!((requests(&provider), provider.millicores()), (vec![250, 250], vec![250]));
-    provider.command(&Command::Abort).unwrap();
+    provider.command(&TuningCommand::Abort).unwrap();
     assert_eq!((requests(&provider), provider.millicores()), (vec![500, 500], vec![500]));
 }
 
@@ -212,7 +215,7 @@ fn each_kind_of_harm_halts_the_change_and_a_resume_goes_on_without_that_lease() 
             |pod| (pod.restarts, pod.last_stop) = (1, Some((pod.created, "OOMKilled".into()))),
             "was killed for lack of memory",
         ),
-        (|pod| (pod.evicted, pod.dead) = (true, true), "was evicted"),
+        (|pod| (pod.evicted, pod.has_ended) = (true, true), "was evicted"),
     ];
     for (harm, reason) in harms {
         let mut provider = Provider::new(2, "2");
@@ -221,7 +224,7 @@ fn each_kind_of_harm_halts_the_change_and_a_resume_goes_on_without_that_lease() 
         provider.pass(1000);
         assert_eq!((provider.phase(), provider.millicores()[1]), (Phase::Halted, 500));
         assert!(provider.reason().ends_with(reason), "{}", provider.reason());
-        provider.command(&Command::Resume).unwrap();
+        provider.command(&TuningCommand::Resume).unwrap();
         provider.pass(60);
         assert_eq!((provider.phase(), provider.millicores()[1]), (Phase::Running, 250));
     }
@@ -248,7 +251,7 @@ fn a_change_of_class_waits_unless_restarts_are_allowed() {
     provider.apply("3", true);
     assert_eq!(provider.millicores(), [333]);
     assert_ne!(provider.pods(), pods);
-    provider.command(&Command::Abort).unwrap();
+    provider.command(&TuningCommand::Abort).unwrap();
     assert_eq!(
         (provider.phase(), &provider.leases[0].stored[&(Kind::Deployment, "web".into())]),
         (Phase::Aborted, &template)
@@ -291,8 +294,8 @@ fn a_lease_keeps_its_card_through_an_update_and_its_room_through_a_suspension() 
     provider.deploy(0, &trainer("two")).unwrap();
     let workload = provider.leases[0].stored[&(Kind::Deployment, "web".into())].to_string();
     assert!(workload.contains("model.t4") && workload.contains("\"two\""));
-    provider.leases[0].submit(request::Command::Suspend { reason: String::new() }).unwrap();
+    provider.leases[0].submit(request::LeaseCommand::Suspend { reason: String::new() }).unwrap();
     assert!(matches!(provider.deploy(1, &trainer("one")), Err(Rejection::NoRoom(_))));
-    provider.leases[0].submit(request::Command::Close { reason: String::new() }).unwrap();
+    provider.leases[0].submit(request::LeaseCommand::Close { reason: String::new() }).unwrap();
     provider.deploy(1, &trainer("one")).unwrap();
 }

@@ -48,8 +48,8 @@ fn of_fifty_racing_deploys_exactly_those_that_fit_are_admitted() {
 
 fn a_reservation_keeps_room_until_its_manifest_its_release_or_its_expiry() {
     let plane = Plane::bare();
-    let card = |model: &str| json!({"akash.network": "true", format!("akash.network/capabilities.gpu.vendor.nvidia.model.{model}"): "1"});
-    plane.api.add_node("one", &json!({"nvidia.com/gpu": "1"}), &card("t4"));
+    let gpu = |model: &str| json!({"akash.network": "true", format!("akash.network/capabilities.gpu.vendor.nvidia.model.{model}"): "1"});
+    plane.api.add_node("one", &json!({"nvidia.com/gpu": "1"}), &gpu("t4"));
     let [leader, follower] = [(); 2].map(|()| plane.daemon(""));
     let document = sdl(&json!({"web": {"gpu": {"units": 1, "attributes": {"vendor": {"nvidia": null}}}}}));
     let spec = run(leasehold().args(["manifest", "--group-specs", "-"]), &document).ok();
@@ -73,7 +73,7 @@ fn a_reservation_keeps_room_until_its_manifest_its_release_or_its_expiry() {
     leader.revive();
     assert_contains(&reserve(&other, 600).stderr, "ResourceExhausted");
     assert_contains(&leader.run(&format!("deploy - --lease {other}"), &document).stderr, "gpu/nvidia/t4 is 1 short");
-    plane.api.add_node("two", &json!({"nvidia.com/gpu": "4"}), &card("a100"));
+    plane.api.add_node("two", &json!({"nvidia.com/gpu": "4"}), &gpu("a100"));
     until("the new node is seen", || total(&leader, "gpu/nvidia/a100")["free"] == 4);
     leader.run(&format!("deploy - --lease {won}"), &document).ok();
     let workload = eventually("it is applied", || {

@@ -225,7 +225,8 @@ fn lost_idle_and_unwanted_ones_are_closed_and_the_sdk_reads_each_message() {
         market.sent.iter().map(|any| json!([any.type_url, data_encoding::BASE64.encode(&any.value)])).collect::<Value>()
     });
     let read: Vec<Value> =
-        serde_json::from_str(&run(Command::new("node").arg("tests/sdk/dist/decode.js"), &sent.to_string()).ok()).unwrap();
+        serde_json::from_str(&run(Command::new("node").arg("tests/sdk/dist/decode.js"), &sent.to_string()).ok())
+            .unwrap();
     let id = json!({"owner": bourse.tenant.address, "dseq": unwanted.0.dseq().to_string(), "gseq": 1, "oseq": 1, "provider": bourse.provider, "bseq": 0});
     let of = |kind: &str| {
         &read

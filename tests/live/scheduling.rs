@@ -29,7 +29,7 @@ struct Service {
 }
 
 fn lease() -> impl Strategy<Value = Vec<Service>> {
-    let cards = select(vec![
+    let gpus = select(vec![
         (0, vec![]),
         (0, vec![]),
         (0, vec![]),
@@ -39,17 +39,17 @@ fn lease() -> impl Strategy<Value = Vec<Service>> {
         (2, vec!["a100"]),
     ]);
     let service =
-        (select(&[1, 1, 1, 2, 2, 4, 6][..]), select(&[1, 2, 2, 4, 8, 16][..]), cards, select(&[1, 1, 1, 2, 3][..]));
+        (select(&[1, 1, 1, 2, 2, 4, 6][..]), select(&[1, 2, 2, 4, 8, 16][..]), gpus, select(&[1, 1, 1, 2, 3][..]));
     vec(
-        service.prop_map(|(cpu, memory, (cards, models), count)| Service { size: [cpu, memory, cards], models, count }),
+        service.prop_map(|(cpu, memory, (gpus, models), count)| Service { size: [cpu, memory, gpus], models, count }),
         1..4,
     )
 }
 
 fn document(services: &[Service]) -> String {
-    let service = |(index, Service { size: [cpu, memory, cards], models, count }): (usize, &Service)| {
+    let service = |(index, Service { size: [cpu, memory, gpus], models, count }): (usize, &Service)| {
         let models: Vec<Value> = models.iter().map(|model| json!({"model": model})).collect();
-        let gpu = (*cards > 0).then(|| json!({"units": cards, "attributes": {"vendor": {"nvidia": models}}}));
+        let gpu = (*gpus > 0).then(|| json!({"units": gpus, "attributes": {"vendor": {"nvidia": models}}}));
         (format!("s{index}"), json!({"cpu": cpu, "memory": format!("{memory}Gi"), "gpu": gpu, "count": count}))
     };
     sdl(&services.iter().enumerate().map(service).collect())
@@ -119,13 +119,12 @@ fn send_seeded_leases(total: usize, max_waiting: usize) {
     let plane = Plane::private("--no-node");
     let _kubelet = StandInKubelet::for_scheduled_pods(&plane.api);
     plane.api.apply(&json!({"apiVersion": "node.k8s.io/v1", "kind": "RuntimeClass", "metadata": {"name": "nvidia"}, "handler": "nvidia"})).unwrap();
-    for (index, ([cpu, memory, cards], model)) in NODES.into_iter().cycle().take(NODE_COUNT).enumerate() {
+    for (index, ([cpu, memory, gpus], model)) in NODES.into_iter().cycle().take(NODE_COUNT).enumerate() {
         let mut labels = json!({"akash.network": "true"});
-        if cards > 0 {
-            labels[format!("akash.network/capabilities.gpu.vendor.nvidia.model.{model}")] = cards.to_string().into();
+        if gpus > 0 {
+            labels[format!("akash.network/capabilities.gpu.vendor.nvidia.model.{model}")] = gpus.to_string().into();
         }
-        let size =
-            json!({"cpu": cpu.to_string(), "memory": format!("{memory}Gi"), "nvidia.com/gpu": cards.to_string()});
+        let size = json!({"cpu": cpu.to_string(), "memory": format!("{memory}Gi"), "nvidia.com/gpu": gpus.to_string()});
         plane.api.add_node(&format!("n{index}"), &size, &labels);
     }
     let daemon = plane.daemon("--cpu-commit-level 1 --log-level info");

@@ -59,9 +59,9 @@ fn in_thousandths(quantity: &Value) -> u128 {
     digits.parse::<u128>().unwrap() * 1000_u128.pow(power.try_into().unwrap())
 }
 
-fn is_label(name: &str, longest: usize) -> bool {
+fn is_label(name: &str, max: usize) -> bool {
     let allowed = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '-';
-    (1..=longest).contains(&name.len()) && name.chars().all(allowed) && !name.starts_with('-') && !name.ends_with('-')
+    (1..=max).contains(&name.len()) && name.chars().all(allowed) && !name.starts_with('-') && !name.ends_with('-')
 }
 
 fn assert_unique(list: &Value, keys: &[&str]) {

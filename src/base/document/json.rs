@@ -5,7 +5,7 @@ use std::{borrow::Cow, fmt};
 use serde::de::{Deserializer, MapAccess, Visitor};
 use serde_json::value::RawValue;
 
-use super::{DEEPEST_NESTING, Entry, Node, Value, report_repeated_keys, too_deep};
+use super::{Entry, MAX_NESTING_DEPTH, Node, Value, report_repeated_keys, too_deep};
 use crate::base::diagnostic::{Diagnostic, Span};
 
 pub(super) fn is_valid(text: &str) -> bool {
@@ -36,7 +36,7 @@ fn node<'a>(
     let source = raw.get();
     let start = source.as_ptr().addr().saturating_sub(text.as_ptr().addr());
     let span = Span { start, end: start + source.len(), secret: false };
-    if depth > DEEPEST_NESTING {
+    if depth > MAX_NESTING_DEPTH {
         return Err(too_deep(span));
     }
     let invalid = |error| syntax_error(&error, start);

@@ -15,11 +15,11 @@ use reader::{Field, Reader};
 use super::diagnostic::{Diagnostic, Refusal, Span};
 
 /// The largest file, in bytes.
-pub(crate) const LARGEST_FILE: usize = 1 << 20;
+pub(crate) const MAX_FILE_BYTES: usize = 1 << 20;
 /// How deep lists and mappings may nest.
-pub(crate) const DEEPEST_NESTING: usize = 32;
+pub(crate) const MAX_NESTING_DEPTH: usize = 32;
 /// The largest [`Node::weight`] of a file, and of the manifest made from it.
-pub(crate) const LARGEST_EXPANSION: usize = 4 << 20;
+pub(crate) const MAX_EXPANSION_BYTES: usize = 4 << 20;
 /// What a value weighs besides its text.
 const NODE_WEIGHT: usize = 8;
 
@@ -97,7 +97,8 @@ fn parse<'a>(text: &'a str, notes: &mut Vec<Diagnostic>) -> Result<Node<'a>, Dia
 }
 
 fn too_deep(span: Span) -> Diagnostic {
-    Diagnostic::error(format!("the file nests more than {DEEPEST_NESTING} levels deep"), "flatten it").at(hidden(span))
+    Diagnostic::error(format!("the file nests more than {MAX_NESTING_DEPTH} levels deep"), "flatten it")
+        .at(hidden(span))
 }
 
 fn hidden(span: Span) -> Span {

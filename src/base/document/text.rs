@@ -1,14 +1,14 @@
 //! From a file's bytes to its text, and from a span of the text to a line, a column and an excerpt.
 
-use super::LARGEST_FILE;
+use super::MAX_FILE_BYTES;
 use crate::base::diagnostic::{Diagnostic, Excerpt, Refusal, Severity, Span, printable};
 
 /// How many errors, and how many warnings, one file reports.
-const MOST_REPORTED: usize = 100;
+const MAX_REPORTED: usize = 100;
 
 /// Decodes UTF-8 or UTF-16, drops a byte-order mark and turns every line ending into `\n`.
 pub(crate) fn decode(bytes: &[u8]) -> Result<String, Refusal> {
-    if bytes.len() > LARGEST_FILE {
+    if bytes.len() > MAX_FILE_BYTES {
         let fix = "move large content into the image, or fetch it when the container starts";
         return Err(Diagnostic::error("the file is larger than the limit of 1 MiB", fix).into());
     }
@@ -74,11 +74,11 @@ fn keep_first(diagnostics: &mut Vec<Diagnostic>, severity: Severity) {
     let mut count = 0;
     diagnostics.retain(|diagnostic| {
         count += usize::from(diagnostic.severity() == severity);
-        diagnostic.severity() != severity || count <= MOST_REPORTED
+        diagnostic.severity() != severity || count <= MAX_REPORTED
     });
-    if count > MOST_REPORTED {
+    if count > MAX_REPORTED {
         let noun = if severity == Severity::Error { "errors" } else { "warnings" };
-        let message = format!("{} more {noun} are not shown", count - MOST_REPORTED);
+        let message = format!("{} more {noun} are not shown", count - MAX_REPORTED);
         diagnostics.push(Diagnostic::warning(message, "mend those above and check again"));
     }
 }

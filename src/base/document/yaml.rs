@@ -8,7 +8,7 @@ use std::{
 
 use serde_saphyr::granit_parser::{self, Event, Parser, ScalarStyle, ScanError, StrInput};
 
-use super::{DEEPEST_NESTING, Entry, LARGEST_EXPANSION, Node, Value, hidden, report_repeated_keys, too_deep};
+use super::{Entry, MAX_EXPANSION_BYTES, MAX_NESTING_DEPTH, Node, Value, hidden, report_repeated_keys, too_deep};
 use crate::base::diagnostic::{Diagnostic, Span};
 
 pub(super) fn parse<'a>(text: &'a str, notes: &mut Vec<Diagnostic>) -> Result<Node<'a>, Diagnostic> {
@@ -64,7 +64,7 @@ impl<'a> Tree<'a, '_> {
     }
 
     fn node(&mut self, event: Event<'a>, span: Span, depth: usize) -> Result<Node<'a>, Diagnostic> {
-        if depth > DEEPEST_NESTING {
+        if depth > MAX_NESTING_DEPTH {
             return Err(too_deep(span));
         }
         let anchor = event.anchor_id();
@@ -96,11 +96,11 @@ impl<'a> Tree<'a, '_> {
             );
         };
         self.expanded += node.weight;
-        if self.expanded > LARGEST_EXPANSION {
+        if self.expanded > MAX_EXPANSION_BYTES {
             let error = Diagnostic::error("the aliases expand to more than the limit of 4 MiB", "use fewer aliases");
             return Err(error.at(hidden(span)));
         }
-        if depth + height > DEEPEST_NESTING {
+        if depth + height > MAX_NESTING_DEPTH {
             return Err(too_deep(span));
         }
         Ok(node.clone())

@@ -15,7 +15,7 @@ use crate::{
         refused,
         setting_args::{AllSettings, SettingArgs},
     },
-    cluster::client::Client,
+    cluster::client::KubeClient,
     settings::layers::Layer,
 };
 
@@ -52,7 +52,7 @@ fn yaml(values: &serde_json::Value) -> String {
 
 impl Adopt {
     pub async fn run(self) -> Result<(), Failure> {
-        let client = Client::connect(&self.settings.resolve()?.0.daemon).await;
+        let client = KubeClient::connect(&self.settings.resolve()?.0.daemon).await;
         let client =
             client.map_err(|cause| refused(format!("no cluster to use; give one with --kubeconfig: {cause}")))?;
         let programs = go_provider::find(&client).await.map_err(refused)?;

@@ -7,7 +7,7 @@ use serde_json::Value;
 use crate::{
     base::json::{at, items_at, metadata, number_at, text_at},
     builder::object::Kind,
-    cluster::client::{Client, Error, Resource},
+    cluster::client::{KubeClient, KubeError, ResourceType},
     settings::layers::variables,
 };
 
@@ -55,12 +55,16 @@ fn role(workload: &Value, container: &Value) -> Option<Role> {
     roles.into_iter().find(|(holds, _)| *holds && is_akash).map(|(_, role)| role)
 }
 
-async fn data(client: &Client, namespace: &str, name: &str) -> Result<BTreeMap<String, String>, Error> {
-    let map = client.get(&Resource::CONFIG_MAP.of(Some(namespace)).join(name)).await?.unwrap_or_default();
+async fn data(client: &KubeClient, namespace: &str, name: &str) -> Result<BTreeMap<String, String>, KubeError> {
+    let map = client.get(&ResourceType::CONFIG_MAP.of(Some(namespace)).join(name)).await?.unwrap_or_default();
     Ok(serde_json::from_value(at(&map, &["data"]).clone()).unwrap_or_default())
 }
 
-async fn environment(client: &Client, namespace: &str, container: &Value) -> Result<BTreeMap<String, String>, Error> {
+async fn environment(
+    client: &KubeClient,
+    namespace: &str,
+    container: &Value,
+) -> Result<BTreeMap<String, String>, KubeError> {
     let mut all = BTreeMap::new();
     for source in items_at(container, &["envFrom"]) {
         if let Some(name) = text_at(source, &["configMapRef", "name"]) {
@@ -100,10 +104,10 @@ fn volume_at<'a>(pod: &'a Value, container: &Value, path: &'a str) -> Option<(&'
 }
 
 /// The provider comes first. One that is scaled to zero still has its settings.
-pub(crate) async fn find(client: &Client) -> Result<Vec<Program>, Error> {
+pub(crate) async fn find(client: &KubeClient) -> Result<Vec<Program>, KubeError> {
     let mut programs = Vec::new();
     for kind in [Kind::StatefulSet, Kind::Deployment] {
-        for workload in client.list_all(&Resource::from(kind).of(None), "!akash.network/manifest-service").await? {
+        for workload in client.list_all(&ResourceType::from(kind).of(None), "!akash.network/manifest-service").await? {
             let (pod, namespace) = (at(&workload, &["spec", "template", "spec"]), metadata(&workload, "namespace"));
             let Some((role, container)) =
                 items_at(pod, &["containers"]).iter().find_map(|it| Some((role(&workload, it)?, it)))
@@ -136,10 +140,10 @@ pub(crate) async fn find(client: &Client) -> Result<Vec<Program>, Error> {
 }
 
 /// A pod that is stopping still works, and no status counts it.
-async fn has_pods(client: &Client, namespace: &str, workload: &Value) -> Result<bool, Error> {
+async fn has_pods(client: &KubeClient, namespace: &str, workload: &Value) -> Result<bool, KubeError> {
     let labels = at(workload, &["spec", "selector", "matchLabels"]).as_object().into_iter().flatten();
     let selector: Vec<String> =
         labels.map(|(key, value)| format!("{key}={}", value.as_str().unwrap_or_default())).collect();
-    let pods = client.list_all(&Resource::from(Kind::Pod).of(Some(namespace)), &selector.join(",")).await?;
-    Ok(!selector.is_empty() && pods.iter().any(|pod| !crate::observed::pod::Pod::read(pod).dead))
+    let pods = client.list_all(&ResourceType::from(Kind::Pod).of(Some(namespace)), &selector.join(",")).await?;
+    Ok(!selector.is_empty() && pods.iter().any(|pod| !crate::observed::pod::Pod::read(pod).has_ended))
 }

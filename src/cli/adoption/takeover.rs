@@ -21,13 +21,13 @@ use crate::{
     builder::object::Kind,
     cluster::{
         Cluster,
-        client::{Client, Error, Resource},
+        client::{KubeClient, KubeError, ResourceType},
         election,
         index::Index,
     },
-    intake::change::Change,
+    intake::change::RecordChange,
     observed::lease::Observed,
-    plan::context::Context,
+    plan::context::PlanContext,
     settings::Settings,
 };
 
@@ -82,23 +82,23 @@ impl LeaseReport {
 }
 
 impl Estate {
-    pub async fn read(client: Client, settings: Settings) -> Result<Self, Error> {
+    pub async fn read(client: KubeClient, settings: Settings) -> Result<Self, KubeError> {
         let manifest_namespace = settings.manifest_namespace.as_str().into();
         let cluster = Cluster { client, index: Arc::new(Index::new(settings, |_| {})), manifest_namespace };
         cluster.list_once().await?;
         let listed = cluster
             .client
-            .list_if_served(&Resource::from(Kind::Manifest).of(Some(&cluster.manifest_namespace)), "")
+            .list_if_served(&ResourceType::from(Kind::Manifest).of(Some(&cluster.manifest_namespace)), "")
             .await?;
         Ok(Self { manifests: listed.into_iter().map(|it| (metadata(&it, "name"), it)).collect(), cluster })
     }
 
     /// Whether a Leasehold daemon leads now.
-    pub async fn is_led(&self) -> Result<bool, Error> {
+    pub async fn is_led(&self) -> Result<bool, KubeError> {
         let lease = self
             .cluster
             .client
-            .get(&Resource::LEASE.of(Some(&self.cluster.manifest_namespace)).join(election::NAME))
+            .get(&ResourceType::LEASE.of(Some(&self.cluster.manifest_namespace)).join(election::NAME))
             .await?;
         let (lease, now) = (lease.unwrap_or_default(), Timestamp::now());
         let term = Duration::from_secs(number_at(&lease, &["spec", "leaseDurationSeconds"]).into());
@@ -106,9 +106,9 @@ impl Estate {
         Ok(is_held && time_at(&lease, &["spec", "renewTime"]).is_some_and(|renewed| later(renewed, term) > now))
     }
 
-    fn deciding<T>(&self, decide: impl FnOnce(&Context<'_>) -> T) -> T {
+    fn deciding<T>(&self, decide: impl FnOnce(&PlanContext<'_>) -> T) -> T {
         let (index, environment) = (&self.cluster.index, self.cluster.index.environment());
-        decide(&Context::at(Timestamp::now(), &environment.settings, environment.pull_secret.as_ref(), &|claim| {
+        decide(&PlanContext::at(Timestamp::now(), &environment.settings, environment.pull_secret.as_ref(), &|claim| {
             index.holder(claim)
         }))
     }
@@ -148,7 +148,7 @@ impl Estate {
         Ok(reports)
     }
 
-    async fn store(&self, change: &Change) -> Result<(), String> {
+    async fn store(&self, change: &RecordChange) -> Result<(), String> {
         let mut stored = self.cluster.store(change, None).await;
         for _ in 0..CRD_ATTEMPTS {
             if stored.as_ref().is_err_and(|error| error.code() == Some(404)) {

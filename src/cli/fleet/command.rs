@@ -23,17 +23,17 @@ use crate::{
     },
     client::{
         dial::Line,
-        fleet::locations::{self, Sites},
+        fleet::locations::{self, Locations},
         proto::wire::{self, FleetReply, fleet_client::FleetClient},
     },
-    fleet::command::{self, Command, Verb},
-    record::fleet::{Access, Goal, LEVELS},
+    fleet::command::{self, ReleaseAction, ReleaseCommand},
+    record::fleet::{LEVELS_RELEASE_NAME, LocationAccess, ReleaseGoal},
 };
 
 const POLL: Duration = Duration::from_millis(500);
 
 #[derive(Args)]
-pub(in crate::cli) struct FleetCommand {
+pub(in crate::cli) struct FleetSubcommand {
     #[command(subcommand)]
     action: Action,
     /// The file that lists the locations
@@ -148,7 +148,7 @@ struct Session {
     format: Format,
 }
 
-impl FleetCommand {
+impl FleetSubcommand {
     pub async fn run(self) -> Result<(), Failure> {
         let session = Session { fleet: load(&self.fleet)?, format: self.output };
         let repeated = session.fleet.repeated_servers();
@@ -168,12 +168,12 @@ impl FleetCommand {
                 return output::either(self.output, &status::capacity(&session.fleet).await, views::capacity);
             }
             Action::Deploy { file, app, pace } => {
-                let goal = Goal::Run { document: files::load(&file)?.source().into() };
+                let goal = ReleaseGoal::Run { document: files::load(&file)?.source().into() };
                 (session.submit(app, goal, &pace).await?, pace.waiting)
             }
             Action::Tune { levels, pace } => {
-                let goal = Goal::Levels { levels: levels.given(), allow_restarts: levels.allow_restarts };
-                (session.submit(LEVELS.into(), goal, &pace).await?, pace.waiting)
+                let goal = ReleaseGoal::Levels { levels: levels.given(), allow_restarts: levels.allow_restarts };
+                (session.submit(LEVELS_RELEASE_NAME.into(), goal, &pace).await?, pace.waiting)
             }
             Action::Pause(named) => {
                 (session.driver().await?.pause(session.order(named.name)).await?.into_inner(), Wait::default())
@@ -222,21 +222,24 @@ impl Session {
     fn order(&self, name: Option<String>) -> wire::FleetOrder {
         let name = name.unwrap_or_default();
         let mut locations = self.fleet.locations(&name);
-        locations.iter_mut().filter(|it| it.name == self.fleet.driver).for_each(|own| own.access = Access::default());
+        locations
+            .iter_mut()
+            .filter(|it| it.name == self.fleet.driver)
+            .for_each(|own| own.access = LocationAccess::default());
         wire::FleetOrder { name, locations: locations.into_iter().map(Into::into).collect() }
     }
 
-    async fn submit(&self, name: String, goal: Goal, pace: &Pace) -> Result<FleetReply, Failure> {
+    async fn submit(&self, name: String, goal: ReleaseGoal, pace: &Pace) -> Result<FleetReply, Failure> {
         let over_seconds = pace.over.as_secs().try_into().unwrap_or(u32::MAX);
         if pace.dry_run {
-            let command = Command {
+            let command = ReleaseCommand {
                 request_id: String::new(),
                 locations: self.fleet.locations(&name),
                 name,
-                verb: Verb::Submit { goal, over_seconds },
+                verb: ReleaseAction::Submit { goal, over_seconds },
             };
             let (mut release, mut warnings) = command::decide(&command, None, Timestamp::now()).map_err(refused)?;
-            warnings.extend(Sites::default().rehearse(&release).await.map_err(refused)?);
+            warnings.extend(Locations::default().rehearse(&release).await.map_err(refused)?);
             // Only the driving daemon knows its number.
             release.versions.clear();
             let mut release = describe(&release, Timestamp::now());
@@ -248,11 +251,11 @@ impl Session {
         let mut submission =
             wire::FleetSubmission { name, locations, over_seconds, ..wire::FleetSubmission::default() };
         match goal {
-            Goal::Run { document } => submission.document = document,
-            Goal::Levels { levels, allow_restarts } => {
+            ReleaseGoal::Run { document } => submission.document = document,
+            ReleaseGoal::Levels { levels, allow_restarts } => {
                 (submission.levels, submission.allow_restarts) = (Some(levels.into()), allow_restarts);
             }
-            Goal::Killed => {}
+            ReleaseGoal::Killed => {}
         }
         Ok(self.driver().await?.submit(submission).await?.into_inner())
     }

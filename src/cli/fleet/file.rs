@@ -11,15 +11,15 @@ use crate::{
     base::{
         diagnostic::{Diagnostic, Refusal, quote},
         document::{
-            self, LARGEST_FILE,
+            self, MAX_FILE_BYTES,
             reader::{Field, Fields, Reader},
             text,
         },
     },
     client::fleet::kubeconfig,
-    fleet::command::{Location, MOST_LOCATIONS},
+    fleet::command::{LocationInput, MAX_LOCATIONS},
     lease::{LeaseId, dns},
-    record::fleet::Access,
+    record::fleet::LocationAccess,
     settings::value::unix_path,
 };
 
@@ -44,7 +44,7 @@ pub(crate) struct Fleet {
 
 pub(crate) struct Entry {
     pub name: String,
-    pub access: Access,
+    pub access: LocationAccess,
     group: Option<String>,
     /// By application.
     pub leases: BTreeMap<String, LeaseId>,
@@ -57,8 +57,8 @@ impl Fleet {
     }
 
     /// Each location as it is for one application.
-    pub fn locations(&self, application: &str) -> Vec<Location> {
-        let location = |Entry { name, access, group, leases }: &Entry| Location {
+    pub fn locations(&self, application: &str) -> Vec<LocationInput> {
+        let location = |Entry { name, access, group, leases }: &Entry| LocationInput {
             name: name.clone(),
             access: access.clone(),
             lease: leases.get(application).cloned(),
@@ -82,14 +82,14 @@ fn read(reader: &mut Reader, root: Field<'_>, directory: &Path) -> Fleet {
     let fields = reader.fields(root, &["locations", "driver"]);
     let list = reader.require(fields, "locations");
     let (items, mut entries) = (reader.list(list), Vec::<Entry>::new());
-    if let Some(list) = list.filter(|list| list.is_list() && !(1..=MOST_LOCATIONS).contains(&items.len())) {
+    if let Some(list) = list.filter(|list| list.is_list() && !(1..=MAX_LOCATIONS).contains(&items.len())) {
         reader.error(
             list.span(),
             format!("`locations` has {} items", items.len()),
-            format!("list from 1 to {MOST_LOCATIONS}"),
+            format!("list from 1 to {MAX_LOCATIONS}"),
         );
     }
-    for item in items.into_iter().take(MOST_LOCATIONS) {
+    for item in items.into_iter().take(MAX_LOCATIONS) {
         let fields = reader.strict_fields(item, &KEYS);
         let field = reader.require(fields, "name");
         let name = reader.string(field);
@@ -136,12 +136,12 @@ fn leases(reader: &mut Reader, fields: Fields<'_>) -> BTreeMap<String, LeaseId> 
 
 fn content(path: &Path) -> io::Result<String> {
     let mut bytes = Vec::new();
-    File::open(path)?.take(LARGEST_FILE as u64 + 1).read_to_end(&mut bytes)?;
+    File::open(path)?.take(MAX_FILE_BYTES as u64 + 1).read_to_end(&mut bytes)?;
     text::decode(&bytes).map_err(|_| io::Error::other("it is not text of up to 1 MiB"))
 }
 
-fn access(reader: &mut Reader, fields: Fields<'_>, directory: &Path) -> Access {
-    let Some(field) = reader.require(fields, "server") else { return Access::default() };
+fn access(reader: &mut Reader, fields: Fields<'_>, directory: &Path) -> LocationAccess {
+    let Some(field) = reader.require(fields, "server") else { return LocationAccess::default() };
     let resolve = |path: &str| match path.strip_prefix("~/").zip(std::env::home_dir()) {
         Some((rest, home)) => home.join(rest),
         None => directory.join(path).components().collect::<PathBuf>(),
@@ -172,7 +172,7 @@ fn access(reader: &mut Reader, fields: Fields<'_>, directory: &Path) -> Access {
     let (path, context) = (reader.text(fields.get("kubeconfig")).map(resolve), reader.text(fields.get("context")));
     let kubeconfig = server.starts_with("kube:").then(|| kubeconfig::flattened(path.as_deref(), context)).transpose();
     let kubeconfig = kubeconfig.map_err(|cause| reader.error(field.span(), cause, "check `kubeconfig` and `context`"));
-    Access {
+    LocationAccess {
         server,
         server_ca,
         client_cert,

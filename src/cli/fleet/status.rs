@@ -8,19 +8,19 @@ use serde::Serialize;
 use super::file::{Entry, Fleet};
 use crate::{
     client::{
-        fleet::locations::{Sites, cause},
+        fleet::locations::{Locations, cause},
         proto::{
             location_wire::{PlacedVersion, Placement, SurveyReply, SurveyRequest},
             wire::{self, Figures, FleetRelease, FleetReleases},
         },
     },
-    record::fleet::LEVELS,
+    record::fleet::LEVELS_RELEASE_NAME,
 };
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
 pub(crate) struct Status {
-    pub locations: Vec<LocationStatus>,
+    pub locations: Vec<LocationRow>,
     pub applications: Vec<Application>,
     pub commit_levels: Option<FleetRelease>,
     pub problems: Vec<String>,
@@ -28,7 +28,7 @@ pub(crate) struct Status {
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
-pub(crate) struct LocationStatus {
+pub(crate) struct LocationRow {
     pub name: String,
     pub reachable: bool,
     pub problem: String,
@@ -94,30 +94,31 @@ fn traffic(locations: &[Presence]) -> BTreeMap<String, u32> {
     sums.into_iter().map(|(version, sum)| (version, (100 * sum + all / 2) / all)).collect()
 }
 
-async fn releases(fleet: &Fleet, sites: &Sites) -> FleetReleases {
+async fn releases(fleet: &Fleet, locations: &Locations) -> FleetReleases {
     let Some(driver) = fleet.entries.iter().find(|entry| entry.name == fleet.driver) else {
         return FleetReleases::default();
     };
-    sites.call(&driver.access, |link| async move { link.fleet().list(wire::FleetQuery {}).await }).await.unwrap_or_else(
-        |status| {
+    locations
+        .call(&driver.access, |link| async move { link.fleet().list(wire::FleetQuery {}).await })
+        .await
+        .unwrap_or_else(|status| {
             let problem =
                 format!("submissions and schedules are missing, as {} keeps them: {}", driver.name, cause(&status));
             FleetReleases { releases: Vec::new(), problems: vec![problem] }
-        },
-    )
+        })
 }
 
 pub(crate) async fn status(fleet: &Fleet) -> Status {
-    let sites = Sites::default();
+    let locations = Locations::default();
     let ask = async |entry: &Entry| {
         let leases = entry.leases.values().map(ToString::to_string).collect();
-        sites
+        locations
             .survey(&entry.access, SurveyRequest { leases, applications: true, levels: true })
             .await
             .map_err(|status| cause(&status))
     };
     let (replies, FleetReleases { releases, problems }) =
-        tokio::join!(join_all(fleet.entries.iter().map(ask)), releases(fleet, &sites));
+        tokio::join!(join_all(fleet.entries.iter().map(ask)), releases(fleet, &locations));
     let release = |name: &str| releases.iter().find(|release| release.name == name).cloned();
     let placed = replies.iter().flatten().flat_map(|reply| &reply.placements).map(|placement| &placement.application);
     let listed = fleet.entries.iter().flat_map(|entry| entry.leases.keys());
@@ -131,7 +132,7 @@ pub(crate) async fn status(fleet: &Fleet) -> Status {
         let tuning = reply.as_ref().ok().and_then(|reply| reply.levels.clone()).unwrap_or_default();
         let (problem, change) =
             (reply.as_ref().err().cloned().unwrap_or_default(), tuning.change.map(|change| change.state));
-        LocationStatus {
+        LocationRow {
             name: entry.name.clone(),
             reachable: reply.is_ok(),
             problem,
@@ -141,8 +142,12 @@ pub(crate) async fn status(fleet: &Fleet) -> Status {
     };
     Status {
         locations: fleet.entries.iter().zip(&replies).map(location).collect(),
-        applications: names.into_iter().filter(|name| !name.is_empty() && *name != LEVELS).map(application).collect(),
-        commit_levels: release(LEVELS),
+        applications: names
+            .into_iter()
+            .filter(|name| !name.is_empty() && *name != LEVELS_RELEASE_NAME)
+            .map(application)
+            .collect(),
+        commit_levels: release(LEVELS_RELEASE_NAME),
         problems,
     }
 }
@@ -179,9 +184,9 @@ fn add(sum: &mut Figures, more: &Figures) {
 }
 
 pub(crate) async fn capacity(fleet: &Fleet) -> Capacity {
-    let sites = Sites::default();
+    let locations = Locations::default();
     let ask = async |entry: &Entry| {
-        let reply = sites.call(&entry.access, |link| async move {
+        let reply = locations.call(&entry.access, |link| async move {
             // Capacity alone would answer from what was last seen.
             link.location().survey(SurveyRequest::default()).await?;
             link.inventory().capacity(wire::CapacityRequest {}).await

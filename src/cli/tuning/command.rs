@@ -21,7 +21,7 @@ use crate::{
 const POLL: Duration = Duration::from_millis(500);
 
 #[derive(Subcommand)]
-pub(in crate::cli) enum TuneCommand {
+pub(in crate::cli) enum TuneSubcommand {
     /// Show what new levels would do, and change nothing
     Plan(With<Preview>),
     /// Store new levels, and move the running leases to them in waves
@@ -124,7 +124,7 @@ impl Options {
     }
 }
 
-impl TuneCommand {
+impl TuneSubcommand {
     pub async fn run(self) -> Result<(), Failure> {
         match self {
             Self::Plan(With { own: Preview { options, fit, group }, output, connection }) => {

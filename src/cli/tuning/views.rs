@@ -11,12 +11,12 @@ use crate::{
 };
 
 /// Of each table; `-o json` has them all.
-const MOST_ROWS: usize = 50;
+const MAX_ROWS: usize = 50;
 
 fn short_table<const N: usize>(header: [&str; N], rows: Vec<[String; N]>) -> String {
-    let left = rows.len().saturating_sub(MOST_ROWS);
+    let left = rows.len().saturating_sub(MAX_ROWS);
     let more = if left > 0 { format!("\n… and {left} more; -o json has them all") } else { String::new() };
-    table(header, rows.into_iter().take(MOST_ROWS)) + &more
+    table(header, rows.into_iter().take(MAX_ROWS)) + &more
 }
 
 fn level(level: Option<impl ToString>) -> String {

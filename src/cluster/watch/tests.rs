@@ -97,7 +97,7 @@ async fn a_broken_watch_keeps_what_it_saw_until_a_new_list_shows_it_gone() {
     let api = ApiServer::default();
     let web = api.put("services", service("web"));
     let (index, network) = start_watching(&api);
-    let is_synced = || !index.sight.borrow().blind.contains(&SERVICES);
+    let is_synced = || !index.sync_state.borrow().unsynced.contains(&SERVICES);
     sleep(MOMENT).await;
     assert!(is_synced());
 

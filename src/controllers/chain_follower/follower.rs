@@ -9,11 +9,11 @@ use crate::{
     base::request_id::new_request_id,
     chain::Chain,
     daemon::{Daemon, chain_view::ChainView},
-    intake::request::{Command, Request},
+    intake::request::{LeaseCommand, LeaseRequest},
     lease::LeaseId,
-    market::facts::Lease,
+    market::facts::ChainLease,
     observed::lease::Observed,
-    record::tenancy::Wanted,
+    record::tenancy::DesiredState,
 };
 
 const PARALLEL_QUESTIONS: usize = 8;
@@ -31,7 +31,7 @@ pub(crate) async fn run(daemon: Arc<Daemon>, chain: Arc<Chain>) {
     let follow = async {
         let mut rounds = tokio::time::interval(period);
         rounds.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
-        while follower.daemon.listed().await.is_err() {}
+        while follower.daemon.wait_until_synced().await.is_err() {}
         loop {
             rounds.tick().await;
             follower.round().await;
@@ -43,7 +43,7 @@ pub(crate) async fn run(daemon: Arc<Daemon>, chain: Arc<Chain>) {
 /// A namespace that another provider daemon made is not ours to remove.
 fn is_ours_and_open(observed: &Observed) -> bool {
     match &observed.record {
-        Some(record) => record.as_ref().is_ok_and(|record| record.spec.state != Wanted::Closed),
+        Some(record) => record.as_ref().is_ok_and(|record| record.spec.state != DesiredState::Closed),
         None => observed.namespace().is_some_and(|(_, live)| live.ours && !live.deleting),
     }
 }
@@ -59,7 +59,7 @@ impl Follower {
             tracing::warn!(problem, "cannot list this provider's leases");
         }
         view.kept.clear();
-        if self.daemon.leads() {
+        if self.daemon.is_leader() {
             view.kept = self.close_ended(&listing.unwrap_or_default()).await;
         }
         for (id, why) in view.kept.iter().filter(|(id, _)| !old.kept.contains_key(id)) {
@@ -69,7 +69,7 @@ impl Follower {
     }
 
     /// Gives those that have ended and were not closed, with the reason.
-    async fn close_ended(&mut self, open: &BTreeMap<LeaseId, Lease>) -> BTreeMap<LeaseId, String> {
+    async fn close_ended(&mut self, open: &BTreeMap<LeaseId, ChainLease>) -> BTreeMap<LeaseId, String> {
         let leases = self.daemon.cluster.index.leases();
         let running = leases.iter().filter(|(_, observed)| is_ours_and_open(observed)).filter_map(|(_, observed)| {
             let id = observed.id().filter(|id| *id.provider() == self.chain.provider)?;
@@ -88,7 +88,7 @@ impl Follower {
         // Those that a slow node leaves unasked come first in the next round.
         while let Ok(Some((answer, id))) = tokio::time::timeout_at(deadline, answers.next()).await {
             self.watchlist.note(&id, matches!(answer, Ok(None)), Instant::now());
-            if let Some(lease) = answer.ok().flatten().filter(Lease::has_ended)
+            if let Some(lease) = answer.ok().flatten().filter(ChainLease::has_ended)
                 && let Err(why) = self.close(&id, &lease.state).await
             {
                 kept.insert(id, why);
@@ -100,12 +100,12 @@ impl Follower {
     async fn close(&mut self, lease: &LeaseId, state: &str) -> Result<(), String> {
         if self.chain.settings.maintenance {
             return Err("chain-maintenance is on; it is removed once that is turned off".into());
-        } else if !self.watchlist.may_remove(self.chain.settings.most_removals, Instant::now()) {
+        } else if !self.watchlist.may_remove(self.chain.settings.max_removals, Instant::now()) {
             return Err("chain-max-removals has been reached for this minute; it is removed in a later one".into());
         }
-        let command = Command::Close { reason: format!("the chain shows it as {state}") };
+        let command = LeaseCommand::Close { reason: format!("the chain shows it as {state}") };
         self.daemon
-            .submit(Request { id: new_request_id(), lease: lease.clone(), command })
+            .submit(LeaseRequest { id: new_request_id(), lease: lease.clone(), command })
             .await
             .map(drop)
             .map_err(|refusal| refusal.to_string())

@@ -8,7 +8,7 @@ use std::{
 use crate::lease::LeaseId;
 
 /// Of one round, so that a list that comes back empty does not flood the node.
-const MOST_QUESTIONS: usize = 250;
+const MAX_QUESTIONS: usize = 250;
 /// How long a lease that was never seen on chain is left unasked.
 const STRANGER_PAUSE: Duration = Duration::from_mins(10);
 const REMOVAL_PERIOD: Duration = Duration::from_mins(1);
@@ -53,7 +53,7 @@ impl Watchlist {
             self.leases.insert(id, entry);
         }
         due.sort();
-        due.into_iter().take(MOST_QUESTIONS).map(|(_, id)| id).collect()
+        due.into_iter().take(MAX_QUESTIONS).map(|(_, id)| id).collect()
     }
 
     pub fn note(&mut self, id: &LeaseId, was_absent: bool, now: Instant) {
@@ -62,10 +62,10 @@ impl Watchlist {
         }
     }
 
-    /// Counts a removal, unless there have been `most` in the last minute.
-    pub fn may_remove(&mut self, most: usize, now: Instant) -> bool {
+    /// Counts a removal, unless there have been `max` in the last minute.
+    pub fn may_remove(&mut self, max: usize, now: Instant) -> bool {
         self.removals.retain(|time| now < *time + REMOVAL_PERIOD);
-        let is_allowed = self.removals.len() < most;
+        let is_allowed = self.removals.len() < max;
         self.removals.extend(is_allowed.then_some(now));
         is_allowed
     }

@@ -15,12 +15,12 @@ use crate::{
     lease::OrderId,
     market::{
         facts::{Bid, BidState, Block},
-        message::{Body, Message, Reason},
-        report::Outcome,
+        message::{Body, CloseReason, Message},
+        report::BidOutcome,
     },
-    record::market::{Placed, Spec},
+    record::market::{MarketSpec, PlacedBid},
     resources::amounts::bounded,
-    status::summary::Presence,
+    status::summary::LeasePresence,
 };
 
 /// A bid whose order is still listed is asked about this often, as someone else may have closed it.
@@ -63,7 +63,7 @@ impl<W: World> Trader<W> {
     pub(super) async fn take_over(&mut self, bid: Bid, block: Block) -> Answer<()> {
         if bid.state == BidState::Open {
             let age = BLOCK_TIME.saturating_mul(block.height.saturating_sub(bid.height).try_into().unwrap_or(u32::MAX));
-            let placed = Placed {
+            let placed = PlacedBid {
                 price: bid.price.clone(),
                 deposit: bid.deposit.unwrap_or_else(|| self.terms.settings.deposit.clone()),
                 since: Time(self.world.now().checked_sub(age).unwrap_or_default()),
@@ -74,7 +74,7 @@ impl<W: World> Trader<W> {
         }
         self.note(
             &bid.order,
-            Outcome::Bid,
+            BidOutcome::Bid,
             "this provider has bid on it, and the chain allows one bid",
             Some(&bid.price),
         );
@@ -103,7 +103,7 @@ impl<W: World> Trader<W> {
         outcome
     }
 
-    async fn learn(&mut self, order: &OrderId, bid: Option<Bid>, book: &Spec, block: Block) -> Answer<()> {
+    async fn learn(&mut self, order: &OrderId, bid: Option<Bid>, book: &MarketSpec, block: Block) -> Answer<()> {
         let (Some(placed), now) = (book.bids.get(order), self.world.now()) else { return Ok(()) };
         let Some(bid) = bid else {
             if placed.won_at.is_some() || self.watches.get(order).is_some_and(|watch| watch.checked.is_some()) {
@@ -121,25 +121,27 @@ impl<W: World> Trader<W> {
         self.stances.insert(order.clone(), Stance::Done);
         match bid.state {
             BidState::Open if is_news && placed.won_at.is_none() => {
-                self.note(order, Outcome::Bid, "the bid is open", price);
+                self.note(order, BidOutcome::Bid, "the bid is open", price);
             }
             BidState::Active if placed.won_at.is_none() => {
-                let win = |book: &mut Spec| {
+                let win = |book: &mut MarketSpec| {
                     if let Some(placed) = book.bids.get_mut(order).filter(|placed| placed.won_at.is_none()) {
                         (placed.won_at, book.wins) = (Some(Time(now)), book.wins.saturating_add(1));
                     }
                 };
                 self.world.edit(win).await?;
                 self.accounts.deposits.insert(order.clone(), placed.deposit.clone());
-                self.note(order, Outcome::Won, "its tenant took our bid", price);
+                self.note(order, BidOutcome::Won, "its tenant took our bid", price);
             }
             BidState::Open | BidState::Active => {}
             ended => {
                 self.forget(order).await?;
                 match (ended == BidState::Lost || is_lost, &placed.won_at) {
-                    (true, _) => self.note(order, Outcome::Lost, "its tenant did not take our bid", price),
-                    (_, Some(_)) => self.note(order, Outcome::Closed, "the lease ended before a manifest came", price),
-                    _ => self.note(order, Outcome::Closed, "the bid timed out or was closed", price),
+                    (true, _) => self.note(order, BidOutcome::Lost, "its tenant did not take our bid", price),
+                    (_, Some(_)) => {
+                        self.note(order, BidOutcome::Closed, "the lease ended before a manifest came", price)
+                    }
+                    _ => self.note(order, BidOutcome::Closed, "the bid timed out or was closed", price),
                 }
             }
         }
@@ -158,8 +160,8 @@ impl<W: World> Trader<W> {
     async fn keep_room(&mut self, order: &OrderId) -> Answer<()> {
         let watch = self.watches.entry(order.clone()).or_default();
         let (state, renewal) = (watch.state, watch.renewal);
-        let sighting = self.world.sighting(&order.with(self.terms.provider.clone()));
-        if sighting.is_some_and(|(presence, _)| presence != Presence::Absent) {
+        let observation = self.world.observation(&order.with(self.terms.provider.clone()));
+        if observation.is_some_and(|(presence, _)| presence != LeasePresence::Absent) {
             // The lease holds its own room now.
             return if state == Some(BidState::Active) { self.forget(order).await } else { Ok(()) };
         }
@@ -180,12 +182,13 @@ impl<W: World> Trader<W> {
         Ok(())
     }
 
-    /// The closes of up to `most` bids, each with whether its tenant could still take it.
-    pub(super) async fn bids_to_close(&mut self, book: &Spec, most: usize) -> Vec<(Message, bool)> {
+    /// The closes of up to `max` bids, each with whether its tenant could still take it.
+    pub(super) async fn bids_to_close(&mut self, book: &MarketSpec, max: usize) -> Vec<(Message, bool)> {
         let (now, timeout) = (self.world.now(), self.terms.settings.bid_timeout);
         let due = book.open_bids().filter_map(|(order, placed)| {
             let watch = self.watches.get(order).filter(|watch| watch.state == Some(BidState::Open))?;
-            let close = Message { id: order.with(self.terms.provider.clone()), body: Body::Close(Reason::Unspecified) };
+            let close =
+                Message { id: order.with(self.terms.provider.clone()), body: Body::Close(CloseReason::Unspecified) };
             let is_due = watch.is_lost || watch.has_no_room || has_passed(placed.since.0, timeout, now);
             (is_due && !self.outbox.is_resting(&close.act(), now)).then_some((close, !watch.is_lost))
         });
@@ -195,7 +198,7 @@ impl<W: World> Trader<W> {
                 !can_win || self.world.bid(&close.id.order()).await?.is_some_and(|bid| bid.state == BidState::Open);
             Ok(is_open.then_some((close, can_win)))
         };
-        let answers = ask_all(due.take(most).map(still_open)).await;
+        let answers = ask_all(due.take(max).map(still_open)).await;
         answers.into_iter().filter_map(|answer| self.noting(answer)?).collect()
     }
 }

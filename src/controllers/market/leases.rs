@@ -12,16 +12,16 @@ use crate::{
     lease::{DeploymentId, LeaseId, OrderId},
     manifest::money::Coin,
     market::{
-        command::Command,
+        command::MarketCommand,
         duties,
-        facts::{Block, Lease},
-        message::{Body, Message, Reason},
+        facts::{Block, ChainLease},
+        message::{Body, CloseReason, Message},
     },
-    record::market::Spec,
+    record::market::MarketSpec,
 };
 
 /// Of one round.
-const MOST_QUESTIONS: usize = 48;
+const MAX_QUESTIONS: usize = 48;
 
 #[derive(Default)]
 pub(super) struct Accounts {
@@ -61,18 +61,18 @@ impl<W: World> Trader<W> {
             && book.sweep.is_none()
             && self.is_due(book.withdrawn_at.as_ref().map(|time| time.0), period)
         {
-            self.world.edit(|book| book.obey(Command::Withdraw, now)).await?;
+            self.world.edit(|book| book.obey(MarketCommand::Withdraw, now)).await?;
         }
 
         self.accounts.seen.extend(leases.keys().cloned());
         let unlisted =
-            self.accounts.seen.union(&book.closing).filter(|id| !leases.contains_key(id)).take(MOST_QUESTIONS);
+            self.accounts.seen.union(&book.closing).filter(|id| !leases.contains_key(id)).take(MAX_QUESTIONS);
         for answer in ask_all(unlisted.map(|id| self.world.lease(id))).await {
-            if let Some(lease) = answer?.filter(Lease::has_ended) {
+            if let Some(lease) = answer?.filter(ChainLease::has_ended) {
                 // Before the write, so that a write with no answer cannot count it twice.
                 let paid = lease.withdrawn.filter(|_| self.accounts.seen.contains(&lease.id));
                 self.accounts.seen.remove(&lease.id);
-                let end = |book: &mut Spec| {
+                let end = |book: &mut MarketSpec| {
                     book.closing.remove(&lease.id);
                     paid.inspect(|paid| book.earned.add(paid));
                 };
@@ -82,7 +82,7 @@ impl<W: World> Trader<W> {
         Ok(())
     }
 
-    async fn check_funds(&mut self, leases: &BTreeMap<LeaseId, Lease>, block: Block) {
+    async fn check_funds(&mut self, leases: &BTreeMap<LeaseId, ChainLease>, block: Block) {
         let priced = leases
             .values()
             .filter_map(|lease| Some((lease.id.order().deployment(), (&lease.id, lease.price.as_ref()?))));
@@ -99,7 +99,7 @@ impl<W: World> Trader<W> {
             let escrow = self.world.escrow(id, price.amount).await?;
             Ok((deployment, escrow.map_or(u64::MAX, |escrow| duties::runs_dry_at(&escrow, &price.denom))))
         };
-        for answer in ask_all(due.take(MOST_QUESTIONS).map(ask)).await {
+        for answer in ask_all(due.take(MAX_QUESTIONS).map(ask)).await {
             if let Some((deployment, dry_at)) = self.noting(answer) {
                 self.accounts
                     .funds
@@ -108,29 +108,30 @@ impl<W: World> Trader<W> {
         }
     }
 
-    /// The closes and notices of up to `most` leases, each with whether its reason could still pass.
-    pub(super) async fn leases_to_end(&mut self, book: &Spec, block: Block, most: usize) -> Vec<(Message, bool)> {
+    /// The closes and notices of up to `max` leases, each with whether its reason could still pass.
+    pub(super) async fn leases_to_end(&mut self, book: &MarketSpec, block: Block, max: usize) -> Vec<(Message, bool)> {
         let (leases, now) = (self.world.open_leases().unwrap_or_default(), self.world.now());
-        let step = |lease: &Lease| {
-            let sighting = self.world.sighting(&lease.id).map(|(presence, since)| (presence, since.max(self.cut_off)));
-            let reason = duties::reason_to_end(lease, sighting, book, &self.terms.settings, now)?;
+        let step = |lease: &ChainLease| {
+            let observation =
+                self.world.observation(&lease.id).map(|(presence, since)| (presence, since.max(self.cut_off)));
+            let reason = duties::reason_to_end(lease, observation, book, &self.terms.settings, now)?;
             let message = Message { id: lease.id.clone(), body: duties::ending(lease, reason, block)? };
-            self.outbox.may_send(&message.act(), block, now).then_some((message, reason != Reason::Decommission))
+            self.outbox.may_send(&message.act(), block, now).then_some((message, reason != CloseReason::Decommission))
         };
         // The listing may be old, so each is decided again from what the chain and the cluster say now.
-        let due = leases.values().filter(|lease| step(lease).is_some()).take(most);
+        let due = leases.values().filter(|lease| step(lease).is_some()).take(max);
         let steps =
             ask_all(due.map(async |lease| Ok(self.world.lease(&lease.id).await?.as_ref().and_then(step)))).await;
         steps.into_iter().filter_map(|answer| self.noting(answer)?).collect()
     }
 
-    /// Up to `most`, from none of the `settled` deployments.
+    /// Up to `max`, from none of the `settled` deployments.
     pub(super) fn withdrawals(
         &self,
-        book: &Spec,
+        book: &MarketSpec,
         block: Block,
         mut settled: BTreeSet<DeploymentId>,
-        most: usize,
+        max: usize,
     ) -> Withdrawals {
         let (Some(leases), now) = (self.world.open_leases(), self.world.now()) else { return Withdrawals::default() };
         let mut may_send = |message: &Message| {
@@ -139,13 +140,13 @@ impl<W: World> Trader<W> {
         let is_dry =
             |id: &&LeaseId| self.accounts.funds.get(&id.order().deployment()).is_some_and(|funds| funds.is_dry);
         let urgent: Vec<Message> =
-            leases.keys().filter(is_dry).map(withdrawal).filter(&mut may_send).take(most).collect();
+            leases.keys().filter(is_dry).map(withdrawal).filter(&mut may_send).take(max).collect();
         let left = leases.keys().filter(|id| book.sweep.as_ref().is_some_and(|sweep| sweep.after.as_ref() < Some(id)));
         let mut left = left.map(withdrawal).filter(|message| !self.outbox.is_hopeless(&message.act())).peekable();
         // They go in order, so one that must wait holds up the rest.
         Withdrawals {
             is_swept: left.peek().is_none(),
-            routine: left.take(most - urgent.len()).take_while(may_send).collect(),
+            routine: left.take(max - urgent.len()).take_while(may_send).collect(),
             urgent,
         }
     }

@@ -12,7 +12,7 @@ use super::{
 };
 use crate::{
     base::rejection::Rejection,
-    capacity::demand::Ask,
+    capacity::demand::Demand,
     chain::{Chain, trading::Verdict, transaction, wallet::Wallet},
     daemon::Daemon,
     intake::admission::no_room,
@@ -22,14 +22,14 @@ use crate::{
         money::{Coins, Decimal},
     },
     market::{
-        duties::Sighting,
-        facts::{Account, Bid, Block, Escrow, Lease, Order, Profile, Receipt},
-        message::{Draft, Signed},
+        duties::LeaseObservation,
+        facts::{Account, Bid, Block, ChainLease, Escrow, Order, Profile, Receipt},
+        message::{Draft, SignedTransaction},
         price::Offer,
-        report::{Decision, Outcome},
+        report::{BidOutcome, Decision},
         rules,
     },
-    record::{market::Spec, reservation::Cards},
+    record::{market::MarketSpec, reservation::GpuChoices},
     settings::value::{Bidding, Strategy},
     status::summary,
 };
@@ -108,10 +108,10 @@ impl Live<'_> {
         self.market.wallet.as_ref().ok_or_else(|| "a dry run has no key".into())
     }
 
-    fn sighted(&self) -> Option<Timestamp> {
-        Some(self.market.daemon.cluster.index.sight.borrow())
-            .filter(|sight| sight.blind.is_empty())
-            .map(|sight| sight.since)
+    fn timeouts_start_at(&self) -> Option<Timestamp> {
+        Some(self.market.daemon.cluster.index.sync_state.borrow())
+            .filter(|sync_state| sync_state.unsynced.is_empty())
+            .map(|sync_state| sync_state.timeouts_start_at)
     }
 }
 
@@ -153,11 +153,11 @@ impl Exchange for Live<'_> {
         told(self.market.chain.is_lost(order).await)
     }
 
-    fn open_leases(&self) -> Option<BTreeMap<LeaseId, Lease>> {
+    fn open_leases(&self) -> Option<BTreeMap<LeaseId, ChainLease>> {
         Some(self.market.daemon.chain_view()).filter(|view| view.is_listed).map(|view| view.leases.clone())
     }
 
-    async fn lease(&self, id: &LeaseId) -> Answer<Option<Lease>> {
+    async fn lease(&self, id: &LeaseId) -> Answer<Option<ChainLease>> {
         told(self.market.chain.lease(id).await)
     }
 
@@ -170,7 +170,7 @@ impl Exchange for Live<'_> {
         told(chain.simulate(&transaction::for_simulation(draft, self.wallet()?, &chain.settings)).await)
     }
 
-    fn sign(&self, draft: &Draft) -> Answer<Signed> {
+    fn sign(&self, draft: &Draft) -> Answer<SignedTransaction> {
         let signed = transaction::sign(draft, self.wallet()?, &self.market.chain.settings);
         for act in draft.messages.iter().map(crate::market::message::Message::act) {
             tracing::info!(hash = signed.hash, verb = ?act.verb, id = %act.id, "signed");
@@ -178,7 +178,7 @@ impl Exchange for Live<'_> {
         Ok(signed)
     }
 
-    async fn broadcast(&self, signed: &Signed) -> Answer<Verdict<()>> {
+    async fn broadcast(&self, signed: &SignedTransaction) -> Answer<Verdict<()>> {
         told(self.market.chain.broadcast(&signed.bytes).await)
     }
 
@@ -192,35 +192,35 @@ impl World for Live<'_> {
         Timestamp::now()
     }
 
-    fn book(&self) -> Answer<Spec> {
+    fn book(&self) -> Answer<MarketSpec> {
         told(self.market.daemon.market()).map(|stored| stored.spec.clone())
     }
 
-    async fn edit<T>(&self, change: impl FnOnce(&mut Spec) -> T) -> Answer<T> {
+    async fn edit<T>(&self, change: impl FnOnce(&mut MarketSpec) -> T) -> Answer<T> {
         told(self.market.daemon.edit_market(change).await)
     }
 
-    fn sighting(&self, lease: &LeaseId) -> Option<Sighting> {
-        let sighted = self.sighted()?;
-        Some((summary::presence(&self.market.daemon.cluster.index.lease(&lease.namespace())), sighted))
+    fn observation(&self, lease: &LeaseId) -> Option<LeaseObservation> {
+        let timeouts_start_at = self.timeouts_start_at()?;
+        Some((summary::presence(&self.market.daemon.cluster.index.lease(&lease.namespace())), timeouts_start_at))
     }
 
-    async fn fit(&self, order: &OrderId, spec: &GroupSpec) -> Answer<Result<Cards, String>> {
-        self.sighted().ok_or("the cluster cannot be seen, so no order is judged")?;
+    async fn fit(&self, order: &OrderId, spec: &GroupSpec) -> Answer<Result<GpuChoices, String>> {
+        self.timeouts_start_at().ok_or("the cluster cannot be seen, so no order is judged")?;
         let (order, spec) = (order.to_string(), spec.clone());
         let answer = self.market.daemon.compute(move |daemon, settings| {
             if !settings.capacity.admission {
-                return Ok(Ok(Cards::new()));
+                return Ok(Ok(GpuChoices::new()));
             }
-            Ok(match daemon.fit(&Ask::of_order(&order, &spec, settings), Some(&order), settings) {
-                (cards, shortfalls) if shortfalls.is_empty() => Ok(cards),
+            Ok(match daemon.fit(&Demand::of_order(&order, &spec, settings), Some(&order), settings) {
+                (gpus, shortfalls) if shortfalls.is_empty() => Ok(gpus),
                 (_, shortfalls) => Err(no_room(&shortfalls).to_string()),
             })
         });
         told(answer.await)
     }
 
-    async fn reserve(&self, order: &Order, lifetime: Duration) -> Answer<Result<Cards, String>> {
+    async fn reserve(&self, order: &Order, lifetime: Duration) -> Answer<Result<GpuChoices, String>> {
         match self.market.daemon.reserve(order.id.clone(), order.spec.clone(), lifetime).await {
             Err(Rejection::Unavailable(cause)) => Err(cause),
             answer => Ok(told(answer.map(|reservation| reservation.cards))),
@@ -228,7 +228,7 @@ impl World for Live<'_> {
     }
 
     async fn release(&self, order: &OrderId) -> Answer<()> {
-        told(self.market.daemon.release(order.clone()).await).map(drop)
+        told(self.market.daemon.cancel_reservation(order.clone()).await).map(drop)
     }
 
     fn ask_price(&self, order: &OrderId, offer: &Offer) {
@@ -250,7 +250,7 @@ impl World for Live<'_> {
     fn note(&self, decision: Decision) {
         if self.market.daemon.journal().note(&decision) {
             let Decision { order, outcome, reason, price, .. } = decision;
-            if outcome == Outcome::Declined {
+            if outcome == BidOutcome::Declined {
                 tracing::debug!(%order, reason, "no bid");
             } else {
                 tracing::info!(%order, ?outcome, price = price.map(|price| price.to_string()), "{reason}");

@@ -16,13 +16,13 @@ use crate::{
     market::{
         facts::{Block, Order},
         price::Offer,
-        report::Outcome,
+        report::BidOutcome,
     },
     settings::value::{Bidding, Strategy},
 };
 
 /// Of one round. The newest go first, so a backlog delays no new order.
-const MOST_JUDGED: usize = 100;
+const MAX_JUDGED: usize = 100;
 pub(super) const AFTER_NO_ROOM: Duration = Duration::from_secs(30);
 
 pub(super) enum Stance {
@@ -45,7 +45,7 @@ impl<W: World> Trader<W> {
     }
 
     pub(super) fn decline(&mut self, order: &OrderId, reason: String, pause: Option<Duration>) {
-        self.note(order, Outcome::Declined, reason, None);
+        self.note(order, BidOutcome::Declined, reason, None);
         self.stances.insert(order.clone(), Stance::Declined(pause.map(|pause| later(self.world.now(), pause))));
     }
 
@@ -61,12 +61,12 @@ impl<W: World> Trader<W> {
         let mut due: Vec<_> = self.orders.values().filter_map(|order| Some((rank(order)?, order))).collect();
         due.sort_by_key(|(rank, _)| *rank);
         let scripts = self.stances.values().filter(|stance| matches!(stance, Stance::Pricing(_))).count();
-        let most = match self.terms.settings.prices.strategy {
-            Strategy::Scale => MOST_JUDGED,
+        let max = match self.terms.settings.prices.strategy {
+            Strategy::Scale => MAX_JUDGED,
             // A queue of old orders would keep a new one from the script.
-            Strategy::Script => self.terms.settings.prices.most_scripts.saturating_sub(scripts),
+            Strategy::Script => self.terms.settings.prices.max_scripts.saturating_sub(scripts),
         };
-        let due: Vec<Order> = due.into_iter().take(most).map(|(_, order)| order.clone()).collect();
+        let due: Vec<Order> = due.into_iter().take(max).map(|(_, order)| order.clone()).collect();
 
         let mut offers = Vec::new();
         for order in due {
@@ -103,7 +103,7 @@ impl<W: World> Trader<W> {
         let spec = reservation::group_spec(&order.spec).map_err(|refusal| format!("its group is not valid: {refusal}"));
         let (offer, pause) = match spec.and_then(|spec| self.rules().check(order, &spec).map(|()| spec)) {
             Ok(spec) => match self.world.fit(&order.id, &spec).await? {
-                Ok(cards) => (Offer::new(spec, cards), None),
+                Ok(gpus) => (Offer::new(spec, gpus), None),
                 Err(shortfall) => (Err(shortfall), Some(AFTER_NO_ROOM)),
             },
             Err(reason) => (Err(reason), None),
@@ -121,7 +121,7 @@ impl<W: World> Trader<W> {
                 };
                 self.note(
                     order,
-                    Outcome::Priced,
+                    BidOutcome::Priced,
                     format!("it fits and pays up to {}; {next}", offer.ceiling),
                     Some(&price),
                 );

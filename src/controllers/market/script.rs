@@ -17,7 +17,7 @@ use crate::{
     settings::{layers::variables, market::PriceSettings, value::Show},
 };
 
-const MOST_OUTPUT: u64 = 4096;
+const MAX_OUTPUT: u64 = 4096;
 
 /// Kills what a script has left running, however it ends.
 struct Group(Option<Pid>);
@@ -39,7 +39,7 @@ pub(super) fn check(path: &str) -> Answer<()> {
 async fn start_of(stream: Option<impl AsyncRead + Unpin>) -> String {
     let mut bytes = Vec::new();
     if let Some(mut stream) = stream {
-        let _ = (&mut stream).take(MOST_OUTPUT).read_to_end(&mut bytes).await;
+        let _ = (&mut stream).take(MAX_OUTPUT).read_to_end(&mut bytes).await;
         let _ = tokio::io::copy(&mut stream, &mut tokio::io::sink()).await;
     }
     String::from_utf8_lossy(&bytes).into()

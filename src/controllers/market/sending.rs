@@ -22,23 +22,23 @@ use crate::{
     market::{
         budget::{self, Budget},
         facts::{Block, Receipt},
-        message::{self, Body, Draft, Message, Signed},
-        report::Outcome,
+        message::{self, Body, Draft, Message, SignedTransaction},
+        report::BidOutcome,
     },
-    record::market::{Act, Pending, Placed, Spec, Sweep, Verb},
+    record::market::{MarketSpec, MessageKind, MessageSummary, PendingTransaction, PlacedBid, WithdrawalRound},
     resources::amounts::bounded,
 };
 
 /// In one transaction.
-const MOST_OF_A_KIND: usize = 8;
-const MOST_WITHDRAWALS: usize = 16;
+const MAX_OF_A_KIND: usize = 8;
+const MAX_WITHDRAWALS: usize = 16;
 /// For how many blocks a transaction is valid.
 const PATIENT: u64 = 10;
 /// The same, for a close whose reason could pass: a tenant may take the bid, or send its manifest.
 pub(super) const HASTY: u64 = 2;
 const REST: Duration = Duration::from_mins(1);
 /// A round of withdrawals then goes on without that lease.
-const MOST_REFUSALS: u32 = 3;
+const MAX_REFUSALS: u32 = 3;
 const AFTER_REFUSED_BID: Duration = Duration::from_mins(5);
 const PRICE_LIFETIME: Duration = Duration::from_mins(5);
 /// Until the chain shows the bid. It frees the room of one that a crash kept from being stored.
@@ -47,9 +47,9 @@ const FIRST_RESERVATION: Duration = Duration::from_mins(10);
 #[derive(Default)]
 pub(super) struct Outbox {
     /// The pending transaction, if it got no answer.
-    unanswered: Option<Signed>,
+    unanswered: Option<SignedTransaction>,
     /// What the chain has refused: when last, and how often.
-    resting: BTreeMap<Act, (Timestamp, u32)>,
+    resting: BTreeMap<MessageSummary, (Timestamp, u32)>,
     /// The height at which we last settled each deployment.
     settled: BTreeMap<DeploymentId, u64>,
     /// Nothing is sent before this time.
@@ -58,16 +58,16 @@ pub(super) struct Outbox {
 }
 
 impl Outbox {
-    pub fn is_resting(&self, act: &Act, now: Timestamp) -> bool {
+    pub fn is_resting(&self, act: &MessageSummary, now: Timestamp) -> bool {
         self.resting.get(act).is_some_and(|(since, _)| !has_passed(*since, REST, now))
     }
 
-    pub fn is_hopeless(&self, act: &Act) -> bool {
-        self.resting.get(act).is_some_and(|(_, refusals)| *refusals >= MOST_REFUSALS)
+    pub fn is_hopeless(&self, act: &MessageSummary) -> bool {
+        self.resting.get(act).is_some_and(|(_, refusals)| *refusals >= MAX_REFUSALS)
     }
 
     /// Even a simulation fails at the height of the last settlement.
-    pub fn may_send(&self, act: &Act, block: Block, now: Timestamp) -> bool {
+    pub fn may_send(&self, act: &MessageSummary, block: Block, now: Timestamp) -> bool {
         !self.is_resting(act, now)
             && self.settled.get(&act.id.order().deployment()).is_none_or(|height| block.height > *height)
     }
@@ -78,7 +78,7 @@ impl Outbox {
 }
 
 fn bids_in(draft: &Draft) -> usize {
-    draft.messages.iter().filter(|message| message.act().verb == Verb::Bid).count()
+    draft.messages.iter().filter(|message| message.act().verb == MessageKind::Bid).count()
 }
 
 impl<W: World> Trader<W> {
@@ -101,7 +101,7 @@ impl<W: World> Trader<W> {
             known => known,
         };
         let has_landed = receipt.as_ref().is_some_and(|receipt| receipt.failure.is_none());
-        let clear = |book: &mut Spec| {
+        let clear = |book: &mut MarketSpec| {
             if receipt.is_none() {
                 book.drop_pending(&pending.hash);
             }
@@ -126,7 +126,9 @@ impl<W: World> Trader<W> {
             }
             // A close that must be quick would make the next transaction expire too.
             None => {
-                for act in pending.acts.iter().filter(|act| matches!(act.verb, Verb::Close | Verb::Reclaim)) {
+                for act in
+                    pending.acts.iter().filter(|act| matches!(act.verb, MessageKind::Close | MessageKind::Reclaim))
+                {
                     self.rest(act, "it was in no block in time");
                 }
             }
@@ -135,10 +137,10 @@ impl<W: World> Trader<W> {
         Ok(())
     }
 
-    fn note_landed(&mut self, acts: &[Act], height: u64) {
+    fn note_landed(&mut self, acts: &[MessageSummary], height: u64) {
         for act in acts {
             let (order, deployment) = (act.id.order(), act.id.order().deployment());
-            self.watches.entry(order).or_default().state.take_if(|_| act.verb == Verb::Close);
+            self.watches.entry(order).or_default().state.take_if(|_| act.verb == MessageKind::Close);
             if let Some(funds) = self.accounts.funds.get_mut(&deployment).filter(|funds| act.settles() && funds.is_dry)
             {
                 // If it is still open, something else has covered it.
@@ -148,19 +150,19 @@ impl<W: World> Trader<W> {
         }
     }
 
-    fn rest(&mut self, act: &Act, words: &str) {
+    fn rest(&mut self, act: &MessageSummary, words: &str) {
         let now = self.world.now();
-        if act.verb == Verb::Bid {
+        if act.verb == MessageKind::Bid {
             self.decline(&act.id.order(), format!("the chain refuses the bid: {words}"), Some(AFTER_REFUSED_BID));
         } else {
             self.outbox.refusal = Some((now, format!("cannot {} {}: {words}", act.verb.as_str(), act.id)));
             let (since, refusals) = self.outbox.resting.entry(act.clone()).or_default();
-            (*since, *refusals) = (now, if words.contains("payment closed") { MOST_REFUSALS } else { *refusals + 1 });
+            (*since, *refusals) = (now, if words.contains("payment closed") { MAX_REFUSALS } else { *refusals + 1 });
         }
     }
 
     /// The newest first.
-    fn new_bids(&mut self, book: &Spec) -> Vec<Message> {
+    fn new_bids(&mut self, book: &MarketSpec) -> Vec<Message> {
         let (now, settings) = (self.world.now(), &self.terms.settings);
         let priced = self.stances.iter().filter_map(|(order, stance)| match stance {
             Stance::Priced(offer, price, at) => Some((self.orders.get(order)?, offer, price, *at)),
@@ -168,7 +170,7 @@ impl<W: World> Trader<W> {
         });
         let mut priced: Vec<_> = priced.collect();
         priced.sort_by_key(|(order, ..)| Reverse(order.height));
-        priced.truncate(MOST_OF_A_KIND);
+        priced.truncate(MAX_OF_A_KIND);
         let budget = Budget { book, balances: &self.balances, settings, now };
         while let Some(problem) =
             budget.check(priced.len(), false, Decimal::ZERO).err().filter(|_| priced.pop().is_some())
@@ -202,12 +204,12 @@ impl<W: World> Trader<W> {
         self.outbox.resting.retain(|_, (since, _)| !has_passed(*since, REST * 10, now));
         self.outbox.settled.retain(|_, height| *height >= block.height);
 
-        let mut ends = self.leases_to_end(&book, block, MOST_OF_A_KIND).await;
-        ends.extend(self.bids_to_close(&book, MOST_OF_A_KIND).await);
+        let mut ends = self.leases_to_end(&book, block, MAX_OF_A_KIND).await;
+        ends.extend(self.bids_to_close(&book, MAX_OF_A_KIND).await);
         let mut settled = BTreeSet::new();
         ends.retain(|(message, _)| settled.insert(message.id.order().deployment()));
         let blocks = if ends.iter().any(|(_, is_hasty)| *is_hasty) { HASTY } else { PATIENT };
-        let Withdrawals { urgent, mut routine, is_swept } = self.withdrawals(&book, block, settled, MOST_WITHDRAWALS);
+        let Withdrawals { urgent, mut routine, is_swept } = self.withdrawals(&book, block, settled, MAX_WITHDRAWALS);
         if is_swept && book.sweep.is_some() {
             self.world.edit(|stored| drop(stored.sweep.take_if(|_| stored.withdrawn_at == book.withdrawn_at))).await?;
         }
@@ -237,7 +239,7 @@ impl<W: World> Trader<W> {
         let posted = async {
             self.settle_on(&mut draft, &routine, &book, &mut reserved).await?;
             let last = routine.iter().take_while(|message| draft.messages.contains(message)).last();
-            let sweep = last.map(|message| Sweep { after: Some(message.id.clone()) });
+            let sweep = last.map(|message| WithdrawalRound { after: Some(message.id.clone()) });
             if draft.messages.is_empty() { Ok(()) } else { self.post(&draft, sweep).await }
         };
         let outcome = posted.await;
@@ -254,7 +256,7 @@ impl<W: World> Trader<W> {
         &mut self,
         draft: &mut Draft,
         routine: &[Message],
-        book: &Spec,
+        book: &MarketSpec,
         reserved: &mut BTreeSet<OrderId>,
     ) -> Answer<()> {
         let mut is_corrected = false;
@@ -295,14 +297,16 @@ impl<W: World> Trader<W> {
     /// Drops each bid that gets no room, or other cards than it was priced for. True if there is none.
     async fn reserve_all(&mut self, draft: &mut Draft, reserved: &mut BTreeSet<OrderId>) -> Answer<bool> {
         let count = draft.messages.len();
-        for act in draft.messages.iter().map(Message::act).filter(|act| act.verb == Verb::Bid).collect::<Vec<_>>() {
+        for act in
+            draft.messages.iter().map(Message::act).filter(|act| act.verb == MessageKind::Bid).collect::<Vec<_>>()
+        {
             let id = act.id.order();
             let (Some(order), Some(Stance::Priced(offer, ..))) = (self.orders.get(&id), self.stances.get(&id)) else {
                 return Err(format!("the order {id} has lost its price"));
             };
             reserved.insert(id.clone());
             match self.world.reserve(order, FIRST_RESERVATION).await? {
-                Ok(cards) if cards == offer.cards => continue,
+                Ok(gpus) if gpus == offer.gpus => continue,
                 Ok(_) => drop(self.stances.remove(&id)),
                 Err(shortfall) => self.decline(&id, shortfall, Some(AFTER_NO_ROOM)),
             }
@@ -311,11 +315,11 @@ impl<W: World> Trader<W> {
         Ok(draft.messages.len() == count)
     }
 
-    async fn post(&mut self, draft: &Draft, sweep: Option<Sweep>) -> Answer<()> {
+    async fn post(&mut self, draft: &Draft, sweep: Option<WithdrawalRound>) -> Answer<()> {
         let (signed, now, timeout_height) = (self.world.sign(draft)?, self.world.now(), bounded(draft.timeout_height));
         let bids = draft.messages.iter().filter_map(|message| match &message.body {
             Body::Bid { price, deposit, .. } => {
-                let placed = Placed {
+                let placed = PlacedBid {
                     price: price.clone(),
                     deposit: deposit.clone(),
                     since: Time(now),
@@ -328,7 +332,7 @@ impl<W: World> Trader<W> {
         });
         let bids: Vec<_> = bids.collect();
         let acts = draft.messages.iter().map(Message::act).collect();
-        let pending = Pending {
+        let pending = PendingTransaction {
             hash: signed.hash.clone(),
             sequence: bounded(draft.sequence),
             timeout_height,
@@ -337,7 +341,7 @@ impl<W: World> Trader<W> {
             sweep,
         };
         // This write is also the fence against a leader that does not know yet that it is deposed.
-        let claim = |book: &mut Spec| {
+        let claim = |book: &mut MarketSpec| {
             let is_free = book.pending.is_none() && (bids.is_empty() || !book.paused);
             if is_free {
                 book.spend(pending.fee, pending.sweep.is_some(), now);
@@ -350,7 +354,7 @@ impl<W: World> Trader<W> {
             return Ok(());
         }
         for (order, placed) in &bids {
-            self.note(order, Outcome::Bid, "the bid is sent", Some(&placed.price));
+            self.note(order, BidOutcome::Bid, "the bid is sent", Some(&placed.price));
         }
         match self.world.broadcast(&signed).await {
             Ok(Ok(())) => Ok(()),

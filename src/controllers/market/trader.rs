@@ -20,7 +20,7 @@ use crate::{
     },
     market::{
         facts::{Block, Order, Profile},
-        report::{Decision, Outcome, Report},
+        report::{BidOutcome, Decision, Report},
         rules::Rules,
     },
     settings::{market::MarketSettings, value::Bidding},
@@ -137,7 +137,7 @@ impl<W: World> Trader<W> {
         answer.map_err(|problem| self.problems.push(problem)).ok()
     }
 
-    pub fn note(&self, order: &OrderId, outcome: Outcome, reason: impl Into<String>, price: Option<&Coin>) {
+    pub fn note(&self, order: &OrderId, outcome: BidOutcome, reason: impl Into<String>, price: Option<&Coin>) {
         let (order, reason, price) = (order.clone(), reason.into(), price.cloned());
         self.world.note(Decision { order, outcome, reason, price, at: self.world.now() });
     }

@@ -12,13 +12,13 @@ use crate::{
         money::{Coins, Decimal},
     },
     market::{
-        duties::Sighting,
-        facts::{Account, Bid, Block, Escrow, Lease, Order, Profile, Receipt},
-        message::{Draft, Signed},
+        duties::LeaseObservation,
+        facts::{Account, Bid, Block, ChainLease, Escrow, Order, Profile, Receipt},
+        message::{Draft, SignedTransaction},
         price::Offer,
         report::Decision,
     },
-    record::{market::Spec, reservation::Cards},
+    record::{market::MarketSpec, reservation::GpuChoices},
 };
 
 pub(super) type Answer<T> = Result<T, String>;
@@ -36,25 +36,25 @@ pub(super) trait Exchange {
     async fn bid(&self, order: &OrderId) -> Answer<Option<Bid>>;
     async fn is_lost(&self, order: &OrderId) -> Answer<bool>;
     /// Ours, from the follower's latest listing. `None` until there is one.
-    fn open_leases(&self) -> Option<BTreeMap<LeaseId, Lease>>;
-    async fn lease(&self, id: &LeaseId) -> Answer<Option<Lease>>;
+    fn open_leases(&self) -> Option<BTreeMap<LeaseId, ChainLease>>;
+    async fn lease(&self, id: &LeaseId) -> Answer<Option<ChainLease>>;
     async fn escrow(&self, lease: &LeaseId, rate: Decimal) -> Answer<Option<Escrow>>;
     async fn simulate(&self, draft: &Draft) -> Answer<Verdict<u64>>;
-    fn sign(&self, draft: &Draft) -> Answer<Signed>;
-    async fn broadcast(&self, signed: &Signed) -> Answer<Verdict<()>>;
+    fn sign(&self, draft: &Draft) -> Answer<SignedTransaction>;
+    async fn broadcast(&self, signed: &SignedTransaction) -> Answer<Verdict<()>>;
     async fn receipt(&self, hash: &str) -> Answer<Option<Receipt>>;
 }
 
 pub(super) trait World: Exchange {
     fn now(&self) -> Timestamp;
-    fn book(&self) -> Answer<Spec>;
+    fn book(&self) -> Answer<MarketSpec>;
     /// Changes the record as it is now, unless someone else does so first. After an error it may have been changed.
-    async fn edit<T>(&self, change: impl FnOnce(&mut Spec) -> T) -> Answer<T>;
+    async fn edit<T>(&self, change: impl FnOnce(&mut MarketSpec) -> T) -> Answer<T>;
     /// `None` while the cluster cannot be seen.
-    fn sighting(&self, lease: &LeaseId) -> Option<Sighting>;
+    fn observation(&self, lease: &LeaseId) -> Option<LeaseObservation>;
     /// The cards that it would get, or why it does not fit.
-    async fn fit(&self, order: &OrderId, spec: &GroupSpec) -> Answer<Result<Cards, String>>;
-    async fn reserve(&self, order: &Order, lifetime: Duration) -> Answer<Result<Cards, String>>;
+    async fn fit(&self, order: &OrderId, spec: &GroupSpec) -> Answer<Result<GpuChoices, String>>;
+    async fn reserve(&self, order: &Order, lifetime: Duration) -> Answer<Result<GpuChoices, String>>;
     async fn release(&self, order: &OrderId) -> Answer<()>;
     /// Starts the price script.
     fn ask_price(&self, order: &OrderId, offer: &Offer);

@@ -6,13 +6,13 @@ use jiff::Timestamp;
 use serde_json::json;
 use tokio::time::{sleep, timeout};
 
-use super::LINGER;
+use super::GRACE_PERIOD;
 use crate::{
     base::rejection::Rejection,
     cluster::in_memory::{ApiServer, Fault},
     daemon::in_memory::{Replica, deploy, lease, node, settle},
-    intake::request::Command,
-    record::tuning::{Levels, Means, NAME, Pace},
+    intake::request::LeaseCommand,
+    record::tuning::{Levels, Pace, TUNING_NAME, TuningOptions},
     sdl::Document,
     tuning,
 };
@@ -51,7 +51,7 @@ async fn the_room_for_a_job_follows_the_tuned_commit_levels() {
     // The replica and its job request 2 CPUs each, and the other 4 sell as 8.
     assert_eq!(cpus_for_sale(&leader).await, 8);
 
-    let place = json!({"namespace": &*leader.daemon.cluster.manifest_namespace, "name": NAME});
+    let place = json!({"namespace": &*leader.daemon.cluster.manifest_namespace, "name": TUNING_NAME});
     let tuning = api.put("tunings", json!({"metadata": place, "spec": {"format": 1, "levels": {"cpu": 1}}}));
     settle().await;
     // The replica's template is pinned at 2 CPUs, and the job will request 4.
@@ -71,11 +71,11 @@ async fn about_to_grow_a_lease() -> Replica {
         json!({"deployed": 1, "fallback": {"web": 1}, "revisions": [{"number": 1, "state": "deployed"}]});
     api.put("tenancies", record);
     settle().await;
-    let command = tuning::command::Command::Apply {
+    let command = tuning::command::TuningCommand::Apply {
         id: "change".into(),
         is_named: false,
         levels: serde_json::from_value::<Levels>(json!({"cpu": 1})).unwrap(),
-        means: Means { allow_restarts: true, tighten_policies: false, can_resize: false },
+        means: TuningOptions { allow_restarts: true, tighten_policies: false, can_resize: false },
         pace: Pace { soak_seconds: 0, tolerate: 0 },
     };
     leader.daemon.tune(command).await.unwrap();
@@ -92,7 +92,7 @@ async fn a_tuning_write_that_may_still_land_keeps_its_room_for_a_while() {
         let driven = timeout(MOMENT, leader.daemon.drive_tuning(Timestamp::now())).await;
         assert!(!matches!(driven, Ok(Ok(()))));
         assert_eq!(cpus_for_sale(&leader).await, 4, "{fault:?}");
-        sleep(LINGER + MOMENT).await;
+        sleep(GRACE_PERIOD + MOMENT).await;
         assert_eq!(cpus_for_sale(&leader).await, 6, "{fault:?}");
     }
 }
@@ -111,13 +111,13 @@ async fn a_deploy_that_may_still_land_keeps_its_room_for_a_while() {
     leader.network.fail_next_write("tenancies", Fault::LoseRequest);
     assert!(leader.daemon.store(deploy(1, 3).into()).await.is_err());
     assert_eq!(cpus_for_sale(&leader).await, 5);
-    sleep(LINGER + MOMENT).await;
+    sleep(GRACE_PERIOD + MOMENT).await;
     assert_eq!(cpus_for_sale(&leader).await, 8);
 }
 
 #[tokio::test(start_paused = true)]
 async fn a_reservation_that_may_still_land_keeps_its_room_for_a_while() {
-    let Command::Deploy { document, .. } = deploy(1, 3).command else { panic!("not a deploy") };
+    let LeaseCommand::Deploy { document, .. } = deploy(1, 3).command else { panic!("not a deploy") };
     let group_spec = Document::parse(document.as_bytes()).unwrap().group_specs().unwrap().to_json();
     for fault in [Fault::LoseRequest, Fault::Hang] {
         let (_, leader) = start(&[]).await;
@@ -125,7 +125,7 @@ async fn a_reservation_that_may_still_land_keeps_its_room_for_a_while() {
         let write = leader.daemon.store_reservation(lease(1).order(), group_spec.clone(), Duration::from_hours(1));
         assert!(!matches!(timeout(MOMENT, write).await, Ok(Ok(_))));
         assert_eq!(cpus_for_sale(&leader).await, 5, "{fault:?}");
-        sleep(LINGER + MOMENT).await;
+        sleep(GRACE_PERIOD + MOMENT).await;
         assert_eq!(cpus_for_sale(&leader).await, 8, "{fault:?}");
     }
 }

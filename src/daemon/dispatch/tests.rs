@@ -17,7 +17,7 @@ use crate::{
     daemon::{
         Daemon,
         in_memory::{Replica, lease, settle},
-        reconcile::Memory,
+        reconcile::ReconcileState,
     },
 };
 
@@ -26,12 +26,12 @@ const HOUR: Duration = Duration::from_hours(1);
 /// A reconcile under way. Dropping it makes the worker panic.
 struct Reconcile {
     namespace: String,
-    memory: Memory,
-    outcome: oneshot::Sender<Memory>,
+    memory: ReconcileState,
+    outcome: oneshot::Sender<ReconcileState>,
 }
 
 impl Reconcile {
-    fn finish(self, memory: Memory) {
+    fn finish(self, memory: ReconcileState) {
         assert!(self.outcome.send(memory).is_ok(), "the worker was stopped");
     }
 }
@@ -77,8 +77,8 @@ impl Dispatch {
     }
 }
 
-fn wake_in(delay: Duration) -> Memory {
-    Memory { wake: Some(later(Timestamp::now(), delay)), ..Memory::default() }
+fn wake_in(delay: Duration) -> ReconcileState {
+    ReconcileState { requeue_at: Some(later(Timestamp::now(), delay)), ..ReconcileState::default() }
 }
 
 #[tokio::test(start_paused = true)]
@@ -86,11 +86,11 @@ async fn a_new_leader_reconciles_each_lease_once_with_no_more_workers_than_allow
     let mut dispatch = Dispatch::start(3).await;
     let [first, second] = dispatch.expect().await;
     let mut namespaces = vec![first.namespace.clone(), second.namespace.clone()];
-    first.finish(Memory::default());
+    first.finish(ReconcileState::default());
     let [third] = dispatch.expect().await;
     namespaces.push(third.namespace.clone());
-    second.finish(Memory::default());
-    third.finish(Memory::default());
+    second.finish(ReconcileState::default());
+    third.finish(ReconcileState::default());
     sleep(HOUR).await;
     dispatch.expect::<0>().await;
     assert!((1..=3).all(|dseq| namespaces.contains(&lease(dseq).namespace())));
@@ -104,22 +104,22 @@ async fn changes_during_a_reconcile_cause_one_more_after_it_with_its_memory() {
     dispatch.change(1, "b").await;
     dispatch.expect::<0>().await;
 
-    first.finish(Memory { failures: 3, ..Memory::default() });
+    first.finish(ReconcileState { failures: 3, ..ReconcileState::default() });
     let [second] = dispatch.expect().await;
     assert_eq!(second.memory.failures, 3);
-    second.finish(Memory::default());
+    second.finish(ReconcileState::default());
     dispatch.expect::<0>().await;
 }
 
 #[tokio::test(start_paused = true)]
 async fn nothing_starts_while_a_watch_is_not_synced() {
     let mut dispatch = Dispatch::start(0).await;
-    let sight = dispatch.daemon.cluster.index.sight.clone();
-    sight.send_modify(|sight| sight.blind.extend([Source::Nodes]));
+    let sync_state = dispatch.daemon.cluster.index.sync_state.clone();
+    sync_state.send_modify(|sync_state| sync_state.unsynced.extend([Source::Nodes]));
     dispatch.change(1, "a").await;
     dispatch.expect::<0>().await;
 
-    sight.send_modify(|sight| sight.blind.clear());
+    sync_state.send_modify(|sync_state| sync_state.unsynced.clear());
     dispatch.expect::<1>().await;
 }
 
@@ -141,7 +141,7 @@ async fn an_earlier_reconcile_cancels_the_wake_up() {
     first.finish(wake_in(HOUR));
     dispatch.change(1, "a").await;
     let [second] = dispatch.expect().await;
-    second.finish(Memory::default());
+    second.finish(ReconcileState::default());
     sleep(2 * HOUR).await;
     dispatch.expect::<0>().await;
 }
@@ -152,7 +152,7 @@ async fn a_lease_that_is_gone_is_forgotten() {
     let [first] = dispatch.expect().await;
     dispatch.api.delete("namespaces", &dispatch.api.all("namespaces")[0]);
     settle().await;
-    first.finish(Memory { failures: 3, ..Memory::default() });
+    first.finish(ReconcileState { failures: 3, ..ReconcileState::default() });
     let [last] = dispatch.expect().await;
     assert_eq!(last.memory.failures, 0);
 }
@@ -173,7 +173,7 @@ async fn a_shutdown_gives_workers_a_while_to_finish_and_then_stops_them() {
     let [quick, stuck] = dispatch.expect().await;
     dispatch.daemon.shutdown.cancel();
     sleep(DRAIN / 2).await;
-    quick.finish(Memory::default());
+    quick.finish(ReconcileState::default());
     sleep(DRAIN).await;
     dispatch.expect::<0>().await;
     assert!(dispatch.task.is_finished());

@@ -60,7 +60,7 @@ impl Replicas {
     /// Panics if there are two.
     fn leader(&self) -> Option<usize> {
         let alive = (0..self.all.len()).filter(|replica| self.tasks[*replica].is_some());
-        let leaders: Vec<usize> = alive.filter(|replica| self.all[*replica].daemon.leads()).collect();
+        let leaders: Vec<usize> = alive.filter(|replica| self.all[*replica].daemon.is_leader()).collect();
         assert!(leaders.len() < 2, "the replicas {leaders:?} lead at once");
         leaders.first().copied()
     }
@@ -225,11 +225,11 @@ async fn a_silent_leader_whose_clock_is_years_ahead_gets_the_term_that_it_wrote_
 #[tokio::test(start_paused = true)]
 async fn a_replica_with_a_watch_that_is_not_synced_does_not_take_the_lead() {
     let replicas = Replicas::start(2).await;
-    let sight = &replicas.all[1].daemon.cluster.index.sight;
-    sight.send_modify(|sight| sight.blind.extend([Source::Nodes]));
+    let sync_state = &replicas.all[1].daemon.cluster.index.sync_state;
+    sync_state.send_modify(|sync_state| sync_state.unsynced.extend([Source::Nodes]));
     replicas.all[0].daemon.shutdown.cancel();
     assert_eq!(replicas.leader_after(2 * TERM).await, None);
-    sight.send_modify(|sight| sight.blind.clear());
+    sync_state.send_modify(|sync_state| sync_state.unsynced.clear());
     assert_eq!(replicas.leader_after(MOMENT).await, Some(1));
 }
 

@@ -20,7 +20,7 @@ use tonic::{
     transport::{Channel, Endpoint, Server},
 };
 
-use super::{Envelope, Leader, Peer, PeerServer, SECRET, TOKEN_HEADER};
+use super::{Envelope, Peer, PeerServer, PeerService, SECRET, TOKEN_HEADER};
 use crate::{
     base::rejection::Rejection,
     cluster::{
@@ -46,7 +46,7 @@ enum Mishap {
 
 /// A replica's peer port, which notes what it receives.
 struct Port {
-    service: Leader,
+    service: PeerService,
     received: Mutex<Vec<Vec<u8>>>,
     mishaps: Mutex<VecDeque<Mishap>>,
 }
@@ -83,7 +83,7 @@ impl Port {
 
 /// Makes `follower` believe that `leader`, known by `name`, leads.
 async fn follow(follower: &Replica, leader: &Replica, name: &str, mishaps: Vec<Mishap>) -> Arc<Port> {
-    let service = Leader(leader.daemon.clone());
+    let service = PeerService(leader.daemon.clone());
     let port = Arc::new(Port { service, received: Mutex::default(), mishaps: Mutex::new(mishaps.into()) });
     *follower.daemon.peers.channel.lock().await = Some((contact(name), port.clone().open()));
     follower.daemon.leader.send_replace(leadership::Leader::Other(contact(name)));
@@ -237,7 +237,7 @@ async fn a_write_is_finished_although_its_caller_hangs_up() {
 #[tokio::test(start_paused = true)]
 async fn a_leader_with_a_watch_that_is_not_synced_holds_a_write_for_longer_than_an_election_and_then_refuses() {
     let pair = Pair::start(Vec::new()).await;
-    pair.leader.daemon.cluster.index.sight.send_modify(|sight| sight.blind.extend([Source::Nodes]));
+    pair.leader.daemon.cluster.index.sync_state.send_modify(|sync_state| sync_state.unsynced.extend([Source::Nodes]));
     let sent = Instant::now();
     assert!(matches!(begin_deploy(&pair.follower).await.unwrap(), Err(Rejection::Unavailable(_))));
     assert_eq!(sent.elapsed().as_secs(), 30);

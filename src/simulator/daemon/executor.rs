@@ -5,13 +5,13 @@ use serde_json::{Value, json};
 use super::Daemon;
 use crate::{
     builder::object::Kind,
-    cluster::{client::Error, index::Origin, source::Source},
-    intake::change::Change,
+    cluster::{client::KubeError, index::Origin, source::Source},
+    intake::change::RecordChange,
     plan::{
         operation::{Action, Existing, Subject},
         ranks,
     },
-    record::{revision::record_metadata, status::Notice, tenancy::Record},
+    record::{revision::record_metadata, status::PendingEvent, tenancy::LeaseRecord},
     simulator::{
         event::Fault,
         model::{Cluster, Place, RECORDS, api_server::refusal, pod::merge},
@@ -30,7 +30,7 @@ pub struct Wire {
     /// The writes so far.
     pub writes: u32,
     /// The Events that have been published and not yet checked, each with its lease's namespace.
-    pub published: Vec<(String, Notice)>,
+    pub published: Vec<(String, PendingEvent)>,
     /// The errors, refusals and statuses that have been shown and not yet checked.
     pub shown: Vec<String>,
 }
@@ -41,9 +41,9 @@ impl Wire {
         &mut self,
         place: &Place,
         body: &Value,
-        write: impl FnOnce(&mut Cluster) -> Result<(), Error>,
-    ) -> Result<Option<Value>, Error> {
-        let lost = || Error::Unreachable("the connection was reset".into());
+        write: impl FnOnce(&mut Cluster) -> Result<(), KubeError>,
+    ) -> Result<Option<Value>, KubeError> {
+        let lost = || KubeError::Unreachable("the connection was reset".into());
         if self.is_cut {
             return Err(lost());
         }
@@ -67,7 +67,7 @@ impl Wire {
         written.map(|()| self.cluster.reply(place))
     }
 
-    pub(super) fn publish(&mut self, namespace: &str, notice: &Notice) -> Result<(), Error> {
+    pub(super) fn publish(&mut self, namespace: &str, notice: &PendingEvent) -> Result<(), KubeError> {
         let mut has_arrived = false;
         let reply = self.send(&Place::record(Source::Nodes, "event"), &Value::Null, |_| {
             has_arrived = true;
@@ -102,15 +102,15 @@ impl Daemon {
         &self,
         wire: &mut Wire,
         place: &Place,
-        write: impl FnOnce(&mut Cluster) -> Result<(), Error>,
-    ) -> Result<(), Error> {
+        write: impl FnOnce(&mut Cluster) -> Result<(), KubeError>,
+    ) -> Result<(), KubeError> {
         if let Some(reply) = wire.send(place, &Value::Null, write)? {
             self.index.put(place.source, &reply, Origin::Read);
         }
         Ok(())
     }
 
-    pub(super) fn perform(&self, wire: &mut Wire, namespace: &str, action: &Action) -> Result<Progress, Error> {
+    pub(super) fn perform(&self, wire: &mut Wire, namespace: &str, action: &Action) -> Result<Progress, KubeError> {
         match action {
             Action::Create(object) | Action::Update(object) => {
                 let place = Place::of(object.kind, namespace, &object.name);
@@ -120,7 +120,7 @@ impl Daemon {
             }
             Action::Delete(existing) => self.delete(wire, namespace, existing)?,
             Action::Recreate(existing) => return self.delete(wire, namespace, existing).map(|()| Progress::Begun),
-            Action::Amend(existing, fields) => self.amend(wire, namespace, existing, fields)?,
+            Action::Patch(existing, fields) => self.amend(wire, namespace, existing, fields)?,
             // The model has no field managers.
             Action::TakeOver(existing) => self.amend(wire, namespace, existing, &[])?,
             Action::Rank(pod, rank) => self.write(wire, &place_of(namespace, pod), |cluster| {
@@ -151,7 +151,7 @@ impl Daemon {
         namespace: &str,
         existing: &Existing,
         fields: &[(&str, Value)],
-    ) -> Result<(), Error> {
+    ) -> Result<(), KubeError> {
         let place = place_of(namespace, existing);
         self.write(wire, &place, |cluster| {
             cluster.require(&place, "uid", &existing.uid)?;
@@ -163,7 +163,7 @@ impl Daemon {
         })
     }
 
-    fn delete(&self, wire: &mut Wire, namespace: &str, existing: &Existing) -> Result<(), Error> {
+    fn delete(&self, wire: &mut Wire, namespace: &str, existing: &Existing) -> Result<(), KubeError> {
         let place = place_of(namespace, existing);
         // The real daemon does not use a delete's reply, so the watch event must still come.
         let unread = Place { name: String::new(), ..place.clone() };
@@ -180,7 +180,12 @@ impl Daemon {
     }
 
     /// Stores a change of a lease's record: its revision, and then the spec that lists it.
-    pub(super) fn store(&self, wire: &mut Wire, change: &Change, old: Option<&Record>) -> Result<(), Error> {
+    pub(super) fn store(
+        &self,
+        wire: &mut Wire,
+        change: &RecordChange,
+        old: Option<&LeaseRecord>,
+    ) -> Result<(), KubeError> {
         if let Some(revision) = &change.revision {
             let place = Place::record(Source::Objects(Kind::Secret), &revision.name);
             self.write(wire, &place, |cluster| {

@@ -8,42 +8,43 @@ use crate::{
     base::rejection::Rejection,
     cluster::{index::Origin, source::Source},
     intake::{
-        admission::Gate,
-        change::Change,
-        context::Surroundings,
+        admission::Admission,
+        change::RecordChange,
+        context::IntakeContext,
         decide,
         migration::{self, Movable},
         preview::{self, Preview},
-        request::Request,
+        request::LeaseRequest,
     },
     lease::LeaseId,
-    plan::context::Context,
+    plan::context::PlanContext,
     simulator::{model::Place, tenant_file::HOST},
 };
 
 /// How one attempt at a request went.
 pub struct Answer {
     /// The change that was decided, whether or not it was stored.
-    pub change: Option<Change>,
+    pub change: Option<RecordChange>,
     pub reply: Result<(), Rejection>,
 }
 
 impl Daemon {
-    fn decide(&self, wire: &Wire, request: &Request) -> Result<Change, Rejection> {
+    fn decide(&self, wire: &Wire, request: &LeaseRequest) -> Result<RecordChange, Rejection> {
         let namespace = request.lease.namespace();
         let observed = self.index.lease(&namespace);
         let environment = self.index.environment();
         let settings = &environment.settings;
         let now = wire.cluster.now;
-        let rivals = |host: &str| self.index.rivals(host, &namespace);
-        let mut change = decide::decide(request, &observed, &Surroundings { settings, rivals: &rivals, now })?;
+        let rivals = |host: &str| self.index.hostname_conflicts(host, &namespace);
+        let mut change =
+            decide::decide(request, &observed, &IntakeContext { settings, hostname_conflicts: &rivals, now })?;
         if change.revision.is_some() {
-            Gate { observed: &observed, ledger: &self.index.ledger(), settings, now }.admit(&mut change)?;
+            Admission { observed: &observed, ledger: &self.index.ledger(), settings, now }.admit(&mut change)?;
         }
         Ok(change)
     }
 
-    pub fn submit(&self, wire: &mut Wire, request: &Request) -> Answer {
+    pub fn submit(&self, wire: &mut Wire, request: &LeaseRequest) -> Answer {
         let change = match self.decide(wire, request) {
             Ok(change) => change,
             Err(rejection) => return Answer { change: None, reply: Err(rejection) },
@@ -63,7 +64,7 @@ impl Daemon {
     }
 
     /// What `plan` would say of a request.
-    pub fn preview(&self, wire: &Wire, request: &Request) -> Result<(Change, Preview), Rejection> {
+    pub fn preview(&self, wire: &Wire, request: &LeaseRequest) -> Result<(RecordChange, Preview), Rejection> {
         let change = self.decide(wire, request)?;
         let observed = self.index.lease(&request.lease.namespace());
         let preview = self.with_context(wire, |context| preview::preview(&observed, &change, context));
@@ -100,8 +101,8 @@ impl Daemon {
         Ok(())
     }
 
-    fn with_context<T>(&self, wire: &Wire, decide: impl FnOnce(&Context<'_>) -> T) -> T {
+    fn with_context<T>(&self, wire: &Wire, decide: impl FnOnce(&PlanContext<'_>) -> T) -> T {
         let holder = |claim: &_| self.index.holder(claim);
-        decide(&Context::at(wire.cluster.now, &self.index.environment().settings, None, &holder))
+        decide(&PlanContext::at(wire.cluster.now, &self.index.environment().settings, None, &holder))
     }
 }

@@ -8,16 +8,16 @@ use serde_json::json;
 use super::{Daemon, Wire, executor::Progress};
 use crate::{
     base::time::later,
-    cluster::{client::Error, index::Environment, source::Source},
+    cluster::{client::KubeError, index::Environment, source::Source},
     observed::{event::Event, lease::Observed},
-    plan::{context::Context, fault::Fault, operation::Action, planner, result::Plan},
+    plan::{context::PlanContext, fault::RevisionFault, operation::Action, planner, result::Plan},
     record::{
-        status::{Failure, Status},
-        tenancy::Record,
+        status::{RevisionFailure, TenancyStatus},
+        tenancy::LeaseRecord,
     },
-    rollout::{analysis::Reading, measurement::Subject},
+    rollout::{analysis::MeasurementResult, measurement::MeasurementTarget},
     simulator::model::{Cluster, Place, pod::State},
-    status::{conditions, execution::Review, failure_details},
+    status::{conditions, execution::ExecutionResult, failure_details},
 };
 
 /// The pause after each failure in a row. The last is long enough for everything to settle between three leases' tries.
@@ -30,7 +30,7 @@ pub(super) struct ReconcileState {
     last_outage: Timestamp,
     last_active: Option<Timestamp>,
     failures: usize,
-    readings: HashMap<String, Reading>,
+    readings: HashMap<String, MeasurementResult>,
 }
 
 /// A plan, with what it was made from.
@@ -56,16 +56,16 @@ impl Daemon {
             let environment = self.index.environment();
             let state = self.states.entry(namespace.clone()).or_default();
             let holder = |claim: &_| self.index.holder(claim);
-            let context = Context {
-                sighted: state.last_outage.max(self.started),
+            let context = PlanContext {
+                timeouts_start_at: state.last_outage.max(self.started),
                 last_active: state.last_active,
                 is_retry: state.failures > 0,
                 readings: std::mem::take(&mut state.readings),
-                ..Context::at(now, &environment.settings, None, &holder)
+                ..PlanContext::at(now, &environment.settings, None, &holder)
             };
             let plan = planner::plan(&observed, &context);
             state.last_active = state.last_active.max(plan.progressed);
-            state.wake = plan.wake;
+            state.wake = plan.requeue_at;
             for measurement in &plan.measurements {
                 if !context.readings.contains_key(&measurement.id) {
                     state.wake = Some(now);
@@ -99,12 +99,12 @@ impl Daemon {
 
     fn act(&self, wire: &mut Wire, planned: &Planned, state: &mut ReconcileState) -> Result<(), String> {
         let Planned { namespace, observed, plan, .. } = planned;
-        let Review { mut outcome, rejection, saw_outage, .. } = self.execute(wire, planned);
+        let ExecutionResult { mut outcome, rejection, saw_outage, .. } = self.execute(wire, planned);
         if saw_outage {
             state.last_outage = wire.cluster.now;
         }
         let error = outcome.error.clone();
-        if let Some(record) = observed.readable_record().filter(|_| !plan.leaves_status) {
+        if let Some(record) = observed.readable_record().filter(|_| !plan.skips_status_write) {
             let is_pending = plan.graph.actions().any(|action| matches!(action, Action::MarkRevision(..)));
             if let Some(fault) = plan.fault.as_ref().or(rejection.as_ref().filter(|_| is_pending)) {
                 outcome.failure = investigate(&wire.cluster, namespace, fault, observed);
@@ -113,15 +113,15 @@ impl Daemon {
                     state.wake = Some(planned.at);
                 }
             }
-            let context = Context::at(planned.at, &planned.environment.settings, None, &|_| None);
+            let context = PlanContext::at(planned.at, &planned.environment.settings, None, &|_| None);
             let status = conditions::next(record, &self.index.lease(namespace), plan, outcome, &context);
             self.record(wire, record, &status).map_err(|error| error.to_string())?;
         }
         error.map_or(Ok(()), Err)
     }
 
-    fn execute(&self, wire: &mut Wire, planned: &Planned) -> Review {
-        let mut review = Review::default();
+    fn execute(&self, wire: &mut Wire, planned: &Planned) -> ExecutionResult {
+        let mut review = ExecutionResult::default();
         let mut done = Vec::new();
         for operation in &planned.plan.graph.0 {
             let action = &operation.action;
@@ -130,7 +130,7 @@ impl Daemon {
             match &progress {
                 Ok(Progress::Waiting) => {}
                 Ok(_) => review.note_success(action),
-                Err(error) => review.note_failure(action, error.trouble(), &error.to_string(), &planned.observed),
+                Err(error) => review.note_failure(action, error.class(), &error.to_string(), &planned.observed),
             }
             done.push(progress.is_ok_and(|progress| progress == Progress::Done));
         }
@@ -138,7 +138,7 @@ impl Daemon {
     }
 
     /// Stores the status, and then publishes the Events that it owes.
-    fn record(&self, wire: &mut Wire, record: &Record, status: &Status) -> Result<(), Error> {
+    fn record(&self, wire: &mut Wire, record: &LeaseRecord, status: &TenancyStatus) -> Result<(), KubeError> {
         let is_changed = *status != record.status;
         if is_changed && !self.write_status(wire, record, status)? {
             return Ok(());
@@ -152,11 +152,11 @@ impl Daemon {
         }
         let observed = self.index.lease(&namespace);
         let stored = if is_changed { observed.readable_record().unwrap() } else { record };
-        self.write_status(wire, stored, &Status { unpublished_events: Vec::new(), ..status.clone() }).map(drop)
+        self.write_status(wire, stored, &TenancyStatus { unpublished_events: Vec::new(), ..status.clone() }).map(drop)
     }
 
     /// False if the record has changed or gone since it was read.
-    fn write_status(&self, wire: &mut Wire, record: &Record, status: &Status) -> Result<bool, Error> {
+    fn write_status(&self, wire: &mut Wire, record: &LeaseRecord, status: &TenancyStatus) -> Result<bool, KubeError> {
         let place = Place::record(Source::Tenancies, &record.spec.lease.namespace());
         let written = self.write(wire, &place, |cluster| {
             cluster.require(&place, "resourceVersion", &record.resource_version)?;
@@ -170,15 +170,22 @@ impl Daemon {
     }
 }
 
-fn measure(subject: &Subject) -> Reading {
+fn measure(subject: &MeasurementTarget) -> MeasurementResult {
     match subject {
-        Subject::Http { path, .. } if path == "/fail" => Reading::Failed("a pod answered 500".into()),
-        _ => Reading::Passed("every pod answered 200".into()),
+        MeasurementTarget::Http { path, .. } if path == "/fail" => {
+            MeasurementResult::Failed("a pod answered 500".into())
+        }
+        _ => MeasurementResult::Passed("every pod answered 200".into()),
     }
 }
 
 /// The kubelet's Events tell of each pull, and both they and the container's log quote its env.
-fn investigate(cluster: &Cluster, namespace: &str, fault: &Fault, observed: &Observed) -> Option<Failure> {
+fn investigate(
+    cluster: &Cluster,
+    namespace: &str,
+    fault: &RevisionFault,
+    observed: &Observed,
+) -> Option<RevisionFailure> {
     let mut events = Vec::new();
     let mut log = Vec::new();
     for pod in cluster.pods_in(namespace) {
@@ -190,5 +197,5 @@ fn investigate(cluster: &Cluster, namespace: &str, fault: &Fault, observed: &Obs
             log.push(env);
         }
     }
-    failure_details::conclude(fault, &events, &log, observed)
+    failure_details::describe(fault, &events, &log, observed)
 }

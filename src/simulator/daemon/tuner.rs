@@ -8,16 +8,16 @@ use serde_json::json;
 use super::{Daemon, Wire};
 use crate::{
     base::{rejection::Rejection, time::later},
-    cluster::{client::Error, source::Source},
-    intake::admission::Gate,
+    cluster::{client::KubeError, source::Source},
+    intake::admission::Admission,
     record::{
         position::Phase,
-        tuning::{Change, NAME, Spec, Stored},
+        tuning::{LevelChange, StoredTuning, TUNING_NAME, TuningSpec},
     },
     simulator::model::{Place, RECORDS},
     steps::Clock,
     tuning::{
-        command::{self, Command},
+        command::{self, TuningCommand},
         driver::{self, Next},
         shift,
     },
@@ -27,12 +27,12 @@ use crate::{
 const POLL: Duration = Duration::from_mins(1);
 
 impl Daemon {
-    fn tuning(&self) -> Arc<Stored> {
+    fn tuning(&self) -> Arc<StoredTuning> {
         self.index.tuning().map(Result::unwrap).unwrap_or_default()
     }
 
-    fn moving_change(&self) -> Option<Change> {
-        let is_moving = |change: &&Change| matches!(change.position.phase, Phase::Running | Phase::Aborting);
+    fn moving_change(&self) -> Option<LevelChange> {
+        let is_moving = |change: &&LevelChange| matches!(change.position.phase, Phase::Running | Phase::Aborting);
         self.index.tuning()?.unwrap().spec.change.as_ref().filter(is_moving).cloned()
     }
 
@@ -40,21 +40,22 @@ impl Daemon {
         self.moving_change().map(|_| later(now, POLL))
     }
 
-    pub fn tune(&self, wire: &mut Wire, request_id: &str, command: &Command) -> Result<(), Rejection> {
+    pub fn tune(&self, wire: &mut Wire, request_id: &str, command: &TuningCommand) -> Result<(), Rejection> {
         let old = self.tuning();
         let settings = &self.index.environment().settings;
         let new = command::decide(request_id, command, &old.spec, &self.index.leases(), settings, wire.cluster.now)?;
         self.replace_tuning(wire, &old, &new).map_err(|error| Rejection::Unavailable(error.to_string()))
     }
 
-    fn replace_tuning(&self, wire: &mut Wire, old: &Stored, new: &Spec) -> Result<(), Error> {
+    fn replace_tuning(&self, wire: &mut Wire, old: &StoredTuning, new: &TuningSpec) -> Result<(), KubeError> {
         if old.spec == *new {
             return Ok(());
         }
-        let place = Place::record(Source::Tunings, NAME);
+        let place = Place::record(Source::Tunings, TUNING_NAME);
         self.write(wire, &place, |cluster| {
             if old.resource_version.is_empty() {
-                return cluster.create(&place, json!({"metadata": {"name": NAME, "namespace": RECORDS}, "spec": new}));
+                return cluster
+                    .create(&place, json!({"metadata": {"name": TUNING_NAME, "namespace": RECORDS}, "spec": new}));
             }
             cluster.require(&place, "resourceVersion", &old.resource_version)?;
             cluster.update(&place, |tuning| tuning["spec"] = json!(new))
@@ -62,12 +63,15 @@ impl Daemon {
     }
 
     /// Goes on until the change has to wait, or a write fails.
-    pub fn drive_tuning(&self, wire: &mut Wire) -> Result<(), Error> {
+    pub fn drive_tuning(&self, wire: &mut Wire) -> Result<(), KubeError> {
         while let Some(change) = self.moving_change() {
             let stored = self.tuning();
             let settings = &self.index.environment().settings;
-            let clock =
-                Clock { now: wire.cluster.now, sighted: self.started, patience: settings.rollouts.idle_timeout };
+            let clock = Clock {
+                now: wire.cluster.now,
+                timeouts_start_at: self.started,
+                patience: settings.rollouts.idle_timeout,
+            };
             match driver::next(&change, &self.index.leases(), settings, &clock) {
                 Next::Wait => break,
                 Next::Store(change) => self.replace_tuning(wire, &stored, &stored.spec.with(*change))?,
@@ -78,13 +82,22 @@ impl Daemon {
         Ok(())
     }
 
-    fn shift(&self, wire: &mut Wire, namespace: &str, tuning: &Stored, change: &Change) -> Result<(), Error> {
+    fn shift(
+        &self,
+        wire: &mut Wire,
+        namespace: &str,
+        tuning: &StoredTuning,
+        change: &LevelChange,
+    ) -> Result<(), KubeError> {
         let observed = self.index.lease(namespace);
         let record = observed.readable_record().unwrap();
         let settings = &self.index.environment().settings;
         let now = wire.cluster.now;
-        let shifted =
-            shift::next(&Gate { observed: &observed, ledger: &self.index.ledger(), settings, now }, record, change);
+        let shifted = shift::next(
+            &Admission { observed: &observed, ledger: &self.index.ledger(), settings, now },
+            record,
+            change,
+        );
         match shifted {
             Ok((moved, _)) => self.store(wire, &moved, Some(record)),
             Err(refusal) => {

@@ -8,7 +8,7 @@ use crate::{
     observed::lease::Observed,
     record::{
         status::RevisionState,
-        tenancy::{Record, Wanted},
+        tenancy::{DesiredState, LeaseRecord},
     },
     simulator::{
         event::Hardening,
@@ -16,7 +16,7 @@ use crate::{
     },
     status::{
         rollout,
-        summary::{self, Presence, State},
+        summary::{self, LeasePresence, LeaseState},
     },
 };
 
@@ -25,7 +25,7 @@ struct Lease<'a> {
     cluster: &'a Cluster,
     namespace: &'a str,
     observed: &'a Observed,
-    record: &'a Record,
+    record: &'a LeaseRecord,
 }
 
 impl Checker {
@@ -58,7 +58,7 @@ impl Checker {
             if *namespace == self.main {
                 lease.check_documents(scene)?;
             }
-            let is_stuck = is_idle && lease.state() == State::Deploying;
+            let is_stuck = is_idle && lease.state() == LeaseState::Deploying;
             require(!is_stuck || self.lost_revision != Some(Loss::Redeployed), Invariant::ComesToRest, || {
                 "a lease that lost a revision was deployed again, and nothing will ever move it on".into()
             })?;
@@ -69,7 +69,7 @@ impl Checker {
             require(!is_idle || !lease.is_under_way(), Invariant::ComesToRest, || {
                 format!("the lease is {}, and nothing will ever move it on", record.status.phase)
             })?;
-            if record.spec.state == Wanted::Active && !lease.is_under_way() {
+            if record.spec.state == DesiredState::Active && !lease.is_under_way() {
                 lease.check_objects()?;
                 if *namespace == self.main {
                     self.verdicts.check_failed_are_gone()?;
@@ -93,13 +93,13 @@ impl Lease<'_> {
         self.pods().filter(|pod| pod.service() == Some(service) && pod.is_serving()).count()
     }
 
-    fn state(&self) -> State {
-        State::observed(self.observed).unwrap()
+    fn state(&self) -> LeaseState {
+        LeaseState::observed(self.observed).unwrap()
     }
 
     fn is_under_way(&self) -> bool {
-        let has_canary = self.record.spec.state == Wanted::Active && !self.record.status.rollouts.is_empty();
-        has_canary || matches!(self.state(), State::Deploying | State::Closing)
+        let has_canary = self.record.spec.state == DesiredState::Active && !self.record.status.rollouts.is_empty();
+        has_canary || matches!(self.state(), LeaseState::Deploying | LeaseState::Closing)
     }
 
     fn check_isolation(&self) -> Verdict {
@@ -118,7 +118,8 @@ impl Lease<'_> {
     fn check_suspension(&self) -> Verdict {
         // A finished Job keeps its pod for its log, and that holds up no `suspend --wait`.
         let mut pods = self.cluster.pods_in(self.namespace);
-        let left = pods.find(|pod| self.state() == State::Suspended && (!pod.has_ended() || pod.service().is_some()));
+        let left =
+            pods.find(|pod| self.state() == LeaseState::Suspended && (!pod.has_ended() || pod.service().is_some()));
         require(left.is_none(), Invariant::SuspendedLeaseHasNoPods, || {
             format!("the lease is Suspended, and has pod {}", left.unwrap().name)
         })
@@ -137,12 +138,12 @@ impl Lease<'_> {
         check_hidden(&message)?;
         let state = self.state();
         require(
-            !matches!(state, State::Degraded | State::Failed) || !message.is_empty(),
+            !matches!(state, LeaseState::Degraded | LeaseState::Failed) || !message.is_empty(),
             Invariant::StatusIsTrue,
             || format!("the lease is {state:?}, and does not say why"),
         )?;
         let is_whole = services.iter().all(|(service, _)| self.serving(&service.name) > 0);
-        require(state != State::Running || is_whole, Invariant::StatusIsTrue, || {
+        require(state != LeaseState::Running || is_whole, Invariant::StatusIsTrue, || {
             "the lease is Running, and one of its services has no pod that serves".into()
         })
     }
@@ -161,7 +162,7 @@ impl Lease<'_> {
 
     /// An active lease is not left stopped, and one that serves in full does not count as unhealthy.
     fn check_availability(&self) -> Verdict {
-        if self.record.spec.state != Wanted::Active {
+        if self.record.spec.state != DesiredState::Active {
             return Ok(());
         }
         for name in self.record.status.fallback.keys() {
@@ -176,7 +177,7 @@ impl Lease<'_> {
             && self.pods().all(|pod| pod.service().is_none() || pod.is_serving())
             && self.record.status.fallback.keys().all(|name| self.serving(name) > 0)
             && self.record.status.deployed.is_some();
-        let is_unready = matches!(summary::presence(self.observed), Presence::UnreadySince(_));
+        let is_unready = matches!(summary::presence(self.observed), LeasePresence::UnreadySince(_));
         require(!(is_whole && is_unready), Invariant::WellLeaseIsNotClosed, || {
             format!("every pod serves, and the lease counts as unhealthy while it is {}", self.record.status.phase)
         })

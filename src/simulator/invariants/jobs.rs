@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use super::{Invariant, Verdict, require};
 use crate::{
     builder::object::Kind,
-    intake::{change::Change, request::Command},
+    intake::{change::RecordChange, request::LeaseCommand},
     manifest::policy::Policy,
     simulator::{
         model::{Cluster, pod::Pod},
@@ -32,8 +32,8 @@ impl Jobs {
         self.known_services.extend(cluster.pods_in(namespace).filter_map(Pod::service).map(Into::into));
     }
 
-    pub fn note_command(&mut self, cluster: &Cluster, command: &Command, change: &Change) {
-        if change.revision.is_some() || matches!(command, Command::Suspend { .. }) {
+    pub fn note_command(&mut self, cluster: &Cluster, command: &LeaseCommand, change: &RecordChange) {
+        if change.revision.is_some() || matches!(command, LeaseCommand::Suspend { .. }) {
             self.since = cluster.now;
             self.started.clear();
         }

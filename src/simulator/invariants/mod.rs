@@ -30,14 +30,14 @@ use crate::{
     builder::object::Kind,
     cluster::{index::Index, source::Source},
     intake::{
-        change::Change,
+        change::RecordChange,
         preview::Preview,
-        request::{Command, Request},
+        request::{LeaseCommand, LeaseRequest},
     },
     manifest::service::Service,
     market::{duties, facts},
-    record::{market::Spec, status::Notice},
-    status::summary::{self, Presence},
+    record::{market::MarketSpec, status::PendingEvent},
+    status::summary::{self, LeasePresence},
     tuning,
 };
 
@@ -161,17 +161,23 @@ impl Checker {
         }
     }
 
-    pub fn before_request(cluster: &Cluster, request: &Request) -> Before {
+    pub fn before_request(cluster: &Cluster, request: &LeaseRequest) -> Before {
         let tenancy = tenancy(cluster, &request.lease.namespace());
-        let steering = &tenancy["spec"]["steering"];
+        let rollout_control = &tenancy["spec"]["steering"];
         Before {
             generation: tenancy["metadata"]["generation"].as_u64().unwrap_or(0),
-            is_paused: steering["paused"] == true && steering["revision"] == tenancy["spec"]["revision"],
+            is_paused: rollout_control["paused"] == true && rollout_control["revision"] == tenancy["spec"]["revision"],
             was_seen_suspended: tenancy["status"]["phase"] == "Suspended",
         }
     }
 
-    pub fn after_request(&mut self, scene: &Scene<'_>, request: &Request, before: &Before, answer: &Answer) -> Verdict {
+    pub fn after_request(
+        &mut self,
+        scene: &Scene<'_>,
+        request: &LeaseRequest,
+        before: &Before,
+        answer: &Answer,
+    ) -> Verdict {
         let namespace = request.lease.namespace();
         let stored = tenancy(scene.cluster, &namespace);
         let has_acted = stored["metadata"]["generation"].as_u64().unwrap_or(0) != before.generation;
@@ -188,14 +194,14 @@ impl Checker {
         let Some(change) = answer.change.as_ref().filter(|_| has_acted) else { return Ok(()) };
 
         self.acted.insert(request.id.clone(), uid.clone());
-        if matches!(request.command, Command::Close { .. }) {
+        if matches!(request.command, LeaseCommand::Close { .. }) {
             self.closed.insert(namespace.clone());
         } else {
             self.closed.remove(&namespace);
         }
         self.restarts.note_command(scene.cluster, request, change);
         if namespace == self.main {
-            if matches!(request.command, Command::Resume) && before.was_seen_suspended {
+            if matches!(request.command, LeaseCommand::Resume) && before.was_seen_suspended {
                 self.resumed_at = Some(scene.cluster.now);
             }
             if self.lost_revision == Some(Loss::Seen) && change.revision.is_some() {
@@ -208,7 +214,12 @@ impl Checker {
         Ok(())
     }
 
-    pub fn after_tuning_request(&mut self, id: &str, command: &tuning::command::Command, has_acted: bool) -> Verdict {
+    pub fn after_tuning_request(
+        &mut self,
+        id: &str,
+        command: &tuning::command::TuningCommand,
+        has_acted: bool,
+    ) -> Verdict {
         self.restarts.note_tuning(command);
         require(!has_acted || self.acted.insert(id.into(), Value::Null).is_none(), Invariant::RepeatActsOnce, || {
             "a request changed the tuning for the second time".into()
@@ -245,7 +256,7 @@ impl Checker {
         &mut self,
         scene: &Scene<'_>,
         happenings: &[Happening],
-        published: &[(String, Notice)],
+        published: &[(String, PendingEvent)],
         shown: &[String],
     ) -> Verdict {
         for happening in happenings {
@@ -301,18 +312,18 @@ impl Checker {
         let margin = Duration::from_mins(1);
         let is_early = |resumed: &Timestamp| later(now, margin) < later(*resumed, settings.close_unhealthy_after);
         let Some(resumed) = self.resumed_at.filter(is_early) else { return Ok(()) };
-        let presence @ Presence::UnreadySince(_) = summary::presence(&scene.index.lease(&self.main)) else {
+        let presence @ LeasePresence::UnreadySince(_) = summary::presence(&scene.index.lease(&self.main)) else {
             return Ok(());
         };
-        let lease = facts::Lease {
+        let lease = facts::ChainLease {
             id: Lease::Main.id(),
             state: "active".into(),
             price: None,
             withdrawn: None,
-            notice: facts::Notice::NotOwed,
+            notice: facts::ReclamationNotice::NotOwed,
         };
-        let sighting = Some((presence, scene.daemon_started));
-        let reason = duties::reason_to_end(&lease, sighting, &Spec::default(), settings, now);
+        let observation = Some((presence, scene.daemon_started));
+        let reason = duties::reason_to_end(&lease, observation, &MarketSpec::default(), settings, now);
         require(reason.is_none(), Invariant::WellLeaseIsNotClosed, || {
             let seconds = now.duration_since(resumed).as_secs();
             format!("the lease would be closed on chain as unhealthy, {seconds} s after it was resumed")
@@ -320,7 +331,7 @@ impl Checker {
     }
 
     /// `is_current` is whether the plan was made from an index that had caught up with the cluster.
-    pub fn check_plan(&self, scene: &Scene<'_>, change: &Change, preview: &Preview, is_current: bool) -> Verdict {
+    pub fn check_plan(&self, scene: &Scene<'_>, change: &RecordChange, preview: &Preview, is_current: bool) -> Verdict {
         for action in preview.graph.actions() {
             check_hidden(&action.to_string())?;
         }
@@ -339,15 +350,15 @@ fn check_hidden(text: &str) -> Verdict {
 }
 
 /// What a request's acknowledgement has promised.
-fn check_stored(request: &Request, answer: &Answer, stored: &Value) -> Verdict {
+fn check_stored(request: &LeaseRequest, answer: &Answer, stored: &Value) -> Verdict {
     let spec = &stored["spec"];
     let revision = answer.change.as_ref().and_then(|change| change.revision.as_ref());
     let is_stored = match (&request.command, revision) {
-        (Command::Suspend { .. }, _) => spec["state"] == "Suspended",
-        (Command::Resume, _) => spec["state"] == "Active",
-        (Command::Close { .. }, _) => spec["state"] == "Closed" || stored.is_null(),
+        (LeaseCommand::Suspend { .. }, _) => spec["state"] == "Suspended",
+        (LeaseCommand::Resume, _) => spec["state"] == "Active",
+        (LeaseCommand::Close { .. }, _) => spec["state"] == "Closed" || stored.is_null(),
         (_, Some(revision)) => spec["revisions"].as_array().unwrap().last().unwrap()["secret"] == revision.name,
-        (Command::Steer(_), _) => spec["steering"]["revision"] == spec["revision"],
+        (LeaseCommand::Steer(_), _) => spec["steering"]["revision"] == spec["revision"],
         _ => !stored.is_null(),
     };
     require(is_stored, Invariant::AcknowledgedIsStored, || "a request was acknowledged and is not in the record".into())

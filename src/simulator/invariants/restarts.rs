@@ -6,9 +6,9 @@ use super::{Invariant, Verdict, require, tenancy, version_of};
 use crate::{
     builder::object::Kind,
     intake::{
-        change::Change,
+        change::RecordChange,
         preview::Preview,
-        request::{Command, Request},
+        request::{LeaseCommand, LeaseRequest},
     },
     simulator::{
         event::Drift,
@@ -33,11 +33,13 @@ pub(super) struct Restarts {
 }
 
 impl Restarts {
-    pub fn note_command(&mut self, cluster: &Cluster, request: &Request, change: &Change) {
+    pub fn note_command(&mut self, cluster: &Cluster, request: &LeaseRequest, change: &RecordChange) {
         let namespace = request.lease.namespace();
         let concerns = |name: &&str| match (&request.command, &change.revision) {
-            (Command::Suspend { .. } | Command::Close { .. }, _) => true,
-            (Command::Restart { services, .. }, _) if services.is_empty() || services.iter().any(|it| it == name) => {
+            (LeaseCommand::Suspend { .. } | LeaseCommand::Close { .. }, _) => true,
+            (LeaseCommand::Restart { services, .. }, _)
+                if services.is_empty() || services.iter().any(|it| it == name) =>
+            {
                 true
             }
             (_, Some(revision)) => {
@@ -53,9 +55,9 @@ impl Restarts {
         self.changing.entry(namespace).or_default().extend(concerned);
     }
 
-    pub fn note_tuning(&mut self, command: &tuning::command::Command) {
+    pub fn note_tuning(&mut self, command: &tuning::command::TuningCommand) {
         self.has_operator_allowed |=
-            matches!(command, tuning::command::Command::Apply { means, .. } if means.allow_restarts);
+            matches!(command, tuning::command::TuningCommand::Apply { means, .. } if means.allow_restarts);
     }
 
     pub fn note_drift(&mut self, namespace: &str, drift: Drift, name: &str) {
@@ -90,7 +92,7 @@ impl Restarts {
         })
     }
 
-    pub fn check_plan(&self, cluster: &Cluster, change: &Change, preview: &Preview) -> Verdict {
+    pub fn check_plan(&self, cluster: &Cluster, change: &RecordChange, preview: &Preview) -> Verdict {
         let Some(revision) = &change.revision else { return Ok(()) };
         let namespace = change.spec.lease.namespace();
         let named: BTreeSet<&String> = preview.effects.iter().flat_map(|effect| &effect.stopped_pods).collect();

@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use super::{Invariant, Scene, Verdict, require, tenancy, version_of};
 use crate::{
     builder::object::Kind,
-    intake::{change::Change, request::Command, rollout_control::Order},
+    intake::{change::RecordChange, request::LeaseCommand, rollout_control::RolloutCommand},
     lease::LeaseId,
     manifest::policy::{CanaryStep, Pause, Policy},
     simulator::model::{
@@ -78,22 +78,24 @@ impl Traffic {
     }
 
     /// `was_paused` is whether `rollout pause` was in force.
-    pub fn note_command(&mut self, scene: &Scene<'_>, command: &Command, change: &Change, was_paused: bool) {
+    pub fn note_command(&mut self, scene: &Scene<'_>, command: &LeaseCommand, change: &RecordChange, was_paused: bool) {
         match command {
-            Command::Steer(Order::PromoteFully) => self.updates.values_mut().for_each(|it| it.promotions = u32::MAX),
+            LeaseCommand::Steer(RolloutCommand::PromoteFully) => {
+                self.updates.values_mut().for_each(|it| it.promotions = u32::MAX)
+            }
             // The first promotion after `rollout pause` only ends that.
-            Command::Steer(Order::Promote) if !was_paused => {
+            LeaseCommand::Steer(RolloutCommand::Promote) if !was_paused => {
                 for update in self.updates.values_mut().filter(|update| update.has_begun) {
                     update.promotions = update.promotions.saturating_add(1);
                 }
             }
-            Command::Suspend { .. } => self.is_disturbed = true,
-            Command::Close { .. } => self.updates.clear(),
+            LeaseCommand::Suspend { .. } => self.is_disturbed = true,
+            LeaseCommand::Close { .. } => self.updates.clear(),
             _ => self.note_revision(scene, change),
         }
     }
 
-    fn note_revision(&mut self, scene: &Scene<'_>, change: &Change) {
+    fn note_revision(&mut self, scene: &Scene<'_>, change: &RecordChange) {
         let Some(revision) = &change.revision else { return };
         let mut earlier = std::mem::take(&mut self.updates);
         let observed = scene.index.lease(&self.namespace);

@@ -7,8 +7,8 @@ use serde_json::Value;
 use super::{Invariant, Scene, Verdict, check_hidden, require, tenancy, version_of};
 use crate::{
     builder::object::Kind,
-    intake::{change::Change, request::Command},
-    record::status::Notice,
+    intake::{change::RecordChange, request::LeaseCommand},
+    record::status::PendingEvent,
     simulator::model::{Cluster, pod},
 };
 
@@ -28,9 +28,10 @@ pub(super) struct Verdicts {
 }
 
 impl Verdicts {
-    pub fn note_command(&mut self, command: &Command, change: &Change) {
+    pub fn note_command(&mut self, command: &LeaseCommand, change: &RecordChange) {
         // A restart asks for what runs, and for nothing that has failed.
-        let Some(revision) = change.revision.as_ref().filter(|_| !matches!(command, Command::Restart { .. })) else {
+        let Some(revision) = change.revision.as_ref().filter(|_| !matches!(command, LeaseCommand::Restart { .. }))
+        else {
             return;
         };
         for (service, _) in revision.content.services() {
@@ -76,7 +77,7 @@ impl Verdicts {
         }
     }
 
-    pub fn check_published(&mut self, published: &[(String, Notice)]) -> Verdict {
+    pub fn check_published(&mut self, published: &[(String, PendingEvent)]) -> Verdict {
         for (namespace, notice) in published.iter().filter(|(_, notice)| notice.reason != "Closed") {
             let number = notice.message.split(' ').nth(1).unwrap().parse().unwrap();
             let outcome = (namespace.clone(), number, notice.is_warning);

@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use super::{Cluster, Happening, Place, RECORDS, is_deleting, pod::Template, stamp};
-use crate::{builder::object::Kind, cluster::client::Error, cluster::source::Source};
+use crate::{builder::object::Kind, cluster::client::KubeError, cluster::source::Source};
 
 /// One event of a watch.
 pub enum Change {
@@ -11,8 +11,8 @@ pub enum Change {
     Deleted(Value),
 }
 
-pub fn refusal(code: u16, message: impl Into<String>) -> Error {
-    Error::Refused { code, message: message.into() }
+pub fn refusal(code: u16, message: impl Into<String>) -> KubeError {
+    KubeError::Refused { code, message: message.into() }
 }
 
 impl Cluster {
@@ -66,7 +66,7 @@ impl Cluster {
         objects.chain(self.pods.iter().map(|pod| (Source::Objects(Kind::Pod), pod.to_json(self.version)))).collect()
     }
 
-    pub fn create(&mut self, place: &Place, mut object: Value) -> Result<(), Error> {
+    pub fn create(&mut self, place: &Place, mut object: Value) -> Result<(), KubeError> {
         let is_pod = place.source == Source::Objects(Kind::Pod);
         let is_in_lease = place.namespace != RECORDS && !matches!(place.source, Source::Objects(Kind::Namespace));
         if is_in_lease && !self.is_active(&place.namespace) {
@@ -95,7 +95,7 @@ impl Cluster {
     }
 
     /// Server-side apply by a manager that owns every field.
-    pub fn apply(&mut self, place: &Place, mut object: Value) -> Result<(), Error> {
+    pub fn apply(&mut self, place: &Place, mut object: Value) -> Result<(), KubeError> {
         let uid = &object["metadata"]["uid"];
         let Some(old) = self.objects.get(place) else {
             return if uid.is_null() { self.create(place, object) } else { Err(refusal(409, "the uid differs")) };
@@ -125,7 +125,7 @@ impl Cluster {
     }
 
     /// Edits an object, and raises its generation if its spec changed.
-    pub fn update(&mut self, place: &Place, edit: impl FnOnce(&mut Value)) -> Result<(), Error> {
+    pub fn update(&mut self, place: &Place, edit: impl FnOnce(&mut Value)) -> Result<(), KubeError> {
         let object = self.objects.get_mut(place).ok_or_else(|| refusal(404, "it is not found"))?;
         let old_spec = object["spec"].clone();
         edit(object);
@@ -142,7 +142,7 @@ impl Cluster {
     }
 
     /// Fails unless the field of `metadata` has this value.
-    pub fn require(&self, place: &Place, field: &str, value: &str) -> Result<(), Error> {
+    pub fn require(&self, place: &Place, field: &str, value: &str) -> Result<(), KubeError> {
         let object = self.objects.get(place).ok_or_else(|| refusal(404, "it is not found"))?;
         if object["metadata"][field] == value { Ok(()) } else { Err(refusal(409, "the object has been modified")) }
     }

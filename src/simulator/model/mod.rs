@@ -33,7 +33,7 @@ pub struct Place {
 impl Place {
     /// The place of one of the objects of the lease in `namespace`.
     pub fn of(kind: Kind, namespace: &str, name: &str) -> Self {
-        let namespace = if kind.is_record() { RECORDS } else { namespace };
+        let namespace = if kind.is_akash_resource() { RECORDS } else { namespace };
         Self { source: Source::Objects(kind), namespace: namespace.into(), name: name.into() }
     }
 

@@ -3,8 +3,8 @@
 use super::World;
 use crate::{
     base::rejection::Rejection,
-    intake::request::{Command, Request},
-    record::tuning::{Levels, Means, Pace},
+    intake::request::{LeaseCommand, LeaseRequest},
+    record::tuning::{Levels, Pace, TuningOptions},
     settings::commit::CommitLevel,
     simulator::{
         event::{Lease, Tune},
@@ -20,16 +20,16 @@ const ATTEMPTS: u32 = 2;
 /// A request that a client has sent, and could send again.
 #[derive(Clone)]
 pub(super) enum Sent {
-    Lease(Request),
-    Tune(String, tuning::command::Command),
+    Lease(LeaseRequest),
+    Tune(String, tuning::command::TuningCommand),
 }
 
-pub(super) fn deploy(file: &TenantFile) -> Command {
-    Command::Deploy { document: file.to_sdl(), group: None, on_chain: false }
+pub(super) fn deploy(file: &TenantFile) -> LeaseCommand {
+    LeaseCommand::Deploy { document: file.to_sdl(), group: None, on_chain: false }
 }
 
 impl World {
-    pub(super) fn edit(&mut self, edits: &[(&'static str, Edit)]) -> Command {
+    pub(super) fn edit(&mut self, edits: &[(&'static str, Edit)]) -> LeaseCommand {
         for (service, edit) in edits {
             self.file.edit(service, *edit);
         }
@@ -40,21 +40,21 @@ impl World {
         format!("request-{}", self.sent.len())
     }
 
-    pub(super) fn command(&mut self, lease: Lease, command: Command) -> Verdict {
-        let sent = Sent::Lease(Request { id: self.next_request_id(), lease: lease.id(), command });
+    pub(super) fn command(&mut self, lease: Lease, command: LeaseCommand) -> Verdict {
+        let sent = Sent::Lease(LeaseRequest { id: self.next_request_id(), lease: lease.id(), command });
         self.sent.push(sent.clone());
         self.send(&sent)
     }
 
     pub(super) fn tune(&mut self, tune: Tune) -> Verdict {
-        use crate::tuning::command::Command::{Abort, Apply, Pause, Resume};
+        use crate::tuning::command::TuningCommand::{Abort, Apply, Pause, Resume};
         let id = self.next_request_id();
         let command = match tune {
             Tune::Apply { cpu, allow_restarts } => Apply {
                 id: id.clone(),
                 is_named: false,
                 levels: Levels { cpu: CommitLevel::parse(&cpu.to_string()).ok(), ..Levels::default() },
-                means: Means { allow_restarts, tighten_policies: allow_restarts, can_resize: true },
+                means: TuningOptions { allow_restarts, tighten_policies: allow_restarts, can_resize: true },
                 pace: Pace { soak_seconds: 60, tolerate: 0 },
             },
             Tune::Pause => Pause,
@@ -96,7 +96,7 @@ impl World {
     /// A plan is made from the index, so it can be held to the cluster only when the index has caught up.
     pub(super) fn plan_and_deploy(&mut self, edits: &[(&'static str, Edit)], is_at_rest: bool) -> Verdict {
         let command = self.edit(edits);
-        let request = Request { id: self.next_request_id(), lease: Lease::Main.id(), command: command.clone() };
+        let request = LeaseRequest { id: self.next_request_id(), lease: Lease::Main.id(), command: command.clone() };
         if let Ok((change, preview)) = self.daemon.preview(&self.wire, &request) {
             let (checker, scene) = self.checking();
             checker.check_plan(&scene, &change, &preview, is_at_rest)?;
@@ -106,7 +106,7 @@ impl World {
 
     /// A line for each operation that `plan` gives for these edits, with the pods that it stops.
     pub fn plan_text(mut self, edits: &[(&'static str, Edit)]) -> String {
-        let request = Request { id: self.next_request_id(), lease: Lease::Main.id(), command: self.edit(edits) };
+        let request = LeaseRequest { id: self.next_request_id(), lease: Lease::Main.id(), command: self.edit(edits) };
         let (_, preview) = self.daemon.preview(&self.wire, &request).unwrap();
         let lines =
             preview.graph.actions().zip(&preview.effects).map(|(action, effect)| match effect.stopped_pods.len() {

@@ -3,7 +3,7 @@
 use super::World;
 use crate::{
     builder::object::Kind,
-    record::tenancy::Wanted,
+    record::tenancy::DesiredState,
     simulator::{event::Lease, tenant_file::HOST},
 };
 
@@ -35,7 +35,7 @@ impl World {
         let Some(record) = observed.readable_record() else { return };
         let spec = &record.spec;
         let status = &record.status;
-        let is_suspended = spec.state == Wanted::Suspended;
+        let is_suspended = spec.state == DesiredState::Suspended;
         let has_canary = !status.rollouts.is_empty();
         let is_updated = status.deployed > Some(1);
         let entry = spec.revisions.iter().find(|entry| Some(entry.number) == status.deployed);
@@ -54,8 +54,8 @@ impl World {
             ("an update is suspended", is_suspended && status.deployed != Some(spec.revision)),
             ("a volume is in use", !self.wire.cluster.used_volumes.is_empty()),
         ];
-        let holding = situations.into_iter().filter(|(_, holds)| *holds).map(|(name, _)| name);
+        let allocation = situations.into_iter().filter(|(_, holds)| *holds).map(|(name, _)| name);
         let failures = status.revisions.iter().filter_map(|revision| Some(revision.failure.as_ref()?.reason.as_str()));
-        self.reached.extend(holding.chain(failures).chain([status.phase.as_str()]).map(String::from));
+        self.reached.extend(allocation.chain(failures).chain([status.phase.as_str()]).map(String::from));
     }
 }

@@ -22,7 +22,7 @@ use super::{
     tenant_file::{Edit, TenantFile, WEB},
 };
 use crate::{
-    capacity::tests::node, cluster::source::Source, intake::request::Command, lease::LeaseId, settings::Settings,
+    capacity::tests::node, cluster::source::Source, intake::request::LeaseCommand, lease::LeaseId, settings::Settings,
 };
 
 impl Lease {
@@ -130,16 +130,16 @@ impl World {
                 self.command(Lease::Main, command)?;
             }
             Event::PlanAndDeploy(edits) => self.plan_and_deploy(edits, was_at_rest)?,
-            Event::Rollback(revision) => self.command(Lease::Main, Command::Rollback { revision: *revision })?,
+            Event::Rollback(revision) => self.command(Lease::Main, LeaseCommand::Rollback { revision: *revision })?,
             Event::Restart(service) => {
                 let services = service.iter().map(ToString::to_string).collect();
-                self.command(Lease::Main, Command::Restart { services, pull: true })?;
+                self.command(Lease::Main, LeaseCommand::Restart { services, pull: true })?;
             }
-            Event::Suspend => self.command(Lease::Main, Command::Suspend { reason: String::new() })?,
-            Event::Resume => self.command(Lease::Main, Command::Resume)?,
-            Event::Close(lease) => self.command(*lease, Command::Close { reason: String::new() })?,
-            Event::Steer(order) => self.command(Lease::Main, Command::Steer(*order))?,
-            Event::Retry => self.command(Lease::Main, Command::Retry)?,
+            Event::Suspend => self.command(Lease::Main, LeaseCommand::Suspend { reason: String::new() })?,
+            Event::Resume => self.command(Lease::Main, LeaseCommand::Resume)?,
+            Event::Close(lease) => self.command(*lease, LeaseCommand::Close { reason: String::new() })?,
+            Event::Steer(order) => self.command(Lease::Main, LeaseCommand::Steer(*order))?,
+            Event::Retry => self.command(Lease::Main, LeaseCommand::Retry)?,
             Event::Tune(tune) => self.tune(*tune)?,
             Event::SendAgain(back) => {
                 if let Some(sent) = self.sent.iter().rev().nth(*back).cloned() {

@@ -196,12 +196,12 @@ impl Ledger {
             ];
             facts.iter().all(|(name, fact)| query.get(&format!("filters.{name}")).is_none_or(|wanted| wanted == fact))
         };
-        let most = match self.fault {
+        let max = match self.fault {
             None => usize::MAX,
             Some(Fault::PartialPage) => PAGE / 2,
             Some(_) => 0,
         };
-        let leases = self.leases.iter().filter(matches).take(most).map(|(id, state)| lease(id, state));
+        let leases = self.leases.iter().filter(matches).take(max).map(|(id, state)| lease(id, state));
         page_of("leases", &leases.collect::<Vec<_>>(), query)
     }
 }

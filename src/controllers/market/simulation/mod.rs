@@ -27,9 +27,9 @@ use super::{
 use crate::{
     LeaseId,
     manifest::money::Decimal,
-    record::market::Spec,
+    record::market::MarketSpec,
     settings::{market::MarketSettings, value::Bidding},
-    status::summary::Presence,
+    status::summary::LeasePresence,
 };
 
 const BLOCK_SECONDS: u64 = 6;
@@ -76,18 +76,18 @@ impl Run {
             withdrawal_period: Duration::from_mins(7),
             ..MarketSettings::default()
         };
-        (settings.prices.cpu, settings.fees.most_per_hour) = (Decimal(SCALE), Decimal::whole(100_000_000));
+        (settings.prices.cpu, settings.fees.max_per_hour) = (Decimal(SCALE), Decimal::whole(100_000_000));
         (settings.close_unhealthy_after, settings.reclamation_window) =
             (Duration::from_mins(5), Duration::from_mins((seed % 2).into()));
         let mut chain = Model::default();
         (chain.height, chain.time, chain.akt) = (1, 1_800_000_000, WALLET);
         let state = State {
-            sighted: Some(time(chain.time)),
+            timeouts_start_at: Some(time(chain.time)),
             chain,
             random: TestRng::from_seed(RngAlgorithm::ChaCha, &[seed; 32]),
             loss: 0.0,
             ids: BTreeMap::new(),
-            book: Spec::default(),
+            book: MarketSpec::default(),
             listing: None,
             running: BTreeMap::new(),
             reserved: BTreeMap::new(),
@@ -163,15 +163,17 @@ impl Run {
                 state.chain.close_order(id);
                 None
             }
-            (Deed::Send, _) if runs && (state.sighted.is_none() || self.leader.is_none()) => Some((Deed::Send, 3)),
+            (Deed::Send, _) if runs && (state.timeouts_start_at.is_none() || self.leader.is_none()) => {
+                Some((Deed::Send, 3))
+            }
             (Deed::Send, _) if runs => {
-                state.running.insert(order, Presence::Present);
+                state.running.insert(order, LeasePresence::Present);
                 self.good_since.insert(id.into(), state.chain.height);
                 [(Deed::Sicken, 10), (Deed::Leave, 60)].get(habit).copied()
             }
             (Deed::Sicken, _) if runs => {
                 let since = time(state.chain.time);
-                state.running.insert(order, Presence::UnreadySince(since));
+                state.running.insert(order, LeasePresence::UnreadySince(since));
                 Some((Deed::Send, 150))
             }
             _ => None,
@@ -186,8 +188,8 @@ impl Run {
         let world = self.world.clone();
         let mut state = world.state();
         let now = time(state.chain.time);
-        state.sighted = if state.sighted.is_some() {
-            state.sighted.filter(|_| !state.chance(0.004))
+        state.timeouts_start_at = if state.timeouts_start_at.is_some() {
+            state.timeouts_start_at.filter(|_| !state.chance(0.004))
         } else {
             state.chance(0.1).then_some(now)
         };
@@ -256,7 +258,7 @@ impl Run {
             let good_for = state.chain.height - self.good_since[&id];
             let is_deserved = match state.running.get(&state.ids[&id]) {
                 None => good_for >= TIMEOUT,
-                Some(Presence::UnreadySince(since)) => *since <= time(state.chain.time - TIMEOUT * BLOCK_SECONDS),
+                Some(LeasePresence::UnreadySince(since)) => *since <= time(state.chain.time - TIMEOUT * BLOCK_SECONDS),
                 Some(_) => false,
             };
             assert!(is_deserved || good_for <= HASTY, "{id} was closed for {reason} after {good_for} good blocks");
@@ -268,7 +270,7 @@ impl Run {
     fn wind_down(&mut self) {
         self.start_leader();
         let now = time(self.world.state().chain.time);
-        self.world.state().sighted.get_or_insert(now);
+        self.world.state().timeouts_start_at.get_or_insert(now);
         for _ in 0..5000 {
             self.block(false);
             let state = self.world.state();
@@ -346,7 +348,7 @@ fn a_round_of_withdrawals_reaches_every_lease_through_faults() {
         chain.bids.keys().cloned().collect::<Vec<_>>().iter().for_each(|id| chain.accept(id));
     }
     (0..4).for_each(|_| run.block(false));
-    run.world.state().book.obey(crate::market::command::Command::Withdraw, time(0));
+    run.world.state().book.obey(crate::market::command::MarketCommand::Withdraw, time(0));
     for _ in 0..300 {
         run.block(true);
         // Another provider settles one of the deployments in this block.

@@ -21,14 +21,14 @@ use crate::{
         money::{Coin, Coins, Decimal},
     },
     market::{
-        duties::Sighting,
-        facts::{Account, Bid, BidState, Block, Escrow, Lease, Notice, Order, Profile, Receipt},
-        message::{Body, Draft, Signed},
+        duties::LeaseObservation,
+        facts::{Account, Bid, BidState, Block, ChainLease, Escrow, Order, Profile, Receipt, ReclamationNotice},
+        message::{Body, Draft, SignedTransaction},
         price::Offer,
         report::Decision,
     },
-    record::{market::Spec, reservation::Cards},
-    status::summary::Presence,
+    record::{market::MarketSpec, reservation::GpuChoices},
+    status::summary::LeasePresence,
 };
 
 pub const SLOTS: usize = 60;
@@ -39,14 +39,14 @@ pub struct State {
     /// Of each request, and of each reply.
     pub loss: f64,
     pub ids: BTreeMap<String, OrderId>,
-    pub book: Spec,
+    pub book: MarketSpec,
     /// The follower's.
-    pub listing: Option<BTreeMap<LeaseId, Lease>>,
-    pub running: BTreeMap<OrderId, Presence>,
+    pub listing: Option<BTreeMap<LeaseId, ChainLease>>,
+    pub running: BTreeMap<OrderId, LeasePresence>,
     /// With their ends, in Unix seconds.
     pub reserved: BTreeMap<OrderId, u64>,
     /// `None` while the cluster cannot be seen.
-    pub sighted: Option<Timestamp>,
+    pub timeouts_start_at: Option<Timestamp>,
     pub signed: BTreeMap<String, Transaction>,
     pub requests: usize,
 }
@@ -116,15 +116,15 @@ impl State {
         Some(Bid { order: self.ids[id].clone(), state, height: bid.height, price, deposit })
     }
 
-    pub fn lease(&self, id: &str) -> Option<Lease> {
+    pub fn lease(&self, id: &str) -> Option<ChainLease> {
         let lease = self.chain.leases.get(id)?;
         let [price, withdrawn] = [lease.rate, lease.withdrawn].map(|amount| Some(Coin::new(Decimal(amount), "uact")));
         let notice = match (lease.window, lease.deadline) {
-            (0, _) => Notice::NotOwed,
-            (_, 0) => Notice::Owed,
-            (_, deadline) => Notice::RunsUntil(time(deadline)),
+            (0, _) => ReclamationNotice::NotOwed,
+            (_, 0) => ReclamationNotice::Owed,
+            (_, deadline) => ReclamationNotice::RunsUntil(time(deadline)),
         };
-        Some(Lease {
+        Some(ChainLease {
             id: self.ids[id].with(LeaseId::example().provider().clone()),
             state: lease.state.into(),
             price,
@@ -133,11 +133,11 @@ impl State {
         })
     }
 
-    fn room_for(&mut self, order: &OrderId) -> Answer<Result<Cards, String>> {
-        self.sighted.ok_or("blind")?;
+    fn room_for(&mut self, order: &OrderId) -> Answer<Result<GpuChoices, String>> {
+        self.timeouts_start_at.ok_or("blind")?;
         self.reserved.retain(|order, until| *until > self.chain.time && !self.running.contains_key(order));
         let fits = self.reserved.contains_key(order) || self.reserved.len() + self.running.len() < SLOTS;
-        Ok(fits.then(Cards::new).ok_or_else(|| "no room".into()))
+        Ok(fits.then(GpuChoices::new).ok_or_else(|| "no room".into()))
     }
 }
 
@@ -214,11 +214,11 @@ impl Exchange for Simulated {
         .await
     }
 
-    fn open_leases(&self) -> Option<BTreeMap<LeaseId, Lease>> {
+    fn open_leases(&self) -> Option<BTreeMap<LeaseId, ChainLease>> {
         self.state().listing.clone()
     }
 
-    async fn lease(&self, id: &LeaseId) -> Answer<Option<Lease>> {
+    async fn lease(&self, id: &LeaseId) -> Answer<Option<ChainLease>> {
         self.call(|s| s.lease(&id.order().to_string())).await
     }
 
@@ -240,13 +240,13 @@ impl Exchange for Simulated {
         self.call(|s| s.chain.simulate(&transaction(draft))).await
     }
 
-    fn sign(&self, draft: &Draft) -> Answer<Signed> {
+    fn sign(&self, draft: &Draft) -> Answer<SignedTransaction> {
         let hash = self.state().signed.len().to_string();
         self.state().signed.insert(hash.clone(), Transaction { hash: hash.clone(), ..transaction(draft) });
-        Ok(Signed { hash, bytes: Vec::new() })
+        Ok(SignedTransaction { hash, bytes: Vec::new() })
     }
 
-    async fn broadcast(&self, signed: &Signed) -> Answer<Verdict<()>> {
+    async fn broadcast(&self, signed: &SignedTransaction) -> Answer<Verdict<()>> {
         self.call(|s| {
             s.chain
                 .broadcast(s.signed[&signed.hash].clone())
@@ -265,34 +265,34 @@ impl World for Simulated {
         time(self.state().chain.time)
     }
 
-    fn book(&self) -> Answer<Spec> {
+    fn book(&self) -> Answer<MarketSpec> {
         Ok(self.state().book.clone())
     }
 
-    async fn edit<T>(&self, change: impl FnOnce(&mut Spec) -> T) -> Answer<T> {
-        Ok(self.call(|s| s.sighted.map(|_| change(&mut s.book))).await?.ok_or("blind")?)
+    async fn edit<T>(&self, change: impl FnOnce(&mut MarketSpec) -> T) -> Answer<T> {
+        Ok(self.call(|s| s.timeouts_start_at.map(|_| change(&mut s.book))).await?.ok_or("blind")?)
     }
 
-    fn sighting(&self, lease: &LeaseId) -> Option<Sighting> {
+    fn observation(&self, lease: &LeaseId) -> Option<LeaseObservation> {
         let state = self.state();
-        Some((state.running.get(&lease.order()).copied().unwrap_or(Presence::Absent), state.sighted?))
+        Some((state.running.get(&lease.order()).copied().unwrap_or(LeasePresence::Absent), state.timeouts_start_at?))
     }
 
-    async fn fit(&self, order: &OrderId, _: &GroupSpec) -> Answer<Result<Cards, String>> {
+    async fn fit(&self, order: &OrderId, _: &GroupSpec) -> Answer<Result<GpuChoices, String>> {
         self.state().room_for(order)
     }
 
-    async fn reserve(&self, order: &Order, lifetime: Duration) -> Answer<Result<Cards, String>> {
+    async fn reserve(&self, order: &Order, lifetime: Duration) -> Answer<Result<GpuChoices, String>> {
         let reserve = |s: &mut State| {
-            let cards = s.room_for(&order.id)?;
-            s.reserved.extend(cards.is_ok().then(|| (order.id.clone(), s.chain.time + lifetime.as_secs())));
-            Ok(cards)
+            let gpus = s.room_for(&order.id)?;
+            s.reserved.extend(gpus.is_ok().then(|| (order.id.clone(), s.chain.time + lifetime.as_secs())));
+            Ok(gpus)
         };
         self.call(reserve).await?
     }
 
     async fn release(&self, order: &OrderId) -> Answer<()> {
-        Ok(self.call(|s| s.sighted.map(|_| _ = s.reserved.remove(order))).await?.ok_or("blind")?)
+        Ok(self.call(|s| s.timeouts_start_at.map(|_| _ = s.reserved.remove(order))).await?.ok_or("blind")?)
     }
 
     fn ask_price(&self, _: &OrderId, _: &Offer) {

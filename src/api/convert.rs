@@ -6,7 +6,7 @@ use tonic::Status;
 use crate::{
     base::rejection::Rejection,
     client::proto::wire,
-    daemon::{Daemon, intake::Warning},
+    daemon::{reader::Reader, write::Warning},
     intake::preview::{OperationEffect, Preview},
     lease::LeaseId,
     manifest::service::Service,
@@ -34,7 +34,7 @@ impl From<Rejection> for Status {
             Rejection::Invalid(_) => Self::invalid_argument(text),
             Rejection::NotFound(_) => Self::not_found(text),
             Rejection::Conflict(_) => Self::failed_precondition(text),
-            Rejection::NoRoom(_) => Self::resource_exhausted(text),
+            Rejection::NoRoom(_) | Rejection::OverLimit(_) => Self::resource_exhausted(text),
             Rejection::Unavailable(_) => Self::unavailable(text),
         }
     }
@@ -56,9 +56,9 @@ impl From<Warning> for wire::Warning {
 }
 
 /// `None` if the lease is gone.
-pub(super) fn status(namespace: &str, observed: &Observed, daemon: &Daemon) -> Option<wire::LeaseStatus> {
+pub(super) fn status(namespace: &str, observed: &Observed, reader: &Reader) -> Option<wire::LeaseStatus> {
     let (record, settings, chain, id) =
-        (observed.readable_record(), &daemon.environment().settings, daemon.chain_view(), observed.id());
+        (observed.readable_record(), &reader.environment().settings, reader.chain_view(), observed.id());
     let kept = id
         .as_ref()
         .and_then(|id| chain.kept.get(id))
@@ -91,13 +91,13 @@ pub(super) fn status(namespace: &str, observed: &Observed, daemon: &Daemon) -> O
     })
 }
 
-pub(super) fn awaiting_manifest(id: &LeaseId, daemon: &Daemon) -> wire::LeaseStatus {
+pub(super) fn awaiting_manifest(id: &LeaseId, reader: &Reader) -> wire::LeaseStatus {
     wire::LeaseStatus {
         lease: id.to_string(),
         namespace: id.namespace(),
         state: "AwaitingManifest".into(),
         message: "it is open on chain, and its tenant has sent no manifest".into(),
-        chain_state: daemon.chain_view().leases.get(id).map(|lease| lease.state.clone()).unwrap_or_default(),
+        chain_state: reader.chain_view().leases.get(id).map(|lease| lease.state.clone()).unwrap_or_default(),
         ..wire::LeaseStatus::default()
     }
 }

@@ -15,7 +15,7 @@ use crate::{
         fleet::locations::{self, Locations},
         proto::wire,
     },
-    daemon::{Daemon, fleet::ReleaseDecision},
+    daemon::{reader::Reader, write::ReleaseDecision, writer::Writer},
     fleet::command::{LocationInput, ReleaseAction, ReleaseCommand},
     record::{
         fleet::{LEVELS_RELEASE_NAME, LocationAccess, Release, ReleaseGoal},
@@ -23,7 +23,12 @@ use crate::{
     },
 };
 
-pub(super) struct Fleet(pub Arc<Daemon>, pub Arc<Locations>);
+/// The operator API's `Fleet` service.
+pub(super) struct Fleet {
+    pub reader: Reader,
+    pub writer: Writer,
+    pub locations: Arc<Locations>,
+}
 
 impl From<LocationInput> for wire::FleetLocation {
     fn from(LocationInput { name, access, lease, group }: LocationInput) -> Self {
@@ -96,7 +101,7 @@ pub(crate) fn describe(release: &Release, now: Timestamp) -> wire::FleetRelease 
 
 impl Fleet {
     async fn store(&self, command: ReleaseCommand, more: Vec<String>) -> Reply<wire::FleetReply> {
-        let ReleaseDecision { release, changed, warnings } = self.0.control_release(command).await?;
+        let ReleaseDecision { release, changed, warnings } = self.writer.control_release(command).await?;
         Ok(Response::new(wire::FleetReply {
             release: Some(describe(&release, Timestamp::now())),
             changed,
@@ -106,7 +111,7 @@ impl Fleet {
 
     /// The only release under way, or else the only one.
     async fn implied(&self) -> Result<String, Status> {
-        let kept = self.0.cluster.releases().await.map_err(|error| unavailable(&error))?;
+        let kept = self.reader.releases().await.map_err(|error| unavailable(&error))?;
         let mut all: Vec<Release> =
             kept.into_iter().flatten().map(|stored| stored.spec).filter(|it| it.goal != ReleaseGoal::Killed).collect();
         if all.iter().any(|it| !it.position.phase.is_over()) {
@@ -139,9 +144,9 @@ impl wire::fleet_server::Fleet for Fleet {
             Some(_) => return Err(Status::invalid_argument("give a document or levels, and not both")),
         };
         let command = command(name, locations, ReleaseAction::Submit { goal, over_seconds })?;
-        let (decided, _) = self.0.decide_release(&command).await?;
+        let (decided, _) = self.reader.decide_release(&command).await?;
         let warnings = if decided.changed {
-            self.1.rehearse(&decided.release).await.map_err(Rejection::Conflict)?
+            self.locations.rehearse(&decided.release).await.map_err(Rejection::Conflict)?
         } else {
             Vec::new()
         };
@@ -166,7 +171,7 @@ impl wire::fleet_server::Fleet for Fleet {
 
     async fn list(&self, _: Request<wire::FleetQuery>) -> Reply<wire::FleetReleases> {
         let mut reply = wire::FleetReleases::default();
-        for kept in self.0.cluster.releases().await.map_err(|error| unavailable(&error))? {
+        for kept in self.reader.releases().await.map_err(|error| unavailable(&error))? {
             match kept {
                 Ok(stored) => reply.releases.push(describe(&stored.spec, Timestamp::now())),
                 Err(problem) => reply.problems.push(problem),

@@ -1,6 +1,6 @@
 //! The `Inventory` service's methods.
 
-use std::{sync::Arc, time::Duration};
+use std::time::Duration;
 
 use tonic::{Request, Response, Status};
 
@@ -10,7 +10,7 @@ use crate::{
     builder::Builder,
     capacity::{demand::Demand, fit::Shortfall, inventory::Figures, reservation},
     client::proto::wire,
-    daemon::Daemon,
+    daemon::{reader::Reader, writer::Writer},
     lease::{LeaseId, OrderId},
     record::reservation::{GpuChoices, ReservationSpec},
     sdl::Document,
@@ -21,7 +21,11 @@ const DEFAULT_LIFETIME: Duration = Duration::from_mins(10);
 const MAX_LIFETIME: Duration = Duration::from_hours(24);
 const MAX_GROUP_SPEC_BYTES: usize = 256 << 10;
 
-pub(super) struct Inventory(pub Arc<Daemon>);
+/// The operator API's `Inventory` service.
+pub(super) struct Inventory {
+    pub reader: Reader,
+    pub writer: Writer,
+}
 
 /// What a new lease that ran this document would ask for.
 pub(super) fn demand(document: &str, group: &str, settings: &Settings) -> Result<Demand, Rejection> {
@@ -62,8 +66,8 @@ impl From<Shortfall> for wire::Shortfall {
 #[tonic::async_trait]
 impl wire::inventory_server::Inventory for Inventory {
     async fn capacity(&self, _: Request<wire::CapacityRequest>) -> Reply<wire::CapacityReply> {
-        self.0.wait_until_synced().await?;
-        let (inventory, reservations) = self.0.inventory(true).await?;
+        self.reader.wait_until_synced().await?;
+        let (inventory, reservations) = self.reader.inventory(true).await?;
         let nodes = inventory.nodes.into_iter().map(|node| wire::NodeCapacity {
             name: node.name,
             obstacle: node.obstacle.unwrap_or_default().into(),
@@ -73,8 +77,12 @@ impl wire::inventory_server::Inventory for Inventory {
             nodes: nodes.collect(),
             totals: inventory.totals.into_iter().map(Into::into).collect(),
             reservations: reservations.iter().map(|kept| (&kept.spec).into()).collect(),
-            notes: inventory.notes.into_iter().chain(self.0.tuning().err().map(|error| error.to_string())).collect(),
-            levels: Some(self.0.environment().settings.commit.into()),
+            notes: inventory
+                .notes
+                .into_iter()
+                .chain(self.reader.tuning().err().map(|error| error.to_string()))
+                .collect(),
+            levels: Some(self.reader.environment().settings.commit.into()),
         }))
     }
 
@@ -83,13 +91,13 @@ impl wire::inventory_server::Inventory for Inventory {
         if document.is_empty() == group_spec.is_empty() {
             return Err(Status::invalid_argument("give either a document or a group spec"));
         }
-        self.0.wait_until_synced().await?;
-        let answer = self.0.compute(move |daemon, settings| {
+        self.reader.wait_until_synced().await?;
+        let answer = self.reader.compute(move |reader, settings| {
             let demand = match non_empty(&group_spec) {
                 Some(json) => Demand::of_order("", &reservation::group_spec(json)?, settings),
                 None => demand(&document, &group, settings)?,
             };
-            Ok(daemon.fit(&demand, None, settings))
+            Ok(reader.fit(&demand, None, settings))
         });
         let (chosen, shortfalls) = answer.await?;
         let fits = shortfalls.is_empty();
@@ -110,12 +118,12 @@ impl wire::inventory_server::Inventory for Inventory {
                 "a reservation lasts up to a day, and its group spec has up to 256 KiB",
             ));
         }
-        Ok(Response::new((&self.0.reserve(order(&request.order)?, request.group_spec, lifetime).await?).into()))
+        Ok(Response::new((&self.writer.reserve(order(&request.order)?, request.group_spec, lifetime).await?).into()))
     }
 
     async fn release(&self, request: Request<wire::ReleaseRequest>) -> Reply<wire::ReleaseReply> {
         Ok(Response::new(wire::ReleaseReply {
-            released: self.0.cancel_reservation(order(&request.get_ref().order)?).await?,
+            released: self.writer.cancel_reservation(order(&request.get_ref().order)?).await?,
         }))
     }
 }

@@ -6,6 +6,7 @@ use futures::{FutureExt, future::BoxFuture};
 use subtle::ConstantTimeEq;
 use tokio::net::TcpListener;
 use tokio_stream::wrappers::UnixListenerStream;
+use tokio_util::sync::CancellationToken;
 use tonic::{
     Request, Status,
     service::{InterceptorLayer, Routes},
@@ -41,13 +42,15 @@ use crate::{
             },
         },
     },
-    daemon::{Daemon, peer::Error},
+    daemon::{reader::Reader, writer::Writer},
     net::bearer::bearer_token,
     settings::{
         DaemonSettings,
         value::{Listen, Show},
     },
 };
+
+type Error = Box<dyn std::error::Error + Send + Sync>;
 
 const DESCRIPTORS: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/operator.descriptors"));
 const MIN_TOKEN_BYTES: usize = 16;
@@ -64,28 +67,34 @@ pub(crate) struct Listening {
 
 /// The error names the listener and the cause.
 pub(crate) async fn bind(
-    daemon: &Arc<Daemon>,
+    reader: &Reader,
+    writer: &Writer,
     chain: Option<Arc<Chain>>,
     settings: &DaemonSettings,
 ) -> Result<Listening, String> {
-    let locations = Arc::new(Locations::around(Link::in_process(as_location(daemon, chain.clone()))));
-    let routes = routes(daemon, chain, locations.clone()).await.map_err(|error| error.to_string())?;
+    let locations = Arc::new(Locations::around(Link::in_process(as_location(reader, writer, chain.clone()))));
+    let routes = routes(reader, writer, chain, locations.clone()).await.map_err(|error| error.to_string())?;
     let mut listening = Listening { servers: Vec::new(), claims: Vec::new(), locations };
     let default = [Listen::Unix(dial::default_path())];
     for listen in if settings.listen.is_empty() { &default[..] } else { &settings.listen } {
-        let added = listening.add(listen, routes.clone(), daemon, settings).await;
+        let added = listening.add(listen, routes.clone(), reader.shutdown(), settings).await;
         added.map_err(|error| format!("cannot listen on {}: {}", listen.show(), root_cause(&*error)))?;
     }
     Ok(listening)
 }
 
 /// What a fleet's driver calls.
-fn as_location(daemon: &Arc<Daemon>, chain: Option<Arc<Chain>>) -> Routes {
-    Routes::new(LocationServer::new(Location(daemon.clone(), chain)))
-        .add_service(TunerServer::new(Tuner(daemon.clone())))
+fn as_location(reader: &Reader, writer: &Writer, chain: Option<Arc<Chain>>) -> Routes {
+    Routes::new(LocationServer::new(Location { reader: reader.clone(), writer: writer.clone(), chain }))
+        .add_service(TunerServer::new(Tuner { reader: reader.clone(), writer: writer.clone() }))
 }
 
-async fn routes(daemon: &Arc<Daemon>, chain: Option<Arc<Chain>>, locations: Arc<Locations>) -> Result<Routes, Error> {
+async fn routes(
+    reader: &Reader,
+    writer: &Writer,
+    chain: Option<Arc<Chain>>,
+    locations: Arc<Locations>,
+) -> Result<Routes, Error> {
     let (reporter, health) = tonic_health::server::health_reporter();
     let report = async move |status| {
         for service in [
@@ -101,23 +110,23 @@ async fn routes(daemon: &Arc<Daemon>, chain: Option<Arc<Chain>>, locations: Arc<
         }
     };
     report(ServingStatus::NotServing).await;
-    let watched = daemon.clone();
+    let watched = reader.clone();
     tokio::spawn(async move {
         while watched.wait_until_synced().await.is_err() {}
         report(ServingStatus::Serving).await;
-        watched.shutdown.cancelled().await;
+        watched.shutdown().cancelled().await;
         report(ServingStatus::NotServing).await;
     });
     let reflection = || {
         let builder = tonic_reflection::server::Builder::configure().register_encoded_file_descriptor_set(DESCRIPTORS);
         builder.register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET)
     };
-    let routes = as_location(daemon, chain.clone())
-        .add_service(OperatorServer::new(Operator(daemon.clone(), chain)))
-        .add_service(InventoryServer::new(Inventory(daemon.clone())))
-        .add_service(FleetServer::new(Fleet(daemon.clone(), locations)))
-        .add_service(MarketServer::new(Market(daemon.clone())))
-        .add_service(RolloutsServer::new(Rollouts(daemon.clone())))
+    let routes = as_location(reader, writer, chain.clone())
+        .add_service(OperatorServer::new(Operator { reader: reader.clone(), writer: writer.clone(), chain }))
+        .add_service(InventoryServer::new(Inventory { reader: reader.clone(), writer: writer.clone() }))
+        .add_service(FleetServer::new(Fleet { reader: reader.clone(), writer: writer.clone(), locations }))
+        .add_service(MarketServer::new(Market { reader: reader.clone(), writer: writer.clone() }))
+        .add_service(RolloutsServer::new(Rollouts { reader: reader.clone(), writer: writer.clone() }))
         .add_service(health);
     Ok(routes.add_service(reflection().build_v1()?).add_service(reflection().build_v1alpha()?))
 }
@@ -127,10 +136,10 @@ impl Listening {
         &mut self,
         listen: &Listen,
         routes: Routes,
-        daemon: &Daemon,
+        shutdown: &CancellationToken,
         settings: &DaemonSettings,
     ) -> Result<(), Error> {
-        let shutdown = daemon.shutdown.clone().cancelled_owned();
+        let shutdown = shutdown.clone().cancelled_owned();
         let (server, address) = match listen {
             Listen::Unix(path) => {
                 let (listener, claim) = socket::bind(path)?;

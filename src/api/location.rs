@@ -10,7 +10,10 @@ use crate::{
     base::{json::non_empty, request_id::new_request_id},
     chain::Chain,
     client::proto::location_wire as wire,
-    daemon::{Daemon, payment},
+    daemon::{
+        reader::{Reader, payment},
+        writer::Writer,
+    },
     fleet::command::check_name,
     intake::{
         fleet_directive,
@@ -26,7 +29,12 @@ use crate::{
     },
 };
 
-pub(super) struct Location(pub Arc<Daemon>, pub Option<Arc<Chain>>);
+/// The operator API's `Location` service.
+pub(super) struct Location {
+    pub reader: Reader,
+    pub writer: Writer,
+    pub chain: Option<Arc<Chain>>,
+}
 
 fn parse(lease: &str) -> Result<LeaseId, Status> {
     lease.parse().map_err(|error| Status::invalid_argument(format!("{error}")))
@@ -65,9 +73,9 @@ fn describe(observed: &Observed, settings: &Settings) -> Option<wire::Placement>
 #[tonic::async_trait]
 impl wire::location_server::Location for Location {
     async fn survey(&self, request: Request<wire::SurveyRequest>) -> Reply<wire::SurveyReply> {
-        let (request, index) = (request.into_inner(), &self.0.cluster.index);
+        let (request, index) = (request.into_inner(), self.reader.index());
         // What was last seen must not pass a health gate.
-        if !self.0.is_ready() || !index.sync_state.borrow().unsynced.is_empty() {
+        if !self.reader.is_ready() || !index.sync_state.borrow().unsynced.is_empty() {
             return Err(Status::unavailable("its daemon cannot see its cluster"));
         }
         let named: Vec<String> =
@@ -80,8 +88,12 @@ impl wire::location_server::Location for Location {
             .iter()
             .map(|namespace| index.lease(namespace))
             .chain(leases.into_iter().map(|(_, observed)| observed));
-        let placements = all.filter_map(|observed| describe(&observed, &self.0.environment().settings)).collect();
-        let levels = if request.levels { Some(Tuner(self.0.clone()).report().await?.into_inner()) } else { None };
+        let placements = all.filter_map(|observed| describe(&observed, &self.reader.environment().settings)).collect();
+        let levels = if request.levels {
+            Some(Tuner { reader: self.reader.clone(), writer: self.writer.clone() }.report().await?.into_inner())
+        } else {
+            None
+        };
         Ok(Response::new(wire::SurveyReply { placements, levels }))
     }
 
@@ -100,7 +112,7 @@ impl wire::location_server::Location for Location {
             return Err(Status::invalid_argument("an epoch is from 1 to 2^53 - 1, and a share up to 100"));
         }
         let lease = parse(&lease)?;
-        if payment::look_up(&self.0, self.1.as_deref(), &lease).await != Payment::None {
+        if payment::look_up(&self.reader, self.chain.as_deref(), &lease).await != Payment::None {
             return Err(fleet_directive::on_chain().into());
         }
         let request = request::LeaseRequest {
@@ -109,9 +121,9 @@ impl wire::location_server::Location for Location {
             command: LeaseCommand::Follow(FleetDirective { application, epoch, since, action }),
         };
         let warnings = if dry_run {
-            self.0.preview(request).await?.0.warnings.iter().map(|warning| warning.message().into()).collect()
+            self.reader.preview(request).await?.0.warnings.iter().map(|warning| warning.message().into()).collect()
         } else {
-            self.0.submit(request).await?.warnings.into_iter().map(|warning| warning.message).collect()
+            self.writer.submit(request).await?.warnings.into_iter().map(|warning| warning.message).collect()
         };
         Ok(Response::new(wire::FollowReply { warnings }))
     }

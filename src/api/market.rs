@@ -1,7 +1,5 @@
 //! The `Market` service's methods.
 
-use std::sync::Arc;
-
 use jiff::Timestamp;
 use tonic::{Request, Response};
 
@@ -12,14 +10,19 @@ use super::{
 use crate::{
     client::proto::wire,
     daemon::{
-        Daemon,
-        market::{MarketAnswer, MarketQuery},
+        reader::Reader,
+        write::{MarketAnswer, MarketQuery},
+        writer::Writer,
     },
     manifest::money::{Coin, Coins},
     market::{command::MarketCommand, report::Decision},
 };
 
-pub(super) struct Market(pub Arc<Daemon>);
+/// The operator API's `Market` service.
+pub(super) struct Market {
+    pub reader: Reader,
+    pub writer: Writer,
+}
 
 fn amounts(coins: &Coins) -> Vec<String> {
     coins.each().map(String::from).collect()
@@ -27,8 +30,8 @@ fn amounts(coins: &Coins) -> Vec<String> {
 
 impl Market {
     async fn control(&self, command: Option<MarketCommand>) -> Reply<wire::MarketStatus> {
-        let MarketAnswer { report, book, .. } = self.0.query_market(MarketQuery::Status(command)).await?;
-        let settings = &self.0.environment().settings.market;
+        let MarketAnswer { report, book, .. } = self.writer.query_market(MarketQuery::Status(command)).await?;
+        let settings = &self.reader.environment().settings.market;
         let bids = book.bids.iter().map(|(order, placed)| wire::MarketBid {
             order: order.to_string(),
             price: placed.price.to_string(),
@@ -64,7 +67,7 @@ impl wire::market_server::Market for Market {
     }
 
     async fn explain(&self, request: Request<wire::ExplainRequest>) -> Reply<wire::ExplainReply> {
-        let answer = self.0.query_market(MarketQuery::Explain(request.into_inner().order)).await?;
+        let answer = self.writer.query_market(MarketQuery::Explain(request.into_inner().order)).await?;
         let decisions =
             answer.decisions.into_iter().map(|Decision { order, outcome, reason, price, at }| wire::OrderDecision {
                 order: order.into(),

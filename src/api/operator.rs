@@ -14,7 +14,11 @@ use crate::{
     chain::Chain,
     client::proto::wire,
     cluster::{client, logs::LogOptions},
-    daemon::{Daemon, intake::Warning, logs::LogReader, market::MarketQuery, payment},
+    daemon::{
+        reader::{Reader, logs::LogReader, payment},
+        write::{MarketQuery, Warning},
+        writer::Writer,
+    },
     intake::request::{self, LeaseCommand},
     market::{
         closing::Closing,
@@ -25,7 +29,12 @@ use crate::{
     status::summary,
 };
 
-pub(super) struct Operator(pub Arc<Daemon>, pub Option<Arc<Chain>>);
+/// The operator API's `Operator` service.
+pub(super) struct Operator {
+    pub reader: Reader,
+    pub writer: Writer,
+    pub chain: Option<Arc<Chain>>,
+}
 
 pub(super) type Reply<T> = Result<Response<T>, Status>;
 pub(super) type Items<T> = BoxStream<'static, Result<T, Status>>;
@@ -38,7 +47,7 @@ impl Operator {
     async fn request(&self, lease: &str, id: &str, command: LeaseCommand) -> Result<request::LeaseRequest, Status> {
         Ok(request::LeaseRequest {
             id: non_empty(id).map_or_else(new_request_id, Into::into),
-            lease: self.0.identify(lease).await?,
+            lease: self.reader.identify(lease).await?,
             command,
         })
     }
@@ -46,7 +55,7 @@ impl Operator {
     async fn change(&self, lease: &str, id: &str, command: LeaseCommand) -> Reply<wire::ChangeReply> {
         let request = self.request(lease, id, command).await?;
         let lease = request.lease.clone();
-        let accepted = self.0.submit(request).await?;
+        let accepted = self.writer.submit(request).await?;
         Ok(Response::new(wire::ChangeReply {
             lease: lease.to_string(),
             namespace: lease.namespace(),
@@ -63,7 +72,7 @@ impl Operator {
             ReclamationNotice::NotOwed => "it is being closed on chain, and is removed here once that is done",
             _ => "its tenant is owed notice, so it is closed and removed when its reclamation window has passed",
         };
-        let observed = self.0.cluster.index.lease(&lease.id.namespace());
+        let observed = self.reader.index().lease(&lease.id.namespace());
         wire::ChangeReply {
             lease: lease.id.to_string(),
             namespace: lease.id.namespace(),
@@ -84,7 +93,7 @@ impl Operator {
         &self,
         items: impl Stream<Item = Result<T, Status>> + Send + 'static,
     ) -> Response<Items<T>> {
-        let shutdown = self.0.shutdown.clone();
+        let shutdown = self.reader.shutdown().clone();
         let items = items.take_until(shutdown.clone().cancelled_owned());
         let notice = stream::once(async move {
             shutdown.is_cancelled().then(|| Err(Status::unavailable("the daemon is shutting down")))
@@ -118,7 +127,7 @@ impl wire::operator_server::Operator for Operator {
 
     async fn plan(&self, request: Request<wire::DeployRequest>) -> Reply<wire::PlanReply> {
         let (lease, command) = deploy_command(request.into_inner());
-        let (change, preview) = self.0.preview(self.request(&lease, "", command).await?).await?;
+        let (change, preview) = self.reader.preview(self.request(&lease, "", command).await?).await?;
         Ok(Response::new(wire::PlanReply {
             lease: change.spec.lease.to_string(),
             revision: change.spec.revision,
@@ -129,24 +138,26 @@ impl wire::operator_server::Operator for Operator {
 
     async fn status(&self, request: Request<wire::LeaseRequest>) -> Reply<wire::LeaseStatus> {
         let name = request.get_ref().lease.trim();
-        let status = match self.0.find(name).await {
+        let status = match self.reader.find(name).await {
             Ok((namespace, observed)) => {
-                convert::status(&namespace, &observed, &self.0).ok_or_else(|| not_found(&namespace))?
+                convert::status(&namespace, &observed, &self.reader).ok_or_else(|| not_found(&namespace))?
             }
-            Err(rejection) => convert::awaiting_manifest(&self.0.awaiting_manifest(name).ok_or(rejection)?, &self.0),
+            Err(rejection) => {
+                convert::awaiting_manifest(&self.reader.awaiting_manifest(name).ok_or(rejection)?, &self.reader)
+            }
         };
         Ok(Response::new(status))
     }
 
     async fn watch(&self, request: Request<wire::LeaseRequest>) -> Reply<Self::WatchStream> {
-        let (namespace, _) = self.0.find(&request.get_ref().lease).await?;
-        let start = (self.0.clone(), self.0.cluster.index.subscribe(&namespace), namespace, None);
-        Ok(self.until_shutdown(stream::try_unfold(start, async |(daemon, mut changes, namespace, last)| {
+        let (namespace, _) = self.reader.find(&request.get_ref().lease).await?;
+        let start = (self.reader.clone(), self.reader.index().subscribe(&namespace), namespace, None);
+        Ok(self.until_shutdown(stream::try_unfold(start, async |(reader, mut changes, namespace, last)| {
             loop {
-                let status = convert::status(&namespace, &daemon.cluster.index.lease(&namespace), &daemon);
+                let status = convert::status(&namespace, &reader.index().lease(&namespace), &reader);
                 let status = status.ok_or_else(|| Status::from(not_found(&namespace)))?;
                 if last.as_ref() != Some(&status) {
-                    return Ok(Some((status.clone(), (daemon, changes, namespace, Some(status)))));
+                    return Ok(Some((status.clone(), (reader, changes, namespace, Some(status)))));
                 }
                 if changes.changed().await.is_err() {
                     return Ok(None);
@@ -156,21 +167,21 @@ impl wire::operator_server::Operator for Operator {
     }
 
     async fn list(&self, _: Request<wire::ListRequest>) -> Reply<Self::ListStream> {
-        self.0.wait_until_synced().await?;
-        let (mut leases, daemon) = (self.0.cluster.index.leases(), self.0.clone());
+        self.reader.wait_until_synced().await?;
+        let (mut leases, reader) = (self.reader.index().leases(), self.reader.clone());
         let awaiting: Vec<_> =
-            daemon.awaiting_manifests().iter().map(|id| convert::awaiting_manifest(id, &daemon)).collect();
+            reader.awaiting_manifests().iter().map(|id| convert::awaiting_manifest(id, &reader)).collect();
         leases.sort_by_cached_key(|(namespace, observed)| (observed.id(), namespace.clone()));
         let statuses = leases
             .into_iter()
-            .filter_map(move |(namespace, observed)| convert::status(&namespace, &observed, &daemon))
+            .filter_map(move |(namespace, observed)| convert::status(&namespace, &observed, &reader))
             .chain(awaiting);
         Ok(Response::new(stream::iter(statuses.map(Ok)).boxed()))
     }
 
     async fn logs(&self, request: Request<wire::LogsRequest>) -> Reply<Self::LogsStream> {
         let wire::LogsRequest { lease, services, follow, tail, previous } = request.into_inner();
-        let (namespace, observed) = self.0.find(&lease).await?;
+        let (namespace, observed) = self.reader.find(&lease).await?;
         let known = summary::services(&observed);
         let exists = |name: &String| {
             known.iter().any(|(service, _)| service.name == *name) || observed.pods_of(name).next().is_some()
@@ -181,9 +192,13 @@ impl wire::operator_server::Operator for Operator {
                 quote(unknown)
             )));
         }
-        let lines =
-            LogReader { daemon: self.0.clone(), namespace, services, options: LogOptions { follow, previous, tail } }
-                .open()?;
+        let lines = LogReader {
+            reader: self.reader.clone(),
+            namespace,
+            services,
+            options: LogOptions { follow, previous, tail },
+        }
+        .open()?;
         Ok(self.until_shutdown(lines.map(|line| {
             line.map(|line| wire::LogLine { service: line.service, pod: line.pod, line: line.text })
                 .map_err(|error| unavailable(&error))
@@ -191,23 +206,23 @@ impl wire::operator_server::Operator for Operator {
     }
 
     async fn events(&self, request: Request<wire::EventsRequest>) -> Reply<Self::EventsStream> {
-        let (namespace, observed) = self.0.find(&request.get_ref().lease).await?;
-        let cluster = self.0.cluster.clone();
+        let (namespace, observed) = self.reader.find(&request.get_ref().lease).await?;
+        let reader = self.reader.clone();
         if request.get_ref().follow {
-            return Ok(self.until_shutdown(cluster.follow_events(&namespace).map(move |event| {
+            return Ok(self.until_shutdown(reader.follow_events(&namespace).map(move |event| {
                 Ok(convert::event(
                     event.map_err(|error| unavailable(&error))?,
-                    &Redactor::of(&cluster.index.lease(&namespace)),
+                    &Redactor::of(&reader.index().lease(&namespace)),
                 ))
             })));
         }
         let (events, redactor) =
-            (cluster.events(&namespace).await.map_err(|error| unavailable(&error))?, Redactor::of(&observed));
+            (reader.events(&namespace).await.map_err(|error| unavailable(&error))?, Redactor::of(&observed));
         Ok(Response::new(stream::iter(events).map(move |event| Ok(convert::event(event, &redactor))).boxed()))
     }
 
     async fn history(&self, request: Request<wire::LeaseRequest>) -> Reply<wire::HistoryReply> {
-        let (_, observed) = self.0.find(&request.get_ref().lease).await?;
+        let (_, observed) = self.reader.find(&request.get_ref().lease).await?;
         let record = observed
             .readable_record()
             .ok_or_else(|| Status::failed_precondition(crate::status::summary::message(&observed)))?;
@@ -236,11 +251,14 @@ impl wire::operator_server::Operator for Operator {
 
     async fn close(&self, request: Request<wire::StopRequest>) -> Reply<wire::ChangeReply> {
         let wire::StopRequest { lease, reason, force } = request.into_inner();
-        let (id, signs) = (self.0.identify(&lease).await?, self.0.environment().settings.market.bidding == Bidding::On);
-        let payment = payment::look_up(&self.0, self.1.as_deref(), &id).await;
-        let closing = payment.closing(&self.0.cluster.index.lease(&id.namespace()), signs, force)?;
+        let (id, signs) =
+            (self.reader.identify(&lease).await?, self.reader.environment().settings.market.bidding == Bidding::On);
+        let payment = payment::look_up(&self.reader, self.chain.as_deref(), &id).await;
+        let closing = payment.closing(&self.reader.index().lease(&id.namespace()), signs, force)?;
         if closing != Closing::Here {
-            self.0.query_market(MarketQuery::Status(Some(crate::market::command::MarketCommand::Close(id)))).await?;
+            self.writer
+                .query_market(MarketQuery::Status(Some(crate::market::command::MarketCommand::Close(id))))
+                .await?;
         }
         if let Closing::OnChain(open) = closing {
             return Ok(Response::new(self.closing_reply(open)));

@@ -1,14 +1,12 @@
 //! The `Rollouts` service's methods.
 
-use std::sync::Arc;
-
 use tonic::{Request, Response, Status};
 
 use super::operator::Reply;
 use crate::{
     base::{json::non_empty, request_id::new_request_id},
     client::proto::wire,
-    daemon::Daemon,
+    daemon::{reader::Reader, writer::Writer},
     intake::{
         request::{self, LeaseCommand},
         rollout_control::RolloutCommand,
@@ -19,7 +17,11 @@ use crate::{
     },
 };
 
-pub(super) struct Rollouts(pub Arc<Daemon>);
+/// The operator API's `Rollouts` service.
+pub(super) struct Rollouts {
+    pub reader: Reader,
+    pub writer: Writer,
+}
 
 fn service(it: ServiceOverview) -> wire::ServiceRollout {
     let ServiceOverview { name, stage, step, steps, weight, own_pods, canary_pods, preview_host, metrics } = it;
@@ -59,12 +61,15 @@ impl Rollouts {
         let wire::RolloutRequest { lease: name, request_id, .. } = request.into_inner();
         if let Some(command) = command {
             let id = non_empty(&request_id).map_or_else(new_request_id, Into::into);
-            self.0.submit(request::LeaseRequest { id, lease: self.0.identify(&name).await?, command }).await?;
+            self.writer
+                .submit(request::LeaseRequest { id, lease: self.reader.identify(&name).await?, command })
+                .await?;
         }
-        let (_, observed) = self.0.find(&name).await?;
+        let (_, observed) = self.reader.find(&name).await?;
         let record =
             observed.readable_record().ok_or_else(|| Status::failed_precondition(summary::message(&observed)))?;
-        let overview = rollout::overview(&observed, record, &self.0.environment().settings, jiff::Timestamp::now());
+        let overview =
+            rollout::overview(&observed, record, &self.reader.environment().settings, jiff::Timestamp::now());
         Ok(Response::new(wire::RolloutStatus {
             lease: record.spec.lease.to_string(),
             revision: overview.revision,

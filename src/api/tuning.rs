@@ -1,7 +1,5 @@
 //! The `Tuner` service's methods.
 
-use std::sync::Arc;
-
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use tonic::{Request, Response, Status};
@@ -14,7 +12,7 @@ use super::{
 use crate::{
     base::{json::non_empty, request_id::new_request_id},
     client::proto::wire,
-    daemon::Daemon,
+    daemon::{reader::Reader, writer::Writer},
     observed::redaction::Redactor,
     record::{
         position::Phase,
@@ -27,7 +25,11 @@ use crate::{
 
 const DEFAULT_SOAK_SECONDS: u32 = 300;
 
-pub(super) struct Tuner(pub Arc<Daemon>);
+/// The operator API's `Tuner` service.
+pub(super) struct Tuner {
+    pub reader: Reader,
+    pub writer: Writer,
+}
 
 impl From<Levels> for wire::Levels {
     fn from(Levels { cpu, memory, storage, gpu }: Levels) -> Self {
@@ -145,14 +147,14 @@ fn waves(change: &LevelChange) -> Vec<wire::Wave> {
     (0..).zip(&change.waves).map(wave).collect()
 }
 
-fn progress(change: &LevelChange, leases: &Leases, daemon: &Daemon) -> wire::TuneChange {
+fn progress(change: &LevelChange, leases: &Leases, reader: &Reader) -> wire::TuneChange {
     let members = driver::members(change, leases).into_iter().map(|(namespace, record, finding)| {
         let (state, message) = match finding {
             GoalStatus::Met => ("healthy", String::new()),
             GoalStatus::Unmet(message) => ("waiting", message),
             GoalStatus::Failed(message) => ("failed", message),
         };
-        let message = Redactor::of(&daemon.cluster.index.lease(namespace)).clean(&message);
+        let message = Redactor::of(&reader.index().lease(namespace)).clean(&message);
         wire::WaveMember { lease: record.spec.lease.to_string(), state: state.into(), message }
     });
     wire::TuneChange {
@@ -160,7 +162,7 @@ fn progress(change: &LevelChange, leases: &Leases, daemon: &Daemon) -> wire::Tun
         state: change.position.phase.as_str().into(),
         reason: change.position.reason.clone(),
         started_at: time(&change.started_at),
-        previous: Some(change.previous.over(daemon.cluster.index.flag_levels()).into()),
+        previous: Some(change.previous.over(reader.index().flag_levels()).into()),
         allow_restarts: change.means.allow_restarts,
         soak_seconds: change.pace.soak_seconds,
         waves: waves(change),
@@ -171,20 +173,20 @@ fn progress(change: &LevelChange, leases: &Leases, daemon: &Daemon) -> wire::Tun
 
 impl Tuner {
     pub async fn report(&self) -> Reply<wire::TuneStatus> {
-        self.0.wait_until_synced().await?;
-        let status = self.0.compute(|daemon, _| {
-            let (stored, index) = (daemon.tuning()?, &daemon.cluster.index);
+        self.reader.wait_until_synced().await?;
+        let status = self.reader.compute(|reader, _| {
+            let (stored, index) = (reader.tuning()?, reader.index());
             Ok(wire::TuneStatus {
                 levels: Some(stored.spec.levels.over(index.flag_levels()).into()),
                 stored: Some(stored.spec.levels.into()),
-                change: stored.spec.change.as_ref().map(|change| progress(change, &index.leases(), daemon)),
+                change: stored.spec.change.as_ref().map(|change| progress(change, &index.leases(), reader)),
             })
         });
         Ok(Response::new(status.await?))
     }
 
     async fn command(&self, command: TuningCommand) -> Reply<wire::TuneStatus> {
-        self.0.tune(command).await?;
+        self.writer.tune(command).await?;
         self.report().await
     }
 }
@@ -193,17 +195,17 @@ impl Tuner {
 impl wire::tuner_server::Tuner for Tuner {
     async fn plan(&self, request: Request<wire::TuneRequest>) -> Reply<wire::TunePlan> {
         let (levels, request) = (levels(request.get_ref())?, request.into_inner());
-        self.0.wait_until_synced().await?;
+        self.reader.wait_until_synced().await?;
         let (means, before) = (
-            self.0.tuning_options(request.allow_restarts, request.tighten_policies).await?,
-            self.0.environment().settings.commit,
+            self.reader.tuning_options(request.allow_restarts, request.tighten_policies).await?,
+            self.reader.environment().settings.commit,
         );
-        let sample = self.0.compute(move |_, settings| {
+        let sample = self.reader.compute(move |_, settings| {
             non_empty(&request.document)
                 .map(|document| inventory::demand(document, &request.group, settings))
                 .transpose()
         });
-        Ok(Response::new(plan(self.0.forecast(levels, means, sample.await?).await?, before, levels.over(before))))
+        Ok(Response::new(plan(self.reader.forecast(levels, means, sample.await?).await?, before, levels.over(before))))
     }
 
     async fn apply(&self, request: Request<wire::TuneRequest>) -> Reply<wire::TuneStatus> {
@@ -220,7 +222,7 @@ impl wire::tuner_server::Tuner for Tuner {
             id: non_empty(&request.request_id).map_or_else(new_request_id, Into::into),
             is_named: !request.request_id.is_empty(),
             levels,
-            means: self.0.tuning_options(request.allow_restarts, request.tighten_policies).await?,
+            means: self.reader.tuning_options(request.allow_restarts, request.tighten_policies).await?,
             pace,
         })
         .await

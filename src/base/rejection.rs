@@ -19,6 +19,9 @@ pub(crate) enum Rejection {
     /// The nodes have no room for it.
     #[error("{0}")]
     NoRoom(String),
+    /// It asks for more at once than a stated limit allows.
+    #[error("{0}")]
+    OverLimit(String),
     /// It may work later.
     #[error("{0}")]
     Unavailable(String),

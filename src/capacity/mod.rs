@@ -20,7 +20,7 @@ pub(crate) mod reservation;
 mod room;
 #[cfg(test)]
 mod scheduler_model;
-mod shortfall;
+pub(crate) mod shortfall;
 pub(crate) mod snapshot;
 pub(crate) mod storage;
 pub(crate) mod supply;

@@ -11,6 +11,7 @@ use futures::future::{OptionFuture, try_join_all};
 use tokio::{
     net::TcpListener,
     signal::unix::{SignalKind, signal},
+    task::JoinHandle,
 };
 use tokio_util::sync::CancellationToken;
 use tracing_subscriber::EnvFilter;
@@ -21,8 +22,8 @@ use crate::{
     base::request_id::new_request_id,
     chain::Chain,
     cluster::client::KubeClient,
-    controllers::{chain_follower::follower, market::live::Market},
-    daemon::{Daemon, health, peer},
+    controllers::{self, install, market::live::MarketController},
+    daemon::{Daemon, health, peer::server::PeerService},
     gateway,
     settings::{DaemonSettings, Settings, metadata::ServiceAddress, value::LogFormat},
 };
@@ -95,65 +96,75 @@ async fn bind_metadata(settings: &mut Settings) -> Result<Option<TcpListener>, F
     Ok(Some(listener))
 }
 
-/// With the chain follower and the market. The task ends at shutdown.
-async fn start_gateway(daemon: &Arc<Daemon>, chain: Arc<Chain>) -> Result<tokio::task::JoinHandle<()>, Failure> {
-    let (settings, market) = (&daemon.environment().settings.gateway, Market::open(daemon, &chain).map_err(refused)?);
+/// Binds the gateway's two listeners, and serves tenants in a task that ends at shutdown.
+async fn start_gateway(daemon: &Daemon, chain: Arc<Chain>) -> Result<JoinHandle<()>, Failure> {
+    let settings = &daemon.reader.environment().settings.gateway;
     let listeners = [
         bind("gateway-listen-address", settings.listen).await?,
         bind("gateway-grpc-listen-address", settings.grpc_listen).await?,
     ];
-    let (serving, following) = (
-        gateway::server::serve(daemon.clone(), chain.clone(), listeners).map_err(refused)?,
-        follower::run(daemon.clone(), chain),
-    );
-    let trading = OptionFuture::from(market.map(|market| tokio::spawn(market.run())));
-    Ok(tokio::spawn(async {
-        tokio::join!(serving, following, trading);
-    }))
+    let kube = daemon.cluster.client.clone();
+    let serving = gateway::server::serve(daemon.reader.clone(), daemon.writer.clone(), kube, chain, listeners);
+    Ok(tokio::spawn(serving.map_err(refused)?))
 }
 
+/// Binds every listener, starts the controllers, and returns once they have all shut down.
 async fn serve(mut settings: Settings) -> Result<(), Failure> {
-    let (options, shutdown) = (settings.daemon.clone(), on_signal().map_err(refused)?);
+    let options = settings.daemon.clone();
+    let shutdown = on_signal().map_err(refused)?;
     let client = KubeClient::connect(&options)
         .await
         .map_err(|cause| refused(format!("no cluster to use; give one with --kubeconfig: {cause}")))?;
-    let fixed_address = Some(settings.metadata.listen).filter(|address| address.port() > 0);
-    let metadata = bind_metadata(&mut settings).await?;
+    // Port 0 gives another port at each start, so such an address cannot name this replica.
+    let metadata_address = settings.metadata.listen;
+    let fixed_metadata_address = (metadata_address.port() > 0).then(|| metadata_address.to_string());
+    let metadata_listener = bind_metadata(&mut settings).await?;
     let chain = Chain::new(&settings.chain).map_err(refused)?;
     let daemon = Daemon::new(client, settings, shutdown.clone());
 
-    let api = listen::bind(&daemon, chain.clone(), &options).await.map_err(refused)?;
-    tokio::spawn(crate::controllers::fleet::run(daemon.clone(), api.locations.clone()));
-    let gateway = OptionFuture::from(chain.map(|chain| start_gateway(&daemon, chain))).await.transpose()?;
-    let (contact, peers) =
-        peer::serve(daemon.clone(), bind("peer-listen", options.peer_listen).await?).map_err(refused)?;
-    let probes = OptionFuture::from(options.metrics_listen.map(|address| bind("metrics-listener", address)))
-        .await
-        .transpose()?;
-    let probes = OptionFuture::from(probes.map(|listener| health::serve(daemon.clone(), listener)));
+    let api = listen::bind(&daemon.reader, &daemon.writer, chain.clone(), &options).await.map_err(refused)?;
     let identity = api.claims.first().map_or_else(new_request_id, |claim| claim.identity.clone());
+    // These tasks end at shutdown, once their connections have drained.
+    let mut servers = Vec::new();
+    let mut market = None;
+    if let Some(chain) = &chain {
+        market = MarketController::open(&daemon, chain).map_err(refused)?;
+        servers.push(start_gateway(&daemon, chain.clone()).await?);
+    }
+    let peer_service = PeerService::new(daemon.cluster.clone(), daemon.leadership.clone(), daemon.store.clone());
+    let (contact, peers) = peer_service.serve(bind("peer-listen", options.peer_listen).await?).map_err(refused)?;
+    let probes = match options.metrics_listen {
+        Some(address) => Some(health::serve(daemon.clone(), bind("metrics-listener", address).await?)),
+        None => None,
+    };
+    if let Some(listener) = metadata_listener {
+        let replica = fixed_metadata_address.unwrap_or_else(|| identity.clone());
+        let serving = crate::metadata::server::serve(daemon.reader.clone(), daemon.cluster.clone(), listener, replica);
+        servers.push(tokio::spawn(serving.map_err(refused)?));
+    }
 
-    let replica = fixed_address.map_or_else(|| identity.clone(), |address| address.to_string());
-    let metadata = metadata.map(|listener| crate::metadata::server::serve(daemon.clone(), listener, replica));
-    let metadata = OptionFuture::from(metadata.transpose().map_err(refused)?.map(tokio::spawn));
-
-    let calls = async {
+    let supervisor = controllers::supervisor(&daemon, api.locations, chain, market);
+    let run_controllers = async {
+        let Some(installed) = shutdown.run_until_cancelled(install::at_start(&daemon.cluster)).await else {
+            return Ok(());
+        };
+        installed.map_err(refused)?;
+        supervisor.run(identity, contact).await.map_err(refused)
+    };
+    let serve_api = async {
+        let drained = async {
+            shutdown.cancelled().await;
+            tokio::time::sleep(DRAIN).await;
+        };
         tokio::select! {
             ended = try_join_all(api.servers) => ended.map(drop).map_err(refused),
-            () = async { shutdown.cancelled().await; tokio::time::sleep(DRAIN).await } => Ok(()),
+            () = drained => Ok(()),
         }
     };
-    let work = async {
-        tokio::try_join!(
-            calls,
-            async { metadata.await.transpose().map_err(refused) },
-            async { OptionFuture::from(gateway).await.transpose().map_err(refused) },
-            async { daemon.clone().run(identity, contact).await.map_err(refused) }
-        )
-    };
+    let serve_others = async { try_join_all(servers).await.map_err(refused) };
     tokio::select! {
-        ended = work => ended.map(drop),
+        ended = async { tokio::try_join!(serve_api, serve_others, run_controllers) } => ended.map(drop),
         Err(error) = peers => Err(refused(error)),
-        Some(Err(error)) = probes => Err(refused(error)),
+        Some(Err(error)) = OptionFuture::from(probes) => Err(refused(error)),
     }
 }

@@ -4,13 +4,17 @@ use std::{sync::Arc, time::Duration};
 
 use futures::future::{join_all, try_join_all};
 use jiff::Timestamp;
-use tokio::time::sleep;
+use tokio::{sync::Notify, time::sleep};
 
 use crate::{
     base::{errors::LastError, time::floored},
     client::fleet::locations::Locations,
-    cluster::client::KubeError,
-    daemon::Daemon,
+    cluster::{Cluster, client::KubeError},
+    daemon::{
+        Daemon,
+        store::Store,
+        supervisor::{Controller, RunsOn},
+    },
     fleet::{instructions, location_status::LocationStatus, progress},
     record::{
         fleet::{Location, Release},
@@ -27,22 +31,38 @@ fn now() -> Timestamp {
     floored(Timestamp::now())
 }
 
-pub(crate) async fn run(daemon: Arc<Daemon>, locations: Arc<Locations>) {
-    loop {
-        daemon.next_term().await.run_until_cancelled(lead(&daemon, &locations)).await;
+/// Drives every release that is stored in this cluster.
+pub(super) struct FleetController {
+    cluster: Cluster,
+    store: Arc<Store>,
+    locations: Arc<Locations>,
+}
+
+impl FleetController {
+    pub fn new(daemon: &Daemon, locations: Arc<Locations>) -> Self {
+        Self { cluster: daemon.cluster.clone(), store: daemon.store.clone(), locations }
     }
 }
 
-async fn lead(daemon: &Daemon, locations: &Locations) {
+impl Controller for FleetController {
+    const NAME: &'static str = "fleet";
+    const RUNS_ON: RunsOn = RunsOn::Leader;
+
+    async fn run(&self) {
+        lead(&self.cluster, &self.store.releases_changed, &self.locations).await;
+    }
+}
+
+async fn lead(cluster: &Cluster, releases_changed: &Notify, locations: &Locations) {
     let (mut timeouts_start_at, mut reported) = (now(), LastError::default());
     loop {
         tokio::select! {
-            () = daemon.releases_changed.notified() => {}
-            outcome = drive_all(daemon, locations, timeouts_start_at) => match outcome {
+            () = releases_changed.notified() => {}
+            outcome = drive_all(cluster, locations, timeouts_start_at) => match outcome {
                 Ok(()) => {
                     reported.clear();
                     locations.hang_up();
-                    daemon.releases_changed.notified().await;
+                    releases_changed.notified().await;
                 }
                 // A command was stored first.
                 Err(error) if error.code() == Some(409) => {}
@@ -58,16 +78,16 @@ async fn lead(daemon: &Daemon, locations: &Locations) {
     }
 }
 
-async fn drive_all(daemon: &Daemon, locations: &Locations, timeouts_start_at: Timestamp) -> Result<(), KubeError> {
-    let kept = daemon.cluster.releases().await?;
+async fn drive_all(cluster: &Cluster, locations: &Locations, timeouts_start_at: Timestamp) -> Result<(), KubeError> {
+    let kept = cluster.releases().await?;
     let readable = kept
         .into_iter()
         .filter_map(|kept| kept.inspect_err(|cause| tracing::warn!(cause, "a release is not driven")).ok());
-    try_join_all(readable.map(|stored| drive(daemon, locations, stored, timeouts_start_at))).await.map(drop)
+    try_join_all(readable.map(|stored| drive(cluster, locations, stored, timeouts_start_at))).await.map(drop)
 }
 
 async fn drive(
-    daemon: &Daemon,
+    cluster: &Cluster,
     locations: &Locations,
     stored: Versioned<Release>,
     timeouts_start_at: Timestamp,
@@ -81,7 +101,7 @@ async fn drive(
             progress::advanced(&release, &join_all(visits).await.into_iter().collect(), asked_at, timeouts_start_at);
         let has_moved = (next.position.phase, next.position.step) != (release.position.phase, release.position.step);
         if next != release {
-            resource_version = daemon.cluster.store_release(&next, &resource_version).await?;
+            resource_version = cluster.store_release(&next, &resource_version).await?;
             release = next;
         }
         if has_moved {

@@ -1,5 +1,60 @@
-//! The loops that keep the cluster and the chain as they should be.
+//! The loops that keep the cluster and the chain as they should be. The decisions are made elsewhere: a controller
+//! observes, calls a pure function, and writes what that says.
 
-pub(crate) mod chain_follower;
-pub(crate) mod fleet;
+mod chain_follower;
+mod fleet;
+pub(crate) mod install;
+mod lease;
+mod ledger;
 pub(crate) mod market;
+mod node_labels;
+mod periodic;
+mod reservations;
+pub(crate) mod tuning;
+mod watches;
+
+use std::sync::Arc;
+
+use chain_follower::follower::ChainFollower;
+use fleet::FleetController;
+use install::InstallController;
+use lease::LeaseController;
+use ledger::LedgerController;
+use market::live::MarketController;
+use node_labels::NodeLabelController;
+use reservations::ReservationController;
+use tuning::TuningController;
+use watches::WatchController;
+
+use crate::{
+    chain::Chain,
+    client::fleet::locations::Locations,
+    daemon::{Daemon, supervisor::Supervisor},
+};
+
+/// A supervisor with every controller of a daemon. `chain` and `market` are `None` where the settings turn them off.
+pub(crate) fn supervisor(
+    daemon: &Daemon,
+    locations: Arc<Locations>,
+    chain: Option<Arc<Chain>>,
+    market: Option<MarketController>,
+) -> Supervisor {
+    let mut supervisor = Supervisor::new(daemon.clone());
+    supervisor.add(WatchController::new(daemon));
+    supervisor.add(InstallController::new(daemon));
+    supervisor.add(LedgerController::new(daemon));
+    supervisor.add(LeaseController::new(daemon));
+    supervisor.add(TuningController::new(daemon));
+    supervisor.add(ReservationController::new(daemon));
+    supervisor.add(FleetController::new(daemon, locations));
+    if daemon.reader.environment().settings.capacity.label_nodes {
+        supervisor.add(NodeLabelController::new(daemon));
+    }
+    if let Some(chain) = chain {
+        supervisor.add(ChainFollower::new(daemon, chain));
+    }
+    if let Some(market) = market {
+        supervisor.add(market);
+    }
+    supervisor
+}

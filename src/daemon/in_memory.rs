@@ -1,6 +1,6 @@
 //! A replica of the daemon on an API server in memory, for tests on a paused clock.
 
-use std::{sync::Arc, time::Duration};
+use std::time::Duration;
 
 use serde_json::{Value, json};
 use tokio::time::sleep;
@@ -20,8 +20,8 @@ use crate::{
 };
 
 /// A daemon of which only the watches run. Each test starts the part that it is about.
-pub(super) struct Replica {
-    pub daemon: Arc<Daemon>,
+pub(crate) struct Replica {
+    pub daemon: Daemon,
     pub network: Network,
 }
 
@@ -32,41 +32,41 @@ impl Replica {
         let settings = Settings::from_pairs(settings.iter().copied().chain([domain])).unwrap();
         let (client, network) = api.connect(&settings);
         let daemon = Daemon::new(client, settings, CancellationToken::new());
-        tokio::spawn(cluster::watch::run(daemon.cluster.clone(), daemon.missing.clone()));
-        daemon.wait_until_synced().await.unwrap();
+        tokio::spawn(cluster::watch::run(daemon.cluster.clone(), daemon.reinstall.clone()));
+        daemon.reader.wait_until_synced().await.unwrap();
         Self { daemon, network }
     }
 
     /// Makes it accept writes, with no election. Cancelling the token ends its term.
     pub fn appoint(&self) -> CancellationToken {
         let term = CancellationToken::new();
-        self.daemon.leader.send_replace(Leader::Us(term.clone()));
+        self.daemon.leadership.set(Leader::Us(term.clone()));
         term
     }
 }
 
 /// Lets every task run until it waits. The clock is paused, so this takes no real time.
-pub(super) async fn settle() {
+pub(crate) async fn settle() {
     sleep(Duration::from_millis(1)).await;
 }
 
-pub(super) fn contact(name: &str) -> Contact {
+pub(crate) fn contact(name: &str) -> Contact {
     Contact { address: name.into(), certificate: format!("the certificate of {name}") }
 }
 
-pub(super) fn lease(dseq: u64) -> LeaseId {
+pub(crate) fn lease(dseq: u64) -> LeaseId {
     let example = LeaseId::example();
     format!("{}/{dseq}/1/1/{}", example.owner(), example.provider()).parse().unwrap()
 }
 
 /// A new request to deploy one service, `web`, that leases this many CPUs.
-pub(super) fn deploy(dseq: u64, cpus: u32) -> LeaseRequest {
+pub(crate) fn deploy(dseq: u64, cpus: u32) -> LeaseRequest {
     let document = sdl(&json!({"web": {"cpu": cpus}}));
     let command = LeaseCommand::Deploy { document, group: None, on_chain: false };
     LeaseRequest { id: crate::base::request_id::new_request_id(), lease: lease(dseq), command }
 }
 
-pub(super) fn node(cpus: u32) -> Value {
+pub(crate) fn node(cpus: u32) -> Value {
     json!({
         "metadata": {"name": "node", "labels": {"akash.network": "true"}},
         "status": {

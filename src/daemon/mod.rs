@@ -1,222 +1,84 @@
-//! The daemon: takes requests in, and on the leader keeps every lease as its record wants it.
+//! The parts of a running daemon, and the supervisor that runs its controllers.
 //!
 //! ```text
-//! request ─▶ intake ─(on a follower: peer)─▶ record ─▶ index ─▶ queue ─▶ reconcile ─▶ plan ─▶ execute
+//! edges ──reads──▶ Reader ◀── index ◀── watches
+//!   └────writes──▶ Writer ──on the leader──▶ Store ──▶ API server
+//!                    └──on a follower──▶ the leader's peer port
 //! ```
 //!
-//! It holds nothing that is not in the cluster, so it may die at any instruction.
+//! A daemon holds nothing that is not also in the cluster, so it may die at any instruction.
 
-mod admission;
-pub(crate) mod chain_view;
-mod dispatch;
-pub(crate) mod fleet;
+mod candidate;
 pub(crate) mod health;
 #[cfg(test)]
-mod in_memory;
-pub(crate) mod intake;
-mod leadership;
-pub(crate) mod logs;
-pub(crate) mod market;
-mod measure;
-mod metrics;
-pub(crate) mod payment;
+pub(crate) mod in_memory;
+pub(crate) mod journal;
+pub(crate) mod leadership;
+pub(crate) mod metrics;
 pub(crate) mod peer;
-mod queue;
-mod reconcile;
-mod steward;
-pub(crate) mod tuning;
-mod writes;
+pub(crate) mod queue;
+pub(crate) mod reader;
+mod scrape;
+pub(crate) mod store;
+pub(crate) mod supervisor;
+pub(crate) mod write;
+pub(crate) mod writer;
 
-use std::{sync::Arc, time::Duration};
+use std::sync::Arc;
 
-use leadership::Leader;
+use journal::SharedJournal;
+use leadership::Leadership;
 use metrics::Metrics;
 use queue::Queue;
-use tokio::sync::{Mutex, Notify, watch};
+use reader::{Reader, chain_view::ChainView};
+use store::Store;
+use tokio::sync::{Notify, watch};
 use tokio_util::sync::CancellationToken;
+use writer::Writer;
 
 use crate::{
-    base::{
-        errors::LastError,
-        rejection::{Rejection, not_found},
-    },
-    cluster::{
-        self, Cluster,
-        client::KubeClient,
-        election::Contact,
-        index::{Environment, Index},
-        install::InstallError,
-    },
-    lease::{LeaseId, looks_like_namespace},
-    observed::lease::Observed,
+    cluster::{Cluster, client::KubeClient, index::Index},
     settings::Settings,
-    status::summary::LeaseState,
 };
 
-/// How long a read waits for the first listing of the cluster.
-const FIRST_LISTING: Duration = Duration::from_secs(20);
-const LEDGER_UPKEEP: Duration = Duration::from_secs(2);
-const INSTALL_RETRY: Duration = Duration::from_secs(1);
-
+/// The parts of one replica. An edge or a controller is given only those that it needs.
+#[derive(Clone)]
 pub(crate) struct Daemon {
     pub cluster: Cluster,
-    pub shutdown: CancellationToken,
-    /// Notified when a command has changed a fleet's release.
-    pub releases_changed: Notify,
-    queue: Arc<Queue>,
-    metrics: Metrics,
-    leader: watch::Sender<Leader>,
-    chain_view: watch::Sender<Arc<chain_view::ChainView>>,
-    journal: std::sync::Mutex<crate::market::report::Journal>,
-    /// Held from a read of the `Market` until its change is stored.
-    market_writes: Mutex<()>,
-    peers: peer::Peers,
-    /// Held from the check of a manifest's hostnames until its record promises them.
-    hostnames: Mutex<()>,
+    pub reader: Reader,
+    pub writer: Writer,
+    pub store: Arc<Store>,
+    pub leadership: Leadership,
+    pub queue: Arc<Queue>,
+    pub metrics: Arc<Metrics>,
+    pub journal: SharedJournal,
+    /// Where the chain follower publishes what it has seen.
+    pub chain_view: watch::Sender<Arc<ChainView>>,
     /// Notified when a CRD or the manifests namespace seems to be gone.
-    missing: Arc<Notify>,
+    pub reinstall: Arc<Notify>,
+    /// Cancelled when the process is asked to stop.
+    pub shutdown: CancellationToken,
 }
 
 impl Daemon {
-    pub fn new(client: KubeClient, settings: Settings, shutdown: CancellationToken) -> Arc<Self> {
+    /// Connects the parts. Nothing runs until a [`supervisor::Supervisor`] starts it.
+    pub fn new(client: KubeClient, settings: Settings, shutdown: CancellationToken) -> Self {
         let queue = Arc::new(Queue::default());
+        let metrics = Arc::new(Metrics::new(client.requests.clone()));
         let manifest_namespace = settings.manifest_namespace.as_str().into();
         let index = Index::new(settings, {
             let queue = queue.clone();
             move |lease| queue.add(lease)
         });
-        Arc::new(Self {
-            metrics: Metrics::new(client.requests.clone()),
-            cluster: Cluster { client, index: Arc::new(index), manifest_namespace },
-            shutdown,
-            releases_changed: Notify::new(),
-            queue,
-            leader: watch::Sender::new(Leader::Unknown),
-            chain_view: watch::Sender::default(),
-            journal: std::sync::Mutex::default(),
-            market_writes: Mutex::new(()),
-            peers: peer::Peers::default(),
-            hostnames: Mutex::new(()),
-            missing: Arc::default(),
-        })
-    }
+        let cluster = Cluster { client, index: Arc::new(index), manifest_namespace };
 
-    /// Runs until shutdown. It fails only at the start, if what it needs is missing and it may not create it.
-    pub async fn run(self: Arc<Self>, identity: String, contact: Contact) -> Result<(), InstallError> {
-        let Some(installed) = self.shutdown.run_until_cancelled(self.install(true)).await else { return Ok(()) };
-        installed?;
-        let reinstall = async {
-            loop {
-                self.missing.notified().await;
-                let _ = self.install(false).await;
-                tokio::time::sleep(INSTALL_RETRY).await;
-            }
-        };
-        tokio::select! {
-            () = cluster::watch::run(self.cluster.clone(), self.missing.clone()) => {}
-            () = reinstall => {}
-            () = self.keep_ledger() => {}
-            () = leadership::run(&self, identity, contact) => {}
-        }
-        Ok(())
-    }
-
-    /// Keeps the backlog of a replica that no one asks about capacity short.
-    async fn keep_ledger(self: &Arc<Self>) {
-        loop {
-            tokio::time::sleep(LEDGER_UPKEEP).await;
-            let _ = self
-                .compute(|daemon, _| {
-                    drop(daemon.cluster.index.ledger());
-                    Ok(())
-                })
-                .await;
-        }
-    }
-
-    async fn install(&self, is_start: bool) -> Result<(), InstallError> {
-        let mut reported = LastError::default();
-        loop {
-            match self.cluster.install().await {
-                Ok(()) => return Ok(()),
-                Err(error) if is_start && error.needs_an_administrator() => return Err(error),
-                Err(error) if reported.is_new(&error) => {
-                    tracing::warn!(%error, "cannot check the CRDs and the manifests namespace; trying again");
-                }
-                Err(_) => {}
-            }
-            tokio::time::sleep(INSTALL_RETRY).await;
-        }
-    }
-
-    pub fn environment(&self) -> Arc<Environment> {
-        self.cluster.index.environment()
-    }
-
-    pub fn is_leader(&self) -> bool {
-        matches!(*self.leader.borrow(), Leader::Us(_))
-    }
-
-    /// Waits until we lead. The token is cancelled when that term ends.
-    pub async fn next_term(&self) -> CancellationToken {
-        let mut leader = self.leader.subscribe();
-        loop {
-            if let Leader::Us(term) = &*leader.borrow_and_update()
-                && !term.is_cancelled()
-            {
-                return term.clone();
-            }
-            let _ = leader.changed().await;
-        }
-    }
-
-    /// Whether reads can be answered. They can during an outage too, from what was last seen.
-    pub fn is_ready(&self) -> bool {
-        self.cluster.index.sync_state.borrow().has_synced && !self.shutdown.is_cancelled()
-    }
-
-    /// Waits until the index has been filled once.
-    pub async fn wait_until_synced(&self) -> Result<(), Rejection> {
-        let mut sync_state = self.cluster.index.sync_state.subscribe();
-        let wait_until_synced =
-            tokio::time::timeout(FIRST_LISTING, sync_state.wait_for(|sync_state| sync_state.has_synced)).await.is_ok();
-        wait_until_synced.then_some(()).ok_or_else(|| {
-            Rejection::Unavailable("the daemon has not been able to read the cluster yet; its log says why".into())
-        })
-    }
-
-    /// The lease that `name` stands for: its id, which need not be known yet, its namespace, or a unique dseq.
-    pub async fn identify(&self, name: &str) -> Result<LeaseId, Rejection> {
-        if name.contains('/') {
-            return name.parse().map_err(|error| Rejection::Invalid(format!("{error}")));
-        }
-        let (_, observed) = match self.find(name).await {
-            Ok(found) => found,
-            Err(rejection) => return self.awaiting_manifest(name).ok_or(rejection),
-        };
-        observed.id().ok_or_else(|| Rejection::Conflict(crate::status::summary::message(&observed)))
-    }
-
-    /// A lease that exists, and its namespace.
-    pub async fn find(&self, name: &str) -> Result<(String, Arc<Observed>), Rejection> {
-        self.wait_until_synced().await?;
-        let (name, index) = (name.trim(), &self.cluster.index);
-        let mut found = if let Ok(dseq) = name.parse::<u64>() {
-            index
-                .leases()
-                .into_iter()
-                .filter(|(_, observed)| observed.id().is_some_and(|id| id.dseq() == dseq))
-                .collect()
-        } else if looks_like_namespace(name) {
-            vec![(name.to_owned(), index.lease(name))]
-        } else {
-            let id: LeaseId = name.parse().map_err(|error| Rejection::Invalid(format!("{error}")))?;
-            vec![(id.namespace(), index.lease(&id.namespace()))]
-        };
-        found.retain(|(_, observed)| LeaseState::observed(observed).is_some());
-        if found.len() > 1 {
-            return Err(Rejection::Invalid(format!("{} leases have the dseq {name}; give the whole id", found.len())));
-        }
-        found.pop().ok_or_else(|| not_found(name))
+        let chain_view = watch::Sender::default();
+        let journal = SharedJournal::default();
+        let leadership = Leadership::default();
+        let reinstall = Arc::new(Notify::new());
+        let reader = Reader::new(cluster.clone(), chain_view.subscribe(), shutdown.clone());
+        let store = Arc::new(Store::new(cluster.clone(), reader.clone(), journal.clone(), reinstall.clone()));
+        let writer = Writer::new(reader.clone(), leadership.clone(), store.clone(), cluster.clone());
+        Self { cluster, reader, writer, store, leadership, queue, metrics, journal, chain_view, reinstall, shutdown }
     }
 }

@@ -8,30 +8,32 @@ use std::{
 
 use tokio::sync::Notify;
 
+/// The work queue of the lease controller. The index adds to it.
 #[derive(Default)]
-pub(super) struct Queue {
-    state: Mutex<State>,
+pub(crate) struct Queue {
+    state: Mutex<Waiting>,
     added: Notify,
 }
 
 #[derive(Default)]
-struct State {
-    /// Only a leader has a use for the queue.
+struct Waiting {
+    /// Whether it takes leases. Only a leader has a use for the queue.
     is_open: bool,
     order: VecDeque<(String, Instant)>,
     members: HashSet<String>,
 }
 
 impl Queue {
-    fn state(&self) -> MutexGuard<'_, State> {
+    fn state(&self) -> MutexGuard<'_, Waiting> {
         self.state.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    /// Also empties it.
+    /// Empties the queue, and sets whether it takes leases from now on.
     pub fn set_open(&self, is_open: bool) {
-        *self.state() = State { is_open, ..State::default() };
+        *self.state() = Waiting { is_open, ..Waiting::default() };
     }
 
+    /// Adds a lease by its namespace, unless it is waiting already.
     pub fn add(&self, lease: &str) {
         let mut state = self.state();
         if state.is_open && state.members.insert(lease.into()) {
@@ -44,7 +46,7 @@ impl Queue {
         self.state().order.len()
     }
 
-    /// The next lease, and when it was added.
+    /// Waits for the next lease, and gives it with the time at which it was added.
     pub async fn next(&self) -> (String, Instant) {
         loop {
             {

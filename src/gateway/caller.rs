@@ -187,7 +187,7 @@ impl Gateway {
                 }
             }
         };
-        self.daemon.shutdown.run_until_cancelled(revoked).await;
+        self.reader.shutdown().run_until_cancelled(revoked).await;
     }
 
     /// Each pod whose output is followed counts as a stream.
@@ -217,8 +217,8 @@ impl Gateway {
 
     /// The lease, if it has a record and is not closed.
     pub(super) async fn observe(&self, access: &LeaseAccess) -> Result<Arc<Observed>, Refusal> {
-        self.daemon.wait_until_synced().await?;
-        let observed = self.daemon.cluster.index.lease(&access.namespace);
+        self.reader.wait_until_synced().await?;
+        let observed = self.reader.index().lease(&access.namespace);
         observed
             .readable_record()
             .filter(|record| record.spec.state != DesiredState::Closed)

@@ -136,7 +136,7 @@ impl Grpc {
         let dismissed = async move {
             match &caller {
                 Some(caller) => gateway.until_revoked(caller).await,
-                None => gateway.daemon.shutdown.cancelled().await,
+                None => gateway.reader.shutdown().cancelled().await,
             }
             drop(places);
         };
@@ -148,7 +148,7 @@ async fn statuses(gateway: &Gateway, access: &LeaseAccess) -> Result<lease::Serv
     let views = lease_status::services(
         &*gateway.observe(access).await?,
         &access.services,
-        &gateway.daemon.environment().settings,
+        &gateway.reader.environment().settings,
     );
     Ok(lease::ServiceStatusResponse { services: views.into_iter().map(|view| view.wire).collect() })
 }
@@ -185,7 +185,7 @@ impl LeaseRpc for Grpc {
             self.access(&request, request.get_ref().lease_id.as_ref(), &request.get_ref().services, Scope::Status)?;
         self.0.observe(&access).await?;
         let (caller, places) = (access.caller.clone(), access.open_streams(&self.0, 1)?);
-        let start = (self.0.clone(), self.0.daemon.cluster.index.subscribe(&access.namespace), access, None);
+        let start = (self.0.clone(), self.0.reader.index().subscribe(&access.namespace), access, None);
         let updates = stream::try_unfold(start, |(gateway, mut changes, access, last)| async move {
             loop {
                 let status = statuses(&gateway, &access).await?;

@@ -65,14 +65,14 @@ impl Gateway {
         // Clients try again on 404, which gives a node that is a block behind time to catch up.
         let deployment = deployment.ok_or_else(|| Refusal::NotFound("Deployment not found".into()))?;
         let requests =
-            self.daemon.compute(move |_, settings| Ok(requests(source, &deployment, leases, settings))).await??;
+            self.reader.compute(move |_, settings| Ok(requests(source, &deployment, leases, settings))).await??;
         if requests.len() > 1 {
             for request in &requests {
-                self.daemon.check(request.clone()).await?;
+                self.reader.check(request.clone()).await?;
             }
         }
         for request in requests {
-            self.daemon.submit(request).await?;
+            self.writer.submit(request).await?;
         }
         Ok(())
     }
@@ -87,8 +87,8 @@ impl Gateway {
     ) -> Result<(), Refusal> {
         let scope = if what == Movable::Hostnames { Scope::HostnameMigrate } else { Scope::IpMigrate };
         caller.grants.for_deployment(scope, &self.chain.provider, dseq)?;
-        self.daemon.wait_until_synced().await?;
-        let (index, environment) = (&self.daemon.cluster.index, self.daemon.environment());
+        self.reader.wait_until_synced().await?;
+        let (index, environment) = (self.reader.index(), self.reader.environment());
         let is_destination = |id: &LeaseId| {
             (id.owner(), id.dseq(), id.gseq(), id.provider()) == (&caller.owner, dseq, gseq, &self.chain.provider)
         };
@@ -119,7 +119,7 @@ impl Gateway {
                 return Err(Refusal::Unauthorized);
             }
         }
-        self.daemon.migrate(lease, what, names).await.map_err(bad_request)
+        self.writer.migrate(lease, what, names).await.map_err(bad_request)
     }
 }
 

@@ -33,14 +33,18 @@ use cache::Cache;
 use crate::{
     base::rejection::Rejection,
     chain::{Chain, wire},
-    daemon::Daemon,
+    cluster::client::KubeClient,
+    daemon::{reader::Reader, writer::Writer},
     lease::Address,
     net::limits::{CallerTable, CallerUsage},
     settings::gateway::GatewaySettings,
 };
 
 struct Gateway {
-    daemon: Arc<Daemon>,
+    reader: Reader,
+    writer: Writer,
+    /// Runs tenants' shells.
+    kube: KubeClient,
     chain: Arc<Chain>,
     settings: GatewaySettings,
     keys: Cache<Address, Option<Vec<u8>>>,
@@ -108,7 +112,7 @@ impl From<Rejection> for Refusal {
         match rejection {
             Rejection::Invalid(text) => Self::Unprocessable(text),
             Rejection::NotFound(_) => Self::no_lease(),
-            Rejection::Conflict(text) | Rejection::NoRoom(text) => Self::Conflict(text),
+            Rejection::Conflict(text) | Rejection::NoRoom(text) | Rejection::OverLimit(text) => Self::Conflict(text),
             Rejection::Unavailable(cause) => {
                 tracing::debug!(cause, "a tenant's call failed");
                 Self::Unavailable("the provider's cluster")

@@ -24,7 +24,7 @@ use crate::{
         inventory::{Figures, Inventory, LEASED_IPS, NodeFigures},
         lease_allocation,
     },
-    daemon::Daemon,
+    daemon::reader::Reader,
     manifest::service::Service,
     observed::node::Node,
     resources::amounts::bounded,
@@ -178,9 +178,9 @@ fn wire_node(node: &Node, size: &Sum, free: &Sum) -> inventory::Node {
     inventory::Node { name: node.name.clone(), resources: Some(resources), capabilities: Some(capabilities) }
 }
 
-fn snapshot(daemon: &Daemon, settings: &Settings, inventory: &Inventory, pending: &[Sum]) -> Snapshot {
+fn snapshot(reader: &Reader, settings: &Settings, inventory: &Inventory, pending: &[Sum]) -> Snapshot {
     let (mut active, mut deployments) = (Vec::new(), BTreeSet::new());
-    for (_, observed) in daemon.cluster.index.leases() {
+    for (_, observed) in reader.index().leases() {
         let services = lease_allocation::services(&observed);
         if let Some(id) = observed.id().filter(|_| !services.is_empty()) {
             active.push(Sum::leased(services.into_iter().map(|(service, _)| service)));
@@ -213,9 +213,8 @@ fn snapshot(daemon: &Daemon, settings: &Settings, inventory: &Inventory, pending
         quantity: Some(pair(*size, *free, quantity)),
         info: Some(inventory::StorageInfo { class: (*class).into() }),
     });
-    let wire_nodes = daemon
-        .cluster
-        .index
+    let wire_nodes = reader
+        .index()
         .ledger()
         .nodes()
         .filter_map(|node| nodes.get(node.name.as_str()).map(|[size, free]| wire_node(node, size, free)))
@@ -247,11 +246,11 @@ fn snapshot(daemon: &Daemon, settings: &Settings, inventory: &Inventory, pending
 impl Gateway {
     pub(super) async fn provider_status(&self) -> Result<Arc<Snapshot>, Refusal> {
         let make = async {
-            self.daemon.wait_until_synced().await?;
-            let (inventory, reserved) = self.daemon.inventory(false).await?;
-            let made = self.daemon.compute(move |daemon, settings| {
+            self.reader.wait_until_synced().await?;
+            let (inventory, reserved) = self.reader.inventory(false).await?;
+            let made = self.reader.compute(move |reader, settings| {
                 let pending: Vec<Sum> = reserved.iter().map(|kept| Sum::leased(kept.demand.services.iter())).collect();
-                Ok(snapshot(daemon, settings, &inventory, &pending))
+                Ok(snapshot(reader, settings, &inventory, &pending))
             });
             Ok((Arc::new(made.await?), LIFETIME))
         };

@@ -17,7 +17,7 @@ use super::{
 };
 use crate::{
     base::document::{MAX_FILE_BYTES, text},
-    cluster::{client::Path, logs::LogOptions},
+    cluster::logs::LogOptions,
     intake::migration::Movable,
     settings::value::boolean,
 };
@@ -153,12 +153,8 @@ impl Gateway {
     }
 
     async fn version(&self) -> Reply {
-        let fetch = async {
-            Ok::<_, Refusal>((
-                self.daemon.cluster.client.get(&Path::version()).await?.unwrap_or_default(),
-                VERSION_LIFETIME,
-            ))
-        };
+        let fetch =
+            async { Ok::<_, Refusal>((self.reader.kubernetes_version().await?.unwrap_or_default(), VERSION_LIFETIME)) };
         let own = json!({
             "name": "leasehold", "server_name": "leasehold", "version": concat!("v", env!("CARGO_PKG_VERSION")),
             "commit": "", "build_tags": "", "go": "", "build_deps": [], "cosmos_sdk_version": "",
@@ -171,14 +167,14 @@ impl Gateway {
         if scope == Scope::GetManifest {
             return Ok(reply(JSON, lease_status::manifest(&observed, &access.services).ok_or_else(Refusal::no_lease)?));
         }
-        Ok(json(&lease_status::to_json(&observed, &access.services, &self.daemon.environment().settings)))
+        Ok(json(&lease_status::to_json(&observed, &access.services, &self.reader.environment().settings)))
     }
 
     async fn service_status(&self, access: LeaseAccess) -> Reply {
         let views = lease_status::services(
             &*self.observe(&access).await?,
             &access.services,
-            &self.daemon.environment().settings,
+            &self.reader.environment().settings,
         );
         Ok(json(&views.first().ok_or_else(Refusal::no_service)?.to_json()))
     }

@@ -36,10 +36,10 @@ impl Gateway {
             };
             let lease = self.observe(access).await?.id().ok_or_else(Refusal::no_lease)?;
             let id = request_id.and_then(non_empty).map_or_else(new_request_id, Into::into);
-            self.daemon.submit(LeaseRequest { id, lease, command }).await?;
+            self.writer.submit(LeaseRequest { id, lease, command }).await?;
         }
         let observed = self.observe(access).await?;
         let record = observed.readable_record().ok_or_else(Refusal::no_lease)?;
-        Ok(json!(rollout::overview(&observed, record, &self.daemon.environment().settings, jiff::Timestamp::now())))
+        Ok(json!(rollout::overview(&observed, record, &self.reader.environment().settings, jiff::Timestamp::now())))
     }
 }

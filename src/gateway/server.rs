@@ -33,8 +33,12 @@ use super::{
 };
 use crate::{
     chain::Chain,
-    daemon::Daemon,
-    net::limits::{CallerTable, CallerUsage},
+    cluster::client::KubeClient,
+    daemon::{reader::Reader, writer::Writer},
+    net::{
+        accept,
+        limits::{CallerTable, CallerUsage},
+    },
 };
 
 const HANDSHAKE_DEADLINE: Duration = Duration::from_secs(5);
@@ -59,14 +63,18 @@ struct Server {
 
 /// The returned future serves until shutdown. `listeners` are those of REST and of gRPC.
 pub(crate) fn serve(
-    daemon: Arc<Daemon>,
+    reader: Reader,
+    writer: Writer,
+    kube: KubeClient,
     chain: Arc<Chain>,
     listeners: [TcpListener; 2],
 ) -> Result<impl Future<Output = ()>, String> {
-    let settings = &daemon.environment().settings;
+    let settings = &reader.environment().settings;
     let certificates = Certificates::open(settings, &chain.provider)?;
     let gateway = Arc::new(Gateway {
-        daemon,
+        reader,
+        writer,
+        kube,
         chain,
         settings: settings.gateway.clone(),
         keys: Cache::default(),
@@ -85,7 +93,7 @@ pub(crate) fn serve(
     });
     let [rest, grpc] = listeners;
     Ok(async move {
-        let upkeep = server.gateway.daemon.shutdown.run_until_cancelled(server.upkeep());
+        let upkeep = server.gateway.reader.shutdown().run_until_cancelled(server.upkeep());
         tokio::join!(upkeep, server.accept_all(rest, Protocol::Rest), server.accept_all(grpc, Protocol::Grpc));
     })
 }
@@ -123,7 +131,7 @@ impl Server {
                 drop(place);
             })
         };
-        self.gateway.daemon.accept_all(listener, DRAIN, admit).await;
+        accept::accept_all(listener, self.gateway.reader.shutdown(), DRAIN, admit).await;
     }
 
     async fn converse(&self, stream: TcpStream, address: IpAddr, protocol: Protocol) {
@@ -151,7 +159,7 @@ impl Server {
         let mut builder = http1::Builder::new();
         builder.timer(TokioTimer::new()).header_read_timeout(HEADER_DEADLINE).max_buf_size(MAX_HEADERS_BYTES.into());
         let mut serving = pin!(builder.serve_connection(TokioIo::new(stream), handler).with_upgrades());
-        if self.gateway.daemon.shutdown.child_token().run_until_cancelled(serving.as_mut()).await.is_none() {
+        if self.gateway.reader.shutdown().child_token().run_until_cancelled(serving.as_mut()).await.is_none() {
             serving.as_mut().graceful_shutdown();
             let _ = serving.await;
         }
@@ -185,7 +193,7 @@ impl Server {
                 sleep(PING).await;
             }
         };
-        tokio::select! { _ = serving.as_mut() => return, () = idled => {}, () = self.gateway.daemon.shutdown.child_token().cancelled_owned() => {} }
+        tokio::select! { _ = serving.as_mut() => return, () = idled => {}, () = self.gateway.reader.shutdown().child_token().cancelled_owned() => {} }
         serving.as_mut().graceful_shutdown();
         let _ = timeout(DRAIN, serving).await;
     }

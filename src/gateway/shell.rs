@@ -105,7 +105,7 @@ impl Gateway {
             .stderr(!command.tty);
         let options = options.max_stdin_buf_size(BUFFER).max_stdout_buf_size(BUFFER).max_stderr_buf_size(BUFFER);
         let words: Vec<&str> = command.words.iter().map(String::as_str).collect();
-        self.daemon.cluster.client.exec(&access.namespace, &pod.name, &words, &options).await.map_err(|error| {
+        self.kube.exec(&access.namespace, &pod.name, &words, &options).await.map_err(|error| {
             // Its message may quote the command.
             tracing::warn!(lease = access.namespace, code = error.code(), "cannot start a tenant's shell");
             frame(FAILURE, &[])

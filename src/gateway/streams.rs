@@ -18,7 +18,7 @@ use super::{
 use crate::{
     base::json::{compact, non_empty},
     cluster::logs::LogOptions,
-    daemon::logs::{LogLines, LogReader},
+    daemon::reader::logs::{LogLines, LogReader},
     observed::{event::Event, lease::Observed, redaction::Redactor},
     status::summary,
 };
@@ -70,10 +70,10 @@ impl Gateway {
             Services::All => Vec::new(),
             Services::Only(names) => names.clone(),
         };
-        let reader = LogReader { daemon: self.daemon.clone(), namespace: access.namespace.clone(), services, options };
-        let pods = reader.pods(&observed).count();
+        let logs = LogReader { reader: self.reader.clone(), namespace: access.namespace.clone(), services, options };
+        let pods = logs.pods(&observed).count();
         let places = access.open_streams(self, if options.follow { pods } else { 1 })?;
-        Ok((places, (pods > 0).then(|| reader.open()).transpose()?))
+        Ok((places, (pods > 0).then(|| logs.open()).transpose()?))
     }
 
     pub(super) async fn logs(&self, access: &LeaseAccess, options: LogOptions) -> Result<(Streams, Messages), Refusal> {
@@ -102,18 +102,17 @@ impl Gateway {
         if let Err(refusal) = self.observe(access).await {
             return Ok((places, only(ending(&refusal))));
         }
-        let (cluster, namespace, services) =
-            (self.daemon.cluster.clone(), access.namespace.clone(), access.services.clone());
+        let (reader, namespace, services) = (self.reader.clone(), access.namespace.clone(), access.services.clone());
         let events = if follow {
-            cluster.follow_events(&namespace).boxed()
+            reader.follow_events(&namespace).boxed()
         } else {
-            let (cluster, namespace) = (cluster.clone(), namespace.clone());
-            stream::once(async move { cluster.events(&namespace).await.map(|events| stream::iter(events).map(Ok)) })
+            let (reader, namespace) = (reader.clone(), namespace.clone());
+            stream::once(async move { reader.events(&namespace).await.map(|events| stream::iter(events).map(Ok)) })
                 .try_flatten()
                 .boxed()
         };
         let show = move |event: Event| {
-            let observed = cluster.index.lease(&namespace);
+            let observed = reader.index().lease(&namespace);
             let is_shown = service_of(&event, &observed).map_or(sees_all, |service| services.has(&service));
             let (kind, name) = event.object.split_once('/').unwrap_or_default();
             let message = is_shown.then(|| {

@@ -63,7 +63,7 @@ impl Connection {
             calls: Arc::default(),
             was_used: AtomicBool::new(false),
         });
-        match (service.daemon.cluster.index.only_pod_at(source), service.settings.max_connections) {
+        match (service.reader.index().only_pod_at(source), service.settings.max_connections) {
             (_, 0) => {}
             (Some((lease, _)), _) => connection.join(service, &lease).then_some(())?,
             (None, limit) => service.sources.get(&source).add(&connection, limit),
@@ -74,7 +74,7 @@ impl Connection {
     /// Counts it against `lease`, unless it has one. False if that is over its limit.
     pub fn join(&self, service: &Service, lease: &str) -> bool {
         if self.slot.get().is_none() {
-            let pods = service.daemon.cluster.index.lease(lease).pods.len();
+            let pods = service.reader.index().lease(lease).pods.len();
             let slot = service.tenants.get(lease).usage.admit_connection(service.settings.max_connections, pods);
             slot.map(|slot| self.slot.set(slot));
         }

@@ -69,7 +69,7 @@ impl Service {
     }
 
     async fn identify(&self, headers: &HeaderMap, source: IpAddr) -> Result<Arc<Claims>, Refusal> {
-        if !self.daemon.cluster.index.sync_state.borrow().has_synced {
+        if !self.reader.index().sync_state.borrow().has_synced {
             return Err(Refusal::NotYet("the provider is starting"));
         }
         let Some(header) = headers.get(AUTHORIZATION) else { return self.identify_by_address(headers, source).await };
@@ -96,7 +96,7 @@ impl Service {
         if FORWARDING_HEADERS.iter().any(|name| headers.contains_key(*name)) {
             return Err(Refusal::Unauthenticated("a forwarded request needs a token"));
         }
-        let (index, deadline) = (&self.daemon.cluster.index, Instant::now() + HOLD_UNKNOWN);
+        let (index, deadline) = (self.reader.index(), Instant::now() + HOLD_UNKNOWN);
         while Instant::now() < deadline {
             // Unseen, the address could have passed to another tenant's pod.
             if let Some((namespace, pod)) =
@@ -116,7 +116,7 @@ impl Service {
     }
 
     async fn open(self: &Arc<Self>, claims: Arc<Claims>) -> Result<Call, Refusal> {
-        let index = &self.daemon.cluster.index;
+        let index = self.reader.index();
         let mut call =
             Call { service: self.clone(), tenant: self.tenants.get(claims.namespace.as_str()), claims, waiting: None };
         let (began, pods) = (Instant::now(), index.lease(&call.claims.namespace).pods.len());
@@ -151,25 +151,25 @@ impl Call {
     }
 
     fn pod(&self) -> Option<Arc<Pod>> {
-        self.own_pod(&self.service.daemon.cluster.index.lease(&self.claims.namespace))
+        self.own_pod(&self.service.reader.index().lease(&self.claims.namespace))
     }
 
     /// The lease now, and the caller in it. A caller that has gone while it waited learns nothing more.
     pub fn look(&self) -> Result<(Arc<Snapshot>, Arc<Pod>), Refusal> {
-        let daemon = &self.service.daemon;
-        let observed = daemon.cluster.index.lease(&self.claims.namespace);
+        let reader = &self.service.reader;
+        let observed = reader.index().lease(&self.claims.namespace);
         let pod = self.own_pod(&observed).filter(|pod| !pod.has_ended).ok_or(GONE)?;
-        Ok((self.tenant.snapshot(&observed, daemon), pod))
+        Ok((self.tenant.snapshot(&observed, reader), pod))
     }
 
     /// True if the lease may have changed since the last look; false at the deadline.
     pub async fn changed(&mut self, deadline: Instant) -> Result<bool, Refusal> {
-        let daemon = &self.service.daemon;
+        let reader = &self.service.reader;
         if Instant::now() >= deadline {
             return Ok(false);
         }
         let Some((_, changes)) = &mut self.waiting else {
-            let index = &daemon.cluster.index;
+            let index = reader.index();
             let slot = self
                 .tenant
                 .usage
@@ -179,7 +179,7 @@ impl Call {
             // A change before the subscription would be missed, so the caller looks once more.
             return Ok(true);
         };
-        let changed = daemon.shutdown.run_until_cancelled(timeout_at(deadline, changes.changed())).await;
+        let changed = reader.shutdown().run_until_cancelled(timeout_at(deadline, changes.changed())).await;
         changed.map(|changed| matches!(changed, Ok(Ok(())))).ok_or(Refusal::NotYet("this replica is shutting down"))
     }
 }

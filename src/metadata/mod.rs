@@ -21,15 +21,15 @@ mod wire {
     tonic::include_proto!("leasehold.metadata.v1");
 }
 
-use std::{net::IpAddr, sync::Arc};
+use std::net::IpAddr;
 
 use tenant::Tenant;
 use token::Verifier;
 
-use crate::{daemon::Daemon, net::limits::CallerTable, settings::metadata::MetadataSettings};
+use crate::{daemon::reader::Reader, net::limits::CallerTable, settings::metadata::MetadataSettings};
 
 struct Service {
-    daemon: Arc<Daemon>,
+    reader: Reader,
     settings: MetadataSettings,
     verifier: Verifier,
     /// By the lease's namespace.

@@ -27,10 +27,13 @@ use tonic::{
 
 use super::{Service, connection::Connection, grpc, token::Verifier};
 use crate::{
-    daemon::{Daemon, peer::Error},
-    net::limits::CallerTable,
+    cluster::Cluster,
+    daemon::reader::Reader,
+    net::{accept, limits::CallerTable},
     settings::metadata::MetadataSettings,
 };
+
+type Error = Box<dyn std::error::Error + Send + Sync>;
 
 const MAX_HEADERS_BYTES: u16 = 16 << 10;
 const MAX_STREAMS: u32 = 64;
@@ -45,14 +48,15 @@ struct Server {
 
 /// The returned future serves until shutdown. `replica` names this replica, also after a restart.
 pub(crate) fn serve(
-    daemon: Arc<Daemon>,
+    reader: Reader,
+    cluster: Cluster,
     listener: TcpListener,
     replica: String,
 ) -> Result<impl Future<Output = ()>, Error> {
-    let settings = daemon.environment().settings.metadata.clone();
+    let settings = reader.environment().settings.metadata.clone();
     let tls = (!settings.tls_cert.is_empty()).then(|| tls(&settings)).transpose()?;
     let service = Arc::new(Service {
-        daemon,
+        reader,
         settings,
         verifier: Verifier::default(),
         tenants: CallerTable::default(),
@@ -63,7 +67,7 @@ pub(crate) fn serve(
     protocols.http2().max_concurrent_streams(MAX_STREAMS).max_header_list_size(MAX_HEADERS_BYTES.into());
     let server = Arc::new(Server { grpc: grpc::routes(service.clone())?, service, tls, protocols });
     Ok(async move {
-        tokio::join!(server.service.upkeep(&replica), server.accept_all(listener));
+        tokio::join!(server.service.upkeep(&cluster, &replica), server.accept_all(listener));
     })
 }
 
@@ -84,7 +88,7 @@ fn tls(settings: &MetadataSettings) -> Result<TlsAcceptor, Error> {
 impl Server {
     async fn accept_all(self: &Arc<Self>, listener: TcpListener) {
         let admit = |stream, source| Some(self.clone().converse(stream, Connection::admit(&self.service, source)?));
-        self.service.daemon.accept_all(listener, DRAIN, admit).await;
+        accept::accept_all(listener, self.service.reader.shutdown(), DRAIN, admit).await;
     }
 
     async fn converse(self: Arc<Self>, stream: TcpStream, connection: Arc<Connection>) {
@@ -110,7 +114,7 @@ impl Server {
         let handler = service_fn(move |request| server.clone().handle(request, connection.clone()));
         let mut serving = pin!(self.protocols.serve_connection(TokioIo::new(stream), handler));
         // Its own token, so that connections do not contend for the lock of a shared one.
-        let shutdown = self.service.daemon.shutdown.child_token();
+        let shutdown = self.service.reader.shutdown().child_token();
         if shutdown.run_until_cancelled(serving.as_mut()).await.is_none() {
             serving.as_mut().graceful_shutdown();
             let _ = serving.await;

@@ -11,7 +11,7 @@ use super::{
     query::{Content, Question},
 };
 use crate::{
-    daemon::Daemon,
+    daemon::reader::Reader,
     net::limits::CallerUsage,
     observed::{lease::Observed, pod::Pod},
 };
@@ -42,12 +42,12 @@ struct Answers {
 
 impl Tenant {
     /// The index replaces a lease's `Arc` whenever it changes the lease, so an equal pointer is an equal state.
-    pub fn snapshot(&self, observed: &Arc<Observed>, daemon: &Daemon) -> Arc<Snapshot> {
+    pub fn snapshot(&self, observed: &Arc<Observed>, reader: &Reader) -> Arc<Snapshot> {
         let mut latest = self.latest.lock().unwrap_or_else(PoisonError::into_inner);
         if let Some(same) = latest.as_ref().filter(|latest| Arc::ptr_eq(&latest.observed, observed)) {
             return same.clone();
         }
-        let documents = Documents::of(observed, &daemon.environment().settings);
+        let documents = Documents::of(observed, &reader.environment().settings);
         latest.insert(Arc::new(Snapshot { observed: observed.clone(), documents, answers: Mutex::default() })).clone()
     }
 }

@@ -6,7 +6,7 @@ use super::{Service, connection::Source};
 use crate::{
     base::errors::LastError,
     builder::{metadata as objects, object::Kind},
-    cluster::client::{Path, ResourceType},
+    cluster::{Cluster, client::ResourceType},
     settings::metadata::ServiceAddress,
 };
 
@@ -17,10 +17,10 @@ const WITHDRAW_DEADLINE: Duration = Duration::from_secs(2);
 
 impl Service {
     /// Runs until shutdown. `replica` names this replica, also after a restart.
-    pub(super) async fn upkeep(&self, replica: &str) {
-        let (cluster, listen) = (&self.daemon.cluster, self.settings.listen);
+    pub(super) async fn upkeep(&self, cluster: &Cluster, replica: &str) {
+        let listen = self.settings.listen;
         // No Service can lead to a loopback address.
-        let address = ServiceAddress::of(&self.daemon.environment().settings.pods.metadata_url)
+        let address = ServiceAddress::of(&self.reader.environment().settings.pods.metadata_url)
             .filter(|_| !listen.ip().is_loopback());
         if address.is_none() {
             tracing::warn!(
@@ -38,10 +38,10 @@ impl Service {
             None => pending().await,
         };
         tokio::select! {
-            () = self.daemon.shutdown.cancelled() => {}
+            () = self.reader.shutdown().cancelled() => {}
             () = keep(Kind::Service.into(), address.as_ref().map(|address| objects::service(address, &self.settings))) => {}
             () = async {
-                while self.daemon.wait_until_synced().await.is_err() {}
+                while self.reader.wait_until_synced().await.is_err() {}
                 keep(ResourceType::ENDPOINT_SLICE, slice(true)).await;
             } => {}
             () = self.keep_keys() => {}
@@ -60,10 +60,10 @@ impl Service {
     /// On a timer, and when the API server has been away, as it is to change its keys. Never because of a
     /// request, so that bad tokens cost the cluster nothing.
     async fn keep_keys(&self) {
-        let (mut sync_state, mut reported) = (self.daemon.cluster.index.sync_state.subscribe(), LastError::default());
+        let (mut sync_state, mut reported) = (self.reader.index().sync_state.subscribe(), LastError::default());
         loop {
             let since = sync_state.borrow().timeouts_start_at;
-            let problem = match self.daemon.cluster.client.get(&Path::signing_keys()).await {
+            let problem = match self.reader.signing_keys().await {
                 Ok(Some(keys)) if self.verifier.set_keys(&keys) => {
                     reported.clear();
                     let _ = tokio::time::timeout(

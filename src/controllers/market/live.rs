@@ -14,7 +14,14 @@ use crate::{
     base::rejection::Rejection,
     capacity::demand::Demand,
     chain::{Chain, trading::Verdict, transaction, wallet::Wallet},
-    daemon::Daemon,
+    daemon::{
+        Daemon,
+        journal::SharedJournal,
+        reader::Reader,
+        store::Store,
+        supervisor::{Controller, RunsOn},
+        writer::Writer,
+    },
     intake::admission::no_room,
     lease::{LeaseId, OrderId},
     manifest::{
@@ -38,8 +45,11 @@ use crate::{
 const QUOTE_WAIT: Duration = Duration::from_secs(1);
 
 /// What bidding needs, read and checked at the start.
-pub(crate) struct Market {
-    daemon: Arc<Daemon>,
+pub(crate) struct MarketController {
+    reader: Reader,
+    writer: Writer,
+    store: Arc<Store>,
+    journal: SharedJournal,
     chain: Arc<Chain>,
     /// A dry run has none.
     wallet: Option<Wallet>,
@@ -47,14 +57,14 @@ pub(crate) struct Market {
 }
 
 struct Live<'a> {
-    market: &'a Market,
+    market: &'a MarketController,
     scripts: Mutex<JoinSet<(OrderId, Answer<Decimal>)>>,
 }
 
-impl Market {
+impl MarketController {
     /// `None` if bidding is off.
-    pub fn open(daemon: &Arc<Daemon>, chain: &Arc<Chain>) -> Result<Option<Self>, String> {
-        let (settings, provider) = (daemon.environment().settings.market.clone(), chain.provider.clone());
+    pub fn open(daemon: &Daemon, chain: &Arc<Chain>) -> Result<Option<Self>, String> {
+        let (settings, provider) = (daemon.reader.environment().settings.market.clone(), chain.provider.clone());
         if settings.bidding == Bidding::Off {
             return Ok(None);
         }
@@ -70,27 +80,31 @@ impl Market {
         };
         let wallet = (settings.bidding == Bidding::On).then(|| Wallet::open(&settings, &provider)).transpose();
         let (wallet, terms) = (wallet.map_err(|error| error.to_string())?, Terms { provider, settings, required });
-        Ok(Some(Self { daemon: daemon.clone(), chain: chain.clone(), wallet, terms }))
+        Ok(Some(Self {
+            reader: daemon.reader.clone(),
+            writer: daemon.writer.clone(),
+            store: daemon.store.clone(),
+            journal: daemon.journal.clone(),
+            chain: chain.clone(),
+            wallet,
+            terms,
+        }))
     }
+}
 
-    /// Trades whenever this replica leads, until shutdown. Open bids stay open for the next leader.
-    pub async fn run(self) {
-        let terms = async {
-            loop {
-                self.daemon.next_term().await.run_until_cancelled(Box::pin(self.trade())).await;
-            }
-        };
-        self.daemon.shutdown.run_until_cancelled(terms).await;
-    }
+impl Controller for MarketController {
+    const NAME: &'static str = "market";
+    const RUNS_ON: RunsOn = RunsOn::Leader;
 
-    async fn trade(&self) {
+    /// Trades in rounds. When it is stopped, open bids stay open for the next leader.
+    async fn run(&self) {
         let mut trader = Trader::new(Live { market: self, scripts: Mutex::default() }, self.terms.clone());
         let mut rounds = tokio::time::interval(self.terms.settings.poll);
         rounds.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
         loop {
             rounds.tick().await;
             let report = trader.round().await;
-            let mut journal = self.daemon.journal();
+            let mut journal = self.journal.lock();
             for problem in report.problems.iter().filter(|problem| !journal.report.problems.contains(problem)) {
                 tracing::warn!(problem, "the market is held up");
             }
@@ -109,9 +123,7 @@ impl Live<'_> {
     }
 
     fn timeouts_start_at(&self) -> Option<Timestamp> {
-        Some(self.market.daemon.cluster.index.sync_state.borrow())
-            .filter(|sync_state| sync_state.unsynced.is_empty())
-            .map(|sync_state| sync_state.timeouts_start_at)
+        self.market.reader.timeouts_start_at()
     }
 }
 
@@ -154,7 +166,7 @@ impl Exchange for Live<'_> {
     }
 
     fn open_leases(&self) -> Option<BTreeMap<LeaseId, ChainLease>> {
-        Some(self.market.daemon.chain_view()).filter(|view| view.is_listed).map(|view| view.leases.clone())
+        Some(self.market.reader.chain_view()).filter(|view| view.is_listed).map(|view| view.leases.clone())
     }
 
     async fn lease(&self, id: &LeaseId) -> Answer<Option<ChainLease>> {
@@ -193,26 +205,26 @@ impl World for Live<'_> {
     }
 
     fn book(&self) -> Answer<MarketSpec> {
-        told(self.market.daemon.market()).map(|stored| stored.spec.clone())
+        told(self.market.reader.market()).map(|stored| stored.spec.clone())
     }
 
     async fn edit<T>(&self, change: impl FnOnce(&mut MarketSpec) -> T) -> Answer<T> {
-        told(self.market.daemon.edit_market(change).await)
+        told(self.market.store.edit_market(change).await)
     }
 
     fn observation(&self, lease: &LeaseId) -> Option<LeaseObservation> {
         let timeouts_start_at = self.timeouts_start_at()?;
-        Some((summary::presence(&self.market.daemon.cluster.index.lease(&lease.namespace())), timeouts_start_at))
+        Some((summary::presence(&self.market.reader.index().lease(&lease.namespace())), timeouts_start_at))
     }
 
     async fn fit(&self, order: &OrderId, spec: &GroupSpec) -> Answer<Result<GpuChoices, String>> {
         self.timeouts_start_at().ok_or("the cluster cannot be seen, so no order is judged")?;
         let (order, spec) = (order.to_string(), spec.clone());
-        let answer = self.market.daemon.compute(move |daemon, settings| {
+        let answer = self.market.reader.compute(move |reader, settings| {
             if !settings.capacity.admission {
                 return Ok(Ok(GpuChoices::new()));
             }
-            Ok(match daemon.fit(&Demand::of_order(&order, &spec, settings), Some(&order), settings) {
+            Ok(match reader.fit(&Demand::of_order(&order, &spec, settings), Some(&order), settings) {
                 (gpus, shortfalls) if shortfalls.is_empty() => Ok(gpus),
                 (_, shortfalls) => Err(no_room(&shortfalls).to_string()),
             })
@@ -221,14 +233,14 @@ impl World for Live<'_> {
     }
 
     async fn reserve(&self, order: &Order, lifetime: Duration) -> Answer<Result<GpuChoices, String>> {
-        match self.market.daemon.reserve(order.id.clone(), order.spec.clone(), lifetime).await {
+        match self.market.writer.reserve(order.id.clone(), order.spec.clone(), lifetime).await {
             Err(Rejection::Unavailable(cause)) => Err(cause),
             answer => Ok(told(answer.map(|reservation| reservation.cards))),
         }
     }
 
     async fn release(&self, order: &OrderId) -> Answer<()> {
-        told(self.market.daemon.cancel_reservation(order.clone()).await).map(drop)
+        told(self.market.writer.cancel_reservation(order.clone()).await).map(drop)
     }
 
     fn ask_price(&self, order: &OrderId, offer: &Offer) {
@@ -248,7 +260,7 @@ impl World for Live<'_> {
     }
 
     fn note(&self, decision: Decision) {
-        if self.market.daemon.journal().note(&decision) {
+        if self.market.journal.lock().note(&decision) {
             let Decision { order, outcome, reason, price, .. } = decision;
             if outcome == BidOutcome::Declined {
                 tracing::debug!(%order, reason, "no bid");

@@ -20,7 +20,17 @@ use tonic::{
     transport::{Channel, Endpoint, Server},
 };
 
-use super::{Envelope, Peer, PeerServer, PeerService, SECRET, TOKEN_HEADER};
+use super::{
+    protocol::{
+        TOKEN_HEADER,
+        wire::{
+            Envelope,
+            peer_server::{Peer, PeerServer},
+        },
+    },
+    server::PeerService,
+    token::SECRET,
+};
 use crate::{
     base::rejection::Rejection,
     cluster::{
@@ -29,8 +39,8 @@ use crate::{
     },
     daemon::{
         in_memory::{Replica, contact, deploy, lease, node, settle},
-        intake::Accepted,
         leadership,
+        write::Accepted,
     },
 };
 
@@ -83,10 +93,11 @@ impl Port {
 
 /// Makes `follower` believe that `leader`, known by `name`, leads.
 async fn follow(follower: &Replica, leader: &Replica, name: &str, mishaps: Vec<Mishap>) -> Arc<Port> {
-    let service = PeerService(leader.daemon.clone());
+    let daemon = leader.daemon.clone();
+    let service = PeerService::new(daemon.cluster, daemon.leadership, daemon.store);
     let port = Arc::new(Port { service, received: Mutex::default(), mishaps: Mutex::new(mishaps.into()) });
-    *follower.daemon.peers.channel.lock().await = Some((contact(name), port.clone().open()));
-    follower.daemon.leader.send_replace(leadership::Leader::Other(contact(name)));
+    *follower.daemon.writer.peers.channel.lock().await = Some((contact(name), port.clone().open()));
+    follower.daemon.leadership.set(leadership::Leader::Other(contact(name)));
     port
 }
 
@@ -117,14 +128,14 @@ impl Pair {
 
 fn begin_deploy(replica: &Replica) -> JoinHandle<Result<Accepted, Rejection>> {
     let daemon = replica.daemon.clone();
-    tokio::spawn(async move { daemon.submit(deploy(1, 1)).await })
+    tokio::spawn(async move { daemon.writer.submit(deploy(1, 1)).await })
 }
 
 #[tokio::test(start_paused = true)]
 async fn a_follower_has_the_leader_store_a_write() {
     let pair = Pair::start(Vec::new()).await;
     pair.follower.network.fail_all("tenancies", Fault::Refuse(403));
-    assert_eq!(pair.follower.daemon.submit(deploy(1, 1)).await.unwrap().revision, 1);
+    assert_eq!(pair.follower.daemon.writer.submit(deploy(1, 1)).await.unwrap().revision, 1);
     assert_eq!(pair.port.received().len(), 1);
     assert_eq!(pair.revisions(), [1]);
 }
@@ -135,23 +146,23 @@ async fn a_follower_answers_once_its_own_index_shows_the_write() {
     pair.follower.network.fail_all("tenancies", Fault::DelayRequest(MOMENT));
     pair.api.end_watches();
     settle().await;
-    pair.follower.daemon.submit(deploy(1, 1)).await.unwrap();
+    pair.follower.daemon.writer.submit(deploy(1, 1)).await.unwrap();
     assert!(pair.follower.daemon.cluster.index.lease(&lease(1).namespace()).readable_record().is_some());
 }
 
 #[tokio::test(start_paused = true)]
 async fn a_refusal_comes_back_as_it_is_and_is_not_retried() {
     let pair = Pair::start(Vec::new()).await;
-    let refusal = pair.follower.daemon.submit(deploy(1, 5)).await.err().unwrap();
+    let refusal = pair.follower.daemon.writer.submit(deploy(1, 5)).await.err().unwrap();
     assert!(matches!(refusal, Rejection::NoRoom(_)), "{refusal}");
-    assert_eq!(pair.leader.daemon.submit(deploy(1, 5)).await.err(), Some(refusal));
+    assert_eq!(pair.leader.daemon.writer.submit(deploy(1, 5)).await.err(), Some(refusal));
     assert_eq!(pair.port.received().len(), 1);
 }
 
 #[tokio::test(start_paused = true)]
 async fn after_a_lost_reply_the_same_request_is_sent_again_and_acts_once() {
     let pair = Pair::start(vec![Mishap::LoseReply]).await;
-    let accepted = pair.follower.daemon.submit(deploy(1, 1)).await.unwrap();
+    let accepted = pair.follower.daemon.writer.submit(deploy(1, 1)).await.unwrap();
     let [first, second] = pair.port.received().try_into().unwrap();
     assert_eq!(first, second);
     assert!(accepted.changed);
@@ -164,7 +175,7 @@ async fn the_leader_tries_again_when_the_api_server_fails_and_stores_one_revisio
         for fault in [Fault::LoseRequest, Fault::LoseReply, Fault::Refuse(503)] {
             let pair = Pair::start(Vec::new()).await;
             pair.leader.network.fail_next_write(plural, fault);
-            assert!(pair.leader.daemon.submit(deploy(1, 4)).await.unwrap().changed, "{fault:?} of {plural}");
+            assert!(pair.leader.daemon.writer.submit(deploy(1, 4)).await.unwrap().changed, "{fault:?} of {plural}");
             assert_eq!(pair.revisions(), [1]);
             assert_eq!(pair.api.all("secrets").len(), 1);
         }
@@ -191,7 +202,7 @@ async fn a_follower_goes_on_waiting_when_it_hears_of_the_same_leader_again() {
     let pair = Pair::start(vec![Mishap::Hang]).await;
     let write = begin_deploy(&pair.follower);
     sleep(MOMENT).await;
-    pair.follower.daemon.leader.send_replace(leadership::Leader::Other(contact("first")));
+    pair.follower.daemon.leadership.set(leadership::Leader::Other(contact("first")));
     sleep(MOMENT).await;
     assert_eq!(pair.port.received().len(), 1);
     assert!(!write.is_finished());
@@ -200,7 +211,7 @@ async fn a_follower_goes_on_waiting_when_it_hears_of_the_same_leader_again() {
 #[tokio::test(start_paused = true)]
 async fn a_former_leader_stores_nothing_and_a_follower_that_takes_over_stores_the_write_itself() {
     let pair = Pair::start(Vec::new()).await;
-    pair.leader.daemon.leader.send_replace(leadership::Leader::Unknown);
+    pair.leader.daemon.leadership.set(leadership::Leader::Unknown);
     let write = begin_deploy(&pair.follower);
     sleep(MOMENT).await;
     assert!(!pair.port.received().is_empty());
@@ -247,7 +258,7 @@ async fn a_leader_with_a_watch_that_is_not_synced_holds_a_write_for_longer_than_
 #[tokio::test(start_paused = true)]
 async fn a_shutdown_ends_the_wait_for_a_leader() {
     let pair = Pair::start(Vec::new()).await;
-    pair.follower.daemon.leader.send_replace(leadership::Leader::Unknown);
+    pair.follower.daemon.leadership.set(leadership::Leader::Unknown);
     let write = begin_deploy(&pair.follower);
     sleep(MOMENT).await;
     assert!(!write.is_finished());
@@ -266,20 +277,20 @@ async fn a_caller_without_the_replicas_token_is_refused() {
     };
     // No follower has made a token yet.
     expect_refusal("").await;
-    pair.follower.daemon.submit(deploy(1, 1)).await.unwrap();
+    pair.follower.daemon.writer.submit(deploy(1, 1)).await.unwrap();
     expect_refusal("wrong").await;
 }
 
 #[tokio::test(start_paused = true)]
 async fn a_follower_reads_the_token_again_when_a_new_leader_refuses_the_old_one() {
     let pair = Pair::start(Vec::new()).await;
-    pair.follower.daemon.submit(deploy(1, 1)).await.unwrap();
+    pair.follower.daemon.writer.submit(deploy(1, 1)).await.unwrap();
     let namespace = &*pair.leader.daemon.cluster.manifest_namespace;
     pair.api.put("secrets", json!({"metadata": {"namespace": namespace, "name": SECRET}, "data": {"token": "bmV3"}}));
 
     let successor = Replica::start(&pair.api, &[]).await;
     successor.appoint();
     follow(&pair.follower, &successor, "second", Vec::new()).await;
-    pair.follower.daemon.submit(deploy(2, 1)).await.unwrap();
+    pair.follower.daemon.writer.submit(deploy(2, 1)).await.unwrap();
     assert_eq!(pair.revisions(), [1, 1]);
 }

@@ -6,10 +6,11 @@ use jiff::Timestamp;
 use serde_json::json;
 use tokio::time::{sleep, timeout};
 
-use super::GRACE_PERIOD;
+use super::assumed::GRACE_PERIOD;
 use crate::{
     base::rejection::Rejection,
     cluster::in_memory::{ApiServer, Fault},
+    controllers::tuning::TuningController,
     daemon::in_memory::{Replica, deploy, lease, node, settle},
     intake::request::LeaseCommand,
     record::tuning::{Levels, Pace, TUNING_NAME, TuningOptions},
@@ -32,7 +33,7 @@ async fn start(settings: &[(&str, &str)]) -> (ApiServer, Replica) {
 async fn cpus_for_sale(leader: &Replica) -> u32 {
     let mut cpus = 0;
     loop {
-        match leader.daemon.check(deploy(99, cpus + 1)).await {
+        match leader.daemon.reader.check(deploy(99, cpus + 1)).await {
             Ok(()) => cpus += 1,
             Err(Rejection::NoRoom(_)) => return cpus,
             Err(other) => panic!("{other}"),
@@ -43,7 +44,7 @@ async fn cpus_for_sale(leader: &Replica) -> u32 {
 #[tokio::test(start_paused = true)]
 async fn the_room_for_a_job_follows_the_tuned_commit_levels() {
     let (api, leader) = start(&[("cpu-commit-level", "2")]).await;
-    leader.daemon.submit(deploy(1, 4)).await.unwrap();
+    leader.daemon.writer.submit(deploy(1, 4)).await.unwrap();
     let mut record = api.all("tenancies").remove(0);
     record["spec"]["revisions"][0]["allowance"] = json!({"jobs": ["web"]});
     api.put("tenancies", record);
@@ -65,7 +66,7 @@ async fn the_room_for_a_job_follows_the_tuned_commit_levels() {
 /// A leader that is about to restart a lease whose request grows from 2 CPUs to 4, which leaves 4 for sale.
 async fn about_to_grow_a_lease() -> Replica {
     let (api, leader) = start(&[("cpu-commit-level", "2")]).await;
-    leader.daemon.submit(deploy(1, 4)).await.unwrap();
+    leader.daemon.writer.submit(deploy(1, 4)).await.unwrap();
     let mut record = api.all("tenancies").remove(0);
     record["status"] =
         json!({"deployed": 1, "fallback": {"web": 1}, "revisions": [{"number": 1, "state": "deployed"}]});
@@ -78,7 +79,7 @@ async fn about_to_grow_a_lease() -> Replica {
         means: TuningOptions { allow_restarts: true, tighten_policies: false, can_resize: false },
         pace: Pace { soak_seconds: 0, tolerate: 0 },
     };
-    leader.daemon.tune(command).await.unwrap();
+    leader.daemon.writer.tune(command).await.unwrap();
     assert_eq!(cpus_for_sale(&leader).await, 6);
     leader
 }
@@ -89,7 +90,7 @@ async fn a_tuning_write_that_may_still_land_keeps_its_room_for_a_while() {
         let leader = about_to_grow_a_lease().await;
         leader.network.fail_next_write("tenancies", fault);
         // A write that hangs is cancelled, as it is when another lease of its wave fails.
-        let driven = timeout(MOMENT, leader.daemon.drive_tuning(Timestamp::now())).await;
+        let driven = timeout(MOMENT, TuningController::new(&leader.daemon).drive(Timestamp::now())).await;
         assert!(!matches!(driven, Ok(Ok(()))));
         assert_eq!(cpus_for_sale(&leader).await, 4, "{fault:?}");
         sleep(GRACE_PERIOD + MOMENT).await;
@@ -101,7 +102,7 @@ async fn a_tuning_write_that_may_still_land_keeps_its_room_for_a_while() {
 async fn a_tuning_write_that_is_refused_gives_its_room_back_at_once() {
     let leader = about_to_grow_a_lease().await;
     leader.network.fail_next_write("tenancies", Fault::Refuse(409));
-    assert!(leader.daemon.drive_tuning(Timestamp::now()).await.is_err());
+    assert!(TuningController::new(&leader.daemon).drive(Timestamp::now()).await.is_err());
     assert_eq!(cpus_for_sale(&leader).await, 6);
 }
 
@@ -109,7 +110,7 @@ async fn a_tuning_write_that_is_refused_gives_its_room_back_at_once() {
 async fn a_deploy_that_may_still_land_keeps_its_room_for_a_while() {
     let (_, leader) = start(&[]).await;
     leader.network.fail_next_write("tenancies", Fault::LoseRequest);
-    assert!(leader.daemon.store(deploy(1, 3).into()).await.is_err());
+    assert!(leader.daemon.store.store_request(deploy(1, 3).into()).await.is_err());
     assert_eq!(cpus_for_sale(&leader).await, 5);
     sleep(GRACE_PERIOD + MOMENT).await;
     assert_eq!(cpus_for_sale(&leader).await, 8);
@@ -122,7 +123,8 @@ async fn a_reservation_that_may_still_land_keeps_its_room_for_a_while() {
     for fault in [Fault::LoseRequest, Fault::Hang] {
         let (_, leader) = start(&[]).await;
         leader.network.fail_next_write("reservations", fault);
-        let write = leader.daemon.store_reservation(lease(1).order(), group_spec.clone(), Duration::from_hours(1));
+        let write =
+            leader.daemon.store.store_reservation(lease(1).order(), group_spec.clone(), Duration::from_hours(1));
         assert!(!matches!(timeout(MOMENT, write).await, Ok(Ok(_))));
         assert_eq!(cpus_for_sale(&leader).await, 5, "{fault:?}");
         sleep(GRACE_PERIOD + MOMENT).await;

@@ -1,6 +1,6 @@
 //! When the dispatcher starts and stops workers. The test stands in for each reconcile.
 
-use std::{sync::Arc, time::Duration};
+use std::time::Duration;
 
 use jiff::Timestamp;
 use serde_json::json;
@@ -10,14 +10,14 @@ use tokio::{
     time::sleep,
 };
 
-use super::{AFTER_PANIC, DRAIN, run_with};
+use super::{AFTER_PANIC, DRAIN, Dispatcher};
 use crate::{
     base::time::later,
     cluster::{in_memory::ApiServer, source::Source},
+    controllers::lease::state::ReconcileState,
     daemon::{
         Daemon,
         in_memory::{Replica, lease, settle},
-        reconcile::ReconcileState,
     },
 };
 
@@ -26,19 +26,19 @@ const HOUR: Duration = Duration::from_hours(1);
 /// A reconcile under way. Dropping it makes the worker panic.
 struct Reconcile {
     namespace: String,
-    memory: ReconcileState,
+    state: ReconcileState,
     outcome: oneshot::Sender<ReconcileState>,
 }
 
 impl Reconcile {
-    fn finish(self, memory: ReconcileState) {
-        assert!(self.outcome.send(memory).is_ok(), "the worker was stopped");
+    fn finish(self, state: ReconcileState) {
+        assert!(self.outcome.send(state).is_ok(), "the worker was stopped");
     }
 }
 
 struct Dispatch {
     api: ApiServer,
-    daemon: Arc<Daemon>,
+    daemon: Daemon,
     started: mpsc::UnboundedReceiver<Reconcile>,
     task: JoinHandle<()>,
 }
@@ -52,14 +52,14 @@ impl Dispatch {
         }
         let daemon = Replica::start(&api, &[("kube-api-concurrency", "2")]).await.daemon;
         let (sender, started) = mpsc::unbounded_channel();
-        let reconcile = move |namespace, memory| {
+        let reconcile = move |namespace, state| {
             let (outcome, finished) = oneshot::channel();
-            assert!(sender.send(Reconcile { namespace, memory, outcome }).is_ok());
+            assert!(sender.send(Reconcile { namespace, state, outcome }).is_ok());
             async { finished.await.expect("this reconcile is meant to panic") }
         };
         let task = tokio::spawn({
             let daemon = daemon.clone();
-            async move { run_with(&daemon, reconcile).await }
+            async move { Dispatcher::new(&daemon).run(reconcile).await }
         });
         Self { api, daemon, started, task }
     }
@@ -97,7 +97,7 @@ async fn a_new_leader_reconciles_each_lease_once_with_no_more_workers_than_allow
 }
 
 #[tokio::test(start_paused = true)]
-async fn changes_during_a_reconcile_cause_one_more_after_it_with_its_memory() {
+async fn changes_during_a_reconcile_cause_one_more_after_it_with_its_state() {
     let mut dispatch = Dispatch::start(1).await;
     let [first] = dispatch.expect().await;
     dispatch.change(1, "a").await;
@@ -106,7 +106,7 @@ async fn changes_during_a_reconcile_cause_one_more_after_it_with_its_memory() {
 
     first.finish(ReconcileState { failures: 3, ..ReconcileState::default() });
     let [second] = dispatch.expect().await;
-    assert_eq!(second.memory.failures, 3);
+    assert_eq!(second.state.failures, 3);
     second.finish(ReconcileState::default());
     dispatch.expect::<0>().await;
 }
@@ -154,7 +154,7 @@ async fn a_lease_that_is_gone_is_forgotten() {
     settle().await;
     first.finish(ReconcileState { failures: 3, ..ReconcileState::default() });
     let [last] = dispatch.expect().await;
-    assert_eq!(last.memory.failures, 0);
+    assert_eq!(last.state.failures, 0);
 }
 
 #[tokio::test(start_paused = true)]

@@ -6,14 +6,17 @@ use proptest::{collection::vec, prelude::*, test_runner::RngSeed};
 use serde_json::{Value, json};
 use tokio::{task::JoinHandle, time::sleep};
 
-use super::{Leader, run};
+use super::{ControllerStopped, Supervisor};
 use crate::{
     cluster::{
         election::NAME,
         in_memory::{ApiServer, Fault},
         source::Source,
     },
-    daemon::in_memory::{Replica, contact, settle},
+    daemon::{
+        in_memory::{Replica, contact, settle},
+        leadership::Leader,
+    },
     settings::Settings,
 };
 
@@ -28,7 +31,7 @@ struct Replicas {
     api: ApiServer,
     all: Vec<Replica>,
     /// `None` once the replica has been killed.
-    tasks: Vec<Option<JoinHandle<()>>>,
+    tasks: Vec<Option<JoinHandle<Result<(), ControllerStopped>>>>,
 }
 
 impl Replicas {
@@ -45,9 +48,9 @@ impl Replicas {
 
     async fn add(&mut self) {
         let replica = Replica::start(&self.api, &[]).await;
-        let daemon = replica.daemon.clone();
+        let supervisor = Supervisor::new(replica.daemon.clone());
         let name = self.all.len().to_string();
-        self.tasks.push(Some(tokio::spawn(async move { run(&daemon, name.clone(), contact(&name)).await })));
+        self.tasks.push(Some(tokio::spawn(supervisor.run(name.clone(), contact(&name)))));
         self.all.push(replica);
     }
 
@@ -60,7 +63,7 @@ impl Replicas {
     /// Panics if there are two.
     fn leader(&self) -> Option<usize> {
         let alive = (0..self.all.len()).filter(|replica| self.tasks[*replica].is_some());
-        let leaders: Vec<usize> = alive.filter(|replica| self.all[*replica].daemon.is_leader()).collect();
+        let leaders: Vec<usize> = alive.filter(|replica| self.all[*replica].daemon.leadership.is_leader()).collect();
         assert!(leaders.len() < 2, "the replicas {leaders:?} lead at once");
         leaders.first().copied()
     }
@@ -81,7 +84,7 @@ impl Replicas {
     }
 
     fn known_to(&self, replica: usize) -> Option<String> {
-        match &*self.all[replica].daemon.leader.borrow() {
+        match &*self.all[replica].daemon.leadership.subscribe().borrow() {
             Leader::Other(contact) => Some(contact.address.clone()),
             Leader::Us(_) | Leader::Unknown => None,
         }
@@ -126,7 +129,7 @@ async fn a_follower_takes_over_from_a_dead_leader_when_its_term_is_up() {
 async fn a_leader_that_is_cut_off_ends_its_term_before_another_begins() {
     for fault in [Fault::Hang, Fault::LoseRequest, Fault::Refuse(500)] {
         let replicas = Replicas::start(2).await;
-        let term = replicas.all[0].daemon.next_term().await;
+        let term = replicas.all[0].daemon.leadership.term().unwrap();
         replicas.all[0].network.fail_all("leases", fault);
         assert_eq!(replicas.leaders_during(TERM + MOMENT).await, [Some(0), None, Some(1)], "{fault:?}");
         assert!(term.is_cancelled());
@@ -148,7 +151,7 @@ async fn a_term_counts_from_the_request_that_renewed_it_and_not_from_the_reply()
 #[tokio::test(start_paused = true)]
 async fn a_lost_reply_to_a_renewal_does_not_cost_the_lead() {
     let replicas = Replicas::start(2).await;
-    let term = replicas.all[0].daemon.next_term().await;
+    let term = replicas.all[0].daemon.leadership.term().unwrap();
     replicas.all[0].network.fail_next_write("leases", Fault::LoseReply);
     assert_eq!(replicas.leaders_during(3 * TERM).await, [Some(0)]);
     assert!(!term.is_cancelled());

@@ -1,0 +1,137 @@
+//! Takes a change of commit levels through its waves.
+
+use std::sync::Arc;
+
+use futures::{StreamExt, TryStreamExt, stream};
+use jiff::Timestamp;
+
+use super::periodic;
+use crate::{
+    base::rejection::Rejection,
+    cluster::{Cluster, index::Index},
+    daemon::{
+        Daemon,
+        reader::Reader,
+        store::{
+            Store,
+            assumed::{self, AssumedAllocation},
+        },
+        supervisor::{Controller, RunsOn},
+        write::unavailable,
+    },
+    intake::{admission::Admission, change::RecordChange},
+    record::{
+        tenancy::LeaseRecord,
+        tuning::{LevelChange, StoredTuning},
+    },
+    settings::Settings,
+    steps::Clock,
+    tuning::{
+        driver::{self, Next},
+        shift,
+    },
+};
+
+/// How many leases of a wave are written at once.
+const PARALLEL_SHIFTS: usize = 8;
+
+/// Moves the running leases to the commit levels in the `Tuning`, as [`driver::next`] directs.
+pub(crate) struct TuningController {
+    reader: Reader,
+    cluster: Cluster,
+    store: Arc<Store>,
+}
+
+/// What to do about one lease of the current wave.
+enum ShiftDecision {
+    /// The lease is gone, or the change has been paused or aborted since the wave began.
+    Skip,
+    /// Write `change` over `record`, and keep the room that it needs meanwhile.
+    Write { record: Box<LeaseRecord>, change: Box<RecordChange>, assumed: Option<AssumedAllocation> },
+    /// Admission has refused the lease's new size, which halts the whole change.
+    Halt(Box<LevelChange>),
+}
+
+impl TuningController {
+    pub fn new(daemon: &Daemon) -> Self {
+        Self { reader: daemon.reader.clone(), cluster: daemon.cluster.clone(), store: daemon.store.clone() }
+    }
+
+    /// Takes the current change further, until it has to wait or is over.
+    pub async fn drive(&self, timeouts_start_at: Timestamp) -> Result<(), Rejection> {
+        loop {
+            let tuning = self.reader.tuning()?;
+            let change = match &tuning.spec.change {
+                Some(change) if !change.position.phase.is_over() => change.clone(),
+                _ => return Ok(()),
+            };
+            let next = self.reader.compute(move |reader, settings| {
+                let clock =
+                    Clock { now: Timestamp::now(), timeouts_start_at, patience: settings.rollouts.idle_timeout };
+                Ok(driver::next(&change, &reader.index().leases(), settings, &clock))
+            });
+            match next.await? {
+                Next::Wait => return Ok(()),
+                Next::Store(change) => {
+                    self.store.replace_tuning(&tuning, &tuning.spec.with(*change)).await?;
+                }
+                Next::Shift(namespaces) => {
+                    let shifts = stream::iter(namespaces).map(|namespace| self.shift(namespace, tuning.clone()));
+                    shifts.buffer_unordered(PARALLEL_SHIFTS).try_collect::<()>().await?;
+                }
+            }
+        }
+    }
+
+    /// Moves one lease to the new levels, or back if the change is being aborted.
+    async fn shift(&self, namespace: String, tuning: Arc<StoredTuning>) -> Result<(), Rejection> {
+        let decision = self.reader.compute({
+            let index = self.cluster.index.clone();
+            let tuning = tuning.clone();
+            move |reader, settings| {
+                let is_current = reader.tuning().is_ok_and(|latest| latest.version() == tuning.version());
+                Ok(match &tuning.spec.change {
+                    Some(change) if is_current => decide_shift(&index, &namespace, change, settings),
+                    _ => ShiftDecision::Skip,
+                })
+            }
+        });
+        match decision.await? {
+            ShiftDecision::Skip => {}
+            ShiftDecision::Write { record, change, assumed } => {
+                assumed::keep_during(assumed, self.cluster.store(&change, Some(&record))).await.map_err(unavailable)?;
+            }
+            ShiftDecision::Halt(halted) => {
+                self.store.replace_tuning(&tuning, &tuning.spec.with(*halted)).await?;
+            }
+        }
+        Ok(())
+    }
+}
+
+/// Decides one lease's move, and takes the room that it needs while the ledger is locked.
+fn decide_shift(index: &Arc<Index>, namespace: &str, level_change: &LevelChange, settings: &Settings) -> ShiftDecision {
+    let observed = index.lease(namespace);
+    let Some(record) = observed.readable_record() else { return ShiftDecision::Skip };
+    let mut ledger = index.ledger();
+    let now = Timestamp::now();
+    match shift::next(&Admission { observed: &observed, ledger: &ledger, settings, now }, record, level_change) {
+        Ok((change, allocation)) => ShiftDecision::Write {
+            record: record.clone().into(),
+            change: change.into(),
+            assumed: allocation
+                .map(|allocation| AssumedAllocation::for_lease(index.clone(), &mut ledger, namespace, allocation)),
+        },
+        Err(refusal) => ShiftDecision::Halt(driver::refused(level_change, record, &refusal.to_string(), now).into()),
+    }
+}
+
+impl Controller for TuningController {
+    const NAME: &'static str = "tuning";
+    const RUNS_ON: RunsOn = RunsOn::Leader;
+
+    async fn run(&self) {
+        periodic::repeat(&self.reader, "change the commit levels", |timeouts_start_at| self.drive(timeouts_start_at))
+            .await;
+    }
+}

@@ -1,0 +1,18 @@
+//! What the chain follower last saw, for the status and the metrics.
+
+use std::collections::BTreeMap;
+
+use crate::{lease::LeaseId, market::facts::ChainLease};
+
+/// This provider's leases as the chain had them at the latest poll.
+#[derive(Debug, Clone, Default)]
+pub(crate) struct ChainView {
+    /// The leases that are open on chain.
+    pub leases: BTreeMap<LeaseId, ChainLease>,
+    /// Whether any listing has succeeded yet.
+    pub is_listed: bool,
+    /// Why the latest listing failed.
+    pub problem: Option<String>,
+    /// The leases that have ended on chain and still run, each with the reason. Only the leader knows them.
+    pub kept: BTreeMap<LeaseId, String>,
+}

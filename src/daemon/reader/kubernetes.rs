@@ -1,0 +1,32 @@
+//! The reads that go to the API server, because the index does not keep what they ask for.
+
+use futures::Stream;
+use serde_json::Value;
+
+use super::Reader;
+use crate::{
+    cluster::client::{KubeError, Path},
+    observed::event::Event,
+};
+
+impl Reader {
+    /// The Events in a lease's namespace, oldest first.
+    pub async fn events(&self, namespace: &str) -> Result<Vec<Event>, KubeError> {
+        self.cluster.events(namespace).await
+    }
+
+    /// The Events in a lease's namespace, and then each new one.
+    pub fn follow_events(&self, namespace: &str) -> impl Stream<Item = Result<Event, KubeError>> + use<> {
+        self.cluster.follow_events(namespace)
+    }
+
+    /// The API server's answer to `/version`.
+    pub async fn kubernetes_version(&self) -> Result<Option<Value>, KubeError> {
+        self.cluster.client.get(&Path::version()).await
+    }
+
+    /// The public keys of service account tokens, as a JSON Web Key Set.
+    pub async fn signing_keys(&self) -> Result<Option<Value>, KubeError> {
+        self.cluster.client.get(&Path::signing_keys()).await
+    }
+}

@@ -1,0 +1,105 @@
+//! The read-only handle on a daemon. It works on any replica, and nothing that it does is stored.
+
+mod capacity;
+pub(crate) mod chain_view;
+mod fleet;
+mod kubernetes;
+pub(crate) mod logs;
+mod lookup;
+pub(crate) mod payment;
+pub(super) mod preview;
+mod tuning;
+
+use std::{sync::Arc, time::Duration};
+
+use chain_view::ChainView;
+use jiff::Timestamp;
+use tokio::sync::watch;
+use tokio_util::sync::CancellationToken;
+
+use super::write::unavailable;
+use crate::{
+    base::rejection::Rejection,
+    cluster::{Cluster, environment::Environment, index::Index},
+    record::{market::MarketSpec, versioned::Versioned},
+    settings::Settings,
+};
+
+/// How long a read waits for the first listing of the cluster.
+const FIRST_SYNC_DEADLINE: Duration = Duration::from_secs(20);
+
+/// Answers questions about leases, capacity and the chain, from the index wherever it can.
+#[derive(Clone)]
+pub(crate) struct Reader {
+    cluster: Cluster,
+    chain_view: watch::Receiver<Arc<ChainView>>,
+    shutdown: CancellationToken,
+}
+
+impl Reader {
+    pub(super) fn new(
+        cluster: Cluster,
+        chain_view: watch::Receiver<Arc<ChainView>>,
+        shutdown: CancellationToken,
+    ) -> Self {
+        Self { cluster, chain_view, shutdown }
+    }
+
+    /// The cache of the cluster that the watches keep.
+    pub fn index(&self) -> &Index {
+        &self.cluster.index
+    }
+
+    /// The settings in effect now, with what has been discovered in the cluster.
+    pub fn environment(&self) -> Arc<Environment> {
+        self.index().environment()
+    }
+
+    /// What the chain follower last saw.
+    pub fn chain_view(&self) -> Arc<ChainView> {
+        self.chain_view.borrow().clone()
+    }
+
+    /// The token that is cancelled when the process is asked to stop.
+    pub fn shutdown(&self) -> &CancellationToken {
+        &self.shutdown
+    }
+
+    /// Whether reads can be answered. They can during an outage too, from what was last seen.
+    pub fn is_ready(&self) -> bool {
+        self.index().sync_state.borrow().has_synced && !self.shutdown.is_cancelled()
+    }
+
+    /// The earliest time from which a timeout may count. `None` while a watch is not synced, when nothing may be judged.
+    pub fn timeouts_start_at(&self) -> Option<Timestamp> {
+        let sync_state = self.index().sync_state.borrow();
+        sync_state.unsynced.is_empty().then_some(sync_state.timeouts_start_at)
+    }
+
+    /// Waits until the index has been filled once.
+    pub async fn wait_until_synced(&self) -> Result<(), Rejection> {
+        let mut sync_state = self.index().sync_state.subscribe();
+        let synced = sync_state.wait_for(|state| state.has_synced);
+        if tokio::time::timeout(FIRST_SYNC_DEADLINE, synced).await.is_err() {
+            return Err(Rejection::Unavailable(
+                "the daemon has not been able to read the cluster yet; its log says why".into(),
+            ));
+        }
+        Ok(())
+    }
+
+    /// The `Market` record, or an empty one if none is stored.
+    pub fn market(&self) -> Result<Arc<Versioned<MarketSpec>>, Rejection> {
+        let Some(stored) = self.index().market() else { return Ok(Arc::default()) };
+        stored.map_err(|cause| Rejection::Conflict(format!("the Market record is not used, as {cause}")))
+    }
+
+    /// Runs `work` off the async threads. It is for work that locks the ledger or takes a while.
+    pub async fn compute<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&Self, &Settings) -> Result<T, Rejection> + Send + 'static,
+    ) -> Result<T, Rejection> {
+        let reader = self.clone();
+        tokio::task::spawn_blocking(move || work(&reader, &reader.environment().settings)).await.map_err(unavailable)?
+    }
+}

@@ -1,0 +1,77 @@
+//! Decides a request about a lease against the index, and shows what it would do.
+
+use std::sync::Arc;
+
+use jiff::Timestamp;
+
+use super::Reader;
+use crate::{
+    base::rejection::Rejection,
+    capacity::{allocation::Allocation, ledger::Ledger},
+    intake::{
+        admission::Admission,
+        change::RecordChange,
+        context::IntakeContext,
+        decide,
+        preview::{self, Preview},
+        request::LeaseRequest,
+    },
+    observed::lease::Observed,
+    plan::context::PlanContext,
+    settings::Settings,
+};
+
+/// A request that intake and admission have accepted, and that is not stored yet.
+pub(in crate::daemon) struct DecidedRequest {
+    /// The lease as it was when the request was decided.
+    pub observed: Arc<Observed>,
+    pub change: RecordChange,
+}
+
+impl Reader {
+    /// Whether `request` would be accepted now.
+    pub async fn check(&self, request: LeaseRequest) -> Result<(), Rejection> {
+        self.dry_run(request).await.map(drop)
+    }
+
+    /// The change that `request` would make to its lease's record, and the operations that would follow.
+    pub async fn preview(&self, request: LeaseRequest) -> Result<(RecordChange, Preview), Rejection> {
+        let DecidedRequest { observed, change } = self.dry_run(request).await?;
+        let environment = self.environment();
+        let holder = |key: &_| self.index().holder(key);
+        let context =
+            PlanContext::at(Timestamp::now(), &environment.settings, environment.pull_secret.as_ref(), &holder);
+        let preview = preview::preview(&observed, &change, &context);
+        Ok((change, preview))
+    }
+
+    async fn dry_run(&self, request: LeaseRequest) -> Result<DecidedRequest, Rejection> {
+        self.wait_until_synced().await?;
+        self.compute(move |reader, settings| reader.decide(&request, settings, |_, _| {})).await
+    }
+
+    /// Runs intake and admission. If the request makes a new revision, `on_admitted` is given the room that the lease
+    /// will need, while the ledger is still locked, so that it can take that room before anyone else.
+    ///
+    /// It locks the ledger, so call it inside [`Self::compute`].
+    pub(in crate::daemon) fn decide(
+        &self,
+        request: &LeaseRequest,
+        settings: &Settings,
+        on_admitted: impl FnOnce(&mut Ledger, Allocation),
+    ) -> Result<DecidedRequest, Rejection> {
+        let namespace = request.lease.namespace();
+        let now = Timestamp::now();
+        let observed = self.index().lease(&namespace);
+        let hostname_conflicts = &|host: &str| self.index().hostname_conflicts(host, &namespace);
+        let mut change = decide::decide(request, &observed, &IntakeContext { settings, hostname_conflicts, now })?;
+        if change.revision.is_some() {
+            let mut ledger = self.index().ledger();
+            let admission = Admission { observed: &observed, ledger: &ledger, settings, now };
+            if let Some(allocation) = admission.admit(&mut change)? {
+                on_admitted(&mut ledger, allocation);
+            }
+        }
+        Ok(DecidedRequest { observed, change })
+    }
+}

@@ -1,0 +1,100 @@
+//! The leader's side of a write: decides it against the index, and stores the result in the cluster.
+
+pub(crate) mod assumed;
+mod fleet;
+mod lease;
+mod market;
+mod reservation;
+#[cfg(test)]
+mod tests;
+mod tuning;
+
+use std::sync::Arc;
+
+use tokio::sync::{Mutex, Notify};
+use tokio_util::sync::CancellationToken;
+
+use super::{
+    journal::SharedJournal,
+    reader::Reader,
+    write::{Write, Written, unavailable},
+};
+use crate::{
+    base::rejection::Rejection,
+    cluster::{Cluster, client::KubeError},
+};
+
+/// Writes Leasehold's records. Only the leader may use it, so edges go through a [`super::writer::Writer`].
+pub(crate) struct Store {
+    cluster: Cluster,
+    reader: Reader,
+    journal: SharedJournal,
+    /// Held from the check of a manifest's hostnames until its stored record reserves them.
+    hostnames: Mutex<()>,
+    /// Held from a read of the `Market` until its change is stored.
+    market_writes: Mutex<()>,
+    /// Notified when a command may have changed a fleet's release.
+    pub releases_changed: Notify,
+    reinstall: Arc<Notify>,
+}
+
+impl Store {
+    pub(super) fn new(cluster: Cluster, reader: Reader, journal: SharedJournal, reinstall: Arc<Notify>) -> Self {
+        Self {
+            cluster,
+            reader,
+            journal,
+            hostnames: Mutex::default(),
+            market_writes: Mutex::default(),
+            releases_changed: Notify::new(),
+            reinstall,
+        }
+    }
+
+    /// Makes one attempt at `write`, which is cut short if `term` ends. `term` is `None` on a replica that does not lead.
+    pub(super) async fn accept(
+        self: &Arc<Self>,
+        write: Write,
+        term: Option<CancellationToken>,
+    ) -> Result<Written, Rejection> {
+        if !self.reader.index().sync_state.borrow().unsynced.is_empty() {
+            return Err(unavailable("the daemon cannot see the cluster; its log says why"));
+        }
+        let term = term.ok_or_else(|| unavailable("the cluster cannot be written to now"))?;
+        // A task of its own, so that a caller who hangs up cannot give up hostnames or room in the middle of a write.
+        let store = self.clone();
+        let task = tokio::spawn(term.run_until_cancelled_owned(async move { store.perform(write).await }));
+        task.await.ok().flatten().unwrap_or_else(|| Err(unavailable("the write was interrupted")))
+    }
+
+    async fn perform(&self, write: Write) -> Result<Written, Rejection> {
+        Ok(match write {
+            Write::Lease(request) => Written::Lease(self.store_request(request).await?),
+            Write::Reserve { order, group_spec, lifetime } => {
+                Written::Reserved(self.store_reservation(order, group_spec, lifetime).await?)
+            }
+            Write::CancelReservation(order) => {
+                let order = order.to_string();
+                let deleted = self.delete_reservations(move |_, reservation| reservation.spec.order == order).await?;
+                Written::ReservationCancelled(deleted > 0)
+            }
+            Write::Migrate { lease, what, names } => {
+                self.store_migration(&lease, what, &names).await?;
+                Written::Migrated
+            }
+            Write::Market(query) => Written::Market(self.answer_market_query(query).await?.into()),
+            Write::Fleet(command) => Written::Fleet(self.store_release(&command).await?.into()),
+            Write::Tune(command) => Written::Tuned(self.store_tuning(String::new(), command).await?),
+            Write::TuneOnce { request_id, command } => Written::Tuned(self.store_tuning(request_id, command).await?),
+        })
+    }
+
+    /// The rejection for a write that the API server did not accept.
+    fn write_failure(&self, error: &KubeError) -> Rejection {
+        // A record's CRD or its namespace is gone.
+        if error.code() == Some(404) {
+            self.reinstall.notify_one();
+        }
+        if error.is_invalid() { Rejection::Invalid(error.to_string()) } else { unavailable(error) }
+    }
+}

@@ -174,7 +174,7 @@ impl wire::fleet_server::Fleet for Fleet {
         for kept in self.reader.releases().await.map_err(|error| unavailable(&error))? {
             match kept {
                 Ok(stored) => reply.releases.push(describe(&stored.spec, Timestamp::now())),
-                Err(problem) => reply.problems.push(problem),
+                Err(problem) => reply.problems.push(problem.to_string()),
             }
         }
         Ok(Response::new(reply))

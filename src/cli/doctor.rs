@@ -53,7 +53,7 @@ impl Examine {
         let (mut settings, _) = self.settings.resolve()?;
         let no_cluster =
             |cause: String| Failure::Refused(format!("no cluster to check; give one with --kubeconfig: {cause}"));
-        let client = KubeClient::connect(&settings.daemon).await.map_err(no_cluster)?;
+        let client = KubeClient::connect(&settings.daemon).await.map_err(|error| no_cluster(error.to_string()))?;
         let installed = match Installation::find(&client).await {
             Err(error) if error.code() == Some(403) => None,
             found => found.map_err(|error| no_cluster(error.to_string()))?,

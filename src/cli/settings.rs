@@ -59,9 +59,9 @@ impl Show {
             reply => return reply.map_err(|failure| failure.to_string()),
         }
         let path = ResourceType::TUNING.of(Some(&settings.manifest_namespace)).join(TUNING_NAME);
-        let tuning =
-            KubeClient::connect(&settings.daemon).await?.get(&path).await.map_err(|error| error.to_string())?;
-        tuning.map(|tuning| Ok(StoredTuning::read(&tuning)?.spec.levels.into())).transpose()
+        let client = KubeClient::connect(&settings.daemon).await.map_err(|error| error.to_string())?;
+        let Some(tuning) = client.get(&path).await.map_err(|error| error.to_string())? else { return Ok(None) };
+        Ok(Some(StoredTuning::read(&tuning).map_err(|error| error.to_string())?.spec.levels.into()))
     }
 }
 

@@ -179,11 +179,15 @@ async fn through_the_cluster(namespace: &str, kubeconfig: Option<&str>) -> Resul
     }
     let (settings, namespace) = (Settings::default().daemon, namespace.to_owned());
     let cluster = match kubeconfig {
-        Some(text) => client::KubeClient::connect_by(text, &settings).await?,
-        None => client::KubeClient::connect(&settings).await?,
+        Some(text) => client::KubeClient::connect_by(text, &settings).await.map_err(|error| error.to_string())?,
+        None => client::KubeClient::connect(&settings).await.map_err(|error| error.to_string())?,
     };
     let connector = tower::service_fn(move |_| {
-        cluster.clone().relay(namespace.clone()).map_ok(TokioIo::new).map_err(std::io::Error::other)
+        cluster
+            .clone()
+            .relay(namespace.clone())
+            .map_ok(TokioIo::new)
+            .map_err(|error| std::io::Error::other(error.to_string()))
     });
     let endpoint = Endpoint::from_static("http://leasehold").connect_timeout(CONNECT_DEADLINE);
     endpoint.connect_with_connector(connector).await.map_err(|error| root_cause(&error))

@@ -130,7 +130,7 @@ impl Estate {
                     let stored = if is_dry { Ok(()) } else { self.store(&change).await };
                     LeaseReport { lease: change.spec.lease.into(), consequences, ..report }.after(stored)
                 }
-                Err(problem) => report.after(Err(problem)),
+                Err(problem) => report.after(Err(problem.to_string())),
             }
         };
         let mut reports: Vec<_> = stream::iter(&self.manifests).map(one).buffered(PARALLEL_LEASES).collect().await;
@@ -170,7 +170,7 @@ impl Estate {
                     return LeaseReport { outcome: Outcome::Already, ..report };
                 }
                 Ok(handback) => handback,
-                Err(problem) => return report.after(Err(problem)),
+                Err(problem) => return report.after(Err(problem.to_string())),
             };
             let attempts = if is_dry { Vec::new() } else { self.cluster.execute(&name, &handback.graph).await };
             // Its text may quote what was sent.

@@ -79,11 +79,15 @@ async fn lead(cluster: &Cluster, releases_changed: &Notify, locations: &Location
 }
 
 async fn drive_all(cluster: &Cluster, locations: &Locations, timeouts_start_at: Timestamp) -> Result<(), KubeError> {
-    let kept = cluster.releases().await?;
-    let readable = kept
-        .into_iter()
-        .filter_map(|kept| kept.inspect_err(|cause| tracing::warn!(cause, "a release is not driven")).ok());
-    try_join_all(readable.map(|stored| drive(cluster, locations, stored, timeouts_start_at))).await.map(drop)
+    let mut drivers = Vec::new();
+    for stored in cluster.releases().await? {
+        match stored {
+            Ok(stored) => drivers.push(drive(cluster, locations, stored, timeouts_start_at)),
+            Err(cause) => tracing::warn!(cause = cause.to_string(), "a release is not driven"),
+        }
+    }
+    try_join_all(drivers).await?;
+    Ok(())
 }
 
 async fn drive(

@@ -5,6 +5,7 @@
 pub(crate) mod canary;
 pub(crate) mod cause;
 pub(crate) mod crds;
+pub(crate) mod error;
 pub(crate) mod fleet;
 pub(crate) mod format;
 pub(crate) mod handled_requests;
@@ -13,6 +14,7 @@ pub(crate) mod membership;
 pub(crate) mod position;
 pub(crate) mod requests;
 pub(crate) mod reservation;
+mod resource;
 pub(crate) mod revision;
 pub(crate) mod status;
 pub(crate) mod template;

@@ -24,7 +24,6 @@ use crate::{
     printcolumn = r#"{"name":"Expires","type":"string","jsonPath":".spec.expiresAt"}"#
 )]
 #[serde(rename_all = "camelCase")]
-#[expect(clippy::struct_field_names, reason = "a group spec is what Akash calls it")]
 pub(crate) struct ReservationSpec {
     /// The format of this record.
     pub format: u32,

@@ -1,5 +1,5 @@
-//! A revision: a manifest, and each service's pod template as it was rendered. Stored in an immutable
-//! Secret, because a manifest holds passwords.
+//! A revision: a manifest, and each service's pod template as it was rendered. It is stored in an immutable Secret,
+//! because a manifest holds passwords.
 
 use std::collections::BTreeMap;
 
@@ -8,7 +8,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json, value::RawValue};
 
 use super::{
-    format::{self, FORMAT},
+    error::RecordError,
+    format::{self, FORMAT, Header, NewerFormat},
     template::{PinnedTemplate, same_shape},
 };
 use crate::{
@@ -18,21 +19,26 @@ use crate::{
     manifest::{Group, Manifest, service::Service},
 };
 
+/// The `type` of a revision's Secret.
 pub(crate) const SECRET_TYPE: &str = "leasehold.dev/revision";
-/// A Secret holds 1 MiB. The margin keeps the objects made from a revision within etcd's limit too.
+/// The largest revision. A Secret holds 1 MiB, and the margin keeps the objects made from a revision within etcd's limit.
 pub(crate) const MAX_REVISION_BYTES: usize = 900 << 10;
 const DATA_KEY: &str = "revision.json";
 
+/// One version of a lease. Each deploy, rollback and restart makes a new one.
 #[derive(Clone)]
 pub(crate) struct Revision {
     pub lease: LeaseId,
+    /// Its place in the lease's history, from 1.
     pub number: u32,
     pub manifest: Manifest,
-    /// The name of the group that this lease runs.
+    /// The name of the manifest's group that this lease runs.
     pub group: String,
+    /// Each service's pod template, by the service's name.
     pub templates: BTreeMap<String, PinnedTemplate>,
 }
 
+/// The JSON in a revision's Secret.
 #[derive(Serialize, Deserialize)]
 struct RevisionJson {
     format: u32,
@@ -43,36 +49,41 @@ struct RevisionJson {
     services: BTreeMap<String, PinnedTemplate>,
 }
 
-/// A revision as it is stored.
+/// A revision with the Secret that stores it.
 pub(crate) struct EncodedRevision {
-    /// Depends on the content, so that writing it twice is harmless and two writers never collide.
+    /// The Secret's name. It depends on the content, so that writing it twice is harmless and two writers never collide.
     pub name: String,
+    /// The content's length in bytes.
     pub size: usize,
     pub secret: Value,
     pub content: Revision,
 }
 
 impl Revision {
+    /// The manifest's group that this lease runs.
     pub fn group(&self) -> &Group {
         static EMPTY: Group = Group { name: String::new(), services: Vec::new() };
         self.manifest.groups.iter().find(|group| group.name == self.group).unwrap_or(&EMPTY)
     }
 
+    /// The service with this name, and its pod template.
     pub fn service(&self, name: &str) -> Option<(&Service, &PinnedTemplate)> {
         self.group().services.iter().find(|service| service.name == name).zip(self.templates.get(name))
     }
 
+    /// Each service with its pod template, in the order of their names.
     pub fn services(&self) -> impl Iterator<Item = (&Service, &PinnedTemplate)> {
         self.group().services.iter().filter_map(|service| Some((service, self.templates.get(&service.name)?)))
     }
 
-    /// Whether its own version of the service makes the same pods. Another release may have made either fingerprint.
+    /// Whether this revision has a service of the same name that asks for the same pods.
     pub fn has_alike(&self, (service, pinned): (&Service, &PinnedTemplate)) -> bool {
-        self.service(&service.name).is_some_and(|(own, own_pinned)| {
-            own_pinned.fingerprint == pinned.fingerprint || same_shape(&self.lease, self.group(), own, service)
-        })
+        let Some((own_service, own_template)) = self.service(&service.name) else { return false };
+        // Unequal fingerprints prove nothing, since they may be of different versions.
+        own_template.fingerprint == pinned.fingerprint || same_shape(&self.lease, self.group(), own_service, service)
     }
 
+    /// Makes the Secret that stores it.
     pub fn encode(self, manifest_namespace: &str) -> EncodedRevision {
         let stored = RevisionJson {
             format: FORMAT,
@@ -96,31 +107,26 @@ impl Revision {
     }
 
     /// Why a Secret must be left to a newer release, if it must.
-    pub(crate) fn newer(secret: &Value) -> Option<String> {
-        #[derive(Deserialize)]
-        struct Header {
-            format: u32,
-        }
-        format::check(serde_json::from_slice::<Header>(&content(secret)?).ok()?.format).err()
+    pub(crate) fn newer(secret: &Value) -> Option<NewerFormat> {
+        let header: Header = serde_json::from_slice(&content(secret)?).ok()?;
+        format::check_typed(header.format).err()
     }
 
-    /// The error says why, and quotes nothing of the content.
-    pub fn decode(secret: &Value) -> Result<Self, String> {
-        let damaged =
-            || Self::newer(secret).unwrap_or_else(|| "its content is damaged; deploy the manifest again".into());
+    /// Reads a revision from its Secret.
+    pub fn decode_typed(secret: &Value) -> Result<Self, RecordError> {
+        let damaged = || Self::newer(secret).map_or(RecordError::DamagedRevision, RecordError::Newer);
         let bytes = content(secret).ok_or_else(damaged)?;
         let stored: RevisionJson = serde_json::from_slice(&bytes).map_err(|_| damaged())?;
-        format::check(stored.format)?;
-        let manifest = Manifest::from_stored(stored.manifest.get()).map_err(|_| damaged())?;
-        let revision = Self {
-            lease: stored.lease,
-            number: stored.number,
-            manifest,
-            group: stored.group,
-            templates: stored.services,
-        };
-        let whole = !revision.templates.is_empty() && revision.group().service_names().eq(revision.templates.keys());
-        if whole { Ok(revision) } else { Err(damaged()) }
+        format::check_typed(stored.format)?;
+        let RevisionJson { lease, number, group, manifest, services: templates, .. } = stored;
+        let manifest = Manifest::from_stored(manifest.get()).map_err(|_| damaged())?;
+        let revision = Self { lease, number, manifest, group, templates };
+        let is_whole = !revision.templates.is_empty() && revision.group().service_names().eq(revision.templates.keys());
+        if is_whole { Ok(revision) } else { Err(damaged()) }
+    }
+
+    pub fn decode(secret: &Value) -> Result<Self, String> {
+        Ok(Self::decode_typed(secret)?)
     }
 }
 
@@ -130,10 +136,11 @@ fn content(secret: &Value) -> Option<Vec<u8>> {
 
 /// The `metadata` of a `Tenancy` or of a revision's Secret.
 pub(crate) fn record_metadata(lease: &LeaseId, manifest_namespace: &str, name: &str) -> Value {
-    let own = [
+    let ownership = [
         (labels::MANAGED, "true".into()),
         (labels::MANAGED_BY, labels::LEASEHOLD.into()),
         (labels::NAMESPACE, lease.namespace()),
     ];
-    json!({"name": name, "namespace": manifest_namespace, "labels": Value::from_iter(own.into_iter().chain(labels::lease_id(lease)))})
+    let labels: Value = ownership.into_iter().chain(labels::lease_id(lease)).collect();
+    json!({"name": name, "namespace": manifest_namespace, "labels": labels})
 }

@@ -10,16 +10,15 @@ use serde_json::Value;
 
 use super::{
     cause::Cause,
+    error::RecordError,
     format::{self, FORMAT},
     handled_requests::HandledRequests,
     membership::Membership,
     requests::Requests,
+    resource::RawResource,
     status::{RevisionState, RevisionStatus, TenancyStatus},
 };
-use crate::{
-    base::json::{at, metadata, number_at},
-    lease::LeaseId,
-};
+use crate::lease::LeaseId;
 
 /// What a lease should be.
 #[derive(CustomResource, Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -268,23 +267,26 @@ impl LeaseRecord {
         is_aborted && self.status.state_of(wanted) == RevisionState::Pending
     }
 
-    pub fn read(tenancy: &Value) -> Result<Self, String> {
-        format::check(number_at(tenancy, &["spec", "format"]))?;
-        let spec = TenancySpec::deserialize(at(tenancy, &["spec"])).map_err(|error| {
-            format!("its spec is damaged ({error}); correct the Tenancy, or delete it and deploy the manifest again")
-        })?;
-        if metadata(tenancy, "name") != spec.lease.namespace() {
-            return Err("its name is not the namespace of the lease in its spec".into());
+    /// Reads a `Tenancy` as the API server gives it.
+    pub fn read_typed(tenancy: &Value) -> Result<Self, RecordError> {
+        let RawResource { identity, spec, status } = RawResource::of(tenancy);
+        format::check_spec(spec)?;
+        let damaged = |part, error: serde_json::Error| RecordError::DamagedTenancy { part, cause: error.to_string() };
+        let spec = TenancySpec::deserialize(spec).map_err(|error| damaged("spec", error))?;
+        if identity.name != spec.lease.namespace() {
+            return Err(RecordError::MisnamedTenancy);
         }
-        let status = Option::deserialize(at(tenancy, &["status"])).map_err(|error| {
-            format!("its status is damaged ({error}); correct the Tenancy, or delete it and deploy the manifest again")
-        })?;
+        let status = Option::deserialize(status).map_err(|error| damaged("status", error))?;
         Ok(Self {
-            uid: metadata(tenancy, "uid"),
-            resource_version: metadata(tenancy, "resourceVersion"),
-            generation: at(tenancy, &["metadata", "generation"]).as_i64().unwrap_or(0),
+            uid: identity.uid,
+            resource_version: identity.resource_version,
+            generation: identity.generation,
             status: status.unwrap_or_else(|| TenancyStatus::initial(&spec)),
             spec,
         })
+    }
+
+    pub fn read(tenancy: &Value) -> Result<Self, String> {
+        Ok(Self::read_typed(tenancy)?)
     }
 }

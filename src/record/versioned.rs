@@ -1,28 +1,34 @@
-//! A record of ours of which there is only one, with the version that a change to it must name.
+//! A record together with the resource version that a change to it must name.
 
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use super::format;
-use crate::base::json::{at, metadata, number_at};
+use super::{error::RecordError, format, resource::RawResource};
 
+/// The `Tuning`, the `Market` or a fleet's release, as it was read.
 #[derive(Debug, Clone, Default, PartialEq)]
 pub(crate) struct Versioned<Spec> {
-    /// Empty if there is no record.
+    /// The record's `metadata.resourceVersion`. It is empty if no record is stored yet.
     pub resource_version: String,
     pub spec: Spec,
 }
 
 impl<Spec: DeserializeOwned> Versioned<Spec> {
+    /// The resource version as a number, to tell which of two readings is later. It is 0 if no record is stored.
     pub fn version(&self) -> u64 {
         self.resource_version.parse().unwrap_or(0)
     }
 
-    /// The error says why it cannot be read.
+    /// Reads a custom resource as the API server gives it.
+    pub fn read_typed(record: &Value) -> Result<Self, RecordError> {
+        let RawResource { identity, spec, .. } = RawResource::of(record);
+        format::check_spec(spec)?;
+        let spec =
+            Spec::deserialize(spec).map_err(|error| RecordError::DamagedSingleton { cause: error.to_string() })?;
+        Ok(Self { resource_version: identity.resource_version, spec })
+    }
+
     pub fn read(record: &Value) -> Result<Self, String> {
-        format::check(number_at(record, &["spec", "format"]))?;
-        let spec = Spec::deserialize(at(record, &["spec"]))
-            .map_err(|error| format!("it is damaged ({error}); correct or delete it"))?;
-        Ok(Self { resource_version: metadata(record, "resourceVersion"), spec })
+        Ok(Self::read_typed(record)?)
     }
 }

@@ -27,7 +27,7 @@ impl Reader {
     ) -> Result<(ReleaseDecision, Option<Versioned<Release>>), Rejection> {
         command::check_name(&command.name)?;
         let stored = self.cluster.release(&command.name).await.map_err(unavailable)?;
-        let old = stored.transpose().map_err(|cause| Rejection::Conflict(format!("{cause}")))?;
+        let old = stored.transpose().map_err(|cause| Rejection::Conflict(ToString::to_string(&cause)))?;
         let (release, warnings) = command::decide(command, old.as_ref().map(|old| &old.spec), Timestamp::now())?;
         if serde_json::json!(release).to_string().len() > MAX_RELEASE_BYTES {
             return Err(Rejection::Invalid(

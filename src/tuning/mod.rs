@@ -11,9 +11,11 @@ pub(crate) mod driver;
 pub(crate) mod effect;
 pub(crate) mod forecast;
 pub(crate) mod health;
-pub(crate) mod shift;
+pub(crate) mod lease_move;
 #[cfg(test)]
 mod tests;
+
+pub(crate) use lease_move as shift;
 
 use std::sync::Arc;
 

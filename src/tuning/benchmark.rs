@@ -1,4 +1,4 @@
-//! `fit` and `tune plan` on synthetic state. It is here, and not in `benches/`, because it needs the crate's insides.
+//! Times `fit` and `tune plan` on synthetic state. It is not in `benches/`, because it needs the crate's private items.
 
 use std::{sync::Arc, time::Instant};
 
@@ -26,9 +26,12 @@ fn gpus(model: &str) -> Value {
     json!({"units": 1, "attributes": {"vendor": {"nvidia": [{"model": model}]}}})
 }
 
-/// A quarter of the nodes have cards. A third of the leases have two services, and one in 100 waits for a node.
-fn state(nodes: usize) -> (Ledger, Vec<(String, Arc<Observed>)>) {
-    let (mut ledger, mut leases) = (Ledger::default(), Vec::new());
+/// A cluster with ten leases a node.
+///
+/// A quarter of the nodes have GPUs. A third of the leases have two services, and one in 100 waits for a node.
+fn cluster(nodes: usize) -> (Ledger, Vec<(String, Arc<Observed>)>) {
+    let mut ledger = Ledger::default();
+    let mut leases = Vec::new();
     for n in 0..nodes {
         let gpus = if n % 4 == 0 { "8" } else { "0" };
         let size = json!({"cpu": (32 << (n % 3)).to_string(), "memory": "256Gi", "nvidia.com/gpu": gpus});
@@ -77,38 +80,29 @@ fn fit_and_plan() {
     let large =
         demand(&json!({"web": {"count": 3}, "db": {"cpu": 4}, "trainer": {"count": 2, "gpu": gpus("h100")}}), &before);
     // As many services as an SDL may have.
-    let most = (0..256).map(|n| (format!("s{n}"), json!({"cpu": 1 + n % 16, "count": 1 + n % 2})));
-    let largest = demand(&most.collect(), &before);
+    let max_services = (0..256).map(|n| (format!("s{n}"), json!({"cpu": 1 + n % 16, "count": 1 + n % 2})));
+    let largest = demand(&max_services.collect(), &before);
     for nodes in [100, 1000] {
-        let (ledger, leases) = state(nodes);
-        let [small_fit, large_fit] = [&small, &large].map(|demand| {
-            median_milliseconds(101, || {
-                assert_eq!(
-                    ProjectedCluster::new(&ledger, &before, Timestamp::UNIX_EPOCH, Requester::default()).fit(demand).1,
-                    []
-                );
-            })
-        });
-        let max_fit = median_milliseconds(11, || {
-            ProjectedCluster::new(&ledger, &before, Timestamp::UNIX_EPOCH, Requester::default()).fit(&largest)
-        });
-        let [in_place, restarting] = [(&after, false), (&outdated, true)].map(|(after, allow_restarts)| {
-            median_milliseconds(5, || {
-                let goal =
-                    TuningGoal::new(after, TuningOptions { allow_restarts, tighten_policies: false, can_resize: true });
-                let question = ForecastQuery {
-                    before: &before,
-                    goal,
-                    sample: Some(&small),
-                    usage: None,
-                    now: Timestamp::UNIX_EPOCH,
-                };
-                assert_eq!(question.answer(&ledger.clone(), &leases).waves.iter().sum::<u32>() as usize, leases.len());
-            })
-        });
+        let (ledger, leases) = cluster(nodes);
+        let fit =
+            |demand| ProjectedCluster::new(&ledger, &before, Timestamp::UNIX_EPOCH, Requester::default()).fit(demand);
+        let small_fit = median_milliseconds(101, || assert_eq!(fit(&small).1, []));
+        let large_fit = median_milliseconds(101, || assert_eq!(fit(&large).1, []));
+        let largest_fit = median_milliseconds(11, || fit(&largest));
+
+        let plan = |after, allow_restarts| {
+            let options = TuningOptions { allow_restarts, tighten_policies: false, can_resize: true };
+            let goal = TuningGoal::new(after, options);
+            let query =
+                ForecastQuery { before: &before, goal, sample: Some(&small), usage: None, now: Timestamp::UNIX_EPOCH };
+            assert_eq!(query.answer(&ledger.clone(), &leases).waves.iter().sum::<u32>() as usize, leases.len());
+        };
+        let in_place = median_milliseconds(5, || plan(&after, false));
+        let restarting = median_milliseconds(5, || plan(&outdated, true));
+
         println!("{nodes} nodes, {} leases", leases.len());
         println!(
-            "  fit: {small_fit:.2} ms for one service, {large_fit:.2} ms for three with GPUs, {max_fit:.0} ms for 256"
+            "  fit: {small_fit:.2} ms for one service, {large_fit:.2} ms for three with GPUs, {largest_fit:.0} ms for 256"
         );
         println!("  tune plan: {in_place:.0} ms; {restarting:.0} ms if every template must be rendered again");
     }

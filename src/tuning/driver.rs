@@ -1,185 +1,183 @@
-//! The next thing to do in a change. A wave's members are the leases whose own records say so, so a change goes on
-//! rightly from wherever it was cut off.
-
-use std::time::Duration;
+//! Decides the next thing to do in a change of commit levels.
+//!
+//! A wave is first filled, by moving leases until it has its size, and then watched until its soak is over. Its members
+//! are the leases whose own records say so, so a change goes on rightly from wherever it was cut off.
 
 use jiff::Timestamp;
 
-use super::{Leases, effect::TuningGoal, health};
+use super::{
+    health,
+    leases::{Leases, OpenLease, is_updating, moved_by, open_leases},
+    waves::{self, lease_count},
+};
 use crate::{
     base::time::later,
-    observed::lease::Observed,
-    record::{
-        position::Phase,
-        status::RevisionState,
-        tenancy::{DesiredState, LeaseRecord, Tuned},
-        tuning::LevelChange,
-    },
+    record::{position::Phase, tenancy::LeaseRecord, tuning::LevelChange},
     settings::Settings,
-    steps::{self, Clock, GoalStatus, StepKind},
+    steps::{Clock, GoalStatus},
 };
 
-/// Each wave has this many times the leases of the one before.
-const GROWTH: u32 = 3;
-const SHOWN_FAILURES: usize = 3;
+/// How many leases the reason for a halt names.
+const MAX_NAMED_LEASES: usize = 3;
 
+/// What the tuning controller should do next.
 #[derive(Debug, PartialEq)]
 pub(crate) enum Next {
+    /// Do nothing until the cluster changes or time passes.
     Wait,
-    /// Move the leases in these namespaces.
+    /// Move the leases in these namespaces, each as [`super::lease_move::next`] says.
     Shift(Vec<String>),
+    /// Store this in place of the change.
     Store(Box<LevelChange>),
 }
 
-fn count(number: usize) -> u32 {
-    number.try_into().unwrap_or(u32::MAX)
+/// The next thing to do in `change`. `settings` are those in effect, so they have the levels to move to.
+pub(crate) fn next(change: &LevelChange, leases: &Leases, settings: &Settings, clock: &Clock) -> Next {
+    let is_wave_filled = change.filled > change.wave();
+    let next = match change.position.phase {
+        Phase::Running if is_wave_filled => Next::Store(watch_wave(change, leases, clock).into()),
+        Phase::Running => fill_wave(change, leases, settings, clock.now),
+        Phase::Aborting => move_back(change, leases, clock),
+        Phase::Paused | Phase::Halted | Phase::Done | Phase::Aborted => Next::Wait,
+    };
+    match next {
+        Next::Store(updated) if *updated == *change => Next::Wait,
+        next => next,
+    }
 }
 
-fn open(leases: &Leases) -> impl Iterator<Item = (&String, &Observed, &LeaseRecord)> {
-    let recorded =
-        leases.iter().filter_map(|(namespace, observed)| Some((namespace, &**observed, observed.readable_record()?)));
-    recorded.filter(|(.., record)| record.spec.state != DesiredState::Closed)
+/// Halts `change` at a lease that cannot be moved. A resume goes on without that lease.
+pub(crate) fn refused(change: &LevelChange, record: &LeaseRecord, cause: &str, now: Timestamp) -> LevelChange {
+    let reason = format!("lease {} is left as it is: {cause}", record.spec.lease);
+    let mut halted = change.clone();
+    halted.position = change.position.stopped(Phase::Halted, reason, now);
+    halted.excused.push(record.spec.lease.namespace());
+    halted
 }
 
-fn tuned<'a>(record: &'a LeaseRecord, change: &LevelChange) -> Option<&'a Tuned> {
-    record.spec.tuned.as_ref().filter(|tuned| tuned.change == change.id)
-}
-
-/// The planned sizes of the waves from number `first` on.
-pub(super) fn waves(leases: usize, first: u32) -> Vec<u32> {
-    steps::waves(count(leases), GROWTH.saturating_pow(first), GROWTH)
-}
-
-/// The leases that are still to be moved. Healthy ones come first, as only they can show harm.
-pub(super) fn candidates<'a>(
-    change: &LevelChange,
-    leases: &'a Leases,
-    settings: &Settings,
-    now: Timestamp,
-) -> Vec<&'a String> {
-    let goal = TuningGoal::new(settings, change.means);
-    let mut waiting: Vec<_> = open(leases)
-        .filter(|(namespace, observed, record)| {
-            tuned(record, change).is_none() && !change.excused.contains(namespace) && goal.moves(observed)
-        })
-        .map(|(namespace, observed, record)| (!health::is_healthy(observed, now), record.spec.lease.dseq(), namespace))
-        .collect();
-    waiting.sort_unstable();
-    waiting.into_iter().map(|(.., namespace)| namespace).collect()
-}
-
-/// The leases of the current wave, each with how it is doing.
+/// The leases of the current wave: each one's namespace, its record, and how it is doing.
 pub(crate) fn members<'a>(change: &LevelChange, leases: &'a Leases) -> Vec<(&'a String, &'a LeaseRecord, GoalStatus)> {
-    let mut members: Vec<_> = open(leases)
-        .filter_map(|(namespace, observed, record)| {
-            let tuned = tuned(record, change).filter(|tuned| tuned.wave == Some(change.wave()))?;
-            Some((namespace, record, health::judge(observed, record, tuned)))
-        })
-        .collect();
+    let mut members = Vec::new();
+    for OpenLease { namespace, observed, record } in open_leases(leases) {
+        if let Some(tuned) = moved_by(record, change)
+            && tuned.wave == Some(change.wave())
+        {
+            members.push((namespace, record, health::judge(observed, record, tuned)));
+        }
+    }
     members.sort_by_key(|(_, record, _)| &record.spec.lease);
     members
 }
 
-/// The pods whose nodes have no room for the requests that they should have.
+/// Counts the pods whose nodes have no room for the requests that they should have.
 pub(crate) fn deferred_pods(leases: &Leases) -> usize {
-    open(leases)
-        .flat_map(|(_, observed, record)| health::unresized(observed, record))
+    open_leases(leases)
+        .flat_map(|lease| health::pods_awaiting_resize(lease.observed, lease.record))
         .filter(|pod| pod.size.obstacle.is_some())
         .count()
 }
 
-pub(crate) fn next(change: &LevelChange, leases: &Leases, settings: &Settings, clock: &Clock) -> Next {
-    let next = match change.position.phase {
-        Phase::Running if change.filled <= change.wave() => fill(change, leases, settings, clock.now),
-        Phase::Running => Next::Store(watch(change, leases, clock).into()),
-        Phase::Aborting => unwind(change, leases, clock),
-        _ => Next::Wait,
-    };
-    if matches!(&next, Next::Store(same) if **same == *change) { Next::Wait } else { next }
-}
-
-fn fill(change: &LevelChange, leases: &Leases, settings: &Settings, now: Timestamp) -> Next {
-    let (wave, moved) = (change.wave(), count(members(change, leases).len()));
-    let waiting = candidates(change, leases, settings, now);
-    let places = GROWTH.saturating_pow(wave).saturating_sub(moved) as usize;
-    if places > 0 && !waiting.is_empty() {
-        return Next::Shift(waiting.into_iter().take(places).cloned().collect());
+/// Moves leases until the current wave is full or none is left, and then records the wave's size.
+///
+/// A wave that stays empty ends the change.
+fn fill_wave(change: &LevelChange, leases: &Leases, settings: &Settings, now: Timestamp) -> Next {
+    let wave = change.wave();
+    let moved = lease_count(members(change, leases).len());
+    let to_move = waves::leases_to_move(change, leases, settings, now);
+    let free_places = waves::max_size(wave).saturating_sub(moved) as usize;
+    if free_places > 0 && !to_move.is_empty() {
+        return Next::Shift(to_move.into_iter().take(free_places).cloned().collect());
     }
-    let mut next = change.clone();
-    next.waves.truncate(wave as usize);
+
+    let mut updated = change.clone();
+    updated.waves.truncate(wave as usize);
     if moved == 0 {
-        next.position = change.position.stopped(Phase::Done, String::new(), now);
+        updated.position = change.position.stopped(Phase::Done, String::new(), now);
     } else {
-        next.waves.extend([moved].into_iter().chain(waves(waiting.len(), wave + 1)));
-        next.filled = wave + 1;
+        updated.waves.push(moved);
+        updated.waves.extend(waves::planned_sizes(to_move.len(), wave + 1));
+        updated.filled = wave + 1;
     }
-    Next::Store(next.into())
+    Next::Store(updated.into())
 }
 
-fn watch(change: &LevelChange, leases: &Leases, clock: &Clock) -> LevelChange {
-    let (mut failed, mut unmet) = (Vec::new(), Vec::new());
-    for (namespace, record, finding) in
-        members(change, leases).into_iter().filter(|(namespace, ..)| !change.excused.contains(namespace))
-    {
-        match finding {
-            GoalStatus::Failed(cause) => failed.push((namespace, format!("lease {}: {cause}", record.spec.lease))),
-            GoalStatus::Unmet(cause) => unmet.push((namespace, format!("lease {}: {cause}", record.spec.lease))),
+/// A lease of the current wave that has failed, or that the wave waits for.
+struct UnwellLease<'a> {
+    namespace: &'a String,
+    /// The lease's id, and what is wrong with it.
+    description: String,
+}
+
+/// Judges the leases of a filled wave, and takes the change a step further if they are well.
+///
+/// If the change halts, the leases that halted it are excused, so that a resume goes on without them.
+fn watch_wave(change: &LevelChange, leases: &Leases, clock: &Clock) -> LevelChange {
+    let mut failed = Vec::new();
+    let mut awaited = Vec::new();
+    for (namespace, record, status) in members(change, leases) {
+        if change.excused.contains(namespace) {
+            continue;
+        }
+        let unwell = |cause| UnwellLease { namespace, description: format!("lease {}: {cause}", record.spec.lease) };
+        match status {
+            GoalStatus::Failed(cause) => failed.push(unwell(cause)),
+            GoalStatus::Unmet(cause) => awaited.push(unwell(cause)),
             GoalStatus::Met => {}
         }
     }
-    let causes = |leases: &[(&String, String)]| {
-        leases.iter().take(SHOWN_FAILURES).map(|(_, cause)| cause.as_str()).collect::<Vec<_>>().join("; ")
+
+    let (wave_status, culprits) = if lease_count(failed.len()) > change.pace.tolerate {
+        (GoalStatus::Failed(describe(&failed)), failed)
+    } else if awaited.is_empty() {
+        (GoalStatus::Met, Vec::new())
+    } else {
+        (GoalStatus::Unmet(describe(&awaited)), awaited)
     };
-    let (finding, culprits) = match unmet.as_slice() {
-        _ if count(failed.len()) > change.pace.tolerate => (GoalStatus::Failed(causes(&failed)), failed),
-        [] => (GoalStatus::Met, unmet),
-        _ => (GoalStatus::Unmet(causes(&unmet)), unmet),
-    };
-    let mut next =
-        LevelChange { position: change.position.advanced(&change.steps(), finding, clock), ..change.clone() };
-    if next.position.phase == Phase::Halted {
-        next.excused.extend(culprits.into_iter().map(|(namespace, _)| namespace.clone()));
+    let mut updated = change.clone();
+    updated.position = change.position.advanced(&change.steps(), wave_status, clock);
+    if updated.position.phase == Phase::Halted {
+        updated.excused.extend(culprits.into_iter().map(|lease| lease.namespace.clone()));
     }
-    next
+    updated
 }
 
-/// Halts `change` at a lease that cannot be moved.
-pub(crate) fn refused(change: &LevelChange, record: &LeaseRecord, cause: &str, now: Timestamp) -> LevelChange {
-    let mut next = change.clone();
-    next.position =
-        change.position.stopped(Phase::Halted, format!("lease {} is left as it is: {cause}", record.spec.lease), now);
-    next.excused.push(record.spec.lease.namespace());
-    next
+fn describe(leases: &[UnwellLease<'_>]) -> String {
+    let descriptions: Vec<_> = leases.iter().take(MAX_NAMED_LEASES).map(|lease| lease.description.as_str()).collect();
+    descriptions.join("; ")
 }
 
-/// All at once, since the old levels are known to work.
-fn unwind(change: &LevelChange, leases: &Leases, clock: &Clock) -> Next {
-    let is_touched = |record: &LeaseRecord| match tuned(record, change) {
-        Some(tuned) => tuned.wave.is_some(),
-        None => record.spec.revisions.last().is_some_and(|entry| entry.created_at >= change.started_at),
-    };
-    let touched: Vec<String> =
-        open(leases).filter(|(.., record)| is_touched(record)).map(|(namespace, ..)| namespace.clone()).collect();
-    if !touched.is_empty() {
-        return Next::Shift(touched);
+/// Carries out an abort. All leases move back at once, since the old levels are known to work.
+///
+/// The abort is over when their pods have followed, or when the clock's patience runs out.
+fn move_back(change: &LevelChange, leases: &Leases, clock: &Clock) -> Next {
+    let to_move_back: Vec<String> = open_leases(leases)
+        .filter(|lease| must_move_back(lease.record, change))
+        .map(|lease| lease.namespace.clone())
+        .collect();
+    if !to_move_back.is_empty() {
+        return Next::Shift(to_move_back);
     }
-    let is_busy = open(leases).filter(|(.., record)| tuned(record, change).is_some()).any(|(_, observed, record)| {
-        let is_restarting = record.spec.state == DesiredState::Active
-            && record.status.state_of(record.spec.revision) == RevisionState::Pending;
-        is_restarting || health::unresized(observed, record).any(|pod| pod.ready && pod.size.obstacle.is_none())
-    });
-    if is_busy && clock.now < later(change.position.since.0.max(clock.timeouts_start_at), clock.patience) {
+
+    let is_busy = open_leases(leases).any(|lease| moved_by(lease.record, change).is_some() && has_moving_pods(lease));
+    let deadline = later(change.position.since.0.max(clock.timeouts_start_at), clock.patience);
+    if is_busy && clock.now < deadline {
         return Next::Wait;
     }
-    Next::Store(
-        LevelChange { position: change.position.stopped(Phase::Aborted, String::new(), clock.now), ..change.clone() }
-            .into(),
-    )
+    let position = change.position.stopped(Phase::Aborted, String::new(), clock.now);
+    Next::Store(LevelChange { position, ..change.clone() }.into())
 }
 
-impl LevelChange {
-    pub fn steps(&self) -> Vec<StepKind> {
-        let soak = StepKind::Soak(Duration::from_secs(self.pace.soak_seconds.into()));
-        self.waves.iter().flat_map(|_| [StepKind::Reach, soak]).collect()
+/// Whether the lease may still have the levels of `change`: a wave moved it, or it was deployed during the change.
+fn must_move_back(record: &LeaseRecord, change: &LevelChange) -> bool {
+    match moved_by(record, change) {
+        Some(tuned) => tuned.wave.is_some(),
+        None => record.spec.revisions.last().is_some_and(|entry| entry.created_at >= change.started_at),
     }
+}
+
+/// Whether the lease's pods are being replaced, or a ready one awaits a resize that its node has not refused.
+fn has_moving_pods(lease: OpenLease<'_>) -> bool {
+    is_updating(lease.record)
+        || health::pods_awaiting_resize(lease.observed, lease.record)
+            .any(|pod| pod.ready && pod.size.obstacle.is_none())
 }

@@ -1,7 +1,8 @@
-//! What it takes to bring one lease's pods to the settings.
+//! What it takes to bring one lease's pods to new settings: a resize in place, new pods, or nothing.
 
 use std::collections::BTreeSet;
 
+use super::leases::{is_settled, is_updating};
 use crate::{
     builder::resources::Footprint,
     capacity::lease_allocation,
@@ -10,69 +11,83 @@ use crate::{
     record::{
         requests::Requests,
         revision::Revision,
-        status::RevisionState,
         template::{PinnedTemplate, ShapingSettings},
-        tenancy::DesiredState,
+        tenancy::LeaseRecord,
         tuning::TuningOptions,
     },
     resources::amounts::{Amounts, Resource},
     settings::Settings,
 };
 
-/// From the mildest. A lease's outcome is the last of its services'.
+/// What a change does to a service's pods, from the mildest on. A lease's outcome is the greatest of its services'.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum LeaseOutcome {
     Unaffected,
+    /// The pods get their new requests in place.
     Resized,
-    /// Some of the change needs new pods, which it gets at its next update.
+    /// Some of the change needs new pods, which the service gets at its next update.
     Waits,
+    /// The pods are replaced, as the operator has allowed.
     Restarted,
 }
 
-pub(crate) struct Effect<'a> {
+/// What a change does to the pods of one service.
+pub(super) struct ServiceEffect<'a> {
     pub service: &'a Service,
     pub pinned: &'a PinnedTemplate,
     pub outcome: LeaseOutcome,
-    /// Why it needs new pods.
-    pub cause: Option<&'static str>,
+    /// Why the service needs new pods, if it does.
+    pub restart_cause: Option<&'static str>,
+    /// A pod's requests before the change.
     pub before: Amounts,
-    /// With as much of the change as it gets.
+    /// A pod's requests with as much of the change as it gets.
     pub after: Amounts,
 }
 
-impl Effect<'_> {
-    pub fn moves(&self) -> bool {
+impl ServiceEffect<'_> {
+    /// Whether the service's pods are resized or replaced.
+    pub fn changes_pods(&self) -> bool {
         self.outcome == LeaseOutcome::Restarted || self.before != self.after
     }
 }
 
-/// The settings to bring leases to, and by what means.
+/// The settings to bring leases to, and what may be done to get them there.
 pub(crate) struct TuningGoal<'a> {
     pub settings: &'a Settings,
-    pub means: TuningOptions,
+    options: TuningOptions,
+    /// The part of `settings` that shapes pod templates, worked out once for all leases.
     shaping: ShapingSettings,
 }
 
 impl<'a> TuningGoal<'a> {
-    pub fn new(settings: &'a Settings, means: TuningOptions) -> Self {
-        Self { settings, means, shaping: ShapingSettings::of(settings) }
+    pub fn new(settings: &'a Settings, options: TuningOptions) -> Self {
+        Self { settings, options, shaping: ShapingSettings::of(settings) }
     }
 
-    /// On the services that room is kept for.
-    pub fn effects<'o>(&self, observed: &'o Observed) -> Vec<Effect<'o>> {
+    /// Whether the goal changes the lease's pods or its network policies.
+    pub(super) fn changes(&self, observed: &Observed) -> bool {
+        self.tightens_policies(observed) || self.all_effects(observed).iter().any(ServiceEffect::changes_pods)
+    }
+
+    /// Whether the lease is an adopted one that is to get our network policies.
+    pub(super) fn tightens_policies(&self, observed: &Observed) -> bool {
+        let adopted = observed.readable_record().and_then(|record| record.spec.adopted.as_ref());
+        self.options.tighten_policies && adopted.is_some_and(|adopted| !adopted.tightened)
+    }
+
+    /// The effects on the services that room is kept for.
+    pub(super) fn allocated_effects<'o>(&self, observed: &'o Observed) -> Vec<ServiceEffect<'o>> {
         self.effects_on(observed, lease_allocation::services(observed))
     }
 
-    /// Those, and on the other side of an update in progress, whose pods run too.
-    pub fn all_effects<'o>(&self, observed: &'o Observed) -> Vec<Effect<'o>> {
+    /// The effects on the services that room is kept for, and on both sides of an update in progress, as both have pods.
+    pub(super) fn all_effects<'o>(&self, observed: &'o Observed) -> Vec<ServiceEffect<'o>> {
         let mut services = lease_allocation::services(observed);
-        let updating = observed.readable_record().filter(|record| {
-            record.spec.state == DesiredState::Active
-                && record.status.state_of(record.spec.revision) == RevisionState::Pending
-        });
-        if let Some(record) = updating {
-            let old = record.status.fallback.iter();
-            let old = old.filter_map(|(name, number)| observed.revision(*number)?.service(name));
+        if let Some(record) = observed.readable_record()
+            && is_updating(record)
+        {
+            let old =
+                record.status.fallback.iter().filter_map(|(name, number)| observed.revision(*number)?.service(name));
             let new = observed.revision(record.spec.revision).into_iter().flat_map(Revision::services);
             let listed: BTreeSet<_> = services.iter().map(|(_, pinned)| &pinned.digest).collect();
             services.extend(old.chain(new).filter(|(_, pinned)| !listed.contains(&pinned.digest)));
@@ -84,48 +99,63 @@ impl<'a> TuningGoal<'a> {
         &self,
         observed: &'o Observed,
         services: Vec<(&'o Service, &'o PinnedTemplate)>,
-    ) -> Vec<Effect<'o>> {
+    ) -> Vec<ServiceEffect<'o>> {
         let Some(record) = observed.readable_record() else { return Vec::new() };
         // A lease that is in the middle of something else is never restarted.
-        let is_settled = record.spec.state == DesiredState::Active
-            && record.status.state_of(record.spec.revision) == RevisionState::Deployed;
-        let settled = observed.revision(record.spec.revision).filter(|_| is_settled);
-        let effect = |(service, pinned): (&'o Service, &'o PinnedTemplate)| {
-            let shape = lease_allocation::shape(&record.spec, service, pinned);
-            let (before, wanted) =
-                (shape.requests, shape.requests.committed(Footprint::of(&service.resources, &self.settings.commit)));
-            let (now, then) = (Requests::of(before), Requests::of(wanted));
-            let blockers = [
-                (!now.can_become(then, Requests::of(shape.limits)), "its pods would change QoS class"),
-                (now != then && !self.means.can_resize, "this cluster cannot resize pods"),
-            ];
-            let blocker = blockers.into_iter().find(|(holds, _)| *holds).map(|(_, cause)| cause);
-            let storage = (before.get(Resource::Storage) != wanted.get(Resource::Storage))
-                .then_some("ephemeral storage cannot be resized");
-            let restartable = settled.filter(|_| self.means.allow_restarts);
-            let outdated = || {
-                restartable.filter(|revision| {
-                    pinned.is_outdated(&revision.lease, revision.group(), service, self.settings, &self.shaping)
-                })
-            };
-            let cause = blocker.or(storage).or_else(|| outdated().map(|_| "other settings have changed"));
-            let in_place = if blocker.is_some() { before } else { then.over(before) };
-            let (outcome, after) = match cause {
-                Some(_) if restartable.is_some() => (LeaseOutcome::Restarted, wanted),
-                Some(_) => (LeaseOutcome::Waits, in_place),
-                None => (if now == then { LeaseOutcome::Unaffected } else { LeaseOutcome::Resized }, in_place),
-            };
-            Effect { service, pinned, outcome, cause, before, after }
+        let may_restart = self.options.allow_restarts && is_settled(record);
+        let restartable = if may_restart { observed.revision(record.spec.revision) } else { None };
+        services.into_iter().map(|(service, pinned)| self.effect_on(record, restartable, service, pinned)).collect()
+    }
+
+    /// The effect on one service. `restartable` is the lease's revision, if its pods may be replaced.
+    fn effect_on<'o>(
+        &self,
+        record: &LeaseRecord,
+        restartable: Option<&Revision>,
+        service: &'o Service,
+        pinned: &'o PinnedTemplate,
+    ) -> ServiceEffect<'o> {
+        let shape = lease_allocation::shape(&record.spec, service, pinned);
+        let before = shape.requests;
+        let wanted = before.committed(Footprint::of(&service.resources, &self.settings.commit));
+        let old_requests = Requests::of(before);
+        let new_requests = Requests::of(wanted);
+
+        let resize_blocker = self.resize_blocker(old_requests, new_requests, Requests::of(shape.limits));
+        let restart_cause = if resize_blocker.is_some() {
+            resize_blocker
+        } else if before.get(Resource::Storage) != wanted.get(Resource::Storage) {
+            Some("ephemeral storage cannot be resized")
+        } else if restartable.is_some_and(|revision| self.is_outdated(revision, service, pinned)) {
+            // This comes last, because it may have to render the template again.
+            Some("other settings have changed")
+        } else {
+            None
         };
-        services.into_iter().map(effect).collect()
+
+        let in_place = if resize_blocker.is_some() { before } else { new_requests.over(before) };
+        let (outcome, after) = match restart_cause {
+            Some(_) if restartable.is_some() => (LeaseOutcome::Restarted, wanted),
+            Some(_) => (LeaseOutcome::Waits, in_place),
+            None if old_requests == new_requests => (LeaseOutcome::Unaffected, in_place),
+            None => (LeaseOutcome::Resized, in_place),
+        };
+        ServiceEffect { service, pinned, outcome, restart_cause, before, after }
     }
 
-    pub fn moves(&self, observed: &Observed) -> bool {
-        self.tightens(observed) || self.all_effects(observed).iter().any(Effect::moves)
+    /// Why a running pod with these `limits` cannot go from the `old` requests to the `new`, if it cannot.
+    fn resize_blocker(&self, old: Requests, new: Requests, limits: Requests) -> Option<&'static str> {
+        if !old.can_become(new, limits) {
+            Some("its pods would change QoS class")
+        } else if old != new && !self.options.can_resize {
+            Some("this cluster cannot resize pods")
+        } else {
+            None
+        }
     }
 
-    pub fn tightens(&self, observed: &Observed) -> bool {
-        let adopted = observed.readable_record().and_then(|record| record.spec.adopted.as_ref());
-        self.means.tighten_policies && adopted.is_some_and(|adopted| !adopted.tightened)
+    /// Whether the goal's settings would give the service another pod template than `pinned`.
+    fn is_outdated(&self, revision: &Revision, service: &Service, pinned: &PinnedTemplate) -> bool {
+        pinned.is_outdated(&revision.lease, revision.group(), service, self.settings, &self.shaping)
     }
 }

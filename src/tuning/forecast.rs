@@ -1,10 +1,11 @@
-//! What new levels would do. It changes nothing.
+//! Works out what new commit levels would do, for `leasehold tune plan`. It changes nothing.
 
 use jiff::Timestamp;
 
 use super::{
-    Leases, driver,
-    effect::{Effect, LeaseOutcome, TuningGoal},
+    effect::{LeaseOutcome, ServiceEffect, TuningGoal},
+    leases::Leases,
+    waves,
 };
 use crate::{
     capacity::{
@@ -15,171 +16,232 @@ use crate::{
         usage::{MeasuredUsage, Suggestion},
     },
     lease::LeaseId,
-    resources::amounts::{Resource, Unit, real, whole},
+    observed::lease::Observed,
+    resources::amounts::{Amounts, Resource, Unit, real, whole},
     settings::{Settings, commit::CommitLevels},
 };
 
-const COMMITTED: [Resource; 3] = [Resource::Cpu, Resource::Memory, Resource::Storage];
-
-/// Each pair is before and after.
+/// What new commit levels would do. Each pair has the figure before the change, and the figure after it.
 pub(crate) struct Forecast {
     pub room: Vec<RoomToSell>,
     /// How many more of the sample lease fit.
     pub copies: Option<[u32; 2]>,
     pub exposure: Vec<Exposure>,
-    /// What fits now and would not.
+    /// A sentence for each thing that fits before the change and would not after it.
     pub misfits: Vec<String>,
+    /// The outcome for each lease, the most disruptive first.
     pub leases: Vec<LeaseForecast>,
+    /// The number of leases in each wave.
     pub waves: Vec<u32>,
+    /// The levels that the measured usage suggests.
     pub suggestions: Vec<Suggestion>,
 }
 
-/// In what tenants lease.
+/// How much more of one resource tenants could lease, over all usable nodes.
 pub(crate) struct RoomToSell {
     pub resource: String,
     pub unit: Unit,
+    /// The free room times the commit level, before and after.
     pub amount: [i64; 2],
 }
 
-/// What a node's pods could use if every tenant used its limits.
+/// What a node's pods could use of one resource, if every tenant used its limits.
 pub(crate) struct Exposure {
     pub node: String,
     pub resource: Resource,
     pub allocatable: i64,
-    /// With today's leases.
+    /// The use with the leases that the node has.
     pub now: i64,
+    /// The use if the rest of the node were leased too, before and after.
     pub sold_out: [i64; 2],
 }
 
+/// What the change would do to one lease.
 pub(crate) struct LeaseForecast {
     pub lease: LeaseId,
     pub outcome: LeaseOutcome,
-    /// Why it needs new pods, by service.
+    /// Why the lease needs new pods, by service.
     pub causes: Vec<String>,
     /// The pods that wait or restart.
     pub pods: Vec<String>,
 }
 
+/// The change to forecast.
 pub(crate) struct ForecastQuery<'a> {
+    /// The settings in effect.
     pub before: &'a Settings,
     pub goal: TuningGoal<'a>,
+    /// A lease of which to count how many more would fit.
     pub sample: Option<&'a Demand>,
+    /// What the leases really use, if the cluster measures that.
     pub usage: Option<&'a MeasuredUsage>,
     pub now: Timestamp,
 }
 
-/// What may be leased of what is free.
-fn sellable(figures: &Figures, levels: &CommitLevels) -> i64 {
-    let by_name = COMMITTED.into_iter().zip([levels.cpu, levels.memory, levels.storage]);
-    let level = by_name
-        .into_iter()
-        .find(|(resource, _)| resource.as_str() == figures.resource)
-        .map_or(1.0, |(_, level)| level.into());
-    whole(real(figures.free().unwrap_or(0).max(0)) * level)
-}
-
 impl ForecastQuery<'_> {
+    /// Applies the goal to a copy of `ledger`, and compares the two.
     pub fn answer(&self, ledger: &Ledger, leases: &Leases) -> Forecast {
-        let (mut changed, mut forecasts, mut moving) = (ledger.clone(), Vec::new(), 0);
+        let mut ledger_after = ledger.clone();
+        let mut lease_forecasts = Vec::new();
+        let mut leases_to_move = 0;
         for (namespace, observed) in leases {
-            let effects = self.goal.effects(observed);
-            let Some((record, outcome)) = observed.readable_record().zip(effects.iter().map(|e| e.outcome).max())
-            else {
-                continue;
-            };
-            if self.goal.tightens(observed) || effects.iter().any(Effect::moves) {
-                moving += 1;
-                resize(&mut changed, namespace, &effects);
+            let effects = self.goal.allocated_effects(observed);
+            let Some(forecast) = forecast_lease(observed, &effects) else { continue };
+            lease_forecasts.push(forecast);
+            if self.goal.tightens_policies(observed) || effects.iter().any(ServiceEffect::changes_pods) {
+                leases_to_move += 1;
+                resize_allocation(&mut ledger_after, namespace, &effects);
             }
-            let needy = || effects.iter().filter_map(|effect| Some((&effect.service.name, effect.cause?)));
-            let pods = needy().flat_map(|(service, _)| observed.pods_of(service)).filter(|pod| pod.is_live());
-            forecasts.push(LeaseForecast {
-                lease: record.spec.lease.clone(),
-                outcome,
-                causes: needy().map(|(service, cause)| format!("{service}: {cause}")).collect(),
-                pods: pods.map(|pod| pod.name.clone()).collect(),
-            });
         }
-        forecasts.sort_by(|a, b| b.outcome.cmp(&a.outcome).then_with(|| a.lease.cmp(&b.lease)));
+        lease_forecasts.sort_by(|a, b| b.outcome.cmp(&a.outcome).then_with(|| a.lease.cmp(&b.lease)));
 
-        let sides = [(ledger, self.before), (&changed, self.goal.settings)];
-        let outlooks =
-            sides.map(|(ledger, settings)| ProjectedCluster::new(ledger, settings, self.now, Requester::default()));
-        let ([before, after], levels) =
-            (outlooks.each_ref().map(|projected| projected.inventory(None)), sides.map(|(_, s)| s.commit));
-        let (mut room, exposure, mut misfits) = compare(&before, &after, &levels);
+        let before = ProjectedCluster::new(ledger, self.before, self.now, Requester::default());
+        let after = ProjectedCluster::new(&ledger_after, self.goal.settings, self.now, Requester::default());
+        let NodeComparison { mut room, exposure, mut misfits } = compare_nodes(
+            &before.inventory(None),
+            &after.inventory(None),
+            &self.before.commit,
+            &self.goal.settings.commit,
+        );
         room.retain(|room| room.resource != Resource::Pods.as_str());
-        let [stuck_before, stuck_after] = outlooks.each_ref().map(|projected| projected.unplaced);
-        if stuck_after > stuck_before {
-            misfits.push(format!(
-                "{} replicas that are admitted or reserved would have no room",
-                stuck_after - stuck_before
-            ));
+        if after.unplaced > before.unplaced {
+            let displaced = after.unplaced - before.unplaced;
+            misfits.push(format!("{displaced} replicas that are admitted or reserved would have no room"));
         }
-        let limits = |namespace: &str| {
-            ledger.allocation(namespace).iter().flat_map(|held| &held.pods).map(|pod| pod.limits).sum()
-        };
+
+        let suggestions = self.usage.map(|usage| usage.suggest(|namespace: &str| total_limits(ledger, namespace)));
         Forecast {
             room,
-            copies: self.sample.map(|demand| outlooks.each_ref().map(|projected| projected.copies(demand))),
+            copies: self.sample.map(|sample| [before.copies(sample), after.copies(sample)]),
             exposure,
             misfits,
-            leases: forecasts,
-            waves: driver::waves(moving, 0),
-            suggestions: self.usage.map(|usage| usage.suggest(limits)).unwrap_or_default(),
+            leases: lease_forecasts,
+            waves: waves::planned_sizes(leases_to_move, 0),
+            suggestions: suggestions.unwrap_or_default(),
         }
     }
 }
 
-fn resize(ledger: &mut Ledger, namespace: &str, effects: &[Effect<'_>]) {
+/// Sums up the effects on a lease's services. A lease with no readable record or no service has no forecast.
+fn forecast_lease(observed: &Observed, effects: &[ServiceEffect<'_>]) -> Option<LeaseForecast> {
+    let record = observed.readable_record()?;
+    let outcome = effects.iter().map(|effect| effect.outcome).max()?;
+    let mut causes = Vec::new();
+    let mut pods = Vec::new();
+    for effect in effects {
+        let Some(cause) = effect.restart_cause else { continue };
+        let service = &effect.service.name;
+        causes.push(format!("{service}: {cause}"));
+        pods.extend(observed.pods_of(service).filter(|pod| pod.is_live()).map(|pod| pod.name.clone()));
+    }
+    Some(LeaseForecast { lease: record.spec.lease.clone(), outcome, causes, pods })
+}
+
+/// Gives the lease's replicas in `ledger`, with a node or without, the requests that they have after `effects`.
+fn resize_allocation(ledger: &mut Ledger, namespace: &str, effects: &[ServiceEffect<'_>]) {
     let Some(mut allocation) = ledger.allocation(namespace).cloned() else { return };
     for effect in effects {
-        let (name, growth) = (&effect.service.name, effect.after - effect.before);
-        allocation
-            .pods
-            .iter_mut()
-            .filter(|pod| pod.replica_of.as_ref() == Some(name))
-            .for_each(|pod| pod.requests += growth);
-        allocation
-            .waiting
-            .iter_mut()
-            .filter(|batch| batch.service == *name)
-            .for_each(|batch| batch.shape.requests += growth);
+        let service = &effect.service.name;
+        let growth = effect.after - effect.before;
+        for pod in allocation.pods.iter_mut().filter(|pod| pod.replica_of.as_ref() == Some(service)) {
+            pod.requests += growth;
+        }
+        for batch in allocation.waiting.iter_mut().filter(|batch| batch.service == *service) {
+            batch.shape.requests += growth;
+        }
     }
     ledger.set_allocation(namespace, allocation);
 }
 
-fn compare(
-    before: &Inventory,
-    after: &Inventory,
-    [old, new]: &[CommitLevels; 2],
-) -> (Vec<RoomToSell>, Vec<Exposure>, Vec<String>) {
-    let (mut room, mut exposure, mut misfits) = (Vec::<RoomToSell>::new(), Vec::new(), Vec::new());
-    for (node, then) in before.nodes.iter().zip(&after.nodes).filter(|(node, _)| node.obstacle.is_none()) {
-        for (now, then) in node.resources.iter().zip(&then.resources) {
-            let amount = [sellable(now, old), sellable(then, new)];
-            match room.iter_mut().find(|room| room.resource == now.resource) {
-                Some(total) => {
-                    total.amount.iter_mut().zip(amount).for_each(|(total, more)| *total = total.saturating_add(more));
-                }
-                None => room.push(RoomToSell { resource: now.resource.clone(), unit: now.unit, amount }),
+/// The sum of the limits of a lease's pods.
+fn total_limits(ledger: &Ledger, namespace: &str) -> Amounts {
+    ledger.allocation(namespace).iter().flat_map(|allocation| &allocation.pods).map(|pod| pod.limits).sum()
+}
+
+/// The parts of a [`Forecast`] that come from comparing each node before and after.
+#[derive(Default)]
+struct NodeComparison {
+    room: Vec<RoomToSell>,
+    exposure: Vec<Exposure>,
+    misfits: Vec<String>,
+}
+
+impl NodeComparison {
+    /// Adds one node's room to sell to the total of the resource that `figures` are about.
+    fn add_room(&mut self, figures: &Figures, amount: [i64; 2]) {
+        let Some(room) = self.room.iter_mut().find(|room| room.resource == figures.resource) else {
+            self.room.push(RoomToSell { resource: figures.resource.clone(), unit: figures.unit, amount });
+            return;
+        };
+        for (total, more) in room.amount.iter_mut().zip(amount) {
+            *total = total.saturating_add(more);
+        }
+    }
+}
+
+/// Compares each resource of each usable node. Both inventories list the same nodes and resources, in the same order.
+fn compare_nodes(
+    inventory_before: &Inventory,
+    inventory_after: &Inventory,
+    old_levels: &CommitLevels,
+    new_levels: &CommitLevels,
+) -> NodeComparison {
+    let mut comparison = NodeComparison::default();
+    for (node, node_after) in inventory_before.nodes.iter().zip(&inventory_after.nodes) {
+        if node.obstacle.is_some() {
+            continue;
+        }
+        for (before, after) in node.resources.iter().zip(&node_after.resources) {
+            comparison.add_room(before, [sellable(before, old_levels), sellable(after, new_levels)]);
+
+            if let Some(free) = after.free()
+                && free < 0
+                && before.free().is_some_and(|free_before| free < free_before)
+            {
+                let shortfall = before.unit.show(-free);
+                comparison
+                    .misfits
+                    .push(format!("node {} would be {shortfall} short of {}", node.name, before.resource));
             }
-            if let Some(free) = then.free().filter(|free| *free < 0 && Some(*free) < now.free()) {
-                misfits.push(format!("node {} would be {} short of {}", node.name, now.unit.show(-free), now.resource));
-            }
-            if let Some(resource) = COMMITTED.into_iter().find(|resource| resource.as_str() == now.resource) {
-                let worst = now.others + now.leased;
-                let promised =
-                    |figures: &Figures, levels| sellable(&Figures { reserved: 0, ..figures.clone() }, levels);
-                exposure.push(Exposure {
+
+            if let Some(resource) = overcommitted_resource(before) {
+                let at_limits = before.others + before.leased;
+                comparison.exposure.push(Exposure {
                     node: node.name.clone(),
                     resource,
-                    allocatable: now.allocatable.unwrap_or(0),
-                    now: worst,
-                    sold_out: [worst + promised(now, old), worst + promised(then, new)],
+                    allocatable: before.allocatable.unwrap_or(0),
+                    now: at_limits,
+                    sold_out: [
+                        at_limits + sellable_or_reserved(before, old_levels),
+                        at_limits + sellable_or_reserved(after, new_levels),
+                    ],
                 });
             }
         }
     }
-    (room, exposure, misfits)
+    comparison
+}
+
+/// The resource that `figures` are about, if it is one whose requests a commit level lowers.
+fn overcommitted_resource(figures: &Figures) -> Option<Resource> {
+    [Resource::Cpu, Resource::Memory, Resource::Storage]
+        .into_iter()
+        .find(|resource| resource.as_str() == figures.resource)
+}
+
+/// How much tenants may lease of what is free.
+fn sellable(figures: &Figures, levels: &CommitLevels) -> i64 {
+    let level: f64 = match overcommitted_resource(figures) {
+        Some(Resource::Cpu) => levels.cpu.into(),
+        Some(Resource::Memory) => levels.memory.into(),
+        Some(Resource::Storage) => levels.storage.into(),
+        _ => 1.0,
+    };
+    let free = figures.free().unwrap_or(0).max(0);
+    whole(real(free) * level)
+}
+
+/// How much tenants may lease of what is free or only reserved.
+fn sellable_or_reserved(figures: &Figures, levels: &CommitLevels) -> i64 {
+    sellable(&Figures { reserved: 0, ..figures.clone() }, levels)
 }

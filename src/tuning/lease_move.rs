@@ -1,39 +1,120 @@
-//! Moves one lease to new levels, and back, by a change of its record.
+//! Moves one lease to new commit levels, or back, by a change of its record.
+//!
+//! A service that can be resized in place gets its new requests noted under its template's digest. One that needs new
+//! pods gets a new template, in a new revision. Either way the record gets a [`Tuned`] note, from which the driver
+//! knows the lease's wave and an abort knows the way back.
 
 use std::collections::BTreeMap;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 
 use super::{
-    effect::{Effect, LeaseOutcome, TuningGoal},
+    effect::{LeaseOutcome, ServiceEffect, TuningGoal},
     health,
+    leases::moved_by,
 };
 use crate::{
     base::rejection::Rejection,
     capacity::allocation::Allocation,
     intake::{admission::Admission, change::RecordChange},
+    observed::lease::Observed,
     record::{
         cause::Cause,
         position::Phase,
         requests::Requests,
         revision::Revision,
         template::{PinnedTemplate, Rendering},
-        tenancy::{DesiredState, LeaseRecord, Tuned},
-        tuning::{self, TuningOptions},
+        tenancy::{DesiredState, LeaseRecord, TenancySpec, Tuned},
+        tuning::{LevelChange, TuningOptions},
     },
 };
 
-/// What to store, and what the lease will hold if that has a new revision.
-pub(crate) type Shift = (RecordChange, Option<Allocation>);
+/// The change to store, and the lease's new allocation if that change has a new revision.
+pub(crate) type LeaseMove = (RecordChange, Option<Allocation>);
 
-fn requests<'a>(
-    effects: impl Iterator<Item = &'a Effect<'a>>,
-    side: fn(&Effect<'_>) -> Requests,
-) -> BTreeMap<String, Requests> {
-    effects.filter_map(|effect| Some((effect.pinned.digest.clone()?, side(effect)))).collect()
+/// Moves the lease the way that `change` is going: to its levels, or back if it is being aborted.
+pub(crate) fn next(
+    admission: &Admission<'_>,
+    record: &LeaseRecord,
+    change: &LevelChange,
+) -> Result<LeaseMove, Rejection> {
+    if change.position.phase == Phase::Aborting {
+        Ok(move_back(admission, record, change))
+    } else {
+        move_forward(admission, record, change)
+    }
 }
 
-fn mark(admission: &Admission<'_>, record: &LeaseRecord, change: &tuning::LevelChange) -> Tuned {
+fn move_forward(admission: &Admission<'_>, record: &LeaseRecord, change: &LevelChange) -> Result<LeaseMove, Rejection> {
+    let goal = TuningGoal::new(admission.settings, change.means);
+    let mut tuned = new_note(admission, record, change);
+    let mut spec = record.spec.clone();
+
+    tuned.tightened = goal.tightens_policies(admission.observed);
+    if tuned.tightened
+        && let Some(adopted) = &mut spec.adopted
+    {
+        adopted.tightened = true;
+    }
+
+    let effects = goal.all_effects(admission.observed);
+    let mut to_restart = Vec::new();
+    for effect in effects.iter().filter(|effect| effect.changes_pods()) {
+        note_requests(&mut tuned.before, effect.pinned, Requests::of(effect.before));
+        if effect.outcome == LeaseOutcome::Restarted {
+            to_restart.push(effect);
+        } else {
+            note_requests(&mut spec.requests, effect.pinned, Requests::of(effect.after));
+        }
+    }
+
+    let (mut record_change, allocation) = match admission.observed.revision(record.spec.revision) {
+        Some(current) if !to_restart.is_empty() => {
+            let revision = with_new_templates(admission, current, &to_restart, &mut spec);
+            let (record_change, allocation) = restart(admission, spec, revision, Cause::Tune)?;
+            tuned.restarted_from = Some(record.spec.revision);
+            tuned.revision = record_change.spec.revision;
+            (record_change, allocation)
+        }
+        _ => (RecordChange::of_spec(spec), None),
+    };
+    record_change.spec.tuned = Some(tuned);
+    Ok((record_change, allocation))
+}
+
+/// Puts back what `change` moved. Templates that were made during it are resized to the levels in effect.
+fn move_back(admission: &Admission<'_>, record: &LeaseRecord, change: &LevelChange) -> LeaseMove {
+    let mut spec = record.spec.clone();
+
+    let in_place_only = TuningOptions { allow_restarts: false, ..change.means };
+    for effect in TuningGoal::new(admission.settings, in_place_only).all_effects(admission.observed) {
+        if effect.changes_pods() && !predates_change(admission.observed, record, &effect, change) {
+            note_requests(&mut spec.requests, effect.pinned, Requests::of(effect.after));
+        }
+    }
+
+    let mut restarted = None;
+    if let Some(tuned) = moved_by(record, change) {
+        spec.requests.extend(tuned.before.clone());
+        if tuned.tightened
+            && let Some(adopted) = &mut spec.adopted
+        {
+            adopted.tightened = false;
+        }
+        if let Some(old) = revision_to_restore(admission.observed, record, tuned) {
+            // With no room for the old pods, the lease is better off as it is.
+            restarted = restart(admission, spec.clone(), old.clone(), Cause::TuneAbort).ok();
+        }
+    }
+
+    let (mut record_change, allocation) = restarted.unwrap_or_else(|| (RecordChange::of_spec(spec), None));
+    let revision = record_change.spec.revision;
+    record_change.spec.tuned = Some(Tuned { wave: None, revision, ..new_note(admission, record, change) });
+    (record_change, allocation)
+}
+
+/// The note of a move in the current wave, with how the lease is doing before it. It lists nothing to undo yet.
+fn new_note(admission: &Admission<'_>, record: &LeaseRecord, change: &LevelChange) -> Tuned {
     Tuned {
         change: change.id.clone(),
         wave: Some(change.wave()),
@@ -43,22 +124,50 @@ fn mark(admission: &Admission<'_>, record: &LeaseRecord, change: &tuning::LevelC
         before: BTreeMap::new(),
         was_healthy: health::is_healthy(admission.observed, admission.now),
         tightened: false,
-        restarts: health::baseline(admission.observed),
+        restarts: health::restart_counts(admission.observed),
     }
 }
 
-/// The record with a revision that has `templates`, unless its pods would find no room.
+/// Notes `requests` under the template's digest, if it has one.
+fn note_requests(by_digest: &mut BTreeMap<String, Requests>, pinned: &PinnedTemplate, requests: Requests) {
+    if let Some(digest) = &pinned.digest {
+        by_digest.insert(digest.clone(), requests);
+    }
+}
+
+/// A copy of `current` in which the services of `effects` are rendered again, with the settings in effect.
+///
+/// A new template may be one that an earlier change resized, so any requests that `spec` has for it are removed.
+fn with_new_templates(
+    admission: &Admission<'_>,
+    current: &Revision,
+    effects: &[&ServiceEffect<'_>],
+    spec: &mut TenancySpec,
+) -> Revision {
+    let mut revision = current.clone();
+    for ServiceEffect { service, pinned, .. } in effects {
+        let rendering =
+            Rendering { gpu: pinned.gpu.clone(), expands_env: spec.adopted.is_some(), ..Rendering::default() };
+        let template = PinnedTemplate::new(&revision.lease, revision.group(), service, admission.settings, &rendering);
+        if let Some(digest) = &template.digest {
+            spec.requests.remove(digest);
+        }
+        revision.templates.insert(service.name.clone(), template);
+    }
+    revision
+}
+
+/// Makes `spec` want `content` as its next revision, unless that revision's pods would find no room.
 fn restart(
     admission: &Admission<'_>,
-    record: &LeaseRecord,
-    change: &RecordChange,
-    templates: Revision,
+    spec: TenancySpec,
+    content: Revision,
     cause: Cause,
-) -> Result<Shift, Rejection> {
-    let revision = Revision { number: record.spec.revision.saturating_add(1), ..templates };
+) -> Result<LeaseMove, Rejection> {
+    let revision = Revision { number: spec.revision.saturating_add(1), ..content };
     let mut change = RecordChange::listing(
         revision.clone(),
-        change.spec.clone(),
+        spec,
         (cause, ""),
         admission.observed,
         admission.settings,
@@ -70,78 +179,23 @@ fn restart(
     Ok((change, Some(allocation)))
 }
 
-/// Moves the lease the way that `change` is going.
-pub(crate) fn next(
-    admission: &Admission<'_>,
+/// Whether a revision from before `change` has the template that `effect` is about.
+fn predates_change(
+    observed: &Observed,
     record: &LeaseRecord,
-    change: &tuning::LevelChange,
-) -> Result<Shift, Rejection> {
-    if change.position.phase == Phase::Aborting {
-        Ok(back(admission, record, change))
-    } else {
-        forward(admission, record, change)
-    }
+    effect: &ServiceEffect<'_>,
+    change: &LevelChange,
+) -> bool {
+    let older = record.spec.revisions.iter().filter(|entry| entry.created_at < change.started_at);
+    older
+        .filter_map(|entry| observed.revision(entry.number)?.templates.get(&effect.service.name))
+        .any(|pinned| pinned.digest == effect.pinned.digest)
 }
 
-fn forward(admission: &Admission<'_>, record: &LeaseRecord, change: &tuning::LevelChange) -> Result<Shift, Rejection> {
-    let goal = TuningGoal::new(admission.settings, change.means);
-    let effects = goal.all_effects(admission.observed);
-    let (restarted, resized): (Vec<_>, Vec<_>) =
-        effects.iter().filter(|e| e.moves()).partition(|e| e.outcome == LeaseOutcome::Restarted);
-    let mut tuned = Tuned {
-        before: requests(effects.iter().filter(|e| e.moves()), |e| Requests::of(e.before)),
-        tightened: goal.tightens(admission.observed),
-        ..mark(admission, record, change)
-    };
-    let mut shift = (RecordChange::of_spec(record.spec.clone()), None);
-    shift.0.spec.adopted.iter_mut().for_each(|adopted| adopted.tightened |= tuned.tightened);
-    shift.0.spec.requests.extend(requests(resized.into_iter(), |effect| Requests::of(effect.after)));
-    if let Some(mut revision) =
-        admission.observed.revision(record.spec.revision).filter(|_| !restarted.is_empty()).cloned()
-    {
-        for Effect { service, pinned, .. } in restarted {
-            let rendering = Rendering {
-                gpu: pinned.gpu.clone(),
-                expands_env: record.spec.adopted.is_some(),
-                ..Rendering::default()
-            };
-            let new = PinnedTemplate::new(&revision.lease, revision.group(), service, admission.settings, &rendering);
-            // The new template may be one that an earlier change resized.
-            new.digest.as_ref().map(|digest| shift.0.spec.requests.remove(digest));
-            revision.templates.insert(service.name.clone(), new);
-        }
-        shift = restart(admission, record, &shift.0, revision, Cause::Tune)?;
-        (tuned.restarted_from, tuned.revision) = (Some(record.spec.revision), shift.0.spec.revision);
+/// The revision whose pods the move replaced, unless the lease has been updated or suspended since.
+fn revision_to_restore<'a>(observed: &'a Observed, record: &LeaseRecord, tuned: &Tuned) -> Option<&'a Revision> {
+    if record.spec.revision != tuned.revision || record.spec.state != DesiredState::Active {
+        return None;
     }
-    shift.0.spec.tuned = Some(tuned);
-    Ok(shift)
-}
-
-/// Puts back what `change` moved. Templates that were made during it are resized to the levels in effect.
-fn back(admission: &Admission<'_>, record: &LeaseRecord, change: &tuning::LevelChange) -> Shift {
-    let moved = record.spec.tuned.as_ref().filter(|tuned| tuned.change == change.id);
-    let effects = TuningGoal::new(admission.settings, TuningOptions { allow_restarts: false, ..change.means })
-        .all_effects(admission.observed);
-    let is_new = |effect: &&Effect<'_>| {
-        let older = record.spec.revisions.iter().filter(|entry| entry.created_at < change.started_at);
-        let mut older =
-            older.filter_map(|entry| admission.observed.revision(entry.number)?.templates.get(&effect.service.name));
-        older.all(|pinned| pinned.digest != effect.pinned.digest)
-    };
-    let mut plain = RecordChange::of_spec(record.spec.clone());
-    plain
-        .spec
-        .requests
-        .extend(requests(effects.iter().filter(is_new).filter(|e| e.moves()), |effect| Requests::of(effect.after)));
-    plain.spec.requests.extend(moved.map(|tuned| tuned.before.clone()).unwrap_or_default());
-    plain.spec.adopted.iter_mut().for_each(|adopted| adopted.tightened &= !moved.is_some_and(|tuned| tuned.tightened));
-
-    let untouched =
-        moved.filter(|tuned| tuned.revision == record.spec.revision && record.spec.state == DesiredState::Active);
-    let old = untouched.and_then(|tuned| admission.observed.revision(tuned.restarted_from?));
-    // With no room for the old pods, the lease is better off as it is.
-    let restarted = old.and_then(|old| restart(admission, record, &plain, old.clone(), Cause::TuneAbort).ok());
-    let mut shift = restarted.unwrap_or((plain, None));
-    shift.0.spec.tuned = Some(Tuned { wave: None, revision: shift.0.spec.revision, ..mark(admission, record, change) });
-    shift
+    observed.revision(tuned.restarted_from?)
 }

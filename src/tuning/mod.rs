@@ -1,8 +1,18 @@
-//! Changes commit levels on a live cluster. Pure.
+//! Changes commit levels on a live cluster, a few leases at a time. There is no I/O and no clock here.
 //!
-//! `command` turns what the operator asks into the next `Tuning` record. `driver` takes the record's change through
-//! its waves: `shift` rewrites each lease's own record by its `effect`, and `gate` judges how its pods took it.
-//! `forecast` shows the same effects beforehand.
+//! A commit level divides what a tenant leases to give its pods' requests: at level 2, a pod that leases 8 CPUs
+//! requests 4. `leasehold tune apply` takes new levels to the running leases like this:
+//!
+//! 1. [`command`] turns the operator's command into the next `Tuning` record, which holds the levels and how far the
+//!    change has come. New leases get the levels as soon as it is stored.
+//! 2. On the leader, `controllers/tuning.rs` keeps asking [`driver`] what to do next. The driver takes the running
+//!    leases in [`waves`] of 1, 3, 9 and so on.
+//! 3. For each lease of a wave, [`effect`] works out whether its pods can be resized in place or must be replaced, and
+//!    [`lease_move`] writes that into the lease's own record. The lease's reconcile then changes the pods.
+//! 4. The wave soaks, while [`health`] judges how its pods took the move. A failure halts the change, and an abort
+//!    moves every lease back at once.
+//!
+//! [`forecast`] answers `leasehold tune plan`: it adds up the same effects, and stores nothing.
 
 #[cfg(test)]
 mod benchmark;
@@ -10,16 +20,12 @@ pub(crate) mod command;
 pub(crate) mod driver;
 pub(crate) mod effect;
 pub(crate) mod forecast;
-pub(crate) mod health;
+mod health;
 pub(crate) mod lease_move;
+mod leases;
 #[cfg(test)]
 mod tests;
+mod waves;
 
 pub(crate) use lease_move as shift;
-
-use std::sync::Arc;
-
-use crate::observed::lease::Observed;
-
-/// Every lease, with its namespace.
-pub(crate) type Leases = [(String, Arc<Observed>)];
+pub(crate) use leases::Leases;

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use super::{
     command::{self, TuningCommand},
     driver::{self, Next},
-    shift,
+    lease_move,
 };
 use crate::{
     base::{rejection::Rejection, time::later},
@@ -20,17 +20,20 @@ use crate::{
         requests::Requests,
         tuning::{Levels, Pace, TuningOptions, TuningSpec},
     },
-    settings::{Settings, commit::CommitLevel},
+    settings::{Settings, commit::CommitLevel, value::TeePlatform},
     simulator::instant::{World, sdl},
     steps::Clock,
 };
 
-/// Leases whose pods all run on one node.
+/// A provider whose leases all run on one node.
 struct Provider {
     leases: Vec<World>,
+    /// The daemon's own settings, without the stored levels.
     flags: Settings,
     tuning: TuningSpec,
+    /// The size of the node.
     cpus: u32,
+    /// How many changes have been applied, which gives each its id.
     serial: u32,
 }
 
@@ -51,6 +54,7 @@ impl Provider {
         provider
     }
 
+    /// The settings in effect.
     fn settings(&self) -> Settings {
         Settings { commit: self.tuning.levels.over(self.flags.commit), ..self.flags.clone() }
     }
@@ -72,7 +76,8 @@ impl Provider {
     }
 
     fn deploy(&mut self, lease: usize, services: &Value) -> Result<(), Rejection> {
-        let (ledger, settings) = (self.ledger(), self.settings());
+        let ledger = self.ledger();
+        let settings = self.settings();
         let world = &mut self.leases[lease];
         world.settings = settings;
         let mut change =
@@ -95,10 +100,8 @@ impl Provider {
     fn apply(&mut self, cpu: &str, allow_restarts: bool) {
         self.serial += 1;
         let levels = Levels { cpu: CommitLevel::parse(cpu).ok(), ..Levels::default() };
-        let (means, pace) = (
-            TuningOptions { allow_restarts, tighten_policies: false, can_resize: true },
-            Pace { soak_seconds: 60, tolerate: 0 },
-        );
+        let means = TuningOptions { allow_restarts, tighten_policies: false, can_resize: true };
+        let pace = Pace { soak_seconds: 60, tolerate: 0 };
         self.command(&TuningCommand::Apply { is_named: false, id: self.serial.to_string(), levels, means, pace })
             .unwrap();
     }
@@ -106,7 +109,9 @@ impl Provider {
     /// Moves the clock, and drives the change until it waits.
     fn pass(&mut self, seconds: u64) {
         let now = later(self.leases.iter().map(|world| world.now).max().unwrap(), Duration::from_secs(seconds));
-        self.leases.iter_mut().for_each(|world| world.now = now);
+        for world in &mut self.leases {
+            world.now = now;
+        }
         let clock =
             Clock { now, timeouts_start_at: self.leases[0].timeouts_start_at, patience: Duration::from_mins(5) };
         while let Some(change) = self.tuning.change.clone() {
@@ -117,12 +122,9 @@ impl Provider {
                 Next::Shift(namespaces) => {
                     let ledger = self.ledger();
                     let world = self.leases.iter_mut().find(|world| world.id.namespace() == namespaces[0]).unwrap();
-                    match shift::next(
-                        &Admission { observed: &world.observed, ledger: &ledger, settings: &settings, now },
-                        world.record(),
-                        &change,
-                    ) {
-                        Ok((shifted, _)) => world.store(&shifted),
+                    let admission = Admission { observed: &world.observed, ledger: &ledger, settings: &settings, now };
+                    match lease_move::next(&admission, world.record(), &change) {
+                        Ok((moved, _)) => world.store(&moved),
                         Err(refusal) => {
                             self.tuning.change =
                                 Some(driver::refused(&change, world.record(), &refusal.to_string(), now));
@@ -142,6 +144,7 @@ impl Provider {
         &self.tuning.change.as_ref().unwrap().position.reason
     }
 
+    /// The CPU request of each lease's first pod.
     fn millicores(&self) -> Vec<i64> {
         self.leases.iter().map(|world| world.observed.pods["web-0"].size.asked.cpu).collect()
     }
@@ -207,20 +210,26 @@ fn both_sides_of_an_update_in_progress_move_and_go_back() {
 }
 
 #[test]
-fn each_kind_of_harm_halts_the_change_and_a_resume_goes_on_without_that_lease() {
-    type Harm = fn(&mut Pod);
-    let harms: [(Harm, &str); 3] = [
-        (|pod| pod.ready = false, "is no longer ready"),
-        (
-            |pod| (pod.restarts, pod.last_stop) = (1, Some((pod.created, "OOMKilled".into()))),
-            "was killed for lack of memory",
-        ),
-        (|pod| (pod.evicted, pod.has_ended) = (true, true), "was evicted"),
+fn each_kind_of_pod_failure_halts_the_change_and_a_resume_goes_on_without_that_lease() {
+    type PodFailure = fn(&mut Pod);
+    let become_unready: PodFailure = |pod| pod.ready = false;
+    let run_out_of_memory: PodFailure = |pod| {
+        pod.restarts = 1;
+        pod.last_stop = Some((pod.created, "OOMKilled".into()));
+    };
+    let be_evicted: PodFailure = |pod| {
+        pod.evicted = true;
+        pod.has_ended = true;
+    };
+    let failures = [
+        (become_unready, "is no longer ready"),
+        (run_out_of_memory, "was killed for lack of memory"),
+        (be_evicted, "was evicted"),
     ];
-    for (harm, reason) in harms {
+    for (fail, reason) in failures {
         let mut provider = Provider::new(2, "2");
         provider.apply("4", false);
-        harm(provider.pod(0));
+        fail(provider.pod(0));
         provider.pass(1000);
         assert_eq!((provider.phase(), provider.millicores()[1]), (Phase::Halted, 500));
         assert!(provider.reason().ends_with(reason), "{}", provider.reason());
@@ -245,7 +254,8 @@ fn a_lease_that_was_crashing_anyway_goes_last_and_halts_nothing() {
 #[test]
 fn a_change_of_class_waits_unless_restarts_are_allowed() {
     let mut provider = Provider::new(1, "1");
-    let (pods, template) = (provider.pods(), provider.leases[0].stored[&(Kind::Deployment, "web".into())].clone());
+    let pods = provider.pods();
+    let template = provider.leases[0].stored[&(Kind::Deployment, "web".into())].clone();
     provider.apply("2", false);
     assert_eq!((provider.phase(), provider.millicores(), provider.pods()), (Phase::Done, vec![1000], pods.clone()));
     provider.apply("3", true);
@@ -262,7 +272,7 @@ fn a_change_of_class_waits_unless_restarts_are_allowed() {
 fn allowing_restarts_carries_other_settings_only_to_the_services_that_they_change() {
     let mut provider = Provider::new(1, "2");
     let pods = provider.pods();
-    provider.flags.pods.tee_platform = crate::settings::value::TeePlatform::Tdx;
+    provider.flags.pods.tee_platform = TeePlatform::Tdx;
     provider.apply("2", true);
     assert_eq!((provider.phase(), provider.pods()), (Phase::Done, pods.clone()));
     provider.flags.pods.public_hostname = "new.test".into();
@@ -286,7 +296,7 @@ fn no_pod_is_stopped_for_one_that_would_have_no_room() {
 }
 
 #[test]
-fn a_lease_keeps_its_card_through_an_update_and_its_room_through_a_suspension() {
+fn a_lease_keeps_its_gpu_through_an_update_and_its_room_through_a_suspension() {
     let mut provider = Provider::new(2, "1");
     let trainer =
         |image: &str| json!({"web": {"image": image, "gpu": {"units": 1, "attributes": {"vendor": {"nvidia": null}}}}});

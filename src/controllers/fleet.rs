@@ -1,10 +1,12 @@
 //! On the leader, takes each stored release through its waves. It acts only on what is stored.
+//!
+//! The decisions are made in [`crate::fleet`]. This file asks the locations, passes the instructions on, and stores the result.
 
 use std::{sync::Arc, time::Duration};
 
 use futures::future::{join_all, try_join_all};
 use jiff::Timestamp;
-use tokio::{sync::Notify, time::sleep};
+use tokio::time::sleep;
 
 use crate::{
     base::{errors::LastError, time::floored},
@@ -15,7 +17,11 @@ use crate::{
         store::Store,
         supervisor::{Controller, RunsOn},
     },
-    fleet::{instructions, location_status::LocationStatus, progress},
+    fleet::{
+        instructions,
+        location_status::{LocationStatus, LocationStatuses},
+        progress,
+    },
     record::{
         fleet::{Location, Release},
         position::Phase,
@@ -23,13 +29,10 @@ use crate::{
     },
 };
 
-const POLL: Duration = Duration::from_secs(1);
-/// While it is paused or halted.
-const SLOW_POLL: Duration = Duration::from_secs(10);
-
-fn now() -> Timestamp {
-    floored(Timestamp::now())
-}
+/// How often the locations of a release are asked how they are.
+const POLL_INTERVAL: Duration = Duration::from_secs(1);
+/// How often they are asked while the release is paused or halted.
+const STOPPED_POLL_INTERVAL: Duration = Duration::from_secs(10);
 
 /// Drives every release that is stored in this cluster.
 pub(super) struct FleetController {
@@ -42,6 +45,61 @@ impl FleetController {
     pub fn new(daemon: &Daemon, locations: Arc<Locations>) -> Self {
         Self { cluster: daemon.cluster.clone(), store: daemon.store.clone(), locations }
     }
+
+    /// Reads the releases, and drives them side by side until all are over.
+    ///
+    /// `watching_since` is since when this daemon has driven them without a break.
+    async fn drive_all(&self, watching_since: Timestamp) -> Result<(), KubeError> {
+        let mut drivers = Vec::new();
+        for stored in self.cluster.releases().await? {
+            match stored {
+                Ok(stored) => drivers.push(self.drive(stored, watching_since)),
+                Err(cause) => tracing::warn!(cause = cause.to_string(), "a release is not driven"),
+            }
+        }
+        try_join_all(drivers).await?;
+        Ok(())
+    }
+
+    /// Drives one release until it is over.
+    async fn drive(&self, stored: Versioned<Release>, watching_since: Timestamp) -> Result<(), KubeError> {
+        let Versioned { mut resource_version, spec: mut release } = stored;
+        while !release.position.phase.is_over() {
+            let asked_at = now();
+            let statuses = self.sync_locations(&release).await;
+            let next = progress::advanced(&release, &statuses, asked_at, watching_since);
+            let has_moved =
+                next.position.phase != release.position.phase || next.position.step != release.position.step;
+            if next != release {
+                resource_version = self.cluster.store_release(&next, &resource_version).await?;
+                release = next;
+            }
+            if has_moved {
+                log_progress(&release);
+            } else {
+                sleep(time_to_next_poll(&release)).await;
+            }
+        }
+        Ok(())
+    }
+
+    /// Syncs all the locations that the release has reached, at the same time.
+    async fn sync_locations(&self, release: &Release) -> LocationStatuses {
+        let mut syncs = Vec::new();
+        for (name, location) in release.touched() {
+            syncs.push(async move { (name.clone(), self.sync_location(release, name, location).await) });
+        }
+        join_all(syncs).await.into_iter().collect()
+    }
+
+    /// Asks a location how it is, tells it what it lacks, and gives its status after that.
+    async fn sync_location(&self, release: &Release, name: &str, location: &Location) -> LocationStatus {
+        let status = self.locations.look(release, location).await;
+        match instructions::next(release, name, location, &status) {
+            Some(instruction) => self.locations.tell(release, location, instruction).await,
+            None => status,
+        }
+    }
 }
 
 impl Controller for FleetController {
@@ -49,88 +107,56 @@ impl Controller for FleetController {
     const RUNS_ON: RunsOn = RunsOn::Leader;
 
     async fn run(&self) {
-        lead(&self.cluster, &self.store.releases_changed, &self.locations).await;
-    }
-}
-
-async fn lead(cluster: &Cluster, releases_changed: &Notify, locations: &Locations) {
-    let (mut timeouts_start_at, mut reported) = (now(), LastError::default());
-    loop {
-        tokio::select! {
-            () = releases_changed.notified() => {}
-            outcome = drive_all(cluster, locations, timeouts_start_at) => match outcome {
-                Ok(()) => {
-                    reported.clear();
-                    locations.hang_up();
-                    releases_changed.notified().await;
-                }
-                // A command was stored first.
-                Err(error) if error.code() == Some(409) => {}
-                Err(error) => {
-                    if reported.is_new(&error) {
-                        tracing::warn!(%error, "cannot read or store the fleet's releases; trying again");
+        let releases_changed = &self.store.releases_changed;
+        let mut watching_since = now();
+        let mut last_error = LastError::default();
+        loop {
+            tokio::select! {
+                // A command has changed a release, so all of them are read again.
+                () = releases_changed.notified() => {}
+                outcome = self.drive_all(watching_since) => match outcome {
+                    Ok(()) => {
+                        last_error.clear();
+                        self.locations.hang_up();
+                        releases_changed.notified().await;
                     }
-                    sleep(POLL).await;
-                    timeouts_start_at = now();
-                }
-            },
+                    // A command was stored first.
+                    Err(error) if error.code() == Some(409) => {}
+                    Err(error) => {
+                        if last_error.is_new(&error) {
+                            tracing::warn!(%error, "cannot read or store the fleet's releases; trying again");
+                        }
+                        sleep(POLL_INTERVAL).await;
+                        watching_since = now();
+                    }
+                },
+            }
         }
     }
 }
 
-async fn drive_all(cluster: &Cluster, locations: &Locations, timeouts_start_at: Timestamp) -> Result<(), KubeError> {
-    let mut drivers = Vec::new();
-    for stored in cluster.releases().await? {
-        match stored {
-            Ok(stored) => drivers.push(drive(cluster, locations, stored, timeouts_start_at)),
-            Err(cause) => tracing::warn!(cause = cause.to_string(), "a release is not driven"),
-        }
-    }
-    try_join_all(drivers).await?;
-    Ok(())
+/// The current time, in the whole seconds that a record stores.
+fn now() -> Timestamp {
+    floored(Timestamp::now())
 }
 
-async fn drive(
-    cluster: &Cluster,
-    locations: &Locations,
-    stored: Versioned<Release>,
-    timeouts_start_at: Timestamp,
-) -> Result<(), KubeError> {
-    let Versioned { mut resource_version, spec: mut release } = stored;
-    while !release.position.phase.is_over() {
-        let asked_at = now();
-        let visits: Vec<_> =
-            release.touched().map(|(name, location)| visit(locations, &release, name, location)).collect();
-        let next =
-            progress::advanced(&release, &join_all(visits).await.into_iter().collect(), asked_at, timeouts_start_at);
-        let has_moved = (next.position.phase, next.position.step) != (release.position.phase, release.position.step);
-        if next != release {
-            resource_version = cluster.store_release(&next, &resource_version).await?;
-            release = next;
-        }
-        if has_moved {
-            let (wave, share) = release.stage().map(|stage| (stage.wave + 1, stage.share)).unzip();
-            tracing::info!(
-                release = release.name,
-                state = release.state(),
-                wave,
-                share,
-                reason = release.position.reason,
-                "fleet"
-            );
-        } else {
-            let is_resting = matches!(release.position.phase, Phase::Paused | Phase::Halted);
-            let left = release.due().and_then(|due| Timestamp::now().duration_until(due).try_into().ok());
-            sleep(if is_resting { SLOW_POLL } else { left.unwrap_or(POLL).min(POLL) }).await;
-        }
-    }
-    Ok(())
+fn log_progress(release: &Release) {
+    let stage = release.stage();
+    tracing::info!(
+        release = release.name,
+        state = release.state(),
+        wave = stage.map(|stage| stage.wave + 1),
+        share = stage.map(|stage| stage.share),
+        reason = release.position.reason,
+        "fleet"
+    );
 }
 
-async fn visit(locations: &Locations, release: &Release, name: &str, location: &Location) -> (String, LocationStatus) {
-    let status = locations.look(release, location).await;
-    match instructions::next(release, name, location, &status) {
-        Some(instruction) => (name.into(), locations.tell(release, location, instruction).await),
-        None => (name.into(), status),
+/// The poll interval, cut short if the current stage ends before it.
+fn time_to_next_poll(release: &Release) -> Duration {
+    if matches!(release.position.phase, Phase::Paused | Phase::Halted) {
+        return STOPPED_POLL_INTERVAL;
     }
+    let until_due = release.due().and_then(|due| Timestamp::now().duration_until(due).try_into().ok());
+    until_due.unwrap_or(POLL_INTERVAL).min(POLL_INTERVAL)
 }

@@ -1,289 +1,239 @@
 //! Turns what the operator asks into a release's next record, or refuses it.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::schedule;
+use super::targets;
+pub(crate) use super::targets::LocationInput;
 use crate::{
     base::{diagnostic::quote, rejection::Rejection, time::floored},
-    lease::{LeaseId, dns},
+    lease::dns,
     record::{
-        fleet::{HealthHistory, LEVELS_RELEASE_NAME, Location, LocationAccess, Release, ReleaseGoal, Submission},
+        fleet::{HealthHistory, LEVELS_RELEASE_NAME, Release, ReleaseGoal},
         format::FORMAT,
         handled_requests::HandledRequests,
         position::{Phase, Position},
-        tuning::Levels,
     },
-    sdl::Document,
 };
 
 pub(crate) const MAX_LOCATIONS: usize = 200;
-const MAX_DOCUMENT_BYTES: usize = 512 << 10;
-const MAX_SECONDS: u32 = 30 * 24 * 3600;
-const KEPT_VERSIONS: usize = 10;
+const MAX_RELEASE_SECONDS: u32 = 30 * 24 * 3600;
 
-#[derive(Clone, Serialize, Deserialize)]
-pub(crate) struct LocationInput {
-    pub name: String,
-    pub access: LocationAccess,
-    pub lease: Option<LeaseId>,
-    pub group: Option<String>,
-}
-
-/// Travels between replicas as JSON.
+/// A `leasehold fleet` command about one release. It travels between replicas as JSON.
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct ReleaseCommand {
-    /// Makes a retry harmless.
+    /// The id by which a retry is recognized, which makes it harmless.
     #[serde(default)]
     pub request_id: String,
+    /// The release's name: an application's, or [`LEVELS_RELEASE_NAME`].
     pub name: String,
+    /// The locations of the fleet file, in the order in which they get a release.
     pub locations: Vec<LocationInput>,
     pub verb: ReleaseAction,
 }
 
+/// What a [`ReleaseCommand`] does.
 #[derive(Clone, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub(crate) enum ReleaseAction {
+    /// Starts a new version, whose waves together take `over_seconds`.
     Submit { goal: ReleaseGoal, over_seconds: u32 },
+    /// Holds every location at its share.
     Pause,
+    /// Goes on after a pause, or tries again after a halt.
     Resume,
+    /// Takes each location back to what it had before, even if the waves are done.
     Abort,
+    /// Closes the application in every location, for good.
     Kill,
 }
 
-fn require(holds: bool, fault: impl FnOnce() -> String) -> Result<(), Rejection> {
-    if holds { Ok(()) } else { Err(Rejection::Invalid(fault())) }
+impl ReleaseAction {
+    /// Whether the action makes a record for a release that has none.
+    fn creates_release(&self) -> bool {
+        matches!(self, Self::Submit { .. } | Self::Kill)
+    }
 }
 
+/// Refuses a name of a release or a location that is no DNS label.
 pub(crate) fn check_name(name: &str) -> Result<(), Rejection> {
-    require(dns::is_label(name), || format!("{} is not a name; use up to 63 of a-z, 0-9 and `-`", quote(name)))
+    if !dns::is_label(name) {
+        return Err(Rejection::Invalid(format!("{} is not a name; use up to 63 of a-z, 0-9 and `-`", quote(name))));
+    }
+    Ok(())
 }
 
-/// The result equals `old` if there is nothing to store. It comes with warnings.
+/// The record as `command` leaves it, and warnings for the operator. It equals `old` if there is nothing to store.
 pub(crate) fn decide(
     command: &ReleaseCommand,
     old: Option<&Release>,
     now: Timestamp,
 ) -> Result<(Release, Vec<String>), Rejection> {
-    if let Some(old) = old.filter(|old| old.handled_requests.contains(&command.request_id)) {
+    if let Some(old) = old
+        && old.handled_requests.contains(&command.request_id)
+    {
         return Ok((old.clone(), Vec::new()));
     }
-    let (mut release, warnings) = next(command, old, now)?;
+    validate(command)?;
+    let mut release = release_to_change(command, old, now)?;
+    let warnings = apply(command, &mut release, now)?;
     if old != Some(&release) {
         release.handled_requests.add(&command.request_id);
     }
     Ok((release, warnings))
 }
 
-fn next(command: &ReleaseCommand, old: Option<&Release>, now: Timestamp) -> Result<(Release, Vec<String>), Rejection> {
-    let ReleaseCommand { name, locations, verb, .. } = command;
-    check_name(name)?;
-    require(locations.len() <= MAX_LOCATIONS, || format!("a fleet has up to {MAX_LOCATIONS} locations"))?;
+/// Checks the names in `command`, and the number of its locations.
+fn validate(command: &ReleaseCommand) -> Result<(), Rejection> {
+    check_name(&command.name)?;
+    if command.locations.len() > MAX_LOCATIONS {
+        return Err(Rejection::Invalid(format!("a fleet has up to {MAX_LOCATIONS} locations")));
+    }
     let mut names = BTreeSet::new();
-    for location in locations {
+    for location in &command.locations {
         check_name(&location.name)?;
-        require(names.insert(&location.name), || format!("two locations are called {}; rename one", location.name))?;
+        let is_new = names.insert(&location.name);
+        if !is_new {
+            return Err(Rejection::Invalid(format!("two locations are called {}; rename one", location.name)));
+        }
     }
-    let is_levels = matches!(verb, ReleaseAction::Submit { goal: ReleaseGoal::Levels { .. }, .. });
-    let is_ending_or_starting = matches!(verb, ReleaseAction::Submit { .. } | ReleaseAction::Kill);
-    require(!is_ending_or_starting || is_levels == (name == LEVELS_RELEASE_NAME), || {
-        format!("{LEVELS_RELEASE_NAME} is no application; it is what `fleet tune` changes")
-    })?;
+    let submits_levels = matches!(command.verb, ReleaseAction::Submit { goal: ReleaseGoal::Levels { .. }, .. });
+    let is_named_for_levels = command.name == LEVELS_RELEASE_NAME;
+    if command.verb.creates_release() && submits_levels != is_named_for_levels {
+        return Err(Rejection::Invalid(format!(
+            "{LEVELS_RELEASE_NAME} is no application; it is what `fleet tune` changes"
+        )));
+    }
+    Ok(())
+}
 
-    let mut release = match old {
-        Some(old) if old.goal == ReleaseGoal::Killed && !matches!(verb, ReleaseAction::Kill) => {
-            return Err(Rejection::Conflict(format!("{name} was killed, and stays so; deploy under another name")));
+/// The record that `command` starts from: a copy of `old`, or a blank one.
+fn release_to_change(command: &ReleaseCommand, old: Option<&Release>, now: Timestamp) -> Result<Release, Rejection> {
+    let name = &command.name;
+    match old {
+        Some(old) if old.goal == ReleaseGoal::Killed && !matches!(command.verb, ReleaseAction::Kill) => {
+            Err(Rejection::Conflict(format!("{name} was killed, and stays so; deploy under another name")))
         }
-        Some(old) => old.clone(),
-        None if is_ending_or_starting => Release::blank(name, now),
-        None => {
-            return Err(Rejection::NotFound(format!(
-                "there is no release {name}; `leasehold fleet status` lists them"
-            )));
-        }
-    };
-    for LocationInput { name, access, .. } in locations {
-        release.sites.get_mut(name).into_iter().for_each(|location| location.access = access.clone());
+        Some(old) => Ok(old.clone()),
+        None if command.verb.creates_release() => Ok(blank_release(name, now)),
+        None => Err(Rejection::NotFound(format!("there is no release {name}; `leasehold fleet status` lists them"))),
     }
-    let (mut warnings, epoch) = (Vec::new(), now.as_millisecond().unsigned_abs().max(release.epoch.saturating_add(1)));
+}
+
+/// A release with no version and no location. It counts as aborted, so no submission is a repeat of it.
+fn blank_release(name: &str, now: Timestamp) -> Release {
+    Release {
+        format: FORMAT,
+        name: name.into(),
+        epoch: 0,
+        since: 0,
+        versions: Vec::new(),
+        goal: ReleaseGoal::Run { document: String::new() },
+        sites: BTreeMap::new(),
+        waves: Vec::new(),
+        over_seconds: 0,
+        position: Position::start(now).stopped(Phase::Aborted, String::new(), now),
+        watch: HealthHistory::start(now),
+        handled_requests: HandledRequests::default(),
+    }
+}
+
+/// Changes `release` as `command` asks, and gives warnings.
+fn apply(command: &ReleaseCommand, release: &mut Release, now: Timestamp) -> Result<Vec<String>, Rejection> {
+    // Every command renews the credentials of the locations that it lists.
+    for input in &command.locations {
+        if let Some(location) = release.sites.get_mut(&input.name) {
+            location.access = input.access.clone();
+        }
+    }
+
+    // A new epoch is the time in milliseconds, or one more than the last if the clock has not passed that.
+    let new_epoch = now.as_millisecond().unsigned_abs().max(release.epoch.saturating_add(1));
     let now = floored(now);
-    match (verb, release.position.phase) {
-        (ReleaseAction::Submit { goal, over_seconds }, _) => {
-            require(*over_seconds <= MAX_SECONDS, || "a release lasts up to 30 days".into())?;
-            let (version, targets) = targets(name, goal, locations, &mut warnings)?;
-            if !release.is_at(&version, goal, &targets) {
-                warnings.extend(release.submit(version, targets, epoch, now));
-                (release.goal, release.over_seconds) = (goal.clone(), *over_seconds);
-                release.touch();
+    let mut warnings = Vec::new();
+    match &command.verb {
+        ReleaseAction::Submit { goal, over_seconds } => {
+            if *over_seconds > MAX_RELEASE_SECONDS {
+                return Err(Rejection::Invalid("a release lasts up to 30 days".into()));
+            }
+            let targets = targets::choose(&command.name, goal, &command.locations, &mut warnings)?;
+            if !release.is_repeated_by(goal, &targets) {
+                warnings.extend(release.start_version(goal, targets, *over_seconds, new_epoch, now));
             }
         }
-        (ReleaseAction::Pause, Phase::Running) => {
-            release.position =
-                release.position.stopped(Phase::Paused, String::new(), release.watch.stalled_at.unwrap_or(now));
-        }
-        (ReleaseAction::Pause, Phase::Paused | Phase::Halted)
-        | (ReleaseAction::Resume, Phase::Running)
-        | (ReleaseAction::Abort, Phase::Aborting) => {}
-        (ReleaseAction::Abort, Phase::Aborted) if release.position.reason.is_empty() => {}
-        (ReleaseAction::Resume, phase @ (Phase::Paused | Phase::Halted)) => {
-            (release.position, release.watch) = (release.position.resumed(now), HealthHistory::start(now));
-            release.sites.values_mut().for_each(|location| location.is_resumed = location.before.is_some());
-            if phase == Phase::Halted {
-                release.renew(epoch);
-            }
-        }
-        (ReleaseAction::Pause | ReleaseAction::Resume, _) => {
-            return Err(Rejection::Conflict(format!(
-                "{name} is {}, so it has no wave to pause or resume",
-                release.state()
-            )));
-        }
-        (ReleaseAction::Abort, _) => release.go_back(epoch, now),
-        (ReleaseAction::Kill, _) => {
-            for location in locations {
-                release.sites.entry(location.name.clone()).or_insert_with(|| stored_location(name, location, None));
-            }
-            for (name, location) in &mut release.sites {
-                location.is_touched = names.is_empty() || names.contains(name);
-                warnings.extend(
-                    (!location.is_touched).then(|| {
-                        format!("{name} is no longer named, so its lease {} is left as it is", location.lease)
-                    }),
-                );
-            }
-            release.goal = ReleaseGoal::Killed;
-            release.go_back(epoch, now);
-        }
+        ReleaseAction::Pause => pause(command, release, now)?,
+        ReleaseAction::Resume => resume(command, release, new_epoch, now)?,
+        ReleaseAction::Abort => abort(release, new_epoch, now),
+        ReleaseAction::Kill => warnings.extend(kill(command, release, new_epoch, now)),
     }
-    Ok((release, warnings))
+    Ok(warnings)
 }
 
-fn stored_location(application: &str, location: &LocationInput, group: Option<String>) -> Location {
-    let lease = location.lease.clone().unwrap_or_else(|| LeaseId::of_application(application));
-    Location {
-        access: location.access.clone(),
-        lease,
-        group,
-        is_touched: false,
-        is_resumed: false,
-        before: None,
-        restarts: None,
+fn pause(command: &ReleaseCommand, release: &mut Release, now: Timestamp) -> Result<(), Rejection> {
+    match release.position.phase {
+        Phase::Running => {
+            // The time for which the clock has already stood still is part of the pause.
+            let paused_at = release.watch.stalled_at.unwrap_or(now);
+            release.position = release.position.stopped(Phase::Paused, String::new(), paused_at);
+            Ok(())
+        }
+        Phase::Paused | Phase::Halted => Ok(()),
+        Phase::Done | Phase::Aborting | Phase::Aborted => Err(has_no_wave(command, release)),
     }
 }
 
-type Targets = Vec<(String, Location)>;
-
-/// The version, and the locations that get it, in order.
-fn targets(
-    name: &str,
-    goal: &ReleaseGoal,
-    locations: &[LocationInput],
-    warnings: &mut Vec<String>,
-) -> Result<(String, Targets), Rejection> {
-    require(!locations.is_empty(), || "the fleet has no location; list one".into())?;
-    let everywhere =
-        || locations.iter().map(|location| (location.name.clone(), stored_location(name, location, None))).collect();
-    let text = match goal {
-        ReleaseGoal::Run { document } => document,
-        ReleaseGoal::Levels { levels, .. } if *levels != Levels::default() => {
-            return Ok((levels.to_string(), everywhere()));
-        }
-        _ => return Err(Rejection::Invalid("no level is given; name one, such as --cpu 3".into())),
-    };
-    require(text.len() <= MAX_DOCUMENT_BYTES, || {
-        "a fleet takes a file of up to 512 KiB; move large values into the image".into()
-    })?;
-    let document = Document::parse(text.as_bytes())?;
-    let (version, groups) = (document.manifest().version().to_string(), document.manifest().groups());
-    if groups.len() == 1 {
-        return Ok((version, everywhere()));
+fn resume(command: &ReleaseCommand, release: &mut Release, new_epoch: u64, now: Timestamp) -> Result<(), Rejection> {
+    match release.position.phase {
+        Phase::Running => return Ok(()),
+        Phase::Done | Phase::Aborting | Phase::Aborted => return Err(has_no_wave(command, release)),
+        Phase::Paused => {}
+        Phase::Halted => release.start_attempt(new_epoch),
     }
-    let mut targets = Targets::new();
-    for location in locations {
-        let group = location.group.as_ref().unwrap_or(&location.name);
-        if groups.iter().any(|it| it.name == *group) {
-            targets.push((location.name.clone(), stored_location(name, location, Some(group.clone()))));
-        } else {
-            warnings.push(format!("{} is left out, as the file has no group {}", location.name, quote(group)));
-        }
+    release.position = release.position.resumed(now);
+    release.watch = HealthHistory::start(now);
+    // Only a location whose old levels are noted can have a change of levels to resume.
+    for location in release.sites.values_mut() {
+        location.is_resumed = location.before.is_some();
     }
-    for group in groups {
-        require(targets.iter().any(|(_, location)| location.group.as_ref() == Some(&group.name)), || {
-            format!("no location runs the group {}; give one that name, or that `group`", quote(&group.name))
-        })?;
-    }
-    Ok((version, targets))
+    Ok(())
 }
 
-impl Release {
-    fn blank(name: &str, now: Timestamp) -> Self {
-        Self {
-            format: FORMAT,
-            name: name.into(),
-            epoch: 0,
-            since: 0,
-            versions: Vec::new(),
-            goal: ReleaseGoal::Run { document: String::new() },
-            sites: [].into(),
-            waves: Vec::new(),
-            over_seconds: 0,
-            position: Position::start(now).stopped(Phase::Aborted, String::new(), now),
-            watch: HealthHistory::start(now),
-            handled_requests: HandledRequests::default(),
+fn has_no_wave(command: &ReleaseCommand, release: &Release) -> Rejection {
+    Rejection::Conflict(format!("{} is {}, so it has no wave to pause or resume", command.name, release.state()))
+}
+
+fn abort(release: &mut Release, new_epoch: u64, now: Timestamp) {
+    match release.position.phase {
+        Phase::Aborting => {}
+        // An abort that some location failed at has a reason, and can be repeated.
+        Phase::Aborted if release.position.reason.is_empty() => {}
+        _ => start_aborting(release, new_epoch, now),
+    }
+}
+
+/// Closes the application in the locations that `command` lists, or in all if it lists none. Gives warnings.
+fn kill(command: &ReleaseCommand, release: &mut Release, new_epoch: u64, now: Timestamp) -> Vec<String> {
+    for input in &command.locations {
+        release.sites.entry(input.name.clone()).or_insert_with(|| input.to_stored(&command.name, None));
+    }
+    let mut warnings = Vec::new();
+    for (name, location) in &mut release.sites {
+        location.is_touched = command.locations.is_empty() || command.locations.iter().any(|input| input.name == *name);
+        if !location.is_touched {
+            warnings.push(format!("{name} is no longer named, so its lease {} is left as it is", location.lease));
         }
     }
+    release.goal = ReleaseGoal::Killed;
+    start_aborting(release, new_epoch, now);
+    warnings
+}
 
-    /// Whether this is the latest submission again.
-    fn is_at(&self, version: &str, goal: &ReleaseGoal, targets: &Targets) -> bool {
-        let is_known = |(name, new): &(String, Location)| {
-            self.sites.get(name).is_some_and(|old| (&old.lease, &old.group) == (&new.lease, &new.group))
-        };
-        let is_wanted = !matches!(self.position.phase, Phase::Aborting | Phase::Aborted);
-        let is_same = self.version() == version && (matches!(goal, ReleaseGoal::Run { .. }) || *goal == self.goal);
-        is_wanted
-            && is_same
-            && self.waves.iter().map(Vec::len).sum::<usize>() == targets.len()
-            && targets.iter().all(|target| is_known(target) && self.waves.iter().any(|wave| wave.contains(&target.0)))
-    }
-
-    fn submit(&mut self, version: String, targets: Targets, epoch: u64, now: Timestamp) -> Vec<String> {
-        if self.position.phase.is_over() {
-            self.since = epoch;
-            self.sites.values_mut().for_each(|location| (location.is_touched, location.before) = (false, None));
-        }
-        let names: Vec<String> = targets.iter().map(|(name, _)| name.clone()).collect();
-        let dropped = self.waves.iter().flatten().filter(|name| !names.contains(name));
-        let mut warnings: Vec<String> =
-            dropped.map(|name| format!("{name} is no longer named, and keeps what it has")).collect();
-        self.sites.iter_mut().for_each(|(name, location)| location.is_touched &= names.contains(name));
-        for (name, new) in targets {
-            let location = self.sites.entry(name.clone()).or_insert_with(|| new.clone());
-            if location.lease != new.lease {
-                warnings.push(format!("{name}: the lease {} is left running; close it there", location.lease));
-            }
-            (location.lease, location.group) = (new.lease, new.group);
-        }
-        let number = self.versions.last().map_or(1, |latest| latest.number.saturating_add(1));
-        self.versions.push(Submission { number, version, submitted_at: now });
-        self.versions.drain(..self.versions.len().saturating_sub(KEPT_VERSIONS));
-        (self.waves, self.position, self.watch) =
-            (schedule::waves(&names), Position::start(now), HealthHistory::start(now));
-        self.renew(epoch);
-        warnings
-    }
-
-    /// A location where the version has failed then tries it again.
-    fn renew(&mut self, epoch: u64) {
-        self.epoch = epoch;
-        self.sites.values_mut().for_each(|location| location.restarts = None);
-    }
-
-    fn go_back(&mut self, epoch: u64, now: Timestamp) {
-        self.position = Position { phase: Phase::Aborting, step: self.position.step, ..Position::start(now) };
-        (self.epoch, self.watch) = (epoch, HealthHistory::start(now));
-    }
+fn start_aborting(release: &mut Release, new_epoch: u64, now: Timestamp) {
+    release.position = Position { phase: Phase::Aborting, step: release.position.step, ..Position::start(now) };
+    release.epoch = new_epoch;
+    release.watch = HealthHistory::start(now);
 }
 
 #[cfg(test)]
@@ -291,9 +241,9 @@ mod tests {
     use serde_json::{Value, json};
 
     use super::*;
-    use crate::sdl::sample::sdl;
+    use crate::{record::fleet::LocationAccess, sdl::sample::sdl};
 
-    /// Each location's group, and the warnings. The file has the groups `dc` and `west`.
+    /// Submits an SDL that has the groups `dc` and `west`. Gives each location's group, and the warnings.
     fn submit(locations: &[(&str, Option<&str>)]) -> Result<(Vec<String>, Vec<String>), String> {
         let mut file: Value = serde_json::from_str(&sdl(&json!({"web": {}}))).unwrap();
         file["profiles"]["placement"]["west"] = file["profiles"]["placement"]["dc"].clone();
@@ -333,7 +283,7 @@ mod tests {
             };
             decide(&command, Some(release), now).unwrap().0
         };
-        let resumed = resume("first", &halt(Release::blank("shop", now)));
+        let resumed = resume("first", &halt(blank_release("shop", now)));
         assert_eq!(resumed.position.phase, Phase::Running);
         let halted_again = halt(resumed);
         assert_eq!(resume("first", &halted_again).position.phase, Phase::Halted);

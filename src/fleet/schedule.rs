@@ -1,4 +1,7 @@
-//! A release's waves and steps, and when each would come.
+//! A release's waves and stages, and when each would come.
+//!
+//! A wave is a set of locations. It goes through stages, each of which lasts a fixed time: a few that ramp the version's
+//! share of the traffic up, and then a soak. The stages of all waves, in order, are the steps of the step machine.
 
 use std::time::Duration;
 
@@ -14,124 +17,149 @@ use crate::{
     steps::StepKind,
 };
 
-/// The first location alone, then up to three waves that share the rest about 1:2:4.
-pub(super) fn waves(mut locations: &[String]) -> Vec<Vec<String>> {
+/// Divides locations into waves: the first location alone, then up to three waves that share the rest about 1:2:4.
+pub(super) fn waves(locations: &[String]) -> Vec<Vec<String>> {
+    // Each of the four waves gets one location, and the spare ones are shared out in sevenths.
     let spare = locations.len().saturating_sub(4);
     let sizes = [1, 1 + spare / 7, 1 + (2 * spare + 3) / 7, usize::MAX];
-    let waves =
-        sizes.into_iter().map(|size| locations.split_off(..size.min(locations.len())).unwrap_or_default().to_vec());
-    waves.filter(|wave| !wave.is_empty()).collect()
+    let mut waves = Vec::new();
+    let mut remaining = locations;
+    for size in sizes {
+        let (wave, rest) = remaining.split_at(size.min(remaining.len()));
+        if !wave.is_empty() {
+            waves.push(wave.to_vec());
+        }
+        remaining = rest;
+    }
+    waves
 }
 
+/// One timed step of a wave.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) struct ReleaseStage {
-    /// From 0.
+    /// The wave's number, from 0.
     pub wave: usize,
-    /// What the wave's locations must have for its clock to run.
+    /// The percentage of the traffic that the version must have in the wave's locations for the stage's clock to run.
     pub share: u32,
+    /// Whether it is the wave's last stage, which follows the ramp.
     pub is_soak: bool,
     pub length: Duration,
 }
 
+/// A stage, with when it would start and end.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) struct Projected {
     pub stage: ReleaseStage,
-    /// With all locations weighing the same.
+    /// The version's percentage of the whole fleet's traffic, with all locations weighing the same.
     pub fleet_share: u32,
     pub start: Timestamp,
     pub end: Timestamp,
 }
 
 impl Release {
-    /// Each wave has an equal part of the time: four fifths to ramp, and the rest to soak.
+    /// The stages of all waves. Each wave has an equal part of the time: four fifths to ramp, and the rest to soak.
     pub fn stages(&self) -> Vec<ReleaseStage> {
         // A location moves its own leases to new levels in waves, which is its ramp.
         let shares: &[u8] = if matches!(self.goal, ReleaseGoal::Levels { .. }) { &[0] } else { &RAMP };
-        let part = u64::from(self.over_seconds) / self.waves.len().max(1) as u64;
-        let held = part * 4 / 5 / shares.len() as u64;
-        let stage = |wave, share: u8, is_soak, seconds| ReleaseStage {
-            wave,
-            share: share.into(),
-            is_soak,
-            length: Duration::from_secs(seconds),
-        };
-        let of_wave = |wave| {
-            let ramp = shares.iter().map(move |share| stage(wave, *share, false, held));
-            ramp.chain([stage(wave, 100, true, part - held * shares.len() as u64)])
-        };
-        (0..self.waves.len()).flat_map(of_wave).collect()
+        let wave_seconds = u64::from(self.over_seconds) / self.waves.len().max(1) as u64;
+        let seconds_per_share = wave_seconds * 4 / 5 / shares.len() as u64;
+        let soak_seconds = wave_seconds - seconds_per_share * shares.len() as u64;
+
+        let mut stages = Vec::new();
+        for wave in 0..self.waves.len() {
+            for &share in shares {
+                let length = Duration::from_secs(seconds_per_share);
+                stages.push(ReleaseStage { wave, share: share.into(), is_soak: false, length });
+            }
+            stages.push(ReleaseStage { wave, share: 100, is_soak: true, length: Duration::from_secs(soak_seconds) });
+        }
+        stages
     }
 
+    /// The stages as steps of the step machine.
     pub(super) fn steps(&self) -> Vec<StepKind> {
         self.stages().into_iter().map(|stage| StepKind::Soak(stage.length)).collect()
     }
 
-    /// `None` after the last.
+    /// The current stage, or `None` after the last.
     pub fn stage(&self) -> Option<ReleaseStage> {
         self.stages().get(self.position.step as usize).copied()
     }
 
-    /// What a location should have of the latest version. `None` before its wave.
+    /// The percentage of its traffic that a location should give the latest version, or `None` before its wave.
     pub fn share_of(&self, location: &str) -> Option<u32> {
         let wave = self.waves.iter().position(|wave| wave.iter().any(|name| name == location))?;
         match self.stage() {
-            Some(stage) if wave >= stage.wave => (wave == stage.wave).then_some(stage.share),
+            Some(stage) if wave > stage.wave => None,
+            Some(stage) if wave == stage.wave => Some(stage.share),
             _ => Some(100),
         }
     }
 
-    /// The current step and those after it, if it ran from `now` and every location kept up.
+    /// The current stage and those after it, if the release ran from `now` and every location kept up.
     pub fn projection(&self, now: Timestamp) -> Vec<Projected> {
         if !matches!(self.position.phase, Phase::Running | Phase::Paused | Phase::Halted) {
             return Vec::new();
         }
-        let size = |waves: usize| self.waves.iter().take(waves).map(Vec::len).sum::<usize>();
-        let position = self.clocked();
-        let (mut start, stages) =
-            (position.resumed(now).since.0, self.stages().into_iter().skip(position.step as usize));
-        let project = |(stage, end): (ReleaseStage, Timestamp)| {
-            let (done, moving) = (size(stage.wave), size(stage.wave + 1) - size(stage.wave));
-            let fleet_share = (100 * done + stage.share as usize * moving) / size(usize::MAX).max(1);
-            Projected {
-                stage,
-                fleet_share: fleet_share.try_into().unwrap_or(100),
-                start: std::mem::replace(&mut start, end),
-                end,
-            }
-        };
-        stages.zip(position.projection(&self.steps(), now)).map(project).collect()
+        let position = self.effective_position();
+        let stages = self.stages().into_iter().skip(position.step as usize);
+        let ends = position.projection(&self.steps(), now);
+
+        let mut projection = Vec::new();
+        let mut start = position.resumed(now).since.0;
+        for (stage, end) in stages.zip(ends) {
+            projection.push(Projected { stage, fleet_share: self.fleet_share(stage), start, end });
+            start = end;
+        }
+        projection
     }
 
-    /// When the current step would end.
+    /// The version's percentage of the whole fleet's traffic during `stage`.
+    fn fleet_share(&self, stage: ReleaseStage) -> u32 {
+        let total: usize = self.waves.iter().map(Vec::len).sum();
+        let done: usize = self.waves.iter().take(stage.wave).map(Vec::len).sum();
+        let ramping = self.waves.get(stage.wave).map_or(0, Vec::len);
+        let share = (100 * done + stage.share as usize * ramping) / total.max(1);
+        share.try_into().unwrap_or(100)
+    }
+
+    /// When the current stage will end, if its clock is running.
     pub fn due(&self) -> Option<Timestamp> {
-        let position = Some(self.clocked()).filter(|position| position.phase == Phase::Running)?;
+        let position = self.effective_position();
+        if position.phase != Phase::Running {
+            return None;
+        }
         Some(later(position.since.0, self.stage()?.length))
     }
-}
 
-impl Release {
-    /// Its position, paused if its clock stands still.
-    pub fn clocked(&self) -> Position {
+    /// The position to tell time by: a running release counts as paused while it waits for a location.
+    pub(super) fn effective_position(&self) -> Position {
         match (self.position.phase, self.watch.stalled_at) {
-            (Phase::Running, Some(since)) => self.position.stopped(Phase::Paused, String::new(), since),
+            (Phase::Running, Some(stalled_at)) => self.position.stopped(Phase::Paused, String::new(), stalled_at),
             _ => self.position.clone(),
         }
     }
 
-    /// Marks the locations of the waves that have begun.
-    pub(crate) fn touch(&mut self) {
-        let begun: Vec<String> = self.sites.keys().filter(|name| self.share_of(name).is_some()).cloned().collect();
-        self.sites.iter_mut().for_each(|(name, location)| location.is_touched |= begun.contains(name));
+    /// Marks the locations whose waves have begun as touched.
+    ///
+    /// The mark is stored before a location is told anything, so an abort knows where to go.
+    pub(super) fn mark_reached_locations(&mut self) {
+        let reached: Vec<String> = self.sites.keys().filter(|name| self.share_of(name).is_some()).cloned().collect();
+        for (name, location) in &mut self.sites {
+            if reached.contains(name) {
+                location.is_touched = true;
+            }
+        }
     }
 }
 
 #[cfg(test)]
 mod tests {
+    use super::waves;
+
     #[test]
     fn waves_start_with_one_location_and_never_shrink() {
-        let sizes = |count: usize| {
-            crate::fleet::schedule::waves(&vec![String::new(); count]).iter().map(Vec::len).collect::<Vec<_>>()
-        };
+        let sizes = |count: usize| waves(&vec![String::new(); count]).iter().map(Vec::len).collect::<Vec<_>>();
         assert_eq!(
             [1, 3, 5, 8, 50].map(sizes),
             [vec![1], vec![1, 1, 1], vec![1, 1, 1, 2], vec![1, 1, 2, 4], vec![1, 7, 14, 28]]

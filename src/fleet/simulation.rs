@@ -1,4 +1,4 @@
-//! The production decisions, against locations that are only a few numbers each.
+//! Runs the production decisions against model locations, each of which is only its status.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -21,15 +21,17 @@ use crate::{
     status::summary::LeaseState,
 };
 
-const OVER: u32 = 400;
+/// How long each release takes.
+const RELEASE_SECONDS: u32 = 400;
 
 fn at(second: i64) -> Timestamp {
     Timestamp::from_second(second).unwrap()
 }
 
-fn run(page: &str) -> ReleaseAction {
-    let document = include_str!("../../sdl-examples/web.yaml").replace("busybox", page);
-    ReleaseAction::Submit { goal: ReleaseGoal::Run { document }, over_seconds: OVER }
+/// Submits a version that differs from others by its image.
+fn run(image: &str) -> ReleaseAction {
+    let document = include_str!("../../sdl-examples/web.yaml").replace("busybox", image);
+    ReleaseAction::Submit { goal: ReleaseGoal::Run { document }, over_seconds: RELEASE_SECONDS }
 }
 
 fn levels(cpu: f64, memory: Option<f64>) -> Levels {
@@ -38,39 +40,44 @@ fn levels(cpu: f64, memory: Option<f64>) -> Levels {
 }
 
 fn tune(levels: Levels) -> ReleaseAction {
-    ReleaseAction::Submit { goal: ReleaseGoal::Levels { levels, allow_restarts: false }, over_seconds: OVER }
+    ReleaseAction::Submit { goal: ReleaseGoal::Levels { levels, allow_restarts: false }, over_seconds: RELEASE_SECONDS }
 }
 
+/// A fleet with one release, and its driver.
 struct World {
     name: &'static str,
     release: Option<Release>,
     locations: LocationStatuses,
     /// What a location's own abort goes back to.
     previous: BTreeMap<String, Levels>,
+    /// The locations that cannot be reached.
     cut_off: BTreeSet<String>,
+    /// The locations that fail whatever they are told.
     failing: BTreeSet<String>,
+    /// The current time.
     second: i64,
-    timeouts_start_at: i64,
+    /// When the driver last started.
+    watching_since: i64,
     /// When each location got each share.
     runs: Vec<(i64, String, u32)>,
+    /// When each stage ended.
     ends: Vec<Timestamp>,
 }
 
 impl World {
     fn new(name: &'static str, locations: usize, status: &LocationStatus) -> Self {
         let locations = (0..locations).map(|number| (format!("l{number:02}"), status.clone())).collect();
-        let (runs, ends, cut_off, failing) = Default::default();
         Self {
             name,
             release: None,
             locations,
             previous: BTreeMap::new(),
-            cut_off,
-            failing,
+            cut_off: BTreeSet::new(),
+            failing: BTreeSet::new(),
             second: 1000,
-            timeouts_start_at: 0,
-            runs,
-            ends,
+            watching_since: 0,
+            runs: Vec::new(),
+            ends: Vec::new(),
         }
     }
 
@@ -78,6 +85,7 @@ impl World {
         self.release.as_ref().unwrap()
     }
 
+    /// Gives a command about the release, and says whether that changed its record.
     fn command(&mut self, verb: ReleaseAction) -> Result<bool, Rejection> {
         let location = |name: &String| LocationInput {
             name: name.clone(),
@@ -92,12 +100,16 @@ impl World {
             verb,
         };
         let (new, _) = command::decide(&command, self.release.as_ref(), at(self.second))?;
-        Ok(self.release.replace(new) != self.release)
+        let has_changed = self.release.as_ref() != Some(&new);
+        self.release = Some(new);
+        Ok(has_changed)
     }
 
+    /// Has a location follow `instruction` at once.
     fn obey(&mut self, name: &str, instruction: Instruction) {
-        let (epoch, version, fails) =
-            (self.release().epoch, self.release().version().to_owned(), self.failing.contains(name));
+        let epoch = self.release().epoch;
+        let version = self.release().version().to_owned();
+        let fails = self.failing.contains(name);
         let lease = |state, version, share| {
             LocationStatus::Lease(Some(RemoteLeaseStatus {
                 state: Some(state),
@@ -119,51 +131,58 @@ impl World {
                 let state = if share < 100 { LeaseState::Deploying } else { LeaseState::Running };
                 *status = lease(if fails { LeaseState::Failed } else { state }, version, share);
             }
-            (Instruction::Hold, LocationStatus::Lease(Some(it))) => it.is_held = true,
+            (Instruction::Hold, LocationStatus::Lease(Some(lease))) => lease.is_held = true,
             (Instruction::Back, _) => *status = lease(LeaseState::Running, "before".into(), 100),
             (Instruction::Close, _) => *status = lease(LeaseState::Closed, version, 0),
-            (Instruction::Apply { id, levels, .. }, LocationStatus::Levels(now, change)) => {
+            (Instruction::Apply { id, levels, .. }, LocationStatus::Levels(current, change)) => {
                 assert!(change.as_ref().is_none_or(|change| change.phase.is_over()), "{name} is busy");
-                self.previous.insert(name.into(), std::mem::replace(now, levels.or(*now)));
+                self.previous.insert(name.into(), *current);
+                *current = levels.or(*current);
                 *change = Some(RemoteLevelChange {
                     id,
                     phase: if fails { Phase::Halted } else { Phase::Done },
                     reason: "a pod died".into(),
                 });
             }
-            (Instruction::Abort, LocationStatus::Levels(now, Some(change))) => {
-                (*now, change.phase) = (self.previous[name], Phase::Aborted);
+            (Instruction::Abort, LocationStatus::Levels(current, Some(change))) => {
+                *current = self.previous[name];
+                change.phase = Phase::Aborted;
             }
             (Instruction::Resume, LocationStatus::Levels(_, Some(change))) => change.phase = Phase::Done,
             (instruction, _) => panic!("{name} cannot follow {instruction:?}"),
         }
     }
 
-    /// One round of the driver. True if it had anything to do.
+    /// Runs one round of the driver, and says whether it had anything to do.
     fn turn(&mut self) -> bool {
-        let (release, mut statuses, mut has_acted) = (self.release().clone(), LocationStatuses::new(), false);
-        for (name, location) in release.touched().filter(|_| !release.position.phase.is_over()) {
-            let status = if self.cut_off.contains(name) {
+        let release = self.release().clone();
+        if release.position.phase.is_over() {
+            return false;
+        }
+        let mut statuses = LocationStatuses::new();
+        let mut has_acted = false;
+        for (name, location) in release.touched() {
+            let mut status = if self.cut_off.contains(name) {
                 LocationStatus::Unseen("no route".into())
             } else {
                 self.locations[name].clone()
             };
-            let instruction = instructions::next(&release, name, location, &status);
-            has_acted |= instruction.is_some();
-            statuses.insert(
-                name.clone(),
-                instruction.map_or(status, |instruction| {
-                    self.obey(name, instruction);
-                    self.locations[name].clone()
-                }),
-            );
+            if let Some(instruction) = instructions::next(&release, name, location, &status) {
+                self.obey(name, instruction);
+                status = self.locations[name].clone();
+                has_acted = true;
+            }
+            statuses.insert(name.clone(), status);
         }
-        let next = progress::advanced(&release, &statuses, at(self.second), at(self.timeouts_start_at));
-        self.ends.extend((next.position.step > release.position.step).then_some(at(self.second)));
+        let next = progress::advanced(&release, &statuses, at(self.second), at(self.watching_since));
+        if next.position.step > release.position.step {
+            self.ends.push(at(self.second));
+        }
         self.release = Some(next);
         has_acted || *self.release() != release
     }
 
+    /// Drives the release for this many seconds.
     fn pass(&mut self, seconds: i64) {
         for second in self.second..=self.second + seconds {
             self.second = second;
@@ -175,11 +194,13 @@ impl World {
         self.release().projection(at(self.second)).iter().map(|step| step.end).collect()
     }
 
+    /// The release's state, and how many locations have been told to run it.
     fn state(&self) -> (String, usize) {
         (self.release().state(), self.runs.iter().map(|(_, name, _)| name).collect::<BTreeSet<_>>().len())
     }
 }
 
+/// A fleet of this many locations, with a first version just submitted.
 fn begun(locations: usize) -> World {
     let mut world = World::new("shop", locations, &LocationStatus::Lease(None));
     world.command(run("v1")).unwrap();
@@ -189,8 +210,9 @@ fn begun(locations: usize) -> World {
 #[test]
 fn fifty_locations_get_each_share_when_the_projection_says() {
     let mut world = begun(50);
-    let (release, projection) = (world.release().clone(), world.release().projection(at(1000)));
-    world.pass(OVER.into());
+    let release = world.release().clone();
+    let projection = release.projection(at(1000));
+    world.pass(RELEASE_SECONDS.into());
     let ramps = projection.iter().filter(|step| !step.stage.is_soak);
     let runs = ramps.flat_map(|step| {
         release.waves[step.stage.wave].iter().map(|name| (step.start.as_second(), name.clone(), step.stage.share))
@@ -230,10 +252,11 @@ fn a_delay_shifts_the_projection_by_its_length() {
             },
             77,
         ),
-        // With the seconds since the last heartbeat, which no one can vouch for.
+        // No daemon drives. The delay includes the seconds since the last heartbeat, which no one can vouch for.
         (
             |world| {
-                (world.second, world.timeouts_start_at) = (world.second + 300, world.second + 300);
+                world.second += 300;
+                world.watching_since = world.second;
                 world.turn();
             },
             305,
@@ -246,7 +269,7 @@ fn a_delay_shifts_the_projection_by_its_length() {
         world.ends.clear();
         delay(&mut world);
         assert_eq!(world.projected_ends(), shifted);
-        world.pass(OVER.into());
+        world.pass(RELEASE_SECONDS.into());
         assert_eq!((world.state(), world.ends), (("Done".into(), 50), shifted));
     }
 }
@@ -258,7 +281,7 @@ fn a_failure_halts_the_waves_until_it_is_retried_superseded_or_aborted() {
     {
         let mut world = begun(50);
         world.failing.insert("l00".into());
-        world.pass(OVER.into());
+        world.pass(RELEASE_SECONDS.into());
         assert_eq!(
             (world.state(), world.release().position.reason.as_str()),
             (("Halted".into(), 1), "l00: it crashed")
@@ -266,7 +289,7 @@ fn a_failure_halts_the_waves_until_it_is_retried_superseded_or_aborted() {
         assert_eq!(world.command(run("v1")), Ok(false));
         world.failing.clear();
         world.command(remedy).unwrap();
-        world.pass(OVER.into());
+        world.pass(RELEASE_SECONDS.into());
         assert_eq!(world.state(), (state.0.into(), state.1));
     }
 }
@@ -281,7 +304,8 @@ fn a_location_in_mid_update_is_held_for_as_long_as_the_release_does_not_run_ther
     ];
     for (stop, remedy) in stops {
         let mut world = begun(8);
-        let is_held = |world: &World| matches!(&world.locations["l03"], LocationStatus::Lease(Some(it)) if it.is_held);
+        let is_held =
+            |world: &World| matches!(&world.locations["l03"], LocationStatus::Lease(Some(lease)) if lease.is_held);
         world.pass(220);
         assert!(!is_held(&world));
         stop(&mut world);
@@ -291,7 +315,7 @@ fn a_location_in_mid_update_is_held_for_as_long_as_the_release_does_not_run_ther
         if let Some(verb) = remedy {
             world.command(verb).unwrap();
         }
-        world.pass(OVER.into());
+        world.pass(RELEASE_SECONDS.into());
         assert_eq!((world.state(), is_held(&world)), (("Done".into(), 8), false));
     }
 }
@@ -306,8 +330,10 @@ fn an_earlier_wave_that_restarts_or_stays_short_of_pods_halts_a_later_one() {
         let Some(LocationStatus::Lease(Some(first))) = world.locations.get_mut("l00") else {
             panic!("it has no lease")
         };
-        (first.state, first.restarts, first.is_degraded) = (Some(state), restarts, restarts == 0);
-        world.pass(OVER.into());
+        first.state = Some(state);
+        first.restarts = restarts;
+        first.is_degraded = restarts == 0;
+        world.pass(RELEASE_SECONDS.into());
         assert_eq!(world.state(), ("Halted".into(), 2));
         assert!(world.release().position.reason.ends_with(reason));
     }
@@ -319,14 +345,14 @@ fn a_canary_that_restarts_halts_its_ramp() {
     world.pass(5);
     let Some(LocationStatus::Lease(Some(first))) = world.locations.get_mut("l00") else { panic!("it has no lease") };
     first.restarts += 1;
-    world.pass(OVER.into());
+    world.pass(RELEASE_SECONDS.into());
     assert_eq!(world.state(), ("Halted".into(), 1));
 }
 
 #[test]
 fn an_abort_names_where_it_failed_and_can_be_repeated() {
     let mut world = begun(3);
-    world.pass(OVER.into());
+    world.pass(RELEASE_SECONDS.into());
     for (failing, reason) in [(BTreeSet::from(["l01".into()]), "l01: it crashed"), (BTreeSet::new(), "")] {
         world.failing = failing;
         assert_eq!(world.command(ReleaseAction::Abort), Ok(true));
@@ -341,10 +367,10 @@ fn a_location_that_has_left_the_file_holds_nothing_up() {
     for (verb, state) in [(ReleaseAction::Abort, "Aborted"), (ReleaseAction::Kill, "Deleted")] {
         let mut world = begun(3);
         world.cut_off.insert("l01".into());
-        world.pass(OVER.into());
+        world.pass(RELEASE_SECONDS.into());
         world.locations.remove("l01");
         assert_eq!(world.command(run("v1")), Ok(true));
-        world.pass(OVER.into());
+        world.pass(RELEASE_SECONDS.into());
         world.command(verb).unwrap();
         world.pass(1);
         assert_eq!(world.state().0, state);
@@ -362,10 +388,9 @@ fn a_kill_reaches_every_location_and_lasts() {
     world.pass(1);
     assert_eq!(world.state().0, "Deleted");
     assert!(
-        world
-            .locations
-            .values()
-            .all(|status| matches!(status, LocationStatus::Lease(Some(it)) if it.state == Some(LeaseState::Closed)))
+        world.locations.values().all(
+            |status| matches!(status, LocationStatus::Lease(Some(lease)) if lease.state == Some(LeaseState::Closed))
+        )
     );
     assert!(
         [run("v1"), ReleaseAction::Resume, ReleaseAction::Abort]
@@ -378,19 +403,22 @@ fn a_kill_reaches_every_location_and_lasts() {
 fn levels_that_supersede_others_leave_nothing_of_them_and_neither_does_an_abort() {
     let before = levels(1.0, Some(1.0));
     let all_have = |world: &World, wanted| {
-        world.locations.values().all(|status| matches!(status, LocationStatus::Levels(now, _) if *now == wanted))
+        world
+            .locations
+            .values()
+            .all(|status| matches!(status, LocationStatus::Levels(current, _) if *current == wanted))
     };
     let mut world = World::new(LEVELS_RELEASE_NAME, 8, &LocationStatus::Levels(before, None));
     world.failing.insert("l02".into());
     world.command(tune(levels(9.0, Some(4.0)))).unwrap();
-    world.pass(OVER.into());
+    world.pass(RELEASE_SECONDS.into());
     assert_eq!((world.release().position.reason.as_str(), world.previous.len()), ("l02: a pod died", 4));
 
     world.command(tune(levels(3.0, None))).unwrap();
-    world.pass(OVER.into());
+    world.pass(RELEASE_SECONDS.into());
     assert_eq!(world.state().0, "Halted");
     world.command(ReleaseAction::Resume).unwrap();
-    world.pass(OVER.into());
+    world.pass(RELEASE_SECONDS.into());
     assert_eq!((world.state().0.as_str(), all_have(&world, levels(3.0, Some(1.0)))), ("Done", true));
 
     world.failing.clear();

@@ -11,7 +11,7 @@ pub enum Lease {
     Main,
     /// Another lease of the same owner.
     Twin,
-    /// Another tenant's.
+    /// A lease of another tenant.
     Stranger,
 }
 
@@ -32,9 +32,11 @@ pub enum Fault {
     Unavailable,
     /// A 422 that quotes the object, and nothing is stored.
     Invalid,
-    /// It is stored, and its reply never comes.
+    /// The write is stored, and its reply never comes.
     ReplyLost,
+    /// The daemon is killed just before it sends the write.
     KilledBefore,
+    /// The write is stored, and the daemon is killed before the reply.
     KilledAfter,
 }
 
@@ -80,8 +82,11 @@ impl Hardening {
 pub enum Drift {
     /// Deletes every object of this kind.
     Delete(Kind),
+    /// Opens the lease's network policy to all.
     WidenPolicy,
+    /// Removes a field from this service's pod template.
     RemoveField(&'static str, Hardening),
+    /// Sets the number of this service's replicas.
     Scale(&'static str, u32),
 }
 
@@ -94,14 +99,15 @@ pub enum Tune {
     Abort,
 }
 
+/// One thing that happens in a sequence: a command, a disruption, a fault, or the passing of time.
 #[derive(Debug, Clone, PartialEq)]
 pub enum Event {
     /// The tenant edits these services and deploys.
     Deploy(Vec<(&'static str, Edit)>),
-    /// The same edits, asking `plan` first.
+    /// The tenant edits these services, runs `plan`, and deploys.
     PlanAndDeploy(Vec<(&'static str, Edit)>),
     Rollback(Option<u32>),
-    /// One service, or all.
+    /// The tenant restarts one service, or all.
     Restart(Option<&'static str>),
     Suspend,
     Resume,
@@ -113,6 +119,7 @@ pub enum Event {
     SendAgain(usize),
     /// The Go provider deploys the edited file, and the operator adopts it.
     Adopt(Vec<(&'static str, Edit)>),
+    /// This lease deploys a file that asks for the main lease's hostname.
     RivalDeploys(Lease),
     MigrateHostTo(Lease),
 
@@ -128,7 +135,7 @@ pub enum Event {
     /// An admission webhook refuses every write of this kind, until [`Self::StopRefusing`].
     Refuse(Kind),
     StopRefusing,
-    /// For this many rounds.
+    /// This part does nothing for this many rounds.
     Lag(Part, u32),
     /// The daemon plans, and acts on that plan only in the next round.
     SlowReconcile,
@@ -139,7 +146,7 @@ pub enum Event {
 
     /// The daemon, the controllers and the kubelet each take this many steps.
     Rounds(u32),
-    /// They go on until nothing more is about to happen.
+    /// Rounds go on until nothing more is about to happen.
     Settle,
     Minutes(u64),
 }
@@ -164,8 +171,8 @@ impl fmt::Display for Event {
             Self::Suspend => write!(f, "the operator suspends the lease"),
             Self::Resume => write!(f, "the operator resumes the lease"),
             Self::Close(lease) => write!(f, "{lease} is closed"),
-            Self::Steer(order) => {
-                let command = match order {
+            Self::Steer(command) => {
+                let command = match command {
                     RolloutCommand::Promote => "promote",
                     RolloutCommand::PromoteFully => "promote --full",
                     RolloutCommand::Pause => "pause",
@@ -190,7 +197,8 @@ impl fmt::Display for Event {
             Self::Drift(Drift::Delete(kind)) => write!(f, "someone deletes each {kind}"),
             Self::Drift(Drift::WidenPolicy) => write!(f, "someone opens the network policy to all"),
             Self::Drift(Drift::RemoveField(service, field)) => {
-                write!(f, "someone removes `{}: false` from {service}", field.place().1)
+                let (_, name) = field.place();
+                write!(f, "someone removes `{name}: false` from {service}")
             }
             Self::Drift(Drift::Scale(service, replicas)) => write!(f, "someone scales {service} to {replicas}"),
             Self::Evict(service) => write!(f, "a pod of {service} is evicted"),

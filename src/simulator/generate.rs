@@ -1,4 +1,4 @@
-//! Makes a sequence from a seed.
+//! Makes a sequence from a seed. Any change to the order or the number of draws changes what every seed means.
 
 use fastrand::Rng;
 
@@ -44,7 +44,7 @@ const EVENTS: &[Weighted<Event>] = &[
 ];
 
 /// What may go wrong around an event.
-const TROUBLES: &[Weighted<Event>] = &[
+const FAULTS: &[Weighted<Event>] = &[
     (5, |rng| Event::FailWrite(rng.u32(0..12), one_of(rng, &Fault::ALL))),
     (2, |rng| Event::Lag(one_of(rng, &[Part::Watches, Part::Controllers, Part::Kubelet]), rng.u32(1..6))),
     (2, |_| Event::SlowReconcile),
@@ -58,6 +58,7 @@ const PAUSES: &[Weighted<Option<Event>>] = &[
     (2, |rng| Some(Event::Minutes(one_of(rng, &[3, 12, 45, 45, 25 * 60])))),
 ];
 
+/// The edits that a tenant makes to a service.
 const EDITS: &[Weighted<Edit>] = &[
     (8, new_version),
     (4, |rng| Edit::NewImage(one_of(rng, &Image::ALL))),
@@ -90,6 +91,7 @@ fn one_in(rng: &mut Rng, odds: u32) -> bool {
     rng.u32(0..odds) == 0
 }
 
+/// Picks a row of `table` by weight, and makes its value.
 fn draw<T>(rng: &mut Rng, table: &[Weighted<T>]) -> T {
     let mut ticket = rng.u32(0..table.iter().map(|(weight, _)| weight).sum());
     for (weight, make) in table {
@@ -105,6 +107,7 @@ fn service(rng: &mut Rng) -> &'static str {
     one_of(rng, &[WEB, WEB, WEB, WEB, DB, WEB_API])
 }
 
+/// An edit that replaces a service's pods with ones that work.
 fn new_version(rng: &mut Rng) -> Edit {
     one_of(rng, &[Edit::NewEnv, Edit::NewEnv, Edit::NewImage(Image::Good), Edit::NewImage(Image::SlowToStart)])
 }
@@ -130,11 +133,15 @@ fn drift(rng: &mut Rng) -> Drift {
     }
 }
 
-/// The lease's beginning.
+/// The event that makes the lease: an adoption or a first deploy.
 fn first_event(rng: &mut Rng) -> Event {
     if one_in(rng, 8) {
-        let mut found = vec![(WEB, Edit::AcceptHost), (DB, Edit::AddVolume), (WEB, Edit::Replicas(2))];
-        found.retain(|_| rng.bool());
+        let mut found = Vec::new();
+        for edit in [(WEB, Edit::AcceptHost), (DB, Edit::AddVolume), (WEB, Edit::Replicas(2))] {
+            if rng.bool() {
+                found.push(edit);
+            }
+        }
         return Event::Adopt(found);
     }
     let mut first = if one_in(rng, 3) { edits(rng) } else { Vec::new() };
@@ -150,7 +157,7 @@ fn first_event(rng: &mut Rng) -> Event {
     Event::Deploy(first)
 }
 
-/// A new version of a service, with a strategy or with an upgrade job.
+/// A deploy of a new version of a service, with a strategy or with an upgrade job.
 fn update(rng: &mut Rng) -> Event {
     let slow_part =
         if one_in(rng, 5) { Edit::Job(Hook::Upgrade, one_of(rng, &Job::ALL)) } else { Edit::Strategy(strategy(rng)) };
@@ -161,16 +168,22 @@ fn update(rng: &mut Rng) -> Event {
     if one_in(rng, 4) { Event::PlanAndDeploy(changes) } else { Event::Deploy(changes) }
 }
 
+/// The sequence that `seed` stands for.
 pub fn sequence(seed: u64) -> Sequence {
     let rng = &mut Rng::with_seed(seed);
-    let variations = VARIATIONS.into_iter().filter(|_| one_in(rng, 6)).collect();
+    let mut variations = Vec::new();
+    for variation in VARIATIONS {
+        if one_in(rng, 6) {
+            variations.push(variation);
+        }
+    }
     let mut events = Vec::new();
     let mut is_suspended = false;
     // Most trouble comes from what happens in the middle of an update, so half of the sequences start one.
     let starts_update = rng.bool();
     for step in 0..rng.u32(3..9) {
         if one_in(rng, 5) {
-            events.push(draw(rng, TROUBLES));
+            events.push(draw(rng, FAULTS));
         }
         // A suspended lease refuses most commands, so few sequences should end up spent on one.
         let event = match step {
@@ -183,10 +196,18 @@ pub fn sequence(seed: u64) -> Sequence {
         if let Event::MigrateHostTo(rival @ (Lease::Twin | Lease::Stranger)) = event {
             events.push(Event::RivalDeploys(rival));
         }
-        is_suspended = (is_suspended || event == Event::Suspend) && event != Event::Resume;
+        match event {
+            Event::Suspend => is_suspended = true,
+            Event::Resume => is_suspended = false,
+            _ => {}
+        }
         events.push(event);
         let is_first_left_to_settle = step == 0 && (starts_update || one_in(rng, 3));
-        events.extend(if is_first_left_to_settle { Some(Event::Settle) } else { draw(rng, PAUSES) });
+        if is_first_left_to_settle {
+            events.push(Event::Settle);
+        } else if let Some(pause) = draw(rng, PAUSES) {
+            events.push(pause);
+        }
     }
     events.push(Event::Settle);
     Sequence { variations, events }

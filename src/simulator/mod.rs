@@ -1,10 +1,12 @@
-//! A whole lease's life in memory, for finding what goes wrong when features meet.
+//! Plays a lease's whole life in memory, to find what goes wrong when features meet.
 //!
 //! ```text
 //! seed ─▶ generate ─▶ events ─▶ world ─┬▶ daemon: the production intake, planner, status and index
 //!                        ▲             ├▶ model: API server, controllers, kubelet
 //!                     shrink ◀─ broken ┴─ invariants
 //! ```
+//!
+//! `search` plays random sequences, and `stories` plays chosen ones. `instant` is a simpler world, for unit tests.
 //!
 //! To add an event, give it a variant and a sentence in `event`, a weight in `generate`, and its effect in `world`.
 

@@ -25,10 +25,11 @@ use super::{
 const FULL_RUN: Range<u64> = 0..100_000;
 /// The default run plays as much of the full run as fits in this time, so it cannot fail where that passes.
 const QUICK_RUN: Duration = Duration::from_secs(20);
-/// It plays these however slow the machine is. They reach every one of the [`SITUATIONS`].
+/// The seeds that are played however slow the machine is. They reach every one of the [`SITUATIONS`].
 const FIRST_SEEDS: Range<u64> = 0..300;
 const STORIES_PER_INVARIANT: usize = 3;
 
+/// Plays a sequence, with a panic counted as a broken invariant.
 fn play(sequence: &Sequence) -> Verdict<World> {
     panic::catch_unwind(|| World::play(sequence)).unwrap_or_else(|cause| {
         let detail = cause.downcast_ref::<String>().cloned().unwrap_or_default();
@@ -39,10 +40,11 @@ fn play(sequence: &Sequence) -> Verdict<World> {
 /// The story of a sequence that breaks an invariant, cut down to what it needs.
 pub fn story(sequence: Sequence) -> Option<String> {
     let invariant = play(&sequence).err()?.invariant;
-    let shortest = shrink(sequence, |it| play(it).is_err_and(|broken| broken.invariant == invariant));
+    let shortest = shrink(sequence, |candidate| play(candidate).is_err_and(|broken| broken.invariant == invariant));
     Some(format!("{}\n{shortest}", play(&shortest).err()?))
 }
 
+/// What the sequences played so far have shown.
 #[derive(Default)]
 struct Findings {
     played: u64,
@@ -65,6 +67,7 @@ impl Findings {
         }
     }
 
+    /// The stories of the first few seeds that broke each invariant.
     fn stories(&mut self) -> Vec<String> {
         let mut stories = Vec::new();
         for seeds in self.broken.values_mut() {
@@ -100,7 +103,7 @@ fn search(seeds: &Range<u64>, limit: Duration) -> Findings {
         }
     });
     let findings = findings.into_inner().unwrap();
-    // Past the test harness's capture, so that a run that passes says how much it has covered.
+    // This is written past the test harness's capture, so that a run that passes says how much it has covered.
     let summary = format!("the simulator played {} sequences in {:.0?}", findings.played, start.elapsed());
     writeln!(io::stderr(), "{summary}").unwrap();
     println!("sequences that reached each situation: {:#?}", findings.reached);
@@ -114,11 +117,13 @@ fn random_sequences_keep_every_invariant() {
         first.parse().unwrap()..end.parse().unwrap()
     });
     let is_quick = chosen.is_none() && env::var_os("LEASEHOLD_FULL").is_none();
-    let mut findings = search(chosen.as_ref().unwrap_or(&FULL_RUN), if is_quick { QUICK_RUN } else { Duration::MAX });
+    let limit = if is_quick { QUICK_RUN } else { Duration::MAX };
+    let mut findings = search(chosen.as_ref().unwrap_or(&FULL_RUN), limit);
     let stories = findings.stories();
     assert!(stories.is_empty(), "\n{}", stories.join("\n"));
     if chosen.is_none() {
-        let missed: Vec<&str> = SITUATIONS.into_iter().filter(|it| !findings.reached.contains_key(*it)).collect();
+        let missed: Vec<&str> =
+            SITUATIONS.into_iter().filter(|situation| !findings.reached.contains_key(*situation)).collect();
         assert_eq!(missed, [""; 0], "no sequence has reached these situations");
     }
 }

@@ -10,7 +10,7 @@ pub fn shrink(mut sequence: Sequence, fails: impl Fn(&Sequence) -> bool) -> Sequ
     sequence
 }
 
-/// The boldest cuts come first.
+/// Every sequence that is one cut smaller, the boldest cuts first.
 fn smaller_sequences(sequence: &Sequence) -> Vec<Sequence> {
     let mut smaller = Vec::new();
     let length = sequence.events.len();
@@ -36,6 +36,7 @@ fn smaller_sequences(sequence: &Sequence) -> Vec<Sequence> {
     smaller
 }
 
+/// The events that could stand in for `event`, and are easier to follow.
 fn simpler_events(event: &Event) -> Vec<Event> {
     match event {
         Event::Deploy(edits) => each_without_one(edits).map(Event::Deploy).collect(),

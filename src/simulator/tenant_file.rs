@@ -6,13 +6,13 @@ use serde_json::{Value, json};
 
 use crate::sdl::sample::sdl;
 
-/// Every env value and registry password starts with this, so that a leak can be found by searching for it.
+/// The start of every env value and registry password, so that a leak can be found by searching for it.
 pub const SECRET: &str = "s3cret";
 /// The hostname that the leases compete for.
 pub const HOST: &str = "shop.example.test";
 
 pub const WEB: &str = "web";
-/// Its name starts with its sibling's, which catches code that matches names by prefix.
+/// A service whose name starts with its sibling's, which catches code that matches names by prefix.
 pub const WEB_API: &str = "web-api";
 pub const DB: &str = "db";
 
@@ -21,16 +21,16 @@ pub const DB: &str = "db";
 pub enum Image {
     #[default]
     Good,
-    /// It takes 20 seconds to become ready.
+    /// The container takes 20 seconds to become ready.
     SlowToStart,
-    /// It takes 7 minutes to pull, which is longer than the idle timeout.
+    /// The image takes 7 minutes to pull, which is longer than the idle timeout.
     SlowToPull,
     Missing,
     Crashing,
-    /// It is pulled, and its program cannot be started.
+    /// The image is pulled, and its program cannot be started.
     Unstartable,
     NeverReady,
-    /// No node takes its pods.
+    /// No node takes the pods that have the image.
     Unschedulable,
 }
 
@@ -66,15 +66,15 @@ pub enum Strategy {
     #[default]
     InPlace,
     Surge,
-    /// 20%, a manual pause, 50%, a manual pause.
+    /// A canary of 20%, a manual pause, 50% and a manual pause.
     ManualCanary,
-    /// 30% for 10 minutes.
+    /// A canary of 30% for 10 minutes.
     TimedCanary,
-    /// 30%, and an analysis by a Job that passes.
+    /// A canary of 30%, with an analysis by a Job that passes.
     PassingAnalysis,
-    /// 30%, and an analysis by HTTP that fails.
+    /// A canary of 30%, with an analysis by HTTP that fails.
     FailingAnalysis,
-    /// It switches on `promote`.
+    /// A blue-green update that switches on `promote`.
     BlueGreen,
 }
 
@@ -135,9 +135,9 @@ impl Hook {
 pub enum Job {
     Pass,
     Fail,
-    /// It passes after two minutes.
+    /// The job passes after two minutes.
     Slow,
-    /// It runs until its deadline.
+    /// The job runs until its deadline.
     Hang,
 }
 
@@ -191,21 +191,23 @@ impl fmt::Display for Edit {
     }
 }
 
+/// One service of the tenant's file.
 #[derive(Debug, Clone, Default)]
-pub struct Service {
+pub struct FileService {
     pub image: Image,
     pub tag: u32,
-    /// Rises with each edit that must replace the pods.
+    /// A number that rises with each edit that must replace the pods.
     pub version: u32,
     pub replicas: u32,
     pub strategy: Strategy,
     pub jobs: BTreeMap<Hook, Job>,
     pub has_volume: bool,
     pub has_node_port: bool,
+    /// The number in its registry password, if it has one.
     pub password: Option<u32>,
 }
 
-impl Service {
+impl FileService {
     /// The value of the env entry `VERSION`. Two pods of a service have the same one if and only if the
     /// tenant asked for the same pods, which the checker could not learn from the product's digests.
     pub fn version(&self, name: &str) -> String {
@@ -245,8 +247,10 @@ impl Service {
 /// The tenant's file. It starts with the one service [`WEB`].
 #[derive(Debug, Clone)]
 pub struct TenantFile {
-    pub services: BTreeMap<&'static str, Service>,
+    pub services: BTreeMap<&'static str, FileService>,
+    /// The service that accepts [`HOST`].
     pub host_service: Option<&'static str>,
+    /// How many edits there have been, which gives each new version, tag and password its number.
     edits: u32,
 }
 
@@ -263,7 +267,7 @@ impl TenantFile {
         self.edits += 1;
         let number = self.edits;
         let service =
-            self.services.entry(name).or_insert(Service { replicas: 1, version: number, ..Service::default() });
+            self.services.entry(name).or_insert(FileService { replicas: 1, version: number, ..FileService::default() });
         let is_new_version = match edit {
             Edit::NewEnv | Edit::NewImage(_) => true,
             Edit::AddVolume => !service.has_volume,
@@ -282,13 +286,17 @@ impl TenantFile {
             }
             Edit::Replicas(count) => service.replicas = count,
             Edit::Strategy(strategy) => service.strategy = strategy,
-            Edit::Job(hook, job) => drop(service.jobs.insert(hook, job)),
+            Edit::Job(hook, job) => {
+                service.jobs.insert(hook, job);
+            }
             Edit::AddVolume => service.has_volume = true,
             Edit::AddNodePort => service.has_node_port = true,
             Edit::NewPassword => service.password = Some(number),
             Edit::AcceptHost => self.host_service = Some(name),
             Edit::DropHost => self.host_service = None,
-            Edit::Remove => drop(self.services.remove(name)),
+            Edit::Remove => {
+                self.services.remove(name);
+            }
         }
     }
 

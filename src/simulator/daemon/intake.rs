@@ -35,15 +35,16 @@ impl Daemon {
         let environment = self.index.environment();
         let settings = &environment.settings;
         let now = wire.cluster.now;
-        let rivals = |host: &str| self.index.hostname_conflicts(host, &namespace);
+        let conflicts = |host: &str| self.index.hostname_conflicts(host, &namespace);
         let mut change =
-            decide::decide(request, &observed, &IntakeContext { settings, hostname_conflicts: &rivals, now })?;
+            decide::decide(request, &observed, &IntakeContext { settings, hostname_conflicts: &conflicts, now })?;
         if change.revision.is_some() {
             Admission { observed: &observed, ledger: &self.index.ledger(), settings, now }.admit(&mut change)?;
         }
         Ok(change)
     }
 
+    /// Makes one attempt to decide and store `request`.
     pub fn submit(&self, wire: &mut Wire, request: &LeaseRequest) -> Answer {
         let change = match self.decide(wire, request) {
             Ok(change) => change,
@@ -71,7 +72,7 @@ impl Daemon {
         Ok((change, preview))
     }
 
-    /// As `leasehold adopt` does. True once the record is stored.
+    /// Adopts a lease as `leasehold adopt` does, and says whether its record is stored.
     pub fn adopt(&self, wire: &mut Wire, lease: &LeaseId, manifest: &Value) -> bool {
         let observed = self.index.lease(&lease.namespace());
         if observed.record.is_some() {
@@ -83,6 +84,7 @@ impl Daemon {
         self.store(wire, &change, None).is_ok()
     }
 
+    /// Moves [`HOST`] to `destination`.
     pub fn migrate_host(&self, wire: &mut Wire, destination: &LeaseId) -> Result<(), Rejection> {
         let observed = self.index.lease(&destination.namespace());
         let holder = |claim: &_| self.index.holder(claim).map(|holder| self.index.lease(&holder));

@@ -1,5 +1,5 @@
 //! The simulated daemon. Every decision is the production code's, and so is the index. These files only stand in for
-//! the I/O around them, one file for each of the real daemon's.
+//! the I/O around them: storing requests, reconciling leases, executing plans and driving a change of commit levels.
 
 mod executor;
 mod intake;
@@ -16,7 +16,7 @@ pub use intake::Answer;
 use jiff::Timestamp;
 use reconcile::{Planned, ReconcileState};
 
-use super::model::{Cluster, api_server::Change};
+use super::model::{Cluster, api_server::WatchEvent};
 use crate::{
     cluster::index::{Index, Origin},
     settings::Settings,
@@ -34,10 +34,13 @@ pub struct Daemon {
 }
 
 impl Daemon {
+    /// Starts a daemon, whose index has listed everything in `cluster`.
     pub fn start(settings: Settings, cluster: &mut Cluster) -> Self {
         let queue = Arc::<Mutex<BTreeSet<String>>>::default();
         let changed = queue.clone();
-        let index = Index::new(settings, move |lease| changed.lock().unwrap().extend([lease.to_owned()]));
+        let index = Index::new(settings, move |lease| {
+            changed.lock().unwrap().insert(lease.to_owned());
+        });
         for (source, object) in cluster.list_everything() {
             index.put(source, &object, Origin::List);
         }
@@ -47,13 +50,13 @@ impl Daemon {
     pub fn receive_watch_events(&self, cluster: &mut Cluster) {
         for (source, change) in cluster.take_changes() {
             match change {
-                Change::Put(object) => self.index.put(source, &object, Origin::Watch),
-                Change::Deleted(object) => self.index.delete(source, &object),
+                WatchEvent::Put(object) => self.index.put(source, &object, Origin::Watch),
+                WatchEvent::Deleted(object) => self.index.delete(source, &object),
             }
         }
     }
 
-    /// When it next has something to do, if nothing changes before.
+    /// When the daemon next has something to do, if nothing changes before.
     pub fn next_wake(&self, now: Timestamp) -> Option<Timestamp> {
         if !self.planned.is_empty() || !self.queue.lock().unwrap().is_empty() {
             return Some(now);

@@ -1,4 +1,4 @@
-//! One look at one lease: plan, execute, and record how it went.
+//! Reconciles a lease: plans, executes the plan, and records how it went.
 
 use std::{collections::HashMap, sync::Arc, time::Duration};
 
@@ -16,14 +16,14 @@ use crate::{
         tenancy::LeaseRecord,
     },
     rollout::{analysis::MeasurementResult, measurement::MeasurementTarget},
-    simulator::model::{Cluster, Place, pod::State},
+    simulator::model::{Cluster, Place, pod::PodState},
     status::{conditions, execution::ExecutionResult, failure_details},
 };
 
 /// The pause after each failure in a row. The last is long enough for everything to settle between three leases' tries.
 const BACKOFF_SECONDS: [u64; 5] = [0, 1, 4, 16, 180];
 
-/// What the daemon remembers of a lease between looks.
+/// What the daemon remembers of a lease between reconciles.
 #[derive(Default)]
 pub(super) struct ReconcileState {
     pub wake: Option<Timestamp>,
@@ -76,12 +76,14 @@ impl Daemon {
         }
     }
 
+    /// Makes each lease that waits after a failure due at once.
     pub fn end_backoffs(&mut self, now: Timestamp) {
         for state in self.states.values_mut().filter(|state| state.failures > 0) {
             state.wake = Some(now);
         }
     }
 
+    /// Executes the plans that wait. A lease whose plan fails is tried again after a pause.
     pub fn act_on_plans(&mut self, wire: &mut Wire) {
         for planned in std::mem::take(&mut self.planned) {
             let mut state = self.states.remove(&planned.namespace).unwrap();
@@ -97,6 +99,7 @@ impl Daemon {
         }
     }
 
+    /// Executes one plan, and stores the status that follows from it.
     fn act(&self, wire: &mut Wire, planned: &Planned, state: &mut ReconcileState) -> Result<(), String> {
         let Planned { namespace, observed, plan, .. } = planned;
         let ExecutionResult { mut outcome, rejection, saw_outage, .. } = self.execute(wire, planned);
@@ -104,10 +107,13 @@ impl Daemon {
             state.last_outage = wire.cluster.now;
         }
         let error = outcome.error.clone();
-        if let Some(record) = observed.readable_record().filter(|_| !plan.skips_status_write) {
+        if let Some(record) = observed.readable_record()
+            && !plan.skips_status_write
+        {
             let is_pending = plan.graph.actions().any(|action| matches!(action, Action::MarkRevision(..)));
-            if let Some(fault) = plan.fault.as_ref().or(rejection.as_ref().filter(|_| is_pending)) {
-                outcome.failure = investigate(&wire.cluster, namespace, fault, observed);
+            let rejection = if is_pending { rejection } else { None };
+            if let Some(fault) = plan.fault.as_ref().or(rejection.as_ref()) {
+                outcome.failure = describe_failure(&wire.cluster, namespace, fault, observed);
                 if outcome.failure.is_none() {
                     state.last_active = Some(planned.at);
                     state.wake = Some(planned.at);
@@ -120,8 +126,9 @@ impl Daemon {
         error.map_or(Ok(()), Err)
     }
 
+    /// Performs, in order, each operation of the plan whose prerequisites are done.
     fn execute(&self, wire: &mut Wire, planned: &Planned) -> ExecutionResult {
-        let mut review = ExecutionResult::default();
+        let mut result = ExecutionResult::default();
         let mut done = Vec::new();
         for operation in &planned.plan.graph.0 {
             let action = &operation.action;
@@ -129,33 +136,37 @@ impl Daemon {
             let progress = if can_run { self.perform(wire, &planned.namespace, action) } else { Ok(Progress::Waiting) };
             match &progress {
                 Ok(Progress::Waiting) => {}
-                Ok(_) => review.note_success(action),
-                Err(error) => review.note_failure(action, error.class(), &error.to_string(), &planned.observed),
+                Ok(_) => result.note_success(action),
+                Err(error) => result.note_failure(action, error.class(), &error.to_string(), &planned.observed),
             }
             done.push(progress.is_ok_and(|progress| progress == Progress::Done));
         }
-        review
+        result
     }
 
     /// Stores the status, and then publishes the Events that it owes.
     fn record(&self, wire: &mut Wire, record: &LeaseRecord, status: &TenancyStatus) -> Result<(), KubeError> {
         let is_changed = *status != record.status;
-        if is_changed && !self.write_status(wire, record, status)? {
-            return Ok(());
+        if is_changed {
+            let is_stored = self.write_status(wire, record, status)?;
+            if !is_stored {
+                return Ok(());
+            }
         }
         if status.unpublished_events.is_empty() {
             return Ok(());
         }
         let namespace = record.spec.lease.namespace();
-        for notice in &status.unpublished_events {
-            wire.publish(&namespace, notice)?;
+        for event in &status.unpublished_events {
+            wire.publish(&namespace, event)?;
         }
         let observed = self.index.lease(&namespace);
         let stored = if is_changed { observed.readable_record().unwrap() } else { record };
-        self.write_status(wire, stored, &TenancyStatus { unpublished_events: Vec::new(), ..status.clone() }).map(drop)
+        self.write_status(wire, stored, &TenancyStatus { unpublished_events: Vec::new(), ..status.clone() })?;
+        Ok(())
     }
 
-    /// False if the record has changed or gone since it was read.
+    /// Writes the status, and gives false if the record has changed or gone since it was read.
     fn write_status(&self, wire: &mut Wire, record: &LeaseRecord, status: &TenancyStatus) -> Result<bool, KubeError> {
         let place = Place::record(Source::Tenancies, &record.spec.lease.namespace());
         let written = self.write(wire, &place, |cluster| {
@@ -170,6 +181,7 @@ impl Daemon {
     }
 }
 
+/// Takes a canary's measurement. Only a request for `/fail` fails.
 fn measure(subject: &MeasurementTarget) -> MeasurementResult {
     match subject {
         MeasurementTarget::Http { path, .. } if path == "/fail" => {
@@ -179,8 +191,10 @@ fn measure(subject: &MeasurementTarget) -> MeasurementResult {
     }
 }
 
+/// Describes a revision's failure from made-up Events and logs.
+///
 /// The kubelet's Events tell of each pull, and both they and the container's log quote its env.
-fn investigate(
+fn describe_failure(
     cluster: &Cluster,
     namespace: &str,
     fault: &RevisionFault,
@@ -190,7 +204,7 @@ fn investigate(
     let mut log = Vec::new();
     for pod in cluster.pods_in(namespace) {
         let env = format!("VERSION={}", pod.template.version);
-        let reason = if pod.state == State::Pulling { "Pulling" } else { "Started" };
+        let reason = if pod.state == PodState::Pulling { "Pulling" } else { "Started" };
         let about = json!({"kind": "Pod", "name": pod.name});
         events.push(Event::read(&json!({"reason": reason, "message": env, "involvedObject": about})));
         if fault.pod.as_ref() == Some(&pod.name) {

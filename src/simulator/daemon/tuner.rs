@@ -19,25 +19,26 @@ use crate::{
     tuning::{
         command::{self, TuningCommand},
         driver::{self, Next},
-        shift,
+        lease_move,
     },
 };
 
-/// The real daemon looks twice a second. This is longer than a wait for everything to settle.
-const POLL: Duration = Duration::from_mins(1);
+/// How often a change is looked at. The real daemon looks twice a second; this is long enough for everything to settle.
+const POLL_INTERVAL: Duration = Duration::from_mins(1);
 
 impl Daemon {
     fn tuning(&self) -> Arc<StoredTuning> {
         self.index.tuning().map(Result::unwrap).unwrap_or_default()
     }
 
+    /// The change of levels, if it is running or being aborted.
     fn moving_change(&self) -> Option<LevelChange> {
         let is_moving = |change: &&LevelChange| matches!(change.position.phase, Phase::Running | Phase::Aborting);
         self.index.tuning()?.unwrap().spec.change.as_ref().filter(is_moving).cloned()
     }
 
     pub(super) fn next_tuning_wake(&self, now: Timestamp) -> Option<Timestamp> {
-        self.moving_change().map(|_| later(now, POLL))
+        self.moving_change().map(|_| later(now, POLL_INTERVAL))
     }
 
     pub fn tune(&self, wire: &mut Wire, request_id: &str, command: &TuningCommand) -> Result<(), Rejection> {
@@ -62,7 +63,7 @@ impl Daemon {
         })
     }
 
-    /// Goes on until the change has to wait, or a write fails.
+    /// Takes the change further until it has to wait, or a write fails.
     pub fn drive_tuning(&self, wire: &mut Wire) -> Result<(), KubeError> {
         while let Some(change) = self.moving_change() {
             let stored = self.tuning();
@@ -76,13 +77,13 @@ impl Daemon {
                 Next::Wait => break,
                 Next::Store(change) => self.replace_tuning(wire, &stored, &stored.spec.with(*change))?,
                 // One at a time, and in an order that does not depend on a hash.
-                Next::Shift(leases) => self.shift(wire, leases.iter().min().unwrap(), &stored, &change)?,
+                Next::Shift(leases) => self.move_lease(wire, leases.iter().min().unwrap(), &stored, &change)?,
             }
         }
         Ok(())
     }
 
-    fn shift(
+    fn move_lease(
         &self,
         wire: &mut Wire,
         namespace: &str,
@@ -93,12 +94,12 @@ impl Daemon {
         let record = observed.readable_record().unwrap();
         let settings = &self.index.environment().settings;
         let now = wire.cluster.now;
-        let shifted = shift::next(
+        let decided = lease_move::next(
             &Admission { observed: &observed, ledger: &self.index.ledger(), settings, now },
             record,
             change,
         );
-        match shifted {
+        match decided {
             Ok((moved, _)) => self.store(wire, &moved, Some(record)),
             Err(refusal) => {
                 let halted = driver::refused(change, record, &refusal.to_string(), now);

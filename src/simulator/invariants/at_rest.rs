@@ -1,10 +1,11 @@
 //! What must hold once the daemon has had the time to act.
 
-use serde_json::json;
+use serde_json::{Value, json};
 
-use super::{BASE_POLICY, Checker, Invariant, Loss, Scene, Verdict, check_hidden, require, version_of};
+use super::{BASE_POLICY, Checker, Invariant, RevisionLoss, Scene, Verdict, check_hidden, require, version_of};
 use crate::{
     builder::object::Kind,
+    metadata,
     observed::lease::Observed,
     record::{
         status::RevisionState,
@@ -21,7 +22,7 @@ use crate::{
 };
 
 /// One lease, when nothing more is about to happen.
-struct Lease<'a> {
+struct SettledLease<'a> {
     cluster: &'a Cluster,
     namespace: &'a str,
     observed: &'a Observed,
@@ -29,14 +30,14 @@ struct Lease<'a> {
 }
 
 impl Checker {
-    /// `is_idle` is whether nothing is due at any later time either.
+    /// Checks every lease once everything has settled. `is_idle` is whether nothing is due at any later time either.
     pub fn at_rest(&mut self, scene: &Scene<'_>, is_idle: bool) -> Verdict {
         self.has_lost_policies = false;
         let is_free = !scene.is_obstructed && self.lost_revision.is_none();
         self.traffic.check_at_rest(scene, is_free)?;
         self.verdicts.check_all_published()?;
-        if self.lost_revision == Some(Loss::Unseen) {
-            self.lost_revision = Some(Loss::Seen);
+        if self.lost_revision == Some(RevisionLoss::Unseen) {
+            self.lost_revision = Some(RevisionLoss::Seen);
         }
         require(
             scene.is_obstructed || self.routing_leases(scene.cluster).len() <= 1,
@@ -51,7 +52,7 @@ impl Checker {
                 })?;
                 continue;
             };
-            let lease = Lease { cluster: scene.cluster, namespace, observed, record };
+            let lease = SettledLease { cluster: scene.cluster, namespace, observed, record };
             lease.check_isolation()?;
             lease.check_suspension()?;
             lease.check_status()?;
@@ -59,7 +60,7 @@ impl Checker {
                 lease.check_documents(scene)?;
             }
             let is_stuck = is_idle && lease.state() == LeaseState::Deploying;
-            require(!is_stuck || self.lost_revision != Some(Loss::Redeployed), Invariant::ComesToRest, || {
+            require(!is_stuck || self.lost_revision != Some(RevisionLoss::Redeployed), Invariant::ComesToRest, || {
                 "a lease that lost a revision was deployed again, and nothing will ever move it on".into()
             })?;
             if !is_free {
@@ -83,12 +84,13 @@ impl Checker {
     }
 }
 
-impl Lease<'_> {
-    /// Its pods that run or are about to.
+impl SettledLease<'_> {
+    /// The lease's pods that run or are about to.
     fn pods(&self) -> impl Iterator<Item = &pod::Pod> {
         self.cluster.pods_in(self.namespace).filter(|pod| !pod.has_ended())
     }
 
+    /// Counts the service's pods that get traffic.
     fn serving(&self, service: &str) -> usize {
         self.pods().filter(|pod| pod.service() == Some(service) && pod.is_serving()).count()
     }
@@ -116,10 +118,12 @@ impl Lease<'_> {
     }
 
     fn check_suspension(&self) -> Verdict {
+        if self.state() != LeaseState::Suspended {
+            return Ok(());
+        }
         // A finished Job keeps its pod for its log, and that holds up no `suspend --wait`.
         let mut pods = self.cluster.pods_in(self.namespace);
-        let left =
-            pods.find(|pod| self.state() == LeaseState::Suspended && (!pod.has_ended() || pod.service().is_some()));
+        let left = pods.find(|pod| !pod.has_ended() || pod.service().is_some());
         require(left.is_none(), Invariant::SuspendedLeaseHasNoPods, || {
             format!("the lease is Suspended, and has pod {}", left.unwrap().name)
         })
@@ -148,11 +152,11 @@ impl Lease<'_> {
         })
     }
 
-    /// What a tenant or a pod can read besides the status.
+    /// Checks that no secret is in what a tenant or a pod can read besides the status.
     fn check_documents(&self, scene: &Scene<'_>) -> Verdict {
         let settings = &scene.index.environment().settings;
         if !settings.pods.metadata_url.is_empty() {
-            check_hidden(&crate::metadata::all_documents(self.observed, settings))?;
+            check_hidden(&metadata::all_documents(self.observed, settings))?;
         }
         if self.is_under_way() {
             check_hidden(&format!("{:?}", rollout::overview(self.observed, self.record, settings, self.cluster.now)))?;
@@ -160,14 +164,16 @@ impl Lease<'_> {
         Ok(())
     }
 
-    /// An active lease is not left stopped, and one that serves in full does not count as unhealthy.
+    /// Checks that an active lease is not left stopped, and that one that serves in full does not count as unhealthy.
     fn check_availability(&self) -> Verdict {
         if self.record.spec.state != DesiredState::Active {
             return Ok(());
         }
         for name in self.record.status.fallback.keys() {
-            let is_stopped =
-                self.cluster.workload(self.namespace, name).is_some_and(|(_, it)| it["spec"]["replicas"] == 0);
+            let is_stopped = self
+                .cluster
+                .workload(self.namespace, name)
+                .is_some_and(|(_, workload)| workload["spec"]["replicas"] == 0);
             require(!is_stopped, Invariant::StoredIsApplied, || {
                 format!("the lease is active, and {name} has no replicas")
             })?;
@@ -183,11 +189,13 @@ impl Lease<'_> {
         })
     }
 
-    /// For an active lease with no update under way.
+    /// Checks that the objects of an active lease with no update under way are as its record has them.
     fn check_objects(&self) -> Verdict {
         let services = summary::services(self.observed);
-        let stray =
-            self.pods().filter_map(pod::Pod::service).find(|name| services.iter().all(|(it, _)| it.name != *name));
+        let stray = self
+            .pods()
+            .filter_map(pod::Pod::service)
+            .find(|name| services.iter().all(|(service, _)| service.name != *name));
         require(stray.is_none(), Invariant::StatusIsTrue, || {
             format!("{} runs, and is not listed as a service", stray.unwrap())
         })?;
@@ -220,7 +228,7 @@ impl Lease<'_> {
         Ok(())
     }
 
-    fn check_repairs(&self, name: &str, workload: &serde_json::Value) -> Verdict {
+    fn check_repairs(&self, name: &str, workload: &Value) -> Verdict {
         let has_service = self.cluster.get(Kind::Service, self.namespace, name).is_some();
         require(has_service, Invariant::DriftIsRepaired, || format!("the Service {name} is missing"))?;
         // A template that was adopted stays as it was found.

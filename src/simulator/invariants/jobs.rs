@@ -15,6 +15,7 @@ use crate::{
     },
 };
 
+/// What the checker remembers of the main lease's jobs.
 #[derive(Default)]
 pub(super) struct Jobs {
     /// When the last command came that may run a job again: one with a new revision, or a suspension, which stops jobs.
@@ -42,8 +43,9 @@ impl Jobs {
         for (service, _) in revision.content.services() {
             let jobs = Policy::of(service).map(|(_, policy)| policy.unwrap().jobs.provision).unwrap_or_default();
             let cannot_pass =
-                jobs.iter().any(|job| [Job::Fail, Job::Hang].iter().any(|it| job.command == [it.command()]));
-            if self.known_services.insert(service.name.clone()) && cannot_pass {
+                jobs.iter().any(|job| [Job::Fail, Job::Hang].iter().any(|failing| job.command == [failing.command()]));
+            let is_new = self.known_services.insert(service.name.clone());
+            if is_new && cannot_pass {
                 self.unprovisioned.insert(service.name.clone());
             }
         }
@@ -58,8 +60,10 @@ impl Jobs {
         let Some(name) = pod.label("leasehold.dev/job") else { return Ok(()) };
         let Some(job) = cluster.get(Kind::Job, &pod.namespace, name) else { return Ok(()) };
         let created: Timestamp = job["metadata"]["creationTimestamp"].as_str().unwrap().parse().unwrap();
-        require(created <= self.since || self.started.insert(name.into()), Invariant::JobsRunOnceAndFirst, || {
-            format!("the job {name} ran twice for one revision")
-        })
+        if created <= self.since {
+            return Ok(());
+        }
+        let is_first_run = self.started.insert(name.into());
+        require(is_first_run, Invariant::JobsRunOnceAndFirst, || format!("the job {name} ran twice for one revision"))
     }
 }

@@ -38,7 +38,7 @@ use crate::{
     market::{duties, facts},
     record::{market::MarketSpec, status::PendingEvent},
     status::summary::{self, LeasePresence},
-    tuning,
+    tuning::command::TuningCommand,
 };
 
 /// The policy that isolates all of a lease's pods.
@@ -71,6 +71,7 @@ pub enum Invariant {
     NoPanic,
 }
 
+/// A broken invariant, and what broke it.
 #[derive(Debug)]
 pub struct Violation {
     pub invariant: Invariant,
@@ -83,8 +84,10 @@ impl fmt::Display for Violation {
     }
 }
 
+/// The result of a check, or of a step during which checks are made.
 pub type Verdict<T = ()> = Result<T, Violation>;
 
+/// Reports `invariant` as broken unless the condition `holds`.
 pub fn require(holds: bool, invariant: Invariant, detail: impl FnOnce() -> String) -> Verdict {
     if holds { Ok(()) } else { Err(Violation { invariant, detail: detail() }) }
 }
@@ -95,22 +98,22 @@ pub struct Scene<'a> {
     /// What the daemon answers from.
     pub index: &'a Index,
     pub daemon_started: Timestamp,
-    /// A webhook refuses some writes, so the daemon cannot finish its work.
+    /// Whether a webhook refuses some writes, so that the daemon cannot finish its work.
     pub is_obstructed: bool,
 }
 
-/// A lease's stored `Tenancy`; null if there is none.
+/// A lease's stored `Tenancy`, or null if there is none.
 fn tenancy<'a>(cluster: &'a Cluster, namespace: &str) -> &'a Value {
     cluster.objects.get(&Place::record(Source::Tenancies, namespace)).unwrap_or(&Value::Null)
 }
 
-/// The version of a service in a manifest. See [`super::tenant_file::Service::version`].
+/// The version of a service in a manifest. See [`super::tenant_file::FileService::version`].
 fn version_of(service: &Service) -> &str {
     service.env()[0].value()
 }
 
 /// What was stored of a lease just before a request.
-pub struct Before {
+pub struct BeforeRequest {
     generation: u64,
     is_paused: bool,
     was_seen_suspended: bool,
@@ -118,25 +121,30 @@ pub struct Before {
 
 /// How far the main lease is from having lost a revision's Secret. Until it is deployed again it is left as it is.
 #[derive(Clone, Copy, PartialEq)]
-enum Loss {
+enum RevisionLoss {
+    /// The Secret is deleted, and the daemon may not know yet.
     Unseen,
+    /// Everything has settled since.
     Seen,
+    /// A new revision has been stored since that.
     Redeployed,
 }
 
+/// Remembers what has been asked for, and holds the cluster to that.
 pub struct Checker {
+    /// The main lease's namespace.
     main: String,
     /// The namespace of each lease, with its owner.
     owners: BTreeMap<String, String>,
     /// The namespaces of the leases whose close is stored.
     closed: BTreeSet<String>,
-    /// By the id of each request that has changed a record, the uid of that record.
+    /// The uid of the record that each request has changed, by the request's id.
     acted: BTreeMap<String, Value>,
     /// When the main lease was last resumed from a suspension that had taken effect.
     resumed_at: Option<Timestamp>,
-    /// Someone has deleted the main lease's policies since everything last settled.
+    /// Whether someone has deleted the main lease's policies since everything last settled.
     has_lost_policies: bool,
-    lost_revision: Option<Loss>,
+    lost_revision: Option<RevisionLoss>,
     restarts: restarts::Restarts,
     traffic: traffic::Traffic,
     verdicts: verdicts::Verdicts,
@@ -161,21 +169,22 @@ impl Checker {
         }
     }
 
-    pub fn before_request(cluster: &Cluster, request: &LeaseRequest) -> Before {
+    pub fn before_request(cluster: &Cluster, request: &LeaseRequest) -> BeforeRequest {
         let tenancy = tenancy(cluster, &request.lease.namespace());
         let rollout_control = &tenancy["spec"]["steering"];
-        Before {
+        BeforeRequest {
             generation: tenancy["metadata"]["generation"].as_u64().unwrap_or(0),
             is_paused: rollout_control["paused"] == true && rollout_control["revision"] == tenancy["spec"]["revision"],
             was_seen_suspended: tenancy["status"]["phase"] == "Suspended",
         }
     }
 
+    /// Checks one attempt at a request, and notes what the request allows from here on.
     pub fn after_request(
         &mut self,
         scene: &Scene<'_>,
         request: &LeaseRequest,
-        before: &Before,
+        before: &BeforeRequest,
         answer: &Answer,
     ) -> Verdict {
         let namespace = request.lease.namespace();
@@ -191,7 +200,10 @@ impl Checker {
         if answer.reply.is_ok() && !is_repeat {
             check_stored(request, answer, stored)?;
         }
-        let Some(change) = answer.change.as_ref().filter(|_| has_acted) else { return Ok(()) };
+        if !has_acted {
+            return Ok(());
+        }
+        let Some(change) = &answer.change else { return Ok(()) };
 
         self.acted.insert(request.id.clone(), uid.clone());
         if matches!(request.command, LeaseCommand::Close { .. }) {
@@ -204,8 +216,8 @@ impl Checker {
             if matches!(request.command, LeaseCommand::Resume) && before.was_seen_suspended {
                 self.resumed_at = Some(scene.cluster.now);
             }
-            if self.lost_revision == Some(Loss::Seen) && change.revision.is_some() {
-                self.lost_revision = Some(Loss::Redeployed);
+            if self.lost_revision == Some(RevisionLoss::Seen) && change.revision.is_some() {
+                self.lost_revision = Some(RevisionLoss::Redeployed);
             }
             self.traffic.note_command(scene, &request.command, change, before.is_paused);
             self.verdicts.note_command(&request.command, change);
@@ -214,16 +226,13 @@ impl Checker {
         Ok(())
     }
 
-    pub fn after_tuning_request(
-        &mut self,
-        id: &str,
-        command: &tuning::command::TuningCommand,
-        has_acted: bool,
-    ) -> Verdict {
+    pub fn after_tuning_request(&mut self, id: &str, command: &TuningCommand, has_acted: bool) -> Verdict {
         self.restarts.note_tuning(command);
-        require(!has_acted || self.acted.insert(id.into(), Value::Null).is_none(), Invariant::RepeatActsOnce, || {
-            "a request changed the tuning for the second time".into()
-        })
+        if !has_acted {
+            return Ok(());
+        }
+        let is_first_time = self.acted.insert(id.into(), Value::Null).is_none();
+        require(is_first_time, Invariant::RepeatActsOnce, || "a request changed the tuning for the second time".into())
     }
 
     pub fn note_adoption(&mut self, scene: &Scene<'_>) {
@@ -231,26 +240,28 @@ impl Checker {
         self.jobs.note_running_services(scene.cluster, &self.main);
     }
 
-    /// `name` is that of the object that was edited or deleted.
+    /// Notes that someone has edited or deleted the object called `name`.
     pub fn note_drift(&mut self, drift: Drift, name: &str) {
         self.has_lost_policies |= drift == Drift::Delete(Kind::NetworkPolicy);
         self.restarts.note_drift(&self.main, drift, name);
         self.note_disturbance();
     }
 
-    /// Something has happened that the daemon must answer before the traffic is right again.
+    /// Notes that something has happened that the daemon must answer before the traffic is right again.
     pub fn note_disturbance(&mut self) {
         self.traffic.note_disturbance();
     }
 
     pub fn note_lost_revision(&mut self) {
-        self.lost_revision = Some(Loss::Unseen);
+        self.lost_revision = Some(RevisionLoss::Unseen);
     }
 
     pub fn note_time(&mut self, cluster: &Cluster) {
         self.traffic.note_time(cluster);
     }
 
+    /// Checks what must hold after every step.
+    ///
     /// `published` and `shown` are the Events and the texts that the daemon has put out since the last step.
     pub fn after_step(
         &mut self,
@@ -262,7 +273,7 @@ impl Checker {
         for happening in happenings {
             self.check_happening(scene.cluster, happening)?;
         }
-        for text in shown.iter().chain(published.iter().map(|(_, notice)| &notice.message)) {
+        for text in shown.iter().chain(published.iter().map(|(_, event)| &event.message)) {
             check_hidden(text)?;
         }
         // Before the status, as one reconcile may write a workload and then fail its revision.
@@ -301,7 +312,8 @@ impl Checker {
     }
 
     fn check_host_owners(&self, cluster: &Cluster) -> Verdict {
-        let owners: BTreeSet<&String> = self.routing_leases(cluster).into_iter().map(|it| &self.owners[it]).collect();
+        let owners: BTreeSet<&String> =
+            self.routing_leases(cluster).into_iter().map(|namespace| &self.owners[namespace]).collect();
         require(owners.len() <= 1, Invariant::HostHasOneLease, || "two tenants have a route for one hostname".into())
     }
 
@@ -330,6 +342,8 @@ impl Checker {
         })
     }
 
+    /// Checks that a plan shows no secret, and names the pods that its update stops.
+    ///
     /// `is_current` is whether the plan was made from an index that had caught up with the cluster.
     pub fn check_plan(&self, scene: &Scene<'_>, change: &RecordChange, preview: &Preview, is_current: bool) -> Verdict {
         for action in preview.graph.actions() {
@@ -345,11 +359,12 @@ impl Checker {
     }
 }
 
+/// Checks that `text` has no env value and no registry password.
 fn check_hidden(text: &str) -> Verdict {
     require(!text.contains(SECRET), Invariant::SecretsStayHidden, || format!("a secret is shown in: {text}"))
 }
 
-/// What a request's acknowledgement has promised.
+/// Checks that the record has what a request's acknowledgement says it has.
 fn check_stored(request: &LeaseRequest, answer: &Answer, stored: &Value) -> Verdict {
     let spec = &stored["spec"];
     let revision = answer.change.as_ref().and_then(|change| change.revision.as_ref());

@@ -18,46 +18,34 @@ use crate::{
         },
         tenant_file::{DB, WEB, WEB_API},
     },
-    tuning,
+    tuning::command::TuningCommand,
 };
 
 const SERVICES: [&str; 3] = [WEB, WEB_API, DB];
 
+/// What the checker remembers of the reasons to stop pods.
 #[derive(Default)]
 pub(super) struct Restarts {
-    /// By namespace, the services that have been given a reason to stop pods since their lease was last steady.
+    /// The services that have been given a reason to stop pods since their lease was last steady, by namespace.
     changing: BTreeMap<String, BTreeSet<String>>,
-    /// By namespace, the wanted revision at that time.
+    /// The revision that each lease wanted when it was last steady, by namespace.
     steady_revisions: BTreeMap<String, u64>,
+    /// Whether any `tune apply` has allowed restarts.
     has_operator_allowed: bool,
 }
 
 impl Restarts {
     pub fn note_command(&mut self, cluster: &Cluster, request: &LeaseRequest, change: &RecordChange) {
-        let namespace = request.lease.namespace();
-        let concerns = |name: &&str| match (&request.command, &change.revision) {
-            (LeaseCommand::Suspend { .. } | LeaseCommand::Close { .. }, _) => true,
-            (LeaseCommand::Restart { services, .. }, _)
-                if services.is_empty() || services.iter().any(|it| it == name) =>
-            {
-                true
+        let changing = self.changing.entry(request.lease.namespace()).or_default();
+        for service in SERVICES {
+            if may_stop_pods_of(service, cluster, request, change) {
+                changing.insert(service.into());
             }
-            (_, Some(revision)) => {
-                let running = cluster.workload(&namespace, name).map(|(_, workload)| &workload["spec"]);
-                let wanted = revision.content.service(name).map(|(service, _)| service);
-                running.zip(wanted).is_none_or(|(running, wanted)| {
-                    pod::version_of(&running["template"]) != version_of(wanted) || running["replicas"] != wanted.count
-                })
-            }
-            (_, None) => false,
-        };
-        let concerned: Vec<String> = SERVICES.into_iter().filter(concerns).map(Into::into).collect();
-        self.changing.entry(namespace).or_default().extend(concerned);
+        }
     }
 
-    pub fn note_tuning(&mut self, command: &tuning::command::TuningCommand) {
-        self.has_operator_allowed |=
-            matches!(command, tuning::command::TuningCommand::Apply { means, .. } if means.allow_restarts);
+    pub fn note_tuning(&mut self, command: &TuningCommand) {
+        self.has_operator_allowed |= matches!(command, TuningCommand::Apply { means, .. } if means.allow_restarts);
     }
 
     pub fn note_drift(&mut self, namespace: &str, drift: Drift, name: &str) {
@@ -69,7 +57,7 @@ impl Restarts {
         }
     }
 
-    /// Nothing is under way for the lease, so no earlier command can explain a later restart.
+    /// Notes that nothing is under way for the lease, so that no earlier command can explain a later restart.
     pub fn note_steady(&mut self, namespace: &str, revision: u32) {
         self.changing.remove(namespace);
         self.steady_revisions.insert(namespace.into(), revision.into());
@@ -82,11 +70,14 @@ impl Restarts {
             revision["number"].as_u64().unwrap() > steady && revision["cause"].as_str().unwrap().starts_with("tune")
         });
         (is_being_tuned && self.has_operator_allowed)
-            || self.changing.get(namespace).is_some_and(|it| it.contains(service))
+            || self.changing.get(namespace).is_some_and(|services| services.contains(service))
     }
 
     pub fn check_stop(&self, cluster: &Cluster, pod: &Pod) -> Verdict {
-        let Some(service) = pod.service().filter(|_| pod.is_serving() && !pod.is_canary()) else { return Ok(()) };
+        if !pod.is_serving() || pod.is_canary() {
+            return Ok(());
+        }
+        let Some(service) = pod.service() else { return Ok(()) };
         require(self.is_changing(cluster, &pod.namespace, service), Invariant::NoNeedlessRestart, || {
             format!("pod {} was stopped, and nothing had changed {service}", pod.name)
         })
@@ -115,4 +106,22 @@ impl Restarts {
         }
         Ok(())
     }
+}
+
+/// Whether `request`, which was decided as `change`, is a reason to stop pods of the service called `name`.
+fn may_stop_pods_of(name: &str, cluster: &Cluster, request: &LeaseRequest, change: &RecordChange) -> bool {
+    let is_asked_for = match &request.command {
+        LeaseCommand::Suspend { .. } | LeaseCommand::Close { .. } => true,
+        LeaseCommand::Restart { services, .. } => services.is_empty() || services.iter().any(|service| service == name),
+        _ => false,
+    };
+    if is_asked_for {
+        return true;
+    }
+    let Some(revision) = &change.revision else { return false };
+    let running = cluster.workload(&request.lease.namespace(), name).map(|(_, workload)| &workload["spec"]);
+    let wanted = revision.content.service(name).map(|(service, _)| service);
+    running.zip(wanted).is_none_or(|(running, wanted)| {
+        pod::version_of(&running["template"]) != version_of(wanted) || running["replicas"] != wanted.count
+    })
 }

@@ -12,27 +12,27 @@ use crate::{
     manifest::policy::{CanaryStep, Pause, Policy},
     simulator::model::{
         Cluster,
-        pod::{self, State},
+        pod::{self, PodState},
     },
 };
 
-/// The daemon times a pause from its own looks, and the checker from the pods.
+/// How far two timings of a pause may differ: the daemon's from its own reconciles, and the checker's from the pods.
 const CLOCK_TOLERANCE: Duration = Duration::from_mins(2);
 
 /// One service's update in steps.
-struct Update {
+struct SteppedUpdate {
     /// The route to measure.
     host: String,
     version: String,
     steps: Vec<CanaryStep>,
-    /// The promotions since its canary began; `u32::MAX` after a full one.
+    /// The promotions since its canary began, or `u32::MAX` after a full one.
     promotions: u32,
     has_begun: bool,
     /// For how long a pod of the new version has been ready.
     soaked: Duration,
 }
 
-impl Update {
+impl SteppedUpdate {
     /// The percentage at the first step that nothing has ended.
     fn allowed(&self) -> usize {
         let mut promotions = self.promotions;
@@ -56,13 +56,15 @@ impl Update {
     }
 }
 
+/// What the checker remembers of the main lease's updates in steps.
 pub(super) struct Traffic {
     lease: LeaseId,
     namespace: String,
-    /// By service.
-    updates: BTreeMap<String, Update>,
-    /// Until everything settles, the traffic may be wrong for a reason that the daemon has not yet seen.
+    /// The updates under way, by service.
+    updates: BTreeMap<String, SteppedUpdate>,
+    /// Whether the traffic may be wrong, until everything settles, for a reason that the daemon has not yet seen.
     is_disturbed: bool,
+    /// The time up to which the soaks have been counted.
     timed_until: Timestamp,
 }
 
@@ -77,11 +79,13 @@ impl Traffic {
         }
     }
 
-    /// `was_paused` is whether `rollout pause` was in force.
+    /// Notes a command that has acted. `was_paused` is whether `rollout pause` was in force.
     pub fn note_command(&mut self, scene: &Scene<'_>, command: &LeaseCommand, change: &RecordChange, was_paused: bool) {
         match command {
             LeaseCommand::Steer(RolloutCommand::PromoteFully) => {
-                self.updates.values_mut().for_each(|it| it.promotions = u32::MAX)
+                for update in self.updates.values_mut() {
+                    update.promotions = u32::MAX;
+                }
             }
             // The first promotion after `rollout pause` only ends that.
             LeaseCommand::Steer(RolloutCommand::Promote) if !was_paused => {
@@ -95,13 +99,15 @@ impl Traffic {
         }
     }
 
+    /// Starts to follow each service that the new revision of `change` updates in steps.
     fn note_revision(&mut self, scene: &Scene<'_>, change: &RecordChange) {
         let Some(revision) = &change.revision else { return };
         let mut earlier = std::mem::take(&mut self.updates);
         let observed = scene.index.lease(&self.namespace);
         let Some(status) = observed.readable_record().map(|record| &record.status) else { return };
         let Some(deployed) = status.deployed.and_then(|number| observed.revision(number)) else { return };
-        let has_just_failed = status.revision(change.spec.revision - 1).is_some_and(|it| it.failure.is_some());
+        let has_just_failed =
+            status.revision(change.spec.revision - 1).is_some_and(|previous| previous.failure.is_some());
         for (service, _) in revision.content.services() {
             let name = &service.name;
             let version = version_of(service);
@@ -111,13 +117,15 @@ impl Traffic {
                 .iter()
                 .any(|warning| warning.message().contains(&format!("`{name}` is updated in place")));
             let is_new = deployed.service(name).is_some_and(|(old, _)| version_of(old) != version);
-            let own =
-                scene.cluster.workload(&self.namespace, name).map(|(_, it)| pod::version_of(&it["spec"]["template"]));
-            if is_in_place || service.is_stateful() || !is_new || own == Some(version) {
+            let stable_version = scene
+                .cluster
+                .workload(&self.namespace, name)
+                .map(|(_, workload)| pod::version_of(&workload["spec"]["template"]));
+            if is_in_place || service.is_stateful() || !is_new || stable_version == Some(version) {
                 continue;
             }
             let host = self.lease.generated_host(name, "ingress.test");
-            let fresh = Update {
+            let fresh = SteppedUpdate {
                 host,
                 version: version.into(),
                 steps,
@@ -126,8 +134,8 @@ impl Traffic {
                 soaked: Duration::ZERO,
             };
             // A revision that leaves the service as it was goes on from where that had got to.
-            let update = match earlier.remove(name).filter(|it| it.version == version) {
-                Some(same) if !has_just_failed => Update { steps: fresh.steps, ..same },
+            let update = match earlier.remove(name).filter(|update| update.version == version) {
+                Some(same) if !has_just_failed => SteppedUpdate { steps: fresh.steps, ..same },
                 _ => fresh,
             };
             // A plan or a canary from before this revision may still give the version traffic for a moment.
@@ -150,7 +158,7 @@ impl Traffic {
         }
     }
 
-    /// `could_act` is whether the daemon has been free to put the traffic right.
+    /// Checks the traffic once everything has settled. `could_act` is whether the daemon has been free to put it right.
     pub fn check_at_rest(&mut self, scene: &Scene<'_>, could_act: bool) -> Verdict {
         if could_act {
             self.is_disturbed = false;
@@ -165,15 +173,16 @@ impl Traffic {
         self.updates.retain(|name, update| {
             let mut old = cluster.pods_in(namespace).filter(|pod| pod.service() == Some(name) && !pod.is_canary());
             !old.any(|pod| {
-                let is_broken = cluster.crashing.contains(&pod.template.version) || pod.state == State::Pulling;
+                let is_broken = cluster.crashing.contains(&pod.template.version) || pod.state == PodState::Pulling;
                 pod.template.version != update.version && is_broken
             })
         });
         for (name, update) in &mut self.updates {
             let canary = cluster.get(Kind::Deployment, namespace, &format!("{name}-canary"));
-            let is_tracked = !tenancy(cluster, namespace)["status"]["rollouts"][name].is_null();
-            let is_for_another = canary.is_some_and(|it| pod::version_of(&it["spec"]["template"]) != update.version);
-            update.has_begun |= is_tracked && !is_for_another;
+            let has_canary_status = !tenancy(cluster, namespace)["status"]["rollouts"][name].is_null();
+            let is_for_another =
+                canary.is_some_and(|canary| pod::version_of(&canary["spec"]["template"]) != update.version);
+            update.has_begun |= has_canary_status && !is_for_another;
             if self.is_disturbed {
                 continue;
             }

@@ -12,39 +12,49 @@ use crate::{
     simulator::model::{Cluster, pod},
 };
 
-/// A lease's namespace, the number of one of its revisions, and whether that failed or was deployed.
-type Outcome = (String, u64, bool);
+/// The verdict that one revision of a lease has failed, or else was deployed.
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+struct RevisionVerdict {
+    namespace: String,
+    number: u64,
+    has_failed: bool,
+}
 
+/// What the checker remembers of the verdicts on revisions.
 #[derive(Default)]
 pub(super) struct Verdicts {
-    stored: BTreeSet<Outcome>,
-    published: BTreeSet<Outcome>,
-    /// By namespace, the resource version of the `Tenancy` that was read last.
+    /// The verdicts that a status has had.
+    stored: BTreeSet<RevisionVerdict>,
+    /// The verdicts that an Event has told of.
+    published: BTreeSet<RevisionVerdict>,
+    /// The resource version at which each `Tenancy` was last read, by namespace.
     read_versions: BTreeMap<String, Value>,
     /// The versions of the main lease's services that have failed, and that nobody has asked for since.
     failed_versions: BTreeSet<String>,
-    /// By name, the version that each of the main lease's Deployments had at the last step.
+    /// The version that each of the main lease's Deployments had at the last step, by name.
     running: BTreeMap<String, String>,
 }
 
 impl Verdicts {
     pub fn note_command(&mut self, command: &LeaseCommand, change: &RecordChange) {
         // A restart asks for what runs, and for nothing that has failed.
-        let Some(revision) = change.revision.as_ref().filter(|_| !matches!(command, LeaseCommand::Restart { .. }))
-        else {
+        if matches!(command, LeaseCommand::Restart { .. }) {
             return;
-        };
+        }
+        let Some(revision) = &change.revision else { return };
         for (service, _) in revision.content.services() {
             self.failed_versions.remove(version_of(service));
         }
     }
 
-    /// What was adopted counts as deployed, with no Event.
+    /// Counts an adopted lease's first revision as deployed, which it is with no Event.
     pub fn note_adoption(&mut self, namespace: &str) {
-        self.stored.insert((namespace.into(), 1, false));
-        self.published.insert((namespace.into(), 1, false));
+        let verdict = RevisionVerdict { namespace: namespace.into(), number: 1, has_failed: false };
+        self.stored.insert(verdict.clone());
+        self.published.insert(verdict);
     }
 
+    /// Notes the new verdicts in a lease's status, and checks that the status shows no secret.
     pub fn read_status(&mut self, scene: &Scene<'_>, namespace: &str, is_main: bool) -> Verdict {
         let tenancy = tenancy(scene.cluster, namespace);
         let version = &tenancy["metadata"]["resourceVersion"];
@@ -56,14 +66,19 @@ impl Verdicts {
         for revision in status["revisions"].as_array().into_iter().flatten() {
             let number = revision["number"].as_u64().unwrap();
             let has_failed = revision["state"] == "failed";
-            let has_verdict = has_failed || revision["state"] == "deployed";
-            if has_verdict && self.stored.insert((namespace.into(), number, has_failed)) && has_failed && is_main {
+            if !has_failed && revision["state"] != "deployed" {
+                continue;
+            }
+            let is_new = self.stored.insert(RevisionVerdict { namespace: namespace.into(), number, has_failed });
+            if is_new && has_failed && is_main {
                 self.note_failure(scene, namespace, number, &status["deployed"]);
             }
         }
         check_hidden(&status.to_string())
     }
 
+    /// Notes the versions that a failed revision brought, which must go.
+    ///
     /// A service with a volume stays on a version that has failed, and so does a lease that never had a good one.
     fn note_failure(&mut self, scene: &Scene<'_>, namespace: &str, failed: u64, deployed: &Value) {
         let observed = scene.index.lease(namespace);
@@ -78,13 +93,13 @@ impl Verdicts {
     }
 
     pub fn check_published(&mut self, published: &[(String, PendingEvent)]) -> Verdict {
-        for (namespace, notice) in published.iter().filter(|(_, notice)| notice.reason != "Closed") {
-            let number = notice.message.split(' ').nth(1).unwrap().parse().unwrap();
-            let outcome = (namespace.clone(), number, notice.is_warning);
-            require(self.stored.contains(&outcome), Invariant::EventsMatchVerdicts, || {
-                format!("an Event says that {}, and no status ever did", notice.message)
+        for (namespace, event) in published.iter().filter(|(_, event)| event.reason != "Closed") {
+            let number = event.message.split(' ').nth(1).unwrap().parse().unwrap();
+            let verdict = RevisionVerdict { namespace: namespace.clone(), number, has_failed: event.is_warning };
+            require(self.stored.contains(&verdict), Invariant::EventsMatchVerdicts, || {
+                format!("an Event says that {}, and no status ever did", event.message)
             })?;
-            self.published.insert(outcome);
+            self.published.insert(verdict);
         }
         Ok(())
     }
@@ -92,7 +107,7 @@ impl Verdicts {
     pub fn check_all_published(&self) -> Verdict {
         let missing = self.stored.difference(&self.published).next();
         require(missing.is_none(), Invariant::EventsMatchVerdicts, || {
-            format!("the verdict on revision {} has no Event", missing.unwrap().1)
+            format!("the verdict on revision {} has no Event", missing.unwrap().number)
         })
     }
 
@@ -110,7 +125,7 @@ impl Verdicts {
         Ok(())
     }
 
-    /// For a lease that has had the time to go back.
+    /// Checks that no failed version runs, in a lease that has had the time to go back.
     pub fn check_failed_are_gone(&self) -> Verdict {
         let left = self.running.iter().find(|(_, version)| self.failed_versions.contains(*version));
         require(left.is_none(), Invariant::FailedStaysGone, || {

@@ -3,10 +3,13 @@
 use serde_json::{Value, json};
 
 use super::{Cluster, Happening, Place, RECORDS, is_deleting, pod::Template, stamp};
-use crate::{builder::object::Kind, cluster::client::KubeError, cluster::source::Source};
+use crate::{
+    builder::object::Kind,
+    cluster::{client::KubeError, source::Source},
+};
 
 /// One event of a watch.
-pub enum Change {
+pub enum WatchEvent {
     Put(Value),
     Deleted(Value),
 }
@@ -42,24 +45,29 @@ impl Cluster {
     }
 
     /// The watch events since the last call, oldest first.
-    pub fn take_changes(&mut self) -> Vec<(Source, Change)> {
+    pub fn take_changes(&mut self) -> Vec<(Source, WatchEvent)> {
         let mut places: Vec<_> = self.undelivered.iter().map(|(place, version)| (*version, place.clone())).collect();
         places.sort();
-        let change = |(version, place): (u64, Place)| {
-            let namespace = if place.source == Source::Objects(Kind::Namespace) { "" } else { &place.namespace };
-            let gone = || json!({"metadata": {"namespace": namespace, "name": place.name, "resourceVersion": version.to_string()}});
-            (place.source, self.read(&place).map_or_else(|| Change::Deleted(gone()), Change::Put))
-        };
-        let changes = places.into_iter().map(change).collect();
+        let changes = places.iter().map(|(version, place)| (place.source, self.watch_event(place, *version))).collect();
         self.undelivered.clear();
         changes
+    }
+
+    /// The event that tells of the change that the object at `place` had at this resource version.
+    fn watch_event(&self, place: &Place, version: u64) -> WatchEvent {
+        if let Some(object) = self.read(place) {
+            return WatchEvent::Put(object);
+        }
+        let namespace = if place.source == Source::Objects(Kind::Namespace) { "" } else { &place.namespace };
+        let metadata = json!({"namespace": namespace, "name": place.name, "resourceVersion": version.to_string()});
+        WatchEvent::Deleted(json!({"metadata": metadata}))
     }
 
     pub fn has_undelivered_changes(&self) -> bool {
         !self.undelivered.is_empty()
     }
 
-    /// Everything, as a process that has just started lists it.
+    /// Every object, as a process that has just started lists them.
     pub fn list_everything(&mut self) -> Vec<(Source, Value)> {
         self.undelivered.clear();
         let objects = self.objects.iter().map(|(place, object)| (place.source, object.clone()));
@@ -94,7 +102,7 @@ impl Cluster {
         Ok(())
     }
 
-    /// Server-side apply by a manager that owns every field.
+    /// Applies an object on the server's side, as a manager that owns every field.
     pub fn apply(&mut self, place: &Place, mut object: Value) -> Result<(), KubeError> {
         let uid = &object["metadata"]["uid"];
         let Some(old) = self.objects.get(place) else {
@@ -147,7 +155,7 @@ impl Cluster {
         if object["metadata"][field] == value { Ok(()) } else { Err(refusal(409, "the object has been modified")) }
     }
 
-    /// In the `foreground`, the object stays until its pods are gone. A Namespace always does.
+    /// Deletes an object. In the `foreground` it stays until its pods are gone, as a Namespace always does.
     pub fn delete(&mut self, place: &Place, foreground: bool) {
         let is_namespace = place.source == Source::Objects(Kind::Namespace);
         let Some(object) = self.objects.get_mut(place).filter(|object| !is_deleting(object)) else { return };

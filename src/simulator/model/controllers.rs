@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use super::{
     Cluster, Place, is_deleting,
-    pod::{Pod, State, Template},
+    pod::{Pod, PodState, Template},
 };
 use crate::{base::time::later, builder::object::Kind, cluster::source::Source};
 
@@ -19,12 +19,13 @@ pub(super) struct Workload {
     generation: u64,
     replicas: usize,
     template: Rc<Template>,
-    /// `maxSurge` and `maxUnavailable`; `None` for `Recreate`.
+    /// A rolling update's `maxSurge` and `maxUnavailable`, or `None` for `Recreate`.
     rolling: Option<(usize, usize)>,
+    /// The names of a StatefulSet's claim templates.
     pub claims: Vec<String>,
     /// When a Job that has not ended runs out of time.
     deadline: Option<Timestamp>,
-    /// The numbers in its status.
+    /// The wanted, total, updated and ready replicas when its status was last written.
     reported: [usize; 4],
 }
 
@@ -61,7 +62,9 @@ impl Cluster {
     pub fn step_controllers(&mut self) {
         self.empty_deleted_namespaces();
         self.read_workloads();
-        self.delete_pods(|cluster, pod| pod.owner.is_some() && !cluster.workloads.values().any(|it| it.owns(pod)));
+        self.delete_pods(|cluster, pod| {
+            pod.owner.is_some() && !cluster.workloads.values().any(|workload| workload.owns(pod))
+        });
         let mut workloads = std::mem::take(&mut self.workloads);
         for (place, workload) in &mut workloads {
             if is_deleting(&self.objects[place]) {
@@ -182,6 +185,7 @@ impl Cluster {
         self.report(place, set);
     }
 
+    /// Writes the workload's status, if its numbers have changed.
     fn report(&mut self, place: &Place, workload: &mut Workload) {
         // A StatefulSet counts a pod until it is gone, and a Deployment until it is told to stop.
         let is_counted = |pod: &&Pod| workload.owns(pod) && (pod.is_active() || workload.kind == Kind::StatefulSet);
@@ -190,7 +194,8 @@ impl Cluster {
         let updated = pods().filter(|pod| pod.is_active() && workload.is_updated(pod)).count();
         let ready = pods().filter(|pod| pod.is_serving()).count();
         let numbers = [workload.replicas, total, updated, ready];
-        if std::mem::replace(&mut workload.reported, numbers) != numbers {
+        if workload.reported != numbers {
+            workload.reported = numbers;
             let status = json!({
                 "observedGeneration": workload.generation,
                 "replicas": total,
@@ -202,13 +207,13 @@ impl Cluster {
         }
     }
 
-    /// Every Job of the simulator has no retries.
+    /// Runs a Job's one pod, and reports how it ends. No Job of the simulator has retries.
     fn sync_job(&mut self, place: &Place, job: &mut Workload) {
         let Some(deadline) = job.deadline else { return };
         let (condition, reason) = match self.pods.iter().find(|pod| job.owns(pod)).map(|pod| pod.state) {
             None => return self.add_pod(place, job, None),
-            Some(State::Succeeded) => ("Complete", "CompletionsReached"),
-            Some(State::Failed) => ("Failed", "BackoffLimitExceeded"),
+            Some(PodState::Succeeded) => ("Complete", "CompletionsReached"),
+            Some(PodState::Failed) => ("Failed", "BackoffLimitExceeded"),
             Some(_) if self.now < deadline => return,
             Some(_) => ("Failed", "DeadlineExceeded"),
         };

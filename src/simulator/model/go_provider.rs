@@ -6,13 +6,13 @@ use super::{Cluster, Place, RECORDS, pod::merge};
 use crate::{
     builder::object::Kind,
     lease::LeaseId,
-    simulator::tenant_file::{HOST, Service, TenantFile},
+    simulator::tenant_file::{FileService, HOST, TenantFile},
 };
 
 const GIB: &str = "1073741824";
 
 /// A service in the `Manifest` resource.
-fn recorded(name: &str, service: &Service, id: usize, hosts: &[&str]) -> Value {
+fn recorded(name: &str, service: &FileService, id: usize, hosts: &[&str]) -> Value {
     let options = json!({"max_body_size": 1_048_576, "read_timeout": 60000, "send_timeout": 60000, "next_tries": 3, "next_cases": ["error", "timeout"]});
     let mut recorded = json!({
         "name": name,
@@ -34,7 +34,8 @@ fn recorded(name: &str, service: &Service, id: usize, hosts: &[&str]) -> Value {
     recorded
 }
 
-fn workload(name: &str, service: &Service, selector: &Value) -> (Kind, Value) {
+/// The kind and the spec of a service's workload.
+fn workload(name: &str, service: &FileService, selector: &Value) -> (Kind, Value) {
     let size = json!({"cpu": "1", "memory": GIB, "ephemeral-storage": GIB});
     let container = json!({
         "name": name,
@@ -76,8 +77,8 @@ impl Cluster {
         };
 
         create(Kind::Namespace, &namespace, &lease_labels, json!({}));
-        let own = json!([{"namespaceSelector": {"matchLabels": {"akash.network/namespace": namespace}}}]);
-        let policy = json!({"podSelector": {}, "policyTypes": ["Ingress", "Egress"], "ingress": [{"from": own}], "egress": [{"to": own}]});
+        let same_namespace = json!([{"namespaceSelector": {"matchLabels": {"akash.network/namespace": namespace}}}]);
+        let policy = json!({"podSelector": {}, "policyTypes": ["Ingress", "Egress"], "ingress": [{"from": same_namespace}], "egress": [{"to": same_namespace}]});
         create(Kind::NetworkPolicy, "akash-deployment-restrictions", &lease_labels, policy);
         let mut services = Vec::new();
         for (name, service) in &file.services {

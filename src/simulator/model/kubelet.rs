@@ -7,7 +7,7 @@ use serde_json::Value;
 
 use super::{
     Cluster, Happening,
-    pod::{Pod, State, Template},
+    pod::{Pod, PodState, Template},
 };
 use crate::{
     base::time::later,
@@ -18,7 +18,7 @@ use crate::{
 const SLOW_START: Duration = Duration::from_secs(20);
 const SLOW_PULL: Duration = Duration::from_mins(7);
 const SLOW_JOB: Duration = Duration::from_mins(2);
-/// The model stops counting here, so that a crash loop comes to rest.
+/// Where the model stops counting restarts, so that a crash loop comes to rest.
 const MAX_RESTARTS: u32 = 3;
 
 impl Cluster {
@@ -36,7 +36,7 @@ impl Cluster {
             owner,
             template,
             created: self.now,
-            state: State::New,
+            state: PodState::New,
             since: self.now,
             restarts: 0,
             has_run: false,
@@ -49,7 +49,7 @@ impl Cluster {
         self.pods.push(pod);
     }
 
-    /// Does nothing if the pod is gone.
+    /// Edits a pod, unless it is gone.
     pub fn edit_pod(&mut self, uid: &str, edit: impl FnOnce(&mut Pod)) {
         let Some(pod) = self.pods.iter_mut().find(|pod| pod.uid == uid) else { return };
         edit(pod);
@@ -77,8 +77,9 @@ impl Cluster {
             let pod = &mut self.pods[index];
             pod.state = state;
             pod.since = now;
-            pod.has_run |= can_run(pod) && !matches!(state, State::Unschedulable | State::Pulling | State::CannotPull);
-            if state == State::BackingOff {
+            pod.has_run |=
+                can_run(pod) && !matches!(state, PodState::Unschedulable | PodState::Pulling | PodState::CannotPull);
+            if state == PodState::BackingOff {
                 pod.restarts = if pod.restarts == 0 { 1 } else { MAX_RESTARTS };
             }
             let place = pod.place();
@@ -89,7 +90,10 @@ impl Cluster {
 
     fn note_used_volumes(&mut self, index: usize) {
         let pod = &self.pods[index];
-        let Some((Kind::StatefulSet, uid)) = pod.owner.as_ref().filter(|_| pod.has_run) else { return };
+        if !pod.has_run {
+            return;
+        }
+        let Some((Kind::StatefulSet, uid)) = &pod.owner else { return };
         let claims = self.workloads.values().filter(|set| set.uid == *uid).flat_map(|set| &set.claims);
         self.used_volumes.extend(claims.map(|claim| (pod.namespace.clone(), claim.clone())));
     }
@@ -101,35 +105,35 @@ impl Cluster {
     }
 
     /// The pod's next state, and when it is due.
-    fn next_state(&self, pod: &Pod) -> Option<(State, Timestamp)> {
+    fn next_state(&self, pod: &Pod) -> Option<(PodState, Timestamp)> {
         let template = &pod.template;
         let is_replica = template.command.is_none();
         let crashes = template.image == Image::Crashing || self.crashing.contains(&template.version);
         let at_once = |state| Some((state, pod.since));
         let after = |delay, state| Some((state, later(pod.since, delay)));
         let started = match template.image {
-            _ if !can_run(pod) && !is_replica => State::Failed,
-            _ if !is_replica => State::Running,
-            _ if crashes || !can_run(pod) => State::BackingOff,
-            Image::SlowToStart | Image::NeverReady => State::Running,
-            _ => State::Ready,
+            _ if !can_run(pod) && !is_replica => PodState::Failed,
+            _ if !is_replica => PodState::Running,
+            _ if crashes || !can_run(pod) => PodState::BackingOff,
+            Image::SlowToStart | Image::NeverReady => PodState::Running,
+            _ => PodState::Ready,
         };
         match (pod.state, template.image) {
             // A pre-pull requests nothing, so it fits where the service's own pods do not.
-            (State::New, Image::Unschedulable) if !template.version.is_empty() => at_once(State::Unschedulable),
-            (State::New, Image::Missing) => at_once(State::CannotPull),
-            (State::New, Image::SlowToPull) => at_once(State::Pulling),
-            (State::New, _) => at_once(started),
-            (State::Pulling, _) => after(SLOW_PULL, started),
-            (State::Running, _) if !is_replica => match template.job()? {
-                Job::Pass => at_once(State::Succeeded),
-                Job::Fail => at_once(State::Failed),
-                Job::Slow => after(SLOW_JOB, State::Succeeded),
+            (PodState::New, Image::Unschedulable) if !template.version.is_empty() => at_once(PodState::Unschedulable),
+            (PodState::New, Image::Missing) => at_once(PodState::CannotPull),
+            (PodState::New, Image::SlowToPull) => at_once(PodState::Pulling),
+            (PodState::New, _) => at_once(started),
+            (PodState::Pulling, _) => after(SLOW_PULL, started),
+            (PodState::Running, _) if !is_replica => match template.job()? {
+                Job::Pass => at_once(PodState::Succeeded),
+                Job::Fail => at_once(PodState::Failed),
+                Job::Slow => after(SLOW_JOB, PodState::Succeeded),
                 Job::Hang => None,
             },
-            (State::Running | State::Ready, _) if crashes => at_once(State::BackingOff),
-            (State::Running, Image::SlowToStart) => after(SLOW_START, State::Ready),
-            (State::BackingOff, _) if pod.restarts < MAX_RESTARTS => at_once(State::BackingOff),
+            (PodState::Running | PodState::Ready, _) if crashes => at_once(PodState::BackingOff),
+            (PodState::Running, Image::SlowToStart) => after(SLOW_START, PodState::Ready),
+            (PodState::BackingOff, _) if pod.restarts < MAX_RESTARTS => at_once(PodState::BackingOff),
             _ => None,
         }
     }

@@ -17,7 +17,7 @@ use jiff::Timestamp;
 use pod::Pod;
 use serde_json::Value;
 
-use crate::{builder::object::Kind, cluster::source::Source};
+use crate::{base::time::floored, builder::object::Kind, cluster::source::Source};
 
 /// The namespace of the daemon's records.
 pub const RECORDS: &str = "lease";
@@ -46,20 +46,22 @@ impl Place {
 /// Something that the cluster did, for the invariant checker.
 pub enum Happening {
     PodCreated(Pod),
-    /// It was told to stop. An eviction is not one of these.
+    /// The pod was told to stop. An eviction is not one of these.
     PodStopped(Pod),
     NamespaceDeleted(String),
 }
 
+/// The whole state of the model, with its clock.
 #[derive(Default)]
 pub struct Cluster {
     pub now: Timestamp,
     pub objects: BTreeMap<Place, Value>,
     pub pods: Vec<Pod>,
-    /// By namespace, the volumes that a container has run on, as the names of their claim templates.
+    /// The volumes that a container has run on, each as its namespace and the name of its claim template.
     pub used_volumes: BTreeSet<(String, String)>,
     /// The versions that crash, whatever their image.
     pub crashing: BTreeSet<String>,
+    /// What the cluster has done since the checker last looked.
     pub happenings: Vec<Happening>,
     /// What the controllers have read of each Deployment, StatefulSet and Job.
     workloads: BTreeMap<Place, Workload>,
@@ -88,7 +90,7 @@ impl Cluster {
         self.objects.get(&Place::of(kind, namespace, name))
     }
 
-    /// A service's own Deployment or StatefulSet, with its place.
+    /// A service's stable Deployment or its StatefulSet, with its place.
     pub fn workload(&self, namespace: &str, service: &str) -> Option<(&Place, &Value)> {
         [Kind::Deployment, Kind::StatefulSet]
             .into_iter()
@@ -109,7 +111,7 @@ pub fn is_deleting(object: &Value) -> bool {
     !object["metadata"]["deletionTimestamp"].is_null()
 }
 
-/// Kubernetes keeps whole seconds.
+/// A time as Kubernetes writes it, in whole seconds.
 fn stamp(time: Timestamp) -> String {
-    crate::base::time::floored(time).to_string()
+    floored(time).to_string()
 }

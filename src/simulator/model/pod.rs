@@ -47,6 +47,7 @@ impl Template {
         })
     }
 
+    /// What the container does, if its command is that of a job.
     pub fn job(&self) -> Option<Job> {
         Job::ALL.into_iter().find(|job| self.command.as_deref() == Some(job.command()))
     }
@@ -58,8 +59,9 @@ pub fn version_of(template: &Value) -> &str {
     env.find(|entry| entry["name"] == "VERSION").and_then(|entry| entry["value"].as_str()).unwrap_or_default()
 }
 
+/// Where a pod is in its life.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum State {
+pub enum PodState {
     New,
     Unschedulable,
     Pulling,
@@ -74,6 +76,7 @@ pub enum State {
     Evicted,
 }
 
+/// A pod of the model.
 #[derive(Clone)]
 pub struct Pod {
     pub namespace: String,
@@ -83,14 +86,17 @@ pub struct Pod {
     pub owner: Option<(Kind, String)>,
     pub template: Rc<Template>,
     pub created: Timestamp,
-    pub state: State,
+    pub state: PodState,
     /// When it entered that state.
     pub since: Timestamp,
     pub restarts: u32,
+    /// Whether its program has ever started.
     pub has_run: bool,
+    /// When it was told to stop.
     pub deleted: Option<Timestamp>,
-    /// What has been patched over its template's.
+    /// The annotations that have been patched over its template's.
     pub annotations: Value,
+    /// The requests that a resize has put over its template's.
     pub requests: Value,
 }
 
@@ -114,17 +120,17 @@ impl Pod {
     }
 
     pub fn has_ended(&self) -> bool {
-        matches!(self.state, State::Succeeded | State::Failed | State::Evicted)
+        matches!(self.state, PodState::Succeeded | PodState::Failed | PodState::Evicted)
     }
 
-    /// It has not ended, and has not been told to stop.
+    /// Whether the pod has not ended, and has not been told to stop.
     pub fn is_active(&self) -> bool {
         !self.has_ended() && self.deleted.is_none()
     }
 
     /// Whether Services send it traffic.
     pub fn is_serving(&self) -> bool {
-        self.state == State::Ready && self.deleted.is_none()
+        self.state == PodState::Ready && self.deleted.is_none()
     }
 
     pub fn label(&self, key: &str) -> Option<&str> {
@@ -135,6 +141,7 @@ impl Pod {
         }
     }
 
+    /// The pod as the API server gives it, at this resource version.
     pub fn to_json(&self, version: u64) -> Value {
         let mut pod = json!({"metadata": {}, "spec": {"containers": [{}]}});
         let metadata = &mut pod["metadata"];
@@ -156,7 +163,7 @@ impl Pod {
         container["name"] = self.container().into();
         container["resources"] = self.template.resources.clone();
         merge(&mut container["resources"]["requests"], &self.requests);
-        if !matches!(self.state, State::New | State::Unschedulable) {
+        if !matches!(self.state, PodState::New | PodState::Unschedulable) {
             pod["spec"]["nodeName"] = "node".into();
         }
         pod["status"] = self.status();
@@ -177,18 +184,18 @@ impl Pod {
         };
         let waiting = |reason: &str, message: &str| json!({"waiting": {"reason": reason, "message": message}});
         let (phase, state) = match self.state {
-            State::New => return json!({"phase": "Pending"}),
-            State::Unschedulable => {
+            PodState::New => return json!({"phase": "Pending"}),
+            PodState::Unschedulable => {
                 let condition = json!({"type": "PodScheduled", "status": "False", "reason": "Unschedulable"});
                 return json!({"phase": "Pending", "conditions": [condition]});
             }
-            State::Evicted => return json!({"phase": "Failed", "reason": "Evicted"}),
-            State::Pulling => ("Pending", waiting("ContainerCreating", "")),
-            State::CannotPull => ("Pending", waiting("ErrImagePull", "the image is not found")),
-            State::Running | State::Ready => ("Running", json!({"running": {"startedAt": since}})),
-            State::BackingOff => ("Running", waiting("CrashLoopBackOff", "")),
-            State::Succeeded => ("Succeeded", ended(0)),
-            State::Failed => ("Failed", ended(1)),
+            PodState::Evicted => return json!({"phase": "Failed", "reason": "Evicted"}),
+            PodState::Pulling => ("Pending", waiting("ContainerCreating", "")),
+            PodState::CannotPull => ("Pending", waiting("ErrImagePull", "the image is not found")),
+            PodState::Running | PodState::Ready => ("Running", json!({"running": {"startedAt": since}})),
+            PodState::BackingOff => ("Running", waiting("CrashLoopBackOff", "")),
+            PodState::Succeeded => ("Succeeded", ended(0)),
+            PodState::Failed => ("Failed", ended(1)),
         };
         let mut container = json!({"restartCount": self.restarts});
         container["name"] = self.container().into();
@@ -199,9 +206,9 @@ impl Pod {
         if self.restarts > 0 {
             container["lastState"] = ended(1);
         }
-        let is_ready = if self.state == State::Ready { "True" } else { "False" };
+        let ready = if self.state == PodState::Ready { "True" } else { "False" };
         let mut status =
-            json!({"phase": phase, "conditions": [{"type": "Ready", "status": is_ready, "lastTransitionTime": since}]});
+            json!({"phase": phase, "conditions": [{"type": "Ready", "status": ready, "lastTransitionTime": since}]});
         status["containerStatuses"] = vec![container].into();
         status
     }

@@ -10,8 +10,8 @@ const NGINX_CANARY_WEIGHT: &str = "nginx.ingress.kubernetes.io/canary-weight";
 impl Cluster {
     /// The hosts that a namespace has routes for.
     pub fn routed_hosts(&self, namespace: &str) -> impl Iterator<Item = &str> {
-        let ingresses = self.list(Kind::Ingress, namespace).map(|(_, it)| &it["spec"]["rules"][0]["host"]);
-        let routes = self.list(Kind::HttpRoute, namespace).map(|(_, it)| &it["spec"]["hostnames"][0]);
+        let ingresses = self.list(Kind::Ingress, namespace).map(|(_, ingress)| &ingress["spec"]["rules"][0]["host"]);
+        let routes = self.list(Kind::HttpRoute, namespace).map(|(_, route)| &route["spec"]["hostnames"][0]);
         ingresses.chain(routes).filter_map(Value::as_str)
     }
 
@@ -32,14 +32,19 @@ impl Cluster {
             let backends = rule["backendRefs"].as_array().unwrap();
             let weight = |backend: &Value| usize::try_from(backend["weight"].as_u64().unwrap_or(1)).unwrap();
             let total: usize = backends.iter().map(weight).sum();
-            return backends.iter().map(|it| (it["name"].as_str().unwrap(), 100 * weight(it) / total)).collect();
+            return backends
+                .iter()
+                .map(|backend| (backend["name"].as_str().unwrap(), 100 * weight(backend) / total))
+                .collect();
         }
         let mut main = None;
         let mut canary = None;
-        for (_, ingress) in self.list(Kind::Ingress, namespace).filter(|(_, it)| it["spec"]["rules"][0]["host"] == host)
-        {
-            let service =
-                ingress["spec"]["rules"][0]["http"]["paths"][0]["backend"]["service"]["name"].as_str().unwrap();
+        for (_, ingress) in self.list(Kind::Ingress, namespace) {
+            let rule = &ingress["spec"]["rules"][0];
+            if rule["host"] != host {
+                continue;
+            }
+            let service = rule["http"]["paths"][0]["backend"]["service"]["name"].as_str().unwrap();
             match ingress["metadata"]["annotations"][NGINX_CANARY_WEIGHT].as_str() {
                 Some(weight) => canary = Some((service, weight.parse::<usize>().unwrap())),
                 None => main = Some(service),
@@ -47,10 +52,13 @@ impl Cluster {
         }
         // ingress-nginx ignores a canary Ingress that has no main one.
         let Some(main) = main else { return Vec::new() };
-        let rest = 100 - canary.map_or(0, |(_, weight)| weight);
-        canary.into_iter().chain([(main, rest)]).collect()
+        match canary {
+            Some((canary, weight)) => vec![(canary, weight), (main, 100 - weight)],
+            None => vec![(main, 100)],
+        }
     }
 
+    /// The pods that a Service sends requests to.
     fn endpoints<'a>(&'a self, namespace: &'a str, service: &str) -> Vec<&'a Pod> {
         let Some(service) = self.get(Kind::Service, namespace, service) else { return Vec::new() };
         let selector = service["spec"]["selector"].as_object().unwrap();

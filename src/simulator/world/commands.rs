@@ -11,17 +11,17 @@ use crate::{
         invariants::{Checker, Verdict},
         tenant_file::{Edit, TenantFile},
     },
-    tuning,
+    tuning::command::TuningCommand,
 };
 
-/// The attempts at a request whose write fails, as the daemon makes them for its caller.
-const ATTEMPTS: u32 = 2;
+/// How often a request whose write fails is tried, as the daemon does for its caller.
+const MAX_ATTEMPTS: u32 = 2;
 
 /// A request that a client has sent, and could send again.
 #[derive(Clone)]
-pub(super) enum Sent {
+pub(super) enum SentRequest {
     Lease(LeaseRequest),
-    Tune(String, tuning::command::TuningCommand),
+    Tune(String, TuningCommand),
 }
 
 pub(super) fn deploy(file: &TenantFile) -> LeaseCommand {
@@ -29,6 +29,7 @@ pub(super) fn deploy(file: &TenantFile) -> LeaseCommand {
 }
 
 impl World {
+    /// Edits the tenant's file, and gives the command that deploys it.
     pub(super) fn edit(&mut self, edits: &[(&'static str, Edit)]) -> LeaseCommand {
         for (service, edit) in edits {
             self.file.edit(service, *edit);
@@ -40,59 +41,64 @@ impl World {
         format!("request-{}", self.sent.len())
     }
 
+    /// Sends `command` as a new request.
     pub(super) fn command(&mut self, lease: Lease, command: LeaseCommand) -> Verdict {
-        let sent = Sent::Lease(LeaseRequest { id: self.next_request_id(), lease: lease.id(), command });
+        let sent = SentRequest::Lease(LeaseRequest { id: self.next_request_id(), lease: lease.id(), command });
         self.sent.push(sent.clone());
         self.send(&sent)
     }
 
     pub(super) fn tune(&mut self, tune: Tune) -> Verdict {
-        use crate::tuning::command::TuningCommand::{Abort, Apply, Pause, Resume};
         let id = self.next_request_id();
         let command = match tune {
-            Tune::Apply { cpu, allow_restarts } => Apply {
+            Tune::Apply { cpu, allow_restarts } => TuningCommand::Apply {
                 id: id.clone(),
                 is_named: false,
                 levels: Levels { cpu: CommitLevel::parse(&cpu.to_string()).ok(), ..Levels::default() },
                 means: TuningOptions { allow_restarts, tighten_policies: allow_restarts, can_resize: true },
                 pace: Pace { soak_seconds: 60, tolerate: 0 },
             },
-            Tune::Pause => Pause,
-            Tune::Resume => Resume,
-            Tune::Abort => Abort,
+            Tune::Pause => TuningCommand::Pause,
+            Tune::Resume => TuningCommand::Resume,
+            Tune::Abort => TuningCommand::Abort,
         };
-        let sent = Sent::Tune(id, command);
+        let sent = SentRequest::Tune(id, command);
         self.sent.push(sent.clone());
         self.send(&sent)
     }
 
-    pub(super) fn send(&mut self, sent: &Sent) -> Verdict {
-        for _ in 0..ATTEMPTS {
+    /// Sends a request, again if its write fails, and checks the invariants after each attempt.
+    pub(super) fn send(&mut self, sent: &SentRequest) -> Verdict {
+        for _ in 0..MAX_ATTEMPTS {
             let reply = match sent {
-                Sent::Lease(request) => {
+                SentRequest::Lease(request) => {
                     let before = Checker::before_request(&self.wire.cluster, request);
                     let answer = self.daemon.submit(&mut self.wire, request);
                     let (checker, scene) = self.checking();
                     checker.after_request(&scene, request, &before, &answer)?;
                     answer.reply
                 }
-                Sent::Tune(id, command) => {
+                SentRequest::Tune(id, command) => {
                     let version = self.wire.cluster.version;
                     let reply = self.daemon.tune(&mut self.wire, id, command);
                     self.checker.after_tuning_request(id, command, self.wire.cluster.version != version)?;
                     reply
                 }
             };
-            let is_settled = !matches!(reply, Err(Rejection::Unavailable(_)));
-            self.wire.shown.extend(reply.err().map(|rejection| rejection.to_string()));
+            let is_final = !matches!(reply, Err(Rejection::Unavailable(_)));
+            if let Err(rejection) = reply {
+                self.wire.shown.push(rejection.to_string());
+            }
             self.check()?;
-            if is_settled {
+            if is_final {
                 break;
             }
         }
         Ok(())
     }
 
+    /// Checks the plan of these edits, and then deploys them.
+    ///
     /// A plan is made from the index, so it can be held to the cluster only when the index has caught up.
     pub(super) fn plan_and_deploy(&mut self, edits: &[(&'static str, Edit)], is_at_rest: bool) -> Verdict {
         let command = self.edit(edits);
@@ -116,6 +122,7 @@ impl World {
         lines.collect::<Vec<_>>().join("\n")
     }
 
+    /// Has the Go provider deploy the edited file, and adopts the lease, with a new daemon for each attempt.
     pub(super) fn adopt(&mut self, edits: &[(&'static str, Edit)]) {
         // A shrunk sequence may have this event anywhere, and the Go provider only ever comes first.
         if !self.sent.is_empty() {

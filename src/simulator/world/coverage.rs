@@ -7,7 +7,7 @@ use crate::{
     simulator::{event::Lease, tenant_file::HOST},
 };
 
-/// Each must be reached by the first few hundred seeds.
+/// The situations that the first few hundred seeds must reach: states, reasons for failure, and a few more.
 pub const SITUATIONS: [&str; 17] = [
     "Aborted",
     "Analysis",
@@ -54,8 +54,8 @@ impl World {
             ("an update is suspended", is_suspended && status.deployed != Some(spec.revision)),
             ("a volume is in use", !self.wire.cluster.used_volumes.is_empty()),
         ];
-        let allocation = situations.into_iter().filter(|(_, holds)| *holds).map(|(name, _)| name);
+        let current = situations.into_iter().filter(|(_, holds)| *holds).map(|(name, _)| name);
         let failures = status.revisions.iter().filter_map(|revision| Some(revision.failure.as_ref()?.reason.as_str()));
-        self.reached.extend(allocation.chain(failures).chain([status.phase.as_str()]).map(String::from));
+        self.reached.extend(current.chain(failures).chain([status.phase.as_str()]).map(String::from));
     }
 }

@@ -1,6 +1,6 @@
 //! What happens to the main lease behind the daemon's back.
 
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::World;
 use crate::{
@@ -8,7 +8,7 @@ use crate::{
     cluster::source::Source,
     simulator::{
         event::Drift,
-        model::{Place, pod::State},
+        model::{Place, pod::PodState},
     },
 };
 
@@ -25,7 +25,7 @@ impl World {
             Drift::RemoveField(service, _) | Drift::Scale(service, _) => workload(service).into_iter().collect(),
         };
         for place in places.iter().filter(|place| cluster.objects.contains_key(*place)).collect::<Vec<_>>() {
-            let edit = |object: &mut serde_json::Value| match drift {
+            let edit = |object: &mut Value| match drift {
                 Drift::WidenPolicy => object["spec"]["ingress"] = json!([{}]),
                 Drift::Scale(_, replicas) => object["spec"]["replicas"] = replicas.into(),
                 Drift::RemoveField(_, field) => {
@@ -46,7 +46,7 @@ impl World {
         let cluster = &mut self.wire.cluster;
         let pod = cluster.pods_in(&self.namespace).find(|pod| pod.service() == Some(service) && pod.is_serving());
         if let Some(uid) = pod.map(|pod| pod.uid.clone()) {
-            cluster.edit_pod(&uid, |pod| pod.state = State::Evicted);
+            cluster.edit_pod(&uid, |pod| pod.state = PodState::Evicted);
             self.checker.note_disturbance();
         }
     }
@@ -54,10 +54,12 @@ impl World {
     pub(super) fn start_crashing(&mut self, service: &str) {
         let cluster = &mut self.wire.cluster;
         let pod = cluster.pods_in(&self.namespace).find(|pod| pod.service() == Some(service) && pod.is_serving());
-        let version = pod.map(|pod| pod.template.version.clone());
-        cluster.crashing.extend(version);
+        if let Some(version) = pod.map(|pod| pod.template.version.clone()) {
+            cluster.crashing.insert(version);
+        }
     }
 
+    /// Deletes the Secret of the revision that came `back` before the wanted one.
     pub(super) fn lose_revision(&mut self, back: usize) {
         let cluster = &mut self.wire.cluster;
         let Some(tenancy) = cluster.objects.get(&Place::record(Source::Tenancies, &self.namespace)) else { return };

@@ -11,7 +11,7 @@ use std::{
     time::Duration,
 };
 
-use commands::{Sent, deploy};
+use commands::{SentRequest, deploy};
 use serde_json::json;
 
 use super::{
@@ -37,25 +37,28 @@ impl Lease {
     }
 }
 
+/// Everything in one run: the daemon, the cluster behind its wire, the tenant's file and the invariant checker.
 pub struct World {
     pub wire: Wire,
     daemon: Daemon,
     checker: Checker,
     variations: Vec<Variation>,
+    /// Whether the daemon runs with the second of its two sets of settings.
     has_other_settings: bool,
     /// The main lease's namespace.
     pub namespace: String,
     file: TenantFile,
-    sent: Vec<Sent>,
+    /// Every request so far, oldest first.
+    sent: Vec<SentRequest>,
     /// For how many more rounds each part does nothing.
     lags: BTreeMap<Part, u32>,
-    /// Nothing has happened since everything last settled.
+    /// Whether nothing has happened since everything last settled.
     is_at_rest: bool,
     /// The situations that the main lease has settled in.
     pub reached: BTreeSet<String>,
 }
 
-fn settings(variations: &[Variation], is_edited: bool) -> Settings {
+fn settings(variations: &[Variation], has_other_settings: bool) -> Settings {
     let mut pairs = vec![
         ("deployment-ingress-domain", "ingress.test"),
         ("deployment-min-ready", "0s"),
@@ -69,7 +72,7 @@ fn settings(variations: &[Variation], is_edited: bool) -> Settings {
         Variation::MetadataService => Some(("pod-metadata-url", "http://metadata.test")),
         Variation::SmallNode | Variation::SlowCluster => None,
     }));
-    if is_edited {
+    if has_other_settings {
         pairs.extend([("memory-commit-level", "2"), ("deployment-seccomp-profile", "none")]);
     }
     Settings::from_pairs(pairs).unwrap()
@@ -122,6 +125,7 @@ impl World {
         (&mut self.checker, scene)
     }
 
+    /// Makes `event` happen, and checks the invariants.
     fn apply(&mut self, event: &Event) -> Verdict {
         let was_at_rest = std::mem::take(&mut self.is_at_rest);
         match event {
@@ -138,7 +142,7 @@ impl World {
             Event::Suspend => self.command(Lease::Main, LeaseCommand::Suspend { reason: String::new() })?,
             Event::Resume => self.command(Lease::Main, LeaseCommand::Resume)?,
             Event::Close(lease) => self.command(*lease, LeaseCommand::Close { reason: String::new() })?,
-            Event::Steer(order) => self.command(Lease::Main, LeaseCommand::Steer(*order))?,
+            Event::Steer(command) => self.command(Lease::Main, LeaseCommand::Steer(*command))?,
             Event::Retry => self.command(Lease::Main, LeaseCommand::Retry)?,
             Event::Tune(tune) => self.tune(*tune)?,
             Event::SendAgain(back) => {
@@ -153,8 +157,9 @@ impl World {
                 self.command(*lease, deploy(&file))?;
             }
             Event::MigrateHostTo(lease) => {
-                let refusal = self.daemon.migrate_host(&mut self.wire, &lease.id()).err();
-                self.wire.shown.extend(refusal.map(|refusal| refusal.to_string()));
+                if let Err(refusal) = self.daemon.migrate_host(&mut self.wire, &lease.id()) {
+                    self.wire.shown.push(refusal.to_string());
+                }
             }
             Event::Drift(drift) => self.drift(*drift),
             Event::Evict(service) => self.evict(service),
@@ -166,7 +171,9 @@ impl World {
                 self.wire.refused_kind = None;
                 self.daemon.end_backoffs(self.wire.cluster.now);
             }
-            Event::Lag(part, rounds) => drop(self.lags.insert(*part, *rounds)),
+            Event::Lag(part, rounds) => {
+                self.lags.insert(*part, *rounds);
+            }
             Event::SlowReconcile => self.daemon.plan_due_leases(self.wire.cluster.now),
             Event::RestartDaemon => self.restart_and_expect_no_write(was_at_rest)?,
             Event::RestartDaemonWithOtherSettings => {
@@ -174,7 +181,11 @@ impl World {
                 self.restart_daemon();
             }
             Event::Outage(minutes) => self.outage(Duration::from_mins(*minutes))?,
-            Event::Rounds(count) => (0..*count).try_for_each(|_| self.round(true))?,
+            Event::Rounds(count) => {
+                for _ in 0..*count {
+                    self.round(true)?;
+                }
+            }
             Event::Settle => self.settle()?,
             Event::Minutes(minutes) => self.wait(Duration::from_mins(*minutes))?,
         }

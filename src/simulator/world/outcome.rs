@@ -17,12 +17,12 @@ impl World {
         tenancy.map_or(&Value::Null, |tenancy| &tenancy["status"])
     }
 
-    /// Its status and its pods, in two lines.
+    /// The main lease's status and its pods, in two lines.
     pub(super) fn describe(&self) -> String {
         let status = self.status();
         let canaries = status["rollouts"].as_object().into_iter().flatten();
-        let canaries =
-            canaries.map(|(name, it)| format!(", {name} {} at step {}", it["stage"], it["position"]["step"]));
+        let canaries = canaries
+            .map(|(name, canary)| format!(", {name} {} at step {}", canary["stage"], canary["position"]["step"]));
         let pods = self.wire.cluster.pods_in(&self.namespace).map(|pod| {
             let stopping = if pod.deleted.is_some() { ", stopping" } else { "" };
             format!(" {} ({}, {:?}{stopping})", pod.name, pod.template.version, pod.state)

@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use jiff::Timestamp;
+
 use super::{World, settings};
 use crate::{
     base::time::later,
@@ -12,11 +14,11 @@ use crate::{
     },
 };
 
-/// It is no whole number of seconds, since stored times are cut to those.
+/// How long a round takes. It is no whole number of seconds, since stored times are cut to those.
 const ROUND: Duration = Duration::from_millis(700);
-/// Everything has settled when nothing is due within this time. It covers a drain and a pod that is slow to start.
+/// The time in which nothing may be due for everything to count as settled. It covers a drain and a pod's slow start.
 const QUIET: Duration = Duration::from_secs(45);
-/// More than this many rounds for one event are a loop.
+/// The most rounds that one event may take to settle. More are a loop.
 const MAX_ROUNDS: u32 = 400;
 
 impl World {
@@ -25,6 +27,7 @@ impl World {
         self.daemon = Daemon::start(settings(&self.variations, self.has_other_settings), &mut self.wire.cluster);
     }
 
+    /// Restarts the daemon. If it had nothing to do, the new one must write nothing.
     pub(super) fn restart_and_expect_no_write(&mut self, is_at_rest: bool) -> Verdict {
         let is_idle = is_at_rest && self.daemon.next_wake(self.wire.cluster.now).is_none();
         self.restart_daemon();
@@ -38,6 +41,7 @@ impl World {
         })
     }
 
+    /// Lets the cluster run with no daemon for this long, and then starts one.
     pub(super) fn outage(&mut self, length: Duration) -> Verdict {
         self.checker.note_disturbance();
         let end = later(self.wire.cluster.now, length);
@@ -63,7 +67,7 @@ impl World {
         }
     }
 
-    /// Whether `part` acts in this round.
+    /// Counts a round off the lag of `part`, and says whether the part acts in this round.
     fn takes_turn(&mut self, part: Part) -> bool {
         let Some(rounds) = self.lags.remove(&part) else { return true };
         if rounds > 1 {
@@ -98,7 +102,8 @@ impl World {
         self.check()
     }
 
-    fn next_due(&self) -> Option<jiff::Timestamp> {
+    /// When the daemon or the cluster next has something to do.
+    fn next_due(&self) -> Option<Timestamp> {
         let cluster = &self.wire.cluster;
         if cluster.has_undelivered_changes() {
             return Some(cluster.now);
@@ -106,11 +111,12 @@ impl World {
         self.daemon.next_wake(cluster.now).into_iter().chain(cluster.next_change()).min()
     }
 
-    fn pass_time_until(&mut self, time: jiff::Timestamp) {
+    fn pass_time_until(&mut self, time: Timestamp) {
         self.wire.cluster.now = self.wire.cluster.now.max(time);
         self.checker.note_time(&self.wire.cluster);
     }
 
+    /// Plays rounds until nothing is due soon, and then checks what must hold at rest.
     pub(super) fn settle(&mut self) -> Verdict {
         let single_step = self.variations.contains(&Variation::SlowCluster);
         for _ in 0..MAX_ROUNDS {
@@ -133,6 +139,7 @@ impl World {
         require(false, Invariant::ComesToRest, || format!("it is still busy after {MAX_ROUNDS} rounds"))
     }
 
+    /// Lets this much time pass, and has everything settle whenever something is due.
     pub(super) fn wait(&mut self, length: Duration) -> Verdict {
         let end = later(self.wire.cluster.now, length);
         self.settle()?;

@@ -1,6 +1,6 @@
 //! On the leader, takes each stored release through its waves. It acts only on what is stored.
 //!
-//! The decisions are made in [`crate::fleet`]. This file asks the locations, passes the instructions on, and stores the result.
+//! The decisions are made in [`crate::fleet`]. This file asks the locations, instructs them, and stores the result.
 
 use std::{sync::Arc, time::Duration};
 

@@ -131,7 +131,7 @@ fn restore_levels(
     None
 }
 
-/// The levels of `wanted` that `current` lacks. The others are left out, so that they go on following the daemon's flags.
+/// The levels of `wanted` that `current` lacks. The rest are left out, so that they still follow the daemon's flags.
 fn differences(wanted: Levels, current: Levels) -> Levels {
     let if_different = |wanted: Option<CommitLevel>, current| if wanted == current { None } else { wanted };
     Levels {

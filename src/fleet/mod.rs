@@ -12,8 +12,9 @@
 //!    clock, or halts the release. An abort takes every location that was reached back at once.
 //!
 //! The record calls its locations `sites`, and calls one *touched* from the start of its wave. Two numbers order the
-//! instructions: `epoch` rises with each submission, retry, abort and kill, and an abort undoes every epoch from `since`
-//! on. For commit levels, each location makes a change of its own (see [`crate::tuning`]), which [`change_id`] names.
+//! instructions: `epoch` rises with each submission, retry, abort and kill, and an abort undoes every epoch from
+//! `since` on. For commit levels, each location makes a change of its own (see [`crate::tuning`]), which [`change_id`]
+//! names.
 
 mod change_id;
 pub(crate) mod command;

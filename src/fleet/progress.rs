@@ -22,7 +22,7 @@ use crate::{
 
 /// How long a location may be short of pods before the release halts.
 const MAX_DEGRADED_TIME: Duration = Duration::from_mins(1);
-/// How often the record notes that all is still well. It is the most of a stage's time that is lost when the driver stops.
+/// How often the record notes that all is still well. At most this much of a stage is lost when the driver stops.
 const HEARTBEAT_INTERVAL: Duration = Duration::from_secs(10);
 
 /// The release's next record, given what its locations have said.
@@ -56,7 +56,7 @@ fn status_of(statuses: &LocationStatuses, name: &str) -> LocationStatus {
     statuses.get(name).cloned().unwrap_or_else(|| LocationStatus::Unseen("it has not been asked".into()))
 }
 
-/// The health and the name of the worst location whose wave has begun. Of several that are alike, it is the first by name.
+/// The health and the name of the worst location whose wave has begun. A tie goes to the first by name.
 fn worst_location<'a>(release: &'a Release, statuses: &LocationStatuses) -> (LocationHealth, &'a str) {
     let judged = release.touched().filter_map(|(name, location)| {
         let share = release.share_of(name)?;

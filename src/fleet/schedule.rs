@@ -1,7 +1,7 @@
 //! A release's waves and stages, and when each would come.
 //!
-//! A wave is a set of locations. It goes through stages, each of which lasts a fixed time: a few that ramp the version's
-//! share of the traffic up, and then a soak. The stages of all waves, in order, are the steps of the step machine.
+//! A wave is a set of locations. It goes through stages, each of which lasts a fixed time: a few that ramp up the
+//! version's share of the traffic, and then a soak. The stages of all waves, in order, are the step machine's steps.
 
 use std::time::Duration;
 

@@ -67,7 +67,7 @@ impl Release {
         }
     }
 
-    /// Divides `locations` into the waves, and lets go of all others. Gives a warning for each thing that is left behind.
+    /// Divides `locations` into the waves, and lets go of all others. Gives warnings about what is left behind.
     fn set_locations(&mut self, locations: Vec<(String, Location)>) -> Vec<String> {
         let names: Vec<String> = locations.iter().map(|(name, _)| name.clone()).collect();
         let mut warnings = Vec::new();

@@ -80,7 +80,7 @@ impl<'a> TuningGoal<'a> {
         self.effects_on(observed, lease_allocation::services(observed))
     }
 
-    /// The effects on the services that room is kept for, and on both sides of an update in progress, as both have pods.
+    /// The effects on the services that room is kept for, and on both sides of an update in progress: both have pods.
     pub(super) fn all_effects<'o>(&self, observed: &'o Observed) -> Vec<ServiceEffect<'o>> {
         let mut services = lease_allocation::services(observed);
         if let Some(record) = observed.readable_record()

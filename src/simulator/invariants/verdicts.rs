@@ -1,4 +1,4 @@
-//! Each verdict on a revision has its Event and each Event its verdict, and a version that failed never comes back unasked.
+//! Each verdict on a revision has its Event and each Event its verdict, and a failed version never returns unasked.
 
 use std::collections::{BTreeMap, BTreeSet};
 

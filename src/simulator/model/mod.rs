@@ -1,7 +1,7 @@
 //! A model of Kubernetes: an API server, the workload controllers and one kubelet.
 //!
-//! It follows Kubernetes's behaviour and uses none of Leasehold's decisions. Pods are typed values, which become JSON only
-//! for a watch; every other object is kept as JSON.
+//! It follows Kubernetes's behaviour and uses none of Leasehold's decisions. Pods are typed values, which become JSON
+//! only for a watch; every other object is kept as JSON.
 
 pub mod api_server;
 mod controllers;

@@ -172,7 +172,8 @@ impl Pod {
 
     fn status(&self) -> Value {
         let since = stamp(self.since);
-        // A container that could not be started has the epoch as its start. A tenant's program may print its env as it dies.
+        // A container that could not be started has the epoch as its start.
+        // A tenant's program may print its env as it dies.
         let ended = |code: u32| {
             let (reason, started) = match (self.has_run, code) {
                 (false, _) => ("StartError", "1970-01-01T00:00:00Z"),

@@ -21,20 +21,20 @@ pub(crate) struct Share {
     pub mirror: bool,
 }
 
-fn owned(lease: &Builder<'_>, service: &Service, kind: Kind, name: String, spec: &Value) -> Object {
-    lease.object(kind, name, json!({"spec": spec})).labelled([(labels::CANARY_OF, service.name.clone())])
+fn owned(builder: &Builder<'_>, service: &Service, kind: Kind, name: String, spec: &Value) -> Object {
+    builder.object(kind, name, json!({"spec": spec})).labelled([(labels::CANARY_OF, service.name.clone())])
 }
 
 /// Its pods have the service's labels too, so that the service's policies guard them and its Services can select them.
 pub(crate) fn workload_and_service(
-    lease: &Builder<'_>,
+    builder: &Builder<'_>,
     service: &Service,
     template: &Value,
     replicas: u32,
 ) -> [Object; 2] {
-    let mut selector = labels::selector(&lease.namespace, &service.name);
+    let mut selector = labels::selector(&builder.namespace, &service.name);
     put(&mut selector, &[labels::CANARY], "true");
-    let mut spec = at(&workload::build(lease, service, template).body, &["spec"]).clone();
+    let mut spec = at(&workload::build(builder, service, template).body, &["spec"]).clone();
     put(&mut spec, &["replicas"], replicas);
     put(&mut spec, &["strategy"], json!({"type": "Recreate"}));
     put(&mut spec, &["selector", "matchLabels"], selector.clone());
@@ -42,11 +42,11 @@ pub(crate) fn workload_and_service(
     let ports: Vec<Value> = ports::internal(service).into_iter().map(ports::Port::to_json).collect();
     let address = json!({"type": "ClusterIP", "clusterIP": ports.is_empty().then_some("None"), "selector": selector, "ports": ports});
     [(Kind::Deployment, spec), (Kind::Service, address)]
-        .map(|(kind, spec)| owned(lease, service, kind, names::canary(&service.name), &spec))
+        .map(|(kind, spec)| owned(builder, service, kind, names::canary(&service.name), &spec))
 }
 
 /// A copy of `route` that leads to the canary.
-fn twin(lease: &Builder<'_>, service: &Service, route: &Object, name: String, host: &str) -> Object {
+fn twin(builder: &Builder<'_>, service: &Service, route: &Object, name: String, host: &str) -> Object {
     let mut spec = at(&route.body, &["spec"]).clone();
     let canary = json!(names::canary(&service.name));
     let changes = [
@@ -61,23 +61,23 @@ fn twin(lease: &Builder<'_>, service: &Service, route: &Object, name: String, ho
         spec.pointer_mut(pointer).into_iter().for_each(|old| old.clone_from(&new));
     }
     let annotations = at(&route.body, &["metadata", "annotations"]).as_object().into_iter().flatten();
-    owned(lease, service, route.kind, name, &spec)
+    owned(builder, service, route.kind, name, &spec)
         .annotated(annotations.filter_map(|(key, value)| Some((key.clone(), value.as_str()?.into()))))
 }
 
 /// It has the form of a generated host, which no tenant may accept.
-pub(crate) fn preview_host(lease: &Builder<'_>, service: &Service) -> Option<String> {
-    let routing = &lease.settings.routing;
-    routing.static_hosts.then(|| lease.id.generated_host(&format!("{}/preview", service.name), &routing.domain))
+pub(crate) fn preview_host(builder: &Builder<'_>, service: &Service) -> Option<String> {
+    let routing = &builder.settings.routing;
+    routing.static_hosts.then(|| builder.id.generated_host(&format!("{}/preview", service.name), &routing.domain))
 }
 
-pub(crate) fn preview(lease: &Builder<'_>, service: &Service, route: &Object) -> Option<Object> {
-    preview_host(lease, service).map(|host| twin(lease, service, route, host.clone(), &host))
+pub(crate) fn preview(builder: &Builder<'_>, service: &Service, route: &Object) -> Option<Object> {
+    preview_host(builder, service).map(|host| twin(builder, service, route, host.clone(), &host))
 }
 
 /// Gives the canary its share of `route`, which for an Ingress takes a second one. `version` names the canary in cookies.
 pub(crate) fn split(
-    lease: &Builder<'_>,
+    builder: &Builder<'_>,
     service: &Service,
     route: &mut Object,
     share: &Share,
@@ -100,7 +100,7 @@ pub(crate) fn split(
         .flat_map(|(name, value)| [("canary-by-header", name.as_str()), ("canary-by-header-value", value.as_str())]);
     let own = [("canary", "true"), ("canary-weight", &weight)].into_iter().chain(header).map(annotation);
     let second =
-        twin(lease, service, route, format!("canary-{}", short_digest(&route.name, 20)), &route.name).annotated(own);
+        twin(builder, service, route, format!("canary-{}", short_digest(&route.name, 20)), &route.name).annotated(own);
     Some(second.claiming(Kind::ProviderHost, route.name.clone()))
 }
 

@@ -14,9 +14,9 @@ use crate::{
 const MAX_CERTIFICATES: usize = 25;
 
 /// The hosts that get one. Generated hosts are the operator's, and come under the router's own certificate.
-pub(super) fn hosts<'a>(lease: &Builder<'a>) -> impl Iterator<Item = &'a String> {
-    let routed = lease.group.services.iter().flat_map(Service::exposes).filter(|expose| expose.is_ingress());
-    routed.flat_map(Expose::hosts).take(if lease.settings.routing.cert_issuer.is_empty() {
+pub(super) fn hosts<'a>(builder: &Builder<'a>) -> impl Iterator<Item = &'a String> {
+    let routed = builder.group.services.iter().flat_map(Service::exposes).filter(|expose| expose.is_ingress());
+    routed.flat_map(Expose::hosts).take(if builder.settings.routing.cert_issuer.is_empty() {
         0
     } else {
         MAX_CERTIFICATES
@@ -27,8 +27,8 @@ pub(super) fn secret_name(host: &str) -> String {
     format!("tls-{}", short_digest(host, 20))
 }
 
-pub(super) fn build(lease: &Builder<'_>, service: &Service, notes: &mut ServiceNotes<'_>) -> Vec<Object> {
-    let (routing, mut objects) = (&lease.settings.routing, Vec::new());
+pub(super) fn build(builder: &Builder<'_>, service: &Service, notes: &mut ServiceNotes<'_>) -> Vec<Object> {
+    let (routing, mut objects) = (&builder.settings.routing, Vec::new());
     let routed = service
         .exposes()
         .iter()
@@ -37,7 +37,7 @@ pub(super) fn build(lease: &Builder<'_>, service: &Service, notes: &mut ServiceN
     for (part, host) in
         routed.flat_map(|(index, e)| e.hosts().iter().enumerate().map(move |(at, host)| (Part::Host(index, at), host)))
     {
-        if !hosts(lease).any(|covered| covered == host) {
+        if !hosts(builder).any(|covered| covered == host) {
             notes.warn(
                 part,
                 format!("only a lease's first {MAX_CERTIFICATES} hosts get a certificate"),
@@ -49,17 +49,19 @@ pub(super) fn build(lease: &Builder<'_>, service: &Service, notes: &mut ServiceN
         let certificate =
             (Kind::Certificate, json!({"secretName": secret_name(host), "dnsNames": [host], "issuerRef": issuer}));
         let listener =
-            (routing.mode == IngressMode::GatewayApi).then(|| (Kind::ListenerSet, listener_set(lease, host)));
+            (routing.mode == IngressMode::GatewayApi).then(|| (Kind::ListenerSet, listener_set(builder, host)));
         objects.extend([certificate].into_iter().chain(listener).map(|(kind, spec)| {
-            lease.service_object(service, kind, host, json!({"spec": spec})).claiming(Kind::ProviderHost, host.clone())
+            builder
+                .service_object(service, kind, host, json!({"spec": spec}))
+                .claiming(Kind::ProviderHost, host.clone())
         }));
     }
     objects
 }
 
 /// In Gateway API, TLS ends at a listener and not at a route.
-fn listener_set(lease: &Builder<'_>, host: &str) -> Value {
-    let routing = &lease.settings.routing;
+fn listener_set(builder: &Builder<'_>, host: &str) -> Value {
+    let routing = &builder.settings.routing;
     let tls =
         json!({"mode": "Terminate", "certificateRefs": [{"group": "", "kind": "Secret", "name": secret_name(host)}]});
     json!({

@@ -27,8 +27,8 @@ fn literal(text: &str) -> String {
 }
 
 /// The variables that a pod gets unless its tenant sets them.
-fn provided(lease: &Builder<'_>) -> Vec<(&'static str, String)> {
-    let (id, pods) = (lease.id, &lease.settings.pods);
+fn provided(builder: &Builder<'_>) -> Vec<(&'static str, String)> {
+    let (id, pods) = (builder.id, &builder.settings.pods);
     let mut variables = vec![
         ("AKASH_GROUP_SEQUENCE", id.gseq().to_string()),
         ("AKASH_DEPLOYMENT_SEQUENCE", id.dseq().to_string()),
@@ -37,17 +37,17 @@ fn provided(lease: &Builder<'_>) -> Vec<(&'static str, String)> {
         ("AKASH_PROVIDER", id.provider().to_string()),
         ("AKASH_CLUSTER_PUBLIC_HOSTNAME", pods.public_hostname.clone()),
     ];
-    variables.extend(crate::builder::metadata::variables(lease.settings));
+    variables.extend(crate::builder::metadata::variables(builder.settings));
     variables
 }
 
-pub(super) fn variables(lease: &Builder<'_>, service: &Service) -> Vec<Value> {
-    let expands = lease.settings.pods.env_expansion == EnvExpansion::All;
+pub(super) fn variables(builder: &Builder<'_>, service: &Service) -> Vec<Value> {
+    let expands = builder.settings.pods.env_expansion == EnvExpansion::All;
     let mut seen = HashSet::from([policy::VARIABLE]);
     let last_of_each: Vec<&EnvEntry> = service.env().iter().rev().filter(|entry| seen.insert(entry.name())).collect();
     let own =
         last_of_each.into_iter().rev().map(|e| (e.name(), if expands { e.value().into() } else { literal(e.value()) }));
-    let added = provided(lease)
+    let added = provided(builder)
         .into_iter()
         .filter(|(name, _)| !seen.contains(name))
         .map(|(name, value)| (name, literal(&value)));
@@ -55,14 +55,14 @@ pub(super) fn variables(lease: &Builder<'_>, service: &Service) -> Vec<Value> {
 }
 
 /// A `command` or an `args`.
-pub(super) fn words(lease: &Builder<'_>, words: &[String]) -> Vec<String> {
-    let expands = lease.settings.pods.env_expansion != EnvExpansion::Nowhere;
+pub(super) fn words(builder: &Builder<'_>, words: &[String]) -> Vec<String> {
+    let expands = builder.settings.pods.env_expansion != EnvExpansion::Nowhere;
     words.iter().map(|word| if expands { word.clone() } else { literal(word) }).collect()
 }
 
 /// Notes repeated names, and each place where Kubernetes will change the text.
-pub(super) fn review(lease: &Builder<'_>, service: &Service, notes: &mut ServiceNotes<'_>) {
-    let expansion = lease.settings.pods.env_expansion;
+pub(super) fn review(builder: &Builder<'_>, service: &Service, notes: &mut ServiceNotes<'_>) {
+    let expansion = builder.settings.pods.env_expansion;
     let last: HashMap<&str, usize> =
         service.env().iter().enumerate().map(|(index, entry)| (entry.name(), index)).collect();
     let texts = service.env().iter().map(|entry| &entry.0).chain(service.command()).chain(service.args());
@@ -88,7 +88,7 @@ pub(super) fn review(lease: &Builder<'_>, service: &Service, notes: &mut Service
         review_text(&entry.0, Part::Env(index), (expansion == EnvExpansion::All).then_some(&defined), notes);
         defined.insert(entry.name());
     }
-    for (name, _) in provided(lease) {
+    for (name, _) in provided(builder) {
         defined.insert(name);
     }
     let defined = (expansion != EnvExpansion::Nowhere).then_some(&defined);

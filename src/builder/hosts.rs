@@ -15,18 +15,18 @@ pub(super) struct Route {
     pub port: u32,
 }
 
-fn generated_host(lease: &Builder<'_>, service: &Service) -> Option<String> {
-    let routing = &lease.settings.routing;
-    routing.static_hosts.then(|| lease.id.generated_host(&service.name, &routing.domain))
+fn generated_host(builder: &Builder<'_>, service: &Service) -> Option<String> {
+    let routing = &builder.settings.routing;
+    routing.static_hosts.then(|| builder.id.generated_host(&service.name, &routing.domain))
 }
 
-pub(super) fn routes(lease: &Builder<'_>, service: &Service, notes: &mut ServiceNotes<'_>) -> Vec<Route> {
+pub(super) fn routes(builder: &Builder<'_>, service: &Service, notes: &mut ServiceNotes<'_>) -> Vec<Route> {
     let ports = ports::internal(service);
     let exposes = || service.exposes().iter().enumerate();
     // There is one generated host, so it goes to a port that has no other way in.
     let gets_generated =
         exposes().filter(|(_, expose)| expose.is_ingress()).min_by_key(|(_, expose)| !expose.hosts().is_empty());
-    let generated = generated_host(lease, service);
+    let generated = generated_host(builder, service);
     let mut routes = Vec::new();
     for (index, expose) in exposes() {
         if !expose.is_ingress() {
@@ -52,16 +52,16 @@ pub(super) fn routes(lease: &Builder<'_>, service: &Service, notes: &mut Service
     routes
 }
 
-pub(super) fn check_allowed(lease: &Builder<'_>, service: &Service, notes: &mut ServiceNotes<'_>) {
-    let routing = &lease.settings.routing;
-    let own = generated_host(lease, service);
+pub(super) fn check_allowed(builder: &Builder<'_>, service: &Service, notes: &mut ServiceNotes<'_>) {
+    let routing = &builder.settings.routing;
+    let own = generated_host(builder, service);
     for (index, expose) in service.exposes().iter().enumerate() {
         for (position, host) in expose.hosts().iter().enumerate().filter(|(_, host)| own.as_ref() != Some(host)) {
             let blocks = |entry: &String| {
                 entry.strip_prefix('.').map_or(host == entry, |domain| host == domain || host.ends_with(entry))
             };
             let cause = if routing.blocked_hostnames.iter().any(blocks)
-                || [&lease.settings.pods.public_hostname, &routing.domain].contains(&host)
+                || [&builder.settings.pods.public_hostname, &routing.domain].contains(&host)
             {
                 "is blocked by this provider"
             } else if looks_generated(host, &routing.domain) {

@@ -25,7 +25,7 @@ pub(crate) fn bare(service: &Service) -> Service {
 
 /// The Job, and the Secret with its registry login. With `is_free` it requests nothing, so it starts on a full node.
 pub(crate) fn build(
-    lease: &Builder<'_>,
+    builder: &Builder<'_>,
     service: &Service,
     job: &Job,
     name: &str,
@@ -38,14 +38,14 @@ pub(crate) fn build(
     };
     bare.env.get_or_insert_default().push(EnvEntry(format!("LEASEHOLD_CANARY={}", names::canary(&service.name))));
     // The metadata service does not know a pod that is no service's.
-    let mut settings = lease.settings.clone();
+    let mut settings = builder.settings.clone();
     settings.pods.metadata_url.clear();
     let notes = &mut ServiceNotes { index: 0, name: &service.name, into: &mut Vec::new() };
-    let mut template = pod::template(&Builder::new(lease.id, lease.group, &settings), &bare, notes);
+    let mut template = pod::template(&Builder::new(builder.id, builder.group, &settings), &bare, notes);
     put(
         &mut template,
         &["metadata", "labels"],
-        json!({labels::MANAGED: "true", labels::NAMESPACE: lease.namespace, labels::JOB: name}),
+        json!({labels::MANAGED: "true", labels::NAMESPACE: builder.namespace, labels::JOB: name}),
     );
     put(&mut template, &["spec", "restartPolicy"], "Never");
     put(&mut template, &["spec", "terminationGracePeriodSeconds"], 5);
@@ -53,11 +53,11 @@ pub(crate) fn build(
     requests.filter(|_| is_free).into_iter().flatten().for_each(|(_, amount)| *amount = "0".into());
 
     // The running pods keep their own login until the update is applied.
-    let login = bare.credentials.as_ref().map(|login| lease.object(Kind::Secret, name, secret::content(login)));
+    let login = bare.credentials.as_ref().map(|login| builder.object(Kind::Secret, name, secret::content(login)));
     if login.is_some() {
         put(&mut template, &["spec", "imagePullSecrets"], json!([{"name": name}]));
     }
     let deadline = job.deadline().min(settings.policies.max_job).as_secs();
     let spec = json!({"backoffLimit": job.retries, "activeDeadlineSeconds": deadline, "podReplacementPolicy": "Failed", "template": template});
-    (lease.object(Kind::Job, name, json!({"spec": spec})), login)
+    (builder.object(Kind::Job, name, json!({"spec": spec})), login)
 }

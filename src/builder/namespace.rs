@@ -4,10 +4,10 @@ use serde_json::json;
 
 use super::{Builder, Kind, Object, labels};
 
-pub(super) fn build(lease: &Builder<'_>) -> Object {
-    lease
-        .object(Kind::Namespace, &lease.namespace, json!({}))
-        .labelled(labels::lease_id(lease.id))
+pub(super) fn build(builder: &Builder<'_>) -> Object {
+    builder
+        .object(Kind::Namespace, &builder.namespace, json!({}))
+        .labelled(labels::lease_id(builder.id))
         .labelled([(labels::POD_SECURITY, "baseline".into())])
-        .labelled(lease.settings.network.policies.then(|| (labels::ISOLATED, "true".into())))
+        .labelled(builder.settings.network.policies.then(|| (labels::ISOLATED, "true".into())))
 }

@@ -30,13 +30,13 @@ const IPV4_INTERNET: &str = "0.0.0.0/0";
 /// Global unicast alone, which leaves out unique-local, link-local and NAT64 addresses.
 const IPV6_INTERNET: &str = "2000::/3";
 
-pub(super) fn for_lease(lease: &Builder<'_>) -> Option<Object> {
-    let network = &lease.settings.network;
+pub(super) fn for_lease(builder: &Builder<'_>) -> Option<Object> {
+    let network = &builder.settings.network;
     if !network.policies {
         return None;
     }
-    let own = [namespaces(labels::NAMESPACE, &lease.namespace)];
-    let routers = routers(&lease.settings.routing);
+    let own = [namespaces(labels::NAMESPACE, &builder.namespace)];
+    let routers = routers(&builder.settings.routing);
     let cluster_dns = pods_in(namespaces("kubernetes.io/metadata.name", "kube-system"), "k8s-app", "kube-dns");
     let resolvers = [cluster_dns].into_iter().chain(network.node_local_dns.iter().map(|address| host(*address)));
 
@@ -50,7 +50,7 @@ pub(super) fn for_lease(lease: &Builder<'_>) -> Option<Object> {
     egress.extend(rule(open_ranges(network), None));
     egress.extend(rule(nodes(network), Some(public_node_ports(network))));
 
-    egress.extend(metadata_service(lease.settings));
+    egress.extend(metadata_service(builder.settings));
 
     let spec = json!({
         "podSelector": {},
@@ -58,29 +58,29 @@ pub(super) fn for_lease(lease: &Builder<'_>) -> Option<Object> {
         "ingress": [{"from": own}, {"from": routers}],
         "egress": egress,
     });
-    Some(lease.object(Kind::NetworkPolicy, BASE, json!({"spec": spec})))
+    Some(builder.object(Kind::NetworkPolicy, BASE, json!({"spec": spec})))
 }
 
 /// Opens the metadata service beside a [`BASE`] that is not ours.
-pub(crate) fn to_metadata_only(lease: &Builder<'_>) -> Option<Object> {
-    let egress =
-        Some(metadata_service(lease.settings)).filter(|rules| lease.settings.network.policies && !rules.is_empty())?;
-    Some(lease.object(
+pub(crate) fn to_metadata_only(builder: &Builder<'_>) -> Option<Object> {
+    let egress = Some(metadata_service(builder.settings))
+        .filter(|rules| builder.settings.network.policies && !rules.is_empty())?;
+    Some(builder.object(
         Kind::NetworkPolicy,
         METADATA_ONLY,
         json!({"spec": {"podSelector": {}, "policyTypes": ["Egress"], "egress": egress}}),
     ))
 }
 
-pub(super) fn for_service(lease: &Builder<'_>, service: &Service) -> Vec<Object> {
-    let (settings, name) = (lease.settings, &service.name);
+pub(super) fn for_service(builder: &Builder<'_>, service: &Service) -> Vec<Object> {
+    let (settings, name) = (builder.settings, &service.name);
     if !settings.network.policies {
         return Vec::new();
     }
     let policy = |name: String, direction: &str, rules: Vec<Value>| {
         let selector = json!({"matchLabels": {labels::SERVICE: service.name}});
         let spec = json!({"podSelector": selector, "policyTypes": [direction], direction.to_lowercase(): rules});
-        (!rules.is_empty()).then(|| lease.service_object(service, Kind::NetworkPolicy, name, json!({"spec": spec})))
+        (!rules.is_empty()).then(|| builder.service_object(service, Kind::NetworkPolicy, name, json!({"spec": spec})))
     };
     let open_to_all = |wanted: &dyn Fn(&Expose) -> bool| {
         let ports: BTreeSet<_> = service.exposes().iter().filter(|e| wanted(e)).map(|e| (e.port, e.proto)).collect();

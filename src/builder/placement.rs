@@ -128,10 +128,10 @@ pub(super) struct Placement {
     pub gpu_resource: Option<&'static str>,
 }
 
-pub(super) fn decide(lease: &Builder<'_>, service: &Service, notes: &mut ServiceNotes<'_>) -> Placement {
-    let gpus = gpus(lease, service, notes);
+pub(super) fn decide(builder: &Builder<'_>, service: &Service, notes: &mut ServiceNotes<'_>) -> Placement {
+    let gpus = gpus(builder, service, notes);
     let vendor = gpus.first().map(|gpu| gpu.vendor);
-    let tee = service.tee().map(|_| lease.settings.pods.tee_platform);
+    let tee = service.tee().map(|_| builder.settings.pods.tee_platform);
     if tee.is_some() && vendor == Some(GpuVendor::Amd) {
         notes.error(Part::Tee, "a TEE can hold only NVIDIA GPUs", "ask for an NVIDIA card, or remove `tee`");
     }
@@ -148,7 +148,7 @@ pub(super) fn decide(lease: &Builder<'_>, service: &Service, notes: &mut Service
     if alternatives.is_empty() || alternatives.iter().any(Vec::is_empty) {
         alternatives = vec![Vec::new()];
     }
-    let prefers_shares = is_nvidia && tee.is_none() && lease.settings.commit.gpu > CommitLevel::NONE;
+    let prefers_shares = is_nvidia && tee.is_none() && builder.settings.commit.gpu > CommitLevel::NONE;
     Placement {
         affinity: json!({"nodeAffinity": {
             "requiredDuringSchedulingIgnoredDuringExecution": {
@@ -162,7 +162,7 @@ pub(super) fn decide(lease: &Builder<'_>, service: &Service, notes: &mut Service
             (Some(platform), true) => Some(format!("kata-qemu-nvidia-gpu-{}", platform.as_str())),
             (Some(platform), false) => Some(format!("kata-qemu-{}", platform.as_str())),
             (None, true) => Some("nvidia".into()),
-            (None, false) => non_empty(&lease.settings.pods.runtime_class).map(Into::into),
+            (None, false) => non_empty(&builder.settings.pods.runtime_class).map(Into::into),
         },
         gpu_resource: vendor.map(|vendor| match vendor {
             GpuVendor::Nvidia if tee.is_some() => "nvidia.com/pgpu",
@@ -238,11 +238,11 @@ pub(crate) fn alternatives(service: &Service, notes: &mut ServiceNotes<'_>) -> V
 }
 
 /// The cards that the pods may get, all of one vendor.
-fn gpus(lease: &Builder<'_>, service: &Service, notes: &mut ServiceNotes<'_>) -> Vec<GpuChoice> {
+fn gpus(builder: &Builder<'_>, service: &Service, notes: &mut ServiceNotes<'_>) -> Vec<GpuChoice> {
     if service.resources.gpu.units == 0 {
         return Vec::new();
     }
-    if let Some(chosen) = lease.gpus.get(&service.name) {
+    if let Some(chosen) = builder.gpus.get(&service.name) {
         if chosen.node_labels().is_none() {
             notes.error(Part::Gpu, "the GPU chosen for it cannot be a node label", "choose a model that a node lists");
         }

@@ -15,9 +15,9 @@ use crate::{
     settings::value::Seccomp,
 };
 
-pub(crate) fn template(lease: &Builder<'_>, service: &Service, notes: &mut ServiceNotes<'_>) -> Value {
-    let pods = &lease.settings.pods;
-    let placement = placement::decide(lease, service, notes);
+pub(crate) fn template(builder: &Builder<'_>, service: &Service, notes: &mut ServiceNotes<'_>) -> Value {
+    let pods = &builder.settings.pods;
+    let placement = placement::decide(builder, service, notes);
     let has_account = !service.read_permissions().is_empty();
     let pull_secret = match service.registry_login() {
         Some(_) => Some(names::registry_secret(&service.name)),
@@ -27,7 +27,7 @@ pub(crate) fn template(lease: &Builder<'_>, service: &Service, notes: &mut Servi
     let ports: Vec<_> =
         ports.into_iter().map(|(port, protocol)| json!({"containerPort": port, "protocol": protocol})).collect();
     let mut template = compact(json!({
-        "metadata": {"labels": labels::selector(&lease.namespace, &service.name)},
+        "metadata": {"labels": labels::selector(&builder.namespace, &service.name)},
         "spec": {
             "affinity": placement.affinity,
             "automountServiceAccountToken": has_account,
@@ -42,21 +42,21 @@ pub(crate) fn template(lease: &Builder<'_>, service: &Service, notes: &mut Servi
                 "runAsNonRoot": false,
                 "seccompProfile": (pods.seccomp == Seccomp::RuntimeDefault).then(|| json!({"type": "RuntimeDefault"})),
             },
-            "volumes": volumes::pod_volumes(service).into_iter().chain(metadata::volume(lease.settings)).collect::<Vec<_>>(),
+            "volumes": volumes::pod_volumes(service).into_iter().chain(metadata::volume(builder.settings)).collect::<Vec<_>>(),
             "containers": [{
                 "name": service.name,
                 "image": service.image.trim(),
                 "imagePullPolicy": "IfNotPresent",
-                "command": env::words(lease, service.command()),
-                "args": env::words(lease, service.args()),
-                "env": env::variables(lease, service),
+                "command": env::words(builder, service.command()),
+                "args": env::words(builder, service.args()),
+                "env": env::variables(builder, service),
                 "ports": ports,
-                "resources": resources::requirements(&service.resources, &lease.settings.commit, placement.gpu_resource),
+                "resources": resources::requirements(&service.resources, &builder.settings.commit, placement.gpu_resource),
                 "securityContext": {"runAsNonRoot": false, "privileged": false, "allowPrivilegeEscalation": false},
-                "volumeMounts": volumes::mounts(service).into_iter().chain(metadata::mount(lease.settings)).collect::<Vec<_>>(),
+                "volumeMounts": volumes::mounts(service).into_iter().chain(metadata::mount(builder.settings)).collect::<Vec<_>>(),
             }],
         },
     }));
-    policy::shape(lease, service, &mut template);
+    policy::shape(builder, service, &mut template);
     template
 }

@@ -53,8 +53,8 @@ fn probe(probe: &Probe, service: &Service) -> Value {
 }
 
 /// Nothing of the rollout or the jobs goes in, so editing those restarts no pod.
-pub(super) fn shape(lease: &Builder<'_>, service: &Service, template: &mut Value) {
-    let policy = of(service, lease.settings);
+pub(super) fn shape(builder: &Builder<'_>, service: &Service, template: &mut Value) {
+    let policy = of(service, builder.settings);
     let (drain, own) = (
         policy.drain.map(|span| span.0.as_secs()).filter(|s| *s > 0),
         json!({"matchLabels": {labels::SERVICE: service.name}}),

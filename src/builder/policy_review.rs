@@ -122,9 +122,9 @@ fn check_step(step: &CanaryStep, is_routed: bool, settings: &Settings) -> Fault 
     }
 }
 
-pub(super) fn review(lease: &Builder<'_>, service: &Service, notes: &mut ServiceNotes<'_>) {
+pub(super) fn review(builder: &Builder<'_>, service: &Service, notes: &mut ServiceNotes<'_>) {
     let Some((index, policy)) = Policy::of(service) else { return };
-    let (part, settings) = (Part::Env(index), lease.settings);
+    let (part, settings) = (Part::Env(index), builder.settings);
     let policy = match policy {
         Ok(policy) => policy,
         Err(cause) => {

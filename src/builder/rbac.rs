@@ -7,13 +7,13 @@ use crate::manifest::service::Service;
 
 pub(super) const PERMISSIONS: [&str; 3] = ["deployment", "logs", "events"];
 
-pub(super) fn build(lease: &Builder<'_>, service: &Service) -> Vec<Object> {
+pub(super) fn build(builder: &Builder<'_>, service: &Service) -> Vec<Object> {
     if service.read_permissions().is_empty() {
         return Vec::new();
     }
     let binding = json!({
         "roleRef": {"apiGroup": "rbac.authorization.k8s.io", "kind": "Role", "name": service.name},
-        "subjects": [{"kind": "ServiceAccount", "name": service.name, "namespace": lease.namespace}],
+        "subjects": [{"kind": "ServiceAccount", "name": service.name, "namespace": builder.namespace}],
     });
     let contents = [
         (Kind::ServiceAccount, json!({})),
@@ -21,7 +21,7 @@ pub(super) fn build(lease: &Builder<'_>, service: &Service) -> Vec<Object> {
         (Kind::RoleBinding, binding),
     ];
     let object = |(kind, content)| {
-        lease.service_object(service, kind, &service.name, content).labelled(labels::lease_id(lease.id))
+        builder.service_object(service, kind, &service.name, content).labelled(labels::lease_id(builder.id))
     };
     contents.map(object).into()
 }

@@ -20,23 +20,26 @@ use crate::{
     manifest::service::{Expose, Service},
 };
 
-pub(super) fn manifest(lease: &Builder<'_>) -> Object {
-    let services: Vec<Value> =
-        lease.group.services.iter().map(|service| manifest_service(service, lease.gpus.get(&service.name))).collect();
-    let spec =
-        json!({"lease_id": lease_id(lease.id), "group": {"name": non_empty(&lease.group.name), "services": services}});
-    record(lease, Kind::Manifest, &lease.namespace, &spec)
+pub(super) fn manifest(builder: &Builder<'_>) -> Object {
+    let services: Vec<Value> = builder
+        .group
+        .services
+        .iter()
+        .map(|service| manifest_service(service, builder.gpus.get(&service.name)))
+        .collect();
+    let spec = json!({"lease_id": lease_id(builder.id), "group": {"name": non_empty(&builder.group.name), "services": services}});
+    record(builder, Kind::Manifest, &builder.namespace, &spec)
 }
 
 /// With all that the Go provider makes pods from: passwords, a card, and the runtime class in each of the `templates`.
-pub(crate) fn for_the_go_provider(lease: &Builder<'_>, templates: &BTreeMap<String, Value>) -> Object {
+pub(crate) fn for_the_go_provider(builder: &Builder<'_>, templates: &BTreeMap<String, Value>) -> Object {
     let whole = |service: &Service| {
         let any_gpu = || {
             alternatives(service, &mut ServiceNotes { index: 0, name: &service.name, into: &mut Vec::new() })
                 .into_iter()
                 .next()
         };
-        let gpu = lease.gpus.get(&service.name).cloned().or_else(any_gpu).filter(|_| service.resources.gpu.units > 0);
+        let gpu = builder.gpus.get(&service.name).cloned().or_else(any_gpu).filter(|_| service.resources.gpu.units > 0);
         let mut written = manifest_service(service, gpu.as_ref());
         if let Some(login) = service.registry_login() {
             put(&mut written, &["credentials", "password"], login.password.as_str());
@@ -52,8 +55,12 @@ pub(crate) fn for_the_go_provider(lease: &Builder<'_>, templates: &BTreeMap<Stri
         }
         compact(written)
     };
-    let mut manifest = manifest(lease);
-    put(&mut manifest.body, &["spec", "group", "services"], lease.group.services.iter().map(whole).collect::<Value>());
+    let mut manifest = manifest(builder);
+    put(
+        &mut manifest.body,
+        &["spec", "group", "services"],
+        builder.group.services.iter().map(whole).collect::<Value>(),
+    );
     manifest
 }
 
@@ -68,13 +75,13 @@ pub(crate) fn digest(service: &Service) -> String {
     short_digest(compact(written).to_string(), 16)
 }
 
-pub(super) fn for_service(lease: &Builder<'_>, service: &Service, routes: &[Route]) -> Vec<Object> {
-    let hosts = routes.iter().map(|route| provider_host(lease, service, route));
-    hosts.chain(leased_ips(service).map(|(_, expose)| leased_ip(lease, service, expose))).collect()
+pub(super) fn for_service(builder: &Builder<'_>, service: &Service, routes: &[Route]) -> Vec<Object> {
+    let hosts = routes.iter().map(|route| provider_host(builder, service, route));
+    hosts.chain(leased_ips(service).map(|(_, expose)| leased_ip(builder, service, expose))).collect()
 }
 
-fn record(lease: &Builder<'_>, kind: Kind, name: &str, spec: &Value) -> Object {
-    lease.object(kind, name, json!({"spec": spec})).labelled(labels::lease_id(lease.id))
+fn record(builder: &Builder<'_>, kind: Kind, name: &str, spec: &Value) -> Object {
+    builder.object(kind, name, json!({"spec": spec})).labelled(labels::lease_id(builder.id))
 }
 
 fn lease_id(id: &LeaseId) -> Value {
@@ -87,10 +94,10 @@ fn lease_id(id: &LeaseId) -> Value {
     })
 }
 
-fn provider_host(lease: &Builder<'_>, service: &Service, route: &Route) -> Object {
-    let mut spec = lease_id(lease.id);
+fn provider_host(builder: &Builder<'_>, service: &Service, route: &Route) -> Object {
+    let mut spec = lease_id(builder.id);
     let own = [
-        ("dseq", json!(lease.id.dseq())),
+        ("dseq", json!(builder.id.dseq())),
         ("hostname", json!(route.host)),
         ("service_name", json!(service.name)),
         ("external_port", json!(route.port)),
@@ -98,25 +105,26 @@ fn provider_host(lease: &Builder<'_>, service: &Service, route: &Route) -> Objec
     for (key, value) in own {
         put(&mut spec, &[key], value);
     }
-    record(lease, Kind::ProviderHost, &route.host, &spec)
+    record(builder, Kind::ProviderHost, &route.host, &spec)
 }
 
-fn leased_ip(lease: &Builder<'_>, service: &Service, expose: &Expose) -> Object {
+fn leased_ip(builder: &Builder<'_>, service: &Service, expose: &Expose) -> Object {
     let (sharing_key, port, protocol) =
-        (lease.id.ip_sharing_key(&expose.ip), expose.effective_port(), expose.proto.as_str());
+        (builder.id.ip_sharing_key(&expose.ip), expose.effective_port(), expose.proto.as_str());
     let spec = json!({
-        "lease_id": lease_id(lease.id),
+        "lease_id": lease_id(builder.id),
         "service_name": service.name,
         "sharing_key": sharing_key,
         "protocol": protocol,
         "port": expose.port,
         "external_port": port,
     });
-    record(lease, Kind::ProviderLeasedIp, &crate::builder::names::leased_ip_record(lease.id, expose), &spec).labelled([
-        ("service-name", service.name.clone()),
-        ("external-port", port.to_string()),
-        ("proto", protocol.into()),
-    ])
+    record(builder, Kind::ProviderLeasedIp, &crate::builder::names::leased_ip_record(builder.id, expose), &spec)
+        .labelled([
+            ("service-name", service.name.clone()),
+            ("external-port", port.to_string()),
+            ("proto", protocol.into()),
+        ])
 }
 
 /// The registry password is left out: this resource is readable by far more people than a Secret.

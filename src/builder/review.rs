@@ -12,22 +12,23 @@ use crate::{
 /// Above what any real file has; it keeps the checks on volumes quick.
 const MAX_VOLUMES: usize = 64;
 
-pub(super) fn check(lease: &Builder<'_>, service: &Service, notes: &mut ServiceNotes<'_>) {
+pub(super) fn check(builder: &Builder<'_>, service: &Service, notes: &mut ServiceNotes<'_>) {
     if service.name.len() > dns::MAX_LABEL_CHARS {
         notes.error(Part::Name, "the name is longer than the 63 characters of a DNS label", "shorten it");
     }
     if service.image.trim().contains(char::is_whitespace) {
         notes.warn(Part::Image, "the image has a space in it, so it cannot be pulled", "write `NAME:TAG`");
     }
-    if service.registry_login().is_some() && names::registry_secret(&service.name) == lease.settings.pods.pull_secret {
+    if service.registry_login().is_some() && names::registry_secret(&service.name) == builder.settings.pods.pull_secret
+    {
         notes.error(Part::Name, "its registry Secret would have the name of the provider's", "rename the service");
     }
     group_spec::check_replica(&service.resources, notes);
-    env::review(lease, service, notes);
-    crate::builder::policy_review::review(lease, service, notes);
+    env::review(builder, service, notes);
+    crate::builder::policy_review::review(builder, service, notes);
     check_ports(service, notes);
     check_volumes(service, notes);
-    check_features(lease, service, notes);
+    check_features(builder, service, notes);
 }
 
 fn check_ports(service: &Service, notes: &mut ServiceNotes<'_>) {
@@ -86,7 +87,7 @@ fn check_volumes(service: &Service, notes: &mut ServiceNotes<'_>) {
     }
 }
 
-fn check_features(lease: &Builder<'_>, service: &Service, notes: &mut ServiceNotes<'_>) {
+fn check_features(builder: &Builder<'_>, service: &Service, notes: &mut ServiceNotes<'_>) {
     if let Some(tee) = service.tee() {
         if !matches!(tee.kind.as_str(), "cpu" | "cpu-gpu") {
             notes.error(Part::Tee, format!("unknown tee type {}", quote(&tee.kind)), "write `cpu` or `cpu-gpu`");
@@ -109,7 +110,7 @@ fn check_features(lease: &Builder<'_>, service: &Service, notes: &mut ServiceNot
         let fix = format!("choose among {}", PERMISSIONS.join(", "));
         notes.warn(Part::Permissions, format!("permission {} grants nothing", quote(unknown)), fix);
     }
-    let network = &lease.settings.network;
+    let network = &builder.settings.network;
     if !permissions.is_empty() && network.policies && network.api_servers.is_empty() {
         let message = "its permissions are of no use while the network policies keep it from the API server";
         notes.warn(Part::Permissions, message, "set --api-server-endpoints");

@@ -12,12 +12,12 @@ use crate::{
 pub(crate) const INGRESS_CLASS: &str = "akash-ingress-class";
 
 pub(super) fn build(
-    lease: &Builder<'_>,
+    builder: &Builder<'_>,
     service: &Service,
     routes: &[Route],
     notes: &mut ServiceNotes<'_>,
 ) -> Vec<Object> {
-    let (routing, backend) = (&lease.settings.routing, route_backend(lease, service));
+    let (routing, backend) = (&builder.settings.routing, route_backend(builder, service));
     let mut objects = Vec::new();
     for routes in routes.chunk_by(|a, b| a.expose == b.expose) {
         let Some((index, expose)) = routes.first().and_then(|r| Some((r.expose, service.exposes().get(r.expose)?)))
@@ -32,7 +32,7 @@ pub(super) fn build(
             IngressMode::GatewayApi => http_options::for_gateway(&expose.http_options, routing, &mut lacks),
         };
         objects.extend(routes.iter().map(|route| {
-            let has_tls = certificates::hosts(lease).any(|host| *host == route.host);
+            let has_tls = certificates::hosts(builder).any(|host| *host == route.host);
             let (kind, spec) = match routing.mode {
                 IngressMode::Ingress => (Kind::Ingress, ingress(route, &backend, has_tls)),
                 IngressMode::GatewayApi => (Kind::HttpRoute, http_route(route, &backend, routing, has_tls)),
@@ -40,9 +40,9 @@ pub(super) fn build(
             // A redirect would loop behind a proxy that calls over HTTP, and would come before the certificate is issued.
             let plain_too = (has_tls && kind == Kind::Ingress)
                 .then(|| ("nginx.ingress.kubernetes.io/ssl-redirect".into(), "false".into()));
-            let object = lease.service_object(service, kind, &route.host, json!({"spec": spec}));
+            let object = builder.service_object(service, kind, &route.host, json!({"spec": spec}));
             object
-                .labelled(labels::lease_id(lease.id))
+                .labelled(labels::lease_id(builder.id))
                 .annotated(annotations.clone())
                 .annotated(plain_too)
                 .claiming(Kind::ProviderHost, route.host.clone())

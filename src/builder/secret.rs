@@ -9,9 +9,9 @@ use crate::{
     manifest::service::{Credentials, Service},
 };
 
-pub(super) fn build(lease: &Builder<'_>, service: &Service) -> Option<Object> {
+pub(super) fn build(builder: &Builder<'_>, service: &Service) -> Option<Object> {
     let content = content(service.registry_login()?);
-    Some(lease.service_object(service, Kind::Secret, names::registry_secret(&service.name), content))
+    Some(builder.service_object(service, Kind::Secret, names::registry_secret(&service.name), content))
 }
 
 pub(crate) fn content(login: &Credentials) -> Value {

@@ -18,13 +18,13 @@ pub(crate) const SHARING_ANNOTATION: &str = "metallb.universe.tf/allow-shared-ip
 /// Asks MetalLB for one address.
 pub(crate) const ADDRESS_ANNOTATION: &str = "metallb.universe.tf/loadBalancerIPs";
 
-pub(super) fn build(lease: &Builder<'_>, service: &Service) -> Vec<Object> {
+pub(super) fn build(builder: &Builder<'_>, service: &Service) -> Vec<Object> {
     let make = |name: String, kind: ServiceType, ports: Vec<Port>| {
         let spec = json!({"type": kind.as_str(), "ports": ports.iter().map(|port| port.to_json()).collect::<Vec<_>>()});
-        (!ports.is_empty()).then(|| object(lease, service, name, spec))
+        (!ports.is_empty()).then(|| object(builder, service, name, spec))
     };
-    let (internal, routed_type) = (ports::internal(service), lease.settings.routing.service_type);
-    let backend = route_backend(lease, service);
+    let (internal, routed_type) = (ports::internal(service), builder.settings.routing.service_type);
+    let backend = route_backend(builder, service);
     let mut objects = Vec::new();
     if backend == service.name {
         objects.extend(make(backend, routed_type, internal));
@@ -35,18 +35,18 @@ pub(super) fn build(lease: &Builder<'_>, service: &Service) -> Vec<Object> {
     }
     objects.extend(make(names::node_port_service(&service.name), ServiceType::NodePort, ports::forwarded(service)));
     // It gives each pod a DNS name, which a Deployment's pods can learn only from the metadata service.
-    if service.is_stateful() || (service.count > 1 && crate::builder::metadata::is_on(lease.settings)) {
+    if service.is_stateful() || (service.count > 1 && crate::builder::metadata::is_on(builder.settings)) {
         let spec = json!({"type": "ClusterIP", "clusterIP": "None", "publishNotReadyAddresses": true});
-        objects.push(object(lease, service, names::headless_service(&service.name), spec));
+        objects.push(object(builder, service, names::headless_service(&service.name), spec));
     }
-    objects.extend(leased_ips(service).map(|(name, expose)| load_balancer(lease, service, &name, expose)));
+    objects.extend(leased_ips(service).map(|(name, expose)| load_balancer(builder, service, &name, expose)));
     objects
 }
 
 /// The Service that routes send to. It is a separate one when the operator's type would publish the
 /// service's other ports too.
-pub(crate) fn route_backend(lease: &Builder<'_>, service: &Service) -> String {
-    let publishes = lease.settings.routing.service_type != ServiceType::ClusterIp;
+pub(crate) fn route_backend(builder: &Builder<'_>, service: &Service) -> String {
+    let publishes = builder.settings.routing.service_type != ServiceType::ClusterIp;
     if publishes && !service.exposes().iter().all(Expose::is_ingress) {
         names::http_service(&service.name)
     } else {
@@ -54,10 +54,10 @@ pub(crate) fn route_backend(lease: &Builder<'_>, service: &Service) -> String {
     }
 }
 
-fn object(lease: &Builder<'_>, service: &Service, name: String, mut spec: Value) -> Object {
-    put(&mut spec, &["selector"], labels::selector(&lease.namespace, &service.name));
-    put(&mut spec, &["ipFamilyPolicy"], lease.settings.network.ipv6.then_some("PreferDualStack"));
-    lease.service_object(service, Kind::Service, name, json!({"spec": spec}))
+fn object(builder: &Builder<'_>, service: &Service, name: String, mut spec: Value) -> Object {
+    put(&mut spec, &["selector"], labels::selector(&builder.namespace, &service.name));
+    put(&mut spec, &["ipFamilyPolicy"], builder.settings.network.ipv6.then_some("PreferDualStack"));
+    builder.service_object(service, Kind::Service, name, json!({"spec": spec}))
 }
 
 /// Each port on a leased IP, with the name of its Service.
@@ -74,7 +74,7 @@ pub(crate) fn address_pool(settings: &crate::settings::Settings) -> Option<&str>
     non_empty(&settings.routing.metal_lb_pool).filter(|pool| *pool != "default")
 }
 
-fn load_balancer(lease: &Builder<'_>, service: &Service, name: &str, expose: &Expose) -> Object {
+fn load_balancer(builder: &Builder<'_>, service: &Service, name: &str, expose: &Expose) -> Object {
     let spec = json!({
         "type": "LoadBalancer",
         // MetalLB does not use them, and they are scarce.
@@ -82,12 +82,12 @@ fn load_balancer(lease: &Builder<'_>, service: &Service, name: &str, expose: &Ex
         "selector": {labels::MANAGED: "true", labels::SERVICE: service.name},
         "ports": [{"name": name, "port": expose.effective_port(), "targetPort": expose.port, "protocol": expose.proto}],
     });
-    let pool = address_pool(lease.settings);
-    lease
+    let pool = address_pool(builder.settings);
+    builder
         .service_object(service, Kind::Service, name, json!({"spec": spec}))
-        .claiming(Kind::ProviderLeasedIp, names::leased_ip_record(lease.id, expose))
-        .labelled(labels::lease_id(lease.id))
+        .claiming(Kind::ProviderLeasedIp, names::leased_ip_record(builder.id, expose))
+        .labelled(labels::lease_id(builder.id))
         .labelled([("akash.network/service-target", "metal-lb".into())])
-        .annotated([(SHARING_ANNOTATION.into(), lease.id.ip_sharing_key(&expose.ip))])
+        .annotated([(SHARING_ANNOTATION.into(), builder.id.ip_sharing_key(&expose.ip))])
         .annotated(pool.map(|pool| ("metallb.universe.tf/address-pool".into(), pool.into())))
 }

@@ -5,13 +5,13 @@ use serde_json::{Value, json};
 use super::{Builder, Kind, Object, labels, names, policy, volumes};
 use crate::{base::json::put, manifest::service::Service};
 
-pub(super) fn build(lease: &Builder<'_>, service: &Service, template: &Value) -> Object {
+pub(super) fn build(builder: &Builder<'_>, service: &Service, template: &Value) -> Object {
     let (kind, mut spec) = if service.is_stateful() { stateful_set(service) } else { deployment(service) };
     put(&mut spec, &["replicas"], service.count);
-    put(&mut spec, &["minReadySeconds"], policy::min_ready(service, lease.settings).as_secs());
-    put(&mut spec, &["selector", "matchLabels"], labels::selector(&lease.namespace, &service.name));
+    put(&mut spec, &["minReadySeconds"], policy::min_ready(service, builder.settings).as_secs());
+    put(&mut spec, &["selector", "matchLabels"], labels::selector(&builder.namespace, &service.name));
     put(&mut spec, &["template"], template.clone());
-    lease.service_object(service, kind, names::workload(service), json!({"spec": spec}))
+    builder.service_object(service, kind, names::workload(service), json!({"spec": spec}))
 }
 
 fn deployment(service: &Service) -> (Kind, Value) {

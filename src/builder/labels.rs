@@ -2,27 +2,35 @@
 
 use serde_json::{Value, json};
 
-use crate::lease::LeaseId;
+use crate::lease::{LeaseId, dns};
 
+/// Marks, with the value `true`, a lease's objects and the nodes that may run leases.
 pub(crate) const MANAGED: &str = "akash.network";
+/// Names the namespace of the lease that an object belongs to.
 pub(crate) const NAMESPACE: &str = "akash.network/namespace";
+/// Names the manifest's service that an object or a pod belongs to.
 pub(crate) const SERVICE: &str = "akash.network/manifest-service";
 pub(crate) const MANAGED_BY: &str = "app.kubernetes.io/managed-by";
+/// The value of [`MANAGED_BY`] on our objects.
 pub(crate) const LEASEHOLD: &str = "leasehold";
-/// On a canary's pods, beside their service's labels.
+/// Marks a canary's pods, which have their service's labels too.
 pub(crate) const CANARY: &str = "leasehold.dev/canary";
-/// On a canary's objects, in place of [`SERVICE`].
+/// Names the service on a canary's objects, in place of [`SERVICE`].
 pub(crate) const CANARY_OF: &str = "leasehold.dev/canary-of";
-/// On a Job's pods: its name.
+/// Names the Job on its pods.
 pub(crate) const JOB: &str = "leasehold.dev/job";
+/// Names the service on an image pre-pull's pod, in place of [`SERVICE`], so that no Service selects the pod.
+pub(crate) const PREPULL: &str = "leasehold.dev/proof";
+/// The label by which Kubernetes tells a Deployment's ReplicaSets and their pods apart.
 pub(crate) const TEMPLATE_HASH: &str = "pod-template-hash";
-/// On a lease's namespace: our policies guard its pods, so other leases may send to it.
+/// Marks a lease's namespace whose pods our policies guard, so that other leases may send to it.
 pub(crate) const ISOLATED: &str = "leasehold.dev/isolated";
 pub(crate) const POD_SECURITY: &str = "pod-security.kubernetes.io/enforce";
-/// Those of a namespace that are part of its isolation.
+/// The labels of a namespace that are part of its isolation.
 pub(crate) const GUARDS: [&str; 2] = [ISOLATED, POD_SECURITY];
-/// On the Go provider's objects: the resource version of the `Manifest` that they were made from.
+/// Holds, on the Go provider's objects, the resource version of the `Manifest` that they were made from.
 pub(crate) const MANIFEST_VERSION: &str = "akash.network/manifest.resource.version";
+/// The labels that spell out a lease's id, in the order of its parts.
 pub(crate) const LEASE_ID: [&str; 5] = [
     "akash.network/lease.id.owner",
     "akash.network/lease.id.dseq",
@@ -31,6 +39,7 @@ pub(crate) const LEASE_ID: [&str; 5] = [
     "akash.network/lease.id.provider",
 ];
 
+/// The [`LEASE_ID`] labels of `id`, with their values.
 pub(crate) fn lease_id(id: &LeaseId) -> impl Iterator<Item = (&'static str, String)> + use<> {
     let values = [
         id.owner().to_string(),
@@ -53,5 +62,8 @@ pub(crate) fn read_lease_id(labels: &Value) -> Option<LeaseId> {
     parts?.join("/").parse().ok()
 }
 
-/// On a proof's pod, in place of the service label, so that no Service selects it.
-pub(crate) const PREPULL: &str = "leasehold.dev/proof";
+/// The key of the node label by which Akash advertises the capability `name`; `None` if that is no valid key.
+pub(super) fn capability(name: &str) -> Option<String> {
+    let name = format!("capabilities.{name}");
+    dns::is_label_key_name(&name).then(|| format!("akash.network/{name}"))
+}

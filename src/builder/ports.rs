@@ -7,8 +7,9 @@ use serde_json::{Value, json};
 use crate::manifest::service::{Expose, Protocol, Service};
 
 /// Where ports are numbered from when both of their own numbers are taken.
-const FIRST_SPARE: u32 = 61000;
+const FIRST_SPARE_PORT: u32 = 61000;
 
+/// One port of a Kubernetes Service.
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct Port {
     /// The index of the first expose that it serves.
@@ -17,15 +18,18 @@ pub(crate) struct Port {
     pub external: u32,
     /// The Service's port: `external`, unless an earlier expose sends that elsewhere.
     pub number: u32,
+    /// The container's port.
     pub target: u32,
     pub protocol: Protocol,
 }
 
 impl Port {
+    /// Whether this is the port that `expose` asks for.
     pub fn serves(&self, expose: &Expose) -> bool {
         (self.external, self.target, self.protocol) == (expose.effective_port(), expose.port, expose.proto)
     }
 
+    /// The entry in `spec.ports` of the Service.
     pub fn to_json(self) -> Value {
         let name = format!("{}-{}", self.index, self.external);
         json!({"name": name, "port": self.number, "targetPort": self.target, "protocol": self.protocol})
@@ -36,28 +40,33 @@ impl Port {
 pub(crate) fn internal(service: &Service) -> Vec<Port> {
     // The Go provider puts only the other exposes here, so those keep their numbers.
     let (forwarded, others): (Vec<_>, Vec<_>) =
-        service.exposes().iter().enumerate().partition(|(_, e)| e.is_node_port());
-    number(others.into_iter().chain(forwarded))
+        service.exposes().iter().enumerate().partition(|(_, expose)| expose.is_node_port());
+    assign_numbers(others.into_iter().chain(forwarded))
 }
 
 /// The ports of the NodePort Service.
 pub(crate) fn forwarded(service: &Service) -> Vec<Port> {
-    number(service.exposes().iter().enumerate().filter(|(_, expose)| expose.is_node_port()))
+    assign_numbers(service.exposes().iter().enumerate().filter(|(_, expose)| expose.is_node_port()))
 }
 
-fn number<'a>(exposes: impl Iterator<Item = (usize, &'a Expose)>) -> Vec<Port> {
+/// Makes a port of each distinct expose. The first to ask for a number gets it; a later one gets its container's port,
+/// or else a spare number.
+fn assign_numbers<'a>(exposes: impl Iterator<Item = (usize, &'a Expose)>) -> Vec<Port> {
     let mut seen = HashSet::new();
-    let distinct = exposes.filter(|(_, expose)| seen.insert((expose.effective_port(), expose.port, expose.proto)));
     let mut taken = HashSet::new();
     let mut ports: Vec<(Port, bool)> = Vec::new();
-    for (index, expose) in distinct {
+    for (index, expose) in exposes {
         let external = expose.effective_port();
-        let port = Port { index, external, number: external, target: expose.port, protocol: expose.proto };
-        ports.push((port, taken.insert((external, expose.proto))));
+        if seen.insert((external, expose.port, expose.proto)) {
+            let port = Port { index, external, number: external, target: expose.port, protocol: expose.proto };
+            let has_number = taken.insert((external, expose.proto));
+            ports.push((port, has_number));
+        }
     }
     for (port, _) in ports.iter_mut().filter(|(_, has_number)| !has_number) {
-        let mut candidates = std::iter::once(port.target).chain(FIRST_SPARE..=u16::MAX.into());
-        port.number = candidates.find(|number| taken.insert((*number, port.protocol))).unwrap_or(port.target);
+        let mut candidates = std::iter::once(port.target).chain(FIRST_SPARE_PORT..=u16::MAX.into());
+        port.number = candidates.find(|number| !taken.contains(&(*number, port.protocol))).unwrap_or(port.target);
+        taken.insert((port.number, port.protocol));
     }
     ports.into_iter().map(|(port, _)| port).collect()
 }

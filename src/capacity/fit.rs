@@ -14,7 +14,6 @@ use super::{
     supply::Supply,
 };
 use crate::{
-    base::diagnostic::ServiceNotes,
     builder::{GpuChoice, placement::alternatives},
     manifest::service::Service,
     record::reservation::GpuChoices,
@@ -173,7 +172,7 @@ impl<'a> ProjectedCluster<'a> {
 
     /// The tenant's alternatives, and for a `*` each model that the cluster has. True for those it named.
     fn candidates(&self, service: &Service) -> Vec<(bool, GpuChoice)> {
-        let named = alternatives(service, &mut ServiceNotes { index: 0, name: &service.name, into: &mut Vec::new() });
+        let named = alternatives(service);
         let takes_any = |gpu: &&GpuChoice| named.iter().any(|any| any.model == "*" && any.vendor == gpu.vendor);
         let there: BTreeSet<&GpuChoice> =
             self.room.nodes.iter().flat_map(|site| &site.node.gpus).filter(takes_any).collect();

@@ -2,19 +2,28 @@
 
 use serde_json::{Value, json};
 
-use super::{Builder, Kind, Object, labels, names, policy, volumes};
-use crate::{base::json::put, manifest::service::Service};
+use crate::{
+    base::json::put,
+    builder::{context::Builder, kind::Kind, labels, names, object::Object, pod::volumes, policy},
+    manifest::service::Service,
+};
 
-pub(super) fn build(builder: &Builder<'_>, service: &Service, template: &Value) -> Object {
-    let (kind, mut spec) = if service.is_stateful() { stateful_set(service) } else { deployment(service) };
+pub(in crate::builder) fn build(builder: &Builder<'_>, service: &Service, template: &Value) -> Object {
+    let kind = if service.is_stateful() { Kind::StatefulSet } else { Kind::Deployment };
+    builder.service_object(service, kind, names::workload(service), json!({"spec": spec(builder, service, template)}))
+}
+
+/// The `spec` of the service's workload, whose pods are made from `template`.
+pub(super) fn spec(builder: &Builder<'_>, service: &Service, template: &Value) -> Value {
+    let mut spec = if service.is_stateful() { stateful_set_fields(service) } else { deployment_fields(service) };
     put(&mut spec, &["replicas"], service.count);
     put(&mut spec, &["minReadySeconds"], policy::min_ready(service, builder.settings).as_secs());
     put(&mut spec, &["selector", "matchLabels"], labels::selector(&builder.namespace, &service.name));
     put(&mut spec, &["template"], template.clone());
-    builder.service_object(service, kind, names::workload(service), json!({"spec": spec}))
+    spec
 }
 
-fn deployment(service: &Service) -> (Kind, Value) {
+fn deployment_fields(service: &Service) -> Value {
     // Even without surge a rolling update starts the new pod while the old one is still stopping, and
     // two copies of a validator get it slashed.
     let strategy = if service.count == 1 {
@@ -22,17 +31,16 @@ fn deployment(service: &Service) -> (Kind, Value) {
     } else {
         json!({"type": "RollingUpdate", "rollingUpdate": {"maxSurge": 0, "maxUnavailable": 1}})
     };
-    (Kind::Deployment, json!({"revisionHistoryLimit": 10, "strategy": strategy}))
+    json!({"revisionHistoryLimit": 10, "strategy": strategy})
 }
 
-fn stateful_set(service: &Service) -> (Kind, Value) {
-    let spec = json!({
+fn stateful_set_fields(service: &Service) -> Value {
+    json!({
         "revisionHistoryLimit": 1,
         "serviceName": names::headless_service(&service.name),
         // Replicas that wait for each other would never start one at a time.
         "podManagementPolicy": "Parallel",
         "updateStrategy": {"type": "RollingUpdate", "rollingUpdate": {"partition": 0}},
         "volumeClaimTemplates": volumes::claim_templates(service),
-    });
-    (Kind::StatefulSet, spec)
+    })
 }

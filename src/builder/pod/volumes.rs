@@ -2,27 +2,36 @@
 
 use serde_json::{Value, json};
 
-use super::{names, resources::quantity};
-use crate::manifest::{resources::Volume, service::Mount, service::Service};
+use super::resources::quantity;
+use crate::{
+    builder::names,
+    manifest::{
+        resources::Volume,
+        service::{Mount, Service},
+    },
+};
 
+/// The service's persistent volumes.
 pub(crate) fn persistent(service: &Service) -> impl Iterator<Item = &Volume> {
     service.resources.storage.iter().filter(|volume| volume.is_persistent())
 }
 
-/// The class to ask for; `None` for the cluster's default.
+/// The storage class to ask for; `None` for the cluster's default.
 pub(crate) fn storage_class(volume: &Volume) -> Option<&str> {
     volume.class().filter(|class| !matches!(*class, "default" | ""))
 }
 
-pub(super) fn mounted(service: &Service) -> impl Iterator<Item = &Mount> {
+/// The service's mounts that have a path.
+pub(in crate::builder) fn mounted(service: &Service) -> impl Iterator<Item = &Mount> {
     service.mounts().iter().filter(|mount| !mount.path.is_empty())
 }
 
-/// Whether the pod has a volume for it. An ephemeral volume with no mount is only a share of the node's disk.
-pub(super) fn is_made(service: &Service, volume: &Volume) -> bool {
+/// Whether the pod has a volume for `volume`. An ephemeral volume with no mount is only a share of the node's disk.
+pub(in crate::builder) fn is_in_pod(service: &Service, volume: &Volume) -> bool {
     !volume.is_ephemeral() || mounted(service).any(|mount| mount.name == volume.name)
 }
 
+/// The `volumeClaimTemplates` of the service's StatefulSet.
 pub(crate) fn claim_templates(service: &Service) -> Vec<Value> {
     let template = |volume: &Volume| {
         json!({
@@ -38,15 +47,16 @@ pub(crate) fn claim_templates(service: &Service) -> Vec<Value> {
     persistent(service).map(template).collect()
 }
 
-/// Kubernetes names each claim by one of these and the pod's ordinal.
+/// How the name of each persistent volume's claims starts. Kubernetes adds a `-` and the pod's ordinal.
 pub(crate) fn claim_prefixes(service: &Service) -> impl Iterator<Item = String> {
     persistent(service)
         .map(|volume| format!("{}-{}", names::volume(&service.name, &volume.name), names::workload(service)))
 }
 
+/// The pod's `emptyDir` volumes.
 pub(super) fn pod_volumes(service: &Service) -> Vec<Value> {
     let temporary =
-        service.resources.storage.iter().filter(|volume| !volume.is_persistent() && is_made(service, volume));
+        service.resources.storage.iter().filter(|volume| !volume.is_persistent() && is_in_pod(service, volume));
     let volume = |volume: &Volume| {
         json!({
             "name": names::volume(&service.name, &volume.name),
@@ -56,6 +66,7 @@ pub(super) fn pod_volumes(service: &Service) -> Vec<Value> {
     temporary.map(volume).collect()
 }
 
+/// The container's `volumeMounts`.
 pub(super) fn mounts(service: &Service) -> Vec<Value> {
     let mount = |mount: &Mount| {
         json!({

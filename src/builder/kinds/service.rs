@@ -4,46 +4,55 @@ use std::collections::HashSet;
 
 use serde_json::{Value, json};
 
-use super::{
-    Builder, Kind, Object, labels, names,
-    ports::{self, Port},
-};
 use crate::{
     base::json::{non_empty, put},
+    builder::{
+        context::Builder,
+        kind::Kind,
+        labels, metadata, names,
+        object::Object,
+        ports::{self, Port},
+    },
     manifest::service::{Expose, Service},
-    settings::value::ServiceType,
+    settings::{Settings, value::ServiceType},
 };
 
+/// The annotation that lets MetalLB give one address to all Services with the same value.
 pub(crate) const SHARING_ANNOTATION: &str = "metallb.universe.tf/allow-shared-ip";
-/// Asks MetalLB for one address.
+/// The annotation that asks MetalLB for one particular address.
 pub(crate) const ADDRESS_ANNOTATION: &str = "metallb.universe.tf/loadBalancerIPs";
 
-pub(super) fn build(builder: &Builder<'_>, service: &Service) -> Vec<Object> {
-    let make = |name: String, kind: ServiceType, ports: Vec<Port>| {
-        let spec = json!({"type": kind.as_str(), "ports": ports.iter().map(|port| port.to_json()).collect::<Vec<_>>()});
-        (!ports.is_empty()).then(|| object(builder, service, name, spec))
-    };
-    let (internal, routed_type) = (ports::internal(service), builder.settings.routing.service_type);
-    let backend = route_backend(builder, service);
+/// Builds the Services that `service` needs: the one with its name, and those for routes, node ports, pod names and leased IPs.
+pub(in crate::builder) fn build(builder: &Builder<'_>, service: &Service) -> Vec<Object> {
     let mut objects = Vec::new();
+    let mut add = |name: String, service_type: ServiceType, ports: Vec<Port>| {
+        if !ports.is_empty() {
+            let ports: Vec<Value> = ports.into_iter().map(Port::to_json).collect();
+            objects.push(with_selector(builder, service, name, json!({"type": service_type.as_str(), "ports": ports})));
+        }
+    };
+    let all_ports = ports::internal(service);
+    let backend = route_backend(builder, service);
+    let backend_type = builder.settings.routing.service_type;
     if backend == service.name {
-        objects.extend(make(backend, routed_type, internal));
+        add(backend, backend_type, all_ports);
     } else {
-        let routed = internal.iter().filter(|port| service.exposes().iter().any(|e| e.is_ingress() && port.serves(e)));
-        objects.extend(make(backend, routed_type, routed.copied().collect()));
-        objects.extend(make(service.name.clone(), ServiceType::ClusterIp, internal));
+        let is_routed = |port: &Port| service.exposes().iter().any(|expose| expose.is_ingress() && port.serves(expose));
+        add(backend, backend_type, all_ports.iter().copied().filter(is_routed).collect());
+        add(service.name.clone(), ServiceType::ClusterIp, all_ports);
     }
-    objects.extend(make(names::node_port_service(&service.name), ServiceType::NodePort, ports::forwarded(service)));
-    // It gives each pod a DNS name, which a Deployment's pods can learn only from the metadata service.
-    if service.is_stateful() || (service.count > 1 && crate::builder::metadata::is_on(builder.settings)) {
+    add(names::node_port_service(&service.name), ServiceType::NodePort, ports::forwarded(service));
+
+    // A headless Service gives each pod a DNS name, which a Deployment's pods can learn only from the metadata service.
+    if service.is_stateful() || (service.count > 1 && metadata::is_on(builder.settings)) {
         let spec = json!({"type": "ClusterIP", "clusterIP": "None", "publishNotReadyAddresses": true});
-        objects.push(object(builder, service, names::headless_service(&service.name), spec));
+        objects.push(with_selector(builder, service, names::headless_service(&service.name), spec));
     }
     objects.extend(leased_ips(service).map(|(name, expose)| load_balancer(builder, service, &name, expose)));
     objects
 }
 
-/// The Service that routes send to. It is a separate one when the operator's type would publish the
+/// The name of the Service that routes send to. It is a separate one when the operator's type would publish the
 /// service's other ports too.
 pub(crate) fn route_backend(builder: &Builder<'_>, service: &Service) -> String {
     let publishes = builder.settings.routing.service_type != ServiceType::ClusterIp;
@@ -54,7 +63,8 @@ pub(crate) fn route_backend(builder: &Builder<'_>, service: &Service) -> String 
     }
 }
 
-fn object(builder: &Builder<'_>, service: &Service, name: String, mut spec: Value) -> Object {
+/// Makes a Service from `spec` that selects the service's pods.
+fn with_selector(builder: &Builder<'_>, service: &Service, name: String, mut spec: Value) -> Object {
     put(&mut spec, &["selector"], labels::selector(&builder.namespace, &service.name));
     put(&mut spec, &["ipFamilyPolicy"], builder.settings.network.ipv6.then_some("PreferDualStack"));
     builder.service_object(service, Kind::Service, name, json!({"spec": spec}))
@@ -64,16 +74,18 @@ fn object(builder: &Builder<'_>, service: &Service, name: String, mut spec: Valu
 pub(crate) fn leased_ips(service: &Service) -> impl Iterator<Item = (String, &Expose)> {
     let mut seen = HashSet::new();
     service.exposes().iter().filter(|expose| expose.has_leased_ip()).map(move |expose| {
-        let endpoint = (!seen.insert((expose.effective_port(), expose.proto))).then_some(expose.ip.as_str());
+        let is_first = seen.insert((expose.effective_port(), expose.proto));
+        let endpoint = if is_first { None } else { Some(expose.ip.as_str()) };
         (names::leased_ip_service(&service.name, expose.effective_port(), expose.proto.as_str(), endpoint), expose)
     })
 }
 
-/// `None` leaves the choice to MetalLB.
-pub(crate) fn address_pool(settings: &crate::settings::Settings) -> Option<&str> {
+/// The MetalLB pool that leased IPs come from; `None` leaves the choice to MetalLB.
+pub(crate) fn address_pool(settings: &Settings) -> Option<&str> {
     non_empty(&settings.routing.metal_lb_pool).filter(|pool| *pool != "default")
 }
 
+/// Builds the Service of one port on a leased IP.
 fn load_balancer(builder: &Builder<'_>, service: &Service, name: &str, expose: &Expose) -> Object {
     let spec = json!({
         "type": "LoadBalancer",

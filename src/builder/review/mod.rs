@@ -1,17 +1,29 @@
 //! What a valid manifest can still ask for that Kubernetes refuses, or that we do not provide.
 
-use std::collections::HashMap;
+mod env;
+pub(super) mod hostnames;
+mod policy;
 
-use super::{Builder, env, names, placement::storage_class_label, ports, rbac::PERMISSIONS, volumes};
+use std::{collections::HashMap, path::Path};
+
+use super::{
+    context::Builder,
+    kinds::rbac::PERMISSIONS,
+    metadata::TOKEN_DIRECTORY,
+    names,
+    pod::{placement::storage_class_label, volumes},
+    ports,
+};
 use crate::{
     base::diagnostic::{Part, ServiceNotes, quote},
     lease::dns,
     manifest::{group_spec, resources::Volume, service::Service, validate},
 };
 
-/// Above what any real file has; it keeps the checks on volumes quick.
+/// The limit on a service's volumes and on its mounts. It is above what any real file has, and keeps the checks quick.
 const MAX_VOLUMES: usize = 64;
 
+/// Notes the errors and warnings about `service`, other than those of [`hostnames::check`].
 pub(super) fn check(builder: &Builder<'_>, service: &Service, notes: &mut ServiceNotes<'_>) {
     if service.name.len() > dns::MAX_LABEL_CHARS {
         notes.error(Part::Name, "the name is longer than the 63 characters of a DNS label", "shorten it");
@@ -24,8 +36,8 @@ pub(super) fn check(builder: &Builder<'_>, service: &Service, notes: &mut Servic
         notes.error(Part::Name, "its registry Secret would have the name of the provider's", "rename the service");
     }
     group_spec::check_replica(&service.resources, notes);
-    env::review(builder, service, notes);
-    crate::builder::policy_review::review(builder, service, notes);
+    env::check(builder, service, notes);
+    policy::check(builder, service, notes);
     check_ports(service, notes);
     check_volumes(service, notes);
     check_features(builder, service, notes);
@@ -52,15 +64,17 @@ fn check_volumes(service: &Service, notes: &mut ServiceNotes<'_>) {
         return notes.error(Part::Name, format!("has more than the limit of {MAX_VOLUMES} volumes"), "use fewer");
     }
     validate::check_mounts(service, notes);
-    let is_reserved = |path: &str| std::path::Path::new(path).starts_with(crate::builder::metadata::TOKEN_DIRECTORY);
+    let is_reserved = |path: &str| Path::new(path).starts_with(TOKEN_DIRECTORY);
     for (index, _) in service.mounts().iter().enumerate().filter(|(_, mount)| is_reserved(&mount.path)) {
         notes.error(Part::Mount(index), "this path is reserved for the metadata service's token", "choose another");
     }
     let mut by_name: HashMap<&str, &Volume> = HashMap::new();
     for (index, volume) in storage.iter().enumerate() {
-        let (part, name) = (Part::Volume(index), quote(&volume.name));
-        let twin = by_name.insert(&volume.name, volume);
-        if twin.is_some_and(|twin| volumes::is_made(service, twin) && volumes::is_made(service, volume)) {
+        let part = Part::Volume(index);
+        let name = quote(&volume.name);
+        let namesake = by_name.insert(&volume.name, volume);
+        if namesake.is_some_and(|namesake| volumes::is_in_pod(service, namesake) && volumes::is_in_pod(service, volume))
+        {
             notes.error(part, format!("two volumes are called {name}"), "give each its own `name`");
         }
         if !volume.is_ephemeral() && volumes::mounted(service).all(|mount| mount.name != volume.name) {
@@ -70,23 +84,23 @@ fn check_volumes(service: &Service, notes: &mut ServiceNotes<'_>) {
                 "give it a `mount` under `params.storage`",
             );
         }
-        match volume.class().filter(|class| !class.is_empty()) {
-            Some(class) if volume.is_ephemeral() => {
-                let message = format!("class {} is not honoured, as volume {name} is not persistent", quote(class));
-                notes.warn(part, message, "write `persistent: true`, or remove `class`");
-            }
-            Some(class) if !dns::is_subdomain(class) || storage_class_label(class).is_none() => {
-                notes.error(
-                    part,
-                    format!("{} cannot be a storage class", quote(class)),
-                    "write `beta1`, `beta2`, `beta3` or `default`",
-                );
-            }
-            _ => {}
-        }
+        check_storage_class(volume, part, notes);
     }
 }
 
+fn check_storage_class(volume: &Volume, part: Part, notes: &mut ServiceNotes<'_>) {
+    let Some(class) = volume.class().filter(|class| !class.is_empty()) else { return };
+    if volume.is_ephemeral() {
+        let message =
+            format!("class {} is not honoured, as volume {} is not persistent", quote(class), quote(&volume.name));
+        notes.warn(part, message, "write `persistent: true`, or remove `class`");
+    } else if !dns::is_subdomain(class) || storage_class_label(class).is_none() {
+        let message = format!("{} cannot be a storage class", quote(class));
+        notes.error(part, message, "write `beta1`, `beta2`, `beta3` or `default`");
+    }
+}
+
+/// Checks the optional features that a service can ask for: a TEE, GPU interconnect and permissions.
 fn check_features(builder: &Builder<'_>, service: &Service, notes: &mut ServiceNotes<'_>) {
     if let Some(tee) = service.tee() {
         if !matches!(tee.kind.as_str(), "cpu" | "cpu-gpu") {

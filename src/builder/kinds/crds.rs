@@ -10,12 +10,15 @@ pub(crate) fn akash() -> Vec<Value> {
         fields(&["service_name", "sharing_key", "protocol"], &["port", "external_port"], [("lease_id", lease_id())]);
     let group = fields(&["name"], &[], [("services", list(service()))]);
     let manifest = fields(&[], &[], [("lease_id", lease_id()), ("group", group)]);
-    [("Manifest", "mani", manifest), ("ProviderHost", "ph", host), ("ProviderLeasedIP", "plip", leased_ip)]
-        .map(definition)
-        .into()
+    vec![
+        definition("Manifest", "mani", manifest),
+        definition("ProviderHost", "ph", host),
+        definition("ProviderLeasedIP", "plip", leased_ip),
+    ]
 }
 
-fn definition((kind, short_name, spec): (&str, &str, Value)) -> Value {
+/// The CustomResourceDefinition of `kind`, whose `spec` has the given schema.
+fn definition(kind: &str, short_name: &str, spec: Value) -> Value {
     let singular = kind.to_lowercase();
     let schema = json!({"openAPIV3Schema": fields(&[], &[], [("spec", spec)])});
     json!({
@@ -31,12 +34,12 @@ fn definition((kind, short_name, spec): (&str, &str, Value)) -> Value {
     })
 }
 
-/// An object with these text fields, these integer fields and these others.
+/// The schema of an object with these text fields, these integer fields and these others.
 fn fields<const N: usize>(texts: &[&str], integers: &[&str], others: [(&str, Value); N]) -> Value {
-    let typed = |names: &[&str], kind| names.iter().map(|&name| (name.to_owned(), of_type(kind))).collect::<Vec<_>>();
-    let others = others.map(|(name, schema)| (name.to_owned(), schema));
-    let properties: Map<_, _> =
-        typed(texts, "string").into_iter().chain(typed(integers, "integer")).chain(others).collect();
+    let mut properties = Map::new();
+    properties.extend(texts.iter().map(|&name| (name.to_owned(), of_type("string"))));
+    properties.extend(integers.iter().map(|&name| (name.to_owned(), of_type("integer"))));
+    properties.extend(others.map(|(name, schema)| (name.to_owned(), schema)));
     json!({"type": "object", "properties": properties})
 }
 
@@ -48,7 +51,7 @@ fn list(items: Value) -> Value {
     Value::from_iter([("type", json!("array")), ("items", items)])
 }
 
-fn texts() -> Value {
+fn text_list() -> Value {
     list(of_type("string"))
 }
 
@@ -56,6 +59,7 @@ fn lease_id() -> Value {
     fields(&["owner", "dseq", "provider"], &["gseq", "oseq"], [])
 }
 
+/// The schema of one service in a `Manifest`.
 fn service() -> Value {
     let attributes = || ("attributes", list(fields(&["key", "value"], &[], [])));
     let units = || fields(&[], &["units"], [attributes()]);
@@ -70,19 +74,19 @@ fn service() -> Value {
         &["port", "external_port", "endpoint_sequence_number"],
         [
             ("global", of_type("boolean")),
-            ("hosts", texts()),
-            ("http_options", fields(&[], &limits, [("next_cases", texts())])),
+            ("hosts", text_list()),
+            ("http_options", fields(&[], &limits, [("next_cases", text_list())])),
         ],
     );
 
     let mounts = list(fields(&["name", "mount"], &[], [("readOnly", of_type("boolean"))]));
-    let params = fields(&[], &[], [("storage", mounts), ("permissions", fields(&[], &[], [("read", texts())]))]);
+    let params = fields(&[], &[], [("storage", mounts), ("permissions", fields(&[], &[], [("read", text_list())]))]);
     let gpu = fields(&["vendor", "model", "memory_size", "interface"], &[], []);
     let scheduling = [("resources", fields(&[], &[], [("gpu", gpu)])), ("attestation_disabled", of_type("boolean"))];
     let others = [
-        ("command", texts()),
-        ("args", texts()),
-        ("env", texts()),
+        ("command", text_list()),
+        ("args", text_list()),
+        ("env", text_list()),
         ("resources", resources),
         ("expose", list(expose)),
         ("params", params),

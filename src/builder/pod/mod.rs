@@ -1,11 +1,17 @@
 //! A service's pod template. Any change to it restarts the service, so it holds nothing about other
 //! services, hosts or the manifest's version.
 
+pub(super) mod env;
+pub(crate) mod placement;
+mod policy;
+pub(crate) mod resources;
+pub(crate) mod volumes;
+
 use std::collections::BTreeSet;
 
 use serde_json::{Value, json};
 
-use super::{Builder, env, labels, metadata, names, placement, policy, resources, volumes};
+use super::{context::Builder, labels, metadata, names};
 use crate::{
     base::{
         diagnostic::ServiceNotes,
@@ -15,6 +21,7 @@ use crate::{
     settings::value::Seccomp,
 };
 
+/// Renders the pod template of `service`, and notes what it asks of a node that cannot be honoured.
 pub(crate) fn template(builder: &Builder<'_>, service: &Service, notes: &mut ServiceNotes<'_>) -> Value {
     let pods = &builder.settings.pods;
     let placement = placement::decide(builder, service, notes);
@@ -23,9 +30,9 @@ pub(crate) fn template(builder: &Builder<'_>, service: &Service, notes: &mut Ser
         Some(_) => Some(names::registry_secret(&service.name)),
         None => non_empty(&pods.pull_secret).map(Into::into),
     };
-    let ports: BTreeSet<_> = service.exposes().iter().map(|expose| (expose.port, expose.proto)).collect();
-    let ports: Vec<_> =
-        ports.into_iter().map(|(port, protocol)| json!({"containerPort": port, "protocol": protocol})).collect();
+    let mut pod_volumes = volumes::pod_volumes(service);
+    pod_volumes.extend(metadata::volume(builder.settings));
+
     let mut template = compact(json!({
         "metadata": {"labels": labels::selector(&builder.namespace, &service.name)},
         "spec": {
@@ -42,21 +49,33 @@ pub(crate) fn template(builder: &Builder<'_>, service: &Service, notes: &mut Ser
                 "runAsNonRoot": false,
                 "seccompProfile": (pods.seccomp == Seccomp::RuntimeDefault).then(|| json!({"type": "RuntimeDefault"})),
             },
-            "volumes": volumes::pod_volumes(service).into_iter().chain(metadata::volume(builder.settings)).collect::<Vec<_>>(),
-            "containers": [{
-                "name": service.name,
-                "image": service.image.trim(),
-                "imagePullPolicy": "IfNotPresent",
-                "command": env::words(builder, service.command()),
-                "args": env::words(builder, service.args()),
-                "env": env::variables(builder, service),
-                "ports": ports,
-                "resources": resources::requirements(&service.resources, &builder.settings.commit, placement.gpu_resource),
-                "securityContext": {"runAsNonRoot": false, "privileged": false, "allowPrivilegeEscalation": false},
-                "volumeMounts": volumes::mounts(service).into_iter().chain(metadata::mount(builder.settings)).collect::<Vec<_>>(),
-            }],
+            "volumes": pod_volumes,
+            "containers": [container(builder, service, placement.gpu_resource)],
         },
     }));
-    policy::shape(builder, service, &mut template);
+    policy::apply(builder, service, &mut template);
     template
+}
+
+/// The pod's only container. `gpu_resource` is the extended resource that its GPUs are requested as.
+fn container(builder: &Builder<'_>, service: &Service, gpu_resource: Option<&str>) -> Value {
+    let distinct_ports: BTreeSet<_> = service.exposes().iter().map(|expose| (expose.port, expose.proto)).collect();
+    let ports: Vec<Value> = distinct_ports
+        .into_iter()
+        .map(|(port, protocol)| json!({"containerPort": port, "protocol": protocol}))
+        .collect();
+    let mut mounts = volumes::mounts(service);
+    mounts.extend(metadata::mount(builder.settings));
+    json!({
+        "name": service.name,
+        "image": service.image.trim(),
+        "imagePullPolicy": "IfNotPresent",
+        "command": env::words(builder, service.command()),
+        "args": env::words(builder, service.args()),
+        "env": env::variables(builder, service),
+        "ports": ports,
+        "resources": resources::requirements(&service.resources, &builder.settings.commit, gpu_resource),
+        "securityContext": {"runAsNonRoot": false, "privileged": false, "allowPrivilegeEscalation": false},
+        "volumeMounts": mounts,
+    })
 }

@@ -1,0 +1,15 @@
+//! A file for each kind of object that a lease is made of.
+
+pub(crate) mod canary;
+pub(super) mod certificates;
+pub(crate) mod crds;
+mod http_options;
+pub(crate) mod job;
+pub(super) mod namespace;
+pub(crate) mod network_policy;
+pub(super) mod rbac;
+pub(crate) mod records;
+pub(crate) mod route;
+pub(crate) mod secret;
+pub(crate) mod service;
+pub(super) mod workload;

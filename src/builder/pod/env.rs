@@ -1,0 +1,62 @@
+//! A container's env, command and args, and Kubernetes's `$(VAR)` and `$$` rules for them.
+
+use std::collections::HashSet;
+
+use serde_json::{Value, json};
+
+use crate::{
+    base::json::non_empty,
+    builder::{context::Builder, metadata},
+    manifest::{policy, service::Service},
+    settings::value::EnvExpansion,
+};
+
+/// Escapes `text`, so that Kubernetes's expansion turns it back into itself.
+fn literal(text: &str) -> String {
+    text.replace('$', "$$")
+}
+
+/// The variables that a pod gets unless its tenant sets them.
+pub(in crate::builder) fn provided(builder: &Builder<'_>) -> Vec<(&'static str, String)> {
+    let id = builder.id;
+    let mut variables = vec![
+        ("AKASH_GROUP_SEQUENCE", id.gseq().to_string()),
+        ("AKASH_DEPLOYMENT_SEQUENCE", id.dseq().to_string()),
+        ("AKASH_ORDER_SEQUENCE", id.oseq().to_string()),
+        ("AKASH_OWNER", id.owner().to_string()),
+        ("AKASH_PROVIDER", id.provider().to_string()),
+        ("AKASH_CLUSTER_PUBLIC_HOSTNAME", builder.settings.pods.public_hostname.clone()),
+    ];
+    variables.extend(metadata::variables(builder.settings));
+    variables
+}
+
+/// The container's `env`: the tenant's variables without the policy, and then the [`provided`] ones.
+pub(super) fn variables(builder: &Builder<'_>, service: &Service) -> Vec<Value> {
+    let expands = builder.settings.pods.env_expansion == EnvExpansion::All;
+    let variable = |name: &str, value: &str| json!({"name": name, "value": non_empty(value)});
+
+    // Of the entries with one name, only the last is kept, and it keeps its place.
+    let mut seen = HashSet::from([policy::VARIABLE]);
+    let mut variables = Vec::new();
+    for entry in service.env().iter().rev() {
+        if seen.insert(entry.name()) {
+            let value = if expands { entry.value().to_owned() } else { literal(entry.value()) };
+            variables.push(variable(entry.name(), &value));
+        }
+    }
+    variables.reverse();
+
+    for (name, value) in provided(builder) {
+        if !seen.contains(name) {
+            variables.push(variable(name, &literal(&value)));
+        }
+    }
+    variables
+}
+
+/// The container's `command` or `args`, escaped if the settings let Kubernetes expand nothing.
+pub(super) fn words(builder: &Builder<'_>, words: &[String]) -> Vec<String> {
+    let expands = builder.settings.pods.env_expansion != EnvExpansion::Nowhere;
+    words.iter().map(|word| if expands { word.clone() } else { literal(word) }).collect()
+}

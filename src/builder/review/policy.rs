@@ -1,0 +1,240 @@
+//! Checks what a service's policy asks for against the limits and what this provider can do.
+
+use std::{fmt::Display, time::Duration};
+
+use http::uri::PathAndQuery;
+
+use crate::{
+    base::diagnostic::{Part, ServiceNotes, quote},
+    builder::{context::Builder, policy::first_port},
+    manifest::{
+        policy::{CanaryStep, Metric, Policy, Probe, Span, VARIABLE},
+        service::{Expose, Service},
+    },
+    settings::{
+        Settings,
+        value::{IngressMode, Show},
+    },
+};
+
+const MAX_STEPS: usize = 32;
+const MAX_JOBS_PER_LIST: usize = 16;
+const MAX_JOB_RETRIES: u8 = 10;
+/// The limit on the metrics of a whole policy.
+const MAX_METRICS: usize = 16;
+/// The limit on one metric's `count`.
+const MAX_MEASUREMENTS: u32 = 1000;
+/// The limit on `drain` and on `minReady`.
+const MAX_POD_DELAY: Duration = Duration::from_mins(5);
+const MAX_HEADER_WORD_BYTES: usize = 128;
+
+/// Notes the errors and warnings about the service's own policy, if it has one.
+pub(super) fn check(builder: &Builder<'_>, service: &Service, notes: &mut ServiceNotes<'_>) {
+    let Some((index, parsed)) = Policy::of(service) else { return };
+    let part = Part::Env(index);
+    let policy = match parsed {
+        Ok(policy) => policy,
+        Err(cause) => {
+            return notes.error(
+                part,
+                format!("{VARIABLE} cannot be read: {cause}"),
+                "write one line of YAML or JSON, as `leasehold policy-schema` describes",
+            );
+        }
+    };
+
+    let is_routed = service.exposes().iter().any(Expose::is_ingress);
+    let mut review = PolicyReview { service, settings: builder.settings, is_routed, part, notes };
+    review.check_whole(&policy);
+    for (name, probe) in policy.probes() {
+        review.check_probe(name, probe);
+    }
+    for metric in policy.metrics().take(MAX_METRICS) {
+        review.check_metric(metric);
+    }
+    for step in policy.steps().iter().take(MAX_STEPS) {
+        review.check_step(step);
+    }
+
+    if service.is_stateful() && policy.ways_to_update() > 0 {
+        notes.warn(
+            part,
+            "a service with a persistent volume is always updated in place",
+            "remove surge, canary and blueGreen from its policy",
+        );
+    }
+}
+
+/// What one policy is checked against, and where its errors go.
+struct PolicyReview<'a, 'n> {
+    service: &'a Service,
+    settings: &'a Settings,
+    /// Whether the service has a port behind the router.
+    is_routed: bool,
+    /// The env entry that holds the policy.
+    part: Part,
+    notes: &'a mut ServiceNotes<'n>,
+}
+
+impl PolicyReview<'_, '_> {
+    fn error(&mut self, cause: impl Display, fix: impl Into<String>) {
+        self.notes.error(self.part, format!("{VARIABLE}: {cause}"), fix);
+    }
+
+    /// Checks the rules that are about no single probe, metric or step.
+    fn check_whole(&mut self, policy: &Policy) {
+        let limits = &self.settings.policies;
+        if policy.ways_to_update() > 1 {
+            self.error("it has more than one way to update", "keep one of surge, canary and blueGreen");
+        }
+        let job_lists = [&policy.jobs.provision, &policy.jobs.upgrade, &policy.jobs.close];
+        if policy.steps().len() > MAX_STEPS
+            || policy.metrics().count() > MAX_METRICS
+            || job_lists.iter().any(|jobs| jobs.len() > MAX_JOBS_PER_LIST)
+        {
+            self.error("it has too many steps, metrics or jobs", "use up to 32 steps, and 16 of the others");
+        }
+        if policy.affinity && !(self.is_routed && policy.canary.is_some()) {
+            self.error("`affinity` needs a canary and a global port 80", "remove it");
+        }
+        let is_too_long = |span: Span| span.0 > MAX_POD_DELAY;
+        if policy.drain.is_some_and(is_too_long) || policy.min_ready.is_some_and(is_too_long) {
+            self.error("`drain` or `minReady` is too long", "write up to 5m");
+        }
+        let is_out_of_range = |deadline: Span| is_under_a_second(deadline) || deadline.0 > limits.max_job;
+        if policy.all_jobs().any(|job| job.deadline.is_some_and(is_out_of_range)) {
+            self.error("a job's `deadline` is out of range", format!("write from 1s to {}", limits.max_job.show()));
+        }
+        if policy.all_jobs().any(|job| job.command.is_empty() || job.retries > MAX_JOB_RETRIES) {
+            self.error("a job has no `command`, or too many `retries`", "give it one, and up to 10");
+        }
+        if shortest_rollout(policy) > limits.max_rollout {
+            self.error(
+                "its pauses and analyses take too long",
+                format!("keep them within {}", limits.max_rollout.show()),
+            );
+        }
+    }
+
+    fn check_probe(&mut self, name: &str, probe: &Probe) {
+        if !is_exactly_one(&[probe.http.is_some(), probe.tcp.is_some(), probe.exec.is_some(), probe.grpc.is_some()]) {
+            self.error(format!("`{name}` does not say how to probe"), "give it one of http, tcp, exec and grpc");
+        }
+        let has_zero = [probe.tcp, probe.grpc, probe.failures].contains(&Some(0));
+        let has_empty_command = probe.exec.as_ref().is_some_and(Vec::is_empty);
+        let is_too_quick = probe.period.is_some_and(is_under_a_second) || probe.timeout.is_some_and(is_under_a_second);
+        if has_zero || has_empty_command || is_too_quick {
+            self.error(
+                format!("`{name}` has a value that is empty or too small"),
+                "write ports and counts from 1, and times from 1s",
+            );
+        }
+        self.check_request(probe.http.as_deref(), probe.port);
+    }
+
+    fn check_metric(&mut self, metric: &Metric) {
+        if !is_exactly_one(&[metric.http.is_some(), metric.job.is_some(), metric.prometheus.is_some()]) {
+            self.error("a metric does not say what to measure", "give it one of http, job and prometheus");
+        }
+        if let Some(name) = &metric.prometheus {
+            self.check_query(name);
+        }
+        let has_bound = metric.min.is_some() || metric.max.is_some();
+        if metric.prometheus.is_some() != has_bound {
+            self.error("`min` and `max` go with `prometheus`, which needs one of them", "add or remove one");
+        }
+        if !(1..=MAX_MEASUREMENTS).contains(&metric.count()) || metric.failure_limit >= metric.count() {
+            self.error("a metric's `count` is out of range", "write one above its `failureLimit`, up to 1000");
+        }
+        // A kubelet forwards into the pod's network namespace, and these runtimes have their own network stack.
+        let is_sandboxed = self.service.tee().is_some()
+            || ["gvisor", "runsc", "kata"].iter().any(|name| self.settings.pods.runtime_class.contains(name));
+        if metric.http.is_some() && is_sandboxed {
+            self.error("an `http` metric cannot reach into this service's sandbox", "measure with a `job`");
+        }
+        if metric.interval().as_secs() == 0 {
+            self.error("a metric's `interval` is too short", "write 1s or more");
+        }
+        self.check_request(metric.http.as_deref(), metric.port);
+    }
+
+    /// Checks that the operator offers a Prometheus query called `name`.
+    fn check_query(&mut self, name: &str) {
+        let queries = &self.settings.policies.queries.0;
+        if queries.contains_key(name) {
+            return;
+        }
+        let fix = if queries.is_empty() {
+            "this provider has none".into()
+        } else {
+            format!("choose among {}", queries.keys().cloned().collect::<Vec<_>>().join(", "))
+        };
+        self.error(format!("there is no query {}", quote(name)), fix);
+    }
+
+    /// Checks the HTTP `path` and the `port` of a probe or a metric.
+    fn check_request(&mut self, path: Option<&str>, port: Option<u16>) {
+        let is_path = |path: &str| path.starts_with('/') && path.parse::<PathAndQuery>().is_ok();
+        if !path.is_none_or(is_path) {
+            self.error("`http` is not a path", "write one such as /health");
+        }
+        let lacks_port = path.is_some() && port.is_none() && first_port(self.service).is_none();
+        if port == Some(0) || lacks_port {
+            self.error("a check has no port", "give it a `port`");
+        }
+    }
+
+    fn check_step(&mut self, step: &CanaryStep) {
+        let can_mirror = self.settings.routing.mode == IngressMode::GatewayApi && self.settings.policies.mirroring;
+        match step {
+            CanaryStep::Weight(weight) if *weight > 100 => self.error("a `weight` is over 100", "write a percentage"),
+            CanaryStep::Header { .. } | CanaryStep::Mirror(true) if !self.is_routed => {
+                self.error(
+                    "`header` and `mirror` need the router, and the service has no global port 80",
+                    "remove the step",
+                );
+            }
+            CanaryStep::Header { name, value } if !is_plain_word(name) || !is_plain_word(value) => {
+                self.error("a `header` is not two plain words", "use letters, digits, `-`, `_` and `.`");
+            }
+            CanaryStep::Mirror(true) if !can_mirror => {
+                self.error("this provider's router cannot `mirror`", "remove the step");
+            }
+            CanaryStep::Analysis(metrics) if metrics.is_empty() => {
+                self.error("an `analysis` has no metric", "list one")
+            }
+            _ => {}
+        }
+    }
+}
+
+fn is_exactly_one(conditions: &[bool]) -> bool {
+    conditions.iter().filter(|holds| **holds).count() == 1
+}
+
+fn is_under_a_second(span: Span) -> bool {
+    span.0.as_secs() == 0
+}
+
+/// Whether `text` may be the name or the value of a header that a route matches on.
+fn is_plain_word(text: &str) -> bool {
+    (1..=MAX_HEADER_WORD_BYTES).contains(&text.len())
+        && text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_.".contains(&byte))
+}
+
+/// The least time that a rollout under `policy` takes: its timed pauses and delays, and its longest metric.
+fn shortest_rollout(policy: &Policy) -> Duration {
+    let mut waits = Vec::new();
+    for step in policy.steps() {
+        if let CanaryStep::Pause(pause) = step {
+            waits.extend(pause.0);
+        }
+    }
+    if let Some(blue_green) = &policy.blue_green {
+        waits.extend(blue_green.promote.and_then(|pause| pause.0));
+        waits.extend(blue_green.scale_down_delay.map(|span| span.0));
+    }
+    let measuring_time = |metric: &Metric| metric.interval().saturating_mul(metric.count().saturating_sub(1));
+    waits.extend(policy.metrics().map(measuring_time).max());
+    waits.into_iter().fold(Duration::ZERO, Duration::saturating_add)
+}

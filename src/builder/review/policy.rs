@@ -201,7 +201,7 @@ impl PolicyReview<'_, '_> {
                 self.error("this provider's router cannot `mirror`", "remove the step");
             }
             CanaryStep::Analysis(metrics) if metrics.is_empty() => {
-                self.error("an `analysis` has no metric", "list one")
+                self.error("an `analysis` has no metric", "list one");
             }
             _ => {}
         }

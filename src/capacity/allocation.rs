@@ -1,19 +1,22 @@
-//! What one lease holds: what its pods take, and what is kept for the replicas that have no node yet.
+//! What one lease takes of the cluster: its pods on nodes, and what is kept for the replicas that have no node yet.
 
 use std::collections::BTreeSet;
 
 use crate::resources::{amounts::Amounts, shape::Shape};
 
+/// All that one lease takes of the cluster, or would take.
 #[derive(Debug, Clone, Default, PartialEq)]
 pub(crate) struct Allocation {
-    /// The order that it came from, if it has a record. That order's reservation is used up.
+    /// The order that the lease came from, if the lease has a record. That order's reservation is used up.
     pub order: Option<String>,
-    /// The revision that it wants.
+    /// The revision that the lease's spec asks for.
     pub revision: u32,
     pub pods: Vec<ScheduledPod>,
+    /// The replicas that have no node yet.
     pub waiting: Vec<Batch>,
+    /// How many node ports the lease takes.
     pub node_ports: i64,
-    /// The sharing keys of its leased IPs. An owner's leases can have one in common.
+    /// The sharing keys of the lease's leased IPs. An owner's leases can have one in common.
     pub ips: BTreeSet<String>,
 }
 
@@ -23,11 +26,11 @@ pub(crate) struct ScheduledPod {
     pub node: String,
     pub requests: Amounts,
     pub limits: Amounts,
-    /// The service of which it is one of the leased replicas. `None` for one that is on its way out.
+    /// The service of which the pod is one of the leased replicas. `None` for any other, such as one on its way out.
     pub replica_of: Option<String>,
 }
 
-/// Replicas of one service that need a node.
+/// Identical replicas of one service that need a node.
 #[derive(Debug, Clone, PartialEq)]
 pub(crate) struct Batch {
     pub service: String,

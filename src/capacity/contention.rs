@@ -1,113 +1,165 @@
-//! Could the scheduler leave a replica with no node, though there is a placement for all?
+//! Checks whether the scheduler could leave a replica with no node, though there is a placement for all.
 //!
-//! It takes waiting pods in no fixed order and breaks ties at random, so small ones that come first can take the only
-//! nodes that would hold a large one. Each kind of replica that has few places is therefore tried as the last, after
-//! the others have settled every near tie against it.
+//! The scheduler takes pending pods in no fixed order and breaks ties at random, so small ones that come first can take
+//! the only nodes that would hold a large one. Each batch that has few feasible nodes is therefore tried as the last,
+//! after the others have settled every near tie against it.
 
 use super::{
     allocation::Batch,
-    room::{Placer, Replica, Room},
+    cluster_snapshot::{ClusterSnapshot, PodInfo},
+    scheduler::{ShapeScheduler, Spreading},
     shortfall::{self, Shortfall},
 };
 use crate::resources::shape::Shape;
 
-/// Ten of the scheduler's points: its rounding, and what the orders that are not tried could move a score by.
+/// How close two scores must be to count as a tie. Ten of the scheduler's points cover its rounding, and what the
+/// sequences that are not tried could move a score by.
 const NEAR_TIE: i64 = 10_000;
-/// These three bound the time that one lease can cost. Of its kinds of replica, and of other leases', the hardest to
-/// place are tried.
-const MAX_VICTIMS: i64 = 8;
-/// Each victim has all the replicas placed again.
-const MAX_PLACEMENTS: i64 = 4_000;
-/// The nodes of a victim that ties are steered to.
-const MAX_EXPOSED: usize = 64;
 
-/// Replicas that wait for the scheduler.
+// These three bound the time that one lease can cost.
+
+/// How many of the requester's batches are tried as the last, and how many of other leases'. The hardest to schedule
+/// are chosen.
+const MAX_BATCHES_TRIED_LAST: i64 = 8;
+/// The limit on the batches that are tried last times all replicas, as each try schedules all the replicas again.
+const MAX_PLACEMENTS: i64 = 4_000;
+/// How many of the last batch's feasible nodes ties are steered to.
+const MAX_CONTESTED_NODES: usize = 64;
+
+/// Identical replicas in the scheduler's queue.
 #[derive(Clone, Copy)]
-pub(super) struct Entrant<'s> {
+pub(super) struct QueuedBatch<'s> {
     pub shape: &'s Shape,
     pub count: i64,
-    /// `None` for other leases' replicas.
-    pub own: Option<&'s Batch>,
+    /// The requester's batch that these replicas are; `None` for other leases' replicas.
+    pub requested: Option<&'s Batch>,
 }
 
-/// `entrants` come hardest to place first. Empty if no luck is needed, or none that was not needed without the lease.
-pub(super) fn shortfalls(room: &Room<'_>, entrants: &[Entrant<'_>]) -> Vec<Shortfall> {
-    let replicas: i64 = entrants.iter().map(|entrant| entrant.count).sum();
-    let quota = (MAX_PLACEMENTS / replicas.max(1)).min(MAX_VICTIMS).try_into().unwrap_or(0);
-    let close = |is_own: bool| {
-        let victims = entrants.iter().enumerate().filter(move |(_, victim)| victim.own.is_some() == is_own);
-        let contests = victims.map(|(place, victim)| {
-            let others = entrants.iter().enumerate().filter(|(other, _)| *other != place).map(|(_, other)| *other);
-            (victim, others.collect::<Vec<_>>())
-        });
-        contests.filter(|(victim, others)| is_at_risk(room, victim, others)).take(quota)
-    };
-    let lost = close(true).chain(close(false)).find_map(|(victim, mut others)| {
-        let (left, unplaced) = worst_luck(room, victim, &others)?;
-        if let Some(batch) = victim.own {
-            return Some(shortfall::explain(&left, batch, unplaced).into_iter().map(Shortfall::if_unlucky).collect());
+/// The end of a simulation in which the last batch did not fit.
+struct UnluckyRun<'a> {
+    snapshot: ClusterSnapshot<'a>,
+    /// How many replicas of the last batch found no node.
+    unschedulable: i64,
+}
+
+/// The shortfalls that bad luck could cause. There are none if no luck is needed, or none that was not needed without
+/// the requester. `queue` has the hardest to schedule first.
+pub(super) fn shortfalls(snapshot: &ClusterSnapshot<'_>, queue: &[QueuedBatch<'_>]) -> Vec<Shortfall> {
+    let replicas: i64 = queue.iter().map(|batch| batch.count).sum();
+    let max_tries = (MAX_PLACEMENTS / replicas.max(1)).min(MAX_BATCHES_TRIED_LAST);
+    for is_requested in [true, false] {
+        let mut tries = 0;
+        for (position, last) in queue.iter().enumerate().filter(|(_, batch)| batch.requested.is_some() == is_requested)
+        {
+            if tries >= max_tries {
+                break;
+            }
+            let mut earlier = queue.to_vec();
+            earlier.remove(position);
+            if !is_at_risk(snapshot, last, &earlier) {
+                continue;
+            }
+            tries += 1;
+            if let Some(found) = shortfalls_as_last(snapshot, last, earlier) {
+                return found;
+            }
         }
-        others.retain(|other| other.own.is_none());
-        let without = worst_luck(room, victim, &others).map_or(0, |(_, unplaced)| unplaced);
-        (unplaced > without).then(|| vec![Shortfall::displacing(unplaced - without)])
-    });
-    lost.unwrap_or_default()
+    }
+    Vec::new()
 }
 
-/// Whether it has places, and so few that `others` could take too many of them.
-fn is_at_risk(room: &Room<'_>, victim: &Entrant<'_>, others: &[Entrant<'_>]) -> bool {
-    let replica = room.replica(victim.shape);
+/// The shortfalls that the requester is to blame for if `last` is scheduled after all the `earlier` batches.
+fn shortfalls_as_last(
+    snapshot: &ClusterSnapshot<'_>,
+    last: &QueuedBatch<'_>,
+    mut earlier: Vec<QueuedBatch<'_>>,
+) -> Option<Vec<Shortfall>> {
+    let run = unluckiest_run(snapshot, last, &earlier)?;
+    if let Some(batch) = last.requested {
+        let found = shortfall::explain(&run.snapshot, batch, run.unschedulable);
+        return Some(found.into_iter().map(Shortfall::if_unlucky).collect());
+    }
+    // Another lease's replicas count only if they would have fared better without the requester's.
+    earlier.retain(|batch| batch.requested.is_none());
+    let without_requester = unluckiest_run(snapshot, last, &earlier).map_or(0, |run| run.unschedulable);
+    let displaced = run.unschedulable - without_requester;
+    (displaced > 0).then(|| vec![Shortfall::displacing(displaced)])
+}
+
+/// Whether `last` has feasible nodes, but so few slots on them that the `earlier` batches could take too many.
+fn is_at_risk(snapshot: &ClusterSnapshot<'_>, last: &QueuedBatch<'_>, earlier: &[QueuedBatch<'_>]) -> bool {
+    if earlier.is_empty() {
+        return false;
+    }
+    let pod = snapshot.pod_info(last.shape);
     // A node's volumes are known to do for one replica only.
-    let max_per_site = if replica.claims.is_empty() { i64::MAX } else { 1 };
-    let loss = |other: &Entrant<'_>| {
-        let each = room.requests_of(other.shape).displaces(&replica.requests).min(max_per_site);
-        each.saturating_mul(other.count)
+    let max_slots_per_node = if pod.claims.is_empty() { i64::MAX } else { 1 };
+    let max_slots_taken = |batch: &QueuedBatch<'_>| {
+        let per_replica = snapshot.requests_of(batch.shape).displaces(&pod.requests).min(max_slots_per_node);
+        per_replica.saturating_mul(batch.count)
     };
-    let mut needed = others.iter().map(loss).fold(victim.count, i64::saturating_add);
-    let mut places = room.nodes.iter().filter(|site| room.can_take(site, &replica)).peekable();
-    !others.is_empty()
-        && places.peek().is_some()
-        && !places.any(|site| {
-            needed -= site.free.copies_of(&replica.requests).min(max_per_site);
-            needed <= 0
-        })
-}
-
-/// The room as it ends and the replicas of `victim` that are left over, if any are.
-fn worst_luck<'a>(room: &Room<'a>, victim: &Entrant<'_>, others: &[Entrant<'_>]) -> Option<(Room<'a>, i64)> {
-    let replica = room.replica(victim.shape);
-    let usable = room.nodes.iter().enumerate().filter(|(_, site)| room.can_take(site, &replica));
-    let exposed: Vec<usize> = usable.map(|(index, _)| index).take(MAX_EXPOSED).collect();
-    let orders = [others.to_vec(), others.iter().rev().copied().collect()];
-    // A service's replicas keep apart only once the scheduler has seen their ReplicaSet.
-    let trials = orders.iter().flat_map(|order| [(order, true), (order, false)]).map(|(order, spread)| {
-        let mut room = room.clone();
-        for other in order {
-            place_against(&mut room, other, spread && other.own.is_some(), &replica, &exposed);
+    let mut slots_needed = earlier.iter().map(max_slots_taken).fold(last.count, i64::saturating_add);
+    let mut has_feasible_node = false;
+    for info in snapshot.nodes.iter().filter(|info| snapshot.is_feasible(info, &pod)) {
+        has_feasible_node = true;
+        slots_needed -= info.free.copies_of(&pod.requests).min(max_slots_per_node);
+        if slots_needed <= 0 {
+            return false;
         }
-        let unplaced = room.place(victim.shape, victim.count, true);
-        (room, unplaced)
-    });
-    trials.filter(|(_, unplaced)| *unplaced > 0).max_by_key(|(_, unplaced)| *unplaced)
+    }
+    has_feasible_node
 }
 
-/// A near tie goes to the site, of those `exposed`, where it costs `victim` the most places.
-fn place_against(
-    room: &mut Room<'_>,
-    entrant: &Entrant<'_>,
-    spread: bool,
-    victim: &Replica<'_, '_>,
-    exposed: &[usize],
+/// Schedules the `earlier` batches in several ways, and then `last`. Returns the run that leaves the most replicas of
+/// `last` unschedulable, if any leaves some.
+fn unluckiest_run<'a>(
+    snapshot: &ClusterSnapshot<'a>,
+    last: &QueuedBatch<'_>,
+    earlier: &[QueuedBatch<'_>],
+) -> Option<UnluckyRun<'a>> {
+    let last_pod = snapshot.pod_info(last.shape);
+    let feasible = snapshot.nodes.iter().enumerate().filter(|(_, info)| snapshot.is_feasible(info, &last_pod));
+    let contested: Vec<usize> = feasible.map(|(index, _)| index).take(MAX_CONTESTED_NODES).collect();
+    let reversed: Vec<QueuedBatch<'_>> = earlier.iter().rev().copied().collect();
+
+    let mut unluckiest: Option<UnluckyRun<'a>> = None;
+    for sequence in [earlier, &reversed] {
+        // A service's replicas keep apart only once the scheduler has seen their ReplicaSet.
+        for requester_spreading in [Spreading::On, Spreading::Off] {
+            let mut snapshot = snapshot.clone();
+            for batch in sequence {
+                let spreading = if batch.requested.is_some() { requester_spreading } else { Spreading::Off };
+                schedule_against(&mut snapshot, batch, spreading, &last_pod, &contested);
+            }
+            let unschedulable = snapshot.schedule(last.shape, last.count, Spreading::On);
+            if unschedulable > 0 && unluckiest.as_ref().is_none_or(|run| unschedulable >= run.unschedulable) {
+                unluckiest = Some(UnluckyRun { snapshot, unschedulable });
+            }
+        }
+    }
+    unluckiest
+}
+
+/// Schedules `batch` so that each near tie goes to the `contested` node where it costs `last_pod` the most slots.
+fn schedule_against(
+    snapshot: &mut ClusterSnapshot<'_>,
+    batch: &QueuedBatch<'_>,
+    spreading: Spreading,
+    last_pod: &PodInfo<'_, '_>,
+    contested: &[usize],
 ) {
-    let (mut placer, requests) = (Placer::new(room, entrant.shape, spread), room.requests_of(entrant.shape));
-    for _ in 0..entrant.count {
-        let Some((best, top)) = placer.best(room) else { return };
-        let harms = exposed.iter().filter_map(|index| {
-            let (free, score) = (room.nodes.get(*index)?.free, placer.score(room, *index)?);
-            let [before, after] = [free, free - requests].map(|free| free.copies_of(&victim.requests));
-            (before > 0 && score >= top - NEAR_TIE).then_some((before - after, score, *index))
+    let mut scheduler = ShapeScheduler::new(snapshot, batch.shape, spreading);
+    let requests = snapshot.requests_of(batch.shape);
+    for _ in 0..batch.count {
+        let Some((best_index, best_score)) = scheduler.best_node(snapshot) else { return };
+        let near_ties = contested.iter().filter_map(|&index| {
+            let free = snapshot.nodes.get(index)?.free;
+            let score = scheduler.score(snapshot, index)?;
+            let slots = free.copies_of(&last_pod.requests);
+            let slots_lost = slots - (free - requests).copies_of(&last_pod.requests);
+            (slots > 0 && score >= best_score - NEAR_TIE).then_some((slots_lost, score, index))
         });
-        let site = harms.max().map_or(best, |(.., index)| index);
-        placer.put(room, site);
+        let most_harmful = near_ties.max().map_or(best_index, |(.., index)| index);
+        scheduler.bind(snapshot, most_harmful);
     }
 }

@@ -17,20 +17,23 @@ use crate::{
     settings::{Settings, value::ServiceType},
 };
 
+/// What a lease would need: its services' replicas, node ports and leased IPs.
 #[derive(Debug, Clone, PartialEq)]
 pub(crate) struct Demand {
     pub services: Vec<Service>,
     pub node_ports: i64,
+    /// A key for each leased IP: its sharing key or, for an order, which has none yet, a stand-in.
     pub ips: BTreeSet<String>,
 }
 
-/// The node ports and the leased IPs that `services` take.
+/// The number of node ports that `services` take, and the sharing keys of their leased IPs.
 pub(crate) fn endpoints<'a>(
     lease: &LeaseId,
     services: impl Iterator<Item = &'a Service>,
     settings: &Settings,
 ) -> (i64, BTreeSet<String>) {
-    let (mut node_ports, mut ips) = (0, BTreeSet::new());
+    let mut node_ports = 0;
+    let mut ips = BTreeSet::new();
     for service in services {
         // TCP and UDP on one port share a number.
         node_ports += ports::forwarded(service).iter().map(|port| port.number).collect::<BTreeSet<_>>().len();
@@ -43,17 +46,19 @@ pub(crate) fn endpoints<'a>(
     (bounded(node_ports), ips)
 }
 
-/// Each resource unit of an order stands for a service of this name.
+/// The name of the service that stands for one resource unit of an order.
 pub(crate) fn unit_name(unit: &Unit) -> String {
     format!("unit-{}", unit.resource.id)
 }
 
 impl Demand {
+    /// The demand of a lease that runs `group`.
     pub fn of_group(lease: &LeaseId, group: &Group, settings: &Settings) -> Self {
         let (node_ports, ips) = endpoints(lease, group.services.iter(), settings);
         Self { services: group.services.clone(), node_ports, ips }
     }
 
+    /// The demand of an order, which has resource units and no manifest yet.
     pub fn of_order(order: &str, spec: &GroupSpec, settings: &Settings) -> Self {
         let tee = attribute(&spec.requirements.attributes, "tee/type")
             .map(|kind| Tee { attestation: false, kind: kind.into() });
@@ -66,8 +71,9 @@ impl Demand {
         });
         let endpoints = || spec.units.iter().flat_map(|unit| &unit.resource.endpoints);
         let routes_take_ports = settings.routing.service_type != ServiceType::ClusterIp;
-        let takes_port =
-            |e: &&Endpoint| e.kind == Endpoint::RANDOM_PORT || (e.kind == Endpoint::SHARED_HTTP && routes_take_ports);
+        let takes_port = |endpoint: &&Endpoint| {
+            endpoint.kind == Endpoint::RANDOM_PORT || (endpoint.kind == Endpoint::SHARED_HTTP && routes_take_ports)
+        };
         let leased = endpoints().filter(|endpoint| endpoint.kind == Endpoint::LEASED_IP);
         Self {
             services: services.collect(),
@@ -76,7 +82,7 @@ impl Demand {
         }
     }
 
-    /// What it would hold, with nothing placed yet.
+    /// The allocation that the demand would have on these `gpus`, with every replica pending.
     pub fn allocation(&self, gpus: &GpuChoices, settings: &Settings) -> Allocation {
         let batch = |service: &Service| Batch {
             service: service.name.clone(),
@@ -91,18 +97,20 @@ impl Demand {
         }
     }
 
-    /// Whether it asks for nothing that `held` has not, whatever its services are called.
-    pub fn is_within(&self, held: &Self) -> bool {
+    /// Whether the demand asks for nothing beyond `limit`, whatever their services are called.
+    pub fn is_within(&self, limit: &Self) -> bool {
         let count = |demand: &Self, like: &Service| -> u64 {
             demand.services.iter().filter(|other| is_same_size(other, like)).map(|other| u64::from(other.count)).sum()
         };
-        self.node_ports <= held.node_ports
-            && self.ips.len() <= held.ips.len()
-            && self.services.iter().all(|service| count(self, service) <= count(held, service))
+        self.node_ports <= limit.node_ports
+            && self.ips.len() <= limit.ips.len()
+            && self.services.iter().all(|service| count(self, service) <= count(limit, service))
     }
 }
 
+/// Whether a replica of `a` leases the same CPU, memory, GPUs and storage as one of `b`.
 pub(crate) fn is_same_size(a: &Service, b: &Service) -> bool {
-    let (a, b) = (&a.resources, &b.resources);
+    let a = &a.resources;
+    let b = &b.resources;
     a.cpu == b.cpu && a.memory == b.memory && a.gpu == b.gpu && a.storage == b.storage
 }

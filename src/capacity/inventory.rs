@@ -2,8 +2,10 @@
 
 use std::collections::BTreeMap;
 
+pub(crate) use super::pools::LEASED_IPS;
 use super::{
-    fit::{CountedResource, ProjectedCluster},
+    pools::{CountedResource, NODE_PORTS},
+    projection::ProjectedCluster,
     usage::MeasuredUsage,
 };
 use crate::{
@@ -12,29 +14,27 @@ use crate::{
     settings::commit::CommitLevel,
 };
 
-pub(super) const NODE_PORTS: &str = "node-ports";
-pub(crate) const LEASED_IPS: &str = "leased-ips";
-
-/// One resource, on one node or in total.
+/// The figures of one resource, on one node or in total.
 #[derive(Debug, Clone, PartialEq)]
 pub(crate) struct Figures {
     pub resource: String,
     pub unit: Unit,
-    /// `None` if no limit is known.
+    /// How much there is to sell; `None` if no limit is known.
     pub allocatable: Option<i64>,
-    /// Taken by what is no lease's.
+    /// What is taken by pods and Services that are no lease's.
     pub others: i64,
     /// What tenants pay for and may use: their pods' limits.
     pub leased: i64,
+    /// What leases' pods request, which commit levels can make less than what is leased.
     pub requested: i64,
-    /// Kept for replicas that have no node yet, and for reservations.
+    /// What is kept for replicas that have no node yet, and for reservations.
     pub reserved: i64,
-    /// Really in use, if that is known.
+    /// What is really in use, if that is known.
     pub used: Option<i64>,
 }
 
 impl Figures {
-    /// Negative for a deficit.
+    /// What is left to sell, if a limit is known. It is negative for a deficit.
     pub fn free(&self) -> Option<i64> {
         self.allocatable.map(|allocatable| allocatable - self.others - self.requested - self.reserved)
     }
@@ -53,8 +53,12 @@ impl Figures {
     }
 
     fn add(&mut self, other: &Self) {
-        let sum = |a: Option<i64>, b: Option<i64>| a.into_iter().chain(b).reduce(i64::saturating_add);
-        (self.allocatable, self.used) = (sum(self.allocatable, other.allocatable), sum(self.used, other.used));
+        let sum = |a: Option<i64>, b: Option<i64>| match (a, b) {
+            (Some(a), Some(b)) => Some(a.saturating_add(b)),
+            _ => a.or(b),
+        };
+        self.allocatable = sum(self.allocatable, other.allocatable);
+        self.used = sum(self.used, other.used);
         self.others += other.others;
         self.leased += other.leased;
         self.requested += other.requested;
@@ -66,14 +70,16 @@ impl Figures {
     }
 }
 
+/// The figures of one node.
 #[derive(Debug, Clone, PartialEq)]
 pub(crate) struct NodeFigures {
     pub name: String,
-    /// Why it does not count towards the totals.
+    /// Why tenants' pods cannot be put on the node, which then does not count towards the totals.
     pub obstacle: Option<&'static str>,
     pub resources: Vec<Figures>,
 }
 
+/// What the cluster has, and what is taken of it.
 #[derive(Debug, Clone, PartialEq)]
 pub(crate) struct Inventory {
     pub nodes: Vec<NodeFigures>,
@@ -82,7 +88,7 @@ pub(crate) struct Inventory {
     pub notes: Vec<String>,
 }
 
-/// Why `level` cannot be a GPU level on these nodes.
+/// Why `level` cannot be the GPU commit level on these nodes; `None` if it can.
 pub(crate) fn gpu_level_fault<'a>(level: CommitLevel, mut nodes: impl Iterator<Item = &'a Node>) -> Option<String> {
     (level > CommitLevel::NONE && !nodes.any(Node::shares_gpus)).then(|| {
         format!(
@@ -93,20 +99,55 @@ pub(crate) fn gpu_level_fault<'a>(level: CommitLevel, mut nodes: impl Iterator<I
 }
 
 impl ProjectedCluster<'_> {
+    /// Reports the cluster's figures, with what is really in use if `usage` is given.
     pub fn inventory(&self, usage: Option<&MeasuredUsage>) -> Inventory {
-        let sites = self.present.nodes.iter().zip(&self.room.nodes);
-        let kept: BTreeMap<&str, Amounts> =
-            sites.map(|(now, then)| (now.node.name.as_str(), now.free - then.free)).collect();
-        let nodes: Vec<NodeFigures> = self
-            .ledger
-            .nodes()
-            .map(|node| self.node_figures(node, kept.get(node.name.as_str()).copied().unwrap_or_default(), usage))
-            .collect();
+        // What the pending replicas take on a node is what the two snapshots differ by.
+        let snapshots = self.current.nodes.iter().zip(&self.projected.nodes);
+        let reserved_by_node: BTreeMap<&str, Amounts> =
+            snapshots.map(|(current, projected)| (current.node.name.as_str(), current.free - projected.free)).collect();
+        let figures_of = |node: &Node| {
+            let reserved = reserved_by_node.get(node.name.as_str()).copied().unwrap_or_default();
+            self.node_figures(node, reserved, usage)
+        };
+        let nodes: Vec<NodeFigures> = self.ledger.nodes().map(figures_of).collect();
 
-        let common = Resource::ALL.into_iter().filter(|resource| !resource.is_gpu());
-        let mut totals: Vec<Figures> = common
-            .map(|r| Figures { reserved: self.homeless.get(r), ..Figures::empty(r.as_str(), r.unit()) })
-            .collect();
+        let mut totals = self.node_totals(&nodes);
+        totals.extend(self.storage_figures());
+        totals.push(Figures::of_pool(NODE_PORTS, self.node_ports));
+        totals.push(Figures::of_pool(LEASED_IPS, self.ips));
+        Inventory { nodes, totals, notes: self.notes() }
+    }
+
+    fn node_figures(&self, node: &Node, reserved: Amounts, usage: Option<&MeasuredUsage>) -> NodeFigures {
+        let sellable = node.sellable(self.settings.commit.gpu);
+        let load = self.ledger.load_of(&node.name);
+        let used = usage.and_then(|usage| usage.nodes.get(&node.name));
+        let is_listed =
+            |resource: &Resource| !resource.is_gpu() || sellable.get(*resource) + load.requested.get(*resource) > 0;
+        let figures = Resource::ALL.into_iter().filter(is_listed).map(|resource| Figures {
+            resource: node.name_of(resource),
+            unit: resource.unit(),
+            allocatable: Some(sellable.get(resource)),
+            others: load.others.get(resource),
+            leased: load.leased.get(resource),
+            requested: load.requested.get(resource),
+            reserved: reserved.get(resource),
+            used: match resource {
+                Resource::Cpu | Resource::Memory => used.map(|used| used.get(resource)),
+                _ => None,
+            },
+        });
+        NodeFigures { name: node.name.clone(), obstacle: node.obstacle, resources: figures.collect() }
+    }
+
+    /// Sums the figures of the schedulable `nodes`. The GPUs come last, sorted by name.
+    fn node_totals(&self, nodes: &[NodeFigures]) -> Vec<Figures> {
+        let starting_total = |resource: Resource| Figures {
+            reserved: self.requests_beyond_any_node.get(resource),
+            ..Figures::empty(resource.as_str(), resource.unit())
+        };
+        let mut totals: Vec<Figures> =
+            Resource::ALL.into_iter().filter(|resource| !resource.is_gpu()).map(starting_total).collect();
         for figures in nodes.iter().filter(|node| node.obstacle.is_none()).flat_map(|node| &node.resources) {
             match totals.iter_mut().find(|total| total.resource == figures.resource) {
                 Some(total) => total.add(figures),
@@ -114,55 +155,38 @@ impl ProjectedCluster<'_> {
             }
         }
         totals.sort_by_key(|total| total.resource.starts_with("gpu/").then(|| total.resource.clone()));
-        totals.extend(self.storage_figures());
-        totals.extend([Figures::of_pool(NODE_PORTS, self.node_ports), Figures::of_pool(LEASED_IPS, self.ips)]);
+        totals
+    }
 
-        let stuck = (self.unplaced > 0)
-            .then(|| format!("{} replicas that were admitted or reserved have no room", self.unplaced));
-        let off =
-            (!self.settings.capacity.admission).then(|| "admission is off, so no lease is refused for room".to_owned());
-        let notes = [stuck, off, gpu_level_fault(self.settings.commit.gpu, self.ledger.nodes())];
-        Inventory {
-            nodes,
-            totals,
-            notes: notes
-                .into_iter()
-                .flatten()
-                .chain(self.ledger.unreadable_reservations().map(|(_, note)| note))
-                .collect(),
+    /// The figures of each storage class that has a name.
+    fn storage_figures(&self) -> Vec<Figures> {
+        let mut figures = Vec::new();
+        for ((class, current), projected) in self.current.storage.iter().zip(self.projected.storage.values()) {
+            if class.is_empty() {
+                continue;
+            }
+            let claimed = self.ledger.claimed_bytes(class);
+            figures.push(Figures {
+                allocatable: current.is_limited().then(|| current.free().saturating_add(claimed)),
+                leased: claimed,
+                requested: claimed,
+                reserved: current.free() - projected.free(),
+                ..Figures::empty(&format!("storage/{class}"), Unit::Bytes)
+            });
         }
+        figures
     }
 
-    fn node_figures(&self, node: &Node, kept: Amounts, usage: Option<&MeasuredUsage>) -> NodeFigures {
-        let (size, load) =
-            (node.sellable(self.settings.commit.gpu), self.ledger.loads.get(&node.name).copied().unwrap_or_default());
-        let used = usage.and_then(|usage| usage.nodes.get(&node.name));
-        let present = Resource::ALL.into_iter().filter(|r| !r.is_gpu() || size.get(*r) + load.requested.get(*r) > 0);
-        let figures = present.map(|resource| Figures {
-            resource: node.name_of(resource),
-            unit: resource.unit(),
-            allocatable: Some(size.get(resource)),
-            others: load.others.get(resource),
-            leased: load.leased.get(resource),
-            requested: load.requested.get(resource),
-            reserved: kept.get(resource),
-            used: used.filter(|_| resource <= Resource::Memory).map(|used| used.get(resource)),
-        });
-        NodeFigures { name: node.name.clone(), obstacle: node.obstacle, resources: figures.collect() }
-    }
-
-    fn storage_figures(&self) -> impl Iterator<Item = Figures> {
-        self.present.stores.iter().zip(self.room.stores.values()).filter(|((class, _), _)| !class.is_empty()).map(
-            |((class, now), then)| {
-                let claimed = self.ledger.claimed.get(*class).copied().unwrap_or(0);
-                Figures {
-                    allocatable: now.is_limited().then(|| now.free().saturating_add(claimed)),
-                    leased: claimed,
-                    requested: claimed,
-                    reserved: now.free() - then.free(),
-                    ..Figures::empty(&format!("storage/{class}"), Unit::Bytes)
-                }
-            },
-        )
+    fn notes(&self) -> Vec<String> {
+        let mut notes = Vec::new();
+        if self.unplaced > 0 {
+            notes.push(format!("{} replicas that were admitted or reserved have no room", self.unplaced));
+        }
+        if !self.settings.capacity.admission {
+            notes.push("admission is off, so no lease is refused for room".to_owned());
+        }
+        notes.extend(gpu_level_fault(self.settings.commit.gpu, self.ledger.nodes()));
+        notes.extend(self.ledger.unreadable_reservations().map(|(_, note)| note));
+        notes
     }
 }

@@ -1,4 +1,4 @@
-//! The room that a lease holds, from its record and its pods.
+//! Works out a lease's allocation from its record and its pods.
 
 use std::collections::BTreeSet;
 
@@ -8,7 +8,7 @@ use super::{
     ledger::BoundClaims,
 };
 use crate::{
-    builder::{job, names, volumes},
+    builder::{job, names, object::Kind, volumes},
     manifest::{Group, service::Service},
     observed::{
         lease::Observed,
@@ -24,7 +24,8 @@ use crate::{
     settings::Settings,
 };
 
-/// The services that room is kept for. A suspended lease keeps its room, and so does one whose only revision failed.
+/// The services that room is kept for, with their templates. A suspended lease keeps its room, and so does one whose only
+/// revision failed.
 pub(crate) fn services(observed: &Observed) -> Vec<(&Service, &PinnedTemplate)> {
     let Some(record) = observed.readable_record().filter(|record| record.spec.state != DesiredState::Closed) else {
         return Vec::new();
@@ -39,12 +40,13 @@ pub(crate) fn services(observed: &Observed) -> Vec<(&Service, &PinnedTemplate)> 
     services
 }
 
+/// The allocation of the lease as its record stands.
 pub(crate) fn of(observed: &Observed, claims: &BoundClaims, settings: &Settings) -> Allocation {
     let spec = observed.readable_record().map(|record| &record.spec);
     with(observed, spec, &services(observed), claims, settings)
 }
 
-/// What the lease would hold with this spec and these services.
+/// The allocation that the lease would have with this `spec` and these `services`.
 pub(crate) fn with(
     observed: &Observed,
     spec: Option<&TenancySpec>,
@@ -52,57 +54,57 @@ pub(crate) fn with(
     claims: &BoundClaims,
     settings: &Settings,
 ) -> Allocation {
-    let mut allocation = Allocation {
-        order: spec.map(|s| s.lease.order().to_string()),
-        revision: spec.map_or(0, |s| s.revision),
-        ..Allocation::default()
-    };
-    let mut replicas = BTreeSet::new();
+    let mut allocation = Allocation::default();
+    let mut replica_names = BTreeSet::new();
     if let Some(spec) = spec {
-        (allocation.node_ports, allocation.ips) =
-            demand::endpoints(&spec.lease, services.iter().map(|(service, _)| *service), settings);
+        let (node_ports, ips) = demand::endpoints(&spec.lease, services.iter().map(|(service, _)| *service), settings);
+        allocation.order = Some(spec.lease.order().to_string());
+        allocation.revision = spec.revision;
+        allocation.node_ports = node_ports;
+        allocation.ips = ips;
+
         let allowance = allowance(observed, spec);
         for (service, pinned) in services {
-            let (shape, count) = (
-                shape(spec, service, pinned),
-                service.count.saturating_add(allowance.map_or(0, |it| it.extra_pods(&service.name))),
-            );
-            let mut pods = replicas_of(observed, service, pinned, &shape);
-            pods.truncate(count as usize);
-            allocation.waiting.extend(missing(service, count, shape, &pods, claims));
-            if allowance.is_some_and(|it| it.jobs.contains(&service.name)) {
+            let shape = shape(spec, service, pinned);
+            let extra_pods = allowance.map_or(0, |allowance| allowance.extra_pods(&service.name));
+            let count = service.count.saturating_add(extra_pods);
+            let mut replicas = scheduled_replicas(observed, service, pinned, &shape);
+            replicas.truncate(count as usize);
+            allocation.waiting.extend(pending_batches(service, count, shape, &replicas, claims));
+            if allowance.is_some_and(|allowance| allowance.jobs.contains(&service.name)) {
                 allocation.waiting.extend(job_slot(observed, spec, service, settings));
             }
-            replicas.extend(pods.into_iter().map(|pod| &pod.name));
+            replica_names.extend(replicas.into_iter().map(|pod| &pod.name));
         }
     }
+
+    // Services that exist keep their ports and addresses, whatever the record says.
     let live_ports: BTreeSet<u32> =
         observed.objects.values().flat_map(|live| &live.node_ports).map(|port| port.number).collect();
     allocation.node_ports = allocation.node_ports.max(bounded(live_ports.len()));
     if services.is_empty() {
-        let services = observed.of_kind(|kind| kind == crate::builder::object::Kind::Service);
-        allocation.ips = services.flat_map(|(_, live)| live.addresses.iter().cloned()).collect();
+        let live_services = observed.of_kind(|kind| kind == Kind::Service);
+        allocation.ips = live_services.flat_map(|(_, live)| live.addresses.iter().cloned()).collect();
     }
-    let placed = observed.pods.values().filter_map(|pod| {
-        let replica_of = pod.service.clone().filter(|_| replicas.contains(&pod.name));
-        Some(ScheduledPod {
-            node: pod.usage.node.clone()?,
-            requests: pod.usage.requests,
-            limits: pod.usage.limits,
-            replica_of,
-        })
-    });
-    Allocation { pods: placed.collect(), ..allocation }
+
+    for pod in observed.pods.values() {
+        let Some(node) = pod.usage.node.clone() else { continue };
+        let replica_of = if replica_names.contains(&pod.name) { pod.service.clone() } else { None };
+        allocation.pods.push(ScheduledPod { node, requests: pod.usage.requests, limits: pod.usage.limits, replica_of });
+    }
+    allocation
 }
 
-/// Room for the service's next job, unless one is on a node now.
+/// The room to keep for the service's next job; `None` while one of its jobs is on a node.
 fn job_slot(observed: &Observed, spec: &TenancySpec, service: &Service, settings: &Settings) -> Option<Batch> {
     let is_its_job = |pod: &Pod| pod.job_service.as_deref() == Some(service.name.as_str());
-    let has_one = observed.pods.values().any(|pod| is_its_job(pod) && !pod.has_ended && pod.usage.node.is_some());
-    let (bare, group) = (job::bare(service), Group { name: String::new(), services: Vec::new() });
-    let shape =
-        || PinnedTemplate::new(&spec.lease, &group, &bare, settings, &Rendering::default()).shape(&bare).clone();
-    (!has_one).then(|| Batch { service: service.name.clone(), shape: shape(), count: 1 })
+    if observed.pods.values().any(|pod| is_its_job(pod) && !pod.has_ended && pod.usage.node.is_some()) {
+        return None;
+    }
+    let bare = job::bare(service);
+    let group = Group { name: String::new(), services: Vec::new() };
+    let template = PinnedTemplate::new(&spec.lease, &group, &bare, settings, &Rendering::default());
+    Some(Batch { service: service.name.clone(), shape: template.shape(&bare).clone(), count: 1 })
 }
 
 /// What each of the service's pods needs once it is resized.
@@ -114,41 +116,55 @@ pub(crate) fn shape(spec: &TenancySpec, service: &Service, pinned: &PinnedTempla
     shape
 }
 
-/// The pods on nodes whose room a replica of `shape` has, or will get when they stop.
-fn replicas_of<'a>(
+/// The service's pods on nodes whose room a replica of `shape` has, or will get when they stop. Those that are being
+/// deleted come last.
+fn scheduled_replicas<'a>(
     observed: &'a Observed,
     service: &'a Service,
     pinned: &PinnedTemplate,
     shape: &Shape,
 ) -> Vec<&'a Pod> {
     let has_same_needs = |pod: &Pod| {
-        let mut known = observed.all_revisions().filter_map(|revision| revision.service(&service.name));
-        known.any(|(old, old_pinned)| old_pinned.digest == pod.template && old_pinned.shape(old).needs == shape.needs)
+        let mut versions = observed.all_revisions().filter_map(|revision| revision.service(&service.name));
+        versions
+            .any(|(old, old_pinned)| old_pinned.digest == pod.template && old_pinned.shape(old).needs == shape.needs)
     };
-    let holds_room = |pod: &&Pod| {
-        pod.usage.node.is_some()
-            && (pod.template == pinned.digest || (pod.usage.requests.covers(&shape.requests) && has_same_needs(pod)))
-    };
-    let mut pods: Vec<&Pod> = observed.pods_of(&service.name).filter(holds_room).collect();
+    let leaves_enough = |pod: &Pod| pod.usage.requests.covers(&shape.requests) && has_same_needs(pod);
+    let is_replica = |pod: &&Pod| pod.usage.node.is_some() && (pod.template == pinned.digest || leaves_enough(pod));
+    let mut pods: Vec<&Pod> = observed.pods_of(&service.name).filter(is_replica).collect();
     pods.sort_by_key(|pod| pod.deleting);
     pods
 }
 
-fn missing(service: &Service, count: u32, shape: Shape, pods: &[&Pod], claims: &BoundClaims) -> Vec<Batch> {
+/// The service's replicas that have no node, of the `wanted` number, when these are `scheduled`.
+fn pending_batches(
+    service: &Service,
+    wanted: u32,
+    shape: Shape,
+    scheduled: &[&Pod],
+    claims: &BoundClaims,
+) -> Vec<Batch> {
     let batch = |shape, count| Batch { service: service.name.clone(), shape, count };
-    let count = count.saturating_sub(pods.len().try_into().unwrap_or(u32::MAX));
-    if count == 0 || !service.is_stateful() || claims.is_empty() {
-        return (count > 0).then(|| batch(shape, count)).into_iter().collect();
+    let pending = wanted.saturating_sub(scheduled.len().try_into().unwrap_or(u32::MAX));
+    if pending == 0 {
+        return Vec::new();
+    }
+    if !service.is_stateful() || claims.is_empty() {
+        return vec![batch(shape, pending)];
     }
     // A replica that has had its volumes needs no new ones, and can run only where they are.
-    let (workload, prefixes) = (names::workload(service), volumes::claim_prefixes(service).collect::<Vec<_>>());
-    let present: BTreeSet<&str> = pods.iter().map(|pod| pod.name.as_str()).collect();
+    let workload = names::workload(service);
+    let claim_prefixes: Vec<String> = volumes::claim_prefixes(service).collect();
+    let scheduled_names: BTreeSet<&str> = scheduled.iter().map(|pod| pod.name.as_str()).collect();
     let mut batches: Vec<Batch> = Vec::new();
-    for ordinal in (0..service.count).filter(|ordinal| !present.contains(format!("{workload}-{ordinal}").as_str())) {
-        let shape = shape.with_volumes(prefixes.iter().map(|prefix| claims.get(&format!("{prefix}-{ordinal}"))));
-        match batches.last_mut().filter(|last| last.shape == shape) {
-            Some(last) => last.count += 1,
-            None => batches.push(batch(shape, 1)),
+    for ordinal in 0..service.count {
+        if scheduled_names.contains(format!("{workload}-{ordinal}").as_str()) {
+            continue;
+        }
+        let shape = shape.with_volumes(claim_prefixes.iter().map(|prefix| claims.get(&format!("{prefix}-{ordinal}"))));
+        match batches.last_mut() {
+            Some(last) if last.shape == shape => last.count += 1,
+            _ => batches.push(batch(shape, 1)),
         }
     }
     batches

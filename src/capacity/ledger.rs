@@ -9,7 +9,12 @@ use jiff::Timestamp;
 
 use super::{allocation::Allocation, reservation::LedgerReservation, supply::Supply};
 use crate::{
-    observed::{node::Node, storage::StorageClass},
+    observed::{
+        addresses::{AddressPool, ServiceUsage},
+        node::Node,
+        runtime_class::RuntimeClass,
+        storage::{PersistentVolume, StorageCapacity, StorageClass},
+    },
     resources::{
         amounts::Amounts,
         shape::{Shape, Topology},
@@ -18,107 +23,155 @@ use crate::{
 
 /// What the pods on one node take.
 #[derive(Debug, Clone, Copy, Default, PartialEq)]
-pub(crate) struct Load {
+pub(super) struct NodeLoad {
     /// The requests of pods that are no lease's.
     pub others: Amounts,
     /// The requests of leases' pods.
     pub requested: Amounts,
-    /// Their limits.
+    /// The limits of leases' pods.
     pub leased: Amounts,
 }
 
-/// A lease's claims that have a volume, by name.
-pub(crate) type BoundClaims = BTreeMap<String, Topology>;
-
+/// The sums of what allocations take that is on no node.
 #[derive(Debug, Clone, Default)]
-pub(crate) struct Ledger {
-    pub(super) nodes: BTreeMap<String, Arc<Node>>,
-    pub(super) loads: HashMap<String, Load>,
-    /// The supplies that are few, and are looked through for each question.
-    pub(super) listed: BTreeMap<String, Arc<Supply>>,
-    /// Those that are many, and are only summed.
-    summed: HashMap<String, Arc<Supply>>,
-    /// By namespace.
-    claims: HashMap<String, BoundClaims>,
-    /// The bytes of the volumes that are or were claimed, by class.
-    pub(super) claimed: BTreeMap<String, i64>,
-    pub(super) allocations: HashMap<String, Arc<Allocation>>,
-    /// The sums over all holdings.
-    pub(super) waiting: BTreeMap<Shape, i64>,
-    pub(super) node_ports: i64,
-    pub(super) ips: BTreeMap<String, i64>,
-    orders: BTreeMap<String, i64>,
-    /// Admitted and not stored yet: by request, the lease's namespace and what it will hold.
-    assumptions: BTreeMap<String, (String, Arc<Allocation>)>,
+pub(super) struct AllocationTotals {
+    /// How many replicas of each shape have no node yet.
+    pub pending: BTreeMap<Shape, i64>,
+    pub node_ports: i64,
+    /// How many leases use each sharing key of a leased IP.
+    pub ip_keys: BTreeMap<String, i64>,
 }
 
-pub(super) fn tally<K: Ord + Clone>(counts: &mut BTreeMap<K, i64>, key: &K, change: i64) {
+impl AllocationTotals {
+    /// Adds `allocation` if `sign` is 1, and takes it out if `sign` is -1.
+    pub fn count(&mut self, allocation: &Allocation, sign: i64) {
+        for batch in &allocation.waiting {
+            adjust_count(&mut self.pending, &batch.shape, i64::from(batch.count) * sign);
+        }
+        self.node_ports += allocation.node_ports * sign;
+        for key in &allocation.ips {
+            adjust_count(&mut self.ip_keys, key, sign);
+        }
+    }
+}
+
+/// Adds `change` to the count of `key`. A count of zero has no entry.
+pub(super) fn adjust_count<K: Ord + Clone>(counts: &mut BTreeMap<K, i64>, key: &K, change: i64) {
     let count = counts.get(key).copied().unwrap_or(0).saturating_add(change);
     if count == 0 {
-        counts.remove(key)
+        counts.remove(key);
     } else {
-        counts.insert(key.clone(), count)
-    };
+        counts.insert(key.clone(), count);
+    }
 }
 
+/// The topology of the volume behind each of a namespace's bound claims, by the claim's name.
+pub(crate) type BoundClaims = BTreeMap<String, Topology>;
+
+/// What a lease will have once the record of a request that was admitted is seen.
+#[derive(Debug, Clone)]
+struct Assumption {
+    namespace: String,
+    allocation: Arc<Allocation>,
+}
+
+/// What the cluster has, and what leases, reservations and others take of it.
+#[derive(Debug, Clone, Default)]
+pub(crate) struct Ledger {
+    /// The objects that are few, by key. Each question looks through them.
+    scanned: BTreeMap<String, Arc<Supply>>,
+    /// The objects that are many, by key: nodes, pods and claimed volumes. They are kept only to be taken out of the sums.
+    summed: HashMap<String, Arc<Supply>>,
+    /// Each lease's allocation, by namespace.
+    allocations: HashMap<String, Arc<Allocation>>,
+    /// The allocations that were admitted and are not stored yet, by request.
+    assumptions: BTreeMap<String, Assumption>,
+
+    // The rest is derived from the objects and the allocations.
+    /// The nodes, by name.
+    nodes: BTreeMap<String, Arc<Node>>,
+    /// The load of each node that has any, by name.
+    loads: HashMap<String, NodeLoad>,
+    /// The bound claims, by namespace.
+    claims: HashMap<String, BoundClaims>,
+    /// The bytes of the volumes that are or were claimed, by storage class.
+    claimed_bytes: BTreeMap<String, i64>,
+    totals: AllocationTotals,
+    /// How many leases came of each order.
+    leases_by_order: BTreeMap<String, i64>,
+}
+
+/// Changes.
 impl Ledger {
-    /// Sets or removes the object that `key` stands for. Gives the namespaces whose claims this changes.
-    pub fn supply(&mut self, key: &str, supply: Option<Supply>) -> Vec<String> {
-        let old = self.listed.remove(key).or_else(|| self.summed.remove(key));
-        let mut namespaces: Vec<String> = old.and_then(|old| self.count(&old, -1)).into_iter().collect();
-        if let Some(supply) = supply {
-            namespaces.extend(self.count(&supply, 1));
-            let is_summed = match &supply {
+    /// Sets or removes the object that `key` stands for. Returns the namespaces whose bound claims this changes.
+    pub fn supply(&mut self, key: &str, object: Option<Supply>) -> Vec<String> {
+        let mut namespaces = Vec::new();
+        if let Some(old) = self.scanned.remove(key).or_else(|| self.summed.remove(key)) {
+            namespaces.extend(self.count_object(&old, -1));
+        }
+        if let Some(object) = object {
+            namespaces.extend(self.count_object(&object, 1));
+            let is_summed = match &object {
+                Supply::Node(_) | Supply::Pod(_) => true,
                 Supply::Volume(volume) => volume.claim.is_some(),
-                other => matches!(other, Supply::Node(_) | Supply::Pod(_)),
+                _ => false,
             };
             if is_summed {
-                self.summed.insert(key.into(), supply.into())
+                self.summed.insert(key.into(), object.into());
             } else {
-                self.listed.insert(key.into(), supply.into())
-            };
+                self.scanned.insert(key.into(), object.into());
+            }
         }
         namespaces
     }
 
-    fn count(&mut self, supply: &Supply, sign: i64) -> Option<String> {
-        match supply {
-            Supply::Node(node) if sign > 0 => drop(self.nodes.insert(node.name.clone(), node.clone())),
-            Supply::Node(node) => drop(self.nodes.remove(&node.name)),
-            Supply::Pod(pod) => self.load(pod.node.as_ref()?, |load| load.others += pod.requests.times(sign)),
-            Supply::Volume(volume) => {
-                let (namespace, name) = volume.claim.as_ref()?;
-                tally(&mut self.claimed, &volume.class, volume.bytes * sign);
-                if volume.is_released {
-                    return None;
-                }
-                let claims = self.claims.entry(namespace.clone()).or_default();
-                if sign > 0 {
-                    claims.insert(name.clone(), volume.topology.clone())
-                } else {
-                    claims.remove(name)
-                };
-                if claims.is_empty() {
-                    self.claims.remove(namespace);
-                }
-                return Some(namespace.clone());
+    /// Adds `object` to the sums if `sign` is 1, and takes it out if `sign` is -1. Returns the namespace whose bound claims
+    /// this changes.
+    fn count_object(&mut self, object: &Supply, sign: i64) -> Option<String> {
+        match object {
+            Supply::Node(node) if sign > 0 => {
+                self.nodes.insert(node.name.clone(), node.clone());
             }
+            Supply::Node(node) => {
+                self.nodes.remove(&node.name);
+            }
+            Supply::Pod(pod) => self.change_load(pod.node.as_ref()?, |load| load.others += pod.requests.times(sign)),
+            Supply::Volume(volume) => return self.count_volume(volume, sign),
             _ => {}
         }
         None
     }
 
-    fn load(&mut self, node: &str, change: impl FnOnce(&mut Load)) {
+    fn count_volume(&mut self, volume: &PersistentVolume, sign: i64) -> Option<String> {
+        let (namespace, name) = volume.claim.as_ref()?;
+        adjust_count(&mut self.claimed_bytes, &volume.class, volume.bytes * sign);
+        // A released volume still takes its space, but its claim is gone.
+        if volume.is_released {
+            return None;
+        }
+        let claims = self.claims.entry(namespace.clone()).or_default();
+        if sign > 0 {
+            claims.insert(name.clone(), volume.topology.clone());
+        } else {
+            claims.remove(name);
+        }
+        if claims.is_empty() {
+            self.claims.remove(namespace);
+        }
+        Some(namespace.clone())
+    }
+
+    fn change_load(&mut self, node: &str, change: impl FnOnce(&mut NodeLoad)) {
         let load = self.loads.entry(node.into()).or_default();
         change(load);
-        if *load == Load::default() {
+        if *load == NodeLoad::default() {
             self.loads.remove(node);
         }
     }
 
-    /// Sets what the lease in `namespace` holds.
+    /// Sets the allocation of the lease in `namespace`. An empty one removes the lease.
     pub fn set_allocation(&mut self, namespace: &str, allocation: Allocation) {
-        if self.allocations.get(namespace).is_some_and(|old| **old == allocation) {
+        if self.allocation(namespace) == Some(&allocation) {
             return;
         }
         if let Some(old) = self.allocations.remove(namespace) {
@@ -132,81 +185,135 @@ impl Ledger {
 
     fn count_allocation(&mut self, allocation: &Allocation, sign: i64) {
         for pod in &allocation.pods {
-            self.load(&pod.node, |load| {
+            self.change_load(&pod.node, |load| {
                 load.requested += pod.requests.times(sign);
                 load.leased += pod.limits.times(sign);
             });
         }
-        for batch in &allocation.waiting {
-            tally(&mut self.waiting, &batch.shape, i64::from(batch.count) * sign);
+        self.totals.count(allocation, sign);
+        if let Some(order) = &allocation.order {
+            adjust_count(&mut self.leases_by_order, order, sign);
         }
-        self.node_ports += allocation.node_ports * sign;
-        allocation.ips.iter().for_each(|key| tally(&mut self.ips, key, sign));
-        allocation.order.iter().for_each(|order| tally(&mut self.orders, order, sign));
     }
 
-    /// Keeps room for a lease from its admission until its record is seen.
+    /// Counts `allocation` for the lease in `namespace`, from the admission of `request` until its record is seen.
     pub fn assume(&mut self, request: &str, namespace: &str, allocation: Allocation) {
-        self.assumptions.insert(request.into(), (namespace.into(), allocation.into()));
+        self.assumptions
+            .insert(request.into(), Assumption { namespace: namespace.into(), allocation: allocation.into() });
     }
 
+    /// Drops what was assumed for `request`.
     pub fn forget_assumed(&mut self, request: &str) {
         self.assumptions.remove(request);
     }
+}
 
-    /// By namespace, what will soon be held in place of what is.
-    pub(super) fn assumed(&self) -> BTreeMap<&str, &Allocation> {
-        let is_ahead = |namespace: &String, assumed: &Allocation| {
-            self.allocations.get(namespace).is_none_or(|held| held.revision < assumed.revision)
-        };
-        let ahead = self.assumptions.values().filter(|(namespace, assumed)| is_ahead(namespace, assumed));
-        ahead.map(|(namespace, assumed)| (namespace.as_str(), &**assumed)).collect()
-    }
-
+/// Reads of leases and reservations.
+impl Ledger {
+    /// The stored allocation of the lease in `namespace`.
     pub fn allocation(&self, namespace: &str) -> Option<&Allocation> {
-        self.allocations.get(namespace).map(|allocation| &**allocation)
+        self.allocations.get(namespace).map(Arc::as_ref)
     }
 
+    /// The assumed allocations that are newer than their lease's stored one, by namespace.
+    pub(super) fn assumed(&self) -> BTreeMap<&str, &Allocation> {
+        let is_newer = |assumption: &&Assumption| {
+            self.allocation(&assumption.namespace).is_none_or(|stored| stored.revision < assumption.allocation.revision)
+        };
+        let newer = self.assumptions.values().filter(is_newer);
+        newer.map(|assumption| (assumption.namespace.as_str(), &*assumption.allocation)).collect()
+    }
+
+    /// The totals of all stored allocations.
+    pub(super) fn totals(&self) -> &AllocationTotals {
+        &self.totals
+    }
+
+    /// Whether a lease has come of `order`.
+    pub fn has_lease_for(&self, order: &str) -> bool {
+        self.leases_by_order.contains_key(order)
+    }
+
+    /// All reservations, also those that have expired or were used.
+    pub fn reservations(&self) -> impl Iterator<Item = &Arc<LedgerReservation>> {
+        self.scan(|object| if let Supply::Reservation(reservation) = object { Some(reservation) } else { None })
+    }
+
+    /// The name of each reservation that cannot be read, with what the operator should know of it.
+    pub fn unreadable_reservations(&self) -> impl Iterator<Item = (&String, String)> {
+        let names = self.scan(|object| if let Supply::Unreadable(name) = object { Some(name) } else { None });
+        names.map(|name| {
+            let note = format!(
+                "the Reservation {name} is left untouched and keeps no room, as it is damaged or newer; \
+                 run the newer release, or delete it"
+            );
+            (name, note)
+        })
+    }
+
+    /// Whether `reservation` still keeps room: it has not expired, and no lease has come of its order.
+    pub fn is_in_force(&self, reservation: &LedgerReservation, now: Timestamp) -> bool {
+        !reservation.has_expired(now) && !self.has_lease_for(&reservation.spec.order)
+    }
+
+    /// The reservation that is in force for `order`.
+    pub fn reservation(&self, order: &str, now: Timestamp) -> Option<&Arc<LedgerReservation>> {
+        self.reservations().find(|reservation| reservation.spec.order == order && self.is_in_force(reservation, now))
+    }
+}
+
+/// Reads of the cluster's objects.
+impl Ledger {
+    /// All nodes, sorted by name.
+    pub fn nodes(&self) -> impl Iterator<Item = &Node> {
+        self.nodes.values().map(Arc::as_ref)
+    }
+
+    pub(super) fn load_of(&self, node: &str) -> NodeLoad {
+        self.loads.get(node).copied().unwrap_or_default()
+    }
+
+    /// The claims in `namespace` that have a volume.
     pub fn claims_of(&self, namespace: &str) -> &BoundClaims {
         static NONE: BoundClaims = BoundClaims::new();
         self.claims.get(namespace).unwrap_or(&NONE)
     }
 
-    pub fn nodes(&self) -> impl Iterator<Item = &Node> {
-        self.nodes.values().map(|node| &**node)
+    /// The bytes of the volumes in `class` that are or were claimed.
+    pub(super) fn claimed_bytes(&self, class: &str) -> i64 {
+        self.claimed_bytes.get(class).copied().unwrap_or(0)
     }
 
+    /// The storage classes.
     pub fn classes(&self) -> impl Iterator<Item = &StorageClass> {
-        self.listed.values().filter_map(|supply| if let Supply::Class(class) = &**supply { Some(class) } else { None })
+        self.scan(|object| if let Supply::Class(class) = object { Some(class) } else { None })
     }
 
-    /// Also those that have expired or were used.
-    pub fn reservations(&self) -> impl Iterator<Item = &Arc<LedgerReservation>> {
-        self.listed
-            .values()
-            .filter_map(|supply| if let Supply::Reservation(kept) = &**supply { Some(kept) } else { None })
+    /// The free space that CSI drivers report.
+    pub(super) fn storage_capacities(&self) -> impl Iterator<Item = &StorageCapacity> {
+        self.scan(|object| if let Supply::Space(capacity) = object { Some(capacity) } else { None })
     }
 
-    /// Each with its name, and what the operator should know.
-    pub fn unreadable_reservations(&self) -> impl Iterator<Item = (&String, String)> {
-        let names = self
-            .listed
-            .values()
-            .filter_map(|supply| if let Supply::Unreadable(name) = &**supply { Some(name) } else { None });
-        names.map(|name| (name, format!("the Reservation {name} is left untouched and keeps no room, as it is damaged or newer; run the newer release, or delete it")))
+    /// The volumes that no claim has or had.
+    pub(super) fn unbound_volumes(&self) -> impl Iterator<Item = &PersistentVolume> {
+        self.scan(|object| if let Supply::Volume(volume) = object { Some(volume) } else { None })
     }
 
-    /// Whether it still keeps room.
-    pub fn is_in_force(&self, reservation: &LedgerReservation, now: Timestamp) -> bool {
-        !reservation.has_expired(now) && !self.orders.contains_key(&reservation.spec.order)
+    pub(super) fn runtime_classes(&self) -> impl Iterator<Item = &RuntimeClass> {
+        self.scan(|object| if let Supply::Runtime(class) = object { Some(class) } else { None })
     }
 
-    pub fn reservation(&self, order: &str, now: Timestamp) -> Option<&Arc<LedgerReservation>> {
-        self.reservations().find(|kept| kept.spec.order == order && self.is_in_force(kept, now))
+    pub(super) fn address_pools(&self) -> impl Iterator<Item = &AddressPool> {
+        self.scan(|object| if let Supply::Pool(pool) = object { Some(pool) } else { None })
     }
 
-    /// Whether a lease has come of `order`.
-    pub fn has_lease_for(&self, order: &str) -> bool {
-        self.orders.contains_key(order)
+    /// The Services that are no lease's, and that take node ports or addresses.
+    pub(super) fn other_services(&self) -> impl Iterator<Item = &ServiceUsage> {
+        self.scan(|object| if let Supply::Service(service) = object { Some(service) } else { None })
+    }
+
+    /// What `select` picks from each of the scanned objects.
+    fn scan<'a, T: 'a>(&'a self, select: impl Fn(&'a Supply) -> Option<&'a T>) -> impl Iterator<Item = &'a T> {
+        self.scanned.values().map(Arc::as_ref).filter_map(select)
     }
 }

@@ -1,29 +1,53 @@
-//! What the cluster has to sell, and whether a lease fits. Pure.
+//! What the cluster has to sell, and whether a lease fits. There is no I/O here.
+//!
+//! Totals cannot answer that: 2 free CPUs on each of two nodes hold no replica that needs 4. So this module simulates
+//! kube-scheduler on a copy of the cluster's state.
 //!
 //! ```text
-//! nodes, others' pods, volumes ─▶ supply ─┐
-//! each lease ─────────────────▶ holding ─┼▶ ledger ─▶ room ─▶ fit, inventory
-//! each bid ───────────────▶ reservation ─┘
+//! nodes, storage, others' pods ─▶ supply ──────┐                           ┌▶ fit
+//! each lease ───────────────────▶ allocation ──┼▶ ledger ─▶ projection ────┤
+//! each bid ─────────────────────▶ reservation ─┘                           └▶ inventory
 //! ```
 //!
-//! The ledger keeps running sums, so a question costs time in the nodes and not in the leases.
+//! # The model
+//!
+//! 1. The [`ledger`] is the counterpart of the scheduler's cache. It follows the cluster's objects ([`supply`]), each
+//!    lease's [`allocation`] and each bid's [`reservation`]. It keeps running sums, so a question costs time in the nodes
+//!    and not in the leases. A lease that was admitted, and whose record is not seen yet, is *assumed*.
+//! 2. For each question, a [`cluster_snapshot`] is taken of what is free on each node and in each [`storage`] class.
+//! 3. A replica that was admitted or reserved and has no node yet is *pending*. The [`projection`] puts all of those on
+//!    the snapshot's nodes with the simulated [`scheduler`]. One that finds no node is *unschedulable*.
+//! 4. [`fit`] takes a new lease's [`demand`], makes its [`gpu_choice`], checks the cluster-wide [`pools`], and schedules its
+//!    replicas too. The real scheduler takes pods in no fixed order and breaks ties at random, so [`contention`] also
+//!    tries unlucky orders. Each reason for a refusal is a [`shortfall`].
+//! 5. The [`inventory`] reports the same projection as figures.
+//!
+//! Beside the model stand [`usage`], which suggests commit levels from measured use, [`node_labels`], which finds the
+//! labels that a node lacks, and [`library`], the public interface.
 
 pub(crate) mod allocation;
+mod cluster_snapshot;
 mod contention;
 pub(crate) mod demand;
 pub(crate) mod fit;
+mod gpu_choice;
+mod identity;
 pub(crate) mod inventory;
 pub(crate) mod lease_allocation;
 pub(crate) mod ledger;
+pub(crate) mod library;
 pub(crate) mod node_labels;
+mod pools;
+mod projection;
 pub(crate) mod reservation;
-mod room;
+mod scheduler;
 #[cfg(test)]
 mod scheduler_model;
 pub(crate) mod shortfall;
-pub(crate) mod snapshot;
-pub(crate) mod storage;
+mod storage;
 pub(crate) mod supply;
 #[cfg(test)]
 pub(crate) mod tests;
 pub(crate) mod usage;
+
+pub(crate) use library as snapshot;

@@ -1,19 +1,19 @@
 //! A reservation as the ledger counts it.
 
+use std::collections::BTreeSet;
+
 use jiff::Timestamp;
 use serde::Deserialize;
 use serde_json::Value;
 
 use super::{
     allocation::{Allocation, Batch},
-    demand::Demand,
+    demand::{Demand, unit_name},
+    identity::ObjectIdentity,
 };
 use crate::{
-    base::{
-        diagnostic::{Diagnostic, Refusal, ServiceNotes},
-        json::{at, text_at},
-    },
-    builder::resources::Footprint,
+    base::diagnostic::{Diagnostic, Refusal, ServiceNotes},
+    builder::{lenient, resources::Footprint},
     manifest::{
         GroupSpecs, MAX_REPLICAS, MAX_SERVICES,
         group_spec::{GroupSpec, check_replica},
@@ -22,15 +22,15 @@ use crate::{
     settings::{Settings, commit::CommitLevels},
 };
 
-/// Reads one group spec, alone or as the only item of an array.
+/// Reads and checks an order's group spec, given alone or as the only item of an array.
 pub(crate) fn group_spec(json: &str) -> Result<GroupSpec, Refusal> {
     let json = json.trim_start_matches('\u{feff}').trim();
-    let GroupSpecs(specs) =
-        GroupSpecs::parse(if json.starts_with('[') { json.into() } else { format!("[{json}]") }.as_bytes())?;
+    let array = if json.starts_with('[') { json.to_owned() } else { format!("[{json}]") };
+    let GroupSpecs(specs) = GroupSpecs::parse(array.as_bytes())?;
     let refuse = |cause: &str, fix: &str| Refusal::from(Diagnostic::error(cause, fix));
     let [spec] = <[GroupSpec; 1]>::try_from(specs)
         .map_err(|_| refuse("an order has exactly one group spec", "send that one"))?;
-    let ids: std::collections::BTreeSet<u32> = spec.units.iter().map(|unit| unit.resource.id).collect();
+    let ids: BTreeSet<u32> = spec.units.iter().map(|unit| unit.resource.id).collect();
     if !(1..=MAX_SERVICES).contains(&ids.len()) || ids.len() < spec.units.len() {
         return Err(refuse("the group spec has no units, too many, or two with one id", "send it as the chain has it"));
     }
@@ -39,43 +39,49 @@ pub(crate) fn group_spec(json: &str) -> Result<GroupSpec, Refusal> {
     }
     let mut found = Vec::new();
     for (index, unit) in spec.units.iter().enumerate() {
-        check_replica(
-            &unit.resource,
-            &mut ServiceNotes { index, name: &crate::capacity::demand::unit_name(unit), into: &mut found },
-        );
+        check_replica(&unit.resource, &mut ServiceNotes { index, name: &unit_name(unit), into: &mut found });
     }
-    Refusal::unless_clean(found).map(|_| spec)
+    Refusal::unless_clean(found)?;
+    Ok(spec)
 }
 
-/// A reservation as the ledger has it.
+/// The parts of a Reservation resource that the ledger reads.
+#[derive(Deserialize)]
+struct ReservationResource {
+    #[serde(default, deserialize_with = "lenient::field")]
+    metadata: ObjectIdentity,
+    spec: ReservationSpec,
+}
+
+/// The room that is kept for one order while its bid is open.
 #[derive(Debug, PartialEq)]
 pub(crate) struct LedgerReservation {
     pub name: String,
-    /// Empty while it is being stored.
+    /// The resource's UID, which is empty while it is being stored.
     pub uid: String,
     pub resource_version: String,
     pub spec: ReservationSpec,
     pub demand: Demand,
+    /// The demand's replicas, with the commit levels of the time when the reservation was read.
     allocation: Allocation,
 }
 
 impl LedgerReservation {
-    /// `None` if it is damaged or from a newer release.
+    /// Reads a Reservation resource; `None` if it is damaged or from a newer release.
     pub fn read(reservation: &Value, settings: &Settings) -> Option<Self> {
-        let spec = ReservationSpec::deserialize(at(reservation, &["spec"]))
-            .ok()
-            .filter(|spec| format::check(spec.format).is_ok())?;
+        let ReservationResource { metadata, spec } = ReservationResource::deserialize(reservation).ok()?;
+        format::check(spec.format).ok()?;
         let demand = Demand::of_order(&spec.order, &group_spec(&spec.group_spec).ok()?, settings);
-        let [name, uid, resource_version] = ["name", "uid", "resourceVersion"]
-            .map(|field| text_at(reservation, &["metadata", field]).unwrap_or_default().into());
-        Some(Self { name, uid, resource_version, allocation: demand.allocation(&spec.cards, settings), spec, demand })
+        let allocation = demand.allocation(&spec.cards, settings);
+        let ObjectIdentity { name, uid, resource_version, .. } = metadata;
+        Some(Self { name, uid, resource_version, spec, demand, allocation })
     }
 
     pub fn has_expired(&self, now: Timestamp) -> bool {
         now >= self.spec.expires_at.0
     }
 
-    /// Its replicas as they would be made at `levels`.
+    /// The reserved replicas as they would be made at `levels`.
     pub(super) fn batches<'a>(&'a self, levels: &'a CommitLevels) -> impl Iterator<Item = Batch> + 'a {
         self.allocation.waiting.iter().zip(&self.demand.services).map(|(batch, service)| {
             let mut batch = batch.clone();

@@ -6,18 +6,22 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     allocation::Batch,
-    room::{NodeRoom, Replica, Room},
+    cluster_snapshot::{ClusterSnapshot, NodeInfo, PodInfo},
 };
 use crate::{
     observed::node::{gpu, has_label},
-    resources::amounts::{Resource, Unit},
+    resources::{
+        amounts::{Resource, Unit},
+        shape::Label,
+    },
 };
 
+/// One resource that a lease lacks.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Shortfall {
-    /// Empty for what the lease as a whole needs.
+    /// The service that lacks it; empty for what the lease as a whole needs.
     pub service: String,
-    /// As the inventory calls it, or `nodes`.
+    /// The resource's name in the inventory, or `nodes`.
     pub resource: String,
     pub needed: i64,
     pub free: i64,
@@ -35,86 +39,130 @@ impl fmt::Display for Shortfall {
 }
 
 impl Shortfall {
+    /// A shortfall of node ports or of leased IPs.
     pub(super) fn of_pool(resource: &str, needed: i64, free: i64) -> Self {
         let message =
             format!("{resource} are {} short: it needs {needed}, and {} are free", needed - free, free.max(0));
         Self { service: String::new(), resource: resource.into(), needed, free, message }
     }
 
+    /// The shortfall of a lease that could leave this many pending `replicas` of others with no node.
     pub(super) fn displacing(replicas: i64) -> Self {
         let message = "its pods could take nodes whose room is promised to other leases or bids; \
                        try again once those are placed or have lapsed";
         Self { resource: "nodes".into(), needed: replicas, message: message.into(), ..Self::default() }
     }
 
-    /// For one that arises only in some orders of scheduling.
+    /// Marks a shortfall that arises only if the scheduler takes the pods in an unlucky sequence.
     pub(super) fn if_unlucky(self) -> Self {
         Self { message: format!("{}, if the scheduler places the other waiting pods first", self.message), ..self }
     }
 
+    /// A shortfall of something that the cluster does not have at all.
     fn absent(resource: &str, message: String) -> Self {
         Self { resource: resource.into(), needed: 1, message, ..Self::default() }
     }
 
+    /// A shortfall on the best node for the replica that `which` names.
     fn on_node(resource: String, unit: Unit, needed: i64, free: i64, which: &str) -> Self {
-        let [short, wanted, there] = [needed - free, needed, free.max(0)].map(|amount| unit.show(amount));
+        let short = unit.show(needed - free);
+        let wanted = unit.show(needed);
+        let there = unit.show(free.max(0));
         let message =
             format!("{resource} is {short} short: {which} needs {wanted}, and the best node has {there} free");
         Self { service: String::new(), resource, needed, free, message }
     }
 }
 
-/// Why the last `unplaced` replicas of `batch` found no node in `room`.
-pub(super) fn explain<'a>(room: &Room<'a>, batch: &Batch, unplaced: i64) -> Vec<Shortfall> {
-    let replica = room.replica(&batch.shape);
+/// Explains why the last `unschedulable` replicas of `batch` found no node in `snapshot`, by what the nearest node lacks.
+pub(super) fn explain<'a>(snapshot: &ClusterSnapshot<'a>, batch: &Batch, unschedulable: i64) -> Vec<Shortfall> {
+    let pod = snapshot.pod_info(&batch.shape);
     let which = match i64::from(batch.count) {
         1 => "its replica".to_owned(),
-        count => format!("replica {} of {count}", count - unplaced + 1),
+        count => format!("replica {} of {count}", count - unschedulable + 1),
     };
-    let suitable = || room.nodes.iter().filter(|site| replica.suits(site.node));
-    let distance =
-        |site: &NodeRoom<'a>| site.lack(&replica.requests) + f64::from(u8::from(!room.has_volumes(site, &replica)));
-    let found = match suitable().min_by(|a, b| distance(a).total_cmp(&distance(b))) {
-        None => vec![no_node(room, &replica)],
-        Some(site) => {
-            let lacking = Resource::ALL.into_iter().map(|r| (r, replica.requests.get(r), site.free.get(r)));
-            let lacking = lacking.filter(|(_, needed, free)| *needed > 0 && needed > free);
-            let lacking = lacking
-                .map(|(r, needed, free)| Shortfall::on_node(site.node.name_of(r), r.unit(), needed, free, &which));
-            lacking.chain(volumes(room, site, &replica, &which)).collect()
+    let distance = |info: &NodeInfo<'a>| {
+        let for_volumes = if snapshot.can_bind_volumes(info, &pod) { 0.0 } else { 1.0 };
+        info.missing_fraction(&pod.requests) + for_volumes
+    };
+    let matching = snapshot.nodes.iter().filter(|info| pod.matches_labels(info.node));
+    let found = match matching.min_by(|a, b| distance(a).total_cmp(&distance(b))) {
+        Some(nearest) => {
+            let mut found = missing_resources(nearest, &pod, &which);
+            found.extend(missing_storage(snapshot, nearest, &pod, &which));
+            found
         }
+        None => vec![no_matching_node(snapshot, &pod)],
     };
     found.into_iter().map(|shortfall| Shortfall { service: batch.service.clone(), ..shortfall }).collect()
 }
 
-fn volumes<'a>(room: &Room<'a>, site: &NodeRoom<'a>, replica: &Replica<'a, '_>, which: &str) -> Vec<Shortfall> {
-    let lacking = replica.claims.iter().filter_map(|(class, claims)| {
-        let resource = format!("storage/{class}");
-        let Some(store) = room.stores.get(class) else {
-            return Some(Shortfall::absent(&resource, format!("the cluster has no storage class {class}")));
-        };
-        let shortfall =
-            || Shortfall::on_node(resource, Unit::Bytes, claims.iter().sum(), store.largest_for(site.node), which);
-        (!store.has_room(site.node, claims)).then(shortfall)
-    });
-    lacking.collect()
+/// A shortfall for each resource of which the node has less free than `pod` requests.
+fn missing_resources(info: &NodeInfo<'_>, pod: &PodInfo<'_, '_>, which: &str) -> Vec<Shortfall> {
+    let mut found = Vec::new();
+    for resource in Resource::ALL {
+        let needed = pod.requests.get(resource);
+        let free = info.free.get(resource);
+        if needed > 0 && needed > free {
+            found.push(Shortfall::on_node(info.node.name_of(resource), resource.unit(), needed, free, which));
+        }
+    }
+    found
 }
 
-fn no_node(room: &Room<'_>, replica: &Replica<'_, '_>) -> Shortfall {
-    if room.nodes.is_empty() {
+/// A shortfall for each storage class in which the claims of `pod` cannot be bound on the node.
+fn missing_storage<'a>(
+    snapshot: &ClusterSnapshot<'a>,
+    info: &NodeInfo<'a>,
+    pod: &PodInfo<'a, '_>,
+    which: &str,
+) -> Vec<Shortfall> {
+    let mut found = Vec::new();
+    for (class, claims) in &pod.claims {
+        let resource = format!("storage/{class}");
+        let Some(capacity) = snapshot.storage.get(class) else {
+            found.push(Shortfall::absent(&resource, format!("the cluster has no storage class {class}")));
+            continue;
+        };
+        if !capacity.can_bind(info.node, claims) {
+            let free = capacity.largest_claim(info.node);
+            found.push(Shortfall::on_node(resource, Unit::Bytes, claims.iter().sum(), free, which));
+        }
+    }
+    found
+}
+
+/// The shortfall of a pod whose labels no node has. It names one label that no node has, or else all of them.
+fn no_matching_node(snapshot: &ClusterSnapshot<'_>, pod: &PodInfo<'_, '_>) -> Shortfall {
+    if snapshot.nodes.is_empty() {
         let fix = "`leasehold capacity` says why, and --admission=false suits a cluster that scales from zero";
         return Shortfall::absent(
             "nodes",
             format!("no node is ready, schedulable and labelled akash.network=true; {fix}"),
         );
     }
-    let runtime = replica.runtime.iter().flat_map(|runtime| &runtime.labels);
-    let labels: Vec<_> = replica.shape.needs.terms.first().into_iter().flatten().chain(runtime).collect();
-    let absent = labels.iter().find(|label| !room.nodes.iter().any(|site| has_label(site.node, label)));
-    let named = absent.map_or(labels.as_slice(), std::slice::from_ref).iter();
-    let named: Vec<String> =
-        named.map(|(key, value)| value.as_ref().map_or(key.clone(), |value| format!("{key}={value}"))).collect();
-    let model = labels.iter().find_map(|(key, _)| gpu(key));
-    let resource = model.map_or("nodes".into(), |gpu| format!("gpu/{}/{}", gpu.vendor.as_str(), gpu.model));
+    let mut labels: Vec<&Label> = Vec::new();
+    if let Some(first_term) = pod.shape.needs.terms.first() {
+        labels.extend(first_term);
+    }
+    if let Some(class) = pod.runtime_class {
+        labels.extend(&class.labels);
+    }
+    let is_on_no_node = |label: &Label| !snapshot.nodes.iter().any(|info| has_label(info.node, label));
+    let named: Vec<String> = match labels.iter().find(|label| is_on_no_node(label)) {
+        Some(absent) => vec![show_label(absent)],
+        None => labels.iter().map(|label| show_label(label)).collect(),
+    };
+    let resource = match labels.iter().find_map(|(key, _)| gpu(key)) {
+        Some(gpu) => format!("gpu/{}/{}", gpu.vendor.as_str(), gpu.model),
+        None => "nodes".into(),
+    };
     Shortfall::absent(&resource, format!("no node offers what it needs: none is labelled {}", named.join(" and ")))
+}
+
+fn show_label((key, value): &Label) -> String {
+    match value {
+        Some(value) => format!("{key}={value}"),
+        None => key.clone(),
+    }
 }

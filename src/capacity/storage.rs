@@ -1,24 +1,36 @@
-//! Free bytes in each storage class, and where they are.
+//! Free bytes in each storage class, and which nodes can reach them.
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use crate::{observed::node::Node, resources::shape::Topology};
+use super::ledger::Ledger;
+use crate::{
+    observed::node::Node,
+    resources::{amounts::bounded, shape::Topology},
+    settings::Settings,
+};
 
-/// What can still be claimed in one place.
+/// The topology of storage that every node can reach.
+static EVERYWHERE: Topology = Topology::new();
+
+/// A topology segment, in CSI's words: the labels of the nodes that can reach some storage.
+type Segment<'a> = Vec<(&'a str, &'a str)>;
+
+/// What can still be claimed of one class in one topology segment.
 #[derive(Debug, Clone, Default)]
-struct Stock {
-    /// Can be cut to any size.
+struct SegmentCapacity {
+    /// The space from which a volume of any size can be provisioned.
     bytes: i64,
-    /// Each can be taken only whole; smallest first.
+    /// The sizes of the unbound volumes, smallest first. Each can be taken only whole.
     volumes: Vec<i64>,
 }
 
-impl Stock {
-    fn largest(&self) -> i64 {
+impl SegmentCapacity {
+    fn largest_claim(&self) -> i64 {
         self.bytes.max(self.volumes.last().copied().unwrap_or(i64::MIN))
     }
 
-    fn take(&mut self, bytes: i64) {
+    /// Binds the smallest volume that holds `bytes`, or else provisions one.
+    fn claim(&mut self, bytes: i64) {
         let smallest = self.volumes.partition_point(|volume| *volume < bytes);
         if smallest < self.volumes.len() {
             self.volumes.remove(smallest);
@@ -28,73 +40,108 @@ impl Stock {
     }
 }
 
-/// One class's stock. A class that provisions and reports nothing has none, and no limit.
+/// What can still be claimed of one storage class. A class that provisions and reports nothing has no segment, and so
+/// no limit.
 #[derive(Debug, Clone, Default)]
-pub(super) struct Store<'a> {
-    /// The label keys that places are told apart by.
-    keys: BTreeSet<Vec<&'a str>>,
-    stocks: BTreeMap<Vec<(&'a str, &'a str)>, Stock>,
+pub(super) struct ClassCapacity<'a> {
+    /// Each set of label keys that segments are told apart by.
+    topology_keys: BTreeSet<Vec<&'a str>>,
+    segments: BTreeMap<Segment<'a>, SegmentCapacity>,
 }
 
-impl<'a> Store<'a> {
-    /// Makes the class limited, even if `bytes` is 0.
-    pub fn add_space(&mut self, topology: &'a Topology, bytes: i64) {
-        let stock = self.stock(topology);
-        stock.bytes = stock.bytes.saturating_add(bytes);
+/// The capacity of each storage class, by name. The operator's size for a class wins over its driver's reports, which
+/// add to its unbound volumes.
+pub(super) fn by_class<'a>(ledger: &'a Ledger, settings: &Settings) -> BTreeMap<&'a str, ClassCapacity<'a>> {
+    let configured_size =
+        |class: &str| settings.capacity.class_sizes.iter().find(|size| size.class == class).map(|size| size.bytes);
+
+    let mut classes: BTreeMap<&str, ClassCapacity<'_>> = BTreeMap::new();
+    for class in ledger.classes() {
+        let capacity = classes.entry(&class.name).or_default();
+        if let Some(size) = configured_size(&class.name) {
+            capacity.add_space(&EVERYWHERE, bounded(size) - ledger.claimed_bytes(&class.name));
+        } else if !class.provisions {
+            capacity.add_space(&EVERYWHERE, 0);
+        }
+    }
+    for reported in ledger.storage_capacities() {
+        if configured_size(&reported.class).is_none() {
+            classes.entry(&reported.class).or_default().add_space(&reported.topology, reported.bytes);
+        }
+    }
+    // Where volumes are made on demand with no known limit, a spare one sets none.
+    let unlimited: Vec<&str> =
+        classes.iter().filter(|(_, capacity)| !capacity.is_limited()).map(|(class, _)| *class).collect();
+    for volume in ledger.unbound_volumes() {
+        if configured_size(&volume.class).is_none() && !unlimited.contains(&volume.class.as_str()) {
+            classes.entry(&volume.class).or_default().add_volume(&volume.topology, volume.bytes);
+        }
+    }
+    classes
+}
+
+impl<'a> ClassCapacity<'a> {
+    /// Adds space to provision from. This makes the class limited, even if `bytes` is 0.
+    fn add_space(&mut self, topology: &'a Topology, bytes: i64) {
+        let segment = self.segment_mut(topology);
+        segment.bytes = segment.bytes.saturating_add(bytes);
     }
 
-    pub fn add_volume(&mut self, topology: &'a Topology, bytes: i64) {
-        let volumes = &mut self.stock(topology).volumes;
+    fn add_volume(&mut self, topology: &'a Topology, bytes: i64) {
+        let volumes = &mut self.segment_mut(topology).volumes;
         volumes.insert(volumes.partition_point(|volume| *volume <= bytes), bytes);
     }
 
-    fn stock(&mut self, topology: &'a Topology) -> &mut Stock {
-        self.keys.insert(topology.keys().map(String::as_str).collect());
-        self.stocks.entry(topology.iter().map(|(key, value)| (key.as_str(), value.as_str())).collect()).or_default()
+    fn segment_mut(&mut self, topology: &'a Topology) -> &mut SegmentCapacity {
+        self.topology_keys.insert(topology.keys().map(String::as_str).collect());
+        self.segments.entry(topology.iter().map(|(key, value)| (key.as_str(), value.as_str())).collect()).or_default()
     }
 
+    /// Whether the class has a known limit.
     pub fn is_limited(&self) -> bool {
-        !self.stocks.is_empty()
+        !self.segments.is_empty()
     }
 
+    /// The free bytes of all segments together.
     pub fn free(&self) -> i64 {
-        self.stocks
-            .values()
-            .flat_map(|stock| stock.volumes.iter().chain([&stock.bytes]))
-            .fold(0, |sum, b| sum.saturating_add(*b))
+        let sizes = self.segments.values().flat_map(|segment| segment.volumes.iter().chain([&segment.bytes]));
+        sizes.copied().fold(0, i64::saturating_add)
     }
 
-    /// The place within `node`'s reach that can give the largest claim, and that size.
-    fn best_for(&self, node: &'a Node) -> Option<(i64, Vec<(&'a str, &'a str)>)> {
-        let place =
-            |keys: &Vec<&'a str>| keys.iter().map(|key| Some((*key, node.labels.get(*key)?.as_str()))).collect();
-        let places = self.keys.iter().filter_map(place);
-        places.filter_map(|place: Vec<_>| Some((self.stocks.get(&place)?.largest(), place))).max()
+    /// The largest claim that any segment within `node`'s reach can give, and that segment.
+    fn best_segment(&self, node: &'a Node) -> Option<(i64, Segment<'a>)> {
+        let segment_of_node = |keys: &Vec<&'a str>| -> Option<Segment<'a>> {
+            keys.iter().map(|key| Some((*key, node.labels.get(*key)?.as_str()))).collect()
+        };
+        let reachable = self.topology_keys.iter().filter_map(segment_of_node);
+        reachable.filter_map(|segment| Some((self.segments.get(&segment)?.largest_claim(), segment))).max()
     }
 
     /// The largest claim that a pod on `node` could get.
-    pub fn largest_for(&self, node: &'a Node) -> i64 {
-        if self.is_limited() { self.best_for(node).map_or(0, |(largest, _)| largest) } else { i64::MAX }
+    pub fn largest_claim(&self, node: &'a Node) -> i64 {
+        if self.is_limited() { self.best_segment(node).map_or(0, |(largest, _)| largest) } else { i64::MAX }
     }
 
-    /// Whether a pod on `node` could get all of these claims.
-    pub fn has_room(&self, node: &'a Node, claims: &[i64]) -> bool {
-        let Some((largest, place)) = self.best_for(node) else { return !self.is_limited() };
+    /// Whether a pod on `node` could get claims of all these sizes.
+    pub fn can_bind(&self, node: &'a Node, claims: &[i64]) -> bool {
+        let Some((largest, segment)) = self.best_segment(node) else { return !self.is_limited() };
         if let [only] = claims {
             return largest >= *only;
         }
-        let mut stock = self.stocks.get(&place).cloned().unwrap_or_default();
-        claims.iter().all(|bytes| {
-            let is_there = stock.largest() >= *bytes;
-            stock.take(*bytes);
-            is_there
-        })
+        let mut remaining = self.segments.get(&segment).cloned().unwrap_or_default();
+        for bytes in claims {
+            if remaining.largest_claim() < *bytes {
+                return false;
+            }
+            remaining.claim(*bytes);
+        }
+        true
     }
 
-    /// Takes a claim, into deficit if need be.
-    pub fn take(&mut self, node: &'a Node, bytes: i64) {
-        if let Some(stock) = self.best_for(node).and_then(|(_, place)| self.stocks.get_mut(&place)) {
-            stock.take(bytes);
+    /// Takes a claim for a pod on `node`, into deficit if need be.
+    pub fn claim(&mut self, node: &'a Node, bytes: i64) {
+        if let Some(capacity) = self.best_segment(node).and_then(|(_, segment)| self.segments.get_mut(&segment)) {
+            capacity.claim(bytes);
         }
     }
 }

@@ -1,4 +1,4 @@
-//! What the cluster has, and what others than leases take of it.
+//! The objects that the ledger follows besides leases: what the cluster has, and what others take of it.
 
 use std::sync::Arc;
 
@@ -15,7 +15,7 @@ use crate::{
     resources::pod_usage::PodUsage,
 };
 
-/// One object of the cluster.
+/// One object of the cluster, as far as it bears on capacity.
 #[derive(Debug, Clone, PartialEq)]
 pub(crate) enum Supply {
     Node(Arc<Node>),
@@ -25,7 +25,9 @@ pub(crate) enum Supply {
     Service(ServiceUsage),
     Class(StorageClass),
     Volume(PersistentVolume),
+    /// A CSIStorageCapacity: the free space that a driver reports.
     Space(StorageCapacity),
+    /// A MetalLB IPAddressPool.
     Pool(AddressPool),
     Runtime(RuntimeClass),
     Reservation(Arc<LedgerReservation>),
@@ -34,11 +36,14 @@ pub(crate) enum Supply {
 }
 
 impl Supply {
-    /// `None` if an object of this `kind` is no supply, or takes nothing.
+    /// Reads an object of this `kind`; `None` if the kind has no bearing on capacity, or the object takes nothing.
     pub fn read(kind: &str, object: &Value) -> Option<Self> {
         Some(match kind {
             "Node" => Self::Node(Node::read(object).into()),
-            "Pod" => Self::Pod(Some(PodUsage::read(object)).filter(|pod| pod.node.is_some())?),
+            "Pod" => {
+                let pod = PodUsage::read(object);
+                return pod.node.is_some().then_some(Self::Pod(pod));
+            }
             "Service" => Self::Service(ServiceUsage::read(object)?),
             "StorageClass" => Self::Class(StorageClass::read(object)),
             "CSIStorageCapacity" => Self::Space(StorageCapacity::read(object)),

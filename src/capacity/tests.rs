@@ -6,10 +6,10 @@ use serde_json::{Value, json};
 
 use super::{
     demand::Demand,
-    fit::{ProjectedCluster, Requester},
     inventory::Figures,
     ledger::Ledger,
     node_labels,
+    projection::{ProjectedCluster, Requester},
     supply::Supply,
     usage::MeasuredUsage,
 };
@@ -23,14 +23,18 @@ use crate::{
         storage::{PersistentVolume, StorageCapacity, StorageClass},
     },
     record::reservation::GpuChoices,
-    resources::{amounts::Resource, pod_usage::PodUsage},
+    resources::{
+        amounts::{Amounts, Resource},
+        pod_usage::PodUsage,
+    },
     sdl::{Document, sample::sdl},
     settings::Settings,
 };
 
+/// How the label of an NVIDIA model starts.
 const GPU: &str = "akash.network/capabilities.gpu.vendor.nvidia.model";
 
-/// Ready and labelled. `allocatable` and `labels` add to those of a node with 4 CPUs and 16 GiB.
+/// A Node that is ready and labelled. `allocatable` and `labels` add to those of a node with 4 CPUs and 16 GiB.
 pub fn node(name: &str, allocatable: &Value, labels: &Value) -> Value {
     let mut node = json!({
         "metadata": {"name": name, "labels": {"akash.network": "true", "kubernetes.io/hostname": name}},
@@ -47,19 +51,22 @@ pub fn node(name: &str, allocatable: &Value, labels: &Value) -> Value {
     node
 }
 
+/// The demand of a sample SDL with these `services`.
 pub fn demand(services: &Value, settings: &Settings) -> Demand {
     let document = Document::parse(sdl(services).as_bytes()).unwrap();
     Demand::of_group(&LeaseId::example(), document.manifest().group(None).unwrap(), settings)
 }
 
+/// A ledger that leases are admitted to.
 #[derive(Default)]
-struct Cluster {
+struct TestCluster {
     ledger: Ledger,
     settings: Settings,
+    /// The last number that was used as a key in the ledger.
     serial: u32,
 }
 
-impl Cluster {
+impl TestCluster {
     fn of(nodes: &[Value]) -> Self {
         let mut cluster = Self::default();
         for node in nodes {
@@ -85,7 +92,7 @@ impl Cluster {
         ProjectedCluster::new(&self.ledger, &self.settings, Timestamp::UNIX_EPOCH, Requester::default())
     }
 
-    /// The cards, or the refusal.
+    /// Admits a lease if it fits. Returns its GPUs, or the text of its first shortfall.
     fn admit(&mut self, services: &Value) -> Result<GpuChoices, String> {
         let demand = demand(services, &self.settings);
         let (gpus, shortfalls) = self.projected().fit(&demand);
@@ -95,6 +102,17 @@ impl Cluster {
         self.serial += 1;
         self.ledger.set_allocation(&self.serial.to_string(), demand.allocation(&gpus, &self.settings));
         Ok(gpus)
+    }
+
+    /// Tries to admit the same lease `attempts` times, and returns how often it fitted.
+    fn admit_repeatedly(&mut self, services: &Value, attempts: usize) -> usize {
+        let mut admitted = 0;
+        for _ in 0..attempts {
+            if self.admit(services).is_ok() {
+                admitted += 1;
+            }
+        }
+        admitted
     }
 
     fn total(&self, resource: &str) -> Figures {
@@ -122,25 +140,26 @@ proptest! {
 
     #[test]
     fn equal_leases_are_admitted_exactly_as_often_as_they_fit(cpus in vec(1_u32..9, 1..5), cpu in 1_u32..4, count in 1_u32..3) {
-        let (mut cluster, services) = (Cluster::with_cpus(&cpus), json!({"web": {"cpu": cpu, "count": count}}));
+        let mut cluster = TestCluster::with_cpus(&cpus);
+        let services = json!({"web": {"cpu": cpu, "count": count}});
         let expected = cpus.iter().map(|size| size / cpu).sum::<u32>() / count;
         prop_assert_eq!(cluster.projected().copies(&demand(&services, &cluster.settings)), expected);
-        prop_assert_eq!((0..40).filter(|_| cluster.admit(&services).is_ok()).count(), expected as usize);
+        prop_assert_eq!(cluster.admit_repeatedly(&services, 40), expected as usize);
         prop_assert!(cluster.total("cpu").free() >= Some(0));
     }
 }
 
 #[test]
 fn room_that_is_spread_over_nodes_holds_no_large_replica() {
-    let refusal = Cluster::with_cpus(&[2, 3]).admit(&json!({"web": {"cpu": 4}})).unwrap_err();
+    let refusal = TestCluster::with_cpus(&[2, 3]).admit(&json!({"web": {"cpu": 4}})).unwrap_err();
     assert_eq!(refusal, "service web: cpu is 1 short: its replica needs 4, and the best node has 3 free");
 }
 
 #[test]
 fn a_lease_that_fits_only_if_the_scheduler_is_lucky_is_refused() {
     let services = json!({"large": {"cpu": 4}, "small": {"cpu": 1}});
-    assert!(Cluster::with_cpus(&[4, 1]).admit(&services).is_err());
-    assert!(Cluster::with_cpus(&[5, 1]).admit(&services).is_ok());
+    assert!(TestCluster::with_cpus(&[4, 1]).admit(&services).is_err());
+    assert!(TestCluster::with_cpus(&[5, 1]).admit(&services).is_ok());
 }
 
 #[test]
@@ -148,7 +167,7 @@ fn a_tie_is_not_trusted_to_go_the_right_way() {
     let services = json!({"train": {"cpu": 64, "gpu": gpus(1, &Value::Null)["gpu"]}, "web": {"cpu": 1}});
     for (gpus, plain) in [("a", "b"), ("b", "a")] {
         let plain = node(plain, &json!({"cpu": "64", "memory": "1Ti"}), &Value::Null);
-        let mut cluster = Cluster::of(&[gpu_node(gpus, "t4", 1, &Value::Null), plain]);
+        let mut cluster = TestCluster::of(&[gpu_node(gpus, "t4", 1, &Value::Null), plain]);
         assert_eq!(cluster.projected().copies(&demand(&services, &cluster.settings)), 0);
         let refusal = cluster.admit(&services).unwrap_err();
         let shortfall = "service train: cpu is 1 short: its replica needs 64, and the best node has 63 free";
@@ -157,13 +176,11 @@ fn a_tie_is_not_trusted_to_go_the_right_way() {
 }
 
 #[test]
-fn a_place_that_the_scheduler_would_never_choose_is_not_feared() {
-    let nodes = [
-        gpu_node("cards", "t4", 1, &Value::Null),
-        node("plain", &json!({"cpu": "256", "memory": "1Ti"}), &Value::Null),
-    ];
+fn a_node_that_the_scheduler_would_never_choose_is_not_feared() {
+    let nodes =
+        [gpu_node("gpus", "t4", 1, &Value::Null), node("plain", &json!({"cpu": "256", "memory": "1Ti"}), &Value::Null)];
     let services = json!({"train": {"cpu": 60, "gpu": gpus(1, &Value::Null)["gpu"]}, "web": {"cpu": 16}});
-    Cluster::of(&nodes).admit(&services).unwrap();
+    TestCluster::of(&nodes).admit(&services).unwrap();
 }
 
 #[test]
@@ -173,7 +190,7 @@ fn dead_pods_and_unschedulable_nodes_do_not_count_and_a_deficit_shows() {
     nodes[2]["spec"]["taints"] = json!([{"key": "x", "effect": "NoSchedule"}]);
     nodes[3]["status"]["conditions"][0]["status"] = "Unknown".into();
     nodes[4]["metadata"]["labels"] = json!({});
-    let mut cluster = Cluster::of(&nodes);
+    let mut cluster = TestCluster::of(&nodes);
     cluster.add(pod("good", "3", "Failed"));
     cluster.add(pod("down", "3", "Running"));
     cluster.admit(&json!({"web": {"cpu": 3}})).unwrap();
@@ -198,9 +215,9 @@ fn a_pod_counts_with_its_sidecars_its_overhead_and_a_resize_in_progress() {
 }
 
 #[test]
-fn a_card_is_chosen_from_the_alternatives_with_its_memory_and_interface() {
+fn a_gpu_is_chosen_from_the_alternatives_with_its_memory_and_interface() {
     let details = json!({format!("{GPU}.a100.ram.80Gi"): "2", format!("{GPU}.a100.interface.sxm"): "2"});
-    let mut cluster = Cluster::of(&[gpu_node("a", "a100", 2, &details), gpu_node("b", "t4", 4, &Value::Null)]);
+    let mut cluster = TestCluster::of(&[gpu_node("a", "a100", 2, &details), gpu_node("b", "t4", 4, &Value::Null)]);
     let mut gpu = |services: Value| cluster.admit(&services).map(|gpus| gpus["web"].to_string());
     let large = json!([{"model": "h100"}, {"model": "a100", "ram": "80Gi", "interface": "sxm"}]);
     assert_eq!(gpu(json!({"web": gpus(2, &large)})).unwrap(), "vendor/nvidia/model/a100/ram/80Gi/interface/sxm");
@@ -216,20 +233,20 @@ fn the_gpu_level_caps_the_shares_that_are_sold() {
         gpu_node("whole", "a100", 2, &Value::Null),
     ];
     for (level, shares) in [("1", 2), ("2.5", 5), ("10", 8)] {
-        let mut cluster =
-            Cluster { settings: Settings::from_pairs([("gpu-commit-level", level)]).unwrap(), ..Cluster::of(&nodes) };
-        let mut sold = |model| {
-            (0..10).filter(|_| cluster.admit(&json!({"web": gpus(1, &json!([{"model": model}]))})).is_ok()).count()
+        let mut cluster = TestCluster {
+            settings: Settings::from_pairs([("gpu-commit-level", level)]).unwrap(),
+            ..TestCluster::of(&nodes)
         };
+        let mut sold = |model| cluster.admit_repeatedly(&json!({"web": gpus(1, &json!([{"model": model}]))}), 10);
         assert_eq!([sold("t4"), sold("a100")], [shares, 2]);
     }
 }
 
 #[test]
 fn a_runtime_class_adds_its_overhead() {
-    let mut cluster = Cluster {
+    let mut cluster = TestCluster {
         settings: Settings::from_pairs([("deployment-runtime-class", "kata")]).unwrap(),
-        ..Cluster::with_cpus(&[2])
+        ..TestCluster::with_cpus(&[2])
     };
     cluster.add(Supply::Runtime(RuntimeClass::read(
         &json!({"metadata": {"name": "kata"}, "overhead": {"podFixed": {"cpu": "250m"}}}),
@@ -241,16 +258,15 @@ fn a_runtime_class_adds_its_overhead() {
 fn storage_comes_from_volumes_a_driver_or_the_operator_and_counts_in_full() {
     let labels = json!({"akash.network/capabilities.storage.class.default": "1"});
     let cluster = |provisioner: &str, settings: &[(&str, &str)]| {
-        let mut cluster = Cluster::of(&["a", "b"].map(|name| node(name, &json!({"cpu": "64"}), &labels)));
+        let mut cluster = TestCluster::of(&["a", "b"].map(|name| node(name, &json!({"cpu": "64"}), &labels)));
         cluster.settings =
             Settings::from_pairs(settings.iter().copied().chain([("storage-commit-level", "10")])).unwrap();
         let metadata = json!({"name": "disk", "annotations": {"storageclass.kubernetes.io/is-default-class": "true"}});
         cluster.add(Supply::Class(StorageClass::read(&json!({"metadata": metadata, "provisioner": provisioner}))));
         cluster
     };
-    let admitted = |cluster: &mut Cluster| {
-        (0..9).filter(|_| cluster.admit(&json!({"db": {"volumes": {"data": "4Gi"}}})).is_ok()).count()
-    };
+    let admitted =
+        |cluster: &mut TestCluster| cluster.admit_repeatedly(&json!({"db": {"volumes": {"data": "4Gi"}}}), 9);
 
     let mut fixed = cluster("kubernetes.io/no-provisioner", &[]);
     for size in ["100Gi", "4Gi", "3Gi"] {
@@ -265,17 +281,17 @@ fn storage_comes_from_volumes_a_driver_or_the_operator_and_counts_in_full() {
             &json!({"storageClassName": "disk", "capacity": "7Gi", "nodeTopology": topology}),
         )));
     }
-    let (mut given, mut unknown) =
-        (cluster("csi.test", &[("storage-class-size", "disk=13Gi")]), cluster("csi.test", &[]));
+    let mut given = cluster("csi.test", &[("storage-class-size", "disk=13Gi")]);
+    let mut unknown = cluster("csi.test", &[]);
     assert_eq!([&mut fixed, &mut driven, &mut given, &mut unknown].map(admitted), [2, 2, 3, 9]);
     assert_eq!((given.total("storage/disk").free(), unknown.total("storage/disk").free()), (Some(1 << 30), None));
 }
 
 #[test]
 fn node_ports_and_leased_ips_run_out() {
-    let mut cluster = Cluster {
+    let mut cluster = TestCluster {
         settings: Settings::from_pairs([("node-port-range", "30000-30002")]).unwrap(),
-        ..Cluster::with_cpus(&[64])
+        ..TestCluster::with_cpus(&[64])
     };
     let taken = json!({"spec": {"ports": [{"nodePort": 30000}]}, "status": {"loadBalancer": {"ingress": [{"ip": "192.0.2.1"}]}}});
     cluster.add(Supply::Service(ServiceUsage::read(&taken).unwrap()));
@@ -328,7 +344,7 @@ fn node_labels_come_from_feature_labels_and_none_is_renamed() {
 fn suggested_levels_leave_a_margin_over_real_use() {
     let namespace = LeaseId::example().namespace();
     let pod = |namespace: &str| json!({"metadata": {"namespace": namespace}, "containers": [{"usage": {"cpu": "900000000n", "memory": "9Gi"}}]});
-    let leased = crate::resources::amounts::Amounts::read(&json!({"cpu": "10", "memory": "10Gi"}));
+    let leased = Amounts::read(&json!({"cpu": "10", "memory": "10Gi"}));
     let suggestions = MeasuredUsage::read(&[], &[pod(&namespace), pod("kube-system")]).suggest(|_| leased);
     assert_eq!(suggestions.iter().map(|suggestion| suggestion.level.to_string()).collect::<Vec<_>>(), ["5.5", "1"]);
 }

@@ -1,26 +1,42 @@
-//! What is really in use, from the metrics API, and the levels that it suggests.
+//! What is really in use, from the metrics API, and the commit levels that it suggests.
 
 use std::collections::BTreeMap;
 
+use serde::Deserialize;
 use serde_json::Value;
 
+use super::identity::ObjectIdentity;
 use crate::{
-    base::json::{at, items_at, text_at},
+    builder::lenient,
     lease::looks_like_namespace,
     resources::amounts::{Amounts, Resource, real},
 };
 
-/// For each resource: the margin over today's use that requests should keep, and the highest level to suggest.
-/// CPU that runs short slows pods down. Memory that runs short kills them.
-const CAUTION: [(Resource, f64, f64); 2] = [(Resource::Cpu, 2.0, 8.0), (Resource::Memory, 1.5, 2.0)];
+/// How careful the suggested commit level of one resource is.
+struct Caution {
+    resource: Resource,
+    /// How many times today's use the requests should stay at.
+    margin: f64,
+    /// The highest level to suggest.
+    max_level: f64,
+}
 
+/// The resources that levels are suggested for. CPU that runs short slows pods down. Memory that runs short kills them.
+const CAUTIONS: [Caution; 2] = [
+    Caution { resource: Resource::Cpu, margin: 2.0, max_level: 8.0 },
+    Caution { resource: Resource::Memory, margin: 1.5, max_level: 2.0 },
+];
+
+/// The CPU and the memory that are really in use.
 #[derive(Debug, Default)]
 pub(crate) struct MeasuredUsage {
+    /// Each node's use, by name.
     pub nodes: BTreeMap<String, Amounts>,
-    /// By namespace.
+    /// Each lease's use, by namespace.
     pub leases: BTreeMap<String, Amounts>,
 }
 
+/// A suggested commit level for one resource, with the amounts that it rests on.
 #[derive(Debug, PartialEq)]
 pub(crate) struct Suggestion {
     pub resource: Resource,
@@ -29,31 +45,68 @@ pub(crate) struct Suggestion {
     pub used: i64,
 }
 
+/// A NodeMetrics of the metrics API.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct NodeMetrics {
+    #[serde(deserialize_with = "lenient::field")]
+    metadata: ObjectIdentity,
+    /// A resource list.
+    usage: Value,
+}
+
+/// A PodMetrics of the metrics API.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct PodMetrics {
+    #[serde(deserialize_with = "lenient::field")]
+    metadata: ObjectIdentity,
+    #[serde(deserialize_with = "lenient::list")]
+    containers: Vec<ContainerMetrics>,
+}
+
+/// One container of a [`PodMetrics`].
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct ContainerMetrics {
+    /// A resource list.
+    usage: Value,
+}
+
 impl MeasuredUsage {
-    /// From NodeMetrics and PodMetrics.
+    /// Reads lists of NodeMetrics and of PodMetrics. Pods that are no lease's are left out.
     pub fn read(nodes: &[Value], pods: &[Value]) -> Self {
-        let used = |object: &Value| Amounts::read(at(object, &["usage"]));
-        let nodes = nodes.iter().filter_map(|node| Some((text_at(node, &["metadata", "name"])?.into(), used(node))));
-        let mut usage = Self { nodes: nodes.collect(), ..Self::default() };
-        for pod in pods {
-            if let Some(namespace) = text_at(pod, &["metadata", "namespace"]).filter(|name| looks_like_namespace(name))
-            {
-                *usage.leases.entry(namespace.into()).or_default() +=
-                    items_at(pod, &["containers"]).iter().map(used).sum();
+        let mut measured = Self::default();
+        for node in nodes {
+            let NodeMetrics { metadata, usage } = lenient::read(node);
+            if !metadata.name.is_empty() {
+                measured.nodes.insert(metadata.name, Amounts::read(&usage));
             }
         }
-        usage
+        for pod in pods {
+            let PodMetrics { metadata, containers } = lenient::read(pod);
+            if looks_like_namespace(&metadata.namespace) {
+                let used: Amounts = containers.iter().map(|container| Amounts::read(&container.usage)).sum();
+                *measured.leases.entry(metadata.namespace).or_default() += used;
+            }
+        }
+        measured
     }
 
-    /// `leased` gives the limits of a lease's pods. Leases that were not measured are left out.
-    pub fn suggest(&self, leased: impl Fn(&str) -> Amounts) -> Vec<Suggestion> {
-        let sold: Amounts = self.leases.keys().map(|namespace| leased(namespace)).sum();
-        let used: Amounts = self.leases.values().copied().sum();
-        let suggest = |(resource, margin, highest): (Resource, f64, f64)| {
-            let (leased, used) = (sold.get(resource), used.get(resource));
-            let quarters = (4.0 * real(leased) / (real(used.max(1)) * margin)).floor();
-            (leased > 0).then(|| Suggestion { resource, level: (quarters / 4.0).clamp(1.0, highest), leased, used })
-        };
-        CAUTION.into_iter().filter_map(suggest).collect()
+    /// Suggests commit levels, in quarters. `limits_of` gives the limits of the pods in a lease's namespace. Leases that
+    /// were not measured are left out.
+    pub fn suggest(&self, limits_of: impl Fn(&str) -> Amounts) -> Vec<Suggestion> {
+        let all_leased: Amounts = self.leases.keys().map(|namespace| limits_of(namespace)).sum();
+        let all_used: Amounts = self.leases.values().copied().sum();
+        let mut suggestions = Vec::new();
+        for Caution { resource, margin, max_level } in CAUTIONS {
+            let leased = all_leased.get(resource);
+            let used = all_used.get(resource);
+            if leased > 0 {
+                let quarters = (4.0 * real(leased) / (real(used.max(1)) * margin)).floor();
+                suggestions.push(Suggestion { resource, level: (quarters / 4.0).clamp(1.0, max_level), leased, used });
+            }
+        }
+        suggestions
     }
 }

@@ -1,15 +1,22 @@
 //! The library's way to ask whether a group fits.
 
 use jiff::Timestamp;
+use serde::Deserialize;
 use serde_json::Value;
 
 use super::{
     demand::Demand,
-    fit::{ProjectedCluster, Requester},
+    identity::ObjectIdentity,
     ledger::Ledger,
+    projection::{ProjectedCluster, Requester},
     supply::Supply,
 };
-use crate::{base::json::text_at, builder::GpuChoice, lease::LeaseId, manifest::Group, settings::Settings};
+use crate::{
+    builder::{GpuChoice, lenient},
+    lease::LeaseId,
+    manifest::Group,
+    settings::Settings,
+};
 
 /// A cluster's free room at one moment. It knows nothing of what its caller has admitted and not yet run.
 #[derive(Debug, Clone)]
@@ -20,20 +27,30 @@ pub struct Capacity(Ledger);
 #[error("{}", .0.join("\n"))]
 pub struct NoRoom(Vec<String>);
 
+/// What tells an object of any kind from all others.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct ObjectHeader {
+    #[serde(deserialize_with = "lenient::field")]
+    kind: String,
+    #[serde(deserialize_with = "lenient::field")]
+    metadata: ObjectIdentity,
+}
+
 impl Capacity {
     /// Reads Nodes, Pods, Services, StorageClasses, PersistentVolumes, CSIStorageCapacities, RuntimeClasses and
     /// MetalLB's IPAddressPools. Each needs its `kind`; other kinds are ignored.
     pub fn from_objects<'a>(objects: impl IntoIterator<Item = &'a Value>) -> Self {
         let mut ledger = Ledger::default();
         for object in objects {
-            let [kind, namespace, name] = [&["kind"][..], &["metadata", "namespace"], &["metadata", "name"]]
-                .map(|path| text_at(object, path).unwrap_or_default());
-            ledger.supply(&format!("{kind}/{namespace}/{name}"), Supply::read(kind, object));
+            let ObjectHeader { kind, metadata } = lenient::read(object);
+            let key = format!("{kind}/{}/{}", metadata.namespace, metadata.name);
+            ledger.supply(&key, Supply::read(&kind, object));
         }
         Self(ledger)
     }
 
-    /// Places a new lease's replicas as the scheduler would. Gives the card for each service that has GPUs, which
+    /// Places a new lease's replicas as the scheduler would. Gives the GPU for each service that has GPUs, which
     /// belongs in [`Builder::with_gpu`](crate::Builder::with_gpu).
     pub fn fit(&self, lease: &LeaseId, group: &Group, settings: &Settings) -> Result<Vec<(String, GpuChoice)>, NoRoom> {
         let projected = ProjectedCluster::new(&self.0, settings, Timestamp::UNIX_EPOCH, Requester::default());

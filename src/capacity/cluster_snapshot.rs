@@ -1,0 +1,159 @@
+//! A copy of what is free on the nodes and in the storage classes, on which scheduling can be simulated.
+
+use std::{collections::BTreeMap, rc::Rc};
+
+use super::{
+    ledger::Ledger,
+    storage::{self, ClassCapacity},
+};
+use crate::{
+    observed::{
+        node::{Node, has_label},
+        runtime_class::RuntimeClass,
+    },
+    resources::{
+        amounts::{Amounts, Resource, real},
+        shape::Shape,
+    },
+    settings::Settings,
+};
+
+/// What is free in the cluster. Each simulation changes a clone of its own.
+#[derive(Clone)]
+pub(super) struct ClusterSnapshot<'a> {
+    /// The nodes that tenants' pods can be put on, sorted by name.
+    pub nodes: Vec<NodeInfo<'a>>,
+    /// What can be claimed of each storage class, by name. Clones share it until one of them takes a claim.
+    pub storage: Rc<BTreeMap<&'a str, ClassCapacity<'a>>>,
+    default_class: Option<&'a str>,
+    runtime_classes: Vec<&'a RuntimeClass>,
+}
+
+/// A node, and what is free on it.
+#[derive(Clone)]
+pub(super) struct NodeInfo<'a> {
+    pub node: &'a Node,
+    /// What may be sold of the node when it is empty.
+    pub sellable: Amounts,
+    /// What no pod requests. It is negative where the node is overdrawn.
+    pub free: Amounts,
+}
+
+/// A replica as the scheduler sees it: its shape, with what its runtime class and the default storage class add.
+pub(super) struct PodInfo<'a, 's> {
+    pub shape: &'s Shape,
+    /// The shape's requests and the runtime class's overhead.
+    pub requests: Amounts,
+    pub runtime_class: Option<&'a RuntimeClass>,
+    /// The sizes of the claims that the pod needs, by storage class.
+    pub claims: BTreeMap<&'s str, Vec<i64>>,
+}
+
+impl NodeInfo<'_> {
+    /// How far the node is from holding `requests`: the largest fraction of any one request that is not free.
+    pub fn missing_fraction(&self, requests: &Amounts) -> f64 {
+        let requested = Resource::ALL.into_iter().filter(|resource| requests.get(*resource) > 0);
+        requested.map(|resource| 1.0 - real(self.free.get(resource)) / real(requests.get(resource))).fold(0.0, f64::max)
+    }
+}
+
+impl PodInfo<'_, '_> {
+    /// Whether `node` has the labels that the pod's node affinity and its runtime class ask for.
+    pub fn matches_labels(&self, node: &Node) -> bool {
+        self.shape.needs.is_met_by(node)
+            && self.runtime_class.is_none_or(|class| class.labels.iter().all(|label| has_label(node, label)))
+    }
+}
+
+impl<'a> ClusterSnapshot<'a> {
+    /// Takes a snapshot in which only the pods that are on nodes count, and no pending replica.
+    pub fn new(ledger: &'a Ledger, settings: &Settings) -> Self {
+        let node_info = |node: &'a Node| {
+            let sellable = node.sellable(settings.commit.gpu);
+            let load = ledger.load_of(&node.name);
+            NodeInfo { node, sellable, free: sellable - load.others - load.requested }
+        };
+        Self {
+            nodes: ledger.nodes().filter(|node| node.obstacle.is_none()).map(node_info).collect(),
+            storage: Rc::new(storage::by_class(ledger, settings)),
+            default_class: ledger.classes().find(|class| class.is_default).map(|class| class.name.as_str()),
+            runtime_classes: ledger.runtime_classes().collect(),
+        }
+    }
+
+    pub fn node_mut(&mut self, name: &str) -> Option<&mut NodeInfo<'a>> {
+        let index = self.nodes.binary_search_by(|info| info.node.name.as_str().cmp(name)).ok()?;
+        self.nodes.get_mut(index)
+    }
+
+    /// Takes the GPU shares that are in use over one node's cap off other nodes with the same GPUs. The scheduler does not
+    /// know the cap and can put a pod over it; that share is then not sold elsewhere.
+    pub fn even_out_gpu_shares(&mut self) {
+        let mut excess_by_models = BTreeMap::new();
+        for info in self.nodes.iter().filter(|info| info.node.shares > 1) {
+            let deficit = -info.free.get(Resource::NvidiaGpu).min(0);
+            *excess_by_models.entry(&info.node.gpus).or_insert(0) += deficit;
+        }
+        for info in self.nodes.iter_mut().filter(|info| info.node.shares > 1) {
+            let Some(excess) = excess_by_models.get_mut(&info.node.gpus) else { continue };
+            let free = info.free.get(Resource::NvidiaGpu);
+            let withheld = free.clamp(0, *excess);
+            *excess -= withheld;
+            info.free = info.free.with(Resource::NvidiaGpu, free - withheld);
+        }
+    }
+
+    /// Resolves what a replica of `shape` needs in this cluster.
+    pub fn pod_info<'s>(&self, shape: &'s Shape) -> PodInfo<'a, 's>
+    where
+        'a: 's,
+    {
+        let mut claims: BTreeMap<&str, Vec<i64>> = BTreeMap::new();
+        for (class, bytes) in &shape.needs.claims {
+            claims.entry(class.as_deref().or(self.default_class).unwrap_or("default")).or_default().push(*bytes);
+        }
+        PodInfo { shape, requests: self.requests_of(shape), runtime_class: self.runtime_class_of(shape), claims }
+    }
+
+    fn runtime_class_of(&self, shape: &Shape) -> Option<&'a RuntimeClass> {
+        self.runtime_classes.iter().copied().find(|class| Some(&class.name) == shape.needs.runtime_class.as_ref())
+    }
+
+    /// The requests of `shape`, with its runtime class's overhead.
+    pub fn requests_of(&self, shape: &Shape) -> Amounts {
+        shape.requests + self.runtime_class_of(shape).map(|class| class.overhead).unwrap_or_default()
+    }
+
+    /// Whether all of the pod's claims could be bound on this node.
+    pub fn can_bind_volumes(&self, info: &NodeInfo<'a>, pod: &PodInfo<'a, '_>) -> bool {
+        pod.claims
+            .iter()
+            .all(|(class, claims)| self.storage.get(class).is_some_and(|capacity| capacity.can_bind(info.node, claims)))
+    }
+
+    /// Whether the node passes the scheduler's filters for `pod`: resources, labels and volumes.
+    pub fn is_feasible(&self, info: &NodeInfo<'a>, pod: &PodInfo<'a, '_>) -> bool {
+        info.free.covers(&pod.requests) && pod.matches_labels(info.node) && self.can_bind_volumes(info, pod)
+    }
+
+    /// Puts `pod` on the node at `index` and takes its claims, whether or not they fit.
+    pub fn add_pod(&mut self, index: usize, pod: &PodInfo<'a, '_>) {
+        let Some(info) = self.nodes.get_mut(index) else { return };
+        info.free -= pod.requests;
+        for (class, claims) in &pod.claims {
+            if let Some((_, capacity)) = Rc::make_mut(&mut self.storage).iter_mut().find(|(name, _)| *name == class) {
+                for bytes in claims {
+                    capacity.claim(info.node, *bytes);
+                }
+            }
+        }
+    }
+
+    /// How many replicas of `shape` the nodes could take, leaving volumes aside.
+    pub fn slots_for(&self, shape: &Shape) -> i64 {
+        let pod = self.pod_info(shape);
+        let suitable =
+            self.nodes.iter().filter(|info| info.free.covers(&pod.requests) && pod.matches_labels(info.node));
+        suitable.map(|info| info.free.copies_of(&pod.requests)).sum()
+    }
+}

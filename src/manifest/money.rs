@@ -5,9 +5,21 @@ use std::{borrow::Cow, collections::BTreeMap, fmt, str::FromStr};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{decimal, group_spec::Price};
+use super::decimal;
 
-/// In units of 10⁻¹⁸.
+/// The number 1, in the units of a [`Decimal`].
+pub(super) const ONE: u128 = 10_u128.pow(18);
+
+/// Why a text is not an amount. Each variant is named for what was expected, and its text is the fix.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
+pub(crate) enum AmountError {
+    #[error("write a decimal of up to 18 places, such as 0.004")]
+    Decimal,
+    #[error("write an amount and its denomination, such as 500000uakt")]
+    Coin,
+}
+
+/// An exact amount that is not negative, in units of 10⁻¹⁸. Its arithmetic saturates.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(try_from = "String", into = "String")]
 pub(crate) struct Decimal(pub u128);
@@ -16,7 +28,7 @@ impl Decimal {
     pub const ZERO: Self = Self(0);
 
     pub const fn whole(units: u64) -> Self {
-        Self(units as u128 * Price::ONE)
+        Self(units as u128 * ONE)
     }
 
     pub fn plus(self, other: Self) -> Self {
@@ -27,29 +39,33 @@ impl Decimal {
         Self(self.0.saturating_mul(count.try_into().unwrap_or(u128::MAX)))
     }
 
+    /// Returns the number of whole units.
     pub fn floor(self) -> u128 {
-        self.0 / Price::ONE
+        self.0 / ONE
     }
 
+    /// Rounds up to a whole number.
     pub fn ceiling(self) -> Self {
-        Self(self.0.div_ceil(Price::ONE).saturating_mul(Price::ONE))
+        Self(self.0.div_ceil(ONE).saturating_mul(ONE))
     }
 
+    /// Writes the amount with all 18 decimal places, as the chain does.
     pub fn with_all_places(self) -> String {
-        format!("{}.{:018}", self.floor(), self.0 % Price::ONE)
+        format!("{}.{:018}", self.floor(), self.0 % ONE)
     }
 }
 
 impl FromStr for Decimal {
-    type Err = String;
+    type Err = AmountError;
 
-    /// Only digits, with at most one dot between them.
-    fn from_str(text: &str) -> Result<Self, String> {
-        let is_plain = text.splitn(2, '.').all(|part| !part.is_empty() && part.bytes().all(|b| b.is_ascii_digit()));
-        let scaled = decimal::scale(text, Price::ONE).filter(|scaled| is_plain && scaled.exact);
-        scaled
-            .map(|scaled| Self(scaled.rounded_up))
-            .ok_or_else(|| "write a decimal of up to 18 places, such as 0.004".into())
+    /// Parses digits with at most one dot between them, and no sign or exponent.
+    fn from_str(text: &str) -> Result<Self, AmountError> {
+        let is_digits = |part: &str| !part.is_empty() && part.bytes().all(|byte| byte.is_ascii_digit());
+        let is_plain = text.splitn(2, '.').all(is_digits);
+        match decimal::scale(text, ONE) {
+            Some(scaled) if is_plain && scaled.exact => Ok(Self(scaled.rounded_up)),
+            _ => Err(AmountError::Decimal),
+        }
     }
 }
 
@@ -59,7 +75,7 @@ impl fmt::Display for Decimal {
     }
 }
 
-/// Written as `0.025uakt`.
+/// An amount in one denomination, written as `0.025uakt`.
 #[derive(Debug, Clone, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(try_from = "String", into = "String")]
 pub(crate) struct Coin {
@@ -72,6 +88,7 @@ impl Coin {
         Self { amount, denom: denom.into() }
     }
 
+    /// Whether the chain takes `text` as a denomination.
     pub fn is_denom(text: &str) -> bool {
         (3..=128).contains(&text.len())
             && text.starts_with(|first: char| first.is_ascii_alphabetic())
@@ -80,14 +97,15 @@ impl Coin {
 }
 
 impl FromStr for Coin {
-    type Err = String;
+    type Err = AmountError;
 
-    fn from_str(text: &str) -> Result<Self, String> {
-        let parts = text.find(|c: char| c.is_ascii_alphabetic()).and_then(|start| text.split_at_checked(start));
-        let coin = parts
-            .filter(|(_, denom)| Self::is_denom(denom))
-            .and_then(|(amount, denom)| Some(Self::new(amount.parse().ok()?, denom)));
-        coin.ok_or_else(|| "write an amount and its denomination, such as 500000uakt".into())
+    fn from_str(text: &str) -> Result<Self, AmountError> {
+        let denom_start = text.find(|c: char| c.is_ascii_alphabetic()).ok_or(AmountError::Coin)?;
+        let (amount, denom) = text.split_at(denom_start);
+        match amount.parse() {
+            Ok(amount) if Self::is_denom(denom) => Ok(Self::new(amount, denom)),
+            _ => Err(AmountError::Coin),
+        }
     }
 }
 
@@ -102,6 +120,7 @@ impl fmt::Display for Coin {
 pub(crate) struct Coins(pub BTreeMap<String, Decimal>);
 
 impl Coins {
+    /// Returns the amount in `denom`, which is zero if there is none.
     pub fn of(&self, denom: &str) -> Decimal {
         self.0.get(denom).copied().unwrap_or_default()
     }
@@ -110,6 +129,7 @@ impl Coins {
         self.0.insert(coin.denom.clone(), self.of(&coin.denom).plus(coin.amount));
     }
 
+    /// Returns one coin for each denomination.
     pub fn each(&self) -> impl Iterator<Item = Coin> {
         self.0.iter().map(|(denom, amount)| Coin::new(*amount, denom))
     }
@@ -118,17 +138,20 @@ impl Coins {
 impl FromIterator<Coin> for Coins {
     fn from_iter<I: IntoIterator<Item = Coin>>(coins: I) -> Self {
         let mut sum = Self::default();
-        coins.into_iter().for_each(|coin| sum.add(&coin));
+        for coin in coins {
+            sum.add(&coin);
+        }
         sum
     }
 }
 
+/// Makes serde and the schemas treat each type as a string.
 macro_rules! stored_as_text {
     ($($kind:ident),*) => {$(
         impl TryFrom<String> for $kind {
-            type Error = String;
+            type Error = AmountError;
 
-            fn try_from(text: String) -> Result<Self, String> {
+            fn try_from(text: String) -> Result<Self, AmountError> {
                 text.parse()
             }
         }

@@ -5,12 +5,53 @@ use std::{borrow::Cow, time::Duration};
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, Serialize};
+use serde_json::{Value, json};
 
 use super::service::Service;
-use crate::base::diagnostic::printable;
+use crate::base::{
+    diagnostic::{Diagnostic, printable},
+    document,
+    time::{self, DurationError},
+};
 
+/// The name of the env entry that holds a service's policy.
 pub(crate) const VARIABLE: &str = "LEASEHOLD_POLICY";
 const MAX_POLICY_BYTES: usize = 8 << 10;
+
+/// Why a policy cannot be read. A policy is an env value, so this holds at most one word of it.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+pub(crate) enum PolicyError {
+    #[error("it is longer than {} KiB", .max_bytes / 1024)]
+    TooLong { max_bytes: usize },
+    /// It is not valid YAML or JSON.
+    #[error("{}", .0.message())]
+    Syntax(Box<Diagnostic>),
+    /// It has a key, a type or a word that does not belong where it stands.
+    #[error("{found}, expected{expected}")]
+    Unexpected { found: String, expected: String },
+    /// It breaks the schema in another way, such as by a missing key.
+    #[error("{cause}")]
+    Invalid { cause: String },
+}
+
+impl PolicyError {
+    /// Copies serde's message, with the part that quotes the tenant's text cut short. The error itself is not kept as a
+    /// source, since it quotes that text whole.
+    fn from_serde(error: &serde_json::Error) -> Self {
+        let message = error.to_string();
+        let (found, expected) = message.split_once(", expected").unwrap_or((&message, ""));
+        if expected.is_empty() {
+            Self::Invalid { cause: printable(found) }
+        } else {
+            Self::Unexpected { found: printable(found), expected: expected.into() }
+        }
+    }
+}
+
+/// A pause that is neither a duration nor `manual`.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}, or manual")]
+pub(crate) struct PauseError(#[from] DurationError);
 
 /// What a service asks of Leasehold, as one line of YAML or JSON in the env entry `LEASEHOLD_POLICY`.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -150,35 +191,35 @@ pub(crate) struct Job {
     pub continue_on_failure: bool,
 }
 
+/// A duration as a policy writes it, such as `30s`.
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
 #[serde(try_from = "String", into = "String")]
 pub(crate) struct Span(pub Duration);
 
-/// `None` waits for `promote`.
+/// A wait in an update: a duration, or `None` to wait for `promote`, which is written `manual`.
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
 #[serde(try_from = "String", into = "String")]
 pub(crate) struct Pause(pub Option<Duration>);
 
 impl TryFrom<String> for Span {
-    type Error = String;
+    type Error = DurationError;
 
-    fn try_from(text: String) -> Result<Self, String> {
-        crate::base::time::duration(&text).map(Self)
+    fn try_from(text: String) -> Result<Self, DurationError> {
+        time::duration(&text).map(Self)
     }
 }
 
 impl From<Span> for String {
     fn from(span: Span) -> Self {
-        crate::base::time::show_duration(span.0)
+        time::show_duration(span.0)
     }
 }
 
 impl TryFrom<String> for Pause {
-    type Error = String;
+    type Error = PauseError;
 
-    fn try_from(text: String) -> Result<Self, String> {
-        let timed = (text != "manual").then(|| crate::base::time::duration(&text));
-        timed.transpose().map(Self).map_err(|fix| format!("{fix}, or manual"))
+    fn try_from(text: String) -> Result<Self, PauseError> {
+        if text == "manual" { Ok(Self(None)) } else { Ok(Self(Some(time::duration(&text)?))) }
     }
 }
 
@@ -188,15 +229,16 @@ impl From<Pause> for String {
     }
 }
 
-/// Text, although YAML reads `[sleep, 5]` and `[false]` as other types.
+/// Deserializes any scalar as text, since YAML reads the words of `[sleep, 5]` and `[false]` as other types.
 fn word<'de, D: Deserializer<'de>>(from: D) -> Result<String, D::Error> {
-    match serde_json::Value::deserialize(from)? {
-        serde_json::Value::String(text) => Ok(text),
+    match Value::deserialize(from)? {
+        Value::String(text) => Ok(text),
         plain if plain.is_number() || plain.is_boolean() => Ok(plain.to_string()),
         _ => Err(serde::de::Error::custom("a word is missing, or needs quotes")),
     }
 }
 
+/// Deserializes a list of scalars, each as [`word`] does.
 fn words<'de, D: Deserializer<'de>>(from: D) -> Result<Vec<String>, D::Error> {
     #[derive(Deserialize)]
     struct Word(#[serde(deserialize_with = "word")] String);
@@ -207,66 +249,76 @@ fn some_words<'de, D: Deserializer<'de>>(from: D) -> Result<Option<Vec<String>>,
     words(from).map(Some)
 }
 
-macro_rules! written_as {
-    ($($kind:ident: $pattern:literal),*) => {$(
+/// Gives a type the schema of a string that matches a pattern. The schema's name is published.
+macro_rules! string_schema {
+    ($kind:ident, $name:literal, $pattern:literal) => {
         impl JsonSchema for $kind {
             fn schema_name() -> Cow<'static, str> {
-                stringify!($kind).into()
+                $name.into()
             }
 
             fn json_schema(_: &mut schemars::SchemaGenerator) -> schemars::Schema {
                 schemars::json_schema!({"type": "string", "pattern": $pattern})
             }
         }
-    )*};
+    };
 }
-written_as!(Span: "^([0-9]+ ?[a-z]+ ?)+$", Pause: "^(manual|([0-9]+ ?[a-z]+ ?)+)$");
+string_schema!(Span, "Span", "^([0-9]+ ?[a-z]+ ?)+$");
+string_schema!(Pause, "Pause", "^(manual|([0-9]+ ?[a-z]+ ?)+)$");
 
 impl Policy {
-    /// The error quotes at most one word of it.
-    pub fn parse(text: &str) -> Result<Self, String> {
+    /// Parses one line of YAML or JSON. Empty text and null give the default policy.
+    pub fn parse(text: &str) -> Result<Self, PolicyError> {
         if text.len() > MAX_POLICY_BYTES {
-            return Err("it is longer than 8 KiB".into());
+            return Err(PolicyError::TooLong { max_bytes: MAX_POLICY_BYTES });
         }
-        let tree = if text.trim().is_empty() { serde_json::Value::Null } else { crate::base::document::plain(text)? };
-        serde_json::from_value(if tree.is_null() { serde_json::json!({}) } else { tree }).map_err(|error| {
-            let cause = error.to_string();
-            let (found, expected) = cause.split_once(", expected").unwrap_or((&cause, ""));
-            [printable(found), expected.into()].join(if expected.is_empty() { "" } else { ", expected" })
-        })
+        let tree = if text.trim().is_empty() {
+            Value::Null
+        } else {
+            document::parse_to_json(text).map_err(|error| PolicyError::Syntax(Box::new(error)))?
+        };
+        let mapping = if tree.is_null() { json!({}) } else { tree };
+        serde_json::from_value(mapping).map_err(|error| PolicyError::from_serde(&error))
     }
 
-    /// With the place of its env entry. As for any variable, the last one counts.
-    pub fn of(service: &Service) -> Option<(usize, Result<Self, String>)> {
+    /// Finds a service's own policy, with the index of its env entry. As for any variable, the last entry counts.
+    pub fn of(service: &Service) -> Option<(usize, Result<Self, PolicyError>)> {
         let (index, entry) = service.env().iter().enumerate().rfind(|(_, entry)| entry.name() == VARIABLE)?;
         Some((index, Self::parse(entry.value())))
     }
 
+    /// Whether an update goes through a second workload, as a canary or blue-green.
     pub fn is_progressive(&self) -> bool {
         self.canary.is_some() || self.blue_green.is_some()
     }
 
+    /// Counts how many of `surge`, `canary` and `blueGreen` are set. A valid policy has at most one.
     pub fn ways_to_update(&self) -> usize {
-        [self.surge > 0, self.canary.is_some(), self.blue_green.is_some()].into_iter().filter(|way| *way).count()
+        usize::from(self.surge > 0) + usize::from(self.canary.is_some()) + usize::from(self.blue_green.is_some())
     }
 
+    /// Returns the canary's steps, which are none if there is no canary.
     pub fn steps(&self) -> &[CanaryStep] {
         self.canary.as_deref().unwrap_or_default()
     }
 
+    /// Returns the probes that are set, each with its key.
     pub fn probes(&self) -> impl Iterator<Item = (&'static str, &Probe)> {
         let all = [("readiness", &self.readiness), ("liveness", &self.liveness), ("startup", &self.startup)];
         all.into_iter().filter_map(|(name, probe)| Some((name, probe.as_ref()?)))
     }
 
+    /// Returns the metrics of every analysis, whether a canary's or a blue-green update's.
     pub fn metrics(&self) -> impl Iterator<Item = &Metric> {
-        let of_steps = self
-            .steps()
-            .iter()
-            .flat_map(|step| if let CanaryStep::Analysis(metrics) = step { metrics.as_slice() } else { &[] });
-        of_steps.chain(self.blue_green.iter().flat_map(|it| it.before.iter().chain(&it.after)))
+        let of_canary = self.steps().iter().flat_map(|step| match step {
+            CanaryStep::Analysis(metrics) => metrics.as_slice(),
+            _ => &[],
+        });
+        let of_blue_green = self.blue_green.iter().flat_map(|update| update.before.iter().chain(&update.after));
+        of_canary.chain(of_blue_green)
     }
 
+    /// Returns every job, including those that analyses run.
     pub fn all_jobs(&self) -> impl Iterator<Item = &Job> {
         let Jobs { provision, upgrade, close } = &self.jobs;
         provision.iter().chain(upgrade).chain(close).chain(self.metrics().filter_map(|metric| metric.job.as_ref()))
@@ -274,16 +326,19 @@ impl Policy {
 }
 
 impl Metric {
+    /// Returns how many measurements to take.
     pub fn count(&self) -> u32 {
         self.count.unwrap_or(1)
     }
 
+    /// Returns the time between measurements.
     pub fn interval(&self) -> Duration {
         self.interval.map_or(Duration::from_secs(10), |span| span.0)
     }
 }
 
 impl Job {
+    /// Returns how long all of the job's tries may take together.
     pub fn deadline(&self) -> Duration {
         self.deadline.map_or(Duration::from_mins(5), |span| span.0)
     }

@@ -5,6 +5,19 @@ use std::fmt;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+const MAX_LEVEL: u16 = 100;
+/// [`MAX_LEVEL`] as a percentage of over-commit.
+const MAX_PERCENT: u16 = (MAX_LEVEL - 1) * 100;
+
+/// A commit level that is not a number, or is out of range.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
+pub(crate) enum CommitLevelError {
+    #[error("write a number from 1 to {max}; 50% over-commit is 1.5")]
+    Level { max: u16 },
+    #[error("write a percentage from 0 to {max}")]
+    Percent { max: u16 },
+}
+
 /// A factor from 1 to 100. A pod requests what its tenant leased divided by it.
 #[derive(Debug, Clone, Copy, PartialEq, PartialOrd, Serialize, Deserialize, JsonSchema)]
 #[serde(try_from = "f64", into = "f64")]
@@ -12,13 +25,11 @@ use serde::{Deserialize, Serialize};
 pub(crate) struct CommitLevel(f64);
 
 impl TryFrom<f64> for CommitLevel {
-    type Error = String;
+    type Error = CommitLevelError;
 
-    fn try_from(level: f64) -> Result<Self, String> {
-        (1.0..=100.0)
-            .contains(&level)
-            .then_some(Self(level))
-            .ok_or_else(|| "write a number from 1 to 100; 50% over-commit is 1.5".into())
+    fn try_from(level: f64) -> Result<Self, CommitLevelError> {
+        let is_in_range = (1.0..=f64::from(MAX_LEVEL)).contains(&level);
+        if is_in_range { Ok(Self(level)) } else { Err(CommitLevelError::Level { max: MAX_LEVEL }) }
     }
 }
 
@@ -29,23 +40,31 @@ impl From<CommitLevel> for f64 {
 }
 
 impl CommitLevel {
+    /// No over-commit: a pod requests all that is leased.
     pub const NONE: Self = Self(1.0);
 
-    pub fn parse(text: &str) -> Result<Self, String> {
-        text.parse().unwrap_or(f64::NAN).try_into()
+    pub fn parse(text: &str) -> Result<Self, CommitLevelError> {
+        let level: f64 = text.parse().map_err(|_| CommitLevelError::Level { max: MAX_LEVEL })?;
+        Self::try_from(level)
     }
 
-    pub fn parse_percent(text: &str) -> Result<Self, String> {
-        let percent = text.trim_end_matches('%').parse::<f64>().ok().filter(|percent| (0.0..=9900.0).contains(percent));
-        // In this order 10% is exactly the level that `1.1` parses to.
-        percent.map(|percent| Self((100.0 + percent) / 100.0)).ok_or_else(|| "write a percentage from 0 to 9900".into())
+    /// Parses a percentage of over-commit, as the Go provider takes it: 50 is level 1.5.
+    pub fn parse_percent(text: &str) -> Result<Self, CommitLevelError> {
+        match text.trim_end_matches('%').parse::<f64>() {
+            // In this order 10% is exactly the level that `1.1` parses to.
+            Ok(percent) if (0.0..=f64::from(MAX_PERCENT)).contains(&percent) => Ok(Self((100.0 + percent) / 100.0)),
+            _ => Err(CommitLevelError::Percent { max: MAX_PERCENT }),
+        }
     }
 
+    /// Returns the level as a percentage of over-commit, to four decimal places.
     pub fn percent(self) -> f64 {
         ((self.0 - 1.0) * 1e6).round() / 1e4
     }
 
-    /// The share of `leased` to request. Rounds as the Go provider does, so that equal levels give equal pods.
+    /// Returns the share of `leased` to request.
+    ///
+    /// It rounds as the Go provider does, so that equal levels give equal pods.
     #[expect(
         clippy::cast_precision_loss,
         clippy::cast_possible_truncation,
@@ -66,13 +85,14 @@ impl fmt::Display for CommitLevel {
     }
 }
 
+/// The commit level of each resource.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub(crate) struct CommitLevels {
     pub cpu: CommitLevel,
     pub gpu: CommitLevel,
     pub memory: CommitLevel,
     pub storage: CommitLevel,
-    /// No pod gets the Guaranteed QoS class, which it could never leave.
+    /// Whether to keep pods out of the Guaranteed QoS class, which they could never leave.
     pub burstable: bool,
 }
 

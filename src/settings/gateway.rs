@@ -5,21 +5,28 @@ use std::{
     time::Duration,
 };
 
-use super::value::Show;
+use super::{value, value_error::ValueError};
 use crate::lease::Address;
 
+/// Which chain the daemon follows, and how far it trusts what it reads there.
 #[derive(Debug, Clone, PartialEq)]
 pub(crate) struct ChainSettings {
     pub provider: Option<Address>,
-    /// In the order to try them.
+    /// The URLs of nodes' REST APIs, in the order to try them.
     pub rest: Vec<String>,
+    /// The chain's id. A node that serves another chain is not used.
     pub id: String,
     pub market_version: String,
     pub deployment_version: String,
+    /// How often the provider's leases are listed.
     pub poll: Duration,
+    /// How old a node's latest block may be for its answer to remove a lease.
     pub max_lag: Duration,
+    /// How many leases the chain may close in a minute.
     pub max_removals: usize,
+    /// Whether to remove no lease, whatever the chain shows.
     pub maintenance: bool,
+    /// How long a lease may be unready before it is reported as unhealthy.
     pub unhealthy_after: Duration,
 }
 
@@ -41,22 +48,26 @@ impl Default for ChainSettings {
 }
 
 impl ChainSettings {
-    /// The gateway is on exactly when this is.
+    /// Whether the daemon follows the chain. The gateway is on exactly when it does.
     pub fn is_on(&self) -> bool {
         self.provider.is_some() && !self.rest.is_empty()
     }
 }
 
+/// Where the tenants' gateway listens, its certificates, and what it allows each tenant.
 #[derive(Debug, Clone, PartialEq)]
 pub(crate) struct GatewaySettings {
     pub listen: SocketAddr,
     pub grpc_listen: SocketAddr,
+    /// The path of a certificate chain from a public authority.
     pub tls_cert: String,
     pub tls_key: String,
+    /// The path of the self-signed certificate that is on chain.
     pub chain_cert: String,
     pub chain_key: String,
-    /// Each of the two is for one tenant or source, and 0 lifts it.
+    /// Requests a second for one tenant or source; 0 for no limit.
     pub rate_limit: usize,
+    /// Shells, event streams and followed pods for one tenant or source; 0 for no limit.
     pub max_streams: usize,
 }
 
@@ -75,23 +86,20 @@ impl Default for GatewaySettings {
     }
 }
 
-impl Show for Address {
-    fn show(&self) -> String {
-        self.to_string()
+/// Parses an Akash account address. Empty text means none.
+pub(super) fn optional_account(text: &str) -> Result<Option<Address>, ValueError> {
+    if text.is_empty() { Ok(None) } else { text.parse().map(Some).map_err(|_| ValueError::Account) }
+}
+
+/// Parses the base URL of a node's REST API.
+pub(super) fn node_url(text: &str) -> Result<String, ValueError> {
+    match value::url(text) {
+        Ok(url) if !url.contains(['?', '#', '@']) => Ok(url),
+        _ => Err(ValueError::NodeUrl),
     }
 }
 
-pub(super) fn address(text: &str) -> Result<Option<Address>, String> {
-    (!text.is_empty()).then(|| text.parse()).transpose().map_err(|_| "write an account address, akash1…".into())
-}
-
-pub(super) fn node_url(text: &str) -> Result<String, String> {
-    super::value::url(text).ok().filter(|url| !url.contains(['?', '#', '@'])).ok_or_else(|| {
-        "write the URL of a node's REST API, with no query or login, such as https://node.example.com:1317".into()
-    })
-}
-
-pub(super) fn api_version(text: &str) -> Result<String, String> {
+pub(super) fn api_version(text: &str) -> Result<String, ValueError> {
     let is_valid = text.starts_with('v') && text.bytes().all(|byte| byte.is_ascii_alphanumeric());
-    is_valid.then(|| text.into()).ok_or_else(|| "write a version such as v1beta5".into())
+    if is_valid { Ok(text.into()) } else { Err(ValueError::ApiVersion) }
 }

@@ -2,7 +2,10 @@
 
 use std::{collections::BTreeMap, time::Duration};
 
-use super::value::{Bidding, Show, Strategy};
+use super::{
+    value::{self, Bidding, Show, Strategy},
+    value_error::ValueError,
+};
 use crate::{
     base::time::duration,
     lease::Address,
@@ -12,55 +15,77 @@ use crate::{
     },
 };
 
-/// The storage class of all that is not persistent.
+/// The storage class under which all storage that is not persistent is priced.
 pub(crate) const EPHEMERAL: &str = "ephemeral";
 
-/// A duration of zero means "never" throughout.
+/// When the provider bids, withdraws and closes. A duration of zero means "never" throughout.
 #[derive(Debug, Clone, PartialEq)]
 pub(crate) struct MarketSettings {
     pub bidding: Bidding,
+    /// The path of the provider's mnemonic or armored key.
     pub key_file: String,
+    /// The path of an armored key's password.
     pub password_file: String,
+    /// The path of a YAML file with the provider's `attributes`.
     pub provider_config: String,
+    /// How often to look for a new block, and then list the open orders.
     pub poll: Duration,
+    /// What each bid locks until it or its lease ends.
     pub deposit: Coin,
+    /// The most that open bids may lock together, in the deposit's denomination.
     pub max_locked: Decimal,
     pub bid_timeout: Duration,
     pub manifest_timeout: Duration,
+    /// The notice that each bid offers before the provider closes its lease.
     pub reclamation_window: Duration,
     pub close_unhealthy_after: Duration,
+    /// How often a deployment's funds are read.
     pub funds_interval: Duration,
+    /// How often every lease is withdrawn from.
     pub withdrawal_period: Duration,
     pub prices: PriceSettings,
     pub fees: FeeSettings,
 }
 
+/// How an order is priced. Each price is for one block.
 #[derive(Debug, Clone, PartialEq)]
 pub(crate) struct PriceSettings {
     pub strategy: Strategy,
+    /// The price of a millicore.
     pub cpu: Decimal,
+    /// The price of a MiB of memory.
     pub memory: Decimal,
+    /// The price of a MiB, by storage class.
     pub storage: PriceList,
+    /// The price of a GPU, by model.
     pub gpu: PriceList,
     pub endpoint: Decimal,
     pub ip: Decimal,
+    /// The path of the program that prices an order.
     pub script: String,
+    /// How many price scripts may run at once.
     pub max_scripts: usize,
     pub script_timeout: Duration,
 }
 
+/// What the provider pays for its transactions.
 #[derive(Debug, Clone, PartialEq)]
 pub(crate) struct FeeSettings {
-    /// `None` to take it from a simulation.
+    /// The gas limit of each message, or `None` to take it from a simulation.
     pub gas: Option<usize>,
+    /// What the simulated gas is multiplied by.
     pub adjustment: Decimal,
     pub gas_price: Coin,
+    /// A fee for each message, which replaces `gas_price`.
     pub fixed: Option<Coin>,
+    /// The account that pays the fees, if it is not the provider's.
     pub granter: Option<Address>,
     pub max_per_hour: Decimal,
+    /// What bids must leave in the wallet for withdrawals and closes.
     pub reserve: Decimal,
 }
 
+/// Prices by lower-case name, such as a storage class or a GPU model.
 #[derive(Debug, Clone, Default, PartialEq)]
 pub(crate) struct PriceList(pub BTreeMap<String, Decimal>);
 
@@ -106,33 +131,16 @@ impl Default for MarketSettings {
     }
 }
 
-impl MarketSettings {
-    /// Each with whether it is so.
-    pub(super) fn conflicts(&self, has_chain: bool) -> [(bool, &'static str); 5] {
-        let (prices, bids) = (&self.prices, self.bidding != Bidding::Off);
-        let listed = prices.storage.0.values().chain(prices.gpu.0.values());
-        let is_free =
-            listed.chain([&prices.cpu, &prices.memory, &prices.endpoint, &prices.ip]).all(|price| price.0 == 0);
-        [
-            (bids && !has_chain, "bidding needs the chain: set provider and chain-rest"),
-            (
-                self.bidding == Bidding::On && self.key_file.is_empty(),
-                "bidding needs the provider's key: set wallet-key-file, or try `--bidding dry-run`",
-            ),
-            (
-                bids && prices.strategy == Strategy::Scale && is_free,
-                "every price is 0: set bid-price-cpu-scale and the other scales",
-            ),
-            (
-                bids && prices.strategy == Strategy::Script && prices.script.is_empty(),
-                "the shellScript strategy needs a script: set bid-price-script-path",
-            ),
-            (bids && self.max_locked < self.deposit.amount, "bid-max-deposits is below one bid-deposit: raise it"),
-        ]
+impl PriceSettings {
+    /// Whether the scale strategy would price every order at 0.
+    pub(super) fn are_all_zero(&self) -> bool {
+        let listed = self.storage.0.values().chain(self.gpu.0.values());
+        listed.chain([&self.cpu, &self.memory, &self.endpoint, &self.ip]).all(|price| *price == Decimal::ZERO)
     }
 }
 
 impl FeeSettings {
+    /// Returns the denomination that fees are paid in.
     pub fn denom(&self) -> &str {
         &self.fixed.as_ref().unwrap_or(&self.gas_price).denom
     }
@@ -144,50 +152,69 @@ impl Show for PriceList {
     }
 }
 
-/// Also with an exponent, which Helm gives small numbers.
-pub(super) fn amount(text: &str) -> Result<Decimal, String> {
-    let scaled = decimal::scale(text, Decimal::whole(1).0).filter(|scaled| scaled.exact);
-    scaled.map_or_else(|| text.parse(), |scaled| Ok(Decimal(scaled.rounded_up)))
-}
-
-/// A price with no name is that of `unnamed`.
-pub(super) fn price_list(unnamed: &'static str) -> impl Fn(&str) -> Result<PriceList, String> {
-    let entry = move |text: &str| {
-        let (name, price) = text.split_once('=').unwrap_or((unnamed, text));
-        Ok((name.trim().to_lowercase(), amount(price.trim())?))
-    };
-    move |text| crate::settings::value::list(entry)(text).map(|entries| PriceList(entries.into_iter().collect()))
-}
-
-pub(super) fn whole_coin(text: &str) -> Result<Coin, String> {
-    let coin = text.parse().ok().filter(|coin: &Coin| coin.amount.0 > 0 && coin.amount == coin.amount.ceiling());
-    coin.ok_or_else(|| "write a whole amount and its denomination, such as 500000uakt".into())
-}
-
-pub(super) fn optional_coin(text: &str) -> Result<Option<Coin>, String> {
-    (!text.is_empty()).then(|| whole_coin(text)).transpose()
-}
-
-pub(super) fn gas(text: &str) -> Result<Option<usize>, String> {
-    let limit = || text.parse().ok().filter(|limit| *limit > 0).ok_or_else(|| "write auto or a number".into());
-    (!["", "auto"].contains(&text)).then(limit).transpose()
-}
-
-pub(super) fn adjustment(text: &str) -> Result<Decimal, String> {
-    let factor = text.parse().ok().filter(|factor| (Decimal::whole(1)..=Decimal::whole(10)).contains(factor));
-    factor.ok_or_else(|| "write a factor from 1 to 10".into())
-}
-
-pub(super) fn never_or_at_least(least: Duration) -> impl Fn(&str) -> Result<Duration, String> {
-    move |text| {
-        let given = Some(duration(text)?).filter(|given| given.is_zero() || *given >= least);
-        given.ok_or_else(|| format!("write 0 for never, or {} or more", least.show()))
+/// Parses a decimal amount. It may have an exponent, which Helm gives small numbers.
+pub(super) fn amount(text: &str) -> Result<Decimal, ValueError> {
+    match decimal::scale(text, Decimal::whole(1).0) {
+        Some(scaled) if scaled.exact => Ok(Decimal(scaled.rounded_up)),
+        _ => Ok(text.parse()?),
     }
 }
 
-/// The other words for true and false are what YAML makes of `on` and `off`.
-pub(super) fn bidding(text: &str) -> Result<Bidding, String> {
-    crate::settings::value::boolean(text)
-        .map(|is_on| if is_on { Bidding::On } else { Bidding::Off })
-        .or_else(|_| Bidding::parse(text))
+/// Makes a parser of `NAME=PRICE,...`. A price with no name is that of `default_name`.
+pub(super) fn price_list(default_name: &'static str) -> impl Fn(&str) -> Result<PriceList, ValueError> {
+    let parse_entries = value::list(move |entry| {
+        let (name, price) = entry.split_once('=').unwrap_or((default_name, entry));
+        Ok((name.trim().to_lowercase(), amount(price.trim())?))
+    });
+    move |text| Ok(PriceList(parse_entries(text)?.into_iter().collect()))
+}
+
+/// Parses a coin whose amount is a whole number above 0.
+pub(super) fn whole_coin(text: &str) -> Result<Coin, ValueError> {
+    match text.parse::<Coin>() {
+        Ok(coin) if coin.amount > Decimal::ZERO && coin.amount == coin.amount.ceiling() => Ok(coin),
+        _ => Err(ValueError::WholeCoin),
+    }
+}
+
+pub(super) fn optional_coin(text: &str) -> Result<Option<Coin>, ValueError> {
+    if text.is_empty() { Ok(None) } else { whole_coin(text).map(Some) }
+}
+
+/// Parses a gas limit. `auto` and empty text leave it to a simulation.
+pub(super) fn gas(text: &str) -> Result<Option<usize>, ValueError> {
+    if matches!(text, "" | "auto") {
+        return Ok(None);
+    }
+    match text.parse() {
+        Ok(limit) if limit > 0 => Ok(Some(limit)),
+        _ => Err(ValueError::Gas),
+    }
+}
+
+/// Parses the factor that simulated gas is multiplied by.
+pub(super) fn adjustment(text: &str) -> Result<Decimal, ValueError> {
+    const MIN: u64 = 1;
+    const MAX: u64 = 10;
+    match text.parse() {
+        Ok(factor) if (Decimal::whole(MIN)..=Decimal::whole(MAX)).contains(&factor) => Ok(factor),
+        _ => Err(ValueError::Factor { min: MIN, max: MAX }),
+    }
+}
+
+/// Makes a parser of durations that are either zero or at least `min`.
+pub(super) fn never_or_at_least(min: Duration) -> impl Fn(&str) -> Result<Duration, ValueError> {
+    move |text| {
+        let given = duration(text)?;
+        if given.is_zero() || given >= min { Ok(given) } else { Err(ValueError::TooShortAndNotZero { min }) }
+    }
+}
+
+/// Parses the bidding mode. Any boolean is taken too, since YAML turns `on` and `off` into booleans.
+pub(super) fn bidding(text: &str) -> Result<Bidding, ValueError> {
+    match value::boolean(text) {
+        Ok(true) => Ok(Bidding::On),
+        Ok(false) => Ok(Bidding::Off),
+        Err(_) => Bidding::parse(text),
+    }
 }

@@ -5,24 +5,30 @@ use std::{
     net::{Ipv4Addr, SocketAddr},
 };
 
-use super::value::Show;
+use super::{value::Show, value_error::ValueError};
 use crate::lease::dns;
 
+/// How the metadata service listens, and what it allows each lease.
 #[derive(Debug, Clone, PartialEq)]
 pub(crate) struct MetadataSettings {
     pub listen: SocketAddr,
+    /// The labels of the daemon's own pods, when it runs in the cluster.
     pub pod_selector: Selector,
+    /// The suffix of pods' DNS names.
     pub cluster_domain: String,
     pub tls_cert: String,
     pub tls_key: String,
+    /// Whether a pod with no token is identified by its address.
     pub source_identity: bool,
-    /// Each of the three is for one lease or source, and 0 lifts it.
+    /// Requests a second for one lease or source; 0 for no limit.
     pub rate_limit: usize,
+    /// Held requests and watches for one lease or source; 0 for no limit.
     pub max_waiters: usize,
+    /// Connections for one lease or source; 0 for no limit.
     pub max_connections: usize,
-    /// Not a setting: the daemon runs as a pod.
+    /// Whether the daemon runs as a pod. It is discovered, and is not a setting.
     pub in_cluster: bool,
-    /// Not a setting: where other replicas outside the cluster listen.
+    /// Where other replicas outside the cluster listen. It is discovered, and is not a setting.
     pub replicas: Vec<SocketAddr>,
 }
 
@@ -60,16 +66,16 @@ pub(crate) struct ServiceAddress {
 }
 
 impl ServiceAddress {
-    /// `None` unless the host is `NAME.NAMESPACE.svc`, with or without the cluster's domain.
+    /// Finds the Service in a URL whose host is `NAME.NAMESPACE.svc`, with or without the cluster's domain.
     pub fn of(url: &str) -> Option<Self> {
         let url: http::Uri = url.parse().ok()?;
-        let [name, namespace, "svc", ..] = url.host()?.split('.').collect::<Vec<_>>()[..] else { return None };
-        let port = url.port_u16().unwrap_or(if url.scheme_str() == Some("https") { 443 } else { 80 });
-        (dns::is_label(name) && dns::is_label(namespace)).then(|| Self {
-            name: name.into(),
-            namespace: namespace.into(),
-            port,
-        })
+        let labels: Vec<&str> = url.host()?.split('.').collect();
+        let [name, namespace, "svc", ..] = labels[..] else { return None };
+        if !dns::is_label(name) || !dns::is_label(namespace) {
+            return None;
+        }
+        let default_port = if url.scheme_str() == Some("https") { 443 } else { 80 };
+        Some(Self { name: name.into(), namespace: namespace.into(), port: url.port_u16().unwrap_or(default_port) })
     }
 }
 
@@ -78,14 +84,22 @@ impl ServiceAddress {
 pub(crate) struct Selector(pub BTreeMap<String, String>);
 
 impl Selector {
-    pub fn parse(text: &str) -> Result<Self, String> {
-        let label = |pair: &str| {
-            let (key, value) = pair.trim().split_once('=')?;
-            let (prefix, name) = key.split_once('/').unwrap_or(("none", key));
-            (dns::is_subdomain(prefix) && dns::is_label_key_name(name) && dns::is_label_key_name(value))
-                .then(|| (key.into(), value.into()))
-        };
-        text.split(',').map(label).collect::<Option<_>>().map(Self).ok_or_else(|| "write labels as KEY=VALUE".into())
+    /// Parses comma-separated `KEY=VALUE` pairs.
+    pub fn parse(text: &str) -> Result<Self, ValueError> {
+        text.split(',').map(parse_label).collect::<Result<_, _>>().map(Self)
+    }
+}
+
+fn parse_label(pair: &str) -> Result<(String, String), ValueError> {
+    let (key, value) = pair.trim().split_once('=').ok_or(ValueError::Selector)?;
+    let is_valid_key = match key.split_once('/') {
+        Some((prefix, name)) => dns::is_subdomain(prefix) && dns::is_label_key_name(name),
+        None => dns::is_label_key_name(key),
+    };
+    if is_valid_key && dns::is_label_key_name(value) {
+        Ok((key.into(), value.into()))
+    } else {
+        Err(ValueError::Selector)
     }
 }
 

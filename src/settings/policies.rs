@@ -2,19 +2,30 @@
 
 use std::{collections::BTreeMap, time::Duration};
 
-use super::value::Show;
-use crate::manifest::policy::{CanaryStep, Policy};
+use super::{value::Show, value_error::ValueError};
+use crate::{
+    base::document,
+    manifest::policy::{CanaryStep, Policy},
+};
 
+/// The limits on services' policies, and the infrastructure that they may use.
 #[derive(Debug, Clone, PartialEq)]
 pub(crate) struct PolicySettings {
     /// The extra pods of an update, as a percentage of the service's count.
     pub surge: usize,
+    /// The extra pods of an update of a service with GPUs, as a percentage of its count.
     pub gpu_surge: usize,
+    /// How long pods stay after their traffic has moved, so that routers catch up.
     pub drain: Duration,
+    /// How long a canary or blue-green update may take, pauses included.
     pub max_rollout: Duration,
+    /// The longest deadline that a policy's job may have.
     pub max_job: Duration,
+    /// How long its jobs may delay the removal of a closed lease.
     pub close_deadline: Duration,
+    /// Whether the Gateway supports the RequestMirror filter.
     pub mirroring: bool,
+    /// The URL of the Prometheus that analyses query; empty for none.
     pub prometheus: String,
     pub queries: Queries,
 }
@@ -40,12 +51,13 @@ impl Default for PolicySettings {
 pub(crate) struct Queries(pub BTreeMap<String, String>);
 
 impl Queries {
-    pub(super) fn parse(text: &str) -> Result<Self, String> {
+    /// Parses one line of YAML or JSON that maps names to queries.
+    pub(super) fn parse(text: &str) -> Result<Self, ValueError> {
         if text.is_empty() {
             return Ok(Self::default());
         }
-        let read = crate::base::document::plain(text).ok().and_then(|tree| serde_json::from_value(tree).ok());
-        read.map(Self).ok_or_else(|| "write a mapping such as {errors: 'sum(…)'}".into())
+        let mapping = document::parse_to_json(text).map_err(|_| ValueError::Queries)?;
+        serde_json::from_value(mapping).map(Self).map_err(|_| ValueError::Queries)
     }
 }
 
@@ -55,27 +67,34 @@ impl Show for Queries {
     }
 }
 
+/// The policy of services that have none of their own.
 #[derive(Debug, Clone, Default, PartialEq)]
 pub(crate) struct DefaultPolicy {
     pub policy: Policy,
+    /// The text that it was parsed from, which is how it is shown.
     written: String,
 }
 
 impl DefaultPolicy {
-    /// It must suit any service, so it may name nothing of one.
-    pub(super) fn parse(text: &str) -> Result<Self, String> {
+    pub(super) fn parse(text: &str) -> Result<Self, ValueError> {
         let policy = Policy::parse(text)?;
-        let is_plain = |step: &CanaryStep| {
-            matches!(step, CanaryStep::Weight(..=100) | CanaryStep::Scale(_) | CanaryStep::Pause(_))
-        };
-        let names_something = policy.probes().count() + policy.all_jobs().count() + policy.metrics().count() > 0;
-        if names_something || policy.affinity || !policy.steps().iter().all(is_plain) || policy.ways_to_update() > 1 {
-            return Err(
-                "give it at most one way to update, and no probe, job, analysis, header, mirror or affinity".into()
-            );
+        if !suits_any_service(&policy) {
+            return Err(ValueError::PolicyTooSpecific);
         }
         Ok(Self { policy, written: text.into() })
     }
+}
+
+/// Whether `policy` is valid for every service, which it is only if it names nothing of any one.
+fn suits_any_service(policy: &Policy) -> bool {
+    let is_plain =
+        |step: &CanaryStep| matches!(step, CanaryStep::Weight(..=100) | CanaryStep::Scale(_) | CanaryStep::Pause(_));
+    policy.probes().next().is_none()
+        && policy.all_jobs().next().is_none()
+        && policy.metrics().next().is_none()
+        && !policy.affinity
+        && policy.steps().iter().all(is_plain)
+        && policy.ways_to_update() <= 1
 }
 
 impl Show for DefaultPolicy {

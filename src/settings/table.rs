@@ -1,23 +1,36 @@
 //! Every setting, once. The flags, the variables, the config file and `leasehold settings` all come from here.
+//!
+//! The [parent module](super) says how to add one. The help texts are shown by `--help` and repeated in
+//! `docs/settings.md`.
 
 use std::time::Duration;
 
 use super::{
-    Settings,
     commit::CommitLevel,
-    gateway, market, policies,
+    gateway, market,
+    metadata::Selector,
+    model::Settings,
+    policies,
     value::{
         self, EnvExpansion, GatewayProvider, IngressMode, Seccomp, ServiceType, Show, TeePlatform, list, optional,
     },
+    value_error::ValueError,
 };
-use crate::base::time;
+use crate::{
+    base::{diagnostic::suggest, time},
+    manifest::money::Coin,
+};
 
+/// One row of the table: a setting's name, and how to read and write its field of [`Settings`].
 pub(crate) struct Definition {
+    /// The flag without its dashes, which is also the key in a config file.
     pub name: &'static str,
     /// What `--help` calls the value.
     pub placeholder: &'static str,
     pub help: &'static str,
-    pub set: fn(&mut Settings, &str) -> Result<(), String>,
+    /// Parses a value and stores it.
+    pub set: fn(&mut Settings, &str) -> Result<(), ValueError>,
+    /// Returns the stored value, as text that `set` takes.
     pub show: fn(&Settings) -> String,
     /// The setting that this is another way to write.
     pub alias_of: Option<&'static str>,
@@ -30,29 +43,39 @@ impl Definition {
     }
 }
 
+/// The placeholder of a boolean setting, whose flag may stand alone.
 pub(crate) const BOOL: &str = "BOOL";
+/// The one setting whose default depends on another.
 pub(super) const STATIC_HOSTS: &str = "deployment-ingress-static-hosts";
 
+/// Makes a row from a name, a placeholder, the path of a field in [`Settings`], a parser and a help text.
 macro_rules! setting {
     ($name:expr, $placeholder:expr, $($field:ident).+, $parse:expr, $help:literal) => {
         Definition {
             name: $name,
             placeholder: $placeholder,
             help: $help,
-            set: |settings, text| $parse(text).map(|value| settings.$($field).+ = value),
+            set: |settings, text| {
+                settings.$($field).+ = $parse(text)?;
+                Ok(())
+            },
             show: |settings| settings.$($field).+.show(),
             alias_of: None,
         }
     };
 }
 
+/// Makes the row of a Go provider's over-commit percentage, which is an alias of a commit level.
 macro_rules! percentage {
     ($name:literal, $field:ident, $level:literal) => {
         Definition {
             name: $name,
             placeholder: "PERCENT",
             help: concat!("--", $level, " as a percentage over 100: 50 is level 1.5"),
-            set: |settings, text| CommitLevel::parse_percent(text).map(|level| settings.commit.$field = level),
+            set: |settings, text| {
+                settings.commit.$field = CommitLevel::parse_percent(text)?;
+                Ok(())
+            },
             show: |settings| settings.commit.$field.percent().to_string(),
             alias_of: Some($level),
         }
@@ -81,17 +104,29 @@ pub(crate) const DAEMON: [(&str, &[Definition]); 8] = [
     ("Daemon", PROCESS),
 ];
 
+/// Returns every setting, aliases included.
 pub(crate) fn all() -> impl Iterator<Item = &'static Definition> {
     BUILDER.into_iter().chain(DAEMON).flat_map(|(_, definitions)| definitions)
 }
 
-/// The settings that shape pod templates, by name, where they are not empty.
+pub(super) fn is_known(name: &str) -> bool {
+    all().any(|definition| definition.name == name)
+}
+
+/// Says what to do about a name that is no setting's.
+pub(super) fn fix_for_unknown(name: &str) -> String {
+    suggest(name, all().map(|definition| definition.name), "`leasehold settings` lists them all")
+}
+
+/// Returns the name and value of each setting that shapes pod templates, unless its value is empty.
 pub(crate) fn pod_shaping(settings: &Settings) -> impl Iterator<Item = (String, String)> {
-    let shapes = |definition: &&Definition| {
-        definition.alias_of.is_none() && !["k8s-manifest-ns", "deployment-min-ready"].contains(&definition.name)
-    };
-    let values = COMMIT.iter().chain(PODS).filter(shapes).map(|d| (d.name.to_owned(), (d.show)(settings)));
-    values.filter(|(_, value)| !value.is_empty())
+    const NOT_IN_TEMPLATES: [&str; 2] = ["k8s-manifest-ns", "deployment-min-ready"];
+    COMMIT
+        .iter()
+        .chain(PODS)
+        .filter(|definition| definition.alias_of.is_none() && !NOT_IN_TEMPLATES.contains(&definition.name))
+        .map(|definition| (definition.name.to_owned(), (definition.show)(settings)))
+        .filter(|(_, value)| !value.is_empty())
 }
 
 #[rustfmt::skip]
@@ -169,7 +204,7 @@ const ROUTING: &[Definition] = &[
 const NETWORK: &[Definition] = &[
     setting!("deployment-network-policies-enabled", BOOL, network.policies, value::boolean,
         "Isolate each lease with network policies"),
-    setting!("node-addresses", "RANGE,...", network.node_addresses, list(value::range),
+    setting!("node-addresses", "RANGE,...", network.node_addresses, list(value::ip_range),
         "The nodes' own addresses, closed to pods but for the router's ports and node ports"),
     setting!("node-port-range", "FIRST-LAST", network.node_ports, value::port_range,
         "The cluster's range of node ports"),
@@ -177,13 +212,13 @@ const NETWORK: &[Definition] = &[
         "The ports on which the nodes' addresses serve the router"),
     setting!("router-pod-ports", "PORT,...", network.router_pod_ports, list(value::port),
         "The ports on which the router's pods take public traffic"),
-    setting!("node-local-dns", "ADDRESS,...", network.node_local_dns, list(value::address),
+    setting!("node-local-dns", "ADDRESS,...", network.node_local_dns, list(value::ip_address),
         "Node-local resolvers that pods may query"),
     setting!("api-server-endpoints", "ADDRESS,...", network.api_servers, list(value::socket_address),
         "The API server's addresses and ports, opened to services that have read permissions"),
-    setting!("deployment-egress-allowed-ranges", "RANGE,...", network.allowed_ranges, list(value::range),
+    setting!("deployment-egress-allowed-ranges", "RANGE,...", network.allowed_ranges, list(value::ip_range),
         "Ranges that pods may reach although they are private"),
-    setting!("deployment-egress-blocked-ranges", "RANGE,...", network.blocked_ranges, list(value::range),
+    setting!("deployment-egress-blocked-ranges", "RANGE,...", network.blocked_ranges, list(value::ip_range),
         "Further ranges that pods may not reach, such as a pod range that is not private"),
     setting!("deployment-ipv6", BOOL, network.ipv6, value::boolean,
         "Let pods reach the IPv6 internet, and make Services dual-stack"),
@@ -249,7 +284,7 @@ const PROCESS: &[Definition] = &[
         "Admit TCP clients with a certificate from this authority"),
     setting!("api-token-file", "FILE", daemon.token_file, value::any_text,
         "Admit TCP clients with this bearer token, of 16 characters or more"),
-    setting!("peer-listen", "ADDRESS", daemon.peer_listen, value::own_address,
+    setting!("peer-listen", "ADDRESS", daemon.peer_listen, value::peer_address,
         "Where other replicas forward writes to; set it when replicas run on several hosts"),
     setting!("metrics-listener", "ADDRESS", daemon.metrics_listen, value::optional_address,
         "Where to serve /metrics, /healthz and /readyz"),
@@ -267,7 +302,7 @@ const PROCESS: &[Definition] = &[
 const METADATA: &[Definition] = &[
     setting!("metadata-listen", "ADDRESS", metadata.listen, value::socket_address,
         "Where the daemon serves it; outside the cluster, an address that pods can reach"),
-    setting!("metadata-pod-selector", "LABEL,...", metadata.pod_selector, crate::settings::metadata::Selector::parse,
+    setting!("metadata-pod-selector", "LABEL,...", metadata.pod_selector, Selector::parse,
         "The labels of the daemon's own pods, when it runs in the cluster"),
     setting!("cluster-domain", "DOMAIN", metadata.cluster_domain, value::hostname,
         "The suffix of pods' DNS names"),
@@ -287,7 +322,7 @@ const METADATA: &[Definition] = &[
 
 #[rustfmt::skip]
 const CHAIN: &[Definition] = &[
-    setting!("provider", "ADDRESS", chain.provider, gateway::address,
+    setting!("provider", "ADDRESS", chain.provider, gateway::optional_account,
         "The provider's account; with chain-rest it turns the chain follower and the gateway on"),
     setting!("chain-rest", "URL,...", chain.rest, list(gateway::node_url),
         "The REST APIs of nodes, in the order to try them"),
@@ -389,11 +424,11 @@ const TRANSACTIONS: &[Definition] = &[
         "A fixed gas limit for each message; by default, or with auto, that of a simulation"),
     setting!("gas-adjustment", "FACTOR", market.fees.adjustment, market::adjustment,
         "What the simulated gas is multiplied by"),
-    setting!("gas-prices", "COIN", market.fees.gas_price, str::parse,
+    setting!("gas-prices", "COIN", market.fees.gas_price, str::parse::<Coin>,
         "The price of a unit of gas"),
     setting!("fees", "COIN", market.fees.fixed, market::optional_coin,
         "A fixed fee for each message, in place of gas-prices"),
-    setting!("fee-granter", "ADDRESS", market.fees.granter, gateway::address,
+    setting!("fee-granter", "ADDRESS", market.fees.granter, gateway::optional_account,
         "The account that pays the fees"),
     setting!("max-fees-per-hour", "AMOUNT", market.fees.max_per_hour, market::amount,
         "Bids may use half of this, and periodic withdrawals a quarter; in the fees' denomination"),

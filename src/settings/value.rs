@@ -1,20 +1,29 @@
-//! The kinds of value that settings take: each parsed from text, and shown as text that parses back.
-//! A parser's error is the fix.
+//! The kinds of value that settings take. Each is parsed from text, and shown as text that parses back.
 
 use std::{
-    net::{IpAddr, SocketAddr},
+    net::{IpAddr, SocketAddr, SocketAddrV4},
+    ops::RangeInclusive,
+    path::PathBuf,
     time::Duration,
 };
 
 use ipnet::IpNet;
 
-use super::commit::CommitLevel;
+use super::{commit::CommitLevel, value_error::ValueError};
 use crate::{
     base::time::{duration, show_duration},
-    lease::dns,
-    manifest::money::{Coin, Decimal},
+    lease::{Address, dns},
+    manifest::{
+        decimal,
+        money::{Coin, Decimal},
+    },
 };
 
+/// The longest ingress domain that leaves room for a generated label and its dot.
+const MAX_INGRESS_DOMAIN_CHARS: usize = 226;
+const LOG_LEVELS: [&str; 5] = ["error", "warn", "info", "debug", "trace"];
+
+/// Writes a setting's value as an operator would give it.
 pub(crate) trait Show {
     fn show(&self) -> String;
 }
@@ -28,7 +37,7 @@ macro_rules! show_as_displayed {
         })*
     };
 }
-show_as_displayed!(bool, u16, usize, String, IpAddr, IpNet, SocketAddr, CommitLevel, Decimal, Coin);
+show_as_displayed!(bool, u16, usize, String, IpAddr, IpNet, SocketAddr, CommitLevel, Decimal, Coin, Address);
 
 impl<T: Show> Show for Vec<T> {
     fn show(&self) -> String {
@@ -48,7 +57,7 @@ impl Show for Duration {
     }
 }
 
-/// An enum whose variants are chosen by name, in any case.
+/// Declares an enum whose variants are chosen by name, in any case.
 macro_rules! choice {
     ($(#[$doc:meta])* $kind:ident { $($variant:ident = $name:literal),* }) => {
         $(#[$doc])*
@@ -56,9 +65,9 @@ macro_rules! choice {
         pub(crate) enum $kind { $($variant),* }
 
         impl $kind {
-            pub fn parse(text: &str) -> Result<Self, String> {
+            pub fn parse(text: &str) -> Result<Self, ValueError> {
                 $(if text.eq_ignore_ascii_case($name) { return Ok(Self::$variant); })*
-                Err(format!("write one of {}", [$($name),*].join(", ")))
+                Err(ValueError::Choice { allowed: &[$($name),*] })
             }
 
             pub fn as_str(self) -> &'static str {
@@ -74,19 +83,44 @@ macro_rules! choice {
     };
 }
 
-choice!(ServiceType { ClusterIp = "ClusterIP", NodePort = "NodePort", LoadBalancer = "LoadBalancer" });
-choice!(IngressMode { Ingress = "ingress", GatewayApi = "gateway-api" });
-choice!(GatewayProvider { Nginx = "nginx", Generic = "generic" });
-choice!(Seccomp { RuntimeDefault = "RuntimeDefault", Unset = "none" });
-choice!(Bidding { Off = "off", DryRun = "dry-run", On = "on" });
-choice!(Strategy { Scale = "scale", Script = "shellScript" });
-choice!(LogFormat { Text = "text", Json = "json" });
-choice!(TeePlatform { Snp = "snp", Tdx = "tdx" });
+choice!(
+    /// The type of the Services behind routes.
+    ServiceType { ClusterIp = "ClusterIP", NodePort = "NodePort", LoadBalancer = "LoadBalancer" }
+);
+choice!(
+    /// Whether HTTP is routed with Ingresses or with HTTPRoutes.
+    IngressMode { Ingress = "ingress", GatewayApi = "gateway-api" }
+);
+choice!(
+    /// Whose annotations HTTPRoutes get. `Generic` gives them none.
+    GatewayProvider { Nginx = "nginx", Generic = "generic" }
+);
+choice!(
+    /// The seccomp profile of pods. `Unset` leaves it to the node.
+    Seccomp { RuntimeDefault = "RuntimeDefault", Unset = "none" }
+);
+choice!(
+    /// Whether the provider bids on orders. A dry run prices every order and sends nothing.
+    Bidding { Off = "off", DryRun = "dry-run", On = "on" }
+);
+choice!(
+    /// How an order is priced: by a price for each resource, or by the operator's script.
+    Strategy { Scale = "scale", Script = "shellScript" }
+);
+choice!(
+    /// How the daemon writes its log.
+    LogFormat { Text = "text", Json = "json" }
+);
+choice!(
+    /// The confidential-computing hardware of the nodes: AMD SEV-SNP or Intel TDX.
+    TeePlatform { Snp = "snp", Tdx = "tdx" }
+);
 choice!(
     /// Where Kubernetes may apply its `$(VAR)` and `$$` rules.
     EnvExpansion { Commands = "commands", All = "all", Nowhere = "none" }
 );
 
+/// A range of ports, both ends included.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) struct PortRange {
     pub first: u16,
@@ -99,109 +133,114 @@ impl Show for PortRange {
     }
 }
 
-pub(super) fn port_range(text: &str) -> Result<PortRange, String> {
-    let ends = text.split_once('-').and_then(|(first, last)| port(first).ok().zip(port(last).ok()));
-    let range = ends.filter(|(first, last)| first <= last).map(|(first, last)| PortRange { first, last });
-    range.ok_or_else(|| "write a range of ports such as 30000-32767".into())
-}
-
-pub(super) fn port(text: &str) -> Result<u16, String> {
-    text.parse().ok().filter(|port| *port > 0).ok_or_else(|| "write ports from 1 to 65535".into())
-}
-
-/// Go's spellings, and YAML's.
-pub(crate) fn boolean(text: &str) -> Result<bool, String> {
-    match text.to_ascii_lowercase().as_str() {
-        "true" | "t" | "1" | "yes" | "on" => Ok(true),
-        "false" | "f" | "0" | "no" | "off" => Ok(false),
-        _ => Err("write true or false".into()),
+pub(super) fn port_range(text: &str) -> Result<PortRange, ValueError> {
+    let (first, last) = text.split_once('-').ok_or(ValueError::PortRange)?;
+    match (port(first), port(last)) {
+        (Ok(first), Ok(last)) if first <= last => Ok(PortRange { first, last }),
+        _ => Err(ValueError::PortRange),
     }
 }
 
-pub(super) fn list<T>(item: impl Fn(&str) -> Result<T, String>) -> impl Fn(&str) -> Result<Vec<T>, String> {
+pub(super) fn port(text: &str) -> Result<u16, ValueError> {
+    text.parse().ok().filter(|port| *port > 0).ok_or(ValueError::Port)
+}
+
+/// Parses a boolean in any of Go's spellings or YAML's.
+pub(crate) fn boolean(text: &str) -> Result<bool, ValueError> {
+    match text.to_ascii_lowercase().as_str() {
+        "true" | "t" | "1" | "yes" | "on" => Ok(true),
+        "false" | "f" | "0" | "no" | "off" => Ok(false),
+        _ => Err(ValueError::Boolean),
+    }
+}
+
+/// Makes a parser of comma-separated items. Empty items are skipped.
+pub(super) fn list<T>(item: impl Fn(&str) -> Result<T, ValueError>) -> impl Fn(&str) -> Result<Vec<T>, ValueError> {
     move |text| text.split(',').map(str::trim).filter(|part| !part.is_empty()).map(&item).collect()
 }
 
-/// Lets the value be empty.
-pub(super) fn optional(parse: impl Fn(&str) -> Result<String, String>) -> impl Fn(&str) -> Result<String, String> {
+/// Makes a parser that also accepts empty text.
+pub(super) fn optional(
+    parse: impl Fn(&str) -> Result<String, ValueError>,
+) -> impl Fn(&str) -> Result<String, ValueError> {
     move |text| if text.is_empty() { Ok(String::new()) } else { parse(text) }
 }
 
-fn checked(text: &str, valid: bool, fix: &str) -> Result<String, String> {
-    if valid { Ok(text.into()) } else { Err(fix.into()) }
+pub(super) fn namespace(text: &str) -> Result<String, ValueError> {
+    if dns::is_label(text) { Ok(text.into()) } else { Err(ValueError::Namespace { max_chars: dns::MAX_LABEL_CHARS }) }
 }
 
-pub(super) fn namespace(text: &str) -> Result<String, String> {
-    checked(text, dns::is_label(text), "write a namespace's name: up to 63 of a-z, 0-9 and `-`")
+pub(super) fn object_name(text: &str) -> Result<String, ValueError> {
+    if dns::is_subdomain(text) { Ok(text.into()) } else { Err(ValueError::ObjectName) }
 }
 
-pub(super) fn object_name(text: &str) -> Result<String, String> {
-    checked(text, dns::is_subdomain(text), "write a Kubernetes name: a-z, 0-9, `-` and `.`")
-}
-
-pub(super) fn runtime_class(text: &str) -> Result<String, String> {
+/// Parses the name of a RuntimeClass. `none` is the same as empty text.
+pub(super) fn runtime_class(text: &str) -> Result<String, ValueError> {
     if text == "none" { Ok(String::new()) } else { optional(object_name)(text) }
 }
 
-pub(super) fn hostname(text: &str) -> Result<String, String> {
+/// Parses a DNS name, and returns it in lower case without a final dot.
+pub(super) fn hostname(text: &str) -> Result<String, ValueError> {
     let name = text.trim_end_matches('.').to_ascii_lowercase();
-    checked(&name, dns::is_subdomain(&name), "write a DNS name, with no scheme, port or wildcard")
+    if dns::is_subdomain(&name) { Ok(name) } else { Err(ValueError::Hostname) }
 }
 
-pub(crate) fn host_or_address(text: &str) -> Result<String, String> {
+pub(crate) fn host_or_address(text: &str) -> Result<String, ValueError> {
     if text.parse::<IpAddr>().is_ok() { Ok(text.into()) } else { hostname(text) }
 }
 
-pub(super) fn ingress_domain(text: &str) -> Result<String, String> {
+pub(super) fn ingress_domain(text: &str) -> Result<String, ValueError> {
     let domain = hostname(text)?;
-    checked(
-        &domain,
-        domain.len() <= 226,
-        "write a domain of up to 226 characters, to leave room for the generated label",
-    )
+    if domain.len() > MAX_INGRESS_DOMAIN_CHARS {
+        return Err(ValueError::DomainTooLong { max_chars: MAX_INGRESS_DOMAIN_CHARS });
+    }
+    Ok(domain)
 }
 
-pub(super) fn blocked_hostname(text: &str) -> Result<String, String> {
+/// Parses a hostname, or a domain with a leading dot.
+pub(super) fn blocked_hostname(text: &str) -> Result<String, ValueError> {
     match text.strip_prefix('.') {
         Some(domain) => Ok(format!(".{}", hostname(domain)?)),
         None => hostname(text),
     }
 }
 
-pub(super) fn url(text: &str) -> Result<String, String> {
-    let valid = text.parse::<http::Uri>().is_ok_and(|url| {
-        matches!(url.scheme_str(), Some("http" | "https")) && url.host().is_some_and(|host| !host.is_empty())
-    });
-    checked(text, valid, "write a URL that starts with http:// or https://")
+pub(super) fn url(text: &str) -> Result<String, ValueError> {
+    let url: http::Uri = text.parse().map_err(|_| ValueError::Url)?;
+    let is_http = matches!(url.scheme_str(), Some("http" | "https"));
+    let has_host = url.host().is_some_and(|host| !host.is_empty());
+    if is_http && has_host { Ok(text.into()) } else { Err(ValueError::Url) }
 }
 
-pub(super) fn nginx_size(text: &str) -> Result<String, String> {
+pub(super) fn nginx_size(text: &str) -> Result<String, ValueError> {
     let number = text.strip_suffix(['k', 'K', 'm', 'M']).unwrap_or(text);
-    checked(text, number.bytes().all(|b| b.is_ascii_digit()) && !number.is_empty(), "write a size such as 16k")
+    let is_valid = !number.is_empty() && number.bytes().all(|byte| byte.is_ascii_digit());
+    if is_valid { Ok(text.into()) } else { Err(ValueError::NginxSize) }
 }
 
-pub(super) fn address(text: &str) -> Result<IpAddr, String> {
-    text.parse().map_err(|_| "write IP addresses".into())
+pub(super) fn ip_address(text: &str) -> Result<IpAddr, ValueError> {
+    text.parse().map_err(|_| ValueError::IpAddress)
 }
 
-pub(super) fn range(text: &str) -> Result<IpNet, String> {
-    let range = text.parse::<IpNet>().ok().or_else(|| address(text).ok().map(IpNet::from));
-    range.map(|range| range.trunc()).ok_or_else(|| "write IP addresses, or ranges such as 192.0.2.0/24".into())
+/// Parses a CIDR range or a single address, and clears the host bits.
+pub(super) fn ip_range(text: &str) -> Result<IpNet, ValueError> {
+    let range = text.parse::<IpNet>().or_else(|_| ip_address(text).map(IpNet::from));
+    range.map(|range| range.trunc()).map_err(|_| ValueError::IpRange)
 }
 
-pub(super) fn socket_address(text: &str) -> Result<SocketAddr, String> {
+pub(super) fn socket_address(text: &str) -> Result<SocketAddr, ValueError> {
     // Go's flags leave the host out to mean every address.
     let full = if text.starts_with(':') { format!("0.0.0.0{text}") } else { text.into() };
     // A pod's address is of either family, so a chart must write both in brackets.
     full.parse()
-        .or_else(|_| full.replace(['[', ']'], "").parse::<std::net::SocketAddrV4>().map(Into::into))
-        .map_err(|_| "write an address and a port, such as 192.0.2.1:6443".into())
+        .or_else(|_| full.replace(['[', ']'], "").parse::<SocketAddrV4>().map(Into::into))
+        .map_err(|_| ValueError::SocketAddress)
 }
 
 /// Where the operator API listens.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(crate) enum Listen {
-    Unix(std::path::PathBuf),
+    Unix(PathBuf),
     Tcp(SocketAddr),
 }
 
@@ -214,55 +253,59 @@ impl Show for Listen {
     }
 }
 
-/// The path in `unix:PATH` or `unix://PATH`.
-pub(crate) fn unix_path(text: &str) -> Option<std::path::PathBuf> {
+/// Returns the path in `unix:PATH` or `unix://PATH`.
+pub(crate) fn unix_path(text: &str) -> Option<PathBuf> {
     text.strip_prefix("unix://").or(text.strip_prefix("unix:")).filter(|path| !path.is_empty()).map(Into::into)
 }
 
-pub(super) fn listen(text: &str) -> Result<Listen, String> {
-    let tcp = || socket_address(text.strip_prefix("tcp://").or(text.strip_prefix("tcp:")).unwrap_or(text)).ok();
-    let listen = unix_path(text).map(Listen::Unix).or_else(|| tcp().map(Listen::Tcp));
-    listen.ok_or_else(|| "write unix:PATH or tcp:ADDRESS:PORT".into())
+pub(super) fn listen(text: &str) -> Result<Listen, ValueError> {
+    if let Some(path) = unix_path(text) {
+        return Ok(Listen::Unix(path));
+    }
+    let address = text.strip_prefix("tcp://").or(text.strip_prefix("tcp:")).unwrap_or(text);
+    socket_address(address).map(Listen::Tcp).map_err(|_| ValueError::Listen)
 }
 
-pub(super) fn optional_address(text: &str) -> Result<Option<SocketAddr>, String> {
+pub(super) fn optional_address(text: &str) -> Result<Option<SocketAddr>, ValueError> {
     if text.is_empty() { Ok(None) } else { socket_address(text).map(Some) }
 }
 
-pub(super) fn own_address(text: &str) -> Result<SocketAddr, String> {
-    let address = socket_address(text).ok().filter(|address| !address.ip().is_unspecified());
-    address.ok_or_else(|| "write an address at which other replicas reach this one, and a port (0 for any)".into())
+/// Parses an address that other replicas can dial, which rules out the wildcard address.
+pub(super) fn peer_address(text: &str) -> Result<SocketAddr, ValueError> {
+    match socket_address(text) {
+        Ok(address) if !address.ip().is_unspecified() => Ok(address),
+        _ => Err(ValueError::PeerAddress),
+    }
 }
 
 #[expect(clippy::unnecessary_wraps, reason = "every parser has this signature")]
-pub(super) fn any_text(text: &str) -> Result<String, String> {
+pub(super) fn any_text(text: &str) -> Result<String, ValueError> {
     Ok(text.into())
 }
 
-pub(super) fn count(range: std::ops::RangeInclusive<usize>) -> impl Fn(&str) -> Result<usize, String> {
-    move |text| {
-        let count = text.parse().ok().filter(|count| range.contains(count));
-        count.ok_or_else(|| format!("write a whole number from {} to {}", range.start(), range.end()))
+/// Makes a parser of whole numbers in `range`.
+pub(super) fn count(range: RangeInclusive<usize>) -> impl Fn(&str) -> Result<usize, ValueError> {
+    move |text| match text.parse() {
+        Ok(count) if range.contains(&count) => Ok(count),
+        _ => Err(ValueError::Count { min: *range.start(), max: *range.end() }),
     }
 }
 
-pub(super) fn at_least_seconds(least: u64) -> impl Fn(&str) -> Result<Duration, String> {
+/// Makes a parser of durations of `min_seconds` or more.
+pub(super) fn at_least_seconds(min_seconds: u64) -> impl Fn(&str) -> Result<Duration, ValueError> {
     move |text| {
-        Some(duration(text)?).filter(|given| given.as_secs() >= least).ok_or_else(|| format!("write {least}s or more"))
+        let given = duration(text)?;
+        if given.as_secs() >= min_seconds { Ok(given) } else { Err(ValueError::TooShort { min_seconds }) }
     }
 }
 
-pub(super) fn log_level(text: &str) -> Result<String, String> {
+pub(super) fn log_level(text: &str) -> Result<String, ValueError> {
     let level = text.to_ascii_lowercase();
-    checked(
-        &level,
-        ["error", "warn", "info", "debug", "trace"].contains(&level.as_str()),
-        "write error, warn, info, debug or trace",
-    )
+    if LOG_LEVELS.contains(&level.as_str()) { Ok(level) } else { Err(ValueError::LogLevel { allowed: &LOG_LEVELS }) }
 }
 
-/// `plain` is the Go provider's word for text.
-pub(super) fn log_format(text: &str) -> Result<LogFormat, String> {
+/// Parses a log format. `plain` is the Go provider's word for text.
+pub(super) fn log_format(text: &str) -> Result<LogFormat, ValueError> {
     if text == "plain" { Ok(LogFormat::Text) } else { LogFormat::parse(text) }
 }
 
@@ -271,6 +314,7 @@ pub(super) fn log_format(text: &str) -> Result<LogFormat, String> {
 pub(crate) struct ClassSize {
     pub class: String,
     pub bytes: i64,
+    /// The text that it was parsed from, which is how it is shown.
     written: String,
 }
 
@@ -280,17 +324,13 @@ impl Show for ClassSize {
     }
 }
 
-pub(super) fn class_size(text: &str) -> Result<ClassSize, String> {
-    let size = text.split_once('=').and_then(|(class, size)| {
-        Some(ClassSize {
-            class: object_name(class.trim()).ok()?,
-            bytes: crate::manifest::decimal::quantity(size.trim(), 1)?.try_into().ok()?,
-            written: text.into(),
-        })
-    });
-    size.ok_or_else(|| "write CLASS=SIZE, such as beta2=10Ti".into())
+pub(super) fn class_size(text: &str) -> Result<ClassSize, ValueError> {
+    let (class, size) = text.split_once('=').ok_or(ValueError::ClassSize)?;
+    let class = object_name(class.trim()).map_err(|_| ValueError::ClassSize)?;
+    let bytes = decimal::quantity(size.trim(), 1).and_then(|bytes| bytes.try_into().ok());
+    Ok(ClassSize { class, bytes: bytes.ok_or(ValueError::ClassSize)?, written: text.into() })
 }
 
-pub(super) fn optional_count(text: &str) -> Result<Option<usize>, String> {
+pub(super) fn optional_count(text: &str) -> Result<Option<usize>, ValueError> {
     if text.is_empty() { Ok(None) } else { count(0..=1_000_000)(text).map(Some) }
 }

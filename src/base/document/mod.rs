@@ -121,10 +121,12 @@ fn report_repeated_keys(entries: &[Entry<'_>], notes: &mut Vec<Diagnostic>) {
     }
 }
 
-/// A small document as plain JSON. The error quotes nothing of it.
-pub(crate) fn plain(text: &str) -> Result<serde_json::Value, String> {
+/// Parses a small document into plain JSON, and stops at its first error. The error quotes nothing of the text.
+pub(crate) fn parse_to_json(text: &str) -> Result<serde_json::Value, Diagnostic> {
     let mut notes = Vec::new();
-    let root =
-        parse(text, &mut notes).and_then(|root| notes.into_iter().find(Diagnostic::is_error).map_or(Ok(root), Err));
-    root.map(|root| root.to_json()).map_err(|error| error.message().into())
+    let root = parse(text, &mut notes)?;
+    match notes.into_iter().find(Diagnostic::is_error) {
+        Some(error) => Err(error),
+        None => Ok(root.to_json()),
+    }
 }

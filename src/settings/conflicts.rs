@@ -1,0 +1,102 @@
+//! The rules that span several settings. They are checked once every value is valid by itself.
+
+use super::{
+    market::MarketSettings,
+    model::{DaemonSettings, Settings},
+    value::{Bidding, Listen, Strategy},
+};
+
+/// Settings that are each valid, but do not work together.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+pub(super) enum Conflict {
+    #[error("analysis-queries need a server: set analysis-prometheus-url")]
+    QueriesWithoutPrometheus,
+    #[error("chain-rest needs an account to follow: set provider")]
+    ChainWithoutProvider,
+    /// Only one of a certificate and its key is set. Their names start with `prefix`.
+    #[error("{prefix}-cert and {prefix}-key go together: set both")]
+    HalfKeyPair { prefix: &'static str },
+    #[error("deployment-ingress-static-hosts needs a domain: set deployment-ingress-domain")]
+    StaticHostsWithoutDomain,
+    #[error("listen on TCP needs TLS: set api-tls-cert and api-tls-key")]
+    TcpWithoutTls,
+    #[error("listen on TCP needs a way to know its clients: set api-client-ca or api-token-file")]
+    TcpWithoutAuthentication,
+    #[error("bidding needs the chain: set provider and chain-rest")]
+    BiddingWithoutChain,
+    #[error("bidding needs the provider's key: set wallet-key-file, or try `--bidding dry-run`")]
+    BiddingWithoutKey,
+    #[error("every price is 0: set bid-price-cpu-scale and the other scales")]
+    AllPricesZero,
+    #[error("the shellScript strategy needs a script: set bid-price-script-path")]
+    MissingPriceScript,
+    #[error("bid-max-deposits is below one bid-deposit: raise it")]
+    MaxDepositsTooLow,
+}
+
+/// Returns every rule that `settings` break.
+pub(super) fn find(settings: &Settings) -> Vec<Conflict> {
+    let mut found = Vec::new();
+    if !settings.policies.queries.0.is_empty() && settings.policies.prometheus.is_empty() {
+        found.push(Conflict::QueriesWithoutPrometheus);
+    }
+    if !settings.chain.rest.is_empty() && settings.chain.provider.is_none() {
+        found.push(Conflict::ChainWithoutProvider);
+    }
+    check_key_pairs(settings, &mut found);
+    if settings.routing.static_hosts && settings.routing.domain.is_empty() {
+        found.push(Conflict::StaticHostsWithoutDomain);
+    }
+    check_operator_api(&settings.daemon, &mut found);
+    if settings.market.bidding != Bidding::Off {
+        if !settings.chain.is_on() {
+            found.push(Conflict::BiddingWithoutChain);
+        }
+        check_bidding(&settings.market, &mut found);
+    }
+    found
+}
+
+fn check_key_pairs(settings: &Settings, found: &mut Vec<Conflict>) {
+    let Settings { gateway, metadata, .. } = settings;
+    let pairs = [
+        ("gateway-tls", &gateway.tls_cert, &gateway.tls_key),
+        ("gateway-chain", &gateway.chain_cert, &gateway.chain_key),
+        ("metadata-tls", &metadata.tls_cert, &metadata.tls_key),
+    ];
+    for (prefix, cert, key) in pairs {
+        if cert.is_empty() != key.is_empty() {
+            found.push(Conflict::HalfKeyPair { prefix });
+        }
+    }
+}
+
+/// Checks that the operator API is protected if it listens on TCP.
+fn check_operator_api(daemon: &DaemonSettings, found: &mut Vec<Conflict>) {
+    if !daemon.listen.iter().any(|listen| matches!(listen, Listen::Tcp(_))) {
+        return;
+    }
+    if daemon.tls_cert.is_empty() || daemon.tls_key.is_empty() {
+        found.push(Conflict::TcpWithoutTls);
+    }
+    if daemon.client_ca.is_empty() && daemon.token_file.is_empty() {
+        found.push(Conflict::TcpWithoutAuthentication);
+    }
+}
+
+/// Checks what bidding needs of the market's settings. A dry run needs all of it but the key.
+fn check_bidding(market: &MarketSettings, found: &mut Vec<Conflict>) {
+    let prices = &market.prices;
+    if market.bidding == Bidding::On && market.key_file.is_empty() {
+        found.push(Conflict::BiddingWithoutKey);
+    }
+    if prices.strategy == Strategy::Scale && prices.are_all_zero() {
+        found.push(Conflict::AllPricesZero);
+    }
+    if prices.strategy == Strategy::Script && prices.script.is_empty() {
+        found.push(Conflict::MissingPriceScript);
+    }
+    if market.max_locked < market.deposit.amount {
+        found.push(Conflict::MaxDepositsTooLow);
+    }
+}

@@ -1,0 +1,226 @@
+//! The values that the settings hold, and their defaults. `table` has the name and the help text of each.
+
+use std::{
+    net::{IpAddr, Ipv4Addr, SocketAddr},
+    time::Duration,
+};
+
+use ipnet::IpNet;
+
+use super::{
+    commit::CommitLevels,
+    gateway::{ChainSettings, GatewaySettings},
+    market::MarketSettings,
+    metadata::MetadataSettings,
+    policies::{DefaultPolicy, PolicySettings},
+    value::{
+        ClassSize, EnvExpansion, GatewayProvider, IngressMode, Listen, LogFormat, PortRange, Seccomp, ServiceType,
+        TeePlatform,
+    },
+};
+
+/// Validated operator settings.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Settings {
+    pub(crate) manifest_namespace: String,
+    pub(crate) commit: CommitLevels,
+    pub(crate) capacity: CapacitySettings,
+    pub(crate) pods: PodSettings,
+    pub(crate) routing: RoutingSettings,
+    pub(crate) network: NetworkSettings,
+    pub(crate) metadata: MetadataSettings,
+    pub(crate) chain: ChainSettings,
+    pub(crate) gateway: GatewaySettings,
+    pub(crate) market: MarketSettings,
+    pub(crate) policies: PolicySettings,
+    pub(crate) rollouts: RolloutSettings,
+    pub(crate) daemon: DaemonSettings,
+}
+
+/// How the cluster's capacity is counted, and whether a lease must fit it.
+#[derive(Debug, Clone, PartialEq)]
+pub(crate) struct CapacitySettings {
+    /// Whether a lease that the nodes have no room for is refused.
+    pub admission: bool,
+    /// Sizes that replace what a storage class's driver and volumes report.
+    pub class_sizes: Vec<ClassSize>,
+    /// How many IPs may be leased, or `None` to go by the size of MetalLB's pools.
+    pub leased_ips: Option<usize>,
+    /// Whether the daemon gives nodes their Akash labels.
+    pub label_nodes: bool,
+}
+
+/// What goes into the pods of every lease. Empty text means "none" throughout.
+#[derive(Debug, Clone, PartialEq)]
+pub(crate) struct PodSettings {
+    /// The host on which tenants reach forwarded ports.
+    pub public_hostname: String,
+    /// Where pods reach the metadata service, which is off if this is empty.
+    pub metadata_url: String,
+    pub runtime_class: String,
+    /// The name of the image pull secret for services that bring no credentials.
+    pub pull_secret: String,
+    pub seccomp: Seccomp,
+    pub env_expansion: EnvExpansion,
+    pub tee_platform: TeePlatform,
+    /// How long a new pod must stay up to count as available.
+    pub min_ready: Duration,
+    pub default_policy: DefaultPolicy,
+}
+
+/// How traffic from outside the cluster reaches a lease. Empty text means "none".
+#[derive(Debug, Clone, PartialEq)]
+pub(crate) struct RoutingSettings {
+    pub service_type: ServiceType,
+    pub mode: IngressMode,
+    /// The domain of generated hosts.
+    pub domain: String,
+    /// Whether each HTTP service gets a generated host.
+    pub static_hosts: bool,
+    /// Whether a service's status lists its Ingress's load-balancer addresses.
+    pub expose_lb_hosts: bool,
+    /// Hosts that tenants may not accept. A leading dot blocks a domain and all below it.
+    pub blocked_hostnames: Vec<String>,
+    pub gateway_name: String,
+    pub gateway_namespace: String,
+    pub gateway_provider: GatewayProvider,
+    pub proxy_buffer_size: String,
+    pub metal_lb_pool: String,
+    /// The cert-manager ClusterIssuer for tenants' own hosts.
+    pub cert_issuer: String,
+    /// How long a hostname that a lease has given up stays its owner's.
+    pub hostname_hold: Duration,
+}
+
+/// What a lease's network policies allow and block.
+#[derive(Debug, Clone, PartialEq)]
+pub(crate) struct NetworkSettings {
+    /// Whether leases get network policies at all.
+    pub policies: bool,
+    pub ipv6: bool,
+    pub node_addresses: Vec<IpNet>,
+    pub node_ports: PortRange,
+    /// The ports on which the nodes' addresses serve the router.
+    pub router_ports: Vec<u16>,
+    /// The ports on which the router's pods take public traffic.
+    pub router_pod_ports: Vec<u16>,
+    pub node_local_dns: Vec<IpAddr>,
+    /// Ranges that pods may reach although they are private.
+    pub allowed_ranges: Vec<IpNet>,
+    /// Further ranges that pods may not reach.
+    pub blocked_ranges: Vec<IpNet>,
+    /// The API server's endpoints, which are opened to services that have read permissions.
+    pub api_servers: Vec<SocketAddr>,
+}
+
+/// When a revision has failed, and how much history a lease keeps.
+#[derive(Debug, Clone, PartialEq)]
+pub(crate) struct RolloutSettings {
+    /// How long a revision may take to become ready.
+    pub timeout: Duration,
+    /// How long a revision may make no progress.
+    pub idle_timeout: Duration,
+    /// How many revisions a lease keeps, besides any that it could fall back to.
+    pub history: usize,
+    /// How long a closed lease keeps its record.
+    pub closed_retention: Duration,
+}
+
+/// How the daemon's process connects, listens and logs. Files are given by path; an empty path means "none".
+#[derive(Debug, Clone, PartialEq)]
+pub(crate) struct DaemonSettings {
+    pub kubeconfig: String,
+    /// Where the operator API listens. Empty stands for the default socket.
+    pub listen: Vec<Listen>,
+    pub tls_cert: String,
+    pub tls_key: String,
+    pub client_ca: String,
+    pub token_file: String,
+    /// Where other replicas forward writes to.
+    pub peer_listen: SocketAddr,
+    pub metrics_listen: Option<SocketAddr>,
+    /// How long replicas wait for a silent leader before one takes over.
+    pub leader_lease: Duration,
+    /// How many requests may be in flight to the Kubernetes API server.
+    pub api_concurrency: usize,
+    pub log_format: LogFormat,
+    pub log_level: String,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Self {
+            manifest_namespace: "lease".into(),
+            commit: CommitLevels::default(),
+            capacity: CapacitySettings {
+                admission: true,
+                class_sizes: Vec::new(),
+                leased_ips: None,
+                label_nodes: false,
+            },
+            pods: PodSettings {
+                public_hostname: String::new(),
+                metadata_url: String::new(),
+                runtime_class: String::new(),
+                pull_secret: String::new(),
+                seccomp: Seccomp::RuntimeDefault,
+                env_expansion: EnvExpansion::Commands,
+                tee_platform: TeePlatform::Snp,
+                min_ready: Duration::from_secs(5),
+                default_policy: DefaultPolicy::default(),
+            },
+            routing: RoutingSettings {
+                service_type: ServiceType::ClusterIp,
+                mode: IngressMode::Ingress,
+                domain: String::new(),
+                static_hosts: false,
+                expose_lb_hosts: false,
+                blocked_hostnames: Vec::new(),
+                gateway_name: "akash-gateway".into(),
+                gateway_namespace: "akash-gateway".into(),
+                gateway_provider: GatewayProvider::Nginx,
+                proxy_buffer_size: "16k".into(),
+                metal_lb_pool: String::new(),
+                cert_issuer: String::new(),
+                hostname_hold: Duration::from_hours(1),
+            },
+            network: NetworkSettings {
+                policies: true,
+                ipv6: false,
+                node_addresses: Vec::new(),
+                node_ports: PortRange { first: 30000, last: 32767 },
+                router_ports: vec![80, 443],
+                router_pod_ports: vec![80, 443, 8000],
+                node_local_dns: Vec::new(),
+                allowed_ranges: Vec::new(),
+                blocked_ranges: Vec::new(),
+                api_servers: Vec::new(),
+            },
+            metadata: MetadataSettings::default(),
+            chain: ChainSettings::default(),
+            gateway: GatewaySettings::default(),
+            market: MarketSettings::default(),
+            policies: PolicySettings::default(),
+            rollouts: RolloutSettings {
+                timeout: Duration::from_hours(1),
+                idle_timeout: Duration::from_mins(5),
+                history: 10,
+                closed_retention: Duration::from_hours(24),
+            },
+            daemon: DaemonSettings {
+                kubeconfig: String::new(),
+                listen: Vec::new(),
+                tls_cert: String::new(),
+                tls_key: String::new(),
+                client_ca: String::new(),
+                token_file: String::new(),
+                peer_listen: (Ipv4Addr::LOCALHOST, 0).into(),
+                metrics_listen: None,
+                leader_lease: Duration::from_secs(10),
+                api_concurrency: 32,
+                log_format: LogFormat::Text,
+                log_level: "info".into(),
+            },
+        }
+    }
+}

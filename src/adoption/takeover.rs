@@ -36,7 +36,7 @@ pub(crate) fn decide(
     observed: &Observed,
     context: &PlanContext<'_>,
 ) -> Result<(RecordChange, Consequences), String> {
-    let imported = Imported::read(manifest)?;
+    let imported = Imported::read(manifest).map_err(|error| error.to_string())?;
     let Imported { lease, group, .. } = &imported;
     if metadata(manifest, "name") != lease.namespace() {
         return Err("its name is not the namespace of the lease in its spec".into());

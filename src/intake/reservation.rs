@@ -50,7 +50,7 @@ impl<'a> ReservationRequest<'a> {
             )));
         }
         if let Some((_, note)) = ledger.unreadable_reservations().find(|(other, _)| **other == name) {
-            return Err(Rejection::Conflict(note));
+            return Err(Rejection::Conflict(note.to_string()));
         }
         let gpus = match ledger.reservation(&order, now).filter(|kept| kept.spec.group_spec == group_spec) {
             Some(kept) => kept.spec.cards.clone(),

@@ -44,9 +44,9 @@ pub(crate) fn run(
     if let Some(live) = observed.objects.get(&(Kind::Job, name.into())) {
         return live
             .ended
-            .clone()
+            .as_ref()
             .filter(|_| !live.deleting)
-            .map(|ended| ended.map_err(|cause| format!("the job {name} failed: {cause}")));
+            .map(|ended| ended.as_ref().copied().map_err(|cause| format!("the job {name} failed: {cause}")));
     }
     let (job, login) = job::build(builder, service, job, name, is_free);
     let login = login.map(|secret| graph.add(Action::Create(stamped(secret)), after));

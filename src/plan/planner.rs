@@ -85,7 +85,7 @@ fn without_revision(number: u32, observed: &Observed, record: &LeaseRecord, cont
     prune::delete_lost_routes(&mut graph, observed, context, &HashSet::new());
     graph.add(Action::AwaitPresence(Subject::Revision, number.to_string()), &[]);
     let cause = observed.stored(number).and_then(|stored| stored.content.as_ref().err());
-    let cause = cause.map_or("its Secret is missing; send the manifest again", String::as_str);
+    let cause = cause.map_or_else(|| "its Secret is missing; send the manifest again".into(), ToString::to_string);
     let obstacle = Some(format!("revision {number} cannot be read, so the lease is left as it is: {cause}"));
     let fallback = record.status.fallback.clone();
     let ready = !fallback.is_empty() && observed.are_serving(fallback.keys());

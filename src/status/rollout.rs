@@ -107,11 +107,11 @@ pub(crate) fn overview(observed: &Observed, record: &LeaseRecord, settings: &Set
     };
     let jobs = observed.of_kind(|kind| kind == Kind::Job).map(|((_, name), live)| {
         let (state, message) = match &live.ended {
-            None => ("running", ""),
-            Some(Ok(())) => ("done", ""),
-            Some(Err(cause)) => ("failed", cause.as_str()),
+            None => ("running", String::new()),
+            Some(Ok(())) => ("done", String::new()),
+            Some(Err(cause)) => ("failed", cause.to_string()),
         };
-        JobOverview { name: name.clone(), state, message: message.into() }
+        JobOverview { name: name.clone(), state, message }
     });
     Overview {
         revision: record.spec.revision,

@@ -1,16 +1,24 @@
 //! What `scripts/fuzz` calls. It is built only for that and for tests, and is no part of the library's interface.
 #![allow(clippy::expect_used, clippy::missing_panics_doc, reason = "a panic is how a fuzzer is told")]
 
-use crate::{Builder, Document, LeaseId, Settings, manifest::policy::Policy, rollout::strategy::Strategy};
+use data_encoding::BASE64URL_NOPAD;
 
-/// An SDL through to its objects. Its manifest must read back with the same hash.
+use crate::{
+    Builder, Document, GroupSpecs, LeaseId, Settings, base::document::MAX_FILE_BYTES, gateway,
+    manifest::policy::Policy, metadata, rollout::strategy::Strategy,
+};
+
+/// Takes an SDL through to its objects. Its manifest must read back with the same hash.
 pub fn sdl(bytes: &[u8]) {
     let document = match Document::parse(bytes) {
         Ok(document) => document,
-        Err(refusal) => return assert!(!refusal.to_string().is_empty()),
+        Err(refusal) => {
+            assert!(!refusal.to_string().is_empty());
+            return;
+        }
     };
     let json = document.manifest().to_json();
-    if json.len() <= crate::base::document::MAX_FILE_BYTES {
+    if json.len() <= MAX_FILE_BYTES {
         let again = Document::parse(json.as_bytes()).expect("its own manifest is refused");
         assert_eq!(again.manifest().version(), document.manifest().version());
     }
@@ -20,43 +28,47 @@ pub fn sdl(bytes: &[u8]) {
     }
 }
 
-/// Manifest JSON, and an order's group specs.
+/// Reads the input as an order's group specs, and as manifest JSON.
 pub fn manifest(bytes: &[u8]) {
-    drop(crate::GroupSpecs::parse(bytes));
+    drop(GroupSpecs::parse(bytes));
     if bytes.trim_ascii_start().starts_with(b"[") {
         sdl(bytes);
     }
 }
 
-/// A policy through to its steps, and to the objects of a service that has it.
+/// Takes a policy through to its steps, and to the objects of a service that has it.
 pub fn policy(bytes: &[u8]) {
     let text = String::from_utf8_lossy(bytes);
     let Ok(policy) = Policy::parse(&text) else { return };
     let entry = serde_json::json!(format!("LEASEHOLD_POLICY={text}")).to_string();
     sdl(include_str!("../sdl-examples/web.yaml").replace("GREETING=Hello from Akash", &entry).as_bytes());
-    let script = Strategy::new(&policy, (3, 2), policy.affinity, false);
-    assert!((0..40).all(|step| script.after(step).canary <= 2));
+    let strategy = Strategy::new(&policy, (3, 2), policy.affinity, false);
+    assert!((0..40).all(|step| strategy.after(step).canary <= 2));
 }
 
-/// A tenant's JWT and a pod's. The input is also tried as the claims of one, which mutation alone would seldom reach.
+/// Offers the input as a tenant's JWT and as a pod's, and neither may be admitted. It is also tried as the claims of
+/// one, which mutation alone would seldom reach.
 pub fn token(bytes: &[u8]) {
-    let wrapped = format!("eyJhbGciOiJFUzI1NksifQ.{}.AA", data_encoding::BASE64URL_NOPAD.encode(bytes));
+    let wrapped = format!("eyJhbGciOiJFUzI1NksifQ.{}.AA", BASE64URL_NOPAD.encode(bytes));
     for token in [&wrapped, &*String::from_utf8_lossy(bytes)] {
-        assert!(!crate::gateway::admits_unsigned(token) && !crate::metadata::admits_unsigned(token));
+        assert!(!gateway::admits_unsigned(token) && !metadata::admits_unsigned(token));
     }
 }
 
 #[test]
 fn every_seed_passes() {
-    type Target = fn(&[u8]);
-    let targets: [(&str, Target); 4] = [
+    type FuzzTarget = fn(&[u8]);
+    let targets: [(&str, FuzzTarget); 4] = [
         ("sdl-examples", sdl),
         ("fuzz/seeds/manifest", manifest),
         ("fuzz/seeds/policy", policy),
         ("fuzz/seeds/token", token),
     ];
     for (directory, target) in targets {
-        let seeds = std::fs::read_dir(directory).unwrap().map(|entry| std::fs::read(entry.unwrap().path()).unwrap());
-        assert!(seeds.inspect(|seed| target(seed)).count() > 0);
+        let seeds: Vec<_> = std::fs::read_dir(directory).unwrap().map(|entry| entry.unwrap().path()).collect();
+        assert!(!seeds.is_empty());
+        for seed in seeds {
+            target(&std::fs::read(seed).unwrap());
+        }
     }
 }

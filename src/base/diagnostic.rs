@@ -20,8 +20,20 @@ pub enum Severity {
 pub(crate) struct Span {
     pub start: usize,
     pub end: usize,
-    /// The text may be a secret, so no excerpt shows it.
+    /// Whether the text may be a secret, in which case no excerpt shows it.
     pub secret: bool,
+}
+
+impl Span {
+    /// Makes an empty span at `offset`, which gives a diagnostic a line and a column but no excerpt.
+    pub fn point(offset: usize) -> Self {
+        Self { start: offset, end: offset, secret: true }
+    }
+
+    /// Marks the span as secret.
+    pub fn hidden(self) -> Self {
+        Self { secret: true, ..self }
+    }
 }
 
 /// The part of a manifest's service that a diagnostic is about. Numbers index the manifest's lists.
@@ -34,6 +46,7 @@ pub(crate) enum Part {
     Arg(usize),
     Env(usize),
     Expose(usize),
+    /// A host, by the index of its expose and then its own.
     Host(usize, usize),
     Cpu,
     Memory,
@@ -64,24 +77,23 @@ pub struct Diagnostic {
     fix: String,
     #[serde(skip)]
     pub(crate) span: Option<Span>,
-    /// The index of a service in its group, and the part of it.
+    /// The index of the service in its group, and the part of it, that this is about.
     #[serde(skip)]
-    pub(crate) site: Option<(usize, Part)>,
+    pub(crate) subject: Option<(usize, Part)>,
     #[serde(skip)]
     pub(crate) excerpt: Option<Excerpt>,
 }
 
 impl Diagnostic {
     pub(crate) fn error(message: impl Into<String>, fix: impl Into<String>) -> Self {
-        let (message, fix) = (message.into(), fix.into());
         Self {
             severity: Severity::Error,
             line: None,
             column: None,
-            message,
-            fix,
+            message: message.into(),
+            fix: fix.into(),
             span: None,
-            site: None,
+            subject: None,
             excerpt: None,
         }
     }
@@ -90,10 +102,12 @@ impl Diagnostic {
         Self { severity: Severity::Warning, ..Self::error(message, fix) }
     }
 
+    /// Ties the diagnostic to a range of its file.
     pub(crate) fn at(self, span: Span) -> Self {
         Self { span: Some(span), ..self }
     }
 
+    /// Turns an error into a warning.
     pub(crate) fn demote(&mut self) {
         self.severity = Severity::Warning;
     }
@@ -142,7 +156,7 @@ impl Refusal {
         &self.0
     }
 
-    /// The warnings among `diagnostics`, or all of them as a refusal if one is an error.
+    /// Refuses with all of `diagnostics` if one is an error. Otherwise returns them, as they are only warnings.
     pub(crate) fn unless_clean(diagnostics: Vec<Diagnostic>) -> Result<Vec<Diagnostic>, Self> {
         if diagnostics.iter().any(Diagnostic::is_error) { Err(Self(diagnostics)) } else { Ok(diagnostics) }
     }
@@ -156,8 +170,9 @@ impl From<Diagnostic> for Refusal {
 
 impl fmt::Display for Refusal {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let errors: Vec<String> = self.0.iter().filter(|d| d.is_error()).map(ToString::to_string).collect();
-        f.write_str(&errors.join("\n"))
+        let errors = self.0.iter().filter(|diagnostic| diagnostic.is_error());
+        let lines: Vec<String> = errors.map(ToString::to_string).collect();
+        f.write_str(&lines.join("\n"))
     }
 }
 
@@ -165,8 +180,10 @@ impl std::error::Error for Refusal {}
 
 /// Collects the diagnostics about one service, and names the service in each.
 pub(crate) struct ServiceNotes<'a> {
+    /// The service's index in its group.
     pub index: usize,
     pub name: &'a str,
+    /// Where the diagnostics go.
     pub into: &'a mut Vec<Diagnostic>,
 }
 
@@ -184,17 +201,17 @@ impl ServiceNotes<'_> {
     }
 
     fn push(&mut self, part: Part, diagnostic: Diagnostic) {
-        self.into.push(Diagnostic { site: Some((self.index, part)), ..diagnostic });
+        self.into.push(Diagnostic { subject: Some((self.index, part)), ..diagnostic });
     }
 }
 
-/// Someone else's text made fit to print: short, without control characters, and cut after any `=`,
+/// Makes someone else's text fit to print: short, without control characters, and cut after any `=`,
 /// since a misplaced env entry can turn up anywhere in a file.
 pub(crate) fn printable(text: &str) -> String {
-    const MAX: usize = 80;
+    const MAX_SHOWN_CHARS: usize = 80;
     let mut shown = String::new();
     for (count, character) in text.chars().enumerate() {
-        if count == MAX || shown.ends_with('=') {
+        if count == MAX_SHOWN_CHARS || shown.ends_with('=') {
             shown.push('…');
             break;
         }
@@ -207,25 +224,33 @@ pub(crate) fn printable(text: &str) -> String {
     shown
 }
 
-/// [`printable`], in backticks.
+/// Makes text [`printable`], and puts it in backticks.
 pub(crate) fn quote(text: &str) -> String {
     format!("`{}`", printable(text))
 }
 
-/// The candidate that `word` is most likely a misspelling of.
+/// Finds the candidate that `word` is most likely a misspelling of. Case, `_` and `-` are ignored.
 pub(crate) fn nearest<'a>(word: &str, candidates: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
-    const MAX: usize = 64;
-    if word.len() > MAX {
+    // Both the word and the candidates may be a tenant's, so the work is bounded.
+    const MAX_WORD_BYTES: usize = 64;
+    const MAX_CANDIDATES: usize = 256;
+    if word.len() > MAX_WORD_BYTES {
         return None;
     }
-    let plain = |text: &str| text.to_lowercase().replace(['_', '-'], "");
-    let word = plain(word);
-    let candidates = candidates.into_iter().filter(|candidate| candidate.len() <= MAX).take(256);
-    let scored = candidates.map(|candidate| (strsim::damerau_levenshtein(&word, &plain(candidate)), candidate));
-    scored.filter(|(distance, _)| *distance <= (word.len() / 3).min(3)).min().map(|(_, candidate)| candidate)
+    let simplify = |text: &str| text.to_lowercase().replace(['_', '-'], "");
+    let word = simplify(word);
+    let max_distance = (word.len() / 3).min(3);
+    candidates
+        .into_iter()
+        .filter(|candidate| candidate.len() <= MAX_WORD_BYTES)
+        .take(MAX_CANDIDATES)
+        .map(|candidate| (strsim::damerau_levenshtein(&word, &simplify(candidate)), candidate))
+        .filter(|(distance, _)| *distance <= max_distance)
+        .min()
+        .map(|(_, candidate)| candidate)
 }
 
-/// "did you mean" if a candidate is near `word`, and `otherwise` if none is.
+/// Writes a fix: "did you mean" if a candidate is near `word`, and `otherwise` if none is.
 pub(crate) fn suggest<'a>(word: &str, candidates: impl IntoIterator<Item = &'a str>, otherwise: &str) -> String {
     nearest(word, candidates).map_or_else(|| otherwise.into(), |near| format!("did you mean {}?", quote(near)))
 }

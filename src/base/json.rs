@@ -3,7 +3,7 @@
 use jiff::Timestamp;
 use serde_json::Value;
 
-/// The value at `path`; null if there is none. A list's items are reached by their index.
+/// Returns the value at `path`, or null if there is none. A list's items are reached by their index.
 pub(crate) fn at<'a>(value: &'a Value, path: &[&str]) -> &'a Value {
     let step = |value: &'a Value, key: &&str| match value {
         Value::Array(items) => items.get(key.parse::<usize>().ok()?),
@@ -12,22 +12,27 @@ pub(crate) fn at<'a>(value: &'a Value, path: &[&str]) -> &'a Value {
     path.iter().try_fold(value, step).unwrap_or(&Value::Null)
 }
 
+/// Returns the string at `path`, if there is one.
 pub(crate) fn text_at<'a>(value: &'a Value, path: &[&str]) -> Option<&'a str> {
     at(value, path).as_str()
 }
 
+/// Returns the items of the list at `path`, or none if there is no list.
 pub(crate) fn items_at<'a>(value: &'a Value, path: &[&str]) -> &'a [Value] {
     at(value, path).as_array().map_or(&[], Vec::as_slice)
 }
 
-/// Zero if there is none.
+/// Returns the whole number at `path`, or zero if there is none that fits a `u32`.
 pub(crate) fn number_at(value: &Value, path: &[&str]) -> u32 {
     at(value, path).as_u64().and_then(|number| number.try_into().ok()).unwrap_or(0)
 }
 
 /// Sets the value at `path`, making the objects on the way.
 pub(crate) fn put(target: &mut Value, path: &[&str], value: impl Into<Value>) {
-    let Some((key, rest)) = path.split_first() else { return *target = value.into() };
+    let Some((key, rest)) = path.split_first() else {
+        *target = value.into();
+        return;
+    };
     if !target.is_object() {
         *target = Value::Object(serde_json::Map::new());
     }
@@ -38,29 +43,32 @@ pub(crate) fn put(target: &mut Value, path: &[&str], value: impl Into<Value>) {
 
 /// Drops nulls and empty lists at every depth, so that builders can write optional fields in place.
 pub(crate) fn compact(mut value: Value) -> Value {
-    fn visit(value: &mut Value) {
-        match value {
-            Value::Object(members) => members.retain(|_, member| {
-                visit(member);
-                !member.is_null() && member.as_array().is_none_or(|items| !items.is_empty())
-            }),
-            Value::Array(items) => items.iter_mut().for_each(visit),
-            _ => {}
-        }
-    }
-    visit(&mut value);
+    drop_empty_members(&mut value);
     value
 }
 
-/// `None` for empty text, which [`compact`] then drops.
-pub(crate) fn non_empty(text: &str) -> Option<&str> {
-    Some(text).filter(|text| !text.is_empty())
+fn drop_empty_members(value: &mut Value) {
+    match value {
+        Value::Object(members) => {
+            members.values_mut().for_each(drop_empty_members);
+            members.retain(|_, member| !member.is_null() && !member.as_array().is_some_and(Vec::is_empty));
+        }
+        Value::Array(items) => items.iter_mut().for_each(drop_empty_members),
+        _ => {}
+    }
 }
 
+/// Turns empty text into `None`, which [`compact`] then drops.
+pub(crate) fn non_empty(text: &str) -> Option<&str> {
+    if text.is_empty() { None } else { Some(text) }
+}
+
+/// Returns a string field of a Kubernetes object's `metadata`, or empty text if there is none.
 pub(crate) fn metadata(object: &Value, field: &str) -> String {
     text_at(object, &["metadata", field]).unwrap_or_default().into()
 }
 
+/// Returns the RFC 3339 time at `path`, if there is one.
 pub(crate) fn time_at(object: &Value, path: &[&str]) -> Option<Timestamp> {
     text_at(object, path)?.parse().ok()
 }

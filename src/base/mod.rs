@@ -1,4 +1,5 @@
-//! What every other module may use: diagnostics, documents, JSON helpers, time, and the reason for refusing a request.
+//! What every other module may use: diagnostics, YAML and JSON documents, helpers for errors, JSON and time, request
+//! ids, and the reason for refusing a request.
 
 pub(crate) mod diagnostic;
 pub(crate) mod document;

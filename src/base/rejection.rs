@@ -1,28 +1,34 @@
 //! Why a request is refused.
 
+use std::fmt;
+
 use serde::{Deserialize, Serialize};
 
 use super::diagnostic::Refusal;
 
 /// Why a request is refused. Each text gives the cause and the fix.
+///
+/// A replica that forwards a write gets this back from the leader as JSON, so the variants' names and shapes are a wire
+/// format.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
 #[serde(rename_all = "lowercase")]
 pub(crate) enum Rejection {
     /// The request is at fault, whatever the lease's state.
     #[error("{0}")]
     Invalid(String),
+    /// What the request names does not exist.
     #[error("{0}")]
     NotFound(String),
     /// The lease's state, or another lease, stands in the way.
     #[error("{0}")]
     Conflict(String),
-    /// The nodes have no room for it.
+    /// The nodes have no room for what the request asks.
     #[error("{0}")]
     NoRoom(String),
-    /// It asks for more at once than a stated limit allows.
+    /// The request asks for more at once than a stated limit allows.
     #[error("{0}")]
     OverLimit(String),
-    /// It may work later.
+    /// The request cannot be served at present, and may work later.
     #[error("{0}")]
     Unavailable(String),
 }
@@ -33,6 +39,7 @@ impl From<Refusal> for Rejection {
     }
 }
 
-pub(crate) fn not_found(lease: impl std::fmt::Display) -> Rejection {
+/// Makes the rejection for a lease that does not exist.
+pub(crate) fn not_found(lease: impl fmt::Display) -> Rejection {
     Rejection::NotFound(format!("there is no lease {lease}; `leasehold status` lists them"))
 }

@@ -1,15 +1,28 @@
-//! Lease ids, and the names that the Go provider derives from them.
+//! The ids of accounts, orders and leases, and the names that the Go provider derives from them.
+//!
+//! On Akash a tenant (the owner) creates a deployment, numbered by its `dseq`. Each group of it (`gseq`) opens an order
+//! (`oseq`), and the order becomes a lease with the provider whose bid the tenant takes.
 
 pub(crate) mod dns;
 
 use std::{fmt, str::FromStr};
 
+use bech32::{Bech32, Hrp, primitives::decode::CheckedHrpstring};
 use data_encoding::BASE32_DNSSEC as BASE32_HEX_LOWER;
+use ripemd::Ripemd160;
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha224, Sha256};
 use uuid::Uuid;
 
 use crate::base::diagnostic::quote;
+
+/// What every account address starts with, before its `1`.
+const ADDRESS_PREFIX: &str = "akash";
+const ADDRESS_BYTES: usize = 20;
+/// The length of a SHA-224 in base 32.
+const NAMESPACE_CHARS: usize = 45;
+/// The length of a UUID in base 32.
+const GENERATED_LABEL_CHARS: usize = 26;
 
 /// Why a text is not a lease id.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
@@ -38,6 +51,7 @@ pub enum IdError {
     },
 }
 
+/// Why a text is not an order id.
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum OrderIdError {
     #[error("an order id has four parts: write owner/dseq/gseq/oseq")]
@@ -55,13 +69,11 @@ impl Address {
     pub fn as_str(&self) -> &str {
         &self.0
     }
-}
-
-impl Address {
     /// `key` is a compressed secp256k1 key.
+    /// Derives the address of a compressed secp256k1 public key.
     pub(crate) fn of_key(key: &[u8]) -> Option<Self> {
-        let hash = &ripemd::Ripemd160::digest(Sha256::digest(key));
-        bech32::encode::<bech32::Bech32>(bech32::Hrp::parse("akash").ok()?, hash).ok().map(Self)
+        let hash = Ripemd160::digest(Sha256::digest(key));
+        bech32::encode::<Bech32>(Hrp::parse(ADDRESS_PREFIX).ok()?, &hash).ok().map(Self)
     }
 }
 
@@ -69,9 +81,8 @@ impl FromStr for Address {
     type Err = IdError;
 
     fn from_str(text: &str) -> Result<Self, IdError> {
-        let decoded = bech32::primitives::decode::CheckedHrpstring::new::<bech32::Bech32>(text);
-        match decoded {
-            Ok(address) if address.hrp().as_str() == "akash" && address.byte_iter().len() == 20 => {
+        match CheckedHrpstring::new::<Bech32>(text) {
+            Ok(address) if address.hrp().as_str() == ADDRESS_PREFIX && address.byte_iter().len() == ADDRESS_BYTES => {
                 Ok(Self(text.into()))
             }
             _ => Err(IdError::Address { quoted: quote(text) }),
@@ -106,7 +117,7 @@ pub(crate) struct OrderId {
     oseq: u32,
 }
 
-/// An owner and a dseq.
+/// A deployment on chain: its owner and its dseq.
 pub(crate) type DeploymentId = (Address, u64);
 
 impl OrderId {
@@ -118,7 +129,7 @@ impl OrderId {
         (self.owner.clone(), self.dseq)
     }
 
-    /// The lease that it would become.
+    /// Returns the lease that this order becomes if `provider` wins it.
     pub fn with(&self, provider: Address) -> LeaseId {
         LeaseId { owner: self.owner.clone(), dseq: self.dseq, gseq: self.gseq, oseq: self.oseq, provider }
     }
@@ -131,14 +142,15 @@ impl OrderId {
 impl FromStr for OrderId {
     type Err = OrderIdError;
 
-    /// A lease's id stands for its order.
+    /// Parses an order's id, or a lease's, which stands for its order.
     fn from_str(text: &str) -> Result<Self, OrderIdError> {
-        let lease = match text.split('/').count() {
-            4 => format!("{}/{}", text.trim(), LeaseId::example().provider).parse(),
-            5 => text.parse(),
+        let lease: LeaseId = match text.split('/').count() {
+            // Any provider completes it to a lease's id, whose parser checks the other parts.
+            4 => format!("{}/{}", text.trim(), LeaseId::example().provider).parse()?,
+            5 => text.parse()?,
             _ => return Err(OrderIdError::Shape),
         };
-        Ok(lease.map(|lease: LeaseId| lease.order())?)
+        Ok(lease.order())
     }
 }
 
@@ -163,11 +175,10 @@ impl fmt::Display for OrderId {
 }
 
 impl LeaseId {
-    /// The owner's twenty bytes are all 1 and the provider's all 2, so no one holds either key.
+    /// Returns a made-up lease. The owner's twenty bytes are all 1 and the provider's all 2, so no one holds either key.
     pub(crate) fn example() -> Self {
-        let owner = Address("akash1qyqszqgpqyqszqgpqyqszqgpqyqszqgplgve5x".into());
         Self {
-            owner,
+            owner: Address("akash1qyqszqgpqyqszqgpqyqszqgpqyqszqgplgve5x".into()),
             dseq: 1,
             gseq: 1,
             oseq: 1,
@@ -175,12 +186,14 @@ impl LeaseId {
         }
     }
 
-    /// For a fleet's application that is given none. No one has the keys of its addresses, so it is never on chain.
+    /// Derives a lease id for a fleet's application that is given none. No one has the keys of its addresses, so it is
+    /// never on chain.
     pub(crate) fn of_application(name: &str) -> Self {
         let dseq = u64::from_str_radix(&dns::short_digest(name, 12), 16).unwrap_or(0) + 1;
         Self { dseq, ..Self::example() }
     }
 
+    /// Returns the order that this lease came from.
     pub(crate) fn order(&self) -> OrderId {
         OrderId { owner: self.owner.clone(), dseq: self.dseq, gseq: self.gseq, oseq: self.oseq }
     }
@@ -221,11 +234,11 @@ impl LeaseId {
         format!("{}.{domain}", BASE32_HEX_LOWER.encode(uuid.as_bytes()))
     }
 
-    /// The key under which MetalLB gives all of an owner's ports on `endpoint` one address.
+    /// Returns the key under which MetalLB gives all of an owner's ports on `endpoint` one address.
     pub(crate) fn ip_sharing_key(&self, endpoint: &str) -> String {
         // Past this length the name of the ProviderLeasedIP would not be valid.
-        const MAX_KEPT: usize = 195;
-        if (1..=MAX_KEPT).contains(&endpoint.len()) && endpoint.bytes().all(dns::is_label_byte) {
+        const MAX_ENDPOINT_BYTES: usize = 195;
+        if (1..=MAX_ENDPOINT_BYTES).contains(&endpoint.len()) && endpoint.bytes().all(dns::is_label_byte) {
             return format!("{}-ip-{endpoint}", self.owner);
         }
         let digest: Vec<u8> = Sha256::digest(endpoint).into_iter().take(15).collect();
@@ -236,21 +249,26 @@ impl LeaseId {
 /// Whether `host` has the form of some lease's generated host under `domain`.
 pub(crate) fn looks_generated(host: &str, domain: &str) -> bool {
     let label = host.strip_suffix(domain).and_then(|rest| rest.strip_suffix('.'));
-    label.is_some_and(|label| is_base32(label, 26))
+    label.is_some_and(|label| is_base32(label, GENERATED_LABEL_CHARS))
 }
 
 /// Whether `name` has the form of some lease's namespace.
 pub(crate) fn looks_like_namespace(name: &str) -> bool {
-    is_base32(name, 45)
+    is_base32(name, NAMESPACE_CHARS)
 }
 
 fn is_base32(text: &str, length: usize) -> bool {
-    text.len() == length && text.bytes().all(|b| matches!(b, b'0'..=b'9' | b'a'..=b'v'))
+    text.len() == length && text.bytes().all(|byte| matches!(byte, b'0'..=b'9' | b'a'..=b'v'))
 }
 
-fn sequence<T: TryFrom<u64>>(text: &str, name: &'static str, most: u64) -> Result<T, IdError> {
-    let number = text.parse().ok().filter(|n| (1..=most).contains(n) && text.bytes().all(|b| b.is_ascii_digit()));
-    number.and_then(|n| T::try_from(n).ok()).ok_or(IdError::Sequence { name, most })
+/// Parses the sequence number called `name`: plain digits, from 1 to `max`.
+fn sequence<T: TryFrom<u64>>(text: &str, name: &'static str, max: u64) -> Result<T, IdError> {
+    let error = IdError::Sequence { name, most: max };
+    let is_digits = text.bytes().all(|byte| byte.is_ascii_digit());
+    match text.parse() {
+        Ok(number) if is_digits && (1..=max).contains(&number) => T::try_from(number).map_err(|_| error),
+        _ => Err(error),
+    }
 }
 
 impl FromStr for LeaseId {

@@ -23,7 +23,7 @@ pub(crate) struct SourceMap(pub Vec<Vec<Places>>);
 impl SourceMap {
     /// Gives a diagnostic about a service of group number `group` the span of the part that it names.
     pub fn locate(&self, group: usize, diagnostic: Diagnostic) -> Diagnostic {
-        let span = diagnostic.site.and_then(|(service, part)| {
+        let span = diagnostic.subject.and_then(|(service, part)| {
             let places = self.0.get(group)?.get(service)?;
             // Parts that share a place are many, so a search from the start could take long.
             let find = |wanted| places.iter().take(4096).find(|(part, _)| *part == wanted);

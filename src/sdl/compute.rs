@@ -6,7 +6,10 @@ use super::{gpu, quantity};
 use crate::{
     base::{
         diagnostic::{Part, quote},
-        document::reader::{Field, Reader, yaml_boolean},
+        document::{
+            reader::{Field, Reader},
+            scalar::yaml_boolean,
+        },
     },
     manifest::{
         decode::Places,

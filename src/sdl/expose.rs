@@ -3,7 +3,10 @@
 use crate::{
     base::{
         diagnostic::{Part, Span, quote},
-        document::reader::{Field, Fields, Reader},
+        document::{
+            reader::{Field, Fields, Reader},
+            scalar::whole_number,
+        },
     },
     manifest::{
         MAX_EXPOSES,
@@ -142,7 +145,7 @@ fn timeout(reader: &mut Reader, field: Option<Field<'_>>) -> Option<u32> {
     let text = reader.text(field)?;
     let mut units = [("ms", 1), ("s", 1000), ("m", 60_000), ("h", 3_600_000), ("", 1)].into_iter();
     let (number, unit) = units.find_map(|(suffix, unit)| Some((text.strip_suffix(suffix)?, unit)))?;
-    let milliseconds = crate::base::document::reader::whole_number(number).and_then(|number| number.checked_mul(unit));
+    let milliseconds = whole_number(number).and_then(|number| number.checked_mul(unit));
     if milliseconds.is_none() {
         let fix = "write milliseconds, or a whole number with ms, s, m or h, up to 1193h";
         reader.error(field?.span(), format!("{} is not a timeout", quote(text)), fix);

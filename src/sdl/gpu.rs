@@ -3,7 +3,10 @@
 use crate::{
     base::{
         diagnostic::quote,
-        document::reader::{Field, Reader, whole_number},
+        document::{
+            reader::{Field, Reader},
+            scalar::whole_number,
+        },
     },
     manifest::resources::{Attribute, Units},
 };

@@ -21,7 +21,7 @@ use crate::{
     base::{
         diagnostic::{Diagnostic, Refusal},
         document::{
-            self,
+            self, position,
             reader::{Field, Reader},
             text,
         },
@@ -79,7 +79,7 @@ impl Document {
             let index = self.manifest.groups.iter().position(|own| own.name == group.name).unwrap_or(usize::MAX);
             all.extend(diagnostics.into_iter().map(|diagnostic| self.map.locate(index, diagnostic)));
         }
-        text::place(&self.source, all)
+        position::place(&self.source, all)
     }
 }
 

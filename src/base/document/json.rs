@@ -1,78 +1,96 @@
-//! JSON to a tree. Each raw value borrows from the text, so its address gives its span.
+//! Parses JSON into a tree. Each raw value borrows from the text, so its address gives its span.
 
 use std::{borrow::Cow, fmt};
 
 use serde::de::{Deserializer, MapAccess, Visitor};
 use serde_json::value::RawValue;
 
-use super::{Entry, MAX_NESTING_DEPTH, Node, Value, report_repeated_keys, too_deep};
+use super::{
+    limits::MAX_NESTING_DEPTH,
+    tree::{MapEntry, NodeValue, TreeNode, report_repeated_keys, too_deep},
+};
 use crate::base::diagnostic::{Diagnostic, Span};
 
 pub(super) fn is_valid(text: &str) -> bool {
     serde_json::from_str::<&RawValue>(text).is_ok()
 }
 
-pub(super) fn parse<'a>(text: &'a str, notes: &mut Vec<Diagnostic>) -> Result<Node<'a>, Diagnostic> {
+/// Builds the tree of a JSON text. Repeated keys go to `notes`.
+pub(super) fn parse<'a>(text: &'a str, notes: &mut Vec<Diagnostic>) -> Result<TreeNode<'a>, Diagnostic> {
     let root = serde_json::from_str(text).map_err(|error| {
         let line_start: usize = text.split_inclusive('\n').take(error.line().saturating_sub(1)).map(str::len).sum();
         syntax_error(&error, line_start + error.column().saturating_sub(1))
     })?;
-    node(text, root, 0, notes)
+    JsonTreeBuilder { text, notes }.node(root, 0)
 }
 
 fn syntax_error(error: &serde_json::Error, start: usize) -> Diagnostic {
     let cause = error.to_string();
     let cause = cause.split(" at line ").next().unwrap_or_default();
     Diagnostic::error(format!("not valid JSON: {cause}"), "check that the file is whole, and its commas and quotes")
-        .at(Span { start, end: start, secret: true })
+        .at(Span::point(start))
 }
 
-fn node<'a>(
+/// Builds the nodes of one JSON text.
+struct JsonTreeBuilder<'a, 'n> {
+    /// The whole file, which every raw value is a slice of.
     text: &'a str,
-    raw: &'a RawValue,
-    depth: usize,
-    notes: &mut Vec<Diagnostic>,
-) -> Result<Node<'a>, Diagnostic> {
-    let source = raw.get();
-    let start = source.as_ptr().addr().saturating_sub(text.as_ptr().addr());
-    let span = Span { start, end: start + source.len(), secret: false };
-    if depth > MAX_NESTING_DEPTH {
-        return Err(too_deep(span));
-    }
-    let invalid = |error| syntax_error(&error, start);
-    // As in YAML, a collection's span is its opening alone: its content may be secret.
-    let opening = Span { end: start + 1, ..span };
-    Ok(match source.as_bytes().first() {
-        Some(b'[') => {
-            let items: Vec<&RawValue> = serde_json::from_str(source).map_err(invalid)?;
-            let items = items.into_iter().map(|item| node(text, item, depth + 1, notes));
-            Node::new(opening, Value::List(items.collect::<Result<_, _>>()?))
-        }
-        Some(b'{') => {
-            let mut entries = Vec::new();
-            for (key, value) in serde_json::Deserializer::from_str(source).deserialize_map(Members).map_err(invalid)? {
-                if let Node { span: key_span, value: Value::Scalar { text: key, .. }, .. } =
-                    node(text, key, depth, notes)?
-                {
-                    entries.push(Entry { key, key_span, node: node(text, value, depth + 1, notes)? });
-                }
-            }
-            report_repeated_keys(&entries, notes);
-            Node::new(opening, Value::Map(entries.into()))
-        }
-        Some(b'"') => {
-            let text = match serde_json::from_str(source) {
-                Ok(unescaped) => Cow::Borrowed(unescaped),
-                Err(_) => Cow::Owned(serde_json::from_str(source).map_err(invalid)?),
-            };
-            Node::new(span, Value::Scalar { text, quoted: true })
-        }
-        Some(b'n') => Node::new(span, Value::Null),
-        _ => Node::new(span, Value::Scalar { text: Cow::Borrowed(source), quoted: false }),
-    })
+    notes: &'n mut Vec<Diagnostic>,
 }
 
-/// An object's members in written order, repeats included.
+impl<'a> JsonTreeBuilder<'a, '_> {
+    fn node(&mut self, raw: &'a RawValue, depth: usize) -> Result<TreeNode<'a>, Diagnostic> {
+        let source = raw.get();
+        let start = source.as_ptr().addr().saturating_sub(self.text.as_ptr().addr());
+        let span = Span { start, end: start + source.len(), secret: false };
+        if depth > MAX_NESTING_DEPTH {
+            return Err(too_deep(span));
+        }
+        let invalid = |error| syntax_error(&error, start);
+        // As in YAML, a collection's span is its opening alone: its content may be secret.
+        let opening = Span { end: start + 1, ..span };
+        Ok(match source.as_bytes().first() {
+            Some(b'[') => {
+                let items = serde_json::from_str(source).map_err(invalid)?;
+                TreeNode::new(opening, self.list(items, depth)?)
+            }
+            Some(b'{') => {
+                let members = serde_json::Deserializer::from_str(source).deserialize_map(Members).map_err(invalid)?;
+                TreeNode::new(opening, self.map(members, depth)?)
+            }
+            Some(b'"') => {
+                TreeNode::new(span, NodeValue::Scalar { text: unquote(source).map_err(invalid)?, quoted: true })
+            }
+            Some(b'n') => TreeNode::new(span, NodeValue::Null),
+            _ => TreeNode::new(span, NodeValue::Scalar { text: Cow::Borrowed(source), quoted: false }),
+        })
+    }
+
+    fn list(&mut self, items: Vec<&'a RawValue>, depth: usize) -> Result<NodeValue<'a>, Diagnostic> {
+        let items = items.into_iter().map(|item| self.node(item, depth + 1));
+        Ok(NodeValue::List(items.collect::<Result<_, _>>()?))
+    }
+
+    fn map(&mut self, members: Vec<(&'a RawValue, &'a RawValue)>, depth: usize) -> Result<NodeValue<'a>, Diagnostic> {
+        let mut entries = Vec::new();
+        for (key, value) in members {
+            let key = self.node(key, depth)?;
+            // JSON's keys are always strings.
+            if let NodeValue::Scalar { text, .. } = key.value {
+                entries.push(MapEntry { key: text, key_span: key.span, node: self.node(value, depth + 1)? });
+            }
+        }
+        report_repeated_keys(&entries, self.notes);
+        Ok(NodeValue::Map(entries.into()))
+    }
+}
+
+/// Returns the content of a JSON string. It is copied only if it has escapes.
+fn unquote(source: &str) -> serde_json::Result<Cow<'_, str>> {
+    serde_json::from_str(source).map(Cow::Borrowed).or_else(|_| serde_json::from_str(source).map(Cow::Owned))
+}
+
+/// Collects an object's members in written order, repeats included.
 struct Members;
 
 impl<'a> Visitor<'a> for Members {
@@ -83,6 +101,10 @@ impl<'a> Visitor<'a> for Members {
     }
 
     fn visit_map<A: MapAccess<'a>>(self, mut map: A) -> Result<Self::Value, A::Error> {
-        std::iter::from_fn(|| map.next_entry().transpose()).collect()
+        let mut members = Vec::new();
+        while let Some(member) = map.next_entry()? {
+            members.push(member);
+        }
+        Ok(members)
     }
 }

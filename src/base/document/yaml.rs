@@ -1,5 +1,5 @@
-//! YAML events to a tree. Works below serde, which would stop at the first error and lose a
-//! scalar's spelling (`1.50`).
+//! Parses YAML into a tree. It works on the parser's events, below serde, which would stop at the first error and lose
+//! a scalar's spelling (`1.50`).
 
 use std::{
     borrow::Cow,
@@ -8,40 +8,48 @@ use std::{
 
 use serde_saphyr::granit_parser::{self, Event, Parser, ScalarStyle, ScanError, StrInput};
 
-use super::{Entry, MAX_EXPANSION_BYTES, MAX_NESTING_DEPTH, Node, Value, hidden, report_repeated_keys, too_deep};
+use super::{
+    limits::{MAX_EXPANSION_BYTES, MAX_NESTING_DEPTH},
+    tree::{MapEntry, NodeValue, TreeNode, report_repeated_keys, too_deep},
+};
 use crate::base::diagnostic::{Diagnostic, Span};
 
-pub(super) fn parse<'a>(text: &'a str, notes: &mut Vec<Diagnostic>) -> Result<Node<'a>, Diagnostic> {
-    let mut tree = Tree { text, events: Parser::new_from_str(text), anchors: HashMap::new(), expanded: 0, notes };
-    let mut root = Node::new(Span::default(), Value::Null);
+/// Builds the tree of the first document in `text` that is not empty. Faults that leave a usable tree go to `notes`.
+pub(super) fn parse<'a>(text: &'a str, notes: &mut Vec<Diagnostic>) -> Result<TreeNode<'a>, Diagnostic> {
+    let mut builder =
+        YamlTreeBuilder { text, events: Parser::new_from_str(text), anchors: HashMap::new(), alias_weight: 0, notes };
+    let mut root = TreeNode::new(Span::default(), NodeValue::Null);
     loop {
-        match tree.next()? {
-            (Event::StreamEnd { .. }, _) => return Ok(root),
-            (Event::StreamStart { .. } | Event::DocumentStart { .. } | Event::DocumentEnd { .. }, _) => {}
-            (event, span) => match (tree.node(event, span, 0)?, &root.value) {
-                (Node { value: Value::Null, .. }, _) => {}
-                (node, Value::Null) => root = node,
-                _ => {
-                    let ignored = Diagnostic::warning("only the first YAML document is read", "remove this one");
-                    tree.notes.push(ignored.at(hidden(span)));
-                    return Ok(root);
-                }
-            },
+        let (event, span) = builder.next()?;
+        let document = match event {
+            Event::StreamEnd { .. } => return Ok(root),
+            Event::StreamStart { .. } | Event::DocumentStart { .. } | Event::DocumentEnd { .. } => continue,
+            event => builder.node(event, span, 0)?,
+        };
+        if matches!(document.value, NodeValue::Null) {
+            continue;
         }
+        if !matches!(root.value, NodeValue::Null) {
+            let ignored = Diagnostic::warning("only the first YAML document is read", "remove this one");
+            builder.notes.push(ignored.at(span.hidden()));
+            return Ok(root);
+        }
+        root = document;
     }
 }
 
-struct Tree<'a, 'n> {
+/// Builds the nodes of one YAML text from its events.
+struct YamlTreeBuilder<'a, 'n> {
     text: &'a str,
     events: Parser<'a, StrInput<'a>>,
     /// Each anchored node with its height, so that aliases cannot nest past the limit.
-    anchors: HashMap<usize, (Node<'a>, usize)>,
+    anchors: HashMap<usize, (TreeNode<'a>, usize)>,
     /// The weight of all aliases so far.
-    expanded: usize,
+    alias_weight: usize,
     notes: &'n mut Vec<Diagnostic>,
 }
 
-impl<'a> Tree<'a, '_> {
+impl<'a> YamlTreeBuilder<'a, '_> {
     fn next(&mut self) -> Result<(Event<'a>, Span), Diagnostic> {
         match self.events.next() {
             Some(Ok((event, span))) => Ok((event, span_of(&span))),
@@ -50,6 +58,7 @@ impl<'a> Tree<'a, '_> {
         }
     }
 
+    /// Describes a syntax error, with a fix that is guessed from what its line holds.
     fn syntax_error(&self, error: &ScanError) -> Diagnostic {
         let start = error.marker().byte_offset().unwrap_or(self.text.len());
         let line = self.text.lines().nth(error.marker().line().saturating_sub(1)).unwrap_or_default();
@@ -60,10 +69,11 @@ impl<'a> Tree<'a, '_> {
         } else {
             "check the indentation here and on the line above, and quote any text that holds `: ` or ` #` or starts with a symbol"
         };
-        Diagnostic::error(format!("not valid YAML: {}", error.info()), fix).at(Span { start, end: start, secret: true })
+        Diagnostic::error(format!("not valid YAML: {}", error.info()), fix).at(Span::point(start))
     }
 
-    fn node(&mut self, event: Event<'a>, span: Span, depth: usize) -> Result<Node<'a>, Diagnostic> {
+    /// Builds the node that starts with `event`, and remembers it if it has an anchor.
+    fn node(&mut self, event: Event<'a>, span: Span, depth: usize) -> Result<TreeNode<'a>, Diagnostic> {
         if depth > MAX_NESTING_DEPTH {
             return Err(too_deep(span));
         }
@@ -75,30 +85,31 @@ impl<'a> Tree<'a, '_> {
                     Some(kind) => kind == "str",
                     None => !matches!(style, ScalarStyle::Plain { .. }),
                 };
-                let null = !quoted && matches!(&*value, "" | "~" | "null" | "Null" | "NULL");
-                if null { Value::Null } else { Value::Scalar { text: value, quoted } }
+                let is_null = !quoted && matches!(&*value, "" | "~" | "null" | "Null" | "NULL");
+                if is_null { NodeValue::Null } else { NodeValue::Scalar { text: value, quoted } }
             }
             Event::SequenceStart { .. } => self.list(depth)?,
             Event::MappingStart { .. } => self.map(depth)?,
-            _ => return Err(Diagnostic::error("not valid YAML: expected a value", "write one").at(hidden(span))),
+            _ => return Err(Diagnostic::error("not valid YAML: expected a value", "write one").at(span.hidden())),
         };
-        let node = Node::new(span, value);
+        let node = TreeNode::new(span, value);
         if let Some(anchor) = anchor {
-            self.anchors.insert(anchor, (node.clone(), height(&node)));
+            self.anchors.insert(anchor, (node.clone(), node.height()));
         }
         Ok(node)
     }
 
-    fn alias(&mut self, anchor: usize, span: Span, depth: usize) -> Result<Node<'a>, Diagnostic> {
+    /// Returns the node that an alias stands for, if writing it out keeps within the limits.
+    fn alias(&mut self, anchor: usize, span: Span, depth: usize) -> Result<TreeNode<'a>, Diagnostic> {
         let Some((node, height)) = self.anchors.get(&anchor) else {
             return Err(
-                Diagnostic::error("this alias is inside its own anchor", "write the value out").at(hidden(span))
+                Diagnostic::error("this alias is inside its own anchor", "write the value out").at(span.hidden())
             );
         };
-        self.expanded += node.weight;
-        if self.expanded > MAX_EXPANSION_BYTES {
+        self.alias_weight += node.weight;
+        if self.alias_weight > MAX_EXPANSION_BYTES {
             let error = Diagnostic::error("the aliases expand to more than the limit of 4 MiB", "use fewer aliases");
-            return Err(error.at(hidden(span)));
+            return Err(error.at(span.hidden()));
         }
         if depth + height > MAX_NESTING_DEPTH {
             return Err(too_deep(span));
@@ -106,18 +117,19 @@ impl<'a> Tree<'a, '_> {
         Ok(node.clone())
     }
 
-    fn list(&mut self, depth: usize) -> Result<Value<'a>, Diagnostic> {
+    fn list(&mut self, depth: usize) -> Result<NodeValue<'a>, Diagnostic> {
         let mut items = Vec::new();
         loop {
             match self.next()? {
-                (Event::SequenceEnd { .. }, _) => return Ok(Value::List(items.into())),
+                (Event::SequenceEnd { .. }, _) => return Ok(NodeValue::List(items.into())),
                 (event, span) => items.push(self.node(event, span, depth + 1)?),
             }
         }
     }
 
-    fn map(&mut self, depth: usize) -> Result<Value<'a>, Diagnostic> {
-        let (mut entries, mut merged) = (Vec::new(), Vec::new());
+    fn map(&mut self, depth: usize) -> Result<NodeValue<'a>, Diagnostic> {
+        let mut entries = Vec::new();
+        let mut merged = Vec::new();
         loop {
             let (key, key_span) = match self.next()? {
                 (Event::MappingEnd { .. }, _) => break,
@@ -126,37 +138,39 @@ impl<'a> Tree<'a, '_> {
             let (event, span) = self.next()?;
             let node = self.node(event, span, depth + 1)?;
             match key.value {
-                Value::Scalar { text, quoted: false } if text == "<<" => self.merge(&node, &mut merged),
-                Value::Scalar { text: key, .. } => entries.push(Entry { key, key_span, node }),
-                Value::Null => entries.push(Entry { key: Cow::Borrowed("null"), key_span, node }),
-                Value::List(_) | Value::Map(_) => {
+                NodeValue::Scalar { text, quoted: false } if text == "<<" => self.merge(&node, &mut merged),
+                NodeValue::Scalar { text: key, .. } => entries.push(MapEntry { key, key_span, node }),
+                NodeValue::Null => entries.push(MapEntry { key: Cow::Borrowed("null"), key_span, node }),
+                NodeValue::List(_) | NodeValue::Map(_) => {
                     let fix = "fill in any `{{ template }}` placeholder, or quote the text";
-                    self.notes.push(Diagnostic::error("a key must be text", fix).at(hidden(key_span)));
+                    self.notes.push(Diagnostic::error("a key must be text", fix).at(key_span.hidden()));
                 }
             }
         }
         report_repeated_keys(&entries, self.notes);
         if !merged.is_empty() {
-            let mut taken: HashSet<Cow<'a, str>> = entries.iter().map(|entry| entry.key.clone()).collect();
-            entries.extend(merged.into_iter().filter(|entry| taken.insert(entry.key.clone())));
+            add_missing_keys(&mut entries, merged);
         }
-        Ok(Value::Map(entries.into()))
+        Ok(NodeValue::Map(entries.into()))
     }
 
-    fn merge(&mut self, source: &Node<'a>, merged: &mut Vec<Entry<'a>>) {
+    /// Collects in `merged` the entries that a `<<` key brings in, from one mapping or a list of them.
+    fn merge(&mut self, source: &TreeNode<'a>, merged: &mut Vec<MapEntry<'a>>) {
         match &source.value {
-            Value::Map(entries) => merged.extend(entries.iter().cloned()),
-            Value::List(sources) => sources.iter().for_each(|source| self.merge(source, merged)),
-            _ => self.notes.push(Diagnostic::error("`<<` merges only mappings", "name one").at(hidden(source.span))),
+            NodeValue::Map(entries) => merged.extend(entries.iter().cloned()),
+            NodeValue::List(sources) => sources.iter().for_each(|source| self.merge(source, merged)),
+            _ => self.notes.push(Diagnostic::error("`<<` merges only mappings", "name one").at(source.span.hidden())),
         }
     }
 }
 
-fn height(node: &Node<'_>) -> usize {
-    match &node.value {
-        Value::List(items) => 1 + items.iter().map(height).max().unwrap_or(0),
-        Value::Map(entries) => 1 + entries.iter().map(|entry| height(&entry.node)).max().unwrap_or(0),
-        _ => 0,
+/// Adds the `merged` entries whose keys are new: a mapping's own keys win, and then the earlier merged ones.
+fn add_missing_keys<'a>(entries: &mut Vec<MapEntry<'a>>, merged: Vec<MapEntry<'a>>) {
+    let mut taken: HashSet<Cow<'a, str>> = entries.iter().map(|entry| entry.key.clone()).collect();
+    for entry in merged {
+        if taken.insert(entry.key.clone()) {
+            entries.push(entry);
+        }
     }
 }
 

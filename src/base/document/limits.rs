@@ -1,0 +1,8 @@
+//! The limits on a file, which bound the time and the memory that reading it takes.
+
+/// The size of the largest file.
+pub(crate) const MAX_FILE_BYTES: usize = 1 << 20;
+/// How deep lists and mappings may nest.
+pub(super) const MAX_NESTING_DEPTH: usize = 32;
+/// The largest [weight](super::tree::TreeNode::weight) of a file's aliases, and of the manifest made from the file.
+pub(crate) const MAX_EXPANSION_BYTES: usize = 4 << 20;

@@ -1,74 +1,66 @@
-//! Manifest JSON to the model, as a Go provider decodes it: keys in any case, a missing key as its zero
-//! value, unknown keys dropped.
+//! Reads manifest JSON as a Go provider decodes it: keys in any case, a missing key as its zero value, and unknown
+//! keys dropped.
 
 use super::{
-    Group, Manifest,
+    model::{Group, Manifest},
     resources::{Attribute, Endpoint, Memory, Resources, Units, Volume},
     service::{
         Credentials, EnvEntry, Expose, HttpOptions, Mount, Params, Permissions, Protocol, ProxyOptions, Service, Tee,
     },
+    source_map::{Places, SourceMap, note_place},
 };
 use crate::base::{
-    diagnostic::{Diagnostic, Part, Span},
-    document::reader::{Field, Fields, Reader},
+    diagnostic::{Part, Refusal},
+    document::{
+        self,
+        reader::{Field, Fields, Reader},
+    },
 };
 
-/// Where each part of one service stands in its file.
-pub(crate) type Places = Vec<(Part, Span)>;
-
-/// The [`Places`] of a manifest, by group and then by service.
-#[derive(Clone, Default)]
-pub(crate) struct SourceMap(pub Vec<Vec<Places>>);
-
-impl SourceMap {
-    /// Gives a diagnostic about a service of group number `group` the span of the part that it names.
-    pub fn locate(&self, group: usize, diagnostic: Diagnostic) -> Diagnostic {
-        let span = diagnostic.subject.and_then(|(service, part)| {
-            let places = self.0.get(group)?.get(service)?;
-            // Parts that share a place are many, so a search from the start could take long.
-            let find = |wanted| places.iter().take(4096).find(|(part, _)| *part == wanted);
-            find(part).or_else(|| find(Part::Name))
-        });
-        match span {
-            Some((_, span)) => diagnostic.at(*span),
-            None => diagnostic,
-        }
+impl Manifest {
+    /// Reads back [`Self::to_json`]. It is not validated again, so that a stricter release still opens it.
+    pub(crate) fn from_stored(json: &str) -> Result<Self, Refusal> {
+        let ((stored, _source_map), _warnings) = document::read(json, manifest)?;
+        Ok(stored)
     }
 }
 
+/// Reads a manifest, which is a list of groups, and notes where each part of it stands.
 pub(crate) fn manifest(reader: &mut Reader, root: Field<'_>) -> (Manifest, SourceMap) {
     reader.any_case = true;
-    let (mut groups, mut map) = (Vec::new(), SourceMap::default());
+    let mut groups = Vec::new();
+    let mut map = SourceMap::default();
     for group in reader.list(root) {
         let fields = reader.fields(group, &["name", "services"]);
-        let (services, places) = reader.list(fields.get("services")).into_iter().map(|s| service(reader, s)).unzip();
+        let items = reader.list(fields.get("services"));
+        let (services, places) = items.into_iter().map(|item| service(reader, item)).unzip();
         groups.push(Group { name: reader.string(fields.get("name")), services });
         map.0.push(places);
     }
     (Manifest { groups }, map)
 }
 
+/// Reads the whole number under `key`, which is 0 when absent.
 pub(super) fn number(reader: &mut Reader, fields: Fields<'_>, key: &str) -> u32 {
     reader.number(fields.get(key), 0..=u32::MAX).unwrap_or(0)
 }
 
+/// Reads a list of strings, in which a null item is an empty string.
 pub(super) fn strings(reader: &mut Reader, field: Option<Field<'_>>) -> Vec<String> {
     reader.list(field).into_iter().map(|item| reader.string(item)).collect()
 }
 
-/// A list that may be null, with each item's place noted as `part`.
-fn placed<'n, T>(
+/// Reads each item of a list with `read`, and notes its place as the `part` with its index. An absent list gives `None`.
+fn placed_list<'n, T>(
     reader: &mut Reader,
     field: Option<Field<'n>>,
     places: &mut Places,
     part: impl Fn(usize) -> Part,
-    mut read: impl FnMut(&mut Reader, Field<'n>, usize, &mut Places) -> T,
+    read: impl Fn(&mut Reader, Field<'n>) -> T,
 ) -> Option<Vec<T>> {
-    let items = reader.list(field?).into_iter().enumerate().map(|(index, item)| {
-        places.push((part(index), item.span()));
-        read(reader, item, index, places)
-    });
-    Some(items.collect())
+    let items = reader.list(field?);
+    places.extend(items.iter().enumerate().map(|(index, item)| (part(index), item.span())));
+    Some(items.into_iter().map(|item| read(reader, item)).collect())
 }
 
 fn service(reader: &mut Reader, field: Field<'_>) -> (Service, Places) {
@@ -87,21 +79,17 @@ fn service(reader: &mut Reader, field: Field<'_>) -> (Service, Places) {
     ];
     let fields = reader.fields(field, &KEYS);
     let mut places = vec![(Part::Name, fields.get("name").unwrap_or(field).span())];
-    places.extend(
-        [(Part::Image, "image"), (Part::Count, "count")]
-            .into_iter()
-            .filter_map(|(part, key)| Some((part, fields.get(key)?.span()))),
-    );
-    let text = |reader: &mut Reader, item: Field<'_>, _, _: &mut Places| reader.string(item);
+    note_place(&mut places, Part::Image, fields.get("image"));
+    note_place(&mut places, Part::Count, fields.get("count"));
     let service = Service {
-        args: placed(reader, fields.get("args"), &mut places, Part::Arg, text),
-        command: placed(reader, fields.get("command"), &mut places, Part::Command, text),
+        args: placed_list(reader, fields.get("args"), &mut places, Part::Arg, Reader::string),
+        command: placed_list(reader, fields.get("command"), &mut places, Part::Command, Reader::string),
         count: number(reader, fields, "count"),
         credentials: fields.get("credentials").map(|field| credentials(reader, field)),
-        env: placed(reader, fields.get("env"), &mut places, Part::Env, |reader, item, _, _| {
+        env: placed_list(reader, fields.get("env"), &mut places, Part::Env, |reader, item| {
             EnvEntry(reader.string(item))
         }),
-        expose: placed(reader, fields.get("expose"), &mut places, Part::Expose, expose),
+        expose: fields.get("expose").map(|field| exposes(reader, field, &mut places)),
         image: reader.string(fields.get("image")),
         interconnect_group: reader.string(fields.get("interconnectGroup")),
         name: reader.string(fields.get("name")),
@@ -114,36 +102,58 @@ fn service(reader: &mut Reader, field: Field<'_>) -> (Service, Places) {
     (service, places)
 }
 
+/// Reads a registry login, which an SDL and a manifest write alike.
 pub(crate) fn credentials(reader: &mut Reader, field: Field<'_>) -> Credentials {
     let fields = reader.fields(field, &["host", "username", "password", "email"]);
-    let [email, host, password, username] =
-        ["email", "host", "password", "username"].map(|key| reader.string(fields.get(key)));
-    Credentials { email, host, password, username }
+    Credentials {
+        email: reader.string(fields.get("email")),
+        host: reader.string(fields.get("host")),
+        password: reader.string(fields.get("password")),
+        username: reader.string(fields.get("username")),
+    }
 }
 
 fn params(reader: &mut Reader, field: Field<'_>, places: &mut Places) -> Params {
     let fields = reader.fields(field, &["storage", "credentials", "permissions", "tee"]);
-    Params {
-        credentials: fields.get("credentials").map(|field| credentials(reader, field)),
-        permissions: fields.get("permissions").map(|field| {
-            places.push((Part::Permissions, field.span()));
-            let fields = reader.fields(field, &["read"]);
-            Permissions { read: strings(reader, fields.get("read")) }
-        }),
-        storage: placed(reader, fields.get("storage"), places, Part::Mount, |reader, item, _, _| {
-            let fields = reader.fields(item, &["name", "mount", "readOnly"]);
-            Mount {
-                path: reader.string(fields.get("mount")),
-                name: reader.string(fields.get("name")),
-                read_only: reader.flag(fields.get("readOnly")),
-            }
-        }),
-        tee: fields.get("tee").map(|field| {
-            places.push((Part::Tee, field.span()));
-            let fields = reader.fields(field, &["type", "attestation"]);
-            Tee { attestation: reader.flag(fields.get("attestation")), kind: reader.string(fields.get("type")) }
-        }),
+    let credentials = fields.get("credentials").map(|field| credentials(reader, field));
+
+    note_place(places, Part::Permissions, fields.get("permissions"));
+    let permissions = fields.get("permissions").map(|field| permissions(reader, field));
+
+    let storage = placed_list(reader, fields.get("storage"), places, Part::Mount, mount);
+
+    note_place(places, Part::Tee, fields.get("tee"));
+    let tee = fields.get("tee").map(|field| tee(reader, field));
+    Params { credentials, permissions, storage, tee }
+}
+
+fn permissions(reader: &mut Reader, field: Field<'_>) -> Permissions {
+    let fields = reader.fields(field, &["read"]);
+    Permissions { read: strings(reader, fields.get("read")) }
+}
+
+fn mount(reader: &mut Reader, field: Field<'_>) -> Mount {
+    let fields = reader.fields(field, &["name", "mount", "readOnly"]);
+    Mount {
+        path: reader.string(fields.get("mount")),
+        name: reader.string(fields.get("name")),
+        read_only: reader.flag(fields.get("readOnly")),
     }
+}
+
+fn tee(reader: &mut Reader, field: Field<'_>) -> Tee {
+    let fields = reader.fields(field, &["type", "attestation"]);
+    Tee { attestation: reader.flag(fields.get("attestation")), kind: reader.string(fields.get("type")) }
+}
+
+fn exposes(reader: &mut Reader, field: Field<'_>, places: &mut Places) -> Vec<Expose> {
+    let items = reader.list(field);
+    let mut exposes = Vec::with_capacity(items.len());
+    for (index, item) in items.into_iter().enumerate() {
+        places.push((Part::Expose(index), item.span()));
+        exposes.push(expose(reader, item, index, places));
+    }
+    exposes
 }
 
 fn expose(reader: &mut Reader, field: Field<'_>, index: usize, places: &mut Places) -> Expose {
@@ -163,13 +173,7 @@ fn expose(reader: &mut Reader, field: Field<'_>, index: usize, places: &mut Plac
         endpoint_sequence_number: number(reader, fields, "endpointSequenceNumber"),
         external_port: number(reader, fields, "externalPort"),
         global: reader.flag(fields.get("global")),
-        hosts: placed(
-            reader,
-            fields.get("hosts"),
-            places,
-            |host| Part::Host(index, host),
-            |reader, item, _, _| reader.string(item),
-        ),
+        hosts: placed_list(reader, fields.get("hosts"), places, |host| Part::Host(index, host), Reader::string),
         http_options: http_options(reader, fields.get("httpOptions")),
         ip: reader.string(fields.get("ip")),
         port: number(reader, fields, "port"),
@@ -204,46 +208,59 @@ fn http_options(reader: &mut Reader, field: Option<Field<'_>>) -> HttpOptions {
     }
 }
 
-/// `keys` are the SDL's or the manifest's spellings of the six options.
+/// Reads the proxy options. `keys` are the SDL's or the manifest's spellings of the six, in the order bound below.
 pub(crate) fn proxy_options(reader: &mut Reader, field: Field<'_>, keys: [&str; 6]) -> ProxyOptions {
     let fields = reader.fields(field, &keys);
-    let [disable, numbers @ ..] = keys;
-    let [buffer_size, buffers_number, buffers_size, busy_buffers_size, connect_timeout] =
-        numbers.map(|key| number(reader, fields, key));
-    let buffering_disable = reader.flag(fields.get(disable));
-    ProxyOptions { buffer_size, buffering_disable, buffers_number, buffers_size, busy_buffers_size, connect_timeout }
+    let [buffering_disable, buffer_size, buffers_number, buffers_size, busy_buffers_size, connect_timeout] = keys;
+    ProxyOptions {
+        buffer_size: number(reader, fields, buffer_size),
+        buffers_number: number(reader, fields, buffers_number),
+        buffers_size: number(reader, fields, buffers_size),
+        busy_buffers_size: number(reader, fields, busy_buffers_size),
+        connect_timeout: number(reader, fields, connect_timeout),
+        buffering_disable: reader.flag(fields.get(buffering_disable)),
+    }
 }
 
-/// Also reads the chain's REST form, which says `quantity` for `size` and names endpoint kinds.
+/// Reads one replica's resources, also in the chain's REST form, which says `quantity` for `size` and names endpoint kinds.
 pub(super) fn resources(reader: &mut Reader, field: Option<Field<'_>>, places: &mut Places) -> Resources {
-    const SIZED: [&str; 3] = ["size", "quantity", "attributes"];
     let fields = reader.fields(field, &["id", "cpu", "memory", "storage", "gpu", "endpoints"]);
-    let [cpu, gpu, memory, storage, endpoints] =
-        ["cpu", "gpu", "memory", "storage", "endpoints"].map(|key| reader.require(fields, key));
-    let parts = [(Part::Cpu, cpu), (Part::Gpu, gpu), (Part::Memory, memory)];
-    places.extend(parts.into_iter().filter_map(|(part, field)| Some((part, field?.span()))));
-    let [cpu, gpu] = [cpu, gpu].map(|field| {
-        let fields = reader.fields(field, &["units", "attributes"]);
-        Units { attributes: attributes(reader, fields), units: amount(reader, fields.get("units")) }
-    });
-    let size = |reader: &mut Reader, fields: Fields<'_>| amount(reader, fields.get("size").or(fields.get("quantity")));
-    let memory = reader.fields(memory, &SIZED);
-    let storage = placed(reader, storage, places, Part::Volume, |reader, item, _, _| {
-        let fields = reader.fields(item, &["name", "size", "quantity", "attributes"]);
-        Volume {
-            attributes: attributes(reader, fields),
-            name: reader.string(fields.get("name")),
-            size: size(reader, fields),
-        }
-    });
+    let cpu = reader.require(fields, "cpu");
+    let gpu = reader.require(fields, "gpu");
+    let memory = reader.require(fields, "memory");
+    let storage = reader.require(fields, "storage");
+    let endpoints = reader.require(fields, "endpoints");
+    note_place(places, Part::Cpu, cpu);
+    note_place(places, Part::Gpu, gpu);
+    note_place(places, Part::Memory, memory);
+
+    let memory = reader.fields(memory, &["size", "quantity", "attributes"]);
     Resources {
-        cpu,
+        cpu: units(reader, cpu),
+        gpu: units(reader, gpu),
+        storage: placed_list(reader, storage, places, Part::Volume, volume).unwrap_or_default(),
         endpoints: reader.list(endpoints).into_iter().map(|item| endpoint(reader, item)).collect(),
-        gpu,
         id: number(reader, fields, "id"),
         memory: Memory { attributes: attributes(reader, memory), size: size(reader, memory) },
-        storage: storage.unwrap_or_default(),
     }
+}
+
+fn units(reader: &mut Reader, field: Option<Field<'_>>) -> Units {
+    let fields = reader.fields(field, &["units", "attributes"]);
+    Units { attributes: attributes(reader, fields), units: amount(reader, fields.get("units")) }
+}
+
+fn volume(reader: &mut Reader, field: Field<'_>) -> Volume {
+    let fields = reader.fields(field, &["name", "size", "quantity", "attributes"]);
+    Volume {
+        attributes: attributes(reader, fields),
+        name: reader.string(fields.get("name")),
+        size: size(reader, fields),
+    }
+}
+
+fn size(reader: &mut Reader, owner: Fields<'_>) -> u64 {
+    amount(reader, owner.get("size").or(owner.get("quantity")))
 }
 
 fn endpoint(reader: &mut Reader, field: Field<'_>) -> Endpoint {
@@ -257,6 +274,7 @@ fn endpoint(reader: &mut Reader, field: Field<'_>) -> Endpoint {
     Endpoint { kind, sequence_number: number(reader, fields, "sequence_number") }
 }
 
+/// Reads the list of `{key, value}` under `owner`'s `attributes`.
 pub(crate) fn attributes(reader: &mut Reader, owner: Fields<'_>) -> Vec<Attribute> {
     let attributes = reader.list(owner.get("attributes")).into_iter().map(|item| {
         let fields = reader.fields(item, &["key", "value"]);
@@ -265,11 +283,15 @@ pub(crate) fn attributes(reader: &mut Reader, owner: Fields<'_>) -> Vec<Attribut
     attributes.collect()
 }
 
+/// Reads `{"val": "1000"}`, which is how Go writes an amount. It is 0 when absent.
 fn amount(reader: &mut Reader, field: Option<Field<'_>>) -> u64 {
     let Some(val) = reader.fields(field, &["val"]).get("val") else { return 0 };
-    let amount = reader.text(val).and_then(|text| text.parse().ok()).filter(|_| val.bare().is_none());
-    amount.unwrap_or_else(|| {
-        reader.error(val.span(), "`val` must be a whole number in quotes", "write it as in \"val\": \"1000\"");
-        0
-    })
+    let is_quoted = val.bare().is_none();
+    match reader.text(val).map(str::parse) {
+        Some(Ok(amount)) if is_quoted => amount,
+        _ => {
+            reader.error(val.span(), "`val` must be a whole number in quotes", "write it as in \"val\": \"1000\"");
+            0
+        }
+    }
 }

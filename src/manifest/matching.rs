@@ -1,68 +1,88 @@
-//! Does a manifest ask for exactly what its group specs pay for?
+//! Checks that a manifest asks for exactly what its group specs pay for.
 
 use std::collections::BTreeMap;
 
 use super::{
-    Group, GroupSpecs, Manifest,
-    group_spec::GroupSpec,
+    group_spec::{GroupSpec, GroupSpecs},
+    model::{Group, Manifest},
     resources::{Endpoint, Resources},
 };
-use crate::base::diagnostic::{Diagnostic, quote};
+use crate::base::diagnostic::{Diagnostic, Refusal, quote};
 
 const FIX: &str =
     "send the manifest of the SDL that the deployment was made from; resources cannot change in an update";
 
-pub(super) fn mismatches(manifest: &Manifest, specs: &GroupSpecs) -> Vec<Diagnostic> {
+/// How many of one thing, such as replicas, a resource unit leases, and how many the manifest uses.
+#[derive(Default)]
+struct Tally {
+    leased: u64,
+    used: u64,
+}
+
+impl Manifest {
+    /// Checks that the manifest asks for exactly what `specs`, the deployment's groups on chain, pay for.
+    pub fn check_against(&self, specs: &GroupSpecs) -> Result<(), Refusal> {
+        let errors = mismatches(self, specs).into_iter().map(|cause| Diagnostic::error(cause, FIX));
+        Refusal::unless_clean(errors.collect())?;
+        Ok(())
+    }
+}
+
+/// Describes each way in which the manifest differs from `specs`.
+fn mismatches(manifest: &Manifest, specs: &GroupSpecs) -> Vec<String> {
     let mut causes = Vec::new();
     if manifest.groups.len() != specs.0.len() {
         causes.push(format!("the manifest has {} groups and the deployment {}", manifest.groups.len(), specs.0.len()));
     }
     for group in &manifest.groups {
+        let name = quote(&group.name);
         match specs.0.iter().find(|spec| spec.name == group.name) {
-            Some(spec) => {
-                causes.extend(compare(group, spec).iter().map(|c| format!("group {}: {c}", quote(&group.name))));
-            }
-            None => causes.push(format!("the deployment has no group {}", quote(&group.name))),
+            Some(spec) => causes.extend(compare(group, spec).iter().map(|cause| format!("group {name}: {cause}"))),
+            None => causes.push(format!("the deployment has no group {name}")),
         }
     }
-    causes.into_iter().map(|cause| Diagnostic::error(cause, FIX)).collect()
+    causes
 }
 
+/// Describes each way in which one group differs from its spec.
 fn compare(group: &Group, spec: &GroupSpec) -> Vec<String> {
     let mut causes = Vec::new();
-    // Per unit and thing: how many are leased, and how many are used.
-    let mut tally: BTreeMap<(u32, &str), (u64, u64)> = BTreeMap::new();
+    // By the unit's id and the name of what is counted.
+    let mut tallies: BTreeMap<(u32, &str), Tally> = BTreeMap::new();
     for unit in &spec.units {
         let id = unit.resource.id;
-        if tally.insert((id, "replicas"), (unit.count.into(), 0)).is_some() {
+        let earlier = tallies.insert((id, "replicas"), Tally { leased: unit.count.into(), used: 0 });
+        if earlier.is_some() {
             causes.push(format!("two units have the id {id}"));
         }
         for endpoint in &unit.resource.endpoints {
-            tally.entry((id, kind_name(*endpoint))).or_default().0 += 1;
+            tallies.entry((id, kind_name(*endpoint))).or_default().leased += 1;
         }
     }
     for service in &group.services {
-        let (id, name) = (service.resources.id, quote(&service.name));
+        let id = service.resources.id;
+        let name = quote(&service.name);
         let Some(unit) = spec.units.iter().find(|unit| unit.resource.id == id) else {
             causes.push(format!("service {name} names resource unit {id}, which is not leased"));
             continue;
         };
-        let differing = differences(&service.resources, &unit.resource);
-        causes.extend(differing.map(|what| format!("service {name} differs from its leased unit in {what}")));
-        tally.entry((id, "replicas")).or_default().1 += u64::from(service.count);
+        for what in differences(&service.resources, &unit.resource) {
+            causes.push(format!("service {name} differs from its leased unit in {what}"));
+        }
+        tallies.entry((id, "replicas")).or_default().used += u64::from(service.count);
         for endpoint in Endpoint::all_of(service.exposes()) {
-            tally.entry((id, kind_name(endpoint))).or_default().1 += 1;
+            tallies.entry((id, kind_name(endpoint))).or_default().used += 1;
         }
     }
-    let unspent = tally.into_iter().filter(|(_, (leased, used))| leased != used);
-    causes.extend(
-        unspent.map(|((id, what), (leased, used))| {
-            format!("unit {id} leases {leased} {what}, and the manifest uses {used}")
-        }),
-    );
+    for ((id, what), Tally { leased, used }) in tallies {
+        if leased != used {
+            causes.push(format!("unit {id} leases {leased} {what}, and the manifest uses {used}"));
+        }
+    }
     causes
 }
 
+/// Names the resources that are not asked for as they are leased.
 fn differences(asked: &Resources, leased: &Resources) -> impl Iterator<Item = &'static str> {
     let parts = [
         ("CPU", asked.cpu == leased.cpu),
@@ -70,9 +90,10 @@ fn differences(asked: &Resources, leased: &Resources) -> impl Iterator<Item = &'
         ("memory", asked.memory == leased.memory),
         ("storage", asked.storage == leased.storage),
     ];
-    parts.into_iter().filter(|(_, same)| !same).map(|(what, _)| what)
+    parts.into_iter().filter(|(_, is_same)| !is_same).map(|(what, _)| what)
 }
 
+/// Returns what a message calls endpoints of this one's kind.
 fn kind_name(endpoint: Endpoint) -> &'static str {
     match endpoint.kind {
         Endpoint::SHARED_HTTP => "HTTP endpoints",

@@ -1,116 +1,30 @@
 //! The manifest that a tenant sends to a provider, its version hash, and the checks on it.
+//!
+//! | File | Holds |
+//! |---|---|
+//! | [`model`], [`service`], [`resources`] | The manifest's types, whose field order the hash depends on |
+//! | [`canonical`] | The JSON that is hashed |
+//! | [`decode`], [`source_map`] | Manifest JSON to those types, and where each part stood in its file |
+//! | [`validate`], [`limits`] | What providers refuse, and our limits on size |
+//! | [`group_spec`], [`chain_limits`], [`matching`] | What the tenant pays for on chain, and whether a manifest asks for that |
+//! | [`policy`] | A service's probes, update strategy and jobs |
+//! | [`decimal`], [`money`] | Exact arithmetic for quantities and prices |
 
 mod canonical;
+pub(crate) mod chain_limits;
 pub(crate) mod decimal;
 pub(crate) mod decode;
 pub(crate) mod group_spec;
+mod limits;
 mod matching;
+mod model;
 pub(crate) mod money;
 pub(crate) mod policy;
 pub(crate) mod resources;
 pub(crate) mod service;
+pub(crate) mod source_map;
 pub(crate) mod validate;
 
-use std::fmt;
-
-use data_encoding::HEXLOWER;
-use serde::Serialize;
-use service::Service;
-use sha2::{Digest, Sha256};
-
-use crate::base::diagnostic::{Diagnostic, Refusal, quote};
-
 pub use group_spec::GroupSpecs;
-
-/// The most services in one manifest, over all its groups.
-pub(crate) const MAX_SERVICES: usize = 256;
-/// The most replicas of one service.
-pub(crate) const MAX_REPLICAS: u32 = 1000;
-/// The most exposed ports of one service; also the most hosts, and ports on leased IPs, of one manifest.
-pub(crate) const MAX_EXPOSES: usize = 1000;
-
-/// A valid manifest. Read one with [`Document::parse`](crate::Document::parse).
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Manifest {
-    pub(crate) groups: Vec<Group>,
-}
-
-/// The services that one lease runs.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
-pub struct Group {
-    pub(crate) name: String,
-    pub(crate) services: Vec<Service>,
-}
-
-/// The hash of a manifest, which its deployment carries on chain. Displays as hex.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
-pub struct Version([u8; 32]);
-
-impl Manifest {
-    /// Reads back [`Self::to_json`]. It is not validated again, so that a stricter release still opens it.
-    pub(crate) fn from_stored(json: &str) -> Result<Self, Refusal> {
-        crate::base::document::read(json, decode::manifest).map(|((manifest, _), _)| manifest)
-    }
-
-    /// Every group, in the manifest's order.
-    pub fn groups(&self) -> &[Group] {
-        &self.groups
-    }
-
-    /// The group called `name`; with no name, the only group.
-    pub fn group(&self, name: Option<&str>) -> Result<&Group, Refusal> {
-        let found = match (name, self.groups.as_slice()) {
-            (None, [only]) => Some(only),
-            (None, _) => None,
-            (Some(name), groups) => groups.iter().find(|group| group.name == name),
-        };
-        found.ok_or_else(|| {
-            let names: Vec<String> = self.groups.iter().map(|group| quote(&group.name)).collect();
-            let cause = match name {
-                Some(name) => format!("there is no group {}", quote(name)),
-                None => format!("the manifest has {} groups, and a lease runs one", names.len()),
-            };
-            Diagnostic::error(cause, format!("choose one with --group: {}", names.join(", "))).into()
-        })
-    }
-
-    /// Exactly the bytes that are hashed.
-    pub fn to_json(&self) -> String {
-        canonical::to_json(&self.groups)
-    }
-
-    /// The SHA-256 of [`Self::to_json`].
-    pub fn version(&self) -> Version {
-        Version(Sha256::digest(self.to_json()).into())
-    }
-
-    /// Checks that the manifest asks for exactly what `specs`, the deployment's groups on chain, pay for.
-    pub fn check_against(&self, specs: &GroupSpecs) -> Result<(), Refusal> {
-        Refusal::unless_clean(matching::mismatches(self, specs)).map(drop)
-    }
-}
-
-impl Group {
-    /// The name of the SDL placement that the group came from.
-    pub fn name(&self) -> &str {
-        &self.name
-    }
-
-    /// The names of its services, in order.
-    pub fn service_names(&self) -> impl Iterator<Item = &str> {
-        self.services.iter().map(|service| service.name.as_str())
-    }
-}
-
-impl Version {
-    /// The hash as the chain stores it.
-    pub fn as_bytes(&self) -> &[u8; 32] {
-        &self.0
-    }
-}
-
-impl fmt::Display for Version {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&HEXLOWER.encode(&self.0))
-    }
-}
+pub(crate) use limits::{MAX_EXPOSES, MAX_REPLICAS, MAX_SERVICES};
+pub use model::{Group, Manifest, Version};

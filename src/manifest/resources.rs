@@ -4,18 +4,21 @@ use serde::{Serialize, Serializer, ser::SerializeStruct};
 
 use super::canonical::is_default;
 
+/// The CPU, GPUs, memory, storage and endpoints of one replica.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize)]
 pub(crate) struct Resources {
-    /// In millicores.
+    /// The CPU, in millicores.
     pub cpu: Units,
     pub endpoints: Vec<Endpoint>,
     pub gpu: Units,
+    /// The number of the resource unit in its group spec, from 1.
     pub id: u32,
     pub memory: Memory,
     #[serde(skip_serializing_if = "is_default")]
     pub storage: Vec<Volume>,
 }
 
+/// An amount of CPU or of GPUs, with attributes such as the architecture or the model.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize)]
 pub(crate) struct Units {
     #[serde(skip_serializing_if = "is_default")]
@@ -24,6 +27,7 @@ pub(crate) struct Units {
     pub units: u64,
 }
 
+/// An amount of memory, in bytes.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize)]
 pub(crate) struct Memory {
     #[serde(skip_serializing_if = "is_default")]
@@ -32,6 +36,7 @@ pub(crate) struct Memory {
     pub size: u64,
 }
 
+/// A named amount of storage, in bytes. Its attributes make it persistent, in RAM or ephemeral.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize)]
 pub(crate) struct Volume {
     #[serde(skip_serializing_if = "is_default")]
@@ -42,11 +47,12 @@ pub(crate) struct Volume {
 }
 
 impl Volume {
+    /// Returns the volume's storage class, if it names one.
     pub fn class(&self) -> Option<&str> {
         attribute(&self.attributes, "class")
     }
 
-    /// True for the spellings that the Go provider takes as true.
+    /// Whether `persistent` is set, in one of the spellings that the Go provider takes as true.
     pub fn is_persistent(&self) -> bool {
         matches!(attribute(&self.attributes, "persistent"), Some("true" | "True" | "TRUE" | "t" | "T" | "1"))
     }
@@ -61,6 +67,7 @@ impl Volume {
     }
 }
 
+/// A key and a value that describe a resource or a provider.
 #[derive(Debug, Clone, Default, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 pub(crate) struct Attribute {
     #[serde(skip_serializing_if = "is_default")]
@@ -75,32 +82,31 @@ impl Attribute {
     }
 }
 
+/// Returns the value of the first attribute with `key`.
 pub(crate) fn attribute<'a>(attributes: &'a [Attribute], key: &str) -> Option<&'a str> {
     attributes.iter().find(|attribute| attribute.key == key).map(|attribute| attribute.value.as_str())
 }
 
+/// One way in from outside the cluster that a lease pays for.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
 pub(crate) struct Endpoint {
+    /// One of the constants below. It is a number because a manifest is hashed as sent, unknown kinds included.
     #[serde(skip_serializing_if = "is_default")]
     pub kind: u32,
+    /// Which of the deployment's leased IPs it is; 0 for the other kinds.
     pub sequence_number: u32,
 }
 
 impl Endpoint {
+    /// A host on the shared HTTP router.
     pub const SHARED_HTTP: u32 = 0;
+    /// A node port.
     pub const RANDOM_PORT: u32 = 1;
+    /// A port on an IP address that the tenant leases.
     pub const LEASED_IP: u32 = 2;
-
-    /// The endpoints that `exposes` use up, in order.
-    pub fn all_of(exposes: &[crate::manifest::service::Expose]) -> impl Iterator<Item = Self> {
-        exposes.iter().filter(|expose| expose.global).flat_map(|expose| {
-            let kind = if expose.is_ingress() { Self::SHARED_HTTP } else { Self::RANDOM_PORT };
-            let leased = Self { kind: Self::LEASED_IP, sequence_number: expose.endpoint_sequence_number };
-            std::iter::once(Self { kind, sequence_number: 0 }).chain(expose.has_leased_ip().then_some(leased))
-        })
-    }
 }
 
+/// Writes an amount as Go does: `{"val": "1000"}`.
 #[expect(clippy::trivially_copy_pass_by_ref, reason = "serde's signature")]
 fn as_val<S: Serializer>(amount: &u64, serializer: S) -> Result<S::Ok, S::Error> {
     let mut object = serializer.serialize_struct("Amount", 1)?;

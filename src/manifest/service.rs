@@ -5,8 +5,12 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use super::{canonical::is_default, resources::Resources};
+use super::{
+    canonical::is_default,
+    resources::{Endpoint, Resources, Volume},
+};
 
+/// One container image with its settings, run as `count` replicas.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub(crate) struct Service {
@@ -17,6 +21,7 @@ pub(crate) struct Service {
     pub env: Option<Vec<EnvEntry>>,
     pub expose: Option<Vec<Expose>>,
     pub image: String,
+    /// The name shared by services whose GPUs must be interconnected; empty for none.
     #[serde(skip_serializing_if = "is_default")]
     pub interconnect_group: String,
     pub name: String,
@@ -46,26 +51,28 @@ impl Service {
         self.params.as_ref().and_then(|params| params.storage.as_deref()).unwrap_or_default()
     }
 
+    /// Returns what the service's pods ask to read through the Kubernetes API.
     pub fn read_permissions(&self) -> &[String] {
         self.params.as_ref().and_then(|params| params.permissions.as_ref()).map_or(&[], |granted| &granted.read)
     }
 
+    /// Returns the trusted execution environment that the service asks for.
     pub fn tee(&self) -> Option<&Tee> {
         self.params.as_ref()?.tee.as_ref()
     }
 
-    /// The registry login. No SDL sets the one under `params`, but a manifest may.
+    /// Returns the registry login. No SDL sets the one under `params`, but a manifest may.
     pub fn registry_login(&self) -> Option<&Credentials> {
         self.credentials.as_ref().or_else(|| self.params.as_ref()?.credentials.as_ref())
     }
 
     /// Whether it runs as a StatefulSet.
     pub fn is_stateful(&self) -> bool {
-        self.resources.storage.iter().any(super::resources::Volume::is_persistent)
+        self.resources.storage.iter().any(Volume::is_persistent)
     }
 }
 
-/// `NAME=value`, or a name alone.
+/// An environment variable: `NAME=value`, or a name alone. Its debug form hides the value.
 #[derive(Clone, PartialEq, Eq, Serialize)]
 pub(crate) struct EnvEntry(pub String);
 
@@ -85,6 +92,7 @@ impl fmt::Debug for EnvEntry {
     }
 }
 
+/// The login to a private image registry. Its debug form shows only the host.
 #[derive(Clone, Default, PartialEq, Eq, Serialize)]
 pub(crate) struct Credentials {
     pub email: String,
@@ -99,6 +107,7 @@ impl fmt::Debug for Credentials {
     }
 }
 
+/// A service's optional extras: mounts, permissions, a registry login and a TEE.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize)]
 pub(crate) struct Params {
     #[serde(skip_serializing_if = "is_default")]
@@ -110,12 +119,14 @@ pub(crate) struct Params {
     pub tee: Option<Tee>,
 }
 
+/// What a service's pods may do through the Kubernetes API.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize)]
 pub(crate) struct Permissions {
     #[serde(skip_serializing_if = "is_default")]
     pub read: Vec<String>,
 }
 
+/// Where the container mounts the volume called `name`.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize)]
 pub(crate) struct Mount {
     #[serde(rename = "mount")]
@@ -125,13 +136,16 @@ pub(crate) struct Mount {
     pub read_only: bool,
 }
 
+/// A request to run in a trusted execution environment.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize)]
 pub(crate) struct Tee {
     pub attestation: bool,
+    /// The type of environment: `cpu` or `cpu-gpu`.
     #[serde(rename = "type")]
     pub kind: String,
 }
 
+/// The transport protocol of an exposed port.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "UPPERCASE")]
 pub(crate) enum Protocol {
@@ -149,23 +163,29 @@ impl Protocol {
     }
 }
 
+/// One container port, and who may reach it.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub(crate) struct Expose {
+    /// The number of the leased IP called `ip`; 0 when there is none.
     pub endpoint_sequence_number: u32,
     /// The SDL's `as`; 0 when it has none.
     pub external_port: u32,
+    /// Whether it can be reached from outside the cluster.
     pub global: bool,
+    /// The tenant's own hostnames for it, which are the SDL's `accept`.
     pub hosts: Option<Vec<String>>,
     pub http_options: HttpOptions,
+    /// The name of the leased IP that serves it; empty for none.
     pub ip: String,
     pub port: u32,
     pub proto: Protocol,
+    /// The service of the lease that it is exposed to; empty for none in particular.
     pub service: String,
 }
 
 impl Expose {
-    /// The port that callers use.
+    /// Returns the port that callers use.
     pub fn effective_port(&self) -> u32 {
         if self.external_port == 0 { self.port } else { self.external_port }
     }
@@ -175,6 +195,7 @@ impl Expose {
         self.global && self.proto == Protocol::Tcp && self.effective_port() == 80
     }
 
+    /// Whether it is reached from outside through a node port.
     pub fn is_node_port(&self) -> bool {
         self.global && !self.is_ingress()
     }
@@ -187,17 +208,32 @@ impl Expose {
         self.hosts.as_deref().unwrap_or_default()
     }
 
-    /// The order that a manifest must list a service's exposes in.
+    /// Returns the key by which a manifest must sort a service's exposes.
     pub fn sort_key(&self) -> (&str, u32, Protocol, bool) {
         (&self.service, self.port, self.proto, !self.global)
     }
 }
 
-/// Times are in milliseconds and sizes in bytes.
+impl Endpoint {
+    /// Returns the endpoints that `exposes` use up, in order.
+    pub fn all_of(exposes: &[Expose]) -> impl Iterator<Item = Self> {
+        exposes.iter().filter(|expose| expose.global).flat_map(|expose| {
+            let kind = if expose.is_ingress() { Self::SHARED_HTTP } else { Self::RANDOM_PORT };
+            let shared = Self { kind, sequence_number: 0 };
+            let leased = Self { kind: Self::LEASED_IP, sequence_number: expose.endpoint_sequence_number };
+            // A port on a leased IP uses its shared endpoint as well.
+            let count = if expose.has_leased_ip() { 2 } else { 1 };
+            [shared, leased].into_iter().take(count)
+        })
+    }
+}
+
+/// How the HTTP router proxies to a port. Times are in milliseconds and sizes in bytes.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub(crate) struct HttpOptions {
     pub max_body_size: u32,
+    /// The failures after which a request is tried on another pod, as nginx's `proxy_next_upstream` names them.
     #[serde(skip_serializing_if = "is_default")]
     pub next_cases: Vec<String>,
     pub next_timeout: u32,
@@ -211,10 +247,12 @@ pub(crate) struct HttpOptions {
 }
 
 impl HttpOptions {
+    /// The largest `max_body_size` that an SDL may set.
     pub const MAX_BODY_BYTES: u32 = 100 << 20;
+    /// The words that `next_cases` may hold.
     pub const NEXT_CASES: [&str; 10] = ["error", "timeout", "403", "404", "429", "500", "502", "503", "504", "off"];
 
-    /// What an SDL without `http_options` gets.
+    /// Returns the options of an SDL that has no `http_options`.
     pub fn standard() -> Self {
         Self {
             max_body_size: 1 << 20,
@@ -226,7 +264,7 @@ impl HttpOptions {
         }
     }
 
-    /// Why `next_cases` cannot go to a router, with the fix.
+    /// Returns the cause and the fix if `next_cases` cannot go to a router.
     pub fn next_cases_fault(&self) -> Option<(&'static str, String)> {
         if self.next_cases.iter().any(|case| !Self::NEXT_CASES.contains(&case.as_str())) {
             return Some(("`next_cases` has an unknown case", format!("choose among {}", Self::NEXT_CASES.join(", "))));
@@ -234,11 +272,14 @@ impl HttpOptions {
         if self.next_cases.len() > 2 * Self::NEXT_CASES.len() {
             return Some(("`next_cases` is too long", "list each case once".into()));
         }
-        let mixed = self.next_cases.len() > 1 && self.next_cases.iter().any(|case| case == "off");
-        mixed.then(|| ("`next_cases` has `off` beside other cases", "list `off` alone, or leave it out".into()))
+        if self.next_cases.len() > 1 && self.next_cases.iter().any(|case| case == "off") {
+            return Some(("`next_cases` has `off` beside other cases", "list `off` alone, or leave it out".into()));
+        }
+        None
     }
 }
 
+/// How the HTTP router buffers replies and connects to pods. A zero means that the option is not set.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub(crate) struct ProxyOptions {

@@ -1,38 +1,40 @@
 //! The checks that every provider makes on a manifest, and our limits on its size.
 
-use std::collections::HashSet;
+use std::{cmp::Ordering, collections::HashSet};
 
-use super::{MAX_EXPOSES, MAX_REPLICAS, MAX_SERVICES, Manifest, decode::SourceMap, service::Service};
+use super::{
+    limits::{MAX_EXPOSES, MAX_REPLICAS, MAX_SERVICES},
+    model::Manifest,
+    service::{Expose, Service},
+    source_map::SourceMap,
+};
 use crate::{
     base::diagnostic::{Diagnostic, Part, ServiceNotes, quote, suggest},
     lease::dns,
 };
 
-/// Faults in the services, each at its place in `map`.
+/// Returns the faults of the manifest's services, each at its place in `map`.
 pub(crate) fn services(manifest: &Manifest, map: &SourceMap) -> Vec<Diagnostic> {
     let mut all = Vec::new();
     let mut hosts = HashSet::new();
     for (group_index, group) in manifest.groups.iter().enumerate() {
         let mut found = Vec::new();
-        let mut previous: Option<&str> = None;
+        let mut previous = None;
         for (index, service) in group.services.iter().enumerate() {
             let notes = &mut ServiceNotes { index, name: &service.name, into: &mut found };
-            match previous.replace(&service.name) {
-                Some(name) if name == service.name => notes.error(Part::Name, "the name is used twice", "rename one"),
-                Some(name) if *name > *service.name => {
-                    notes.error(Part::Name, "is out of order", "sort the services by name");
-                }
-                _ => {}
+            if let Some(previous) = previous {
+                check_order(previous, service, notes);
             }
             check_service(service, notes);
             check_exposes(service, &mut hosts, notes);
+            previous = Some(service);
         }
         all.extend(found.into_iter().map(|diagnostic| map.locate(group_index, diagnostic)));
     }
     all
 }
 
-/// Faults of the manifest as a whole.
+/// Returns the faults of the manifest as a whole.
 pub(crate) fn whole(manifest: &Manifest) -> Vec<Diagnostic> {
     let mut found = Vec::new();
     let mut names = HashSet::new();
@@ -57,19 +59,27 @@ pub(crate) fn whole(manifest: &Manifest) -> Vec<Diagnostic> {
     // Each of these becomes two objects.
     let hosts: usize = services().flat_map(Service::exposes).map(|expose| expose.hosts().len()).sum();
     let leased = services().flat_map(Service::exposes).filter(|expose| expose.has_leased_ip()).count();
-    for (_, what) in
-        [(hosts, "hosts"), (leased, "ports on leased IPs")].into_iter().filter(|(count, _)| *count > MAX_EXPOSES)
-    {
-        found.push(Diagnostic::error(
-            format!("the services together have more than the limit of {MAX_EXPOSES} {what}"),
-            "use fewer",
-        ));
+    for (count, what) in [(hosts, "hosts"), (leased, "ports on leased IPs")] {
+        if count > MAX_EXPOSES {
+            let message = format!("the services together have more than the limit of {MAX_EXPOSES} {what}");
+            found.push(Diagnostic::error(message, "use fewer"));
+        }
     }
     found
 }
 
+/// Makes the error for more than [`MAX_SERVICES`] services.
 pub(crate) fn too_many_services() -> Diagnostic {
     Diagnostic::error(format!("more than the limit of {MAX_SERVICES} services are deployed"), "split the deployment")
+}
+
+/// Checks that a service's name sorts after that of the one before it.
+fn check_order(previous: &Service, service: &Service, notes: &mut ServiceNotes<'_>) {
+    match previous.name.cmp(&service.name) {
+        Ordering::Less => {}
+        Ordering::Equal => notes.error(Part::Name, "the name is used twice", "rename one"),
+        Ordering::Greater => notes.error(Part::Name, "is out of order", "sort the services by name"),
+    }
 }
 
 fn check_service(service: &Service, notes: &mut ServiceNotes<'_>) {
@@ -103,16 +113,15 @@ fn is_env_name(name: &str) -> bool {
         && !name.starts_with("..")
 }
 
+/// Checks a service's ports and hosts. `taken` collects the hosts of the whole manifest.
 fn check_exposes<'a>(service: &'a Service, taken: &mut HashSet<&'a str>, notes: &mut ServiceNotes<'_>) {
     let exposes = service.exposes();
-    if exposes.len().max(exposes.iter().map(|expose| expose.hosts().len()).sum()) > MAX_EXPOSES {
-        return notes.error(
-            Part::Name,
-            format!("exposes more than the limit of {MAX_EXPOSES} ports or hosts"),
-            "expose fewer",
-        );
+    let host_count: usize = exposes.iter().map(|expose| expose.hosts().len()).sum();
+    if exposes.len() > MAX_EXPOSES || host_count > MAX_EXPOSES {
+        notes.error(Part::Name, format!("exposes more than the limit of {MAX_EXPOSES} ports or hosts"), "expose fewer");
+        return;
     }
-    if !exposes.is_sorted_by_key(crate::manifest::service::Expose::sort_key) {
+    if !exposes.is_sorted_by_key(Expose::sort_key) {
         notes.error(
             Part::Expose(0),
             "the exposes are out of order",
@@ -136,13 +145,14 @@ fn check_exposes<'a>(service: &'a Service, taken: &mut HashSet<&'a str>, notes: 
     }
 }
 
-/// Every mount names a volume, and has a path of its own.
+/// Checks that every mount names a volume, and has a path of its own.
 pub(crate) fn check_mounts(service: &Service, notes: &mut ServiceNotes<'_>) {
+    const MAX_SUGGESTED_VOLUMES: usize = 8;
     let volumes: HashSet<&str> = service.resources.storage.iter().map(|volume| volume.name.as_str()).collect();
     let mut paths = HashSet::new();
     for (index, mount) in service.mounts().iter().enumerate() {
         if !volumes.contains(mount.name.as_str()) {
-            let names = service.resources.storage.iter().take(8).map(|volume| volume.name.as_str());
+            let names = service.resources.storage.iter().take(MAX_SUGGESTED_VOLUMES).map(|volume| volume.name.as_str());
             let fix = suggest(&mount.name, names, "add a volume with that `name` to the profile's `storage`");
             notes.error(
                 Part::Mount(index),

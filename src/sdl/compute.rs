@@ -1,4 +1,4 @@
-//! An entry of `profiles.compute`.
+//! Reads an entry of `profiles.compute`.
 
 use std::collections::HashSet;
 
@@ -6,41 +6,43 @@ use super::{gpu, quantity};
 use crate::{
     base::{
         diagnostic::{Part, quote},
-        document::{
-            reader::{Field, Reader},
-            scalar::yaml_boolean,
-        },
+        document::reader::{Field, Reader},
     },
     manifest::{
-        decode::Places,
         resources::{Attribute, Memory, Resources, Units, Volume},
+        source_map::{Places, note_place},
     },
 };
 
-/// Stands in for an amount that could not be read. It is within every limit, so one fault gives one error.
+/// Stands in for a size that could not be read. It is within every limit, so one fault gives one error.
 const UNREAD_SIZE: u64 = 1 << 30;
+/// Stands in for millicores that could not be read, likewise.
 const UNREAD_CPU: u64 = 1000;
 
-pub(super) struct Profile {
-    /// Lacks `id` and `endpoints`.
+/// The resources that each replica of a service gets.
+pub(super) struct ComputeProfile {
+    /// The resources, without `id` and `endpoints`.
     pub resources: Resources,
-    /// `storage` was one mapping, which the Go client always calls `default`.
+    /// Whether `storage` was one mapping, which the Go client always calls `default`.
     pub has_lone_volume: bool,
+    /// Roughly its size in bytes.
     pub weight: usize,
     pub places: Places,
 }
 
-pub(super) fn read(reader: &mut Reader, field: Field<'_>) -> Profile {
+pub(super) fn read(reader: &mut Reader, field: Field<'_>) -> ComputeProfile {
     let profile = reader.fields(field, &["resources"]);
     let resources = reader.require(profile, "resources");
     let fields = reader.fields(resources, &["cpu", "memory", "storage", "gpu"]);
-    let [cpu, memory, storage] = ["cpu", "memory", "storage"].map(|key| reader.require(fields, key));
+    let cpu = reader.require(fields, "cpu");
+    let memory = reader.require(fields, "memory");
+    let storage = reader.require(fields, "storage");
     let mut places = Places::new();
 
     let memory = reader.fields(memory, &["size"]);
     let size = reader.require(memory, "size");
-    places.extend(size.map(|size| (Part::Memory, size.span())));
-    places.extend(fields.get("gpu").map(|gpu| (Part::Gpu, gpu.span())));
+    note_place(&mut places, Part::Memory, size);
+    note_place(&mut places, Part::Gpu, fields.get("gpu"));
     let resources = Resources {
         cpu: read_cpu(reader, cpu, &mut places),
         memory: Memory { attributes: Vec::new(), size: quantity::bytes(reader, size).unwrap_or(UNREAD_SIZE) },
@@ -48,7 +50,7 @@ pub(super) fn read(reader: &mut Reader, field: Field<'_>) -> Profile {
         storage: volumes(reader, storage, &mut places),
         ..Resources::default()
     };
-    Profile {
+    ComputeProfile {
         resources,
         has_lone_volume: storage.is_some_and(|field| !field.is_list()),
         weight: field.weight(),
@@ -59,19 +61,21 @@ pub(super) fn read(reader: &mut Reader, field: Field<'_>) -> Profile {
 fn read_cpu(reader: &mut Reader, field: Option<Field<'_>>, places: &mut Places) -> Units {
     let fields = reader.fields(field, &["units", "attributes"]);
     let units = reader.require(fields, "units");
-    places.extend(units.map(|units| (Part::Cpu, units.span())));
+    note_place(places, Part::Cpu, units);
     let arch = reader.strict_fields(fields.get("attributes"), &["arch"]).get("arch");
     Units {
-        attributes: reader.text(arch).map(|arch| Attribute::new("arch", arch)).into_iter().collect(),
+        attributes: reader.text(arch).map(|arch| vec![Attribute::new("arch", arch)]).unwrap_or_default(),
         units: quantity::millicores(reader, units).unwrap_or(UNREAD_CPU),
     }
 }
 
+/// Reads `storage`, which is one volume or a list of them.
 fn volumes(reader: &mut Reader, field: Option<Field<'_>>, places: &mut Places) -> Vec<Volume> {
     let Some(field) = field else { return vec![Volume { size: UNREAD_SIZE, ..Volume::default() }] };
     let items = if field.is_list() { reader.list(field) } else { vec![field] };
     let mut names = HashSet::new();
-    let volumes = items.into_iter().enumerate().map(|(index, item)| {
+    let mut volumes = Vec::with_capacity(items.len());
+    for (index, item) in items.into_iter().enumerate() {
         let fields = reader.fields(item, &["name", "size", "attributes"]);
         let size = reader.require(fields, "size");
         let span = size.unwrap_or(item).span();
@@ -80,15 +84,16 @@ fn volumes(reader: &mut Reader, field: Option<Field<'_>>, places: &mut Places) -
         if !names.insert(name) {
             reader.warn(span, format!("two volumes are called {}", quote(name)), "give each its own `name`");
         }
-        Volume {
+        volumes.push(Volume {
             attributes: fields.get("attributes").map(|field| volume_attributes(reader, field)).unwrap_or_default(),
             name: name.into(),
             size: quantity::bytes(reader, size).unwrap_or(UNREAD_SIZE),
-        }
-    });
-    volumes.collect()
+        });
+    }
+    volumes
 }
 
+/// Reads a volume's `class` and `persistent` into the attributes that the TypeScript client would write.
 fn volume_attributes(reader: &mut Reader, field: Field<'_>) -> Vec<Attribute> {
     let fields = reader.strict_fields(field, &["persistent", "class"]);
     let class = reader.text(fields.get("class"));
@@ -110,18 +115,19 @@ fn volume_attributes(reader: &mut Reader, field: Field<'_>) -> Vec<Attribute> {
     }
 
     // The TypeScript client takes `no` and `yes` as text, and copies them where it accepts them at all.
-    let is_boolean = fields.get("persistent").and_then(Field::bare).is_some_and(|text| {
-        yaml_boolean(text).is_some_and(|value| text.eq_ignore_ascii_case(if value { "true" } else { "false" }))
-    });
+    let unquoted = fields.get("persistent").and_then(Field::bare).unwrap_or_default();
+    let is_boolean = unquoted.eq_ignore_ascii_case("true") || unquoted.eq_ignore_ascii_case("false");
     let value = match written {
         Some(text) if class.is_some() && !is_disk_class && !is_boolean => text.to_owned(),
         _ => persistent.to_string(),
     };
-    let class = class.or(persistent.then_some("default")).map(|class| Attribute::new("class", class));
-    let volume = Volume {
-        attributes: class.into_iter().chain([Attribute::new("persistent", value)]).collect(),
-        ..Volume::default()
+    let persistence = Attribute::new("persistent", value);
+    let attributes = match class {
+        Some(class) => vec![Attribute::new("class", class), persistence],
+        None if persistent => vec![Attribute::new("class", "default"), persistence],
+        None => vec![persistence],
     };
+    let volume = Volume { attributes, ..Volume::default() };
     if persistent && !volume.is_persistent() && !volume.is_ram() {
         reader.warn(field.span(), "providers read this spelling as not persistent", "write `persistent: true`");
     }

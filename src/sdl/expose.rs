@@ -1,4 +1,4 @@
-//! A service's `expose` list.
+//! Reads a service's `expose` list.
 
 use crate::{
     base::{
@@ -9,23 +9,27 @@ use crate::{
         },
     },
     manifest::{
-        MAX_EXPOSES,
-        decode::{self, Places},
+        MAX_EXPOSES, decode,
         service::{Expose, HttpOptions, Protocol, ProxyOptions},
+        source_map::Places,
     },
 };
 
-/// One `to` item of one expose.
-pub(super) struct Target {
-    /// Lacks its sequence number.
+const MAX_PROXY_BUFFER_BYTES: u32 = 1 << 20;
+
+/// One `to` item of one `expose` entry. Each becomes an expose of its own in the manifest.
+pub(super) struct ExposeTarget {
+    /// The manifest's expose, without its sequence number.
     pub expose: Expose,
     pub ip_span: Span,
+    /// Where the item's `service` stands.
     pub peer_span: Span,
     port_span: Span,
     host_spans: Vec<Span>,
 }
 
-pub(super) fn read(reader: &mut Reader, field: Option<Field<'_>>, places: &mut Places) -> Vec<Target> {
+/// Reads the targets of all entries, in the manifest's order, and notes their places.
+pub(super) fn read(reader: &mut Reader, field: Option<Field<'_>>, places: &mut Places) -> Vec<ExposeTarget> {
     let mut targets = Vec::new();
     for entry in reader.list(field) {
         read_entry(reader, entry, &mut targets);
@@ -46,7 +50,8 @@ pub(super) fn read(reader: &mut Reader, field: Option<Field<'_>>, places: &mut P
     targets
 }
 
-fn read_entry(reader: &mut Reader, entry: Field<'_>, targets: &mut Vec<Target>) {
+/// Reads one entry of `expose`, and adds a target for each of its `to` items.
+fn read_entry(reader: &mut Reader, entry: Field<'_>, targets: &mut Vec<ExposeTarget>) {
     let fields = reader.fields(entry, &["port", "as", "proto", "accept", "http_options", "to"]);
     let port = reader.require(fields, "port");
     let port_span = port.unwrap_or(entry).span();
@@ -58,12 +63,13 @@ fn read_entry(reader: &mut Reader, entry: Field<'_>, targets: &mut Vec<Target>) 
         http_options: http_options(reader, fields.get("http_options")),
         ..Expose::default()
     };
-    let to = reader.list(fields.get("to"));
-    if to.is_empty() && port.is_some() && fields.get("to").is_none_or(Field::is_list) {
+    let items = reader.list(fields.get("to"));
+    if items.is_empty() && port.is_some() && fields.get("to").is_none_or(Field::is_list) {
         let fix = "add `to: [{global: true}]`, or `to: [{service: NAME}]` to keep it inside the lease";
         reader.warn(port_span, "this port has no `to`, so it is not exposed at all", fix);
     }
-    for (index, item) in to.into_iter().enumerate().take(MAX_EXPOSES + 1) {
+    // One past the limit is enough for the caller to refuse the list.
+    for (index, item) in items.into_iter().enumerate().take(MAX_EXPOSES + 1) {
         let to = reader.fields(item, &["service", "global", "ip"]);
         // A second copy of the hosts is enough for the duplicate to be reported.
         let copies_hosts = index < 2 && !hosts.is_empty();
@@ -74,17 +80,19 @@ fn read_entry(reader: &mut Reader, entry: Field<'_>, targets: &mut Vec<Target>) 
             service: reader.string(to.get("service")),
             ..shared.clone()
         };
-        let [ip_span, peer_span] = ["ip", "service"].map(|key| to.get(key).unwrap_or(item).span());
+        let ip_span = to.get("ip").unwrap_or(item).span();
+        let peer_span = to.get("service").unwrap_or(item).span();
         if !expose.ip.is_empty() && !expose.global {
             reader.error(ip_span, "a port with an `ip` must be global", "add `global: true` beside it");
         }
         let host_spans = if copies_hosts { host_spans.clone() } else { Vec::new() };
-        targets.push(Target { expose, ip_span, peer_span, port_span, host_spans });
+        targets.push(ExposeTarget { expose, ip_span, peer_span, port_span, host_spans });
     }
 }
 
 fn protocol(reader: &mut Reader, field: Option<Field<'_>>) -> Protocol {
-    let (Some(field), Some(text)) = (field, reader.text(field)) else { return Protocol::Tcp };
+    let Some(field) = field else { return Protocol::Tcp };
+    let Some(text) = reader.text(field) else { return Protocol::Tcp };
     if text.eq_ignore_ascii_case("udp") {
         return Protocol::Udp;
     }
@@ -118,7 +126,7 @@ fn http_options(reader: &mut Reader, field: Option<Field<'_>>) -> HttpOptions {
         next_timeout: reader.number(fields.get("next_timeout"), 0..=u32::MAX).unwrap_or(standard.next_timeout),
         next_tries: reader.number(fields.get("next_tries"), 0..=u32::MAX).unwrap_or(standard.next_tries),
         proxy: proxy(reader, fields),
-        proxy_buffer_size: reader.number(fields.get("proxy_buffer_size"), 0..=1 << 20).unwrap_or(0),
+        proxy_buffer_size: reader.number(fields.get("proxy_buffer_size"), 0..=MAX_PROXY_BUFFER_BYTES).unwrap_or(0),
         read_timeout: timeout(reader, fields.get("read_timeout")).unwrap_or(standard.read_timeout),
         send_timeout: timeout(reader, fields.get("send_timeout")).unwrap_or(standard.send_timeout),
     };
@@ -129,6 +137,7 @@ fn http_options(reader: &mut Reader, field: Option<Field<'_>>) -> HttpOptions {
     options
 }
 
+/// Reads `proxy` under the HTTP options. One that sets nothing counts as absent.
 fn proxy(reader: &mut Reader, options: Fields<'_>) -> Option<ProxyOptions> {
     const KEYS: [&str; 6] =
         ["buffering_disable", "buffer_size", "buffers_number", "buffers_size", "busy_buffers_size", "connect_timeout"];
@@ -137,18 +146,19 @@ fn proxy(reader: &mut Reader, options: Fields<'_>) -> Option<ProxyOptions> {
     if (proxy.buffers_number == 0) != (proxy.buffers_size == 0) {
         reader.error(field.span(), "`buffers_number` and `buffers_size` go together", "set both or neither");
     }
-    (proxy != ProxyOptions::default()).then_some(proxy)
+    if proxy == ProxyOptions::default() { None } else { Some(proxy) }
 }
 
-/// Milliseconds, or a whole number with `ms`, `s`, `m` or `h`.
+/// Reads a timeout in milliseconds. It is written as those, or as a whole number with `ms`, `s`, `m` or `h`.
 fn timeout(reader: &mut Reader, field: Option<Field<'_>>) -> Option<u32> {
+    const UNITS: [(&str, u32); 5] = [("ms", 1), ("s", 1000), ("m", 60_000), ("h", 3_600_000), ("", 1)];
+    let field = field?;
     let text = reader.text(field)?;
-    let mut units = [("ms", 1), ("s", 1000), ("m", 60_000), ("h", 3_600_000), ("", 1)].into_iter();
-    let (number, unit) = units.find_map(|(suffix, unit)| Some((text.strip_suffix(suffix)?, unit)))?;
+    let (number, unit) = UNITS.into_iter().find_map(|(suffix, unit)| Some((text.strip_suffix(suffix)?, unit)))?;
     let milliseconds = whole_number(number).and_then(|number| number.checked_mul(unit));
     if milliseconds.is_none() {
         let fix = "write milliseconds, or a whole number with ms, s, m or h, up to 1193h";
-        reader.error(field?.span(), format!("{} is not a timeout", quote(text)), fix);
+        reader.error(field.span(), format!("{} is not a timeout", quote(text)), fix);
     }
     milliseconds
 }

@@ -1,4 +1,4 @@
-//! A compute profile's `gpu`.
+//! Reads a compute profile's `gpu`.
 
 use crate::{
     base::{
@@ -11,10 +11,12 @@ use crate::{
     manifest::resources::{Attribute, Units},
 };
 
+/// The GPU attribute that names a profile's interconnect group.
 pub(super) const INTERCONNECT_KEY: &str = "interconnect/group";
 /// The group of every profile that says `interconnect: []`.
 pub(super) const IMPLICIT_GROUP: &str = "auto";
 
+/// Reads the number of GPUs, and the attributes that say which will do.
 pub(super) fn read(reader: &mut Reader, field: Option<Field<'_>>) -> Units {
     let Some(field) = field else { return Units::default() };
     let fields = reader.strict_fields(field, &["units", "attributes"]);
@@ -44,49 +46,57 @@ pub(super) fn read(reader: &mut Reader, field: Option<Field<'_>>) -> Units {
     Units { attributes, units: units.unwrap_or(0).into() }
 }
 
+/// Reads `attributes` into the sorted list that goes on chain.
 fn read_attributes(reader: &mut Reader, field: Field<'_>) -> Vec<Attribute> {
     let fields = reader.strict_fields(field, &["vendor", "interconnect"]);
     let vendor = reader.require(fields, "vendor");
     let vendors = reader.fields(vendor, &["nvidia", "amd"]);
-    let known: Vec<Field<'_>> = ["amd", "nvidia"].into_iter().filter_map(|name| vendors.entry(name)).collect();
-    if let Some(vendor) = vendor.filter(|_| known.is_empty()) {
+    let amd = vendors.entry("amd");
+    let nvidia = vendors.entry("nvidia");
+    if let Some(vendor) = vendor
+        && amd.is_none()
+        && nvidia.is_none()
+    {
         reader.error(vendor.span(), "no GPU vendor here is one that providers offer", "write `nvidia:` or `amd:`");
     }
     let mut attributes = Vec::new();
-    for vendor in known {
-        if vendor.key == "amd" {
-            let message = "the Go client reads `amd` as any NVIDIA card, and the TypeScript client refuses it";
-            reader.warn(vendor.key_span(), message, "deploy with the manifest and group specs that Leasehold makes");
-        }
-        let mut models: Vec<String> = reader.list(vendor).into_iter().map(|item| model(reader, item)).collect();
-        if vendor.is_null() {
-            models.push("*".into());
-        } else if models.is_empty() && vendor.is_list() {
-            reader.warn(
-                vendor.key_span(),
-                "an empty list puts no vendor in the order",
-                "remove `[]` to ask for any model",
-            );
-        }
-        attributes
-            .extend(models.iter().map(|model| Attribute::new(format!("vendor/{}/model/{model}", vendor.key), "true")));
+    if let Some(amd) = amd {
+        let message = "the Go client reads `amd` as any NVIDIA card, and the TypeScript client refuses it";
+        reader.warn(amd.key_span(), message, "deploy with the manifest and group specs that Leasehold makes");
+        add_models(reader, amd, &mut attributes);
     }
-    attributes
-        .extend(interconnect(reader, fields.get("interconnect")).map(|group| Attribute::new(INTERCONNECT_KEY, group)));
+    if let Some(nvidia) = nvidia {
+        add_models(reader, nvidia, &mut attributes);
+    }
+    if let Some(group) = interconnect(reader, fields.get("interconnect")) {
+        attributes.push(Attribute::new(INTERCONNECT_KEY, group));
+    }
     attributes.sort();
     attributes
 }
 
-/// `MODEL[/ram/SIZE][/interface/KIND]`.
+/// Adds an attribute for each model listed under `vendor`. A vendor with no list stands for any of its models.
+fn add_models(reader: &mut Reader, vendor: Field<'_>, attributes: &mut Vec<Attribute>) {
+    let attribute = |model: &str| Attribute::new(format!("vendor/{}/model/{model}", vendor.key), "true");
+    let items = reader.list(vendor);
+    if vendor.is_null() {
+        attributes.push(attribute("*"));
+    } else if items.is_empty() && vendor.is_list() {
+        reader.warn(vendor.key_span(), "an empty list puts no vendor in the order", "remove `[]` to ask for any model");
+    }
+    for item in items {
+        attributes.push(attribute(&model(reader, item)));
+    }
+}
+
+/// Reads one model into the end of its attribute's key: `MODEL[/ram/SIZE][/interface/KIND]`.
 fn model(reader: &mut Reader, item: Field<'_>) -> String {
     let fields = reader.fields(item, &["model", "ram", "interface"]);
-    let mut key = reader.text(fields.get("model")).map_or_else(
-        || {
-            reader.warn(item.span(), "this GPU has no `model`, so it asks for one called `undefined`", "name a model");
-            "undefined".to_owned()
-        },
-        str::to_owned,
-    );
+    let model = reader.text(fields.get("model"));
+    if model.is_none() {
+        reader.warn(item.span(), "this GPU has no `model`, so it asks for one called `undefined`", "name a model");
+    }
+    let mut key = model.unwrap_or("undefined").to_owned();
     for name in ["ram", "interface"] {
         let Some(field) = fields.get(name) else { continue };
         let Some(value) = reader.text(field).filter(|value| !value.is_empty()) else { continue };
@@ -98,6 +108,7 @@ fn model(reader: &mut Reader, item: Field<'_>) -> String {
     key
 }
 
+/// Reads `interconnect`, and returns the name of its group.
 fn interconnect<'n>(reader: &mut Reader, field: Option<Field<'n>>) -> Option<&'n str> {
     const FIX: &str = "write `interconnect: []`, or `interconnect: {group: NAME}` with a name of your own";
     let field = field?;

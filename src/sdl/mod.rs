@@ -1,8 +1,9 @@
 //! Reads a tenant's file: an SDL, or the manifest JSON made from one.
 //!
-//! An SDL is read section by section (`service`, `expose`, `compute`, `gpu`, `placement`) and then
-//! joined into groups (`derive`). Where the two upstream clients differ, the bytes are the TypeScript
-//! client's.
+//! The SDL (Stack Definition Language) is Akash's YAML format for a deployment. [`sections`] reads its top level, with
+//! [`service`], [`expose`], [`compute`], [`gpu`] and [`placement`] for the parts. [`resolve`] looks up the names that
+//! each `deployment` entry uses, and [`mod@derive`] joins the entries into groups. Where the two upstream clients
+//! differ, the bytes are the TypeScript client's.
 
 mod compute;
 mod derive;
@@ -10,6 +11,7 @@ mod expose;
 mod gpu;
 mod placement;
 mod quantity;
+mod resolve;
 #[cfg(test)]
 pub(crate) mod sample;
 mod sections;
@@ -19,18 +21,14 @@ use std::fmt;
 
 use crate::{
     base::{
-        diagnostic::{Diagnostic, Refusal},
+        diagnostic::{Diagnostic, Refusal, Span},
         document::{
             self, position,
             reader::{Field, Reader},
             text,
         },
     },
-    manifest::{
-        Group, GroupSpecs, Manifest,
-        decode::{self, SourceMap},
-        validate,
-    },
+    manifest::{Group, GroupSpecs, Manifest, decode, source_map::SourceMap, validate},
 };
 
 /// A file that a provider would accept.
@@ -43,11 +41,18 @@ pub struct Document {
     map: SourceMap,
 }
 
+/// What reading a file's tree gives.
+struct Contents {
+    manifest: Manifest,
+    group_specs: Option<GroupSpecs>,
+    map: SourceMap,
+}
+
 impl Document {
     /// Reads an SDL (a mapping) or a manifest (an array), in UTF-8 or UTF-16, and validates it whole.
     pub fn parse(bytes: &[u8]) -> Result<Self, Refusal> {
         let source = text::decode(bytes)?;
-        let ((manifest, group_specs, map), warnings) = document::read(&source, interpret)?;
+        let (Contents { manifest, group_specs, map }, warnings) = document::read(&source, interpret)?;
         Ok(Self { manifest, group_specs, warnings, source, map })
     }
 
@@ -66,12 +71,12 @@ impl Document {
         &self.warnings
     }
 
-    /// The file as UTF-8.
+    /// Returns the file as UTF-8.
     pub(crate) fn source(&self) -> &str {
         &self.source
     }
 
-    /// The file's own warnings together with `found`, each about a group of it, in file order and with
+    /// Merges the file's own warnings with `found`, each about one of its groups. They come back in file order, with
     /// their lines and columns.
     pub(crate) fn place<'a>(&self, found: impl IntoIterator<Item = (&'a Group, Vec<Diagnostic>)>) -> Vec<Diagnostic> {
         let mut all = self.warnings.clone();
@@ -83,21 +88,26 @@ impl Document {
     }
 }
 
-fn interpret(reader: &mut Reader, root: Field<'_>) -> (Manifest, Option<GroupSpecs>, SourceMap) {
-    let (manifest, group_specs, map, anchor) = if root.is_list() {
+/// Reads a manifest or an SDL, and validates the manifest that results.
+fn interpret(reader: &mut Reader, root: Field<'_>) -> Contents {
+    if root.is_list() {
         let (manifest, map) = decode::manifest(reader, root);
-        (manifest, None, map, root.span())
-    } else {
-        let sections = sections::read(reader, root);
-        let (manifest, specs, map) = derive::groups(reader, &sections);
-        (manifest, Some(specs), map, sections.deployment_span)
-    };
+        check(reader, &manifest, &map, root.span());
+        return Contents { manifest, group_specs: None, map };
+    }
+    let sections = sections::read(reader, root);
+    let (manifest, specs, map) = derive::groups(reader, &sections);
+    check(reader, &manifest, &map, sections.deployment_span);
+    Contents { manifest, group_specs: Some(specs), map }
+}
+
+/// Notes what a provider would refuse. Faults of the manifest as a whole are reported at `whole_span`.
+fn check(reader: &mut Reader, manifest: &Manifest, map: &SourceMap, whole_span: Span) {
     // A part that could not be read is missing from the manifest, which would mislead these checks.
     if !reader.has_errors() {
-        reader.notes.extend(validate::whole(&manifest).into_iter().map(|fault| fault.at(anchor)));
+        reader.notes.extend(validate::whole(manifest).into_iter().map(|fault| fault.at(whole_span)));
     }
-    reader.notes.extend(validate::services(&manifest, &map));
-    (manifest, group_specs, map)
+    reader.notes.extend(validate::services(manifest, map));
 }
 
 impl fmt::Debug for Document {

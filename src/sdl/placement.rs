@@ -1,4 +1,4 @@
-//! An entry of `profiles.placement`.
+//! Reads an entry of `profiles.placement`.
 
 use std::collections::BTreeMap;
 
@@ -13,37 +13,54 @@ use crate::{
     },
 };
 
-pub(super) struct Placement<'n> {
+/// Which providers may bid on a group, and the most that the tenant pays them.
+pub(super) struct PlacementProfile<'n> {
     pub requirements: Requirements,
-    /// By compute profile. `None` if `pricing` is missing, which is reported once.
-    pub prices: Option<BTreeMap<&'n str, (Price, Span)>>,
+    /// The prices by compute profile.
+    pub prices: BTreeMap<&'n str, ProfilePrice>,
+    /// Roughly its size in bytes.
     pub weight: usize,
 }
 
-pub(super) fn read<'n>(reader: &mut Reader, field: Field<'n>, is_unused: impl Fn(&str) -> bool) -> Placement<'n> {
+/// An entry of `pricing`.
+pub(super) struct ProfilePrice {
+    pub price: Price,
+    pub span: Span,
+}
+
+/// Reads a placement. A fault in the price of a compute profile that `is_unused` is only a warning.
+pub(super) fn read<'n>(
+    reader: &mut Reader,
+    field: Field<'n>,
+    is_unused: impl Fn(&str) -> bool,
+) -> PlacementProfile<'n> {
     let fields = reader.fields(field, &["attributes", "signedBy", "pricing"]);
-    let attributes = reader.map(fields.get("attributes")).iter().map(|entry| match entry.bare() {
-        Some(boolean @ ("True" | "TRUE" | "False" | "FALSE")) => Attribute::new(entry.key, boolean.to_lowercase()),
-        _ => Attribute::new(entry.key, reader.string(entry)),
-    });
-    let mut attributes: Vec<Attribute> = attributes.collect();
+    let mut attributes: Vec<Attribute> =
+        reader.map(fields.get("attributes")).iter().map(|entry| attribute(reader, entry)).collect();
     attributes.sort();
 
     let signers = reader.fields(fields.get("signedBy"), &["allOf", "anyOf"]);
-    let [all_of, any_of] =
-        ["allOf", "anyOf"].map(|key| reader.texts(signers.get(key)).into_iter().map(|(text, _)| text.into()).collect());
-    let prices = fields.get("pricing").map(|pricing| {
-        reader
-            .map(pricing)
-            .iter()
-            .map(|entry| (entry.key, (reader.lenient_if(is_unused(entry.key), |r| price(r, entry)), entry.key_span())))
-            .collect()
-    });
-    Placement {
-        requirements: Requirements { attributes, signed_by: SignedBy { all_of, any_of } },
-        prices,
-        weight: field.weight(),
+    let signed_by =
+        SignedBy { all_of: auditors(reader, signers.get("allOf")), any_of: auditors(reader, signers.get("anyOf")) };
+
+    let mut prices = BTreeMap::new();
+    for entry in reader.map(fields.get("pricing")).iter() {
+        let price = reader.lenient_if(is_unused(entry.key), |reader| price(reader, entry));
+        prices.insert(entry.key, ProfilePrice { price, span: entry.key_span() });
     }
+    PlacementProfile { requirements: Requirements { attributes, signed_by }, prices, weight: field.weight() }
+}
+
+/// Reads one attribute. An unquoted boolean is written in lower case.
+fn attribute(reader: &mut Reader, entry: Field<'_>) -> Attribute {
+    match entry.bare() {
+        Some(boolean @ ("True" | "TRUE" | "False" | "FALSE")) => Attribute::new(entry.key, boolean.to_lowercase()),
+        _ => Attribute::new(entry.key, reader.string(entry)),
+    }
+}
+
+fn auditors(reader: &mut Reader, field: Option<Field<'_>>) -> Vec<String> {
+    reader.texts(field).into_iter().map(|(address, _)| address.into()).collect()
 }
 
 fn price(reader: &mut Reader, field: Field<'_>) -> Price {

@@ -8,20 +8,23 @@ use crate::{
     manifest::decimal,
 };
 
-/// The number, and the letters after it.
+/// Splits a quantity into its number and the letters after it.
 fn split(text: &str) -> (&str, &str) {
     let number = text.trim_end_matches(|c: char| c.is_ascii_alphabetic());
     (number, text.strip_prefix(number).unwrap_or_default())
 }
 
-/// Amounts past `u64` saturate, and then fail the chain's limits.
+/// Multiplies a decimal by `factor`. Amounts past `u64` saturate, and then fail the chain's limits.
 fn scale(number: &str, factor: u128) -> Option<u64> {
     decimal::scale(number, factor).map(|scaled| scaled.rounded_up.try_into().unwrap_or(u64::MAX))
 }
 
+/// Reads an amount of CPU, written as cores or with `m` as millicores.
 pub(super) fn millicores(reader: &mut Reader, field: Option<Field<'_>>) -> Option<u64> {
-    let (text, span) = (reader.text(field)?, field?.span());
-    let respelled = field?.as_javascript_number();
+    let field = field?;
+    let text = reader.text(field)?;
+    let span = field.span();
+    let respelled = field.as_javascript_number();
     let (number, unit) = split(respelled.as_deref().unwrap_or(text));
     let is_milli = unit.eq_ignore_ascii_case("m");
     let amount = scale(number, if is_milli { 1 } else { 1000 });
@@ -34,9 +37,11 @@ pub(super) fn millicores(reader: &mut Reader, field: Option<Field<'_>>) -> Optio
     amount
 }
 
-/// A suffix's first letter picks the power, and only a following lone `i` makes its base 1024.
+/// Reads a size. A suffix's first letter picks the power, and only a following lone `i` makes its base 1024.
 pub(super) fn bytes(reader: &mut Reader, field: Option<Field<'_>>) -> Option<u64> {
-    let (text, span) = (reader.text(field)?, field?.span());
+    let field = field?;
+    let text = reader.text(field)?;
+    let span = field.span();
     let (number, suffix) = split(text);
     let suffix = suffix.to_ascii_lowercase();
     let (prefix, rest) = suffix.split_at_checked(1).unwrap_or_default();

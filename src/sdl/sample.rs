@@ -2,14 +2,21 @@
 
 use serde_json::{Value, json};
 
-/// An SDL with these services. Each may have `count`, `cpu`, `memory`, `gpu`, and `volumes` that map names to sizes.
+/// Writes an SDL with these services, each with a profile and a price of its own in the placement `dc`.
+///
+/// Besides the SDL's own keys, a service may have `count`, `cpu`, `memory`, `gpu`, and `volumes` that map names to sizes.
 pub fn sdl(services: &Value) -> String {
     let mut sdl = json!({"version": "2.1"});
     for (name, given) in services.as_object().unwrap() {
-        let mut service = json!({"image": "good", "expose": [{"port": 80, "to": [{"global": true}]}], "count": 1, "volumes": {}, "cpu": 1, "memory": "1Gi", "gpu": null});
-        service.as_object_mut().unwrap().extend(given.as_object().unwrap().clone());
-        let [count, volumes, cpu, memory, gpu] = ["count", "volumes", "cpu", "memory", "gpu"]
-            .map(|key| service.as_object_mut().unwrap().remove(key).unwrap());
+        let mut given = given.as_object().unwrap().clone();
+        let count = given.remove("count").unwrap_or(json!(1));
+        let volumes = given.remove("volumes").unwrap_or(json!({}));
+        let cpu = given.remove("cpu").unwrap_or(json!(1));
+        let memory = given.remove("memory").unwrap_or(json!("1Gi"));
+        let gpu = given.remove("gpu").unwrap_or(Value::Null);
+
+        let mut service = json!({"image": "good", "expose": [{"port": 80, "to": [{"global": true}]}]});
+        service.as_object_mut().unwrap().extend(given);
         let mut storage = vec![json!({"size": "1Gi"})];
         for (volume, size) in volumes.as_object().unwrap() {
             storage.push(json!({"name": volume, "size": size, "attributes": {"persistent": true}}));

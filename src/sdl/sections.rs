@@ -1,11 +1,11 @@
-//! An SDL's top level.
+//! Reads an SDL's top level.
 
 use std::collections::{BTreeMap, HashSet};
 
 use super::{
-    compute::{self, Profile},
-    placement::{self, Placement},
-    service::{self, Declared},
+    compute::{self, ComputeProfile},
+    placement::{self, PlacementProfile},
+    service::{self, DeclaredService},
 };
 use crate::{
     base::{
@@ -15,27 +15,44 @@ use crate::{
     manifest::MAX_REPLICAS,
 };
 
+/// An SDL's definitions by name, and the `deployment` entries that combine them.
 #[derive(Default)]
 pub(super) struct Sections<'n> {
-    /// Version 2.0, and not 2.1 or later.
+    /// Whether the SDL is of version 2.0, and not 2.1 or later.
     pub is_first_version: bool,
-    pub services: BTreeMap<&'n str, Declared<'n>>,
-    pub profiles: BTreeMap<&'n str, Profile>,
-    pub placements: BTreeMap<&'n str, Placement<'n>>,
-    pub deployments: Vec<Deployment<'n>>,
+    pub services: BTreeMap<&'n str, DeclaredService<'n>>,
+    pub profiles: BTreeMap<&'n str, ComputeProfile>,
+    pub placements: BTreeMap<&'n str, PlacementProfile<'n>>,
+    pub deployments: Vec<DeploymentEntry<'n>>,
+    /// Where faults of the deployment as a whole are reported.
     pub deployment_span: Span,
-    /// Every section is there, so a name that is not found really is undefined.
+    /// Whether every section is there, so that a name that is not found really is undefined.
     pub complete: bool,
 }
 
-/// One service in one placement.
-pub(super) struct Deployment<'n> {
-    pub service: (&'n str, Span),
-    pub placement: (&'n str, Span),
-    pub profile: (&'n str, Span),
-    pub count: (u32, Span),
+/// An entry of `deployment`: one service in one placement.
+pub(super) struct DeploymentEntry<'n> {
+    pub service: Reference<'n>,
+    pub placement: Reference<'n>,
+    pub profile: Reference<'n>,
+    pub count: u32,
+    pub count_span: Span,
 }
 
+/// A use of a name that another section defines.
+#[derive(Clone, Copy)]
+pub(super) struct Reference<'n> {
+    pub name: &'n str,
+    pub span: Span,
+}
+
+/// An entry of `endpoints`, which names a leased IP.
+struct DeclaredEndpoint {
+    span: Span,
+    is_used: bool,
+}
+
+/// Reads every section of an SDL. The names in `deployment` are not looked up yet.
 pub(super) fn read<'n>(reader: &mut Reader, root: Field<'n>) -> Sections<'n> {
     const KEYS: [&str; 7] = ["version", "services", "profiles", "deployment", "endpoints", "reclamation", "include"];
     if root.is_null() {
@@ -43,29 +60,28 @@ pub(super) fn read<'n>(reader: &mut Reader, root: Field<'n>) -> Sections<'n> {
         return Sections::default();
     }
     let top = reader.strict_fields(root, &KEYS);
-    let [version, services, profiles, deployment] =
-        ["version", "services", "profiles", "deployment"].map(|key| reader.require(top, key));
+    let version = reader.require(top, "version");
+    let services = reader.require(top, "services");
+    let profiles = reader.require(top, "profiles");
+    let deployment = reader.require(top, "deployment");
     let profiles = reader.fields(profiles, &["compute", "placement"]);
-    let [compute, placements] = ["compute", "placement"].map(|key| reader.require(profiles, key));
-    let deployments: Vec<_> = reader.map(deployment).iter().flat_map(|field| deployments(reader, field)).collect();
-    let used: HashSet<&str> = deployments.iter().map(|entry| entry.profile.0).collect();
-    let is_unused = |profile: &str| !used.is_empty() && !used.contains(profile);
+    let compute = reader.require(profiles, "compute");
+    let placements = reader.require(profiles, "placement");
+
+    let deployments = deployment_entries(reader, deployment);
+    let used_profiles: HashSet<&str> = deployments.iter().map(|entry| entry.profile.name).collect();
+    let is_unused = |profile: &str| !used_profiles.is_empty() && !used_profiles.contains(profile);
+    let is_usable = |section: Option<Field<'_>>| section.is_some_and(|field| !field.is_list());
     let sections = Sections {
-        is_first_version: version.is_some_and(|field| is_first_version(reader, field)),
-        services: reader.map(services).iter().map(|field| (field.key, service::read(reader, field))).collect(),
-        profiles: reader
-            .map(compute)
-            .iter()
-            .map(|field| (field.key, reader.lenient_if(is_unused(field.key), |r| compute::read(r, field))))
-            .collect(),
-        placements: reader
-            .map(placements)
-            .iter()
-            .map(|field| (field.key, placement::read(reader, field, is_unused)))
-            .collect(),
+        is_first_version: is_first_version(reader, version),
+        services: by_name(reader, services, service::read),
+        profiles: by_name(reader, compute, |reader, field| {
+            reader.lenient_if(is_unused(field.key), |reader| compute::read(reader, field))
+        }),
+        placements: by_name(reader, placements, |reader, field| placement::read(reader, field, is_unused)),
         deployments,
         deployment_span: deployment.unwrap_or(root).span(),
-        complete: [services, compute, placements, deployment].iter().all(|field| field.is_some_and(|f| !f.is_list())),
+        complete: [services, compute, placements, deployment].into_iter().all(is_usable),
     };
     check_endpoints(reader, top.get("endpoints"), &sections);
     check_reclamation(reader, top.get("reclamation"));
@@ -75,7 +91,18 @@ pub(super) fn read<'n>(reader: &mut Reader, root: Field<'n>) -> Sections<'n> {
     sections
 }
 
-fn is_first_version(reader: &mut Reader, field: Field<'_>) -> bool {
+/// Reads a section that maps names to definitions.
+fn by_name<'n, T>(
+    reader: &mut Reader,
+    section: Option<Field<'n>>,
+    read: impl Fn(&mut Reader, Field<'n>) -> T,
+) -> BTreeMap<&'n str, T> {
+    reader.map(section).iter().map(|field| (field.key, read(reader, field))).collect()
+}
+
+/// Checks the SDL's `version`, and returns whether it is 2.0.
+fn is_first_version(reader: &mut Reader, field: Option<Field<'_>>) -> bool {
+    let Some(field) = field else { return false };
     let Some(text) = reader.text(field) else { return false };
     let numbers: Result<Vec<u32>, _> = text.trim().trim_start_matches('v').split('.').map(str::parse).collect();
     match numbers.as_deref() {
@@ -89,59 +116,81 @@ fn is_first_version(reader: &mut Reader, field: Field<'_>) -> bool {
     false
 }
 
-fn deployments<'n>(reader: &mut Reader, service: Field<'n>) -> Vec<Deployment<'n>> {
-    let each = reader.map(service).iter().filter_map(|placement| {
-        let fields = reader.fields(placement, &["profile", "count"]);
-        let [profile, count] = ["profile", "count"].map(|key| reader.require(fields, key));
-        let replicas = reader.number(count, 1..=MAX_REPLICAS).unwrap_or(1);
-        Some(Deployment {
-            service: (service.key, service.key_span()),
-            placement: (placement.key, placement.key_span()),
-            profile: (reader.text(profile)?, profile?.span()),
-            count: (replicas, count.unwrap_or(placement).span()),
-        })
-    });
-    each.collect()
+/// Reads `deployment`, which maps each service to its placements.
+fn deployment_entries<'n>(reader: &mut Reader, deployment: Option<Field<'n>>) -> Vec<DeploymentEntry<'n>> {
+    let mut entries = Vec::new();
+    for service in reader.map(deployment).iter() {
+        for placement in reader.map(service).iter() {
+            if let Some(entry) = deployment_entry(reader, service, placement) {
+                entries.push(entry);
+            }
+        }
+    }
+    entries
 }
 
+fn deployment_entry<'n>(reader: &mut Reader, service: Field<'n>, placement: Field<'n>) -> Option<DeploymentEntry<'n>> {
+    let fields = reader.fields(placement, &["profile", "count"]);
+    let profile = reader.require(fields, "profile");
+    let count = reader.require(fields, "count");
+    let replicas = reader.number(count, 1..=MAX_REPLICAS).unwrap_or(1);
+    let profile = profile?;
+    Some(DeploymentEntry {
+        service: Reference { name: service.key, span: service.key_span() },
+        placement: Reference { name: placement.key, span: placement.key_span() },
+        profile: Reference { name: reader.text(profile)?, span: profile.span() },
+        count: replicas,
+        count_span: count.unwrap_or(placement).span(),
+    })
+}
+
+/// Checks that the leased IPs under `endpoints` are valid, and are exactly those that the services use.
 fn check_endpoints(reader: &mut Reader, field: Option<Field<'_>>, sections: &Sections<'_>) {
     let mut declared = BTreeMap::new();
     for endpoint in reader.map(field).iter() {
-        declared.insert(endpoint.key, (endpoint.key_span(), false));
-        let allowed = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit() || "-_".contains(c);
-        let name = endpoint.key;
-        if name.len() < 2 || !name.starts_with(|c: char| c.is_ascii_lowercase()) || !name.chars().all(allowed) {
-            let fix = "use two or more of a-z, 0-9, `-` and `_`, starting with a letter";
-            reader.error(endpoint.key_span(), format!("{} is not a valid endpoint name", quote(name)), fix);
-        }
-        let fields = reader.fields(endpoint, &["kind"]);
-        if let Some(kind) = reader.require(fields, "kind")
-            && reader.text(kind).is_some_and(|kind| kind != "ip")
-        {
-            reader.error(kind.span(), "unknown endpoint kind", "write `kind: ip`");
-        }
+        declared.insert(endpoint.key, DeclaredEndpoint { span: endpoint.key_span(), is_used: false });
+        check_endpoint(reader, endpoint);
     }
-    for target in sections.services.values().flat_map(|service| &service.targets).filter(|t| !t.expose.ip.is_empty()) {
+    let targets = sections.services.values().flat_map(|service| &service.targets);
+    for target in targets.filter(|target| !target.expose.ip.is_empty()) {
         let name = target.expose.ip.as_str();
-        if let Some((_, used)) = declared.get_mut(name) {
-            *used = true;
+        if let Some(endpoint) = declared.get_mut(name) {
+            endpoint.is_used = true;
         } else {
             let fix = suggest(name, declared.keys().copied(), "declare it under `endpoints`, with `kind: ip`");
             reader.error(target.ip_span, format!("unknown endpoint {}", quote(name)), fix);
         }
     }
-    for (name, (span, _)) in declared.into_iter().filter(|(_, (_, used))| !used) {
-        let fix = "name it as the `ip` of an expose's `to` item, or remove it";
-        reader.error(span, format!("endpoint {} is declared but never used", quote(name)), fix);
+    for (name, endpoint) in declared {
+        if !endpoint.is_used {
+            let fix = "name it as the `ip` of an expose's `to` item, or remove it";
+            reader.error(endpoint.span, format!("endpoint {} is declared but never used", quote(name)), fix);
+        }
     }
 }
 
+fn check_endpoint(reader: &mut Reader, endpoint: Field<'_>) {
+    let name = endpoint.key;
+    let is_allowed = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit() || "-_".contains(c);
+    if name.len() < 2 || !name.starts_with(|c: char| c.is_ascii_lowercase()) || !name.chars().all(is_allowed) {
+        let fix = "use two or more of a-z, 0-9, `-` and `_`, starting with a letter";
+        reader.error(endpoint.key_span(), format!("{} is not a valid endpoint name", quote(name)), fix);
+    }
+    let fields = reader.fields(endpoint, &["kind"]);
+    let Some(field) = reader.require(fields, "kind") else { return };
+    let Some(kind) = reader.text(field) else { return };
+    if kind != "ip" {
+        reader.error(field.span(), "unknown endpoint kind", "write `kind: ip`");
+    }
+}
+
+/// Checks `reclamation`, which is no part of the manifest.
 fn check_reclamation(reader: &mut Reader, field: Option<Field<'_>>) {
     let fields = reader.fields(field, &["min_window"]);
     let Some(window) = reader.require(fields, "min_window") else { return };
     let Some(text) = reader.text(window) else { return };
-    let go_units = text.chars().all(|c| c.is_ascii_digit() || ".hmsunµ".contains(c));
-    if !go_units || !humantime::parse_duration(text).is_ok_and(|duration| !duration.is_zero()) {
+    let has_go_units = text.chars().all(|c| c.is_ascii_digit() || ".hmsunµ".contains(c));
+    if !has_go_units || !humantime::parse_duration(text).is_ok_and(|duration| !duration.is_zero()) {
         reader.error(window.span(), "`min_window` must be a duration above 0", "write one such as `24h` or `1h30m`");
     }
 }

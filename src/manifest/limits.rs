@@ -1,0 +1,8 @@
+//! Leasehold's own limits on a manifest's size, which keep one tenant's input from stalling the others.
+
+/// The most services in one manifest, over all its groups.
+pub(crate) const MAX_SERVICES: usize = 256;
+/// The most replicas of one service.
+pub(crate) const MAX_REPLICAS: u32 = 1000;
+/// The most exposed ports of one service; also the most hosts, and ports on leased IPs, of one manifest.
+pub(crate) const MAX_EXPOSES: usize = 1000;

@@ -17,6 +17,7 @@ const CONNECTIONS_PER_POD: usize = 4;
 /// How far ahead of its rate a caller may run.
 const BURST: Duration = Duration::from_secs(2);
 
+/// One caller's request rate, waiting requests and open connections.
 #[derive(Default)]
 pub(crate) struct CallerUsage {
     /// When the requests so far would have been made at exactly the rate.
@@ -25,14 +26,16 @@ pub(crate) struct CallerUsage {
     connections: Arc<AtomicUsize>,
 }
 
-/// Gives its place back when dropped.
+/// One place under a limit on how many there may be at once. The place is given back when this is dropped.
 pub(crate) struct Slot(Arc<AtomicUsize>);
 
 impl Slot {
-    /// `limit` 0 is none.
+    /// Takes a place, unless `count` has reached `limit` plus `extra`. A `limit` of 0 means no limit.
     pub fn take(count: &Arc<AtomicUsize>, limit: usize, extra: usize) -> Option<Self> {
-        let (taken, slot) = (count.fetch_add(1, Ordering::Relaxed), Self(count.clone()));
-        (limit == 0 || taken < limit + extra).then_some(slot)
+        let taken = count.fetch_add(1, Ordering::Relaxed);
+        // If it is refused, dropping the slot undoes the count.
+        let slot = Self(count.clone());
+        if limit == 0 || taken < limit + extra { Some(slot) } else { None }
     }
 }
 
@@ -58,15 +61,17 @@ impl CallerUsage {
         is_within
     }
 
+    /// Takes a place for a request that waits, unless the caller has its share of them.
     pub fn admit_waiter(&self, limit: usize, pods: usize) -> Option<Slot> {
         Slot::take(&self.waiters, limit, pods * WAITERS_PER_POD)
     }
 
+    /// Takes a place for a connection, unless the caller has its share of them.
     pub fn admit_connection(&self, limit: usize, pods: usize) -> Option<Slot> {
         Slot::take(&self.connections, limit, pods * CONNECTIONS_PER_POD)
     }
 
-    /// Whether forgetting it would change nothing.
+    /// Whether forgetting this caller would change nothing.
     pub fn is_idle(&self) -> bool {
         let is_rested =
             self.caught_up.lock().unwrap_or_else(PoisonError::into_inner).is_none_or(|time| time <= Instant::now());
@@ -74,7 +79,7 @@ impl CallerUsage {
     }
 }
 
-/// Entries that are made on first use.
+/// A table with an entry for each caller, which is made on first use.
 pub(crate) struct CallerTable<K, V>(RwLock<HashMap<K, Arc<V>>>);
 
 impl<K, V> Default for CallerTable<K, V> {
@@ -84,6 +89,7 @@ impl<K, V> Default for CallerTable<K, V> {
 }
 
 impl<K: Hash + Eq, V: Default> CallerTable<K, V> {
+    /// The entry for `key`, which is made if there is none.
     pub fn get<Q: Hash + Eq + ToOwned<Owned = K> + ?Sized>(&self, key: &Q) -> Arc<V>
     where
         K: Borrow<Q>,
@@ -94,6 +100,7 @@ impl<K: Hash + Eq, V: Default> CallerTable<K, V> {
         })
     }
 
+    /// Removes the entries that are idle and that no one holds.
     pub fn forget(&self, is_idle: impl Fn(&V) -> bool) {
         self.0
             .write()
@@ -108,9 +115,12 @@ mod tests {
 
     #[test]
     fn the_rate_allows_a_burst_and_then_refills() {
-        let (usage, start) = (CallerUsage::default(), Instant::now());
-        let admitted =
-            |after| (0..1000).filter(|_| usage.admit_request(90, 1, start + Duration::from_secs(after))).count();
+        let usage = CallerUsage::default();
+        let start = Instant::now();
+        let admitted = |after| {
+            let now = start + Duration::from_secs(after);
+            (0..1000).map(|_| usize::from(usage.admit_request(90, 1, now))).sum::<usize>()
+        };
         assert_eq!([admitted(0), admitted(1), admitted(60)], [200, 100, 200]);
     }
 

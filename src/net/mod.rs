@@ -1,4 +1,5 @@
-//! Networking that belongs to no single server or client: HTTP requests, the accept loop and rate limits.
+//! Networking that belongs to no single server or client: the HTTP client, the accept loop, TLS, bearer tokens, rate
+//! limits and backoff.
 
 pub(crate) mod accept;
 pub(crate) mod backoff;

@@ -2,7 +2,10 @@
 
 use std::sync::Arc;
 
+use tokio_rustls::rustls::crypto::{self, CryptoProvider};
+
+/// The `ring` provider for rustls.
 #[allow(deprecated, reason = "ring has no post-quantum key exchange, but it is the provider that kube and tonic link")]
-pub(crate) fn crypto() -> Arc<tokio_rustls::rustls::crypto::CryptoProvider> {
-    Arc::new(tokio_rustls::rustls::crypto::ring::default_provider())
+pub(crate) fn crypto() -> Arc<CryptoProvider> {
+    Arc::new(crypto::ring::default_provider())
 }

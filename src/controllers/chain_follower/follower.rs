@@ -1,13 +1,20 @@
 //! Keeps the daemon's view of the chain, and on the leader closes each lease that the chain shows has ended.
 
-use std::{collections::BTreeMap, sync::Arc, time::Instant};
+use std::{
+    collections::BTreeMap,
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 use futures::{StreamExt, stream};
-use tokio::sync::watch;
+use tokio::{
+    sync::watch,
+    time::{self, MissedTickBehavior},
+};
 
-use super::watchlist::{Running, Watchlist};
+use super::watchlist::{RunningLease, Watchlist};
 use crate::{
-    base::request_id::new_request_id,
+    base::{rejection::Rejection, request_id::new_request_id},
     chain::Chain,
     daemon::{
         Daemon,
@@ -23,7 +30,20 @@ use crate::{
     record::tenancy::DesiredState,
 };
 
-const PARALLEL_QUESTIONS: usize = 8;
+const MAX_PARALLEL_LOOKUPS: usize = 8;
+/// How long a round may ask about single leases, unless the poll interval is longer.
+const MIN_LOOKUP_TIME: Duration = Duration::from_secs(10);
+
+/// Why a lease that has ended on chain is not closed here yet.
+#[derive(Debug, thiserror::Error)]
+enum RemovalError {
+    #[error("chain-maintenance is on; it is removed once that is turned off")]
+    Maintenance,
+    #[error("chain-max-removals has been reached for this minute; it is removed in a later one")]
+    TooManyRemovals,
+    #[error(transparent)]
+    Rejected(#[from] Rejection),
+}
 
 /// Polls the chain for this provider's leases.
 pub(in crate::controllers) struct ChainFollower {
@@ -52,8 +72,8 @@ impl Controller for ChainFollower {
 
     async fn run(&self) {
         let mut watchlist = Watchlist::default();
-        let mut rounds = tokio::time::interval(self.chain.settings.poll);
-        rounds.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
+        let mut rounds = time::interval(self.chain.settings.poll);
+        rounds.set_missed_tick_behavior(MissedTickBehavior::Delay);
         while self.reader.wait_until_synced().await.is_err() {}
         loop {
             rounds.tick().await;
@@ -62,7 +82,7 @@ impl Controller for ChainFollower {
     }
 }
 
-/// A namespace that another provider daemon made is not ours to remove.
+/// Whether a lease is ours and not closed yet. A namespace that another provider daemon made is not ours to remove.
 fn is_ours_and_open(observed: &Observed) -> bool {
     match &observed.record {
         Some(record) => record.as_ref().is_ok_and(|record| record.spec.state != DesiredState::Closed),
@@ -71,13 +91,17 @@ fn is_ours_and_open(observed: &Observed) -> bool {
 }
 
 impl ChainFollower {
+    /// Lists the open leases, closes those that have ended if this replica leads, and publishes the new view.
     async fn round(&self, watchlist: &mut Watchlist) {
-        let (old, listing) = (self.reader.chain_view(), self.chain.open_leases().await);
+        let old = self.reader.chain_view();
+        let listing = self.chain.open_leases().await;
         let mut view = match &listing {
             Ok(open) => ChainView { leases: open.clone(), is_listed: true, ..ChainView::default() },
             Err(error) => ChainView { problem: Some(error.to_string()), ..(*old).clone() },
         };
-        if let Some(problem) = view.problem.as_ref().filter(|_| view.problem != old.problem) {
+        if view.problem != old.problem
+            && let Some(problem) = &view.problem
+        {
             tracing::warn!(problem, "cannot list this provider's leases");
         }
         view.kept.clear();
@@ -90,50 +114,56 @@ impl ChainFollower {
         self.chain_view.send_replace(Arc::new(view));
     }
 
-    /// Gives those that have ended and were not closed, with the reason.
+    /// Asks about each running lease that is not among the `open` ones, and closes it if it has ended. Gives the leases
+    /// that have ended and were not closed, each with the reason.
     async fn close_ended(
         &self,
         watchlist: &mut Watchlist,
         open: &BTreeMap<LeaseId, ChainLease>,
     ) -> BTreeMap<LeaseId, String> {
-        let leases = self.reader.index().leases();
-        let running = leases.iter().filter(|(_, observed)| is_ours_and_open(observed)).filter_map(|(_, observed)| {
-            let id = observed.id().filter(|id| *id.provider() == self.chain.provider)?;
-            let came_from_chain = observed.readable_record().is_some_and(|record| record.spec.on_chain);
-            Some(Running { is_listed: open.contains_key(&id), id, came_from_chain })
-        });
-        let (chain, mut kept) = (self.chain.clone(), BTreeMap::new());
-        let ask = |id: LeaseId| {
-            let chain = chain.clone();
-            async move { (chain.lease(&id).await, id) }
-        };
-        let mut answers = stream::iter(watchlist.due(running.collect(), Instant::now()))
-            .map(ask)
-            .buffer_unordered(PARALLEL_QUESTIONS);
-        let deadline = tokio::time::Instant::now() + chain.settings.poll.max(std::time::Duration::from_secs(10));
+        let due = watchlist.due(self.running_leases(open), Instant::now());
+        let look_up = |id: LeaseId| async move { (self.chain.lease(&id).await, id) };
+        let mut answers = stream::iter(due).map(look_up).buffer_unordered(MAX_PARALLEL_LOOKUPS);
         // Those that a slow node leaves unasked come first in the next round.
-        while let Ok(Some((answer, id))) = tokio::time::timeout_at(deadline, answers.next()).await {
-            watchlist.note(&id, matches!(answer, Ok(None)), Instant::now());
-            if let Some(lease) = answer.ok().flatten().filter(ChainLease::has_ended)
-                && let Err(why) = self.close(watchlist, &id, &lease.state).await
+        let deadline = time::Instant::now() + self.chain.settings.poll.max(MIN_LOOKUP_TIME);
+        let mut kept = BTreeMap::new();
+        while let Ok(Some((answer, id))) = time::timeout_at(deadline, answers.next()).await {
+            watchlist.note_asked(&id, matches!(answer, Ok(None)), Instant::now());
+            if let Ok(Some(lease)) = answer
+                && lease.has_ended()
+                && let Err(error) = self.close(watchlist, &id, &lease.state).await
             {
-                kept.insert(id, why);
+                kept.insert(id, error.to_string());
             }
         }
         kept
     }
 
-    async fn close(&self, watchlist: &mut Watchlist, lease: &LeaseId, state: &str) -> Result<(), String> {
+    /// This provider's leases that are not closed in the cluster.
+    fn running_leases(&self, open: &BTreeMap<LeaseId, ChainLease>) -> Vec<RunningLease> {
+        let mut running = Vec::new();
+        for (_, observed) in self.reader.index().leases() {
+            if is_ours_and_open(&observed)
+                && let Some(id) = observed.id()
+                && *id.provider() == self.chain.provider
+            {
+                let came_from_chain = observed.readable_record().is_some_and(|record| record.spec.on_chain);
+                running.push(RunningLease { is_listed: open.contains_key(&id), id, came_from_chain });
+            }
+        }
+        running
+    }
+
+    /// Closes a lease that the chain shows in this `state`, unless the operator's safeguards hold it back.
+    async fn close(&self, watchlist: &mut Watchlist, lease: &LeaseId, state: &str) -> Result<(), RemovalError> {
         if self.chain.settings.maintenance {
-            return Err("chain-maintenance is on; it is removed once that is turned off".into());
-        } else if !watchlist.may_remove(self.chain.settings.max_removals, Instant::now()) {
-            return Err("chain-max-removals has been reached for this minute; it is removed in a later one".into());
+            return Err(RemovalError::Maintenance);
+        }
+        if !watchlist.admit_removal(self.chain.settings.max_removals, Instant::now()) {
+            return Err(RemovalError::TooManyRemovals);
         }
         let command = LeaseCommand::Close { reason: format!("the chain shows it as {state}") };
-        self.writer
-            .submit(LeaseRequest { id: new_request_id(), lease: lease.clone(), command })
-            .await
-            .map(drop)
-            .map_err(|refusal| refusal.to_string())
+        self.writer.submit(LeaseRequest { id: new_request_id(), lease: lease.clone(), command }).await?;
+        Ok(())
     }
 }

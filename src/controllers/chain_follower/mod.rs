@@ -1,4 +1,4 @@
 //! Follows the chain, and closes each lease that the chain shows has ended.
 
 pub(crate) mod follower;
-pub(crate) mod watchlist;
+mod watchlist;

@@ -1,28 +1,22 @@
-//! The Akash chain, over its nodes' REST API.
+//! The client of the Akash chain, over its nodes' REST API. It holds no policy.
 //!
-//! `nodes` picks a node that is on the right chain and up to date, `queries` and `trading` ask it, and `follower` removes
-//! the leases that it shows closed.
+//! - [`Chain`], in `nodes`, picks a node that is on the right chain and up to date. `node` talks to one node.
+//! - `queries` has what the chain follower and the gateway ask, and `trading` what the market controller asks and sends.
+//! - `replies` reads the nodes' JSON. `transaction` encodes a transaction, and `wallet` signs it.
+//!
 //! A reply that is missing, partial or unclear is never taken to mean that a lease has ended.
 
-mod http;
+mod error;
+mod node;
 mod nodes;
 pub(crate) mod queries;
 mod replies;
-pub(crate) mod trading;
+mod rest;
+mod trading;
 pub(crate) mod transaction;
 pub(crate) mod wallet;
-
 #[allow(clippy::pedantic, clippy::enum_variant_names, dead_code, reason = "generated")]
-pub(crate) mod wire {
-    include!(concat!(env!("OUT_DIR"), "/akash.rs"));
-}
+pub(crate) mod wire;
 
+pub(crate) use error::ChainError;
 pub(crate) use nodes::Chain;
-
-/// No text has more of a node's URL than its host, as the rest may hold a key.
-#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
-#[error("the chain cannot be read at {host}: {cause}")]
-pub(crate) struct ChainError {
-    host: String,
-    cause: String,
-}

@@ -1,154 +1,145 @@
-//! What the follower and the gateway ask of the chain. Each reply is checked to be about what was asked.
+//! What the chain follower and the gateway ask of the chain. Each reply is checked to be about what was asked.
 
 use std::collections::BTreeMap;
 
-use data_encoding::BASE64;
-use serde_json::Value;
-
-use super::{Chain, ChainError, nodes::ChainNode, replies};
+pub(crate) use super::replies::deployment::Deployment;
+use super::{
+    error::{ChainError, NodeError},
+    node::{ChainNode, NodeHealth, Parameter},
+    nodes::Chain,
+    replies::{cosmos, deployment, market, provider},
+};
 use crate::{
-    base::json::{at, items_at, number_at, text_at},
     lease::{Address, LeaseId, OrderId},
-    manifest::GroupSpecs,
     market::facts::ChainLease,
 };
 
-/// A lease that is being reclaimed still runs.
+/// The states of a lease that has not ended. A lease that is being reclaimed still runs.
 pub(super) const OPEN_STATES: [&str; 2] = ["active", "reclaiming"];
 
-type Query = Vec<(&'static str, String)>;
-
-pub(crate) struct Deployment {
-    /// The version of the manifest that its owner has agreed to.
-    pub hash: Vec<u8>,
-    pub specs: GroupSpecs,
-    /// By gseq.
-    pub group_names: BTreeMap<u32, String>,
+/// The query that names an order.
+pub(super) fn order_query(order: &OrderId) -> Vec<Parameter> {
+    let id = order.to_string();
+    ["id.owner", "id.dseq", "id.gseq", "id.oseq"].into_iter().zip(id.split('/').map(String::from)).collect()
 }
 
-fn bytes_at(value: &Value, path: &[&str]) -> Option<Vec<u8>> {
-    BASE64.decode(text_at(value, path)?.as_bytes()).ok()
+/// The query that names a lease, or the bid that has its id.
+pub(super) fn lease_query(id: &LeaseId) -> Vec<Parameter> {
+    let mut query = order_query(&id.order());
+    query.push(("id.provider", id.provider().to_string()));
+    query
 }
 
-pub(super) fn id_query(order: &OrderId, provider: Option<&Address>) -> Query {
-    let parts =
-        order.to_string().split('/').map(Into::into).chain(provider.map(ToString::to_string)).collect::<Vec<_>>();
-    ["id.owner", "id.dseq", "id.gseq", "id.oseq", "id.provider"].into_iter().zip(parts).collect()
+/// The query that names a deployment.
+pub(super) fn deployment_query(owner: &Address, dseq: u64) -> [Parameter; 2] {
+    [("id.owner", owner.to_string()), ("id.dseq", dseq.to_string())]
 }
 
-/// A vesting or a module's account wraps an ordinary one.
-pub(super) fn base_account(reply: &Value) -> &Value {
-    let places: [&[&str]; 2] = [&["account", "base_account"], &["account", "base_vesting_account", "base_account"]];
-    places
-        .into_iter()
-        .map(|place| at(reply, place))
-        .find(|account| !account.is_null())
-        .unwrap_or(at(reply, &["account"]))
+/// The path of an account.
+pub(super) fn account_path(address: &Address) -> String {
+    format!("/cosmos/auth/v1beta1/accounts/{address}")
 }
 
 impl Chain {
-    pub(super) fn market(&self, route: &str) -> String {
+    /// The path of a route of the market module, in the configured version.
+    pub(super) fn market_path(&self, route: &str) -> String {
         format!("/akash/market/{}/{route}", self.settings.market_version)
     }
 
-    pub(super) fn deployment_request(&self, owner: &Address, dseq: u64) -> (String, Query) {
-        let path = format!("/akash/deployment/{}/deployments/info", self.settings.deployment_version);
-        (path, vec![("id.owner", owner.to_string()), ("id.dseq", dseq.to_string())])
+    /// The path that answers a [`deployment_query`], in the configured version.
+    pub(super) fn deployment_path(&self) -> String {
+        format!("/akash/deployment/{}/deployments/info", self.settings.deployment_version)
     }
 
-    async fn open_leases_at(
-        &self,
-        node: &ChainNode,
-        filters: &[(&str, String)],
-    ) -> Result<BTreeMap<LeaseId, ChainLease>, ChainError> {
-        let mut open = BTreeMap::new();
-        for state in OPEN_STATES {
-            let query =
-                [&[("filters.provider", self.provider.to_string()), ("filters.state", state.into())], filters].concat();
-            let listed = node.list(&self.market("leases/list"), &query, "leases").await?;
-            let ours = listed.iter().filter_map(replies::lease).filter(|lease| *lease.id.provider() == self.provider);
-            open.extend(ours.filter(|lease| !lease.has_ended()).map(|lease| (lease.id.clone(), lease)));
-        }
-        Ok(open)
-    }
-
-    /// This provider's leases that have not ended. A lease that is missing from it may still be open.
+    /// This provider's leases that have not ended. A lease that is missing from the list may still be open.
     pub async fn open_leases(&self) -> Result<BTreeMap<LeaseId, ChainLease>, ChainError> {
         self.ask_current(|node| self.open_leases_at(node, &[])).await
     }
 
+    /// This provider's open leases of one deployment.
     pub async fn open_leases_of(&self, owner: &Address, dseq: u64) -> Result<Vec<LeaseId>, ChainError> {
         let filters = [("filters.owner", owner.to_string()), ("filters.dseq", dseq.to_string())];
-        let open = self.ask(|node| self.open_leases_at(node, &filters)).await?;
+        let open = self.ask_any(|node| self.open_leases_at(node, &filters)).await?;
         Ok(open.into_keys().filter(|id| id.owner() == owner && id.dseq() == dseq).collect())
     }
 
-    async fn lease_at(&self, node: &ChainNode, id: &LeaseId) -> Result<Option<ChainLease>, ChainError> {
-        let reply = node.get(&self.market("leases/info"), &id_query(&id.order(), Some(id.provider()))).await?;
-        let read = |reply| replies::lease(&reply).filter(|found| found.id == *id);
-        reply.map(|reply| read(reply).ok_or_else(|| node.error("it answered with another lease, or none"))).transpose()
+    /// Lists this provider's open leases at one node. A damaged item is left out.
+    async fn open_leases_at(
+        &self,
+        node: &ChainNode,
+        filters: &[Parameter],
+    ) -> Result<BTreeMap<LeaseId, ChainLease>, ChainError> {
+        let mut open = BTreeMap::new();
+        for state in OPEN_STATES {
+            let mut query = vec![("filters.provider", self.provider.to_string()), ("filters.state", state.into())];
+            query.extend_from_slice(filters);
+            let listed = node.list(&self.market_path("leases/list"), &query, "leases").await?;
+            for lease in listed.iter().filter_map(market::lease) {
+                if *lease.id.provider() == self.provider && !lease.has_ended() {
+                    open.insert(lease.id.clone(), lease);
+                }
+            }
+        }
+        Ok(open)
     }
 
-    /// An end costs a tenant its volumes, so the node is checked again, and must then say the same.
+    /// Looks a lease up. `None` means that the node does not know it, which is not to say that it has ended.
+    pub async fn lease(&self, id: &LeaseId) -> Result<Option<ChainLease>, ChainError> {
+        self.ask_current(|node| self.confirmed_lease_at(node, id)).await
+    }
+
+    /// Looks a lease up at one node. An end costs a tenant its volumes, so the node is then checked again, and must
+    /// say the same once more.
     async fn confirmed_lease_at(&self, node: &ChainNode, id: &LeaseId) -> Result<Option<ChainLease>, ChainError> {
         let lease = self.lease_at(node, id).await?;
         if !lease.as_ref().is_some_and(ChainLease::has_ended) {
             return Ok(lease);
         }
-        node.check(&self.settings).await?.map_or(Ok(()), Err)?;
-        self.lease_at(node, id).await
+        match node.check(&self.settings).await {
+            NodeHealth::Current => self.lease_at(node, id).await,
+            NodeHealth::Lagging(error) | NodeHealth::Failed(error) => Err(error),
+        }
     }
 
-    /// `None` if the node does not know it, which is not to say that it has ended.
-    pub async fn lease(&self, id: &LeaseId) -> Result<Option<ChainLease>, ChainError> {
-        self.ask_current(|node| self.confirmed_lease_at(node, id)).await
+    async fn lease_at(&self, node: &ChainNode, id: &LeaseId) -> Result<Option<ChainLease>, ChainError> {
+        let Some(reply) = node.get(&self.market_path("leases/info"), &lease_query(id)).await? else { return Ok(None) };
+        match market::lease(&reply) {
+            Some(lease) if lease.id == *id => Ok(Some(lease)),
+            _ => Err(node.error(NodeError::OtherLease)),
+        }
     }
 
+    /// Looks a deployment up. `None` means that the node does not know it.
     pub async fn deployment(&self, owner: &Address, dseq: u64) -> Result<Option<Deployment>, ChainError> {
-        let (path, query) = &self.deployment_request(owner, dseq);
-        let read = |reply: &Value| {
-            let is_asked = query.iter().all(|(key, value)| {
-                text_at(reply, &["deployment", "id", key.trim_start_matches("id.")]) == Some(value)
-            });
-            let groups = at(reply, &["groups"]).as_array().filter(|_| is_asked)?;
-            let specs: Vec<&Value> =
-                groups.iter().filter_map(|group| group.get("group_spec").or(group.get("spec"))).collect();
-            let specs = GroupSpecs::parse(&serde_json::to_vec(&specs).ok()?)
-                .ok()
-                .filter(|specs| specs.0.len() == groups.len())?;
-            let group_names = groups
-                .iter()
-                .zip(&specs.0)
-                .map(|(group, spec)| (number_at(group, &["id", "gseq"]), spec.name.clone()))
-                .collect();
-            Some(Deployment { hash: bytes_at(reply, &["deployment", "hash"])?, specs, group_names })
+        self.ask_any(|node| self.deployment_at(node, owner, dseq)).await
+    }
+
+    async fn deployment_at(
+        &self,
+        node: &ChainNode,
+        owner: &Address,
+        dseq: u64,
+    ) -> Result<Option<Deployment>, ChainError> {
+        let Some(reply) = node.get(&self.deployment_path(), &deployment_query(owner, dseq)).await? else {
+            return Ok(None);
         };
-        self.ask(|node| async move {
-            node.get(path, query)
-                .await?
-                .map(|reply| read(&reply).ok_or_else(|| node.error("its deployment is damaged")))
-                .transpose()
-        })
-        .await
+        deployment::deployment(&reply, owner, dseq).map(Some).ok_or_else(|| node.error(NodeError::DamagedDeployment))
     }
 
     /// The account's secp256k1 key. A multisig has none, nor has an account that has never signed a transaction.
     pub async fn account_key(&self, address: &Address) -> Result<Option<Vec<u8>>, ChainError> {
-        let path = format!("/cosmos/auth/v1beta1/accounts/{address}");
-        let reply = self.ask(|node| node.get(&path, &[])).await?.unwrap_or_default();
-        let key = at(base_account(&reply), &["pub_key"]);
-        Ok(bytes_at(key, &["key"]).filter(|_| text_at(key, &["@type"]) == Some("/cosmos.crypto.secp256k1.PubKey")))
+        let path = account_path(address);
+        let reply = self.ask_any(|node| node.get(&path, &[])).await?;
+        Ok(reply.as_ref().and_then(cosmos::account_key))
     }
 
     /// The owner's certificates that are not revoked, in PEM: all, or the one with this serial.
     pub async fn certificates(&self, owner: &Address, serial: Option<&str>) -> Result<Vec<Vec<u8>>, ChainError> {
         let mut query = vec![("filter.state", "valid".into()), ("filter.owner", owner.to_string())];
-        query.extend(serial.map(|serial| ("filter.serial", serial.into())));
-        let reply = self.ask(|node| node.get("/akash/cert/v1/certificates/list", &query)).await?.unwrap_or_default();
-        let valid = items_at(&reply, &["certificates"]).iter().filter(|item| {
-            serial.is_none_or(|serial| text_at(item, &["serial"]) == Some(serial))
-                && text_at(item, &["certificate", "state"]) == Some("valid")
-        });
-        Ok(valid.filter_map(|item| bytes_at(item, &["certificate", "cert"])).collect())
+        if let Some(serial) = serial {
+            query.push(("filter.serial", serial.into()));
+        }
+        let reply = self.ask_any(|node| node.get("/akash/cert/v1/certificates/list", &query)).await?;
+        Ok(reply.and_then(|reply| provider::valid_certificates(&reply, serial)).unwrap_or_default())
     }
 }

@@ -3,53 +3,44 @@
 use http::{Method, StatusCode};
 use serde_json::Value;
 
+use super::{error::NodeError, replies::cosmos::ErrorReply};
 use crate::{
-    base::json::{at, text_at},
+    market::refusal::{ChainVerdict, TransactionRefusal},
     net::http_client::HttpClient,
 };
 
-const MAX_MESSAGE: usize = 400;
-/// gRPC's code, which a node puts in its JSON errors.
-const NOT_FOUND: u32 = 5;
+/// gRPC's code for "not found", which a node puts in its JSON errors.
+const NOT_FOUND: u64 = 5;
 
-#[derive(Clone)]
-pub(super) struct Http(pub HttpClient);
-
-pub(super) fn one_line(words: &str) -> String {
-    words.chars().filter(|c| !c.is_control()).take(MAX_MESSAGE).collect()
+/// Gets a reply. Gives `None` only if the node itself says that there is no such thing: a proxy's 404 is an error.
+pub(super) async fn get(client: &HttpClient, url: &str) -> Result<Option<Value>, NodeError> {
+    let (status, reply) = client.exchange(Method::GET, url, String::new()).await?;
+    if status == StatusCode::OK {
+        return reply.map(Some).ok_or(NodeError::NotJson);
+    }
+    let error = ErrorReply::read(reply.as_ref());
+    if status == StatusCode::NOT_FOUND && error.code == Some(NOT_FOUND) {
+        return Ok(None);
+    }
+    Err(unexpected_status(status, error))
 }
 
-fn message(error: Option<&Value>) -> String {
-    one_line(error.and_then(|error| text_at(error, &["message"])).unwrap_or_default())
+/// Posts a transaction. Gives the reply, or the node's own refusal of what was sent.
+pub(super) async fn post(client: &HttpClient, url: &str, body: &Value) -> Result<ChainVerdict<Value>, NodeError> {
+    let (status, reply) = client.exchange(Method::POST, url, body.to_string()).await?;
+    if status == StatusCode::OK {
+        return reply.map(Ok).ok_or(NodeError::NotJson);
+    }
+    let error = ErrorReply::read(reply.as_ref());
+    if matches!(status.as_u16(), 400 | 404 | 500) && error.code.is_some() {
+        return Ok(Err(TransactionRefusal::from_log(error.message)));
+    }
+    Err(unexpected_status(status, error))
 }
 
-fn fault(status: StatusCode, error: Option<&Value>) -> String {
+fn unexpected_status(status: StatusCode, error: ErrorReply) -> NodeError {
     match status {
-        StatusCode::NOT_IMPLEMENTED => {
-            "it does not serve this API; see chain-market-version and chain-deployment-version".into()
-        }
-        StatusCode::OK => "its reply is not JSON; the address must be that of a node's REST API, not its RPC".into(),
-        _ => format!("it answered {status} {}", message(error)).trim_end().into(),
-    }
-}
-
-impl Http {
-    /// `None` only if the node itself says that there is no such thing. A proxy's 404 is an error.
-    pub async fn get(&self, url: &str) -> Result<Option<Value>, String> {
-        match self.0.exchange(Method::GET, url, String::new()).await? {
-            (StatusCode::OK, Some(reply)) => Ok(Some(reply)),
-            (StatusCode::NOT_FOUND, Some(error)) if *at(&error, &["code"]) == NOT_FOUND => Ok(None),
-            (status, error) => Err(fault(status, error.as_ref())),
-        }
-    }
-
-    /// The inner error is the node's own refusal of what was sent.
-    pub async fn post(&self, url: &str, body: &Value) -> Result<Result<Value, String>, String> {
-        let (status, reply) = self.0.exchange(Method::POST, url, body.to_string()).await?;
-        match (status.as_u16(), reply) {
-            (200, Some(reply)) => Ok(Ok(reply)),
-            (400 | 404 | 500, Some(error)) if at(&error, &["code"]).is_u64() => Ok(Err(message(Some(&error)))),
-            (_, error) => Err(fault(status, error.as_ref())),
-        }
+        StatusCode::NOT_IMPLEMENTED => NodeError::UnknownApi,
+        _ => NodeError::Status { status, message: error.message },
     }
 }

@@ -1,6 +1,9 @@
 //! The provider's key. Every buffer of ours that holds it is wiped, and no error quotes a file.
 
-use std::{fs::File, io::Read};
+use std::{
+    fs::File,
+    io::{self, Read},
+};
 
 use argon2::{Algorithm, Argon2, Params, Version};
 use crypto_secretbox::{KeyInit, XSalsa20Poly1305, aead::Aead};
@@ -12,22 +15,25 @@ use zeroize::Zeroizing;
 
 use crate::{base::document::text, lease::Address, settings::market::MarketSettings};
 
+/// The first line of a key that `akash keys export` has written.
 const ARMOR: &str = "-----BEGIN TENDERMINT PRIVATE KEY-----";
 /// Amino's tag and length of a secp256k1 key.
 const KEY_PREFIX: [u8; 5] = [0xe1, 0xb0, 0xf7, 0x9b, 0x20];
 const MAX_FILE_BYTES: usize = 4096;
-/// A mnemonic's accounts that are tried. Wallets hand them out in turn.
-const ACCOUNTS: u32 = 20;
+/// How many of a mnemonic's accounts are tried. Wallets hand them out in turn.
+const MAX_ACCOUNTS: u32 = 20;
 
-type Secret = Zeroizing<Vec<u8>>;
+/// Bytes that are wiped when dropped.
+type SecretBytes = Zeroizing<Vec<u8>>;
 
-/// The key wipes itself when dropped.
+/// The key that signs the provider's transactions. It wipes itself when dropped.
 pub(crate) struct Wallet(SigningKey);
 
+/// Why the provider's key cannot be used.
 #[derive(Debug, PartialEq, thiserror::Error)]
 pub(crate) enum WalletError {
     #[error("cannot read {0}: {1}")]
-    Unreadable(String, String),
+    Unreadable(String, #[source] SecretFileError),
     #[error("wallet-key-file holds neither a valid BIP-39 mnemonic nor an armored key; `akash keys export` writes one")]
     NoKey,
     #[error("the armored key in wallet-key-file is damaged; export it again")]
@@ -36,64 +42,99 @@ pub(crate) enum WalletError {
     NoPassword,
     #[error("wallet-password-file does not open the key in wallet-key-file")]
     WrongPassword,
-    #[error("the key in wallet-key-file is that of {0}, and provider is {1}; correct one of the two")]
-    OtherAccount(String, Address),
+    #[error("the key in wallet-key-file is that of {found}, and provider is {provider}; correct one of the two")]
+    OtherAccount { found: String, provider: Address },
 }
 
+/// Why the file of a key or a password cannot be read.
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum SecretFileError {
+    #[error(transparent)]
+    Io(#[from] io::Error),
+    #[error("it is not text of up to 4 KiB")]
+    NotText,
+}
+
+/// Compares by kind, as an I/O error has no equality of its own.
+impl PartialEq for SecretFileError {
+    fn eq(&self, other: &Self) -> bool {
+        match (self, other) {
+            (Self::Io(error), Self::Io(other)) => error.kind() == other.kind(),
+            (Self::NotText, Self::NotText) => true,
+            _ => false,
+        }
+    }
+}
+
+/// Reads the file of a key or a password.
 fn read(path: &str) -> Result<Zeroizing<String>, WalletError> {
-    let unreadable = |cause: &dyn std::fmt::Display| WalletError::Unreadable(path.into(), cause.to_string());
-    // Large enough never to be moved, which would leave a copy.
-    let mut bytes = Secret::new(Vec::with_capacity(2 * MAX_FILE_BYTES));
-    File::open(path)
-        .and_then(|file| file.take(MAX_FILE_BYTES as u64 + 1).read_to_end(&mut bytes))
-        .map_err(|error| unreadable(&error))?;
-    let text = text::decode(&bytes).ok().filter(|_| bytes.len() <= MAX_FILE_BYTES);
-    text.map(Zeroizing::new).ok_or_else(|| unreadable(&"it is not text of up to 4 KiB"))
+    read_text(path).map_err(|cause| WalletError::Unreadable(path.into(), cause))
 }
 
-fn open_argon2(password: &str, salt: &[u8], sealed: &[u8]) -> Option<Secret> {
-    let (mut key, mut opened) = (Zeroizing::new([0; 32]), Secret::new(sealed.into()));
+fn read_text(path: &str) -> Result<Zeroizing<String>, SecretFileError> {
+    // The buffer is large enough never to be moved, which would leave a copy.
+    let mut bytes = SecretBytes::new(Vec::with_capacity(2 * MAX_FILE_BYTES));
+    File::open(path)?.take(MAX_FILE_BYTES as u64 + 1).read_to_end(&mut bytes)?;
+    if bytes.len() > MAX_FILE_BYTES {
+        return Err(SecretFileError::NotText);
+    }
+    text::decode(&bytes).map(Zeroizing::new).map_err(|_| SecretFileError::NotText)
+}
+
+/// Decrypts a key as newer Cosmos SDKs seal it: with Argon2id and ChaCha20-Poly1305.
+fn open_argon2(password: &str, salt: &[u8], sealed: &[u8]) -> Option<SecretBytes> {
+    let mut key = Zeroizing::new([0; 32]);
     let hasher = Argon2::new(Algorithm::Argon2id, Version::V0x13, Params::new(64 << 10, 1, 4, Some(32)).ok()?);
     hasher.hash_password_into(password.as_bytes(), salt, &mut *key).ok()?;
     let cipher = aead::LessSafeKey::new(aead::UnboundKey::new(&aead::CHACHA20_POLY1305, &*key).ok()?);
-    let length =
-        cipher.open_in_place(aead::Nonce::assume_unique_for_key([0; 12]), aead::Aad::empty(), &mut opened).ok()?.len();
+    let nonce = aead::Nonce::assume_unique_for_key([0; 12]);
+    let mut opened = SecretBytes::new(sealed.into());
+    let length = cipher.open_in_place(nonce, aead::Aad::empty(), &mut opened).ok()?.len();
     opened.truncate(length);
     Some(opened)
 }
 
-fn open_bcrypt(password: &str, salt: &[u8], sealed: &[u8]) -> Option<Secret> {
+/// Decrypts a key as older Cosmos SDKs seal it: with bcrypt and XSalsa20-Poly1305.
+fn open_bcrypt(password: &str, salt: &[u8], sealed: &[u8]) -> Option<SecretBytes> {
     let hash = Zeroizing::new(
         bcrypt::hash_with_salt(password, 12, salt.try_into().ok()?).ok()?.format_for_version(bcrypt::Version::TwoA),
     );
     let key = Zeroizing::new(<[u8; 32]>::from(Sha256::digest(hash.as_bytes())));
     let (nonce, sealed) = sealed.split_first_chunk::<24>()?;
-    XSalsa20Poly1305::new_from_slice(&*key).ok()?.decrypt(nonce.into(), sealed).ok().map(Secret::new)
+    XSalsa20Poly1305::new_from_slice(&*key).ok()?.decrypt(nonce.into(), sealed).ok().map(SecretBytes::new)
 }
 
 impl Wallet {
+    /// Reads the key that the settings name, which must be that of `provider`.
     pub fn open(settings: &MarketSettings, provider: &Address) -> Result<Self, WalletError> {
         let text = read(&settings.key_file)?;
-        let is_provider = |wallet: &Self| wallet.address().as_ref() == Some(provider);
         let wallet = match text.split_once(ARMOR) {
             Some(_) if settings.password_file.is_empty() => return Err(WalletError::NoPassword),
             Some((_, armored)) => Self::from_armor(armored, read(&settings.password_file)?.trim())?,
-            None => {
-                let mut accounts = (0..ACCOUNTS).map_while(|index| Self::from_mnemonic(&text, index));
-                accounts.find(is_provider).or_else(|| Self::from_mnemonic(&text, 0)).ok_or(WalletError::NoKey)?
-            }
+            None => Self::find_in_mnemonic(&text, provider).ok_or(WalletError::NoKey)?,
         };
-        let address = wallet.address().map(|address| address.to_string()).unwrap_or_default();
-        Some(wallet).filter(is_provider).ok_or_else(|| WalletError::OtherAccount(address, provider.clone()))
+        if !wallet.belongs_to(provider) {
+            let found = wallet.address().map(|address| address.to_string()).unwrap_or_default();
+            return Err(WalletError::OtherAccount { found, provider: provider.clone() });
+        }
+        Ok(wallet)
     }
 
+    /// Finds the provider's account in a mnemonic, or else gives its first account for the error to name.
+    fn find_in_mnemonic(words: &str, provider: &Address) -> Option<Self> {
+        let mut accounts = (0..MAX_ACCOUNTS).map_while(|index| Self::from_mnemonic(words, index));
+        accounts.find(|wallet| wallet.belongs_to(provider)).or_else(|| Self::from_mnemonic(words, 0))
+    }
+
+    /// Derives the key of the account with this `index`, on Cosmos's path. Gives `None` if the mnemonic is not valid.
     pub(super) fn from_mnemonic(words: &str, index: u32) -> Option<Self> {
         let seed = Zeroizing::new(bip39::Mnemonic::parse_normalized(words).ok()?.to_seed_normalized(""));
-        let derived = bip32::XPrv::derive_from_path(&*seed, &format!("m/44'/118'/0'/0/{index}").parse().ok()?).ok()?;
+        let path = format!("m/44'/118'/0'/0/{index}").parse().ok()?;
+        let derived = bip32::XPrv::derive_from_path(&*seed, &path).ok()?;
         Some(Self(derived.private_key().clone()))
     }
 
-    /// `armored` follows the first line.
+    /// Opens an armored key. `armored` is the text after its first line.
     fn from_armor(armored: &str, password: &str) -> Result<Self, WalletError> {
         let lines = || armored.lines().map(str::trim).take_while(|line| !line.starts_with("-----"));
         let header = |name| lines().find_map(|line| Some(line.strip_prefix(name)?.trim())).ok_or(WalletError::Damaged);
@@ -107,23 +148,24 @@ impl Wallet {
             _ => return Err(WalletError::Damaged),
         };
         let opened = opened.ok_or(WalletError::WrongPassword)?;
-        opened
-            .strip_prefix(&KEY_PREFIX)
-            .and_then(|key| SigningKey::from_slice(key).ok())
-            .map(Self)
-            .ok_or(WalletError::Damaged)
+        let key = opened.strip_prefix(&KEY_PREFIX).ok_or(WalletError::Damaged)?;
+        SigningKey::from_slice(key).map(Self).map_err(|_| WalletError::Damaged)
     }
 
-    /// Compressed.
+    /// The public key, compressed.
     pub fn public_key(&self) -> Vec<u8> {
         self.0.verifying_key().to_sec1_bytes().into()
+    }
+
+    fn belongs_to(&self, account: &Address) -> bool {
+        self.address().as_ref() == Some(account)
     }
 
     fn address(&self) -> Option<Address> {
         Address::of_key(&self.public_key())
     }
 
-    /// Over the SHA-256 of `document`: r, then a low s.
+    /// Signs the SHA-256 of `document`. The signature is r, and then a low s.
     pub fn sign(&self, document: &[u8]) -> Vec<u8> {
         Signer::<Signature>::sign(&self.0, document).to_bytes().to_vec()
     }
@@ -132,6 +174,7 @@ impl Wallet {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::lease::LeaseId;
 
     fn open(key: impl AsRef<[u8]>, password: Option<&str>, provider: &Address) -> Result<(), WalletError> {
         let directory = tempfile::tempdir().unwrap();
@@ -140,11 +183,9 @@ mod tests {
             directory.path().join(name).display().to_string()
         };
         let password_file = password.map(|password| write("password", password.as_bytes())).unwrap_or_default();
-        Wallet::open(
-            &MarketSettings { key_file: write("key", key.as_ref()), password_file, ..MarketSettings::default() },
-            provider,
-        )
-        .map(drop)
+        let settings =
+            MarketSettings { key_file: write("key", key.as_ref()), password_file, ..MarketSettings::default() };
+        Wallet::open(&settings, provider).map(drop)
     }
 
     /// `EncryptArmorPrivKey` of the Cosmos SDK's Go module made the two files: 0.53.5 and 0.47.17.
@@ -169,7 +210,7 @@ mod tests {
         assert_eq!(open(words.replace(' ', "\r\n") + "\n", None, &second), Ok(()));
         assert_eq!(open(words.replace("about", "above"), None, &second), Err(WalletError::NoKey));
         assert!(matches!(open([0xff; 9], None, &second), Err(WalletError::Unreadable(..))));
-        let refusal = open(&words, None, crate::LeaseId::example().provider()).unwrap_err().to_string();
+        let refusal = open(&words, None, LeaseId::example().provider()).unwrap_err().to_string();
         assert!(
             refusal.contains("is that of akash19rl4cm2hmr8afy4kldpxz3fka4jguq0a") && !refusal.contains("abandon"),
             "{refusal}"

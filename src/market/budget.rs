@@ -1,4 +1,4 @@
-//! What a transaction costs, and whether it may be spent. Each error says what holds it back.
+//! What a transaction costs, and whether it may be spent.
 
 use std::time::Duration;
 
@@ -12,50 +12,79 @@ use crate::{
     settings::market::{FeeSettings, MarketSettings},
 };
 
-const MINUTE: Duration = Duration::from_mins(1);
-/// A minute's fees are dated by its first, and must count for a whole hour after its last.
-const KEPT: Duration = Duration::from_mins(61);
+/// The market record sums the fees of this period in one entry.
+const FEE_ENTRY_PERIOD: Duration = Duration::from_mins(1);
+/// How long an entry counts. A minute's fees are dated by its first, and must count for a whole hour after its last.
+const FEE_ENTRY_LIFETIME: Duration = Duration::from_mins(61);
 
-/// The gas limit and the fee of a transaction that used this much gas in its simulation.
-pub(crate) fn fee(used: u64, messages: usize, settings: &FeeSettings) -> (u64, Coin) {
-    let gas =
-        settings.gas.map_or(settings.adjustment.times(used).floor(), |limit| limit.saturating_mul(messages) as u128);
-    let priced = || Coin::new(settings.gas_price.amount.times(gas).ceiling(), &settings.gas_price.denom);
-    (
-        gas.try_into().unwrap_or(u64::MAX),
-        settings.fixed.as_ref().map_or_else(priced, |each| Coin::new(each.amount.times(messages), &each.denom)),
-    )
+/// What holds a transaction back.
+#[derive(Debug, PartialEq, thiserror::Error)]
+pub(crate) enum BudgetError {
+    #[error("the last hour's fees would pass max-fees-per-hour, {max}; raise it, or wait")]
+    FeesSpent { max: Coin },
+    #[error("the last hour's bids and closes have used half of max-fees-per-hour, {max}; raise it, or wait")]
+    BidShareSpent { max: Coin },
+    #[error("the last hour's withdrawals have used a quarter of max-fees-per-hour, {max}; raise it, or wait")]
+    WithdrawalShareSpent { max: Coin },
+    #[error("open bids would lock more than bid-max-deposits, {max}; raise it, or wait")]
+    TooMuchLocked { max: Coin },
+    #[error("the wallet has {held}, and a bid needs {needed} with minimum-balance; add funds")]
+    LowBalance { held: Coin, needed: Coin },
+}
+
+impl From<BudgetError> for String {
+    fn from(error: BudgetError) -> Self {
+        error.to_string()
+    }
+}
+
+/// The gas limit and the fee of a transaction with this many `messages`, whose simulation took `gas_used`.
+pub(crate) fn fee(gas_used: u64, messages: usize, settings: &FeeSettings) -> (u64, Coin) {
+    let gas = match settings.gas {
+        Some(per_message) => per_message.saturating_mul(messages) as u128,
+        None => settings.adjustment.times(gas_used).floor(),
+    };
+    let fee = match &settings.fixed {
+        Some(per_message) => Coin::new(per_message.amount.times(messages), &per_message.denom),
+        None => Coin::new(settings.gas_price.amount.times(gas).ceiling(), &settings.gas_price.denom),
+    };
+    (gas.try_into().unwrap_or(u64::MAX), fee)
 }
 
 impl MarketSpec {
-    fn fees_of(&self, now: Timestamp, counts: impl Fn(&FeesSpent) -> bool) -> Decimal {
-        let counted = self.fees.iter().filter(|spent| counts(spent) && !has_passed(spent.at.0, KEPT, now));
-        counted.fold(Decimal::ZERO, |sum, spent| sum.plus(spent.amount))
-    }
-
+    /// All fees of the last hour.
     pub fn fees_last_hour(&self, now: Timestamp) -> Decimal {
-        self.fees_of(now, |_| true)
+        self.fees_last_hour_where(now, |_| true)
     }
 
+    fn fees_last_hour_where(&self, now: Timestamp, counts: impl Fn(&FeesSpent) -> bool) -> Decimal {
+        let recent = self.fees.iter().filter(|spent| !has_passed(spent.at.0, FEE_ENTRY_LIFETIME, now));
+        recent.filter(|spent| counts(spent)).fold(Decimal::ZERO, |sum, spent| sum.plus(spent.amount))
+    }
+
+    /// Counts a transaction's fee. It is `routine` if the transaction is part of a round of withdrawals.
     pub fn spend(&mut self, amount: Decimal, routine: bool, now: Timestamp) {
-        self.fees.retain(|spent| !has_passed(spent.at.0, KEPT, now));
-        match self.fees.iter_mut().rfind(|spent| spent.routine == routine && !has_passed(spent.at.0, MINUTE, now)) {
-            Some(last) => last.amount = last.amount.plus(amount),
+        self.fees.retain(|spent| !has_passed(spent.at.0, FEE_ENTRY_LIFETIME, now));
+        let is_current = |spent: &FeesSpent| spent.routine == routine && !has_passed(spent.at.0, FEE_ENTRY_PERIOD, now);
+        match self.fees.iter_mut().rfind(|spent| is_current(spent)) {
+            Some(current) => current.amount = current.amount.plus(amount),
             None => self.fees.push(FeesSpent { at: Time(now), amount, routine }),
         }
     }
 
-    /// Ends the transaction with this hash, which was in no block and so cost nothing.
+    /// Ends the pending transaction if it has this hash, and takes back its fee: it was in no block, so it cost nothing.
     pub fn drop_pending(&mut self, hash: &str) {
-        if let Some(pending) = self.pending.take_if(|pending| pending.hash == hash)
-            && let Some(spent) = self.fees.iter_mut().rfind(|spent| spent.routine == pending.sweep.is_some())
-        {
+        let Some(pending) = self.pending.take_if(|pending| pending.hash == hash) else { return };
+        let was_routine = pending.sweep.is_some();
+        if let Some(spent) = self.fees.iter_mut().rfind(|spent| spent.routine == was_routine) {
             spent.amount.0 = spent.amount.0.saturating_sub(pending.fee.0);
         }
     }
 }
 
+/// The operator's limits on spending, with what has been spent and what is in the wallet.
 pub(crate) struct Budget<'a> {
+    /// The market record, which has the last hour's fees and the open bids.
     pub book: &'a MarketSpec,
     pub balances: &'a Coins,
     pub settings: &'a MarketSettings,
@@ -63,39 +92,59 @@ pub(crate) struct Budget<'a> {
 }
 
 impl Budget<'_> {
-    /// For a transaction with this many `bids`, which may also have `routine` withdrawals. Each of the two has a share of
-    /// the fees, so that some are always left for closes and for leases whose funds have run out.
-    pub fn check(&self, bids: usize, routine: bool, fee: Decimal) -> Result<(), String> {
-        let MarketSettings { deposit, max_locked, fees, .. } = self.settings;
-        let spent = |routine| self.book.fees_of(self.now, |spent| spent.routine == routine).plus(fee);
-        let shares = [
-            (true, self.book.fees_last_hour(self.now).plus(fee), "fees would pass"),
-            (bids > 0, spent(false).times(2), "bids and closes have used half of"),
-            (routine, spent(true).times(4), "withdrawals have used a quarter of"),
-        ];
-        if let Some((.., words)) = shares.into_iter().find(|(applies, spent, _)| *applies && *spent > fees.max_per_hour)
-        {
-            return Err(format!(
-                "the last hour's {words} max-fees-per-hour, {}{}; raise it, or wait",
-                fees.max_per_hour,
-                fees.denom()
-            ));
-        } else if bids == 0 {
-            return Ok(());
+    /// Checks a transaction that costs `fee`, has this many `bids`, and may also have `routine` withdrawals.
+    pub fn check(&self, bids: usize, routine: bool, fee: Decimal) -> Result<(), BudgetError> {
+        self.check_fees(bids, routine, fee)?;
+        if bids > 0 {
+            let new_deposits = self.settings.deposit.amount.times(bids);
+            self.check_deposits(new_deposits)?;
+            self.check_balances(new_deposits, fee)?;
         }
-        let new = deposit.amount.times(bids);
-        if self.book.open_bids().fold(new, |sum, (_, placed)| sum.plus(placed.deposit.amount)) > *max_locked {
-            return Err(format!(
-                "open bids would lock more than bid-max-deposits, {max_locked}{}; raise it, or wait",
-                deposit.denom
-            ));
+        Ok(())
+    }
+
+    /// Checks the hourly limit on fees. Bids and routine withdrawals each have only a share of it, so that some is
+    /// always left for closes and for leases whose funds have run out.
+    fn check_fees(&self, bids: usize, routine: bool, fee: Decimal) -> Result<(), BudgetError> {
+        let max = Coin::new(self.settings.fees.max_per_hour, self.settings.fees.denom());
+        let all_fees = self.book.fees_last_hour(self.now).plus(fee);
+        let routine_fees = self.book.fees_last_hour_where(self.now, |spent| spent.routine).plus(fee);
+        let other_fees = self.book.fees_last_hour_where(self.now, |spent| !spent.routine).plus(fee);
+        if all_fees > max.amount {
+            Err(BudgetError::FeesSpent { max })
+        } else if bids > 0 && other_fees.times(2) > max.amount {
+            Err(BudgetError::BidShareSpent { max })
+        } else if routine && routine_fees.times(4) > max.amount {
+            Err(BudgetError::WithdrawalShareSpent { max })
+        } else {
+            Ok(())
         }
-        let own_fees = fees.granter.is_none().then(|| Coin::new(fee.plus(fees.reserve), fees.denom()));
-        let needed: Coins = own_fees.into_iter().chain([Coin::new(new, &deposit.denom)]).collect();
-        let short = needed.each().find(|coin| self.balances.of(&coin.denom) < coin.amount);
-        short.map_or(Ok(()), |coin| {
-            let held = Coin::new(self.balances.of(&coin.denom), &coin.denom);
-            Err(format!("the wallet has {held}, and a bid needs {coin} with minimum-balance; add funds"))
-        })
+    }
+
+    /// Checks the limit on what open bids may lock.
+    fn check_deposits(&self, new_deposits: Decimal) -> Result<(), BudgetError> {
+        let MarketSettings { deposit, max_locked, .. } = self.settings;
+        let locked = self.book.open_bids().fold(new_deposits, |sum, (_, placed)| sum.plus(placed.deposit.amount));
+        if locked > *max_locked {
+            return Err(BudgetError::TooMuchLocked { max: Coin::new(*max_locked, &deposit.denom) });
+        }
+        Ok(())
+    }
+
+    /// Checks that the wallet covers the deposits and, unless a granter pays the fees, the fee and the minimum balance.
+    fn check_balances(&self, new_deposits: Decimal, fee: Decimal) -> Result<(), BudgetError> {
+        let MarketSettings { deposit, fees, .. } = self.settings;
+        let mut needs = Coins::default();
+        needs.add(&Coin::new(new_deposits, &deposit.denom));
+        if fees.granter.is_none() {
+            needs.add(&Coin::new(fee.plus(fees.reserve), fees.denom()));
+        }
+        for needed in needs.each() {
+            let held = Coin::new(self.balances.of(&needed.denom), &needed.denom);
+            if held.amount < needed.amount {
+                return Err(BudgetError::LowBalance { held, needed });
+            }
+        }
+        Ok(())
     }
 }

@@ -8,37 +8,44 @@ use crate::{base::rejection::Rejection, observed::lease::Observed, record::tenan
 pub(crate) enum Payment {
     /// It has ended there, was never there, or is closed here already.
     None,
+    /// It is open on chain.
     Open(Box<ChainLease>),
     /// It was on chain, which cannot say now that it has ended.
     Unknown,
 }
 
+/// Where an operator's close takes effect.
 #[derive(Debug, PartialEq)]
 pub(crate) enum Closing<'a> {
+    /// The lease is removed from the cluster, and nothing is sent to the chain.
     Here,
-    /// It runs on until the chain shows it closed.
+    /// The lease is closed on chain, and runs on until the chain shows it closed.
     OnChain(&'a ChainLease),
+    /// The lease is closed on chain, and removed from the cluster at once.
     Both,
 }
 
 impl Payment {
-    /// Whether the chain's answer matters.
+    /// Whether the chain's answer matters, which it does unless the lease is closed here already.
     pub fn is_in_question(observed: &Observed) -> bool {
         observed.readable_record().is_none_or(|record| record.spec.state != DesiredState::Closed)
     }
 
-    /// `answer` is the chain's, if it gave one. `was_listed` is whether its latest listing had the lease.
+    /// Judges how a lease stands. `answer` is the chain's, if it gave one, and `was_listed` is whether its latest
+    /// listing had the lease.
     pub fn of(observed: &Observed, answer: Option<ChainLease>, was_listed: bool) -> Self {
-        let spec = observed.readable_record().map(|record| &record.spec);
+        if !Self::is_in_question(observed) {
+            return Self::None;
+        }
+        let came_from_chain = observed.readable_record().is_some_and(|record| record.spec.on_chain);
         match answer {
-            _ if !Self::is_in_question(observed) => Self::None,
             Some(lease) if !lease.has_ended() => Self::Open(lease.into()),
-            None if was_listed || spec.is_some_and(|spec| spec.on_chain) => Self::Unknown,
+            None if was_listed || came_from_chain => Self::Unknown,
             _ => Self::None,
         }
     }
 
-    /// `signs` is whether the daemon may send transactions.
+    /// Decides where a close takes effect, or refuses it. `signs` is whether the daemon may send transactions.
     pub fn closing(&self, observed: &Observed, signs: bool, force: bool) -> Result<Closing<'_>, Rejection> {
         let cause = match self {
             Self::Open(lease) if signs && (!force || observed.is_empty()) => return Ok(Closing::OnChain(lease)),

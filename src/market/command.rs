@@ -1,5 +1,6 @@
 //! What an operator may tell the market controller.
 
+use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use serde::{Deserialize, Serialize};
 
@@ -8,25 +9,32 @@ use crate::{
     record::market::{MarketSpec, WithdrawalRound},
 };
 
-/// What an operator asks for. Travels between replicas as JSON.
+/// What an operator asks for. It travels between replicas as JSON.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub(crate) enum MarketCommand {
+    /// Make no new bids.
     Pause,
     Resume,
+    /// Begin a round of withdrawals through all leases.
     Withdraw,
+    /// End this lease on chain.
     Close(LeaseId),
 }
 
 impl MarketSpec {
-    pub fn obey(&mut self, command: MarketCommand, now: jiff::Timestamp) {
+    /// Writes a command into the market record, where the market controller finds it in its next round.
+    pub fn obey(&mut self, command: MarketCommand, now: Timestamp) {
         match command {
             MarketCommand::Pause => self.paused = true,
             MarketCommand::Resume => self.paused = false,
             MarketCommand::Withdraw => {
-                (self.withdrawn_at, self.sweep) = (Some(Time(now)), Some(WithdrawalRound::default()))
+                self.withdrawn_at = Some(Time(now));
+                self.sweep = Some(WithdrawalRound::default());
             }
-            MarketCommand::Close(lease) => drop(self.closing.insert(lease)),
+            MarketCommand::Close(lease) => {
+                self.closing.insert(lease);
+            }
         }
     }
 }

@@ -4,7 +4,7 @@ use jiff::Timestamp;
 
 use super::{
     facts::{Block, ChainLease, Escrow, ReclamationNotice},
-    message::{Body, CloseReason},
+    message::{CloseReason, MessageBody},
 };
 use crate::{
     base::time::has_passed, record::market::MarketSpec, settings::market::MarketSettings,
@@ -20,40 +20,42 @@ pub(crate) fn runs_dry_at(escrow: &Escrow, denom: &str) -> u64 {
 /// What the cluster has of a lease, and since when we have seen the cluster without a break.
 pub(crate) type LeaseObservation = (LeasePresence, Timestamp);
 
-/// Why the lease should end, if it should. With no `observation`, only the operator's word counts.
+/// Why the lease should end, if it should. Without an `observation`, only the operator's word counts.
 pub(crate) fn reason_to_end(
     lease: &ChainLease,
     observation: Option<LeaseObservation>,
-    book: &MarketSpec,
+    record: &MarketSpec,
     settings: &MarketSettings,
     now: Timestamp,
 ) -> Option<CloseReason> {
-    if book.closing.contains(&lease.id) {
+    if record.closing.contains(&lease.id) {
         return Some(CloseReason::Decommission);
     }
-    let (presence, timeouts_start_at) = observation?;
+    let (presence, synced_since) = observation?;
     match presence {
         LeasePresence::Closed => Some(CloseReason::Decommission),
         // Only for a bid that we have followed since it was made. Any other lease may be running on another cluster.
         LeasePresence::Absent => {
-            let won = book.bids.get(&lease.id.order())?.won_at.as_ref()?;
-            has_passed(won.0.max(timeouts_start_at), settings.manifest_timeout, now)
+            let won_at = record.bids.get(&lease.id.order())?.won_at.as_ref()?;
+            has_passed(won_at.0.max(synced_since), settings.manifest_timeout, now)
                 .then_some(CloseReason::ManifestTimeout)
         }
         LeasePresence::UnreadySince(since) => {
-            has_passed(since.max(timeouts_start_at), settings.close_unhealthy_after, now)
-                .then_some(CloseReason::Unstable)
+            has_passed(since.max(synced_since), settings.close_unhealthy_after, now).then_some(CloseReason::Unstable)
         }
         LeasePresence::Present => None,
     }
 }
 
-/// The next step in ending it. `None` while its notice runs.
-pub(crate) fn ending(lease: &ChainLease, reason: CloseReason, block: Block) -> Option<Body> {
+/// The next message that ending a lease takes. There is none while its notice runs, or once it has ended.
+pub(crate) fn next_step_to_end(lease: &ChainLease, reason: CloseReason, block: Block) -> Option<MessageBody> {
+    if lease.has_ended() {
+        return None;
+    }
     match lease.notice {
-        _ if lease.has_ended() => None,
-        ReclamationNotice::NotOwed => Some(Body::Close(reason)),
-        ReclamationNotice::Owed => Some(Body::Reclaim(reason)),
-        ReclamationNotice::RunsUntil(deadline) => (block.time >= deadline).then_some(Body::Close(reason)),
+        ReclamationNotice::NotOwed => Some(MessageBody::Close(reason)),
+        ReclamationNotice::Owed => Some(MessageBody::Reclaim(reason)),
+        ReclamationNotice::RunsUntil(deadline) if block.time >= deadline => Some(MessageBody::Close(reason)),
+        ReclamationNotice::RunsUntil(_) => None,
     }
 }

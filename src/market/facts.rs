@@ -1,9 +1,10 @@
-//! What the chain and the cluster say, as plain data.
+//! What the chain says, as plain data.
 
 use std::{collections::BTreeMap, time::Duration};
 
 use jiff::Timestamp;
 
+use super::refusal::TransactionRefusal;
 use crate::{
     lease::{LeaseId, OrderId},
     manifest::{
@@ -12,52 +13,64 @@ use crate::{
     },
 };
 
+/// A block of the chain.
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct Block {
     pub height: u64,
     pub time: Timestamp,
 }
 
+/// A tenant's call for bids on one group of a deployment.
 #[derive(Debug, Clone)]
 pub(crate) struct Order {
     pub id: OrderId,
     pub is_closed: bool,
+    /// The height at which it was made.
     pub height: u64,
     /// Its group spec, as JSON.
     pub spec: String,
-    pub least_window: Duration,
+    /// The shortest reclamation window that its tenant accepts.
+    pub min_window: Duration,
 }
 
+/// How a bid stands on chain.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum BidState {
     Open,
+    /// Its tenant has taken it, so it has a lease.
     Active,
     Lost,
     Closed,
 }
 
+/// A provider's bid on an order.
 #[derive(Debug, Clone)]
 pub(crate) struct Bid {
     pub order: OrderId,
     pub state: BidState,
+    /// The height at which it was made.
     pub height: u64,
+    /// The price per block.
     pub price: Coin,
+    /// What it locks until it ends, if the node has said.
     pub deposit: Option<Coin>,
 }
 
+/// A lease as the chain has it.
 #[derive(Debug, Clone, PartialEq)]
 pub(crate) struct ChainLease {
     pub id: LeaseId,
-    /// In the chain's word for it.
+    /// Its state, in the chain's word for it.
     pub state: String,
-    /// Per block.
+    /// The price per block.
     pub price: Option<Coin>,
+    /// What its provider has collected so far.
     pub withdrawn: Option<Coin>,
     pub notice: ReclamationNotice,
 }
 
 impl ChainLease {
-    /// A state that we do not know is not an end.
+    /// Whether the lease is over. A state that we do not know is not an end.
     pub fn has_ended(&self) -> bool {
         matches!(self.state.as_str(), "closed" | "insufficient_funds")
     }
@@ -66,36 +79,52 @@ impl ChainLease {
 /// The reclamation window: the notice that a tenant must get before the provider closes.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum ReclamationNotice {
+    /// The lease has no window.
     NotOwed,
+    /// The lease has a window, and no notice has been given.
     Owed,
+    /// Notice has been given, and the lease may be closed from this time on.
     RunsUntil(Timestamp),
 }
 
 /// A deployment's account, which all its providers draw on.
 #[derive(Debug, Clone)]
 pub(crate) struct Escrow {
+    /// The height at which it was last settled.
     pub settled: u64,
+    /// What it held then.
     pub funds: Coins,
-    /// Per block, over all its open leases.
+    /// What it pays per block, over all its open leases.
     pub rate: Decimal,
 }
 
-/// The provider's record, and the market's parameters.
+/// The provider's record on chain, and the market's parameters.
 #[derive(Debug, Clone, Default, PartialEq)]
 pub(crate) struct Profile {
-    /// `None` if the provider has no record.
+    /// The URL of the provider's gateway, or `None` if the provider has no record.
     pub host: Option<String>,
     pub attributes: Vec<Attribute>,
-    /// By auditor.
+    /// The attributes that each auditor has signed.
     pub audited: BTreeMap<String, Vec<Attribute>>,
-    pub least_deposits: Coins,
-    /// The shortest and the longest.
-    pub windows: (Duration, Duration),
+    pub parameters: MarketParameters,
 }
 
+/// What the chain demands of every bid.
+#[derive(Debug, Clone, Default, PartialEq)]
+pub(crate) struct MarketParameters {
+    /// The smallest deposit in each denomination that is allowed.
+    pub min_deposits: Coins,
+    /// The shortest reclamation window.
+    pub min_window: Duration,
+    /// The longest reclamation window.
+    pub max_window: Duration,
+}
+
+/// What a transaction must say about the account that signs it.
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct Account {
     pub number: u64,
+    /// How many of its transactions are in blocks.
     pub sequence: u64,
 }
 
@@ -103,6 +132,6 @@ pub(crate) struct Account {
 #[derive(Debug, Clone)]
 pub(crate) struct Receipt {
     pub height: u64,
-    /// The chain's words, if it failed there.
-    pub failure: Option<String>,
+    /// Why it failed there, if it did.
+    pub failure: Option<TransactionRefusal>,
 }

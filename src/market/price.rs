@@ -1,20 +1,20 @@
-//! A bid's price: per block, for the whole group, in the order's denomination. Each error is why there is no bid.
+//! Prices a bid: per block, for the whole group, in the order's denomination.
+//!
+//! An [`Offer`] gets its amount from the operator's price scales ([`Offer::price_by_scale`]) or from the operator's
+//! script ([`Offer::script_input`] and [`script_output`]). [`Offer::bid_price`] then checks it against the order.
 
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, slice};
 
 use serde_json::{Value, json};
 
 use crate::{
-    base::{
-        diagnostic::quote,
-        json::{compact, put},
-    },
+    base::{diagnostic::quote, json::compact},
     builder::GpuChoice,
     capacity::demand::unit_name,
     manifest::{
         group_spec::{GroupSpec, Unit},
         money::{Coin, Decimal},
-        resources::{Endpoint, Resources, attribute},
+        resources::{Attribute, Endpoint, Resources, attribute},
     },
     record::reservation::GpuChoices,
     settings::market::{EPHEMERAL, PriceList, PriceSettings},
@@ -22,7 +22,26 @@ use crate::{
 
 const MEBIBYTE: u128 = 1 << 20;
 
-/// An order's group, with the cards that it would get.
+/// Why an order has no price that could be bid.
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum PriceError {
+    #[error("its prices are not in one denomination")]
+    MixedDenominations,
+    #[error("bid-price-gpu-scale has no price for the GPU {}", quote(.gpu))]
+    UnpricedGpu { gpu: String },
+    #[error("bid-price-storage-scale has no price for the class {}", quote(.class))]
+    UnpricedStorage { class: String },
+    #[error("its price is too large to compute")]
+    Overflow,
+    #[error("the price script printed {}, which is not one decimal of up to 18 places", quote(.printed))]
+    NotADecimal { printed: String },
+    #[error("our price for it is 0")]
+    Zero,
+    #[error("our price is {price}, and it pays at most {ceiling}")]
+    OverCeiling { price: Coin, ceiling: Coin },
+}
+
+/// An order's group, with the GPUs that it would get.
 #[derive(Debug, Clone)]
 pub(crate) struct Offer {
     pub spec: GroupSpec,
@@ -31,90 +50,61 @@ pub(crate) struct Offer {
     pub ceiling: Coin,
 }
 
-fn leased_ips<'a>(units: impl Iterator<Item = &'a Unit>) -> usize {
-    let leased =
-        units.flat_map(|unit| &unit.resource.endpoints).filter(|endpoint| endpoint.kind == Endpoint::LEASED_IP);
-    leased.map(|endpoint| endpoint.sequence_number).collect::<BTreeSet<_>>().len()
-}
-
-/// The most exact of `model.ram.interface`, `model.ram`, `model.interface`, `model` and `*` that is listed.
-fn gpu_price(prices: &PriceList, gpu: Option<&GpuChoice>) -> Result<Decimal, String> {
-    let [model, ram, interface] =
-        gpu.map_or([Some("*"), None, None], |c| [Some(&*c.model), c.ram.as_deref(), c.interface.as_deref()]);
-    let names = [
-        [model, ram, interface],
-        [model, ram, None],
-        [model, None, interface],
-        [model, None, None],
-        [Some("*"), None, None],
-    ];
-    let names = names.map(|parts| parts.into_iter().flatten().collect::<Vec<_>>().join(".").to_lowercase());
-    let price = names.iter().find_map(|name| prices.0.get(name));
-    price.copied().ok_or_else(|| format!("bid-price-gpu-scale has no price for the GPU {}", quote(&names[0])))
-}
-
 impl Offer {
-    pub fn new(spec: GroupSpec, gpus: GpuChoices) -> Result<Self, String> {
+    /// Makes the offer, and adds up its ceiling from the prices of the group's units.
+    pub fn new(spec: GroupSpec, gpus: GpuChoices) -> Result<Self, PriceError> {
         let denom = spec.units.first().map(|unit| unit.price.denom.clone()).unwrap_or_default();
         if !Coin::is_denom(&denom) || spec.units.iter().any(|unit| unit.price.denom != denom) {
-            return Err("its prices are not in one denomination".into());
+            return Err(PriceError::MixedDenominations);
         }
         let amounts = spec.units.iter().map(|unit| Decimal(unit.price.amount).times(unit.count));
-        Ok(Self { ceiling: Coin { amount: amounts.fold(Decimal::ZERO, Decimal::plus), denom }, spec, gpus })
+        let ceiling = Coin { amount: amounts.fold(Decimal::ZERO, Decimal::plus), denom };
+        Ok(Self { spec, gpus, ceiling })
     }
 
+    /// The GPU that was chosen for a unit, if one was.
     fn gpu(&self, unit: &Unit) -> Option<&GpuChoice> {
         self.gpus.get(&unit_name(unit))
     }
 
-    /// Rounded up to 18 places.
-    pub fn by_scale(&self, scales: &PriceSettings) -> Result<Decimal, String> {
-        // Summed in parts of a MiB, so that only the total is rounded.
-        let mut parts = scales.ip.times(leased_ips(self.spec.units.iter())).times(MEBIBYTE);
+    /// The group's price by the operator's scales, rounded up to 18 places.
+    pub fn price_by_scale(&self, scales: &PriceSettings) -> Result<Decimal, PriceError> {
+        // Memory and storage are priced by the MiB and leased by the byte. So every term is multiplied by a MiB, and
+        // only the total is divided and rounded.
+        let mut scaled = scales.ip.times(leased_ip_count(&self.spec.units)).times(MEBIBYTE);
         for unit in &self.spec.units {
-            let Resources { cpu, memory, gpu, storage, endpoints, .. } = &unit.resource;
-            let gpus = if gpu.units > 0 { gpu_price(&scales.gpu, self.gpu(unit))? } else { Decimal::ZERO };
-            let mut replica = scales
-                .cpu
-                .times(cpu.units)
-                .plus(gpus.times(gpu.units))
-                .times(MEBIBYTE)
-                .plus(scales.memory.times(memory.size));
-            for volume in storage {
-                let class = if volume.is_persistent() { volume.class().unwrap_or("default") } else { EPHEMERAL };
-                let price = scales.storage.0.get(&class.to_lowercase());
-                let price = price
-                    .ok_or_else(|| format!("bid-price-storage-scale has no price for the class {}", quote(class)))?;
-                replica = replica.plus(price.times(volume.size));
-            }
-            parts = parts.plus(replica.times(unit.count)).plus(scales.endpoint.times(endpoints.len()).times(MEBIBYTE));
+            let replicas = self.scaled_replica_price(unit, scales)?.times(unit.count);
+            let endpoints = scales.endpoint.times(unit.resource.endpoints.len()).times(MEBIBYTE);
+            scaled = scaled.plus(replicas).plus(endpoints);
         }
-        (parts.0 < u128::MAX)
-            .then(|| Decimal(parts.0.div_ceil(MEBIBYTE)))
-            .ok_or_else(|| "its price is too large to compute".into())
+        // The arithmetic saturates.
+        if scaled.0 == u128::MAX {
+            return Err(PriceError::Overflow);
+        }
+        Ok(Decimal(scaled.0.div_ceil(MEBIBYTE)))
+    }
+
+    /// The price of one replica's CPU, GPUs, memory and storage, multiplied by a MiB.
+    fn scaled_replica_price(&self, unit: &Unit, scales: &PriceSettings) -> Result<Decimal, PriceError> {
+        let Resources { cpu, memory, gpu, storage, .. } = &unit.resource;
+        let per_gpu = if gpu.units > 0 { gpu_price(&scales.gpu, self.gpu(unit))? } else { Decimal::ZERO };
+        let processors = scales.cpu.times(cpu.units).plus(per_gpu.times(gpu.units));
+        let mut scaled = processors.times(MEBIBYTE).plus(scales.memory.times(memory.size));
+        for volume in storage {
+            let class = if volume.is_persistent() { volume.class().unwrap_or("default") } else { EPHEMERAL };
+            let Some(price) = scales.storage.0.get(&class.to_lowercase()) else {
+                return Err(PriceError::UnpricedStorage { class: class.into() });
+            };
+            scaled = scaled.plus(price.times(volume.size));
+        }
+        Ok(scaled)
     }
 
     /// What the operator's script reads, in the Go provider's form. The sizes are those that are leased.
     pub fn script_input(&self) -> String {
-        let describe = |unit: &Unit| {
-            let Resources { cpu, memory, gpu, storage, endpoints, .. } = &unit.resource;
-            let mut attributes = json!({});
-            if let Some(GpuChoice { vendor, model, ram, interface }) = self.gpu(unit) {
-                put(
-                    &mut attributes,
-                    &["vendor", vendor.as_str()],
-                    compact(json!({"model": model, "ram": ram, "interface": interface})),
-                );
-            }
-            let storage: Vec<Value> =
-                storage.iter().map(|v| json!({"class": v.class().unwrap_or(EPHEMERAL), "size": v.size})).collect();
-            json!({
-                "memory": memory.size, "cpu": cpu.units, "gpu": {"units": gpu.units, "attributes": attributes}, "storage": storage,
-                "count": unit.count, "endpoint_quantity": endpoints.len(), "ip_lease_quantity": leased_ips([unit].into_iter()),
-            })
-        };
+        let resources: Vec<Value> = self.spec.units.iter().map(|unit| self.unit_for_script(unit)).collect();
         let input = json!({
-            "resources": self.spec.units.iter().map(describe).collect::<Vec<_>>(),
+            "resources": resources,
             "price": {"denom": self.ceiling.denom, "amount": self.ceiling.amount.with_all_places()},
             "price_precision": 6,
             "confidential_compute": attribute(&self.spec.requirements.attributes, "tee/type").is_some(),
@@ -122,24 +112,48 @@ impl Offer {
         format!("{input}\n")
     }
 
-    /// The bid, if `amount` is one that the chain would take.
-    pub fn at(&self, amount: Decimal) -> Result<Coin, String> {
-        let price = Coin::new(amount, &self.ceiling.denom);
-        match amount {
-            Decimal::ZERO => Err("our price for it is 0".into()),
-            _ if amount > self.ceiling.amount => {
-                Err(format!("our price is {price}, and it pays at most {}", self.ceiling))
+    fn unit_for_script(&self, unit: &Unit) -> Value {
+        let Resources { cpu, memory, gpu, storage, endpoints, .. } = &unit.resource;
+        let gpu_attributes = match self.gpu(unit) {
+            Some(GpuChoice { vendor, model, ram, interface }) => {
+                let chosen = compact(json!({"model": model, "ram": ram, "interface": interface}));
+                json!({"vendor": {vendor.as_str(): chosen}})
             }
-            _ => Ok(price),
-        }
+            None => json!({}),
+        };
+        let storage: Vec<Value> = storage
+            .iter()
+            .map(|volume| json!({"class": volume.class().unwrap_or(EPHEMERAL), "size": volume.size}))
+            .collect();
+        json!({
+            "memory": memory.size,
+            "cpu": cpu.units,
+            "gpu": {"units": gpu.units, "attributes": gpu_attributes},
+            "storage": storage,
+            "count": unit.count,
+            "endpoint_quantity": endpoints.len(),
+            "ip_lease_quantity": leased_ip_count(slice::from_ref(unit)),
+        })
     }
 
-    /// Each unit as ordered, with the card that was chosen in place of its alternatives.
+    /// The price to bid, if `amount` is one that the chain would take.
+    pub fn bid_price(&self, amount: Decimal) -> Result<Coin, PriceError> {
+        if amount == Decimal::ZERO {
+            return Err(PriceError::Zero);
+        }
+        let price = Coin::new(amount, &self.ceiling.denom);
+        if amount > self.ceiling.amount {
+            return Err(PriceError::OverCeiling { price, ceiling: self.ceiling.clone() });
+        }
+        Ok(price)
+    }
+
+    /// The units that the bid offers: each as ordered, with the GPU that was chosen in place of its alternatives.
     pub fn units(&self) -> Vec<(Resources, u32)> {
         let offered = |unit: &Unit| {
             let mut resources = unit.resource.clone();
             if let Some(gpu) = self.gpu(unit) {
-                resources.gpu.attributes = vec![crate::manifest::resources::Attribute::new(gpu.to_string(), "true")];
+                resources.gpu.attributes = vec![Attribute::new(gpu.to_string(), "true")];
             }
             (resources, unit.count)
         };
@@ -147,8 +161,27 @@ impl Offer {
     }
 }
 
-pub(crate) fn script_output(printed: &str) -> Result<Decimal, String> {
-    printed.trim().parse().map_err(|_| {
-        format!("the price script printed {}, which is not one decimal of up to 18 places", quote(printed.trim()))
-    })
+/// Reads the amount that the operator's script has printed.
+pub(crate) fn script_output(printed: &str) -> Result<Decimal, PriceError> {
+    let printed = printed.trim();
+    printed.parse().map_err(|_| PriceError::NotADecimal { printed: printed.into() })
+}
+
+/// How many IPs the units lease. Endpoints with the same sequence number share one.
+fn leased_ip_count(units: &[Unit]) -> usize {
+    let endpoints = units.iter().flat_map(|unit| &unit.resource.endpoints);
+    let leased = endpoints.filter(|endpoint| endpoint.kind == Endpoint::LEASED_IP);
+    leased.map(|endpoint| endpoint.sequence_number).collect::<BTreeSet<_>>().len()
+}
+
+/// The price of one GPU: the most exact of `model.ram.interface`, `model.ram`, `model.interface`, `model` and `*` that
+/// is listed.
+fn gpu_price(prices: &PriceList, gpu: Option<&GpuChoice>) -> Result<Decimal, PriceError> {
+    let model = Some(gpu.map_or("*", |gpu| gpu.model.as_str()));
+    let ram = gpu.and_then(|gpu| gpu.ram.as_deref());
+    let interface = gpu.and_then(|gpu| gpu.interface.as_deref());
+    let key = |parts: &[Option<&str>]| parts.iter().flatten().copied().collect::<Vec<_>>().join(".").to_lowercase();
+    let keys = [key(&[model, ram, interface]), key(&[model, ram]), key(&[model, interface]), key(&[model]), "*".into()];
+    let price = keys.iter().find_map(|key| prices.0.get(key));
+    price.copied().ok_or_else(|| PriceError::UnpricedGpu { gpu: keys[0].clone() })
 }

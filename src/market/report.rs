@@ -1,4 +1,4 @@
-//! What the operator is told. It travels between replicas as JSON.
+//! What the operator is told about the market. It travels between replicas as JSON.
 
 use std::collections::{BTreeMap, VecDeque};
 
@@ -10,24 +10,28 @@ use crate::{
     manifest::money::{Coin, Coins},
 };
 
-const KEPT_DECISIONS: usize = 20_000;
+const MAX_DECISIONS: usize = 20_000;
 
+/// How the market stood after the latest round.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub(crate) struct Report {
+    /// The height at which the orders were last listed.
     pub height: u64,
     pub open_orders: usize,
     pub leases: usize,
-    /// Per block.
+    /// What the open leases pay per block.
     pub income: Coins,
+    /// What has been withdrawn from open leases, and from those that were seen to end.
     pub earned: Coins,
-    /// In open bids and in leases.
+    /// The deposits of open bids and of leases.
     pub locked: Coins,
     pub balance: Coins,
     /// What went wrong in the last round, or holds a transaction back.
     pub problems: Vec<String>,
 }
 
+/// How far we have got with an order.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) enum BidOutcome {
     Declined,
@@ -51,6 +55,7 @@ impl BidOutcome {
     }
 }
 
+/// What was decided about an order or became of our bid on it, and why.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub(crate) struct Decision {
     pub order: OrderId,
@@ -65,21 +70,27 @@ pub(crate) struct Decision {
 pub(crate) struct Journal {
     pub report: Report,
     decisions: BTreeMap<OrderId, Decision>,
+    /// The orders that have a decision, oldest first.
     arrivals: VecDeque<OrderId>,
 }
 
 impl Journal {
-    /// False if it says nothing new.
+    /// Keeps a decision in place of the order's last one. Gives whether its outcome or its reason is new.
     pub fn note(&mut self, decision: &Decision) -> bool {
         let old = self.decisions.insert(decision.order.clone(), decision.clone());
-        self.arrivals.extend(old.is_none().then(|| decision.order.clone()));
-        if self.arrivals.len() > KEPT_DECISIONS {
-            self.arrivals.pop_front().and_then(|oldest| self.decisions.remove(&oldest));
+        if let Some(old) = old {
+            return old.outcome != decision.outcome || old.reason != decision.reason;
         }
-        old.is_none_or(|old| (old.outcome, &old.reason) != (decision.outcome, &decision.reason))
+        self.arrivals.push_back(decision.order.clone());
+        if self.arrivals.len() > MAX_DECISIONS
+            && let Some(oldest) = self.arrivals.pop_front()
+        {
+            self.decisions.remove(&oldest);
+        }
+        true
     }
 
-    /// Newest first.
+    /// The decisions, with the newest order first.
     pub fn decisions(&self) -> impl Iterator<Item = &Decision> {
         self.arrivals.iter().rev().filter_map(|order| self.decisions.get(order))
     }

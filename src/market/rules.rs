@@ -1,10 +1,10 @@
-//! Whether an order is one for this provider. Each error is the reason why not.
+//! Whether an order is one for this provider, by its record on chain and the operator's settings.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, time::Duration};
 
 use glob::{MatchOptions, Pattern};
 
-use super::facts::{Order, Profile};
+use super::facts::{MarketParameters, Order, Profile};
 use crate::{
     base::{
         diagnostic::{Refusal, quote},
@@ -18,6 +18,7 @@ use crate::{
     manifest::{
         decode,
         group_spec::{GroupSpec, Requirements},
+        money::{Coin, Coins},
         resources::{Attribute, Resources},
     },
     settings::{market::MarketSettings, value::Show},
@@ -25,15 +26,170 @@ use crate::{
 
 const MAX_VOLUMES: usize = 4;
 
+/// What keeps the provider from bidding on anything.
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum StandingError {
+    #[error("this provider has no record on chain; create one with `akash tx provider create`")]
+    NoRecord,
+    #[error("bid-deposit is {deposit}, and the chain wants at least {}", show_alternatives(.min_deposits))]
+    DepositTooSmall { deposit: Coin, min_deposits: Coins },
+    #[error("reclamation-window must be 0, or from {} to {}", .min.show(), .max.show())]
+    WindowOutOfRange { min: Duration, max: Duration },
+}
+
+impl From<StandingError> for String {
+    fn from(error: StandingError) -> Self {
+        error.to_string()
+    }
+}
+
+/// Why an order is not one for this provider.
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum RuleError {
+    #[error(transparent)]
+    Standing(#[from] StandingError),
+    #[error("it is this provider's own order")]
+    OwnOrder,
+    #[error("the provider's record lacks the attribute {}", show_attribute(.0))]
+    ProviderLacksAttribute(Attribute),
+    #[error("it lacks the attribute {}, which provider-config requires", show_attribute(.0))]
+    OrderLacksAttribute(Attribute),
+    #[error("the auditor {} has not signed the attributes that it wants", quote(.auditor))]
+    NotSignedBy { auditor: String },
+    #[error("none of its auditors has signed the attributes that it wants")]
+    NotSignedByAny,
+    #[error("a unit has more than {MAX_VOLUMES} volumes")]
+    TooManyVolumes,
+    #[error("the provider's record has no storage with {}", show_attributes(.all_of, " and "))]
+    NoSuchStorage { all_of: Vec<Attribute> },
+    #[error("the provider's record has no GPU with {}", show_attributes(.any_of, " or "))]
+    NoSuchGpu { any_of: Vec<Attribute> },
+    #[error("it wants a reclamation window of {}, and reclamation-window is shorter", .wanted.show())]
+    WindowTooShort { wanted: Duration },
+}
+
+fn show_alternatives(coins: &Coins) -> String {
+    coins.each().map(|coin| coin.to_string()).collect::<Vec<_>>().join(" or ")
+}
+
+fn show_attribute(Attribute { key, value }: &Attribute) -> String {
+    format!("{} = {}", quote(key), quote(value))
+}
+
+fn show_attributes(attributes: &[Attribute], separator: &str) -> String {
+    attributes.iter().map(show_attribute).collect::<Vec<_>>().join(separator)
+}
+
+/// What orders are checked against.
 pub(crate) struct Rules<'a> {
     pub provider: &'a Address,
     pub profile: &'a Profile,
-    /// An order must have these.
+    /// The attributes that an order must have.
     pub required: &'a [Attribute],
     pub settings: &'a MarketSettings,
 }
 
-/// The `attributes` of a `provider-config` file.
+impl Rules<'_> {
+    /// Checks that the provider can bid at all.
+    pub fn standing(&self) -> Result<(), StandingError> {
+        if self.profile.host.is_none() {
+            return Err(StandingError::NoRecord);
+        }
+        let MarketParameters { min_deposits, min_window, max_window } = &self.profile.parameters;
+        let deposit = &self.settings.deposit;
+        if min_deposits.0.get(&deposit.denom).is_none_or(|min| deposit.amount < *min) {
+            return Err(StandingError::DepositTooSmall {
+                deposit: deposit.clone(),
+                min_deposits: min_deposits.clone(),
+            });
+        }
+        let window = self.settings.reclamation_window;
+        if !window.is_zero() && !(*min_window..=*max_window).contains(&window) {
+            return Err(StandingError::WindowOutOfRange { min: *min_window, max: *max_window });
+        }
+        Ok(())
+    }
+
+    /// Checks that the provider may bid on `order`, whose group is `spec`. Room and price are not looked at.
+    pub fn check(&self, order: &Order, spec: &GroupSpec) -> Result<(), RuleError> {
+        self.standing()?;
+        if order.id.owner() == self.provider {
+            return Err(RuleError::OwnOrder);
+        }
+        let wanted = &spec.requirements.attributes;
+        if let Some(missing) = first_missing(wanted, &self.profile.attributes) {
+            return Err(RuleError::ProviderLacksAttribute(missing.clone()));
+        }
+        self.check_auditors(&spec.requirements)?;
+        if let Some(missing) = first_missing(self.required, wanted) {
+            return Err(RuleError::OrderLacksAttribute(missing.clone()));
+        }
+        for unit in &spec.units {
+            self.check_storage(&unit.resource)?;
+            self.check_gpu(&unit.resource)?;
+        }
+        if order.min_window > self.settings.reclamation_window {
+            return Err(RuleError::WindowTooShort { wanted: order.min_window });
+        }
+        Ok(())
+    }
+
+    /// Checks that the auditors whom the order names have signed the attributes that it wants.
+    fn check_auditors(&self, Requirements { attributes, signed_by }: &Requirements) -> Result<(), RuleError> {
+        let has_signed = |auditor: &String| {
+            self.profile.audited.get(auditor).is_some_and(|signed| first_missing(attributes, signed).is_none())
+        };
+        if let Some(auditor) = signed_by.all_of.iter().find(|auditor| !has_signed(auditor)) {
+            return Err(RuleError::NotSignedBy { auditor: auditor.clone() });
+        }
+        if !signed_by.any_of.is_empty() && !signed_by.any_of.iter().any(has_signed) {
+            return Err(RuleError::NotSignedByAny);
+        }
+        Ok(())
+    }
+
+    /// Checks that for each volume, one kind of storage in the provider's record has all the attributes that it wants.
+    fn check_storage(&self, unit: &Resources) -> Result<(), RuleError> {
+        if unit.storage.len() > MAX_VOLUMES {
+            return Err(RuleError::TooManyVolumes);
+        }
+        let mut kinds = BTreeMap::<&str, Vec<Attribute>>::new();
+        for (key, value) in self.capabilities("capabilities/storage/") {
+            if let Some((kind, key)) = key.split_once('/') {
+                kinds.entry(kind).or_default().push(Attribute::new(key, value));
+            }
+        }
+        for volume in &unit.storage {
+            let wanted = &volume.attributes;
+            if !wanted.is_empty() && kinds.values().all(|offered| first_missing(wanted, offered).is_some()) {
+                return Err(RuleError::NoSuchStorage { all_of: wanted.clone() });
+            }
+        }
+        Ok(())
+    }
+
+    /// Checks that the provider's record has one of the GPUs that the unit would take.
+    fn check_gpu(&self, unit: &Resources) -> Result<(), RuleError> {
+        let wanted = &unit.gpu.attributes;
+        if unit.gpu.units == 0 || wanted.is_empty() {
+            return Ok(());
+        }
+        let offered: Vec<Attribute> =
+            self.capabilities("capabilities/gpu/").map(|(key, value)| Attribute::new(key, value)).collect();
+        if !wanted.iter().any(|gpu| is_among(gpu, &offered)) {
+            return Err(RuleError::NoSuchGpu { any_of: wanted.clone() });
+        }
+        Ok(())
+    }
+
+    /// The provider's attributes under `prefix`, as the rest of each key and its value.
+    fn capabilities<'a>(&'a self, prefix: &'a str) -> impl Iterator<Item = (&'a str, &'a str)> {
+        let attributes = self.profile.attributes.iter();
+        attributes.filter_map(move |Attribute { key, value }| Some((key.strip_prefix(prefix)?, value.as_str())))
+    }
+}
+
+/// Reads the `attributes` of a `provider-config` file.
 pub(crate) fn required_attributes(bytes: &[u8]) -> Result<Vec<Attribute>, Refusal> {
     let read = |reader: &mut Reader, root: Field<'_>| {
         let fields = reader.fields(root, &["host", "info", "attributes"]);
@@ -42,94 +198,14 @@ pub(crate) fn required_attributes(bytes: &[u8]) -> Result<Vec<Attribute>, Refusa
     document::read(&text::decode(bytes)?, read).map(|(attributes, _)| attributes)
 }
 
+/// Whether an offered attribute has the value of `wanted`, and a key that matches its key as a glob.
 fn is_among(wanted: &Attribute, offered: &[Attribute]) -> bool {
+    let Ok(pattern) = Pattern::new(&wanted.key.replace("[^", "[!")) else { return false };
     let options = MatchOptions { require_literal_separator: true, ..MatchOptions::new() };
-    Pattern::new(&wanted.key.replace("[^", "[!"))
-        .is_ok_and(|key| offered.iter().any(|own| own.value == wanted.value && key.matches_with(&own.key, options)))
+    offered.iter().any(|attribute| attribute.value == wanted.value && pattern.matches_with(&attribute.key, options))
 }
 
-fn first_missing(wanted: &[Attribute], offered: &[Attribute]) -> Option<String> {
-    wanted.iter().find(|attribute| !is_among(attribute, offered)).map(shown)
-}
-
-fn shown(Attribute { key, value }: &Attribute) -> String {
-    format!("{} = {}", quote(key), quote(value))
-}
-
-fn unless(fault: Option<String>) -> Result<(), String> {
-    fault.map_or(Ok(()), Err)
-}
-
-impl Rules<'_> {
-    /// What keeps the provider from bidding on anything.
-    pub fn standing(&self) -> Result<(), String> {
-        let (Profile { least_deposits, windows: (shortest, max), .. }, deposit) =
-            (self.profile, &self.settings.deposit);
-        let window = self.settings.reclamation_window;
-        if self.profile.host.is_none() {
-            Err("this provider has no record on chain; create one with `akash tx provider create`".into())
-        } else if least_deposits.0.get(&deposit.denom).is_none_or(|least| deposit.amount < *least) {
-            let least: Vec<String> = least_deposits.each().map(|coin| coin.to_string()).collect();
-            Err(format!("bid-deposit is {deposit}, and the chain wants at least {}", least.join(" or ")))
-        } else if !window.is_zero() && !(*shortest..=*max).contains(&window) {
-            Err(format!("reclamation-window must be 0, or from {} to {}", shortest.show(), max.show()))
-        } else {
-            Ok(())
-        }
-    }
-
-    pub fn check(&self, order: &Order, spec: &GroupSpec) -> Result<(), String> {
-        self.standing()?;
-        let wanted = &spec.requirements.attributes;
-        unless((order.id.owner() == self.provider).then(|| "it is this provider's own order".into()))?;
-        unless(
-            first_missing(wanted, &self.profile.attributes)
-                .map(|it| format!("the provider's record lacks the attribute {it}")),
-        )?;
-        self.check_auditors(&spec.requirements)?;
-        unless(
-            first_missing(self.required, wanted)
-                .map(|it| format!("it lacks the attribute {it}, which provider-config requires")),
-        )?;
-        spec.units.iter().try_for_each(|unit| self.check_unit(&unit.resource))?;
-        unless((order.least_window > self.settings.reclamation_window).then(|| {
-            format!("it wants a reclamation window of {}, and reclamation-window is shorter", order.least_window.show())
-        }))
-    }
-
-    fn check_auditors(&self, Requirements { attributes, signed_by }: &Requirements) -> Result<(), String> {
-        let vouches = |auditor: &&String| {
-            self.profile.audited.get(*auditor).is_some_and(|signed| first_missing(attributes, signed).is_none())
-        };
-        let absent = signed_by.all_of.iter().find(|auditor| !vouches(auditor));
-        unless(
-            absent.map(|auditor| format!("the auditor {} has not signed the attributes that it wants", quote(auditor))),
-        )?;
-        let has_one = signed_by.any_of.is_empty() || signed_by.any_of.iter().any(|auditor| vouches(&auditor));
-        unless((!has_one).then(|| "none of its auditors has signed the attributes that it wants".into()))
-    }
-
-    fn capabilities<'a>(&'a self, prefix: &'a str) -> impl Iterator<Item = (&'a str, &'a str)> {
-        self.profile.attributes.iter().filter_map(move |own| Some((own.key.strip_prefix(prefix)?, own.value.as_str())))
-    }
-
-    fn check_unit(&self, unit: &Resources) -> Result<(), String> {
-        unless((unit.storage.len() > MAX_VOLUMES).then(|| format!("a unit has more than {MAX_VOLUMES} volumes")))?;
-        let mut sets = BTreeMap::<&str, Vec<Attribute>>::new();
-        for (key, value) in self.capabilities("capabilities/storage/") {
-            if let Some((set, key)) = key.split_once('/') {
-                sets.entry(set).or_default().push(Attribute::new(key, value));
-            }
-        }
-        let mut wishes = unit.storage.iter().map(|volume| &volume.attributes).filter(|wanted| !wanted.is_empty());
-        let unmet = wishes.find(|wanted| sets.values().all(|set| first_missing(wanted, set).is_some()));
-        let listed = |wanted: &[Attribute], word| wanted.iter().map(shown).collect::<Vec<_>>().join(word);
-        unless(unmet.map(|wanted| format!("the provider's record has no storage with {}", listed(wanted, " and "))))?;
-
-        let gpus: Vec<_> =
-            self.capabilities("capabilities/gpu/").map(|(key, value)| Attribute::new(key, value)).collect();
-        let wanted = &unit.gpu.attributes;
-        let lacks_gpu = unit.gpu.units > 0 && !wanted.is_empty() && !wanted.iter().any(|gpu| is_among(gpu, &gpus));
-        unless(lacks_gpu.then(|| format!("the provider's record has no GPU with {}", listed(wanted, " or "))))
-    }
+/// The first of the `wanted` attributes that is not offered.
+fn first_missing<'a>(wanted: &'a [Attribute], offered: &[Attribute]) -> Option<&'a Attribute> {
+    wanted.iter().find(|attribute| !is_among(attribute, offered))
 }

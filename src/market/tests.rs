@@ -1,3 +1,5 @@
+//! The rules, the prices and the budget, each on plain data.
+
 use std::time::Duration;
 
 use jiff::Timestamp;
@@ -6,7 +8,7 @@ use serde_json::{Value, json};
 use super::{
     budget::{self, Budget},
     duties,
-    facts::{Escrow, Order, Profile},
+    facts::{Escrow, MarketParameters, Order, Profile},
     price::Offer,
     rules::{self, Rules},
 };
@@ -33,12 +35,17 @@ fn attributes(text: &str) -> Vec<Attribute> {
         .collect()
 }
 
+/// The text of the error, which is empty if there is none.
+fn error_text(result: Result<(), impl ToString>) -> String {
+    result.err().map(|error| error.to_string()).unwrap_or_default()
+}
+
 fn coins(text: &str) -> Coins {
     text.split(' ').map(|coin| coin.parse().unwrap()).collect()
 }
 
-/// Two replicas with a GPU, a volume and a leased IP. `change` is a JSON pointer and its new value.
-fn spec(change: (&str, Value)) -> GroupSpec {
+/// A group of two replicas with a GPU, a volume and a leased IP, which has `value` at the JSON `pointer`.
+fn spec_with(pointer: &str, value: Value) -> GroupSpec {
     let resource = json!({
         "id": 1, "cpu": {"units": {"val": "100"}}, "memory": {"quantity": {"val": "67108865"}},
         "gpu": {"units": {"val": "2"}, "attributes": attributes("vendor/nvidia/model/h100=true vendor/nvidia/model/a100/ram/80Gi=true")},
@@ -52,13 +59,13 @@ fn spec(change: (&str, Value)) -> GroupSpec {
         "name": "main", "requirements": {"attributes": attributes("region=us-west"), "signed_by": {"all_of": [], "any_of": []}},
         "resources": [{"resource": resource, "count": 2, "price": {"denom": "uact", "amount": "500"}}],
     });
-    *spec.pointer_mut(change.0).unwrap() = change.1;
+    *spec.pointer_mut(pointer).unwrap() = value;
     group_spec(&spec.to_string()).unwrap()
 }
 
 fn offer() -> Offer {
     Offer::new(
-        spec(("/name", "main".into())),
+        spec_with("/name", "main".into()),
         GpuChoices::from([("unit-1".into(), GpuChoice::new(GpuVendor::Nvidia, "a100").with_ram("80Gi"))]),
     )
     .unwrap()
@@ -73,18 +80,19 @@ fn each_rule_gives_its_reason() {
              capabilities/storage/1/persistent=true capabilities/storage/2/class=ram",
         ),
         audited: [("good".into(), attributes("region=us-west")), ("other".into(), attributes("region=eu"))].into(),
-        least_deposits: coins("500000uakt"),
-        windows: (Duration::from_hours(1), Duration::from_hours(720)),
+        parameters: MarketParameters {
+            min_deposits: coins("500000uakt"),
+            min_window: Duration::from_hours(1),
+            max_window: Duration::from_hours(720),
+        },
     };
-    let (id, defaults) = (LeaseId::example(), settings(&[]));
-    let order =
-        Order { id: id.order(), is_closed: false, height: 1, spec: String::new(), least_window: Duration::ZERO };
+    let id = LeaseId::example();
+    let defaults = settings(&[]);
+    let order = Order { id: id.order(), is_closed: false, height: 1, spec: String::new(), min_window: Duration::ZERO };
     let rules = Rules { provider: id.provider(), profile: &profile, required: &[], settings: &defaults };
-    let (placement, gpu, volume) = (
-        "/requirements/attributes",
-        "/resources/0/resource/gpu/attributes",
-        "/resources/0/resource/storage/1/attributes",
-    );
+    let placement = "/requirements/attributes";
+    let gpu = "/resources/0/resource/gpu/attributes";
+    let volume = "/resources/0/resource/storage/1/attributes";
     let cases = [
         (placement, json!(attributes("reg*=us-west tier/*=1")), ""),
         (placement, json!(attributes("tie*=1")), "lacks the attribute"),
@@ -102,11 +110,11 @@ fn each_rule_gives_its_reason() {
         ),
     ];
     for (pointer, value, expected) in cases {
-        let reason = rules.check(&order, &spec((pointer, value.clone()))).err().unwrap_or_default();
+        let reason = error_text(rules.check(&order, &spec_with(pointer, value.clone())));
         assert!(reason.contains(expected) && reason.is_empty() == expected.is_empty(), "{value}: {reason}");
     }
 
-    let reason = |rules: Rules<'_>, order: &Order| rules.check(order, &offer().spec).unwrap_err();
+    let reason = |rules: Rules<'_>, order: &Order| rules.check(order, &offer().spec).unwrap_err().to_string();
     let required =
         rules::required_attributes(b"\xef\xbb\xbfhost: x\r\nattributes:\r\n- key: paid\r\n  value: true\r\n").unwrap();
     assert!(
@@ -115,7 +123,7 @@ fn each_rule_gives_its_reason() {
     );
     assert!(reason(Rules { provider: id.owner(), ..rules }, &order).contains("own order"));
     assert!(
-        reason(Rules { ..rules }, &Order { least_window: Duration::from_hours(2), ..order.clone() })
+        reason(Rules { ..rules }, &Order { min_window: Duration::from_hours(2), ..order.clone() })
             .contains("window of 2h")
     );
     assert!(
@@ -141,9 +149,9 @@ fn a_price_by_scale_is_exact_and_charges_for_gpus() {
         let names = scales.map(|(name, _)| format!("bid-price-{name}-scale"));
         let pairs: Vec<_> = names.iter().map(String::as_str).zip(scales.map(|(_, price)| price)).collect();
         offer()
-            .by_scale(&settings(&pairs).prices)
-            .and_then(|amount| offer().at(amount))
-            .map_or_else(|reason| reason, String::from)
+            .price_by_scale(&settings(&pairs).prices)
+            .and_then(|amount| offer().bid_price(amount))
+            .map_or_else(|reason| reason.to_string(), String::from)
     };
     // 2 × (0.4 + 0.1024 + 0.0016 / 2²⁰ + 0.01024 + 0.16384 + 2 × 200) + 3 + 60, rounded up at the 18th place.
     assert_eq!(price("0.00016,beta2=0.00016", "a100=120,a100.80Gi=200,*=5"), "864.352960003051757813uact");
@@ -155,7 +163,7 @@ fn a_price_by_scale_is_exact_and_charges_for_gpus() {
 }
 
 #[test]
-fn the_script_reads_the_leased_sizes_and_the_chosen_card() {
+fn the_script_reads_the_leased_sizes_and_the_chosen_gpu() {
     let unit = json!({
         "memory": 67_108_865, "cpu": 100, "count": 2, "endpoint_quantity": 3, "ip_lease_quantity": 1,
         "gpu": {"units": 2, "attributes": {"vendor": {"nvidia": {"model": "a100", "ram": "80Gi"}}}},
@@ -170,33 +178,29 @@ fn the_script_reads_the_leased_sizes_and_the_chosen_card() {
 fn bids_stop_before_withdrawals_do() {
     let settings = settings(&[("max-fees-per-hour", "20000"), ("bid-max-deposits", "1000000")]);
     assert_eq!(budget::fee(150_001, 1, &settings.fees), (225_001, "5626uakt".parse().unwrap()));
-    let (mut book, start) = (MarketSpec::default(), Timestamp::UNIX_EPOCH);
-    let problem = |book: &MarketSpec, wallet, bids, minutes| {
+    let mut record = MarketSpec::default();
+    let start = Timestamp::UNIX_EPOCH;
+    let problem = |record: &MarketSpec, wallet, bids, minutes| {
         let now = start + Duration::from_mins(minutes);
-        Budget { book, balances: &coins(wallet), settings: &settings, now }
-            .check(bids, false, Decimal::whole(5000))
-            .err()
-            .unwrap_or_default()
+        let budget = Budget { book: record, balances: &coins(wallet), settings: &settings, now };
+        error_text(budget.check(bids, false, Decimal::whole(5000)))
     };
-    assert_eq!(problem(&book, "2005000uakt", 2, 0), "");
-    assert!(problem(&book, "2004999uakt", 2, 0).contains("minimum-balance"));
-    assert!(problem(&book, "9000000uakt", 3, 0).contains("bid-max-deposits"));
-    book.spend(Decimal::whole(15_000), false, start);
-    assert!(problem(&book, "9000000uakt", 1, 60).contains("half of"));
-    assert_eq!([problem(&book, "5000uakt", 0, 60), problem(&book, "9000000uakt", 1, 61)], ["", ""]);
-    let routine = |book: &MarketSpec| {
-        Budget { book, balances: &Coins::default(), settings: &settings, now: start }.check(
-            0,
-            true,
-            Decimal::whole(2500),
-        )
+    assert_eq!(problem(&record, "2005000uakt", 2, 0), "");
+    assert!(problem(&record, "2004999uakt", 2, 0).contains("minimum-balance"));
+    assert!(problem(&record, "9000000uakt", 3, 0).contains("bid-max-deposits"));
+    record.spend(Decimal::whole(15_000), false, start);
+    assert!(problem(&record, "9000000uakt", 1, 60).contains("half of"));
+    assert_eq!([problem(&record, "5000uakt", 0, 60), problem(&record, "9000000uakt", 1, 61)], ["", ""]);
+    let routine = |record: &MarketSpec| {
+        let budget = Budget { book: record, balances: &Coins::default(), settings: &settings, now: start };
+        budget.check(0, true, Decimal::whole(2500))
     };
-    assert_eq!(routine(&book), Ok(()));
-    book.spend(Decimal::whole(2500), true, start);
-    assert_eq!(routine(&book), Ok(()));
-    book.spend(Decimal::whole(1), true, start);
-    assert!(routine(&book).is_err());
-    assert!(problem(&book, "9000000uakt", 0, 0).contains("would pass"));
+    assert_eq!(routine(&record), Ok(()));
+    record.spend(Decimal::whole(2500), true, start);
+    assert_eq!(routine(&record), Ok(()));
+    record.spend(Decimal::whole(1), true, start);
+    assert!(routine(&record).is_err());
+    assert!(problem(&record, "9000000uakt", 0, 0).contains("would pass"));
 }
 
 #[test]

@@ -1,64 +1,196 @@
-//! One JSON request to a server that the operator has named.
+//! The client for JSON requests to servers that the operator has named: the chain's nodes and Prometheus.
+//!
+//! It honours `HTTP_PROXY`, `HTTPS_PROXY` and `NO_PROXY`, and follows no redirect. A URL may hold a password or a key,
+//! so no error quotes one.
 
-use std::{sync::LazyLock, time::Duration};
-
-use http::{Method, Request, StatusCode, header};
-use http_body_util::{BodyExt, Full, LengthLimitError, Limited};
-use hyper_rustls::{HttpsConnector, HttpsConnectorBuilder};
-use hyper_util::{
-    client::legacy::{Client, connect::HttpConnector},
-    rt::TokioExecutor,
+use std::{
+    sync::{Arc, LazyLock},
+    time::Duration,
 };
+
+use http::{Method, StatusCode, header};
+use reqwest::{Client, ClientBuilder, Request, Response, redirect};
 use serde_json::Value;
-use tokio_rustls::rustls::{ClientConfig, RootCertStore};
-use tonic::codegen::Bytes;
+use tokio::time::timeout;
+use tokio_rustls::rustls::{self, ClientConfig, RootCertStore};
 
 use super::tls::crypto;
 use crate::base::errors::root_cause;
 
+/// How long an exchange may take, from connecting to the last byte of the reply.
 const DEADLINE: Duration = Duration::from_secs(8);
 const MAX_REPLY_BYTES: usize = 8 << 20;
-pub(crate) const TOO_LARGE: &str = "its reply is larger than 8 MiB";
+const USER_AGENT: &str = concat!("leasehold/", env!("CARGO_PKG_VERSION"));
 
+/// Why a request got no reply.
+#[derive(Debug, Clone, thiserror::Error)]
+pub(crate) enum HttpError {
+    /// TLS cannot be set up.
+    #[error(transparent)]
+    Tls(#[from] rustls::Error),
+    /// The request could not be sent, or the reply broke off.
+    #[error("{}", root_cause(.0.as_ref()))]
+    Transport(#[source] Arc<reqwest::Error>),
+    #[error("no answer within {DEADLINE:?}")]
+    TimedOut,
+    #[error("its reply is larger than {} MiB", MAX_REPLY_BYTES >> 20)]
+    TooLarge,
+}
+
+impl From<reqwest::Error> for HttpError {
+    fn from(error: reqwest::Error) -> Self {
+        Self::Transport(Arc::new(error.without_url()))
+    }
+}
+
+impl From<HttpError> for String {
+    fn from(error: HttpError) -> Self {
+        error.to_string()
+    }
+}
+
+/// A pool of HTTP connections, which its clones share.
 #[derive(Clone)]
-pub(crate) struct HttpClient(Client<HttpsConnector<HttpConnector>, Full<Bytes>>);
+pub(crate) struct HttpClient(Client);
 
 impl HttpClient {
-    pub fn shared() -> Result<Self, String> {
-        static SHARED: LazyLock<Result<HttpClient, String>> = LazyLock::new(HttpClient::new);
+    /// The process's one client. The system's root certificates and the proxy variables are read on first use.
+    pub fn shared() -> Result<Self, HttpError> {
+        static SHARED: LazyLock<Result<HttpClient, HttpError>> =
+            LazyLock::new(|| Ok(HttpClient(client_builder()?.build()?)));
         SHARED.clone()
     }
 
-    fn new() -> Result<Self, String> {
-        let mut roots = RootCertStore::empty();
-        roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
-        let tls = ClientConfig::builder_with_provider(crypto()).with_safe_default_protocol_versions();
-        let tls = tls.map_err(|error| error.to_string())?.with_root_certificates(roots).with_no_client_auth();
-        let connector = HttpsConnectorBuilder::new().with_tls_config(tls).https_or_http().enable_http1().build();
-        Ok(Self(Client::builder(TokioExecutor::new()).build(connector)))
-    }
-
-    /// The reply's body, if it is a JSON object.
+    /// Sends one request. Gives the reply's status, and its body if that is a JSON object.
     pub async fn exchange(
         &self,
         method: Method,
         url: &str,
         body: String,
-    ) -> Result<(StatusCode, Option<Value>), String> {
+    ) -> Result<(StatusCode, Option<Value>), HttpError> {
+        let request = self.request(method, url, body)?;
         let exchange = async {
-            let request = Request::builder()
-                .method(method)
-                .uri(url)
-                .header(header::ACCEPT, "application/json")
-                .header(header::CONTENT_TYPE, "application/json")
-                .header(header::USER_AGENT, concat!("leasehold/", env!("CARGO_PKG_VERSION")));
-            let request = request.body(body.into()).map_err(|error| error.to_string())?;
-            let (head, body) = self.0.request(request).await.map_err(|error| root_cause(&error))?.into_parts();
-            let body = Limited::new(body, MAX_REPLY_BYTES).collect().await;
-            let body = body
-                .map_err(|error| if error.is::<LengthLimitError>() { TOO_LARGE.into() } else { root_cause(&*error) })?;
-            Ok((head.status, serde_json::from_slice::<Value>(&body.to_bytes()).ok().filter(Value::is_object)))
+            let response = self.0.execute(request).await?;
+            let status = response.status();
+            let body = read_body(response).await?;
+            Ok((status, serde_json::from_slice(&body).ok().filter(Value::is_object)))
         };
-        tokio::time::timeout(DEADLINE, exchange).await.map_err(|_| format!("no answer within {DEADLINE:?}"))?
+        timeout(DEADLINE, exchange).await.map_err(|_| HttpError::TimedOut)?
+    }
+
+    fn request(&self, method: Method, url: &str, body: String) -> Result<Request, HttpError> {
+        let mut request = self
+            .0
+            .request(method, url)
+            .header(header::ACCEPT, "application/json")
+            .header(header::CONTENT_TYPE, "application/json")
+            .body(body)
+            .build()?;
+        // A login in the URL is not sent. reqwest has moved it into this header.
+        request.headers_mut().remove(header::AUTHORIZATION);
+        Ok(request)
+    }
+}
+
+/// The client's settings. reqwest reads the proxy variables by itself.
+fn client_builder() -> Result<ClientBuilder, HttpError> {
+    let mut roots = RootCertStore::empty();
+    roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
+    let tls = ClientConfig::builder_with_provider(crypto())
+        .with_safe_default_protocol_versions()?
+        .with_root_certificates(roots)
+        .with_no_client_auth();
+    Ok(Client::builder().tls_backend_preconfigured(tls).redirect(redirect::Policy::none()).user_agent(USER_AGENT))
+}
+
+/// Reads a reply's body, and stops as soon as it is over the limit.
+async fn read_body(mut response: Response) -> Result<Vec<u8>, HttpError> {
+    let mut body = Vec::new();
+    while let Some(chunk) = response.chunk().await? {
+        if body.len() + chunk.len() > MAX_REPLY_BYTES {
+            return Err(HttpError::TooLarge);
+        }
+        body.extend_from_slice(&chunk);
+    }
+    Ok(body)
+}
+
+#[cfg(test)]
+mod tests {
+    use std::{convert::Infallible, net::SocketAddr};
+
+    use axum::{Router, body::Body, response::Redirect, routing::get};
+    use futures::stream;
+    use http::HeaderMap;
+    use serde_json::json;
+    use tokio::{io::AsyncWriteExt, net::TcpListener};
+
+    use super::*;
+
+    /// Serves `routes` on loopback until the test ends.
+    async fn serve(routes: Router) -> SocketAddr {
+        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let address = listener.local_addr().unwrap();
+        tokio::spawn(async { axum::serve(listener, routes).await });
+        address
+    }
+
+    /// Sends a GET directly, whatever proxy the environment names.
+    async fn fetch(url: String) -> Result<(StatusCode, Option<Value>), HttpError> {
+        let client = HttpClient(client_builder().unwrap().no_proxy().build().unwrap());
+        client.exchange(Method::GET, &url, String::new()).await
+    }
+
+    /// An empty JSON object, padded to `length` bytes.
+    fn padded_object(length: usize) -> String {
+        format!("{{}}{}", " ".repeat(length - 2))
+    }
+
+    #[tokio::test]
+    async fn a_reply_past_the_limit_is_refused_while_it_is_read() {
+        let endless = async || Body::from_stream(stream::repeat(Ok::<_, Infallible>(vec![b' '; 1 << 16])));
+        let routes = Router::new()
+            .route("/full", get(async || padded_object(MAX_REPLY_BYTES)))
+            .route("/over", get(async || padded_object(MAX_REPLY_BYTES + 1)))
+            .route("/endless", get(endless));
+        let address = serve(routes).await;
+
+        assert_eq!(fetch(format!("http://{address}/full")).await.unwrap(), (StatusCode::OK, Some(json!({}))));
+        for path in ["over", "endless"] {
+            let error = fetch(format!("http://{address}/{path}")).await.unwrap_err();
+            assert!(matches!(error, HttpError::TooLarge), "{path}: {error}");
+            assert_eq!(error.to_string(), "its reply is larger than 8 MiB");
+        }
+    }
+
+    #[tokio::test]
+    async fn a_redirect_is_not_followed() {
+        let routes =
+            Router::new().route("/old", get(async || Redirect::temporary("/new"))).route("/new", get(async || "{}"));
+        let address = serve(routes).await;
+        assert_eq!(fetch(format!("http://{address}/old")).await.unwrap(), (StatusCode::TEMPORARY_REDIRECT, None));
+    }
+
+    #[tokio::test]
+    async fn a_login_in_the_url_is_not_sent() {
+        let echo =
+            async |headers: HeaderMap| json!({"has_login": headers.contains_key(header::AUTHORIZATION)}).to_string();
+        let address = serve(Router::new().route("/", get(echo))).await;
+        let (_, reply) = fetch(format!("http://user:secret@{address}/")).await.unwrap();
+        assert_eq!(reply, Some(json!({"has_login": false})));
+    }
+
+    #[tokio::test]
+    async fn no_error_quotes_the_url() {
+        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let address = listener.local_addr().unwrap();
+        tokio::spawn(async move {
+            let (mut stream, _) = listener.accept().await.unwrap();
+            stream.write_all(b"this is not HTTP\r\n\r\n").await.unwrap();
+        });
+        for scheme in ["http", "unknown", ""] {
+            let error = fetch(format!("{scheme}://user:secret@{address}/secret?key=secret")).await.unwrap_err();
+            assert!(!format!("{error} {error:?}").contains("secret"), "{error:?}");
+        }
     }
 }

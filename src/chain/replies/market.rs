@@ -1,101 +1,198 @@
-//! The chain's JSON as plain data. `None` is a reply that is damaged.
+//! The replies of Akash's market module: orders, bids, leases and parameters.
 
 use std::time::Duration;
 
 use jiff::Timestamp;
+use serde::Deserialize;
 use serde_json::Value;
 
+use super::values::{CoinJson, Items, Lenient, Quoted, Seconds, read};
 use crate::{
-    base::json::{at, items_at, number_at, text_at},
-    lease::{LeaseId, OrderId},
-    manifest::{
-        money::{Coin, Coins},
-        resources::Attribute,
-    },
-    market::facts::{Bid, BidState, ChainLease, Order, ReclamationNotice},
+    lease::{Address, LeaseId, OrderId},
+    manifest::money::Coin,
+    market::facts::{Bid, BidState, ChainLease, MarketParameters, Order, ReclamationNotice},
 };
 
-/// A 64-bit number, which travels as text.
-pub(super) fn count(value: &Value) -> Option<u64> {
-    value.as_str()?.parse().ok()
+/// The id of an order, or with a provider that of a bid or a lease.
+#[derive(Deserialize)]
+pub(in crate::chain) struct IdJson {
+    owner: String,
+    dseq: String,
+    gseq: Lenient<u32>,
+    oseq: Lenient<u32>,
+    provider: Lenient<Quoted<Address>>,
 }
 
-pub(super) fn duration(value: &Value) -> Option<Duration> {
-    Duration::try_from_secs_f64(value.as_str()?.strip_suffix('s')?.parse().ok()?).ok()
+impl IdJson {
+    fn order_id(&self) -> Option<OrderId> {
+        let gseq = self.gseq.intact().unwrap_or(0);
+        let oseq = self.oseq.intact().unwrap_or(0);
+        format!("{}/{}/{gseq}/{oseq}", self.owner, self.dseq).parse().ok()
+    }
+
+    pub fn lease_id(self) -> Option<LeaseId> {
+        Some(self.order_id()?.with(self.provider.intact()?.0))
+    }
 }
 
-pub(super) fn coin(value: &Value) -> Option<Coin> {
-    Some(Coin::new(
-        text_at(value, &["amount"])?.parse().ok()?,
-        text_at(value, &["denom"]).filter(|denom| Coin::is_denom(denom))?,
-    ))
+/// An escrow account or payment, of which only the state is read.
+#[derive(Deserialize)]
+struct EscrowJson<State> {
+    state: State,
 }
 
-/// Without those that are negative, as an overdrawn account's are.
-pub(super) fn coins(values: &[Value]) -> Coins {
-    values.iter().filter_map(coin).collect()
+#[derive(Deserialize)]
+struct OrderReply {
+    order: OrderJson,
 }
 
-pub(super) fn attributes(holder: &Value) -> Vec<Attribute> {
-    let read = |item| Some(Attribute::new(text_at(item, &["key"])?, text_at(item, &["value"])?));
-    items_at(holder, &["attributes"]).iter().filter_map(read).collect()
+#[derive(Deserialize)]
+struct OrderJson {
+    id: IdJson,
+    state: String,
+    created_at: Quoted<u64>,
+    spec: Value,
+    reclamation: Lenient<OrderReclamationJson>,
 }
 
-fn order_id(id: &Value) -> Option<OrderId> {
-    let (owner, dseq) = (text_at(id, &["owner"])?, text_at(id, &["dseq"])?);
-    format!("{owner}/{dseq}/{}/{}", number_at(id, &["gseq"]), number_at(id, &["oseq"])).parse().ok()
+#[derive(Deserialize)]
+struct OrderReclamationJson {
+    min_window: Option<Lenient<Seconds>>,
 }
 
-pub(super) fn lease_id(id: &Value) -> Option<LeaseId> {
-    Some(order_id(id)?.with(text_at(id, &["provider"])?.parse().ok()?))
+impl OrderJson {
+    fn into_order(self) -> Option<Order> {
+        // A window that cannot be read must not pass for none.
+        let min_window = match self.reclamation.intact().and_then(|reclamation| reclamation.min_window) {
+            Some(window) => window.intact()?.0,
+            None => Duration::ZERO,
+        };
+        Some(Order {
+            id: self.id.order_id()?,
+            is_closed: self.state == "closed",
+            height: self.created_at.0,
+            spec: self.spec.to_string(),
+            min_window,
+        })
+    }
 }
 
-pub(super) fn order(order: &Value) -> Option<Order> {
-    let window = at(order, &["reclamation", "min_window"]);
-    Some(Order {
-        id: order_id(at(order, &["id"]))?,
-        is_closed: text_at(order, &["state"])? == "closed",
-        height: count(at(order, &["created_at"]))?,
-        spec: order.get("spec")?.to_string(),
-        least_window: if window.is_null() { Duration::ZERO } else { duration(window)? },
-    })
+/// Reads an item of `orders/list`.
+pub(in crate::chain) fn order(item: &Value) -> Option<Order> {
+    read::<OrderJson>(item)?.into_order()
 }
 
-/// With the id that names its provider.
-pub(super) fn bid(item: &Value) -> Option<(LeaseId, Bid)> {
-    let (bid, id) = (at(item, &["bid"]), lease_id(at(item, &["bid", "id"]))?);
-    let state = match text_at(bid, &["state"])? {
+/// Reads the reply to `orders/info`.
+pub(in crate::chain) fn order_info(reply: &Value) -> Option<Order> {
+    read::<OrderReply>(reply)?.order.into_order()
+}
+
+#[derive(Deserialize)]
+struct BidReply {
+    bid: BidJson,
+    escrow_account: Lenient<EscrowJson<DepositJson>>,
+}
+
+#[derive(Deserialize)]
+struct BidJson {
+    id: IdJson,
+    state: String,
+    created_at: Quoted<u64>,
+    price: CoinJson,
+}
+
+#[derive(Deserialize)]
+struct DepositJson {
+    /// The first is the deposit.
+    funds: Vec<Lenient<CoinJson>>,
+}
+
+/// Reads an item of `bids/list` or the reply to `bids/info`. The id that comes with the bid names its provider.
+pub(in crate::chain) fn bid(item: &Value) -> Option<(LeaseId, Bid)> {
+    let BidReply { bid, escrow_account } = read(item)?;
+    let id = bid.id.lease_id()?;
+    let state = match bid.state.as_str() {
         "open" => BidState::Open,
         "active" => BidState::Active,
         "lost" => BidState::Lost,
         "closed" => BidState::Closed,
         _ => return None,
     };
-    let deposit = coin(at(item, &["escrow_account", "state", "funds", "0"]));
-    let bid = Bid {
-        order: id.order(),
-        state,
-        height: count(at(bid, &["created_at"]))?,
-        price: coin(at(bid, &["price"]))?,
-        deposit,
-    };
+    let first_funds = escrow_account.intact().and_then(|account| account.state.funds.into_iter().next());
+    let deposit = first_funds.and_then(Lenient::intact).map(Coin::from);
+    let bid = Bid { order: id.order(), state, height: bid.created_at.0, price: bid.price.into(), deposit };
     Some((id, bid))
 }
 
-pub(super) fn lease(item: &Value) -> Option<ChainLease> {
-    let (lease, reclamation) = (at(item, &["lease"]), at(item, &["lease", "reclamation"]));
-    let deadline = count(at(reclamation, &["deadline"])).filter(|second| *second > 0);
-    let deadline = deadline
-        .map(|second| second.try_into().ok().and_then(|s| Timestamp::from_second(s).ok()).unwrap_or(Timestamp::MAX));
+#[derive(Deserialize)]
+struct LeaseReply {
+    lease: LeaseJson,
+    escrow_payment: Lenient<EscrowJson<PaymentJson>>,
+}
+
+#[derive(Deserialize)]
+struct LeaseJson {
+    id: IdJson,
+    state: String,
+    price: Lenient<CoinJson>,
+    reclamation: Option<Lenient<LeaseReclamationJson>>,
+}
+
+#[derive(Deserialize)]
+struct LeaseReclamationJson {
+    /// The end of the notice in Unix seconds, or 0 until notice is given.
+    deadline: Quoted<u64>,
+}
+
+#[derive(Deserialize)]
+struct PaymentJson {
+    withdrawn: CoinJson,
+}
+
+/// Reads an item of `leases/list` or the reply to `leases/info`.
+pub(in crate::chain) fn lease(item: &Value) -> Option<ChainLease> {
+    let LeaseReply { lease, escrow_payment } = read(item)?;
     Some(ChainLease {
-        id: lease_id(at(lease, &["id"]))?,
-        state: text_at(lease, &["state"])?.into(),
-        price: coin(at(lease, &["price"])),
-        withdrawn: coin(at(item, &["escrow_payment", "state", "withdrawn"])),
-        notice: if reclamation.is_null() {
-            ReclamationNotice::NotOwed
-        } else {
-            deadline.map_or(ReclamationNotice::Owed, ReclamationNotice::RunsUntil)
-        },
+        id: lease.id.lease_id()?,
+        state: lease.state,
+        price: lease.price.intact().map(Coin::from),
+        withdrawn: escrow_payment.intact().map(|payment| payment.state.withdrawn.into()),
+        notice: lease.reclamation.map_or(ReclamationNotice::NotOwed, notice),
+    })
+}
+
+/// How far the notice of a lease with a reclamation window has got. If that cannot be read, the notice is still owed.
+fn notice(reclamation: Lenient<LeaseReclamationJson>) -> ReclamationNotice {
+    match reclamation.intact().map(|reclamation| reclamation.deadline.0) {
+        None | Some(0) => ReclamationNotice::Owed,
+        Some(second) => {
+            let deadline = i64::try_from(second).ok().and_then(|second| Timestamp::from_second(second).ok());
+            ReclamationNotice::RunsUntil(deadline.unwrap_or(Timestamp::MAX))
+        }
+    }
+}
+
+#[derive(Deserialize)]
+struct ParametersReply {
+    /// It must be there, but may have any shape.
+    params: Value,
+}
+
+#[derive(Deserialize)]
+struct ParametersJson {
+    bid_min_deposits: Items<CoinJson>,
+    min_reclamation_window: Lenient<Seconds>,
+    max_reclamation_window: Lenient<Seconds>,
+}
+
+/// Reads the reply to `params`. A parameter that cannot be read is empty or zero.
+pub(in crate::chain) fn parameters(reply: &Value) -> Option<MarketParameters> {
+    let ParametersReply { params } = read(reply)?;
+    let Some(params) = read::<ParametersJson>(&params) else { return Some(MarketParameters::default()) };
+    let or_zero = |window: Lenient<Seconds>| window.intact().map_or(Duration::ZERO, |window| window.0);
+    Some(MarketParameters {
+        min_deposits: params.bid_min_deposits.into(),
+        min_window: or_zero(params.min_reclamation_window),
+        max_window: or_zero(params.max_reclamation_window),
     })
 }

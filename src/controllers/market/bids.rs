@@ -1,21 +1,20 @@
-//! Follows each of our bids to its end, and keeps its room until then.
+//! Follows each of our bids to its end, and keeps its room reserved until then.
 
 use std::time::Duration;
 
-use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 
 use super::{
-    orders::Stance,
+    error::TradeError,
+    state::{OrderProgress, TrackedBid},
     trader::Trader,
-    world::{Answer, World, ask_all},
+    world::{MarketWorld, ask_all},
 };
 use crate::{
-    base::time::{has_passed, later},
+    base::time::later,
     lease::OrderId,
     market::{
-        facts::{Bid, BidState, Block},
-        message::{Body, CloseReason, Message},
+        facts::{Bid, BidState, Block, Order},
         report::BidOutcome,
     },
     record::market::{MarketSpec, PlacedBid},
@@ -24,45 +23,44 @@ use crate::{
 };
 
 /// A bid whose order is still listed is asked about this often, as someone else may have closed it.
-const RECHECK: Duration = Duration::from_mins(1);
-const LISTING: Duration = Duration::from_mins(30);
-const RESERVATION: Duration = Duration::from_hours(24);
-const RENEWAL: Duration = Duration::from_hours(1);
+const RECHECK_PERIOD: Duration = Duration::from_mins(1);
+/// How often all our bids are listed from the chain.
+const LISTING_PERIOD: Duration = Duration::from_mins(30);
+/// How soon a listing that has failed is tried again. It is slow on a node, and must not cost each round its time.
+const LISTING_RETRY: Duration = Duration::from_mins(3);
+/// How long the room of a bid that the chain has shown is reserved.
+const RESERVATION_LIFETIME: Duration = Duration::from_hours(24);
+/// How often such a reservation is renewed.
+const RENEWAL_PERIOD: Duration = Duration::from_hours(1);
+/// About how long a block takes, to tell a bid's age from its height.
 const BLOCK_TIME: Duration = Duration::from_secs(6);
 /// A node may be this many blocks behind the one that gave the height.
-const LAG: i64 = 25;
+const MAX_LAG_BLOCKS: i64 = 25;
 
-#[derive(Default)]
-pub(super) struct Watch {
-    /// `None` until the chain has shown the bid.
-    pub state: Option<BidState>,
-    checked: Option<Timestamp>,
-    /// When its reservation is to be renewed.
-    renewal: Timestamp,
-    is_lost: bool,
-    has_no_room: bool,
-}
-
-impl<W: World> Trader<W> {
-    /// Finds the bids that the record lacks: another daemon's, or all if it was deleted.
-    pub(super) async fn find_bids(&mut self, block: Block) -> Answer<()> {
-        if self.world.now() >= self.next_bid_listing {
-            // It is slow on a node, and a failure must not cost each round its time.
-            self.next_bid_listing = later(self.world.now(), LISTING / 10);
-            let bids = self.world.live_bids().await?;
-            self.accounts.deposits =
-                bids.iter().filter_map(|bid| Some((bid.order.clone(), bid.deposit.clone()?))).collect();
-            for bid in bids.into_iter().filter(|bid| bid.state == BidState::Open) {
+impl<W: MarketWorld> Trader<W> {
+    /// Finds the bids that the market record lacks: another daemon's, or all if it was deleted.
+    pub(super) async fn find_bids(&mut self, block: Block) -> Result<(), TradeError> {
+        if self.world.now() < self.next_bid_listing {
+            return Ok(());
+        }
+        self.next_bid_listing = later(self.world.now(), LISTING_RETRY);
+        let bids = self.world.live_bids().await?;
+        self.accounts.deposits =
+            bids.iter().filter_map(|bid| Some((bid.order.clone(), bid.deposit.clone()?))).collect();
+        for bid in bids {
+            if bid.state == BidState::Open {
                 self.take_over(bid, block).await?;
             }
-            self.next_bid_listing = later(self.world.now(), LISTING);
         }
+        self.next_bid_listing = later(self.world.now(), LISTING_PERIOD);
         Ok(())
     }
 
-    pub(super) async fn take_over(&mut self, bid: Bid, block: Block) -> Answer<()> {
+    /// Accepts a bid that was found on chain as ours. If it is open, it goes into the market record to be followed.
+    pub(super) async fn take_over(&mut self, bid: Bid, block: Block) -> Result<(), TradeError> {
         if bid.state == BidState::Open {
-            let age = BLOCK_TIME.saturating_mul(block.height.saturating_sub(bid.height).try_into().unwrap_or(u32::MAX));
+            let age_in_blocks = block.height.saturating_sub(bid.height).try_into().unwrap_or(u32::MAX);
+            let age = BLOCK_TIME.saturating_mul(age_in_blocks);
             let placed = PlacedBid {
                 price: bid.price.clone(),
                 deposit: bid.deposit.unwrap_or_else(|| self.terms.settings.deposit.clone()),
@@ -70,135 +68,153 @@ impl<W: World> Trader<W> {
                 by_height: bounded(block.height),
                 won_at: None,
             };
-            self.world.edit(|book| _ = book.bids.entry(bid.order.clone()).or_insert(placed)).await?;
+            let add_if_missing = |record: &mut MarketSpec| {
+                record.bids.entry(bid.order.clone()).or_insert(placed);
+            };
+            self.world.edit_record(add_if_missing).await?;
         }
-        self.note(
-            &bid.order,
-            BidOutcome::Bid,
-            "this provider has bid on it, and the chain allows one bid",
-            Some(&bid.price),
-        );
-        self.stances.insert(bid.order, Stance::Done);
+        let reason = "this provider has bid on it, and the chain allows one bid";
+        self.note(&bid.order, BidOutcome::Bid, reason, Some(&bid.price));
+        self.progress.insert(bid.order, OrderProgress::Done);
         Ok(())
     }
 
-    pub(super) async fn follow_bids(&mut self, block: Block) -> Answer<()> {
-        let book = self.world.book()?;
-        self.watches.retain(|order, _| book.bids.contains_key(order));
-        let is_due = |order: &&OrderId| {
-            self.watches.get(*order).is_none_or(|watch| {
-                let may_have_moved = watch.state != Some(BidState::Active) && !self.orders.contains_key(*order);
-                watch.state.is_none() || may_have_moved || self.is_due(watch.checked, RECHECK)
-            })
-        };
-        let due: Vec<&OrderId> = book.bids.keys().filter(is_due).collect();
-        let answers = ask_all(due.iter().map(async |order| (*order, self.world.bid(order).await))).await;
+    /// Asks the chain about the bids that may have changed, and keeps the room of all. It goes through every bid
+    /// whatever fails, and gives the first error.
+    pub(super) async fn follow_bids(&mut self, block: Block) -> Result<(), TradeError> {
+        let record = self.world.record()?;
+        self.tracked_bids.retain(|order, _| record.bids.contains_key(order));
+        let due: Vec<(&OrderId, &PlacedBid)> =
+            record.bids.iter().filter(|(order, _)| self.needs_check(order)).collect();
+        let answers = ask_all(due.iter().map(|(order, _)| self.world.bid(order)).collect()).await;
         let mut outcome = Ok(());
-        for (order, answer) in answers {
-            outcome = outcome.and(async { self.learn(order, answer?, &book, block).await }.await);
+        for ((order, placed), answer) in due.into_iter().zip(answers) {
+            let result = match answer {
+                Ok(Some(bid)) => self.follow_shown_bid(order, placed, &bid).await,
+                Ok(None) => self.follow_missing_bid(order, placed, block).await,
+                Err(error) => Err(error),
+            };
+            outcome = outcome.and(result);
         }
-        for order in self.world.book()?.bids.keys() {
-            outcome = outcome.and(self.keep_room(order).await);
+        for order in self.world.record()?.bids.keys() {
+            let result = self.keep_room(order).await;
+            outcome = outcome.and(result);
         }
         outcome
     }
 
-    async fn learn(&mut self, order: &OrderId, bid: Option<Bid>, book: &MarketSpec, block: Block) -> Answer<()> {
-        let (Some(placed), now) = (book.bids.get(order), self.world.now()) else { return Ok(()) };
-        let Some(bid) = bid else {
-            if placed.won_at.is_some() || self.watches.get(order).is_some_and(|watch| watch.checked.is_some()) {
-                return Err(format!(
-                    "the node no longer shows our bid on {order}, so no new bid is made; give chain-rest a node that has \
-                     it, or delete it from spec.bids of the Market `market`"
-                ));
-            }
-            let never_landed = bounded(block.height) > placed.by_height.saturating_add(LAG);
-            return if never_landed { self.forget(order).await } else { Ok(()) };
-        };
-        let watch = self.watches.entry(order.clone()).or_default();
-        let (is_news, is_lost, price) = (watch.state != Some(bid.state), watch.is_lost, Some(&bid.price));
-        (watch.state, watch.checked) = (Some(bid.state), Some(now));
-        self.stances.insert(order.clone(), Stance::Done);
+    /// Whether the chain is to be asked about our bid on `order` in this round.
+    fn needs_check(&self, order: &OrderId) -> bool {
+        let Some(TrackedBid { state: Some(state), checked_at, .. }) = self.tracked_bids.get(order) else { return true };
+        let may_have_changed = *state != BidState::Active && !self.orders.contains_key(order);
+        may_have_changed || self.is_due(*checked_at, RECHECK_PERIOD)
+    }
+
+    /// What is known of our bid on `order`, which at first is nothing.
+    pub(super) fn tracked_bid(&mut self, order: &OrderId) -> &mut TrackedBid {
+        self.tracked_bids.entry(order.clone()).or_default()
+    }
+
+    /// Deals with a bid that the node does not know. It is forgotten only if it was never seen and can no longer land.
+    async fn follow_missing_bid(&self, order: &OrderId, placed: &PlacedBid, block: Block) -> Result<(), TradeError> {
+        let was_shown = self.tracked_bids.get(order).is_some_and(|tracked| tracked.checked_at.is_some());
+        if was_shown || placed.won_at.is_some() {
+            return Err(TradeError::BidMissing { order: order.clone() });
+        }
+        if bounded(block.height) > placed.by_height.saturating_add(MAX_LAG_BLOCKS) {
+            self.forget_bid(order).await?;
+        }
+        Ok(())
+    }
+
+    /// Acts on the state in which the chain shows a bid.
+    async fn follow_shown_bid(&mut self, order: &OrderId, placed: &PlacedBid, bid: &Bid) -> Result<(), TradeError> {
+        let now = self.world.now();
+        let tracked = self.tracked_bid(order);
+        let has_changed = tracked.state != Some(bid.state);
+        let was_lost = tracked.is_lost;
+        tracked.state = Some(bid.state);
+        tracked.checked_at = Some(now);
+        self.progress.insert(order.clone(), OrderProgress::Done);
+
+        let was_won = placed.won_at.is_some();
+        let price = Some(&bid.price);
         match bid.state {
-            BidState::Open if is_news && placed.won_at.is_none() => {
-                self.note(order, BidOutcome::Bid, "the bid is open", price);
+            BidState::Open => {
+                if has_changed && !was_won {
+                    self.note(order, BidOutcome::Bid, "the bid is open", price);
+                }
+                if !was_lost && !self.orders.contains_key(order) {
+                    let is_lost = self.world.is_lost(order).await?;
+                    self.tracked_bid(order).is_lost = is_lost;
+                }
             }
-            BidState::Active if placed.won_at.is_none() => {
-                let win = |book: &mut MarketSpec| {
-                    if let Some(placed) = book.bids.get_mut(order).filter(|placed| placed.won_at.is_none()) {
-                        (placed.won_at, book.wins) = (Some(Time(now)), book.wins.saturating_add(1));
-                    }
-                };
-                self.world.edit(win).await?;
+            BidState::Active if was_won => {}
+            BidState::Active => {
+                self.world.edit_record(|record| mark_won(record, order, Time(now))).await?;
                 self.accounts.deposits.insert(order.clone(), placed.deposit.clone());
                 self.note(order, BidOutcome::Won, "its tenant took our bid", price);
             }
-            BidState::Open | BidState::Active => {}
-            ended => {
-                self.forget(order).await?;
-                match (ended == BidState::Lost || is_lost, &placed.won_at) {
-                    (true, _) => self.note(order, BidOutcome::Lost, "its tenant did not take our bid", price),
-                    (_, Some(_)) => {
-                        self.note(order, BidOutcome::Closed, "the lease ended before a manifest came", price)
-                    }
-                    _ => self.note(order, BidOutcome::Closed, "the bid timed out or was closed", price),
+            BidState::Lost | BidState::Closed => {
+                self.forget_bid(order).await?;
+                if bid.state == BidState::Lost || was_lost {
+                    self.note(order, BidOutcome::Lost, "its tenant did not take our bid", price);
+                } else if was_won {
+                    self.note(order, BidOutcome::Closed, "the lease ended before a manifest came", price);
+                } else {
+                    self.note(order, BidOutcome::Closed, "the bid timed out or was closed", price);
                 }
             }
         }
-        if bid.state == BidState::Open && !is_lost && !self.orders.contains_key(order) {
-            self.watches.entry(order.clone()).or_default().is_lost = self.world.is_lost(order).await?;
-        }
         Ok(())
     }
 
-    /// The room first: with the entry gone, nothing would free it.
-    async fn forget(&self, order: &OrderId) -> Answer<()> {
-        self.world.release(order).await?;
-        self.world.edit(|book| drop(book.bids.remove(order))).await
+    /// Frees a bid's room, and then takes it out of the market record: with the entry gone, nothing would free the room.
+    async fn forget_bid(&self, order: &OrderId) -> Result<(), TradeError> {
+        self.world.cancel_reservation(order).await?;
+        self.world.edit_record(|record| record.bids.remove(order)).await?;
+        Ok(())
     }
 
-    async fn keep_room(&mut self, order: &OrderId) -> Answer<()> {
-        let watch = self.watches.entry(order.clone()).or_default();
-        let (state, renewal) = (watch.state, watch.renewal);
+    /// Renews a bid's reservation when that is due, until its lease is in the cluster.
+    async fn keep_room(&mut self, order: &OrderId) -> Result<(), TradeError> {
+        let TrackedBid { state, renew_at, .. } = *self.tracked_bid(order);
         let observation = self.world.observation(&order.with(self.terms.provider.clone()));
         if observation.is_some_and(|(presence, _)| presence != LeasePresence::Absent) {
-            // The lease holds its own room now.
-            return if state == Some(BidState::Active) { self.forget(order).await } else { Ok(()) };
+            // The lease has its own allocation.
+            if state == Some(BidState::Active) {
+                self.forget_bid(order).await?;
+            }
+            return Ok(());
         }
-        if state.is_some() && self.world.now() >= renewal {
-            let found = match self.orders.get(order) {
-                Some(listed) => listed.clone(),
-                None => self
-                    .world
-                    .order(order)
-                    .await?
-                    .ok_or_else(|| format!("the chain does not show the order {order}"))?,
-            };
-            let has_no_room = self.world.reserve(&found, RESERVATION).await?.is_err();
-            let watch = self.watches.entry(order.clone()).or_default();
-            (watch.renewal, watch.has_no_room) =
-                (if has_no_room { renewal } else { later(self.world.now(), RENEWAL) }, has_no_room);
+        if state.is_some() && self.world.now() >= renew_at {
+            let found = self.find_order(order).await?;
+            let has_room = self.world.reserve(&found, RESERVATION_LIFETIME).await?.is_ok();
+            let next_renewal = later(self.world.now(), RENEWAL_PERIOD);
+            let tracked = self.tracked_bid(order);
+            tracked.has_no_room = !has_room;
+            if has_room {
+                tracked.renew_at = next_renewal;
+            }
         }
         Ok(())
     }
 
-    /// The closes of up to `max` bids, each with whether its tenant could still take it.
-    pub(super) async fn bids_to_close(&mut self, book: &MarketSpec, max: usize) -> Vec<(Message, bool)> {
-        let (now, timeout) = (self.world.now(), self.terms.settings.bid_timeout);
-        let due = book.open_bids().filter_map(|(order, placed)| {
-            let watch = self.watches.get(order).filter(|watch| watch.state == Some(BidState::Open))?;
-            let close =
-                Message { id: order.with(self.terms.provider.clone()), body: Body::Close(CloseReason::Unspecified) };
-            let is_due = watch.is_lost || watch.has_no_room || has_passed(placed.since.0, timeout, now);
-            (is_due && !self.outbox.is_resting(&close.act(), now)).then_some((close, !watch.is_lost))
-        });
-        // The same message closes a lease, so a bid that can still win is looked at once more.
-        let still_open = async |(close, can_win): (Message, bool)| {
-            let is_open =
-                !can_win || self.world.bid(&close.id.order()).await?.is_some_and(|bid| bid.state == BidState::Open);
-            Ok(is_open.then_some((close, can_win)))
-        };
-        let answers = ask_all(due.take(max).map(still_open)).await;
-        answers.into_iter().filter_map(|answer| self.noting(answer)?).collect()
+    /// Finds an order among the open ones, or else on chain.
+    async fn find_order(&self, order: &OrderId) -> Result<Order, TradeError> {
+        match self.orders.get(order) {
+            Some(listed) => Ok(listed.clone()),
+            None => self.world.order(order).await?.ok_or_else(|| TradeError::OrderMissing { order: order.clone() }),
+        }
+    }
+}
+
+/// Writes into the market record that a bid has won, unless it says so already.
+fn mark_won(record: &mut MarketSpec, order: &OrderId, now: Time) {
+    if let Some(placed) = record.bids.get_mut(order)
+        && placed.won_at.is_none()
+    {
+        placed.won_at = Some(now);
+        record.wins = record.wins.saturating_add(1);
     }
 }

@@ -1,19 +1,27 @@
-//! The real world: the chain, the daemon and the price script.
+//! The market controller, which runs the trader against the real chain, daemon and price script.
 
-use std::{collections::BTreeMap, sync::Arc, time::Duration};
+use std::{collections::BTreeMap, fs, io, sync::Arc, time::Duration};
 
 use jiff::Timestamp;
-use tokio::{sync::Mutex, task::JoinSet, time::Instant};
+use tokio::{
+    sync::Mutex,
+    task::JoinSet,
+    time::{self, Instant, MissedTickBehavior},
+};
 
 use super::{
-    script,
+    error::TradeError,
+    script::{self, ScriptError},
     trader::{Terms, Trader},
-    world::{Answer, Exchange, World},
+    world::{ChainAccess, MarketWorld, OrderFit, Quote},
 };
 use crate::{
-    base::rejection::Rejection,
+    base::{diagnostic::Refusal, rejection::Rejection},
     capacity::demand::Demand,
-    chain::{Chain, trading::Verdict, transaction, wallet::Wallet},
+    chain::{
+        Chain, transaction,
+        wallet::{Wallet, WalletError},
+    },
     daemon::{
         Daemon,
         journal::SharedJournal,
@@ -27,12 +35,14 @@ use crate::{
     manifest::{
         group_spec::GroupSpec,
         money::{Coins, Decimal},
+        resources::Attribute,
     },
     market::{
         duties::LeaseObservation,
         facts::{Account, Bid, Block, ChainLease, Escrow, Order, Profile, Receipt},
-        message::{Draft, SignedTransaction},
+        message::{Draft, Message, SignedTransaction},
         price::Offer,
+        refusal::ChainVerdict,
         report::{BidOutcome, Decision},
         rules,
     },
@@ -41,45 +51,55 @@ use crate::{
     status::summary,
 };
 
-/// A script that takes longer is heard in a later round.
+/// How long a round waits for price scripts. One that takes longer is heard in a later round.
 const QUOTE_WAIT: Duration = Duration::from_secs(1);
 
-/// What bidding needs, read and checked at the start.
+/// Why bidding cannot start with these settings.
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum MarketSetupError {
+    #[error(transparent)]
+    Script(#[from] ScriptError),
+    #[error("cannot read {path}: {source}")]
+    UnreadableProviderConfig { path: String, source: io::Error },
+    #[error("{path}: {source}")]
+    InvalidProviderConfig { path: String, source: Refusal },
+    #[error(transparent)]
+    Wallet(#[from] WalletError),
+}
+
+/// Bids, withdraws and closes while this replica leads. What it needs is read and checked when the daemon starts.
 pub(crate) struct MarketController {
     reader: Reader,
     writer: Writer,
     store: Arc<Store>,
     journal: SharedJournal,
     chain: Arc<Chain>,
-    /// A dry run has none.
+    /// The provider's key. A dry run has none.
     wallet: Option<Wallet>,
     terms: Terms,
 }
 
-struct Live<'a> {
+/// The trader's outside in a running daemon.
+struct LiveWorld<'a> {
     market: &'a MarketController,
-    scripts: Mutex<JoinSet<(OrderId, Answer<Decimal>)>>,
+    /// The price scripts that have not been heard yet.
+    scripts: Mutex<JoinSet<Quote>>,
 }
 
 impl MarketController {
-    /// `None` if bidding is off.
-    pub fn open(daemon: &Daemon, chain: &Arc<Chain>) -> Result<Option<Self>, String> {
-        let (settings, provider) = (daemon.reader.environment().settings.market.clone(), chain.provider.clone());
+    /// Reads and checks the files that bidding needs. Gives `None` if bidding is off.
+    pub fn open(daemon: &Daemon, chain: &Arc<Chain>) -> Result<Option<Self>, MarketSetupError> {
+        let settings = daemon.reader.environment().settings.market.clone();
         if settings.bidding == Bidding::Off {
             return Ok(None);
         }
         if settings.prices.strategy == Strategy::Script {
             script::check(&settings.prices.script)?;
         }
-        let required = match settings.provider_config.as_str() {
-            "" => Vec::new(),
-            path => {
-                let bytes = std::fs::read(path).map_err(|error| format!("cannot read {path}: {error}"))?;
-                rules::required_attributes(&bytes).map_err(|refusal| format!("{path}: {refusal}"))?
-            }
-        };
-        let wallet = (settings.bidding == Bidding::On).then(|| Wallet::open(&settings, &provider)).transpose();
-        let (wallet, terms) = (wallet.map_err(|error| error.to_string())?, Terms { provider, settings, required });
+        let required = read_required_attributes(&settings.provider_config)?;
+        let provider = chain.provider.clone();
+        let wallet = if settings.bidding == Bidding::On { Some(Wallet::open(&settings, &provider)?) } else { None };
+        let terms = Terms { provider, settings, required };
         Ok(Some(Self {
             reader: daemon.reader.clone(),
             writer: daemon.writer.clone(),
@@ -92,15 +112,26 @@ impl MarketController {
     }
 }
 
+/// Reads the attributes that an order must have from the `provider-config` file, if there is one.
+fn read_required_attributes(path: &str) -> Result<Vec<Attribute>, MarketSetupError> {
+    if path.is_empty() {
+        return Ok(Vec::new());
+    }
+    let bytes =
+        fs::read(path).map_err(|source| MarketSetupError::UnreadableProviderConfig { path: path.into(), source })?;
+    rules::required_attributes(&bytes)
+        .map_err(|source| MarketSetupError::InvalidProviderConfig { path: path.into(), source })
+}
+
 impl Controller for MarketController {
     const NAME: &'static str = "market";
     const RUNS_ON: RunsOn = RunsOn::Leader;
 
     /// Trades in rounds. When it is stopped, open bids stay open for the next leader.
     async fn run(&self) {
-        let mut trader = Trader::new(Live { market: self, scripts: Mutex::default() }, self.terms.clone());
-        let mut rounds = tokio::time::interval(self.terms.settings.poll);
-        rounds.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
+        let mut trader = Trader::new(LiveWorld { market: self, scripts: Mutex::default() }, self.terms.clone());
+        let mut rounds = time::interval(self.terms.settings.poll);
+        rounds.set_missed_tick_behavior(MissedTickBehavior::Delay);
         loop {
             rounds.tick().await;
             let report = trader.round().await;
@@ -113,154 +144,163 @@ impl Controller for MarketController {
     }
 }
 
-fn told<T>(result: Result<T, impl ToString>) -> Answer<T> {
-    result.map_err(|error| error.to_string())
-}
-
-impl Live<'_> {
-    fn wallet(&self) -> Answer<&Wallet> {
-        self.market.wallet.as_ref().ok_or_else(|| "a dry run has no key".into())
-    }
-
-    fn timeouts_start_at(&self) -> Option<Timestamp> {
-        self.market.reader.timeouts_start_at()
+impl LiveWorld<'_> {
+    fn wallet(&self) -> Result<&Wallet, TradeError> {
+        self.market.wallet.as_ref().ok_or(TradeError::NoKey)
     }
 }
 
-impl Exchange for Live<'_> {
-    async fn block(&self) -> Answer<Block> {
-        told(self.market.chain.block().await)
+impl ChainAccess for LiveWorld<'_> {
+    async fn block(&self) -> Result<Block, TradeError> {
+        Ok(self.market.chain.block().await?)
     }
 
-    async fn profile(&self) -> Answer<Profile> {
-        told(self.market.chain.profile().await)
+    async fn profile(&self) -> Result<Profile, TradeError> {
+        Ok(self.market.chain.profile().await?)
     }
 
-    async fn balances(&self) -> Answer<Coins> {
-        told(self.market.chain.balances().await)
+    async fn balances(&self) -> Result<Coins, TradeError> {
+        Ok(self.market.chain.balances().await?)
     }
 
-    async fn account(&self) -> Answer<Account> {
-        told(self.market.chain.account().await)?
-            .ok_or_else(|| "the provider's account is not on chain; send it funds".into())
+    async fn account(&self) -> Result<Account, TradeError> {
+        self.market.chain.account().await?.ok_or(TradeError::NoAccount)
     }
 
-    async fn open_orders(&self) -> Answer<Vec<Order>> {
-        told(self.market.chain.open_orders().await)
+    async fn open_orders(&self) -> Result<Vec<Order>, TradeError> {
+        Ok(self.market.chain.open_orders().await?)
     }
 
-    async fn order(&self, id: &OrderId) -> Answer<Option<Order>> {
-        told(self.market.chain.order(id).await)
+    async fn order(&self, id: &OrderId) -> Result<Option<Order>, TradeError> {
+        Ok(self.market.chain.order(id).await?)
     }
 
-    async fn live_bids(&self) -> Answer<Vec<Bid>> {
-        Ok([told(self.market.chain.bids("open").await)?, told(self.market.chain.bids("active").await)?].concat())
+    async fn live_bids(&self) -> Result<Vec<Bid>, TradeError> {
+        let mut bids = self.market.chain.bids("open").await?;
+        bids.extend(self.market.chain.bids("active").await?);
+        Ok(bids)
     }
 
-    async fn bid(&self, order: &OrderId) -> Answer<Option<Bid>> {
-        told(self.market.chain.bid(order).await)
+    async fn bid(&self, order: &OrderId) -> Result<Option<Bid>, TradeError> {
+        Ok(self.market.chain.bid(order).await?)
     }
 
-    async fn is_lost(&self, order: &OrderId) -> Answer<bool> {
-        told(self.market.chain.is_lost(order).await)
+    async fn is_lost(&self, order: &OrderId) -> Result<bool, TradeError> {
+        Ok(self.market.chain.is_lost(order).await?)
     }
 
     fn open_leases(&self) -> Option<BTreeMap<LeaseId, ChainLease>> {
-        Some(self.market.reader.chain_view()).filter(|view| view.is_listed).map(|view| view.leases.clone())
+        let view = self.market.reader.chain_view();
+        if view.is_listed { Some(view.leases.clone()) } else { None }
     }
 
-    async fn lease(&self, id: &LeaseId) -> Answer<Option<ChainLease>> {
-        told(self.market.chain.lease(id).await)
+    async fn lease(&self, id: &LeaseId) -> Result<Option<ChainLease>, TradeError> {
+        Ok(self.market.chain.lease(id).await?)
     }
 
-    async fn escrow(&self, lease: &LeaseId, rate: Decimal) -> Answer<Option<Escrow>> {
-        told(self.market.chain.escrow(lease, rate).await)
+    async fn escrow(&self, lease: &LeaseId, rate: Decimal) -> Result<Option<Escrow>, TradeError> {
+        Ok(self.market.chain.escrow(lease, rate).await?)
     }
 
-    async fn simulate(&self, draft: &Draft) -> Answer<Verdict<u64>> {
+    async fn simulate(&self, draft: &Draft) -> Result<ChainVerdict<u64>, TradeError> {
         let chain = &self.market.chain;
-        told(chain.simulate(&transaction::for_simulation(draft, self.wallet()?, &chain.settings)).await)
+        let bytes = transaction::for_simulation(draft, self.wallet()?, &chain.settings);
+        Ok(chain.simulate(&bytes).await?)
     }
 
-    fn sign(&self, draft: &Draft) -> Answer<SignedTransaction> {
+    fn sign(&self, draft: &Draft) -> Result<SignedTransaction, TradeError> {
         let signed = transaction::sign(draft, self.wallet()?, &self.market.chain.settings);
-        for act in draft.messages.iter().map(crate::market::message::Message::act) {
-            tracing::info!(hash = signed.hash, verb = ?act.verb, id = %act.id, "signed");
+        for message in draft.messages.iter().map(Message::summary) {
+            tracing::info!(hash = signed.hash, verb = ?message.verb, id = %message.id, "signed");
         }
         Ok(signed)
     }
 
-    async fn broadcast(&self, signed: &SignedTransaction) -> Answer<Verdict<()>> {
-        told(self.market.chain.broadcast(&signed.bytes).await)
+    async fn broadcast(&self, signed: &SignedTransaction) -> Result<ChainVerdict<()>, TradeError> {
+        Ok(self.market.chain.broadcast(&signed.bytes).await?)
     }
 
-    async fn receipt(&self, hash: &str) -> Answer<Option<Receipt>> {
-        told(self.market.chain.receipt(hash).await)
+    async fn receipt(&self, hash: &str) -> Result<Option<Receipt>, TradeError> {
+        Ok(self.market.chain.receipt(hash).await?)
     }
 }
 
-impl World for Live<'_> {
+impl MarketWorld for LiveWorld<'_> {
     fn now(&self) -> Timestamp {
         Timestamp::now()
     }
 
-    fn book(&self) -> Answer<MarketSpec> {
-        told(self.market.reader.market()).map(|stored| stored.spec.clone())
+    fn record(&self) -> Result<MarketSpec, TradeError> {
+        Ok(self.market.reader.market()?.spec.clone())
     }
 
-    async fn edit<T>(&self, change: impl FnOnce(&mut MarketSpec) -> T) -> Answer<T> {
-        told(self.market.store.edit_market(change).await)
+    async fn edit_record<T>(&self, change: impl FnOnce(&mut MarketSpec) -> T) -> Result<T, TradeError> {
+        Ok(self.market.store.edit_market(change).await?)
     }
 
     fn observation(&self, lease: &LeaseId) -> Option<LeaseObservation> {
-        let timeouts_start_at = self.timeouts_start_at()?;
-        Some((summary::presence(&self.market.reader.index().lease(&lease.namespace())), timeouts_start_at))
+        let timeouts_start_at = self.market.reader.timeouts_start_at()?;
+        let observed = self.market.reader.index().lease(&lease.namespace());
+        Some((summary::presence(&observed), timeouts_start_at))
     }
 
-    async fn fit(&self, order: &OrderId, spec: &GroupSpec) -> Answer<Result<GpuChoices, String>> {
-        self.timeouts_start_at().ok_or("the cluster cannot be seen, so no order is judged")?;
-        let (order, spec) = (order.to_string(), spec.clone());
+    async fn fit(&self, order: &OrderId, spec: &GroupSpec) -> Result<OrderFit, TradeError> {
+        if self.market.reader.timeouts_start_at().is_none() {
+            return Err(TradeError::NotSynced);
+        }
+        let order = order.to_string();
+        let spec = spec.clone();
         let answer = self.market.reader.compute(move |reader, settings| {
             if !settings.capacity.admission {
                 return Ok(Ok(GpuChoices::new()));
             }
-            Ok(match reader.fit(&Demand::of_order(&order, &spec, settings), Some(&order), settings) {
-                (gpus, shortfalls) if shortfalls.is_empty() => Ok(gpus),
-                (_, shortfalls) => Err(no_room(&shortfalls).to_string()),
-            })
+            let demand = Demand::of_order(&order, &spec, settings);
+            let (gpus, shortfalls) = reader.fit(&demand, Some(&order), settings);
+            Ok(if shortfalls.is_empty() { Ok(gpus) } else { Err(no_room(&shortfalls)) })
         });
-        told(answer.await)
+        Ok(answer.await?)
     }
 
-    async fn reserve(&self, order: &Order, lifetime: Duration) -> Answer<Result<GpuChoices, String>> {
+    async fn reserve(&self, order: &Order, lifetime: Duration) -> Result<OrderFit, TradeError> {
         match self.market.writer.reserve(order.id.clone(), order.spec.clone(), lifetime).await {
-            Err(Rejection::Unavailable(cause)) => Err(cause),
-            answer => Ok(told(answer.map(|reservation| reservation.cards))),
+            Ok(reservation) => Ok(Ok(reservation.cards)),
+            // This says nothing about the room.
+            Err(rejection @ Rejection::Unavailable(_)) => Err(rejection.into()),
+            Err(rejection) => Ok(Err(rejection)),
         }
     }
 
-    async fn release(&self, order: &OrderId) -> Answer<()> {
-        told(self.market.writer.cancel_reservation(order.clone()).await).map(drop)
+    async fn cancel_reservation(&self, order: &OrderId) -> Result<(), TradeError> {
+        self.market.writer.cancel_reservation(order.clone()).await?;
+        Ok(())
     }
 
-    fn ask_price(&self, order: &OrderId, offer: &Offer) {
-        let (settings, order, offer) = (self.market.terms.settings.prices.clone(), order.clone(), offer.clone());
-        // Only the trader has it, and never at two places at once.
+    fn start_price_script(&self, order: &OrderId, offer: &Offer) {
+        let settings = self.market.terms.settings.prices.clone();
+        let order = order.clone();
+        let offer = offer.clone();
+        // The lock is free: only the trader takes it, and never in two places at once.
         if let Ok(mut scripts) = self.scripts.try_lock() {
-            scripts.spawn(async move { (order.clone(), script::quote_for(&settings, &order, &offer).await) });
+            scripts.spawn(async move {
+                let amount = script::run(&settings, &order, &offer).await;
+                (order, amount)
+            });
         }
     }
 
-    async fn quotes(&self) -> Vec<(OrderId, Answer<Decimal>)> {
-        let (mut scripts, mut quotes, deadline) = (self.scripts.lock().await, Vec::new(), Instant::now() + QUOTE_WAIT);
-        while let Ok(Some(ended)) = tokio::time::timeout_at(deadline, scripts.join_next()).await {
+    async fn quotes(&self) -> Vec<Quote> {
+        let mut scripts = self.scripts.lock().await;
+        let mut quotes = Vec::new();
+        let deadline = Instant::now() + QUOTE_WAIT;
+        while let Ok(Some(ended)) = time::timeout_at(deadline, scripts.join_next()).await {
             quotes.extend(ended);
         }
         quotes
     }
 
     fn note(&self, decision: Decision) {
-        if self.market.journal.lock().note(&decision) {
+        let is_news = self.market.journal.lock().note(&decision);
+        if is_news {
             let Decision { order, outcome, reason, price, .. } = decision;
             if outcome == BidOutcome::Declined {
                 tracing::debug!(%order, reason, "no bid");

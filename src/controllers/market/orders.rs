@@ -1,133 +1,156 @@
-//! From an open order to a price, or to the reason why there is none.
+//! Takes each open order to a price, or to the reason why it gets no bid.
+//!
+//! An order must pass [`crate::market::rules`] and fit in the cluster. It is then priced by [`crate::market::price`].
 
-use std::{cmp::Reverse, time::Duration};
+use std::cmp::Reverse;
 
 use jiff::Timestamp;
 
 use super::{
+    error::{NoBid, TradeError},
+    state::{OrderProgress, PricedOffer},
     trader::Trader,
-    world::{Answer, World, ask_all},
+    world::{MarketWorld, ask_all},
 };
 use crate::{
-    base::time::later,
     capacity::reservation,
     lease::OrderId,
-    manifest::money::{Coin, Decimal},
+    manifest::{group_spec::GroupSpec, money::Decimal},
     market::{
-        facts::{Block, Order},
+        facts::{Bid, Block, Order},
         price::Offer,
         report::BidOutcome,
     },
-    settings::value::{Bidding, Strategy},
+    record::market::MarketSpec,
+    settings::value::Strategy,
 };
 
-/// Of one round. The newest go first, so a backlog delays no new order.
-const MAX_JUDGED: usize = 100;
-pub(super) const AFTER_NO_ROOM: Duration = Duration::from_secs(30);
+/// How many orders one round judges. The newest go first, so a backlog delays no new order.
+const MAX_JUDGED_PER_ROUND: usize = 100;
 
-pub(super) enum Stance {
-    /// Until this time, or else until the provider's record changes.
-    Declined(Option<Timestamp>),
-    Pricing(Offer),
-    Priced(Offer, Coin, Timestamp),
-    /// We have bid, and the chain allows no second bid.
-    Done,
-}
-
-impl<W: World> Trader<W> {
-    pub(super) async fn list_orders(&mut self, block: Block) -> Answer<()> {
+impl<W: MarketWorld> Trader<W> {
+    /// Lists the open orders, once for each block.
+    pub(super) async fn list_orders(&mut self, block: Block) -> Result<(), TradeError> {
         if block.height != self.listed_at {
-            self.orders = self.world.open_orders().await?.into_iter().map(|order| (order.id.clone(), order)).collect();
-            self.stances.retain(|order, _| self.orders.contains_key(order));
+            let listed = self.world.open_orders().await?;
+            self.orders = listed.into_iter().map(|order| (order.id.clone(), order)).collect();
+            self.progress.retain(|order, _| self.orders.contains_key(order));
             self.listed_at = block.height;
         }
         Ok(())
     }
 
-    pub(super) fn decline(&mut self, order: &OrderId, reason: String, pause: Option<Duration>) {
-        self.note(order, BidOutcome::Declined, reason, None);
-        self.stances.insert(order.clone(), Stance::Declined(pause.map(|pause| later(self.world.now(), pause))));
-    }
-
-    pub(super) async fn judge_orders(&mut self, block: Block) -> Answer<()> {
-        let (book, now, is_on) = (self.world.book()?, self.world.now(), self.terms.settings.bidding == Bidding::On);
-        // An order that was never judged comes before all that are due again.
-        let rank = |order: &Order| match self.stances.get(&order.id) {
-            _ if is_on && book.bids.contains_key(&order.id) => None,
-            None => Some((Timestamp::MIN, Reverse(order.height))),
-            Some(Stance::Declined(Some(until))) if *until <= now => Some((*until, Reverse(order.height))),
-            Some(_) => None,
-        };
-        let mut due: Vec<_> = self.orders.values().filter_map(|order| Some((rank(order)?, order))).collect();
-        due.sort_by_key(|(rank, _)| *rank);
-        let scripts = self.stances.values().filter(|stance| matches!(stance, Stance::Pricing(_))).count();
-        let max = match self.terms.settings.prices.strategy {
-            Strategy::Scale => MAX_JUDGED,
-            // A queue of old orders would keep a new one from the script.
-            Strategy::Script => self.terms.settings.prices.max_scripts.saturating_sub(scripts),
-        };
-        let due: Vec<Order> = due.into_iter().take(max).map(|(_, order)| order.clone()).collect();
-
+    /// Declines or prices the orders that are due, and collects the answers of the price script.
+    pub(super) async fn judge_orders(&mut self, block: Block) -> Result<(), TradeError> {
+        let record = self.world.record()?;
         let mut offers = Vec::new();
-        for order in due {
-            if let Some(offer) = self.offer(&order).await? {
-                offers.push((order.id, offer));
+        for order in self.orders_to_judge(&record) {
+            match self.offer_for(&order).await? {
+                Ok(offer) => offers.push((order.id, offer)),
+                Err(reason) => self.decline(&order.id, &reason),
             }
         }
-        // A dry run prices an order although the provider that it is compared with has bid.
-        let earlier =
-            ask_all(offers.iter().map(async |(id, _)| if is_on { self.world.bid(id).await } else { Ok(None) })).await;
-        for ((id, offer), earlier) in offers.into_iter().zip(earlier) {
-            match self.noting(earlier) {
-                Some(Some(bid)) => self.take_over(bid, block).await?,
-                Some(None) if self.terms.settings.prices.strategy == Strategy::Scale => {
-                    let amount = offer.by_scale(&self.terms.settings.prices);
-                    self.price(&id, offer, amount);
-                }
-                Some(None) => {
-                    self.world.ask_price(&id, &offer);
-                    self.stances.insert(id, Stance::Pricing(offer));
-                }
-                None => {}
+
+        let earlier_bids = ask_all(offers.iter().map(|(order, _)| self.earlier_bid(order)).collect()).await;
+        for ((order, offer), earlier_bid) in offers.into_iter().zip(earlier_bids) {
+            match earlier_bid {
+                Ok(Some(bid)) => self.take_over(bid, block).await?,
+                Ok(None) => self.start_pricing(order, offer),
+                Err(error) => self.problems.push(error.to_string()),
             }
         }
-        for (id, amount) in self.world.quotes().await {
-            if let Some(Stance::Pricing(offer)) = self.stances.get(&id) {
-                self.price(&id, offer.clone(), amount);
+
+        for (order, amount) in self.world.quotes().await {
+            if let Some(OrderProgress::Pricing(offer)) = self.progress.get(&order) {
+                self.finish_pricing(&order, offer.clone(), amount.map_err(NoBid::from));
             }
         }
         Ok(())
     }
 
-    async fn offer(&mut self, order: &Order) -> Answer<Option<Offer>> {
-        let spec = reservation::group_spec(&order.spec).map_err(|refusal| format!("its group is not valid: {refusal}"));
-        let (offer, pause) = match spec.and_then(|spec| self.rules().check(order, &spec).map(|()| spec)) {
-            Ok(spec) => match self.world.fit(&order.id, &spec).await? {
-                Ok(gpus) => (Offer::new(spec, gpus), None),
-                Err(shortfall) => (Err(shortfall), Some(AFTER_NO_ROOM)),
-            },
-            Err(reason) => (Err(reason), None),
-        };
-        Ok(offer.map_err(|reason| self.decline(&order.id, reason, pause)).ok())
+    /// The orders that this round judges: those that have been due longest, and among them the newest.
+    fn orders_to_judge(&self, record: &MarketSpec) -> Vec<Order> {
+        let now = self.world.now();
+        let mut due = Vec::new();
+        for order in self.orders.values() {
+            if self.is_sending() && record.bids.contains_key(&order.id) {
+                continue;
+            }
+            let due_since = match self.progress.get(&order.id) {
+                // An order that was never judged comes before all that are due again.
+                None => Timestamp::MIN,
+                Some(OrderProgress::Declined { retry_at: Some(retry_at) }) if *retry_at <= now => *retry_at,
+                Some(_) => continue,
+            };
+            due.push((due_since, order));
+        }
+        due.sort_by_key(|(due_since, order)| (*due_since, Reverse(order.height)));
+        due.into_iter().take(self.max_orders_to_judge()).map(|(_, order)| order.clone()).collect()
     }
 
-    fn price(&mut self, order: &OrderId, offer: Offer, amount: Answer<Decimal>) {
-        match amount.and_then(|amount| offer.at(amount)) {
-            Ok(price) => {
-                let next = if self.terms.settings.bidding == Bidding::On {
-                    "the bid waits its turn"
-                } else {
-                    "a dry run sends nothing"
-                };
-                self.note(
-                    order,
-                    BidOutcome::Priced,
-                    format!("it fits and pays up to {}; {next}", offer.ceiling),
-                    Some(&price),
-                );
-                self.stances.insert(order.clone(), Stance::Priced(offer, price, self.world.now()));
+    fn max_orders_to_judge(&self) -> usize {
+        let prices = &self.terms.settings.prices;
+        match prices.strategy {
+            Strategy::Scale => MAX_JUDGED_PER_ROUND,
+            // A queue of old orders would keep a new one from the script.
+            Strategy::Script => {
+                let running = self.progress.values().filter(|progress| matches!(progress, OrderProgress::Pricing(_)));
+                prices.max_scripts.saturating_sub(running.count())
             }
-            Err(reason) => self.decline(order, reason, None),
+        }
+    }
+
+    /// What we would offer for an order that passes the rules and fits, or why it gets no bid.
+    async fn offer_for(&self, order: &Order) -> Result<Result<Offer, NoBid>, TradeError> {
+        let spec = match self.checked_group(order) {
+            Ok(spec) => spec,
+            Err(reason) => return Ok(Err(reason)),
+        };
+        Ok(match self.world.fit(&order.id, &spec).await? {
+            Ok(gpus) => Offer::new(spec, gpus).map_err(NoBid::from),
+            Err(shortfall) => Err(NoBid::NoRoom(shortfall)),
+        })
+    }
+
+    /// Reads an order's group, and checks it against the rules.
+    fn checked_group(&self, order: &Order) -> Result<GroupSpec, NoBid> {
+        let spec = reservation::group_spec(&order.spec).map_err(NoBid::InvalidGroup)?;
+        self.rules().check(order, &spec)?;
+        Ok(spec)
+    }
+
+    /// The bid that this provider has on an order already. A dry run does not look: it prices an order although the
+    /// provider that it is compared with has bid.
+    async fn earlier_bid(&self, order: &OrderId) -> Result<Option<Bid>, TradeError> {
+        if self.is_sending() { self.world.bid(order).await } else { Ok(None) }
+    }
+
+    /// Prices an offer by the scales at once, or starts the price script for it.
+    fn start_pricing(&mut self, order: OrderId, offer: Offer) {
+        let prices = &self.terms.settings.prices;
+        match prices.strategy {
+            Strategy::Scale => {
+                let amount = offer.price_by_scale(prices).map_err(NoBid::from);
+                self.finish_pricing(&order, offer, amount);
+            }
+            Strategy::Script => {
+                self.world.start_price_script(&order, &offer);
+                self.progress.insert(order, OrderProgress::Pricing(offer));
+            }
+        }
+    }
+
+    /// Queues a bid at this `amount` if the order can take it, and otherwise declines the order.
+    fn finish_pricing(&mut self, order: &OrderId, offer: Offer, amount: Result<Decimal, NoBid>) {
+        match amount.and_then(|amount| Ok(offer.bid_price(amount)?)) {
+            Ok(price) => {
+                let next = if self.is_sending() { "the bid waits its turn" } else { "a dry run sends nothing" };
+                let reason = format!("it fits and pays up to {}; {next}", offer.ceiling);
+                self.note(order, BidOutcome::Priced, reason, Some(&price));
+                let priced = PricedOffer { offer, price, priced_at: self.world.now() };
+                self.progress.insert(order.clone(), OrderProgress::Priced(priced));
+            }
+            Err(reason) => self.decline(order, &reason),
         }
     }
 }

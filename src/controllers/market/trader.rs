@@ -1,127 +1,94 @@
-//! One round, and what is remembered between rounds. Losing that memory only costs questions.
+//! The trader, and what every step of its round needs.
 
 use std::{collections::BTreeMap, time::Duration};
 
 use jiff::Timestamp;
 
 use super::{
-    bids::Watch,
-    leases::Accounts,
-    orders::Stance,
-    sending::Outbox,
-    world::{Answer, World},
+    error::{MessageFailure, NoBid, TradeError},
+    outbox::Outbox,
+    state::{LeaseAccounts, OrderProgress, TrackedBid},
+    world::MarketWorld,
 };
 use crate::{
-    base::time::has_passed,
+    base::time::{has_passed, later},
     lease::{Address, OrderId},
     manifest::{
         money::{Coin, Coins},
         resources::Attribute,
     },
     market::{
-        facts::{Block, Order, Profile},
-        report::{BidOutcome, Decision, Report},
+        budget::Budget,
+        facts::{Order, Profile},
+        report::{BidOutcome, Decision},
         rules::Rules,
     },
+    record::market::{MarketSpec, MessageKind, MessageSummary},
     settings::{market::MarketSettings, value::Bidding},
 };
 
-const PROFILE_LIFETIME: Duration = Duration::from_mins(1);
+/// How soon an order for which there was no room is judged again.
+const RETRY_AFTER_NO_ROOM: Duration = Duration::from_secs(30);
+/// How soon an order is judged again after the chain has refused our bid.
+const RETRY_AFTER_REFUSED_BID: Duration = Duration::from_mins(5);
 
+/// Who trades, and on which of the operator's terms.
 #[derive(Clone)]
 pub(super) struct Terms {
     pub provider: Address,
     pub settings: MarketSettings,
+    /// The attributes that an order must have, from `provider-config`.
     pub required: Vec<Attribute>,
 }
 
+/// Trades for one term as the leader. All that it remembers between rounds can be read again.
 pub(super) struct Trader<W> {
     pub world: W,
     pub terms: Terms,
     pub profile: Profile,
-    profile_read: Option<Timestamp>,
+    pub profile_read_at: Option<Timestamp>,
+    /// What the wallet can spend.
     pub balances: Coins,
-    /// The open orders, and the height at which they were listed.
+    /// The open orders.
     pub orders: BTreeMap<OrderId, Order>,
+    /// The height at which the open orders were listed.
     pub listed_at: u64,
-    /// An open order that has none is still to be judged.
-    pub stances: BTreeMap<OrderId, Stance>,
-    pub watches: BTreeMap<OrderId, Watch>,
+    /// How far each open order has got. One that has no entry is still to be judged.
+    pub progress: BTreeMap<OrderId, OrderProgress>,
+    pub tracked_bids: BTreeMap<OrderId, TrackedBid>,
+    /// When our bids are next listed from the chain.
     pub next_bid_listing: Timestamp,
     /// When the chain last could not be read. The gateway takes no manifest then.
-    pub cut_off: Timestamp,
-    pub accounts: Accounts,
+    pub last_chain_outage: Timestamp,
+    pub accounts: LeaseAccounts,
     pub outbox: Outbox,
+    /// What has gone wrong in this round, in words for the report.
     pub problems: Vec<String>,
 }
 
-impl<W: World> Trader<W> {
+impl<W: MarketWorld> Trader<W> {
     pub fn new(world: W, terms: Terms) -> Self {
         Self {
             world,
             terms,
             profile: Profile::default(),
-            profile_read: None,
+            profile_read_at: None,
             balances: Coins::default(),
             orders: BTreeMap::new(),
             listed_at: 0,
-            stances: BTreeMap::new(),
-            watches: BTreeMap::new(),
+            progress: BTreeMap::new(),
+            tracked_bids: BTreeMap::new(),
             next_bid_listing: Timestamp::MIN,
-            cut_off: Timestamp::MIN,
-            accounts: Accounts::default(),
+            last_chain_outage: Timestamp::MIN,
+            accounts: LeaseAccounts::default(),
             outbox: Outbox::default(),
             problems: Vec::new(),
         }
     }
 
-    pub async fn round(&mut self) -> Report {
-        let block = self.world.block().await;
-        match self.noting(block) {
-            Some(block) => self.trade(block).await,
-            None => self.cut_off = self.world.now(),
-        }
-        self.report()
-    }
-
-    /// A step that fails holds up no other: withdrawals must go on while orders cannot be listed.
-    async fn trade(&mut self, block: Block) {
-        let is_on = self.terms.settings.bidding == Bidding::On;
-        let steps = [self.read_profile().await, self.list_orders(block).await];
-        self.problems.extend(steps.into_iter().filter_map(Result::err));
-        let mut has_its_room = true;
-        if is_on {
-            let steps = [
-                self.await_pending(block).await,
-                self.find_bids(block).await,
-                self.follow_bids(block).await,
-                self.follow_leases(block).await,
-            ];
-            has_its_room = steps[2].is_ok();
-            self.problems.extend(steps.into_iter().filter_map(Result::err));
-        }
-        if self.profile_read.is_some() {
-            self.problems.extend(self.rules().standing().err());
-            let judged = self.judge_orders(block).await;
-            self.noting(judged);
-        }
-        if is_on {
-            // A new bid must not take room that an older one has yet to renew.
-            let sent = self.send(has_its_room).await;
-            self.noting(sent);
-        }
-    }
-
-    async fn read_profile(&mut self) -> Answer<()> {
-        if self.is_due(self.profile_read, PROFILE_LIFETIME) {
-            let profile = self.world.profile().await?;
-            if std::mem::replace(&mut self.profile, profile) != self.profile {
-                self.stances.retain(|_, stance| matches!(stance, Stance::Done));
-            }
-            self.profile_read = Some(self.world.now());
-            self.balances = self.world.balances().await?;
-        }
-        Ok(())
+    /// Whether transactions are sent, which in a dry run they are not.
+    pub fn is_sending(&self) -> bool {
+        self.terms.settings.bidding == Bidding::On
     }
 
     pub fn rules(&self) -> Rules<'_> {
@@ -129,35 +96,47 @@ impl<W: World> Trader<W> {
         Rules { provider, profile: &self.profile, required, settings }
     }
 
+    pub fn budget<'a>(&'a self, record: &'a MarketSpec, now: Timestamp) -> Budget<'a> {
+        Budget { book: record, balances: &self.balances, settings: &self.terms.settings, now }
+    }
+
+    /// Whether something that is done once a `period` is due, given when it was `last` done.
     pub fn is_due(&self, last: Option<Timestamp>, period: Duration) -> bool {
         last.is_none_or(|last| has_passed(last, period, self.world.now()))
     }
 
-    pub fn noting<T>(&mut self, answer: Answer<T>) -> Option<T> {
-        answer.map_err(|problem| self.problems.push(problem)).ok()
+    /// Gives the value of `result`, or keeps its error for the round's report.
+    pub fn ok_or_report<T>(&mut self, result: Result<T, TradeError>) -> Option<T> {
+        if let Err(error) = &result {
+            self.problems.push(error.to_string());
+        }
+        result.ok()
     }
 
+    /// Tells the operator what has become of an order.
     pub fn note(&self, order: &OrderId, outcome: BidOutcome, reason: impl Into<String>, price: Option<&Coin>) {
-        let (order, reason, price) = (order.clone(), reason.into(), price.cloned());
-        self.world.note(Decision { order, outcome, reason, price, at: self.world.now() });
+        let at = self.world.now();
+        self.world.note(Decision { order: order.clone(), outcome, reason: reason.into(), price: price.cloned(), at });
     }
 
-    fn report(&mut self) -> Report {
-        let (book, leases) = (self.world.book().unwrap_or_default(), self.world.open_leases().unwrap_or_default());
-        let mut problems = std::mem::take(&mut self.problems);
-        problems.extend(self.outbox.complaint(self.world.now()));
-        problems.sort();
-        problems.dedup();
-        let in_leases = leases.keys().filter_map(|id| self.accounts.deposits.get(&id.order())).cloned();
-        Report {
-            height: self.listed_at,
-            open_orders: self.orders.len(),
-            leases: leases.len(),
-            income: leases.values().filter_map(|lease| lease.price.clone()).collect(),
-            earned: leases.values().filter_map(|lease| lease.withdrawn.clone()).chain(book.earned.each()).collect(),
-            locked: book.open_bids().map(|(_, placed)| placed.deposit.clone()).chain(in_leases).collect(),
-            balance: self.balances.clone(),
-            problems,
+    /// Makes no bid on an order. It is judged again after a while if the `reason` can pass by itself.
+    pub fn decline(&mut self, order: &OrderId, reason: &NoBid) {
+        self.note(order, BidOutcome::Declined, reason.to_string(), None);
+        let retry_after = match reason {
+            NoBid::NoRoom(_) => Some(RETRY_AFTER_NO_ROOM),
+            NoBid::NotTaken(_) => Some(RETRY_AFTER_REFUSED_BID),
+            NoBid::InvalidGroup(_) | NoBid::Rule(_) | NoBid::Price(_) | NoBid::Script(_) => None,
+        };
+        let retry_at = retry_after.map(|pause| later(self.world.now(), pause));
+        self.progress.insert(order.clone(), OrderProgress::Declined { retry_at });
+    }
+
+    /// Keeps a message that has failed from being sent again for a while.
+    pub fn back_off(&mut self, message: &MessageSummary, failure: MessageFailure) {
+        if message.verb == MessageKind::Bid {
+            self.decline(&message.id.order(), &NoBid::NotTaken(failure));
+        } else {
+            self.outbox.note_failure(message, &failure, self.world.now());
         }
     }
 }

@@ -1,11 +1,13 @@
-//! All that the trader asks and does. An error is a sentence for the operator.
+//! All that the trader asks of the outside and does to it.
 
 use std::{collections::BTreeMap, time::Duration};
 
+use futures::future::join_all;
 use jiff::Timestamp;
 
+use super::{error::TradeError, script::ScriptError};
 use crate::{
-    chain::trading::Verdict,
+    base::rejection::Rejection,
     lease::{LeaseId, OrderId},
     manifest::{
         group_spec::GroupSpec,
@@ -16,61 +18,73 @@ use crate::{
         facts::{Account, Bid, Block, ChainLease, Escrow, Order, Profile, Receipt},
         message::{Draft, SignedTransaction},
         price::Offer,
+        refusal::ChainVerdict,
         report::Decision,
     },
     record::{market::MarketSpec, reservation::GpuChoices},
 };
 
-pub(super) type Answer<T> = Result<T, String>;
+const MAX_PARALLEL_REQUESTS: usize = 8;
 
-/// See the methods of the same names on `Chain`.
-pub(super) trait Exchange {
-    async fn block(&self) -> Answer<Block>;
-    async fn profile(&self) -> Answer<Profile>;
-    async fn balances(&self) -> Answer<Coins>;
-    async fn account(&self) -> Answer<Account>;
-    async fn open_orders(&self) -> Answer<Vec<Order>>;
-    async fn order(&self, id: &OrderId) -> Answer<Option<Order>>;
-    /// Ours that are open or active.
-    async fn live_bids(&self) -> Answer<Vec<Bid>>;
-    async fn bid(&self, order: &OrderId) -> Answer<Option<Bid>>;
-    async fn is_lost(&self, order: &OrderId) -> Answer<bool>;
-    /// Ours, from the follower's latest listing. `None` until there is one.
+/// The GPUs that an order would get, or why the cluster has no room for it.
+pub(super) type OrderFit = Result<GpuChoices, Rejection>;
+
+/// What the price script has answered for an order.
+pub(super) type Quote = (OrderId, Result<Decimal, ScriptError>);
+
+/// The chain, as the trader uses it. See the methods of the same names on [`crate::chain::Chain`].
+pub(super) trait ChainAccess {
+    async fn block(&self) -> Result<Block, TradeError>;
+    async fn profile(&self) -> Result<Profile, TradeError>;
+    async fn balances(&self) -> Result<Coins, TradeError>;
+    async fn account(&self) -> Result<Account, TradeError>;
+    async fn open_orders(&self) -> Result<Vec<Order>, TradeError>;
+    async fn order(&self, id: &OrderId) -> Result<Option<Order>, TradeError>;
+    /// Our bids that are open or active.
+    async fn live_bids(&self) -> Result<Vec<Bid>, TradeError>;
+    async fn bid(&self, order: &OrderId) -> Result<Option<Bid>, TradeError>;
+    async fn is_lost(&self, order: &OrderId) -> Result<bool, TradeError>;
+    /// Our open leases in the chain follower's latest listing, or `None` until there is one.
     fn open_leases(&self) -> Option<BTreeMap<LeaseId, ChainLease>>;
-    async fn lease(&self, id: &LeaseId) -> Answer<Option<ChainLease>>;
-    async fn escrow(&self, lease: &LeaseId, rate: Decimal) -> Answer<Option<Escrow>>;
-    async fn simulate(&self, draft: &Draft) -> Answer<Verdict<u64>>;
-    fn sign(&self, draft: &Draft) -> Answer<SignedTransaction>;
-    async fn broadcast(&self, signed: &SignedTransaction) -> Answer<Verdict<()>>;
-    async fn receipt(&self, hash: &str) -> Answer<Option<Receipt>>;
+    async fn lease(&self, id: &LeaseId) -> Result<Option<ChainLease>, TradeError>;
+    async fn escrow(&self, lease: &LeaseId, rate: Decimal) -> Result<Option<Escrow>, TradeError>;
+    async fn simulate(&self, draft: &Draft) -> Result<ChainVerdict<u64>, TradeError>;
+    /// Signs a transaction with the provider's key.
+    fn sign(&self, draft: &Draft) -> Result<SignedTransaction, TradeError>;
+    async fn broadcast(&self, signed: &SignedTransaction) -> Result<ChainVerdict<()>, TradeError>;
+    async fn receipt(&self, hash: &str) -> Result<Option<Receipt>, TradeError>;
 }
 
-pub(super) trait World: Exchange {
+/// The trader's whole outside: the chain, the clock, the market record, the cluster and the price script.
+pub(super) trait MarketWorld: ChainAccess {
     fn now(&self) -> Timestamp;
-    fn book(&self) -> Answer<MarketSpec>;
-    /// Changes the record as it is now, unless someone else does so first. After an error it may have been changed.
-    async fn edit<T>(&self, change: impl FnOnce(&mut MarketSpec) -> T) -> Answer<T>;
-    /// `None` while the cluster cannot be seen.
+    /// Reads the market record.
+    fn record(&self) -> Result<MarketSpec, TradeError>;
+    /// Changes the market record as it is now, unless someone else does so first. After an error it may have been changed.
+    async fn edit_record<T>(&self, change: impl FnOnce(&mut MarketSpec) -> T) -> Result<T, TradeError>;
+    /// What the cluster has of a lease, or `None` while the cache is not synced.
     fn observation(&self, lease: &LeaseId) -> Option<LeaseObservation>;
-    /// The cards that it would get, or why it does not fit.
-    async fn fit(&self, order: &OrderId, spec: &GroupSpec) -> Answer<Result<GpuChoices, String>>;
-    async fn reserve(&self, order: &Order, lifetime: Duration) -> Answer<Result<GpuChoices, String>>;
-    async fn release(&self, order: &OrderId) -> Answer<()>;
-    /// Starts the price script.
-    fn ask_price(&self, order: &OrderId, offer: &Offer);
+    /// Checks whether the cluster has room for an order, and reserves none.
+    async fn fit(&self, order: &OrderId, spec: &GroupSpec) -> Result<OrderFit, TradeError>;
+    /// Reserves room for an order, or renews its reservation.
+    async fn reserve(&self, order: &Order, lifetime: Duration) -> Result<OrderFit, TradeError>;
+    /// Frees an order's reservation, if it has one.
+    async fn cancel_reservation(&self, order: &OrderId) -> Result<(), TradeError>;
+    /// Starts the price script, whose answer comes from [`Self::quotes`].
+    fn start_price_script(&self, order: &OrderId, offer: &Offer);
     /// What the scripts have answered, after a short wait for those that run.
-    async fn quotes(&self) -> Vec<(OrderId, Answer<Decimal>)>;
+    async fn quotes(&self) -> Vec<Quote>;
+    /// Tells the operator of a decision.
     fn note(&self, decision: Decision);
 }
 
-const PARALLEL_QUESTIONS: usize = 8;
-
-/// The answers, in order.
-pub(super) async fn ask_all<F: Future>(questions: impl IntoIterator<Item = F>) -> Vec<F::Output> {
-    let (mut questions, mut answers) = (questions.into_iter().collect::<Vec<_>>(), Vec::new());
-    while !questions.is_empty() {
-        let rest = questions.split_off(questions.len().min(PARALLEL_QUESTIONS));
-        answers.extend(futures::future::join_all(std::mem::replace(&mut questions, rest)).await);
+/// Makes the requests, a few at a time, and gives their answers in order.
+pub(super) async fn ask_all<F: Future>(requests: Vec<F>) -> Vec<F::Output> {
+    let mut waiting = requests.into_iter();
+    let mut answers = Vec::new();
+    while waiting.len() > 0 {
+        let batch = join_all(waiting.by_ref().take(MAX_PARALLEL_REQUESTS));
+        answers.extend(batch.await);
     }
     answers
 }

@@ -6,6 +6,7 @@ mod world;
 use std::{
     cell::RefCell,
     collections::BTreeMap,
+    mem,
     pin::Pin,
     rc::Rc,
     task::{Context, Waker},
@@ -18,76 +19,89 @@ use proptest::{
     test_runner::{RngAlgorithm, TestRng},
 };
 use serde_json::json;
-use world::{SLOTS, Simulated, State, pause, time};
+use world::{SLOTS, SimulatedWorld, SimulationState, pause, time};
 
 use super::{
-    sending::HASTY,
+    gathering::HASTY_VALID_BLOCKS,
     trader::{Terms, Trader},
 };
 use crate::{
     LeaseId,
     manifest::money::Decimal,
+    market::command::MarketCommand,
     record::market::MarketSpec,
     settings::{market::MarketSettings, value::Bidding},
     status::summary::LeasePresence,
 };
 
 const BLOCK_SECONDS: u64 = 6;
-/// The manifest's, and that of a lease that is not ready, in blocks.
-const TIMEOUT: u64 = 50;
+/// How long a manifest may take to come, and a lease may be unready.
+const TIMEOUT_BLOCKS: u64 = 50;
+/// What the provider's wallet starts with.
 const WALLET: u128 = 1_000_000_000 * ONE;
-/// For a millicore.
+/// The price of a millicore.
 const SCALE: u128 = ONE / 100;
 
+/// A daemon that leads. It runs only while it is polled, and dropping it kills it.
 type Process = Pin<Box<dyn Future<Output = ()>>>;
 
+/// What a tenant does next about an order or its lease.
 #[derive(Clone, Copy)]
-enum Deed {
+enum TenantMove {
+    /// Takes our bid or a rival's, or closes the order.
     Choose,
+    /// Sends a manifest that works.
     Send,
+    /// Lets the lease become unready.
     Sicken,
+    /// Closes the lease.
     Leave,
 }
 
-struct Run {
-    world: Simulated,
+/// One simulated history, from one seed.
+struct MarketRun {
+    world: SimulatedWorld,
     terms: Terms,
     leader: Option<Process>,
     /// A leader that was frozen, and goes on for a while after another has taken over.
     deposed: Option<Process>,
-    deeds: BTreeMap<u64, Vec<(String, Deed)>>,
+    /// The tenants' coming moves, by height.
+    moves: BTreeMap<u64, Vec<(String, TenantMove)>>,
+    /// The price that each order should get.
     prices: BTreeMap<String, u128>,
     /// The height at which each lease was last won, or became healthy.
     good_since: BTreeMap<String, u64>,
-    /// Closes that crossed a tenant's acceptance or manifest, which the chain gives no way to prevent.
+    /// How many closes crossed a tenant's acceptance or manifest, which the chain gives no way to prevent.
     crossed: usize,
 }
 
+/// Lets a process run through this many pauses, if there is one.
 fn poll(process: &mut Option<Process>, steps: usize) {
+    let Some(process) = process else { return };
     for _ in 0..steps {
-        let _ = process.as_mut().map(|process| process.as_mut().poll(&mut Context::from_waker(Waker::noop())));
+        let _ = process.as_mut().poll(&mut Context::from_waker(Waker::noop()));
     }
 }
 
-impl Run {
+impl MarketRun {
     fn new(seed: u8) -> Self {
         let mut settings = MarketSettings {
             bidding: Bidding::On,
             withdrawal_period: Duration::from_mins(7),
+            close_unhealthy_after: Duration::from_mins(5),
+            reclamation_window: Duration::from_mins((seed % 2).into()),
             ..MarketSettings::default()
         };
-        (settings.prices.cpu, settings.fees.max_per_hour) = (Decimal(SCALE), Decimal::whole(100_000_000));
-        (settings.close_unhealthy_after, settings.reclamation_window) =
-            (Duration::from_mins(5), Duration::from_mins((seed % 2).into()));
-        let mut chain = Model::default();
-        (chain.height, chain.time, chain.akt) = (1, 1_800_000_000, WALLET);
-        let state = State {
-            timeouts_start_at: Some(time(chain.time)),
+        settings.prices.cpu = Decimal(SCALE);
+        settings.fees.max_per_hour = Decimal::whole(100_000_000);
+        let chain = Model { height: 1, time: 1_800_000_000, akt: WALLET, ..Model::default() };
+        let state = SimulationState {
+            synced_since: Some(time(chain.time)),
             chain,
             random: TestRng::from_seed(RngAlgorithm::ChaCha, &[seed; 32]),
             loss: 0.0,
             ids: BTreeMap::new(),
-            book: MarketSpec::default(),
+            record: MarketSpec::default(),
             listing: None,
             running: BTreeMap::new(),
             reserved: BTreeMap::new(),
@@ -95,19 +109,20 @@ impl Run {
             requests: 0,
         };
         let terms = Terms { provider: LeaseId::example().provider().clone(), settings, required: Vec::new() };
-        let world = Simulated(Rc::new(RefCell::new(state)));
+        let world = SimulatedWorld(Rc::new(RefCell::new(state)));
         Self {
             world,
             terms,
             leader: None,
             deposed: None,
-            deeds: BTreeMap::new(),
+            moves: BTreeMap::new(),
             prices: BTreeMap::new(),
             good_since: BTreeMap::new(),
             crossed: 0,
         }
     }
 
+    /// Starts a new trader, which takes one round for each block.
     fn start_leader(&mut self) {
         let mut trader = Trader::new(self.world.clone(), self.terms.clone());
         self.leader = Some(Box::pin(async move {
@@ -121,89 +136,98 @@ impl Run {
         }));
     }
 
-    fn plan(&mut self, id: &str, deed: Deed, within: u64) {
+    /// Plans a tenant's move for one of the next `within` blocks.
+    fn plan(&mut self, id: &str, tenant_move: TenantMove, within: u64) {
         let mut state = self.world.state();
         let height = state.chain.height + state.random.random_range(1..=within);
-        self.deeds.entry(height).or_default().push((id.into(), deed));
+        self.moves.entry(height).or_default().push((id.into(), tenant_move));
     }
 
-    /// Some deployments have two groups, and some orders pay less than our price.
+    /// Puts a new order on chain. Some deployments have two groups, and some orders pay less than our price.
     fn add_order(&mut self) {
-        let (number, mut state) = (self.prices.len(), self.world.state());
+        let number = self.prices.len();
+        let mut state = self.world.state();
         let (dseq, gseq) = if number % 5 == 4 { (number, 2) } else { (number + 1, 1) };
-        let (id, cpu) =
-            (format!("{}/{dseq}/{gseq}/1", LeaseId::example().owner()), state.random.random_range(100..1000_u128));
-        let (ceiling, blocks) = (state.random.random_range(2..30_u128), state.random.random_range(5..120_u128));
-        let resource = json!({"id": 1, "cpu": {"units": {"val": cpu.to_string()}}, "memory": {"quantity": {"val": "1048576"}}, "gpu": {}, "storage": [], "endpoints": []});
-        let spec = json!({"resources": [{"resource": resource, "count": 1, "price": {"denom": "uact", "amount": ceiling.to_string()}}]});
+        let id = format!("{}/{dseq}/{gseq}/1", LeaseId::example().owner());
+        let cpu = state.random.random_range(100..1000_u128);
+        let ceiling = state.random.random_range(2..30_u128);
+        let blocks = state.random.random_range(5..120_u128);
+        let resource = json!({
+            "id": 1, "cpu": {"units": {"val": cpu.to_string()}}, "memory": {"quantity": {"val": "1048576"}},
+            "gpu": {}, "storage": [], "endpoints": [],
+        });
+        let price = json!({"denom": "uact", "amount": ceiling.to_string()});
+        let spec = json!({"resources": [{"resource": resource, "count": 1, "price": price}]});
         state.chain.order(&id, spec.to_string(), ceiling * ONE, blocks * cpu * SCALE);
         state.ids.insert(id.clone(), id.parse().unwrap());
         drop(state);
         self.prices.insert(id.clone(), cpu * SCALE);
-        self.plan(&id, Deed::Choose, 70);
+        self.plan(&id, TenantMove::Choose, 70);
     }
 
-    fn act(&mut self, id: &str, deed: Deed) {
+    /// Makes a tenant's move, by a habit that is drawn at random, and plans the next.
+    fn act(&mut self, id: &str, tenant_move: TenantMove) {
         let world = self.world.clone();
         let mut state = world.state();
-        let (order, has_bid) = (state.ids[id].clone(), state.chain.bids.get(id).is_some_and(|bid| bid.state == "open"));
-        let (runs, habit) =
-            (state.chain.leases.get(id).is_some_and(|lease| is_open(lease.state)), state.random.random_range(0..10));
-        let next = match (deed, habit) {
-            (Deed::Choose, 0..5) if has_bid => {
+        let order = state.ids[id].clone();
+        let has_bid = state.chain.bids.get(id).is_some_and(|bid| bid.state == "open");
+        let runs = state.chain.leases.get(id).is_some_and(|lease| is_open(lease.state));
+        let habit = state.random.random_range(0..10);
+        let next = match (tenant_move, habit) {
+            (TenantMove::Choose, 0..5) if has_bid => {
                 state.chain.accept(id);
                 self.good_since.insert(id.into(), state.chain.height);
-                Some((Deed::Send, if habit == 0 { 100 } else { 5 }))
+                Some((TenantMove::Send, if habit == 0 { 100 } else { 5 }))
             }
-            (Deed::Choose, 0..8) => {
+            (TenantMove::Choose, 0..8) => {
                 state.chain.prefer_rival(id, habit == 5);
                 None
             }
-            (Deed::Choose | Deed::Leave, _) => {
+            (TenantMove::Choose | TenantMove::Leave, _) => {
                 state.chain.close_order(id);
                 None
             }
-            (Deed::Send, _) if runs && (state.timeouts_start_at.is_none() || self.leader.is_none()) => {
-                Some((Deed::Send, 3))
+            (TenantMove::Send, _) if runs && (state.synced_since.is_none() || self.leader.is_none()) => {
+                Some((TenantMove::Send, 3))
             }
-            (Deed::Send, _) if runs => {
+            (TenantMove::Send, _) if runs => {
                 state.running.insert(order, LeasePresence::Present);
                 self.good_since.insert(id.into(), state.chain.height);
-                [(Deed::Sicken, 10), (Deed::Leave, 60)].get(habit).copied()
+                [(TenantMove::Sicken, 10), (TenantMove::Leave, 60)].get(habit).copied()
             }
-            (Deed::Sicken, _) if runs => {
+            (TenantMove::Sicken, _) if runs => {
                 let since = time(state.chain.time);
                 state.running.insert(order, LeasePresence::UnreadySince(since));
-                Some((Deed::Send, 150))
+                Some((TenantMove::Send, 150))
             }
             _ => None,
         };
         drop(state);
-        if let Some((deed, within)) = next {
-            self.plan(id, deed, within);
+        if let Some((tenant_move, within)) = next {
+            self.plan(id, tenant_move, within);
         }
     }
 
+    /// Injects faults at random: the cache loses its sync, another program uses our key, or the leader dies or freezes.
     fn disturb(&mut self) {
         let world = self.world.clone();
         let mut state = world.state();
         let now = time(state.chain.time);
-        state.timeouts_start_at = if state.timeouts_start_at.is_some() {
-            state.timeouts_start_at.filter(|_| !state.chance(0.004))
-        } else {
-            state.chance(0.1).then_some(now)
-        };
+        if state.synced_since.is_some() {
+            if state.chance(0.004) {
+                state.synced_since = None;
+            }
+        } else if state.chance(0.1) {
+            state.synced_since = Some(now);
+        }
         if state.chance(0.02) {
-            let (sequence, timeout_height) = (state.chain.next_sequence(), u64::MAX);
-            state
-                .chain
-                .broadcast(model::Transaction {
-                    hash: format!("other {now}"),
-                    sequence,
-                    timeout_height,
-                    ..Default::default()
-                })
-                .ok();
+            let foreign = model::Transaction {
+                hash: format!("other {now}"),
+                sequence: state.chain.next_sequence(),
+                timeout_height: u64::MAX,
+                ..Default::default()
+            };
+            state.chain.broadcast(foreign).ok();
         }
         match (self.leader.is_some(), state.random.random_range(0..100)) {
             (true, 0 | 1) => self.leader = None,
@@ -213,13 +237,12 @@ impl Run {
         }
     }
 
+    /// Lets the leader run for a while, and then makes a block, checks it and lets the tenants move.
     fn block(&mut self, has_faults: bool) {
         let world = self.world.clone();
-        let (is_full, steps) = {
-            let mut state = world.state();
-            state.loss = if has_faults { 0.01 } else { 0.0 };
-            (has_faults && state.chance(0.15), if has_faults { state.random.random_range(0..300) } else { 300 })
-        };
+        world.state().loss = if has_faults { 0.01 } else { 0.0 };
+        let is_full = has_faults && world.state().chance(0.15);
+        let steps = if has_faults { world.state().random.random_range(0..300) } else { 300 };
         poll(&mut self.leader, steps);
         if has_faults {
             self.disturb();
@@ -227,14 +250,12 @@ impl Run {
         if self.leader.is_some() && world.state().chance(0.2) {
             poll(&mut self.deposed.take(), steps / 8);
         }
-        let (height, now) = {
-            let chain = &world.state().chain;
-            (chain.height + 1, chain.time + BLOCK_SECONDS)
-        };
+        let height = world.state().chain.height + 1;
+        let now = world.state().chain.time + BLOCK_SECONDS;
         world.state().chain.next_block(now, is_full);
         self.check();
-        for (id, deed) in self.deeds.remove(&height).unwrap_or_default() {
-            self.act(&id, deed);
+        for (id, tenant_move) in self.moves.remove(&height).unwrap_or_default() {
+            self.act(&id, tenant_move);
         }
         let state = &mut *world.state();
         if height.is_multiple_of(2) {
@@ -249,48 +270,62 @@ impl Run {
         }
     }
 
+    fn quiet_blocks(&mut self, count: usize) {
+        for _ in 0..count {
+            self.block(false);
+        }
+    }
+
+    /// Asserts that the last block had no blunder, sold no more than the cluster has, and closed no lease unfairly.
     fn check(&mut self) {
         let state = &mut *self.world.state();
         assert_eq!(state.chain.blunders, [""; 0]);
         let sold = state.chain.bids.values().filter(|bid| is_open(bid.state)).count();
         assert!(sold <= SLOTS, "{sold} slots are sold");
-        for (id, reason) in std::mem::take(&mut state.chain.closes) {
+        for (id, reason) in mem::take(&mut state.chain.closes) {
             let good_for = state.chain.height - self.good_since[&id];
             let is_deserved = match state.running.get(&state.ids[&id]) {
-                None => good_for >= TIMEOUT,
-                Some(LeasePresence::UnreadySince(since)) => *since <= time(state.chain.time - TIMEOUT * BLOCK_SECONDS),
+                None => good_for >= TIMEOUT_BLOCKS,
+                Some(LeasePresence::UnreadySince(since)) => {
+                    *since <= time(state.chain.time - TIMEOUT_BLOCKS * BLOCK_SECONDS)
+                }
                 Some(_) => false,
             };
-            assert!(is_deserved || good_for <= HASTY, "{id} was closed for {reason} after {good_for} good blocks");
+            assert!(
+                is_deserved || good_for <= HASTY_VALID_BLOCKS,
+                "{id} was closed for {reason} after {good_for} good blocks"
+            );
             self.crossed += usize::from(!is_deserved);
         }
     }
 
-    /// With no faults, until every lease has run dry.
+    /// Runs with no faults until every lease has run dry.
     fn wind_down(&mut self) {
         self.start_leader();
         let now = time(self.world.state().chain.time);
-        self.world.state().timeouts_start_at.get_or_insert(now);
+        self.world.state().synced_since.get_or_insert(now);
         for _ in 0..5000 {
             self.block(false);
             let state = self.world.state();
-            if self.deeds.is_empty()
-                && state.book.bids.is_empty()
-                && state.book.pending.is_none()
+            if self.moves.is_empty()
+                && state.record.bids.is_empty()
+                && state.record.pending.is_none()
                 && state.listing.as_ref().is_some_and(BTreeMap::is_empty)
             {
                 return;
             }
         }
-        panic!("it does not come to rest: {:?}", self.world.state().book);
+        panic!("it does not come to rest: {:?}", self.world.state().record);
     }
 }
 
 #[test]
 fn ten_thousand_orders_lose_no_money_room_or_lease() {
-    let (mut bids, mut leases, mut crossed) = (0, 0, 0);
+    let mut bids = 0;
+    let mut leases = 0;
+    let mut crossed = 0;
     for seed in 0..20 {
-        let mut run = Run::new(seed);
+        let mut run = MarketRun::new(seed);
         while run.prices.len() < 500 {
             run.add_order();
             run.add_order();
@@ -308,16 +343,19 @@ fn ten_thousand_orders_lose_no_money_room_or_lease() {
             "seed {seed}: {:?}",
             state.reserved
         );
-        (bids, leases, crossed) =
-            (bids + state.chain.bids.len(), leases + state.chain.leases.len(), crossed + run.crossed);
+        bids += state.chain.bids.len();
+        leases += state.chain.leases.len();
+        crossed += run.crossed;
     }
-    println!("{bids} bids, {leases} leases; {crossed} closes crossed a tenant's move within {HASTY} blocks");
+    println!(
+        "{bids} bids, {leases} leases; {crossed} closes crossed a tenant's move within {HASTY_VALID_BLOCKS} blocks"
+    );
     assert!(bids > 4000 && leases > 1000);
 }
 
 #[test]
 fn requests_do_not_grow_with_past_bids() {
-    let mut run = Run::new(0);
+    let mut run = MarketRun::new(0);
     let mut idle_requests = |orders| {
         for _ in 0..orders {
             run.add_order();
@@ -325,30 +363,37 @@ fn requests_do_not_grow_with_past_bids() {
         }
         run.wind_down();
         run.world.state().requests = 0;
-        (0..100).for_each(|_| run.block(false));
+        run.quiet_blocks(100);
         run.world.state().requests
     };
-    let (after_few, after_many) = (idle_requests(5), idle_requests(400));
+    let after_few = idle_requests(5);
+    let after_many = idle_requests(400);
     assert!(after_many <= after_few + 5, "{after_few} and then {after_many}");
 }
 
 #[test]
 fn a_round_of_withdrawals_reaches_every_lease_through_faults() {
-    let mut run = Run::new(3);
-    (run.terms.settings.withdrawal_period, run.terms.settings.manifest_timeout) = (Duration::ZERO, Duration::ZERO);
+    let mut run = MarketRun::new(3);
+    run.terms.settings.withdrawal_period = Duration::ZERO;
+    run.terms.settings.manifest_timeout = Duration::ZERO;
     run.start_leader();
     for _ in 0..50 {
         run.add_order();
     }
-    run.deeds.clear();
-    (0..20).for_each(|_| run.block(false));
+    run.moves.clear();
+    run.quiet_blocks(20);
     {
         let chain = &mut run.world.state().chain;
-        chain.escrows.values_mut().for_each(|escrow| escrow.funds = WALLET);
-        chain.bids.keys().cloned().collect::<Vec<_>>().iter().for_each(|id| chain.accept(id));
+        for escrow in chain.escrows.values_mut() {
+            escrow.funds = WALLET;
+        }
+        let orders: Vec<String> = chain.bids.keys().cloned().collect();
+        for id in &orders {
+            chain.accept(id);
+        }
     }
-    (0..4).for_each(|_| run.block(false));
-    run.world.state().book.obey(crate::market::command::MarketCommand::Withdraw, time(0));
+    run.quiet_blocks(4);
+    run.world.state().record.obey(MarketCommand::Withdraw, time(0));
     for _ in 0..300 {
         run.block(true);
         // Another provider settles one of the deployments in this block.
@@ -357,6 +402,6 @@ fn a_round_of_withdrawals_reaches_every_lease_through_faults() {
         state.chain.escrows.values_mut().nth(victim).unwrap().settled = state.chain.height;
     }
     let state = run.world.state();
-    assert!(state.book.sweep.is_none() && state.chain.leases.len() > 30);
+    assert!(state.record.sweep.is_none() && state.chain.leases.len() > 30);
     assert_eq!(state.chain.leases.values().filter(|lease| lease.withdrawn == 0).count(), 0);
 }

@@ -3,11 +3,15 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+/// One whole unit of a denomination.
 pub const ONE: u128 = 10_u128.pow(18);
+/// The smallest deposit of a bid.
 pub const LEAST_DEPOSIT: u128 = 500_000 * ONE;
+/// The gas that each message uses.
 pub const GAS_EACH: u64 = 150_000;
 const GAS_PRICE: u128 = ONE / 40;
 
+/// What a provider asks of the chain. A close and a notice have their reason's number.
 #[derive(Debug, Clone)]
 pub enum Message {
     Bid { price: u128, deposit: u128, window: u64 },
@@ -16,6 +20,7 @@ pub enum Message {
     Withdraw,
 }
 
+/// A transaction of the provider's. Each message comes with the order that it is about.
 #[derive(Debug, Clone, Default)]
 pub struct Transaction {
     pub hash: String,
@@ -26,6 +31,7 @@ pub struct Transaction {
     pub messages: Vec<(String, Message)>,
 }
 
+/// A tenant's order.
 pub struct Order {
     pub state: &'static str,
     pub height: u64,
@@ -33,6 +39,7 @@ pub struct Order {
     pub spec: String,
 }
 
+/// The provider's bid on an order.
 pub struct Bid {
     pub state: &'static str,
     pub height: u64,
@@ -41,30 +48,36 @@ pub struct Bid {
     pub window: u64,
 }
 
+/// A lease of the provider's.
 #[derive(Default)]
 pub struct Lease {
     pub state: &'static str,
     pub rate: u128,
     pub window: u64,
-    /// In Unix seconds; 0 until notice is given.
+    /// The end of its notice in Unix seconds, or 0 until notice is given.
     pub deadline: u64,
     pub withdrawn: u128,
+    /// What it has earned that has not been withdrawn.
     balance: u128,
 }
 
+/// A deployment's funds, as of the height at which they were last settled.
 pub struct Escrow {
     pub funds: u128,
     pub settled: u64,
 }
 
+/// The state of the chain.
 #[derive(Default)]
 pub struct Model {
     pub height: u64,
     pub time: u64,
     pub sequence: u64,
-    /// The provider's wallet: what it pays with, and what it is paid in.
+    /// The provider's balance in what it pays with.
     pub akt: u128,
+    /// The provider's balance in what it is paid in.
     pub act: u128,
+    /// All the fees that it has paid.
     pub fees: u128,
     pub orders: BTreeMap<String, Order>,
     pub bids: BTreeMap<String, Bid>,
@@ -73,7 +86,7 @@ pub struct Model {
     pub rivals: BTreeSet<String>,
     pub escrows: BTreeMap<String, Escrow>,
     pub mempool: Vec<Transaction>,
-    /// By hash: the height, and the log of one that failed.
+    /// Each transaction in a block, by its hash: the height, and the log if it failed.
     pub receipts: BTreeMap<String, (u64, Option<String>)>,
     /// The leases that the provider has closed, with its reasons.
     pub closes: Vec<(String, i32)>,
@@ -81,15 +94,18 @@ pub struct Model {
     pub blunders: Vec<String>,
 }
 
+/// The `owner/dseq` of an order or a lease.
 pub fn deployment_of(order: &str) -> String {
     order.split('/').take(2).collect::<Vec<_>>().join("/")
 }
 
+/// Whether a bid or a lease in this state has not ended.
 pub fn is_open(state: &str) -> bool {
     matches!(state, "open" | "active" | "reclaiming")
 }
 
 impl Model {
+    /// A tenant makes an order. `funds` go into its deployment's account, if that is new.
     pub fn order(&mut self, id: &str, spec: String, ceiling: u128, funds: u128) {
         self.orders.insert(id.into(), Order { state: "open", height: self.height, ceiling, spec });
         self.escrows.entry(deployment_of(id)).or_insert(Escrow { funds, settled: self.height });
@@ -98,16 +114,19 @@ impl Model {
     /// The tenant takes our bid.
     pub fn accept(&mut self, id: &str) {
         self.settle(&deployment_of(id));
-        if let Some((order, bid)) =
-            self.orders.get_mut(id).zip(self.bids.get_mut(id)).filter(|(o, b)| o.state == "open" && b.state == "open")
+        if let Some(order) = self.orders.get_mut(id)
+            && let Some(bid) = self.bids.get_mut(id)
+            && order.state == "open"
+            && bid.state == "open"
         {
-            (order.state, bid.state) = ("active", "active");
+            order.state = "active";
+            bid.state = "active";
             self.leases
                 .insert(id.into(), Lease { state: "active", rate: bid.price, window: bid.window, ..Lease::default() });
         }
     }
 
-    /// The tenant takes another's. Only the first loser is told.
+    /// The tenant takes another provider's bid. Only the first loser is told.
     pub fn prefer_rival(&mut self, id: &str, is_first_loser: bool) {
         if let Some(order) = self.orders.get_mut(id).filter(|order| order.state == "open") {
             order.state = "active";
@@ -118,11 +137,13 @@ impl Model {
         }
     }
 
+    /// Settles an order, and closes it with its bid and its lease.
     pub fn close_order(&mut self, id: &str) {
         self.settle(&deployment_of(id));
         self.end(id, "closed");
     }
 
+    /// Ends a bid that is open, and returns its deposit.
     fn end_bid(&mut self, id: &str, state: &'static str) {
         if let Some(bid) = self.bids.get_mut(id).filter(|bid| is_open(bid.state)) {
             bid.state = state;
@@ -130,43 +151,61 @@ impl Model {
         }
     }
 
+    /// Pays out the whole units that a lease has earned.
     fn pay(&mut self, id: &str) {
         if let Some(lease) = self.leases.get_mut(id) {
             let whole = lease.balance / ONE * ONE;
-            (lease.balance, lease.withdrawn, self.act) =
-                (lease.balance - whole, lease.withdrawn + whole, self.act + whole);
+            lease.balance -= whole;
+            lease.withdrawn += whole;
+            self.act += whole;
         }
     }
 
+    /// Closes an order and its bid, and leaves its lease in this `state`.
     fn end(&mut self, id: &str, state: &'static str) {
         self.pay(id);
         self.end_bid(id, "closed");
-        self.orders.get_mut(id).into_iter().for_each(|order| order.state = "closed");
-        self.leases.get_mut(id).into_iter().filter(|lease| is_open(lease.state)).for_each(|lease| lease.state = state);
+        if let Some(order) = self.orders.get_mut(id) {
+            order.state = "closed";
+        }
+        if let Some(lease) = self.leases.get_mut(id)
+            && is_open(lease.state)
+        {
+            lease.state = state;
+        }
     }
 
+    /// A deployment's open leases.
     pub fn leases_of(&self, deployment: &str) -> impl Iterator<Item = (&String, &Lease)> {
         self.leases.range(format!("{deployment}/")..format!("{deployment}0")).filter(|(_, lease)| is_open(lease.state))
     }
 
+    /// Moves what a deployment owes to its leases, and ends them all if its funds fall short.
     fn settle(&mut self, deployment: &str) {
         let open: Vec<String> = self.leases_of(deployment).map(|(id, _)| id.clone()).collect();
         let Some(escrow) = self.escrows.get_mut(deployment) else { return };
-        let (blocks, mut is_short) = (u128::from(self.height - escrow.settled), false);
+        let blocks = u128::from(self.height - escrow.settled);
+        let mut is_short = false;
         escrow.settled = self.height;
         for id in &open {
             let lease = self.leases.get_mut(id).unwrap();
             let paid = escrow.funds.min(lease.rate * blocks);
-            (escrow.funds, lease.balance, is_short) =
-                (escrow.funds - paid, lease.balance + paid, is_short || paid < lease.rate * blocks);
+            escrow.funds -= paid;
+            lease.balance += paid;
+            is_short |= paid < lease.rate * blocks;
         }
-        for id in open.iter().filter(|_| is_short) {
-            self.end(id, "insufficient_funds");
+        if is_short {
+            for id in &open {
+                self.end(id, "insufficient_funds");
+            }
         }
     }
 
+    /// The chain's words for why it refuses a message, if it does. `locked` is the transaction's deposits so far.
     fn fault(&self, id: &str, message: &Message, locked: u128) -> Option<&'static str> {
-        let (order, bid, lease) = (self.orders.get(id), self.bids.get(id), self.leases.get(id));
+        let order = self.orders.get(id);
+        let bid = self.bids.get(id);
+        let lease = self.leases.get(id);
         let first =
             |rules: &[(bool, &'static str)]| rules.iter().find(|(is_broken, _)| *is_broken).map(|(_, words)| *words);
         match *message {
@@ -193,8 +232,10 @@ impl Model {
         }
     }
 
+    /// Checks each message. The error is the chain's log.
     fn check_messages(&self, transaction: &Transaction) -> Result<(), String> {
-        let (mut settled, mut locked) = (BTreeSet::new(), 0);
+        let mut settled = BTreeSet::new();
+        let mut locked = 0;
         for (index, (id, message)) in transaction.messages.iter().enumerate() {
             locked += if let Message::Bid { deposit, .. } = message { *deposit } else { 0 };
             if let Some(words) = self.fault(id, message, locked) {
@@ -211,23 +252,28 @@ impl Model {
         Ok(())
     }
 
+    /// The sequence that the next transaction must have, after those in the mempool.
     pub fn next_sequence(&self) -> u64 {
         self.mempool.last().map_or(self.sequence, |last| last.sequence + 1)
     }
 
     fn check_sequence(&self, got: u64) -> Result<(), String> {
         let expected = self.next_sequence();
-        (got == expected).then_some(()).ok_or_else(|| {
-            format!("account sequence mismatch, expected {expected}, got {got}: incorrect account sequence")
-        })
+        if got != expected {
+            return Err(format!(
+                "account sequence mismatch, expected {expected}, got {got}: incorrect account sequence"
+            ));
+        }
+        Ok(())
     }
 
+    /// Gives the gas that a transaction would use, or the chain's log of its failure.
     pub fn simulate(&self, transaction: &Transaction) -> Result<u64, String> {
         self.check_sequence(transaction.sequence)?;
         self.check_messages(transaction).map(|()| GAS_EACH * transaction.messages.len() as u64)
     }
 
-    /// The error has the code in the codespace `sdk`.
+    /// Puts a transaction in the mempool. The error has the code in the codespace `sdk`, and the log.
     pub fn broadcast(&mut self, transaction: Transaction) -> Result<(), (u32, String)> {
         if self.mempool.iter().any(|queued| queued.hash == transaction.hash) {
             return Err((19, "tx already in mempool".into()));
@@ -241,9 +287,10 @@ impl Model {
         Ok(())
     }
 
-    /// A block that `is_full` leaves the mempool waiting.
+    /// Makes a block. One that `is_full` leaves the mempool waiting.
     pub fn next_block(&mut self, time: u64, is_full: bool) {
-        (self.height, self.time) = (self.height + 1, time);
+        self.height += 1;
+        self.time = time;
         let mut settled = BTreeSet::new();
         for transaction in std::mem::take(&mut self.mempool) {
             if transaction.timeout_height < self.height || transaction.sequence != self.next_sequence() {
@@ -253,25 +300,31 @@ impl Model {
                 self.mempool.push(transaction);
                 continue;
             }
-            (self.sequence, self.akt, self.fees) =
-                (self.sequence + 1, self.akt - transaction.fee, self.fees + transaction.fee);
+            self.sequence += 1;
+            self.akt -= transaction.fee;
+            self.fees += transaction.fee;
             for (id, message) in &transaction.messages {
                 let is_blunder = match message {
                     Message::Bid { price, .. } => self.bids.contains_key(id) || *price > self.orders[id].ceiling,
                     Message::Reclaim(_) => false,
                     _ => self.leases.contains_key(id) && !settled.insert(deployment_of(id)),
                 };
-                self.blunders.extend(is_blunder.then(|| format!("{message:?} on {id}")));
+                if is_blunder {
+                    self.blunders.push(format!("{message:?} on {id}"));
+                }
             }
             let has_gas = transaction.gas >= GAS_EACH * transaction.messages.len() as u64;
             let failure = if has_gas { self.check_messages(&transaction).err() } else { Some("out of gas".into()) };
-            for (id, message) in transaction.messages.iter().filter(|_| failure.is_none()) {
-                self.apply(id, message);
+            if failure.is_none() {
+                for (id, message) in &transaction.messages {
+                    self.apply(id, message);
+                }
             }
             self.receipts.insert(transaction.hash, (self.height, failure));
         }
     }
 
+    /// Carries out a message that has passed its checks.
     fn apply(&mut self, id: &str, message: &Message) {
         match *message {
             Message::Bid { price, deposit, window } => {
@@ -285,7 +338,8 @@ impl Model {
             Message::Close(_) => self.end_bid(id, "closed"),
             Message::Reclaim(_) => {
                 let lease = self.leases.get_mut(id).unwrap();
-                (lease.state, lease.deadline) = ("reclaiming", self.time + lease.window);
+                lease.state = "reclaiming";
+                lease.deadline = self.time + lease.window;
             }
             Message::Withdraw => {
                 self.settle(&deployment_of(id));

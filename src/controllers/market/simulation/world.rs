@@ -3,6 +3,8 @@
 use std::{
     cell::{RefCell, RefMut},
     collections::BTreeMap,
+    future::poll_fn,
+    mem,
     rc::Rc,
     task::Poll,
     time::Duration,
@@ -13,8 +15,11 @@ use proptest::{prelude::RngExt, test_runner::TestRng};
 
 use super::model::{self, Model, Transaction};
 use crate::{
-    chain::trading::Verdict,
-    controllers::market::world::{Answer, Exchange, World},
+    base::rejection::Rejection,
+    controllers::market::{
+        error::TradeError,
+        world::{ChainAccess, MarketWorld, OrderFit, Quote},
+    },
     lease::{LeaseId, OrderId},
     manifest::{
         group_spec::GroupSpec,
@@ -22,38 +27,50 @@ use crate::{
     },
     market::{
         duties::LeaseObservation,
-        facts::{Account, Bid, BidState, Block, ChainLease, Escrow, Order, Profile, Receipt, ReclamationNotice},
-        message::{Body, Draft, SignedTransaction},
+        facts::{
+            Account, Bid, BidState, Block, ChainLease, Escrow, MarketParameters, Order, Profile, Receipt,
+            ReclamationNotice,
+        },
+        message::{Draft, MessageBody, SignedTransaction},
         price::Offer,
+        refusal::{ChainVerdict, TransactionRefusal},
         report::Decision,
     },
     record::{market::MarketSpec, reservation::GpuChoices},
     status::summary::LeasePresence,
 };
 
+/// How many leases the cluster has room for.
 pub const SLOTS: usize = 60;
 
-pub struct State {
+/// The chain, the cluster and the market record of one run.
+pub struct SimulationState {
     pub chain: Model,
     pub random: TestRng,
-    /// Of each request, and of each reply.
+    /// The probability that a request is lost, and that a reply is.
     pub loss: f64,
+    /// Each order, by the text that the model knows it by.
     pub ids: BTreeMap<String, OrderId>,
-    pub book: MarketSpec,
-    /// The follower's.
+    pub record: MarketSpec,
+    /// The chain follower's latest listing of our open leases.
     pub listing: Option<BTreeMap<LeaseId, ChainLease>>,
+    /// The leases that are in the cluster.
     pub running: BTreeMap<OrderId, LeasePresence>,
-    /// With their ends, in Unix seconds.
+    /// The reservations, each with its end in Unix seconds.
     pub reserved: BTreeMap<OrderId, u64>,
-    /// `None` while the cluster cannot be seen.
-    pub timeouts_start_at: Option<Timestamp>,
+    /// Since when the cache has been synced, or `None` while it is not.
+    pub synced_since: Option<Timestamp>,
+    /// Every transaction that was signed, by its hash.
     pub signed: BTreeMap<String, Transaction>,
+    /// How many requests the trader has made.
     pub requests: usize,
 }
 
+/// The trader's outside in the simulation.
 #[derive(Clone)]
-pub struct Simulated(pub Rc<RefCell<State>>);
+pub struct SimulatedWorld(pub Rc<RefCell<SimulationState>>);
 
+/// The time at this Unix second.
 pub fn time(second: u64) -> Timestamp {
     Timestamp::from_second(second.cast_signed()).unwrap()
 }
@@ -61,19 +78,24 @@ pub fn time(second: u64) -> Timestamp {
 /// Lets blocks pass, and the trader be killed.
 pub async fn pause() {
     let mut has_paused = false;
-    std::future::poll_fn(|_| if std::mem::replace(&mut has_paused, true) { Poll::Ready(()) } else { Poll::Pending })
-        .await;
+    poll_fn(|_| if mem::replace(&mut has_paused, true) { Poll::Ready(()) } else { Poll::Pending }).await;
 }
 
+/// The error of a request that needs the cache while it is not synced.
+fn not_synced() -> TradeError {
+    Rejection::Unavailable("not synced".into()).into()
+}
+
+/// A draft as the model takes it, without a hash.
 fn transaction(draft: &Draft) -> Transaction {
     let messages = draft.messages.iter().map(|message| {
         let body = match &message.body {
-            Body::Bid { price, deposit, window, .. } => {
+            MessageBody::Bid { price, deposit, window, .. } => {
                 model::Message::Bid { price: price.amount.0, deposit: deposit.amount.0, window: window.as_secs() }
             }
-            Body::Close(reason) => model::Message::Close(*reason as i32),
-            Body::Reclaim(reason) => model::Message::Reclaim(*reason as i32),
-            Body::Withdraw => model::Message::Withdraw,
+            MessageBody::Close(reason) => model::Message::Close(*reason as i32),
+            MessageBody::Reclaim(reason) => model::Message::Reclaim(*reason as i32),
+            MessageBody::Withdraw => model::Message::Withdraw,
         };
         (message.id.order().to_string(), body)
     });
@@ -88,9 +110,13 @@ fn transaction(draft: &Draft) -> Transaction {
     }
 }
 
-impl State {
+impl SimulationState {
     pub fn chance(&mut self, probability: f64) -> bool {
         self.random.random_bool(probability)
+    }
+
+    fn require_synced(&self) -> Result<(), TradeError> {
+        if self.synced_since.is_some() { Ok(()) } else { Err(not_synced()) }
     }
 
     fn order(&self, id: &str) -> Option<Order> {
@@ -100,7 +126,7 @@ impl State {
             is_closed: *state == "closed",
             height: *height,
             spec: spec.clone(),
-            least_window: Duration::ZERO,
+            min_window: Duration::ZERO,
         })
     }
 
@@ -112,13 +138,15 @@ impl State {
             "lost" => BidState::Lost,
             _ => BidState::Closed,
         };
-        let (price, deposit) = (Coin::new(Decimal(bid.price), "uact"), Some(Coin::new(Decimal(bid.deposit), "uakt")));
+        let price = Coin::new(Decimal(bid.price), "uact");
+        let deposit = Some(Coin::new(Decimal(bid.deposit), "uakt"));
         Some(Bid { order: self.ids[id].clone(), state, height: bid.height, price, deposit })
     }
 
     pub fn lease(&self, id: &str) -> Option<ChainLease> {
         let lease = self.chain.leases.get(id)?;
-        let [price, withdrawn] = [lease.rate, lease.withdrawn].map(|amount| Some(Coin::new(Decimal(amount), "uact")));
+        let price = Some(Coin::new(Decimal(lease.rate), "uact"));
+        let withdrawn = Some(Coin::new(Decimal(lease.withdrawn), "uact"));
         let notice = match (lease.window, lease.deadline) {
             (0, _) => ReclamationNotice::NotOwed,
             (_, 0) => ReclamationNotice::Owed,
@@ -133,83 +161,97 @@ impl State {
         })
     }
 
-    fn room_for(&mut self, order: &OrderId) -> Answer<Result<GpuChoices, String>> {
-        self.timeouts_start_at.ok_or("blind")?;
+    /// Drops the reservations that have ended, and checks whether a slot is left for `order`.
+    fn room_for(&mut self, order: &OrderId) -> Result<OrderFit, TradeError> {
+        self.require_synced()?;
         self.reserved.retain(|order, until| *until > self.chain.time && !self.running.contains_key(order));
         let fits = self.reserved.contains_key(order) || self.reserved.len() + self.running.len() < SLOTS;
-        Ok(fits.then(GpuChoices::new).ok_or_else(|| "no room".into()))
+        Ok(if fits { Ok(GpuChoices::new()) } else { Err(Rejection::NoRoom("no room".into())) })
     }
 }
 
-impl Simulated {
-    pub fn state(&self) -> RefMut<'_, State> {
+impl SimulatedWorld {
+    pub fn state(&self) -> RefMut<'_, SimulationState> {
         self.0.borrow_mut()
     }
 
-    async fn call<T>(&self, work: impl FnOnce(&mut State) -> T) -> Answer<T> {
-        let arrives = || {
-            let loss = self.state().loss;
-            (!self.state().chance(loss)).then_some(()).ok_or("lost")
-        };
+    /// Carries one request or reply, unless it is lost.
+    fn transmit(&self) -> Result<(), TradeError> {
+        let loss = self.state().loss;
+        if self.state().chance(loss) { Err(Rejection::Unavailable("lost".into()).into()) } else { Ok(()) }
+    }
+
+    /// Makes a request. Blocks may pass before and after its `work` is done, and it or its reply may be lost.
+    async fn call<T>(&self, work: impl FnOnce(&mut SimulationState) -> T) -> Result<T, TradeError> {
         pause().await;
         self.state().requests += 1;
-        arrives()?;
+        self.transmit()?;
         let answer = work(&mut self.state());
         pause().await;
-        arrives()?;
+        self.transmit()?;
         Ok(answer)
     }
 }
 
-impl Exchange for Simulated {
-    async fn block(&self) -> Answer<Block> {
-        self.call(|s| Block { height: s.chain.height, time: time(s.chain.time) }).await
+impl ChainAccess for SimulatedWorld {
+    async fn block(&self) -> Result<Block, TradeError> {
+        self.call(|state| Block { height: state.chain.height, time: time(state.chain.time) }).await
     }
 
-    async fn profile(&self) -> Answer<Profile> {
-        let least_deposits = [Coin::new(Decimal(model::LEAST_DEPOSIT), "uakt")].into_iter().collect();
-        self.call(|_| Profile {
-            host: Some(String::new()),
-            least_deposits,
-            windows: (Duration::ZERO, Duration::MAX),
-            ..Profile::default()
+    async fn profile(&self) -> Result<Profile, TradeError> {
+        let parameters = MarketParameters {
+            min_deposits: [Coin::new(Decimal(model::LEAST_DEPOSIT), "uakt")].into_iter().collect(),
+            min_window: Duration::ZERO,
+            max_window: Duration::MAX,
+        };
+        self.call(|_| Profile { host: Some(String::new()), parameters, ..Profile::default() }).await
+    }
+
+    async fn balances(&self) -> Result<Coins, TradeError> {
+        self.call(|state| [Coin::new(Decimal(state.chain.akt), "uakt")].into_iter().collect()).await
+    }
+
+    async fn account(&self) -> Result<Account, TradeError> {
+        self.call(|state| Account { number: 1, sequence: state.chain.sequence }).await
+    }
+
+    async fn open_orders(&self) -> Result<Vec<Order>, TradeError> {
+        self.call(|state| {
+            state
+                .chain
+                .orders
+                .iter()
+                .filter(|(_, order)| order.state == "open")
+                .filter_map(|(id, _)| state.order(id))
+                .collect()
         })
         .await
     }
 
-    async fn balances(&self) -> Answer<Coins> {
-        self.call(|s| [Coin::new(Decimal(s.chain.akt), "uakt")].into_iter().collect()).await
+    async fn order(&self, id: &OrderId) -> Result<Option<Order>, TradeError> {
+        self.call(|state| state.order(&id.to_string())).await
     }
 
-    async fn account(&self) -> Answer<Account> {
-        self.call(|s| Account { number: 1, sequence: s.chain.sequence }).await
-    }
-
-    async fn open_orders(&self) -> Answer<Vec<Order>> {
-        self.call(|s| {
-            s.chain.orders.iter().filter(|(_, order)| order.state == "open").filter_map(|(id, _)| s.order(id)).collect()
+    async fn live_bids(&self) -> Result<Vec<Bid>, TradeError> {
+        self.call(|state| {
+            state
+                .chain
+                .bids
+                .iter()
+                .filter(|(_, bid)| model::is_open(bid.state))
+                .filter_map(|(id, _)| state.bid(id))
+                .collect()
         })
         .await
     }
 
-    async fn order(&self, id: &OrderId) -> Answer<Option<Order>> {
-        self.call(|s| s.order(&id.to_string())).await
+    async fn bid(&self, order: &OrderId) -> Result<Option<Bid>, TradeError> {
+        self.call(|state| state.bid(&order.to_string())).await
     }
 
-    async fn live_bids(&self) -> Answer<Vec<Bid>> {
-        self.call(|s| {
-            s.chain.bids.iter().filter(|(_, bid)| model::is_open(bid.state)).filter_map(|(id, _)| s.bid(id)).collect()
-        })
-        .await
-    }
-
-    async fn bid(&self, order: &OrderId) -> Answer<Option<Bid>> {
-        self.call(|s| s.bid(&order.to_string())).await
-    }
-
-    async fn is_lost(&self, order: &OrderId) -> Answer<bool> {
-        self.call(|s| {
-            s.chain.rivals.contains(&order.to_string()) || s.chain.orders[&order.to_string()].state == "closed"
+    async fn is_lost(&self, order: &OrderId) -> Result<bool, TradeError> {
+        self.call(|state| {
+            state.chain.rivals.contains(&order.to_string()) || state.chain.orders[&order.to_string()].state == "closed"
         })
         .await
     }
@@ -218,15 +260,15 @@ impl Exchange for Simulated {
         self.state().listing.clone()
     }
 
-    async fn lease(&self, id: &LeaseId) -> Answer<Option<ChainLease>> {
-        self.call(|s| s.lease(&id.order().to_string())).await
+    async fn lease(&self, id: &LeaseId) -> Result<Option<ChainLease>, TradeError> {
+        self.call(|state| state.lease(&id.order().to_string())).await
     }
 
-    async fn escrow(&self, lease: &LeaseId, _: Decimal) -> Answer<Option<Escrow>> {
+    async fn escrow(&self, lease: &LeaseId, _: Decimal) -> Result<Option<Escrow>, TradeError> {
         let deployment = model::deployment_of(&lease.to_string());
-        let read = |s: &mut State| {
-            let (escrow, rate) =
-                (s.chain.escrows.get(&deployment)?, s.chain.leases_of(&deployment).map(|(_, lease)| lease.rate).sum());
+        let read = |state: &mut SimulationState| {
+            let escrow = state.chain.escrows.get(&deployment)?;
+            let rate = state.chain.leases_of(&deployment).map(|(_, lease)| lease.rate).sum();
             Some(Escrow {
                 settled: escrow.settled,
                 funds: [Coin::new(Decimal(escrow.funds), "uact")].into_iter().collect(),
@@ -236,70 +278,87 @@ impl Exchange for Simulated {
         self.call(read).await
     }
 
-    async fn simulate(&self, draft: &Draft) -> Answer<Verdict<u64>> {
-        self.call(|s| s.chain.simulate(&transaction(draft))).await
+    async fn simulate(&self, draft: &Draft) -> Result<ChainVerdict<u64>, TradeError> {
+        self.call(|state| state.chain.simulate(&transaction(draft)).map_err(TransactionRefusal::from_log)).await
     }
 
-    fn sign(&self, draft: &Draft) -> Answer<SignedTransaction> {
+    fn sign(&self, draft: &Draft) -> Result<SignedTransaction, TradeError> {
         let hash = self.state().signed.len().to_string();
         self.state().signed.insert(hash.clone(), Transaction { hash: hash.clone(), ..transaction(draft) });
         Ok(SignedTransaction { hash, bytes: Vec::new() })
     }
 
-    async fn broadcast(&self, signed: &SignedTransaction) -> Answer<Verdict<()>> {
-        self.call(|s| {
-            s.chain
-                .broadcast(s.signed[&signed.hash].clone())
-                .or_else(|(code, words)| if code == 19 { Ok(()) } else { Err(words) })
+    async fn broadcast(&self, signed: &SignedTransaction) -> Result<ChainVerdict<()>, TradeError> {
+        self.call(|state| {
+            match state.chain.broadcast(state.signed[&signed.hash].clone()) {
+                // The code 19 says that the node has it already.
+                Ok(()) | Err((19, _)) => Ok(()),
+                Err((_, log)) => Err(TransactionRefusal::from_log(log)),
+            }
         })
         .await
     }
 
-    async fn receipt(&self, hash: &str) -> Answer<Option<Receipt>> {
-        self.call(|s| s.chain.receipts.get(hash).cloned().map(|(height, failure)| Receipt { height, failure })).await
+    async fn receipt(&self, hash: &str) -> Result<Option<Receipt>, TradeError> {
+        let read = |state: &mut SimulationState| {
+            let (height, failure) = state.chain.receipts.get(hash).cloned()?;
+            Some(Receipt { height, failure: failure.map(TransactionRefusal::from_log) })
+        };
+        self.call(read).await
     }
 }
 
-impl World for Simulated {
+impl MarketWorld for SimulatedWorld {
     fn now(&self) -> Timestamp {
         time(self.state().chain.time)
     }
 
-    fn book(&self) -> Answer<MarketSpec> {
-        Ok(self.state().book.clone())
+    fn record(&self) -> Result<MarketSpec, TradeError> {
+        Ok(self.state().record.clone())
     }
 
-    async fn edit<T>(&self, change: impl FnOnce(&mut MarketSpec) -> T) -> Answer<T> {
-        Ok(self.call(|s| s.timeouts_start_at.map(|_| change(&mut s.book))).await?.ok_or("blind")?)
+    async fn edit_record<T>(&self, change: impl FnOnce(&mut MarketSpec) -> T) -> Result<T, TradeError> {
+        let edit = |state: &mut SimulationState| {
+            state.require_synced()?;
+            Ok(change(&mut state.record))
+        };
+        self.call(edit).await?
     }
 
     fn observation(&self, lease: &LeaseId) -> Option<LeaseObservation> {
         let state = self.state();
-        Some((state.running.get(&lease.order()).copied().unwrap_or(LeasePresence::Absent), state.timeouts_start_at?))
+        Some((state.running.get(&lease.order()).copied().unwrap_or(LeasePresence::Absent), state.synced_since?))
     }
 
-    async fn fit(&self, order: &OrderId, _: &GroupSpec) -> Answer<Result<GpuChoices, String>> {
+    async fn fit(&self, order: &OrderId, _: &GroupSpec) -> Result<OrderFit, TradeError> {
         self.state().room_for(order)
     }
 
-    async fn reserve(&self, order: &Order, lifetime: Duration) -> Answer<Result<GpuChoices, String>> {
-        let reserve = |s: &mut State| {
-            let gpus = s.room_for(&order.id)?;
-            s.reserved.extend(gpus.is_ok().then(|| (order.id.clone(), s.chain.time + lifetime.as_secs())));
+    async fn reserve(&self, order: &Order, lifetime: Duration) -> Result<OrderFit, TradeError> {
+        let reserve = |state: &mut SimulationState| {
+            let gpus = state.room_for(&order.id)?;
+            if gpus.is_ok() {
+                state.reserved.insert(order.id.clone(), state.chain.time + lifetime.as_secs());
+            }
             Ok(gpus)
         };
         self.call(reserve).await?
     }
 
-    async fn release(&self, order: &OrderId) -> Answer<()> {
-        Ok(self.call(|s| s.timeouts_start_at.map(|_| _ = s.reserved.remove(order))).await?.ok_or("blind")?)
+    async fn cancel_reservation(&self, order: &OrderId) -> Result<(), TradeError> {
+        let cancel = |state: &mut SimulationState| {
+            state.require_synced()?;
+            state.reserved.remove(order);
+            Ok(())
+        };
+        self.call(cancel).await?
     }
 
-    fn ask_price(&self, _: &OrderId, _: &Offer) {
+    fn start_price_script(&self, _: &OrderId, _: &Offer) {
         panic!("the simulation prices by scale");
     }
 
-    async fn quotes(&self) -> Vec<(OrderId, Answer<Decimal>)> {
+    async fn quotes(&self) -> Vec<Quote> {
         Vec::new()
     }
 

@@ -1,0 +1,63 @@
+//! Why a step of a round fails, and why an order gets no bid. Each text is a sentence for the operator.
+
+use super::script::ScriptError;
+use crate::{
+    base::{diagnostic::Refusal, rejection::Rejection},
+    chain::ChainError,
+    lease::OrderId,
+    market::{price::PriceError, refusal::TransactionRefusal, rules::RuleError},
+};
+
+/// Why a step of a round has failed. A later round tries it again.
+#[derive(Debug, thiserror::Error)]
+pub(super) enum TradeError {
+    #[error(transparent)]
+    Chain(#[from] ChainError),
+    /// The market record or a reservation cannot be read or written.
+    #[error(transparent)]
+    Daemon(#[from] Rejection),
+    #[error("the cluster cannot be seen, so no order is judged")]
+    NotSynced,
+    #[error("the provider's account is not on chain; send it funds")]
+    NoAccount,
+    #[error("a dry run has no key")]
+    NoKey,
+    #[error("another program is using the provider's key: {0}")]
+    KeyInUse(#[source] TransactionRefusal),
+    #[error(
+        "the node no longer shows our bid on {order}, so no new bid is made; give chain-rest a node that has it, or \
+         delete it from spec.bids of the Market `market`"
+    )]
+    BidMissing { order: OrderId },
+    #[error("the chain does not show the order {order}")]
+    OrderMissing { order: OrderId },
+    #[error("the order {order} has lost its price")]
+    PriceMissing { order: OrderId },
+}
+
+/// Why no bid is made on an order.
+#[derive(Debug, thiserror::Error)]
+pub(super) enum NoBid {
+    #[error("its group is not valid: {0}")]
+    InvalidGroup(#[source] Refusal),
+    #[error(transparent)]
+    Rule(#[from] RuleError),
+    /// The cluster has no room for it, or will reserve none.
+    #[error(transparent)]
+    NoRoom(Rejection),
+    #[error(transparent)]
+    Price(#[from] PriceError),
+    #[error(transparent)]
+    Script(#[from] ScriptError),
+    #[error("the chain refuses the bid: {0}")]
+    NotTaken(#[source] MessageFailure),
+}
+
+/// Why a message has had no effect on chain.
+#[derive(Debug, Clone, thiserror::Error)]
+pub(super) enum MessageFailure {
+    #[error(transparent)]
+    Refused(TransactionRefusal),
+    #[error("it was in no block in time")]
+    Expired,
+}

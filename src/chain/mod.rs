@@ -1,7 +1,8 @@
 //! The client of the Akash chain, over its nodes' REST API. It holds no policy.
 //!
 //! - [`Chain`], in `nodes`, picks a node that is on the right chain and up to date. `node` talks to one node.
-//! - `queries` has what the chain follower and the gateway ask, and `trading` what the market controller asks and sends.
+//! - `queries` has what the chain follower and the gateway ask.
+//! - `trading` has what the market controller asks and sends.
 //! - `replies` reads the nodes' JSON. `transaction` encodes a transaction, and `wallet` signs it.
 //!
 //! A reply that is missing, partial or unclear is never taken to mean that a lease has ended.

@@ -72,7 +72,8 @@ impl MarketSpec {
         }
     }
 
-    /// Ends the pending transaction if it has this hash, and takes back its fee: it was in no block, so it cost nothing.
+    /// Ends the pending transaction if it has this hash, and takes back its fee: it was in no block, so it cost
+    /// nothing.
     pub fn drop_pending(&mut self, hash: &str) {
         let Some(pending) = self.pending.take_if(|pending| pending.hash == hash) else { return };
         let was_routine = pending.sweep.is_some();

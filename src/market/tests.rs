@@ -46,17 +46,21 @@ fn coins(text: &str) -> Coins {
 
 /// A group of two replicas with a GPU, a volume and a leased IP, which has `value` at the JSON `pointer`.
 fn spec_with(pointer: &str, value: Value) -> GroupSpec {
+    let gpus = attributes("vendor/nvidia/model/h100=true vendor/nvidia/model/a100/ram/80Gi=true");
+    let persistent = attributes("class=beta2 persistent=true");
+    let leased_ip = json!({"kind": "LEASED_IP", "sequence_number": 2});
     let resource = json!({
         "id": 1, "cpu": {"units": {"val": "100"}}, "memory": {"quantity": {"val": "67108865"}},
-        "gpu": {"units": {"val": "2"}, "attributes": attributes("vendor/nvidia/model/h100=true vendor/nvidia/model/a100/ram/80Gi=true")},
+        "gpu": {"units": {"val": "2"}, "attributes": gpus},
         "storage": [
             {"name": "default", "quantity": {"val": "67108864"}},
-            {"name": "data", "quantity": {"val": "1073741824"}, "attributes": attributes("class=beta2 persistent=true")},
+            {"name": "data", "quantity": {"val": "1073741824"}, "attributes": persistent},
         ],
-        "endpoints": [{"kind": "RANDOM_PORT"}, {"kind": "LEASED_IP", "sequence_number": 2}, {"kind": "LEASED_IP", "sequence_number": 2}],
+        "endpoints": [{"kind": "RANDOM_PORT"}, leased_ip, leased_ip],
     });
     let mut spec = json!({
-        "name": "main", "requirements": {"attributes": attributes("region=us-west"), "signed_by": {"all_of": [], "any_of": []}},
+        "name": "main",
+        "requirements": {"attributes": attributes("region=us-west"), "signed_by": {"all_of": [], "any_of": []}},
         "resources": [{"resource": resource, "count": 2, "price": {"denom": "uact", "amount": "500"}}],
     });
     *spec.pointer_mut(pointer).unwrap() = value;
@@ -76,8 +80,8 @@ fn each_rule_gives_its_reason() {
     let profile = Profile {
         host: Some(String::new()),
         attributes: attributes(
-            "region=us-west tier/a=1 capabilities/gpu/vendor/nvidia/model/a100/ram/80Gi=true capabilities/storage/1/class=beta2 \
-             capabilities/storage/1/persistent=true capabilities/storage/2/class=ram",
+            "region=us-west tier/a=1 capabilities/gpu/vendor/nvidia/model/a100/ram/80Gi=true \
+             capabilities/storage/1/class=beta2 capabilities/storage/1/persistent=true capabilities/storage/2/class=ram",
         ),
         audited: [("good".into(), attributes("region=us-west")), ("other".into(), attributes("region=eu"))].into(),
         parameters: MarketParameters {

@@ -12,7 +12,8 @@ const ACCEPT_RETRY: Duration = Duration::from_millis(100);
 
 /// Accepts connections until `shutdown`, and then waits for those that are open for up to `drain`.
 ///
-/// `admit` is given each connection with its source address. It returns the future that serves it, or `None` to close it.
+/// `admit` is given each connection with its source address. It returns the future that serves it, or `None` to close
+/// it.
 pub(crate) async fn accept_all<Serving: Future<Output = ()> + Send + 'static>(
     listener: TcpListener,
     shutdown: &CancellationToken,

@@ -169,7 +169,8 @@ impl<W: MarketWorld> Trader<W> {
         Ok(())
     }
 
-    /// Frees a bid's room, and then takes it out of the market record: with the entry gone, nothing would free the room.
+    /// Frees a bid's room, and then takes it out of the market record: with the entry gone, nothing would free the
+    /// room.
     async fn forget_bid(&self, order: &OrderId) -> Result<(), TradeError> {
         self.world.cancel_reservation(order).await?;
         self.world.edit_record(|record| record.bids.remove(order)).await?;

@@ -8,10 +8,10 @@
 //! (round)     (pending)              (bids)      (leases)  (orders)      (gathering, sending)
 //! ```
 //!
-//! Each step is a file of methods on the [`trader::Trader`]. A transaction is in the market record (the `Market` object)
-//! before it is sent, and no other follows until it is in a block or can never be. All else is read from the chain again,
-//! so the trader may die at any instruction. It reaches the outside only through a [`world::MarketWorld`]: [`live`] has
-//! the real one, and the simulation runs this very code against another.
+//! Each step is a file of methods on the [`trader::Trader`]. A transaction is in the market record (the `Market`
+//! object) before it is sent, and no other follows until it is in a block or can never be. All else is read from the
+//! chain again, so the trader may die at any instruction. It reaches the outside only through a [`world::MarketWorld`]:
+//! [`live`] has the real one, and the simulation runs this very code against another.
 
 mod bids;
 mod error;

@@ -158,8 +158,8 @@ impl<W: MarketWorld> Trader<W> {
         self.reserve_all(assembly).await
     }
 
-    /// Reserves room for each bid, and drops those that get none, or other GPUs than they were priced for. Gives whether
-    /// all were kept.
+    /// Reserves room for each bid, and drops those that get none, or other GPUs than they were priced for. Gives
+    /// whether all were kept.
     async fn reserve_all(&mut self, assembly: &mut Assembly) -> Result<bool, TradeError> {
         let Assembly { draft, reserved, .. } = assembly;
         let count = draft.messages.len();

@@ -60,7 +60,8 @@ pub(super) trait MarketWorld: ChainAccess {
     fn now(&self) -> Timestamp;
     /// Reads the market record.
     fn record(&self) -> Result<MarketSpec, TradeError>;
-    /// Changes the market record as it is now, unless someone else does so first. After an error it may have been changed.
+    /// Changes the market record as it is now, unless someone else does so first. After an error it may have been
+    /// changed.
     async fn edit_record<T>(&self, change: impl FnOnce(&mut MarketSpec) -> T) -> Result<T, TradeError>;
     /// What the cluster has of a lease, or `None` while the cache is not synced.
     fn observation(&self, lease: &LeaseId) -> Option<LeaseObservation>;

@@ -4,9 +4,10 @@ use std::{collections::HashSet, hash::Hash};
 
 use serde::Deserialize;
 
-use super::Refusal;
+use super::error::GatewayError;
 use crate::lease::{Address, LeaseId};
 
+/// A kind of call that a token can grant.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub(super) enum Scope {
@@ -22,36 +23,43 @@ pub(super) enum Scope {
     Attestation,
 }
 
+/// How a grant says what it allows.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize)]
 #[serde(rename_all = "lowercase")]
-enum Access {
+enum AccessLevel {
+    /// It allows everything.
     Full,
+    /// It allows the scopes that it lists.
     Scoped,
+    /// It allows what its finer grants allow.
     Granular,
 }
 
-/// The claim, whose finer parts are each for one provider.
+/// The `leases` claim. Its finer grants are each for one provider.
 #[derive(Debug, Clone, Deserialize)]
 pub(super) struct Grants {
-    access: Access,
+    access: AccessLevel,
     scope: Option<Vec<Scope>>,
-    permissions: Option<Vec<AtProvider>>,
+    permissions: Option<Vec<ProviderGrant>>,
 }
 
+/// What a token allows at one provider. Its finer grants are each for one deployment.
 #[derive(Debug, Clone, Deserialize)]
-struct AtProvider {
+struct ProviderGrant {
     provider: String,
-    access: Access,
+    access: AccessLevel,
     scope: Option<Vec<Scope>>,
-    deployments: Option<Vec<AtDeployment>>,
+    deployments: Option<Vec<DeploymentGrant>>,
 }
 
+/// What a token allows for some services of one deployment.
 #[derive(Debug, Clone, Deserialize)]
-struct AtDeployment {
+struct DeploymentGrant {
     dseq: u64,
-    /// 0 for any.
+    /// The group that it is for, or 0 for any.
     #[serde(default)]
     gseq: u32,
+    /// The order that it is for, or 0 for any.
     #[serde(default)]
     oseq: u32,
     scope: Vec<Scope>,
@@ -60,12 +68,12 @@ struct AtDeployment {
 
 /// The services of one lease that a call may touch.
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub(super) enum Services {
+pub(super) enum AllowedServices {
     All,
     Only(Vec<String>),
 }
 
-impl Services {
+impl AllowedServices {
     pub fn has(&self, name: &str) -> bool {
         match self {
             Self::All => true,
@@ -73,80 +81,110 @@ impl Services {
         }
     }
 
-    /// Those that are `asked` for, or all that are allowed if none is.
-    pub fn narrowed(self, asked: Vec<String>) -> Result<Self, Refusal> {
-        match asked {
-            asked if asked.is_empty() => Ok(self),
-            asked if asked.iter().all(|name| self.has(name)) => Ok(Self::Only(asked)),
-            _ => Err(Refusal::Unauthorized),
+    /// Restricts the services to those in `asked`, if it names any. Each of them must be allowed already.
+    pub fn narrowed(self, asked: Vec<String>) -> Result<Self, GatewayError> {
+        if asked.is_empty() {
+            Ok(self)
+        } else if asked.iter().all(|name| self.has(name)) {
+            Ok(Self::Only(asked))
+        } else {
+            Err(GatewayError::Unauthorized)
         }
     }
 }
 
-fn is_a_set<T: Eq + Hash>(items: impl ExactSizeIterator<Item = T>) -> bool {
-    let count = items.len();
-    count > 0 && items.collect::<HashSet<_>>().len() == count
+impl AccessLevel {
+    /// Whether a grant has exactly the fields that this level calls for, and they are well formed.
+    ///
+    /// `finer` says whether its finer grants are well formed, and is `None` if it has none.
+    fn is_consistent_with(self, scopes: Option<&[Scope]>, finer: Option<bool>) -> bool {
+        match self {
+            Self::Full => scopes.is_none() && finer.is_none(),
+            Self::Scoped => scopes.is_some_and(|scopes| is_non_empty_set(scopes.iter())) && finer.is_none(),
+            Self::Granular => scopes.is_none() && finer == Some(true),
+        }
+    }
+
+    /// Whether a grant of this level, which lists `scopes`, allows `scope` without its finer grants.
+    fn covers(self, scopes: Option<&[Scope]>, scope: Scope) -> bool {
+        self == Self::Full || scopes.is_some_and(|scopes| scopes.contains(&scope))
+    }
 }
 
-/// Whether it has exactly the fields that its `access` calls for. `finer` says whether its finer parts are sound.
-fn is_consistent(access: Access, scope: Option<&Vec<Scope>>, finer: Option<bool>) -> bool {
-    let scope = scope.map(|scope| is_a_set(scope.iter()));
-    matches!(
-        (access, scope, finer),
-        (Access::Full, None, None) | (Access::Scoped, Some(true), None) | (Access::Granular, None, Some(true))
-    )
+impl DeploymentGrant {
+    fn is_well_formed(&self) -> bool {
+        self.dseq > 0
+            && (self.oseq == 0 || self.gseq > 0)
+            && is_non_empty_set(self.scope.iter())
+            && is_non_empty_set(self.services.iter())
+    }
+
+    fn applies_to(&self, lease: &LeaseId) -> bool {
+        self.dseq == lease.dseq()
+            && (self.gseq == 0 || self.gseq == lease.gseq())
+            && (self.oseq == 0 || self.oseq == lease.oseq())
+    }
 }
 
-fn covers(access: Access, granted: Option<&Vec<Scope>>, scope: Scope) -> bool {
-    access == Access::Full || granted.is_some_and(|granted| granted.contains(&scope))
+impl ProviderGrant {
+    fn is_well_formed(&self) -> bool {
+        let finer = self
+            .deployments
+            .as_ref()
+            .map(|grants| !grants.is_empty() && grants.iter().all(DeploymentGrant::is_well_formed));
+        self.provider.parse::<Address>().is_ok() && self.access.is_consistent_with(self.scope.as_deref(), finer)
+    }
 }
 
 impl Grants {
-    pub const FULL: Self = Self { access: Access::Full, scope: None, permissions: None };
+    /// The grants of a client certificate, which allow everything.
+    pub const FULL: Self = Self { access: AccessLevel::Full, scope: None, permissions: None };
 
+    /// Whether the claim keeps the rules of Akash's token format.
     pub fn is_well_formed(&self) -> bool {
-        let is_deployment = |d: &AtDeployment| {
-            d.dseq > 0 && (d.oseq == 0 || d.gseq > 0) && is_a_set(d.scope.iter()) && is_a_set(d.services.iter())
-        };
-        let is_entry = |entry: &AtProvider| {
-            let deployments = entry.deployments.as_ref().map(|all| !all.is_empty() && all.iter().all(is_deployment));
-            entry.provider.parse::<Address>().is_ok() && is_consistent(entry.access, entry.scope.as_ref(), deployments)
-        };
-        let entries = self
-            .permissions
-            .as_ref()
-            .map(|all| is_a_set(all.iter().map(|entry| &entry.provider)) && all.iter().all(is_entry));
-        is_consistent(self.access, self.scope.as_ref(), entries)
+        let finer = self.permissions.as_ref().map(|grants| {
+            is_non_empty_set(grants.iter().map(|grant| &grant.provider))
+                && grants.iter().all(ProviderGrant::is_well_formed)
+        });
+        self.access.is_consistent_with(self.scope.as_deref(), finer)
     }
 
-    fn find(
+    /// The services of `lease` for which `scope` is granted. It fails if there are none.
+    pub fn for_lease(&self, scope: Scope, lease: &LeaseId) -> Result<AllowedServices, GatewayError> {
+        self.allowed_services(scope, lease.provider(), |grant| grant.applies_to(lease))
+    }
+
+    /// Checks a call that is about a whole deployment. A grant for any of its groups or services is enough.
+    pub fn for_deployment(&self, scope: Scope, provider: &Address, dseq: u64) -> Result<(), GatewayError> {
+        self.allowed_services(scope, provider, |grant| grant.dseq == dseq)?;
+        Ok(())
+    }
+
+    /// The services for which `scope` is granted at `provider`. Of the deployments' grants, `applies` picks those that count.
+    fn allowed_services(
         &self,
         scope: Scope,
         provider: &Address,
-        applies: impl Fn(&AtDeployment) -> bool,
-    ) -> Result<Services, Refusal> {
-        let here = self.permissions.iter().flatten().find(|entry| entry.provider == provider.as_str());
-        if covers(self.access, self.scope.as_ref(), scope)
-            || here.is_some_and(|here| covers(here.access, here.scope.as_ref(), scope))
-        {
-            return Ok(Services::All);
+        applies: impl Fn(&DeploymentGrant) -> bool,
+    ) -> Result<AllowedServices, GatewayError> {
+        if self.access.covers(self.scope.as_deref(), scope) {
+            return Ok(AllowedServices::All);
         }
-        let deployments = here.into_iter().flat_map(|here| here.deployments.iter().flatten());
-        let services: Vec<String> =
-            deployments.filter(|d| d.scope.contains(&scope) && applies(d)).flat_map(|d| d.services.clone()).collect();
-        if services.is_empty() { Err(Refusal::Unauthorized) } else { Ok(Services::Only(services)) }
+        let mut providers = self.permissions.iter().flatten();
+        let here = providers.find(|grant| grant.provider == provider.as_str()).ok_or(GatewayError::Unauthorized)?;
+        if here.access.covers(here.scope.as_deref(), scope) {
+            return Ok(AllowedServices::All);
+        }
+        let matching = here.deployments.iter().flatten().filter(|grant| grant.scope.contains(&scope) && applies(grant));
+        let services: Vec<String> = matching.flat_map(|grant| grant.services.clone()).collect();
+        if services.is_empty() { Err(GatewayError::Unauthorized) } else { Ok(AllowedServices::Only(services)) }
     }
+}
 
-    pub fn for_lease(&self, scope: Scope, lease: &LeaseId) -> Result<Services, Refusal> {
-        self.find(scope, lease.provider(), |d| {
-            d.dseq == lease.dseq() && [0, lease.gseq()].contains(&d.gseq) && [0, lease.oseq()].contains(&d.oseq)
-        })
-    }
-
-    /// For a call that is about a whole deployment.
-    pub fn for_deployment(&self, scope: Scope, provider: &Address, dseq: u64) -> Result<(), Refusal> {
-        self.find(scope, provider, |deployment| deployment.dseq == dseq).map(drop)
-    }
+/// Whether there is at least one item, and none is repeated.
+fn is_non_empty_set<T: Eq + Hash>(items: impl ExactSizeIterator<Item = T>) -> bool {
+    let count = items.len();
+    count > 0 && items.collect::<HashSet<_>>().len() == count
 }
 
 #[cfg(test)]
@@ -167,12 +205,12 @@ mod tests {
             deployment[key] = value;
             deployment
         };
-        let web = Services::Only(vec!["web".into()]);
+        let web = AllowedServices::Only(vec!["web".into()]);
         assert_eq!(granted(lease.provider(), with("oseq", json!(0))), Some(web.clone()));
         assert_eq!(granted(lease.owner(), with("oseq", json!(0))), None);
         for (key, value) in [("dseq", json!(2)), ("gseq", json!(2)), ("oseq", json!(2)), ("scope", json!(["shell"]))] {
             assert_eq!(granted(lease.provider(), with(key, value)), None, "{key}");
         }
-        assert_eq!(web.narrowed(vec!["web".into(), "db".into()]), Err(Refusal::Unauthorized));
+        assert_eq!(web.narrowed(vec!["web".into(), "db".into()]), Err(GatewayError::Unauthorized));
     }
 }

@@ -1,74 +1,60 @@
-//! A lease as its tenant sees it.
+//! A lease's status and manifest, as its tenant sees them.
 
 use serde_json::{Map, Value, json};
 
-use super::{grants::Services, wire::akash::provider::lease::v1 as wire};
+use super::grants::AllowedServices;
 use crate::{
-    base::json::put,
-    manifest::{Group, Manifest},
+    base::json::{compact, non_empty, put},
+    chain::wire::akash::provider::lease::v1 as wire,
+    manifest::{Group, Manifest, service::Service},
     observed::lease::Observed,
     record::tenancy::DesiredState,
     settings::Settings,
-    status::summary::{self, CertificateStatus},
+    status::summary::{self, CertificateStatus, PublicPort},
 };
 
+/// The status of one service.
 pub(super) struct ServiceView {
+    /// The status as gRPC gives it.
     pub wire: wire::ServiceStatus,
+    /// The certificates of its hosts, which only REST shows.
     certificates: Vec<CertificateStatus>,
 }
 
-pub(super) fn services(observed: &Observed, allowed: &Services, settings: &Settings) -> Vec<ServiceView> {
-    let visible = summary::services(observed).into_iter().filter(|(service, _)| allowed.has(&service.name));
-    let view = |(service, _): (&crate::manifest::service::Service, u32)| {
-        let (addresses, name) = (summary::addresses(observed, service, settings), &service.name);
+impl ServiceView {
+    fn of(observed: &Observed, service: &Service, settings: &Settings) -> Self {
+        let name = &service.name;
+        let addresses = summary::addresses(observed, service, settings);
         let workload = observed.workload(name).cloned().unwrap_or_default();
-        let [total, updated_replicas, ready_replicas, available] =
-            [workload.total, workload.updated, workload.ready, workload.available]
-                .map(|count| count.try_into().unwrap_or(i32::MAX));
-        let ports = addresses.forwarded_ports.into_iter().map(|port| wire::ForwarderPortStatus {
-            host: port.host.unwrap_or_default(),
-            port: port.port,
-            external_port: port.external_port,
-            proto: port.protocol.as_str().into(),
-            name: name.clone(),
-        });
-        let ips = addresses.ips.into_iter().filter_map(|port| {
-            Some(wire::LeaseIpStatus {
-                port: port.port,
-                external_port: port.external_port,
-                protocol: port.protocol.as_str().into(),
-                ip: port.host?,
-            })
-        });
+        let count = |replicas: u32| i32::try_from(replicas).unwrap_or(i32::MAX);
         let status = wire::LeaseServiceStatus {
-            available,
-            total,
+            available: count(workload.available),
+            total: count(workload.total),
             uris: addresses.uris,
             observed_generation: workload.observed_generation.into(),
-            replicas: total,
-            updated_replicas,
-            ready_replicas,
-            available_replicas: available,
+            replicas: count(workload.total),
+            updated_replicas: count(workload.updated),
+            ready_replicas: count(workload.ready),
+            available_replicas: count(workload.available),
         };
         let wire = wire::ServiceStatus {
             name: name.clone(),
             status: Some(status),
-            ports: ports.collect(),
-            ips: ips.collect(),
+            ports: addresses.forwarded_ports.into_iter().map(|port| forwarded_port(port, name)).collect(),
+            ips: addresses.ips.into_iter().filter_map(leased_ip).collect(),
         };
-        ServiceView { wire, certificates: addresses.certificates }
-    };
-    visible.map(view).collect()
-}
+        Self { wire, certificates: addresses.certificates }
+    }
 
-impl ServiceView {
+    /// The status as REST gives it.
     pub fn to_json(&self) -> Value {
         let status = self.wire.status.clone().unwrap_or_default();
+        let uris = if status.uris.is_empty() { Value::Null } else { status.uris.into() };
         let mut json = json!({
             "name": self.wire.name,
             "available": status.available,
             "total": status.total,
-            "uris": Some(status.uris).filter(|uris| !uris.is_empty()),
+            "uris": uris,
             "observed_generation": status.observed_generation,
             "replicas": status.replicas,
             "updated_replicas": status.updated_replicas,
@@ -82,25 +68,42 @@ impl ServiceView {
     }
 }
 
-/// The three maps each have the key style that Go's clients expect of them.
-pub(super) fn to_json(observed: &Observed, allowed: &Services, settings: &Settings) -> Value {
+fn forwarded_port(port: PublicPort, service: &str) -> wire::ForwarderPortStatus {
+    wire::ForwarderPortStatus {
+        host: port.host.unwrap_or_default(),
+        port: port.port,
+        external_port: port.external_port,
+        proto: port.protocol.as_str().into(),
+        name: service.into(),
+    }
+}
+
+/// The status of a port on a leased IP, or `None` while it has no address.
+fn leased_ip(port: PublicPort) -> Option<wire::LeaseIpStatus> {
+    Some(wire::LeaseIpStatus {
+        port: port.port,
+        external_port: port.external_port,
+        protocol: port.protocol.as_str().into(),
+        ip: port.host?,
+    })
+}
+
+/// The status of each service that the lease runs and the caller may see.
+pub(super) fn services(observed: &Observed, allowed: &AllowedServices, settings: &Settings) -> Vec<ServiceView> {
+    summary::services(observed)
+        .into_iter()
+        .filter(|(service, _)| allowed.has(&service.name))
+        .map(|(service, _)| ServiceView::of(observed, service, settings))
+        .collect()
+}
+
+/// The lease's status as REST gives it. Its three maps each have the key style that Go's clients expect of them.
+pub(super) fn to_json(observed: &Observed, allowed: &AllowedServices, settings: &Settings) -> Value {
     let views = services(observed, allowed, settings);
-    let by_service = |items: &dyn Fn(&wire::ServiceStatus) -> Vec<Value>| {
-        let listed =
-            views.iter().map(|view| (view.wire.name.clone(), items(&view.wire))).filter(|(_, items)| !items.is_empty());
-        Some(listed.map(|(name, items)| (name, items.into())).collect::<Map<_, _>>()).filter(|map| !map.is_empty())
-    };
-    let port = |p: &wire::ForwarderPortStatus| {
-        let host = crate::base::json::non_empty(&p.host);
-        crate::base::json::compact(
-            json!({"host": host, "port": p.port, "externalPort": p.external_port, "proto": p.proto, "name": p.name}),
-        )
-    };
-    let ip = |ip: &wire::LeaseIpStatus| json!({"Port": ip.port, "ExternalPort": ip.external_port, "Protocol": ip.protocol, "IP": ip.ip});
     let mut status = json!({
         "services": views.iter().map(|view| (view.wire.name.clone(), view.to_json())).collect::<Map<_, _>>(),
-        "forwarded_ports": by_service(&|service| service.ports.iter().map(port).collect()),
-        "ips": by_service(&|service| service.ips.iter().map(ip).collect()),
+        "forwarded_ports": by_service(&views, |service| service.ports.iter().map(forwarded_port_json).collect()),
+        "ips": by_service(&views, |service| service.ips.iter().map(leased_ip_json).collect()),
     });
     let errors = errors(observed, allowed);
     if !errors.is_empty() {
@@ -109,19 +112,52 @@ pub(super) fn to_json(observed: &Observed, allowed: &Services, settings: &Settin
     status
 }
 
-fn errors(observed: &Observed, allowed: &Services) -> Vec<String> {
-    let Some(record) = observed.readable_record() else { return Vec::new() };
-    let failed = record.status.revision(record.spec.revision).and_then(|revision| revision.failure.as_ref());
-    let failure = summary::failure_message(record, &record.status)
-        .filter(|_| failed.is_some_and(|failure| allowed.has(&failure.service)));
-    let suspension =
-        (record.spec.state == DesiredState::Suspended).then(|| "the provider has suspended this lease".to_owned());
-    failure.into_iter().chain(suspension).collect()
+/// Maps the name of each service that has any items to those items. It is null if none has.
+fn by_service(views: &[ServiceView], items_of: fn(&wire::ServiceStatus) -> Vec<Value>) -> Value {
+    let mut map = Map::new();
+    for view in views {
+        let items = items_of(&view.wire);
+        if !items.is_empty() {
+            map.insert(view.wire.name.clone(), items.into());
+        }
+    }
+    if map.is_empty() { Value::Null } else { map.into() }
 }
 
-/// The latest manifest, with only this lease's group.
-pub(super) fn manifest(observed: &Observed, allowed: &Services) -> Option<String> {
-    let group = observed.revision(observed.readable_record()?.spec.revision)?.group();
+fn forwarded_port_json(port: &wire::ForwarderPortStatus) -> Value {
+    compact(json!({
+        "host": non_empty(&port.host),
+        "port": port.port,
+        "externalPort": port.external_port,
+        "proto": port.proto,
+        "name": port.name,
+    }))
+}
+
+fn leased_ip_json(ip: &wire::LeaseIpStatus) -> Value {
+    json!({"Port": ip.port, "ExternalPort": ip.external_port, "Protocol": ip.protocol, "IP": ip.ip})
+}
+
+/// What is wrong with the lease: the failure of its latest revision, if the caller may see that service, and a suspension.
+fn errors(observed: &Observed, allowed: &AllowedServices) -> Vec<String> {
+    let mut errors = Vec::new();
+    let Some(record) = observed.readable_record() else { return errors };
+    let failure = record.status.revision(record.spec.revision).and_then(|revision| revision.failure.as_ref());
+    if failure.is_some_and(|failure| allowed.has(&failure.service))
+        && let Some(message) = summary::failure_message(record, &record.status)
+    {
+        errors.push(message);
+    }
+    if record.spec.state == DesiredState::Suspended {
+        errors.push("the provider has suspended this lease".into());
+    }
+    errors
+}
+
+/// The latest manifest as JSON, with only this lease's group and the services that the caller may see.
+pub(super) fn manifest(observed: &Observed, allowed: &AllowedServices) -> Option<String> {
+    let record = observed.readable_record()?;
+    let group = observed.revision(record.spec.revision)?.group();
     let services = group.services.iter().filter(|service| allowed.has(&service.name)).cloned().collect();
     Some(Manifest { groups: vec![Group { name: group.name.clone(), services }] }.to_json())
 }

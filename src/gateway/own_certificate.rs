@@ -1,6 +1,6 @@
 //! A self-signed certificate in the form that the chain takes, and the transaction that publishes it.
 
-use std::time::Duration;
+use std::{net::IpAddr, time::Duration};
 
 use data_encoding::BASE64;
 use jiff::Timestamp;
@@ -11,12 +11,12 @@ use serde_json::{Value, json};
 
 use crate::lease::Address;
 
-/// The name attribute that holds the version of Akash's scheme.
-const SCHEME: [u64; 5] = [2, 23, 133, 2, 6];
-/// For clocks that are behind ours.
+/// The OID of the name attribute that holds the version of Akash's certificate scheme.
+const SCHEME_VERSION_OID: [u64; 5] = [2, 23, 133, 2, 6];
+/// How long before its making a certificate becomes valid, for clients whose clocks are behind ours.
 const BACKDATED: Duration = Duration::from_mins(5);
 
-/// All three are in PEM.
+/// A self-signed certificate of the provider's. The certificate and both keys are in PEM.
 pub(crate) struct OwnCertificate {
     pub certificate: String,
     pub key: String,
@@ -25,21 +25,16 @@ pub(crate) struct OwnCertificate {
 }
 
 impl OwnCertificate {
+    /// Makes a new key, and a certificate for `hosts` that names `owner`.
     pub fn new(owner: &Address, hosts: &[String], now: Timestamp, lifetime: Duration) -> Result<Self, rcgen::Error> {
-        // The Go client asks for this second name when it has a certificate of its own.
-        let by_name =
-            hosts.iter().filter(|host| host.parse::<std::net::IpAddr>().is_err()).map(|host| format!("mtls.{host}"));
-        let mut params = CertificateParams::new(hosts.iter().cloned().chain(by_name).collect::<Vec<_>>())?;
-        let (serial, since_epoch) =
-            (u64::try_from(now.as_nanosecond()).unwrap_or(1), Duration::from_secs(now.as_second().unsigned_abs()));
-        let start = rcgen::date_time_ymd(1970, 1, 1) + since_epoch;
-        (params.serial_number, params.not_before, params.not_after) =
-            (Some(serial.into()), start - BACKDATED, start + lifetime);
-        params.distinguished_name = DistinguishedName::new();
-        params.distinguished_name.push(DnType::CommonName, DnValue::PrintableString(owner.as_str().try_into()?));
-        params
-            .distinguished_name
-            .push(DnType::CustomDnType(SCHEME.into()), DnValue::PrintableString("v0.0.1".try_into()?));
+        let serial = u64::try_from(now.as_nanosecond()).unwrap_or(1);
+        let start = rcgen::date_time_ymd(1970, 1, 1) + Duration::from_secs(now.as_second().unsigned_abs());
+
+        let mut params = CertificateParams::new(alternative_names(hosts))?;
+        params.serial_number = Some(serial.into());
+        params.not_before = start - BACKDATED;
+        params.not_after = start + lifetime;
+        params.distinguished_name = subject(owner)?;
         params.is_ca = IsCa::ExplicitNoCa;
         params.key_usages = vec![
             KeyUsagePurpose::DigitalSignature,
@@ -47,17 +42,27 @@ impl OwnCertificate {
             KeyUsagePurpose::DataEncipherment,
         ];
         params.extended_key_usages = vec![ExtendedKeyUsagePurpose::ClientAuth, ExtendedKeyUsagePurpose::ServerAuth];
-        // The curve of Akash's own certificates.
+
+        // Akash's own certificates use this curve.
         let key = KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256)?;
         let public_key = key.public_key_pem().replace("PUBLIC KEY-----", "EC PUBLIC KEY-----");
         Ok(Self { certificate: params.self_signed(&key)?.pem(), key: key.serialize_pem(), public_key, serial })
     }
 
-    /// Unsigned, as a wallet's `tx sign` takes it.
+    /// The unsigned transaction that publishes the certificate, as a wallet's `tx sign` takes it.
     pub fn transaction(&self, owner: &Address, fee_uakt: u64) -> Value {
-        let [cert, pubkey] = [&self.certificate, &self.public_key].map(|pem| BASE64.encode(pem.as_bytes()));
-        let message = json!({"@type": "/akash.cert.v1.MsgCreateCertificate", "owner": owner.as_str(), "cert": cert, "pubkey": pubkey});
-        let fee = json!({"amount": [{"denom": "uakt", "amount": fee_uakt.to_string()}], "gas_limit": "200000", "payer": "", "granter": ""});
+        let message = json!({
+            "@type": "/akash.cert.v1.MsgCreateCertificate",
+            "owner": owner.as_str(),
+            "cert": BASE64.encode(self.certificate.as_bytes()),
+            "pubkey": BASE64.encode(self.public_key.as_bytes()),
+        });
+        let fee = json!({
+            "amount": [{"denom": "uakt", "amount": fee_uakt.to_string()}],
+            "gas_limit": "200000",
+            "payer": "",
+            "granter": "",
+        });
         json!({
             "body": {
                 "messages": [message], "memo": "", "timeout_height": "0", "unordered": false, "timeout_timestamp": null,
@@ -67,4 +72,17 @@ impl OwnCertificate {
             "signatures": [],
         })
     }
+}
+
+/// The hosts, and `mtls.` before each that is a name: the Go client asks for that when it has a certificate of its own.
+fn alternative_names(hosts: &[String]) -> Vec<String> {
+    let for_mtls = hosts.iter().filter(|host| host.parse::<IpAddr>().is_err()).map(|host| format!("mtls.{host}"));
+    hosts.iter().cloned().chain(for_mtls).collect()
+}
+
+fn subject(owner: &Address) -> Result<DistinguishedName, rcgen::Error> {
+    let mut name = DistinguishedName::new();
+    name.push(DnType::CommonName, DnValue::PrintableString(owner.as_str().try_into()?));
+    name.push(DnType::CustomDnType(SCHEME_VERSION_OID.into()), DnValue::PrintableString("v0.0.1".try_into()?));
+    Ok(name)
 }

@@ -1,10 +1,16 @@
-//! A tenant follows and steers its own canary or blue-green update.
+//! Lets a tenant follow and control its own canary or blue-green update.
 
+use jiff::Timestamp;
 use serde_json::{Value, json};
 
-use super::{Gateway, Refusal, caller::LeaseAccess, grants::Services};
+use super::{
+    access::LeaseAccess,
+    error::{GatewayError, NotFound},
+    grants::AllowedServices,
+    state::Gateway,
+};
 use crate::{
-    base::{json::non_empty, request_id::new_request_id},
+    base::request_id::new_request_id,
     intake::{
         request::{LeaseCommand, LeaseRequest},
         rollout_control::RolloutCommand,
@@ -13,33 +19,40 @@ use crate::{
 };
 
 impl Gateway {
-    /// An update is the whole lease's, so a token for some of its services may neither see nor steer it.
-    pub(super) async fn rollout(
+    /// The state of the lease's rollout, as JSON.
+    pub(super) async fn rollout_overview(&self, access: &LeaseAccess) -> Result<Value, GatewayError> {
+        require_whole_lease(access)?;
+        let observed = self.observe(access).await?;
+        let record = observed.readable_record().ok_or(NotFound::Lease)?;
+        Ok(json!(rollout::overview(&observed, record, &self.reader.environment().settings, Timestamp::now())))
+    }
+
+    /// Stores the command called `name` for the lease's rollout. With `is_full`, a promotion skips all remaining steps.
+    pub(super) async fn control_rollout(
         &self,
         access: &LeaseAccess,
-        order: Option<&str>,
+        name: &str,
         is_full: bool,
         request_id: Option<&str>,
-    ) -> Result<Value, Refusal> {
-        if access.services != Services::All {
-            return Err(Refusal::Unauthorized);
-        }
-        if let Some(order) = order {
-            let command = match order {
-                "promote" if is_full => LeaseCommand::Steer(RolloutCommand::PromoteFully),
-                "promote" => LeaseCommand::Steer(RolloutCommand::Promote),
-                "pause" => LeaseCommand::Steer(RolloutCommand::Pause),
-                "resume" => LeaseCommand::Steer(RolloutCommand::Resume),
-                "abort" => LeaseCommand::Steer(RolloutCommand::Abort),
-                "retry" => LeaseCommand::Retry,
-                _ => return Err(Refusal::NotImplemented),
-            };
-            let lease = self.observe(access).await?.id().ok_or_else(Refusal::no_lease)?;
-            let id = request_id.and_then(non_empty).map_or_else(new_request_id, Into::into);
-            self.writer.submit(LeaseRequest { id, lease, command }).await?;
-        }
-        let observed = self.observe(access).await?;
-        let record = observed.readable_record().ok_or_else(Refusal::no_lease)?;
-        Ok(json!(rollout::overview(&observed, record, &self.reader.environment().settings, jiff::Timestamp::now())))
+    ) -> Result<(), GatewayError> {
+        require_whole_lease(access)?;
+        let command = match name {
+            "promote" if is_full => LeaseCommand::Steer(RolloutCommand::PromoteFully),
+            "promote" => LeaseCommand::Steer(RolloutCommand::Promote),
+            "pause" => LeaseCommand::Steer(RolloutCommand::Pause),
+            "resume" => LeaseCommand::Steer(RolloutCommand::Resume),
+            "abort" => LeaseCommand::Steer(RolloutCommand::Abort),
+            "retry" => LeaseCommand::Retry,
+            _ => return Err(GatewayError::NotImplemented),
+        };
+        let lease = self.observe(access).await?.id().ok_or(NotFound::Lease)?;
+        let id = request_id.map_or_else(new_request_id, Into::into);
+        self.writer.submit(LeaseRequest { id, lease, command }).await?;
+        Ok(())
     }
+}
+
+/// Refuses a token for only some services. An update is the whole lease's, so such a token may neither see nor control it.
+fn require_whole_lease(access: &LeaseAccess) -> Result<(), GatewayError> {
+    if access.services == AllowedServices::All { Ok(()) } else { Err(GatewayError::Unauthorized) }
 }

@@ -1,15 +1,16 @@
-//! The two listeners.
+//! Accepts connections on the gateway's two listeners, and speaks TLS and HTTP on each.
 
 use std::{
     convert::Infallible,
-    net::IpAddr,
+    net::{IpAddr, Ipv6Addr},
     pin::pin,
     sync::{Arc, Mutex, PoisonError},
     time::Duration,
 };
 
+use axum::body::Body;
 use http::Request;
-use http_body_util::{BodyExt, Full};
+use http_body_util::BodyExt;
 use hyper::{
     body::Incoming,
     server::conn::{http1, http2},
@@ -21,188 +22,204 @@ use tokio::{
     time::{Instant, sleep, timeout},
 };
 use tokio_rustls::{LazyConfigAcceptor, rustls::server::Acceptor, server::TlsStream};
-use tonic::{Status, codegen::Service as _, service::Routes};
 
 use super::{
-    Allowance, Gateway,
-    cache::Cache,
-    caller::Peer,
-    grpc,
-    tls::{Certificates, Protocol},
-    websocket::PING,
+    caller::TlsClient,
+    grpc::GrpcApi,
+    rest::RestApi,
+    state::Gateway,
+    tls::{GatewayPort, ServerCertificateError, ServerCertificates},
+    websocket::PING_INTERVAL,
 };
 use crate::{
     chain::Chain,
     cluster::client::KubeClient,
     daemon::{reader::Reader, writer::Writer},
-    net::{
-        accept,
-        limits::{CallerTable, CallerUsage},
-    },
+    net::accept,
 };
 
 const HANDSHAKE_DEADLINE: Duration = Duration::from_secs(5);
-/// Also how long an HTTP/1.1 connection may idle.
+/// How long a request's headers may take, which is also how long an HTTP/1.1 connection may idle.
 const HEADER_DEADLINE: Duration = Duration::from_secs(10);
 /// A gRPC connection is closed when no call has been open for this long.
-const IDLE: Duration = Duration::from_mins(1);
+const GRPC_IDLE_TIMEOUT: Duration = Duration::from_mins(1);
 const PONG_DEADLINE: Duration = Duration::from_secs(15);
 /// A token with many grants is a few KiB.
 const MAX_HEADERS_BYTES: u16 = 32 << 10;
-const MAX_CALLS: u32 = 32;
-const MAX_CONNECTIONS: usize = 512;
-const SEND_BUFFER: usize = 64 << 10;
-const UPKEEP: Duration = Duration::from_secs(2);
-const DRAIN: Duration = Duration::from_secs(5);
+const MAX_CALLS_PER_CONNECTION: u32 = 32;
+const MAX_CONNECTIONS_PER_SOURCE: usize = 512;
+const MAX_SEND_BUFFER_BYTES: usize = 64 << 10;
+const UPKEEP_INTERVAL: Duration = Duration::from_secs(2);
+/// How long a connection that is being closed may take to finish its calls.
+const DRAIN_DEADLINE: Duration = Duration::from_secs(5);
 
-struct Server {
-    gateway: Arc<Gateway>,
-    certificates: Certificates,
-    grpc: Routes,
+/// Why the gateway cannot start.
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum GatewayStartError {
+    #[error(transparent)]
+    Certificates(#[from] ServerCertificateError),
+    #[error(transparent)]
+    Reflection(#[from] tonic_reflection::server::Error),
 }
 
-/// The returned future serves until shutdown. `listeners` are those of REST and of gRPC.
+/// What the two listeners need to serve a connection.
+struct GatewayServer {
+    gateway: Arc<Gateway>,
+    certificates: ServerCertificates,
+    rest: RestApi,
+    grpc: GrpcApi,
+}
+
+/// Prepares the gateway, and returns the future that serves it until shutdown. `listeners` are for REST and for gRPC.
 pub(crate) fn serve(
     reader: Reader,
     writer: Writer,
     kube: KubeClient,
     chain: Arc<Chain>,
     listeners: [TcpListener; 2],
-) -> Result<impl Future<Output = ()>, String> {
-    let settings = &reader.environment().settings;
-    let certificates = Certificates::open(settings, &chain.provider)?;
-    let gateway = Arc::new(Gateway {
-        reader,
-        writer,
-        kube,
-        chain,
-        settings: settings.gateway.clone(),
-        keys: Cache::default(),
-        certificates: Cache::default(),
-        status: Cache::default(),
-        kube_version: Cache::default(),
-        tenants: CallerTable::default(),
-        sources: CallerTable::default(),
-        all_streams: CallerUsage::default(),
-        public_streams: CallerUsage::default(),
-    });
-    let server = Arc::new(Server {
-        grpc: grpc::routes(gateway.clone()).map_err(|error| error.to_string())?,
-        gateway,
-        certificates,
-    });
-    let [rest, grpc] = listeners;
+) -> Result<impl Future<Output = ()>, GatewayStartError> {
+    let certificates = ServerCertificates::open(&reader.environment().settings, &chain.provider)?;
+    let gateway = Arc::new(Gateway::new(reader, writer, kube, chain));
+    let rest = RestApi::new(gateway.clone());
+    let grpc = GrpcApi::new(gateway.clone())?;
+    let server = Arc::new(GatewayServer { gateway, certificates, rest, grpc });
+    let [rest_listener, grpc_listener] = listeners;
     Ok(async move {
-        let upkeep = server.gateway.reader.shutdown().run_until_cancelled(server.upkeep());
-        tokio::join!(upkeep, server.accept_all(rest, Protocol::Rest), server.accept_all(grpc, Protocol::Grpc));
+        tokio::join!(
+            server.gateway.reader.shutdown().run_until_cancelled(server.upkeep()),
+            server.accept_all(rest_listener, GatewayPort::Rest),
+            server.accept_all(grpc_listener, GatewayPort::Grpc),
+        );
     })
 }
 
-/// Marks a gRPC connection as used until its call's reply is dropped.
-struct Call(Arc<Mutex<Instant>>);
-
-impl Drop for Call {
-    fn drop(&mut self) {
-        *self.0.lock().unwrap_or_else(PoisonError::into_inner) = Instant::now();
-    }
-}
-
-impl Server {
+impl GatewayServer {
+    /// Keeps reloading the certificates and sweeping the caches.
     async fn upkeep(&self) {
-        let (gateway, is_idle) =
-            (&self.gateway, |allowance: &Allowance| allowance.usage.is_idle() && allowance.look_ups.is_idle());
         loop {
-            sleep(UPKEEP).await;
+            sleep(UPKEEP_INTERVAL).await;
             self.certificates.reload();
-            gateway.keys.sweep();
-            gateway.certificates.sweep();
-            gateway.tenants.forget(is_idle);
-            gateway.sources.forget(is_idle);
+            self.gateway.sweep();
         }
     }
 
-    async fn accept_all(self: &Arc<Self>, listener: TcpListener, protocol: Protocol) {
-        let limit = if self.gateway.settings.rate_limit == 0 { 0 } else { MAX_CONNECTIONS };
+    /// Serves each connection to `listener` until shutdown, unless its source has too many open.
+    async fn accept_all(self: &Arc<Self>, listener: TcpListener, port: GatewayPort) {
+        // Lifting the rate limit lifts this limit too.
+        let limit = if self.gateway.settings.rate_limit == 0 { 0 } else { MAX_CONNECTIONS_PER_SOURCE };
         let admit = |stream, address| {
-            let (server, source) = (self.clone(), source(address));
-            let place = self.gateway.sources.get(&source).usage.admit_connection(limit, 0)?;
+            let source = source_of(address);
+            let slot = self.gateway.sources.get(&source).calls.admit_connection(limit, 0)?;
+            let server = self.clone();
             Some(async move {
-                server.converse(stream, source, protocol).await;
-                drop(place);
+                server.serve_connection(stream, source, port).await;
+                drop(slot);
             })
         };
-        accept::accept_all(listener, self.gateway.reader.shutdown(), DRAIN, admit).await;
+        accept::accept_all(listener, self.gateway.reader.shutdown(), DRAIN_DEADLINE, admit).await;
     }
 
-    async fn converse(&self, stream: TcpStream, address: IpAddr, protocol: Protocol) {
-        let handshake = async {
-            let start = LazyConfigAcceptor::new(Acceptor::default(), stream).await.ok()?;
-            let config = self.certificates.config(start.client_hello().server_name(), protocol).ok()?;
-            start.into_stream(config).await.ok()
+    async fn serve_connection(&self, stream: TcpStream, address: IpAddr, port: GatewayPort) {
+        let Ok(Some(stream)) = timeout(HANDSHAKE_DEADLINE, Box::pin(self.handshake(stream, port))).await else {
+            return;
         };
-        let Ok(Some(stream)) = timeout(HANDSHAKE_DEADLINE, Box::pin(handshake)).await else { return };
-        let certificates =
-            stream.get_ref().1.peer_certificates().unwrap_or_default().iter().map(|der| der.to_vec()).collect();
-        let peer = Peer { address, certificates };
-        match protocol {
-            Protocol::Rest => Box::pin(self.speak_rest(stream, peer)).await,
-            Protocol::Grpc => Box::pin(self.speak_grpc(stream, peer)).await,
+        let (_, session) = stream.get_ref();
+        let certificates = session.peer_certificates().unwrap_or_default().iter().map(|der| der.to_vec()).collect();
+        let client = TlsClient { address, certificates };
+        match port {
+            GatewayPort::Rest => Box::pin(self.serve_rest(stream, client)).await,
+            GatewayPort::Grpc => Box::pin(self.serve_grpc(stream, client)).await,
         }
     }
 
-    async fn speak_rest(&self, stream: TlsStream<TcpStream>, peer: Peer) {
-        let gateway = self.gateway.clone();
-        let handler = service_fn(move |request| {
-            let (gateway, peer) = (gateway.clone(), peer.clone());
-            async move { Ok::<_, Infallible>(gateway.respond(request, &peer).await.map(Full::new)) }
+    /// Completes a TLS handshake, with the certificate for the name that the client asks for.
+    async fn handshake(&self, stream: TcpStream, port: GatewayPort) -> Option<TlsStream<TcpStream>> {
+        let start = LazyConfigAcceptor::new(Acceptor::default(), stream).await.ok()?;
+        let config = self.certificates.config(start.client_hello().server_name(), port).ok()?;
+        start.into_stream(config).await.ok()
+    }
+
+    /// Speaks HTTP/1.1 until the connection ends or becomes a websocket.
+    async fn serve_rest(&self, stream: TlsStream<TcpStream>, client: TlsClient) {
+        let api = self.rest.clone();
+        let handler = service_fn(move |request: Request<Incoming>| {
+            let response = api.clone().respond(request.map(Body::new), client.clone());
+            async move { Ok::<_, Infallible>(response.await) }
         });
         let mut builder = http1::Builder::new();
         builder.timer(TokioTimer::new()).header_read_timeout(HEADER_DEADLINE).max_buf_size(MAX_HEADERS_BYTES.into());
         let mut serving = pin!(builder.serve_connection(TokioIo::new(stream), handler).with_upgrades());
-        if self.gateway.reader.shutdown().child_token().run_until_cancelled(serving.as_mut()).await.is_none() {
+
+        let shutdown = self.gateway.reader.shutdown().child_token();
+        if shutdown.run_until_cancelled(serving.as_mut()).await.is_none() {
             serving.as_mut().graceful_shutdown();
             let _ = serving.await;
         }
     }
 
-    async fn speak_grpc(&self, stream: TlsStream<TcpStream>, peer: Peer) {
-        let (gateway, routes, last_call) =
-            (self.gateway.clone(), self.grpc.clone(), Arc::new(Mutex::new(Instant::now())));
-        let marks = Arc::downgrade(&last_call);
+    /// Speaks HTTP/2 until the connection ends or has been idle for too long.
+    async fn serve_grpc(&self, stream: TlsStream<TcpStream>, client: TlsClient) {
+        let api = self.grpc.clone();
+        let last_call = Arc::new(Mutex::new(Instant::now()));
+        let weak_last_call = Arc::downgrade(&last_call);
         let handler = service_fn(move |request: Request<Incoming>| {
-            let (gateway, mut routes, peer, call) =
-                (gateway.clone(), routes.clone(), peer.clone(), marks.upgrade().map(Call));
+            let call = weak_last_call.upgrade().map(OpenCall);
+            let response = api.clone().respond(request, client.clone());
             async move {
-                let response = match grpc::admit(&gateway, request, peer).await {
-                    Ok(request) => routes.call(request).await?,
-                    Err(refusal) => Status::from(refusal).into_http(),
+                // The body owns the mark, so a stream counts as open until its last frame has been sent.
+                let keep_open = move |frame| {
+                    let _owned = &call;
+                    frame
                 };
-                Ok::<_, Infallible>(response.map(|body| body.map_frame(move |frame| (frame, &call).0)))
+                Ok::<_, Infallible>(response.await.map(|body| body.map_frame(keep_open)))
             }
         });
         let mut builder = http2::Builder::new(TokioExecutor::new());
         builder
             .timer(TokioTimer::new())
-            .keep_alive_interval(PING)
+            .keep_alive_interval(PING_INTERVAL)
             .keep_alive_timeout(PONG_DEADLINE)
-            .max_send_buf_size(SEND_BUFFER);
-        builder.max_concurrent_streams(MAX_CALLS).max_header_list_size(MAX_HEADERS_BYTES.into());
+            .max_send_buf_size(MAX_SEND_BUFFER_BYTES)
+            .max_concurrent_streams(MAX_CALLS_PER_CONNECTION)
+            .max_header_list_size(MAX_HEADERS_BYTES.into());
         let mut serving = pin!(builder.serve_connection(TokioIo::new(stream), handler));
-        let idled = async {
-            while Arc::strong_count(&last_call) > 1 || last_call.lock().is_ok_and(|ended| ended.elapsed() < IDLE) {
-                sleep(PING).await;
-            }
-        };
-        tokio::select! { _ = serving.as_mut() => return, () = idled => {}, () = self.gateway.reader.shutdown().child_token().cancelled_owned() => {} }
+
+        let shutdown = self.gateway.reader.shutdown().child_token();
+        tokio::select! {
+            _ = serving.as_mut() => return,
+            () = until_idle(&last_call) => {}
+            () = shutdown.cancelled() => {}
+        }
         serving.as_mut().graceful_shutdown();
-        let _ = timeout(DRAIN, serving).await;
+        let _ = timeout(DRAIN_DEADLINE, serving).await;
     }
 }
 
-/// Whoever has one IPv6 address has its whole /64.
-fn source(address: IpAddr) -> IpAddr {
+/// Marks a gRPC connection as in use. Dropping it records the time at which the call ended.
+struct OpenCall(Arc<Mutex<Instant>>);
+
+impl Drop for OpenCall {
+    fn drop(&mut self) {
+        *self.0.lock().unwrap_or_else(PoisonError::into_inner) = Instant::now();
+    }
+}
+
+/// Returns once no [`OpenCall`] shares `last_call`, and none has for [`GRPC_IDLE_TIMEOUT`].
+async fn until_idle(last_call: &Arc<Mutex<Instant>>) {
+    loop {
+        let has_open_call = Arc::strong_count(last_call) > 1;
+        let was_just_used = last_call.lock().is_ok_and(|ended| ended.elapsed() < GRPC_IDLE_TIMEOUT);
+        if !has_open_call && !was_just_used {
+            return;
+        }
+        sleep(PING_INTERVAL).await;
+    }
+}
+
+/// The address that a client's limits are counted by. Whoever has one IPv6 address has its whole /64.
+fn source_of(address: IpAddr) -> IpAddr {
     match address {
-        IpAddr::V6(address) => std::net::Ipv6Addr::from_bits(address.to_bits() >> 64 << 64).into(),
+        IpAddr::V6(address) => Ipv6Addr::from_bits(address.to_bits() >> 64 << 64).into(),
         IpAddr::V4(address) => address.into(),
     }
 }

@@ -1,17 +1,23 @@
-//! A command in one of a lease's pods, over a websocket. The first byte of each frame is its kind.
+//! Runs a command in one of a lease's pods, over a websocket. The first byte of each frame is its kind.
 
-use std::collections::HashMap;
+use std::{collections::HashMap, convert::Infallible, future::ready};
 
-use futures::{SinkExt, StreamExt, sink, stream};
+use axum::body::Bytes;
+use futures::{SinkExt, StreamExt, channel::mpsc::Sender, sink, stream};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Status;
 use kube::api::{AttachParams, AttachedProcess, TerminalSize};
 use serde_json::json;
-use tokio::io::{AsyncRead, AsyncWriteExt};
+use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt};
 use tokio_tungstenite::tungstenite::Message;
 use tokio_util::io::ReaderStream;
-use tonic::codegen::Bytes;
 
-use super::{Gateway, Refusal, caller::LeaseAccess, streams::Messages, websocket::Opening};
+use super::{
+    access::LeaseAccess,
+    error::{GatewayError, NotFound},
+    state::Gateway,
+    streams::Messages,
+    websocket::PendingWebsocket,
+};
 use crate::{
     observed::{lease::Observed, pod::Pod},
     status::summary,
@@ -19,48 +25,152 @@ use crate::{
 
 const STDOUT: u8 = 100;
 const STDERR: u8 = 101;
+/// The last frame, with the exit code or with the reason why the command did not run.
 const RESULT: u8 = 102;
+/// The last frame after a fault of the provider's. It has no content.
 const FAILURE: u8 = 103;
 const STDIN: u8 = 104;
+/// The terminal's width and then its height, each in two bytes, big-endian.
 const RESIZE: u8 = 105;
-const BUFFER: usize = 32 << 10;
-const FAILED: &str = "remote command execute error: ";
+const BUFFER_BYTES: usize = 32 << 10;
 
-pub(super) struct Command {
+/// Why a command did not run. The texts are those that Go's clients are told, misspelling included.
+#[derive(Debug, thiserror::Error)]
+enum ShellError {
+    #[error(transparent)]
+    Lease(#[from] GatewayError),
+    #[error("no active replicase for service")]
+    NoPods,
+    #[error("remote command execute error: pod index out of range: the service has {pods} pods")]
+    PodIndexOutOfRange { pods: usize },
+    #[error("remote command execute error: service with that name is not running: its pod is {state}")]
+    PodNotReady { state: String },
+    #[error("remote command execute error: command could not be executed because it does not exist")]
+    NoSuchProgram,
+    #[error("remote command execute error: command execution failed")]
+    Failed,
+}
+
+impl ShellError {
+    /// The frame that tells the client. A result with a message means that the command did not run, whatever its code.
+    fn into_frame(self) -> Message {
+        frame(RESULT, json!({"exit_code": 0, "message": self.to_string()}).to_string().as_bytes())
+    }
+}
+
+/// The command that a tenant wants to run, and where.
+pub(super) struct ShellCommand {
     pub service: String,
     pod_index: usize,
     tty: bool,
     stdin: bool,
+    /// The program and its arguments.
     words: Vec<String>,
 }
 
-impl Command {
-    pub fn read(query: &HashMap<String, String>) -> Result<Self, Refusal> {
-        let read = || {
-            // An argument may be empty. Only the program may not.
-            let words: Vec<String> = (0..).map_while(|index| query.get(&format!("cmd{index}")).cloned()).collect();
-            words.first().filter(|program| !program.is_empty())?;
-            let [tty, stdin] = ["tty", "stdin"].map(|name| query.get(name).map(|value| value == "1"));
-            let service = query.get("service").filter(|name| !name.is_empty())?.clone();
-            Some(Self { service, pod_index: query.get("podIndex")?.parse().ok()?, tty: tty?, stdin: stdin?, words })
-        };
-        read().ok_or_else(|| Refusal::BadRequest("a shell needs service, podIndex, tty, stdin and cmd0".into()))
+impl ShellCommand {
+    /// Reads a command from a request's query. Returns `None` if a parameter is missing or malformed.
+    pub fn read(query: &HashMap<String, String>) -> Option<Self> {
+        let words: Vec<String> = (0..).map_while(|index| query.get(&format!("cmd{index}")).cloned()).collect();
+        let service = query.get("service")?;
+        // An argument may be empty. Only the program may not.
+        if words.first()?.is_empty() || service.is_empty() {
+            return None;
+        }
+        Some(Self {
+            service: service.clone(),
+            pod_index: query.get("podIndex")?.parse().ok()?,
+            tty: query.get("tty")? == "1",
+            stdin: query.get("stdin")? == "1",
+            words,
+        })
     }
 
-    /// Pods that were evicted or are stopping have no index. The error is what Go's clients are told.
-    fn pod<'a>(&'a self, observed: &'a Observed) -> Result<&'a Pod, String> {
+    /// Finds the pod to run in. Pods that were evicted or are stopping have no index.
+    fn pod<'a>(&'a self, observed: &'a Observed) -> Result<&'a Pod, ShellError> {
         if !summary::services(observed).iter().any(|(service, _)| service.name == self.service) {
-            return Err(Refusal::no_service().to_string());
+            return Err(GatewayError::from(NotFound::Service).into());
         }
         let pods: Vec<&Pod> = observed.pods_of(&self.service).filter(|pod| pod.is_live()).collect();
-        match pods.get(self.pod_index) {
-            _ if pods.is_empty() => Err("no active replicase for service".into()),
-            None => Err(format!("{FAILED}pod index out of range: the service has {} pods", pods.len())),
-            Some(pod) if !pod.ready => {
-                Err(format!("{FAILED}service with that name is not running: its pod is {}", pod.state))
-            }
-            Some(pod) => Ok(pod),
+        if pods.is_empty() {
+            return Err(ShellError::NoPods);
         }
+        let pod = pods.get(self.pod_index).ok_or(ShellError::PodIndexOutOfRange { pods: pods.len() })?;
+        if !pod.ready {
+            return Err(ShellError::PodNotReady { state: pod.state.clone() });
+        }
+        Ok(pod)
+    }
+
+    fn attach_params(&self) -> AttachParams {
+        AttachParams::default()
+            .container(&self.service)
+            .stdin(self.stdin)
+            .tty(self.tty)
+            .stderr(!self.tty)
+            .max_stdin_buf_size(BUFFER_BYTES)
+            .max_stdout_buf_size(BUFFER_BYTES)
+            .max_stderr_buf_size(BUFFER_BYTES)
+    }
+}
+
+impl Gateway {
+    /// Runs `command`, and connects it to `websocket` until either ends.
+    pub(super) async fn run_shell(&self, websocket: PendingWebsocket, access: &LeaseAccess, command: &ShellCommand) {
+        let revoked = self.until_revoked(&access.caller);
+        let mut process = match self.start_process(access, command).await {
+            Ok(process) => process,
+            Err(last_frame) => {
+                Box::pin(websocket.run(stream::iter([last_frame]), sink::drain(), revoked)).await;
+                return;
+            }
+        };
+        let output = stream::select(output_frames(STDOUT, process.stdout()), output_frames(STDERR, process.stderr()));
+        let result = stream::iter(process.take_status()).then(async |status| result_frame(status.await));
+        let input = ProcessInput { stdin: process.stdin(), terminal_size: process.terminal_size() };
+        let input = sink::unfold(input, ProcessInput::deliver);
+        Box::pin(websocket.run(output.chain(result), input, revoked)).await;
+        process.abort();
+    }
+
+    /// Starts `command` in its pod. The error is the last frame to send.
+    async fn start_process(&self, access: &LeaseAccess, command: &ShellCommand) -> Result<AttachedProcess, Message> {
+        let observed = self.observe(access).await.map_err(|error| ShellError::from(error).into_frame())?;
+        let pod = command.pod(&observed).map_err(ShellError::into_frame)?;
+        let words: Vec<&str> = command.words.iter().map(String::as_str).collect();
+        self.kube.exec(&access.namespace, &pod.name, &words, &command.attach_params()).await.map_err(|error| {
+            // Only the code is logged, as the message may quote the command.
+            tracing::warn!(lease = access.namespace, code = error.code(), "cannot start a tenant's shell");
+            frame(FAILURE, &[])
+        })
+    }
+}
+
+/// Where a client's frames go. Each part is there only if the command has asked for it.
+struct ProcessInput<W> {
+    stdin: Option<W>,
+    terminal_size: Option<Sender<TerminalSize>>,
+}
+
+impl<W: AsyncWrite + Unpin> ProcessInput<W> {
+    /// Passes on one frame. A failure is ignored: the command may have ended, and then its result is on its way.
+    async fn deliver(mut self, frame: Bytes) -> Result<Self, Infallible> {
+        match frame.split_first() {
+            Some((&STDIN, bytes)) => {
+                if let Some(stdin) = &mut self.stdin {
+                    let _ = stdin.write_all(bytes).await;
+                }
+            }
+            Some((&RESIZE, &[width_high, width_low, height_high, height_low])) => {
+                if let Some(terminal_size) = &mut self.terminal_size {
+                    let width = u16::from_be_bytes([width_high, width_low]);
+                    let height = u16::from_be_bytes([height_high, height_low]);
+                    let _ = terminal_size.send(TerminalSize { width, height }).await;
+                }
+            }
+            _ => {}
+        }
+        Ok(self)
     }
 }
 
@@ -68,78 +178,36 @@ fn frame(kind: u8, content: &[u8]) -> Message {
     Message::binary([&[kind], content].concat())
 }
 
-fn not_run(message: &str) -> Message {
-    frame(RESULT, json!({"exit_code": 0, "message": message}).to_string().as_bytes())
+/// Turns a process's output into frames of one kind.
+fn output_frames(kind: u8, output: Option<impl AsyncRead + Send + 'static>) -> Messages {
+    let Some(output) = output else { return stream::empty().boxed() };
+    let chunks = ReaderStream::with_capacity(output, BUFFER_BYTES);
+    chunks.filter_map(move |chunk| ready(chunk.ok().map(|bytes| frame(kind, &bytes)))).boxed()
 }
 
-fn result(status: Option<Status>) -> Message {
+/// The last frame, for a process that the API server says has ended with `status`.
+fn result_frame(status: Option<Status>) -> Message {
     let Some(status) = status else { return frame(FAILURE, &[]) };
+    if let Some(code) = exit_code(&status) {
+        return frame(RESULT, json!({"exit_code": code}).to_string().as_bytes());
+    }
+    // The container runtime says this only in its message.
+    let message = status.message.unwrap_or_default();
+    if message.contains("executable file not found") || message.contains("no such file or directory") {
+        ShellError::NoSuchProgram.into_frame()
+    } else {
+        ShellError::Failed.into_frame()
+    }
+}
+
+/// The exit code in `status`, or `None` if the command did not run.
+fn exit_code(status: &Status) -> Option<i32> {
     let causes = status.details.iter().flat_map(|details| details.causes.iter().flatten());
-    let code = causes
+    let reported = causes
         .filter(|cause| cause.reason.as_deref() == Some("ExitCode"))
-        .find_map(|cause| cause.message.as_ref()?.parse::<i32>().ok());
-    let is_missing = status
-        .message
-        .is_some_and(|text| text.contains("executable file not found") || text.contains("no such file or directory"));
-    match code.or((status.status.as_deref() == Some("Success")).then_some(0)) {
-        Some(code) => frame(RESULT, json!({"exit_code": code}).to_string().as_bytes()),
-        None if is_missing => not_run(&format!("{FAILED}command could not be executed because it does not exist")),
-        None => not_run(&format!("{FAILED}command execution failed")),
+        .find_map(|cause| cause.message.as_ref()?.parse().ok());
+    if reported.is_none() && status.status.as_deref() == Some("Success") {
+        return Some(0);
     }
-}
-
-fn frames(kind: u8, output: Option<impl AsyncRead + Send + 'static>) -> Messages {
-    let chunks = stream::iter(output).flat_map(|output| ReaderStream::with_capacity(output, BUFFER));
-    chunks.filter_map(move |chunk| std::future::ready(chunk.ok().map(|bytes| frame(kind, &bytes)))).boxed()
-}
-
-impl Gateway {
-    /// The error is the last frame to send.
-    async fn start(&self, access: &LeaseAccess, command: &Command) -> Result<AttachedProcess, Message> {
-        let observed = self.observe(access).await.map_err(|refusal| not_run(&refusal.to_string()))?;
-        let pod = command.pod(&observed).map_err(|cause| not_run(&cause))?;
-        let options = AttachParams::default()
-            .container(&command.service)
-            .stdin(command.stdin)
-            .tty(command.tty)
-            .stderr(!command.tty);
-        let options = options.max_stdin_buf_size(BUFFER).max_stdout_buf_size(BUFFER).max_stderr_buf_size(BUFFER);
-        let words: Vec<&str> = command.words.iter().map(String::as_str).collect();
-        self.kube.exec(&access.namespace, &pod.name, &words, &options).await.map_err(|error| {
-            // Its message may quote the command.
-            tracing::warn!(lease = access.namespace, code = error.code(), "cannot start a tenant's shell");
-            frame(FAILURE, &[])
-        })
-    }
-
-    pub(super) async fn shell(&self, opening: Opening, access: &LeaseAccess, command: &Command) {
-        let dismissed = self.until_revoked(&access.caller);
-        let mut process = match self.start(access, command).await {
-            Ok(process) => process,
-            Err(last) => return Box::pin(opening.converse(stream::iter([last]), sink::drain(), dismissed)).await,
-        };
-        let output = stream::select(frames(STDOUT, process.stdout()), frames(STDERR, process.stderr()));
-        let end = stream::iter(process.take_status()).then(async |status| result(status.await));
-        let input =
-            sink::unfold((process.stdin(), process.terminal_size()), async |(mut stdin, mut sizes), frame: Bytes| {
-                // The command may have ended, and then its result is on its way.
-                match (frame.split_first(), &mut stdin, &mut sizes) {
-                    (Some((&STDIN, bytes)), Some(stdin), _) => drop(stdin.write_all(bytes).await),
-                    (Some((&RESIZE, &[w0, w1, h0, h1])), _, Some(sizes)) => {
-                        drop(
-                            sizes
-                                .send(TerminalSize {
-                                    width: u16::from_be_bytes([w0, w1]),
-                                    height: u16::from_be_bytes([h0, h1]),
-                                })
-                                .await,
-                        );
-                    }
-                    _ => {}
-                }
-                Ok::<_, ()>((stdin, sizes))
-            });
-        Box::pin(opening.converse(output.chain(end), input, dismissed)).await;
-        process.abort();
-    }
+    reported
 }

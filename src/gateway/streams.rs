@@ -1,148 +1,203 @@
 //! A lease's logs and events as websocket messages.
 
-use std::sync::Arc;
+use std::future::ready;
 
 use futures::{
     StreamExt, TryStreamExt,
     stream::{self, BoxStream},
 };
-use serde_json::json;
+use serde_json::{Value, json};
 use tokio_tungstenite::tungstenite::Message;
 
 use super::{
-    Gateway, Refusal,
-    caller::{LeaseAccess, Streams},
-    grants::Services,
+    access::LeaseAccess, error::GatewayError, grants::AllowedServices, limits::StreamSlots, state::Gateway,
     websocket::closing,
 };
 use crate::{
     base::json::{compact, non_empty},
-    cluster::logs::LogOptions,
-    daemon::reader::logs::{LogLines, LogReader},
+    cluster::{client::KubeError, logs::LogOptions},
+    daemon::reader::{
+        Reader,
+        logs::{LogLines, LogReader},
+    },
     observed::{event::Event, lease::Observed, redaction::Redactor},
     status::summary,
 };
 
-const NORMAL: u16 = 1000;
-const INTERNAL: u16 = 4000;
-const NO_LEASE: u16 = 4001;
-const UNAVAILABLE: u16 = 4002;
+const CLOSE_NORMAL: u16 = 1000;
+const CLOSE_INTERNAL: u16 = 4000;
+const CLOSE_NO_LEASE: u16 = 4001;
+const CLOSE_UNAVAILABLE: u16 = 4002;
 
+/// The messages to send over a websocket.
 pub(super) type Messages = BoxStream<'static, Message>;
+type FallibleMessages = BoxStream<'static, Result<Message, GatewayError>>;
 
-fn only(message: Message) -> Messages {
-    stream::iter([message]).boxed()
+/// The messages of one websocket, and the slots to hold while they are sent.
+pub(super) struct MessageStream {
+    pub messages: Messages,
+    pub slots: StreamSlots,
 }
 
-fn ending(refusal: &Refusal) -> Message {
-    if matches!(refusal, Refusal::NotFound(_)) {
-        closing(NO_LEASE, "lease not found")
-    } else {
-        closing(UNAVAILABLE, "cluster unavailable")
+impl MessageStream {
+    /// A stream with nothing but a close frame.
+    fn closed(close_frame: Message, slots: StreamSlots) -> Self {
+        Self { messages: stream::iter([close_frame]).boxed(), slots }
+    }
+
+    /// A stream that ends at its first error, with the close frame for that error.
+    fn until_error(items: FallibleMessages, slots: StreamSlots) -> Self {
+        let next = async |items: Option<FallibleMessages>| {
+            let mut items = items?;
+            Some(match items.next().await? {
+                Ok(message) => (message, Some(items)),
+                Err(error) => (close_frame_for(&error), None),
+            })
+        };
+        Self { messages: stream::unfold(Some(items), next).boxed(), slots }
     }
 }
 
-fn line(json: &serde_json::Value) -> Message {
-    Message::text(format!("{json}\n"))
-}
-
-/// The first error ends it, with a close code.
-fn until_error(items: BoxStream<'static, Result<Message, Refusal>>) -> Messages {
-    let step = async |items: Option<BoxStream<'static, Result<Message, Refusal>>>| {
-        let mut items = items?;
-        Some(match items.next().await? {
-            Ok(message) => (message, Some(items)),
-            Err(refusal) => (ending(&refusal), None),
-        })
-    };
-    stream::unfold(Some(items), step).boxed()
-}
-
 impl Gateway {
-    /// With the places that it takes among the caller's streams. `None` if no pod has any output.
+    /// Opens the logs of the allowed services, and takes their slots. There are no lines if no pod has any output.
     pub(super) async fn log_lines(
         &self,
         access: &LeaseAccess,
         options: LogOptions,
-    ) -> Result<(Streams, Option<LogLines>), Refusal> {
+    ) -> Result<(StreamSlots, Option<LogLines>), GatewayError> {
         let observed = self.observe(access).await?;
         let services = match &access.services {
-            Services::All => Vec::new(),
-            Services::Only(names) => names.clone(),
+            AllowedServices::All => Vec::new(),
+            AllowedServices::Only(names) => names.clone(),
         };
         let logs = LogReader { reader: self.reader.clone(), namespace: access.namespace.clone(), services, options };
         let pods = logs.pods(&observed).count();
-        let places = access.open_streams(self, if options.follow { pods } else { 1 })?;
-        Ok((places, (pods > 0).then(|| logs.open()).transpose()?))
+        // Each pod whose output is followed counts as a stream.
+        let slots = access.take_stream_slots(self, if options.follow { pods } else { 1 })?;
+        let lines = if pods > 0 { Some(logs.open()?) } else { None };
+        Ok((slots, lines))
     }
 
-    pub(super) async fn logs(&self, access: &LeaseAccess, options: LogOptions) -> Result<(Streams, Messages), Refusal> {
+    /// Opens the logs for a websocket. A missing lease or an unreachable cluster is told in a close frame.
+    pub(super) async fn logs(&self, access: &LeaseAccess, options: LogOptions) -> Result<MessageStream, GatewayError> {
         match self.log_lines(access, options).await {
-            Ok((places, None)) => Ok((places, only(closing(INTERNAL, "no running pods")))),
-            Ok((places, Some(lines))) => {
-                let messages =
-                    lines.map_ok(|logged| line(&json!({"name": logged.pod, "message": logged.text}))).err_into();
-                Ok((places, until_error(messages.boxed())))
+            Ok((slots, None)) => Ok(MessageStream::closed(closing(CLOSE_INTERNAL, "no running pods"), slots)),
+            Ok((slots, Some(lines))) => {
+                let messages = lines.map_ok(|line| json_line(&json!({"name": line.pod, "message": line.text})));
+                Ok(MessageStream::until_error(messages.err_into().boxed(), slots))
             }
-            Err(refusal @ (Refusal::NotFound(_) | Refusal::Unavailable(_))) => {
-                Ok((access.open_streams(self, 1)?, only(ending(&refusal))))
+            Err(error @ (GatewayError::NotFound(_) | GatewayError::ClusterUnavailable)) => {
+                let slots = access.take_stream_slots(self, 1)?;
+                Ok(MessageStream::closed(close_frame_for(&error), slots))
             }
-            Err(refusal) => Err(refusal),
+            Err(error) => Err(error),
         }
     }
 
-    /// With `sees_all`, events about the lease as a whole are shown whatever the services.
+    /// Opens the events of the allowed services for a websocket.
+    ///
+    /// With `sees_whole_lease`, events that are about no one service are shown too.
     pub(super) async fn events(
-        self: &Arc<Self>,
+        &self,
         access: &LeaseAccess,
         follow: bool,
-        sees_all: bool,
-    ) -> Result<(Streams, Messages), Refusal> {
-        let places = access.open_streams(self, 1)?;
-        if let Err(refusal) = self.observe(access).await {
-            return Ok((places, only(ending(&refusal))));
+        sees_whole_lease: bool,
+    ) -> Result<MessageStream, GatewayError> {
+        let slots = access.take_stream_slots(self, 1)?;
+        if let Err(error) = self.observe(access).await {
+            return Ok(MessageStream::closed(close_frame_for(&error), slots));
         }
-        let (reader, namespace, services) = (self.reader.clone(), access.namespace.clone(), access.services.clone());
         let events = if follow {
-            reader.follow_events(&namespace).boxed()
+            self.reader.follow_events(&access.namespace).boxed()
         } else {
-            let (reader, namespace) = (reader.clone(), namespace.clone());
-            stream::once(async move { reader.events(&namespace).await.map(|events| stream::iter(events).map(Ok)) })
-                .try_flatten()
-                .boxed()
+            past_events(self.reader.clone(), access.namespace.clone())
         };
-        let show = move |event: Event| {
-            let observed = reader.index().lease(&namespace);
-            let is_shown = service_of(&event, &observed).map_or(sees_all, |service| services.has(&service));
-            let (kind, name) = event.object.split_once('/').unwrap_or_default();
-            let message = is_shown.then(|| {
-                line(&compact(json!({
-                    "type": event.severity,
-                    "reportingController": non_empty(&event.reporter),
-                    "reason": event.reason,
-                    "note": Redactor::of(&observed).clean(&event.message),
-                    "object": {"kind": kind, "namespace": namespace, "name": name},
-                })))
-            });
-            std::future::ready(Ok(message))
+        let filter = EventFilter {
+            reader: self.reader.clone(),
+            namespace: access.namespace.clone(),
+            services: access.services.clone(),
+            sees_whole_lease,
         };
-        let messages = events.try_filter_map(show).err_into().chain(stream::iter([Ok(closing(NORMAL, ""))]));
-        Ok((places, until_error(messages.boxed())))
+        let messages = events.try_filter_map(move |event| ready(Ok(filter.message_for(&event)))).err_into();
+        let end = stream::iter([Ok(closing(CLOSE_NORMAL, ""))]);
+        Ok(MessageStream::until_error(messages.chain(end).boxed(), slots))
     }
 }
 
+fn close_frame_for(error: &GatewayError) -> Message {
+    if matches!(error, GatewayError::NotFound(_)) {
+        closing(CLOSE_NO_LEASE, "lease not found")
+    } else {
+        closing(CLOSE_UNAVAILABLE, "cluster unavailable")
+    }
+}
+
+fn json_line(json: &Value) -> Message {
+    Message::text(format!("{json}\n"))
+}
+
+/// The events that a namespace has when the stream is first polled.
+fn past_events(reader: Reader, namespace: String) -> BoxStream<'static, Result<Event, KubeError>> {
+    let listed = async move { reader.events(&namespace).await.map(|events| stream::iter(events).map(Ok)) };
+    stream::once(listed).try_flatten().boxed()
+}
+
+/// Decides which of a lease's events one caller sees.
+struct EventFilter {
+    reader: Reader,
+    namespace: String,
+    services: AllowedServices,
+    sees_whole_lease: bool,
+}
+
+impl EventFilter {
+    /// The message that shows `event` with its secrets redacted, or `None` if the caller may not see it.
+    fn message_for(&self, event: &Event) -> Option<Message> {
+        let observed = self.reader.index().lease(&self.namespace);
+        let is_visible = match service_of(event, &observed) {
+            Some(service) => self.services.has(&service),
+            None => self.sees_whole_lease,
+        };
+        if !is_visible {
+            return None;
+        }
+        let (kind, name) = event.object.split_once('/').unwrap_or_default();
+        Some(json_line(&compact(json!({
+            "type": event.severity,
+            "reportingController": non_empty(&event.reporter),
+            "reason": event.reason,
+            "note": Redactor::of(&observed).clean(&event.message),
+            "object": {"kind": kind, "namespace": self.namespace, "name": name},
+        }))))
+    }
+}
+
+/// The service that an event is about, if it is about one.
+///
 /// Events have no labels, and their pod may be gone. Each object's name starts with its service's, though.
 fn service_of(event: &Event, observed: &Observed) -> Option<String> {
-    let (kind, name) = event.object.split_once('/').filter(|(kind, _)| *kind != "Namespace")?;
-    let object = observed.objects.iter().find(|((known, called), _)| known.as_str() == kind && called == name);
+    let (kind, name) = event.object.split_once('/')?;
+    if kind == "Namespace" {
+        return None;
+    }
+    service_by_label(kind, name, observed).or_else(|| service_by_prefix(name, observed))
+}
+
+/// The service that an object or a pod in the index is labelled with.
+fn service_by_label(kind: &str, name: &str, observed: &Observed) -> Option<String> {
+    let object =
+        observed.objects.iter().find(|((its_kind, its_name), _)| its_kind.as_str() == kind && its_name == name);
+    let of_object = object.and_then(|(_, live)| live.service.as_deref().or(live.canary_of.as_deref()));
     let pod = observed.pods.get(name).map(|pod| &**pod).or_else(|| observed.pods_of_job(name).next());
     let of_pod = pod.and_then(|pod| pod.service.as_deref().or(pod.job_service.as_deref()));
-    let of_object = object.and_then(|(_, live)| live.service.as_deref().or(live.canary_of.as_deref()));
-    let labelled = of_object.or(of_pod).map(String::from);
-    labelled.or_else(|| {
-        let names = summary::services(observed).into_iter().map(|(service, _)| service.name.clone());
-        names
-            .filter(|service| name.strip_prefix(service.as_str()).is_some_and(|rest| rest.starts_with('-')))
-            .max_by_key(String::len)
-    })
+    of_object.or(of_pod).map(String::from)
+}
+
+/// The service with the longest name that, with a dash, is the start of `name`.
+fn service_by_prefix(name: &str, observed: &Observed) -> Option<String> {
+    summary::services(observed)
+        .into_iter()
+        .map(|(service, _)| service.name.clone())
+        .filter(|service| name.strip_prefix(service.as_str()).is_some_and(|rest| rest.starts_with('-')))
+        .max_by_key(String::len)
 }

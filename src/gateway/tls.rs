@@ -1,10 +1,12 @@
 //! The gateway's two certificates, the choice between them, and the request for a client's.
 
 use std::{
-    fs,
+    fs, io,
     sync::{Arc, PoisonError, RwLock},
+    time::Duration,
 };
 
+use jiff::Timestamp;
 use tokio_rustls::rustls::{
     self, DigitallySignedStruct, DistinguishedName, ServerConfig, SignatureScheme,
     client::danger::HandshakeSignatureValid,
@@ -16,133 +18,200 @@ use tokio_rustls::rustls::{
 use x509_parser::{certificate::X509Certificate, prelude::FromDer};
 
 use super::own_certificate::OwnCertificate;
-use crate::{lease::Address, net::tls::crypto, settings::Settings};
+use crate::{base::document::text, lease::Address, net::tls::crypto, settings::Settings};
 
+const FALLBACK_LIFETIME: Duration = Duration::from_hours(24 * 365);
+
+/// One of the gateway's two listeners.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Protocol {
+pub(super) enum GatewayPort {
     Rest,
     Grpc,
 }
 
-/// A certificate and its key, from two files that may be replaced.
-struct Pair {
-    setting: &'static str,
-    paths: [String; 2],
-    /// With the bytes that were last read, whether they were usable or not.
-    loaded: RwLock<(Arc<CertifiedKey>, [Vec<u8>; 2])>,
+/// Why the gateway has no certificates to start with.
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum ServerCertificateError {
+    #[error("cannot use --{setting}: {source}")]
+    Configured { setting: &'static str, source: PemPairError },
+    #[error(transparent)]
+    MakeFallback(rcgen::Error),
+    #[error(transparent)]
+    LoadFallback(PemPairError),
 }
 
-fn read(paths: &[String; 2]) -> Result<[Vec<u8>; 2], String> {
-    let [certificate, key] =
-        paths.each_ref().map(|path| fs::read(path).map_err(|error| format!("cannot read {path}: {error}")));
-    Ok([certificate?, key?])
+/// Why a certificate and its key cannot be used.
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum PemPairError {
+    #[error("cannot read {path}: {source}")]
+    Unreadable { path: String, source: io::Error },
+    #[error("its key is not an unencrypted key in PEM")]
+    NoKey,
+    #[error("it has no certificate in PEM")]
+    NoCertificate,
+    #[error("the certificate does not go with its key: {0}")]
+    Mismatch(#[source] rustls::Error),
 }
 
-fn certified(files: &[Vec<u8>; 2]) -> Result<Arc<CertifiedKey>, String> {
-    let [certificate, key] =
-        files.each_ref().map(|bytes| crate::base::document::text::decode(bytes).unwrap_or_default());
-    let chain: Vec<_> =
-        CertificateDer::pem_slice_iter(certificate.as_bytes()).collect::<Result<_, _>>().unwrap_or_default();
-    let key = PrivateKeyDer::from_pem_slice(key.as_bytes()).map_err(|_| "its key is not an unencrypted key in PEM")?;
-    if chain.is_empty() {
-        return Err("it has no certificate in PEM".into());
+/// The contents of a certificate's file and of its key's.
+#[derive(PartialEq)]
+struct PemPair {
+    certificate: Vec<u8>,
+    key: Vec<u8>,
+}
+
+impl PemPair {
+    fn read(certificate_path: &str, key_path: &str) -> Result<Self, PemPairError> {
+        let read = |path: &str| fs::read(path).map_err(|source| PemPairError::Unreadable { path: path.into(), source });
+        Ok(Self { certificate: read(certificate_path)?, key: read(key_path)? })
     }
-    CertifiedKey::from_der(chain, key, &crypto())
-        .map(Arc::new)
-        .map_err(|error| format!("the certificate does not go with its key: {error}"))
+
+    fn parse(&self) -> Result<Arc<CertifiedKey>, PemPairError> {
+        let certificate = text::decode(&self.certificate).unwrap_or_default();
+        let key = text::decode(&self.key).unwrap_or_default();
+        let chain: Vec<_> =
+            CertificateDer::pem_slice_iter(certificate.as_bytes()).collect::<Result<_, _>>().unwrap_or_default();
+        let key = PrivateKeyDer::from_pem_slice(key.as_bytes()).map_err(|_| PemPairError::NoKey)?;
+        if chain.is_empty() {
+            return Err(PemPairError::NoCertificate);
+        }
+        CertifiedKey::from_der(chain, key, &crypto()).map(Arc::new).map_err(PemPairError::Mismatch)
+    }
 }
 
-impl Pair {
-    fn open(setting: &'static str, certificate: &str, key: &str) -> Result<Option<Self>, String> {
-        if certificate.is_empty() {
+/// A certificate and its key, from two files that may be replaced while the gateway runs.
+struct CertificateFiles {
+    /// The setting that names the certificate's file.
+    setting: &'static str,
+    certificate_path: String,
+    key_path: String,
+    loaded: RwLock<LoadedCertificate>,
+}
+
+/// What [`CertificateFiles`] has read so far.
+struct LoadedCertificate {
+    /// The latest pair that was usable.
+    in_use: Arc<CertifiedKey>,
+    /// The bytes that were last read, whether they were usable or not.
+    last_read: PemPair,
+}
+
+impl CertificateFiles {
+    /// Loads the two files. Returns `None` if no certificate is configured.
+    fn open(
+        setting: &'static str,
+        certificate_path: &str,
+        key_path: &str,
+    ) -> Result<Option<Self>, ServerCertificateError> {
+        if certificate_path.is_empty() {
             return Ok(None);
         }
-        let paths = [certificate.into(), key.into()];
-        let loaded = read(&paths)
-            .and_then(|files| Ok((certified(&files)?, files)))
-            .map_err(|cause| format!("cannot use --{setting}: {cause}"))?;
-        Ok(Some(Self { setting, paths, loaded: RwLock::new(loaded) }))
+        let unusable = |source| ServerCertificateError::Configured { setting, source };
+        let last_read = PemPair::read(certificate_path, key_path).map_err(unusable)?;
+        let in_use = last_read.parse().map_err(unusable)?;
+        Ok(Some(Self {
+            setting,
+            certificate_path: certificate_path.into(),
+            key_path: key_path.into(),
+            loaded: RwLock::new(LoadedCertificate { in_use, last_read }),
+        }))
     }
 
-    /// Between the writes of its two files a pair does not match, and the old one stays.
+    /// Loads the files again if they have changed. Between the writes of the two they do not match, and the old pair stays.
     fn reload(&self) {
-        let Ok(files) = read(&self.paths) else { return };
+        let Ok(pair) = PemPair::read(&self.certificate_path, &self.key_path) else { return };
         let mut loaded = self.loaded.write().unwrap_or_else(PoisonError::into_inner);
-        if files != loaded.1 {
-            match certified(&files) {
-                Ok(new) => {
-                    tracing::info!("reloaded {}", self.setting);
-                    loaded.0 = new;
-                }
-                Err(cause) => {
-                    tracing::warn!(cause, "{} has changed and cannot be used; the old one stays", self.setting);
-                }
-            }
-            loaded.1 = files;
+        if pair == loaded.last_read {
+            return;
         }
+        match pair.parse() {
+            Ok(certified) => {
+                tracing::info!("reloaded {}", self.setting);
+                loaded.in_use = certified;
+            }
+            Err(error) => {
+                let cause = error.to_string();
+                tracing::warn!(cause, "{} has changed and cannot be used; the old one stays", self.setting);
+            }
+        }
+        loaded.last_read = pair;
     }
 
     fn current(&self) -> Arc<CertifiedKey> {
-        self.loaded.read().unwrap_or_else(PoisonError::into_inner).0.clone()
+        self.loaded.read().unwrap_or_else(PoisonError::into_inner).in_use.clone()
     }
 }
 
-pub(super) struct Certificates {
-    hostname: String,
-    issued: Option<Pair>,
-    on_chain: Option<Pair>,
-    /// For a gateway that was given neither.
-    makeshift: Arc<CertifiedKey>,
-    provider: Arc<CryptoProvider>,
+/// The certificates that the gateway can show to a client.
+pub(super) struct ServerCertificates {
+    public_hostname: String,
+    /// The certificate that a CA has issued for the public hostname.
+    issued: Option<CertificateFiles>,
+    /// The self-signed certificate that the provider has published on chain.
+    on_chain: Option<CertificateFiles>,
+    /// A certificate that is made at the start, for a gateway that was given neither of the others.
+    fallback: Arc<CertifiedKey>,
+    crypto: Arc<CryptoProvider>,
 }
 
-impl Certificates {
-    pub fn open(settings: &Settings, owner: &Address) -> Result<Self, String> {
-        let (gateway, hostname) = (&settings.gateway, settings.pods.public_hostname.clone());
-        let issued = Pair::open("gateway-tls-cert", &gateway.tls_cert, &gateway.tls_key)?;
-        let on_chain = Pair::open("gateway-chain-cert", &gateway.chain_cert, &gateway.chain_key)?;
+impl ServerCertificates {
+    /// Loads the configured certificates, and makes the fallback in the name of `owner`.
+    pub fn open(settings: &Settings, owner: &Address) -> Result<Self, ServerCertificateError> {
+        let gateway = &settings.gateway;
+        let issued = CertificateFiles::open("gateway-tls-cert", &gateway.tls_cert, &gateway.tls_key)?;
+        let on_chain = CertificateFiles::open("gateway-chain-cert", &gateway.chain_cert, &gateway.chain_key)?;
         if issued.is_none() && on_chain.is_none() {
             tracing::warn!(
                 "the gateway has no certificate, so clients that check one will refuse it; give gateway-tls-cert, or run `leasehold cert`"
             );
         }
-        let own = OwnCertificate::new(owner, &[], jiff::Timestamp::now(), std::time::Duration::from_hours(24 * 365))
-            .map_err(|error| error.to_string())?;
-        let makeshift = certified(&[own.certificate.into(), own.key.into()])?;
-        Ok(Self { hostname, issued, on_chain, makeshift, provider: crypto() })
+        let own = OwnCertificate::new(owner, &[], Timestamp::now(), FALLBACK_LIFETIME)
+            .map_err(ServerCertificateError::MakeFallback)?;
+        let pair = PemPair { certificate: own.certificate.into(), key: own.key.into() };
+        let fallback = pair.parse().map_err(ServerCertificateError::LoadFallback)?;
+        let public_hostname = settings.pods.public_hostname.clone();
+        Ok(Self { public_hostname, issued, on_chain, fallback, crypto: crypto() })
     }
 
+    /// Loads the configured certificates again if their files have changed.
     pub fn reload(&self) {
-        self.issued.iter().chain(&self.on_chain).for_each(Pair::reload);
+        for files in [&self.issued, &self.on_chain].into_iter().flatten() {
+            files.reload();
+        }
     }
 
-    /// A browser that is asked for a certificate shows a dialog, so REST under the public name asks for none.
-    pub fn config(&self, server_name: Option<&str>, protocol: Protocol) -> Result<Arc<ServerConfig>, rustls::Error> {
+    /// The TLS configuration for a client that has asked for `server_name` on `port`.
+    pub fn config(&self, server_name: Option<&str>, port: GatewayPort) -> Result<Arc<ServerConfig>, rustls::Error> {
         let is_public =
-            self.issued.is_some() && server_name.is_some_and(|name| name.eq_ignore_ascii_case(&self.hostname));
-        let pair = self.on_chain.as_ref().filter(|_| !is_public).or(self.issued.as_ref());
-        let builder = ServerConfig::builder_with_provider(self.provider.clone())
+            self.issued.is_some() && server_name.is_some_and(|name| name.eq_ignore_ascii_case(&self.public_hostname));
+        let files = if is_public { self.issued.as_ref() } else { self.on_chain.as_ref().or(self.issued.as_ref()) };
+        let certified = files.map_or_else(|| self.fallback.clone(), CertificateFiles::current);
+
+        let builder = ServerConfig::builder_with_provider(self.crypto.clone())
             .with_protocol_versions(&[&rustls::version::TLS13])?;
-        let builder = if is_public && protocol == Protocol::Rest {
+        // A browser that is asked for a certificate shows a dialog, so REST under the public name asks for none.
+        let builder = if is_public && port == GatewayPort::Rest {
             builder.with_no_client_auth()
         } else {
-            builder.with_client_cert_verifier(Arc::new(AnyKeyHolder(self.provider.clone())))
+            builder.with_client_cert_verifier(Arc::new(AnyKeyHolder(self.crypto.clone())))
         };
-        let mut config = builder.with_cert_resolver(Arc::new(SingleCertAndKey::from(
-            pair.map_or_else(|| self.makeshift.clone(), Pair::current),
-        )));
-        config.alpn_protocols = vec![if protocol == Protocol::Rest { b"http/1.1".into() } else { b"h2".into() }];
+        let mut config = builder.with_cert_resolver(Arc::new(SingleCertAndKey::from(certified)));
+        config.alpn_protocols = match port {
+            GatewayPort::Rest => vec![b"http/1.1".into()],
+            GatewayPort::Grpc => vec![b"h2".into()],
+        };
         config.send_tls13_tickets = 0;
         Ok(Arc::new(config))
     }
 }
 
-/// Checks only that the client holds its certificate's key. Whose certificate it is, is asked of the chain for each
-/// request, which a handshake could neither wait for nor repeat.
+/// A verifier that checks only that the client holds its certificate's key.
+///
+/// The chain is asked whose certificate it is for each request. A handshake could neither wait for that nor repeat it.
 #[derive(Debug)]
 struct AnyKeyHolder(Arc<CryptoProvider>);
 
-type Signed = Result<HandshakeSignatureValid, rustls::Error>;
+type SignatureCheck = Result<HandshakeSignatureValid, rustls::Error>;
 
 impl ClientCertVerifier for AnyKeyHolder {
     fn client_auth_mandatory(&self) -> bool {
@@ -162,7 +231,7 @@ impl ClientCertVerifier for AnyKeyHolder {
         Ok(ClientCertVerified::assertion())
     }
 
-    fn verify_tls12_signature(&self, _: &[u8], _: &CertificateDer<'_>, _: &DigitallySignedStruct) -> Signed {
+    fn verify_tls12_signature(&self, _: &[u8], _: &CertificateDer<'_>, _: &DigitallySignedStruct) -> SignatureCheck {
         Err(rustls::PeerIncompatible::Tls12NotOffered.into())
     }
 
@@ -171,7 +240,7 @@ impl ClientCertVerifier for AnyKeyHolder {
         message: &[u8],
         certificate: &CertificateDer<'_>,
         signature: &DigitallySignedStruct,
-    ) -> Signed {
+    ) -> SignatureCheck {
         let (_, parsed) = X509Certificate::from_der(certificate).map_err(|_| rustls::CertificateError::BadEncoding)?;
         verify_tls13_signature_with_raw_key(
             message,

@@ -1,16 +1,16 @@
-//! A JWT's claims. Reading one proves nothing until its signature is checked.
+//! Reads the claims of a tenant's JWT. They prove nothing until the token's signature is checked.
 
 use data_encoding::BASE64URL_NOPAD;
+use jiff::Timestamp;
 use serde::Deserialize;
+use serde_json::Value;
 
-use super::{Refusal, grants::Grants};
+use super::{error::CredentialsError, grants::Grants};
 use crate::lease::Address;
 
-pub(super) const INVALID: Refusal = Refusal::Unauthenticated("JWT is invalid");
-const INVALID_CLAIMS: Refusal = Refusal::BadCredentials("JWT has invalid claims");
-
+/// The claims as a token writes them.
 #[derive(Deserialize)]
-struct Payload {
+struct TenantPayload {
     iss: String,
     #[expect(dead_code, reason = "it need only be present")]
     iat: f64,
@@ -20,37 +20,47 @@ struct Payload {
     leases: Grants,
 }
 
-pub(super) struct Claims {
+/// What a tenant's token claims. Times are Unix seconds.
+pub(super) struct TenantClaims {
     pub owner: Address,
     pub grants: Grants,
-    /// In Unix seconds.
-    valid: std::ops::Range<f64>,
+    not_before: f64,
+    expires: f64,
 }
 
-impl Claims {
-    pub fn read(token: &str) -> Result<Self, Refusal> {
-        let [_, payload, _] = token.split('.').collect::<Vec<_>>()[..] else { return Err(INVALID) };
-        let payload: serde_json::Value = BASE64URL_NOPAD
-            .decode(payload.as_bytes())
-            .ok()
-            .and_then(|json| serde_json::from_slice(&json).ok())
-            .ok_or(INVALID)?;
-        let payload = Payload::deserialize(payload)
-            .ok()
-            .filter(|payload| payload.version == "v1" && payload.leases.is_well_formed());
-        let payload = payload.ok_or(INVALID_CLAIMS)?;
+impl TenantClaims {
+    /// Decodes a token and checks the form of its claims, but neither its signature nor its times.
+    pub fn read(token: &str) -> Result<Self, CredentialsError> {
+        let payload = decode_payload(token).ok_or(CredentialsError::InvalidToken)?;
+        let payload = TenantPayload::deserialize(payload).map_err(|_| CredentialsError::InvalidClaims)?;
+        if payload.version != "v1" || !payload.leases.is_well_formed() {
+            return Err(CredentialsError::InvalidClaims);
+        }
         Ok(Self {
-            owner: payload.iss.parse().map_err(|_| INVALID_CLAIMS)?,
+            owner: payload.iss.parse().map_err(|_| CredentialsError::InvalidClaims)?,
             grants: payload.leases,
-            valid: payload.nbf..payload.exp,
+            not_before: payload.nbf,
+            expires: payload.exp,
         })
     }
 
-    pub fn check_time(&self, now: jiff::Timestamp) -> Result<(), Refusal> {
-        match now.as_duration().as_secs_f64() {
-            now if now >= self.valid.end => Err(Refusal::Unauthenticated("JWT is expired")),
-            now if now < self.valid.start => Err(INVALID_CLAIMS),
-            _ => Ok(()),
+    /// Checks that the token is valid at `now`, with no leeway.
+    pub fn check_time(&self, now: Timestamp) -> Result<(), CredentialsError> {
+        let now = now.as_duration().as_secs_f64();
+        if now >= self.expires {
+            return Err(CredentialsError::ExpiredToken);
         }
+        if now < self.not_before {
+            return Err(CredentialsError::InvalidClaims);
+        }
+        Ok(())
     }
+}
+
+/// The JSON in the second of a token's three parts.
+fn decode_payload(token: &str) -> Option<Value> {
+    let parts: Vec<&str> = token.split('.').collect();
+    let [_, payload, _] = parts[..] else { return None };
+    let json = BASE64URL_NOPAD.decode(payload.as_bytes()).ok()?;
+    serde_json::from_slice(&json).ok()
 }

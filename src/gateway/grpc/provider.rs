@@ -1,0 +1,51 @@
+//! `ProviderRPC`: the provider's public status.
+
+use std::sync::Arc;
+
+use axum::body::Bytes;
+use futures::{Stream, stream};
+use tokio::time::sleep;
+use tonic::{Request, Response, Status};
+
+use super::reply::{GrpcResult, GrpcStream, streaming};
+use crate::{
+    chain::wire::akash::provider::v1::{self as wire, provider_rpc_server::ProviderRpc},
+    gateway::{
+        caller::TlsClient,
+        error::GatewayError,
+        state::{Gateway, STATUS_LIFETIME},
+    },
+};
+
+/// Serves `ProviderRPC`, which needs no credentials.
+pub(super) struct ProviderService(pub Arc<Gateway>);
+
+#[tonic::async_trait]
+impl ProviderRpc for ProviderService {
+    type StreamStatusStream = GrpcStream<wire::Status>;
+
+    async fn get_status(&self, _: Request<()>) -> GrpcResult<wire::Status> {
+        Ok(Response::new(self.0.provider_status().await?.wire.clone()))
+    }
+
+    async fn stream_status(&self, request: Request<()>) -> GrpcResult<Self::StreamStatusStream> {
+        let gateway = &self.0;
+        let client: &TlsClient = request.extensions().get().ok_or_else(|| Status::internal("no connection"))?;
+        let slots = gateway.take_stream_slots(&gateway.sources.get(&client.address), &gateway.public_streams, 1)?;
+        let shutdown = gateway.reader.shutdown().clone().cancelled_owned();
+        Ok(streaming(status_changes(gateway.clone()), slots, shutdown))
+    }
+}
+
+/// Yields the provider's status, and then each status that differs from the last. The JSON is compared, as it has no time.
+fn status_changes(gateway: Arc<Gateway>) -> impl Stream<Item = Result<wire::Status, GatewayError>> {
+    stream::try_unfold((gateway, None::<Bytes>), |(gateway, last_json)| async move {
+        loop {
+            let status = gateway.provider_status().await?;
+            if last_json.as_ref() != Some(&status.json) {
+                return Ok(Some((status.wire.clone(), (gateway, Some(status.json.clone())))));
+            }
+            sleep(STATUS_LIFETIME).await;
+        }
+    })
+}

@@ -1,4 +1,4 @@
-//! Whose limit a connection counts against, and when it is closed.
+//! An open connection, and when it is closed.
 
 use std::{
     collections::VecDeque,
@@ -10,87 +10,88 @@ use std::{
     time::Duration,
 };
 
-use tokio::sync::Notify;
+use tokio::{sync::Notify, time::timeout};
 
-use super::Service;
 use crate::net::limits::{CallerUsage, Slot};
 
 /// A connection is closed when it has had no whole request for between one and two of these. That bounds
 /// the time for a handshake, for headers and for idling alike.
-const IDLE: Duration = Duration::from_secs(5);
+const IDLE_INTERVAL: Duration = Duration::from_secs(5);
 
-/// An address that is no pod's. Behind NAT it stands for many tenants.
+/// An address that is not known to be a pod's. Behind NAT it stands for many tenants.
 #[derive(Default)]
-pub(super) struct Source {
+pub(super) struct UnknownSource {
     pub usage: CallerUsage,
     /// Its connections that have not shown a lease, oldest first.
-    strangers: Mutex<VecDeque<Weak<Connection>>>,
+    strangers: Mutex<VecDeque<Weak<PodConnection>>>,
 }
 
-impl Source {
+impl UnknownSource {
+    /// Whether forgetting this address would change nothing.
     pub fn is_idle(&self) -> bool {
         let strangers = self.strangers.lock().unwrap_or_else(PoisonError::into_inner);
         self.usage.is_idle() && strangers.iter().all(|connection| connection.strong_count() == 0)
     }
 
+    /// Adds a connection that has not shown a lease.
+    ///
     /// Over the limit the oldest is closed, not the newest, or one tenant could lock the others out.
-    fn add(&self, connection: &Arc<Connection>, limit: usize) {
+    pub fn add_stranger(&self, connection: &Arc<PodConnection>, limit: usize) {
         let mut strangers = self.strangers.lock().unwrap_or_else(PoisonError::into_inner);
-        strangers.retain(|known| known.upgrade().is_some_and(|known| known.slot.get().is_none()));
+        strangers.retain(|known| known.upgrade().is_some_and(|known| !known.has_lease()));
         if strangers.len() >= limit {
-            strangers.pop_front().and_then(|oldest| oldest.upgrade()).inspect(|oldest| oldest.displaced.notify_one());
+            let oldest = strangers.pop_front().and_then(|oldest| oldest.upgrade());
+            if let Some(oldest) = oldest {
+                oldest.displaced.notify_one();
+            }
         }
         strangers.push_back(Arc::downgrade(connection));
     }
 }
 
-pub(super) struct Connection {
+/// An open connection to the metadata service.
+pub(super) struct PodConnection {
     pub source: IpAddr,
-    /// Its place among its lease's connections.
-    slot: OnceLock<Slot>,
+    /// Its slot among its lease's connections, once its lease is known.
+    lease_slot: OnceLock<Slot>,
+    /// Notified when a newer connection from its address takes its place.
     displaced: Notify,
-    calls: Arc<AtomicUsize>,
+    open_calls: Arc<AtomicUsize>,
+    /// Whether it has had a call since the last look at whether it is idle.
     was_used: AtomicBool,
 }
 
-impl Connection {
-    /// `None` if it comes from a pod whose lease is over its limit.
-    pub fn admit(service: &Service, source: IpAddr) -> Option<Arc<Self>> {
-        let connection = Arc::new(Self {
+impl PodConnection {
+    pub fn new(source: IpAddr) -> Self {
+        Self {
             source,
-            slot: OnceLock::new(),
+            lease_slot: OnceLock::new(),
             displaced: Notify::new(),
-            calls: Arc::default(),
+            open_calls: Arc::default(),
             was_used: AtomicBool::new(false),
-        });
-        match (service.reader.index().only_pod_at(source), service.settings.max_connections) {
-            (_, 0) => {}
-            (Some((lease, _)), _) => connection.join(service, &lease).then_some(())?,
-            (None, limit) => service.sources.get(&source).add(&connection, limit),
         }
-        Some(connection)
     }
 
-    /// Counts it against `lease`, unless it has one. False if that is over its limit.
-    pub fn join(&self, service: &Service, lease: &str) -> bool {
-        if self.slot.get().is_none() {
-            let pods = service.reader.index().lease(lease).pods.len();
-            let slot = service.tenants.get(lease).usage.admit_connection(service.settings.max_connections, pods);
-            slot.map(|slot| self.slot.set(slot));
-        }
-        self.slot.get().is_some()
+    /// Whether it counts against a lease.
+    pub fn has_lease(&self) -> bool {
+        self.lease_slot.get().is_some()
     }
 
-    /// The connection does not count as idle until this is dropped.
-    pub fn busy(&self) -> Option<Slot> {
+    /// Keeps `slot` until the connection is closed. If a concurrent call was first, `slot` is given back.
+    pub fn hold_lease_slot(&self, slot: Slot) {
+        let _ = self.lease_slot.set(slot);
+    }
+
+    /// Marks the start of a call. The connection does not count as idle until the result is dropped.
+    pub fn begin_call(&self) -> Option<Slot> {
         self.was_used.store(true, Ordering::Relaxed);
-        Slot::take(&self.calls, 0, 0)
+        Slot::take(&self.open_calls, 0, 0)
     }
 
-    /// Returns when it should be closed.
-    pub async fn unwanted(&self) {
-        while tokio::time::timeout(IDLE, self.displaced.notified()).await.is_err() {
-            if self.calls.load(Ordering::Relaxed) > 0 {
+    /// Returns when the connection should be closed, because it is idle or has been displaced.
+    pub async fn until_unwanted(&self) {
+        while timeout(IDLE_INTERVAL, self.displaced.notified()).await.is_err() {
+            if self.open_calls.load(Ordering::Relaxed) > 0 {
                 self.was_used.store(true, Ordering::Relaxed);
             } else if !self.was_used.swap(false, Ordering::Relaxed) {
                 return;

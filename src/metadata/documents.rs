@@ -1,79 +1,70 @@
 //! What a pod may know of its lease. Nothing here reads an env value, a credential or a node's name.
 
-use std::{collections::BTreeSet, net::IpAddr};
+use std::collections::BTreeSet;
 
 use super::wire;
 use crate::{
     builder::{names, object::Kind},
+    lease::LeaseId,
     manifest::service::Service,
     observed::{lease::Observed, pod::Pod},
     settings::Settings,
     status::summary::{self, LeaseState},
 };
 
-pub(super) struct Documents {
+/// The documents that are the same for every pod of a lease.
+pub(super) struct LeaseDocuments {
     pub lease: wire::Lease,
     pub peers: wire::Peers,
 }
 
-/// Which peers are asked for.
+/// Which peers a call asks for.
 #[derive(Clone, Default, PartialEq, Eq, Hash)]
-pub(super) struct Filter {
+pub(super) struct PeerFilter {
+    /// The one service that is asked for. Without it, all are.
     pub service: Option<String>,
-    pub ready: bool,
+    pub only_ready: bool,
 }
 
-impl Documents {
-    /// `None` if the lease has no record that can be read.
+impl PeerFilter {
+    fn has_service(&self, name: &str) -> bool {
+        self.service.as_deref().is_none_or(|asked| asked == name)
+    }
+
+    fn has_peer(&self, peer: &wire::Peer) -> bool {
+        self.has_service(&peer.service) && (peer.ready || !self.only_ready)
+    }
+}
+
+impl LeaseDocuments {
+    /// Makes a lease's documents. Returns `None` if it has no record that can be read.
     pub fn of(observed: &Observed, settings: &Settings) -> Option<Self> {
-        let (spec, services) = (&observed.readable_record()?.spec, summary::services(observed));
-        let (id, namespace) = (&spec.lease, spec.lease.namespace());
+        let spec = &observed.readable_record()?.spec;
+        let services: Vec<&Service> = summary::services(observed).into_iter().map(|(service, _)| service).collect();
+        let namespace = spec.lease.namespace();
         let domain = format!("{namespace}.svc.{}", settings.metadata.cluster_domain);
-        let mut peers = Vec::new();
-        for (service, _) in &services {
-            let mut pods: Vec<&Pod> = observed.pods_of(&service.name).filter(|pod| pod.is_live()).collect();
-            pods.sort_by_key(|pod| (pod.is_canary, pod.rank().unwrap_or(u32::MAX)));
-            peers.extend(pods.into_iter().map(|pod| peer(observed, service, pod, &domain)));
-        }
+        let peers = wire::Peers {
+            peers: services.iter().flat_map(|service| peers_of(observed, service, &domain)).collect(),
+            expected: services.iter().map(|service| (service.name.clone(), service.count)).collect(),
+        };
+        let described = services.iter().map(|service| (service.name.clone(), describe(observed, service, settings)));
         let lease = wire::Lease {
-            id: Some(wire::LeaseId {
-                owner: id.owner().to_string(),
-                dseq: id.dseq().to_string(),
-                gseq: id.gseq(),
-                oseq: id.oseq(),
-                provider: id.provider().to_string(),
-            }),
+            id: Some(lease_id(&spec.lease)),
             namespace,
             version: spec.revisions.last().map(|entry| entry.version.clone()).unwrap_or_default(),
             revision: spec.revision,
             state: LeaseState::observed(observed)?.as_str().into(),
-            services: services
-                .iter()
-                .map(|(service, _)| (service.name.clone(), describe(observed, service, settings)))
-                .collect(),
+            services: described.collect(),
         };
-        let expected = services.iter().map(|(service, _)| (service.name.clone(), service.count)).collect();
-        Some(Self { lease, peers: wire::Peers { peers, expected } })
+        Some(Self { lease, peers })
     }
 
+    /// Makes the document about the calling pod itself.
     pub fn caller(&self, observed: &Observed, pod: &Pod) -> wire::Caller {
         let name = pod.service.clone().unwrap_or_default();
         let service = self.lease.services.get(&name).cloned().unwrap_or_default();
-        let has_its_template = |number: &u32| {
-            observed
-                .revision(*number)
-                .and_then(|r| r.templates.get(&name))
-                .is_some_and(|pin| pin.digest == pod.template)
-        };
-        let running =
-            summary::services(observed).into_iter().find(|(service, _)| service.name == name).map(|(_, number)| number);
-        let kept = observed
-            .readable_record()
-            .into_iter()
-            .flat_map(|record| record.spec.revisions.iter().rev())
-            .map(|entry| entry.number);
         wire::Caller {
-            revision: running.into_iter().chain(kept).find(has_its_template).unwrap_or(0),
+            revision: revision_of(observed, pod, &name).unwrap_or(0),
             service: name,
             pod: pod.name.clone(),
             ip: pod.ip.map(|ip| ip.to_string()),
@@ -84,18 +75,15 @@ impl Documents {
         }
     }
 
-    /// `None` if the lease has no such service.
-    pub fn peers(&self, filter: &Filter) -> Option<wire::Peers> {
-        let is_asked = |service: &String| filter.service.as_ref().is_none_or(|asked| asked == service);
-        let peers = self.peers.peers.iter().filter(|peer| is_asked(&peer.service) && (peer.ready || !filter.ready));
-        let expected = self
-            .peers
-            .expected
-            .iter()
-            .filter(|(service, _)| is_asked(service))
-            .map(|(service, count)| (service.clone(), *count));
-        Some(wire::Peers { peers: peers.cloned().collect(), expected: expected.collect() })
-            .filter(|found| !found.expected.is_empty())
+    /// The peers that `filter` picks. Returns `None` if the lease has no such service.
+    pub fn peers(&self, filter: &PeerFilter) -> Option<wire::Peers> {
+        let mut expected = self.peers.expected.clone();
+        expected.retain(|service, _| filter.has_service(service));
+        if expected.is_empty() {
+            return None;
+        }
+        let peers = self.peers.peers.iter().filter(|peer| filter.has_peer(peer)).cloned().collect();
+        Some(wire::Peers { peers, expected })
     }
 }
 
@@ -110,15 +98,43 @@ pub(super) fn all_present(peers: &wire::Peers) -> bool {
     peers.expected.iter().all(|(service, count)| (0..*count).all(|rank| present.contains(&(service, rank))))
 }
 
+fn lease_id(id: &LeaseId) -> wire::LeaseId {
+    wire::LeaseId {
+        owner: id.owner().to_string(),
+        dseq: id.dseq().to_string(),
+        gseq: id.gseq(),
+        oseq: id.oseq(),
+        provider: id.provider().to_string(),
+    }
+}
+
+/// The revision whose template a pod of `service` has. If several have it, the one that the service runs now comes
+/// first, and then the latest.
+fn revision_of(observed: &Observed, pod: &Pod, service: &str) -> Option<u32> {
+    let has_its_template = |number: &u32| {
+        let template = observed.revision(*number).and_then(|revision| revision.templates.get(service));
+        template.is_some_and(|template| template.digest == pod.template)
+    };
+    let running = summary::services(observed).into_iter().find(|(known, _)| known.name == service);
+    if let Some((_, number)) = running
+        && has_its_template(&number)
+    {
+        return Some(number);
+    }
+    observed.readable_record()?.spec.revisions.iter().rev().map(|entry| entry.number).find(has_its_template)
+}
+
+/// Describes a service: its replicas, what each has leased, and how the public reaches it.
 fn describe(observed: &Observed, service: &Service, settings: &Settings) -> wire::Service {
-    let (addresses, leased) = (summary::addresses(observed, service, settings), &service.resources);
+    let addresses = summary::addresses(observed, service, settings);
+    let leased = &service.resources;
     let storage = leased.storage.iter().map(|volume| wire::Volume {
         name: volume.name.clone(),
         bytes: volume.size,
         persistent: volume.is_persistent(),
         class: volume.class().map(Into::into),
     });
-    let forwarded = addresses.forwarded_ports.into_iter().map(|port| wire::ForwardedPort {
+    let forwarded_ports = addresses.forwarded_ports.into_iter().map(|port| wire::ForwardedPort {
         host: port.host,
         port: port.port,
         external_port: port.external_port,
@@ -131,9 +147,10 @@ fn describe(observed: &Observed, service: &Service, settings: &Settings) -> wire
         external_port: port.external_port,
         protocol: port.protocol.as_str().into(),
     });
+    let ready = observed.pods_of(&service.name).filter(|pod| pod.is_live() && pod.ready).count();
     wire::Service {
         count: service.count,
-        ready: observed.pods_of(&service.name).filter(|pod| pod.is_live() && pod.ready).map(|_| 1).sum(),
+        ready: ready.try_into().unwrap_or(u32::MAX),
         resources: Some(wire::Resources {
             cpu_millis: leased.cpu.units,
             memory_bytes: leased.memory.size,
@@ -141,31 +158,42 @@ fn describe(observed: &Observed, service: &Service, settings: &Settings) -> wire
             storage: storage.collect(),
         }),
         uris: addresses.uris,
-        forwarded_ports: forwarded.collect(),
+        forwarded_ports: forwarded_ports.collect(),
         ips: ips.collect(),
     }
 }
 
-fn peer(observed: &Observed, service: &Service, pod: &Pod, domain: &str) -> wire::Peer {
-    let exists = |name: &String| observed.objects.contains_key(&(Kind::Service, name.clone()));
-    let label =
-        |ip: IpAddr| if pod.has_stable_name { pod.name.clone() } else { ip.to_string().replace(['.', ':'], "-") };
-    let dns = match Some(names::headless_service(&service.name)).filter(exists) {
-        Some(headless) => pod.ip.map(|ip| format!("{}.{headless}.{domain}", label(ip))),
-        None => exists(&service.name).then(|| format!("{}.{domain}", service.name)),
-    };
+/// A service's live pods by rank, with its canaries after the stable ones. `domain` is that of the lease's Services.
+fn peers_of(observed: &Observed, service: &Service, domain: &str) -> Vec<wire::Peer> {
+    let mut pods: Vec<&Pod> = observed.pods_of(&service.name).filter(|pod| pod.is_live()).collect();
+    pods.sort_by_key(|pod| (pod.is_canary, pod.rank().unwrap_or(u32::MAX)));
     let ports: BTreeSet<_> = service.exposes().iter().map(|expose| (expose.port, expose.proto)).collect();
-    wire::Peer {
+    let ports: Vec<wire::Port> =
+        ports.into_iter().map(|(port, protocol)| wire::Port { port, protocol: protocol.as_str().into() }).collect();
+    let peer = |pod: &Pod| wire::Peer {
         service: service.name.clone(),
         pod: pod.name.clone(),
         ip: pod.ip.map(|ip| ip.to_string()),
-        dns,
+        dns: dns_name(observed, service, pod, domain),
         rank: pod.rank(),
         ready: pod.ready,
         canary: pod.is_canary,
-        ports: ports
-            .into_iter()
-            .map(|(port, protocol)| wire::Port { port, protocol: protocol.as_str().into() })
-            .collect(),
+        ports: ports.clone(),
+    };
+    pods.into_iter().map(peer).collect()
+}
+
+/// The name that leads to a pod: its own under its service's headless Service if there is one, or else its service's.
+fn dns_name(observed: &Observed, service: &Service, pod: &Pod, domain: &str) -> Option<String> {
+    let has_service = |name: &str| observed.objects.contains_key(&(Kind::Service, name.to_owned()));
+    let headless = names::headless_service(&service.name);
+    if has_service(&headless) {
+        let ip = pod.ip?;
+        let label = if pod.has_stable_name { pod.name.clone() } else { ip.to_string().replace(['.', ':'], "-") };
+        Some(format!("{label}.{headless}.{domain}"))
+    } else if has_service(&service.name) {
+        Some(format!("{}.{domain}", service.name))
+    } else {
+        None
     }
 }

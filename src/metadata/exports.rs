@@ -2,10 +2,12 @@
 
 use super::wire::{Caller, Peers};
 
-/// `peers` are those of the caller's own service. A variable whose value is not known is left out.
+/// Writes the exports for `caller`. A variable whose value is not known is left out.
+///
+/// `peers` are the pods of the caller's own service. A canary's first peer is the first of the canaries.
 pub(super) fn lines(caller: &Caller, is_canary: bool, peers: &Peers) -> String {
     let first = peers.peers.iter().find(|peer| peer.rank == Some(0) && peer.canary == is_canary);
-    let fixed = [
+    let variables = [
         ("SERVICE", Some(caller.service.clone())),
         ("RANK", caller.rank.map(|rank| rank.to_string())),
         ("WORLD_SIZE", peers.expected.get(&caller.service).map(ToString::to_string)),
@@ -19,19 +21,24 @@ pub(super) fn lines(caller: &Caller, is_canary: bool, peers: &Peers) -> String {
     let ports = caller.forwarded_ports.iter().map(|port| {
         export(&format!("FORWARDED_PORT_{}_{}", port.port, port.protocol), &port.external_port.to_string())
     });
-    fixed.into_iter().filter_map(|(name, value)| Some(export(name, &value?))).chain(ports).collect()
+    variables.into_iter().filter_map(|(name, value)| Some(export(name, &value?))).chain(ports).collect()
 }
 
+/// Writes one export, quoted so that a shell takes the value as it is.
 fn export(name: &str, value: &str) -> String {
     format!("export AKASH_{name}='{}'\n", value.replace('\'', r"'\''"))
 }
 
 #[cfg(test)]
 mod tests {
+    use std::process::Command;
+
+    use super::export;
+
     #[test]
     fn a_shell_reads_any_value_back_as_it_is() {
         let value = "it's $(false) `false` \\ \"; exit 1\n#";
-        let script = super::export("X", value) + "printf %s \"$AKASH_X\"";
-        assert_eq!(std::process::Command::new("sh").args(["-c", &script]).output().unwrap().stdout, value.as_bytes());
+        let script = export("X", value) + "printf %s \"$AKASH_X\"";
+        assert_eq!(Command::new("sh").args(["-c", &script]).output().unwrap().stdout, value.as_bytes());
     }
 }

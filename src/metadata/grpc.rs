@@ -1,4 +1,4 @@
-//! The same documents over gRPC.
+//! Serves the documents over gRPC.
 
 use std::{sync::Arc, time::Duration};
 
@@ -8,56 +8,113 @@ use futures::{
 };
 use tokio::time::Instant;
 use tonic::{Request, Response, Status, service::Routes};
+use tonic_reflection::server as reflection;
 
 use super::{
-    Refusal, Service,
-    connection::Connection,
-    documents::{Filter, all_present},
-    identity::Call,
+    call::PodCall,
+    connection::PodConnection,
+    documents::{PeerFilter, all_present},
+    error::MetadataError,
     query::{MAX_WAIT, NO_SUCH_SERVICE},
-    wire::{self, metadata_server::MetadataServer},
+    service::MetadataService,
+    wire::{
+        self,
+        metadata_server::{Metadata, MetadataServer},
+    },
 };
-use crate::base::json::non_empty;
+use crate::{base::json::non_empty, net::limits::Slot};
 
 const DESCRIPTORS: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/metadata.descriptors"));
 const MAX_REQUEST_BYTES: usize = 4 << 10;
 
-pub(super) fn routes(service: Arc<Service>) -> Result<Routes, tonic_reflection::server::Error> {
-    let reflection =
-        || tonic_reflection::server::Builder::configure().register_encoded_file_descriptor_set(DESCRIPTORS);
-    let routes = Routes::new(MetadataServer::new(Grpc(service)).max_decoding_message_size(MAX_REQUEST_BYTES));
-    let routes = routes.add_service(reflection().build_v1()?.max_decoding_message_size(MAX_REQUEST_BYTES));
-    Ok(routes.add_service(reflection().build_v1alpha()?.max_decoding_message_size(MAX_REQUEST_BYTES)).prepare())
+/// The routes of the metadata service and of reflection.
+pub(super) fn routes(service: Arc<MetadataService>) -> Result<Routes, reflection::Error> {
+    let reflection = || reflection::Builder::configure().register_encoded_file_descriptor_set(DESCRIPTORS);
+    let routes = Routes::new(MetadataServer::new(MetadataGrpc(service)).max_decoding_message_size(MAX_REQUEST_BYTES))
+        .add_service(reflection().build_v1()?.max_decoding_message_size(MAX_REQUEST_BYTES))
+        .add_service(reflection().build_v1alpha()?.max_decoding_message_size(MAX_REQUEST_BYTES));
+    Ok(routes.prepare())
 }
 
-impl From<Refusal> for Status {
-    fn from(refusal: Refusal) -> Self {
-        let text = refusal.to_string();
-        match refusal {
-            Refusal::BadRequest(_) => Self::invalid_argument(text),
-            Refusal::Unauthenticated(_) => Self::unauthenticated(text),
-            Refusal::NotFound(_) => Self::not_found(text),
-            Refusal::OverLimit(_) => Self::resource_exhausted(text),
-            Refusal::NotYet(_) => Self::unavailable(text),
-            Refusal::PeersMissing => Self::deadline_exceeded(text),
+impl From<MetadataError> for Status {
+    fn from(error: MetadataError) -> Self {
+        let text = error.to_string();
+        match error {
+            MetadataError::BadRequest(_) => Self::invalid_argument(text),
+            MetadataError::Unauthenticated(_) => Self::unauthenticated(text),
+            MetadataError::NotFound(_) => Self::not_found(text),
+            MetadataError::OverLimit(_) => Self::resource_exhausted(text),
+            MetadataError::NotYet(_) => Self::unavailable(text),
+            MetadataError::PeersMissing => Self::deadline_exceeded(text),
         }
     }
 }
 
-struct Grpc(Arc<Service>);
+/// Serves `leasehold.metadata.v1.Metadata`.
+struct MetadataGrpc(Arc<MetadataService>);
 
-impl Grpc {
-    /// The second value keeps the connection open while it lives.
-    async fn admit<T>(&self, request: &Request<T>) -> Result<(Call, impl Sized + use<T>), Status> {
-        let connection =
-            request.extensions().get::<Arc<Connection>>().ok_or_else(|| Status::internal("no connection"))?;
-        let busy = connection.busy();
-        Ok((self.0.admit(request.metadata().as_ref(), connection).await?, busy))
+impl MetadataGrpc {
+    /// Admits a call. The slot that comes with it keeps the connection from counting as idle.
+    async fn admit<T>(&self, request: &Request<T>) -> Result<(PodCall, Option<Slot>), Status> {
+        let connection: &Arc<PodConnection> =
+            request.extensions().get().ok_or_else(|| Status::internal("no connection"))?;
+        let busy = connection.begin_call();
+        let call = PodCall::admit(&self.0, request.metadata().as_ref(), connection).await?;
+        Ok((call, busy))
     }
 }
 
-fn update(call: &Call) -> Result<wire::Update, Refusal> {
-    let (snapshot, pod) = call.look()?;
+#[tonic::async_trait]
+impl Metadata for MetadataGrpc {
+    type WatchStream = BoxStream<'static, Result<wire::Update, Status>>;
+
+    async fn get_lease(&self, request: Request<wire::GetLeaseRequest>) -> Result<Response<wire::Lease>, Status> {
+        let (call, _busy) = self.admit(&request).await?;
+        let (snapshot, _) = call.read_lease()?;
+        Ok(Response::new(snapshot.documents()?.lease.clone()))
+    }
+
+    async fn get_self(&self, request: Request<wire::GetSelfRequest>) -> Result<Response<wire::Caller>, Status> {
+        let (call, _busy) = self.admit(&request).await?;
+        let (snapshot, pod) = call.read_lease()?;
+        Ok(Response::new(snapshot.documents()?.caller(&snapshot.observed, &pod)))
+    }
+
+    async fn get_peers(&self, request: Request<wire::PeersRequest>) -> Result<Response<wire::Peers>, Status> {
+        let (mut call, _busy) = self.admit(&request).await?;
+        let asked = request.get_ref();
+        let wait = Duration::from_secs(asked.wait_seconds.into());
+        if wait > MAX_WAIT {
+            return Err(MetadataError::BadRequest("wait_seconds is at most 600").into());
+        }
+        let deadline = Instant::now() + wait;
+        let filter = PeerFilter { service: non_empty(&asked.service).map(Into::into), only_ready: asked.ready };
+        loop {
+            let peers = current_peers(&call, &filter)?;
+            if !asked.until_all || all_present(&peers) {
+                return Ok(Response::new(peers));
+            }
+            if !call.wait_for_change(deadline).await? {
+                return Err(MetadataError::PeersMissing.into());
+            }
+        }
+    }
+
+    async fn watch(&self, request: Request<wire::WatchRequest>) -> Result<Response<Self::WatchStream>, Status> {
+        let (call, busy) = self.admit(&request).await?;
+        let watch = DocumentWatch { call, _busy: busy, last_sent: None };
+        Ok(Response::new(stream::try_unfold(watch, DocumentWatch::next).boxed()))
+    }
+}
+
+fn current_peers(call: &PodCall, filter: &PeerFilter) -> Result<wire::Peers, MetadataError> {
+    let (snapshot, _) = call.read_lease()?;
+    snapshot.documents()?.peers(filter).ok_or(NO_SUCH_SERVICE)
+}
+
+/// All three documents as they are now.
+fn current_update(call: &PodCall) -> Result<wire::Update, MetadataError> {
+    let (snapshot, pod) = call.read_lease()?;
     let documents = snapshot.documents()?;
     Ok(wire::Update {
         lease: Some(documents.lease.clone()),
@@ -66,47 +123,23 @@ fn update(call: &Call) -> Result<wire::Update, Refusal> {
     })
 }
 
-#[tonic::async_trait]
-impl wire::metadata_server::Metadata for Grpc {
-    type WatchStream = BoxStream<'static, Result<wire::Update, Status>>;
+/// The state of a `Watch` stream.
+struct DocumentWatch {
+    call: PodCall,
+    _busy: Option<Slot>,
+    last_sent: Option<wire::Update>,
+}
 
-    async fn get_lease(&self, request: Request<wire::GetLeaseRequest>) -> Result<Response<wire::Lease>, Status> {
-        let (snapshot, _) = self.admit(&request).await?.0.look()?;
-        Ok(Response::new(snapshot.documents()?.lease.clone()))
-    }
-
-    async fn get_self(&self, request: Request<wire::GetSelfRequest>) -> Result<Response<wire::Caller>, Status> {
-        let (snapshot, pod) = self.admit(&request).await?.0.look()?;
-        Ok(Response::new(snapshot.documents()?.caller(&snapshot.observed, &pod)))
-    }
-
-    async fn get_peers(&self, request: Request<wire::PeersRequest>) -> Result<Response<wire::Peers>, Status> {
-        let ((mut call, _busy), asked) = (self.admit(&request).await?, request.get_ref());
-        let wait = Some(Duration::from_secs(asked.wait_seconds.into())).filter(|wait| *wait <= MAX_WAIT);
-        let deadline = Instant::now() + wait.ok_or(Refusal::BadRequest("wait_seconds is at most 600"))?;
-        let filter = Filter { service: non_empty(&asked.service).map(Into::into), ready: asked.ready };
+impl DocumentWatch {
+    /// Waits for an update that differs from the last one sent.
+    async fn next(mut self) -> Result<Option<(wire::Update, Self)>, Status> {
         loop {
-            let peers = call.look()?.0.documents()?.peers(&filter).ok_or(NO_SUCH_SERVICE)?;
-            if !asked.until_all || all_present(&peers) {
-                return Ok(Response::new(peers));
+            let update = current_update(&self.call)?;
+            if self.last_sent.as_ref() != Some(&update) {
+                self.last_sent = Some(update.clone());
+                return Ok(Some((update, self)));
             }
-            if !call.changed(deadline).await? {
-                return Err(Refusal::PeersMissing.into());
-            }
+            self.call.wait_for_change(Instant::now() + MAX_WAIT).await?;
         }
-    }
-
-    async fn watch(&self, request: Request<wire::WatchRequest>) -> Result<Response<Self::WatchStream>, Status> {
-        let (call, busy) = self.admit(&request).await?;
-        let updates = stream::try_unfold((call, busy, None), async |(mut call, busy, last)| {
-            loop {
-                let current = update(&call)?;
-                if last.as_ref() != Some(&current) {
-                    return Ok(Some((current.clone(), (call, busy, Some(current)))));
-                }
-                call.changed(Instant::now() + MAX_WAIT).await?;
-            }
-        });
-        Ok(Response::new(updates.boxed()))
     }
 }

@@ -1,4 +1,6 @@
-//! The HTTP routes.
+//! Serves the documents over HTTP.
+//!
+//! There is no router, as [`query`] reads all of a URL in one step and this is the service's hot path.
 
 use std::sync::Arc;
 
@@ -7,20 +9,27 @@ use http::{
     header::{ALLOW, CACHE_CONTROL, CONTENT_TYPE, ETAG, IF_NONE_MATCH, RETRY_AFTER, WWW_AUTHENTICATE},
     request::Parts,
 };
+use hyper::body::Bytes;
 use tokio::time::Instant;
-use tonic::codegen::Bytes;
 
 use super::{
-    Refusal, Service,
-    connection::Connection,
-    query::{self, Content},
+    call::PodCall,
+    connection::PodConnection,
+    error::MetadataError,
+    query::{self, EncodedAnswer},
+    service::MetadataService,
 };
 
 const OPENAPI: &str = include_str!("../../proto/leasehold/metadata/v1/openapi.json");
 const JSON: HeaderValue = HeaderValue::from_static("application/json");
 const TEXT: HeaderValue = HeaderValue::from_static("text/plain; charset=utf-8");
 
-pub(super) async fn respond(service: &Arc<Service>, request: &Parts, connection: &Connection) -> Response<Bytes> {
+/// Answers one HTTP request.
+pub(super) async fn respond(
+    service: &Arc<MetadataService>,
+    request: &Parts,
+    connection: &PodConnection,
+) -> Response<Bytes> {
     if ![Method::GET, Method::HEAD].contains(&request.method) {
         service.pace_stranger(connection.source).await;
         let mut response = reply(StatusCode::METHOD_NOT_ALLOWED, TEXT, "the metadata service is read-only\n".into());
@@ -31,63 +40,72 @@ pub(super) async fn respond(service: &Arc<Service>, request: &Parts, connection:
         service.pace_stranger(connection.source).await;
         return reply(StatusCode::OK, JSON, OPENAPI.into());
     }
-    answer(service, request, connection).await.unwrap_or_else(|refusal| refuse(&refusal))
+    answer_pod(service, request, connection).await.unwrap_or_else(|error| error_reply(&error))
 }
 
-async fn answer(service: &Arc<Service>, request: &Parts, connection: &Connection) -> Result<Response<Bytes>, Refusal> {
-    let mut call = service.admit(&request.headers, connection).await?;
+/// Answers a pod's question. Within the time that the pod allows, it waits for an answer that the pod does not have yet.
+async fn answer_pod(
+    service: &Arc<MetadataService>,
+    request: &Parts,
+    connection: &PodConnection,
+) -> Result<Response<Bytes>, MetadataError> {
+    let mut call = PodCall::admit(service, &request.headers, connection).await?;
     let (question, wait) = query::parse(&request.uri, call.pod_name())?;
     let deadline = Instant::now() + wait;
     loop {
-        let answer = call.look().and_then(|(snapshot, pod)| snapshot.answer(&question, &pod));
-        let is_known = answer.as_ref().is_ok_and(|content| has_etag(&request.headers, &content.etag));
-        if (is_known || matches!(answer, Err(Refusal::PeersMissing))) && call.changed(deadline).await? {
-            continue;
+        let answer = call.read_lease().and_then(|(snapshot, pod)| snapshot.answer(&question, &pod));
+        let is_unchanged = answer.as_ref().is_ok_and(|answer| has_etag(&request.headers, &answer.etag));
+        let should_wait = is_unchanged || matches!(answer, Err(MetadataError::PeersMissing));
+        if !should_wait || !call.wait_for_change(deadline).await? {
+            return Ok(answer_reply(answer?, is_unchanged));
         }
-        let Content { body, is_json, etag } = answer?;
-        let kind = if is_json { JSON } else { TEXT };
-        let mut response = if is_known {
-            reply(StatusCode::NOT_MODIFIED, kind, Bytes::new())
-        } else {
-            reply(StatusCode::OK, kind, body)
-        };
-        response.headers_mut().insert(ETAG, etag);
-        return Ok(response);
     }
 }
 
-/// Shell scripts lose the quotes easily, so they are optional.
+/// Whether `If-None-Match` names `etag`. Shell scripts lose the quotes easily, so they are optional.
 fn has_etag(headers: &HeaderMap, etag: &HeaderValue) -> bool {
-    fn bare(tag: &str) -> &str {
-        tag.trim().trim_start_matches("W/").trim_matches('"')
-    }
-    let mut given = headers
-        .get_all(IF_NONE_MATCH)
-        .into_iter()
-        .filter_map(|list| list.to_str().ok())
-        .flat_map(|list| list.split(','));
-    given.any(|tag| bare(tag) == "*" || Ok(bare(tag)) == etag.to_str().map(bare).map_err(drop))
+    let lists = headers.get_all(IF_NONE_MATCH).into_iter().filter_map(|list| list.to_str().ok());
+    let mut given = lists.flat_map(|list| list.split(',')).map(bare_tag);
+    given.any(|tag| tag == "*" || etag.to_str().is_ok_and(|etag| tag == bare_tag(etag)))
 }
 
-fn reply(status: StatusCode, kind: HeaderValue, body: Bytes) -> Response<Bytes> {
-    let mut response = Response::new(body);
-    *response.status_mut() = status;
-    response.headers_mut().insert(CONTENT_TYPE, kind);
-    // The same URL answers each pod differently.
-    response.headers_mut().insert(CACHE_CONTROL, HeaderValue::from_static("private, no-cache"));
+/// An entity tag without its quotes and its mark of weakness.
+fn bare_tag(tag: &str) -> &str {
+    tag.trim().trim_start_matches("W/").trim_matches('"')
+}
+
+fn answer_reply(answer: EncodedAnswer, is_unchanged: bool) -> Response<Bytes> {
+    let content_type = if answer.is_json { JSON } else { TEXT };
+    let mut response = if is_unchanged {
+        reply(StatusCode::NOT_MODIFIED, content_type, Bytes::new())
+    } else {
+        reply(StatusCode::OK, content_type, answer.body)
+    };
+    response.headers_mut().insert(ETAG, answer.etag);
     response
 }
 
-fn refuse(refusal: &Refusal) -> Response<Bytes> {
-    let (status, header) = match refusal {
-        Refusal::BadRequest(_) => (StatusCode::BAD_REQUEST, None),
-        Refusal::Unauthenticated(_) => (StatusCode::UNAUTHORIZED, Some((WWW_AUTHENTICATE, "Bearer"))),
-        Refusal::NotFound(_) => (StatusCode::NOT_FOUND, None),
-        Refusal::OverLimit(_) => (StatusCode::TOO_MANY_REQUESTS, Some((RETRY_AFTER, "1"))),
-        Refusal::NotYet(_) => (StatusCode::SERVICE_UNAVAILABLE, Some((RETRY_AFTER, "1"))),
-        Refusal::PeersMissing => (StatusCode::GATEWAY_TIMEOUT, None),
+fn error_reply(error: &MetadataError) -> Response<Bytes> {
+    let (status, header) = match error {
+        MetadataError::BadRequest(_) => (StatusCode::BAD_REQUEST, None),
+        MetadataError::Unauthenticated(_) => (StatusCode::UNAUTHORIZED, Some((WWW_AUTHENTICATE, "Bearer"))),
+        MetadataError::NotFound(_) => (StatusCode::NOT_FOUND, None),
+        MetadataError::OverLimit(_) => (StatusCode::TOO_MANY_REQUESTS, Some((RETRY_AFTER, "1"))),
+        MetadataError::NotYet(_) => (StatusCode::SERVICE_UNAVAILABLE, Some((RETRY_AFTER, "1"))),
+        MetadataError::PeersMissing => (StatusCode::GATEWAY_TIMEOUT, None),
     };
-    let mut response = reply(status, TEXT, format!("{refusal}\n").into());
-    response.headers_mut().extend(header.map(|(name, value)| (name, HeaderValue::from_static(value))));
+    let mut response = reply(status, TEXT, format!("{error}\n").into());
+    if let Some((name, value)) = header {
+        response.headers_mut().insert(name, HeaderValue::from_static(value));
+    }
+    response
+}
+
+fn reply(status: StatusCode, content_type: HeaderValue, body: Bytes) -> Response<Bytes> {
+    let mut response = Response::new(body);
+    *response.status_mut() = status;
+    response.headers_mut().insert(CONTENT_TYPE, content_type);
+    // The same URL answers each pod differently.
+    response.headers_mut().insert(CACHE_CONTROL, HeaderValue::from_static("private, no-cache"));
     response
 }

@@ -4,7 +4,10 @@ use std::{convert::Infallible, pin::pin, sync::Arc, time::Duration};
 
 use http::{Request, Response, header::CONTENT_TYPE};
 use http_body_util::{Either, Full};
-use hyper::{body::Incoming, service::service_fn};
+use hyper::{
+    body::{Bytes, Incoming},
+    service::service_fn,
+};
 use hyper_util::{
     rt::{TokioExecutor, TokioIo},
     server::conn::auto::Builder,
@@ -16,68 +19,76 @@ use tokio::{
 use tokio_rustls::{
     TlsAcceptor,
     rustls::{
-        ServerConfig,
-        pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject},
+        self, ServerConfig,
+        pki_types::{
+            CertificateDer, PrivateKeyDer,
+            pem::{self, PemObject},
+        },
     },
 };
-use tonic::{
-    codegen::{Bytes, Service as _},
-    service::Routes,
-};
+use tonic::service::Routes;
+use tower::Service;
 
-use super::{Service, connection::Connection, grpc, token::Verifier};
+use super::{connection::PodConnection, grpc, http::respond, service::MetadataService};
 use crate::{
     cluster::Cluster,
     daemon::reader::Reader,
-    net::{accept, limits::CallerTable},
+    net::{accept, tls::crypto},
     settings::metadata::MetadataSettings,
 };
 
-type Error = Box<dyn std::error::Error + Send + Sync>;
-
 const MAX_HEADERS_BYTES: u16 = 16 << 10;
-const MAX_STREAMS: u32 = 64;
-const DRAIN: Duration = Duration::from_secs(2);
+const MAX_CALLS_PER_CONNECTION: u32 = 64;
+/// How long open connections may take to finish their calls at shutdown.
+const DRAIN_DEADLINE: Duration = Duration::from_secs(2);
 
-struct Server {
-    service: Arc<Service>,
+/// Why the metadata service cannot start.
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum MetadataStartError {
+    #[error("cannot read a PEM file from --{setting}: {source}")]
+    UnreadablePem { setting: &'static str, source: pem::Error },
+    #[error(transparent)]
+    Tls(#[from] rustls::Error),
+    #[error(transparent)]
+    Reflection(#[from] tonic_reflection::server::Error),
+}
+
+/// What the listener needs to serve a connection.
+struct MetadataListener {
+    service: Arc<MetadataService>,
     grpc: Routes,
     tls: Option<TlsAcceptor>,
     protocols: Builder<TokioExecutor>,
 }
 
-/// The returned future serves until shutdown. `replica` names this replica, also after a restart.
+/// Prepares the service, and returns the future that serves it until shutdown.
+///
+/// `replica` names this replica, also after a restart.
 pub(crate) fn serve(
     reader: Reader,
     cluster: Cluster,
     listener: TcpListener,
     replica: String,
-) -> Result<impl Future<Output = ()>, Error> {
+) -> Result<impl Future<Output = ()>, MetadataStartError> {
     let settings = reader.environment().settings.metadata.clone();
-    let tls = (!settings.tls_cert.is_empty()).then(|| tls(&settings)).transpose()?;
-    let service = Arc::new(Service {
-        reader,
-        settings,
-        verifier: Verifier::default(),
-        tenants: CallerTable::default(),
-        sources: CallerTable::default(),
-    });
+    let tls = if settings.tls_cert.is_empty() { None } else { Some(tls_acceptor(&settings)?) };
+    let service = Arc::new(MetadataService::new(reader, settings));
     let mut protocols = Builder::new(TokioExecutor::new());
     protocols.http1().max_buf_size(MAX_HEADERS_BYTES.into());
-    protocols.http2().max_concurrent_streams(MAX_STREAMS).max_header_list_size(MAX_HEADERS_BYTES.into());
-    let server = Arc::new(Server { grpc: grpc::routes(service.clone())?, service, tls, protocols });
+    protocols.http2().max_concurrent_streams(MAX_CALLS_PER_CONNECTION).max_header_list_size(MAX_HEADERS_BYTES.into());
+    let server = Arc::new(MetadataListener { grpc: grpc::routes(service.clone())?, service, tls, protocols });
     Ok(async move {
         tokio::join!(server.service.upkeep(&cluster, &replica), server.accept_all(listener));
     })
 }
 
-fn tls(settings: &MetadataSettings) -> Result<TlsAcceptor, Error> {
-    let unreadable = |setting: &'static str| move |error| format!("cannot read a PEM file from --{setting}: {error}");
+fn tls_acceptor(settings: &MetadataSettings) -> Result<TlsAcceptor, MetadataStartError> {
     let chain = CertificateDer::pem_file_iter(&settings.tls_cert)
         .and_then(Iterator::collect)
-        .map_err(unreadable("metadata-tls-cert"))?;
-    let key = PrivateKeyDer::from_pem_file(&settings.tls_key).map_err(unreadable("metadata-tls-key"))?;
-    let mut config = ServerConfig::builder_with_provider(crate::net::tls::crypto())
+        .map_err(|source| MetadataStartError::UnreadablePem { setting: "metadata-tls-cert", source })?;
+    let key = PrivateKeyDer::from_pem_file(&settings.tls_key)
+        .map_err(|source| MetadataStartError::UnreadablePem { setting: "metadata-tls-key", source })?;
+    let mut config = ServerConfig::builder_with_provider(crypto())
         .with_safe_default_protocol_versions()?
         .with_no_client_auth()
         .with_single_cert(chain, key)?;
@@ -85,35 +96,46 @@ fn tls(settings: &MetadataSettings) -> Result<TlsAcceptor, Error> {
     Ok(Arc::new(config).into())
 }
 
-impl Server {
+impl MetadataListener {
+    /// Serves each connection to `listener` that the limits admit, until shutdown.
     async fn accept_all(self: &Arc<Self>, listener: TcpListener) {
-        let admit = |stream, source| Some(self.clone().converse(stream, Connection::admit(&self.service, source)?));
-        accept::accept_all(listener, self.service.reader.shutdown(), DRAIN, admit).await;
+        let admit = |stream, source| {
+            let connection = self.service.admit_connection(source)?;
+            Some(self.clone().serve_connection(stream, connection))
+        };
+        accept::accept_all(listener, self.service.reader.shutdown(), DRAIN_DEADLINE, admit).await;
     }
 
-    async fn converse(self: Arc<Self>, stream: TcpStream, connection: Arc<Connection>) {
-        let talk = async {
+    /// Serves a connection until it ends or is unwanted, which also bounds the time of its TLS handshake.
+    async fn serve_connection(self: Arc<Self>, stream: TcpStream, connection: Arc<PodConnection>) {
+        let serving = async {
             match &self.tls {
-                None => self.speak_http(stream, &connection).await,
+                None => self.serve_http(stream, &connection).await,
                 Some(tls) => {
                     if let Ok(stream) = Box::pin(tls.accept(stream)).await {
-                        Box::pin(self.speak_http(stream, &connection)).await;
+                        Box::pin(self.serve_http(stream, &connection)).await;
                     }
                 }
             }
         };
-        tokio::select! { biased; () = talk => {}, () = connection.unwanted() => {} }
+        tokio::select! {
+            biased;
+            () = serving => {}
+            () = connection.until_unwanted() => {}
+        }
     }
 
-    async fn speak_http(
+    /// Speaks whichever version of HTTP the client does. At shutdown it lets open calls finish.
+    async fn serve_http(
         self: &Arc<Self>,
         stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
-        connection: &Arc<Connection>,
+        connection: &Arc<PodConnection>,
     ) {
-        let (server, connection) = (self.clone(), connection.clone());
+        let server = self.clone();
+        let connection = connection.clone();
         let handler = service_fn(move |request| server.clone().handle(request, connection.clone()));
         let mut serving = pin!(self.protocols.serve_connection(TokioIo::new(stream), handler));
-        // Its own token, so that connections do not contend for the lock of a shared one.
+        // Each connection has its own token, so that they do not contend for the lock of a shared one.
         let shutdown = self.service.reader.shutdown().child_token();
         if shutdown.run_until_cancelled(serving.as_mut()).await.is_none() {
             serving.as_mut().graceful_shutdown();
@@ -121,12 +143,15 @@ impl Server {
         }
     }
 
+    /// Answers one request, as gRPC or as plain HTTP by its content type.
     async fn handle(
         self: Arc<Self>,
         mut request: Request<Incoming>,
-        connection: Arc<Connection>,
+        connection: Arc<PodConnection>,
     ) -> Result<Response<Either<Full<Bytes>, tonic::body::Body>>, Infallible> {
-        if request.headers().get(CONTENT_TYPE).is_some_and(|kind| kind.as_bytes().starts_with(b"application/grpc")) {
+        let content_type = request.headers().get(CONTENT_TYPE);
+        if content_type.is_some_and(|content_type| content_type.as_bytes().starts_with(b"application/grpc")) {
+            // Reflection needs no token.
             if !request.uri().path().starts_with("/leasehold.") {
                 self.service.pace_stranger(connection.source).await;
             }
@@ -134,9 +159,8 @@ impl Server {
             let call = self.grpc.clone().call(request);
             return Ok(call.await?.map(Either::Right));
         }
-        let _busy = connection.busy();
-        Ok(crate::metadata::http::respond(&self.service, &request.into_parts().0, &connection)
-            .await
-            .map(|body| Either::Left(Full::new(body))))
+        let _busy = connection.begin_call();
+        let response = respond(&self.service, &request.into_parts().0, &connection).await;
+        Ok(response.map(|body| Either::Left(Full::new(body))))
     }
 }

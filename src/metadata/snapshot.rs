@@ -6,9 +6,9 @@ use std::{
 };
 
 use super::{
-    Refusal,
-    documents::Documents,
-    query::{Content, Question},
+    documents::LeaseDocuments,
+    error::MetadataError,
+    query::{EncodedAnswer, Question},
 };
 use crate::{
     daemon::reader::Reader,
@@ -16,55 +16,64 @@ use crate::{
     observed::{lease::Observed, pod::Pod},
 };
 
-/// Of cached replies, for one lease.
+/// The size at which one lease's answers are no longer cached.
 const MAX_CACHED_BYTES: usize = 1 << 20;
-/// A question's own size, at most.
-const ENTRY_BYTES: usize = 1024;
+/// What a question counts for in the cache, which is the most that one can take.
+const QUESTION_BYTES: usize = 1024;
 
+/// A lease whose pods have called.
 #[derive(Default)]
-pub(super) struct Tenant {
+pub(super) struct ServedLease {
     pub usage: CallerUsage,
-    latest: Mutex<Option<Arc<Snapshot>>>,
+    latest: Mutex<Option<Arc<LeaseSnapshot>>>,
 }
 
-/// One state of a lease.
-pub(super) struct Snapshot {
+/// One state of a lease, with the documents and the answers that were made from it.
+pub(super) struct LeaseSnapshot {
     pub observed: Arc<Observed>,
-    documents: Option<Documents>,
-    answers: Mutex<Answers>,
+    documents: Option<LeaseDocuments>,
+    answers: Mutex<AnswerCache>,
 }
 
+/// The answers that were given about one state of a lease.
 #[derive(Default)]
-struct Answers {
-    by_question: HashMap<Question, Result<Content, Refusal>>,
+struct AnswerCache {
+    by_question: HashMap<Question, Result<EncodedAnswer, MetadataError>>,
     bytes: usize,
 }
 
-impl Tenant {
-    /// The index replaces a lease's `Arc` whenever it changes the lease, so an equal pointer is an equal state.
-    pub fn snapshot(&self, observed: &Arc<Observed>, reader: &Reader) -> Arc<Snapshot> {
+impl ServedLease {
+    /// The snapshot of `observed`, which is made anew only if the lease has changed.
+    pub fn snapshot(&self, observed: &Arc<Observed>, reader: &Reader) -> Arc<LeaseSnapshot> {
         let mut latest = self.latest.lock().unwrap_or_else(PoisonError::into_inner);
-        if let Some(same) = latest.as_ref().filter(|latest| Arc::ptr_eq(&latest.observed, observed)) {
-            return same.clone();
+        // The index replaces a lease's `Arc` whenever it changes the lease, so an equal pointer is an equal state.
+        if let Some(snapshot) = latest.as_ref()
+            && Arc::ptr_eq(&snapshot.observed, observed)
+        {
+            return snapshot.clone();
         }
-        let documents = Documents::of(observed, &reader.environment().settings);
-        latest.insert(Arc::new(Snapshot { observed: observed.clone(), documents, answers: Mutex::default() })).clone()
+        let documents = LeaseDocuments::of(observed, &reader.environment().settings);
+        let snapshot = Arc::new(LeaseSnapshot { observed: observed.clone(), documents, answers: Mutex::default() });
+        *latest = Some(snapshot.clone());
+        snapshot
     }
 }
 
-impl Snapshot {
-    pub fn documents(&self) -> Result<&Documents, Refusal> {
-        self.documents.as_ref().ok_or(Refusal::NotYet("the provider has no record of this lease now"))
+impl LeaseSnapshot {
+    /// The lease's documents. It has none while its record cannot be read.
+    pub fn documents(&self) -> Result<&LeaseDocuments, MetadataError> {
+        self.documents.as_ref().ok_or(MetadataError::NotYet("the provider has no record of this lease now"))
     }
 
-    pub fn answer(&self, question: &Question, pod: &Pod) -> Result<Content, Refusal> {
+    /// Answers a question of `pod`'s, from the cache if it has been asked before.
+    pub fn answer(&self, question: &Question, pod: &Pod) -> Result<EncodedAnswer, MetadataError> {
         let mut answers = self.answers.lock().unwrap_or_else(PoisonError::into_inner);
         if let Some(known) = answers.by_question.get(question) {
             return known.clone();
         }
         let answer = question.answer(self.documents()?, &self.observed, pod);
         if answers.bytes < MAX_CACHED_BYTES {
-            answers.bytes += ENTRY_BYTES + answer.as_ref().map_or(0, |content| content.body.len());
+            answers.bytes += QUESTION_BYTES + answer.as_ref().map_or(0, |answer| answer.body.len());
             answers.by_question.insert(question.clone(), answer.clone());
         }
         answer

@@ -1,4 +1,12 @@
 //! Verifies pods' projected tokens offline, against the API server's signing keys.
+//!
+//! The `jsonwebtoken` crate is not used, as it would leave us no less to own:
+//!
+//! - It has no backend for ring, so the signature checks would stay here, behind its `CryptoProvider`. So would the
+//!   choice of an algorithm by a key's curve.
+//! - That provider is global to the process and can be set only once. This crate is also a library, and would either take
+//!   the choice from the daemon that embeds it, or verify with whatever that daemon chose.
+//! - It checks times only while it decodes, by the system's clock. A cached token must be checked again on each call.
 
 use std::{
     collections::HashMap,
@@ -6,27 +14,22 @@ use std::{
 };
 
 use data_encoding::BASE64URL_NOPAD;
-use ring::signature::{
-    ECDSA_P256_SHA256_FIXED, ECDSA_P384_SHA384_FIXED, RSA_PKCS1_2048_8192_SHA256, RsaPublicKeyComponents,
-    UnparsedPublicKey,
-};
+use serde::Deserialize;
 use serde_json::Value;
 
-use super::Refusal;
-use crate::{
-    base::json::{at, items_at, text_at},
-    builder::metadata::AUDIENCE,
-};
+use super::{error::MetadataError, signing_key::ClusterKey};
+use crate::builder::metadata::AUDIENCE;
 
-const MAX_TOKEN: usize = 8 << 10;
+const MAX_TOKEN_BYTES: usize = 8 << 10;
 /// How far the API server's clock may be ahead of ours.
 const LEEWAY_SECONDS: i64 = 60;
-/// Only the API server can make a token that gets in here, so this is reached only after days of renewals.
-const MAX_CACHED: usize = 20_000;
+/// The number of tokens at which the cache is emptied. Only the API server can make a token that gets in, so this is
+/// reached only after days of renewals.
+const MAX_CACHED_TOKENS: usize = 20_000;
 
 /// What a verified token says. Times are Unix seconds.
 #[derive(Debug, PartialEq, Eq)]
-pub(super) struct Claims {
+pub(super) struct PodClaims {
     pub namespace: String,
     pub pod: String,
     pub uid: String,
@@ -34,123 +37,154 @@ pub(super) struct Claims {
     pub expires: i64,
 }
 
-#[derive(PartialEq)]
-struct Key {
-    id: String,
-    algorithm: &'static str,
-    /// An RSA modulus, or a curve point.
-    public: Vec<u8>,
-    exponent: Vec<u8>,
+/// The part of a token's header that names its key.
+#[derive(Deserialize)]
+struct TokenHeader {
+    kid: String,
 }
 
-impl Key {
-    fn read(key: &Value) -> Option<Self> {
-        let bytes = |field| BASE64URL_NOPAD.decode(text_at(key, &[field])?.as_bytes()).ok();
-        let point = || Some([vec![4], bytes("x")?, bytes("y")?].concat());
-        let (algorithm, public) = match (text_at(key, &["kty"])?, text_at(key, &["crv"])) {
-            ("RSA", _) => ("RS256", bytes("n")?),
-            ("EC", Some("P-256")) => ("ES256", point()?),
-            ("EC", Some("P-384")) => ("ES384", point()?),
-            _ => return None,
-        };
-        Some(Self { id: text_at(key, &["kid"])?.into(), algorithm, public, exponent: bytes("e").unwrap_or_default() })
-    }
-
-    /// The key decides the algorithm. The token's own word for it is never used.
-    fn verifies(&self, message: &[u8], signature: &[u8]) -> bool {
-        let verified = match self.algorithm {
-            "RS256" => RsaPublicKeyComponents { n: &self.public, e: &self.exponent }.verify(
-                &RSA_PKCS1_2048_8192_SHA256,
-                message,
-                signature,
-            ),
-            "ES256" => UnparsedPublicKey::new(&ECDSA_P256_SHA256_FIXED, &self.public).verify(message, signature),
-            _ => UnparsedPublicKey::new(&ECDSA_P384_SHA384_FIXED, &self.public).verify(message, signature),
-        };
-        verified.is_ok()
-    }
+/// The part of a token's payload that names its audience, or a list of them.
+#[derive(Deserialize)]
+struct AudiencePayload {
+    aud: Value,
 }
 
+/// The payload of a service account's token that is bound to a pod.
+#[derive(Deserialize)]
+struct PodPayload {
+    iat: i64,
+    exp: i64,
+    #[serde(rename = "kubernetes.io")]
+    binding: PodBinding,
+}
+
+/// Kubernetes's own claim, which says what a token is bound to.
+#[derive(Deserialize)]
+struct PodBinding {
+    namespace: String,
+    pod: BoundPod,
+}
+
+/// The pod that a token is bound to.
+#[derive(Deserialize)]
+struct BoundPod {
+    name: String,
+    uid: String,
+}
+
+/// Verifies tokens, and remembers those that it has verified.
 #[derive(Default)]
-pub(super) struct Verifier(RwLock<State>);
+pub(super) struct TokenVerifier(RwLock<VerifierState>);
 
+/// The current keys, and the tokens that they are known to have signed.
 #[derive(Default)]
-struct State {
-    keys: Arc<Vec<Key>>,
-    verified: HashMap<Box<str>, Arc<Claims>>,
+struct VerifierState {
+    keys: Arc<Vec<ClusterKey>>,
+    verified: HashMap<Box<str>, Arc<PodClaims>>,
 }
 
-impl Verifier {
-    /// Takes a JSON Web Key Set. False if it has no key that we can use; the old keys then stay.
+impl TokenVerifier {
+    /// Replaces the keys with those of a JSON Web Key Set. If it has none that we can use, this returns false and the old
+    /// keys stay.
     pub fn set_keys(&self, set: &Value) -> bool {
-        let keys: Vec<Key> = items_at(set, &["keys"]).iter().filter_map(Key::read).collect();
-        let (mut state, usable) = (self.0.write().unwrap_or_else(PoisonError::into_inner), !keys.is_empty());
-        if usable && *state.keys != keys {
-            *state = State { keys: Arc::new(keys), verified: HashMap::new() };
+        let keys = ClusterKey::read_set(set);
+        if keys.is_empty() {
+            return false;
         }
-        usable
+        let mut state = self.0.write().unwrap_or_else(PoisonError::into_inner);
+        if *state.keys != keys {
+            *state = VerifierState { keys: Arc::new(keys), verified: HashMap::new() };
+        }
+        true
     }
 
-    pub fn verify(&self, token: &str, now: i64) -> Result<Arc<Claims>, Refusal> {
-        let known = {
-            let state = self.0.read().unwrap_or_else(PoisonError::into_inner);
-            state.verified.get(token).cloned().ok_or_else(|| state.keys.clone())
-        };
-        let claims = match known {
-            Ok(claims) => claims,
-            Err(keys) if keys.is_empty() => {
-                return Err(Refusal::NotYet("the provider has not read the cluster's signing keys yet"));
-            }
-            Err(keys) => self.remember(token, &keys, check(token, &keys)?),
-        };
+    /// Returns a token's claims, if the cluster has signed it for this service and it is valid at `now`.
+    pub fn verify(&self, token: &str, now: i64) -> Result<Arc<PodClaims>, MetadataError> {
+        let claims = self.signed_claims(token)?;
         if now >= claims.expires {
-            return Err(Refusal::Unauthenticated("the token has expired; read the file again, as it is renewed"));
+            return Err(MetadataError::Unauthenticated("the token has expired; read the file again, as it is renewed"));
         }
         if claims.issued > now + LEEWAY_SECONDS {
-            return Err(Refusal::Unauthenticated("the token is not valid yet"));
+            return Err(MetadataError::Unauthenticated("the token is not valid yet"));
         }
         Ok(claims)
     }
 
-    fn remember(&self, token: &str, keys: &Arc<Vec<Key>>, claims: Claims) -> Arc<Claims> {
-        let (mut state, claims) = (self.0.write().unwrap_or_else(PoisonError::into_inner), Arc::new(claims));
-        if state.verified.len() >= MAX_CACHED {
+    /// Makes every check of a token but those of its times, unless it has passed them before.
+    fn signed_claims(&self, token: &str) -> Result<Arc<PodClaims>, MetadataError> {
+        let keys = {
+            let state = self.0.read().unwrap_or_else(PoisonError::into_inner);
+            if let Some(claims) = state.verified.get(token) {
+                return Ok(claims.clone());
+            }
+            state.keys.clone()
+        };
+        if keys.is_empty() {
+            return Err(MetadataError::NotYet("the provider has not read the cluster's signing keys yet"));
+        }
+        let claims = Arc::new(read_claims(token, &keys)?);
+        self.remember(token, &claims, &keys);
+        Ok(claims)
+    }
+
+    /// Caches a token that one of `keys` has signed.
+    fn remember(&self, token: &str, claims: &Arc<PodClaims>, keys: &Arc<Vec<ClusterKey>>) {
+        let mut state = self.0.write().unwrap_or_else(PoisonError::into_inner);
+        if state.verified.len() >= MAX_CACHED_TOKENS {
             state.verified.clear();
         }
         // Its key may have been withdrawn meanwhile.
         if Arc::ptr_eq(&state.keys, keys) {
             state.verified.insert(token.into(), claims.clone());
         }
-        claims
     }
 }
 
-fn check(token: &str, keys: &[Key]) -> Result<Claims, Refusal> {
-    let bytes = |part: &str| BASE64URL_NOPAD.decode(part.as_bytes()).ok();
-    let json = |part: &str| serde_json::from_slice::<Value>(&bytes(part)?).ok();
-    let signed = || {
-        let (message, signature) = token.rsplit_once('.').filter(|_| token.len() <= MAX_TOKEN)?;
-        let (header, payload) = message.split_once('.')?;
-        let header = json(header)?;
-        let key = keys.iter().find(|key| Some(key.id.as_str()) == text_at(&header, &["kid"]))?;
-        key.verifies(message.as_bytes(), &bytes(signature)?).then(|| json(payload))?
-    };
-    let payload = signed().ok_or(Refusal::Unauthenticated("the token was not signed by this cluster"))?;
-    if *at(&payload, &["aud"]) != AUDIENCE && !items_at(&payload, &["aud"]).iter().any(|audience| audience == AUDIENCE)
-    {
-        return Err(Refusal::Unauthenticated("the token is for another audience"));
+/// Checks a token's signature, its audience and that it is bound to a pod, in that order.
+fn read_claims(token: &str, keys: &[ClusterKey]) -> Result<PodClaims, MetadataError> {
+    let payload = signed_payload(token, keys)
+        .ok_or(MetadataError::Unauthenticated("the token was not signed by this cluster"))?;
+    if !is_for_this_service(&payload) {
+        return Err(MetadataError::Unauthenticated("the token is for another audience"));
     }
-    let text = |path: &[&str]| text_at(at(&payload, &["kubernetes.io"]), path).map(String::from);
-    let claims = || {
-        Some(Claims {
-            namespace: text(&["namespace"])?,
-            pod: text(&["pod", "name"])?,
-            uid: text(&["pod", "uid"])?,
-            issued: at(&payload, &["iat"]).as_i64()?,
-            expires: at(&payload, &["exp"]).as_i64()?,
-        })
-    };
-    claims().ok_or(Refusal::Unauthenticated("the token is not bound to a pod"))
+    let PodPayload { iat, exp, binding } = PodPayload::deserialize(&payload)
+        .map_err(|_| MetadataError::Unauthenticated("the token is not bound to a pod"))?;
+    Ok(PodClaims {
+        namespace: binding.namespace,
+        pod: binding.pod.name,
+        uid: binding.pod.uid,
+        issued: iat,
+        expires: exp,
+    })
+}
+
+/// The payload of a token, if the key that its header names has signed it.
+fn signed_payload(token: &str, keys: &[ClusterKey]) -> Option<Value> {
+    if token.len() > MAX_TOKEN_BYTES {
+        return None;
+    }
+    let (message, signature) = token.rsplit_once('.')?;
+    let (header, payload) = message.split_once('.')?;
+    let header = TokenHeader::deserialize(&decode_json(header)?).ok()?;
+    let key = keys.iter().find(|key| key.id == header.kid)?;
+    let signature = BASE64URL_NOPAD.decode(signature.as_bytes()).ok()?;
+    if !key.has_signed(message.as_bytes(), &signature) {
+        return None;
+    }
+    decode_json(payload)
+}
+
+fn decode_json(part: &str) -> Option<Value> {
+    let json = BASE64URL_NOPAD.decode(part.as_bytes()).ok()?;
+    serde_json::from_slice(&json).ok()
+}
+
+fn is_for_this_service(payload: &Value) -> bool {
+    match AudiencePayload::deserialize(payload) {
+        Ok(AudiencePayload { aud: Value::Array(audiences) }) => audiences.iter().any(|audience| audience == AUDIENCE),
+        Ok(AudiencePayload { aud }) => aud == AUDIENCE,
+        Err(_) => false,
+    }
 }
 
 #[cfg(test)]
@@ -163,15 +197,12 @@ mod tests {
 
     use super::*;
 
-    /// A key set, and a token signed with its key that is valid from 1000 to 2000.
+    /// Makes a key set, and a token signed with its key that is valid from 1000 to 2000.
     fn signed() -> (Value, String) {
-        let (random, algorithm) = (SystemRandom::new(), &ECDSA_P256_SHA256_FIXED_SIGNING);
-        let pair = EcdsaKeyPair::from_pkcs8(
-            algorithm,
-            EcdsaKeyPair::generate_pkcs8(algorithm, &random).unwrap().as_ref(),
-            &random,
-        )
-        .unwrap();
+        let random = SystemRandom::new();
+        let algorithm = &ECDSA_P256_SHA256_FIXED_SIGNING;
+        let pkcs8 = EcdsaKeyPair::generate_pkcs8(algorithm, &random).unwrap();
+        let pair = EcdsaKeyPair::from_pkcs8(algorithm, pkcs8.as_ref(), &random).unwrap();
         let [x, y] = [1..33, 33..65].map(|range| BASE64URL_NOPAD.encode(&pair.public_key().as_ref()[range]));
         let payload = json!({"aud": [AUDIENCE], "iat": 1000, "exp": 2000, "kubernetes.io": {"namespace": "n", "pod": {"name": "p", "uid": "u"}}});
         let message = [json!({"alg": "ES256", "kid": "k"}), payload]
@@ -183,8 +214,9 @@ mod tests {
 
     #[test]
     fn a_cached_token_still_expires_and_dies_with_its_key() {
-        let (verifier, (keys, token)) = (Verifier::default(), signed());
-        assert!(matches!(verifier.verify(&token, 1500), Err(Refusal::NotYet(_))));
+        let verifier = TokenVerifier::default();
+        let (keys, token) = signed();
+        assert!(matches!(verifier.verify(&token, 1500), Err(MetadataError::NotYet(_))));
         assert!(verifier.set_keys(&keys));
         assert_eq!(verifier.verify(&token, 1500).unwrap().uid, "u");
         assert!(verifier.verify(&token, 2000).unwrap_err().to_string().contains("expired"));
@@ -197,7 +229,8 @@ mod tests {
 
     #[test]
     fn no_changed_or_shortened_token_verifies() {
-        let (verifier, (keys, token)) = (Verifier::default(), signed());
+        let verifier = TokenVerifier::default();
+        let (keys, token) = signed();
         verifier.set_keys(&keys);
         for (index, old) in token.char_indices() {
             let (before, after) = token.split_at(index);

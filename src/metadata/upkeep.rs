@@ -1,93 +1,118 @@
-//! What the service does besides answering: it keeps its Service, its signing keys and its tables current.
+//! What the service does besides answering: it keeps its Kubernetes Service, its signing keys and its tables current.
 
 use std::{future::pending, time::Duration};
 
-use super::{Service, connection::Source};
+use tokio::time::{sleep, timeout};
+
+use super::service::MetadataService;
 use crate::{
     base::errors::LastError,
     builder::{metadata as objects, object::Kind},
-    cluster::{Cluster, client::ResourceType},
+    cluster::{
+        Cluster,
+        client::{KubeError, ResourceType},
+    },
     settings::metadata::ServiceAddress,
 };
 
-const KEY_REFRESH: Duration = Duration::from_mins(5);
-const KEY_RETRY: Duration = Duration::from_secs(1);
-const SWEEP: Duration = Duration::from_mins(1);
+const KEY_REFRESH_INTERVAL: Duration = Duration::from_mins(5);
+const KEY_RETRY_INTERVAL: Duration = Duration::from_secs(1);
+const SWEEP_INTERVAL: Duration = Duration::from_mins(1);
+/// How long a replica that is stopping tries to mark its endpoint as not ready.
 const WITHDRAW_DEADLINE: Duration = Duration::from_secs(2);
 
-impl Service {
-    /// Runs until shutdown. `replica` names this replica, also after a restart.
+/// Why the keys that sign pods' tokens could not be loaded.
+#[derive(Debug, thiserror::Error)]
+enum KeyLoadError {
+    #[error(transparent)]
+    Kube(#[from] KubeError),
+    #[error("the API server publishes no RS256, ES256 or ES384 key at /openid/v1/jwks")]
+    NoUsableKey,
+}
+
+impl MetadataService {
+    /// Does the upkeep until shutdown. `replica` names this replica, also after a restart.
     pub(super) async fn upkeep(&self, cluster: &Cluster, replica: &str) {
-        let listen = self.settings.listen;
+        let address = self.service_address();
+        // Only a replica outside the cluster needs an EndpointSlice of its own.
+        let slice_address = if self.settings.is_outside() { address.as_ref() } else { None };
+        tokio::select! {
+            () = self.reader.shutdown().cancelled() => {}
+            () = self.keep_service(cluster, address.as_ref()) => {}
+            () = self.keep_endpoint_slice(cluster, slice_address, replica) => {}
+            () = self.keep_keys() => {}
+            () = self.keep_sweeping() => {}
+        }
+        if let Some(address) = slice_address {
+            // The address stays listed, or every restart would rewrite every lease's policy twice.
+            let not_ready = objects::endpoint_slice(address, replica, self.settings.listen, false);
+            let withdraw = cluster.apply_daemon_object(ResourceType::ENDPOINT_SLICE, &not_ready);
+            let _ = timeout(WITHDRAW_DEADLINE, withdraw).await;
+        }
+    }
+
+    /// The Service that should lead pods here. If there can be none, it logs a warning.
+    fn service_address(&self) -> Option<ServiceAddress> {
+        let address = ServiceAddress::of(&self.reader.environment().settings.pods.metadata_url);
         // No Service can lead to a loopback address.
-        let address = ServiceAddress::of(&self.reader.environment().settings.pods.metadata_url)
-            .filter(|_| !listen.ip().is_loopback());
-        if address.is_none() {
+        if address.is_none() || self.settings.listen.ip().is_loopback() {
             tracing::warn!(
                 "no Service leads pods to the metadata service: that needs a URL with the host NAME.NAMESPACE.svc, and an address other than loopback"
             );
+            return None;
         }
-        let slice = |ready| {
-            address
-                .as_ref()
-                .filter(|_| self.settings.is_outside())
-                .map(|address| objects::endpoint_slice(address, replica, listen, ready))
-        };
-        let keep = async |resource, wanted| match wanted {
-            Some(wanted) => cluster.ensure(resource, wanted).await,
-            None => pending().await,
-        };
-        tokio::select! {
-            () = self.reader.shutdown().cancelled() => {}
-            () = keep(Kind::Service.into(), address.as_ref().map(|address| objects::service(address, &self.settings))) => {}
-            () = async {
-                while self.reader.wait_until_synced().await.is_err() {}
-                keep(ResourceType::ENDPOINT_SLICE, slice(true)).await;
-            } => {}
-            () = self.keep_keys() => {}
-            () = self.sweep() => {}
-        }
-        // The address stays listed, or every restart would rewrite every lease's policy twice.
-        if let Some(withdrawn) = slice(false) {
-            let _ = tokio::time::timeout(
-                WITHDRAW_DEADLINE,
-                cluster.apply_daemon_object(ResourceType::ENDPOINT_SLICE, &withdrawn),
-            )
-            .await;
-        }
+        address
     }
 
-    /// On a timer, and when the API server has been away, as it is to change its keys. Never because of a
-    /// request, so that bad tokens cost the cluster nothing.
+    /// Keeps the Service in place, if there is to be one.
+    async fn keep_service(&self, cluster: &Cluster, address: Option<&ServiceAddress>) {
+        let Some(address) = address else { return pending().await };
+        cluster.ensure(Kind::Service.into(), objects::service(address, &self.settings)).await;
+    }
+
+    /// Keeps this replica listed as ready from the time that it can answer, if it is to have an EndpointSlice.
+    async fn keep_endpoint_slice(&self, cluster: &Cluster, address: Option<&ServiceAddress>, replica: &str) {
+        let Some(address) = address else { return pending().await };
+        while self.reader.wait_until_synced().await.is_err() {}
+        let ready = objects::endpoint_slice(address, replica, self.settings.listen, true);
+        cluster.ensure(ResourceType::ENDPOINT_SLICE, ready).await;
+    }
+
+    /// Reloads the signing keys on a timer, and when the API server has been away, as it must be to change its keys.
+    ///
+    /// No request ever causes a reload, so that bad tokens cost the cluster nothing.
     async fn keep_keys(&self) {
-        let (mut sync_state, mut reported) = (self.reader.index().sync_state.subscribe(), LastError::default());
+        let mut sync_state = self.reader.index().sync_state.subscribe();
+        let mut last_error = LastError::default();
         loop {
-            let since = sync_state.borrow().timeouts_start_at;
-            let problem = match self.reader.signing_keys().await {
-                Ok(Some(keys)) if self.verifier.set_keys(&keys) => {
-                    reported.clear();
-                    let _ = tokio::time::timeout(
-                        KEY_REFRESH,
-                        sync_state.wait_for(|sync_state| sync_state.timeouts_start_at != since),
-                    )
-                    .await;
-                    continue;
+            // This time moves whenever a watch has had to sync again.
+            let last_sync = sync_state.borrow().timeouts_start_at;
+            match self.load_keys().await {
+                Ok(()) => {
+                    last_error.clear();
+                    let synced_again = sync_state.wait_for(|state| state.timeouts_start_at != last_sync);
+                    let _ = timeout(KEY_REFRESH_INTERVAL, synced_again).await;
                 }
-                Ok(_) => "the API server publishes no RS256, ES256 or ES384 key at /openid/v1/jwks".into(),
-                Err(error) => error.to_string(),
-            };
-            if reported.is_new(&problem) {
-                tracing::warn!(cause = problem, "cannot read the keys that sign pods' tokens");
+                Err(error) => {
+                    let cause = error.to_string();
+                    if last_error.is_new(&cause) {
+                        tracing::warn!(cause, "cannot read the keys that sign pods' tokens");
+                    }
+                    sleep(KEY_RETRY_INTERVAL).await;
+                }
             }
-            tokio::time::sleep(KEY_RETRY).await;
         }
     }
 
-    async fn sweep(&self) {
+    async fn load_keys(&self) -> Result<(), KeyLoadError> {
+        let key_set = self.reader.signing_keys().await?.ok_or(KeyLoadError::NoUsableKey)?;
+        if self.verifier.set_keys(&key_set) { Ok(()) } else { Err(KeyLoadError::NoUsableKey) }
+    }
+
+    async fn keep_sweeping(&self) {
         loop {
-            tokio::time::sleep(SWEEP).await;
-            self.tenants.forget(|tenant| tenant.usage.is_idle());
-            self.sources.forget(Source::is_idle);
+            sleep(SWEEP_INTERVAL).await;
+            self.sweep();
         }
     }
 }

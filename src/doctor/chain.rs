@@ -1,6 +1,6 @@
-//! The checks of what the gateway needs: the chain, and the issuer of tenants' certificates.
+//! Checks what the gateway needs: the chain, and the issuer of tenants' certificates.
 
-use super::{Doctor, Finding};
+use super::{context::Doctor, finding::Finding, objects};
 use crate::{
     builder::object::Kind,
     chain::Chain,
@@ -9,9 +9,9 @@ use crate::{
 };
 
 const CHAIN: &str = "chain";
-pub(super) const CERTIFICATES: &str = "tenants' certificates";
+const CERTIFICATES: &str = "tenants' certificates";
 
-/// From this machine, which may not see the nodes as the daemon's pods do.
+/// Checks that the chain can be read from this machine, which may not see its nodes as the daemon's pods do.
 pub(super) async fn check(settings: &ChainSettings) -> Finding {
     let fix = "give chain-rest the REST address of a node that is in sync, and check chain-id";
     let chain = match Chain::new(settings) {
@@ -23,7 +23,7 @@ pub(super) async fn check(settings: &ChainSettings) -> Finding {
                 "set provider and chain-rest",
             );
         }
-        Err(cause) => return Finding::failed(CHAIN, cause, fix),
+        Err(error) => return Finding::failed(CHAIN, error, fix),
     };
     match chain.open_leases().await {
         Ok(open) => {
@@ -33,26 +33,31 @@ pub(super) async fn check(settings: &ChainSettings) -> Finding {
     }
 }
 
-pub(super) async fn issuer(doctor: &Doctor<'_>) -> Result<Finding, KubeError> {
+/// Checks that certificates can be made for tenants' hosts and put on their routes, if an issuer is configured.
+pub(super) async fn check_issuer(doctor: &Doctor<'_>) -> Finding {
+    judge_issuer(doctor).await.unwrap_or_else(|error| Finding::unchecked(CERTIFICATES, &error))
+}
+
+async fn judge_issuer(doctor: &Doctor<'_>) -> Result<Finding, KubeError> {
     let routing = &doctor.settings.routing;
-    if routing.cert_issuer.is_empty() {
+    let issuer = &routing.cert_issuer;
+    if issuer.is_empty() {
         return Ok(Finding::ok(CERTIFICATES, "none are made"));
     }
-    if doctor.client.get(&ResourceType::CLUSTER_ISSUER.of(None).join(&routing.cert_issuer)).await?.is_none() {
+    if doctor.client.get(&ResourceType::CLUSTER_ISSUER.of(None).join(issuer)).await?.is_none() {
         return Ok(Finding::failed(
             CERTIFICATES,
-            format!("the ClusterIssuer {} does not exist", routing.cert_issuer),
+            format!("the ClusterIssuer {issuer} does not exist"),
             "install cert-manager and create it",
         ));
     }
-    let served = doctor.client.get(&Path::discovery(Kind::ListenerSet.api_version())).await?.unwrap_or_default();
-    if routing.mode == IngressMode::GatewayApi && !served.to_string().contains("\"listenersets\"") {
-        let fix = "install Gateway API 1.5 or later, and set allowedListeners on the Gateway";
+    let discovery = doctor.client.get(&Path::discovery(Kind::ListenerSet.api_version())).await?.unwrap_or_default();
+    if routing.mode == IngressMode::GatewayApi && !objects::lists_resource(&discovery, "listenersets") {
         return Ok(Finding::failed(
             CERTIFICATES,
             "the cluster has no ListenerSet, so they cannot be put on routes",
-            fix,
+            "install Gateway API 1.5 or later, and set allowedListeners on the Gateway",
         ));
     }
-    Ok(Finding::ok(CERTIFICATES, format!("the ClusterIssuer {} makes them", routing.cert_issuer)))
+    Ok(Finding::ok(CERTIFICATES, format!("the ClusterIssuer {issuer} makes them")))
 }

@@ -1,167 +1,189 @@
 //! The checks that need only a survey.
 
-use super::{Finding, survey::Survey};
+use super::{finding::Finding, survey::Survey};
 use crate::{
-    base::json::{items_at, text_at},
     builder::{network_policy::ROUTER_LABEL, placement::storage_class_label, route::INGRESS_CLASS},
     observed::node::Node,
     resources::amounts::Resource,
-    settings::value::IngressMode,
+    settings::{Settings, value::IngressMode},
 };
 
-const OLDEST_MINOR: u32 = 30;
-const RESIZING_MINOR: u32 = 33;
-const SHOWN_NODES: usize = 5;
+const VERSION: &str = "version";
+const NODE_LABELS: &str = "node labels";
+const ROUTER: &str = "router";
+const STORAGE: &str = "storage classes";
+const RUNTIMES: &str = "runtime classes";
 
+/// The oldest minor version of Kubernetes that is supported.
+const MIN_MINOR: u32 = 30;
+/// The first minor version that resizes a running pod.
+const RESIZING_MINOR: u32 = 33;
+const MAX_SHOWN_NODES: usize = 5;
+
+/// Checks that Kubernetes is new enough.
 pub(super) fn version(survey: &Survey) -> Finding {
-    let (name, shown) = (
-        "version",
-        format!("Kubernetes {}", text_at(&survey.version, &["gitVersion"]).unwrap_or("of no known version")),
-    );
-    let minor =
-        text_at(&survey.version, &["minor"]).and_then(|minor| minor.trim_end_matches('+').parse().ok()).unwrap_or(0);
+    let shown = format!("Kubernetes {}", survey.version.git_version.as_deref().unwrap_or("of no known version"));
     let fix = format!("upgrade to 1.{RESIZING_MINOR} or later");
-    match minor {
-        ..OLDEST_MINOR => Finding::failed(name, format!("{shown} is older than 1.{OLDEST_MINOR}"), fix),
-        OLDEST_MINOR..RESIZING_MINOR => {
-            Finding::warning(name, format!("{shown} cannot resize pods, so new commit levels need restarts"), fix)
+    match survey.version.minor_number() {
+        ..MIN_MINOR => Finding::failed(VERSION, format!("{shown} is older than 1.{MIN_MINOR}"), fix),
+        MIN_MINOR..RESIZING_MINOR => {
+            Finding::warning(VERSION, format!("{shown} cannot resize pods, so new commit levels need restarts"), fix)
         }
-        _ => Finding::ok(name, shown),
+        _ => Finding::ok(VERSION, shown),
     }
 }
 
-fn named<'a>(nodes: impl Iterator<Item = &'a Node>, show: impl Fn(&Node) -> String) -> String {
-    nodes.take(SHOWN_NODES).map(show).collect::<Vec<_>>().join(", ")
+/// Checks that some node takes tenants' pods, and that labels name the model of every GPU.
+pub(super) fn node_labels(survey: &Survey) -> Finding {
+    let usable = survey.usable_nodes().count();
+    if usable == 0 {
+        let obstacles =
+            survey.nodes.iter().map(|node| format!("{} is {}", node.name, node.obstacle.unwrap_or_default()));
+        let why = if survey.nodes.is_empty() { "the cluster has none".into() } else { list_nodes(obstacles) };
+        return Finding::failed(
+            NODE_LABELS,
+            format!("no node can take tenants' pods: {why}"),
+            "run `kubectl label node NAME akash.network=true` on ready nodes, or set label-nodes",
+        );
+    }
+    let unlabelled = survey.usable_nodes().filter(|node| has_gpus(node) && node.gpus.is_empty());
+    let unlabelled = list_nodes(unlabelled.map(|node| node.name.clone()));
+    if unlabelled.is_empty() {
+        return Finding::ok(NODE_LABELS, format!("{usable} of {} nodes take tenants' pods", survey.nodes.len()));
+    }
+    Finding::warning(
+        NODE_LABELS,
+        format!("no label names the GPU model of {unlabelled}, so only leases that take any model can use them"),
+        "label them akash.network/capabilities.gpu.vendor.VENDOR.model.MODEL=COUNT, or set label-nodes",
+    )
+}
+
+/// Joins the first few of some texts that are each about a node.
+fn list_nodes(texts: impl Iterator<Item = String>) -> String {
+    texts.take(MAX_SHOWN_NODES).collect::<Vec<_>>().join(", ")
 }
 
 fn has_gpus(node: &Node) -> bool {
     Resource::ALL.into_iter().any(|resource| resource.is_gpu() && node.allocatable.get(resource) > 0)
 }
 
-pub(super) fn node_labels(survey: &Survey) -> Finding {
-    let (name, usable) = ("node labels", survey.usable_nodes().count());
-    if usable == 0 {
-        let why = named(survey.nodes.iter(), |node| format!("{} is {}", node.name, node.obstacle.unwrap_or_default()));
-        let message =
-            format!("no node can take tenants' pods: {}", if why.is_empty() { "the cluster has none" } else { &why });
-        return Finding::failed(
-            name,
-            message,
-            "run `kubectl label node NAME akash.network=true` on ready nodes, or set label-nodes",
-        );
-    }
-    let unnamed =
-        named(survey.usable_nodes().filter(|node| has_gpus(node) && node.gpus.is_empty()), |node| node.name.clone());
-    if unnamed.is_empty() {
-        return Finding::ok(name, format!("{usable} of {} nodes take tenants' pods", survey.nodes.len()));
-    }
-    let fix = "label them akash.network/capabilities.gpu.vendor.VENDOR.model.MODEL=COUNT, or set label-nodes";
-    Finding::warning(
-        name,
-        format!("no label names the GPU model of {unnamed}, so only leases that take any model can use them"),
-        fix,
-    )
-}
-
+/// Checks that the router exists, is ready, and may reach leases' pods.
 pub(super) fn router(survey: &Survey) -> Finding {
-    let (name, routing) = ("router", &survey.settings.routing);
-    let (what, pods) = match routing.mode {
-        IngressMode::Ingress => (
-            format!("the IngressClass {INGRESS_CLASS}"),
-            format!("labelled {}={}, in a namespace with that label", ROUTER_LABEL.0, ROUTER_LABEL.1),
-        ),
-        IngressMode::GatewayApi => (
-            format!("the Gateway {}/{}", routing.gateway_namespace, routing.gateway_name),
-            format!("in {}", routing.gateway_namespace),
-        ),
+    let routing = &survey.settings.routing;
+    let name = match routing.mode {
+        IngressMode::Ingress => format!("the IngressClass {INGRESS_CLASS}"),
+        IngressMode::GatewayApi => format!("the Gateway {}/{}", routing.gateway_namespace, routing.gateway_name),
     };
     let Some(router) = &survey.router else {
         return Finding::failed(
-            name,
-            format!("{what} does not exist, so no host is served"),
+            ROUTER,
+            format!("{name} does not exist, so no host is served"),
             "install a router with it, or set ingress-mode",
         );
     };
-    let is_programmed = items_at(router, &["status", "conditions"]).iter().any(|condition| {
-        text_at(condition, &["type"]) == Some("Programmed") && text_at(condition, &["status"]) == Some("True")
-    });
-    if routing.mode == IngressMode::GatewayApi && !is_programmed {
+    if routing.mode == IngressMode::GatewayApi && !router.is_programmed() {
         Finding::failed(
-            name,
-            format!("{what} is not programmed"),
+            ROUTER,
+            format!("{name} is not programmed"),
             "read its conditions with `kubectl describe gateway`",
         )
     } else if survey.ready_router_pods == 0 && survey.settings.network.policies {
         Finding::failed(
-            name,
+            ROUTER,
             "no ready router pod is among those that leases' policies let in",
-            format!("run the router as pods {pods}"),
+            format!("run the router as pods {}", admitted_router_pods(&survey.settings)),
         )
     } else if routing.domain.is_empty() {
         Finding::warning(
-            name,
+            ROUTER,
             "there is no ingress domain, so only tenants with a host of their own are served",
             "set deployment-ingress-domain",
         )
     } else {
-        Finding::ok(name, format!("{what} serves *.{}", routing.domain))
+        Finding::ok(ROUTER, format!("{name} serves *.{}", routing.domain))
     }
 }
 
+/// Says which pods leases' network policies let in as the router.
+fn admitted_router_pods(settings: &Settings) -> String {
+    let (key, value) = ROUTER_LABEL;
+    match settings.routing.mode {
+        IngressMode::Ingress => format!("labelled {key}={value}, in a namespace with that label"),
+        IngressMode::GatewayApi => format!("in {}", settings.routing.gateway_namespace),
+    }
+}
+
+/// Checks that some storage class is offered, and that a node is labelled for each.
 pub(super) fn storage(survey: &Survey) -> Finding {
-    let name = "storage classes";
-    let offered = survey
-        .classes
-        .iter()
-        .flat_map(|class| [class.is_offered.then_some(class.name.as_str()), class.is_default.then_some("default")]);
-    let is_on_a_node = |class: &&str| {
-        storage_class_label(class)
-            .is_some_and(|label| survey.usable_nodes().any(|node| node.labels.get(&label).is_some_and(|n| n != "0")))
-    };
-    let (usable, stranded): (Vec<&str>, Vec<&str>) = offered.flatten().partition(is_on_a_node);
-    match (usable.is_empty(), stranded.first().and_then(|class| storage_class_label(class))) {
-        (_, Some(label)) => Finding::warning(
-            name,
-            format!("no node is labelled for {}, so leases that ask for that are refused", stranded.join(", ")),
+    let mut offered = Vec::new();
+    for class in &survey.storage_classes {
+        if class.is_offered {
+            offered.push(class.name.as_str());
+        }
+        if class.is_default {
+            offered.push("default");
+        }
+    }
+    let (usable, unlabelled): (Vec<&str>, Vec<&str>) =
+        offered.into_iter().partition(|class| has_node_for_class(survey, class));
+    if let Some(label) = unlabelled.first().and_then(|class| storage_class_label(class)) {
+        Finding::warning(
+            STORAGE,
+            format!("no node is labelled for {}, so leases that ask for that are refused", unlabelled.join(", ")),
             format!("give the nodes that reach it a label such as {label}=1, or set label-nodes"),
-        ),
-        (true, None) => Finding::warning(
-            name,
+        )
+    } else if usable.is_empty() {
+        Finding::warning(
+            STORAGE,
             "none is offered, so leases with persistent volumes are refused",
             "create a class called beta1, beta2 or beta3",
-        ),
-        (false, None) => Finding::ok(name, usable.join(", ")),
+        )
+    } else {
+        Finding::ok(STORAGE, usable.join(", "))
     }
 }
 
+/// Whether a usable node is labelled for a storage class.
+fn has_node_for_class(survey: &Survey, class: &str) -> bool {
+    let Some(label) = storage_class_label(class) else { return false };
+    survey.usable_nodes().any(|node| node.labels.get(&label).is_some_and(|count| count != "0"))
+}
+
+/// Checks that every RuntimeClass exists that a tenant's pod may name.
 pub(super) fn runtimes(survey: &Survey) -> Finding {
-    let name = "runtime classes";
-    let offers = |resource| survey.usable_nodes().any(|node| node.allocatable.get(resource) > 0);
-    let (pods, has_kata) = (
-        &survey.settings.pods,
-        survey.usable_nodes().any(|node| node.labels.contains_key("katacontainers.io/kata-runtime")),
-    );
-    let needs = [
-        (!pods.runtime_class.is_empty(), pods.runtime_class.clone(), "deployment-runtime-class names it"),
-        (offers(Resource::NvidiaGpu), "nvidia".into(), "pods with NVIDIA GPUs use it"),
-        (has_kata, format!("kata-qemu-{}", pods.tee_platform.as_str()), "pods in a TEE use it"),
-        (
-            offers(Resource::PassedGpu),
-            format!("kata-qemu-nvidia-gpu-{}", pods.tee_platform.as_str()),
-            "pods with GPUs in a TEE use it",
-        ),
-    ];
-    let needed: Vec<_> =
-        needs.into_iter().filter(|(is_needed, ..)| *is_needed).map(|(_, class, why)| (class, why)).collect();
-    match needed.iter().find(|(class, _)| !survey.runtime_classes.contains(class)) {
-        Some((class, why)) => Finding::failed(
-            name,
+    let needed = needed_runtime_classes(survey);
+    if let Some((class, why)) = needed.iter().find(|(class, _)| !survey.runtime_classes.contains(class)) {
+        Finding::failed(
+            RUNTIMES,
             format!("the RuntimeClass {class} does not exist, and {why}"),
             "create it, with the handler that the nodes have",
-        ),
-        None if needed.is_empty() => Finding::ok(name, "none is needed"),
-        None => Finding::ok(name, needed.into_iter().map(|(class, _)| class).collect::<Vec<_>>().join(", ")),
+        )
+    } else if needed.is_empty() {
+        Finding::ok(RUNTIMES, "none is needed")
+    } else {
+        Finding::ok(RUNTIMES, needed.into_iter().map(|(class, _)| class).collect::<Vec<_>>().join(", "))
     }
+}
+
+/// The RuntimeClasses that the settings and the nodes call for, each with the reason.
+fn needed_runtime_classes(survey: &Survey) -> Vec<(String, &'static str)> {
+    let pods = &survey.settings.pods;
+    let tee_platform = pods.tee_platform.as_str();
+    let offers = |resource| survey.usable_nodes().any(|node| node.allocatable.get(resource) > 0);
+    let mut needed = Vec::new();
+    if !pods.runtime_class.is_empty() {
+        needed.push((pods.runtime_class.clone(), "deployment-runtime-class names it"));
+    }
+    if offers(Resource::NvidiaGpu) {
+        needed.push(("nvidia".into(), "pods with NVIDIA GPUs use it"));
+    }
+    if survey.usable_nodes().any(|node| node.labels.contains_key("katacontainers.io/kata-runtime")) {
+        needed.push((format!("kata-qemu-{tee_platform}"), "pods in a TEE use it"));
+    }
+    if offers(Resource::PassedGpu) {
+        needed.push((format!("kata-qemu-nvidia-gpu-{tee_platform}"), "pods with GPUs in a TEE use it"));
+    }
+    needed
 }
 
 #[cfg(test)]
@@ -169,33 +191,48 @@ mod tests {
     use serde_json::json;
 
     use super::*;
-    use crate::{capacity::tests::node, settings::Settings};
+    use crate::{
+        capacity::tests::node,
+        doctor::objects::{RouterObject, ServerVersion},
+        observed::storage::StorageClass,
+    };
+
+    /// A cluster of this minor version with no nodes, storage classes or router.
+    fn empty_cluster(minor: &str, settings: &[(&str, &str)]) -> Survey {
+        Survey {
+            settings: Settings::from_pairs(settings.iter().copied()).unwrap(),
+            version: ServerVersion::read(&json!({"minor": minor, "gitVersion": format!("v1.{minor}")})),
+            nodes: Vec::new(),
+            storage_classes: Vec::new(),
+            runtime_classes: Vec::new(),
+            router: None,
+            ready_router_pods: 0,
+        }
+    }
+
+    /// A cluster with a GPU node, a storage class and a router, none of which is fully set up.
+    fn unfinished_cluster(minor: &str, settings: &[(&str, &str)]) -> Survey {
+        Survey {
+            nodes: vec![Node::read(&node("gpu-1", &json!({"nvidia.com/gpu": "1"}), &json!({})))],
+            storage_classes: vec![StorageClass::read(&json!({"metadata": {"name": "beta2"}}))],
+            router: Some(RouterObject::read(&json!({}))),
+            ..empty_cluster(minor, settings)
+        }
+    }
 
     #[test]
     fn each_fault_is_named_with_its_fix() {
-        let survey = |minor: &str, nodes: Vec<Node>, settings: &[(&str, &str)]| Survey {
-            settings: Settings::from_pairs(settings.iter().copied()).unwrap(),
-            version: json!({"minor": minor, "gitVersion": format!("v1.{minor}")}),
-            classes: nodes
-                .iter()
-                .map(|_| crate::observed::storage::StorageClass::read(&json!({"metadata": {"name": "beta2"}})))
-                .collect(),
-            router: nodes.first().map(|_| json!({})),
-            nodes,
-            runtime_classes: Vec::new(),
-            ready_router_pods: 0,
-        };
-        let gpus = || vec![Node::read(&node("gpu-1", &json!({"nvidia.com/gpu": "1"}), &json!({})))];
         let surveys = [
-            survey("29", Vec::new(), &[]),
-            survey("31+", gpus(), &[]),
-            survey("34", gpus(), &[("ingress-mode", "gateway-api")]),
+            empty_cluster("29", &[]),
+            unfinished_cluster("31+", &[]),
+            unfinished_cluster("34", &[("ingress-mode", "gateway-api")]),
         ];
         let findings = surveys
             .iter()
             .flat_map(|survey| [version, node_labels, router, storage, runtimes].map(|check| check(survey)));
-        let lines: Vec<String> =
-            findings.map(|f| format!("{:?} {}: {} | {}", f.verdict, f.check, f.message, f.fix)).collect();
+        let lines: Vec<String> = findings
+            .map(|Finding { check, verdict, message, fix }| format!("{verdict:?} {check}: {message} | {fix}"))
+            .collect();
         insta::assert_snapshot!(lines.join("\n"));
     }
 }

@@ -1,11 +1,13 @@
 //! Asks the API server whether the daemon's account may do all that the daemon does.
 
+use std::collections::BTreeMap;
+
 use futures::{StreamExt, TryStreamExt, stream};
 use serde_json::{Value, json};
 
-use super::{Doctor, Finding};
+use super::{context::Doctor, finding::Finding, objects};
 use crate::{
-    base::json::{at, put},
+    base::json::put,
     builder::{metadata, object::Kind},
     cluster::{
         client::{KubeError, ResourceType},
@@ -15,123 +17,175 @@ use crate::{
     settings::Settings,
 };
 
-pub(super) const NAME: &str = "permissions";
-const PARALLEL_REVIEWS: usize = 8;
-const SHOWN: usize = 10;
+const PERMISSIONS: &str = "permissions";
+const MAX_PARALLEL_REVIEWS: usize = 8;
+const MAX_SHOWN_PERMISSIONS: usize = 10;
+const ALL_NAMESPACES: &str = "";
 
-struct Right {
+/// The permission to use one verb on one resource.
+struct Permission {
     verb: &'static str,
     resource: ResourceType,
+    /// The subresource, or empty for the resource itself.
     subresource: &'static str,
-    /// Empty for all.
+    /// The namespace, or [`ALL_NAMESPACES`].
     namespace: String,
-    name: &'static str,
 }
 
-impl Right {
-    fn group(&self) -> &str {
+impl Permission {
+    fn api_group(&self) -> &str {
         self.resource.api_version.split_once('/').map_or("", |(group, _)| group)
     }
 
+    /// The one object that it is needed for, or empty for all. Only the election's Lease is named, once it exists.
+    fn object_name(&self) -> &'static str {
+        if self.resource == ResourceType::LEASE && self.verb != "create" { election::NAME } else { "" }
+    }
+
+    /// Describes it as `VERB PLURAL.GROUP/SUBRESOURCE in NAMESPACE`, without the parts that are empty.
     fn describe(&self) -> String {
-        let parts = [(".", self.group()), ("/", self.subresource), (" in ", &self.namespace)];
-        let rest: String = parts.into_iter().filter(|(_, part)| !part.is_empty()).flat_map(<[&str; 2]>::from).collect();
-        format!("{} {}{rest}", self.verb, self.resource.plural)
+        let mut text = format!("{} {}", self.verb, self.resource.plural);
+        for (separator, part) in [(".", self.api_group()), ("/", self.subresource), (" in ", &self.namespace)] {
+            if !part.is_empty() {
+                text.push_str(separator);
+                text.push_str(part);
+            }
+        }
+        text
+    }
+
+    /// The spec of the access review that asks for it.
+    fn review_spec(&self) -> Value {
+        json!({"resourceAttributes": {
+            "verb": self.verb,
+            "group": self.api_group(),
+            "resource": self.resource.plural,
+            "subresource": self.subresource,
+            "namespace": self.namespace,
+            "name": self.object_name(),
+        }})
     }
 }
 
-fn needed(settings: &Settings) -> Vec<Right> {
-    let (mut rights, records) = (Vec::new(), settings.manifest_namespace.as_str());
-    let mut add = |verbs: &[&'static str], resource: ResourceType, subresource, namespace: &str| {
-        let right = |verb: &&'static str| {
-            let name = if resource == ResourceType::LEASE && *verb != "create" { election::NAME } else { "" };
-            Right { verb, resource, subresource, namespace: namespace.into(), name }
-        };
-        rights.extend(verbs.iter().map(right));
-    };
-    for source in Source::all(settings) {
-        add(&["list", "watch"], source.resource(), "", &source.scope(settings).namespace.unwrap_or_default());
+/// A list of permissions that is being made.
+#[derive(Default)]
+struct PermissionList(Vec<Permission>);
+
+impl PermissionList {
+    fn add(&mut self, verbs: &[&'static str], resource: impl Into<ResourceType>, namespace: &str) {
+        self.add_subresource(verbs, resource, "", namespace);
+    }
+
+    fn add_subresource(
+        &mut self,
+        verbs: &[&'static str],
+        resource: impl Into<ResourceType>,
+        subresource: &'static str,
+        namespace: &str,
+    ) {
+        let resource = resource.into();
+        for &verb in verbs {
+            self.0.push(Permission { verb, resource, subresource, namespace: namespace.into() });
+        }
+    }
+}
+
+/// The permissions on resources that a daemon with these settings needs.
+fn needed_permissions(settings: &Settings) -> Vec<Permission> {
+    let records = settings.manifest_namespace.as_str();
+    let sources = Source::all(settings);
+    let namespace_of = |source: Source| source.scope(settings).namespace.unwrap_or_default();
+    let mut needed = PermissionList::default();
+    for &source in &sources {
+        needed.add(&["list", "watch"], source.resource(), &namespace_of(source));
     }
     for kind in Kind::ALL {
-        add(&["create", "patch", "delete"], kind.into(), "", if kind.is_akash_resource() { records } else { "" });
+        let namespace = if kind.is_akash_resource() { records } else { ALL_NAMESPACES };
+        needed.add(&["create", "patch", "delete"], kind, namespace);
     }
-    // It can grant a tenant's service only what it may do itself.
+    // The daemon can grant a tenant's service only what it may do itself.
     for kind in [Kind::Namespace, Kind::Pod, Kind::Deployment, Kind::StatefulSet] {
-        add(&["get"], kind.into(), "", "");
+        needed.add(&["get"], kind, ALL_NAMESPACES);
     }
     for kind in [Kind::Secret, Kind::ProviderHost, Kind::ProviderLeasedIp] {
-        add(&["get"], kind.into(), "", records);
+        needed.add(&["get"], kind, records);
     }
-    add(&["get"], Kind::Pod.into(), "log", "");
-    add(&["patch"], Kind::Pod.into(), "resize", "");
-    add(&["get", "create"], Kind::Pod.into(), "portforward", "");
-    add(&["get", "list", "watch", "create"], ResourceType::EVENT, "", "");
-    add(&["get", "create", "patch", "delete"], ResourceType::TENANCY, "", records);
-    add(&["patch"], ResourceType::TENANCY, "status", records);
-    add(&["create", "patch", "delete"], ResourceType::RESERVATION, "", records);
-    add(&["create", "patch"], ResourceType::TUNING, "", records);
-    add(&["create", "patch"], ResourceType::MARKET, "", records);
-    add(&["get", "create", "patch"], ResourceType::LEASE, "", records);
+    needed.add_subresource(&["get"], Kind::Pod, "log", ALL_NAMESPACES);
+    needed.add_subresource(&["patch"], Kind::Pod, "resize", ALL_NAMESPACES);
+    needed.add_subresource(&["get", "create"], Kind::Pod, "portforward", ALL_NAMESPACES);
+    needed.add(&["get", "list", "watch", "create"], ResourceType::EVENT, ALL_NAMESPACES);
+    needed.add(&["get", "create", "patch", "delete"], ResourceType::TENANCY, records);
+    needed.add_subresource(&["patch"], ResourceType::TENANCY, "status", records);
+    needed.add(&["create", "patch", "delete"], ResourceType::RESERVATION, records);
+    needed.add(&["create", "patch"], ResourceType::TUNING, records);
+    needed.add(&["create", "patch"], ResourceType::MARKET, records);
+    needed.add(&["get", "create", "patch"], ResourceType::LEASE, records);
     if settings.chain.is_on() {
-        add(&["get", "create"], Kind::Pod.into(), "exec", "");
+        needed.add_subresource(&["get", "create"], Kind::Pod, "exec", ALL_NAMESPACES);
     }
     if settings.capacity.label_nodes {
-        add(&["patch"], ResourceType::NODE, "", "");
+        needed.add(&["patch"], ResourceType::NODE, ALL_NAMESPACES);
     }
-    if let Some(namespace) = Source::all(settings)
-        .contains(&Source::MetadataReplicas)
-        .then(|| Source::MetadataReplicas.scope(settings).namespace)
-    {
-        add(&["create", "patch"], ResourceType::ENDPOINT_SLICE, "", &namespace.unwrap_or_default());
+    if sources.contains(&Source::MetadataReplicas) {
+        needed.add(&["create", "patch"], ResourceType::ENDPOINT_SLICE, &namespace_of(Source::MetadataReplicas));
     }
-    rights
+    needed.0
 }
 
+/// The spec of each access review to ask for, by the description of its permission.
+fn review_specs(settings: &Settings) -> BTreeMap<String, Value> {
+    let mut specs: BTreeMap<String, Value> =
+        needed_permissions(settings).iter().map(|needed| (needed.describe(), needed.review_spec())).collect();
+    if metadata::is_on(settings) {
+        let spec = json!({"nonResourceAttributes": {"verb": "get", "path": "/openid/v1/jwks"}});
+        specs.insert("get /openid/v1/jwks".into(), spec);
+    }
+    specs
+}
+
+/// Checks that the daemon's account has every permission that it needs.
+pub(super) async fn check(doctor: &Doctor<'_>) -> Finding {
+    let specs = review_specs(doctor.settings);
+    let count = specs.len();
+    let missing = match missing_permissions(doctor, specs).await {
+        Ok(missing) => missing,
+        Err(error) => return Finding::unchecked(PERMISSIONS, &error),
+    };
+    let account = match &doctor.account {
+        Some((namespace, name)) => format!("the service account {namespace}/{name}"),
+        None => "your account".into(),
+    };
+    if missing.is_empty() {
+        return Finding::ok(PERMISSIONS, format!("{account} has all {count}"));
+    }
+    let not_shown = missing.len().saturating_sub(MAX_SHOWN_PERMISSIONS);
+    let more = if not_shown > 0 { format!(", and {not_shown} more") } else { String::new() };
+    let shown = missing.into_iter().take(MAX_SHOWN_PERMISSIONS).collect::<Vec<_>>().join(", ");
+    Finding::failed(
+        PERMISSIONS,
+        format!("{account} may not {shown}{more}"),
+        "upgrade or install the chart again, or bind the account to a role like the chart's",
+    )
+}
+
+/// Asks for each review, and returns the descriptions of those that are not allowed.
+async fn missing_permissions(doctor: &Doctor<'_>, specs: BTreeMap<String, Value>) -> Result<Vec<String>, KubeError> {
+    let reviews = stream::iter(specs)
+        .map(async |(description, spec)| is_allowed(doctor, spec).await.map(|allowed| (description, allowed)));
+    let answers: Vec<(String, bool)> = reviews.buffered(MAX_PARALLEL_REVIEWS).try_collect().await?;
+    Ok(answers.into_iter().filter(|(_, allowed)| !allowed).map(|(description, _)| description).collect())
+}
+
+/// Asks for one access review, of the daemon's account if that is known and otherwise of our own.
 async fn is_allowed(doctor: &Doctor<'_>, mut spec: Value) -> Result<bool, KubeError> {
     let resource = if doctor.account.is_some() { ResourceType::ACCESS_REVIEW } else { ResourceType::OWN_ACCESS_REVIEW };
     if let Some((namespace, name)) = &doctor.account {
+        let groups =
+            json!(["system:authenticated", "system:serviceaccounts", format!("system:serviceaccounts:{namespace}")]);
         put(&mut spec, &["user"], format!("system:serviceaccount:{namespace}:{name}"));
-        put(
-            &mut spec,
-            &["groups"],
-            json!(["system:authenticated", "system:serviceaccounts", format!("system:serviceaccounts:{namespace}")]),
-        );
+        put(&mut spec, &["groups"], groups);
     }
     let review = json!({"apiVersion": resource.api_version, "kind": resource.kind, "spec": spec});
-    Ok(*at(&doctor.client.create(&resource.of(None), &review).await?, &["status", "allowed"]) == true)
-}
-
-pub(super) async fn check(doctor: &Doctor<'_>) -> Result<Finding, KubeError> {
-    let question = |right: Right| {
-        let Right { verb, resource, subresource, namespace, name } = &right;
-        let attributes = json!({"verb": verb, "group": right.group(), "resource": resource.plural, "subresource": subresource, "namespace": namespace, "name": name});
-        (right.describe(), json!({"resourceAttributes": attributes}))
-    };
-    let mut questions: std::collections::BTreeMap<String, Value> =
-        needed(doctor.settings).into_iter().map(question).collect();
-    if metadata::is_on(doctor.settings) {
-        questions.insert(
-            "get /openid/v1/jwks".into(),
-            json!({"nonResourceAttributes": {"verb": "get", "path": "/openid/v1/jwks"}}),
-        );
-    }
-    let count = questions.len();
-    let answers = stream::iter(questions)
-        .map(async |(right, spec)| Ok::<_, KubeError>((!is_allowed(doctor, spec).await?).then_some(right)));
-    let missing: Vec<String> =
-        answers.buffered(PARALLEL_REVIEWS).try_collect::<Vec<_>>().await?.into_iter().flatten().collect();
-    let who = doctor
-        .account
-        .as_ref()
-        .map_or("your account".into(), |(namespace, name)| format!("the service account {namespace}/{name}"));
-    if missing.is_empty() {
-        return Ok(Finding::ok(NAME, format!("{who} has all {count}")));
-    }
-    let more = missing.len().checked_sub(SHOWN + 1).map(|more| format!(", and {} more", more + 1)).unwrap_or_default();
-    let shown = missing.into_iter().take(SHOWN).collect::<Vec<_>>().join(", ");
-    Ok(Finding::failed(
-        NAME,
-        format!("{who} may not {shown}{more}"),
-        "upgrade or install the chart again, or bind the account to a role like the chart's",
-    ))
+    let answered = doctor.client.create(&resource.of(None), &review).await?;
+    Ok(objects::review_allows(&answered))
 }

@@ -1,9 +1,10 @@
-//! The provider's own standing on chain: its record, its certificate and its funds.
+//! Checks the provider's own standing on chain: its record, its certificate and its funds.
 
+use http::Uri;
 use jiff::Timestamp;
 use x509_parser::pem::parse_x509_pem;
 
-use super::Finding;
+use super::finding::Finding;
 use crate::{
     base::diagnostic::quote,
     chain::{Chain, ChainError},
@@ -16,75 +17,90 @@ use crate::{
 const RECORD: &str = "provider's record";
 const CERTIFICATE: &str = "provider's certificate";
 const BALANCE: &str = "balance";
+/// A certificate that ends in fewer days than this gets a warning.
 const WARNING_DAYS: i64 = 30;
+const SECONDS_PER_DAY: i64 = 24 * 3600;
 
-/// Nothing if there is no chain, or it cannot be read, which its own check says.
+/// Runs the three checks. There are no findings if there is no chain or it cannot be read, which its own check says.
 pub(super) async fn check(settings: &Settings) -> Vec<Finding> {
     let Ok(Some(chain)) = Chain::new(&settings.chain) else { return Vec::new() };
     if chain.block().await.is_err() {
         return Vec::new();
     }
-    let (record, certificate, balance) =
-        tokio::join!(record(&chain, settings), certificate(&chain, settings), balance(&chain, settings));
-    let unread = |check, error: ChainError| {
-        Finding::failed(check, error.to_string(), "give chain-rest a node that serves all of the REST API")
-    };
-    [(RECORD, record), (CERTIFICATE, certificate), (BALANCE, balance)]
-        .map(|(check, found)| found.unwrap_or_else(|error| unread(check, error)))
-        .into()
+    let (record, certificate, balance) = tokio::join!(
+        check_record(&chain, settings),
+        check_certificate(&chain, settings),
+        check_balance(&chain, settings)
+    );
+    vec![or_unread(RECORD, record), or_unread(CERTIFICATE, certificate), or_unread(BALANCE, balance)]
 }
 
-async fn record(chain: &Chain, settings: &Settings) -> Result<Finding, ChainError> {
-    let (profile, own) = (chain.profile().await?, &settings.pods.public_hostname);
-    if let Err(fault) =
-        (Rules { provider: &chain.provider, profile: &profile, required: &[], settings: &settings.market }).standing()
-    {
-        return Ok(Finding::failed(RECORD, fault, "do that, and run doctor again; until then the daemon makes no bid"));
+/// A check's finding, or a failure if the chain did not answer it.
+fn or_unread(check: &'static str, result: Result<Finding, ChainError>) -> Finding {
+    result
+        .unwrap_or_else(|error| Finding::failed(check, error, "give chain-rest a node that serves all of the REST API"))
+}
+
+/// Checks that the provider's record lets it bid, and sends tenants to this cluster.
+async fn check_record(chain: &Chain, settings: &Settings) -> Result<Finding, ChainError> {
+    let profile = chain.profile().await?;
+    let rules = Rules { provider: &chain.provider, profile: &profile, required: &[], settings: &settings.market };
+    if let Err(error) = rules.standing() {
+        return Ok(Finding::failed(RECORD, error, "do that, and run doctor again; until then the daemon makes no bid"));
     }
     let url = profile.host.unwrap_or_default();
-    Ok(
-        if own.is_empty()
-            || url.parse::<http::Uri>().is_ok_and(|url| url.host().is_some_and(|host| host.eq_ignore_ascii_case(own)))
-        {
-            Finding::ok(
-                RECORD,
-                format!(
-                    "{}, with {} attributes and {} auditors",
-                    quote(&url),
-                    profile.attributes.len(),
-                    profile.audited.len()
-                ),
-            )
-        } else {
-            let message = format!("it sends tenants to {}, and cluster-public-hostname is {own}", quote(&url));
-            Finding::warning(RECORD, message, "correct the setting, or the record with `akash tx provider update`")
-        },
-    )
+    let hostname = &settings.pods.public_hostname;
+    if !hostname.is_empty() && !has_host(&url, hostname) {
+        return Ok(Finding::warning(
+            RECORD,
+            format!("it sends tenants to {}, and cluster-public-hostname is {hostname}", quote(&url)),
+            "correct the setting, or the record with `akash tx provider update`",
+        ));
+    }
+    let attributes = profile.attributes.len();
+    let auditors = profile.audited.len();
+    Ok(Finding::ok(RECORD, format!("{}, with {attributes} attributes and {auditors} auditors", quote(&url))))
 }
 
-async fn certificate(chain: &Chain, settings: &Settings) -> Result<Finding, ChainError> {
-    let end = |pem: &Vec<u8>| Some(parse_x509_pem(pem).ok()?.1.parse_x509().ok()?.validity().not_after.timestamp());
-    let last = chain.certificates(&chain.provider, None).await?.iter().filter_map(end).max();
+fn has_host(url: &str, hostname: &str) -> bool {
+    url.parse::<Uri>().is_ok_and(|url| url.host().is_some_and(|host| host.eq_ignore_ascii_case(hostname)))
+}
+
+/// Checks that the provider has a certificate on chain that will be valid for some time yet.
+async fn check_certificate(chain: &Chain, settings: &Settings) -> Result<Finding, ChainError> {
+    let certificates = chain.certificates(&chain.provider, None).await?;
+    let last_end = certificates.iter().filter_map(|pem| end_of_validity(pem)).max();
+    let days_left = last_end.map(|end| (end - Timestamp::now().as_second()).div_euclid(SECONDS_PER_DAY));
     let fix = "make and publish one with `leasehold cert`";
-    Ok(match last.map(|end| (end - Timestamp::now().as_second()).div_euclid(24 * 3600)).filter(|days| *days >= 0) {
-        None if settings.gateway.tls_cert.is_empty() => {
-            Finding::failed(CERTIFICATE, "the provider has no valid certificate on chain", fix)
-        }
-        None => Finding::warning(CERTIFICATE, "none is valid on chain, so only clients with tokens can call", fix),
-        Some(days) if days < WARNING_DAYS => {
+    Ok(match days_left {
+        Some(days @ WARNING_DAYS..) => Finding::ok(CERTIFICATE, format!("one on chain is valid for {days} more days")),
+        Some(days @ 0..WARNING_DAYS) => {
             Finding::warning(CERTIFICATE, format!("the last one on chain ends in {days} days"), fix)
         }
-        Some(days) => Finding::ok(CERTIFICATE, format!("one on chain is valid for {days} more days")),
+        _ if settings.gateway.tls_cert.is_empty() => {
+            Finding::failed(CERTIFICATE, "the provider has no valid certificate on chain", fix)
+        }
+        _ => Finding::warning(CERTIFICATE, "none is valid on chain, so only clients with tokens can call", fix),
     })
 }
 
-async fn balance(chain: &Chain, settings: &Settings) -> Result<Finding, ChainError> {
-    let (balances, settings) = (chain.balances().await?, &settings.market);
-    let budget = Budget { book: &MarketSpec::default(), balances: &balances, settings, now: Timestamp::now() };
-    Ok(match budget.check(1, false, Decimal::ZERO) {
-        Err(fault) if settings.bidding != Bidding::Off => {
-            Finding::failed(BALANCE, fault, format!("send them to {}", chain.provider))
-        }
-        _ => Finding::ok(BALANCE, format!("{}{}", balances.of(settings.fees.denom()), settings.fees.denom())),
-    })
+/// The time at which a certificate in PEM expires, in Unix seconds.
+fn end_of_validity(pem: &[u8]) -> Option<i64> {
+    let (_, pem) = parse_x509_pem(pem).ok()?;
+    let certificate = pem.parse_x509().ok()?;
+    Some(certificate.validity().not_after.timestamp())
+}
+
+/// Checks that the provider can pay for one bid, if it is to bid at all.
+async fn check_balance(chain: &Chain, settings: &Settings) -> Result<Finding, ChainError> {
+    let balances = chain.balances().await?;
+    let market = &settings.market;
+    let budget = Budget { book: &MarketSpec::default(), balances: &balances, settings: market, now: Timestamp::now() };
+    if market.bidding != Bidding::Off
+        && let Err(error) = budget.check(1, false, Decimal::ZERO)
+    {
+        return Ok(Finding::failed(BALANCE, error, format!("send them to {}", chain.provider)));
+    }
+    let denom = market.fees.denom();
+    Ok(Finding::ok(BALANCE, format!("{}{denom}", balances.of(denom))))
 }

@@ -1,95 +1,118 @@
-//! What the checks need to know of the cluster.
+//! Reads what the checks need to know of the cluster.
 
 use serde_json::Value;
 
+use super::objects::{self, RouterObject, ServerVersion};
 use crate::{
-    base::json::{at, items_at, metadata, text_at},
     builder::{network_policy::ROUTER_LABEL, object::Kind, route::INGRESS_CLASS},
     cluster::{
         client::{KubeClient, KubeError, Path, ResourceType},
+        environment,
         relay::DAEMON_LABEL,
     },
-    observed::{node::Node, storage::StorageClass},
+    observed::{node::Node, pod::Pod, storage::StorageClass},
     settings::{Settings, value::IngressMode},
 };
+
+/// The key of the settings file in the chart's ConfigMap.
+const SETTINGS_KEY: &str = "settings.yaml";
 
 /// A daemon that runs in the cluster.
 pub(crate) struct Installation {
     pub namespace: String,
     pub service_account: String,
-    /// Its settings file, if it has the chart's.
+    /// The text of its settings file, if it has the chart's.
     pub settings: Option<String>,
 }
 
 impl Installation {
+    /// Looks for the daemon's Deployment in every namespace.
     pub async fn find(client: &KubeClient) -> Result<Option<Self>, KubeError> {
         let deployments = client.list_all(&ResourceType::from(Kind::Deployment).of(None), DAEMON_LABEL).await?;
         let Some(deployment) = deployments.first() else { return Ok(None) };
-        let (namespace, pod) = (metadata(deployment, "namespace"), at(deployment, &["spec", "template", "spec"]));
+        let namespace = objects::metadata_of(deployment).namespace.unwrap_or_default();
+        let pod = objects::pod_spec_of(deployment);
+
         let mut settings = None;
-        for name in items_at(pod, &["volumes"]).iter().filter_map(|volume| text_at(volume, &["configMap", "name"])) {
-            let found =
-                client.get(&ResourceType::CONFIG_MAP.of(Some(&namespace)).join(name)).await?.unwrap_or_default();
-            settings = settings.or(text_at(&found, &["data", "settings.yaml"]).map(Into::into));
+        let config_maps = pod.volumes.iter().flatten().filter_map(|volume| volume.config_map.as_ref());
+        for source in config_maps.filter(|source| !source.name.is_empty()) {
+            let found = client.get(&ResourceType::CONFIG_MAP.of(Some(&namespace)).join(&source.name)).await?;
+            if settings.is_none() {
+                settings = found.and_then(|config_map| objects::config_map_entry(&config_map, SETTINGS_KEY));
+            }
         }
-        Ok(Some(Self {
-            service_account: text_at(pod, &["serviceAccountName"]).unwrap_or("default").into(),
-            namespace,
-            settings,
-        }))
+        let service_account = pod.service_account_name.unwrap_or_else(|| "default".into());
+        Ok(Some(Self { namespace, service_account, settings }))
     }
 }
 
+/// The state of the cluster that the checks judge.
 pub(super) struct Survey {
-    /// With the addresses that the daemon would add.
+    /// The settings, with the addresses that the daemon would add to them.
     pub settings: Settings,
-    pub version: Value,
+    pub version: ServerVersion,
     pub nodes: Vec<Node>,
-    pub classes: Vec<StorageClass>,
+    pub storage_classes: Vec<StorageClass>,
     pub runtime_classes: Vec<String>,
-    /// The IngressClass or the Gateway.
-    pub router: Option<Value>,
-    /// Those that leases' policies let in.
+    pub router: Option<RouterObject>,
+    /// The number of ready router pods that leases' policies let in.
     pub ready_router_pods: usize,
 }
 
 impl Survey {
+    /// Reads the cluster once.
     pub async fn take(client: &KubeClient, settings: &Settings) -> Result<Self, KubeError> {
-        let all = async |resource: ResourceType| client.list_all(&resource.of(None), "").await;
-        let routing = &settings.routing;
-        let (router, namespaces, pod_label) = if routing.mode == IngressMode::Ingress {
-            let label = format!("{}={}", ROUTER_LABEL.0, ROUTER_LABEL.1);
-            let namespaces = client.list_all(&ResourceType::from(Kind::Namespace).of(None), &label).await?;
-            (
-                ResourceType::INGRESS_CLASS.of(None).join(INGRESS_CLASS),
-                namespaces.iter().map(|found| metadata(found, "name")).collect(),
-                label,
-            )
-        } else {
-            let gateway = ResourceType::GATEWAY.of(Some(&routing.gateway_namespace)).join(&routing.gateway_name);
-            (gateway, vec![routing.gateway_namespace.clone()], String::new())
-        };
-        let mut ready_router_pods = 0;
-        for namespace in &namespaces {
-            let pods = client.list_all(&ResourceType::from(Kind::Pod).of(Some(namespace)), &pod_label).await?;
-            ready_router_pods += pods.iter().filter(|pod| crate::observed::pod::Pod::read(pod).ready).count();
-        }
+        let ready_router_pods = count_ready_router_pods(client, settings).await?;
         Ok(Self {
-            settings: crate::cluster::environment::read_once(client, settings).await?,
-            version: client.get(&Path::version()).await?.unwrap_or_default(),
-            nodes: all(ResourceType::NODE).await?.iter().map(Node::read).collect(),
-            classes: all(ResourceType::STORAGE_CLASS).await?.iter().map(StorageClass::read).collect(),
-            runtime_classes: all(ResourceType::RUNTIME_CLASS)
-                .await?
-                .iter()
-                .map(|class| metadata(class, "name"))
-                .collect(),
-            router: client.get(&router).await?,
+            settings: environment::read_once(client, settings).await?,
+            version: ServerVersion::read(&client.get(&Path::version()).await?.unwrap_or_default()),
+            nodes: list(client, ResourceType::NODE).await?.iter().map(Node::read).collect(),
+            storage_classes: list(client, ResourceType::STORAGE_CLASS).await?.iter().map(StorageClass::read).collect(),
+            runtime_classes: list(client, ResourceType::RUNTIME_CLASS).await?.iter().map(objects::name_of).collect(),
+            router: client.get(&router_path(settings)).await?.as_ref().map(RouterObject::read),
             ready_router_pods,
         })
     }
 
+    /// The nodes that can take tenants' pods.
     pub fn usable_nodes(&self) -> impl Iterator<Item = &Node> {
         self.nodes.iter().filter(|node| node.obstacle.is_none())
     }
+}
+
+/// Lists every object of a type that has no namespace.
+async fn list(client: &KubeClient, resource: ResourceType) -> Result<Vec<Value>, KubeError> {
+    client.list_all(&resource.of(None), "").await
+}
+
+/// The path of the IngressClass or the Gateway that leases' routes name.
+fn router_path(settings: &Settings) -> Path {
+    let routing = &settings.routing;
+    match routing.mode {
+        IngressMode::Ingress => ResourceType::INGRESS_CLASS.of(None).join(INGRESS_CLASS),
+        IngressMode::GatewayApi => {
+            ResourceType::GATEWAY.of(Some(&routing.gateway_namespace)).join(&routing.gateway_name)
+        }
+    }
+}
+
+/// Counts the ready pods that leases' network policies let in as the router.
+async fn count_ready_router_pods(client: &KubeClient, settings: &Settings) -> Result<usize, KubeError> {
+    match settings.routing.mode {
+        IngressMode::GatewayApi => count_ready_pods(client, &settings.routing.gateway_namespace, "").await,
+        IngressMode::Ingress => {
+            let (key, value) = ROUTER_LABEL;
+            let selector = format!("{key}={value}");
+            let mut ready = 0;
+            for namespace in client.list_all(&ResourceType::from(Kind::Namespace).of(None), &selector).await? {
+                ready += count_ready_pods(client, &objects::name_of(&namespace), &selector).await?;
+            }
+            Ok(ready)
+        }
+    }
+}
+
+async fn count_ready_pods(client: &KubeClient, namespace: &str, selector: &str) -> Result<usize, KubeError> {
+    let pods = client.list_all(&ResourceType::from(Kind::Pod).of(Some(namespace)), selector).await?;
+    Ok(pods.iter().filter(|pod| Pod::read(pod).ready).count())
 }

@@ -1,7 +1,7 @@
 //! Checks that a cluster can run leases, and says how to mend what it finds. It needs no daemon.
 //!
-//! [`survey`] reads the cluster, and [`checks`] judges what was read. [`permissions`] asks the API server, [`chain`] and
-//! [`provider`] ask the chain, and [`probe`] tries the network with real pods.
+//! [`survey`] reads the cluster, and [`checks`] judges what was read. [`permissions`] asks the API server, [`chain`]
+//! and [`provider`] ask the chain, and [`probe`] tries the network with real pods.
 
 mod chain;
 mod checks;

@@ -135,7 +135,8 @@ impl NetworkProbe<'_> {
             return Ok(Finding::ok(METADATA, "it is off"));
         }
         let url = self.settings.pods.metadata_url.trim_end_matches('/');
-        // busybox's wget does not speak every TLS version. An answer of any kind to plain text shows that the way is open.
+        // busybox's wget does not speak every TLS version. An answer of any kind to plain text shows that the way is
+        // open.
         let is_reached = if url.starts_with("https://") {
             self.connects(guarded, url).await?
         } else {

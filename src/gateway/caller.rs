@@ -21,7 +21,8 @@ use crate::{lease::Address, net::bearer::bearer_token};
 const KEY_LIFETIME: Duration = Duration::from_hours(24);
 /// How long a certificate is cached. A revocation takes effect within this time, and within twice that on a stream.
 const CERTIFICATE_LIFETIME: Duration = Duration::from_secs(30);
-/// How long the absence of a key or a certificate is cached. A tenant publishes its certificate just before it first calls.
+/// How long the absence of a key or a certificate is cached. A tenant publishes its certificate just before it first
+/// calls.
 const ABSENCE_LIFETIME: Duration = Duration::from_secs(2);
 
 /// The other end of a connection, as the TLS handshake showed it.

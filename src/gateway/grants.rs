@@ -160,7 +160,8 @@ impl Grants {
         Ok(())
     }
 
-    /// The services for which `scope` is granted at `provider`. Of the deployments' grants, `applies` picks those that count.
+    /// The services for which `scope` is granted at `provider`. Of the deployments' grants, `applies` picks those that
+    /// count.
     fn allowed_services(
         &self,
         scope: Scope,

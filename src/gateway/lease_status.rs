@@ -138,7 +138,8 @@ fn leased_ip_json(ip: &wire::LeaseIpStatus) -> Value {
     json!({"Port": ip.port, "ExternalPort": ip.external_port, "Protocol": ip.protocol, "IP": ip.ip})
 }
 
-/// What is wrong with the lease: the failure of its latest revision, if the caller may see that service, and a suspension.
+/// What is wrong with the lease: the failure of its latest revision, if the caller may see that service, and a
+/// suspension.
 fn errors(observed: &Observed, allowed: &AllowedServices) -> Vec<String> {
     let mut errors = Vec::new();
     let Some(record) = observed.readable_record() else { return errors };

@@ -52,7 +52,8 @@ impl Gateway {
     }
 }
 
-/// Refuses a token for only some services. An update is the whole lease's, so such a token may neither see nor control it.
+/// Refuses a token for only some services. An update is the whole lease's, so such a token may neither see nor control
+/// it.
 fn require_whole_lease(access: &LeaseAccess) -> Result<(), GatewayError> {
     if access.services == AllowedServices::All { Ok(()) } else { Err(GatewayError::Unauthorized) }
 }

@@ -14,7 +14,8 @@ use crate::{
     settings::gateway::GatewaySettings,
 };
 
-/// How long the provider's status is cached. Anyone may ask for it, and making it takes longer the more leases there are.
+/// How long the provider's status is cached. Anyone may ask for it, and making it takes longer the more leases there
+/// are.
 pub(super) const STATUS_LIFETIME: Duration = Duration::from_secs(2);
 const KUBE_VERSION_LIFETIME: Duration = Duration::from_mins(5);
 

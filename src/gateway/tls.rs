@@ -117,7 +117,8 @@ impl CertificateFiles {
         }))
     }
 
-    /// Loads the files again if they have changed. Between the writes of the two they do not match, and the old pair stays.
+    /// Loads the files again if they have changed. Between the writes of the two they do not match, and the old pair
+    /// stays.
     fn reload(&self) {
         let Ok(pair) = PemPair::read(&self.certificate_path, &self.key_path) else { return };
         let mut loaded = self.loaded.write().unwrap_or_else(PoisonError::into_inner);

@@ -33,7 +33,8 @@ pub(super) struct PodCall {
     service: Arc<MetadataService>,
     claims: Arc<PodClaims>,
     lease: Arc<ServedLease>,
-    /// Its slot among the lease's waiting requests and its subscription to the lease, from the first time that it waits.
+    /// Its slot among the lease's waiting requests and its subscription to the lease, from the first time that it
+    /// waits.
     waiting: Option<(Slot, watch::Receiver<()>)>,
 }
 

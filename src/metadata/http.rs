@@ -43,7 +43,8 @@ pub(super) async fn respond(
     answer_pod(service, request, connection).await.unwrap_or_else(|error| error_reply(&error))
 }
 
-/// Answers a pod's question. Within the time that the pod allows, it waits for an answer that the pod does not have yet.
+/// Answers a pod's question. Within the time that the pod allows, it waits for an answer that the pod does not have
+/// yet.
 async fn answer_pod(
     service: &Arc<MetadataService>,
     request: &Parts,

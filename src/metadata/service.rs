@@ -57,7 +57,8 @@ impl MetadataService {
         Some(connection)
     }
 
-    /// Counts a connection against a lease, unless it counts against one already. Returns false if that is over its limit.
+    /// Counts a connection against a lease, unless it counts against one already. Returns false if that is over its
+    /// limit.
     pub fn count_against_lease(&self, connection: &PodConnection, namespace: &str) -> bool {
         if !connection.has_lease() {
             let pods = self.reader.index().lease(namespace).pods.len();

@@ -4,8 +4,8 @@
 //!
 //! - It has no backend for ring, so the signature checks would stay here, behind its `CryptoProvider`. So would the
 //!   choice of an algorithm by a key's curve.
-//! - That provider is global to the process and can be set only once. This crate is also a library, and would either take
-//!   the choice from the daemon that embeds it, or verify with whatever that daemon chose.
+//! - That provider is global to the process and can be set only once. This crate is also a library, and would either
+//!   take the choice from the daemon that embeds it, or verify with whatever that daemon chose.
 //! - It checks times only while it decodes, by the system's clock. A cached token must be checked again on each call.
 
 use std::{
@@ -84,8 +84,8 @@ struct VerifierState {
 }
 
 impl TokenVerifier {
-    /// Replaces the keys with those of a JSON Web Key Set. If it has none that we can use, this returns false and the old
-    /// keys stay.
+    /// Replaces the keys with those of a JSON Web Key Set. If it has none that we can use, this returns false and the
+    /// old keys stay.
     pub fn set_keys(&self, set: &Value) -> bool {
         let keys = ClusterKey::read_set(set);
         if keys.is_empty() {

@@ -36,8 +36,8 @@ const MAX_LOGS_BYTES: usize = 3 << 20;
 pub(super) struct LeaseService(pub Arc<Gateway>);
 
 impl LeaseService {
-    /// The caller, and the lease that it names. The owner and provider in `id` may be left out, and must otherwise be the
-    /// caller and us.
+    /// The caller, and the lease that it names. The owner and provider in `id` may be left out, and must otherwise be
+    /// the caller and us.
     fn caller<T>(
         &self,
         request: &Request<T>,

@@ -37,7 +37,8 @@ impl ProviderRpc for ProviderService {
     }
 }
 
-/// Yields the provider's status, and then each status that differs from the last. The JSON is compared, as it has no time.
+/// Yields the provider's status, and then each status that differs from the last. The JSON is compared, as it has no
+/// time.
 fn status_changes(gateway: Arc<Gateway>) -> impl Stream<Item = Result<wire::Status, GatewayError>> {
     stream::try_unfold((gateway, None::<Bytes>), |(gateway, last_json)| async move {
         loop {

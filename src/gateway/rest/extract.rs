@@ -44,7 +44,8 @@ impl FromRequestParts<Arc<Gateway>> for LeaseAccess {
     }
 }
 
-/// The path's parameters, as axum's [`Path`] reads them but with the gateway's own error. Only a number can be malformed.
+/// The path's parameters, as axum's [`Path`] reads them but with the gateway's own error. Only a number can be
+/// malformed.
 pub(super) struct PathParams<T>(pub T);
 
 impl<T: DeserializeOwned + Send> FromRequestParts<Arc<Gateway>> for PathParams<T> {

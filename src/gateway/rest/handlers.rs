@@ -1,6 +1,7 @@
 //! One handler for each REST and websocket route.
 //!
-//! Extractors run in the order of a handler's parameters, so that order decides which of several faults a client is told of.
+//! Extractors run in the order of a handler's parameters, so that order decides which of several faults a client is
+//! told of.
 
 use std::sync::Arc;
 

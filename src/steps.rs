@@ -10,6 +10,7 @@ use crate::{
     record::position::{Phase, Position},
 };
 
+/// How a step ends.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum StepKind {
     /// Ends as soon as its goal is met.
@@ -21,6 +22,7 @@ pub(crate) enum StepKind {
 }
 
 impl StepKind {
+    /// The least time that the step takes.
     fn length(self) -> Duration {
         match self {
             Self::Reach => Duration::ZERO,
@@ -34,32 +36,42 @@ impl StepKind {
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(crate) enum GoalStatus {
     Met,
-    /// With what it waits for.
+    /// The goal is not met yet. The text says what it waits for.
     Unmet(String),
+    /// The goal cannot be met. The text says why.
     Failed(String),
 }
 
+/// The time, and how long a step may wait for its goal.
 pub(crate) struct Clock {
     pub now: Timestamp,
-    /// Since when the cluster has been seen without a break. Patience does not run out before.
+    /// The earliest time that patience counts from: since when the cluster has been seen without a break.
     pub timeouts_start_at: Timestamp,
     /// How long a goal may stay unmet.
     pub patience: Duration,
 }
 
 impl Position {
+    /// The position at which the first step begins now.
     pub fn start(now: Timestamp) -> Self {
-        Self { phase: Phase::Running, step: 0, since: stored(now), stopped_at: None, reason: String::new() }
+        Self::at_step(0, now)
     }
 
+    /// The position at which the step with this index begins now.
+    pub fn at_step(step: u32, now: Timestamp) -> Self {
+        Self { phase: Phase::Running, step, since: stored(now), stopped_at: None, reason: String::new() }
+    }
+
+    /// This position with its clock stopped, in a `phase` in which it does not advance.
     #[must_use]
     pub fn stopped(&self, phase: Phase, reason: String, now: Timestamp) -> Self {
         Self { phase, reason, stopped_at: Some(stored(now)), ..self.clone() }
     }
 
-    /// At most one step further, as the next step has a goal of its own.
+    /// The next position, given how the current step's goal stands. It is at most one step further, as the next step has
+    /// a goal of its own.
     #[must_use]
-    pub fn advanced(&self, steps: &[StepKind], finding: GoalStatus, clock: &Clock) -> Self {
+    pub fn advanced(&self, steps: &[StepKind], goal: GoalStatus, clock: &Clock) -> Self {
         if self.phase != Phase::Running {
             return self.clone();
         }
@@ -67,23 +79,21 @@ impl Position {
             return self.stopped(Phase::Done, String::new(), clock.now);
         };
         let due = later(self.since.0, step.length());
-        match finding {
+        match goal {
             GoalStatus::Failed(cause) => self.stopped(Phase::Halted, cause, clock.now),
             GoalStatus::Unmet(cause) if clock.now >= later(due.max(clock.timeouts_start_at), clock.patience) => {
                 let cause = format!("{cause}, after {}", humantime::format_duration(clock.patience));
                 self.stopped(Phase::Halted, cause, clock.now)
             }
-            GoalStatus::Met if step.length().is_zero() || clock.now >= due => {
-                Self { step: self.step + 1, ..Self::start(clock.now) }
-            }
+            GoalStatus::Met if step.length().is_zero() || clock.now >= due => Self::at_step(self.step + 1, clock.now),
             _ => self.clone(),
         }
     }
 
-    /// After a pause the step's clock goes on. After a halt it starts again.
+    /// This position, running again. After a pause the step's clock goes on. After a halt it starts again.
     #[must_use]
     pub fn resumed(&self, now: Timestamp) -> Self {
-        let fresh = Self { step: self.step, ..Self::start(now) };
+        let fresh = Self::at_step(self.step, now);
         match (self.phase, &self.stopped_at) {
             (Phase::Paused, Some(paused)) => {
                 let spent = paused.0.duration_since(self.since.0);
@@ -98,20 +108,24 @@ impl Position {
     /// It stops at a hold.
     pub fn projection(&self, steps: &[StepKind], now: Timestamp) -> Vec<Timestamp> {
         let mut time = self.resumed(now).since.0;
-        let ends = steps.iter().skip(self.step as usize).take_while(|step| **step != StepKind::Hold).map(|step| {
+        let mut ends = Vec::new();
+        for step in steps.iter().skip(self.step as usize).take_while(|step| **step != StepKind::Hold) {
             time = later(time, step.length()).max(now);
-            time
-        });
-        ends.collect()
+            ends.push(time);
+        }
+        ends
     }
 }
 
 /// The sizes of the waves that move `total` targets: `first`, then each `growth` times the last.
 pub(crate) fn waves(total: u32, first: u32, growth: u32) -> Vec<u32> {
-    let (mut left, mut size, mut sizes) = (total, first.max(1), Vec::new());
+    let mut left = total;
+    let mut size = first.max(1);
+    let mut sizes = Vec::new();
     while left > 0 {
         sizes.push(size.min(left));
-        (left, size) = (left.saturating_sub(size), size.saturating_mul(growth));
+        left = left.saturating_sub(size);
+        size = size.saturating_mul(growth);
     }
     sizes
 }
@@ -131,12 +145,9 @@ mod tests {
         Timestamp::from_second(second).unwrap()
     }
 
-    fn advance(position: &Position, finding: GoalStatus, second: i64) -> Position {
-        position.advanced(
-            &STEPS,
-            finding,
-            &Clock { now: at(second), timeouts_start_at: at(0), patience: Duration::from_secs(100) },
-        )
+    fn advance(position: &Position, goal: GoalStatus, second: i64) -> Position {
+        let clock = Clock { now: at(second), timeouts_start_at: at(0), patience: Duration::from_secs(100) };
+        position.advanced(&STEPS, goal, &clock)
     }
 
     #[test]
@@ -146,11 +157,14 @@ mod tests {
 
         let paused = soaking.stopped(Phase::Paused, String::new(), at(20));
         assert_eq!(advance(&paused, GoalStatus::Met, 500), paused);
-        let (projected, mut position, mut ends) =
-            (paused.projection(&STEPS, at(1000)), paused.resumed(at(1000)), Vec::new());
+        let projected = paused.projection(&STEPS, at(1000));
+        let mut position = paused.resumed(at(1000));
+        let mut ends = Vec::new();
         for second in (1000..1200).flat_map(|second| [second; 2]) {
             let next = advance(&position, GoalStatus::Met, second);
-            ends.extend((next.step > position.step).then_some(at(second)));
+            if next.step > position.step {
+                ends.push(at(second));
+            }
             position = next;
         }
         assert_eq!((&ends, position.phase), (&projected, Phase::Done));

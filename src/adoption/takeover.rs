@@ -5,10 +5,20 @@ use std::collections::BTreeMap;
 use serde::Serialize;
 use serde_json::Value;
 
+use super::found::{FoundMetadata, FoundService};
 use crate::{
-    base::json::{at, items_at, metadata, text_at},
-    builder::{Builder, imported::Imported, network_policy, object::Kind},
-    intake::{adopted_template::template_as_found, change::RecordChange, preview},
+    base::{
+        diagnostic::Diagnostic,
+        json::{at, items_at},
+        rejection::Rejection,
+    },
+    builder::{
+        Builder,
+        imported::{ImportError, Imported},
+        network_policy,
+        object::Kind,
+    },
+    intake::{adopted_template::template_as_found, change::RecordChange, hostnames, preview},
     manifest::{Manifest, service::Service},
     observed::lease::Observed,
     plan::{context::PlanContext, operation::Action},
@@ -18,6 +28,7 @@ use crate::{
         template::{PinnedTemplate, Rendering},
         tenancy::{Adopted, TenancySpec},
     },
+    settings::Settings,
 };
 
 /// What the operator is told of one lease. No line has an env value or a password.
@@ -26,122 +37,151 @@ use crate::{
 pub(crate) struct Consequences {
     /// What is written once the daemon runs.
     pub now: Vec<String>,
+    /// What each service's pods get when they are next rendered.
     pub at_restart: Vec<String>,
+    /// What the lease has from the Go provider that Leasehold will not give it.
     pub not_honoured: Vec<String>,
 }
 
-/// `manifest` is the resource, and `observed` all of the lease that it names. The error says why it is left out.
+/// Why a lease is not adopted.
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum TakeoverError {
+    /// Its `Manifest` resource cannot be read.
+    #[error(transparent)]
+    Import(#[from] ImportError),
+    #[error("its name is not the namespace of the lease in its spec")]
+    WrongName,
+    #[error("it is being deleted")]
+    BeingDeleted,
+    #[error("Leasehold wrote it, with no passwords, and its record is lost; deploy its manifest again")]
+    OursWithoutRecord,
+    /// Its revision cannot be stored.
+    #[error(transparent)]
+    Refused(#[from] Rejection),
+}
+
+/// The record that adopts a lease, and what follows from storing it. `manifest` is the lease's `Manifest` resource, and
+/// `observed` all of the lease that it names.
 pub(crate) fn decide(
     manifest: &Value,
     observed: &Observed,
     context: &PlanContext<'_>,
-) -> Result<(RecordChange, Consequences), String> {
-    let imported = Imported::read(manifest).map_err(|error| error.to_string())?;
-    let Imported { lease, group, .. } = &imported;
-    if metadata(manifest, "name") != lease.namespace() {
-        return Err("its name is not the namespace of the lease in its spec".into());
-    } else if observed
-        .objects
-        .iter()
-        .any(|((kind, _), live)| matches!(kind, Kind::Manifest | Kind::Namespace) && live.deleting)
-    {
-        return Err("it is being deleted".into());
-    } else if observed.of_kind(|kind| kind == Kind::Manifest).any(|(_, live)| live.ours) {
-        return Err("Leasehold wrote it, with no passwords, and its record is lost; deploy its manifest again".into());
+) -> Result<(RecordChange, Consequences), TakeoverError> {
+    let imported = Imported::read(manifest)?;
+    if FoundMetadata::of(manifest).name != Some(imported.lease.namespace()) {
+        return Err(TakeoverError::WrongName);
     }
-    let pinned =
-        |service: &Service| (service.name.clone(), template_as_found(&imported, service, observed, context.settings));
-    let templates: BTreeMap<_, _> = group.services.iter().map(pinned).collect();
-    let policy = observed.objects.get(&(Kind::NetworkPolicy, network_policy::BASE.into()));
-    let routed = group.services.iter().flat_map(Service::exposes).filter(|expose| expose.is_ingress());
-    let spec = TenancySpec {
-        hosts: routed.flat_map(|expose| expose.hosts().iter().cloned()).collect(),
-        on_chain: true,
-        // With no namespace there is no pod, and nothing to keep.
-        adopted: Some(Adopted {
-            tightened: observed.namespace().is_none(),
-            policy: policy.map(|live| at(&live.json(), &["spec"]).to_string()),
-        }),
-        ..TenancySpec::new(lease.clone())
-    };
-    let Imported { lease, group, .. } = imported;
-    let revision =
-        Revision { lease, number: 1, group: group.name.clone(), manifest: Manifest { groups: vec![group] }, templates };
-    let change =
-        RecordChange::listing(revision.clone(), spec, (Cause::Adopt, ""), observed, context.settings, context.now)
-            .map_err(|refusal| refusal.to_string())?;
+    if observed.of_kind(|kind| matches!(kind, Kind::Manifest | Kind::Namespace)).any(|(_, live)| live.deleting) {
+        return Err(TakeoverError::BeingDeleted);
+    }
+    if observed.of_kind(|kind| kind == Kind::Manifest).any(|(_, live)| live.ours) {
+        return Err(TakeoverError::OursWithoutRecord);
+    }
 
-    let is_write = |action: &&Action| {
-        matches!(
-            action,
-            Action::Create(_) | Action::Update(_) | Action::Patch(..) | Action::Delete(_) | Action::Recreate(_)
-        )
-    };
+    let spec = first_spec(&imported, observed);
+    let revision = first_revision(imported, observed, context.settings);
+    let change =
+        RecordChange::listing(revision.clone(), spec, (Cause::Adopt, ""), observed, context.settings, context.now)?;
+    let graph = preview::preview(observed, &change, context).graph;
     let consequences = Consequences {
-        now: preview::preview(observed, &change, context)
-            .graph
-            .actions()
-            .filter(is_write)
-            .map(ToString::to_string)
-            .collect(),
-        at_restart: at_restart(&revision, context),
-        not_honoured: not_honoured(manifest, &revision, observed, context),
+        now: graph.actions().filter(|action| changes_an_object(action)).map(ToString::to_string).collect(),
+        at_restart: at_restart(&revision, context.settings),
+        not_honoured: not_honoured(manifest, &revision, observed, context.settings),
     };
     Ok((change, consequences))
 }
 
-fn at_restart(revision: &Revision, context: &PlanContext<'_>) -> Vec<String> {
-    let of_service = |(service, pinned): (&Service, &PinnedTemplate)| {
-        let rendering = Rendering { gpu: pinned.gpu.clone(), ..Rendering::default() };
-        let fresh = PinnedTemplate::new(&revision.lease, revision.group(), service, context.settings, &rendering);
-        let (old, new) = (pinned.template(), fresh.template());
-        let differs = |path: &[&str]| at(at(&old, &["spec"]), path) != at(at(&new, &["spec"]), path);
-        let has_token = |template: &Value| {
-            items_at(template, &["spec", "volumes"]).iter().any(|volume| volume.get("projected").is_some())
-        };
-        let changes = [
-            (has_token(&old) != has_token(&new), "the metadata URL and token"),
-            (differs(&["securityContext", "seccompProfile"]), "seccomp"),
-            (differs(&["enableServiceLinks"]), "no service links in its env"),
-            (differs(&["runtimeClassName"]), "another runtime class"),
-            (pinned.shape(service).requests != fresh.shape(service).requests, "other requests"),
-        ];
-        let changes: Vec<&str> = changes.into_iter().filter(|(holds, _)| *holds).map(|(_, what)| what).collect();
-        (!changes.is_empty()).then(|| format!("service {}: {}", service.name, changes.join(", ")))
+/// The spec of the adopted lease, before it lists a revision.
+fn first_spec(imported: &Imported, observed: &Observed) -> TenancySpec {
+    let policy = observed.objects.get(&(Kind::NetworkPolicy, network_policy::BASE.into()));
+    let adopted = Adopted {
+        // With no namespace there is no pod, and nothing to keep.
+        tightened: observed.namespace().is_none(),
+        policy: policy.map(|live| at(&live.json(), &["spec"]).to_string()),
     };
-    revision.services().filter_map(of_service).collect()
+    TenancySpec {
+        hosts: hostnames::accepted_by(&imported.group),
+        on_chain: true,
+        adopted: Some(adopted),
+        ..TenancySpec::new(imported.lease.clone())
+    }
 }
 
-fn not_honoured(manifest: &Value, revision: &Revision, observed: &Observed, context: &PlanContext<'_>) -> Vec<String> {
+/// Revision 1 of the adopted lease, which has each pod template as it was found.
+fn first_revision(imported: Imported, observed: &Observed, settings: &Settings) -> Revision {
+    let services = imported.group.services.iter();
+    let templates = services
+        .map(|service| (service.name.clone(), template_as_found(&imported, service, observed, settings)))
+        .collect();
+    let Imported { lease, group, .. } = imported;
+    Revision { lease, number: 1, group: group.name.clone(), manifest: Manifest { groups: vec![group] }, templates }
+}
+
+fn changes_an_object(action: &Action) -> bool {
+    matches!(
+        action,
+        Action::Create { .. }
+            | Action::Update(_)
+            | Action::Patch { .. }
+            | Action::Delete { .. }
+            | Action::Recreate { .. }
+    )
+}
+
+/// A line for each service whose pods will differ once their template is rendered anew.
+fn at_restart(revision: &Revision, settings: &Settings) -> Vec<String> {
+    let mut lines = Vec::new();
+    for (service, found) in revision.services() {
+        let rendering = Rendering { gpu: found.gpu.clone(), ..Rendering::default() };
+        let fresh = PinnedTemplate::new(&revision.lease, revision.group(), service, settings, &rendering);
+        let changes = template_changes(service, found, &fresh);
+        if !changes.is_empty() {
+            lines.push(format!("service {}: {}", service.name, changes.join(", ")));
+        }
+    }
+    lines
+}
+
+/// What a pod of the `fresh` template has that one of the `found` template has not, in the operator's words.
+fn template_changes(service: &Service, found: &PinnedTemplate, fresh: &PinnedTemplate) -> Vec<&'static str> {
+    let old = found.template();
+    let new = fresh.template();
+    let differs = |path: &[&str]| at(&old, path) != at(&new, path);
+    let has_token = |template: &Value| {
+        items_at(template, &["spec", "volumes"]).iter().any(|volume| volume.get("projected").is_some())
+    };
+    let changes = [
+        (has_token(&old) != has_token(&new), "the metadata URL and token"),
+        (differs(&["spec", "securityContext", "seccompProfile"]), "seccomp"),
+        (differs(&["spec", "enableServiceLinks"]), "no service links in its env"),
+        (differs(&["spec", "runtimeClassName"]), "another runtime class"),
+        (found.shape(service).requests != fresh.shape(service).requests, "other requests"),
+    ];
+    changes.into_iter().filter(|(holds, _)| *holds).map(|(_, what)| what).collect()
+}
+
+/// A line for each thing that the lease has, and will lose or be refused for.
+fn not_honoured(manifest: &Value, revision: &Revision, observed: &Observed, settings: &Settings) -> Vec<String> {
     let mut lines = Vec::new();
     for service in revision.group().services.iter().filter(|service| service.tee().is_some_and(|tee| tee.attestation)) {
         lines.push(format!("service {}: its next pod gets no attestation sidecar", service.name));
     }
-    for service in items_at(manifest, &["spec", "group", "services"]).iter().filter(|service| has_interconnect(service))
-    {
-        lines.push(format!(
-            "service {}: after its next update it has no GPU interconnect",
-            text_at(service, &["name"]).unwrap_or_default()
-        ));
+    for service in FoundService::all_of(manifest).into_iter().filter(FoundService::has_interconnect) {
+        let name = service.name.unwrap_or_default();
+        lines.push(format!("service {name}: after its next update it has no GPU interconnect"));
     }
-    let builder = Builder::new(&revision.lease, revision.group(), context.settings);
-    let faults = builder.build().err().into_iter().flat_map(|refusal| refusal.0).filter(crate::Diagnostic::is_error);
-    lines.extend(faults.map(|fault| format!("an update is refused while {}", fault.message())));
-    let made = builder.assemble(&BTreeMap::new()).all;
-    let unmade =
-        observed.of_kind(Kind::is_exclusive).filter(|(key, _)| !made.iter().any(|object| object.key() == **key));
-    lines.extend(unmade.map(|((kind, name), _)| {
-        format!("{kind} {name} goes at its service's next update; check deployment-ingress-domain")
-    }));
-    lines
-}
 
-/// By the name of any field, as the resource's schema differs between releases.
-fn has_interconnect(value: &Value) -> bool {
-    let is_set = |value: &Value| !value.is_null() && *value != "" && *value != false;
-    value
-        .as_object()
-        .into_iter()
-        .flatten()
-        .any(|(key, value)| (key.to_lowercase().contains("interconnect") && is_set(value)) || has_interconnect(value))
+    let builder = Builder::new(&revision.lease, revision.group(), settings);
+    if let Err(refusal) = builder.build() {
+        for fault in refusal.0.into_iter().filter(Diagnostic::is_error) {
+            lines.push(format!("an update is refused while {}", fault.message()));
+        }
+    }
+    let built = builder.assemble(&BTreeMap::new()).all;
+    for (key @ (kind, name), _) in observed.of_kind(Kind::is_exclusive) {
+        if !built.iter().any(|object| object.key() == *key) {
+            lines.push(format!("{kind} {name} goes at its service's next update; check deployment-ingress-domain"));
+        }
+    }
+    lines
 }

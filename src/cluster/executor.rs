@@ -1,31 +1,33 @@
 //! Runs a plan's operations, each as soon as those before it have succeeded. It decides nothing.
 
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, HashSet},
     time::{Duration, Instant},
 };
 
 use futures::{StreamExt, stream::FuturesUnordered};
+use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::{
     Cluster,
     client::{KubeError, Path, ResourceType},
     index::Origin,
+    ownership,
     source::Source,
 };
 use crate::{
-    base::json::{at, metadata},
+    base::json::at,
     builder::{Object, object::Kind},
     observed::node::Node,
     plan::{
-        operation::{Action, Existing, Graph, Subject},
+        operation::{Action, CreateMethod, Existing, Graph, PatchedField, Propagation, Subject},
         ranks,
     },
 };
 
-/// Of one lease, so that a large one leaves room for the others.
-const PARALLEL_OPERATIONS: usize = 8;
+/// The most operations of one lease that run at once, so that a large lease leaves room for the others.
+const MAX_PARALLEL_OPERATIONS: usize = 8;
 
 /// An operation that was tried.
 pub(crate) struct Attempt<'a> {
@@ -34,84 +36,135 @@ pub(crate) struct Attempt<'a> {
     pub error: Option<KubeError>,
 }
 
+/// How far an operation has got.
+enum Progress {
+    /// What comes after it may run.
+    Done,
+    /// The request went through, and its effect takes time.
+    Begun,
+    /// It is a wait, for which nothing is sent.
+    Waiting,
+}
+
 impl Cluster {
-    /// Goes as far as the graph allows: a wait, a recreate or an error holds back only what comes after it.
+    /// Runs the operations of the lease in `namespace`, and gives those that were tried. It goes as far as the graph
+    /// allows: a wait, a recreate or an error holds back only what comes after it.
     pub async fn execute<'a>(&self, namespace: &str, graph: &'a Graph) -> Vec<Attempt<'a>> {
-        let mut waiting: Vec<_> = graph.0.iter().enumerate().collect();
-        let (mut done, mut running, mut attempts) =
-            (std::collections::HashSet::new(), FuturesUnordered::new(), Vec::new());
+        let mut not_started: Vec<_> = graph.operations().iter().enumerate().collect();
+        let mut running = FuturesUnordered::new();
+        let mut done = HashSet::new();
+        let mut attempts = Vec::new();
         loop {
-            let ready = waiting.extract_if(.., |(_, operation)| operation.after.iter().all(|step| done.contains(step)));
-            for (step, operation) in ready.take(PARALLEL_OPERATIONS - running.len()) {
+            let ready = not_started.extract_if(.., |(_, operation)| operation.after.iter().all(|id| done.contains(id)));
+            for (id, operation) in ready.take(MAX_PARALLEL_OPERATIONS - running.len()) {
                 running.push(async move {
-                    let start = Instant::now();
-                    (step, &operation.action, self.perform(namespace, &operation.action).await, start.elapsed())
+                    let started_at = Instant::now();
+                    let result = self.perform(namespace, &operation.action).await;
+                    (id, &operation.action, result, started_at.elapsed())
                 });
             }
-            let Some((step, action, result, took)) = running.next().await else { return attempts };
+            let Some((id, action, result, took)) = running.next().await else { return attempts };
             match result {
                 Ok(Progress::Waiting) => continue,
-                Ok(Progress::Done) => drop(done.insert(step)),
+                Ok(Progress::Done) => {
+                    done.insert(id);
+                }
                 Ok(Progress::Begun) | Err(_) => {}
             }
             attempts.push(Attempt { action, took, error: result.err() });
         }
     }
 
+    /// Sends the request that `action` stands for, if there is one.
     async fn perform(&self, namespace: &str, action: &Action) -> Result<Progress, KubeError> {
         match action {
-            Action::Create(object) | Action::Update(object) => {
-                self.write(namespace, object, action.is_plain_create()).await.map(|()| Progress::Done)
+            Action::Create { object, method: CreateMethod::Plain } => self.create_object(namespace, object).await?,
+            Action::Create { object, method: CreateMethod::ServerSideApply } | Action::Update(object) => {
+                self.apply_object(namespace, object).await?;
             }
-            Action::Delete(existing) => self.remove(namespace, existing).await.map(|()| Progress::Done),
-            Action::Patch(existing, fields) => {
-                let (source, path) = self.locate(namespace, existing);
-                let fields: Vec<_> = fields.iter().map(|(pointer, value)| (*pointer, value)).collect();
-                self.index.put(source, &self.client.patch_if_uid(&path, &existing.uid, &fields).await?, Origin::Read);
-                Ok(Progress::Done)
+            Action::Delete { target, propagation } => self.delete_object(namespace, target, *propagation).await?,
+            Action::Recreate { target, propagation } => {
+                self.delete_object(namespace, target, *propagation).await?;
+                return Ok(Progress::Begun);
             }
-            Action::TakeOver(existing) => {
-                // An empty patch reads it, with the managed fields that the index drops.
-                let (_, path) = self.locate(namespace, existing);
-                let live = self.client.patch_if_uid(&path, &existing.uid, &[]).await?;
-                let fields = [("/metadata/managedFields", &crate::cluster::ownership::taken_over(&live))];
-                self.client
-                    .patch_if_version(&path, &metadata(&live, "resourceVersion"), &fields)
-                    .await
-                    .map(|_| Progress::Done)
+            Action::Patch { target, fields } => self.patch_fields(namespace, target, fields).await?,
+            Action::TakeOver(target) => self.take_over_fields(namespace, target).await?,
+            Action::Rank { pod, rank } => {
+                let patch = json!({"metadata": {"annotations": ranks::annotations(*rank)}});
+                self.patch_pod(namespace, pod, None, patch).await?;
             }
-            Action::Rank(pod, rank) => {
-                self.patch_pod(namespace, pod, None, json!({"metadata": {"annotations": ranks::annotations(*rank)}}))
-                    .await
+            Action::Resize { pod, container, requests } => {
+                self.patch_pod(namespace, pod, Some("resize"), requests.patch(container)).await?;
             }
-            Action::Resize(pod, container, requests) => {
-                self.patch_pod(namespace, pod, Some("resize"), requests.patch(container)).await
-            }
-            Action::Recreate(existing) => self.remove(namespace, existing).await.map(|()| Progress::Begun),
-            Action::AwaitPresence(..)
-            | Action::AwaitReadiness(..)
-            | Action::AwaitAbsence(..)
-            | Action::AwaitStep { .. } => Ok(Progress::Waiting),
+            Action::AwaitPresence { .. }
+            | Action::AwaitReadiness { .. }
+            | Action::AwaitAbsence { .. }
+            | Action::AwaitStep { .. } => return Ok(Progress::Waiting),
             // The status write that follows every plan records it.
-            Action::MarkRevision(..) => Ok(Progress::Done),
+            Action::MarkRevision(..) => {}
         }
+        Ok(Progress::Done)
     }
 
+    async fn create_object(&self, namespace: &str, object: &Object) -> Result<(), KubeError> {
+        let written = self.client.create(&self.collection(namespace, object.kind), &object.body).await?;
+        self.index.put(Source::Objects(object.kind), &written, Origin::Write);
+        Ok(())
+    }
+
+    async fn apply_object(&self, namespace: &str, object: &Object) -> Result<(), KubeError> {
+        let path = self.collection(namespace, object.kind).join(&object.name);
+        let written = self.client.apply(&path, &object.body).await?;
+        self.index.put(Source::Objects(object.kind), &written, Origin::Write);
+        Ok(())
+    }
+
+    async fn delete_object(
+        &self,
+        namespace: &str,
+        target: &Existing,
+        propagation: Propagation,
+    ) -> Result<(), KubeError> {
+        let (source, path) = self.locate(namespace, target);
+        self.client.delete(&path, &target.uid, propagation == Propagation::Foreground).await?;
+        self.index.mark_deleted(namespace, source, &target.name, &target.uid);
+        Ok(())
+    }
+
+    async fn patch_fields(&self, namespace: &str, target: &Existing, fields: &[PatchedField]) -> Result<(), KubeError> {
+        let (source, path) = self.locate(namespace, target);
+        let fields: Vec<_> = fields.iter().map(|field| (field.pointer, &field.value)).collect();
+        let patched = self.client.patch_if_uid(&path, &target.uid, &fields).await?;
+        self.index.put(source, &patched, Origin::Read);
+        Ok(())
+    }
+
+    /// Makes us the manager of the fields that the Go provider has set on `target`.
+    async fn take_over_fields(&self, namespace: &str, target: &Existing) -> Result<(), KubeError> {
+        let (_, path) = self.locate(namespace, target);
+        // An empty patch reads it, with the managed fields that the index drops.
+        let live = self.client.patch_if_uid(&path, &target.uid, &[]).await?;
+        let fields = [("/metadata/managedFields", &ownership::taken_over(&live))];
+        self.client.patch_if_version(&path, &resource_version(&live), &fields).await?;
+        Ok(())
+    }
+
+    /// Sends a strategic merge patch to a pod, or to one of its subresources.
     async fn patch_pod(
         &self,
         namespace: &str,
         pod: &Existing,
         subresource: Option<&str>,
         patch: Value,
-    ) -> Result<Progress, KubeError> {
-        let path = subresource
-            .into_iter()
-            .fold(self.collection(namespace, Kind::Pod).join(&pod.name), |path, part| path.join(part));
-        self.client
-            .strategic_merge_patch(&path, &pod.uid, patch)
-            .await?
-            .inspect(|pod| self.index.put(Source::Objects(Kind::Pod), pod, Origin::Read));
-        Ok(Progress::Done)
+    ) -> Result<(), KubeError> {
+        let mut path = self.collection(namespace, Kind::Pod).join(&pod.name);
+        if let Some(subresource) = subresource {
+            path = path.join(subresource);
+        }
+        if let Some(patched) = self.client.strategic_merge_patch(&path, &pod.uid, patch).await? {
+            self.index.put(Source::Objects(Kind::Pod), &patched, Origin::Read);
+        }
+        Ok(())
     }
 
     /// Makes an existing claim another lease's, in one write.
@@ -121,43 +174,34 @@ impl Cluster {
         let Some(live) = self.client.get(&path).await? else { return Ok(()) };
         let fields =
             [("/spec", at(&claim.body, &["spec"])), ("/metadata/labels", at(&claim.body, &["metadata", "labels"]))];
-        self.index.put(
-            Source::Objects(claim.kind),
-            &self.client.patch_if_version(&path, &metadata(&live, "resourceVersion"), &fields).await?,
-            Origin::Read,
-        );
+        let patched = self.client.patch_if_version(&path, &resource_version(&live), &fields).await?;
+        self.index.put(Source::Objects(claim.kind), &patched, Origin::Read);
         Ok(())
     }
 
+    /// Sets `labels` on a node, and leaves its other labels as they are.
     pub async fn label_node(&self, node: &Node, labels: &BTreeMap<String, String>) -> Result<(), KubeError> {
-        let labelled = self
-            .client
-            .strategic_merge_patch(
-                &ResourceType::NODE.of(None).join(&node.name),
-                &node.uid,
-                json!({"metadata": {"labels": labels}}),
-            )
-            .await?;
-        labelled.inspect(|node| self.index.put(Source::Nodes, node, Origin::Read));
+        let path = ResourceType::NODE.of(None).join(&node.name);
+        let patch = json!({"metadata": {"labels": labels}});
+        if let Some(labelled) = self.client.strategic_merge_patch(&path, &node.uid, patch).await? {
+            self.index.put(Source::Nodes, &labelled, Origin::Read);
+        }
         Ok(())
     }
 
+    /// The path of the objects of `kind` that belong to the lease in `namespace`.
     fn collection(&self, namespace: &str, kind: Kind) -> Path {
-        let scope = if kind.is_akash_resource() { &self.manifest_namespace } else { namespace };
-        ResourceType::from(kind).of((kind != Kind::Namespace).then_some(scope))
-    }
-
-    async fn write(&self, namespace: &str, object: &Object, is_plain: bool) -> Result<(), KubeError> {
-        let collection = self.collection(namespace, object.kind);
-        let written = if is_plain {
-            self.client.create(&collection, &object.body).await?
+        let scope = if kind == Kind::Namespace {
+            None
+        } else if kind.is_akash_resource() {
+            Some(&*self.manifest_namespace)
         } else {
-            self.client.apply(&collection.join(&object.name), &object.body).await?
+            Some(namespace)
         };
-        self.index.put(Source::Objects(object.kind), &written, Origin::Write);
-        Ok(())
+        ResourceType::from(kind).of(scope)
     }
 
+    /// The watch that sees an object, and the object's path.
     fn locate(&self, namespace: &str, Existing { subject, name, .. }: &Existing) -> (Source, Path) {
         let records = Some(&*self.manifest_namespace);
         let (source, collection) = match *subject {
@@ -167,18 +211,18 @@ impl Cluster {
         };
         (source, collection.join(name))
     }
-
-    async fn remove(&self, namespace: &str, existing: &Existing) -> Result<(), KubeError> {
-        let (Existing { subject, name, uid }, (source, path)) = (existing, self.locate(namespace, existing));
-        self.client.delete(&path, uid, subject.outlives_its_pods()).await?;
-        self.index.mark_deleted(namespace, source, name, uid);
-        Ok(())
-    }
 }
 
-enum Progress {
-    Done,
-    /// The request went through, and its effect takes time.
-    Begun,
-    Waiting,
+/// The `metadata.resourceVersion` of an object that the API server has sent, which is empty if it has none.
+fn resource_version(object: &Value) -> String {
+    #[derive(Deserialize)]
+    struct WithMetadata {
+        metadata: VersionMetadata,
+    }
+    #[derive(Deserialize)]
+    #[serde(rename_all = "camelCase")]
+    struct VersionMetadata {
+        resource_version: String,
+    }
+    WithMetadata::deserialize(object).map(|object| object.metadata.resource_version).unwrap_or_default()
 }

@@ -1,4 +1,6 @@
-//! Finds room and cards for a new revision, or refuses it.
+//! Finds room and GPUs for a new revision, or refuses it.
+
+use std::collections::BTreeMap;
 
 use jiff::Timestamp;
 
@@ -24,8 +26,16 @@ use crate::{
     settings::Settings,
 };
 
-const SHOWN_SHORTFALLS: usize = 5;
+/// The most shortfalls that a refusal lists.
+const MAX_SHOWN_SHORTFALLS: usize = 5;
 
+/// The refusal of something that does not fit, with a line for each of the first `shortfalls`.
+pub(crate) fn no_room(shortfalls: &[Shortfall]) -> Rejection {
+    let lines = shortfalls.iter().take(MAX_SHOWN_SHORTFALLS).map(|shortfall| format!("no room: {shortfall}"));
+    Rejection::NoRoom(lines.collect::<Vec<_>>().join("\n"))
+}
+
+/// Judges one lease's new revision against the cluster's capacity.
 pub(crate) struct Admission<'a> {
     pub observed: &'a Observed,
     pub ledger: &'a Ledger,
@@ -33,80 +43,78 @@ pub(crate) struct Admission<'a> {
     pub now: Timestamp,
 }
 
-/// What the lease or its order's reservation has already.
-struct Held {
+/// The room that a lease has already, as its own allocation or as its order's reservation.
+struct Entitlement {
     demand: Demand,
     gpus: GpuChoices,
-    /// By service, for those that have a pod template.
-    requests: std::collections::BTreeMap<String, Amounts>,
+    /// The requests of a pod, by service, for the services that have a pod template.
+    requests: BTreeMap<String, Amounts>,
 }
 
-impl Held {
-    /// The one whose place `service` takes: its namesake, or else one of its resource unit, or any of its size.
+impl Entitlement {
+    /// The name of the service whose place `service` takes: its namesake, or else one of its resource unit, or any of
+    /// its size.
     fn predecessor(&self, service: &Service) -> Option<&str> {
-        let alike = self.demand.services.iter().filter(|held| is_same_size(held, service));
+        let alike = self.demand.services.iter().filter(|old| is_same_size(old, service));
         alike
-            .min_by_key(|held| (held.name != service.name, held.resources.id != service.resources.id))
-            .map(|held| held.name.as_str())
+            .min_by_key(|old| (old.name != service.name, old.resources.id != service.resources.id))
+            .map(|old| old.name.as_str())
     }
 }
 
-pub(crate) fn no_room(shortfalls: &[Shortfall]) -> Rejection {
-    let lines = shortfalls.iter().take(SHOWN_SHORTFALLS).map(|shortfall| format!("no room: {shortfall}"));
-    Rejection::NoRoom(lines.collect::<Vec<_>>().join("\n"))
+/// A revision under admission, whose new templates may still be rendered again.
+struct Candidate<'a> {
+    revision: Revision,
+    demand: Demand,
+    /// How each new template is rendered, by service.
+    renderings: BTreeMap<String, Rendering>,
+    settings: &'a Settings,
+}
+
+impl Candidate<'_> {
+    /// Lets `edit` change how each new template is rendered, and renders those again that it has changed.
+    fn render_again(&mut self, edit: impl Fn(&Service, &mut Rendering)) {
+        let revision = &mut self.revision;
+        for service in &self.demand.services {
+            let Some(rendering) = self.renderings.get_mut(&service.name) else { continue };
+            let before = rendering.clone();
+            edit(service, rendering);
+            if *rendering != before {
+                let pinned = PinnedTemplate::new(&revision.lease, revision.group(), service, self.settings, rendering);
+                revision.templates.insert(service.name.clone(), pinned);
+            }
+        }
+    }
+
+    /// The services that have GPUs and a new template.
+    fn services_needing_gpus(&self) -> impl Iterator<Item = &Service> {
+        let services = self.demand.services.iter();
+        services.filter(|service| service.resources.gpu.units > 0 && self.renderings.contains_key(&service.name))
+    }
 }
 
 impl Admission<'_> {
-    /// Completes the templates of `change`'s revision, and gives what the lease will hold.
+    /// Completes the templates of `change`'s revision, and gives the lease's allocation with it. `None` if `change` has
+    /// no revision.
     pub fn admit(&self, change: &mut RecordChange) -> Result<Option<Allocation>, Rejection> {
-        let Some(mut revision) = change.revision.as_ref().map(|encoded| encoded.content.clone()) else {
-            return Ok(None);
+        let Some(encoded) = &change.revision else { return Ok(None) };
+        let revision = encoded.content.clone();
+        let mut candidate = Candidate {
+            demand: Demand::of_group(&revision.lease, revision.group(), self.settings),
+            revision,
+            renderings: change.rendered.clone(),
+            settings: self.settings,
         };
-        let demand = Demand::of_group(&revision.lease, revision.group(), self.settings);
-        let mut renderings = change.rendered.clone();
-        let mut render = |revision: &mut Revision, edit: &dyn Fn(&Service, &mut Rendering)| {
-            for service in &demand.services {
-                let Some(rendering) = renderings.get_mut(&service.name) else { continue };
-                let before = rendering.clone();
-                edit(service, rendering);
-                if *rendering != before {
-                    let pinned =
-                        PinnedTemplate::new(&revision.lease, revision.group(), service, self.settings, rendering);
-                    revision.templates.insert(service.name.clone(), pinned);
-                }
-            }
-        };
-        let is_checked = self.settings.capacity.admission;
-        match self.held(&change.spec).into_iter().find(|held| demand.is_within(&held.demand)) {
+        let entitlements = self.entitlements(&change.spec);
+        if let Some(entitlement) = entitlements.iter().find(|has| candidate.demand.is_within(&has.demand)) {
             // Never refused: what the tenant has paid for stays theirs.
-            Some(held) => {
-                render(&mut revision, &|service, rendering| {
-                    rendering.gpu = held.predecessor(service).and_then(|name| held.gpus.get(name)).cloned();
-                });
-                // The levels may have been lowered since, and the new pods must not be left with no node.
-                if is_checked && !self.shortfalls(&change.spec, &revision).is_empty() {
-                    render(&mut revision, &|service, rendering| {
-                        rendering.requests =
-                            held.predecessor(service).and_then(|name| held.requests.get(name)).copied();
-                    });
-                }
-            }
-            None if is_checked => {
-                let choosing = || {
-                    demand
-                        .services
-                        .iter()
-                        .filter(|s| s.resources.gpu.units > 0 && change.rendered.contains_key(&s.name))
-                };
-                if choosing().next().is_some() {
-                    let allocation = self.allocation(&change.spec, &revision);
-                    let gpus = self.projected(&change.spec, &allocation).choose_gpus(choosing());
-                    render(&mut revision, &|service, rendering| rendering.gpu = gpus.get(&service.name).cloned());
-                }
-                self.require_room(&change.spec, &revision)?;
-            }
-            None => {}
+            self.inherit(&mut candidate, entitlement, &change.spec);
+        } else if self.settings.capacity.admission {
+            self.choose_gpus(&mut candidate, &change.spec);
+            self.require_room(&change.spec, &candidate.revision)?;
         }
+
+        let Candidate { revision, renderings, .. } = candidate;
         self.allow(change, &revision)?;
         let allocation = self.allocation(&change.spec, &revision);
         if renderings != change.rendered {
@@ -115,43 +123,76 @@ impl Admission<'_> {
         Ok(Some(allocation))
     }
 
-    /// For a revision that the operator asks for, which is of no use if its pods find no node.
+    /// Gives each new template the GPU of its predecessor, and also its requests if today's do not fit.
+    fn inherit(&self, candidate: &mut Candidate<'_>, entitlement: &Entitlement, spec: &TenancySpec) {
+        candidate.render_again(|service, rendering| {
+            rendering.gpu = entitlement.predecessor(service).and_then(|name| entitlement.gpus.get(name)).cloned();
+        });
+        // The levels may have been lowered since, and the new pods must not be left with no node.
+        if !self.shortfalls(spec, &candidate.revision).is_empty() {
+            candidate.render_again(|service, rendering| {
+                rendering.requests =
+                    entitlement.predecessor(service).and_then(|name| entitlement.requests.get(name)).copied();
+            });
+        }
+    }
+
+    /// Gives each new template that needs one a GPU model that the cluster has free.
+    fn choose_gpus(&self, candidate: &mut Candidate<'_>, spec: &TenancySpec) {
+        if candidate.services_needing_gpus().next().is_none() {
+            return;
+        }
+        let allocation = self.allocation(spec, &candidate.revision);
+        let gpus = self.projected(spec, &allocation).choose_gpus(candidate.services_needing_gpus());
+        candidate.render_again(|service, rendering| rendering.gpu = gpus.get(&service.name).cloned());
+    }
+
+    /// Refuses a revision that does not fit. One that the operator asks for is of no use if its pods find no node.
     pub fn require_room(&self, spec: &TenancySpec, revision: &Revision) -> Result<(), Rejection> {
-        let shortfalls = if self.settings.capacity.admission { self.shortfalls(spec, revision) } else { Vec::new() };
+        let shortfalls = self.shortfalls(spec, revision);
         if shortfalls.is_empty() { Ok(()) } else { Err(no_room(&shortfalls)) }
     }
 
-    fn held(&self, spec: &TenancySpec) -> Vec<Held> {
-        let own = self.observed.readable_record().map(|record| {
-            let services = lease_allocation::services(self.observed);
-            let (node_ports, ips) =
-                demand::endpoints(&spec.lease, services.iter().map(|(service, _)| *service), self.settings);
-            let named = || services.iter().map(|(service, pinned)| (service.name.clone(), *service, *pinned));
-            Held {
-                demand: Demand { services: named().map(|(_, service, _)| service.clone()).collect(), node_ports, ips },
-                gpus: named().filter_map(|(name, _, pinned)| Some((name, pinned.gpu.clone()?))).collect(),
-                requests: named()
-                    .map(|(name, service, pinned)| {
-                        (name, lease_allocation::shape(&record.spec, service, pinned).requests)
-                    })
-                    .collect(),
-            }
-        });
-        let reserved = self.ledger.reservation(&spec.lease.order().to_string(), self.now);
-        let reserved = reserved.map(|kept| Held {
-            demand: kept.demand.clone(),
-            gpus: kept.spec.cards.clone(),
-            requests: [].into(),
-        });
-        own.into_iter().chain(reserved).collect()
+    /// The room that the lease has already: first its own allocation, and then its order's reservation.
+    fn entitlements(&self, spec: &TenancySpec) -> Vec<Entitlement> {
+        let mut entitlements = Vec::new();
+        if let Some(record) = self.observed.readable_record() {
+            entitlements.push(self.own_entitlement(&record.spec));
+        }
+        if let Some(reservation) = self.ledger.reservation(&spec.lease.order().to_string(), self.now) {
+            entitlements.push(Entitlement {
+                demand: reservation.demand.clone(),
+                gpus: reservation.spec.cards.clone(),
+                requests: BTreeMap::new(),
+            });
+        }
+        entitlements
     }
 
+    /// The room that the lease has under its `recorded` spec.
+    fn own_entitlement(&self, recorded: &TenancySpec) -> Entitlement {
+        let mut services = Vec::new();
+        let mut gpus = GpuChoices::new();
+        let mut requests = BTreeMap::new();
+        for (service, pinned) in lease_allocation::services(self.observed) {
+            services.push(service.clone());
+            if let Some(gpu) = &pinned.gpu {
+                gpus.insert(service.name.clone(), gpu.clone());
+            }
+            requests.insert(service.name.clone(), lease_allocation::shape(recorded, service, pinned).requests);
+        }
+        let (node_ports, ips) = demand::endpoints(&recorded.lease, services.iter(), self.settings);
+        Entitlement { demand: Demand { services, node_ports, ips }, gpus, requests }
+    }
+
+    /// The room that the lease takes once it has `spec`, which wants `revision`.
     pub fn allocation(&self, spec: &TenancySpec, revision: &Revision) -> Allocation {
-        let (services, claims) =
-            (revision.services().collect::<Vec<_>>(), self.ledger.claims_of(&spec.lease.namespace()));
+        let services: Vec<_> = revision.services().collect();
+        let claims = self.ledger.claims_of(&spec.lease.namespace());
         lease_allocation::with(self.observed, Some(spec), &services, claims, self.settings)
     }
 
+    /// The cluster as this lease finds it, if it asks for `allocation`.
     fn projected(&self, spec: &TenancySpec, allocation: &Allocation) -> ProjectedCluster<'_> {
         let requester = Requester {
             namespace: Some(&spec.lease.namespace()),
@@ -161,7 +202,11 @@ impl Admission<'_> {
         ProjectedCluster::new(self.ledger, self.settings, self.now, requester)
     }
 
-    pub(crate) fn shortfalls(&self, spec: &TenancySpec, revision: &Revision) -> Vec<Shortfall> {
+    /// What the cluster lacks for `revision`. With admission turned off, it lacks nothing.
+    pub(super) fn shortfalls(&self, spec: &TenancySpec, revision: &Revision) -> Vec<Shortfall> {
+        if !self.settings.capacity.admission {
+            return Vec::new();
+        }
         let allocation = self.allocation(spec, revision);
         self.projected(spec, &allocation).shortfalls(&allocation)
     }

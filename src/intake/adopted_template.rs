@@ -36,7 +36,7 @@ pub(crate) fn recover(
     if !observed.is_adopted() || !is_from_go_provider(observed.workload(&service.name)?.template.as_ref()) {
         return None;
     }
-    // One that we wrote may be ahead of the workload.
+    // A Manifest that we wrote may be ahead of the workload.
     let (_, manifest) = observed.of_kind(|kind| kind == Kind::Manifest).find(|(_, live)| !live.ours)?;
     let imported = Imported::read(&manifest.json()).ok()?;
     let found = imported.group.services.iter().find(|found| found.name == service.name)?;

@@ -1,6 +1,6 @@
 //! A change of a lease's record, decided and not stored yet.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, mem};
 
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
@@ -18,31 +18,35 @@ use crate::{
     settings::Settings,
 };
 
-/// The revision is stored first, then the spec that lists it.
+/// What a request makes of a lease's record. The revision is stored first, then the spec that lists it.
 pub(crate) struct RecordChange {
+    /// The new revision, if the request makes one.
     pub revision: Option<EncodedRevision>,
-    /// The services whose templates are new in it, and how each was made.
+    /// The services whose templates are new in that revision, and how each was made.
     pub rendered: BTreeMap<String, Rendering>,
-    /// Equal to the record's own if there is nothing to store.
+    /// The new spec, which equals the record's own if there is nothing to store.
     pub spec: TenancySpec,
+    /// What the sender of the request should know, although it is accepted.
     pub warnings: Vec<Diagnostic>,
 }
 
 impl RecordChange {
+    /// The change that stores `spec`, with no new revision.
     pub fn of_spec(spec: TenancySpec) -> Self {
         Self { revision: None, rendered: BTreeMap::new(), spec, warnings: Vec::new() }
     }
 
-    /// Makes `spec` want `revision`, for this cause and request id.
+    /// The change that stores `revision` and makes `spec` want it, for this cause and request id.
     pub fn listing(
         revision: Revision,
         mut spec: TenancySpec,
-        (cause, request): (Cause, &str),
+        (cause, request_id): (Cause, &str),
         observed: &Observed,
         settings: &Settings,
         now: Timestamp,
     ) -> Result<Self, Rejection> {
-        let (number, version) = (revision.number, revision.manifest.version().to_string());
+        let number = revision.number;
+        let version = revision.manifest.version().to_string();
         let encoded = revision.encode(&settings.manifest_namespace);
         if encoded.size > revision::MAX_REVISION_BYTES {
             return Err(Rejection::Invalid(format!(
@@ -51,15 +55,14 @@ impl RecordChange {
                 revision::MAX_REVISION_BYTES >> 10,
             )));
         }
-        let (secret, request) = (encoded.name.clone(), request.into());
         spec.revision = number;
         spec.revisions.push(RevisionEntry {
             number,
-            secret,
+            secret: encoded.name.clone(),
             version,
             cause,
             created_at: Time(now),
-            request,
+            request: request_id.into(),
             allowance: SurgeAllowance::default(),
         });
         if let Some(record) = observed.readable_record() {
@@ -69,8 +72,8 @@ impl RecordChange {
         Ok(Self { revision: Some(encoded), ..Self::of_spec(spec) })
     }
 
-    /// `revision` has the number of the one that it replaces.
-    pub(crate) fn replace_revision(&mut self, revision: Revision, settings: &Settings) {
+    /// Puts `revision` in place of the change's own, which has the same number.
+    pub(super) fn replace_revision(&mut self, revision: Revision, settings: &Settings) {
         let encoded = self.revision.insert(revision.encode(&settings.manifest_namespace));
         if let Some(entry) = self.spec.revisions.last_mut() {
             entry.secret.clone_from(&encoded.name);
@@ -78,21 +81,25 @@ impl RecordChange {
     }
 }
 
+/// Drops the entries that are older than the last `limit`, unless the lease may still need their revisions.
 fn trim_history(spec: &mut TenancySpec, LeaseRecord { spec: old, status, .. }: &LeaseRecord, limit: usize) {
+    let fleet_way_back = old.fleet.as_ref().and_then(|fleet| fleet.before);
     // The revision before this one may be running, and the status may not say so yet.
-    let needed = |number| {
-        [Some(old.revision), status.deployed, old.fleet.as_ref().and_then(|fleet| fleet.before)].contains(&Some(number))
+    let is_needed = |number| {
+        [Some(old.revision), status.deployed, fleet_way_back].contains(&Some(number))
             || status.fallback.values().any(|kept| *kept == number)
     };
-    let mut excess = spec.revisions.len().saturating_sub(limit);
-    spec.revisions.retain(|entry| {
-        let is_old = excess > 0;
-        excess = excess.saturating_sub(1);
-        !is_old || needed(entry.number)
-    });
+    let excess = spec.revisions.len().saturating_sub(limit);
+    spec.revisions = mem::take(&mut spec.revisions)
+        .into_iter()
+        .enumerate()
+        .filter(|(index, entry)| *index >= excess || is_needed(entry.number))
+        .map(|(_, entry)| entry)
+        .collect();
 }
 
-/// A template that is out of use may be rendered again one day, and must not get requests from long ago.
+/// Forgets the resized requests of templates that are out of use. Such a template may be rendered again one day, and must
+/// not get requests from long ago.
 fn trim_requests(spec: &mut TenancySpec, observed: &Observed, record: &LeaseRecord) {
     let fallback = record.status.fallback.iter().filter_map(|(name, number)| observed.revision(*number)?.service(name));
     let in_use: Vec<_> = lease_allocation::services(observed)

@@ -2,12 +2,12 @@
 
 use super::{
     change::RecordChange,
-    commands::Intake,
-    context::IntakeContext,
+    context::{Intake, IntakeContext},
     request::{LeaseCommand, LeaseRequest, MAX_REQUEST_ID_BYTES},
 };
 use crate::{base::rejection::Rejection, observed::lease::Observed, record::tenancy::DesiredState, status::summary};
 
+/// The change that `request` makes to the record of the `observed` lease. A request that was handled before makes none.
 pub(crate) fn decide(
     request: &LeaseRequest,
     observed: &Observed,
@@ -35,7 +35,10 @@ pub(crate) fn decide(
         LeaseCommand::Suspend { reason } => intake.set_state(DesiredState::Suspended, reason)?,
         LeaseCommand::Resume => intake.set_state(DesiredState::Active, "")?,
         LeaseCommand::Close { reason } => intake.set_state(DesiredState::Closed, reason)?,
-        LeaseCommand::Steer(order) => intake.check_active().and_then(|()| intake.control_rollout(*order))?,
+        LeaseCommand::Steer(command) => {
+            intake.check_active()?;
+            intake.control_rollout(*command)?
+        }
         LeaseCommand::Retry => intake.retry()?,
         // A directive's epoch makes a repeat harmless, and there are many of them.
         LeaseCommand::Follow(directive) => return intake.follow(directive),

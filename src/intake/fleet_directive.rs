@@ -3,7 +3,7 @@
 
 use super::{
     change::RecordChange,
-    commands::Intake,
+    context::Intake,
     request::{DirectiveAction, FleetDirective},
     rollout_control::RolloutCommand,
 };
@@ -16,29 +16,33 @@ use crate::{
     },
 };
 
+/// The reason that a lease is closed with when a fleet closes it.
+const KILLED: &str = "its application was killed";
+
+/// The refusal of a directive for a lease that a tenant has on chain.
 pub(crate) fn on_chain() -> Rejection {
-    Rejection::Conflict("the lease is a tenant's, on chain, so its manifest is theirs to change; give the application a lease of its own".into())
+    Rejection::Conflict(
+        "the lease is a tenant's, on chain, so its manifest is theirs to change; give the application a lease of its own"
+            .into(),
+    )
 }
 
 impl Intake<'_> {
-    pub(crate) fn follow(
-        &self,
-        FleetDirective { application, epoch, since, action }: &FleetDirective,
-    ) -> Result<RecordChange, Rejection> {
-        let spec = self.spec();
+    /// Does what a fleet's directive says, and records it as the latest.
+    pub fn follow(&self, directive: &FleetDirective) -> Result<RecordChange, Rejection> {
+        let FleetDirective { application, epoch, since, action } = directive;
+        let mut spec = self.spec();
+        check_membership(&spec, application)?;
         let old = spec.fleet.clone().unwrap_or_default();
-        if spec.on_chain || spec.adopted.is_some() {
-            return Err(on_chain());
-        } else if spec.fleet.is_some() && old.application != *application {
-            return Err(Rejection::Conflict(format!(
-                "the lease belongs to the application {}; name another under `leases`",
-                old.application
-            )));
-        } else if *epoch < old.epoch && !matches!(action, DirectiveAction::Close) {
+        let is_late = *epoch < old.epoch;
+        if is_late && !matches!(action, DirectiveAction::Close) {
             return Ok(RecordChange::of_spec(spec));
         }
-        let is_touched = spec.fleet.is_some() && old.epoch >= *since;
-        let before = if is_touched { old.before } else { self.record.and_then(|record| record.status.deployed) };
+
+        // An abort goes back to what was deployed before the release's first directive came.
+        let has_release_reached = spec.fleet.is_some() && old.epoch >= *since;
+        let before =
+            if has_release_reached { old.before } else { self.record.and_then(|record| record.status.deployed) };
         let mut new =
             Membership { application: application.clone(), epoch: *epoch, before, is_held: false, ..old.clone() };
         let mut change = match action {
@@ -52,29 +56,40 @@ impl Intake<'_> {
                 if change.revision.is_some() || old.revision == change.spec.revision {
                     new.revision = change.spec.revision;
                 }
-                (new.share, new.is_going_back) = (*share, false);
+                new.share = *share;
+                new.is_going_back = false;
                 change
             }
+            // A hold is not recorded as the latest directive.
             DirectiveAction::Hold => {
-                let fleet = spec.fleet.clone().map(|fleet| Membership { is_held: true, ..fleet });
-                return self.recorded().map(|_| RecordChange::of_spec(TenancySpec { fleet, ..spec }));
+                self.require_record()?;
+                if let Some(membership) = &mut spec.fleet {
+                    membership.is_held = true;
+                }
+                return Ok(RecordChange::of_spec(spec));
             }
-            DirectiveAction::Back if is_touched && *epoch > old.epoch => self.go_back(&mut new)?,
-            DirectiveAction::Back => self.recorded().map(|_| RecordChange::of_spec(spec))?,
+            DirectiveAction::Back if has_release_reached && *epoch > old.epoch => self.go_back(&mut new)?,
+            DirectiveAction::Back => {
+                self.require_record()?;
+                RecordChange::of_spec(spec)
+            }
+            // A lease that was never made gets a closed record, so that a late directive cannot start it.
             DirectiveAction::Close if self.record.is_none() && self.observed.objects.is_empty() => {
                 RecordChange::of_spec(TenancySpec { state: DesiredState::Closed, reason: KILLED.into(), ..spec })
             }
-            DirectiveAction::Close if self.record.is_none() => {
-                return self.recorded().map(|_| RecordChange::of_spec(spec));
+            DirectiveAction::Close => {
+                // With no record, nothing says that the lease is this application's.
+                self.require_record()?;
+                self.set_state(DesiredState::Closed, KILLED)?
             }
-            DirectiveAction::Close => self.set_state(DesiredState::Closed, KILLED)?,
         };
         change.spec.fleet = Some(new);
         Ok(change)
     }
 
+    /// Undoes a release: rolls back to the revision from before it, or else aborts the update that is under way.
     fn go_back(&self, membership: &mut Membership) -> Result<RecordChange, Rejection> {
-        let record = self.recorded()?;
+        let record = self.require_record()?;
         let way_back = membership.before.map(|number| {
             if self.wants(number) { Ok(RecordChange::of_spec(self.spec())) } else { self.rollback(Some(number)) }
         });
@@ -82,7 +97,9 @@ impl Intake<'_> {
             record.status.deployed.is_some() && record.status.state_of(record.spec.revision) == RevisionState::Pending;
         match way_back {
             Some(Ok(change)) => {
-                (membership.revision, membership.share, membership.is_going_back) = (change.spec.revision, 100, true);
+                membership.revision = change.spec.revision;
+                membership.share = 100;
+                membership.is_going_back = true;
                 Ok(change)
             }
             // With no way back, at least the traffic leaves the new version.
@@ -92,14 +109,25 @@ impl Intake<'_> {
         }
     }
 
-    /// Whether the lease is on its way to this revision's manifest, or has it.
+    /// Whether the lease is on its way to the manifest of revision `number`, or has it.
     fn wants(&self, number: u32) -> bool {
-        self.record.is_some_and(|record| {
-            let manifest = |number| self.observed.revision(number).map(|it| (&it.manifest, &it.group));
-            let wanted = record.spec.revision;
-            record.status.state_of(wanted) != RevisionState::Failed && manifest(wanted) == manifest(number)
-        })
+        let Some(record) = self.record else { return false };
+        let manifest = |number| self.observed.revision(number).map(|revision| (&revision.manifest, &revision.group));
+        let wanted = record.spec.revision;
+        record.status.state_of(wanted) != RevisionState::Failed && manifest(wanted) == manifest(number)
     }
 }
 
-const KILLED: &str = "its application was killed";
+/// Refuses a directive of `application` for a lease that is a tenant's, or another application's.
+fn check_membership(spec: &TenancySpec, application: &str) -> Result<(), Rejection> {
+    if spec.on_chain || spec.adopted.is_some() {
+        return Err(on_chain());
+    }
+    match &spec.fleet {
+        Some(membership) if membership.application != application => Err(Rejection::Conflict(format!(
+            "the lease belongs to the application {}; name another under `leases`",
+            membership.application
+        ))),
+        _ => Ok(()),
+    }
+}

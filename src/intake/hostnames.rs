@@ -9,51 +9,60 @@ use crate::{
         time::later,
     },
     builder::object::Kind,
-    manifest::MAX_EXPOSES,
+    manifest::{Group, MAX_EXPOSES, service::Service},
     observed::lease::Observed,
     record::tenancy::{ReleasedHost, TenancySpec},
 };
 
+/// The hostnames that the HTTP exposes of `group` accept.
+pub(crate) fn accepted_by(group: &Group) -> Vec<String> {
+    let routed = group.services.iter().flat_map(Service::exposes).filter(|expose| expose.is_ingress());
+    routed.flat_map(|expose| expose.hosts().iter().cloned()).collect()
+}
+
 /// Makes `spec` ask for `hosts`, and hold for its owner those that the lease has and gives up.
-pub(crate) fn set(spec: &mut TenancySpec, hosts: Vec<String>, observed: &Observed, context: &IntakeContext<'_>) {
+pub(super) fn set(spec: &mut TenancySpec, hosts: Vec<String>, observed: &Observed, context: &IntakeContext<'_>) {
     let until = Time(later(context.now, context.settings.routing.hostname_hold));
-    let given_up =
-        spec.hosts.iter().filter(|host| observed.objects.contains_key(&(Kind::ProviderHost, (*host).clone())));
-    spec.released.splice(
-        ..0,
-        given_up.map(|host| ReleasedHost { host: host.clone(), until: until.clone() }).collect::<Vec<_>>(),
-    );
-    spec.released.retain(|released| released.until.0 > context.now && !hosts.contains(&released.host));
-    spec.released.truncate(MAX_EXPOSES);
+    let had = spec.hosts.iter().filter(|host| observed.objects.contains_key(&(Kind::ProviderHost, (*host).clone())));
+    let newly_released = had.map(|host| ReleasedHost { host: host.clone(), until: until.clone() });
+    spec.released = newly_released
+        .chain(spec.released.drain(..))
+        .filter(|released| released.until.0 > context.now && !hosts.contains(&released.host))
+        .take(MAX_EXPOSES)
+        .collect();
     spec.hosts = hosts;
 }
 
-/// The warnings about hosts that are withheld. Those that `spec`'s owner may not have go to `faults`.
-pub(crate) fn check(spec: &TenancySpec, context: &IntakeContext<'_>, faults: &mut Vec<String>) -> Vec<Diagnostic> {
-    let mut warnings = Vec::new();
+/// What stands in the way of a lease's hostnames.
+#[derive(Default)]
+pub(super) struct HostnameCheck {
+    /// A line for each hostname that its owner may not have, which refuses the request.
+    pub faults: Vec<String>,
+    /// A warning for each hostname that is withheld, as another lease of its owner has it.
+    pub warnings: Vec<Diagnostic>,
+}
+
+/// Checks the hostnames that `spec` asks for against the other leases.
+pub(super) fn check(spec: &TenancySpec, context: &IntakeContext<'_>) -> HostnameCheck {
+    let mut check = HostnameCheck::default();
     for host in &spec.hosts {
         let conflicts = (context.hostname_conflicts)(host);
         let (own, others): (Vec<_>, Vec<_>) =
             conflicts.iter().partition(|conflict| conflict.lease.owner() == spec.lease.owner());
+        let held_until = others.iter().filter_map(|conflict| conflict.until).filter(|until| *until > context.now).max();
+        let host = quote(host);
         if others.iter().any(|conflict| conflict.until.is_none()) {
-            faults.push(format!("hostname {} is in use by another tenant; accept another host", quote(host)));
-        } else if let Some(until) =
-            others.iter().filter_map(|conflict| conflict.until).filter(|until| *until > context.now).max()
-        {
-            faults.push(format!(
-                "hostname {} is held for its last tenant until {until:.0}; send the manifest again then",
-                quote(host)
+            check.faults.push(format!("hostname {host} is in use by another tenant; accept another host"));
+        } else if let Some(until) = held_until {
+            check.faults.push(format!(
+                "hostname {host} is held for its last tenant until {until:.0}; send the manifest again then"
             ));
         } else if let Some(conflict) = own.iter().find(|conflict| conflict.until.is_none()) {
-            warnings.push(Diagnostic::warning(
-                format!(
-                    "hostname {} is withheld, as your lease with dseq {} holds it",
-                    quote(host),
-                    conflict.lease.dseq()
-                ),
+            check.warnings.push(Diagnostic::warning(
+                format!("hostname {host} is withheld, as your lease with dseq {} holds it", conflict.lease.dseq()),
                 "it moves here when that lease drops it or closes, or when you migrate it",
             ));
         }
     }
-    warnings
+    check
 }

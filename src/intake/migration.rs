@@ -1,9 +1,13 @@
 //! Moves hostnames or leased IPs between an owner's leases. A claim is rewritten in place, so no third lease can take
 //! it in between. Both leases' plans then follow the claim.
 
-use std::sync::Arc;
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
 
 use crate::{
     base::{
@@ -14,6 +18,7 @@ use crate::{
     builder::{
         Builder, Object, labels,
         object::{Kind, ObjectKey},
+        service::SHARING_ANNOTATION,
     },
     capacity::lease_allocation,
     lease::LeaseId,
@@ -22,15 +27,18 @@ use crate::{
     settings::Settings,
 };
 
+/// What a migration moves.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub(crate) enum Movable {
     Hostnames,
+    /// Leased IPs, by the names of their endpoints in the SDL.
     Endpoints,
 }
 
+/// The move of one claim, which is a `ProviderHost` or a `ProviderLeasedIP`.
 pub(crate) struct Move {
-    /// As the destination would write it.
+    /// The claim as the destination would write it.
     pub claim: Object,
     /// The destination's service that gets it.
     pub service: String,
@@ -40,7 +48,30 @@ pub(crate) struct Move {
     pub address: Option<String>,
 }
 
-/// `holder` gives the lease that holds a claim.
+/// The fields of a claim's spec that a move goes by.
+#[derive(Default, Deserialize)]
+struct ClaimSpec {
+    service_name: Option<String>,
+    /// The key that the Services of one leased IP share. A hostname has none.
+    sharing_key: Option<String>,
+}
+
+impl ClaimSpec {
+    fn of(claim: &Value) -> Self {
+        Self::deserialize(at(claim, &["spec"])).unwrap_or_default()
+    }
+}
+
+/// Who has a claim now.
+struct ClaimHolder {
+    lease: LeaseId,
+    service: String,
+    /// The IP that a load balancer has given the service, if the claim is a leased IP's.
+    address: Option<String>,
+}
+
+/// The moves that give `destination` the hostnames or endpoints called `names`. `holder` gives the lease that holds a
+/// claim.
 pub(crate) fn moves(
     destination: &Observed,
     what: Movable,
@@ -49,46 +80,62 @@ pub(crate) fn moves(
     holder: &dyn Fn(&ObjectKey) -> Option<Arc<Observed>>,
 ) -> Result<Vec<Move>, Rejection> {
     let id = destination.id().ok_or_else(|| Rejection::Invalid("destination deployment does not exist".into()))?;
-    let services = lease_allocation::services(destination).into_iter().map(|(service, _)| service.clone());
-    let group = Group { name: String::new(), services: services.collect() };
-    let built = Builder::new(&id, &group, settings).assemble(&[].into());
     if names.is_empty() {
         return Err(Rejection::Invalid("nothing to migrate: the list is empty".into()));
     }
+    let services = lease_allocation::services(destination).into_iter().map(|(service, _)| service.clone());
+    let group = Group { name: String::new(), services: services.collect() };
+    let built = Builder::new(&id, &group, settings).assemble(&BTreeMap::new());
+
     let mut moves = Vec::new();
-    for name in names.iter().collect::<std::collections::BTreeSet<_>>() {
-        let is_named = |claim: &&Object| match what {
-            Movable::Hostnames => claim.kind == Kind::ProviderHost && claim.name.eq_ignore_ascii_case(name),
-            Movable::Endpoints => text_at(&claim.body, &["spec", "sharing_key"]) == Some(&id.ip_sharing_key(name)),
-        };
-        let before = moves.len();
-        for claim in built.records().filter(is_named) {
-            let (from, address) = holder(&claim.key())
-                .and_then(|source| held(&source, &claim.key()))
-                .filter(|((from, _), _)| *from != id)
-                .unzip();
-            if from.as_ref().is_some_and(|(from, _)| from.owner() != id.owner()) {
-                return Err(Rejection::Invalid(format!("{} is in use by another tenant", quote(name))));
-            }
-            let service = text_at(&claim.body, &["spec", "service_name"]).unwrap_or_default().into();
-            moves.push(Move { claim: claim.clone(), service, from, address: address.flatten() });
-        }
-        if moves.len() == before {
+    for name in names.iter().collect::<BTreeSet<_>>() {
+        let claims: Vec<&Object> = built.records().filter(|claim| is_named(claim, what, name, &id)).collect();
+        if claims.is_empty() {
             return Err(Rejection::Invalid(format!("the destination's manifest does not have {}", quote(name))));
+        }
+        for claim in claims {
+            let service = ClaimSpec::of(&claim.body).service_name.unwrap_or_default();
+            let mut next = Move { claim: claim.clone(), service, from: None, address: None };
+            let key = claim.key();
+            if let Some(other) = holder(&key).and_then(|source| read_holder(&source, &key))
+                && other.lease != id
+            {
+                if other.lease.owner() != id.owner() {
+                    return Err(Rejection::Invalid(format!("{} is in use by another tenant", quote(name))));
+                }
+                next.from = Some((other.lease, other.service));
+                next.address = other.address;
+            }
+            moves.push(next);
         }
     }
     Ok(moves)
 }
 
-fn held(source: &Observed, key: &ObjectKey) -> Option<((LeaseId, String), Option<String>)> {
+/// Whether `claim`, which is one of `lease`'s, is for the hostname or the endpoint called `name`.
+fn is_named(claim: &Object, what: Movable, name: &str, lease: &LeaseId) -> bool {
+    match what {
+        Movable::Hostnames => claim.kind == Kind::ProviderHost && claim.name.eq_ignore_ascii_case(name),
+        Movable::Endpoints => ClaimSpec::of(&claim.body).sharing_key == Some(lease.ip_sharing_key(name)),
+    }
+}
+
+/// Reads who has the claim at `key` from the `source` lease that holds it.
+fn read_holder(source: &Observed, key: &ObjectKey) -> Option<ClaimHolder> {
     let claim = source.objects.get(key)?.json();
-    let (id, service) =
-        (labels::read_lease_id(at(&claim, &["metadata", "labels"]))?, text_at(&claim, &["spec", "service_name"])?);
-    let sharing_key = text_at(&claim, &["spec", "sharing_key"]);
-    let mut balancers = source.of_service(service, |kind| kind == Kind::Service).map(|(_, live)| live).filter(|live| {
-        sharing_key.is_some()
-            && text_at(&live.json(), &["metadata", "annotations", crate::builder::service::SHARING_ANNOTATION])
-                == sharing_key
-    });
-    Some(((id, service.into()), balancers.find_map(|live| live.addresses.first().cloned())))
+    let lease = labels::read_lease_id(at(&claim, &["metadata", "labels"]))?;
+    let spec = ClaimSpec::of(&claim);
+    let service = spec.service_name?;
+    let address = spec.sharing_key.and_then(|sharing_key| leased_address(source, &service, &sharing_key));
+    Some(ClaimHolder { lease, service, address })
+}
+
+/// The IP of the first of `service`'s load balancers with `sharing_key` that has one.
+fn leased_address(lease: &Observed, service: &str, sharing_key: &str) -> Option<String> {
+    lease
+        .of_service(service, |kind| kind == Kind::Service)
+        .filter(|(_, live)| {
+            text_at(&live.json(), &["metadata", "annotations", SHARING_ANNOTATION]) == Some(sharing_key)
+        })
+        .find_map(|(_, live)| live.addresses.first().cloned())
 }

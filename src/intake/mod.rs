@@ -1,9 +1,11 @@
 //! Decides a request about a lease. The result is a change to the lease's record or a refusal, and nothing is stored here.
+//!
+//! [`decide`] is the entry point, and [`admission`] then finds room for a change that has a new revision.
 
 pub(crate) mod admission;
 pub(crate) mod adopted_template;
 pub(crate) mod change;
-pub(crate) mod commands;
+mod commands;
 pub(crate) mod context;
 pub(crate) mod decide;
 pub(crate) mod fleet_directive;
@@ -12,6 +14,7 @@ pub(crate) mod migration;
 pub(crate) mod preview;
 pub(crate) mod request;
 pub(crate) mod reservation;
+mod revise;
 pub(crate) mod rollout_control;
-pub(crate) mod surge;
-pub(crate) mod volumes;
+mod surge;
+mod volumes;

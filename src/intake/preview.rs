@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use serde::Deserialize;
 use serde_json::Value;
 
 use super::change::RecordChange;
@@ -15,34 +16,38 @@ use crate::{
     plan::{
         context::PlanContext,
         drift::{self, Difference},
-        operation::{Action, Graph, Subject},
+        operation::{Action, Graph, PatchedField, REPLICAS_POINTER, Subject, TEMPLATE_POINTER},
         projection,
     },
     record::{status::TenancyStatus, tenancy::LeaseRecord},
 };
 
+/// What is shown in place of a value that may be a secret.
 const HIDDEN: &str = "(hidden)";
 
+/// All that a change would do to a lease.
 pub(crate) struct Preview {
     pub graph: Graph,
-    /// For each operation, in the graph's order.
+    /// The effect of each operation, in the graph's order.
     pub effects: Vec<OperationEffect>,
 }
 
+/// What one operation would change.
 #[derive(Default)]
 pub(crate) struct OperationEffect {
     pub fields: Vec<FieldChange>,
+    /// The names of the pods that it would stop or replace.
     pub stopped_pods: Vec<String>,
 }
 
-/// The values are JSON; empty means absent.
+/// The change of one field. Its values are JSON, and empty where the field is absent.
 pub(crate) struct FieldChange {
     pub path: String,
     pub from: String,
     pub to: String,
 }
 
-/// `observed` as it will be once `change` is stored.
+/// The `observed` lease as it will be once `change` is stored.
 pub(crate) fn with_change(observed: &Observed, change: &RecordChange, context: &PlanContext<'_>) -> Observed {
     let mut next = observed.clone();
     if let Some(encoded) = &change.revision {
@@ -63,6 +68,7 @@ pub(crate) fn with_change(observed: &Observed, change: &RecordChange, context: &
     next
 }
 
+/// What storing `change` would lead to, with no secret in it.
 pub(crate) fn preview(observed: &Observed, change: &RecordChange, context: &PlanContext<'_>) -> Preview {
     let next = with_change(observed, change, context);
     let graph = projection::whole_update(&next, context);
@@ -73,25 +79,32 @@ pub(crate) fn preview(observed: &Observed, change: &RecordChange, context: &Plan
 fn effect(action: &Action, observed: &Observed, redactor: &Redactor) -> OperationEffect {
     let stopped_pods = match action {
         Action::Update(object) => return update_effect(object, observed, redactor),
-        Action::Patch(existing, fields) => {
-            let replaces = fields.iter().any(|(path, _)| *path == "/spec/template");
-            let replicas = fields.iter().find(|(path, _)| *path == "/spec/replicas");
-            let staying = if replaces { 0 } else { replicas.map_or(u32::MAX, |(_, count)| number_at(count, &[])) };
-            pods_beyond(staying, existing.subject, &existing.name, observed)
-        }
-        Action::Recreate(existing) | Action::Delete(existing) => {
-            pods_beyond(0, existing.subject, &existing.name, observed)
+        Action::Patch { target, fields } => pods_beyond(pods_left_by(fields), target.subject, &target.name, observed),
+        Action::Recreate { target, .. } | Action::Delete { target, .. } => {
+            pods_beyond(0, target.subject, &target.name, observed)
         }
         _ => Vec::new(),
     };
     OperationEffect { stopped_pods, ..OperationEffect::default() }
 }
 
+/// The most pods of a workload that outlast a patch of these `fields`.
+fn pods_left_by(fields: &[PatchedField]) -> u32 {
+    if fields.iter().any(|field| field.pointer == TEMPLATE_POINTER) {
+        return 0;
+    }
+    match fields.iter().find(|field| field.pointer == REPLICAS_POINTER) {
+        Some(replicas) => u32::deserialize(&replicas.value).unwrap_or(0),
+        None => u32::MAX,
+    }
+}
+
+/// The effect of applying `object` over the live one. Our own labels and annotations are left out.
 fn update_effect(object: &Object, observed: &Observed, redactor: &Redactor) -> OperationEffect {
     let live = observed.objects.get(&object.key()).map(|live| live.json()).unwrap_or_default();
-    let differences = drift::differences(&object.body, &live, true);
-    let replaces = differences.iter().any(|difference| difference.path.starts_with("spec.template."));
-    let staying = if replaces { 0 } else { number_at(&object.body, &["spec", "replicas"]) };
+    let differences = drift::differences(&object.body, &live);
+    let replaces_pods = differences.iter().any(|difference| difference.path.starts_with("spec.template."));
+    let staying = if replaces_pods { 0 } else { number_at(&object.body, &["spec", "replicas"]) };
     let shown = differences.iter().filter(|difference| !difference.path.contains("leasehold.dev/"));
     OperationEffect {
         fields: shown.map(|difference| show(object, difference, redactor)).collect(),
@@ -111,6 +124,7 @@ fn pods_beyond(staying: u32, subject: Subject, name: &str, observed: &Observed) 
     pods.skip(staying as usize).map(|pod| pod.name.clone()).collect()
 }
 
+/// One difference in `object` as it may be shown, with what could be a secret hidden.
 fn show(object: &Object, difference: &Difference<'_>, redactor: &Redactor) -> FieldChange {
     let path = &difference.path;
     let is_secret = matches!(object.kind, Kind::Secret | Kind::Manifest)

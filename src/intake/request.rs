@@ -5,63 +5,71 @@ use serde::{Deserialize, Serialize};
 use super::rollout_control::RolloutCommand;
 use crate::lease::LeaseId;
 
+/// The longest id that a request may have.
 pub(crate) const MAX_REQUEST_ID_BYTES: usize = 64;
 
-/// Travels between replicas as JSON.
+/// A command for one lease. It travels between replicas as JSON.
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct LeaseRequest {
-    /// Makes a retry harmless.
+    /// The sender's id for the request, which makes a retry harmless.
     pub id: String,
     pub lease: LeaseId,
     pub command: LeaseCommand,
 }
 
+/// What a lease can be told to do.
 #[derive(Clone, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub(crate) enum LeaseCommand {
+    /// Runs a manifest, on a new lease or as an update.
     Deploy {
+        /// The text of an SDL file or a manifest.
         document: String,
+        /// The group to run, if the document has several.
         group: Option<String>,
-        /// It has been checked against the chain.
+        /// The document has been checked against the chain.
         #[serde(default)]
         on_chain: bool,
     },
-    /// With no revision: the last one before this that was deployed.
-    Rollback {
-        revision: Option<u32>,
-    },
-    /// With no services: all.
-    Restart {
-        services: Vec<String>,
-        pull: bool,
-    },
-    Suspend {
-        reason: String,
-    },
+    /// Runs an earlier revision's manifest again. With no revision named, that is the last one that was deployed.
+    Rollback { revision: Option<u32> },
+    /// Gives services new pods, which `pull` their image afresh if asked. With no services named, all get them.
+    Restart { services: Vec<String>, pull: bool },
+    /// Stops every pod, and keeps all else.
+    Suspend { reason: String },
+    /// Ends a suspension.
     Resume,
-    Close {
-        reason: String,
-    },
+    /// Removes the lease for good, with its volumes.
+    Close { reason: String },
+    /// Promotes, pauses, resumes or aborts the update that is under way.
     Steer(RolloutCommand),
-    /// The failed revision's manifest again.
+    /// Runs the failed revision's manifest again.
     Retry,
+    /// Does what a fleet's release wants of the lease.
     Follow(FleetDirective),
 }
 
-/// Travels between replicas as JSON.
+/// What a fleet tells one of its application's leases. It travels between replicas as JSON.
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct FleetDirective {
     pub application: String,
+    /// Orders the directives. One with a lower epoch than the lease has seen is late.
     pub epoch: u64,
+    /// The first directive from this epoch on notes the revision that [`DirectiveAction::Back`] returns to.
     pub since: u64,
     pub action: DirectiveAction,
 }
 
+/// What a [`FleetDirective`] wants done.
 #[derive(Clone, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub(crate) enum DirectiveAction {
+    /// Runs `document`, and gives it up to `share` percent of the traffic.
     Run { document: String, group: Option<String>, share: u32 },
+    /// Keeps the update at its current step.
     Hold,
+    /// Goes back to what ran before the release.
     Back,
+    /// Closes the lease.
     Close,
 }

@@ -12,6 +12,7 @@ use crate::{
         demand::Demand,
         fit::{ProjectedCluster, Requester},
         ledger::Ledger,
+        reservation::group_spec as read_group_spec,
     },
     lease::OrderId,
     manifest::GroupSpecs,
@@ -22,58 +23,58 @@ use crate::{
     settings::Settings,
 };
 
+/// The most reservations that may exist at once.
 const MAX_RESERVATIONS: usize = 10_000;
 
 /// An order's request for room, read before the ledger is locked.
 pub(crate) struct ReservationRequest<'a> {
     order: &'a OrderId,
     demand: Demand,
-    /// In its canonical form.
+    /// The order's group spec, as canonical JSON.
     group_spec: String,
     settings: &'a Settings,
 }
 
 impl<'a> ReservationRequest<'a> {
+    /// Reads an order's request from the JSON of its group spec.
     pub fn read(order: &'a OrderId, group_spec: &str, settings: &'a Settings) -> Result<Self, Rejection> {
-        let spec = crate::capacity::reservation::group_spec(group_spec)?;
+        let spec = read_group_spec(group_spec)?;
         let demand = Demand::of_order(&order.to_string(), &spec, settings);
         Ok(Self { order, demand, group_spec: GroupSpecs(vec![spec]).to_json(), settings })
     }
 
-    /// The same order again is renewed, and keeps its cards.
+    /// The reservation to store for the order. The same order again is renewed, and keeps its GPUs.
     pub fn admit(self, ledger: &Ledger, now: Timestamp, lifetime: Duration) -> Result<ReservationSpec, Rejection> {
-        let Self { order, demand, group_spec, settings } = self;
-        let (name, order) = (reservation::name(order), order.to_string());
+        let order = self.order.to_string();
         if ledger.has_lease_for(&order) {
             return Err(Rejection::Conflict(format!(
                 "order {order} has its lease already, which needs no reservation"
             )));
         }
+        let name = reservation::name(self.order);
         if let Some((_, note)) = ledger.unreadable_reservations().find(|(other, _)| **other == name) {
             return Err(Rejection::Conflict(note.to_string()));
         }
-        let gpus = match ledger.reservation(&order, now).filter(|kept| kept.spec.group_spec == group_spec) {
+        let gpus = match ledger.reservation(&order, now).filter(|kept| kept.spec.group_spec == self.group_spec) {
             Some(kept) => kept.spec.cards.clone(),
-            None if ledger.reservations().count() >= MAX_RESERVATIONS => {
-                return Err(Rejection::NoRoom(format!(
-                    "there are {MAX_RESERVATIONS} reservations, which is the limit; release some"
-                )));
-            }
-            None if settings.capacity.admission => {
-                match ProjectedCluster::new(
-                    ledger,
-                    settings,
-                    now,
-                    Requester { order: Some(&order), ..Requester::default() },
-                )
-                .fit(&demand)
-                {
-                    (gpus, shortfalls) if shortfalls.is_empty() => gpus,
-                    (_, shortfalls) => return Err(no_room(&shortfalls)),
-                }
-            }
-            None => GpuChoices::new(),
+            None => self.find_room(&order, ledger, now)?,
         };
-        Ok(ReservationSpec { format: FORMAT, order, group_spec, cards: gpus, expires_at: Time(later(now, lifetime)) })
+        let expires_at = Time(later(now, lifetime));
+        Ok(ReservationSpec { format: FORMAT, order, group_spec: self.group_spec, cards: gpus, expires_at })
+    }
+
+    /// Finds room for an order that has none reserved, and gives the GPUs that were chosen for it.
+    fn find_room(&self, order: &str, ledger: &Ledger, now: Timestamp) -> Result<GpuChoices, Rejection> {
+        if ledger.reservations().count() >= MAX_RESERVATIONS {
+            return Err(Rejection::NoRoom(format!(
+                "there are {MAX_RESERVATIONS} reservations, which is the limit; release some"
+            )));
+        }
+        if !self.settings.capacity.admission {
+            return Ok(GpuChoices::new());
+        }
+        let requester = Requester { order: Some(order), ..Requester::default() };
+        let (gpus, shortfalls) = ProjectedCluster::new(ledger, self.settings, now, requester).fit(&self.demand);
+        if shortfalls.is_empty() { Ok(gpus) } else { Err(no_room(&shortfalls)) }
     }
 }

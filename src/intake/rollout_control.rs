@@ -9,32 +9,43 @@ use crate::{
         status::RevisionState,
         tenancy::{LeaseRecord, RolloutControl, TenancySpec},
     },
-    rollout::{canary::Canary, fleet_ramp},
+    rollout::{
+        canary::{self, Canary},
+        fleet_ramp,
+    },
 };
 
+/// A command for the update that is under way.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub(crate) enum RolloutCommand {
-    /// Ends the current pause or analysis.
+    /// Ends the current step's pause or analysis. A rollout that was told to pause only goes on.
     Promote,
-    /// Skips all that are left.
+    /// Skips all the steps that are left.
     PromoteFully,
+    /// Keeps each canary at its step.
     Pause,
+    /// Undoes [`Self::Pause`].
     Resume,
+    /// Fails the revision, so that the lease goes back to what ran before.
     Abort,
 }
 
-pub(crate) fn apply(
+/// The spec of `record` once `command` has been given. `canaries` are the lease's.
+pub(super) fn apply(
     record: &LeaseRecord,
     canaries: &[Canary<'_>],
     command: RolloutCommand,
 ) -> Result<TenancySpec, Rejection> {
-    let mut control = Canary::control(record);
+    let mut control = canary::rollout_control(record);
     let is_pending = record.status.state_of(record.spec.revision) == RevisionState::Pending;
     let has_steps = record.spec.revisions.last().is_some_and(|entry| !entry.allowance.canaries.is_empty());
-    if !(is_pending && (has_steps || command == RolloutCommand::Abort))
-        && !(command == RolloutCommand::Abort && control.aborted)
-    {
+    let is_applicable = match command {
+        // Any update can be aborted, and an abort can be repeated.
+        RolloutCommand::Abort => is_pending || control.aborted,
+        _ => is_pending && has_steps,
+    };
+    if !is_applicable {
         return Err(Rejection::Conflict(
             "no canary or blue-green update is under way; `rollout status` shows the last one".into(),
         ));
@@ -49,14 +60,16 @@ pub(crate) fn apply(
         RolloutCommand::Promote if control.paused => control.paused = false,
         RolloutCommand::Promote => {
             // The step of an earlier revision's canary, which is leaving, is no step of this one.
-            let stepping = canaries
-                .iter()
-                .filter(|canary| canary.is_stored && canary.canary_status.stage == CanaryStage::Stepping);
-            control.promoted =
-                stepping.map(|canary| (canary.name().into(), canary.canary_status.position.step)).collect();
+            let stepping =
+                canaries.iter().filter(|canary| canary.is_stored && canary.status.stage == CanaryStage::Stepping);
+            control.promoted = stepping.map(|canary| (canary.name().into(), canary.status.position.step)).collect();
         }
-        RolloutCommand::PromoteFully => (control.full, control.paused) = (true, false),
-        RolloutCommand::Pause | RolloutCommand::Resume => control.paused = command == RolloutCommand::Pause,
+        RolloutCommand::PromoteFully => {
+            control.full = true;
+            control.paused = false;
+        }
+        RolloutCommand::Pause => control.paused = true,
+        RolloutCommand::Resume => control.paused = false,
         RolloutCommand::Abort => control.aborted = true,
     }
     Ok(TenancySpec {

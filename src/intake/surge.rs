@@ -11,19 +11,47 @@ use crate::{
     },
     builder::names,
     capacity::fit::Shortfall,
-    observed::running,
+    manifest::{policy::Policy, service::Service},
+    observed::running::{self, RevisionChoice},
     plan::jobs::{self, Hook},
-    record::{revision::Revision, tenancy::SurgeAllowance},
+    record::{
+        revision::Revision,
+        tenancy::{SurgeAllowance, TenancySpec},
+    },
     rollout::{canary, fleet_ramp},
 };
 
-/// Each try runs the whole fit, and holds up other admissions.
+/// The most services that are tried one by one. Each try runs the whole fit, and holds up other admissions.
 const MAX_SINGLE_TRIES: usize = 16;
 
-/// What one service's update asks for.
+/// Why a service whose policy asks for extra pods is updated in place.
+#[derive(Debug, thiserror::Error)]
+enum SurgeError {
+    #[error("the revision that it runs cannot be read")]
+    UnreadableRevision,
+    #[error("this provider allows it no extra pods")]
+    NotAllowed,
+    #[error("its ports change")]
+    PortsChange,
+    #[error("another service has the name of its canary")]
+    CanaryNameTaken,
+    #[error("there is no room for extra pods")]
+    NoRoom,
+}
+
+impl SurgeError {
+    /// The warning that tells the tenant of it.
+    fn warning(&self, service: &str) -> Diagnostic {
+        let message = format!("service {} is updated in place, within its leased count, as {self}", quote(service));
+        Diagnostic::warning(message, "its policy's steps and analysis are skipped this time")
+    }
+}
+
+/// The extra pods that one service's update asks for.
 struct SurgeRequest<'a> {
     service: &'a str,
     pods: u32,
+    /// The pods are those of a canary or a blue-green update, and not the surge of a rolling one.
     is_progressive: bool,
     has_analysis_job: bool,
 }
@@ -32,81 +60,76 @@ impl SurgeRequest<'_> {
     fn grant(&self, allowance: &mut SurgeAllowance) {
         let pods = if self.is_progressive { &mut allowance.canaries } else { &mut allowance.surges };
         pods.insert(self.service.into(), self.pods);
-        allowance.jobs.extend(self.has_analysis_job.then(|| self.service.into()));
+        if self.has_analysis_job {
+            allowance.jobs.insert(self.service.into());
+        }
     }
 }
 
-fn in_place(service: &str, obstacle: &str) -> Diagnostic {
-    let message = format!("service {} is updated in place, within its leased count, as {obstacle}", quote(service));
-    Diagnostic::warning(message, "its policy's steps and analysis are skipped this time")
+/// All that an update asks for beyond its lease.
+#[derive(Default)]
+struct ExtraRoom<'a> {
+    /// The services that are owed an upgrade job.
+    upgrading: Vec<String>,
+    /// The requests of the services that may have extra pods.
+    surges: Vec<SurgeRequest<'a>>,
+    /// A warning for each service that may not.
+    warnings: Vec<Diagnostic>,
 }
 
 impl Admission<'_> {
-    /// Writes it into `change`. An update that gets no extra pods rolls in place, and one that gets no job is refused.
+    /// Writes the update's [`SurgeAllowance`] into `change`. An update that gets no extra pods rolls in place, and one
+    /// that gets no pod for its upgrade jobs is refused.
     pub fn allow(&self, change: &mut RecordChange, revision: &Revision) -> Result<(), Rejection> {
-        let (upgrading, requests) = self.requests(change, revision);
+        let ExtraRoom { upgrading, surges, warnings } = self.extra_room(&change.spec, revision);
+        change.warnings.extend(warnings);
         if !upgrading.is_empty() {
-            self.try_with(change, revision, |it| it.jobs.extend(upgrading.iter().cloned())).map_err(|shortfalls| {
-                let names: Vec<String> = upgrading.iter().map(|name| quote(name)).collect();
-                let (names, shortfalls) = (names.join(", "), no_room(&shortfalls));
-                Rejection::NoRoom(format!(
-                    "the upgrade job of {names} needs a pod beside the running ones\n{shortfalls}"
-                ))
-            })?;
+            self.grant_upgrade_jobs(change, revision, &upgrading)?;
         }
-        let grant_all = |it: &mut SurgeAllowance| requests.iter().for_each(|request| request.grant(it));
-        if requests.is_empty() || self.try_with(change, revision, grant_all).is_ok() {
-            return Ok(());
-        }
-        for (tried, request) in requests.iter().enumerate() {
-            if tried >= MAX_SINGLE_TRIES || self.try_with(change, revision, |it| request.grant(it)).is_err() {
-                change.warnings.push(in_place(request.service, "there is no room for extra pods"));
-            }
+        if !surges.is_empty() {
+            self.grant_surges(change, revision, &surges);
         }
         Ok(())
     }
 
-    /// The services that owe an upgrade job, and those that may have extra pods. Warns of those that may not.
-    fn requests<'r>(&self, change: &mut RecordChange, revision: &'r Revision) -> (Vec<String>, Vec<SurgeRequest<'r>>) {
-        let (limits, mut upgrading, mut requests) = (&self.settings.policies, Vec::new(), Vec::new());
-        let deployed = self.observed.readable_record().filter(|record| record.status.deployed.is_some());
-        let fallback = deployed.map(|record| running::fallback(self.observed, record)).unwrap_or_default();
-        for (service, pinned) in revision.services() {
-            let (policy, name) = (fleet_ramp::policy_of(&change.spec, service, self.settings), &service.name);
-            let old = fallback.get(name).and_then(|number| self.observed.revision(*number)?.service(name));
-            if old.is_none() && fallback.contains_key(name) && policy.is_progressive() {
-                change.warnings.push(in_place(name, "the revision that it runs cannot be read"));
-            }
-            let Some((old, _)) = old.filter(|(_, old)| old.digest != pinned.digest) else { continue };
-            if !policy.jobs.upgrade.is_empty()
-                && jobs::owed(self.observed, (service, pinned), &change.spec) == Some(Hook::Upgrade)
-            {
-                upgrading.push(name.clone());
-            }
-
-            let is_progressive = policy.is_progressive();
-            let percent = if service.resources.gpu.units > 0 { limits.gpu_surge } else { limits.surge };
-            let allowed = (service.count as usize * percent).div_ceil(100).try_into().unwrap_or(u32::MAX);
-            let pods = if is_progressive { service.count } else { policy.surge.min(service.count) }.min(allowed);
-            let canary = names::canary(name);
-            let is_name_taken = revision.service(&canary).is_some() || self.observed.workload(&canary).is_some();
-            let obstacle = match () {
-                () if service.is_stateful() || !(is_progressive || policy.surge > 0) => continue,
-                () if pods == 0 => "this provider allows it no extra pods",
-                () if is_progressive && !canary::has_same_ports(old, service) => "its ports change",
-                () if is_progressive && is_name_taken => "another service has the name of its canary",
-                () => {
-                    let has_analysis_job = policy.metrics().any(|metric| metric.job.is_some());
-                    requests.push(SurgeRequest { service: name, pods, is_progressive, has_analysis_job });
-                    continue;
-                }
-            };
-            change.warnings.push(in_place(name, obstacle));
-        }
-        (upgrading, requests)
+    /// Gives each of `services` a pod for its jobs, or refuses the update.
+    fn grant_upgrade_jobs(
+        &self,
+        change: &mut RecordChange,
+        revision: &Revision,
+        services: &[String],
+    ) -> Result<(), Rejection> {
+        let granted = self.try_grant(change, revision, |allowance| allowance.jobs.extend(services.iter().cloned()));
+        granted.map_err(|shortfalls| {
+            let names = services.iter().map(|name| quote(name)).collect::<Vec<_>>().join(", ");
+            let shortfalls = no_room(&shortfalls);
+            Rejection::NoRoom(format!("the upgrade job of {names} needs a pod beside the running ones\n{shortfalls}"))
+        })
     }
 
-    fn try_with(
+    /// Grants all the `requests` if they fit together, and otherwise each that fits after those before it.
+    fn grant_surges(&self, change: &mut RecordChange, revision: &Revision, requests: &[SurgeRequest<'_>]) {
+        let all_at_once = self.try_grant(change, revision, |allowance| {
+            for request in requests {
+                request.grant(allowance);
+            }
+        });
+        if all_at_once.is_ok() {
+            return;
+        }
+        for (tried, request) in requests.iter().enumerate() {
+            if tried < MAX_SINGLE_TRIES {
+                let alone = self.try_grant(change, revision, |allowance| request.grant(allowance));
+                if alone.is_ok() {
+                    continue;
+                }
+            }
+            change.warnings.push(SurgeError::NoRoom.warning(request.service));
+        }
+    }
+
+    /// Lets `grant` add to the allowance in `change`, and keeps the result only if it fits.
+    fn try_grant(
         &self,
         change: &mut RecordChange,
         revision: &Revision,
@@ -116,12 +139,78 @@ impl Admission<'_> {
         if let Some(entry) = spec.revisions.last_mut() {
             grant(&mut entry.allowance);
         }
-        let shortfalls = if self.settings.capacity.admission { self.shortfalls(&spec, revision) } else { Vec::new() };
+        let shortfalls = self.shortfalls(&spec, revision);
         if !shortfalls.is_empty() {
             return Err(shortfalls);
         }
         change.spec = spec;
         Ok(())
+    }
+
+    /// What the services whose templates `revision` changes ask for.
+    fn extra_room<'r>(&self, spec: &TenancySpec, revision: &'r Revision) -> ExtraRoom<'r> {
+        let fallback = match self.observed.readable_record() {
+            Some(record) if record.status.deployed.is_some() => running::fallback(self.observed, record),
+            _ => RevisionChoice::new(),
+        };
+        let mut room = ExtraRoom::default();
+        for (service, pinned) in revision.services() {
+            let name = &service.name;
+            let Some(old_number) = fallback.get(name) else { continue };
+            let policy = fleet_ramp::policy_of(spec, service, self.settings);
+            let Some((old, old_pinned)) = self.observed.revision(*old_number).and_then(|old| old.service(name)) else {
+                if policy.is_progressive() {
+                    room.warnings.push(SurgeError::UnreadableRevision.warning(name));
+                }
+                continue;
+            };
+            if old_pinned.digest == pinned.digest {
+                continue;
+            }
+            if !policy.jobs.upgrade.is_empty()
+                && jobs::owed(self.observed, service, pinned, spec) == Some(Hook::Upgrade)
+            {
+                room.upgrading.push(name.clone());
+            }
+            let asks_for_pods = policy.is_progressive() || policy.surge > 0;
+            if asks_for_pods && !service.is_stateful() {
+                match self.surge_request(old, service, &policy, revision) {
+                    Ok(request) => room.surges.push(request),
+                    Err(error) => room.warnings.push(error.warning(name)),
+                }
+            }
+        }
+        room
+    }
+
+    /// The extra pods that `policy` asks for in the update from `old` to `service`, as far as the provider allows.
+    fn surge_request<'r>(
+        &self,
+        old: &Service,
+        service: &'r Service,
+        policy: &Policy,
+        revision: &Revision,
+    ) -> Result<SurgeRequest<'r>, SurgeError> {
+        let is_progressive = policy.is_progressive();
+        let limits = &self.settings.policies;
+        let percent = if service.resources.gpu.units > 0 { limits.gpu_surge } else { limits.surge };
+        let allowed = (service.count as usize * percent).div_ceil(100).try_into().unwrap_or(u32::MAX);
+        let wanted = if is_progressive { service.count } else { policy.surge.min(service.count) };
+        let pods = wanted.min(allowed);
+        if pods == 0 {
+            return Err(SurgeError::NotAllowed);
+        }
+        if is_progressive {
+            if !canary::has_same_ports(old, service) {
+                return Err(SurgeError::PortsChange);
+            }
+            let canary = names::canary(&service.name);
+            if revision.service(&canary).is_some() || self.observed.workload(&canary).is_some() {
+                return Err(SurgeError::CanaryNameTaken);
+            }
+        }
+        let has_analysis_job = policy.metrics().any(|metric| metric.job.is_some());
+        Ok(SurgeRequest { service: &service.name, pods, is_progressive, has_analysis_job })
     }
 }
 
@@ -157,7 +246,7 @@ mod tests {
     }
 
     #[test]
-    fn extra_pods_with_cards_need_an_allowance_of_their_own() {
+    fn extra_pods_with_gpus_need_an_allowance_of_their_own() {
         let gpu = json!({"units": 1, "attributes": {"vendor": {"nvidia": [{"model": "t4"}]}}});
         assert_eq!(granted(&Value::Null, ("surge-allowance", "50")), (2, 0));
         assert_eq!(granted(&gpu, ("surge-allowance", "50")), (0, 1));
@@ -171,7 +260,8 @@ mod tests {
         let services = |image| services(image).into_iter().collect::<Value>();
         let mut world = World::new(&[]);
         world.deploy(&services("old")).unwrap();
-        let (mut ledger, namespace) = (Ledger::default(), world.id.namespace());
+        let mut ledger = Ledger::default();
+        let namespace = world.id.namespace();
         let size = json!({"cpu": cpus.to_string(), "memory": "1Ti"});
         ledger.supply("node", Some(Supply::Node(Node::read(&node("node", &size, &Value::Null)).into())));
         ledger.set_allocation(

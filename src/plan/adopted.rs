@@ -3,88 +3,95 @@
 
 use std::{borrow::Cow, collections::HashSet};
 
+use serde_json::Value;
+
 use crate::{
     base::json::{number_at, put},
     builder::{
         Builder, Object,
         imported::Imported,
-        names, network_policy,
+        labels, names, network_policy,
         object::{Kind, ObjectKey},
     },
-    manifest::service::Expose,
+    manifest::service::{Expose, Service},
     observed::{lease::Observed, object::LiveObject, running::Target},
     record::tenancy::{Adopted, LeaseRecord},
     settings::Settings,
 };
 
-pub(crate) struct AdoptedObjects<'a> {
+/// The settings to build a lease's objects with. While an adopted lease has the Go provider's policy, its services need
+/// theirs; and while it has none, they must have none.
+pub(crate) fn settings<'a>(record: &LeaseRecord, settings: &'a Settings) -> Cow<'a, Settings> {
+    let mut for_lease = Cow::Borrowed(settings);
+    if let Some(adopted) = &record.spec.adopted
+        && !adopted.tightened
+        && adopted.policy.is_some() != settings.network.policies
+    {
+        for_lease.to_mut().network.policies = adopted.policy.is_some();
+    }
+    for_lease
+}
+
+/// The objects that a lease was adopted with, set against its target.
+pub(super) struct AdoptedObjects<'a> {
     observed: &'a Observed,
     adopted: &'a Adopted,
     target: &'a Target<'a>,
+    /// The names of the services that are still as they were found.
     unchanged: HashSet<&'a str>,
 }
 
-/// While a lease has the Go provider's policy, its services need theirs; and while it has none, they must have none.
-pub(crate) fn settings<'a>(record: &LeaseRecord, settings: &'a Settings) -> Cow<'a, Settings> {
-    let mut own = Cow::Borrowed(settings);
-    if let Some(adopted) =
-        record.spec.adopted.as_ref().filter(|it| !it.tightened && it.policy.is_some() != settings.network.policies)
-    {
-        own.to_mut().network.policies = adopted.policy.is_some();
-    }
-    own
-}
-
 impl<'a> AdoptedObjects<'a> {
+    /// The adopted objects of a lease, or `None` if it was not adopted.
     pub fn of(observed: &'a Observed, record: &'a LeaseRecord, target: &'a Target<'a>) -> Option<Self> {
-        let unchanged = target.services.iter().filter(|(service, pinned)| pinned.was_found_with(service));
-        Some(Self {
-            observed,
-            adopted: record.spec.adopted.as_ref()?,
-            target,
-            unchanged: unchanged.map(|(s, _)| s.name.as_str()).collect(),
-        })
+        let adopted = record.spec.adopted.as_ref()?;
+        let unchanged = target
+            .services
+            .iter()
+            .filter(|(service, pinned)| pinned.was_found_with(service))
+            .map(|(service, _)| service.name.as_str())
+            .collect();
+        Some(Self { observed, adopted, target, unchanged })
     }
 
     /// Puts the isolation that was found in place of ours, and drops the Services that the Go provider never makes.
     pub fn reshape(&self, builder: &Builder<'_>, objects: &mut Vec<Object>) {
-        for (service, _) in
-            self.target.services.iter().filter(|(service, _)| self.unchanged.contains(service.name.as_str()))
-        {
-            let is_only_forwarded = service.exposes().iter().all(Expose::is_node_port);
-            let is_new = |name: &String| {
-                *name == names::headless_service(&service.name) || (*name == service.name && is_only_forwarded)
-            };
-            objects.retain(|it| {
-                it.kind != Kind::Service || !is_new(&it.name) || self.observed.objects.contains_key(&it.key())
-            });
+        for (service, _) in &self.target.services {
+            if self.unchanged.contains(service.name.as_str()) {
+                objects.retain(|object| {
+                    !is_service_only_we_make(object, service) || self.observed.objects.contains_key(&object.key())
+                });
+            }
         }
-        if self.adopted.tightened {
-            return;
+        if !self.adopted.tightened {
+            self.keep_found_isolation(builder, objects);
         }
+    }
+
+    /// Gives the base policy the spec that it was found with, and takes our guard labels off the other objects.
+    fn keep_found_isolation(&self, builder: &Builder<'_>, objects: &mut Vec<Object>) {
         for object in objects.iter_mut() {
-            if object.key() == (Kind::NetworkPolicy, network_policy::BASE.into()) {
-                if let Some(spec) =
-                    self.adopted.policy.as_deref().and_then(|spec| spec.parse::<serde_json::Value>().ok())
-                {
+            if is_base_policy(&object.key()) {
+                if let Some(spec) = self.adopted.policy.as_deref().and_then(|spec| spec.parse::<Value>().ok()) {
                     put(&mut object.body, &["spec"], spec);
                 }
-            } else if let Some(labels) =
-                object.body.pointer_mut("/metadata/labels").and_then(|labels| labels.as_object_mut())
-            {
-                labels.retain(|key, _| !crate::builder::labels::GUARDS.contains(&key.as_str()));
+            } else if let Some(labels) = object.body.pointer_mut("/metadata/labels").and_then(Value::as_object_mut) {
+                labels.retain(|key, _| !labels::GUARDS.contains(&key.as_str()));
             }
         }
         let has_new_pods = self.target.services.iter().any(|(_, pinned)| !pinned.was_found());
-        objects.extend(network_policy::to_metadata_only(builder).filter(|_| has_new_pods));
+        if has_new_pods {
+            objects.extend(network_policy::to_metadata_only(builder));
+        }
     }
 
+    /// Whether `live` belongs to a service that is still as it was found.
     fn is_unchanged(&self, live: &LiveObject) -> bool {
         live.service.as_deref().is_some_and(|service| self.unchanged.contains(service))
     }
 
-    /// Whether the object that was found stands for `wanted`.
-    pub fn leaves(&self, wanted: &Object) -> bool {
+    /// Whether an object that was found stands for `wanted`, so that it is not written.
+    pub fn stands_for(&self, wanted: &Object) -> bool {
         let Some(live) = self.observed.objects.get(&wanted.key()).filter(|live| !live.ours && !live.deleting) else {
             return false;
         };
@@ -103,10 +110,24 @@ impl<'a> AdoptedObjects<'a> {
 
     /// The adopted objects that may be pruned once the manifest no longer needs them.
     pub fn removable(&self) -> HashSet<ObjectKey> {
-        let goes = |(key, live): &(&ObjectKey, &std::sync::Arc<LiveObject>)| {
-            let is_old_policy = self.adopted.tightened && key.0 == Kind::NetworkPolicy && key.1 == network_policy::BASE;
+        let may_go = |key: &ObjectKey, live: &LiveObject| {
+            let is_old_policy = self.adopted.tightened && is_base_policy(key);
             is_old_policy || (live.service.is_some() && !self.is_unchanged(live))
         };
-        self.observed.objects.iter().filter(goes).map(|(key, _)| key.clone()).collect()
+        self.observed.objects.iter().filter(|(key, live)| may_go(key, live)).map(|(key, _)| key.clone()).collect()
     }
+}
+
+/// Whether `object` is a Service that the Go provider does not make for `service`.
+fn is_service_only_we_make(object: &Object, service: &Service) -> bool {
+    if object.kind != Kind::Service {
+        return false;
+    }
+    let has_only_node_ports = service.exposes().iter().all(Expose::is_node_port);
+    object.name == names::headless_service(&service.name) || (object.name == service.name && has_only_node_ports)
+}
+
+/// Whether this is the policy that isolates the whole lease.
+fn is_base_policy((kind, name): &ObjectKey) -> bool {
+    *kind == Kind::NetworkPolicy && name == network_policy::BASE
 }

@@ -2,10 +2,12 @@
 
 use std::{collections::HashSet, time::Duration};
 
+use jiff::Timestamp;
+
 use super::{
     context::PlanContext,
     jobs,
-    operation::{Action, Existing, Subject, existing},
+    operation::{Action, Existing, Graph},
     prune::{delete_lost_routes, delete_revisions},
     result::Plan,
 };
@@ -14,38 +16,17 @@ use crate::{base::time::later, builder::object::Kind, observed::lease::Observed,
 /// How long a revision may wait for the `Tenancy` that is written after it.
 const UNLISTED_REVISION_GRACE: Duration = Duration::from_mins(10);
 
-/// Hostnames are released last, so that no other lease gets one while this lease's route still has it.
-pub(crate) fn close(observed: &Observed, record: &LeaseRecord, context: &PlanContext<'_>) -> Plan {
+/// The plan of a closed lease: run its close jobs, then remove its objects, and after a while its record.
+pub(super) fn close(observed: &Observed, record: &LeaseRecord, context: &PlanContext<'_>) -> Plan {
     if let Some(mut graph) = jobs::on_close(observed, record, context) {
         delete_lost_routes(&mut graph, observed, context, &HashSet::new());
-        return Plan {
-            graph,
-            requeue_at: record.spec.close_jobs_until.as_ref().map(|until| until.0),
-            ..Plan::default()
-        };
+        let requeue_at = record.spec.close_jobs_until.as_ref().map(|until| until.0);
+        return Plan { graph, requeue_at, ..Plan::default() };
     }
-    let mut plan = Plan::default();
-    let graph = &mut plan.graph;
-    if let Some((key, namespace)) = observed.namespace() {
-        let deleted = (!namespace.deleting).then(|| graph.add(Action::Delete(existing(key, namespace)), &[]));
-        graph.add(Action::AwaitAbsence(Kind::Namespace, key.1.clone()), deleted.as_slice());
-    }
-    let gone = graph.ends();
-    for (key, live) in observed.of_kind(Kind::is_akash_resource).filter(|(_, live)| !live.deleting) {
-        graph.add(Action::Delete(existing(key, live)), &gone);
-    }
-    delete_revisions(graph, observed, &gone, |_, _| true);
-
-    let held = record.spec.released.iter().map(|released| released.until.0);
-    let expiry = record
-        .status
-        .closed_at
-        .as_ref()
-        .map(|closed| held.fold(later(closed.0, context.settings.rollouts.closed_retention), jiff::Timestamp::max));
-    if graph.0.is_empty() && expiry.is_some_and(|expiry| context.now >= expiry) {
-        let tenancy =
-            Existing { subject: Subject::Tenancy, name: record.spec.lease.namespace(), uid: record.uid.clone() };
-        graph.add(Action::Delete(tenancy), &[]);
+    let mut plan = Plan { graph: remove_objects(observed), ..Plan::default() };
+    let expiry = record_expiry(record, context);
+    if plan.graph.is_empty() && expiry.is_some_and(|expiry| context.now >= expiry) {
+        plan.graph.add(Action::delete(Existing::tenancy(record)), &[]);
         plan.skips_status_write = true;
     } else {
         plan.requeue_at = expiry.filter(|expiry| *expiry > context.now);
@@ -53,11 +34,39 @@ pub(crate) fn close(observed: &Observed, record: &LeaseRecord, context: &PlanCon
     plan
 }
 
-/// A lease with no record is never touched. Only a revision that never got its `Tenancy` is removed.
-pub(crate) fn unrecorded(observed: &Observed, context: &PlanContext<'_>) -> Plan {
+/// The operations that remove all of a lease but its record. Hostnames are released last, so that no other lease gets
+/// one while this lease's route still has it.
+fn remove_objects(observed: &Observed) -> Graph {
+    let mut graph = Graph::default();
+    if let Some((key @ (_, name), namespace)) = observed.namespace() {
+        let mut after = Vec::new();
+        if !namespace.deleting {
+            after.push(graph.add(Action::delete(Existing::object(key, namespace)), &[]));
+        }
+        graph.add(Action::AwaitAbsence { kind: Kind::Namespace, name: name.clone() }, &after);
+    }
+    let namespace_gone = graph.ends();
+    for (key, live) in observed.of_kind(Kind::is_akash_resource).filter(|(_, live)| !live.deleting) {
+        graph.add(Action::delete(Existing::object(key, live)), &namespace_gone);
+    }
+    delete_revisions(&mut graph, observed, &namespace_gone, |_, _| true);
+    graph
+}
+
+/// When a closed lease's record may go: after its retention, and once it holds no hostname for its owner. `None` while
+/// the lease is still closing.
+fn record_expiry(record: &LeaseRecord, context: &PlanContext<'_>) -> Option<Timestamp> {
+    let closed_at = record.status.closed_at.as_ref()?;
+    let retained_until = later(closed_at.0, context.settings.rollouts.closed_retention);
+    Some(record.spec.released.iter().map(|released| released.until.0).fold(retained_until, Timestamp::max))
+}
+
+/// The plan of a lease with no record, which is never touched. Only a revision that never got its `Tenancy` is removed.
+pub(super) fn unrecorded(observed: &Observed, context: &PlanContext<'_>) -> Plan {
     let mut plan = Plan { skips_status_write: true, ..Plan::default() };
-    let newest = observed.revisions.values().map(|stored| stored.created).max();
-    if let Some(newest) = newest.filter(|_| observed.objects.is_empty()) {
+    if observed.objects.is_empty()
+        && let Some(newest) = observed.revisions.values().map(|stored| stored.created).max()
+    {
         let expiry = later(newest.max(context.timeouts_start_at), UNLISTED_REVISION_GRACE);
         if context.now >= expiry {
             delete_revisions(&mut plan.graph, observed, &[], |_, stored| stored.content.is_ok());

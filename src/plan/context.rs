@@ -13,23 +13,24 @@ pub(crate) struct PlanContext<'a> {
     pub settings: &'a Settings,
     /// The `type` and `data` of the operator's pull secret.
     pub pull_secret: Option<&'a Value>,
-    /// The namespace of the lease that holds a hostname or a leased-IP port.
+    /// Gives the namespace of the lease that holds a hostname or a leased-IP port.
     pub holder: &'a (dyn Fn(&ObjectKey) -> Option<String> + Sync),
     pub now: Timestamp,
-    /// Since when we have seen and reached the cluster without a break.
+    /// The earliest time that a timeout may count from: since when we have seen and reached the cluster without a break.
     pub timeouts_start_at: Timestamp,
-    /// The latest [`Plan::progressed`] so far, or when events last showed a pod pulling its image.
+    /// When the rollout last got further: the latest [`progressed`](super::result::Plan::progressed) of its plans, or
+    /// when events last showed a pod pulling its image.
     pub last_active: Option<Timestamp>,
     /// The last plan ended in an error.
     pub is_retry: bool,
     /// Another Service has taken one of the node ports that the lease remembers.
     pub node_ports_lost: bool,
-    /// By id, the outcomes of the last plan's measurements.
+    /// The results of the last plan's measurements, by id.
     pub readings: HashMap<String, MeasurementResult>,
 }
 
 impl<'a> PlanContext<'a> {
-    /// With no history.
+    /// The context of a plan that has no earlier plan to go by.
     pub fn at(
         now: Timestamp,
         settings: &'a Settings,

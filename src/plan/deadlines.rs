@@ -1,4 +1,4 @@
-//! Has a pending revision failed?
+//! Judges whether a pending revision has failed: by an image that cannot be pulled, a crash loop, or a timeout.
 
 use std::time::Duration;
 
@@ -18,8 +18,12 @@ use crate::{
 /// A pull that fails for no lasting reason is retried for this long.
 const PULL_PATIENCE: Duration = Duration::from_secs(30);
 
+/// What a pull's error says, in lower case, when the registry itself has refused it.
+const REGISTRY_REFUSALS: [&str; 6] =
+    ["not found", "manifest unknown", "unauthorized", "access denied", "forbidden", "no match for platform"];
+
 /// A service that the revision is waiting for.
-pub(crate) struct Awaited<'a> {
+pub(super) struct Awaited<'a> {
     pub service: String,
     /// The pods that this revision made.
     pub new_pods: Vec<&'a Pod>,
@@ -27,79 +31,103 @@ pub(crate) struct Awaited<'a> {
     pub progressed: Option<Timestamp>,
 }
 
-/// The fault, or else the time to look again.
-pub(crate) fn judge(
+/// When the wanted revision was stored, by the API server's clock. An older pod or Job is an earlier revision's.
+pub(super) fn revision_sent_at(observed: &Observed, record: &LeaseRecord) -> Timestamp {
+    observed.stored(record.spec.revision).map(|stored| stored.created).unwrap_or_default()
+}
+
+/// Judges the wanted revision by the services that it waits for. Gives its fault, or else the time to look again.
+pub(super) fn judge(
     awaited: &[Awaited<'_>],
     observed: &Observed,
     record: &LeaseRecord,
     context: &PlanContext<'_>,
 ) -> Result<Option<Timestamp>, RevisionFault> {
     let Some(first) = awaited.first() else { return Ok(None) };
-    let fault = |reason, service: &str, pod: Option<&Pod>, cause: &str| {
-        let detail = pod.map(|pod| format!(": {} {}", pod.state, pod.detail)).unwrap_or_default();
-        RevisionFault {
-            reason,
-            service: service.into(),
-            pod: pod.map(|pod| pod.name.clone()),
-            message: format!("{cause}{}", detail.trim_end()),
+    let mut next_checks = Vec::new();
+    for (service, pod) in new_pods(awaited) {
+        next_checks.extend(judge_pod(service, pod, context)?);
+    }
+
+    let timeout_fault = |reason, cause: &str, limit| {
+        let cause = format!("{cause} {}", humantime::format_duration(limit));
+        match new_pods(awaited).find(|(_, pod)| !pod.ready) {
+            Some((service, pod)) => fault(reason, service, Some(pod), &cause),
+            None => fault(reason, &first.service, None, &cause),
         }
     };
-    let (limits, now) = (&context.settings.rollouts, context.now);
-    let mut checks = Vec::new();
-    for (service, pod) in awaited.iter().flat_map(|awaited| awaited.new_pods.iter().map(|pod| (&awaited.service, *pod)))
-    {
-        let patience = later(pod.created.max(context.timeouts_start_at), PULL_PATIENCE);
-        if pod.cannot_pull() && (is_lasting(pod) || now >= patience) {
-            return Err(fault(FailureReason::ImagePull, service, Some(pod), "its image cannot be pulled"));
-        } else if pod.is_crashing() {
-            return Err(fault(
-                FailureReason::Crashing,
-                service,
-                Some(pod),
-                &format!("its container stopped after each of {} restarts", pod.restarts),
-            ));
-        }
-        checks.extend(pod.cannot_pull().then_some(patience));
+    let limits = &context.settings.rollouts;
+
+    let began = clock_start(observed, record, context);
+    let times_out_at = later(began, limits.timeout);
+    if context.now >= times_out_at {
+        return Err(timeout_fault(FailureReason::TimedOut, "it was not ready after", limits.timeout));
     }
 
-    // Time in which we could not see the cluster is not held against the revision.
-    let status = &record.status;
-    let since = status.progressing_since.as_ref().filter(|_| status.observed_generation == record.generation);
-    // Nor is the time of a canary's earlier steps, or of jobs, which have limits of their own.
-    let steps = status.rollouts.values().map(|canary_status| canary_status.position.since.0);
-    let jobs = observed.pods.values().filter(|pod| pod.job.is_some()).filter_map(|pod| Some(pod.last_stop.as_ref()?.0));
-    let began =
-        steps.chain(jobs).fold(since.map_or(now, |since| since.0).max(context.timeouts_start_at), Timestamp::max);
-    let active =
-        awaited.iter().filter_map(|awaited| awaited.progressed).chain(context.last_active).fold(began, Timestamp::max);
-    let wanted = observed.revision(record.spec.revision).into_iter().flat_map(Revision::services);
-    let min_ready = wanted.map(|(service, _)| policy::min_ready(service, context.settings)).max().unwrap_or_default();
-    let deadlines = [
-        (FailureReason::TimedOut, later(began, limits.timeout), "it was not ready after", limits.timeout),
-        (
-            FailureReason::Stalled,
-            later(active, limits.idle_timeout + min_ready),
-            "it made no progress for",
-            limits.idle_timeout,
-        ),
-    ];
-    for (reason, deadline, cause, limit) in deadlines {
-        if now >= deadline {
-            let mut unready = awaited
-                .iter()
-                .flat_map(|a| a.new_pods.iter().filter(|pod| !pod.ready).map(|pod| (&a.service, Some(*pod))));
-            let (service, pod) = unready.next().unwrap_or((&first.service, None));
-            return Err(fault(reason, service, pod, &format!("{cause} {}", humantime::format_duration(limit))));
-        }
-        checks.push(deadline);
+    let progress = awaited.iter().filter_map(|awaited| awaited.progressed).chain(context.last_active);
+    let last_active = progress.fold(began, Timestamp::max);
+    let stalls_at = later(last_active, limits.idle_timeout + longest_min_ready(observed, record, context));
+    if context.now >= stalls_at {
+        return Err(timeout_fault(FailureReason::Stalled, "it made no progress for", limits.idle_timeout));
     }
-    Ok(checks.into_iter().min())
+
+    next_checks.extend([times_out_at, stalls_at]);
+    Ok(next_checks.into_iter().min())
 }
 
-/// Whether the registry itself has said no.
-fn is_lasting(pod: &Pod) -> bool {
+/// Each pod that the revision made, with its service.
+fn new_pods<'a>(awaited: &'a [Awaited<'a>]) -> impl Iterator<Item = (&'a str, &'a Pod)> {
+    awaited.iter().flat_map(|awaited| awaited.new_pods.iter().map(|pod| (awaited.service.as_str(), *pod)))
+}
+
+/// Judges one new pod. Gives its fault, or else the time at which a pull that keeps failing will be one.
+fn judge_pod(service: &str, pod: &Pod, context: &PlanContext<'_>) -> Result<Option<Timestamp>, RevisionFault> {
+    let pull_deadline = later(pod.created.max(context.timeouts_start_at), PULL_PATIENCE);
+    if pod.cannot_pull() && (is_pull_refused(pod) || context.now >= pull_deadline) {
+        return Err(fault(FailureReason::ImagePull, service, Some(pod), "its image cannot be pulled"));
+    }
+    if pod.is_crashing() {
+        let cause = format!("its container stopped after each of {} restarts", pod.restarts);
+        return Err(fault(FailureReason::Crashing, service, Some(pod), &cause));
+    }
+    Ok(pod.cannot_pull().then_some(pull_deadline))
+}
+
+/// Whether the registry itself has said no, so that trying again is of no use.
+fn is_pull_refused(pod: &Pod) -> bool {
     let answer = pod.detail.to_lowercase();
-    let refusals =
-        ["not found", "manifest unknown", "unauthorized", "access denied", "forbidden", "no match for platform"];
-    pod.state == "InvalidImageName" || refusals.iter().any(|refusal| answer.contains(refusal))
+    pod.state == "InvalidImageName" || REGISTRY_REFUSALS.iter().any(|refusal| answer.contains(refusal))
+}
+
+/// The time from which the revision's timeouts count.
+fn clock_start(observed: &Observed, record: &LeaseRecord, context: &PlanContext<'_>) -> Timestamp {
+    let status = &record.status;
+    let progressing_since = match &status.progressing_since {
+        Some(since) if status.observed_generation == record.generation => since.0,
+        _ => context.now,
+    };
+    // Time in which we could not see the cluster is not held against the revision.
+    let start = progressing_since.max(context.timeouts_start_at);
+    // Nor is the time of a canary's earlier steps, or of jobs, which have limits of their own.
+    let step_starts = status.rollouts.values().map(|canary| canary.position.since.0);
+    let job_pods = observed.pods.values().filter(|pod| pod.job.is_some());
+    let job_ends = job_pods.filter_map(|pod| Some(pod.last_stop.as_ref()?.0));
+    step_starts.chain(job_ends).fold(start, Timestamp::max)
+}
+
+/// The longest that a pod of the wanted revision must be ready before it is available. It shows no progress meanwhile.
+fn longest_min_ready(observed: &Observed, record: &LeaseRecord, context: &PlanContext<'_>) -> Duration {
+    let services = observed.revision(record.spec.revision).into_iter().flat_map(Revision::services);
+    services.map(|(service, _)| policy::min_ready(service, context.settings)).max().unwrap_or_default()
+}
+
+/// A fault whose message is `cause`, followed by the state of `pod`.
+fn fault(reason: FailureReason, service: &str, pod: Option<&Pod>, cause: &str) -> RevisionFault {
+    let detail = pod.map(|pod| format!(": {} {}", pod.state, pod.detail)).unwrap_or_default();
+    RevisionFault {
+        reason,
+        service: service.into(),
+        pod: pod.map(|pod| pod.name.clone()),
+        message: format!("{cause}{}", detail.trim_end()),
+    }
 }

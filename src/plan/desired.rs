@@ -2,9 +2,9 @@
 
 use std::collections::{BTreeMap, HashSet};
 
-use serde_json::json;
+use serde_json::{Value, json};
 
-use super::{adopted::AdoptedObjects, context::PlanContext};
+use super::{adopted::AdoptedObjects, context::PlanContext, phase::ApplyPhase};
 use crate::{
     base::json::{items_at, put, text_at},
     builder::{
@@ -26,87 +26,143 @@ use crate::{
 };
 
 /// What the lease should consist of.
-pub(crate) struct Desired {
-    /// In apply order, each with its [`APPLIED_ANNOTATION`].
+pub(super) struct Desired {
+    /// The objects to apply, in the order of their [`ApplyPhase`], each with its [`APPLIED_ANNOTATION`].
     pub objects: Vec<Object>,
-    /// Those, the ones that stay as they were found, and the Secrets that pods name even if their source cannot be seen.
+    /// The objects that must not be pruned: those to apply, those that stay as they were found, and the Secrets that
+    /// pods name even if their source cannot be seen.
     pub kept: HashSet<ObjectKey>,
-    /// Those that are not ours, and go all the same if they are not kept.
+    /// The adopted objects that are pruned unless they are kept, although they are not ours.
     pub removable: HashSet<ObjectKey>,
-    /// Those that it would have, if another lease did not hold their hostname or leased IP.
+    /// The objects that the lease would have, if another lease did not hold their hostname or leased IP.
     pub withheld: HashSet<ObjectKey>,
 }
 
-pub(crate) fn desired(
+/// Builds the objects of `target`, and fits them to the lease's state, its canaries and what it was adopted with.
+pub(super) fn desired(
     builder: &Builder<'_>,
     target: &Target<'_>,
-    (observed, record): (&Observed, &LeaseRecord),
+    observed: &Observed,
+    record: &LeaseRecord,
     canaries: &[Canary<'_>],
     context: &PlanContext<'_>,
 ) -> Desired {
-    let mut pinned_templates: BTreeMap<&str, &PinnedTemplate> =
-        target.services.iter().map(|(service, pinned)| (service.name.as_str(), *pinned)).collect();
-    pinned_templates.extend(canaries.iter().map(|canary| (canary.name(), canary.stable_template())));
+    let pinned_templates = stable_templates(target, canaries);
     let templates: BTreeMap<_, _> =
         pinned_templates.iter().map(|(name, pinned)| ((*name).to_owned(), pinned.template())).collect();
-    let second_templates: Vec<_> = canaries.iter().map(|canary| canary.new.template()).collect();
-    let secrets = templates
-        .values()
-        .chain(&second_templates)
-        .flat_map(|template| items_at(template, &["spec", "imagePullSecrets"]));
-    let referenced: HashSet<ObjectKey> =
-        secrets.filter_map(|s| Some((Kind::Secret, text_at(s, &["name"])?.into()))).collect();
+    let canary_templates: Vec<_> = canaries.iter().map(|canary| canary.new.template()).collect();
+    let pull_secrets = named_pull_secrets(templates.values().chain(&canary_templates));
 
     let mut objects = builder.assemble(&templates).all;
-    let operators = &context.settings.pods.pull_secret;
-    if let Some(content) = context.pull_secret.filter(|_| referenced.contains(&(Kind::Secret, operators.clone()))) {
-        objects.push(builder.object(Kind::Secret, operators, content.clone()));
+    let operator_secret = &context.settings.pods.pull_secret;
+    if let Some(content) = context.pull_secret
+        && pull_secrets.contains(&(Kind::Secret, operator_secret.clone()))
+    {
+        objects.push(builder.object(Kind::Secret, operator_secret, content.clone()));
     }
-    for workload in objects.iter_mut().filter(|object| object.kind.is_workload()) {
-        let pinned = workload.service().and_then(|name| pinned_templates.get(name));
-        let surge = running::allowance(observed, &record.spec).and_then(|it| it.surges.get(workload.service()?));
-        if let Some(pods) = surge.filter(|_| workload.kind == Kind::Deployment) {
-            let strategy = json!({"type": "RollingUpdate", "rollingUpdate": {"maxSurge": pods, "maxUnavailable": 0}});
-            put(&mut workload.body, &["spec", "strategy"], strategy);
-        }
-        put(
-            &mut workload.body,
-            &["metadata", "annotations", FINGERPRINT_ANNOTATION],
-            pinned.map(|pinned| pinned.fingerprint.as_str()),
-        );
-        if record.spec.state == DesiredState::Suspended {
-            put(&mut workload.body, &["spec", "replicas"], 0);
+    for object in &mut objects {
+        if object.kind.is_workload() {
+            complete_workload(object, &pinned_templates, observed, record);
+        } else if object.kind == Kind::Service {
+            ask_for_recorded_address(object, record);
         }
     }
-    for service in objects.iter_mut().filter(|object| object.kind == Kind::Service) {
-        if let Some(address) = text_at(&service.body, &["metadata", "annotations", SHARING_ANNOTATION])
-            .and_then(|key| record.spec.addresses.get(key))
-        {
-            put(&mut service.body, &["metadata", "annotations", ADDRESS_ANNOTATION], address.as_str());
-        }
+
+    let mut kept = pull_secrets;
+    for canary in canaries {
+        canary.reshape(builder, &mut objects);
+        kept.extend(canary.untouched_objects());
     }
-    let staying: Vec<ObjectKey> = canaries.iter().flat_map(|canary| canary.reshape(builder, &mut objects)).collect();
-    let held_by_another = |key: &ObjectKey| {
-        key.0.is_exclusive() && (context.holder)(key).is_some_and(|holder| holder != builder.namespace)
-    };
-    let found = AdoptedObjects::of(observed, record, target);
-    if let Some(found) = &found {
-        found.reshape(builder, &mut objects);
+    let adopted = AdoptedObjects::of(observed, record, target);
+    if let Some(adopted) = &adopted {
+        adopted.reshape(builder, &mut objects);
     }
-    let withheld = objects.extract_if(.., |object| held_by_another(object.claim.as_ref().unwrap_or(&object.key())));
-    let (withheld, mut kept) = (withheld.map(|object| object.key()).collect(), HashSet::new());
-    objects.retain(|object| kept.insert(object.key()) && !found.as_ref().is_some_and(|found| found.leaves(object)));
-    objects.sort_by_key(|object| object.kind);
-    kept.extend(referenced.into_iter().chain(staying));
+
+    let (withheld, objects): (Vec<_>, Vec<_>) =
+        objects.into_iter().partition(|object| is_withheld(object, &builder.namespace, context));
+    let mut objects = without_repeats(objects);
+    kept.extend(objects.iter().map(Object::key));
+    if let Some(adopted) = &adopted {
+        objects.retain(|object| !adopted.stands_for(object));
+    }
+    objects.sort_by_key(|object| (ApplyPhase::of(object.kind), object.kind));
     Desired {
         objects: objects.into_iter().map(stamped).collect(),
         kept,
-        removable: found.map(|found| found.removable()).unwrap_or_default(),
-        withheld,
+        removable: adopted.map(|adopted| adopted.removable()).unwrap_or_default(),
+        withheld: withheld.iter().map(Object::key).collect(),
     }
 }
 
-pub(crate) fn stamped(object: Object) -> Object {
+/// Gives `object` its [`APPLIED_ANNOTATION`], a digest of all else that it has.
+pub(super) fn stamped(object: Object) -> Object {
     let digest = short_digest(serde_json::to_vec(&object).unwrap_or_default(), 16);
     object.annotated([(APPLIED_ANNOTATION.into(), digest)])
+}
+
+/// By service, the template of its stable workload. That is the target's, unless a canary holds it back.
+fn stable_templates<'a>(target: &Target<'a>, canaries: &[Canary<'a>]) -> BTreeMap<&'a str, &'a PinnedTemplate> {
+    let of_target = target.services.iter().map(|&(service, pinned)| (service.name.as_str(), pinned));
+    let mut templates: BTreeMap<_, _> = of_target.collect();
+    templates.extend(canaries.iter().map(|canary| (canary.name(), canary.stable_template())));
+    templates
+}
+
+/// The Secrets that these pod templates pull their images with.
+fn named_pull_secrets<'a>(templates: impl Iterator<Item = &'a Value>) -> HashSet<ObjectKey> {
+    let references = templates.flat_map(|template| items_at(template, &["spec", "imagePullSecrets"]));
+    references.filter_map(|reference| Some((Kind::Secret, text_at(reference, &["name"])?.into()))).collect()
+}
+
+/// Gives a workload what depends on the record: its surge, its template's fingerprint, and no replicas if suspended.
+fn complete_workload(
+    workload: &mut Object,
+    pinned_templates: &BTreeMap<&str, &PinnedTemplate>,
+    observed: &Observed,
+    record: &LeaseRecord,
+) {
+    let allowance = running::allowance(observed, &record.spec);
+    let surge = allowance.and_then(|allowance| allowance.surges.get(workload.service()?));
+    if let Some(pods) = surge
+        && workload.kind == Kind::Deployment
+    {
+        let strategy = json!({"type": "RollingUpdate", "rollingUpdate": {"maxSurge": pods, "maxUnavailable": 0}});
+        put(&mut workload.body, &["spec", "strategy"], strategy);
+    }
+
+    let pinned = workload.service().and_then(|name| pinned_templates.get(name));
+    let fingerprint = pinned.map(|pinned| pinned.fingerprint.as_str());
+    put(&mut workload.body, &["metadata", "annotations", FINGERPRINT_ANNOTATION], fingerprint);
+
+    if record.spec.state == DesiredState::Suspended {
+        put(&mut workload.body, &["spec", "replicas"], 0);
+    }
+}
+
+/// Makes the Service of a leased IP ask for the address that the record has for it, if there is one.
+fn ask_for_recorded_address(service: &mut Object, record: &LeaseRecord) {
+    let sharing_key = text_at(&service.body, &["metadata", "annotations", SHARING_ANNOTATION]);
+    if let Some(address) = sharing_key.and_then(|key| record.spec.addresses.get(key)) {
+        put(&mut service.body, &["metadata", "annotations", ADDRESS_ANNOTATION], address.as_str());
+    }
+}
+
+/// Whether `object` is, or needs, a claim that a lease other than the one in `namespace` holds.
+fn is_withheld(object: &Object, namespace: &str, context: &PlanContext<'_>) -> bool {
+    let own_key = object.key();
+    let claim @ (kind, _) = object.claim.as_ref().unwrap_or(&own_key);
+    kind.is_exclusive() && (context.holder)(claim).is_some_and(|holder| holder != namespace)
+}
+
+/// Keeps the first object of each kind and name.
+fn without_repeats(objects: Vec<Object>) -> Vec<Object> {
+    let mut seen = HashSet::new();
+    let mut unique = Vec::new();
+    for object in objects {
+        let is_first = seen.insert(object.key());
+        if is_first {
+            unique.push(object);
+        }
+    }
+    unique
 }

@@ -1,13 +1,14 @@
 //! Lifecycle jobs. A Job is its own record: its name says which it is, and it stays until its revision has a verdict.
 
-use std::collections::HashMap;
+use serde_json::json;
 
 use super::{
     context::PlanContext,
+    deadlines::revision_sent_at,
     desired::stamped,
     fault::{FailureReason, RevisionFault},
     foundation,
-    operation::{self, Action, Graph, OperationId},
+    operation::{Action, Existing, Graph, OperationId},
 };
 use crate::{
     builder::{
@@ -16,7 +17,7 @@ use crate::{
         policy,
     },
     manifest::{policy::Job, service::Service},
-    observed::{lease::Observed, running::Target},
+    observed::lease::Observed,
     record::{
         status::RevisionState,
         template::PinnedTemplate,
@@ -24,63 +25,86 @@ use crate::{
     },
 };
 
+/// A moment in a service's life at which its policy may run jobs.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Hook {
+    /// Before the service's first pod starts.
     Provision,
+    /// Before an update changes anything.
     Upgrade,
+    /// Before a closed lease is removed.
     Close,
 }
 
-/// Makes the Job if it is missing. `None` until it has ended; the error says how it failed.
-pub(crate) fn run(
+/// A Job that should be run.
+pub(super) struct WantedJob<'a> {
+    pub service: &'a Service,
+    pub job: &'a Job,
+    pub name: &'a str,
+    /// Its pod requests nothing, so that it starts on a full node.
+    pub is_free: bool,
+}
+
+/// How far a Job has got.
+pub(super) enum JobProgress {
+    /// It has not been made yet, still runs, or is being deleted.
+    Unfinished,
+    Succeeded,
+    /// It has failed, and `message` tells the tenant how.
+    Failed {
+        message: String,
+    },
+}
+
+/// Makes the Job if it is missing, and says how far it has got.
+pub(super) fn run(
+    wanted: &WantedJob<'_>,
     builder: &Builder<'_>,
-    (service, job): (&Service, &Job),
-    name: &str,
-    is_free: bool,
     observed: &Observed,
     graph: &mut Graph,
     after: &[OperationId],
-) -> Option<Result<(), String>> {
+) -> JobProgress {
+    let WantedJob { service, job, name, is_free } = *wanted;
     if let Some(live) = observed.objects.get(&(Kind::Job, name.into())) {
-        return live
-            .ended
-            .as_ref()
-            .filter(|_| !live.deleting)
-            .map(|ended| ended.as_ref().copied().map_err(|cause| format!("the job {name} failed: {cause}")));
+        if live.deleting {
+            return JobProgress::Unfinished;
+        }
+        return match &live.ended {
+            None => JobProgress::Unfinished,
+            Some(Ok(())) => JobProgress::Succeeded,
+            Some(Err(cause)) => JobProgress::Failed { message: format!("the job {name} failed: {cause}") },
+        };
     }
-    let (job, login) = job::build(builder, service, job, name, is_free);
-    let login = login.map(|secret| graph.add(Action::Create(stamped(secret)), after));
-    graph.add(Action::Create(job), &[after, login.as_slice()].concat());
-    None
+    let (job, pull_secret) = job::build(builder, service, job, name, is_free);
+    let mut before_job = after.to_vec();
+    if let Some(secret) = pull_secret {
+        before_job.push(graph.add(Action::create(stamped(secret)), after));
+    }
+    graph.add(Action::create(job), &before_job);
+    JobProgress::Unfinished
 }
 
-/// Which of its jobs a revision owes the service, if any. A restart and a rollback owe none.
+/// Which of its jobs the revision that `spec` wants owes the service, if any. A restart and a rollback owe none.
 pub(crate) fn owed(
     observed: &Observed,
-    (service, pinned): (&Service, &PinnedTemplate),
+    service: &Service,
+    pinned: &PinnedTemplate,
     spec: &TenancySpec,
 ) -> Option<Hook> {
+    if spec.is_rolling_back() {
+        return None;
+    }
     let status = observed.readable_record().map(|record| &record.status).filter(|status| status.deployed.is_some());
     let old = status.and_then(|status| observed.revision(*status.fallback.get(&service.name)?));
     match old.filter(|old| old.service(&service.name).is_some()) {
-        _ if spec.is_rolling_back() => None,
-        None => observed.workload(&service.name).is_none().then_some(Hook::Provision),
-        Some(old) => (!old.has_alike((service, pinned))).then_some(Hook::Upgrade),
+        None if observed.workload(&service.name).is_none() => Some(Hook::Provision),
+        Some(old) if !old.has_alike((service, pinned)) => Some(Hook::Upgrade),
+        _ => None,
     }
 }
 
-/// The steps that hold a revision back.
-#[derive(Default)]
-pub(crate) struct Prerequisites {
-    /// After these, a pod may start.
-    pub isolated: Vec<OperationId>,
-    /// The image proofs and upgrade jobs that have not passed. Nothing else is written before them.
-    pub pending_preflight: Vec<OperationId>,
-    /// By service, the provision job that its workload waits for. Siblings start, as the job may need them.
-    pub pending_provision: HashMap<String, OperationId>,
-}
-
-pub(crate) struct JobRunner<'a> {
+/// Adds the operations of a lease's lifecycle jobs to a graph.
+pub(super) struct JobRunner<'a> {
     pub observed: &'a Observed,
     pub record: &'a LeaseRecord,
     pub context: &'a PlanContext<'a>,
@@ -89,109 +113,98 @@ pub(crate) struct JobRunner<'a> {
 }
 
 impl JobRunner<'_> {
-    pub fn run_owed(&mut self, target: &Target<'_>, prerequisites: &mut Prerequisites) -> Result<(), RevisionFault> {
-        prerequisites.pending_preflight.extend(self.await_earlier());
-        let (spec, mut after) = (&self.record.spec, prerequisites.isolated.clone());
-        for wanted in [Hook::Upgrade, Hook::Provision] {
-            after.extend(&prerequisites.pending_preflight);
-            for (service, pinned) in
-                target.services.iter().filter(|service| owed(self.observed, **service, spec) == Some(wanted))
-            {
-                let wait = self.run((service, pinned), wanted, &after)?;
-                match wanted {
-                    Hook::Upgrade => prerequisites.pending_preflight.extend(wait),
-                    _ => prerequisites.pending_provision.extend(wait.map(|wait| (service.name.clone(), wait))),
-                }
-            }
-        }
-        Ok(())
-    }
-
-    /// Runs the service's jobs one after another. Gives the wait for them, unless they are done.
-    fn run(
+    /// Runs the service's jobs for `hook`, one after another. Gives the wait for them, unless they are done.
+    pub fn run_hook(
         &mut self,
-        (service, pinned): (&Service, &PinnedTemplate),
         hook: Hook,
+        service: &Service,
+        pinned: &PinnedTemplate,
         after: &[OperationId],
     ) -> Result<Option<OperationId>, RevisionFault> {
         let all = policy::of(service, self.context.settings).jobs;
-        let (word, jobs) = match hook {
+        let (hook_name, jobs) = match hook {
             Hook::Provision => ("provision", all.provision),
             Hook::Upgrade => ("upgrade", all.upgrade),
             Hook::Close => ("close", all.close),
         };
-        let sent = self.observed.stored(self.record.spec.revision).map(|stored| stored.created).unwrap_or_default();
         for (index, job) in jobs.iter().enumerate() {
-            let name = names::job(
-                &service.name,
-                &format!("{word}-{index}"),
-                &format!("{}{}", pinned.fingerprint, serde_json::json!(job)),
-            );
-            let key = (Kind::Job, name.clone());
-            let outcome =
-                run(self.builder, (service, job), &name, hook == Hook::Close, self.observed, self.graph, after);
-            match (outcome, self.observed.objects.get(&key)) {
-                (Some(Ok(())), _) => continue,
-                (Some(Err(_)), _) if job.continue_on_failure => continue,
-                // It failed for an earlier revision, and this one tries again.
-                (Some(Err(_)), Some(live)) if hook != Hook::Close && live.created < sent => {
-                    self.graph.add(Action::Delete(operation::existing(&key, live)), &[]);
-                }
-                (Some(Err(message)), _) => {
-                    let pod =
-                        self.observed.pods_of_job(&name).max_by_key(|pod| pod.created).map(|pod| pod.name.clone());
-                    return Err(RevisionFault {
-                        reason: FailureReason::Job,
-                        service: service.name.clone(),
-                        pod,
-                        message,
-                    });
-                }
-                (None, _) => {}
+            let identity = format!("{}{}", pinned.fingerprint, json!(job));
+            let name = names::job(&service.name, &format!("{hook_name}-{index}"), &identity);
+            let wanted = WantedJob { service, job, name: &name, is_free: hook == Hook::Close };
+            match run(&wanted, self.builder, self.observed, self.graph, after) {
+                JobProgress::Succeeded => continue,
+                JobProgress::Failed { .. } if job.continue_on_failure => continue,
+                JobProgress::Failed { message } => match self.earlier_job(&name) {
+                    // It failed for an earlier revision, and this one tries again.
+                    Some(earlier) if hook != Hook::Close => {
+                        self.graph.add(Action::delete(earlier), &[]);
+                    }
+                    _ => return Err(self.fault(service, &name, message)),
+                },
+                JobProgress::Unfinished => {}
             }
-            return Ok(Some(self.graph.add(Action::AwaitReadiness(Kind::Job, name), after)));
+            return Ok(Some(self.graph.add(Action::AwaitReadiness { kind: Kind::Job, name }, after)));
         }
         Ok(None)
     }
 
-    /// The waits for the Jobs of an earlier revision that still run. A migration is not cut off, nor run beside another.
-    fn await_earlier(&mut self) -> Vec<OperationId> {
-        let sent = self.observed.stored(self.record.spec.revision).map(|stored| stored.created).unwrap_or_default();
-        let running = self
-            .observed
-            .of_kind(|kind| kind == Kind::Job)
-            .filter(|(_, live)| live.ended.is_none() && live.created < sent);
-        let names: Vec<String> = running.map(|((_, name), _)| name.clone()).collect();
-        names.into_iter().map(|name| self.graph.add(Action::AwaitReadiness(Kind::Job, name), &[])).collect()
+    /// Adds the waits for the Jobs of an earlier revision that still run. A migration is not cut off, nor run beside
+    /// another.
+    pub fn await_earlier_jobs(&mut self) -> Vec<OperationId> {
+        let sent_at = revision_sent_at(self.observed, self.record);
+        let mut waits = Vec::new();
+        for ((_, name), live) in self.observed.of_kind(|kind| kind == Kind::Job) {
+            if live.ended.is_none() && live.created < sent_at {
+                waits.push(self.graph.add(Action::AwaitReadiness { kind: Kind::Job, name: name.clone() }, &[]));
+            }
+        }
+        waits
+    }
+
+    /// The Job called `name`, if it was made before the wanted revision was sent.
+    fn earlier_job(&self, name: &str) -> Option<Existing> {
+        let key = (Kind::Job, name.to_owned());
+        let sent_at = revision_sent_at(self.observed, self.record);
+        let live = self.observed.objects.get(&key).filter(|live| live.created < sent_at)?;
+        Some(Existing::object(&key, live))
+    }
+
+    /// The fault of a failed Job, which points at its last pod.
+    fn fault(&self, service: &Service, job_name: &str, message: String) -> RevisionFault {
+        let pod = self.observed.pods_of_job(job_name).max_by_key(|pod| pod.created).map(|pod| pod.name.clone());
+        RevisionFault { reason: FailureReason::Job, service: service.name.clone(), pod, message }
     }
 }
 
 /// The Jobs that must not be pruned: one that runs is not cut off, and one that has ended must not run again.
-pub(crate) fn lasting<'a>(observed: &'a Observed, record: &LeaseRecord) -> impl Iterator<Item = ObjectKey> + use<'a> {
-    let is_open = record.status.state_of(record.spec.revision) == RevisionState::Pending;
-    let jobs = observed.of_kind(|kind| kind == Kind::Job).filter(move |(_, live)| is_open || live.ended.is_none());
-    jobs.flat_map(|((_, name), _)| parts(name))
+pub(super) fn lasting<'a>(observed: &'a Observed, record: &LeaseRecord) -> impl Iterator<Item = ObjectKey> + use<'a> {
+    let awaits_verdict = record.status.state_of(record.spec.revision) == RevisionState::Pending;
+    let jobs = observed.of_kind(|kind| kind == Kind::Job);
+    jobs.filter(move |(_, live)| awaits_verdict || live.ended.is_none()).flat_map(|((_, name), _)| parts(name))
 }
 
-/// A Job, and the Secret with its registry login.
-pub(crate) fn parts(name: &str) -> [ObjectKey; 2] {
+/// The keys of a Job and of the Secret with its registry login.
+pub(super) fn parts(name: &str) -> [ObjectKey; 2] {
     [Kind::Job, Kind::Secret].map(|kind| (kind, name.to_owned()))
 }
 
-/// The operations of a closed lease whose jobs still hold its removal back. They cannot past their time.
-pub(crate) fn on_close(observed: &Observed, record: &LeaseRecord, context: &PlanContext<'_>) -> Option<Graph> {
+/// The operations of a closed lease whose jobs still hold its removal back. They cannot do so past their deadline.
+pub(super) fn on_close(observed: &Observed, record: &LeaseRecord, context: &PlanContext<'_>) -> Option<Graph> {
     let is_in_time = record.spec.close_jobs_until.as_ref().is_some_and(|until| context.now < until.0);
     let revision = observed.revision(record.status.deployed?)?;
-    if !is_in_time || observed.namespace().is_none_or(|(_, live)| live.deleting) {
+    if !is_in_time || !foundation::has_namespace(observed) {
         return None;
     }
     let builder = &Builder::new(&record.spec.lease, revision.group(), context.settings);
-    let mut jobs = Graph::default();
-    let isolated = foundation::keep(&mut jobs, observed, record, context);
-    let mut runner = JobRunner { observed, record, context, builder, graph: &mut jobs };
+    let mut graph = Graph::default();
+    let isolated = foundation::keep(&mut graph, observed, record, context);
+    let mut runner = JobRunner { observed, record, context, builder, graph: &mut graph };
     let mut is_waiting = false;
-    for service in revision.services() {
-        is_waiting |= matches!(runner.run(service, Hook::Close, &isolated), Ok(Some(_)));
+    for (service, pinned) in revision.services() {
+        // A job that has failed holds nothing back.
+        if let Ok(Some(_)) = runner.run_hook(Hook::Close, service, pinned, &isolated) {
+            is_waiting = true;
+        }
     }
-    is_waiting.then_some(jobs)
+    is_waiting.then_some(graph)
 }

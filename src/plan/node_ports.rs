@@ -1,5 +1,9 @@
 //! Keeps each forwarded port on its node port for as long as the lease lasts.
 
+use std::collections::HashSet;
+
+use serde_json::Value;
+
 use crate::{
     base::json::{put, text_at},
     builder::{Object, object::Kind},
@@ -7,44 +11,50 @@ use crate::{
     record::status::NodePort,
 };
 
-/// How many node ports that are not in use a lease remembers.
-const REMEMBERED: usize = 1000;
+/// The most node ports that a lease remembers while they are not in use.
+const MAX_REMEMBERED_PORTS: usize = 1000;
+
+/// The ways in which a known port can be the same as a wanted one, best first.
+const MATCHES: [fn(&NodePort, &NodePort) -> bool; 3] = [
+    |known, wanted| known.port == wanted.port && known.protocol == wanted.protocol,
+    // Only its `as` changed.
+    |known, wanted| known.target_port == wanted.target_port && known.protocol == wanted.protocol,
+    // UDP joins TCP on one number.
+    |known, wanted| known.port == wanted.port,
+];
 
 /// The lease's node ports now, and after them the `recorded` ones that it could get back.
 pub(crate) fn known(observed: &Observed, recorded: &[NodePort]) -> Vec<NodePort> {
-    let mut known: Vec<NodePort> = observed.objects.values().flat_map(|live| live.node_ports.iter().cloned()).collect();
-    let replaces = |live: &NodePort, old: &NodePort| {
-        let same_use = live.service == old.service && live.port == old.port;
-        if same_use { live.protocol == old.protocol } else { live.number == old.number }
-    };
-    let kept = recorded.iter().filter(|old| !known.iter().any(|live| replaces(live, old)));
-    let kept: Vec<NodePort> = kept.take(REMEMBERED).cloned().collect();
-    known.extend(kept);
-    known
+    let in_use: Vec<&NodePort> = observed.objects.values().flat_map(|live| &live.node_ports).collect();
+    let remembered = recorded.iter().filter(|old| !in_use.iter().any(|live| replaces(live, old)));
+    in_use.iter().copied().chain(remembered.take(MAX_REMEMBERED_PORTS)).cloned().collect()
+}
+
+/// Whether the `live` port has taken the place, or the number, of the `old` one.
+fn replaces(live: &NodePort, old: &NodePort) -> bool {
+    let is_same_use = live.service == old.service && live.port == old.port;
+    if is_same_use { live.protocol == old.protocol } else { live.number == old.number }
 }
 
 /// Writes the `known` node ports into a Service. Kubernetes picks the rest.
-pub(crate) fn restore(service: &mut Object, known: &[NodePort]) {
-    type Match = fn(&NodePort, &NodePort) -> bool;
-    const BEST_FIRST: [Match; 3] = [
-        |a, b| a.port == b.port && a.protocol == b.protocol,
-        // Only its `as` changed.
-        |a, b| a.target_port == b.target_port && a.protocol == b.protocol,
-        // UDP joins TCP on one number.
-        |a, b| a.port == b.port,
-    ];
+pub(super) fn restore(service: &mut Object, known: &[NodePort]) {
     if service.kind != Kind::Service || text_at(&service.body, &["spec", "type"]) == Some("ClusterIP") {
         return;
     }
     let known: Vec<&NodePort> = known.iter().filter(|port| port.service == service.name).collect();
-    let Some(ports) = service.body.pointer_mut("/spec/ports").and_then(|ports| ports.as_array_mut()) else { return };
-    let mut taken = std::collections::HashSet::new();
-    for matches in BEST_FIRST {
+    let Some(ports) = service.body.pointer_mut("/spec/ports").and_then(Value::as_array_mut) else { return };
+    // The node ports that have been given out, each with its protocol.
+    let mut taken = HashSet::new();
+    for is_match in MATCHES {
         for port in ports.iter_mut() {
             let wanted = node_port(&service.name, port);
-            let mut candidates = known.iter().filter(|known| wanted.number == 0 && matches(known, &wanted));
-            if let Some(found) = candidates.find(|known| taken.insert((known.number, wanted.protocol.clone()))) {
+            if wanted.number != 0 {
+                continue;
+            }
+            let is_free = |known: &NodePort| !taken.contains(&(known.number, wanted.protocol.clone()));
+            if let Some(found) = known.iter().find(|known| is_match(known, &wanted) && is_free(known)) {
                 put(port, &["nodePort"], found.number);
+                taken.insert((found.number, wanted.protocol));
             }
         }
     }

@@ -1,4 +1,4 @@
-//! Image proofs: pods that pull an update's new images, without running them, before any pod is stopped.
+//! Image pre-pulls: pods that pull an update's new images, without running them, before any pod is stopped.
 
 use serde_json::{Value, json};
 
@@ -17,76 +17,86 @@ use crate::{
     record::{template::RESTART_ANNOTATION, tenancy::LeaseRecord},
 };
 
-/// The runtime mounts its own /proc, so no image can put a program here.
+/// The command of a pre-pull's container. The runtime mounts its own /proc, so no image can put a program here.
 const NO_PROGRAM: &str = "/proc/leasehold-image-proof";
 
-pub(crate) struct Prepull {
+/// The objects that pull one service's new image.
+pub(super) struct Prepull {
     pub service: String,
     pub pod: Object,
-    /// The new registry login. The running pods keep theirs until the proof has passed.
+    /// The new registry login. The running pods keep theirs until the pre-pull has passed.
     pub secret: Option<Object>,
 }
 
-/// A proof for each service whose workload does not pull as the target does yet.
-pub(crate) fn needed(
+/// A pre-pull for each service whose workload does not pull as the target does yet.
+pub(super) fn needed(
     builder: &Builder<'_>,
     target: &Target<'_>,
     observed: &Observed,
     record: &LeaseRecord,
 ) -> Vec<Prepull> {
-    let pull = |template: &Value| {
-        let paths: [&[&str]; 3] = [
-            &["spec", "containers", "0", "image"],
-            &["spec", "imagePullSecrets"],
-            &["metadata", "annotations", RESTART_ANNOTATION],
-        ];
-        paths.map(|path| at(template, path).clone())
-    };
-    let prepulls = target.services.iter().filter_map(|(service, pinned)| {
+    let mut prepulls = Vec::new();
+    for (service, pinned) in &target.services {
         let live = observed.of_service(&service.name, Kind::is_workload).next().map(|(_, live)| live);
         if live.and_then(|live| live.workload.as_ref()).is_some_and(|workload| workload.template == pinned.digest) {
-            return None;
+            continue;
         }
         let template = pinned.template();
-        // On a first deploy there is no pod to protect.
-        let is_new = live.map_or(record.status.deployed.is_some(), |live| {
-            let ([image, login, restart], [old_image, old_login, old_restart]) =
-                (pull(&template), pull(at(&live.json(), &["spec", "template"])));
-            image != old_image || login != old_login || (restart != old_restart && !restart.is_null())
-        });
-        is_new.then(|| build(builder, service, &template, record.spec.revision))
-    });
-    prepulls.collect()
+        let is_needed = match live {
+            Some(live) => pulls_anew(&template, at(&live.json(), &["spec", "template"])),
+            // On a first deploy there is no pod to protect.
+            None => record.status.deployed.is_some(),
+        };
+        if is_needed {
+            prepulls.push(build(builder, service, &template, record.spec.revision));
+        }
+    }
+    prepulls
 }
 
+/// Whether the `new` pod template has another image or login than the `old` one, or comes from another restart.
+fn pulls_anew(new: &Value, old: &Value) -> bool {
+    const RESTART: [&str; 3] = ["metadata", "annotations", RESTART_ANNOTATION];
+    let differs = |path: &[&str]| at(new, path) != at(old, path);
+    differs(&["spec", "containers", "0", "image"])
+        || differs(&["spec", "imagePullSecrets"])
+        || (differs(&RESTART) && !at(new, &RESTART).is_null())
+}
+
+/// Builds the pre-pull of the image in `template`.
 fn build(builder: &Builder<'_>, service: &Service, template: &Value, revision: u32) -> Prepull {
     let name = fit_label(format!("{}-proof-{revision}", service.name), MAX_LABEL_CHARS);
     let secret =
         service.registry_login().map(|login| stamped(builder.object(Kind::Secret, &name, secret::content(login))));
-    let (spec, container) = (at(template, &["spec"]), at(template, &["spec", "containers", "0"]));
+    let of_pod = |field: &str| at(template, &["spec", field]);
+    let of_container = |field: &str| at(template, &["spec", "containers", "0", field]);
 
-    // Beside the running pod, the proof also warms the cache of the node that the new pod is likely to get.
-    let beside = json!({"labelSelector": {"matchLabels": {labels::SERVICE: service.name}}, "topologyKey": "kubernetes.io/hostname"});
-    let mut affinity = at(spec, &["affinity"]).clone();
+    // Beside the running pod, the pre-pull also warms the cache of the node that the new pod is likely to get.
+    let beside_running_pod = json!({
+        "labelSelector": {"matchLabels": {labels::SERVICE: service.name}},
+        "topologyKey": "kubernetes.io/hostname",
+    });
+    let mut affinity = of_pod("affinity").clone();
     put(
         &mut affinity,
         &["podAffinity", "preferredDuringSchedulingIgnoredDuringExecution"],
-        json!([{"weight": 100, "podAffinityTerm": beside}]),
+        json!([{"weight": 100, "podAffinityTerm": beside_running_pod}]),
     );
+    let pull_secrets = if secret.is_some() { json!([{"name": name}]) } else { of_pod("imagePullSecrets").clone() };
     let spec = compact(json!({
         "affinity": affinity,
         "restartPolicy": "Never",
         "terminationGracePeriodSeconds": 0,
         "automountServiceAccountToken": false,
         "enableServiceLinks": false,
-        "securityContext": at(spec, &["securityContext"]),
-        "imagePullSecrets": if secret.is_some() { json!([{"name": name}]) } else { at(spec, &["imagePullSecrets"]).clone() },
+        "securityContext": of_pod("securityContext"),
+        "imagePullSecrets": pull_secrets,
         "containers": [{
             "name": "proof",
-            "image": at(container, &["image"]),
-            "imagePullPolicy": at(container, &["imagePullPolicy"]),
+            "image": of_container("image"),
+            "imagePullPolicy": of_container("imagePullPolicy"),
             "command": [NO_PROGRAM],
-            "securityContext": at(container, &["securityContext"]),
+            "securityContext": of_container("securityContext"),
             // It must fit on a node that is sold out.
             "resources": {"requests": {"cpu": "0", "memory": "0"}, "limits": {"memory": "64Mi"}},
         }],

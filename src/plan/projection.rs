@@ -1,10 +1,11 @@
-//! A whole update as one graph, for `plan`. A real plan has only a canary's next step.
+//! A whole update as one graph, for `leasehold plan`. A real plan has only a canary's next step.
 
 use std::sync::Arc;
 
 use super::{
     context::PlanContext,
     operation::{Action, Existing, Graph, Operation, OperationId, Subject},
+    planner,
 };
 use crate::{
     builder::{Builder, canary, names, object::Kind},
@@ -18,67 +19,75 @@ use crate::{
 /// and after the update of its service.
 pub(crate) fn whole_update(observed: &Observed, context: &PlanContext<'_>) -> Graph {
     let Some(mut record) = observed.readable_record().cloned() else {
-        return crate::plan::planner::plan(observed, context).graph;
+        return planner::plan(observed, context).graph;
     };
     record.status.fallback = running::fallback(observed, &record);
     // An earlier revision's canary goes first, and the update in place prunes it.
-    if crate::observed::running::is_clearing(observed, &record) {
+    if running::is_clearing(observed, &record) {
         record.status.rollouts.clear();
     }
-    let with_canaries = having(observed, record.clone());
+    let with_canaries = with_record(observed, record.clone());
     let canaries = Canary::all(&with_canaries, &record, context.settings, context.now);
-
-    let mut in_place = record.clone();
-    in_place.status.rollouts.clear();
-    if let Some(entry) = in_place.spec.revisions.last_mut() {
-        entry.allowance.canaries.clear();
-    }
-    let plain = crate::plan::planner::plan(&having(observed, in_place), context).graph;
+    let in_place = update_in_place(observed, record.clone(), context);
 
     let group = Group { name: String::new(), services: Vec::new() };
     let builder = Builder::new(&record.spec.lease, &group, context.settings);
     let mut graph = Graph::default();
-    let mut new_steps: Vec<OperationId> = Vec::new();
-    for Operation { action, after } in plain.0 {
-        let mut after: Vec<OperationId> = after.iter().filter_map(|step| new_steps.get(*step)).copied().collect();
+    // For each operation of the update in place, its id in the new graph.
+    let mut new_ids: Vec<OperationId> = Vec::new();
+    for Operation { action, after } in in_place.into_operations() {
+        let mut after: Vec<OperationId> = after.iter().filter_map(|id| new_ids.get(*id)).copied().collect();
         match &action {
-            Action::Create(object) | Action::Update(object) if object.kind == Kind::Deployment => {
+            Action::Create { object, .. } | Action::Update(object) if object.kind == Kind::Deployment => {
                 if let Some(canary) = canaries.iter().find(|canary| object.service() == Some(canary.name())) {
                     after = vec![add_steps(&mut graph, canary, &builder, &after)];
                 }
             }
             Action::MarkRevision(..) => {
-                let removals = canaries.iter().flat_map(|canary| add_removal(&mut graph, canary, &after));
-                after = after.iter().copied().chain(removals).collect();
+                let mut removals = Vec::new();
+                for canary in &canaries {
+                    removals.extend(add_removal(&mut graph, canary, &after));
+                }
+                after.extend(removals);
             }
             _ => {}
         }
-        new_steps.push(graph.add(action, &after));
+        new_ids.push(graph.add(action, &after));
     }
     graph
 }
 
-fn having(observed: &Observed, record: LeaseRecord) -> Observed {
+/// The operations of the update, if none of its services had a canary.
+fn update_in_place(observed: &Observed, mut record: LeaseRecord, context: &PlanContext<'_>) -> Graph {
+    record.status.rollouts.clear();
+    if let Some(entry) = record.spec.revisions.last_mut() {
+        entry.allowance.canaries.clear();
+    }
+    planner::plan(&with_record(observed, record), context).graph
+}
+
+/// A copy of `observed` that has `record` in place of its own.
+fn with_record(observed: &Observed, record: LeaseRecord) -> Observed {
     Observed { record: Some(Ok(Arc::new(record))), ..observed.clone() }
 }
 
 /// Adds the canary's start and the steps that it has left, and gives the last of them.
 fn add_steps(graph: &mut Graph, canary: &Canary<'_>, builder: &Builder<'_>, after: &[OperationId]) -> OperationId {
-    let mut started = after.to_vec();
-    if !canary.is_stored {
+    let started = if canary.is_stored {
+        after.to_vec()
+    } else {
         let pods = canary.strategy.after(1).canary;
         let objects = canary::workload_and_service(builder, canary.service, &canary.new.template(), pods);
-        started = objects.into_iter().map(|object| graph.add(Action::Create(object), after)).collect();
-    }
-    let mut last = graph.add(Action::AwaitReadiness(Kind::Deployment, names::canary(canary.name())), &started);
-    let done = if canary.canary_status.stage == CanaryStage::Stepping {
-        canary.canary_status.position.step as usize
-    } else {
-        usize::MAX
+        objects.into_iter().map(|object| graph.add(Action::create(object), after)).collect()
     };
-    for (step, number) in canary.strategy.steps.iter().zip(1..).skip(done) {
-        let action = Action::AwaitStep { service: canary.name().into(), number, step: step.to_string() };
-        last = graph.add(action, &[last]);
+    let name = names::canary(canary.name());
+    let mut last = graph.add(Action::AwaitReadiness { kind: Kind::Deployment, name }, &started);
+    if canary.status.stage == CanaryStage::Stepping {
+        let steps_done = canary.status.position.step as usize;
+        for (step, number) in canary.strategy.steps.iter().zip(1..).skip(steps_done) {
+            let action = Action::AwaitStep { service: canary.name().into(), number, step: step.to_string() };
+            last = graph.add(action, &[last]);
+        }
     }
     last
 }
@@ -88,7 +97,7 @@ fn add_removal(graph: &mut Graph, canary: &Canary<'_>, after: &[OperationId]) ->
     let mut removals = Vec::new();
     for kind in [Kind::Deployment, Kind::Service] {
         let name = names::canary(canary.name());
-        let removal = Action::Delete(Existing { subject: Subject::Object(kind), name, uid: String::new() });
+        let removal = Action::delete(Existing { subject: Subject::Object(kind), name, uid: String::new() });
         if !graph.actions().any(|action| action.id() == removal.id()) {
             removals.push(graph.add(removal, after));
         }

@@ -8,15 +8,17 @@ use super::{
 };
 use crate::{observed::running::RevisionChoice, record::canary::CanaryStatuses, rollout::measurement::Measurement};
 
+/// What to do for a lease now, and what its status should say afterwards.
 #[derive(Debug, Default)]
 pub(crate) struct Plan {
     pub graph: Graph,
     /// Why the wanted revision should be marked failed. The graph then changes no object.
     pub fault: Option<RevisionFault>,
-    /// The fallback to record.
+    /// The fallback to record: for each service, the revision that it runs if the wanted one fails.
     pub fallback: RevisionChoice,
-    /// The tracks to record. `None` keeps those that are.
+    /// The canary statuses to record. `None` keeps those that are recorded.
     pub rollouts: Option<CanaryStatuses>,
+    /// The measurements that the daemon should take for the lease's canaries.
     pub measurements: Vec<Measurement>,
     /// Every workload has its pods available.
     pub ready: bool,
@@ -26,7 +28,7 @@ pub(crate) struct Plan {
     pub progressed: Option<Timestamp>,
     /// When to plan again if nothing changes before.
     pub requeue_at: Option<Timestamp>,
-    /// The record has not been made or cannot be read, or the plan removes it.
+    /// No status is written, as the record has not been made or cannot be read, or the plan removes it.
     pub skips_status_write: bool,
 }
 
@@ -34,6 +36,6 @@ impl Plan {
     /// Whether it has work that should not wait out a back-off caused by another object.
     pub fn is_urgent(&self) -> bool {
         self.fault.is_some()
-            || self.graph.actions().any(|action| matches!(action, Action::Rank(..) | Action::Resize(..)))
+            || self.graph.actions().any(|action| matches!(action, Action::Rank { .. } | Action::Resize { .. }))
     }
 }

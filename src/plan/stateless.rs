@@ -5,7 +5,7 @@ use std::{collections::HashSet, sync::Arc};
 use serde_json::Value;
 
 use super::{
-    apply::{self, Need},
+    apply,
     desired::stamped,
     node_ports,
     operation::{Action, Graph},
@@ -39,43 +39,51 @@ pub enum Step {
 /// Unlike the daemon it has no memory, so new settings give new pod templates, and nothing waits for readiness.
 pub fn plan<'a>(built: &Built, live: impl IntoIterator<Item = &'a Value>) -> Vec<Step> {
     let namespace = built.objects().find(|object| object.kind == Kind::Namespace).map(Object::name).unwrap_or_default();
-    let mut observed = Observed::default();
-    for object in live {
-        let kind = Kind::ALL
-            .into_iter()
-            .find(|kind| text_at(object, &["kind"]) == Some(kind.as_str()) && !matches!(kind, Kind::Pod | Kind::Job));
-        if let Some(kind) = kind
-            .filter(|kind| metadata(object, if *kind == Kind::Namespace { "name" } else { "namespace" }) == namespace)
-        {
-            observed.objects.insert((kind, metadata(object, "name")), Arc::new(LiveObject::read(kind, object)));
-        }
-    }
-    let (ports, mut graph) = (node_ports::known(&observed, &[]), Graph::default());
+    let observed = observe(namespace, live);
+    let node_ports = node_ports::known(&observed, &[]);
+    let mut graph = Graph::default();
     let mut kept: HashSet<_> = built.objects().map(Object::key).collect();
     for object in built.objects() {
-        let actions = match apply::need(stamped(object.clone()), &observed, &ports) {
-            Need::Nothing => Vec::new(),
-            Need::Now(action) => vec![action],
-            Need::After(first, action) => first.into_iter().chain([action]).collect(),
-        };
-        for action in actions {
-            kept.extend(
-                observed
-                    .objects
-                    .keys()
-                    .filter(|(kind, name)| action.subject() == (kind.as_str(), name.clone()))
-                    .cloned(),
-            );
+        for action in apply::need(stamped(object.clone()), &observed, &node_ports).into_actions() {
+            // What has a step already, such as a workload that makes way for another, is not pruned as well.
+            let (kind, name) = action.subject();
+            kept.extend(kind_named(kind).map(|kind| (kind, name)));
             graph.add(action, &[]);
         }
     }
     prune::prune(&mut graph, &observed, &kept, &HashSet::new(), &[]);
-    let step = |action: Action| match action {
-        Action::Create(object) | Action::Update(object) => Step::Apply(object),
+    graph.into_operations().into_iter().map(|operation| step(operation.action)).collect()
+}
+
+/// Reads the `live` objects that belong to the lease in `namespace`, other than its pods and Jobs.
+fn observe<'a>(namespace: &str, live: impl IntoIterator<Item = &'a Value>) -> Observed {
+    let mut observed = Observed::default();
+    for object in live {
+        let Some(kind) = text_at(object, &["kind"]).and_then(kind_named) else { continue };
+        let name = metadata(object, "name");
+        let is_of_lease = match kind {
+            Kind::Pod | Kind::Job => false,
+            Kind::Namespace => name == namespace,
+            _ => metadata(object, "namespace") == namespace,
+        };
+        if is_of_lease {
+            observed.objects.insert((kind, name), Arc::new(LiveObject::read(kind, object)));
+        }
+    }
+    observed
+}
+
+fn kind_named(name: &str) -> Option<Kind> {
+    Kind::ALL.into_iter().find(|kind| kind.as_str() == name)
+}
+
+/// The step for an action. With no record, every action that is not a write is a removal or the wait for one.
+fn step(action: Action) -> Step {
+    match action {
+        Action::Create { object, .. } | Action::Update(object) => Step::Apply(object),
         removal => {
             let (kind, name) = removal.subject();
             Step::Delete { kind: kind.into(), name }
         }
-    };
-    graph.0.into_iter().map(|operation| step(operation.action)).collect()
+    }
 }

@@ -1,6 +1,6 @@
-//! The decisions, tried in the simulation.
+//! The planner's decisions, each tried on one lease in a cluster that acts at once.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use proptest::{
     collection::{btree_map, vec},
@@ -10,18 +10,19 @@ use proptest::{
 };
 use serde_json::{Value, json};
 
-use super::operation::{Existing, Subject};
+use super::operation::{Action, Existing, Operation, Subject};
 use crate::{
-    base::rejection::Rejection,
+    base::{rejection::Rejection, time::later},
     builder::object::Kind,
     intake::request::LeaseCommand,
-    observed::event::Event,
+    observed::{event::Event, lease::StoredRevision, pod::Pod},
     record::{revision::Revision, tenancy::LeaseRecord},
     settings::Settings,
     simulator::instant::{World, sdl},
     status::summary::{self, LeaseState},
 };
 
+/// A world in which `services` are deployed, with an empty log.
 fn running(services: &Value) -> World {
     let mut world = World::new(&[]);
     world.deploy(services).unwrap();
@@ -34,6 +35,7 @@ fn image(world: &World, kind: Kind, service: &str) -> Value {
     world.stored[&(kind, service.into())]["spec"]["template"]["spec"]["containers"][0]["image"].clone()
 }
 
+/// The reason why the last revision failed.
 fn failure(world: &World) -> &str {
     &world.record().status.revisions.last().unwrap().failure.as_ref().unwrap().reason
 }
@@ -63,10 +65,13 @@ fn services() -> impl Strategy<Value = Value> {
     )
 }
 
+/// The stored objects, less the node ports that the cluster picked for them.
 fn without_node_ports(world: &World) -> Vec<Value> {
     let mut objects: Vec<Value> = world.stored.values().cloned().collect();
     let ports = objects.iter_mut().filter_map(|object| object.pointer_mut("/spec/ports")?.as_array_mut()).flatten();
-    ports.for_each(|port| drop(port.as_object_mut().unwrap().remove("nodePort")));
+    for port in ports {
+        port.as_object_mut().unwrap().remove("nodePort");
+    }
     objects
 }
 
@@ -81,7 +86,8 @@ proptest! {
         gateway: bool,
     ) {
         let settings = [("ingress-mode", if gateway { "gateway-api" } else { "ingress" }), ("cpu-commit-level", "1.5")];
-        let [mut updated, mut fresh] = [World::new(&settings), World::new(&settings)];
+        let mut updated = World::new(&settings);
+        let mut fresh = World::new(&settings);
         updated.accept(LeaseCommand::Deploy { document: sdl(&first), group: None, on_chain: false }).unwrap();
         for _ in 0..steps_between { updated.step(); }
         let before = updated.pods("front");
@@ -92,7 +98,7 @@ proptest! {
         fresh.deploy(&second).unwrap();
         prop_assert_eq!(without_node_ports(&updated), without_node_ports(&fresh));
         prop_assert_eq!(updated.observed.pods.keys().collect::<Vec<_>>(), fresh.observed.pods.keys().collect::<Vec<_>>());
-        prop_assert_eq!(updated.plan().graph.0, []);
+        prop_assert_eq!(updated.plan().graph.into_operations(), []);
         prop_assert_eq!(updated.states().pop(), Some("deployed"));
         prop_assert!(before.is_empty() || updated.pods("front") == before);
     }
@@ -105,15 +111,15 @@ fn no_workload_comes_before_its_policies_and_no_route_before_its_claim() {
         json!({"web": {"expose": [{"port": 22, "to": [{"global": true}]}, {"port": 80, "to": [{"global": true}]}]}});
     world.accept(LeaseCommand::Deploy { document: sdl(&services), group: None, on_chain: false }).unwrap();
     let graph = world.plan().graph;
-    let line = |operation: &crate::plan::operation::Operation| {
+    let line = |operation: &Operation| {
         let after: Vec<String> = operation
             .after
             .iter()
-            .map(|step| graph.0[*step].action.subject().0.to_owned() + &step.to_string())
+            .map(|step| graph.operations()[*step].action.subject().0.to_owned() + &step.to_string())
             .collect();
         format!("{} <- {}", operation.action.id(), after.join(" "))
     };
-    insta::assert_snapshot!("first_deploy", graph.0.iter().map(line).collect::<Vec<_>>().join("\n"));
+    insta::assert_snapshot!("first_deploy", graph.operations().iter().map(line).collect::<Vec<_>>().join("\n"));
 }
 
 #[test]
@@ -137,7 +143,7 @@ fn new_settings_reach_every_object_but_the_pod_template() {
 }
 
 #[test]
-fn nothing_changes_until_every_new_image_is_proven() {
+fn nothing_changes_until_every_new_image_is_pulled() {
     let mut world = running(&json!({"a": {}, "b": {}}));
     world.deploy(&json!({"a": {"env": ["NEW=1"]}, "b": {}, "c": {"image": "missing"}})).unwrap();
     assert_eq!(world.log, ["create/Pod/c-proof-2", "delete/Pod/c-proof-2"]);
@@ -147,7 +153,8 @@ fn nothing_changes_until_every_new_image_is_proven() {
 #[test]
 fn what_an_update_drops_stays_until_the_update_is_ready_and_a_failure_goes_back() {
     let mut world = running(&json!({"old": {}, "web": {}}));
-    let (before, old) = (world.stored.clone(), world.pods("old"));
+    let before = world.stored.clone();
+    let old = world.pods("old");
     world.deploy(&json!({"web": {"image": "crashing"}})).unwrap();
     assert_eq!((failure(&world), world.pods("old")), ("Crashing", old));
     assert_eq!(world.stored, before);
@@ -189,16 +196,18 @@ fn a_replica_on_the_old_template_is_not_replaced_by_one_that_crashes() {
     let mut old = world.observed.pods["db-0"].clone();
     world.deploy(&version("crashing")).unwrap();
     let broken = Arc::make_mut(&mut old);
-    (broken.ready, broken.restarts, broken.state) = (false, 5, "CrashLoopBackOff".into());
+    broken.ready = false;
+    broken.restarts = 5;
+    broken.state = "CrashLoopBackOff".into();
     world.observed.pods.insert("db-0".into(), old);
-    assert_eq!(world.plan().graph.0, []);
+    assert_eq!(world.plan().graph.into_operations(), []);
 }
 
 #[test]
 fn the_end_of_a_long_pull_is_progress() {
     let mut world = running(&json!({"web": {}}));
     world.deploy(&json!({"web": {"image": "slow"}})).unwrap();
-    world.now = crate::base::time::later(world.now, std::time::Duration::from_mins(10));
+    world.now = later(world.now, Duration::from_mins(10));
     Arc::make_mut(world.observed.pods.get_mut("web-proof-2").unwrap()).pulled = true;
     world.step();
     world.observed.pods.remove("web-0");
@@ -213,7 +222,8 @@ fn a_lease_that_lost_its_records_keeps_its_pods_and_what_it_can_fall_back_to() {
     world.deploy(&json!({"web": {"image": "missing"}})).unwrap();
     assert_eq!((failure(&world), &world.record().status.fallback), ("ImagePull", &[("web".into(), 1)].into()));
 
-    (world.observed.record, world.observed.revisions) = (None, [].into());
+    world.observed.record = None;
+    world.observed.revisions.clear();
     world.settings = Settings::from_pairs([("cpu-commit-level", "4")]).unwrap();
     world.deploy(&json!({"web": {}})).unwrap();
     assert_eq!((world.states(), world.pods("web")), (vec!["deployed"], pods));
@@ -252,7 +262,7 @@ fn a_stall_fails_a_revision_but_a_pull_or_an_outage_does_not() {
     assert_eq!(failure(&pulling), "TimedOut");
 
     let mut cut_off = slow();
-    cut_off.timeouts_start_at = crate::base::time::later(cut_off.now, std::time::Duration::from_hours(5));
+    cut_off.timeouts_start_at = later(cut_off.now, Duration::from_hours(5));
     cut_off.wait(5 * 3600 + 299);
     assert_eq!(cut_off.states(), ["pending"]);
 }
@@ -263,7 +273,8 @@ fn the_same_manifest_again_does_nothing_unless_it_failed() {
     world.deploy(&json!({"web": {}})).unwrap();
     assert_eq!((world.states().len(), world.log.len()), (1, 0));
 
-    let (mut world, broken) = (World::new(&[]), json!({"web": {"image": "missing"}}));
+    let mut world = World::new(&[]);
+    let broken = json!({"web": {"image": "missing"}});
     world.deploy(&broken).unwrap();
     let first = world.pods("web");
     world.deploy(&broken).unwrap();
@@ -311,7 +322,9 @@ fn node_ports_survive_their_service_and_their_siblings() {
 fn history_is_bounded_but_keeps_what_the_lease_can_fall_back_to() {
     let mut world = World::new(&[("revision-history-limit", "3")]);
     world.deploy(&json!({"web": {}})).unwrap();
-    (0..6).for_each(|_| world.deploy(&json!({"web": {"image": "missing"}})).unwrap());
+    for _ in 0..6 {
+        world.deploy(&json!({"web": {"image": "missing"}})).unwrap();
+    }
     assert_eq!(world.record().spec.revisions.iter().map(|entry| entry.number).collect::<Vec<_>>(), [1, 5, 6, 7]);
     assert_eq!(world.observed.revisions.len(), 4);
 }
@@ -321,13 +334,13 @@ fn piles_of_dead_pods_are_trimmed() {
     let mut world = running(&json!({"web": {}}));
     let pod = world.observed.pods["web-0"].clone();
     for name in (0..5).map(|n| format!("evicted-{n}")) {
-        world.observed.pods.insert(
-            name.clone(),
-            Arc::new(crate::observed::pod::Pod { name, has_ended: true, ready: false, ..(*pod).clone() }),
-        );
+        world
+            .observed
+            .pods
+            .insert(name.clone(), Arc::new(Pod { name, has_ended: true, ready: false, ..(*pod).clone() }));
     }
     assert_eq!(
-        world.plan().graph.actions().map(crate::plan::operation::Action::id).collect::<Vec<_>>(),
+        world.plan().graph.actions().map(Action::id).collect::<Vec<_>>(),
         ["delete/Pod/evicted-3", "delete/Pod/evicted-4"]
     );
 }
@@ -350,7 +363,8 @@ fn a_closed_lease_keeps_its_reason_for_the_retention_and_takes_no_manifest() {
 #[test]
 fn a_lease_whose_record_is_gone_or_newer_is_left_alone() {
     let mut world = running(&json!({"web": {}}));
-    let (pods, mut secret) = (world.pods("web"), world.observed.revision(1).unwrap().clone().encode("lease").secret);
+    let pods = world.pods("web");
+    let mut secret = world.observed.revision(1).unwrap().clone().encode("lease").secret;
     let newer = LeaseRecord::read(&json!({"spec": {"format": 2}})).map(Arc::new);
     for record in [Some(newer), None] {
         world.observed.record = record;
@@ -363,7 +377,7 @@ fn a_lease_whose_record_is_gone_or_newer_is_left_alone() {
 
     secret["data"]["revision.json"] = data_encoding::BASE64.encode(br#"{"format":2}"#).into();
     assert!(Revision::decode(&secret).is_err_and(|cause| cause.to_string().contains("run the newer release")));
-    world.observed.revisions.insert("newer".into(), crate::observed::lease::StoredRevision::read(&secret).into());
+    world.observed.revisions.insert("newer".into(), StoredRevision::read(&secret).into());
     assert!(
         world
             .deploy(&json!({"web": {"image": "other"}}))

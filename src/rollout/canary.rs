@@ -1,269 +1,293 @@
-//! A lease's canaries: which services have one, what they change of its objects, and how each moves on.
-
-use std::collections::HashSet;
+//! A lease's canaries: which services have one, and where each stands. A service with a canary has two Deployments,
+//! the *stable* one that it always has and the canary's.
 
 use jiff::Timestamp;
-use serde_json::json;
 
 use super::{
     fleet_ramp,
-    stages::{Layout, ReplicaCounts, Side},
+    layout::{Layout, ReplicaCounts, Side},
     strategy::Strategy,
 };
 use crate::{
-    base::{
-        json::{put, text_at},
-        time::later,
-    },
+    base::time::later,
     builder::{
-        Builder, Object, canary, labels, names,
-        object::{Kind, ObjectKey},
-        ports,
+        names,
+        object::Kind,
+        ports::{self, Port},
     },
     manifest::service::{Expose, Service},
     observed::{
         lease::Observed,
+        object::LiveObject,
         pod::Pod,
         running::{canary_allowance, is_clearing},
     },
     record::{
         canary::{CanaryStage, CanaryStatus},
-        position::Position,
         template::PinnedTemplate,
         tenancy::{DesiredState, LeaseRecord, RolloutControl},
     },
     settings::Settings,
+    steps::StepKind,
 };
 
 /// A service that has two workloads, or is about to.
 pub(crate) struct Canary<'a> {
-    /// As the wanted revision has it; as the fallback has it, once the canary is leaving.
+    /// The service as the wanted revision has it, or as the fallback has it once the canary is leaving.
     pub service: &'a Service,
+    /// The template that the service ends with, from the same revision as `service`.
     pub new: &'a PinnedTemplate,
+    /// The template that the fallback gives the service.
     old: &'a PinnedTemplate,
-    pub canary_status: CanaryStatus,
-    /// Nothing is made for a track that a crash could lose.
+    pub status: CanaryStatus,
+    /// The record has its status. Nothing is made for a canary that a crash could lose.
     pub is_stored: bool,
     pub strategy: Strategy,
     pub counts: ReplicaCounts,
     pub layout: Layout,
-    /// Until this time at the latest, it does not start because the service's own pods are starting.
-    pub(crate) held_until: Option<Timestamp>,
-    /// The `pod-template-hash` of the service's own ready pods.
-    hash: Option<&'a str>,
-}
-
-fn fallback<'a>(
-    observed: &'a Observed,
-    record: &LeaseRecord,
-    service: &str,
-) -> Option<(&'a Service, &'a PinnedTemplate)> {
-    observed.revision(*record.status.fallback.get(service)?)?.service(service)
-}
-
-/// Whether one Service can stand before both versions.
-pub(crate) fn has_same_ports(old: &Service, new: &Service) -> bool {
-    let of = |service| ports::internal(service).into_iter().map(ports::Port::to_json).collect::<Vec<_>>();
-    of(old) == of(new)
-}
-
-/// A restart, or a way back to a recent revision, needs no trial.
-fn skips_steps(observed: &Observed, record: &LeaseRecord, new: (&Service, &PinnedTemplate), window: u32) -> bool {
-    let deployed =
-        record.status.revisions.iter().rev().filter(|it| it.deployed_at.is_some()).skip(1).take(window as usize);
-    let known = record.status.fallback.get(&new.0.name).copied().into_iter().chain(deployed.map(|it| it.number));
-    fleet_ramp::is_going_back(&record.spec)
-        || known.filter_map(|number| observed.revision(number)).any(|old| old.has_alike(new))
-}
-
-/// Whether none of a service's pods serves, and one has shown that it will not.
-fn are_broken(pods: &[&Pod]) -> bool {
-    !pods.iter().any(|pod| pod.ready) && pods.iter().any(|pod| pod.has_crashed_often() || pod.cannot_pull())
-}
-
-/// Until when a service that has no ready pod may be expected to get one. `None` if it has one, or has had its time.
-fn expected_by(pods: &[&Pod], record: &LeaseRecord, settings: &Settings, now: Timestamp) -> Option<Timestamp> {
-    if are_broken(pods) || pods.iter().any(|pod| pod.ready) {
-        return None;
-    }
-    let status = &record.status;
-    let began = status.progressing_since.as_ref().filter(|_| status.observed_generation == record.generation);
-    let since = pods.iter().map(|pod| pod.progressed).fold(began.map_or(now, |began| began.0), Timestamp::min);
-    Some(later(since, settings.rollouts.idle_timeout)).filter(|deadline| *deadline > now)
+    /// The latest time until which it does not start, because the stable pods are starting.
+    pub held_until: Option<Timestamp>,
+    /// The `pod-template-hash` of the ready stable pods.
+    pub(super) stable_hash: Option<&'a str>,
 }
 
 impl<'a> Canary<'a> {
+    /// The canaries of an active lease: those that its status has, and then those that the wanted revision may start.
     pub fn all(observed: &'a Observed, record: &LeaseRecord, settings: &Settings, now: Timestamp) -> Vec<Self> {
-        let (stored, is_clearing) = (&record.status.rollouts, is_clearing(observed, record));
-        let granted = record.spec.revisions.last().into_iter().flat_map(|entry| entry.allowance.canaries.keys());
-        let names = stored.keys().chain(granted.filter(|name| !is_clearing && !stored.contains_key(*name)));
-        let active = names.filter(|_| record.spec.state == DesiredState::Active);
-        active.filter_map(|name| Self::of(observed, record, name, is_clearing, settings, now)).collect()
+        if record.spec.state != DesiredState::Active {
+            return Vec::new();
+        }
+        let finder = CanaryFinder { observed, record, settings, now, is_clearing: is_clearing(observed, record) };
+        let stored = &record.status.rollouts;
+        let mut services: Vec<&String> = stored.keys().collect();
+        if !finder.is_clearing
+            && let Some(wanted) = record.spec.revisions.last()
+        {
+            services.extend(wanted.allowance.canaries.keys().filter(|name| !stored.contains_key(*name)));
+        }
+        services.into_iter().filter_map(|name| finder.canary_of(name)).collect()
     }
 
-    fn of(
-        observed: &'a Observed,
-        record: &LeaseRecord,
-        name: &str,
-        is_clearing: bool,
-        settings: &Settings,
-        now: Timestamp,
-    ) -> Option<Self> {
-        let (before, old) = fallback(observed, record, name)?;
-        let (service, new) =
-            if is_clearing { (before, old) } else { observed.revision(record.spec.revision)?.service(name)? };
-        let max = canary_allowance(observed, record, name, new.digest.as_ref()).or(is_clearing.then_some(0))?;
-        let policy = fleet_ramp::policy_of(&record.spec, service, settings);
-        let skips_steps = skips_steps(observed, record, (service, new), policy.rollback_window);
-        let is_routed = observed.of_service(name, Kind::is_route).next().is_some()
-            && service.exposes().iter().any(Expose::is_ingress);
-        let strategy = Strategy::new(&policy, (service.count, max), is_routed, skips_steps);
-
-        let ready = |is_canary| {
-            observed.pods_of(name).filter(move |pod| pod.is_canary == is_canary && pod.is_live() && pod.ready)
-        };
-        let stable = observed.workload(name);
-        let stored = record.status.rollouts.get(name);
-        let old_pods: Vec<&Pod> = observed
-            .pods_of(name)
-            .filter(|pod| !pod.is_canary && pod.is_live() && pod.template == old.digest)
-            .collect();
-        let canary_status = match stored {
-            Some(canary_status) if is_clearing && !canary_status.is_leaving() => {
-                canary_status.at(CanaryStage::Retiring, now)
-            }
-            Some(canary_status)
-                if canary_status.stage == CanaryStage::Stepping && canary_status.steps != strategy.digest() =>
-            {
-                CanaryStatus {
-                    steps: strategy.digest(),
-                    position: Position::start(now),
-                    tallies: Vec::new(),
-                    ..canary_status.resumed(now)
-                }
-            }
-            Some(canary_status) => canary_status.clone(),
-            None if old.digest == new.digest || stable.is_some_and(|stable| stable.template == new.digest) => {
-                return None;
-            }
-            // There is nothing to protect. A pod that is only missing or starting, as after a resume, is no such case.
-            None if are_broken(&old_pods) => return None,
-            None => CanaryStatus::start(new.digest.clone()?, &strategy, now),
-        };
-        let expected = if canary_status.stage == CanaryStage::Promoting { new } else { old };
-        let second = observed.objects.get(&(Kind::Deployment, names::canary(name)));
-        let count = |pods: &mut dyn Iterator<Item = &Pod>| pods.count().try_into().unwrap_or(u32::MAX);
-        let available = second
-            .and_then(|live| live.workload.as_ref())
-            .filter(|it| it.template.as_ref() == Some(&canary_status.template));
-        let counts = ReplicaCounts {
-            stable_ready: count(&mut ready(false)),
-            is_stable_settled: stable.is_some_and(|stable| {
-                stable.is_ready() && stable.template == expected.digest && stable.wanted == service.count
-            }),
-            canary_ready: count(&mut ready(true)),
-            canary_available: available.map_or(0, |it| it.available.min(it.updated)).min(count(&mut ready(true))),
-            has_canary: second.is_some() || observed.pods_of(name).any(|pod| pod.is_canary && !pod.has_ended),
-        };
-        let hash = ready(false).max_by_key(|pod| pod.template == expected.digest).and_then(|pod| pod.hash.as_deref());
-        // A canary that is ready before the service's own pods would get all the traffic.
-        let has_started =
-            second.is_some_and(|live| !live.deleting && live.workload.as_ref().is_some_and(|it| it.wanted > 0));
-        let held_until = expected_by(&old_pods, record, settings, now)
-            .filter(|_| canary_status.stage == CanaryStage::Stepping && !has_started);
-        let layout = if held_until.is_some() {
-            Layout::without_canary(strategy.count)
-        } else {
-            canary_status.layout(&strategy, counts)
-        };
-        Some(Self {
-            service,
-            new,
-            old,
-            is_stored: stored.is_some(),
-            canary_status,
-            strategy,
-            counts,
-            layout,
-            held_until,
-            hash,
-        })
-    }
-
+    /// The name of its service.
     pub fn name(&self) -> &'a str {
         &self.service.name
     }
 
     /// Its percentage of the traffic now.
-    pub(crate) fn weight(&self) -> u32 {
-        let ReplicaCounts { canary_ready, stable_ready: own_ready, .. } = self.counts;
+    pub fn weight(&self) -> u32 {
+        let ReplicaCounts { canary_ready, stable_ready, .. } = self.counts;
         match self.layout.routed {
             Side::Stable => self.layout.share.weight.into(),
             Side::Canary => 100,
-            Side::Both => (100 * canary_ready).checked_div(canary_ready + own_ready).unwrap_or(0),
+            Side::Both => (100 * canary_ready).checked_div(canary_ready + stable_ready).unwrap_or(0),
         }
     }
 
-    /// The template that the service's own Deployment has meanwhile.
-    pub(crate) fn stable_template(&self) -> &'a PinnedTemplate {
+    /// The template that the stable Deployment should have now.
+    pub fn stable_template(&self) -> &'a PinnedTemplate {
         if self.layout.old_pods.is_some() { self.old } else { self.new }
     }
 
+    /// The canary's live pods.
     pub fn pods(&self, observed: &'a Observed) -> impl Iterator<Item = &'a Pod> + use<'a> {
         observed.pods_of(self.name()).filter(|pod| pod.is_canary && pod.is_live())
     }
 
-    pub(crate) fn control(record: &LeaseRecord) -> RolloutControl {
-        record
-            .spec
-            .steering
-            .clone()
-            .filter(|rollout_control| rollout_control.revision == record.spec.revision)
-            .unwrap_or_default()
+    /// Whether the canary has fewer available pods than its layout wants.
+    pub fn lacks_pods(&self) -> bool {
+        self.layout.canary_pods.is_some_and(|wanted| wanted > self.counts.canary_available)
     }
 
-    pub(crate) fn is_paused(record: &LeaseRecord) -> bool {
-        let rollout_control = Self::control(record);
-        rollout_control.paused || (fleet_ramp::is_held(&record.spec) && !rollout_control.full)
+    /// Whether the two Deployments have enough ready pods between them for the service to count as ready.
+    pub fn is_serving(&self) -> bool {
+        let needed = self.service.count.min(self.strategy.max_canary_pods.max(1));
+        self.counts.stable_ready + self.counts.canary_ready >= needed
     }
 
-    /// Changes the service's `objects`, and adds the canary's. Gives those that stay as they are.
-    pub(crate) fn reshape(&self, builder: &Builder<'_>, objects: &mut Vec<Object>) -> HashSet<ObjectKey> {
-        let (service, layout, mut added) = (self.service, &self.layout, Vec::new());
-        let version = self.strategy.has_affinity.then_some(self.canary_status.template.as_str());
-        let mut wants_preview = self.strategy.is_blue_green && !self.canary_status.is_leaving();
-        for object in objects.iter_mut().filter(|object| object.service() == Some(self.name())) {
-            match object.kind {
-                Kind::Deployment => {
-                    put(&mut object.body, &["spec", "replicas"], layout.old_pods.unwrap_or(service.count));
-                }
-                _ if !self.is_stored => {}
-                Kind::Service if text_at(&object.body, &["spec", "clusterIP"]) != Some("None") => {
-                    let is_behind_routes = object.name == crate::builder::service::route_backend(builder, service);
-                    let narrowing = match (if is_behind_routes { layout.routed } else { layout.raw }, self.hash) {
-                        (Side::Canary, _) => Some((labels::CANARY, "true")),
-                        (Side::Stable, Some(hash)) => Some((labels::TEMPLATE_HASH, hash)),
-                        _ => None,
-                    };
-                    if let Some((key, value)) = narrowing {
-                        put(&mut object.body, &["spec", "selector", key], json!(value));
-                    }
-                }
-                kind if kind.is_route() => {
-                    added.extend(
-                        std::mem::take(&mut wants_preview).then(|| canary::preview(builder, service, object)).flatten(),
-                    );
-                    added.extend(canary::split(builder, service, object, &layout.share, version));
-                }
-                _ => {}
+    /// How its current step ends. `None` once it is past the last.
+    pub fn step_kind(&self) -> Option<StepKind> {
+        self.strategy.timing().get(self.status.position.step as usize).copied()
+    }
+}
+
+/// What the tenant or the operator has told the update to the wanted revision.
+pub(crate) fn rollout_control(record: &LeaseRecord) -> RolloutControl {
+    record.spec.steering.clone().filter(|control| control.revision == record.spec.revision).unwrap_or_default()
+}
+
+/// Whether the lease's canaries stay at their steps, as the rollout is paused or its fleet holds it.
+pub(crate) fn is_paused(record: &LeaseRecord) -> bool {
+    let control = rollout_control(record);
+    control.paused || (fleet_ramp::is_held(&record.spec) && !control.full)
+}
+
+/// Whether one Service can stand before both versions.
+pub(crate) fn has_same_ports(old: &Service, new: &Service) -> bool {
+    let ports_of = |service| ports::internal(service).into_iter().map(Port::to_json).collect::<Vec<_>>();
+    ports_of(old) == ports_of(new)
+}
+
+/// Works out a lease's canaries from its record and from what is observed.
+struct CanaryFinder<'a, 'r> {
+    observed: &'a Observed,
+    record: &'r LeaseRecord,
+    settings: &'r Settings,
+    now: Timestamp,
+    /// The lease's canaries must go before the wanted revision may begin.
+    is_clearing: bool,
+}
+
+impl<'a> CanaryFinder<'a, '_> {
+    /// The canary of the service called `name`, if it has one or should start one.
+    fn canary_of(&self, name: &str) -> Option<Canary<'a>> {
+        let Self { observed, record, .. } = *self;
+        let (old_service, old) = observed.revision(*record.status.fallback.get(name)?)?.service(name)?;
+        let (service, new) = if self.is_clearing {
+            (old_service, old)
+        } else {
+            observed.revision(record.spec.revision)?.service(name)?
+        };
+        let strategy = self.strategy(service, new)?;
+
+        let old_pods: Vec<&Pod> = observed
+            .pods_of(name)
+            .filter(|pod| !pod.is_canary && pod.is_live() && pod.template == old.digest)
+            .collect();
+        let stored = record.status.rollouts.get(name);
+        let status = match stored {
+            Some(stored) => self.up_to_date(stored, &strategy),
+            None if self.needs_canary(name, old, new, &old_pods) => {
+                CanaryStatus::start(new.digest.clone()?, &strategy, self.now)
             }
-        }
-        let pair = layout
-            .canary_pods
-            .filter(|_| self.is_stored)
-            .map(|pods| canary::workload_and_service(builder, service, &self.new.template(), pods));
-        objects.extend(added.into_iter().chain(pair.into_iter().flatten()));
-        let staying = [Kind::Deployment, Kind::Service].map(|kind| (kind, names::canary(self.name())));
-        staying.into_iter().filter(|_| self.canary_status.stage == CanaryStage::Retiring).collect()
+            None => return None,
+        };
+
+        let stable_template = if status.stage == CanaryStage::Promoting { new } else { old };
+        let counts = self.replica_counts(service, stable_template, &status);
+        let stable_pod = self.ready_pods(name, false).max_by_key(|pod| pod.template == stable_template.digest);
+
+        // A canary that is ready before the stable pods would get all the traffic.
+        let may_be_held = status.stage == CanaryStage::Stepping && !self.has_started(name);
+        let held_until = if may_be_held { self.expected_by(&old_pods) } else { None };
+        let layout = match held_until {
+            Some(_) => Layout::without_canary(strategy.count),
+            None => status.layout(&strategy, counts),
+        };
+        Some(Canary {
+            service,
+            new,
+            old,
+            status,
+            is_stored: stored.is_some(),
+            strategy,
+            counts,
+            layout,
+            held_until,
+            stable_hash: stable_pod.and_then(|pod| pod.hash.as_deref()),
+        })
     }
+
+    /// The steps by which `service` goes to the `new` template. `None` if it has been granted no canary.
+    fn strategy(&self, service: &Service, new: &PinnedTemplate) -> Option<Strategy> {
+        let Self { observed, record, settings, .. } = *self;
+        let max_canary_pods = match canary_allowance(observed, record, &service.name, new.digest.as_ref()) {
+            Some(pods) => pods,
+            None if self.is_clearing => 0,
+            None => return None,
+        };
+        let policy = fleet_ramp::policy_of(&record.spec, service, settings);
+        let skips_steps = self.needs_no_trial(service, new, policy.rollback_window);
+        let is_routed = observed.of_service(&service.name, Kind::is_route).next().is_some()
+            && service.exposes().iter().any(Expose::is_ingress);
+        Some(Strategy::new(&policy, (service.count, max_canary_pods), is_routed, skips_steps))
+    }
+
+    /// Whether the update is a restart, or a way back to one of the last `window` deployed revisions.
+    fn needs_no_trial(&self, service: &Service, new: &PinnedTemplate, window: u32) -> bool {
+        let status = &self.record.status;
+        let deployed = status.revisions.iter().rev().filter(|revision| revision.deployed_at.is_some());
+        let recent = deployed.skip(1).take(window as usize).map(|revision| revision.number);
+        let known = status.fallback.get(&service.name).copied().into_iter().chain(recent);
+        fleet_ramp::is_going_back(&self.record.spec)
+            || known.filter_map(|number| self.observed.revision(number)).any(|old| old.has_alike((service, new)))
+    }
+
+    /// Whether a service that has no canary yet should get one.
+    fn needs_canary(&self, name: &str, old: &PinnedTemplate, new: &PinnedTemplate, old_pods: &[&Pod]) -> bool {
+        let has_new_template = old.digest == new.digest
+            || self.observed.workload(name).is_some_and(|stable| stable.template == new.digest);
+        // Broken pods leave nothing to protect. A pod that is only missing or starting, as after a resume, is not broken.
+        !has_new_template && !are_broken(old_pods)
+    }
+
+    /// The `stored` status, unless the canary has to leave, or to start over because its steps have changed.
+    fn up_to_date(&self, stored: &CanaryStatus, strategy: &Strategy) -> CanaryStatus {
+        if self.is_clearing && !stored.is_leaving() {
+            stored.at(CanaryStage::Retiring, self.now)
+        } else if stored.stage == CanaryStage::Stepping && stored.steps != strategy.digest() {
+            stored.started_over(strategy, self.now)
+        } else {
+            stored.clone()
+        }
+    }
+
+    /// Counts the pods of both Deployments. `stable_template` is the one that the stable Deployment should have.
+    fn replica_counts(
+        &self,
+        service: &Service,
+        stable_template: &PinnedTemplate,
+        status: &CanaryStatus,
+    ) -> ReplicaCounts {
+        let name = &service.name;
+        let count_ready = |is_canary| self.ready_pods(name, is_canary).count().try_into().unwrap_or(u32::MAX);
+        let deployment = self.canary_deployment(name);
+        let workload = deployment
+            .and_then(|live| live.workload.as_ref())
+            .filter(|workload| workload.template.as_ref() == Some(&status.template));
+        let canary_ready = count_ready(true);
+        ReplicaCounts {
+            stable_ready: count_ready(false),
+            is_stable_settled: self.observed.workload(name).is_some_and(|stable| {
+                stable.is_ready() && stable.template == stable_template.digest && stable.wanted == service.count
+            }),
+            canary_ready,
+            canary_available: workload.map_or(0, |workload| workload.available.min(workload.updated)).min(canary_ready),
+            has_canary: deployment.is_some() || self.observed.pods_of(name).any(|pod| pod.is_canary && !pod.has_ended),
+        }
+    }
+
+    /// The service's ready pods: those of its canary, or else the stable ones.
+    fn ready_pods(&self, name: &str, is_canary: bool) -> impl Iterator<Item = &'a Pod> {
+        self.observed.pods_of(name).filter(move |pod| pod.is_canary == is_canary && pod.is_live() && pod.ready)
+    }
+
+    fn canary_deployment(&self, name: &str) -> Option<&'a LiveObject> {
+        self.observed.objects.get(&(Kind::Deployment, names::canary(name))).map(|live| &**live)
+    }
+
+    /// Whether the service's canary has a Deployment that wants pods.
+    fn has_started(&self, name: &str) -> bool {
+        let deployment = self.canary_deployment(name).filter(|live| !live.deleting);
+        deployment.and_then(|live| live.workload.as_ref()).is_some_and(|workload| workload.wanted > 0)
+    }
+
+    /// Until when a service that has no ready pod may be expected to get one. `None` if it has one, or has had its time.
+    fn expected_by(&self, pods: &[&Pod]) -> Option<Timestamp> {
+        if are_broken(pods) || pods.iter().any(|pod| pod.ready) {
+            return None;
+        }
+        let status = &self.record.status;
+        let update_began = match &status.progressing_since {
+            Some(since) if status.observed_generation == self.record.generation => since.0,
+            _ => self.now,
+        };
+        let since = pods.iter().map(|pod| pod.progressed).fold(update_began, Timestamp::min);
+        let deadline = later(since, self.settings.rollouts.idle_timeout);
+        (deadline > self.now).then_some(deadline)
+    }
+}
+
+/// Whether none of a service's pods serves, and one has shown that it will not.
+fn are_broken(pods: &[&Pod]) -> bool {
+    !pods.iter().any(|pod| pod.ready) && pods.iter().any(|pod| pod.has_crashed_often() || pod.cannot_pull())
 }

@@ -13,17 +13,18 @@ use crate::{
 /// The percentages of the traffic that a new version gets in turn.
 pub(crate) const RAMP: [u8; 5] = [10, 25, 50, 75, 100];
 
-/// The percentage that a fleet allows the service's update, if a fleet sets its pace. Steps of its own come first.
-pub(crate) fn ramp(spec: &TenancySpec, service: &Service, settings: &Settings) -> Option<u32> {
+/// The percentage that a fleet allows the service's update, if a fleet sets its pace. It does not for a service
+/// whose policy has steps of its own.
+pub(crate) fn allowed_share(spec: &TenancySpec, service: &Service, settings: &Settings) -> Option<u32> {
     let membership = current(spec)?;
     let has_steps = Policy::of(service).is_some() && policy::of(service, settings).is_progressive();
-    (!has_steps).then_some(membership.share)
+    if has_steps { None } else { Some(membership.share) }
 }
 
-/// The policy by which the service goes to the wanted revision.
+/// The policy by which the service goes to the wanted revision. At a fleet's pace, it waits at each share of the [`RAMP`].
 pub(crate) fn policy_of(spec: &TenancySpec, service: &Service, settings: &Settings) -> Policy {
     let own = policy::of(service, settings);
-    if ramp(spec, service, settings).is_none() {
+    if allowed_share(spec, service, settings).is_none() {
         return own;
     }
     let held = RAMP.into_iter().filter(|weight| *weight < 100);
@@ -31,16 +32,17 @@ pub(crate) fn policy_of(spec: &TenancySpec, service: &Service, settings: &Settin
     Policy { canary: Some(steps.collect()), blue_green: None, surge: 0, ..own }
 }
 
-/// `None` unless the wanted revision is a fleet's.
+/// The lease's membership of a fleet, if the wanted revision is that fleet's.
 pub(crate) fn current(spec: &TenancySpec) -> Option<&Membership> {
-    spec.fleet.as_ref().filter(|it| it.revision == spec.revision)
+    spec.fleet.as_ref().filter(|membership| membership.revision == spec.revision)
 }
 
 /// Whether the wanted revision undoes a fleet's release.
 pub(crate) fn is_going_back(spec: &TenancySpec) -> bool {
-    current(spec).is_some_and(|it| it.is_going_back)
+    current(spec).is_some_and(|membership| membership.is_going_back)
 }
 
+/// Whether a fleet has stopped the wanted revision's steps, as its release is not running here.
 pub(crate) fn is_held(spec: &TenancySpec) -> bool {
-    current(spec).is_some_and(|it| it.is_held)
+    current(spec).is_some_and(|membership| membership.is_held)
 }

@@ -9,8 +9,11 @@ pub(crate) struct Measurement {
     pub subject: MeasurementTarget,
 }
 
+/// What a measurement asks.
 #[derive(Debug, Clone)]
 pub(crate) enum MeasurementTarget {
+    /// A GET of `path` on each of these pods.
     Http { pods: Vec<String>, port: u16, path: String },
+    /// A Prometheus query, and the metric that has the range for its values.
     Query(String, Box<Metric>),
 }

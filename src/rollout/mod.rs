@@ -3,7 +3,9 @@
 pub(crate) mod analysis;
 pub(crate) mod canary;
 pub(crate) mod fleet_ramp;
+pub(crate) mod layout;
 pub(crate) mod measurement;
+mod objects;
 #[cfg(test)]
 mod simulation;
 pub(crate) mod stages;

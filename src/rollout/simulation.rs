@@ -1,4 +1,4 @@
-//! Tracks against a model of two Deployments, with updates, aborts, failing pods and restarts.
+//! A canary's stages against a model of two Deployments, with updates, aborts, failing pods and restarts.
 
 use std::time::Duration;
 
@@ -10,10 +10,12 @@ use proptest::{
 
 use super::{
     analysis::MeasurementResult,
-    stages::{Layout, ReplicaCounts, Side, Signals, Times},
+    layout::{Layout, ReplicaCounts, Side},
+    stages::{CanaryClock, Signals},
     strategy::Strategy,
 };
 use crate::{
+    builder::canary::Share,
     manifest::policy::Policy,
     record::canary::{CanaryStage, CanaryStatus, MetricResults},
 };
@@ -26,187 +28,247 @@ const POLICIES: [&str; 5] = [
     "{blueGreen: {}}",
 ];
 
-/// Its pods: the version of each, and whether it is ready.
-#[derive(Default)]
-struct Deployment(Vec<(u32, bool)>);
+#[derive(Clone, PartialEq)]
+struct ModelPod {
+    version: u32,
+    is_ready: bool,
+}
 
-impl Deployment {
-    fn ready(&self) -> u32 {
-        self.0.iter().map(|(_, is_ready)| u32::from(*is_ready)).sum()
+/// A Deployment, as no more than its pods.
+#[derive(Default, PartialEq)]
+struct ModelDeployment {
+    pods: Vec<ModelPod>,
+}
+
+impl ModelDeployment {
+    /// A Deployment that has `count` ready pods of `version`.
+    fn settled(version: u32, count: u32) -> Self {
+        Self { pods: vec![ModelPod { version, is_ready: true }; count as usize] }
     }
 
-    /// One move towards `count` pods of `version`, with no surge.
+    fn total(&self) -> u32 {
+        self.pods.len().try_into().unwrap()
+    }
+
+    fn ready(&self) -> u32 {
+        self.pods.iter().map(|pod| u32::from(pod.is_ready)).sum()
+    }
+
+    /// Makes one move towards `count` pods of `version`, with no surge. Each ready pod fails with the chance `failure`.
     fn converge(&mut self, version: u32, count: u32, random: &mut TestRng, failure: f64) {
-        self.0.sort_by_key(|(had, is_ready)| (*had != version, !is_ready));
-        if self.0.len() > count as usize || (self.ready() == count && self.0.iter().any(|(had, _)| *had != version)) {
-            self.0.pop();
-        } else if self.0.len() < count as usize {
-            self.0.push((version, false));
+        self.pods.sort_by_key(|pod| (pod.version != version, !pod.is_ready));
+        let has_old_pod = self.pods.iter().any(|pod| pod.version != version);
+        if self.total() > count || (self.ready() == count && has_old_pod) {
+            self.pods.pop();
+        } else if self.total() < count {
+            self.pods.push(ModelPod { version, is_ready: false });
         }
-        for (_, is_ready) in &mut self.0 {
-            *is_ready = if *is_ready { !random.random_bool(failure) } else { random.random_bool(0.6) };
+        for pod in &mut self.pods {
+            pod.is_ready = if pod.is_ready { !random.random_bool(failure) } else { random.random_bool(0.6) };
         }
     }
 }
 
+/// Which of the two Deployments some traffic reaches.
+#[derive(Clone, Copy)]
+struct Reach {
+    stable: bool,
+    canary: bool,
+}
+
+impl Reach {
+    fn of(side: Side) -> Self {
+        Self { stable: side != Side::Canary, canary: side != Side::Stable }
+    }
+}
+
+/// One service's random life, second by second.
 struct History {
     random: TestRng,
     strategy: Strategy,
-    own: Deployment,
-    canary: Deployment,
-    canary_status: Option<CanaryStatus>,
-    /// Versions.
-    deployed: u32,
-    wanted: u32,
-    /// Seconds since traffic last reached the service's own pods, and the canary's.
-    idle: [u32; 2],
+    stable: ModelDeployment,
+    canary: ModelDeployment,
+    status: Option<CanaryStatus>,
+    deployed_version: u32,
+    wanted_version: u32,
+    /// How long ago traffic last reached the stable pods.
+    stable_idle_seconds: u32,
     is_paused: bool,
     timeouts_start_at: Timestamp,
     promotions: u32,
 }
 
 impl History {
-    fn check(&mut self, layout: &Layout, counts: ReplicaCounts, stage: CanaryStage) {
-        let sides = |side| [side != Side::Canary, side != Side::Stable];
-        let ([own, canary], share) =
-            (sides(layout.routed), layout.share.clone() != crate::builder::canary::Share::default());
-        let routed = [own && layout.share.weight < 100, canary || share];
-        // A Service that selects both has only ready pods behind it.
-        for (gets, is_one_service) in
-            [(routed, layout.routed == Side::Both), (sides(layout.raw), layout.raw == Side::Both)]
-        {
-            let starved = (gets[0] && counts.stable_ready == 0 && counts.canary_ready > 0)
-                || (gets[1] && counts.canary_ready == 0 && counts.stable_ready > 0);
-            assert!(!starved || is_one_service, "{layout:?} {counts:?} {stage:?}");
+    /// A service that runs version 0 and should run version 1.
+    fn new(seed: u32, policy: &Policy) -> Self {
+        let seed = (seed + 1).wrapping_mul(2_654_435_761).to_le_bytes().repeat(4);
+        let mut random = TestRng::from_seed(RngAlgorithm::XorShift, &seed);
+        let count = random.random_range(1..5);
+        let max_canary_pods = random.random_range(1..=count);
+        let is_routed = random.random_bool(0.7);
+        Self {
+            random,
+            strategy: Strategy::new(policy, (count, max_canary_pods), is_routed, false),
+            stable: ModelDeployment::settled(0, count),
+            canary: ModelDeployment::default(),
+            status: None,
+            deployed_version: 0,
+            wanted_version: 1,
+            stable_idle_seconds: 0,
+            is_paused: false,
+            timeouts_start_at: Timestamp::MIN,
+            promotions: 0,
         }
-        for (index, idle) in self.idle.iter_mut().enumerate() {
-            *idle = if routed[index] || sides(layout.raw)[index] { 0 } else { *idle + 1 };
-        }
-        assert!(
-            self.own.0.len() + self.canary.0.len() <= (self.strategy.count + self.strategy.max_canary_pods) as usize
-        );
     }
 
+    /// Whether the service runs the wanted version, with no canary.
+    fn has_ended(&self) -> bool {
+        self.status.is_none() && self.stable == ModelDeployment::settled(self.wanted_version, self.strategy.count)
+    }
+
+    /// Lives through one second. Only in a troubled one do pods, measurements and the daemon fail, and updates come.
     fn second(&mut self, second: i64, is_troubled: bool) {
-        let (now, trouble) = (Timestamp::from_second(second).unwrap(), f64::from(u8::from(is_troubled)));
-        let times = Times {
+        let now = Timestamp::from_second(second).unwrap();
+        let trouble = f64::from(u8::from(is_troubled));
+        let pod_failure = 0.03 * trouble;
+        self.take_command(second, is_troubled);
+
+        let Some(mut status) = self.status.clone() else {
+            self.stable.converge(self.deployed_version, self.strategy.count, &mut self.random, pod_failure);
+            if self.wanted_version != self.deployed_version {
+                self.status = Some(CanaryStatus::start(self.wanted_version.to_string(), &self.strategy, now));
+            }
+            return;
+        };
+        let is_unwanted =
+            status.template != self.wanted_version.to_string() || self.wanted_version == self.deployed_version;
+        if is_unwanted && !status.is_leaving() {
+            status = status.at(CanaryStage::Retiring, now);
+        }
+        let stable_version =
+            if status.stage == CanaryStage::Promoting { self.wanted_version } else { self.deployed_version };
+        let counts = self.counts(stable_version);
+        let layout = status.layout(&self.strategy, counts);
+        self.check(&layout, counts, status.stage);
+
+        self.measure(&mut status, now, trouble);
+        self.advance(&status, counts, now, trouble);
+
+        let stable_pods = layout.old_pods.unwrap_or(self.strategy.count);
+        let canary_pods =
+            if status.stage == CanaryStage::Removing { 0 } else { layout.canary_pods.unwrap_or(self.canary.total()) };
+        self.stable.converge(stable_version, stable_pods, &mut self.random, pod_failure);
+        self.canary.converge(status.template.parse().unwrap(), canary_pods, &mut self.random, pod_failure);
+    }
+
+    /// Lets the tenant update, abort, pause or resume, by chance.
+    fn take_command(&mut self, second: i64, is_troubled: bool) {
+        match self.random.random_range(0..60) {
+            0 | 1 if is_troubled => self.wanted_version = second.try_into().unwrap(),
+            2 if is_troubled => self.wanted_version = self.deployed_version,
+            3 => self.is_paused = is_troubled,
+            4..20 => self.is_paused = false,
+            _ => {}
+        }
+    }
+
+    fn counts(&self, stable_version: u32) -> ReplicaCounts {
+        ReplicaCounts {
+            stable_ready: self.stable.ready(),
+            is_stable_settled: self.stable == ModelDeployment::settled(stable_version, self.strategy.count),
+            canary_ready: self.canary.ready(),
+            canary_available: self.canary.ready(),
+            has_canary: !self.canary.pods.is_empty(),
+        }
+    }
+
+    /// Asserts that traffic has a ready pod and that the allowance holds, and notes whether the stable pods are idle.
+    fn check(&mut self, layout: &Layout, counts: ReplicaCounts, stage: CanaryStage) {
+        let direct = Reach::of(layout.direct);
+        let selected = Reach::of(layout.routed);
+        let routed = Reach {
+            stable: selected.stable && layout.share.weight < 100,
+            canary: selected.canary || layout.share != Share::default(),
+        };
+        for (reach, side) in [(routed, layout.routed), (direct, layout.direct)] {
+            let starved = (reach.stable && counts.stable_ready == 0 && counts.canary_ready > 0)
+                || (reach.canary && counts.canary_ready == 0 && counts.stable_ready > 0);
+            // A Service that selects both has only ready pods behind it.
+            assert!(!starved || side == Side::Both, "{layout:?} {counts:?} {stage:?}");
+        }
+        self.stable_idle_seconds = if routed.stable || direct.stable { 0 } else { self.stable_idle_seconds + 1 };
+        assert!(self.stable.total() + self.canary.total() <= self.strategy.count + self.strategy.max_canary_pods);
+    }
+
+    /// Takes a measurement, if the canary is at an analysis.
+    fn measure(&mut self, status: &mut CanaryStatus, now: Timestamp, trouble: f64) {
+        if status.stage != CanaryStage::Stepping || self.strategy.metrics(status.position.step).is_empty() {
+            return;
+        }
+        let result = if self.random.random_bool(0.1 * trouble) {
+            MeasurementResult::Failed(String::new())
+        } else {
+            MeasurementResult::Passed(String::new())
+        };
+        status.tallies.resize(1, MetricResults::default());
+        status.tallies[0].add(result, now);
+    }
+
+    /// Does the daemon's part: stores the next status, and gives the update its verdict.
+    fn advance(&mut self, status: &CanaryStatus, counts: ReplicaCounts, now: Timestamp, trouble: f64) {
+        let clock = CanaryClock {
             now,
             timeouts_start_at: self.timeouts_start_at,
             drain: Duration::from_secs(2),
             patience: Duration::from_secs(30),
         };
-        match self.random.random_range(0..60) {
-            0 | 1 if is_troubled => self.wanted = second.try_into().unwrap(),
-            2 if is_troubled => self.wanted = self.deployed,
-            3 => self.is_paused = is_troubled,
-            4..20 => self.is_paused = false,
-            _ => {}
-        }
-        let Some(canary_status) = self.canary_status.clone() else {
-            self.own.converge(self.deployed, self.strategy.count, &mut self.random, 0.03 * trouble);
-            self.canary_status = (self.wanted != self.deployed)
-                .then(|| CanaryStatus::start(self.wanted.to_string(), &self.strategy, now));
-            return;
-        };
-        let is_ending = !canary_status.is_leaving()
-            && (canary_status.template != self.wanted.to_string() || self.wanted == self.deployed);
-        let mut canary_status = if is_ending { canary_status.at(CanaryStage::Retiring, now) } else { canary_status };
-        let version = if canary_status.stage == CanaryStage::Promoting { self.wanted } else { self.deployed };
-        let counts = |own: &Deployment, canary: &Deployment| ReplicaCounts {
-            stable_ready: own.ready(),
-            is_stable_settled: own.0 == vec![(version, true); self.strategy.count as usize],
-            canary_ready: canary.ready(),
-            canary_available: canary.ready(),
-            has_canary: !canary.0.is_empty(),
-        };
-        let counts = counts(&self.own, &self.canary);
-        let layout = canary_status.layout(&self.strategy, counts);
-        self.check(&layout, counts, canary_status.stage);
-
-        if canary_status.stage == CanaryStage::Stepping
-            && !self.strategy.metrics(canary_status.position.step).is_empty()
-        {
-            canary_status.tallies.resize(1, MetricResults::default());
-            canary_status.tallies[0].add(
-                if self.random.random_bool(0.1 * trouble) {
-                    MeasurementResult::Failed(String::new())
-                } else {
-                    MeasurementResult::Passed(String::new())
-                },
-                now,
-            );
-        }
-        let (ends_step, skips_steps) = (self.random.random_bool(0.2), self.random.random_bool(0.01));
         let signals = Signals {
+            ends_step: self.random.random_bool(0.2),
+            skips_steps: self.random.random_bool(0.01),
             is_routed: !self.random.random_bool(0.1 * trouble),
             may_promote: true,
             is_paused: self.is_paused,
-            ends_step,
-            skips_steps,
         };
-        let next = canary_status.advanced(&self.strategy, counts, signals, times);
-        if canary_status.stage == CanaryStage::Promoting && counts.is_stable_settled {
-            (self.deployed, self.promotions) = (self.wanted, self.promotions + 1);
+        let next = status.advanced(&self.strategy, counts, signals, clock);
+        if status.stage == CanaryStage::Promoting && counts.is_stable_settled {
+            self.deployed_version = self.wanted_version;
+            self.promotions += 1;
         }
-        // The daemon may die before it stores the next track.
-        match next {
-            _ if self.random.random_bool(0.05 * trouble) => {
-                (self.canary_status, self.timeouts_start_at) = (Some(canary_status.clone()), now)
-            }
-            Ok(next) => {
-                let begins =
-                    |stage| canary_status.stage != stage && next.as_ref().is_some_and(|next| next.stage == stage);
-                assert!(
-                    !begins(CanaryStage::Promoting) || self.idle[0] >= 2,
-                    "its own pods are replaced while they serve"
-                );
-                self.canary_status = next;
-            }
-            Err(_) => (self.wanted, self.canary_status) = (self.deployed, Some(canary_status.clone())),
-        }
-        let canary = if canary_status.stage == CanaryStage::Removing {
-            0
+
+        // The daemon may die before it stores the next status.
+        if self.random.random_bool(0.05 * trouble) {
+            self.status = Some(status.clone());
+            self.timeouts_start_at = now;
+        } else if let Ok(next) = next {
+            let begins = |stage| status.stage != stage && next.as_ref().is_some_and(|next| next.stage == stage);
+            assert!(
+                !begins(CanaryStage::Promoting) || self.stable_idle_seconds >= 2,
+                "the stable pods are replaced while they serve"
+            );
+            self.status = next;
         } else {
-            layout.canary_pods.unwrap_or(self.canary.0.len().try_into().unwrap())
-        };
-        self.own.converge(version, layout.old_pods.unwrap_or(self.strategy.count), &mut self.random, 0.03 * trouble);
-        self.canary.converge(canary_status.template.parse().unwrap(), canary, &mut self.random, 0.03 * trouble);
+            self.wanted_version = self.deployed_version;
+            self.status = Some(status.clone());
+        }
     }
 }
 
 #[test]
 fn in_ten_thousand_histories_traffic_has_a_ready_pod_and_the_allowance_holds() {
-    let (policies, mut promotions) = (POLICIES.map(|text| Policy::parse(text).unwrap()), 0);
+    let policies = POLICIES.map(|text| Policy::parse(text).unwrap());
+    let mut promotions = 0;
     for seed in 0..10_000_u32 {
-        let mut random =
-            TestRng::from_seed(RngAlgorithm::XorShift, &(seed + 1).wrapping_mul(2_654_435_761).to_le_bytes().repeat(4));
-        let count = random.random_range(1..5);
-        let strategy = Strategy::new(
-            &policies[seed as usize % 5],
-            (count, random.random_range(1..=count)),
-            random.random_bool(0.7),
-            false,
-        );
-        let own = Deployment(vec![(0, true); count as usize]);
-        let mut history = History {
-            random,
-            strategy,
-            own,
-            canary: Deployment::default(),
-            canary_status: None,
-            deployed: 0,
-            wanted: 1,
-            idle: [0; 2],
-            is_paused: false,
-            timeouts_start_at: Timestamp::MIN,
-            promotions: 0,
-        };
-        (2..60).for_each(|second| history.second(second, true));
-        let ends = (60..600).any(|second| {
+        let mut history = History::new(seed, &policies[seed as usize % policies.len()]);
+        for second in 2..60 {
+            history.second(second, true);
+        }
+        for second in 60..600 {
             history.second(second, false);
-            history.canary_status.is_none() && history.own.0 == vec![(history.wanted, true); count as usize]
-        });
-        assert!(ends && history.canary.0.is_empty(), "seed {seed}: {:?}", history.canary_status);
+            if history.has_ended() {
+                break;
+            }
+        }
+        assert!(history.has_ended() && history.canary.pods.is_empty(), "seed {seed}: {:?}", history.status);
         promotions += history.promotions;
     }
     assert!(promotions > 5000, "{promotions}");

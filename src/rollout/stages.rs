@@ -5,7 +5,7 @@
 //!    └───────────┴─────────────┴── abort, or a newer version ──▲ (Retiring)
 //! ```
 //!
-//! The objects follow the stored track, and the track moves only on what is seen, so a crash loses nothing. Pods are
+//! The objects follow the stored status, and the status moves only on what is seen, so a crash loses nothing. Pods are
 //! added before traffic moves, and removed only when it has been gone for the drain time.
 
 use std::time::Duration;
@@ -13,10 +13,13 @@ use std::time::Duration;
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 
-use super::{analysis, strategy::Strategy};
+use super::{
+    analysis::{self, AnalysisError, AnalysisProgress},
+    layout::{ReplicaCounts, Side},
+    strategy::Strategy,
+};
 use crate::{
     base::time::{later, stored},
-    builder::canary::Share,
     record::{
         canary::{CanaryStage, CanaryStatus},
         position::{Phase, Position},
@@ -24,52 +27,7 @@ use crate::{
     steps::{Clock, GoalStatus, StepKind},
 };
 
-/// What is seen of the service's two Deployments.
-#[derive(Debug, Clone, Copy, Default)]
-pub(crate) struct ReplicaCounts {
-    pub stable_ready: u32,
-    /// It has the template and the count that it should have, and all its pods are available.
-    pub is_stable_settled: bool,
-    pub canary_ready: u32,
-    pub canary_available: u32,
-    /// Its Deployment or any of its pods exists.
-    pub has_canary: bool,
-}
-
-/// Which pods a Service selects.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Side {
-    Stable,
-    Canary,
-    Both,
-}
-
-#[derive(Debug, Clone, PartialEq)]
-pub(crate) struct Layout {
-    /// `None` once it has the new template, and the leased count.
-    pub old_pods: Option<u32>,
-    /// `None` leaves the canary as it is.
-    pub canary_pods: Option<u32>,
-    pub share: Share,
-    /// For the Services behind routes, and for the others.
-    pub routed: Side,
-    pub raw: Side,
-}
-
-impl Layout {
-    /// The service's own pods get all the traffic, and the canary has not started.
-    pub fn without_canary(count: u32) -> Self {
-        Self {
-            old_pods: Some(count),
-            canary_pods: None,
-            share: Share::default(),
-            routed: Side::Stable,
-            raw: Side::Stable,
-        }
-    }
-}
-
-/// What the rest of the lease and its owner say.
+/// What the rest of the lease and its owner say to a canary.
 #[derive(Debug, Clone, Copy, Default)]
 #[expect(clippy::struct_excessive_bools, reason = "each is a separate fact")]
 pub(crate) struct Signals {
@@ -77,31 +35,48 @@ pub(crate) struct Signals {
     pub is_routed: bool,
     /// Every other service is ready for the promotion.
     pub may_promote: bool,
+    /// The canary must stay at its step.
     pub is_paused: bool,
+    /// The current pause or analysis may be cut short.
     pub ends_step: bool,
+    /// All the steps that are left may be skipped.
     pub skips_steps: bool,
 }
 
+/// The time, and how long a canary waits for what.
 #[derive(Debug, Clone, Copy)]
-pub(crate) struct Times {
+pub(crate) struct CanaryClock {
     pub now: Timestamp,
-    /// Since when the cluster has been seen without a break.
+    /// The earliest time that a wait may count from: since when the cluster has been seen without a break.
     pub timeouts_start_at: Timestamp,
-    /// For routers to let go of pods.
+    /// How long routers take to let go of pods.
     pub drain: Duration,
-    /// For the service's own pods to come back after an abort.
+    /// How long the stable pods may take to come back after an abort.
     pub patience: Duration,
 }
 
+impl CanaryClock {
+    /// When the side that lost its traffic at `routed_at` has drained. A daemon that died may have sent traffic back
+    /// meanwhile and not stored that, so the time before it started again does not count.
+    fn drained_at(self, routed_at: &Time) -> Timestamp {
+        later(routed_at.0.max(self.timeouts_start_at), self.drain)
+    }
+
+    /// When a canary that began to retire at `since` stops waiting for the stable pods.
+    fn gives_up_at(self, since: &Time) -> Timestamp {
+        later(since.0.max(self.timeouts_start_at), self.patience)
+    }
+}
+
 impl CanaryStatus {
+    /// The status of a canary that begins its first step now. `template` is the digest of its pod template.
     pub fn start(template: String, strategy: &Strategy, now: Timestamp) -> Self {
-        let (position, started_at) = (Position::start(now), stored(now));
         Self {
             template,
             steps: strategy.digest(),
             stage: CanaryStage::Stepping,
-            position,
-            started_at,
+            position: Position::start(now),
+            started_at: stored(now),
             was_promoted: false,
             routed_at: None,
             tallies: Vec::new(),
@@ -109,14 +84,21 @@ impl CanaryStatus {
         }
     }
 
+    /// This status at the first step of another strategy. The time that the rollout has taken still counts.
+    #[must_use]
+    pub fn started_over(&self, strategy: &Strategy, now: Timestamp) -> Self {
+        Self { steps: strategy.digest(), position: Position::start(now), tallies: Vec::new(), ..self.resumed(now) }
+    }
+
+    /// This status with its clocks stopped, as its lease is suspended.
     #[must_use]
     pub fn suspended(&self, now: Timestamp) -> Self {
         let suspended_at = self.suspended_at.clone().unwrap_or_else(|| stored(now));
         Self { suspended_at: Some(suspended_at), routed_at: None, ..self.clone() }
     }
 
-    /// With each clock moved forward by the length of the suspension, so that none of it counts as a timed pause or
-    /// towards the rollout's limit.
+    /// This status with each clock moved forward by the length of the suspension, so that none of that counts as a timed
+    /// pause or towards the rollout's limit.
     #[must_use]
     pub fn resumed(&self, now: Timestamp) -> Self {
         let Some(suspended_at) = &self.suspended_at else { return self.clone() };
@@ -130,12 +112,12 @@ impl CanaryStatus {
         Self { position, started_at: moved(&self.started_at), suspended_at: None, ..self.clone() }
     }
 
+    /// This status at the start of `stage`.
     #[must_use]
     pub fn at(&self, stage: CanaryStage, now: Timestamp) -> Self {
-        let position = Position { step: self.position.step, ..Position::start(now) };
         Self {
             stage,
-            position,
+            position: Position::at_step(self.position.step, now),
             routed_at: None,
             suspended_at: None,
             was_promoted: self.was_promoted || stage == CanaryStage::Promoting,
@@ -143,149 +125,119 @@ impl CanaryStatus {
         }
     }
 
+    /// Whether the canary is past all of its steps, including the one that grows it to take all the traffic.
     pub fn has_stepped(&self, strategy: &Strategy) -> bool {
         self.stage > CanaryStage::Stepping || self.position.step as usize > strategy.steps.len()
     }
 
-    /// The canary's pods that the current step needs, without losing those that carry traffic now.
-    fn goal(&self, strategy: &Strategy) -> u32 {
-        let step = self.position.step;
-        strategy.after(step).canary.max(strategy.after(step + u32::from(self.position.phase != Phase::Paused)).canary)
-    }
-
-    /// Whether it still lacks the pods that its step had before a suspension.
+    /// Whether the canary still lacks the pods that its step had before a suspension.
     pub fn is_recovering(&self, strategy: &Strategy, counts: ReplicaCounts) -> bool {
         let had = strategy.after(self.position.step).canary;
         self.suspended_at.is_some() && self.stage == CanaryStage::Stepping && counts.canary_available < had
     }
 
-    pub fn layout(&self, strategy: &Strategy, counts: ReplicaCounts) -> Layout {
-        let all = |side, old_pods, canary_pods| Layout {
-            old_pods,
-            canary_pods,
-            share: Share::default(),
-            routed: side,
-            raw: side,
-        };
-        let (count, max) = (Some(strategy.count), Some(strategy.count.min(strategy.max_canary_pods)));
-        let planned = match self.stage {
-            CanaryStage::Stepping => {
-                let setting = strategy.after(self.position.step);
-                let raw = match setting.share.weight {
-                    0 => Side::Stable,
-                    100 => Side::Canary,
-                    _ => Side::Both,
-                };
-                let layout = all(raw, Some(setting.stable), Some(self.goal(strategy)));
-                if strategy.is_routed && !strategy.is_blue_green {
-                    Layout { share: setting.share, routed: Side::Stable, ..layout }
-                } else {
-                    layout
-                }
-            }
-            CanaryStage::Switching => all(Side::Canary, count, max),
-            CanaryStage::Promoting => all(Side::Canary, None, max),
-            CanaryStage::Retiring if self.was_promoted && !counts.is_stable_settled => all(Side::Canary, count, None),
-            CanaryStage::Retiring => all(Side::Stable, count, None),
-            CanaryStage::Removing => {
-                return all(if counts.stable_ready > 0 { Side::Stable } else { Side::Both }, count, None);
-            }
-        };
-        // No traffic goes to a side with no ready pod while the other has one.
-        match (counts.stable_ready, counts.canary_ready) {
-            (1.., 0) => all(Side::Stable, planned.old_pods, planned.canary_pods),
-            (0, 1..) => all(Side::Canary, planned.old_pods, planned.canary_pods),
-            _ => planned,
-        }
-    }
-
-    /// The next track, or `None` when the canary is gone. The error is why the update must be aborted.
+    /// The next status, or `None` when the canary is gone. The error is why the update must be aborted.
     pub fn advanced(
         &self,
         strategy: &Strategy,
         counts: ReplicaCounts,
         signals: Signals,
-        times: Times,
-    ) -> Result<Option<Self>, String> {
-        let (layout, now) = (self.layout(strategy, counts), times.now);
-        let drained = |side: Side, next: CanaryStage| {
-            let since = (signals.is_routed && layout.raw == side)
-                .then(|| self.routed_at.clone().unwrap_or_else(|| stored(now)));
-            // A daemon that died may have sent traffic back meanwhile, and not stored that.
-            if since.as_ref().is_some_and(|since| later(since.0.max(times.timeouts_start_at), times.drain) <= now) {
-                self.at(next, now)
-            } else {
-                Self { routed_at: since, ..self.clone() }
-            }
-        };
-        let is_late = later(self.position.since.0.max(times.timeouts_start_at), times.patience) <= now;
-        Ok(Some(match self.stage {
+        clock: CanaryClock,
+    ) -> Result<Option<Self>, AnalysisError> {
+        let layout = self.layout(strategy, counts);
+        let has_all_traffic = |side| signals.is_routed && layout.direct == side;
+        let gives_up = clock.gives_up_at(&self.position.since) <= clock.now && layout.direct != Side::Stable;
+        let next = match self.stage {
             CanaryStage::Stepping if self.has_stepped(strategy) && signals.may_promote && !signals.is_paused => {
-                self.at(CanaryStage::Switching, now)
+                self.at(CanaryStage::Switching, clock.now)
             }
-            CanaryStage::Stepping => self.stepped(strategy, counts, signals, times)?,
-            CanaryStage::Switching => drained(Side::Canary, CanaryStage::Promoting),
+            CanaryStage::Stepping => self.stepped(strategy, counts, signals, clock)?,
+            CanaryStage::Switching => self.drained(has_all_traffic(Side::Canary), CanaryStage::Promoting, clock),
             // Its revision's verdict ends it.
             CanaryStage::Promoting => self.clone(),
-            CanaryStage::Retiring if (is_late && layout.raw != Side::Stable) || !counts.has_canary => {
-                self.at(CanaryStage::Removing, now)
-            }
-            CanaryStage::Retiring => drained(Side::Stable, CanaryStage::Removing),
+            CanaryStage::Retiring if gives_up || !counts.has_canary => self.at(CanaryStage::Removing, clock.now),
+            CanaryStage::Retiring => self.drained(has_all_traffic(Side::Stable), CanaryStage::Removing, clock),
             CanaryStage::Removing if counts.has_canary => self.clone(),
             CanaryStage::Removing => return Ok(None),
-        }))
+        };
+        Ok(Some(next))
     }
 
+    /// The next status in a stage that moves the traffic to one side. It enters `next_stage` once the traffic has been
+    /// there for the drain time without a break.
+    fn drained(&self, has_traffic_moved: bool, next_stage: CanaryStage, clock: CanaryClock) -> Self {
+        if !has_traffic_moved {
+            return Self { routed_at: None, ..self.clone() };
+        }
+        let routed_at = self.routed_at.clone().unwrap_or_else(|| stored(clock.now));
+        if clock.drained_at(&routed_at) <= clock.now {
+            self.at(next_stage, clock.now)
+        } else {
+            Self { routed_at: Some(routed_at), ..self.clone() }
+        }
+    }
+
+    /// The next status of a canary that stays in [`CanaryStage::Stepping`].
     fn stepped(
         &self,
         strategy: &Strategy,
         counts: ReplicaCounts,
         signals: Signals,
-        times: Times,
-    ) -> Result<Self, String> {
-        let (timing, step, now) = (strategy.timing(), self.position.step, times.now);
-        let last = u32::try_from(strategy.steps.len()).unwrap_or(u32::MAX);
-        let is_up = signals.is_routed && counts.canary_available >= self.goal(strategy);
+        clock: CanaryClock,
+    ) -> Result<Self, AnalysisError> {
         let position = match self.position.phase {
-            Phase::Running if signals.is_paused => self.position.stopped(Phase::Paused, String::new(), now),
-            Phase::Paused if !signals.is_paused => self.position.resumed(now),
+            Phase::Running if signals.is_paused => self.position.stopped(Phase::Paused, String::new(), clock.now),
+            Phase::Paused if !signals.is_paused => self.position.resumed(clock.now),
             _ if self.has_stepped(strategy) || signals.is_paused => self.position.clone(),
-            _ if signals.skips_steps && step < last && counts.canary_available >= strategy.after(last).canary => {
-                Position { step: last, ..Position::start(now) }
-            }
-            // Only a wait or an analysis is cut short, and never the wait for pods.
-            _ if (signals.ends_step || signals.skips_steps) && is_up => {
-                Position { step: step + 1, ..Position::start(now) }
-            }
-            _ => {
-                let finding = match analysis::verdict(strategy.metrics(step), &self.tallies) {
-                    GoalStatus::Failed(cause) => return Err(cause),
-                    GoalStatus::Met if !is_up => GoalStatus::Unmet(String::new()),
-                    finding => finding,
-                };
-                // The revision's own timeouts judge pods that do not come.
-                self.position.advanced(
-                    &timing,
-                    finding,
-                    &Clock { now, timeouts_start_at: times.timeouts_start_at, patience: Duration::MAX },
-                )
-            }
+            _ => self.next_position(strategy, counts, signals, clock)?,
         };
-        let begins_analysis = position.step != step && !strategy.metrics(position.step).is_empty();
-        Ok(Self { position, tallies: if begins_analysis { Vec::new() } else { self.tallies.clone() }, ..self.clone() })
+        let begins_analysis = position.step != self.position.step && !strategy.metrics(position.step).is_empty();
+        let tallies = if begins_analysis { Vec::new() } else { self.tallies.clone() };
+        Ok(Self { position, tallies, ..self.clone() })
     }
 
-    /// When it may move although nothing else changes.
-    pub fn wake(&self, strategy: &Strategy, times: Times) -> Option<Timestamp> {
-        let soaked = match strategy.timing().get(self.position.step as usize) {
-            Some(StepKind::Soak(length)) if self.stage == CanaryStage::Stepping => {
-                Some(later(self.position.since.0, *length))
-            }
-            _ => None,
+    /// The next position of a canary that has steps left and is not paused.
+    fn next_position(
+        &self,
+        strategy: &Strategy,
+        counts: ReplicaCounts,
+        signals: Signals,
+        clock: CanaryClock,
+    ) -> Result<Position, AnalysisError> {
+        let step = self.position.step;
+        let last_step = u32::try_from(strategy.steps.len()).unwrap_or(u32::MAX);
+        if signals.skips_steps && step < last_step && counts.canary_available >= strategy.after(last_step).canary {
+            return Ok(Position::at_step(last_step, clock.now));
+        }
+        let is_up = signals.is_routed && counts.canary_available >= self.pods_for_step(strategy);
+        // Only a pause or an analysis is cut short, and never the wait for pods.
+        if (signals.ends_step || signals.skips_steps) && is_up {
+            return Ok(Position::at_step(step + 1, clock.now));
+        }
+        let goal = match analysis::verdict(strategy.metrics(step), &self.tallies)? {
+            AnalysisProgress::Running => GoalStatus::Unmet("its analysis runs".into()),
+            AnalysisProgress::Passed if is_up => GoalStatus::Met,
+            AnalysisProgress::Passed => GoalStatus::Unmet(String::new()),
         };
-        let given_up = (self.stage == CanaryStage::Retiring)
-            .then(|| later(self.position.since.0.max(times.timeouts_start_at), times.patience));
-        let drained = self.routed_at.as_ref().map(|since| later(since.0.max(times.timeouts_start_at), times.drain));
-        [soaked, given_up, drained].into_iter().flatten().filter(|time| *time > times.now).min()
+        // The revision's own timeouts judge pods that do not come.
+        let endless = Clock { now: clock.now, timeouts_start_at: clock.timeouts_start_at, patience: Duration::MAX };
+        Ok(self.position.advanced(&strategy.timing(), goal, &endless))
+    }
+
+    /// The next time at which the canary may move although nothing else changes.
+    pub fn next_timer(&self, strategy: &Strategy, clock: CanaryClock) -> Option<Timestamp> {
+        let mut timers = Vec::new();
+        if self.stage == CanaryStage::Stepping
+            && let Some(StepKind::Soak(length)) = strategy.timing().get(self.position.step as usize)
+        {
+            timers.push(later(self.position.since.0, *length));
+        }
+        if self.stage == CanaryStage::Retiring {
+            timers.push(clock.gives_up_at(&self.position.since));
+        }
+        if let Some(routed_at) = &self.routed_at {
+            timers.push(clock.drained_at(routed_at));
+        }
+        timers.into_iter().filter(|time| *time > clock.now).min()
     }
 }

@@ -5,108 +5,135 @@ use std::fmt;
 use crate::{
     builder::canary::Share,
     lease::dns::short_digest,
-    manifest::policy::{CanaryStep, Metric, Pause, Policy},
+    manifest::policy::{BlueGreen, CanaryStep, Metric, Pause, Policy},
     steps::StepKind,
 };
 
+/// How one service goes to its new template.
 #[derive(Debug, Clone, Default, PartialEq)]
 pub(crate) struct Strategy {
     pub steps: Vec<CanaryStep>,
-    /// The leased count, and the most pods that the canary may have.
+    /// The service's leased count.
     pub count: u32,
+    /// The most pods that the canary may have.
     pub max_canary_pods: u32,
     /// A router splits its traffic. Otherwise the counts of pods do.
     pub is_routed: bool,
     pub is_blue_green: bool,
+    /// A cookie keeps each client on its version.
     pub has_affinity: bool,
 }
 
 /// What the steps up to some point add up to.
 #[derive(Debug, Clone, Default, PartialEq)]
 pub(crate) struct StepOutcome {
+    /// The requests that go to the canary.
     pub share: Share,
+    /// How many pods the canary has.
     pub canary: u32,
+    /// How many pods the stable Deployment has.
     pub stable: u32,
 }
 
-/// The canary's and the service's own pods whose ratio is nearest to `weight`, with `count` in all or one more.
-fn split(count: u32, weight: u32, max: u32) -> (u32, u32) {
-    let pairs = [count, count + 1]
-        .into_iter()
-        .flat_map(|total| (1..total.min(max + 1)).map(move |canary| (canary, total - canary)));
-    let miss = |(canary, stable): (u32, u32)| {
-        (u64::from((canary * 100).abs_diff(weight * (canary + stable))) << 20) / u64::from(canary + stable)
-    };
-    pairs.min_by_key(|pair| (miss(*pair), pair.0 + pair.1, pair.1)).unwrap_or((1, count))
-}
-
 impl Strategy {
-    /// With `skips_steps`, only what keeps the service up.
-    pub fn new(policy: &Policy, (count, max): (u32, u32), is_routed: bool, skips_steps: bool) -> Self {
-        let mut steps = policy.steps().to_vec();
-        if let Some(plan) = &policy.blue_green {
-            let analysis = |metrics: &Vec<Metric>| (!metrics.is_empty()).then(|| CanaryStep::Analysis(metrics.clone()));
-            let all = [
-                Some(CanaryStep::Scale(plan.preview_replicas.unwrap_or(count).max(1))),
-                analysis(&plan.before),
-                plan.promote.map(CanaryStep::Pause),
-                plan.preview_replicas.map(|_| CanaryStep::Scale(count)),
-                Some(CanaryStep::Weight(100)),
-                analysis(&plan.after),
-                plan.scale_down_delay.map(|span| CanaryStep::Pause(Pause(Some(span.0)))),
-            ];
-            steps = all.into_iter().flatten().collect();
-        }
-        steps.retain(|_| !skips_steps);
+    /// The strategy that `policy` gives a service. With `skips_steps`, it does only what keeps the service up.
+    pub fn new(policy: &Policy, (count, max_canary_pods): (u32, u32), is_routed: bool, skips_steps: bool) -> Self {
+        let steps = if skips_steps {
+            Vec::new()
+        } else if let Some(blue_green) = &policy.blue_green {
+            blue_green_steps(blue_green, count)
+        } else {
+            policy.steps().to_vec()
+        };
         Self {
             steps,
             count,
-            max_canary_pods: max,
+            max_canary_pods,
             is_routed,
             is_blue_green: policy.blue_green.is_some(),
             has_affinity: policy.affinity,
         }
     }
 
+    /// A digest of the steps, by which a stored position is known to be about them.
     pub fn digest(&self) -> String {
         short_digest(serde_json::to_vec(&self.steps).unwrap_or_default(), 12)
     }
 
-    /// The last grows the canary to take all the traffic.
+    /// How each step ends. There is one more than the policy has, which grows the canary to take all the traffic.
     pub fn timing(&self) -> Vec<StepKind> {
-        let timed = |step: &CanaryStep| match step {
+        let kind = |step: &CanaryStep| match step {
             CanaryStep::Pause(Pause(length)) => length.map_or(StepKind::Hold, StepKind::Soak),
             _ => StepKind::Reach,
         };
-        self.steps.iter().map(timed).chain([StepKind::Reach]).collect()
+        self.steps.iter().map(kind).chain([StepKind::Reach]).collect()
     }
 
+    /// The metrics of the step at this index, which has none unless it is an analysis.
     pub fn metrics(&self, step: u32) -> &[Metric] {
         if let Some(CanaryStep::Analysis(metrics)) = self.steps.get(step as usize) { metrics } else { &[] }
     }
 
-    /// After this many steps.
+    /// The pods and the traffic once `done` steps are done.
     pub fn after(&self, done: u32) -> StepOutcome {
-        let (mut share, mut scale, mut is_needed) = (Share::default(), None, false);
+        let mut share = Share::default();
+        let mut scaled_to = None;
+        let mut is_analysed = false;
         for step in self.steps.iter().take(done as usize) {
             match step {
                 CanaryStep::Weight(weight) => share.weight = *weight,
-                CanaryStep::Scale(pods) => scale = Some(*pods),
+                CanaryStep::Scale(pods) => scaled_to = Some(*pods),
                 CanaryStep::Header { name, value } => share.header = Some((name.clone(), value.clone())),
                 CanaryStep::Mirror(is_on) => share.mirror = *is_on,
-                CanaryStep::Analysis(_) => is_needed = true,
+                CanaryStep::Analysis(_) => is_analysed = true,
                 CanaryStep::Pause(_) => {}
             }
         }
         let weight = u32::from(share.weight);
-        let (canary, stable) = match weight {
+        let (pods_for_weight, stable_pods) = match weight {
             1..100 if !self.is_routed => split(self.count, weight, self.max_canary_pods),
             _ => ((self.count * weight).div_ceil(100), self.count),
         };
-        let canary = if done as usize > self.steps.len() { self.count } else { scale.unwrap_or(canary) };
-        let least = u32::from(is_needed || share != Share::default());
-        StepOutcome { canary: canary.max(least).min(self.max_canary_pods), stable, share }
+        let is_past_last_step = done as usize > self.steps.len();
+        let mut canary_pods = if is_past_last_step { self.count } else { scaled_to.unwrap_or(pods_for_weight) };
+        if is_analysed || share != Share::default() {
+            canary_pods = canary_pods.max(1);
+        }
+        StepOutcome { share, canary: canary_pods.min(self.max_canary_pods), stable: stable_pods }
     }
+}
+
+/// A blue-green update of `count` replicas, as a canary's steps.
+fn blue_green_steps(blue_green: &BlueGreen, count: u32) -> Vec<CanaryStep> {
+    let mut steps = vec![CanaryStep::Scale(blue_green.preview_replicas.unwrap_or(count).max(1))];
+    if !blue_green.before.is_empty() {
+        steps.push(CanaryStep::Analysis(blue_green.before.clone()));
+    }
+    if let Some(pause) = blue_green.promote {
+        steps.push(CanaryStep::Pause(pause));
+    }
+    if blue_green.preview_replicas.is_some() {
+        steps.push(CanaryStep::Scale(count));
+    }
+    steps.push(CanaryStep::Weight(100));
+    if !blue_green.after.is_empty() {
+        steps.push(CanaryStep::Analysis(blue_green.after.clone()));
+    }
+    if let Some(delay) = blue_green.scale_down_delay {
+        steps.push(CanaryStep::Pause(Pause(Some(delay.0))));
+    }
+    steps
+}
+
+/// The numbers of canary pods and of stable pods whose ratio is nearest to `weight`, with `count` in all or one more.
+fn split(count: u32, weight: u32, max_canary_pods: u32) -> (u32, u32) {
+    let splits_of = |total: u32| (1..total.min(max_canary_pods + 1)).map(move |canary| (canary, total - canary));
+    // How far the canary's percentage is from the weight, in fixed point.
+    let miss = |canary: u32, total: u32| (u64::from((canary * 100).abs_diff(weight * total)) << 20) / u64::from(total);
+    splits_of(count)
+        .chain(splits_of(count + 1))
+        .min_by_key(|&(canary, stable)| (miss(canary, canary + stable), canary + stable, stable))
+        .unwrap_or((1, count))
 }
 
 impl fmt::Display for CanaryStep {
@@ -124,11 +151,13 @@ impl fmt::Display for CanaryStep {
 
 #[cfg(test)]
 mod tests {
+    use super::split;
+
     #[test]
     fn pod_counts_come_nearest_to_the_weight() {
         let cases = [(10, 15, 10), (3, 50, 3), (1, 5, 1), (2, 75, 2), (10, 90, 2)];
         assert_eq!(
-            cases.map(|(count, weight, max)| crate::rollout::strategy::split(count, weight, max)),
+            cases.map(|(count, weight, max)| split(count, weight, max)),
             [(2, 9), (2, 2), (1, 1), (2, 1), (2, 8)]
         );
     }

@@ -7,11 +7,7 @@ use jiff::Timestamp;
 use serde_json::{Value, json};
 
 use crate::{
-    base::{
-        json::{items_at, number_at, put},
-        rejection::Rejection,
-        time::later,
-    },
+    base::{json::put, rejection::Rejection, time::later},
     builder::{
         Object,
         object::{Kind, ObjectKey},
@@ -23,10 +19,16 @@ use crate::{
         request::{LeaseCommand, LeaseRequest},
     },
     lease::LeaseId,
-    observed::{event::Event, lease::Observed, object::LiveObject, pod::Pod},
+    observed::{
+        event::Event,
+        lease::Observed,
+        object::{LiveObject, Workload},
+        pod::Pod,
+    },
     plan::{
         context::PlanContext,
-        operation::{Action, Existing, Subject},
+        operation::{Action, Existing, PatchedField, Subject},
+        planner,
         result::Plan,
     },
     record::{status::RevisionState, tenancy::LeaseRecord},
@@ -39,12 +41,15 @@ use crate::{
 
 pub use crate::sdl::sample::sdl;
 
-/// Pods behave as their image's name says: `missing`, `crashing`, `slow` (never pulled), `unstartable`, or well.
+/// One lease and its cluster. Pods behave as their image's name says: `missing`, `crashing`, `slow` (never
+/// pulled), `unstartable`, or well.
 pub struct World {
     pub id: LeaseId,
     pub settings: Settings,
     pub observed: Observed,
+    /// The objects as they were written.
     pub stored: BTreeMap<ObjectKey, Value>,
+    /// The Kubernetes Events that a failure's details are taken from.
     pub events: Vec<Event>,
     pub now: Timestamp,
     pub timeouts_start_at: Timestamp,
@@ -55,6 +60,7 @@ pub struct World {
 }
 
 impl World {
+    /// An empty cluster, with these settings by their flag names.
     pub fn new(settings: &[(&str, &str)]) -> Self {
         let settings = Settings::from_pairs(
             [("deployment-ingress-domain", "ingress.test")].into_iter().chain(settings.iter().copied()),
@@ -74,22 +80,16 @@ impl World {
         }
     }
 
+    /// This world with a lease of another deployment of the same owner.
     pub fn with_dseq(self, dseq: u64) -> Self {
         Self { id: format!("{}/{dseq}/1/1/{}", self.id.owner(), self.id.provider()).parse().unwrap(), ..self }
     }
 
     fn context(&self) -> PlanContext<'_> {
-        let Self { settings, now, timeouts_start_at, last_active, .. } = self;
         PlanContext {
-            settings,
-            pull_secret: None,
-            holder: &|_| None,
-            now: *now,
-            timeouts_start_at: *timeouts_start_at,
-            last_active: *last_active,
-            is_retry: false,
-            node_ports_lost: false,
-            readings: [].into(),
+            timeouts_start_at: self.timeouts_start_at,
+            last_active: self.last_active,
+            ..PlanContext::at(self.now, &self.settings, None, &|_| None)
         }
     }
 
@@ -102,22 +102,22 @@ impl World {
         self.observed.readable_record().unwrap()
     }
 
+    /// The state of each listed revision, oldest first.
     pub fn states(&self) -> Vec<&'static str> {
         self.record().spec.revisions.iter().map(|entry| self.record().status.state_of(entry.number).as_str()).collect()
     }
 
+    /// The uids of a service's pods.
     pub fn pods(&self, service: &str) -> Vec<String> {
         self.observed.pods_of(service).map(|pod| pod.uid.clone()).collect()
     }
 
+    /// Runs intake on `command`, a second later, and stores nothing.
     pub fn decide(&mut self, command: LeaseCommand) -> Result<RecordChange, Rejection> {
         self.now = later(self.now, Duration::from_secs(1));
         let request = LeaseRequest { id: self.next_serial().to_string(), lease: self.id.clone(), command };
-        decide::decide(
-            &request,
-            &self.observed,
-            &IntakeContext { settings: &self.settings, hostname_conflicts: &|_| Vec::new(), now: self.now },
-        )
+        let context = IntakeContext { settings: &self.settings, hostname_conflicts: &|_| Vec::new(), now: self.now };
+        decide::decide(&request, &self.observed, &context)
     }
 
     pub fn store(&mut self, change: &RecordChange) {
@@ -126,36 +126,53 @@ impl World {
 
     /// Stores a request, and no more.
     pub fn accept(&mut self, command: LeaseCommand) -> Result<(), Rejection> {
-        self.decide(command).map(|change| self.store(&change))
+        let change = self.decide(command)?;
+        self.store(&change);
+        Ok(())
     }
 
+    /// Stores a request, and reconciles until nothing changes.
     pub fn submit(&mut self, command: LeaseCommand) -> Result<(), Rejection> {
-        self.accept(command).map(|()| self.settle())
+        self.accept(command)?;
+        self.settle();
+        Ok(())
     }
 
+    /// Submits a deploy of the [`sdl`] that has these `services`.
     pub fn deploy(&mut self, services: &Value) -> Result<(), Rejection> {
         self.submit(LeaseCommand::Deploy { document: sdl(services), group: None, on_chain: false })
     }
 
+    /// Lets time pass, and reconciles until nothing changes.
     pub fn wait(&mut self, seconds: u64) {
         self.now = later(self.now, Duration::from_secs(seconds));
         self.settle();
     }
 
     pub fn plan(&self) -> Plan {
-        crate::plan::planner::plan(&self.observed, &self.context())
+        planner::plan(&self.observed, &self.context())
     }
 
+    /// Reconciles until nothing changes.
     pub fn settle(&mut self) {
-        assert!((0..20).any(|_| !self.step()), "it never settles: {:?}", self.plan());
+        for _ in 0..20 {
+            let has_changed = self.step();
+            if !has_changed {
+                return;
+            }
+        }
+        panic!("it never settles: {:?}", self.plan());
     }
 
-    /// One reconcile. True if it changed anything.
+    /// Reconciles once, and says whether that changed anything.
     pub fn step(&mut self) -> bool {
-        let (plan, record, logged) = (self.plan(), self.observed.readable_record().cloned(), self.log.len());
+        let plan = self.plan();
+        let record = self.observed.readable_record().cloned();
+        let logged = self.log.len();
         self.last_active = self.last_active.max(plan.progressed);
-        let (mut done, mut outcome) = (Vec::new(), ReconcileOutcome::default());
-        for operation in &plan.graph.0 {
+        let mut done = Vec::new();
+        let mut outcome = ReconcileOutcome::default();
+        for operation in plan.graph.operations() {
             let can_run = operation.after.iter().all(|step| done[*step]);
             outcome.deployed |= can_run && matches!(operation.action, Action::MarkRevision(_, RevisionState::Deployed));
             done.push(can_run && self.perform(&operation.action));
@@ -164,25 +181,33 @@ impl World {
             outcome.failure = failure_details::describe(fault, &self.events, &[], &self.observed);
             self.last_active = outcome.failure.is_none().then_some(self.now);
         }
-        let Some(record) = record.filter(|_| !plan.skips_status_write) else { return self.log.len() > logged };
-        let status = conditions::next(&record, &self.observed, &plan, outcome, &self.context());
-        let changed = status != record.status;
-        self.observed.record = Some(Ok(Arc::new(LeaseRecord { status, ..record })));
-        changed || self.log.len() > logged
+        let mut has_changed = self.log.len() > logged;
+        if let Some(record) = record
+            && !plan.skips_status_write
+        {
+            let status = conditions::next(&record, &self.observed, &plan, outcome, &self.context());
+            has_changed |= status != record.status;
+            self.observed.record = Some(Ok(Arc::new(LeaseRecord { status, ..record })));
+        }
+        has_changed
     }
 
+    /// Does what `action` says, and tells whether what comes after it may run.
     fn perform(&mut self, action: &Action) -> bool {
         match action {
-            Action::Create(object) | Action::Update(object) => self.write(object),
-            Action::Delete(existing) | Action::Recreate(existing) => self.remove(existing),
-            Action::Rank(pod, rank) => Arc::make_mut(self.observed.pods.get_mut(&pod.name).unwrap()).rank = Some(*rank),
-            Action::Resize(pod, _, wanted) => {
-                let pod = Arc::make_mut(self.observed.pods.get_mut(&pod.name).unwrap());
-                (pod.size.asked, pod.usage.requests) = (*wanted, wanted.over(pod.usage.requests));
+            Action::Create { object, .. } | Action::Update(object) => self.write(object),
+            Action::Delete { target, .. } | Action::Recreate { target, .. } => self.remove(target),
+            Action::Rank { pod, rank } => {
+                Arc::make_mut(self.observed.pods.get_mut(&pod.name).unwrap()).rank = Some(*rank);
             }
-            Action::Patch(Existing { subject: Subject::Object(kind), name, .. }, fields) => {
+            Action::Resize { pod, requests, .. } => {
+                let pod = Arc::make_mut(self.observed.pods.get_mut(&pod.name).unwrap());
+                pod.size.asked = *requests;
+                pod.usage.requests = requests.over(pod.usage.requests);
+            }
+            Action::Patch { target: Existing { subject: Subject::Object(kind), name, .. }, fields } => {
                 let key = (*kind, name.clone());
-                for (pointer, value) in fields {
+                for PatchedField { pointer, value } in fields {
                     self.stored.get_mut(&key).unwrap().pointer_mut(pointer).unwrap().clone_from(value);
                 }
                 self.refresh(&key);
@@ -191,9 +216,10 @@ impl World {
             _ => return false,
         }
         self.log.push(action.id());
-        !matches!(action, Action::Recreate(_))
+        !matches!(action, Action::Recreate { .. })
     }
 
+    /// Stores an object, and gives its ports the node ports that they lack.
     fn write(&mut self, object: &Object) {
         let mut body = object.body.clone();
         if object.kind == Kind::Pod {
@@ -210,13 +236,14 @@ impl World {
         self.refresh(&object.key());
     }
 
-    /// What the controllers make of a stored object.
+    /// Does the controllers' work on a stored object, and observes the result.
     pub fn refresh(&mut self, key: &ObjectKey) {
         let mut body = self.stored[key].clone();
         if key.0.is_workload() {
-            let (template, replicas) = (body["spec"]["template"].clone(), number_at(&body, &["spec", "replicas"]));
+            let template = body["spec"]["template"].clone();
             let live = LiveObject::read(key.0, &body);
-            let (service, digest) = (live.service.unwrap(), live.workload.unwrap().template);
+            let service = live.service.unwrap();
+            let Workload { template: digest, wanted: replicas, .. } = live.workload.unwrap();
             let names: Vec<String> = (0..replicas).map(|index| format!("{service}-{index}")).collect();
             self.observed.pods.retain(|name, pod| {
                 pod.service.as_ref() != Some(&service) || (pod.template == digest && names.contains(name))
@@ -230,11 +257,13 @@ impl World {
         self.observed.objects.insert(key.clone(), Arc::new(LiveObject::read(key.0, &body)));
     }
 
+    /// Adds a pod, in the state that its image's name calls for.
     fn start_pod(&mut self, template: &Value, name: &str) {
-        let (mut pod, now) = (template.clone(), self.now.to_string());
+        let mut pod = template.clone();
+        let now = self.now.to_string();
         let waiting = |reason, message| json!({"state": {"waiting": {"reason": reason, "message": message}}});
         let crashed = |started| json!({"imageID": "id", "restartCount": 3, "state": {"terminated": {"reason": "Error", "exitCode": 1, "startedAt": started}}});
-        let container = match items_at(template, &["spec", "containers"])[0]["image"].as_str().unwrap() {
+        let container = match template["spec"]["containers"][0]["image"].as_str().unwrap() {
             "missing" => waiting("ErrImagePull", "not found"),
             "slow" => waiting("ContainerCreating", ""),
             "crashing" => crashed(now.as_str()),
@@ -252,10 +281,13 @@ impl World {
         self.observed.pods.insert(name.into(), Arc::new(Pod::read(&pod)));
     }
 
+    /// Deletes an object with all that it owns. A pod that a workload wants is replaced at once.
     pub fn remove(&mut self, Existing { subject, name, .. }: &Existing) {
         match *subject {
             Subject::Tenancy => self.observed.record = None,
-            Subject::Revision => drop(self.observed.revisions.remove(name)),
+            Subject::Revision => {
+                self.observed.revisions.remove(name);
+            }
             Subject::Object(Kind::Pod) => {
                 self.observed.pods.remove(name);
                 let workloads: Vec<ObjectKey> = self.stored.keys().filter(|key| key.0.is_workload()).cloned().collect();

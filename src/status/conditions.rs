@@ -15,23 +15,19 @@ use crate::{
     },
 };
 
+/// How a plan went.
 #[derive(Default)]
 pub(crate) struct ReconcileOutcome {
     /// The plan got as far as marking the wanted revision deployed.
     pub deployed: bool,
+    /// Why the wanted revision has failed, if it has.
     pub failure: Option<RevisionFailure>,
     /// Why an operation failed, without secrets.
     pub error: Option<String>,
 }
 
-impl TenancyStatus {
-    /// Whether it was written while the lease was suspended.
-    fn is_suspended(&self) -> bool {
-        self.phase == LeaseState::Suspended.as_str()
-    }
-}
-
-/// `record` is the one that was planned from; `observed` also has the plan's own writes.
+/// The status to store once `plan` has run. `record` is the one that was planned from; `observed` also has the plan's
+/// own writes.
 pub(crate) fn next(
     record: &LeaseRecord,
     observed: &Observed,
@@ -39,76 +35,61 @@ pub(crate) fn next(
     outcome: ReconcileOutcome,
     context: &PlanContext<'_>,
 ) -> TenancyStatus {
-    let (spec, old, now) = (&record.spec, &record.status, Time(context.now));
-    let is_closed = spec.state == DesiredState::Closed;
+    let LeaseRecord { spec, status: old, .. } = record;
+    let now = Time(context.now);
     let mut status = TenancyStatus {
         observed_generation: record.generation,
-        deployed: if outcome.deployed { Some(spec.revision) } else { old.deployed },
-        fallback: observed
-            .revision(spec.revision)
-            .filter(|_| outcome.deployed)
-            .map_or_else(|| plan.fallback.clone(), running::all_of),
-        closed_at: (is_closed && plan.graph.0.is_empty()).then(|| old.closed_at.clone().unwrap_or(now.clone())),
+        deployed: old.deployed,
+        fallback: plan.fallback.clone(),
         ..TenancyStatus::default()
     };
-    if !is_closed {
+    if outcome.deployed {
+        status.deployed = Some(spec.revision);
+        if let Some(deployed) = observed.revision(spec.revision) {
+            status.fallback = running::all_of(deployed);
+        }
+    }
+    if spec.state != DesiredState::Closed {
         status.node_ports = node_ports::known(observed, if context.node_ports_lost { &[] } else { &old.node_ports });
         status.node_ports.sort();
         status.rollouts = plan.rollouts.as_ref().unwrap_or(&old.rollouts).clone();
+    } else if plan.graph.is_empty() {
+        status.closed_at = Some(old.closed_at.clone().unwrap_or(now.clone()));
     }
     if outcome.failure.is_some() {
         // Stored with the verdict: a revision that follows at once must not take over a step or a measurement.
-        for canary_status in status.rollouts.values_mut().filter(|canary_status| !canary_status.is_leaving()) {
-            *canary_status = canary_status.at(CanaryStage::Retiring, context.now);
+        for canary in status.rollouts.values_mut().filter(|canary| !canary.is_leaving()) {
+            *canary = canary.at(CanaryStage::Retiring, context.now);
         }
     }
-    status.revisions =
-        spec.revisions.iter().map(|entry| revision(entry.number, record, status.deployed, &outcome, &now)).collect();
+    status.revisions = spec
+        .revisions
+        .iter()
+        .map(|entry| revision_status(entry.number, record, status.deployed, &outcome, &now))
+        .collect();
     if spec.state == DesiredState::Active && status.state_of(spec.revision) == RevisionState::Pending {
-        let unchanged = old.progressing_since.clone().filter(|_| old.observed_generation == record.generation);
-        status.progressing_since = Some(unchanged.unwrap_or(now.clone()));
+        status.progressing_since = match &old.progressing_since {
+            Some(since) if old.observed_generation == record.generation => Some(since.clone()),
+            _ => Some(now.clone()),
+        };
     }
 
     let state = LeaseState::of(spec, &status, plan.ready);
-    let wanted = status.state_of(spec.revision);
     let problem = plan.obstacle.clone().or(outcome.error);
-    let progress = match status.revision(spec.revision).and_then(|revision| revision.failure.as_ref()) {
-        Some(failure) => (failure.reason.as_str(), format!("revision {} failed: {}", spec.revision, failure.summary())),
-        None => (state.as_str(), format!("revision {} is {}", spec.revision, wanted.as_str())),
-    };
-    let conditions = [
-        (READY, plan.ready && spec.state == DesiredState::Active, (state.as_str(), String::new())),
-        (PROGRESSING, status.progressing_since.is_some(), progress),
-        (RECONCILED, problem.is_none(), problem.map_or(("Applied", String::new()), |problem| ("Error", problem))),
+    status.phase = state.as_str().into();
+    status.conditions = vec![
+        ready(record, state, plan.ready, &now),
+        progressing(record, &status, state, &now),
+        reconciled(record, problem, &now),
     ];
-    // A lease is closed on chain for having been unready too long, and a suspension must not count towards that.
-    let is_resuming = old.is_suspended() && spec.state == DesiredState::Active;
-    let condition = |(kind, holds, (reason, message)): (&str, bool, (&str, String))| {
-        let value = if holds { "True" } else { "False" };
-        let starts_again = kind == READY && is_resuming;
-        let unchanged = old.condition(kind).filter(|old| old.status == value && !starts_again);
-        let since = unchanged.map(|old| old.last_transition_time.clone());
-        Condition {
-            type_: kind.into(),
-            status: value.into(),
-            reason: reason.into(),
-            message,
-            last_transition_time: since.unwrap_or(now.clone()),
-            observed_generation: Some(record.generation),
-        }
-    };
     // An Event is stored with its verdict and published afterwards, so that a crash cannot lose it and a status that
     // is refused leaves none.
-    let unpublished_events = old.unpublished_events.iter().cloned().chain(notice(record, &status)).collect();
-    TenancyStatus {
-        unpublished_events,
-        conditions: conditions.map(condition).into(),
-        phase: state.as_str().into(),
-        ..status
-    }
+    status.unpublished_events = old.unpublished_events.iter().cloned().chain(new_event(record, &status)).collect();
+    status
 }
 
-fn revision(
+/// The next status of revision `number`. `deployed` is the revision that the next status has as deployed.
+fn revision_status(
     number: u32,
     record: &LeaseRecord,
     deployed: Option<u32>,
@@ -117,30 +98,82 @@ fn revision(
 ) -> RevisionStatus {
     let fresh = RevisionStatus { number, state: RevisionState::Pending, deployed_at: None, failure: None };
     let old = record.status.revision(number).cloned().unwrap_or(fresh.clone());
-    let is_wanted = number == record.spec.revision;
-    match (is_wanted, &outcome.failure) {
-        (true, _) if outcome.deployed => {
-            RevisionStatus { state: RevisionState::Deployed, deployed_at: Some(now.clone()), ..fresh }
-        }
-        (true, Some(failure)) => {
-            RevisionStatus { state: RevisionState::Failed, failure: Some(failure.clone()), ..fresh }
-        }
-        _ if is_wanted || old.state == RevisionState::Failed || deployed == Some(number) => old,
-        _ => RevisionStatus { state: RevisionState::Superseded, ..old },
+    if number != record.spec.revision {
+        let keeps_state = old.state == RevisionState::Failed || deployed == Some(number);
+        return if keeps_state { old } else { RevisionStatus { state: RevisionState::Superseded, ..old } };
+    }
+    if outcome.deployed {
+        RevisionStatus { state: RevisionState::Deployed, deployed_at: Some(now.clone()), ..fresh }
+    } else if let Some(failure) = &outcome.failure {
+        RevisionStatus { state: RevisionState::Failed, failure: Some(failure.clone()), ..fresh }
+    } else {
+        old
     }
 }
 
-/// What a `new` status is worth an Event for.
-fn notice(record: &LeaseRecord, new: &TenancyStatus) -> Option<PendingEvent> {
-    let (old, wanted) = (&record.status, record.spec.revision);
-    let (is_warning, reason, message) = match new.state_of(wanted) {
-        _ if new.closed_at.is_some() && old.closed_at.is_none() => {
-            (false, "Closed", format!("the lease is closed: {}", record.spec.reason))
-        }
-        state if state == old.state_of(wanted) => return None,
-        RevisionState::Deployed => (false, "RevisionDeployed", format!("revision {wanted} is deployed")),
-        _ => (true, "RevisionFailed", summary::failure_message(record, new)?),
+/// The `Ready` condition: the lease is active, and its pods are available.
+fn ready(record: &LeaseRecord, state: LeaseState, are_pods_ready: bool, now: &Time) -> Condition {
+    let is_active = record.spec.state == DesiredState::Active;
+    let mut ready = condition(record, READY, is_active && are_pods_ready, state.as_str(), String::new(), now);
+    // A lease is closed on chain for having been unready too long, and a suspension must not count towards that.
+    let was_suspended = record.status.phase == LeaseState::Suspended.as_str();
+    if is_active && was_suspended {
+        ready.last_transition_time = now.clone();
+    }
+    ready
+}
+
+/// The `Progressing` condition of the `new` status: the wanted revision is being rolled out.
+fn progressing(record: &LeaseRecord, new: &TenancyStatus, state: LeaseState, now: &Time) -> Condition {
+    let wanted = record.spec.revision;
+    let (reason, message) = match new.revision(wanted).and_then(|revision| revision.failure.as_ref()) {
+        Some(failure) => (failure.reason.as_str(), format!("revision {wanted} failed: {}", failure.summary())),
+        None => (state.as_str(), format!("revision {wanted} is {}", new.state_of(wanted).as_str())),
     };
-    let message = message.trim_end_matches([' ', ':']).into();
-    Some(PendingEvent { generation: record.generation, is_warning, reason: reason.into(), message })
+    condition(record, PROGRESSING, new.progressing_since.is_some(), reason, message, now)
+}
+
+/// The `Reconciled` condition: the plan met no `problem`.
+fn reconciled(record: &LeaseRecord, problem: Option<String>, now: &Time) -> Condition {
+    match problem {
+        None => condition(record, RECONCILED, true, "Applied", String::new(), now),
+        Some(problem) => condition(record, RECONCILED, false, "Error", problem, now),
+    }
+}
+
+/// A condition, which keeps the transition time that it has in `record` unless its value changes.
+fn condition(record: &LeaseRecord, kind: &str, holds: bool, reason: &str, message: String, now: &Time) -> Condition {
+    let value = if holds { "True" } else { "False" };
+    let unchanged = record.status.condition(kind).filter(|old| old.status == value);
+    Condition {
+        type_: kind.into(),
+        status: value.into(),
+        reason: reason.into(),
+        message,
+        last_transition_time: unchanged.map_or(now, |old| &old.last_transition_time).clone(),
+        observed_generation: Some(record.generation),
+    }
+}
+
+/// The Event that the `new` status is worth, if it has a verdict or a close that the old one lacks.
+fn new_event(record: &LeaseRecord, new: &TenancyStatus) -> Option<PendingEvent> {
+    let old = &record.status;
+    let wanted = record.spec.revision;
+    let event = |reason: &str, message: &str| PendingEvent {
+        generation: record.generation,
+        is_warning: false,
+        reason: reason.into(),
+        message: message.trim_end_matches([' ', ':']).into(),
+    };
+    if new.closed_at.is_some() && old.closed_at.is_none() {
+        return Some(event("Closed", &format!("the lease is closed: {}", record.spec.reason)));
+    }
+    match new.state_of(wanted) {
+        state if state == old.state_of(wanted) => None,
+        RevisionState::Deployed => Some(event("RevisionDeployed", &format!("revision {wanted} is deployed"))),
+        _ => {
+            let message = summary::failure_message(record, new)?;
+            Some(PendingEvent { is_warning: true, ..event("RevisionFailed", &message) })
+        }
+    }
 }

@@ -13,36 +13,43 @@ use crate::{
 /// Why an operation failed.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum ErrorClass {
+    /// Another Service has a node port that the request asks for.
     NodePortTaken,
     /// The same request would be refused again, for what it holds.
     Invalid,
+    /// The API server cannot be reached, or cannot serve for now.
     Outage,
-    /// It may last, so the timeouts run.
+    /// Any other error. It may last, so the revision's timeouts run.
     Other,
 }
 
+/// What the results of a plan's operations add up to.
 #[derive(Default)]
 pub(crate) struct ExecutionResult {
     pub outcome: ReconcileOutcome,
-    /// The API server refuses one of the revision's objects for good.
+    /// The fault of a revision of which the API server refuses an object for good.
     pub rejection: Option<RevisionFault>,
+    /// A Service was refused for asking for a node port that is taken.
     pub is_node_port_taken: bool,
-    /// That is not the revision's fault, so its timeouts start again.
+    /// An operation met an outage. That is not the revision's fault, so its timeouts start again.
     pub saw_outage: bool,
 }
 
 impl ExecutionResult {
+    /// Takes note of an operation that went through.
     pub fn note_success(&mut self, action: &Action) {
         self.outcome.deployed |= matches!(action, Action::MarkRevision(_, RevisionState::Deployed));
     }
 
-    /// `error` may quote the tenant's secrets.
+    /// Takes note of an operation that failed. `error` may quote the tenant's secrets.
     pub fn note_failure(&mut self, action: &Action, class: ErrorClass, error: &str, observed: &Observed) {
         let message = Redactor::of(observed).clean(&format!("cannot {action}: {error}"));
         match (class, action) {
             (ErrorClass::NodePortTaken, _) => self.is_node_port_taken = true,
             (ErrorClass::Outage, _) => self.saw_outage = true,
-            (ErrorClass::Invalid, Action::Create(object) | Action::Update(object)) if !object.kind.is_exclusive() => {
+            (ErrorClass::Invalid, Action::Create { object, .. } | Action::Update(object))
+                if !object.kind.is_exclusive() =>
+            {
                 let service = object.service().unwrap_or_default().into();
                 self.rejection = Some(RevisionFault {
                     reason: FailureReason::Rejected,

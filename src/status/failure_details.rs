@@ -8,10 +8,13 @@ use crate::{
     record::status::RevisionFailure,
 };
 
-const KEPT_EVENTS: usize = 10;
+/// The most Events that a failure's record has.
+const MAX_EVENTS: usize = 10;
+/// How many of the failed pod's last log lines a failure's record has.
 pub(crate) const KEPT_LOG_LINES: usize = 20;
 
-/// `events` are oldest first. The failure to record; `None` if the revision only seemed stalled, because a live pod is pulling its image.
+/// The failure to record for `fault`, given the lease's `events`, oldest first. `None` if the revision only seemed
+/// stalled, because a live pod is pulling its image.
 pub(crate) fn describe(
     fault: &RevisionFault,
     events: &[Event],
@@ -28,8 +31,9 @@ pub(crate) fn describe(
         .iter()
         .filter(|event| about_the_pod(event) || (event.severity == "Warning" && !event.object.starts_with("Pod/")))
         .collect();
+    // The last are kept, so the pod's own go last.
     relevant.sort_by_key(|event| about_the_pod(event));
-    let shown = relevant.iter().rev().take(KEPT_EVENTS).rev();
+    let shown = relevant.iter().rev().take(MAX_EVENTS).rev();
     Some(RevisionFailure {
         service: fault.service.clone(),
         reason: fault.reason.as_str().into(),
@@ -41,8 +45,9 @@ pub(crate) fn describe(
     })
 }
 
-/// A pod's status does not tell a pull from a mount that hangs. Its events do.
+/// Whether a live pod is pulling its image. Its status does not tell a pull from a mount that hangs, but its events do.
 fn is_pulling(events: &[Event], observed: &Observed) -> bool {
+    // By pod, the pulls that have begun less those that have ended.
     let mut unfinished: BTreeMap<&str, i64> = BTreeMap::new();
     for event in events {
         let Some(pod) = event.object.strip_prefix("Pod/") else { continue };

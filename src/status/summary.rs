@@ -1,33 +1,42 @@
-//! What is told about a lease, from what is observed.
+//! What clients are told about a lease, from what is observed: its state, its services and their addresses.
 
 use std::collections::HashSet;
 
 use jiff::Timestamp;
+use serde::Serialize;
 
 use crate::{
+    base::time::later,
     builder::{names, object::Kind, ports, service::leased_ips},
-    manifest::service::{Protocol, Service},
+    manifest::service::{Expose, Protocol, Service},
     observed::{lease::Observed, pod::Pod, running::Target},
     record::{
-        status::{RECONCILED, RevisionState, TenancyStatus},
+        status::{READY, RECONCILED, RevisionState, TenancyStatus},
         tenancy::{DesiredState, LeaseRecord, TenancySpec},
     },
     settings::Settings,
 };
 
+/// A lease's state in one word, as `status` shows it.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum LeaseState {
+    /// The wanted revision has no verdict yet.
     Deploying,
+    /// The wanted revision is deployed, and all its pods are available.
     Running,
-    /// Deployed, but some pods are not available.
+    /// The wanted revision is deployed, but some pods are not available.
     Degraded,
     /// The wanted revision failed. An earlier one may be serving.
     Failed,
+    /// Its pods are stopped until it is resumed.
     Suspended,
+    /// It has been closed, and some of its objects are left.
     Closing,
+    /// Only its record is left.
     Closed,
     /// Its namespace exists and its record does not.
     Unrecorded,
+    /// Its record is damaged, or a newer release has written it or one of its revisions.
     Unreadable,
 }
 
@@ -44,7 +53,8 @@ impl LeaseState {
         Self::Unreadable,
     ];
 
-    pub(crate) fn of(spec: &TenancySpec, status: &TenancyStatus, ready: bool) -> Self {
+    /// The state of a lease that has a record. `ready` is whether its pods are available.
+    pub fn of(spec: &TenancySpec, status: &TenancyStatus, ready: bool) -> Self {
         match (spec.state, status.state_of(spec.revision)) {
             (DesiredState::Closed, _) if status.closed_at.is_some() => Self::Closed,
             (DesiredState::Closed, _) => Self::Closing,
@@ -56,10 +66,12 @@ impl LeaseState {
         }
     }
 
-    /// `None` if what is observed is no lease, such as a revision whose record was never written.
+    /// The state of an observed lease. `None` if it is no lease, such as a revision whose record was never written.
     pub fn observed(observed: &Observed) -> Option<Self> {
+        if observed.unreadable().is_some() {
+            return Some(Self::Unreadable);
+        }
         match observed.readable_record() {
-            _ if observed.unreadable().is_some() => Some(Self::Unreadable),
             Some(record) => Some(Self::of(&record.spec, &record.status, record.status.is_ready())),
             None => observed.namespace().filter(|(_, live)| !live.deleting).map(|_| Self::Unrecorded),
         }
@@ -99,27 +111,27 @@ pub(crate) fn message(observed: &Observed) -> String {
     parts.into_iter().flatten().filter(|part| !part.is_empty()).collect::<Vec<_>>().join("; ")
 }
 
-/// The first service that lacks ready pods, and the state of one that is not ready.
+/// Names the first service that lacks ready pods, and the state of one that is not ready.
 fn shortage(observed: &Observed) -> Option<String> {
-    services(observed).into_iter().find_map(|(service, _)| {
+    for (service, _) in services(observed) {
         let pods = || observed.pods_of(&service.name).filter(|pod| pod.is_live());
         let ready = pods().filter(|pod| pod.ready).count();
-        let example = pods().find(|pod| !pod.ready).map(|pod| format!(" ({} is {})", pod.name, pod.state));
-        (ready < service.count as usize).then(|| {
-            format!(
-                "service {} has {ready} of {} pods ready{}",
-                service.name,
-                service.count,
-                example.unwrap_or_default()
-            )
-        })
-    })
+        if ready < service.count as usize {
+            let unready = pods().find(|pod| !pod.ready);
+            let example = unready.map(|pod| format!(" ({} is {})", pod.name, pod.state)).unwrap_or_default();
+            return Some(format!("service {} has {ready} of {} pods ready{example}", service.name, service.count));
+        }
+    }
+    None
 }
 
 /// Why the wanted revision failed, and what runs in its place.
 pub(crate) fn failure_message(record: &LeaseRecord, status: &TenancyStatus) -> Option<String> {
     let wanted = record.spec.revision;
-    let failure = status.revision(wanted)?.failure.as_ref().filter(|_| record.spec.state != DesiredState::Closed)?;
+    if record.spec.state == DesiredState::Closed {
+        return None;
+    }
+    let failure = status.revision(wanted)?.failure.as_ref()?;
     let held = status.fallback.iter().filter(|(_, number)| Some(**number) != status.deployed);
     let held: Vec<String> = held.map(|(service, number)| format!("{service} stays on revision {number}")).collect();
     let outcome = match status.deployed {
@@ -133,22 +145,19 @@ pub(crate) fn failure_message(record: &LeaseRecord, status: &TenancyStatus) -> O
 }
 
 /// Since when an active lease has not been ready, if that is for longer than the settings allow.
-pub(crate) fn unhealthy_since(
-    observed: &Observed,
-    settings: &Settings,
-    now: jiff::Timestamp,
-) -> Option<jiff::Timestamp> {
+pub(crate) fn unhealthy_since(observed: &Observed, settings: &Settings, now: Timestamp) -> Option<Timestamp> {
     let LeasePresence::UnreadySince(since) = presence(observed) else { return None };
-    (crate::base::time::later(since, settings.chain.unhealthy_after) <= now).then_some(since)
+    (later(since, settings.chain.unhealthy_after) <= now).then_some(since)
 }
 
+/// What the cluster has of the observed lease, and whether that is ready.
 pub(crate) fn presence(observed: &Observed) -> LeasePresence {
     let Some(LeaseRecord { spec, status, generation, .. }) = observed.readable_record() else {
         return if observed.is_empty() { LeasePresence::Absent } else { LeasePresence::Present };
     };
     // A status from before the latest command, such as a resume, says nothing about the lease now.
     let is_current = status.observed_generation >= *generation;
-    match (spec.state, status.condition(crate::record::status::READY)) {
+    match (spec.state, status.condition(READY)) {
         (DesiredState::Closed, _) => LeasePresence::Closed,
         (DesiredState::Active, Some(ready)) if is_current && !status.is_ready() => {
             LeasePresence::UnreadySince(ready.last_transition_time.0)
@@ -160,10 +169,10 @@ pub(crate) fn presence(observed: &Observed) -> LeasePresence {
 /// The services that the lease runs now, each with its revision.
 pub(crate) fn services(observed: &Observed) -> Vec<(&Service, u32)> {
     let record = observed.readable_record().filter(|record| record.status.closed_at.is_none());
-    let target = record.and_then(|record| Target::choose(observed, record, &record.status.fallback).ok());
-    target
-        .map(|target| target.services.iter().map(|(service, _)| *service).zip(target.choice.into_values()).collect())
-        .unwrap_or_default()
+    let Some(Ok(target)) = record.map(|record| Target::choose(observed, record, &record.status.fallback)) else {
+        return Vec::new();
+    };
+    target.services.iter().map(|(service, _)| *service).zip(target.choice.into_values()).collect()
 }
 
 /// The pods that have not ended and belong to none of the lease's [`services`]: those of jobs, of pre-pulls, and of a
@@ -177,86 +186,129 @@ pub(crate) fn other_pods(observed: &Observed) -> Vec<&Pod> {
 /// How the public reaches a service.
 #[derive(Debug, Default)]
 pub(crate) struct Addresses {
+    /// The hosts of its HTTP routes.
     pub uris: Vec<String>,
-    /// Hosts that it accepts and that the lease does not hold.
+    /// The hosts that it accepts and that the lease does not hold.
     pub withheld_hosts: Vec<String>,
+    /// Its ports that are reached through node ports.
     pub forwarded_ports: Vec<PublicPort>,
+    /// Its ports on leased IPs.
     pub ips: Vec<PublicPort>,
     pub certificates: Vec<CertificateStatus>,
 }
 
-#[derive(Debug, serde::Serialize)]
+/// The TLS certificate of one host.
+#[derive(Debug, Serialize)]
 pub(crate) struct CertificateStatus {
     pub host: String,
+    /// It has been issued.
     pub ready: bool,
+    /// What cert-manager says about it.
     pub message: String,
 }
 
+/// A TCP or UDP port that the public can reach.
 #[derive(Debug)]
 pub(crate) struct PublicPort {
     /// The public hostname, or the leased IP; `None` while there is none.
     pub host: Option<String>,
-    /// In the container.
+    /// The port in the container.
     pub port: u32,
+    /// The port on `host`.
     pub external_port: u32,
     pub protocol: Protocol,
 }
 
+/// The public addresses that `service` has now.
 pub(crate) fn addresses(observed: &Observed, service: &Service, settings: &Settings) -> Addresses {
     let accepted: Vec<&String> =
-        service.exposes().iter().filter(|e| e.is_ingress()).flat_map(crate::manifest::service::Expose::hosts).collect();
+        service.exposes().iter().filter(|expose| expose.is_ingress()).flat_map(Expose::hosts).collect();
+    Addresses {
+        uris: uris(observed, service, &accepted, settings),
+        withheld_hosts: withheld_hosts(observed, &accepted),
+        forwarded_ports: forwarded_ports(observed, service, settings),
+        ips: leased_ip_ports(observed, service),
+        certificates: certificates(observed, service),
+    }
+}
+
+/// The hosts of the service's routes: first those that it has `accepted`, as written, and then the generated one. The
+/// load balancer's own addresses follow if the settings ask for them.
+fn uris(observed: &Observed, service: &Service, accepted: &[&String], settings: &Settings) -> Vec<String> {
     let routes = || observed.of_service(&service.name, Kind::is_route).filter(|(_, live)| !live.deleting);
     let mut uris: Vec<String> = routes().map(|((_, host), _)| host.clone()).collect();
-    // The tenant's own hosts first, as written; then the generated one.
     uris.sort_by_key(|host| accepted.iter().position(|own| *own == host).unwrap_or(usize::MAX));
-    for address in routes().flat_map(|(_, live)| &live.addresses).filter(|_| settings.routing.expose_lb_hosts) {
-        if !uris.contains(address) {
-            uris.push(address.clone());
+    if settings.routing.expose_lb_hosts {
+        for address in routes().flat_map(|(_, live)| &live.addresses) {
+            if !uris.contains(address) {
+                uris.push(address.clone());
+            }
         }
     }
     uris.dedup();
+    uris
+}
 
-    let live_service = |name: String| observed.objects.get(&(Kind::Service, name));
-    let node_ports = live_service(names::node_port_service(&service.name))
-        .map(|live| live.node_ports.as_slice())
-        .unwrap_or_default();
-    let forwarded = ports::forwarded(service).into_iter().filter_map(|port| {
-        let live =
-            node_ports.iter().find(|live| live.port == port.number && live.protocol == port.protocol.as_str())?;
-        let host = Some(settings.pods.public_hostname.clone()).filter(|host| !host.is_empty());
-        Some(PublicPort { host, port: port.target, external_port: live.number, protocol: port.protocol })
-    });
-    let ips = leased_ips(service).map(|(name, expose)| PublicPort {
-        host: live_service(name).and_then(|live| live.addresses.first().cloned()),
-        port: expose.port,
-        external_port: expose.effective_port(),
-        protocol: expose.proto,
-    });
-    let is_applied = observed
+/// The `accepted` hosts that the lease has no claim to. A revision that is still pending may yet make its claims.
+fn withheld_hosts(observed: &Observed, accepted: &[&String]) -> Vec<String> {
+    let has_verdict = observed
         .readable_record()
         .is_some_and(|record| record.status.state_of(record.spec.revision) != RevisionState::Pending);
+    if !has_verdict {
+        return Vec::new();
+    }
+    let is_claimed = |host: &str| observed.objects.contains_key(&(Kind::ProviderHost, host.into()));
+    accepted.iter().copied().filter(|host| !is_claimed(host)).cloned().collect()
+}
+
+/// The service's forwarded ports that have a node port.
+fn forwarded_ports(observed: &Observed, service: &Service, settings: &Settings) -> Vec<PublicPort> {
+    let Some(live) = observed.objects.get(&(Kind::Service, names::node_port_service(&service.name))) else {
+        return Vec::new();
+    };
+    let host = Some(&settings.pods.public_hostname).filter(|host| !host.is_empty());
+    let public_ports = ports::forwarded(service).into_iter().filter_map(|port| {
+        let node_port =
+            live.node_ports.iter().find(|live| live.port == port.number && live.protocol == port.protocol.as_str())?;
+        Some(PublicPort {
+            host: host.cloned(),
+            port: port.target,
+            external_port: node_port.number,
+            protocol: port.protocol,
+        })
+    });
+    public_ports.collect()
+}
+
+/// The ports that the service exposes on leased IPs.
+fn leased_ip_ports(observed: &Observed, service: &Service) -> Vec<PublicPort> {
+    leased_ips(service)
+        .map(|(name, expose)| PublicPort {
+            host: observed.objects.get(&(Kind::Service, name)).and_then(|live| live.addresses.first().cloned()),
+            port: expose.port,
+            external_port: expose.effective_port(),
+            protocol: expose.proto,
+        })
+        .collect()
+}
+
+fn certificates(observed: &Observed, service: &Service) -> Vec<CertificateStatus> {
     let certificates = observed.of_service(&service.name, |kind| kind == Kind::Certificate).map(|((_, host), live)| {
         let (ready, message) = live.issued.clone().unwrap_or((false, "cert-manager has not seen it yet".into()));
         CertificateStatus { host: host.clone(), ready, message: message.into() }
     });
-    Addresses {
-        certificates: certificates.collect(),
-        withheld_hosts: accepted
-            .into_iter()
-            .filter(|host| is_applied && !observed.objects.contains_key(&(Kind::ProviderHost, (*host).clone())))
-            .cloned()
-            .collect(),
-        uris,
-        forwarded_ports: forwarded.collect(),
-        ips: ips.collect(),
-    }
+    certificates.collect()
 }
 
 /// What the cluster has of a lease.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum LeasePresence {
+    /// Nothing of it is there.
     Absent,
+    /// Something of it is there, and it is not known to be unready.
     Present,
+    /// It is active, and has not been ready since this time.
     UnreadySince(Timestamp),
+    /// Its record says that it is closed.
     Closed,
 }

@@ -4,11 +4,11 @@ use serde_json::{Value, json};
 
 use super::Daemon;
 use crate::{
-    builder::object::Kind,
+    builder::{Object, object::Kind},
     cluster::{client::KubeError, index::Origin, source::Source},
     intake::change::RecordChange,
     plan::{
-        operation::{Action, Existing, Subject},
+        operation::{Action, CreateMethod, Existing, PatchedField, Propagation, Subject},
         ranks,
     },
     record::{revision::record_metadata, status::PendingEvent, tenancy::LeaseRecord},
@@ -24,10 +24,11 @@ pub struct Wire {
     pub cluster: Cluster,
     /// Each fault, by the number of the write that meets it.
     pub faults: Vec<(u32, Fault)>,
+    /// The kind of which a webhook refuses every write.
     pub refused_kind: Option<Kind>,
     /// The daemon has been killed, so nothing more that it sends arrives.
     pub is_cut: bool,
-    /// The writes so far.
+    /// How many writes have been sent.
     pub writes: u32,
     /// The Events that have been published and not yet checked, each with its lease's namespace.
     pub published: Vec<(String, PendingEvent)>,
@@ -67,6 +68,7 @@ impl Wire {
         written.map(|()| self.cluster.reply(place))
     }
 
+    /// Sends an Event about the lease in `namespace`.
     pub(super) fn publish(&mut self, namespace: &str, notice: &PendingEvent) -> Result<(), KubeError> {
         let mut has_arrived = false;
         let reply = self.send(&Place::record(Source::Nodes, "event"), &Value::Null, |_| {
@@ -80,6 +82,7 @@ impl Wire {
     }
 }
 
+/// Where the model keeps an object that the lease in `namespace` has.
 fn place_of(namespace: &str, existing: &Existing) -> Place {
     match existing.subject {
         Subject::Object(kind) => Place::of(kind, namespace, &existing.name),
@@ -91,8 +94,11 @@ fn place_of(namespace: &str, existing: &Existing) -> Place {
 /// How far an operation has got.
 #[derive(PartialEq)]
 pub(super) enum Progress {
+    /// What comes after it may run.
     Done,
+    /// The request went through, and its effect takes time.
     Begun,
+    /// It is a wait, for which nothing is sent.
     Waiting,
 }
 
@@ -110,24 +116,24 @@ impl Daemon {
         Ok(())
     }
 
+    /// Sends the request that `action` stands for, as the real executor does.
     pub(super) fn perform(&self, wire: &mut Wire, namespace: &str, action: &Action) -> Result<Progress, KubeError> {
         match action {
-            Action::Create(object) | Action::Update(object) => {
-                let place = Place::of(object.kind, namespace, &object.name);
-                let write = if action.is_plain_create() { Cluster::create } else { Cluster::apply };
-                let reply = wire.send(&place, &object.body, |cluster| write(cluster, &place, object.body.clone()))?;
-                self.index.put(place.source, &reply.unwrap(), Origin::Write);
+            Action::Create { object, method } => self.write_object(wire, namespace, object, *method)?,
+            Action::Update(object) => self.write_object(wire, namespace, object, CreateMethod::ServerSideApply)?,
+            Action::Delete { target, propagation } => self.delete(wire, namespace, target, *propagation)?,
+            Action::Recreate { target, propagation } => {
+                self.delete(wire, namespace, target, *propagation)?;
+                return Ok(Progress::Begun);
             }
-            Action::Delete(existing) => self.delete(wire, namespace, existing)?,
-            Action::Recreate(existing) => return self.delete(wire, namespace, existing).map(|()| Progress::Begun),
-            Action::Patch(existing, fields) => self.amend(wire, namespace, existing, fields)?,
+            Action::Patch { target, fields } => self.patch_fields(wire, namespace, target, fields)?,
             // The model has no field managers.
-            Action::TakeOver(existing) => self.amend(wire, namespace, existing, &[])?,
-            Action::Rank(pod, rank) => self.write(wire, &place_of(namespace, pod), |cluster| {
+            Action::TakeOver(target) => self.patch_fields(wire, namespace, target, &[])?,
+            Action::Rank { pod, rank } => self.write(wire, &place_of(namespace, pod), |cluster| {
                 cluster.edit_pod(&pod.uid, |pod| merge(&mut pod.annotations, &ranks::annotations(*rank)));
                 Ok(())
             })?,
-            Action::Resize(pod, container, requests) => self.write(wire, &place_of(namespace, pod), |cluster| {
+            Action::Resize { pod, container, requests } => self.write(wire, &place_of(namespace, pod), |cluster| {
                 let patch = requests.patch(container);
                 cluster.edit_pod(&pod.uid, |pod| {
                     pod.requests = patch["spec"]["containers"][0]["resources"]["requests"].clone();
@@ -135,9 +141,9 @@ impl Daemon {
                 Ok(())
             })?,
             Action::MarkRevision(..) => {}
-            Action::AwaitPresence(..)
-            | Action::AwaitReadiness(..)
-            | Action::AwaitAbsence(..)
+            Action::AwaitPresence { .. }
+            | Action::AwaitReadiness { .. }
+            | Action::AwaitAbsence { .. }
             | Action::AwaitStep { .. } => {
                 return Ok(Progress::Waiting);
             }
@@ -145,25 +151,47 @@ impl Daemon {
         Ok(Progress::Done)
     }
 
-    fn amend(
+    fn write_object(
+        &self,
+        wire: &mut Wire,
+        namespace: &str,
+        object: &Object,
+        method: CreateMethod,
+    ) -> Result<(), KubeError> {
+        let place = Place::of(object.kind, namespace, &object.name);
+        let reply = wire.send(&place, &object.body, |cluster| match method {
+            CreateMethod::Plain => cluster.create(&place, object.body.clone()),
+            CreateMethod::ServerSideApply => cluster.apply(&place, object.body.clone()),
+        })?;
+        self.index.put(place.source, &reply.unwrap(), Origin::Write);
+        Ok(())
+    }
+
+    fn patch_fields(
         &self,
         wire: &mut Wire,
         namespace: &str,
         existing: &Existing,
-        fields: &[(&str, Value)],
+        fields: &[PatchedField],
     ) -> Result<(), KubeError> {
         let place = place_of(namespace, existing);
         self.write(wire, &place, |cluster| {
             cluster.require(&place, "uid", &existing.uid)?;
             cluster.update(&place, |object| {
-                for (pointer, value) in fields {
+                for PatchedField { pointer, value } in fields {
                     object.pointer_mut(pointer).unwrap().clone_from(value);
                 }
             })
         })
     }
 
-    fn delete(&self, wire: &mut Wire, namespace: &str, existing: &Existing) -> Result<(), KubeError> {
+    fn delete(
+        &self,
+        wire: &mut Wire,
+        namespace: &str,
+        existing: &Existing,
+        propagation: Propagation,
+    ) -> Result<(), KubeError> {
         let place = place_of(namespace, existing);
         // The real daemon does not use a delete's reply, so the watch event must still come.
         let unread = Place { name: String::new(), ..place.clone() };
@@ -171,7 +199,7 @@ impl Daemon {
             if existing.subject == Subject::Object(Kind::Pod) {
                 cluster.delete_pod(&existing.uid);
             } else if cluster.require(&place, "uid", &existing.uid).is_ok() {
-                cluster.delete(&place, existing.subject.outlives_its_pods());
+                cluster.delete(&place, propagation == Propagation::Foreground);
             }
             Ok(())
         })?;

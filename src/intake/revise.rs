@@ -1,0 +1,164 @@
+//! Makes a lease's next revision. A service keeps the pod template that it has unless its pods must change, which is
+//! why an update restarts no other service.
+
+use std::collections::BTreeMap;
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+
+use super::{adopted_template, change::RecordChange, context::Intake, hostnames, volumes};
+use crate::{
+    base::rejection::Rejection,
+    builder::object::Kind,
+    manifest::{Group, Manifest, service::Service},
+    observed::running,
+    record::{
+        cause::Cause,
+        revision::Revision,
+        status::RevisionState,
+        template::{PinnedTemplate, Rendering, RestartRequest, same_shape},
+        tenancy::{RevisionEntry, SurgeAllowance, TenancySpec},
+    },
+};
+
+/// The services that get new pods even if they are unchanged.
+#[derive(Clone, Copy)]
+pub(super) struct Restarts<'a> {
+    /// Their names. An empty list means all.
+    pub services: &'a [String],
+    /// The new pods pull their image afresh.
+    pub pull: bool,
+}
+
+impl Restarts<'_> {
+    fn includes(self, service: &Service) -> bool {
+        self.services.is_empty() || self.services.contains(&service.name)
+    }
+}
+
+impl Intake<'_> {
+    /// The change that makes the lease want a new revision, which runs `group` of `manifest`.
+    pub fn revise(
+        &self,
+        manifest: &Manifest,
+        group: &Group,
+        cause: Cause,
+        restarts: Option<Restarts<'_>>,
+    ) -> Result<RecordChange, Rejection> {
+        let lease = &self.request.lease;
+        let settings = self.context.settings;
+        let mut spec = self.spec();
+
+        hostnames::set(&mut spec, hostnames::accepted_by(group), self.observed, self.context);
+        let hosts = hostnames::check(&spec, self.context);
+        let faults = [volumes::violations(self.observed, group), hosts.faults].concat();
+        if !faults.is_empty() {
+            return Err(Rejection::Conflict(faults.join("\n")));
+        }
+
+        let mut last_number = spec.revision;
+        // A lease that lost its record goes on from the revisions that are left.
+        if self.record.is_none() && self.observed.namespace().is_some() {
+            last_number = self.observed.all_revisions().map(|revision| revision.number).fold(last_number, u32::max);
+            spec.revisions = self.running_leftovers();
+        }
+        let number = last_number.saturating_add(1);
+
+        let mut templates = BTreeMap::new();
+        let mut rendered = BTreeMap::new();
+        for service in &group.services {
+            let restart = restarts
+                .filter(|restarts| restarts.includes(service))
+                .map(|restarts| RestartRequest { revision: number, pull: restarts.pull });
+            if restart.is_none()
+                && let Some(pinned) = self.reusable_template(group, service)
+            {
+                templates.insert(service.name.clone(), pinned);
+            } else {
+                let rendering = Rendering { restart, expands_env: spec.adopted.is_some(), ..Rendering::default() };
+                templates
+                    .insert(service.name.clone(), PinnedTemplate::new(lease, group, service, settings, &rendering));
+                rendered.insert(service.name.clone(), rendering);
+            }
+        }
+        self.hand_ramp_on(&mut spec, manifest, number);
+
+        let revision =
+            Revision { lease: lease.clone(), number, manifest: manifest.clone(), group: group.name.clone(), templates };
+        let now = self.context.now;
+        let change = RecordChange::listing(revision, spec, (cause, &self.request.id), self.observed, settings, now)?;
+        Ok(RecordChange { rendered, warnings: hosts.warnings, ..change })
+    }
+
+    /// Puts revision `number` under the fleet's ramp, if it has the manifest that the fleet is ramping. A retry or a
+    /// restart of that goes no further than the fleet allows.
+    fn hand_ramp_on(&self, spec: &mut TenancySpec, manifest: &Manifest, number: u32) {
+        let is_same_manifest = self.observed.revision(spec.revision).is_some_and(|wanted| wanted.manifest == *manifest);
+        if is_same_manifest
+            && let Some(fleet) = &mut spec.fleet
+            && fleet.revision == spec.revision
+            && fleet.share < 100
+        {
+            fleet.revision = number;
+        }
+    }
+
+    /// The history of a lease that lost its record: an entry for each stored revision that a workload still runs.
+    fn running_leftovers(&self) -> Vec<RevisionEntry> {
+        let mut entries = Vec::new();
+        for (secret, stored) in &self.observed.revisions {
+            if let Ok(revision) = &stored.content
+                && running::running(self.observed, revision).next().is_some()
+            {
+                entries.push(RevisionEntry {
+                    number: revision.number,
+                    secret: secret.clone(),
+                    version: revision.manifest.version().to_string(),
+                    cause: Cause::Recovered,
+                    created_at: Time(stored.created),
+                    request: String::new(),
+                    allowance: SurgeAllowance::default(),
+                });
+            }
+        }
+        entries.sort_by_key(|entry| entry.number);
+        entries.dedup_by_key(|entry| entry.number);
+        entries
+    }
+
+    /// The template that the service's pods have, or are about to get, if its pod-shaping fields are unchanged.
+    fn reusable_template(&self, group: &Group, service: &Service) -> Option<PinnedTemplate> {
+        self.stored_template(group, service)
+            .or_else(|| self.template_of_workload(group, service))
+            .or_else(|| adopted_template::recover(self.observed, group, service, self.context.settings))
+    }
+
+    /// A template for `service` from a stored revision: the one that runs, or else the wanted one, or else the fallback.
+    fn stored_template(&self, group: &Group, service: &Service) -> Option<PinnedTemplate> {
+        let name = &service.name;
+        let live_digest = self.observed.workload(name).map(|workload| &workload.template);
+        let running = self
+            .observed
+            .all_revisions()
+            .filter_map(|revision| revision.service(name))
+            .filter(|(_, pinned)| Some(&pinned.digest) == live_digest);
+
+        let mut recorded_numbers = Vec::new();
+        if let Some(record) = self.record {
+            if record.status.state_of(record.spec.revision) != RevisionState::Failed {
+                recorded_numbers.push(record.spec.revision);
+            }
+            recorded_numbers.extend(record.status.fallback.get(name));
+        }
+        let recorded = recorded_numbers.into_iter().filter_map(|number| self.observed.revision(number)?.service(name));
+
+        let (_, pinned) =
+            running.chain(recorded).find(|(old, _)| same_shape(&self.request.lease, group, old, service))?;
+        Some(pinned.clone())
+    }
+
+    /// A template for `service` from its live workload, for a lease whose revisions are lost.
+    fn template_of_workload(&self, group: &Group, service: &Service) -> Option<PinnedTemplate> {
+        let (_, live) = self.observed.of_service(&service.name, Kind::is_workload).next()?;
+        PinnedTemplate::recovered(&self.request.lease, group, service, &live.json())
+    }
+}

@@ -1,0 +1,175 @@
+//! Takes each of a lease's canaries a step further: waits for its pods, has it measured, and removes what it no longer
+//! needs.
+
+use super::{canary_analysis, draft::Draft, readiness::Readiness};
+use crate::{
+    base::time::later,
+    builder::{names, object::Kind},
+    plan::{
+        context::PlanContext,
+        deadlines::Awaited,
+        fault::{FailureReason, RevisionFault},
+        operation::{Action, Existing, OperationId},
+    },
+    record::canary::{CanaryStage, CanaryStatus},
+    rollout::{
+        canary::{self, Canary},
+        fleet_ramp,
+        stages::{CanaryClock, Signals},
+    },
+    settings::value::Show,
+    steps::StepKind,
+};
+
+/// Takes each canary as far as it can go now, and puts its next status in the plan. The error is why one has failed.
+pub(super) fn drive<'a>(
+    draft: &mut Draft<'a>,
+    canaries: &[Canary<'a>],
+    readiness: Readiness,
+) -> Result<(), RevisionFault> {
+    let have_all_stepped = canaries.iter().all(|canary| canary.status.has_stepped(&canary.strategy));
+    let may_promote = readiness.are_all_without_canary_up && have_all_stepped;
+    for canary in canaries {
+        if canary.held_until.is_some() || canary.status.is_recovering(&canary.strategy, canary.counts) {
+            stand_still(draft, canary);
+        } else {
+            advance(draft, canary, may_promote)?;
+        }
+    }
+    Ok(())
+}
+
+/// Keeps a canary at its step, with no measurement and no deadline of its own, while pods start.
+fn stand_still<'a>(draft: &mut Draft<'a>, canary: &Canary<'a>) {
+    await_pods(draft, canary);
+    delete_unused(draft, canary);
+    if !canary.is_stored {
+        draft.requeue_by(draft.context.now);
+    } else if let Some(held_until) = canary.held_until {
+        draft.requeue_by(held_until);
+    }
+    record_status(draft, canary, canary.status.clone());
+}
+
+/// Takes one canary at most one step or stage further.
+fn advance<'a>(draft: &mut Draft<'a>, canary: &Canary<'a>, may_promote: bool) -> Result<(), RevisionFault> {
+    let record = draft.record;
+    let clock = clock(draft.context);
+    let mut status = canary.status.resumed(clock.now);
+    if !status.is_leaving() {
+        check_time_limit(draft, canary, &status)?;
+        await_pods(draft, canary);
+    }
+
+    let is_routing_in_place = delete_unused(draft, canary);
+    let is_routed = is_routing_in_place && canary.is_stored;
+    let is_paused = canary::is_paused(record);
+    if is_routed && status.stage == CanaryStage::Stepping && !is_paused {
+        canary_analysis::measure(draft, canary, &mut status);
+    }
+
+    let control = canary::rollout_control(record);
+    let step = status.position.step;
+    let is_promoted = control.promoted.get(canary.name()) == Some(&step);
+    let fleet_share = fleet_ramp::allowed_share(&record.spec, canary.service, draft.context.settings);
+    let is_behind_fleet = fleet_share.is_some_and(|share| u32::from(canary.strategy.after(step).share.weight) < share);
+    let ends_step = is_promoted || is_behind_fleet;
+    let signals = Signals { is_routed, may_promote, is_paused, ends_step, skips_steps: control.full };
+    let next = status
+        .advanced(&canary.strategy, canary.counts, signals, clock)
+        .map_err(|failure| fault(canary, FailureReason::Analysis, failure.to_string()))?;
+
+    let has_moved = next.as_ref() != record.status.rollouts.get(canary.name());
+    if has_moved {
+        draft.requeue_by(clock.now);
+    } else if let Some(time) = status.next_timer(&canary.strategy, clock) {
+        draft.requeue_by(time);
+    }
+    if let Some(next) = next {
+        record_status(draft, canary, next);
+    }
+    Ok(())
+}
+
+/// Fails a canary that has taken longer than a rollout may, or else has it looked at again when its time is up.
+fn check_time_limit(draft: &mut Draft<'_>, canary: &Canary<'_>, status: &CanaryStatus) -> Result<(), RevisionFault> {
+    // A fleet takes the time that the operator has given it.
+    if fleet_ramp::current(&draft.record.spec).is_some() {
+        return Ok(());
+    }
+    let context = draft.context;
+    let limit = context.settings.policies.max_rollout;
+    let deadline = later(status.started_at.0.max(context.timeouts_start_at), limit);
+    if deadline <= context.now {
+        let message = format!("its rollout did not end within {}", limit.show());
+        return Err(fault(canary, FailureReason::TimedOut, message));
+    }
+    draft.requeue_by(deadline);
+    Ok(())
+}
+
+/// Holds the revision back until the canary is promoted, and has it judged by the canary's pods while they start.
+fn await_pods<'a>(draft: &mut Draft<'a>, canary: &Canary<'a>) {
+    let status = &canary.status;
+    if status.stage == CanaryStage::Promoting {
+        return;
+    }
+    draft.plan.graph.add(Action::AwaitReadiness { kind: Kind::Deployment, name: names::canary(canary.name()) }, &[]);
+
+    let new_pods: Vec<_> = canary.pods(draft.observed).collect();
+    let is_running = status.position.stopped_at.is_none() || status.suspended_at.is_some();
+    let is_growing = canary.lacks_pods() && is_running;
+    let has_pod_that_never_ran = new_pods.len() < canary.layout.canary_pods.unwrap_or(0) as usize
+        || new_pods.iter().any(|pod| !pod.ready && pod.restarts == 0);
+    let step_waits_for_pods = canary.step_kind() == Some(StepKind::Reach);
+    // A pod that is down for a moment in a long pause has not stalled.
+    let can_stall = is_growing && (has_pod_that_never_ran || step_waits_for_pods);
+    if can_stall || new_pods.iter().any(|pod| pod.is_crashing()) {
+        let progressed = new_pods.iter().map(|pod| pod.progressed).max();
+        draft.awaited.push(Awaited { service: canary.name().into(), new_pods, progressed });
+    }
+}
+
+/// Deletes the canary's objects that its layout has no use for, and says whether the layout's routing is in place.
+/// Pruning would wait for the end of the update.
+fn delete_unused(draft: &mut Draft<'_>, canary: &Canary<'_>) -> bool {
+    let routing_writes: Vec<OperationId> = draft
+        .writes
+        .iter()
+        .filter(|((kind, _), _)| *kind == Kind::Service || kind.is_route())
+        .map(|(_, write)| *write)
+        .collect();
+    let mut is_routing_in_place = routing_writes.is_empty();
+    for (key @ (kind, _), live) in &draft.observed.objects {
+        if live.canary_of.as_deref() != Some(canary.name()) || draft.kept.contains(key) {
+            continue;
+        }
+        if kind.is_route() {
+            is_routing_in_place = false;
+        }
+        if !live.deleting {
+            draft.plan.graph.add(Action::delete(Existing::object(key, live)), &routing_writes);
+        }
+        // Pruning must not delete it a second time.
+        draft.kept.insert(key.clone());
+    }
+    is_routing_in_place
+}
+
+/// Has `status` stored as the canary's, once the plan has run.
+fn record_status(draft: &mut Draft<'_>, canary: &Canary<'_>, status: CanaryStatus) {
+    draft.plan.rollouts.get_or_insert_default().insert(canary.name().into(), status);
+}
+
+fn fault(canary: &Canary<'_>, reason: FailureReason, message: String) -> RevisionFault {
+    RevisionFault { reason, service: canary.name().into(), pod: None, message }
+}
+
+fn clock(context: &PlanContext<'_>) -> CanaryClock {
+    CanaryClock {
+        now: context.now,
+        timeouts_start_at: context.timeouts_start_at,
+        drain: context.settings.policies.drain,
+        patience: context.settings.rollouts.idle_timeout,
+    }
+}

@@ -1,0 +1,112 @@
+//! A plan while it is being put together, and what its parts need to know of each other.
+
+use std::collections::{HashMap, HashSet};
+
+use jiff::Timestamp;
+
+use super::mode::LeaseMode;
+use crate::{
+    builder::{
+        Builder, Object,
+        object::{Kind, ObjectKey},
+    },
+    observed::{lease::Observed, running::Target},
+    plan::{apply, context::PlanContext, deadlines::Awaited, operation::OperationId, phase::ApplyPhase, result::Plan},
+    record::{status::NodePort, tenancy::LeaseRecord},
+};
+
+/// The operations that hold a revision back.
+#[derive(Default)]
+pub(super) struct Prerequisites {
+    /// The writes of the lease's foundation. After these, a pod may start.
+    pub isolated: Vec<OperationId>,
+    /// The waits for the image pre-pulls and upgrade jobs that have not passed. Nothing else is written before them.
+    pub pending_preflight: Vec<OperationId>,
+    /// By service, the provision job that its workload waits for. Siblings start, as the job may need them.
+    pub pending_provision: HashMap<String, OperationId>,
+}
+
+impl Prerequisites {
+    /// Whether no image pre-pull and no upgrade job is left to wait for.
+    pub fn has_passed_preflight(&self) -> bool {
+        self.pending_preflight.is_empty()
+    }
+
+    /// Whether a pre-pull or a job keeps the workload of `service` from being written.
+    pub fn holds_back(&self, service: &str) -> bool {
+        !self.has_passed_preflight() || self.pending_provision.contains_key(service)
+    }
+}
+
+/// A plan in the making, with all that it is made from.
+pub(super) struct Draft<'a> {
+    pub observed: &'a Observed,
+    pub record: &'a LeaseRecord,
+    pub context: &'a PlanContext<'a>,
+    pub target: &'a Target<'a>,
+    /// The builder of the target's objects.
+    pub builder: &'a Builder<'a>,
+    pub mode: LeaseMode,
+    /// The node ports that the lease has, or could get back.
+    pub node_ports: Vec<NodePort>,
+
+    pub plan: Plan,
+    pub prerequisites: Prerequisites,
+    /// For each object that the plan writes, the operation after which it is as wanted.
+    pub writes: HashMap<ObjectKey, OperationId>,
+    /// The objects that pruning must leave alone.
+    pub kept: HashSet<ObjectKey>,
+    /// The pods that the wanted revision is judged by.
+    pub awaited: Vec<Awaited<'a>>,
+}
+
+impl Draft<'_> {
+    /// Adds what it takes to make `object` as wanted, and gives the last operation of that. `None` if it takes nothing.
+    pub fn apply(&mut self, object: Object, after: &[OperationId]) -> Option<OperationId> {
+        let key = object.key();
+        let write = apply::need(object, self.observed, &self.node_ports).add_to(&mut self.plan.graph, after)?;
+        self.writes.insert(key, write);
+        Some(write)
+    }
+
+    /// Applies `objects`, which are in the order of their [`ApplyPhase`], each after what it depends on.
+    pub fn apply_all(&mut self, objects: Vec<Object>) {
+        // By service, the writes that its workload waits for.
+        let mut before_pods: HashMap<String, Vec<OperationId>> = HashMap::new();
+        for object in objects {
+            let service = object.owner().unwrap_or_default().to_owned();
+            let phase = ApplyPhase::of(object.kind);
+
+            let mut after = self.prerequisites_of(object.kind, &service);
+            after.extend(object.claim.as_ref().and_then(|claim| self.writes.get(claim)));
+            if phase == ApplyPhase::Workloads {
+                after.extend(before_pods.get(&service).into_iter().flatten());
+                after.extend(self.prerequisites.pending_provision.get(&service));
+            }
+
+            if let Some(write) = self.apply(object, &after)
+                && phase.comes_before_pods()
+            {
+                before_pods.entry(service).or_default().push(write);
+            }
+        }
+    }
+
+    /// Which of the [`Prerequisites`] of the whole lease hold back the objects of `kind` that belong to `service`.
+    fn prerequisites_of(&self, kind: Kind, service: &str) -> Vec<OperationId> {
+        let Prerequisites { isolated, pending_preflight, .. } = &self.prerequisites;
+        let has_canary = self.record.status.rollouts.contains_key(service);
+        match ApplyPhase::of(kind) {
+            // They are not in the lease's namespace.
+            ApplyPhase::AkashResources => pending_preflight.clone(),
+            // Traffic must be able to leave a canary at any time.
+            ApplyPhase::Services | ApplyPhase::Routes if has_canary => isolated.clone(),
+            _ => [isolated.as_slice(), pending_preflight].concat(),
+        }
+    }
+
+    /// Has the lease planned again at `time`, unless that is due sooner already.
+    pub fn requeue_by(&mut self, time: Timestamp) {
+        self.plan.requeue_at = Some(self.plan.requeue_at.map_or(time, |due| due.min(time)));
+    }
+}

@@ -1,0 +1,227 @@
+//! The plan of a lease that is active or suspended. An update has all of these parts, and each other [`LeaseMode`]
+//! has some of them:
+//!
+//! ```text
+//! namespace ─▶ isolation ─▶ image pre-pulls, ─▶ policies, secrets, services ─▶ workloads ─▶ ready ─▶ prune ─▶ mark
+//!                           upgrade jobs     ├▶ claims ─▶ routes                 ▲ a canary's steps ─┘
+//!                                            └▶ provision jobs ──────────────────┘
+//! ```
+
+mod canary_analysis;
+mod canary_steps;
+mod draft;
+mod mode;
+mod preflight;
+mod readiness;
+
+use std::{
+    collections::{HashMap, HashSet},
+    mem,
+};
+
+use self::{
+    draft::{Draft, Prerequisites},
+    mode::LeaseMode,
+    readiness::Readiness,
+};
+use super::{
+    adopted,
+    context::PlanContext,
+    deadlines,
+    desired::{self, Desired},
+    fault::{FailureReason, RevisionFault},
+    foundation, jobs, node_ports,
+    operation::Action,
+    phase::ApplyPhase,
+    prune,
+    result::Plan,
+    suspension,
+};
+use crate::{
+    builder::{Builder, Object, object::ObjectKey},
+    observed::{
+        lease::Observed,
+        running::{RevisionChoice, Target},
+    },
+    record::{canary::CanaryStatuses, status::RevisionState, tenancy::LeaseRecord},
+    rollout::canary::Canary,
+};
+
+/// The plan that makes the lease run `target`, or the plan that fails the wanted revision.
+pub(super) fn plan(
+    observed: &Observed,
+    record: &LeaseRecord,
+    target: &Target<'_>,
+    fallback: RevisionChoice,
+    context: &PlanContext<'_>,
+) -> Plan {
+    let group = target.group();
+    let settings = adopted::settings(record, context.settings);
+    let builder = Builder::new(&record.spec.lease, &group, &settings).with_gpus(target.gpus());
+    let recorded_ports = if context.node_ports_lost { &[] } else { record.status.node_ports.as_slice() };
+    let mut draft = Draft {
+        observed,
+        record,
+        context,
+        target,
+        builder: &builder,
+        mode: LeaseMode::of(observed, record, target),
+        node_ports: node_ports::known(observed, recorded_ports),
+        plan: Plan { fallback: fallback.clone(), rollouts: Some(CanaryStatuses::new()), ..Plan::default() },
+        prerequisites: Prerequisites::default(),
+        writes: HashMap::new(),
+        kept: HashSet::new(),
+        awaited: Vec::new(),
+    };
+    match converge(&mut draft) {
+        Ok(()) => draft.plan,
+        Err(fault) => fail(fault, draft.plan, record, fallback),
+    }
+}
+
+/// Adds the operations of the lease's mode to `draft`. The error is why the wanted revision has failed.
+fn converge(draft: &mut Draft<'_>) -> Result<(), RevisionFault> {
+    match draft.mode {
+        LeaseMode::Updating => {
+            let mut rest = lay_foundation(draft);
+            preflight::run(draft)?;
+            keep_first_deploy_as_fallback(draft);
+            run_services(draft, &mut rest)?;
+            mark_deployed(draft);
+            start_held_back_services(draft);
+            finish(draft, rest)
+        }
+        LeaseMode::FailedInPlace => {
+            let mut rest = lay_foundation(draft);
+            let readiness = run_services(draft, &mut rest)?;
+            if readiness.are_all_up {
+                mark_deployed(draft);
+            }
+            finish(draft, rest)
+        }
+        // These differ in their target and its desired objects, and none of them gives a revision its verdict.
+        LeaseMode::Steady | LeaseMode::RolledBack | LeaseMode::DrainingCanary | LeaseMode::Suspended => {
+            let mut rest = lay_foundation(draft);
+            run_services(draft, &mut rest)?;
+            finish(draft, rest)
+        }
+        LeaseMode::NothingToRun => {
+            keep_as_is(draft);
+            Ok(())
+        }
+    }
+}
+
+/// The plan that marks the wanted revision failed, in place of the `discarded` one in which the fault was found.
+fn fail(fault: RevisionFault, discarded: Plan, record: &LeaseRecord, fallback: RevisionChoice) -> Plan {
+    let mut plan = Plan { progressed: discarded.progressed, ..Plan::default() };
+    plan.graph.add(Action::MarkRevision(record.spec.revision, RevisionState::Failed), &[]);
+    // A job or an analysis fails a revision while the pods from before it still serve.
+    if matches!(fault.reason, FailureReason::Job | FailureReason::Analysis) {
+        plan.fallback = fallback;
+        plan.ready = record.status.is_ready();
+    } else {
+        plan.fallback = discarded.fallback;
+        plan.ready = discarded.ready;
+    }
+    plan.fault = Some(fault);
+    plan
+}
+
+/// What the lease should consist of besides its foundation.
+struct Remainder<'a> {
+    /// The objects that run the services, in apply order.
+    service_objects: Vec<Object>,
+    /// The objects that add TLS to their routes, in apply order.
+    tls_objects: Vec<Object>,
+    canaries: Vec<Canary<'a>>,
+    /// The adopted objects that may be pruned.
+    removable: HashSet<ObjectKey>,
+}
+
+/// Works out the desired objects, and adds what cannot wait for anything else: the removal of routes that another lease
+/// has taken, and the [`foundation`].
+fn lay_foundation<'a>(draft: &mut Draft<'a>) -> Remainder<'a> {
+    let Draft { observed, record, context, target, builder, .. } = *draft;
+    let canaries = Canary::all(observed, record, context.settings, context.now);
+    let Desired { objects, kept, removable, withheld } =
+        desired::desired(builder, target, observed, record, &canaries, context);
+    draft.kept.extend(kept);
+    draft.kept.extend(jobs::lasting(observed, record));
+
+    let lost_routes = prune::delete_lost_routes(&mut draft.plan.graph, observed, context, &withheld);
+    draft.kept.extend(lost_routes);
+
+    let (foundation_objects, rest): (Vec<_>, Vec<_>) = objects.into_iter().partition(foundation::includes);
+    draft.prerequisites.isolated = foundation::lay(&mut draft.plan.graph, observed, foundation_objects);
+
+    let (tls_objects, service_objects) =
+        rest.into_iter().partition(|object| ApplyPhase::of(object.kind) == ApplyPhase::Tls);
+    Remainder { service_objects, tls_objects, canaries, removable }
+}
+
+/// Makes the target the fallback of a lease that was never deployed, once all of it may be applied. With nothing good
+/// to go back to, the newest revision that was applied stays.
+fn keep_first_deploy_as_fallback(draft: &mut Draft<'_>) {
+    let prerequisites = &draft.prerequisites;
+    let is_all_applied = prerequisites.has_passed_preflight() && prerequisites.pending_provision.is_empty();
+    if is_all_applied && draft.record.status.deployed.is_none() {
+        draft.plan.fallback.clone_from(&draft.target.choice);
+    }
+}
+
+/// Applies the services' objects, waits for their pods, takes each canary a step further, and then prunes.
+fn run_services<'a>(draft: &mut Draft<'a>, rest: &mut Remainder<'a>) -> Result<Readiness, RevisionFault> {
+    draft.apply_all(mem::take(&mut rest.service_objects));
+    let readiness = readiness::await_services(draft, &rest.canaries);
+
+    // No new canary starts before the preflight has passed.
+    if !draft.prerequisites.has_passed_preflight() {
+        rest.canaries.retain(|canary| canary.is_stored);
+    }
+    canary_steps::drive(draft, &rest.canaries, readiness)?;
+
+    let all_so_far = draft.plan.graph.ends();
+    prune::prune(&mut draft.plan.graph, draft.observed, &draft.kept, &rest.removable, &all_so_far);
+    Ok(readiness)
+}
+
+/// Marks the wanted revision deployed once every operation so far has succeeded.
+fn mark_deployed(draft: &mut Draft<'_>) {
+    let all_so_far = draft.plan.graph.ends();
+    draft.plan.graph.add(Action::MarkRevision(draft.record.spec.revision, RevisionState::Deployed), &all_so_far);
+}
+
+/// Starts, as they were, the services that a suspension has stopped and that a waiting update does not start.
+fn start_held_back_services(draft: &mut Draft<'_>) {
+    let Draft { observed, record, target, prerequisites, plan, .. } = draft;
+    if !plan.graph.is_waiting() {
+        return;
+    }
+    // A service that the revision removes serves until the revision is deployed.
+    let is_held_back = |name: &str| !prerequisites.has_passed_preflight() || !target.choice.contains_key(name);
+    suspension::start_stopped(&mut plan.graph, observed, record, &prerequisites.isolated, is_held_back);
+}
+
+/// Adds what no revision waits for, and judges the wanted revision by its deadlines.
+fn finish(draft: &mut Draft<'_>, rest: Remainder<'_>) -> Result<(), RevisionFault> {
+    // Last, so that no revision waits on cert-manager.
+    draft.apply_all(rest.tls_objects);
+    prune::tidy(&mut draft.plan.graph, draft.observed, draft.record);
+
+    draft.plan.progressed = draft.awaited.iter().filter_map(|awaited| awaited.progressed).max();
+    if let Some(next_check) = deadlines::judge(&draft.awaited, draft.observed, draft.record, draft.context)? {
+        draft.requeue_by(next_check);
+    }
+    Ok(())
+}
+
+/// Keeps the lease isolated, and deletes only its lost routes and its pre-pull pods.
+fn keep_as_is(draft: &mut Draft<'_>) {
+    let Draft { observed, record, context, .. } = *draft;
+    let graph = &mut draft.plan.graph;
+    foundation::keep(graph, observed, record, context);
+    prune::delete_lost_routes(graph, observed, context, &HashSet::new());
+    let every_object = observed.objects.keys().cloned().collect();
+    prune::prune(graph, observed, &every_object, &HashSet::new(), &[]);
+}

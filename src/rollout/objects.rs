@@ -1,0 +1,68 @@
+//! What a canary changes of its service's objects, and the objects that it adds.
+
+use super::{canary::Canary, layout::Side};
+use crate::{
+    base::json::{put, text_at},
+    builder::{
+        Builder, Object, canary, labels, names,
+        object::{Kind, ObjectKey},
+        service::route_backend,
+    },
+    record::canary::CanaryStage,
+};
+
+impl Canary<'_> {
+    /// Fits the service's `objects` to the canary's layout, and adds the canary's own.
+    pub fn reshape(&self, builder: &Builder<'_>, objects: &mut Vec<Object>) {
+        let Self { service, layout, .. } = self;
+        let affinity_version = self.strategy.has_affinity.then_some(self.status.template.as_str());
+        let mut needs_preview = self.strategy.is_blue_green && !self.status.is_leaving();
+        let mut added = Vec::new();
+        for object in objects.iter_mut().filter(|object| object.service() == Some(self.name())) {
+            match object.kind {
+                Kind::Deployment => {
+                    put(&mut object.body, &["spec", "replicas"], layout.old_pods.unwrap_or(service.count));
+                }
+                Kind::Service if self.is_stored => self.narrow_selector(builder, object),
+                kind if kind.is_route() && self.is_stored => {
+                    // The one preview route is a copy of the service's first.
+                    if needs_preview {
+                        added.extend(canary::preview(builder, service, object));
+                        needs_preview = false;
+                    }
+                    added.extend(canary::split(builder, service, object, &layout.share, affinity_version));
+                }
+                _ => {}
+            }
+        }
+        objects.extend(added);
+        if self.is_stored
+            && let Some(pods) = layout.canary_pods
+        {
+            objects.extend(canary::workload_and_service(builder, service, &self.new.template(), pods));
+        }
+    }
+
+    /// The canary's objects that are neither written nor pruned: its Deployment and its Service, while it retires.
+    pub fn untouched_objects(&self) -> Vec<ObjectKey> {
+        if self.status.stage != CanaryStage::Retiring {
+            return Vec::new();
+        }
+        [Kind::Deployment, Kind::Service].map(|kind| (kind, names::canary(self.name()))).into()
+    }
+
+    /// Makes a Service select only the side that the layout gives its traffic to. A headless one keeps both.
+    fn narrow_selector(&self, builder: &Builder<'_>, object: &mut Object) {
+        if text_at(&object.body, &["spec", "clusterIP"]) == Some("None") {
+            return;
+        }
+        let is_behind_routes = object.name == route_backend(builder, self.service);
+        let side = if is_behind_routes { self.layout.routed } else { self.layout.direct };
+        let (label, value) = match (side, self.stable_hash) {
+            (Side::Canary, _) => (labels::CANARY, "true"),
+            (Side::Stable, Some(hash)) => (labels::TEMPLATE_HASH, hash),
+            (Side::Stable, None) | (Side::Both, _) => return,
+        };
+        put(&mut object.body, &["spec", "selector", label], value);
+    }
+}

@@ -1,34 +1,41 @@
 //! Which hostname or leased IP an object in the cluster answers on. It is read from the object itself, so it is known
 //! even if the revision that made the object is lost.
 
-use super::object::LiveObject;
+use k8s_openapi::api::{core::v1::ServiceSpec, networking::v1::IngressSpec};
+use serde_json::Value;
+
+use super::{metadata::Metadata, object::LiveObject};
 use crate::{
-    base::json::{at, number_at, text_at},
     builder::{
         names,
         object::{Kind, ObjectKey},
         service::SHARING_ANNOTATION,
     },
+    resources::decode,
 };
 
-/// The record that a lease must hold to keep this object, if there is one.
-pub(crate) fn needed_by((kind, name): &ObjectKey, live: &LiveObject) -> Option<ObjectKey> {
+/// The ProviderHost or ProviderLeasedIP that a lease must hold to keep this object, if there is one.
+pub(crate) fn needed_by(key: &ObjectKey, live: &LiveObject) -> Option<ObjectKey> {
+    let (kind, name) = key;
     match kind {
-        // A canary's Ingress shares its host with the service's own, so it cannot have the host as its name.
-        Kind::Ingress if live.canary_of.is_some() => {
-            let host = text_at(&live.json(), &["spec", "rules", "0", "host"])?.to_owned();
-            Some((Kind::ProviderHost, host))
-        }
+        // A canary's Ingress shares its host with the stable one, so it cannot have the host as its name.
+        Kind::Ingress if live.canary_of.is_some() => Some((Kind::ProviderHost, first_host(&live.json())?)),
         _ if kind.is_route() || kind.is_for_tls() => Some((Kind::ProviderHost, name.clone())),
-        Kind::Service if !live.addresses.is_empty() => {
-            let service = live.json();
-            let sharing_key = text_at(&service, &["metadata", "annotations", SHARING_ANNOTATION])?;
-            let port = at(&service, &["spec", "ports", "0"]);
-            let record = names::leased_port(sharing_key, text_at(port, &["protocol"])?, number_at(port, &["port"]));
-            Some((Kind::ProviderLeasedIp, record))
-        }
+        Kind::Service if !live.addresses.is_empty() => Some((Kind::ProviderLeasedIp, leased_port(&live.json())?)),
         _ => None,
     }
+}
+
+fn first_host(ingress: &Value) -> Option<String> {
+    decode::spec::<IngressSpec>(ingress).value.rules?.into_iter().next()?.host
+}
+
+/// The name of the ProviderLeasedIP that a load balancer Service was built for.
+fn leased_port(service: &Value) -> Option<String> {
+    let metadata = Metadata::read(service);
+    let sharing_key = metadata.annotation(SHARING_ANNOTATION)?;
+    let port = decode::spec::<ServiceSpec>(service).value.ports?.into_iter().next()?;
+    Some(names::leased_port(sharing_key, &port.protocol?, decode::count(Some(port.port))))
 }
 
 #[cfg(test)]
@@ -54,7 +61,9 @@ mod tests {
                 put(&mut object.body, &["status", "loadBalancer", "ingress"], json!([{"ip": "198.51.100.7"}]));
                 let live = LiveObject::read(object.kind, &object.body);
                 assert_eq!(needed_by(&object.key(), &live), object.claim, "{} {}", object.kind, object.name);
-                kinds.extend(object.claim.is_some().then_some(object.kind));
+                if object.claim.is_some() {
+                    kinds.insert(object.kind);
+                }
             }
         }
         assert_eq!(kinds, [Kind::Service, Kind::Ingress, Kind::HttpRoute, Kind::Certificate, Kind::ListenerSet].into());

@@ -1,47 +1,59 @@
 //! A Kubernetes Event, as far as Leasehold reads it.
 
 use jiff::Timestamp;
+use k8s_openapi::api::core::v1::Event as ApiEvent;
 use serde_json::Value;
 
-use crate::base::json::{number_at, text_at, time_at};
+use crate::resources::decode;
 
 /// A Kubernetes Event.
 #[derive(Debug, Clone)]
 pub(crate) struct Event {
+    /// When it last happened.
     pub time: Timestamp,
-    /// Orders the events of one second.
+    /// Its resource version, which sorts the events of one second.
     sequence: u64,
-    /// Normal or Warning.
+    /// Its `type`: Normal or Warning.
     pub severity: String,
     pub reason: String,
+    /// The component that reported it.
     pub reporter: String,
-    /// `Kind/name`.
+    /// The object that it is about, as `Kind/name`.
     pub object: String,
     pub message: String,
     pub count: u32,
 }
 
 impl Event {
+    /// The key that sorts events oldest first.
     pub fn order(&self) -> (Timestamp, u64) {
         (self.time, self.sequence)
     }
 
     pub fn read(event: &Value) -> Self {
-        let text = |path: &[&str]| text_at(event, path).unwrap_or_default().to_owned();
-        let times: [&[&str]; 4] =
-            [&["series", "lastObservedTime"], &["lastTimestamp"], &["eventTime"], &["metadata", "creationTimestamp"]];
+        let event: ApiEvent = decode::whole(event).value;
+        let time = last_seen(&event).unwrap_or_default();
+        let reporter = event.reporting_component.filter(|name| !name.is_empty());
+        let about = event.involved_object;
         Self {
-            time: times.into_iter().find_map(|path| time_at(event, path)).unwrap_or_default(),
-            sequence: text(&["metadata", "resourceVersion"]).parse().unwrap_or(0),
-            severity: text(&["type"]),
-            reason: text(&["reason"]),
-            reporter: [text(&["reportingComponent"]), text(&["source", "component"])]
-                .into_iter()
-                .find(|name| !name.is_empty())
-                .unwrap_or_default(),
-            object: format!("{}/{}", text(&["involvedObject", "kind"]), text(&["involvedObject", "name"])),
-            message: text(&["message"]),
-            count: number_at(event, &["count"]).max(1),
+            time,
+            sequence: event.metadata.resource_version.and_then(|version| version.parse().ok()).unwrap_or(0),
+            severity: event.type_.unwrap_or_default(),
+            reason: event.reason.unwrap_or_default(),
+            reporter: reporter.or(event.source.and_then(|source| source.component)).unwrap_or_default(),
+            object: format!("{}/{}", about.kind.unwrap_or_default(), about.name.unwrap_or_default()),
+            message: event.message.unwrap_or_default(),
+            count: decode::count(event.count).max(1),
         }
     }
+}
+
+/// When an event last happened. Which field says so depends on the API that its reporter used.
+fn last_seen(event: &ApiEvent) -> Option<Timestamp> {
+    let in_series = event.series.as_ref().and_then(|series| series.last_observed_time.as_ref());
+    in_series
+        .map(|time| time.0)
+        .or(event.last_timestamp.as_ref().map(|time| time.0))
+        .or(event.event_time.as_ref().map(|time| time.0))
+        .or(event.metadata.creation_timestamp.as_ref().map(|time| time.0))
 }

@@ -7,6 +7,6 @@ use crate::lease::LeaseId;
 /// Another lease with a right to a hostname.
 pub(crate) struct HostnameConflict {
     pub lease: LeaseId,
-    /// If it has only released it: until when it is held for that lease's owner.
+    /// Until when the hostname is kept for that lease's owner, if the lease has released it.
     pub until: Option<Timestamp>,
 }

@@ -9,29 +9,28 @@ use jiff::Timestamp;
 use serde_json::Value;
 
 use super::{
-    object::{LiveObject, Workload},
+    metadata::{Metadata, labelled_lease},
+    object::LiveObject,
     pod::Pod,
     secrets::Secrets,
+    workload::Workload,
 };
 use crate::{
-    base::json::{at, metadata, time_at},
-    builder::{
-        labels,
-        object::{Kind, ObjectKey},
-    },
+    builder::object::{Kind, ObjectKey},
     lease::LeaseId,
     record::{revision::Revision, tenancy::LeaseRecord},
 };
 
+/// Everything that the index knows of one lease.
 #[derive(Clone, Default)]
 pub(crate) struct Observed {
-    /// An error is the reason why the `Tenancy` cannot be read.
+    /// Its `Tenancy`, or the reason why that cannot be read.
     pub record: Option<Result<Arc<LeaseRecord>, String>>,
-    /// By the name of their Secret.
+    /// Its revisions, by the name of their Secret.
     pub revisions: BTreeMap<String, Arc<StoredRevision>>,
     pub objects: BTreeMap<ObjectKey, Arc<LiveObject>>,
     pub pods: BTreeMap<String, Arc<Pod>>,
-    /// It stays here after it is gone, which a StatefulSet's evicted pod is at once.
+    /// The pod that was evicted last. It stays here after it is gone, which a StatefulSet's evicted pod is at once.
     pub last_evicted: Option<Arc<Pod>>,
 }
 
@@ -40,6 +39,7 @@ impl Observed {
         self.record.is_none() && self.revisions.is_empty() && self.objects.is_empty() && self.pods.is_empty()
     }
 
+    /// The record, unless it is missing or cannot be read.
     pub fn readable_record(&self) -> Option<&LeaseRecord> {
         self.record.as_ref()?.as_deref().ok()
     }
@@ -50,6 +50,7 @@ impl Observed {
         self.record.as_ref().and_then(|record| record.as_ref().err()).or_else(newer)
     }
 
+    /// Whether the lease was taken over from the Go provider.
     pub fn is_adopted(&self) -> bool {
         self.readable_record().is_some_and(|record| record.spec.adopted.is_some())
     }
@@ -58,12 +59,13 @@ impl Observed {
         self.of_kind(|kind| kind == Kind::Namespace).next()
     }
 
-    /// From the record, or else from the namespace's labels.
+    /// The lease's id, from the record or else from the namespace's labels.
     pub fn id(&self) -> Option<LeaseId> {
-        let labelled = || labels::read_lease_id(at(&self.namespace()?.1.json(), &["metadata", "labels"]));
+        let labelled = || self.namespace().and_then(|(_, namespace)| labelled_lease(&namespace.json()));
         self.readable_record().map(|record| record.spec.lease.clone()).or_else(labelled)
     }
 
+    /// The objects whose kind is `wanted`.
     pub fn of_kind(&self, wanted: impl Fn(Kind) -> bool) -> impl Iterator<Item = (&ObjectKey, &LiveObject)> {
         self.objects.iter().filter(move |((kind, _), _)| wanted(*kind)).map(|(key, live)| (key, &**live))
     }
@@ -77,6 +79,7 @@ impl Observed {
         self.of_kind(wanted).filter(move |(_, live)| live.service.as_deref() == Some(service))
     }
 
+    /// The Deployment or StatefulSet of `service`, and not that of its canary.
     pub fn workload(&self, service: &str) -> Option<&Workload> {
         self.of_service(service, Kind::is_workload).find_map(|(_, live)| live.workload.as_ref())
     }
@@ -94,12 +97,13 @@ impl Observed {
         self.pods.values().map(|pod| &**pod).filter(move |pod| pod.job.as_deref() == Some(job))
     }
 
-    /// A revision that the record lists.
+    /// Finds the Secret of a revision that the record lists.
     pub fn stored(&self, number: u32) -> Option<&StoredRevision> {
         let entry = self.readable_record()?.spec.revisions.iter().find(|entry| entry.number == number)?;
         self.revisions.get(&entry.secret).map(|stored| &**stored)
     }
 
+    /// Finds a revision that the record lists and that can be read.
     pub fn revision(&self, number: u32) -> Option<&Revision> {
         self.stored(number)?.content.as_ref().ok()
     }
@@ -110,23 +114,28 @@ impl Observed {
     }
 }
 
+/// A revision's Secret.
 pub(crate) struct StoredRevision {
     pub uid: String,
-    /// By the API server's clock, which also dates the pods.
+    /// When it was stored, by the API server's clock, which also dates the pods.
     pub created: Timestamp,
+    /// The revision, or the reason why it cannot be read.
     pub content: Result<Revision, String>,
+    /// Whether a newer release stored it, in a format that this one does not know.
     is_newer: bool,
     secrets: OnceLock<Secrets>,
 }
 
 impl StoredRevision {
     pub fn read(secret: &Value) -> Self {
-        let created = time_at(secret, &["metadata", "creationTimestamp"]).unwrap_or_default();
+        let metadata = Metadata::read(secret);
+        let created = metadata.creation_timestamp.unwrap_or_default();
         let content = Revision::decode(secret);
         let is_newer = content.is_err() && Revision::newer(secret).is_some();
-        Self { uid: metadata(secret, "uid"), created, content, is_newer, secrets: OnceLock::new() }
+        Self { uid: metadata.uid, created, content, is_newer, secrets: OnceLock::new() }
     }
 
+    /// The revision's env values and registry passwords, collected on first use.
     pub(crate) fn secrets(&self) -> &Secrets {
         self.secrets
             .get_or_init(|| self.content.as_ref().map(|revision| Secrets::of(revision.group())).unwrap_or_default())

@@ -1,10 +1,14 @@
 //! What the cluster holds now, as plain data that the watches keep up to date.
+//!
+//! Each object is decoded once (see [`crate::resources::decode`]), and only a compact value is kept of it.
 
 pub(crate) mod addresses;
 pub(crate) mod claims;
 pub(crate) mod event;
 pub(crate) mod hostnames;
+pub(crate) mod job;
 pub(crate) mod lease;
+pub(crate) mod metadata;
 pub(crate) mod node;
 pub(crate) mod object;
 pub(crate) mod pod;
@@ -13,3 +17,6 @@ pub(crate) mod running;
 pub(crate) mod runtime_class;
 pub(crate) mod secrets;
 pub(crate) mod storage;
+#[cfg(test)]
+mod tests;
+pub(crate) mod workload;

@@ -3,15 +3,30 @@
 use std::collections::BTreeMap;
 
 use jiff::Timestamp;
-use serde_json::Value;
+use k8s_openapi::{
+    api::{
+        core::v1::{LoadBalancerIngress, ServicePort, ServiceSpec, ServiceStatus},
+        networking::v1::IngressSpec,
+    },
+    apimachinery::pkg::{apis::meta::v1::LabelSelector, util::intstr::IntOrString},
+};
+use serde::Deserialize;
+use serde_json::{Value, json};
 
+pub(crate) use super::workload::Workload;
+use super::{
+    job::{self, JobFailure},
+    metadata::Metadata,
+};
 use crate::{
-    base::json::{at, items_at, metadata, number_at, text_at, time_at},
+    base::json::at,
     builder::{labels, object::Kind},
-    record::{status::NodePort, template::template_id},
+    record::status::NodePort,
+    resources::decode::{self, count},
 };
 
-/// On each object that the daemon wrote: a digest of what it wrote, which shows when a field was dropped.
+/// The annotation on each object that the daemon wrote. It holds a digest of what was written, which shows when a field
+/// was dropped.
 pub(crate) const APPLIED_ANNOTATION: &str = "leasehold.dev/applied";
 
 /// One of a lease's objects, other than a pod.
@@ -20,141 +35,191 @@ pub(crate) struct LiveObject {
     pub uid: String,
     pub created: Timestamp,
     pub deleting: bool,
-    /// It has our label. Nothing else is ever pruned.
+    /// Whether it has our label. Nothing else is ever pruned.
     pub ours: bool,
+    /// The manifest's service that it belongs to. A canary's objects have none.
     pub service: Option<String>,
-    /// It is part of this service's canary, and then has no `service`.
+    /// The service whose canary it is part of.
     pub canary_of: Option<String>,
-    /// Its [`APPLIED_ANNOTATION`].
+    /// The value of its [`APPLIED_ANNOTATION`].
     pub applied: Option<String>,
     /// Its labels, annotations and content as JSON text, which takes a tenth of the memory of a tree.
     pub body: Box<str>,
-    /// `body` is the API server's own answer to our last write. What differs in it is a webhook's doing,
+    /// Whether `body` is the API server's own answer to our last write. What differs in it is then a webhook's doing,
     /// and writing again would change nothing.
     pub settled: bool,
+    /// The template and replica counts of a Deployment or a StatefulSet.
     pub workload: Option<Workload>,
+    /// The node ports of a Service.
     pub node_ports: Vec<NodePort>,
-    /// Those that a load balancer has given it.
+    /// The addresses that a load balancer has given a Service or an Ingress.
     pub addresses: Vec<String>,
-    /// Of a Certificate: whether it is issued, and cert-manager's words.
+    /// Whether a Certificate is issued, with cert-manager's message.
     pub issued: Option<(bool, Box<str>)>,
-    /// Of a Job. The error says how it failed.
-    pub ended: Option<Result<(), String>>,
+    /// The outcome of a Job that has ended.
+    pub ended: Option<Result<(), JobFailure>>,
 }
 
 impl LiveObject {
+    /// Reads an object of this `kind`. It need not have `apiVersion` and `kind` fields.
     pub fn read(kind: Kind, object: &Value) -> Self {
-        let label = |key| text_at(object, &["metadata", "labels", key]);
-        let service = label(labels::SERVICE).or_else(|| unlabelled_service(kind, object));
-        let count = |field| number_at(object, &["status", field]);
-        let workload = kind.is_workload().then(|| Workload {
-            template: template_id(at(object, &["spec", "template"])),
-            current: count("observedGeneration") >= number_at(object, &["metadata", "generation"]),
-            wanted: number_at(object, &["spec", "replicas"]),
-            observed_generation: count("observedGeneration"),
-            ready: count("readyReplicas"),
-            total: count("replicas"),
-            updated: count("updatedReplicas"),
-            available: count("availableReplicas"),
-        });
-        let node_ports =
-            items_at(object, &["spec", "ports"]).iter().map(|port| node_port(&metadata(object, "name"), port));
-        let addresses = items_at(object, &["status", "loadBalancer", "ingress"]).iter();
-        Self {
-            uid: metadata(object, "uid"),
-            created: time_at(object, &["metadata", "creationTimestamp"]).unwrap_or_default(),
-            deleting: !at(object, &["metadata", "deletionTimestamp"]).is_null(),
-            ours: label(labels::MANAGED_BY) == Some(labels::LEASEHOLD),
-            service: service.filter(|_| label(labels::CANARY_OF).is_none()).map(Into::into),
-            canary_of: label(labels::CANARY_OF).map(Into::into),
-            ended: items_at(object, &["status", "conditions"])
-                .iter()
-                .filter(|_| kind == Kind::Job)
-                .find_map(job_outcome),
-            applied: text_at(object, &["metadata", "annotations", APPLIED_ANNOTATION]).map(Into::into),
+        let decoded = Metadata::decode(object);
+        let metadata = &decoded.value;
+        let canary_of = metadata.label(labels::CANARY_OF);
+        let service = match canary_of {
+            Some(_) => None,
+            None => metadata.label(labels::SERVICE).map(Into::into).or_else(|| unlabelled_service(kind, object)),
+        };
+        let mut live = Self {
+            uid: metadata.uid.clone(),
+            created: metadata.creation_timestamp.unwrap_or_default(),
+            deleting: metadata.deletion_timestamp.is_some(),
+            ours: metadata.label(labels::MANAGED_BY) == Some(labels::LEASEHOLD),
+            service,
+            canary_of: canary_of.map(Into::into),
+            applied: metadata.annotation(APPLIED_ANNOTATION).map(Into::into),
             body: content(object).into(),
             settled: false,
-            issued: items_at(object, &["status", "conditions"])
-                .iter()
-                .find(|c| kind == Kind::Certificate && text_at(c, &["type"]) == Some("Ready"))
-                .map(|ready| {
-                    (
-                        text_at(ready, &["status"]) == Some("True"),
-                        text_at(ready, &["message"]).unwrap_or_default().into(),
-                    )
-                }),
-            workload,
-            node_ports: node_ports.filter(|port| port.number > 0).collect(),
-            addresses: addresses
-                .filter_map(|a| text_at(a, &["ip"]).or(text_at(a, &["hostname"])))
-                .map(Into::into)
-                .collect(),
+            workload: None,
+            node_ports: Vec::new(),
+            addresses: Vec::new(),
+            issued: None,
+            ended: None,
+        };
+        match kind {
+            Kind::Deployment | Kind::StatefulSet => live.workload = Some(Workload::read(&decoded, object)),
+            Kind::Service => {
+                live.node_ports = node_ports(&metadata.name, object);
+                live.addresses = load_balancer_addresses(object);
+            }
+            Kind::Ingress => live.addresses = load_balancer_addresses(object),
+            Kind::Certificate => live.issued = issuance(object),
+            Kind::Job => live.ended = job::outcome(object),
+            _ => {}
         }
+        live
     }
 
+    /// Parses `body`.
     pub fn json(&self) -> Value {
         serde_json::from_str(&self.body).unwrap_or_default()
     }
 }
 
-#[derive(Clone, Default, PartialEq)]
-pub(crate) struct Workload {
-    /// See [`template_of`].
-    pub template: Option<String>,
-    /// Its controller has seen its latest spec, so the numbers below are about that.
-    pub current: bool,
-    pub observed_generation: u32,
-    pub ready: u32,
-    pub wanted: u32,
-    pub total: u32,
-    pub updated: u32,
-    pub available: u32,
+/// The part of an HTTPRoute's `spec` that names its backends.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct HttpRouteSpec {
+    rules: Vec<HttpRouteRule>,
 }
 
-impl Workload {
-    pub fn is_ready(&self) -> bool {
-        self.current && [self.total, self.updated, self.available] == [self.wanted; 3]
-    }
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct HttpRouteRule {
+    backend_refs: Vec<BackendRef>,
 }
 
-fn job_outcome(condition: &Value) -> Option<Result<(), String>> {
-    match (text_at(condition, &["type"])?, text_at(condition, &["status"])?, text_at(condition, &["reason"])) {
-        ("Complete", "True", _) => Some(Ok(())),
-        ("Failed", "True", Some("DeadlineExceeded")) => Some(Err("it did not end within its deadline".into())),
-        ("Failed", "True", _) => Some(Err("it exited with an error on each try".into())),
+#[derive(Deserialize)]
+struct BackendRef {
+    name: Option<String>,
+}
+
+/// The part of a `NetworkPolicySpec` that selects its pods. Its rules can list every node.
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct NetworkPolicyTarget {
+    pod_selector: LabelSelector,
+}
+
+/// The part of a ProviderHost's or a ProviderLeasedIP's `spec` that names its service.
+#[derive(Default, Deserialize)]
+struct ClaimTarget {
+    service_name: Option<String>,
+}
+
+/// Finds an object's service in its `spec`, for the kinds that the Go provider gives no service label.
+fn unlabelled_service(kind: Kind, object: &Value) -> Option<String> {
+    match kind {
+        Kind::Ingress => {
+            let rule = decode::spec::<IngressSpec>(object).value.rules?.into_iter().next()?;
+            Some(rule.http?.paths.into_iter().next()?.backend.service?.name)
+        }
+        Kind::HttpRoute => {
+            let rule = decode::spec::<HttpRouteSpec>(object).value.rules.into_iter().next()?;
+            rule.backend_refs.into_iter().next()?.name
+        }
+        Kind::Service => decode::spec::<ServiceSpec>(object).value.selector?.remove(labels::SERVICE),
+        Kind::NetworkPolicy => {
+            decode::spec::<NetworkPolicyTarget>(object).value.pod_selector.match_labels?.remove(labels::SERVICE)
+        }
+        Kind::ProviderHost | Kind::ProviderLeasedIp => decode::spec::<ClaimTarget>(object).value.service_name,
         _ => None,
     }
 }
 
-/// The Go provider gives these kinds no service label.
-fn unlabelled_service(kind: Kind, object: &Value) -> Option<&str> {
-    let path: &[&str] = match kind {
-        Kind::Ingress => &["rules", "0", "http", "paths", "0", "backend", "service", "name"],
-        Kind::HttpRoute => &["rules", "0", "backendRefs", "0", "name"],
-        Kind::Service => &["selector", labels::SERVICE],
-        Kind::NetworkPolicy => &["podSelector", "matchLabels", labels::SERVICE],
-        _ => &["service_name"],
-    };
-    text_at(at(object, &["spec"]), path)
+/// The node ports of the Service called `name`.
+fn node_ports(name: &str, service: &Value) -> Vec<NodePort> {
+    let ports = decode::spec::<ServiceSpec>(service).value.ports.unwrap_or_default();
+    ports.into_iter().map(|port| to_node_port(name, port)).filter(|port| port.number > 0).collect()
 }
 
-/// One port of the Service called `service`. Its number is 0 if it has no node port.
+/// Reads one port of the Service called `service`. Its number is 0 if it has no node port.
 pub(crate) fn node_port(service: &str, port: &Value) -> NodePort {
+    to_node_port(service, decode::whole(port).value)
+}
+
+fn to_node_port(service: &str, port: ServicePort) -> NodePort {
+    let target_port = match port.target_port {
+        Some(IntOrString::Int(number)) => Some(number),
+        Some(IntOrString::String(_)) | None => None,
+    };
     NodePort {
         service: service.into(),
-        port: number_at(port, &["port"]),
-        protocol: text_at(port, &["protocol"]).unwrap_or("TCP").into(),
-        target_port: number_at(port, &["targetPort"]),
-        number: number_at(port, &["nodePort"]),
+        port: count(Some(port.port)),
+        protocol: port.protocol.unwrap_or_else(|| "TCP".into()),
+        target_port: count(target_port),
+        number: count(port.node_port),
     }
 }
 
-/// The object without what the API server keeps for itself.
+/// The IPs or hostnames in the status of a Service, or of an Ingress, which has them in the same place.
+fn load_balancer_addresses(object: &Value) -> Vec<String> {
+    let status: ServiceStatus = decode::status(object).value;
+    let ingress = status.load_balancer.and_then(|balancer| balancer.ingress).unwrap_or_default();
+    ingress.into_iter().filter_map(|LoadBalancerIngress { ip, hostname, .. }| ip.or(hostname)).collect()
+}
+
+/// The `status` of a cert-manager Certificate.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct CertificateStatus {
+    conditions: Vec<CertificateCondition>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct CertificateCondition {
+    r#type: String,
+    status: String,
+    message: String,
+}
+
+/// Whether a Certificate is issued, with cert-manager's message. `None` until cert-manager has seen it.
+fn issuance(certificate: &Value) -> Option<(bool, Box<str>)> {
+    let status: CertificateStatus = decode::status(certificate).value;
+    let ready = status.conditions.into_iter().find(|condition| condition.r#type == "Ready")?;
+    Some((ready.status == "True", ready.message.into()))
+}
+
+/// The object as JSON text, without what the API server keeps for itself.
 fn content(object: &Value) -> String {
-    let kept = serde_json::json!({"labels": at(object, &["metadata", "labels"]), "annotations": at(object, &["metadata", "annotations"])});
+    let metadata = json!({
+        "labels": at(object, &["metadata", "labels"]),
+        "annotations": at(object, &["metadata", "annotations"]),
+    });
     let fields = object.as_object().into_iter().flatten().map(|(key, value)| (key.as_str(), value));
     let mut fields: BTreeMap<&str, &Value> =
         fields.filter(|(key, _)| !["apiVersion", "kind", "status"].contains(key)).collect();
-    fields.insert("metadata", &kept);
+    fields.insert("metadata", &metadata);
     serde_json::to_string(&fields).unwrap_or_default()
 }

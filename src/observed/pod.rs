@@ -3,48 +3,63 @@
 use std::net::IpAddr;
 
 use jiff::Timestamp;
+use k8s_openapi::api::core::v1::{ContainerStateTerminated, ContainerStatus, PodCondition, PodStatus};
 use serde_json::Value;
 
+use super::metadata::Metadata;
 use crate::{
-    base::json::{at, items_at, metadata, number_at, text_at, time_at},
     builder::labels,
     record::{requests::Requests, template::template_id},
-    resources::{amounts::Amounts, pod_usage::PodUsage},
+    resources::{
+        amounts::{Amounts, ResourceList},
+        decode,
+        pod_usage::{self, PodSpecResources, PodUsage},
+    },
 };
 
-/// A container that has been restarted this often, and is down again, is crashing.
-const CRASHES: u32 = 3;
+/// The annotation that holds the rank of a Deployment's pod. A StatefulSet's pod has its rank in its name.
+pub(crate) const RANK_ANNOTATION: &str = "leasehold.dev/rank";
 
+const STATEFUL_SET_POD_LABEL: &str = "statefulset.kubernetes.io/pod-name";
+
+/// A container that has been restarted this often, and is down again, is crashing.
+const CRASH_LOOP_RESTARTS: u32 = 3;
+
+/// A pod, as the index keeps it. "Its container" is its first one.
 #[derive(Clone, PartialEq)]
 #[expect(clippy::struct_excessive_bools, reason = "each is a separate fact about the pod")]
 pub(crate) struct Pod {
     pub name: String,
     pub uid: String,
+    /// The manifest's service that it is a replica of.
     pub service: Option<String>,
-    /// It only proves that an image can be pulled.
+    /// Whether it only pre-pulls an image.
     pub is_prepull: bool,
     pub is_canary: bool,
+    /// The name of the Job that it belongs to.
     pub job: Option<Box<str>>,
     /// The service that a Job's pod works for.
     pub job_service: Option<Box<str>>,
-    /// Its ReplicaSet's.
+    /// The `pod-template-hash` of its ReplicaSet.
     pub hash: Option<Box<str>>,
-    /// See [`template_of`].
+    /// Which pod template it was made from; see [`template_id`].
     pub template: Option<String>,
     pub ip: Option<IpAddr>,
-    /// It is a StatefulSet's.
+    /// Whether it belongs to a StatefulSet.
     pub has_stable_name: bool,
+    /// Its number among its service's replicas, even if it is stopping.
     pub(crate) rank: Option<u32>,
     pub created: Timestamp,
-    /// The last time it got further. Crashing again does not count.
+    /// The last time that it got further. Crashing again does not count.
     pub progressed: Timestamp,
     pub deleting: bool,
-    /// It has ended for good, as an evicted pod has.
+    /// Whether it has ended for good, as an evicted pod has.
     pub has_ended: bool,
+    /// Whether it is ready. A pod with a field that cannot be read is not known to be.
     pub ready: bool,
-    /// Its image is on its node.
+    /// Whether its image is on its node.
     pub pulled: bool,
-    /// Its program has run at some time.
+    /// Whether its program has run at some time.
     pub started: bool,
     pub restarts: u32,
     /// When its container last stopped, and the reason.
@@ -52,78 +67,67 @@ pub(crate) struct Pod {
     pub evicted: bool,
     pub usage: PodUsage,
     pub size: ContainerSize,
-    /// One word, as `kubectl get pods` shows.
+    /// Its state in one word, as `kubectl get pods` shows it.
     pub state: String,
+    /// The message that explains `state`, if there is one.
     pub detail: String,
 }
 
 impl Pod {
     pub fn read(pod: &Value) -> Self {
-        let container = at(pod, &["status", "containerStatuses", "0"]);
-        let conditions = items_at(pod, &["status", "conditions"]);
-        let holds = |condition: &&Value| text_at(condition, &["status"]) == Some("True");
-        let is = |condition: &Value, kind| text_at(condition, &["type"]) == Some(kind);
-        let restarts = number_at(container, &["restartCount"]);
-        let created = time_at(pod, &["metadata", "creationTimestamp"]).unwrap_or_default();
-        let deleted = time_at(pod, &["metadata", "deletionTimestamp"]);
-        let steps = conditions
-            .iter()
-            .filter(holds)
-            .filter(|_| restarts == 0)
-            .filter_map(|c| time_at(c, &["lastTransitionTime"]));
-        // A container that could not be started has the epoch as its start.
-        let ran = |path: [&str; 2]| {
-            time_at(at(container, &path), &["startedAt"]).is_some_and(|time| time > Timestamp::UNIX_EPOCH)
-        };
-        let (state, detail) = describe(pod, container, conditions.iter().find(|c| is(c, "PodScheduled") && !holds(c)));
-        let stable_name = text_at(pod, &["metadata", "labels", "statefulset.kubernetes.io/pod-name"]);
-        let rank = stable_name
-            .and_then(|name| name.rsplit('-').next())
-            .or(text_at(pod, &["metadata", "annotations", crate::observed::pod::RANK_ANNOTATION]));
-        let job = text_at(pod, &["metadata", "labels", labels::JOB]);
+        let metadata = Metadata::decode(pod);
+        let spec = decode::spec::<PodSpecResources>(pod);
+        let status = decode::status::<PodStatus>(pod);
+        let is_intact = metadata.is_intact && spec.is_intact && status.is_intact;
+        let metadata = metadata.value;
+        let spec = spec.value;
+        let status = status.value;
+
+        let container = status.container_statuses.iter().flatten().next();
+        let restarts = decode::count(container.map(|container| container.restart_count));
+        let (state, detail) = describe(&status, container);
+        let service = metadata.label(labels::SERVICE);
+        let job = metadata.label(labels::JOB);
         Self {
-            name: metadata(pod, "name"),
-            ip: text_at(pod, &["status", "podIP"]).and_then(|ip| ip.parse().ok()),
-            has_stable_name: stable_name.is_some(),
-            rank: rank.and_then(|rank| rank.parse().ok()),
-            uid: metadata(pod, "uid"),
-            service: text_at(pod, &["metadata", "labels", labels::SERVICE]).map(Into::into),
-            is_prepull: text_at(pod, &["metadata", "labels", labels::PREPULL]).is_some(),
-            is_canary: text_at(pod, &["metadata", "labels", labels::CANARY]).is_some(),
+            service: service.map(Into::into),
+            is_prepull: metadata.label(labels::PREPULL).is_some(),
+            is_canary: metadata.label(labels::CANARY).is_some(),
             job: job.map(Into::into),
             // The Job's name cannot tell: it may be shortened, and one service's name may start with another's.
-            job_service: job.and(text_at(pod, &["spec", "containers", "0", "name"])).map(Into::into),
-            hash: text_at(pod, &["metadata", "labels", labels::TEMPLATE_HASH]).map(Into::into),
+            job_service: job.and(spec.containers.first()).map(|container| container.name.as_str().into()),
+            hash: metadata.label(labels::TEMPLATE_HASH).map(Into::into),
             template: template_id(pod),
-            created,
-            progressed: steps.chain(deleted).fold(created, Timestamp::max),
-            deleting: deleted.is_some(),
-            has_ended: matches!(text_at(pod, &["status", "phase"]), Some("Failed" | "Succeeded")),
-            ready: conditions.iter().filter(holds).any(|condition| is(condition, "Ready")),
-            pulled: text_at(container, &["imageID"]).is_some_and(|id| !id.is_empty())
+            ip: status.pod_ip.as_ref().and_then(|ip| ip.parse().ok()),
+            has_stable_name: metadata.label(STATEFUL_SET_POD_LABEL).is_some(),
+            rank: read_rank(&metadata),
+            created: metadata.creation_timestamp.unwrap_or_default(),
+            progressed: last_progress(&metadata, &status, restarts),
+            deleting: metadata.deletion_timestamp.is_some(),
+            has_ended: pod_usage::has_ended(&status),
+            ready: is_intact && has_condition(&status, "Ready"),
+            pulled: container.is_some_and(|container| !container.image_id.is_empty())
                 || state == "CreateContainerError",
-            started: [["state", "running"], ["state", "terminated"], ["lastState", "terminated"]].into_iter().any(ran),
+            started: container.is_some_and(has_run),
             restarts,
-            last_stop: ["state", "lastState"].into_iter().map(|field| at(container, &[field, "terminated"])).find_map(
-                |end| Some((time_at(end, &["finishedAt"])?, text_at(end, &["reason"]).unwrap_or_default().into())),
-            ),
-            evicted: text_at(pod, &["status", "reason"]) == Some("Evicted")
-                || conditions.iter().filter(holds).any(|c| is(c, "DisruptionTarget")),
-            usage: PodUsage::read(pod),
-            size: ContainerSize::read(pod, text_at(pod, &["metadata", "labels", labels::SERVICE])),
+            last_stop: container.and_then(last_stop),
+            evicted: status.reason.as_deref() == Some("Evicted") || has_condition(&status, "DisruptionTarget"),
+            usage: PodUsage::of(&spec, &status),
+            size: ContainerSize::of(&spec, &status, service.unwrap_or_default()),
             state,
             detail,
+            name: metadata.name,
+            uid: metadata.uid,
         }
     }
 
-    /// It runs or will run.
+    /// Whether the pod runs or will run.
     pub fn is_live(&self) -> bool {
         !self.deleting && !self.has_ended
     }
 
-    /// A pod that is stopping holds none, so its replacement can take it at once.
+    /// The rank that the pod holds. One that is stopping holds none, so that its replacement can take it at once.
     pub fn rank(&self) -> Option<u32> {
-        self.rank.filter(|_| self.is_live())
+        if self.is_live() { self.rank } else { None }
     }
 
     pub fn cannot_pull(&self) -> bool {
@@ -131,66 +135,120 @@ impl Pod {
     }
 
     pub fn has_crashed_often(&self) -> bool {
-        self.restarts >= CRASHES
+        self.restarts >= CRASH_LOOP_RESTARTS
     }
 
+    /// Whether its container has crashed often, and is down again.
     pub fn is_crashing(&self) -> bool {
         self.has_crashed_often() && !self.ready && self.state != "Running"
     }
 }
 
-fn describe(pod: &Value, container: &Value, unscheduled: Option<&Value>) -> (String, String) {
-    let text = |value: &Value, field| text_at(value, &[field]).unwrap_or_default().to_owned();
-    let (waiting, ended) = (at(container, &["state", "waiting"]), at(container, &["state", "terminated"]));
-    let last_end = if ended.is_null() { at(container, &["lastState", "terminated"]) } else { ended };
-    let how_it_ended = || {
-        format!(
-            "exit code {} ({}) {}",
-            at(last_end, &["exitCode"]),
-            text(last_end, "reason"),
-            text(last_end, "message")
-        )
-    };
+fn read_rank(metadata: &Metadata) -> Option<u32> {
+    let ordinal = metadata.label(STATEFUL_SET_POD_LABEL).and_then(|name| name.rsplit('-').next());
+    ordinal.or(metadata.annotation(RANK_ANNOTATION))?.parse().ok()
+}
 
-    let status = at(pod, &["status"]);
-    let mut explained = [status, unscheduled.unwrap_or(&Value::Null), waiting, ended].into_iter();
-    match explained.find(|source| text_at(source, &["reason"]).is_some()) {
-        Some(source) if source == ended || text(source, "reason") == "CrashLoopBackOff" => {
-            (text(source, "reason"), how_it_ended().trim_end().into())
-        }
-        Some(source) => (text(source, "reason"), text(source, "message")),
-        None => (text(status, "phase"), String::new()),
+fn true_conditions(status: &PodStatus) -> impl Iterator<Item = &PodCondition> {
+    status.conditions.iter().flatten().filter(|condition| condition.status == "True")
+}
+
+fn has_condition(status: &PodStatus, type_: &str) -> bool {
+    true_conditions(status).any(|condition| condition.type_ == type_)
+}
+
+/// The latest of a pod's creation, its deletion and, until it first restarts, each condition that it has met.
+fn last_progress(metadata: &Metadata, status: &PodStatus, restarts: u32) -> Timestamp {
+    let created = metadata.creation_timestamp.unwrap_or_default();
+    let latest = metadata.deletion_timestamp.map_or(created, |deleted| deleted.max(created));
+    if restarts > 0 {
+        return latest;
     }
+    let transitions = true_conditions(status).filter_map(|condition| condition.last_transition_time.as_ref());
+    transitions.map(|time| time.0).fold(latest, Timestamp::max)
+}
+
+/// How the container's current run has ended, if it has.
+fn current_termination(container: &ContainerStatus) -> Option<&ContainerStateTerminated> {
+    container.state.as_ref()?.terminated.as_ref()
+}
+
+/// How the container's current run and the one before it have ended, the later one first.
+fn terminations(container: &ContainerStatus) -> impl Iterator<Item = &ContainerStateTerminated> {
+    container.state.iter().chain(&container.last_state).filter_map(|state| state.terminated.as_ref())
+}
+
+fn has_run(container: &ContainerStatus) -> bool {
+    let running = container.state.as_ref().and_then(|state| state.running.as_ref()?.started_at.as_ref());
+    let mut starts = terminations(container).filter_map(|ended| ended.started_at.as_ref()).chain(running);
+    // A container that could not be started has the epoch as its start.
+    starts.any(|start| start.0 > Timestamp::UNIX_EPOCH)
+}
+
+fn last_stop(container: &ContainerStatus) -> Option<(Timestamp, String)> {
+    terminations(container)
+        .find_map(|ended| Some((ended.finished_at.as_ref()?.0, ended.reason.clone().unwrap_or_default())))
+}
+
+/// Gives a pod's state in one word, and the message that explains it. The first reason found is taken: the pod's own,
+/// the scheduler's, and then its container's.
+fn describe(status: &PodStatus, container: Option<&ContainerStatus>) -> (String, String) {
+    let mut conditions = status.conditions.iter().flatten();
+    let unscheduled = conditions.find(|condition| condition.type_ == "PodScheduled" && condition.status != "True");
+    let waiting = container.and_then(|container| container.state.as_ref()?.waiting.as_ref());
+    let explanations = [
+        Some((&status.reason, &status.message)),
+        unscheduled.map(|condition| (&condition.reason, &condition.message)),
+        waiting.map(|waiting| (&waiting.reason, &waiting.message)),
+    ];
+    let last_exit = || describe_exit(container.and_then(|container| terminations(container).next()));
+
+    for (reason, message) in explanations.into_iter().flatten() {
+        match reason.as_deref() {
+            Some(reason @ "CrashLoopBackOff") => return (reason.into(), last_exit()),
+            Some(reason) => return (reason.into(), message.clone().unwrap_or_default()),
+            None => {}
+        }
+    }
+    match container.and_then(current_termination).and_then(|ended| ended.reason.clone()) {
+        Some(reason) => (reason, last_exit()),
+        None => (status.phase.clone().unwrap_or_default(), String::new()),
+    }
+}
+
+fn describe_exit(ended: Option<&ContainerStateTerminated>) -> String {
+    let Some(ended) = ended else { return "exit code null ()".into() };
+    let reason = ended.reason.as_deref().unwrap_or_default();
+    let message = ended.message.as_deref().unwrap_or_default();
+    format!("exit code {} ({reason}) {message}", ended.exit_code).trim_end().into()
 }
 
 /// The size of a service's own container.
 #[derive(Debug, Clone, Default, PartialEq)]
 pub(crate) struct ContainerSize {
+    /// The requests in its spec.
     pub asked: Requests,
     pub limits: Requests,
-    /// What its node has given it, once it runs.
+    /// The requests that its node has given it, once it runs.
     pub given: Option<Requests>,
     /// Why its node does not give it what it asks.
     pub obstacle: Option<String>,
 }
 
 impl ContainerSize {
-    pub(crate) fn read(pod: &Value, container: Option<&str>) -> Self {
-        let own = |list: [&str; 2]| items_at(pod, &list).iter().find(|item| text_at(item, &["name"]) == container);
-        let read = |list, field| {
-            let amounts = own(list).map(|item| at(item, &["resources", field])).filter(|amounts| !amounts.is_null());
-            amounts.map(|amounts| Requests::of(Amounts::read(amounts)))
-        };
-        let trouble = items_at(pod, &["status", "conditions"])
-            .iter()
-            .filter(|condition| text_at(condition, &["type"]).is_some_and(|kind| kind.starts_with("PodResize")));
+    /// The size of a pod's container called `name`.
+    fn of(spec: &PodSpecResources, status: &PodStatus, name: &str) -> Self {
+        let cpu_and_memory = |list: Option<&ResourceList>| Requests::of(Amounts::of(list));
+        let wanted = spec.containers.iter().find(|container| container.name == name);
+        let running = status.container_statuses.iter().flatten().find(|container| container.name == name);
+        let given = running.and_then(|container| container.resources.as_ref()?.requests.as_ref());
+        let mut resizes =
+            status.conditions.iter().flatten().filter(|condition| condition.type_.starts_with("PodResize"));
         Self {
-            asked: read(["spec", "containers"], "requests").unwrap_or_default(),
-            limits: read(["spec", "containers"], "limits").unwrap_or_default(),
-            given: read(["status", "containerStatuses"], "requests"),
-            obstacle: trouble.filter_map(|condition| text_at(condition, &["message"])).map(Into::into).next(),
+            asked: cpu_and_memory(wanted.and_then(|container| container.resources.requests.as_ref())),
+            limits: cpu_and_memory(wanted.and_then(|container| container.resources.limits.as_ref())),
+            given: given.map(|given| cpu_and_memory(Some(given))),
+            obstacle: resizes.find_map(|condition| condition.message.clone()),
         }
     }
 }
-
-pub(crate) const RANK_ANNOTATION: &str = "leasehold.dev/rank";

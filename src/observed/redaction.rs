@@ -7,6 +7,7 @@ use super::{
     secrets::blot,
 };
 
+/// Hides the secrets of every stored revision of one lease.
 pub(crate) struct Redactor(Vec<Arc<StoredRevision>>);
 
 impl Redactor {
@@ -14,8 +15,10 @@ impl Redactor {
         Self(observed.revisions.values().cloned().collect())
     }
 
-    /// Also cuts the text short and drops control characters, as it ends up on an operator's terminal.
+    /// Hides the secrets in `text`. It also cuts the text short and drops control characters, as it ends up on an
+    /// operator's terminal.
     pub fn clean(&self, text: &str) -> String {
-        blot(text, &self.0.iter().map(|stored| stored.secrets()).collect::<Vec<_>>())
+        let secrets: Vec<_> = self.0.iter().map(|stored| stored.secrets()).collect();
+        blot(text, &secrets)
     }
 }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::lease::Observed;
+use super::{lease::Observed, pod::Pod};
 use crate::{
     builder::GpuChoice,
     manifest::{Group, service::Service},
@@ -16,41 +16,49 @@ use crate::{
     },
 };
 
-/// A revision for each service.
+/// The number of a revision for each service.
 pub(crate) type RevisionChoice = BTreeMap<String, u32>;
 
+/// Chooses `revision` for every one of its services.
 pub(crate) fn all_of(revision: &Revision) -> RevisionChoice {
     revision.templates.keys().map(|service| (service.clone(), revision.number)).collect()
 }
 
-/// The recorded fallback, moved forward for each service with a volume whose newer container has started.
-/// That container may have changed the data, and only the tenant knows whether the old one can still read it.
+/// The revision that each service goes back to if the wanted one fails.
+///
+/// It is the recorded fallback, moved forward for each service with a volume whose newer container has started. That
+/// container may have changed the data, and only the tenant knows whether the old one can still read it.
 pub(crate) fn fallback(observed: &Observed, record: &LeaseRecord) -> RevisionChoice {
     let mut fallback = record.status.fallback.clone();
-    if let Some(adopted) =
-        record.status.deployed.filter(|_| fallback.is_empty()).and_then(|number| observed.revision(number))
+    let Some(deployed) = record.status.deployed else {
+        let known = if fallback.is_empty() { recovered(observed, record) } else { fallback };
+        return with_applied(known, observed, record);
+    };
+    if fallback.is_empty()
+        && let Some(adopted) = observed.revision(deployed)
     {
         return all_of(adopted);
     }
-    if record.status.deployed.is_none() {
-        let known = if fallback.is_empty() { recovered(observed, record) } else { fallback };
-        return with_applied(known, observed, record);
-    }
     for pod in observed.pods.values().filter(|pod| pod.started) {
         let Some(name) = &pod.service else { continue };
-        let runs = |number: &u32| {
-            observed.revision(*number).and_then(|r| r.service(name)).filter(|(_, pinned)| pinned.digest == pod.template)
-        };
-        if fallback.get(name).and_then(runs).is_some() {
+        let recorded = fallback.get(name).copied();
+        if recorded.is_some_and(|number| service_run_by(pod, observed, number).is_some()) {
             continue;
         }
-        let floor = fallback.get(name).copied().or(record.status.deployed).unwrap_or(0);
+        let floor = recorded.unwrap_or(deployed);
         let mut newer = record.spec.revisions.iter().rev().map(|entry| entry.number).filter(|number| *number > floor);
-        fallback.extend(
-            newer.find(|n| runs(n).is_some_and(|(service, _)| service.is_stateful())).map(|n| (name.clone(), n)),
-        );
+        let has_touched_data = |number: &u32| service_run_by(pod, observed, *number).is_some_and(Service::is_stateful);
+        if let Some(number) = newer.find(has_touched_data) {
+            fallback.insert(name.clone(), number);
+        }
     }
     fallback
+}
+
+/// The pod's service in revision `number`, if the pod has the template that this revision gives it.
+fn service_run_by<'a>(pod: &Pod, observed: &'a Observed, number: u32) -> Option<&'a Service> {
+    let (service, pinned) = observed.revision(number)?.service(pod.service.as_ref()?)?;
+    (pinned.digest == pod.template).then_some(service)
 }
 
 /// The revisions that were running when the lease's record was made anew.
@@ -62,7 +70,7 @@ fn recovered(observed: &Observed, record: &LeaseRecord) -> RevisionChoice {
         .collect()
 }
 
-/// The `fallback` of a lease that was never deployed, with the services that a later revision has started. A revision
+/// Adds the services that a later revision has started to the `fallback` of a lease that was never deployed. A revision
 /// is applied only in part while one of its provision jobs runs, and stays so if the job fails.
 fn with_applied(mut fallback: RevisionChoice, observed: &Observed, record: &LeaseRecord) -> RevisionChoice {
     let newest = fallback.values().copied().max().unwrap_or(0);
@@ -70,7 +78,8 @@ fn with_applied(mut fallback: RevisionChoice, observed: &Observed, record: &Leas
     for revision in later.filter_map(|entry| observed.revision(entry.number)) {
         for name in running(observed, revision) {
             let known = fallback.get(name).and_then(|number| observed.revision(*number)?.templates.get(name));
-            if known.map(|pinned| &pinned.digest) != revision.templates.get(name).map(|pinned| &pinned.digest) {
+            let applied = revision.templates.get(name);
+            if known.map(|pinned| &pinned.digest) != applied.map(|pinned| &pinned.digest) {
                 fallback.insert(name.clone(), revision.number);
             }
         }
@@ -95,8 +104,8 @@ pub(crate) struct Target<'a> {
 }
 
 impl<'a> Target<'a> {
-    /// Empty if the wanted revision has failed or is suspended, and there is none to go back to. The error is a revision that
-    /// cannot be read.
+    /// Chooses between the wanted revision and `fallback`. The target is empty if the wanted revision has failed or is
+    /// suspended, and there is none to go back to. The error is the number of a revision that cannot be read.
     pub fn choose(observed: &'a Observed, record: &LeaseRecord, fallback: &RevisionChoice) -> Result<Self, u32> {
         let wanted = observed.revision(record.spec.revision).ok_or(record.spec.revision)?;
         let falls_back = match record.status.state_of(wanted.number) {
@@ -106,24 +115,28 @@ impl<'a> Target<'a> {
             RevisionState::Pending => record.has_failed() || is_clearing(observed, record),
             _ => false,
         };
-        if !falls_back {
-            // Without the old version there can be no canary, and going on would skip its steps.
-            let canaries = allowance(observed, &record.spec).into_iter().flat_map(|it| it.canaries.keys());
-            let mut old = canaries.filter_map(|name| fallback.get(name).copied());
-            if let Some(missing) = old.find(|number| observed.revision(*number).is_none()) {
-                return Err(missing);
+        let choice = if falls_back {
+            fallback.clone()
+        } else {
+            // Without the stable version there can be no canary, and going on would skip its steps.
+            if let Some(lost) = lost_stable_revision(observed, record, fallback) {
+                return Err(lost);
             }
+            all_of(wanted)
+        };
+        let mut services = Vec::new();
+        for (name, &number) in &choice {
+            services.push(observed.revision(number).and_then(|revision| revision.service(name)).ok_or(number)?);
         }
-        let choice = if falls_back { fallback.clone() } else { all_of(wanted) };
-        let services =
-            choice.iter().map(|(name, &number)| observed.revision(number).and_then(|r| r.service(name)).ok_or(number));
-        Ok(Self { services: services.collect::<Result<_, _>>()?, choice, group_name: &wanted.group })
+        Ok(Self { choice, services, group_name: &wanted.group })
     }
 
+    /// The GPU model of each service that has GPUs.
     pub fn gpus(&self) -> impl Iterator<Item = (&String, &GpuChoice)> {
         self.services.iter().filter_map(|(service, pinned)| Some((&service.name, pinned.gpu.as_ref()?)))
     }
 
+    /// The services as a manifest's group, for the builder.
     pub fn group(&self) -> Group {
         Group {
             name: self.group_name.into(),
@@ -132,15 +145,23 @@ impl<'a> Target<'a> {
     }
 }
 
-/// That of the revision that `spec` wants, while it is in force.
-pub(crate) fn allowance<'a>(observed: &Observed, spec: &'a TenancySpec) -> Option<&'a SurgeAllowance> {
-    let is_pending = observed
-        .readable_record()
-        .is_some_and(|record| record.status.state_of(spec.revision) == RevisionState::Pending);
-    spec.revisions.last().filter(|_| is_pending && spec.state == DesiredState::Active).map(|entry| &entry.allowance)
+/// Finds a revision that a service with a canary needs as its stable version, and that cannot be read.
+fn lost_stable_revision(observed: &Observed, record: &LeaseRecord, fallback: &RevisionChoice) -> Option<u32> {
+    let canaries = allowance(observed, &record.spec)?.canaries.keys();
+    let mut stable = canaries.filter_map(|name| fallback.get(name).copied());
+    stable.find(|number| observed.revision(*number).is_none())
 }
 
-/// The canary's most pods, if the wanted revision is still on its way to this template.
+/// The surge allowance of the revision that `spec` wants. It is in force only while an active lease rolls that out.
+pub(crate) fn allowance<'a>(observed: &Observed, spec: &'a TenancySpec) -> Option<&'a SurgeAllowance> {
+    let is_pending = observed.readable_record()?.status.state_of(spec.revision) == RevisionState::Pending;
+    if !is_pending || spec.state != DesiredState::Active {
+        return None;
+    }
+    spec.revisions.last().map(|entry| &entry.allowance)
+}
+
+/// The most pods that a service's canary may have, if the wanted revision is still on its way to this template.
 pub(crate) fn canary_allowance(
     observed: &Observed,
     record: &LeaseRecord,
@@ -148,15 +169,17 @@ pub(crate) fn canary_allowance(
     template: Option<&String>,
 ) -> Option<u32> {
     let (_, pinned) = observed.revision(record.spec.revision)?.service(service)?;
-    let pods = allowance(observed, &record.spec)?.canaries.get(service).copied();
-    pods.filter(|_| pinned.digest.as_ref() == template)
+    if pinned.digest.as_ref() != template {
+        return None;
+    }
+    allowance(observed, &record.spec)?.canaries.get(service).copied()
 }
 
 /// Whether a canary must go before the wanted revision may begin. It cannot if what it would go back to is lost.
 pub(crate) fn is_clearing(observed: &Observed, record: &LeaseRecord) -> bool {
     let TenancyStatus { rollouts, fallback, .. } = &record.status;
-    let is_unwanted = |(name, canary_status): (&String, &CanaryStatus)| {
-        canary_status.is_leaving() || canary_allowance(observed, record, name, Some(&canary_status.template)).is_none()
+    let is_unwanted = |(name, canary): (&String, &CanaryStatus)| {
+        canary.is_leaving() || canary_allowance(observed, record, name, Some(&canary.template)).is_none()
     };
     rollouts.iter().any(is_unwanted) && fallback.values().all(|number| observed.revision(*number).is_some())
 }

@@ -1,27 +1,26 @@
 //! A RuntimeClass, as far as placing pods goes.
 
+use k8s_openapi::api::node::v1::RuntimeClass as ApiRuntimeClass;
 use serde_json::Value;
 
-use super::node::read_labels;
-use crate::{
-    base::json::{at, text_at},
-    resources::{amounts::Amounts, shape::Label},
-};
+use crate::resources::{amounts::Amounts, decode, shape::Label};
 
 /// What a RuntimeClass adds to each of its pods.
 #[derive(Debug, Clone, PartialEq)]
 pub(crate) struct RuntimeClass {
     pub name: String,
     pub overhead: Amounts,
+    /// The labels that a node must have to run its pods.
     pub labels: Vec<Label>,
 }
 
 impl RuntimeClass {
     pub fn read(class: &Value) -> Self {
-        let selector = read_labels(at(class, &["scheduling", "nodeSelector"]));
+        let class: ApiRuntimeClass = decode::whole(class).value;
+        let selector = class.scheduling.and_then(|scheduling| scheduling.node_selector).unwrap_or_default();
         Self {
-            name: text_at(class, &["metadata", "name"]).unwrap_or_default().into(),
-            overhead: Amounts::read(at(class, &["overhead", "podFixed"])),
+            name: class.metadata.name.unwrap_or_default(),
+            overhead: Amounts::of(class.overhead.and_then(|overhead| overhead.pod_fixed).as_ref()),
             labels: selector.into_iter().map(|(key, value)| (key, Some(value))).collect(),
         }
     }

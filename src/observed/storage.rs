@@ -1,35 +1,56 @@
 //! The cluster's storage: its classes, its volumes and what its drivers can still provision.
 
+use std::collections::BTreeMap;
+
+use k8s_openapi::{
+    api::{
+        core::v1::{NodeSelectorTerm, ObjectReference, PersistentVolumeStatus, VolumeNodeAffinity},
+        storage::v1::{CSIStorageCapacity, StorageClass as ApiStorageClass},
+    },
+    apimachinery::pkg::{api::resource::Quantity, apis::meta::v1::LabelSelector},
+};
+use serde::Deserialize;
 use serde_json::Value;
 
-use super::node::read_labels;
 use crate::{
-    base::json::{at, items_at, text_at},
     builder::labels,
-    resources::{amounts::quantity, shape::Topology},
+    resources::{
+        amounts::{ResourceList, quantity},
+        decode,
+        shape::Topology,
+    },
 };
 
+const DEFAULT_CLASS_ANNOTATION: &str = "storageclass.kubernetes.io/is-default-class";
+
+/// A StorageClass.
 #[derive(Debug, Clone, PartialEq)]
 pub(crate) struct StorageClass {
     pub name: String,
     pub is_default: bool,
-    /// It is meant for tenants, by its label or its name.
+    /// Whether it is meant for tenants, by its label or its name.
     pub is_offered: bool,
-    /// It makes volumes on demand.
+    /// Whether it makes volumes on demand.
     pub provisions: bool,
 }
 
 impl StorageClass {
     pub fn read(class: &Value) -> Self {
-        let name = text_at(class, &["metadata", "name"]).unwrap_or_default();
-        let is_set = |field, key| text_at(class, &["metadata", field, key]) == Some("true");
+        let ApiStorageClass { metadata, provisioner, .. } = decode::whole(class).value;
+        let name = metadata.name.unwrap_or_default();
+        let has_akash_name = ["beta1", "beta2", "beta3"].contains(&name.as_str());
         Self {
-            name: name.into(),
-            is_default: is_set("annotations", "storageclass.kubernetes.io/is-default-class"),
-            is_offered: is_set("labels", labels::MANAGED) || ["beta1", "beta2", "beta3"].contains(&name),
-            provisions: text_at(class, &["provisioner"]) != Some("kubernetes.io/no-provisioner"),
+            name,
+            is_default: is_true(metadata.annotations.as_ref(), DEFAULT_CLASS_ANNOTATION),
+            is_offered: is_true(metadata.labels.as_ref(), labels::MANAGED) || has_akash_name,
+            provisions: provisioner != "kubernetes.io/no-provisioner",
         }
     }
+}
+
+/// Whether the label or annotation `key` is set to `true`.
+fn is_true(entries: Option<&BTreeMap<String, String>>, key: &str) -> bool {
+    entries.and_then(|entries| entries.get(key)).is_some_and(|value| value == "true")
 }
 
 /// A PersistentVolume.
@@ -40,18 +61,31 @@ pub(crate) struct PersistentVolume {
     pub topology: Topology,
     /// The namespace and name of the claim that has it, or had it.
     pub claim: Option<(String, String)>,
+    /// Whether its claim has been deleted.
     pub is_released: bool,
+}
+
+/// A `PersistentVolumeSpec` without its many kinds of volume source.
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct PersistentVolumeTerms {
+    storage_class_name: String,
+    capacity: ResourceList,
+    node_affinity: VolumeNodeAffinity,
+    claim_ref: ObjectReference,
 }
 
 impl PersistentVolume {
     pub fn read(volume: &Value) -> Self {
-        let claim = |field| text_at(volume, &["spec", "claimRef", field]).map(String::from);
+        let spec: PersistentVolumeTerms = decode::spec(volume).value;
+        let status: PersistentVolumeStatus = decode::status(volume).value;
+        let first_term = spec.node_affinity.required.and_then(|nodes| nodes.node_selector_terms.into_iter().next());
         Self {
-            class: text_at(volume, &["spec", "storageClassName"]).unwrap_or_default().into(),
-            bytes: bytes_at(volume, &["spec", "capacity", "storage"]),
-            topology: topology(at(volume, &["spec", "nodeAffinity", "required", "nodeSelectorTerms", "0"])),
-            claim: claim("namespace").zip(claim("name")),
-            is_released: matches!(text_at(volume, &["status", "phase"]), Some("Released" | "Failed")),
+            class: spec.storage_class_name,
+            bytes: bytes(spec.capacity.get("storage")),
+            topology: first_term.map(topology_of_term).unwrap_or_default(),
+            claim: spec.claim_ref.namespace.zip(spec.claim_ref.name),
+            is_released: matches!(status.phase.as_deref(), Some("Released" | "Failed")),
         }
     }
 }
@@ -66,25 +100,40 @@ pub(crate) struct StorageCapacity {
 
 impl StorageCapacity {
     pub fn read(capacity: &Value) -> Self {
-        let reaches_nodes = !at(capacity, &["nodeTopology"]).is_null();
+        let CSIStorageCapacity { storage_class_name, capacity, node_topology, .. } = decode::whole(capacity).value;
+        let reaches_nodes = node_topology.is_some();
         Self {
-            class: text_at(capacity, &["storageClassName"]).unwrap_or_default().into(),
-            bytes: if reaches_nodes { bytes_at(capacity, &["capacity"]) } else { 0 },
-            topology: topology(at(capacity, &["nodeTopology"])),
+            class: storage_class_name,
+            bytes: if reaches_nodes { bytes(capacity.as_ref()) } else { 0 },
+            topology: node_topology.map(topology_of_selector).unwrap_or_default(),
         }
     }
 }
 
-fn bytes_at(object: &Value, path: &[&str]) -> i64 {
-    text_at(object, path).and_then(|text| quantity(text, 1)).unwrap_or(0)
+fn bytes(size: Option<&Quantity>) -> i64 {
+    size.and_then(|size| quantity(&size.0, 1)).unwrap_or(0)
 }
 
-/// Of several allowed values only the first is kept, which errs towards less room.
-fn topology(selector: &Value) -> Topology {
-    let expressions =
-        items_at(selector, &["matchExpressions"]).iter().filter(|e| text_at(e, &["operator"]) == Some("In"));
-    let mut topology = read_labels(at(selector, &["matchLabels"]));
+fn topology_of_term(term: NodeSelectorTerm) -> Topology {
+    let expressions = term.match_expressions.into_iter().flatten();
+    expressions
+        .filter_map(|expression| required_label(expression.key, &expression.operator, expression.values))
+        .collect()
+}
+
+fn topology_of_selector(selector: LabelSelector) -> Topology {
+    let mut topology = selector.match_labels.unwrap_or_default();
+    for expression in selector.match_expressions.into_iter().flatten() {
+        topology.extend(required_label(expression.key, &expression.operator, expression.values));
+    }
     topology
-        .extend(expressions.filter_map(|e| Some((text_at(e, &["key"])?.into(), text_at(e, &["values", "0"])?.into()))));
-    topology
+}
+
+/// The label that an `In` expression requires. Of several allowed values only the first is kept, which errs towards
+/// less room.
+fn required_label(key: String, operator: &str, values: Option<Vec<String>>) -> Option<(String, String)> {
+    if operator != "In" {
+        return None;
+    }
+    Some((key, values?.into_iter().next()?))
 }

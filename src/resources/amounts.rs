@@ -1,22 +1,33 @@
 //! Amounts of the resources that a node has.
 
-use std::ops::{Add, AddAssign, Sub, SubAssign};
+use std::{
+    collections::BTreeMap,
+    iter::Sum,
+    ops::{Add, AddAssign, Sub, SubAssign},
+};
 
+use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
 use serde_json::Value;
 
+use super::decode;
 use crate::{builder::resources::Footprint, manifest::decimal};
 
-/// Larger quantities count as this, 1 PiB, so that no sum overflows.
+/// The largest amount of a resource, 1 PiB. Larger quantities count as this, so that no sum overflows.
 const MAX_AMOUNT: i64 = 1 << 50;
 
+/// Quantities by the name of their resource, as in a container's `requests`.
+pub(crate) type ResourceList = BTreeMap<String, Quantity>;
+
+/// A resource that a node has and that pods request.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Resource {
     Cpu,
     Memory,
+    /// Ephemeral storage.
     Storage,
     Pods,
     NvidiaGpu,
-    /// A card that is passed into a confidential VM.
+    /// A GPU that is passed into a confidential VM.
     PassedGpu,
     AmdGpu,
 }
@@ -25,7 +36,7 @@ impl Resource {
     pub const ALL: [Self; 7] =
         [Self::Cpu, Self::Memory, Self::Storage, Self::Pods, Self::NvidiaGpu, Self::PassedGpu, Self::AmdGpu];
 
-    /// As Kubernetes names it.
+    /// The resource's name in Kubernetes.
     pub fn as_str(self) -> &'static str {
         match self {
             Self::Cpu => "cpu",
@@ -39,7 +50,7 @@ impl Resource {
     }
 
     pub fn is_gpu(self) -> bool {
-        self >= Self::NvidiaGpu
+        matches!(self, Self::NvidiaGpu | Self::PassedGpu | Self::AmdGpu)
     }
 
     pub fn unit(self) -> Unit {
@@ -51,6 +62,7 @@ impl Resource {
     }
 }
 
+/// What an amount is counted in.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Unit {
     Millicores,
@@ -69,49 +81,63 @@ impl Unit {
         }
     }
 
-    /// For people: cores, or bytes with a binary suffix.
+    /// Writes an amount for people: as cores, or as bytes with a binary suffix.
     pub fn show(self, amount: i64) -> String {
-        let (value, places, suffix) = match self {
-            Self::Count => return amount.to_string(),
-            Self::Millicores => (real(amount) / 1000.0, 3, ""),
+        match self {
+            Self::Count => amount.to_string(),
+            Self::Millicores => without_trailing_zeros(real(amount) / 1000.0, 3),
             Self::Bytes => {
                 let mut suffixes = [(40, "Ti"), (30, "Gi"), (20, "Mi"), (10, "Ki")].into_iter();
                 let (shift, suffix) = suffixes.find(|(shift, _)| amount.unsigned_abs() >> shift > 0).unwrap_or((0, ""));
-                (real(amount) / real(1 << shift), 1, suffix)
+                without_trailing_zeros(real(amount) / real(1 << shift), 1) + suffix
             }
-        };
-        format!("{}{suffix}", format!("{value:.places$}").trim_end_matches('0').trim_end_matches('.'))
+        }
     }
 }
 
+/// Writes `value` with at most this many decimal `places`.
+fn without_trailing_zeros(value: f64, places: usize) -> String {
+    format!("{value:.places$}").trim_end_matches('0').trim_end_matches('.').into()
+}
+
+/// Converts an amount to a float.
 #[expect(clippy::cast_precision_loss, reason = "it is used for shares and for display")]
 pub(crate) fn real(amount: i64) -> f64 {
     amount as f64
 }
 
+/// Rounds a float down to an amount.
 #[expect(clippy::cast_possible_truncation, reason = "it saturates")]
 pub(crate) fn whole(amount: f64) -> i64 {
     amount.floor() as i64
 }
 
+/// Converts a number to an amount of at most [`MAX_AMOUNT`].
 pub(crate) fn bounded(amount: impl TryInto<i64>) -> i64 {
     amount.try_into().map_or(MAX_AMOUNT, |amount| amount.min(MAX_AMOUNT))
 }
 
+/// Parses a Kubernetes quantity, and multiplies it by `factor`.
 pub(crate) fn quantity(text: &str, factor: u128) -> Option<i64> {
     decimal::quantity(text, factor).map(bounded)
 }
 
-/// Millicores, bytes and counts. Negative ones are deficits.
+/// An amount of each [`Resource`], in its [`Unit`]. A negative amount is a deficit.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Amounts([i64; Resource::ALL.len()]);
 
 impl Amounts {
-    /// Reads a Kubernetes resource list.
+    /// Reads the JSON of a Kubernetes resource list.
     pub fn read(list: &Value) -> Self {
+        Self::of(Some(&decode::whole(list).value))
+    }
+
+    /// The amounts in a resource list. A quantity that is absent or does not parse is zero.
+    pub fn of(list: Option<&ResourceList>) -> Self {
+        let Some(list) = list else { return Self::default() };
         Self(Resource::ALL.map(|resource| {
-            let text = list.get(resource.as_str()).and_then(Value::as_str);
-            text.and_then(|text| quantity(text, if resource == Resource::Cpu { 1000 } else { 1 })).unwrap_or(0)
+            let factor = if resource == Resource::Cpu { 1000 } else { 1 };
+            list.get(resource.as_str()).and_then(|listed| quantity(&listed.0, factor)).unwrap_or(0)
         }))
     }
 
@@ -127,7 +153,7 @@ impl Amounts {
         self
     }
 
-    /// With the amounts that commit levels decide taken from `footprint`.
+    /// Replaces the amounts that commit levels decide with those of `footprint`.
     #[must_use]
     pub fn committed(self, footprint: Footprint) -> Self {
         self.with(Resource::Cpu, bounded(footprint.cpu))
@@ -140,7 +166,7 @@ impl Amounts {
         self.0.iter().zip(&needed.0).all(|(there, needed)| *needed == 0 || there >= needed)
     }
 
-    /// How many times `needed` goes into it.
+    /// Counts how many times `needed` fits into these amounts.
     pub fn copies_of(&self, needed: &Self) -> i64 {
         let each = self.0.iter().zip(&needed.0).filter(|(_, needed)| **needed > 0);
         each.map(|(there, needed)| there / needed).min().unwrap_or(0).max(0)
@@ -157,14 +183,16 @@ impl Amounts {
         Self(self.0.map(|amount| amount.saturating_mul(count)))
     }
 
-    /// The larger amount of each resource.
+    /// Takes the larger amount of each resource.
     #[must_use]
     pub fn at_least(self, other: Self) -> Self {
         self.combine(other, i64::max)
     }
 
     fn combine(mut self, other: Self, each: fn(i64, i64) -> i64) -> Self {
-        self.0.iter_mut().zip(other.0).for_each(|(own, other)| *own = each(*own, other));
+        for (own, other) in self.0.iter_mut().zip(other.0) {
+            *own = each(*own, other);
+        }
         self
     }
 }
@@ -197,7 +225,7 @@ impl SubAssign for Amounts {
     }
 }
 
-impl std::iter::Sum for Amounts {
+impl Sum for Amounts {
     fn sum<I: Iterator<Item = Self>>(all: I) -> Self {
         all.fold(Self::default(), Add::add)
     }

@@ -1,56 +1,113 @@
 //! What a pod takes from its node.
 
+use k8s_openapi::api::core::v1::{PodStatus, ResourceRequirements};
+use serde::Deserialize;
 use serde_json::Value;
 
-use super::amounts::{Amounts, Resource};
-use crate::base::json::{at, items_at, text_at};
+use super::{
+    amounts::{Amounts, Resource, ResourceList},
+    decode,
+};
 
+/// The parts of a `PodSpec` that decide what the pod takes. The rest, such as its env values, can be large.
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub(crate) struct PodSpecResources {
+    pub containers: Vec<ContainerResources>,
+    init_containers: Vec<ContainerResources>,
+    node_name: Option<String>,
+    overhead: Option<ResourceList>,
+    /// The pod-level requests and limits.
+    resources: ResourceRequirements,
+}
+
+/// The parts of a `Container` that decide what it takes.
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub(crate) struct ContainerResources {
+    pub name: String,
+    pub resources: ResourceRequirements,
+    restart_policy: Option<String>,
+}
+
+impl PodSpecResources {
+    /// Sums what the containers take, as the scheduler does. Init containers run one by one, each beside the sidecars
+    /// before it.
+    fn total(&self, pod_level: Option<&ResourceList>, taken_by: impl Fn(&ContainerResources) -> Amounts) -> Amounts {
+        let mut sidecars = Amounts::default();
+        let mut starting = Amounts::default();
+        for container in &self.init_containers {
+            starting = starting.at_least(sidecars + taken_by(container));
+            if container.restart_policy.as_deref() == Some("Always") {
+                sidecars += taken_by(container);
+            }
+        }
+        let running = self.containers.iter().map(taken_by).sum::<Amounts>() + sidecars;
+        let peak = running.at_least(starting).at_least(Amounts::of(pod_level));
+        (peak + Amounts::of(self.overhead.as_ref())).with(Resource::Pods, 1)
+    }
+}
+
+/// What one pod takes, and from which node.
 #[derive(Debug, Clone, Default, PartialEq)]
 pub(crate) struct PodUsage {
-    /// `None` until it is scheduled, and after it has ended.
+    /// The node that it runs on. `None` until it is scheduled, and after it has ended.
     pub node: Option<String>,
-    /// As the scheduler counts them: during a resize, the larger of the old and the new.
+    /// Its requests as the scheduler counts them: during a resize, the larger of the old and the new.
     pub requests: Amounts,
     pub limits: Amounts,
 }
 
 impl PodUsage {
+    /// Reads a pod or a pod template.
     pub fn read(pod: &Value) -> Self {
-        let is_infeasible = items_at(pod, &["status", "conditions"]).iter().any(|condition| {
-            text_at(condition, &["type"]) == Some("PodResizePending")
-                && text_at(condition, &["reason"]) == Some("Infeasible")
-        });
-        let statuses = || {
-            ["containerStatuses", "initContainerStatuses"].into_iter().flat_map(|list| items_at(pod, &["status", list]))
-        };
-        let requests = |container: &Value| {
-            let asked = Amounts::read(at(container, &["resources", "requests"]));
-            let status = statuses().find(|status| at(status, &["name"]) == at(container, &["name"]));
-            let Some(status) = status.filter(|status| !at(status, &["resources"]).is_null()) else { return asked };
-            let given = Amounts::read(at(status, &["resources", "requests"]))
-                .at_least(Amounts::read(at(status, &["allocatedResources"])));
-            if is_infeasible { given } else { given.at_least(asked) }
-        };
-        let has_ended = matches!(text_at(pod, &["status", "phase"]), Some("Failed" | "Succeeded"));
+        Self::of(&decode::spec(pod).value, &decode::status(pod).value)
+    }
+
+    pub fn of(spec: &PodSpecResources, status: &PodStatus) -> Self {
+        let requests = |container: &ContainerResources| counted_requests(container, status);
+        let limits = |container: &ContainerResources| Amounts::of(container.resources.limits.as_ref());
         Self {
-            node: text_at(pod, &["spec", "nodeName"]).filter(|_| !has_ended).map(Into::into),
-            requests: total(pod, "requests", requests),
-            limits: total(pod, "limits", |container| Amounts::read(at(container, &["resources", "limits"]))),
+            node: if has_ended(status) { None } else { spec.node_name.clone() },
+            requests: spec.total(spec.resources.requests.as_ref(), requests),
+            limits: spec.total(spec.resources.limits.as_ref(), limits),
         }
     }
 }
 
-/// Init containers run one by one, each beside the sidecars before it.
-fn total(pod: &Value, field: &str, of: impl Fn(&Value) -> Amounts) -> Amounts {
-    let (mut sidecars, mut starting) = (Amounts::default(), Amounts::default());
-    for container in items_at(pod, &["spec", "initContainers"]) {
-        starting = starting.at_least(sidecars + of(container));
-        if text_at(container, &["restartPolicy"]) == Some("Always") {
-            sidecars += of(container);
-        }
+/// Whether a pod has ended for good.
+pub(crate) fn has_ended(status: &PodStatus) -> bool {
+    matches!(status.phase.as_deref(), Some("Failed" | "Succeeded"))
+}
+
+/// The requests that the scheduler counts for a container, which may be in the middle of a resize.
+fn counted_requests(container: &ContainerResources, pod: &PodStatus) -> Amounts {
+    let asked = Amounts::of(container.resources.requests.as_ref());
+    let mut statuses = pod.container_statuses.iter().chain(&pod.init_container_statuses).flatten();
+    let Some(status) = statuses.find(|status| status.name == container.name) else { return asked };
+    let Some(actual) = &status.resources else { return asked };
+    let given = Amounts::of(actual.requests.as_ref()).at_least(Amounts::of(status.allocated_resources.as_ref()));
+    if is_resize_infeasible(pod) { given } else { given.at_least(asked) }
+}
+
+fn is_resize_infeasible(pod: &PodStatus) -> bool {
+    let mut conditions = pod.conditions.iter().flatten();
+    conditions
+        .any(|condition| condition.type_ == "PodResizePending" && condition.reason.as_deref() == Some("Infeasible"))
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn an_odd_field_does_not_hide_what_a_pod_takes() {
+        let container = json!({"name": 7, "resources": {"requests": {"cpu": "2", "memory": []}}});
+        let pod = json!({"spec": {"nodeName": "a", "containers": [container]}, "status": {"startTime": "soon"}});
+        let usage = PodUsage::read(&pod);
+        assert_eq!(usage.node.as_deref(), Some("a"));
+        assert_eq!(usage.requests.get(Resource::Cpu), 2000);
     }
-    let running = items_at(pod, &["spec", "containers"]).iter().map(of).sum::<Amounts>() + sidecars;
-    let whole_pod = Amounts::read(at(pod, &["spec", "resources", field]));
-    (running.at_least(starting).at_least(whole_pod) + Amounts::read(at(pod, &["spec", "overhead"])))
-        .with(Resource::Pods, 1)
 }

@@ -5,14 +5,17 @@ use std::{
     sync::{Arc, LazyLock},
 };
 
+use k8s_openapi::api::core::v1::{NodeAffinity, NodeSelectorRequirement, NodeSelectorTerm};
+use serde::Deserialize;
 use serde_json::Value;
 
-use super::{amounts::Amounts, pod_usage::PodUsage};
+use super::{
+    amounts::{Amounts, bounded},
+    decode,
+    pod_usage::PodUsage,
+};
 use crate::{
-    base::{
-        diagnostic::ServiceNotes,
-        json::{at, items_at, text_at},
-    },
+    base::diagnostic::ServiceNotes,
     builder::{Builder, GpuChoice, labels, pod, volumes},
     lease::LeaseId,
     manifest::{
@@ -22,6 +25,7 @@ use crate::{
     settings::Settings,
 };
 
+/// What one replica takes, and which nodes it can run on.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Shape {
     pub requests: Amounts,
@@ -29,34 +33,46 @@ pub(crate) struct Shape {
     pub needs: Arc<NodeRequirements>,
 }
 
+/// What a node must offer a replica, other than room.
 #[derive(Debug, Clone, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct NodeRequirements {
-    /// A node must have all the labels of one of these.
+    /// The terms of the node affinity. A node must have all the labels of one of them.
     pub terms: Vec<Vec<Label>>,
     pub runtime_class: Option<String>,
-    /// Claims that are still to be made: the class (`None` for the default) and the bytes.
+    /// The volume claims that are still to be made: the class (`None` for the default) and the bytes.
     pub claims: Vec<(Option<String>, i64)>,
 }
 
-/// A key, and its value. With no value, any number above 0 will do.
+/// A label that a node must have: its key, and its value. With no value, any number above 0 will do.
 pub(crate) type Label = (String, Option<String>);
 
+/// The labels of the nodes that can reach some storage. It is empty if all nodes can.
+pub(crate) type Topology = BTreeMap<String, String>;
+
+/// The parts of a `PodSpec` that decide which nodes the pod can run on.
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct PodSpecPlacement {
+    affinity: AffinityToNodes,
+    runtime_class_name: Option<String>,
+}
+
+/// The part of an `Affinity` that is about nodes.
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct AffinityToNodes {
+    node_affinity: NodeAffinity,
+}
+
 impl Shape {
+    /// Reads the shape of a replica of `service` from its pod template.
     pub fn read(template: &Value, service: &Service) -> Self {
-        let required = ["spec", "affinity", "nodeAffinity", "requiredDuringSchedulingIgnoredDuringExecution"];
-        let label = |expression: &Value| {
-            let value =
-                text_at(expression, &["values", "0"]).filter(|_| text_at(expression, &["operator"]) == Some("In"));
-            // Only nodes with this one are considered at all.
-            let key = text_at(expression, &["key"]).filter(|key| *key != labels::MANAGED)?;
-            Some((key.into(), value.map(Into::into)))
-        };
-        let term = |term: &Value| items_at(term, &["matchExpressions"]).iter().filter_map(label).collect();
-        let claim =
-            |volume| (volumes::storage_class(volume).map(Into::into), crate::resources::amounts::bounded(volume.size));
+        let placement: PodSpecPlacement = decode::spec(template).value;
+        let required = placement.affinity.node_affinity.required_during_scheduling_ignored_during_execution;
+        let claim = |volume| (volumes::storage_class(volume).map(Into::into), bounded(volume.size));
         let needs = NodeRequirements {
-            terms: items_at(at(template, &required), &["nodeSelectorTerms"]).iter().map(term).collect(),
-            runtime_class: text_at(template, &["spec", "runtimeClassName"]).map(Into::into),
+            terms: required.unwrap_or_default().node_selector_terms.into_iter().map(required_labels).collect(),
+            runtime_class: placement.runtime_class_name,
             claims: volumes::persistent(service).map(claim).collect(),
         };
         let PodUsage { requests, limits, .. } = PodUsage::read(template);
@@ -66,13 +82,14 @@ impl Shape {
     /// The shape that `service` would get now, on `gpu` or on any of its alternatives.
     pub fn of(service: &Service, gpu: Option<&GpuChoice>, settings: &Settings) -> Self {
         static ANY_LEASE: LazyLock<LeaseId> = LazyLock::new(LeaseId::example);
-        let (group, bare) = (Group { name: String::new(), services: Vec::new() }, bare(service));
+        let group = Group { name: String::new(), services: Vec::new() };
         let builder = Builder::new(&ANY_LEASE, &group, settings).with_gpus(gpu.map(|gpu| (&service.name, gpu)));
         let notes = &mut ServiceNotes { index: 0, name: &service.name, into: &mut Vec::new() };
-        Self::read(&pod::template(&builder, &bare, notes), service)
+        Self::read(&pod::template(&builder, &placement_only(service), notes), service)
     }
 
-    /// `volumes` has, for each claim in turn, where its volume is if it has one already.
+    /// Ties the shape to the nodes that can reach its existing volumes. `volumes` has, for each claim in turn, where its
+    /// volume is if it has one already.
     #[must_use]
     pub fn with_volumes<'a>(&self, volumes: impl Iterator<Item = Option<&'a Topology>>) -> Self {
         let mut needs = NodeRequirements { claims: Vec::new(), ..(*self.needs).clone() };
@@ -89,8 +106,19 @@ impl Shape {
     }
 }
 
-/// `service` with only what decides where it can run.
-fn bare(service: &Service) -> Service {
+fn required_labels(term: NodeSelectorTerm) -> Vec<Label> {
+    let expressions = term.match_expressions.into_iter().flatten();
+    // Only nodes with the managed label are considered at all.
+    expressions.filter(|expression| expression.key != labels::MANAGED).map(required_label).collect()
+}
+
+fn required_label(expression: NodeSelectorRequirement) -> Label {
+    let value = if expression.operator == "In" { expression.values.into_iter().flatten().next() } else { None };
+    (expression.key, value)
+}
+
+/// Copies `service` with only what decides where it can run.
+fn placement_only(service: &Service) -> Service {
     Service {
         name: service.name.clone(),
         resources: service.resources.clone(),
@@ -98,6 +126,3 @@ fn bare(service: &Service) -> Service {
         ..Service::default()
     }
 }
-
-/// The labels of the nodes that can reach some storage. Empty for all nodes.
-pub(crate) type Topology = BTreeMap<String, String>;

@@ -1,0 +1,71 @@
+//! How far a Deployment or a StatefulSet has rolled out.
+
+use serde::Deserialize;
+use serde_json::Value;
+
+use super::metadata::Metadata;
+use crate::{
+    base::json::at,
+    record::template::template_id,
+    resources::decode::{self, Decoded, count},
+};
+
+/// The pod template and the replica counts of a Deployment or a StatefulSet.
+#[derive(Clone, Default, PartialEq)]
+pub(crate) struct Workload {
+    /// Which pod template it has; see [`template_id`].
+    pub template: Option<String>,
+    /// Whether the counts are about its latest spec: its controller has seen that, and all of them could be read.
+    pub current: bool,
+    pub observed_generation: u32,
+    pub ready: u32,
+    /// Its `spec.replicas`.
+    pub wanted: u32,
+    /// Its `status.replicas`, which counts the pods of every template.
+    pub total: u32,
+    pub updated: u32,
+    pub available: u32,
+}
+
+/// The part that `DeploymentSpec` and `StatefulSetSpec` share, without the pod template, which can be large.
+#[derive(Default, Deserialize)]
+struct WorkloadSpec {
+    replicas: Option<i32>,
+}
+
+/// The part that `DeploymentStatus` and `StatefulSetStatus` share.
+#[derive(Default, Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct WorkloadStatus {
+    observed_generation: Option<i64>,
+    replicas: Option<i32>,
+    ready_replicas: Option<i32>,
+    updated_replicas: Option<i32>,
+    available_replicas: Option<i32>,
+}
+
+impl Workload {
+    pub(super) fn read(metadata: &Decoded<Metadata>, workload: &Value) -> Self {
+        let spec = decode::spec::<WorkloadSpec>(workload);
+        let status = decode::status::<WorkloadStatus>(workload);
+        // A count that cannot be read is zero, and zero pods of zero would pass for ready.
+        let is_intact = metadata.is_intact && spec.is_intact && status.is_intact;
+        let status = status.value;
+        let observed_generation = count(status.observed_generation);
+        Self {
+            template: template_id(at(workload, &["spec", "template"])),
+            current: is_intact && observed_generation >= count(metadata.value.generation),
+            observed_generation,
+            ready: count(status.ready_replicas),
+            wanted: count(spec.value.replicas),
+            total: count(status.replicas),
+            updated: count(status.updated_replicas),
+            available: count(status.available_replicas),
+        }
+    }
+
+    /// Whether it has exactly the wanted pods, all of its latest template and all available.
+    pub fn is_ready(&self) -> bool {
+        self.current && self.total == self.wanted && self.updated == self.wanted && self.available == self.wanted
+    }
+}

@@ -6,29 +6,57 @@
 use std::time::Duration;
 
 use jiff::Timestamp;
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
+use k8s_openapi::{api::coordination::v1::Lease, apimachinery::pkg::apis::meta::v1::MicroTime};
 use serde_json::{Value, json};
 use tokio::time::Instant;
 
 use super::{
-    Cluster,
     client::{KubeClient, KubeError, Path, ResourceType},
+    handle::Cluster,
 };
-use crate::base::json::{metadata, number_at, text_at};
+use crate::resources::decode;
 
+/// The name of the Lease, which is in the manifests namespace.
 pub(crate) const NAME: &str = "leasehold-leader";
 
-const ADDRESS: &str = "leasehold.dev/peer-address";
-const CERTIFICATE: &str = "leasehold.dev/peer-certificate";
+const ADDRESS_ANNOTATION: &str = "leasehold.dev/peer-address";
+const CERTIFICATE_ANNOTATION: &str = "leasehold.dev/peer-certificate";
 
 /// How other replicas reach a leader, and know that it is the leader they reached.
 #[derive(Clone, PartialEq)]
 pub(crate) struct Contact {
     pub address: String,
-    /// In PEM.
+    /// Its certificate, in PEM.
     pub certificate: String,
 }
 
+/// What the election keeps of the Lease.
+#[derive(Clone)]
+struct SeenLease {
+    resource_version: String,
+    /// The identity of its holder. It is empty if the last one resigned.
+    holder: String,
+    duration: Duration,
+    contact: Option<Contact>,
+}
+
+impl SeenLease {
+    fn read(lease: &Value) -> Self {
+        let Lease { metadata, spec } = decode::whole(lease).value;
+        let spec = spec.unwrap_or_default();
+        let mut annotations = metadata.annotations.unwrap_or_default();
+        let address = annotations.remove(ADDRESS_ANNOTATION);
+        let certificate = annotations.remove(CERTIFICATE_ANNOTATION);
+        Self {
+            resource_version: metadata.resource_version.unwrap_or_default(),
+            holder: spec.holder_identity.unwrap_or_default(),
+            duration: Duration::from_secs(decode::count(spec.lease_duration_seconds).into()),
+            contact: address.zip(certificate).map(|(address, certificate)| Contact { address, certificate }),
+        }
+    }
+}
+
+/// One replica's part in the election.
 pub(crate) struct Election {
     contact: Contact,
     client: KubeClient,
@@ -36,7 +64,7 @@ pub(crate) struct Election {
     identity: String,
     duration: Duration,
     /// The Lease, as we last saw it.
-    seen: Option<Value>,
+    seen: Option<SeenLease>,
     /// The time, on our own clock, until which another replica may still be leading.
     rival_until: Option<Instant>,
 }
@@ -56,44 +84,45 @@ impl Election {
         }
     }
 
+    /// The identity that held the Lease when we last looked. It is empty if none did.
     fn holder(&self) -> &str {
-        self.seen.as_ref().and_then(|lease| text_at(lease, &["spec", "holderIdentity"])).unwrap_or_default()
+        self.seen.as_ref().map_or("", |lease| &lease.holder)
     }
 
-    fn is_held_by_rival(&self) -> bool {
-        !self.holder().is_empty() && self.holder() != self.identity
+    /// The Lease as we last saw it, if another replica held it.
+    fn rivals_lease(&self) -> Option<&SeenLease> {
+        self.seen.as_ref().filter(|lease| !lease.holder.is_empty() && lease.holder != self.identity)
     }
 
-    /// Whoever else held the Lease when we last looked.
+    /// How to reach the other replica that held the Lease when we last looked, if one did.
     pub fn rival(&self) -> Option<Contact> {
-        if !self.is_held_by_rival() {
-            return None;
-        }
-        let lease = self.seen.as_ref()?;
-        let annotation = |key| text_at(lease, &["metadata", "annotations", key]).map(String::from);
-        Some(Contact { address: annotation(ADDRESS)?, certificate: annotation(CERTIFICATE)? })
+        self.rivals_lease()?.contact.clone()
     }
 
-    fn note(&mut self, lease: Option<Value>) {
-        let version = |lease: &Value| metadata(lease, "resourceVersion");
-        if lease.as_ref().map(version) == self.seen.as_ref().map(version) {
+    /// Takes in the Lease as the API server has just given it, or its absence. Any change restarts a rival's time.
+    fn note(&mut self, lease: Option<&Value>) {
+        let lease = lease.map(SeenLease::read);
+        let version = lease.as_ref().map(|lease| &lease.resource_version);
+        if version == self.seen.as_ref().map(|seen| &seen.resource_version) {
             return;
         }
-        // Deleting the Lease does not stop its holder, who may have renewed it a moment before.
+        // Deleting the Lease does not stop its holder, who may have renewed it a moment before. So the rival's time is
+        // taken from the last Lease that existed.
         if lease.is_some() {
             self.seen.clone_from(&lease);
         }
-        self.rival_until = None;
-        if let Some(held) = &self.seen
-            && self.is_held_by_rival()
-        {
-            let seconds = number_at(held, &["spec", "leaseDurationSeconds"]);
-            self.rival_until = Some(Instant::now() + Duration::from_secs(seconds.into()));
-        }
+        self.rival_until = self.rivals_lease().map(|held| Instant::now() + held.duration);
         self.seen = lease;
     }
 
-    /// Takes or renews the Lease if it is ours to have. True if we hold it now.
+    /// Reads the Lease again.
+    async fn refresh(&mut self) -> Result<(), KubeError> {
+        let current = self.client.get(&self.leases.join(NAME)).await?;
+        self.note(current.as_ref());
+        Ok(())
+    }
+
+    /// Takes or renews the Lease if it is ours to have. Gives whether we then hold it.
     pub async fn campaign(&mut self) -> Result<bool, KubeError> {
         if self.holder() == self.identity {
             match self.write(self.identity.clone()).await {
@@ -101,8 +130,7 @@ impl Election {
                 reply => return reply.map(|()| true),
             }
         }
-        let current = self.client.get(&self.leases.join(NAME)).await?;
-        self.note(current);
+        self.refresh().await?;
         if self.rival_until.is_some_and(|until| Instant::now() < until) {
             return Ok(false);
         }
@@ -112,38 +140,40 @@ impl Election {
         }
     }
 
-    /// Lets another replica take over at once.
+    /// Gives up the Lease, so that another replica can take over at once.
     pub async fn resign(&mut self) -> Result<(), KubeError> {
         while self.holder() == self.identity {
             match self.write(String::new()).await {
                 // A renewal that the shutdown cut off has gone through.
-                Err(error) if error.code() == Some(409) => {
-                    let current = self.client.get(&self.leases.join(NAME)).await?;
-                    self.note(current);
-                }
+                Err(error) if error.code() == Some(409) => self.refresh().await?,
                 reply => return reply,
             }
         }
         Ok(())
     }
 
+    /// Writes the Lease with this `holder`. Fails with 409 if it is no longer as we last saw it.
     async fn write(&mut self, holder: String) -> Result<(), KubeError> {
-        let seconds = self.duration.as_millis().div_ceil(1000);
-        let spec = json!({"holderIdentity": holder, "leaseDurationSeconds": seconds, "renewTime": MicroTime(Timestamp::now())});
-        let annotations = json!({ADDRESS: self.contact.address, CERTIFICATE: self.contact.certificate});
-        let written = if let Some(lease) = &self.seen {
-            self.client
-                .patch_if_version(
-                    &self.leases.join(NAME),
-                    &metadata(lease, "resourceVersion"),
-                    &[("/spec", &spec), ("/metadata/annotations", &annotations)],
-                )
-                .await?
+        let spec = json!({
+            "holderIdentity": holder,
+            "leaseDurationSeconds": self.duration.as_millis().div_ceil(1000),
+            "renewTime": MicroTime(Timestamp::now()),
+        });
+        let annotations =
+            json!({ADDRESS_ANNOTATION: self.contact.address, CERTIFICATE_ANNOTATION: self.contact.certificate});
+        let written = if let Some(seen) = &self.seen {
+            let fields = [("/spec", &spec), ("/metadata/annotations", &annotations)];
+            self.client.patch_if_version(&self.leases.join(NAME), &seen.resource_version, &fields).await?
         } else {
-            let lease = json!({"apiVersion": ResourceType::LEASE.api_version, "kind": "Lease", "metadata": {"name": NAME, "annotations": annotations}, "spec": spec});
+            let lease = json!({
+                "apiVersion": ResourceType::LEASE.api_version,
+                "kind": ResourceType::LEASE.kind,
+                "metadata": {"name": NAME, "annotations": annotations},
+                "spec": spec,
+            });
             self.client.create(&self.leases, &lease).await?
         };
-        self.note(Some(written));
+        self.note(Some(&written));
         Ok(())
     }
 }

@@ -8,29 +8,30 @@ use kube::{
     runtime::{WatchStreamExt, watcher},
 };
 use serde_json::{Value, json};
+use tokio::time::sleep;
 
 use super::{
-    Cluster,
     client::{KubeError, ResourceType},
-    watch::to_json,
+    handle::Cluster,
+    identity::ObjectIdentity,
+    watch::{explain, to_json},
 };
 use crate::{
-    base::{
-        errors::LastError,
-        json::{at, metadata, put},
-    },
+    base::{errors::LastError, json::put},
     builder::object::Kind,
     lease::dns::short_digest,
-    observed::object::APPLIED_ANNOTATION,
+    observed::{metadata::Metadata, object::APPLIED_ANNOTATION},
     plan::drift,
 };
 
-/// Also bounds how fast two replicas with different settings can overwrite each other.
-const PAUSE: Duration = Duration::from_secs(1);
-/// When its maker deletes such an object, the daemon is probably being removed too, and must not leave a new one behind.
-const UNINSTALL: Duration = Duration::from_secs(30);
+/// The pause after each write. It also bounds how fast two replicas with different settings can overwrite each other.
+const WRITE_PAUSE: Duration = Duration::from_secs(1);
+/// How long to wait before replacing an object that someone else made and has deleted. The daemon is then probably
+/// being removed too, and must not leave a new one behind.
+const UNINSTALL_GRACE: Duration = Duration::from_secs(30);
 
-/// One that is right and that we never wrote, such as the chart's Service, stays its maker's.
+/// Whether `live` needs no write. A foreign object is one that we never wrote, such as the chart's Service. Its metadata
+/// is not compared, so one that is right stays its maker's.
 fn is_as_wanted(wanted: &Value, live: &Value, is_foreign: bool) -> bool {
     let mut wanted = wanted.clone();
     if is_foreign {
@@ -44,44 +45,48 @@ impl Cluster {
     pub async fn ensure(&self, resource: ResourceType, mut wanted: Value) {
         let digest = short_digest(wanted.to_string(), 16);
         put(&mut wanted, &["metadata", "annotations", APPLIED_ANNOTATION], digest);
-        let (namespace, name) = (metadata(&wanted, "namespace"), metadata(&wanted, "name"));
+        let ObjectIdentity { namespace, name, .. } = ObjectIdentity::read(&wanted);
         let api: Api<DynamicObject> = Api::namespaced_with(self.client.kube.clone(), &namespace, &resource.dynamic());
         let mut versions = pin!(watcher::watch_object(api, &name).default_backoff());
         let mut is_foreign = false;
         while let Some(version) = versions.next().await {
             match version {
                 Err(error) => {
-                    tracing::warn!(kind = resource.kind, name, error = %crate::cluster::watch::explain(error), "cannot watch");
+                    tracing::warn!(kind = resource.kind, name, error = %explain(error), "cannot watch");
+                    continue;
                 }
-                Ok(live) => {
-                    let live = live.map(to_json);
-                    let was_foreign = std::mem::replace(
-                        &mut is_foreign,
-                        live.as_ref()
-                            .is_some_and(|live| at(live, &["metadata", "annotations", APPLIED_ANNOTATION]).is_null()),
-                    );
-                    if live.as_ref().is_some_and(|live| is_as_wanted(&wanted, live, is_foreign)) {
+                Ok(Some(live)) => {
+                    let live = to_json(live);
+                    is_foreign = Metadata::read(&live).annotation(APPLIED_ANNOTATION).is_none();
+                    if is_as_wanted(&wanted, &live, is_foreign) {
                         continue;
                     }
-                    if live.is_none() && was_foreign {
-                        tokio::time::sleep(UNINSTALL).await;
-                    }
-                    let mut reported = LastError::default();
-                    while let Err(error) = self.apply_daemon_object(resource, &wanted).await {
-                        if reported.is_new(&error) {
-                            tracing::warn!(kind = resource.kind, name, %error, "cannot write; trying again");
-                        }
-                        tokio::time::sleep(PAUSE).await;
-                    }
-                    tokio::time::sleep(PAUSE).await;
                 }
+                Ok(None) if is_foreign => {
+                    is_foreign = false;
+                    sleep(UNINSTALL_GRACE).await;
+                }
+                Ok(None) => {}
             }
+            self.apply_until_written(resource, &name, &wanted).await;
+            sleep(WRITE_PAUSE).await;
         }
     }
 
+    async fn apply_until_written(&self, resource: ResourceType, name: &str, object: &Value) {
+        let mut reported = LastError::default();
+        while let Err(error) = self.apply_daemon_object(resource, object).await {
+            if reported.is_new(&error) {
+                tracing::warn!(kind = resource.kind, name, %error, "cannot write; trying again");
+            }
+            sleep(WRITE_PAUSE).await;
+        }
+    }
+
+    /// Applies one of the daemon's own objects, and creates its namespace if that is missing.
     pub async fn apply_daemon_object(&self, resource: ResourceType, object: &Value) -> Result<(), KubeError> {
-        let namespace = metadata(object, "namespace");
-        let path = resource.of(Some(&namespace)).join(&metadata(object, "name"));
+        let ObjectIdentity { namespace, name, .. } = ObjectIdentity::read(object);
+        let path = resource.of(Some(&namespace)).join(&name);
         match self.client.apply(&path, object).await {
             Err(error) if error.code() == Some(404) => {
                 let missing = json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": namespace}});

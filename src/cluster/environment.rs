@@ -1,38 +1,126 @@
 //! What the cluster itself adds to the operator's settings.
 
 use std::{
-    collections::BTreeSet,
     net::{IpAddr, SocketAddr},
     sync::Arc,
 };
 
+use ipnet::IpNet;
+use k8s_openapi::api::{core::v1::Node, discovery::v1::EndpointSlice};
+use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::{
     client::{KubeClient, KubeError},
+    identity::ObjectIdentity,
     source::Source,
 };
 use crate::{
-    base::json::{at, items_at, number_at, text_at},
-    record::{market, tuning, versioned::Versioned},
+    record::{
+        error::RecordError,
+        market::{MARKET_NAME, MarketSpec},
+        tuning::{TUNING_NAME, TuningSpec},
+        versioned::Versioned,
+    },
+    resources::decode,
     settings::Settings,
 };
 
-/// The error says why it cannot be read.
-pub(super) type SingletonRecord<Spec> = Result<Arc<Versioned<Spec>>, String>;
+/// A record of which there is only one, or the reason why it cannot be read.
+pub(super) type SingletonRecord<Spec> = Result<Arc<Versioned<Spec>>, RecordError>;
 
+/// What one object in the cluster adds to the settings.
 #[derive(PartialEq)]
 pub(super) enum Discovered {
     NodeAddresses(Vec<IpAddr>),
     ApiServers(Vec<SocketAddr>),
     MetadataReplicas(Vec<SocketAddr>),
     NodeLocalDns(Vec<IpAddr>),
+    /// The `type` and `data` of the operator's pull secret.
     PullSecret(Value),
-    Tuning(SingletonRecord<tuning::TuningSpec>),
-    Market(SingletonRecord<market::MarketSpec>),
+    Tuning(SingletonRecord<TuningSpec>),
+    Market(SingletonRecord<MarketSpec>),
 }
 
-/// The settings with the cluster's facts added.
+impl Discovered {
+    /// Reads an object from `source`. Gives `None` if it adds nothing to the settings.
+    pub fn read(source: Source, object: &Value) -> Option<Self> {
+        let is_named = |name| ObjectIdentity::read(object).name == name;
+        Some(match source {
+            Source::Nodes => Self::addresses_of(&decode::whole(object).value),
+            Source::ApiServers => Self::ApiServers(endpoints(object)),
+            Source::MetadataReplicas => Self::MetadataReplicas(endpoints(object)),
+            Source::NodeLocalDns => Self::NodeLocalDns(node_local_dns_addresses(object)),
+            Source::PullSecret => Self::PullSecret(json!({"type": object.get("type"), "data": object.get("data")})),
+            Source::Tunings if is_named(TUNING_NAME) => Self::Tuning(Versioned::read_typed(object).map(Arc::new)),
+            Source::Markets if is_named(MARKET_NAME) => Self::Market(Versioned::read_typed(object).map(Arc::new)),
+            _ => return None,
+        })
+    }
+
+    /// The IP addresses of a node.
+    pub fn addresses_of(node: &Node) -> Self {
+        let listed = node.status.iter().flat_map(|status| status.addresses.iter().flatten());
+        Self::NodeAddresses(listed.filter_map(|listed| parse_ip(&listed.address)).collect())
+    }
+
+    /// Whether the two add the same to the settings.
+    pub fn has_effect_of(&self, other: &Self) -> bool {
+        match (self, other) {
+            (Self::Tuning(Ok(ours)), Self::Tuning(Ok(theirs))) => ours.spec.levels == theirs.spec.levels,
+            (Self::Market(_), Self::Market(_)) => true,
+            _ => self == other,
+        }
+    }
+}
+
+fn parse_ip(text: &str) -> Option<IpAddr> {
+    text.trim().parse().ok()
+}
+
+/// The addresses in an EndpointSlice, each with the slice's first port.
+fn endpoints(slice: &Value) -> Vec<SocketAddr> {
+    let slice: EndpointSlice = decode::whole(slice).value;
+    let first_port = slice.ports.iter().flatten().next().and_then(|port| port.port);
+    let port = decode::count(first_port).try_into().unwrap_or(443);
+    let addresses = slice.endpoints.iter().flat_map(|endpoint| &endpoint.addresses);
+    addresses.filter_map(|address| parse_ip(address)).map(|ip| SocketAddr::new(ip, port)).collect()
+}
+
+/// The parts of a `DaemonSetSpec` that lead to its containers' arguments.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct DaemonSetArguments {
+    template: TemplateArguments,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct TemplateArguments {
+    spec: PodArguments,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct PodArguments {
+    containers: Vec<ContainerArguments>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct ContainerArguments {
+    args: Vec<String>,
+}
+
+/// The addresses that NodeLocal DNSCache listens on. It takes them as `-localip A,B`, and no other argument is an
+/// address.
+fn node_local_dns_addresses(daemon_set: &Value) -> Vec<IpAddr> {
+    let spec: DaemonSetArguments = decode::spec(daemon_set).value;
+    let Some(container) = spec.template.spec.containers.first() else { return Vec::new() };
+    container.args.iter().flat_map(|argument| argument.split([',', '='])).filter_map(parse_ip).collect()
+}
+
+/// The operator's settings, with what was discovered in the cluster added.
 #[derive(PartialEq)]
 pub(crate) struct Environment {
     pub settings: Settings,
@@ -40,91 +128,64 @@ pub(crate) struct Environment {
     pub pull_secret: Option<Value>,
 }
 
-fn addresses<'a>(texts: impl Iterator<Item = &'a str>) -> Vec<IpAddr> {
-    texts.filter_map(|text| text.trim().parse().ok()).collect()
-}
-
-fn endpoints(slice: &Value) -> Vec<SocketAddr> {
-    let listed = items_at(slice, &["endpoints"]).iter().flat_map(|endpoint| items_at(endpoint, &["addresses"]));
-    let port = number_at(slice, &["ports", "0", "port"]).try_into().unwrap_or(443);
-    addresses(listed.filter_map(Value::as_str)).into_iter().map(|ip| (ip, port).into()).collect()
-}
-
-impl Discovered {
-    /// Whether the two add the same to the settings.
-    pub fn has_effect_of(&self, other: &Self) -> bool {
-        match (self, other) {
-            (Self::Tuning(Ok(a)), Self::Tuning(Ok(b))) => a.spec.levels == b.spec.levels,
-            (Self::Market(_), Self::Market(_)) => true,
-            _ => self == other,
-        }
-    }
-
-    pub fn read(source: Source, object: &Value) -> Option<Self> {
-        Some(match source {
-            Source::Nodes => Self::NodeAddresses(addresses(
-                items_at(object, &["status", "addresses"]).iter().filter_map(|a| text_at(a, &["address"])),
-            )),
-            Source::ApiServers => Self::ApiServers(endpoints(object)),
-            Source::MetadataReplicas => Self::MetadataReplicas(endpoints(object)),
-            Source::NodeLocalDns => {
-                // NodeLocal DNSCache takes its addresses as `-localip A,B`, and no other argument is an address.
-                let arguments = items_at(object, &["spec", "template", "spec", "containers", "0", "args"]);
-                Self::NodeLocalDns(addresses(
-                    arguments.iter().filter_map(Value::as_str).flat_map(|argument| argument.split([',', '='])),
-                ))
-            }
-            Source::PullSecret => {
-                Self::PullSecret(json!({"type": at(object, &["type"]), "data": at(object, &["data"])}))
-            }
-            Source::Tunings if text_at(object, &["metadata", "name"]) == Some(tuning::TUNING_NAME) => {
-                Self::Tuning(Versioned::read(object).map(Arc::new))
-            }
-            Source::Markets if text_at(object, &["metadata", "name"]) == Some(market::MARKET_NAME) => {
-                Self::Market(Versioned::read(object).map(Arc::new))
-            }
-            _ => return None,
-        })
-    }
-}
-
 impl Environment {
-    pub(super) fn new<'a>(base: &Settings, facts: impl Iterator<Item = &'a Discovered>) -> Self {
-        fn sorted<T: Ord>(list: &mut Vec<T>) {
-            *list = list.drain(..).collect::<BTreeSet<_>>().into_iter().collect();
-        }
-        let mut environment = Self { settings: base.clone(), pull_secret: None };
-        let network = &mut environment.settings.network;
-        for fact in facts {
-            match fact {
+    pub(super) fn new<'a>(base: &Settings, discovered: impl Iterator<Item = &'a Discovered>) -> Self {
+        let mut settings = base.clone();
+        let mut pull_secret = None;
+        let network = &mut settings.network;
+        for item in discovered {
+            match item {
                 Discovered::NodeAddresses(found) => {
-                    network.node_addresses.extend(found.iter().copied().map(ipnet::IpNet::from));
+                    network.node_addresses.extend(found.iter().copied().map(IpNet::from))
                 }
                 Discovered::ApiServers(found) => network.api_servers.extend(found),
-                Discovered::MetadataReplicas(found) => environment.settings.metadata.replicas.extend(found),
+                Discovered::MetadataReplicas(found) => settings.metadata.replicas.extend(found),
                 Discovered::NodeLocalDns(found) => network.node_local_dns.extend(found),
-                Discovered::Tuning(Ok(stored)) => environment.settings.commit = stored.spec.levels.over(base.commit),
+                Discovered::Tuning(Ok(stored)) => settings.commit = stored.spec.levels.over(base.commit),
                 Discovered::Tuning(Err(_)) | Discovered::Market(_) => {}
-                Discovered::PullSecret(content) => environment.pull_secret = Some(content.clone()),
+                Discovered::PullSecret(content) => pull_secret = Some(content.clone()),
             }
         }
-        sorted(&mut network.node_addresses);
-        sorted(&mut network.api_servers);
-        sorted(&mut network.node_local_dns);
-        environment
+        sort_and_dedup(&mut network.node_addresses);
+        sort_and_dedup(&mut network.api_servers);
+        sort_and_dedup(&mut network.node_local_dns);
+        Self { settings, pull_secret }
     }
 }
 
-/// `base` with the addresses that the cluster has now, for a command that runs no watch.
+fn sort_and_dedup<T: Ord>(list: &mut Vec<T>) {
+    list.sort();
+    list.dedup();
+}
+
+/// Adds the addresses that the cluster has now to `base`, for a command that runs no watch.
 pub(crate) async fn read_once(client: &KubeClient, base: &Settings) -> Result<Settings, KubeError> {
-    let mut facts = Vec::new();
+    let mut discovered = Vec::new();
     let wanted = [Source::Nodes, Source::ApiServers, Source::NodeLocalDns, Source::MetadataReplicas];
     for source in Source::all(base).into_iter().filter(|source| wanted.contains(source)) {
         let scope = source.scope(base);
-        let objects = client
-            .list_all(&source.resource().of(scope.namespace.as_deref()), &scope.labels.unwrap_or_default())
-            .await?;
-        facts.extend(objects.iter().filter_map(|object| Discovered::read(source, object)));
+        let collection = source.resource().of(scope.namespace.as_deref());
+        let objects = client.list_all(&collection, &scope.labels.unwrap_or_default()).await?;
+        discovered.extend(objects.iter().filter_map(|object| Discovered::read(source, object)));
     }
-    Ok(Environment::new(base, facts.iter()).settings)
+    Ok(Environment::new(base, discovered.iter()).settings)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn addresses_come_from_nodes_endpoint_slices_and_the_dns_daemon_set() {
+        let node = json!({"status": {"addresses": [{"address": "192.0.2.1"}, {"address": "node-1"}]}});
+        let slice = json!({"endpoints": [{"addresses": ["192.0.2.2"]}], "ports": [{"port": 6443}]});
+        let container = json!({"args": ["-localip", "192.0.2.3,192.0.2.4", "-conf=/etc/Corefile"]});
+        let dns = json!({"spec": {"template": {"spec": {"containers": [container]}}}});
+        let objects = [(Source::Nodes, node), (Source::ApiServers, slice), (Source::NodeLocalDns, dns)];
+        let discovered = objects.map(|(source, object)| Discovered::read(source, &object).unwrap());
+        let network = Environment::new(&Settings::default(), discovered.iter()).settings.network;
+        assert_eq!(json!(network.node_addresses), json!(["192.0.2.1/32"]));
+        assert_eq!(json!(network.api_servers), json!(["192.0.2.2:6443"]));
+        assert_eq!(json!(network.node_local_dns), json!(["192.0.2.3", "192.0.2.4"]));
+    }
 }

@@ -1,6 +1,6 @@
 //! Kubernetes Events: a lease's own, and those that we publish.
 
-use futures::{Stream, StreamExt};
+use futures::{Stream, StreamExt, stream};
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use kube::{
@@ -10,21 +10,22 @@ use kube::{
 use serde_json::json;
 
 use super::{
-    Cluster,
     client::{KubeError, ResourceType},
+    handle::Cluster,
     watch::{explain, to_json},
 };
 use crate::{
+    builder::object::Kind,
     lease::dns::short_digest,
     observed::event::Event,
     record::{status::PendingEvent, tenancy::LeaseRecord},
 };
 
-/// The most events read from one namespace.
+/// The most events that are read from one namespace.
 const MAX_EVENTS: usize = 5000;
 
 impl Cluster {
-    /// Oldest first.
+    /// Lists a namespace's events, oldest first.
     pub async fn events(&self, namespace: &str) -> Result<Vec<Event>, KubeError> {
         let (items, _) =
             self.client.list(&ResourceType::EVENT.of(Some(namespace)), &format!("limit={MAX_EVENTS}")).await?;
@@ -33,13 +34,13 @@ impl Cluster {
         Ok(events)
     }
 
-    /// The events so far, oldest first, and then each new one.
+    /// Streams a namespace's events: those so far, oldest first, and then each new one.
     pub fn follow_events(&self, namespace: &str) -> impl Stream<Item = Result<Event, KubeError>> + use<> {
         let api: Api<DynamicObject> =
             Api::namespaced_with(self.client.kube.clone(), namespace, &ResourceType::EVENT.dynamic());
         let mut listed = Vec::new();
         watcher::watcher(api, watcher::Config::default()).flat_map(move |change| {
-            futures::stream::iter(match change {
+            stream::iter(match change {
                 Ok(watcher::Event::InitApply(event)) => {
                     listed.push(Event::read(&to_json(event)));
                     Vec::new()
@@ -55,30 +56,35 @@ impl Cluster {
         })
     }
 
-    /// Tells the tenant, in the lease's namespace, or else the operator, on the `Tenancy`. The event's name
+    /// Publishes an Event: for the tenant, in the lease's namespace, or else for the operator, on the `Tenancy`. Its name
     /// comes from its content, so publishing it again after a crash adds nothing.
-    pub async fn publish(&self, record: &LeaseRecord, notice: &PendingEvent, to_tenant: bool) -> Result<(), KubeError> {
+    pub async fn publish(&self, record: &LeaseRecord, event: &PendingEvent, to_tenant: bool) -> Result<(), KubeError> {
         let lease = record.spec.lease.namespace();
         let namespace = if to_tenant { &lease } else { &*self.manifest_namespace };
-        let ResourceType { api_version, kind, .. } =
-            if to_tenant { crate::builder::object::Kind::Namespace.into() } else { ResourceType::TENANCY };
-        let name =
-            format!("{lease}.{}", short_digest(format!("{}/{}/{}", record.uid, notice.generation, notice.reason), 16));
+        let about = if to_tenant { Kind::Namespace.into() } else { ResourceType::TENANCY };
+        let uid = if to_tenant { None } else { Some(&record.uid) };
+        let digest = short_digest(format!("{}/{}/{}", record.uid, event.generation, event.reason), 16);
         let now = Time(Timestamp::now());
-        let event = json!({
+        let object = json!({
             "apiVersion": "v1",
             "kind": "Event",
-            "metadata": {"name": name, "namespace": namespace},
-            "involvedObject": {"apiVersion": api_version, "kind": kind, "namespace": namespace, "name": lease, "uid": (!to_tenant).then_some(&record.uid)},
-            "type": if notice.is_warning { "Warning" } else { "Normal" },
-            "reason": notice.reason,
-            "message": notice.message,
+            "metadata": {"name": format!("{lease}.{digest}"), "namespace": namespace},
+            "involvedObject": {
+                "apiVersion": about.api_version,
+                "kind": about.kind,
+                "namespace": namespace,
+                "name": lease,
+                "uid": uid,
+            },
+            "type": if event.is_warning { "Warning" } else { "Normal" },
+            "reason": event.reason,
+            "message": event.message,
             "source": {"component": "leasehold"},
             "firstTimestamp": now,
             "lastTimestamp": now,
             "count": 1,
         });
-        match self.client.create(&ResourceType::EVENT.of(Some(namespace)), &event).await {
+        match self.client.create(&ResourceType::EVENT.of(Some(namespace)), &object).await {
             Err(error) if error.code() == Some(409) => Ok(()),
             reply => reply.map(drop),
         }

@@ -1,14 +1,19 @@
-//! One HTTP request to a pod, through its kubelet. No network policy has to be opened for it, and it can reach nothing else.
+//! One HTTP request to a pod, through its kubelet. No network policy has to be opened for it, and it can
+//! reach nothing else.
+
+use std::pin::pin;
 
 use http::{Request, StatusCode, header};
+use hyper::client::conn::http1;
 use hyper_util::rt::TokioIo;
 use k8s_openapi::api::core::v1::Pod;
-use kube::Api;
+use kube::{Api, api::Portforwarder};
 
 use super::client::{KubeClient, KubeError};
 
 impl KubeClient {
-    /// `None` if the pod gives no HTTP answer. A redirect is not followed, and the body is not read.
+    /// Sends a GET to a pod, and gives the status code, or `None` if the pod gives no HTTP answer. A redirect is not
+    /// followed, and the body is not read.
     pub async fn status_of(
         &self,
         namespace: &str,
@@ -16,16 +21,13 @@ impl KubeClient {
         port: u16,
         path: &str,
     ) -> Result<Option<StatusCode>, KubeError> {
-        let mut forward =
-            Forward(Api::<Pod>::namespaced(self.kube.clone(), namespace).portforward(pod, &[port]).await?);
-        let Some(stream) = forward.0.take_stream(port) else { return Ok(None) };
+        let pods = Api::<Pod>::namespaced(self.kube.clone(), namespace);
+        let mut forwarder = AbortOnDrop(pods.portforward(pod, &[port]).await?);
+        let Some(stream) = forwarder.0.take_stream(port) else { return Ok(None) };
         let request = Request::get(path).header(header::HOST, format!("localhost:{port}")).body(String::new());
-        let (Ok(request), Ok((mut sender, connection))) =
-            (request, hyper::client::conn::http1::handshake(TokioIo::new(stream)).await)
-        else {
-            return Ok(None);
-        };
-        let mut answer = std::pin::pin!(sender.send_request(request));
+        let Ok(request) = request else { return Ok(None) };
+        let Ok((mut sender, connection)) = http1::handshake(TokioIo::new(stream)).await else { return Ok(None) };
+        let mut answer = pin!(sender.send_request(request));
         let answer = tokio::select! {
             answer = &mut answer => answer,
             _ = connection => answer.await,
@@ -34,10 +36,10 @@ impl KubeClient {
     }
 }
 
-/// The forwarder's task would outlive a call that is given up.
-struct Forward(kube::api::Portforwarder);
+/// Stops a port forwarder's task, which would outlive a call that is given up.
+struct AbortOnDrop(Portforwarder);
 
-impl Drop for Forward {
+impl Drop for AbortOnDrop {
     fn drop(&mut self) {
         self.0.abort();
     }

@@ -17,8 +17,8 @@ use hyper::body::{Bytes, Frame};
 use serde_json::{Value, json};
 use tokio::{sync::watch, time::sleep};
 
-use super::client::KubeClient;
-use crate::{base::json::metadata, settings::Settings};
+use super::{client::KubeClient, identity::ObjectIdentity};
+use crate::{observed::metadata::Metadata, settings::Settings};
 
 type Body = UnsyncBoxBody<Bytes, Infallible>;
 
@@ -72,68 +72,70 @@ impl Call {
         self.query.contains_key("watch")
     }
 
-    fn covers(&self, place: &Place) -> bool {
-        place.plural == self.plural && (self.namespace.is_empty() || place.namespace == self.namespace)
+    fn covers(&self, key: &StoreKey) -> bool {
+        key.plural == self.plural && (self.namespace.is_empty() || key.namespace == self.namespace)
     }
 }
 
+/// Where an object is stored.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
-struct Place {
+struct StoreKey {
     plural: String,
     namespace: String,
     name: String,
 }
 
-impl Place {
+impl StoreKey {
     fn of(plural: &str, object: &Value) -> Self {
-        Self { plural: plural.into(), namespace: metadata(object, "namespace"), name: metadata(object, "name") }
+        let ObjectIdentity { namespace, name, .. } = ObjectIdentity::read(object);
+        Self { plural: plural.into(), namespace, name }
     }
 }
 
+/// The server's objects and their history.
 #[derive(Default)]
 struct Store {
-    objects: BTreeMap<Place, Value>,
+    objects: BTreeMap<StoreKey, Value>,
     /// Every watch event so far. The resource version of each is its position, counted from 1.
-    events: Vec<(Place, Value)>,
-    /// Counts the times that every open watch was ended.
+    events: Vec<(StoreKey, Value)>,
+    /// The number of times that every open watch was ended.
     hang_ups: usize,
 }
 
 impl Store {
-    fn write(&mut self, place: &Place, mut object: Value) -> Value {
+    fn write(&mut self, key: &StoreKey, mut object: Value) -> Value {
         let version = self.events.len() + 1;
-        let old = self.objects.get(place);
-        let generation = old.map_or(1, |old| {
-            old["metadata"]["generation"].as_i64().unwrap() + i64::from(old["spec"] != object["spec"])
-        });
-        let own = &mut object["metadata"];
-        own["uid"] = old.map_or_else(|| format!("uid-{version}"), |old| metadata(old, "uid")).into();
-        own["generation"] = generation.into();
-        own["resourceVersion"] = version.to_string().into();
-        own["namespace"] = place.namespace.clone().into();
+        let old = self.objects.get(key);
+        let generation =
+            old.map_or(1, |old| ObjectIdentity::read(old).generation + i64::from(old["spec"] != object["spec"]));
+        let metadata = &mut object["metadata"];
+        metadata["uid"] = old.map_or_else(|| format!("uid-{version}"), |old| Metadata::read(old).uid).into();
+        metadata["generation"] = generation.into();
+        metadata["resourceVersion"] = version.to_string().into();
+        metadata["namespace"] = key.namespace.clone().into();
         let kind = if old.is_some() { "MODIFIED" } else { "ADDED" };
-        self.events.push((place.clone(), json!({"type": kind, "object": object})));
-        self.objects.insert(place.clone(), object.clone());
+        self.events.push((key.clone(), json!({"type": kind, "object": object})));
+        self.objects.insert(key.clone(), object.clone());
         object
     }
 
-    fn delete(&mut self, place: &Place) -> Result<Value, u16> {
-        let mut object = self.objects.remove(place).ok_or(404_u16)?;
+    fn delete(&mut self, key: &StoreKey) -> Result<Value, u16> {
+        let mut object = self.objects.remove(key).ok_or(404_u16)?;
         object["metadata"]["resourceVersion"] = (self.events.len() + 1).to_string().into();
-        self.events.push((place.clone(), json!({"type": "DELETED", "object": object})));
+        self.events.push((key.clone(), json!({"type": "DELETED", "object": object})));
         Ok(object)
     }
 
-    /// A page's token holds the list's version and the number of objects before the page.
+    /// Gives one page of a list. A page's token holds the list's version and the number of objects before the page.
     fn list(&self, call: &Call) -> Value {
         let token = call.query.get("continue").and_then(|token| token.split_once('/'));
         let version = token.map_or(self.events.len(), |(version, _)| version.parse().unwrap());
         let skipped = token.map_or(0, |(_, skipped)| skipped.parse().unwrap());
         let mut snapshot = BTreeMap::new();
-        for (place, event) in self.events[..version].iter().filter(|(place, _)| call.covers(place)) {
-            snapshot.insert(place, &event["object"]);
+        for (key, event) in self.events[..version].iter().filter(|(key, _)| call.covers(key)) {
+            snapshot.insert(key, &event["object"]);
             if event["type"] == "DELETED" {
-                snapshot.remove(place);
+                snapshot.remove(key);
             }
         }
         let limit = call.query.get("limit").map_or(usize::MAX, |limit| limit.parse().unwrap());
@@ -143,31 +145,31 @@ impl Store {
         json!({"metadata": {"resourceVersion": version.to_string(), "continue": next}, "items": items})
     }
 
-    fn json_patch(&mut self, place: &Place, operations: &[Value]) -> Result<Value, u16> {
-        let old = self.objects.get(place).ok_or(404_u16)?;
+    fn json_patch(&mut self, key: &StoreKey, operations: &[Value]) -> Result<Value, u16> {
+        let old = self.objects.get(key).ok_or(404_u16)?;
         let mut new = old.clone();
         for operation in operations {
             assert_eq!(operation["op"], "add", "this server knows no other operation");
-            let (parent, key) = operation["path"].as_str().unwrap().rsplit_once('/').unwrap();
-            new.pointer_mut(parent).ok_or(422_u16)?[key] = operation["value"].clone();
+            let (parent, field) = operation["path"].as_str().unwrap().rsplit_once('/').unwrap();
+            new.pointer_mut(parent).ok_or(422_u16)?[field] = operation["value"].clone();
         }
-        if metadata(&new, "resourceVersion") != metadata(old, "resourceVersion") {
+        if ObjectIdentity::read(&new).resource_version != ObjectIdentity::read(old).resource_version {
             return Err(409);
         }
-        Ok(self.write(place, new))
+        Ok(self.write(key, new))
     }
 
-    /// The error is a status code.
+    /// Acts on a request that is no watch. The error is a status code.
     fn answer(&mut self, call: &Call) -> Result<Value, u16> {
-        let name = if call.method == "POST" { metadata(&call.body, "name") } else { call.name.clone() };
-        let place = Place { plural: call.plural.clone(), namespace: call.namespace.clone(), name };
+        let name = if call.method == "POST" { ObjectIdentity::read(&call.body).name } else { call.name.clone() };
+        let key = StoreKey { plural: call.plural.clone(), namespace: call.namespace.clone(), name };
         match (call.method.as_str(), &call.body) {
-            ("GET", _) if place.name.is_empty() => Ok(self.list(call)),
-            ("GET", _) => self.objects.get(&place).cloned().ok_or(404),
-            ("POST", _) if self.objects.contains_key(&place) => Err(409),
-            ("PATCH", Value::Array(operations)) => self.json_patch(&place, operations),
-            ("POST" | "PATCH", object) => Ok(self.write(&place, object.clone())),
-            ("DELETE", _) => self.delete(&place),
+            ("GET", _) if key.name.is_empty() => Ok(self.list(call)),
+            ("GET", _) => self.objects.get(&key).cloned().ok_or(404),
+            ("POST", _) if self.objects.contains_key(&key) => Err(409),
+            ("PATCH", Value::Array(operations)) => self.json_patch(&key, operations),
+            ("POST" | "PATCH", object) => Ok(self.write(&key, object.clone())),
+            ("DELETE", _) => self.delete(&key),
             _ => Err(405),
         }
     }
@@ -196,16 +198,16 @@ impl ApiServer {
 
     /// Creates or replaces an object, as another client would, and gives it as stored.
     pub fn put(&self, plural: &str, object: Value) -> Value {
-        self.edit(|store| store.write(&Place::of(plural, &object), object))
+        self.edit(|store| store.write(&StoreKey::of(plural, &object), object))
     }
 
     pub fn delete(&self, plural: &str, object: &Value) {
-        self.edit(|store| store.delete(&Place::of(plural, object))).unwrap();
+        self.edit(|store| store.delete(&StoreKey::of(plural, object))).unwrap();
     }
 
     pub fn all(&self, plural: &str) -> Vec<Value> {
         let store = self.store.borrow();
-        store.objects.iter().filter(|(place, _)| place.plural == plural).map(|(_, object)| object.clone()).collect()
+        store.objects.iter().filter(|(key, _)| key.plural == plural).map(|(_, object)| object.clone()).collect()
     }
 
     /// Ends every open watch with no error, as a real server does every few minutes.
@@ -213,7 +215,7 @@ impl ApiServer {
         self.edit(|store| store.hang_ups += 1);
     }
 
-    /// A client, and the handle by which a test disturbs its requests.
+    /// Makes a client, and the handle by which a test disturbs its requests.
     pub fn connect(&self, settings: &Settings) -> (KubeClient, Network) {
         let network = Network(Arc::new(Mutex::new(Box::new(|_| None))));
         let service = tower::service_fn({
@@ -268,7 +270,7 @@ impl ApiServer {
             Some((event, (store, sent + 1)))
         });
         let lines = events
-            .filter(move |(place, _)| std::future::ready(call.covers(place)))
+            .filter(move |(key, _)| std::future::ready(call.covers(key)))
             .map(|(_, event)| Ok(Frame::data(Bytes::from(format!("{event}\n")))));
         Response::new(StreamBody::new(lines).boxed_unsync())
     }
@@ -281,22 +283,23 @@ type Rule = Box<dyn FnMut(&Call) -> Option<Fault> + Send>;
 pub(crate) struct Network(Arc<Mutex<Rule>>);
 
 impl Network {
-    /// From now on, `rule` says what happens to each request.
+    /// Lets `rule` say what happens to each request.
     pub fn disturb(&self, rule: impl FnMut(&Call) -> Option<Fault> + Send + 'static) {
         *self.0.lock().unwrap() = Box::new(rule);
     }
 
-    /// From now on, every request for this resource meets `fault`.
+    /// Makes every request for this resource meet `fault`.
     pub fn fail_all(&self, plural: &'static str, fault: Fault) {
         self.disturb(move |call| (call.plural == plural).then_some(fault));
     }
 
-    /// The next write to this resource meets `fault`.
+    /// Makes the next write to this resource meet `fault`.
     pub fn fail_next_write(&self, plural: &'static str, fault: Fault) {
         let mut fault = Some(fault);
         self.disturb(move |call| if call.plural == plural && call.method != "GET" { fault.take() } else { None });
     }
 
+    /// Lets every request through again.
     pub fn heal(&self) {
         self.disturb(|_| None);
     }

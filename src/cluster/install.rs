@@ -1,17 +1,21 @@
 //! Makes sure that the CRDs and the manifests namespace exist.
 
+use futures::future::try_join_all;
+use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::{
-    Cluster,
     client::{KubeError, ResourceType},
+    handle::Cluster,
 };
 use crate::{
-    base::json::{metadata, text_at},
     builder::object::Kind,
+    observed::metadata::Metadata,
     record::crds::{self, SCHEMA, SCHEMA_ANNOTATION},
+    resources::decode,
 };
 
+/// Why the CRDs or the manifests namespace could not be installed.
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum InstallError {
     #[error(
@@ -29,43 +33,71 @@ pub(crate) enum InstallError {
 impl InstallError {
     /// Whether trying again is of no use until someone changes the account or the cluster.
     pub fn needs_an_administrator(&self) -> bool {
-        !matches!(self, Self::Api(error) if !matches!(error.code(), Some(401 | 403)))
+        match self {
+            Self::CrdForbidden(_) | Self::NamespaceForbidden(_) => true,
+            Self::Api(error) => matches!(error.code(), Some(401 | 403)),
+        }
     }
 }
 
-fn unless_forbidden(reply: Result<Value, KubeError>, forbidden: InstallError) -> Result<(), InstallError> {
+/// Checks the reply to a write, with `forbidden` as the error for a 403.
+fn check_write(reply: Result<Value, KubeError>, forbidden: InstallError) -> Result<(), InstallError> {
     match reply {
-        Err(error) if error.code() == Some(403) => Err(forbidden),
+        Ok(_) => Ok(()),
         // Another replica was first.
-        Err(error) if error.code() != Some(409) => Err(error.into()),
-        _ => Ok(()),
+        Err(error) if error.code() == Some(409) => Ok(()),
+        Err(error) if error.code() == Some(403) => Err(forbidden),
+        Err(error) => Err(error.into()),
     }
+}
+
+/// The number of a CRD's schema. Only our own CRDs have one.
+fn schema_of(crd: &Value) -> Option<u32> {
+    Metadata::read(crd).annotation(SCHEMA_ANNOTATION)?.parse().ok()
+}
+
+/// The parts of a `CustomResourceDefinitionSpec` that say where its resource is served.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct CrdLocation {
+    group: String,
+    names: CrdNames,
+    versions: Vec<CrdVersion>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct CrdNames {
+    plural: String,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct CrdVersion {
+    name: String,
 }
 
 impl Cluster {
-    /// Writes only what is missing. Akash's CRDs are never changed, as the Go provider's may be newer.
+    /// Installs the CRDs and the manifests namespace, writing only what is missing or out of date. Akash's CRDs are never
+    /// changed, as the Go provider's may be newer.
     pub async fn install(&self) -> Result<(), InstallError> {
-        futures::future::try_join_all(crds::crds().iter().map(|crd| self.install_crd(crd))).await?;
-        let (namespaces, name) = (ResourceType::from(Kind::Namespace).of(None), &*self.manifest_namespace);
-        if self.client.get(&namespaces.join(name)).await?.is_none() {
-            tracing::info!(namespace = name, "creating the manifests namespace");
-            let namespace = json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name}});
-            unless_forbidden(
-                self.client.create(&namespaces, &namespace).await,
-                InstallError::NamespaceForbidden(name.into()),
-            )?;
+        try_join_all(crds::crds().iter().map(|crd| self.install_crd(crd))).await?;
+        let namespaces = ResourceType::from(Kind::Namespace).of(None);
+        let name = &*self.manifest_namespace;
+        if self.client.get(&namespaces.join(name)).await?.is_some() {
+            return Ok(());
         }
-        Ok(())
+        tracing::info!(namespace = name, "creating the manifests namespace");
+        let namespace = json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name}});
+        let reply = self.client.create(&namespaces, &namespace).await;
+        check_write(reply, InstallError::NamespaceForbidden(name.into()))
     }
 
     async fn install_crd(&self, crd: &Value) -> Result<(), InstallError> {
-        let name = metadata(crd, "name");
+        let name = Metadata::read(crd).name;
         let path = ResourceType::CRD.of(None).join(&name);
-        let schema = |crd: &Value| {
-            text_at(crd, &["metadata", "annotations", SCHEMA_ANNOTATION]).and_then(|n| n.parse::<u32>().ok())
-        };
         let is_current = match self.client.get(&path).await {
-            Ok(found) => found.is_some_and(|found| schema(crd).is_none() || schema(&found) >= Some(SCHEMA)),
+            Ok(found) => found.is_some_and(|found| schema_of(crd).is_none() || schema_of(&found) >= Some(SCHEMA)),
             Err(error) if error.code() == Some(403) => self.is_served(crd).await?,
             Err(error) => return Err(error.into()),
         };
@@ -73,15 +105,14 @@ impl Cluster {
             return Ok(());
         }
         tracing::info!(crd = name, "installing a CRD");
-        unless_forbidden(self.client.apply(&path, crd).await, InstallError::CrdForbidden(name))
+        let reply = self.client.apply(&path, crd).await;
+        check_write(reply, InstallError::CrdForbidden(name))
     }
 
-    /// Any account may read discovery.
+    /// Whether a CRD's resource is served. It asks discovery, which even an account that may not read CRDs can do.
     async fn is_served(&self, crd: &Value) -> Result<bool, KubeError> {
-        let text = |path: &[&str]| text_at(crd, path).unwrap_or_default();
-        let group = format!("{}/{}", text(&["spec", "group"]), text(&["spec", "versions", "0", "name"]));
-        let served = self.client.get(&crate::cluster::client::Path::discovery(&group)).await?.unwrap_or_default();
-        let mut resources = crate::base::json::items_at(&served, &["resources"]).iter();
-        Ok(resources.any(|resource| text_at(resource, &["name"]) == Some(text(&["spec", "names", "plural"]))))
+        let CrdLocation { group, names, versions } = decode::spec(crd).value;
+        let version = versions.first().map_or("", |version| &version.name);
+        self.client.serves(&format!("{group}/{version}"), &names.plural).await
     }
 }

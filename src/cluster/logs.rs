@@ -3,20 +3,23 @@
 use futures::{AsyncBufReadExt, AsyncReadExt, Stream, stream};
 use kube::{api::LogParams, core::Request};
 
-use super::{Cluster, client::KubeError};
+use super::{client::KubeError, handle::Cluster};
 
-/// A longer line comes in pieces, so that no container can make us hold more.
+/// The longest line that is read at once. A longer one comes in pieces, so that no container can make us hold more.
 const MAX_LINE_BYTES: u64 = 16 << 10;
 
+/// Which of a container's output to read.
 #[derive(Clone, Copy, Default)]
 pub(crate) struct LogOptions {
     pub follow: bool,
-    /// The container's run before this one.
+    /// Whether to read the container's run before this one.
     pub previous: bool,
+    /// How many lines from the end to start at.
     pub tail: Option<u32>,
 }
 
 impl Cluster {
+    /// Streams the output of a pod's container, without the line endings.
     pub async fn logs(
         &self,
         namespace: &str,
@@ -36,7 +39,11 @@ impl Cluster {
             let mut line = Vec::new();
             let read = (&mut reader).take(MAX_LINE_BYTES).read_until(b'\n', &mut line).await;
             let length = read.map_err(|error| KubeError::Unreachable(error.to_string()))?;
-            Ok((length > 0).then(|| (String::from_utf8_lossy(&line).trim_end_matches(['\n', '\r']).to_owned(), reader)))
+            if length == 0 {
+                return Ok(None);
+            }
+            let text = String::from_utf8_lossy(&line).trim_end_matches(['\n', '\r']).to_owned();
+            Ok(Some((text, reader)))
         }))
     }
 }

@@ -1,52 +1,46 @@
-//! What is watched, and where each object belongs in the index.
+//! What is watched.
 
-use std::sync::Arc;
-
-use serde_json::Value;
-
-use super::{client::ResourceType, environment::Discovered};
+use super::resource_type::ResourceType;
 use crate::{
-    base::json::{at, metadata, text_at},
     builder::{
-        labels,
         metadata::{SLICE_MANAGER, SLICE_SERVICE},
         object::Kind,
     },
-    capacity::{reservation::LedgerReservation, supply::Supply},
-    lease::looks_like_namespace,
-    observed::{
-        lease::{Observed, StoredRevision},
-        object::LiveObject,
-        pod::Pod,
-    },
-    record::{revision, tenancy::LeaseRecord},
     settings::{Settings, metadata::ServiceAddress},
 };
 
 /// One watch.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) enum Source {
+    /// The leases' objects of one kind.
     Objects(Kind),
     Tenancies,
     Nodes,
+    /// The EndpointSlices of the API server itself.
     ApiServers,
+    /// The DaemonSet of NodeLocal DNSCache.
     NodeLocalDns,
+    /// The operator's image pull secret.
     PullSecret,
-    /// The replicas that serve metadata from outside the cluster.
+    /// The EndpointSlices of the replicas that serve metadata from outside the cluster.
     MetadataReplicas,
     Tunings,
     Markets,
     Reservations,
-    /// Those without the label that the watches of leases' objects select.
+    /// The pods without the label that the watches of leases' objects select.
     OtherPods,
+    /// The Services without that label.
     OtherServices,
     StorageClasses,
     StorageCapacities,
+    /// PersistentVolumes.
     Volumes,
     RuntimeClasses,
+    /// MetalLB's IPAddressPools.
     AddressPools,
 }
 
+/// The namespace and the selectors that narrow a watch.
 pub(crate) struct WatchScope {
     pub namespace: Option<String>,
     pub labels: Option<String>,
@@ -54,8 +48,10 @@ pub(crate) struct WatchScope {
 }
 
 impl Source {
+    /// Every source that a daemon with these settings watches.
     pub fn all(settings: &Settings) -> Vec<Self> {
-        let others = [
+        let mut sources = Kind::ALL.map(Self::Objects).to_vec();
+        sources.extend([
             Self::Tenancies,
             Self::Nodes,
             Self::ApiServers,
@@ -70,12 +66,14 @@ impl Source {
             Self::Volumes,
             Self::RuntimeClasses,
             Self::AddressPools,
-        ];
-        let pull_secret = (!settings.pods.pull_secret.is_empty()).then_some(Self::PullSecret);
-        let replicas = ServiceAddress::of(&settings.pods.metadata_url)
-            .filter(|_| settings.metadata.is_outside())
-            .map(|_| Self::MetadataReplicas);
-        Kind::ALL.map(Self::Objects).into_iter().chain(others).chain(pull_secret).chain(replicas).collect()
+        ]);
+        if !settings.pods.pull_secret.is_empty() {
+            sources.push(Self::PullSecret);
+        }
+        if settings.metadata.is_outside() && ServiceAddress::of(&settings.pods.metadata_url).is_some() {
+            sources.push(Self::MetadataReplicas);
+        }
+        sources
     }
 
     pub fn resource(self) -> ResourceType {
@@ -99,7 +97,7 @@ impl Source {
         }
     }
 
-    /// Its CRD is another project's, and need not be installed.
+    /// Whether its CRD is another project's, and need not be installed.
     pub fn is_optional(self) -> bool {
         matches!(self, Self::Objects(Kind::HttpRoute | Kind::Certificate | Kind::ListenerSet) | Self::AddressPools)
     }
@@ -117,107 +115,20 @@ impl Source {
             | Self::Volumes
             | Self::RuntimeClasses
             | Self::AddressPools => (None, None),
-            Self::MetadataReplicas => {
-                let (namespace, name) =
-                    ServiceAddress::of(&settings.pods.metadata_url).map(|a| (a.namespace, a.name)).unwrap_or_default();
-                let labels = format!("{SLICE_SERVICE}={name},{}={}", SLICE_MANAGER.0, SLICE_MANAGER.1);
-                return WatchScope { namespace: Some(namespace), labels: Some(labels), fields: None };
-            }
+            Self::MetadataReplicas => return metadata_replicas_scope(settings),
             Self::ApiServers => (Some("default"), Some("kubernetes.io/service-name=kubernetes")),
             Self::NodeLocalDns => (Some("kube-system"), Some("k8s-app in (node-local-dns,nodelocaldns)")),
         };
         let fields = (self == Self::PullSecret).then(|| format!("metadata.name={}", settings.pods.pull_secret));
         WatchScope { namespace: namespace.map(Into::into), labels: labels.map(Into::into), fields }
     }
-
-    /// `None` if the object is none of our business.
-    pub(super) fn read(self, object: &Value, settings: &Settings) -> Option<Classified> {
-        self.read_of_lease(object, &settings.manifest_namespace).or_else(|| {
-            let (fact, supply) = (Discovered::read(self, object), self.supply(object, settings));
-            (fact.is_some() || supply.is_some()).then_some(Classified::Cluster(fact, supply))
-        })
-    }
-
-    fn supply(self, object: &Value, settings: &Settings) -> Option<Supply> {
-        match self {
-            Self::Reservations => {
-                Some(LedgerReservation::read(object, settings).map_or_else(
-                    || Supply::Unreadable(metadata(object, "name")),
-                    |kept| Supply::Reservation(kept.into()),
-                ))
-            }
-            _ => Supply::read(self.resource().kind, object),
-        }
-    }
-
-    fn read_of_lease(self, object: &Value, manifest_namespace: &str) -> Option<Classified> {
-        let (namespace, name) = (metadata(object, "namespace"), metadata(object, "name"));
-        let labelled = || labels::read_lease_id(at(object, &["metadata", "labels"])).map(|id| id.namespace());
-        let (lease, entry) = match self {
-            Self::Tenancies => (name, LeaseEntry::Record(LeaseRecord::read(object).map(Arc::new))),
-            Self::Objects(Kind::Secret) if namespace == manifest_namespace => {
-                let is_revision = text_at(object, &["type"]) == Some(revision::SECRET_TYPE);
-                (labelled().filter(|_| is_revision)?, LeaseEntry::Revision(Box::new(StoredRevision::read(object))))
-            }
-            Self::Objects(Kind::Pod) => (namespace, LeaseEntry::Pod(Pod::read(object).into())),
-            Self::Objects(kind @ (Kind::Namespace | Kind::Manifest)) => {
-                (name, LeaseEntry::Object(kind, LiveObject::read(kind, object).into()))
-            }
-            Self::Objects(kind) if kind.is_exclusive() => {
-                (labelled()?, LeaseEntry::Object(kind, LiveObject::read(kind, object).into()))
-            }
-            Self::Objects(kind) => (namespace, LeaseEntry::Object(kind, LiveObject::read(kind, object).into())),
-            _ => return None,
-        };
-        looks_like_namespace(&lease).then_some(Classified::Lease(lease, entry))
-    }
 }
 
-pub(super) enum Classified {
-    /// With the lease's namespace.
-    Lease(String, LeaseEntry),
-    Cluster(Option<Discovered>, Option<Supply>),
-}
-
-pub(super) enum LeaseEntry {
-    Record(Result<Arc<LeaseRecord>, String>),
-    Revision(Box<StoredRevision>),
-    Object(Kind, Box<LiveObject>),
-    Pod(Box<Pod>),
-}
-
-impl LeaseEntry {
-    /// Whether this tells `lease` anything new. Most events only change fields that we do not keep.
-    pub fn changes(&self, lease: &Observed, name: &str) -> bool {
-        match self {
-            Self::Record(new) => lease.record.as_ref().is_none_or(|old| old != new),
-            Self::Revision(new) => lease.revisions.get(name).is_none_or(|old| old.uid != new.uid),
-            Self::Object(kind, new) => lease.objects.get(&(*kind, name.into())).is_none_or(|old| **old != **new),
-            Self::Pod(new) => lease.pods.get(name).is_none_or(|old| **old != **new),
-        }
-    }
-
-    pub fn put_in(self, lease: &mut Observed, name: String) {
-        match self {
-            Self::Record(record) => lease.record = Some(record),
-            Self::Revision(revision) => drop(lease.revisions.insert(name, revision.into())),
-            Self::Object(kind, live) => drop(lease.objects.insert((kind, name), live.into())),
-            Self::Pod(pod) => {
-                let pod = Arc::<Pod>::from(pod);
-                if pod.evicted {
-                    lease.last_evicted = Some(pod.clone());
-                }
-                lease.pods.insert(name, pod);
-            }
-        }
-    }
-}
-
-pub(super) fn take_out(lease: &mut Observed, source: Source, name: &str) {
-    match source {
-        Source::Objects(Kind::Pod) => drop(lease.pods.remove(name)),
-        Source::Objects(Kind::Secret) if lease.revisions.remove(name).is_some() => {}
-        Source::Objects(kind) => drop(lease.objects.remove(&(kind, name.into()))),
-        _ => lease.record = None,
-    }
+/// The scope of the EndpointSlices that the replicas publish for the metadata Service.
+fn metadata_replicas_scope(settings: &Settings) -> WatchScope {
+    let address = ServiceAddress::of(&settings.pods.metadata_url);
+    let (namespace, name) = address.map(|address| (address.namespace, address.name)).unwrap_or_default();
+    let (manager_label, manager) = SLICE_MANAGER;
+    let labels = format!("{SLICE_SERVICE}={name},{manager_label}={manager}");
+    WatchScope { namespace: Some(namespace), labels: Some(labels), fields: None }
 }

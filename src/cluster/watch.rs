@@ -9,34 +9,43 @@ use kube::{
     runtime::watcher,
 };
 use serde_json::Value;
-use tokio::{sync::Notify, time::timeout};
+use tokio::{
+    sync::Notify,
+    task::JoinSet,
+    time::{Instant, sleep, timeout},
+};
 
 use super::{
-    Cluster,
     client::KubeError,
+    handle::Cluster,
     index::{Index, Origin},
     source::{Source, WatchScope},
 };
-use crate::base::{errors::LastError, time::later};
+use crate::{
+    base::{errors::LastError, json::put, time::later},
+    net::backoff::Backoff,
+};
 
-const FIRST_RETRY: Duration = Duration::from_millis(200);
-const LAST_RETRY: Duration = Duration::from_secs(3);
 /// A watch that has lasted this long works.
-const STEADY: Duration = Duration::from_secs(15);
+const STEADY_AFTER: Duration = Duration::from_secs(15);
+/// The pause after a list that failed, which costs the API server nothing.
+const LIST_BACKOFF: Backoff = Backoff { first: Duration::from_millis(200), max: Duration::from_secs(3) };
+/// The pause after a watch that failed. Each try begins with a list that works, which costs a lot.
+const WATCH_BACKOFF: Backoff = Backoff { max: STEADY_AFTER, ..LIST_BACKOFF };
 /// How often to look for an optional CRD on a cluster without it.
 const OPTIONAL_RETRY: Duration = Duration::from_mins(1);
-/// After an outage Kubernetes's own controllers need time to reconnect, and no pod moves until they have.
-/// client-go backs off for up to a minute before it watches again, and once more before it lists.
-const RECOVERY: Duration = Duration::from_secs(130);
-/// The API server ends a watch after the 290 s that kube asks for, so one that is silent for longer is dead.
-const SILENCE: Duration = Duration::from_secs(295);
-/// A page is held as a tree while it is read, so this bounds the memory of a listing.
-const PAGE: u32 = 200;
+/// How long timeouts are held back after an outage. Kubernetes's own controllers need time to reconnect, and no pod
+/// moves until they have: client-go backs off for up to a minute before it watches again, and once more before it lists.
+const OUTAGE_RECOVERY: Duration = Duration::from_secs(130);
+/// A watch that is silent for longer is dead, as the API server ends each after the 290 s that kube asks for.
+const MAX_SILENCE: Duration = Duration::from_secs(295);
+/// The size of a list's page. A page is held as a tree while it is read, so this bounds the memory of a listing.
+const MAX_PAGE_OBJECTS: u32 = 200;
 
 /// Runs every watch. `missing` is notified when a CRD seems to be gone.
 pub(crate) async fn run(cluster: Cluster, missing: Arc<Notify>) {
     let sources = Source::all(&cluster.index.settings);
-    let mut watches: tokio::task::JoinSet<()> =
+    let mut watches: JoinSet<()> =
         sources.into_iter().map(|source| keep_watching(cluster.clone(), source, missing.clone())).collect();
     watches.join_next().await;
 }
@@ -55,82 +64,99 @@ impl Cluster {
     }
 }
 
-async fn keep_watching(cluster: Cluster, source: Source, missing: Arc<Notify>) {
-    let (mut pause, mut reported, mut was_cut_off) = (FIRST_RETRY, LastError::default(), false);
-    loop {
-        let mut listed = None;
-        let error = follow(&cluster, source, || {
-            set_synced(&cluster, source, true, std::mem::take(&mut was_cut_off));
-            listed = Some(tokio::time::Instant::now());
-        })
-        .await;
-        if listed.is_some_and(|since| since.elapsed() >= STEADY) {
-            (pause, reported) = (FIRST_RETRY, LastError::default());
-        }
-        if error.code() == Some(404) && source.is_optional() {
-            cluster.index.begin_listing(source);
-            cluster.index.end_listing(source, 0);
-            set_synced(&cluster, source, true, false);
-            tokio::time::sleep(OPTIONAL_RETRY).await;
-            continue;
-        }
-        set_synced(&cluster, source, false, false);
-        // 410 only says that the API server no longer has the events we missed.
-        if error.code() != Some(410) {
-            was_cut_off = cluster.index.sync_state.borrow().has_synced;
-            if error.code() == Some(404) {
-                missing.notify_one();
-            }
-            if reported.is_new(&error) {
-                tracing::warn!(resource = source.resource().plural, %error, "cannot watch; nothing is changed until it works again");
-            }
-        }
-        // A list that fails costs nothing. One that works, before a watch that does not, costs a lot.
-        let max = if listed.is_some() { STEADY } else { LAST_RETRY };
-        tokio::time::sleep(pause.min(max)).await;
-        pause = (pause * 2).min(max);
+/// The request that ended one round of listing and watching.
+#[derive(Clone, Copy)]
+enum FailedRequest {
+    List,
+    Watch,
+}
+
+/// One source's failures since its watch was last steady.
+#[derive(Default)]
+struct Failures {
+    lists: u32,
+    watches: u32,
+    reported: LastError,
+}
+
+impl Failures {
+    /// Counts a failure, and gives the pause before the next try.
+    fn count(&mut self, request: FailedRequest) -> Duration {
+        let (backoff, failures) = match request {
+            FailedRequest::List => (LIST_BACKOFF, &mut self.lists),
+            FailedRequest::Watch => (WATCH_BACKOFF, &mut self.watches),
+        };
+        let pause = backoff.pause(*failures);
+        *failures = failures.saturating_add(1);
+        pause
     }
 }
 
-fn set_synced(cluster: &Cluster, source: Source, is_synced: bool, was_cut_off: bool) {
-    cluster.index.sync_state.send_modify(|sync_state| {
-        if is_synced {
-            sync_state.unsynced.remove(&source)
-        } else {
-            sync_state.unsynced.insert(source)
+/// Lists and then watches one source, and starts again after each error. Starting again from a list gives a clear moment
+/// at which the index is whole, which resuming does not.
+async fn keep_watching(cluster: Cluster, source: Source, missing: Arc<Notify>) {
+    let index = &cluster.index;
+    let feed = Feed::new(&cluster, source);
+    let mut failures = Failures::default();
+    let mut is_in_outage = false;
+    loop {
+        let (request, error) = match feed.list().await {
+            Err(error) => (FailedRequest::List, error),
+            Ok(version) => {
+                mark_synced(index, source, is_in_outage);
+                is_in_outage = false;
+                let listed_at = Instant::now();
+                let error = feed.watch_until_error(version).await;
+                if listed_at.elapsed() >= STEADY_AFTER {
+                    failures = Failures::default();
+                }
+                (FailedRequest::Watch, error)
+            }
         };
+        if error.code() == Some(404) && source.is_optional() {
+            // Without its CRD the source has no objects, as if its list were empty.
+            index.begin_listing(source);
+            index.end_listing(source, 0);
+            mark_synced(index, source, false);
+            sleep(OPTIONAL_RETRY).await;
+            continue;
+        }
+        mark_unsynced(index, source);
+        // 410 only says that the API server no longer has the events we missed.
+        if error.code() != Some(410) {
+            is_in_outage = index.sync_state.borrow().has_synced;
+            if error.code() == Some(404) {
+                missing.notify_one();
+            }
+            if failures.reported.is_new(&error) {
+                let resource = source.resource().plural;
+                tracing::warn!(resource, %error, "cannot watch; nothing is changed until it works again");
+            }
+        }
+        sleep(failures.count(request)).await;
+    }
+}
+
+/// Notes that the index has all of `source`. If that ends an outage, timeouts are held back for a while.
+fn mark_synced(index: &Index, source: Source, ends_outage: bool) {
+    index.sync_state.send_modify(|sync_state| {
+        sync_state.unsynced.remove(&source);
         sync_state.has_synced |= sync_state.unsynced.is_empty();
-        if was_cut_off {
-            sync_state.timeouts_start_at = later(Timestamp::now(), RECOVERY);
+        if ends_outage {
+            sync_state.timeouts_start_at = later(Timestamp::now(), OUTAGE_RECOVERY);
         }
     });
 }
 
-/// Lists and then watches, until the first error. Starting again from a list gives a clear moment at which
-/// the index is whole, which resuming does not.
-///
-/// kube's `watcher` hides the list's resource version, and the index needs that to tell a late reply from news.
-async fn follow(cluster: &Cluster, source: Source, mut on_listed: impl FnMut()) -> KubeError {
-    let scope = source.scope(&cluster.index.settings);
-    let resource = source.resource().dynamic();
-    let api: Api<DynamicObject> = match &scope.namespace {
-        Some(namespace) => Api::namespaced_with(cluster.client.kube.clone(), namespace, &resource),
-        None => Api::all_with(cluster.client.kube.clone(), &resource),
-    };
-    let feed = Feed { index: &cluster.index, source, scope, api };
-    let mut version = match feed.list().await {
-        Ok(version) => version,
-        Err(error) => return error,
-    };
-    on_listed();
-    loop {
-        if let Err(error) = feed.watch(&mut version).await {
-            return error;
-        }
-    }
+fn mark_unsynced(index: &Index, source: Source) {
+    index.sync_state.send_modify(|sync_state| {
+        sync_state.unsynced.insert(source);
+    });
 }
 
 /// The requests that bring one source's objects into the index.
+///
+/// kube's `watcher` hides the list's resource version, and the index needs that to tell a late reply from news.
 struct Feed<'a> {
     index: &'a Index,
     source: Source,
@@ -138,13 +164,23 @@ struct Feed<'a> {
     api: Api<DynamicObject>,
 }
 
-impl Feed<'_> {
+impl<'a> Feed<'a> {
+    fn new(cluster: &'a Cluster, source: Source) -> Self {
+        let scope = source.scope(&cluster.index.settings);
+        let resource = source.resource().dynamic();
+        let api = match &scope.namespace {
+            Some(namespace) => Api::namespaced_with(cluster.client.kube.clone(), namespace, &resource),
+            None => Api::all_with(cluster.client.kube.clone(), &resource),
+        };
+        Self { index: &cluster.index, source, scope, api }
+    }
+
     /// Replaces the source's objects in the index, and gives the resource version to watch from.
     async fn list(&self) -> Result<String, KubeError> {
         let mut params = ListParams {
             label_selector: self.scope.labels.clone(),
             field_selector: self.scope.fields.clone(),
-            limit: Some(PAGE),
+            limit: Some(MAX_PAGE_OBJECTS),
             ..ListParams::default()
         };
         self.index.begin_listing(self.source);
@@ -155,9 +191,18 @@ impl Feed<'_> {
             }
             params.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
             if params.continue_token.is_none() {
-                let version = required(page.metadata.resource_version)?;
+                let version = require_version(page.metadata.resource_version)?;
                 self.index.end_listing(self.source, version.parse().unwrap_or(0));
                 return Ok(version);
+            }
+        }
+    }
+
+    /// Sends one watch request after another, starting from `version`, and gives the first error.
+    async fn watch_until_error(&self, mut version: String) -> KubeError {
+        loop {
+            if let Err(error) = self.watch(&mut version).await {
+                return error;
             }
         }
     }
@@ -169,16 +214,16 @@ impl Feed<'_> {
             field_selector: self.scope.fields.clone(),
             ..WatchParams::default()
         };
-        let Ok(events) = timeout(SILENCE, self.api.watch(&params, version)).await else { return Ok(()) };
+        let Ok(events) = timeout(MAX_SILENCE, self.api.watch(&params, version)).await else { return Ok(()) };
         let mut events = pin!(events?);
-        while let Ok(Some(event)) = timeout(SILENCE, events.next()).await {
+        while let Ok(Some(event)) = timeout(MAX_SILENCE, events.next()).await {
             match event? {
                 WatchEvent::Added(object) | WatchEvent::Modified(object) => {
-                    *version = required(object.metadata.resource_version.clone())?;
+                    *version = require_version(object.metadata.resource_version.clone())?;
                     self.index.put(self.source, &to_json(object), Origin::Watch);
                 }
                 WatchEvent::Deleted(object) => {
-                    *version = required(object.metadata.resource_version.clone())?;
+                    *version = require_version(object.metadata.resource_version.clone())?;
                     self.index.delete(self.source, &to_json(object));
                 }
                 WatchEvent::Bookmark(bookmark) => *version = bookmark.metadata.resource_version,
@@ -189,11 +234,12 @@ impl Feed<'_> {
     }
 }
 
-fn required(version: Option<String>) -> Result<String, KubeError> {
+fn require_version(version: Option<String>) -> Result<String, KubeError> {
     let version = version.filter(|version| !version.is_empty());
     version.ok_or_else(|| KubeError::Unreachable("its reply has no resource version".into()))
 }
 
+/// Converts an error of kube's `watcher` into ours.
 pub(super) fn explain(error: watcher::Error) -> KubeError {
     match error {
         watcher::Error::InitialListFailed(error)
@@ -204,9 +250,11 @@ pub(super) fn explain(error: watcher::Error) -> KubeError {
     }
 }
 
-pub(super) fn to_json(DynamicObject { mut metadata, mut data, .. }: DynamicObject) -> Value {
+/// Converts an object to JSON without `apiVersion`, `kind` and `managedFields`.
+pub(super) fn to_json(object: DynamicObject) -> Value {
+    let DynamicObject { mut metadata, mut data, .. } = object;
     metadata.managed_fields = None;
-    crate::base::json::put(&mut data, &["metadata"], serde_json::to_value(metadata).unwrap_or_default());
+    put(&mut data, &["metadata"], serde_json::to_value(metadata).unwrap_or_default());
     data
 }
 

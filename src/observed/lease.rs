@@ -18,14 +18,14 @@ use super::{
 use crate::{
     builder::object::{Kind, ObjectKey},
     lease::LeaseId,
-    record::{revision::Revision, tenancy::LeaseRecord},
+    record::{error::RecordError, revision::Revision, tenancy::LeaseRecord},
 };
 
 /// Everything that the index knows of one lease.
 #[derive(Clone, Default)]
 pub(crate) struct Observed {
     /// Its `Tenancy`, or the reason why that cannot be read.
-    pub record: Option<Result<Arc<LeaseRecord>, String>>,
+    pub record: Option<Result<Arc<LeaseRecord>, RecordError>>,
     /// Its revisions, by the name of their Secret.
     pub revisions: BTreeMap<String, Arc<StoredRevision>>,
     pub objects: BTreeMap<ObjectKey, Arc<LiveObject>>,
@@ -45,7 +45,7 @@ impl Observed {
     }
 
     /// Why nothing of the lease may be touched: its record cannot be read, or a newer release has stored a revision.
-    pub fn unreadable(&self) -> Option<&String> {
+    pub fn unreadable(&self) -> Option<&RecordError> {
         let newer = || self.revisions.values().find(|stored| stored.is_newer)?.content.as_ref().err();
         self.record.as_ref().and_then(|record| record.as_ref().err()).or_else(newer)
     }
@@ -120,7 +120,7 @@ pub(crate) struct StoredRevision {
     /// When it was stored, by the API server's clock, which also dates the pods.
     pub created: Timestamp,
     /// The revision, or the reason why it cannot be read.
-    pub content: Result<Revision, String>,
+    pub content: Result<Revision, RecordError>,
     /// Whether a newer release stored it, in a format that this one does not know.
     is_newer: bool,
     secrets: OnceLock<Secrets>,
@@ -130,7 +130,7 @@ impl StoredRevision {
     pub fn read(secret: &Value) -> Self {
         let metadata = Metadata::read(secret);
         let created = metadata.creation_timestamp.unwrap_or_default();
-        let content = Revision::decode(secret);
+        let content = Revision::decode_typed(secret);
         let is_newer = content.is_err() && Revision::newer(secret).is_some();
         Self { uid: metadata.uid, created, content, is_newer, secrets: OnceLock::new() }
     }

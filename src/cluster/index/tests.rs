@@ -8,7 +8,7 @@ use std::{
 use proptest::{collection::vec, prelude::*, test_runner::RngSeed};
 use serde_json::{Value, json};
 
-use super::{Index, Origin};
+use super::{store::Index, versions::Origin};
 use crate::{builder::object::Kind, cluster::source::Source, lease::LeaseId, settings::Settings};
 
 const SERVICES: Source = Source::Objects(Kind::Service);
@@ -38,8 +38,9 @@ fn list(index: &Index, services: &[Value], version: u64) {
     index.end_listing(SERVICES, version);
 }
 
+/// One step of a generated history.
 #[derive(Debug, Clone, Copy)]
-enum Event {
+enum Happening {
     /// We create or update an object. The reply is now on its way.
     WeWrite(&'static str),
     AnotherWrites(&'static str),
@@ -52,38 +53,40 @@ enum Event {
     Feed,
 }
 
-fn event() -> impl Strategy<Value = Event> {
+fn happening() -> impl Strategy<Value = Happening> {
     let name = || proptest::sample::select(&NAMES[..]);
     prop_oneof![
-        3 => name().prop_map(Event::WeWrite),
-        1 => name().prop_map(Event::AnotherWrites),
-        2 => name().prop_map(Event::Deleted),
-        3 => (0..4_usize).prop_map(Event::Reply),
-        1 => Just(Event::Relist),
-        6 => Just(Event::Feed),
+        3 => name().prop_map(Happening::WeWrite),
+        1 => name().prop_map(Happening::AnotherWrites),
+        2 => name().prop_map(Happening::Deleted),
+        3 => (0..4_usize).prop_map(Happening::Reply),
+        1 => Just(Happening::Relist),
+        6 => Just(Happening::Feed),
     ]
 }
 
 /// One write to the API server. Its version is its position in the history, counted from 1.
-struct Change {
+struct ServerWrite {
     name: &'static str,
     is_deletion: bool,
 }
 
-enum Feed {
+/// How far the list and the watch have got.
+enum FeedState {
     ListAsked,
     Listing { version: u64, unsent: VecDeque<(&'static str, u64)> },
     Watching,
 }
 
+/// An API server and an index, with the messages that are on their way between them.
 struct Model {
     index: Index,
-    history: Vec<Change>,
+    history: Vec<ServerWrite>,
     replies: Vec<(&'static str, u64)>,
-    feed: Feed,
+    feed: FeedState,
     /// The version up to which lists and the watch have told the index everything.
     fed_to: u64,
-    /// By name, the latest version that a reply or a list's item has shown to the index.
+    /// The latest version of each object that a reply or a list's item has shown to the index.
     shown: BTreeMap<&'static str, u64>,
 }
 
@@ -94,7 +97,7 @@ impl Model {
             index,
             history: Vec::new(),
             replies: Vec::new(),
-            feed: Feed::Watching,
+            feed: FeedState::Watching,
             fed_to: 0,
             shown: BTreeMap::new(),
         }
@@ -104,7 +107,7 @@ impl Model {
         self.history.len() as u64
     }
 
-    /// The version that the object had when the server was at `time`. `None` if it did not exist.
+    /// The version that the object had when the server was at `time`, if it existed.
     fn version_at(&self, name: &str, time: u64) -> Option<u64> {
         let (version, change) = (1..=time).zip(&self.history).filter(|(_, change)| change.name == name).last()?;
         (!change.is_deletion).then_some(version)
@@ -115,48 +118,48 @@ impl Model {
         *shown = version.max(*shown);
     }
 
-    fn apply(&mut self, event: Event) {
-        match event {
-            Event::WeWrite(name) => {
-                self.history.push(Change { name, is_deletion: false });
+    fn apply(&mut self, happening: Happening) {
+        match happening {
+            Happening::WeWrite(name) => {
+                self.history.push(ServerWrite { name, is_deletion: false });
                 self.replies.push((name, self.latest()));
             }
-            Event::AnotherWrites(name) => self.history.push(Change { name, is_deletion: false }),
-            Event::Deleted(name) if self.version_at(name, self.latest()).is_some() => {
-                self.history.push(Change { name, is_deletion: true });
+            Happening::AnotherWrites(name) => self.history.push(ServerWrite { name, is_deletion: false }),
+            Happening::Deleted(name) if self.version_at(name, self.latest()).is_some() => {
+                self.history.push(ServerWrite { name, is_deletion: true });
             }
-            Event::Reply(which) if !self.replies.is_empty() => {
+            Happening::Reply(which) if !self.replies.is_empty() => {
                 let (name, version) = self.replies.remove(which % self.replies.len());
                 self.index.put(SERVICES, &service(name, version), Origin::Write);
                 self.note_shown(name, version);
             }
-            Event::Deleted(_) | Event::Reply(_) => {}
-            Event::Relist => {
+            Happening::Deleted(_) | Happening::Reply(_) => {}
+            Happening::Relist => {
                 self.index.begin_listing(SERVICES);
-                self.feed = Feed::ListAsked;
+                self.feed = FeedState::ListAsked;
             }
-            Event::Feed => self.feed(),
+            Happening::Feed => self.feed(),
         }
     }
 
     fn feed(&mut self) {
         match &mut self.feed {
-            Feed::ListAsked => {
+            FeedState::ListAsked => {
                 let version = self.latest();
                 let items = NAMES.into_iter().filter_map(|name| Some((name, self.version_at(name, version)?)));
-                self.feed = Feed::Listing { version, unsent: items.collect() };
+                self.feed = FeedState::Listing { version, unsent: items.collect() };
             }
-            Feed::Listing { version, unsent } => {
+            FeedState::Listing { version, unsent } => {
                 if let Some((name, version)) = unsent.pop_front() {
                     self.index.put(SERVICES, &service(name, version), Origin::List);
                     self.note_shown(name, version);
                 } else {
                     self.index.end_listing(SERVICES, *version);
                     self.fed_to = *version;
-                    self.feed = Feed::Watching;
+                    self.feed = FeedState::Watching;
                 }
             }
-            Feed::Watching => {
+            FeedState::Watching => {
                 let Some(change) = self.history.get(usize::try_from(self.fed_to).unwrap()) else { return };
                 self.fed_to += 1;
                 if change.is_deletion {
@@ -168,7 +171,7 @@ impl Model {
         }
     }
 
-    /// The index has each object as it was at the latest moment that any message has told of.
+    /// Checks that the index has each object as it was at the latest moment that any message has told of.
     fn check(&self) -> Result<(), TestCaseError> {
         for name in NAMES {
             let known_to = self.fed_to.max(self.shown.get(name).copied().unwrap_or(0));
@@ -184,10 +187,10 @@ proptest! {
     })]
 
     #[test]
-    fn the_index_has_the_latest_that_it_was_told_in_whatever_order(events in vec(event(), 0..40)) {
+    fn the_index_has_the_latest_that_it_was_told_in_whatever_order(happenings in vec(happening(), 0..40)) {
         let mut model = Model::new();
-        for event in events {
-            model.apply(event);
+        for happening in happenings {
+            model.apply(happening);
             model.check()?;
         }
     }

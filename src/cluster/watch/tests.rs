@@ -11,11 +11,11 @@ use std::{
 use serde_json::{Value, json};
 use tokio::time::sleep;
 
-use super::{PAGE, SILENCE, keep_watching};
+use super::{MAX_PAGE_OBJECTS, MAX_SILENCE, keep_watching};
 use crate::{
     builder::object::Kind,
     cluster::{
-        Cluster,
+        handle::Cluster,
         in_memory::{ApiServer, Fault, Network},
         index::{Index, Origin},
         source::Source,
@@ -47,12 +47,12 @@ fn names(index: &Index) -> Vec<String> {
 #[tokio::test(start_paused = true)]
 async fn every_page_of_a_list_is_read() {
     let api = ApiServer::default();
-    for number in 0..=PAGE {
+    for number in 0..=MAX_PAGE_OBJECTS {
         api.put("services", service(&format!("web-{number}")));
     }
     let (index, _) = start_watching(&api);
     sleep(MOMENT).await;
-    assert_eq!(names(&index).len(), PAGE as usize + 1);
+    assert_eq!(names(&index).len(), MAX_PAGE_OBJECTS as usize + 1);
 }
 
 #[tokio::test(start_paused = true)]
@@ -87,7 +87,7 @@ async fn a_watch_that_ends_or_falls_silent_goes_on_with_no_new_list() {
     api.end_watches();
     api.delete("services", &web);
     api.put("services", service("db"));
-    sleep(SILENCE + MOMENT).await;
+    sleep(MAX_SILENCE + MOMENT).await;
     assert_eq!(names(&index), ["db"]);
     assert_eq!(lists.load(Ordering::Relaxed), 0);
 }

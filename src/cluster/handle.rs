@@ -1,0 +1,14 @@
+//! The handle by which the rest of the daemon reads and writes the cluster.
+
+use std::sync::Arc;
+
+use super::{client::KubeClient, index::Index};
+
+/// The client together with the index that its writes go through to.
+#[derive(Clone)]
+pub(crate) struct Cluster {
+    pub client: KubeClient,
+    pub index: Arc<Index>,
+    /// The namespace that holds the daemon's records.
+    pub manifest_namespace: Arc<str>,
+}

@@ -1,0 +1,182 @@
+//! What the index holds under its lock, and how one object's change reaches each part of that.
+
+use std::{
+    collections::{BTreeMap, HashMap, HashSet},
+    sync::{Arc, OnceLock},
+};
+
+use tokio::sync::watch;
+
+use super::{
+    classify::{Classified, LeaseEntry, take_out},
+    host_users::{HostUser, HostUsers, hosts_used},
+    pod_directory::PodDirectory,
+    versions::{NamespacedName, Origin, Row, SourceTable},
+};
+use crate::{
+    builder::object::{Kind, ObjectKey},
+    capacity::supply::Supply,
+    cluster::{
+        environment::{Discovered, Environment},
+        source::Source,
+    },
+    observed::lease::Observed,
+};
+
+/// Everything that the index holds under one lock.
+#[derive(Default)]
+pub(super) struct Contents {
+    /// Each lease, by its namespace.
+    pub leases: HashMap<String, Arc<Observed>>,
+    tables: HashMap<Source, SourceTable>,
+    /// What the cluster adds to the settings, by the source and the name of the object that says it.
+    pub discovered: BTreeMap<(Source, String), Discovered>,
+    /// The settings with `discovered` added. It is emptied when that changes, and filled by its next reader.
+    pub environment: OnceLock<Arc<Environment>>,
+    pub host_users: HostUsers,
+    pub pods: PodDirectory,
+    /// The channel that wakes each lease's subscribers, by its namespace.
+    pub subscribers: HashMap<String, watch::Sender<()>>,
+    /// The leases changed under the lock that is held now.
+    pub changed: Vec<String>,
+    pub ledger_backlog: LedgerBacklog,
+}
+
+/// What the ledger has not been told yet. Summing is left to its readers, so that it never holds up the watches.
+#[derive(Default)]
+pub(super) struct LedgerBacklog {
+    /// The supplies that have changed, by their key in the ledger. `None` removes one.
+    pub supplies: HashMap<String, Option<Supply>>,
+    /// The namespaces of the leases whose allocation must be worked out again.
+    pub leases: HashSet<String>,
+    pub forgotten_assumptions: Vec<String>,
+}
+
+impl Contents {
+    pub fn table(&mut self, source: Source) -> &mut SourceTable {
+        self.tables.entry(source).or_default()
+    }
+
+    pub fn row(&self, source: Source, key: &NamespacedName) -> Option<&Row> {
+        self.tables.get(&source)?.rows.get(key)
+    }
+
+    /// Stores an object. The caller has checked that this version is news.
+    pub fn insert(&mut self, source: Source, key: &NamespacedName, version: u64, object: Classified, origin: Origin) {
+        let lease = match &object {
+            Classified::Lease(lease, _) => Some(lease.clone()),
+            Classified::Cluster(..) => None,
+        };
+        let has_changed_hands = self.row(source, key).is_some_and(|row| row.lease != lease);
+        if has_changed_hands {
+            self.remove(source, key);
+        }
+        self.table(source).insert(key.clone(), lease, version, origin);
+        match object {
+            Classified::Cluster(discovered, supply) => self.set_cluster_wide(source, key, discovered, supply),
+            Classified::Lease(lease, entry) => self.insert_in_lease(&lease, source, &key.name, entry, origin),
+        }
+    }
+
+    fn insert_in_lease(&mut self, lease: &str, source: Source, name: &str, mut entry: LeaseEntry, origin: Origin) {
+        let observed = self.leases.entry(lease.into()).or_default();
+        if let LeaseEntry::Object(kind, new) = &mut entry {
+            let old = observed.objects.get(&(*kind, name.into()));
+            new.settled = origin == Origin::Write || old.is_some_and(|old| old.settled && old.body == new.body);
+        }
+        if !entry.changes(observed, name) {
+            return;
+        }
+        if let LeaseEntry::Pod(new) = &entry {
+            self.pods.replace(lease, observed.pods.get(name).map(Arc::as_ref), Some(new));
+        }
+        self.change_lease(lease, source, name, |observed| entry.put_in(observed, name.into()));
+    }
+
+    /// Drops an object, if the index has it.
+    pub fn remove(&mut self, source: Source, key: &NamespacedName) {
+        let Some(row) = self.table(source).rows.remove(key) else { return };
+        let Some(lease) = row.lease else { return self.set_cluster_wide(source, key, None, None) };
+        let name = &key.name;
+        if source == Source::Objects(Kind::Pod)
+            && let Some(pod) = self.leases.get(&lease).and_then(|observed| observed.pods.get(name))
+        {
+            self.pods.replace(&lease, Some(pod), None);
+        }
+        self.change_lease(&lease, source, name, |observed| take_out(observed, source, name));
+        self.wake_those_waiting_for(source, name);
+    }
+
+    /// Reports the leases that may be waiting for a ProviderHost or a ProviderLeasedIP that has just gone.
+    fn wake_those_waiting_for(&mut self, source: Source, name: &str) {
+        match source {
+            Source::Objects(Kind::ProviderHost) => {
+                self.changed.extend(self.host_users.of(name).map(|user| user.lease.clone()));
+            }
+            Source::Objects(Kind::ProviderLeasedIp) => {
+                for (lease, observed) in &self.leases {
+                    let owner = observed.readable_record().map(|record| record.spec.lease.owner());
+                    if owner.is_some_and(|owner| name.starts_with(owner.as_str())) {
+                        self.changed.push(lease.clone());
+                    }
+                }
+            }
+            _ => {}
+        }
+    }
+
+    /// Makes a `change` to a lease's object of this source and name, and keeps what is derived from the lease in step.
+    fn change_lease(&mut self, lease: &str, source: Source, name: &str, change: impl FnOnce(&mut Observed)) {
+        let observed = Arc::make_mut(self.leases.entry(lease.into()).or_default());
+        let old_hosts = hosts_used(observed, source, name);
+        change(observed);
+        let user = HostUser { source, lease: lease.into() };
+        self.host_users.replace(&user, &old_hosts, hosts_used(observed, source, name));
+        if observed.is_empty() {
+            self.leases.remove(lease);
+        }
+        self.ledger_backlog.leases.insert(lease.into());
+        self.changed.push(lease.into());
+    }
+
+    /// Marks an object as settled if it has the `body` that our write was answered with.
+    pub fn settle(&mut self, lease: &str, key: &ObjectKey, body: &str) {
+        let live = self.leases.get_mut(lease).and_then(|observed| Arc::make_mut(observed).objects.get_mut(key));
+        if let Some(live) = live.filter(|live| *live.body == *body) {
+            Arc::make_mut(live).settled = true;
+        }
+    }
+
+    /// Sets or removes what an object that is no lease's adds to the settings and to the ledger.
+    fn set_cluster_wide(
+        &mut self,
+        source: Source,
+        key: &NamespacedName,
+        discovered: Option<Discovered>,
+        supply: Option<Supply>,
+    ) {
+        let NamespacedName { namespace, name } = key;
+        self.ledger_backlog.supplies.insert(format!("{source:?}/{namespace}/{name}"), supply);
+        let key = (source, name.clone());
+        let has_same_effect = match (self.discovered.get(&key), &discovered) {
+            (Some(old), Some(new)) => old.has_effect_of(new),
+            (old, new) => old.is_none() && new.is_none(),
+        };
+        match discovered {
+            Some(discovered) => self.discovered.insert(key, discovered),
+            None => self.discovered.remove(&key),
+        };
+        if has_same_effect {
+            return;
+        }
+        // The room for a job that is still to start follows the commit levels.
+        if source == Source::Tunings {
+            self.ledger_backlog.leases.extend(self.leases.keys().cloned());
+        }
+        // Until someone has read the environment again, every lease is already due for another look.
+        let old_environment = self.environment.take();
+        if old_environment.is_some() {
+            self.changed.extend(self.leases.keys().cloned());
+        }
+    }
+}

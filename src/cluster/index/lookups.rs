@@ -1,0 +1,90 @@
+//! Questions that the index answers across leases, and about the records that are no lease's.
+
+use std::{net::IpAddr, sync::Arc};
+
+use super::{host_users::HostUser, store::Index};
+use crate::{
+    builder::object::{Kind, ObjectKey},
+    cluster::{
+        environment::{Discovered, SingletonRecord},
+        source::Source,
+    },
+    observed::{hostnames::HostnameConflict, lease::Observed, metadata::labelled_lease, pod::Pod},
+    record::{
+        market::{MARKET_NAME, MarketSpec},
+        tuning::{TUNING_NAME, TuningSpec},
+    },
+    settings::commit::CommitLevels,
+};
+
+impl Index {
+    /// The `Tuning` record, if there is one.
+    pub fn tuning(&self) -> Option<SingletonRecord<TuningSpec>> {
+        match self.read().discovered.get(&(Source::Tunings, TUNING_NAME.into()))? {
+            Discovered::Tuning(stored) => Some(stored.clone()),
+            _ => None,
+        }
+    }
+
+    /// The `Market` record, if there is one.
+    pub fn market(&self) -> Option<SingletonRecord<MarketSpec>> {
+        match self.read().discovered.get(&(Source::Markets, MARKET_NAME.into()))? {
+            Discovered::Market(stored) => Some(stored.clone()),
+            _ => None,
+        }
+    }
+
+    /// Whether a `Reservation` with this name is stored, readable or not.
+    pub fn has_reservation(&self, name: &str) -> bool {
+        self.read().row(Source::Reservations, &self.record_key(name)).is_some()
+    }
+
+    /// The commit levels in the operator's settings, before the `Tuning` overrides any.
+    pub fn flag_levels(&self) -> CommitLevels {
+        self.settings.commit
+    }
+
+    /// The namespace of the lease that holds a ProviderHost or a ProviderLeasedIP.
+    pub fn holder(&self, claim: &ObjectKey) -> Option<String> {
+        let (kind, name) = claim;
+        self.read().row(Source::Objects(*kind), &self.record_key(name))?.lease.clone()
+    }
+
+    /// The other leases that hold `host` or have a right to it. There are none if the lease in the namespace `own`
+    /// holds it.
+    pub fn hostname_conflicts(&self, host: &str, own: &str) -> Vec<HostnameConflict> {
+        let claim = (Kind::ProviderHost, host.to_owned());
+        match self.holder(&claim) {
+            Some(holder) if holder == own => Vec::new(),
+            Some(holder) => {
+                let lease = self.lease(&holder).objects.get(&claim).and_then(|live| labelled_lease(&live.json()));
+                lease.into_iter().map(|lease| HostnameConflict { lease, until: None }).collect()
+            }
+            None => {
+                let contents = self.read();
+                let others = contents.host_users.of(host).filter(|user| user.lease != own);
+                others.filter_map(|user| conflict_with(user, contents.leases.get(&user.lease)?, host)).collect()
+            }
+        }
+    }
+
+    /// The live pod that has `address` and its lease's namespace, if there is exactly one.
+    pub fn only_pod_at(&self, address: IpAddr) -> Option<(String, Arc<Pod>)> {
+        let contents = self.read();
+        let [(lease, uid)] = contents.pods.at(address) else { return None };
+        let pod = contents.leases.get(lease)?.pods.values().find(|pod| pod.uid == *uid && pod.is_live())?;
+        Some((lease.clone(), pod.clone()))
+    }
+
+    /// Whether the pod with this uid was seen deleted in the last minutes.
+    pub fn has_just_lost(&self, uid: &str) -> bool {
+        self.read().pods.has_just_gone(uid)
+    }
+}
+
+/// The right that one user of `host` has to it. Only a record can say that the right ends; a route's does not.
+fn conflict_with(user: &HostUser, observed: &Observed, host: &str) -> Option<HostnameConflict> {
+    let record = if user.source == Source::Tenancies { observed.readable_record() } else { None };
+    let released = record.and_then(|record| record.spec.released.iter().find(|released| released.host == host));
+    Some(HostnameConflict { lease: observed.id()?, until: released.map(|released| released.until.0) })
+}

@@ -1,0 +1,95 @@
+//! How lists, watch events and the replies to our own requests enter the index.
+
+use std::sync::Arc;
+
+use serde_json::Value;
+
+use super::{
+    classify::{Classified, LeaseEntry, classify},
+    store::Index,
+    versions::{NamespacedName, Origin},
+};
+use crate::cluster::{identity::ObjectIdentity, source::Source};
+
+/// The key and the resource version of an object.
+fn identify(object: &Value) -> (NamespacedName, u64) {
+    let identity = ObjectIdentity::read(object);
+    let version = identity.version();
+    (NamespacedName { namespace: identity.namespace, name: identity.name }, version)
+}
+
+impl Index {
+    /// Notes that a new list of `source` has been asked for.
+    pub(in crate::cluster) fn begin_listing(&self, source: Source) {
+        self.write().table(source).begin_listing();
+    }
+
+    /// Drops what the listing did not have. `version` is the list's own resource version.
+    pub(in crate::cluster) fn end_listing(&self, source: Source, version: u64) {
+        self.edit(|contents| {
+            for gone in contents.table(source).end_listing(version) {
+                contents.remove(source, &gone);
+            }
+        });
+    }
+
+    /// Stores an object, unless the index knows something later of it.
+    pub(crate) fn put(&self, source: Source, object: &Value, origin: Origin) {
+        let (key, version) = identify(object);
+        let classified = classify(source, &key, object, &self.settings);
+        self.edit(|contents| {
+            let table = contents.table(source);
+            let is_old = table.is_past(&key, version, origin);
+            if origin == Origin::Watch {
+                table.watched_to = version;
+            }
+            match classified {
+                // The watch was ahead of the reply, and could not know that the write was ours.
+                Some(Classified::Lease(lease, LeaseEntry::Object(kind, live))) if is_old && origin == Origin::Write => {
+                    contents.settle(&lease, &(kind, key.name), &live.body);
+                }
+                _ if is_old => {}
+                None => contents.remove(source, &key),
+                Some(classified) => contents.insert(source, &key, version, classified, origin),
+            }
+        });
+    }
+
+    /// Drops an object that the watch reports deleted.
+    pub(crate) fn delete(&self, source: Source, object: &Value) {
+        let (key, version) = identify(object);
+        self.edit(|contents| {
+            contents.table(source).watched_to = version;
+            // A newer row is a successor that we have just created.
+            if contents.row(source, &key).is_some_and(|row| row.version <= version) {
+                contents.remove(source, &key);
+            }
+        });
+    }
+
+    /// Drops a record that is no lease's, which we have deleted at this version.
+    pub(in crate::cluster) fn forget(&self, source: Source, name: &str, version: &str) {
+        let key = self.record_key(name);
+        self.edit(|contents| {
+            if contents.row(source, &key).is_some_and(|row| version.parse() == Ok(row.version)) {
+                contents.remove(source, &key);
+            }
+        });
+    }
+
+    /// Notes that we have deleted an object, so that no plan deletes it again before the watch reports it gone.
+    pub(crate) fn mark_deleted(&self, lease: &str, source: Source, name: &str, uid: &str) {
+        let Source::Objects(kind) = source else { return };
+        self.edit(|contents| {
+            let Some(observed) = contents.leases.get_mut(lease).map(Arc::make_mut) else { return };
+            if let Some(live) = observed.objects.get_mut(&(kind, name.into())).filter(|live| live.uid == uid) {
+                Arc::make_mut(live).deleting = true;
+            } else if let Some(pod) = observed.pods.get_mut(name).filter(|pod| pod.uid == uid) {
+                Arc::make_mut(pod).deleting = true;
+            } else {
+                observed.revisions.retain(|_, stored| stored.uid != uid);
+            }
+            contents.changed.push(lease.into());
+        });
+    }
+}

@@ -30,8 +30,8 @@ const WRITE_PAUSE: Duration = Duration::from_secs(1);
 /// being removed too, and must not leave a new one behind.
 const UNINSTALL_GRACE: Duration = Duration::from_secs(30);
 
-/// Whether `live` needs no write. A foreign object is one that we never wrote, such as the chart's Service. Its metadata
-/// is not compared, so one that is right stays its maker's.
+/// Whether `live` needs no write. A foreign object is one that we never wrote, such as the chart's Service. Its
+/// metadata is not compared, so one that is right stays its maker's.
 fn is_as_wanted(wanted: &Value, live: &Value, is_foreign: bool) -> bool {
     let mut wanted = wanted.clone();
     if is_foreign {

@@ -136,7 +136,7 @@ impl Environment {
         for item in discovered {
             match item {
                 Discovered::NodeAddresses(found) => {
-                    network.node_addresses.extend(found.iter().copied().map(IpNet::from))
+                    network.node_addresses.extend(found.iter().copied().map(IpNet::from));
                 }
                 Discovered::ApiServers(found) => network.api_servers.extend(found),
                 Discovered::MetadataReplicas(found) => settings.metadata.replicas.extend(found),

@@ -56,8 +56,8 @@ impl Cluster {
         })
     }
 
-    /// Publishes an Event: for the tenant, in the lease's namespace, or else for the operator, on the `Tenancy`. Its name
-    /// comes from its content, so publishing it again after a crash adds nothing.
+    /// Publishes an Event: for the tenant, in the lease's namespace, or else for the operator, on the `Tenancy`. Its
+    /// name comes from its content, so publishing it again after a crash adds nothing.
     pub async fn publish(&self, record: &LeaseRecord, event: &PendingEvent, to_tenant: bool) -> Result<(), KubeError> {
         let lease = record.spec.lease.namespace();
         let namespace = if to_tenant { &lease } else { &*self.manifest_namespace };

@@ -16,7 +16,8 @@ use crate::{
 
 /// The label that holds a release's name. It is also the `type` of its Secret.
 const RELEASE_LABEL: &str = "leasehold.dev/release";
-/// The size of the largest release that is accepted. A Secret holds 1 MiB, and a record grows a little as its waves go on.
+/// The size of the largest release that is accepted. A Secret holds 1 MiB, and a record grows a little as its waves go
+/// on.
 pub(crate) const MAX_RELEASE_BYTES: usize = 900 << 10;
 
 /// A stored release, or the reason why it cannot be read.

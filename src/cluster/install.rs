@@ -78,8 +78,8 @@ struct CrdVersion {
 }
 
 impl Cluster {
-    /// Installs the CRDs and the manifests namespace, writing only what is missing or out of date. Akash's CRDs are never
-    /// changed, as the Go provider's may be newer.
+    /// Installs the CRDs and the manifests namespace, writing only what is missing or out of date. Akash's CRDs are
+    /// never changed, as the Go provider's may be newer.
     pub async fn install(&self) -> Result<(), InstallError> {
         try_join_all(crds::crds().iter().map(|crd| self.install_crd(crd))).await?;
         let namespaces = ResourceType::from(Kind::Namespace).of(None);

@@ -1,5 +1,5 @@
-//! Writes our own records. Each write to a `Tenancy`, the `Tuning` or the `Market` names the version that it was decided
-//! from, so a stale decision fails with 409.
+//! Writes our own records. Each write to a `Tenancy`, the `Tuning` or the `Market` names the version that it was
+//! decided from, so a stale decision fails with 409.
 
 use serde::Serialize;
 use serde_json::{Value, json};

@@ -35,7 +35,8 @@ const WATCH_BACKOFF: Backoff = Backoff { max: STEADY_AFTER, ..LIST_BACKOFF };
 /// How often to look for an optional CRD on a cluster without it.
 const OPTIONAL_RETRY: Duration = Duration::from_mins(1);
 /// How long timeouts are held back after an outage. Kubernetes's own controllers need time to reconnect, and no pod
-/// moves until they have: client-go backs off for up to a minute before it watches again, and once more before it lists.
+/// moves until they have: client-go backs off for up to a minute before it watches again, and once more before it
+/// lists.
 const OUTAGE_RECOVERY: Duration = Duration::from_secs(130);
 /// A watch that is silent for longer is dead, as the API server ends each after the 290 s that kube asks for.
 const MAX_SILENCE: Duration = Duration::from_secs(295);
@@ -92,8 +93,8 @@ impl Failures {
     }
 }
 
-/// Lists and then watches one source, and starts again after each error. Starting again from a list gives a clear moment
-/// at which the index is whole, which resuming does not.
+/// Lists and then watches one source, and starts again after each error. Starting again from a list gives a clear
+/// moment at which the index is whole, which resuming does not.
 async fn keep_watching(cluster: Cluster, source: Source, missing: Arc<Notify>) {
     let index = &cluster.index;
     let feed = Feed::new(&cluster, source);

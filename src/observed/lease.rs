@@ -25,7 +25,7 @@ use crate::{
 #[derive(Clone, Default)]
 pub(crate) struct Observed {
     /// Its `Tenancy`, or the reason why that cannot be read.
-    pub record: Option<Result<Arc<LeaseRecord>, RecordError>>,
+    pub record: Option<Result<Arc<LeaseRecord>, String>>,
     /// Its revisions, by the name of their Secret.
     pub revisions: BTreeMap<String, Arc<StoredRevision>>,
     pub objects: BTreeMap<ObjectKey, Arc<LiveObject>>,
@@ -45,9 +45,12 @@ impl Observed {
     }
 
     /// Why nothing of the lease may be touched: its record cannot be read, or a newer release has stored a revision.
-    pub fn unreadable(&self) -> Option<&RecordError> {
-        let newer = || self.revisions.values().find(|stored| stored.is_newer)?.content.as_ref().err();
-        self.record.as_ref().and_then(|record| record.as_ref().err()).or_else(newer)
+    pub fn unreadable(&self) -> Option<String> {
+        if let Some(Err(cause)) = &self.record {
+            return Some(cause.clone());
+        }
+        let newer = self.revisions.values().find(|stored| stored.is_newer)?;
+        newer.content.as_ref().err().map(RecordError::to_string)
     }
 
     /// Whether the lease was taken over from the Go provider.

@@ -88,8 +88,8 @@ impl Shape {
         Self::read(&pod::template(&builder, &placement_only(service), notes), service)
     }
 
-    /// Ties the shape to the nodes that can reach its existing volumes. `volumes` has, for each claim in turn, where its
-    /// volume is if it has one already.
+    /// Ties the shape to the nodes that can reach its existing volumes. `volumes` has, for each claim in turn, where
+    /// its volume is if it has one already.
     #[must_use]
     pub fn with_volumes<'a>(&self, volumes: impl Iterator<Item = Option<&'a Topology>>) -> Self {
         let mut needs = NodeRequirements { claims: Vec::new(), ..(*self.needs).clone() };

@@ -19,7 +19,7 @@ use crate::{
         object::LiveObject,
         pod::Pod,
     },
-    record::{error::RecordError, revision, tenancy::LeaseRecord},
+    record::{revision, tenancy::LeaseRecord},
     resources::decode,
     settings::Settings,
 };
@@ -34,7 +34,7 @@ pub(super) enum Classified {
 
 /// One object of a lease.
 pub(super) enum LeaseEntry {
-    Record(Result<Arc<LeaseRecord>, RecordError>),
+    Record(Result<Arc<LeaseRecord>, String>),
     Revision(Box<StoredRevision>),
     Object(Kind, Box<LiveObject>),
     Pod(Box<Pod>),
@@ -56,7 +56,7 @@ pub(super) fn classify(
         Source::Objects(Kind::Pod) => LeaseEntry::Pod(Pod::read(object).into()),
         Source::Objects(kind) => LeaseEntry::Object(kind, LiveObject::read(kind, object).into()),
         // The only other source that has a lease is `Tenancies`.
-        _ => LeaseEntry::Record(LeaseRecord::read_typed(object).map(Arc::new)),
+        _ => LeaseEntry::Record(LeaseRecord::read(object).map(Arc::new)),
     };
     Some(Classified::Lease(lease, entry))
 }

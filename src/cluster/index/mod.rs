@@ -17,4 +17,5 @@ mod versions;
 pub(crate) use store::Index;
 pub(crate) use versions::Origin;
 
+#[cfg(test)]
 pub(crate) use super::environment::Environment;

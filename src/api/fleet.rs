@@ -30,20 +30,12 @@ pub(super) struct Fleet {
     pub locations: Arc<Locations>,
 }
 
-impl From<LocationInput> for wire::FleetLocation {
-    fn from(LocationInput { name, access, lease, group }: LocationInput) -> Self {
-        let LocationAccess { server, server_ca, client_cert, client_key, token, kubeconfig } = access;
-        let (lease, group) = (lease.map(String::from).unwrap_or_default(), group.unwrap_or_default());
-        Self { name, server, server_ca, client_cert, client_key, token, kubeconfig, lease, group }
-    }
-}
-
 fn location(given: wire::FleetLocation) -> Result<LocationInput, Status> {
     let wire::FleetLocation { name, server, server_ca, client_cert, client_key, token, kubeconfig, lease, group } =
         given;
     let invalid = |cause: String| Status::invalid_argument(format!("location {}: {cause}", quote(&name)));
     let access = LocationAccess { server, server_ca, client_cert, client_key, token, kubeconfig };
-    locations::check(&access).map_err(invalid)?;
+    locations::check_access(&access).map_err(|error| invalid(error.to_string()))?;
     let lease = non_empty(&lease).map(str::parse).transpose().map_err(|error| invalid(format!("{error}")))?;
     Ok(LocationInput { name, access, lease, group: non_empty(&group).map(Into::into) })
 }
@@ -146,7 +138,7 @@ impl wire::fleet_server::Fleet for Fleet {
         let command = command(name, locations, ReleaseAction::Submit { goal, over_seconds })?;
         let (decided, _) = self.reader.decide_release(&command).await?;
         let warnings = if decided.changed {
-            self.locations.rehearse(&decided.release).await.map_err(Rejection::Conflict)?
+            self.locations.dry_run(&decided.release).await.map_err(|error| Rejection::Conflict(error.to_string()))?
         } else {
             Vec::new()
         };

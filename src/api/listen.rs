@@ -28,7 +28,7 @@ use crate::{
     base::errors::root_cause,
     chain::Chain,
     client::{
-        dial::{self, Link},
+        dial::{self, DaemonConnection},
         fleet::locations::Locations,
         proto::{
             location_wire::location_server::LocationServer,
@@ -72,10 +72,11 @@ pub(crate) async fn bind(
     chain: Option<Arc<Chain>>,
     settings: &DaemonSettings,
 ) -> Result<Listening, String> {
-    let locations = Arc::new(Locations::around(Link::in_process(as_location(reader, writer, chain.clone()))));
+    let locations =
+        Arc::new(Locations::for_daemon(DaemonConnection::in_process(as_location(reader, writer, chain.clone()))));
     let routes = routes(reader, writer, chain, locations.clone()).await.map_err(|error| error.to_string())?;
     let mut listening = Listening { servers: Vec::new(), claims: Vec::new(), locations };
-    let default = [Listen::Unix(dial::default_path())];
+    let default = [Listen::Unix(dial::default_socket_path())];
     for listen in if settings.listen.is_empty() { &default[..] } else { &settings.listen } {
         let added = listening.add(listen, routes.clone(), reader.shutdown(), settings).await;
         added.map_err(|error| format!("cannot listen on {}: {}", listen.show(), root_cause(&*error)))?;

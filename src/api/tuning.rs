@@ -18,7 +18,7 @@ use crate::{
         position::Phase,
         tuning::{LevelChange, Levels, MAX_SOAK_SECONDS, Pace},
     },
-    settings::commit::{CommitLevel, CommitLevels},
+    settings::commit::CommitLevels,
     steps::GoalStatus,
     tuning::{Leases, command::TuningCommand, driver, effect::LeaseOutcome, forecast::Forecast},
 };
@@ -29,38 +29,6 @@ const DEFAULT_SOAK_SECONDS: u32 = 300;
 pub(super) struct Tuner {
     pub reader: Reader,
     pub writer: Writer,
-}
-
-impl From<Levels> for wire::Levels {
-    fn from(Levels { cpu, memory, storage, gpu }: Levels) -> Self {
-        let [cpu, memory, storage, gpu] = [cpu, memory, storage, gpu].map(|level| level.map(f64::from));
-        Self { cpu, memory, storage, gpu }
-    }
-}
-
-impl From<CommitLevels> for wire::Levels {
-    fn from(CommitLevels { cpu, memory, storage, gpu, .. }: CommitLevels) -> Self {
-        Levels { cpu: Some(cpu), memory: Some(memory), storage: Some(storage), gpu: Some(gpu) }.into()
-    }
-}
-
-impl TryFrom<wire::Levels> for Levels {
-    type Error = Status;
-
-    fn try_from(wire::Levels { cpu, memory, storage, gpu }: wire::Levels) -> Result<Self, Status> {
-        let level = |name: &str, given: Option<f64>| {
-            given
-                .map(CommitLevel::try_from)
-                .transpose()
-                .map_err(|fix| Status::invalid_argument(format!("invalid {name} level: {fix}")))
-        };
-        Ok(Levels {
-            cpu: level("cpu", cpu)?,
-            memory: level("memory", memory)?,
-            storage: level("storage", storage)?,
-            gpu: level("gpu", gpu)?,
-        })
-    }
 }
 
 fn levels(request: &wire::TuneRequest) -> Result<Levels, Status> {

@@ -10,7 +10,7 @@ use super::{Failure, files, output::Format};
 use crate::{
     base::document::text,
     client::{
-        dial::{self, Credentials, Line, Link},
+        dial::{self, Credentials, DaemonChannel, DaemonConnection},
         proto::wire::{
             inventory_client::InventoryClient, market_client::MarketClient, operator_client::OperatorClient,
             tuner_client,
@@ -18,8 +18,8 @@ use crate::{
     },
 };
 
-pub(super) type Client = OperatorClient<Line>;
-pub(super) type TunerClient = tuner_client::TunerClient<Line>;
+pub(super) type Client = OperatorClient<DaemonChannel>;
+pub(super) type TunerClient = tuner_client::TunerClient<DaemonChannel>;
 
 #[derive(Args)]
 #[command(next_help_heading = "Connection")]
@@ -50,7 +50,7 @@ impl Connection {
         Ok(self.link().await?.operator())
     }
 
-    pub async fn inventory(&self) -> Result<InventoryClient<Line>, Failure> {
+    pub async fn inventory(&self) -> Result<InventoryClient<DaemonChannel>, Failure> {
         Ok(self.link().await?.inventory())
     }
 
@@ -58,7 +58,7 @@ impl Connection {
         Ok(self.link().await?.tuner())
     }
 
-    pub async fn market(&self) -> Result<MarketClient<Line>, Failure> {
+    pub async fn market(&self) -> Result<MarketClient<DaemonChannel>, Failure> {
         Ok(self.link().await?.market())
     }
 
@@ -66,7 +66,7 @@ impl Connection {
         self.server.as_ref().is_some_and(|server| !server.is_empty())
     }
 
-    pub async fn link(&self) -> Result<Link, Failure> {
+    pub async fn link(&self) -> Result<DaemonConnection, Failure> {
         let mut credentials = Credentials::default();
         if let Some(path) = &self.server_ca {
             credentials = credentials.with_authority(&read_text(path)?);
@@ -77,9 +77,13 @@ impl Connection {
         if let Some(path) = &self.token_file {
             credentials = credentials.with_token(&read_text(path)?);
         }
-        Link::open(self.server.as_deref().unwrap_or_default(), &credentials, "give its address with --server")
-            .await
-            .map_err(Failure::Refused)
+        DaemonConnection::open(
+            self.server.as_deref().unwrap_or_default(),
+            &credentials,
+            "give its address with --server",
+        )
+        .await
+        .map_err(super::refused)
     }
 }
 
@@ -91,7 +95,7 @@ pub(super) fn is_transient(status: &Status) -> bool {
 
 /// The far end of `--server kube:NAMESPACE`: joins stdin and stdout to the default socket.
 pub(super) async fn relay() -> Result<(), Failure> {
-    let path = dial::default_path();
+    let path = dial::default_socket_path();
     let stream = tokio::net::UnixStream::connect(&path).await.map_err(|error| {
         Failure::Refused(format!("no daemon answers on {} in this pod: {error}; see the pod's log", path.display()))
     })?;

@@ -1,6 +1,6 @@
-//! Connects a client to a daemon.
+//! Connects a client to a daemon: on a Unix socket, on TCP with TLS, or through the cluster's API server.
 
-use std::{convert::Infallible, env, path::PathBuf, time::Duration};
+use std::{convert::Infallible, env, fmt, io, path::PathBuf, time::Duration};
 
 use futures::TryFutureExt;
 use hyper_util::rt::TokioIo;
@@ -8,24 +8,50 @@ use tonic::{
     Request, Status,
     metadata::AsciiMetadataValue,
     service::{Interceptor, Routes, interceptor::InterceptedService},
-    transport::{Certificate, Channel, ClientTlsConfig, Endpoint, Identity, Server},
+    transport::{self, Certificate, Channel, ClientTlsConfig, Endpoint, Identity, Server},
 };
 
-use super::proto::wire::{
-    inventory_client::InventoryClient, operator_client::OperatorClient, tuner_client::TunerClient,
+use super::proto::{
+    location_wire::location_client::LocationClient,
+    wire::{
+        fleet_client::FleetClient, inventory_client::InventoryClient, market_client::MarketClient,
+        operator_client::OperatorClient, rollouts_client::RolloutsClient, tuner_client::TunerClient,
+    },
 };
 use crate::{
     base::errors::root_cause,
-    cluster::client,
+    cluster::client::KubeClient,
     lease::dns,
     settings::{Settings, value::unix_path},
 };
 
 const CONNECT_DEADLINE: Duration = Duration::from_secs(10);
-const IN_PROCESS_BUFFER: usize = 64 << 10;
+const IN_PROCESS_BUFFER_BYTES: usize = 64 << 10;
 const MAX_REPLY_BYTES: usize = 64 << 20;
 
-pub(crate) type Line = InterceptedService<Channel, Bearer>;
+/// Why no connection to a daemon was made. Each text gives the cause and the fix.
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum DialError {
+    #[error("the token must be one line of text")]
+    InvalidToken,
+    #[error("cannot use the server {server}: write unix:PATH, kube:NAMESPACE, or HOST:PORT for TLS")]
+    UnknownScheme { server: String },
+    #[error("cannot reach the daemon at {server}: {}; start `leasehold serve`, or {address_hint}", root_cause(.source))]
+    Unreachable { server: String, address_hint: &'static str, source: transport::Error },
+    #[error("cannot reach the daemon at {server}: {source}")]
+    ThroughCluster { server: String, source: ClusterDialError },
+}
+
+/// Why `kube:NAMESPACE` led to no daemon.
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum ClusterDialError {
+    #[error("write kube:NAMESPACE, such as kube:akash-services")]
+    InvalidNamespace,
+    #[error(transparent)]
+    Kubeconfig(Box<dyn std::error::Error + Send + Sync>),
+    #[error("{}", root_cause(.0))]
+    Relay(#[from] transport::Error),
+}
 
 /// What a client shows and trusts on TCP. A Unix socket or `kube:` needs none of it.
 #[derive(Clone, Default)]
@@ -36,8 +62,8 @@ pub struct Credentials {
     kubeconfig: Option<String>,
 }
 
-impl std::fmt::Debug for Credentials {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+impl fmt::Debug for Credentials {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Credentials").finish_non_exhaustive()
     }
 }
@@ -61,7 +87,7 @@ impl Credentials {
         Self { token: Some(token.trim().into()), ..self }
     }
 
-    /// For `kube:`, the text of a kubeconfig to use in place of the default one.
+    /// Uses the kubeconfig with this text for `kube:`, in place of the default one.
     #[must_use]
     pub(crate) fn with_kubeconfig(self, kubeconfig: Option<&str>) -> Self {
         Self { kubeconfig: kubeconfig.map(Into::into), ..self }
@@ -72,14 +98,26 @@ impl Credentials {
             Some(authority) => ClientTlsConfig::new().ca_certificate(Certificate::from_pem(authority)),
             None => ClientTlsConfig::new().with_native_roots(),
         };
-        self.identity.iter().fold(tls, |tls, (certificate, key)| tls.identity(Identity::from_pem(certificate, key)))
+        match &self.identity {
+            Some((certificate, key)) => tls.identity(Identity::from_pem(certificate, key)),
+            None => tls,
+        }
+    }
+
+    /// The `authorization` header that carries the token, if there is a token.
+    fn authorization(&self) -> Result<Option<AsciiMetadataValue>, DialError> {
+        let Some(token) = &self.token else { return Ok(None) };
+        let mut header: AsciiMetadataValue = format!("Bearer {token}").parse().map_err(|_| DialError::InvalidToken)?;
+        header.set_sensitive(true);
+        Ok(Some(header))
     }
 }
 
+/// Adds the bearer token, if there is one, to every call.
 #[derive(Debug, Clone)]
-pub(crate) struct Bearer(Option<AsciiMetadataValue>);
+pub(crate) struct BearerInterceptor(Option<AsciiMetadataValue>);
 
-impl Interceptor for Bearer {
+impl Interceptor for BearerInterceptor {
     fn call(&mut self, mut request: Request<()>) -> Result<Request<()>, Status> {
         if let Some(header) = &self.0 {
             request.metadata_mut().insert("authorization", header.clone());
@@ -88,113 +126,135 @@ impl Interceptor for Bearer {
     }
 }
 
-/// One connection, which is made again whenever it breaks.
-#[derive(Debug, Clone)]
-pub(crate) struct Link(Line);
+/// The transport under each of the operator API's generated clients.
+pub(crate) type DaemonChannel = InterceptedService<Channel, BearerInterceptor>;
 
-impl Link {
-    /// An empty `server` is the default socket. The error gives the cause and the fix, in which `redirect` says how
-    /// the caller gives another address.
-    pub async fn open(server: &str, credentials: &Credentials, redirect: &str) -> Result<Self, String> {
-        let header = credentials.token.as_ref().map(|token| format!("Bearer {token}").parse::<AsciiMetadataValue>());
-        let mut header = header.transpose().map_err(|_| "the token must be one line of text")?;
-        if let Some(header) = &mut header {
-            header.set_sensitive(true);
-        }
-        let server = if server.is_empty() { format!("unix:{}", default_path().display()) } else { server.into() };
+/// One connection to a daemon, which is made again whenever it breaks. It hands out a client for each service.
+#[derive(Debug, Clone)]
+pub(crate) struct DaemonConnection(DaemonChannel);
+
+impl DaemonConnection {
+    /// Connects to `server`, or to the default socket if that is empty.
+    ///
+    /// `address_hint` ends the error for a daemon that does not answer: it tells the user how to give another address.
+    pub async fn open(server: &str, credentials: &Credentials, address_hint: &'static str) -> Result<Self, DialError> {
+        let authorization = credentials.authorization()?;
+        let server =
+            if server.is_empty() { format!("unix:{}", default_socket_path().display()) } else { server.into() };
         let channel = if let Some(namespace) = server.strip_prefix("kube:") {
-            through_the_cluster(namespace, credentials.kubeconfig.as_deref())
-                .await
-                .map_err(|cause| format!("cannot reach the daemon at {server}: {cause}"))?
+            let connected = connect_through_cluster(namespace, credentials.kubeconfig.as_deref()).await;
+            connected.map_err(|source| DialError::ThroughCluster { server, source })?
         } else {
-            let endpoint = endpoint(&server, credentials)?;
-            async { endpoint?.connect_timeout(CONNECT_DEADLINE).connect().await }.await.map_err(|error| {
-                let cause = root_cause(&error);
-                format!("cannot reach the daemon at {server}: {cause}; start `leasehold serve`, or {redirect}")
-            })?
+            let connected = DirectAddress::parse(&server)?.connect(credentials).await;
+            connected.map_err(|source| DialError::Unreachable { server, address_hint, source })?
         };
-        Ok(Self(InterceptedService::new(channel, Bearer(header))))
+        Ok(Self(InterceptedService::new(channel, BearerInterceptor(authorization))))
     }
 
-    /// To services in this process.
+    /// Connects to services in this process, with no socket.
     pub fn in_process(routes: Routes) -> Self {
         let connector = tower::service_fn(move |_| {
-            let (ours, theirs) = tokio::io::duplex(IN_PROCESS_BUFFER);
-            let incoming = futures::stream::iter([Ok::<_, Infallible>(theirs)]);
+            let (client_end, server_end) = tokio::io::duplex(IN_PROCESS_BUFFER_BYTES);
+            let incoming = futures::stream::iter([Ok::<_, Infallible>(server_end)]);
             tokio::spawn(Server::builder().add_routes(routes.clone()).serve_with_incoming(incoming));
-            std::future::ready(Ok::<_, Infallible>(TokioIo::new(ours)))
+            std::future::ready(Ok::<_, Infallible>(TokioIo::new(client_end)))
         });
         let channel = Endpoint::from_static("http://leasehold").connect_with_connector_lazy(connector);
-        Self(InterceptedService::new(channel, Bearer(None)))
+        Self(InterceptedService::new(channel, BearerInterceptor(None)))
     }
 
-    pub fn fleet(&self) -> crate::client::proto::wire::fleet_client::FleetClient<Line> {
-        crate::client::proto::wire::fleet_client::FleetClient::new(self.0.clone())
-            .max_decoding_message_size(MAX_REPLY_BYTES)
+    pub fn fleet(&self) -> FleetClient<DaemonChannel> {
+        FleetClient::new(self.0.clone()).max_decoding_message_size(MAX_REPLY_BYTES)
     }
 
-    pub fn location(&self) -> crate::client::proto::location_wire::location_client::LocationClient<Line> {
-        crate::client::proto::location_wire::location_client::LocationClient::new(self.0.clone())
-            .max_decoding_message_size(MAX_REPLY_BYTES)
+    pub fn location(&self) -> LocationClient<DaemonChannel> {
+        LocationClient::new(self.0.clone()).max_decoding_message_size(MAX_REPLY_BYTES)
     }
 
-    pub fn operator(&self) -> OperatorClient<Line> {
+    pub fn operator(&self) -> OperatorClient<DaemonChannel> {
         OperatorClient::new(self.0.clone()).max_decoding_message_size(MAX_REPLY_BYTES)
     }
 
-    pub fn inventory(&self) -> InventoryClient<Line> {
+    pub fn inventory(&self) -> InventoryClient<DaemonChannel> {
         InventoryClient::new(self.0.clone()).max_decoding_message_size(MAX_REPLY_BYTES)
     }
 
-    pub fn market(&self) -> crate::client::proto::wire::market_client::MarketClient<Line> {
-        crate::client::proto::wire::market_client::MarketClient::new(self.0.clone())
-            .max_decoding_message_size(MAX_REPLY_BYTES)
+    pub fn market(&self) -> MarketClient<DaemonChannel> {
+        MarketClient::new(self.0.clone()).max_decoding_message_size(MAX_REPLY_BYTES)
     }
 
-    pub fn rollouts(&self) -> crate::client::proto::wire::rollouts_client::RolloutsClient<Line> {
-        crate::client::proto::wire::rollouts_client::RolloutsClient::new(self.0.clone())
-            .max_decoding_message_size(MAX_REPLY_BYTES)
+    pub fn rollouts(&self) -> RolloutsClient<DaemonChannel> {
+        RolloutsClient::new(self.0.clone()).max_decoding_message_size(MAX_REPLY_BYTES)
     }
 
-    pub fn tuner(&self) -> TunerClient<Line> {
+    pub fn tuner(&self) -> TunerClient<DaemonChannel> {
         TunerClient::new(self.0.clone()).max_decoding_message_size(MAX_REPLY_BYTES)
     }
 }
 
-fn endpoint(server: &str, credentials: &Credentials) -> Result<Result<Endpoint, tonic::transport::Error>, String> {
-    if let Some(path) = unix_path(server).or_else(|| server.starts_with(['/', '.']).then(|| server.into())) {
-        return Ok(Endpoint::from_shared(format!("unix:{}", path.display())));
-    }
-    let address =
-        ["https://", "tcp://", "tcp:"].iter().find_map(|scheme| server.strip_prefix(scheme)).unwrap_or(server);
-    if address.contains("://") {
-        return Err(format!("cannot use the server {server}: write unix:PATH, kube:NAMESPACE, or HOST:PORT for TLS"));
-    }
-    Ok(Endpoint::from_shared(format!("https://{address}")).and_then(|endpoint| endpoint.tls_config(credentials.tls())))
+/// The address of a daemon that is reached without the API server.
+enum DirectAddress<'a> {
+    Socket(PathBuf),
+    /// `HOST:PORT`, which is always spoken to with TLS.
+    Tcp(&'a str),
 }
 
-async fn through_the_cluster(namespace: &str, kubeconfig: Option<&str>) -> Result<Channel, String> {
-    if !dns::is_label(namespace) {
-        return Err("write kube:NAMESPACE, such as kube:akash-services".into());
+impl<'a> DirectAddress<'a> {
+    fn parse(server: &'a str) -> Result<Self, DialError> {
+        if let Some(path) = socket_path(server) {
+            return Ok(Self::Socket(path));
+        }
+        let schemes = ["https://", "tcp://", "tcp:"];
+        let address = schemes.iter().find_map(|scheme| server.strip_prefix(scheme)).unwrap_or(server);
+        if address.contains("://") {
+            return Err(DialError::UnknownScheme { server: server.into() });
+        }
+        Ok(Self::Tcp(address))
     }
-    let (settings, namespace) = (Settings::default().daemon, namespace.to_owned());
-    let cluster = match kubeconfig {
-        Some(text) => client::KubeClient::connect_by(text, &settings).await.map_err(|error| error.to_string())?,
-        None => client::KubeClient::connect(&settings).await.map_err(|error| error.to_string())?,
+
+    async fn connect(self, credentials: &Credentials) -> Result<Channel, transport::Error> {
+        let endpoint = match self {
+            Self::Socket(path) => Endpoint::from_shared(format!("unix:{}", path.display()))?,
+            Self::Tcp(address) => Endpoint::from_shared(format!("https://{address}"))?.tls_config(credentials.tls())?,
+        };
+        endpoint.connect_timeout(CONNECT_DEADLINE).connect().await
+    }
+}
+
+/// Connects by running `leasehold relay` in one of the daemon's pods in `namespace`.
+async fn connect_through_cluster(namespace: &str, kubeconfig: Option<&str>) -> Result<Channel, ClusterDialError> {
+    if !dns::is_label(namespace) {
+        return Err(ClusterDialError::InvalidNamespace);
+    }
+    let settings = Settings::default().daemon;
+    let connected = match kubeconfig {
+        Some(text) => KubeClient::connect_by(text, &settings).await,
+        None => KubeClient::connect(&settings).await,
     };
+    let cluster = connected.map_err(|error| ClusterDialError::Kubeconfig(error.into()))?;
+    let namespace = namespace.to_owned();
     let connector = tower::service_fn(move |_| {
-        cluster
-            .clone()
-            .relay(namespace.clone())
-            .map_ok(TokioIo::new)
-            .map_err(|error| std::io::Error::other(error.to_string()))
+        let relay = cluster.clone().relay(namespace.clone());
+        // Only the root cause is shown, so the relay's own explanation must be the root.
+        relay.map_ok(TokioIo::new).map_err(|error| io::Error::other(error.to_string()))
     });
     let endpoint = Endpoint::from_static("http://leasehold").connect_timeout(CONNECT_DEADLINE);
-    endpoint.connect_with_connector(connector).await.map_err(|error| root_cause(&error))
+    Ok(endpoint.connect_with_connector(connector).await?)
 }
 
-/// Where both the daemon and its clients look by default: a directory that no other user can write to.
-pub(crate) fn default_path() -> PathBuf {
-    let runtime = env::var_os("XDG_RUNTIME_DIR").filter(|directory| !directory.is_empty()).map(PathBuf::from);
-    runtime.unwrap_or_else(|| env::home_dir().unwrap_or_default().join(".leasehold")).join("leasehold.sock")
+/// The path of the Unix socket that `server` names, as `unix:PATH` or as a path that starts with `/` or `.`.
+pub(crate) fn socket_path(server: &str) -> Option<PathBuf> {
+    match unix_path(server) {
+        None if server.starts_with(['/', '.']) => Some(server.into()),
+        path => path,
+    }
+}
+
+/// The socket that both the daemon and its clients use by default, in a directory that no other user can write to.
+pub(crate) fn default_socket_path() -> PathBuf {
+    let directory = match env::var_os("XDG_RUNTIME_DIR") {
+        Some(directory) if !directory.is_empty() => PathBuf::from(directory),
+        _ => env::home_dir().unwrap_or_default().join(".leasehold"),
+    };
+    directory.join("leasehold.sock")
 }

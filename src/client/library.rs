@@ -6,7 +6,7 @@ use serde_json::Value;
 use tonic::{Code, Response, Status};
 
 use super::{
-    dial::{Credentials, Link},
+    dial::{Credentials, DaemonConnection},
     proto::wire,
 };
 use crate::{lease::LeaseId, manifest::GroupSpecs};
@@ -21,10 +21,10 @@ pub enum ClientError {
     /// The daemon does not know the lease.
     #[error("{0}")]
     NotFound(String),
-    /// The cluster has no room for it.
+    /// The cluster has no room for the request.
     #[error("{0}")]
     NoRoom(String),
-    /// It is refused for another reason, and nothing was stored.
+    /// The request is refused for another reason, and nothing was stored.
     #[error("{0}")]
     Refused(String),
 }
@@ -32,26 +32,33 @@ pub enum ClientError {
 /// A client of `leasehold serve`, for use inside a Tokio runtime. Replies are the operator API's messages, as the
 /// JSON that the commands print with `-o json`.
 #[derive(Debug, Clone)]
-pub struct Client(Link);
+pub struct Client(DaemonConnection);
 
+/// Turns the result of a call into what [`Client`] returns.
 fn reply(result: Result<Response<impl serde::Serialize>, Status>) -> Result<Value, ClientError> {
-    result.map(|reply| serde_json::json!(reply.into_inner())).map_err(|status| {
-        let kind = match status.code() {
-            Code::NotFound => ClientError::NotFound,
-            Code::ResourceExhausted => ClientError::NoRoom,
-            Code::InvalidArgument | Code::FailedPrecondition | Code::Unauthenticated | Code::OutOfRange => {
-                ClientError::Refused
-            }
-            _ => ClientError::Unavailable,
-        };
-        kind(status.message().into())
-    })
+    match result {
+        Ok(response) => Ok(serde_json::json!(response.into_inner())),
+        Err(status) => Err(client_error(&status)),
+    }
+}
+
+fn client_error(status: &Status) -> ClientError {
+    let message = status.message().into();
+    match status.code() {
+        Code::NotFound => ClientError::NotFound(message),
+        Code::ResourceExhausted => ClientError::NoRoom(message),
+        Code::InvalidArgument | Code::FailedPrecondition | Code::Unauthenticated | Code::OutOfRange => {
+            ClientError::Refused(message)
+        }
+        _ => ClientError::Unavailable(message),
+    }
 }
 
 impl Client {
-    /// `server` is `unix:PATH`, `kube:NAMESPACE` or `HOST:PORT`; empty for the default socket.
+    /// Connects to a daemon. `server` is `unix:PATH`, `kube:NAMESPACE` or `HOST:PORT`, or empty for the default socket.
     pub async fn connect(server: &str, credentials: &Credentials) -> Result<Self, ClientError> {
-        Link::open(server, credentials, "give its address").await.map(Self).map_err(ClientError::Unavailable)
+        let connection = DaemonConnection::open(server, credentials, "give its address").await;
+        connection.map(Self).map_err(|error| ClientError::Unavailable(error.to_string()))
     }
 
     /// Keeps room for `lease`'s order, whose group is number `lease.gseq()` of the deployment's `groups`.
@@ -87,18 +94,14 @@ impl Client {
         reply(self.0.operator().deploy(request).await)
     }
 
-    /// The lease's state, services and addresses.
+    /// Returns the lease's state, services and addresses.
     pub async fn status(&self, lease: &LeaseId) -> Result<Value, ClientError> {
         reply(self.0.operator().status(wire::LeaseRequest { lease: lease.to_string() }).await)
     }
 
     /// Removes the lease and its volumes for good. A daemon that follows the chain refuses while the lease is open there.
     pub async fn close(&self, lease: &LeaseId, reason: &str) -> Result<Value, ClientError> {
-        reply(
-            self.0
-                .operator()
-                .close(wire::StopRequest { lease: lease.to_string(), reason: reason.into(), force: false })
-                .await,
-        )
+        let request = wire::StopRequest { lease: lease.to_string(), reason: reason.into(), force: false };
+        reply(self.0.operator().close(request).await)
     }
 }

@@ -22,7 +22,7 @@ use crate::{
         tuning::command::{NewLevels, Wait},
     },
     client::{
-        dial::Line,
+        dial::DaemonChannel,
         fleet::locations::{self, Locations},
         proto::wire::{self, FleetReply, fleet_client::FleetClient},
     },
@@ -204,7 +204,7 @@ impl FleetSubcommand {
 }
 
 impl Session {
-    async fn driver(&self) -> Result<FleetClient<Line>, Failure> {
+    async fn driver(&self) -> Result<FleetClient<DaemonChannel>, Failure> {
         let name = &self.fleet.driver;
         let entry = self
             .fleet
@@ -239,7 +239,7 @@ impl Session {
                 verb: ReleaseAction::Submit { goal, over_seconds },
             };
             let (mut release, mut warnings) = command::decide(&command, None, Timestamp::now()).map_err(refused)?;
-            warnings.extend(Locations::default().rehearse(&release).await.map_err(refused)?);
+            warnings.extend(Locations::default().dry_run(&release).await.map_err(refused)?);
             // Only the driving daemon knows its number.
             release.versions.clear();
             let mut release = describe(&release, Timestamp::now());

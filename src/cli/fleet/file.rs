@@ -171,7 +171,8 @@ fn access(reader: &mut Reader, fields: Fields<'_>, directory: &Path) -> Location
     }
     let (path, context) = (reader.text(fields.get("kubeconfig")).map(resolve), reader.text(fields.get("context")));
     let kubeconfig = server.starts_with("kube:").then(|| kubeconfig::flattened(path.as_deref(), context)).transpose();
-    let kubeconfig = kubeconfig.map_err(|cause| reader.error(field.span(), cause, "check `kubeconfig` and `context`"));
+    let kubeconfig =
+        kubeconfig.map_err(|cause| reader.error(field.span(), cause.to_string(), "check `kubeconfig` and `context`"));
     LocationAccess {
         server,
         server_ca,

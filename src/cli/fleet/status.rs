@@ -8,7 +8,7 @@ use serde::Serialize;
 use super::file::{Entry, Fleet};
 use crate::{
     client::{
-        fleet::locations::{Locations, cause},
+        fleet::locations::{Locations, failure_reason},
         proto::{
             location_wire::{PlacedVersion, Placement, SurveyReply, SurveyRequest},
             wire::{self, Figures, FleetRelease, FleetReleases},
@@ -102,8 +102,11 @@ async fn releases(fleet: &Fleet, locations: &Locations) -> FleetReleases {
         .call(&driver.access, |link| async move { link.fleet().list(wire::FleetQuery {}).await })
         .await
         .unwrap_or_else(|status| {
-            let problem =
-                format!("submissions and schedules are missing, as {} keeps them: {}", driver.name, cause(&status));
+            let problem = format!(
+                "submissions and schedules are missing, as {} keeps them: {}",
+                driver.name,
+                failure_reason(&status)
+            );
             FleetReleases { releases: Vec::new(), problems: vec![problem] }
         })
 }
@@ -115,7 +118,7 @@ pub(crate) async fn status(fleet: &Fleet) -> Status {
         locations
             .survey(&entry.access, SurveyRequest { leases, applications: true, levels: true })
             .await
-            .map_err(|status| cause(&status))
+            .map_err(|status| failure_reason(&status))
     };
     let (replies, FleetReleases { releases, problems }) =
         tokio::join!(join_all(fleet.entries.iter().map(ask)), releases(fleet, &locations));
@@ -192,7 +195,7 @@ pub(crate) async fn capacity(fleet: &Fleet) -> Capacity {
             link.inventory().capacity(wire::CapacityRequest {}).await
         });
         let (totals, problem) =
-            reply.await.map_or_else(|status| (Vec::new(), Some(cause(&status))), |reply| (reply.totals, None));
+            reply.await.map_or_else(|status| (Vec::new(), Some(failure_reason(&status))), |reply| (reply.totals, None));
         LocationCapacity {
             name: entry.name.clone(),
             reachable: problem.is_none(),

@@ -2,3 +2,4 @@
 
 pub(crate) mod kubeconfig;
 pub(crate) mod locations;
+mod messages;

@@ -1,10 +1,10 @@
-//! The `Inventory` service's methods.
+//! The `Inventory` service, which shows the cluster's capacity, tests whether a group fits, and reserves room.
 
 use std::time::Duration;
 
 use tonic::{Request, Response, Status};
 
-use super::{convert::time, operator::Reply};
+use super::reply::{Reply, time};
 use crate::{
     base::{json::non_empty, rejection::Rejection},
     builder::Builder,
@@ -17,35 +17,37 @@ use crate::{
     settings::Settings,
 };
 
-const DEFAULT_LIFETIME: Duration = Duration::from_mins(10);
-const MAX_LIFETIME: Duration = Duration::from_hours(24);
+const DEFAULT_RESERVATION_LIFETIME: Duration = Duration::from_mins(10);
+const MAX_RESERVATION_LIFETIME: Duration = Duration::from_hours(24);
 const MAX_GROUP_SPEC_BYTES: usize = 256 << 10;
 
 /// The operator API's `Inventory` service.
-pub(super) struct Inventory {
+pub(super) struct InventoryService {
     pub reader: Reader,
     pub writer: Writer,
 }
 
-/// What a new lease that ran this document would ask for.
-pub(super) fn demand(document: &str, group: &str, settings: &Settings) -> Result<Demand, Rejection> {
-    let (document, lease) = (Document::parse(document.as_bytes())?, LeaseId::example());
+/// Works out what a new lease that ran `document` would ask for. A document that could not be deployed is refused.
+pub(super) fn demand_of_document(document: &str, group: &str, settings: &Settings) -> Result<Demand, Rejection> {
+    let document = Document::parse(document.as_bytes())?;
+    let lease = LeaseId::example();
     let group = document.manifest().group(non_empty(group))?;
     Builder::new(&lease, group, settings).build()?;
     Ok(Demand::of_group(&lease, group, settings))
 }
 
-fn order(text: &str) -> Result<OrderId, Status> {
+fn parse_order(text: &str) -> Result<OrderId, Status> {
     text.parse().map_err(|error| Status::invalid_argument(format!("{error}")))
 }
 
-fn gpus(gpus: &GpuChoices) -> Vec<wire::Card> {
+/// Lists the GPU model that was chosen for each service.
+fn chosen_gpus(gpus: &GpuChoices) -> Vec<wire::Card> {
     gpus.iter().map(|(service, gpu)| wire::Card { service: service.clone(), gpu: gpu.to_string() }).collect()
 }
 
 impl From<&ReservationSpec> for wire::Reservation {
     fn from(spec: &ReservationSpec) -> Self {
-        Self { order: spec.order.clone(), expires_at: time(&spec.expires_at), cards: gpus(&spec.cards) }
+        Self { order: spec.order.clone(), expires_at: time(&spec.expires_at), cards: chosen_gpus(&spec.cards) }
     }
 }
 
@@ -64,7 +66,7 @@ impl From<Shortfall> for wire::Shortfall {
 }
 
 #[tonic::async_trait]
-impl wire::inventory_server::Inventory for Inventory {
+impl wire::inventory_server::Inventory for InventoryService {
     async fn capacity(&self, _: Request<wire::CapacityRequest>) -> Reply<wire::CapacityReply> {
         self.reader.wait_until_synced().await?;
         let (inventory, reservations) = self.reader.inventory(true).await?;
@@ -73,15 +75,15 @@ impl wire::inventory_server::Inventory for Inventory {
             obstacle: node.obstacle.unwrap_or_default().into(),
             resources: node.resources.into_iter().map(Into::into).collect(),
         });
+        let mut notes = inventory.notes;
+        if let Err(error) = self.reader.tuning() {
+            notes.push(error.to_string());
+        }
         Ok(Response::new(wire::CapacityReply {
             nodes: nodes.collect(),
             totals: inventory.totals.into_iter().map(Into::into).collect(),
-            reservations: reservations.iter().map(|kept| (&kept.spec).into()).collect(),
-            notes: inventory
-                .notes
-                .into_iter()
-                .chain(self.reader.tuning().err().map(|error| error.to_string()))
-                .collect(),
+            reservations: reservations.iter().map(|reservation| (&reservation.spec).into()).collect(),
+            notes,
             levels: Some(self.reader.environment().settings.commit.into()),
         }))
     }
@@ -95,35 +97,37 @@ impl wire::inventory_server::Inventory for Inventory {
         let answer = self.reader.compute(move |reader, settings| {
             let demand = match non_empty(&group_spec) {
                 Some(json) => Demand::of_order("", &reservation::group_spec(json)?, settings),
-                None => demand(&document, &group, settings)?,
+                None => demand_of_document(&document, &group, settings)?,
             };
             Ok(reader.fit(&demand, None, settings))
         });
         let (chosen, shortfalls) = answer.await?;
         let fits = shortfalls.is_empty();
-        let gpus = if fits { gpus(&chosen) } else { Vec::new() };
         Ok(Response::new(wire::FitReply {
             fits,
             shortfalls: shortfalls.into_iter().map(Into::into).collect(),
-            cards: gpus,
+            cards: if fits { chosen_gpus(&chosen) } else { Vec::new() },
         }))
     }
 
     async fn reserve(&self, request: Request<wire::ReserveRequest>) -> Reply<wire::Reservation> {
         let request = request.into_inner();
-        let lifetime =
-            if request.seconds == 0 { DEFAULT_LIFETIME } else { Duration::from_secs(request.seconds.into()) };
-        if lifetime > MAX_LIFETIME || request.group_spec.len() > MAX_GROUP_SPEC_BYTES {
+        let lifetime = if request.seconds == 0 {
+            DEFAULT_RESERVATION_LIFETIME
+        } else {
+            Duration::from_secs(request.seconds.into())
+        };
+        if lifetime > MAX_RESERVATION_LIFETIME || request.group_spec.len() > MAX_GROUP_SPEC_BYTES {
             return Err(Status::invalid_argument(
                 "a reservation lasts up to a day, and its group spec has up to 256 KiB",
             ));
         }
-        Ok(Response::new((&self.writer.reserve(order(&request.order)?, request.group_spec, lifetime).await?).into()))
+        let reservation = self.writer.reserve(parse_order(&request.order)?, request.group_spec, lifetime).await?;
+        Ok(Response::new((&reservation).into()))
     }
 
     async fn release(&self, request: Request<wire::ReleaseRequest>) -> Reply<wire::ReleaseReply> {
-        Ok(Response::new(wire::ReleaseReply {
-            released: self.writer.cancel_reservation(order(&request.get_ref().order)?).await?,
-        }))
+        let released = self.writer.cancel_reservation(parse_order(&request.get_ref().order)?).await?;
+        Ok(Response::new(wire::ReleaseReply { released }))
     }
 }

@@ -10,19 +10,20 @@ use tokio_util::sync::CancellationToken;
 use tonic::{
     Request, Status,
     service::{InterceptorLayer, Routes},
-    transport::{Certificate, Identity, Server, ServerTlsConfig, server::TcpIncoming},
+    transport::{self, Certificate, Identity, Server, ServerTlsConfig, server::TcpIncoming},
 };
-use tonic_health::ServingStatus;
+use tonic_health::{ServingStatus, server::HealthReporter};
+use tonic_reflection::server as reflection;
 
 use super::{
-    fleet::Fleet,
-    inventory::Inventory,
-    location::Location,
-    market::Market,
-    operator::Operator,
-    rollouts::Rollouts,
-    socket::{self, Claim},
-    tuning::Tuner,
+    fleet::FleetService,
+    inventory::InventoryService,
+    location::LocationService,
+    market::MarketService,
+    operator::OperatorService,
+    rollouts::RolloutsService,
+    socket::{self, SocketError, SocketLock},
+    tuning::TunerService,
 };
 use crate::{
     base::errors::root_cause,
@@ -50,154 +51,197 @@ use crate::{
     },
 };
 
-type Error = Box<dyn std::error::Error + Send + Sync>;
-
 const DESCRIPTORS: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/operator.descriptors"));
 const MIN_TOKEN_BYTES: usize = 16;
 const HANDSHAKE_DEADLINE: Duration = Duration::from_secs(10);
-const KEEP_ALIVE: Duration = Duration::from_secs(30);
+const KEEP_ALIVE_INTERVAL: Duration = Duration::from_secs(30);
+/// The names that the health service answers for. The empty one stands for the whole server.
+const HEALTH_CHECKED_SERVICES: [&str; 7] = [
+    "",
+    operator_server::SERVICE_NAME,
+    inventory_server::SERVICE_NAME,
+    tuner_server::SERVICE_NAME,
+    market_server::SERVICE_NAME,
+    rollouts_server::SERVICE_NAME,
+    fleet_server::SERVICE_NAME,
+];
 
-/// Bound listeners. The servers end at shutdown, once the calls in flight are answered.
-pub(crate) struct Listening {
-    pub servers: Vec<BoxFuture<'static, Result<(), tonic::transport::Error>>>,
-    pub claims: Vec<Claim>,
-    /// The way to a fleet's locations, this one among them.
+/// Why the operator API cannot be served.
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum OperatorApiError {
+    #[error(transparent)]
+    Reflection(#[from] reflection::Error),
+    #[error("cannot listen on {}: {source}", .address.show())]
+    Listen { address: Listen, source: ListenerError },
+}
+
+/// Why one listener cannot be set up.
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum ListenerError {
+    #[error(transparent)]
+    Socket(#[from] SocketError),
+    #[error(transparent)]
+    Tcp(io::Error),
+    #[error("cannot read {path}: {source}")]
+    Unreadable { path: String, source: io::Error },
+    #[error("{path} must hold one token of {MIN_TOKEN_BYTES} or more characters; `openssl rand -hex 32` makes one")]
+    InvalidToken { path: String },
+    #[error("{}", root_cause(.0))]
+    Tls(#[from] transport::Error),
+}
+
+/// The operator API with its listeners bound, ready to be served.
+pub(crate) struct OperatorApi {
+    /// A server for each listener. They end at shutdown, once the calls in flight are answered.
+    pub servers: Vec<BoxFuture<'static, Result<(), transport::Error>>>,
+    /// A lock for each Unix socket, to be held for as long as the daemon runs.
+    pub socket_locks: Vec<SocketLock>,
+    /// The connections to a fleet's locations, this one among them.
     pub locations: Arc<Locations>,
 }
 
-/// The error names the listener and the cause.
+/// Binds every listener in `settings`, or the default socket if they name none.
 pub(crate) async fn bind(
     reader: &Reader,
     writer: &Writer,
     chain: Option<Arc<Chain>>,
     settings: &DaemonSettings,
-) -> Result<Listening, String> {
-    let locations =
-        Arc::new(Locations::for_daemon(DaemonConnection::in_process(as_location(reader, writer, chain.clone()))));
-    let routes = routes(reader, writer, chain, locations.clone()).await.map_err(|error| error.to_string())?;
-    let mut listening = Listening { servers: Vec::new(), claims: Vec::new(), locations };
+) -> Result<OperatorApi, OperatorApiError> {
+    let local = DaemonConnection::in_process(location_routes(reader, writer, chain.clone()));
+    let locations = Arc::new(Locations::for_daemon(local));
+    let routes = all_routes(reader, writer, chain, locations.clone()).await?;
+
+    let mut api = OperatorApi { servers: Vec::new(), socket_locks: Vec::new(), locations };
     let default = [Listen::Unix(dial::default_socket_path())];
-    for listen in if settings.listen.is_empty() { &default[..] } else { &settings.listen } {
-        let added = listening.add(listen, routes.clone(), reader.shutdown(), settings).await;
-        added.map_err(|error| format!("cannot listen on {}: {}", listen.show(), root_cause(&*error)))?;
+    let addresses = if settings.listen.is_empty() { &default[..] } else { &settings.listen };
+    for address in addresses {
+        let added = api.add_listener(address, routes.clone(), reader.shutdown(), settings).await;
+        added.map_err(|source| OperatorApiError::Listen { address: address.clone(), source })?;
     }
-    Ok(listening)
+    Ok(api)
 }
 
-/// What a fleet's driver calls.
-fn as_location(reader: &Reader, writer: &Writer, chain: Option<Arc<Chain>>) -> Routes {
-    Routes::new(LocationServer::new(Location { reader: reader.clone(), writer: writer.clone(), chain }))
-        .add_service(TunerServer::new(Tuner { reader: reader.clone(), writer: writer.clone() }))
+/// The services that a fleet's driving daemon calls at a location.
+fn location_routes(reader: &Reader, writer: &Writer, chain: Option<Arc<Chain>>) -> Routes {
+    Routes::new(LocationServer::new(LocationService { reader: reader.clone(), writer: writer.clone(), chain }))
+        .add_service(TunerServer::new(TunerService { reader: reader.clone(), writer: writer.clone() }))
 }
 
-async fn routes(
+/// Every service. It also starts the task that keeps the health service up to date.
+async fn all_routes(
     reader: &Reader,
     writer: &Writer,
     chain: Option<Arc<Chain>>,
     locations: Arc<Locations>,
-) -> Result<Routes, Error> {
+) -> Result<Routes, reflection::Error> {
     let (reporter, health) = tonic_health::server::health_reporter();
-    let report = async move |status| {
-        for service in [
-            "",
-            operator_server::SERVICE_NAME,
-            inventory_server::SERVICE_NAME,
-            tuner_server::SERVICE_NAME,
-            market_server::SERVICE_NAME,
-            rollouts_server::SERVICE_NAME,
-            fleet_server::SERVICE_NAME,
-        ] {
-            reporter.set_service_status(service, status).await;
-        }
-    };
-    report(ServingStatus::NotServing).await;
-    let watched = reader.clone();
-    tokio::spawn(async move {
-        while watched.wait_until_synced().await.is_err() {}
-        report(ServingStatus::Serving).await;
-        watched.shutdown().cancelled().await;
-        report(ServingStatus::NotServing).await;
-    });
-    let reflection = || {
-        let builder = tonic_reflection::server::Builder::configure().register_encoded_file_descriptor_set(DESCRIPTORS);
-        builder.register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET)
-    };
-    let routes = as_location(reader, writer, chain.clone())
-        .add_service(OperatorServer::new(Operator { reader: reader.clone(), writer: writer.clone(), chain }))
-        .add_service(InventoryServer::new(Inventory { reader: reader.clone(), writer: writer.clone() }))
-        .add_service(FleetServer::new(Fleet { reader: reader.clone(), writer: writer.clone(), locations }))
-        .add_service(MarketServer::new(Market { reader: reader.clone(), writer: writer.clone() }))
-        .add_service(RolloutsServer::new(Rollouts { reader: reader.clone(), writer: writer.clone() }))
-        .add_service(health);
-    Ok(routes.add_service(reflection().build_v1()?).add_service(reflection().build_v1alpha()?))
+    set_health(&reporter, ServingStatus::NotServing).await;
+    tokio::spawn(report_health(reporter, reader.clone()));
+
+    Ok(location_routes(reader, writer, chain.clone())
+        .add_service(OperatorServer::new(OperatorService { reader: reader.clone(), writer: writer.clone(), chain }))
+        .add_service(InventoryServer::new(InventoryService { reader: reader.clone(), writer: writer.clone() }))
+        .add_service(FleetServer::new(FleetService { reader: reader.clone(), writer: writer.clone(), locations }))
+        .add_service(MarketServer::new(MarketService { reader: reader.clone(), writer: writer.clone() }))
+        .add_service(RolloutsServer::new(RolloutsService { reader: reader.clone(), writer: writer.clone() }))
+        .add_service(health)
+        .add_service(reflection_builder().build_v1()?)
+        .add_service(reflection_builder().build_v1alpha()?))
 }
 
-impl Listening {
-    async fn add(
+fn reflection_builder() -> reflection::Builder<'static> {
+    reflection::Builder::configure()
+        .register_encoded_file_descriptor_set(DESCRIPTORS)
+        .register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET)
+}
+
+/// Reports the services as serving from the first cache sync until shutdown.
+async fn report_health(reporter: HealthReporter, reader: Reader) {
+    while reader.wait_until_synced().await.is_err() {}
+    set_health(&reporter, ServingStatus::Serving).await;
+    reader.shutdown().cancelled().await;
+    set_health(&reporter, ServingStatus::NotServing).await;
+}
+
+async fn set_health(reporter: &HealthReporter, status: ServingStatus) {
+    for service in HEALTH_CHECKED_SERVICES {
+        reporter.set_service_status(service, status).await;
+    }
+}
+
+impl OperatorApi {
+    /// Binds `address`, and adds its server. A Unix socket is guarded by its file mode, and TCP by [`authenticate`].
+    async fn add_listener(
         &mut self,
-        listen: &Listen,
+        address: &Listen,
         routes: Routes,
         shutdown: &CancellationToken,
         settings: &DaemonSettings,
-    ) -> Result<(), Error> {
+    ) -> Result<(), ListenerError> {
         let shutdown = shutdown.clone().cancelled_owned();
-        let (server, address) = match listen {
+        let bound = match address {
             Listen::Unix(path) => {
-                let (listener, claim) = socket::bind(path)?;
-                self.claims.push(claim);
+                let (listener, lock) = socket::bind(path)?;
+                self.socket_locks.push(lock);
                 let incoming = UnixListenerStream::new(listener);
-                (
-                    Server::builder().add_routes(routes).serve_with_incoming_shutdown(incoming, shutdown).boxed(),
-                    listen.clone(),
-                )
+                let router = Server::builder().add_routes(routes);
+                self.servers.push(router.serve_with_incoming_shutdown(incoming, shutdown).boxed());
+                address.clone()
             }
             Listen::Tcp(address) => {
                 let token = read_token(&settings.token_file)?;
-                let guard = InterceptorLayer::new(move |request| admit(request, token.as_deref()));
-                let server = Server::builder().tls_config(tls(settings)?)?.http2_keepalive_interval(Some(KEEP_ALIVE));
-                let listener = TcpListener::bind(address).await?;
-                let bound = Listen::Tcp(listener.local_addr()?);
+                let guard = InterceptorLayer::new(move |request| authenticate(request, token.as_deref()));
+                let server = Server::builder().tls_config(tls(settings)?)?;
+                let server = server.http2_keepalive_interval(Some(KEEP_ALIVE_INTERVAL));
+                let listener = TcpListener::bind(address).await.map_err(ListenerError::Tcp)?;
+                let bound = listener.local_addr().map_err(ListenerError::Tcp)?;
                 let incoming = TcpIncoming::from(listener).with_nodelay(Some(true));
-                (server.layer(guard).add_routes(routes).serve_with_incoming_shutdown(incoming, shutdown).boxed(), bound)
+                let router = server.layer(guard).add_routes(routes);
+                self.servers.push(router.serve_with_incoming_shutdown(incoming, shutdown).boxed());
+                Listen::Tcp(bound)
             }
         };
-        tracing::info!(address = address.show(), "serving the operator API");
-        self.servers.push(server);
+        tracing::info!(address = bound.show(), "serving the operator API");
         Ok(())
     }
 }
 
-fn read(path: &str) -> io::Result<String> {
-    let text = fs::read_to_string(path).map_err(|error| io::Error::other(format!("cannot read {path}: {error}")))?;
+/// Reads a text file, without its byte order mark and the white space around it.
+fn read_trimmed(path: &str) -> Result<String, ListenerError> {
+    let text = fs::read_to_string(path).map_err(|source| ListenerError::Unreadable { path: path.into(), source })?;
     Ok(text.trim_start_matches('\u{feff}').trim().into())
 }
 
-fn read_token(path: &str) -> io::Result<Option<String>> {
-    let Some(token) = (!path.is_empty()).then(|| read(path)).transpose()? else { return Ok(None) };
+/// Reads the token that clients must send. There is none if `path` is empty.
+fn read_token(path: &str) -> Result<Option<String>, ListenerError> {
+    if path.is_empty() {
+        return Ok(None);
+    }
+    let token = read_trimmed(path)?;
     if token.len() < MIN_TOKEN_BYTES || !token.bytes().all(|byte| byte.is_ascii_graphic()) {
-        let fix = format!(
-            "{path} must hold one token of {MIN_TOKEN_BYTES} or more characters; `openssl rand -hex 32` makes one"
-        );
-        return Err(io::Error::other(fix));
+        return Err(ListenerError::InvalidToken { path: path.into() });
     }
     Ok(Some(token))
 }
 
-fn tls(settings: &DaemonSettings) -> io::Result<ServerTlsConfig> {
-    let identity = Identity::from_pem(read(&settings.tls_cert)?, read(&settings.tls_key)?);
+fn tls(settings: &DaemonSettings) -> Result<ServerTlsConfig, ListenerError> {
+    let identity = Identity::from_pem(read_trimmed(&settings.tls_cert)?, read_trimmed(&settings.tls_key)?);
     let tls = ServerTlsConfig::new().identity(identity).timeout(HANDSHAKE_DEADLINE);
     if settings.client_ca.is_empty() {
         return Ok(tls);
     }
-    // `admit` turns away a client with no certificate, and can tell it why.
-    Ok(tls.client_ca_root(Certificate::from_pem(read(&settings.client_ca)?)).client_auth_optional(true))
+    let authority = Certificate::from_pem(read_trimmed(&settings.client_ca)?);
+    // `authenticate` turns away a client with no certificate, and can tell it why.
+    Ok(tls.client_ca_root(authority).client_auth_optional(true))
 }
 
-/// A client certificate is there only if the handshake has verified it.
-fn admit(request: Request<()>, token: Option<&str>) -> Result<Request<()>, Status> {
+/// Lets a call through if it carries `token` or comes with a client certificate.
+fn authenticate(request: Request<()>, token: Option<&str>) -> Result<Request<()>, Status> {
     let given = request.metadata().get("authorization").and_then(|value| bearer_token(value.to_str().ok()?));
     let has_token = token.zip(given).is_some_and(|(token, given)| token.as_bytes().ct_eq(given.as_bytes()).into());
-    if has_token || request.peer_certs().is_some_and(|chain| !chain.is_empty()) {
+    // A client certificate is there only if the handshake has verified it.
+    let has_certificate = request.peer_certs().is_some_and(|chain| !chain.is_empty());
+    if has_token || has_certificate {
         return Ok(request);
     }
     Err(Status::unauthenticated(

@@ -1,11 +1,14 @@
-//! The `Location` service's methods.
+//! The `Location` service, which a fleet's driving daemon calls to survey this cluster and to direct its leases.
 
 use std::sync::Arc;
 
 use jiff::Timestamp;
 use tonic::{Request, Response, Status};
 
-use super::{convert::number, operator::Reply, tuning::Tuner};
+use super::{
+    reply::{Reply, number},
+    tuning::tune_status,
+};
 use crate::{
     base::{json::non_empty, request_id::new_request_id},
     chain::Chain,
@@ -17,7 +20,7 @@ use crate::{
     fleet::command::check_name,
     intake::{
         fleet_directive,
-        request::{self, DirectiveAction, FleetDirective, LeaseCommand},
+        request::{DirectiveAction, FleetDirective, LeaseCommand, LeaseRequest},
     },
     lease::LeaseId,
     market::closing::Payment,
@@ -29,28 +32,31 @@ use crate::{
     },
 };
 
+/// The highest epoch, which is the largest integer that every JSON reader holds exactly.
+const MAX_EPOCH: u64 = (1 << 53) - 1;
+
 /// The operator API's `Location` service.
-pub(super) struct Location {
+pub(super) struct LocationService {
     pub reader: Reader,
     pub writer: Writer,
     pub chain: Option<Arc<Chain>>,
 }
 
-fn parse(lease: &str) -> Result<LeaseId, Status> {
+fn parse_lease(lease: &str) -> Result<LeaseId, Status> {
     lease.parse().map_err(|error| Status::invalid_argument(format!("{error}")))
 }
 
-/// `None` if there is no such lease.
+/// Describes a lease's part in a fleet, or returns `None` if there is no such lease.
 fn describe(observed: &Observed, settings: &Settings) -> Option<wire::Placement> {
     let record = observed.readable_record();
     let placement = record.map(|record| fleet::of(observed, record, settings, Timestamp::now())).unwrap_or_default();
     let membership = record.and_then(|record| record.spec.fleet.clone()).unwrap_or_default();
-    let versions = placement.versions.iter().map(|it| wire::PlacedVersion {
-        version: it.version.clone(),
-        state: it.state.into(),
-        share: it.share,
-        healthy: number(it.healthy),
-        total: number(it.total),
+    let versions = placement.versions.iter().map(|placed| wire::PlacedVersion {
+        version: placed.version.clone(),
+        state: placed.state.into(),
+        share: placed.share,
+        healthy: number(placed.healthy),
+        total: number(placed.total),
     });
     Some(wire::Placement {
         lease: observed.id()?.to_string(),
@@ -70,30 +76,38 @@ fn describe(observed: &Observed, settings: &Settings) -> Option<wire::Placement>
     })
 }
 
+impl LocationService {
+    /// Describes the leases that `request` names, and then, if it asks for applications, all others of a fleet.
+    fn placements(&self, request: &wire::SurveyRequest) -> Result<Vec<wire::Placement>, Status> {
+        let index = self.reader.index();
+        let mut named = Vec::new();
+        for lease in &request.leases {
+            named.push(parse_lease(lease)?.namespace());
+        }
+        let mut leases: Vec<_> = named.iter().map(|namespace| index.lease(namespace)).collect();
+        if request.applications {
+            for (namespace, observed) in index.leases() {
+                let is_in_fleet = observed.readable_record().is_some_and(|record| record.spec.fleet.is_some());
+                if is_in_fleet && !named.contains(&namespace) {
+                    leases.push(observed);
+                }
+            }
+        }
+        let settings = &self.reader.environment().settings;
+        Ok(leases.iter().filter_map(|observed| describe(observed, settings)).collect())
+    }
+}
+
 #[tonic::async_trait]
-impl wire::location_server::Location for Location {
+impl wire::location_server::Location for LocationService {
     async fn survey(&self, request: Request<wire::SurveyRequest>) -> Reply<wire::SurveyReply> {
-        let (request, index) = (request.into_inner(), self.reader.index());
+        let request = request.into_inner();
         // What was last seen must not pass a health gate.
-        if !self.reader.is_ready() || !index.sync_state.borrow().unsynced.is_empty() {
+        if !self.reader.is_ready() || !self.reader.index().sync_state.borrow().unsynced.is_empty() {
             return Err(Status::unavailable("its daemon cannot see its cluster"));
         }
-        let named: Vec<String> =
-            request.leases.iter().map(|lease| Ok(parse(lease)?.namespace())).collect::<Result<_, Status>>()?;
-        let mut leases = if request.applications { index.leases() } else { Vec::new() };
-        leases.retain(|(namespace, observed)| {
-            !named.contains(namespace) && observed.readable_record().is_some_and(|record| record.spec.fleet.is_some())
-        });
-        let all = named
-            .iter()
-            .map(|namespace| index.lease(namespace))
-            .chain(leases.into_iter().map(|(_, observed)| observed));
-        let placements = all.filter_map(|observed| describe(&observed, &self.reader.environment().settings)).collect();
-        let levels = if request.levels {
-            Some(Tuner { reader: self.reader.clone(), writer: self.writer.clone() }.report().await?.into_inner())
-        } else {
-            None
-        };
+        let placements = self.placements(&request)?;
+        let levels = if request.levels { Some(tune_status(&self.reader).await?) } else { None };
         Ok(Response::new(wire::SurveyReply { placements, levels }))
     }
 
@@ -108,22 +122,21 @@ impl wire::location_server::Location for Location {
             _ => return Err(Status::invalid_argument("the action is run, hold, back or close")),
         };
         check_name(&application)?;
-        if !(1..1 << 53).contains(&epoch) || share > 100 {
+        if !(1..=MAX_EPOCH).contains(&epoch) || share > 100 {
             return Err(Status::invalid_argument("an epoch is from 1 to 2^53 - 1, and a share up to 100"));
         }
-        let lease = parse(&lease)?;
+        let lease = parse_lease(&lease)?;
         if payment::look_up(&self.reader, self.chain.as_deref(), &lease).await != Payment::None {
             return Err(fleet_directive::on_chain().into());
         }
-        let request = request::LeaseRequest {
-            id: new_request_id(),
-            lease,
-            command: LeaseCommand::Follow(FleetDirective { application, epoch, since, action }),
-        };
+        let command = LeaseCommand::Follow(FleetDirective { application, epoch, since, action });
+        let request = LeaseRequest { id: new_request_id(), lease, command };
         let warnings = if dry_run {
-            self.reader.preview(request).await?.0.warnings.iter().map(|warning| warning.message().into()).collect()
+            let (change, _) = self.reader.preview(request).await?;
+            change.warnings.iter().map(|warning| warning.message().into()).collect()
         } else {
-            self.writer.submit(request).await?.warnings.into_iter().map(|warning| warning.message).collect()
+            let accepted = self.writer.submit(request).await?;
+            accepted.warnings.into_iter().map(|warning| warning.message).collect()
         };
         Ok(Response::new(wire::FollowReply { warnings }))
     }

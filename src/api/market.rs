@@ -1,12 +1,9 @@
-//! The `Market` service's methods.
+//! The `Market` service, which shows and controls bids and earnings.
 
 use jiff::Timestamp;
 use tonic::{Request, Response};
 
-use super::{
-    convert::{number, time},
-    operator::Reply,
-};
+use super::reply::{Reply, number, time};
 use crate::{
     client::proto::wire,
     daemon::{
@@ -19,16 +16,28 @@ use crate::{
 };
 
 /// The operator API's `Market` service.
-pub(super) struct Market {
+pub(super) struct MarketService {
     pub reader: Reader,
     pub writer: Writer,
 }
 
+/// Formats the amount in each denomination.
 fn amounts(coins: &Coins) -> Vec<String> {
     coins.each().map(String::from).collect()
 }
 
-impl Market {
+fn order_decision(Decision { order, outcome, reason, price, at }: Decision) -> wire::OrderDecision {
+    wire::OrderDecision {
+        order: order.into(),
+        outcome: outcome.as_str().into(),
+        reason,
+        price: price.map(String::from).unwrap_or_default(),
+        at: format!("{at:.0}"),
+    }
+}
+
+impl MarketService {
+    /// Carries out `command`, if there is one, and replies with the market's status.
     async fn control(&self, command: Option<MarketCommand>) -> Reply<wire::MarketStatus> {
         let MarketAnswer { report, book, .. } = self.writer.query_market(MarketQuery::Status(command)).await?;
         let settings = &self.reader.environment().settings.market;
@@ -61,22 +70,15 @@ impl Market {
 }
 
 #[tonic::async_trait]
-impl wire::market_server::Market for Market {
+impl wire::market_server::Market for MarketService {
     async fn status(&self, _: Request<wire::MarketControl>) -> Reply<wire::MarketStatus> {
         self.control(None).await
     }
 
     async fn explain(&self, request: Request<wire::ExplainRequest>) -> Reply<wire::ExplainReply> {
         let answer = self.writer.query_market(MarketQuery::Explain(request.into_inner().order)).await?;
-        let decisions =
-            answer.decisions.into_iter().map(|Decision { order, outcome, reason, price, at }| wire::OrderDecision {
-                order: order.into(),
-                outcome: outcome.as_str().into(),
-                reason,
-                price: price.map(String::from).unwrap_or_default(),
-                at: format!("{at:.0}"),
-            });
-        Ok(Response::new(wire::ExplainReply { decisions: decisions.collect() }))
+        let decisions = answer.decisions.into_iter().map(order_decision).collect();
+        Ok(Response::new(wire::ExplainReply { decisions }))
     }
 
     async fn pause(&self, _: Request<wire::MarketControl>) -> Reply<wire::MarketStatus> {

@@ -1,12 +1,16 @@
 //! The operator API: a thin gRPC edge over the daemon.
+//!
+//! Each service of the protos has a file here. A method decodes its request, calls the daemon's `Reader` or `Writer`,
+//! and encodes the answer. [`listen`] puts the services together and serves them.
 
-mod convert;
 pub(crate) mod fleet;
 mod inventory;
+mod lease_messages;
 pub(crate) mod listen;
 mod location;
 mod market;
-pub(crate) mod operator;
+mod operator;
+mod reply;
 mod rollouts;
-pub(crate) mod socket;
-pub(crate) mod tuning;
+mod socket;
+mod tuning;

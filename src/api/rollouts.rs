@@ -1,14 +1,15 @@
-//! The `Rollouts` service's methods.
+//! The `Rollouts` service, which shows and controls a canary or blue-green update.
 
+use jiff::Timestamp;
 use tonic::{Request, Response, Status};
 
-use super::operator::Reply;
+use super::reply::Reply;
 use crate::{
     base::{json::non_empty, request_id::new_request_id},
     client::proto::wire,
     daemon::{reader::Reader, writer::Writer},
     intake::{
-        request::{self, LeaseCommand},
+        request::{LeaseCommand, LeaseRequest},
         rollout_control::RolloutCommand,
     },
     status::{
@@ -18,98 +19,95 @@ use crate::{
 };
 
 /// The operator API's `Rollouts` service.
-pub(super) struct Rollouts {
+pub(super) struct RolloutsService {
     pub reader: Reader,
     pub writer: Writer,
 }
 
-fn service(it: ServiceOverview) -> wire::ServiceRollout {
-    let ServiceOverview { name, stage, step, steps, weight, own_pods, canary_pods, preview_host, metrics } = it;
-    let steps = steps.into_iter().map(|StepOverview { step, weight, projected_end }| wire::RolloutStep {
-        step,
-        weight,
-        projected_end: projected_end.map(|time| format!("{time:.0}")).unwrap_or_default(),
-    });
+fn service_rollout(overview: ServiceOverview) -> wire::ServiceRollout {
+    let ServiceOverview { name, stage, step, steps, weight, own_pods, canary_pods, preview_host, metrics } = overview;
     wire::ServiceRollout {
         name,
         stage: stage.as_str().into(),
         step,
-        steps: steps.collect(),
+        steps: steps.into_iter().map(rollout_step).collect(),
         weight,
         own_pods,
         canary_pods,
         preview_host,
-        metrics: metrics
-            .into_iter()
-            .map(|MetricOverview { count, passed, failed, dry_run, last }| wire::RolloutMetric {
-                count,
-                passed,
-                failed,
-                dry_run,
-                last,
-            })
-            .collect(),
+        metrics: metrics.into_iter().map(rollout_metric).collect(),
     }
 }
 
-impl Rollouts {
+fn rollout_step(StepOverview { step, weight, projected_end }: StepOverview) -> wire::RolloutStep {
+    let projected_end = projected_end.map(|time| format!("{time:.0}")).unwrap_or_default();
+    wire::RolloutStep { step, weight, projected_end }
+}
+
+fn rollout_metric(MetricOverview { count, passed, failed, dry_run, last }: MetricOverview) -> wire::RolloutMetric {
+    wire::RolloutMetric { count, passed, failed, dry_run, last }
+}
+
+fn rollout_job(JobOverview { name, state, message }: JobOverview) -> wire::RolloutJob {
+    wire::RolloutJob { name, state: state.into(), message }
+}
+
+impl RolloutsService {
+    /// Submits `command`, and replies with the rollout's status afterwards.
     async fn control(
         &self,
         request: Request<wire::RolloutRequest>,
-        command: Option<LeaseCommand>,
+        command: LeaseCommand,
     ) -> Reply<wire::RolloutStatus> {
-        let wire::RolloutRequest { lease: name, request_id, .. } = request.into_inner();
-        if let Some(command) = command {
-            let id = non_empty(&request_id).map_or_else(new_request_id, Into::into);
-            self.writer
-                .submit(request::LeaseRequest { id, lease: self.reader.identify(&name).await?, command })
-                .await?;
-        }
-        let (_, observed) = self.reader.find(&name).await?;
+        let request = request.into_inner();
+        let id = non_empty(&request.request_id).map_or_else(new_request_id, Into::into);
+        let lease = self.reader.identify(&request.lease).await?;
+        self.writer.submit(LeaseRequest { id, lease, command }).await?;
+        self.report(&request.lease).await
+    }
+
+    /// Replies with the status of the rollout of the lease that `lease` names.
+    async fn report(&self, lease: &str) -> Reply<wire::RolloutStatus> {
+        let (_, observed) = self.reader.find(lease).await?;
         let record =
             observed.readable_record().ok_or_else(|| Status::failed_precondition(summary::message(&observed)))?;
-        let overview =
-            rollout::overview(&observed, record, &self.reader.environment().settings, jiff::Timestamp::now());
+        let overview = rollout::overview(&observed, record, &self.reader.environment().settings, Timestamp::now());
         Ok(Response::new(wire::RolloutStatus {
             lease: record.spec.lease.to_string(),
             revision: overview.revision,
             state: overview.state.into(),
             message: overview.message,
             paused: overview.paused,
-            services: overview.services.into_iter().map(service).collect(),
-            jobs: overview
-                .jobs
-                .into_iter()
-                .map(|JobOverview { name, state, message }| wire::RolloutJob { name, state: state.into(), message })
-                .collect(),
+            services: overview.services.into_iter().map(service_rollout).collect(),
+            jobs: overview.jobs.into_iter().map(rollout_job).collect(),
         }))
     }
 }
 
 #[tonic::async_trait]
-impl wire::rollouts_server::Rollouts for Rollouts {
+impl wire::rollouts_server::Rollouts for RolloutsService {
     async fn status(&self, request: Request<wire::RolloutRequest>) -> Reply<wire::RolloutStatus> {
-        self.control(request, None).await
+        self.report(&request.get_ref().lease).await
     }
 
     async fn promote(&self, request: Request<wire::RolloutRequest>) -> Reply<wire::RolloutStatus> {
-        let order = if request.get_ref().full { RolloutCommand::PromoteFully } else { RolloutCommand::Promote };
-        self.control(request, Some(LeaseCommand::Steer(order))).await
+        let command = if request.get_ref().full { RolloutCommand::PromoteFully } else { RolloutCommand::Promote };
+        self.control(request, LeaseCommand::Steer(command)).await
     }
 
     async fn pause(&self, request: Request<wire::RolloutRequest>) -> Reply<wire::RolloutStatus> {
-        self.control(request, Some(LeaseCommand::Steer(RolloutCommand::Pause))).await
+        self.control(request, LeaseCommand::Steer(RolloutCommand::Pause)).await
     }
 
     async fn resume(&self, request: Request<wire::RolloutRequest>) -> Reply<wire::RolloutStatus> {
-        self.control(request, Some(LeaseCommand::Steer(RolloutCommand::Resume))).await
+        self.control(request, LeaseCommand::Steer(RolloutCommand::Resume)).await
     }
 
     async fn abort(&self, request: Request<wire::RolloutRequest>) -> Reply<wire::RolloutStatus> {
-        self.control(request, Some(LeaseCommand::Steer(RolloutCommand::Abort))).await
+        self.control(request, LeaseCommand::Steer(RolloutCommand::Abort)).await
     }
 
     async fn retry(&self, request: Request<wire::RolloutRequest>) -> Reply<wire::RolloutStatus> {
-        self.control(request, Some(LeaseCommand::Retry)).await
+        self.control(request, LeaseCommand::Retry).await
     }
 }

@@ -1,13 +1,14 @@
-//! The `Tuner` service's methods.
+//! The `Tuner` service, which forecasts, applies and controls a change of commit levels.
+
+use std::cmp::Ordering;
 
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use tonic::{Request, Response, Status};
 
 use super::{
-    convert::{number, time},
-    inventory,
-    operator::Reply,
+    inventory::demand_of_document,
+    reply::{Reply, number, time},
 };
 use crate::{
     base::{json::non_empty, request_id::new_request_id},
@@ -24,48 +25,42 @@ use crate::{
 };
 
 const DEFAULT_SOAK_SECONDS: u32 = 300;
+const MAX_REQUEST_ID_BYTES: usize = 64;
 
 /// The operator API's `Tuner` service.
-pub(super) struct Tuner {
+pub(super) struct TunerService {
     pub reader: Reader,
     pub writer: Writer,
 }
 
-fn levels(request: &wire::TuneRequest) -> Result<Levels, Status> {
+/// Validates the commit levels that `request` asks for.
+fn requested_levels(request: &wire::TuneRequest) -> Result<Levels, Status> {
     request.levels.unwrap_or_default().try_into()
 }
 
-fn plan(forecast: Forecast, before: CommitLevels, after: CommitLevels) -> wire::TunePlan {
+/// Describes what going from the levels `before` to those `after` would do.
+fn describe_forecast(forecast: Forecast, before: CommitLevels, after: CommitLevels) -> wire::TunePlan {
     let room = forecast.room.into_iter().map(|room| {
         let [before, after] = room.amount;
         wire::RoomToSell { resource: room.resource, unit: room.unit.as_str().into(), before, after }
     });
     let exposure = forecast.exposure.into_iter().map(|exposure| {
         let [sold_out_before, sold_out_after] = exposure.sold_out;
-        let (resource, unit) = (exposure.resource.as_str().into(), exposure.resource.unit().as_str().into());
         wire::Exposure {
             node: exposure.node,
-            resource,
-            unit,
+            resource: exposure.resource.as_str().into(),
+            unit: exposure.resource.unit().as_str().into(),
             allocatable: exposure.allocatable,
             now: exposure.now,
             sold_out_before,
             sold_out_after,
         }
     });
-    let leases = forecast.leases.into_iter().map(|lease| {
-        let outcome = match lease.outcome {
-            LeaseOutcome::Unaffected => "unaffected",
-            LeaseOutcome::Resized => "resized",
-            LeaseOutcome::Waits => "waits",
-            LeaseOutcome::Restarted => "restarted",
-        };
-        wire::LeaseOutcome {
-            lease: lease.lease.to_string(),
-            outcome: outcome.into(),
-            causes: lease.causes,
-            pods: lease.pods,
-        }
+    let leases = forecast.leases.into_iter().map(|lease| wire::LeaseOutcome {
+        lease: lease.lease.to_string(),
+        outcome: outcome_name(lease.outcome).into(),
+        causes: lease.causes,
+        pods: lease.pods,
     });
     let suggestions = forecast.suggestions.into_iter().map(|suggestion| wire::Suggestion {
         resource: suggestion.resource.as_str().into(),
@@ -88,36 +83,50 @@ fn plan(forecast: Forecast, before: CommitLevels, after: CommitLevels) -> wire::
     }
 }
 
-fn waves(change: &LevelChange) -> Vec<wire::Wave> {
-    let (position, now) = (&change.position, Timestamp::now());
-    let (ends, is_aborted) =
-        (position.projection(&change.steps(), now), matches!(position.phase, Phase::Aborting | Phase::Aborted));
-    let wave = |(index, leases): (u32, &u32)| {
-        let end = (2 * index + 1)
-            .checked_sub(position.step)
-            .and_then(|ahead| ends.get(ahead as usize))
-            .filter(|_| !is_aborted);
-        let state = match index.cmp(&change.wave()) {
-            std::cmp::Ordering::Greater if is_aborted => "skipped",
-            _ if is_aborted => "undone",
-            std::cmp::Ordering::Less => "done",
-            std::cmp::Ordering::Equal if position.step.is_multiple_of(2) => "moving",
-            std::cmp::Ordering::Equal => "soaking",
-            std::cmp::Ordering::Greater => "waiting",
+fn outcome_name(outcome: LeaseOutcome) -> &'static str {
+    match outcome {
+        LeaseOutcome::Unaffected => "unaffected",
+        LeaseOutcome::Resized => "resized",
+        LeaseOutcome::Waits => "waits",
+        LeaseOutcome::Restarted => "restarted",
+    }
+}
+
+/// Describes each wave of `change`. A wave takes two steps: one moves its leases, and the next soaks them.
+fn describe_waves(change: &LevelChange) -> Vec<wire::Wave> {
+    let position = &change.position;
+    let step_ends = position.projection(&change.steps(), Timestamp::now());
+    let is_aborted = matches!(position.phase, Phase::Aborting | Phase::Aborted);
+
+    let mut waves = Vec::new();
+    for (index, leases) in (0_u32..).zip(&change.waves) {
+        let soak_step = 2 * index + 1;
+        let end = match soak_step.checked_sub(position.step) {
+            Some(steps_ahead) if !is_aborted => step_ends.get(steps_ahead as usize),
+            _ => None,
         };
-        wire::Wave {
+        let state = match index.cmp(&change.wave()) {
+            Ordering::Greater if is_aborted => "skipped",
+            _ if is_aborted => "undone",
+            Ordering::Less => "done",
+            Ordering::Equal if position.step.is_multiple_of(2) => "moving",
+            Ordering::Equal => "soaking",
+            Ordering::Greater => "waiting",
+        };
+        waves.push(wire::Wave {
             number: index + 1,
             leases: *leases,
             state: state.into(),
             projected_end: end.map(|end| time(&Time(*end))).unwrap_or_default(),
-        }
-    };
-    (0..).zip(&change.waves).map(wave).collect()
+        });
+    }
+    waves
 }
 
-fn progress(change: &LevelChange, leases: &Leases, reader: &Reader) -> wire::TuneChange {
-    let members = driver::members(change, leases).into_iter().map(|(namespace, record, finding)| {
-        let (state, message) = match finding {
+/// Describes how far `change` is, with the state of each lease in its current wave.
+fn describe_change(change: &LevelChange, leases: &Leases, reader: &Reader) -> wire::TuneChange {
+    let members = driver::members(change, leases).into_iter().map(|(namespace, record, status)| {
+        let (state, message) = match status {
             GoalStatus::Met => ("healthy", String::new()),
             GoalStatus::Unmet(message) => ("waiting", message),
             GoalStatus::Failed(message) => ("failed", message),
@@ -133,86 +142,89 @@ fn progress(change: &LevelChange, leases: &Leases, reader: &Reader) -> wire::Tun
         previous: Some(change.previous.over(reader.index().flag_levels()).into()),
         allow_restarts: change.means.allow_restarts,
         soak_seconds: change.pace.soak_seconds,
-        waves: waves(change),
+        waves: describe_waves(change),
         members: members.collect(),
         deferred_pods: number(driver::deferred_pods(leases)),
     }
 }
 
-impl Tuner {
-    pub async fn report(&self) -> Reply<wire::TuneStatus> {
-        self.reader.wait_until_synced().await?;
-        let status = self.reader.compute(|reader, _| {
-            let (stored, index) = (reader.tuning()?, reader.index());
-            Ok(wire::TuneStatus {
-                levels: Some(stored.spec.levels.over(index.flag_levels()).into()),
-                stored: Some(stored.spec.levels.into()),
-                change: stored.spec.change.as_ref().map(|change| progress(change, &index.leases(), reader)),
-            })
-        });
-        Ok(Response::new(status.await?))
-    }
+/// Reports the commit levels in effect, those that are stored, and the latest change.
+pub(super) async fn tune_status(reader: &Reader) -> Result<wire::TuneStatus, Status> {
+    reader.wait_until_synced().await?;
+    let status = reader.compute(|reader, _| {
+        let stored = reader.tuning()?;
+        let index = reader.index();
+        Ok(wire::TuneStatus {
+            levels: Some(stored.spec.levels.over(index.flag_levels()).into()),
+            stored: Some(stored.spec.levels.into()),
+            change: stored.spec.change.as_ref().map(|change| describe_change(change, &index.leases(), reader)),
+        })
+    });
+    Ok(status.await?)
+}
 
-    async fn command(&self, command: TuningCommand) -> Reply<wire::TuneStatus> {
+impl TunerService {
+    /// Carries out `command`, and replies with the status afterwards.
+    async fn control(&self, command: TuningCommand) -> Reply<wire::TuneStatus> {
         self.writer.tune(command).await?;
-        self.report().await
+        tune_status(&self.reader).await.map(Response::new)
     }
 }
 
 #[tonic::async_trait]
-impl wire::tuner_server::Tuner for Tuner {
+impl wire::tuner_server::Tuner for TunerService {
     async fn plan(&self, request: Request<wire::TuneRequest>) -> Reply<wire::TunePlan> {
-        let (levels, request) = (levels(request.get_ref())?, request.into_inner());
+        let request = request.into_inner();
+        let levels = requested_levels(&request)?;
         self.reader.wait_until_synced().await?;
-        let (means, before) = (
-            self.reader.tuning_options(request.allow_restarts, request.tighten_policies).await?,
-            self.reader.environment().settings.commit,
-        );
-        let sample = self.reader.compute(move |_, settings| {
-            non_empty(&request.document)
-                .map(|document| inventory::demand(document, &request.group, settings))
-                .transpose()
+        let options = self.reader.tuning_options(request.allow_restarts, request.tighten_policies).await?;
+        let before = self.reader.environment().settings.commit;
+        let sample = self.reader.compute(move |_, settings| match non_empty(&request.document) {
+            Some(document) => demand_of_document(document, &request.group, settings).map(Some),
+            None => Ok(None),
         });
-        Ok(Response::new(plan(self.reader.forecast(levels, means, sample.await?).await?, before, levels.over(before))))
+        let forecast = self.reader.forecast(levels, options, sample.await?).await?;
+        Ok(Response::new(describe_forecast(forecast, before, levels.over(before))))
     }
 
     async fn apply(&self, request: Request<wire::TuneRequest>) -> Reply<wire::TuneStatus> {
-        let (levels, request) = (levels(request.get_ref())?, request.into_inner());
+        let request = request.into_inner();
+        let levels = requested_levels(&request)?;
         let pace =
             Pace { soak_seconds: request.soak_seconds.unwrap_or(DEFAULT_SOAK_SECONDS), tolerate: request.tolerate };
         if pace.soak_seconds > MAX_SOAK_SECONDS {
             return Err(Status::invalid_argument("a soak lasts up to a week"));
         }
-        if request.request_id.len() > 64 {
+        if request.request_id.len() > MAX_REQUEST_ID_BYTES {
             return Err(Status::invalid_argument("a request id has at most 64 bytes"));
         }
-        self.command(TuningCommand::Apply {
+        let command = TuningCommand::Apply {
             id: non_empty(&request.request_id).map_or_else(new_request_id, Into::into),
             is_named: !request.request_id.is_empty(),
             levels,
             means: self.reader.tuning_options(request.allow_restarts, request.tighten_policies).await?,
             pace,
-        })
-        .await
+        };
+        self.control(command).await
     }
 
     async fn status(&self, _: Request<wire::TuneControl>) -> Reply<wire::TuneStatus> {
-        self.report().await
+        tune_status(&self.reader).await.map(Response::new)
     }
 
     async fn pause(&self, _: Request<wire::TuneControl>) -> Reply<wire::TuneStatus> {
-        self.command(TuningCommand::Pause).await
+        self.control(TuningCommand::Pause).await
     }
 
     async fn resume(&self, _: Request<wire::TuneControl>) -> Reply<wire::TuneStatus> {
-        self.command(TuningCommand::Resume).await
+        self.control(TuningCommand::Resume).await
     }
 
     async fn abort(&self, _: Request<wire::TuneControl>) -> Reply<wire::TuneStatus> {
-        self.command(TuningCommand::Abort).await
+        self.control(TuningCommand::Abort).await
     }
 
     async fn reset(&self, _: Request<wire::TuneControl>) -> Reply<wire::TuneStatus> {
-        self.command(TuningCommand::Reset).await
+        self.control(TuningCommand::Reset).await
     }
 }

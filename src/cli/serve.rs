@@ -123,7 +123,7 @@ async fn serve(mut settings: Settings) -> Result<(), Failure> {
     let daemon = Daemon::new(client, settings, shutdown.clone());
 
     let api = listen::bind(&daemon.reader, &daemon.writer, chain.clone(), &options).await.map_err(refused)?;
-    let identity = api.claims.first().map_or_else(new_request_id, |claim| claim.identity.clone());
+    let identity = api.socket_locks.first().map_or_else(new_request_id, |lock| lock.identity.clone());
     // These tasks end at shutdown, once their connections have drained.
     let mut servers = Vec::new();
     let mut market = None;

@@ -11,7 +11,7 @@ use jiff::Timestamp;
 
 use super::{file::Fleet, status, views};
 use crate::{
-    api::fleet::describe,
+    api::fleet::describe_release,
     base::time::duration,
     cli::{
         Failure,
@@ -242,7 +242,7 @@ impl Session {
             warnings.extend(Locations::default().dry_run(&release).await.map_err(refused)?);
             // Only the driving daemon knows its number.
             release.versions.clear();
-            let mut release = describe(&release, Timestamp::now());
+            let mut release = describe_release(&release, Timestamp::now());
             release.state = "Planned".into();
             release.waves.iter_mut().for_each(|wave| wave.state = "waiting".into());
             return Ok(FleetReply { release: Some(release), changed: false, warnings });

@@ -1,24 +1,40 @@
-//! `doctor`.
+//! `leasehold doctor`: checks that a cluster can run leases, and prints each finding.
 
 use clap::Args;
 
-use super::{
-    Failure,
+use super::common::{
+    diagnostics,
+    error::CliError,
     output::{self, Format},
-    serve::on_signal,
     setting_args::{AllSettings, SettingArgs},
+    signals::cancel_on_signal,
 };
 use crate::{
-    cluster::client::KubeClient,
+    cluster::client::{KubeClient, KubeError},
     doctor::{Doctor, Finding, Verdict, survey::Installation},
     lease::dns,
-    settings::layers::Layer,
+    settings::{Settings, layers::Layer},
 };
 
+/// Why `doctor` has no cluster to check.
+#[derive(Debug, thiserror::Error)]
+enum NoClusterToCheck {
+    #[error("no cluster to check; give one with --kubeconfig: {0}")]
+    Kubeconfig(#[source] Box<dyn std::error::Error + Send + Sync>),
+    #[error("no cluster to check; give one with --kubeconfig: {0}")]
+    Api(#[source] KubeError),
+}
+
+/// The value of `--service-account` is not a namespace and a name.
+#[derive(Debug, thiserror::Error)]
+#[error("write NAMESPACE/NAME")]
+struct InvalidServiceAccount;
+
+// The arguments of `doctor`.
 #[derive(Args)]
-pub(super) struct Examine {
+pub(super) struct DoctorArgs {
     /// The account that the daemon runs as [default: that of the daemon in the cluster, or else yours]
-    #[arg(long, value_name = "NAMESPACE/NAME", value_parser = account)]
+    #[arg(long, value_name = "NAMESPACE/NAME", value_parser = parse_service_account)]
     service_account: Option<(String, String)>,
     /// The busybox image of the pods that try the network
     #[arg(long, value_name = "IMAGE", default_value = "busybox:1.37")]
@@ -33,51 +49,39 @@ pub(super) struct Examine {
     settings: SettingArgs<AllSettings>,
 }
 
-fn account(text: &str) -> Result<(String, String), &'static str> {
-    let parts = text.split_once('/').filter(|(namespace, name)| dns::is_label(namespace) && dns::is_subdomain(name));
-    parts.map(|(namespace, name)| (namespace.into(), name.into())).ok_or("write NAMESPACE/NAME")
-}
-
-fn view(finding: &Finding) -> String {
-    let verdict = match finding.verdict {
-        Verdict::Ok => "ok",
-        Verdict::Warning => "warning",
-        Verdict::Failed => "FAILED",
-    };
-    let fix = if finding.fix.is_empty() { String::new() } else { format!("\n{:9}fix: {}", "", finding.fix) };
-    format!("{verdict:9}{}: {}{fix}", finding.check, finding.message)
-}
-
-impl Examine {
-    pub async fn run(self) -> Result<(), Failure> {
-        let (mut settings, _) = self.settings.resolve()?;
-        let no_cluster =
-            |cause: String| Failure::Refused(format!("no cluster to check; give one with --kubeconfig: {cause}"));
-        let client = KubeClient::connect(&settings.daemon).await.map_err(|error| no_cluster(error.to_string()))?;
-        let installed = match Installation::find(&client).await {
-            Err(error) if error.code() == Some(403) => None,
-            found => found.map_err(|error| no_cluster(error.to_string()))?,
-        };
-        if let Some(Installation { namespace, settings: file, .. }) = &installed {
-            output::note(format_args!("Checking for the daemon in namespace {namespace}, with its settings."));
-            let name = format!("the daemon's settings in {namespace}");
-            let layer = file.as_ref().map(|file| {
-                Layer::file(&name, file.as_bytes()).map_err(|refusal| super::report::refuse(&name, &refusal))
-            });
-            settings = self.settings.resolve_over(layer.transpose()?)?.0;
-            settings.metadata.in_cluster = true;
+/// Parses `NAMESPACE/NAME` into its two parts.
+fn parse_service_account(text: &str) -> Result<(String, String), InvalidServiceAccount> {
+    match text.split_once('/') {
+        Some((namespace, name)) if dns::is_label(namespace) && dns::is_subdomain(name) => {
+            Ok((namespace.into(), name.into()))
         }
+        _ => Err(InvalidServiceAccount),
+    }
+}
+
+impl DoctorArgs {
+    pub async fn run(self) -> Result<(), CliError> {
+        let mut settings = self.settings.resolve()?;
+        let (client, installation) = find_installation(&settings).await.map_err(CliError::command)?;
+        if let Some(installation) = &installation {
+            let namespace = &installation.namespace;
+            output::note(format_args!("Checking for the daemon in namespace {namespace}, with its settings."));
+            settings = self.settings_of(installation)?;
+        }
+        let installed_account = installation.map(|found| (found.namespace, found.service_account));
         let doctor = Doctor {
             client: &client,
             settings: &settings,
-            account: self.service_account.or(installed.map(|found| (found.namespace, found.service_account))),
-            probe_image: (!self.no_pods).then_some(&self.probe_image),
-            interrupt: on_signal()?,
+            account: self.service_account.or(installed_account),
+            probe_image: if self.no_pods { None } else { Some(&self.probe_image) },
+            interrupt: cancel_on_signal()?,
         };
-        let (mut findings, mut printed) = (Vec::new(), Ok(()));
+
+        let mut findings = Vec::new();
+        let mut printed = Ok(());
         let report = |finding: Finding| {
             if self.output == Format::Text && printed.is_ok() {
-                printed = output::line(view(&finding));
+                printed = output::line(finding_view(&finding));
             }
             findings.push(finding);
         };
@@ -86,6 +90,38 @@ impl Examine {
         if self.output == Format::Json {
             output::json(&findings)?;
         }
-        if findings.iter().any(|finding| finding.verdict == Verdict::Failed) { Err(Failure::Reported) } else { Ok(()) }
+        if findings.iter().any(|finding| finding.verdict == Verdict::Failed) { Err(CliError::Reported) } else { Ok(()) }
     }
+
+    /// The settings of the daemon that is installed in the cluster, under those that this command was given.
+    fn settings_of(&self, installation: &Installation) -> Result<Settings, CliError> {
+        let name = format!("the daemon's settings in {}", installation.namespace);
+        let layer = installation.settings.as_ref().map(|file| Layer::file(&name, file.as_bytes())).transpose();
+        let layer = layer.map_err(|refusal| diagnostics::refuse(&name, &refusal))?;
+        let mut settings = self.settings.resolve_over(layer)?;
+        settings.metadata.in_cluster = true;
+        Ok(settings)
+    }
+}
+
+/// Connects to the cluster, and looks for a daemon in it. An account that may not look finds none.
+async fn find_installation(settings: &Settings) -> Result<(KubeClient, Option<Installation>), NoClusterToCheck> {
+    let client =
+        KubeClient::connect(&settings.daemon).await.map_err(|error| NoClusterToCheck::Kubeconfig(error.into()))?;
+    let installation = match Installation::find(&client).await {
+        Ok(installation) => installation,
+        Err(error) if error.code() == Some(403) => None,
+        Err(error) => return Err(NoClusterToCheck::Api(error)),
+    };
+    Ok((client, installation))
+}
+
+fn finding_view(finding: &Finding) -> String {
+    let verdict = match finding.verdict {
+        Verdict::Ok => "ok",
+        Verdict::Warning => "warning",
+        Verdict::Failed => "FAILED",
+    };
+    let fix = if finding.fix.is_empty() { String::new() } else { format!("\n{:9}fix: {}", "", finding.fix) };
+    format!("{verdict:9}{}: {}{fix}", finding.check, finding.message)
 }

@@ -1,76 +1,77 @@
-//! `market`.
+//! `leasehold market`: shows and controls bids and earnings.
 
 use clap::{Args, Subcommand};
 
-use super::{
-    Failure,
-    connection::With,
+use super::common::{
+    args::NoArgs,
+    connection::ClientArgs,
+    error::CliError,
     output::{self, table},
 };
-use crate::client::proto::wire::{ExplainReply, ExplainRequest, MarketControl, MarketStatus};
+use crate::client::proto::wire::{ExplainReply, ExplainRequest, MarketBid, MarketControl, MarketStatus, OrderDecision};
 
+// The commands under `market`.
 #[derive(Subcommand)]
 pub(super) enum MarketSubcommand {
     /// Show open bids, wins, earnings, locked deposits and the balance
-    Status(With<Nothing>),
+    Status(ClientArgs<NoArgs>),
     /// Say why an order got a bid or none, and at what price
-    Explain(With<Order>),
+    Explain(ClientArgs<ExplainArgs>),
     /// Make no new bids; closes and withdrawals go on
-    Pause(With<Nothing>),
+    Pause(ClientArgs<NoArgs>),
     /// Bid again
-    Resume(With<Nothing>),
+    Resume(ClientArgs<NoArgs>),
     /// Withdraw from every lease now
-    Withdraw(With<Nothing>),
+    Withdraw(ClientArgs<NoArgs>),
 }
 
+// The arguments of `market explain`.
 #[derive(Args)]
-pub(super) struct Nothing {}
-
-#[derive(Args)]
-pub(super) struct Order {
+pub(super) struct ExplainArgs {
     /// owner/dseq/gseq/oseq, or a dseq [default: the latest 1,000 orders]
     order: Option<String>,
 }
 
 impl MarketSubcommand {
-    pub async fn run(self) -> Result<(), Failure> {
-        let with = match &self {
-            Self::Explain(With { own, output, connection }) => {
-                let request = ExplainRequest { order: own.order.clone().unwrap_or_default() };
-                return output::either(
-                    *output,
-                    &connection.market().await?.explain(request).await?.into_inner(),
-                    decisions,
-                );
+    pub async fn run(self) -> Result<(), CliError> {
+        let request = MarketControl {};
+        let (format, reply) = match self {
+            Self::Explain(command) => return explain(command).await,
+            Self::Status(ClientArgs { output, connection, .. }) => {
+                (output, connection.connect().await?.market().status(request).await?)
             }
-            Self::Status(with) | Self::Pause(with) | Self::Resume(with) | Self::Withdraw(with) => with,
+            Self::Pause(ClientArgs { output, connection, .. }) => {
+                (output, connection.connect().await?.market().pause(request).await?)
+            }
+            Self::Resume(ClientArgs { output, connection, .. }) => {
+                (output, connection.connect().await?.market().resume(request).await?)
+            }
+            Self::Withdraw(ClientArgs { output, connection, .. }) => {
+                (output, connection.connect().await?.market().withdraw(request).await?)
+            }
         };
-        let (mut client, request) = (with.connection.market().await?, MarketControl {});
-        let reply = match self {
-            Self::Pause(_) => client.pause(request).await,
-            Self::Resume(_) => client.resume(request).await,
-            Self::Withdraw(_) => client.withdraw(request).await,
-            _ => client.status(request).await,
-        };
-        output::either(with.output, &reply?.into_inner(), status)
+        output::print(format, reply.get_ref(), status_view)
     }
 }
 
-fn or_dash(text: &str) -> String {
-    if text.is_empty() { "-" } else { text }.into()
+async fn explain(ClientArgs { args, output, connection }: ClientArgs<ExplainArgs>) -> Result<(), CliError> {
+    let request = ExplainRequest { order: args.order.unwrap_or_default() };
+    let reply = connection.connect().await?.market().explain(request).await?;
+    output::print(output, reply.get_ref(), decisions_view)
 }
 
-fn decisions(reply: &ExplainReply) -> String {
-    let rows = reply
-        .decisions
-        .iter()
-        .map(|it| [&it.order, &it.outcome, &it.price, &it.reason.replace('\n', "; ")].map(|text| or_dash(text)));
-    table(["ORDER", "OUTCOME", "PRICE", "WHY"], rows)
+fn decisions_view(reply: &ExplainReply) -> String {
+    table(["ORDER", "OUTCOME", "PRICE", "WHY"], reply.decisions.iter().map(decision_row))
 }
 
-fn status(status: &MarketStatus) -> String {
+fn decision_row(decision: &OrderDecision) -> [String; 4] {
+    let reason = decision.reason.replace('\n', "; ");
+    [or_dash(&decision.order), or_dash(&decision.outcome), or_dash(&decision.price), or_dash(&reason)]
+}
+
+fn status_view(status: &MarketStatus) -> String {
     let listed = |amounts: &[String]| or_dash(&amounts.join(", "));
-    let facts = [
+    let mut facts = vec![
         ("Bidding", format!("{}{}", status.bidding, if status.paused { ", paused" } else { "" })),
         ("Open orders", format!("{} at height {}", status.open_orders, or_dash(&status.height))),
         ("Open bids", status.bids.iter().filter(|bid| !bid.won).count().to_string()),
@@ -83,18 +84,22 @@ fn status(status: &MarketStatus) -> String {
         ("Withdrawals", if status.withdrawing { "under way".into() } else { or_dash(&status.withdrawn_at) }),
         ("In flight", or_dash(&status.pending)),
     ];
-    let more = status
-        .closing
-        .iter()
-        .map(|id| ("Closing", id.clone()))
-        .chain(status.problems.iter().map(|words| ("Problem", words.clone())));
+    facts.extend(status.closing.iter().map(|lease| ("Closing", lease.clone())));
+    facts.extend(status.problems.iter().map(|problem| ("Problem", problem.clone())));
+
     let mut lines: Vec<String> =
-        facts.into_iter().chain(more).map(|(name, value)| format!("{:17}{value}", format!("{name}:"))).collect();
+        facts.into_iter().map(|(name, value)| format!("{:17}{value}", format!("{name}:"))).collect();
     if !status.bids.is_empty() {
-        let rows = status.bids.iter().map(|bid| {
-            [&*bid.order, &bid.price, &bid.since, if bid.won { "won; no manifest yet" } else { "open" }].map(or_dash)
-        });
-        lines.push(format!("\n{}", table(["ORDER", "PRICE", "SINCE", "STATE"], rows)));
+        lines.push(format!("\n{}", table(["ORDER", "PRICE", "SINCE", "STATE"], status.bids.iter().map(bid_row))));
     }
     lines.join("\n")
+}
+
+fn bid_row(bid: &MarketBid) -> [String; 4] {
+    let state = if bid.won { "won; no manifest yet" } else { "open" };
+    [or_dash(&bid.order), or_dash(&bid.price), or_dash(&bid.since), state.into()]
+}
+
+fn or_dash(text: &str) -> String {
+    if text.is_empty() { "-" } else { text }.into()
 }

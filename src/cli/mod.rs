@@ -1,31 +1,43 @@
 //! The command line: arguments and presentation. Data goes to stdout, all else to stderr.
+//!
+//! [`common`] holds what the commands share. Every other module here is one command, or one family of commands.
+//!
+//! To add a command:
+//!
+//! 1. Give it a module with a clap type for its arguments, and a `run` method on that type. [`market`] is a small
+//!    example of a command that calls the daemon, and [`cert`] of one that does not.
+//! 2. Add a variant for it to [`Command`], and an arm to [`run`].
+//! 3. If it can fail in ways of its own, give it an error enum, and return that through [`CliError::command`].
+//!
+//! clap turns the doc comments of its types into the help text. One on a struct or an enum can replace a command's
+//! description, so those are described in plain `//` comments.
 
 mod adoption;
 mod capacity;
 mod cert;
-mod connection;
+mod check;
+mod common;
 mod doctor;
-mod files;
 mod fleet;
 mod leases;
+mod manifest;
 mod market;
-mod output;
-mod report;
+mod reference;
+mod relay;
+mod render;
 mod rollout;
 mod serve;
-mod setting_args;
 mod settings;
 mod tuning;
-mod views;
-mod wait;
 
-use std::{io, process::ExitCode};
+use std::{env, io, path::PathBuf, process::ExitCode};
 
 use clap::{CommandFactory, Parser, Subcommand};
-use output::ObjectFormat;
-use setting_args::{AllSettings, SettingArgs};
-
-use crate::settings::SettingsError;
+use common::{
+    error::CliError,
+    output::{self, ObjectFormat},
+    setting_args::{AllSettings, SettingArgs, join_booleans},
+};
 
 /// Runs Akash leases on Kubernetes.
 #[derive(Parser)]
@@ -35,14 +47,15 @@ struct Arguments {
     command: Command,
 }
 
+// Every command, in the order of `--help`.
 #[derive(Subcommand)]
 enum Command {
     /// Validate SDLs or manifests, and warn about what is probably not meant
-    Check(files::Check),
+    Check(check::CheckArgs),
     /// Print a file's canonical manifest JSON, its version hash or its group specs
-    Manifest(files::PrintManifest),
+    Manifest(manifest::ManifestArgs),
     /// Print a lease's Kubernetes objects, in the order to apply them
-    Render(files::Render),
+    Render(render::RenderArgs),
     /// Print the CustomResourceDefinitions
     Crds {
         /// The output format
@@ -52,11 +65,11 @@ enum Command {
     /// Print the JSON Schema of LEASEHOLD_POLICY
     PolicySchema,
     /// Print the settings in effect, and where each came from
-    Settings(settings::Show),
+    Settings(settings::ShowSettingsArgs),
     /// Run the provider daemon
     Serve(SettingArgs<AllSettings>),
     #[command(flatten)]
-    Lease(leases::LeaseSubcommand),
+    Lease(leases::command::LeaseSubcommand),
     #[command(flatten)]
     Capacity(capacity::CapacitySubcommand),
     /// Change commit levels on a live cluster
@@ -69,18 +82,18 @@ enum Command {
     #[command(subcommand)]
     Market(market::MarketSubcommand),
     /// Take releases and commit levels through several clusters in waves
-    Fleet(fleet::command::FleetSubcommand),
+    Fleet(fleet::command::FleetArgs),
     /// Check that a cluster can run leases, and say how to mend it
-    Doctor(doctor::Examine),
+    Doctor(doctor::DoctorArgs),
     /// Make the gateway's on-chain certificate, and the transaction that publishes it
-    Cert(cert::MakeCertificate),
+    Cert(cert::CertArgs),
     /// Take over the Go provider's leases with no restart, or hand them back
-    Adopt(adoption::command::Adopt),
+    Adopt(adoption::command::AdoptArgs),
     /// Print the man page
     Man {
         /// Write a page for each command there instead
         #[arg(long, value_name = "DIRECTORY")]
-        directory: Option<std::path::PathBuf>,
+        directory: Option<PathBuf>,
     },
     #[command(hide = true)]
     Relay,
@@ -91,80 +104,53 @@ enum Command {
     },
 }
 
-/// Why a command exits with 1.
-#[derive(Debug, thiserror::Error)]
-enum Failure {
-    /// The reason is on stderr already.
-    #[error("refused")]
-    Reported,
-    #[error("cannot read {path}: {source}")]
-    Unreadable { path: String, source: io::Error },
-    #[error("cannot write the output: {0}")]
-    Output(#[from] io::Error),
-    #[error(transparent)]
-    Settings(#[from] SettingsError),
-    #[error("{0}")]
-    Refused(String),
-    #[error("{}", .0.message())]
-    Daemon(#[from] tonic::Status),
-}
-
-fn refused(cause: impl std::fmt::Display) -> Failure {
-    Failure::Refused(cause.to_string())
-}
-
 /// Runs the command in the process's arguments. It is the binary's entry point, and not part of the library's interface.
 pub fn main() -> ExitCode {
-    match run(Arguments::parse_from(setting_args::join_booleans(std::env::args_os())).command) {
+    let arguments = Arguments::parse_from(join_booleans(env::args_os()));
+    match run(arguments.command) {
         Ok(()) => ExitCode::SUCCESS,
         // The reader has what it wanted, as `head` does.
-        Err(Failure::Output(error)) if error.kind() == io::ErrorKind::BrokenPipe => ExitCode::SUCCESS,
-        Err(Failure::Reported) => ExitCode::FAILURE,
-        Err(failure) => {
-            failure.to_string().lines().for_each(|line| output::note(format_args!("error: {line}")));
+        Err(CliError::Output(error)) if error.kind() == io::ErrorKind::BrokenPipe => ExitCode::SUCCESS,
+        Err(CliError::Reported) => ExitCode::FAILURE,
+        Err(error) => {
+            for line in error.to_string().lines() {
+                output::note(format_args!("error: {line}"));
+            }
             ExitCode::FAILURE
         }
     }
 }
 
-fn as_client(command: impl Future<Output = Result<(), Failure>>) -> Result<(), Failure> {
+/// Hands `command` to its module.
+fn run(command: Command) -> Result<(), CliError> {
+    match command {
+        Command::Check(args) => args.run(),
+        Command::Manifest(args) => args.run(),
+        Command::Render(args) => args.run(),
+        Command::Crds { output } => reference::crds(output),
+        Command::PolicySchema => reference::policy_schema(),
+        Command::Settings(args) => block_on(args.run()),
+        Command::Serve(args) => serve::run(args.resolve()?),
+        Command::Lease(subcommand) => block_on(subcommand.run()),
+        Command::Capacity(subcommand) => block_on(subcommand.run()),
+        Command::Tune(subcommand) => block_on(subcommand.run()),
+        Command::Rollout(subcommand) => block_on(subcommand.run()),
+        Command::Market(subcommand) => block_on(subcommand.run()),
+        Command::Fleet(args) => block_on(args.run()),
+        Command::Doctor(args) => block_on(args.run()),
+        Command::Cert(args) => args.run(),
+        Command::Adopt(args) => block_on(args.run()),
+        Command::Man { directory } => reference::man(Arguments::command(), directory),
+        Command::Relay => block_on(relay::run()),
+        Command::Completions { shell } => reference::completions(Arguments::command(), shell),
+    }
+}
+
+/// Runs an async command on this thread. Only `serve` needs more, and starts a runtime of its own.
+fn block_on(command: impl Future<Output = Result<(), CliError>>) -> Result<(), CliError> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let outcome = runtime.block_on(command);
     // A read of stdin cannot be cancelled, and must not keep the process alive.
     runtime.shutdown_background();
     outcome
-}
-
-fn run(command: Command) -> Result<(), Failure> {
-    match command {
-        Command::Check(check) => check.run(),
-        Command::Manifest(manifest) => manifest.run(),
-        Command::Render(render) => render.run(),
-        Command::Crds { output } => output::objects(output, &crate::record::crds::crds()),
-        Command::Settings(show) => as_client(show.run()),
-        Command::Serve(settings) => serve::run(settings.resolve()?.0),
-        Command::Lease(command) => as_client(command.run()),
-        Command::Capacity(command) => as_client(command.run()),
-        Command::Tune(command) => as_client(command.run()),
-        Command::Rollout(command) => as_client(command.run()),
-        Command::PolicySchema => output::json(&schemars::schema_for!(crate::manifest::policy::Policy)),
-        Command::Market(command) => as_client(command.run()),
-        Command::Fleet(command) => as_client(command.run()),
-        Command::Doctor(examine) => as_client(examine.run()),
-        Command::Adopt(adopt) => as_client(adopt.run()),
-        Command::Cert(make) => make.run(),
-        Command::Relay => as_client(connection::relay()),
-        Command::Man { directory: Some(directory) } => {
-            std::fs::create_dir_all(&directory)?;
-            Ok(clap_mangen::generate_to(Arguments::command(), directory)?)
-        }
-        Command::Man { directory: None } => {
-            Ok(clap_mangen::Man::new(Arguments::command()).render(&mut io::stdout().lock())?)
-        }
-        Command::Completions { shell } => {
-            let mut script = Vec::new();
-            clap_complete::generate(shell, &mut Arguments::command(), "leasehold", &mut script);
-            output::text(String::from_utf8_lossy(&script))
-        }
-    }
 }

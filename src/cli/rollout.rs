@@ -1,52 +1,65 @@
-//! `rollout`.
+//! `leasehold rollout`: shows and controls a canary or blue-green update.
 
 use std::time::Duration;
 
 use clap::{Args, Subcommand};
 use tonic::{Code, Status};
 
-use super::{
-    Failure,
-    connection::{With, is_transient},
-    leases::Lease,
+use super::common::{
+    args::LeaseArg,
+    connection::{ClientArgs, is_transient},
+    error::CliError,
     output::{self, Format, table},
 };
 use crate::{
     base::request_id::new_request_id,
-    client::proto::wire::{RolloutMetric, RolloutRequest, RolloutStatus, ServiceRollout},
+    client::{
+        dial::DaemonChannel,
+        proto::wire::{RolloutMetric, RolloutRequest, RolloutStatus, ServiceRollout, rollouts_client::RolloutsClient},
+    },
 };
 
-const POLL: Duration = Duration::from_millis(500);
+const POLL_INTERVAL: Duration = Duration::from_millis(500);
 
+/// The update that `--watch` followed has failed, and `message` is the daemon's explanation.
+#[derive(Debug, thiserror::Error)]
+#[error("{message}")]
+struct WatchedUpdateFailed {
+    message: String,
+}
+
+// The commands under `rollout`.
 #[derive(Subcommand)]
 pub(super) enum RolloutSubcommand {
     /// Show the steps, the pods, and the traffic now and to come
-    Status(With<Watching>),
+    Status(ClientArgs<RolloutStatusArgs>),
     /// End the current pause or analysis
-    Promote(With<Promotion>),
+    Promote(ClientArgs<PromoteArgs>),
     /// Stay at the current step
-    Pause(With<Lease>),
+    Pause(ClientArgs<LeaseArg>),
     /// Go on after `pause`
-    Resume(With<Lease>),
+    Resume(ClientArgs<LeaseArg>),
     /// Fail the update, and send the traffic back
-    Abort(With<Lease>),
+    Abort(ClientArgs<LeaseArg>),
     /// Start a failed update again
-    Retry(With<Lease>),
+    Retry(ClientArgs<LeaseArg>),
 }
 
+// The arguments of `rollout status`.
 #[derive(Args)]
-pub(super) struct Watching {
+pub(super) struct RolloutStatusArgs {
     #[command(flatten)]
-    of: Lease,
+    target: LeaseArg,
     /// Print each change until the update has ended, and fail if it does
     #[arg(short, long)]
     watch: bool,
 }
 
+// The arguments of `rollout promote`.
 #[derive(Args)]
-pub(super) struct Promotion {
+pub(super) struct PromoteArgs {
     #[command(flatten)]
-    of: Lease,
+    target: LeaseArg,
     /// Skip all steps that are left
     #[arg(long)]
     full: bool,
@@ -56,62 +69,87 @@ pub(super) struct Promotion {
 }
 
 impl RolloutSubcommand {
-    pub async fn run(self) -> Result<(), Failure> {
-        let (lease, full, format, connection) = match &self {
-            Self::Status(with) => (&with.own.of, false, with.output, &with.connection),
-            Self::Promote(with) => (&with.own.of, with.own.full, with.output, &with.connection),
-            Self::Pause(with) | Self::Resume(with) | Self::Abort(with) | Self::Retry(with) => {
-                (&with.own, false, with.output, &with.connection)
+    pub async fn run(self) -> Result<(), CliError> {
+        let (format, reply) = match self {
+            Self::Status(ClientArgs { args, output, connection }) => {
+                let mut client = connection.connect().await?.rollouts();
+                let request = request_for(args.target);
+                if args.watch {
+                    return watch(client, request, output).await;
+                }
+                (output, client.status(request).await?)
+            }
+            Self::Promote(ClientArgs { args, output, connection }) => {
+                let request_id = args.request_id.unwrap_or_else(new_request_id);
+                let request = RolloutRequest { lease: args.target.lease, full: args.full, request_id };
+                let reply = connection.connect().await?.rollouts().promote(request.clone()).await;
+                (output, reply.map_err(|error| with_retry_advice(error, &request))?)
+            }
+            Self::Pause(ClientArgs { args, output, connection }) => {
+                (output, connection.connect().await?.rollouts().pause(request_for(args)).await?)
+            }
+            Self::Resume(ClientArgs { args, output, connection }) => {
+                (output, connection.connect().await?.rollouts().resume(request_for(args)).await?)
+            }
+            Self::Abort(ClientArgs { args, output, connection }) => {
+                (output, connection.connect().await?.rollouts().abort(request_for(args)).await?)
+            }
+            Self::Retry(ClientArgs { args, output, connection }) => {
+                (output, connection.connect().await?.rollouts().retry(request_for(args)).await?)
             }
         };
-        let request_id = match &self {
-            Self::Promote(with) => with.own.request_id.clone().unwrap_or_else(new_request_id),
-            _ => String::new(),
-        };
-        let mut client = connection.link().await?.rollouts();
-        let request = RolloutRequest { lease: lease.lease.clone(), full, request_id };
-        let reply = match &self {
-            Self::Status(_) => client.status(request.clone()).await,
-            Self::Promote(_) => {
-                client.promote(request.clone()).await.map_err(|error| with_retry_advice(error, &request))
-            }
-            Self::Pause(_) => client.pause(request.clone()).await,
-            Self::Resume(_) => client.resume(request.clone()).await,
-            Self::Abort(_) => client.abort(request.clone()).await,
-            Self::Retry(_) => client.retry(request.clone()).await,
-        };
-        let (mut status, mut shown) = (reply?.into_inner(), None);
-        if !matches!(self, Self::Status(With { own: Watching { watch: true, .. }, .. })) {
-            return output::either(format, &status, view);
-        }
-        loop {
-            // A projection moves with the clock while a step waits for pods.
-            let mut settled = status.clone();
-            settled
-                .services
-                .iter_mut()
-                .flat_map(|service| &mut service.steps)
-                .for_each(|step| step.projected_end.clear());
-            if shown.replace(settled) != shown {
-                output::line(if format == Format::Json {
-                    serde_json::json!(status).to_string()
-                } else {
-                    view(&status) + "\n"
-                })?;
-            }
-            if status.state != "Deploying" && status.services.is_empty() {
-                return if status.state == "Failed" { Err(Failure::Refused(status.message)) } else { Ok(()) };
-            }
-            tokio::time::sleep(POLL).await;
-            match client.status(request.clone()).await {
-                Err(error) if is_transient(&error) => {}
-                reply => status = reply?.into_inner(),
-            }
-        }
+        output::print(format, reply.get_ref(), status_view)
     }
 }
 
-/// A promotion that got no answer may have been stored, and sending it again under a new id would end the next pause too.
+fn request_for(target: LeaseArg) -> RolloutRequest {
+    RolloutRequest { lease: target.lease, ..RolloutRequest::default() }
+}
+
+/// Prints the rollout's status whenever it changes, until the update has ended.
+async fn watch(
+    mut client: RolloutsClient<DaemonChannel>,
+    request: RolloutRequest,
+    format: Format,
+) -> Result<(), CliError> {
+    let mut status = client.status(request.clone()).await?.into_inner();
+    let mut last_shown = None;
+    loop {
+        let current = Some(without_projections(&status));
+        if current != last_shown {
+            match format {
+                Format::Json => output::line(serde_json::json!(status))?,
+                Format::Text => output::line(status_view(&status) + "\n")?,
+            }
+            last_shown = current;
+        }
+        if status.state != "Deploying" && status.services.is_empty() {
+            break;
+        }
+        tokio::time::sleep(POLL_INTERVAL).await;
+        match client.status(request.clone()).await {
+            Err(error) if is_transient(&error) => {}
+            reply => status = reply?.into_inner(),
+        }
+    }
+    if status.state == "Failed" {
+        return Err(CliError::command(WatchedUpdateFailed { message: status.message }));
+    }
+    Ok(())
+}
+
+/// Copies `status` without its projected times, which move with the clock while a step waits for pods.
+fn without_projections(status: &RolloutStatus) -> RolloutStatus {
+    let mut status = status.clone();
+    for step in status.services.iter_mut().flat_map(|service| &mut service.steps) {
+        step.projected_end.clear();
+    }
+    status
+}
+
+/// Tells the user to repeat the request id, if a promotion got no answer.
+///
+/// The promotion may have been stored, and sending it again under a new id would end the next pause too.
 fn with_retry_advice(error: Status, request: &RolloutRequest) -> Status {
     if error.code() != Code::Unavailable {
         return error;
@@ -123,43 +161,41 @@ fn with_retry_advice(error: Status, request: &RolloutRequest) -> Status {
     ))
 }
 
-fn service(it: &ServiceRollout) -> String {
-    let steps = it.steps.iter().zip(0..).map(|(step, number)| {
-        let mark = if number == it.step && it.stage == "Stepping" { ">" } else { "" };
-        [
-            mark.into(),
-            step.step.clone(),
-            format!("{}%", step.weight),
-            if number < it.step { "done".into() } else { step.projected_end.clone() },
-        ]
-    });
-    let mut lines = vec![format!(
-        "\n{}: {}; the canary has {} ready pods and {}% of the traffic, beside {}",
-        it.name, it.stage, it.canary_pods, it.weight, it.own_pods
-    )];
-    lines.extend((!it.preview_host.is_empty()).then(|| format!("preview: http://{}", it.preview_host)));
-    lines.extend((!it.steps.is_empty()).then(|| table(["", "STEP", "TRAFFIC", "ENDS"], steps)));
-    lines.extend(it.metrics.iter().zip(1..).map(|(RolloutMetric { count, passed, failed, dry_run, last }, number)| {
-        let dry = if *dry_run { " (dry run)" } else { "" };
-        format!("metric {number}: {passed} of {count} passed, {failed} failed{dry}; last: {last}")
-    }));
+fn status_view(status: &RolloutStatus) -> String {
+    let paused = if status.paused { ", paused" } else { "" };
+    let head = format!("revision {}: {}{paused} {}", status.revision, status.state, status.message);
+    let mut lines = vec![head.trim_end().to_owned()];
+    for job in &status.jobs {
+        lines.push(format!("job {}: {} {}", job.name, job.state, job.message).trim_end().into());
+    }
+    lines.extend(status.services.iter().map(service_view));
     lines.join("\n")
 }
 
-fn view(status: &RolloutStatus) -> String {
-    let head = format!(
-        "revision {}: {}{} {}",
-        status.revision,
-        status.state,
-        if status.paused { ", paused" } else { "" },
-        status.message
-    );
-    let jobs =
-        status.jobs.iter().map(|job| format!("job {}: {} {}", job.name, job.state, job.message).trim_end().into());
-    [head.trim_end().into()]
-        .into_iter()
-        .chain(jobs)
-        .chain(status.services.iter().map(service))
-        .collect::<Vec<_>>()
-        .join("\n")
+fn service_view(service: &ServiceRollout) -> String {
+    let mut lines = vec![format!(
+        "\n{}: {}; the canary has {} ready pods and {}% of the traffic, beside {}",
+        service.name, service.stage, service.canary_pods, service.weight, service.own_pods
+    )];
+    if !service.preview_host.is_empty() {
+        lines.push(format!("preview: http://{}", service.preview_host));
+    }
+    if !service.steps.is_empty() {
+        lines.push(steps_table(service));
+    }
+    for (RolloutMetric { count, passed, failed, dry_run, last }, number) in service.metrics.iter().zip(1..) {
+        let dry = if *dry_run { " (dry run)" } else { "" };
+        lines.push(format!("metric {number}: {passed} of {count} passed, {failed} failed{dry}; last: {last}"));
+    }
+    lines.join("\n")
+}
+
+/// A table of a service's steps, with a mark at the current one.
+fn steps_table(service: &ServiceRollout) -> String {
+    let rows = service.steps.iter().zip(0..).map(|(step, index)| {
+        let mark = if index == service.step && service.stage == "Stepping" { ">" } else { "" };
+        let ends = if index < service.step { "done" } else { &step.projected_end };
+        [mark.into(), step.step.clone(), format!("{}%", step.weight), ends.into()]
+    });
+    table(["", "STEP", "TRAFFIC", "ENDS"], rows)
 }

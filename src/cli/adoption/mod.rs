@@ -1,6 +1,9 @@
-//! `leasehold adopt`.
+//! `leasehold adopt`: takes over the Go provider's leases with no restart, or hands them back.
+//!
+//! This is the I/O of adoption, and needs no daemon. The decisions are in [`crate::adoption`].
 
 pub(crate) mod command;
-pub(crate) mod go_provider;
-pub(crate) mod takeover;
-pub(crate) mod values;
+mod go_provider;
+mod report;
+mod takeover;
+mod values;

@@ -1,7 +1,8 @@
-//! The fleet file, with the credentials that it names.
+//! Reads the fleet file, with the credentials that it names.
 
 use std::{
     collections::BTreeMap,
+    env,
     fs::File,
     io::{self, Read},
     path::{Path, PathBuf},
@@ -9,21 +10,20 @@ use std::{
 
 use crate::{
     base::{
-        diagnostic::{Diagnostic, Refusal, quote},
+        diagnostic::{Diagnostic, Refusal, Span, quote},
         document::{
             self, MAX_FILE_BYTES,
             reader::{Field, Fields, Reader},
             text,
         },
     },
-    client::fleet::kubeconfig,
+    client::{dial::socket_path, fleet::kubeconfig},
     fleet::command::{LocationInput, MAX_LOCATIONS},
     lease::{LeaseId, dns},
     record::fleet::LocationAccess,
-    settings::value::unix_path,
 };
 
-const KEYS: [&str; 10] = [
+const LOCATION_KEYS: [&str; 10] = [
     "name",
     "server",
     "server-ca",
@@ -36,96 +36,125 @@ const KEYS: [&str; 10] = [
     "leases",
 ];
 
-pub(crate) struct Fleet {
-    pub entries: Vec<Entry>,
-    /// The name of the location whose daemon stores and drives the releases.
-    pub driver: String,
+/// Why a file of credentials cannot be used.
+#[derive(Debug, thiserror::Error)]
+enum CredentialFileError {
+    #[error(transparent)]
+    Io(#[from] io::Error),
+    #[error("it is not text of up to 1 MiB")]
+    NotText,
 }
 
-pub(crate) struct Entry {
+/// A fleet as its file describes it.
+pub(super) struct FleetFile {
+    pub locations: Vec<ListedLocation>,
+    /// The name of the location whose daemon stores and drives the releases.
+    pub driver_name: String,
+}
+
+/// One location of the fleet file.
+pub(super) struct ListedLocation {
     pub name: String,
     pub access: LocationAccess,
+    /// The group of a document that runs here, if the file names one.
     group: Option<String>,
-    /// By application.
+    /// The lease that the file names for each application.
     pub leases: BTreeMap<String, LeaseId>,
 }
 
-impl Fleet {
-    /// Paths start from `directory`, which is absolute.
+impl FleetFile {
+    /// Parses a fleet file, and returns it with its warnings. Its paths start from `directory`, which is absolute.
     pub fn parse(bytes: &[u8], directory: &Path) -> Result<(Self, Vec<Diagnostic>), Refusal> {
-        document::read(&text::decode(bytes)?, |reader, root| read(reader, root, directory))
+        document::read(&text::decode(bytes)?, |reader, root| read_fleet(reader, root, directory))
+    }
+
+    /// The location whose daemon stores and drives the releases.
+    pub fn driver(&self) -> Option<&ListedLocation> {
+        self.locations.iter().find(|location| location.name == self.driver_name)
     }
 
     /// Each location as it is for one application.
-    pub fn locations(&self, application: &str) -> Vec<LocationInput> {
-        let location = |Entry { name, access, group, leases }: &Entry| LocationInput {
-            name: name.clone(),
-            access: access.clone(),
-            lease: leases.get(application).cloned(),
-            group: group.clone(),
+    pub fn locations_for(&self, application: &str) -> Vec<LocationInput> {
+        let input = |location: &ListedLocation| LocationInput {
+            name: location.name.clone(),
+            access: location.access.clone(),
+            lease: location.leases.get(application).cloned(),
+            group: location.group.clone(),
         };
-        self.entries.iter().map(location).collect()
+        self.locations.iter().map(input).collect()
     }
 
+    /// Returns a message for each location that names the same server as an earlier one.
     pub fn repeated_servers(&self) -> Vec<String> {
-        let mut first = BTreeMap::new();
-        let repeated = self.entries.iter().filter_map(|Entry { name, access, .. }| {
+        let mut first_by_server = BTreeMap::new();
+        let mut messages = Vec::new();
+        for ListedLocation { name, access, .. } in &self.locations {
             let address = access.server.trim_start_matches("https://").trim_start_matches("tcp:").trim_matches('/');
-            let earlier = *first.entry((address, kubeconfig::server(&access.kubeconfig))).or_insert(name);
-            (earlier != name).then(|| format!("{earlier} and {name} name the same server; give each location its own"))
-        });
-        repeated.collect()
+            let earlier = *first_by_server.entry((address, kubeconfig::server(&access.kubeconfig))).or_insert(name);
+            if earlier != name {
+                messages.push(format!("{earlier} and {name} name the same server; give each location its own"));
+            }
+        }
+        messages
     }
 }
 
-fn read(reader: &mut Reader, root: Field<'_>, directory: &Path) -> Fleet {
+fn read_fleet(reader: &mut Reader, root: Field<'_>, directory: &Path) -> FleetFile {
     let fields = reader.fields(root, &["locations", "driver"]);
     let list = reader.require(fields, "locations");
-    let (items, mut entries) = (reader.list(list), Vec::<Entry>::new());
-    if let Some(list) = list.filter(|list| list.is_list() && !(1..=MAX_LOCATIONS).contains(&items.len())) {
-        reader.error(
-            list.span(),
-            format!("`locations` has {} items", items.len()),
-            format!("list from 1 to {MAX_LOCATIONS}"),
-        );
+    let items = reader.list(list);
+    if let Some(list) = list
+        && list.is_list()
+        && !(1..=MAX_LOCATIONS).contains(&items.len())
+    {
+        let message = format!("`locations` has {} items", items.len());
+        reader.error(list.span(), message, format!("list from 1 to {MAX_LOCATIONS}"));
     }
+    let mut locations = Vec::new();
     for item in items.into_iter().take(MAX_LOCATIONS) {
-        let fields = reader.strict_fields(item, &KEYS);
-        let field = reader.require(fields, "name");
-        let name = reader.string(field);
-        match field {
-            Some(field) if !dns::is_label(&name) => reader.error(
-                field.span(),
-                format!("{} is not a name", quote(&name)),
-                "use up to 63 of a-z, 0-9 and `-`",
-            ),
-            Some(field) if entries.iter().any(|entry| entry.name == name) => {
-                reader.error(field.span(), format!("two locations are called {name}"), "rename one");
-            }
-            _ => {}
-        }
+        let fields = reader.strict_fields(item, &LOCATION_KEYS);
+        let name = read_name(reader, fields, &locations);
         let group = reader.text(fields.get("group")).map(Into::into);
-        entries.push(Entry { name, access: access(reader, fields, directory), group, leases: leases(reader, fields) });
+        let access = read_access(reader, fields, directory);
+        let leases = read_leases(reader, fields);
+        locations.push(ListedLocation { name, access, group, leases });
     }
-    let driver = reader
-        .text(fields.get("driver"))
-        .or(entries.first().map(|first| first.name.as_str()))
-        .unwrap_or_default()
-        .to_owned();
-    if let Some(field) = fields.get("driver").filter(|_| entries.iter().all(|entry| entry.name != driver)) {
-        reader.error(field.span(), format!("there is no location {}", quote(&driver)), "name one of `locations`");
+
+    let first_name = locations.first().map(|first| first.name.as_str());
+    let driver_name = reader.text(fields.get("driver")).or(first_name).unwrap_or_default().to_owned();
+    let fleet = FleetFile { locations, driver_name };
+    if let Some(field) = fields.get("driver")
+        && fleet.driver().is_none()
+    {
+        let message = format!("there is no location {}", quote(&fleet.driver_name));
+        reader.error(field.span(), message, "name one of `locations`");
     }
-    Fleet { entries, driver }
+    fleet
 }
 
-fn leases(reader: &mut Reader, fields: Fields<'_>) -> BTreeMap<String, LeaseId> {
+/// Reads a location's name, which must differ from those of the `earlier` locations.
+fn read_name(reader: &mut Reader, fields: Fields<'_>, earlier: &[ListedLocation]) -> String {
+    let field = reader.require(fields, "name");
+    let name = reader.string(field);
+    let Some(field) = field else { return name };
+    if !dns::is_label(&name) {
+        reader.error(field.span(), format!("{} is not a name", quote(&name)), "use up to 63 of a-z, 0-9 and `-`");
+    } else if earlier.iter().any(|location| location.name == name) {
+        reader.error(field.span(), format!("two locations are called {name}"), "rename one");
+    }
+    name
+}
+
+fn read_leases(reader: &mut Reader, fields: Fields<'_>) -> BTreeMap<String, LeaseId> {
     let mut leases = BTreeMap::new();
     for field in reader.map(fields.get("leases")).iter() {
         match reader.string(field).parse::<LeaseId>() {
             Ok(id) if leases.values().any(|other| *other == id) => {
                 reader.error(field.span(), "two applications have this lease", "give each its own");
             }
-            Ok(id) => drop(leases.insert(field.key.into(), id)),
+            Ok(id) => {
+                leases.insert(field.key.into(), id);
+            }
             Err(error) => {
                 reader.error(field.span(), error.to_string(), "give the whole id, or leave the application out");
             }
@@ -134,51 +163,66 @@ fn leases(reader: &mut Reader, fields: Fields<'_>) -> BTreeMap<String, LeaseId> 
     leases
 }
 
-fn content(path: &Path) -> io::Result<String> {
-    let mut bytes = Vec::new();
-    File::open(path)?.take(MAX_FILE_BYTES as u64 + 1).read_to_end(&mut bytes)?;
-    text::decode(&bytes).map_err(|_| io::Error::other("it is not text of up to 1 MiB"))
+/// Reads a location's address, and the contents of the credentials' files.
+fn read_access(reader: &mut Reader, fields: Fields<'_>, directory: &Path) -> LocationAccess {
+    let Some(server_field) = reader.require(fields, "server") else { return LocationAccess::default() };
+    let server = server_address(&reader.string(server_field), directory);
+    if server.is_empty() {
+        reader.error(server_field.span(), "`server` is empty", "write unix:PATH, kube:NAMESPACE or HOST:PORT");
+    }
+    let mut access = LocationAccess {
+        server,
+        server_ca: read_credential(reader, fields, "server-ca", directory),
+        client_cert: read_credential(reader, fields, "client-cert", directory),
+        client_key: read_credential(reader, fields, "client-key", directory),
+        token: read_credential(reader, fields, "token-file", directory),
+        kubeconfig: String::new(),
+    };
+    if fields.get("client-cert").is_some() != fields.get("client-key").is_some() {
+        reader.error(server_field.span(), "`client-cert` and `client-key` go together", "give both");
+    }
+    let kubeconfig_path = reader.text(fields.get("kubeconfig")).map(|path| resolve(path, directory));
+    let context = reader.text(fields.get("context"));
+    if access.server.starts_with("kube:") {
+        match kubeconfig::flattened(kubeconfig_path.as_deref(), context) {
+            Ok(flattened) => access.kubeconfig = flattened,
+            Err(error) => reader.error(server_field.span(), error.to_string(), "check `kubeconfig` and `context`"),
+        }
+    }
+    access
 }
 
-fn access(reader: &mut Reader, fields: Fields<'_>, directory: &Path) -> LocationAccess {
-    let Some(field) = reader.require(fields, "server") else { return LocationAccess::default() };
-    let resolve = |path: &str| match path.strip_prefix("~/").zip(std::env::home_dir()) {
+/// The address that `written` stands for, with a socket's path made absolute.
+fn server_address(written: &str, directory: &Path) -> String {
+    match socket_path(written) {
+        Some(path) => format!("unix:{}", resolve(&path.to_string_lossy(), directory).display()),
+        None => written.trim().into(),
+    }
+}
+
+/// Reads the file whose path stands under `key`. It returns empty text if there is no such key, or after an error.
+fn read_credential(reader: &mut Reader, fields: Fields<'_>, key: &str, directory: &Path) -> String {
+    let Some(field) = fields.get(key) else { return String::new() };
+    let Some(path) = reader.text(Some(field)) else { return String::new() };
+    read_text_file(&resolve(path, directory)).unwrap_or_else(|error| {
+        // What stands there may be the credential itself.
+        let span = Span { secret: true, ..field.span() };
+        let message = format!("cannot read the file of `{key}`: {error}");
+        reader.error(span, message, "give its path, from the fleet file's directory");
+        String::new()
+    })
+}
+
+fn read_text_file(path: &Path) -> Result<String, CredentialFileError> {
+    let mut bytes = Vec::new();
+    File::open(path)?.take(MAX_FILE_BYTES as u64 + 1).read_to_end(&mut bytes)?;
+    text::decode(&bytes).map_err(|_| CredentialFileError::NotText)
+}
+
+/// Makes a path of the fleet file absolute: from the home directory if it starts with `~/`, or else from `directory`.
+fn resolve(path: &str, directory: &Path) -> PathBuf {
+    match path.strip_prefix("~/").zip(env::home_dir()) {
         Some((rest, home)) => home.join(rest),
-        None => directory.join(path).components().collect::<PathBuf>(),
-    };
-    let written = reader.string(field);
-    let socket = unix_path(&written).or_else(|| written.starts_with(['/', '.']).then(|| written.as_str().into()));
-    let server = socket
-        .map_or_else(|| written.trim().into(), |path| format!("unix:{}", resolve(&path.to_string_lossy()).display()));
-    if server.is_empty() {
-        reader.error(field.span(), "`server` is empty", "write unix:PATH, kube:NAMESPACE or HOST:PORT");
-    }
-    let [server_ca, client_cert, client_key, token] =
-        ["server-ca", "client-cert", "client-key", "token-file"].map(|key| {
-            let Some((field, path)) = fields.get(key).zip(reader.text(fields.get(key))) else { return String::new() };
-            content(&resolve(path)).unwrap_or_else(|error| {
-                // What stands there may be the credential itself.
-                reader.error(
-                    crate::base::diagnostic::Span { secret: true, ..field.span() },
-                    format!("cannot read the file of `{key}`: {error}"),
-                    "give its path, from the fleet file's directory",
-                );
-                String::new()
-            })
-        });
-    if fields.get("client-cert").is_some() != fields.get("client-key").is_some() {
-        reader.error(field.span(), "`client-cert` and `client-key` go together", "give both");
-    }
-    let (path, context) = (reader.text(fields.get("kubeconfig")).map(resolve), reader.text(fields.get("context")));
-    let kubeconfig = server.starts_with("kube:").then(|| kubeconfig::flattened(path.as_deref(), context)).transpose();
-    let kubeconfig =
-        kubeconfig.map_err(|cause| reader.error(field.span(), cause.to_string(), "check `kubeconfig` and `context`"));
-    LocationAccess {
-        server,
-        server_ca,
-        client_cert,
-        client_key,
-        token,
-        kubeconfig: kubeconfig.ok().flatten().unwrap_or_default(),
+        None => directory.join(path).components().collect(),
     }
 }

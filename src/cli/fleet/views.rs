@@ -1,17 +1,25 @@
-//! How `fleet` shows things as text.
+//! Formats a fleet's releases, status and capacity as text for people.
 
-use super::status::{Application, Capacity, Presence, Status};
+use std::collections::BTreeMap;
+
+use super::{
+    capacity::FleetCapacity,
+    status::{ApplicationAtLocation, ApplicationStatus, FleetStatus, LocationSummary},
+};
 use crate::{
-    cli::{capacity, output::table},
-    client::proto::wire::{FleetRelease, FleetStep},
+    cli::common::{figures, output::table},
+    client::proto::wire::{FleetRelease, FleetStep, FleetVersion},
 };
 
-/// Of a manifest's hash.
-fn short(version: &str) -> String {
-    if version.contains(' ') { version.into() } else { version.chars().take(12).collect() }
+/// How much of a manifest's hash is shown.
+const SHORT_VERSION_CHARS: usize = 12;
+
+/// Shortens a manifest's hash. A version with a space in it is no hash, and is left whole.
+fn short_version(version: &str) -> String {
+    if version.contains(' ') { version.into() } else { version.chars().take(SHORT_VERSION_CHARS).collect() }
 }
 
-fn step(step: &FleetStep) -> String {
+fn step_name(step: &FleetStep) -> String {
     match (step.step.as_str(), step.share) {
         ("ramp", 0) => "move the leases".into(),
         ("ramp", share) => format!("ramp to {share}%"),
@@ -19,102 +27,132 @@ fn step(step: &FleetStep) -> String {
     }
 }
 
-pub(in crate::cli) fn progress(release: &FleetRelease) -> String {
-    let place = release
-        .schedule
-        .first()
-        .filter(|_| release.state != "Planned")
-        .map(|it| format!(", wave {} of {}, {}", it.wave, release.waves.len(), step(it)));
+/// Says in one line how far a release is.
+pub(super) fn progress(release: &FleetRelease) -> String {
+    let position = match release.schedule.first() {
+        Some(step) if release.state != "Planned" => {
+            format!(", wave {} of {}, {}", step.wave, release.waves.len(), step_name(step))
+        }
+        _ => String::new(),
+    };
     let reason = if release.reason.is_empty() { String::new() } else { format!(" ({})", release.reason) };
-    format!("{}: {}{}{reason}", release.name, release.state, place.unwrap_or_default())
+    format!("{}: {}{position}{reason}", release.name, release.state)
 }
 
-fn plan(release: &FleetRelease) -> Vec<String> {
+/// A release's progress, its latest submission and its schedule.
+pub(super) fn release(release: &FleetRelease) -> String {
+    let mut head = vec![progress(release)];
+    if let Some(FleetVersion { submission, version, submitted_at }) = release.versions.last() {
+        head.push(format!("submission {submission}: {}, at {submitted_at}", short_version(version)));
+    }
+    let mut sections = vec![head.join("\n")];
+    sections.extend(schedule_tables(release));
+    sections.join("\n\n")
+}
+
+/// A table of a release's waves and one of the steps to come, or nothing if no step is left.
+fn schedule_tables(release: &FleetRelease) -> Vec<String> {
+    let Some(last) = release.schedule.last() else { return Vec::new() };
     let waves =
         release.waves.iter().map(|wave| [wave.number.to_string(), wave.state.clone(), wave.locations.join(", ")]);
-    let steps = release
-        .schedule
-        .iter()
-        .map(|it| [it.starts_at.clone(), it.wave.to_string(), step(it), format!("{}%", it.fleet_share)]);
-    let Some(last) = release.schedule.last() else { return Vec::new() };
-    let end = [last.ends_at.clone(), String::new(), "done".into(), "100%".into()];
-    vec![
-        table(["WAVE", "STATE", "LOCATIONS"], waves),
-        table(["FROM", "WAVE", "STEP", "FLEET TRAFFIC"], steps.chain([end])),
-    ]
+    let mut steps: Vec<_> = release.schedule.iter().map(step_row).collect();
+    steps.push([last.ends_at.clone(), String::new(), "done".into(), "100%".into()]);
+    vec![table(["WAVE", "STATE", "LOCATIONS"], waves), table(["FROM", "WAVE", "STEP", "FLEET TRAFFIC"], steps)]
 }
 
-pub(in crate::cli) fn release(release: &FleetRelease) -> String {
-    let latest = release
-        .versions
-        .last()
-        .map(|it| format!("\nsubmission {}: {}, at {}", it.submission, short(&it.version), it.submitted_at));
-    [progress(release) + &latest.unwrap_or_default()].into_iter().chain(plan(release)).collect::<Vec<_>>().join("\n\n")
+fn step_row(step: &FleetStep) -> [String; 4] {
+    [step.starts_at.clone(), step.wave.to_string(), step_name(step), format!("{}%", step.fleet_share)]
 }
 
-fn placed(location: &Presence) -> Vec<[String; 5]> {
-    let name = || location.name.clone();
-    let rows = location.versions.iter().map(|it| {
-        [name(), short(&it.version), it.state.clone(), format!("{}/{}", it.healthy, it.total), format!("{}%", it.share)]
-    });
-    let none =
-        location.versions.is_empty().then(|| [name(), "-".into(), location.state.clone(), "-".into(), "-".into()]);
-    rows.chain(none).collect()
-}
-
-fn listeners(location: &Presence) -> impl Iterator<Item = [String; 3]> {
-    let all = [("public", &location.public_listeners), ("private", &location.private_listeners)];
-    all.into_iter().flat_map(move |(kind, addresses)| {
-        addresses.iter().map(move |address| [location.name.clone(), kind.into(), address.clone()])
-    })
-}
-
-fn application(it: &Application) -> String {
-    let mut parts = vec![it.release.as_ref().map_or_else(|| it.name.clone(), progress)];
-    if let Some(release) = it.release.as_ref().filter(|release| !release.versions.is_empty()) {
-        let versions = release.versions.iter().enumerate().map(|(index, version)| {
-            let is_resubmitted = release.versions.iter().skip(index + 1).any(|later| later.version == version.version);
-            let share = it.traffic.get(&version.version).filter(|_| !is_resubmitted).unwrap_or(&0);
-            [version.submission.to_string(), short(&version.version), version.submitted_at.clone(), format!("{share}%")]
-        });
-        parts.push(table(["SUBMISSION", "VERSION", "SUBMITTED", "TRAFFIC"], versions));
+/// The locations, then each application, and then the release of commit levels.
+pub(super) fn status(status: &FleetStatus) -> String {
+    let rows = status.locations.iter().map(location_row);
+    let mut head = vec![table(["LOCATION", "STATE", "COMMIT LEVELS", "CHANGE"], rows)];
+    for location in status.locations.iter().filter(|location| !location.reachable) {
+        head.push(format!("{}: {}", location.name, location.problem));
     }
-    let messages =
-        it.locations.iter().filter(|it| !it.message.is_empty()).map(|it| format!("\n{}: {}", it.name, it.message));
-    parts.push(
-        table(["LOCATION", "VERSION", "STATE", "HEALTHY", "TRAFFIC"], it.locations.iter().flat_map(placed))
-            + &messages.collect::<String>(),
-    );
-    let listeners: Vec<_> = it.locations.iter().flat_map(listeners).collect();
-    parts.extend((!listeners.is_empty()).then(|| table(["LOCATION", "LISTENER", "ADDRESS"], listeners)));
-    parts.extend(it.release.iter().flat_map(plan));
-    parts.join("\n\n")
+    head.extend(status.problems.iter().cloned());
+
+    let mut sections = vec![head.join("\n")];
+    sections.extend(status.applications.iter().map(application));
+    if let Some(commit_levels) = &status.commit_levels {
+        sections.push(release(commit_levels));
+    }
+    sections.join("\n\n\n")
 }
 
-pub(in crate::cli) fn status(status: &Status) -> String {
-    let locations = status.locations.iter().map(|it| {
-        let state = if it.reachable { "reachable" } else { "unreachable" };
-        [it.name.clone(), state.into(), capacity::levels(it.levels).to_string(), it.change.clone()]
+fn location_row(location: &LocationSummary) -> [String; 4] {
+    let state = if location.reachable { "reachable" } else { "unreachable" };
+    [location.name.clone(), state.into(), figures::commit_levels(location.levels).to_string(), location.change.clone()]
+}
+
+fn application(application: &ApplicationStatus) -> String {
+    let mut sections = vec![application.release.as_ref().map_or_else(|| application.name.clone(), progress)];
+    if let Some(release) = &application.release
+        && !release.versions.is_empty()
+    {
+        sections.push(submissions_table(&release.versions, &application.traffic));
+    }
+    sections.push(placements(&application.locations));
+    let listeners: Vec<_> = application.locations.iter().flat_map(listener_rows).collect();
+    if !listeners.is_empty() {
+        sections.push(table(["LOCATION", "LISTENER", "ADDRESS"], listeners));
+    }
+    if let Some(release) = &application.release {
+        sections.extend(schedule_tables(release));
+    }
+    sections.join("\n\n")
+}
+
+/// A table of submissions. A version that was submitted several times has its traffic under the latest.
+fn submissions_table(versions: &[FleetVersion], traffic: &BTreeMap<String, u32>) -> String {
+    let rows = versions.iter().enumerate().map(|(index, FleetVersion { submission, version, submitted_at })| {
+        let is_resubmitted = versions.iter().skip(index + 1).any(|later| later.version == *version);
+        let share = if is_resubmitted { 0 } else { traffic.get(version).copied().unwrap_or(0) };
+        [submission.to_string(), short_version(version), submitted_at.clone(), format!("{share}%")]
     });
-    let unseen = status.locations.iter().filter(|it| !it.reachable).map(|it| format!("{}: {}", it.name, it.problem));
-    let head = [table(["LOCATION", "STATE", "COMMIT LEVELS", "CHANGE"], locations)]
-        .into_iter()
-        .chain(unseen)
-        .chain(status.problems.iter().cloned());
-    let parts = [head.collect::<Vec<_>>().join("\n")].into_iter().chain(status.applications.iter().map(application));
-    parts.chain(status.commit_levels.iter().map(release)).collect::<Vec<_>>().join("\n\n\n")
+    table(["SUBMISSION", "VERSION", "SUBMITTED", "TRAFFIC"], rows)
 }
 
-pub(in crate::cli) fn capacity(all: &Capacity) -> String {
-    let parts = all
-        .locations
-        .iter()
-        .map(|it| (it.name.as_str(), it.totals.as_slice()))
-        .chain([("total", all.totals.as_slice())]);
-    let unseen = all
-        .locations
-        .iter()
-        .filter(|it| !it.reachable)
-        .map(|it| format!("{} is unreachable, and does not count: {}", it.name, it.problem));
-    [capacity::figures("LOCATION", parts)].into_iter().chain(unseen).collect::<Vec<_>>().join("\n")
+/// A table of the versions at each location, and then the locations' messages.
+fn placements(locations: &[ApplicationAtLocation]) -> String {
+    let rows = locations.iter().flat_map(placement_rows);
+    let mut lines = vec![table(["LOCATION", "VERSION", "STATE", "HEALTHY", "TRAFFIC"], rows)];
+    for location in locations.iter().filter(|location| !location.message.is_empty()) {
+        lines.push(format!("{}: {}", location.name, location.message));
+    }
+    lines.join("\n")
+}
+
+fn placement_rows(location: &ApplicationAtLocation) -> Vec<[String; 5]> {
+    if location.versions.is_empty() {
+        return vec![[location.name.clone(), "-".into(), location.state.clone(), "-".into(), "-".into()]];
+    }
+    let rows = location.versions.iter().map(|placed| {
+        [
+            location.name.clone(),
+            short_version(&placed.version),
+            placed.state.clone(),
+            format!("{}/{}", placed.healthy, placed.total),
+            format!("{}%", placed.share),
+        ]
+    });
+    rows.collect()
+}
+
+fn listener_rows(location: &ApplicationAtLocation) -> Vec<[String; 3]> {
+    let row = |kind: &str, address: &str| [location.name.clone(), kind.into(), address.into()];
+    let public = location.public_listeners.iter().map(|address| row("public", address));
+    let private = location.private_listeners.iter().map(|address| row("private", address));
+    public.chain(private).collect()
+}
+
+/// A table of each location's capacity and the sum, and a line for each location that does not count.
+pub(super) fn capacity(capacity: &FleetCapacity) -> String {
+    let locations = capacity.locations.iter().map(|location| (location.name.as_str(), location.totals.as_slice()));
+    let mut lines = vec![figures::capacity_table("LOCATION", locations.chain([("total", capacity.totals.as_slice())]))];
+    for location in capacity.locations.iter().filter(|location| !location.reachable) {
+        lines.push(format!("{} is unreachable, and does not count: {}", location.name, location.problem));
+    }
+    lines.join("\n")
 }

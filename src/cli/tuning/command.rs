@@ -1,4 +1,4 @@
-//! `tune`.
+//! The arguments of the `tune` commands, and the call to the daemon that each makes.
 
 use std::{path::PathBuf, time::Duration};
 
@@ -7,79 +7,56 @@ use clap::{Args, Subcommand};
 use super::views;
 use crate::{
     base::time::duration,
-    cli::{
-        Failure,
-        connection::{TunerClient, With, is_transient},
-        files,
+    cli::common::{
+        args::{CommitLevelArgs, NoArgs, WaitArgs},
+        connection::{ClientArgs, is_transient},
+        error::CliError,
+        input,
         output::{self, Format},
     },
-    client::proto::wire::{self, TuneControl, TuneStatus},
-    record::tuning::Levels,
-    settings::commit::CommitLevel,
+    client::{
+        dial::DaemonChannel,
+        proto::wire::{self, TuneControl, TuneStatus, tuner_client::TunerClient},
+    },
 };
 
-const POLL: Duration = Duration::from_millis(500);
+const POLL_INTERVAL: Duration = Duration::from_millis(500);
 
+/// Why a change of commit levels that was waited for did not end as asked.
+#[derive(Debug, thiserror::Error)]
+enum TuneWaitError {
+    #[error("the change is halted: {reason}")]
+    Halted { reason: String },
+    #[error("the change was aborted")]
+    Aborted,
+    #[error("not done in time; the daemon goes on, and `leasehold tune status --wait` follows it")]
+    TimedOut,
+}
+
+// The commands under `tune`.
 #[derive(Subcommand)]
-pub(in crate::cli) enum TuneSubcommand {
+pub(crate) enum TuneSubcommand {
     /// Show what new levels would do, and change nothing
-    Plan(With<Preview>),
+    Plan(ClientArgs<TunePlanArgs>),
     /// Store new levels, and move the running leases to them in waves
-    Apply(With<Apply>),
+    Apply(ClientArgs<TuneApplyArgs>),
     /// Show the levels in effect, and how far the latest change is
-    Status(With<Wait>),
+    Status(ClientArgs<WaitArgs>),
     /// Move no further lease until `resume`
-    Pause(With<Nothing>),
+    Pause(ClientArgs<NoArgs>),
     /// Go on after a pause, or after a halt without the leases that caused it
-    Resume(With<Wait>),
+    Resume(ClientArgs<WaitArgs>),
     /// Go back from the latest change, also after it is done
-    Abort(With<Wait>),
+    Abort(ClientArgs<WaitArgs>),
     /// Drop the stored levels, so that the daemon's flags hold again
-    Reset(With<Nothing>),
+    Reset(ClientArgs<NoArgs>),
 }
 
+// The change that `tune plan` forecasts and `tune apply` makes.
 #[derive(Args)]
-pub(in crate::cli) struct Nothing {}
-
-#[derive(Args, Default)]
-pub(in crate::cli) struct Wait {
-    /// Follow the change to its end, and fail if it halts
-    #[arg(long)]
-    pub wait: bool,
-    /// How long --wait waits; the change itself goes on [default: no limit]
-    #[arg(long, value_name = "DURATION", value_parser = duration)]
-    pub timeout: Option<Duration>,
-}
-
-#[derive(Args)]
-pub(in crate::cli) struct NewLevels {
-    /// The CPU level, from 1 to 100. A level that is not given stays as it is
-    #[arg(long, value_name = "LEVEL", value_parser = CommitLevel::parse)]
-    cpu: Option<CommitLevel>,
-    /// The memory level
-    #[arg(long, value_name = "LEVEL", value_parser = CommitLevel::parse)]
-    memory: Option<CommitLevel>,
-    /// The level of ephemeral storage
-    #[arg(long, value_name = "LEVEL", value_parser = CommitLevel::parse)]
-    storage: Option<CommitLevel>,
-    /// How many time-sliced shares of each card to sell
-    #[arg(long, value_name = "LEVEL", value_parser = CommitLevel::parse)]
-    gpu: Option<CommitLevel>,
-    /// Give new pods to services that cannot be resized, or that other settings have changed
-    #[arg(long)]
-    pub allow_restarts: bool,
-}
-
-impl NewLevels {
-    pub fn given(&self) -> Levels {
-        Levels { cpu: self.cpu, memory: self.memory, storage: self.storage, gpu: self.gpu }
-    }
-}
-
-#[derive(Args)]
-pub(in crate::cli) struct Options {
+pub(crate) struct LevelChangeArgs {
     #[command(flatten)]
-    levels: NewLevels,
+    levels: CommitLevelArgs,
     /// Give adopted leases Leasehold's network policies; no pod restarts
     #[arg(long)]
     tighten_policies: bool,
@@ -91,10 +68,11 @@ pub(in crate::cli) struct Options {
     tolerate: u32,
 }
 
+// The arguments of `tune plan`.
 #[derive(Args)]
-pub(in crate::cli) struct Preview {
+pub(crate) struct TunePlanArgs {
     #[command(flatten)]
-    options: Options,
+    change: LevelChangeArgs,
     /// Also count how many more of this SDL or manifest would fit
     #[arg(long, value_name = "FILE")]
     fit: Option<PathBuf>,
@@ -103,15 +81,16 @@ pub(in crate::cli) struct Preview {
     group: Option<String>,
 }
 
+// The arguments of `tune apply`.
 #[derive(Args)]
-pub(in crate::cli) struct Apply {
+pub(crate) struct TuneApplyArgs {
     #[command(flatten)]
-    options: Options,
+    change: LevelChangeArgs,
     #[command(flatten)]
-    waiting: Wait,
+    waiting: WaitArgs,
 }
 
-impl Options {
+impl LevelChangeArgs {
     fn request(&self) -> wire::TuneRequest {
         wire::TuneRequest {
             levels: Some(self.levels.given().into()),
@@ -125,43 +104,36 @@ impl Options {
 }
 
 impl TuneSubcommand {
-    pub async fn run(self) -> Result<(), Failure> {
+    pub async fn run(self) -> Result<(), CliError> {
         match self {
-            Self::Plan(With { own: Preview { options, fit, group }, output, connection }) => {
-                let document = fit.map(|path| files::load(&path)).transpose()?.map(|document| document.source().into());
-                let request = wire::TuneRequest {
-                    document: document.unwrap_or_default(),
-                    group: group.unwrap_or_default(),
-                    ..options.request()
-                };
-                let plan = connection.tuner().await?.plan(request).await?.into_inner();
-                output::either(output, &plan, |plan| views::plan(plan, options.soak))
+            Self::Plan(command) => plan(command).await,
+            Self::Apply(ClientArgs { args, output, connection }) => {
+                let mut tuner = connection.connect().await?.tuner();
+                let status = tuner.apply(args.change.request()).await?.into_inner();
+                report(status, tuner, &args.waiting, output).await
             }
-            Self::Apply(With { own: Apply { options, waiting }, output, connection }) => {
-                let mut client = connection.tuner().await?;
-                waiting.follow(client.apply(options.request()).await?.into_inner(), client, output).await
+            Self::Status(ClientArgs { args, output, connection }) => {
+                let mut tuner = connection.connect().await?.tuner();
+                let status = tuner.status(TuneControl {}).await?.into_inner();
+                report(status, tuner, &args, output).await
             }
-            Self::Status(With { own, output, connection }) => {
-                let mut client = connection.tuner().await?;
-                own.follow(client.status(TuneControl {}).await?.into_inner(), client, output).await
+            Self::Pause(ClientArgs { output, connection, .. }) => {
+                let status = connection.connect().await?.tuner().pause(TuneControl {}).await?;
+                output::print(output, status.get_ref(), views::status)
             }
-            Self::Resume(With { own, output, connection }) => {
-                let mut client = connection.tuner().await?;
-                own.follow(client.resume(TuneControl {}).await?.into_inner(), client, output).await
+            Self::Resume(ClientArgs { args, output, connection }) => {
+                let mut tuner = connection.connect().await?.tuner();
+                let status = tuner.resume(TuneControl {}).await?.into_inner();
+                report(status, tuner, &args, output).await
             }
-            Self::Abort(With { own, output, connection }) => {
-                let mut client = connection.tuner().await?;
-                own.follow(client.abort(TuneControl {}).await?.into_inner(), client, output).await
+            Self::Abort(ClientArgs { args, output, connection }) => {
+                let mut tuner = connection.connect().await?.tuner();
+                let status = tuner.abort(TuneControl {}).await?.into_inner();
+                report(status, tuner, &args, output).await
             }
-            Self::Pause(With { output, connection, .. }) => {
-                output::either(output, connection.tuner().await?.pause(TuneControl {}).await?.get_ref(), views::status)
-            }
-            Self::Reset(With { output, connection, .. }) => {
-                output::either(
-                    output,
-                    connection.tuner().await?.reset(TuneControl {}).await?.get_ref(),
-                    views::status,
-                )?;
+            Self::Reset(ClientArgs { output, connection, .. }) => {
+                let status = connection.connect().await?.tuner().reset(TuneControl {}).await?;
+                output::print(output, status.get_ref(), views::status)?;
                 output::note(
                     "New leases follow the flags again. `leasehold tune apply` moves the running ones to them.",
                 );
@@ -171,39 +143,50 @@ impl TuneSubcommand {
     }
 }
 
-impl Wait {
-    async fn follow(&self, mut status: TuneStatus, mut client: TunerClient, format: Format) -> Result<(), Failure> {
-        let first = status.change.clone().filter(|_| self.wait);
-        let watch = async {
-            let mut shown = String::new();
-            while let Some(first) = &first {
-                let Some(change) = status.change.as_ref().filter(|change| change.id == first.id) else { break };
-                let line = views::progress(change);
-                if std::mem::replace(&mut shown, line) != shown {
-                    output::note(&shown);
-                }
-                match change.state.as_str() {
-                    "Halted" => return Err(Failure::Refused(format!("the change is halted: {}", change.reason))),
-                    "Aborted" if !first.state.starts_with("Abort") => {
-                        return Err(Failure::Refused("the change was aborted".into()));
-                    }
-                    "Done" | "Aborted" => break,
-                    _ => tokio::time::sleep(POLL).await,
-                }
-                match client.status(TuneControl {}).await {
-                    // The daemon is restarting, and the change goes on without us.
-                    Err(error) if is_transient(&error) => {}
-                    reply => status = reply?.into_inner(),
-                }
-            }
-            Ok(())
-        };
-        let verdict = tokio::time::timeout(self.timeout.unwrap_or(Duration::MAX), watch).await.unwrap_or_else(|_| {
-            Err(Failure::Refused(
-                "not done in time; the daemon goes on, and `leasehold tune status --wait` follows it".into(),
-            ))
-        });
-        output::either(format, &status, views::status)?;
-        verdict
+async fn plan(ClientArgs { args, output, connection }: ClientArgs<TunePlanArgs>) -> Result<(), CliError> {
+    let document = match &args.fit {
+        Some(path) => input::read_document(path)?.source().into(),
+        None => String::new(),
+    };
+    let request = wire::TuneRequest { document, group: args.group.unwrap_or_default(), ..args.change.request() };
+    let plan = connection.connect().await?.tuner().plan(request).await?.into_inner();
+    output::print(output, &plan, |plan| views::plan(plan, args.change.soak))
+}
+
+/// Prints `status`. With `--wait`, it first follows the change to its end, and prints the last status instead.
+async fn report(
+    mut status: TuneStatus,
+    tuner: TunerClient<DaemonChannel>,
+    waiting: &WaitArgs,
+    format: Format,
+) -> Result<(), CliError> {
+    let verdict = waiting.wait_for(follow(&mut status, tuner), TuneWaitError::TimedOut).await;
+    output::print(format, &status, views::status)?;
+    verdict
+}
+
+/// Keeps `status` up to date and notes its progress, until its change has ended or another has replaced it.
+async fn follow(status: &mut TuneStatus, mut tuner: TunerClient<DaemonChannel>) -> Result<(), CliError> {
+    let Some(first) = status.change.clone() else { return Ok(()) };
+    let was_aborted_at_start = first.state.starts_with("Abort");
+    let mut last_shown = String::new();
+    while let Some(change) = status.change.as_ref().filter(|change| change.id == first.id) {
+        let progress = views::progress(change);
+        if progress != last_shown {
+            output::note(&progress);
+            last_shown = progress;
+        }
+        match change.state.as_str() {
+            "Halted" => return Err(CliError::command(TuneWaitError::Halted { reason: change.reason.clone() })),
+            "Aborted" if !was_aborted_at_start => return Err(CliError::command(TuneWaitError::Aborted)),
+            "Done" | "Aborted" => break,
+            _ => tokio::time::sleep(POLL_INTERVAL).await,
+        }
+        match tuner.status(TuneControl {}).await {
+            // The daemon is restarting, and the change goes on without us.
+            Err(error) if is_transient(&error) => {}
+            reply => *status = reply?.into_inner(),
+        }
     }
+    Ok(())
 }

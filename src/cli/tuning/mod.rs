@@ -1,4 +1,4 @@
-//! `leasehold tune`.
+//! `leasehold tune`: changes commit levels on a live cluster.
 
 pub(crate) mod command;
-pub(crate) mod views;
+mod views;

@@ -1,85 +1,88 @@
-//! The replies of `tune` as text for people.
+//! Formats the replies of `tune` as text for people.
 
-use std::time::Duration;
+use std::{cmp::Reverse, time::Duration};
 
 use crate::{
-    cli::{
-        capacity::{amount, levels, percent},
+    cli::common::{
+        figures::{amount, commit_levels, percent},
         output::table,
     },
-    client::proto::wire::{LeaseOutcome, TuneChange, TunePlan, TuneStatus},
+    client::proto::wire::{Exposure, LeaseOutcome, Suggestion, TuneChange, TunePlan, TuneStatus, Wave},
+    settings::commit::CommitLevel,
 };
 
-/// Of each table; `-o json` has them all.
+/// How many rows of a long table are shown. `-o json` has them all.
 const MAX_ROWS: usize = 50;
 
+/// A table of the first [`MAX_ROWS`] rows, and a line that counts the rest.
 fn short_table<const N: usize>(header: [&str; N], rows: Vec<[String; N]>) -> String {
     let left = rows.len().saturating_sub(MAX_ROWS);
     let more = if left > 0 { format!("\n… and {left} more; -o json has them all") } else { String::new() };
     table(header, rows.into_iter().take(MAX_ROWS)) + &more
 }
 
-fn level(level: Option<impl ToString>) -> String {
+fn level_cell(level: Option<CommitLevel>) -> String {
     level.map(|level| level.to_string()).unwrap_or_default()
 }
 
-pub(in crate::cli) fn plan(plan: &TunePlan, soak: Duration) -> String {
-    let levels = levels(plan.before)
-        .named()
-        .into_iter()
-        .zip(levels(plan.after).named())
-        .map(|((name, old), (_, new))| [name.into(), level(old), level(new)]);
-    let room = plan
-        .room
-        .iter()
-        .map(|room| [room.resource.clone(), amount(&room.unit, room.before), amount(&room.unit, room.after)]);
-    let copies = plan
-        .copies_before
-        .zip(plan.copies_after)
-        .map(|(old, new)| ["more of this SDL".into(), old.to_string(), new.to_string()]);
-    let mut exposure: Vec<_> = plan.exposure.iter().collect();
-    exposure.sort_by_key(|e| std::cmp::Reverse(i128::from(e.sold_out_after) * 100 / i128::from(e.allocatable.max(1))));
-    let exposure = exposure.into_iter().map(|e| {
-        let [now, before, after] =
-            [e.now, e.sold_out_before, e.sold_out_after].map(|worst| percent(worst, e.allocatable));
-        [e.node.clone(), e.resource.clone(), amount(&e.unit, e.allocatable), now, before, after]
-    });
-    let mut parts = vec![
-        table(["LEVEL", "BEFORE", "AFTER"], levels),
-        table(["ROOM TO SELL", "BEFORE", "AFTER"], room.chain(copies)),
-        "If every tenant used its limits:\n".to_owned()
-            + &short_table(
-                ["NODE", "RESOURCE", "SIZE", "TODAY", "SOLD OUT, BEFORE", "SOLD OUT, AFTER"],
-                exposure.collect(),
-            ),
-    ];
+/// What new commit levels would do, if each wave soaked for `soak`.
+pub(super) fn plan(plan: &TunePlan, soak: Duration) -> String {
+    let mut sections = vec![levels_before_and_after(plan), room_to_sell(plan), exposure(plan)];
     if !plan.misfits.is_empty() {
-        parts.push(short_table(["WOULD NO LONGER FIT"], plan.misfits.iter().map(|misfit| [misfit.clone()]).collect()));
+        let rows = plan.misfits.iter().map(|misfit| [misfit.clone()]).collect();
+        sections.push(short_table(["WOULD NO LONGER FIT"], rows));
     }
-    parts.push(leases(plan, soak));
-    let suggestions = plan.suggestions.iter().map(|s| {
-        let (used, leased) = (amount(&s.unit, s.used), amount(&s.unit, s.leased));
-        format!("Suggested: --{} {}, as tenants use {used} of the {leased} that they lease", s.resource, s.level)
-    });
-    parts.extend(Some(suggestions.collect::<Vec<_>>().join("\n")).filter(|lines| !lines.is_empty()));
-    parts.join("\n\n")
+    sections.push(leases(plan, soak));
+    if !plan.suggestions.is_empty() {
+        sections.push(plan.suggestions.iter().map(suggestion).collect::<Vec<_>>().join("\n"));
+    }
+    sections.join("\n\n")
 }
 
+fn levels_before_and_after(plan: &TunePlan) -> String {
+    let before = commit_levels(plan.before).named();
+    let after = commit_levels(plan.after).named();
+    let rows =
+        before.into_iter().zip(after).map(|((name, old), (_, new))| [name.into(), level_cell(old), level_cell(new)]);
+    table(["LEVEL", "BEFORE", "AFTER"], rows)
+}
+
+fn room_to_sell(plan: &TunePlan) -> String {
+    let mut rows = Vec::new();
+    for room in &plan.room {
+        rows.push([room.resource.clone(), amount(&room.unit, room.before), amount(&room.unit, room.after)]);
+    }
+    if let Some((before, after)) = plan.copies_before.zip(plan.copies_after) {
+        rows.push(["more of this SDL".into(), before.to_string(), after.to_string()]);
+    }
+    table(["ROOM TO SELL", "BEFORE", "AFTER"], rows)
+}
+
+/// How full each node would be if every tenant used its limits, the fullest first.
+fn exposure(plan: &TunePlan) -> String {
+    let mut exposures: Vec<&Exposure> = plan.exposure.iter().collect();
+    exposures.sort_by_key(|exposure| {
+        Reverse(i128::from(exposure.sold_out_after) * 100 / i128::from(exposure.allocatable.max(1)))
+    });
+    let header = ["NODE", "RESOURCE", "SIZE", "TODAY", "SOLD OUT, BEFORE", "SOLD OUT, AFTER"];
+    let rows = exposures.into_iter().map(exposure_row).collect();
+    "If every tenant used its limits:\n".to_owned() + &short_table(header, rows)
+}
+
+fn exposure_row(exposure: &Exposure) -> [String; 6] {
+    [
+        exposure.node.clone(),
+        exposure.resource.clone(),
+        amount(&exposure.unit, exposure.allocatable),
+        percent(exposure.now, exposure.allocatable),
+        percent(exposure.sold_out_before, exposure.allocatable),
+        percent(exposure.sold_out_after, exposure.allocatable),
+    ]
+}
+
+/// What would happen to each running lease, and how long the waves would take.
 fn leases(plan: &TunePlan, soak: Duration) -> String {
     let count = |outcome: &str| plan.leases.iter().filter(|lease| lease.outcome == outcome).count();
-    let row = |lease: &LeaseOutcome| {
-        let outcome = match lease.outcome.as_str() {
-            "resized" => "resized in place",
-            "waits" => "needs a restart: waits",
-            other => other,
-        };
-        [
-            lease.lease.split('/').take(4).collect::<Vec<_>>().join("/"),
-            outcome.into(),
-            lease.causes.join("\n"),
-            lease.pods.join("\n"),
-        ]
-    };
     let mut lines = vec![format!(
         "Leases: {} resized in place, {} restarted, {} waiting for a restart, {} unaffected",
         count("resized"),
@@ -87,67 +90,96 @@ fn leases(plan: &TunePlan, soak: Duration) -> String {
         count("waits"),
         count("unaffected")
     )];
-    lines.extend(
-        (!plan.leases.is_empty())
-            .then(|| short_table(["LEASE", "OUTCOME", "WHY", "PODS"], plan.leases.iter().map(row).collect())),
-    );
-    lines.extend(
-        (count("waits") > 0)
-            .then(|| "Those that wait change at their next update, or now with --allow-restarts.".into()),
-    );
+    if !plan.leases.is_empty() {
+        lines.push(short_table(["LEASE", "OUTCOME", "WHY", "PODS"], plan.leases.iter().map(lease_row).collect()));
+    }
+    if count("waits") > 0 {
+        lines.push("Those that wait change at their next update, or now with --allow-restarts.".into());
+    }
     if !plan.waves.is_empty() {
-        let (sizes, time) = (
-            plan.waves.iter().map(u32::to_string).collect::<Vec<_>>(),
-            soak.saturating_mul(plan.waves.len().try_into().unwrap_or(0)),
-        );
+        let sizes: Vec<String> = plan.waves.iter().map(u32::to_string).collect();
+        let all_soaks = soak.saturating_mul(plan.waves.len().try_into().unwrap_or(0));
         lines.push(format!(
             "Leases in each wave: {}. The soaks take {}.",
             sizes.join(", "),
-            humantime::format_duration(time)
+            humantime::format_duration(all_soaks)
         ));
     }
     lines.join("\n")
 }
 
-pub(in crate::cli) fn progress(change: &TuneChange) -> String {
-    let current = change.waves.iter().find(|wave| ["moving", "soaking"].contains(&wave.state.as_str()));
-    current.map_or(change.state.clone(), |wave| {
-        format!("{}: wave {} of {} is {}", change.state, wave.number, change.waves.len(), wave.state)
-    })
+fn lease_row(lease: &LeaseOutcome) -> [String; 4] {
+    let id_without_provider = lease.lease.split('/').take(4).collect::<Vec<_>>().join("/");
+    let outcome = match lease.outcome.as_str() {
+        "resized" => "resized in place",
+        "waits" => "needs a restart: waits",
+        other => other,
+    };
+    [id_without_provider, outcome.into(), lease.causes.join("\n"), lease.pods.join("\n")]
 }
 
-pub(in crate::cli) fn status(status: &TuneStatus) -> String {
-    let levels = levels(status.levels).named().into_iter().zip(levels(status.stored).named()).map(
-        |((name, effective), (_, stored))| {
-            [
-                name.into(),
-                level(effective),
-                if stored.is_some() { "the cluster" } else { "the daemon's settings" }.into(),
-            ]
-        },
-    );
-    let mut parts = vec![table(["RESOURCE", "LEVEL", "FROM"], levels)];
-    let Some(change) = &status.change else { return parts.concat() };
-    let mut head = vec![format!("Change:  {}", progress(change)), format!("Started: {}", change.started_at)];
+fn suggestion(suggestion: &Suggestion) -> String {
+    let Suggestion { resource, level, unit, .. } = suggestion;
+    let used = amount(unit, suggestion.used);
+    let leased = amount(unit, suggestion.leased);
+    format!("Suggested: --{resource} {level}, as tenants use {used} of the {leased} that they lease")
+}
+
+/// Says in one line how far a change is.
+pub(super) fn progress(change: &TuneChange) -> String {
+    match change.waves.iter().find(|wave| matches!(wave.state.as_str(), "moving" | "soaking")) {
+        Some(wave) => format!("{}: wave {} of {} is {}", change.state, wave.number, change.waves.len(), wave.state),
+        None => change.state.clone(),
+    }
+}
+
+/// The commit levels in effect, and the latest change with its waves.
+pub(super) fn status(status: &TuneStatus) -> String {
+    let mut sections = vec![levels_in_effect(status)];
+    if let Some(change) = &status.change {
+        sections.push(change_summary(change));
+        if !change.waves.is_empty() {
+            sections.push(table(["WAVE", "LEASES", "STATE", "PROJECTED END"], change.waves.iter().map(wave_row)));
+        }
+        if !change.members.is_empty() {
+            sections.push(current_wave(change));
+        }
+    }
+    sections.join("\n\n")
+}
+
+fn levels_in_effect(status: &TuneStatus) -> String {
+    let effective = commit_levels(status.levels).named();
+    let stored = commit_levels(status.stored).named();
+    let rows = effective.into_iter().zip(stored).map(|((name, effective), (_, stored))| {
+        let source = if stored.is_some() { "the cluster" } else { "the daemon's settings" };
+        [name.into(), level_cell(effective), source.into()]
+    });
+    table(["RESOURCE", "LEVEL", "FROM"], rows)
+}
+
+fn change_summary(change: &TuneChange) -> String {
+    let mut lines = vec![format!("Change:  {}", progress(change)), format!("Started: {}", change.started_at)];
     if change.state == "Halted" {
-        head.push(format!(
+        lines.push(format!(
             "Reason:  {}\n`leasehold tune abort` goes back, and `leasehold tune resume` goes on.",
             change.reason
         ));
     }
-    head.extend(
-        (change.deferred_pods > 0)
-            .then(|| format!("Pods that wait for room on their nodes to be resized: {}", change.deferred_pods)),
-    );
-    parts.push(head.join("\n"));
-    let waves = change
-        .waves
-        .iter()
-        .map(|w| [w.number.to_string(), w.leases.to_string(), w.state.clone(), w.projected_end.clone()]);
-    parts.extend((!change.waves.is_empty()).then(|| table(["WAVE", "LEASES", "STATE", "PROJECTED END"], waves)));
-    let mut members: Vec<_> =
-        change.members.iter().map(|m| [m.lease.clone(), m.state.clone(), m.message.clone()]).collect();
-    members.sort_by_key(|[_, state, _]| state == "healthy");
-    parts.extend((!members.is_empty()).then(|| short_table(["LEASE IN THIS WAVE", "STATE", "DETAIL"], members)));
-    parts.join("\n\n")
+    if change.deferred_pods > 0 {
+        lines.push(format!("Pods that wait for room on their nodes to be resized: {}", change.deferred_pods));
+    }
+    lines.join("\n")
+}
+
+fn wave_row(wave: &Wave) -> [String; 4] {
+    [wave.number.to_string(), wave.leases.to_string(), wave.state.clone(), wave.projected_end.clone()]
+}
+
+/// A table of the leases in the current wave, with the healthy ones last.
+fn current_wave(change: &TuneChange) -> String {
+    let mut members: Vec<_> = change.members.iter().collect();
+    members.sort_by_key(|member| member.state == "healthy");
+    let rows = members.into_iter().map(|member| [member.lease.clone(), member.state.clone(), member.message.clone()]);
+    short_table(["LEASE IN THIS WAVE", "STATE", "DETAIL"], rows.collect())
 }

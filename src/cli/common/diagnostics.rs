@@ -9,42 +9,48 @@ use miette::{
     GraphicalReportHandler, LabeledSpan, MietteError, MietteSpanContents, SourceCode, SourceSpan, SpanContents,
 };
 
-use super::{Failure, output};
+use super::{error::CliError, output};
 use crate::base::diagnostic::{Diagnostic, Refusal};
 
-pub(super) fn show(file: &str, diagnostics: &[Diagnostic]) {
+/// Prints the diagnostics of `file` on stderr.
+pub(crate) fn show(file: &str, diagnostics: &[Diagnostic]) {
     for diagnostic in diagnostics {
-        let shown = Shown { file, diagnostic };
-        let mut drawn = String::new();
-        if io::stderr().is_terminal()
-            && GraphicalReportHandler::new().with_width(110).render_report(&mut drawn, &shown).is_ok()
-        {
-            output::note(drawn);
-        } else {
-            let severity = if diagnostic.is_error() { "error" } else { "warning" };
-            output::note(format_args!(
-                "{}: {severity}: {}\n  help: {}",
-                shown.place(),
-                diagnostic.message(),
-                diagnostic.fix()
-            ));
-        }
+        let diagnostic = FileDiagnostic { file, diagnostic };
+        output::note(diagnostic.drawn().unwrap_or_else(|| diagnostic.plain()));
     }
 }
 
-pub(super) fn refuse(file: &str, refusal: &Refusal) -> Failure {
+/// Prints why `file` is refused, and returns the error that says so.
+pub(crate) fn refuse(file: &str, refusal: &Refusal) -> CliError {
     show(file, refusal.diagnostics());
-    Failure::Reported
+    CliError::Reported
 }
 
-/// A diagnostic whose whole source, as far as miette can tell, is its excerpt.
+/// A diagnostic with its file's name. Its whole source, as far as miette can tell, is its excerpt.
 #[derive(Debug)]
-struct Shown<'a> {
+struct FileDiagnostic<'a> {
     file: &'a str,
     diagnostic: &'a Diagnostic,
 }
 
-impl Shown<'_> {
+impl FileDiagnostic<'_> {
+    /// The diagnostic as miette draws it, if stderr is a terminal.
+    fn drawn(&self) -> Option<String> {
+        if !io::stderr().is_terminal() {
+            return None;
+        }
+        let mut drawn = String::new();
+        GraphicalReportHandler::new().with_width(110).render_report(&mut drawn, self).ok()?;
+        Some(drawn)
+    }
+
+    /// The diagnostic in the form that editors and CI logs know.
+    fn plain(&self) -> String {
+        let severity = if self.diagnostic.is_error() { "error" } else { "warning" };
+        format!("{}: {severity}: {}\n  help: {}", self.place(), self.diagnostic.message(), self.diagnostic.fix())
+    }
+
+    /// The file's name, with the line and column if they are known.
     fn place(&self) -> String {
         match self.diagnostic.position() {
             Some((line, column)) => format!("{}:{line}:{column}", self.file),
@@ -53,7 +59,7 @@ impl Shown<'_> {
     }
 }
 
-impl fmt::Display for Shown<'_> {
+impl fmt::Display for FileDiagnostic<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         if self.diagnostic.excerpt.is_none() {
             write!(f, "{}: ", self.place())?;
@@ -62,9 +68,9 @@ impl fmt::Display for Shown<'_> {
     }
 }
 
-impl std::error::Error for Shown<'_> {}
+impl std::error::Error for FileDiagnostic<'_> {}
 
-impl miette::Diagnostic for Shown<'_> {
+impl miette::Diagnostic for FileDiagnostic<'_> {
     fn severity(&self) -> Option<miette::Severity> {
         Some(if self.diagnostic.is_error() { miette::Severity::Error } else { miette::Severity::Warning })
     }
@@ -83,16 +89,17 @@ impl miette::Diagnostic for Shown<'_> {
     }
 }
 
-impl SourceCode for Shown<'_> {
+impl SourceCode for FileDiagnostic<'_> {
     fn read_span<'a>(
         &'a self,
         _: &SourceSpan,
         _: usize,
         _: usize,
     ) -> Result<Box<dyn SpanContents<'a> + 'a>, MietteError> {
-        let placed = self.diagnostic.excerpt.as_ref().zip(self.diagnostic.position());
-        let (excerpt, (line, column)) = placed.ok_or(MietteError::OutOfBounds)?;
-        let (text, whole) = (excerpt.text.as_bytes(), (0..excerpt.text.len()).into());
+        let excerpt = self.diagnostic.excerpt.as_ref().ok_or(MietteError::OutOfBounds)?;
+        let (line, column) = self.diagnostic.position().ok_or(MietteError::OutOfBounds)?;
+        let text = excerpt.text.as_bytes();
+        let whole = (0..text.len()).into();
         Ok(Box::new(MietteSpanContents::new_named(self.file.into(), text, whole, line - 1, column - 1, 1)))
     }
 }

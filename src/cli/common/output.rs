@@ -8,59 +8,65 @@ use std::{
 use clap::ValueEnum;
 use serde::Serialize;
 
-use super::Failure;
+use super::error::CliError;
 
+// How a command prints its data.
 #[derive(Clone, Copy, Default, PartialEq, Eq, ValueEnum)]
-pub(super) enum Format {
+pub(crate) enum Format {
     #[default]
     Text,
     Json,
 }
 
+// How a command prints Kubernetes objects.
 #[derive(Clone, Copy, Default, ValueEnum)]
-pub(super) enum ObjectFormat {
+pub(crate) enum ObjectFormat {
     #[default]
     Yaml,
     Json,
 }
 
-/// False if the reader has gone, as `head` does once it has what it wanted.
-pub(super) fn offer(text: impl Display) -> Result<bool, Failure> {
+/// Prints `text`, and returns false if the reader has gone, as `head` does once it has what it wanted.
+pub(crate) fn write_while_read(text: impl Display) -> Result<bool, CliError> {
     let mut stdout = io::stdout().lock();
     match stdout.write_all(text.to_string().as_bytes()).and_then(|()| stdout.flush()) {
+        Ok(()) => Ok(true),
         Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(false),
-        written => Ok(written.map(|()| true)?),
+        Err(error) => Err(error.into()),
     }
 }
 
-/// The command goes on with no reader, so that its exit code still tells how it went.
-pub(super) fn text(text: impl Display) -> Result<(), Failure> {
-    offer(text).map(drop)
+/// Prints `text`. With no reader the command goes on, so that its exit code still tells how it went.
+pub(crate) fn text(text: impl Display) -> Result<(), CliError> {
+    write_while_read(text).map(drop)
 }
 
-pub(super) fn line(line: impl Display) -> Result<(), Failure> {
+/// Prints `line` and a newline.
+pub(crate) fn line(line: impl Display) -> Result<(), CliError> {
     text(format_args!("{line}\n"))
 }
 
-/// A line on stderr. If that is closed there is nowhere left to say so.
-pub(super) fn note(line: impl Display) {
+/// Prints a line on stderr. If that is closed there is nowhere left to say so.
+pub(crate) fn note(line: impl Display) {
     let _ = writeln!(io::stderr(), "{line}");
 }
 
-pub(super) fn json(value: &impl Serialize) -> Result<(), Failure> {
+/// Prints `value` as indented JSON.
+pub(crate) fn json(value: &impl Serialize) -> Result<(), CliError> {
     line(serde_json::to_string_pretty(value).map_err(io::Error::other)?)
 }
 
-/// `value` as JSON, or as `view` shows it.
-pub(super) fn either<T: Serialize + ?Sized>(
+/// Prints `value` in `format`: as JSON, or as the text that `view` makes of it.
+pub(crate) fn print<T: Serialize + ?Sized>(
     format: Format,
     value: &T,
     view: impl FnOnce(&T) -> String,
-) -> Result<(), Failure> {
+) -> Result<(), CliError> {
     if format == Format::Json { json(&value) } else { line(view(value)) }
 }
 
-pub(super) fn table<const N: usize>(header: [&str; N], rows: impl IntoIterator<Item = [String; N]>) -> String {
+/// Lays out a table with no borders.
+pub(crate) fn table<const N: usize>(header: [&str; N], rows: impl IntoIterator<Item = [String; N]>) -> String {
     let mut table = comfy_table::Table::new();
     table.load_style(comfy_table::presets::NOTHING).set_header(header).add_rows(rows);
     for column in table.column_iter_mut() {
@@ -69,8 +75,8 @@ pub(super) fn table<const N: usize>(header: [&str; N], rows: impl IntoIterator<I
     table.trim_fmt()
 }
 
-/// YAML documents, or a `v1` `List`.
-pub(super) fn objects(format: ObjectFormat, objects: &[impl Serialize]) -> Result<(), Failure> {
+/// Prints Kubernetes objects as YAML documents, or as a `v1` `List` in JSON.
+pub(crate) fn objects(format: ObjectFormat, objects: &[impl Serialize]) -> Result<(), CliError> {
     match format {
         ObjectFormat::Json => json(&serde_json::json!({"apiVersion": "v1", "kind": "List", "items": objects})),
         ObjectFormat::Yaml => {

@@ -1,0 +1,36 @@
+//! The error that every command returns.
+
+use std::{error::Error, io};
+
+use crate::{client::dial::DialError, settings::SettingsError};
+
+/// Why a command exits with 1. Each line of its text is printed after `error: `.
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum CliError {
+    /// The command has printed the reason already.
+    #[error("refused")]
+    Reported,
+    #[error("cannot read {path}: {source}")]
+    Unreadable { path: String, source: io::Error },
+    #[error("cannot write the output: {0}")]
+    Output(#[from] io::Error),
+    #[error(transparent)]
+    Settings(#[from] SettingsError),
+    #[error("no cluster to use; give one with --kubeconfig: {0}")]
+    NoCluster(#[source] Box<dyn Error + Send + Sync>),
+    #[error(transparent)]
+    Dial(#[from] DialError),
+    /// A call to the daemon failed.
+    #[error("{}", .0.message())]
+    Daemon(#[from] tonic::Status),
+    /// An error that belongs to one command. It is boxed, so that this module need not import the commands.
+    #[error(transparent)]
+    Command(Box<dyn Error + Send + Sync>),
+}
+
+impl CliError {
+    /// Wraps an error that belongs to one command. Its text is printed as it is.
+    pub fn command(error: impl Into<Box<dyn Error + Send + Sync>>) -> Self {
+        Self::Command(error.into())
+    }
+}

@@ -1,0 +1,11 @@
+//! What the commands share: arguments, input, output, errors, and the way to the daemon.
+
+pub(crate) mod args;
+pub(crate) mod connection;
+pub(crate) mod diagnostics;
+pub(crate) mod error;
+pub(crate) mod figures;
+pub(crate) mod input;
+pub(crate) mod output;
+pub(crate) mod setting_args;
+pub(crate) mod signals;

@@ -111,7 +111,8 @@ fn service_objects(
     objects
 }
 
-/// The object names that are in use. Names are derived, so a service `web-np` can collide with `web`'s NodePort Service.
+/// The object names that are in use. Names are derived, so a service `web-np` can collide with `web`'s NodePort
+/// Service.
 #[derive(Default)]
 struct TakenNames<'a> {
     /// The service that took each kind and name last.

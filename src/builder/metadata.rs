@@ -60,14 +60,19 @@ pub(super) fn mount(settings: &Settings) -> Option<Value> {
 /// an [`endpoint_slice`].
 pub(crate) fn service(address: &ServiceAddress, settings: &MetadataSettings) -> Value {
     let is_inside = !settings.is_outside();
+    let target_port = is_inside.then(|| settings.listen.port());
     compact(json!({
         "apiVersion": "v1",
         "kind": "Service",
-        "metadata": {"name": address.name, "namespace": address.namespace, "labels": {labels::MANAGED_BY: labels::LEASEHOLD}},
+        "metadata": {
+            "name": address.name,
+            "namespace": address.namespace,
+            "labels": {labels::MANAGED_BY: labels::LEASEHOLD},
+        },
         "spec": {
             "type": "ClusterIP",
             "selector": is_inside.then_some(&settings.pod_selector.0),
-            "ports": [{"name": PORT_NAME, "port": address.port, "protocol": "TCP", "targetPort": is_inside.then(|| settings.listen.port())}],
+            "ports": [{"name": PORT_NAME, "port": address.port, "protocol": "TCP", "targetPort": target_port}],
         },
     }))
 }
@@ -78,7 +83,11 @@ pub(crate) fn endpoint_slice(address: &ServiceAddress, replica: &str, listen: So
     json!({
         "apiVersion": "discovery.k8s.io/v1",
         "kind": "EndpointSlice",
-        "metadata": {"name": name, "namespace": address.namespace, "labels": {SLICE_SERVICE: address.name, SLICE_MANAGER.0: SLICE_MANAGER.1}},
+        "metadata": {
+            "name": name,
+            "namespace": address.namespace,
+            "labels": {SLICE_SERVICE: address.name, SLICE_MANAGER.0: SLICE_MANAGER.1},
+        },
         "addressType": if listen.is_ipv4() { "IPv4" } else { "IPv6" },
         "endpoints": [{"addresses": [listen.ip()], "conditions": {"ready": ready}}],
         "ports": [{"name": PORT_NAME, "port": listen.port(), "protocol": "TCP"}],

@@ -86,8 +86,8 @@ impl<'a> ClusterSnapshot<'a> {
         self.nodes.get_mut(index)
     }
 
-    /// Takes the GPU shares that are in use over one node's cap off other nodes with the same GPUs. The scheduler does not
-    /// know the cap and can put a pod over it; that share is then not sold elsewhere.
+    /// Takes the GPU shares that are in use over one node's cap off other nodes with the same GPUs. The scheduler does
+    /// not know the cap and can put a pod over it; that share is then not sold elsewhere.
     pub fn even_out_gpu_shares(&mut self) {
         let mut excess_by_models = BTreeMap::new();
         for info in self.nodes.iter().filter(|info| info.node.shares > 1) {

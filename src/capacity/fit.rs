@@ -15,7 +15,8 @@ pub(crate) use super::{
 };
 use crate::{record::reservation::GpuChoices, resources::amounts::bounded};
 
-/// Up to this many pending replicas of other leases are tried as rivals for the same nodes. More are taken to come first.
+/// Up to this many pending replicas of other leases are tried as rivals for the same nodes. More are taken to come
+/// first.
 const MAX_COMPETING_REPLICAS: i64 = 64;
 /// The number at which [`ProjectedCluster::copies`] stops counting.
 pub(crate) const MAX_COPIES: u32 = 100_000;
@@ -51,8 +52,8 @@ impl ProjectedCluster<'_> {
         found
     }
 
-    /// The shortfalls of the first of three simulations that fails: with the wanted replicas scheduled after the pending
-    /// ones, before them, and among them with bad luck.
+    /// The shortfalls of the first of three simulations that fails: with the wanted replicas scheduled after the
+    /// pending ones, before them, and among them with bad luck.
     fn node_shortfalls(&self, wanted: &Allocation) -> Vec<Shortfall> {
         if wanted.waiting.is_empty() {
             return Vec::new();
@@ -105,7 +106,8 @@ impl ProjectedCluster<'_> {
         contention::shortfalls(snapshot, &queue)
     }
 
-    /// How many leases like `demand` could be added, up to [`MAX_COPIES`]. Each may get another of its GPU alternatives.
+    /// How many leases like `demand` could be added, up to [`MAX_COPIES`]. Each may get another of its GPU
+    /// alternatives.
     pub fn copies(&self, demand: &Demand) -> u32 {
         let (_, shortfalls) = self.fit(demand);
         if !shortfalls.is_empty() {

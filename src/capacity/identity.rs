@@ -7,7 +7,7 @@ use crate::builder::lenient;
 /// The fields of `metadata` that identify an object. One that is missing or odd is empty.
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-pub(super) struct ObjectIdentity {
+pub(super) struct IdentifyingFields {
     #[serde(deserialize_with = "lenient::field")]
     pub name: String,
     #[serde(deserialize_with = "lenient::field")]

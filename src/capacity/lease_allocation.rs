@@ -24,8 +24,8 @@ use crate::{
     settings::Settings,
 };
 
-/// The services that room is kept for, with their templates. A suspended lease keeps its room, and so does one whose only
-/// revision failed.
+/// The services that room is kept for, with their templates. A suspended lease keeps its room, and so does one whose
+/// only revision failed.
 pub(crate) fn services(observed: &Observed) -> Vec<(&Service, &PinnedTemplate)> {
     let Some(record) = observed.readable_record().filter(|record| record.spec.state != DesiredState::Closed) else {
         return Vec::new();

@@ -80,7 +80,8 @@ struct Assumption {
 pub(crate) struct Ledger {
     /// The objects that are few, by key. Each question looks through them.
     scanned: BTreeMap<String, Arc<Supply>>,
-    /// The objects that are many, by key: nodes, pods and claimed volumes. They are kept only to be taken out of the sums.
+    /// The objects that are many, by key: nodes, pods and claimed volumes. They are kept only to be taken out of the
+    /// sums.
     summed: HashMap<String, Arc<Supply>>,
     /// Each lease's allocation, by namespace.
     allocations: HashMap<String, Arc<Allocation>>,
@@ -125,8 +126,8 @@ impl Ledger {
         namespaces
     }
 
-    /// Adds `object` to the sums if `sign` is 1, and takes it out if `sign` is -1. Returns the namespace whose bound claims
-    /// this changes.
+    /// Adds `object` to the sums if `sign` is 1, and takes it out if `sign` is -1. Returns the namespace whose bound
+    /// claims this changes.
     fn count_object(&mut self, object: &Supply, sign: i64) -> Option<String> {
         match object {
             Supply::Node(node) if sign > 0 => {

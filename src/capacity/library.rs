@@ -6,7 +6,7 @@ use serde_json::Value;
 
 use super::{
     demand::Demand,
-    identity::ObjectIdentity,
+    identity::IdentifyingFields,
     ledger::Ledger,
     projection::{ProjectedCluster, Requester},
     supply::Supply,
@@ -34,7 +34,7 @@ struct ObjectHeader {
     #[serde(deserialize_with = "lenient::field")]
     kind: String,
     #[serde(deserialize_with = "lenient::field")]
-    metadata: ObjectIdentity,
+    metadata: IdentifyingFields,
 }
 
 impl Capacity {

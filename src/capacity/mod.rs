@@ -12,14 +12,14 @@
 //! # The model
 //!
 //! 1. The [`ledger`] is the counterpart of the scheduler's cache. It follows the cluster's objects ([`supply`]), each
-//!    lease's [`allocation`] and each bid's [`reservation`]. It keeps running sums, so a question costs time in the nodes
-//!    and not in the leases. A lease that was admitted, and whose record is not seen yet, is *assumed*.
+//!    lease's [`allocation`] and each bid's [`reservation`]. It keeps running sums, so a question costs time in the
+//!    nodes and not in the leases. A lease that was admitted, and whose record is not seen yet, is *assumed*.
 //! 2. For each question, a [`cluster_snapshot`] is taken of what is free on each node and in each [`storage`] class.
 //! 3. A replica that was admitted or reserved and has no node yet is *pending*. The [`projection`] puts all of those on
 //!    the snapshot's nodes with the simulated [`scheduler`]. One that finds no node is *unschedulable*.
-//! 4. [`fit`] takes a new lease's [`demand`], makes its [`gpu_choice`], checks the cluster-wide [`pools`], and schedules its
-//!    replicas too. The real scheduler takes pods in no fixed order and breaks ties at random, so [`contention`] also
-//!    tries unlucky orders. Each reason for a refusal is a [`shortfall`].
+//! 4. [`fit`] takes a new lease's [`demand`], makes its [`gpu_choice`], checks the cluster-wide [`pools`], and
+//!    schedules its replicas too. The real scheduler takes pods in no fixed order and breaks ties at random, so
+//!    [`contention`] also tries bad luck in both. Each reason for a refusal is a [`shortfall`].
 //! 5. The [`inventory`] reports the same projection as figures.
 //!
 //! Beside the model stand [`usage`], which suggests commit levels from measured use, [`node_labels`], which finds the

@@ -125,8 +125,8 @@ fn current_snapshot<'a>(ledger: &'a Ledger, settings: &Settings, requester: Requ
     snapshot
 }
 
-/// Schedules the `pending` replicas, and then overdraws nodes for those that found none. Returns how many those are, and
-/// the requests of the ones that no node could hold.
+/// Schedules the `pending` replicas, and then overdraws nodes for those that found none. Returns how many those are,
+/// and the requests of the ones that no node could hold.
 fn schedule_pending(snapshot: &mut ClusterSnapshot<'_>, pending: &[(Shape, i64)]) -> (i64, Amounts) {
     let mut left_over = Vec::with_capacity(pending.len());
     for (shape, count) in pending {

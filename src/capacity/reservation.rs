@@ -9,7 +9,7 @@ use serde_json::Value;
 use super::{
     allocation::{Allocation, Batch},
     demand::{Demand, unit_name},
-    identity::ObjectIdentity,
+    identity::IdentifyingFields,
 };
 use crate::{
     base::diagnostic::{Diagnostic, Refusal, ServiceNotes},
@@ -49,7 +49,7 @@ pub(crate) fn group_spec(json: &str) -> Result<GroupSpec, Refusal> {
 #[derive(Deserialize)]
 struct ReservationResource {
     #[serde(default, deserialize_with = "lenient::field")]
-    metadata: ObjectIdentity,
+    metadata: IdentifyingFields,
     spec: ReservationSpec,
 }
 
@@ -73,7 +73,7 @@ impl LedgerReservation {
         format::check(spec.format).ok()?;
         let demand = Demand::of_order(&spec.order, &group_spec(&spec.group_spec).ok()?, settings);
         let allocation = demand.allocation(&spec.cards, settings);
-        let ObjectIdentity { name, uid, resource_version, .. } = metadata;
+        let IdentifyingFields { name, uid, resource_version, .. } = metadata;
         Some(Self { name, uid, resource_version, spec, demand, allocation })
     }
 

@@ -31,8 +31,8 @@ pub(super) fn hardest_first(shape: &Shape) -> impl Ord + use<> {
     Reverse((gpus, shape.needs.terms.first().map(Vec::len), shape.requests))
 }
 
-/// The sum of a node's LeastAllocated and BalancedAllocation scores with `requests` added: the emptier and the more even,
-/// the higher.
+/// The sum of a node's LeastAllocated and BalancedAllocation scores with `requests` added: the emptier and the more
+/// even, the higher.
 fn resource_score(info: &NodeInfo<'_>, requests: &Amounts) -> i64 {
     let used_fraction = |resource| {
         1.0 - real(info.free.get(resource) - requests.get(resource)) / real(info.sellable.get(resource).max(1))
@@ -104,8 +104,8 @@ impl ClusterSnapshot<'_> {
         ShapeScheduler::new(self, shape, spreading).schedule(self, count)
     }
 
-    /// Charges `count` unschedulable replicas to the nodes that are nearest to holding them, so that what frees up there
-    /// is not sold again. Returns how many of them no node could hold even when empty.
+    /// Charges `count` unschedulable replicas to the nodes that are nearest to holding them, so that what frees up
+    /// there is not sold again. Returns how many of them no node could hold even when empty.
     pub fn overdraw(&mut self, shape: &Shape, count: i64) -> i64 {
         let pod = self.pod_info(shape);
         let nearness = |info: &NodeInfo<'_>| -whole(info.missing_fraction(&pod.requests) * MAX_PLUGIN_SCORE);

@@ -74,7 +74,8 @@ impl Shortfall {
     }
 }
 
-/// Explains why the last `unschedulable` replicas of `batch` found no node in `snapshot`, by what the nearest node lacks.
+/// Explains why the last `unschedulable` replicas of `batch` found no node in `snapshot`, by what the nearest node
+/// lacks.
 pub(super) fn explain<'a>(snapshot: &ClusterSnapshot<'a>, batch: &Batch, unschedulable: i64) -> Vec<Shortfall> {
     let pod = snapshot.pod_info(&batch.shape);
     let which = match i64::from(batch.count) {

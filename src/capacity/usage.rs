@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::identity::ObjectIdentity;
+use super::identity::IdentifyingFields;
 use crate::{
     builder::lenient,
     lease::looks_like_namespace,
@@ -50,7 +50,7 @@ pub(crate) struct Suggestion {
 #[serde(default)]
 struct NodeMetrics {
     #[serde(deserialize_with = "lenient::field")]
-    metadata: ObjectIdentity,
+    metadata: IdentifyingFields,
     /// A resource list.
     usage: Value,
 }
@@ -60,7 +60,7 @@ struct NodeMetrics {
 #[serde(default)]
 struct PodMetrics {
     #[serde(deserialize_with = "lenient::field")]
-    metadata: ObjectIdentity,
+    metadata: IdentifyingFields,
     #[serde(deserialize_with = "lenient::list")]
     containers: Vec<ContainerMetrics>,
 }
@@ -93,8 +93,8 @@ impl MeasuredUsage {
         measured
     }
 
-    /// Suggests commit levels, in quarters. `limits_of` gives the limits of the pods in a lease's namespace. Leases that
-    /// were not measured are left out.
+    /// Suggests commit levels, in quarters. `limits_of` gives the limits of the pods in a lease's namespace. Leases
+    /// that were not measured are left out.
     pub fn suggest(&self, limits_of: impl Fn(&str) -> Amounts) -> Vec<Suggestion> {
         let all_leased: Amounts = self.leases.keys().map(|namespace| limits_of(namespace)).sum();
         let all_used: Amounts = self.leases.values().copied().sum();

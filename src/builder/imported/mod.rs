@@ -35,12 +35,6 @@ pub(crate) enum ImportError {
     InvalidServiceName { name: String },
 }
 
-impl From<ImportError> for String {
-    fn from(error: ImportError) -> Self {
-        error.to_string()
-    }
-}
-
 fn first_error(refusal: &Refusal) -> &str {
     refusal.diagnostics().iter().find(|diagnostic| diagnostic.is_error()).map_or("", Diagnostic::message)
 }

@@ -1,7 +1,7 @@
 //! The `Manifest` resource as the Go provider stores it, and its translation to a manifest's JSON.
 //!
-//! Go releases differ in which fields they write, so any field may be missing or odd. A field of type `Value` is passed on
-//! as it is, for the manifest's decoder to judge. No type here is `Debug`, as they hold env values and passwords.
+//! Go releases differ in which fields they write, so any field may be missing or odd. A field of type `Value` is passed
+//! on as it is, for the manifest's decoder to judge. No type here is `Debug`, as they hold env values and passwords.
 
 use serde::Deserialize;
 use serde_json::{Value, json};

@@ -36,8 +36,8 @@ fn canary_object(builder: &Builder<'_>, service: &Service, kind: Kind, name: Str
     builder.object(kind, name, json!({"spec": spec})).labelled([(labels::CANARY_OF, service.name.clone())])
 }
 
-/// Builds the canary's Deployment, and the Service that selects only its pods. Those pods have the service's labels too,
-/// so that the service's policies guard them and its Services can select them.
+/// Builds the canary's Deployment, and the Service that selects only its pods. Those pods have the service's labels
+/// too, so that the service's policies guard them and its Services can select them.
 pub(crate) fn workload_and_service(
     builder: &Builder<'_>,
     service: &Service,

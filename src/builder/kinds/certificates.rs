@@ -10,7 +10,8 @@ use crate::{
     settings::{RoutingSettings, value::IngressMode},
 };
 
-/// The limit on one lease's certificates. Each is a request to the operator's certificate authority, which limits those.
+/// The limit on one lease's certificates. Each is a request to the operator's certificate authority, which limits
+/// those.
 const MAX_CERTIFICATES: usize = 25;
 
 /// Whether `host` gets a certificate. Generated hosts are the operator's, and come under the router's own certificate.

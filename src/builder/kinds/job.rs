@@ -25,7 +25,8 @@ pub(crate) fn bare(service: &Service) -> Service {
     bare
 }
 
-/// Builds the Job, and the Secret with its registry login. With `is_free` it requests nothing, so it starts on a full node.
+/// Builds the Job, and the Secret with its registry login. With `is_free` it requests nothing, so it starts on a full
+/// node.
 pub(crate) fn build(
     builder: &Builder<'_>,
     service: &Service,

@@ -79,7 +79,8 @@ pub(crate) fn to_metadata_only(builder: &Builder<'_>) -> Option<Object> {
     Some(builder.object(Kind::NetworkPolicy, METADATA_ONLY, json!({"spec": spec})))
 }
 
-/// Builds the policies that open what one service needs beyond [`BASE`]: its node ports, its leased IPs and the API server.
+/// Builds the policies that open what one service needs beyond [`BASE`]: its node ports, its leased IPs and the API
+/// server.
 pub(in crate::builder) fn for_service(builder: &Builder<'_>, service: &Service) -> Vec<Object> {
     let settings = builder.settings;
     if !settings.network.policies {

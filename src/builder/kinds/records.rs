@@ -28,12 +28,13 @@ pub(in crate::builder) fn manifest(builder: &Builder<'_>) -> Object {
         .iter()
         .map(|service| manifest_service(service, builder.gpus.get(&service.name)))
         .collect();
-    let spec = json!({"lease_id": lease_id(builder.id), "group": {"name": non_empty(&builder.group.name), "services": services}});
+    let group = json!({"name": non_empty(&builder.group.name), "services": services});
+    let spec = json!({"lease_id": lease_id(builder.id), "group": group});
     akash_resource(builder, Kind::Manifest, &builder.namespace, &spec)
 }
 
-/// Builds a `Manifest` with all that the Go provider makes pods from: passwords, a GPU, and the runtime class in each of
-/// the `templates`.
+/// Builds a `Manifest` with all that the Go provider makes pods from: passwords, a GPU, and the runtime class in each
+/// of the `templates`.
 pub(crate) fn for_the_go_provider(builder: &Builder<'_>, templates: &BTreeMap<String, Value>) -> Object {
     let services = builder.group.services.iter();
     let services: Value =
@@ -63,8 +64,8 @@ fn service_for_the_go_provider(builder: &Builder<'_>, service: &Service, templat
     compact(written)
 }
 
-/// A digest of all that a `Manifest` resource can say of `service`. A tenant's manifest says more, and can say the same in
-/// several ways.
+/// A digest of all that a `Manifest` resource can say of `service`. A tenant's manifest says more, and can say the same
+/// in several ways.
 pub(crate) fn digest(service: &Service) -> String {
     let mut written = manifest_service(service, None);
     put(
@@ -123,8 +124,8 @@ fn provider_leased_ip(builder: &Builder<'_>, service: &Service, expose: &Expose)
     ])
 }
 
-/// `service` as a `Manifest` resource lists it. The registry password is left out: this resource is readable by far more
-/// people than a Secret.
+/// `service` as a `Manifest` resource lists it. The registry password is left out: this resource is readable by far
+/// more people than a Secret.
 fn manifest_service(service: &Service, gpu: Option<&GpuChoice>) -> Value {
     let resources = &service.resources;
     let storage = resources

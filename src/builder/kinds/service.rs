@@ -22,7 +22,8 @@ pub(crate) const SHARING_ANNOTATION: &str = "metallb.universe.tf/allow-shared-ip
 /// The annotation that asks MetalLB for one particular address.
 pub(crate) const ADDRESS_ANNOTATION: &str = "metallb.universe.tf/loadBalancerIPs";
 
-/// Builds the Services that `service` needs: the one with its name, and those for routes, node ports, pod names and leased IPs.
+/// Builds the Services that `service` needs: the one with its name, and those for routes, node ports, pod names and
+/// leased IPs.
 pub(in crate::builder) fn build(builder: &Builder<'_>, service: &Service) -> Vec<Object> {
     let mut objects = Vec::new();
     let mut add = |name: String, service_type: ServiceType, ports: Vec<Port>| {

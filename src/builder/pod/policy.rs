@@ -16,7 +16,8 @@ const GRACE_SECONDS: u64 = 30;
 /// The topology key that makes each node a domain of its own.
 const NODE_TOPOLOGY_KEY: &str = "kubernetes.io/hostname";
 
-/// Adds the service's policy to `template`. Nothing of the rollout or the jobs goes in, so editing those restarts no pod.
+/// Adds the service's policy to `template`. Nothing of the rollout or the jobs goes in, so editing those restarts no
+/// pod.
 pub(super) fn apply(builder: &Builder<'_>, service: &Service, template: &mut Value) {
     let policy = policy::of(service, builder.settings);
     let drain_seconds = policy.drain.map(|span| span.0.as_secs()).filter(|seconds| *seconds > 0);

@@ -13,20 +13,21 @@ use support::{DOMAIN, Daemon, Plane, lease};
 const SDL: &str = include_str!("../sdl-examples/web.yaml");
 
 /// Seconds to apply the rendered objects of `count` leases, with or without Akash's records.
-fn with_kubectl(count: usize, records: bool) -> f64 {
+fn with_kubectl(count: usize, with_records: bool) -> f64 {
     let plane = Plane::start();
     drop(Daemon::start(&plane, &[]));
-    let (document, settings) = (
-        Document::parse(SDL.as_bytes()).unwrap(),
-        Settings::from_pairs([("deployment-ingress-domain", DOMAIN)]).unwrap(),
-    );
+    let document = Document::parse(SDL.as_bytes()).unwrap();
+    let settings = Settings::from_pairs([("deployment-ingress-domain", DOMAIN)]).unwrap();
     let mut objects = String::new();
     for id in (1..=count).map(lease) {
         let built = Builder::new(&id, &document.manifest().groups()[0], &settings).build().unwrap();
-        built
-            .objects()
-            .chain(built.records().filter(|_| records))
-            .for_each(|object| writeln!(objects, "{}", object.as_json()).unwrap());
+        let mut to_apply: Vec<_> = built.objects().collect();
+        if with_records {
+            to_apply.extend(built.records());
+        }
+        for object in to_apply {
+            writeln!(objects, "{}", object.as_json()).unwrap();
+        }
     }
     let file = plane.directory.path().join("objects.json");
     fs::write(&file, objects).unwrap();
@@ -71,14 +72,16 @@ fn latency(daemon: &Daemon, first: usize) -> f64 {
 fn with_the_daemon(count: usize) {
     let plane = Plane::start();
     let daemon = Daemon::start(&plane, &[]);
-    let (start, cpu) = (Instant::now(), daemon.cpu_seconds());
+    let start = Instant::now();
+    let cpu = daemon.cpu_seconds();
     daemon.deploy_all(1..=count, SDL);
     daemon.await_metric(r#"leasehold_operation_duration_seconds_count{action="create",kind="Ingress"}"#, count as f64);
     daemon
         .await_metric(r#"leasehold_operation_duration_seconds_count{action="create",kind="Deployment"}"#, count as f64);
     let applied = start.elapsed().as_secs_f64();
     daemon.await_idle();
-    let (cpu, peak) = (daemon.cpu_seconds() - cpu, daemon.peak_mebibytes());
+    let cpu = daemon.cpu_seconds() - cpu;
+    let peak = daemon.peak_mebibytes();
     println!(
         "  daemon: applied in {applied:.1} s ({:.1} ms a lease), {:.2} ms of its own CPU a lease, peak {peak} MiB",
         1000.0 * applied / count as f64,

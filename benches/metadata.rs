@@ -101,7 +101,8 @@ fn requests_per_second(mut wrk: Command) -> f64 {
 }
 
 fn throughput(plane: &Plane, ours: SocketAddr, tokens: &[String]) {
-    let (directory, theirs) = (plane.directory.path().display(), free_address());
+    let directory = plane.directory.path().display();
+    let theirs = free_address();
     let reply = RUNTIME.block_on(get(ours, "/v1/lease", &tokens[499]));
     let body = reply.split_once("\r\n\r\n").unwrap().1;
     let temporary = ["client_body", "proxy", "fastcgi", "uwsgi", "scgi"]
@@ -117,7 +118,8 @@ fn throughput(plane: &Plane, ours: SocketAddr, tokens: &[String]) {
         Command::new("nginx").args(["-e", "stderr", "-c", &format!("{directory}/nginx.conf")]).spawn().unwrap();
     until(|| std::net::TcpStream::connect(theirs).is_ok());
     for round in 1..=3 {
-        let [ours, theirs] = [ours, theirs].map(|address| requests_per_second(wrk(plane, address, tokens)));
+        let ours = requests_per_second(wrk(plane, ours, tokens));
+        let theirs = requests_per_second(wrk(plane, theirs, tokens));
         println!(
             "round {round}, {} bytes: {ours:.0} requests a second against nginx's {theirs:.0}, {:.0}%",
             body.len(),
@@ -158,7 +160,8 @@ async fn waiters(api: &Api, address: SocketAddr, tokens: &[String]) {
 
 fn flood(plane: &Plane, address: SocketAddr, tokens: &[String]) {
     let mut flood = wrk(plane, address, &tokens[..1]).stdout(Stdio::piped()).spawn().unwrap();
-    let (mut times, mut answered) = (Vec::new(), 0);
+    let mut times = Vec::new();
+    let mut answered = 0;
     while flood.try_wait().unwrap().is_none() {
         let start = Instant::now();
         answered += usize::from(RUNTIME.block_on(get(address, "/v1/lease", &tokens[1])).contains("200 OK"));
@@ -178,7 +181,8 @@ fn flood(plane: &Plane, address: SocketAddr, tokens: &[String]) {
 }
 
 fn main() {
-    let (plane, address) = (Plane::start(), free_address());
+    let plane = Plane::start();
+    let address = free_address();
     let start = |limits: &[&str]| {
         let flags = [
             "--pod-metadata-url",

@@ -44,7 +44,7 @@ fn compare(what: &str, ours: Duration, theirs: Duration) {
 fn main() {
     let corpus = PathBuf::from(env::var_os("LEASEHOLD_CORPUS").expect("set LEASEHOLD_CORPUS"));
     let paths: Vec<PathBuf> =
-        fs::read_dir(corpus.join("sdl")).unwrap().map(|e| e.unwrap().path().join("deploy.yaml")).collect();
+        fs::read_dir(corpus.join("sdl")).unwrap().map(|entry| entry.unwrap().path().join("deploy.yaml")).collect();
     let files: Vec<Vec<u8>> = paths.iter().map(|path| fs::read(path).unwrap()).collect();
     let count = u32::try_from(files.len()).unwrap();
     let peer = || {
@@ -93,14 +93,19 @@ fn main() {
 
 /// As many services, each with its own profile, as make up `size` bytes.
 fn sdl_of_size(size: usize) -> String {
-    let [mut services, mut compute, mut pricing, mut deployment] = [const { String::new() }; 4];
-    for n in (0..).take(256) {
+    let mut services = String::new();
+    let mut compute = String::new();
+    let mut pricing = String::new();
+    let mut deployment = String::new();
+    for n in 0..256 {
         if services.len() + compute.len() + pricing.len() + deployment.len() >= size {
             break;
         }
         writeln!(services, "  s{n}:\n    image: nginx\n    expose: [{{port: 80, to: [{{global: true}}]}}]\n    env:")
             .unwrap();
-        (0..25).for_each(|variable| writeln!(services, "      - VARIABLE_{variable}=value of {n}").unwrap());
+        for variable in 0..25 {
+            writeln!(services, "      - VARIABLE_{variable}=value of {n}").unwrap();
+        }
         writeln!(
             compute,
             "    s{n}: {{resources: {{cpu: {{units: 1}}, memory: {{size: 1Gi}}, storage: {{size: 1Gi}}}}}}"

@@ -13,9 +13,12 @@ use leasehold::{Builder, Capacity, Document, LeaseId, Settings, Step};
 use serde_json::Value;
 
 fn main() -> Result<(), Box<dyn Error>> {
-    let [file, lease] =
-        <[String; 2]>::try_from(env::args().skip(1).collect::<Vec<_>>()).map_err(|_| "usage: embed FILE LEASE")?;
-    let (document, lease): (_, LeaseId) = (Document::parse(&fs::read(file)?)?, lease.parse()?);
+    let arguments: Vec<String> = env::args().skip(1).collect();
+    let [file, lease] = arguments.as_slice() else {
+        return Err("usage: embed FILE LEASE".into());
+    };
+    let document = Document::parse(&fs::read(file)?)?;
+    let lease: LeaseId = lease.parse()?;
     let settings =
         Settings::from_pairs([("deployment-ingress-domain", "ingress.example.com"), ("cpu-commit-level", "2")])?;
     // A provider compares this with the hash on chain, and calls `check_against` with the group specs there.
@@ -28,11 +31,12 @@ fn main() -> Result<(), Box<dyn Error>> {
     let others = objects
         .iter()
         .filter(|object| object.pointer("/metadata/namespace").is_none_or(|name| *name != lease.namespace()));
-    let cards = Capacity::from_objects(others).fit(&lease, group, &settings)?;
+    let gpus = Capacity::from_objects(others).fit(&lease, group, &settings)?;
 
-    let builder = cards
-        .into_iter()
-        .fold(Builder::new(&lease, group, &settings), |builder, (service, card)| builder.with_gpu(&service, card));
+    let mut builder = Builder::new(&lease, group, &settings);
+    for (service, gpu) in gpus {
+        builder = builder.with_gpu(&service, gpu);
+    }
     for step in leasehold::plan(&builder.build()?, objects) {
         match step {
             Step::Apply(object) => println!("{}", object.as_json()),

@@ -12,6 +12,7 @@ use std::{
 
 use futures::{StreamExt, stream};
 use leasehold::LeaseId;
+use serde_json::json;
 use tokio::runtime::Runtime;
 use tonic::transport::{Channel, Endpoint};
 use wire::operator_client::OperatorClient;
@@ -63,12 +64,12 @@ impl Plane {
 
     /// Node objects with room for 4,000 pods, so that admission does its work.
     fn add_nodes(&self) {
-        let size = serde_json::json!({"cpu": "128", "memory": "512Gi", "ephemeral-storage": "4Ti", "pods": "100"});
-        let node = |n| {
-            serde_json::json!({
-  "apiVersion": "v1", "kind": "Node", "metadata": {"name": format!("node-{n}"), "labels": {"akash.network": "true"}},
-  "status": {"allocatable": size, "capacity": size, "conditions": [{"type": "Ready", "status": "True"}]},
- }).to_string()
+        let size = json!({"cpu": "128", "memory": "512Gi", "ephemeral-storage": "4Ti", "pods": "100"});
+        let status =
+            json!({"allocatable": size, "capacity": size, "conditions": [{"type": "Ready", "status": "True"}]});
+        let node = |number| {
+            let metadata = json!({"name": format!("node-{number}"), "labels": {"akash.network": "true"}});
+            json!({"apiVersion": "v1", "kind": "Node", "metadata": metadata, "status": status}).to_string()
         };
         let file = self.directory.path().join("nodes.json");
         fs::write(&file, (0..40).map(node).collect::<String>()).unwrap();
@@ -103,7 +104,8 @@ pub struct Daemon {
 impl Daemon {
     /// Returns once it is ready and leads.
     pub fn start(plane: &Plane, flags: &[&str]) -> Self {
-        let (directory, metrics) = (plane.directory.path(), free_address());
+        let directory = plane.directory.path();
+        let metrics = free_address();
         let socket = format!("unix:{}", directory.join("api.sock").display());
         let mut command = Command::new(env!("CARGO_BIN_EXE_leasehold"));
         command.args([
@@ -139,8 +141,8 @@ impl Daemon {
         self.page("/metrics").lines().find_map(|line| line.strip_prefix(name)?.trim().parse().ok()).unwrap_or(0.0)
     }
 
-    pub fn await_metric(&self, name: &str, least: f64) {
-        until(|| self.metric(name) >= least);
+    pub fn await_metric(&self, name: &str, min: f64) {
+        until(|| self.metric(name) >= min);
     }
 
     /// Until no reconcile has ended between two looks.
@@ -148,7 +150,9 @@ impl Daemon {
         let mut last = -1.0;
         until(|| {
             let count = self.metric("leasehold_reconcile_duration_seconds_count");
-            std::mem::replace(&mut last, count) >= count && self.metric("leasehold_queue_depth") == 0.0
+            let is_unchanged = last >= count;
+            last = count;
+            is_unchanged && self.metric("leasehold_queue_depth") == 0.0
         });
     }
 

@@ -1,4 +1,4 @@
-//! Room: racing deploys, reservations, cards, and what the inventory reads from the cluster.
+//! Room: racing deploys, reservations, GPUs, and what the inventory reads from the cluster.
 
 use serde_json::{Value, json};
 
@@ -17,7 +17,7 @@ crate::tests! {
     of_fifty_racing_deploys_exactly_those_that_fit_are_admitted: BarePlane;
     a_reservation_keeps_room_until_its_manifest_its_release_or_its_expiry: BarePlane;
     nodes_are_labelled_and_pools_and_real_use_are_read: BarePlane;
-    a_gpu_lease_deploys_and_updates_with_no_spare_card: Pods;
+    a_gpu_lease_deploys_and_updates_with_no_spare_gpu: Pods;
 }
 
 fn total(daemon: &Daemon, resource: &str) -> Value {
@@ -50,10 +50,12 @@ fn a_reservation_keeps_room_until_its_manifest_its_release_or_its_expiry() {
     let plane = Plane::bare();
     let gpu = |model: &str| json!({"akash.network": "true", format!("akash.network/capabilities.gpu.vendor.nvidia.model.{model}"): "1"});
     plane.api.add_node("one", &json!({"nvidia.com/gpu": "1"}), &gpu("t4"));
-    let [leader, follower] = [(); 2].map(|()| plane.daemon(""));
+    let leader = plane.daemon("");
+    let follower = plane.daemon("");
     let document = sdl(&json!({"web": {"gpu": {"units": 1, "attributes": {"vendor": {"nvidia": null}}}}}));
     let spec = run(leasehold().args(["manifest", "--group-specs", "-"]), &document).ok();
-    let [won, other] = [new_lease(), new_lease()];
+    let won = new_lease();
+    let other = new_lease();
     let order = |lease: &leasehold::LeaseId| lease.to_string().rsplit_once('/').unwrap().0.to_owned();
     let reserve = |lease, seconds: u32| {
         follower.call("Inventory/Reserve", &json!({"order": order(lease), "group_spec": spec, "seconds": seconds}))
@@ -85,7 +87,7 @@ fn a_reservation_keeps_room_until_its_manifest_its_release_or_its_expiry() {
 }
 
 /// Has the API server itself serve another project's kind, with the content that the test writes.
-fn serve_kind(api: &Api, (group, plural, kind): (&str, &str, &str), scope: &str, object: &Value) {
+fn serve_kind(api: &Api, group: &str, plural: &str, kind: &str, scope: &str, object: &Value) {
     let schema = json!({"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": true}});
     let annotations = json!({"api-approved.kubernetes.io": "unapproved, a stand-in"});
     api.apply(&json!({
@@ -95,8 +97,10 @@ fn serve_kind(api: &Api, (group, plural, kind): (&str, &str, &str), scope: &str,
                  "versions": [{"name": "v1beta1", "served": true, "storage": true, "schema": schema}]},
     }))
     .unwrap();
-    let (mut object, namespace) = (object.clone(), if scope == "Cluster" { "" } else { "/namespaces/default" });
-    (object["apiVersion"], object["kind"]) = (format!("{group}/v1beta1").into(), kind.into());
+    let mut object = object.clone();
+    let namespace = if scope == "Cluster" { "" } else { "/namespaces/default" };
+    object["apiVersion"] = format!("{group}/v1beta1").into();
+    object["kind"] = kind.into();
     until("the kind is served", || {
         api.send("POST", &format!("/apis/{group}/v1beta1{namespace}/{plural}"), "application/json", &object).is_ok()
     });
@@ -118,12 +122,14 @@ fn nodes_are_labelled_and_pools_and_real_use_are_read() {
         json!({"metadata": {"name": "all"}, "storageClassName": "beta2", "capacity": "3Gi", "nodeTopology": {}}),
     );
     let pool = json!({"metadata": {"name": "public"}, "spec": {"addresses": ["198.51.100.8/29"]}});
-    serve_kind(&plane.api, ("metallb.io", "ipaddresspools", "IPAddressPool"), "Namespaced", &pool);
+    serve_kind(&plane.api, "metallb.io", "ipaddresspools", "IPAddressPool", "Namespaced", &pool);
     let usage = json!({"metadata": {"name": "bare"}, "usage": {"cpu": "1500000000n", "memory": "1024Ki"}});
-    serve_kind(&plane.api, ("metrics.k8s.io", "nodes", "NodeMetrics"), "Cluster", &usage);
+    serve_kind(&plane.api, "metrics.k8s.io", "nodes", "NodeMetrics", "Cluster", &usage);
     serve_kind(
         &plane.api,
-        ("metrics.k8s.io", "pods", "PodMetrics"),
+        "metrics.k8s.io",
+        "pods",
+        "PodMetrics",
         "Namespaced",
         &json!({"metadata": {"name": "none"}}),
     );
@@ -138,18 +144,19 @@ fn nodes_are_labelled_and_pools_and_real_use_are_read() {
     assert_contains(&stored("4Gi"), "storage/beta2 is 1Gi short");
 }
 
-fn a_gpu_lease_deploys_and_updates_with_no_spare_card() {
+fn a_gpu_lease_deploys_and_updates_with_no_spare_gpu() {
     let _gpus = lock_gpus();
-    let (lease, rival) = (Lease::new(), Lease::new());
+    let lease = Lease::new();
+    let rival = Lease::new();
     let daemon = Daemon::start("");
     let trainer = |units: u32, image: &str| {
         let models = json!([{"model": "h100"}, {"model": "a100"}]);
         json!({"web": {"image": image, "gpu": {"units": units, "attributes": {"vendor": {"nvidia": models}}}}})
     };
-    until("earlier tests' pods have left the cards", || total(&daemon, "gpu/nvidia/a100")["free"] == 4);
+    until("earlier tests' pods have left the GPUs", || total(&daemon, "gpu/nvidia/a100")["free"] == 4);
     daemon.deploy(&lease, &trainer(4, "busybox:1.36")).ok();
     daemon.send(&lease, &trainer(4, "busybox:1.37")).ok();
-    // The card must stay the lease's own at every moment of the update.
+    // The GPU must stay the lease's own at every moment of the update.
     until("the update is deployed", || {
         let refusal = daemon.try_deploy(&rival.id, &sdl(&trainer(1, "busybox:1.37"))).unwrap_err();
         assert_contains(refusal.message(), "no room: service web: gpu/nvidia/a100 is ");

@@ -13,12 +13,13 @@ use serde_json::{Value, json};
 use crate::support::{
     NODE, OUTSIDE, assert_contains,
     cluster::{self, Api, SHARED, name_of, uid_of},
-    daemon::{Daemon, Lease},
+    daemon::{Daemon, Lease, kubeconfig_as},
     go_provider::GoProvider,
     load::Load,
+    new_lease,
     outside::page,
     plane::Plane,
-    process::{Outcome, Running, cluster_script, leasehold, run},
+    process::{Outcome, leasehold, run, serve_from_outside},
     proxy::{Proxy, Trap},
     sdl::{SERVER, routed, sdl},
     unique, until,
@@ -58,7 +59,7 @@ fn command(kubeconfig: &Path, records: &str, options: &str) -> Command {
 fn report_on(lease: &Lease, outcome: &Outcome) -> Value {
     assert!(!outcome.stdout.contains(PASSWORD));
     let report: Value = serde_json::from_str(&outcome.stdout).unwrap_or_else(|_| panic!("{outcome:?}"));
-    report["leases"].as_array().unwrap().iter().find(|it| it["name"] == lease.namespace).unwrap().clone()
+    report["leases"].as_array().unwrap().iter().find(|entry| entry["name"] == lease.namespace).unwrap().clone()
 }
 
 /// Every object of a lease and each of its records, by kind and name.
@@ -91,22 +92,19 @@ fn objects(api: &Api, records: &str, lease: &Lease) -> BTreeMap<String, Value> {
 }
 
 fn changed(before: &BTreeMap<String, Value>, after: &BTreeMap<String, Value>) -> Vec<String> {
-    let version = |all: &BTreeMap<String, Value>, key| all.get(key).map(|it| it["metadata"]["resourceVersion"].clone());
+    let version =
+        |all: &BTreeMap<String, Value>, key| all.get(key).map(|object| object["metadata"]["resourceVersion"].clone());
     let all = before.keys().chain(after.keys().filter(|key| !before.contains_key(*key)));
     all.filter(|key| version(before, *key) != version(after, *key)).cloned().collect()
 }
 
 fn leases_are_adopted_updated_tightened_and_handed_back() {
-    let mut server = cluster_script();
-    let _internet = Running(
-        server
-            .args(["outside", "busybox", "httpd", "-f", "-p", "18081", "-h", "docs"])
-            .stdout(Stdio::null())
-            .spawn()
-            .unwrap(),
-    );
-    let (records, [kept, lease]) = (format!("records-{}", unique()), [(); 2].map(|()| Lease::new()));
-    let (go, host) = (GoProvider { api: &SHARED, records: &records }, format!("{}.test", unique()));
+    let _internet = serve_from_outside("18081", "docs");
+    let records = format!("records-{}", unique());
+    let kept = Lease::new();
+    let lease = Lease::new();
+    let go = GoProvider { api: &SHARED, records: &records };
+    let host = format!("{}.test", unique());
     let adopt = |options: &str| {
         let options = format!("--deployment-ingress-domain ingress.test -o json {options}");
         run(&mut command(&cluster::directory().join("kubeconfig"), &records, &options), "")
@@ -115,18 +113,22 @@ fn leases_are_adopted_updated_tightened_and_handed_back() {
     go.deploy(&kept.id, &sdl(&services(&format!("kept-{host}"))));
     go.deploy(&lease.id, &sdl(&services(&host)));
     let pods = |lease: &Lease| ["app", "db", "web"].map(|service| lease.pod(service));
-    let (untouched, before, port) = (pods(&kept), pods(&lease), SHARED.node_ports(&lease.namespace, "db")[0]);
+    let untouched = pods(&kept);
+    let before = pods(&lease);
+    let port = SHARED.node_ports(&lease.namespace, "db")[0];
     until("both ways in answer", || (page(&host, 80), page("db", port)) == (Some("first".into()), Some("db".into())));
     kept.await_page("web", "first");
-    let (row, originals) = (lease.shell("db", "sha256sum /data/row").unwrap(), objects(&SHARED, &records, &kept));
+    let row = lease.shell("db", "sha256sum /data/row").unwrap();
+    let originals = objects(&SHARED, &records, &kept);
     let claim = || uid_of(&SHARED.list(&lease.path("v1 persistentvolumeclaims"))[0]);
-    let (first_claim, load) = (claim(), Load::start(&[(&host, 80), ("db", port)]));
+    let first_claim = claim();
+    let load = Load::start(&[(&host, 80), ("db", port)]);
 
     assert_eq!(
-        [report_on(&lease, &adopt("")), report_on(&lease, &adopt(""))].map(|it| it["outcome"].clone()),
+        [report_on(&lease, &adopt("")), report_on(&lease, &adopt(""))].map(|report| report["outcome"].clone()),
         ["done", "already"]
     );
-    let daemon = Daemon::start_on(&crate::support::daemon::kubeconfig_as(&records), records.clone(), "");
+    let daemon = Daemon::start_on(&kubeconfig_as(&records), records.clone(), "");
     daemon.await_state(&kept, "Running");
     assert_eq!(daemon.await_state(&lease, "Running")["services"][2]["uris"][0], host);
     let calls_out = format!("wget -qO- http://app:8080/ && wget -qO- http://{OUTSIDE}:18081/market.md");
@@ -162,12 +164,13 @@ fn leases_are_adopted_updated_tightened_and_handed_back() {
     assert_contains(&adopt("--revert").stderr, "a Leasehold daemon still runs");
     daemon.stop("TERM");
     let handed = adopt("--revert");
-    assert_eq!([&kept, &lease].map(|it| report_on(it, &handed)["restarts"].as_array().unwrap().len()), [0, 4]);
+    assert_eq!([&kept, &lease].map(|lease| report_on(lease, &handed)["restarts"].as_array().unwrap().len()), [0, 4]);
     assert_eq!((changed(&originals, &objects(&SHARED, &records, &kept)), pods(&kept)), (vec![], untouched.clone()));
     let left = objects(&SHARED, &records, &lease);
     assert!(
         left.iter()
-            .all(|(key, it)| key.starts_with("pods/") || !it["metadata"]["labels"].to_string().contains("leasehold")),
+            .all(|(key, object)| key.starts_with("pods/")
+                || !object["metadata"]["labels"].to_string().contains("leasehold")),
         "{left:?}"
     );
     let written = &left[&format!("manifests/{}", lease.namespace)]["spec"]["group"]["services"];
@@ -193,8 +196,10 @@ fn leases_are_adopted_updated_tightened_and_handed_back() {
 }
 
 fn a_rehearsal_reports_and_prints_values_and_a_running_provider_is_refused() {
-    let (plane, lease) = (Plane::bare(), crate::support::new_lease());
-    let (go, nothing) = (GoProvider { api: &plane.api, records: "lease" }, json!({}));
+    let plane = Plane::bare();
+    let lease = new_lease();
+    let go = GoProvider { api: &plane.api, records: "lease" };
+    let nothing = json!({});
     let adopt = |options| run(&mut command(&plane.kubeconfig_path(), "lease", options), "");
     go.install();
     go.deploy(&lease, &sdl(&services("shop.test")));
@@ -205,7 +210,8 @@ fn a_rehearsal_reports_and_prints_values_and_a_running_provider_is_refused() {
     );
     go.create(
         "akash.network/v2beta2 Manifest",
-        (Some("lease"), "damaged"),
+        "lease",
+        "damaged",
         &nothing,
         &json!({"spec": {"lease_id": {"owner": "nobody"}}}),
     );
@@ -216,7 +222,7 @@ fn a_rehearsal_reports_and_prints_values_and_a_running_provider_is_refused() {
         "AKASH_FROM": lease.provider().as_str(), "AKASH_BID_PRICE_SCRIPT_PATH": "/scripts/price.sh", "price.sh": "#!/bin/sh\necho 1\n",
         "AKASH_BOOT_KEYS": "/keys", "PRICE_TARGET_CPU": "1.6", "AKASH_GAS": "auto",
     });
-    go.create("v1 ConfigMap", (Some("lease"), "main"), &nothing, &json!({"data": data}));
+    go.create("v1 ConfigMap", "lease", "main", &nothing, &json!({"data": data}));
     let run_as = |kind: &str, name: &str| {
         let mounts = json!([{"name": "scripts", "mountPath": "/scripts"}, {"name": "keys", "mountPath": "/keys"}]);
         let container = json!({"name": name, "image": "ghcr.io/akash-network/provider", "envFrom": [{"configMapRef": {"name": "main"}}], "volumeMounts": mounts});
@@ -225,7 +231,8 @@ fn a_rehearsal_reports_and_prints_values_and_a_running_provider_is_refused() {
             json!({"metadata": {"labels": {"app": name}}, "spec": {"containers": [container], "volumes": volumes}});
         cluster::path_of(&go.create(
             kind,
-            (Some("lease"), name),
+            "lease",
+            name,
             &nothing,
             &json!({"spec": {"selector": {"matchLabels": {"app": name}}, "template": template}}),
         ))
@@ -268,17 +275,17 @@ fn a_rehearsal_reports_and_prints_values_and_a_running_provider_is_refused() {
 
 /// The lease after the adoption and after the way back, and the number of writes that each took.
 fn there_and_back(plane: &Plane, kill_at: [usize; 2]) -> [(String, usize); 2] {
-    let (lease, records, directory) = (Lease::new(), format!("records-{}", unique()), tempfile::tempdir().unwrap());
-    let (go, host, kubeconfig) = (
-        GoProvider { api: &plane.api, records: &records },
-        format!("{records}.test"),
-        directory.path().join("kubeconfig"),
-    );
-    go.create("v1 Namespace", (None, &records), &json!({}), &json!({}));
+    let lease = Lease::new();
+    let records = format!("records-{}", unique());
+    let directory = tempfile::tempdir().unwrap();
+    let go = GoProvider { api: &plane.api, records: &records };
+    let host = format!("{records}.test");
+    let kubeconfig = directory.path().join("kubeconfig");
+    go.create_namespace(&records, &json!({}));
     go.deploy(&lease.id, &sdl(&services(&host)));
     let step = |options: &str, write: usize| {
-        let (proxy, options) =
-            (Proxy::start(&plane.api), format!("--deployment-ingress-domain ingress.test -o json {options}"));
+        let proxy = Proxy::start(&plane.api);
+        let options = format!("--deployment-ingress-domain ingress.test -o json {options}");
         fs::write(&kubeconfig, proxy.kubeconfig.to_string()).unwrap();
         let child =
             command(&kubeconfig, &records, &options).stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap();
@@ -287,8 +294,9 @@ fn there_and_back(plane: &Plane, kill_at: [usize; 2]) -> [(String, usize); 2] {
         until("it has ended", || child.lock().unwrap().try_wait().unwrap().is_some());
         let writes = proxy.writes();
         assert_ne!(report_on(&lease, &run(&mut command(&kubeconfig, &records, &options), ""))["outcome"], "skipped");
-        let lines = objects(&plane.api, &records, &lease).into_iter().map(|(key, it)| {
-            let (labels, spec) = (&it["metadata"]["labels"], &it["spec"]);
+        let lines = objects(&plane.api, &records, &lease).into_iter().map(|(key, object)| {
+            let labels = &object["metadata"]["labels"];
+            let spec = &object["spec"];
             let line = format!(
                 "{} {} {} {}",
                 key.split('.').next().unwrap(),
@@ -296,8 +304,9 @@ fn there_and_back(plane: &Plane, kill_at: [usize; 2]) -> [(String, usize); 2] {
                 spec["group"],
                 spec["replicas"]
             );
-            let own = [lease.namespace.clone(), records.clone(), lease.id.generated_host("web", "").replace('.', "")];
-            own.iter().fold(line, |line, own| line.replace(own, "OWN"))
+            let unique_names =
+                [lease.namespace.clone(), records.clone(), lease.id.generated_host("web", "").replace('.', "")];
+            unique_names.iter().fold(line, |line, name| line.replace(name, "OWN"))
         });
         let mut lines: Vec<String> = lines.collect();
         lines.sort();
@@ -305,14 +314,12 @@ fn there_and_back(plane: &Plane, kill_at: [usize; 2]) -> [(String, usize); 2] {
     };
     let adopted = step("", kill_at[0]);
     let proxy = Proxy::start(&plane.api);
-    let (daemon, mut update) =
-        (Daemon::start_on(&proxy.kubeconfig, records.clone(), "--admission=false"), services(&host));
+    let daemon = Daemon::start_on(&proxy.kubeconfig, records.clone(), "--admission=false");
+    let mut update = services(&host);
     update["web"]["count"] = 2.into();
     daemon.send(&lease, &update).ok();
-    let (path, ready) = (
-        lease.path("apps/v1 deployments/web"),
-        json!({"observedGeneration": 9, "replicas": 2, "updatedReplicas": 2, "readyReplicas": 2, "availableReplicas": 2}),
-    );
+    let path = lease.path("apps/v1 deployments/web");
+    let ready = json!({"observedGeneration": 9, "replicas": 2, "updatedReplicas": 2, "readyReplicas": 2, "availableReplicas": 2});
     plane.api.patch(&format!("{path}/status"), &json!({"status": ready}));
     until("the update is deployed", || daemon.status(&lease)["deployedRevision"] == 2);
     daemon.stop("TERM");

@@ -79,7 +79,8 @@ fn failed_checks(outcome: &Outcome) -> String {
 }
 
 fn it_installs_serves_and_leaves_without_touching_a_tenant() {
-    let (lease, release) = (Lease::new(), Release(format!("services-{}", unique())));
+    let lease = Lease::new();
+    let release = Release(format!("services-{}", unique()));
     run(
         cluster_script().args([
             "push-program",
@@ -133,7 +134,9 @@ fn it_installs_serves_and_leaves_without_touching_a_tenant() {
 }
 
 fn another_daemon_drives_it_as_a_location(release: &Release) {
-    let (driver, leases, file) = (Daemon::start(""), [Lease::new(), Lease::new()], NamedTempFile::new().unwrap());
+    let driver = Daemon::start("");
+    let leases = [Lease::new(), Lease::new()];
+    let file = NamedTempFile::new().unwrap();
     let kubeconfig = cluster::directory().join("kubeconfig");
     let locations = json!([
         {"name": "chart", "server": format!("kube:{}", release.0), "kubeconfig": kubeconfig, "leases": {"shop": leases[0].id}},

@@ -54,7 +54,7 @@ impl Case {
 fn cases(folder: &str, expected: usize) -> Vec<Case> {
     let entries = fs::read_dir(corpus().join(folder)).unwrap().map(Result::unwrap);
     let mut cases: Vec<Case> =
-        entries.map(|e| Case { name: e.file_name().into_string().unwrap(), directory: e.path() }).collect();
+        entries.map(|entry| Case { name: entry.file_name().into_string().unwrap(), directory: entry.path() }).collect();
     cases.sort_by(|a, b| a.name.cmp(&b.name));
     assert_eq!(cases.len(), expected);
     cases
@@ -206,7 +206,8 @@ fn apply_accepted_files(plane: &Plane, stride: usize) {
 
 fn apply_every_way(plane: &Plane, document: &Document, name: &str) {
     for group in document.manifest().groups() {
-        let (lease, mut sent): (LeaseId, _) = (new_lease(), HashSet::new());
+        let lease: LeaseId = new_lease();
+        let mut sent = HashSet::new();
         for (level, mode) in [("1", "ingress"), ("2.5", "ingress"), ("1", "gateway-api"), ("2.5", "gateway-api")] {
             let levels = ["cpu-commit-level", "memory-commit-level", "storage-commit-level", "gpu-commit-level"]
                 .map(|name| (name, level));
@@ -218,9 +219,11 @@ fn apply_every_way(plane: &Plane, document: &Document, name: &str) {
             let settings = Settings::from_pairs(levels.into_iter().chain(others)).unwrap();
             let built =
                 Builder::new(&lease, group, &settings).build().unwrap_or_else(|refusal| panic!("{name}: {refusal}"));
-            for object in built.objects().chain(built.records()).filter(|object| sent.insert(object.as_json().clone()))
-            {
-                plane.api.apply(object.as_json()).unwrap_or_else(|error| panic!("{name}: {object:?}: {error}"));
+            for object in built.objects().chain(built.records()) {
+                let is_new = sent.insert(object.as_json().clone());
+                if is_new {
+                    plane.api.apply(object.as_json()).unwrap_or_else(|error| panic!("{name}: {object:?}: {error}"));
+                }
             }
         }
     }

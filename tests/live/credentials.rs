@@ -8,14 +8,13 @@ use tokio_rustls::rustls::pki_types::{CertificateDer, pem::PemObject};
 
 use crate::{
     certificate::Presented,
-    gateway::{path, put},
     signature,
     support::{
         PROVIDER, assert_contains,
         chain::Chain,
         corpus,
         daemon::{Daemon, Lease},
-        gateway::{Gateway, Pass, drain, json_lines},
+        gateway::{Auth, Gateway, Reply, drain, json_lines, path, put},
         sdl::{routed, sdl},
         tenant::{Tenant, now},
         unique, until,
@@ -38,10 +37,11 @@ fn read(file: &str) -> String {
 }
 
 fn the_corpus_vectors_give_their_verdicts() {
-    let (chain, tenant) = (Chain::start(), Tenant::of_the_corpus());
+    let chain = Chain::start();
+    let tenant = Tenant::of_the_corpus();
     assert_eq!(chain.replay("account")["account"]["pub_key"]["key"], BASE64.encode(&tenant.public_key()));
     let daemon = Daemon::start(&chain.flags());
-    let ask = |token: &str| Gateway::of(&daemon).call(&Pass::Token(token.into()), "GET /address", "");
+    let ask = |token: &str| Gateway::of(&daemon).call(&Auth::Token(token.into()), "GET /address", "");
 
     let vectors: Vec<Value> = serde_json::from_str(&read("jwt/cases_es256k.json")).unwrap();
     for case in &vectors {
@@ -95,24 +95,22 @@ fn granular(dseq: u64, scope: &[&str], services: &[&str]) -> Value {
 }
 
 /// Whether the call got past the guard and learned of the lease, or changed it.
-type Route<'a> = (&'static str, Box<dyn Fn(&Pass) -> bool + Sync + 'a>);
+type Route<'a> = (&'static str, Box<dyn Fn(&Auth) -> bool + Sync + 'a>);
 
 fn routes<'a>(gateway: &'a Gateway, lease: &'a Lease, manifest: &str, host: &str) -> Vec<Route<'a>> {
     let id = &lease.id;
     let rest = |scope, request: String, body: String| -> Route<'a> {
         // An unknown endpoint is named only to one who may migrate to the lease.
-        let got_in = |reply: crate::support::gateway::Reply| {
-            reply.status == 200 || reply.body.contains("manifest does not have")
-        };
-        (scope, Box::new(move |pass| got_in(gateway.call(pass, &request, &body))))
+        let got_in = |reply: Reply| reply.status == 200 || reply.body.contains("manifest does not have");
+        (scope, Box::new(move |auth| got_in(gateway.call(auth, &request, &body))))
     };
     let socket = |scope, target: &str| -> Route<'a> {
         let target = path(id, target);
         (
             scope,
-            Box::new(move |pass| {
+            Box::new(move |auth| {
                 gateway
-                    .open(pass, &target)
+                    .open(auth, &target)
                     .is_ok_and(|socket| !format!("{:?}", drain(socket)).contains("lease not found"))
             }),
         )
@@ -122,9 +120,9 @@ fn routes<'a>(gateway: &'a Gateway, lease: &'a Lease, manifest: &str, host: &str
             json!({"lease_id": {"owner": id.owner().as_str(), "dseq": id.dseq().to_string(), "gseq": 1, "oseq": 1}});
         (
             scope,
-            Box::new(move |pass| {
+            Box::new(move |auth| {
                 !gateway
-                    .grpc(pass, &format!("lease.v1.LeaseRPC/{method}"), &request)
+                    .grpc(auth, &format!("lease.v1.LeaseRPC/{method}"), &request)
                     .stderr
                     .contains("Code: Unauthenticated")
             }),
@@ -152,23 +150,29 @@ fn routes<'a>(gateway: &'a Gateway, lease: &'a Lease, manifest: &str, host: &str
 
 fn no_route_lets_in_the_wrong_credentials() {
     let chain = Chain::start();
-    let (tenant, stranger, host) = (chain.tenant(), chain.tenant(), format!("{}.test", unique()));
+    let tenant = chain.tenant();
+    let stranger = chain.tenant();
+    let host = format!("{}.test", unique());
     let lease = Lease::with_id(tenant.lease_id());
     let daemon = Daemon::start(&format!("{} --gateway-rate-limit 0", chain.flags()));
-    let (gateway, dseq) = (Gateway::of(&daemon), lease.id.dseq());
+    let gateway = Gateway::of(&daemon);
+    let dseq = lease.id.dseq();
     let manifest = chain.lease(&lease.id, &sdl(&json!({"web": {"expose": [routed(&[&host])]}})));
-    let (withdrawn, revoked) = (tenant.certificate(&chain, "valid"), tenant.certificate(&chain, "revoked"));
+    let withdrawn = tenant.certificate(&chain, "valid");
+    let revoked = tenant.certificate(&chain, "revoked");
     gateway.call(&withdrawn, &put(&lease.id), &manifest).expect(200, "");
-    chain.ledger().certificates.values_mut().for_each(|(_, state)| *state = "revoked");
+    for (_, state) in chain.ledger().certificates.values_mut() {
+        *state = "revoked";
+    }
 
     let changed = |key: &str, value: Value, signer: &Tenant| {
         let mut claims = tenant.claims(&json!({"access": "full"}));
         claims[key] = value;
-        Pass::Token(signer.sign("ES256KADR36", &claims))
+        Auth::Token(signer.sign("ES256KADR36", &claims))
     };
     let elsewhere = json!({"access": "granular", "permissions": [{"provider": stranger.address, "access": "full"}]});
     let wrong = [
-        ("no credentials", Pass::Nothing),
+        ("no credentials", Auth::Nothing),
         ("another owner's token", stranger.full_token()),
         ("another owner's certificate", stranger.certificate(&chain, "valid")),
         ("a forged token", changed("version", json!("v1"), &stranger)),
@@ -182,8 +186,8 @@ fn no_route_lets_in_the_wrong_credentials() {
     for (number, (scope, gets_in)) in routes.iter().enumerate() {
         let others: Vec<&str> = SCOPES.into_iter().filter(|other| other != scope).collect();
         let lacking = ("a missing scope", tenant.token(&json!({"access": "scoped", "scope": others})));
-        for (what, pass) in wrong.iter().chain([&lacking]) {
-            assert!(!gets_in(pass), "route {number} ({scope}) lets in {what}");
+        for (what, auth) in wrong.iter().chain([&lacking]) {
+            assert!(!gets_in(auth), "route {number} ({scope}) lets in {what}");
         }
         // The last two would stream for ever.
         assert!(
@@ -194,7 +198,7 @@ fn no_route_lets_in_the_wrong_credentials() {
     until("the revocation has taken effect", || gateway.call(&withdrawn, "GET /address", "").status == 401);
 
     gateway
-        .call_with(&Pass::Nothing, "GET /status", "Authorization: Basic a\r\n", "")
+        .call_with(&Auth::Nothing, "GET /status", "Authorization: Basic a\r\n", "")
         .expect(400, "invalid authorization header");
     gateway
         .call_with(&withdrawn, "GET /status", "Authorization: Bearer a.b.c\r\n", "")
@@ -204,7 +208,7 @@ fn no_route_lets_in_the_wrong_credentials() {
         .expect(501, "not implemented");
     gateway.call(&tenant.full_token(), "GET /lease/x/1/1/status", "").expect(400, "number");
     assert_contains(
-        gateway.call(&Pass::Nothing, "GET /version", "").json()["kube"]["gitVersion"].as_str().unwrap(),
+        gateway.call(&Auth::Nothing, "GET /version", "").json()["kube"]["gitVersion"].as_str().unwrap(),
         "v1.",
     );
 }
@@ -214,22 +218,22 @@ fn a_token_for_one_service_sees_no_other() {
     let tenant = chain.tenant();
     let lease = Lease::with_id(tenant.lease_id());
     let daemon = Daemon::start(&chain.flags());
-    let (gateway, host, saying) = (Gateway::of(&daemon), format!("{}.test", unique()), |text| {
-        format!("echo {text}; trap exit TERM; sleep 9999 & wait")
-    });
+    let gateway = Gateway::of(&daemon);
+    let host = format!("{}.test", unique());
+    let saying = |text| format!("echo {text}; trap exit TERM; sleep 9999 & wait");
     let services = json!({"web": {"script": saying("public")}, "web-vault": {"script": saying("vault"), "expose": [routed(&[&host])]}});
     gateway.call(&tenant.full_token(), &put(&lease.id), &chain.lease(&lease.id, &sdl(&services))).expect(200, "");
     daemon.await_state(&lease, "Running");
 
-    let pass = tenant.token(&granular(lease.id.dseq(), &SCOPES, &["web"]));
+    let auth = tenant.token(&granular(lease.id.dseq(), &SCOPES, &["web"]));
     let request = json!({"lease_id": {"dseq": lease.id.dseq().to_string(), "gseq": 1, "oseq": 1}});
     let seen = [
         ["manifest", "status"]
-            .map(|rest| gateway.call(&pass, &format!("GET {}", path(&lease.id, rest)), "").json().to_string()),
+            .map(|rest| gateway.call(&auth, &format!("GET {}", path(&lease.id, rest)), "").json().to_string()),
         ["logs", "kubeevents"]
-            .map(|rest| json!(json_lines(&drain(gateway.open(&pass, &path(&lease.id, rest)).unwrap()))).to_string()),
+            .map(|rest| json!(json_lines(&drain(gateway.open(&auth, &path(&lease.id, rest)).unwrap()))).to_string()),
         ["ServiceStatus", "ServiceLogs"]
-            .map(|method| gateway.grpc(&pass, &format!("lease.v1.LeaseRPC/{method}"), &request).ok()),
+            .map(|method| gateway.grpc(&auth, &format!("lease.v1.LeaseRPC/{method}"), &request).ok()),
     ];
     for reply in seen.as_flattened() {
         assert!(reply.contains("web") && !reply.contains("vault"), "{reply}");
@@ -239,22 +243,23 @@ fn a_token_for_one_service_sees_no_other() {
         "kubeevents?service=web-vault",
         "shell?service=web-vault&podIndex=0&tty=0&stdin=0&cmd0=true",
     ] {
-        assert_eq!(gateway.open(&pass, &path(&lease.id, rest)).err(), Some(401), "{rest}");
+        assert_eq!(gateway.open(&auth, &path(&lease.id, rest)).err(), Some(401), "{rest}");
     }
     gateway
-        .call(&pass, &format!("GET {}", path(&lease.id, "service/web-vault/status")), "")
+        .call(&auth, &format!("GET {}", path(&lease.id, "service/web-vault/status")), "")
         .expect(401, "unauthorized access");
     let migration = json!({"hostnames_to_migrate": [host], "destination_dseq": lease.id.dseq(), "destination_gseq": 1});
-    gateway.call(&pass, "POST /hostname/migrate", &migration.to_string()).expect(401, "unauthorized access");
+    gateway.call(&auth, "POST /hostname/migrate", &migration.to_string()).expect(401, "unauthorized access");
 }
 
 fn the_certificate_is_chosen_by_name_and_reloaded() {
-    let (chain, directory) = (Chain::start(), tempfile::tempdir().unwrap());
+    let chain = Chain::start();
+    let directory = tempfile::tempdir().unwrap();
     let tenant = chain.tenant();
     let write = |kind: &str| {
-        let Pass::Certificate(certificate, key) = tenant.certificate(&chain, "valid") else { unreachable!() };
-        let [certificate_file, key_file] =
-            ["crt", "key"].map(|extension| directory.path().join(format!("{kind}.{extension}")));
+        let Auth::Certificate(certificate, key) = tenant.certificate(&chain, "valid") else { unreachable!() };
+        let certificate_file = directory.path().join(format!("{kind}.crt"));
+        let key_file = directory.path().join(format!("{kind}.key"));
         // As an editor on Windows saves it.
         fs::write(&key_file, format!("\u{feff}{}", key.replace('\n', "\r\n"))).unwrap();
         fs::write(&certificate_file, &certificate).unwrap();
@@ -262,7 +267,8 @@ fn the_certificate_is_chosen_by_name_and_reloaded() {
             format!("--gateway-{kind}-cert {} --gateway-{kind}-key {}", certificate_file.display(), key_file.display());
         (CertificateDer::from_pem_slice(certificate.as_bytes()).unwrap().to_vec(), flags)
     };
-    let ((issued, issued_flags), (on_chain, chain_flags)) = (write("tls"), write("chain"));
+    let (issued, issued_flags) = write("tls");
+    let (on_chain, chain_flags) = write("chain");
     let cases = [
         (format!("{issued_flags} {chain_flags}"), [&issued, &on_chain]),
         (issued_flags, [&issued; 2]),
@@ -286,15 +292,16 @@ fn the_certificate_is_chosen_by_name_and_reloaded() {
 
 fn a_flood_of_strangers_costs_the_chain_little_and_a_tenant_nothing() {
     let chain = Chain::start();
-    let (tenant, daemon) =
-        (chain.tenant(), Daemon::start(&format!("{} --gateway-rate-limit 2 --gateway-max-streams 1", chain.flags())));
-    let (gateway, pass) = (Gateway::of(&daemon), tenant.full_token());
-    gateway.call(&pass, "GET /address", "").expect(200, PROVIDER);
-    let strangers: Vec<Pass> = (0..60).map(|_| Tenant::new().full_token()).collect();
+    let tenant = chain.tenant();
+    let daemon = Daemon::start(&format!("{} --gateway-rate-limit 2 --gateway-max-streams 1", chain.flags()));
+    let gateway = Gateway::of(&daemon);
+    let auth = tenant.full_token();
+    gateway.call(&auth, "GET /address", "").expect(200, PROVIDER);
+    let strangers: Vec<Auth> = (0..60).map(|_| Tenant::new().full_token()).collect();
     let statuses: Vec<u16> = std::thread::scope(|scope| {
         let calls: Vec<_> =
-            strangers.iter().map(|pass| scope.spawn(|| gateway.call(pass, "GET /address", "").status)).collect();
-        gateway.call(&pass, "GET /address", "").expect(200, PROVIDER);
+            strangers.iter().map(|auth| scope.spawn(|| gateway.call(auth, "GET /address", "").status)).collect();
+        gateway.call(&auth, "GET /address", "").expect(200, PROVIDER);
         calls.into_iter().map(|call| call.join().unwrap()).collect()
     });
     let look_ups = chain.ledger().requests.keys().filter(|route| route.starts_with("accounts/")).count();

@@ -26,10 +26,12 @@ fn file_with(text: &str) -> tempfile::NamedTempFile {
 }
 
 fn the_rust_example_plans_objects_that_run_and_then_plans_nothing() {
-    let (lease, example) = (Lease::new(), Path::new(env!("CARGO_BIN_EXE_leasehold")).with_file_name("examples/embed"));
+    let lease = Lease::new();
+    let example = Path::new(env!("CARGO_BIN_EXE_leasehold")).with_file_name("examples/embed");
     let embed = |services| {
         let kinds = "nodes,pods,services,namespaces,networkpolicies,deployments,ingresses";
-        let (file, cluster) = (file_with(&sdl(&services)), kubectl(&["get", kinds, "-A", "-o", "json"], "").ok());
+        let file = file_with(&sdl(&services));
+        let cluster = kubectl(&["get", kinds, "-A", "-o", "json"], "").ok();
         run(Command::new(&example).arg(file.path()).arg(lease.id.to_string()), &cluster)
     };
     let services = json!({"web": {"cpu": 0.02, "expose": [forwarded(22)]}});
@@ -41,7 +43,8 @@ fn the_rust_example_plans_objects_that_run_and_then_plans_nothing() {
 }
 
 fn the_typescript_example_deploys_through_the_protos() {
-    let (lease, file) = (Lease::new(), file_with(&sdl(&json!({"web": {}}))));
+    let lease = Lease::new();
+    let file = file_with(&sdl(&json!({"web": {}})));
     let daemon = Daemon::start("");
     let mut node = Command::new("node");
     node.arg("examples/typescript/dist/main.js").arg(format!("unix:{}", daemon.socket().display())).arg(file.path());
@@ -49,7 +52,8 @@ fn the_typescript_example_deploys_through_the_protos() {
 }
 
 fn the_librarys_client_reserves_deploys_and_closes() {
-    let (lease, text) = (Lease::new(), sdl(&json!({"web": {}})));
+    let lease = Lease::new();
+    let text = sdl(&json!({"web": {}}));
     let daemon = Daemon::start("");
     block_on(async {
         let client =

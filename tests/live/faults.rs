@@ -12,7 +12,6 @@ use crate::support::{
     assert_contains,
     cluster::{Api, SHARED, name_of, uid_of},
     daemon::{Daemon, Lease},
-    eventually,
     plane::Plane,
     proxy::{Proxy, Trap, Write},
     sdl::{forwarded, routed, sdl},
@@ -30,7 +29,7 @@ crate::tests! {
 const PARALLEL_RUNS: usize = 8;
 
 /// The name of a write, as [`name_write`] gives it, and what goes wrong there.
-type Fault = (String, Trap);
+type WriteFault = (String, Trap);
 
 /// Names a write alike in every run, as in `PATCH deployments/web #2`. Its number would not do, since writes run in
 /// parallel. `earlier` has the names of the run's writes so far.
@@ -63,7 +62,7 @@ struct Run {
 }
 
 impl Run {
-    fn new(fault: Option<Fault>) -> Self {
+    fn new(fault: Option<WriteFault>) -> Self {
         let (plane, _) = Plane::with_stand_in_pods();
         let proxy = Proxy::start(&plane.api);
         let daemon = Daemon::start_on(&proxy.kubeconfig, format!("records-{}", unique()), "--admission=false");
@@ -121,7 +120,9 @@ impl Run {
         let mut lines = Vec::new();
         for mut object in kinds.flat_map(|kind| self.api.list(&self.lease.path(kind))).chain(records) {
             for volatile in ["/clusterIP", "/clusterIPs", "/ports/0/nodePort", "/template/metadata/annotations"] {
-                object["spec"].pointer_mut(volatile).map(Value::take);
+                if let Some(field) = object["spec"].pointer_mut(volatile) {
+                    *field = Value::Null;
+                }
             }
             // The generation shows a workload that was rolled more often than needed.
             lines.push(format!("{} {} {}", name_of(&object), object["metadata"]["generation"], object["spec"]));
@@ -132,20 +133,22 @@ impl Run {
                 .as_array()
                 .unwrap()
                 .iter()
-                .map(|r| format!("revision {} {}", r["number"], r["state"])),
+                .map(|revision| format!("revision {} {}", revision["number"], revision["state"])),
         );
         lines.push(format!("{} revisions stored", self.records("api/v1", "secrets").len()));
         // A kill in the middle of a pod's deletion leaves the rest to Kubernetes's own collector.
         let pods = self.api.list(&self.lease.path("v1 pods"));
         lines
             .push(format!("{} pods", pods.iter().filter(|pod| pod["metadata"]["deletionTimestamp"].is_null()).count()));
-        let own = [
+        let unique_names = [
             self.lease.namespace.clone(),
             self.lease.id.dseq().to_string(),
             self.lease.id.generated_host("web", "ingress.test"),
         ];
-        let mut lines: Vec<String> =
-            lines.into_iter().map(|line| own.iter().fold(line, |line, own| line.replace(own, "OWN"))).collect();
+        let mut lines: Vec<String> = lines
+            .into_iter()
+            .map(|line| unique_names.iter().fold(line, |line, name| line.replace(name, "OWN")))
+            .collect();
         lines.sort();
         lines.join("\n")
     }
@@ -179,7 +182,7 @@ impl Run {
 }
 
 /// `choose` gets the names of a clean run's writes, and gives the faults to try, each in a run of its own.
-fn assert_all_end_alike(choose: impl FnOnce(&BTreeSet<String>) -> Vec<Fault>) {
+fn assert_all_end_alike(choose: impl FnOnce(&BTreeSet<String>) -> Vec<WriteFault>) {
     let clean = Run::new(None);
     let expected = clean.through_its_life();
     assert_contains(&expected[1], "new.test");
@@ -224,7 +227,8 @@ fn any_fault_at_any_write_ends_as_a_clean_run_does() {
 }
 
 fn deleting_a_record_its_namespace_or_its_crd_stops_no_pod() {
-    let (lease, services) = (Lease::new(), json!({"db": {"volume": "1Gi", "expose": [forwarded(5432)]}}));
+    let lease = Lease::new();
+    let services = json!({"db": {"volume": "1Gi", "expose": [forwarded(5432)]}});
     let daemon = Daemon::start("");
     daemon.deploy(&lease, &services).ok();
     let before = (lease.pod("db"), SHARED.node_ports(&lease.namespace, "db"));
@@ -267,6 +271,6 @@ fn a_follower_takes_writes_and_takes_over() {
         || SHARED.get(&format!("/apis/coordination.k8s.io/v1/namespaces/{}/leases/leasehold-leader", first.name));
     let resigned = std::fs::read_to_string(second.socket().with_added_extension("lock")).unwrap();
     assert_ne!(holder().unwrap()["spec"]["holderIdentity"], resigned);
-    eventually("the first leads again", || first.leads().then_some(()));
+    until("the first leads again", || first.leads());
     assert_eq!(lease.pod("other"), other);
 }

@@ -1,28 +1,24 @@
 //! Fleets of three daemons. The first has real pods where a scenario needs them; other pods are stand-ins.
 
-use std::{fs, process::Command};
+mod commands;
 
+use commands::Fleet;
 use leasehold::LeaseId;
 use serde_json::{Value, json};
-use tempfile::TempDir;
 
-use crate::{
-    gateway::put,
-    support::{
-        assert_contains,
-        cable::Cable,
-        chain::Chain,
-        cluster::{Api, SHARED},
-        daemon::{Daemon, Lease},
-        eventually,
-        gateway::Gateway,
-        load::Load,
-        new_lease,
-        plane::Plane,
-        process::{Outcome, leasehold, run},
-        sdl::{SERVER, sdl},
-        unique, until,
-    },
+use crate::support::{
+    assert_contains,
+    cable::Cable,
+    chain::Chain,
+    cluster::{Api, SHARED},
+    daemon::{Daemon, Lease},
+    eventually,
+    gateway::{Gateway, put},
+    load::Load,
+    new_lease,
+    plane::Plane,
+    sdl::{SERVER, sdl},
+    unique, until,
 };
 
 crate::tests! {
@@ -35,68 +31,6 @@ crate::tests! {
 
 const FLAGS: &str = "--router-drain 2s";
 const NAMES: [&str; 3] = ["first", "second", "third"];
-
-/// A fleet file, and the commands that read it.
-struct Fleet(TempDir);
-
-impl Fleet {
-    fn new() -> Self {
-        Self(tempfile::tempdir().unwrap())
-    }
-
-    fn write(&self, name: &str, content: impl std::fmt::Display) -> String {
-        fs::write(self.0.path().join(name), content.to_string()).unwrap();
-        self.0.path().join(name).display().to_string()
-    }
-
-    fn run(&self, arguments: &str, stdin: &str) -> Outcome {
-        let arguments = arguments.replace("--wait", "--wait --timeout 3m");
-        run(
-            leasehold()
-                .arg("fleet")
-                .args(arguments.split_whitespace())
-                .arg("--fleet")
-                .arg(self.0.path().join("fleet.yaml")),
-            stdin,
-        )
-    }
-
-    /// Its stdout is all that the terminal showed.
-    fn on_a_terminal(&self, arguments: &str, typed: &str) -> Outcome {
-        let mut script = Command::new("script");
-        script.args([
-            "--quiet",
-            "--return",
-            "--command",
-            &format!("\"$LEASEHOLD\" fleet {arguments} --fleet fleet.yaml"),
-            "/dev/null",
-        ]);
-        run(script.env("LEASEHOLD", leasehold().get_program()).current_dir(self.0.path()), typed)
-    }
-
-    fn json(&self, arguments: &str, stdin: &str) -> Value {
-        serde_json::from_str(&self.run(&format!("{arguments} -o json"), stdin).ok()).unwrap()
-    }
-
-    /// Gives the version.
-    fn deploy(&self, document: &str, options: &str) -> Value {
-        let mut reply = self.json(&format!("deploy - --app shop {options}"), document);
-        reply["release"]["versions"].as_array_mut().unwrap().pop().unwrap()["version"].take()
-    }
-
-    fn shop(&self) -> Value {
-        self.json("status", "")["applications"][0].take()
-    }
-
-    /// The first thing that `key` says of each location.
-    fn column(&self, key: &str) -> Vec<Value> {
-        self.shop()["locations"].as_array().unwrap().iter().map(|it| it["versions"][0][key].clone()).collect()
-    }
-
-    fn cpu_levels(&self) -> Vec<Value> {
-        self.json("status", "")["locations"].as_array().unwrap().iter().map(|it| it["levels"]["cpu"].clone()).collect()
-    }
-}
 
 fn version(page: &str, script: &str) -> String {
     let policy = "LEASEHOLD_POLICY={readiness: {tcp: 8080, period: 1s}, drain: 2s}";
@@ -147,9 +81,9 @@ impl World {
         let mut kubeconfig = plane.kubeconfig();
         let cable_from_third = Cable::to_api_server(&mut kubeconfig);
         let mut third = start(&kubeconfig);
-        let own = rcgen::generate_simple_self_signed(["127.0.0.1".to_owned()]).unwrap();
-        let ca = fleet.write("ca", own.cert.pem());
-        let key = fleet.write("key", own.signing_key.serialize_pem());
+        let self_signed = rcgen::generate_simple_self_signed(["127.0.0.1".to_owned()]).unwrap();
+        let ca = fleet.write("ca", self_signed.cert.pem());
+        let key = fleet.write("key", self_signed.signing_key.serialize_pem());
         let token = fleet.write("token", "sixteen-characters\r\n");
         third.stop("TERM");
         third.flags = format!(
@@ -187,7 +121,8 @@ impl World {
     }
 
     fn a_release_follows_its_projection(&self) {
-        let (fleet, document) = (&self.fleet, version("v2", SERVER));
+        let fleet = &self.fleet;
+        let document = version("v2", SERVER);
         self.lease.await_page("web", "v1");
         let load = Load::start(&[(&self.lease.id.generated_host("web", "ingress.test"), 80)]);
         let plan = fleet.json("deploy - --app shop --over 21s --dry-run", &document)["release"].take();
@@ -210,8 +145,9 @@ impl World {
             .filter(|line| line["message"] == "fleet");
         let steps: Vec<_> =
             steps.skip_while(|line| line["state"] != "Done").filter(|line| line["state"] == "Running").collect();
-        let places =
-            |steps: &[Value]| steps.iter().map(|it| format!("{} {}", it["wave"], it["share"])).collect::<Vec<_>>();
+        let places = |steps: &[Value]| {
+            steps.iter().map(|step| format!("{} {}", step["wave"], step["share"])).collect::<Vec<_>>()
+        };
         assert_eq!(places(&steps), places(&plan["schedule"].as_array().unwrap()[1..]));
         // The release is done once the last revision is deployed, while that location's canary may still be draining.
         for (daemon, lease) in self.daemons.iter().zip(&self.leases) {
@@ -236,7 +172,9 @@ impl World {
     }
 
     fn a_failure_stays_in_the_first_location(&self) {
-        let (fleet, good, pod) = (&self.fleet, self.fleet.column("version"), self.lease.pod("web"));
+        let fleet = &self.fleet;
+        let good = self.fleet.column("version");
+        let pod = self.lease.pod("web");
         let halted = fleet.run(
             "deploy - --app shop --over 0s --wait",
             &version("v3", SERVER).replace("busybox:1.37", "busybox:missing"),
@@ -251,7 +189,8 @@ impl World {
     }
 
     fn outages_stop_the_clock_and_an_abort_goes_back(&self) {
-        let (fleet, old) = (&self.fleet, self.fleet.column("version"));
+        let fleet = &self.fleet;
+        let old = self.fleet.column("version");
         // The third location's pods are held, so the release waits in its wave for as long as the test needs.
         let (_, kubelet) = Plane::with_stand_in_pods();
         kubelet.hold(&self.leases[2].namespace());
@@ -303,7 +242,9 @@ impl World {
     }
 
     fn a_newer_version_overtakes_one_in_flight(&self) {
-        let (fleet, old, revisions) = (&self.fleet, self.fleet.column("version"), self.revisions());
+        let fleet = &self.fleet;
+        let old = self.fleet.column("version");
+        let revisions = self.revisions();
         // A step of a release that takes an hour lasts for minutes.
         for (page, revision) in [("v5", revisions[0] + 1), ("v6", revisions[0] + 2)] {
             let new = fleet.deploy(&version(page, SERVER), "--over 1h");
@@ -319,7 +260,9 @@ impl World {
     }
 
     fn a_pause_holds_steps_that_a_service_has_of_its_own(&self) {
-        let (fleet, first, id) = (&self.fleet, &self.daemons[0], &self.lease.id);
+        let fleet = &self.fleet;
+        let first = &self.daemons[0];
+        let id = &self.lease.id;
         let rollout = || first.try_rollout(id).unwrap();
         let steps = "drain: 2s, canary: [{weight: 50}, {pause: manual}, {weight: 60}, {pause: manual}]";
         fleet.deploy(&version("v7", SERVER).replace("drain: 2s", steps), "--over 1h");
@@ -374,9 +317,11 @@ impl World {
         for application in fleet.json("status", "")["applications"].as_array().unwrap() {
             for (daemon, location) in self.daemons.iter().zip(application["locations"].as_array().unwrap()) {
                 assert_eq!(location["state"], "deleted");
-                let (lease, name, document) = (&location["lease"], &application["name"], version("late", SERVER));
+                let lease = &location["lease"];
+                let name = &application["name"];
+                let document = version("late", SERVER);
                 let late = json!({"lease": lease, "application": name, "epoch": 1_u64 << 52, "action": "run", "document": document});
-                assert_contains(&daemon.direct(&late).stderr, "the lease is closed");
+                assert_contains(&daemon.send_directive(&late).stderr, "the lease is closed");
             }
         }
         assert_contains(&fleet.run("deploy - --app shop", &version("v5", SERVER)).stderr, "shop was killed");
@@ -407,8 +352,12 @@ fn a_release_is_overtaken_paused_and_killed() {
 
 fn a_tenants_lease_and_a_server_named_twice_are_refused() {
     let chain = Chain::start();
-    let (tenant, fleet, document) = (chain.tenant(), Fleet::new(), version("v1", SERVER));
-    let (lease, own, daemon) = (Lease::with_id(tenant.lease_id()), Lease::new(), Daemon::start(&chain.flags()));
+    let tenant = chain.tenant();
+    let fleet = Fleet::new();
+    let document = version("v1", SERVER);
+    let lease = Lease::with_id(tenant.lease_id());
+    let own = Lease::new();
+    let daemon = Daemon::start(&chain.flags());
     Gateway::of(&daemon)
         .call(&tenant.full_token(), &put(&lease.id), &chain.lease(&lease.id, &document))
         .expect(200, "");
@@ -426,10 +375,10 @@ fn a_tenants_lease_and_a_server_named_twice_are_refused() {
     assert_contains(&dry.stderr, "warning: first and third name the same server");
     assert_contains(&dry.ok(), "ramp to 75%");
 
-    // An order that is overtaken by a later one changes nothing.
+    // A directive that is overtaken by a later one changes nothing.
     for (epoch, page) in [(2, "new"), (1, "old")] {
         let directive = json!({"lease": own.id.to_string(), "application": "shop", "epoch": epoch, "action": "run", "document": version(page, SERVER)});
-        daemon.direct(&directive).ok();
+        daemon.send_directive(&directive).ok();
     }
     assert_eq!(daemon.history(&own).len(), 1);
 }

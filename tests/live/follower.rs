@@ -6,11 +6,12 @@ use serde_json::json;
 
 use crate::support::{
     assert_contains,
-    chain::{Chain, Fault, PAGE},
+    chain::{Chain, Fault},
     cluster::block_on,
     daemon::Daemon,
     new_lease,
     plane::Plane,
+    query::PAGE_SIZE,
     sdl::sdl,
     until,
 };
@@ -37,7 +38,7 @@ fn deploy_all(daemon: &Daemon, leases: &[LeaseId]) {
     });
 }
 
-const LEAN: &str = "--admission=false --log-level info --deployment-ingress-static-hosts=false --deployment-network-policies-enabled=false";
+const LEAN_FLAGS: &str = "--admission=false --log-level info --deployment-ingress-static-hosts=false --deployment-network-policies-enabled=false";
 
 fn no_fault_of_the_chain_removes_a_lease() {
     through_every_fault(Plane::bare(), 2, 10);
@@ -51,7 +52,7 @@ fn no_fault_of_the_chain_removes_any_of_a_thousand_leases() {
 /// The chain lists `pages` pages of leases, of which the last `running` are deployed.
 fn through_every_fault(plane: &Plane, pages: usize, running: usize) {
     let chain = Chain::start();
-    let listed: Vec<LeaseId> = (0..pages * PAGE).map(|_| new_lease()).collect();
+    let listed: Vec<LeaseId> = (0..pages * PAGE_SIZE).map(|_| new_lease()).collect();
     let leases = &listed[listed.len() - running..];
     chain.ledger().leases.extend(listed.iter().map(|id| (id.clone(), "active")));
     let daemon = plane.daemon(&format!("{} {LEAN}", chain.flags()));
@@ -81,7 +82,8 @@ fn through_every_fault(plane: &Plane, pages: usize, running: usize) {
     for fault in faults {
         await_listing();
         let mut ledger = chain.ledger();
-        (ledger.fault, ledger.requests) = (Some(fault), [].into());
+        ledger.fault = Some(fault);
+        ledger.requests.clear();
         drop(ledger);
         let shuns_the_node =
             || matches!(fault, Fault::Lagging | Fault::OtherChain) && daemon.metric("chain_unreadable") == 1;
@@ -102,7 +104,9 @@ fn through_every_fault(plane: &Plane, pages: usize, running: usize) {
 }
 
 fn the_recorded_replies_are_followed() {
-    let (plane, chain, lagging) = (Plane::bare(), Chain::start(), Chain::start());
+    let plane = Plane::bare();
+    let chain = Chain::start();
+    let lagging = Chain::start();
     lagging.replay("latest-block");
     let id = chain.replay("lease-active")["lease"]["id"].take();
     for name in [
@@ -115,7 +119,8 @@ fn the_recorded_replies_are_followed() {
     ] {
         chain.replay(name);
     }
-    let (owner, provider) = (id["owner"].as_str().unwrap(), id["provider"].as_str().unwrap());
+    let owner = id["owner"].as_str().unwrap();
+    let provider = id["provider"].as_str().unwrap();
     let flags = format!("{} {LEAN} --provider {provider} --chain-max-removals 1 --unhealthy-after 0s", chain.flags());
     // The first node does not answer and the second lags, so the third is used.
     let mut daemon =

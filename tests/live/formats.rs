@@ -36,7 +36,8 @@ fn store(daemon: &Daemon, format: u32) -> Vec<String> {
     let first =
         ["tenancies", "tunings", "markets", "reservations", "releases"].map(|kind| fixtures(kind).swap_remove(0));
     let paths = first.into_iter().chain(fixtures("revisions")).map(|record| {
-        let (mut record, kind) = (with_format(record.clone(), format), record["kind"].as_str().unwrap().to_lowercase());
+        let kind = record["kind"].as_str().unwrap().to_lowercase();
+        let mut record = with_format(record, format);
         record["metadata"]["namespace"] = daemon.name.as_str().into();
         if kind == "reservation" {
             record["spec"]["expiresAt"] = "2999-01-01T00:00:00Z".into();
@@ -52,18 +53,20 @@ fn store(daemon: &Daemon, format: u32) -> Vec<String> {
 }
 
 fn records_of_format_one_load_and_newer_ones_are_left_untouched_and_reported() {
-    let (chain, tenancy, order) =
-        (Chain::start(), fixtures("tenancies").swap_remove(0), fixtures("reservations").swap_remove(0)["spec"].take());
+    let chain = Chain::start();
+    let tenancy = fixtures("tenancies").swap_remove(0);
+    let order = fixtures("reservations").swap_remove(0)["spec"].take();
     let lease = Lease::with_id(tenancy["spec"]["lease"].as_str().unwrap().parse().unwrap());
     let flags = format!("{} --bidding dry-run --bid-price-cpu-scale 1", chain.flags());
-    let (status, releases) =
-        (format!("status {}", lease.id), |daemon: &Daemon| daemon.call("Fleet/List", &json!({})).ok());
+    let status = format!("status {}", lease.id);
+    let releases = |daemon: &Daemon| daemon.call("Fleet/List", &json!({})).ok();
 
     let newer = Daemon::start(&flags);
     let paths = store(&newer, 2);
     let records = || paths.iter().map(|path| SHARED.get(path).unwrap()).collect::<Vec<_>>();
-    let (before, deploy, close) =
-        (records(), format!("deploy - --lease {}", lease.id), format!("close {} --force", lease.id));
+    let before = records();
+    let deploy = format!("deploy - --lease {}", lease.id);
+    let close = format!("close {} --force", lease.id);
     for command in
         [&status, &deploy, &close, "tune status", "tune apply --cpu 2", "tune reset", "market pause", "capacity"]
     {

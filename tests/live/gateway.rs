@@ -2,18 +2,17 @@
 
 use std::{fs, process::Command, time::Instant};
 
-use leasehold::LeaseId;
 use serde_json::{Value, json};
 use tokio_tungstenite::tungstenite::Message;
 
 use crate::support::{
-    PATIENCE, PROVIDER, assert_contains,
+    MAX_WAIT, PROVIDER, assert_contains,
     chain::Chain,
     cluster::{SHARED, lock_gpus, name_of},
     corpus,
     daemon::{Daemon, Lease},
     eventually,
-    gateway::{Gateway, Pass, drain, json_lines, shell_outcome},
+    gateway::{Auth, Gateway, Socket, drain, json_lines, path, put, shell_outcome},
     outside::page,
     process::run,
     sdl::{SERVER, forwarded, routed, sdl},
@@ -30,52 +29,46 @@ crate::tests! {
     log_followers_that_do_not_read: Pods, Alone, Benchmark;
 }
 
-pub fn path(id: &LeaseId, rest: &str) -> String {
-    format!("/lease/{}/{}/{}/{rest}", id.dseq(), id.gseq(), id.oseq())
-}
-
-pub fn put(id: &LeaseId) -> String {
-    format!("PUT /deployment/{}/manifest", id.dseq())
-}
-
 /// A lease that runs, and all around it.
-struct Scene {
+struct RunningLease {
     daemon: Daemon,
     lease: Lease,
     gateway: Gateway,
-    pass: Pass,
+    auth: Auth,
     chain: Chain,
 }
 
-impl Scene {
+impl RunningLease {
     fn running(document: &str) -> Self {
         let chain = Chain::start();
-        let (tenant, daemon) = (chain.tenant(), Daemon::start(&chain.flags()));
-        let scene = Self {
+        let tenant = chain.tenant();
+        let daemon = Daemon::start(&chain.flags());
+        let running = Self {
             lease: Lease::with_id(tenant.lease_id()),
             gateway: Gateway::of(&daemon),
-            pass: tenant.full_token(),
+            auth: tenant.full_token(),
             daemon,
             chain,
         };
-        scene.send(document);
-        scene.daemon.await_state(&scene.lease, "Running");
-        scene
+        running.send(document);
+        running.daemon.await_state(&running.lease, "Running");
+        running
     }
 
     fn send(&self, document: &str) {
         self.gateway
-            .call(&self.pass, &put(&self.lease.id), &self.chain.lease(&self.lease.id, document))
+            .call(&self.auth, &put(&self.lease.id), &self.chain.lease(&self.lease.id, document))
             .expect(200, "");
     }
 
-    fn open(&self, rest: &str) -> crate::support::gateway::Socket {
-        self.gateway.open(&self.pass, &path(&self.lease.id, rest)).unwrap()
+    fn open(&self, rest: &str) -> Socket {
+        self.gateway.open(&self.auth, &path(&self.lease.id, rest)).unwrap()
     }
 }
 
 fn the_typescript_sdk_sends_a_manifest_and_reads_status_and_logs() {
-    let (chain, file) = (Chain::start(), tempfile::NamedTempFile::new().unwrap());
+    let chain = Chain::start();
+    let file = tempfile::NamedTempFile::new().unwrap();
     let services =
         json!({"web": {"script": format!("echo hello; {SERVER}"), "env": [], "expose": [routed(&[]), forwarded(22)]}});
     fs::write(file.path(), sdl(&services)).unwrap();
@@ -93,11 +86,9 @@ fn the_typescript_sdk_sends_a_manifest_and_reads_status_and_logs() {
     chain.ledger().keys.insert(text("address"), decoded("publicKey"));
     chain.ledger().certificates.insert((text("address"), text("serial")), (text("cert"), "valid"));
     chain.lease(&lease.id, &sdl(&services));
-    chain
-        .ledger()
-        .deployments
-        .values_mut()
-        .for_each(|deployment| deployment["deployment"]["hash"] = account["version"].clone());
+    for deployment in chain.ledger().deployments.values_mut() {
+        deployment["deployment"]["hash"] = account["version"].clone();
+    }
 
     let url = format!("https://{}", Gateway::of(&daemon).grpc_address);
     for credentials in ["certificate", "token"] {
@@ -111,7 +102,8 @@ fn the_typescript_sdk_sends_a_manifest_and_reads_status_and_logs() {
 
 fn the_go_clients_recorded_requests_get_their_replies() {
     let _gpus = lock_gpus();
-    let (chain, tenant) = (Chain::start(), Tenant::of_the_corpus());
+    let chain = Chain::start();
+    let tenant = Tenant::of_the_corpus();
     chain.replay("account");
     let deployment = chain.replay("deployment");
     let provider = chain.replay("lease-active")["lease"]["id"]["provider"].as_str().unwrap().to_owned();
@@ -128,23 +120,24 @@ fn the_go_clients_recorded_requests_get_their_replies() {
     chain.ledger().deployments.insert(format!("{}/101", tenant.address), twin);
     chain.ledger().leases.extend([(first.id.clone(), "active"), (second.id.clone(), "active")]);
 
-    for (file, pass) in [("jwt", tenant.full_token()), ("mtls", tenant.certificate(&chain, "valid"))] {
+    for (file, auth) in [("jwt", tenant.full_token()), ("mtls", tenant.certificate(&chain, "valid"))] {
         let recorded: Vec<Value> =
             serde_json::from_slice(&fs::read(corpus().join(format!("go-client/{file}.json"))).unwrap()).unwrap();
         assert_eq!(recorded.len(), 10);
         for request in &recorded {
-            let (target, body) = (request["target"].as_str().unwrap(), request["body"].as_str().unwrap_or_default());
+            let target = request["target"].as_str().unwrap();
+            let body = request["body"].as_str().unwrap_or_default();
             if request["headers"]["Upgrade"] == "websocket" {
-                check_stream(target, request, gateway.open(&pass, target).unwrap());
+                check_stream(target, request, gateway.open(&auth, target).unwrap());
                 continue;
             }
-            let reply = gateway.call(&pass, &format!("{} {target}", request["method"].as_str().unwrap()), body);
+            let reply = gateway.call(&auth, &format!("{} {target}", request["method"].as_str().unwrap()), body);
             if request["method"] == "PUT" {
                 assert_eq!((reply.status, reply.body.as_str()), (200, ""));
                 until("the host is the first lease's", || {
                     daemon.status(&first)["services"][1]["uris"][0] == "app.example.test"
                 });
-                gateway.call(&pass, &put(&second.id), body).expect(200, "");
+                gateway.call(&auth, &put(&second.id), body).expect(200, "");
                 daemon.await_state(&first, "Running");
                 give_address(&first);
             } else {
@@ -160,7 +153,7 @@ fn the_go_clients_recorded_requests_get_their_replies() {
         until("the page answers", || page("app.example.test", 80).as_deref() == Some("<up>"));
         for (route, key, name) in [("hostname", "hostnames", "app.example.test"), ("endpoint", "endpoints", "front")] {
             let back = json!({format!("{key}_to_migrate"): [name], "destination_dseq": 100, "destination_gseq": 1});
-            gateway.call(&pass, &format!("POST /{route}/migrate"), &back.to_string()).expect(200, name);
+            gateway.call(&auth, &format!("POST /{route}/migrate"), &back.to_string()).expect(200, name);
         }
     }
 }
@@ -213,7 +206,7 @@ fn check_reply(target: &str, reply: &Value, lease: &Lease, daemon: &Daemon) {
     }
 }
 
-fn check_stream(target: &str, request: &Value, mut socket: crate::support::gateway::Socket) {
+fn check_stream(target: &str, request: &Value, mut socket: Socket) {
     if target.contains("/logs?") {
         assert_eq!(drain(socket), [Message::text("{\"message\":\"started\",\"name\":\"db-0\"}\n")]);
     } else if target.contains("/kubeevents?") {
@@ -240,10 +233,10 @@ fn check_stream(target: &str, request: &Value, mut socket: crate::support::gatew
 fn the_shell_finds_a_running_pod_after_an_eviction_and_a_restart() {
     let mut document: Value = serde_json::from_str(&sdl(&json!({"web": {"volume": "8Mi"}}))).unwrap();
     document["profiles"]["compute"]["web"]["resources"]["storage"][1]["attributes"] = json!({"class": "ram"});
-    let mut scene = Scene::running(&document.to_string());
-    let evicted = SHARED.ready_pod(&scene.lease.namespace, "web");
+    let mut running = RunningLease::running(&document.to_string());
+    let evicted = SHARED.ready_pod(&running.lease.namespace, "web");
     let status = json!({"status": {"phase": "Failed", "reason": "Evicted"}});
-    let pod = scene.lease.path(&format!("v1 pods/{}", name_of(&evicted)));
+    let pod = running.lease.path(&format!("v1 pods/{}", name_of(&evicted)));
     // The kubelet writes its own status back, unless a change of the pod makes it read ours first.
     until("the kubelet has stopped it", || {
         let marked = SHARED.patch(&format!("{pod}/status"), &status);
@@ -251,18 +244,18 @@ fn the_shell_finds_a_running_pod_after_an_eviction_and_a_restart() {
         marked["status"]["containerStatuses"][0]["state"]["running"].is_null()
     });
     let replacement = eventually("it is replaced", || {
-        let pods = scene.daemon.status(&scene.lease)["services"][0]["pods"].take();
+        let pods = running.daemon.status(&running.lease)["services"][0]["pods"].take();
         pods.as_array()
             .unwrap()
             .iter()
             .find(|pod| pod["ready"] == true && pod["name"] != name_of(&evicted))
             .map(|pod| pod["name"].as_str().unwrap().to_owned())
     });
-    scene.daemon.stop("KILL");
-    scene.daemon.revive();
-    scene.gateway = Gateway::of(&scene.daemon);
+    running.daemon.stop("KILL");
+    running.daemon.revive();
+    running.gateway = Gateway::of(&running.daemon);
 
-    let shell = |options: &str, words: &str| scene.open(&format!("shell?service=web&{options}&{words}"));
+    let shell = |options: &str, words: &str| running.open(&format!("shell?service=web&{options}&{words}"));
     let plain = "podIndex=0&tty=0&stdin=0";
     let outcome =
         shell_outcome(shell(plain, "cmd0=sh&cmd1=-c&cmd2=hostname%3Becho+%241+%3E%262%3Bexit+3&cmd3=&cmd4=after"));
@@ -284,12 +277,12 @@ fn the_shell_finds_a_running_pod_after_an_eviction_and_a_restart() {
 
 fn a_busy_stream_and_an_idle_one_are_both_pinged() {
     let busy = "head -c 70000 /dev/zero | tr '\\0' x; echo; trap exit TERM; while :; do echo line; sleep 0.05; done";
-    let scene = Scene::running(&sdl(&json!({"busy": {"script": busy}, "idle": {}})));
+    let running = RunningLease::running(&sdl(&json!({"busy": {"script": busy}, "idle": {}})));
     std::thread::scope(|scope| {
         for (service, is_busy) in [("busy", true), ("idle", false)] {
-            let mut socket = scene.open(&format!("logs?follow=true&service={service}"));
+            let mut socket = running.open(&format!("logs?follow=true&service={service}"));
             scope.spawn(move || {
-                let deadline = Instant::now() + *PATIENCE;
+                let deadline = Instant::now() + *MAX_WAIT;
                 let lines = std::iter::from_fn(|| {
                     assert!(Instant::now() < deadline, "gave up waiting for a ping");
                     Some(socket.read().unwrap()).filter(|message| !message.is_ping())
@@ -300,40 +293,44 @@ fn a_busy_stream_and_an_idle_one_are_both_pinged() {
             });
         }
     });
-    let mut followed = scene.open("kubeevents?follow=true&service=idle");
+    let mut followed = running.open("kubeevents?follow=true&service=idle");
     assert_contains(&json_lines(&[followed.read().unwrap()])[0]["object"]["name"].to_string(), "idle");
 }
 
 fn a_later_failure_shows_in_the_status_and_the_events() {
-    let scene = Scene::running(&sdl(&json!({"web": {}})));
-    scene.send(&sdl(&json!({"web": {"image": "busybox:missing"}})));
-    scene.daemon.await_state(&scene.lease, "Failed");
-    let status = scene.gateway.call(&scene.pass, &format!("GET {}", path(&scene.lease.id, "status")), "").json();
+    let running = RunningLease::running(&sdl(&json!({"web": {}})));
+    running.send(&sdl(&json!({"web": {"image": "busybox:missing"}})));
+    running.daemon.await_state(&running.lease, "Failed");
+    let status = running.gateway.call(&running.auth, &format!("GET {}", path(&running.lease.id, "status")), "").json();
     assert_contains(status["errors"][0].as_str().unwrap(), "its image cannot be pulled");
     // The Event follows the status that it tells of.
     until("the tenant has the Event", || {
-        json_lines(&drain(scene.open("kubeevents"))).iter().any(|event| event["reason"] == "RevisionFailed")
+        json_lines(&drain(running.open("kubeevents"))).iter().any(|event| event["reason"] == "RevisionFailed")
     });
 
-    scene.chain.ledger().leases.insert(scene.lease.id.clone(), "insufficient_funds");
-    assert_eq!(scene.daemon.await_state(&scene.lease, "Closed")["message"], "the chain shows it as insufficient_funds");
-    assert!(matches!(&drain(scene.open("logs"))[..], [Message::Close(Some(frame))] if u16::from(frame.code) == 4001));
+    running.chain.ledger().leases.insert(running.lease.id.clone(), "insufficient_funds");
+    assert_eq!(
+        running.daemon.await_state(&running.lease, "Closed")["message"],
+        "the chain shows it as insufficient_funds"
+    );
+    assert!(matches!(&drain(running.open("logs"))[..], [Message::Close(Some(frame))] if u16::from(frame.code) == 4001));
 }
 
 fn log_followers_that_do_not_read() {
     let script = "yes $(head -c 8000 /dev/zero | tr '\\0' x) | head -n 1000; trap exit TERM; while :; do echo line; sleep 0.2; done";
-    let scene = Scene::running(&sdl(&json!({"web": {"script": script}})));
-    let status = format!("GET {}", path(&scene.lease.id, "status"));
+    let running = RunningLease::running(&sdl(&json!({"web": {"script": script}})));
+    let status = format!("GET {}", path(&running.lease.id, "status"));
     let measure = |what: &str| {
-        let (start, mut times) = (Instant::now(), Vec::new());
+        let start = Instant::now();
+        let mut times = Vec::new();
         while start.elapsed().as_secs() < 15 {
             let asked = Instant::now();
-            scene.gateway.call(&scene.pass, &status, "").expect(200, "services");
+            running.gateway.call(&running.auth, &status, "").expect(200, "services");
             times.push(asked.elapsed());
             std::thread::sleep(std::time::Duration::from_millis(50));
         }
         times.sort();
-        let peak = scene.daemon.memory("VmHWM") >> 10;
+        let peak = running.daemon.memory("VmHWM") >> 10;
         println!(
             "{what}: status takes {:.0?} (median) and {:.0?} (p99); the peak is {peak} MiB",
             times[times.len() / 2],
@@ -342,12 +339,12 @@ fn log_followers_that_do_not_read() {
     };
     measure("no follower");
     let readers: Vec<_> = (0..100)
-        .map(|_| scene.open("logs?follow=true&tail=1"))
+        .map(|_| running.open("logs?follow=true&tail=1"))
         .map(|socket| std::thread::spawn(|| drain(socket).len()))
         .collect();
-    let silent: Vec<_> = (0..100).map(|_| scene.open("logs?follow=true")).collect();
+    let silent: Vec<_> = (0..100).map(|_| running.open("logs?follow=true")).collect();
     measure("100 followers that read, and 100 that never read their 8 MB");
     drop(silent);
-    scene.daemon.stop("TERM");
+    running.daemon.stop("TERM");
     assert!(readers.into_iter().all(|reader| reader.join().unwrap() > 10));
 }

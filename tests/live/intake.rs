@@ -5,17 +5,14 @@ use std::{fs, process::Command};
 use leasehold::LeaseId;
 use serde_json::{Value, json};
 
-use crate::{
-    gateway::{path, put},
-    support::{
-        chain::Chain,
-        corpus, eventually,
-        gateway::{Gateway, Pass},
-        plane::Plane,
-        process::run,
-        sdl::{routed, sdl},
-        until,
-    },
+use crate::support::{
+    chain::Chain,
+    corpus, eventually,
+    gateway::{Auth, Gateway, path, put},
+    plane::Plane,
+    process::run,
+    sdl::{routed, sdl},
+    until,
 };
 
 crate::tests! {
@@ -36,20 +33,21 @@ fn every_corpus_manifest_is_taken_and_no_changed_one() {
 /// Sends one case in every `stride`, and gives the number of manifests that were taken.
 fn send_corpus_manifests(plane: &Plane, stride: usize) -> usize {
     let chain = Chain::start();
-    let (tenant, daemon) = (
-        chain.tenant(),
-        plane.daemon(&format!("{} --admission=false --gateway-rate-limit 0 --log-level info", chain.flags())),
-    );
-    let (gateway, pass) = (Gateway::of(&daemon), tenant.full_token());
+    let tenant = chain.tenant();
+    let daemon = plane.daemon(&format!("{} --admission=false --gateway-rate-limit 0 --log-level info", chain.flags()));
+    let gateway = Gateway::of(&daemon);
+    let auth = tenant.full_token();
     let mut cases: Vec<_> = fs::read_dir(corpus().join("sdl")).unwrap().map(|entry| entry.unwrap().path()).collect();
     cases.sort();
-    let (mut taken, mut for_the_sdk) = (0, Vec::new());
+    let mut taken = 0;
+    let mut for_the_sdk = Vec::new();
     for (case, prefix) in cases.iter().step_by(stride).flat_map(|case| [(case, ""), (case, "go-")]) {
         let read = |name: &str| fs::read_to_string(case.join(format!("{prefix}{name}")));
         let Ok(manifest) = read("manifest.json") else { continue };
         let hash = data_encoding::HEXLOWER.decode(read("version.txt").unwrap().trim().as_bytes()).unwrap();
-        let (id, specs): (_, Value) = (tenant.lease_id(), serde_json::from_str(&read("groups.json").unwrap()).unwrap());
-        let send = |manifest: &str| gateway.call(&pass, &put(&id), manifest);
+        let id = tenant.lease_id();
+        let specs: Value = serde_json::from_str(&read("groups.json").unwrap()).unwrap();
+        let send = |manifest: &str| gateway.call(&auth, &put(&id), manifest);
 
         // The hash is right, and the manifest has one CPU more than is paid for.
         let mut greedy: Value = serde_json::from_str(&manifest).unwrap();
@@ -64,10 +62,11 @@ fn send_corpus_manifests(plane: &Plane, stride: usize) -> usize {
         let reply = send(&manifest);
         assert_eq!(reply.status, 200, "{}: {}", case.display(), reply.body);
         taken += 1;
-        for_the_sdk
-            .extend(prefix.is_empty().then(|| json!({"file": case.join("deploy.yaml"), "lease": id.to_string()})));
+        if prefix.is_empty() {
+            for_the_sdk.push(json!({"file": case.join("deploy.yaml"), "lease": id.to_string()}));
+        }
     }
-    let Pass::Token(token) = pass else { unreachable!() };
+    let Auth::Token(token) = auth else { unreachable!() };
     let mut node = Command::new("node");
     node.args(["tests/sdk/dist/tenant.js", "send-all", &format!("https://{}", gateway.grpc_address), &token]);
     let refused: Vec<String> = serde_json::from_str(&run(&mut node, &json!(for_the_sdk).to_string()).ok()).unwrap();
@@ -80,39 +79,49 @@ fn send_corpus_manifests(plane: &Plane, stride: usize) -> usize {
     taken
 }
 
+/// A lease's id, with its tenant's credentials.
+struct TenantLease {
+    id: LeaseId,
+    auth: Auth,
+}
+
 fn what_can_be_known_up_front_is_refused_with_its_reason() {
-    let (plane, chain) = (Plane::bare(), Chain::start());
+    let plane = Plane::bare();
+    let chain = Chain::start();
     plane.api.add_node("only", &json!({}), &json!({"akash.network": "true"}));
     let daemon = plane.daemon(&format!(
         "{} --cpu-commit-level 1 --deployment-blocked-hostnames blocked.test --hostname-hold 10s",
         chain.flags()
     ));
-    let (gateway, [first, second]) = (Gateway::of(&daemon), [(); 2].map(|()| chain.tenant()));
-    let (own, other) = ((first.lease_id(), first.full_token()), (second.lease_id(), second.full_token()));
-    let send = |(id, pass): &(LeaseId, Pass), service: Value| {
-        gateway.call(pass, &put(id), &chain.lease(id, &sdl(&json!({"web": service}))))
+    let gateway = Gateway::of(&daemon);
+    let first = chain.tenant();
+    let second = chain.tenant();
+    let own = TenantLease { id: first.lease_id(), auth: first.full_token() };
+    let other = TenantLease { id: second.lease_id(), auth: second.full_token() };
+    let send = |TenantLease { id, auth }: &TenantLease, service: Value| {
+        gateway.call(auth, &put(id), &chain.lease(id, &sdl(&json!({"web": service}))))
     };
     let hosting = |host: &str| json!({"expose": [routed(&[host])]});
 
-    gateway.call(&own.1, &put(&own.0), "[]").expect(404, "Deployment not found");
-    gateway.call(&own.1, &format!("GET {}", path(&own.0, "status")), "").expect(404, "lease not found");
+    gateway.call(&own.auth, &put(&own.id), "[]").expect(404, "Deployment not found");
+    gateway.call(&own.auth, &format!("GET {}", path(&own.id, "status")), "").expect(404, "lease not found");
     send(&own, json!({"cpu": 9})).expect(409, "no room: service web: cpu is 1 short");
     send(&own, hosting("blocked.test")).expect(422, "is blocked");
-    gateway.call(&own.1, &put(&own.0), "[{").expect(422, "");
-    gateway.call(&own.1, &put(&own.0), &sdl(&json!({"web": {}}))).expect(422, "is an SDL");
-    gateway.call(&own.1, &put(&own.0), &" ".repeat((1 << 20) + 1)).expect(413, "1 MiB");
-    let manifest = chain.lease(&own.0, &sdl(&json!({"web": {}})));
-    chain.ledger().leases.insert(own.0.clone(), "closed");
-    gateway.call(&own.1, &put(&own.0), &manifest).expect(404, "no lease for deployment");
+    gateway.call(&own.auth, &put(&own.id), "[{").expect(422, "");
+    gateway.call(&own.auth, &put(&own.id), &sdl(&json!({"web": {}}))).expect(422, "is an SDL");
+    gateway.call(&own.auth, &put(&own.id), &" ".repeat((1 << 20) + 1)).expect(413, "1 MiB");
+    let manifest = chain.lease(&own.id, &sdl(&json!({"web": {}})));
+    chain.ledger().leases.insert(own.id.clone(), "closed");
+    gateway.call(&own.auth, &put(&own.id), &manifest).expect(404, "no lease for deployment");
     assert_eq!(plane.api.list("/apis/leasehold.dev/v1alpha1/tenancies"), [Value::Null; 0]);
 
     send(&own, hosting("shop.test")).expect(200, "");
     send(&other, hosting("shop.test")).expect(409, "in use by another tenant");
     let claim = || plane.api.get("/apis/akash.network/v2beta2/namespaces/lease/providerhosts/shop.test");
-    until("the host is claimed", || daemon.try_status(&own.0).unwrap()["services"][0]["uris"][0] == "shop.test");
+    until("the host is claimed", || daemon.try_status(&own.id).unwrap()["services"][0]["uris"][0] == "shop.test");
     send(&own, hosting("moved.test")).expect(200, "");
     // Nothing makes pods here, so the update's pruning needs a hand.
-    plane.api.patch(&format!("/apis/apps/v1/namespaces/{}/deployments/web/status", own.0.namespace()), &json!({"status": {"observedGeneration": 9, "replicas": 1, "updatedReplicas": 1, "readyReplicas": 1, "availableReplicas": 1}}));
+    plane.api.patch(&format!("/apis/apps/v1/namespaces/{}/deployments/web/status", own.id.namespace()), &json!({"status": {"observedGeneration": 9, "replicas": 1, "updatedReplicas": 1, "readyReplicas": 1, "availableReplicas": 1}}));
     until("the host is released", || claim().is_none());
     let held = eventually("the release is seen", || {
         Some(send(&other, hosting("shop.test"))).filter(|reply| !reply.body.contains("in use"))
@@ -122,7 +131,8 @@ fn what_can_be_known_up_front_is_refused_with_its_reason() {
 }
 
 fn own_hosts_get_certificates_in_both_modes() {
-    let (plane, chain) = (Plane::bare(), Chain::start());
+    let plane = Plane::bare();
+    let chain = Chain::start();
     let crd = fs::read_to_string(corpus().join("crds/cert-manager-certificates.yaml")).unwrap();
     plane.api.apply(&serde_saphyr::from_str(&crd).unwrap()).unwrap();
     until("Certificates are served", || plane.api.get("/apis/cert-manager.io/v1/certificates").is_some());
@@ -132,10 +142,12 @@ fn own_hosts_get_certificates_in_both_modes() {
             "{} --admission=false --deployment-cert-issuer acme --ingress-mode {mode}",
             chain.flags()
         ));
-        let (gateway, pass, id, host) =
-            (Gateway::of(&daemon), tenant.full_token(), tenant.lease_id(), format!("by-{mode}.test"));
+        let gateway = Gateway::of(&daemon);
+        let auth = tenant.full_token();
+        let id = tenant.lease_id();
+        let host = format!("by-{mode}.test");
         gateway
-            .call(&pass, &put(&id), &chain.lease(&id, &sdl(&json!({"web": {"expose": [routed(&[&host])]}}))))
+            .call(&auth, &put(&id), &chain.lease(&id, &sdl(&json!({"web": {"expose": [routed(&[&host])]}}))))
             .expect(200, "");
         let location =
             |group: &str, plural: &str| format!("/apis/{group}/v1/namespaces/{}/{plural}/{host}", id.namespace());
@@ -152,7 +164,7 @@ fn own_hosts_get_certificates_in_both_modes() {
         assert_eq!(used, certificate["secretName"]);
 
         let shown = || {
-            gateway.call(&pass, &format!("GET {}", path(&id, "status")), "").json()["services"]["web"]["certificates"]
+            gateway.call(&auth, &format!("GET {}", path(&id, "status")), "").json()["services"]["web"]["certificates"]
                 .take()
         };
         until("it shows as pending", || shown()[0]["ready"] == false);

@@ -36,7 +36,8 @@ fn deploy_update_roll_back_and_close() {
     let mut daemon = Daemon::start("");
     daemon.deploy(&lease, &json!({"web": saying("one"), "sibling": {}})).ok();
     lease.await_page("web", "one");
-    let (web, sibling) = (name_of(&SHARED.ready_pod(&lease.namespace, "web")).to_owned(), lease.pod("sibling"));
+    let web = name_of(&SHARED.ready_pod(&lease.namespace, "web")).to_owned();
+    let sibling = lease.pod("sibling");
 
     let two = json!({"web": {"image": "busybox:1.36", "env": ["PAGE=two"]}, "sibling": {}});
     let plan = daemon.run(&format!("plan - --lease {}", lease.id.dseq()), &sdl(&two)).ok();
@@ -147,16 +148,14 @@ fn drift_is_repaired_and_other_managers_fields_stay() {
     let lease = Lease::new();
     let daemon = Daemon::start("--cluster-public-hostname provider.test --deployment-ingress-expose-lb-hosts");
     daemon.deploy(&lease, &json!({"web": {"env": ["PAGE=hello"], "expose": [routed(&[]), forwarded(2222)]}})).ok();
-    let (pod, port) = (lease.pod("web"), SHARED.node_ports(&lease.namespace, "web")[0]);
+    let pod = lease.pod("web");
+    let port = SHARED.node_ports(&lease.namespace, "web")[0];
     let expected = json!([{"host": "provider.test", "port": 8080, "externalPort": port, "protocol": "TCP"}]);
     assert_eq!(daemon.status(&lease)["services"][0]["forwardedPorts"], expected);
 
-    let [deployment, service, policy] = [
-        "apps/v1 deployments/web",
-        "v1 services/web-np",
-        "networking.k8s.io/v1 networkpolicies/akash-deployment-restrictions",
-    ]
-    .map(|path| lease.path(path));
+    let deployment = lease.path("apps/v1 deployments/web");
+    let service = lease.path("v1 services/web-np");
+    let policy = lease.path("networking.k8s.io/v1 networkpolicies/akash-deployment-restrictions");
     let rules = SHARED.get(&policy).unwrap()["spec"].clone();
     SHARED.patch(&deployment, &json!({"metadata": {"labels": {"team": "theirs"}}, "spec": {"revisionHistoryLimit": 2, "progressDeadlineSeconds": 99}}));
     SHARED.patch(&policy, &json!([{"op": "add", "path": "/spec/ingress/-", "value": {}}]));
@@ -202,7 +201,8 @@ fn drift_is_repaired_and_other_managers_fields_stay() {
 }
 
 fn restart_pulls_afresh_and_suspend_keeps_the_volume() {
-    let (lease, image) = (Lease::new(), format!("moving:{}", unique()));
+    let lease = Lease::new();
+    let image = format!("moving:{}", unique());
     let daemon = Daemon::start("");
     let publish = |marker| run(cluster_script().args(["push-image", &image, marker]), "").ok();
     let services = json!({"db": {"image": image, "volume": "1Gi", "script": format!("echo $(cat /marker) | tee -a /data/runs; {SERVER}")}, "web": {}});
@@ -234,7 +234,9 @@ fn a_hostname_stays_with_its_first_holder() {
             new_lease().to_string().replace(OWNER, "akash1qvpsxqcrqvpsxqcrqvpsxqcrqvpsxqcr0uta43").parse().unwrap(),
         )
     };
-    let (racers, second, host) = ([Lease::new(), stranger()], Lease::new(), format!("{}.test", unique()));
+    let racers = [Lease::new(), stranger()];
+    let second = Lease::new();
+    let host = format!("{}.test", unique());
     let daemon = Daemon::start("--deployment-blocked-hostnames .blocked.test");
     let accepting =
         |host: &str, text: &str| json!({"web": {"env": [format!("PAGE={text}")], "expose": [routed(&[host])]}});
@@ -243,7 +245,7 @@ fn a_hostname_stays_with_its_first_holder() {
         racers
             .each_ref()
             .map(|lease| scope.spawn(|| daemon.send(lease, &accepting(&host, "first"))))
-            .map(|t| t.join().unwrap())
+            .map(|racer| racer.join().unwrap())
     });
     assert_eq!(outcomes.iter().filter(|outcome| outcome.succeeded).count(), 1, "{outcomes:?}");
     let (winner, loser) = if outcomes[0].succeeded { (0, 1) } else { (1, 0) };
@@ -255,7 +257,8 @@ fn a_hostname_stays_with_its_first_holder() {
         "is reserved",
     );
 
-    let (first, same_owner) = (&racers[winner], if winner == 0 { second } else { stranger() });
+    let first = &racers[winner];
+    let same_owner = if winner == 0 { second } else { stranger() };
     until("the winner is served", || page(&host, 80).as_deref() == Some("first"));
     assert_contains(&daemon.deploy(&same_owner, &accepting(&host, "second")).stderr, "is withheld");
     assert_eq!(daemon.status(&same_owner)["services"][0]["withheldHosts"], json!([host]));
@@ -282,7 +285,7 @@ fn the_operators_pull_secret_reaches_the_lease_and_a_bad_login_stops_nothing() {
         daemon.deploy(&lease, &json!({"app": {"image": "registry.example.com/acme/app:1", "credentials": login}}));
     assert_contains(&refused.stderr, "401 Unauthorized");
     assert_eq!(lease.pod("app"), pod);
-    until("the proof's login is gone", || SHARED.list(&lease.path("v1 secrets")).iter().map(name_of).eq(["mirror"]));
+    until("the pre-pull's login is gone", || SHARED.list(&lease.path("v1 secrets")).iter().map(name_of).eq(["mirror"]));
 }
 
 fn a_service_reads_its_lease_only_while_it_has_the_permission() {

@@ -6,17 +6,19 @@ use std::{
     process::{Command, Stdio},
 };
 
+use data_encoding::BASE64URL_NOPAD;
 use serde_json::{Value, json};
 
 use crate::support::{
     NODE, assert_contains,
-    cluster::{SHARED, name_of, uid_of},
+    cluster::{self, SHARED, name_of, uid_of},
     connect,
     daemon::{Daemon, Lease},
     eventually,
+    metadata::{ASK, AUDIENCE, HOST, Pending, get, metadata_flags, send, token},
     outside::page,
-    process::{Running, run},
-    sdl::{SERVER, forwarded, routed},
+    process::{Running, kubectl, leasehold, run},
+    sdl::{SERVER, example, forwarded, routed},
     unique, until,
 };
 
@@ -30,70 +32,8 @@ crate::tests! {
     in_the_cluster_the_service_selects_the_daemons_pods: ControlPlane;
 }
 
-/// The node's own address, in the network namespace that the tests run in.
-pub const HOST: &str = "10.200.0.1";
-pub const AUDIENCE: &str = "leasehold.dev/metadata";
-pub const ASK: &str = "wget -qO- --header \"Authorization: Bearer $(cat $AKASH_PROVIDER_METADATA_TOKEN_FILE)\" $AKASH_PROVIDER_METADATA_URL";
-
-pub fn metadata_flags() -> String {
-    format!("--pod-metadata-url http://meta-{}.akash-services.svc:8443 --metadata-listen {HOST}:0", unique())
-}
-
 fn start(flags: &str) -> Daemon {
     Daemon::start(&format!("{} {flags}", metadata_flags()))
-}
-
-pub fn token(pod: &Value, audience: &str) -> String {
-    let bound = json!({"apiVersion": "v1", "kind": "Pod", "name": name_of(pod), "uid": uid_of(pod)});
-    let path =
-        format!("/api/v1/namespaces/{}/serviceaccounts/default/token", pod["metadata"]["namespace"].as_str().unwrap());
-    let reply = SHARED.send(
-        "POST",
-        &path,
-        "application/json",
-        &json!({"spec": {"audiences": [audience], "boundObjectRef": bound}}),
-    );
-    reply.unwrap()["status"]["token"].as_str().unwrap().into()
-}
-
-/// A request that has been sent.
-struct Pending(TcpStream);
-
-pub struct Reply {
-    pub status: u16,
-    head: String,
-    pub body: String,
-}
-
-fn send(daemon: &Daemon, line: &str, token: &str, headers: &str) -> Pending {
-    let mut connection = connect(daemon.address_of("metadata-listen"));
-    let bearer = if token.is_empty() { String::new() } else { format!("Authorization: Bearer {token}\r\n") };
-    write!(connection, "{line} HTTP/1.0\r\n{bearer}{headers}\r\n").unwrap();
-    Pending(connection)
-}
-
-impl Pending {
-    fn reply(mut self) -> Reply {
-        let mut text = String::new();
-        self.0.read_to_string(&mut text).unwrap();
-        let (head, body) = text.split_once("\r\n\r\n").unwrap();
-        Reply { status: head.split(' ').nth(1).unwrap().parse().unwrap(), head: head.into(), body: body.into() }
-    }
-}
-
-pub fn get(daemon: &Daemon, path: &str, token: &str) -> Reply {
-    send(daemon, &format!("GET {path}"), token, "").reply()
-}
-
-impl Reply {
-    fn json(&self) -> Value {
-        serde_json::from_str(&self.body).unwrap_or_else(|_| panic!("{}", self.body))
-    }
-
-    /// As a header to send back.
-    fn if_none_match(&self) -> String {
-        format!("If-None-Match: {}\r\n", self.head.lines().find_map(|line| line.strip_prefix("etag: ")).unwrap())
-    }
 }
 
 /// Every field of `value` is in `schema`, with that type, and the other way round.
@@ -136,8 +76,10 @@ fn a_pods_first_request_tells_its_real_addresses() {
         json!({"script": script, "env": ["PAGE=hello", "KEY=planted-value"], "expose": [routed(&[]), forwarded(2222)]});
     daemon.deploy(&lease, &json!({"web": web, "db": {"volume": "1Gi", "expose": []}})).ok();
     let ask = |path: &str| lease.shell("web", &format!("{ASK}'/v1/{path}'")).unwrap();
-    let (pod, db) = (SHARED.ready_pod(&lease.namespace, "web"), SHARED.ready_pod(&lease.namespace, "db"));
-    let (host, port) = (lease.id.generated_host("web", "ingress.test"), SHARED.node_ports(&lease.namespace, "web")[0]);
+    let pod = SHARED.ready_pod(&lease.namespace, "web");
+    let db = SHARED.ready_pod(&lease.namespace, "db");
+    let host = lease.id.generated_host("web", "ingress.test");
+    let port = SHARED.node_ports(&lease.namespace, "web")[0];
 
     let first: Value =
         eventually("the first answer is in", || serde_json::from_str(&lease.shell("web", "cat /tmp/first")?).ok());
@@ -170,7 +112,7 @@ fn replicas_form_and_a_waiter_wakes_when_one_is_replaced() {
     let lease = Lease::new();
     let mut daemon = start("");
     let deploy = |daemon: &Daemon, count: u32| {
-        let sdl = crate::rendered::example("peers").replace("count: 3", &format!("count: {count}"));
+        let sdl = example("peers").replace("count: 3", &format!("count: {count}"));
         daemon.run(&format!("deploy - --lease {} --wait", lease.id), &sdl).ok();
     };
     deploy(&daemon, 3);
@@ -218,20 +160,19 @@ fn replicas_form_and_a_waiter_wakes_when_one_is_replaced() {
 }
 
 fn only_a_live_pods_own_token_is_taken_and_no_query_reaches_the_api_server() {
-    let (a, b) = (Lease::new(), Lease::new());
+    let lease = Lease::new();
+    let neighbour = Lease::new();
     let daemon = start("--metadata-rate-limit 0");
-    daemon.send(&b, &json!({"theirs": {}})).ok();
-    daemon.deploy(&a, &json!({"web": {}})).ok();
-    daemon.await_state(&b, "Running");
-    let (pod, theirs) = (SHARED.ready_pod(&a.namespace, "web"), SHARED.ready_pod(&b.namespace, "theirs"));
-    let (own, other) = (a.shell("web", "cat $AKASH_PROVIDER_METADATA_TOKEN_FILE").unwrap(), token(&theirs, AUDIENCE));
+    daemon.send(&neighbour, &json!({"theirs": {}})).ok();
+    daemon.deploy(&lease, &json!({"web": {}})).ok();
+    daemon.await_state(&neighbour, "Running");
+    let pod = SHARED.ready_pod(&lease.namespace, "web");
+    let theirs = SHARED.ready_pod(&neighbour.namespace, "theirs");
+    let own = lease.shell("web", "cat $AKASH_PROVIDER_METADATA_TOKEN_FILE").unwrap();
+    let other = token(&theirs, AUDIENCE);
     let part = |token: &str, index| token.split('.').nth(index).unwrap().to_owned();
-    let unsigned = data_encoding::BASE64URL_NOPAD.encode(br#"{"alg":"none"}"#);
-    let unbound = crate::support::process::kubectl(
-        &["create", "token", "default", "-n", &a.namespace, "--audience", AUDIENCE],
-        "",
-    )
-    .ok();
+    let unsigned = BASE64URL_NOPAD.encode(br#"{"alg":"none"}"#);
+    let unbound = kubectl(&["create", "token", "default", "-n", &lease.namespace, "--audience", AUDIENCE], "").ok();
     let refused = [
         (String::new(), "has no token"),
         (token(&pod, "another"), "another audience"),
@@ -246,7 +187,7 @@ fn only_a_live_pods_own_token_is_taken_and_no_query_reaches_the_api_server() {
     assert_eq!(held.status, 503);
     assert_contains(&held.head, "retry-after: 1");
 
-    let before = crate::operation::requests(&daemon);
+    let before = daemon.api_requests();
     for (token, cause) in refused.iter().cycle().take(350) {
         let reply = get(&daemon, "/v1/lease", token);
         assert_eq!(reply.status, 401, "{cause}");
@@ -254,33 +195,30 @@ fn only_a_live_pods_own_token_is_taken_and_no_query_reaches_the_api_server() {
         assert_contains(&reply.body, &format!("{ASK}/v1/self"));
     }
     let traces = [
-        b.namespace.as_str(),
-        &b.id.dseq().to_string(),
+        neighbour.namespace.as_str(),
+        &neighbour.id.dseq().to_string(),
         name_of(&theirs),
         &format!("\"{}\"", theirs["status"]["podIP"].as_str().unwrap()),
     ]
     .map(String::from);
     let prying = [
-        format!("lease/{}", b.namespace),
-        format!("lease?lease={}", b.id),
-        format!("../{}/lease", b.namespace),
+        format!("lease/{}", neighbour.namespace),
+        format!("lease?lease={}", neighbour.id),
+        format!("../{}/lease", neighbour.namespace),
         "peers?service=theirs".into(),
     ];
-    for (path, is_served) in ["lease", "self", "peers", "env"]
-        .map(|path| (path.to_owned(), true))
-        .into_iter()
-        .chain(prying.map(|path| (path, false)))
-    {
+    let served = ["lease", "self", "peers", "env"].map(|path| (path.to_owned(), true));
+    for (path, is_served) in served.into_iter().chain(prying.map(|path| (path, false))) {
         let reply = get(&daemon, &format!("/v1/{path}"), &own);
         assert_eq!(reply.status == 200, is_served, "{path}");
         assert!(traces.iter().all(|trace| !reply.body.contains(trace)), "{}", reply.body);
     }
     assert_eq!(send(&daemon, "DELETE /v1/lease", &own, "").reply().status, 405);
-    assert_eq!(crate::operation::requests(&daemon), before);
+    assert_eq!(daemon.api_requests(), before);
 
-    let as_pod = crate::support::process::kubectl(&["--token", &own, "get", "--raw", "/api"], "");
+    let as_pod = kubectl(&["--token", &own, "get", "--raw", "/api"], "");
     assert_contains(&as_pod.stderr, "must be logged in");
-    SHARED.delete(&a.path(&format!("v1 pods/{}", name_of(&pod))));
+    SHARED.delete(&lease.path(&format!("v1 pods/{}", name_of(&pod))));
     until("the deleted pod's token is refused", || get(&daemon, "/v1/self", &own).status == 401);
 }
 
@@ -291,12 +229,11 @@ fn as_unknown_pod(claims: &mut Value, age: i64) {
 
 /// The token with other claims, signed with the test cluster's own key: the API server issues none that has expired.
 fn resigned(token: &str, edit: impl FnOnce(&mut Value)) -> String {
-    use data_encoding::BASE64URL_NOPAD;
     let parts: Vec<&str> = token.split('.').collect();
     let mut claims: Value = serde_json::from_slice(&BASE64URL_NOPAD.decode(parts[1].as_bytes()).unwrap()).unwrap();
     edit(&mut claims);
     let message = format!("{}.{}", parts[0], BASE64URL_NOPAD.encode(claims.to_string().as_bytes()));
-    let key = crate::support::cluster::directory().join("pki/service-accounts.key");
+    let key = cluster::directory().join("pki/service-accounts.key");
     let signed = run(Command::new("openssl").args(["dgst", "-sha256", "-hex", "-r", "-sign"]).arg(key), &message).ok();
     format!(
         "{message}.{}",
@@ -359,13 +296,15 @@ fn a_pod_without_a_token_is_known_by_its_address_if_the_operator_allows() {
 }
 
 fn grpc_over_tls_has_the_same_data() {
-    let (lease, directory) = (Lease::new(), tempfile::tempdir().unwrap());
+    let lease = Lease::new();
+    let directory = tempfile::tempdir().unwrap();
     let pair = rcgen::generate_simple_self_signed([HOST.to_owned()]).unwrap();
-    let [certificate, key] =
-        [("crt", pair.cert.pem()), ("key", pair.signing_key.serialize_pem())].map(|(name, pem)| {
-            std::fs::write(directory.path().join(name), pem).unwrap();
-            directory.path().join(name).display().to_string()
-        });
+    let write = |name: &str, pem: String| {
+        std::fs::write(directory.path().join(name), pem).unwrap();
+        directory.path().join(name).display().to_string()
+    };
+    let certificate = write("crt", pair.cert.pem());
+    let key = write("key", pair.signing_key.serialize_pem());
     let daemon = start(&format!(
         "--pod-metadata-url https://tls-{}.akash-services.svc --metadata-tls-cert {certificate} --metadata-tls-key {key}",
         unique()
@@ -408,7 +347,7 @@ fn grpc_over_tls_has_the_same_data() {
 
 fn in_the_cluster_the_service_selects_the_daemons_pods() {
     let name = format!("meta-{}", unique());
-    let mut command = crate::support::process::leasehold();
+    let mut command = leasehold();
     let directory = tempfile::tempdir().unwrap();
     command.args([
         "serve",
@@ -420,7 +359,7 @@ fn in_the_cluster_the_service_selects_the_daemons_pods() {
     command
         .args(["--metadata-listen", "0.0.0.0:0", "--metadata-pod-selector", "app=provider"])
         .env("XDG_RUNTIME_DIR", directory.path());
-    command.env("KUBECONFIG", crate::support::cluster::directory().join("kubeconfig"));
+    command.env("KUBECONFIG", cluster::directory().join("kubeconfig"));
     assert_contains(&run(&mut command, "").stderr, "--metadata-listen must be one address that pods can reach");
 
     let _daemon = Running(command.env("KUBERNETES_SERVICE_HOST", "set in every pod").spawn().unwrap());

@@ -26,22 +26,6 @@ crate::tests! {
     an_object_that_the_api_server_refuses_fails_its_own_lease_alone: ControlPlane;
 }
 
-/// The daemon's requests as `verb resource`, leaving out Events, watches, the election and a list's later pages.
-pub fn requests(daemon: &Daemon) -> Vec<String> {
-    let log = fs::read_to_string(cluster::directory().join("audit.log")).unwrap();
-    let own = log
-        .lines()
-        .filter(|line| line.contains(&daemon.name))
-        .filter_map(|line| serde_json::from_str::<Value>(line).ok());
-    let own = own.filter(|entry| entry["impersonatedUser"]["username"] == daemon.name.as_str());
-    let own = own.filter(|entry| !entry["requestURI"].to_string().contains("continue="));
-    let text = |value: &Value| value.as_str().unwrap_or_default().to_owned();
-    let lines = own.map(|entry| format!("{} {}", text(&entry["verb"]), text(&entry["objectRef"]["resource"])));
-    lines
-        .filter(|line| !line.starts_with("watch") && !line.ends_with(" events") && !line.ends_with(" leases"))
-        .collect()
-}
-
 /// Lets two renewals of the lead pass, which shows that time has passed and that the daemon has been running.
 fn let_it_idle(daemon: &Daemon) {
     let election = format!("/apis/coordination.k8s.io/v1/namespaces/{}/leases/leasehold-leader", daemon.name);
@@ -54,10 +38,10 @@ fn let_it_idle(daemon: &Daemon) {
 
 /// The requests that the daemon makes during `work` and until it is idle again, sorted.
 fn cost_of(daemon: &Daemon, work: impl FnOnce()) -> Vec<String> {
-    let before = requests(daemon).len();
+    let before = daemon.api_requests().len();
     work();
     let_it_idle(daemon);
-    let mut made = requests(daemon).split_off(before);
+    let mut made = daemon.api_requests().split_off(before);
     made.sort();
     made
 }
@@ -73,7 +57,9 @@ fn a_create_is_cheap_and_a_settled_lease_is_free() {
     let_it_idle(&daemon);
     let restart_with_no_lease = cost_of(&daemon, restart);
 
-    let create = cost_of(&daemon, || drop(daemon.deploy(&lease, &services).ok()));
+    let create = cost_of(&daemon, || {
+        daemon.deploy(&lease, &services).ok();
+    });
     let documented = [
         "create providerhosts",
         "create secrets",
@@ -117,7 +103,8 @@ fn grpcurl_drives_the_api() {
     assert_contains(&grpcurl(&[], "list").ok(), "leasehold.operator.v1.Operator");
     until("it is healthy", || grpcurl(&[], "grpc.health.v1.Health/Check").ok().contains("\"SERVING\""));
 
-    let (id, document) = (lease.id.to_string(), sdl(&json!({"web": {"env": ["KEY=planted-value"]}})));
+    let id = lease.id.to_string();
+    let document = sdl(&json!({"web": {"env": ["KEY=planted-value"]}}));
     let mut replies = call("Plan", json!({"lease": id, "document": document})).ok();
     assert_contains(&replies, "create/Deployment/web");
     for (method, request, expected) in [
@@ -182,14 +169,16 @@ fn tcp_needs_tls_and_a_token_or_a_certificate() {
         parameters.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
         CertifiedIssuer::self_signed(parameters, KeyPair::generate().unwrap()).unwrap()
     };
-    let (ours, foreign) = (authority(), authority());
+    let ours = authority();
+    let foreign = authority();
     let pair = |name: &str, issuer: &CertifiedIssuer<'_, KeyPair>| {
         let key = KeyPair::generate().unwrap();
         let certificate = CertificateParams::new(["127.0.0.1".to_owned()]).unwrap().signed_by(&key, issuer).unwrap();
         (file(&format!("{name}.crt"), &certificate.pem()), file(&format!("{name}.key"), &key.serialize_pem()))
     };
-    let (ca, token, (certificate, key)) =
-        (file("ca", &ours.pem()), file("token", "sixteen-characters\r\n"), pair("server", &ours));
+    let ca = file("ca", &ours.pem());
+    let token = file("token", "sixteen-characters\r\n");
+    let (certificate, key) = pair("server", &ours);
     let tls = format!("--listen tcp:127.0.0.1:0 --api-tls-cert {certificate} --api-tls-key {key}");
     let refusal = |flags: &str| run(leasehold().arg("serve").args(flags.split(' ')), "").stderr;
     assert_contains(&refusal("--listen tcp:127.0.0.1:0"), "needs TLS");
@@ -238,7 +227,8 @@ fn the_socket_is_its_owners_and_one_daemons() {
 }
 
 fn a_bare_cluster_is_set_up_or_the_operator_is_told_how() {
-    let (plane, lease) = (Plane::bare(), Lease::new());
+    let plane = Plane::bare();
+    let lease = Lease::new();
     let mut limited = leasehold();
     limited
         .arg("serve")
@@ -280,7 +270,9 @@ fn a_bare_cluster_is_set_up_or_the_operator_is_told_how() {
 }
 
 fn an_object_that_the_api_server_refuses_fails_its_own_lease_alone() {
-    let (broken, healthy, name) = (Lease::new(), Lease::new(), format!("refuse-{}", unique()));
+    let broken = Lease::new();
+    let healthy = Lease::new();
+    let name = format!("refuse-{}", unique());
     let daemon = Daemon::start("");
     let object = |kind, spec| json!({"apiVersion": "admissionregistration.k8s.io/v1", "kind": kind, "metadata": {"name": name}, "spec": spec});
     let rule =

@@ -4,18 +4,16 @@ use std::time::{Duration, Instant};
 
 use serde_json::{Value, json};
 
-use crate::{
+use crate::support::{
+    assert_contains,
+    cable::Cable,
+    cluster::{SHARED, name_of},
+    daemon::{Daemon, Lease, kubeconfig_as},
+    eventually,
     metadata::{AUDIENCE, get, metadata_flags, token},
-    support::{
-        assert_contains,
-        cable::Cable,
-        cluster::{SHARED, name_of},
-        daemon::{Daemon, Lease, kubeconfig_as},
-        eventually,
-        process::{cluster_script, run},
-        sdl::SERVER,
-        unique, until,
-    },
+    process::{cluster_script, run},
+    sdl::SERVER,
+    unique, until,
 };
 
 crate::tests! {
@@ -31,7 +29,9 @@ fn a_lost_connection_fails_no_revision_and_every_replica_answers() {
 }
 
 fn a_stopped_api_server_fails_no_revision_and_every_replica_answers() {
-    let api_server = |verb| drop(run(cluster_script().args(["apiserver", verb]), "").ok());
+    let api_server = |verb| {
+        run(cluster_script().args(["apiserver", verb]), "").ok();
+    };
     through_an_outage(|_| api_server("stop"), |_| api_server("start"));
 }
 

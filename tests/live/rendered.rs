@@ -1,7 +1,5 @@
 //! `leasehold render FILE | kubectl apply -f -`, with real pods, routers and enforced policies.
 
-use std::{fs, process::Stdio};
-
 use leasehold::LeaseId;
 use serde_json::{Value, json};
 
@@ -10,8 +8,9 @@ use crate::support::{
     cluster::{SHARED, lock_gpus, name_of},
     eventually, new_lease,
     outside::{fetch, page},
-    process::{cluster_script, kubectl, leasehold, outside, run},
-    until,
+    process::{kubectl, leasehold, outside, run, serve_from_outside},
+    sdl::example,
+    unique, until,
 };
 
 crate::tests! {
@@ -63,10 +62,6 @@ impl Drop for Applied {
     }
 }
 
-pub fn example(name: &str) -> String {
-    fs::read_to_string(format!("sdl-examples/{name}.yaml")).unwrap()
-}
-
 fn with_env(sdl: &str, entries: &[String]) -> String {
     sdl.replace(
         "      - GREETING=Hello from Akash\n",
@@ -114,8 +109,12 @@ fn kubectl_reads_our_yaml_as_the_same_objects_as_our_json() {
         "'\"\\",
     ];
     let long = ["word  ".repeat(60), "word ".repeat(60) + "\n indented\nend"];
-    let entries: Vec<String> =
-        awkward.into_iter().chain(long.iter().map(String::as_str)).zip(0..).map(|(v, n)| format!("V{n}={v}")).collect();
+    let entries: Vec<String> = awkward
+        .into_iter()
+        .chain(long.iter().map(String::as_str))
+        .zip(0..)
+        .map(|(value, n)| format!("V{n}={value}"))
+        .collect();
     let sdl = with_env(&example("web"), &entries);
     let env = |list: &str| {
         let objects = serde_json::Deserializer::from_str(list).into_iter::<Value>().map(Result::unwrap);
@@ -160,11 +159,11 @@ fn a_page_answers_through_its_generated_host_in_both_modes() {
 
 fn several_ports_as_80_each_get_their_own_traffic() {
     for (mode, port) in ROUTERS {
-        let domain = format!("{}.test", crate::support::unique());
+        let domain = format!("{}.test", unique());
         let _lease =
             Applied::new(&example("two-sites").replace("example.com", &domain), &format!("--ingress-mode {mode}"));
-        for site in ["shop", "blog"] {
-            assert_eq!(eventually("the site answers", || page(&format!("{site}.{domain}"), port)), site);
+        for name in ["shop", "blog"] {
+            assert_eq!(eventually("the host answers", || page(&format!("{name}.{domain}"), port)), name);
         }
     }
 }
@@ -213,19 +212,20 @@ fn the_other_examples_run() {
 }
 
 fn a_pod_reaches_what_is_public_and_nothing_else() {
-    let mut server = cluster_script();
-    server.args(["outside", "busybox", "httpd", "-f", "-p", "18080", "-h", "sdl-examples"]).stdout(Stdio::null());
-    let _internet = crate::support::process::Running(server.spawn().unwrap());
+    let _internet = serve_from_outside("18080", "sdl-examples");
     let options = format!("--node-addresses {NODE},10.200.0.1");
-    let (tenant, game, shop) = (example("web"), example("game-server"), example("web-and-database"));
-    let [tenant, game, shop] = [tenant, game, shop].map(|sdl| Applied::new(&sdl, &options));
+    let apply = |name| Applied::new(&example(name), &options);
+    let tenant = apply("web");
+    let game = apply("game-server");
+    let shop = apply("web-and-database");
     let address = |lease: &Applied, service| {
         SHARED.ready_pod(&lease.namespace, service)["status"]["podIP"].as_str().unwrap().to_owned()
     };
     let connects =
         |lease: &Applied, target: &str| lease.shell("web", &format!("nc -w 2 {target} -e /bin/true")).is_some();
 
-    let (database, routed) = (format!("{} 6379", address(&shop, "db")), format!("{} 8080", address(&shop, "web")));
+    let database = format!("{} 6379", address(&shop, "db"));
+    let routed = format!("{} 8080", address(&shop, "web"));
     let kubelets = [NODE, "10.200.0.1", "10.244.0.1"].map(|node| format!("{node} 10250"));
     for open in &kubelets {
         assert!(std::net::TcpStream::connect(open.replace(' ', ":")).is_ok(), "{open} listens");

@@ -1,5 +1,7 @@
 //! Canaries, blue-green updates, analyses and jobs, with real pods behind real routers.
 
+mod web_app;
+
 use std::{
     collections::BTreeSet,
     io::{self, Write},
@@ -9,25 +11,22 @@ use std::{
 };
 
 use serde_json::{Value, json};
+use web_app::{FLAGS, WebApp};
 
-use crate::{
-    gateway::{path, put},
+use crate::support::{
+    MAX_WAIT, assert_contains,
+    chain::Chain,
+    cluster::{SHARED, name_of, uid_of},
+    daemon::{Daemon, Lease},
+    eventually,
+    gateway::{Gateway, drain, json_lines, path, put, shell_outcome},
+    load::Load,
     metadata::{ASK, metadata_flags},
-    support::{
-        PATIENCE, assert_contains,
-        chain::Chain,
-        cluster::{SHARED, name_of, uid_of},
-        daemon::{Daemon, Lease},
-        eventually,
-        gateway::{Gateway, drain, json_lines, shell_outcome},
-        load::Load,
-        outside::{fetch_from_node, page},
-        process::{Outcome, Running},
-        proxy::{Proxy, Trap},
-        sdl::{SERVER, forwarded, routed, sdl},
-        unique, until,
-    },
-    tuning::cpus,
+    outside::{fetch_from_node, page},
+    process::Running,
+    proxy::{Proxy, Trap},
+    sdl::{SERVER, forwarded, routed, sdl},
+    unique, until,
 };
 
 crate::tests! {
@@ -45,7 +44,6 @@ crate::tests! {
     both_revisions_are_seen_and_tuned_and_the_way_back_needs_no_trial: Pods;
 }
 
-const FLAGS: &str = "--router-drain 2s";
 const PROBED: &str = "readiness: {tcp: 8080, period: 1s}, drain: 5s";
 
 fn web(page: &str, policy: &str) -> Value {
@@ -57,138 +55,64 @@ fn with(mut services: Value, key: &str, value: impl Into<Value>) -> Value {
     services
 }
 
-struct Site {
-    daemon: Daemon,
-    lease: Lease,
-    host: String,
-    port: u64,
-}
-
-impl Site {
-    fn on(daemon: Daemon, port: u64, services: &Value) -> Self {
-        let lease = Lease::new();
-        daemon.deploy(&lease, services).ok();
-        let site = Self { host: lease.id.generated_host("web", "ingress.test"), daemon, lease, port };
-        until("it answers", || page(&site.host, port).is_some());
-        site
-    }
-
-    fn start(flags: &str, services: &Value) -> Self {
-        Self::on(Daemon::start(&format!("{FLAGS} {flags}")), 80, services)
-    }
-
-    fn load(&self) -> Load {
-        Load::start(&[(&self.host, self.port)])
-    }
-
-    fn rollout(&self, verb: &str) -> Value {
-        self.daemon.json(&format!("rollout {verb} {}", self.lease.id))
-    }
-
-    fn rollout_status(&self) -> Value {
-        self.daemon.try_rollout(&self.lease.id).unwrap()
-    }
-
-    fn await_step(&self, step: u64) -> Value {
-        eventually(&format!("it is at step {step}"), || {
-            Some(self.rollout_status()["services"][0].take()).filter(|it| it["step"] == step)
-        })
-    }
-
-    fn watch(&self) -> Outcome {
-        until("it has ended", || {
-            let status = self.rollout_status();
-            status["state"] != "Deploying" && status["services"] == json!([])
-        });
-        self.daemon.run(&format!("rollout status {} --watch", self.lease.id), "")
-    }
-
-    fn pages(&self, count: usize, header: &str) -> Vec<String> {
-        (0..count).map(|_| fetch_from_node(&self.host, self.port, &[header]).unwrap().body).collect()
-    }
-
-    fn share(&self, version: &str, count: usize, header: &str) -> usize {
-        self.pages(count, header).iter().filter(|page| *page == version).count()
-    }
-
-    /// Every object that an update could leave, with what decides where traffic goes.
-    fn objects(&self) -> BTreeSet<String> {
-        let kinds = ["apps/v1 deployments", "batch/v1 jobs", "v1 services", "v1 secrets"].into_iter();
-        let kinds = kinds.chain(["networking.k8s.io/v1 ingresses", "gateway.networking.k8s.io/v1 httproutes"]);
-        let describe = |kind: &str, it: &Value| {
-            let (spec, sticky) = (&it["spec"], &it["metadata"]["annotations"]["nginx.ingress.kubernetes.io/affinity"]);
-            format!("{kind} {} {} {} {} {sticky}", name_of(it), spec["selector"], spec["rules"], spec["replicas"])
-        };
-        kinds
-            .flat_map(|kind| SHARED.list(&self.lease.path(kind)).into_iter().map(move |it| describe(kind, &it)))
-            .collect()
-    }
-
-    fn await_objects(&self, wanted: &BTreeSet<String>) {
-        until("the objects are those of before", || self.objects() == *wanted);
-    }
-
-    fn pods(&self) -> BTreeSet<String> {
-        SHARED.pods(&self.lease.namespace, "web").iter().map(uid_of).collect()
-    }
-}
-
 fn versions(pages: &[String]) -> Vec<&str> {
     pages.iter().map(String::as_str).collect::<BTreeSet<_>>().into_iter().collect()
 }
 
 fn update_both_ways(mode: &str, port: u64) {
     let steps = "canary: [{header: {name: X-Try, value: new}}, {pause: manual}, {weight: 20}, {pause: manual}, {weight: 50}, {pause: 1s}]";
-    let site = Site::on(Daemon::start(&format!("{FLAGS} --ingress-mode {mode}")), port, &web("v1", ""));
-    let (load, objects, pods) = (site.load(), site.objects(), site.pods());
-    site.daemon.deploy(&site.lease, &web("v1", steps)).ok();
-    assert_eq!((site.objects(), site.pods()), (objects.clone(), pods), "new steps alone change nothing");
+    let app = WebApp::on(Daemon::start(&format!("{FLAGS} --ingress-mode {mode}")), port, &web("v1", ""));
+    let load = app.load();
+    let objects = app.objects();
+    let pods = app.pods();
+    app.daemon.deploy(&app.lease, &web("v1", steps)).ok();
+    assert_eq!((app.objects(), app.pods()), (objects.clone(), pods), "new steps alone change nothing");
 
-    let preview = site.daemon.run(&format!("plan - --lease {}", site.lease.id), &sdl(&web("v2", steps))).ok();
+    let preview = app.daemon.run(&format!("plan - --lease {}", app.lease.id), &sdl(&web("v2", steps))).ok();
     assert!(preview.contains("web-canary") && !preview.contains("No pod restarts"), "{preview}");
-    site.daemon.send(&site.lease, &web("v2", steps)).ok();
-    site.await_step(1);
-    until("the header leads to the canary", || site.share("v2", 5, "X-Try: new") == 5);
-    assert_eq!(site.share("v2", 30, "X-Try: other"), 0);
-    site.rollout("promote");
-    assert_eq!(site.await_step(3)["weight"], 20);
-    until("the router has the weight", || site.share("v2", 20, "A: b") > 0);
-    let share = site.share("v2", 1000, "A: b");
+    app.daemon.send(&app.lease, &web("v2", steps)).ok();
+    app.await_step(1);
+    until("the header leads to the canary", || app.share("v2", 5, "X-Try: new") == 5);
+    assert_eq!(app.share("v2", 30, "X-Try: other"), 0);
+    app.rollout("promote");
+    assert_eq!(app.await_step(3)["weight"], 20);
+    until("the router has the weight", || app.share("v2", 20, "A: b") > 0);
+    let share = app.share("v2", 1000, "A: b");
     eprintln!("{mode}: a step of 20% got {share} of 1000 requests");
     assert!((150..=250).contains(&share), "{share}");
-    site.rollout("promote");
-    site.watch().ok();
-    site.await_objects(&objects);
+    app.rollout("promote");
+    app.watch().ok();
+    app.await_objects(&objects);
 
     let plan = "blueGreen: {before: [{http: /}], promote: manual, after: [{http: /}], scaleDownDelay: 1s}";
-    site.daemon.send(&site.lease, &web("v3", plan)).ok();
-    let preview = site.await_step(2)["previewHost"].take();
+    app.daemon.send(&app.lease, &web("v3", plan)).ok();
+    let preview = app.await_step(2)["previewHost"].take();
     until("the preview answers", || page(preview.as_str().unwrap(), port).as_deref() == Some("v3"));
-    assert_eq!(site.share("v2", 30, "A: b"), 30);
-    site.rollout("promote");
-    site.watch().ok();
-    site.await_objects(&objects);
+    assert_eq!(app.share("v2", 30, "A: b"), 30);
+    app.rollout("promote");
+    app.watch().ok();
+    app.await_objects(&objects);
 
     let pages = load.finish();
     eprintln!("{mode}: none of {} requests failed", pages.len());
     assert_eq!((versions(&pages), pages.last().unwrap().as_str()), (vec!["v1", "v2", "v3"], "v3"));
 
     let sticky = "affinity: true, canary: [{weight: 50}, {pause: manual}]";
-    site.daemon.send(&site.lease, &web("v4", sticky)).ok();
-    site.await_step(1);
-    until("the router has the weight", || site.share("v4", 10, "A: b") > 0);
+    app.daemon.send(&app.lease, &web("v4", sticky)).ok();
+    app.await_step(1);
+    until("the router has the weight", || app.share("v4", 10, "A: b") > 0);
     for version in ["v3", "v4"] {
         let cookie = eventually("a reply has a cookie", || {
-            let page = fetch_from_node(&site.host, port, &[]).ok().filter(|page| page.body == version)?;
+            let page = fetch_from_node(&app.host, port, &[]).ok().filter(|page| page.body == version)?;
             let cookies: Vec<_> =
                 page.head.lines().filter_map(|line| line.strip_prefix("Set-Cookie: ")?.split(';').next()).collect();
             (!cookies.is_empty()).then(|| cookies.join("; "))
         });
-        assert_eq!(site.share(version, 20, &format!("Cookie: {cookie}")), 20, "{cookie}");
+        assert_eq!(app.share(version, 20, &format!("Cookie: {cookie}")), 20, "{cookie}");
     }
-    site.rollout("abort");
-    assert_contains(&site.watch().stderr, "it was aborted");
-    site.await_objects(&objects);
+    app.rollout("abort");
+    assert_contains(&app.watch().stderr, "it was aborted");
+    app.await_objects(&objects);
 }
 
 fn a_canary_and_a_blue_green_update_lose_no_request_behind_an_ingress() {
@@ -200,16 +124,18 @@ fn a_canary_and_a_blue_green_update_lose_no_request_behind_a_gateway() {
 }
 
 fn a_third_version_and_a_kill_at_every_step_leave_nothing_over() {
-    let (proxy, steps) = (Proxy::start(&SHARED), "canary: [{weight: 20}, {pause: manual}, {weight: 60}]");
+    let proxy = Proxy::start(&SHARED);
+    let steps = "canary: [{weight: 20}, {pause: manual}, {weight: 60}]";
     let daemon = Daemon::start_on(&proxy.kubeconfig, format!("records-{}", unique()), FLAGS);
-    let site = Site::on(daemon, 80, &web("v1", steps));
-    let (load, objects) = (site.load(), site.objects());
+    let app = WebApp::on(daemon, 80, &web("v1", steps));
+    let load = app.load();
+    let objects = app.objects();
 
     let places = Arc::new(Mutex::new(vec![String::new()]));
     let seen = places.clone();
-    proxy.arm(site.daemon.process.clone(), move |write| {
-        let track = &write.record_status()?["rollouts"]["web"];
-        let place = format!("{} {}", track["stage"].as_str()?, track["position"]["step"]);
+    proxy.arm(app.daemon.process.clone(), move |write| {
+        let canary_status = &write.record_status()?["rollouts"]["web"];
+        let place = format!("{} {}", canary_status["stage"].as_str()?, canary_status["position"]["step"]);
         let mut seen = seen.lock().unwrap();
         if seen.last() == Some(&place) {
             return None;
@@ -219,14 +145,14 @@ fn a_third_version_and_a_kill_at_every_step_leave_nothing_over() {
     });
     let supervised = |what: &str, holds: &dyn Fn() -> bool| {
         until(what, || {
-            if site.daemon.has_exited() {
-                site.daemon.respawn();
+            if app.daemon.has_exited() {
+                app.daemon.respawn();
             }
             holds()
         });
     };
     let await_rollout = |what: &str, holds: &dyn Fn(Value) -> bool| {
-        supervised(what, &|| site.daemon.try_rollout(&site.lease.id).is_ok_and(holds));
+        supervised(what, &|| app.daemon.try_rollout(&app.lease.id).is_ok_and(holds));
     };
     let is_paused_in = |revision: u64| {
         move |status: Value| {
@@ -235,19 +161,19 @@ fn a_third_version_and_a_kill_at_every_step_leave_nothing_over() {
         }
     };
     for (revision, page) in [(2, "v2"), (3, "v3")] {
-        supervised("the deploy is acknowledged", &|| site.daemon.send(&site.lease, &web(page, steps)).succeeded);
+        supervised("the deploy is acknowledged", &|| app.daemon.send(&app.lease, &web(page, steps)).succeeded);
         await_rollout("it pauses", &is_paused_in(revision));
         until("the canary has traffic", || load.pages().iter().any(|seen| seen == page));
     }
-    let promote = format!("rollout promote {}", site.lease.id);
-    supervised("the promotion is acknowledged", &|| site.daemon.run(&promote, "").succeeded);
+    let promote = format!("rollout promote {}", app.lease.id);
+    supervised("the promotion is acknowledged", &|| app.daemon.run(&promote, "").succeeded);
     await_rollout("it has ended", &|status| status["state"] == "Running" && status["services"] == json!([]));
 
     let wanted = ", Stepping 0, Stepping 1, Retiring 1, Removing 1, Stepping 0, Stepping 1, Stepping 2, Stepping 3, \
         Stepping 4, Switching 4, Promoting 4, Retiring 4, Removing 4";
     assert_eq!(places.lock().unwrap().join(", "), wanted);
-    assert_eq!(site.daemon.history(&site.lease), ["superseded", "superseded", "deployed"]);
-    assert_eq!((site.objects(), site.pods().len()), (objects, 1));
+    assert_eq!(app.daemon.history(&app.lease), ["superseded", "superseded", "deployed"]);
+    assert_eq!((app.objects(), app.pods().len()), (objects, 1));
     assert_eq!(load.finish().last().unwrap(), "v3");
 }
 
@@ -257,30 +183,31 @@ fn analysis_aborts_a_version_that_answers_500() {
         trap exit TERM; httpd -f -p 8080 -h /www & wait";
     let steps = "canary: [{weight: 30}, {analysis: [{http: /, count: 3, interval: 1s, failureLimit: 1}]}]";
     let version = |status| with(with(web(status, steps), "script", script), "count", 2);
-    let site = Site::start("", &version("200"));
-    let (objects, pods) = (site.objects(), site.pods());
+    let app = WebApp::start("", &version("200"));
+    let objects = app.objects();
+    let pods = app.pods();
 
-    let refusal = site.daemon.deploy(&site.lease, &version("500")).stderr;
+    let refusal = app.daemon.deploy(&app.lease, &version("500")).stderr;
     assert_contains(&refusal, "metric 1 of its analysis failed: pod web-canary-");
     assert_contains(&refusal, "answered 500");
-    site.watch();
-    assert_eq!((site.objects(), site.pods(), site.share("200", 50, "A: b")), (objects.clone(), pods.clone(), 50));
+    app.watch();
+    assert_eq!((app.objects(), app.pods(), app.share("200", 50, "A: b")), (objects.clone(), pods.clone(), 50));
 
-    assert_eq!(site.rollout("retry")["revision"], 3);
-    assert_contains(&site.watch().stderr, "answered 500");
-    assert_eq!((site.objects(), site.pods()), (objects, pods));
+    assert_eq!(app.rollout("retry")["revision"], 3);
+    assert_contains(&app.watch().stderr, "answered 500");
+    assert_eq!((app.objects(), app.pods()), (objects, pods));
 }
 
 fn a_job_and_a_real_prometheus_judge_a_canary() {
-    let (directory, address) =
-        (tempfile::tempdir().unwrap(), std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap());
+    let directory = tempfile::tempdir().unwrap();
+    let address = std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap();
     let mut prometheus = Command::new("prometheus");
     prometheus.args(["--config.file=/dev/null", &format!("--web.listen-address={address}")]);
     let _running =
         Running(prometheus.arg("--storage.tsdb.path").arg(directory.path()).stderr(Stdio::null()).spawn().unwrap());
     until("Prometheus is ready", || {
         let reply = TcpStream::connect(address).and_then(|mut connection| {
-            connection.set_read_timeout(Some(*PATIENCE))?;
+            connection.set_read_timeout(Some(*MAX_WAIT))?;
             connection.write_all(b"GET /-/ready HTTP/1.0\r\n\r\n")?;
             io::read_to_string(connection)
         });
@@ -291,25 +218,25 @@ fn a_job_and_a_real_prometheus_judge_a_canary() {
     let flags = format!(
         "{FLAGS} --ingress-mode gateway-api --router-mirrors --analysis-prometheus-url http://{address} --analysis-queries {queries}"
     );
-    let site = Site::on(Daemon::start(&flags), 8000, &web("v1", ""));
-    let objects = site.objects();
+    let app = WebApp::on(Daemon::start(&flags), 8000, &web("v1", ""));
+    let objects = app.objects();
     let no_data = web("v2", "canary: [{analysis: [{prometheus: none, max: 1, interval: 1s}]}]");
-    assert_contains(&site.daemon.deploy(&site.lease, &no_data).stderr, "the query gave no data");
+    assert_contains(&app.daemon.deploy(&app.lease, &no_data).stderr, "the query gave no data");
 
     let asks = "{job: {command: [sh, -c, 'until wget -qO- $LEASEHOLD_CANARY | grep v3; do sleep 1; done']}}";
     let metrics = format!("{asks}, {{prometheus: one, min: 1}}, {{prometheus: one, max: 0, dryRun: true}}");
     let steps = web("v3", &format!("canary: [{{mirror: true}}, {{analysis: [{metrics}]}}, {{pause: manual}}]"));
-    site.daemon.send(&site.lease, &steps).ok();
-    assert_eq!(site.await_step(2)["metrics"][1]["passed"], 1);
-    let metrics = site.daemon.run(&format!("rollout status {}", site.lease.id), "").ok();
+    app.daemon.send(&app.lease, &steps).ok();
+    assert_eq!(app.await_step(2)["metrics"][1]["passed"], 1);
+    let metrics = app.daemon.run(&format!("rollout status {}", app.lease.id), "").ok();
     assert_contains(&metrics, "1 of 1 passed, 0 failed; last: its job passed");
     assert_contains(&metrics, "0 of 1 passed, 1 failed (dry run); last: 1 is out of range");
     // The test's router cannot mirror, so only the API server judges the route.
-    let route = &SHARED.list(&site.lease.path("gateway.networking.k8s.io/v1 httproutes"))[0];
+    let route = &SHARED.list(&app.lease.path("gateway.networking.k8s.io/v1 httproutes"))[0];
     assert_eq!(route["spec"]["rules"][0]["filters"][0]["requestMirror"]["backendRef"]["name"], "web-canary");
-    site.rollout("promote --full");
-    site.watch().ok();
-    site.await_objects(&objects);
+    app.rollout("promote --full");
+    app.watch().ok();
+    app.await_objects(&objects);
 }
 
 fn jobs_run_once_in_order_and_a_failed_one_stops_the_update() {
@@ -319,7 +246,8 @@ fn jobs_run_once_in_order_and_a_failed_one_stops_the_update() {
     let diary = "mkdir -p /www/cgi-bin; printf '#!/bin/sh\\necho $QUERY_STRING >> /diary; echo' > /www/cgi-bin/add; \
         chmod +x /www/cgi-bin/add; trap exit TERM; httpd -f -p 8080 -h /www & wait";
     let version = |page: &str, upgrade: String| {
-        let (provision, close) = (job("provision", ""), job("close", "sleep 600"));
+        let provision = job("provision", "");
+        let close = job("close", "sleep 600");
         let mut services = web(
             page,
             &format!(
@@ -329,36 +257,34 @@ fn jobs_run_once_in_order_and_a_failed_one_stops_the_update() {
         services["diary"] = json!({"script": diary, "expose": [{"port": 8080, "to": [{"service": "web"}]}]});
         services
     };
-    let site = Site::start("--close-jobs-deadline 20s", &version("v1", String::new()));
-    let entries = || site.lease.shell("diary", "cat /diary").unwrap().replace('\n', " ");
-    let (load, pods) = (site.load(), site.pods());
+    let app = WebApp::start("--close-jobs-deadline 20s", &version("v1", String::new()));
+    let entries = || app.lease.shell("diary", "cat /diary").unwrap().replace('\n', " ");
+    let load = app.load();
+    let pods = app.pods();
 
     let failing = version("v2", format!("{{{}, retries: 1}}, {{{}}}", job("fails", "exit 3"), job("never", "")));
-    assert_contains(&site.daemon.deploy(&site.lease, &failing).stderr, "the job web-upgrade-0-");
-    assert_eq!(
-        (entries().as_str(), site.pods(), versions(&load.finish())),
-        ("provision fails fails", pods, vec!["v1"])
-    );
+    assert_contains(&app.daemon.deploy(&app.lease, &failing).stderr, "the job web-upgrade-0-");
+    assert_eq!((entries().as_str(), app.pods(), versions(&load.finish())), ("provision fails fails", pods, vec!["v1"]));
 
     let waits = job("second", "until wget -qO- diary:8080/go; do sleep 1; done");
-    site.daemon
+    app.daemon
         .send(
-            &site.lease,
+            &app.lease,
             &version("v3", format!("{{{}, continueOnFailure: true}}, {{{waits}}}", job("first", "false"))),
         )
         .ok();
     until("the second job runs", || entries().ends_with("second"));
-    site.daemon.stop("KILL");
-    site.daemon.revive();
-    site.lease.shell("diary", "touch /www/go").unwrap();
-    site.watch().ok();
-    site.lease.await_page("web", "v3");
+    app.daemon.stop("KILL");
+    app.daemon.revive();
+    app.lease.shell("diary", "touch /www/go").unwrap();
+    app.watch().ok();
+    app.lease.await_page("web", "v3");
 
-    site.daemon.run(&format!("close {}", site.lease.id), "").ok();
+    app.daemon.run(&format!("close {}", app.lease.id), "").ok();
     until("the close job runs", || entries().ends_with("close"));
     assert_eq!(entries(), "provision fails fails first second close");
     until("it is removed although the job goes on", || {
-        SHARED.get(&format!("/api/v1/namespaces/{}", site.lease.namespace)).is_none()
+        SHARED.get(&format!("/api/v1/namespaces/{}", app.lease.namespace)).is_none()
     });
 }
 
@@ -388,66 +314,69 @@ fn unfinished_pods(lease: &Lease) -> Vec<String> {
 fn a_paused_canary_waits_through_a_suspension() {
     // No drain, as no request is under way when these pods stop.
     let version = |page: &str| json!({"web": {"env": [format!("PAGE={page}"), "LEASEHOLD_POLICY={canary: [{weight: 20}, {pause: manual}]}"]}});
-    let site = Site::start("", &version("v1"));
-    site.daemon.send(&site.lease, &version("v2")).ok();
-    site.await_step(1);
+    let app = WebApp::start("", &version("v1"));
+    app.daemon.send(&app.lease, &version("v2")).ok();
+    app.await_step(1);
 
-    site.daemon.run(&format!("suspend {} --wait --timeout 2m", site.lease.id), "").ok();
-    assert_eq!(unfinished_pods(&site.lease), [""; 0]);
-    site.daemon.run(&format!("resume {}", site.lease.id), "").ok();
+    app.daemon.run(&format!("suspend {} --wait --timeout 2m", app.lease.id), "").ok();
+    assert_eq!(unfinished_pods(&app.lease), [""; 0]);
+    app.daemon.run(&format!("resume {}", app.lease.id), "").ok();
     until("both revisions run again, at the same step", || {
-        let canary = site.rollout_status()["services"][0].take();
+        let canary = app.rollout_status()["services"][0].take();
         [&canary["step"], &canary["weight"], &canary["ownPods"], &canary["canaryPods"]] == [1, 20, 1, 1]
     });
     until("the old revision has most of the traffic, and the canary the rest", || {
-        let pages: Vec<String> = (0..20).filter_map(|_| page(&site.host, site.port)).collect();
+        let pages: Vec<String> = (0..20).filter_map(|_| page(&app.host, app.port)).collect();
         versions(&pages) == ["v1", "v2"] && pages.iter().filter(|page| *page == "v1").count() > 10
     });
-    assert_eq!(site.rollout_status()["services"][0]["step"], 1);
-    assert_eq!(site.daemon.status(&site.lease)["deployedRevision"], 1);
+    assert_eq!(app.rollout_status()["services"][0]["step"], 1);
+    assert_eq!(app.daemon.status(&app.lease)["deployedRevision"], 1);
 
-    let promote = format!("rollout promote {} --request-id first", site.lease.id);
-    site.daemon.run(&promote, "").ok();
-    site.watch().ok();
-    site.lease.await_page("web", "v2");
+    let promote = format!("rollout promote {} --request-id first", app.lease.id);
+    app.daemon.run(&promote, "").ok();
+    app.watch().ok();
+    app.lease.await_page("web", "v2");
     // Under a new id this would be refused, as no update is under way.
-    site.daemon.run(&promote, "").ok();
+    app.daemon.run(&promote, "").ok();
 }
 
 fn a_tenant_steers_a_canary_on_a_raw_port() {
     let chain = Chain::start();
-    let (tenant, daemon) = (chain.tenant(), Daemon::start(&format!("{FLAGS} {}", chain.flags())));
-    let (lease, gateway, pass) = (Lease::with_id(tenant.lease_id()), Gateway::of(&daemon), tenant.full_token());
+    let tenant = chain.tenant();
+    let daemon = Daemon::start(&format!("{FLAGS} {}", chain.flags()));
+    let lease = Lease::with_id(tenant.lease_id());
+    let gateway = Gateway::of(&daemon);
+    let auth = tenant.full_token();
     let send = |page| {
         let services = with(web(page, "canary: [{weight: 33}, {pause: 1h}]"), "expose", vec![forwarded(8080)]);
         gateway
-            .call(&pass, &put(&lease.id), &chain.lease(&lease.id, &sdl(&with(services, "count", 2))))
+            .call(&auth, &put(&lease.id), &chain.lease(&lease.id, &sdl(&with(services, "count", 2))))
             .expect(200, "");
     };
-    let call = |pass, method: &str, rest: &str| gateway.call(pass, &format!("{method} {}", path(&lease.id, rest)), "");
+    let call = |auth, method: &str, rest: &str| gateway.call(auth, &format!("{method} {}", path(&lease.id, rest)), "");
     send("v1");
     daemon.await_state(&lease, "Running");
-    call(&pass, "POST", "rollout/promote").expect(409, "no canary or blue-green update is under way");
+    call(&auth, "POST", "rollout/promote").expect(409, "no canary or blue-green update is under way");
     let port = SHARED.node_ports(&lease.namespace, "web")[0];
     until("it answers", || page("any", port).is_some());
     let load = Load::start(&[("any", port)]);
 
     send("v2");
     let canary = eventually("it pauses", || {
-        Some(call(&pass, "GET", "rollout").json()["services"][0].take()).filter(|it| it["step"] == 1)
+        Some(call(&auth, "GET", "rollout").json()["services"][0].take()).filter(|rollout| rollout["step"] == 1)
     });
     assert_eq!([&canary["own_pods"], &canary["canary_pods"], &canary["weight"]], [2, 1, 33]);
     assert!(canary["steps"][1]["projected_end"].is_string());
     until("both versions answer", || versions(&load.pages()) == ["v1", "v2"]);
-    assert_eq!(call(&pass, "GET", "status").json()["services"]["web"]["total"], 2);
+    assert_eq!(call(&auth, "GET", "status").json()["services"]["web"]["total"], 2);
     assert_eq!(daemon.status(&lease)["services"][0]["pods"].as_array().unwrap().len(), 3);
 
-    let (reader, stranger) =
-        (tenant.token(&json!({"access": "scoped", "scope": ["status"]})), chain.tenant().full_token());
-    assert_eq!([&reader, &stranger].map(|pass| call(pass, "POST", "rollout/abort").status), [401, 404]);
-    assert_eq!(call(&pass, "POST", "rollout/pause").json()["paused"], true);
-    assert_eq!(call(&pass, "POST", "rollout/resume").json()["paused"], false);
-    call(&pass, "POST", "rollout/promote?full=true").json();
+    let reader = tenant.token(&json!({"access": "scoped", "scope": ["status"]}));
+    let stranger = chain.tenant().full_token();
+    assert_eq!([&reader, &stranger].map(|auth| call(auth, "POST", "rollout/abort").status), [401, 404]);
+    assert_eq!(call(&auth, "POST", "rollout/pause").json()["paused"], true);
+    assert_eq!(call(&auth, "POST", "rollout/resume").json()["paused"], false);
+    call(&auth, "POST", "rollout/promote?full=true").json();
     until("it has ended", || {
         let status = call(&reader, "GET", "rollout").json();
         status["state"] == "Running" && status["services"] == json!([])
@@ -460,16 +389,17 @@ fn a_tenant_steers_a_canary_on_a_raw_port() {
 
 fn a_surge_keeps_serving_and_needs_the_allowance() {
     let daemon = Daemon::start(&format!("{FLAGS} --ingress-mode gateway-api"));
-    let mut site = Site::on(daemon, 8000, &web("v1", ""));
-    let (load, old) = (site.load(), SHARED.ready_pod(&site.lease.namespace, "web"));
-    site.daemon.deploy(&site.lease, &web("v2", "surge: 1, minReady: 3s")).ok();
-    until("the old pod is gone", || SHARED.get(&site.lease.path(&format!("v1 pods/{}", name_of(&old)))).is_none());
+    let mut app = WebApp::on(daemon, 8000, &web("v1", ""));
+    let load = app.load();
+    let old = SHARED.ready_pod(&app.lease.namespace, "web");
+    app.daemon.deploy(&app.lease, &web("v2", "surge: 1, minReady: 3s")).ok();
+    until("the old pod is gone", || SHARED.get(&app.lease.path(&format!("v1 pods/{}", name_of(&old)))).is_none());
     assert_eq!(versions(&load.finish()), ["v1", "v2"]);
 
-    site.daemon.stop("TERM");
-    site.daemon.flags += " --surge-allowance 0";
-    site.daemon.revive();
-    let outcome = site.daemon.deploy(&site.lease, &web("v3", "canary: [{pause: manual}]"));
+    app.daemon.stop("TERM");
+    app.daemon.flags += " --surge-allowance 0";
+    app.daemon.revive();
+    let outcome = app.daemon.deploy(&app.lease, &web("v3", "canary: [{pause: manual}]"));
     assert_contains(
         &outcome.stderr,
         "is updated in place, within its leased count, as this provider allows it no extra pods",
@@ -482,29 +412,32 @@ fn a_surge_keeps_serving_and_needs_the_allowance() {
 fn a_surge_behind_an_ingress_loses_no_request_while_the_old_pod_lives() {
     let lingers = "mkdir -p /www && echo $PAGE > /www/index.html; httpd -p 8080 -h /www; trap 'touch /tmp/told' TERM; \
         until [ -e /tmp/leave ]; do sleep 0.2; done";
-    let site = Site::start("", &with(web("v1", ""), "script", lingers));
-    let old = SHARED.ready_pod(&site.lease.namespace, "web");
-    let in_old_pod = |line| SHARED.exec(&site.lease.namespace, name_of(&old), line);
-    let load = site.load();
+    let app = WebApp::start("", &with(web("v1", ""), "script", lingers));
+    let old = SHARED.ready_pod(&app.lease.namespace, "web");
+    let in_old_pod = |line| SHARED.exec(&app.lease.namespace, name_of(&old), line);
+    let load = app.load();
 
-    site.daemon.send(&site.lease, &web("v2", "surge: 1, minReady: 3s")).ok();
+    app.daemon.send(&app.lease, &web("v2", "surge: 1, minReady: 3s")).ok();
     until("the new pod has traffic", || load.pages().iter().any(|page| page == "v2"));
     until("the old pod has drained and is told to stop", || in_old_pod("ls /tmp/told").succeeded);
     assert_eq!(versions(&load.finish()), ["v1", "v2"]);
 
     in_old_pod("touch /tmp/leave");
-    site.watch().ok();
-    until("only the new pod answers", || (0..10).all(|_| page(&site.host, site.port).as_deref() == Some("v2")));
+    app.watch().ok();
+    until("only the new pod answers", || (0..10).all(|_| page(&app.host, app.port).as_deref() == Some("v2")));
 }
 
 fn both_revisions_are_seen_and_tuned_and_the_way_back_needs_no_trial() {
     let chain = Chain::start();
-    let (tenant, daemon) = (chain.tenant(), Daemon::start(&format!("{FLAGS} {} {}", chain.flags(), metadata_flags())));
-    let (lease, gateway, pass) = (Lease::with_id(tenant.lease_id()), Gateway::of(&daemon), tenant.full_token());
+    let tenant = chain.tenant();
+    let daemon = Daemon::start(&format!("{FLAGS} {} {}", chain.flags(), metadata_flags()));
+    let lease = Lease::with_id(tenant.lease_id());
+    let gateway = Gateway::of(&daemon);
+    let auth = tenant.full_token();
     let send = |page| {
         let services = web(page, "canary: [{weight: 50}, {pause: manual}], rollbackWindow: 1, spread: revisions");
         let services = with(services, "script", format!("echo $PAGE; {SERVER}"));
-        gateway.call(&pass, &put(&lease.id), &chain.lease(&lease.id, &sdl(&services))).expect(200, "");
+        gateway.call(&auth, &put(&lease.id), &chain.lease(&lease.id, &sdl(&services))).expect(200, "");
     };
     let await_deployed =
         |revision: u64| until("it is deployed", || daemon.status(&lease)["deployedRevision"] == revision);
@@ -518,7 +451,7 @@ fn both_revisions_are_seen_and_tuned_and_the_way_back_needs_no_trial() {
 
     send("v2");
     until("it pauses", || daemon.try_rollout(&lease.id).unwrap()["services"][0]["step"] == 1);
-    let open = |rest: &str| gateway.open(&pass, &path(&lease.id, rest)).unwrap();
+    let open = |rest: &str| gateway.open(&auth, &path(&lease.id, rest)).unwrap();
     let logs: Vec<String> =
         json_lines(&drain(open("logs"))).iter().map(|line| line["message"].as_str().unwrap().into()).collect();
     let shells = [0, 1].map(|index| {
@@ -541,12 +474,12 @@ fn both_revisions_are_seen_and_tuned_and_the_way_back_needs_no_trial() {
     let identities = || SHARED.pods(&lease.namespace, "web").iter().map(uid_of).collect::<BTreeSet<_>>();
     let pods = identities();
     daemon.run("tune apply --cpu 40 --soak 0s --wait --timeout 2m", "").ok();
-    assert_eq!((cpus(&lease), identities()), (vec!["5m/200m".to_owned(); 2], pods));
+    assert_eq!((lease.cpus(), identities()), (vec!["5m/200m".to_owned(); 2], pods));
 
     rollout("promote");
     await_deployed(2);
     send("v1");
     await_deployed(3);
-    until("one pod is left, with the tuned request", || cpus(&lease) == ["5m/200m"]);
+    until("one pod is left, with the tuned request", || lease.cpus() == ["5m/200m"]);
     lease.await_page("web", "v1");
 }

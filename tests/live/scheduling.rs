@@ -16,7 +16,7 @@ crate::tests! {
     bursts_of_any_size: ControlPlane, Alone, Benchmark;
 }
 
-/// Cores, GiB, cards and their model.
+/// Cores, GiB, GPUs and their model.
 const NODES: [([i64; 3], &str); 5] =
     [([4, 8, 0], ""), ([8, 32, 0], ""), ([16, 32, 0], ""), ([8, 32, 2], "t4"), ([16, 64, 4], "a100")];
 const NODE_COUNT: usize = 20;
@@ -55,32 +55,33 @@ fn document(services: &[Service]) -> String {
     sdl(&services.iter().enumerate().map(service).collect())
 }
 
-type Free = Vec<([i64; 3], &'static str)>;
+type FreeRoom = Vec<([i64; 3], &'static str)>;
 
 /// Whether any placement at all exists, by trying each.
-fn could_fit(replicas: &[&Service], free: &mut Free, first_node: usize) -> bool {
+fn could_fit(replicas: &[&Service], free: &mut FreeRoom, first_node: usize) -> bool {
     let Some((replica, rest)) = replicas.split_first() else { return true };
-    (first_node..free.len()).any(|node| {
+    for node in first_node..free.len() {
         let (before, model) = free[node];
         let after = [0, 1, 2].map(|resource| before[resource] - replica.size[resource]);
         if after.iter().any(|left| *left < 0) || !(replica.models.is_empty() || replica.models.contains(&model)) {
-            return false;
+            continue;
         }
+        // Replicas of one service are alike, so only one order of them is tried.
+        let next_is_alike = rest.first().is_some_and(|next| std::ptr::eq(*next, *replica));
         free[node].0 = after;
-        let fits = could_fit(
-            rest,
-            free,
-            if rest.first().is_some_and(|next| std::ptr::eq(*next, *replica)) { node } else { 0 },
-        );
+        let fits = could_fit(rest, free, if next_is_alike { node } else { 0 });
         free[node].0 = before;
-        fits
-    })
+        if fits {
+            return true;
+        }
+    }
+    false
 }
 
-type Running = BTreeMap<String, (LeaseId, Vec<Service>)>;
+type AdmittedLeases = BTreeMap<String, (LeaseId, Vec<Service>)>;
 
 /// Once every replica has been before the scheduler: the free room, and the leases with a pod that it turned down.
-fn settled(api: &Api, running: &Running) -> (Free, Vec<String>) {
+fn settled(api: &Api, running: &AdmittedLeases) -> (FreeRoom, Vec<String>) {
     let expected: usize = running.values().flat_map(|(_, services)| services).map(|service| service.count).sum();
     let is_decided = |pod: &Value| {
         pod["spec"]["nodeName"].is_string() || pod["status"]["conditions"][0]["reason"] == "Unschedulable"
@@ -88,13 +89,18 @@ fn settled(api: &Api, running: &Running) -> (Free, Vec<String>) {
     let pods = eventually("the scheduler has seen every pod", || {
         Some(api.list("/api/v1/pods")).filter(|pods| pods.len() == expected && pods.iter().all(is_decided))
     });
-    let (mut free, mut missed): (Free, _) = (NODES.into_iter().cycle().take(NODE_COUNT).collect(), Vec::new());
+    let mut free: FreeRoom = NODES.into_iter().cycle().take(NODE_COUNT).collect();
+    let mut missed = Vec::new();
     for pod in &pods {
         let number = |text: &Value| text.as_str()?.trim_start_matches(char::is_alphabetic).parse::<usize>().ok();
         let namespace = pod["metadata"]["namespace"].as_str().unwrap();
         let service = &running[namespace].1[number(&pod["spec"]["containers"][0]["name"]).unwrap()];
         match number(&pod["spec"]["nodeName"]) {
-            Some(node) => (0..3).for_each(|resource| free[node].0[resource] -= service.size[resource]),
+            Some(node) => {
+                for (left, used) in free[node].0.iter_mut().zip(service.size) {
+                    *left -= used;
+                }
+            }
             None => missed.push(namespace.to_owned()),
         }
     }
@@ -129,8 +135,13 @@ fn send_seeded_leases(total: usize, max_waiting: usize) {
     }
     let daemon = plane.daemon("--cpu-commit-level 1 --log-level info");
 
-    let (mut seed, mut running) = (TestRunner::deterministic(), Running::new());
-    let (mut tried, mut refused, mut would_fit, mut misses, mut refused_lately) = (0, 0, 0, Vec::new(), 0);
+    let mut seed = TestRunner::deterministic();
+    let mut running = AdmittedLeases::new();
+    let mut tried = 0;
+    let mut refused = 0;
+    let mut would_fit = 0;
+    let mut misses = Vec::new();
+    let mut refused_lately = 0;
     while tried < total {
         // Several are sent before the scheduler has placed any, so that admission must foresee it.
         let burst = vec(lease(), 1..=4.min(total - tried)).new_tree(&mut seed).unwrap().current();
@@ -162,19 +173,28 @@ fn send_seeded_leases(total: usize, max_waiting: usize) {
                 services.iter().flat_map(|service| std::iter::repeat_n(service, service.count)).collect();
             would_fit += usize::from(could_fit(&replicas, &mut free, 0));
         }
-        (refused, refused_lately) = (refused + turned_away.len(), refused_lately + turned_away.len());
+        refused += turned_away.len();
+        refused_lately += turned_away.len();
         if refused_lately >= 10 {
             let mut by_age: Vec<_> = running.iter().collect();
             by_age.sort_by_key(|(_, (id, _))| id.dseq());
             closing.extend(by_age.into_iter().step_by(3).map(|(namespace, _)| namespace.clone()));
             refused_lately = 0;
         }
-        let closed: Vec<_> = closing.iter().filter_map(|namespace| running.remove(namespace)).collect();
+        let mut closed = Vec::new();
+        for namespace in &closing {
+            if let Some(lease) = running.remove(namespace) {
+                closed.push(lease);
+            }
+        }
         for (id, _) in &closed {
             daemon.run(&format!("close {id}"), "").ok();
         }
-        let requested: i64 =
-            running.values().flat_map(|(_, s)| s).flat_map(|s| std::iter::repeat_n(s.size[0] * 1000, s.count)).sum();
+        let requested: i64 = running
+            .values()
+            .flat_map(|(_, services)| services)
+            .flat_map(|service| std::iter::repeat_n(service.size[0] * 1000, service.count))
+            .sum();
         until("the closed leases' room is free", || {
             closed.is_empty() || daemon.capacity()["totals"][0]["requested"] == requested
         });

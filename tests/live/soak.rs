@@ -9,21 +9,18 @@ use std::{
 
 use serde_json::{Value, json};
 
-use crate::{
-    gateway::{path, put},
+use crate::support::{
+    chain::Chain,
+    cluster::{SHARED, name_of},
+    connect,
+    daemon::{Daemon, Lease, kubeconfig_as},
+    gateway::{Auth, Gateway, path, put},
     metadata::{AUDIENCE, HOST, token},
-    support::{
-        chain::Chain,
-        cluster::{SHARED, name_of},
-        connect,
-        daemon::{Daemon, Lease, kubeconfig_as},
-        gateway::{Gateway, Pass},
-        new_lease,
-        process::{cluster_script, run},
-        sdl::{forwarded, routed, sdl},
-        tenant::Tenant,
-        unique, until,
-    },
+    new_lease,
+    process::{cluster_script, run},
+    sdl::{forwarded, routed, sdl},
+    tenant::Tenant,
+    unique, until,
 };
 
 crate::tests! {
@@ -54,11 +51,11 @@ impl Soak {
     }
 
     /// Sends it until it is acknowledged, and never after that.
-    fn deploy(&self, lease: &Lease, pass: Option<&Pass>, revision: usize) {
+    fn deploy(&self, lease: &Lease, auth: Option<&Auth>, revision: usize) {
         let document = version(lease.id.dseq(), revision);
-        match pass.map(|pass| (pass, self.chain.lease(&lease.id, &document))) {
-            Some((pass, manifest)) => {
-                until("the gateway takes it", || self.gateway.call(pass, &put(&lease.id), &manifest).status == 200);
+        match auth.map(|auth| (auth, self.chain.lease(&lease.id, &document))) {
+            Some((auth, manifest)) => {
+                until("the gateway takes it", || self.gateway.call(auth, &put(&lease.id), &manifest).status == 200);
             }
             None => until("the daemon takes it", || {
                 self.daemons[0].run(&format!("deploy - --lease {}", lease.id), &document).succeeded
@@ -66,7 +63,8 @@ impl Soak {
         }
         self.acknowledged.fetch_add(1, SeqCst);
         until("what was acknowledged runs", || {
-            self.status(lease).is_some_and(|it| it["state"] == "Running" && it["deployedRevision"] == revision)
+            self.status(lease)
+                .is_some_and(|status| status["state"] == "Running" && status["deployedRevision"] == revision)
         });
     }
 
@@ -74,12 +72,15 @@ impl Soak {
     fn churn(&self, tenant: Option<&Tenant>) -> Vec<Lease> {
         let mut closed = Vec::new();
         while !self.is_over.load(SeqCst) {
-            let (lease, pass) =
-                (Lease::with_id(tenant.map_or_else(new_lease, Tenant::lease_id)), tenant.map(Tenant::full_token));
-            (1..=2).for_each(|revision| self.deploy(&lease, pass.as_ref(), revision));
-            match tenant {
-                Some(_) => drop(self.chain.ledger().leases.insert(lease.id.clone(), "closed")),
-                None => until("it is closed", || self.daemons[0].run(&format!("close {}", lease.id), "").succeeded),
+            let lease = Lease::with_id(tenant.map_or_else(new_lease, Tenant::lease_id));
+            let auth = tenant.map(Tenant::full_token);
+            for revision in 1..=2 {
+                self.deploy(&lease, auth.as_ref(), revision);
+            }
+            if tenant.is_some() {
+                self.chain.ledger().leases.insert(lease.id.clone(), "closed");
+            } else {
+                until("it is closed", || self.daemons[0].run(&format!("close {}", lease.id), "").succeeded);
             }
             closed.push(lease);
         }
@@ -88,14 +89,22 @@ impl Soak {
 
     /// How many requests were answered, and how many were made.
     fn load(&self, is_answered: impl Fn() -> bool) -> (usize, usize) {
-        let replies: Vec<bool> =
-            std::iter::from_fn(|| (!self.is_over.load(SeqCst)).then(&is_answered)).inspect(|_| sleep(PACE)).collect();
-        (replies.iter().filter(|reply| **reply).count(), replies.len())
+        let mut answered = 0;
+        let mut made = 0;
+        while !self.is_over.load(SeqCst) {
+            if is_answered() {
+                answered += 1;
+            }
+            made += 1;
+            sleep(PACE);
+        }
+        (answered, made)
     }
 
     /// Gives the second daemon's memory at the end of each minute.
-    fn harass(&self, minutes: u64) -> Vec<u64> {
-        let (start, [victim, survivor]) = (Instant::now(), &self.daemons);
+    fn inject_faults(&self, minutes: u64) -> Vec<u64> {
+        let start = Instant::now();
+        let [victim, survivor] = &self.daemons;
         let minute = |minute: u64| {
             let fault = if minute.is_multiple_of(2) {
                 "the API server restarts"
@@ -115,7 +124,8 @@ impl Soak {
                 victim.revive();
             }
             sleep((start + Duration::from_mins(minute)).saturating_duration_since(Instant::now()));
-            let (memory, role) = (survivor.memory("VmRSS"), if survivor.leads() { "leads" } else { "follows" });
+            let memory = survivor.memory("VmRSS");
+            let role = if survivor.leads() { "leads" } else { "follows" };
             println!(
                 "minute {minute}: {fault}; {} changes; the other {role}, in {memory} KiB",
                 self.acknowledged.load(SeqCst)
@@ -137,15 +147,16 @@ impl Soak {
         let objects = ["/api/v1/namespaces?labelSelector=akash.network/namespace", "/api/v1/persistentvolumeclaims"]
             .map(String::from);
         let all = records.iter().chain(&objects).flat_map(|path| SHARED.list(path));
-        all.filter(|it| !it.to_string().contains(&kept.namespace) && !name_of(it).starts_with("leasehold-"))
-            .map(|it| name_of(&it).into())
+        all.filter(|object| !object.to_string().contains(&kept.namespace) && !name_of(object).starts_with("leasehold-"))
+            .map(|object| name_of(&object).into())
             .collect()
     }
 }
 
 fn churn_and_faults() {
     let minutes = std::env::var("LEASEHOLD_SOAK_MINUTES").map_or(15, |minutes| minutes.parse().unwrap());
-    let (chain, name) = (Chain::start(), format!("records-{}", unique()));
+    let chain = Chain::start();
+    let name = format!("records-{}", unique());
     let daemons = [18445, 18446].map(|port| {
         let metadata =
             format!("--pod-metadata-url http://{name}.akash-services.svc:8443 --metadata-listen {HOST}:{port}");
@@ -154,24 +165,26 @@ fn churn_and_faults() {
         Daemon::start_on(&kubeconfig_as(&name), name.clone(), &flags)
     });
     let tenants: Vec<_> = (0..WORKERS).map(|number| number.is_multiple_of(2).then(|| chain.tenant())).collect();
-    let (owner, gateway) = (chain.tenant(), Gateway::of(&daemons[1]));
+    let owner = chain.tenant();
+    let gateway = Gateway::of(&daemons[1]);
     let soak = Soak { chain, daemons, gateway, is_over: false.into(), acknowledged: 0.into() };
     let kept = Lease::with_id(owner.lease_id());
     soak.deploy(&kept, Some(&owner.full_token()), 1);
-    let (pods, bearer) =
-        (["web", "db"].map(|service| kept.pod(service)), token(&SHARED.ready_pod(&kept.namespace, "web"), AUDIENCE));
+    let pods = ["web", "db"].map(|service| kept.pod(service));
+    let bearer = token(&SHARED.ready_pod(&kept.namespace, "web"), AUDIENCE);
 
     let ask_gateway =
         || soak.gateway.call(&owner.full_token(), &format!("GET {}", path(&kept.id, "status")), "").status == 200;
     let ask_metadata = || {
-        let (mut connection, mut reply) = (connect((HOST, 18446)), String::new());
+        let mut connection = connect((HOST, 18446));
+        let mut reply = String::new();
         write!(connection, "GET /v1/lease HTTP/1.0\r\nAuthorization: Bearer {bearer}\r\n\r\n").unwrap();
         connection.read_to_string(&mut reply).is_ok() && reply.contains(&kept.namespace)
     };
     let (memory, loads, closed) = scope(|scope| {
         let workers: Vec<_> = tenants.iter().map(|tenant| scope.spawn(|| soak.churn(tenant.as_ref()))).collect();
         let loads = [scope.spawn(|| soak.load(ask_gateway)), scope.spawn(|| soak.load(ask_metadata))];
-        let memory = scope.spawn(|| soak.harass(minutes)).join();
+        let memory = scope.spawn(|| soak.inject_faults(minutes)).join();
         soak.is_over.store(true, SeqCst);
         (
             memory.unwrap(),
@@ -185,6 +198,7 @@ fn churn_and_faults() {
     );
     until("nothing is left over", || soak.leftovers(&kept).is_empty());
     assert_eq!(["web", "db"].map(|service| kept.pod(service)), pods);
-    let (earlier, last) = (memory[memory.len() * 2 / 3 - 1], memory[memory.len() - 1]);
+    let earlier = memory[memory.len() * 2 / 3 - 1];
+    let last = memory[memory.len() - 1];
     assert!(last <= earlier * 11 / 10, "its memory grew from {earlier} to {last} KiB in the last third");
 }

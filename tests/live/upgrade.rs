@@ -4,19 +4,15 @@ use std::{collections::BTreeSet, env, process::Command};
 
 use serde_json::{Value, json};
 
-use crate::{
-    gateway::{path, put},
-    support::{
-        assert_contains,
-        chain::Chain,
-        cluster::{SHARED, name_of, path_of, uid_of},
-        daemon::{Daemon, Lease},
-        gateway::{Gateway, Pass},
-        process::{Outcome, leasehold, run},
-        sdl::{SERVER, sdl},
-        until,
-    },
-    tuning::cpus,
+use crate::support::{
+    assert_contains,
+    chain::Chain,
+    cluster::{SHARED, name_of, path_of, uid_of},
+    daemon::{Daemon, Lease},
+    gateway::{Auth, Gateway, path, put},
+    process::{Outcome, leasehold, run},
+    sdl::{SERVER, sdl},
+    until,
 };
 
 crate::tests! {
@@ -64,7 +60,7 @@ struct Provider {
     failed: Lease,
     /// Its canary waits for a promotion.
     paused: Lease,
-    pass: Pass,
+    auth: Auth,
     chain: Chain,
 }
 
@@ -80,7 +76,7 @@ impl Provider {
             stateful: Lease::with_id(tenant.lease_id()),
             failed: Lease::new(),
             paused: Lease::new(),
-            pass: tenant.full_token(),
+            auth: tenant.full_token(),
             chain,
         };
         provider.fill();
@@ -97,7 +93,7 @@ impl Provider {
         }
         stateful.shell("web", "echo kept > /data/file").unwrap();
         self.released_client("tune apply --cpu 40 --soak 0s --wait --timeout 2m", "").ok();
-        assert_eq!(cpus(stateful), ["5m/200m"]);
+        assert_eq!(stateful.cpus(), ["5m/200m"]);
 
         self.deploy(paused, &with_canary("new"), "").ok();
         assert_contains(&self.deploy(failed, &with_image("busybox:missing"), "--wait").stderr, "not found");
@@ -111,7 +107,7 @@ impl Provider {
     fn send_stateful_manifest(&self) {
         let document = sdl(&json!({"web": {"volume": "64Mi", "script": format!("echo started; {SERVER}")}}));
         let manifest = self.chain.lease(&self.stateful.id, &document);
-        Gateway::of(&self.daemon).call(&self.pass, &put(&self.stateful.id), &manifest).expect(200, "");
+        Gateway::of(&self.daemon).call(&self.auth, &put(&self.stateful.id), &manifest).expect(200, "");
     }
 
     fn released_client(&self, arguments: &str, stdin: &str) -> Outcome {
@@ -156,7 +152,7 @@ impl Provider {
         for route in of_lease.iter().map(String::as_str).chain(["/version", "/address", "/status"]) {
             collect_keys(
                 &format!("{route}: "),
-                &gateway.call(&self.pass, &format!("GET {route}"), "").json(),
+                &gateway.call(&self.auth, &format!("GET {route}"), "").json(),
                 &mut keys,
             );
         }
@@ -182,10 +178,20 @@ fn collect_keys(path: &str, value: &Value, keys: &mut BTreeSet<String>) {
     keys.insert(path.into());
     match value {
         Value::Null => {}
-        Value::Bool(_) => drop(keys.insert(format!("{path} is a boolean"))),
-        Value::Number(_) => drop(keys.insert(format!("{path} is a number"))),
-        Value::String(_) => drop(keys.insert(format!("{path} is a string"))),
-        Value::Array(elements) => elements.iter().for_each(|element| collect_keys(&format!("{path}[]"), element, keys)),
+        Value::Bool(_) => {
+            keys.insert(format!("{path} is a boolean"));
+        }
+        Value::Number(_) => {
+            keys.insert(format!("{path} is a number"));
+        }
+        Value::String(_) => {
+            keys.insert(format!("{path} is a string"));
+        }
+        Value::Array(elements) => {
+            for element in elements {
+                collect_keys(&format!("{path}[]"), element, keys);
+            }
+        }
         Value::Object(fields) => {
             for (key, field) in fields {
                 collect_keys(&format!("{path}.{key}"), field, keys);

@@ -22,7 +22,8 @@ fn run(arguments: &str, variables: &[(&str, &str)], stdin: &str) -> Outcome {
     let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
     child.stdin.take().unwrap().write_all(stdin.as_bytes()).unwrap();
     let output = child.wait_with_output().unwrap();
-    let [stdout, stderr] = [output.stdout, output.stderr].map(|bytes| String::from_utf8(bytes).unwrap());
+    let stdout = String::from_utf8(output.stdout).unwrap();
+    let stderr = String::from_utf8(output.stderr).unwrap();
     Outcome { code: output.status.code().unwrap(), stdout, stderr }
 }
 
@@ -169,12 +170,13 @@ fn a_flag_beats_a_variable_which_beats_the_file() {
 
 #[test]
 fn every_setting_is_documented_and_its_shown_value_parses_back() {
-    let (settings, page) = (json_of("settings -o json", &[], ""), fs::read_to_string("docs/settings.md").unwrap());
+    let settings = json_of("settings -o json", &[], "");
+    let page = fs::read_to_string("docs/settings.md").unwrap();
     let pairs: Vec<_> = settings
         .as_array()
         .unwrap()
         .iter()
-        .map(|s| (s["name"].as_str().unwrap(), s["value"].as_str().unwrap()))
+        .map(|setting| (setting["name"].as_str().unwrap(), setting["value"].as_str().unwrap()))
         .collect();
     for (name, _) in &pairs {
         assert!(page.contains(&format!("`{name}`")), "{name} is not in docs/settings.md");

@@ -7,12 +7,14 @@ use serde_json::{Value, json};
 
 use crate::support::{assert_contains, global, parse, sdl, yaml};
 
-fn all(text: &str) -> String {
-    let diagnostics = parse(text).map_or_else(|refusal| refusal.diagnostics().to_vec(), |d| d.warnings().to_vec());
-    diagnostics.iter().fold(String::new(), |mut lines, diagnostic| {
+fn diagnostics_of(text: &str) -> String {
+    let diagnostics =
+        parse(text).map_or_else(|refusal| refusal.diagnostics().to_vec(), |document| document.warnings().to_vec());
+    let mut lines = String::new();
+    for diagnostic in diagnostics {
         writeln!(lines, "{:?} {diagnostic}", diagnostic.severity()).unwrap();
-        lines
-    })
+    }
+    lines
 }
 
 #[test]
@@ -22,7 +24,7 @@ fn every_error_of_a_file_comes_at_once_with_its_place_and_fix() {
         .replace("units: 1", "units: 500")
         .replace("2Gi", "lots")
         .replace("count: 1", "count: 0");
-    insta::assert_snapshot!("many_errors", all(&text));
+    insta::assert_snapshot!("many_errors", diagnostics_of(&text));
 }
 
 #[test]
@@ -31,23 +33,23 @@ fn what_is_probably_not_meant_is_a_warning_at_its_line() {
         .replace("1Gi", "16GiB")
         .replace("    expose:", "    expose:\n      - port: 5432");
     assert!(parse(&text).is_ok());
-    insta::assert_snapshot!("warnings", all(&text));
+    insta::assert_snapshot!("warnings", diagnostics_of(&text));
 }
 
 #[test]
 fn an_undefined_name_gets_the_nearest_defined_one() {
     assert_contains(
-        &all(&yaml("").replace("profile: web", "profile: wbe")),
+        &diagnostics_of(&yaml("").replace("profile: web", "profile: wbe")),
         "26:19: `wbe` is not defined under `profiles.compute`; did you mean `web`?",
     );
 }
 
 #[test]
 fn syntax_faults_name_their_place() {
-    assert_contains(&all(&yaml("\timage: x")), "indent with spaces");
-    assert_contains(&all(&yaml("    image: again")), "5:5: duplicate key");
-    assert_contains(&all("[{\"name\": \"a\",\n  \"services\": [}]"), "2:16: not valid JSON");
-    assert_contains(&all("# only a comment"), "the file is empty");
+    assert_contains(&diagnostics_of(&yaml("\timage: x")), "indent with spaces");
+    assert_contains(&diagnostics_of(&yaml("    image: again")), "5:5: duplicate key");
+    assert_contains(&diagnostics_of("[{\"name\": \"a\",\n  \"services\": [}]"), "2:16: not valid JSON");
+    assert_contains(&diagnostics_of("# only a comment"), "the file is empty");
     assert_contains(
         &Document::parse(b"version: 2.0\n# caf\xe9\n").unwrap_err().to_string(),
         "2:6: the file is not UTF-8",
@@ -82,5 +84,8 @@ fn files_past_the_limits_are_refused() {
         assert_contains(&parse(text).unwrap_err().to_string(), cause);
     }
     assert!(parse(sdl(&services(256))).is_ok());
-    assert_contains(&all(&yaml(&format!("    env: [{}]", "1=1, ".repeat(150)))), "50 more errors are not shown");
+    assert_contains(
+        &diagnostics_of(&yaml(&format!("    env: [{}]", "1=1, ".repeat(150)))),
+        "50 more errors are not shown",
+    );
 }

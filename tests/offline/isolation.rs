@@ -115,7 +115,8 @@ fn ipv6_opens_global_addresses_less_the_nodes_and_blocked_ranges() {
 
 #[test]
 fn only_a_service_with_permissions_reaches_the_api_server() {
-    let (settings, server) = ([("api-server-endpoints", "10.0.0.2:6443")], End::address("10.0.0.2"));
+    let settings = [("api-server-endpoints", "10.0.0.2:6443")];
+    let server = End::address("10.0.0.2");
     assert_eq!(open_tcp_ports(&pod("1", "agent", &settings), &server), [6443]);
     assert!(open_tcp_ports(&web(&settings), &server).is_empty());
 }

@@ -27,7 +27,12 @@ fn the_hash_ignores_layout_key_case_and_unknown_keys_but_not_null_against_empty(
     let plain = edited(|_| {});
     assert_eq!(version(format!("{plain:#}").replace("\"image\"", "\"IMAGE\"")), version(&plain));
     assert_eq!(version(edited(|service| service["later"] = json!(1))), version(&plain));
-    assert_eq!(version(edited(|service| drop(service.as_object_mut().unwrap().remove("args")))), version(&plain));
+    assert_eq!(
+        version(edited(|service| {
+            service.as_object_mut().unwrap().remove("args");
+        })),
+        version(&plain)
+    );
     assert_ne!(version(edited(|service| service["args"] = json!([]))), version(&plain));
 }
 
@@ -36,15 +41,15 @@ type Edit = fn(&mut Value);
 #[test]
 fn a_manifest_that_a_provider_refuses_is_refused() {
     let cases: [(Edit, &str); 9] = [
-        (|s| s["name"] = json!("Web"), "the name is invalid"),
-        (|s| s["image"] = json!(""), "the image is empty"),
-        (|s| s["env"] = json!(["..A=1"]), "invalid name"),
-        (|s| s["resources"]["gpu"] = Value::Null, "`gpu` is empty"),
-        (|s| s["resources"]["cpu"]["units"]["val"] = json!(1000), "in quotes"),
-        (|s| s["expose"][0]["proto"] = json!("tcp"), "unsupported protocol"),
-        (|s| s["expose"].as_array_mut().unwrap().reverse(), "out of order"),
-        (|s| s["expose"][1]["hosts"] = json!(["a.test", "a.test"]), "is duplicated"),
-        (|s| s["expose"] = json!([]), "no service is global"),
+        (|service| service["name"] = json!("Web"), "the name is invalid"),
+        (|service| service["image"] = json!(""), "the image is empty"),
+        (|service| service["env"] = json!(["..A=1"]), "invalid name"),
+        (|service| service["resources"]["gpu"] = Value::Null, "`gpu` is empty"),
+        (|service| service["resources"]["cpu"]["units"]["val"] = json!(1000), "in quotes"),
+        (|service| service["expose"][0]["proto"] = json!("tcp"), "unsupported protocol"),
+        (|service| service["expose"].as_array_mut().unwrap().reverse(), "out of order"),
+        (|service| service["expose"][1]["hosts"] = json!(["a.test", "a.test"]), "is duplicated"),
+        (|service| service["expose"] = json!([]), "no service is global"),
     ];
     for (edit, cause) in cases {
         assert_contains(&parse(edited(edit)).unwrap_err().to_string(), cause);
@@ -56,16 +61,18 @@ fn a_manifest_must_spend_its_group_specs_exactly() {
     let document = parse(sdl(&json!({"web": {"expose": [global(80), global(22)]}}))).unwrap();
     let specs = GroupSpecs::parse(document.group_specs().unwrap().to_json().as_bytes()).unwrap();
     assert_eq!(Some(&specs), document.group_specs());
-    let check = |edit: Edit| parse(edited(edit)).unwrap().manifest().check_against(&specs).map_err(|r| r.to_string());
+    let check = |edit: Edit| {
+        parse(edited(edit)).unwrap().manifest().check_against(&specs).map_err(|refusal| refusal.to_string())
+    };
 
-    assert_eq!(check(|s| s["image"] = json!("another")), Ok(()));
+    assert_eq!(check(|service| service["image"] = json!("another")), Ok(()));
     let cases: [(Edit, &str); 6] = [
-        (|s| s["resources"]["cpu"]["units"]["val"] = json!("2000"), "differs from its leased unit in CPU"),
-        (|s| s["count"] = json!(2), "leases 1 replicas, and the manifest uses 2"),
-        (|s| s["resources"]["id"] = json!(7), "unit 7, which is not leased"),
-        (|s| s["expose"][0]["global"] = json!(false), "leases 1 forwarded ports, and the manifest uses 0"),
-        (|s| s["expose"][0]["ip"] = json!("own"), "leases 0 leased-IP ports"),
-        (|s| s["resources"]["storage"].as_array_mut().unwrap().push(json!({"name": "x"})), "in storage"),
+        (|service| service["resources"]["cpu"]["units"]["val"] = json!("2000"), "differs from its leased unit in CPU"),
+        (|service| service["count"] = json!(2), "leases 1 replicas, and the manifest uses 2"),
+        (|service| service["resources"]["id"] = json!(7), "unit 7, which is not leased"),
+        (|service| service["expose"][0]["global"] = json!(false), "leases 1 forwarded ports, and the manifest uses 0"),
+        (|service| service["expose"][0]["ip"] = json!("own"), "leases 0 leased-IP ports"),
+        (|service| service["resources"]["storage"].as_array_mut().unwrap().push(json!({"name": "x"})), "in storage"),
     ];
     for (edit, cause) in cases {
         assert_contains(&check(edit).unwrap_err(), cause);

@@ -22,7 +22,12 @@ fn gpu(vendors: &Value) -> Value {
 fn terms(rendered: &Rendered) -> Vec<String> {
     let terms = &rendered.pod("web")["affinity"]["nodeAffinity"]["requiredDuringSchedulingIgnoredDuringExecution"]["nodeSelectorTerms"];
     let keys = |term: &Value| {
-        let keys = term["matchExpressions"].as_array().unwrap().iter().skip(1).map(|e| e["key"].as_str().unwrap());
+        let keys = term["matchExpressions"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .skip(1)
+            .map(|expression| expression["key"].as_str().unwrap());
         keys.map(|key| key.replace("akash.network/capabilities.gpu.vendor.", "")).collect::<Vec<_>>().join(" ")
     };
     terms.as_array().unwrap().iter().map(keys).collect()
@@ -59,9 +64,11 @@ fn tcp_and_udp_share_a_port_and_siblings_reach_every_port_by_the_plain_name() {
 
 #[test]
 fn several_ports_as_80_each_get_their_own_traffic() {
-    let site = |port, hosts: &[&str]| json!({"port": port, "as": 80, "accept": hosts, "to": [{"global": true}]});
-    let rendered =
-        build(&json!({"web": {"expose": [site(70, &["a.test"]), site(80, &["b.test"]), site(90, &[])]}}), &[DOMAIN]);
+    let routed = |port, hosts: &[&str]| json!({"port": port, "as": 80, "accept": hosts, "to": [{"global": true}]});
+    let rendered = build(
+        &json!({"web": {"expose": [routed(70, &["a.test"]), routed(80, &["b.test"]), routed(90, &[])]}}),
+        &[DOMAIN],
+    );
     assert_eq!(rendered.ports("web"), ["80>70/TCP", "61000>80/TCP", "90>90/TCP"]);
     for (host, port) in [("a.test", 80), ("b.test", 61000), ("7fcrm5778tbmd590gjbfcad0gk.ingress.test", 90)] {
         let path = &rendered.get("Ingress", host)["spec"]["rules"][0]["http"]["paths"][0];
@@ -133,7 +140,9 @@ fn gpu_alternatives_become_alternative_terms_until_one_is_chosen() {
     );
     assert_eq!(rendered.pod("web")["runtimeClassName"], "nvidia");
 
-    let (lease, document, settings) = (LEASE.parse().unwrap(), parse(sdl(&services)).unwrap(), Settings::default());
+    let lease = LEASE.parse().unwrap();
+    let document = parse(sdl(&services)).unwrap();
+    let settings = Settings::default();
     let builder = Builder::new(&lease, document.manifest().group(None).unwrap(), &settings);
     let chosen =
         Rendered(builder.with_gpu("web", GpuChoice::new(GpuVendor::Nvidia, "t4").with_ram("16Gi")).build().unwrap());
@@ -151,7 +160,7 @@ fn gpu_alternatives_become_alternative_terms_until_one_is_chosen() {
 }
 
 #[test]
-fn amd_cards_get_their_own_resource_and_no_runtime_class() {
+fn amd_gpus_get_their_own_resource_and_no_runtime_class() {
     let rendered = build(&json!({"web": gpu(&json!({"amd": [{"model": "mi300x"}]}))}), &[]);
     assert_eq!(terms(&rendered), ["amd.model.mi300x"]);
     assert_eq!(rendered.container("web")["resources"]["limits"]["amd.com/gpu"], "2");

@@ -10,8 +10,9 @@ fn web(policy: &str) -> Value {
 
 #[test]
 fn steps_and_jobs_leave_the_objects_as_they_are_with_no_policy() {
-    let objects =
-        |services: &Value| build(services, &[DOMAIN]).0.objects().map(|it| it.as_json().clone()).collect::<Vec<_>>();
+    let objects = |services: &Value| {
+        build(services, &[DOMAIN]).0.objects().map(|object| object.as_json().clone()).collect::<Vec<_>>()
+    };
     let plain = objects(&json!({"web": {"env": ["A=b"]}}));
     let policies = [
         "",
@@ -28,7 +29,8 @@ fn steps_and_jobs_leave_the_objects_as_they_are_with_no_policy() {
 fn probes_drain_and_spread_reach_the_pod() {
     let policy = "{readiness: {http: /up, period: 2s}, liveness: {exec: [check, $(A), 5]}, startup: {grpc: 9, failures: 30}, drain: 5s, spread: replicas}";
     let built = build(&web(policy), &[DOMAIN]);
-    let (pod, container) = (built.pod("web"), built.container("web"));
+    let pod = built.pod("web");
+    let container = built.container("web");
     assert_eq!(container["readinessProbe"], json!({"httpGet": {"path": "/up", "port": 80}, "periodSeconds": 2}));
     assert_eq!(container["livenessProbe"], json!({"exec": {"command": ["check", "$$(A)", "5"]}}));
     assert_eq!(container["startupProbe"], json!({"grpc": {"port": 9}, "failureThreshold": 30}));

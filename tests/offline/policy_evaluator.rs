@@ -53,7 +53,7 @@ impl End {
         match (other, peer.get("ipBlock")) {
             (Self::Address(address), Some(block)) => {
                 range(&block["cidr"]).contains(address)
-                    && !items(&block["except"]).iter().any(|e| range(e).contains(address))
+                    && !items(&block["except"]).iter().any(|except| range(except).contains(address))
             }
             (Self::Pod { namespace, labels, .. }, None) => {
                 let in_namespace = match peer.get("namespaceSelector") {

@@ -59,9 +59,12 @@ fn in_thousandths(quantity: &Value) -> u128 {
     digits.parse::<u128>().unwrap() * 1000_u128.pow(power.try_into().unwrap())
 }
 
-fn is_label(name: &str, max: usize) -> bool {
+fn is_label(name: &str, max_length: usize) -> bool {
     let allowed = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '-';
-    (1..=max).contains(&name.len()) && name.chars().all(allowed) && !name.starts_with('-') && !name.ends_with('-')
+    (1..=max_length).contains(&name.len())
+        && name.chars().all(allowed)
+        && !name.starts_with('-')
+        && !name.ends_with('-')
 }
 
 fn assert_unique(list: &Value, keys: &[&str]) {
@@ -152,7 +155,7 @@ const SAMPLES: [&str; 3] = [
     include_str!("../../sdl-examples/gpu.yaml"),
     include_str!("../../sdl-examples/two-sites.yaml"),
 ];
-const SPLINTERS: [&str; 18] = [
+const INSERTIONS: [&str; 18] = [
     "",
     "\n",
     " ",
@@ -180,15 +183,16 @@ proptest! {
     fn damaged_files_are_refused_with_a_reason_or_built(
         sample in select(&SAMPLES[..]),
         as_manifest: bool,
-        edits in vec((any::<prop::sample::Index>(), 0..12_usize, select(&SPLINTERS[..])), 1..4),
+        edits in vec((any::<prop::sample::Index>(), 0..12_usize, select(&INSERTIONS[..])), 1..4),
     ) {
         let mut bytes = if as_manifest { parse(sample).unwrap().manifest().to_json() } else { sample.into() }.into_bytes();
-        for (at, length, splinter) in edits {
+        for (at, length, insertion) in edits {
             let start = at.index(bytes.len());
-            bytes.splice(start..(start + length).min(bytes.len()), splinter.bytes());
+            bytes.splice(start..(start + length).min(bytes.len()), insertion.bytes());
         }
-        let (lease, settings) = (LEASE.parse().unwrap(), Settings::default());
-        let built = Document::parse(&bytes).and_then(|d| Builder::new(&lease, &d.manifest().groups()[0], &settings).build());
+        let lease = LEASE.parse().unwrap();
+        let settings = Settings::default();
+        let built = Document::parse(&bytes).and_then(|document| Builder::new(&lease, &document.manifest().groups()[0], &settings).build());
         match built {
             Ok(built) => assert_well_formed(&Rendered(built)),
             Err(refusal) => prop_assert!(!refusal.to_string().is_empty()),

@@ -26,7 +26,7 @@ fn commit_levels_lower_requests_and_leave_limits() {
 }
 
 #[test]
-fn the_gpu_level_steers_to_shared_cards_and_keeps_request_equal_to_limit() {
+fn the_gpu_level_steers_to_shared_gpus_and_keeps_request_equal_to_limit() {
     let services = json!({"web": {"resources": {"gpu": {"units": 4, "attributes": {"vendor": {"nvidia": null}}}}}});
     let rendered = build(&services, &[("gpu-commit-level", "2"), ("deployment-runtime-class", "gvisor")]);
     let resources = &rendered.container("web")["resources"];

@@ -51,10 +51,13 @@ pub fn sdl(services: &Value) -> Value {
     for (name, given) in services.as_object().unwrap() {
         let mut service = json!({"image": "nginx", "expose": [global(80)], "count": 1, "resources": {}});
         service.as_object_mut().unwrap().extend(given.as_object().unwrap().clone());
-        let [count, own] = ["count", "resources"].map(|key| service.as_object_mut().unwrap().remove(key).unwrap());
+        let count = service.as_object_mut().unwrap().remove("count").unwrap();
+        let own = service.as_object_mut().unwrap().remove("resources").unwrap();
         let mut resources = json!({"cpu": {"units": 1}, "memory": {"size": "1Gi"}, "storage": {"size": "2Gi"}});
         resources.as_object_mut().unwrap().extend(own.as_object().unwrap().clone());
-        for target in service["expose"].as_array().unwrap().iter().filter_map(|e| e["to"].as_array()).flatten() {
+        for target in
+            service["expose"].as_array().unwrap().iter().filter_map(|expose| expose["to"].as_array()).flatten()
+        {
             if let Some(endpoint) = target["ip"].as_str() {
                 sdl["endpoints"][endpoint] = json!({"kind": "ip"});
             }
@@ -76,7 +79,8 @@ pub fn manifest_json(text: impl std::fmt::Display) -> Value {
 }
 
 pub fn try_build(lease: &str, file: &Value, settings: &[(&str, &str)]) -> Result<Rendered, Refusal> {
-    let (lease, document): (LeaseId, _) = (lease.parse().unwrap(), parse(file)?);
+    let lease: LeaseId = lease.parse().unwrap();
+    let document = parse(file)?;
     let settings = Settings::from_pairs(settings.iter().copied()).unwrap();
     Builder::new(&lease, document.manifest().group(None).unwrap(), &settings).build().map(Rendered)
 }
@@ -94,7 +98,12 @@ pub struct Rendered(pub Built);
 
 impl Rendered {
     pub fn all(&self, kind: &str) -> Vec<&Value> {
-        self.0.objects().chain(self.0.records()).filter(|o| o.kind() == kind).map(leasehold::Object::as_json).collect()
+        self.0
+            .objects()
+            .chain(self.0.records())
+            .filter(|object| object.kind() == kind)
+            .map(leasehold::Object::as_json)
+            .collect()
     }
 
     pub fn names(&self, kind: &str) -> Vec<&str> {
@@ -123,7 +132,10 @@ impl Rendered {
     /// Each port of a Service, as `port>target/protocol`.
     pub fn ports(&self, service: &str) -> Vec<String> {
         let ports = self.get("Service", service)["spec"]["ports"].as_array().unwrap();
-        ports.iter().map(|p| format!("{}>{}/{}", p["port"], p["targetPort"], p["protocol"].as_str().unwrap())).collect()
+        ports
+            .iter()
+            .map(|port| format!("{}>{}/{}", port["port"], port["targetPort"], port["protocol"].as_str().unwrap()))
+            .collect()
     }
 
     pub fn warnings(&self) -> String {

@@ -18,7 +18,7 @@ use crate::{
 };
 
 /// How many tests use the shared cluster at once, unless `--test-threads` says otherwise. They mostly wait.
-const CONCURRENT_TESTS: usize = 7;
+const MAX_CONCURRENT_TESTS: usize = 7;
 const SLOWEST_SHOWN: usize = 10;
 
 /// How long each finished test took, not counting the wait for its turn.
@@ -31,7 +31,7 @@ pub fn run(mut tests: Vec<&'static Test>) -> ExitCode {
     tests.retain(|test| test.has(Need::Benchmark) == wants_benchmarks);
     tests.sort_by_key(|test| (test.has(Need::Last), test.has(Need::Alone)));
 
-    let shared_cluster = Arc::new(Turns::new(arguments.test_threads.unwrap_or(CONCURRENT_TESTS)));
+    let shared_cluster = Arc::new(Turns::new(arguments.test_threads.unwrap_or(MAX_CONCURRENT_TESTS)));
     let bare_plane = Arc::new(Turns::new(1));
     let trial = |test: &&'static Test| {
         let turns = if test.has(Need::BarePlane) { &bare_plane } else { &shared_cluster };
@@ -47,6 +47,13 @@ pub fn run(mut tests: Vec<&'static Test>) -> ExitCode {
     conclusion.exit_code()
 }
 
+/// Why a test cannot run.
+struct UnmetNeed {
+    reason: String,
+    /// Whether the test fails, rather than being skipped.
+    is_fatal: bool,
+}
+
 impl Test {
     fn has(&self, need: Need) -> bool {
         self.needs.contains(&need)
@@ -56,18 +63,18 @@ impl Test {
         self.name.trim_start_matches("live::")
     }
 
-    /// Why it cannot run, and whether that fails the run.
-    fn obstacle(&self) -> Option<(String, bool)> {
+    /// Finds why the test cannot run here, if it cannot.
+    fn unmet_need(&self) -> Option<UnmetNeed> {
         // A sweep is left out by choice, and the corpus is not in the repository.
         for optional in [Need::Full, Need::Corpus] {
             if self.has(optional)
                 && let Some(reason) = optional.unmet()
             {
-                return Some((reason, false));
+                return Some(UnmetNeed { reason, is_fatal: false });
             }
         }
         let is_in_ci = env::var_os("CI").is_some_and(|value| !value.is_empty() && value != "false");
-        self.needs.iter().find_map(|need| need.unmet()).map(|reason| (reason, is_in_ci))
+        self.needs.iter().find_map(|need| need.unmet()).map(|reason| UnmetNeed { reason, is_fatal: is_in_ci })
     }
 
     fn trial(&'static self, arguments: &Arguments, turns: &Arc<Turns>) -> Trial {
@@ -76,7 +83,7 @@ impl Test {
         if arguments.list || arguments.is_filtered_out(&placeholder) || arguments.is_ignored(&placeholder) {
             return placeholder;
         }
-        if let Some((reason, is_fatal)) = self.obstacle() {
+        if let Some(UnmetNeed { reason, is_fatal }) = self.unmet_need() {
             if !is_fatal {
                 eprintln!("skipping {name}: {reason}");
             }

@@ -5,12 +5,12 @@ use std::sync::{Arc, Condvar, Mutex};
 /// The queue. It has a number of slots, and a test takes one of them or all.
 pub struct Turns {
     slots: usize,
-    state: Mutex<State>,
+    state: Mutex<Counts>,
     changed: Condvar,
 }
 
 #[derive(Default)]
-struct State {
+struct Counts {
     tickets_issued: usize,
     tickets_served: usize,
     slots_taken: usize,
@@ -44,7 +44,7 @@ impl Ticket {
     pub fn wait(self) -> Turn {
         let turns = &self.turns;
         let must_wait =
-            |state: &mut State| state.tickets_served != self.number || state.slots_taken + self.slots > turns.slots;
+            |state: &mut Counts| state.tickets_served != self.number || state.slots_taken + self.slots > turns.slots;
         let mut state = turns.changed.wait_while(turns.state.lock().unwrap(), must_wait).unwrap();
         state.tickets_served += 1;
         state.slots_taken += self.slots;

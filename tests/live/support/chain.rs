@@ -12,10 +12,15 @@ use jiff::{SignedDuration, Timestamp};
 use leasehold::{Document, LeaseId};
 use serde_json::{Value, json};
 
-use super::{PROVIDER, cluster::RUNTIME, tenant::Tenant};
-
-/// How many items a page of a list has.
-pub const PAGE: usize = 100;
+use super::{
+    PROVIDER,
+    cluster::RUNTIME,
+    corpus,
+    market::Market,
+    new_lease,
+    query::{PAGE_SIZE, Query, page_of, parameter},
+    tenant::Tenant,
+};
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Fault {
@@ -30,8 +35,6 @@ pub enum Fault {
     OtherLease,
 }
 
-pub type Query = BTreeMap<String, String>;
-
 #[derive(Default)]
 pub struct Ledger {
     pub leases: BTreeMap<LeaseId, &'static str>,
@@ -44,7 +47,7 @@ pub struct Ledger {
     recorded: Vec<(String, Query, StatusCode, Value)>,
     pub fault: Option<Fault>,
     /// With one, the leases are its.
-    pub market: Option<super::market::Market>,
+    pub market: Option<Market>,
     /// By the last two words of the path.
     pub requests: HashMap<String, usize>,
 }
@@ -63,17 +66,15 @@ fn parse(uri: &Uri) -> (String, Query) {
 
 impl Chain {
     pub fn start() -> Self {
-        let (listener, ledger) =
-            (RUNTIME.block_on(tokio::net::TcpListener::bind("127.0.0.1:0")).unwrap(), Arc::<Mutex<Ledger>>::default());
+        let listener = RUNTIME.block_on(tokio::net::TcpListener::bind("127.0.0.1:0")).unwrap();
+        let ledger = Arc::<Mutex<Ledger>>::default();
         let answer = async |State(ledger): State<Arc<Mutex<Ledger>>>, uri: Uri, sent: String| {
             let (path, query) = parse(&uri);
             let (status, body) = ledger.lock().unwrap().answer(&path, &query, &sent);
             (status, body.as_str().map_or_else(|| body.to_string(), Into::into)).into_response()
         };
-        let (url, routes) = (
-            format!("http://{}", listener.local_addr().unwrap()),
-            Router::new().fallback(answer).with_state(ledger.clone()),
-        );
+        let url = format!("http://{}", listener.local_addr().unwrap());
+        let routes = Router::new().fallback(answer).with_state(ledger.clone());
         Self { url, ledger, server: RUNTIME.spawn(async { axum::serve(listener, routes).await }).abort_handle() }
     }
 
@@ -90,8 +91,7 @@ impl Chain {
     /// Answers the request in the corpus's `chain/NAME.json` with exactly its reply.
     pub fn replay(&self, name: &str) -> Value {
         let file: Value =
-            serde_json::from_slice(&std::fs::read(super::corpus().join(format!("chain/{name}.json"))).unwrap())
-                .unwrap();
+            serde_json::from_slice(&std::fs::read(corpus().join(format!("chain/{name}.json"))).unwrap()).unwrap();
         let (path, query) = parse(&file["get"].as_str().unwrap().parse().unwrap());
         let status = StatusCode::from_u16(file["status"].as_u64().unwrap().try_into().unwrap()).unwrap();
         self.ledger().recorded.push((path, query, status, file["body"].clone()));
@@ -114,7 +114,9 @@ impl Chain {
 
     /// With an active lease like `id` for each group.
     pub fn deployment(&self, id: &LeaseId, hash: &[u8], specs: &Value) {
-        let (owner, dseq, mut ledger) = (id.owner().as_str(), id.dseq().to_string(), self.ledger());
+        let owner = id.owner().as_str();
+        let dseq = id.dseq().to_string();
+        let mut ledger = self.ledger();
         let specs: Value = serde_json::from_str(&specs.to_string().replace("\"size\":{", "\"quantity\":{")).unwrap();
         let mut groups = Vec::new();
         for (spec, gseq) in specs.as_array().unwrap().iter().zip(1..) {
@@ -140,14 +142,15 @@ fn lease(id: &LeaseId, state: &str) -> Value {
 
 impl Ledger {
     fn answer(&mut self, path: &str, query: &Query, sent: &str) -> (StatusCode, Value) {
-        let route = path.rsplitn(3, '/').take(2).collect::<Vec<_>>().into_iter().rev().collect::<Vec<_>>().join("/");
+        let segments: Vec<&str> = path.split('/').collect();
+        let route = segments[segments.len().saturating_sub(2)..].join("/");
         *self.requests.entry(route.clone()).or_default() += 1;
         if let Some((.., status, body)) =
             self.recorded.iter().find(|(known, asked, ..)| known == path && asked == query)
         {
             return (*status, body.clone());
         }
-        let given = |key: &str| query.get(key).cloned().unwrap_or_default();
+
         if !sent.is_empty() {
             return self.market.as_mut().unwrap().post(path, &serde_json::from_str(sent).unwrap());
         }
@@ -159,34 +162,54 @@ impl Ledger {
                 let id = if fault == Some(Fault::OtherChain) { "sandbox-2" } else { "akashnet-2" };
                 Some(json!({"block": null, "sdk_block": {"header": {"chain_id": id, "height": "2000", "time": time}}}))
             }
-            (_, Some(Fault::Error)) => return (StatusCode::INTERNAL_SERVER_ERROR, json!({"code": 13, "message": "lease not found"})),
+            (_, Some(Fault::Error)) => {
+                return (StatusCode::INTERNAL_SERVER_ERROR, json!({"code": 13, "message": "lease not found"}));
+            }
             (_, Some(Fault::ProxyNotFound)) => return (StatusCode::NOT_FOUND, json!("<html>404 Not Found</html>")),
-            ("leases/list", _) => Some(self.page(query)),
-            ("leases/info", fault) => {
-                let id: LeaseId = ["owner", "dseq", "gseq", "oseq", "provider"].map(|part| given(&format!("id.{part}"))).join("/").parse().unwrap();
-                match fault {
-                    Some(Fault::NotFound) => None,
-                    Some(Fault::Lagging | Fault::OtherChain) => Some(lease(&id, "closed")),
-                    Some(Fault::OtherLease) => Some(lease(&super::new_lease(), "closed")),
-                    _ => self.leases.get(&id).map(|state| lease(&id, state)),
-                }
+            ("leases/list", _) => Some(self.lease_list(query)),
+            ("leases/info", _) => self.lease_info(query),
+            ("deployments/info", _) => {
+                let key = format!("{}/{}", parameter(query, "id.owner"), parameter(query, "id.dseq"));
+                self.deployments.get(&key).cloned()
             }
-            ("deployments/info", _) => self.deployments.get(&format!("{}/{}", given("id.owner"), given("id.dseq"))).cloned(),
-            ("certificates/list", _) => {
-                let found = self.certificates.get(&(given("filter.owner"), given("filter.serial"))).filter(|(_, state)| *state == given("filter.state"));
-                let item = |(pem, state): &(String, &str)| json!({"certificate": {"state": state, "cert": BASE64.encode(pem.as_bytes())}, "serial": given("filter.serial")});
-                Some(json!({"certificates": found.map(item).into_iter().collect::<Vec<_>>(), "pagination": {"next_key": null}}))
-            }
-            _ => self.keys.get(route.trim_start_matches("accounts/")).map(|key| {
-                json!({"account": {"pub_key": {"@type": "/cosmos.crypto.secp256k1.PubKey", "key": BASE64.encode(key)}}})
-            }),
+            ("certificates/list", _) => Some(self.certificate_list(query)),
+            _ => self.account(route.trim_start_matches("accounts/")),
         };
-        found.map_or((StatusCode::NOT_FOUND, json!({"code": 5, "message": "not found", "details": []})), |body| {
-            (StatusCode::OK, body)
-        })
+        match found {
+            Some(body) => (StatusCode::OK, body),
+            None => (StatusCode::NOT_FOUND, json!({"code": 5, "message": "not found", "details": []})),
+        }
     }
 
-    fn page(&self, query: &Query) -> Value {
+    fn lease_info(&self, query: &Query) -> Option<Value> {
+        let parts = ["owner", "dseq", "gseq", "oseq", "provider"].map(|part| parameter(query, &format!("id.{part}")));
+        let id: LeaseId = parts.join("/").parse().unwrap();
+        match self.fault {
+            Some(Fault::NotFound) => None,
+            Some(Fault::Lagging | Fault::OtherChain) => Some(lease(&id, "closed")),
+            Some(Fault::OtherLease) => Some(lease(&new_lease(), "closed")),
+            _ => self.leases.get(&id).map(|state| lease(&id, state)),
+        }
+    }
+
+    fn certificate_list(&self, query: &Query) -> Value {
+        let serial = parameter(query, "filter.serial");
+        let mut certificates = Vec::new();
+        if let Some((pem, state)) = self.certificates.get(&(parameter(query, "filter.owner"), serial.clone()))
+            && *state == parameter(query, "filter.state")
+        {
+            let certificate = json!({"state": state, "cert": BASE64.encode(pem.as_bytes())});
+            certificates.push(json!({"certificate": certificate, "serial": serial}));
+        }
+        json!({"certificates": certificates, "pagination": {"next_key": null}})
+    }
+
+    fn account(&self, address: &str) -> Option<Value> {
+        let key = self.keys.get(address)?;
+        Some(json!({"account": {"pub_key": {"@type": "/cosmos.crypto.secp256k1.PubKey", "key": BASE64.encode(key)}}}))
+    }
+
+    fn lease_list(&self, query: &Query) -> Value {
         let matches = |(id, state): &(&LeaseId, &&str)| {
             let facts = [
                 ("owner", id.owner().to_string()),
@@ -196,19 +219,12 @@ impl Ledger {
             ];
             facts.iter().all(|(name, fact)| query.get(&format!("filters.{name}")).is_none_or(|wanted| wanted == fact))
         };
-        let max = match self.fault {
+        let max_listed = match self.fault {
             None => usize::MAX,
-            Some(Fault::PartialPage) => PAGE / 2,
+            Some(Fault::PartialPage) => PAGE_SIZE / 2,
             Some(_) => 0,
         };
-        let leases = self.leases.iter().filter(matches).take(max).map(|(id, state)| lease(id, state));
+        let leases = self.leases.iter().filter(matches).take(max_listed).map(|(id, state)| lease(id, state));
         page_of("leases", &leases.collect::<Vec<_>>(), query)
     }
-}
-
-pub fn page_of(field: &str, items: &[Value], query: &Query) -> Value {
-    // A key has characters that must be escaped in a query.
-    let start: usize = query.get("pagination.key").map_or(0, |key| key.strip_prefix("+/=").unwrap().parse().unwrap());
-    let rest = &items[start.min(items.len())..];
-    json!({field: rest[..rest.len().min(PAGE)], "pagination": {"next_key": (rest.len() > PAGE).then(|| format!("+/={}", start + PAGE))}})
 }

@@ -16,7 +16,7 @@ use serde_json::{Value, json};
 use tokio::{io::AsyncReadExt, runtime::Runtime};
 
 use super::{
-    PATIENCE, eventually,
+    MAX_WAIT, eventually,
     process::{Outcome, leasehold, run},
     until,
 };
@@ -36,7 +36,7 @@ pub fn directory() -> PathBuf {
 /// Runs `work` to its end, and fails the test if that takes too long.
 #[track_caller]
 pub fn block_on<T>(work: impl Future<Output = T>) -> T {
-    RUNTIME.block_on(async { tokio::time::timeout(*PATIENCE, work).await }).expect("gave up waiting for a reply")
+    RUNTIME.block_on(async { tokio::time::timeout(*MAX_WAIT, work).await }).expect("gave up waiting for a reply")
 }
 
 /// Held by a test while it uses the node's GPUs, since one of the tests needs them all.
@@ -77,7 +77,9 @@ impl Api {
     pub fn delete(&self, path: &str) {
         match self.send("DELETE", path, "application/json", &Value::Null) {
             Err(kube::Error::Api(status)) if [404, 409].contains(&status.code) => {}
-            reply => drop(reply.unwrap()),
+            reply => {
+                reply.unwrap();
+            }
         }
     }
 
@@ -203,7 +205,8 @@ pub fn uid_of(object: &Value) -> String {
 }
 
 pub fn path_of(object: &Value) -> String {
-    let (version, kind) = (object["apiVersion"].as_str().unwrap(), object["kind"].as_str().unwrap().to_lowercase());
+    let version = object["apiVersion"].as_str().unwrap();
+    let kind = object["kind"].as_str().unwrap().to_lowercase();
     let plural = match kind.strip_suffix("cy") {
         Some(stem) => format!("{stem}cies"),
         None if kind.ends_with('s') => format!("{kind}es"),

@@ -14,6 +14,7 @@ use serde_json::{Value, json};
 use tempfile::TempDir;
 
 use super::{
+    Need,
     cluster::{self, SHARED},
     connect, eventually, new_lease,
     outside::page,
@@ -55,7 +56,7 @@ impl Daemon {
     /// On the shared cluster.
     pub fn start(flags: &str) -> Self {
         let name = format!("records-{}", unique());
-        let admission = if super::Need::Pods.unmet().is_some() { "--admission=false" } else { "" };
+        let admission = if Need::Pods.unmet().is_some() { "--admission=false" } else { "" };
         Self::start_on(&kubeconfig_as(&name), name, &format!("{admission} {flags}"))
     }
 
@@ -144,6 +145,22 @@ impl Daemon {
             .unwrap()
     }
 
+    /// The daemon's requests as `verb resource`, leaving out Events, watches, the election and a list's later pages.
+    pub fn api_requests(&self) -> Vec<String> {
+        let log = fs::read_to_string(cluster::directory().join("audit.log")).unwrap();
+        let entries = log
+            .lines()
+            .filter(|line| line.contains(&self.name))
+            .filter_map(|line| serde_json::from_str::<Value>(line).ok());
+        let entries = entries.filter(|entry| entry["impersonatedUser"]["username"] == self.name.as_str());
+        let entries = entries.filter(|entry| !entry["requestURI"].to_string().contains("continue="));
+        let text = |value: &Value| value.as_str().unwrap_or_default().to_owned();
+        let lines = entries.map(|entry| format!("{} {}", text(&entry["verb"]), text(&entry["objectRef"]["resource"])));
+        lines
+            .filter(|line| !line.starts_with("watch") && !line.ends_with(" events") && !line.ends_with(" leases"))
+            .collect()
+    }
+
     pub fn has_exited(&self) -> bool {
         self.process.lock().unwrap().try_wait().unwrap().is_some()
     }
@@ -184,13 +201,13 @@ impl Daemon {
 
     /// Calls a method such as `Operator/Status` with grpcurl.
     pub fn call(&self, method: &str, request: &Value) -> Outcome {
-        let (socket, method) =
-            (format!("unix://{}", self.socket().display()), format!("leasehold.operator.v1.{method}"));
+        let socket = format!("unix://{}", self.socket().display());
+        let method = format!("leasehold.operator.v1.{method}");
         run(Command::new("grpcurl").args(["-plaintext", "-d", "@", &socket, &method]), &request.to_string())
     }
 
     /// What a fleet's driver tells a location. That service is not in the reflection.
-    pub fn direct(&self, directive: &Value) -> Outcome {
+    pub fn send_directive(&self, directive: &Value) -> Outcome {
         let mut grpcurl = Command::new("grpcurl");
         grpcurl.args([
             "-plaintext",
@@ -284,6 +301,15 @@ impl Lease {
 
     pub fn shell(&self, service: &str, line: &str) -> Option<String> {
         SHARED.exec(&self.namespace, cluster::name_of(&SHARED.ready_pod(&self.namespace, service)), line).if_ok()
+    }
+
+    /// The CPU request and limit that the node has given each of the service's pods.
+    pub fn cpus(&self) -> Vec<String> {
+        let given = |pod: &Value| {
+            let resources = &pod["status"]["containerStatuses"][0]["resources"];
+            format!("{}/{}", resources["requests"]["cpu"], resources["limits"]["cpu"]).replace('"', "")
+        };
+        SHARED.pods(&self.namespace, "web").iter().map(given).collect()
     }
 
     pub fn await_page(&self, service: &str, text: &str) {

@@ -8,6 +8,7 @@ use std::{
     time::Instant,
 };
 
+use leasehold::LeaseId;
 use serde_json::Value;
 use tokio_rustls::rustls::{
     self, ClientConfig, ClientConnection, DigitallySignedStruct, SignatureScheme, StreamOwned,
@@ -17,13 +18,18 @@ use tokio_rustls::rustls::{
 use tokio_tungstenite::tungstenite::{self, Message, WebSocket, client::IntoClientRequest};
 
 use super::{
-    PATIENCE, connect,
+    MAX_WAIT, connect,
     daemon::Daemon,
     process::{Outcome, run},
 };
 
+// The first byte of a shell's frame says which channel it belongs to.
+const STDOUT_CHANNEL: u8 = 100;
+const STDERR_CHANNEL: u8 = 101;
+const RESULT_CHANNEL: u8 = 102;
+
 #[derive(Debug, Clone)]
-pub enum Pass {
+pub enum Auth {
     Nothing,
     Token(String),
     /// The certificate and its key, in PEM.
@@ -106,18 +112,16 @@ impl Gateway {
 
     /// An address as `name` sends no SNI.
     #[allow(deprecated, reason = "ring is the provider that is linked")]
-    fn connect(&self, pass: &Pass, name: &str) -> Tls {
+    fn connect(&self, auth: &Auth, name: &str) -> Tls {
         let config = ClientConfig::builder_with_provider(rustls::crypto::ring::default_provider().into())
             .with_safe_default_protocol_versions()
             .unwrap()
             .dangerous()
             .with_custom_certificate_verifier(Arc::new(AnyServer));
-        let config = match pass {
-            Pass::Certificate(certificate, key) => {
-                let (certificate, key) = (
-                    CertificateDer::from_pem_slice(certificate.as_bytes()),
-                    PrivateKeyDer::from_pem_slice(key.as_bytes()),
-                );
+        let config = match auth {
+            Auth::Certificate(certificate, key) => {
+                let certificate = CertificateDer::from_pem_slice(certificate.as_bytes());
+                let key = PrivateKeyDer::from_pem_slice(key.as_bytes());
                 config.with_client_auth_cert(vec![certificate.unwrap()], key.unwrap()).unwrap()
             }
             _ => config.with_no_client_auth(),
@@ -127,26 +131,27 @@ impl Gateway {
         StreamOwned::new(ClientConnection::new(Arc::new(config), name.to_owned().try_into().unwrap()).unwrap(), stream)
     }
 
-    fn name_for(pass: &Pass) -> &'static str {
-        if matches!(pass, Pass::Certificate(..)) { "mtls.localhost" } else { "localhost" }
+    fn name_for(auth: &Auth) -> &'static str {
+        if matches!(auth, Auth::Certificate(..)) { "mtls.localhost" } else { "localhost" }
     }
 
     /// In DER.
     pub fn certificate_for(&self, name: &str) -> Vec<u8> {
-        let mut tls = self.connect(&Pass::Nothing, name);
+        let mut tls = self.connect(&Auth::Nothing, name);
         tls.conn.complete_io(&mut tls.sock).unwrap();
         tls.conn.peer_certificates().unwrap()[0].to_vec()
     }
 
     /// `request` is a method and a target.
-    pub fn call(&self, pass: &Pass, request: &str, body: &str) -> Reply {
+    pub fn call(&self, auth: &Auth, request: &str, body: &str) -> Reply {
         let token =
-            if let Pass::Token(token) = pass { format!("Authorization: Bearer {token}\r\n") } else { String::new() };
-        self.call_with(pass, request, &token, body)
+            if let Auth::Token(token) = auth { format!("Authorization: Bearer {token}\r\n") } else { String::new() };
+        self.call_with(auth, request, &token, body)
     }
 
-    pub fn call_with(&self, pass: &Pass, request: &str, headers: &str, body: &str) -> Reply {
-        let (mut tls, mut reply) = (self.connect(pass, Self::name_for(pass)), String::new());
+    pub fn call_with(&self, auth: &Auth, request: &str, headers: &str, body: &str) -> Reply {
+        let mut tls = self.connect(auth, Self::name_for(auth));
+        let mut reply = String::new();
         // A refusal may come before the body is read, and the connection may be reset after it.
         let _ = write!(
             tls,
@@ -159,12 +164,12 @@ impl Gateway {
     }
 
     /// The error is the status that refused it.
-    pub fn open(&self, pass: &Pass, target: &str) -> Result<Socket, u16> {
+    pub fn open(&self, auth: &Auth, target: &str) -> Result<Socket, u16> {
         let mut request = format!("wss://localhost{target}").into_client_request().unwrap();
-        if let Pass::Token(token) = pass {
+        if let Auth::Token(token) = auth {
             request.headers_mut().insert("authorization", format!("Bearer {token}").parse().unwrap());
         }
-        match tungstenite::client(request, self.connect(pass, Self::name_for(pass))) {
+        match tungstenite::client(request, self.connect(auth, Self::name_for(auth))) {
             Ok((socket, _)) => Ok(socket),
             Err(tungstenite::HandshakeError::Failure(tungstenite::Error::Http(response))) => {
                 Err(response.status().as_u16())
@@ -174,8 +179,9 @@ impl Gateway {
     }
 
     /// `method` is such as `lease.v1.LeaseRPC/ServiceStatus`.
-    pub fn grpc(&self, pass: &Pass, method: &str, request: &Value) -> Outcome {
-        let (mut command, directory) = (Command::new("grpcurl"), tempfile::tempdir().unwrap());
+    pub fn grpc(&self, auth: &Auth, method: &str, request: &Value) -> Outcome {
+        let mut command = Command::new("grpcurl");
+        let directory = tempfile::tempdir().unwrap();
         command.args([
             "-insecure",
             "-max-time",
@@ -189,10 +195,12 @@ impl Gateway {
             "-d",
             "@",
         ]);
-        match pass {
-            Pass::Nothing => {}
-            Pass::Token(token) => drop(command.args(["-H", &format!("authorization: {token}")])),
-            Pass::Certificate(certificate, key) => {
+        match auth {
+            Auth::Nothing => {}
+            Auth::Token(token) => {
+                command.args(["-H", &format!("authorization: {token}")]);
+            }
+            Auth::Certificate(certificate, key) => {
                 for (flag, pem) in [("-cert", certificate), ("-key", key)] {
                     std::fs::write(directory.path().join(flag), pem).unwrap();
                     command.arg(flag).arg(directory.path().join(flag));
@@ -206,7 +214,7 @@ impl Gateway {
 /// Every message until the end, with no pings.
 pub fn drain(mut socket: Socket) -> Vec<Message> {
     // Pings keep a stream that never ends from timing out.
-    let deadline = Instant::now() + *PATIENCE;
+    let deadline = Instant::now() + *MAX_WAIT;
     let mut messages = Vec::new();
     loop {
         let message = socket.read();
@@ -230,11 +238,21 @@ pub fn json_lines(messages: &[Message]) -> Vec<Value> {
 /// A shell's stdout, its stderr and its result.
 pub fn shell_outcome(socket: Socket) -> (String, String, Value) {
     let frames: Vec<_> = drain(socket).into_iter().map(Message::into_data).collect();
-    let of = |kind| {
-        String::from_utf8(
-            frames.iter().filter(|frame| frame[0] == kind).flat_map(|frame| frame[1..].to_vec()).collect(),
-        )
-        .unwrap()
+    let text_of = |channel| {
+        let in_channel = frames.iter().filter(|frame| frame[0] == channel);
+        String::from_utf8(in_channel.flat_map(|frame| frame[1..].to_vec()).collect()).unwrap()
     };
-    (of(100), of(101), serde_json::from_str(&of(102)).unwrap_or_default())
+    (
+        text_of(STDOUT_CHANNEL),
+        text_of(STDERR_CHANNEL),
+        serde_json::from_str(&text_of(RESULT_CHANNEL)).unwrap_or_default(),
+    )
+}
+
+pub fn path(id: &LeaseId, rest: &str) -> String {
+    format!("/lease/{}/{}/{}/{rest}", id.dseq(), id.gseq(), id.oseq())
+}
+
+pub fn put(id: &LeaseId) -> String {
+    format!("PUT /deployment/{}/manifest", id.dseq())
 }

@@ -3,7 +3,11 @@
 use leasehold::{Document, LeaseId};
 use serde_json::{Value, json};
 
-use super::cluster::{Api, path_of};
+use super::{
+    cluster::{Api, path_of},
+    eventually,
+    process::{leasehold, run},
+};
 
 pub struct GoProvider<'a> {
     pub api: &'a Api,
@@ -29,12 +33,12 @@ fn merged(parts: &[&Value]) -> Value {
 
 fn recorded(service: &Value) -> Value {
     let resources = &service["resources"];
-    let storage = items(&resources["storage"])
-        .iter()
-        .map(|it| json!({"name": it["name"], "size": it["size"]["val"], "attributes": it["attributes"]}));
-    let expose = items(&service["expose"]).iter().map(|it| {
+    let storage = items(&resources["storage"]).iter().map(
+        |volume| json!({"name": volume["name"], "size": volume["size"]["val"], "attributes": volume["attributes"]}),
+    );
+    let expose = items(&service["expose"]).iter().map(|expose| {
         let options = json!({"max_body_size": 1_048_576, "read_timeout": 60000, "send_timeout": 60000, "next_tries": 3, "next_cases": ["error", "timeout"]});
-        merged(&[it, &json!({"external_port": it["externalPort"], "endpoint_sequence_number": 0, "http_options": options})])
+        merged(&[expose, &json!({"external_port": expose["externalPort"], "endpoint_sequence_number": 0, "http_options": options})])
     });
     let cpu: u32 = resources["cpu"]["units"]["val"].as_str().unwrap().parse().unwrap();
     let resources = json!({"id": resources["id"], "cpu": {"units": cpu}, "gpu": {"units": 0}, "memory": {"size": resources["memory"]["size"]["val"]}, "storage": storage.collect::<Value>()});
@@ -43,19 +47,20 @@ fn recorded(service: &Value) -> Value {
 }
 
 fn container(id: &LeaseId, service: &Value) -> Value {
-    let (name, resources) = (service["name"].as_str().unwrap(), &service["resources"]);
+    let name = service["name"].as_str().unwrap();
+    let resources = &service["resources"];
     let own = items(&service["env"]).iter().map(|entry| entry.as_str().unwrap().split_once('=').unwrap());
     let env =
         own.chain([("AKASH_OWNER", id.owner().as_str())]).map(|(name, value)| json!({"name": name, "value": value}));
     let sizes = |cpu: String| json!({"cpu": cpu, "memory": resources["memory"]["size"]["val"], "ephemeral-storage": resources["storage"][0]["size"]["val"]});
     let cpu: u32 = resources["cpu"]["units"]["val"].as_str().unwrap().parse().unwrap();
-    let mounts = items(&service["params"]["storage"])
-        .iter()
-        .map(|it| json!({"name": format!("{name}-{}", it["name"].as_str().unwrap()), "mountPath": it["mount"]}));
+    let mounts = items(&service["params"]["storage"]).iter().map(
+        |volume| json!({"name": format!("{name}-{}", volume["name"].as_str().unwrap()), "mountPath": volume["mount"]}),
+    );
     json!({
         "name": name, "image": service["image"], "command": service["command"], "imagePullPolicy": "IfNotPresent",
         "env": env.collect::<Value>(),
-        "ports": items(&service["expose"]).iter().map(|it| json!({"containerPort": it["port"]})).collect::<Value>(),
+        "ports": items(&service["expose"]).iter().map(|expose| json!({"containerPort": expose["port"]})).collect::<Value>(),
         "resources": {"requests": sizes(format!("{}m", cpu / 20)), "limits": sizes(format!("{cpu}m"))},
         "securityContext": {"runAsNonRoot": false, "privileged": false, "allowPrivilegeEscalation": false},
         "volumeMounts": mounts.collect::<Value>(),
@@ -90,10 +95,8 @@ fn workload(id: &LeaseId, service: &Value, selector: &Value, labels: &Value) -> 
 
 fn restrictions(namespace: &str) -> Value {
     let having = |key: &str, value: &str| json!({"matchLabels": {key: value}});
-    let (own, router) = (
-        json!([{"namespaceSelector": having("akash.network/namespace", namespace)}]),
-        having("app.kubernetes.io/name", "ingress-nginx"),
-    );
+    let own = json!([{"namespaceSelector": having("akash.network/namespace", namespace)}]);
+    let router = having("app.kubernetes.io/name", "ingress-nginx");
     let dns = json!({"namespaceSelector": having("kubernetes.io/metadata.name", "kube-system"), "podSelector": having("k8s-app", "kube-dns")});
     json!({
         "podSelector": {}, "policyTypes": ["Ingress", "Egress"],
@@ -107,45 +110,42 @@ fn restrictions(namespace: &str) -> Value {
 }
 
 impl GoProvider<'_> {
-    /// `kind` is such as `apps/v1 Deployment`.
-    pub fn create(
-        &self,
-        kind: &str,
-        (namespace, name): (Option<&str>, &str),
-        labels: &Value,
-        content: &Value,
-    ) -> Value {
+    fn create_object(&self, kind: &str, metadata: &Value, content: &Value) -> Value {
         let (version, kind) = kind.split_once(' ').unwrap();
-        let object = merged(&[
-            content,
-            &json!({"apiVersion": version, "kind": kind, "metadata": {"name": name, "namespace": namespace, "labels": labels}}),
-        ]);
+        let object = merged(&[content, &json!({"apiVersion": version, "kind": kind, "metadata": metadata})]);
         let collection = format!("{}?fieldManager=provider-services", path_of(&object).rsplit_once('/').unwrap().0);
-        super::eventually("its kind is served", || {
-            match self.api.send("POST", &collection, "application/json", &object) {
-                Err(kube::Error::Api(status)) if status.code == 404 => None,
-                reply => Some(reply.unwrap()),
-            }
+        eventually("its kind is served", || match self.api.send("POST", &collection, "application/json", &object) {
+            Err(kube::Error::Api(status)) if status.code == 404 => None,
+            reply => Some(reply.unwrap()),
         })
+    }
+
+    /// Creates an object in a namespace. `kind` is such as `apps/v1 Deployment`, and `content` has the fields beside
+    /// the metadata.
+    pub fn create(&self, kind: &str, namespace: &str, name: &str, labels: &Value, content: &Value) -> Value {
+        self.create_object(kind, &json!({"name": name, "namespace": namespace, "labels": labels}), content)
+    }
+
+    pub fn create_namespace(&self, name: &str, labels: &Value) {
+        self.create_object("v1 Namespace", &json!({"name": name, "namespace": null, "labels": labels}), &json!({}));
     }
 
     /// Akash's CRDs and the manifests namespace.
     pub fn install(&self) {
-        let crds: Value = serde_json::from_str(
-            &super::process::run(super::process::leasehold().args(["crds", "-o", "json"]), "").ok(),
-        )
-        .unwrap();
+        let crds: Value = serde_json::from_str(&run(leasehold().args(["crds", "-o", "json"]), "").ok()).unwrap();
         for crd in items(&crds["items"]).iter().filter(|crd| crd["spec"]["group"] == "akash.network") {
             self.api.apply(crd).unwrap();
         }
-        self.create("v1 Namespace", (None, self.records), &json!({}), &json!({}));
+        self.create_namespace(self.records, &json!({}));
     }
 
     pub fn deploy(&self, id: &LeaseId, sdl: &str) {
         let group = serde_json::from_str::<Value>(&Document::parse(sdl.as_bytes()).unwrap().manifest().to_json())
             .unwrap()[0]
             .take();
-        let (namespace, owner, provider) = (id.namespace(), id.owner().as_str(), id.provider().as_str());
+        let namespace = id.namespace();
+        let owner = id.owner().as_str();
+        let provider = id.provider().as_str();
         let lease_id =
             json!({"owner": owner, "dseq": id.dseq().to_string(), "gseq": 1, "oseq": 1, "provider": provider});
         let of_lease =
@@ -158,34 +158,36 @@ impl GoProvider<'_> {
         let spec = json!({"lease_id": lease_id, "group": {"name": group["name"], "services": items(&group["services"]).iter().map(recorded).collect::<Value>()}});
         let manifest = self.create(
             "akash.network/v2beta2 Manifest",
-            (Some(self.records), &namespace),
+            self.records,
+            &namespace,
             &merged(&[&of_lease, &at_version(&json!(""))]),
             &json!({"spec": spec}),
         );
         let base = at_version(&manifest["metadata"]["resourceVersion"]);
-        self.create("v1 Namespace", (None, &namespace), &merged(&[&of_lease, &base]), &json!({}));
+        self.create_namespace(&namespace, &merged(&[&of_lease, &base]));
         let make = |kind: &str, name: &str, labels: &Value, spec: Value| {
-            drop(self.create(kind, (Some(&namespace), name), labels, &json!({"spec": spec})));
+            self.create(kind, &namespace, name, labels, &json!({"spec": spec}));
         };
         make("networking.k8s.io/v1 NetworkPolicy", "akash-deployment-restrictions", &base, restrictions(&namespace));
 
         for service in items(&group["services"]) {
-            let (name, exposes) = (service["name"].as_str().unwrap(), items(&service["expose"]));
+            let name = service["name"].as_str().unwrap();
+            let exposes = items(&service["expose"]);
             let selector = json!({"akash.network": "true", "akash.network/namespace": namespace, "akash.network/manifest-service": name});
             let labels = merged(&[&base, &selector]);
             if let Some(login) = service["credentials"].as_object() {
                 let config = json!({"auths": {login["host"].as_str().unwrap(): {"username": login["username"], "password": login["password"]}}});
                 let secret = json!({"type": "kubernetes.io/dockerconfigjson", "stringData": {".dockerconfigjson": config.to_string()}});
-                self.create("v1 Secret", (Some(&namespace), &format!("docker-creds-{name}")), &labels, &secret);
+                self.create("v1 Secret", &namespace, &format!("docker-creds-{name}"), &labels, &secret);
             }
             let (kind, spec) = workload(id, service, &selector, &labels);
             make(kind, name, &labels, spec);
             let is_forwarded = |expose: &Value| expose["global"] == true && !is_ingress(expose);
             for (suffix, kind, forwarded) in [("", "ClusterIP", false), ("-np", "NodePort", true)] {
                 let mut ports: Vec<_> =
-                    exposes.iter().enumerate().filter(|(_, it)| is_forwarded(it) == forwarded).collect();
-                ports.dedup_by_key(|(_, it)| external(it).clone());
-                let port = |(index, it): &(usize, &Value)| json!({"name": format!("{index}-{}", external(it)), "port": external(it), "targetPort": it["port"], "protocol": it["proto"]});
+                    exposes.iter().enumerate().filter(|(_, expose)| is_forwarded(expose) == forwarded).collect();
+                ports.dedup_by_key(|(_, expose)| external(expose).clone());
+                let port = |(index, expose): &(usize, &Value)| json!({"name": format!("{index}-{}", external(expose)), "port": external(expose), "targetPort": expose["port"], "protocol": expose["proto"]});
                 if !ports.is_empty() {
                     make(
                         "v1 Service",
@@ -197,16 +199,18 @@ impl GoProvider<'_> {
             }
             let open: Vec<Value> = exposes
                 .iter()
-                .filter(|it| is_forwarded(it))
-                .map(|it| json!({"port": it["port"], "protocol": it["proto"]}))
+                .filter(|expose| is_forwarded(expose))
+                .map(|expose| json!({"port": expose["port"], "protocol": expose["proto"]}))
                 .collect();
             if !open.is_empty() {
                 let spec = json!({"podSelector": {"matchLabels": {"akash.network/manifest-service": name}}, "policyTypes": ["Ingress"], "ingress": [{"ports": open}]});
                 make("networking.k8s.io/v1 NetworkPolicy", &format!("akash-{name}-np"), &base, spec);
             }
             let generated = json!(id.generated_host(name, "ingress.test"));
-            for host in
-                exposes.iter().filter(|it| is_ingress(it)).flat_map(|it| items(&it["hosts"]).iter().chain([&generated]))
+            for host in exposes
+                .iter()
+                .filter(|expose| is_ingress(expose))
+                .flat_map(|expose| items(&expose["hosts"]).iter().chain([&generated]))
             {
                 let claim = merged(&[
                     &lease_id,
@@ -214,7 +218,8 @@ impl GoProvider<'_> {
                 ]);
                 self.create(
                     "akash.network/v2beta2 ProviderHost",
-                    (Some(self.records), host.as_str().unwrap()),
+                    self.records,
+                    host.as_str().unwrap(),
                     &of_lease,
                     &json!({"spec": claim}),
                 );

@@ -10,7 +10,10 @@ use prost_types::Any;
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
-use super::chain::{Query, page_of};
+use super::{
+    PROVIDER,
+    query::{Query, page_of, parameter},
+};
 use crate::model::{self, Message, Model, ONE, Transaction};
 
 const ACCOUNT_NUMBER: u64 = 11;
@@ -25,7 +28,7 @@ messages! {
     Raw { body: Vec<u8> = (bytes, tag = "1"), auth: Vec<u8> = (bytes, tag = "2"), signature: Vec<u8> = (bytes, tag = "3") }
     SignDoc { body: Vec<u8> = (bytes, tag = "1"), auth: Vec<u8> = (bytes, tag = "2"), chain: String = (string, tag = "3"), account: u64 = (uint64, tag = "4") }
     Body { messages: Vec<Any> = (message, repeated, tag = "1"), timeout_height: u64 = (uint64, tag = "3") }
-    Auth { signer: Signer = (message, required, tag = "1"), fee: Fee = (message, required, tag = "2") }
+    AuthInfo { signer: Signer = (message, required, tag = "1"), fee: Fee = (message, required, tag = "2") }
     Signer { sequence: u64 = (uint64, tag = "3") }
     Fee { coin: Coin = (message, required, tag = "1"), gas: u64 = (uint64, tag = "2") }
     Coin { amount: String = (string, tag = "2") }
@@ -117,16 +120,15 @@ impl Market {
 
     fn rivals_lease(&self, id: &str) -> Value {
         let mut id = self.id(id);
-        id["provider"] = super::PROVIDER.into();
+        id["provider"] = PROVIDER.into();
         json!({"lease": {"id": id, "state": "active", "price": decimal(ONE, "uact")}})
     }
 
     /// The first `None` leaves the request to the rest of the stand-in; the second is "not found".
-    #[expect(clippy::option_option, reason = "as said")]
+    #[expect(clippy::option_option, reason = "each `None` has its own meaning")]
     pub fn get(&self, route: &str, query: &Query, deployments: &HashMap<String, Value>) -> Option<Option<Value>> {
-        let given = |key: &str| query.get(key).cloned().unwrap_or_default();
-        let (id, chain) =
-            (["owner", "dseq", "gseq", "oseq"].map(|part| given(&format!("id.{part}"))).join("/"), &self.model);
+        let id = ["owner", "dseq", "gseq", "oseq"].map(|part| parameter(query, &format!("id.{part}"))).join("/");
+        let chain = &self.model;
         let listed = |field: &str, mut items: Vec<Value>| {
             items.retain(|item| {
                 let item = item.get(field.trim_end_matches('s')).unwrap_or(item);
@@ -161,8 +163,8 @@ impl Market {
                 })
             }
             (_, "params") => {
-                let least = [whole(model::LEAST_DEPOSIT, "uakt")];
-                Some(json!({"params": {"bid_min_deposits": least, "min_reclamation_window": "1s", "max_reclamation_window": "2592000s"}}))
+                let min_deposits = [whole(model::LEAST_DEPOSIT, "uakt")];
+                Some(json!({"params": {"bid_min_deposits": min_deposits, "min_reclamation_window": "1s", "max_reclamation_window": "2592000s"}}))
             }
             ("providers", _) => Some(json!({"provider": {"host_uri": "https://provider.test:8443", "attributes": self.attributes}})),
             ("spendable_balances", _) => Some(json!({"balances": [whole(chain.act, "uact"), whole(chain.akt, "uakt")]})),
@@ -179,8 +181,8 @@ impl Market {
     pub fn post(&mut self, path: &str, request: &Value) -> (StatusCode, Value) {
         let bytes = BASE64.decode(request["tx_bytes"].as_str().unwrap().as_bytes()).unwrap();
         let raw = Raw::decode(&*bytes).unwrap();
-        let (Body { messages, timeout_height }, Auth { signer, fee }) =
-            (Body::decode(&*raw.body).unwrap(), Auth::decode(&*raw.auth).unwrap());
+        let Body { messages, timeout_height } = Body::decode(&*raw.body).unwrap();
+        let AuthInfo { signer, fee } = AuthInfo::decode(&*raw.auth).unwrap();
         let transaction = Transaction {
             hash: HEXUPPER.encode(&Sha256::digest(&bytes)),
             sequence: signer.sequence,

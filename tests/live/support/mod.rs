@@ -8,11 +8,13 @@ pub mod gateway;
 pub mod go_provider;
 pub mod load;
 pub mod market;
+pub mod metadata;
 pub mod operator;
 pub mod outside;
 pub mod plane;
 pub mod process;
 pub mod proxy;
+pub mod query;
 pub mod sdl;
 pub mod stand_in_kubelet;
 pub mod tenant;
@@ -37,11 +39,11 @@ pub const NODE: &str = "198.51.100.1";
 pub const OUTSIDE: &str = "198.51.100.2";
 
 /// How long a test waits for any one thing before it fails.
-pub static PATIENCE: LazyLock<Duration> = LazyLock::new(|| {
+pub static MAX_WAIT: LazyLock<Duration> = LazyLock::new(|| {
     Duration::from_secs(env::var("LEASEHOLD_WAIT_SECONDS").map_or(180, |seconds| seconds.parse().unwrap()))
 });
-const FIRST_POLL: Duration = Duration::from_millis(25);
-const MAX_POLL: Duration = Duration::from_millis(250);
+const FIRST_POLL_INTERVAL: Duration = Duration::from_millis(25);
+const MAX_POLL_INTERVAL: Duration = Duration::from_millis(250);
 
 /// What a test needs in order to run.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -104,22 +106,22 @@ pub fn new_lease() -> LeaseId {
 /// Polls until `attempt` gives a value. It slows down, since a waiting test shares the CPU with the cluster.
 #[track_caller]
 pub fn eventually<T>(what: &str, mut attempt: impl FnMut() -> Option<T>) -> T {
-    let deadline = Instant::now() + *PATIENCE;
-    let mut pause = FIRST_POLL;
+    let deadline = Instant::now() + *MAX_WAIT;
+    let mut pause = FIRST_POLL_INTERVAL;
     loop {
         if let Some(value) = attempt() {
             return value;
         }
         assert!(Instant::now() < deadline, "gave up waiting until {what}");
         std::thread::sleep(pause);
-        pause = MAX_POLL.min(pause * 2);
+        pause = MAX_POLL_INTERVAL.min(pause * 2);
     }
 }
 
 /// A TCP connection whose reads have a deadline.
 pub fn connect(address: impl ToSocketAddrs) -> TcpStream {
     let connection = TcpStream::connect(address).unwrap();
-    connection.set_read_timeout(Some(*PATIENCE)).unwrap();
+    connection.set_read_timeout(Some(*MAX_WAIT)).unwrap();
     connection
 }
 

@@ -14,7 +14,7 @@ use std::{
     time::Duration,
 };
 
-use super::{NODE, PATIENCE, cluster, process::cluster_script, unique, until};
+use super::{MAX_WAIT, NODE, cluster, process::cluster_script, unique, until};
 
 /// The variable that makes the test binary a relay, and says where it listens.
 pub const RELAY_SOCKET: &str = "LEASEHOLD_RELAY_SOCKET";
@@ -39,7 +39,7 @@ pub struct Page {
 /// Gets `/` from `address`. Each of `headers` is such as `Host: a.test`. The error says what came instead of a page.
 pub fn fetch(address: &str, headers: &[&str]) -> Result<Page, String> {
     let mut relay = UnixStream::connect(&RELAY.0).unwrap();
-    relay.set_read_timeout(Some(*PATIENCE)).unwrap();
+    relay.set_read_timeout(Some(*MAX_WAIT)).unwrap();
     write!(relay, "{address}\nGET / HTTP/1.0\r\n{}\r\n\r\n", headers.join("\r\n")).unwrap();
     relay.shutdown(Shutdown::Write).unwrap();
     let reply = io::read_to_string(relay).unwrap();

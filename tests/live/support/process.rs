@@ -9,7 +9,7 @@ use std::{
 
 use rustix::process::{Pid, Signal, kill_process};
 
-use super::PATIENCE;
+use super::{MAX_WAIT, cluster};
 
 #[derive(Debug)]
 pub struct Outcome {
@@ -43,11 +43,12 @@ pub fn run(command: &mut Command, stdin: &str) -> Outcome {
         sender.send(child.wait_with_output().unwrap())
     });
     // Longer than the timeouts that tests give their commands, whose own messages say more.
-    let Ok(output) = receiver.recv_timeout(*PATIENCE * 3 / 2) else {
+    let Ok(output) = receiver.recv_timeout(*MAX_WAIT * 3 / 2) else {
         let _ = kill_process(pid, Signal::KILL);
         panic!("gave up waiting for {command:?}");
     };
-    let [stdout, stderr] = [output.stdout, output.stderr].map(|bytes| String::from_utf8_lossy(&bytes).into_owned());
+    let stdout = String::from_utf8_lossy(&output.stdout).into_owned();
+    let stderr = String::from_utf8_lossy(&output.stderr).into_owned();
     Outcome { succeeded: output.status.success(), stdout, stderr }
 }
 
@@ -60,10 +61,7 @@ pub fn leasehold() -> Command {
 }
 
 pub fn kubectl(arguments: &[&str], stdin: &str) -> Outcome {
-    run(
-        Command::new("kubectl").arg("--kubeconfig").arg(super::cluster::directory().join("kubeconfig")).args(arguments),
-        stdin,
-    )
+    run(Command::new("kubectl").arg("--kubeconfig").arg(cluster::directory().join("kubeconfig")).args(arguments), stdin)
 }
 
 pub fn cluster_script() -> Command {
@@ -75,6 +73,13 @@ pub fn outside(line: &str) -> Outcome {
     run(cluster_script().args(["outside", "sh", "-c", line]), "")
 }
 
+/// Serves the files in `directory` from a port of the host that plays the internet.
+pub fn serve_from_outside(port: &str, directory: &str) -> Running {
+    let mut server = cluster_script();
+    server.args(["outside", "busybox", "httpd", "-f", "-p", port, "-h", directory]).stdout(Stdio::null());
+    Running(server.spawn().unwrap())
+}
+
 /// Killed when dropped.
 pub struct Running(pub Child);
 
@@ -84,7 +89,7 @@ impl Running {
         let stdout = BufReader::new(self.0.stdout.take().unwrap());
         let (sender, receiver) = mpsc::channel();
         thread::spawn(move || stdout.lines().map_while(Result::ok).try_for_each(|line| sender.send(line)));
-        std::iter::from_fn(move || match receiver.recv_timeout(*PATIENCE) {
+        std::iter::from_fn(move || match receiver.recv_timeout(*MAX_WAIT) {
             Ok(line) => Some(line),
             Err(RecvTimeoutError::Disconnected) => None,
             Err(RecvTimeoutError::Timeout) => panic!("gave up waiting for a line"),

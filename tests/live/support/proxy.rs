@@ -53,12 +53,12 @@ impl Write<'_> {
 }
 
 /// Chooses the trap for a write, if any.
-type Cue = Box<dyn Fn(&Write<'_>) -> Option<Trap> + Send + Sync>;
+type ChooseTrap = Box<dyn Fn(&Write<'_>) -> Option<Trap> + Send + Sync>;
 
 struct Shared {
     upstream: kube::Client,
     writes: AtomicUsize,
-    armed: OnceLock<(Cue, Arc<Mutex<Child>>)>,
+    armed: OnceLock<(ChooseTrap, Arc<Mutex<Child>>)>,
 }
 
 pub struct Proxy {
@@ -81,8 +81,12 @@ impl Proxy {
     }
 
     /// From here on, shows each write of `process` to `cue`, and springs the trap that it gives.
-    pub fn arm(&self, process: Arc<Mutex<Child>>, cue: impl Fn(&Write<'_>) -> Option<Trap> + Send + Sync + 'static) {
-        assert!(self.shared.armed.set((Box::new(cue), process)).is_ok());
+    pub fn arm(
+        &self,
+        process: Arc<Mutex<Child>>,
+        choose_trap: impl Fn(&Write<'_>) -> Option<Trap> + Send + Sync + 'static,
+    ) {
+        assert!(self.shared.armed.set((Box::new(choose_trap), process)).is_ok());
     }
 
     pub fn writes(&self) -> usize {
@@ -101,14 +105,14 @@ async fn relay(State(shared): State<Arc<Shared>>, request: Request) -> Response 
     let (parts, body) = request.into_parts();
     let Ok(body) = axum::body::to_bytes(body, usize::MAX).await else { return StatusCode::BAD_REQUEST.into_response() };
     let mut sprung = None;
-    if is_write && let Some((cue, daemon)) = shared.armed.get() {
+    if is_write && let Some((choose_trap, daemon)) = shared.armed.get() {
         let write = Write {
             number: shared.writes.fetch_add(1, Ordering::SeqCst) + 1,
             method: parts.method.as_str(),
             path: parts.uri.path(),
             body: serde_json::from_slice(&body).unwrap_or_default(),
         };
-        sprung = cue(&write).map(|trap| (trap, daemon));
+        sprung = choose_trap(&write).map(|trap| (trap, daemon));
     }
     let forward = shared.upstream.send(http::Request::from_parts(parts, body.into()));
     let Some((trap, daemon)) = sprung else {

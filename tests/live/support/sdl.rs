@@ -1,5 +1,7 @@
 //! SDLs of small busybox services.
 
+use std::fs;
+
 use serde_json::{Value, json};
 
 /// Serves `$PAGE` on port 8080, and stops at once when asked.
@@ -21,8 +23,13 @@ pub fn sdl(services: &Value) -> String {
     for (name, given) in services.as_object().unwrap() {
         let mut service = json!({"image": "busybox:1.37", "expose": [routed(&[])], "count": 1, "script": SERVER, "volume": null, "cpu": 0.2, "memory": "32Mi", "gpu": null});
         service.as_object_mut().unwrap().extend(given.as_object().unwrap().clone());
-        let [count, script, volume, cpu, memory, gpu] = ["count", "script", "volume", "cpu", "memory", "gpu"]
-            .map(|key| service.as_object_mut().unwrap().remove(key).unwrap());
+        let mut take = |key: &str| service.as_object_mut().unwrap().remove(key).unwrap();
+        let count = take("count");
+        let script = take("script");
+        let volume = take("volume");
+        let cpu = take("cpu");
+        let memory = take("memory");
+        let gpu = take("gpu");
         service["command"] = json!(["sh", "-c", script]);
         let mut storage = vec![json!({"size": "32Mi"})];
         if !volume.is_null() {
@@ -37,4 +44,8 @@ pub fn sdl(services: &Value) -> String {
         sdl["deployment"][name]["dc"] = json!({"profile": name, "count": count});
     }
     sdl.to_string()
+}
+
+pub fn example(name: &str) -> String {
+    fs::read_to_string(format!("sdl-examples/{name}.yaml")).unwrap()
 }

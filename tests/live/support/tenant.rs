@@ -14,10 +14,12 @@ use sha2::Sha256;
 use super::{
     PROVIDER,
     chain::Chain,
-    gateway::Pass,
+    corpus,
+    gateway::Auth,
     process::{leasehold, run},
     unique,
 };
+use crate::signature::wallet_document;
 
 pub struct Tenant {
     key: SigningKey,
@@ -49,7 +51,8 @@ impl Tenant {
     /// The first account of the corpus's public test mnemonic, by BIP 39 and BIP 32.
     pub fn of_the_corpus() -> Self {
         const HARDENED: u32 = 1 << 31;
-        let (mnemonic, mut seed) = (std::fs::read_to_string(super::corpus().join("jwt/mnemonic")).unwrap(), [0; 64]);
+        let mnemonic = std::fs::read_to_string(corpus().join("jwt/mnemonic")).unwrap();
+        let mut seed = [0; 64];
         pbkdf2::derive(
             pbkdf2::PBKDF2_HMAC_SHA512,
             2048.try_into().unwrap(),
@@ -64,9 +67,9 @@ impl Tenant {
         let (mut key, mut code) = derive(b"Bitcoin seed", &seed);
         for index in [HARDENED + 44, HARDENED + 118, HARDENED, 0, 0] {
             let parent = if index >= HARDENED { [&[0], &key.to_bytes()[..]].concat() } else { compressed(&key) };
-            let (tweak, next) = derive(&code, &[&parent, &index.to_be_bytes()[..]].concat());
-            (key, code) =
-                (NonZeroScalar::new(**tweak.as_nonzero_scalar() + **key.as_nonzero_scalar()).unwrap().into(), next);
+            let (tweak, next_code) = derive(&code, &[&parent, &index.to_be_bytes()[..]].concat());
+            key = NonZeroScalar::new(**tweak.as_nonzero_scalar() + **key.as_nonzero_scalar()).unwrap().into();
+            code = next_code;
         }
         Self::with_key(key)
     }
@@ -83,11 +86,7 @@ impl Tenant {
         let input = [&json!({"alg": algorithm, "typ": "JWT"}), claims]
             .map(|part| BASE64URL_NOPAD.encode(part.to_string().as_bytes()))
             .join(".");
-        let signed = if algorithm == "ES256K" {
-            input.clone()
-        } else {
-            crate::signature::wallet_document(&input, &self.address)
-        };
+        let signed = if algorithm == "ES256K" { input.clone() } else { wallet_document(&input, &self.address) };
         let signature: Signature = self.key.sign(signed.as_bytes());
         format!("{input}.{}", BASE64URL_NOPAD.encode(&signature.to_bytes()))
     }
@@ -96,16 +95,16 @@ impl Tenant {
         json!({"iss": self.address, "iat": now(), "nbf": now(), "exp": now() + 900, "version": "v1", "leases": leases})
     }
 
-    pub fn token(&self, leases: &Value) -> Pass {
-        Pass::Token(self.sign("ES256K", &self.claims(leases)))
+    pub fn token(&self, leases: &Value) -> Auth {
+        Auth::Token(self.sign("ES256K", &self.claims(leases)))
     }
 
-    pub fn full_token(&self) -> Pass {
+    pub fn full_token(&self) -> Auth {
         self.token(&json!({"access": "full"}))
     }
 
     /// Made by `leasehold cert`, and put on `chain` from its transaction.
-    pub fn certificate(&self, chain: &Chain, state: &'static str) -> Pass {
+    pub fn certificate(&self, chain: &Chain, state: &'static str) -> Auth {
         let directory = tempfile::tempdir().unwrap();
         let made = run(
             leasehold()
@@ -114,8 +113,10 @@ impl Tenant {
             "",
         );
         let made: Value = serde_json::from_str(&made.ok()).unwrap();
-        let [certificate, key, transaction] = ["certificate", "key", "transaction"]
-            .map(|file| std::fs::read_to_string(made[file].as_str().unwrap()).unwrap());
+        let read = |file: &str| std::fs::read_to_string(made[file].as_str().unwrap()).unwrap();
+        let certificate = read("certificate");
+        let key = read("key");
+        let transaction = read("transaction");
         let message = serde_json::from_str::<Value>(&transaction).unwrap()["body"]["messages"][0].take();
         let published =
             String::from_utf8(data_encoding::BASE64.decode(message["cert"].as_str().unwrap().as_bytes()).unwrap())
@@ -124,6 +125,6 @@ impl Tenant {
             (message["owner"].as_str().unwrap().into(), made["serial"].as_str().unwrap().into()),
             (published, state),
         );
-        Pass::Certificate(certificate, key)
+        Auth::Certificate(certificate, key)
     }
 }

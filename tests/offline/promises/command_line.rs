@@ -20,7 +20,7 @@ fn describe_command(program: &Program, path: &str, interface: &mut Interface) {
     let usage = help.lines().find(|line| line.starts_with("Usage:")).unwrap();
     describe_usage(&command, usage, interface);
     let mut position = 0;
-    for Entry { heading, syntax, text } in entries(&help) {
+    for HelpEntry { heading, syntax, text } in entries(&help) {
         match heading.as_str() {
             "Commands:" if syntax == "help" => {}
             "Commands:" => describe_command(program, &format!("{path} {syntax}"), interface),
@@ -84,15 +84,15 @@ fn describe_notes(item: &str, text: &str, interface: &mut Interface) {
 }
 
 /// One command, argument or flag of a help page.
-struct Entry {
+struct HelpEntry {
     heading: String,
     syntax: String,
     /// Its description, on one line.
     text: String,
 }
 
-fn entries(help: &str) -> Vec<Entry> {
-    let mut entries: Vec<Entry> = Vec::new();
+fn entries(help: &str) -> Vec<HelpEntry> {
+    let mut entries: Vec<HelpEntry> = Vec::new();
     let mut heading = "";
     for line in help.lines().skip_while(|line| !line.starts_with("Usage:")).skip(1) {
         let content = line.trim();
@@ -102,7 +102,7 @@ fn entries(help: &str) -> Vec<Entry> {
             heading = content;
         } else if starts_entry {
             let (syntax, text) = content.split_once("  ").unwrap_or((content, ""));
-            entries.push(Entry { heading: heading.into(), syntax: syntax.into(), text: text.into() });
+            entries.push(HelpEntry { heading: heading.into(), syntax: syntax.into(), text: text.into() });
         } else if let Some(entry) = entries.last_mut() {
             entry.text.push(' ');
             entry.text.push_str(content);

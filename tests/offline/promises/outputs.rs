@@ -35,7 +35,9 @@ pub fn describe(program: &Program, interface: &mut Interface) {
 fn describe_keys(path: &str, value: &Value, interface: &mut Interface) {
     let item = path.trim_end();
     match value {
-        Value::Null => drop(interface.add(item)),
+        Value::Null => {
+            interface.add(item);
+        }
         Value::Bool(_) => interface.offer(item, "boolean"),
         Value::Number(_) => interface.offer(item, "number"),
         Value::String(_) => interface.offer(item, "string"),

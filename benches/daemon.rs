@@ -12,7 +12,7 @@ use support::{DOMAIN, Daemon, Plane, lease};
 
 const SDL: &str = include_str!("../sdl-examples/web.yaml");
 
-/// Seconds to apply the rendered objects of `count` leases, with or without Akash's records.
+/// Measures the seconds that kubectl takes to apply the objects of `count` leases, with or without Akash's records.
 fn with_kubectl(count: usize, with_records: bool) -> f64 {
     let plane = Plane::start();
     drop(Daemon::start(&plane, &[]));
@@ -68,6 +68,7 @@ fn latency(daemon: &Daemon, first: usize) -> f64 {
     times[times.len() / 2]
 }
 
+/// Prints the time, CPU and memory that the daemon takes for `count` leases, and for a restart with them.
 #[expect(clippy::cast_precision_loss, reason = "the counts are small")]
 fn with_the_daemon(count: usize) {
     let plane = Plane::start();

@@ -26,6 +26,7 @@ const WAITERS_PER_LEASE: usize = 5;
 const LIMITS_LIFTED: [&str; 6] =
     ["--metadata-rate-limit", "0", "--metadata-max-waiters", "0", "--metadata-max-connections", "0"];
 
+/// A JSON client of the API server.
 struct Api(kube::Client);
 
 impl Api {
@@ -45,7 +46,7 @@ impl Api {
         .await;
     }
 
-    /// Gives the pod's token.
+    /// Creates a lease's pod, not yet ready, and gives its token.
     async fn make_pod(&self, dseq: usize) -> String {
         let root = format!("/api/v1/namespaces/{}", lease(dseq).namespace());
         let labels = json!({"akash.network": "true", "akash.network/manifest-service": "web"});
@@ -62,6 +63,7 @@ impl Api {
     }
 }
 
+/// Sends a request, and gives the connection from which to read the reply.
 async fn ask(address: SocketAddr, path: &str, token: &str, headers: &str) -> TcpStream {
     let mut connection = TcpStream::connect(address).await.unwrap();
     connection
@@ -81,7 +83,7 @@ async fn get(address: SocketAddr, path: &str, token: &str) -> String {
     reply(ask(address, path, token, "").await).await
 }
 
-/// Each request has the next of `tokens`.
+/// Prepares a run of wrk, in which each request has the next of `tokens`.
 fn wrk(plane: &Plane, address: SocketAddr, tokens: &[String]) -> Command {
     let script = plane.directory.path().join("requests.lua");
     let rotate = "
@@ -100,6 +102,7 @@ fn requests_per_second(mut wrk: Command) -> f64 {
     report.lines().find_map(|line| line.strip_prefix("Requests/sec:")?.trim().parse().ok()).unwrap()
 }
 
+/// Prints the requests a second of the metadata service, and of nginx with the same body.
 fn throughput(plane: &Plane, ours: SocketAddr, tokens: &[String]) {
     let directory = plane.directory.path().display();
     let theirs = free_address();
@@ -135,7 +138,9 @@ fn percentiles(mut times: Vec<Duration>) -> String {
     format!("median {:.1?}, p99 {:.1?}", times[times.len() / 2], times[times.len() * 99 / 100])
 }
 
-/// Timed from before the write to the API server, so from earlier than its watch event. Each waiter that is
+/// Prints how soon a long poll is answered after its pod changes.
+///
+/// It is timed from before the write to the API server, so from earlier than its watch event. Each waiter that is
 /// answered is replaced, so that all are held throughout.
 async fn waiters(api: &Api, address: SocketAddr, tokens: &[String]) {
     let hold = async |token: &String| {
@@ -158,6 +163,7 @@ async fn waiters(api: &Api, address: SocketAddr, tokens: &[String]) {
     println!("{} waiters held, from a pod's change to the reply: {}", LEASES * WAITERS_PER_LEASE, percentiles(times));
 }
 
+/// Prints how one lease is served while another floods the service.
 fn flood(plane: &Plane, address: SocketAddr, tokens: &[String]) {
     let mut flood = wrk(plane, address, &tokens[..1]).stdout(Stdio::piped()).spawn().unwrap();
     let mut times = Vec::new();

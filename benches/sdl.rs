@@ -15,6 +15,7 @@ use leasehold::Document;
 
 const ROUNDS: usize = 41;
 
+/// Runs `work` several times, and gives the median time.
 fn median(rounds: usize, mut work: impl FnMut()) -> Duration {
     let mut times: Vec<Duration> = (0..rounds)
         .map(|_| {
@@ -91,7 +92,7 @@ fn main() {
     }
 }
 
-/// As many services, each with its own profile, as make up `size` bytes.
+/// Writes an SDL with as many services, each with its own profile, as make up `size` bytes.
 fn sdl_of_size(size: usize) -> String {
     let mut services = String::new();
     let mut compute = String::new();

@@ -23,6 +23,7 @@ mod wire {
 }
 
 pub const DOMAIN: &str = "ingress.test";
+/// How many deploys are sent at once.
 const CALLERS: usize = 16;
 pub static RUNTIME: LazyLock<Runtime> = LazyLock::new(|| Runtime::new().unwrap());
 
@@ -32,6 +33,7 @@ pub fn lease(dseq: usize) -> LeaseId {
         .unwrap()
 }
 
+/// Polls until `holds` is true, for at most ten minutes.
 pub fn until(mut holds: impl FnMut() -> bool) {
     let deadline = Instant::now() + Duration::from_mins(10);
     while !holds() {
@@ -44,12 +46,14 @@ pub fn free_address() -> SocketAddr {
     TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap()
 }
 
+/// Runs a command that must succeed, and gives its output.
 pub fn stdout(command: &mut Command) -> String {
     let output = command.output().unwrap();
     assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
     String::from_utf8(output.stdout).unwrap()
 }
 
+/// An API server and etcd with no controllers, stopped when dropped.
 pub struct Plane {
     pub directory: tempfile::TempDir,
 }
@@ -62,7 +66,7 @@ impl Plane {
         plane
     }
 
-    /// Node objects with room for 4,000 pods, so that admission does its work.
+    /// Adds Node objects with room for 4,000 pods, so that admission does its work.
     fn add_nodes(&self) {
         let size = json!({"cpu": "128", "memory": "512Gi", "ephemeral-storage": "4Ti", "pods": "100"});
         let status =
@@ -94,7 +98,7 @@ impl Drop for Plane {
     }
 }
 
-/// Killed when dropped.
+/// A `leasehold serve` process, which is killed when dropped.
 pub struct Daemon {
     process: Child,
     metrics: SocketAddr,
@@ -102,7 +106,7 @@ pub struct Daemon {
 }
 
 impl Daemon {
-    /// Returns once it is ready and leads.
+    /// Starts a daemon, and returns once it is ready and leads.
     pub fn start(plane: &Plane, flags: &[&str]) -> Self {
         let directory = plane.directory.path();
         let metrics = free_address();
@@ -137,6 +141,7 @@ impl Daemon {
         reply
     }
 
+    /// A metric's value, or 0 if it is not there.
     pub fn metric(&self, name: &str) -> f64 {
         self.page("/metrics").lines().find_map(|line| line.strip_prefix(name)?.trim().parse().ok()).unwrap_or(0.0)
     }
@@ -145,7 +150,7 @@ impl Daemon {
         until(|| self.metric(name) >= min);
     }
 
-    /// Until no reconcile has ended between two looks.
+    /// Waits until the queue is empty, and no reconcile has ended between two looks.
     pub fn await_idle(&self) {
         let mut last = -1.0;
         until(|| {
@@ -166,7 +171,7 @@ impl Daemon {
         RUNTIME.block_on(stream::iter(dseqs).for_each_concurrent(CALLERS, |dseq| self.deploy(dseq, sdl)));
     }
 
-    /// The status is written after the objects.
+    /// Deploys a lease, and waits for its first status, which is written after the objects.
     pub fn deploy_and_await_objects(&self, dseq: usize, sdl: &str) {
         RUNTIME.block_on(async {
             self.deploy(dseq, sdl).await;

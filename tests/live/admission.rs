@@ -20,6 +20,7 @@ crate::tests! {
     a_gpu_lease_deploys_and_updates_with_no_spare_gpu: Pods;
 }
 
+/// The figures of one resource in the daemon's capacity report, or null if it is not listed.
 fn total(daemon: &Daemon, resource: &str) -> Value {
     let totals = daemon.capacity()["totals"].take();
     totals.as_array().unwrap().iter().find(|figures| figures["resource"] == resource).cloned().unwrap_or_default()

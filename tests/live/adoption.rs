@@ -34,6 +34,7 @@ crate::tests! {
 
 const PASSWORD: &str = "example-password";
 
+/// A lease with a repeated variable, a volume, a port for both protocols and a private image.
 fn services(host: &str) -> Value {
     let both = ["tcp", "udp"].map(|protocol| json!({"port": 8080, "proto": protocol, "to": [{"global": true}]}));
     json!({
@@ -46,6 +47,7 @@ fn services(host: &str) -> Value {
     })
 }
 
+/// Prepares `leasehold adopt` for the manifests namespace `records`.
 fn command(kubeconfig: &Path, records: &str, options: &str) -> Command {
     let mut command = leasehold();
     command
@@ -55,7 +57,7 @@ fn command(kubeconfig: &Path, records: &str, options: &str) -> Command {
     command
 }
 
-/// A shared cluster has other tests' namespaces, which are reported as skipped.
+/// One lease's entry in the report. A shared cluster has other tests' namespaces, which are reported as skipped.
 fn report_on(lease: &Lease, outcome: &Outcome) -> Value {
     assert!(!outcome.stdout.contains(PASSWORD));
     let report: Value = serde_json::from_str(&outcome.stdout).unwrap_or_else(|_| panic!("{outcome:?}"));
@@ -91,6 +93,7 @@ fn objects(api: &Api, records: &str, lease: &Lease) -> BTreeMap<String, Value> {
     listed.collect()
 }
 
+/// The keys of the objects that were added, written or removed.
 fn changed(before: &BTreeMap<String, Value>, after: &BTreeMap<String, Value>) -> Vec<String> {
     let version =
         |all: &BTreeMap<String, Value>, key| all.get(key).map(|object| object["metadata"]["resourceVersion"].clone());
@@ -273,7 +276,9 @@ fn a_rehearsal_reports_and_prints_values_and_a_running_provider_is_refused() {
     assert_contains(&adopt("").stdout, "1 adopted, 0 already adopted, 1 skipped");
 }
 
-/// The lease after the adoption and after the way back, and the number of writes that each took.
+/// Adopts a lease, updates it and hands it back. `kill_at` has the write after which each way is killed, or 0.
+///
+/// Gives the lease after the adoption and after the way back, each with the number of writes that it took.
 fn there_and_back(plane: &Plane, kill_at: [usize; 2]) -> [(String, usize); 2] {
     let lease = Lease::new();
     let records = format!("records-{}", unique());
@@ -334,7 +339,8 @@ fn a_kill_at_any_write_ends_as_a_clean_run_does() {
     assert_kills_end_alike(|writes| (1..=writes).collect());
 }
 
-/// `choose` gets the number of writes on the way back, and gives those after which to kill.
+/// Asserts that killed runs end as a clean run does. `choose` gets the number of writes on the way back, and gives
+/// those after which to kill.
 fn assert_kills_end_alike(choose: impl FnOnce(usize) -> Vec<usize>) {
     let plane = Plane::bare();
     plane.daemon("").stop("TERM");

@@ -23,6 +23,7 @@ crate::tests! {
 
 const CHART: &str = "deploy/helm/leasehold";
 
+/// Runs a command with the shared cluster's kubeconfig.
 fn with_cluster(mut command: Command, arguments: &str, stdin: &str) -> Outcome {
     run(command.env("KUBECONFIG", cluster::directory().join("kubeconfig")).args(arguments.split_whitespace()), stdin)
 }
@@ -31,7 +32,7 @@ fn helm(arguments: &str) -> Outcome {
     with_cluster(Command::new("helm"), arguments, "")
 }
 
-/// Uninstalled when dropped.
+/// A Helm release of the chart, by its namespace. It is uninstalled when dropped.
 struct Release(String);
 
 impl Release {
@@ -39,12 +40,14 @@ impl Release {
         helm(&format!("{verb} leasehold {options} --namespace {} --wait --timeout 3m", self.0)).ok();
     }
 
+    /// Runs a `leasehold` command against the installed daemon.
     fn cli(&self, arguments: &str, stdin: &str) -> Outcome {
         let mut command = leasehold();
         command.env("LEASEHOLD_SERVER", format!("kube:{}", self.0));
         with_cluster(command, arguments, stdin)
     }
 
+    /// Waits until a replica leads, and gives its pod's name and its metrics.
     fn leader(&self) -> (String, String) {
         eventually("a replica leads", || {
             SHARED.list(&format!("/api/v1/namespaces/{}/pods", self.0)).iter().find_map(|pod| {
@@ -164,7 +167,7 @@ fn doctor_passes_it_and_names_a_missing_permission(release: &Release) {
     assert!(findings.ends_with("leasehold may not patch pods/resize"), "{findings}");
 }
 
-/// Puts back the node's label and the policy engine when dropped.
+/// A guard that puts back the node's label and the policy engine when dropped.
 struct RestoreNode;
 
 impl Drop for RestoreNode {
@@ -185,6 +188,7 @@ fn doctor_names_an_unlabelled_node_and_policies_that_are_not_enforced() {
     assert_contains(&doctor(), "network policies: they are not enforced");
 }
 
+/// Asserts that the chart's alerts and dashboard name only metrics that are in `scrape`.
 fn every_metric_that_is_named_exists(scrape: &str) {
     let files = ["alerts.yaml", "dashboard.json"]
         .map(|file| fs::read_to_string(format!("{CHART}/files/{file}")).unwrap())

@@ -28,6 +28,7 @@ crate::tests! {
     an_api_server_accepts_the_objects_of_every_accepted_file: Corpus, ControlPlane, Alone, Full;
 }
 
+/// One directory of the corpus: an SDL, with what the clients made of it.
 struct Case {
     name: String,
     directory: PathBuf,
@@ -46,11 +47,13 @@ impl Case {
         Document::parse(&self.file(name).unwrap())
     }
 
+    /// Parses a file that must be valid.
     fn accepted(&self, name: &str) -> Document {
         self.parse(name).unwrap_or_else(|refusal| panic!("{}/{name}: {refusal}", self.name))
     }
 }
 
+/// The cases in a folder of the corpus, by name. There must be `expected` of them.
 fn cases(folder: &str, expected: usize) -> Vec<Case> {
     let entries = fs::read_dir(corpus().join(folder)).unwrap().map(Result::unwrap);
     let mut cases: Vec<Case> =
@@ -204,6 +207,7 @@ fn apply_accepted_files(plane: &Plane, stride: usize) {
     });
 }
 
+/// Applies each group's objects at two commit levels and in both ingress modes.
 fn apply_every_way(plane: &Plane, document: &Document, name: &str) {
     for group in document.manifest().groups() {
         let lease: LeaseId = new_lease();

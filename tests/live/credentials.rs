@@ -89,14 +89,16 @@ fn the_corpus_vectors_give_their_verdicts() {
     }
 }
 
+/// The access of a token that is limited to one deployment, and to some scopes and services.
 fn granular(dseq: u64, scope: &[&str], services: &[&str]) -> Value {
     let deployment = json!({"dseq": dseq, "scope": scope, "services": services});
     json!({"access": "granular", "permissions": [{"provider": PROVIDER, "access": "granular", "deployments": [deployment]}]})
 }
 
-/// Whether the call got past the guard and learned of the lease, or changed it.
+/// A route's scope, and a call that says whether it got past the guard and learned of the lease, or changed it.
 type Route<'a> = (&'static str, Box<dyn Fn(&Auth) -> bool + Sync + 'a>);
 
+/// The gateway's routes to a lease, over REST, websockets and gRPC.
 fn routes<'a>(gateway: &'a Gateway, lease: &'a Lease, manifest: &str, host: &str) -> Vec<Route<'a>> {
     let id = &lease.id;
     let rest = |scope, request: String, body: String| -> Route<'a> {

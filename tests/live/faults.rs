@@ -25,7 +25,7 @@ crate::tests! {
     any_fault_at_any_write_ends_as_a_clean_run_does: ControlPlane, Alone, Full;
 }
 
-/// Most of a run is spent waiting for its namespace to be deleted.
+/// How many runs go at once. Most of a run is spent waiting for its namespace to be deleted.
 const PARALLEL_RUNS: usize = 8;
 
 /// The name of a write, as [`name_write`] gives it, and what goes wrong there.
@@ -90,11 +90,12 @@ impl Run {
         });
     }
 
+    /// Lists one kind in the daemon's manifests namespace.
     fn records(&self, version: &str, plural: &str) -> Vec<Value> {
         self.api.list(&format!("/{version}/namespaces/{}/{plural}", self.daemon.name))
     }
 
-    /// Sends a command until it is acknowledged, and never after that.
+    /// Sends a command until it is acknowledged, and never after that. Gives the lease's state once it is in `phase`.
     fn step(&self, command: &str, stdin: &str, phase: &str) -> String {
         self.until("the command is acknowledged", || {
             self.daemon.run(&format!("{command} {}", self.lease.id), stdin).succeeded
@@ -153,7 +154,7 @@ impl Run {
         lines.join("\n")
     }
 
-    /// What must be the same objects before and after the update.
+    /// The claim, the pod and the node ports, which must be the same before and after the update.
     fn kept(&self) -> Value {
         let claims: Vec<String> =
             self.api.list(&self.lease.path("v1 persistentvolumeclaims")).iter().map(uid_of).collect();
@@ -165,6 +166,7 @@ impl Run {
         ])
     }
 
+    /// Creates, updates and closes the lease, and gives its state after each.
     fn through_its_life(&self) -> [String; 3] {
         let version = |image, host| {
             sdl(
@@ -181,7 +183,8 @@ impl Run {
     }
 }
 
-/// `choose` gets the names of a clean run's writes, and gives the faults to try, each in a run of its own.
+/// Asserts that runs with a fault end as a clean run does. `choose` gets the names of a clean run's writes, and gives
+/// the faults to try, each in a run of its own.
 fn assert_all_end_alike(choose: impl FnOnce(&BTreeSet<String>) -> Vec<WriteFault>) {
     let clean = Run::new(None);
     let expected = clean.through_its_life();
@@ -207,7 +210,7 @@ fn assert_all_end_alike(choose: impl FnOnce(&BTreeSet<String>) -> Vec<WriteFault
     });
 }
 
-/// Two in each of the create, the update and the close, with every kind of trap among them.
+/// Tries two writes in each of the create, the update and the close, with every kind of trap among them.
 fn a_fault_at_six_writes_ends_as_a_clean_run_does() {
     let faults = [
         ("POST tenancies #1", Trap::REPLY_LOST),

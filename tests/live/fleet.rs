@@ -32,11 +32,13 @@ crate::tests! {
 const FLAGS: &str = "--router-drain 2s";
 const NAMES: [&str; 3] = ["first", "second", "third"];
 
+/// The SDL of one version of `shop`, which serves `page`.
 fn version(page: &str, script: &str) -> String {
     let policy = "LEASEHOLD_POLICY={readiness: {tcp: 8080, period: 1s}, drain: 2s}";
     sdl(&json!({"web": {"env": [format!("PAGE={page}"), policy], "script": script}}))
 }
 
+/// A fleet file's entry for a daemon, reached by its socket.
 fn location(name: &str, daemon: &Daemon, lease: &LeaseId) -> Value {
     json!({"name": name, "server": format!("unix:{}", daemon.socket().display()), "leases": {"shop": lease}})
 }
@@ -51,15 +53,15 @@ enum Pods {
 /// Three locations that run the first version of `shop`.
 struct World {
     fleet: Fleet,
-    /// The second drives.
+    /// Each location's daemon. The second is the fleet's driver.
     daemons: [Daemon; 3],
-    /// Between the third daemon and those who call it.
+    /// The cable between the third daemon and those who call it.
     cable_to_third: Cable,
-    /// Between the third daemon and its API server.
+    /// The cable between the third daemon and its API server.
     cable_from_third: Cable,
     /// Each location's lease.
     leases: [LeaseId; 3],
-    /// The first location's.
+    /// The first location's lease, whose namespace is deleted at the end.
     lease: Lease,
 }
 
@@ -68,8 +70,8 @@ impl World {
         Self::with_third_lease(first_pods, Some(&new_lease()))
     }
 
-    /// With no lease, the third location makes one from the application's name. Only one test may ask for that, since
-    /// the tests share the location's cluster.
+    /// Starts the locations, with a given lease in the third. With none, that location makes one from the application's
+    /// name. Only one test may ask for that, since the tests share the location's cluster.
     fn with_third_lease(first_pods: Pods, third_lease: Option<&LeaseId>) -> Self {
         let (plane, _) = Plane::with_stand_in_pods();
         let fleet = Fleet::new();

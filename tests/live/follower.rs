@@ -22,11 +22,12 @@ crate::tests! {
     no_fault_of_the_chain_removes_any_of_a_thousand_leases: ControlPlane, Alone, Full;
 }
 
+/// How many leases are closing or closed.
 fn closed(daemon: &Daemon) -> usize {
     daemon.metric("leases{state=\"Closing\"}") + daemon.metric("leases{state=\"Closed\"}")
 }
 
-/// A lease with as few objects as can be.
+/// Deploys each lease with as few objects as can be.
 fn deploy_all(daemon: &Daemon, leases: &[LeaseId]) {
     let document = sdl(&json!({"web": {}}));
     block_on(async {
@@ -38,24 +39,26 @@ fn deploy_all(daemon: &Daemon, leases: &[LeaseId]) {
     });
 }
 
+/// Flags that leave out admission, debug logs, generated hosts and network policies.
 const LEAN_FLAGS: &str = "--admission=false --log-level info --deployment-ingress-static-hosts=false --deployment-network-policies-enabled=false";
 
 fn no_fault_of_the_chain_removes_a_lease() {
     through_every_fault(Plane::bare(), 2, 10);
 }
 
-/// More leases than the daemon asks about in one round.
+/// Runs more leases than the daemon asks about in one round.
 fn no_fault_of_the_chain_removes_any_of_a_thousand_leases() {
     through_every_fault(&Plane::private("--api-only"), 10, 1000);
 }
 
-/// The chain lists `pages` pages of leases, of which the last `running` are deployed.
+/// Asserts that no fault removes a lease, and that a real close does. The chain lists `pages` pages of leases, of which
+/// the last `running` are deployed.
 fn through_every_fault(plane: &Plane, pages: usize, running: usize) {
     let chain = Chain::start();
     let listed: Vec<LeaseId> = (0..pages * PAGE_SIZE).map(|_| new_lease()).collect();
     let leases = &listed[listed.len() - running..];
     chain.ledger().leases.extend(listed.iter().map(|id| (id.clone(), "active")));
-    let daemon = plane.daemon(&format!("{} {LEAN}", chain.flags()));
+    let daemon = plane.daemon(&format!("{} {LEAN_FLAGS}", chain.flags()));
     deploy_all(&daemon, leases);
     // A round also asks for the leases that are being reclaimed.
     let two_rounds = 2 * (pages + 1);
@@ -121,7 +124,8 @@ fn the_recorded_replies_are_followed() {
     }
     let owner = id["owner"].as_str().unwrap();
     let provider = id["provider"].as_str().unwrap();
-    let flags = format!("{} {LEAN} --provider {provider} --chain-max-removals 1 --unhealthy-after 0s", chain.flags());
+    let flags =
+        format!("{} {LEAN_FLAGS} --provider {provider} --chain-max-removals 1 --unhealthy-after 0s", chain.flags());
     // The first node does not answer and the second lags, so the third is used.
     let mut daemon =
         plane.daemon(&format!("--chain-rest http://127.0.0.1:1,{} {flags} --chain-maintenance", lagging.url));

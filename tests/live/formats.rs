@@ -16,10 +16,12 @@ crate::tests! {
     records_of_format_one_load_and_newer_ones_are_left_untouched_and_reported: ControlPlane;
 }
 
+/// The stored records of one kind, in format 1.
 fn fixtures(kind: &str) -> Vec<Value> {
     serde_json::from_slice(&std::fs::read(format!("tests/formats/1/{kind}.json")).unwrap()).unwrap()
 }
 
+/// Changes the format number of a record, or of the revision in a Secret.
 fn with_format(mut record: Value, format: u32) -> Value {
     if let Some(data) = record.get_mut("data").and_then(|data| data.as_object_mut()?.values_mut().next()) {
         let text = String::from_utf8(BASE64.decode(data.as_str().unwrap().as_bytes()).unwrap()).unwrap();
@@ -30,7 +32,7 @@ fn with_format(mut record: Value, format: u32) -> Value {
     record
 }
 
-/// Stores the first of each kind, and every revision, while the daemon is stopped.
+/// Stores the first record of each kind, and every revision, while the daemon is stopped. Gives their paths.
 fn store(daemon: &Daemon, format: u32) -> Vec<String> {
     daemon.stop("TERM");
     let first =

@@ -29,7 +29,7 @@ crate::tests! {
     log_followers_that_do_not_read: Pods, Alone, Benchmark;
 }
 
-/// A lease that runs, and all around it.
+/// A tenant's running lease, with its daemon, gateway and chain.
 struct RunningLease {
     daemon: Daemon,
     lease: Lease,
@@ -55,12 +55,14 @@ impl RunningLease {
         running
     }
 
+    /// Puts an SDL on chain, and sends its manifest to the gateway.
     fn send(&self, document: &str) {
         self.gateway
             .call(&self.auth, &put(&self.lease.id), &self.chain.lease(&self.lease.id, document))
             .expect(200, "");
     }
 
+    /// Opens one of the lease's websockets.
     fn open(&self, rest: &str) -> Socket {
         self.gateway.open(&self.auth, &path(&self.lease.id, rest)).unwrap()
     }
@@ -158,7 +160,7 @@ fn the_go_clients_recorded_requests_get_their_replies() {
     }
 }
 
-/// As MetalLB would.
+/// Assigns the leased IP's Service an address, as MetalLB would.
 fn give_address(lease: &Lease) {
     let service = lease.path("v1 services/web-ip-7777-udp");
     until("the Service is made", || SHARED.get(&service).is_some());
@@ -168,6 +170,7 @@ fn give_address(lease: &Lease) {
     );
 }
 
+/// Checks the reply to one of the Go client's recorded REST calls.
 fn check_reply(target: &str, reply: &Value, lease: &Lease, daemon: &Daemon) {
     let web = json!({
         "name": "web", "available": 1, "total": 1, "uris": ["app.example.test", lease.id.generated_host("web", "ingress.test")],
@@ -206,6 +209,7 @@ fn check_reply(target: &str, reply: &Value, lease: &Lease, daemon: &Daemon) {
     }
 }
 
+/// Checks the stream that one of the Go client's recorded websocket requests opens.
 fn check_stream(target: &str, request: &Value, mut socket: Socket) {
     if target.contains("/logs?") {
         assert_eq!(drain(socket), [Message::text("{\"message\":\"started\",\"name\":\"db-0\"}\n")]);

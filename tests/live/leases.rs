@@ -27,6 +27,7 @@ crate::tests! {
     a_service_reads_its_lease_only_while_it_has_the_permission: Pods;
 }
 
+/// A service that serves `text`.
 fn saying(text: &str) -> Value {
     json!({"env": [format!("PAGE={text}")]})
 }

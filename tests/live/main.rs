@@ -36,12 +36,13 @@ mod support;
 mod tuning;
 mod upgrade;
 
-// These two stand alone, and the corpus has vectors that no request could bring to them.
+// These two files import nothing from the crate, and the corpus has vectors that no request could bring to them.
 #[path = "../../src/gateway/certificate.rs"]
 mod certificate;
 #[path = "../../src/gateway/signature.rs"]
 mod signature;
 
+// The market's rules, which the stand-in chain shares with the simulation.
 #[path = "../../src/controllers/market/simulation/model.rs"]
 mod model;
 
@@ -56,7 +57,7 @@ struct Test {
     run: fn(),
 }
 
-/// Lists a module's tests, each with what it needs.
+/// Lists a module's tests as `function_name: Need, Need;`. Add the module's `TESTS` to the list in `main`.
 #[macro_export]
 macro_rules! tests {
     ($($test:ident: $($need:ident),+;)*) => {

@@ -37,10 +37,11 @@ crate::tests! {
     a_new_order_among_a_thousand: ControlPlane, Alone, Benchmark;
 }
 
+/// The provider's AKT at the start.
 const WALLET: u128 = 1_000_000_000 * ONE;
 const PASSWORD: &str = "correct horse";
 
-/// A chain on which the owner of the test key is a provider.
+/// A chain on which the owner of the test key is a provider. It makes a block each second.
 struct Marketplace {
     chain: Arc<Chain>,
     provider: String,
@@ -80,6 +81,7 @@ impl Marketplace {
         Self { tenant: chain.tenant(), chain, provider: account.address, files }
     }
 
+    /// The flags of a daemon that bids here, followed by `more`.
     fn flags(&self, more: &str) -> String {
         let key = format!(
             "--wallet-key-file src/chain/fixtures/argon2.txt --wallet-password-file {}/password",
@@ -92,6 +94,7 @@ impl Marketplace {
         )
     }
 
+    /// Runs `work` on the market, with the chain locked.
     fn with<T>(&self, work: impl FnOnce(&mut Market) -> T) -> T {
         work(self.chain.ledger().market.as_mut().unwrap())
     }
@@ -114,12 +117,13 @@ impl Marketplace {
         });
     }
 
+    /// Waits for the provider's bid, and accepts it as the tenant.
     fn accept(&self, id: &LeaseId) {
         self.await_bid(id, "open");
         self.with(|market| market.model.accept(&order_of(id)));
     }
 
-    /// Every deposit is back, and the chain saw no blunder.
+    /// Asserts that every deposit is back, and that the chain saw no blunder.
     fn assert_square(&self) {
         self.with(|market| {
             assert_eq!((market.model.akt + market.model.fees, &market.model.blunders), (WALLET, &Vec::new()));
@@ -127,10 +131,12 @@ impl Marketplace {
     }
 }
 
+/// The id of a lease's order, which is the lease's id without the provider.
 fn order_of(id: &LeaseId) -> String {
     id.to_string().rsplit_once('/').unwrap().0.into()
 }
 
+/// Waits until the daemon's decision about an order has this outcome, and gives it.
 fn decision(daemon: &Daemon, id: &LeaseId, outcome: &str) -> Value {
     eventually(&format!("the order is {outcome}"), || {
         let mut reply = daemon.try_market_explain(&id.dseq().to_string()).ok()?;
@@ -233,7 +239,7 @@ fn lost_idle_and_unwanted_ones_are_closed_and_the_sdk_reads_each_message() {
     });
     marketplace.assert_square();
     marketplace.with(|market| {
-        assert_eq!(market.model.closes, [(order_of(&silent.id), 10003), (order_of(&unwanted.id), 10001)])
+        assert_eq!(market.model.closes, [(order_of(&silent.id), 10003), (order_of(&unwanted.id), 10001)]);
     });
 
     assert_the_sdk_reads_each_message(&marketplace, &unwanted.id);

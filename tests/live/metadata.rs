@@ -32,11 +32,12 @@ crate::tests! {
     in_the_cluster_the_service_selects_the_daemons_pods: ControlPlane;
 }
 
+/// Starts a daemon that serves metadata.
 fn start(flags: &str) -> Daemon {
     Daemon::start(&format!("{} {flags}", metadata_flags()))
 }
 
-/// Every field of `value` is in `schema`, with that type, and the other way round.
+/// Asserts that every field of `value` is in `schema`, with that type, and the other way round.
 fn assert_conforms(value: &Value, schema: &Value, openapi: &Value) {
     let schema = schema["$ref"].as_str().map_or(schema, |path| openapi.pointer(path.trim_start_matches('#')).unwrap());
     let kind = match value {
@@ -222,6 +223,7 @@ fn only_a_live_pods_own_token_is_taken_and_no_query_reaches_the_api_server() {
     until("the deleted pod's token is refused", || get(&daemon, "/v1/self", &own).status == 401);
 }
 
+/// Changes a token's claims to those of a pod that does not exist, issued `age` seconds ago.
 fn as_unknown_pod(claims: &mut Value, age: i64) {
     claims["kubernetes.io"]["pod"]["uid"] = "unknown".into();
     claims["iat"] = (jiff::Timestamp::now().as_second() - age).into();

@@ -21,7 +21,7 @@ crate::tests! {
     a_stopped_api_server_fails_no_revision_and_every_replica_answers: Pods, Last, Full;
 }
 
-/// Both of the rollout's timeouts. The outage lasts longer.
+/// The length of both of the rollout's timeouts. The outage lasts longer.
 const TIMEOUT: Duration = Duration::from_secs(12);
 
 fn a_lost_connection_fails_no_revision_and_every_replica_answers() {
@@ -42,7 +42,7 @@ fn held_update() -> Value {
     json!({"web": {"script": script, "env": [policy]}, "other": {}})
 }
 
-/// `begin` and `end` get the cable through which both replicas reach the API server.
+/// Takes a rollout through an outage. `begin` and `end` get the cable through which both replicas reach the API server.
 fn through_an_outage(begin: impl FnOnce(&Cable), end: impl FnOnce(&Cable)) {
     let lease = Lease::new();
     let name = format!("records-{}", unique());

@@ -25,6 +25,7 @@ crate::tests! {
     the_env_is_as_specified: Pods;
 }
 
+/// Each ingress mode, with the node's port on which its router listens.
 const ROUTERS: [(&str, u64); 2] = [("ingress", 80), ("gateway-api", 8000)];
 
 /// A rendered lease, removed when dropped.
@@ -62,6 +63,7 @@ impl Drop for Applied {
     }
 }
 
+/// Puts `entries` in place of the env of the `web` example.
 fn with_env(sdl: &str, entries: &[String]) -> String {
     sdl.replace(
         "      - GREETING=Hello from Akash\n",

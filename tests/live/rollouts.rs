@@ -1,20 +1,21 @@
 //! Canaries, blue-green updates, analyses and jobs, with real pods behind real routers.
 
+mod analysis;
+mod jobs;
 mod web_app;
 
 use std::{
     collections::BTreeSet,
-    io::{self, Write},
-    net::TcpStream,
-    process::{Command, Stdio},
     sync::{Arc, Mutex},
 };
 
+use analysis::{a_job_and_a_real_prometheus_judge_a_canary, analysis_aborts_a_version_that_answers_500};
+use jobs::jobs_run_once_in_order_and_a_failed_one_stops_the_update;
 use serde_json::{Value, json};
-use web_app::{FLAGS, WebApp};
+use web_app::{FLAGS, WebApp, versions, web, with};
 
 use crate::support::{
-    MAX_WAIT, assert_contains,
+    assert_contains,
     chain::Chain,
     cluster::{SHARED, name_of, uid_of},
     daemon::{Daemon, Lease},
@@ -23,7 +24,6 @@ use crate::support::{
     load::Load,
     metadata::{ASK, metadata_flags},
     outside::{fetch_from_node, page},
-    process::Running,
     proxy::{Proxy, Trap},
     sdl::{SERVER, forwarded, routed, sdl},
     unique, until,
@@ -44,21 +44,7 @@ crate::tests! {
     both_revisions_are_seen_and_tuned_and_the_way_back_needs_no_trial: Pods;
 }
 
-const PROBED: &str = "readiness: {tcp: 8080, period: 1s}, drain: 5s";
-
-fn web(page: &str, policy: &str) -> Value {
-    json!({"web": {"env": [format!("PAGE={page}"), format!("LEASEHOLD_POLICY={{{PROBED}, {policy}}}")]}})
-}
-
-fn with(mut services: Value, key: &str, value: impl Into<Value>) -> Value {
-    services["web"][key] = value.into();
-    services
-}
-
-fn versions(pages: &[String]) -> Vec<&str> {
-    pages.iter().map(String::as_str).collect::<BTreeSet<_>>().into_iter().collect()
-}
-
+/// Takes a lease through a canary, a blue-green update and an aborted sticky canary, behind one router.
 fn update_both_ways(mode: &str, port: u64) {
     let steps = "canary: [{header: {name: X-Try, value: new}}, {pause: manual}, {weight: 20}, {pause: manual}, {weight: 50}, {pause: 1s}]";
     let app = WebApp::on(Daemon::start(&format!("{FLAGS} --ingress-mode {mode}")), port, &web("v1", ""));
@@ -175,117 +161,6 @@ fn a_third_version_and_a_kill_at_every_step_leave_nothing_over() {
     assert_eq!(app.daemon.history(&app.lease), ["superseded", "superseded", "deployed"]);
     assert_eq!((app.objects(), app.pods().len()), (objects, 1));
     assert_eq!(load.finish().last().unwrap(), "v3");
-}
-
-fn analysis_aborts_a_version_that_answers_500() {
-    let script = "mkdir -p /www/cgi-bin; cd /www/cgi-bin; \
-        printf '#!/bin/sh\\nprintf \"Status: %s X\\\\r\\\\n\\\\r\\\\n%s\\\\n\"' $PAGE $PAGE > index.cgi; chmod +x index.cgi; \
-        trap exit TERM; httpd -f -p 8080 -h /www & wait";
-    let steps = "canary: [{weight: 30}, {analysis: [{http: /, count: 3, interval: 1s, failureLimit: 1}]}]";
-    let version = |status| with(with(web(status, steps), "script", script), "count", 2);
-    let app = WebApp::start("", &version("200"));
-    let objects = app.objects();
-    let pods = app.pods();
-
-    let refusal = app.daemon.deploy(&app.lease, &version("500")).stderr;
-    assert_contains(&refusal, "metric 1 of its analysis failed: pod web-canary-");
-    assert_contains(&refusal, "answered 500");
-    app.watch();
-    assert_eq!((app.objects(), app.pods(), app.share("200", 50, "A: b")), (objects.clone(), pods.clone(), 50));
-
-    assert_eq!(app.rollout("retry")["revision"], 3);
-    assert_contains(&app.watch().stderr, "answered 500");
-    assert_eq!((app.objects(), app.pods()), (objects, pods));
-}
-
-fn a_job_and_a_real_prometheus_judge_a_canary() {
-    let directory = tempfile::tempdir().unwrap();
-    let address = std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap();
-    let mut prometheus = Command::new("prometheus");
-    prometheus.args(["--config.file=/dev/null", &format!("--web.listen-address={address}")]);
-    let _running =
-        Running(prometheus.arg("--storage.tsdb.path").arg(directory.path()).stderr(Stdio::null()).spawn().unwrap());
-    until("Prometheus is ready", || {
-        let reply = TcpStream::connect(address).and_then(|mut connection| {
-            connection.set_read_timeout(Some(*MAX_WAIT))?;
-            connection.write_all(b"GET /-/ready HTTP/1.0\r\n\r\n")?;
-            io::read_to_string(connection)
-        });
-        reply.is_ok_and(|reply| reply.contains("200 OK"))
-    });
-
-    let queries = r#"{"one":"absent(up{namespace='$namespace',pod=~'$pods'})","none":"up{job='$service'}"}"#;
-    let flags = format!(
-        "{FLAGS} --ingress-mode gateway-api --router-mirrors --analysis-prometheus-url http://{address} --analysis-queries {queries}"
-    );
-    let app = WebApp::on(Daemon::start(&flags), 8000, &web("v1", ""));
-    let objects = app.objects();
-    let no_data = web("v2", "canary: [{analysis: [{prometheus: none, max: 1, interval: 1s}]}]");
-    assert_contains(&app.daemon.deploy(&app.lease, &no_data).stderr, "the query gave no data");
-
-    let asks = "{job: {command: [sh, -c, 'until wget -qO- $LEASEHOLD_CANARY | grep v3; do sleep 1; done']}}";
-    let metrics = format!("{asks}, {{prometheus: one, min: 1}}, {{prometheus: one, max: 0, dryRun: true}}");
-    let steps = web("v3", &format!("canary: [{{mirror: true}}, {{analysis: [{metrics}]}}, {{pause: manual}}]"));
-    app.daemon.send(&app.lease, &steps).ok();
-    assert_eq!(app.await_step(2)["metrics"][1]["passed"], 1);
-    let metrics = app.daemon.run(&format!("rollout status {}", app.lease.id), "").ok();
-    assert_contains(&metrics, "1 of 1 passed, 0 failed; last: its job passed");
-    assert_contains(&metrics, "0 of 1 passed, 1 failed (dry run); last: 1 is out of range");
-    // The test's router cannot mirror, so only the API server judges the route.
-    let route = &SHARED.list(&app.lease.path("gateway.networking.k8s.io/v1 httproutes"))[0];
-    assert_eq!(route["spec"]["rules"][0]["filters"][0]["requestMirror"]["backendRef"]["name"], "web-canary");
-    app.rollout("promote --full");
-    app.watch().ok();
-    app.await_objects(&objects);
-}
-
-fn jobs_run_once_in_order_and_a_failed_one_stops_the_update() {
-    let job = |word: &str, then: &str| {
-        format!("command: [sh, -c, 'until wget -qO- diary:8080/cgi-bin/add?{word}; do sleep 1; done; {then}']")
-    };
-    let diary = "mkdir -p /www/cgi-bin; printf '#!/bin/sh\\necho $QUERY_STRING >> /diary; echo' > /www/cgi-bin/add; \
-        chmod +x /www/cgi-bin/add; trap exit TERM; httpd -f -p 8080 -h /www & wait";
-    let version = |page: &str, upgrade: String| {
-        let provision = job("provision", "");
-        let close = job("close", "sleep 600");
-        let mut services = web(
-            page,
-            &format!(
-                "canary: [{{weight: 50}}], jobs: {{provision: [{{{provision}}}], upgrade: [{upgrade}], close: [{{{close}}}]}}"
-            ),
-        );
-        services["diary"] = json!({"script": diary, "expose": [{"port": 8080, "to": [{"service": "web"}]}]});
-        services
-    };
-    let app = WebApp::start("--close-jobs-deadline 20s", &version("v1", String::new()));
-    let entries = || app.lease.shell("diary", "cat /diary").unwrap().replace('\n', " ");
-    let load = app.load();
-    let pods = app.pods();
-
-    let failing = version("v2", format!("{{{}, retries: 1}}, {{{}}}", job("fails", "exit 3"), job("never", "")));
-    assert_contains(&app.daemon.deploy(&app.lease, &failing).stderr, "the job web-upgrade-0-");
-    assert_eq!((entries().as_str(), app.pods(), versions(&load.finish())), ("provision fails fails", pods, vec!["v1"]));
-
-    let waits = job("second", "until wget -qO- diary:8080/go; do sleep 1; done");
-    app.daemon
-        .send(
-            &app.lease,
-            &version("v3", format!("{{{}, continueOnFailure: true}}, {{{waits}}}", job("first", "false"))),
-        )
-        .ok();
-    until("the second job runs", || entries().ends_with("second"));
-    app.daemon.stop("KILL");
-    app.daemon.revive();
-    app.lease.shell("diary", "touch /www/go").unwrap();
-    app.watch().ok();
-    app.lease.await_page("web", "v3");
-
-    app.daemon.run(&format!("close {}", app.lease.id), "").ok();
-    until("the close job runs", || entries().ends_with("close"));
-    assert_eq!(entries(), "provision fails fails first second close");
-    until("it is removed although the job goes on", || {
-        SHARED.get(&format!("/api/v1/namespaces/{}", app.lease.namespace)).is_none()
-    });
 }
 
 fn suspend_stops_the_sibling_of_a_failed_provision_job() {

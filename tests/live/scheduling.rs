@@ -16,14 +16,17 @@ crate::tests! {
     bursts_of_any_size: ControlPlane, Alone, Benchmark;
 }
 
-/// Cores, GiB, GPUs and their model.
+/// The shapes of node, each as its cores, GiB and GPUs, and the GPUs' model.
 const NODES: [([i64; 3], &str); 5] =
     [([4, 8, 0], ""), ([8, 32, 0], ""), ([16, 32, 0], ""), ([8, 32, 2], "t4"), ([16, 64, 4], "a100")];
 const NODE_COUNT: usize = 20;
 
+/// A generated service.
 #[derive(Debug, Clone)]
 struct Service {
+    /// One replica's cores, GiB and GPUs.
     size: [i64; 3],
+    /// The GPU models that it accepts.
     models: Vec<&'static str>,
     count: usize,
 }
@@ -55,6 +58,7 @@ fn document(services: &[Service]) -> String {
     sdl(&services.iter().enumerate().map(service).collect())
 }
 
+/// What each node has left, in the form of [`NODES`].
 type FreeRoom = Vec<([i64; 3], &'static str)>;
 
 /// Whether any placement at all exists, by trying each.
@@ -78,9 +82,11 @@ fn could_fit(replicas: &[&Service], free: &mut FreeRoom, first_node: usize) -> b
     false
 }
 
+/// The leases that are admitted and not closed, by namespace.
 type AdmittedLeases = BTreeMap<String, (LeaseId, Vec<Service>)>;
 
-/// Once every replica has been before the scheduler: the free room, and the leases with a pod that it turned down.
+/// Waits until the scheduler has seen every replica. Gives the free room, and the leases with a pod that it turned
+/// down.
 fn settled(api: &Api, running: &AdmittedLeases) -> (FreeRoom, Vec<String>) {
     let expected: usize = running.values().flat_map(|(_, services)| services).map(|service| service.count).sum();
     let is_decided = |pod: &Value| {
@@ -114,7 +120,7 @@ fn whatever_is_admitted_is_scheduled() {
     send_seeded_leases(160, 3);
 }
 
-/// `LEASEHOLD_SEEDED_LEASES` sets how many are tried.
+/// Measures admission with no limit on the waiting services. `LEASEHOLD_SEEDED_LEASES` sets how many leases are tried.
 fn bursts_of_any_size() {
     let total = std::env::var("LEASEHOLD_SEEDED_LEASES").map_or(500, |count| count.parse().unwrap());
     send_seeded_leases(total, usize::MAX);

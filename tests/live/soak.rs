@@ -28,15 +28,17 @@ crate::tests! {
 }
 
 const WORKERS: usize = 6;
-/// Between the requests of each load.
+/// The pause between the requests of each load.
 const PACE: Duration = Duration::from_millis(20);
 
+/// What the threads of a soak share.
 struct Soak {
     chain: Chain,
-    /// The first is killed. The second never is, so that its memory can be judged.
+    /// The two replicas. The first is killed. The second never is, so that its memory can be judged.
     daemons: [Daemon; 2],
     gateway: Gateway,
     is_over: AtomicBool,
+    /// How many deploys have been acknowledged.
     acknowledged: AtomicUsize,
 }
 
@@ -50,7 +52,7 @@ impl Soak {
         self.daemons[1].try_status(&lease.id).ok()
     }
 
-    /// Sends it until it is acknowledged, and never after that.
+    /// Sends a revision until it is acknowledged, and never after that. Then waits until it runs.
     fn deploy(&self, lease: &Lease, auth: Option<&Auth>, revision: usize) {
         let document = version(lease.id.dseq(), revision);
         match auth.map(|auth| (auth, self.chain.lease(&lease.id, &document))) {
@@ -68,7 +70,8 @@ impl Soak {
         });
     }
 
-    /// A tenant's leases go through the gateway and the chain, and the others through the operator API.
+    /// Creates, updates and closes leases until the soak is over, and gives them. A tenant's leases go through the
+    /// gateway and the chain, and the others through the operator API.
     fn churn(&self, tenant: Option<&Tenant>) -> Vec<Lease> {
         let mut closed = Vec::new();
         while !self.is_over.load(SeqCst) {
@@ -87,7 +90,7 @@ impl Soak {
         closed
     }
 
-    /// How many requests were answered, and how many were made.
+    /// Makes requests until the soak is over. Gives how many were answered, and how many were made.
     fn load(&self, is_answered: impl Fn() -> bool) -> (usize, usize) {
         let mut answered = 0;
         let mut made = 0;
@@ -101,7 +104,8 @@ impl Soak {
         (answered, made)
     }
 
-    /// Gives the second daemon's memory at the end of each minute.
+    /// Kills the first daemon or restarts the API server each minute. Gives the second daemon's memory at the end of
+    /// each minute.
     fn inject_faults(&self, minutes: u64) -> Vec<u64> {
         let start = Instant::now();
         let [victim, survivor] = &self.daemons;

@@ -17,12 +17,14 @@ crate::tests! {
     a_pod_that_fails_in_the_first_wave_halts_the_change: Pods;
 }
 
+/// The uid and the restart count of each pod of `web`.
 fn identities(lease: &Lease) -> Vec<(Value, Value)> {
     let identity =
         |pod: &Value| (pod["metadata"]["uid"].clone(), pod["status"]["containerStatuses"][0]["restartCount"].clone());
     SHARED.pods(&lease.namespace, "web").iter().map(identity).collect()
 }
 
+/// The free CPU in millicores, which is negative in a deficit.
 fn free_cpu(daemon: &Daemon) -> i64 {
     daemon.capacity()["totals"][0]["free"].as_i64().unwrap()
 }

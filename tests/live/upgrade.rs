@@ -21,6 +21,7 @@ crate::tests! {
 
 const CANARY: &str = "{readiness: {tcp: 8080, period: 1s}, drain: 1s, canary: [{weight: 50}, {pause: manual}]}";
 
+/// Prepares a command for the last release's binary, with an empty environment.
 fn released_binary() -> Command {
     let binary = env::var_os("LEASEHOLD_RELEASED_BINARY").expect("set it to the output of scripts/build-release");
     let mut command = Command::new(binary);
@@ -34,6 +35,7 @@ fn crds(mut binary: Command) -> Vec<Value> {
     list["items"].as_array().unwrap().iter().filter(|crd| crd["spec"]["group"] == "leasehold.dev").cloned().collect()
 }
 
+/// Asserts that the cluster has the same schema as each of `crds`.
 #[track_caller]
 fn assert_installed(crds: &[Value]) {
     for crd in crds {
@@ -54,11 +56,11 @@ fn with_image(image: &str) -> String {
 /// Three leases that the released daemon has brought into different states.
 struct Provider {
     daemon: Daemon,
-    /// Its tenant sent it through the gateway, and it has data on a volume.
+    /// A lease that its tenant sent through the gateway, with data on a volume.
     stateful: Lease,
-    /// Its last update failed.
+    /// A lease whose last update failed.
     failed: Lease,
-    /// Its canary waits for a promotion.
+    /// A lease whose canary waits for a promotion.
     paused: Lease,
     auth: Auth,
     chain: Chain,
@@ -83,6 +85,7 @@ impl Provider {
         provider
     }
 
+    /// Brings each lease into its state, and tunes the commit levels.
     fn fill(&self) {
         let Self { daemon, stateful, failed, paused, .. } = self;
         self.send_stateful_manifest();
@@ -110,6 +113,7 @@ impl Provider {
         Gateway::of(&self.daemon).call(&self.auth, &put(&self.stateful.id), &manifest).expect(200, "");
     }
 
+    /// Runs a command of the last release against the daemon.
     fn released_client(&self, arguments: &str, stdin: &str) -> Outcome {
         let mut command = released_binary();
         command.env("LEASEHOLD_SERVER", format!("unix:{}", self.daemon.socket().display()));

@@ -10,12 +10,14 @@ use serde_json::{Value, json};
 
 use crate::support::{assert_contains, yaml};
 
+/// How a command ended, and what it printed.
 struct Outcome {
     code: i32,
     stdout: String,
     stderr: String,
 }
 
+/// Runs the binary with only these environment variables. `arguments` is split at whitespace.
 fn run(arguments: &str, variables: &[(&str, &str)], stdin: &str) -> Outcome {
     let mut command = Command::new(env!("CARGO_BIN_EXE_leasehold"));
     command.args(arguments.split_whitespace()).env_clear().envs(variables.iter().copied());

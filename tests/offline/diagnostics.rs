@@ -7,6 +7,7 @@ use serde_json::{Value, json};
 
 use crate::support::{assert_contains, global, parse, sdl, yaml};
 
+/// Every error and warning about a file, each with its severity.
 fn diagnostics_of(text: &str) -> String {
     let diagnostics =
         parse(text).map_or_else(|refusal| refusal.diagnostics().to_vec(), |document| document.warnings().to_vec());

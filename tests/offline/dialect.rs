@@ -4,6 +4,7 @@ use serde_json::json;
 
 use crate::support::{assert_contains, global, manifest_json, parse, sdl, yaml};
 
+/// The hash of a file's manifest.
 fn version(bytes: &[u8]) -> String {
     leasehold::Document::parse(bytes).unwrap().manifest().version().to_string()
 }

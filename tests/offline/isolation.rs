@@ -26,6 +26,7 @@ fn web(settings: &[(&str, &str)]) -> End {
     pod("1", "web", settings)
 }
 
+/// The TCP ports, of a sample, on which `from` reaches `to`.
 fn open_tcp_ports(from: &End, to: &End) -> Vec<u16> {
     let tried = [22, 53, 80, 443, 6443, 8000, 8443, 9000, 10250, 29999, 30000, 32767, 32768];
     tried.into_iter().filter(|port| from.reaches(to, *port, "TCP")).collect()

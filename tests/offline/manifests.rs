@@ -5,6 +5,7 @@ use serde_json::{Value, json};
 
 use crate::support::{assert_contains, global, manifest_json, parse, sdl, yaml};
 
+/// A valid manifest after `edit` has changed its only service.
 fn edited(edit: impl FnOnce(&mut Value)) -> Value {
     let mut manifest = manifest_json(sdl(&json!({"web": {"expose": [global(80), global(22)]}})));
     edit(&mut manifest[0]["services"][0]);
@@ -36,6 +37,7 @@ fn the_hash_ignores_layout_key_case_and_unknown_keys_but_not_null_against_empty(
     assert_ne!(version(edited(|service| service["args"] = json!([]))), version(&plain));
 }
 
+/// A change to a manifest's service.
 type Edit = fn(&mut Value);
 
 #[test]

@@ -8,12 +8,14 @@ use crate::support::{
     DOMAIN, LEASE, NAMESPACE, Rendered, assert_contains, build, global, manifest_json, parse, refusal, sdl, try_build,
 };
 
+/// A service with a persistent volume of this name.
 fn stateful(volume: &str) -> Value {
     let storage =
         json!([{"size": "1Gi"}, {"name": volume, "size": "5Gi", "attributes": {"persistent": true, "class": "beta3"}}]);
     json!({"params": {"storage": {volume: {"mount": "/data"}}}, "resources": {"storage": storage}})
 }
 
+/// A service with two GPUs from any of `vendors`.
 fn gpu(vendors: &Value) -> Value {
     json!({"resources": {"gpu": {"units": 2, "attributes": {"vendor": vendors}}}})
 }

@@ -4,6 +4,7 @@ use serde_json::{Value, json};
 
 use crate::support::{DOMAIN, assert_contains, build, refusal};
 
+/// A `web` service with this policy.
 fn web(policy: &str) -> Value {
     json!({"web": {"env": ["A=b", format!("LEASEHOLD_POLICY={policy}")]}})
 }

@@ -8,7 +8,9 @@ use serde_json::{Value, json};
 /// One end of a connection, after address translation.
 #[derive(Clone)]
 pub enum End {
+    /// A host that is not a pod.
     Address(IpAddr),
+    /// A pod, with its namespace's labels, its own labels and its namespace's policies.
     Pod { namespace: Value, labels: Value, policies: Vec<Value> },
 }
 
@@ -27,10 +29,12 @@ impl End {
         }
     }
 
+    /// Whether the policies of both ends allow a connection from this one to `target`.
     pub fn reaches(&self, target: &Self, port: u16, protocol: &str) -> bool {
         self.allows("Egress", "to", target, port, protocol) && target.allows("Ingress", "from", self, port, protocol)
     }
 
+    /// Whether this end's policies allow traffic in one direction. `peers` is the key of a rule's peers.
     fn allows(&self, direction: &str, peers: &str, other: &Self, port: u16, protocol: &str) -> bool {
         let Self::Pod { labels, policies, .. } = self else { return true };
         let applying: Vec<&Value> = policies
@@ -71,6 +75,7 @@ fn items(list: &Value) -> &[Value] {
     list.as_array().map_or(&[], Vec::as_slice)
 }
 
+/// Whether a rule's list matches, where an empty or missing list matches everything.
 fn empty_or_any(list: &Value, matches: impl Fn(&Value) -> bool) -> bool {
     items(list).is_empty() || items(list).iter().any(matches)
 }

@@ -51,6 +51,7 @@ fn services() -> impl Strategy<Value = Value> {
     })
 }
 
+/// Reads a decimal Kubernetes quantity in thousandths of its unit.
 fn in_thousandths(quantity: &Value) -> u128 {
     let text = quantity.as_str().unwrap();
     let digits = text.trim_end_matches(char::is_alphabetic);
@@ -59,6 +60,7 @@ fn in_thousandths(quantity: &Value) -> u128 {
     digits.parse::<u128>().unwrap() * 1000_u128.pow(power.try_into().unwrap())
 }
 
+/// Whether `name` has the form of a DNS label.
 fn is_label(name: &str, max_length: usize) -> bool {
     let allowed = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '-';
     (1..=max_length).contains(&name.len())
@@ -67,12 +69,14 @@ fn is_label(name: &str, max_length: usize) -> bool {
         && !name.ends_with('-')
 }
 
+/// Asserts that no two items of `list` agree in all of `keys`.
 fn assert_unique(list: &Value, keys: &[&str]) {
     let items = list.as_array().map_or(&[][..], Vec::as_slice);
     let distinct: HashSet<Vec<&Value>> = items.iter().map(|item| keys.iter().map(|key| &item[key]).collect()).collect();
     assert_eq!(distinct.len(), items.len(), "{keys:?} repeat in {list}");
 }
 
+/// Asserts that names are valid and unique, and that requests stay within limits.
 fn assert_well_formed(rendered: &Rendered) {
     let mut names = HashSet::new();
     for object in rendered.0.objects().chain(rendered.0.records()) {
@@ -155,6 +159,7 @@ const SAMPLES: [&str; 3] = [
     include_str!("../../sdl-examples/gpu.yaml"),
     include_str!("../../sdl-examples/two-sites.yaml"),
 ];
+/// Pieces of text that are spliced into a sample to damage it.
 const INSERTIONS: [&str; 18] = [
     "",
     "\n",

@@ -1,10 +1,11 @@
-//! Each setting's effect on the objects. Those on the network policies are in `isolation`.
+//! Each setting's effect on the objects. The effects on network policies are tested in `isolation`.
 
 use leasehold::Settings;
 use serde_json::{Value, json};
 
 use crate::support::{DOMAIN, assert_contains, build, global, refusal};
 
+/// The generated host of the service `web`.
 const GENERATED: &str = "7fcrm5778tbmd590gjbfcad0gk.ingress.test";
 const GATEWAY: (&str, &str) = ("ingress-mode", "gateway-api");
 

@@ -3,9 +3,12 @@
 use leasehold::{Builder, Built, Document, LeaseId, Refusal, Settings};
 use serde_json::{Value, json};
 
+/// The lease that objects are built for.
 pub const LEASE: &str =
     "akash15745vczur53teyxl4k05u250tfvp0lvdcfqx27/5950031/1/1/akash1xmz9es9ay9ln9x2m3q8dlu0alxf0ltce7ykjfx";
+/// The namespace of [`LEASE`].
 pub const NAMESPACE: &str = "h644k9qp92e0qeakjsjkk8f3piivkuhgc6baon9tccuqo";
+/// The setting that gives services their generated hosts.
 pub const DOMAIN: (&str, &str) = ("deployment-ingress-domain", "ingress.test");
 
 /// A valid SDL whose lines tests can count: the service's extra keys go in at line 5.
@@ -41,6 +44,7 @@ deployment:
     )
 }
 
+/// An expose of `port` to the internet.
 pub fn global(port: u32) -> Value {
     json!({"port": port, "to": [{"global": true}]})
 }
@@ -74,10 +78,12 @@ pub fn parse(text: impl std::fmt::Display) -> Result<Document, Refusal> {
     Document::parse(text.to_string().as_bytes())
 }
 
+/// The manifest of a file that must be valid.
 pub fn manifest_json(text: impl std::fmt::Display) -> Value {
     serde_json::from_str(&parse(text).unwrap().manifest().to_json()).unwrap()
 }
 
+/// Builds the objects of a file's only group. `settings` are pairs of a name and a value.
 pub fn try_build(lease: &str, file: &Value, settings: &[(&str, &str)]) -> Result<Rendered, Refusal> {
     let lease: LeaseId = lease.parse().unwrap();
     let document = parse(file)?;
@@ -85,14 +91,17 @@ pub fn try_build(lease: &str, file: &Value, settings: &[(&str, &str)]) -> Result
     Builder::new(&lease, document.manifest().group(None).unwrap(), &settings).build().map(Rendered)
 }
 
+/// Builds the objects of `services`, written as for [`sdl`]. They must be accepted.
 pub fn build(services: &Value, settings: &[(&str, &str)]) -> Rendered {
     try_build(LEASE, &sdl(services), settings).unwrap()
 }
 
+/// The text with which `services` are refused.
 pub fn refusal(services: &Value, settings: &[(&str, &str)]) -> String {
     try_build(LEASE, &sdl(services), settings).unwrap_err().to_string()
 }
 
+/// A group's objects and records, with ways to look them up.
 #[derive(Debug)]
 pub struct Rendered(pub Built);
 
@@ -115,6 +124,7 @@ impl Rendered {
         found.unwrap_or_else(|| panic!("no {kind} {name} in {:?}", self.0))
     }
 
+    /// The pod spec in a service's workload.
     pub fn pod(&self, service: &str) -> &Value {
         let kind = if self.names("StatefulSet").contains(&service) { "StatefulSet" } else { "Deployment" };
         &self.get(kind, service)["spec"]["template"]["spec"]
@@ -124,6 +134,7 @@ impl Rendered {
         &self.pod(service)["containers"][0]
     }
 
+    /// The value of one of a service's environment variables, if it has that variable.
     pub fn variable(&self, service: &str, name: &str) -> Option<&str> {
         let variable = self.container(service)["env"].as_array().unwrap().iter().find(|entry| entry["name"] == name)?;
         Some(variable["value"].as_str().unwrap_or_default())

@@ -15,6 +15,7 @@ impl Fleet {
         Self(tempfile::tempdir().unwrap())
     }
 
+    /// Writes a file in the fleet's directory, and gives its path.
     pub fn write(&self, name: &str, content: impl std::fmt::Display) -> String {
         fs::write(self.0.path().join(name), content.to_string()).unwrap();
         self.0.path().join(name).display().to_string()
@@ -32,7 +33,7 @@ impl Fleet {
         )
     }
 
-    /// Its stdout is all that the terminal showed.
+    /// Runs a fleet command on a terminal, where `typed` is the input. The stdout is all that the terminal showed.
     pub fn on_a_terminal(&self, arguments: &str, typed: &str) -> Outcome {
         let mut script = Command::new("script");
         script.args([
@@ -49,17 +50,18 @@ impl Fleet {
         serde_json::from_str(&self.run(&format!("{arguments} -o json"), stdin).ok()).unwrap()
     }
 
-    /// Gives the version.
+    /// Deploys the application `shop`, and gives the new version.
     pub fn deploy(&self, document: &str, options: &str) -> Value {
         let mut reply = self.json(&format!("deploy - --app shop {options}"), document);
         reply["release"]["versions"].as_array_mut().unwrap().pop().unwrap()["version"].take()
     }
 
+    /// The status of the application `shop`.
     pub fn shop(&self) -> Value {
         self.json("status", "")["applications"][0].take()
     }
 
-    /// The first thing that `key` says of each location.
+    /// The value of `key` in the first version that each location lists.
     pub fn column(&self, key: &str) -> Vec<Value> {
         self.shop()["locations"]
             .as_array()
@@ -69,6 +71,7 @@ impl Fleet {
             .collect()
     }
 
+    /// Each location's CPU commit level.
     pub fn cpu_levels(&self) -> Vec<Value> {
         self.json("status", "")["locations"]
             .as_array()

@@ -24,7 +24,7 @@ const SLOWEST_SHOWN: usize = 10;
 /// How long each finished test took, not counting the wait for its turn.
 static TIMES: Mutex<Vec<(Duration, &str)>> = Mutex::new(Vec::new());
 
-/// Runs those of `tests` that the command line selects.
+/// Runs the tests that the command line selects, each when its cluster has room for it.
 pub fn run(mut tests: Vec<&'static Test>) -> ExitCode {
     let mut arguments = Arguments::from_args();
     let wants_benchmarks = env::var_os("LEASEHOLD_BENCHMARK").is_some();
@@ -77,6 +77,7 @@ impl Test {
         self.needs.iter().find_map(|need| need.unmet()).map(|reason| UnmetNeed { reason, is_fatal: is_in_ci })
     }
 
+    /// Prepares the test for the runner. A test that is to run takes its place in the queue here, to keep the order.
     fn trial(&'static self, arguments: &Arguments, turns: &Arc<Turns>) -> Trial {
         let name = self.short_name();
         let placeholder = Trial::test(name, || Err("it was not meant to run".into()));

@@ -2,13 +2,14 @@
 
 use std::sync::{Arc, Condvar, Mutex};
 
-/// The queue. It has a number of slots, and a test takes one of them or all.
+/// A queue of tests. It has a number of slots, and a test takes one of them or all.
 pub struct Turns {
     slots: usize,
     state: Mutex<Counts>,
     changed: Condvar,
 }
 
+/// How far the queue has got.
 #[derive(Default)]
 struct Counts {
     tickets_issued: usize,
@@ -16,7 +17,7 @@ struct Counts {
     slots_taken: usize,
 }
 
-/// A place in the queue. Those behind it wait until it has been used.
+/// A place in the queue. Later tickets wait until this one has been used.
 pub struct Ticket {
     turns: Arc<Turns>,
     number: usize,
@@ -31,6 +32,7 @@ impl Turns {
         Self { slots: slots.max(1), state: Mutex::default(), changed: Condvar::new() }
     }
 
+    /// Takes the next place in the queue.
     pub fn ticket(self: &Arc<Self>, runs_alone: bool) -> Ticket {
         let mut state = self.state.lock().unwrap();
         let number = state.tickets_issued;

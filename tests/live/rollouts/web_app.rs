@@ -14,16 +14,39 @@ use crate::support::{
     until,
 };
 
+/// The flags of every daemon in the rollout tests.
 pub const FLAGS: &str = "--router-drain 2s";
 
+/// The part of a policy that lets pods be replaced without losing a request.
+const PROBED: &str = "readiness: {tcp: 8080, period: 1s}, drain: 5s";
+
+/// A `web` service that serves `page`, with more policy keys in `policy`.
+pub fn web(page: &str, policy: &str) -> Value {
+    json!({"web": {"env": [format!("PAGE={page}"), format!("LEASEHOLD_POLICY={{{PROBED}, {policy}}}")]}})
+}
+
+/// Sets one key of the `web` service.
+pub fn with(mut services: Value, key: &str, value: impl Into<Value>) -> Value {
+    services["web"][key] = value.into();
+    services
+}
+
+/// The distinct pages, sorted.
+pub fn versions(pages: &[String]) -> Vec<&str> {
+    pages.iter().map(String::as_str).collect::<BTreeSet<_>>().into_iter().collect()
+}
+
+/// A running lease whose `web` service answers through a router.
 pub struct WebApp {
     pub daemon: Daemon,
     pub lease: Lease,
     pub host: String,
+    /// The node's port on which the router listens.
     pub port: u64,
 }
 
 impl WebApp {
+    /// Deploys `services` with `daemon`, and waits until the router on `port` serves them.
     pub fn on(daemon: Daemon, port: u64, services: &Value) -> Self {
         let lease = Lease::new();
         daemon.deploy(&lease, services).ok();
@@ -32,6 +55,7 @@ impl WebApp {
         app
     }
 
+    /// Starts a daemon, and deploys `services` behind the ingress router.
     pub fn start(flags: &str, services: &Value) -> Self {
         Self::on(Daemon::start(&format!("{FLAGS} {flags}")), 80, services)
     }
@@ -40,6 +64,7 @@ impl WebApp {
         Load::start(&[(&self.host, self.port)])
     }
 
+    /// Runs a `leasehold rollout` command on the lease, and gives its JSON.
     pub fn rollout(&self, verb: &str) -> Value {
         self.daemon.json(&format!("rollout {verb} {}", self.lease.id))
     }
@@ -48,12 +73,14 @@ impl WebApp {
         self.daemon.try_rollout(&self.lease.id).unwrap()
     }
 
+    /// Waits until the rollout is at a step, counted from 0, and gives the service's rollout status.
     pub fn await_step(&self, step: u64) -> Value {
         eventually(&format!("it is at step {step}"), || {
             Some(self.rollout_status()["services"][0].take()).filter(|rollout| rollout["step"] == step)
         })
     }
 
+    /// Waits until the rollout has ended, and gives what `rollout status --watch` says of it.
     pub fn watch(&self) -> Outcome {
         until("it has ended", || {
             let status = self.rollout_status();
@@ -62,10 +89,12 @@ impl WebApp {
         self.daemon.run(&format!("rollout status {} --watch", self.lease.id), "")
     }
 
+    /// Makes `count` requests with a header, and gives their pages.
     pub fn pages(&self, count: usize, header: &str) -> Vec<String> {
         (0..count).map(|_| fetch_from_node(&self.host, self.port, &[header]).unwrap().body).collect()
     }
 
+    /// How many of `count` requests with a header are answered by `version`.
     pub fn share(&self, version: &str, count: usize, header: &str) -> usize {
         self.pages(count, header).iter().filter(|page| *page == version).count()
     }
@@ -88,6 +117,7 @@ impl WebApp {
         until("the objects are those of before", || self.objects() == *wanted);
     }
 
+    /// The uids of the service's pods.
     pub fn pods(&self) -> BTreeSet<String> {
         SHARED.pods(&self.lease.namespace, "web").iter().map(uid_of).collect()
     }

@@ -11,19 +11,22 @@ use tokio::{
 
 use super::cluster::RUNTIME;
 
-/// The relay. It drops every connection while it is cut.
+/// A TCP relay on loopback. It drops every connection while it is cut.
 pub struct Cable {
+    /// Where clients connect.
     pub address: SocketAddr,
     route: watch::Sender<Route>,
     server: AbortHandle,
 }
 
+/// Where the cable leads, and whether it carries anything.
 struct Route {
     target: String,
     is_cut: bool,
 }
 
 impl Cable {
+    /// Starts a cable to `target`, which is a host and a port.
     pub fn to(target: String) -> Self {
         let listener = RUNTIME.block_on(TcpListener::bind("127.0.0.1:0")).unwrap();
         let address = listener.local_addr().unwrap();
@@ -44,7 +47,7 @@ impl Cable {
         Self { address, route, server: server.abort_handle() }
     }
 
-    /// A cable to the API server of `kubeconfig`, which is changed to use it.
+    /// Starts a cable to the API server of `kubeconfig`, and changes `kubeconfig` to use it.
     pub fn to_api_server(kubeconfig: &mut Value) -> Self {
         let server = &mut kubeconfig["clusters"][0]["cluster"]["server"];
         let cable = Self::to(server.as_str().unwrap().trim_start_matches("https://").into());
@@ -52,10 +55,12 @@ impl Cable {
         cable
     }
 
+    /// Drops the open connections, and each new one until [`Self::mend`].
     pub fn cut(&self) {
         self.route.send_modify(|route| route.is_cut = true);
     }
 
+    /// Lets new connections through again.
     pub fn mend(&self) {
         self.route.send_modify(|route| route.is_cut = false);
     }
@@ -66,6 +71,7 @@ impl Cable {
     }
 }
 
+/// Copies bytes both ways between a client and `target`, until the connection ends.
 async fn carry(mut near: TcpStream, target: &str) -> std::io::Result<()> {
     let mut far = TcpStream::connect(target).await?;
     near.set_nodelay(true)?;

@@ -22,43 +22,55 @@ use super::{
     tenant::Tenant,
 };
 
+/// A way in which the node misleads its client. None of them gives the whole list of leases.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Fault {
+    /// Every request but that for the latest block gets a 500 which says "lease not found".
     Error,
+    /// No single lease is found.
     NotFound,
+    /// The list of leases is empty.
     EmptyPage,
+    /// The list of leases ends after half a page.
     PartialPage,
+    /// Every request but that for the latest block gets an HTML 404, as from a proxy before the node.
     ProxyNotFound,
-    /// These three also show every lease as closed.
+    /// The latest block is an hour old, and every lease shows as closed.
     Lagging,
+    /// The node is of another chain, and every lease shows as closed.
     OtherChain,
+    /// A request for a lease is answered with another lease, which is closed.
     OtherLease,
 }
 
+/// All that the stand-in chain knows. Tests read and change it through [`Chain::ledger`].
 #[derive(Default)]
 pub struct Ledger {
+    /// Each lease's state, such as `active` or `closed`.
     pub leases: BTreeMap<LeaseId, &'static str>,
-    /// By `owner/dseq`.
+    /// The reply about each deployment, by `owner/dseq`.
     pub deployments: HashMap<String, Value>,
+    /// Each account's public key, by address.
     pub keys: HashMap<String, Vec<u8>>,
-    /// By owner and serial: the PEM and the state.
+    /// Each certificate's PEM and state, by owner and serial.
     pub certificates: HashMap<(String, String), (String, &'static str)>,
-    /// These answer first.
+    /// Replies from the corpus, each with its path and query. They come before any other answer.
     recorded: Vec<(String, Query, StatusCode, Value)>,
     pub fault: Option<Fault>,
-    /// With one, the leases are its.
+    /// The market, in tests that bid. When it is set, it answers for the leases too.
     pub market: Option<Market>,
-    /// By the last two words of the path.
+    /// How many requests have come, by the last two segments of the path, such as `leases/list`.
     pub requests: HashMap<String, usize>,
 }
 
+/// A stand-in for a node of the chain, which serves until it is dropped.
 pub struct Chain {
     pub url: String,
     ledger: Arc<Mutex<Ledger>>,
     server: tokio::task::AbortHandle,
 }
 
-/// The page size does not change what is asked.
+/// Splits a URI into its path and query. The page size is left out, as it does not change what is asked.
 fn parse(uri: &Uri) -> (String, Query) {
     let pairs = form_urlencoded::parse(uri.query().unwrap_or_default().as_bytes()).into_owned();
     (uri.path().into(), pairs.filter(|(key, _)| key != "pagination.limit").collect())
@@ -78,17 +90,18 @@ impl Chain {
         Self { url, ledger, server: RUNTIME.spawn(async { axum::serve(listener, routes).await }).abort_handle() }
     }
 
+    /// Locks the chain's state. No request is answered while the guard is held.
     pub fn ledger(&self) -> MutexGuard<'_, Ledger> {
         self.ledger.lock().unwrap()
     }
 
-    /// The flags of a daemon that follows it.
+    /// The flags of a daemon that follows this chain and serves the gateway.
     pub fn flags(&self) -> String {
         let listeners = "--gateway-listen-address 127.0.0.1:0 --gateway-grpc-listen-address 127.0.0.1:0";
         format!("--provider {PROVIDER} --chain-rest {} --chain-poll-interval 1s {listeners}", self.url)
     }
 
-    /// Answers the request in the corpus's `chain/NAME.json` with exactly its reply.
+    /// Answers the request in the corpus's `chain/NAME.json` with exactly its reply from here on, and gives that reply.
     pub fn replay(&self, name: &str) -> Value {
         let file: Value =
             serde_json::from_slice(&std::fs::read(corpus().join(format!("chain/{name}.json"))).unwrap()).unwrap();
@@ -98,6 +111,7 @@ impl Chain {
         file["body"].clone()
     }
 
+    /// Makes a tenant whose public key is on this chain.
     pub fn tenant(&self) -> Tenant {
         let tenant = Tenant::new();
         self.ledger().keys.insert(tenant.address.clone(), tenant.public_key());
@@ -112,7 +126,7 @@ impl Chain {
         document.manifest().to_json()
     }
 
-    /// With an active lease like `id` for each group.
+    /// Puts a deployment on chain, with an active lease like `id` for each group in `specs`.
     pub fn deployment(&self, id: &LeaseId, hash: &[u8], specs: &Value) {
         let owner = id.owner().as_str();
         let dseq = id.dseq().to_string();
@@ -141,6 +155,7 @@ fn lease(id: &LeaseId, state: &str) -> Value {
 }
 
 impl Ledger {
+    /// Counts and answers a request. `sent` is its body, which only a transaction has.
     fn answer(&mut self, path: &str, query: &Query, sent: &str) -> (StatusCode, Value) {
         let segments: Vec<&str> = path.split('/').collect();
         let route = segments[segments.len().saturating_sub(2)..].join("/");

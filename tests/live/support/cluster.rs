@@ -21,6 +21,7 @@ use super::{
     until,
 };
 
+/// The runtime on which the blocking helpers do their I/O, and on which the stand-in servers run.
 pub static RUNTIME: LazyLock<Runtime> = LazyLock::new(|| Runtime::new().unwrap());
 /// The cluster that `scripts/test` started.
 pub static SHARED: LazyLock<Api> = LazyLock::new(|| {
@@ -29,6 +30,7 @@ pub static SHARED: LazyLock<Api> = LazyLock::new(|| {
     api
 });
 
+/// The shared cluster's directory, which has its kubeconfig, keys and audit log.
 pub fn directory() -> PathBuf {
     env::var_os("LEASEHOLD_CLUSTER").unwrap().into()
 }
@@ -39,15 +41,17 @@ pub fn block_on<T>(work: impl Future<Output = T>) -> T {
     RUNTIME.block_on(async { tokio::time::timeout(*MAX_WAIT, work).await }).expect("gave up waiting for a reply")
 }
 
-/// Held by a test while it uses the node's GPUs, since one of the tests needs them all.
+/// Takes the lock that a test holds while it uses the node's GPUs, since one of the tests needs them all.
 pub fn lock_gpus() -> MutexGuard<'static, ()> {
     static GPUS: Mutex<()> = Mutex::new(());
     GPUS.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
+/// A client of one API server. Paths are URL paths, such as `/api/v1/nodes`.
 pub struct Api(pub kube::Client);
 
 impl Api {
+    /// Connects with the kubeconfig in a cluster's directory.
     pub fn connect(directory: &Path) -> Self {
         let kubeconfig = Kubeconfig::read_from(directory.join("kubeconfig")).unwrap();
         RUNTIME.block_on(async {
@@ -56,13 +60,14 @@ impl Api {
         })
     }
 
+    /// Makes one request. A null `body` sends none.
     pub fn send(&self, method: &str, path: &str, content_type: &str, body: &Value) -> Result<Value, kube::Error> {
         let body = if body.is_null() { Vec::new() } else { body.to_string().into_bytes() };
         let request = http::Request::builder().method(method).uri(path).header("content-type", content_type).body(body);
         block_on(self.0.request(request.unwrap()))
     }
 
-    /// `None` if it does not exist.
+    /// Reads an object, or gives `None` if it does not exist.
     pub fn get(&self, path: &str) -> Option<Value> {
         match self.send("GET", path, "application/json", &Value::Null) {
             Err(kube::Error::Api(status)) if status.code == 404 => None,
@@ -70,10 +75,12 @@ impl Api {
         }
     }
 
+    /// Reads a collection's items. A kind that is not served has none.
     pub fn list(&self, path: &str) -> Vec<Value> {
         self.get(path).and_then(|list| list["items"].as_array().cloned()).unwrap_or_default()
     }
 
+    /// Deletes an object. One that has gone or is already going is no error.
     pub fn delete(&self, path: &str) {
         match self.send("DELETE", path, "application/json", &Value::Null) {
             Err(kube::Error::Api(status)) if [404, 409].contains(&status.code) => {}
@@ -83,13 +90,14 @@ impl Api {
         }
     }
 
+    /// Sends an array as a JSON patch, or an object as a merge patch, and gives the result.
     pub fn patch(&self, path: &str, patch: &Value) -> Value {
         let content_type =
             if patch.is_array() { "application/json-patch+json" } else { "application/merge-patch+json" };
         self.send("PATCH", &format!("{path}?fieldManager=test"), content_type, patch).unwrap()
     }
 
-    /// Server-side apply, with strict field validation.
+    /// Applies an object server-side, with strict field validation.
     pub fn apply(&self, object: &Value) -> Result<Value, kube::Error> {
         let path = format!("{}?fieldManager=test&force=true&fieldValidation=Strict", path_of(object));
         self.send("PATCH", &path, "application/apply-patch+yaml", object)
@@ -151,7 +159,7 @@ impl Api {
         })
     }
 
-    /// A ready Node object with no kubelet. `allocatable` adds to 8 CPUs and 32 GiB.
+    /// Adds a ready Node object with no kubelet. `allocatable` adds to, or overrides, 8 CPUs and 32 GiB.
     pub fn add_node(&self, name: &str, allocatable: &Value, labels: &Value) {
         let mut size = json!({"cpu": "8", "memory": "32Gi", "ephemeral-storage": "1Ti", "pods": "110"});
         size.as_object_mut().unwrap().extend(allocatable.as_object().unwrap().clone());
@@ -179,12 +187,14 @@ impl Api {
         pods.into_iter().filter(|pod| pod["metadata"]["deletionTimestamp"].is_null()).collect()
     }
 
+    /// Waits until a service has a ready pod, and gives that pod.
     pub fn ready_pod(&self, namespace: &str, service: &str) -> Value {
         eventually(&format!("{service} runs in {namespace}"), || {
             self.pods(namespace, service).into_iter().find(|pod| pod["status"]["containerStatuses"][0]["ready"] == true)
         })
     }
 
+    /// The node ports of a service's forwarded ports, in the order of its Service.
     pub fn node_ports(&self, namespace: &str, service: &str) -> Vec<u64> {
         let service = self.get(&format!("/api/v1/namespaces/{namespace}/services/{service}-np")).unwrap_or_default();
         service["spec"]["ports"]
@@ -204,6 +214,7 @@ pub fn uid_of(object: &Value) -> String {
     object["metadata"]["uid"].as_str().unwrap().into()
 }
 
+/// An object's URL path, from its API version, kind, namespace and name.
 pub fn path_of(object: &Value) -> String {
     let version = object["apiVersion"].as_str().unwrap();
     let kind = object["kind"].as_str().unwrap().to_lowercase();

@@ -23,17 +23,22 @@ use super::{
     unique, until,
 };
 
+/// The flags that every daemon gets. A test's own flags come after them.
 const DEFAULTS: &str = "--deployment-ingress-domain ingress.test --deployment-min-ready 0s --cpu-commit-level 20 \
     --metrics-listener 127.0.0.1:0 --log-format json --log-level debug";
 
 /// How much of a daemon's log a failed test prints.
 const LOG_LINES_SHOWN: usize = 15;
 
+/// A running daemon, killed when dropped. If the test has failed, the drop also prints part of the log.
 pub struct Daemon {
     /// The manifests namespace, and the user that the audit log shows.
     pub name: String,
+    /// The test's flags. A change takes effect at the next [`Self::revive`].
     pub flags: String,
+    /// The current process, shared so that a proxy can kill it.
     pub process: Arc<Mutex<Child>>,
+    /// The directory with its kubeconfig, socket and log.
     directory: TempDir,
 }
 
@@ -53,7 +58,7 @@ fn spawn(mut command: Command, directory: &Path, name: &str, flags: &str) -> Chi
 }
 
 impl Daemon {
-    /// On the shared cluster.
+    /// Starts a daemon on the shared cluster, and waits until it answers. `flags` is split at whitespace.
     pub fn start(flags: &str) -> Self {
         let name = format!("records-{}", unique());
         let admission = if Need::Pods.unmet().is_some() { "--admission=false" } else { "" };
@@ -66,6 +71,7 @@ impl Daemon {
         Self::launch(binary, &kubeconfig_as(&name), name, flags)
     }
 
+    /// Starts a daemon on the cluster of `kubeconfig`, with `name` as its manifests namespace.
     pub fn start_on(kubeconfig: &Value, name: String, flags: &str) -> Self {
         Self::launch(leasehold(), kubeconfig, name, flags)
     }
@@ -79,7 +85,7 @@ impl Daemon {
         daemon
     }
 
-    /// Another replica of this daemon.
+    /// Starts another replica of this daemon, with the same flags.
     pub fn replica(&self) -> Self {
         let kubeconfig = fs::read(self.directory.path().join("kubeconfig")).unwrap();
         Self::start_on(&serde_json::from_slice(&kubeconfig).unwrap(), self.name.clone(), &self.flags)
@@ -92,15 +98,17 @@ impl Daemon {
         });
     }
 
+    /// The Unix socket of the operator API.
     pub fn socket(&self) -> PathBuf {
         self.directory.path().join("leasehold.sock")
     }
 
+    /// The JSON lines that this daemon has logged, through all its restarts.
     pub fn log(&self) -> String {
         fs::read_to_string(self.directory.path().join("log")).unwrap()
     }
 
-    /// Where the latest process said that it serves `what`.
+    /// The TCP address at which the latest process serves `what`, such as `metadata-listen`, as its log says.
     pub fn address_of(&self, what: &str) -> String {
         let lines = self.log();
         let announcements = lines.lines().rev().filter(|line| line.contains("serving "));
@@ -111,7 +119,7 @@ impl Daemon {
         line.unwrap()["address"].as_str().unwrap().trim_start_matches("tcp:").into()
     }
 
-    /// A page of the metrics listener.
+    /// Gets a page of the metrics listener, with its status line and headers.
     pub fn page(&self, path: &str) -> String {
         let mut connection = connect(self.address_of("metrics-listener"));
         write!(connection, "GET {path} HTTP/1.0\r\n\r\n").unwrap();
@@ -127,11 +135,12 @@ impl Daemon {
         value.unwrap_or_else(|| panic!("there is no metric {name}")).parse().unwrap()
     }
 
+    /// Whether this replica is the leader.
     pub fn leads(&self) -> bool {
         self.metric("leader") == 1
     }
 
-    /// A line of /proc/PID/status, such as `VmRSS`, in KiB.
+    /// A figure from /proc/PID/status, such as `VmRSS`, in KiB.
     pub fn memory(&self, figure: &str) -> u64 {
         let status = fs::read_to_string(format!("/proc/{}/status", self.process.lock().unwrap().id())).unwrap();
         status
@@ -145,7 +154,8 @@ impl Daemon {
             .unwrap()
     }
 
-    /// The daemon's requests as `verb resource`, leaving out Events, watches, the election and a list's later pages.
+    /// The daemon's requests in the shared cluster's audit log, as `verb resource`. Events, watches, the election and a
+    /// list's later pages are left out.
     pub fn api_requests(&self) -> Vec<String> {
         let log = fs::read_to_string(cluster::directory().join("audit.log")).unwrap();
         let entries = log
@@ -165,7 +175,7 @@ impl Daemon {
         self.process.lock().unwrap().try_wait().unwrap().is_some()
     }
 
-    /// Sends `TERM` or `KILL` and waits for the end. True if it ended cleanly.
+    /// Sends `TERM` or `KILL`, waits for the process to end, and says whether it ended cleanly.
     pub fn stop(&self, signal: &str) -> bool {
         let signal = match signal {
             "TERM" => Signal::TERM,
@@ -178,23 +188,25 @@ impl Daemon {
         eventually("the daemon ends", || self.process.lock().unwrap().try_wait().unwrap()).success()
     }
 
-    /// Starts it again after it has ended.
+    /// Starts the daemon again after it has ended, and waits until it answers.
     pub fn revive(&self) {
         self.respawn();
         self.await_ready();
     }
 
-    /// The same, for one that may be killed again before it answers.
+    /// Starts the daemon again without waiting, for one that may be killed before it answers.
     pub fn respawn(&self) {
         *self.process.lock().unwrap() = spawn(leasehold(), self.directory.path(), &self.name, &self.flags);
     }
 
+    /// Prepares a `leasehold` command that talks to this daemon. `arguments` is split at whitespace.
     pub fn command(&self, arguments: &str) -> Command {
         let mut command = leasehold();
         command.env("XDG_RUNTIME_DIR", self.directory.path()).args(arguments.split_whitespace());
         command
     }
 
+    /// Runs a `leasehold` command against this daemon.
     pub fn run(&self, arguments: &str, stdin: &str) -> Outcome {
         run(&mut self.command(arguments), stdin)
     }
@@ -206,7 +218,7 @@ impl Daemon {
         run(Command::new("grpcurl").args(["-plaintext", "-d", "@", &socket, &method]), &request.to_string())
     }
 
-    /// What a fleet's driver tells a location. That service is not in the reflection.
+    /// Sends a directive, as a fleet's driver does to a location. That service is not in the reflection.
     pub fn send_directive(&self, directive: &Value) -> Outcome {
         let mut grpcurl = Command::new("grpcurl");
         grpcurl.args([
@@ -222,30 +234,34 @@ impl Daemon {
         run(&mut grpcurl, &directive.to_string())
     }
 
+    /// Runs a command with `-o json`, and gives its output. The command must succeed.
     pub fn json(&self, arguments: &str) -> Value {
         serde_json::from_str(&self.run(&format!("{arguments} -o json"), "").ok()).unwrap()
     }
 
-    /// Deploys and waits for the verdict.
+    /// Deploys `services`, written as for [`sdl`], and waits until the revision is deployed or has failed.
     pub fn deploy(&self, lease: &Lease, services: &Value) -> Outcome {
         self.run(&format!("deploy - --lease {} --wait --timeout 2m", lease.id), &sdl(services))
     }
 
-    /// Deploys, and returns once it is stored.
+    /// Deploys `services`, and returns once the revision is stored.
     pub fn send(&self, lease: &Lease, services: &Value) -> Outcome {
         self.run(&format!("deploy - --lease {}", lease.id), &sdl(services))
     }
 
+    /// The lease's status, as `leasehold status -o json` prints it.
     pub fn status(&self, lease: &Lease) -> Value {
         self.try_status(&lease.id).unwrap()
     }
 
+    /// Waits until the lease is in a state such as `Running`, and gives its status.
     pub fn await_state(&self, lease: &Lease, state: &str) -> Value {
         eventually(&format!("the lease is {state}"), || {
             Some(self.status(lease)).filter(|status| status["state"] == state)
         })
     }
 
+    /// The state of each of the lease's revisions, oldest first.
     pub fn history(&self, lease: &Lease) -> Vec<String> {
         let history = self.json(&format!("history {}", lease.id));
         history["revisions"]
@@ -287,23 +303,24 @@ impl Lease {
         Self { namespace: id.namespace(), id }
     }
 
-    /// `path` is such as `apps/v1 deployments/web`.
+    /// The URL path of an object or a collection in the lease's namespace. `path` is such as `apps/v1 deployments/web`.
     pub fn path(&self, path: &str) -> String {
         let (version, rest) = path.split_once(' ').unwrap();
         format!("/{}/{version}/namespaces/{}/{rest}", if version == "v1" { "api" } else { "apis" }, self.namespace)
     }
 
-    /// The uid of the service's ready pod, and its restart count.
+    /// Waits for a ready pod of the service, and gives its uid and restart count. Equal results mean no restart.
     pub fn pod(&self, service: &str) -> (String, Value) {
         let pod = SHARED.ready_pod(&self.namespace, service);
         (cluster::uid_of(&pod), pod["status"]["containerStatuses"][0]["restartCount"].clone())
     }
 
+    /// Runs a shell line in a ready pod of the service, and gives its trimmed output if it succeeded.
     pub fn shell(&self, service: &str, line: &str) -> Option<String> {
         SHARED.exec(&self.namespace, cluster::name_of(&SHARED.ready_pod(&self.namespace, service)), line).if_ok()
     }
 
-    /// The CPU request and limit that the node has given each of the service's pods.
+    /// The CPU request and limit that the node has given each pod of `web`, as in `5m/200m`.
     pub fn cpus(&self) -> Vec<String> {
         let given = |pod: &Value| {
             let resources = &pod["status"]["containerStatuses"][0]["resources"];
@@ -312,6 +329,7 @@ impl Lease {
         SHARED.pods(&self.namespace, "web").iter().map(given).collect()
     }
 
+    /// Waits until the service's generated host serves `text` to the outside host.
     pub fn await_page(&self, service: &str, text: &str) {
         until(&format!("{service} says {text}"), || {
             page(&self.id.generated_host(service, "ingress.test"), 80).is_some_and(|page| page == text)

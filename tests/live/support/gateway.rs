@@ -28,17 +28,21 @@ const STDOUT_CHANNEL: u8 = 100;
 const STDERR_CHANNEL: u8 = 101;
 const RESULT_CHANNEL: u8 = 102;
 
+/// The credentials that a call presents.
 #[derive(Debug, Clone)]
 pub enum Auth {
     Nothing,
+    /// A signed JWT.
     Token(String),
-    /// The certificate and its key, in PEM.
+    /// A client certificate and its key, in PEM.
     Certificate(String, String),
 }
 
 type Tls = StreamOwned<ClientConnection, TcpStream>;
+/// An open websocket, for logs, events or a shell.
 pub type Socket = WebSocket<Tls>;
 
+/// The gateway's reply to a REST call.
 #[derive(Debug)]
 pub struct Reply {
     pub status: u16,
@@ -46,24 +50,27 @@ pub struct Reply {
 }
 
 impl Reply {
+    /// Parses the body. The status must be 200.
     #[track_caller]
     pub fn json(&self) -> Value {
         assert_eq!(self.status, 200, "{}", self.body);
         serde_json::from_str(&self.body).unwrap()
     }
 
+    /// Asserts that the reply has this status, and that its body contains `text`.
     #[track_caller]
     pub fn expect(&self, status: u16, text: &str) {
         assert!(self.status == status && self.body.contains(text), "expected {status} {text:?}, got {self:?}");
     }
 }
 
+/// The addresses of a daemon's gateway. They change when the daemon restarts.
 pub struct Gateway {
     pub address: String,
     pub grpc_address: String,
 }
 
-/// The tests look at the server's certificate themselves.
+/// A verifier that accepts any server certificate, as the tests look at it themselves.
 #[derive(Debug)]
 struct AnyServer;
 
@@ -103,6 +110,7 @@ impl ServerCertVerifier for AnyServer {
 }
 
 impl Gateway {
+    /// Finds the gateway of a daemon that was started with a chain's flags.
     pub fn of(daemon: &Daemon) -> Self {
         Self {
             address: daemon.address_of("gateway-listen-address"),
@@ -110,7 +118,7 @@ impl Gateway {
         }
     }
 
-    /// An address as `name` sends no SNI.
+    /// Opens a TLS connection to the server called `name`. If that is an IP address, no SNI is sent.
     #[allow(deprecated, reason = "ring is the provider that is linked")]
     fn connect(&self, auth: &Auth, name: &str) -> Tls {
         let config = ClientConfig::builder_with_provider(rustls::crypto::ring::default_provider().into())
@@ -131,24 +139,26 @@ impl Gateway {
         StreamOwned::new(ClientConnection::new(Arc::new(config), name.to_owned().try_into().unwrap()).unwrap(), stream)
     }
 
+    /// The server name that a client with these credentials asks for.
     fn name_for(auth: &Auth) -> &'static str {
         if matches!(auth, Auth::Certificate(..)) { "mtls.localhost" } else { "localhost" }
     }
 
-    /// In DER.
+    /// The certificate that the gateway shows for a server name, in DER.
     pub fn certificate_for(&self, name: &str) -> Vec<u8> {
         let mut tls = self.connect(&Auth::Nothing, name);
         tls.conn.complete_io(&mut tls.sock).unwrap();
         tls.conn.peer_certificates().unwrap()[0].to_vec()
     }
 
-    /// `request` is a method and a target.
+    /// Makes a REST call. `request` is a method and a target, such as `GET /status`.
     pub fn call(&self, auth: &Auth, request: &str, body: &str) -> Reply {
         let token =
             if let Auth::Token(token) = auth { format!("Authorization: Bearer {token}\r\n") } else { String::new() };
         self.call_with(auth, request, &token, body)
     }
 
+    /// Makes a REST call with exactly these extra headers, each ending in CRLF. A token in `auth` is not sent.
     pub fn call_with(&self, auth: &Auth, request: &str, headers: &str, body: &str) -> Reply {
         let mut tls = self.connect(auth, Self::name_for(auth));
         let mut reply = String::new();
@@ -163,7 +173,7 @@ impl Gateway {
         Reply { status: head.split(' ').nth(1).unwrap().parse().unwrap(), body: body.into() }
     }
 
-    /// The error is the status that refused it.
+    /// Opens a websocket, or gives the HTTP status that refused it.
     pub fn open(&self, auth: &Auth, target: &str) -> Result<Socket, u16> {
         let mut request = format!("wss://localhost{target}").into_client_request().unwrap();
         if let Auth::Token(token) = auth {
@@ -178,7 +188,7 @@ impl Gateway {
         }
     }
 
-    /// `method` is such as `lease.v1.LeaseRPC/ServiceStatus`.
+    /// Makes a gRPC call with grpcurl. `method` is such as `lease.v1.LeaseRPC/ServiceStatus`.
     pub fn grpc(&self, auth: &Auth, method: &str, request: &Value) -> Outcome {
         let mut command = Command::new("grpcurl");
         let directory = tempfile::tempdir().unwrap();
@@ -211,7 +221,7 @@ impl Gateway {
     }
 }
 
-/// Every message until the end, with no pings.
+/// Reads a websocket to its end, and gives every message but the pings.
 pub fn drain(mut socket: Socket) -> Vec<Message> {
     // Pings keep a stream that never ends from timing out.
     let deadline = Instant::now() + *MAX_WAIT;
@@ -227,6 +237,7 @@ pub fn drain(mut socket: Socket) -> Vec<Message> {
     }
 }
 
+/// Parses each text message as JSON.
 pub fn json_lines(messages: &[Message]) -> Vec<Value> {
     messages
         .iter()
@@ -235,7 +246,7 @@ pub fn json_lines(messages: &[Message]) -> Vec<Value> {
         .collect()
 }
 
-/// A shell's stdout, its stderr and its result.
+/// Reads a shell's websocket to its end, and gives the stdout, the stderr and the result.
 pub fn shell_outcome(socket: Socket) -> (String, String, Value) {
     let frames: Vec<_> = drain(socket).into_iter().map(Message::into_data).collect();
     let text_of = |channel| {
@@ -249,10 +260,12 @@ pub fn shell_outcome(socket: Socket) -> (String, String, Value) {
     )
 }
 
+/// The path of one of a lease's routes, where `rest` is such as `status`.
 pub fn path(id: &LeaseId, rest: &str) -> String {
     format!("/lease/{}/{}/{}/{rest}", id.dseq(), id.gseq(), id.oseq())
 }
 
+/// The method and target with which a tenant sends a lease's manifest.
 pub fn put(id: &LeaseId) -> String {
     format!("PUT /deployment/{}/manifest", id.dseq())
 }

@@ -9,6 +9,7 @@ use super::{
     process::{leasehold, run},
 };
 
+/// A stand-in for the Go provider, which writes leases to one cluster.
 pub struct GoProvider<'a> {
     pub api: &'a Api,
     /// The manifests namespace.
@@ -19,18 +20,22 @@ fn items(list: &Value) -> &[Value] {
     list.as_array().map_or(&[], Vec::as_slice)
 }
 
+/// The port that an expose is reached on: its `as`, or else its own port.
 fn external(expose: &Value) -> &Value {
     if expose["externalPort"] == 0 { &expose["port"] } else { &expose["externalPort"] }
 }
 
+/// Whether an expose is routed by hostname.
 fn is_ingress(expose: &Value) -> bool {
     expose["global"] == true && expose["proto"] == "TCP" && *external(expose) == 80
 }
 
+/// Joins the keys of several objects. A later object's value wins.
 fn merged(parts: &[&Value]) -> Value {
     parts.iter().flat_map(|part| part.as_object().unwrap().clone()).collect::<serde_json::Map<_, _>>().into()
 }
 
+/// A manifest's service, in the form that Akash's Manifest resource stores.
 fn recorded(service: &Value) -> Value {
     let resources = &service["resources"];
     let storage = items(&resources["storage"]).iter().map(
@@ -67,6 +72,7 @@ fn container(id: &LeaseId, service: &Value) -> Value {
     })
 }
 
+/// The kind and the spec of a service's workload. A second volume makes it a StatefulSet.
 fn workload(id: &LeaseId, service: &Value, selector: &Value, labels: &Value) -> (&'static str, Value) {
     let name = service["name"].as_str().unwrap();
     let term = json!({"matchExpressions": [{"key": "akash.network", "operator": "In", "values": ["true"]}]});
@@ -93,6 +99,7 @@ fn workload(id: &LeaseId, service: &Value, selector: &Value, labels: &Value) -> 
     )
 }
 
+/// The spec of the NetworkPolicy that every lease gets.
 fn restrictions(namespace: &str) -> Value {
     let having = |key: &str, value: &str| json!({"matchLabels": {key: value}});
     let own = json!([{"namespaceSelector": having("akash.network/namespace", namespace)}]);
@@ -130,7 +137,7 @@ impl GoProvider<'_> {
         self.create_object("v1 Namespace", &json!({"name": name, "namespace": null, "labels": labels}), &json!({}));
     }
 
-    /// Akash's CRDs and the manifests namespace.
+    /// Installs Akash's CRDs, and creates the manifests namespace.
     pub fn install(&self) {
         let crds: Value = serde_json::from_str(&run(leasehold().args(["crds", "-o", "json"]), "").ok()).unwrap();
         for crd in items(&crds["items"]).iter().filter(|crd| crd["spec"]["group"] == "akash.network") {
@@ -139,6 +146,7 @@ impl GoProvider<'_> {
         self.create_namespace(self.records, &json!({}));
     }
 
+    /// Creates the records and the objects of the SDL's first group.
     pub fn deploy(&self, id: &LeaseId, sdl: &str) {
         let group = serde_json::from_str::<Value>(&Document::parse(sdl.as_bytes()).unwrap().manifest().to_json())
             .unwrap()[0]

@@ -11,13 +11,13 @@ use super::{outside::fetch_from_node, until};
 const PAUSE: Duration = Duration::from_millis(50);
 const FAILED: &str = "FAILED";
 
-/// The requests go on until it is dropped.
+/// A steady stream of requests, which goes on until it is dropped.
 pub struct Load {
     pages: Arc<Mutex<Vec<String>>>,
 }
 
 impl Load {
-    /// Each target is a host and a port of the node.
+    /// Starts the requests, and waits for the first. Each target is a hostname and a port of the node.
     pub fn start(targets: &[(&str, u64)]) -> Self {
         let targets: Vec<(String, u64)> = targets.iter().map(|(host, port)| ((*host).to_owned(), *port)).collect();
         let load = Self { pages: Arc::default() };
@@ -38,11 +38,12 @@ impl Load {
         load
     }
 
+    /// The body of each reply so far. A failed request gives `FAILED` and its cause.
     pub fn pages(&self) -> Vec<String> {
         self.pages.lock().unwrap().clone()
     }
 
-    /// Every page that came. No request may have failed.
+    /// Lets some more requests pass, asserts that none has failed, and gives every page that came.
     #[track_caller]
     pub fn finish(self) -> Vec<String> {
         let count = self.pages().len();

@@ -18,7 +18,7 @@ use crate::model::{self, Message, Model, ONE, Transaction};
 
 const ACCOUNT_NUMBER: u64 = 11;
 
-/// Only the fields that the stand-in reads.
+/// Declares protobuf messages with only the fields that the stand-in reads.
 macro_rules! messages {
     ($($name:ident { $($field:ident: $kind:ty = ($($option:tt)*)),* })*) => {
         $(#[derive(prost::Message)] struct $name { $(#[prost($($option)*)] $field: $kind),* })*
@@ -40,15 +40,19 @@ messages! {
     }
 }
 
+/// The stand-in chain's orders, bids, leases and escrow, as one provider sees them.
 #[derive(Default)]
 pub struct Market {
     pub model: Model,
+    /// The address of the provider under test.
     pub provider: String,
+    /// The provider's public key, against which its transactions are checked.
     pub key: Vec<u8>,
+    /// The provider's attributes on chain.
     pub attributes: Value,
     /// Every message that was broadcast.
     pub sent: Vec<Any>,
-    /// This many broadcasts take effect and get no answer.
+    /// How many of the next broadcasts take effect and get no answer.
     pub lost_replies: usize,
 }
 
@@ -56,6 +60,7 @@ fn amount(coin: &Coin) -> u128 {
     if coin.amount.is_empty() { 0 } else { coin.amount.parse().unwrap() }
 }
 
+/// Decodes a transaction's message, and gives it with the id of its order.
 fn message(any: &Any) -> (String, Message) {
     let ending = || Ending::decode(&*any.value).unwrap();
     let (id, message) = match any.type_url.strip_prefix("/akash.market.v1beta5.").unwrap() {
@@ -78,15 +83,18 @@ fn message(any: &Any) -> (String, Message) {
     (format!("{}/{}/{}/{}", id.owner, id.dseq, id.gseq, id.oseq), message)
 }
 
+/// A coin with 18 decimal places, as the chain writes prices.
 fn decimal(amount: u128, denom: &str) -> Value {
     json!({"denom": denom, "amount": format!("{}.{:018}", amount / ONE, amount % ONE)})
 }
 
+/// A coin rounded down to whole units, as the chain writes balances.
 fn whole(amount: u128, denom: &str) -> Value {
     json!({"denom": denom, "amount": (amount / ONE).to_string()})
 }
 
 impl Market {
+    /// The id of the provider's bid or lease for an order.
     fn id(&self, order: &str) -> Value {
         let parts: Vec<&str> = order.split('/').collect();
         json!({"owner": parts[0], "dseq": parts[1], "gseq": parts[2].parse::<u32>().unwrap(), "oseq": parts[3].parse::<u32>().unwrap(), "provider": self.provider})
@@ -118,13 +126,14 @@ impl Market {
         }))
     }
 
+    /// The lease of an order that another provider has won.
     fn rivals_lease(&self, id: &str) -> Value {
         let mut id = self.id(id);
         id["provider"] = PROVIDER.into();
         json!({"lease": {"id": id, "state": "active", "price": decimal(ONE, "uact")}})
     }
 
-    /// The first `None` leaves the request to the rest of the stand-in; the second is "not found".
+    /// Answers a GET request. The outer `None` leaves it to the rest of the stand-in; the inner one is "not found".
     #[expect(clippy::option_option, reason = "each `None` has its own meaning")]
     pub fn get(&self, route: &str, query: &Query, deployments: &HashMap<String, Value>) -> Option<Option<Value>> {
         let id = ["owner", "dseq", "gseq", "oseq"].map(|part| parameter(query, &format!("id.{part}"))).join("/");
@@ -178,6 +187,7 @@ impl Market {
         })
     }
 
+    /// Simulates or broadcasts a transaction.
     pub fn post(&mut self, path: &str, request: &Value) -> (StatusCode, Value) {
         let bytes = BASE64.decode(request["tx_bytes"].as_str().unwrap().as_bytes()).unwrap();
         let raw = Raw::decode(&*bytes).unwrap();

@@ -1,4 +1,34 @@
-//! What the live tests share.
+//! What the live tests share: clusters, daemons, stand-ins for the chain and the internet, and ways to wait.
+//!
+//! A live test is a plain function that fails by panicking. Its module lists it in `crate::tests!` with each [`Need`]:
+//!
+//! ```ignore
+//! crate::tests! {
+//!     a_page_is_served: Pods;
+//! }
+//!
+//! fn a_page_is_served() {
+//!     // The lease comes first, so that the daemon has stopped when the lease's namespace is deleted.
+//!     let lease = Lease::new();
+//!     let daemon = Daemon::start("");
+//!     daemon.deploy(&lease, &json!({"web": {"env": ["PAGE=hello"]}})).ok();
+//!     lease.await_page("web", "hello");
+//! }
+//! ```
+//!
+//! Tests run side by side on one cluster, so they take their names from [`unique`]. They wait for a condition with
+//! [`until`] or [`eventually`], rather than sleeping.
+//!
+//! | To | Use |
+//! |---|---|
+//! | Run a daemon, and deploy to it | [`daemon`], [`operator`], [`sdl`] |
+//! | Read or change Kubernetes objects | [`cluster`] |
+//! | Use made-up nodes or pods | [`plane`], [`stand_in_kubelet`] |
+//! | Act as a tenant or as its pod | [`tenant`], [`gateway`], [`metadata`] |
+//! | Stand in for the chain or the Go provider | [`chain`], [`market`], [`go_provider`] |
+//! | Send requests from the internet | [`outside`], [`load`] |
+//! | Fail a write, or cut a connection | [`proxy`], [`cable`] |
+//! | Run a command | [`process`] |
 
 pub mod cable;
 pub mod chain;
@@ -32,10 +62,13 @@ use std::{
 
 use leasehold::LeaseId;
 
+/// The tenant's address in leases that no chain knows.
 pub const OWNER: &str = "akash1qyqszqgpqyqszqgpqyqszqgpqyqszqgplgve5x";
+/// The address of the provider under test.
 pub const PROVIDER: &str = "akash1qgpqyqszqgpqyqszqgpqyqszqgpqyqszwv2uls";
 /// The node's public address. It and the outside host live in namespaces that `scripts/cluster` made.
 pub const NODE: &str = "198.51.100.1";
+/// The address of the outside host, which plays the internet.
 pub const OUTSIDE: &str = "198.51.100.2";
 
 /// How long a test waits for any one thing before it fails.
@@ -56,19 +89,21 @@ pub enum Need {
     BarePlane,
     /// The shared cluster's node.
     Pods,
-    /// The TypeScript programs are built.
+    /// Node.js and the built TypeScript programs.
     Node,
-    /// It disturbs the shared cluster or takes all the CPU, so no other test may run beside it.
+    /// No other test beside it, as the test disturbs the shared cluster or takes all the CPU.
     Alone,
-    /// It runs alone and stops the shared API server, after which DNS, Services and policies can lag for two minutes.
+    /// A turn alone at the end. The test stops the shared API server, after which DNS, Services and policies can lag
+    /// for two minutes.
     Last,
-    /// It is a long sweep, which only `scripts/test --full` runs.
+    /// A run of `scripts/test --full`, as the test is a long sweep.
     Full,
-    /// It measures, and is no test. `scripts/bench` runs it.
+    /// A run of `scripts/bench`, as the function measures and is no test.
     Benchmark,
 }
 
 impl Need {
+    /// Says why the need is not met here, or gives `None` if it is met.
     pub fn unmet(self) -> Option<String> {
         let unset = |name, fix| env::var_os(name).is_none().then(|| format!("{name} is not set; {fix}"));
         match self {
@@ -87,6 +122,7 @@ impl Need {
     }
 }
 
+/// The directory of the conformance corpus. The test must list [`Need::Corpus`].
 pub fn corpus() -> PathBuf {
     env::var_os("LEASEHOLD_CORPUS").unwrap().into()
 }
@@ -99,11 +135,15 @@ pub fn unique() -> u64 {
     LAST.fetch_add(1, Ordering::Relaxed)
 }
 
+/// A fresh lease id of [`OWNER`] with [`PROVIDER`].
 pub fn new_lease() -> LeaseId {
     format!("{OWNER}/{}/1/1/{PROVIDER}", unique()).parse().unwrap()
 }
 
-/// Polls until `attempt` gives a value. It slows down, since a waiting test shares the CPU with the cluster.
+/// Polls until `attempt` gives a value, and fails the test after [`MAX_WAIT`]. `what` completes the message "gave up
+/// waiting until".
+///
+/// The polling slows down, since a waiting test shares the CPU with the cluster.
 #[track_caller]
 pub fn eventually<T>(what: &str, mut attempt: impl FnMut() -> Option<T>) -> T {
     let deadline = Instant::now() + *MAX_WAIT;
@@ -125,6 +165,7 @@ pub fn connect(address: impl ToSocketAddrs) -> TcpStream {
     connection
 }
 
+/// Polls until `holds` is true, as [`eventually`] does for a value.
 #[track_caller]
 pub fn until(what: &str, mut holds: impl FnMut() -> bool) {
     eventually(what, || holds().then_some(()));

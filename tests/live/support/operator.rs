@@ -31,7 +31,7 @@ impl Daemon {
         Ok(json!(reply.into_inner()))
     }
 
-    /// Whether it is up and has read the cluster.
+    /// Whether the daemon is up and has read the cluster.
     pub fn answers(&self) -> bool {
         let list = async |channel| {
             let leases = OperatorClient::new(channel).list(wire::ListRequest {}).await?;
@@ -40,17 +40,19 @@ impl Daemon {
         self.ask(list).is_ok()
     }
 
-    /// `lease` is an id, a dseq or a namespace.
+    /// A lease's status. `lease` is an id, a dseq or a namespace.
     pub fn try_status(&self, lease: &impl ToString) -> Result<Value, Status> {
         let request = wire::LeaseRequest { lease: lease.to_string() };
         self.ask(async |channel| OperatorClient::new(channel).status(request).await)
     }
 
+    /// Deploys an SDL or a manifest, without waiting for its rollout.
     pub fn try_deploy(&self, lease: &LeaseId, document: &str) -> Result<Value, Status> {
         let request = wire::DeployRequest { lease: lease.to_string(), document: document.into(), group: String::new() };
         self.ask(async |channel| OperatorClient::new(channel).deploy(request).await)
     }
 
+    /// The status of a lease's rollout.
     pub fn try_rollout(&self, lease: &LeaseId) -> Result<Value, Status> {
         let request = wire::RolloutRequest { lease: lease.to_string(), ..Default::default() };
         self.ask(async |channel| RolloutsClient::new(channel).status(request).await)
@@ -74,7 +76,7 @@ impl Daemon {
         self.ask(async |channel| TunerClient::new(channel).status(wire::TuneControl {}).await).unwrap()
     }
 
-    /// The fleet releases that it drives.
+    /// The fleet releases that this daemon drives.
     pub fn releases(&self) -> Value {
         self.ask(async |channel| FleetClient::new(channel).list(wire::FleetQuery {}).await).unwrap()["releases"].take()
     }

@@ -21,6 +21,7 @@ pub const RELAY_SOCKET: &str = "LEASEHOLD_RELAY_SOCKET";
 const CONNECT_DEADLINE: Duration = Duration::from_secs(5);
 const REPLY_DEADLINE: Duration = Duration::from_secs(10);
 
+/// The relay's socket and process. It starts at the first request.
 static RELAY: LazyLock<(PathBuf, Child)> = LazyLock::new(|| {
     let socket = cluster::directory().join(format!("relay-{}.sock", unique()));
     let mut command = cluster_script();
@@ -57,12 +58,12 @@ pub fn fetch_from_node(host: &str, port: u64, headers: &[&str]) -> Result<Page, 
     fetch(&format!("{NODE}:{port}"), &[&[host.as_str()], headers].concat())
 }
 
-/// The text of that page, if it comes.
+/// The text of `host`'s page on a port of the node, or `None` if the request fails.
 pub fn page(host: &str, port: u64) -> Option<String> {
     fetch_from_node(host, port, &[]).ok().map(|page| page.body)
 }
 
-/// The relay's side. It ends when the tests do, as that closes its input.
+/// Runs the relay, on the outside host. It ends when the tests do, as that closes its input.
 pub fn relay(socket: &Path) {
     let listener = UnixListener::bind(socket).unwrap();
     thread::spawn(move || {

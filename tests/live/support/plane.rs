@@ -18,7 +18,7 @@ use super::{
     until,
 };
 
-/// With the uids of the objects that it started with.
+/// The plane of [`Plane::bare`], with the uids of the objects that it started with.
 static BARE: OnceLock<(Plane, HashSet<String>)> = OnceLock::new();
 static WITH_STAND_IN_PODS: OnceLock<(Plane, StandInKubelet)> = OnceLock::new();
 
@@ -51,7 +51,7 @@ impl Plane {
         (plane, kubelet)
     }
 
-    /// One of a test's own, which costs seconds of CPU to start. `mode` is `--api-only` or `--no-node`.
+    /// Starts a plane for one test, which costs seconds of CPU. `mode` is `--api-only` or `--no-node`.
     pub fn private(mode: &str) -> Self {
         let directory = tempfile::tempdir().unwrap();
         run(cluster_script().args(["up", mode]).env("LEASEHOLD_CLUSTER", directory.path()), "").ok();
@@ -66,7 +66,7 @@ impl Plane {
         serde_saphyr::from_str(&std::fs::read_to_string(self.kubeconfig_path()).unwrap()).unwrap()
     }
 
-    /// A daemon whose manifests namespace is `lease`. A second call gives another replica.
+    /// Starts a daemon whose manifests namespace is `lease`. A second call gives another replica.
     pub fn daemon(&self, flags: &str) -> Daemon {
         self.api.install_crds();
         Daemon::start_on(&self.kubeconfig(), "lease".into(), flags)
@@ -91,6 +91,7 @@ impl Plane {
         objects
     }
 
+    /// Deletes every object whose uid is not in `kept`, CRDs last, and waits until those have gone.
     fn delete_all_but(&self, kept: &HashSet<String>) {
         let mut doomed = self.objects();
         doomed.retain(|(_, object)| !kept.contains(&uid_of(object)));

@@ -11,6 +11,7 @@ use rustix::process::{Pid, Signal, kill_process};
 
 use super::{MAX_WAIT, cluster};
 
+/// How a command ended, and what it printed.
 #[derive(Debug)]
 pub struct Outcome {
     pub succeeded: bool,
@@ -19,12 +20,14 @@ pub struct Outcome {
 }
 
 impl Outcome {
+    /// Asserts that the command succeeded, and gives its stdout.
     #[track_caller]
     pub fn ok(self) -> String {
         assert!(self.succeeded, "{}{}", self.stdout, self.stderr);
         self.stdout
     }
 
+    /// The trimmed stdout, if the command succeeded.
     pub fn if_ok(self) -> Option<String> {
         self.succeeded.then(|| self.stdout.trim().into())
     }
@@ -52,6 +55,7 @@ pub fn run(command: &mut Command, stdin: &str) -> Outcome {
     Outcome { succeeded: output.status.success(), stdout, stderr }
 }
 
+/// Prepares a command for the binary under test, with an empty environment.
 pub fn leasehold() -> Command {
     // A benchmark names the release build.
     let mut command =
@@ -60,10 +64,12 @@ pub fn leasehold() -> Command {
     command
 }
 
+/// Runs kubectl against the shared cluster.
 pub fn kubectl(arguments: &[&str], stdin: &str) -> Outcome {
     run(Command::new("kubectl").arg("--kubeconfig").arg(cluster::directory().join("kubeconfig")).args(arguments), stdin)
 }
 
+/// Prepares a command for the script that manages the test cluster.
 pub fn cluster_script() -> Command {
     Command::new("scripts/cluster")
 }
@@ -80,7 +86,7 @@ pub fn serve_from_outside(port: &str, directory: &str) -> Running {
     Running(server.spawn().unwrap())
 }
 
-/// Killed when dropped.
+/// A background process, which is killed when dropped.
 pub struct Running(pub Child);
 
 impl Running {

@@ -1,4 +1,4 @@
-//! Stands between a daemon and a real API server, and springs a trap on one of its writes.
+//! An HTTP proxy between a daemon and a real API server, which makes chosen writes fail.
 
 use std::{
     process::Child,
@@ -22,9 +22,9 @@ use super::cluster::{Api, RUNTIME};
 /// What goes wrong with a write.
 #[derive(Debug, Clone, Copy)]
 pub struct Trap {
-    /// The write reaches the API server first, and only its answer is lost.
+    /// Whether the write reaches the API server first, so that only its answer is lost.
     pub takes_effect: bool,
-    /// The process is killed there, instead of getting an error.
+    /// Whether the process is killed there, instead of getting an error.
     pub kills: bool,
 }
 
@@ -35,9 +35,9 @@ impl Trap {
     pub const KILLED_AFTER: Self = Self { takes_effect: true, kills: true };
 }
 
-/// A request that changes something. The election's do not count.
+/// A request that changes something. The leader election's requests do not count.
 pub struct Write<'a> {
-    /// Counted from 1.
+    /// The write's place among those since the proxy was armed, counted from 1.
     pub number: usize,
     pub method: &'a str,
     pub path: &'a str,
@@ -45,7 +45,7 @@ pub struct Write<'a> {
 }
 
 impl Write<'_> {
-    /// The status that it stores in a record, if it stores one.
+    /// The status that this write stores in a record, if it stores one.
     pub fn record_status(&self) -> Option<&Value> {
         let change = self.body.as_array()?.iter().find(|change| change["path"] == "/status")?;
         Some(&change["value"])
@@ -55,14 +55,17 @@ impl Write<'_> {
 /// Chooses the trap for a write, if any.
 type ChooseTrap = Box<dyn Fn(&Write<'_>) -> Option<Trap> + Send + Sync>;
 
+/// What the proxy's server shares with the test.
 struct Shared {
     upstream: kube::Client,
     writes: AtomicUsize,
     armed: OnceLock<(ChooseTrap, Arc<Mutex<Child>>)>,
 }
 
+/// A proxy on loopback. It passes everything on until it is armed, and stops when dropped.
 pub struct Proxy {
     shared: Arc<Shared>,
+    /// A kubeconfig that leads through the proxy.
     pub kubeconfig: Value,
     server: tokio::task::AbortHandle,
 }
@@ -80,7 +83,7 @@ impl Proxy {
         Self { shared, kubeconfig, server: RUNTIME.spawn(async { axum::serve(listener, routes).await }).abort_handle() }
     }
 
-    /// From here on, shows each write of `process` to `cue`, and springs the trap that it gives.
+    /// From here on, shows each write of `process` to `choose_trap`, and springs the trap that it gives.
     pub fn arm(
         &self,
         process: Arc<Mutex<Child>>,
@@ -89,6 +92,7 @@ impl Proxy {
         assert!(self.shared.armed.set((Box::new(choose_trap), process)).is_ok());
     }
 
+    /// How many writes have come since the proxy was armed.
     pub fn writes(&self) -> usize {
         self.shared.writes.load(Ordering::SeqCst)
     }

@@ -4,20 +4,24 @@ use std::fs;
 
 use serde_json::{Value, json};
 
-/// Serves `$PAGE` on port 8080, and stops at once when asked.
+/// A shell script that serves `$PAGE` on port 8080, and stops at once when asked.
 pub const SERVER: &str =
     "mkdir -p /www && echo $PAGE > /www/index.html; trap exit TERM; httpd -f -p 8080 -h /www & wait";
 
+/// An expose of port 8080 over HTTP, under the generated host and `hosts`.
 pub fn routed(hosts: &[&str]) -> Value {
     json!({"port": 8080, "as": 80, "accept": hosts, "to": [{"global": true}]})
 }
 
+/// An expose of port 8080 as the raw port `external`, which gets a node port.
 pub fn forwarded(external: u16) -> Value {
     json!({"port": 8080, "as": external, "to": [{"global": true}]})
 }
 
-/// Each service may change any key of a routed web server, and may have a `count`, a `script`, a `volume` size,
-/// `cpu`, `memory` and `gpu`.
+/// Writes an SDL from services by name, such as `{"web": {}}`.
+///
+/// Each service starts as a routed web server, of which it may change any SDL key. It may also have a `count`, a shell
+/// `script`, the size of a `volume` at `/data`, `cpu`, `memory` and `gpu`.
 pub fn sdl(services: &Value) -> String {
     let mut sdl = json!({"version": "2.1"});
     for (name, given) in services.as_object().unwrap() {
@@ -46,6 +50,7 @@ pub fn sdl(services: &Value) -> String {
     sdl.to_string()
 }
 
+/// Reads a file of `sdl-examples`, named without its extension.
 pub fn example(name: &str) -> String {
     fs::read_to_string(format!("sdl-examples/{name}.yaml")).unwrap()
 }

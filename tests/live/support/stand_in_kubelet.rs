@@ -14,7 +14,7 @@ use tokio::{sync::watch, task::AbortHandle};
 
 use super::cluster::{Api, RUNTIME};
 
-/// It starts, resizes and stops pods by writing their status, until it is dropped.
+/// A task that starts, resizes and stops pods by writing their status, until it is dropped.
 pub struct StandInKubelet {
     /// The namespaces whose pods stay pending.
     held: watch::Sender<BTreeSet<String>>,
@@ -22,10 +22,12 @@ pub struct StandInKubelet {
 }
 
 impl StandInKubelet {
+    /// Starts a kubelet that runs every pod, whether or not it has a node.
     pub fn start(api: &Api) -> Self {
         Self::watching(api, watcher::Config::default())
     }
 
+    /// Starts a kubelet that runs only the pods that the scheduler has placed.
     pub fn for_scheduled_pods(api: &Api) -> Self {
         Self::watching(api, watcher::Config::default().fields("spec.nodeName!="))
     }
@@ -46,6 +48,7 @@ impl StandInKubelet {
         self.held.send_if_modified(|held| held.insert(namespace.into()));
     }
 
+    /// Lets the pods in a held namespace start.
     pub fn release(&self, namespace: &str) {
         self.held.send_if_modified(|held| held.remove(namespace));
     }

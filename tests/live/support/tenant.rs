@@ -21,15 +21,18 @@ use super::{
 };
 use crate::signature::wallet_document;
 
+/// An account with its private key. [`Chain::tenant`] makes one that the chain knows.
 pub struct Tenant {
     key: SigningKey,
     pub address: String,
 }
 
+/// The time in Unix seconds, as tokens have it.
 pub fn now() -> i64 {
     jiff::Timestamp::now().as_second()
 }
 
+/// The public key, in compressed SEC 1 form.
 fn compressed(key: &SigningKey) -> Vec<u8> {
     key.verifying_key().to_sec1_bytes().into()
 }
@@ -39,6 +42,7 @@ impl Tenant {
         Self::seeded(&unique().to_string())
     }
 
+    /// Makes the account whose private key is the SHA-256 of `seed`.
     pub fn seeded(seed: &str) -> Self {
         Self::with_key(SigningKey::from_slice(&Sha256::digest(seed)).unwrap())
     }
@@ -78,10 +82,12 @@ impl Tenant {
         compressed(&self.key)
     }
 
+    /// A fresh lease id of this tenant with [`PROVIDER`].
     pub fn lease_id(&self) -> LeaseId {
         format!("{}/{}/1/1/{PROVIDER}", self.address, unique()).parse().unwrap()
     }
 
+    /// Signs `claims` as a JWT. `algorithm` is `ES256K`, or `ES256KADR36` as a browser wallet signs.
     pub fn sign(&self, algorithm: &str, claims: &Value) -> String {
         let input = [&json!({"alg": algorithm, "typ": "JWT"}), claims]
             .map(|part| BASE64URL_NOPAD.encode(part.to_string().as_bytes()))
@@ -91,19 +97,22 @@ impl Tenant {
         format!("{input}.{}", BASE64URL_NOPAD.encode(&signature.to_bytes()))
     }
 
+    /// The claims of a token that is valid for 15 minutes, and grants the access in `leases`.
     pub fn claims(&self, leases: &Value) -> Value {
         json!({"iss": self.address, "iat": now(), "nbf": now(), "exp": now() + 900, "version": "v1", "leases": leases})
     }
 
+    /// A token that grants the access in `leases`.
     pub fn token(&self, leases: &Value) -> Auth {
         Auth::Token(self.sign("ES256K", &self.claims(leases)))
     }
 
+    /// A token that grants full access to all of this tenant's leases.
     pub fn full_token(&self) -> Auth {
         self.token(&json!({"access": "full"}))
     }
 
-    /// Made by `leasehold cert`, and put on `chain` from its transaction.
+    /// Makes a client certificate with `leasehold cert`, and puts it on `chain` from its transaction.
     pub fn certificate(&self, chain: &Chain, state: &'static str) -> Auth {
         let directory = tempfile::tempdir().unwrap();
         let made = run(

@@ -5,6 +5,7 @@ use super::{interface::Interface, program::Program};
 /// Spellings that work, and that `--help` leaves out. An older client runs `relay` in the daemon's pod.
 const HIDDEN: [&str; 3] = ["relay", "list", "cert --cluster-public-hostname example.com"];
 
+/// Adds every command, argument and flag to `interface`.
 pub fn describe(program: &Program, interface: &mut Interface) {
     describe_command(program, "", interface);
     for arguments in HIDDEN {
@@ -37,7 +38,7 @@ fn describe_command(program: &Program, path: &str, interface: &mut Interface) {
     }
 }
 
-/// What a usage line such as `leasehold deploy [OPTIONS] --lease <ID> <FILE>` requires.
+/// Notes what a usage line such as `leasehold deploy [OPTIONS] --lease <ID> <FILE>` requires.
 fn describe_usage(command: &str, usage: &str, interface: &mut Interface) {
     interface.add(command);
     let mut words = usage.split_whitespace();
@@ -54,7 +55,7 @@ fn describe_usage(command: &str, usage: &str, interface: &mut Interface) {
     }
 }
 
-/// `syntax` is such as `-o, --output <OUTPUT>` or `--admission[=<BOOL>]`.
+/// Notes a flag and its forms. `syntax` is such as `-o, --output <OUTPUT>` or `--admission[=<BOOL>]`.
 fn describe_flag(command: &str, syntax: &str, text: &str, interface: &mut Interface) {
     let (short, long) = syntax.split_once("--").unwrap();
     let (name, value) = long.split_at(long.find([' ', '[']).unwrap_or(long.len()));
@@ -71,7 +72,7 @@ fn describe_flag(command: &str, syntax: &str, text: &str, interface: &mut Interf
     describe_notes(&item, text, interface);
 }
 
-/// The variable and the choices that an entry's text names in brackets.
+/// Notes the variable and the choices that an entry's text names in brackets.
 fn describe_notes(item: &str, text: &str, interface: &mut Interface) {
     let note = |label: &str| Some(text.split_once(label)?.1.split_once(']')?.0);
     interface.add(item);
@@ -87,7 +88,7 @@ fn describe_notes(item: &str, text: &str, interface: &mut Interface) {
 struct HelpEntry {
     heading: String,
     syntax: String,
-    /// Its description, on one line.
+    /// The description, on one line.
     text: String,
 }
 

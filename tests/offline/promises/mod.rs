@@ -16,6 +16,7 @@ use program::Program;
 
 const OPENAPI: &str = "proto/leasehold/metadata/v1/openapi.json";
 
+/// Reads the whole interface of a binary, and of the metadata routes in `openapi`.
 fn describe(binary: &Path, openapi: &[u8]) -> Interface {
     let program = Program::new(binary);
     let mut interface = Interface::default();

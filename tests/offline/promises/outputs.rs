@@ -5,9 +5,10 @@ use serde_json::{Map, Value};
 use super::{interface::Interface, program::Program};
 use crate::support::yaml;
 
-/// No daemon listens there, so `settings` shows only what it was given.
+/// The command that lists the settings. No daemon listens at its socket, so it shows only what it was given.
 const SETTINGS: &str = "settings -o json --server unix:no-daemon";
 
+/// Adds the commands' JSON keys and the settings to `interface`.
 pub fn describe(program: &Program, interface: &mut Interface) {
     program.give("web.yaml", &yaml(""));
     program.give("warned.yaml", &yaml("    arg: [x]"));
@@ -32,6 +33,7 @@ pub fn describe(program: &Program, interface: &mut Interface) {
     describe_settings(program, interface);
 }
 
+/// Notes the path and the type of `value`, and of everything in it.
 fn describe_keys(path: &str, value: &Value, interface: &mut Interface) {
     let item = path.trim_end();
     match value {

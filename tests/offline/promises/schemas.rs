@@ -19,6 +19,7 @@ enum Writer {
     Unknown,
 }
 
+/// A walk through one document's schemas, which notes each field in an interface.
 struct Walk<'a> {
     /// The document in which `$ref`s are looked up. Their names are no part of the interface.
     root: &'a Value,
@@ -37,6 +38,7 @@ fn text(value: &Value) -> String {
     value.as_str().map_or_else(|| value.to_string(), String::from)
 }
 
+/// Follows a schema's `$ref`, if it has one.
 fn resolve<'a>(root: &'a Value, schema: &'a Value) -> &'a Value {
     schema["$ref"].as_str().map_or(schema, |reference| root.pointer(reference.trim_start_matches('#')).unwrap())
 }

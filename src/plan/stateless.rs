@@ -2,6 +2,7 @@
 
 use std::{collections::HashSet, sync::Arc};
 
+use serde::Deserialize;
 use serde_json::Value;
 
 use super::{
@@ -12,7 +13,6 @@ use super::{
     prune,
 };
 use crate::{
-    base::json::{metadata, text_at},
     builder::{Built, Object, object::Kind},
     observed::{lease::Observed, object::LiveObject},
 };
@@ -55,16 +55,30 @@ pub fn plan<'a>(built: &Built, live: impl IntoIterator<Item = &'a Value>) -> Vec
     graph.into_operations().into_iter().map(|operation| step(operation.action)).collect()
 }
 
+/// The fields that say which object a live one is.
+#[derive(Deserialize)]
+struct ObjectHeader {
+    kind: String,
+    metadata: ObjectNames,
+}
+
+#[derive(Deserialize)]
+struct ObjectNames {
+    name: Option<String>,
+    namespace: Option<String>,
+}
+
 /// Reads the `live` objects that belong to the lease in `namespace`, other than its pods and Jobs.
 fn observe<'a>(namespace: &str, live: impl IntoIterator<Item = &'a Value>) -> Observed {
     let mut observed = Observed::default();
     for object in live {
-        let Some(kind) = text_at(object, &["kind"]).and_then(kind_named) else { continue };
-        let name = metadata(object, "name");
+        let Ok(ObjectHeader { kind, metadata }) = ObjectHeader::deserialize(object) else { continue };
+        let Some(kind) = kind_named(&kind) else { continue };
+        let name = metadata.name.unwrap_or_default();
         let is_of_lease = match kind {
             Kind::Pod | Kind::Job => false,
             Kind::Namespace => name == namespace,
-            _ => metadata(object, "namespace") == namespace,
+            _ => metadata.namespace.unwrap_or_default() == namespace,
         };
         if is_of_lease {
             observed.objects.insert((kind, name), Arc::new(LiveObject::read(kind, object)));

@@ -142,14 +142,16 @@ pub(super) fn revision(record: &LeaseRecord, entry: &RevisionEntry) -> wire::Rev
 /// Describes each operation of a plan, with the fields that it changes and the pods that it stops.
 pub(super) fn operations(Preview { graph, effects }: Preview) -> Vec<wire::Operation> {
     let mut operations = Vec::new();
-    for (Operation { action, after }, OperationEffect { fields, stopped_pods, .. }) in graph.0.iter().zip(effects) {
+    for (Operation { action, after }, OperationEffect { fields, stopped_pods, .. }) in
+        graph.operations().iter().zip(effects)
+    {
         let changes =
             fields.into_iter().map(|field| wire::FieldChange { path: field.path, from: field.from, to: field.to });
         operations.push(wire::Operation {
             id: action.id(),
             action: action.verb().into(),
             description: action.to_string(),
-            after: after.iter().filter_map(|step| Some(graph.0.get(*step)?.action.id())).collect(),
+            after: after.iter().filter_map(|step| Some(graph.operations().get(*step)?.action.id())).collect(),
             changes: changes.collect(),
             stopped_pods,
         });

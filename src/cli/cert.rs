@@ -56,7 +56,7 @@ pub(super) struct CertArgs {
 }
 
 /// The paths of the three files that `cert` writes.
-struct CertificateFiles {
+struct CertOutputPaths {
     certificate: PathBuf,
     key: PathBuf,
     transaction: PathBuf,
@@ -78,8 +78,8 @@ impl CertArgs {
     }
 
     /// Writes the certificate, its key and its transaction. If one of the files exists, it writes none.
-    fn write(&self, made: &OwnCertificate) -> Result<CertificateFiles, CertCommandError> {
-        let files = CertificateFiles {
+    fn write(&self, made: &OwnCertificate) -> Result<CertOutputPaths, CertCommandError> {
+        let files = CertOutputPaths {
             certificate: self.directory.join("tls.crt"),
             key: self.directory.join("tls.key"),
             transaction: self.directory.join("unsigned-transaction.json"),
@@ -100,7 +100,7 @@ impl CertArgs {
     }
 
     /// Tells the operator how to publish the certificate, and how to give it to the daemon.
-    fn next_steps(&self, files: &CertificateFiles) -> String {
+    fn next_steps(&self, files: &CertOutputPaths) -> String {
         let certificate = shell_quoted(&files.certificate.to_string_lossy());
         let key = shell_quoted(&files.key.to_string_lossy());
         let transaction = shell_quoted(&files.transaction.to_string_lossy());

@@ -10,7 +10,7 @@ use super::common::{
     signals::cancel_on_signal,
 };
 use crate::{
-    cluster::client::{KubeClient, KubeError},
+    cluster::client::{ConnectError, KubeClient, KubeError},
     doctor::{Doctor, Finding, Verdict, survey::Installation},
     lease::dns,
     settings::{Settings, layers::Layer},
@@ -20,7 +20,7 @@ use crate::{
 #[derive(Debug, thiserror::Error)]
 enum NoClusterToCheck {
     #[error("no cluster to check; give one with --kubeconfig: {0}")]
-    Kubeconfig(#[source] Box<dyn std::error::Error + Send + Sync>),
+    Kubeconfig(#[from] ConnectError),
     #[error("no cluster to check; give one with --kubeconfig: {0}")]
     Api(#[source] KubeError),
 }
@@ -106,8 +106,7 @@ impl DoctorArgs {
 
 /// Connects to the cluster, and looks for a daemon in it. An account that may not look finds none.
 async fn find_installation(settings: &Settings) -> Result<(KubeClient, Option<Installation>), NoClusterToCheck> {
-    let client =
-        KubeClient::connect(&settings.daemon).await.map_err(|error| NoClusterToCheck::Kubeconfig(error.into()))?;
+    let client = KubeClient::connect(&settings.daemon).await?;
     let installation = match Installation::find(&client).await {
         Ok(installation) => installation,
         Err(error) if error.code() == Some(403) => None,

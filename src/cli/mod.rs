@@ -104,7 +104,9 @@ enum Command {
     },
 }
 
-/// Runs the command in the process's arguments. It is the binary's entry point, and not part of the library's interface.
+/// Runs the command in the process's arguments.
+///
+/// It is the binary's entry point, and not part of the library's interface.
 pub fn main() -> ExitCode {
     let arguments = Arguments::parse_from(join_booleans(env::args_os()));
     match run(arguments.command) {

@@ -15,12 +15,13 @@ use tokio_util::sync::CancellationToken;
 use tonic::transport;
 use tracing_subscriber::EnvFilter;
 
-use super::common::{connection::connect_to_cluster, error::CliError, signals::cancel_on_signal};
+use super::common::{error::CliError, signals::cancel_on_signal};
 use crate::{
     api::listen,
     base::request_id::new_request_id,
     builder,
     chain::Chain,
+    cluster::client::KubeClient,
     controllers::{self, install, market::live::MarketController},
     daemon::{Daemon, health, peer::server::PeerService},
     gateway, metadata,
@@ -52,7 +53,9 @@ pub(super) fn run(settings: Settings) -> Result<(), CliError> {
     runtime.map_err(CliError::command)?.block_on(serve(settings))
 }
 
-/// Raises the limit on open files as far as is allowed. Each waiting pod holds a connection, and the usual limit is 1024.
+/// Raises the limit on open files as far as is allowed.
+///
+/// Each waiting pod holds a connection, and the usual soft limit is 1024.
 fn raise_open_file_limit() {
     let limit = getrlimit(Resource::Nofile);
     let _ = setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit });
@@ -121,7 +124,7 @@ async fn start_gateway(daemon: &Daemon, chain: Arc<Chain>) -> Result<JoinHandle<
 async fn serve(mut settings: Settings) -> Result<(), CliError> {
     let options = settings.daemon.clone();
     let shutdown = cancel_on_signal().map_err(CliError::command)?;
-    let client = connect_to_cluster(&options).await?;
+    let client = KubeClient::connect(&options).await?;
     let configured_metadata_address = settings.metadata.listen;
     let metadata_listener = bind_metadata(&mut settings).await?;
     let chain = Chain::new(&settings.chain).map_err(CliError::command)?;

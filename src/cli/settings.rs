@@ -1,4 +1,5 @@
-//! `leasehold settings`: prints the settings of the flags, variables and file, under the commit levels that the cluster has.
+//! `leasehold settings`: prints the settings of the flags, variables and file, under the commit levels that the
+//! cluster has stored.
 
 use std::{env, time::Duration};
 
@@ -13,7 +14,7 @@ use super::common::{
 };
 use crate::{
     client::proto::wire,
-    cluster::client::{KubeClient, KubeError, ResourceType},
+    cluster::client::{ConnectError, KubeClient, KubeError, ResourceType},
     record::{
         error::RecordError,
         tuning::{StoredTuning, TUNING_NAME},
@@ -34,7 +35,7 @@ enum StoredLevelsError {
     #[error(transparent)]
     Daemon(CliError),
     #[error(transparent)]
-    Kubeconfig(Box<dyn std::error::Error + Send + Sync>),
+    Kubeconfig(#[from] ConnectError),
     #[error(transparent)]
     Api(#[from] KubeError),
     #[error(transparent)]
@@ -87,8 +88,7 @@ impl ShowSettingsArgs {
 }
 
 async fn levels_from_cluster(settings: &Settings) -> Result<Option<wire::Levels>, StoredLevelsError> {
-    let client =
-        KubeClient::connect(&settings.daemon).await.map_err(|error| StoredLevelsError::Kubeconfig(error.into()))?;
+    let client = KubeClient::connect(&settings.daemon).await?;
     let path = ResourceType::TUNING.of(Some(&settings.manifest_namespace)).join(TUNING_NAME);
     let Some(object) = client.get(&path).await? else { return Ok(None) };
     let tuning = StoredTuning::read_typed(&object)?;

@@ -20,7 +20,7 @@ use super::proto::{
 };
 use crate::{
     base::errors::root_cause,
-    cluster::client::KubeClient,
+    cluster::client::{ConnectError, KubeClient},
     lease::dns,
     settings::{Settings, value::unix_path},
 };
@@ -48,7 +48,7 @@ pub(crate) enum ClusterDialError {
     #[error("write kube:NAMESPACE, such as kube:akash-services")]
     InvalidNamespace,
     #[error(transparent)]
-    Kubeconfig(Box<dyn std::error::Error + Send + Sync>),
+    Kubeconfig(#[from] ConnectError),
     #[error("{}", root_cause(.0))]
     Relay(#[from] transport::Error),
 }
@@ -227,11 +227,10 @@ async fn connect_through_cluster(namespace: &str, kubeconfig: Option<&str>) -> R
         return Err(ClusterDialError::InvalidNamespace);
     }
     let settings = Settings::default().daemon;
-    let connected = match kubeconfig {
-        Some(text) => KubeClient::connect_by(text, &settings).await,
-        None => KubeClient::connect(&settings).await,
+    let cluster = match kubeconfig {
+        Some(text) => KubeClient::connect_by(text, &settings).await?,
+        None => KubeClient::connect(&settings).await?,
     };
-    let cluster = connected.map_err(|error| ClusterDialError::Kubeconfig(error.into()))?;
     let namespace = namespace.to_owned();
     let connector = tower::service_fn(move |_| {
         let relay = cluster.clone().relay(namespace.clone());

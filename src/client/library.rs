@@ -99,7 +99,8 @@ impl Client {
         reply(self.0.operator().status(wire::LeaseRequest { lease: lease.to_string() }).await)
     }
 
-    /// Removes the lease and its volumes for good. A daemon that follows the chain refuses while the lease is open there.
+    /// Removes the lease and its volumes for good. A daemon that follows the chain refuses while the lease is open
+    /// there.
     pub async fn close(&self, lease: &LeaseId, reason: &str) -> Result<Value, ClientError> {
         let request = wire::StopRequest { lease: lease.to_string(), reason: reason.into(), force: false };
         reply(self.0.operator().close(request).await)

@@ -13,18 +13,18 @@ use super::{
 };
 use crate::{
     cli::common::{
-        connection::connect_to_cluster,
         error::CliError,
         output::{self, Format},
         setting_args::{AllSettings, SettingArgs},
     },
+    cluster::client::KubeClient,
     settings::{Settings, layers::Layer},
 };
 
 /// The chart's default for the metadata URL, so that the report says what the chart would give.
 const METADATA_URL: (&str, &str) = ("pod-metadata-url", "http://akash-provider-metadata.akash-services.svc:8443");
 
-/// The program that now has the leases must be stopped before they change hands.
+/// The provider that runs the leases must be stopped before they change hands.
 #[derive(Debug, thiserror::Error)]
 enum StillRunning {
     /// `workloads` are as kubectl takes them.
@@ -64,7 +64,7 @@ pub(crate) struct AdoptArgs {
 
 impl AdoptArgs {
     pub async fn run(self) -> Result<(), CliError> {
-        let client = connect_to_cluster(&self.settings.resolve()?.daemon).await?;
+        let client = KubeClient::connect(&self.settings.resolve()?.daemon).await?;
         let programs = go_provider::find(&client).await.map_err(CliError::command)?;
         let CarriedSettings { settings, values, mut notes } = values::carry(&programs);
         if self.values {

@@ -2,7 +2,14 @@
 
 use serde::Serialize;
 
-use crate::{adoption::takeover::Consequences, cluster::client::KubeError, observed::lease::Observed};
+use crate::{
+    adoption::{
+        handback::HandbackError,
+        takeover::{Consequences, TakeoverError},
+    },
+    cluster::client::KubeError,
+    observed::lease::Observed,
+};
 
 /// Whether a lease was adopted or handed back.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize)]
@@ -23,7 +30,7 @@ pub(super) enum SkipReason {
     #[error("{message}")]
     UnreadableRecord { message: String },
     #[error(transparent)]
-    CannotAdopt(Box<dyn std::error::Error + Send + Sync>),
+    CannotAdopt(TakeoverError),
     #[error(
         "its namespace has no Manifest, and is left as it is; restore that and adopt again, or `leasehold close` it"
     )]
@@ -31,7 +38,7 @@ pub(super) enum SkipReason {
     #[error("its record could not be stored; run this again: {0}")]
     NotStored(#[source] KubeError),
     #[error(transparent)]
-    CannotHandBack(Box<dyn std::error::Error + Send + Sync>),
+    CannotHandBack(HandbackError),
     /// A write of the handback failed. Only its status code is kept, as its text may quote what was sent.
     #[error("cannot {action} (status {code}); run this again")]
     WriteFailed { action: String, code: u16 },

@@ -59,7 +59,7 @@ impl Adopter {
         cluster.list_once().await?;
         let collection = ResourceType::from(Kind::Manifest).of(Some(&cluster.manifest_namespace));
         let listed = cluster.client.list_if_served(&collection, "").await?;
-        let manifests = listed.into_iter().map(|manifest| (name_of(&manifest), manifest)).collect();
+        let manifests = listed.into_iter().map(|manifest| (manifest_name(&manifest), manifest)).collect();
         Ok(Self { cluster, manifests })
     }
 
@@ -110,7 +110,7 @@ impl Adopter {
         }
         let (change, consequences) = match self.with_context(|context| takeover::decide(manifest, &observed, context)) {
             Ok(decided) => decided,
-            Err(error) => return report.skipped(&SkipReason::CannotAdopt(error.into())),
+            Err(error) => return report.skipped(&SkipReason::CannotAdopt(error)),
         };
         report.lease = change.spec.lease.clone().into();
         report.consequences = consequences;
@@ -146,9 +146,9 @@ impl Adopter {
         let mut report = AdoptionReport::new(name, observed);
         let handback = match self.with_context(|context| handback::plan(observed, self.manifests.get(name), context)) {
             Ok(handback) => handback,
-            Err(error) => return report.skipped(&SkipReason::CannotHandBack(error.into())),
+            Err(error) => return report.skipped(&SkipReason::CannotHandBack(error)),
         };
-        if handback.graph.0.is_empty() {
+        if handback.graph.is_empty() {
             return report.already_done();
         }
         report.consequences.now = handback.graph.actions().map(ToString::to_string).collect();
@@ -166,12 +166,11 @@ impl Adopter {
     }
 }
 
-/// The name of a Kubernetes object of any kind.
-fn name_of(object: &Value) -> String {
+fn manifest_name(object: &Value) -> String {
     #[derive(Deserialize)]
-    struct WithMetadata {
+    struct ListedManifest {
         metadata: ObjectMeta,
     }
 
-    WithMetadata::deserialize(object).ok().and_then(|object| object.metadata.name).unwrap_or_default()
+    ListedManifest::deserialize(object).ok().and_then(|object| object.metadata.name).unwrap_or_default()
 }

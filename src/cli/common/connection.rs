@@ -1,4 +1,4 @@
-//! Finds the daemon or the cluster, and connects to it.
+//! Finds the daemon, and connects to it.
 
 use std::path::PathBuf;
 
@@ -6,11 +6,7 @@ use clap::Args;
 use tonic::{Code, Status};
 
 use super::{error::CliError, input::read_text, output::Format};
-use crate::{
-    client::dial::{Credentials, DaemonConnection},
-    cluster::client::KubeClient,
-    settings::DaemonSettings,
-};
+use crate::client::dial::{Credentials, DaemonConnection};
 
 // The arguments of a command that calls the daemon: its own, and those that all such commands have.
 #[derive(Args)]
@@ -72,9 +68,4 @@ impl ConnectionArgs {
 pub(crate) fn is_transient(status: &Status) -> bool {
     let lasting = [Code::NotFound, Code::Unauthenticated, Code::PermissionDenied, Code::FailedPrecondition];
     !lasting.contains(&status.code())
-}
-
-/// Connects to the API server that `settings` name, for a command that works on the cluster itself.
-pub(crate) async fn connect_to_cluster(settings: &DaemonSettings) -> Result<KubeClient, CliError> {
-    KubeClient::connect(settings).await.map_err(|error| CliError::NoCluster(error.into()))
 }

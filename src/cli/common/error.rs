@@ -2,7 +2,7 @@
 
 use std::{error::Error, io};
 
-use crate::{client::dial::DialError, settings::SettingsError};
+use crate::{client::dial::DialError, cluster::client::ConnectError, settings::SettingsError};
 
 /// Why a command exits with 1. Each line of its text is printed after `error: `.
 #[derive(Debug, thiserror::Error)]
@@ -17,7 +17,7 @@ pub(crate) enum CliError {
     #[error(transparent)]
     Settings(#[from] SettingsError),
     #[error("no cluster to use; give one with --kubeconfig: {0}")]
-    NoCluster(#[source] Box<dyn Error + Send + Sync>),
+    NoCluster(#[from] ConnectError),
     #[error(transparent)]
     Dial(#[from] DialError),
     /// A call to the daemon failed.
@@ -30,7 +30,7 @@ pub(crate) enum CliError {
 
 impl CliError {
     /// Wraps an error that belongs to one command. Its text is printed as it is.
-    pub fn command(error: impl Into<Box<dyn Error + Send + Sync>>) -> Self {
-        Self::Command(error.into())
+    pub fn command(error: impl Error + Send + Sync + 'static) -> Self {
+        Self::Command(Box::new(error))
     }
 }

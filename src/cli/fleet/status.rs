@@ -50,7 +50,8 @@ pub(super) struct ApplicationStatus {
     pub name: String,
     /// Its release, unless the driving daemon cannot be asked or does not know it.
     pub release: Option<FleetRelease>,
-    /// Each version's percentage of the traffic, over the locations that answer and have traffic, each weighing the same.
+    /// Each version's percentage of the traffic, over the locations that answer and have traffic. Each of them weighs
+    /// the same.
     pub traffic: BTreeMap<String, u32>,
     pub locations: Vec<ApplicationAtLocation>,
 }

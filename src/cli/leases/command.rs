@@ -292,7 +292,7 @@ async fn close(command: ClientArgs<ChangeArgs<CloseArgs>>) -> Result<(), CliErro
 }
 
 impl<T: Args> ClientArgs<ChangeArgs<T>> {
-    /// Prints the daemon's `reply` to a change. With `--wait`, it follows the change and prints the lease's last status.
+    /// Prints the daemon's `reply` to a change. With `--wait`, it follows the change and prints the last status.
     async fn report_change(
         &self,
         daemon: &DaemonConnection,

@@ -10,8 +10,8 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::{
-    Cluster,
     client::{KubeError, Path, ResourceType},
+    handle::Cluster,
     index::Origin,
     ownership,
     source::Source,

@@ -53,7 +53,7 @@ impl<'a> ReservationRequest<'a> {
         }
         let name = reservation::name(self.order);
         if let Some((_, note)) = ledger.unreadable_reservations().find(|(other, _)| **other == name) {
-            return Err(Rejection::Conflict(note.to_string()));
+            return Err(Rejection::Conflict(note));
         }
         let gpus = match ledger.reservation(&order, now).filter(|kept| kept.spec.group_spec == self.group_spec) {
             Some(kept) => kept.spec.cards.clone(),

@@ -376,7 +376,7 @@ fn a_lease_whose_record_is_gone_or_newer_is_left_alone() {
     assert_eq!((world.pods("web"), world.record().spec.revision), (pods, 2));
 
     secret["data"]["revision.json"] = data_encoding::BASE64.encode(br#"{"format":2}"#).into();
-    assert!(Revision::decode(&secret).is_err_and(|cause| cause.to_string().contains("run the newer release")));
+    assert!(Revision::decode_typed(&secret).is_err_and(|cause| cause.to_string().contains("run the newer release")));
     world.observed.revisions.insert("newer".into(), StoredRevision::read(&secret).into());
     assert!(
         world

@@ -8,8 +8,8 @@ use crate::{
     capacity::reservation::LedgerReservation,
     record::{
         crds::{SCHEMA, crds},
+        fingerprint,
         revision::Revision,
-        template::{PinnedTemplate, Rendering},
         tenancy::LeaseRecord,
         versioned::Versioned,
     },
@@ -57,15 +57,8 @@ fn every_record_of_format_one_loads_whole() {
     for secret in fixtures("revisions") {
         // A lease that has lost its record keeps its pods only while a fingerprint comes out the same.
         let revision = Revision::decode(&secret).unwrap();
-        for (service, pin) in revision.services() {
-            let again = PinnedTemplate::new(
-                &revision.lease,
-                revision.group(),
-                service,
-                &Settings::default(),
-                &Rendering::default(),
-            );
-            assert_eq!(again.fingerprint, pin.fingerprint);
+        for (service, pinned) in revision.services() {
+            assert!(fingerprint::matches(&pinned.fingerprint, &revision.lease, service));
         }
         assert_keeps(&content(&secret), &content(&revision.encode("lease").secret), "revision");
     }

@@ -1,11 +1,13 @@
 //! Every type that Leasehold stores in the cluster.
 //!
 //! What one release has stored must load in every later one, so a stored field is never renamed or removed.
+//! The doc comments of a type that derives `JsonSchema` are also its CRD's descriptions, which `kubectl explain` shows.
 
 pub(crate) mod canary;
 pub(crate) mod cause;
 pub(crate) mod crds;
 pub(crate) mod error;
+pub(crate) mod fingerprint;
 pub(crate) mod fleet;
 pub(crate) mod format;
 pub(crate) mod handled_requests;

@@ -9,8 +9,9 @@ use serde_json::{Value, json, value::RawValue};
 
 use super::{
     error::RecordError,
+    fingerprint,
     format::{self, FORMAT, Header, NewerFormat},
-    template::{PinnedTemplate, same_shape},
+    template::PinnedTemplate,
 };
 use crate::{
     base::json::text_at,
@@ -80,7 +81,7 @@ impl Revision {
     pub fn has_alike(&self, (service, pinned): (&Service, &PinnedTemplate)) -> bool {
         let Some((own_service, own_template)) = self.service(&service.name) else { return false };
         // Unequal fingerprints prove nothing, since they may be of different versions.
-        own_template.fingerprint == pinned.fingerprint || same_shape(&self.lease, self.group(), own_service, service)
+        own_template.fingerprint == pinned.fingerprint || fingerprint::has_same_pods(own_service, service)
     }
 
     /// Makes the Secret that stores it.

@@ -1,10 +1,11 @@
-//! A service's pod template as it was rendered, and what tells one template from another.
+//! A service's pod template, pinned in a revision as it was rendered.
 
 use std::{borrow::Cow, collections::BTreeMap, sync::OnceLock};
 
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json, value::RawValue};
 
+use super::fingerprint;
 use crate::{
     base::{
         diagnostic::ServiceNotes,
@@ -23,40 +24,47 @@ use crate::{
     settings::{Settings, table, value::EnvExpansion},
 };
 
-/// On a pod template, and so on its pods: tells which template a pod came from.
+/// The annotation on a pod template, and so on its pods, that holds the template's digest.
 pub(crate) const TEMPLATE_ANNOTATION: &str = "leasehold.dev/template";
-/// On a pod template: the revision that restarted it.
+/// The annotation on a pod template that holds the number of the revision which restarted it.
 pub(crate) const RESTART_ANNOTATION: &str = "leasehold.dev/restarted";
-/// On a workload: its [`PinnedTemplate::fingerprint`].
+/// The annotation on a workload that holds its [`PinnedTemplate::fingerprint`].
 pub(crate) const FINGERPRINT_ANNOTATION: &str = "leasehold.dev/fingerprint";
-const FOUND: &str = "found-";
+/// Starts the id of a template that was adopted from the Go provider.
+const ADOPTED_PREFIX: &str = "found-";
 
-/// A service's pod template. Later revisions copy it until the service itself changes.
+const PULL_POLICY: &str = "/spec/containers/0/imagePullPolicy";
+const REQUESTS: &str = "/spec/containers/0/resources/requests";
+
+/// A service's pod template. Later revisions copy it until the service itself changes, so that neither a new setting nor
+/// a new release restarts its pods.
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct PinnedTemplate {
-    /// See [`template_of`].
+    /// The id that its pods carry, as [`template_id`] reads it from them.
     pub digest: Option<String>,
-    /// A digest of what the manifest alone says of the pods. It lets a lease that has lost its revisions keep them.
+    /// The [`fingerprint`] of its service. It lets a lease that has lost its revisions keep its pods.
     pub fingerprint: String,
     template: Box<RawValue>,
-    /// The settings and the card that made it.
+    /// The settings that it was rendered with.
     settings: Box<RawValue>,
+    /// The GPU that admission chose for it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub gpu: Option<GpuChoice>,
-    /// Its env keeps the Go provider's `$(VAR)` rule, whatever the settings.
+    /// Whether its env keeps the Go provider's `$(VAR)` rule, whatever the settings.
     #[serde(default, rename = "expandsEnv", skip_serializing_if = "std::ops::Not::not")]
     expands_env: bool,
-    /// If the template was adopted: the [`records::digest`] of its service then.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    found: Option<String>,
+    /// The [`records::digest`] that its service had when the template was adopted. `None` if Leasehold rendered it.
+    #[serde(default, rename = "found", skip_serializing_if = "Option::is_none")]
+    adopted_service: Option<String>,
     #[serde(skip)]
     shape: OnceLock<Box<Shape>>,
 }
 
-/// Asks for new pods although the service is unchanged.
+/// A request for new pods although the service is unchanged.
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) struct RestartRequest {
     pub revision: u32,
+    /// Whether the new pods pull their image even if the node has it.
     pub pull: bool,
 }
 
@@ -65,12 +73,13 @@ pub(crate) struct RestartRequest {
 pub(crate) struct Rendering {
     pub restart: Option<RestartRequest>,
     pub gpu: Option<GpuChoice>,
-    /// In place of those that the commit levels give.
+    /// Requests to use in place of those that the commit levels give.
     pub requests: Option<Amounts>,
+    /// Whether the env keeps the Go provider's `$(VAR)` rule.
     pub expands_env: bool,
 }
 
-/// The settings that shape a template in more than its requests.
+/// The settings that shape a template in more than its requests, by name.
 #[derive(PartialEq)]
 pub(crate) struct ShapingSettings(BTreeMap<String, String>);
 
@@ -87,116 +96,134 @@ impl ShapingSettings {
     }
 }
 
-/// Which template a pod or a template is: its [`TEMPLATE_ANNOTATION`], or its service for one that was adopted.
+/// The id of a pod template, read from the template or from one of its pods. It is the [`TEMPLATE_ANNOTATION`], or is
+/// made from the service's name if the Go provider wrote the template.
 pub(crate) fn template_id(pod: &Value) -> Option<String> {
-    let found = || Some(format!("{FOUND}{}", text_at(pod, &["metadata", "labels", labels::SERVICE])?));
-    text_at(pod, &["metadata", "annotations", TEMPLATE_ANNOTATION]).map(Into::into).or_else(found)
+    let annotation = text_at(pod, &["metadata", "annotations", TEMPLATE_ANNOTATION]);
+    template_id_from(annotation, text_at(pod, &["metadata", "labels", labels::SERVICE]))
 }
 
-/// Whether it is the Go provider's. That may repeat a port or an env name, which server-side apply refuses.
-pub(crate) fn is_from_go_provider(template: Option<&String>) -> bool {
-    template.is_some_and(|template| template.starts_with(FOUND))
-}
-
-fn expanding(settings: &Settings, expands_env: bool) -> Cow<'_, Settings> {
-    let mut settings = Cow::Borrowed(settings);
-    if expands_env {
-        settings.to_mut().pods.env_expansion = EnvExpansion::All;
+/// The same as [`template_id`], from the values of the annotation and of the service label.
+pub(crate) fn template_id_from(annotation: Option<&str>, service: Option<&str>) -> Option<String> {
+    match annotation {
+        Some(digest) => Some(digest.into()),
+        None => service.map(|service| format!("{ADOPTED_PREFIX}{service}")),
     }
-    settings
+}
+
+/// Whether the template with this id is the Go provider's. Such a template may repeat a port or an env name, which
+/// server-side apply refuses.
+pub(crate) fn is_from_go_provider(template: Option<&String>) -> bool {
+    template.is_some_and(|template| template.starts_with(ADOPTED_PREFIX))
+}
+
+pub(crate) fn same_shape(_: &LeaseId, _: &Group, old: &Service, new: &Service) -> bool {
+    fingerprint::has_same_pods(old, new)
 }
 
 fn raw(value: &impl Serialize) -> Box<RawValue> {
     serde_json::value::to_raw_value(value).unwrap_or_default()
 }
 
-fn render(id: &LeaseId, group: &Group, service: &Service, settings: &Settings, gpu: Option<&GpuChoice>) -> Value {
-    let notes = &mut ServiceNotes { index: 0, name: &service.name, into: &mut Vec::new() };
-    pod::template(&Builder::new(id, group, settings).with_gpus(gpu.map(|gpu| (&service.name, gpu))), service, notes)
+/// The template that the builder makes now, with `rendering` applied.
+fn render(lease: &LeaseId, group: &Group, service: &Service, settings: &Settings, rendering: &Rendering) -> Value {
+    let mut settings = Cow::Borrowed(settings);
+    if rendering.expands_env {
+        settings.to_mut().pods.env_expansion = EnvExpansion::All;
+    }
+    let gpu = rendering.gpu.as_ref().map(|gpu| (&service.name, gpu));
+    let ignored_notes = &mut ServiceNotes { index: 0, name: &service.name, into: &mut Vec::new() };
+    let mut template = pod::template(&Builder::new(lease, group, &settings).with_gpus(gpu), service, ignored_notes);
+
+    if let Some(restart) = rendering.restart {
+        put(&mut template, &["metadata", "annotations", RESTART_ANNOTATION], restart.revision.to_string());
+        if restart.pull {
+            replace(&mut template, PULL_POLICY, "Always".into());
+        }
+    }
+    if let Some(requests) = rendering.requests {
+        for resource in [Resource::Cpu, Resource::Memory, Resource::Storage] {
+            let amount = requests.get(resource).unsigned_abs();
+            let amount = if resource == Resource::Cpu { millicores(amount) } else { quantity(amount) };
+            replace(&mut template, &format!("{REQUESTS}/{}", resource.as_str()), amount.into());
+        }
+    }
+    template
 }
 
-fn fingerprint(id: &LeaseId, group: &Group, service: &Service) -> String {
-    short_digest(render(id, group, service, &Settings::default(), None).to_string(), 16)
-}
-
-/// Whether two versions of a service make the same pods, whatever the settings.
-pub(crate) fn same_shape(id: &LeaseId, group: &Group, old: &Service, new: &Service) -> bool {
-    old == new || fingerprint(id, group, old) == fingerprint(id, group, new)
+/// Replaces the value at a JSON pointer, if the template has one there.
+fn replace(template: &mut Value, pointer: &str, value: Value) {
+    if let Some(place) = template.pointer_mut(pointer) {
+        *place = value;
+    }
 }
 
 impl PinnedTemplate {
-    pub fn new(id: &LeaseId, group: &Group, service: &Service, settings: &Settings, rendering: &Rendering) -> Self {
-        let mut template =
-            render(id, group, service, &expanding(settings, rendering.expands_env), rendering.gpu.as_ref());
-        if let Some(restart) = rendering.restart {
-            put(&mut template, &["metadata", "annotations", RESTART_ANNOTATION], restart.revision.to_string());
-            if let Some(policy) = template.pointer_mut("/spec/containers/0/imagePullPolicy").filter(|_| restart.pull) {
-                *policy = "Always".into();
-            }
-        }
-        for (resource, amounts) in [Resource::Cpu, Resource::Memory, Resource::Storage]
-            .into_iter()
-            .filter_map(|r| Some((r, rendering.requests?)))
-        {
-            if let Some(request) =
-                template.pointer_mut(&format!("/spec/containers/0/resources/requests/{}", resource.as_str()))
-            {
-                let written = if resource == Resource::Cpu { millicores } else { quantity };
-                *request = written(amounts.get(resource).unsigned_abs()).into();
-            }
-        }
+    /// Renders a new template for `service`.
+    pub fn new(lease: &LeaseId, group: &Group, service: &Service, settings: &Settings, rendering: &Rendering) -> Self {
+        let mut template = render(lease, group, service, settings, rendering);
         let digest = short_digest(template.to_string(), 16);
         put(&mut template, &["metadata", "annotations", TEMPLATE_ANNOTATION], digest.as_str());
         Self {
             digest: Some(digest),
-            fingerprint: fingerprint(id, group, service),
+            fingerprint: fingerprint::of(lease, service),
             template: raw(&template),
             settings: raw(&table::pod_shaping(settings).collect::<BTreeMap<_, _>>()),
             gpu: rendering.gpu.clone(),
             expands_env: rendering.expands_env,
-            found: None,
+            adopted_service: None,
             shape: OnceLock::new(),
         }
     }
 
-    /// The template of a live `workload`, if that was made for this very service.
-    pub(crate) fn recovered(id: &LeaseId, group: &Group, service: &Service, workload: &Value) -> Option<Self> {
-        let (fingerprint, template) = (fingerprint(id, group, service), at(workload, &["spec", "template"]));
-        let digest = Some(text_at(template, &["metadata", "annotations", TEMPLATE_ANNOTATION])?.into());
-        (text_at(workload, &["metadata", "annotations", FINGERPRINT_ANNOTATION]) == Some(&fingerprint)).then(|| Self {
-            digest,
-            fingerprint,
+    /// The template of a live `workload`, if Leasehold made that workload for this very service.
+    pub(crate) fn recovered(lease: &LeaseId, _: &Group, service: &Service, workload: &Value) -> Option<Self> {
+        let template = at(workload, &["spec", "template"]);
+        let digest = text_at(template, &["metadata", "annotations", TEMPLATE_ANNOTATION])?;
+        let fingerprint = text_at(workload, &["metadata", "annotations", FINGERPRINT_ANNOTATION])?;
+        fingerprint::matches(fingerprint, lease, service).then(|| Self {
+            digest: Some(digest.into()),
+            fingerprint: fingerprint.into(),
             template: raw(template),
             settings: raw(&json!({})),
             gpu: None,
             expands_env: false,
-            found: None,
+            adopted_service: None,
             shape: OnceLock::new(),
         })
     }
 
-    /// With the template of the `workload` that another provider daemon made for `service`.
+    /// Swaps its template for that of the `workload` which the Go provider made for `service`.
     #[must_use]
     pub(crate) fn found(self, service: &Service, workload: &Value) -> Self {
-        let template = at(workload, &["spec", "template"]).clone();
-        let (digest, found) = (template_id(&template), Some(records::digest(service)));
-        Self { digest, found, template: raw(&template), settings: raw(&json!({})), shape: OnceLock::new(), ..self }
+        let template = at(workload, &["spec", "template"]);
+        Self {
+            digest: template_id(template),
+            adopted_service: Some(records::digest(service)),
+            template: raw(template),
+            settings: raw(&json!({})),
+            shape: OnceLock::new(),
+            ..self
+        }
     }
 
+    /// Whether it was adopted from the Go provider.
     pub(crate) fn was_found(&self) -> bool {
-        self.found.is_some()
+        self.adopted_service.is_some()
     }
 
+    /// Whether it was adopted, and `service` has not changed in any field since.
     pub(crate) fn was_found_with(&self, service: &Service) -> bool {
-        self.found.as_ref().is_some_and(|found| *found == records::digest(service))
+        self.adopted_service.as_ref().is_some_and(|adopted| *adopted == records::digest(service))
     }
 
-    /// `service` is the one that it was made for.
+    /// What each of its pods needs of a node. `service` must be the one that it was made for.
     pub fn shape(&self, service: &Service) -> &Shape {
         self.shape.get_or_init(|| Box::new(Shape::read(&self.template(), service)))
     }
 
-    /// Whether `settings`, whose `shaping` ones are given, would make pods that differ in more than their requests.
+    /// Whether `settings` would make pods that differ from its own in more than their requests.
+    /// `shaping` is [`ShapingSettings::of`] those settings, which a caller with many templates works out once.
     pub fn is_outdated(
         &self,
         lease: &LeaseId,
@@ -205,20 +232,21 @@ impl PinnedTemplate {
         settings: &Settings,
         shaping: &ShapingSettings,
     ) -> bool {
-        if ShapingSettings::without_levels(serde_json::from_str(self.settings.get()).unwrap_or_default()) == *shaping {
+        let rendered_with = serde_json::from_str(self.settings.get()).unwrap_or_default();
+        if ShapingSettings::without_levels(rendered_with) == *shaping {
             return false;
         }
-        let both =
-            [self.template(), render(lease, group, service, &expanding(settings, self.expands_env), self.gpu.as_ref())];
-        let [old, new] = both.map(|mut template| {
-            for path in ["/metadata", "/spec/containers/0/resources/requests", "/spec/containers/0/imagePullPolicy"] {
-                template.pointer_mut(path).map(Value::take);
+        let comparable = |mut template: Value| {
+            for pointer in ["/metadata", REQUESTS, PULL_POLICY] {
+                replace(&mut template, pointer, Value::Null);
             }
             template
-        });
-        old != new
+        };
+        let rendering = Rendering { gpu: self.gpu.clone(), expands_env: self.expands_env, ..Rendering::default() };
+        comparable(self.template()) != comparable(render(lease, group, service, settings, &rendering))
     }
 
+    /// The pod template as JSON.
     pub fn template(&self) -> Value {
         serde_json::from_str(self.template.get()).unwrap_or_default()
     }

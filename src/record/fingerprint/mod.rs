@@ -1,0 +1,46 @@
+//! Tells whether two versions of a service ask for the same pods.
+//!
+//! A service keeps its pod template, and so its pods, for as long as its fingerprint stays the same. The fingerprint is
+//! made from the manifest alone, so neither a setting nor a new default in the builder can change it.
+//!
+//! | Version | Form | A digest of |
+//! |---|---|---|
+//! | 1 | 16 characters | The template that the first release rendered at its default settings |
+//! | 2 | `v2.` and 16 characters | The service's [`PodFields`] |
+//!
+//! Fingerprints are stored in revisions and on workloads, so each version must give the same result for good.
+
+mod pod_fields;
+#[cfg(test)]
+mod tests;
+mod version_one;
+
+use pod_fields::PodFields;
+
+use crate::{
+    lease::{LeaseId, dns::short_digest},
+    manifest::service::Service,
+};
+
+const VERSION_TWO: &str = "v2.";
+const DIGEST_CHARS: usize = 16;
+
+/// The fingerprint of a service, in the latest version.
+pub(crate) fn of(lease: &LeaseId, service: &Service) -> String {
+    // The lease's id keeps two tenants from seeing that their services, and so their env values, are the same.
+    let fields = serde_json::to_vec(&(lease, PodFields::of(service))).unwrap_or_default();
+    format!("{VERSION_TWO}{}", short_digest(fields, DIGEST_CHARS))
+}
+
+/// Whether a stored fingerprint of any version is that of `service`.
+pub(crate) fn matches(fingerprint: &str, lease: &LeaseId, service: &Service) -> bool {
+    if fingerprint.starts_with(VERSION_TWO) {
+        return fingerprint == of(lease, service);
+    }
+    fingerprint == short_digest(version_one::template(lease, &PodFields::of(service)).to_string(), DIGEST_CHARS)
+}
+
+/// Whether two versions of a service ask for the same pods.
+pub(crate) fn has_same_pods(old: &Service, new: &Service) -> bool {
+    old == new || PodFields::of(old) == PodFields::of(new)
+}

@@ -8,14 +8,16 @@ use serde::{Deserialize, Serialize};
 
 use super::position::Position;
 
+/// The stages of a canary or blue-green update, in the order that they come. It begins by stepping through
+/// its policy, and ends by removing the canary's objects.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
 pub(crate) enum CanaryStage {
     Stepping,
     /// All traffic moves to the canary.
     Switching,
-    /// The service's own Deployment gets the new template.
+    /// The stable Deployment gets the new template.
     Promoting,
-    /// All traffic goes back to the service's own Deployment, whichever template that ends with.
+    /// All traffic goes back to the stable Deployment, whichever template that ends with.
     Retiring,
     Removing,
 }
@@ -32,23 +34,25 @@ impl CanaryStage {
     }
 }
 
+/// Where one service's canary stands.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub(crate) struct CanaryStatus {
-    /// The digests of the canary's template, and of the steps.
+    /// The digest of the canary's pod template.
     pub template: String,
+    /// The digest of the steps that it goes through.
     pub steps: String,
     pub stage: CanaryStage,
-    /// Its `since` is also when the stage began.
+    /// The current step. Its `since` is also when the stage began.
     pub position: Position,
     pub started_at: Time,
-    /// The service's own Deployment has been given the new template.
+    /// Whether the stable Deployment has been given the new template.
     #[serde(default)]
     pub was_promoted: bool,
-    /// Since when the stage's routing has been in place.
+    /// When the stage's routing was first seen in place.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub routed_at: Option<Time>,
-    /// Of the latest analysis.
+    /// The results of each metric of the latest analysis.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub tallies: Vec<MetricResults>,
     /// When its lease was suspended. Its clocks stand still from then until its pods are back.
@@ -57,6 +61,7 @@ pub(crate) struct CanaryStatus {
 }
 
 impl CanaryStatus {
+    /// Whether the canary is on its way out, after its promotion or an abort.
     pub fn is_leaving(&self) -> bool {
         self.stage >= CanaryStage::Retiring
     }
@@ -68,13 +73,16 @@ impl CanaryStatus {
 pub(crate) struct MetricResults {
     pub passed: u32,
     pub failed: u32,
-    /// In a row.
+    /// How many measurements in a row could not be taken.
     pub errors: u32,
-    /// Of every kind.
+    /// How many measurements were tried, whatever came of them.
     pub taken: u32,
+    /// What the latest measurement saw.
     pub last: String,
+    /// When the latest measurement was taken.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub at: Option<Time>,
 }
 
+/// Each canary's status, by service.
 pub(crate) type CanaryStatuses = BTreeMap<String, CanaryStatus>;

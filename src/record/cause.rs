@@ -4,21 +4,23 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
+/// What made a revision.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(from = "String", into = "String")]
 pub(crate) enum Cause {
     Deploy,
-    /// To this revision.
+    /// A rollback to the revision with this number.
     Rollback(u32),
     Restart,
     Retry,
+    /// A change of commit levels that needed new pods.
     Tune,
     TuneAbort,
-    /// The lease was found with it, under the Go provider.
+    /// The lease was adopted from the Go provider with this revision running.
     Adopt,
-    /// It was running when the lease's record was made anew.
+    /// The revision was running when the lease's record was made anew.
     Recovered,
-    /// One that a later release has added. It is written back as it was read.
+    /// A cause that a later release has added. It is written back as it was read.
     Other(String),
 }
 
@@ -48,6 +50,7 @@ impl fmt::Display for Cause {
 
 impl From<String> for Cause {
     fn from(words: String) -> Self {
+        // Comparing with the words that would be written refuses spellings such as `rollback to 007`.
         let rollback = words.strip_prefix(ROLLBACK).and_then(|number| number.parse().ok()).map(Self::Rollback);
         let plain =
             [Self::Deploy, Self::Restart, Self::Retry, Self::Tune, Self::TuneAbort, Self::Adopt, Self::Recovered];

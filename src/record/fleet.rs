@@ -15,39 +15,43 @@ use crate::lease::LeaseId;
 /// The name of the release that changes commit levels. No application may have it.
 pub(crate) const LEVELS_RELEASE_NAME: &str = "commit-levels";
 
+/// An application's versions, or a change of commit levels, on its way through a fleet's locations.
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub(crate) struct Release {
     pub format: u32,
     pub name: String,
-    /// Rises with each submission, retry, abort and kill, so that locations can tell a late directive.
+    /// A number that rises with each submission, retry, abort and kill, so that locations can tell a late directive.
     pub epoch: u64,
     /// The epoch of the first submission after the last one that ended. An abort goes back to before it.
     pub since: u64,
-    /// The latest few, oldest first.
+    /// The latest few submissions, oldest first.
     pub versions: Vec<Submission>,
     pub goal: ReleaseGoal,
-    /// Every location that it has ever been given, by name.
+    /// Every location that the release has ever been given, by name.
     pub sites: BTreeMap<String, Location>,
-    /// Of the latest version.
+    /// The names of the locations in each wave of the latest version.
     pub waves: Vec<Vec<String>>,
+    /// The time over which the waves are spread.
     pub over_seconds: u32,
     pub position: Position,
     pub watch: HealthHistory,
-    /// The latest requests that changed it.
+    /// The ids of the latest requests that changed this record.
     #[serde(default, skip_serializing_if = "HandledRequests::is_empty")]
     pub handled_requests: HandledRequests,
 }
 
+/// One version that was submitted to a release.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub(crate) struct Submission {
     pub number: u32,
-    /// A manifest's hash, or levels in words.
+    /// A manifest's hash, or commit levels in words.
     pub version: String,
     pub submitted_at: Timestamp,
 }
 
+/// What a release brings to each location.
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", rename_all_fields = "camelCase")]
 pub(crate) enum ReleaseGoal {
@@ -58,7 +62,7 @@ pub(crate) enum ReleaseGoal {
         levels: Levels,
         allow_restarts: bool,
     },
-    /// For good: the record stays, and refuses submissions.
+    /// The application is closed everywhere, for good. The record stays, and refuses submissions.
     Killed,
 }
 
@@ -74,19 +78,21 @@ pub(crate) struct LocationAccess {
     pub kubeconfig: String,
 }
 
+/// One cluster of a fleet, and what the release has done there.
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub(crate) struct Location {
     pub access: LocationAccess,
     pub lease: LeaseId,
     pub group: Option<String>,
-    /// Stored before it is first told anything, so an abort knows where to go.
+    /// Whether the release may have changed anything there. It is stored before the location is first told anything, so
+    /// an abort knows where to go.
     pub is_touched: bool,
-    /// Its change of levels is to be resumed.
+    /// Whether its change of levels is to be resumed.
     pub is_resumed: bool,
-    /// The levels that it had before.
+    /// The commit levels that it had before the release.
     pub before: Option<Levels>,
-    /// Its containers' restarts when the version was first seen to have traffic.
+    /// How often its containers had restarted when the version was first seen to have traffic.
     pub restarts: Option<u32>,
 }
 
@@ -94,27 +100,31 @@ pub(crate) struct Location {
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub(crate) struct HealthHistory {
-    /// Renewed now and then, so that time with no driver does not count as a soak.
+    /// When the locations were last looked at. It is renewed now and then, so that time with no leader does not count
+    /// as a soak.
     pub checked_at: Timestamp,
-    /// Since when the step's clock has stood still, and what it waits for.
+    /// When the step's clock stopped, if it stands still.
     pub stalled_at: Option<Timestamp>,
+    /// What the step waits for.
     pub awaited: String,
-    /// Since when a location has been seen short of pods, without a break.
+    /// When a location was first seen short of pods, if it has been ever since.
     pub ailing_since: Option<Timestamp>,
 }
 
 impl HealthHistory {
-    /// A step's clock starts once its locations are seen to have their share.
+    /// The history of a step that has just begun. Its clock starts once its locations are seen to have their share.
     pub fn start(now: Timestamp) -> Self {
         Self { checked_at: now, stalled_at: Some(now), awaited: String::new(), ailing_since: None }
     }
 }
 
 impl Release {
+    /// The latest version that was submitted.
     pub fn version(&self) -> &str {
         self.versions.last().map_or("", |latest| &latest.version)
     }
 
+    /// The release's state in a word, as `fleet status` shows it.
     pub fn state(&self) -> String {
         match (&self.goal, self.position.phase) {
             (ReleaseGoal::Killed, Phase::Aborted) => "Deleted".into(),
@@ -123,7 +133,7 @@ impl Release {
         }
     }
 
-    /// The locations that it has anything to do with now.
+    /// The locations that the release may have changed.
     pub fn touched(&self) -> impl Iterator<Item = (&String, &Location)> {
         self.sites.iter().filter(|(_, location)| location.is_touched)
     }

@@ -3,7 +3,7 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-/// A request is retried for about half a minute, in which no record gets this many others.
+/// How many ids are kept. A request is retried for about half a minute, in which no record gets this many others.
 const MAX_REMEMBERED: usize = 64;
 
 /// The ids of the latest requests that changed a record, oldest first. They are stored in the same write as the change.
@@ -20,7 +20,8 @@ impl HandledRequests {
         self.0.iter().any(|known| known == id)
     }
 
-    /// An empty id is that of a replica of an earlier release, which sends none.
+    /// Remembers `id`, and forgets the oldest beyond the limit. An empty id comes from a replica of an earlier release,
+    /// which sends none, and is ignored.
     pub fn add(&mut self, id: &str) {
         if id.is_empty() {
             return;

@@ -12,7 +12,7 @@ use crate::{
     manifest::money::{Coin, Coins, Decimal},
 };
 
-/// There is one, in the manifests namespace.
+/// The name of the only `Market`, which is in the manifests namespace.
 pub(crate) const MARKET_NAME: &str = "market";
 
 /// The provider's bids, and its transaction in flight.
@@ -30,42 +30,45 @@ pub(crate) const MARKET_NAME: &str = "market";
 pub(crate) struct MarketSpec {
     /// The format of this record.
     pub format: u32,
-    /// No new bid is made.
+    /// Whether new bids are held back.
     pub paused: bool,
-    /// By order, each bid from before it is sent until it has ended or its manifest has come.
+    /// Our bids by order, each from before it is sent until it has ended or its manifest has come.
     #[schemars(with = "BTreeMap<String, PlacedBid>")]
     pub bids: BTreeMap<OrderId, PlacedBid>,
     /// The leases that the operator has closed, until the chain shows them closed.
     #[schemars(with = "Vec<String>")]
     pub closing: BTreeSet<LeaseId>,
-    /// It is stored before it is sent, and there is never a second one.
+    /// The transaction in flight. It is stored before it is sent, and there is never a second one.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub pending: Option<PendingTransaction>,
-    /// The last hour's, by the minute.
+    /// The fees of the last hour, by the minute.
     pub fees: Vec<FeesSpent>,
     /// When the latest round of withdrawals began.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub withdrawn_at: Option<Time>,
-    /// That round, until it has been through all leases.
+    /// The current round of withdrawals, until it has been through all leases.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub sweep: Option<WithdrawalRound>,
+    /// How many bids have been taken.
     pub wins: u32,
-    /// From the leases that were seen to end.
+    /// What was earned from the leases that were seen to end.
     pub earned: Coins,
 }
 
+/// One of our bids.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub(crate) struct PlacedBid {
     pub price: Coin,
     pub deposit: Coin,
     pub since: Time,
-    /// It is on chain by this height, or never.
+    /// The height by which the bid is on chain, or never will be.
     pub by_height: i64,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub won_at: Option<Time>,
 }
 
+/// A transaction that has been signed, and is not yet known to be in a block.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub(crate) struct PendingTransaction {
@@ -74,33 +77,37 @@ pub(crate) struct PendingTransaction {
     pub timeout_height: i64,
     pub acts: Vec<MessageSummary>,
     pub fee: Decimal,
-    /// How far it takes the round of withdrawals.
+    /// How far the transaction takes the round of withdrawals.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub sweep: Option<WithdrawalRound>,
 }
 
+/// How far a round of withdrawals has come.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub(crate) struct WithdrawalRound {
-    /// The last lease that is done. They go in the order of their ids.
+    /// The last lease that is done. Leases go in the order of their ids.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(with = "Option<String>")]
     pub after: Option<LeaseId>,
 }
 
+/// The fees that were spent in one minute.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub(crate) struct FeesSpent {
     pub at: Time,
     pub amount: Decimal,
-    /// On a round of withdrawals.
+    /// Whether they were spent on a round of withdrawals.
     pub routine: bool,
 }
 
 impl MarketSpec {
+    /// The bids that have not been taken yet.
     pub fn open_bids(&self) -> impl Iterator<Item = (&OrderId, &PlacedBid)> {
         self.bids.iter().filter(|(_, placed)| placed.won_at.is_none())
     }
 }
 
+/// What a message to the chain does.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub(crate) enum MessageKind {

@@ -4,11 +4,12 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+/// Whether a gradual change is moving, stopped or over.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub(crate) enum Phase {
     Running,
     Paused,
-    /// A check failed. It goes on only when resumed.
+    /// A check failed. The change goes on only when it is resumed.
     Halted,
     Done,
     Aborting,
@@ -29,16 +30,18 @@ impl Phase {
         }
     }
 
+    /// Whether nothing more will happen.
     pub fn is_over(self) -> bool {
         matches!(self, Self::Done | Self::Aborted)
     }
 }
 
+/// How far a gradual change has come.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub(crate) struct Position {
     pub phase: Phase,
-    /// From 0.
+    /// The current step, counted from 0.
     pub step: u32,
     /// When the step began, moved forward by the length of each pause.
     pub since: Time,

@@ -12,9 +12,9 @@ use crate::{
 /// The requests that can change in a running pod.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub(crate) struct Requests {
-    /// In millicores.
+    /// The CPU request, in millicores.
     pub cpu: i64,
-    /// In bytes.
+    /// The memory request, in bytes.
     pub memory: i64,
 }
 
@@ -23,11 +23,13 @@ impl Requests {
         Self { cpu: amounts.get(Resource::Cpu), memory: amounts.get(Resource::Memory) }
     }
 
+    /// `amounts` with its CPU and memory replaced by these.
     pub fn over(self, amounts: Amounts) -> Amounts {
         amounts.with(Resource::Cpu, self.cpu).with(Resource::Memory, self.memory)
     }
 
-    /// A pod whose requests equal its `limits` is in another QoS class than one whose do not, and no pod can change class.
+    /// Whether a running pod with these `limits` can be resized to `other`. It cannot if that would change its QoS
+    /// class, which is Guaranteed exactly when its requests equal its limits.
     pub fn can_become(self, other: Self, limits: Self) -> bool {
         (self == limits) == (other == limits)
     }

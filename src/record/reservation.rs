@@ -27,11 +27,11 @@ use crate::{
 pub(crate) struct ReservationSpec {
     /// The format of this record.
     pub format: u32,
-    /// owner/dseq/gseq/oseq.
+    /// The order's id, as owner/dseq/gseq/oseq.
     pub order: String,
     /// The order's group spec, as JSON.
     pub group_spec: String,
-    /// The card chosen for each resource unit that has GPUs.
+    /// The GPU chosen for each resource unit that asks for one.
     #[serde(default)]
     #[schemars(with = "std::collections::BTreeMap<String, schema::Gpu>")]
     pub cards: GpuChoices,
@@ -54,22 +54,23 @@ mod schema {
         Amd,
     }
 
-    /// A kind of card, in the words of Akash's node labels.
+    /// A kind of GPU, in the words of Akash's node labels.
     #[derive(Deserialize, JsonSchema)]
     #[serde(remote = "GpuChoice")]
     pub(crate) struct Gpu {
         #[serde(with = "Vendor")]
         vendor: GpuVendor,
-        /// `*` for any.
+        /// The model, or `*` for any.
         model: String,
         ram: Option<String>,
         interface: Option<String>,
     }
 }
 
+/// The name of the `Reservation` for an order.
 pub(crate) fn name(order: &OrderId) -> String {
     format!("{}-{}", order.dseq(), short_digest(order.to_string(), 20))
 }
 
-/// The card of each service that has one chosen.
+/// The GPU chosen for each service, or for each resource unit of an order, by name.
 pub(crate) type GpuChoices = BTreeMap<String, GpuChoice>;

@@ -8,11 +8,12 @@ use serde::{Deserialize, Serialize};
 
 use super::canary::CanaryStatuses;
 
+/// How a lease is doing.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", default)]
 pub(crate) struct TenancyStatus {
     pub observed_generation: i64,
-    /// Deploying, Running, Degraded, Failed, Suspended, Closing or Closed.
+    /// The lease's state: Deploying, Running, Degraded, Failed, Suspended, Closing or Closed.
     pub phase: String,
     pub conditions: Vec<Condition>,
     pub revisions: Vec<RevisionStatus>,
@@ -24,11 +25,12 @@ pub(crate) struct TenancyStatus {
     /// When the timeouts of the pending revision began.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub progressing_since: Option<Time>,
-    /// By service, where its canary stands.
+    /// Where each service's canary stands.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub rollouts: CanaryStatuses,
     /// The node ports that the lease has had, so that it gets them again.
     pub node_ports: Vec<NodePort>,
+    /// When the last of the lease's objects was gone.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub closed_at: Option<Time>,
     /// The Events that are owed for verdicts in this status.
@@ -37,15 +39,17 @@ pub(crate) struct TenancyStatus {
 }
 
 impl TenancyStatus {
+    /// The status of the revision with this number, once the lease controller has seen it.
     pub fn revision(&self, number: u32) -> Option<&RevisionStatus> {
         self.revisions.iter().find(|revision| revision.number == number)
     }
 
-    /// A revision that the reconciler has not seen yet is pending.
+    /// The state of the revision with this number. One that the lease controller has not seen yet is pending.
     pub fn state_of(&self, number: u32) -> RevisionState {
         self.revision(number).map_or(RevisionState::Pending, |revision| revision.state)
     }
 
+    /// The condition of this type.
     pub fn condition(&self, kind: &str) -> Option<&Condition> {
         self.conditions.iter().find(|condition| condition.type_ == kind)
     }
@@ -62,6 +66,7 @@ pub(crate) struct PendingEvent {
     pub message: String,
 }
 
+/// How one revision has fared.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub(crate) struct RevisionStatus {
@@ -73,6 +78,7 @@ pub(crate) struct RevisionStatus {
     pub failure: Option<RevisionFailure>,
 }
 
+/// The verdict on a revision. It is pending until it is deployed, fails, or is superseded by a newer one.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub(crate) enum RevisionState {
@@ -98,7 +104,7 @@ impl RevisionState {
 #[serde(default)]
 pub(crate) struct RevisionFailure {
     pub service: String,
-    /// ImagePull, Crashing, Stalled, TimedOut, Rejected, Analysis, Job or Aborted.
+    /// The cause in one word: ImagePull, Crashing, Stalled, TimedOut, Rejected, Analysis, Job or Aborted.
     pub reason: String,
     pub message: String,
     pub events: Vec<String>,
@@ -106,10 +112,11 @@ pub(crate) struct RevisionFailure {
     pub logs: Vec<String>,
 }
 
+/// A node port that was given to one of the lease's Services.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub(crate) struct NodePort {
-    /// The Kubernetes Service.
+    /// The name of the Kubernetes Service.
     pub service: String,
     pub port: u32,
     pub protocol: String,
@@ -118,10 +125,13 @@ pub(crate) struct NodePort {
     pub number: u32,
 }
 
+/// The type of the condition that says whether every service has its pods.
 pub(crate) const READY: &str = "Ready";
 
+/// The type of the condition that says whether a revision is pending.
 pub(crate) const PROGRESSING: &str = "Progressing";
 
+/// The type of the condition that says whether the last reconcile could write all that it planned.
 pub(crate) const RECONCILED: &str = "Reconciled";
 
 impl TenancyStatus {
@@ -136,6 +146,7 @@ impl TenancyStatus {
 }
 
 impl RevisionFailure {
+    /// The failure in one line, with its service if it has one.
     pub fn summary(&self) -> String {
         if self.service.is_empty() {
             self.message.clone()

@@ -1,4 +1,4 @@
-//! The `Tenancy`: a lease's record. Intake writes its spec and the reconciler its status.
+//! The `Tenancy`: a lease's record. Intake writes its spec, and the lease controller its status.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -42,9 +42,10 @@ use crate::lease::LeaseId;
 pub(crate) struct TenancySpec {
     /// The format of this record.
     pub format: u32,
-    /// owner/dseq/gseq/oseq/provider.
+    /// The lease's id, as owner/dseq/gseq/oseq/provider.
     #[schemars(with = "String")]
     pub lease: LeaseId,
+    /// Whether the lease should run, be suspended or be closed.
     pub state: DesiredState,
     /// Why the lease was suspended or closed.
     #[serde(default, skip_serializing_if = "String::is_empty")]
@@ -57,36 +58,40 @@ pub(crate) struct TenancySpec {
     /// The tenant's own hosts in the wanted revision, reserved from the moment it is accepted.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub hosts: Vec<String>,
-    /// Hosts that it has given up, and that no other owner may have yet. The latest come first.
+    /// The hosts that the lease has given up and that no other owner may have yet, latest first.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub released: Vec<ReleasedHost>,
-    /// By sharing key, the leased IPs that were migrated here.
+    /// The leased IPs that were migrated to this lease, by sharing key.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub addresses: BTreeMap<String, String>,
-    /// Its manifest came from its tenant, and the chain had the lease then.
+    /// Whether the manifest came from the tenant, while the chain had the lease.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub on_chain: bool,
-    /// By the digest of a pod template, the requests that its pods get in place of its own.
+    /// The requests that pods get in place of their template's own, by the template's digest.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub requests: BTreeMap<String, Requests>,
+    /// The latest change of commit levels that moved the lease.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub tuned: Option<Tuned>,
+    /// Set if the lease was taken over from the Go provider.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub adopted: Option<Adopted>,
+    /// What the current rollout has been told: to pause, to go on or to abort.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub steering: Option<RolloutControl>,
+    /// Set if the lease is part of a fleet's application.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub fleet: Option<Membership>,
-    /// Its close jobs may delay its removal until then.
+    /// The time until which close jobs may delay the lease's removal.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub close_jobs_until: Option<Time>,
-    /// The latest requests that changed it.
+    /// The ids of the latest requests that changed this record.
     #[serde(default, skip_serializing_if = "HandledRequests::is_empty")]
     pub handled_requests: HandledRequests,
 }
 
 impl TenancySpec {
-    /// With no revision yet.
+    /// The spec of an active lease that has no revision yet.
     pub fn new(lease: LeaseId) -> Self {
         Self {
             format: FORMAT,
@@ -129,12 +134,13 @@ impl TenancySpec {
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub(crate) struct RolloutControl {
+    /// The revision that was told so. A later one starts afresh.
     pub revision: u32,
     pub paused: bool,
-    /// All steps are skipped.
+    /// Whether all remaining steps are skipped.
     pub full: bool,
     pub aborted: bool,
-    /// By service, the step that may end now.
+    /// The step that may end now, by service.
     pub promoted: BTreeMap<String, u32>,
 }
 
@@ -142,9 +148,9 @@ pub(crate) struct RolloutControl {
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub(crate) struct SurgeAllowance {
-    /// By service, the most pods of its canary.
+    /// The most pods that each service's canary may have.
     pub canaries: BTreeMap<String, u32>,
-    /// By service, the extra pods of its rolling update.
+    /// The extra pods of each service's rolling update.
     pub surges: BTreeMap<String, u32>,
     /// The services that have a pod for their jobs.
     pub jobs: BTreeSet<String>,
@@ -155,21 +161,23 @@ impl SurgeAllowance {
         *self == Self::default()
     }
 
+    /// How many pods `service` may have beyond its leased count.
     pub fn extra_pods(&self, service: &str) -> u32 {
         self.canaries.get(service).or(self.surges.get(service)).copied().unwrap_or(0)
     }
 }
 
-/// The lease was taken over from the Go provider.
+/// How the lease stands since it was taken over from the Go provider.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub(crate) struct Adopted {
-    /// It has Leasehold's network policies, and not those that it was found with.
+    /// Whether it has Leasehold's network policies, and no longer those that it was found with.
     pub tightened: bool,
-    /// The spec of its base policy as it was found, in JSON.
+    /// The spec of its base network policy as it was found, in JSON.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub policy: Option<String>,
 }
 
+/// A hostname that is held for the lease's owner for a while after the lease gave it up.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub(crate) struct ReleasedHost {
     pub host: String,
@@ -180,8 +188,9 @@ pub(crate) struct ReleasedHost {
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub(crate) struct Tuned {
+    /// The id of the change.
     pub change: String,
-    /// From 0. Absent once an abort has moved it back.
+    /// The wave that moved it, counted from 0. It is absent once an abort has moved it back.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub wave: Option<u32>,
     pub at: Time,
@@ -190,18 +199,19 @@ pub(crate) struct Tuned {
     /// The revision before, if the move gave it new pods.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub restarted_from: Option<u32>,
-    /// The requests to go back to, by template.
+    /// The requests to go back to, by the template's digest.
     #[serde(default)]
     pub before: BTreeMap<String, Requests>,
     pub was_healthy: bool,
-    /// The move tightened its network policies.
+    /// Whether the move gave it Leasehold's network policies.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub tightened: bool,
-    /// By uid, the pods that had restarted or been evicted already.
+    /// The restart count of each pod that had already restarted or been evicted, by uid.
     #[serde(default)]
     pub restarts: BTreeMap<String, u32>,
 }
 
+/// What the tenant, the operator or the chain wants of a lease.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub(crate) enum DesiredState {
     Active,
@@ -209,13 +219,14 @@ pub(crate) enum DesiredState {
     Closed,
 }
 
+/// A revision as the lease's history lists it.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub(crate) struct RevisionEntry {
     pub number: u32,
-    /// The Secret that holds it.
+    /// The name of the Secret that holds the revision.
     pub secret: String,
-    /// Its manifest's hash.
+    /// The hash of the revision's manifest.
     pub version: String,
     /// What made it: a deploy, a rollback or a restart.
     #[schemars(with = "String")]
@@ -228,7 +239,8 @@ pub(crate) struct RevisionEntry {
 }
 
 impl TenancyStatus {
-    /// Before the first is written. What was adopted counts as deployed, however its pods are doing.
+    /// The status of a lease that has none stored yet. An adopted revision counts as deployed, however its pods are
+    /// doing.
     pub fn initial(spec: &TenancySpec) -> Self {
         let found = spec.revisions.iter().find(|entry| entry.cause == Cause::Adopt);
         let deployed = |entry: &RevisionEntry| RevisionStatus {
@@ -245,10 +257,12 @@ impl TenancyStatus {
     }
 }
 
+/// A `Tenancy` as it was read from the cluster.
 #[derive(Clone, PartialEq)]
 pub(crate) struct LeaseRecord {
     pub uid: String,
     pub resource_version: String,
+    /// The generation of the spec, which rises with each change to it.
     pub generation: i64,
     pub spec: TenancySpec,
     pub status: TenancyStatus,
@@ -263,7 +277,8 @@ impl LeaseRecord {
     /// Whether the wanted revision has been aborted and is not yet marked failed.
     pub fn is_aborting(&self) -> bool {
         let wanted = self.spec.revision;
-        let is_aborted = self.spec.steering.as_ref().is_some_and(|it| it.revision == wanted && it.aborted);
+        let is_aborted =
+            self.spec.steering.as_ref().is_some_and(|control| control.revision == wanted && control.aborted);
         is_aborted && self.status.state_of(wanted) == RevisionState::Pending
     }
 

@@ -5,10 +5,10 @@ use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{handled_requests::HandledRequests, position::Position};
+use super::{handled_requests::HandledRequests, position::Position, versioned::Versioned};
 use crate::settings::commit::{CommitLevel, CommitLevels};
 
-/// There is one, in the manifests namespace.
+/// The name of the only `Tuning`, which is in the manifests namespace.
 pub(crate) const TUNING_NAME: &str = "commit-levels";
 pub(crate) const MAX_SOAK_SECONDS: u32 = 7 * 24 * 3600;
 
@@ -30,16 +30,18 @@ pub(crate) const MAX_SOAK_SECONDS: u32 = 7 * 24 * 3600;
 pub(crate) struct TuningSpec {
     /// The format of this record.
     pub format: u32,
+    /// The levels in force.
     #[serde(default)]
     pub levels: Levels,
+    /// The latest change of the levels, and how far it has come.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub change: Option<LevelChange>,
-    /// The latest requests that changed it.
+    /// The ids of the latest requests that changed this record.
     #[serde(default, skip_serializing_if = "HandledRequests::is_empty")]
     pub handled_requests: HandledRequests,
 }
 
-/// One that is absent follows the daemon's flag.
+/// A commit level for each resource. One that is absent follows the daemon's flag.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub(crate) struct Levels {
@@ -53,7 +55,7 @@ pub(crate) struct Levels {
     pub gpu: Option<CommitLevel>,
 }
 
-/// Such as `cpu 3, memory 1.5`.
+/// Shows the levels that are set, such as `cpu 3, memory 1.5`.
 impl std::fmt::Display for Levels {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         let given = self.named().into_iter().filter_map(|(name, level)| Some(format!("{name} {}", level?)));
@@ -62,10 +64,12 @@ impl std::fmt::Display for Levels {
 }
 
 impl Levels {
+    /// Each level with the name of its resource.
     pub fn named(self) -> [(&'static str, Option<CommitLevel>); 4] {
         [("cpu", self.cpu), ("memory", self.memory), ("storage", self.storage), ("gpu", self.gpu)]
     }
 
+    /// `base`, with each level that is set here in place of its own.
     pub fn over(self, base: CommitLevels) -> CommitLevels {
         CommitLevels {
             cpu: self.cpu.unwrap_or(base.cpu),
@@ -76,6 +80,7 @@ impl Levels {
         }
     }
 
+    /// These levels, and the `old` one for each that is absent.
     #[must_use]
     pub fn or(self, old: Self) -> Self {
         Self {
@@ -92,35 +97,39 @@ impl Levels {
 #[serde(rename_all = "camelCase")]
 pub(crate) struct TuningOptions {
     pub allow_restarts: bool,
-    /// Give adopted leases our network policies.
+    /// Whether adopted leases get Leasehold's network policies.
     #[serde(default)]
     pub tighten_policies: bool,
-    /// The cluster can resize pods.
+    /// Whether the cluster can resize running pods.
     pub can_resize: bool,
 }
 
+/// How cautiously a change goes through its waves.
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub(crate) struct Pace {
+    /// How long each wave is watched before the next begins.
     pub soak_seconds: u32,
     /// How many leases of one wave may fail without halting the change.
     pub tolerate: u32,
 }
 
+/// A change of the commit levels, which moves the running leases in waves.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub(crate) struct LevelChange {
-    /// The records of the leases that it has moved name it by this.
+    /// The id by which the records of the leases that it has moved name it.
     pub id: String,
-    /// What an abort goes back to.
+    /// The levels that an abort goes back to.
     pub previous: Levels,
     pub started_at: Time,
     pub means: TuningOptions,
     pub pace: Pace,
     /// The number of leases in each wave: as moved for the first `filled`, and as planned for the rest.
     pub waves: Vec<u32>,
+    /// How many waves have all their leases.
     pub filled: u32,
-    /// Each wave has two steps: its move and its soak.
+    /// How far it has come. Each wave has two steps: its move and its soak.
     pub position: Position,
     /// The namespaces of the leases that halted it. A resume goes on without them.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
@@ -128,17 +137,19 @@ pub(crate) struct LevelChange {
 }
 
 impl LevelChange {
-    /// From 0.
+    /// The current wave, counted from 0.
     pub fn wave(&self) -> u32 {
         self.position.step / 2
     }
 }
 
 impl TuningSpec {
+    /// This spec with `change` as its latest change.
     #[must_use]
     pub fn with(&self, change: LevelChange) -> Self {
         Self { change: Some(change), ..self.clone() }
     }
 }
 
-pub(crate) type StoredTuning = crate::record::versioned::Versioned<TuningSpec>;
+/// The `Tuning` as it was read.
+pub(crate) type StoredTuning = Versioned<TuningSpec>;

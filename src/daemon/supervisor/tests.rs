@@ -1,283 +1,133 @@
-//! Elections among replicas that share an API server in memory.
+//! When the supervisor starts and stops controllers.
 
-use std::time::Duration;
-
-use proptest::{collection::vec, prelude::*, test_runner::RngSeed};
-use serde_json::{Value, json};
-use tokio::{task::JoinHandle, time::sleep};
-
-use super::{ControllerStopped, Supervisor};
-use crate::{
-    cluster::{
-        election::NAME,
-        in_memory::{ApiServer, Fault},
-        source::Source,
+use std::{
+    sync::{
+        Arc,
+        atomic::{AtomicUsize, Ordering},
     },
-    daemon::{
-        in_memory::{Replica, contact, settle},
-        leadership::Leader,
-    },
-    settings::Settings,
+    time::Duration,
 };
 
-/// The default of `leader-lease-duration`.
-const TERM: Duration = Duration::from_secs(10);
-/// Long enough for a follower to look at the Lease twice.
-const MOMENT: Duration = Duration::from_millis(2500);
-const TICK: Duration = Duration::from_millis(50);
+use tokio::{sync::Notify, task::JoinHandle, time::sleep};
 
-#[derive(Default)]
-struct Replicas {
-    api: ApiServer,
-    all: Vec<Replica>,
-    /// `None` once the replica has been killed.
-    tasks: Vec<Option<JoinHandle<Result<(), ControllerStopped>>>>,
+use super::{Controller, ControllerStopped, RunsOn, Supervisor};
+use crate::{
+    cluster::in_memory::{ApiServer, Fault},
+    daemon::in_memory::{Replica, contact},
+};
+
+/// Longer than a term as the leader, at the default settings.
+const ELECTION: Duration = Duration::from_secs(15);
+const MOMENT: Duration = Duration::from_secs(1);
+
+/// What a test sees of a [`Probe`], and how it makes the probe end.
+#[derive(Clone, Default)]
+struct Switch {
+    starts: Arc<AtomicUsize>,
+    /// Each run holds a weak reference to it, so their count tells whether one is under way.
+    running: Arc<()>,
+    end: Arc<Notify>,
+    panic: Arc<Notify>,
 }
 
-impl Replicas {
-    /// Replica 0 leads.
-    async fn start(count: usize) -> Self {
-        let mut replicas = Self::default();
-        for _ in 0..count {
-            replicas.add().await;
-            settle().await;
-        }
-        assert_eq!(replicas.leader(), Some(0));
-        replicas
+impl Switch {
+    /// How often the probe has been started, and whether it runs now.
+    fn state(&self) -> (usize, bool) {
+        (self.starts.load(Ordering::Relaxed), Arc::weak_count(&self.running) > 0)
     }
+}
 
-    async fn add(&mut self) {
-        let replica = Replica::start(&self.api, &[]).await;
-        let supervisor = Supervisor::new(replica.daemon.clone());
-        let name = self.all.len().to_string();
-        self.tasks.push(Some(tokio::spawn(supervisor.run(name.clone(), contact(&name)))));
-        self.all.push(replica);
-    }
+/// A controller that does nothing until its switch says so.
+struct Probe<const ON_LEADER: bool, const STOPS_AT_SHUTDOWN: bool>(Switch);
 
-    fn kill(&mut self, replica: usize) {
-        if let Some(task) = self.tasks[replica].take() {
-            task.abort();
-        }
-    }
+impl<const ON_LEADER: bool, const STOPS: bool> Controller for Probe<ON_LEADER, STOPS> {
+    const NAME: &'static str = "probe";
+    const RUNS_ON: RunsOn = if ON_LEADER { RunsOn::Leader } else { RunsOn::EveryReplica };
+    const STOPS_AT_SHUTDOWN: bool = STOPS;
 
-    /// Panics if there are two.
-    fn leader(&self) -> Option<usize> {
-        let alive = (0..self.all.len()).filter(|replica| self.tasks[*replica].is_some());
-        let leaders: Vec<usize> = alive.filter(|replica| self.all[*replica].daemon.leadership.is_leader()).collect();
-        assert!(leaders.len() < 2, "the replicas {leaders:?} lead at once");
-        leaders.first().copied()
-    }
-
-    /// Lets time pass, and gives the leaders in the order that they came. `None` stands for a time with no leader.
-    async fn leaders_during(&self, time: Duration) -> Vec<Option<usize>> {
-        let mut leaders = vec![self.leader()];
-        for _ in 0..time.as_millis() / TICK.as_millis() {
-            sleep(TICK).await;
-            leaders.push(self.leader());
-        }
-        leaders.dedup();
-        leaders
-    }
-
-    async fn leader_after(&self, time: Duration) -> Option<usize> {
-        self.leaders_during(time).await.pop().unwrap()
-    }
-
-    fn known_to(&self, replica: usize) -> Option<String> {
-        match &*self.all[replica].daemon.leadership.subscribe().borrow() {
-            Leader::Other(contact) => Some(contact.address.clone()),
-            Leader::Us(_) | Leader::Unknown => None,
+    async fn run(&self) {
+        let _running = Arc::downgrade(&self.0.running);
+        self.0.starts.fetch_add(1, Ordering::Relaxed);
+        tokio::select! {
+            () = self.0.end.notified() => {}
+            () = self.0.panic.notified() => panic!("this controller is meant to panic"),
         }
     }
 }
 
-/// The Lease as a replica writes it whose clock shows `time`.
-fn renewed_by_stranger(time: &str, seconds: u64) -> Value {
-    json!({
-        "metadata": {"namespace": Settings::default().manifest_namespace, "name": NAME},
-        "spec": {"holderIdentity": "stranger", "leaseDurationSeconds": seconds, "renewTime": time},
-    })
+/// A replica with a probe of each kind.
+struct Supervised {
+    replica: Replica,
+    on_every_replica: Switch,
+    on_leader: Switch,
+    draining: Switch,
+    task: JoinHandle<Result<(), ControllerStopped>>,
 }
 
-#[tokio::test(start_paused = true)]
-async fn a_leader_stays_and_the_followers_know_how_to_reach_it() {
-    let replicas = Replicas::start(3).await;
-    assert_eq!(replicas.leaders_during(6 * TERM).await, [Some(0)]);
-    assert_eq!(replicas.known_to(1).as_deref(), Some("0"));
-    assert_eq!(replicas.known_to(2).as_deref(), Some("0"));
-}
-
-#[tokio::test(start_paused = true)]
-async fn of_two_followers_that_find_the_lease_free_together_one_wins() {
-    let replicas = Replicas::start(3).await;
-    for follower in &replicas.all[1..] {
-        follower.network.fail_all("leases", Fault::DelayReply(Duration::from_secs(2)));
-    }
-    replicas.all[0].daemon.shutdown.cancel();
-    assert!(matches!(replicas.leader_after(2 * TERM).await, Some(1 | 2)));
-}
-
-#[tokio::test(start_paused = true)]
-async fn a_follower_takes_over_from_a_dead_leader_when_its_term_is_up() {
-    let mut replicas = Replicas::start(2).await;
-    replicas.kill(0);
-    assert_eq!(replicas.leaders_during(TERM * 9 / 10).await, [None]);
-    assert_eq!(replicas.leader_after(MOMENT).await, Some(1));
-}
-
-#[tokio::test(start_paused = true)]
-async fn a_leader_that_is_cut_off_ends_its_term_before_another_begins() {
-    for fault in [Fault::Hang, Fault::LoseRequest, Fault::Refuse(500)] {
-        let replicas = Replicas::start(2).await;
-        let term = replicas.all[0].daemon.leadership.term().unwrap();
-        replicas.all[0].network.fail_all("leases", fault);
-        assert_eq!(replicas.leaders_during(TERM + MOMENT).await, [Some(0), None, Some(1)], "{fault:?}");
-        assert!(term.is_cancelled());
-
-        replicas.all[0].network.heal();
-        assert_eq!(replicas.leaders_during(2 * TERM).await, [Some(1)]);
-        assert_eq!(replicas.known_to(0).as_deref(), Some("1"));
+impl Supervised {
+    async fn start(api: &ApiServer, name: &str) -> Self {
+        let replica = Replica::start(api, &[]).await;
+        let on_every_replica = Switch::default();
+        let on_leader = Switch::default();
+        let draining = Switch::default();
+        let mut supervisor = Supervisor::new(replica.daemon.clone());
+        supervisor.add(Probe::<false, true>(on_every_replica.clone()));
+        supervisor.add(Probe::<true, true>(on_leader.clone()));
+        supervisor.add(Probe::<true, false>(draining.clone()));
+        let task = tokio::spawn(supervisor.run(name.into(), contact(name)));
+        sleep(MOMENT).await;
+        Self { replica, on_every_replica, on_leader, draining, task }
     }
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_term_counts_from_the_request_that_renewed_it_and_not_from_the_reply() {
-    let replicas = Replicas::start(2).await;
-    let mut first = Some(Fault::DelayReply(TERM * 6 / 10));
-    replicas.all[0].network.disturb(move |_| first.take().or(Some(Fault::Hang)));
-    assert_eq!(replicas.leaders_during(2 * TERM).await, [Some(0), None, Some(1)]);
+async fn a_leaders_controller_runs_once_in_each_term_and_any_other_throughout() {
+    let api = ApiServer::default();
+    let first = Supervised::start(&api, "first").await;
+    let second = Supervised::start(&api, "second").await;
+    assert_eq!([first.on_leader.state(), second.on_leader.state()], [(1, true), (0, false)]);
+
+    first.replica.network.fail_all("leases", Fault::Hang);
+    sleep(ELECTION).await;
+    assert_eq!([first.on_leader.state(), second.on_leader.state()], [(1, false), (1, true)]);
+    assert_eq!(first.draining.state(), (1, false));
+
+    first.replica.network.heal();
+    second.replica.network.fail_all("leases", Fault::Hang);
+    sleep(2 * ELECTION).await;
+    assert_eq!([first.on_leader.state(), second.on_leader.state()], [(2, true), (1, false)]);
+    assert_eq!([first.on_every_replica.state(), second.on_every_replica.state()], [(1, true); 2]);
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_lost_reply_to_a_renewal_does_not_cost_the_lead() {
-    let replicas = Replicas::start(2).await;
-    let term = replicas.all[0].daemon.leadership.term().unwrap();
-    replicas.all[0].network.fail_next_write("leases", Fault::LoseReply);
-    assert_eq!(replicas.leaders_during(3 * TERM).await, [Some(0)]);
-    assert!(!term.is_cancelled());
+async fn at_shutdown_the_lead_is_held_until_a_draining_controller_has_returned() {
+    let leader = Supervised::start(&ApiServer::default(), "leader").await;
+    leader.replica.daemon.shutdown.cancel();
+    sleep(ELECTION).await;
+    assert_eq!([leader.on_leader.state(), leader.draining.state()], [(1, false), (1, true)]);
+    assert!(leader.replica.daemon.leadership.is_leader());
+
+    leader.draining.end.notify_one();
+    assert!(leader.task.await.unwrap().is_ok());
+    assert!(!leader.replica.daemon.leadership.is_leader());
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_replica_that_won_and_lost_the_reply_does_not_wait_out_its_own_term() {
-    let replicas = Replicas::start(2).await;
-    replicas.all[1].network.fail_next_write("leases", Fault::LoseReply);
-    replicas.all[0].daemon.shutdown.cancel();
-    assert_eq!(replicas.leader_after(MOMENT).await, Some(1));
-}
-
-#[tokio::test(start_paused = true)]
-async fn a_leader_that_shuts_down_hands_over_at_once() {
-    let replicas = Replicas::start(2).await;
-    replicas.all[0].daemon.shutdown.cancel();
-    assert_eq!(replicas.leader_after(MOMENT).await, Some(1));
-}
-
-#[tokio::test(start_paused = true)]
-async fn a_leader_hands_over_although_the_shutdown_cut_off_a_renewal() {
-    let replicas = Replicas::start(2).await;
-    replicas.all[0].network.fail_next_write("leases", Fault::DelayReply(TERM));
-    sleep(MOMENT).await;
-    replicas.all[0].daemon.shutdown.cancel();
-    assert_eq!(replicas.leader_after(MOMENT).await, Some(1));
-}
-
-#[tokio::test(start_paused = true)]
-async fn a_follower_that_shuts_down_leaves_the_lease_alone() {
-    let replicas = Replicas::start(2).await;
-    let before = replicas.api.all("leases");
-    replicas.all[1].daemon.shutdown.cancel();
-    settle().await;
-    assert!(replicas.tasks[1].as_ref().unwrap().is_finished());
-    assert_eq!(replicas.api.all("leases"), before);
-}
-
-#[tokio::test(start_paused = true)]
-async fn deleting_the_lease_makes_no_second_leader() {
-    let replicas = Replicas::start(2).await;
-    replicas.api.delete("leases", &replicas.api.all("leases")[0]);
-    assert_eq!(replicas.leaders_during(2 * TERM).await, [Some(0)]);
-}
-
-#[tokio::test(start_paused = true)]
-async fn a_deleted_lease_of_a_dead_leader_is_made_again() {
-    let mut replicas = Replicas::start(2).await;
-    replicas.kill(0);
-    replicas.api.delete("leases", &replicas.api.all("leases")[0]);
-    assert_eq!(replicas.leader_after(TERM + MOMENT).await, Some(1));
-}
-
-#[tokio::test(start_paused = true)]
-async fn a_leader_whose_clock_is_years_behind_keeps_the_lead_while_it_renews() {
-    let mut replicas = Replicas::default();
-    replicas.add().await;
-    for _ in 0..10 {
-        replicas.api.put("leases", renewed_by_stranger("2001-01-01T00:00:00.000000Z", TERM.as_secs()));
-        assert_eq!(replicas.leaders_during(TERM / 2).await, [None]);
-    }
-}
-
-#[tokio::test(start_paused = true)]
-async fn a_silent_leader_whose_clock_is_years_ahead_gets_the_term_that_it_wrote_and_no_more() {
-    let mut replicas = Replicas::default();
-    replicas.api.put("leases", renewed_by_stranger("2999-01-01T00:00:00.000000Z", 3 * TERM.as_secs()));
-    replicas.add().await;
-    assert_eq!(replicas.leaders_during(TERM * 29 / 10).await, [None]);
-    assert_eq!(replicas.leader_after(MOMENT).await, Some(0));
-}
-
-#[tokio::test(start_paused = true)]
-async fn a_replica_with_a_watch_that_is_not_synced_does_not_take_the_lead() {
-    let replicas = Replicas::start(2).await;
-    let sync_state = &replicas.all[1].daemon.cluster.index.sync_state;
-    sync_state.send_modify(|sync_state| sync_state.unsynced.extend([Source::Nodes]));
-    replicas.all[0].daemon.shutdown.cancel();
-    assert_eq!(replicas.leader_after(2 * TERM).await, None);
-    sync_state.send_modify(|sync_state| sync_state.unsynced.clear());
-    assert_eq!(replicas.leader_after(MOMENT).await, Some(1));
-}
-
-#[tokio::test(start_paused = true)]
-async fn a_winner_accepts_no_write_until_it_has_read_its_predecessors_records() {
-    let replicas = Replicas::start(2).await;
-    replicas.all[1].network.fail_all("tenancies", Fault::LoseRequest);
-    replicas.all[0].daemon.shutdown.cancel();
-    assert_eq!(replicas.leader_after(TERM).await, None);
-    replicas.all[1].network.heal();
-    assert_eq!(replicas.leader_after(MOMENT).await, Some(1));
-}
-
-/// What happens to one request about the Lease.
-fn weather() -> impl Strategy<Value = Option<Fault>> {
-    let delay = || (0..12_000_u64).prop_map(Duration::from_millis);
-    prop_oneof![
-        4 => Just(None),
-        1 => Just(Some(Fault::LoseRequest)),
-        1 => Just(Some(Fault::LoseReply)),
-        1 => Just(Some(Fault::Hang)),
-        2 => delay().prop_map(|delay| Some(Fault::DelayRequest(delay))),
-        2 => delay().prop_map(|delay| Some(Fault::DelayReply(delay))),
-    ]
-}
-
-proptest! {
-    #![proptest_config(ProptestConfig {
-        cases: 32, rng_seed: RngSeed::Fixed(1), failure_persistence: None, max_shrink_iters: 64, ..ProptestConfig::default()
-    })]
-
-    #[test]
-    fn no_run_of_faults_makes_two_leaders_and_one_leads_afterwards(faults in vec(vec(weather(), 0..30), 3)) {
-        let runtime = tokio::runtime::Builder::new_current_thread().enable_time().start_paused(true).build().unwrap();
-        runtime.block_on(async {
-            let replicas = Replicas::start(faults.len()).await;
-            for (replica, faults) in replicas.all.iter().zip(faults) {
-                let mut faults = faults.into_iter();
-                replica.network.disturb(move |call| if call.plural == "leases" { faults.next()? } else { None });
-            }
-            replicas.leaders_during(6 * TERM).await;
-            for replica in &replicas.all {
-                replica.network.heal();
-            }
-            assert!(replicas.leader_after(3 * TERM).await.is_some());
-        });
+async fn a_controller_that_returns_or_panics_ends_the_term_and_the_daemon() {
+    let faults: [fn(&Supervised) -> &Notify; 4] = [
+        |leader| &leader.on_leader.end,
+        |leader| &leader.on_leader.panic,
+        |leader| &leader.on_every_replica.end,
+        |leader| &leader.on_every_replica.panic,
+    ];
+    for fault in faults {
+        let mut leader = Supervised::start(&ApiServer::default(), "leader").await;
+        let term = leader.replica.daemon.leadership.term().unwrap();
+        fault(&leader).notify_one();
+        let stopped = (&mut leader.task).await.unwrap().unwrap_err();
+        assert_eq!(stopped.controller, "probe");
+        assert!(term.is_cancelled() && !leader.replica.daemon.leadership.is_leader());
+        sleep(MOMENT).await;
+        assert_eq!(leader.draining.state(), (1, false));
     }
 }

@@ -161,4 +161,6 @@ impl Tasks {
 }
 
 #[cfg(test)]
+mod election_tests;
+#[cfg(test)]
 mod tests;

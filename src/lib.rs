@@ -56,7 +56,7 @@ mod tuning;
 
 pub use base::diagnostic::{Diagnostic, Refusal, Severity};
 pub use builder::{Builder, Built, GpuChoice, GpuVendor, Object};
-pub use capacity::snapshot::{Capacity, NoRoom};
+pub use capacity::library::{Capacity, NoRoom};
 #[doc(hidden)]
 pub use cli::main as run_command_line;
 pub use client::{

@@ -124,7 +124,7 @@ fn settled_target<'a>(observed: &'a Observed, record: &LeaseRecord) -> Result<Ta
         return Err(HandbackError::Unsettled);
     }
     let mut target = Target::choose(observed, record, &running::fallback(observed, record))
-        .map_err(|number| HandbackError::UnreadableRevision { number })?;
+        .map_err(|lost| HandbackError::UnreadableRevision { number: lost.number })?;
     if target.services.is_empty() {
         let number = spec.revision;
         target.services =

@@ -1,6 +1,5 @@
 //! Reads and writes places in a JSON tree, with no panic on any shape.
 
-use jiff::Timestamp;
 use serde_json::Value;
 
 /// Returns the value at `path`, or null if there is none. A list's items are reached by their index.
@@ -66,9 +65,4 @@ pub(crate) fn non_empty(text: &str) -> Option<&str> {
 /// Returns a string field of a Kubernetes object's `metadata`, or empty text if there is none.
 pub(crate) fn metadata(object: &Value, field: &str) -> String {
     text_at(object, &["metadata", field]).unwrap_or_default().into()
-}
-
-/// Returns the RFC 3339 time at `path`, if there is one.
-pub(crate) fn time_at(object: &Value, path: &[&str]) -> Option<Timestamp> {
-    text_at(object, path)?.parse().ok()
 }

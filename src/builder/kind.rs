@@ -6,10 +6,9 @@ use std::fmt;
 ///
 /// The variants are declared in the order that objects are applied in, and `Ord` follows it. These rely on that order:
 ///
-/// - The builder and the planner sort objects by kind, so that a claim on a host or an IP comes before what uses it,
-///   the Namespace before all that is in it, and network policies before any pod.
-/// - The planner makes a service's workload wait for its objects of every kind before [`Self::Deployment`]. A new kind
-///   that isolates pods, or that they need in order to start, belongs before that variant.
+/// - The builder sorts objects by kind, so that a claim on a host or an IP comes before what uses it, the Namespace before
+///   all that is in it, and network policies before any pod.
+/// - The planner orders objects by their `ApplyPhase`, and by kind within a phase.
 /// - Maps and sets that are keyed by kind are walked in this order.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) enum Kind {

@@ -26,7 +26,6 @@ pub(crate) mod imported;
 mod kind;
 mod kinds;
 pub(crate) mod labels;
-pub(crate) mod lenient;
 pub(crate) mod metadata;
 pub(crate) mod names;
 pub(crate) mod object;

@@ -92,7 +92,7 @@ pub(crate) struct Inventory {
 pub(crate) fn gpu_level_fault<'a>(level: CommitLevel, mut nodes: impl Iterator<Item = &'a Node>) -> Option<String> {
     (level > CommitLevel::NONE && !nodes.any(Node::shares_gpus)).then(|| {
         format!(
-            "GPU level {level} sells nothing more: a card cannot be over-committed, and no node advertises time-sliced \
+            "GPU level {level} sells nothing more: a GPU cannot be over-committed, and no node advertises time-sliced \
              shares (the label nvidia.com/gpu.replicas); turn time-slicing on in NVIDIA's device plugin, or keep level 1"
         )
     })

@@ -7,7 +7,7 @@ use std::{
 
 use jiff::Timestamp;
 
-use super::{allocation::Allocation, reservation::LedgerReservation, supply::Supply};
+use super::{allocation::Allocation, ledger_object::Supply, reservation::LedgerReservation};
 use crate::{
     observed::{
         addresses::{AddressPool, ServiceUsage},

@@ -6,13 +6,13 @@ use serde_json::Value;
 
 use super::{
     demand::Demand,
-    identity::IdentifyingFields,
     ledger::Ledger,
+    ledger_object::Supply,
     projection::{ProjectedCluster, Requester},
-    supply::Supply,
 };
 use crate::{
-    builder::{GpuChoice, lenient},
+    base::{identity::ObjectIdentity, lenient},
+    builder::GpuChoice,
     lease::LeaseId,
     manifest::Group,
     settings::Settings,
@@ -34,7 +34,7 @@ struct ObjectHeader {
     #[serde(deserialize_with = "lenient::field")]
     kind: String,
     #[serde(deserialize_with = "lenient::field")]
-    metadata: IdentifyingFields,
+    metadata: ObjectIdentity,
 }
 
 impl Capacity {

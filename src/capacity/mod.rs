@@ -31,10 +31,10 @@ mod contention;
 pub(crate) mod demand;
 pub(crate) mod fit;
 mod gpu_choice;
-mod identity;
 pub(crate) mod inventory;
 pub(crate) mod lease_allocation;
 pub(crate) mod ledger;
+pub(crate) mod ledger_object;
 pub(crate) mod library;
 pub(crate) mod node_labels;
 mod pools;
@@ -45,9 +45,6 @@ mod scheduler;
 mod scheduler_model;
 pub(crate) mod shortfall;
 mod storage;
-pub(crate) mod supply;
 #[cfg(test)]
 pub(crate) mod tests;
 pub(crate) mod usage;
-
-pub(crate) use library as snapshot;

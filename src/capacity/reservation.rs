@@ -9,11 +9,14 @@ use serde_json::Value;
 use super::{
     allocation::{Allocation, Batch},
     demand::{Demand, unit_name},
-    identity::IdentifyingFields,
 };
 use crate::{
-    base::diagnostic::{Diagnostic, Refusal, ServiceNotes},
-    builder::{lenient, resources::Footprint},
+    base::{
+        diagnostic::{Diagnostic, Refusal, ServiceNotes},
+        identity::ObjectIdentity,
+        lenient,
+    },
+    builder::resources::Footprint,
     manifest::{
         GroupSpecs, MAX_REPLICAS, MAX_SERVICES,
         group_spec::{GroupSpec, check_replica},
@@ -49,7 +52,7 @@ pub(crate) fn group_spec(json: &str) -> Result<GroupSpec, Refusal> {
 #[derive(Deserialize)]
 struct ReservationResource {
     #[serde(default, deserialize_with = "lenient::field")]
-    metadata: IdentifyingFields,
+    metadata: ObjectIdentity,
     spec: ReservationSpec,
 }
 
@@ -73,7 +76,7 @@ impl LedgerReservation {
         format::check(spec.format).ok()?;
         let demand = Demand::of_order(&spec.order, &group_spec(&spec.group_spec).ok()?, settings);
         let allocation = demand.allocation(&spec.cards, settings);
-        let IdentifyingFields { name, uid, resource_version, .. } = metadata;
+        let ObjectIdentity { name, uid, resource_version, .. } = metadata;
         Some(Self { name, uid, resource_version, spec, demand, allocation })
     }
 

@@ -7,8 +7,8 @@ use serde_json::{Value, json};
 use super::{
     allocation::{Allocation, Batch, ScheduledPod},
     ledger::Ledger,
+    ledger_object::Supply,
     projection::{ProjectedCluster, Requester},
-    supply::Supply,
     tests::node,
 };
 use crate::{

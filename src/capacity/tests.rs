@@ -8,9 +8,9 @@ use super::{
     demand::Demand,
     inventory::Figures,
     ledger::Ledger,
+    ledger_object::Supply,
     node_labels,
     projection::{ProjectedCluster, Requester},
-    supply::Supply,
     usage::MeasuredUsage,
 };
 use crate::{

@@ -5,9 +5,8 @@ use std::collections::BTreeMap;
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::identity::IdentifyingFields;
 use crate::{
-    builder::lenient,
+    base::{identity::ObjectIdentity, lenient},
     lease::looks_like_namespace,
     resources::amounts::{Amounts, Resource, real},
 };
@@ -50,7 +49,7 @@ pub(crate) struct Suggestion {
 #[serde(default)]
 struct NodeMetrics {
     #[serde(deserialize_with = "lenient::field")]
-    metadata: IdentifyingFields,
+    metadata: ObjectIdentity,
     /// A resource list.
     usage: Value,
 }
@@ -60,7 +59,7 @@ struct NodeMetrics {
 #[serde(default)]
 struct PodMetrics {
     #[serde(deserialize_with = "lenient::field")]
-    metadata: IdentifyingFields,
+    metadata: ObjectIdentity,
     #[serde(deserialize_with = "lenient::list")]
     containers: Vec<ContainerMetrics>,
 }

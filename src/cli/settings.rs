@@ -91,7 +91,7 @@ async fn levels_from_cluster(settings: &Settings) -> Result<Option<wire::Levels>
     let client = KubeClient::connect(&settings.daemon).await?;
     let path = ResourceType::TUNING.of(Some(&settings.manifest_namespace)).join(TUNING_NAME);
     let Some(object) = client.get(&path).await? else { return Ok(None) };
-    let tuning = StoredTuning::read_typed(&object)?;
+    let tuning = StoredTuning::read(&object)?;
     Ok(Some(tuning.spec.levels.into()))
 }
 

@@ -9,11 +9,15 @@ use prometheus_client::metrics::{counter::Counter, family::Family};
 use serde_json::{Value, json};
 use tokio::{sync::Semaphore, time::timeout};
 
-pub(crate) use super::{
+use crate::{
+    base::{decode, json::put},
+    settings::DaemonSettings,
+};
+
+pub(crate) use crate::cluster::{
     error::KubeError,
     resource_type::{Path, ResourceType},
 };
-use crate::{base::json::put, resources::decode, settings::DaemonSettings};
 
 const REQUEST_DEADLINE: Duration = Duration::from_secs(30);
 const CONNECT_DEADLINE: Duration = Duration::from_secs(5);

@@ -14,7 +14,7 @@ use super::{
     client::{KubeClient, KubeError, Path, ResourceType},
     handle::Cluster,
 };
-use crate::resources::decode;
+use crate::base::decode;
 
 /// The name of the Lease, which is in the manifests namespace.
 pub(crate) const NAME: &str = "leasehold-leader";

@@ -13,11 +13,10 @@ use tokio::time::sleep;
 use super::{
     client::{KubeError, ResourceType},
     handle::Cluster,
-    identity::ObjectIdentity,
     watch::{explain, to_json},
 };
 use crate::{
-    base::{errors::LastError, json::put},
+    base::{errors::LastError, identity::ObjectIdentity, json::put},
     builder::object::Kind,
     lease::dns::short_digest,
     observed::{metadata::Metadata, object::APPLIED_ANNOTATION},

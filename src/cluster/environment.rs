@@ -12,17 +12,16 @@ use serde_json::{Value, json};
 
 use super::{
     client::{KubeClient, KubeError},
-    identity::ObjectIdentity,
     source::Source,
 };
 use crate::{
+    base::{decode, identity::ObjectIdentity},
     record::{
         error::RecordError,
         market::{MARKET_NAME, MarketSpec},
         tuning::{TUNING_NAME, TuningSpec},
         versioned::Versioned,
     },
-    resources::decode,
     settings::Settings,
 };
 
@@ -52,8 +51,8 @@ impl Discovered {
             Source::MetadataReplicas => Self::MetadataReplicas(endpoints(object)),
             Source::NodeLocalDns => Self::NodeLocalDns(node_local_dns_addresses(object)),
             Source::PullSecret => Self::PullSecret(json!({"type": object.get("type"), "data": object.get("data")})),
-            Source::Tunings if is_named(TUNING_NAME) => Self::Tuning(Versioned::read_typed(object).map(Arc::new)),
-            Source::Markets if is_named(MARKET_NAME) => Self::Market(Versioned::read_typed(object).map(Arc::new)),
+            Source::Tunings if is_named(TUNING_NAME) => Self::Tuning(Versioned::read(object).map(Arc::new)),
+            Source::Markets if is_named(MARKET_NAME) => Self::Market(Versioned::read(object).map(Arc::new)),
             _ => return None,
         })
     }

@@ -101,7 +101,7 @@ impl Cluster {
             | Action::AwaitAbsence { .. }
             | Action::AwaitStep { .. } => return Ok(Progress::Waiting),
             // The status write that follows every plan records it.
-            Action::MarkRevision(..) => {}
+            Action::MarkRevision { .. } => {}
         }
         Ok(Progress::Done)
     }

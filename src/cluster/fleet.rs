@@ -4,14 +4,14 @@ use data_encoding::BASE64;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::{client::KubeError, handle::Cluster, identity::ObjectIdentity};
+use super::{client::KubeError, handle::Cluster};
 use crate::{
+    base::{decode, identity::ObjectIdentity},
     record::{
         fleet::Release,
         format::{self, NewerFormat},
         versioned::Versioned,
     },
-    resources::decode,
 };
 
 /// The label that holds a release's name. It is also the `type` of its Secret.
@@ -60,7 +60,7 @@ pub(super) fn read(secret: &Value) -> StoredRelease {
     let bytes = BASE64.decode(data.release.as_bytes()).map_err(|_| damaged())?;
     let content: Value = serde_json::from_slice(&bytes).map_err(|_| damaged())?;
     let header: ReleaseHeader = decode::whole(&content).value;
-    format::check_typed(header.format).map_err(|cause| UnreadableRelease::Newer { secret: name.clone(), cause })?;
+    format::check(header.format).map_err(|cause| UnreadableRelease::Newer { secret: name.clone(), cause })?;
     let spec = serde_json::from_value(content).map_err(|_| damaged())?;
     Ok(Versioned { resource_version, spec })
 }

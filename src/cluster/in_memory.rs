@@ -17,8 +17,8 @@ use hyper::body::{Bytes, Frame};
 use serde_json::{Value, json};
 use tokio::{sync::watch, time::sleep};
 
-use super::{client::KubeClient, identity::ObjectIdentity};
-use crate::{observed::metadata::Metadata, settings::Settings};
+use super::client::KubeClient;
+use crate::{base::identity::ObjectIdentity, observed::metadata::Metadata, settings::Settings};
 
 type Body = UnsyncBoxBody<Bytes, Infallible>;
 

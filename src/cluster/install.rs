@@ -9,10 +9,10 @@ use super::{
     handle::Cluster,
 };
 use crate::{
+    base::decode,
     builder::object::Kind,
     observed::metadata::Metadata,
     record::crds::{self, SCHEMA, SCHEMA_ANNOTATION},
-    resources::decode,
 };
 
 /// Why the CRDs or the manifests namespace could not be installed.

@@ -23,7 +23,8 @@ impl Cluster {
     pub async fn logs(
         &self,
         namespace: &str,
-        (pod, container): (&str, &str),
+        pod: &str,
+        container: &str,
         options: LogOptions,
     ) -> Result<impl Stream<Item = Result<String, KubeError>> + use<>, KubeError> {
         let parameters = LogParams {

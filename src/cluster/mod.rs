@@ -18,7 +18,6 @@ pub(crate) mod fleet;
 mod formats;
 mod forward;
 mod handle;
-mod identity;
 #[cfg(test)]
 pub(crate) mod in_memory;
 pub(crate) mod index;

@@ -3,7 +3,7 @@
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
-use crate::{builder::labels, resources::decode};
+use crate::{base::decode, builder::labels};
 
 /// The parts of an object that say who owns its fields.
 #[derive(Default, Deserialize)]

@@ -7,11 +7,11 @@ use serde_json::{Value, json};
 use super::{
     client::{KubeError, Path, ResourceType},
     handle::Cluster,
-    identity::ObjectIdentity,
     index::Origin,
     source::Source,
 };
 use crate::{
+    base::identity::ObjectIdentity,
     builder::object::Kind,
     capacity::reservation::LedgerReservation,
     intake::change::RecordChange,

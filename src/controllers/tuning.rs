@@ -28,12 +28,12 @@ use crate::{
     steps::Clock,
     tuning::{
         driver::{self, Next},
-        shift,
+        lease_move,
     },
 };
 
 /// How many leases of a wave are written at once.
-const PARALLEL_SHIFTS: usize = 8;
+const PARALLEL_MOVES: usize = 8;
 
 /// Moves the running leases to the commit levels in the `Tuning`, as [`driver::next`] directs.
 pub(crate) struct TuningController {
@@ -43,7 +43,7 @@ pub(crate) struct TuningController {
 }
 
 /// What to do about one lease of the current wave.
-enum ShiftDecision {
+enum MoveDecision {
     /// The lease is gone, or the change has been paused or aborted since the wave began.
     Skip,
     /// Write `change` over `record`, and keep the room that it needs meanwhile.
@@ -76,32 +76,32 @@ impl TuningController {
                     self.store.replace_tuning(&tuning, &tuning.spec.with(*change)).await?;
                 }
                 Next::Shift(namespaces) => {
-                    let shifts = stream::iter(namespaces).map(|namespace| self.shift(namespace, tuning.clone()));
-                    shifts.buffer_unordered(PARALLEL_SHIFTS).try_collect::<()>().await?;
+                    let moves = stream::iter(namespaces).map(|namespace| self.move_lease(namespace, tuning.clone()));
+                    moves.buffer_unordered(PARALLEL_MOVES).try_collect::<()>().await?;
                 }
             }
         }
     }
 
     /// Moves one lease to the new levels, or back if the change is being aborted.
-    async fn shift(&self, namespace: String, tuning: Arc<StoredTuning>) -> Result<(), Rejection> {
+    async fn move_lease(&self, namespace: String, tuning: Arc<StoredTuning>) -> Result<(), Rejection> {
         let decision = self.reader.compute({
             let index = self.cluster.index.clone();
             let tuning = tuning.clone();
             move |reader, settings| {
                 let is_current = reader.tuning().is_ok_and(|latest| latest.version() == tuning.version());
                 Ok(match &tuning.spec.change {
-                    Some(change) if is_current => decide_shift(&index, &namespace, change, settings),
-                    _ => ShiftDecision::Skip,
+                    Some(change) if is_current => decide_move(&index, &namespace, change, settings),
+                    _ => MoveDecision::Skip,
                 })
             }
         });
         match decision.await? {
-            ShiftDecision::Skip => {}
-            ShiftDecision::Write { record, change, assumed } => {
+            MoveDecision::Skip => {}
+            MoveDecision::Write { record, change, assumed } => {
                 assumed::keep_during(assumed, self.cluster.store(&change, Some(&record))).await.map_err(unavailable)?;
             }
-            ShiftDecision::Halt(halted) => {
+            MoveDecision::Halt(halted) => {
                 self.store.replace_tuning(&tuning, &tuning.spec.with(*halted)).await?;
             }
         }
@@ -110,19 +110,19 @@ impl TuningController {
 }
 
 /// Decides one lease's move, and takes the room that it needs while the ledger is locked.
-fn decide_shift(index: &Arc<Index>, namespace: &str, level_change: &LevelChange, settings: &Settings) -> ShiftDecision {
+fn decide_move(index: &Arc<Index>, namespace: &str, level_change: &LevelChange, settings: &Settings) -> MoveDecision {
     let observed = index.lease(namespace);
-    let Some(record) = observed.readable_record() else { return ShiftDecision::Skip };
+    let Some(record) = observed.readable_record() else { return MoveDecision::Skip };
     let mut ledger = index.ledger();
     let now = Timestamp::now();
-    match shift::next(&Admission { observed: &observed, ledger: &ledger, settings, now }, record, level_change) {
-        Ok((change, allocation)) => ShiftDecision::Write {
+    match lease_move::next(&Admission { observed: &observed, ledger: &ledger, settings, now }, record, level_change) {
+        Ok((change, allocation)) => MoveDecision::Write {
             record: record.clone().into(),
             change: change.into(),
             assumed: allocation
                 .map(|allocation| AssumedAllocation::for_lease(index.clone(), &mut ledger, namespace, allocation)),
         },
-        Err(refusal) => ShiftDecision::Halt(driver::refused(level_change, record, &refusal.to_string(), now).into()),
+        Err(refusal) => MoveDecision::Halt(driver::refused(level_change, record, &refusal.to_string(), now).into()),
     }
 }
 

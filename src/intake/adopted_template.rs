@@ -2,9 +2,12 @@
 
 use crate::{
     builder::{imported::Imported, names, object::Kind},
-    manifest::{Group, service::Service},
+    manifest::service::Service,
     observed::lease::Observed,
-    record::template::{PinnedTemplate, Rendering, is_from_go_provider, same_shape},
+    record::{
+        fingerprint,
+        template::{PinnedTemplate, Rendering, is_from_go_provider},
+    },
     settings::Settings,
 };
 
@@ -27,12 +30,7 @@ pub(crate) fn template_as_found(
 
 /// The template that an adopted service still runs, if `service` makes the same pods. It is for a lease that has lost
 /// the revision which held that template.
-pub(crate) fn recover(
-    observed: &Observed,
-    group: &Group,
-    service: &Service,
-    settings: &Settings,
-) -> Option<PinnedTemplate> {
+pub(crate) fn recover(observed: &Observed, service: &Service, settings: &Settings) -> Option<PinnedTemplate> {
     if !observed.is_adopted() || !is_from_go_provider(observed.workload(&service.name)?.template.as_ref()) {
         return None;
     }
@@ -40,5 +38,5 @@ pub(crate) fn recover(
     let (_, manifest) = observed.of_kind(|kind| kind == Kind::Manifest).find(|(_, live)| !live.ours)?;
     let imported = Imported::read(&manifest.json()).ok()?;
     let found = imported.group.services.iter().find(|found| found.name == service.name)?;
-    same_shape(&imported.lease, group, found, service).then(|| template_as_found(&imported, found, observed, settings))
+    fingerprint::has_same_pods(found, service).then(|| template_as_found(&imported, found, observed, settings))
 }

@@ -154,7 +154,7 @@ impl Intake<'_> {
         self.check_active()?;
         // With a revision lost, what runs is unknown, and the wanted one may be an update that has failed.
         let target = Target::choose(self.observed, record, &record.status.fallback)
-            .map_err(|lost| Rejection::NotFound(format!("revision {lost} cannot be read; send the manifest again")))?;
+            .map_err(|lost| Rejection::NotFound(format!("{lost}; send the manifest again")))?;
         let current = self.require_revision(target.choice.values().next().copied().unwrap_or(record.spec.revision))?;
         // The new revision has the whole manifest, and would start the parts of it that have failed.
         if !target.choice.is_empty() && target.choice != running::all_of(current) {

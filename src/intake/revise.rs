@@ -13,9 +13,10 @@ use crate::{
     observed::running,
     record::{
         cause::Cause,
+        fingerprint,
         revision::Revision,
         status::RevisionState,
-        template::{PinnedTemplate, Rendering, RestartRequest, same_shape},
+        template::{PinnedTemplate, Rendering, RestartRequest},
         tenancy::{RevisionEntry, SurgeAllowance, TenancySpec},
     },
 };
@@ -70,7 +71,7 @@ impl Intake<'_> {
                 .filter(|restarts| restarts.includes(service))
                 .map(|restarts| RestartRequest { revision: number, pull: restarts.pull });
             if restart.is_none()
-                && let Some(pinned) = self.reusable_template(group, service)
+                && let Some(pinned) = self.reusable_template(service)
             {
                 templates.insert(service.name.clone(), pinned);
             } else {
@@ -126,14 +127,14 @@ impl Intake<'_> {
     }
 
     /// The template that the service's pods have, or are about to get, if its pod-shaping fields are unchanged.
-    fn reusable_template(&self, group: &Group, service: &Service) -> Option<PinnedTemplate> {
-        self.stored_template(group, service)
-            .or_else(|| self.template_of_workload(group, service))
-            .or_else(|| adopted_template::recover(self.observed, group, service, self.context.settings))
+    fn reusable_template(&self, service: &Service) -> Option<PinnedTemplate> {
+        self.stored_template(service)
+            .or_else(|| self.template_of_workload(service))
+            .or_else(|| adopted_template::recover(self.observed, service, self.context.settings))
     }
 
     /// A template for `service` from a stored revision: the one that runs, or else the wanted one, or else the fallback.
-    fn stored_template(&self, group: &Group, service: &Service) -> Option<PinnedTemplate> {
+    fn stored_template(&self, service: &Service) -> Option<PinnedTemplate> {
         let name = &service.name;
         let live_digest = self.observed.workload(name).map(|workload| &workload.template);
         let running = self
@@ -151,14 +152,13 @@ impl Intake<'_> {
         }
         let recorded = recorded_numbers.into_iter().filter_map(|number| self.observed.revision(number)?.service(name));
 
-        let (_, pinned) =
-            running.chain(recorded).find(|(old, _)| same_shape(&self.request.lease, group, old, service))?;
+        let (_, pinned) = running.chain(recorded).find(|(old, _)| fingerprint::has_same_pods(old, service))?;
         Some(pinned.clone())
     }
 
     /// A template for `service` from its live workload, for a lease whose revisions are lost.
-    fn template_of_workload(&self, group: &Group, service: &Service) -> Option<PinnedTemplate> {
+    fn template_of_workload(&self, service: &Service) -> Option<PinnedTemplate> {
         let (_, live) = self.observed.of_service(&service.name, Kind::is_workload).next()?;
-        PinnedTemplate::recovered(&self.request.lease, group, service, &live.json())
+        PinnedTemplate::recovered(&self.request.lease, service, &live.json())
     }
 }

@@ -220,7 +220,7 @@ mod tests {
 
     use super::*;
     use crate::{
-        capacity::{lease_allocation, ledger::Ledger, supply::Supply, tests::node},
+        capacity::{lease_allocation, ledger::Ledger, ledger_object::Supply, tests::node},
         intake::request::LeaseCommand,
         observed::node::Node,
         simulator::instant::{World, sdl},

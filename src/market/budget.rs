@@ -32,12 +32,6 @@ pub(crate) enum BudgetError {
     LowBalance { held: Coin, needed: Coin },
 }
 
-impl From<BudgetError> for String {
-    fn from(error: BudgetError) -> Self {
-        error.to_string()
-    }
-}
-
 /// The gas limit and the fee of a transaction with this many `messages`, whose simulation took `gas_used`.
 pub(crate) fn fee(gas_used: u64, messages: usize, settings: &FeeSettings) -> (u64, Coin) {
     let gas = match settings.gas {

@@ -37,12 +37,6 @@ pub(crate) enum StandingError {
     WindowOutOfRange { min: Duration, max: Duration },
 }
 
-impl From<StandingError> for String {
-    fn from(error: StandingError) -> Self {
-        error.to_string()
-    }
-}
-
 /// Why an order is not one for this provider.
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum RuleError {

@@ -43,12 +43,6 @@ impl From<reqwest::Error> for HttpError {
     }
 }
 
-impl From<HttpError> for String {
-    fn from(error: HttpError) -> Self {
-        error.to_string()
-    }
-}
-
 /// A pool of HTTP connections, which its clones share.
 #[derive(Clone)]
 pub(crate) struct HttpClient(Client);

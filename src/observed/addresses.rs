@@ -11,7 +11,7 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::metadata::Metadata;
-use crate::resources::{amounts::bounded, decode};
+use crate::{base::decode, resources::amounts::bounded};
 
 /// The node ports and load balancer addresses that one Service takes.
 #[derive(Debug, Clone, PartialEq)]

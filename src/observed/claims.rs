@@ -6,12 +6,12 @@ use serde_json::Value;
 
 use super::{metadata::Metadata, object::LiveObject};
 use crate::{
+    base::decode,
     builder::{
         names,
         object::{Kind, ObjectKey},
         service::SHARING_ANNOTATION,
     },
-    resources::decode,
 };
 
 /// The ProviderHost or ProviderLeasedIP that a lease must hold to keep this object, if there is one.

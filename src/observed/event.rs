@@ -4,7 +4,7 @@ use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Event as ApiEvent;
 use serde_json::Value;
 
-use crate::resources::decode;
+use crate::base::decode;
 
 /// A Kubernetes Event.
 #[derive(Debug, Clone)]

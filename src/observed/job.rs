@@ -3,7 +3,7 @@
 use k8s_openapi::api::batch::v1::{JobCondition, JobStatus};
 use serde_json::Value;
 
-use crate::resources::decode;
+use crate::base::decode;
 
 /// Why a Job failed.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]

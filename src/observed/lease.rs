@@ -25,7 +25,7 @@ use crate::{
 #[derive(Clone, Default)]
 pub(crate) struct Observed {
     /// Its `Tenancy`, or the reason why that cannot be read.
-    pub record: Option<Result<Arc<LeaseRecord>, String>>,
+    pub record: Option<Result<Arc<LeaseRecord>, RecordError>>,
     /// Its revisions, by the name of their Secret.
     pub revisions: BTreeMap<String, Arc<StoredRevision>>,
     pub objects: BTreeMap<ObjectKey, Arc<LiveObject>>,
@@ -45,12 +45,12 @@ impl Observed {
     }
 
     /// Why nothing of the lease may be touched: its record cannot be read, or a newer release has stored a revision.
-    pub fn unreadable(&self) -> Option<String> {
+    pub fn unreadable(&self) -> Option<&RecordError> {
         if let Some(Err(cause)) = &self.record {
-            return Some(cause.clone());
+            return Some(cause);
         }
         let newer = self.revisions.values().find(|stored| stored.is_newer)?;
-        newer.content.as_ref().err().map(RecordError::to_string)
+        newer.content.as_ref().err()
     }
 
     /// Whether the lease was taken over from the Go provider.
@@ -133,7 +133,7 @@ impl StoredRevision {
     pub fn read(secret: &Value) -> Self {
         let metadata = Metadata::read(secret);
         let created = metadata.creation_timestamp.unwrap_or_default();
-        let content = Revision::decode_typed(secret);
+        let content = Revision::decode(secret);
         let is_newer = content.is_err() && Revision::newer(secret).is_some();
         Self { uid: metadata.uid, created, content, is_newer, secrets: OnceLock::new() }
     }

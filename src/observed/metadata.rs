@@ -7,10 +7,12 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use crate::{
-    base::json::at,
+    base::{
+        decode::{self, Decoded},
+        json::at,
+    },
     builder::labels,
     lease::LeaseId,
-    resources::decode::{self, Decoded},
 };
 
 /// The parts of an `ObjectMeta` that Leasehold reads. `ObjectMeta` itself would copy `managedFields`, which is the

@@ -6,10 +6,10 @@ use k8s_openapi::api::core::v1::Node as ApiNode;
 use serde_json::Value;
 
 use crate::{
+    base::decode::{self, Decoded},
     builder::{GpuChoice, GpuVendor, labels, placement::SHARES_LABEL},
     resources::{
         amounts::{Amounts, Resource, real, whole},
-        decode::{self, Decoded},
         shape::{Label, NodeRequirements},
     },
     settings::commit::CommitLevel,

@@ -13,17 +13,20 @@ use k8s_openapi::{
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-pub(crate) use super::workload::Workload;
 use super::{
     job::{self, JobFailure},
     metadata::Metadata,
 };
 use crate::{
-    base::json::at,
+    base::{
+        decode::{self, count},
+        json::at,
+    },
     builder::{labels, object::Kind},
     record::status::NodePort,
-    resources::decode::{self, count},
 };
+
+pub(crate) use crate::observed::workload::Workload;
 
 /// The annotation on each object that the daemon wrote. It holds a digest of what was written, which shows when a field
 /// was dropped.

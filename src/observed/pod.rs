@@ -8,11 +8,11 @@ use serde_json::Value;
 
 use super::metadata::Metadata;
 use crate::{
+    base::decode,
     builder::labels,
     record::{requests::Requests, template::template_id},
     resources::{
         amounts::{Amounts, ResourceList},
-        decode,
         pod_usage::{self, PodSpecResources, PodUsage},
     },
 };

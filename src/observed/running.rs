@@ -103,11 +103,23 @@ pub(crate) struct Target<'a> {
     group_name: &'a str,
 }
 
+/// A revision that a lease needs is missing or damaged.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
+#[error("revision {number} cannot be read")]
+pub(crate) struct UnreadableRevision {
+    pub number: u32,
+}
+
 impl<'a> Target<'a> {
     /// Chooses between the wanted revision and `fallback`. The target is empty if the wanted revision has failed or is
-    /// suspended, and there is none to go back to. The error is the number of a revision that cannot be read.
-    pub fn choose(observed: &'a Observed, record: &LeaseRecord, fallback: &RevisionChoice) -> Result<Self, u32> {
-        let wanted = observed.revision(record.spec.revision).ok_or(record.spec.revision)?;
+    /// suspended, and there is none to go back to.
+    pub fn choose(
+        observed: &'a Observed,
+        record: &LeaseRecord,
+        fallback: &RevisionChoice,
+    ) -> Result<Self, UnreadableRevision> {
+        let number = record.spec.revision;
+        let wanted = observed.revision(number).ok_or(UnreadableRevision { number })?;
         let falls_back = match record.status.state_of(wanted.number) {
             RevisionState::Failed => true,
             // Its pre-pulls and its jobs come before its workloads, and a suspended lease may run neither.
@@ -120,13 +132,14 @@ impl<'a> Target<'a> {
         } else {
             // Without the stable version there can be no canary, and going on would skip its steps.
             if let Some(lost) = lost_stable_revision(observed, record, fallback) {
-                return Err(lost);
+                return Err(UnreadableRevision { number: lost });
             }
             all_of(wanted)
         };
         let mut services = Vec::new();
         for (name, &number) in &choice {
-            services.push(observed.revision(number).and_then(|revision| revision.service(name)).ok_or(number)?);
+            let service = observed.revision(number).and_then(|revision| revision.service(name));
+            services.push(service.ok_or(UnreadableRevision { number })?);
         }
         Ok(Self { choice, services, group_name: &wanted.group })
     }

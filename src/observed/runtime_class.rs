@@ -3,7 +3,10 @@
 use k8s_openapi::api::node::v1::RuntimeClass as ApiRuntimeClass;
 use serde_json::Value;
 
-use crate::resources::{amounts::Amounts, decode, shape::Label};
+use crate::{
+    base::decode,
+    resources::{amounts::Amounts, shape::Label},
+};
 
 /// What a RuntimeClass adds to each of its pods.
 #[derive(Debug, Clone, PartialEq)]

@@ -13,10 +13,10 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use crate::{
+    base::decode,
     builder::labels,
     resources::{
         amounts::{ResourceList, quantity},
-        decode,
         shape::Topology,
     },
 };

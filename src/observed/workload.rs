@@ -5,9 +5,11 @@ use serde_json::Value;
 
 use super::metadata::Metadata;
 use crate::{
-    base::json::at,
+    base::{
+        decode::{self, Decoded, count},
+        json::at,
+    },
     record::template::template_id,
-    resources::decode::{self, Decoded, count},
 };
 
 /// The pod template and the replica counts of a Deployment or a StatefulSet.

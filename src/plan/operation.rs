@@ -155,7 +155,7 @@ pub(crate) enum Action {
     /// Waits for a step of a service's canary, numbered from 1. Only a preview has these.
     AwaitStep { service: String, number: u32, step: String },
     /// Gives the revision with this number its verdict, which the status write after the plan records.
-    MarkRevision(u32, RevisionState),
+    MarkRevision { number: u32, state: RevisionState },
 }
 
 impl Action {
@@ -189,7 +189,7 @@ impl Action {
             Self::AwaitReadiness { .. } => "await-readiness",
             Self::AwaitAbsence { .. } => "await-absence",
             Self::AwaitStep { .. } => "await-step",
-            Self::MarkRevision(..) => "mark-revision",
+            Self::MarkRevision { .. } => "mark-revision",
         }
     }
 
@@ -205,7 +205,7 @@ impl Action {
             Self::AwaitPresence { subject, name } => (subject.as_str(), name.clone()),
             Self::AwaitReadiness { kind, name } | Self::AwaitAbsence { kind, name } => (kind.as_str(), name.clone()),
             Self::AwaitStep { service, number, .. } => ("Step", format!("{service}.{number}")),
-            Self::MarkRevision(number, _) => (Subject::Revision.as_str(), number.to_string()),
+            Self::MarkRevision { number, .. } => (Subject::Revision.as_str(), number.to_string()),
         }
     }
 
@@ -225,7 +225,7 @@ impl fmt::Display for Action {
             Self::AwaitReadiness { .. } => write!(f, "wait until {kind} {name} is ready"),
             Self::AwaitAbsence { .. } => write!(f, "wait until {kind} {name} is gone"),
             Self::AwaitStep { service, number, step } => write!(f, "step {number} of the canary of {service}: {step}"),
-            Self::MarkRevision(_, state) => write!(f, "mark revision {name} {}", state.as_str()),
+            Self::MarkRevision { state, .. } => write!(f, "mark revision {name} {}", state.as_str()),
             Self::Rank { rank, .. } => write!(f, "give {kind} {name} rank {rank}"),
             _ => write!(f, "{} {kind} {name}", self.verb()),
         }
@@ -245,22 +245,24 @@ pub(crate) struct Operation {
 
 /// A plan's operations, each listed after those that it depends on.
 #[derive(Debug, Clone, Default, PartialEq)]
-pub(crate) struct Graph(pub Vec<Operation>);
+pub(crate) struct Graph {
+    operations: Vec<Operation>,
+}
 
 impl Graph {
     /// Adds an operation that runs once all of `after` have succeeded.
     pub fn add(&mut self, action: Action, after: &[OperationId]) -> OperationId {
-        self.0.push(Operation { action, after: after.to_vec() });
-        self.0.len() - 1
+        self.operations.push(Operation { action, after: after.to_vec() });
+        self.operations.len() - 1
     }
 
     /// The operations, each at the index that is its [`OperationId`].
     pub fn operations(&self) -> &[Operation] {
-        &self.0
+        &self.operations
     }
 
     pub fn into_operations(self) -> Vec<Operation> {
-        self.0
+        self.operations
     }
 
     pub fn actions(&self) -> impl Iterator<Item = &Action> {

@@ -81,7 +81,7 @@ fn store_fallback(record: &LeaseRecord, fallback: RevisionChoice, context: &Plan
 /// The plan that marks an aborted revision failed. It reads no revision, so it also ends an update that has lost one.
 fn abort(record: &LeaseRecord, fallback: RevisionChoice) -> Plan {
     let mut graph = Graph::default();
-    graph.add(Action::MarkRevision(record.spec.revision, RevisionState::Failed), &[]);
+    graph.add(Action::MarkRevision { number: record.spec.revision, state: RevisionState::Failed }, &[]);
     let fault = RevisionFault {
         reason: FailureReason::Aborted,
         service: String::new(),
@@ -95,7 +95,7 @@ fn abort(record: &LeaseRecord, fallback: RevisionChoice) -> Plan {
 fn run_target(observed: &Observed, record: &LeaseRecord, fallback: RevisionChoice, context: &PlanContext<'_>) -> Plan {
     match Target::choose(observed, record, &fallback) {
         Ok(target) => converge::plan(observed, record, &target, fallback, context),
-        Err(unreadable) => without_revision(unreadable, observed, record, context),
+        Err(unreadable) => without_revision(unreadable.number, observed, record, context),
     }
 }
 

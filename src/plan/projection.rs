@@ -43,7 +43,7 @@ pub(crate) fn whole_update(observed: &Observed, context: &PlanContext<'_>) -> Gr
                     after = vec![add_steps(&mut graph, canary, &builder, &after)];
                 }
             }
-            Action::MarkRevision(..) => {
+            Action::MarkRevision { .. } => {
                 let mut removals = Vec::new();
                 for canary in &canaries {
                     removals.extend(add_removal(&mut graph, canary, &after));

@@ -19,9 +19,3 @@ pub(crate) enum RecordError {
     #[error("it is damaged ({cause}); correct or delete it")]
     DamagedSingleton { cause: String },
 }
-
-impl From<RecordError> for String {
-    fn from(error: RecordError) -> Self {
-        error.to_string()
-    }
-}

@@ -20,15 +20,11 @@ pub(super) struct Header {
 }
 
 /// Refuses a format that this release does not know.
-pub(crate) fn check_typed(format: u32) -> Result<(), NewerFormat> {
+pub(crate) fn check(format: u32) -> Result<(), NewerFormat> {
     if format > FORMAT { Err(NewerFormat { format }) } else { Ok(()) }
-}
-
-pub(crate) fn check(format: u32) -> Result<(), String> {
-    check_typed(format).map_err(|error| error.to_string())
 }
 
 /// Refuses a `spec` of a newer format. One with no readable format passes, and is found damaged when it is read.
 pub(super) fn check_spec(spec: &Value) -> Result<(), NewerFormat> {
-    Header::deserialize(spec).map_or(Ok(()), |header| check_typed(header.format))
+    Header::deserialize(spec).map_or(Ok(()), |header| check(header.format))
 }

@@ -110,24 +110,20 @@ impl Revision {
     /// Why a Secret must be left to a newer release, if it must.
     pub(crate) fn newer(secret: &Value) -> Option<NewerFormat> {
         let header: Header = serde_json::from_slice(&content(secret)?).ok()?;
-        format::check_typed(header.format).err()
+        format::check(header.format).err()
     }
 
     /// Reads a revision from its Secret.
-    pub fn decode_typed(secret: &Value) -> Result<Self, RecordError> {
+    pub fn decode(secret: &Value) -> Result<Self, RecordError> {
         let damaged = || Self::newer(secret).map_or(RecordError::DamagedRevision, RecordError::Newer);
         let bytes = content(secret).ok_or_else(damaged)?;
         let stored: RevisionJson = serde_json::from_slice(&bytes).map_err(|_| damaged())?;
-        format::check_typed(stored.format)?;
+        format::check(stored.format)?;
         let RevisionJson { lease, number, group, manifest, services: templates, .. } = stored;
         let manifest = Manifest::from_stored(manifest.get()).map_err(|_| damaged())?;
         let revision = Self { lease, number, manifest, group, templates };
         let is_whole = !revision.templates.is_empty() && revision.group().service_names().eq(revision.templates.keys());
         if is_whole { Ok(revision) } else { Err(damaged()) }
-    }
-
-    pub fn decode(secret: &Value) -> Result<Self, String> {
-        Ok(Self::decode_typed(secret)?)
     }
 }
 

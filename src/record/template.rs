@@ -117,10 +117,6 @@ pub(crate) fn is_from_go_provider(template: Option<&String>) -> bool {
     template.is_some_and(|template| template.starts_with(ADOPTED_PREFIX))
 }
 
-pub(crate) fn same_shape(_: &LeaseId, _: &Group, old: &Service, new: &Service) -> bool {
-    fingerprint::has_same_pods(old, new)
-}
-
 fn raw(value: &impl Serialize) -> Box<RawValue> {
     serde_json::value::to_raw_value(value).unwrap_or_default()
 }
@@ -177,7 +173,7 @@ impl PinnedTemplate {
     }
 
     /// The template of a live `workload`, if Leasehold made that workload for this very service.
-    pub(crate) fn recovered(lease: &LeaseId, _: &Group, service: &Service, workload: &Value) -> Option<Self> {
+    pub(crate) fn recovered(lease: &LeaseId, service: &Service, workload: &Value) -> Option<Self> {
         let template = at(workload, &["spec", "template"]);
         let digest = text_at(template, &["metadata", "annotations", TEMPLATE_ANNOTATION])?;
         let fingerprint = text_at(workload, &["metadata", "annotations", FINGERPRINT_ANNOTATION])?;

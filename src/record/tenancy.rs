@@ -283,7 +283,7 @@ impl LeaseRecord {
     }
 
     /// Reads a `Tenancy` as the API server gives it.
-    pub fn read_typed(tenancy: &Value) -> Result<Self, RecordError> {
+    pub fn read(tenancy: &Value) -> Result<Self, RecordError> {
         let RawResource { identity, spec, status } = RawResource::of(tenancy);
         format::check_spec(spec)?;
         let damaged = |part, error: serde_json::Error| RecordError::DamagedTenancy { part, cause: error.to_string() };
@@ -299,9 +299,5 @@ impl LeaseRecord {
             status: status.unwrap_or_else(|| TenancyStatus::initial(&spec)),
             spec,
         })
-    }
-
-    pub fn read(tenancy: &Value) -> Result<Self, String> {
-        Ok(Self::read_typed(tenancy)?)
     }
 }

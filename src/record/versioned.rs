@@ -20,15 +20,11 @@ impl<Spec: DeserializeOwned> Versioned<Spec> {
     }
 
     /// Reads a custom resource as the API server gives it.
-    pub fn read_typed(record: &Value) -> Result<Self, RecordError> {
+    pub fn read(record: &Value) -> Result<Self, RecordError> {
         let RawResource { identity, spec, .. } = RawResource::of(record);
         format::check_spec(spec)?;
         let spec =
             Spec::deserialize(spec).map_err(|error| RecordError::DamagedSingleton { cause: error.to_string() })?;
         Ok(Self { resource_version: identity.resource_version, spec })
-    }
-
-    pub fn read(record: &Value) -> Result<Self, String> {
-        Ok(Self::read_typed(record)?)
     }
 }

@@ -9,8 +9,7 @@ use std::{
 use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
 use serde_json::Value;
 
-use super::decode;
-use crate::{builder::resources::Footprint, manifest::decimal};
+use crate::{base::decode, builder::resources::Footprint, manifest::decimal};
 
 /// The largest amount of a resource, 1 PiB. Larger quantities count as this, so that no sum overflows.
 const MAX_AMOUNT: i64 = 1 << 50;

@@ -4,10 +4,8 @@ use k8s_openapi::api::core::v1::{PodStatus, ResourceRequirements};
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::{
-    amounts::{Amounts, Resource, ResourceList},
-    decode,
-};
+use super::amounts::{Amounts, Resource, ResourceList};
+use crate::base::decode;
 
 /// The parts of a `PodSpec` that decide what the pod takes. The rest, such as its env values, can be large.
 #[derive(Default, Deserialize)]

@@ -11,11 +11,10 @@ use serde_json::Value;
 
 use super::{
     amounts::{Amounts, bounded},
-    decode,
     pod_usage::PodUsage,
 };
 use crate::{
-    base::diagnostic::ServiceNotes,
+    base::{decode, diagnostic::ServiceNotes},
     builder::{Builder, GpuChoice, labels, pod, volumes},
     lease::LeaseId,
     manifest::{

@@ -37,7 +37,7 @@ pub(super) fn read(reader: &mut Reader, field: Option<Field<'_>>) -> Units {
             Vec::new()
         }
         (Some(_), None) => {
-            let fix = "add `attributes: {vendor: {nvidia: }}` for any NVIDIA card";
+            let fix = "add `attributes: {vendor: {nvidia: }}` for any NVIDIA GPU";
             reader.error(field.span(), "a GPU must have attributes that name a vendor", fix);
             Vec::new()
         }
@@ -61,7 +61,7 @@ fn read_attributes(reader: &mut Reader, field: Field<'_>) -> Vec<Attribute> {
     }
     let mut attributes = Vec::new();
     if let Some(amd) = amd {
-        let message = "the Go client reads `amd` as any NVIDIA card, and the TypeScript client refuses it";
+        let message = "the Go client reads `amd` as any NVIDIA GPU, and the TypeScript client refuses it";
         reader.warn(amd.key_span(), message, "deploy with the manifest and group specs that Leasehold makes");
         add_models(reader, amd, &mut attributes);
     }

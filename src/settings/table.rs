@@ -138,7 +138,7 @@ const COMMIT: &[Definition] = &[
     setting!("storage-commit-level", "LEVEL", commit.storage, CommitLevel::parse,
         "Pods request their leased ephemeral storage divided by this; claims count in full"),
     setting!("gpu-commit-level", "LEVEL", commit.gpu, CommitLevel::parse,
-        "How many time-sliced shares of each NVIDIA card are sold, on nodes that advertise shares"),
+        "How many time-sliced shares of each NVIDIA GPU are sold, on nodes that advertise shares"),
     setting!("keep-burstable", BOOL, commit.burstable, value::boolean,
         "Request one byte less memory than the limit, so that pods made at level 1 can be resized later"),
     percentage!("overcommit-pct-cpu", cpu, "cpu-commit-level"),

@@ -174,7 +174,8 @@ impl World {
         let mut outcome = ReconcileOutcome::default();
         for operation in plan.graph.operations() {
             let can_run = operation.after.iter().all(|step| done[*step]);
-            outcome.deployed |= can_run && matches!(operation.action, Action::MarkRevision(_, RevisionState::Deployed));
+            outcome.deployed |=
+                can_run && matches!(operation.action, Action::MarkRevision { state: RevisionState::Deployed, .. });
             done.push(can_run && self.perform(&operation.action));
         }
         if let Some(fault) = &plan.fault {
@@ -212,7 +213,7 @@ impl World {
                 }
                 self.refresh(&key);
             }
-            Action::MarkRevision(..) | Action::TakeOver(_) => return true,
+            Action::MarkRevision { .. } | Action::TakeOver(_) => return true,
             _ => return false,
         }
         self.log.push(action.id());

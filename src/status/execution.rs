@@ -38,7 +38,7 @@ pub(crate) struct ExecutionResult {
 impl ExecutionResult {
     /// Takes note of an operation that went through.
     pub fn note_success(&mut self, action: &Action) {
-        self.outcome.deployed |= matches!(action, Action::MarkRevision(_, RevisionState::Deployed));
+        self.outcome.deployed |= matches!(action, Action::MarkRevision { state: RevisionState::Deployed, .. });
     }
 
     /// Takes note of an operation that failed. `error` may quote the tenant's secrets.

@@ -11,7 +11,7 @@ use crate::{
         fit::{ProjectedCluster, Requester},
         lease_allocation,
         ledger::Ledger,
-        supply::Supply,
+        ledger_object::Supply,
         tests::{demand, node},
     },
     observed::{lease::Observed, node::Node},

@@ -27,5 +27,4 @@ mod leases;
 mod tests;
 mod waves;
 
-pub(crate) use lease_move as shift;
 pub(crate) use leases::Leases;

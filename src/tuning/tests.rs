@@ -12,7 +12,7 @@ use super::{
 use crate::{
     base::{rejection::Rejection, time::later},
     builder::object::Kind,
-    capacity::{lease_allocation, ledger::Ledger, supply::Supply, tests::node},
+    capacity::{lease_allocation, ledger::Ledger, ledger_object::Supply, tests::node},
     intake::{admission::Admission, request},
     observed::{lease::Observed, node::Node, pod::Pod},
     record::{

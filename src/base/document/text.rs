@@ -1,5 +1,7 @@
 //! Decodes a file's bytes into text.
 
+use encoding_rs::{DecoderResult, UTF_8, UTF_16BE, UTF_16LE};
+
 use super::{limits::MAX_FILE_BYTES, position};
 use crate::base::diagnostic::{Diagnostic, Refusal, Span};
 
@@ -25,31 +27,19 @@ pub(crate) fn decode(bytes: &[u8]) -> Result<String, Refusal> {
     Ok(text)
 }
 
+/// Decodes as far as the bytes are valid. A byte-order mark chooses the encoding, and is dropped.
 fn decode_valid_prefix(bytes: &[u8]) -> Decoded {
     // With no byte-order mark, UTF-16 shows by the zero byte in its first character, which must be ASCII.
-    match bytes {
-        [0xff, 0xfe, ..] | [1..=0x7f, 0, ..] => decode_utf16(bytes, u16::from_le_bytes),
-        [0xfe, 0xff, ..] | [0, 1..=0x7f, ..] => decode_utf16(bytes, u16::from_be_bytes),
-        _ => decode_utf8(bytes),
-    }
-}
-
-fn decode_utf8(bytes: &[u8]) -> Decoded {
-    if let Ok(text) = str::from_utf8(bytes) {
-        return Decoded { text: text.into(), is_complete: true };
-    }
-    let valid = bytes.utf8_chunks().next().map_or("", |chunk| chunk.valid());
-    Decoded { text: valid.into(), is_complete: false }
-}
-
-fn decode_utf16(bytes: &[u8], read_unit: fn([u8; 2]) -> u16) -> Decoded {
-    let (pairs, odd_byte) = bytes.as_chunks();
-    let mut text = String::with_capacity(pairs.len());
-    for character in char::decode_utf16(pairs.iter().copied().map(read_unit)) {
-        let Ok(character) = character else { return Decoded { text, is_complete: false } };
-        text.push(character);
-    }
-    Decoded { text, is_complete: odd_byte.is_empty() }
+    let unmarked = match bytes {
+        [1..=0x7f, 0, ..] => UTF_16LE,
+        [0, 1..=0x7f, ..] => UTF_16BE,
+        _ => UTF_8,
+    };
+    let mut decoder = unmarked.new_decoder();
+    let capacity = decoder.max_utf8_buffer_length_without_replacement(bytes.len()).unwrap_or_default();
+    let mut text = String::with_capacity(capacity);
+    let (result, _bytes_read) = decoder.decode_to_string_without_replacement(bytes, &mut text, true);
+    Decoded { text, is_complete: result == DecoderResult::InputEmpty }
 }
 
 /// Drops any byte-order marks at the start, and turns `\r\n` and `\r` into `\n`.

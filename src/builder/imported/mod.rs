@@ -4,12 +4,15 @@ mod schema;
 
 use std::collections::BTreeMap;
 
+use schema::GoManifest;
 use serde_json::Value;
 
-use self::schema::GoManifest;
-use super::{gpu::GpuChoice, kinds::records, lenient};
+use super::{gpu::GpuChoice, kinds::records};
 use crate::{
-    base::diagnostic::{Diagnostic, Refusal, quote},
+    base::{
+        diagnostic::{Diagnostic, Refusal, quote},
+        lenient,
+    },
     lease::{IdError, LeaseId, dns},
     manifest::{Group, Manifest, resources::Endpoint},
 };

@@ -8,10 +8,8 @@ use serde_json::{Value, json};
 
 use crate::{
     base::json::{non_empty, put},
-    builder::{
-        gpu::{GpuChoice, GpuVendor},
-        lenient,
-    },
+    base::lenient,
+    builder::gpu::{GpuChoice, GpuVendor},
     lease::{IdError, LeaseId},
 };
 

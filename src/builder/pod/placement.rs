@@ -40,7 +40,7 @@ pub(super) fn decide(builder: &Builder<'_>, service: &Service, notes: &mut Servi
     let vendor = gpus.first().map(|gpu| gpu.vendor);
     let tee = service.tee().is_some().then_some(settings.pods.tee_platform);
     if tee.is_some() && vendor == Some(GpuVendor::Amd) {
-        notes.error(Part::Tee, "a TEE can hold only NVIDIA GPUs", "ask for an NVIDIA card, or remove `tee`");
+        notes.error(Part::Tee, "a TEE can hold only NVIDIA GPUs", "ask for an NVIDIA GPU, or remove `tee`");
     }
     let is_nvidia = vendor == Some(GpuVendor::Nvidia);
 

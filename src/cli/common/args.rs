@@ -57,7 +57,7 @@ pub(crate) struct CommitLevelArgs {
     /// The level of ephemeral storage
     #[arg(long, value_name = "LEVEL", value_parser = CommitLevel::parse)]
     storage: Option<CommitLevel>,
-    /// How many time-sliced shares of each card to sell
+    /// How many time-sliced shares of each GPU to sell
     #[arg(long, value_name = "LEVEL", value_parser = CommitLevel::parse)]
     gpu: Option<CommitLevel>,
     /// Give new pods to services that cannot be resized, or that other settings have changed

@@ -8,8 +8,9 @@ use serde_json::Value;
 
 use super::versions::NamespacedName;
 use crate::{
+    base::decode,
     builder::object::Kind,
-    capacity::{reservation::LedgerReservation, supply::Supply},
+    capacity::{ledger_object::Supply, reservation::LedgerReservation},
     cluster::{environment::Discovered, source::Source},
     lease::looks_like_namespace,
     observed::{
@@ -19,8 +20,7 @@ use crate::{
         object::LiveObject,
         pod::Pod,
     },
-    record::{revision, tenancy::LeaseRecord},
-    resources::decode,
+    record::{error::RecordError, revision, tenancy::LeaseRecord},
     settings::Settings,
 };
 
@@ -34,7 +34,7 @@ pub(super) enum Classified {
 
 /// One object of a lease.
 pub(super) enum LeaseEntry {
-    Record(Result<Arc<LeaseRecord>, String>),
+    Record(Result<Arc<LeaseRecord>, RecordError>),
     Revision(Box<StoredRevision>),
     Object(Kind, Box<LiveObject>),
     Pod(Box<Pod>),

@@ -15,7 +15,7 @@ use super::{
 };
 use crate::{
     builder::object::{Kind, ObjectKey},
-    capacity::supply::Supply,
+    capacity::ledger_object::Supply,
     cluster::{
         environment::{Discovered, Environment},
         source::Source,

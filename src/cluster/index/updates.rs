@@ -9,7 +9,7 @@ use super::{
     store::Index,
     versions::{NamespacedName, Origin},
 };
-use crate::cluster::{identity::ObjectIdentity, source::Source};
+use crate::{base::identity::ObjectIdentity, cluster::source::Source};
 
 /// The key and the resource version of an object.
 fn identify(object: &Value) -> (NamespacedName, u64) {

@@ -133,7 +133,7 @@ impl Reconciler {
             let writer = StatusWriter { cluster: &self.cluster, needs_events: state.failures < EVENT_ATTEMPTS };
             let redact = |error: KubeError| ReconcileError::Status(Redactor::of(observed).clean(&error.to_string()));
             // A refused object fails the revision only while that awaits its verdict.
-            let awaits_verdict = plan.graph.actions().any(|action| matches!(action, Action::MarkRevision(..)));
+            let awaits_verdict = plan.graph.actions().any(|action| matches!(action, Action::MarkRevision { .. }));
             let refusal = if awaits_verdict { rejection.as_ref() } else { None };
             if let Some(fault) = plan.fault.as_ref().or(refusal) {
                 outcome.failure = writer.failure_details(namespace, fault, observed).await.map_err(redact)?;

@@ -51,7 +51,7 @@ impl StatusWriter<'_> {
     async fn last_log_lines(&self, namespace: &str, pod: &str, container: &str) -> Vec<String> {
         let options = LogOptions { tail: KEPT_LOG_LINES.try_into().ok(), ..LogOptions::default() };
         let read = async {
-            let lines = self.cluster.logs(namespace, (pod, container), options).await?;
+            let lines = self.cluster.logs(namespace, pod, container, options).await?;
             lines.take(KEPT_LOG_LINES).try_collect().await
         };
         tokio::time::timeout(LOG_DEADLINE, read).await.ok().and_then(Result::ok).unwrap_or_default()

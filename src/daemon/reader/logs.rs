@@ -3,8 +3,8 @@
 use std::collections::HashMap;
 
 use futures::{
-    StreamExt, TryStreamExt, stream,
-    stream::{BoxStream, SelectAll},
+    StreamExt, TryStreamExt,
+    stream::{self, BoxStream, SelectAll},
 };
 use tokio::sync::watch;
 
@@ -74,7 +74,7 @@ impl LogReader {
         let service = pod.service.clone().unwrap_or_default();
         let pod = pod.name.clone();
         let opened = stream::once(async move {
-            let lines = cluster.logs(&namespace, (&pod, &service), options).await?;
+            let lines = cluster.logs(&namespace, &pod, &service, options).await?;
             Ok::<_, KubeError>(lines.map_ok(move |text| LogLine { service: service.clone(), pod: pod.clone(), text }))
         });
         // The pod or its container may have gone since we looked.

@@ -4,7 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 use crate::{
     base::request_id::new_request_id,
-    capacity::{allocation::Allocation, ledger::Ledger, supply::Supply},
+    capacity::{allocation::Allocation, ledger::Ledger, ledger_object::Supply},
     cluster::{client::KubeError, index::Index},
 };
 

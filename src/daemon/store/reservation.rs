@@ -11,7 +11,7 @@ use super::{
 };
 use crate::{
     base::rejection::Rejection,
-    capacity::{ledger::Ledger, reservation::LedgerReservation, supply::Supply},
+    capacity::{ledger::Ledger, ledger_object::Supply, reservation::LedgerReservation},
     intake::reservation::ReservationRequest,
     lease::OrderId,
     record::reservation::{self, ReservationSpec},

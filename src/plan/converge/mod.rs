@@ -19,11 +19,10 @@ use std::{
     mem,
 };
 
-use self::{
-    draft::{Draft, Prerequisites},
-    mode::LeaseMode,
-    readiness::Readiness,
-};
+use draft::{Draft, Prerequisites};
+use mode::LeaseMode;
+use readiness::Readiness;
+
 use super::{
     adopted,
     context::PlanContext,
@@ -115,7 +114,7 @@ fn converge(draft: &mut Draft<'_>) -> Result<(), RevisionFault> {
 /// The plan that marks the wanted revision failed, in place of the `discarded` one in which the fault was found.
 fn fail(fault: RevisionFault, discarded: Plan, record: &LeaseRecord, fallback: RevisionChoice) -> Plan {
     let mut plan = Plan { progressed: discarded.progressed, ..Plan::default() };
-    plan.graph.add(Action::MarkRevision(record.spec.revision, RevisionState::Failed), &[]);
+    plan.graph.add(Action::MarkRevision { number: record.spec.revision, state: RevisionState::Failed }, &[]);
     // A job or an analysis fails a revision while the pods from before it still serve.
     if matches!(fault.reason, FailureReason::Job | FailureReason::Analysis) {
         plan.fallback = fallback;
@@ -189,7 +188,10 @@ fn run_services<'a>(draft: &mut Draft<'a>, rest: &mut Remainder<'a>) -> Result<R
 /// Marks the wanted revision deployed once every operation so far has succeeded.
 fn mark_deployed(draft: &mut Draft<'_>) {
     let all_so_far = draft.plan.graph.ends();
-    draft.plan.graph.add(Action::MarkRevision(draft.record.spec.revision, RevisionState::Deployed), &all_so_far);
+    draft
+        .plan
+        .graph
+        .add(Action::MarkRevision { number: draft.record.spec.revision, state: RevisionState::Deployed }, &all_so_far);
 }
 
 /// Starts, as they were, the services that a suspension has stopped and that a waiting update does not start.

@@ -140,7 +140,7 @@ impl Daemon {
                 });
                 Ok(())
             })?,
-            Action::MarkRevision(..) => {}
+            Action::MarkRevision { .. } => {}
             Action::AwaitPresence { .. }
             | Action::AwaitReadiness { .. }
             | Action::AwaitAbsence { .. }

@@ -110,7 +110,7 @@ impl Daemon {
         if let Some(record) = observed.readable_record()
             && !plan.skips_status_write
         {
-            let is_pending = plan.graph.actions().any(|action| matches!(action, Action::MarkRevision(..)));
+            let is_pending = plan.graph.actions().any(|action| matches!(action, Action::MarkRevision { .. }));
             let rejection = if is_pending { rejection } else { None };
             if let Some(fault) = plan.fault.as_ref().or(rejection.as_ref()) {
                 outcome.failure = describe_failure(&wire.cluster, namespace, fault, observed);
@@ -130,7 +130,7 @@ impl Daemon {
     fn execute(&self, wire: &mut Wire, planned: &Planned) -> ExecutionResult {
         let mut result = ExecutionResult::default();
         let mut done = Vec::new();
-        for operation in &planned.plan.graph.0 {
+        for operation in planned.plan.graph.operations() {
             let action = &operation.action;
             let can_run = operation.after.iter().all(|step| done[*step]);
             let progress = if can_run { self.perform(wire, &planned.namespace, action) } else { Ok(Progress::Waiting) };

@@ -3,21 +3,27 @@
 use serde::Deserialize;
 use serde_json::Value;
 
-use crate::resources::decode;
+use super::lenient;
 
-/// The parts of an `ObjectMeta` that identify one version of an object. Each is empty or zero if it is absent.
+/// The parts of an `ObjectMeta` that identify one version of an object. Each is empty or zero if it is absent or odd.
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-pub(super) struct ObjectIdentity {
+pub(crate) struct ObjectIdentity {
+    #[serde(deserialize_with = "lenient::field")]
     pub namespace: String,
+    #[serde(deserialize_with = "lenient::field")]
     pub name: String,
+    #[serde(deserialize_with = "lenient::field")]
+    pub uid: String,
+    #[serde(deserialize_with = "lenient::field")]
     pub resource_version: String,
+    #[serde(deserialize_with = "lenient::field")]
     pub generation: i64,
 }
 
 impl ObjectIdentity {
     pub fn read(object: &Value) -> Self {
-        decode::field(object, "metadata").value
+        lenient::read(object.get("metadata").unwrap_or(&Value::Null))
     }
 
     /// The resource version as a number, by which two versions can be compared.

@@ -8,7 +8,7 @@
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
-use crate::base::json::{at, compact};
+use super::json::{at, compact};
 
 /// What could be read of some JSON.
 pub(crate) struct Decoded<T> {

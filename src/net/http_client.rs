@@ -111,13 +111,13 @@ async fn read_body(mut response: Response) -> Result<Vec<u8>, HttpError> {
 
 #[cfg(test)]
 mod tests {
-    use std::{convert::Infallible, net::SocketAddr};
+    use std::{convert::Infallible, env, net::SocketAddr};
 
     use axum::{Router, body::Body, response::Redirect, routing::get};
     use futures::stream;
     use http::HeaderMap;
     use serde_json::json;
-    use tokio::{io::AsyncWriteExt, net::TcpListener};
+    use tokio::{io::AsyncWriteExt, net::TcpListener, process::Command};
 
     use super::*;
 
@@ -185,6 +185,27 @@ mod tests {
         for scheme in ["http", "unknown", ""] {
             let error = fetch(format!("{scheme}://user:secret@{address}/secret?key=secret")).await.unwrap_err();
             assert!(!format!("{error} {error:?}").contains("secret"), "{error:?}");
+        }
+    }
+
+    /// The variables belong to the whole process, so this test runs itself again in one that has them.
+    #[tokio::test]
+    async fn proxy_variables_are_honoured() {
+        const URL_VARIABLE: &str = "LEASEHOLD_TEST_URL";
+        if let Ok(url) = env::var(URL_VARIABLE) {
+            let (_, reply) = HttpClient::shared().unwrap().exchange(Method::GET, &url, String::new()).await.unwrap();
+            println!("answered by {}", reply.unwrap());
+            return;
+        }
+        let server = serve(Router::new().fallback(async || r#""the server""#)).await;
+        let proxy = serve(Router::new().fallback(async || r#""the proxy""#)).await;
+        for (no_proxy, expected) in [("", "the proxy"), ("127.0.0.1", "the server")] {
+            let mut child = Command::new(env::current_exe().unwrap());
+            child.args(["--exact", "--nocapture", "net::http_client::tests::proxy_variables_are_honoured"]);
+            child.env(URL_VARIABLE, format!("http://{server}/")).env("HTTP_PROXY", format!("http://{proxy}"));
+            let printed = child.env("NO_PROXY", no_proxy).env_remove("no_proxy").output().await.unwrap().stdout;
+            let printed = String::from_utf8(printed).unwrap();
+            assert!(printed.contains(&format!("answered by \"{expected}\"")), "{printed}");
         }
     }
 }

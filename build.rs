@@ -1,10 +1,14 @@
-//! Compiles the protos, with no system protoc.
+//! Compiles the protos, with no system protoc. Only the `daemon` feature uses them.
 
-use std::{env, error::Error, fs, path::PathBuf};
+#[cfg(not(feature = "daemon"))]
+fn main() {}
 
-use protox::prost::Message;
+#[cfg(feature = "daemon")]
+fn main() -> Result<(), Box<dyn std::error::Error>> {
+    use std::{env, fs, path::PathBuf};
 
-fn main() -> Result<(), Box<dyn Error>> {
+    use protox::prost::Message;
+
     println!("cargo::rerun-if-changed=proto");
     let out = PathBuf::from(env::var("OUT_DIR")?);
     let packages: [(&str, &[&str]); 3] = [

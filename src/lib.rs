@@ -2,7 +2,10 @@
 //!
 //! A tenant's file becomes a [`Document`], whose [`Manifest`] has the version hash that the chain holds.
 //! A [`Builder`] turns one of its groups into Kubernetes objects. [`Capacity`] says whether the group
-//! fits a cluster, and [`plan()`] what to write. None of this does any I/O. A [`Client`] leaves it all to a running daemon.
+//! fits a cluster, and [`plan()`] what to write. None of this does any I/O. A `Client` leaves it all to a running daemon.
+//!
+//! The `daemon` feature, which is on by default, adds `Client` and the `leasehold` binary. Turn it off to compile only the
+//! part with no I/O.
 //!
 //! ```
 //! use leasehold::{Builder, Document, LeaseId, Settings};
@@ -19,46 +22,85 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 
-mod adoption;
-mod api;
+// The pure library is a small part of what the daemon's decisions use.
+#![cfg_attr(not(feature = "daemon"), allow(dead_code, unused_imports))]
+
+// The modules, by layer. Each imports only from its own layer and those before it.
+
+// Values
 mod base;
-mod builder;
-mod capacity;
-mod chain;
-mod cli;
-mod client;
-mod cluster;
-mod controllers;
-mod daemon;
-mod doctor;
-mod fleet;
-#[cfg(any(fuzzing, test))]
-pub mod fuzzing;
-mod gateway;
-mod intake;
 mod lease;
 mod manifest;
-mod market;
-mod metadata;
-mod net;
-mod observed;
-mod plan;
-mod record;
-mod resources;
-mod rollout;
 mod sdl;
 mod settings;
-#[cfg(test)]
-mod simulator;
+
+// Objects
+mod builder;
+mod resources;
+
+// State
+mod observed;
+mod record;
+
+// Decisions
+#[cfg(feature = "daemon")]
+mod adoption;
+mod capacity;
+#[cfg(feature = "daemon")]
+mod fleet;
+#[cfg(feature = "daemon")]
+mod intake;
+#[cfg(feature = "daemon")]
+mod market;
+mod plan;
+mod rollout;
+#[cfg(feature = "daemon")]
 mod status;
 mod steps;
+#[cfg(feature = "daemon")]
 mod tuning;
+
+// Clients
+#[cfg(feature = "daemon")]
+mod chain;
+#[cfg(feature = "daemon")]
+mod client;
+#[cfg(feature = "daemon")]
+mod cluster;
+#[cfg(feature = "daemon")]
+mod net;
+
+// The process
+#[cfg(feature = "daemon")]
+mod controllers;
+#[cfg(feature = "daemon")]
+mod daemon;
+
+// Edges
+#[cfg(feature = "daemon")]
+mod api;
+#[cfg(feature = "daemon")]
+mod cli;
+#[cfg(feature = "daemon")]
+mod doctor;
+#[cfg(feature = "daemon")]
+mod gateway;
+#[cfg(feature = "daemon")]
+mod metadata;
+
+// For tests only
+#[cfg(any(fuzzing, test))]
+pub mod fuzzing;
+#[cfg(test)]
+mod simulator;
 
 pub use base::diagnostic::{Diagnostic, Refusal, Severity};
 pub use builder::{Builder, Built, GpuChoice, GpuVendor, Object};
 pub use capacity::library::{Capacity, NoRoom};
+#[cfg(feature = "daemon")]
 #[doc(hidden)]
 pub use cli::main as run_command_line;
+#[cfg(feature = "daemon")]
 pub use client::{
     dial::Credentials,
     library::{Client, ClientError},

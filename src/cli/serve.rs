@@ -13,7 +13,11 @@ use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::{net::TcpListener, task::JoinHandle};
 use tokio_util::sync::CancellationToken;
 use tonic::transport;
-use tracing_subscriber::EnvFilter;
+use tracing_subscriber::{
+    filter::{LevelFilter, Targets},
+    layer::SubscriberExt,
+    util::SubscriberInitExt,
+};
 
 use super::common::{error::CliError, signals::cancel_on_signal};
 use crate::{
@@ -62,12 +66,13 @@ fn raise_open_file_limit() {
 }
 
 fn start_logging(settings: &DaemonSettings) {
+    let level = settings.log_level.parse().unwrap_or(LevelFilter::INFO);
     // Only this crate logs, as libraries log requests and replies, which hold tenants' secrets.
-    let logger = tracing_subscriber::fmt().with_env_filter(EnvFilter::new(format!("leasehold={}", settings.log_level)));
-    let logger = logger.with_writer(io::stderr).with_target(false);
+    let only_ours = Targets::new().with_target("leasehold", level);
+    let logger = tracing_subscriber::fmt().with_max_level(level).with_writer(io::stderr).with_target(false);
     match settings.log_format {
-        LogFormat::Json => logger.json().flatten_event(true).with_span_list(false).init(),
-        LogFormat::Text => logger.with_ansi(io::stderr().is_terminal()).init(),
+        LogFormat::Json => logger.json().flatten_event(true).with_span_list(false).finish().with(only_ours).init(),
+        LogFormat::Text => logger.with_ansi(io::stderr().is_terminal()).finish().with(only_ours).init(),
     }
 }
 

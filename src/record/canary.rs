@@ -45,18 +45,21 @@ pub(crate) struct CanaryStatus {
     pub stage: CanaryStage,
     /// The current step. Its `since` is also when the stage began.
     pub position: Position,
+    #[schemars(with = "super::schema::Time")]
     pub started_at: Time,
     /// Whether the stable Deployment has been given the new template.
     #[serde(default)]
     pub was_promoted: bool,
     /// When the stage's routing was first seen in place.
     #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "Option<super::schema::Time>")]
     pub routed_at: Option<Time>,
     /// The results of each metric of the latest analysis.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub tallies: Vec<MetricResults>,
     /// When its lease was suspended. Its clocks stand still from then until its pods are back.
     #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "Option<super::schema::Time>")]
     pub suspended_at: Option<Time>,
 }
 
@@ -81,6 +84,7 @@ pub(crate) struct MetricResults {
     pub last: String,
     /// When the latest measurement was taken.
     #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "Option<super::schema::Time>")]
     pub at: Option<Time>,
 }
 

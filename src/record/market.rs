@@ -45,6 +45,7 @@ pub(crate) struct MarketSpec {
     pub fees: Vec<FeesSpent>,
     /// When the latest round of withdrawals began.
     #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "Option<super::schema::Time>")]
     pub withdrawn_at: Option<Time>,
     /// The current round of withdrawals, until it has been through all leases.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -61,10 +62,12 @@ pub(crate) struct MarketSpec {
 pub(crate) struct PlacedBid {
     pub price: Coin,
     pub deposit: Coin,
+    #[schemars(with = "super::schema::Time")]
     pub since: Time,
     /// The height by which the bid is on chain, or never will be.
     pub by_height: i64,
     #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "Option<super::schema::Time>")]
     pub won_at: Option<Time>,
 }
 
@@ -94,6 +97,7 @@ pub(crate) struct WithdrawalRound {
 /// The fees that were spent in one minute.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub(crate) struct FeesSpent {
+    #[schemars(with = "super::schema::Time")]
     pub at: Time,
     pub amount: Decimal,
     /// Whether they were spent on a round of withdrawals.

@@ -18,6 +18,7 @@ pub(crate) mod requests;
 pub(crate) mod reservation;
 mod resource;
 pub(crate) mod revision;
+mod schema;
 pub(crate) mod status;
 pub(crate) mod template;
 pub(crate) mod tenancy;

@@ -44,9 +44,11 @@ pub(crate) struct Position {
     /// The current step, counted from 0.
     pub step: u32,
     /// When the step began, moved forward by the length of each pause.
+    #[schemars(with = "super::schema::Time")]
     pub since: Time,
     /// When it was paused or halted, or ended.
     #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "Option<super::schema::Time>")]
     pub stopped_at: Option<Time>,
     /// Why it is halted.
     #[serde(default, skip_serializing_if = "String::is_empty")]

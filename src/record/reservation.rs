@@ -33,14 +33,15 @@ pub(crate) struct ReservationSpec {
     pub group_spec: String,
     /// The GPU chosen for each resource unit that asks for one.
     #[serde(default)]
-    #[schemars(with = "std::collections::BTreeMap<String, schema::Gpu>")]
+    #[schemars(with = "std::collections::BTreeMap<String, gpu_schema::Gpu>")]
     pub cards: GpuChoices,
+    #[schemars(with = "super::schema::Time")]
     pub expires_at: Time,
 }
 
 /// Stand-ins that keep schemars out of the library's interface. With `remote`, one that lacks a field or a variant does not compile.
 #[allow(dead_code, reason = "only their schemas are used")]
-mod schema {
+mod gpu_schema {
     use schemars::JsonSchema;
     use serde::{Deserialize, Serialize};
 

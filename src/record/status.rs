@@ -15,6 +15,7 @@ pub(crate) struct TenancyStatus {
     pub observed_generation: i64,
     /// The lease's state: Deploying, Running, Degraded, Failed, Suspended, Closing or Closed.
     pub phase: String,
+    #[schemars(with = "Vec<super::schema::Condition>")]
     pub conditions: Vec<Condition>,
     pub revisions: Vec<RevisionStatus>,
     /// The last revision that became ready.
@@ -24,6 +25,7 @@ pub(crate) struct TenancyStatus {
     pub fallback: BTreeMap<String, u32>,
     /// When the timeouts of the pending revision began.
     #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "Option<super::schema::Time>")]
     pub progressing_since: Option<Time>,
     /// Where each service's canary stands.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
@@ -32,6 +34,7 @@ pub(crate) struct TenancyStatus {
     pub node_ports: Vec<NodePort>,
     /// When the last of the lease's objects was gone.
     #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "Option<super::schema::Time>")]
     pub closed_at: Option<Time>,
     /// The Events that are owed for verdicts in this status.
     #[serde(skip_serializing_if = "Vec::is_empty")]
@@ -73,6 +76,7 @@ pub(crate) struct RevisionStatus {
     pub number: u32,
     pub state: RevisionState,
     #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "Option<super::schema::Time>")]
     pub deployed_at: Option<Time>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub failure: Option<RevisionFailure>,

@@ -84,6 +84,7 @@ pub(crate) struct TenancySpec {
     pub fleet: Option<Membership>,
     /// The time until which close jobs may delay the lease's removal.
     #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "Option<super::schema::Time>")]
     pub close_jobs_until: Option<Time>,
     /// The ids of the latest requests that changed this record.
     #[serde(default, skip_serializing_if = "HandledRequests::is_empty")]
@@ -181,6 +182,7 @@ pub(crate) struct Adopted {
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub(crate) struct ReleasedHost {
     pub host: String,
+    #[schemars(with = "super::schema::Time")]
     pub until: Time,
 }
 
@@ -193,6 +195,7 @@ pub(crate) struct Tuned {
     /// The wave that moved it, counted from 0. It is absent once an abort has moved it back.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub wave: Option<u32>,
+    #[schemars(with = "super::schema::Time")]
     pub at: Time,
     /// The revision that it wanted after the move.
     pub revision: u32,
@@ -231,6 +234,7 @@ pub(crate) struct RevisionEntry {
     /// What made it: a deploy, a rollback or a restart.
     #[schemars(with = "String")]
     pub cause: Cause,
+    #[schemars(with = "super::schema::Time")]
     pub created_at: Time,
     /// The id of the request that made it, so that a retry makes no second one.
     pub request: String,

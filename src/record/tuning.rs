@@ -122,6 +122,7 @@ pub(crate) struct LevelChange {
     pub id: String,
     /// The levels that an abort goes back to.
     pub previous: Levels,
+    #[schemars(with = "super::schema::Time")]
     pub started_at: Time,
     pub means: TuningOptions,
     pub pace: Pace,

@@ -6,7 +6,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 
 use crate::{
-    base::time::{later, stored},
+    base::time::{add_duration, ceil_to_stored_time},
     record::position::{Phase, Position},
 };
 
@@ -59,13 +59,13 @@ impl Position {
 
     /// The position at which the step with this index begins now.
     pub fn at_step(step: u32, now: Timestamp) -> Self {
-        Self { phase: Phase::Running, step, since: stored(now), stopped_at: None, reason: String::new() }
+        Self { phase: Phase::Running, step, since: ceil_to_stored_time(now), stopped_at: None, reason: String::new() }
     }
 
     /// This position with its clock stopped, in a `phase` in which it does not advance.
     #[must_use]
     pub fn stopped(&self, phase: Phase, reason: String, now: Timestamp) -> Self {
-        Self { phase, reason, stopped_at: Some(stored(now)), ..self.clone() }
+        Self { phase, reason, stopped_at: Some(ceil_to_stored_time(now)), ..self.clone() }
     }
 
     /// The next position, given how the current step's goal stands. It is at most one step further, as the next step has
@@ -78,10 +78,10 @@ impl Position {
         let Some(step) = steps.get(self.step as usize) else {
             return self.stopped(Phase::Done, String::new(), clock.now);
         };
-        let due = later(self.since.0, step.length());
+        let due = add_duration(self.since.0, step.length());
         match goal {
             GoalStatus::Failed(cause) => self.stopped(Phase::Halted, cause, clock.now),
-            GoalStatus::Unmet(cause) if clock.now >= later(due.max(clock.timeouts_start_at), clock.patience) => {
+            GoalStatus::Unmet(cause) if clock.now >= add_duration(due.max(clock.timeouts_start_at), clock.patience) => {
                 let cause = format!("{cause}, after {}", humantime::format_duration(clock.patience));
                 self.stopped(Phase::Halted, cause, clock.now)
             }
@@ -97,7 +97,7 @@ impl Position {
         match (self.phase, &self.stopped_at) {
             (Phase::Paused, Some(paused)) => {
                 let spent = paused.0.duration_since(self.since.0);
-                Self { since: stored(now.checked_sub(spent).unwrap_or(now)), ..fresh }
+                Self { since: ceil_to_stored_time(now.checked_sub(spent).unwrap_or(now)), ..fresh }
             }
             (Phase::Halted, _) => fresh,
             _ => self.clone(),
@@ -110,7 +110,7 @@ impl Position {
         let mut time = self.resumed(now).since.0;
         let mut ends = Vec::new();
         for step in steps.iter().skip(self.step as usize).take_while(|step| **step != StepKind::Hold) {
-            time = later(time, step.length()).max(now);
+            time = add_duration(time, step.length()).max(now);
             ends.push(time);
         }
         ends

@@ -58,7 +58,7 @@ pub(crate) fn plan(
     context: &PlanContext<'_>,
 ) -> Result<Handback, HandbackError> {
     let record = observed.readable_record();
-    let has_lost_record = record.is_none() && observed.objects.values().any(|live| live.ours);
+    let has_lost_record = record.is_none() && observed.objects.values().any(|live| live.is_ours);
     if has_lost_record || observed.unreadable().is_some() {
         return Err(HandbackError::NoUsableRecord { status_message: summary::message(observed) });
     }
@@ -86,12 +86,13 @@ fn release_objects(
     let settings = adopted::settings(record, context.settings);
     let builder = Builder::new(&record.spec.lease, &group, &settings).with_gpus(target.gpus());
     let templates = target.services.iter().map(|(service, pinned)| (service.name.clone(), pinned.template())).collect();
-    let go_manifest = records::for_the_go_provider(&builder, &templates);
+    let go_manifest = records::manifest_for_the_go_provider(&builder, &templates);
 
     let mut graph = Graph::default();
     for object in builder.assemble(&templates).all {
         let key = object.key();
-        if object.kind.is_exclusive() && !observed.objects.contains_key(&key) && (context.holder)(&key).is_none() {
+        if object.kind.is_exclusive() && !observed.objects.contains_key(&key) && (context.claim_holder)(&key).is_none()
+        {
             graph.add(create_unmarked(object), &[]);
         }
     }
@@ -106,7 +107,7 @@ fn release_objects(
         manifest.map(|manifest| FoundMetadata::of(manifest).resource_version.unwrap_or_default());
     for (key @ (kind, _), live) in &observed.objects {
         let is_manifest = *kind == Kind::Manifest;
-        if live.ours || (is_manifest && !is_manifest_current) {
+        if live.is_ours || (is_manifest && !is_manifest_current) {
             graph.add(release_object(key, live, &go_manifest), &[]);
             if is_manifest {
                 manifest_version = None;

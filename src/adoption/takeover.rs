@@ -74,14 +74,20 @@ pub(crate) fn decide(
     if observed.of_kind(|kind| matches!(kind, Kind::Manifest | Kind::Namespace)).any(|(_, live)| live.deleting) {
         return Err(TakeoverError::BeingDeleted);
     }
-    if observed.of_kind(|kind| kind == Kind::Manifest).any(|(_, live)| live.ours) {
+    if observed.of_kind(|kind| kind == Kind::Manifest).any(|(_, live)| live.is_ours) {
         return Err(TakeoverError::OursWithoutRecord);
     }
 
     let spec = first_spec(&imported, observed);
     let revision = first_revision(imported, observed, context.settings);
-    let change =
-        RecordChange::listing(revision.clone(), spec, (Cause::Adopt, ""), observed, context.settings, context.now)?;
+    let change = RecordChange::with_revision(
+        revision.clone(),
+        spec,
+        (Cause::Adopt, ""),
+        observed,
+        context.settings,
+        context.now,
+    )?;
     let graph = preview::preview(observed, &change, context).graph;
     let consequences = Consequences {
         now: graph.actions().filter(|action| changes_an_object(action)).map(ToString::to_string).collect(),

@@ -9,7 +9,7 @@ use super::reply::{Reply, number, unavailable};
 use crate::{
     base::{diagnostic::quote, json::non_empty, rejection::Rejection, request_id::new_request_id},
     client::{
-        fleet::locations::{self, Locations},
+        fleet::locations::{self, LocationConnections},
         proto::wire,
     },
     daemon::{reader::Reader, write::ReleaseDecision, writer::Writer},
@@ -24,7 +24,7 @@ use crate::{
 pub(super) struct FleetService {
     pub reader: Reader,
     pub writer: Writer,
-    pub locations: Arc<Locations>,
+    pub locations: Arc<LocationConnections>,
 }
 
 /// Validates a location that a client has sent.

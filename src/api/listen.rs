@@ -30,7 +30,7 @@ use crate::{
     chain::Chain,
     client::{
         dial::{self, DaemonConnection},
-        fleet::locations::Locations,
+        fleet::locations::LocationConnections,
         proto::{
             location_wire::location_server::LocationServer,
             wire::{
@@ -47,7 +47,7 @@ use crate::{
     net::bearer::bearer_token,
     settings::{
         DaemonSettings,
-        value::{Listen, Show},
+        value::{Listen, ShowValue},
     },
 };
 
@@ -97,7 +97,7 @@ pub(crate) struct OperatorApi {
     /// A lock for each Unix socket, to be held for as long as the daemon runs.
     pub socket_locks: Vec<SocketLock>,
     /// The connections to a fleet's locations, this one among them.
-    pub locations: Arc<Locations>,
+    pub locations: Arc<LocationConnections>,
 }
 
 /// Binds every listener in `settings`, or the default socket if they name none.
@@ -108,7 +108,7 @@ pub(crate) async fn bind(
     settings: &DaemonSettings,
 ) -> Result<OperatorApi, OperatorApiError> {
     let local = DaemonConnection::in_process(location_routes(reader, writer, chain.clone()));
-    let locations = Arc::new(Locations::for_daemon(local));
+    let locations = Arc::new(LocationConnections::for_daemon(local));
     let routes = all_routes(reader, writer, chain, locations.clone()).await?;
 
     let mut api = OperatorApi { servers: Vec::new(), socket_locks: Vec::new(), locations };
@@ -132,7 +132,7 @@ async fn all_routes(
     reader: &Reader,
     writer: &Writer,
     chain: Option<Arc<Chain>>,
-    locations: Arc<Locations>,
+    locations: Arc<LocationConnections>,
 ) -> Result<Routes, reflection::Error> {
     let (reporter, health) = tonic_health::server::health_reporter();
     set_health(&reporter, ServingStatus::NotServing).await;

@@ -49,7 +49,8 @@ fn parse_lease(lease: &str) -> Result<LeaseId, Status> {
 /// Describes a lease's part in a fleet, or returns `None` if there is no such lease.
 fn describe(observed: &Observed, settings: &Settings) -> Option<wire::Placement> {
     let record = observed.readable_record();
-    let placement = record.map(|record| fleet::of(observed, record, settings, Timestamp::now())).unwrap_or_default();
+    let placement =
+        record.map(|record| fleet::location_report(observed, record, settings, Timestamp::now())).unwrap_or_default();
     let membership = record.and_then(|record| record.spec.fleet.clone()).unwrap_or_default();
     let versions = placement.versions.iter().map(|placed| wire::PlacedVersion {
         version: placed.version.clone(),
@@ -127,7 +128,7 @@ impl wire::location_server::Location for LocationService {
         }
         let lease = parse_lease(&lease)?;
         if payment::look_up(&self.reader, self.chain.as_deref(), &lease).await != Payment::None {
-            return Err(fleet_directive::on_chain().into());
+            return Err(fleet_directive::on_chain_refusal().into());
         }
         let command = LeaseCommand::Follow(FleetDirective { application, epoch, since, action });
         let request = LeaseRequest { id: new_request_id(), lease, command };

@@ -12,7 +12,7 @@ use crate::{
         writer::Writer,
     },
     manifest::money::{Coin, Coins},
-    market::{command::MarketCommand, report::Decision},
+    market::{command::MarketCommand, report::OrderDecision},
 };
 
 /// The operator API's `Market` service.
@@ -26,7 +26,7 @@ fn amounts(coins: &Coins) -> Vec<String> {
     coins.each().map(String::from).collect()
 }
 
-fn order_decision(Decision { order, outcome, reason, price, at }: Decision) -> wire::OrderDecision {
+fn order_decision(OrderDecision { order, outcome, reason, price, at }: OrderDecision) -> wire::OrderDecision {
     wire::OrderDecision {
         order: order.into(),
         outcome: outcome.as_str().into(),

@@ -254,7 +254,7 @@ impl wire::operator_server::Operator for OperatorService {
         let id = self.reader.identify(&lease).await?;
         let can_sign = self.reader.environment().settings.market.bidding == Bidding::On;
         let payment = payment::look_up(&self.reader, self.chain.as_deref(), &id).await;
-        let closing = payment.closing(&self.reader.index().lease(&id.namespace()), can_sign, force)?;
+        let closing = payment.decide_close(&self.reader.index().lease(&id.namespace()), can_sign, force)?;
         if closing != Closing::Here {
             self.writer.query_market(MarketQuery::Status(Some(MarketCommand::Close(id)))).await?;
         }

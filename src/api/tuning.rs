@@ -51,7 +51,7 @@ fn describe_forecast(forecast: Forecast, before: CommitLevels, after: CommitLeve
             resource: exposure.resource.as_str().into(),
             unit: exposure.resource.unit().as_str().into(),
             allocatable: exposure.allocatable,
-            now: exposure.now,
+            now: exposure.at_limits,
             sold_out_before,
             sold_out_after,
         }
@@ -125,7 +125,7 @@ fn describe_waves(change: &LevelChange) -> Vec<wire::Wave> {
 
 /// Describes how far `change` is, with the state of each lease in its current wave.
 fn describe_change(change: &LevelChange, leases: &Leases, reader: &Reader) -> wire::TuneChange {
-    let members = driver::members(change, leases).into_iter().map(|(namespace, record, status)| {
+    let members = driver::wave_members(change, leases).into_iter().map(|(namespace, record, status)| {
         let (state, message) = match status {
             GoalStatus::Met => ("healthy", String::new()),
             GoalStatus::Unmet(message) => ("waiting", message),
@@ -139,12 +139,12 @@ fn describe_change(change: &LevelChange, leases: &Leases, reader: &Reader) -> wi
         state: change.position.phase.as_str().into(),
         reason: change.position.reason.clone(),
         started_at: time(&change.started_at),
-        previous: Some(change.previous.over(reader.index().flag_levels()).into()),
+        previous: Some(change.previous.over(reader.index().configured_levels()).into()),
         allow_restarts: change.means.allow_restarts,
         soak_seconds: change.pace.soak_seconds,
         waves: describe_waves(change),
         members: members.collect(),
-        deferred_pods: number(driver::deferred_pods(leases)),
+        deferred_pods: number(driver::count_deferred_pods(leases)),
     }
 }
 
@@ -155,7 +155,7 @@ pub(super) async fn tune_status(reader: &Reader) -> Result<wire::TuneStatus, Sta
         let stored = reader.tuning()?;
         let index = reader.index();
         Ok(wire::TuneStatus {
-            levels: Some(stored.spec.levels.over(index.flag_levels()).into()),
+            levels: Some(stored.spec.levels.over(index.configured_levels()).into()),
             stored: Some(stored.spec.levels.into()),
             change: stored.spec.change.as_ref().map(|change| describe_change(change, &index.leases(), reader)),
         })

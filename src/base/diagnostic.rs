@@ -38,7 +38,7 @@ impl Span {
 
 /// The part of a manifest's service that a diagnostic is about. Numbers index the manifest's lists.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Part {
+pub(crate) enum ServicePart {
     Name,
     Image,
     Count,
@@ -62,7 +62,7 @@ pub(crate) enum Part {
 pub(crate) struct Excerpt {
     pub text: String,
     /// The byte of `text` at which the fault starts; it runs to the end.
-    pub fault: usize,
+    pub fault_start: usize,
 }
 
 /// One error or warning: the cause, the fix and, where there is a file, the place.
@@ -79,7 +79,7 @@ pub struct Diagnostic {
     pub(crate) span: Option<Span>,
     /// The index of the service in its group, and the part of it, that this is about.
     #[serde(skip)]
-    pub(crate) subject: Option<(usize, Part)>,
+    pub(crate) subject: Option<(usize, ServicePart)>,
     #[serde(skip)]
     pub(crate) excerpt: Option<Excerpt>,
 }
@@ -184,15 +184,15 @@ pub(crate) struct ServiceNotes<'a> {
     pub index: usize,
     pub name: &'a str,
     /// Where the diagnostics go.
-    pub into: &'a mut Vec<Diagnostic>,
+    pub diagnostics: &'a mut Vec<Diagnostic>,
 }
 
 impl ServiceNotes<'_> {
-    pub fn error(&mut self, part: Part, message: impl fmt::Display, fix: impl Into<String>) {
+    pub fn error(&mut self, part: ServicePart, message: impl fmt::Display, fix: impl Into<String>) {
         self.push(part, Diagnostic::error(self.about(message), fix));
     }
 
-    pub fn warn(&mut self, part: Part, message: impl fmt::Display, fix: impl Into<String>) {
+    pub fn warn(&mut self, part: ServicePart, message: impl fmt::Display, fix: impl Into<String>) {
         self.push(part, Diagnostic::warning(self.about(message), fix));
     }
 
@@ -200,8 +200,8 @@ impl ServiceNotes<'_> {
         format!("service {}: {message}", quote(self.name))
     }
 
-    fn push(&mut self, part: Part, diagnostic: Diagnostic) {
-        self.into.push(Diagnostic { subject: Some((self.index, part)), ..diagnostic });
+    fn push(&mut self, part: ServicePart, diagnostic: Diagnostic) {
+        self.diagnostics.push(Diagnostic { subject: Some((self.index, part)), ..diagnostic });
     }
 }
 

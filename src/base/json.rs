@@ -61,8 +61,3 @@ fn drop_empty_members(value: &mut Value) {
 pub(crate) fn non_empty(text: &str) -> Option<&str> {
     if text.is_empty() { None } else { Some(text) }
 }
-
-/// Returns a string field of a Kubernetes object's `metadata`, or empty text if there is none.
-pub(crate) fn metadata(object: &Value, field: &str) -> String {
-    text_at(object, &["metadata", field]).unwrap_or_default().into()
-}

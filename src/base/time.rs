@@ -16,7 +16,7 @@ pub(crate) enum DurationError {
 }
 
 /// Adds a duration to a time, saturating at the latest time that there is.
-pub(crate) fn later(time: Timestamp, by: Duration) -> Timestamp {
+pub(crate) fn add_duration(time: Timestamp, by: Duration) -> Timestamp {
     time.checked_add(by).unwrap_or(Timestamp::MAX)
 }
 
@@ -26,23 +26,23 @@ pub(crate) fn has_passed(since: Timestamp, period: Duration, now: Timestamp) -> 
 }
 
 /// Rounds a time down to the whole second, which is all that records keep.
-pub(crate) fn floored(time: Timestamp) -> Timestamp {
+pub(crate) fn floor_to_second(time: Timestamp) -> Timestamp {
     Timestamp::from_second(time.as_second()).unwrap_or(time)
 }
 
 /// Converts a time for storing, rounded up to the whole second so that a soak is never shorter than asked.
-pub(crate) fn stored(time: Timestamp) -> Time {
+pub(crate) fn ceil_to_stored_time(time: Timestamp) -> Time {
     let second = time.as_second() + i64::from(time.subsec_nanosecond() > 0);
     Time(Timestamp::from_second(second).unwrap_or(time))
 }
 
 /// Parses a duration of up to a year, such as `30s` or `1h30m`.
-pub(crate) fn duration(text: &str) -> Result<Duration, DurationError> {
-    let duration = humantime::parse_duration(text).map_err(|_| DurationError::Malformed)?;
-    if duration <= MAX_DURATION { Ok(duration) } else { Err(DurationError::TooLong) }
+pub(crate) fn parse_duration(text: &str) -> Result<Duration, DurationError> {
+    let parse_duration = humantime::parse_duration(text).map_err(|_| DurationError::Malformed)?;
+    if parse_duration <= MAX_DURATION { Ok(parse_duration) } else { Err(DurationError::TooLong) }
 }
 
-/// Writes a duration in the form that [`duration`] reads, such as `1h30m`.
-pub(crate) fn show_duration(duration: Duration) -> String {
-    humantime::format_duration(duration).to_string().replace(' ', "")
+/// Writes a duration in the form that [`parse_duration`] reads, such as `1h30m`.
+pub(crate) fn show_duration(parse_duration: Duration) -> String {
+    humantime::format_duration(parse_duration).to_string().replace(' ', "")
 }

@@ -13,7 +13,7 @@ use super::{
     review,
 };
 use crate::{
-    base::diagnostic::{Diagnostic, Part, Refusal, ServiceNotes, quote},
+    base::diagnostic::{Diagnostic, Refusal, ServiceNotes, ServicePart, quote},
     manifest::service::Service,
 };
 
@@ -47,7 +47,7 @@ impl Builder<'_> {
     pub fn build(&self) -> Result<Built, Refusal> {
         let mut built = self.assemble(&BTreeMap::new());
         for (index, service) in self.group.services.iter().enumerate() {
-            let notes = &mut ServiceNotes { index, name: &service.name, into: &mut built.warnings };
+            let notes = &mut ServiceNotes { index, name: &service.name, diagnostics: &mut built.warnings };
             review::hostnames::check(self, service, notes);
         }
         built.warnings = Refusal::unless_clean(built.warnings)?;
@@ -64,7 +64,7 @@ impl Builder<'_> {
         let mut taken_names = TakenNames::default();
         let mut routed_hosts = HashSet::new();
         for (index, service) in self.group.services.iter().enumerate() {
-            let notes = &mut ServiceNotes { index, name: &service.name, into: &mut warnings };
+            let notes = &mut ServiceNotes { index, name: &service.name, diagnostics: &mut warnings };
             review::check(self, service, notes);
             let template = match pinned.get(&service.name) {
                 Some(template) => template.clone(),
@@ -125,9 +125,13 @@ impl<'a> TakenNames<'a> {
         let cause = format!("its {kind} would be called {}", quote(&name));
         let Some(other) = self.services.insert((kind, name), &service.name) else { return };
         if other == service.name {
-            notes.error(Part::Name, format!("{cause} twice"), "remove the repeated port or volume");
+            notes.error(ServicePart::Name, format!("{cause} twice"), "remove the repeated port or volume");
         } else {
-            notes.error(Part::Name, format!("{cause}, as is one of service {}", quote(other)), "rename one of the two");
+            notes.error(
+                ServicePart::Name,
+                format!("{cause}, as is one of service {}", quote(other)),
+                "rename one of the two",
+            );
         }
     }
 }

@@ -2,7 +2,7 @@
 
 use super::{context::Builder, ports};
 use crate::{
-    base::diagnostic::{Part, ServiceNotes},
+    base::diagnostic::{ServiceNotes, ServicePart},
     manifest::service::{Expose, Service},
 };
 
@@ -38,7 +38,7 @@ pub(super) fn routes(builder: &Builder<'_>, service: &Service, notes: &mut Servi
         if !expose.is_ingress() {
             if !expose.hosts().is_empty() {
                 let message = "`accept` has no effect here, as only a global TCP port 80 goes through the router";
-                notes.warn(Part::Host(index, 0), message, "add `as: 80`, or remove `accept`");
+                notes.warn(ServicePart::Host(index, 0), message, "add `as: 80`, or remove `accept`");
             }
             continue;
         }
@@ -57,7 +57,11 @@ pub(super) fn routes(builder: &Builder<'_>, service: &Service, notes: &mut Servi
                 Some(_) => "list a host under `accept`; the generated host leads to another port",
                 None => "list a host under `accept`, or set --deployment-ingress-domain",
             };
-            notes.warn(Part::Expose(index), format!("port {} has no host, so it gets no route", expose.port), fix);
+            notes.warn(
+                ServicePart::Expose(index),
+                format!("port {} has no host, so it gets no route", expose.port),
+                fix,
+            );
         }
     }
     routes

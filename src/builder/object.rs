@@ -48,7 +48,7 @@ impl Object {
     }
 
     /// The service that the object belongs to, directly or as part of its canary.
-    pub(crate) fn owner(&self) -> Option<&str> {
+    pub(crate) fn owning_service(&self) -> Option<&str> {
         self.service().or_else(|| text_at(&self.body, &["metadata", "labels", labels::CANARY_OF]))
     }
 

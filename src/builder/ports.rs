@@ -11,7 +11,7 @@ const FIRST_SPARE_PORT: u32 = 61000;
 
 /// One port of a Kubernetes Service.
 #[derive(Debug, Clone, Copy)]
-pub(crate) struct Port {
+pub(crate) struct ServicePort {
     /// The index of the first expose that it serves.
     pub index: usize,
     /// The port that the tenant asked for.
@@ -23,7 +23,7 @@ pub(crate) struct Port {
     pub protocol: Protocol,
 }
 
-impl Port {
+impl ServicePort {
     /// Whether this is the port that `expose` asks for.
     pub fn serves(&self, expose: &Expose) -> bool {
         (self.external, self.target, self.protocol) == (expose.effective_port(), expose.port, expose.proto)
@@ -37,7 +37,7 @@ impl Port {
 }
 
 /// The ports of the Service that has the service's own name: all of them.
-pub(crate) fn internal(service: &Service) -> Vec<Port> {
+pub(crate) fn internal(service: &Service) -> Vec<ServicePort> {
     // The Go provider puts only the other exposes here, so those keep their numbers.
     let (forwarded, others): (Vec<_>, Vec<_>) =
         service.exposes().iter().enumerate().partition(|(_, expose)| expose.is_node_port());
@@ -45,20 +45,20 @@ pub(crate) fn internal(service: &Service) -> Vec<Port> {
 }
 
 /// The ports of the NodePort Service.
-pub(crate) fn forwarded(service: &Service) -> Vec<Port> {
+pub(crate) fn forwarded(service: &Service) -> Vec<ServicePort> {
     assign_numbers(service.exposes().iter().enumerate().filter(|(_, expose)| expose.is_node_port()))
 }
 
 /// Makes a port of each distinct expose. The first to ask for a number gets it; a later one gets its container's port,
 /// or else a spare number.
-fn assign_numbers<'a>(exposes: impl Iterator<Item = (usize, &'a Expose)>) -> Vec<Port> {
+fn assign_numbers<'a>(exposes: impl Iterator<Item = (usize, &'a Expose)>) -> Vec<ServicePort> {
     let mut seen = HashSet::new();
     let mut taken = HashSet::new();
-    let mut ports: Vec<(Port, bool)> = Vec::new();
+    let mut ports: Vec<(ServicePort, bool)> = Vec::new();
     for (index, expose) in exposes {
         let external = expose.effective_port();
         if seen.insert((external, expose.port, expose.proto)) {
-            let port = Port { index, external, number: external, target: expose.port, protocol: expose.proto };
+            let port = ServicePort { index, external, number: external, target: expose.port, protocol: expose.proto };
             let has_number = taken.insert((external, expose.proto));
             ports.push((port, has_number));
         }

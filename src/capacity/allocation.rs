@@ -13,7 +13,7 @@ pub(crate) struct Allocation {
     pub revision: u32,
     pub pods: Vec<ScheduledPod>,
     /// The replicas that have no node yet.
-    pub waiting: Vec<Batch>,
+    pub pending: Vec<Batch>,
     /// How many node ports the lease takes.
     pub node_ports: i64,
     /// The sharing keys of the lease's leased IPs. An owner's leases can have one in common.

@@ -12,7 +12,7 @@ use crate::{
         runtime_class::RuntimeClass,
     },
     resources::{
-        amounts::{Amounts, Resource, real},
+        amounts::{Amounts, Resource, to_float},
         shape::Shape,
     },
     settings::Settings,
@@ -53,7 +53,9 @@ impl NodeInfo<'_> {
     /// How far the node is from holding `requests`: the largest fraction of any one request that is not free.
     pub fn missing_fraction(&self, requests: &Amounts) -> f64 {
         let requested = Resource::ALL.into_iter().filter(|resource| requests.get(*resource) > 0);
-        requested.map(|resource| 1.0 - real(self.free.get(resource)) / real(requests.get(resource))).fold(0.0, f64::max)
+        requested
+            .map(|resource| 1.0 - to_float(self.free.get(resource)) / to_float(requests.get(resource)))
+            .fold(0.0, f64::max)
     }
 }
 
@@ -76,7 +78,7 @@ impl<'a> ClusterSnapshot<'a> {
         Self {
             nodes: ledger.nodes().filter(|node| node.obstacle.is_none()).map(node_info).collect(),
             storage: Rc::new(storage::by_class(ledger, settings)),
-            default_class: ledger.classes().find(|class| class.is_default).map(|class| class.name.as_str()),
+            default_class: ledger.storage_classes().find(|class| class.is_default).map(|class| class.name.as_str()),
             runtime_classes: ledger.runtime_classes().collect(),
         }
     }

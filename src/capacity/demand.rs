@@ -8,7 +8,7 @@ use crate::{
     lease::LeaseId,
     manifest::{
         Group,
-        group_spec::{GroupSpec, Unit},
+        group_spec::{GroupSpec, ResourceUnit},
         resources::{Endpoint, attribute},
         service::{Params, Service, Tee},
     },
@@ -47,7 +47,7 @@ pub(crate) fn endpoints<'a>(
 }
 
 /// The name of the service that stands for one resource unit of an order.
-pub(crate) fn unit_name(unit: &Unit) -> String {
+pub(crate) fn unit_name(unit: &ResourceUnit) -> String {
     format!("unit-{}", unit.resource.id)
 }
 
@@ -90,7 +90,7 @@ impl Demand {
             count: service.count,
         };
         Allocation {
-            waiting: self.services.iter().map(batch).collect(),
+            pending: self.services.iter().map(batch).collect(),
             node_ports: self.node_ports,
             ips: self.ips.clone(),
             ..Allocation::default()

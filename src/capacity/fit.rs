@@ -55,10 +55,10 @@ impl ProjectedCluster<'_> {
     /// The shortfalls of the first of three simulations that fails: with the wanted replicas scheduled after the
     /// pending ones, before them, and among them with bad luck.
     fn node_shortfalls(&self, wanted: &Allocation) -> Vec<Shortfall> {
-        if wanted.waiting.is_empty() {
+        if wanted.pending.is_empty() {
             return Vec::new();
         }
-        let mut batches: Vec<&Batch> = wanted.waiting.iter().collect();
+        let mut batches: Vec<&Batch> = wanted.pending.iter().collect();
         batches.sort_by_key(|batch| hardest_first(&batch.shape));
         if let Err(found) = schedule_all(self.projected.clone(), &batches) {
             return found;
@@ -79,7 +79,7 @@ impl ProjectedCluster<'_> {
         for (shape, count) in &self.pending {
             unschedulable += snapshot.schedule(shape, *count, Spreading::Off);
         }
-        let displaced = unschedulable - self.unplaced;
+        let displaced = unschedulable - self.unschedulable;
         (displaced > 0).then(|| Shortfall::displacing(displaced))
     }
 
@@ -114,17 +114,17 @@ impl ProjectedCluster<'_> {
             return 0;
         }
         let mut wanted = demand.allocation(&GpuChoices::new(), self.settings);
-        wanted.waiting.sort_by_key(|batch| hardest_first(&batch.shape));
+        wanted.pending.sort_by_key(|batch| hardest_first(&batch.shape));
         let pool_needs = [(wanted.node_ports, self.node_ports), (bounded(wanted.ips.len()), self.ips)];
         let copies_by_pool = pool_needs.into_iter().filter_map(|(needed, pool)| pool.free()?.checked_div(needed));
         let max_copies = copies_by_pool.fold(MAX_COPIES.into(), i64::min);
 
         let mut snapshot = self.projected.clone();
         let mut schedulers: Vec<_> =
-            wanted.waiting.iter().map(|batch| ShapeScheduler::new(&snapshot, &batch.shape, Spreading::Off)).collect();
+            wanted.pending.iter().map(|batch| ShapeScheduler::new(&snapshot, &batch.shape, Spreading::Off)).collect();
         let mut copies = 0;
         while i64::from(copies) < max_copies {
-            for (scheduler, batch) in schedulers.iter_mut().zip(&wanted.waiting) {
+            for (scheduler, batch) in schedulers.iter_mut().zip(&wanted.pending) {
                 let unschedulable = scheduler.schedule(&mut snapshot, batch.count.into());
                 if unschedulable > 0 {
                     return copies;

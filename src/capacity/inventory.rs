@@ -179,8 +179,8 @@ impl ProjectedCluster<'_> {
 
     fn notes(&self) -> Vec<String> {
         let mut notes = Vec::new();
-        if self.unplaced > 0 {
-            notes.push(format!("{} replicas that were admitted or reserved have no room", self.unplaced));
+        if self.unschedulable > 0 {
+            notes.push(format!("{} replicas that were admitted or reserved have no room", self.unschedulable));
         }
         if !self.settings.capacity.admission {
             notes.push("admission is off, so no lease is refused for room".to_owned());

@@ -13,7 +13,7 @@ use crate::{
     observed::{
         lease::Observed,
         pod::Pod,
-        running::{Target, allowance},
+        running::{Target, surge_allowance},
     },
     record::{
         revision::Revision,
@@ -43,11 +43,11 @@ pub(crate) fn services(observed: &Observed) -> Vec<(&Service, &PinnedTemplate)> 
 /// The allocation of the lease as its record stands.
 pub(crate) fn of(observed: &Observed, claims: &BoundClaims, settings: &Settings) -> Allocation {
     let spec = observed.readable_record().map(|record| &record.spec);
-    with(observed, spec, &services(observed), claims, settings)
+    with_spec(observed, spec, &services(observed), claims, settings)
 }
 
 /// The allocation that the lease would have with this `spec` and these `services`.
-pub(crate) fn with(
+pub(crate) fn with_spec(
     observed: &Observed,
     spec: Option<&TenancySpec>,
     services: &[(&Service, &PinnedTemplate)],
@@ -63,16 +63,16 @@ pub(crate) fn with(
         allocation.node_ports = node_ports;
         allocation.ips = ips;
 
-        let allowance = allowance(observed, spec);
+        let allowance = surge_allowance(observed, spec);
         for (service, pinned) in services {
             let shape = shape(spec, service, pinned);
             let extra_pods = allowance.map_or(0, |allowance| allowance.extra_pods(&service.name));
             let count = service.count.saturating_add(extra_pods);
             let mut replicas = scheduled_replicas(observed, service, pinned, &shape);
             replicas.truncate(count as usize);
-            allocation.waiting.extend(pending_batches(service, count, shape, &replicas, claims));
+            allocation.pending.extend(pending_batches(service, count, shape, &replicas, claims));
             if allowance.is_some_and(|allowance| allowance.jobs.contains(&service.name)) {
-                allocation.waiting.extend(job_slot(observed, spec, service, settings));
+                allocation.pending.extend(job_slot(observed, spec, service, settings));
             }
             replica_names.extend(replicas.into_iter().map(|pod| &pod.name));
         }

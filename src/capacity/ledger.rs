@@ -7,7 +7,7 @@ use std::{
 
 use jiff::Timestamp;
 
-use super::{allocation::Allocation, ledger_object::Supply, reservation::LedgerReservation};
+use super::{allocation::Allocation, ledger_object::LedgerObject, reservation::LedgerReservation};
 use crate::{
     observed::{
         addresses::{AddressPool, ServiceUsage},
@@ -45,7 +45,7 @@ pub(super) struct AllocationTotals {
 impl AllocationTotals {
     /// Adds `allocation` if `sign` is 1, and takes it out if `sign` is -1.
     pub fn count(&mut self, allocation: &Allocation, sign: i64) {
-        for batch in &allocation.waiting {
+        for batch in &allocation.pending {
             adjust_count(&mut self.pending, &batch.shape, i64::from(batch.count) * sign);
         }
         self.node_ports += allocation.node_ports * sign;
@@ -79,10 +79,10 @@ struct Assumption {
 #[derive(Debug, Clone, Default)]
 pub(crate) struct Ledger {
     /// The objects that are few, by key. Each question looks through them.
-    scanned: BTreeMap<String, Arc<Supply>>,
+    scanned: BTreeMap<String, Arc<LedgerObject>>,
     /// The objects that are many, by key: nodes, pods and claimed volumes. They are kept only to be taken out of the
     /// sums.
-    summed: HashMap<String, Arc<Supply>>,
+    summed: HashMap<String, Arc<LedgerObject>>,
     /// Each lease's allocation, by namespace.
     allocations: HashMap<String, Arc<Allocation>>,
     /// The allocations that were admitted and are not stored yet, by request.
@@ -105,7 +105,7 @@ pub(crate) struct Ledger {
 /// Changes.
 impl Ledger {
     /// Sets or removes the object that `key` stands for. Returns the namespaces whose bound claims this changes.
-    pub fn supply(&mut self, key: &str, object: Option<Supply>) -> Vec<String> {
+    pub fn set_object(&mut self, key: &str, object: Option<LedgerObject>) -> Vec<String> {
         let mut namespaces = Vec::new();
         if let Some(old) = self.scanned.remove(key).or_else(|| self.summed.remove(key)) {
             namespaces.extend(self.count_object(&old, -1));
@@ -113,8 +113,8 @@ impl Ledger {
         if let Some(object) = object {
             namespaces.extend(self.count_object(&object, 1));
             let is_summed = match &object {
-                Supply::Node(_) | Supply::Pod(_) => true,
-                Supply::Volume(volume) => volume.claim.is_some(),
+                LedgerObject::Node(_) | LedgerObject::Pod(_) => true,
+                LedgerObject::PersistentVolume(volume) => volume.claim.is_some(),
                 _ => false,
             };
             if is_summed {
@@ -128,16 +128,18 @@ impl Ledger {
 
     /// Adds `object` to the sums if `sign` is 1, and takes it out if `sign` is -1. Returns the namespace whose bound
     /// claims this changes.
-    fn count_object(&mut self, object: &Supply, sign: i64) -> Option<String> {
+    fn count_object(&mut self, object: &LedgerObject, sign: i64) -> Option<String> {
         match object {
-            Supply::Node(node) if sign > 0 => {
+            LedgerObject::Node(node) if sign > 0 => {
                 self.nodes.insert(node.name.clone(), node.clone());
             }
-            Supply::Node(node) => {
+            LedgerObject::Node(node) => {
                 self.nodes.remove(&node.name);
             }
-            Supply::Pod(pod) => self.change_load(pod.node.as_ref()?, |load| load.others += pod.requests.times(sign)),
-            Supply::Volume(volume) => return self.count_volume(volume, sign),
+            LedgerObject::Pod(pod) => {
+                self.change_load(pod.node.as_ref()?, |load| load.others += pod.requests.times(sign))
+            }
+            LedgerObject::PersistentVolume(volume) => return self.count_volume(volume, sign),
             _ => {}
         }
         None
@@ -237,12 +239,13 @@ impl Ledger {
 
     /// All reservations, also those that have expired or were used.
     pub fn reservations(&self) -> impl Iterator<Item = &Arc<LedgerReservation>> {
-        self.scan(|object| if let Supply::Reservation(reservation) = object { Some(reservation) } else { None })
+        self.scan(|object| if let LedgerObject::Reservation(reservation) = object { Some(reservation) } else { None })
     }
 
     /// The name of each reservation that cannot be read, with what the operator should know of it.
     pub fn unreadable_reservations(&self) -> impl Iterator<Item = (&String, String)> {
-        let names = self.scan(|object| if let Supply::Unreadable(name) = object { Some(name) } else { None });
+        let names =
+            self.scan(|object| if let LedgerObject::UnreadableReservation(name) = object { Some(name) } else { None });
         names.map(|name| {
             let note = format!(
                 "the Reservation {name} is left untouched and keeps no room, as it is damaged or newer; \
@@ -286,35 +289,35 @@ impl Ledger {
     }
 
     /// The storage classes.
-    pub fn classes(&self) -> impl Iterator<Item = &StorageClass> {
-        self.scan(|object| if let Supply::Class(class) = object { Some(class) } else { None })
+    pub fn storage_classes(&self) -> impl Iterator<Item = &StorageClass> {
+        self.scan(|object| if let LedgerObject::StorageClass(class) = object { Some(class) } else { None })
     }
 
     /// The free space that CSI drivers report.
     pub(super) fn storage_capacities(&self) -> impl Iterator<Item = &StorageCapacity> {
-        self.scan(|object| if let Supply::Space(capacity) = object { Some(capacity) } else { None })
+        self.scan(|object| if let LedgerObject::StorageCapacity(capacity) = object { Some(capacity) } else { None })
     }
 
     /// The volumes that no claim has or had.
     pub(super) fn unbound_volumes(&self) -> impl Iterator<Item = &PersistentVolume> {
-        self.scan(|object| if let Supply::Volume(volume) = object { Some(volume) } else { None })
+        self.scan(|object| if let LedgerObject::PersistentVolume(volume) = object { Some(volume) } else { None })
     }
 
     pub(super) fn runtime_classes(&self) -> impl Iterator<Item = &RuntimeClass> {
-        self.scan(|object| if let Supply::Runtime(class) = object { Some(class) } else { None })
+        self.scan(|object| if let LedgerObject::RuntimeClass(class) = object { Some(class) } else { None })
     }
 
     pub(super) fn address_pools(&self) -> impl Iterator<Item = &AddressPool> {
-        self.scan(|object| if let Supply::Pool(pool) = object { Some(pool) } else { None })
+        self.scan(|object| if let LedgerObject::AddressPool(pool) = object { Some(pool) } else { None })
     }
 
     /// The Services that are no lease's, and that take node ports or addresses.
     pub(super) fn other_services(&self) -> impl Iterator<Item = &ServiceUsage> {
-        self.scan(|object| if let Supply::Service(service) = object { Some(service) } else { None })
+        self.scan(|object| if let LedgerObject::Service(service) = object { Some(service) } else { None })
     }
 
     /// What `select` picks from each of the scanned objects.
-    fn scan<'a, T: 'a>(&'a self, select: impl Fn(&'a Supply) -> Option<&'a T>) -> impl Iterator<Item = &'a T> {
+    fn scan<'a, T: 'a>(&'a self, select: impl Fn(&'a LedgerObject) -> Option<&'a T>) -> impl Iterator<Item = &'a T> {
         self.scanned.values().map(Arc::as_ref).filter_map(select)
     }
 }

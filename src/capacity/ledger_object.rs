@@ -17,25 +17,25 @@ use crate::{
 
 /// One object of the cluster, as far as it bears on capacity.
 #[derive(Debug, Clone, PartialEq)]
-pub(crate) enum Supply {
+pub(crate) enum LedgerObject {
     Node(Arc<Node>),
     /// A pod that is no lease's.
     Pod(PodUsage),
     /// A Service that is no lease's.
     Service(ServiceUsage),
-    Class(StorageClass),
-    Volume(PersistentVolume),
+    StorageClass(StorageClass),
+    PersistentVolume(PersistentVolume),
     /// A CSIStorageCapacity: the free space that a driver reports.
-    Space(StorageCapacity),
+    StorageCapacity(StorageCapacity),
     /// A MetalLB IPAddressPool.
-    Pool(AddressPool),
-    Runtime(RuntimeClass),
+    AddressPool(AddressPool),
+    RuntimeClass(RuntimeClass),
     Reservation(Arc<LedgerReservation>),
     /// The name of a reservation that is damaged, or from a newer release.
-    Unreadable(String),
+    UnreadableReservation(String),
 }
 
-impl Supply {
+impl LedgerObject {
     /// Reads an object of this `kind`; `None` if the kind has no bearing on capacity, or the object takes nothing.
     pub fn read(kind: &str, object: &Value) -> Option<Self> {
         Some(match kind {
@@ -45,11 +45,11 @@ impl Supply {
                 return pod.node.is_some().then_some(Self::Pod(pod));
             }
             "Service" => Self::Service(ServiceUsage::read(object)?),
-            "StorageClass" => Self::Class(StorageClass::read(object)),
-            "CSIStorageCapacity" => Self::Space(StorageCapacity::read(object)),
-            "PersistentVolume" => Self::Volume(PersistentVolume::read(object)),
-            "RuntimeClass" => Self::Runtime(RuntimeClass::read(object)),
-            "IPAddressPool" => Self::Pool(AddressPool::read(object)),
+            "StorageClass" => Self::StorageClass(StorageClass::read(object)),
+            "CSIStorageCapacity" => Self::StorageCapacity(StorageCapacity::read(object)),
+            "PersistentVolume" => Self::PersistentVolume(PersistentVolume::read(object)),
+            "RuntimeClass" => Self::RuntimeClass(RuntimeClass::read(object)),
+            "IPAddressPool" => Self::AddressPool(AddressPool::read(object)),
             _ => return None,
         })
     }

@@ -7,7 +7,7 @@ use serde_json::Value;
 use super::{
     demand::Demand,
     ledger::Ledger,
-    ledger_object::Supply,
+    ledger_object::LedgerObject,
     projection::{ProjectedCluster, Requester},
 };
 use crate::{
@@ -45,7 +45,7 @@ impl Capacity {
         for object in objects {
             let ObjectHeader { kind, metadata } = lenient::read(object);
             let key = format!("{kind}/{}/{}", metadata.namespace, metadata.name);
-            ledger.supply(&key, Supply::read(&kind, object));
+            ledger.set_object(&key, LedgerObject::read(&kind, object));
         }
         Self(ledger)
     }

@@ -4,14 +4,14 @@
 //! kube-scheduler on a copy of the cluster's state.
 //!
 //! ```text
-//! nodes, storage, others' pods ─▶ supply ──────┐                           ┌▶ fit
+//! nodes, storage, others' pods ─▶ objects ─────┐                           ┌▶ fit
 //! each lease ───────────────────▶ allocation ──┼▶ ledger ─▶ projection ────┤
 //! each bid ─────────────────────▶ reservation ─┘                           └▶ inventory
 //! ```
 //!
 //! # The model
 //!
-//! 1. The [`ledger`] is the counterpart of the scheduler's cache. It follows the cluster's objects ([`supply`]), each
+//! 1. The [`ledger`] is the counterpart of the scheduler's cache. It follows the cluster's objects ([`ledger_object`]), each
 //!    lease's [`allocation`] and each bid's [`reservation`]. It keeps running sums, so a question costs time in the
 //!    nodes and not in the leases. A lease that was admitted, and whose record is not seen yet, is *assumed*.
 //! 2. For each question, a [`cluster_snapshot`] is taken of what is free on each node and in each [`storage`] class.

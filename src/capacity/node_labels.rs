@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use crate::{
     builder::{GpuChoice, GpuVendor, labels, placement::storage_class_label},
     observed::{
-        node::{Node, UNLABELLED, gpu},
+        node::{Node, UNLABELLED, gpu_of_label},
         storage::StorageClass,
     },
     resources::amounts::Resource,
@@ -64,7 +64,8 @@ pub(crate) fn missing<'a>(node: &Node, classes: impl Iterator<Item = &'a Storage
 
 /// The labels for `choice`, under the model's name that the node has already, and with only the details that it lacks.
 fn gpu_labels(node: &Node, mut choice: GpuChoice) -> Vec<String> {
-    let mut known = node.labels.keys().filter_map(|label| gpu(label)).filter(|known| known.vendor == choice.vendor);
+    let mut known =
+        node.labels.keys().filter_map(|label| gpu_of_label(label)).filter(|known| known.vendor == choice.vendor);
     match (known.next(), known.next()) {
         // The feature labels describe only one kind of GPU.
         (_, Some(_)) => return Vec::new(),

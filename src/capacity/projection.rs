@@ -39,7 +39,7 @@ pub(crate) struct ProjectedCluster<'a> {
     /// How many replicas of each shape are pending, the hardest to schedule first.
     pub(super) pending: Vec<(Shape, i64)>,
     /// How many of the pending replicas find no node.
-    pub unplaced: i64,
+    pub unschedulable: i64,
     /// The requests of the pending replicas that no node could hold even when empty.
     pub(super) requests_beyond_any_node: Amounts,
     pub(super) node_ports: CountedResource,
@@ -85,7 +85,7 @@ impl<'a> ProjectedCluster<'a> {
             current,
             projected,
             pending,
-            unplaced,
+            unschedulable: unplaced,
             requests_beyond_any_node,
             node_ports,
             ips,

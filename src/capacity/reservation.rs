@@ -42,7 +42,7 @@ pub(crate) fn group_spec(json: &str) -> Result<GroupSpec, Refusal> {
     }
     let mut found = Vec::new();
     for (index, unit) in spec.units.iter().enumerate() {
-        check_replica(&unit.resource, &mut ServiceNotes { index, name: &unit_name(unit), into: &mut found });
+        check_replica(&unit.resource, &mut ServiceNotes { index, name: &unit_name(unit), diagnostics: &mut found });
     }
     Refusal::unless_clean(found)?;
     Ok(spec)
@@ -86,7 +86,7 @@ impl LedgerReservation {
 
     /// The reserved replicas as they would be made at `levels`.
     pub(super) fn batches<'a>(&'a self, levels: &'a CommitLevels) -> impl Iterator<Item = Batch> + 'a {
-        self.allocation.waiting.iter().zip(&self.demand.services).map(|(batch, service)| {
+        self.allocation.pending.iter().zip(&self.demand.services).map(|(batch, service)| {
             let mut batch = batch.clone();
             batch.shape.requests = batch.shape.requests.committed(Footprint::of(&service.resources, levels));
             batch

@@ -7,7 +7,7 @@ use std::{
 
 use super::cluster_snapshot::{ClusterSnapshot, NodeInfo, PodInfo};
 use crate::resources::{
-    amounts::{Amounts, Resource, real, whole},
+    amounts::{Amounts, Resource, round_down, to_float},
     shape::Shape,
 };
 
@@ -35,11 +35,11 @@ pub(super) fn hardest_first(shape: &Shape) -> impl Ord + use<> {
 /// even, the higher.
 fn resource_score(info: &NodeInfo<'_>, requests: &Amounts) -> i64 {
     let used_fraction = |resource| {
-        1.0 - real(info.free.get(resource) - requests.get(resource)) / real(info.sellable.get(resource).max(1))
+        1.0 - to_float(info.free.get(resource) - requests.get(resource)) / to_float(info.sellable.get(resource).max(1))
     };
     let cpu = used_fraction(Resource::Cpu);
     let memory = used_fraction(Resource::Memory);
-    whole(MAX_PLUGIN_SCORE * (2.0 - f64::midpoint(cpu, memory) - (cpu - memory).abs() / 2.0))
+    round_down(MAX_PLUGIN_SCORE * (2.0 - f64::midpoint(cpu, memory) - (cpu - memory).abs() / 2.0))
 }
 
 /// Schedules replicas of one shape on one snapshot. Other shapes may be scheduled there in between.
@@ -108,7 +108,7 @@ impl ClusterSnapshot<'_> {
     /// there is not sold again. Returns how many of them no node could hold even when empty.
     pub fn overdraw(&mut self, shape: &Shape, count: i64) -> i64 {
         let pod = self.pod_info(shape);
-        let nearness = |info: &NodeInfo<'_>| -whole(info.missing_fraction(&pod.requests) * MAX_PLUGIN_SCORE);
+        let nearness = |info: &NodeInfo<'_>| -round_down(info.missing_fraction(&pod.requests) * MAX_PLUGIN_SCORE);
         let could_hold = |info: &NodeInfo<'_>| info.sellable.covers(&pod.requests) && pod.matches_labels(info.node);
         let candidates = self.nodes.iter().enumerate().filter(|(_, info)| could_hold(info));
         let mut nearest: BinaryHeap<(i64, usize)> = candidates.map(|(index, info)| (nearness(info), index)).collect();

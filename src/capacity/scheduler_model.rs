@@ -7,14 +7,14 @@ use serde_json::{Value, json};
 use super::{
     allocation::{Allocation, Batch, ScheduledPod},
     ledger::Ledger,
-    ledger_object::Supply,
+    ledger_object::LedgerObject,
     projection::{ProjectedCluster, Requester},
     tests::node,
 };
 use crate::{
     observed::node::Node,
     resources::{
-        amounts::{Amounts, Resource, real, whole},
+        amounts::{Amounts, Resource, round_down, to_float},
         shape::{NodeRequirements, Shape},
     },
     settings::Settings,
@@ -43,7 +43,7 @@ fn lease() -> impl Strategy<Value = Allocation> {
                 count,
             }
         };
-        Allocation { waiting: services.into_iter().enumerate().map(batch).collect(), ..Allocation::default() }
+        Allocation { pending: services.into_iter().enumerate().map(batch).collect(), ..Allocation::default() }
     })
 }
 
@@ -62,7 +62,7 @@ impl ModelCluster {
         let mut nodes = Vec::new();
         for (number, size) in SIZES.into_iter().cycle().take(NODES).map(size).enumerate() {
             let name = number.to_string();
-            ledger.supply(&name, Some(Supply::Node(Node::read(&node(&name, &size, &json!({}))).into())));
+            ledger.set_object(&name, Some(LedgerObject::Node(Node::read(&node(&name, &size, &json!({}))).into())));
             nodes.push((Amounts::read(&size), Amounts::read(&size)));
         }
         Self { ledger, nodes, leases: Vec::new(), seed: TestRunner::deterministic() }
@@ -75,7 +75,7 @@ impl ModelCluster {
     /// The indexes of the lease and of the batch of each pending replica.
     fn pending(&self) -> Vec<(usize, usize)> {
         let batches = self.leases.iter().enumerate().flat_map(|(lease, (_, allocation))| {
-            allocation.waiting.iter().enumerate().map(move |(index, batch)| ((lease, index), batch.count))
+            allocation.pending.iter().enumerate().map(move |(index, batch)| ((lease, index), batch.count))
         });
         batches.flat_map(|(place, count)| std::iter::repeat_n(place, count as usize)).collect()
     }
@@ -87,19 +87,21 @@ impl ModelCluster {
         let crowding = |node: &usize| {
             let here = allocation.pods.iter().filter(|pod| pod.node == node.to_string());
             let siblings = here.filter(|pod| pod.replica_of.as_ref() == Some(&batch.service)).count();
-            whole(real(siblings.try_into().unwrap()) * real((feasible.len() + 2).try_into().unwrap()).ln() + 2.5)
+            round_down(
+                to_float(siblings.try_into().unwrap()) * to_float((feasible.len() + 2).try_into().unwrap()).ln() + 2.5,
+            )
         };
         let least_crowding = feasible.iter().map(crowding).min();
         let most_crowding = feasible.iter().map(crowding).max();
         let score = |node: &usize| {
             let (size, free) = self.nodes[*node];
-            let free_fraction = |resource| real((free - requests).get(resource)) / real(size.get(resource));
+            let free_fraction = |resource| to_float((free - requests).get(resource)) / to_float(size.get(resource));
             let cpu = free_fraction(Resource::Cpu);
             let memory = free_fraction(Resource::Memory);
             let spread =
                 100 * (most_crowding.unwrap() + least_crowding.unwrap() - crowding(node)) / most_crowding.unwrap();
-            i64::midpoint(whole(cpu * 100.0), whole(memory * 100.0))
-                + whole(100.0 - (cpu - memory).abs() * 50.0)
+            i64::midpoint(round_down(cpu * 100.0), round_down(memory * 100.0))
+                + round_down(100.0 - (cpu - memory).abs() * 50.0)
                 + 2 * spread
         };
         let top = feasible.iter().map(score).max();
@@ -109,13 +111,13 @@ impl ModelCluster {
     /// Schedules any one replica. Returns false if it finds no node.
     fn schedule_one(&mut self) -> bool {
         let (lease, batch) = self.draw(select(self.pending()));
-        let nodes = self.best_nodes(&self.leases[lease].1, &self.leases[lease].1.waiting[batch]);
+        let nodes = self.best_nodes(&self.leases[lease].1, &self.leases[lease].1.pending[batch]);
         if nodes.is_empty() {
             return false;
         }
         let node = self.draw(select(nodes));
         let (name, allocation) = &mut self.leases[lease];
-        let Batch { service, shape, count } = &mut allocation.waiting[batch];
+        let Batch { service, shape, count } = &mut allocation.pending[batch];
         *count -= 1;
         self.nodes[node].1 -= shape.requests;
         allocation.pods.push(ScheduledPod {
@@ -124,7 +126,7 @@ impl ModelCluster {
             limits: shape.limits,
             replica_of: Some(service.clone()),
         });
-        allocation.waiting.retain(|batch| batch.count > 0);
+        allocation.pending.retain(|batch| batch.count > 0);
         self.ledger.set_allocation(name, allocation.clone());
         true
     }

@@ -9,7 +9,7 @@ use super::{
     cluster_snapshot::{ClusterSnapshot, NodeInfo, PodInfo},
 };
 use crate::{
-    observed::node::{gpu, has_label},
+    observed::node::{gpu_of_label, has_label},
     resources::{
         amounts::{Resource, Unit},
         shape::Label,
@@ -154,7 +154,7 @@ fn no_matching_node(snapshot: &ClusterSnapshot<'_>, pod: &PodInfo<'_, '_>) -> Sh
         Some(absent) => vec![show_label(absent)],
         None => labels.iter().map(|label| show_label(label)).collect(),
     };
-    let resource = match labels.iter().find_map(|(key, _)| gpu(key)) {
+    let resource = match labels.iter().find_map(|(key, _)| gpu_of_label(key)) {
         Some(gpu) => format!("gpu/{}/{}", gpu.vendor.as_str(), gpu.model),
         None => "nodes".into(),
     };

@@ -56,7 +56,7 @@ pub(super) fn by_class<'a>(ledger: &'a Ledger, settings: &Settings) -> BTreeMap<
         |class: &str| settings.capacity.class_sizes.iter().find(|size| size.class == class).map(|size| size.bytes);
 
     let mut classes: BTreeMap<&str, ClassCapacity<'_>> = BTreeMap::new();
-    for class in ledger.classes() {
+    for class in ledger.storage_classes() {
         let capacity = classes.entry(&class.name).or_default();
         if let Some(size) = configured_size(&class.name) {
             capacity.add_space(&EVERYWHERE, bounded(size) - ledger.claimed_bytes(&class.name));

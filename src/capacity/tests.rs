@@ -8,7 +8,7 @@ use super::{
     demand::Demand,
     inventory::Figures,
     ledger::Ledger,
-    ledger_object::Supply,
+    ledger_object::LedgerObject,
     node_labels,
     projection::{ProjectedCluster, Requester},
     usage::MeasuredUsage,
@@ -70,7 +70,7 @@ impl TestCluster {
     fn of(nodes: &[Value]) -> Self {
         let mut cluster = Self::default();
         for node in nodes {
-            cluster.add(Supply::Node(Node::read(node).into()));
+            cluster.add(LedgerObject::Node(Node::read(node).into()));
         }
         cluster
     }
@@ -83,9 +83,9 @@ impl TestCluster {
         Self::of(&nodes.collect::<Vec<_>>())
     }
 
-    fn add(&mut self, supply: Supply) {
+    fn add(&mut self, supply: LedgerObject) {
         self.serial += 1;
-        self.ledger.supply(&self.serial.to_string(), Some(supply));
+        self.ledger.set_object(&self.serial.to_string(), Some(supply));
     }
 
     fn projected(&self) -> ProjectedCluster<'_> {
@@ -120,9 +120,9 @@ impl TestCluster {
     }
 }
 
-fn pod(node: &str, cpu: &str, phase: &str) -> Supply {
+fn pod(node: &str, cpu: &str, phase: &str) -> LedgerObject {
     let spec = json!({"nodeName": node, "containers": [{"resources": {"requests": {"cpu": cpu}}}]});
-    Supply::Pod(PodUsage::read(&json!({"spec": spec, "status": {"phase": phase}})))
+    LedgerObject::Pod(PodUsage::read(&json!({"spec": spec, "status": {"phase": phase}})))
 }
 
 fn gpu_node(name: &str, model: &str, gpus: u32, more: &Value) -> Value {
@@ -196,7 +196,7 @@ fn dead_pods_and_unschedulable_nodes_do_not_count_and_a_deficit_shows() {
     cluster.admit(&json!({"web": {"cpu": 3}})).unwrap();
     assert_eq!((cluster.total("cpu").allocatable, cluster.total("cpu").free()), (Some(4000), Some(1000)));
     cluster.add(pod("good", "2500m", "Running"));
-    assert_eq!((cluster.total("cpu").free(), cluster.projected().unplaced), (Some(-1500), 1));
+    assert_eq!((cluster.total("cpu").free(), cluster.projected().unschedulable), (Some(-1500), 1));
     assert!(cluster.admit(&json!({"web": {"cpu": 1}})).is_err());
 }
 
@@ -248,7 +248,7 @@ fn a_runtime_class_adds_its_overhead() {
         settings: Settings::from_pairs([("deployment-runtime-class", "kata")]).unwrap(),
         ..TestCluster::with_cpus(&[2])
     };
-    cluster.add(Supply::Runtime(RuntimeClass::read(
+    cluster.add(LedgerObject::RuntimeClass(RuntimeClass::read(
         &json!({"metadata": {"name": "kata"}, "overhead": {"podFixed": {"cpu": "250m"}}}),
     )));
     assert!(cluster.admit(&json!({"web": {"cpu": 2}})).unwrap_err().contains("cpu is 0.25 short"));
@@ -262,7 +262,9 @@ fn storage_comes_from_volumes_a_driver_or_the_operator_and_counts_in_full() {
         cluster.settings =
             Settings::from_pairs(settings.iter().copied().chain([("storage-commit-level", "10")])).unwrap();
         let metadata = json!({"name": "disk", "annotations": {"storageclass.kubernetes.io/is-default-class": "true"}});
-        cluster.add(Supply::Class(StorageClass::read(&json!({"metadata": metadata, "provisioner": provisioner}))));
+        cluster.add(LedgerObject::StorageClass(StorageClass::read(
+            &json!({"metadata": metadata, "provisioner": provisioner}),
+        )));
         cluster
     };
     let admitted =
@@ -270,14 +272,14 @@ fn storage_comes_from_volumes_a_driver_or_the_operator_and_counts_in_full() {
 
     let mut fixed = cluster("kubernetes.io/no-provisioner", &[]);
     for size in ["100Gi", "4Gi", "3Gi"] {
-        fixed.add(Supply::Volume(PersistentVolume::read(
+        fixed.add(LedgerObject::PersistentVolume(PersistentVolume::read(
             &json!({"spec": {"storageClassName": "disk", "capacity": {"storage": size}}}),
         )));
     }
     let mut driven = cluster("csi.test", &[]);
     for host in ["a", "b", "gone"] {
         let topology = json!({"matchLabels": {"kubernetes.io/hostname": host}});
-        driven.add(Supply::Space(StorageCapacity::read(
+        driven.add(LedgerObject::StorageCapacity(StorageCapacity::read(
             &json!({"storageClassName": "disk", "capacity": "7Gi", "nodeTopology": topology}),
         )));
     }
@@ -294,7 +296,7 @@ fn node_ports_and_leased_ips_run_out() {
         ..TestCluster::with_cpus(&[64])
     };
     let taken = json!({"spec": {"ports": [{"nodePort": 30000}]}, "status": {"loadBalancer": {"ingress": [{"ip": "192.0.2.1"}]}}});
-    cluster.add(Supply::Service(ServiceUsage::read(&taken).unwrap()));
+    cluster.add(LedgerObject::Service(ServiceUsage::read(&taken).unwrap()));
     let ports = |ports: &[u32]| json!({"web": {"expose": ports.iter().map(|port| json!({"port": port, "to": [{"global": true}]})).collect::<Vec<_>>()}});
     assert_eq!(
         cluster.admit(&ports(&[21, 22, 23, 80])).unwrap_err(),
@@ -305,7 +307,7 @@ fn node_ports_and_leased_ips_run_out() {
     assert_eq!(cluster.total("leased-ips").free(), None);
     let spec =
         json!({"addresses": ["192.0.2.0/30", "198.51.100.254 - 198.51.101.1", "2001:db8::/64"], "avoidBuggyIPs": true});
-    cluster.add(Supply::Pool(AddressPool::read(&json!({"spec": spec}))));
+    cluster.add(LedgerObject::AddressPool(AddressPool::read(&json!({"spec": spec}))));
     assert_eq!(cluster.total("leased-ips").free(), Some(4));
 }
 

@@ -8,7 +8,7 @@ use serde_json::Value;
 use crate::{
     base::{identity::ObjectIdentity, lenient},
     lease::looks_like_namespace,
-    resources::amounts::{Amounts, Resource, real},
+    resources::amounts::{Amounts, Resource, to_float},
 };
 
 /// How careful the suggested commit level of one resource is.
@@ -37,7 +37,7 @@ pub(crate) struct MeasuredUsage {
 
 /// A suggested commit level for one resource, with the amounts that it rests on.
 #[derive(Debug, PartialEq)]
-pub(crate) struct Suggestion {
+pub(crate) struct LevelSuggestion {
     pub resource: Resource,
     pub level: f64,
     pub leased: i64,
@@ -94,7 +94,7 @@ impl MeasuredUsage {
 
     /// Suggests commit levels, in quarters. `limits_of` gives the limits of the pods in a lease's namespace. Leases
     /// that were not measured are left out.
-    pub fn suggest(&self, limits_of: impl Fn(&str) -> Amounts) -> Vec<Suggestion> {
+    pub fn suggest(&self, limits_of: impl Fn(&str) -> Amounts) -> Vec<LevelSuggestion> {
         let all_leased: Amounts = self.leases.keys().map(|namespace| limits_of(namespace)).sum();
         let all_used: Amounts = self.leases.values().copied().sum();
         let mut suggestions = Vec::new();
@@ -102,8 +102,13 @@ impl MeasuredUsage {
             let leased = all_leased.get(resource);
             let used = all_used.get(resource);
             if leased > 0 {
-                let quarters = (4.0 * real(leased) / (real(used.max(1)) * margin)).floor();
-                suggestions.push(Suggestion { resource, level: (quarters / 4.0).clamp(1.0, max_level), leased, used });
+                let quarters = (4.0 * to_float(leased) / (to_float(used.max(1)) * margin)).floor();
+                suggestions.push(LevelSuggestion {
+                    resource,
+                    level: (quarters / 4.0).clamp(1.0, max_level),
+                    leased,
+                    used,
+                });
             }
         }
         suggestions

@@ -13,7 +13,7 @@ use super::{
     rest,
 };
 use crate::{
-    base::time::later,
+    base::time::add_duration,
     market::{facts::Block, refusal::ChainVerdict},
     net::{
         backoff::Backoff,
@@ -148,7 +148,7 @@ impl ChainNode {
     /// Checks the node now, whatever an earlier check has found.
     pub async fn check(&self, settings: &ChainSettings) -> NodeHealth {
         match self.block(settings).await {
-            Ok(block) if later(block.time, settings.max_lag) < Timestamp::now() => {
+            Ok(block) if add_duration(block.time, settings.max_lag) < Timestamp::now() => {
                 NodeHealth::Lagging(self.error(NodeError::Lagging { block_time: block.time }))
             }
             Ok(_) => NodeHealth::Current,

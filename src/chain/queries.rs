@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-pub(crate) use super::replies::deployment::Deployment;
+pub(crate) use super::replies::deployment::ChainDeployment;
 use super::{
     error::{ChainError, NodeError},
     node::{ChainNode, NodeHealth, Parameter},
@@ -110,7 +110,7 @@ impl Chain {
     }
 
     /// Looks a deployment up. `None` means that the node does not know it.
-    pub async fn deployment(&self, owner: &Address, dseq: u64) -> Result<Option<Deployment>, ChainError> {
+    pub async fn deployment(&self, owner: &Address, dseq: u64) -> Result<Option<ChainDeployment>, ChainError> {
         self.ask_any(|node| self.deployment_at(node, owner, dseq)).await
     }
 
@@ -119,7 +119,7 @@ impl Chain {
         node: &ChainNode,
         owner: &Address,
         dseq: u64,
-    ) -> Result<Option<Deployment>, ChainError> {
+    ) -> Result<Option<ChainDeployment>, ChainError> {
         let Some(reply) = node.get(&self.deployment_path(), &deployment_query(owner, dseq)).await? else {
             return Ok(None);
         };

@@ -16,7 +16,7 @@ use crate::{
     lease::{LeaseId, OrderId},
     manifest::money::{Coins, Decimal},
     market::{
-        facts::{Account, Bid, Block, ChainLease, Escrow, Order, Profile, Receipt},
+        facts::{Account, Bid, Block, ChainLease, Escrow, Order, ProviderProfile, Receipt},
         refusal::ChainVerdict,
     },
 };
@@ -59,13 +59,13 @@ impl Chain {
     }
 
     /// The provider's record and audits, and the market's parameters.
-    pub async fn profile(&self) -> Result<Profile, ChainError> {
+    pub async fn profile(&self) -> Result<ProviderProfile, ChainError> {
         let record_path = format!("/akash/provider/v1beta4/providers/{}", self.provider);
         let audits_path = format!("/akash/audit/v1/audit/attributes/{}/list", self.provider);
         let (host, attributes) = self.get(&record_path, &[], provider::host_and_attributes).await?.unzip();
         let audited = self.get(&audits_path, &[], provider::audits).await?;
         let parameters = self.get(&self.market_path("params"), &[], market::parameters).await?;
-        Ok(Profile {
+        Ok(ProviderProfile {
             host,
             attributes: attributes.unwrap_or_default(),
             audited: audited.unwrap_or_default(),
@@ -105,7 +105,7 @@ impl Chain {
 
     /// Our bid on an order, if the node knows of one.
     pub async fn bid(&self, order: &OrderId) -> Result<Option<Bid>, ChainError> {
-        let our_id = order.with(self.provider.clone());
+        let our_id = order.with_provider(self.provider.clone());
         let read = |reply: &Value| market::bid(reply).filter(|(id, _)| *id == our_id).map(|(_, bid)| bid);
         self.get(&self.market_path("bids/info"), &lease_query(&our_id), read).await
     }
@@ -145,7 +145,7 @@ impl Chain {
             let other_prices = leases.into_iter().filter(|other| other.id != *lease).filter_map(|other| other.price);
             total_rate = other_prices.fold(rate, |sum, price| sum.plus(price.amount));
         }
-        Ok(Some(Escrow { settled: account.settled_at, funds: account.funds, rate: total_rate }))
+        Ok(Some(Escrow { settled_at: account.settled_at, funds: account.funds, rate: total_rate }))
     }
 
     /// Simulates a transaction, and gives the gas that it uses.

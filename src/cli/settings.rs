@@ -19,7 +19,7 @@ use crate::{
         error::RecordError,
         tuning::{StoredTuning, TUNING_NAME},
     },
-    settings::{Settings, layers::Effective, table},
+    settings::{Settings, layers::EffectiveSetting, table},
 };
 
 /// How long the daemon or the cluster gets to give the stored commit levels.
@@ -89,14 +89,14 @@ impl ShowSettingsArgs {
 
 async fn levels_from_cluster(settings: &Settings) -> Result<Option<wire::Levels>, StoredLevelsError> {
     let client = KubeClient::connect(&settings.daemon).await?;
-    let path = ResourceType::TUNING.of(Some(&settings.manifest_namespace)).join(TUNING_NAME);
+    let path = ResourceType::TUNING.collection(Some(&settings.manifest_namespace)).join(TUNING_NAME);
     let Some(object) = client.get(&path).await? else { return Ok(None) };
     let tuning = StoredTuning::read(&object)?;
     Ok(Some(tuning.spec.levels.into()))
 }
 
 /// Rewrites the row of each commit level that the cluster has `stored`, and the rows of its aliases.
-fn apply_stored_levels(effective: &mut [Effective], mut settings: Settings, stored: Option<wire::Levels>) {
+fn apply_stored_levels(effective: &mut [EffectiveSetting], mut settings: Settings, stored: Option<wire::Levels>) {
     for (resource, level) in figures::commit_levels(stored).named() {
         let Some(level) = level else { continue };
         let name = format!("{resource}-commit-level");

@@ -228,7 +228,7 @@ async fn connect_through_cluster(namespace: &str, kubeconfig: Option<&str>) -> R
     }
     let settings = Settings::default().daemon;
     let cluster = match kubeconfig {
-        Some(text) => KubeClient::connect_by(text, &settings).await?,
+        Some(text) => KubeClient::connect_with_kubeconfig(text, &settings).await?,
         None => KubeClient::connect(&settings).await?,
     };
     let namespace = namespace.to_owned();

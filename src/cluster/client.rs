@@ -16,7 +16,7 @@ use crate::{
 
 pub(crate) use crate::cluster::{
     error::KubeError,
-    resource_type::{Path, ResourceType},
+    resource_type::{ApiPath, ResourceType},
 };
 
 const REQUEST_DEADLINE: Duration = Duration::from_secs(30);
@@ -76,7 +76,7 @@ impl KubeClient {
     }
 
     /// Makes a client from the text of a kubeconfig.
-    pub async fn connect_by(kubeconfig: &str, settings: &DaemonSettings) -> Result<Self, ConnectError> {
+    pub async fn connect_with_kubeconfig(kubeconfig: &str, settings: &DaemonSettings) -> Result<Self, ConnectError> {
         let file = Kubeconfig::from_yaml(kubeconfig).map_err(|_| ConnectError::UnreadableText)?;
         let config = kube::Config::from_custom_kubeconfig(file, &KubeConfigOptions::default()).await?;
         Self::from_config(config, settings)
@@ -102,7 +102,7 @@ impl KubeClient {
     async fn send(
         &self,
         method: &'static str,
-        path: &Path,
+        path: &ApiPath,
         query: &str,
         body: Option<RequestBody<'_>>,
     ) -> Result<Value, KubeError> {
@@ -124,7 +124,7 @@ impl KubeClient {
         reply
     }
 
-    fn count_request(&self, method: &str, path: &Path, reply: &Result<Value, KubeError>) {
+    fn count_request(&self, method: &str, path: &ApiPath, reply: &Result<Value, KubeError>) {
         let code = match reply.as_ref().map_err(KubeError::code) {
             Ok(_) => "2xx".into(),
             Err(Some(code)) => code.to_string(),
@@ -135,7 +135,7 @@ impl KubeClient {
     }
 
     /// Reads an object. Gives `None` if it does not exist.
-    pub async fn get(&self, path: &Path) -> Result<Option<Value>, KubeError> {
+    pub async fn get(&self, path: &ApiPath) -> Result<Option<Value>, KubeError> {
         match self.send("GET", path, "", None).await {
             Err(error) if error.code() == Some(404) => Ok(None),
             reply => reply.map(Some),
@@ -144,13 +144,13 @@ impl KubeClient {
 
     /// Whether discovery lists `resource` under `api_version`. Any account may ask.
     pub(super) async fn serves(&self, api_version: &str, resource: &str) -> Result<bool, KubeError> {
-        let reply = self.get(&Path::discovery(api_version)).await?.unwrap_or_default();
+        let reply = self.get(&ApiPath::discovery(api_version)).await?.unwrap_or_default();
         let served: APIResourceList = decode::whole(&reply).value;
         Ok(served.resources.iter().any(|served| served.name == resource))
     }
 
     /// Reads one page of a collection, and gives the token of the next page with it.
-    pub async fn list(&self, collection: &Path, query: &str) -> Result<(Vec<Value>, Option<String>), KubeError> {
+    pub async fn list(&self, collection: &ApiPath, query: &str) -> Result<(Vec<Value>, Option<String>), KubeError> {
         let mut list = self.send("GET", collection, query, None).await?;
         let metadata: ListMeta = decode::field(&list, "metadata").value;
         let items = list.get_mut("items").and_then(Value::as_array_mut).map(take).unwrap_or_default();
@@ -160,7 +160,7 @@ impl KubeClient {
     /// Calls `visit` with each object of a collection that has these `labels`, holding one page at a time.
     pub async fn list_each(
         &self,
-        collection: &Path,
+        collection: &ApiPath,
         labels: &str,
         mut visit: impl FnMut(Value),
     ) -> Result<(), KubeError> {
@@ -178,14 +178,14 @@ impl KubeClient {
     }
 
     /// Reads every object of a collection that has these `labels`.
-    pub async fn list_all(&self, collection: &Path, labels: &str) -> Result<Vec<Value>, KubeError> {
+    pub async fn list_all(&self, collection: &ApiPath, labels: &str) -> Result<Vec<Value>, KubeError> {
         let mut all = Vec::new();
         self.list_each(collection, labels, |object| all.push(object)).await?;
         Ok(all)
     }
 
     /// Reads a collection as [`Self::list_all`] does, and takes it to be empty if its CRD is not installed.
-    pub async fn list_if_served(&self, collection: &Path, labels: &str) -> Result<Vec<Value>, KubeError> {
+    pub async fn list_if_served(&self, collection: &ApiPath, labels: &str) -> Result<Vec<Value>, KubeError> {
         match self.list_all(collection, labels).await {
             Err(error) if error.code() == Some(404) => Ok(Vec::new()),
             reply => reply,
@@ -193,12 +193,12 @@ impl KubeClient {
     }
 
     /// Creates an object. Fails with 409 if the name is taken.
-    pub async fn create(&self, collection: &Path, object: &Value) -> Result<Value, KubeError> {
+    pub async fn create(&self, collection: &ApiPath, object: &Value) -> Result<Value, KubeError> {
         self.send("POST", collection, FIELD_MANAGER, Some(RequestBody::plain(object))).await
     }
 
     /// Writes an object by server-side apply, with force.
-    pub async fn apply(&self, path: &Path, object: &Value) -> Result<Value, KubeError> {
+    pub async fn apply(&self, path: &ApiPath, object: &Value) -> Result<Value, KubeError> {
         let body = RequestBody { content_type: "application/apply-patch+yaml", json: object };
         self.send("PATCH", path, &format!("{FIELD_MANAGER}&force=true"), Some(body)).await
     }
@@ -206,7 +206,7 @@ impl KubeClient {
     /// Sets the fields at these JSON pointers. Fails with 409 if the object is no longer at `resource_version`.
     pub async fn patch_if_version(
         &self,
-        path: &Path,
+        path: &ApiPath,
         resource_version: &str,
         fields: &[(&str, &Value)],
     ) -> Result<Value, KubeError> {
@@ -215,13 +215,13 @@ impl KubeClient {
     }
 
     /// Sets the fields at these JSON pointers in the object with this uid, at any version.
-    pub async fn patch_if_uid(&self, path: &Path, uid: &str, fields: &[(&str, &Value)]) -> Result<Value, KubeError> {
+    pub async fn patch_if_uid(&self, path: &ApiPath, uid: &str, fields: &[(&str, &Value)]) -> Result<Value, KubeError> {
         let guard = json!({"op": "test", "path": "/metadata/uid", "value": uid});
         self.json_patch(path, guard, fields).await
     }
 
     /// Sends a JSON patch that sets `fields`, after a `guard` operation that makes it fail on the wrong object.
-    async fn json_patch(&self, path: &Path, guard: Value, fields: &[(&str, &Value)]) -> Result<Value, KubeError> {
+    async fn json_patch(&self, path: &ApiPath, guard: Value, fields: &[(&str, &Value)]) -> Result<Value, KubeError> {
         let mut operations = vec![guard];
         operations.extend(fields.iter().map(|(pointer, value)| json!({"op": "add", "path": pointer, "value": value})));
         let patch = Value::Array(operations);
@@ -232,7 +232,7 @@ impl KubeClient {
     /// Sends a strategic merge patch to the built-in object with this uid. Gives `None` if it is gone.
     pub async fn strategic_merge_patch(
         &self,
-        path: &Path,
+        path: &ApiPath,
         uid: &str,
         mut patch: Value,
     ) -> Result<Option<Value>, KubeError> {
@@ -245,13 +245,13 @@ impl KubeClient {
     }
 
     /// Deletes the object with this uid. In the `foreground`, it stays until its pods are gone.
-    pub async fn delete(&self, path: &Path, uid: &str, foreground: bool) -> Result<(), KubeError> {
+    pub async fn delete(&self, path: &ApiPath, uid: &str, foreground: bool) -> Result<(), KubeError> {
         let policy = if foreground { "Foreground" } else { "Background" };
         self.delete_with(path, &json!({"preconditions": {"uid": uid}, "propagationPolicy": policy})).await
     }
 
     /// Deletes an object with these `DeleteOptions`. Does nothing if their preconditions do not hold.
-    pub async fn delete_with(&self, path: &Path, options: &Value) -> Result<(), KubeError> {
+    pub async fn delete_with(&self, path: &ApiPath, options: &Value) -> Result<(), KubeError> {
         match self.send("DELETE", path, "", Some(RequestBody::plain(options))).await {
             // It is gone already, or another object has its name.
             Err(error) if matches!(error.code(), Some(404 | 409)) => Ok(()),

@@ -11,13 +11,13 @@ use serde_json::{Value, json};
 use tokio::time::Instant;
 
 use super::{
-    client::{KubeClient, KubeError, Path, ResourceType},
+    client::{ApiPath, KubeClient, KubeError, ResourceType},
     handle::Cluster,
 };
 use crate::base::decode;
 
 /// The name of the Lease, which is in the manifests namespace.
-pub(crate) const NAME: &str = "leasehold-leader";
+pub(crate) const LEASE_NAME: &str = "leasehold-leader";
 
 const ADDRESS_ANNOTATION: &str = "leasehold.dev/peer-address";
 const CERTIFICATE_ANNOTATION: &str = "leasehold.dev/peer-certificate";
@@ -60,7 +60,7 @@ impl SeenLease {
 pub(crate) struct Election {
     contact: Contact,
     client: KubeClient,
-    leases: Path,
+    leases: ApiPath,
     identity: String,
     duration: Duration,
     /// The Lease, as we last saw it.
@@ -76,7 +76,7 @@ impl Election {
         Self {
             contact,
             client,
-            leases: ResourceType::LEASE.of(Some(&cluster.manifest_namespace)),
+            leases: ResourceType::LEASE.collection(Some(&cluster.manifest_namespace)),
             identity,
             duration,
             seen: None,
@@ -117,7 +117,7 @@ impl Election {
 
     /// Reads the Lease again.
     async fn refresh(&mut self) -> Result<(), KubeError> {
-        let current = self.client.get(&self.leases.join(NAME)).await?;
+        let current = self.client.get(&self.leases.join(LEASE_NAME)).await?;
         self.note(current.as_ref());
         Ok(())
     }
@@ -163,12 +163,12 @@ impl Election {
             json!({ADDRESS_ANNOTATION: self.contact.address, CERTIFICATE_ANNOTATION: self.contact.certificate});
         let written = if let Some(seen) = &self.seen {
             let fields = [("/spec", &spec), ("/metadata/annotations", &annotations)];
-            self.client.patch_if_version(&self.leases.join(NAME), &seen.resource_version, &fields).await?
+            self.client.patch_if_version(&self.leases.join(LEASE_NAME), &seen.resource_version, &fields).await?
         } else {
             let lease = json!({
                 "apiVersion": ResourceType::LEASE.api_version,
                 "kind": ResourceType::LEASE.kind,
-                "metadata": {"name": NAME, "annotations": annotations},
+                "metadata": {"name": LEASE_NAME, "annotations": annotations},
                 "spec": spec,
             });
             self.client.create(&self.leases, &lease).await?

@@ -85,11 +85,13 @@ impl Cluster {
     /// Applies one of the daemon's own objects, and creates its namespace if that is missing.
     pub async fn apply_daemon_object(&self, resource: ResourceType, object: &Value) -> Result<(), KubeError> {
         let ObjectIdentity { namespace, name, .. } = ObjectIdentity::read(object);
-        let path = resource.of(Some(&namespace)).join(&name);
+        let path = resource.collection(Some(&namespace)).join(&name);
         match self.client.apply(&path, object).await {
             Err(error) if error.code() == Some(404) => {
                 let missing = json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": namespace}});
-                self.client.apply(&ResourceType::from(Kind::Namespace).of(None).join(&namespace), &missing).await?;
+                self.client
+                    .apply(&ResourceType::from(Kind::Namespace).collection(None).join(&namespace), &missing)
+                    .await?;
                 self.client.apply(&path, object).await.map(drop)
             }
             written => written.map(drop),

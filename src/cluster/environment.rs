@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 
 use super::{
     client::{KubeClient, KubeError},
-    source::Source,
+    source::WatchSource,
 };
 use crate::{
     base::{decode, identity::ObjectIdentity},
@@ -43,16 +43,18 @@ pub(super) enum Discovered {
 
 impl Discovered {
     /// Reads an object from `source`. Gives `None` if it adds nothing to the settings.
-    pub fn read(source: Source, object: &Value) -> Option<Self> {
+    pub fn read(source: WatchSource, object: &Value) -> Option<Self> {
         let is_named = |name| ObjectIdentity::read(object).name == name;
         Some(match source {
-            Source::Nodes => Self::addresses_of(&decode::whole(object).value),
-            Source::ApiServers => Self::ApiServers(endpoints(object)),
-            Source::MetadataReplicas => Self::MetadataReplicas(endpoints(object)),
-            Source::NodeLocalDns => Self::NodeLocalDns(node_local_dns_addresses(object)),
-            Source::PullSecret => Self::PullSecret(json!({"type": object.get("type"), "data": object.get("data")})),
-            Source::Tunings if is_named(TUNING_NAME) => Self::Tuning(Versioned::read(object).map(Arc::new)),
-            Source::Markets if is_named(MARKET_NAME) => Self::Market(Versioned::read(object).map(Arc::new)),
+            WatchSource::Nodes => Self::addresses_of(&decode::whole(object).value),
+            WatchSource::ApiServers => Self::ApiServers(endpoints(object)),
+            WatchSource::MetadataReplicas => Self::MetadataReplicas(endpoints(object)),
+            WatchSource::NodeLocalDns => Self::NodeLocalDns(node_local_dns_addresses(object)),
+            WatchSource::PullSecret => {
+                Self::PullSecret(json!({"type": object.get("type"), "data": object.get("data")}))
+            }
+            WatchSource::Tunings if is_named(TUNING_NAME) => Self::Tuning(Versioned::read(object).map(Arc::new)),
+            WatchSource::Markets if is_named(MARKET_NAME) => Self::Market(Versioned::read(object).map(Arc::new)),
             _ => return None,
         })
     }
@@ -160,10 +162,11 @@ fn sort_and_dedup<T: Ord>(list: &mut Vec<T>) {
 /// Adds the addresses that the cluster has now to `base`, for a command that runs no watch.
 pub(crate) async fn read_once(client: &KubeClient, base: &Settings) -> Result<Settings, KubeError> {
     let mut discovered = Vec::new();
-    let wanted = [Source::Nodes, Source::ApiServers, Source::NodeLocalDns, Source::MetadataReplicas];
-    for source in Source::all(base).into_iter().filter(|source| wanted.contains(source)) {
+    let wanted =
+        [WatchSource::Nodes, WatchSource::ApiServers, WatchSource::NodeLocalDns, WatchSource::MetadataReplicas];
+    for source in WatchSource::all(base).into_iter().filter(|source| wanted.contains(source)) {
         let scope = source.scope(base);
-        let collection = source.resource().of(scope.namespace.as_deref());
+        let collection = source.resource().collection(scope.namespace.as_deref());
         let objects = client.list_all(&collection, &scope.labels.unwrap_or_default()).await?;
         discovered.extend(objects.iter().filter_map(|object| Discovered::read(source, object)));
     }
@@ -180,7 +183,7 @@ mod tests {
         let slice = json!({"endpoints": [{"addresses": ["192.0.2.2"]}], "ports": [{"port": 6443}]});
         let container = json!({"args": ["-localip", "192.0.2.3,192.0.2.4", "-conf=/etc/Corefile"]});
         let dns = json!({"spec": {"template": {"spec": {"containers": [container]}}}});
-        let objects = [(Source::Nodes, node), (Source::ApiServers, slice), (Source::NodeLocalDns, dns)];
+        let objects = [(WatchSource::Nodes, node), (WatchSource::ApiServers, slice), (WatchSource::NodeLocalDns, dns)];
         let discovered = objects.map(|(source, object)| Discovered::read(source, &object).unwrap());
         let network = Environment::new(&Settings::default(), discovered.iter()).settings.network;
         assert_eq!(json!(network.node_addresses), json!(["192.0.2.1/32"]));

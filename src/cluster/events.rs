@@ -28,9 +28,9 @@ impl Cluster {
     /// Lists a namespace's events, oldest first.
     pub async fn events(&self, namespace: &str) -> Result<Vec<Event>, KubeError> {
         let (items, _) =
-            self.client.list(&ResourceType::EVENT.of(Some(namespace)), &format!("limit={MAX_EVENTS}")).await?;
+            self.client.list(&ResourceType::EVENT.collection(Some(namespace)), &format!("limit={MAX_EVENTS}")).await?;
         let mut events: Vec<Event> = items.iter().map(Event::read).collect();
-        events.sort_by_key(Event::order);
+        events.sort_by_key(Event::sort_key);
         Ok(events)
     }
 
@@ -46,7 +46,7 @@ impl Cluster {
                     Vec::new()
                 }
                 Ok(watcher::Event::InitDone) => {
-                    listed.sort_by_key(Event::order);
+                    listed.sort_by_key(Event::sort_key);
                     listed.drain(..).map(Ok).collect()
                 }
                 Ok(watcher::Event::Apply(event)) => vec![Ok(Event::read(&to_json(event)))],
@@ -84,7 +84,7 @@ impl Cluster {
             "lastTimestamp": now,
             "count": 1,
         });
-        match self.client.create(&ResourceType::EVENT.of(Some(namespace)), &object).await {
+        match self.client.create(&ResourceType::EVENT.collection(Some(namespace)), &object).await {
             Err(error) if error.code() == Some(409) => Ok(()),
             reply => reply.map(drop),
         }

@@ -10,11 +10,11 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::{
-    client::{KubeError, Path, ResourceType},
+    client::{ApiPath, KubeError, ResourceType},
     handle::Cluster,
     index::Origin,
     ownership,
-    source::Source,
+    source::WatchSource,
 };
 use crate::{
     base::json::at,
@@ -108,14 +108,14 @@ impl Cluster {
 
     async fn create_object(&self, namespace: &str, object: &Object) -> Result<(), KubeError> {
         let written = self.client.create(&self.collection(namespace, object.kind), &object.body).await?;
-        self.index.put(Source::Objects(object.kind), &written, Origin::Write);
+        self.index.put(WatchSource::Objects(object.kind), &written, Origin::Write);
         Ok(())
     }
 
     async fn apply_object(&self, namespace: &str, object: &Object) -> Result<(), KubeError> {
         let path = self.collection(namespace, object.kind).join(&object.name);
         let written = self.client.apply(&path, &object.body).await?;
-        self.index.put(Source::Objects(object.kind), &written, Origin::Write);
+        self.index.put(WatchSource::Objects(object.kind), &written, Origin::Write);
         Ok(())
     }
 
@@ -162,7 +162,7 @@ impl Cluster {
             path = path.join(subresource);
         }
         if let Some(patched) = self.client.strategic_merge_patch(&path, &pod.uid, patch).await? {
-            self.index.put(Source::Objects(Kind::Pod), &patched, Origin::Read);
+            self.index.put(WatchSource::Objects(Kind::Pod), &patched, Origin::Read);
         }
         Ok(())
     }
@@ -175,22 +175,22 @@ impl Cluster {
         let fields =
             [("/spec", at(&claim.body, &["spec"])), ("/metadata/labels", at(&claim.body, &["metadata", "labels"]))];
         let patched = self.client.patch_if_version(&path, &resource_version(&live), &fields).await?;
-        self.index.put(Source::Objects(claim.kind), &patched, Origin::Read);
+        self.index.put(WatchSource::Objects(claim.kind), &patched, Origin::Read);
         Ok(())
     }
 
     /// Sets `labels` on a node, and leaves its other labels as they are.
     pub async fn label_node(&self, node: &Node, labels: &BTreeMap<String, String>) -> Result<(), KubeError> {
-        let path = ResourceType::NODE.of(None).join(&node.name);
+        let path = ResourceType::NODE.collection(None).join(&node.name);
         let patch = json!({"metadata": {"labels": labels}});
         if let Some(labelled) = self.client.strategic_merge_patch(&path, &node.uid, patch).await? {
-            self.index.put(Source::Nodes, &labelled, Origin::Read);
+            self.index.put(WatchSource::Nodes, &labelled, Origin::Read);
         }
         Ok(())
     }
 
     /// The path of the objects of `kind` that belong to the lease in `namespace`.
-    fn collection(&self, namespace: &str, kind: Kind) -> Path {
+    fn collection(&self, namespace: &str, kind: Kind) -> ApiPath {
         let scope = if kind == Kind::Namespace {
             None
         } else if kind.is_akash_resource() {
@@ -198,16 +198,18 @@ impl Cluster {
         } else {
             Some(namespace)
         };
-        ResourceType::from(kind).of(scope)
+        ResourceType::from(kind).collection(scope)
     }
 
     /// The watch that sees an object, and the object's path.
-    fn locate(&self, namespace: &str, Existing { subject, name, .. }: &Existing) -> (Source, Path) {
+    fn locate(&self, namespace: &str, Existing { subject, name, .. }: &Existing) -> (WatchSource, ApiPath) {
         let records = Some(&*self.manifest_namespace);
         let (source, collection) = match *subject {
-            Subject::Object(kind) => (Source::Objects(kind), self.collection(namespace, kind)),
-            Subject::Revision => (Source::Objects(Kind::Secret), ResourceType::from(Kind::Secret).of(records)),
-            Subject::Tenancy => (Source::Tenancies, ResourceType::TENANCY.of(records)),
+            Subject::Object(kind) => (WatchSource::Objects(kind), self.collection(namespace, kind)),
+            Subject::Revision => {
+                (WatchSource::Objects(Kind::Secret), ResourceType::from(Kind::Secret).collection(records))
+            }
+            Subject::Tenancy => (WatchSource::Tenancies, ResourceType::TENANCY.collection(records)),
         };
         (source, collection.join(name))
     }

@@ -82,7 +82,7 @@ impl Cluster {
     /// never changed, as the Go provider's may be newer.
     pub async fn install(&self) -> Result<(), InstallError> {
         try_join_all(crds::crds().iter().map(|crd| self.install_crd(crd))).await?;
-        let namespaces = ResourceType::from(Kind::Namespace).of(None);
+        let namespaces = ResourceType::from(Kind::Namespace).collection(None);
         let name = &*self.manifest_namespace;
         if self.client.get(&namespaces.join(name)).await?.is_some() {
             return Ok(());
@@ -95,7 +95,7 @@ impl Cluster {
 
     async fn install_crd(&self, crd: &Value) -> Result<(), InstallError> {
         let name = Metadata::read(crd).name;
-        let path = ResourceType::CRD.of(None).join(&name);
+        let path = ResourceType::CRD.collection(None).join(&name);
         let is_current = match self.client.get(&path).await {
             Ok(found) => found.is_some_and(|found| schema_of(crd).is_none() || schema_of(&found) >= Some(SCHEMA)),
             Err(error) if error.code() == Some(403) => self.is_served(crd).await?,

@@ -16,8 +16,8 @@ const USAGE_DEADLINE: Duration = Duration::from_secs(5);
 impl Cluster {
     /// Reads what nodes and leases' pods really use. Gives `None` if the metrics API is missing or does not answer.
     pub async fn usage(&self) -> Option<MeasuredUsage> {
-        let nodes = ResourceType::NODE_METRICS.of(None);
-        let pods = ResourceType::POD_METRICS.of(None);
+        let nodes = ResourceType::NODE_METRICS.collection(None);
+        let pods = ResourceType::POD_METRICS.collection(None);
         let both = async {
             tokio::try_join!(
                 self.client.list(&nodes, ""),

@@ -5,10 +5,10 @@ use serde::Serialize;
 use serde_json::{Value, json};
 
 use super::{
-    client::{KubeError, Path, ResourceType},
+    client::{ApiPath, KubeError, ResourceType},
     handle::Cluster,
     index::Origin,
-    source::Source,
+    source::WatchSource,
 };
 use crate::{
     base::identity::ObjectIdentity,
@@ -25,22 +25,22 @@ fn plain_record(resource: ResourceType, name: &str, spec: &impl Serialize) -> Va
 
 impl Cluster {
     /// The path of a collection in the manifests namespace.
-    fn records_of(&self, resource: ResourceType) -> Path {
-        resource.of(Some(&self.manifest_namespace))
+    fn records_of(&self, resource: ResourceType) -> ApiPath {
+        resource.collection(Some(&self.manifest_namespace))
     }
 
-    fn tenancies(&self) -> Path {
+    fn tenancies(&self) -> ApiPath {
         self.records_of(ResourceType::TENANCY)
     }
 
     /// The path of the Secrets in the manifests namespace.
-    pub(super) fn secrets(&self) -> Path {
+    pub(super) fn secrets(&self) -> ApiPath {
         self.records_of(Kind::Secret.into())
     }
 
     /// Tells the index of a `Tenancy` that the API server has just given us.
     fn note_tenancy(&self, tenancy: &Value) {
-        self.index.put(Source::Tenancies, tenancy, Origin::Read);
+        self.index.put(WatchSource::Tenancies, tenancy, Origin::Read);
     }
 
     /// Stores a change to `old`, and gives the record's new generation.
@@ -71,7 +71,7 @@ impl Cluster {
             Err(error) if error.code() == Some(409) => self.client.get(&secrets.join(name)).await?.ok_or(error)?,
             reply => reply?,
         };
-        self.index.put(Source::Objects(Kind::Secret), &stored, Origin::Read);
+        self.index.put(WatchSource::Objects(Kind::Secret), &stored, Origin::Read);
         Ok(())
     }
 
@@ -103,7 +103,7 @@ impl Cluster {
     /// Reads every record past the watch. A new leader must not act on records older than its predecessor's
     /// last write.
     pub async fn refresh_records(&self) -> Result<(), KubeError> {
-        for source in [Source::Tenancies, Source::Reservations, Source::Tunings, Source::Markets] {
+        for source in [WatchSource::Tenancies, WatchSource::Reservations, WatchSource::Tunings, WatchSource::Markets] {
             let collection = self.records_of(source.resource());
             self.client.list_each(&collection, "", |record| self.index.put(source, &record, Origin::Read)).await?;
         }
@@ -114,7 +114,7 @@ impl Cluster {
     /// Gives its new version.
     pub async fn store_singleton(
         &self,
-        source: Source,
+        source: WatchSource,
         name: &str,
         version: &str,
         spec: &impl Serialize,
@@ -133,7 +133,7 @@ impl Cluster {
     pub async fn store_reservation(&self, name: &str, spec: &ReservationSpec) -> Result<(), KubeError> {
         let path = self.records_of(ResourceType::RESERVATION).join(name);
         let stored = self.client.apply(&path, &plain_record(ResourceType::RESERVATION, name, spec)).await?;
-        self.index.put(Source::Reservations, &stored, Origin::Read);
+        self.index.put(WatchSource::Reservations, &stored, Origin::Read);
         Ok(())
     }
 
@@ -143,7 +143,7 @@ impl Cluster {
         let path = self.records_of(ResourceType::RESERVATION).join(name);
         let options = json!({"preconditions": {"uid": uid, "resourceVersion": resource_version}});
         self.client.delete_with(&path, &options).await?;
-        self.index.forget(Source::Reservations, name, resource_version);
+        self.index.forget(WatchSource::Reservations, name, resource_version);
         Ok(())
     }
 }

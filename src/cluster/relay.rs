@@ -73,7 +73,7 @@ impl KubeClient {
 
     /// Finds the daemon's newest ready pod, which is the least likely to be stopped next.
     async fn ready_replica(&self, namespace: &str) -> Result<Pod, RelayError> {
-        let pods = self.list_all(&ResourceType::from(Kind::Pod).of(Some(namespace)), DAEMON_LABEL).await?;
+        let pods = self.list_all(&ResourceType::from(Kind::Pod).collection(Some(namespace)), DAEMON_LABEL).await?;
         let ready = pods.iter().map(Pod::read).filter(|pod| pod.ready && pod.is_live());
         ready.max_by_key(|pod| pod.created).ok_or_else(|| RelayError::NoReadyPod { namespace: namespace.into() })
     }

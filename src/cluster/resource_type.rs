@@ -43,9 +43,12 @@ impl ResourceType {
     }
 
     /// The path of the collection in `namespace`, or across the cluster.
-    pub fn of(self, namespace: Option<&str>) -> Path {
+    pub fn collection(self, namespace: Option<&str>) -> ApiPath {
         let scope = namespace.map(|namespace| format!("/namespaces/{namespace}")).unwrap_or_default();
-        Path { plural: self.plural, text: format!("{}{scope}/{}", Path::discovery(self.api_version).text, self.plural) }
+        ApiPath {
+            plural: self.plural,
+            text: format!("{}{scope}/{}", ApiPath::discovery(self.api_version).text, self.plural),
+        }
     }
 
     /// The resource type as kube's dynamic API takes it.
@@ -64,13 +67,13 @@ impl From<Kind> for ResourceType {
 
 /// A URL path on the API server.
 #[derive(Clone)]
-pub(crate) struct Path {
+pub(crate) struct ApiPath {
     /// The resource under which requests to it are counted.
     pub(super) plural: &'static str,
     pub(super) text: String,
 }
 
-impl Path {
+impl ApiPath {
     /// The path of the public keys of service account tokens.
     pub fn signing_keys() -> Self {
         Self { plural: "jwks", text: "/openid/v1/jwks".into() }

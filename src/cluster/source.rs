@@ -11,7 +11,7 @@ use crate::{
 
 /// One watch.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub(crate) enum Source {
+pub(crate) enum WatchSource {
     /// The leases' objects of one kind.
     Objects(Kind),
     Tenancies,
@@ -47,7 +47,7 @@ pub(crate) struct WatchScope {
     pub fields: Option<String>,
 }
 
-impl Source {
+impl WatchSource {
     /// Every source that a daemon with these settings watches.
     pub fn all(settings: &Settings) -> Vec<Self> {
         let mut sources = Kind::ALL.map(Self::Objects).to_vec();

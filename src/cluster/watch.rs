@@ -19,10 +19,10 @@ use super::{
     client::KubeError,
     handle::Cluster,
     index::{Index, Origin},
-    source::{Source, WatchScope},
+    source::{WatchScope, WatchSource},
 };
 use crate::{
-    base::{errors::LastError, json::put, time::later},
+    base::{errors::LastError, json::put, time::add_duration},
     net::backoff::Backoff,
 };
 
@@ -45,7 +45,7 @@ const MAX_PAGE_OBJECTS: u32 = 200;
 
 /// Runs every watch. `missing` is notified when a CRD seems to be gone.
 pub(crate) async fn run(cluster: Cluster, missing: Arc<Notify>) {
-    let sources = Source::all(&cluster.index.settings);
+    let sources = WatchSource::all(&cluster.index.settings);
     let mut watches: JoinSet<()> =
         sources.into_iter().map(|source| keep_watching(cluster.clone(), source, missing.clone())).collect();
     watches.join_next().await;
@@ -54,9 +54,11 @@ pub(crate) async fn run(cluster: Cluster, missing: Arc<Notify>) {
 impl Cluster {
     /// Fills the index, for a command that runs no watch.
     pub async fn list_once(&self) -> Result<(), KubeError> {
-        for source in Source::all(&self.index.settings).into_iter().filter(|source| *source != Source::PullSecret) {
+        for source in
+            WatchSource::all(&self.index.settings).into_iter().filter(|source| *source != WatchSource::PullSecret)
+        {
             let scope = source.scope(&self.index.settings);
-            let collection = source.resource().of(scope.namespace.as_deref());
+            let collection = source.resource().collection(scope.namespace.as_deref());
             for object in self.client.list_if_served(&collection, &scope.labels.unwrap_or_default()).await? {
                 self.index.put(source, &object, Origin::List);
             }
@@ -95,7 +97,7 @@ impl Failures {
 
 /// Lists and then watches one source, and starts again after each error. Starting again from a list gives a clear
 /// moment at which the index is whole, which resuming does not.
-async fn keep_watching(cluster: Cluster, source: Source, missing: Arc<Notify>) {
+async fn keep_watching(cluster: Cluster, source: WatchSource, missing: Arc<Notify>) {
     let index = &cluster.index;
     let feed = Feed::new(&cluster, source);
     let mut failures = Failures::default();
@@ -139,17 +141,17 @@ async fn keep_watching(cluster: Cluster, source: Source, missing: Arc<Notify>) {
 }
 
 /// Notes that the index has all of `source`. If that ends an outage, timeouts are held back for a while.
-fn mark_synced(index: &Index, source: Source, ends_outage: bool) {
+fn mark_synced(index: &Index, source: WatchSource, ends_outage: bool) {
     index.sync_state.send_modify(|sync_state| {
         sync_state.unsynced.remove(&source);
         sync_state.has_synced |= sync_state.unsynced.is_empty();
         if ends_outage {
-            sync_state.timeouts_start_at = later(Timestamp::now(), OUTAGE_RECOVERY);
+            sync_state.timeouts_start_at = add_duration(Timestamp::now(), OUTAGE_RECOVERY);
         }
     });
 }
 
-fn mark_unsynced(index: &Index, source: Source) {
+fn mark_unsynced(index: &Index, source: WatchSource) {
     index.sync_state.send_modify(|sync_state| {
         sync_state.unsynced.insert(source);
     });
@@ -160,13 +162,13 @@ fn mark_unsynced(index: &Index, source: Source) {
 /// kube's `watcher` hides the list's resource version, and the index needs that to tell a late reply from news.
 struct Feed<'a> {
     index: &'a Index,
-    source: Source,
+    source: WatchSource,
     scope: WatchScope,
     api: Api<DynamicObject>,
 }
 
 impl<'a> Feed<'a> {
-    fn new(cluster: &'a Cluster, source: Source) -> Self {
+    fn new(cluster: &'a Cluster, source: WatchSource) -> Self {
         let scope = source.scope(&cluster.index.settings);
         let resource = source.resource().dynamic();
         let api = match &scope.namespace {

@@ -9,8 +9,8 @@ use jiff::Timestamp;
 use tokio::time::sleep;
 
 use crate::{
-    base::{errors::LastError, time::floored},
-    client::fleet::locations::Locations,
+    base::{errors::LastError, time::floor_to_second},
+    client::fleet::locations::LocationConnections,
     cluster::{Cluster, client::KubeError},
     daemon::{
         Daemon,
@@ -38,11 +38,11 @@ const STOPPED_POLL_INTERVAL: Duration = Duration::from_secs(10);
 pub(super) struct FleetController {
     cluster: Cluster,
     store: Arc<Store>,
-    locations: Arc<Locations>,
+    locations: Arc<LocationConnections>,
 }
 
 impl FleetController {
-    pub fn new(daemon: &Daemon, locations: Arc<Locations>) -> Self {
+    pub fn new(daemon: &Daemon, locations: Arc<LocationConnections>) -> Self {
         Self { cluster: daemon.cluster.clone(), store: daemon.store.clone(), locations }
     }
 
@@ -86,7 +86,7 @@ impl FleetController {
     /// Syncs all the locations that the release has reached, at the same time.
     async fn sync_locations(&self, release: &Release) -> LocationStatuses {
         let mut syncs = Vec::new();
-        for (name, location) in release.touched() {
+        for (name, location) in release.touched_locations() {
             syncs.push(async move { (name.clone(), self.sync_location(release, name, location).await) });
         }
         join_all(syncs).await.into_iter().collect()
@@ -94,9 +94,9 @@ impl FleetController {
 
     /// Asks a location how it is, tells it what it lacks, and gives its status after that.
     async fn sync_location(&self, release: &Release, name: &str, location: &Location) -> LocationStatus {
-        let status = self.locations.look(release, location).await;
+        let status = self.locations.status_of(release, location).await;
         match instructions::next(release, name, location, &status) {
-            Some(instruction) => self.locations.tell(release, location, instruction).await,
+            Some(instruction) => self.locations.instruct(release, location, instruction).await,
             None => status,
         }
     }
@@ -117,7 +117,7 @@ impl Controller for FleetController {
                 outcome = self.drive_all(watching_since) => match outcome {
                     Ok(()) => {
                         last_error.clear();
-                        self.locations.hang_up();
+                        self.locations.disconnect_all();
                         releases_changed.notified().await;
                     }
                     // A command was stored first.
@@ -137,7 +137,7 @@ impl Controller for FleetController {
 
 /// The current time, in the whole seconds that a record stores.
 fn now() -> Timestamp {
-    floored(Timestamp::now())
+    floor_to_second(Timestamp::now())
 }
 
 fn log_progress(release: &Release) {
@@ -157,6 +157,6 @@ fn time_to_next_poll(release: &Release) -> Duration {
     if matches!(release.position.phase, Phase::Paused | Phase::Halted) {
         return STOPPED_POLL_INTERVAL;
     }
-    let until_due = release.due().and_then(|due| Timestamp::now().duration_until(due).try_into().ok());
+    let until_due = release.stage_ends_at().and_then(|due| Timestamp::now().duration_until(due).try_into().ok());
     until_due.unwrap_or(POLL_INTERVAL).min(POLL_INTERVAL)
 }

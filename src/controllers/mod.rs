@@ -28,14 +28,14 @@ use watches::WatchController;
 
 use crate::{
     chain::Chain,
-    client::fleet::locations::Locations,
+    client::fleet::locations::LocationConnections,
     daemon::{Daemon, supervisor::Supervisor},
 };
 
 /// A supervisor with every controller of a daemon. `chain` and `market` are `None` where the settings turn them off.
 pub(crate) fn supervisor(
     daemon: &Daemon,
-    locations: Arc<Locations>,
+    locations: Arc<LocationConnections>,
     chain: Option<Arc<Chain>>,
     market: Option<MarketController>,
 ) -> Supervisor {

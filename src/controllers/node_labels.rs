@@ -26,7 +26,7 @@ impl NodeLabelController {
     async fn label_nodes(&self) -> Result<(), Rejection> {
         let unlabelled = self.reader.compute(|reader, _| {
             let ledger = reader.index().ledger();
-            let classes: Vec<_> = ledger.classes().collect();
+            let classes: Vec<_> = ledger.storage_classes().collect();
             let mut unlabelled = Vec::new();
             for node in ledger.nodes() {
                 let labels = node_labels::missing(node, classes.iter().copied());

@@ -27,7 +27,7 @@ use crate::{
     settings::Settings,
     steps::Clock,
     tuning::{
-        driver::{self, Next},
+        driver::{self, DriverAction},
         lease_move,
     },
 };
@@ -71,11 +71,11 @@ impl TuningController {
                 Ok(driver::next(&change, &reader.index().leases(), settings, &clock))
             });
             match next.await? {
-                Next::Wait => return Ok(()),
-                Next::Store(change) => {
+                DriverAction::Wait => return Ok(()),
+                DriverAction::Store(change) => {
                     self.store.replace_tuning(&tuning, &tuning.spec.with(*change)).await?;
                 }
-                Next::Shift(namespaces) => {
+                DriverAction::MoveLeases(namespaces) => {
                     let moves = stream::iter(namespaces).map(|namespace| self.move_lease(namespace, tuning.clone()));
                     moves.buffer_unordered(PARALLEL_MOVES).try_collect::<()>().await?;
                 }
@@ -122,7 +122,9 @@ fn decide_move(index: &Arc<Index>, namespace: &str, level_change: &LevelChange, 
             assumed: allocation
                 .map(|allocation| AssumedAllocation::for_lease(index.clone(), &mut ledger, namespace, allocation)),
         },
-        Err(refusal) => MoveDecision::Halt(driver::refused(level_change, record, &refusal.to_string(), now).into()),
+        Err(refusal) => {
+            MoveDecision::Halt(driver::halted_by_refusal(level_change, record, &refusal.to_string(), now).into())
+        }
     }
 }
 

@@ -27,7 +27,7 @@ pub(super) struct Candidate<'a> {
 
 impl<'a> Candidate<'a> {
     pub fn new(daemon: &'a Daemon, identity: String, contact: Contact) -> Self {
-        let term_length = daemon.reader.environment().settings.daemon.leader_lease;
+        let term_length = daemon.reader.environment().settings.daemon.leader_lease_duration;
         Self { daemon, election: Election::new(&daemon.cluster, identity, contact, term_length), term_length }
     }
 

@@ -17,7 +17,7 @@ use super::{Daemon, reader::Reader};
 use crate::{
     capacity::inventory::{Figures, Inventory},
     manifest::money::Coin,
-    market::report::Report,
+    market::report::MarketReport,
     record::position::Phase,
     resources::amounts::{self, bounded},
     status::summary::{self, LeaseState},
@@ -90,7 +90,7 @@ fn chain_metrics(reader: &Reader) -> Registry {
     registry
 }
 
-fn market_metrics(reader: &Reader, report: Report) -> Registry {
+fn market_metrics(reader: &Reader, report: MarketReport) -> Registry {
     let stored = reader.market().unwrap_or_default();
     let record = &stored.spec;
     let fees = Coin::new(record.fees_last_hour(Timestamp::now()), reader.environment().settings.market.fees.denom());
@@ -150,7 +150,7 @@ fn capacity_metrics(reader: &Reader, inventory: &Inventory, reservations: usize)
         tuning.get_or_create(&vec![("state", phase.as_str().into())]).set(u8::from(current == Some(phase)).into());
     }
     let reserved = GaugeFamily::default();
-    reserved.get_or_create(&Vec::new()).set(amounts::real(bounded(reservations)));
+    reserved.get_or_create(&Vec::new()).set(amounts::to_float(bounded(reservations)));
 
     let mut registry = Registry::with_prefix("leasehold");
     registry.register("capacity", "The cluster's resources, in cores, bytes or pieces", totals);
@@ -177,6 +177,6 @@ fn set_figures(family: &GaugeFamily, node: Option<&str>, figures: &Figures) {
         let mut labels = Vec::new();
         labels.extend(node.map(|node| ("node", node.into())));
         labels.extend([("resource", figures.resource.clone()), ("figure", figure.into())]);
-        family.get_or_create(&labels).set(amounts::real(amount) / scale);
+        family.get_or_create(&labels).set(amounts::to_float(amount) / scale);
     }
 }

@@ -13,7 +13,7 @@ use crate::{
     lease::{LeaseId, OrderId},
     market::{
         command::MarketCommand,
-        report::{Decision, Report},
+        report::{MarketReport, OrderDecision},
     },
     record::{fleet::Release, market::MarketSpec, reservation::ReservationSpec},
     tuning::command::TuningCommand,
@@ -111,10 +111,10 @@ pub(crate) enum MarketQuery {
 #[derive(Default, Serialize, Deserialize)]
 #[serde(default)]
 pub(crate) struct MarketAnswer {
-    pub report: Report,
+    pub report: MarketReport,
     /// The `Market` record.
     pub book: MarketSpec,
-    pub decisions: Vec<Decision>,
+    pub decisions: Vec<OrderDecision>,
 }
 
 /// The rejection of a write whose outcome is not known.

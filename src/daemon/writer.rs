@@ -109,7 +109,8 @@ impl Writer {
 
     /// Sends `write` to whichever replica leads, again and again while the outcome is unknown.
     async fn write(&self, write: Write) -> Result<Written, Rejection> {
-        let deadline = Instant::now() + self.reader.environment().settings.daemon.leader_lease + RETRY_DEADLINE;
+        let deadline =
+            Instant::now() + self.reader.environment().settings.daemon.leader_lease_duration + RETRY_DEADLINE;
         let mut leader = self.leadership.subscribe();
         loop {
             let current = leader.borrow_and_update().clone();

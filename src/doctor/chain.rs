@@ -4,7 +4,7 @@ use super::{context::Doctor, finding::Finding, objects};
 use crate::{
     builder::object::Kind,
     chain::Chain,
-    cluster::client::{KubeError, Path, ResourceType},
+    cluster::client::{ApiPath, KubeError, ResourceType},
     settings::{gateway::ChainSettings, value::IngressMode},
 };
 
@@ -44,14 +44,14 @@ async fn judge_issuer(doctor: &Doctor<'_>) -> Result<Finding, KubeError> {
     if issuer.is_empty() {
         return Ok(Finding::ok(CERTIFICATES, "none are made"));
     }
-    if doctor.client.get(&ResourceType::CLUSTER_ISSUER.of(None).join(issuer)).await?.is_none() {
+    if doctor.client.get(&ResourceType::CLUSTER_ISSUER.collection(None).join(issuer)).await?.is_none() {
         return Ok(Finding::failed(
             CERTIFICATES,
             format!("the ClusterIssuer {issuer} does not exist"),
             "install cert-manager and create it",
         ));
     }
-    let discovery = doctor.client.get(&Path::discovery(Kind::ListenerSet.api_version())).await?.unwrap_or_default();
+    let discovery = doctor.client.get(&ApiPath::discovery(Kind::ListenerSet.api_version())).await?.unwrap_or_default();
     if routing.mode == IngressMode::GatewayApi && !objects::lists_resource(&discovery, "listenersets") {
         return Ok(Finding::failed(
             CERTIFICATES,

@@ -180,7 +180,7 @@ fn needed_runtime_classes(survey: &Survey) -> Vec<(String, &'static str)> {
     if survey.usable_nodes().any(|node| node.labels.contains_key("katacontainers.io/kata-runtime")) {
         needed.push((format!("kata-qemu-{tee_platform}"), "pods in a TEE use it"));
     }
-    if offers(Resource::PassedGpu) {
+    if offers(Resource::PassthroughGpu) {
         needed.push((format!("kata-qemu-nvidia-gpu-{tee_platform}"), "pods with GPUs in a TEE use it"));
     }
     needed

@@ -12,7 +12,7 @@ use crate::{
     cluster::{
         client::{KubeError, ResourceType},
         election,
-        source::Source,
+        source::WatchSource,
     },
     settings::Settings,
 };
@@ -39,7 +39,7 @@ impl Permission {
 
     /// The one object that it is needed for, or empty for all. Only the election's Lease is named, once it exists.
     fn object_name(&self) -> &'static str {
-        if self.resource == ResourceType::LEASE && self.verb != "create" { election::NAME } else { "" }
+        if self.resource == ResourceType::LEASE && self.verb != "create" { election::LEASE_NAME } else { "" }
     }
 
     /// Describes it as `VERB PLURAL.GROUP/SUBRESOURCE in NAMESPACE`, without the parts that are empty.
@@ -93,8 +93,8 @@ impl PermissionList {
 /// The permissions on resources that a daemon with these settings needs.
 fn needed_permissions(settings: &Settings) -> Vec<Permission> {
     let records = settings.manifest_namespace.as_str();
-    let sources = Source::all(settings);
-    let namespace_of = |source: Source| source.scope(settings).namespace.unwrap_or_default();
+    let sources = WatchSource::all(settings);
+    let namespace_of = |source: WatchSource| source.scope(settings).namespace.unwrap_or_default();
     let mut needed = PermissionList::default();
     for &source in &sources {
         needed.add(&["list", "watch"], source.resource(), &namespace_of(source));
@@ -126,8 +126,8 @@ fn needed_permissions(settings: &Settings) -> Vec<Permission> {
     if settings.capacity.label_nodes {
         needed.add(&["patch"], ResourceType::NODE, ALL_NAMESPACES);
     }
-    if sources.contains(&Source::MetadataReplicas) {
-        needed.add(&["create", "patch"], ResourceType::ENDPOINT_SLICE, &namespace_of(Source::MetadataReplicas));
+    if sources.contains(&WatchSource::MetadataReplicas) {
+        needed.add(&["create", "patch"], ResourceType::ENDPOINT_SLICE, &namespace_of(WatchSource::MetadataReplicas));
     }
     needed.0
 }
@@ -186,6 +186,6 @@ async fn is_allowed(doctor: &Doctor<'_>, mut spec: Value) -> Result<bool, KubeEr
         put(&mut spec, &["groups"], groups);
     }
     let review = json!({"apiVersion": resource.api_version, "kind": resource.kind, "spec": spec});
-    let answered = doctor.client.create(&resource.of(None), &review).await?;
+    let answered = doctor.client.create(&resource.collection(None), &review).await?;
     Ok(objects::review_allows(&answered))
 }

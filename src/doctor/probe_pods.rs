@@ -8,9 +8,9 @@ use tokio::time::{Instant, sleep};
 
 use super::{context::Doctor, objects};
 use crate::{
-    base::{json::put, request_id::new_request_id, time::later},
+    base::{json::put, request_id::new_request_id, time::add_duration},
     builder::{Builder, labels, object::Kind},
-    cluster::client::{KubeError, Path, ResourceType},
+    cluster::client::{ApiPath, KubeError, ResourceType},
     lease::LeaseId,
     manifest::Group,
     observed::pod::Pod,
@@ -76,7 +76,7 @@ impl<'a> ProbeNamespaces<'a> {
             let mut body = object.body.clone();
             put(&mut body, &["metadata", "labels", PROBE_LABEL], "true");
             let namespace = if object.kind == Kind::Namespace { None } else { Some(self.lease.as_str()) };
-            client.create(&ResourceType::from(object.kind).of(namespace), &body).await?;
+            client.create(&ResourceType::from(object.kind).collection(namespace), &body).await?;
         }
         let metadata = json!({"name": self.other, "labels": {PROBE_LABEL: "true"}});
         client.create(&namespaces(), &json!({"apiVersion": "v1", "kind": "Namespace", "metadata": metadata})).await?;
@@ -90,7 +90,7 @@ impl<'a> ProbeNamespaces<'a> {
         name: &'static str,
     ) -> Result<Result<ProbePod<'n>, PodNotStarted>, KubeError> {
         let client = self.doctor.client;
-        let pods = ResourceType::from(Kind::Pod).of(Some(namespace));
+        let pods = ResourceType::from(Kind::Pod).collection(Some(namespace));
         let began = Instant::now();
         while let Err(error) = client.create(&pods, &self.pod(name)).await {
             if error.code() != Some(403) || began.elapsed() >= SERVICE_ACCOUNT_DEADLINE {
@@ -143,7 +143,7 @@ impl<'a> ProbeNamespaces<'a> {
                 let is_own = name == self.lease || name == self.other;
                 let is_abandoned = metadata
                     .creation_timestamp
-                    .is_some_and(|created| later(created.0, ABANDONED_AFTER) < Timestamp::now());
+                    .is_some_and(|created| add_duration(created.0, ABANDONED_AFTER) < Timestamp::now());
                 if (is_own || is_abandoned) && metadata.deletion_timestamp.is_none() {
                     client.delete(&namespaces().join(&name), &metadata.uid.unwrap_or_default(), false).await?;
                 }
@@ -159,6 +159,6 @@ impl<'a> ProbeNamespaces<'a> {
 }
 
 /// The path of the collection of all namespaces.
-fn namespaces() -> Path {
-    ResourceType::from(Kind::Namespace).of(None)
+fn namespaces() -> ApiPath {
+    ResourceType::from(Kind::Namespace).collection(None)
 }

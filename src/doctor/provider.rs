@@ -45,7 +45,7 @@ fn or_unread(check: &'static str, result: Result<Finding, ChainError>) -> Findin
 async fn check_record(chain: &Chain, settings: &Settings) -> Result<Finding, ChainError> {
     let profile = chain.profile().await?;
     let rules = Rules { provider: &chain.provider, profile: &profile, required: &[], settings: &settings.market };
-    if let Err(error) = rules.standing() {
+    if let Err(error) = rules.check_standing() {
         return Ok(Finding::failed(RECORD, error, "do that, and run doctor again; until then the daemon makes no bid"));
     }
     let url = profile.host.unwrap_or_default();
@@ -95,12 +95,13 @@ fn end_of_validity(pem: &[u8]) -> Option<i64> {
 async fn check_balance(chain: &Chain, settings: &Settings) -> Result<Finding, ChainError> {
     let balances = chain.balances().await?;
     let market = &settings.market;
-    let budget = Budget { book: &MarketSpec::default(), balances: &balances, settings: market, now: Timestamp::now() };
+    let budget =
+        Budget { record: &MarketSpec::default(), balances: &balances, settings: market, now: Timestamp::now() };
     if market.bidding != Bidding::Off
         && let Err(error) = budget.check(1, false, Decimal::ZERO)
     {
         return Ok(Finding::failed(BALANCE, error, format!("send them to {}", chain.provider)));
     }
     let denom = market.fees.denom();
-    Ok(Finding::ok(BALANCE, format!("{}{denom}", balances.of(denom))))
+    Ok(Finding::ok(BALANCE, format!("{}{denom}", balances.amount_of(denom))))
 }

@@ -6,7 +6,7 @@ use super::objects::{self, RouterObject, ServerVersion};
 use crate::{
     builder::{network_policy::ROUTER_LABEL, object::Kind, route::INGRESS_CLASS},
     cluster::{
-        client::{KubeClient, KubeError, Path, ResourceType},
+        client::{ApiPath, KubeClient, KubeError, ResourceType},
         environment,
         relay::DAEMON_LABEL,
     },
@@ -28,7 +28,7 @@ pub(crate) struct Installation {
 impl Installation {
     /// Looks for the daemon's Deployment in every namespace.
     pub async fn find(client: &KubeClient) -> Result<Option<Self>, KubeError> {
-        let deployments = client.list_all(&ResourceType::from(Kind::Deployment).of(None), DAEMON_LABEL).await?;
+        let deployments = client.list_all(&ResourceType::from(Kind::Deployment).collection(None), DAEMON_LABEL).await?;
         let Some(deployment) = deployments.first() else { return Ok(None) };
         let namespace = objects::metadata_of(deployment).namespace.unwrap_or_default();
         let pod = objects::pod_spec_of(deployment);
@@ -36,7 +36,7 @@ impl Installation {
         let mut settings = None;
         let config_maps = pod.volumes.iter().flatten().filter_map(|volume| volume.config_map.as_ref());
         for source in config_maps.filter(|source| !source.name.is_empty()) {
-            let found = client.get(&ResourceType::CONFIG_MAP.of(Some(&namespace)).join(&source.name)).await?;
+            let found = client.get(&ResourceType::CONFIG_MAP.collection(Some(&namespace)).join(&source.name)).await?;
             if settings.is_none() {
                 settings = found.and_then(|config_map| objects::config_map_entry(&config_map, SETTINGS_KEY));
             }
@@ -65,7 +65,7 @@ impl Survey {
         let ready_router_pods = count_ready_router_pods(client, settings).await?;
         Ok(Self {
             settings: environment::read_once(client, settings).await?,
-            version: ServerVersion::read(&client.get(&Path::version()).await?.unwrap_or_default()),
+            version: ServerVersion::read(&client.get(&ApiPath::version()).await?.unwrap_or_default()),
             nodes: list(client, ResourceType::NODE).await?.iter().map(Node::read).collect(),
             storage_classes: list(client, ResourceType::STORAGE_CLASS).await?.iter().map(StorageClass::read).collect(),
             runtime_classes: list(client, ResourceType::RUNTIME_CLASS).await?.iter().map(objects::name_of).collect(),
@@ -82,16 +82,16 @@ impl Survey {
 
 /// Lists every object of a type that has no namespace.
 async fn list(client: &KubeClient, resource: ResourceType) -> Result<Vec<Value>, KubeError> {
-    client.list_all(&resource.of(None), "").await
+    client.list_all(&resource.collection(None), "").await
 }
 
 /// The path of the IngressClass or the Gateway that leases' routes name.
-fn router_path(settings: &Settings) -> Path {
+fn router_path(settings: &Settings) -> ApiPath {
     let routing = &settings.routing;
     match routing.mode {
-        IngressMode::Ingress => ResourceType::INGRESS_CLASS.of(None).join(INGRESS_CLASS),
+        IngressMode::Ingress => ResourceType::INGRESS_CLASS.collection(None).join(INGRESS_CLASS),
         IngressMode::GatewayApi => {
-            ResourceType::GATEWAY.of(Some(&routing.gateway_namespace)).join(&routing.gateway_name)
+            ResourceType::GATEWAY.collection(Some(&routing.gateway_namespace)).join(&routing.gateway_name)
         }
     }
 }
@@ -104,7 +104,7 @@ async fn count_ready_router_pods(client: &KubeClient, settings: &Settings) -> Re
             let (key, value) = ROUTER_LABEL;
             let selector = format!("{key}={value}");
             let mut ready = 0;
-            for namespace in client.list_all(&ResourceType::from(Kind::Namespace).of(None), &selector).await? {
+            for namespace in client.list_all(&ResourceType::from(Kind::Namespace).collection(None), &selector).await? {
                 ready += count_ready_pods(client, &objects::name_of(&namespace), &selector).await?;
             }
             Ok(ready)
@@ -113,6 +113,6 @@ async fn count_ready_router_pods(client: &KubeClient, settings: &Settings) -> Re
 }
 
 async fn count_ready_pods(client: &KubeClient, namespace: &str, selector: &str) -> Result<usize, KubeError> {
-    let pods = client.list_all(&ResourceType::from(Kind::Pod).of(Some(namespace)), selector).await?;
+    let pods = client.list_all(&ResourceType::from(Kind::Pod).collection(Some(namespace)), selector).await?;
     Ok(pods.iter().filter(|pod| Pod::read(pod).ready).count())
 }

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::targets;
 pub(crate) use super::targets::LocationInput;
 use crate::{
-    base::{diagnostic::quote, rejection::Rejection, time::floored},
+    base::{diagnostic::quote, rejection::Rejection, time::floor_to_second},
     lease::dns,
     record::{
         fleet::{HealthHistory, LEVELS_RELEASE_NAME, Release, ReleaseGoal},
@@ -151,7 +151,7 @@ fn apply(command: &ReleaseCommand, release: &mut Release, now: Timestamp) -> Res
 
     // A new epoch is the time in milliseconds, or one more than the last if the clock has not passed that.
     let new_epoch = now.as_millisecond().unsigned_abs().max(release.epoch.saturating_add(1));
-    let now = floored(now);
+    let now = floor_to_second(now);
     let mut warnings = Vec::new();
     match &command.verb {
         ReleaseAction::Submit { goal, over_seconds } => {

@@ -29,7 +29,7 @@ pub(super) fn while_running(
     share: u32,
 ) -> LocationHealth {
     match status {
-        LocationStatus::Unseen(cause) => unseen(cause),
+        LocationStatus::Unreachable(cause) => unseen(cause),
         LocationStatus::Refused(cause) => failed(cause),
         LocationStatus::Lease(Some(lease)) if lease.epoch > release.epoch => {
             failed("another daemon drives the application there")
@@ -59,9 +59,9 @@ fn judge_lease(release: &Release, location: &Location, lease: &RemoteLeaseStatus
         }
         Some(LeaseState::Running) => LocationHealth::Well,
         _ if lease.is_degraded => LocationHealth::Degraded("some of its pods are not available".into()),
-        Some(LeaseState::Deploying) if share < 100 && lease.reached >= share => LocationHealth::Well,
+        Some(LeaseState::Deploying) if share < 100 && lease.reached_share >= share => LocationHealth::Well,
         Some(LeaseState::Deploying) => {
-            LocationHealth::Awaited(format!("the version is starting, and has {}% of {share}%", lease.reached))
+            LocationHealth::Awaited(format!("the version is starting, and has {}% of {share}%", lease.reached_share))
         }
         Some(LeaseState::Suspended) => failed("its lease is suspended"),
         _ => failed(&lease.message),
@@ -84,7 +84,7 @@ fn judge_level_change(release: &Release, change: &RemoteLevelChange, share: u32)
 /// Judges a location that should go back, or close the application. One that has failed at it is not waited for.
 pub(super) fn while_aborting(release: &Release, location: &Location, status: &LocationStatus) -> LocationHealth {
     let is_busy = match status {
-        LocationStatus::Unseen(cause) => return unseen(cause),
+        LocationStatus::Unreachable(cause) => return unseen(cause),
         LocationStatus::Refused(cause) => return failed(cause),
         LocationStatus::Lease(lease) if release.goal == ReleaseGoal::Killed => {
             lease.as_ref().is_none_or(|lease| lease.state != Some(LeaseState::Closed))

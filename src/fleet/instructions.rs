@@ -19,7 +19,7 @@ pub(crate) enum Instruction {
     /// Stop the steps that a service has of its own, until the next `Run`.
     Hold,
     /// Go back to what ran before the release.
-    Back,
+    RollBack,
     /// Close the application's lease.
     Close,
     /// Start a change of commit levels that has this id. With `skips_steps`, its leases move with no soak.
@@ -62,7 +62,7 @@ fn for_application(release: &Release, lease: Option<&RemoteLeaseStatus>, share: 
     }
     if release.position.phase == Phase::Aborting {
         let must_go_back = lease.is_some_and(|lease| lease.epoch < release.epoch && !lease.is_closed());
-        return must_go_back.then_some(Instruction::Back);
+        return must_go_back.then_some(Instruction::RollBack);
     }
     if let Some(share) = share {
         let must_run = lease.is_none_or(|lease| is_behind(release, lease, share));

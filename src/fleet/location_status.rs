@@ -14,7 +14,7 @@ pub(crate) type LocationStatuses = BTreeMap<String, LocationStatus>;
 #[derive(Debug, Clone, PartialEq)]
 pub(crate) enum LocationStatus {
     /// The location gave no usable answer, for this reason.
-    Unseen(String),
+    Unreachable(String),
     /// The location refused an instruction, for this reason.
     Refused(String),
     /// The application's lease in the location, if it exists.
@@ -36,7 +36,7 @@ pub(crate) struct RemoteLeaseStatus {
     /// The percentage of the traffic that the version may have.
     pub share: u32,
     /// The percentage of the traffic that the version has got to.
-    pub reached: u32,
+    pub reached_share: u32,
     /// How often the version's containers have restarted.
     pub restarts: u32,
     /// Whether the lease's rollout has been told to hold.

@@ -12,7 +12,7 @@ use super::{
     location_status::{LocationStatus, LocationStatuses},
 };
 use crate::{
-    base::time::later,
+    base::time::add_duration,
     record::{
         fleet::{HealthHistory, LocationAccess, Release, ReleaseGoal},
         position::Phase,
@@ -53,12 +53,12 @@ pub(crate) fn advanced(
 }
 
 fn status_of(statuses: &LocationStatuses, name: &str) -> LocationStatus {
-    statuses.get(name).cloned().unwrap_or_else(|| LocationStatus::Unseen("it has not been asked".into()))
+    statuses.get(name).cloned().unwrap_or_else(|| LocationStatus::Unreachable("it has not been asked".into()))
 }
 
 /// The health and the name of the worst location whose wave has begun. A tie goes to the first by name.
 fn worst_location<'a>(release: &'a Release, statuses: &LocationStatuses) -> (LocationHealth, &'a str) {
-    let judged = release.touched().filter_map(|(name, location)| {
+    let judged = release.touched_locations().filter_map(|(name, location)| {
         let share = release.share_of(name)?;
         Some((health::while_running(release, location, &status_of(statuses, name), share), Reverse(name)))
     });
@@ -76,7 +76,7 @@ fn note_baselines(release: &mut Release, statuses: &LocationStatuses) {
         }
         let Some(location) = release.sites.get_mut(name) else { continue };
         match status {
-            LocationStatus::Lease(Some(lease)) if lease.epoch == release.epoch && lease.reached > 0 => {
+            LocationStatus::Lease(Some(lease)) if lease.epoch == release.epoch && lease.reached_share > 0 => {
                 // The count falls when a pod is replaced.
                 location.restarts = Some(location.restarts.map_or(lease.restarts, |before| before.min(lease.restarts)));
             }
@@ -101,7 +101,7 @@ fn act_on_health(release: &mut Release, health: LocationHealth, location: &str, 
     match health {
         LocationHealth::Well => run_clock(release, GoalStatus::Met, now),
         LocationHealth::Failed(cause) => run_clock(release, GoalStatus::Failed(format!("{location}: {cause}")), now),
-        LocationHealth::Degraded(cause) if later(degraded_since, MAX_DEGRADED_TIME) <= now => {
+        LocationHealth::Degraded(cause) if add_duration(degraded_since, MAX_DEGRADED_TIME) <= now => {
             run_clock(release, GoalStatus::Failed(format!("{location}: {cause}, after a minute")), now);
         }
         LocationHealth::Awaited(cause) | LocationHealth::Degraded(cause) => {
@@ -122,7 +122,7 @@ fn run_clock(release: &mut Release, status: GoalStatus, now: Timestamp) {
         release.position = release.position.advanced(&steps, GoalStatus::Met, &clock);
     }
 
-    let is_heartbeat_due = later(release.watch.checked_at, HEARTBEAT_INTERVAL) <= now;
+    let is_heartbeat_due = add_duration(release.watch.checked_at, HEARTBEAT_INTERVAL) <= now;
     if release.position.step != old_step {
         release.watch = HealthHistory::start(now);
         release.mark_reached_locations();
@@ -135,7 +135,7 @@ fn run_clock(release: &mut Release, status: GoalStatus, now: Timestamp) {
 fn follow_abort(release: &mut Release, statuses: &LocationStatuses, now: Timestamp) {
     let mut awaited = None;
     let mut failures = Vec::new();
-    for (name, location) in release.touched() {
+    for (name, location) in release.touched_locations() {
         match health::while_aborting(release, location, &status_of(statuses, name)) {
             LocationHealth::Well => {}
             LocationHealth::Failed(cause) => failures.push(format!("{name}: {cause}")),

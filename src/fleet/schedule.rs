@@ -8,7 +8,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 
 use crate::{
-    base::time::later,
+    base::time::add_duration,
     record::{
         fleet::{Release, ReleaseGoal},
         position::{Phase, Position},
@@ -48,7 +48,7 @@ pub(crate) struct ReleaseStage {
 
 /// A stage, with when it would start and end.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) struct Projected {
+pub(crate) struct ProjectedStage {
     pub stage: ReleaseStage,
     /// The version's percentage of the whole fleet's traffic, with all locations weighing the same.
     pub fleet_share: u32,
@@ -97,7 +97,7 @@ impl Release {
     }
 
     /// The current stage and those after it, if the release ran from `now` and every location kept up.
-    pub fn projection(&self, now: Timestamp) -> Vec<Projected> {
+    pub fn projection(&self, now: Timestamp) -> Vec<ProjectedStage> {
         if !matches!(self.position.phase, Phase::Running | Phase::Paused | Phase::Halted) {
             return Vec::new();
         }
@@ -108,7 +108,7 @@ impl Release {
         let mut projection = Vec::new();
         let mut start = position.resumed(now).since.0;
         for (stage, end) in stages.zip(ends) {
-            projection.push(Projected { stage, fleet_share: self.fleet_share(stage), start, end });
+            projection.push(ProjectedStage { stage, fleet_share: self.fleet_share(stage), start, end });
             start = end;
         }
         projection
@@ -124,12 +124,12 @@ impl Release {
     }
 
     /// When the current stage will end, if its clock is running.
-    pub fn due(&self) -> Option<Timestamp> {
+    pub fn stage_ends_at(&self) -> Option<Timestamp> {
         let position = self.effective_position();
         if position.phase != Phase::Running {
             return None;
         }
-        Some(later(position.since.0, self.stage()?.length))
+        Some(add_duration(position.since.0, self.stage()?.length))
     }
 
     /// The position to tell time by: a running release counts as paused while it waits for a location.

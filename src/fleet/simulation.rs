@@ -117,7 +117,7 @@ impl World {
                 version,
                 epoch,
                 share,
-                reached: share,
+                reached_share: share,
                 restarts: 0,
                 is_held: false,
                 is_degraded: false,
@@ -132,7 +132,7 @@ impl World {
                 *status = lease(if fails { LeaseState::Failed } else { state }, version, share);
             }
             (Instruction::Hold, LocationStatus::Lease(Some(lease))) => lease.is_held = true,
-            (Instruction::Back, _) => *status = lease(LeaseState::Running, "before".into(), 100),
+            (Instruction::RollBack, _) => *status = lease(LeaseState::Running, "before".into(), 100),
             (Instruction::Close, _) => *status = lease(LeaseState::Closed, version, 0),
             (Instruction::Apply { id, levels, .. }, LocationStatus::Levels(current, change)) => {
                 assert!(change.as_ref().is_none_or(|change| change.phase.is_over()), "{name} is busy");
@@ -161,9 +161,9 @@ impl World {
         }
         let mut statuses = LocationStatuses::new();
         let mut has_acted = false;
-        for (name, location) in release.touched() {
+        for (name, location) in release.touched_locations() {
             let mut status = if self.cut_off.contains(name) {
-                LocationStatus::Unseen("no route".into())
+                LocationStatus::Unreachable("no route".into())
             } else {
                 self.locations[name].clone()
             };

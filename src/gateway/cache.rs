@@ -45,6 +45,7 @@ impl<K: Hash + Eq + Clone, V: Clone> Cache<K, V> {
 
     /// Forgets the entries that have expired and are not being fetched.
     pub fn sweep(&self) {
-        self.0.forget(|entry| entry.try_lock().is_ok_and(|cached| !cached.as_ref().is_some_and(Expiring::is_fresh)));
+        self.0
+            .forget_idle(|entry| entry.try_lock().is_ok_and(|cached| !cached.as_ref().is_some_and(Expiring::is_fresh)));
     }
 }

@@ -10,7 +10,7 @@ use super::{
 };
 use crate::{
     base::{diagnostic::quote, rejection::Rejection, request_id::new_request_id},
-    chain::queries::Deployment,
+    chain::queries::ChainDeployment,
     intake::{
         migration::{self, Movable},
         request::{LeaseCommand, LeaseRequest},
@@ -131,7 +131,7 @@ fn migration_error(rejection: Rejection) -> GatewayError {
 /// Parses and checks a manifest, and makes the request that deploys it for each of `leases`.
 fn deploy_requests(
     text: ManifestText,
-    deployment: &Deployment,
+    deployment: &ChainDeployment,
     leases: Vec<LeaseId>,
     settings: &Settings,
 ) -> Result<Vec<LeaseRequest>, GatewayError> {
@@ -162,7 +162,7 @@ fn deploy_requests(
 }
 
 /// Checks that a manifest has the deployment's hash, and asks for the resources that the deployment has ordered.
-fn check_against_chain(manifest: &Manifest, deployment: &Deployment) -> Result<(), GatewayError> {
+fn check_against_chain(manifest: &Manifest, deployment: &ChainDeployment) -> Result<(), GatewayError> {
     if manifest.version().as_bytes()[..] != deployment.hash {
         return Err(GatewayError::unprocessable(
             "manifest version validation failed: its hash is not the deployment's; update the deployment on chain first",

@@ -100,7 +100,7 @@ impl Gateway {
     pub fn sweep(&self) {
         self.keys.sweep();
         self.certificates.sweep();
-        self.tenants.forget(GatewayUsage::is_idle);
-        self.sources.forget(GatewayUsage::is_idle);
+        self.tenants.forget_idle(GatewayUsage::is_idle);
+        self.sources.forget_idle(GatewayUsage::is_idle);
     }
 }

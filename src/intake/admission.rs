@@ -189,7 +189,7 @@ impl Admission<'_> {
     pub fn allocation(&self, spec: &TenancySpec, revision: &Revision) -> Allocation {
         let services: Vec<_> = revision.services().collect();
         let claims = self.ledger.claims_of(&spec.lease.namespace());
-        lease_allocation::with(self.observed, Some(spec), &services, claims, self.settings)
+        lease_allocation::with_spec(self.observed, Some(spec), &services, claims, self.settings)
     }
 
     /// The cluster as this lease finds it, if it asks for `allocation`.

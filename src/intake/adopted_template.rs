@@ -23,7 +23,7 @@ pub(crate) fn template_as_found(
     let rendering = Rendering { gpu, expands_env: true, ..Rendering::default() };
     let fresh = PinnedTemplate::new(&imported.lease, &imported.group, service, settings, &rendering);
     match observed.objects.get(&(kind, names::workload(service))) {
-        Some(workload) => fresh.found(service, &workload.json()),
+        Some(workload) => fresh.adopted_from(service, &workload.json()),
         None => fresh,
     }
 }
@@ -35,7 +35,7 @@ pub(crate) fn recover(observed: &Observed, service: &Service, settings: &Setting
         return None;
     }
     // A Manifest that we wrote may be ahead of the workload.
-    let (_, manifest) = observed.of_kind(|kind| kind == Kind::Manifest).find(|(_, live)| !live.ours)?;
+    let (_, manifest) = observed.of_kind(|kind| kind == Kind::Manifest).find(|(_, live)| !live.is_ours)?;
     let imported = Imported::read(&manifest.json()).ok()?;
     let found = imported.group.services.iter().find(|found| found.name == service.name)?;
     fingerprint::has_same_pods(found, service).then(|| template_as_found(&imported, found, observed, settings))

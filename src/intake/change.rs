@@ -37,7 +37,7 @@ impl RecordChange {
     }
 
     /// The change that stores `revision` and makes `spec` want it, for this cause and request id.
-    pub fn listing(
+    pub fn with_revision(
         revision: Revision,
         mut spec: TenancySpec,
         (cause, request_id): (Cause, &str),
@@ -66,7 +66,7 @@ impl RecordChange {
             allowance: SurgeAllowance::default(),
         });
         if let Some(record) = observed.readable_record() {
-            trim_history(&mut spec, record, settings.rollouts.history);
+            trim_history(&mut spec, record, settings.rollouts.history_limit);
             trim_requests(&mut spec, observed, record);
         }
         Ok(Self { revision: Some(encoded), ..Self::of_spec(spec) })

@@ -13,7 +13,7 @@ use crate::{
     base::{
         diagnostic::{Refusal, quote},
         rejection::Rejection,
-        time::later,
+        time::add_duration,
     },
     builder::{Builder, policy},
     observed::running::{self, Target},
@@ -63,7 +63,7 @@ impl Intake<'_> {
         let record = self.record.filter(|record| record.spec.state == DesiredState::Active)?;
         let mut services = self.observed.revision(record.status.deployed?)?.services();
         let has_jobs = services.any(|(service, _)| !policy::of(service, settings).jobs.close.is_empty());
-        has_jobs.then(|| Time(later(self.context.now, settings.policies.close_deadline)))
+        has_jobs.then(|| Time(add_duration(self.context.now, settings.policies.close_deadline)))
     }
 
     /// Promotes, pauses, resumes or aborts the update that is under way.
@@ -75,7 +75,7 @@ impl Intake<'_> {
 
     /// Refuses a lease that is closed, suspended, or another provider daemon's.
     pub fn check_active(&self) -> Result<(), Rejection> {
-        let is_foreign = self.observed.namespace().is_some_and(|(_, namespace)| !namespace.ours);
+        let is_foreign = self.observed.namespace().is_some_and(|(_, namespace)| !namespace.is_ours);
         match self.record.map(|record| record.spec.state) {
             Some(DesiredState::Closed) => Err(closed()),
             Some(DesiredState::Suspended) => Err(Rejection::Conflict("the lease is suspended; resume it first".into())),

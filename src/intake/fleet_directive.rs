@@ -20,7 +20,7 @@ use crate::{
 const KILLED: &str = "its application was killed";
 
 /// The refusal of a directive for a lease that a tenant has on chain.
-pub(crate) fn on_chain() -> Rejection {
+pub(crate) fn on_chain_refusal() -> Rejection {
     Rejection::Conflict(
         "the lease is a tenant's, on chain, so its manifest is theirs to change; give the application a lease of its own"
             .into(),
@@ -121,7 +121,7 @@ impl Intake<'_> {
 /// Refuses a directive of `application` for a lease that is a tenant's, or another application's.
 fn check_membership(spec: &TenancySpec, application: &str) -> Result<(), Rejection> {
     if spec.on_chain || spec.adopted.is_some() {
-        return Err(on_chain());
+        return Err(on_chain_refusal());
     }
     match &spec.fleet {
         Some(membership) if membership.application != application => Err(Rejection::Conflict(format!(

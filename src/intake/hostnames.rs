@@ -6,7 +6,7 @@ use super::context::IntakeContext;
 use crate::{
     base::{
         diagnostic::{Diagnostic, quote},
-        time::later,
+        time::add_duration,
     },
     builder::object::Kind,
     manifest::{Group, MAX_EXPOSES, service::Service},
@@ -22,7 +22,7 @@ pub(crate) fn accepted_by(group: &Group) -> Vec<String> {
 
 /// Makes `spec` ask for `hosts`, and hold for its owner those that the lease has and gives up.
 pub(super) fn set(spec: &mut TenancySpec, hosts: Vec<String>, observed: &Observed, context: &IntakeContext<'_>) {
-    let until = Time(later(context.now, context.settings.routing.hostname_hold));
+    let until = Time(add_duration(context.now, context.settings.routing.hostname_hold));
     let had = spec.hosts.iter().filter(|host| observed.objects.contains_key(&(Kind::ProviderHost, (*host).clone())));
     let newly_released = had.map(|host| ReleasedHost { host: host.clone(), until: until.clone() });
     spec.released = newly_released

@@ -37,7 +37,7 @@ pub(crate) enum Movable {
 }
 
 /// The move of one claim, which is a `ProviderHost` or a `ProviderLeasedIP`.
-pub(crate) struct Move {
+pub(crate) struct ClaimMove {
     /// The claim as the destination would write it.
     pub claim: Object,
     /// The destination's service that gets it.
@@ -78,7 +78,7 @@ pub(crate) fn moves(
     names: &[String],
     settings: &Settings,
     holder: &dyn Fn(&ObjectKey) -> Option<Arc<Observed>>,
-) -> Result<Vec<Move>, Rejection> {
+) -> Result<Vec<ClaimMove>, Rejection> {
     let id = destination.id().ok_or_else(|| Rejection::Invalid("destination deployment does not exist".into()))?;
     if names.is_empty() {
         return Err(Rejection::Invalid("nothing to migrate: the list is empty".into()));
@@ -95,7 +95,7 @@ pub(crate) fn moves(
         }
         for claim in claims {
             let service = ClaimSpec::of(&claim.body).service_name.unwrap_or_default();
-            let mut next = Move { claim: claim.clone(), service, from: None, address: None };
+            let mut next = ClaimMove { claim: claim.clone(), service, from: None, address: None };
             let key = claim.key();
             if let Some(other) = holder(&key).and_then(|source| read_holder(&source, &key))
                 && other.lease != id

@@ -7,7 +7,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 
 use super::admission::no_room;
 use crate::{
-    base::{rejection::Rejection, time::later},
+    base::{rejection::Rejection, time::add_duration},
     capacity::{
         demand::Demand,
         fit::{ProjectedCluster, Requester},
@@ -59,7 +59,7 @@ impl<'a> ReservationRequest<'a> {
             Some(kept) => kept.spec.cards.clone(),
             None => self.find_room(&order, ledger, now)?,
         };
-        let expires_at = Time(later(now, lifetime));
+        let expires_at = Time(add_duration(now, lifetime));
         Ok(ReservationSpec { format: FORMAT, order, group_spec: self.group_spec, cards: gpus, expires_at })
     }
 

@@ -86,7 +86,8 @@ impl Intake<'_> {
         let revision =
             Revision { lease: lease.clone(), number, manifest: manifest.clone(), group: group.name.clone(), templates };
         let now = self.context.now;
-        let change = RecordChange::listing(revision, spec, (cause, &self.request.id), self.observed, settings, now)?;
+        let change =
+            RecordChange::with_revision(revision, spec, (cause, &self.request.id), self.observed, settings, now)?;
         Ok(RecordChange { rendered, warnings: hosts.warnings, ..change })
     }
 
@@ -108,7 +109,7 @@ impl Intake<'_> {
         let mut entries = Vec::new();
         for (secret, stored) in &self.observed.revisions {
             if let Ok(revision) = &stored.content
-                && running::running(self.observed, revision).next().is_some()
+                && running::services_running(self.observed, revision).next().is_some()
             {
                 entries.push(RevisionEntry {
                     number: revision.number,

@@ -220,7 +220,7 @@ mod tests {
 
     use super::*;
     use crate::{
-        capacity::{lease_allocation, ledger::Ledger, ledger_object::Supply, tests::node},
+        capacity::{lease_allocation, ledger::Ledger, ledger_object::LedgerObject, tests::node},
         intake::request::LeaseCommand,
         observed::node::Node,
         simulator::instant::{World, sdl},
@@ -263,7 +263,7 @@ mod tests {
         let mut ledger = Ledger::default();
         let namespace = world.id.namespace();
         let size = json!({"cpu": cpus.to_string(), "memory": "1Ti"});
-        ledger.supply("node", Some(Supply::Node(Node::read(&node("node", &size, &Value::Null)).into())));
+        ledger.set_object("node", Some(LedgerObject::Node(Node::read(&node("node", &size, &Value::Null)).into())));
         ledger.set_allocation(
             &namespace,
             lease_allocation::of(&world.observed, ledger.claims_of(&namespace), &world.settings),

@@ -130,7 +130,7 @@ impl OrderId {
     }
 
     /// Returns the lease that this order becomes if `provider` wins it.
-    pub fn with(&self, provider: Address) -> LeaseId {
+    pub fn with_provider(&self, provider: Address) -> LeaseId {
         LeaseId { owner: self.owner.clone(), dseq: self.dseq, gseq: self.gseq, oseq: self.oseq, provider }
     }
 

@@ -3,7 +3,7 @@
 use std::{collections::HashSet, ops::RangeInclusive};
 
 use super::resources::{Attribute, Resources};
-use crate::base::diagnostic::{Diagnostic, Part, ServiceNotes, quote};
+use crate::base::diagnostic::{Diagnostic, ServiceNotes, ServicePart, quote};
 
 const MIB: u64 = 1 << 20;
 const TIB: u64 = 1 << 40;
@@ -39,7 +39,7 @@ const GROUP_LIMITS: [GroupLimit; 3] = [
 ];
 
 impl ReplicaLimit {
-    fn check(&self, amount: u64, part: Part, notes: &mut ServiceNotes<'_>) {
+    fn check(&self, amount: u64, part: ServicePart, notes: &mut ServiceNotes<'_>) {
         if !self.range.contains(&amount) {
             let fix = format!("ask for {} per replica", self.shown);
             notes.error(part, format!("{} is outside the chain's limits", self.what), fix);
@@ -49,11 +49,11 @@ impl ReplicaLimit {
 
 /// Notes what the chain would refuse in one replica's resources.
 pub(crate) fn check_replica(resources: &Resources, notes: &mut ServiceNotes<'_>) {
-    REPLICA_CPU.check(resources.cpu.units, Part::Cpu, notes);
-    REPLICA_MEMORY.check(resources.memory.size, Part::Memory, notes);
-    REPLICA_GPUS.check(resources.gpu.units, Part::Gpu, notes);
+    REPLICA_CPU.check(resources.cpu.units, ServicePart::Cpu, notes);
+    REPLICA_MEMORY.check(resources.memory.size, ServicePart::Memory, notes);
+    REPLICA_GPUS.check(resources.gpu.units, ServicePart::Gpu, notes);
     for (index, volume) in resources.storage.iter().enumerate() {
-        REPLICA_VOLUME.check(volume.size, Part::Volume(index), notes);
+        REPLICA_VOLUME.check(volume.size, ServicePart::Volume(index), notes);
     }
     check_gpu_attributes(&resources.gpu.attributes, notes);
 }
@@ -62,10 +62,10 @@ fn check_gpu_attributes(attributes: &[Attribute], notes: &mut ServiceNotes<'_>) 
     let mut keys = HashSet::new();
     for Attribute { key, .. } in attributes {
         if !keys.insert(key) {
-            notes.error(Part::Gpu, format!("the GPU {} is a duplicate", quote(key)), "list it once");
+            notes.error(ServicePart::Gpu, format!("the GPU {} is a duplicate", quote(key)), "list it once");
         } else if !is_attribute_key(key) {
             let fix = "use letters, digits, `_`, `.` and `-` in a model, and no `ram` or `interface` beside `*`";
-            notes.error(Part::Gpu, format!("the chain refuses the GPU attribute {}", quote(key)), fix);
+            notes.error(ServicePart::Gpu, format!("the chain refuses the GPU attribute {}", quote(key)), fix);
         }
     }
 }

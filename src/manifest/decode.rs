@@ -5,15 +5,16 @@ use super::{
     model::{Group, Manifest},
     resources::{Attribute, Endpoint, Memory, Resources, Units, Volume},
     service::{
-        Credentials, EnvEntry, Expose, HttpOptions, Mount, Params, Permissions, Protocol, ProxyOptions, Service, Tee,
+        EnvEntry, Expose, HttpOptions, Mount, Params, Permissions, Protocol, ProxyOptions, RegistryCredentials,
+        Service, Tee,
     },
     source_map::{Places, SourceMap, note_place},
 };
 use crate::base::{
-    diagnostic::{Part, Refusal},
+    diagnostic::{Refusal, ServicePart},
     document::{
         self,
-        reader::{Field, Fields, Reader},
+        reader::{DocumentReader, Field, Fields},
     },
 };
 
@@ -26,7 +27,7 @@ impl Manifest {
 }
 
 /// Reads a manifest, which is a list of groups, and notes where each part of it stands.
-pub(crate) fn manifest(reader: &mut Reader, root: Field<'_>) -> (Manifest, SourceMap) {
+pub(crate) fn manifest(reader: &mut DocumentReader, root: Field<'_>) -> (Manifest, SourceMap) {
     reader.any_case = true;
     let mut groups = Vec::new();
     let mut map = SourceMap::default();
@@ -41,29 +42,29 @@ pub(crate) fn manifest(reader: &mut Reader, root: Field<'_>) -> (Manifest, Sourc
 }
 
 /// Reads the whole number under `key`, which is 0 when absent.
-pub(super) fn number(reader: &mut Reader, fields: Fields<'_>, key: &str) -> u32 {
+pub(super) fn number(reader: &mut DocumentReader, fields: Fields<'_>, key: &str) -> u32 {
     reader.number(fields.get(key), 0..=u32::MAX).unwrap_or(0)
 }
 
 /// Reads a list of strings, in which a null item is an empty string.
-pub(super) fn strings(reader: &mut Reader, field: Option<Field<'_>>) -> Vec<String> {
+pub(super) fn strings(reader: &mut DocumentReader, field: Option<Field<'_>>) -> Vec<String> {
     reader.list(field).into_iter().map(|item| reader.string(item)).collect()
 }
 
 /// Reads each item of a list with `read`, and notes its place as the `part` with its index. An absent list gives `None`.
 fn placed_list<'n, T>(
-    reader: &mut Reader,
+    reader: &mut DocumentReader,
     field: Option<Field<'n>>,
     places: &mut Places,
-    part: impl Fn(usize) -> Part,
-    read: impl Fn(&mut Reader, Field<'n>) -> T,
+    part: impl Fn(usize) -> ServicePart,
+    read: impl Fn(&mut DocumentReader, Field<'n>) -> T,
 ) -> Option<Vec<T>> {
     let items = reader.list(field?);
     places.extend(items.iter().enumerate().map(|(index, item)| (part(index), item.span())));
     Some(items.into_iter().map(|item| read(reader, item)).collect())
 }
 
-fn service(reader: &mut Reader, field: Field<'_>) -> (Service, Places) {
+fn service(reader: &mut DocumentReader, field: Field<'_>) -> (Service, Places) {
     const KEYS: [&str; 11] = [
         "name",
         "image",
@@ -78,15 +79,15 @@ fn service(reader: &mut Reader, field: Field<'_>) -> (Service, Places) {
         "interconnectGroup",
     ];
     let fields = reader.fields(field, &KEYS);
-    let mut places = vec![(Part::Name, fields.get("name").unwrap_or(field).span())];
-    note_place(&mut places, Part::Image, fields.get("image"));
-    note_place(&mut places, Part::Count, fields.get("count"));
+    let mut places = vec![(ServicePart::Name, fields.get("name").unwrap_or(field).span())];
+    note_place(&mut places, ServicePart::Image, fields.get("image"));
+    note_place(&mut places, ServicePart::Count, fields.get("count"));
     let service = Service {
-        args: placed_list(reader, fields.get("args"), &mut places, Part::Arg, Reader::string),
-        command: placed_list(reader, fields.get("command"), &mut places, Part::Command, Reader::string),
+        args: placed_list(reader, fields.get("args"), &mut places, ServicePart::Arg, DocumentReader::string),
+        command: placed_list(reader, fields.get("command"), &mut places, ServicePart::Command, DocumentReader::string),
         count: number(reader, fields, "count"),
         credentials: fields.get("credentials").map(|field| credentials(reader, field)),
-        env: placed_list(reader, fields.get("env"), &mut places, Part::Env, |reader, item| {
+        env: placed_list(reader, fields.get("env"), &mut places, ServicePart::Env, |reader, item| {
             EnvEntry(reader.string(item))
         }),
         expose: fields.get("expose").map(|field| exposes(reader, field, &mut places)),
@@ -103,9 +104,9 @@ fn service(reader: &mut Reader, field: Field<'_>) -> (Service, Places) {
 }
 
 /// Reads a registry login, which an SDL and a manifest write alike.
-pub(crate) fn credentials(reader: &mut Reader, field: Field<'_>) -> Credentials {
+pub(crate) fn credentials(reader: &mut DocumentReader, field: Field<'_>) -> RegistryCredentials {
     let fields = reader.fields(field, &["host", "username", "password", "email"]);
-    Credentials {
+    RegistryCredentials {
         email: reader.string(fields.get("email")),
         host: reader.string(fields.get("host")),
         password: reader.string(fields.get("password")),
@@ -113,26 +114,26 @@ pub(crate) fn credentials(reader: &mut Reader, field: Field<'_>) -> Credentials 
     }
 }
 
-fn params(reader: &mut Reader, field: Field<'_>, places: &mut Places) -> Params {
+fn params(reader: &mut DocumentReader, field: Field<'_>, places: &mut Places) -> Params {
     let fields = reader.fields(field, &["storage", "credentials", "permissions", "tee"]);
     let credentials = fields.get("credentials").map(|field| credentials(reader, field));
 
-    note_place(places, Part::Permissions, fields.get("permissions"));
+    note_place(places, ServicePart::Permissions, fields.get("permissions"));
     let permissions = fields.get("permissions").map(|field| permissions(reader, field));
 
-    let storage = placed_list(reader, fields.get("storage"), places, Part::Mount, mount);
+    let storage = placed_list(reader, fields.get("storage"), places, ServicePart::Mount, mount);
 
-    note_place(places, Part::Tee, fields.get("tee"));
+    note_place(places, ServicePart::Tee, fields.get("tee"));
     let tee = fields.get("tee").map(|field| tee(reader, field));
     Params { credentials, permissions, storage, tee }
 }
 
-fn permissions(reader: &mut Reader, field: Field<'_>) -> Permissions {
+fn permissions(reader: &mut DocumentReader, field: Field<'_>) -> Permissions {
     let fields = reader.fields(field, &["read"]);
     Permissions { read: strings(reader, fields.get("read")) }
 }
 
-fn mount(reader: &mut Reader, field: Field<'_>) -> Mount {
+fn mount(reader: &mut DocumentReader, field: Field<'_>) -> Mount {
     let fields = reader.fields(field, &["name", "mount", "readOnly"]);
     Mount {
         path: reader.string(fields.get("mount")),
@@ -141,22 +142,22 @@ fn mount(reader: &mut Reader, field: Field<'_>) -> Mount {
     }
 }
 
-fn tee(reader: &mut Reader, field: Field<'_>) -> Tee {
+fn tee(reader: &mut DocumentReader, field: Field<'_>) -> Tee {
     let fields = reader.fields(field, &["type", "attestation"]);
     Tee { attestation: reader.flag(fields.get("attestation")), kind: reader.string(fields.get("type")) }
 }
 
-fn exposes(reader: &mut Reader, field: Field<'_>, places: &mut Places) -> Vec<Expose> {
+fn exposes(reader: &mut DocumentReader, field: Field<'_>, places: &mut Places) -> Vec<Expose> {
     let items = reader.list(field);
     let mut exposes = Vec::with_capacity(items.len());
     for (index, item) in items.into_iter().enumerate() {
-        places.push((Part::Expose(index), item.span()));
+        places.push((ServicePart::Expose(index), item.span()));
         exposes.push(expose(reader, item, index, places));
     }
     exposes
 }
 
-fn expose(reader: &mut Reader, field: Field<'_>, index: usize, places: &mut Places) -> Expose {
+fn expose(reader: &mut DocumentReader, field: Field<'_>, index: usize, places: &mut Places) -> Expose {
     const KEYS: [&str; 9] =
         ["port", "externalPort", "proto", "service", "global", "hosts", "httpOptions", "ip", "endpointSequenceNumber"];
     let fields = reader.fields(field, &KEYS);
@@ -173,7 +174,13 @@ fn expose(reader: &mut Reader, field: Field<'_>, index: usize, places: &mut Plac
         endpoint_sequence_number: number(reader, fields, "endpointSequenceNumber"),
         external_port: number(reader, fields, "externalPort"),
         global: reader.flag(fields.get("global")),
-        hosts: placed_list(reader, fields.get("hosts"), places, |host| Part::Host(index, host), Reader::string),
+        hosts: placed_list(
+            reader,
+            fields.get("hosts"),
+            places,
+            |host| ServicePart::Host(index, host),
+            DocumentReader::string,
+        ),
         http_options: http_options(reader, fields.get("httpOptions")),
         ip: reader.string(fields.get("ip")),
         port: number(reader, fields, "port"),
@@ -182,7 +189,7 @@ fn expose(reader: &mut Reader, field: Field<'_>, index: usize, places: &mut Plac
     }
 }
 
-fn http_options(reader: &mut Reader, field: Option<Field<'_>>) -> HttpOptions {
+fn http_options(reader: &mut DocumentReader, field: Option<Field<'_>>) -> HttpOptions {
     const KEYS: [&str; 8] = [
         "maxBodySize",
         "readTimeout",
@@ -209,7 +216,7 @@ fn http_options(reader: &mut Reader, field: Option<Field<'_>>) -> HttpOptions {
 }
 
 /// Reads the proxy options. `keys` are the SDL's or the manifest's spellings of the six, in the order bound below.
-pub(crate) fn proxy_options(reader: &mut Reader, field: Field<'_>, keys: [&str; 6]) -> ProxyOptions {
+pub(crate) fn proxy_options(reader: &mut DocumentReader, field: Field<'_>, keys: [&str; 6]) -> ProxyOptions {
     let fields = reader.fields(field, &keys);
     let [buffering_disable, buffer_size, buffers_number, buffers_size, busy_buffers_size, connect_timeout] = keys;
     ProxyOptions {
@@ -223,34 +230,34 @@ pub(crate) fn proxy_options(reader: &mut Reader, field: Field<'_>, keys: [&str; 
 }
 
 /// Reads one replica's resources, also in the chain's REST form, which says `quantity` for `size` and names endpoint kinds.
-pub(super) fn resources(reader: &mut Reader, field: Option<Field<'_>>, places: &mut Places) -> Resources {
+pub(super) fn resources(reader: &mut DocumentReader, field: Option<Field<'_>>, places: &mut Places) -> Resources {
     let fields = reader.fields(field, &["id", "cpu", "memory", "storage", "gpu", "endpoints"]);
     let cpu = reader.require(fields, "cpu");
     let gpu = reader.require(fields, "gpu");
     let memory = reader.require(fields, "memory");
     let storage = reader.require(fields, "storage");
     let endpoints = reader.require(fields, "endpoints");
-    note_place(places, Part::Cpu, cpu);
-    note_place(places, Part::Gpu, gpu);
-    note_place(places, Part::Memory, memory);
+    note_place(places, ServicePart::Cpu, cpu);
+    note_place(places, ServicePart::Gpu, gpu);
+    note_place(places, ServicePart::Memory, memory);
 
     let memory = reader.fields(memory, &["size", "quantity", "attributes"]);
     Resources {
         cpu: units(reader, cpu),
         gpu: units(reader, gpu),
-        storage: placed_list(reader, storage, places, Part::Volume, volume).unwrap_or_default(),
+        storage: placed_list(reader, storage, places, ServicePart::Volume, volume).unwrap_or_default(),
         endpoints: reader.list(endpoints).into_iter().map(|item| endpoint(reader, item)).collect(),
         id: number(reader, fields, "id"),
         memory: Memory { attributes: attributes(reader, memory), size: size(reader, memory) },
     }
 }
 
-fn units(reader: &mut Reader, field: Option<Field<'_>>) -> Units {
+fn units(reader: &mut DocumentReader, field: Option<Field<'_>>) -> Units {
     let fields = reader.fields(field, &["units", "attributes"]);
     Units { attributes: attributes(reader, fields), units: amount(reader, fields.get("units")) }
 }
 
-fn volume(reader: &mut Reader, field: Field<'_>) -> Volume {
+fn volume(reader: &mut DocumentReader, field: Field<'_>) -> Volume {
     let fields = reader.fields(field, &["name", "size", "quantity", "attributes"]);
     Volume {
         attributes: attributes(reader, fields),
@@ -259,11 +266,11 @@ fn volume(reader: &mut Reader, field: Field<'_>) -> Volume {
     }
 }
 
-fn size(reader: &mut Reader, owner: Fields<'_>) -> u64 {
+fn size(reader: &mut DocumentReader, owner: Fields<'_>) -> u64 {
     amount(reader, owner.get("size").or(owner.get("quantity")))
 }
 
-fn endpoint(reader: &mut Reader, field: Field<'_>) -> Endpoint {
+fn endpoint(reader: &mut DocumentReader, field: Field<'_>) -> Endpoint {
     let fields = reader.fields(field, &["kind", "sequence_number"]);
     let kind = match reader.text(fields.get("kind")) {
         Some("SHARED_HTTP") => Endpoint::SHARED_HTTP,
@@ -275,7 +282,7 @@ fn endpoint(reader: &mut Reader, field: Field<'_>) -> Endpoint {
 }
 
 /// Reads the list of `{key, value}` under `owner`'s `attributes`.
-pub(crate) fn attributes(reader: &mut Reader, owner: Fields<'_>) -> Vec<Attribute> {
+pub(crate) fn attributes(reader: &mut DocumentReader, owner: Fields<'_>) -> Vec<Attribute> {
     let attributes = reader.list(owner.get("attributes")).into_iter().map(|item| {
         let fields = reader.fields(item, &["key", "value"]);
         Attribute::new(reader.string(fields.get("key")), reader.string(fields.get("value")))
@@ -284,7 +291,7 @@ pub(crate) fn attributes(reader: &mut Reader, owner: Fields<'_>) -> Vec<Attribut
 }
 
 /// Reads `{"val": "1000"}`, which is how Go writes an amount. It is 0 when absent.
-fn amount(reader: &mut Reader, field: Option<Field<'_>>) -> u64 {
+fn amount(reader: &mut DocumentReader, field: Option<Field<'_>>) -> u64 {
     let Some(val) = reader.fields(field, &["val"]).get("val") else { return 0 };
     let is_quoted = val.bare().is_none();
     match reader.text(val).map(str::parse) {

@@ -13,7 +13,7 @@ use crate::base::{
     diagnostic::{Diagnostic, Refusal},
     document::{
         self,
-        reader::{Field, Reader},
+        reader::{DocumentReader, Field},
         text,
     },
 };
@@ -31,7 +31,7 @@ pub(crate) struct GroupSpec {
     pub name: String,
     pub requirements: Requirements,
     #[serde(rename = "resources")]
-    pub units: Vec<Unit>,
+    pub units: Vec<ResourceUnit>,
 }
 
 /// What a provider must have to bid on a group.
@@ -50,7 +50,7 @@ pub(crate) struct SignedBy {
 
 /// A number of replicas with the same resources. A manifest's services name it by `resource.id`.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize)]
-pub(crate) struct Unit {
+pub(crate) struct ResourceUnit {
     pub count: u32,
     pub price: Price,
     pub resource: Resources,
@@ -94,11 +94,11 @@ impl GroupSpec {
     }
 }
 
-fn specs(reader: &mut Reader, root: Field<'_>) -> Vec<GroupSpec> {
+fn specs(reader: &mut DocumentReader, root: Field<'_>) -> Vec<GroupSpec> {
     reader.list(root).into_iter().map(|item| spec(reader, item)).collect()
 }
 
-fn spec(reader: &mut Reader, field: Field<'_>) -> GroupSpec {
+fn spec(reader: &mut DocumentReader, field: Field<'_>) -> GroupSpec {
     let fields = reader.fields(field, &["name", "requirements", "resources"]);
     let requirements = reader.fields(fields.get("requirements"), &["attributes", "signed_by"]);
     let signers = reader.fields(requirements.get("signed_by"), &["all_of", "any_of"]);
@@ -115,10 +115,10 @@ fn spec(reader: &mut Reader, field: Field<'_>) -> GroupSpec {
     }
 }
 
-fn unit(reader: &mut Reader, field: Field<'_>) -> Unit {
+fn unit(reader: &mut DocumentReader, field: Field<'_>) -> ResourceUnit {
     let fields = reader.fields(field, &["resource", "count", "price"]);
     let resource = reader.require(fields, "resource");
-    Unit {
+    ResourceUnit {
         count: number(reader, fields, "count"),
         price: fields.get("price").map(|field| price(reader, field)).unwrap_or_default(),
         resource: resources(reader, resource, &mut Vec::new()),
@@ -126,14 +126,14 @@ fn unit(reader: &mut Reader, field: Field<'_>) -> Unit {
 }
 
 /// Reads `{denom, amount}`, which an SDL and a group spec write alike.
-pub(crate) fn price(reader: &mut Reader, field: Field<'_>) -> Price {
+pub(crate) fn price(reader: &mut DocumentReader, field: Field<'_>) -> Price {
     let fields = reader.fields(field, &["denom", "amount"]);
     let denom = reader.require(fields, "denom");
     let amount = reader.require(fields, "amount");
     Price { amount: amount.and_then(|field| price_amount(reader, field)).unwrap_or(0), denom: reader.string(denom) }
 }
 
-fn price_amount(reader: &mut Reader, field: Field<'_>) -> Option<u128> {
+fn price_amount(reader: &mut DocumentReader, field: Field<'_>) -> Option<u128> {
     let text = reader.text(field)?;
     let respelled = field.as_javascript_number();
     let Some(scaled) = decimal::scale(respelled.as_deref().unwrap_or(text), Price::ONE).filter(|scaled| scaled.exact)

@@ -121,12 +121,12 @@ pub(crate) struct Coins(pub BTreeMap<String, Decimal>);
 
 impl Coins {
     /// Returns the amount in `denom`, which is zero if there is none.
-    pub fn of(&self, denom: &str) -> Decimal {
+    pub fn amount_of(&self, denom: &str) -> Decimal {
         self.0.get(denom).copied().unwrap_or_default()
     }
 
     pub fn add(&mut self, coin: &Coin) {
-        self.0.insert(coin.denom.clone(), self.of(&coin.denom).plus(coin.amount));
+        self.0.insert(coin.denom.clone(), self.amount_of(&coin.denom).plus(coin.amount));
     }
 
     /// Returns one coin for each denomination.

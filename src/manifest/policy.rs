@@ -15,7 +15,7 @@ use crate::base::{
 };
 
 /// The name of the env entry that holds a service's policy.
-pub(crate) const VARIABLE: &str = "LEASEHOLD_POLICY";
+pub(crate) const POLICY_VARIABLE: &str = "LEASEHOLD_POLICY";
 const MAX_POLICY_BYTES: usize = 8 << 10;
 
 /// Why a policy cannot be read. A policy is an env value, so this holds at most one word of it.
@@ -64,9 +64,9 @@ pub(crate) struct Policy {
     /// Holds the other two back until it passes.
     pub startup: Option<Probe>,
     /// How long a new pod must be ready to count as available.
-    pub min_ready: Option<Span>,
+    pub min_ready: Option<PolicyDuration>,
     /// How long a stopping pod goes on serving before it is signalled.
-    pub drain: Option<Span>,
+    pub drain: Option<PolicyDuration>,
     pub spread: Option<Spread>,
     /// A rolling update with up to this many extra pods.
     pub surge: u32,
@@ -94,9 +94,9 @@ pub(crate) struct Probe {
     pub grpc: Option<u16>,
     /// Of `http`; by default the service's first.
     pub port: Option<u16>,
-    pub delay: Option<Span>,
-    pub period: Option<Span>,
-    pub timeout: Option<Span>,
+    pub delay: Option<PolicyDuration>,
+    pub period: Option<PolicyDuration>,
+    pub timeout: Option<PolicyDuration>,
     pub failures: Option<u16>,
 }
 
@@ -137,7 +137,7 @@ pub(crate) struct BlueGreen {
     pub promote: Option<Pause>,
     pub after: Vec<Metric>,
     /// How long the old pods stay after the switch.
-    pub scale_down_delay: Option<Span>,
+    pub scale_down_delay: Option<PolicyDuration>,
 }
 
 /// Exactly one of `http`, `job` and `prometheus`.
@@ -155,7 +155,7 @@ pub(crate) struct Metric {
     /// How many measurements; 1 by default.
     pub count: Option<u32>,
     /// Between them; 10s by default.
-    pub interval: Option<Span>,
+    pub interval: Option<PolicyDuration>,
     /// How many may fail.
     pub failure_limit: u32,
     /// It is measured and shown, and decides nothing.
@@ -186,7 +186,7 @@ pub(crate) struct Job {
     pub retries: u8,
     /// For all its tries; 5m by default.
     #[serde(default)]
-    pub deadline: Option<Span>,
+    pub deadline: Option<PolicyDuration>,
     #[serde(default)]
     pub continue_on_failure: bool,
 }
@@ -194,23 +194,23 @@ pub(crate) struct Job {
 /// A duration as a policy writes it, such as `30s`.
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
 #[serde(try_from = "String", into = "String")]
-pub(crate) struct Span(pub Duration);
+pub(crate) struct PolicyDuration(pub Duration);
 
 /// A wait in an update: a duration, or `None` to wait for `promote`, which is written `manual`.
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
 #[serde(try_from = "String", into = "String")]
 pub(crate) struct Pause(pub Option<Duration>);
 
-impl TryFrom<String> for Span {
+impl TryFrom<String> for PolicyDuration {
     type Error = DurationError;
 
     fn try_from(text: String) -> Result<Self, DurationError> {
-        time::duration(&text).map(Self)
+        time::parse_duration(&text).map(Self)
     }
 }
 
-impl From<Span> for String {
-    fn from(span: Span) -> Self {
+impl From<PolicyDuration> for String {
+    fn from(span: PolicyDuration) -> Self {
         time::show_duration(span.0)
     }
 }
@@ -219,13 +219,13 @@ impl TryFrom<String> for Pause {
     type Error = PauseError;
 
     fn try_from(text: String) -> Result<Self, PauseError> {
-        if text == "manual" { Ok(Self(None)) } else { Ok(Self(Some(time::duration(&text)?))) }
+        if text == "manual" { Ok(Self(None)) } else { Ok(Self(Some(time::parse_duration(&text)?))) }
     }
 }
 
 impl From<Pause> for String {
     fn from(pause: Pause) -> Self {
-        pause.0.map_or("manual".into(), |length| Span(length).into())
+        pause.0.map_or("manual".into(), |length| PolicyDuration(length).into())
     }
 }
 
@@ -263,7 +263,7 @@ macro_rules! string_schema {
         }
     };
 }
-string_schema!(Span, "Span", "^([0-9]+ ?[a-z]+ ?)+$");
+string_schema!(PolicyDuration, "Span", "^([0-9]+ ?[a-z]+ ?)+$");
 string_schema!(Pause, "Pause", "^(manual|([0-9]+ ?[a-z]+ ?)+)$");
 
 impl Policy {
@@ -283,7 +283,7 @@ impl Policy {
 
     /// Finds a service's own policy, with the index of its env entry. As for any variable, the last entry counts.
     pub fn of(service: &Service) -> Option<(usize, Result<Self, PolicyError>)> {
-        let (index, entry) = service.env().iter().enumerate().rfind(|(_, entry)| entry.name() == VARIABLE)?;
+        let (index, entry) = service.env().iter().enumerate().rfind(|(_, entry)| entry.name() == POLICY_VARIABLE)?;
         Some((index, Self::parse(entry.value())))
     }
 

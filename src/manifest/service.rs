@@ -17,7 +17,7 @@ pub(crate) struct Service {
     pub args: Option<Vec<String>>,
     pub command: Option<Vec<String>>,
     pub count: u32,
-    pub credentials: Option<Credentials>,
+    pub credentials: Option<RegistryCredentials>,
     pub env: Option<Vec<EnvEntry>>,
     pub expose: Option<Vec<Expose>>,
     pub image: String,
@@ -62,7 +62,7 @@ impl Service {
     }
 
     /// Returns the registry login. No SDL sets the one under `params`, but a manifest may.
-    pub fn registry_login(&self) -> Option<&Credentials> {
+    pub fn registry_login(&self) -> Option<&RegistryCredentials> {
         self.credentials.as_ref().or_else(|| self.params.as_ref()?.credentials.as_ref())
     }
 
@@ -94,14 +94,14 @@ impl fmt::Debug for EnvEntry {
 
 /// The login to a private image registry. Its debug form shows only the host.
 #[derive(Clone, Default, PartialEq, Eq, Serialize)]
-pub(crate) struct Credentials {
+pub(crate) struct RegistryCredentials {
     pub email: String,
     pub host: String,
     pub password: String,
     pub username: String,
 }
 
-impl fmt::Debug for Credentials {
+impl fmt::Debug for RegistryCredentials {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Credentials").field("host", &self.host).finish_non_exhaustive()
     }
@@ -111,7 +111,7 @@ impl fmt::Debug for Credentials {
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize)]
 pub(crate) struct Params {
     #[serde(skip_serializing_if = "is_default")]
-    pub credentials: Option<Credentials>,
+    pub credentials: Option<RegistryCredentials>,
     #[serde(skip_serializing_if = "is_default")]
     pub permissions: Option<Permissions>,
     pub storage: Option<Vec<Mount>>,

@@ -1,7 +1,7 @@
 //! Where each part of each service stands in the file that a manifest was read from.
 
 use crate::base::{
-    diagnostic::{Diagnostic, Part, Span},
+    diagnostic::{Diagnostic, ServicePart, Span},
     document::reader::Field,
 };
 
@@ -9,10 +9,10 @@ use crate::base::{
 const MAX_SEARCHED_PLACES: usize = 4096;
 
 /// Where each part of one service stands in its file.
-pub(crate) type Places = Vec<(Part, Span)>;
+pub(crate) type Places = Vec<(ServicePart, Span)>;
 
 /// Notes that `part` stands where `field` does, if the file has that field.
-pub(crate) fn note_place(places: &mut Places, part: Part, field: Option<Field<'_>>) {
+pub(crate) fn note_place(places: &mut Places, part: ServicePart, field: Option<Field<'_>>) {
     if let Some(field) = field {
         places.push((part, field.span()));
     }
@@ -32,9 +32,9 @@ impl SourceMap {
     }
 
     /// Finds the span of a service's part, or failing that of its name.
-    fn span_of(&self, group: usize, service: usize, part: Part) -> Option<Span> {
+    fn span_of(&self, group: usize, service: usize, part: ServicePart) -> Option<Span> {
         let places = self.0.get(group)?.get(service)?;
         let find = |wanted| places.iter().take(MAX_SEARCHED_PLACES).find(|(part, _)| *part == wanted);
-        find(part).or_else(|| find(Part::Name)).map(|(_, span)| *span)
+        find(part).or_else(|| find(ServicePart::Name)).map(|(_, span)| *span)
     }
 }

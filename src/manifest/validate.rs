@@ -9,7 +9,7 @@ use super::{
     source_map::SourceMap,
 };
 use crate::{
-    base::diagnostic::{Diagnostic, Part, ServiceNotes, quote, suggest},
+    base::diagnostic::{Diagnostic, ServiceNotes, ServicePart, quote, suggest},
     lease::dns,
 };
 
@@ -21,7 +21,7 @@ pub(crate) fn services(manifest: &Manifest, map: &SourceMap) -> Vec<Diagnostic> 
         let mut found = Vec::new();
         let mut previous = None;
         for (index, service) in group.services.iter().enumerate() {
-            let notes = &mut ServiceNotes { index, name: &service.name, into: &mut found };
+            let notes = &mut ServiceNotes { index, name: &service.name, diagnostics: &mut found };
             if let Some(previous) = previous {
                 check_order(previous, service, notes);
             }
@@ -77,32 +77,36 @@ pub(crate) fn too_many_services() -> Diagnostic {
 fn check_order(previous: &Service, service: &Service, notes: &mut ServiceNotes<'_>) {
     match previous.name.cmp(&service.name) {
         Ordering::Less => {}
-        Ordering::Equal => notes.error(Part::Name, "the name is used twice", "rename one"),
-        Ordering::Greater => notes.error(Part::Name, "is out of order", "sort the services by name"),
+        Ordering::Equal => notes.error(ServicePart::Name, "the name is used twice", "rename one"),
+        Ordering::Greater => notes.error(ServicePart::Name, "is out of order", "sort the services by name"),
     }
 }
 
 fn check_service(service: &Service, notes: &mut ServiceNotes<'_>) {
     if !dns::is_service_name(&service.name) {
         let fix = "use lower-case letters, digits and `-`; start with a letter and do not end with `-`";
-        notes.error(Part::Name, "the name is invalid", fix);
+        notes.error(ServicePart::Name, "the name is invalid", fix);
     }
     if service.image.trim().is_empty() {
-        notes.error(Part::Image, "the image is empty", "name one, such as `nginx:1.27`");
+        notes.error(ServicePart::Image, "the image is empty", "name one, such as `nginx:1.27`");
     }
     if !(1..=MAX_REPLICAS).contains(&service.count) {
-        notes.error(Part::Count, format!("`count` must be from 1 to {MAX_REPLICAS}"), "write a number in that range");
+        notes.error(
+            ServicePart::Count,
+            format!("`count` must be from 1 to {MAX_REPLICAS}"),
+            "write a number in that range",
+        );
     }
     if service.resources.id == 0 {
-        notes.error(Part::Name, "`resources.id` is 0", "give the id of its unit in the group spec");
+        notes.error(ServicePart::Name, "`resources.id` is 0", "give the id of its unit in the group spec");
     }
     if service.resources.storage.is_empty() {
-        notes.error(Part::Name, "has no storage", "give it at least one volume");
+        notes.error(ServicePart::Name, "has no storage", "give it at least one volume");
     }
     for (index, _) in service.env().iter().enumerate().filter(|(_, entry)| !is_env_name(entry.name())) {
         // With its `=` forgotten, the whole entry is the name, so the name is not quoted.
         let fix = "write `NAME=value`, where NAME has only letters, digits, `-`, `.` and `_`, and no digit first";
-        notes.error(Part::Env(index), format!("env entry {} has an invalid name", index + 1), fix);
+        notes.error(ServicePart::Env(index), format!("env entry {} has an invalid name", index + 1), fix);
     }
 }
 
@@ -118,22 +122,26 @@ fn check_exposes<'a>(service: &'a Service, taken: &mut HashSet<&'a str>, notes: 
     let exposes = service.exposes();
     let host_count: usize = exposes.iter().map(|expose| expose.hosts().len()).sum();
     if exposes.len() > MAX_EXPOSES || host_count > MAX_EXPOSES {
-        notes.error(Part::Name, format!("exposes more than the limit of {MAX_EXPOSES} ports or hosts"), "expose fewer");
+        notes.error(
+            ServicePart::Name,
+            format!("exposes more than the limit of {MAX_EXPOSES} ports or hosts"),
+            "expose fewer",
+        );
         return;
     }
     if !exposes.is_sorted_by_key(Expose::sort_key) {
         notes.error(
-            Part::Expose(0),
+            ServicePart::Expose(0),
             "the exposes are out of order",
             "sort them by service, port, proto, then global first",
         );
     }
     for (index, expose) in exposes.iter().enumerate() {
         if !(1..=65535).contains(&expose.port) || expose.external_port > 65535 {
-            notes.error(Part::Expose(index), "a port must be from 1 to 65535", "write one in that range");
+            notes.error(ServicePart::Expose(index), "a port must be from 1 to 65535", "write one in that range");
         }
         for (position, host) in expose.hosts().iter().enumerate() {
-            let part = Part::Host(index, position);
+            let part = ServicePart::Host(index, position);
             if !dns::is_subdomain(host) {
                 let fix = "write a lower-case DNS name, with no scheme, port, path or wildcard";
                 notes.error(part, format!("{} is not a valid hostname", quote(host)), fix);
@@ -155,13 +163,13 @@ pub(crate) fn check_mounts(service: &Service, notes: &mut ServiceNotes<'_>) {
             let names = service.resources.storage.iter().take(MAX_SUGGESTED_VOLUMES).map(|volume| volume.name.as_str());
             let fix = suggest(&mount.name, names, "add a volume with that `name` to the profile's `storage`");
             notes.error(
-                Part::Mount(index),
+                ServicePart::Mount(index),
                 format!("mounts {}, which is not one of its volumes", quote(&mount.name)),
                 fix,
             );
         } else if !mount.path.is_empty() && !paths.insert(&mount.path) {
             notes.error(
-                Part::Mount(index),
+                ServicePart::Mount(index),
                 format!("mount {} is already in use", quote(&mount.path)),
                 "choose another path",
             );

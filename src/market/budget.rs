@@ -80,7 +80,7 @@ impl MarketSpec {
 /// The operator's limits on spending, with what has been spent and what is in the wallet.
 pub(crate) struct Budget<'a> {
     /// The market record, which has the last hour's fees and the open bids.
-    pub book: &'a MarketSpec,
+    pub record: &'a MarketSpec,
     pub balances: &'a Coins,
     pub settings: &'a MarketSettings,
     pub now: Timestamp,
@@ -102,9 +102,9 @@ impl Budget<'_> {
     /// always left for closes and for leases whose funds have run out.
     fn check_fees(&self, bids: usize, routine: bool, fee: Decimal) -> Result<(), BudgetError> {
         let max = Coin::new(self.settings.fees.max_per_hour, self.settings.fees.denom());
-        let all_fees = self.book.fees_last_hour(self.now).plus(fee);
-        let routine_fees = self.book.fees_last_hour_where(self.now, |spent| spent.routine).plus(fee);
-        let other_fees = self.book.fees_last_hour_where(self.now, |spent| !spent.routine).plus(fee);
+        let all_fees = self.record.fees_last_hour(self.now).plus(fee);
+        let routine_fees = self.record.fees_last_hour_where(self.now, |spent| spent.routine).plus(fee);
+        let other_fees = self.record.fees_last_hour_where(self.now, |spent| !spent.routine).plus(fee);
         if all_fees > max.amount {
             Err(BudgetError::FeesSpent { max })
         } else if bids > 0 && other_fees.times(2) > max.amount {
@@ -118,8 +118,8 @@ impl Budget<'_> {
 
     /// Checks the limit on what open bids may lock.
     fn check_deposits(&self, new_deposits: Decimal) -> Result<(), BudgetError> {
-        let MarketSettings { deposit, max_locked, .. } = self.settings;
-        let locked = self.book.open_bids().fold(new_deposits, |sum, (_, placed)| sum.plus(placed.deposit.amount));
+        let MarketSettings { deposit, max_deposits: max_locked, .. } = self.settings;
+        let locked = self.record.open_bids().fold(new_deposits, |sum, (_, placed)| sum.plus(placed.deposit.amount));
         if locked > *max_locked {
             return Err(BudgetError::TooMuchLocked { max: Coin::new(*max_locked, &deposit.denom) });
         }
@@ -132,10 +132,10 @@ impl Budget<'_> {
         let mut needs = Coins::default();
         needs.add(&Coin::new(new_deposits, &deposit.denom));
         if fees.granter.is_none() {
-            needs.add(&Coin::new(fee.plus(fees.reserve), fees.denom()));
+            needs.add(&Coin::new(fee.plus(fees.minimum_balance), fees.denom()));
         }
         for needed in needs.each() {
-            let held = Coin::new(self.balances.of(&needed.denom), &needed.denom);
+            let held = Coin::new(self.balances.amount_of(&needed.denom), &needed.denom);
             if held.amount < needed.amount {
                 return Err(BudgetError::LowBalance { held, needed });
             }

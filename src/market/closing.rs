@@ -46,7 +46,7 @@ impl Payment {
     }
 
     /// Decides where a close takes effect, or refuses it. `signs` is whether the daemon may send transactions.
-    pub fn closing(&self, observed: &Observed, signs: bool, force: bool) -> Result<Closing<'_>, Rejection> {
+    pub fn decide_close(&self, observed: &Observed, signs: bool, force: bool) -> Result<Closing<'_>, Rejection> {
         let cause = match self {
             Self::Open(lease) if signs && (!force || observed.is_empty()) => return Ok(Closing::OnChain(lease)),
             Self::Open(_) if signs => return Ok(Closing::Both),
@@ -86,7 +86,7 @@ mod tests {
         let outcomes = |answer: Option<&str>, was_listed| {
             let payment = Payment::of(&world.observed, answer.map(lease), was_listed);
             [(false, false), (false, true), (true, false), (true, true)].map(|(signs, force)| {
-                match payment.closing(&world.observed, signs, force) {
+                match payment.decide_close(&world.observed, signs, force) {
                     Ok(Closing::Here) => "here",
                     Ok(Closing::OnChain(_)) => "on chain",
                     Ok(Closing::Both) => "both",

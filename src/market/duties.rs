@@ -13,8 +13,8 @@ use crate::{
 
 /// The height from which the funds cover no further block. A withdrawal then closes the deployment.
 pub(crate) fn runs_dry_at(escrow: &Escrow, denom: &str) -> u64 {
-    let blocks = escrow.funds.of(denom).0.checked_div(escrow.rate.0).and_then(|blocks| blocks.try_into().ok());
-    escrow.settled.saturating_add(blocks.unwrap_or(u64::MAX))
+    let blocks = escrow.funds.amount_of(denom).0.checked_div(escrow.rate.0).and_then(|blocks| blocks.try_into().ok());
+    escrow.settled_at.saturating_add(blocks.unwrap_or(u64::MAX))
 }
 
 /// What the cluster has of a lease, and since when we have seen the cluster without a break.

@@ -91,7 +91,7 @@ pub(crate) enum ReclamationNotice {
 #[derive(Debug, Clone)]
 pub(crate) struct Escrow {
     /// The height at which it was last settled.
-    pub settled: u64,
+    pub settled_at: u64,
     /// What it held then.
     pub funds: Coins,
     /// What it pays per block, over all its open leases.
@@ -100,7 +100,7 @@ pub(crate) struct Escrow {
 
 /// The provider's record on chain, and the market's parameters.
 #[derive(Debug, Clone, Default, PartialEq)]
-pub(crate) struct Profile {
+pub(crate) struct ProviderProfile {
     /// The URL of the provider's gateway, or `None` if the provider has no record.
     pub host: Option<String>,
     pub attributes: Vec<Attribute>,

@@ -12,7 +12,7 @@ use crate::{
     builder::GpuChoice,
     capacity::demand::unit_name,
     manifest::{
-        group_spec::{GroupSpec, Unit},
+        group_spec::{GroupSpec, ResourceUnit},
         money::{Coin, Decimal},
         resources::{Attribute, Endpoint, Resources, attribute},
     },
@@ -63,7 +63,7 @@ impl Offer {
     }
 
     /// The GPU that was chosen for a unit, if one was.
-    fn gpu(&self, unit: &Unit) -> Option<&GpuChoice> {
+    fn gpu(&self, unit: &ResourceUnit) -> Option<&GpuChoice> {
         self.gpus.get(&unit_name(unit))
     }
 
@@ -85,7 +85,7 @@ impl Offer {
     }
 
     /// The price of one replica's CPU, GPUs, memory and storage, multiplied by a MiB.
-    fn scaled_replica_price(&self, unit: &Unit, scales: &PriceSettings) -> Result<Decimal, PriceError> {
+    fn scaled_replica_price(&self, unit: &ResourceUnit, scales: &PriceSettings) -> Result<Decimal, PriceError> {
         let Resources { cpu, memory, gpu, storage, .. } = &unit.resource;
         let per_gpu = if gpu.units > 0 { gpu_price(&scales.gpu, self.gpu(unit))? } else { Decimal::ZERO };
         let processors = scales.cpu.times(cpu.units).plus(per_gpu.times(gpu.units));
@@ -112,7 +112,7 @@ impl Offer {
         format!("{input}\n")
     }
 
-    fn unit_for_script(&self, unit: &Unit) -> Value {
+    fn unit_for_script(&self, unit: &ResourceUnit) -> Value {
         let Resources { cpu, memory, gpu, storage, endpoints, .. } = &unit.resource;
         let gpu_attributes = match self.gpu(unit) {
             Some(GpuChoice { vendor, model, ram, interface }) => {
@@ -150,7 +150,7 @@ impl Offer {
 
     /// The units that the bid offers: each as ordered, with the GPU that was chosen in place of its alternatives.
     pub fn units(&self) -> Vec<(Resources, u32)> {
-        let offered = |unit: &Unit| {
+        let offered = |unit: &ResourceUnit| {
             let mut resources = unit.resource.clone();
             if let Some(gpu) = self.gpu(unit) {
                 resources.gpu.attributes = vec![Attribute::new(gpu.to_string(), "true")];
@@ -168,7 +168,7 @@ pub(crate) fn script_output(printed: &str) -> Result<Decimal, PriceError> {
 }
 
 /// How many IPs the units lease. Endpoints with the same sequence number share one.
-fn leased_ip_count(units: &[Unit]) -> usize {
+fn leased_ip_count(units: &[ResourceUnit]) -> usize {
     let endpoints = units.iter().flat_map(|unit| &unit.resource.endpoints);
     let leased = endpoints.filter(|endpoint| endpoint.kind == Endpoint::LEASED_IP);
     leased.map(|endpoint| endpoint.sequence_number).collect::<BTreeSet<_>>().len()

@@ -15,7 +15,7 @@ const MAX_DECISIONS: usize = 20_000;
 /// How the market stood after the latest round.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 #[serde(default)]
-pub(crate) struct Report {
+pub(crate) struct MarketReport {
     /// The height at which the orders were last listed.
     pub height: u64,
     pub open_orders: usize,
@@ -57,7 +57,7 @@ impl BidOutcome {
 
 /// What was decided about an order or became of our bid on it, and why.
 #[derive(Debug, Clone, Serialize, Deserialize)]
-pub(crate) struct Decision {
+pub(crate) struct OrderDecision {
     pub order: OrderId,
     pub outcome: BidOutcome,
     pub reason: String,
@@ -68,15 +68,15 @@ pub(crate) struct Decision {
 /// The latest report, and the latest decision about each of the latest orders.
 #[derive(Default)]
 pub(crate) struct Journal {
-    pub report: Report,
-    decisions: BTreeMap<OrderId, Decision>,
+    pub report: MarketReport,
+    decisions: BTreeMap<OrderId, OrderDecision>,
     /// The orders that have a decision, oldest first.
     arrivals: VecDeque<OrderId>,
 }
 
 impl Journal {
     /// Keeps a decision in place of the order's last one. Gives whether its outcome or its reason is new.
-    pub fn note(&mut self, decision: &Decision) -> bool {
+    pub fn note(&mut self, decision: &OrderDecision) -> bool {
         let old = self.decisions.insert(decision.order.clone(), decision.clone());
         if let Some(old) = old {
             return old.outcome != decision.outcome || old.reason != decision.reason;
@@ -91,7 +91,7 @@ impl Journal {
     }
 
     /// The decisions, with the newest order first.
-    pub fn decisions(&self) -> impl Iterator<Item = &Decision> {
+    pub fn decisions(&self) -> impl Iterator<Item = &OrderDecision> {
         self.arrivals.iter().rev().filter_map(|order| self.decisions.get(order))
     }
 }

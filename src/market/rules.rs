@@ -4,13 +4,13 @@ use std::{collections::BTreeMap, time::Duration};
 
 use glob::{MatchOptions, Pattern};
 
-use super::facts::{MarketParameters, Order, Profile};
+use super::facts::{MarketParameters, Order, ProviderProfile};
 use crate::{
     base::{
         diagnostic::{Refusal, quote},
         document::{
             self,
-            reader::{Field, Reader},
+            reader::{DocumentReader, Field},
             text,
         },
     },
@@ -21,7 +21,7 @@ use crate::{
         money::{Coin, Coins},
         resources::{Attribute, Resources},
     },
-    settings::{market::MarketSettings, value::Show},
+    settings::{market::MarketSettings, value::ShowValue},
 };
 
 const MAX_VOLUMES: usize = 4;
@@ -77,7 +77,7 @@ fn show_attributes(attributes: &[Attribute], separator: &str) -> String {
 /// What orders are checked against.
 pub(crate) struct Rules<'a> {
     pub provider: &'a Address,
-    pub profile: &'a Profile,
+    pub profile: &'a ProviderProfile,
     /// The attributes that an order must have.
     pub required: &'a [Attribute],
     pub settings: &'a MarketSettings,
@@ -85,7 +85,7 @@ pub(crate) struct Rules<'a> {
 
 impl Rules<'_> {
     /// Checks that the provider can bid at all.
-    pub fn standing(&self) -> Result<(), StandingError> {
+    pub fn check_standing(&self) -> Result<(), StandingError> {
         if self.profile.host.is_none() {
             return Err(StandingError::NoRecord);
         }
@@ -106,7 +106,7 @@ impl Rules<'_> {
 
     /// Checks that the provider may bid on `order`, whose group is `spec`. Room and price are not looked at.
     pub fn check(&self, order: &Order, spec: &GroupSpec) -> Result<(), RuleError> {
-        self.standing()?;
+        self.check_standing()?;
         if order.id.owner() == self.provider {
             return Err(RuleError::OwnOrder);
         }
@@ -185,7 +185,7 @@ impl Rules<'_> {
 
 /// Reads the `attributes` of a `provider-config` file.
 pub(crate) fn required_attributes(bytes: &[u8]) -> Result<Vec<Attribute>, Refusal> {
-    let read = |reader: &mut Reader, root: Field<'_>| {
+    let read = |reader: &mut DocumentReader, root: Field<'_>| {
         let fields = reader.fields(root, &["host", "info", "attributes"]);
         decode::attributes(reader, fields)
     };

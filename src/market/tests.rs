@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use super::{
     budget::{self, Budget},
     duties,
-    facts::{Escrow, MarketParameters, Order, Profile},
+    facts::{Escrow, MarketParameters, Order, ProviderProfile},
     price::Offer,
     rules::{self, Rules},
 };
@@ -77,7 +77,7 @@ fn offer() -> Offer {
 
 #[test]
 fn each_rule_gives_its_reason() {
-    let profile = Profile {
+    let profile = ProviderProfile {
         host: Some(String::new()),
         attributes: attributes(
             "region=us-west tier/a=1 capabilities/gpu/vendor/nvidia/model/a100/ram/80Gi=true \
@@ -186,7 +186,7 @@ fn bids_stop_before_withdrawals_do() {
     let start = Timestamp::UNIX_EPOCH;
     let problem = |record: &MarketSpec, wallet, bids, minutes| {
         let now = start + Duration::from_mins(minutes);
-        let budget = Budget { book: record, balances: &coins(wallet), settings: &settings, now };
+        let budget = Budget { record: record, balances: &coins(wallet), settings: &settings, now };
         error_text(budget.check(bids, false, Decimal::whole(5000)))
     };
     assert_eq!(problem(&record, "2005000uakt", 2, 0), "");
@@ -196,7 +196,7 @@ fn bids_stop_before_withdrawals_do() {
     assert!(problem(&record, "9000000uakt", 1, 60).contains("half of"));
     assert_eq!([problem(&record, "5000uakt", 0, 60), problem(&record, "9000000uakt", 1, 61)], ["", ""]);
     let routine = |record: &MarketSpec| {
-        let budget = Budget { book: record, balances: &Coins::default(), settings: &settings, now: start };
+        let budget = Budget { record: record, balances: &Coins::default(), settings: &settings, now: start };
         budget.check(0, true, Decimal::whole(2500))
     };
     assert_eq!(routine(&record), Ok(()));
@@ -210,7 +210,7 @@ fn bids_stop_before_withdrawals_do() {
 #[test]
 fn funds_run_out_when_they_cover_no_whole_block() {
     let dry_at = |funds, rate: &str| {
-        duties::runs_dry_at(&Escrow { settled: 1000, funds: coins(funds), rate: rate.parse().unwrap() }, "uact")
+        duties::runs_dry_at(&Escrow { settled_at: 1000, funds: coins(funds), rate: rate.parse().unwrap() }, "uact")
     };
     assert_eq!(
         [dry_at("12.5uact", "1.25"), dry_at("12.4uact 99uakt", "1.25"), dry_at("1uact", "0")],

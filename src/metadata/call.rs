@@ -91,7 +91,8 @@ impl PodCall {
                     return Ok(());
                 }
             } else {
-                if self.service.reader.index().has_just_lost(&self.claims.uid) || !is_recent(self.claims.issued) {
+                if self.service.reader.index().was_pod_just_deleted(&self.claims.uid) || !is_recent(self.claims.issued)
+                {
                     return Err(POD_GONE);
                 }
                 if !self.wait_for_change(began + UNKNOWN_POD_WAIT).await? {

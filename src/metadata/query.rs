@@ -12,7 +12,7 @@ use super::{
     exports, wire,
 };
 use crate::{
-    base::time::duration,
+    base::time::parse_duration,
     lease::dns::short_digest,
     observed::{lease::Observed, pod::Pod},
     settings::value::boolean,
@@ -112,7 +112,7 @@ fn parse_path(path: &str) -> Result<(DocumentKind, &str), MetadataError> {
 fn parse_wait(text: &str) -> Result<Duration, MetadataError> {
     let wait = match text.parse() {
         Ok(seconds) => Some(Duration::from_secs(seconds)),
-        Err(_) => duration(text).ok(),
+        Err(_) => parse_duration(text).ok(),
     };
     wait.filter(|wait| *wait <= MAX_WAIT)
         .ok_or(MetadataError::BadRequest("`wait` is a duration of up to 10m, such as 30s"))

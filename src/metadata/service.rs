@@ -83,7 +83,7 @@ impl MetadataService {
 
     /// Forgets the leases and the addresses that are idle.
     pub fn sweep(&self) {
-        self.leases.forget(|lease| lease.usage.is_idle());
-        self.sources.forget(UnknownSource::is_idle);
+        self.leases.forget_idle(|lease| lease.usage.is_idle());
+        self.sources.forget_idle(UnknownSource::is_idle);
     }
 }

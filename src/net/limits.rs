@@ -101,7 +101,7 @@ impl<K: Hash + Eq, V: Default> CallerTable<K, V> {
     }
 
     /// Removes the entries that are idle and that no one holds.
-    pub fn forget(&self, is_idle: impl Fn(&V) -> bool) {
+    pub fn forget_idle(&self, is_idle: impl Fn(&V) -> bool) {
         self.0
             .write()
             .unwrap_or_else(PoisonError::into_inner)

@@ -26,7 +26,7 @@ pub(crate) struct Event {
 
 impl Event {
     /// The key that sorts events oldest first.
-    pub fn order(&self) -> (Timestamp, u64) {
+    pub fn sort_key(&self) -> (Timestamp, u64) {
         (self.time, self.sequence)
     }
 

@@ -101,14 +101,14 @@ impl Observed {
     }
 
     /// Finds the Secret of a revision that the record lists.
-    pub fn stored(&self, number: u32) -> Option<&StoredRevision> {
+    pub fn stored_revision(&self, number: u32) -> Option<&StoredRevision> {
         let entry = self.readable_record()?.spec.revisions.iter().find(|entry| entry.number == number)?;
         self.revisions.get(&entry.secret).map(|stored| &**stored)
     }
 
     /// Finds a revision that the record lists and that can be read.
     pub fn revision(&self, number: u32) -> Option<&Revision> {
-        self.stored(number)?.content.as_ref().ok()
+        self.stored_revision(number)?.content.as_ref().ok()
     }
 
     /// Every revision that can be read, listed or not.

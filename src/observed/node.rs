@@ -9,7 +9,7 @@ use crate::{
     base::decode::{self, Decoded},
     builder::{GpuChoice, GpuVendor, labels, placement::SHARES_LABEL},
     resources::{
-        amounts::{Amounts, Resource, real, whole},
+        amounts::{Amounts, Resource, round_down, to_float},
         shape::{Label, NodeRequirements},
     },
     settings::commit::CommitLevel,
@@ -50,7 +50,7 @@ impl Node {
             uid: metadata.uid.unwrap_or_default(),
             allocatable: Amounts::of(status.and_then(|status| status.allocatable).as_ref()),
             obstacle,
-            gpus: labels.iter().filter(|(_, count)| *count != "0").filter_map(|(key, _)| gpu(key)).collect(),
+            gpus: labels.iter().filter(|(_, count)| *count != "0").filter_map(|(key, _)| gpu_of_label(key)).collect(),
             shares: labels.get(SHARES_LABEL).and_then(|shares| shares.parse().ok()).unwrap_or(1).max(1),
             labels,
         }
@@ -62,7 +62,7 @@ impl Node {
             return self.allocatable;
         }
         let advertised = self.allocatable.get(Resource::NvidiaGpu);
-        let allowed = whole(real(advertised / self.shares) * f64::from(level));
+        let allowed = round_down(to_float(advertised / self.shares) * f64::from(level));
         self.allocatable.with(Resource::NvidiaGpu, allowed.min(advertised))
     }
 
@@ -77,10 +77,10 @@ impl Node {
             return resource.as_str().into();
         }
         let vendor = if resource == Resource::AmdGpu { GpuVendor::Amd } else { GpuVendor::Nvidia };
-        let of_vendor = self.gpus.iter().filter(|gpu| gpu.vendor == vendor);
-        let models: Vec<&str> = of_vendor.map(|gpu| gpu.model.as_str()).collect();
+        let of_vendor = self.gpus.iter().filter(|gpu_of_label| gpu_of_label.vendor == vendor);
+        let models: Vec<&str> = of_vendor.map(|gpu_of_label| gpu_of_label.model.as_str()).collect();
         let models = if models.is_empty() { "unlabelled".into() } else { models.join("+") };
-        let suffix = if resource == Resource::PassedGpu { "/tee" } else { "" };
+        let suffix = if resource == Resource::PassthroughGpu { "/tee" } else { "" };
         format!("gpu/{}/{models}{suffix}", vendor.as_str())
     }
 }
@@ -108,7 +108,7 @@ fn find_obstacle(node: &Decoded<ApiNode>) -> Option<&'static str> {
 }
 
 /// The GPU model that a label such as `….vendor.nvidia.model.a100` names.
-pub(crate) fn gpu(label: &str) -> Option<GpuChoice> {
+pub(crate) fn gpu_of_label(label: &str) -> Option<GpuChoice> {
     let (vendor, model) = label.strip_prefix(GPU_PREFIX)?.split_once(".model.")?;
     let is_detail = model.contains(".ram.") || model.contains(".interface.");
     if is_detail {

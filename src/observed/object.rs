@@ -39,7 +39,7 @@ pub(crate) struct LiveObject {
     pub created: Timestamp,
     pub deleting: bool,
     /// Whether it has our label. Nothing else is ever pruned.
-    pub ours: bool,
+    pub is_ours: bool,
     /// The manifest's service that it belongs to. A canary's objects have none.
     pub service: Option<String>,
     /// The service whose canary it is part of.
@@ -60,7 +60,7 @@ pub(crate) struct LiveObject {
     /// Whether a Certificate is issued, with cert-manager's message.
     pub issued: Option<(bool, Box<str>)>,
     /// The outcome of a Job that has ended.
-    pub ended: Option<Result<(), JobFailure>>,
+    pub outcome: Option<Result<(), JobFailure>>,
 }
 
 impl LiveObject {
@@ -77,7 +77,7 @@ impl LiveObject {
             uid: metadata.uid.clone(),
             created: metadata.creation_timestamp.unwrap_or_default(),
             deleting: metadata.deletion_timestamp.is_some(),
-            ours: metadata.label(labels::MANAGED_BY) == Some(labels::LEASEHOLD),
+            is_ours: metadata.label(labels::MANAGED_BY) == Some(labels::LEASEHOLD),
             service,
             canary_of: canary_of.map(Into::into),
             applied: metadata.annotation(APPLIED_ANNOTATION).map(Into::into),
@@ -87,7 +87,7 @@ impl LiveObject {
             node_ports: Vec::new(),
             addresses: Vec::new(),
             issued: None,
-            ended: None,
+            outcome: None,
         };
         match kind {
             Kind::Deployment | Kind::StatefulSet => live.workload = Some(Workload::read(&decoded, object)),
@@ -97,7 +97,7 @@ impl LiveObject {
             }
             Kind::Ingress => live.addresses = load_balancer_addresses(object),
             Kind::Certificate => live.issued = issuance(object),
-            Kind::Job => live.ended = job::outcome(object),
+            Kind::Job => live.outcome = job::outcome(object),
             _ => {}
         }
         live

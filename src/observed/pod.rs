@@ -41,7 +41,7 @@ pub(crate) struct Pod {
     /// The service that a Job's pod works for.
     pub job_service: Option<Box<str>>,
     /// The `pod-template-hash` of its ReplicaSet.
-    pub hash: Option<Box<str>>,
+    pub template_hash: Option<Box<str>>,
     /// Which pod template it was made from; see [`template_id`].
     pub template: Option<String>,
     pub ip: Option<IpAddr>,
@@ -95,7 +95,7 @@ impl Pod {
             job: job.map(Into::into),
             // The Job's name cannot tell: it may be shortened, and one service's name may start with another's.
             job_service: job.and(spec.containers.first()).map(|container| container.name.as_str().into()),
-            hash: metadata.label(labels::TEMPLATE_HASH).map(Into::into),
+            template_hash: metadata.label(labels::TEMPLATE_HASH).map(Into::into),
             template: template_id(pod),
             ip: status.pod_ip.as_ref().and_then(|ip| ip.parse().ok()),
             has_stable_name: metadata.label(STATEFUL_SET_POD_LABEL).is_some(),
@@ -227,10 +227,10 @@ fn describe_exit(ended: Option<&ContainerStateTerminated>) -> String {
 #[derive(Debug, Clone, Default, PartialEq)]
 pub(crate) struct ContainerSize {
     /// The requests in its spec.
-    pub asked: Requests,
+    pub requested: Requests,
     pub limits: Requests,
     /// The requests that its node has given it, once it runs.
-    pub given: Option<Requests>,
+    pub allocated: Option<Requests>,
     /// Why its node does not give it what it asks.
     pub obstacle: Option<String>,
 }
@@ -245,9 +245,9 @@ impl ContainerSize {
         let mut resizes =
             status.conditions.iter().flatten().filter(|condition| condition.type_.starts_with("PodResize"));
         Self {
-            asked: cpu_and_memory(wanted.and_then(|container| container.resources.requests.as_ref())),
+            requested: cpu_and_memory(wanted.and_then(|container| container.resources.requests.as_ref())),
             limits: cpu_and_memory(wanted.and_then(|container| container.resources.limits.as_ref())),
-            given: given.map(|given| cpu_and_memory(Some(given))),
+            allocated: given.map(|given| cpu_and_memory(Some(given))),
             obstacle: resizes.find_map(|condition| condition.message.clone()),
         }
     }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::{
     lease::{Observed, StoredRevision},
-    secrets::blot,
+    secrets::redact,
 };
 
 /// Hides the secrets of every stored revision of one lease.
@@ -19,6 +19,6 @@ impl Redactor {
     /// operator's terminal.
     pub fn clean(&self, text: &str) -> String {
         let secrets: Vec<_> = self.0.iter().map(|stored| stored.secrets()).collect();
-        blot(text, &secrets)
+        redact(text, &secrets)
     }
 }

@@ -66,7 +66,7 @@ fn recovered(observed: &Observed, record: &LeaseRecord) -> RevisionChoice {
     let entries = record.spec.revisions.iter().filter(|entry| entry.cause == Cause::Recovered);
     let revisions = entries.filter_map(|entry| observed.revision(entry.number));
     revisions
-        .flat_map(|revision| running(observed, revision).map(|service| (service.clone(), revision.number)))
+        .flat_map(|revision| services_running(observed, revision).map(|service| (service.clone(), revision.number)))
         .collect()
 }
 
@@ -76,7 +76,7 @@ fn with_applied(mut fallback: RevisionChoice, observed: &Observed, record: &Leas
     let newest = fallback.values().copied().max().unwrap_or(0);
     let later = record.spec.revisions.iter().rev().filter(|entry| entry.number >= newest);
     for revision in later.filter_map(|entry| observed.revision(entry.number)) {
-        for name in running(observed, revision) {
+        for name in services_running(observed, revision) {
             let known = fallback.get(name).and_then(|number| observed.revision(*number)?.templates.get(name));
             let applied = revision.templates.get(name);
             if known.map(|pinned| &pinned.digest) != applied.map(|pinned| &pinned.digest) {
@@ -88,7 +88,7 @@ fn with_applied(mut fallback: RevisionChoice, observed: &Observed, record: &Leas
 }
 
 /// The services whose workloads have the template that `revision` gives them.
-pub(crate) fn running<'a>(observed: &'a Observed, revision: &'a Revision) -> impl Iterator<Item = &'a String> {
+pub(crate) fn services_running<'a>(observed: &'a Observed, revision: &'a Revision) -> impl Iterator<Item = &'a String> {
     let runs = |(name, pinned): &(&String, &PinnedTemplate)| {
         observed.workload(name).is_some_and(|live| live.template == pinned.digest)
     };
@@ -160,13 +160,13 @@ impl<'a> Target<'a> {
 
 /// Finds a revision that a service with a canary needs as its stable version, and that cannot be read.
 fn lost_stable_revision(observed: &Observed, record: &LeaseRecord, fallback: &RevisionChoice) -> Option<u32> {
-    let canaries = allowance(observed, &record.spec)?.canaries.keys();
+    let canaries = surge_allowance(observed, &record.spec)?.canaries.keys();
     let mut stable = canaries.filter_map(|name| fallback.get(name).copied());
     stable.find(|number| observed.revision(*number).is_none())
 }
 
 /// The surge allowance of the revision that `spec` wants. It is in force only while an active lease rolls that out.
-pub(crate) fn allowance<'a>(observed: &Observed, spec: &'a TenancySpec) -> Option<&'a SurgeAllowance> {
+pub(crate) fn surge_allowance<'a>(observed: &Observed, spec: &'a TenancySpec) -> Option<&'a SurgeAllowance> {
     let is_pending = observed.readable_record()?.status.state_of(spec.revision) == RevisionState::Pending;
     if !is_pending || spec.state != DesiredState::Active {
         return None;
@@ -185,7 +185,7 @@ pub(crate) fn canary_allowance(
     if pinned.digest.as_ref() != template {
         return None;
     }
-    allowance(observed, &record.spec)?.canaries.get(service).copied()
+    surge_allowance(observed, &record.spec)?.canaries.get(service).copied()
 }
 
 /// Whether a canary must go before the wanted revision may begin. It cannot if what it would go back to is lost.

@@ -65,7 +65,7 @@ fn secret_lines(service: &Service) -> impl Iterator<Item = &str> {
 
 /// Replaces each secret in `text` with `***` and each control character with a space, and cuts the result short.
 /// Secrets that overlap are replaced as one.
-pub(crate) fn blot(text: &str, lists: &[&Secrets]) -> String {
+pub(crate) fn redact(text: &str, lists: &[&Secrets]) -> String {
     let mut clean = Vec::new();
     let mut hidden_until = 0;
     for (start, character) in text.char_indices() {
@@ -106,7 +106,7 @@ mod tests {
                 })
             };
             let public: String = text.char_indices().filter(|(at, _)| !is_secret(*at)).map(|(_, c)| c).collect();
-            prop_assert_eq!(blot(&text, &[&secrets.iter().cloned().collect()]).replace('*', ""), public);
+            prop_assert_eq!(redact(&text, &[&secrets.iter().cloned().collect()]).replace('*', ""), public);
         }
     }
 }

@@ -60,7 +60,7 @@ fn a_node_with_an_odd_field_is_there_and_takes_no_pods() {
 #[test]
 fn a_job_has_an_outcome_only_if_its_status_can_be_read() {
     let job = |type_, reason| json!({"status": {"conditions": [{"type": type_, "status": "True", "reason": reason}]}});
-    let ended = |job: Value| LiveObject::read(Kind::Job, &job).ended;
+    let ended = |job: Value| LiveObject::read(Kind::Job, &job).outcome;
     assert_eq!(ended(job("Complete", "")), Some(Ok(())));
     assert_eq!(ended(job("Failed", "DeadlineExceeded")), Some(Err(JobFailure::DeadlineExceeded)));
     assert_eq!(ended(job("Failed", "BackoffLimitExceeded")), Some(Err(JobFailure::EveryTryFailed)));
@@ -78,7 +78,7 @@ fn json_of_any_shape_reads_as_nothing_healthy() {
         assert_eq!(Event::read(&json).reason, "");
         for kind in Kind::ALL {
             let live = LiveObject::read(kind, &json);
-            assert!(!live.ours && live.ended.is_none() && live.issued.is_none());
+            assert!(!live.is_ours && live.outcome.is_none() && live.issued.is_none());
             assert!(live.workload.is_none_or(|workload| !workload.is_ready()), "{json}");
         }
     }

@@ -18,7 +18,7 @@ pub(crate) struct Workload {
     /// Which pod template it has; see [`template_id`].
     pub template: Option<String>,
     /// Whether the counts are about its latest spec: its controller has seen that, and all of them could be read.
-    pub current: bool,
+    pub is_current: bool,
     pub observed_generation: u32,
     pub ready: u32,
     /// Its `spec.replicas`.
@@ -56,7 +56,7 @@ impl Workload {
         let observed_generation = count(status.observed_generation);
         Self {
             template: template_id(at(workload, &["spec", "template"])),
-            current: is_intact && observed_generation >= count(metadata.value.generation),
+            is_current: is_intact && observed_generation >= count(metadata.value.generation),
             observed_generation,
             ready: count(status.ready_replicas),
             wanted: count(spec.value.replicas),
@@ -68,6 +68,6 @@ impl Workload {
 
     /// Whether it has exactly the wanted pods, all of its latest template and all available.
     pub fn is_ready(&self) -> bool {
-        self.current && self.total == self.wanted && self.updated == self.wanted && self.available == self.wanted
+        self.is_current && self.total == self.wanted && self.updated == self.wanted && self.available == self.wanted
     }
 }

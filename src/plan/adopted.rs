@@ -48,7 +48,7 @@ impl<'a> AdoptedObjects<'a> {
         let unchanged = target
             .services
             .iter()
-            .filter(|(service, pinned)| pinned.was_found_with(service))
+            .filter(|(service, pinned)| pinned.is_adopted_unchanged(service))
             .map(|(service, _)| service.name.as_str())
             .collect();
         Some(Self { observed, adopted, target, unchanged })
@@ -79,7 +79,7 @@ impl<'a> AdoptedObjects<'a> {
                 labels.retain(|key, _| !labels::GUARDS.contains(&key.as_str()));
             }
         }
-        let has_new_pods = self.target.services.iter().any(|(_, pinned)| !pinned.was_found());
+        let has_new_pods = self.target.services.iter().any(|(_, pinned)| !pinned.is_adopted());
         if has_new_pods {
             objects.extend(network_policy::to_metadata_only(builder));
         }
@@ -92,7 +92,7 @@ impl<'a> AdoptedObjects<'a> {
 
     /// Whether an object that was found stands for `wanted`, so that it is not written.
     pub fn stands_for(&self, wanted: &Object) -> bool {
-        let Some(live) = self.observed.objects.get(&wanted.key()).filter(|live| !live.ours && !live.deleting) else {
+        let Some(live) = self.observed.objects.get(&wanted.key()).filter(|live| !live.is_ours && !live.deleting) else {
             return false;
         };
         match (wanted.kind, &live.workload) {

@@ -82,7 +82,7 @@ pub(super) fn need(mut object: Object, observed: &Observed, node_ports: &[NodePo
         // If another lease has taken the name since we looked, this makes the write fail.
         put(&mut object.body, &["metadata", "uid"], live.uid.as_str());
     }
-    if observed.is_adopted() && (!live.ours || is_from_go_provider(live_template_id(live))) {
+    if observed.is_adopted() && (!live.is_ours || is_from_go_provider(live_template_id(live))) {
         let take_over = Action::TakeOver(Existing::object(&key, live));
         return Need::After { first: vec![take_over], action: Action::Update(object) };
     }
@@ -141,7 +141,7 @@ fn predecessors(object: &Object, observed: &Observed) -> Vec<Action> {
     let Some(service) = object.service() else { return Vec::new() };
     let workloads = observed
         .of_service(service, Kind::is_workload)
-        .filter(|(_, live)| live.ours || observed.is_adopted())
+        .filter(|(_, live)| live.is_ours || observed.is_adopted())
         .map(|(key, live)| remove(key, live));
     let stopping_pods = observed
         .pods_of(service)

@@ -11,7 +11,7 @@ use super::{
     prune::{delete_lost_routes, delete_revisions},
     result::Plan,
 };
-use crate::{base::time::later, builder::object::Kind, observed::lease::Observed, record::tenancy::LeaseRecord};
+use crate::{base::time::add_duration, builder::object::Kind, observed::lease::Observed, record::tenancy::LeaseRecord};
 
 /// How long a revision may wait for the `Tenancy` that is written after it.
 const UNLISTED_REVISION_GRACE: Duration = Duration::from_mins(10);
@@ -57,7 +57,7 @@ fn remove_objects(observed: &Observed) -> Graph {
 /// the lease is still closing.
 fn record_expiry(record: &LeaseRecord, context: &PlanContext<'_>) -> Option<Timestamp> {
     let closed_at = record.status.closed_at.as_ref()?;
-    let retained_until = later(closed_at.0, context.settings.rollouts.closed_retention);
+    let retained_until = add_duration(closed_at.0, context.settings.rollouts.closed_retention);
     Some(record.spec.released.iter().map(|released| released.until.0).fold(retained_until, Timestamp::max))
 }
 
@@ -67,7 +67,7 @@ pub(super) fn unrecorded(observed: &Observed, context: &PlanContext<'_>) -> Plan
     if observed.objects.is_empty()
         && let Some(newest) = observed.revisions.values().map(|stored| stored.created).max()
     {
-        let expiry = later(newest.max(context.timeouts_start_at), UNLISTED_REVISION_GRACE);
+        let expiry = add_duration(newest.max(context.timeouts_start_at), UNLISTED_REVISION_GRACE);
         if context.now >= expiry {
             delete_revisions(&mut plan.graph, observed, &[], |_, stored| stored.content.is_ok());
         } else {

@@ -14,7 +14,7 @@ pub(crate) struct PlanContext<'a> {
     /// The `type` and `data` of the operator's pull secret.
     pub pull_secret: Option<&'a Value>,
     /// Gives the namespace of the lease that holds a hostname or a leased-IP port.
-    pub holder: &'a (dyn Fn(&ObjectKey) -> Option<String> + Sync),
+    pub claim_holder: &'a (dyn Fn(&ObjectKey) -> Option<String> + Sync),
     pub now: Timestamp,
     /// The earliest time that a timeout may count from: since when we have seen and reached the cluster without a break.
     pub timeouts_start_at: Timestamp,
@@ -26,7 +26,7 @@ pub(crate) struct PlanContext<'a> {
     /// Another Service has taken one of the node ports that the lease remembers.
     pub node_ports_lost: bool,
     /// The results of the last plan's measurements, by id.
-    pub readings: HashMap<String, MeasurementResult>,
+    pub measurement_results: HashMap<String, MeasurementResult>,
 }
 
 impl<'a> PlanContext<'a> {
@@ -40,13 +40,13 @@ impl<'a> PlanContext<'a> {
         Self {
             settings,
             pull_secret,
-            holder,
+            claim_holder: holder,
             now,
             timeouts_start_at: now,
             last_active: None,
             is_retry: false,
             node_ports_lost: false,
-            readings: HashMap::new(),
+            measurement_results: HashMap::new(),
         }
     }
 }

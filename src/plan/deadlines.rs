@@ -9,7 +9,7 @@ use super::{
     fault::{FailureReason, RevisionFault},
 };
 use crate::{
-    base::time::later,
+    base::time::add_duration,
     builder::policy,
     observed::{lease::Observed, pod::Pod},
     record::{revision::Revision, tenancy::LeaseRecord},
@@ -33,7 +33,7 @@ pub(super) struct Awaited<'a> {
 
 /// When the wanted revision was stored, by the API server's clock. An older pod or Job is an earlier revision's.
 pub(super) fn revision_sent_at(observed: &Observed, record: &LeaseRecord) -> Timestamp {
-    observed.stored(record.spec.revision).map(|stored| stored.created).unwrap_or_default()
+    observed.stored_revision(record.spec.revision).map(|stored| stored.created).unwrap_or_default()
 }
 
 /// Judges the wanted revision by the services that it waits for. Gives its fault, or else the time to look again.
@@ -59,14 +59,14 @@ pub(super) fn judge(
     let limits = &context.settings.rollouts;
 
     let began = clock_start(observed, record, context);
-    let times_out_at = later(began, limits.timeout);
+    let times_out_at = add_duration(began, limits.timeout);
     if context.now >= times_out_at {
         return Err(timeout_fault(FailureReason::TimedOut, "it was not ready after", limits.timeout));
     }
 
     let progress = awaited.iter().filter_map(|awaited| awaited.progressed).chain(context.last_active);
     let last_active = progress.fold(began, Timestamp::max);
-    let stalls_at = later(last_active, limits.idle_timeout + longest_min_ready(observed, record, context));
+    let stalls_at = add_duration(last_active, limits.idle_timeout + longest_min_ready(observed, record, context));
     if context.now >= stalls_at {
         return Err(timeout_fault(FailureReason::Stalled, "it made no progress for", limits.idle_timeout));
     }
@@ -82,7 +82,7 @@ fn new_pods<'a>(awaited: &'a [Awaited<'a>]) -> impl Iterator<Item = (&'a str, &'
 
 /// Judges one new pod. Gives its fault, or else the time at which a pull that keeps failing will be one.
 fn judge_pod(service: &str, pod: &Pod, context: &PlanContext<'_>) -> Result<Option<Timestamp>, RevisionFault> {
-    let pull_deadline = later(pod.created.max(context.timeouts_start_at), PULL_PATIENCE);
+    let pull_deadline = add_duration(pod.created.max(context.timeouts_start_at), PULL_PATIENCE);
     if pod.cannot_pull() && (is_pull_refused(pod) || context.now >= pull_deadline) {
         return Err(fault(FailureReason::ImagePull, service, Some(pod), "its image cannot be pulled"));
     }

@@ -121,7 +121,7 @@ fn complete_workload(
     observed: &Observed,
     record: &LeaseRecord,
 ) {
-    let allowance = running::allowance(observed, &record.spec);
+    let allowance = running::surge_allowance(observed, &record.spec);
     let surge = allowance.and_then(|allowance| allowance.surges.get(workload.service()?));
     if let Some(pods) = surge
         && workload.kind == Kind::Deployment
@@ -151,7 +151,7 @@ fn ask_for_recorded_address(service: &mut Object, record: &LeaseRecord) {
 fn is_withheld(object: &Object, namespace: &str, context: &PlanContext<'_>) -> bool {
     let own_key = object.key();
     let claim @ (kind, _) = object.claim.as_ref().unwrap_or(&own_key);
-    kind.is_exclusive() && (context.holder)(claim).is_some_and(|holder| holder != namespace)
+    kind.is_exclusive() && (context.claim_holder)(claim).is_some_and(|holder| holder != namespace)
 }
 
 /// Keeps the first object of each kind and name.

@@ -15,7 +15,7 @@ use crate::{
 
 /// Whether an object is part of the foundation, which is all that belongs to no service.
 pub(super) fn includes(object: &Object) -> bool {
-    !object.kind.is_akash_resource() && object.owner().is_none()
+    !object.kind.is_akash_resource() && object.owning_service().is_none()
 }
 
 /// Adds the writes of the foundation's `objects`, and gives the operations after which a pod may start.

@@ -69,7 +69,7 @@ pub(super) fn run(
         if live.deleting {
             return JobProgress::Unfinished;
         }
-        return match &live.ended {
+        return match &live.outcome {
             None => JobProgress::Unfinished,
             Some(Ok(())) => JobProgress::Succeeded,
             Some(Err(cause)) => JobProgress::Failed { message: format!("the job {name} failed: {cause}") },
@@ -98,7 +98,7 @@ pub(crate) fn owed(
     let old = status.and_then(|status| observed.revision(*status.fallback.get(&service.name)?));
     match old.filter(|old| old.service(&service.name).is_some()) {
         None if observed.workload(&service.name).is_none() => Some(Hook::Provision),
-        Some(old) if !old.has_alike((service, pinned)) => Some(Hook::Upgrade),
+        Some(old) if !old.has_same_pods((service, pinned)) => Some(Hook::Upgrade),
         _ => None,
     }
 }
@@ -154,7 +154,7 @@ impl JobRunner<'_> {
         let sent_at = revision_sent_at(self.observed, self.record);
         let mut waits = Vec::new();
         for ((_, name), live) in self.observed.of_kind(|kind| kind == Kind::Job) {
-            if live.ended.is_none() && live.created < sent_at {
+            if live.outcome.is_none() && live.created < sent_at {
                 waits.push(self.graph.add(Action::AwaitReadiness { kind: Kind::Job, name: name.clone() }, &[]));
             }
         }
@@ -180,7 +180,7 @@ impl JobRunner<'_> {
 pub(super) fn lasting<'a>(observed: &'a Observed, record: &LeaseRecord) -> impl Iterator<Item = ObjectKey> + use<'a> {
     let awaits_verdict = record.status.state_of(record.spec.revision) == RevisionState::Pending;
     let jobs = observed.of_kind(|kind| kind == Kind::Job);
-    jobs.filter(move |(_, live)| awaits_verdict || live.ended.is_none()).flat_map(|((_, name), _)| parts(name))
+    jobs.filter(move |(_, live)| awaits_verdict || live.outcome.is_none()).flat_map(|((_, name), _)| parts(name))
 }
 
 /// The keys of a Job and of the Secret with its registry login.

@@ -50,7 +50,7 @@ fn active(observed: &Observed, record: &LeaseRecord, context: &PlanContext<'_>) 
     };
     resize::assign(&mut plan.graph, observed, &record.spec);
     // The pods of a lease that is wholly as the Go provider made it do not know the metadata service.
-    let has_our_workload = observed.objects.values().any(|live| live.ours && live.workload.is_some());
+    let has_our_workload = observed.objects.values().any(|live| live.is_ours && live.workload.is_some());
     if metadata::is_on(context.settings) && has_our_workload {
         ranks::assign(&mut plan.graph, observed);
     }
@@ -68,7 +68,7 @@ fn suspended(observed: &Observed, record: &LeaseRecord, context: &PlanContext<'_
     } else {
         run_target(observed, record, fallback, context)
     };
-    plan.rollouts = Some(suspension::canary_statuses(record, context.now));
+    plan.canary_statuses = Some(suspension::canary_statuses(record, context.now));
     plan
 }
 
@@ -109,7 +109,7 @@ fn without_revision(number: u32, observed: &Observed, record: &LeaseRecord, cont
     prune::delete_lost_routes(&mut graph, observed, context, &HashSet::new());
     graph.add(Action::AwaitPresence { subject: Subject::Revision, name: number.to_string() }, &[]);
 
-    let error = observed.stored(number).and_then(|stored| stored.content.as_ref().err());
+    let error = observed.stored_revision(number).and_then(|stored| stored.content.as_ref().err());
     let cause = error.map_or_else(|| "its Secret is missing; send the manifest again".into(), ToString::to_string);
     let obstacle = Some(format!("revision {number} cannot be read, so the lease is left as it is: {cause}"));
     let fallback = record.status.fallback.clone();

@@ -76,7 +76,7 @@ fn add_steps(graph: &mut Graph, canary: &Canary<'_>, builder: &Builder<'_>, afte
     let started = if canary.is_stored {
         after.to_vec()
     } else {
-        let pods = canary.strategy.after(1).canary;
+        let pods = canary.strategy.after(1).canary_pods;
         let objects = canary::workload_and_service(builder, canary.service, &canary.new.template(), pods);
         objects.into_iter().map(|object| graph.add(Action::create(object), after)).collect()
     };

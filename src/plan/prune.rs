@@ -46,7 +46,7 @@ pub(super) fn prune(
 ) {
     let stale = observed
         .of_kind(|kind| kind != Kind::Namespace)
-        .filter(|(key, live)| (live.ours || adopted.contains(*key)) && !kept.contains(*key) && !live.deleting);
+        .filter(|(key, live)| (live.is_ours || adopted.contains(*key)) && !kept.contains(*key) && !live.deleting);
     // A claim outlasts what uses its name, and a policy outlasts the workload that it isolates.
     let (last, first): (Vec<_>, Vec<_>) =
         stale.partition(|((kind, _), _)| kind.is_exclusive() || *kind == Kind::NetworkPolicy);
@@ -88,11 +88,11 @@ pub(super) fn delete_lost_routes(
     let mut deleted = Vec::new();
     let Some(((_, namespace), _)) = observed.namespace() else { return deleted };
     let is_lost = |key: &ObjectKey, live: &LiveObject| {
-        let holder = claims::needed_by(key, live).and_then(|claim| (context.holder)(&claim));
+        let holder = claims::needed_by(key, live).and_then(|claim| (context.claim_holder)(&claim));
         holder.is_some_and(|holder| holder != *namespace)
     };
     for (key, live) in observed.of_kind(|kind| !kind.is_akash_resource()) {
-        if (live.ours || observed.is_adopted()) && !live.deleting && (withheld.contains(key) || is_lost(key, live)) {
+        if (live.is_ours || observed.is_adopted()) && !live.deleting && (withheld.contains(key) || is_lost(key, live)) {
             graph.add(Action::delete(Existing::object(key, live)), &[]);
             deleted.push(key.clone());
         }

@@ -17,7 +17,7 @@ pub(crate) struct Plan {
     /// The fallback to record: for each service, the revision that it runs if the wanted one fails.
     pub fallback: RevisionChoice,
     /// The canary statuses to record. `None` keeps those that are recorded.
-    pub rollouts: Option<CanaryStatuses>,
+    pub canary_statuses: Option<CanaryStatuses>,
     /// The measurements that the daemon should take for the lease's canaries.
     pub measurements: Vec<Measurement>,
     /// Every workload has its pods available.
@@ -25,7 +25,7 @@ pub(crate) struct Plan {
     /// Why nothing can be done for the lease.
     pub obstacle: Option<String>,
     /// When the rollout last got further. The pod that shows it may be gone by the next plan.
-    pub progressed: Option<Timestamp>,
+    pub progressed_at: Option<Timestamp>,
     /// When to plan again if nothing changes before.
     pub requeue_at: Option<Timestamp>,
     /// No status is written, as the record has not been made or cannot be read, or the plan removes it.

@@ -13,11 +13,11 @@ use crate::{
 /// The operations that leave the lease with no pod. None waits for another, so no refused write can keep a pod running.
 pub(super) fn stop(observed: &Observed) -> Graph {
     let mut graph = Graph::default();
-    let managed = observed.objects.iter().filter(|(_, live)| !live.deleting && (live.ours || observed.is_adopted()));
+    let managed = observed.objects.iter().filter(|(_, live)| !live.deleting && (live.is_ours || observed.is_adopted()));
     for (key @ (kind, _), live) in managed {
         if live.workload.as_ref().is_some_and(|workload| workload.wanted > 0) {
             graph.add(scale(Existing::object(key, live), 0), &[]);
-        } else if *kind == Kind::Job && live.ended.is_none() {
+        } else if *kind == Kind::Job && live.outcome.is_none() {
             graph.add(Action::delete(Existing::object(key, live)), &[]);
         }
     }

@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 
 use super::operation::{Action, Existing, Operation, Subject};
 use crate::{
-    base::{rejection::Rejection, time::later},
+    base::{rejection::Rejection, time::add_duration},
     builder::object::Kind,
     intake::request::LeaseCommand,
     observed::{event::Event, lease::StoredRevision, pod::Pod},
@@ -207,7 +207,7 @@ fn a_replica_on_the_old_template_is_not_replaced_by_one_that_crashes() {
 fn the_end_of_a_long_pull_is_progress() {
     let mut world = running(&json!({"web": {}}));
     world.deploy(&json!({"web": {"image": "slow"}})).unwrap();
-    world.now = later(world.now, Duration::from_mins(10));
+    world.now = add_duration(world.now, Duration::from_mins(10));
     Arc::make_mut(world.observed.pods.get_mut("web-proof-2").unwrap()).pulled = true;
     world.step();
     world.observed.pods.remove("web-0");
@@ -262,7 +262,7 @@ fn a_stall_fails_a_revision_but_a_pull_or_an_outage_does_not() {
     assert_eq!(failure(&pulling), "TimedOut");
 
     let mut cut_off = slow();
-    cut_off.timeouts_start_at = later(cut_off.now, Duration::from_hours(5));
+    cut_off.timeouts_start_at = add_duration(cut_off.now, Duration::from_hours(5));
     cut_off.wait(5 * 3600 + 299);
     assert_eq!(cut_off.states(), ["pending"]);
 }
@@ -376,7 +376,7 @@ fn a_lease_whose_record_is_gone_or_newer_is_left_alone() {
     assert_eq!((world.pods("web"), world.record().spec.revision), (pods, 2));
 
     secret["data"]["revision.json"] = data_encoding::BASE64.encode(br#"{"format":2}"#).into();
-    assert!(Revision::decode_typed(&secret).is_err_and(|cause| cause.to_string().contains("run the newer release")));
+    assert!(Revision::decode(&secret).is_err_and(|cause| cause.to_string().contains("run the newer release")));
     world.observed.revisions.insert("newer".into(), StoredRevision::read(&secret).into());
     assert!(
         world

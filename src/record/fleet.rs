@@ -134,7 +134,7 @@ impl Release {
     }
 
     /// The locations that the release may have changed.
-    pub fn touched(&self) -> impl Iterator<Item = (&String, &Location)> {
+    pub fn touched_locations(&self) -> impl Iterator<Item = (&String, &Location)> {
         self.sites.iter().filter(|(_, location)| location.is_touched)
     }
 }

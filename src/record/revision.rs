@@ -78,7 +78,7 @@ impl Revision {
     }
 
     /// Whether this revision has a service of the same name that asks for the same pods.
-    pub fn has_alike(&self, (service, pinned): (&Service, &PinnedTemplate)) -> bool {
+    pub fn has_same_pods(&self, (service, pinned): (&Service, &PinnedTemplate)) -> bool {
         let Some((own_service, own_template)) = self.service(&service.name) else { return false };
         // Unequal fingerprints prove nothing, since they may be of different versions.
         own_template.fingerprint == pinned.fingerprint || fingerprint::has_same_pods(own_service, service)

@@ -128,7 +128,7 @@ fn render(lease: &LeaseId, group: &Group, service: &Service, settings: &Settings
         settings.to_mut().pods.env_expansion = EnvExpansion::All;
     }
     let gpu = rendering.gpu.as_ref().map(|gpu| (&service.name, gpu));
-    let ignored_notes = &mut ServiceNotes { index: 0, name: &service.name, into: &mut Vec::new() };
+    let ignored_notes = &mut ServiceNotes { index: 0, name: &service.name, diagnostics: &mut Vec::new() };
     let mut template = pod::template(&Builder::new(lease, group, &settings).with_gpus(gpu), service, ignored_notes);
 
     if let Some(restart) = rendering.restart {
@@ -138,7 +138,7 @@ fn render(lease: &LeaseId, group: &Group, service: &Service, settings: &Settings
         }
     }
     if let Some(requests) = rendering.requests {
-        for resource in [Resource::Cpu, Resource::Memory, Resource::Storage] {
+        for resource in [Resource::Cpu, Resource::Memory, Resource::EphemeralStorage] {
             let amount = requests.get(resource).unsigned_abs();
             let amount = if resource == Resource::Cpu { millicores(amount) } else { quantity(amount) };
             replace(&mut template, &format!("{REQUESTS}/{}", resource.as_str()), amount.into());
@@ -191,7 +191,7 @@ impl PinnedTemplate {
 
     /// Swaps its template for that of the `workload` which the Go provider made for `service`.
     #[must_use]
-    pub(crate) fn found(self, service: &Service, workload: &Value) -> Self {
+    pub(crate) fn adopted_from(self, service: &Service, workload: &Value) -> Self {
         let template = at(workload, &["spec", "template"]);
         Self {
             digest: template_id(template),
@@ -204,12 +204,12 @@ impl PinnedTemplate {
     }
 
     /// Whether it was adopted from the Go provider.
-    pub(crate) fn was_found(&self) -> bool {
+    pub(crate) fn is_adopted(&self) -> bool {
         self.adopted_service.is_some()
     }
 
     /// Whether it was adopted, and `service` has not changed in any field since.
-    pub(crate) fn was_found_with(&self, service: &Service) -> bool {
+    pub(crate) fn is_adopted_unchanged(&self, service: &Service) -> bool {
         self.adopted_service.as_ref().is_some_and(|adopted| *adopted == records::digest(service))
     }
 

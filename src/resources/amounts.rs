@@ -23,39 +23,46 @@ pub(crate) enum Resource {
     Cpu,
     Memory,
     /// Ephemeral storage.
-    Storage,
+    EphemeralStorage,
     Pods,
     NvidiaGpu,
     /// A GPU that is passed into a confidential VM.
-    PassedGpu,
+    PassthroughGpu,
     AmdGpu,
 }
 
 impl Resource {
-    pub const ALL: [Self; 7] =
-        [Self::Cpu, Self::Memory, Self::Storage, Self::Pods, Self::NvidiaGpu, Self::PassedGpu, Self::AmdGpu];
+    pub const ALL: [Self; 7] = [
+        Self::Cpu,
+        Self::Memory,
+        Self::EphemeralStorage,
+        Self::Pods,
+        Self::NvidiaGpu,
+        Self::PassthroughGpu,
+        Self::AmdGpu,
+    ];
 
     /// The resource's name in Kubernetes.
     pub fn as_str(self) -> &'static str {
         match self {
             Self::Cpu => "cpu",
             Self::Memory => "memory",
-            Self::Storage => "ephemeral-storage",
+            Self::EphemeralStorage => "ephemeral-storage",
             Self::Pods => "pods",
             Self::NvidiaGpu => "nvidia.com/gpu",
-            Self::PassedGpu => "nvidia.com/pgpu",
+            Self::PassthroughGpu => "nvidia.com/pgpu",
             Self::AmdGpu => "amd.com/gpu",
         }
     }
 
     pub fn is_gpu(self) -> bool {
-        matches!(self, Self::NvidiaGpu | Self::PassedGpu | Self::AmdGpu)
+        matches!(self, Self::NvidiaGpu | Self::PassthroughGpu | Self::AmdGpu)
     }
 
     pub fn unit(self) -> Unit {
         match self {
             Self::Cpu => Unit::Millicores,
-            Self::Memory | Self::Storage => Unit::Bytes,
+            Self::Memory | Self::EphemeralStorage => Unit::Bytes,
             _ => Unit::Count,
         }
     }
@@ -84,11 +91,11 @@ impl Unit {
     pub fn show(self, amount: i64) -> String {
         match self {
             Self::Count => amount.to_string(),
-            Self::Millicores => without_trailing_zeros(real(amount) / 1000.0, 3),
+            Self::Millicores => without_trailing_zeros(to_float(amount) / 1000.0, 3),
             Self::Bytes => {
                 let mut suffixes = [(40, "Ti"), (30, "Gi"), (20, "Mi"), (10, "Ki")].into_iter();
                 let (shift, suffix) = suffixes.find(|(shift, _)| amount.unsigned_abs() >> shift > 0).unwrap_or((0, ""));
-                without_trailing_zeros(real(amount) / real(1 << shift), 1) + suffix
+                without_trailing_zeros(to_float(amount) / to_float(1 << shift), 1) + suffix
             }
         }
     }
@@ -101,13 +108,13 @@ fn without_trailing_zeros(value: f64, places: usize) -> String {
 
 /// Converts an amount to a float.
 #[expect(clippy::cast_precision_loss, reason = "it is used for shares and for display")]
-pub(crate) fn real(amount: i64) -> f64 {
+pub(crate) fn to_float(amount: i64) -> f64 {
     amount as f64
 }
 
 /// Rounds a float down to an amount.
 #[expect(clippy::cast_possible_truncation, reason = "it saturates")]
-pub(crate) fn whole(amount: f64) -> i64 {
+pub(crate) fn round_down(amount: f64) -> i64 {
     amount.floor() as i64
 }
 
@@ -157,7 +164,7 @@ impl Amounts {
     pub fn committed(self, footprint: Footprint) -> Self {
         self.with(Resource::Cpu, bounded(footprint.cpu))
             .with(Resource::Memory, bounded(footprint.memory))
-            .with(Resource::Storage, bounded(footprint.storage))
+            .with(Resource::EphemeralStorage, bounded(footprint.storage))
     }
 
     /// Whether there is enough of each resource that `needed` has any of.

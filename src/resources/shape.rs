@@ -83,7 +83,7 @@ impl Shape {
         static ANY_LEASE: LazyLock<LeaseId> = LazyLock::new(LeaseId::example);
         let group = Group { name: String::new(), services: Vec::new() };
         let builder = Builder::new(&ANY_LEASE, &group, settings).with_gpus(gpu.map(|gpu| (&service.name, gpu)));
-        let notes = &mut ServiceNotes { index: 0, name: &service.name, into: &mut Vec::new() };
+        let notes = &mut ServiceNotes { index: 0, name: &service.name, diagnostics: &mut Vec::new() };
         Self::read(&pod::template(&builder, &placement_only(service), notes), service)
     }
 

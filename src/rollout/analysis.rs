@@ -8,7 +8,7 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use crate::{
-    base::time::{later, stored},
+    base::time::{add_duration, ceil_to_stored_time},
     manifest::policy::Metric,
     record::canary::MetricResults,
 };
@@ -71,7 +71,7 @@ impl MetricResults {
             }
         };
         self.taken += 1;
-        self.at = Some(stored(now));
+        self.at = Some(ceil_to_stored_time(now));
     }
 
     fn has_failed(&self, metric: &Metric) -> bool {
@@ -83,7 +83,7 @@ impl MetricResults {
         if self.has_failed(metric) || self.passed + self.failed >= metric.count() {
             return None;
         }
-        Some(self.at.as_ref().map_or(Timestamp::MIN, |at| later(at.0, metric.interval())))
+        Some(self.at.as_ref().map_or(Timestamp::MIN, |at| add_duration(at.0, metric.interval())))
     }
 }
 
@@ -114,7 +114,7 @@ pub(crate) fn verdict(metrics: &[Metric], tallies: &[MetricResults]) -> Result<A
 pub(crate) type PodAnswer = Result<Option<StatusCode>, u16>;
 
 /// The result of an HTTP measurement, which is that of the worst of the pods' answers.
-pub(crate) fn of_answers(answers: Vec<(&str, PodAnswer)>) -> MeasurementResult {
+pub(crate) fn judge_answers(answers: Vec<(&str, PodAnswer)>) -> MeasurementResult {
     let results = answers.into_iter().map(|(pod, answer)| match answer {
         Ok(Some(status)) if status.is_success() => MeasurementResult::Passed(format!("pod {pod} answered {status}")),
         Ok(Some(status)) => MeasurementResult::Failed(format!("pod {pod} answered {status}")),
@@ -126,7 +126,7 @@ pub(crate) fn of_answers(answers: Vec<(&str, PodAnswer)>) -> MeasurementResult {
 }
 
 /// The result of a measurement whose instant query Prometheus has given this `reply`. Every value in it must be in range.
-pub(crate) fn of_query(reply: &Value, metric: &Metric) -> MeasurementResult {
+pub(crate) fn judge_query(reply: &Value, metric: &Metric) -> MeasurementResult {
     let values = query_values(reply).unwrap_or_default();
     let Some(first) = values.first() else { return MeasurementResult::Error("the query gave no data".into()) };
     let is_out_of_range =
@@ -198,7 +198,7 @@ mod tests {
         let after = |measurements: &str, dry_run| {
             let mut tally = MetricResults::default();
             for values in measurements.split(' ') {
-                tally.add(of_query(&reply(values), &metric), Timestamp::UNIX_EPOCH);
+                tally.add(judge_query(&reply(values), &metric), Timestamp::UNIX_EPOCH);
             }
             match verdict(&[Metric { dry_run, ..metric.clone() }], &[tally]) {
                 Ok(AnalysisProgress::Passed) => "passed",
@@ -213,7 +213,7 @@ mod tests {
 
     #[test]
     fn a_scalar_is_one_value_and_a_reply_of_another_shape_is_no_data() {
-        let result = |data: Value| of_query(&json!({"status": "success", "data": data}), &Metric::default());
+        let result = |data: Value| judge_query(&json!({"status": "success", "data": data}), &Metric::default());
         assert_eq!(
             result(json!({"resultType": "scalar", "result": [1.5, "2"]})),
             MeasurementResult::Passed("2".into())

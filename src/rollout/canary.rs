@@ -9,11 +9,11 @@ use super::{
     strategy::Strategy,
 };
 use crate::{
-    base::time::later,
+    base::time::add_duration,
     builder::{
         names,
         object::Kind,
-        ports::{self, Port},
+        ports::{self, ServicePort},
     },
     manifest::service::{Expose, Service},
     observed::{
@@ -123,7 +123,7 @@ pub(crate) fn is_paused(record: &LeaseRecord) -> bool {
 
 /// Whether one Service can stand before both versions.
 pub(crate) fn has_same_ports(old: &Service, new: &Service) -> bool {
-    let ports_of = |service| ports::internal(service).into_iter().map(Port::to_json).collect::<Vec<_>>();
+    let ports_of = |service| ports::internal(service).into_iter().map(ServicePort::to_json).collect::<Vec<_>>();
     ports_of(old) == ports_of(new)
 }
 
@@ -183,7 +183,7 @@ impl<'a> CanaryFinder<'a, '_> {
             counts,
             layout,
             held_until,
-            stable_hash: stable_pod.and_then(|pod| pod.hash.as_deref()),
+            stable_hash: stable_pod.and_then(|pod| pod.template_hash.as_deref()),
         })
     }
 
@@ -209,7 +209,7 @@ impl<'a> CanaryFinder<'a, '_> {
         let recent = deployed.skip(1).take(window as usize).map(|revision| revision.number);
         let known = status.fallback.get(&service.name).copied().into_iter().chain(recent);
         fleet_ramp::is_going_back(&self.record.spec)
-            || known.filter_map(|number| self.observed.revision(number)).any(|old| old.has_alike((service, new)))
+            || known.filter_map(|number| self.observed.revision(number)).any(|old| old.has_same_pods((service, new)))
     }
 
     /// Whether a service that has no canary yet should get one.
@@ -282,7 +282,7 @@ impl<'a> CanaryFinder<'a, '_> {
             _ => self.now,
         };
         let since = pods.iter().map(|pod| pod.progressed).fold(update_began, Timestamp::min);
-        let deadline = later(since, self.settings.rollouts.idle_timeout);
+        let deadline = add_duration(since, self.settings.rollouts.idle_timeout);
         (deadline > self.now).then_some(deadline)
     }
 }

@@ -2,7 +2,7 @@
 
 use super::strategy::Strategy;
 use crate::{
-    builder::canary::Share,
+    builder::canary::TrafficShare,
     record::{
         canary::{CanaryStage, CanaryStatus},
         position::Phase,
@@ -38,7 +38,7 @@ pub(crate) struct Layout {
     /// The canary's pods. `None` leaves the canary as it is.
     pub canary_pods: Option<u32>,
     /// The requests that the routes send to the canary's own Service.
-    pub share: Share,
+    pub share: TrafficShare,
     /// The pods that the Service behind the routes selects.
     pub routed: Side,
     /// The pods that the other Services select, whose traffic passes no route.
@@ -53,7 +53,7 @@ impl Layout {
 
     /// A layout in which every Service selects `side`, and the routes split nothing off.
     fn all_to(side: Side, old_pods: Option<u32>, canary_pods: Option<u32>) -> Self {
-        Self { old_pods, canary_pods, share: Share::default(), routed: side, direct: side }
+        Self { old_pods, canary_pods, share: TrafficShare::default(), routed: side, direct: side }
     }
 }
 
@@ -91,7 +91,7 @@ impl CanaryStatus {
             100 => Side::Canary,
             _ => Side::Both,
         };
-        let layout = Layout::all_to(side, Some(reached.stable), Some(self.pods_for_step(strategy)));
+        let layout = Layout::all_to(side, Some(reached.stable_pods), Some(self.pods_for_step(strategy)));
         if strategy.is_routed && !strategy.is_blue_green {
             Layout { share: reached.share, routed: Side::Stable, ..layout }
         } else {
@@ -102,7 +102,7 @@ impl CanaryStatus {
     /// The canary's pods that the current step needs, without losing those that carry traffic now.
     pub(super) fn pods_for_step(&self, strategy: &Strategy) -> u32 {
         let step = self.position.step;
-        let pods_now = strategy.after(step).canary;
-        if self.position.phase == Phase::Paused { pods_now } else { pods_now.max(strategy.after(step + 1).canary) }
+        let pods_now = strategy.after(step).canary_pods;
+        if self.position.phase == Phase::Paused { pods_now } else { pods_now.max(strategy.after(step + 1).canary_pods) }
     }
 }

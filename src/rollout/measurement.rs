@@ -6,7 +6,7 @@ use crate::manifest::policy::Metric;
 #[derive(Debug, Clone)]
 pub(crate) struct Measurement {
     pub id: String,
-    pub subject: MeasurementTarget,
+    pub target: MeasurementTarget,
 }
 
 /// What a measurement asks.

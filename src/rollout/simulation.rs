@@ -15,7 +15,7 @@ use super::{
     strategy::Strategy,
 };
 use crate::{
-    builder::canary::Share,
+    builder::canary::TrafficShare,
     manifest::policy::Policy,
     record::canary::{CanaryStage, CanaryStatus, MetricResults},
 };
@@ -188,7 +188,7 @@ impl History {
         let selected = Reach::of(layout.routed);
         let routed = Reach {
             stable: selected.stable && layout.share.weight < 100,
-            canary: selected.canary || layout.share != Share::default(),
+            canary: selected.canary || layout.share != TrafficShare::default(),
         };
         for (reach, side) in [(routed, layout.routed), (direct, layout.direct)] {
             let starved = (reach.stable && counts.stable_ready == 0 && counts.canary_ready > 0)

@@ -19,7 +19,7 @@ use super::{
     strategy::Strategy,
 };
 use crate::{
-    base::time::{later, stored},
+    base::time::{add_duration, ceil_to_stored_time},
     record::{
         canary::{CanaryStage, CanaryStatus},
         position::{Phase, Position},
@@ -59,12 +59,12 @@ impl CanaryClock {
     /// When the side that lost its traffic at `routed_at` has drained. A daemon that died may have sent traffic back
     /// meanwhile and not stored that, so the time before it started again does not count.
     fn drained_at(self, routed_at: &Time) -> Timestamp {
-        later(routed_at.0.max(self.timeouts_start_at), self.drain)
+        add_duration(routed_at.0.max(self.timeouts_start_at), self.drain)
     }
 
     /// When a canary that began to retire at `since` stops waiting for the stable pods.
     fn gives_up_at(self, since: &Time) -> Timestamp {
-        later(since.0.max(self.timeouts_start_at), self.patience)
+        add_duration(since.0.max(self.timeouts_start_at), self.patience)
     }
 }
 
@@ -76,7 +76,7 @@ impl CanaryStatus {
             steps: strategy.digest(),
             stage: CanaryStage::Stepping,
             position: Position::start(now),
-            started_at: stored(now),
+            started_at: ceil_to_stored_time(now),
             was_promoted: false,
             routed_at: None,
             tallies: Vec::new(),
@@ -93,7 +93,7 @@ impl CanaryStatus {
     /// This status with its clocks stopped, as its lease is suspended.
     #[must_use]
     pub fn suspended(&self, now: Timestamp) -> Self {
-        let suspended_at = self.suspended_at.clone().unwrap_or_else(|| stored(now));
+        let suspended_at = self.suspended_at.clone().unwrap_or_else(|| ceil_to_stored_time(now));
         Self { suspended_at: Some(suspended_at), routed_at: None, ..self.clone() }
     }
 
@@ -102,8 +102,8 @@ impl CanaryStatus {
     #[must_use]
     pub fn resumed(&self, now: Timestamp) -> Self {
         let Some(suspended_at) = &self.suspended_at else { return self.clone() };
-        let length = stored(now).0.duration_since(suspended_at.0).try_into().unwrap_or_default();
-        let moved = |time: &Time| Time(later(time.0, length));
+        let length = ceil_to_stored_time(now).0.duration_since(suspended_at.0).try_into().unwrap_or_default();
+        let moved = |time: &Time| Time(add_duration(time.0, length));
         let position = Position {
             since: moved(&self.position.since),
             stopped_at: self.position.stopped_at.as_ref().map(moved),
@@ -132,7 +132,7 @@ impl CanaryStatus {
 
     /// Whether the canary still lacks the pods that its step had before a suspension.
     pub fn is_recovering(&self, strategy: &Strategy, counts: ReplicaCounts) -> bool {
-        let had = strategy.after(self.position.step).canary;
+        let had = strategy.after(self.position.step).canary_pods;
         self.suspended_at.is_some() && self.stage == CanaryStage::Stepping && counts.canary_available < had
     }
 
@@ -169,7 +169,7 @@ impl CanaryStatus {
         if !has_traffic_moved {
             return Self { routed_at: None, ..self.clone() };
         }
-        let routed_at = self.routed_at.clone().unwrap_or_else(|| stored(clock.now));
+        let routed_at = self.routed_at.clone().unwrap_or_else(|| ceil_to_stored_time(clock.now));
         if clock.drained_at(&routed_at) <= clock.now {
             self.at(next_stage, clock.now)
         } else {
@@ -206,7 +206,7 @@ impl CanaryStatus {
     ) -> Result<Position, AnalysisError> {
         let step = self.position.step;
         let last_step = u32::try_from(strategy.steps.len()).unwrap_or(u32::MAX);
-        if signals.skips_steps && step < last_step && counts.canary_available >= strategy.after(last_step).canary {
+        if signals.skips_steps && step < last_step && counts.canary_available >= strategy.after(last_step).canary_pods {
             return Ok(Position::at_step(last_step, clock.now));
         }
         let is_up = signals.is_routed && counts.canary_available >= self.pods_for_step(strategy);
@@ -230,7 +230,7 @@ impl CanaryStatus {
         if self.stage == CanaryStage::Stepping
             && let Some(StepKind::Soak(length)) = strategy.timing().get(self.position.step as usize)
         {
-            timers.push(later(self.position.since.0, *length));
+            timers.push(add_duration(self.position.since.0, *length));
         }
         if self.stage == CanaryStage::Retiring {
             timers.push(clock.gives_up_at(&self.position.since));

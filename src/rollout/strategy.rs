@@ -3,7 +3,7 @@
 use std::fmt;
 
 use crate::{
-    builder::canary::Share,
+    builder::canary::TrafficShare,
     lease::dns::short_digest,
     manifest::policy::{BlueGreen, CanaryStep, Metric, Pause, Policy},
     steps::StepKind,
@@ -28,11 +28,11 @@ pub(crate) struct Strategy {
 #[derive(Debug, Clone, Default, PartialEq)]
 pub(crate) struct StepOutcome {
     /// The requests that go to the canary.
-    pub share: Share,
+    pub share: TrafficShare,
     /// How many pods the canary has.
-    pub canary: u32,
+    pub canary_pods: u32,
     /// How many pods the stable Deployment has.
-    pub stable: u32,
+    pub stable_pods: u32,
 }
 
 impl Strategy {
@@ -76,7 +76,7 @@ impl Strategy {
 
     /// The pods and the traffic once `done` steps are done.
     pub fn after(&self, done: u32) -> StepOutcome {
-        let mut share = Share::default();
+        let mut share = TrafficShare::default();
         let mut scaled_to = None;
         let mut is_analysed = false;
         for step in self.steps.iter().take(done as usize) {
@@ -96,10 +96,10 @@ impl Strategy {
         };
         let is_past_last_step = done as usize > self.steps.len();
         let mut canary_pods = if is_past_last_step { self.count } else { scaled_to.unwrap_or(pods_for_weight) };
-        if is_analysed || share != Share::default() {
+        if is_analysed || share != TrafficShare::default() {
             canary_pods = canary_pods.max(1);
         }
-        StepOutcome { share, canary: canary_pods.min(self.max_canary_pods), stable: stable_pods }
+        StepOutcome { share, canary_pods: canary_pods.min(self.max_canary_pods), stable_pods: stable_pods }
     }
 }
 

@@ -5,8 +5,8 @@ use std::collections::HashSet;
 use super::{gpu, quantity};
 use crate::{
     base::{
-        diagnostic::{Part, quote},
-        document::reader::{Field, Reader},
+        diagnostic::{ServicePart, quote},
+        document::reader::{DocumentReader, Field},
     },
     manifest::{
         resources::{Attribute, Memory, Resources, Units, Volume},
@@ -30,7 +30,7 @@ pub(super) struct ComputeProfile {
     pub places: Places,
 }
 
-pub(super) fn read(reader: &mut Reader, field: Field<'_>) -> ComputeProfile {
+pub(super) fn read(reader: &mut DocumentReader, field: Field<'_>) -> ComputeProfile {
     let profile = reader.fields(field, &["resources"]);
     let resources = reader.require(profile, "resources");
     let fields = reader.fields(resources, &["cpu", "memory", "storage", "gpu"]);
@@ -41,8 +41,8 @@ pub(super) fn read(reader: &mut Reader, field: Field<'_>) -> ComputeProfile {
 
     let memory = reader.fields(memory, &["size"]);
     let size = reader.require(memory, "size");
-    note_place(&mut places, Part::Memory, size);
-    note_place(&mut places, Part::Gpu, fields.get("gpu"));
+    note_place(&mut places, ServicePart::Memory, size);
+    note_place(&mut places, ServicePart::Gpu, fields.get("gpu"));
     let resources = Resources {
         cpu: read_cpu(reader, cpu, &mut places),
         memory: Memory { attributes: Vec::new(), size: quantity::bytes(reader, size).unwrap_or(UNREAD_SIZE) },
@@ -58,10 +58,10 @@ pub(super) fn read(reader: &mut Reader, field: Field<'_>) -> ComputeProfile {
     }
 }
 
-fn read_cpu(reader: &mut Reader, field: Option<Field<'_>>, places: &mut Places) -> Units {
+fn read_cpu(reader: &mut DocumentReader, field: Option<Field<'_>>, places: &mut Places) -> Units {
     let fields = reader.fields(field, &["units", "attributes"]);
     let units = reader.require(fields, "units");
-    note_place(places, Part::Cpu, units);
+    note_place(places, ServicePart::Cpu, units);
     let arch = reader.strict_fields(fields.get("attributes"), &["arch"]).get("arch");
     Units {
         attributes: reader.text(arch).map(|arch| vec![Attribute::new("arch", arch)]).unwrap_or_default(),
@@ -70,7 +70,7 @@ fn read_cpu(reader: &mut Reader, field: Option<Field<'_>>, places: &mut Places) 
 }
 
 /// Reads `storage`, which is one volume or a list of them.
-fn volumes(reader: &mut Reader, field: Option<Field<'_>>, places: &mut Places) -> Vec<Volume> {
+fn volumes(reader: &mut DocumentReader, field: Option<Field<'_>>, places: &mut Places) -> Vec<Volume> {
     let Some(field) = field else { return vec![Volume { size: UNREAD_SIZE, ..Volume::default() }] };
     let items = if field.is_list() { reader.list(field) } else { vec![field] };
     let mut names = HashSet::new();
@@ -79,7 +79,7 @@ fn volumes(reader: &mut Reader, field: Option<Field<'_>>, places: &mut Places) -
         let fields = reader.fields(item, &["name", "size", "attributes"]);
         let size = reader.require(fields, "size");
         let span = size.unwrap_or(item).span();
-        places.push((Part::Volume(index), span));
+        places.push((ServicePart::Volume(index), span));
         let name = reader.text(fields.get("name")).filter(|name| !name.is_empty()).unwrap_or("default");
         if !names.insert(name) {
             reader.warn(span, format!("two volumes are called {}", quote(name)), "give each its own `name`");
@@ -94,7 +94,7 @@ fn volumes(reader: &mut Reader, field: Option<Field<'_>>, places: &mut Places) -
 }
 
 /// Reads a volume's `class` and `persistent` into the attributes that the TypeScript client would write.
-fn volume_attributes(reader: &mut Reader, field: Field<'_>) -> Vec<Attribute> {
+fn volume_attributes(reader: &mut DocumentReader, field: Field<'_>) -> Vec<Attribute> {
     let fields = reader.strict_fields(field, &["persistent", "class"]);
     let class = reader.text(fields.get("class"));
     let written = reader.text(fields.get("persistent"));

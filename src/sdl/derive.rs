@@ -10,12 +10,12 @@ use super::{
 };
 use crate::{
     base::{
-        diagnostic::{Diagnostic, Part, ServiceNotes, quote},
-        document::reader::Reader,
+        diagnostic::{Diagnostic, ServiceNotes, ServicePart, quote},
+        document::reader::DocumentReader,
     },
     manifest::{
         Group, GroupSpecs, Manifest, chain_limits,
-        group_spec::{GroupSpec, Unit},
+        group_spec::{GroupSpec, ResourceUnit},
         resources::{Attribute, Endpoint, Resources, attribute},
         service::{Expose, Service},
         source_map::{Places, SourceMap},
@@ -37,7 +37,7 @@ struct GroupBuilder<'a> {
 }
 
 /// Derives the manifest and the group specs, and notes where each part of the manifest came from.
-pub(super) fn groups(reader: &mut Reader, sections: &Sections<'_>) -> (Manifest, GroupSpecs, SourceMap) {
+pub(super) fn groups(reader: &mut DocumentReader, sections: &Sections<'_>) -> (Manifest, GroupSpecs, SourceMap) {
     let resolved = resolve::entries(reader, sections);
     let ip_numbers = number_leased_ips(reader, &resolved);
 
@@ -79,7 +79,7 @@ impl<'a> GroupBuilder<'a> {
         self.bind_to_unit(&mut service, member);
 
         let index = self.services.len();
-        let notes = &mut ServiceNotes { index, name: member.entry.service.name, into: &mut self.diagnostics };
+        let notes = &mut ServiceNotes { index, name: member.entry.service.name, diagnostics: &mut self.diagnostics };
         let required = &mut self.spec.requirements.attributes;
         chain_limits::check_replica(&service.resources, notes);
         validate::check_mounts(&service, notes);
@@ -106,14 +106,14 @@ impl<'a> GroupBuilder<'a> {
             service.resources.id = units.last().map_or(1, |unit| unit.resource.id + 1);
             self.unit_profiles.push(profile);
             let price = member.pricing.price.clone();
-            units.push(Unit { count: service.count, price, resource: service.resources.clone() });
+            units.push(ResourceUnit { count: service.count, price, resource: service.resources.clone() });
         }
     }
 }
 
 /// Numbers the leased IPs, and notes ports that collide on one. An IP's number is the position of its last use among
 /// all uses, sorted by name.
-fn number_leased_ips<'a>(reader: &mut Reader, resolved: &[ResolvedEntry<'a>]) -> IpNumbers<'a> {
+fn number_leased_ips<'a>(reader: &mut DocumentReader, resolved: &[ResolvedEntry<'a>]) -> IpNumbers<'a> {
     // A service that runs in several placements counts once.
     let services: BTreeMap<&str, &DeclaredService<'_>> =
         resolved.iter().map(|member| (member.entry.service.name, member.declared)).collect();
@@ -167,7 +167,7 @@ fn rename_default_mount(service: &mut Service) {
 
 /// Gathers the places of a service's parts from the three sections that they are written in.
 fn places(member: &ResolvedEntry<'_>) -> Places {
-    let count = [(Part::Count, member.entry.count_span)];
+    let count = [(ServicePart::Count, member.entry.count_span)];
     [member.profile.places.as_slice(), &count, &member.declared.places].concat()
 }
 
@@ -179,7 +179,11 @@ fn check_persistent_volumes_are_mounted(service: &Service, notes: &mut ServiceNo
     for (index, volume) in service.resources.storage.iter().enumerate() {
         if volume.is_persistent() {
             let fix = "give it a `mount` path under the service's `params.storage`";
-            notes.error(Part::Volume(index), format!("persistent volume {} is not mounted", quote(&volume.name)), fix);
+            notes.error(
+                ServicePart::Volume(index),
+                format!("persistent volume {} is not mounted", quote(&volume.name)),
+                fix,
+            );
         }
     }
 }
@@ -188,12 +192,16 @@ fn check_persistent_volumes_are_mounted(service: &Service, notes: &mut ServiceNo
 fn require_tee(service: &Service, required: &mut Vec<Attribute>, notes: &mut ServiceNotes<'_>) {
     let Some(tee) = service.tee() else { return };
     if tee.kind == "cpu-gpu" && service.resources.gpu.units == 0 {
-        notes.error(Part::Tee, "tee type `cpu-gpu` requires a GPU", "add one to the profile, or write `tee: cpu`");
+        notes.error(
+            ServicePart::Tee,
+            "tee type `cpu-gpu` requires a GPU",
+            "add one to the profile, or write `tee: cpu`",
+        );
     }
     match attribute(required, "tee/type") {
         Some(kind) if kind == tee.kind => {}
         Some(kind) => notes.error(
-            Part::Tee,
+            ServicePart::Tee,
             format!("conflicting tee types in one placement: {} and {}", quote(kind), quote(&tee.kind)),
             "use one type, or a placement for each",
         ),
@@ -212,10 +220,14 @@ fn check_interconnect(service: &Service, earlier: &[Service], required: &[Attrib
     }
     if attribute(required, "capabilities/gpu-interconnect") != Some("true") {
         let fix = "add `capabilities/gpu-interconnect: true` to the placement's `attributes`";
-        notes.error(Part::Gpu, "uses `interconnect` in a placement that does not ask for it", fix);
+        notes.error(ServicePart::Gpu, "uses `interconnect` in a placement that does not ask for it", fix);
     }
     let is_implicit = |service: &Service| service.interconnect_group == IMPLICIT_GROUP;
     if earlier.iter().any(|other| !other.interconnect_group.is_empty() && is_implicit(other) != is_implicit(service)) {
-        notes.error(Part::Gpu, "its placement mixes `interconnect: []` with named groups", "use one form throughout");
+        notes.error(
+            ServicePart::Gpu,
+            "its placement mixes `interconnect: []` with named groups",
+            "use one form throughout",
+        );
     }
 }

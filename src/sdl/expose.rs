@@ -2,9 +2,9 @@
 
 use crate::{
     base::{
-        diagnostic::{Part, Span, quote},
+        diagnostic::{ServicePart, Span, quote},
         document::{
-            reader::{Field, Fields, Reader},
+            reader::{DocumentReader, Field, Fields},
             scalar::whole_number,
         },
     },
@@ -29,7 +29,7 @@ pub(super) struct ExposeTarget {
 }
 
 /// Reads the targets of all entries, in the manifest's order, and notes their places.
-pub(super) fn read(reader: &mut Reader, field: Option<Field<'_>>, places: &mut Places) -> Vec<ExposeTarget> {
+pub(super) fn read(reader: &mut DocumentReader, field: Option<Field<'_>>, places: &mut Places) -> Vec<ExposeTarget> {
     let mut targets = Vec::new();
     for entry in reader.list(field) {
         read_entry(reader, entry, &mut targets);
@@ -44,14 +44,14 @@ pub(super) fn read(reader: &mut Reader, field: Option<Field<'_>>, places: &mut P
     }
     targets.sort_by(|a, b| a.expose.sort_key().cmp(&b.expose.sort_key()));
     for (index, target) in targets.iter().enumerate() {
-        places.push((Part::Expose(index), target.port_span));
-        places.extend(target.host_spans.iter().enumerate().map(|(host, span)| (Part::Host(index, host), *span)));
+        places.push((ServicePart::Expose(index), target.port_span));
+        places.extend(target.host_spans.iter().enumerate().map(|(host, span)| (ServicePart::Host(index, host), *span)));
     }
     targets
 }
 
 /// Reads one entry of `expose`, and adds a target for each of its `to` items.
-fn read_entry(reader: &mut Reader, entry: Field<'_>, targets: &mut Vec<ExposeTarget>) {
+fn read_entry(reader: &mut DocumentReader, entry: Field<'_>, targets: &mut Vec<ExposeTarget>) {
     let fields = reader.fields(entry, &["port", "as", "proto", "accept", "http_options", "to"]);
     let port = reader.require(fields, "port");
     let port_span = port.unwrap_or(entry).span();
@@ -90,7 +90,7 @@ fn read_entry(reader: &mut Reader, entry: Field<'_>, targets: &mut Vec<ExposeTar
     }
 }
 
-fn protocol(reader: &mut Reader, field: Option<Field<'_>>) -> Protocol {
+fn protocol(reader: &mut DocumentReader, field: Option<Field<'_>>) -> Protocol {
     let Some(field) = field else { return Protocol::Tcp };
     let Some(text) = reader.text(field) else { return Protocol::Tcp };
     if text.eq_ignore_ascii_case("udp") {
@@ -103,7 +103,7 @@ fn protocol(reader: &mut Reader, field: Option<Field<'_>>) -> Protocol {
     Protocol::Tcp
 }
 
-fn http_options(reader: &mut Reader, field: Option<Field<'_>>) -> HttpOptions {
+fn http_options(reader: &mut DocumentReader, field: Option<Field<'_>>) -> HttpOptions {
     const KEYS: [&str; 8] = [
         "max_body_size",
         "read_timeout",
@@ -138,7 +138,7 @@ fn http_options(reader: &mut Reader, field: Option<Field<'_>>) -> HttpOptions {
 }
 
 /// Reads `proxy` under the HTTP options. One that sets nothing counts as absent.
-fn proxy(reader: &mut Reader, options: Fields<'_>) -> Option<ProxyOptions> {
+fn proxy(reader: &mut DocumentReader, options: Fields<'_>) -> Option<ProxyOptions> {
     const KEYS: [&str; 6] =
         ["buffering_disable", "buffer_size", "buffers_number", "buffers_size", "busy_buffers_size", "connect_timeout"];
     let field = options.get("proxy")?;
@@ -150,7 +150,7 @@ fn proxy(reader: &mut Reader, options: Fields<'_>) -> Option<ProxyOptions> {
 }
 
 /// Reads a timeout in milliseconds. It is written as those, or as a whole number with `ms`, `s`, `m` or `h`.
-fn timeout(reader: &mut Reader, field: Option<Field<'_>>) -> Option<u32> {
+fn timeout(reader: &mut DocumentReader, field: Option<Field<'_>>) -> Option<u32> {
     const UNITS: [(&str, u32); 5] = [("ms", 1), ("s", 1000), ("m", 60_000), ("h", 3_600_000), ("", 1)];
     let field = field?;
     let text = reader.text(field)?;

@@ -4,7 +4,7 @@ use crate::{
     base::{
         diagnostic::quote,
         document::{
-            reader::{Field, Reader},
+            reader::{DocumentReader, Field},
             scalar::whole_number,
         },
     },
@@ -17,7 +17,7 @@ pub(super) const INTERCONNECT_KEY: &str = "interconnect/group";
 pub(super) const IMPLICIT_GROUP: &str = "auto";
 
 /// Reads the number of GPUs, and the attributes that say which will do.
-pub(super) fn read(reader: &mut Reader, field: Option<Field<'_>>) -> Units {
+pub(super) fn read(reader: &mut DocumentReader, field: Option<Field<'_>>) -> Units {
     let Some(field) = field else { return Units::default() };
     let fields = reader.strict_fields(field, &["units", "attributes"]);
     let units = reader.text(fields.get("units")).map_or(Some(0), |text| whole_number(text.trim()));
@@ -47,7 +47,7 @@ pub(super) fn read(reader: &mut Reader, field: Option<Field<'_>>) -> Units {
 }
 
 /// Reads `attributes` into the sorted list that goes on chain.
-fn read_attributes(reader: &mut Reader, field: Field<'_>) -> Vec<Attribute> {
+fn read_attributes(reader: &mut DocumentReader, field: Field<'_>) -> Vec<Attribute> {
     let fields = reader.strict_fields(field, &["vendor", "interconnect"]);
     let vendor = reader.require(fields, "vendor");
     let vendors = reader.fields(vendor, &["nvidia", "amd"]);
@@ -76,7 +76,7 @@ fn read_attributes(reader: &mut Reader, field: Field<'_>) -> Vec<Attribute> {
 }
 
 /// Adds an attribute for each model listed under `vendor`. A vendor with no list stands for any of its models.
-fn add_models(reader: &mut Reader, vendor: Field<'_>, attributes: &mut Vec<Attribute>) {
+fn add_models(reader: &mut DocumentReader, vendor: Field<'_>, attributes: &mut Vec<Attribute>) {
     let attribute = |model: &str| Attribute::new(format!("vendor/{}/model/{model}", vendor.key), "true");
     let items = reader.list(vendor);
     if vendor.is_null() {
@@ -90,7 +90,7 @@ fn add_models(reader: &mut Reader, vendor: Field<'_>, attributes: &mut Vec<Attri
 }
 
 /// Reads one model into the end of its attribute's key: `MODEL[/ram/SIZE][/interface/KIND]`.
-fn model(reader: &mut Reader, item: Field<'_>) -> String {
+fn model(reader: &mut DocumentReader, item: Field<'_>) -> String {
     let fields = reader.fields(item, &["model", "ram", "interface"]);
     let model = reader.text(fields.get("model"));
     if model.is_none() {
@@ -109,7 +109,7 @@ fn model(reader: &mut Reader, item: Field<'_>) -> String {
 }
 
 /// Reads `interconnect`, and returns the name of its group.
-fn interconnect<'n>(reader: &mut Reader, field: Option<Field<'n>>) -> Option<&'n str> {
+fn interconnect<'n>(reader: &mut DocumentReader, field: Option<Field<'n>>) -> Option<&'n str> {
     const FIX: &str = "write `interconnect: []`, or `interconnect: {group: NAME}` with a name of your own";
     let field = field?;
     if field.is_list() {

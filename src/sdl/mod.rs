@@ -24,7 +24,7 @@ use crate::{
         diagnostic::{Diagnostic, Refusal, Span},
         document::{
             self, position,
-            reader::{Field, Reader},
+            reader::{DocumentReader, Field},
             text,
         },
     },
@@ -89,7 +89,7 @@ impl Document {
 }
 
 /// Reads a manifest or an SDL, and validates the manifest that results.
-fn interpret(reader: &mut Reader, root: Field<'_>) -> Contents {
+fn interpret(reader: &mut DocumentReader, root: Field<'_>) -> Contents {
     if root.is_list() {
         let (manifest, map) = decode::manifest(reader, root);
         check(reader, &manifest, &map, root.span());
@@ -102,7 +102,7 @@ fn interpret(reader: &mut Reader, root: Field<'_>) -> Contents {
 }
 
 /// Notes what a provider would refuse. Faults of the manifest as a whole are reported at `whole_span`.
-fn check(reader: &mut Reader, manifest: &Manifest, map: &SourceMap, whole_span: Span) {
+fn check(reader: &mut DocumentReader, manifest: &Manifest, map: &SourceMap, whole_span: Span) {
     // A part that could not be read is missing from the manifest, which would mislead these checks.
     if !reader.has_errors() {
         reader.notes.extend(validate::whole(manifest).into_iter().map(|fault| fault.at(whole_span)));

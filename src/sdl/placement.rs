@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use crate::{
     base::{
         diagnostic::{Span, quote},
-        document::reader::{Field, Reader},
+        document::reader::{DocumentReader, Field},
     },
     manifest::{
         group_spec::{self, Price, Requirements, SignedBy},
@@ -30,7 +30,7 @@ pub(super) struct ProfilePrice {
 
 /// Reads a placement. A fault in the price of a compute profile that `is_unused` is only a warning.
 pub(super) fn read<'n>(
-    reader: &mut Reader,
+    reader: &mut DocumentReader,
     field: Field<'n>,
     is_unused: impl Fn(&str) -> bool,
 ) -> PlacementProfile<'n> {
@@ -52,18 +52,18 @@ pub(super) fn read<'n>(
 }
 
 /// Reads one attribute. An unquoted boolean is written in lower case.
-fn attribute(reader: &mut Reader, entry: Field<'_>) -> Attribute {
+fn attribute(reader: &mut DocumentReader, entry: Field<'_>) -> Attribute {
     match entry.bare() {
         Some(boolean @ ("True" | "TRUE" | "False" | "FALSE")) => Attribute::new(entry.key, boolean.to_lowercase()),
         _ => Attribute::new(entry.key, reader.string(entry)),
     }
 }
 
-fn auditors(reader: &mut Reader, field: Option<Field<'_>>) -> Vec<String> {
+fn auditors(reader: &mut DocumentReader, field: Option<Field<'_>>) -> Vec<String> {
     reader.texts(field).into_iter().map(|(address, _)| address.into()).collect()
 }
 
-fn price(reader: &mut Reader, field: Field<'_>) -> Price {
+fn price(reader: &mut DocumentReader, field: Field<'_>) -> Price {
     let price = group_spec::price(reader, field);
     if !matches!(price.denom.as_str(), "uakt" | "uact" | "") && !price.denom.starts_with("ibc/") {
         reader.warn(

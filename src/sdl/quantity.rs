@@ -3,7 +3,7 @@
 use crate::{
     base::{
         diagnostic::quote,
-        document::reader::{Field, Reader},
+        document::reader::{DocumentReader, Field},
     },
     manifest::decimal,
 };
@@ -20,7 +20,7 @@ fn scale(number: &str, factor: u128) -> Option<u64> {
 }
 
 /// Reads an amount of CPU, written as cores or with `m` as millicores.
-pub(super) fn millicores(reader: &mut Reader, field: Option<Field<'_>>) -> Option<u64> {
+pub(super) fn millicores(reader: &mut DocumentReader, field: Option<Field<'_>>) -> Option<u64> {
     let field = field?;
     let text = reader.text(field)?;
     let span = field.span();
@@ -38,7 +38,7 @@ pub(super) fn millicores(reader: &mut Reader, field: Option<Field<'_>>) -> Optio
 }
 
 /// Reads a size. A suffix's first letter picks the power, and only a following lone `i` makes its base 1024.
-pub(super) fn bytes(reader: &mut Reader, field: Option<Field<'_>>) -> Option<u64> {
+pub(super) fn bytes(reader: &mut DocumentReader, field: Option<Field<'_>>) -> Option<u64> {
     let field = field?;
     let text = reader.text(field)?;
     let span = field.span();

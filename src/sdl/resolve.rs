@@ -11,7 +11,7 @@ use super::{
 use crate::{
     base::{
         diagnostic::{quote, suggest},
-        document::{MAX_EXPANSION_BYTES, reader::Reader},
+        document::{MAX_EXPANSION_BYTES, reader::DocumentReader},
     },
     manifest::{MAX_SERVICES, validate},
 };
@@ -37,7 +37,7 @@ impl<'a> ResolvedEntry<'a> {
 }
 
 /// Returns the entries whose names all resolve, by placement and then by service. Past a size limit it returns none.
-pub(super) fn entries<'a>(reader: &mut Reader, sections: &'a Sections<'a>) -> Vec<ResolvedEntry<'a>> {
+pub(super) fn entries<'a>(reader: &mut DocumentReader, sections: &'a Sections<'a>) -> Vec<ResolvedEntry<'a>> {
     if !sections.complete {
         return Vec::new();
     }
@@ -62,7 +62,7 @@ pub(super) fn entries<'a>(reader: &mut Reader, sections: &'a Sections<'a>) -> Ve
 }
 
 fn resolve<'a>(
-    reader: &mut Reader,
+    reader: &mut DocumentReader,
     sections: &'a Sections<'a>,
     entry: &'a DeploymentEntry<'a>,
 ) -> Option<ResolvedEntry<'a>> {
@@ -81,7 +81,7 @@ fn resolve<'a>(
 
 /// Finds a name among the `definitions` of `section`, and notes an error if it is not there.
 fn look_up<'a, T>(
-    reader: &mut Reader,
+    reader: &mut DocumentReader,
     definitions: &'a BTreeMap<&str, T>,
     reference: Reference<'_>,
     section: &str,
@@ -96,7 +96,7 @@ fn look_up<'a, T>(
 
 /// Finds the price of an entry's profile in its placement, and notes an error if there is none.
 fn look_up_price<'a>(
-    reader: &mut Reader,
+    reader: &mut DocumentReader,
     placement: &'a PlacementProfile<'a>,
     entry: &DeploymentEntry<'a>,
 ) -> Option<&'a ProfilePrice> {
@@ -111,7 +111,7 @@ fn look_up_price<'a>(
 }
 
 /// Warns of services that are not deployed, and of ports that are exposed to a service that does not exist.
-fn check_services(reader: &mut Reader, sections: &Sections<'_>) {
+fn check_services(reader: &mut DocumentReader, sections: &Sections<'_>) {
     let deployed: HashSet<&str> = sections.deployments.iter().map(|entry| entry.service.name).collect();
     for (name, declared) in &sections.services {
         if !deployed.contains(name) {
@@ -129,7 +129,7 @@ fn check_services(reader: &mut Reader, sections: &Sections<'_>) {
 }
 
 /// Checks that all the prices in use have one denomination.
-fn check_denominations(reader: &mut Reader, resolved: &[ResolvedEntry<'_>]) {
+fn check_denominations(reader: &mut DocumentReader, resolved: &[ResolvedEntry<'_>]) {
     let mut pricings = resolved.iter().map(|member| member.pricing).filter(|pricing| !pricing.price.denom.is_empty());
     let Some(first) = pricings.next() else { return };
     if let Some(other) = pricings.find(|pricing| pricing.price.denom != first.price.denom) {

@@ -10,7 +10,7 @@ use super::{
 use crate::{
     base::{
         diagnostic::{Span, quote, suggest},
-        document::reader::{Field, Reader},
+        document::reader::{DocumentReader, Field},
     },
     manifest::MAX_REPLICAS,
 };
@@ -53,7 +53,7 @@ struct DeclaredEndpoint {
 }
 
 /// Reads every section of an SDL. The names in `deployment` are not looked up yet.
-pub(super) fn read<'n>(reader: &mut Reader, root: Field<'n>) -> Sections<'n> {
+pub(super) fn read<'n>(reader: &mut DocumentReader, root: Field<'n>) -> Sections<'n> {
     const KEYS: [&str; 7] = ["version", "services", "profiles", "deployment", "endpoints", "reclamation", "include"];
     if root.is_null() {
         reader.error(root.span(), "the file is empty", "give an SDL or a manifest");
@@ -93,15 +93,15 @@ pub(super) fn read<'n>(reader: &mut Reader, root: Field<'n>) -> Sections<'n> {
 
 /// Reads a section that maps names to definitions.
 fn by_name<'n, T>(
-    reader: &mut Reader,
+    reader: &mut DocumentReader,
     section: Option<Field<'n>>,
-    read: impl Fn(&mut Reader, Field<'n>) -> T,
+    read: impl Fn(&mut DocumentReader, Field<'n>) -> T,
 ) -> BTreeMap<&'n str, T> {
     reader.map(section).iter().map(|field| (field.key, read(reader, field))).collect()
 }
 
 /// Checks the SDL's `version`, and returns whether it is 2.0.
-fn is_first_version(reader: &mut Reader, field: Option<Field<'_>>) -> bool {
+fn is_first_version(reader: &mut DocumentReader, field: Option<Field<'_>>) -> bool {
     let Some(field) = field else { return false };
     let Some(text) = reader.text(field) else { return false };
     let numbers: Result<Vec<u32>, _> = text.trim().trim_start_matches('v').split('.').map(str::parse).collect();
@@ -117,7 +117,7 @@ fn is_first_version(reader: &mut Reader, field: Option<Field<'_>>) -> bool {
 }
 
 /// Reads `deployment`, which maps each service to its placements.
-fn deployment_entries<'n>(reader: &mut Reader, deployment: Option<Field<'n>>) -> Vec<DeploymentEntry<'n>> {
+fn deployment_entries<'n>(reader: &mut DocumentReader, deployment: Option<Field<'n>>) -> Vec<DeploymentEntry<'n>> {
     let mut entries = Vec::new();
     for service in reader.map(deployment).iter() {
         for placement in reader.map(service).iter() {
@@ -129,7 +129,11 @@ fn deployment_entries<'n>(reader: &mut Reader, deployment: Option<Field<'n>>) ->
     entries
 }
 
-fn deployment_entry<'n>(reader: &mut Reader, service: Field<'n>, placement: Field<'n>) -> Option<DeploymentEntry<'n>> {
+fn deployment_entry<'n>(
+    reader: &mut DocumentReader,
+    service: Field<'n>,
+    placement: Field<'n>,
+) -> Option<DeploymentEntry<'n>> {
     let fields = reader.fields(placement, &["profile", "count"]);
     let profile = reader.require(fields, "profile");
     let count = reader.require(fields, "count");
@@ -145,7 +149,7 @@ fn deployment_entry<'n>(reader: &mut Reader, service: Field<'n>, placement: Fiel
 }
 
 /// Checks that the leased IPs under `endpoints` are valid, and are exactly those that the services use.
-fn check_endpoints(reader: &mut Reader, field: Option<Field<'_>>, sections: &Sections<'_>) {
+fn check_endpoints(reader: &mut DocumentReader, field: Option<Field<'_>>, sections: &Sections<'_>) {
     let mut declared = BTreeMap::new();
     for endpoint in reader.map(field).iter() {
         declared.insert(endpoint.key, DeclaredEndpoint { span: endpoint.key_span(), is_used: false });
@@ -169,7 +173,7 @@ fn check_endpoints(reader: &mut Reader, field: Option<Field<'_>>, sections: &Sec
     }
 }
 
-fn check_endpoint(reader: &mut Reader, endpoint: Field<'_>) {
+fn check_endpoint(reader: &mut DocumentReader, endpoint: Field<'_>) {
     let name = endpoint.key;
     let is_allowed = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit() || "-_".contains(c);
     if name.len() < 2 || !name.starts_with(|c: char| c.is_ascii_lowercase()) || !name.chars().all(is_allowed) {
@@ -185,7 +189,7 @@ fn check_endpoint(reader: &mut Reader, endpoint: Field<'_>) {
 }
 
 /// Checks `reclamation`, which is no part of the manifest.
-fn check_reclamation(reader: &mut Reader, field: Option<Field<'_>>) {
+fn check_reclamation(reader: &mut DocumentReader, field: Option<Field<'_>>) {
     let fields = reader.fields(field, &["min_window"]);
     let Some(window) = reader.require(fields, "min_window") else { return };
     let Some(text) = reader.text(window) else { return };

@@ -3,12 +3,12 @@
 use super::expose::{self, ExposeTarget};
 use crate::{
     base::{
-        diagnostic::{Part, quote},
-        document::reader::{Field, Reader},
+        diagnostic::{ServicePart, quote},
+        document::reader::{DocumentReader, Field},
     },
     manifest::{
         decode,
-        service::{Credentials, EnvEntry, Mount, Params, Permissions, Service, Tee},
+        service::{EnvEntry, Mount, Params, Permissions, RegistryCredentials, Service, Tee},
         source_map::{Places, note_place},
     },
 };
@@ -23,21 +23,21 @@ pub(super) struct DeclaredService<'n> {
     pub places: Places,
 }
 
-pub(super) fn read<'n>(reader: &mut Reader, field: Field<'n>) -> DeclaredService<'n> {
+pub(super) fn read<'n>(reader: &mut DocumentReader, field: Field<'n>) -> DeclaredService<'n> {
     const KEYS: [&str; 8] = ["image", "command", "args", "env", "expose", "params", "credentials", "dependencies"];
     let fields = reader.fields(field, &KEYS);
-    let mut places = vec![(Part::Name, field.key_span())];
+    let mut places = vec![(ServicePart::Name, field.key_span())];
     let image = reader.require(fields, "image");
-    note_place(&mut places, Part::Image, image);
+    note_place(&mut places, ServicePart::Image, image);
     // Dependencies are no part of the manifest, and are read only for their faults.
     for dependency in reader.list(fields.get("dependencies")) {
         reader.fields(dependency, &["service"]);
     }
     let service = Service {
         params: fields.get("params").map(|field| params(reader, field, &mut places)),
-        args: placed_texts(reader, fields.get("args"), &mut places, Part::Arg),
-        command: placed_texts(reader, fields.get("command"), &mut places, Part::Command),
-        env: placed_texts(reader, fields.get("env"), &mut places, Part::Env)
+        args: placed_texts(reader, fields.get("args"), &mut places, ServicePart::Arg),
+        command: placed_texts(reader, fields.get("command"), &mut places, ServicePart::Command),
+        env: placed_texts(reader, fields.get("env"), &mut places, ServicePart::Env)
             .map(|entries| entries.into_iter().map(EnvEntry).collect()),
         credentials: fields.get("credentials").map(|field| credentials(reader, field)),
         // A stand-in keeps a missing image from being reported again as an empty one.
@@ -51,10 +51,10 @@ pub(super) fn read<'n>(reader: &mut Reader, field: Field<'n>) -> DeclaredService
 
 /// Reads a list of texts, and notes each one's place as the `part` with its index. An empty list counts as absent.
 fn placed_texts(
-    reader: &mut Reader,
+    reader: &mut DocumentReader,
     field: Option<Field<'_>>,
     places: &mut Places,
-    part: fn(usize) -> Part,
+    part: fn(usize) -> ServicePart,
 ) -> Option<Vec<String>> {
     let items = reader.texts(field);
     if items.is_empty() {
@@ -64,7 +64,7 @@ fn placed_texts(
     Some(items.into_iter().map(|(text, _)| text.to_owned()).collect())
 }
 
-fn credentials(reader: &mut Reader, field: Field<'_>) -> Credentials {
+fn credentials(reader: &mut DocumentReader, field: Field<'_>) -> RegistryCredentials {
     let login = decode::credentials(reader, field);
     for (key, value) in [("host", &login.host), ("username", &login.username), ("password", &login.password)] {
         if value.trim().is_empty() {
@@ -75,13 +75,13 @@ fn credentials(reader: &mut Reader, field: Field<'_>) -> Credentials {
     login
 }
 
-fn params(reader: &mut Reader, field: Field<'_>, places: &mut Places) -> Params {
+fn params(reader: &mut DocumentReader, field: Field<'_>, places: &mut Places) -> Params {
     let fields = reader.fields(field, &["storage", "permissions", "tee"]);
     let mut volumes: Vec<Field<'_>> = reader.map(fields.get("storage")).iter().collect();
     volumes.sort_by_key(|volume| volume.key);
-    places.extend(volumes.iter().enumerate().map(|(index, volume)| (Part::Mount(index), volume.key_span())));
-    note_place(places, Part::Permissions, fields.get("permissions"));
-    note_place(places, Part::Tee, fields.get("tee"));
+    places.extend(volumes.iter().enumerate().map(|(index, volume)| (ServicePart::Mount(index), volume.key_span())));
+    note_place(places, ServicePart::Permissions, fields.get("permissions"));
+    note_place(places, ServicePart::Tee, fields.get("tee"));
 
     let mounts: Vec<Mount> = volumes.into_iter().map(|volume| mount(reader, volume)).collect();
     Params {
@@ -92,12 +92,12 @@ fn params(reader: &mut Reader, field: Field<'_>, places: &mut Places) -> Params 
     }
 }
 
-fn permissions(reader: &mut Reader, field: Field<'_>) -> Permissions {
+fn permissions(reader: &mut DocumentReader, field: Field<'_>) -> Permissions {
     let read = reader.fields(field, &["read"]).get("read");
     Permissions { read: reader.texts(read).into_iter().map(|(text, _)| text.into()).collect() }
 }
 
-fn tee(reader: &mut Reader, field: Field<'_>) -> Option<Tee> {
+fn tee(reader: &mut DocumentReader, field: Field<'_>) -> Option<Tee> {
     let kind = reader.text(field).filter(|kind| !kind.is_empty())?;
     if !matches!(kind, "cpu" | "cpu-gpu") {
         reader.error(field.span(), format!("unknown tee type {}", quote(kind)), "write `cpu` or `cpu-gpu`");
@@ -105,7 +105,7 @@ fn tee(reader: &mut Reader, field: Field<'_>) -> Option<Tee> {
     Some(Tee { attestation: true, kind: kind.into() })
 }
 
-fn mount(reader: &mut Reader, volume: Field<'_>) -> Mount {
+fn mount(reader: &mut DocumentReader, volume: Field<'_>) -> Mount {
     let fields = reader.fields(volume, &["mount", "readOnly"]);
     let path = reader.string(fields.get("mount"));
     if let Some(field) = fields.get("mount")

@@ -3,7 +3,7 @@
 use super::{
     market::MarketSettings,
     model::{DaemonSettings, Settings},
-    value::{Bidding, Listen, Strategy},
+    value::{Bidding, Listen, PriceStrategy},
 };
 
 /// Settings that are each valid, but do not work together.
@@ -90,13 +90,13 @@ fn check_bidding(market: &MarketSettings, found: &mut Vec<Conflict>) {
     if market.bidding == Bidding::On && market.key_file.is_empty() {
         found.push(Conflict::BiddingWithoutKey);
     }
-    if prices.strategy == Strategy::Scale && prices.are_all_zero() {
+    if prices.strategy == PriceStrategy::Scale && prices.are_all_zero() {
         found.push(Conflict::AllPricesZero);
     }
-    if prices.strategy == Strategy::Script && prices.script.is_empty() {
+    if prices.strategy == PriceStrategy::Script && prices.script.is_empty() {
         found.push(Conflict::MissingPriceScript);
     }
-    if market.max_locked < market.deposit.amount {
+    if market.max_deposits < market.deposit.amount {
         found.push(Conflict::MaxDepositsTooLow);
     }
 }

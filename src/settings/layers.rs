@@ -14,7 +14,7 @@ use crate::base::{
     diagnostic::{Refusal, quote},
     document::{
         self,
-        reader::{Field, Reader},
+        reader::{DocumentReader, Field},
         text,
     },
 };
@@ -32,7 +32,7 @@ struct GivenValue {
 
 /// A setting's value in effect, and where it came from.
 #[derive(Debug, Serialize)]
-pub(crate) struct Effective {
+pub(crate) struct EffectiveSetting {
     pub name: &'static str,
     pub value: String,
     pub source: String,
@@ -91,7 +91,7 @@ impl Layer {
 }
 
 /// Reads a config file's entries. A list is joined with commas, as a flag would give it.
-fn read_file(reader: &mut Reader, root: Field<'_>, path: &str) -> Vec<GivenValue> {
+fn read_file(reader: &mut DocumentReader, root: Field<'_>, path: &str) -> Vec<GivenValue> {
     let mut given = Vec::new();
     for field in reader.map(root).iter().filter(|field| !field.is_null()) {
         if !table::is_known(field.key) {
@@ -106,7 +106,7 @@ fn read_file(reader: &mut Reader, root: Field<'_>, path: &str) -> Vec<GivenValue
 }
 
 /// Combines `layers`, the strongest first, into settings. Also returns where each value came from.
-pub(crate) fn resolve(layers: &[Layer]) -> Result<(Settings, Vec<Effective>), SettingsError> {
+pub(crate) fn resolve(layers: &[Layer]) -> Result<(Settings, Vec<EffectiveSetting>), SettingsError> {
     let mut errors = Vec::new();
     for given in layers.iter().flat_map(|layer| &layer.0) {
         if !table::is_known(&given.name) {
@@ -141,10 +141,10 @@ pub(crate) fn resolve(layers: &[Layer]) -> Result<(Settings, Vec<Effective>), Se
 }
 
 /// Lists every setting with its value. `origins` has those that are not left at their default.
-fn effective_values(settings: &Settings, origins: &HashMap<&str, &str>) -> Vec<Effective> {
+fn effective_values(settings: &Settings, origins: &HashMap<&str, &str>) -> Vec<EffectiveSetting> {
     let describe = |definition: &Definition| {
         let origin = origins.get(definition.alias_of.unwrap_or(definition.name));
-        Effective {
+        EffectiveSetting {
             name: definition.name,
             value: (definition.show)(settings),
             source: origin.copied().unwrap_or("default").into(),

@@ -3,11 +3,11 @@
 use std::{collections::BTreeMap, time::Duration};
 
 use super::{
-    value::{self, Bidding, Show, Strategy},
+    value::{self, Bidding, PriceStrategy, ShowValue},
     value_error::ValueError,
 };
 use crate::{
-    base::time::duration,
+    base::time::parse_duration,
     lease::Address,
     manifest::{
         decimal,
@@ -33,7 +33,7 @@ pub(crate) struct MarketSettings {
     /// What each bid locks until it or its lease ends.
     pub deposit: Coin,
     /// The most that open bids may lock together, in the deposit's denomination.
-    pub max_locked: Decimal,
+    pub max_deposits: Decimal,
     pub bid_timeout: Duration,
     pub manifest_timeout: Duration,
     /// The notice that each bid offers before the provider closes its lease.
@@ -50,7 +50,7 @@ pub(crate) struct MarketSettings {
 /// How an order is priced. Each price is for one block.
 #[derive(Debug, Clone, PartialEq)]
 pub(crate) struct PriceSettings {
-    pub strategy: Strategy,
+    pub strategy: PriceStrategy,
     /// The price of a millicore.
     pub cpu: Decimal,
     /// The price of a MiB of memory.
@@ -82,7 +82,7 @@ pub(crate) struct FeeSettings {
     pub granter: Option<Address>,
     pub max_per_hour: Decimal,
     /// What bids must leave in the wallet for withdrawals and closes.
-    pub reserve: Decimal,
+    pub minimum_balance: Decimal,
 }
 
 /// Prices by lower-case name, such as a storage class or a GPU model.
@@ -99,7 +99,7 @@ impl Default for MarketSettings {
             provider_config: String::new(),
             poll: Duration::from_secs(3),
             deposit: Coin::new(Decimal::whole(500_000), "uakt"),
-            max_locked: Decimal::whole(50_000_000),
+            max_deposits: Decimal::whole(50_000_000),
             bid_timeout: Duration::from_mins(5),
             manifest_timeout: Duration::from_mins(5),
             reclamation_window: Duration::ZERO,
@@ -107,7 +107,7 @@ impl Default for MarketSettings {
             funds_interval: Duration::from_mins(10),
             withdrawal_period: Duration::from_hours(24),
             prices: PriceSettings {
-                strategy: Strategy::Scale,
+                strategy: PriceStrategy::Scale,
                 cpu: Decimal::ZERO,
                 memory: Decimal::ZERO,
                 storage: PriceList([(EPHEMERAL.into(), Decimal::ZERO)].into()),
@@ -125,7 +125,7 @@ impl Default for MarketSettings {
                 fixed: None,
                 granter: None,
                 max_per_hour: Decimal::whole(10_000_000),
-                reserve: Decimal::whole(1_000_000),
+                minimum_balance: Decimal::whole(1_000_000),
             },
         }
     }
@@ -146,7 +146,7 @@ impl FeeSettings {
     }
 }
 
-impl Show for PriceList {
+impl ShowValue for PriceList {
     fn show(&self) -> String {
         self.0.iter().map(|(name, price)| format!("{name}={price}")).collect::<Vec<_>>().join(",")
     }
@@ -205,7 +205,7 @@ pub(super) fn adjustment(text: &str) -> Result<Decimal, ValueError> {
 /// Makes a parser of durations that are either zero or at least `min`.
 pub(super) fn never_or_at_least(min: Duration) -> impl Fn(&str) -> Result<Duration, ValueError> {
     move |text| {
-        let given = duration(text)?;
+        let given = parse_duration(text)?;
         if given.is_zero() || given >= min { Ok(given) } else { Err(ValueError::TooShortAndNotZero { min }) }
     }
 }

@@ -5,7 +5,7 @@ use std::{
     net::{Ipv4Addr, SocketAddr},
 };
 
-use super::{value::Show, value_error::ValueError};
+use super::{value::ShowValue, value_error::ValueError};
 use crate::lease::dns;
 
 /// How the metadata service listens, and what it allows each lease.
@@ -103,7 +103,7 @@ fn parse_label(pair: &str) -> Result<(String, String), ValueError> {
     }
 }
 
-impl Show for Selector {
+impl ShowValue for Selector {
     fn show(&self) -> String {
         self.0.iter().map(|(key, value)| format!("{key}={value}")).collect::<Vec<_>>().join(",")
     }

@@ -16,7 +16,7 @@
 //!
 //!    ```text
 //!    //       name             placeholder  field                  parser
-//!    setting!("hostname-hold", "DURATION",  routing.hostname_hold, time::duration,
+//!    setting!("hostname-hold", "DURATION",  routing.hostname_hold, time::parse_duration,
 //!        "How long a hostname that a lease has given up stays its owner's"),
 //!    ```
 //!
@@ -24,7 +24,7 @@
 //!    in the config file, the `--help` text and the line in `leasehold settings`. If the Go provider has the setting,
 //!    use its name. A row in `COMMIT` or `PODS` counts as shaping pod templates: see [`table::pod_shaping`].
 //! 3. For a new kind of value, write a parser in [`value`] with a [`value_error::ValueError`] variant that says what to
-//!    write instead, and implement [`value::Show`].
+//!    write instead, and implement [`value::ShowValue`].
 //! 4. If it is valid only together with another setting, add a rule to [`conflicts`].
 //! 5. List it in `docs/settings.md`. A test fails until it is there.
 

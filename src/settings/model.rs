@@ -121,7 +121,7 @@ pub(crate) struct RolloutSettings {
     /// How long a revision may make no progress.
     pub idle_timeout: Duration,
     /// How many revisions a lease keeps, besides any that it could fall back to.
-    pub history: usize,
+    pub history_limit: usize,
     /// How long a closed lease keeps its record.
     pub closed_retention: Duration,
 }
@@ -140,7 +140,7 @@ pub(crate) struct DaemonSettings {
     pub peer_listen: SocketAddr,
     pub metrics_listen: Option<SocketAddr>,
     /// How long replicas wait for a silent leader before one takes over.
-    pub leader_lease: Duration,
+    pub leader_lease_duration: Duration,
     /// How many requests may be in flight to the Kubernetes API server.
     pub api_concurrency: usize,
     pub log_format: LogFormat,
@@ -204,7 +204,7 @@ impl Default for Settings {
             rollouts: RolloutSettings {
                 timeout: Duration::from_hours(1),
                 idle_timeout: Duration::from_mins(5),
-                history: 10,
+                history_limit: 10,
                 closed_retention: Duration::from_hours(24),
             },
             daemon: DaemonSettings {
@@ -216,7 +216,7 @@ impl Default for Settings {
                 token_file: String::new(),
                 peer_listen: (Ipv4Addr::LOCALHOST, 0).into(),
                 metrics_listen: None,
-                leader_lease: Duration::from_secs(10),
+                leader_lease_duration: Duration::from_secs(10),
                 api_concurrency: 32,
                 log_format: LogFormat::Text,
                 log_level: "info".into(),

@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, time::Duration};
 
-use super::{value::Show, value_error::ValueError};
+use super::{value::ShowValue, value_error::ValueError};
 use crate::{
     base::document,
     manifest::policy::{CanaryStep, Policy},
@@ -61,7 +61,7 @@ impl Queries {
     }
 }
 
-impl Show for Queries {
+impl ShowValue for Queries {
     fn show(&self) -> String {
         if self.0.is_empty() { String::new() } else { serde_json::json!(self.0).to_string() }
     }
@@ -97,7 +97,7 @@ fn suits_any_service(policy: &Policy) -> bool {
         && policy.ways_to_update() <= 1
 }
 
-impl Show for DefaultPolicy {
+impl ShowValue for DefaultPolicy {
     fn show(&self) -> String {
         self.written.clone()
     }

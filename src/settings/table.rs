@@ -12,7 +12,7 @@ use super::{
     model::Settings,
     policies,
     value::{
-        self, EnvExpansion, GatewayProvider, IngressMode, Seccomp, ServiceType, Show, TeePlatform, list, optional,
+        self, EnvExpansion, GatewayProvider, IngressMode, Seccomp, ServiceType, ShowValue, TeePlatform, list, optional,
     },
     value_error::ValueError,
 };
@@ -162,7 +162,7 @@ const PODS: &[Definition] = &[
         "RuntimeDefault, or none to leave it to the node"),
     setting!("deployment-env-expansion", "WHERE", pods.env_expansion, EnvExpansion::parse,
         "Where Kubernetes expands $(VAR) and $$: commands (command and args), all (env too) or none"),
-    setting!("deployment-min-ready", "DURATION", pods.min_ready, time::duration,
+    setting!("deployment-min-ready", "DURATION", pods.min_ready, time::parse_duration,
         "How long a new pod must stay up to count as available"),
     setting!("deployment-default-policy", "POLICY", pods.default_policy, policies::DefaultPolicy::parse,
         "The policy of services that have no LEASEHOLD_POLICY, such as {surge: 1, drain: 5s}"),
@@ -196,7 +196,7 @@ const ROUTING: &[Definition] = &[
         "The MetalLB address pool of leased IPs"),
     setting!("deployment-cert-issuer", "NAME", routing.cert_issuer, optional(value::object_name),
         "The cert-manager ClusterIssuer that gives tenants' own hosts a certificate"),
-    setting!("hostname-hold", "DURATION", routing.hostname_hold, time::duration,
+    setting!("hostname-hold", "DURATION", routing.hostname_hold, time::parse_duration,
         "How long a hostname that a lease has given up stays its owner's"),
 ];
 
@@ -230,7 +230,7 @@ const POLICIES: &[Definition] = &[
         "The extra pods that a service may have while it is updated, as a percentage of its count"),
     setting!("gpu-surge-allowance", "PERCENT", policies.gpu_surge, value::count(0..=100),
         "The same for a service with GPUs"),
-    setting!("router-drain", "DURATION", policies.drain, time::duration,
+    setting!("router-drain", "DURATION", policies.drain, time::parse_duration,
         "How long pods stay after their traffic has moved, so that routers catch up"),
     setting!("router-mirrors", BOOL, policies.mirroring, value::boolean,
         "The Gateway supports the RequestMirror filter; one that does not answers 500 for the whole route"),
@@ -238,7 +238,7 @@ const POLICIES: &[Definition] = &[
         "A canary or blue-green update fails after this long, pauses included, unless it is a fleet's"),
     setting!("max-job-duration", "DURATION", policies.max_job, value::at_least_seconds(1),
         "The longest deadline of a policy's job"),
-    setting!("close-jobs-deadline", "DURATION", policies.close_deadline, time::duration,
+    setting!("close-jobs-deadline", "DURATION", policies.close_deadline, time::parse_duration,
         "How long its jobs may delay the removal of a closed lease; 0 runs none"),
     setting!("analysis-prometheus-url", "URL", policies.prometheus, optional(value::url),
         "The Prometheus that analyses ask"),
@@ -264,9 +264,9 @@ const ROLLOUTS: &[Definition] = &[
         "A revision fails if it is not ready within this time"),
     setting!("rollout-idle-timeout", "DURATION", rollouts.idle_timeout, value::at_least_seconds(1),
         "A revision fails if nothing happens for this long; a pull in progress counts as something"),
-    setting!("revision-history-limit", "COUNT", rollouts.history, value::count(1..=50),
+    setting!("revision-history-limit", "COUNT", rollouts.history_limit, value::count(1..=50),
         "How many revisions a lease keeps, besides any that it could fall back to"),
-    setting!("closed-lease-retention", "DURATION", rollouts.closed_retention, time::duration,
+    setting!("closed-lease-retention", "DURATION", rollouts.closed_retention, time::parse_duration,
         "How long a closed lease keeps its record and its reason"),
 ];
 
@@ -288,7 +288,7 @@ const PROCESS: &[Definition] = &[
         "Where other replicas forward writes to; set it when replicas run on several hosts"),
     setting!("metrics-listener", "ADDRESS", daemon.metrics_listen, value::optional_address,
         "Where to serve /metrics, /healthz and /readyz"),
-    setting!("leader-lease-duration", "DURATION", daemon.leader_lease, value::at_least_seconds(2),
+    setting!("leader-lease-duration", "DURATION", daemon.leader_lease_duration, value::at_least_seconds(2),
         "How long replicas wait for a silent leader before one takes over"),
     setting!("kube-api-concurrency", "COUNT", daemon.api_concurrency, value::count(1..=1024),
         "How many requests may be in flight to the API server"),
@@ -340,7 +340,7 @@ const CHAIN: &[Definition] = &[
         "How many leases the chain may close in a minute"),
     setting!("chain-maintenance", BOOL, chain.maintenance, value::boolean,
         "Remove no lease, whatever the chain shows"),
-    setting!("unhealthy-after", "DURATION", chain.unhealthy_after, time::duration,
+    setting!("unhealthy-after", "DURATION", chain.unhealthy_after, time::parse_duration,
         "A lease that has not been ready for this long is reported as unhealthy"),
 ];
 
@@ -374,13 +374,13 @@ const BIDDING: &[Definition] = &[
         "How often to look for a new block, and then list the open orders"),
     setting!("bid-deposit", "COIN", market.deposit, market::whole_coin,
         "What each bid locks until it or its lease ends"),
-    setting!("bid-max-deposits", "AMOUNT", market.max_locked, market::amount,
+    setting!("bid-max-deposits", "AMOUNT", market.max_deposits, market::amount,
         "The most that open bids may lock, in the deposit's denomination"),
-    setting!("bid-timeout", "DURATION", market.bid_timeout, time::duration,
+    setting!("bid-timeout", "DURATION", market.bid_timeout, time::parse_duration,
         "Close a bid that is not taken within this time; 0 for never"),
-    setting!("manifest-timeout", "DURATION", market.manifest_timeout, time::duration,
+    setting!("manifest-timeout", "DURATION", market.manifest_timeout, time::parse_duration,
         "Close a lease that gets no manifest within this time; 0 for never"),
-    setting!("reclamation-window", "DURATION", market.reclamation_window, time::duration,
+    setting!("reclamation-window", "DURATION", market.reclamation_window, time::parse_duration,
         "The notice that each bid promises before the provider closes its lease; 0 for none"),
     setting!("close-unhealthy-after", "DURATION", market.close_unhealthy_after, market::never_or_at_least(Duration::from_mins(5)),
         "Close a lease that has not been ready for this long; 0 for never"),
@@ -392,7 +392,7 @@ const BIDDING: &[Definition] = &[
 
 #[rustfmt::skip]
 const PRICES: &[Definition] = &[
-    setting!("bid-price-strategy", "STRATEGY", market.prices.strategy, value::Strategy::parse,
+    setting!("bid-price-strategy", "STRATEGY", market.prices.strategy, value::PriceStrategy::parse,
         "scale or shellScript"),
     setting!("bid-price-cpu-scale", "PRICE", market.prices.cpu, market::amount,
         "A block's price for a millicore"),
@@ -432,6 +432,6 @@ const TRANSACTIONS: &[Definition] = &[
         "The account that pays the fees"),
     setting!("max-fees-per-hour", "AMOUNT", market.fees.max_per_hour, market::amount,
         "Bids may use half of this, and periodic withdrawals a quarter; in the fees' denomination"),
-    setting!("minimum-balance", "AMOUNT", market.fees.reserve, market::amount,
+    setting!("minimum-balance", "AMOUNT", market.fees.minimum_balance, market::amount,
         "What bids must leave in the wallet for withdrawals and closes; in the fees' denomination"),
 ];

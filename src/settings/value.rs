@@ -11,7 +11,7 @@ use ipnet::IpNet;
 
 use super::{commit::CommitLevel, value_error::ValueError};
 use crate::{
-    base::time::{duration, show_duration},
+    base::time::{parse_duration, show_duration},
     lease::{Address, dns},
     manifest::{
         decimal,
@@ -24,13 +24,13 @@ const MAX_INGRESS_DOMAIN_CHARS: usize = 226;
 const LOG_LEVELS: [&str; 5] = ["error", "warn", "info", "debug", "trace"];
 
 /// Writes a setting's value as an operator would give it.
-pub(crate) trait Show {
+pub(crate) trait ShowValue {
     fn show(&self) -> String;
 }
 
 macro_rules! show_as_displayed {
     ($($kind:ty),*) => {
-        $(impl Show for $kind {
+        $(impl ShowValue for $kind {
             fn show(&self) -> String {
                 self.to_string()
             }
@@ -39,19 +39,19 @@ macro_rules! show_as_displayed {
 }
 show_as_displayed!(bool, u16, usize, String, IpAddr, IpNet, SocketAddr, CommitLevel, Decimal, Coin, Address);
 
-impl<T: Show> Show for Vec<T> {
+impl<T: ShowValue> ShowValue for Vec<T> {
     fn show(&self) -> String {
-        self.iter().map(Show::show).collect::<Vec<_>>().join(",")
+        self.iter().map(ShowValue::show).collect::<Vec<_>>().join(",")
     }
 }
 
-impl<T: Show> Show for Option<T> {
+impl<T: ShowValue> ShowValue for Option<T> {
     fn show(&self) -> String {
-        self.as_ref().map(Show::show).unwrap_or_default()
+        self.as_ref().map(ShowValue::show).unwrap_or_default()
     }
 }
 
-impl Show for Duration {
+impl ShowValue for Duration {
     fn show(&self) -> String {
         show_duration(*self)
     }
@@ -75,7 +75,7 @@ macro_rules! choice {
             }
         }
 
-        impl Show for $kind {
+        impl ShowValue for $kind {
             fn show(&self) -> String {
                 self.as_str().into()
             }
@@ -105,7 +105,7 @@ choice!(
 );
 choice!(
     /// How an order is priced: by a price for each resource, or by the operator's script.
-    Strategy { Scale = "scale", Script = "shellScript" }
+    PriceStrategy { Scale = "scale", Script = "shellScript" }
 );
 choice!(
     /// How the daemon writes its log.
@@ -127,7 +127,7 @@ pub(crate) struct PortRange {
     pub last: u16,
 }
 
-impl Show for PortRange {
+impl ShowValue for PortRange {
     fn show(&self) -> String {
         format!("{}-{}", self.first, self.last)
     }
@@ -244,7 +244,7 @@ pub(crate) enum Listen {
     Tcp(SocketAddr),
 }
 
-impl Show for Listen {
+impl ShowValue for Listen {
     fn show(&self) -> String {
         match self {
             Self::Unix(path) => format!("unix:{}", path.display()),
@@ -294,7 +294,7 @@ pub(super) fn count(range: RangeInclusive<usize>) -> impl Fn(&str) -> Result<usi
 /// Makes a parser of durations of `min_seconds` or more.
 pub(super) fn at_least_seconds(min_seconds: u64) -> impl Fn(&str) -> Result<Duration, ValueError> {
     move |text| {
-        let given = duration(text)?;
+        let given = parse_duration(text)?;
         if given.as_secs() >= min_seconds { Ok(given) } else { Err(ValueError::TooShort { min_seconds }) }
     }
 }
@@ -318,7 +318,7 @@ pub(crate) struct ClassSize {
     written: String,
 }
 
-impl Show for ClassSize {
+impl ShowValue for ClassSize {
     fn show(&self) -> String {
         self.written.clone()
     }

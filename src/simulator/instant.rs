@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use serde_json::{Value, json};
 
 use crate::{
-    base::{json::put, rejection::Rejection, time::later},
+    base::{json::put, rejection::Rejection, time::add_duration},
     builder::{
         Object,
         object::{Kind, ObjectKey},
@@ -114,7 +114,7 @@ impl World {
 
     /// Runs intake on `command`, a second later, and stores nothing.
     pub fn decide(&mut self, command: LeaseCommand) -> Result<RecordChange, Rejection> {
-        self.now = later(self.now, Duration::from_secs(1));
+        self.now = add_duration(self.now, Duration::from_secs(1));
         let request = LeaseRequest { id: self.next_serial().to_string(), lease: self.id.clone(), command };
         let context = IntakeContext { settings: &self.settings, hostname_conflicts: &|_| Vec::new(), now: self.now };
         decide::decide(&request, &self.observed, &context)
@@ -145,7 +145,7 @@ impl World {
 
     /// Lets time pass, and reconciles until nothing changes.
     pub fn wait(&mut self, seconds: u64) {
-        self.now = later(self.now, Duration::from_secs(seconds));
+        self.now = add_duration(self.now, Duration::from_secs(seconds));
         self.settle();
     }
 
@@ -169,7 +169,7 @@ impl World {
         let plan = self.plan();
         let record = self.observed.readable_record().cloned();
         let logged = self.log.len();
-        self.last_active = self.last_active.max(plan.progressed);
+        self.last_active = self.last_active.max(plan.progressed_at);
         let mut done = Vec::new();
         let mut outcome = ReconcileOutcome::default();
         for operation in plan.graph.operations() {
@@ -203,7 +203,7 @@ impl World {
             }
             Action::Resize { pod, requests, .. } => {
                 let pod = Arc::make_mut(self.observed.pods.get_mut(&pod.name).unwrap());
-                pod.size.asked = *requests;
+                pod.size.requested = *requests;
                 pod.usage.requests = requests.over(pod.usage.requests);
             }
             Action::Patch { target: Existing { subject: Subject::Object(kind), name, .. }, fields } => {

@@ -52,7 +52,7 @@ pub(crate) fn next(
     if spec.state != DesiredState::Closed {
         status.node_ports = node_ports::known(observed, if context.node_ports_lost { &[] } else { &old.node_ports });
         status.node_ports.sort();
-        status.rollouts = plan.rollouts.as_ref().unwrap_or(&old.rollouts).clone();
+        status.rollouts = plan.canary_statuses.as_ref().unwrap_or(&old.rollouts).clone();
     } else if plan.graph.is_empty() {
         status.closed_at = Some(old.closed_at.clone().unwrap_or(now.clone()));
     }

@@ -43,7 +43,12 @@ pub(crate) struct LocationReport {
 }
 
 /// The report on the lease that has `record`.
-pub(crate) fn of(observed: &Observed, record: &LeaseRecord, settings: &Settings, now: Timestamp) -> LocationReport {
+pub(crate) fn location_report(
+    observed: &Observed,
+    record: &LeaseRecord,
+    settings: &Settings,
+    now: Timestamp,
+) -> LocationReport {
     let state = LeaseState::of(&record.spec, &record.status, record.status.is_ready());
     let mut canaries = Canary::all(observed, record, settings, now);
     canaries.retain(|canary| !canary.status.is_leaving());
@@ -79,7 +84,7 @@ fn reached_share(canary: &Canary<'_>) -> u32 {
 /// Whether the canary is in a pause, and has fewer ready pods than it began that with.
 fn has_lost_pods(canary: &Canary<'_>) -> bool {
     let is_in_pause = canary.step_kind().is_some_and(|kind| kind != StepKind::Reach);
-    is_in_pause && canary.counts.canary_ready < canary.strategy.after(canary.status.position.step).canary
+    is_in_pause && canary.counts.canary_ready < canary.strategy.after(canary.status.position.step).canary_pods
 }
 
 /// The versions that the lease runs, given the wanted revision's `share` of the traffic.

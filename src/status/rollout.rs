@@ -18,7 +18,7 @@ use crate::{
 
 /// A lease's latest update. The gateway sends it as JSON, so its field names are public.
 #[derive(Debug, Serialize)]
-pub(crate) struct Overview {
+pub(crate) struct RolloutOverview {
     /// The wanted revision.
     pub revision: u32,
     /// The name of the [`LeaseState`].
@@ -83,7 +83,12 @@ pub(crate) struct StepOverview {
 }
 
 /// The overview of the lease that has `record`.
-pub(crate) fn overview(observed: &Observed, record: &LeaseRecord, settings: &Settings, now: Timestamp) -> Overview {
+pub(crate) fn overview(
+    observed: &Observed,
+    record: &LeaseRecord,
+    settings: &Settings,
+    now: Timestamp,
+) -> RolloutOverview {
     let redactor = Redactor::of(observed);
     let describe = |canary: &Canary<'_>| ServiceOverview {
         name: canary.name().into(),
@@ -96,7 +101,7 @@ pub(crate) fn overview(observed: &Observed, record: &LeaseRecord, settings: &Set
         preview_host: preview_host(canary, observed, record, settings).unwrap_or_default(),
         metrics: metrics(canary, &redactor),
     };
-    Overview {
+    RolloutOverview {
         revision: record.spec.revision,
         state: LeaseState::of(&record.spec, &record.status, record.status.is_ready()).as_str(),
         message: summary::message(observed),
@@ -148,7 +153,7 @@ fn preview_host(canary: &Canary<'_>, observed: &Observed, record: &LeaseRecord, 
 }
 
 fn job(name: &str, live: &LiveObject) -> JobOverview {
-    let (state, message) = match &live.ended {
+    let (state, message) = match &live.outcome {
         None => ("running", String::new()),
         Some(Ok(())) => ("done", String::new()),
         Some(Err(cause)) => ("failed", cause.to_string()),

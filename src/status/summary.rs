@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use serde::Serialize;
 
 use crate::{
-    base::time::later,
+    base::time::add_duration,
     builder::{names, object::Kind, ports, service::leased_ips},
     manifest::service::{Expose, Protocol, Service},
     observed::{lease::Observed, pod::Pod, running::Target},
@@ -98,7 +98,7 @@ pub(crate) fn message(observed: &Observed) -> String {
         return format!("its record is left untouched, as {cause}");
     }
     let record = match observed.readable_record() {
-        None if observed.namespace().is_some_and(|(_, live)| !live.ours) => {
+        None if observed.namespace().is_some_and(|(_, live)| !live.is_ours) => {
             return "another provider daemon made it; `leasehold adopt` takes it over".into();
         }
         None => return "it has no record, so it is left as it is; deploy its manifest again, or close it".into(),
@@ -147,7 +147,7 @@ pub(crate) fn failure_message(record: &LeaseRecord, status: &TenancyStatus) -> O
 /// Since when an active lease has not been ready, if that is for longer than the settings allow.
 pub(crate) fn unhealthy_since(observed: &Observed, settings: &Settings, now: Timestamp) -> Option<Timestamp> {
     let LeasePresence::UnreadySince(since) = presence(observed) else { return None };
-    (later(since, settings.chain.unhealthy_after) <= now).then_some(since)
+    (add_duration(since, settings.chain.unhealthy_after) <= now).then_some(since)
 }
 
 /// What the cluster has of the observed lease, and whether that is ready.

@@ -11,7 +11,7 @@ use crate::{
         fit::{ProjectedCluster, Requester},
         lease_allocation,
         ledger::Ledger,
-        ledger_object::Supply,
+        ledger_object::LedgerObject,
         tests::{demand, node},
     },
     observed::{lease::Observed, node::Node},
@@ -36,8 +36,10 @@ fn cluster(nodes: usize) -> (Ledger, Vec<(String, Arc<Observed>)>) {
         let gpus = if n % 4 == 0 { "8" } else { "0" };
         let size = json!({"cpu": (32 << (n % 3)).to_string(), "memory": "256Gi", "nvidia.com/gpu": gpus});
         let labels = json!({format!("akash.network/capabilities.gpu.vendor.nvidia.model.{}", MODELS[n % 3]): gpus});
-        ledger
-            .supply(&n.to_string(), Some(Supply::Node(Node::read(&node(&format!("node-{n}"), &size, &labels)).into())));
+        ledger.set_object(
+            &n.to_string(),
+            Some(LedgerObject::Node(Node::read(&node(&format!("node-{n}"), &size, &labels)).into())),
+        );
     }
     for n in 0..10 * nodes {
         let mut services = json!({"web": {"cpu": 1 + n % 4, "memory": format!("{}Gi", 1 + n % 7), "count": 1 + n % 2}});
@@ -95,7 +97,7 @@ fn fit_and_plan() {
             let goal = TuningGoal::new(after, options);
             let query =
                 ForecastQuery { before: &before, goal, sample: Some(&small), usage: None, now: Timestamp::UNIX_EPOCH };
-            assert_eq!(query.answer(&ledger.clone(), &leases).waves.iter().sum::<u32>() as usize, leases.len());
+            assert_eq!(query.forecast(&ledger.clone(), &leases).waves.iter().sum::<u32>() as usize, leases.len());
         };
         let in_place = median_milliseconds(5, || plan(&after, false));
         let restarting = median_milliseconds(5, || plan(&outdated, true));

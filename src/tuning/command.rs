@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{leases::Leases, waves};
 use crate::{
-    base::{rejection::Rejection, time::floored},
+    base::{rejection::Rejection, time::floor_to_second},
     record::{
         format::FORMAT,
         position::{Phase, Position},
@@ -99,7 +99,7 @@ fn apply(
     let mut change = LevelChange {
         id: request.id.into(),
         previous: old.levels,
-        started_at: Time(floored(now)),
+        started_at: Time(floor_to_second(now)),
         means: request.options,
         pace: request.pace,
         waves: Vec::new(),

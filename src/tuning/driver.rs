@@ -11,7 +11,7 @@ use super::{
     waves::{self, lease_count},
 };
 use crate::{
-    base::time::later,
+    base::time::add_duration,
     record::{position::Phase, tenancy::LeaseRecord, tuning::LevelChange},
     settings::Settings,
     steps::{Clock, GoalStatus},
@@ -22,32 +22,37 @@ const MAX_NAMED_LEASES: usize = 3;
 
 /// What the tuning controller should do next.
 #[derive(Debug, PartialEq)]
-pub(crate) enum Next {
+pub(crate) enum DriverAction {
     /// Do nothing until the cluster changes or time passes.
     Wait,
     /// Move the leases in these namespaces, each as [`super::lease_move::next`] says.
-    Shift(Vec<String>),
+    MoveLeases(Vec<String>),
     /// Store this in place of the change.
     Store(Box<LevelChange>),
 }
 
 /// The next thing to do in `change`. `settings` are those in effect, so they have the levels to move to.
-pub(crate) fn next(change: &LevelChange, leases: &Leases, settings: &Settings, clock: &Clock) -> Next {
+pub(crate) fn next(change: &LevelChange, leases: &Leases, settings: &Settings, clock: &Clock) -> DriverAction {
     let is_wave_filled = change.filled > change.wave();
     let next = match change.position.phase {
-        Phase::Running if is_wave_filled => Next::Store(watch_wave(change, leases, clock).into()),
+        Phase::Running if is_wave_filled => DriverAction::Store(watch_wave(change, leases, clock).into()),
         Phase::Running => fill_wave(change, leases, settings, clock.now),
         Phase::Aborting => move_back(change, leases, clock),
-        Phase::Paused | Phase::Halted | Phase::Done | Phase::Aborted => Next::Wait,
+        Phase::Paused | Phase::Halted | Phase::Done | Phase::Aborted => DriverAction::Wait,
     };
     match next {
-        Next::Store(updated) if *updated == *change => Next::Wait,
+        DriverAction::Store(updated) if *updated == *change => DriverAction::Wait,
         next => next,
     }
 }
 
 /// Halts `change` at a lease that cannot be moved. A resume goes on without that lease.
-pub(crate) fn refused(change: &LevelChange, record: &LeaseRecord, cause: &str, now: Timestamp) -> LevelChange {
+pub(crate) fn halted_by_refusal(
+    change: &LevelChange,
+    record: &LeaseRecord,
+    cause: &str,
+    now: Timestamp,
+) -> LevelChange {
     let reason = format!("lease {} is left as it is: {cause}", record.spec.lease);
     let mut halted = change.clone();
     halted.position = change.position.stopped(Phase::Halted, reason, now);
@@ -56,21 +61,24 @@ pub(crate) fn refused(change: &LevelChange, record: &LeaseRecord, cause: &str, n
 }
 
 /// The leases of the current wave: each one's namespace, its record, and how it is doing.
-pub(crate) fn members<'a>(change: &LevelChange, leases: &'a Leases) -> Vec<(&'a String, &'a LeaseRecord, GoalStatus)> {
-    let mut members = Vec::new();
+pub(crate) fn wave_members<'a>(
+    change: &LevelChange,
+    leases: &'a Leases,
+) -> Vec<(&'a String, &'a LeaseRecord, GoalStatus)> {
+    let mut wave_members = Vec::new();
     for OpenLease { namespace, observed, record } in open_leases(leases) {
         if let Some(tuned) = moved_by(record, change)
             && tuned.wave == Some(change.wave())
         {
-            members.push((namespace, record, health::judge(observed, record, tuned)));
+            wave_members.push((namespace, record, health::judge(observed, record, tuned)));
         }
     }
-    members.sort_by_key(|(_, record, _)| &record.spec.lease);
-    members
+    wave_members.sort_by_key(|(_, record, _)| &record.spec.lease);
+    wave_members
 }
 
 /// Counts the pods whose nodes have no room for the requests that they should have.
-pub(crate) fn deferred_pods(leases: &Leases) -> usize {
+pub(crate) fn count_deferred_pods(leases: &Leases) -> usize {
     open_leases(leases)
         .flat_map(|lease| health::pods_awaiting_resize(lease.observed, lease.record))
         .filter(|pod| pod.size.obstacle.is_some())
@@ -80,13 +88,13 @@ pub(crate) fn deferred_pods(leases: &Leases) -> usize {
 /// Moves leases until the current wave is full or none is left, and then records the wave's size.
 ///
 /// A wave that stays empty ends the change.
-fn fill_wave(change: &LevelChange, leases: &Leases, settings: &Settings, now: Timestamp) -> Next {
+fn fill_wave(change: &LevelChange, leases: &Leases, settings: &Settings, now: Timestamp) -> DriverAction {
     let wave = change.wave();
-    let moved = lease_count(members(change, leases).len());
+    let moved = lease_count(wave_members(change, leases).len());
     let to_move = waves::leases_to_move(change, leases, settings, now);
     let free_places = waves::max_size(wave).saturating_sub(moved) as usize;
     if free_places > 0 && !to_move.is_empty() {
-        return Next::Shift(to_move.into_iter().take(free_places).cloned().collect());
+        return DriverAction::MoveLeases(to_move.into_iter().take(free_places).cloned().collect());
     }
 
     let mut updated = change.clone();
@@ -98,7 +106,7 @@ fn fill_wave(change: &LevelChange, leases: &Leases, settings: &Settings, now: Ti
         updated.waves.extend(waves::planned_sizes(to_move.len(), wave + 1));
         updated.filled = wave + 1;
     }
-    Next::Store(updated.into())
+    DriverAction::Store(updated.into())
 }
 
 /// A lease of the current wave that has failed, or that the wave waits for.
@@ -114,7 +122,7 @@ struct UnwellLease<'a> {
 fn watch_wave(change: &LevelChange, leases: &Leases, clock: &Clock) -> LevelChange {
     let mut failed = Vec::new();
     let mut awaited = Vec::new();
-    for (namespace, record, status) in members(change, leases) {
+    for (namespace, record, status) in wave_members(change, leases) {
         if change.excused.contains(namespace) {
             continue;
         }
@@ -149,22 +157,22 @@ fn describe(leases: &[UnwellLease<'_>]) -> String {
 /// Carries out an abort. All leases move back at once, since the old levels are known to work.
 ///
 /// The abort is over when their pods have followed, or when the clock's patience runs out.
-fn move_back(change: &LevelChange, leases: &Leases, clock: &Clock) -> Next {
+fn move_back(change: &LevelChange, leases: &Leases, clock: &Clock) -> DriverAction {
     let to_move_back: Vec<String> = open_leases(leases)
         .filter(|lease| must_move_back(lease.record, change))
         .map(|lease| lease.namespace.clone())
         .collect();
     if !to_move_back.is_empty() {
-        return Next::Shift(to_move_back);
+        return DriverAction::MoveLeases(to_move_back);
     }
 
     let is_busy = open_leases(leases).any(|lease| moved_by(lease.record, change).is_some() && has_moving_pods(lease));
-    let deadline = later(change.position.since.0.max(clock.timeouts_start_at), clock.patience);
+    let deadline = add_duration(change.position.since.0.max(clock.timeouts_start_at), clock.patience);
     if is_busy && clock.now < deadline {
-        return Next::Wait;
+        return DriverAction::Wait;
     }
     let position = change.position.stopped(Phase::Aborted, String::new(), clock.now);
-    Next::Store(LevelChange { position, ..change.clone() }.into())
+    DriverAction::Store(LevelChange { position, ..change.clone() }.into())
 }
 
 /// Whether the lease may still have the levels of `change`: a wave moved it, or it was deployed during the change.

@@ -124,7 +124,7 @@ impl<'a> TuningGoal<'a> {
         let resize_blocker = self.resize_blocker(old_requests, new_requests, Requests::of(shape.limits));
         let restart_cause = if resize_blocker.is_some() {
             resize_blocker
-        } else if before.get(Resource::Storage) != wanted.get(Resource::Storage) {
+        } else if before.get(Resource::EphemeralStorage) != wanted.get(Resource::EphemeralStorage) {
             Some("ephemeral storage cannot be resized")
         } else if restartable.is_some_and(|revision| self.is_outdated(revision, service, pinned)) {
             // This comes last, because it may have to render the template again.

@@ -13,11 +13,11 @@ use crate::{
         fit::{ProjectedCluster, Requester},
         inventory::{Figures, Inventory},
         ledger::Ledger,
-        usage::{MeasuredUsage, Suggestion},
+        usage::{LevelSuggestion, MeasuredUsage},
     },
     lease::LeaseId,
     observed::lease::Observed,
-    resources::amounts::{Amounts, Resource, Unit, real, whole},
+    resources::amounts::{Amounts, Resource, Unit, round_down, to_float},
     settings::{Settings, commit::CommitLevels},
 };
 
@@ -34,7 +34,7 @@ pub(crate) struct Forecast {
     /// The number of leases in each wave.
     pub waves: Vec<u32>,
     /// The levels that the measured usage suggests.
-    pub suggestions: Vec<Suggestion>,
+    pub suggestions: Vec<LevelSuggestion>,
 }
 
 /// How much more of one resource tenants could lease, over all usable nodes.
@@ -51,7 +51,7 @@ pub(crate) struct Exposure {
     pub resource: Resource,
     pub allocatable: i64,
     /// The use with the leases that the node has.
-    pub now: i64,
+    pub at_limits: i64,
     /// The use if the rest of the node were leased too, before and after.
     pub sold_out: [i64; 2],
 }
@@ -80,7 +80,7 @@ pub(crate) struct ForecastQuery<'a> {
 
 impl ForecastQuery<'_> {
     /// Applies the goal to a copy of `ledger`, and compares the two.
-    pub fn answer(&self, ledger: &Ledger, leases: &Leases) -> Forecast {
+    pub fn forecast(&self, ledger: &Ledger, leases: &Leases) -> Forecast {
         let mut ledger_after = ledger.clone();
         let mut lease_forecasts = Vec::new();
         let mut leases_to_move = 0;
@@ -104,8 +104,8 @@ impl ForecastQuery<'_> {
             &self.goal.settings.commit,
         );
         room.retain(|room| room.resource != Resource::Pods.as_str());
-        if after.unplaced > before.unplaced {
-            let displaced = after.unplaced - before.unplaced;
+        if after.unschedulable > before.unschedulable {
+            let displaced = after.unschedulable - before.unschedulable;
             misfits.push(format!("{displaced} replicas that are admitted or reserved would have no room"));
         }
 
@@ -146,7 +146,7 @@ fn resize_allocation(ledger: &mut Ledger, namespace: &str, effects: &[ServiceEff
         for pod in allocation.pods.iter_mut().filter(|pod| pod.replica_of.as_ref() == Some(service)) {
             pod.requests += growth;
         }
-        for batch in allocation.waiting.iter_mut().filter(|batch| batch.service == *service) {
+        for batch in allocation.pending.iter_mut().filter(|batch| batch.service == *service) {
             batch.shape.requests += growth;
         }
     }
@@ -210,7 +210,7 @@ fn compare_nodes(
                     node: node.name.clone(),
                     resource,
                     allocatable: before.allocatable.unwrap_or(0),
-                    now: at_limits,
+                    at_limits: at_limits,
                     sold_out: [
                         at_limits + sellable_or_reserved(before, old_levels),
                         at_limits + sellable_or_reserved(after, new_levels),
@@ -224,7 +224,7 @@ fn compare_nodes(
 
 /// The resource that `figures` are about, if it is one whose requests a commit level lowers.
 fn overcommitted_resource(figures: &Figures) -> Option<Resource> {
-    [Resource::Cpu, Resource::Memory, Resource::Storage]
+    [Resource::Cpu, Resource::Memory, Resource::EphemeralStorage]
         .into_iter()
         .find(|resource| resource.as_str() == figures.resource)
 }
@@ -234,11 +234,11 @@ fn sellable(figures: &Figures, levels: &CommitLevels) -> i64 {
     let level: f64 = match overcommitted_resource(figures) {
         Some(Resource::Cpu) => levels.cpu.into(),
         Some(Resource::Memory) => levels.memory.into(),
-        Some(Resource::Storage) => levels.storage.into(),
+        Some(Resource::EphemeralStorage) => levels.storage.into(),
         _ => 1.0,
     };
     let free = figures.free().unwrap_or(0).max(0);
-    whole(real(free) * level)
+    round_down(to_float(free) * level)
 }
 
 /// How much tenants may lease of what is free or only reserved.

@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, time::Duration};
 use jiff::Timestamp;
 
 use crate::{
-    base::time::later,
+    base::time::add_duration,
     capacity::lease_allocation,
     observed::{lease::Observed, pod::Pod},
     plan::resize,
@@ -109,10 +109,11 @@ fn are_all_replicas_ready(observed: &Observed) -> bool {
 }
 
 fn may_be_crash_looping(pod: &Pod, now: Timestamp) -> bool {
-    pod.is_live() && pod.last_stop.as_ref().is_some_and(|(stopped_at, _)| later(*stopped_at, CRASH_LOOP_WINDOW) > now)
+    pod.is_live()
+        && pod.last_stop.as_ref().is_some_and(|(stopped_at, _)| add_duration(*stopped_at, CRASH_LOOP_WINDOW) > now)
 }
 
 /// Whether the pod's spec asks for other requests than its kubelet has given it.
 fn is_resize_pending_on_node(pod: &Pod) -> bool {
-    pod.size.given.is_some_and(|given| given != pod.size.asked)
+    pod.size.allocated.is_some_and(|given| given != pod.size.requested)
 }

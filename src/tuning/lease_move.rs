@@ -165,7 +165,7 @@ fn restart(
     cause: Cause,
 ) -> Result<LeaseMove, Rejection> {
     let revision = Revision { number: spec.revision.saturating_add(1), ..content };
-    let mut change = RecordChange::listing(
+    let mut change = RecordChange::with_revision(
         revision.clone(),
         spec,
         (cause, ""),

@@ -6,13 +6,13 @@ use serde_json::{Value, json};
 
 use super::{
     command::{self, TuningCommand},
-    driver::{self, Next},
+    driver::{self, DriverAction},
     lease_move,
 };
 use crate::{
-    base::{rejection::Rejection, time::later},
+    base::{rejection::Rejection, time::add_duration},
     builder::object::Kind,
-    capacity::{lease_allocation, ledger::Ledger, ledger_object::Supply, tests::node},
+    capacity::{lease_allocation, ledger::Ledger, ledger_object::LedgerObject, tests::node},
     intake::{admission::Admission, request},
     observed::{lease::Observed, node::Node, pod::Pod},
     record::{
@@ -67,7 +67,7 @@ impl Provider {
         let size = json!({"cpu": self.cpus.to_string(), "memory": "1Ti", "nvidia.com/gpu": "1"});
         let labels = json!({"akash.network/capabilities.gpu.vendor.nvidia.model.t4": "1"});
         let mut ledger = Ledger::default();
-        ledger.supply("node", Some(Supply::Node(Node::read(&node("node", &size, &labels)).into())));
+        ledger.set_object("node", Some(LedgerObject::Node(Node::read(&node("node", &size, &labels)).into())));
         for (namespace, observed) in self.observed() {
             ledger
                 .set_allocation(&namespace, lease_allocation::of(&observed, ledger.claims_of(&namespace), &self.flags));
@@ -108,7 +108,7 @@ impl Provider {
 
     /// Moves the clock, and drives the change until it waits.
     fn pass(&mut self, seconds: u64) {
-        let now = later(self.leases.iter().map(|world| world.now).max().unwrap(), Duration::from_secs(seconds));
+        let now = add_duration(self.leases.iter().map(|world| world.now).max().unwrap(), Duration::from_secs(seconds));
         for world in &mut self.leases {
             world.now = now;
         }
@@ -117,9 +117,9 @@ impl Provider {
         while let Some(change) = self.tuning.change.clone() {
             let settings = self.settings();
             match driver::next(&change, &self.observed(), &settings, &clock) {
-                Next::Wait => return,
-                Next::Store(next) => self.tuning.change = Some(*next),
-                Next::Shift(namespaces) => {
+                DriverAction::Wait => return,
+                DriverAction::Store(next) => self.tuning.change = Some(*next),
+                DriverAction::MoveLeases(namespaces) => {
                     let ledger = self.ledger();
                     let world = self.leases.iter_mut().find(|world| world.id.namespace() == namespaces[0]).unwrap();
                     let admission = Admission { observed: &world.observed, ledger: &ledger, settings: &settings, now };
@@ -127,7 +127,7 @@ impl Provider {
                         Ok((moved, _)) => world.store(&moved),
                         Err(refusal) => {
                             self.tuning.change =
-                                Some(driver::refused(&change, world.record(), &refusal.to_string(), now));
+                                Some(driver::halted_by_refusal(&change, world.record(), &refusal.to_string(), now));
                         }
                     }
                     world.settle();
@@ -146,7 +146,7 @@ impl Provider {
 
     /// The CPU request of each lease's first pod.
     fn millicores(&self) -> Vec<i64> {
-        self.leases.iter().map(|world| world.observed.pods["web-0"].size.asked.cpu).collect()
+        self.leases.iter().map(|world| world.observed.pods["web-0"].size.requested.cpu).collect()
     }
 
     fn pods(&self) -> Vec<Vec<String>> {

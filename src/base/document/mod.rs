@@ -15,7 +15,7 @@ mod yaml;
 
 use field::Field;
 pub(crate) use limits::{MAX_EXPANSION_BYTES, MAX_FILE_BYTES};
-use reader::Reader;
+use reader::DocumentReader;
 use tree::TreeNode;
 
 use super::diagnostic::{Diagnostic, Refusal};
@@ -23,9 +23,9 @@ use super::diagnostic::{Diagnostic, Refusal};
 /// Parses `text` and hands its root to `interpret`. Returns the result with the warnings, or every error.
 pub(crate) fn read<T>(
     text: &str,
-    interpret: impl FnOnce(&mut Reader, Field<'_>) -> T,
+    interpret: impl FnOnce(&mut DocumentReader, Field<'_>) -> T,
 ) -> Result<(T, Vec<Diagnostic>), Refusal> {
-    let mut reader = Reader::default();
+    let mut reader = DocumentReader::default();
     let root = parse(text, &mut reader.notes).map_err(|error| Refusal(position::place(text, vec![error])))?;
     let value = interpret(&mut reader, Field::root(&root));
     let warnings = Refusal::unless_clean(position::place(text, reader.notes))?;

@@ -54,7 +54,7 @@ fn keep_first(diagnostics: &mut Vec<Diagnostic>, severity: Severity) {
 fn excerpt(before: &str, fault: &str) -> Option<Excerpt> {
     let fault = printable(fault.lines().next().filter(|line| !line.is_empty())?);
     let before = if is_safe_to_show(before) { before } else { "… " };
-    Some(Excerpt { text: format!("{before}{fault}"), fault: before.len() })
+    Some(Excerpt { text: format!("{before}{fault}"), fault_start: before.len() })
 }
 
 /// Whether the start of a line is short, and holds no more than indentation, list dashes and one plain key.

@@ -1,7 +1,7 @@
 //! Takes typed values out of a tree. A fault is noted and reading goes on, so a file shows all its errors at once.
 //!
 //! Most methods take an optional field, and treat `None` as an absent value that is no fault. That lets them be chained
-//! after [`Fields::get`] and [`Reader::require`].
+//! after [`Fields::get`] and [`DocumentReader::require`].
 
 use std::ops::RangeInclusive;
 
@@ -27,14 +27,14 @@ const COMPOSE_KEYS: [(&str, &str); 9] = [
 
 /// Reads values out of one file's tree, and collects the errors and warnings about them.
 #[derive(Default)]
-pub(crate) struct Reader {
+pub(crate) struct DocumentReader {
     /// The errors and warnings so far.
     pub notes: Vec<Diagnostic>,
     /// Whether keys match in any case, as they do for Go's JSON decoder.
     pub any_case: bool,
 }
 
-impl Reader {
+impl DocumentReader {
     pub fn error(&mut self, span: Span, message: impl Into<String>, fix: impl Into<String>) {
         self.notes.push(Diagnostic::error(message, fix).at(span));
     }

@@ -10,7 +10,7 @@ use crate::{
         kind::Kind,
         labels, names,
         object::Object,
-        ports::{self, Port},
+        ports::{self, ServicePort},
     },
     lease::dns::short_digest,
     manifest::service::Service,
@@ -22,7 +22,7 @@ const COOKIE: &str = "leasehold-version";
 
 /// What the router sends to the canary.
 #[derive(Debug, Clone, Default, PartialEq)]
-pub(crate) struct Share {
+pub(crate) struct TrafficShare {
     /// The percentage of requests.
     pub weight: u8,
     /// The name and the value of a header that sends a request to the canary whatever the weight.
@@ -53,7 +53,7 @@ pub(crate) fn workload_and_service(
     put(&mut deployment_spec, &["selector", "matchLabels"], selector.clone());
     put(&mut deployment_spec, &["template", "metadata", "labels"], selector.clone());
 
-    let ports: Vec<Value> = ports::internal(service).into_iter().map(Port::to_json).collect();
+    let ports: Vec<Value> = ports::internal(service).into_iter().map(ServicePort::to_json).collect();
     let service_spec = json!({
         "type": "ClusterIP",
         "clusterIP": ports.is_empty().then_some("None"),
@@ -109,10 +109,10 @@ pub(crate) fn split(
     builder: &Builder<'_>,
     service: &Service,
     route: &mut Object,
-    share: &Share,
+    share: &TrafficShare,
     version: Option<&str>,
 ) -> Option<Object> {
-    if *share == Share::default() {
+    if *share == TrafficShare::default() {
         return None;
     }
     if route.kind == Kind::HttpRoute {
@@ -147,7 +147,7 @@ fn nginx_annotation(name: &str, value: &str) -> (String, String) {
 
 /// The rules that replace an HTTPRoute's only `rule`: one for the share's header, one for each side's cookie, and last
 /// the one that divides all other requests by weight.
-fn split_rule(rule: &Value, canary_service: &str, share: &Share, version: Option<&str>) -> Vec<Value> {
+fn split_rule(rule: &Value, canary_service: &str, share: &TrafficShare, version: Option<&str>) -> Vec<Value> {
     let stable = at(rule, &["backendRefs", "0"]);
     let canary = json!({"name": canary_service, "port": stable.get("port")});
     // A path outranks a count of headers, so each rule repeats it.

@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use crate::{
-    base::diagnostic::{Part, ServiceNotes},
+    base::diagnostic::{ServiceNotes, ServicePart},
     builder::{context::Builder, kind::Kind, object::Object},
     lease::dns::short_digest,
     manifest::service::{Expose, Service},
@@ -39,7 +39,7 @@ pub(in crate::builder) fn build(builder: &Builder<'_>, service: &Service, notes:
         for (position, host) in expose.hosts().iter().enumerate() {
             if !covers(builder, host) {
                 notes.warn(
-                    Part::Host(index, position),
+                    ServicePart::Host(index, position),
                     format!("only a lease's first {MAX_CERTIFICATES} hosts get a certificate"),
                     "serve the others through a proxy of your own",
                 );

@@ -7,7 +7,7 @@ use crate::{
     base::{diagnostic::ServiceNotes, json::put},
     builder::{context::Builder, kind::Kind, labels, names, object::Object, pod},
     manifest::{
-        policy::{Job, VARIABLE},
+        policy::{Job, POLICY_VARIABLE},
         resources::{Units, Volume},
         service::{EnvEntry, Params, Service},
     },
@@ -21,7 +21,7 @@ pub(crate) fn bare(service: &Service) -> Service {
     bare.credentials = service.registry_login().cloned();
     bare.resources.storage.retain(Volume::is_ephemeral);
     bare.resources.gpu = Units::default();
-    bare.env.get_or_insert_default().push(EnvEntry(format!("{VARIABLE}={{}}")));
+    bare.env.get_or_insert_default().push(EnvEntry(format!("{POLICY_VARIABLE}={{}}")));
     bare
 }
 
@@ -64,7 +64,7 @@ fn pod_template(builder: &Builder<'_>, service: &Service, job: &Job, name: &str)
     let mut settings = builder.settings.clone();
     settings.pods.metadata_url.clear();
 
-    let notes = &mut ServiceNotes { index: 0, name: &service.name, into: &mut Vec::new() };
+    let notes = &mut ServiceNotes { index: 0, name: &service.name, diagnostics: &mut Vec::new() };
     let mut template = pod::template(&Builder::new(builder.id, builder.group, &settings), &bare, notes);
     let pod_labels = json!({labels::MANAGED: "true", labels::NAMESPACE: builder.namespace, labels::JOB: name});
     put(&mut template, &["metadata", "labels"], pod_labels);

@@ -35,7 +35,7 @@ pub(in crate::builder) fn manifest(builder: &Builder<'_>) -> Object {
 
 /// Builds a `Manifest` with all that the Go provider makes pods from: passwords, a GPU, and the runtime class in each
 /// of the `templates`.
-pub(crate) fn for_the_go_provider(builder: &Builder<'_>, templates: &BTreeMap<String, Value>) -> Object {
+pub(crate) fn manifest_for_the_go_provider(builder: &Builder<'_>, templates: &BTreeMap<String, Value>) -> Object {
     let services = builder.group.services.iter();
     let services: Value =
         services.map(|service| service_for_the_go_provider(builder, service, templates.get(&service.name))).collect();

@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use super::{certificates, http_options, service::route_backend};
 use crate::{
-    base::diagnostic::{Part, ServiceNotes},
+    base::diagnostic::{ServiceNotes, ServicePart},
     builder::{context::Builder, hosts::Route, kind::Kind, labels, object::Object},
     manifest::service::{Expose, Service},
     settings::{RoutingSettings, value::IngressMode},
@@ -25,7 +25,7 @@ pub(in crate::builder) fn build(
     for routes_of_expose in routes.chunk_by(|a, b| a.expose == b.expose) {
         let Some(index) = routes_of_expose.first().map(|route| route.expose) else { continue };
         let Some(expose) = service.exposes().get(index) else { continue };
-        let annotations = option_annotations(&builder.settings.routing, expose, Part::Expose(index), notes);
+        let annotations = option_annotations(&builder.settings.routing, expose, ServicePart::Expose(index), notes);
         for route in routes_of_expose {
             objects.push(route_object(builder, service, route, &backend).annotated(annotations.clone()));
         }
@@ -37,7 +37,7 @@ pub(in crate::builder) fn build(
 fn option_annotations(
     routing: &RoutingSettings,
     expose: &Expose,
-    part: Part,
+    part: ServicePart,
     notes: &mut ServiceNotes<'_>,
 ) -> Vec<(String, String)> {
     let mut warn = |option: &str, why: &str| {

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use crate::{
     base::json::{compact, non_empty},
     builder::{context::Builder, kind::Kind, names, object::Object},
-    manifest::service::{Credentials, Service},
+    manifest::service::{RegistryCredentials, Service},
 };
 
 /// Builds the service's pull Secret, if it has a registry login.
@@ -16,7 +16,7 @@ pub(in crate::builder) fn build(builder: &Builder<'_>, service: &Service) -> Opt
 }
 
 /// The `type` and the `data` of a pull Secret for `login`.
-pub(crate) fn content(login: &Credentials) -> Value {
+pub(crate) fn content(login: &RegistryCredentials) -> Value {
     let username = login.username.trim();
     let password = login.password.trim();
     let config = compact(json!({"auths": {login.host.trim(): {

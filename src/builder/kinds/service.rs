@@ -11,7 +11,7 @@ use crate::{
         kind::Kind,
         labels, metadata, names,
         object::Object,
-        ports::{self, Port},
+        ports::{self, ServicePort},
     },
     manifest::service::{Expose, Service},
     settings::{Settings, value::ServiceType},
@@ -26,9 +26,9 @@ pub(crate) const ADDRESS_ANNOTATION: &str = "metallb.universe.tf/loadBalancerIPs
 /// leased IPs.
 pub(in crate::builder) fn build(builder: &Builder<'_>, service: &Service) -> Vec<Object> {
     let mut objects = Vec::new();
-    let mut add = |name: String, service_type: ServiceType, ports: Vec<Port>| {
+    let mut add = |name: String, service_type: ServiceType, ports: Vec<ServicePort>| {
         if !ports.is_empty() {
-            let ports: Vec<Value> = ports.into_iter().map(Port::to_json).collect();
+            let ports: Vec<Value> = ports.into_iter().map(ServicePort::to_json).collect();
             objects.push(with_selector(builder, service, name, json!({"type": service_type.as_str(), "ports": ports})));
         }
     };
@@ -38,7 +38,8 @@ pub(in crate::builder) fn build(builder: &Builder<'_>, service: &Service) -> Vec
     if backend == service.name {
         add(backend, backend_type, all_ports);
     } else {
-        let is_routed = |port: &Port| service.exposes().iter().any(|expose| expose.is_ingress() && port.serves(expose));
+        let is_routed =
+            |port: &ServicePort| service.exposes().iter().any(|expose| expose.is_ingress() && port.serves(expose));
         add(backend, backend_type, all_ports.iter().copied().filter(is_routed).collect());
         add(service.name.clone(), ServiceType::ClusterIp, all_ports);
     }

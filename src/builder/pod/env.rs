@@ -37,7 +37,7 @@ pub(super) fn variables(builder: &Builder<'_>, service: &Service) -> Vec<Value> 
     let variable = |name: &str, value: &str| json!({"name": name, "value": non_empty(value)});
 
     // Of the entries with one name, only the last is kept, and it keeps its place.
-    let mut seen = HashSet::from([policy::VARIABLE]);
+    let mut seen = HashSet::from([policy::POLICY_VARIABLE]);
     let mut variables = Vec::new();
     for entry in service.env().iter().rev() {
         if seen.insert(entry.name()) {

@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use super::volumes;
 use crate::{
     base::{
-        diagnostic::{Part, ServiceNotes, quote},
+        diagnostic::{ServiceNotes, ServicePart, quote},
         json::non_empty,
     },
     builder::{
@@ -40,7 +40,7 @@ pub(super) fn decide(builder: &Builder<'_>, service: &Service, notes: &mut Servi
     let vendor = gpus.first().map(|gpu| gpu.vendor);
     let tee = service.tee().is_some().then_some(settings.pods.tee_platform);
     if tee.is_some() && vendor == Some(GpuVendor::Amd) {
-        notes.error(Part::Tee, "a TEE can hold only NVIDIA GPUs", "ask for an NVIDIA GPU, or remove `tee`");
+        notes.error(ServicePart::Tee, "a TEE can hold only NVIDIA GPUs", "ask for an NVIDIA GPU, or remove `tee`");
     }
     let is_nvidia = vendor == Some(GpuVendor::Nvidia);
 
@@ -123,7 +123,11 @@ fn common_requirements(
     match attribute(&service.resources.cpu.attributes, "arch") {
         Some(arch @ ("amd64" | "arm64")) => needs.push(label_equals("kubernetes.io/arch", arch)),
         Some(arch) => {
-            notes.warn(Part::Cpu, format!("CPU `arch` {} is not honoured", quote(arch)), "write `amd64` or `arm64`");
+            notes.warn(
+                ServicePart::Cpu,
+                format!("CPU `arch` {} is not honoured", quote(arch)),
+                "write `amd64` or `arm64`",
+            );
         }
         None => {}
     }
@@ -132,7 +136,7 @@ fn common_requirements(
 
 /// The tenant's GPU alternatives that a node label can express, NVIDIA's first.
 pub(crate) fn alternatives(service: &Service) -> Vec<GpuChoice> {
-    checked_alternatives(service, &mut ServiceNotes { index: 0, name: &service.name, into: &mut Vec::new() })
+    checked_alternatives(service, &mut ServiceNotes { index: 0, name: &service.name, diagnostics: &mut Vec::new() })
 }
 
 /// Finds the service's [`alternatives`], and notes those that are left out.
@@ -147,11 +151,15 @@ fn checked_alternatives(service: &Service, notes: &mut ServiceNotes<'_>) -> Vec<
     for key in keys {
         match GpuChoice::from_attribute(key).filter(|choice| choice.node_labels().is_some()) {
             Some(choice) => usable.push(choice),
-            None => notes.warn(Part::Gpu, format!("no node can offer the GPU {}, so it is left out", quote(key)), FIX),
+            None => notes.warn(
+                ServicePart::Gpu,
+                format!("no node can offer the GPU {}, so it is left out", quote(key)),
+                FIX,
+            ),
         }
     }
     if usable.is_empty() {
-        notes.error(Part::Gpu, "none of its GPU alternatives can be offered", FIX);
+        notes.error(ServicePart::Gpu, "none of its GPU alternatives can be offered", FIX);
     }
     usable.sort();
     usable.dedup();
@@ -165,14 +173,18 @@ fn allowed_gpus(builder: &Builder<'_>, service: &Service, notes: &mut ServiceNot
     }
     if let Some(chosen) = builder.gpus.get(&service.name) {
         if chosen.node_labels().is_none() {
-            notes.error(Part::Gpu, "the GPU chosen for it cannot be a node label", "choose a model that a node lists");
+            notes.error(
+                ServicePart::Gpu,
+                "the GPU chosen for it cannot be a node label",
+                "choose a model that a node lists",
+            );
         }
         return vec![chosen.clone()];
     }
     let mut gpus = checked_alternatives(service, notes);
     if gpus.first().map(|gpu| gpu.vendor) != gpus.last().map(|gpu| gpu.vendor) {
         let message = "a pod can ask for only one vendor's GPUs, so the AMD alternatives are left out";
-        notes.warn(Part::Gpu, message, "list one vendor");
+        notes.warn(ServicePart::Gpu, message, "list one vendor");
         gpus.retain(|gpu| gpu.vendor == GpuVendor::Nvidia);
     }
     gpus

@@ -6,7 +6,7 @@ use crate::{
     base::json::{compact, put},
     builder::{context::Builder, labels, policy},
     manifest::{
-        policy::{Probe, Span, Spread},
+        policy::{PolicyDuration, Probe, Spread},
         service::Service,
     },
 };
@@ -39,7 +39,7 @@ pub(super) fn apply(builder: &Builder<'_>, service: &Service, template: &mut Val
 
 /// A policy's probe as Kubernetes spells it.
 fn container_probe(probe: &Probe, service: &Service) -> Value {
-    let seconds = |span: Option<Span>| span.map(|span| span.0.as_secs());
+    let seconds = |span: Option<PolicyDuration>| span.map(|span| span.0.as_secs());
     let port = probe.port.map(u32::from).or_else(|| policy::first_port(service));
     let escaped = |words: &Vec<String>| words.iter().map(|word| word.replace("$(", "$$(")).collect::<Vec<_>>();
     json!({

@@ -3,7 +3,7 @@
 use std::collections::{HashMap, HashSet};
 
 use crate::{
-    base::diagnostic::{Part, ServiceNotes, quote},
+    base::diagnostic::{ServiceNotes, ServicePart, quote},
     builder::{context::Builder, pod::env::provided},
     manifest::service::Service,
     settings::value::EnvExpansion,
@@ -22,7 +22,7 @@ pub(super) fn check(builder: &Builder<'_>, service: &Service, notes: &mut Servic
     let texts = service.env().iter().map(|entry| &entry.0).chain(service.command()).chain(service.args());
     if texts.map(|text| text.len() + STRING_OVERHEAD_BYTES).sum::<usize>() > MAX_TOTAL_BYTES {
         notes.error(
-            Part::Name,
+            ServicePart::Name,
             "its env, command and args are larger than the limit of 512 KiB",
             "move content into the image",
         );
@@ -34,7 +34,7 @@ pub(super) fn check(builder: &Builder<'_>, service: &Service, notes: &mut Servic
     // An env value can refer only to the variables before it; the command and args can refer to all.
     let mut defined = HashSet::new();
     for (index, entry) in service.env().iter().enumerate() {
-        let part = Part::Env(index);
+        let part = ServicePart::Env(index);
         if last_index.get(entry.name()) != Some(&index) {
             // An entry with no value may be a bare secret, with base64's padding or without.
             let has_value = entry.value().contains(|character| character != '=');
@@ -52,8 +52,8 @@ pub(super) fn check(builder: &Builder<'_>, service: &Service, notes: &mut Servic
         defined.insert(name);
     }
 
-    let command = service.command().iter().enumerate().map(|(index, word)| (Part::Command(index), word));
-    let args = service.args().iter().enumerate().map(|(index, word)| (Part::Arg(index), word));
+    let command = service.command().iter().enumerate().map(|(index, word)| (ServicePart::Command(index), word));
+    let args = service.args().iter().enumerate().map(|(index, word)| (ServicePart::Arg(index), word));
     for (part, word) in command.chain(args) {
         check_string(word, part, notes);
         if expansion != EnvExpansion::Nowhere {
@@ -63,7 +63,7 @@ pub(super) fn check(builder: &Builder<'_>, service: &Service, notes: &mut Servic
 }
 
 /// Notes an error if `text` cannot be passed to a process.
-fn check_string(text: &str, part: Part, notes: &mut ServiceNotes<'_>) {
+fn check_string(text: &str, part: ServicePart, notes: &mut ServiceNotes<'_>) {
     if text.contains('\0') {
         notes.error(part, "a NUL character cannot be passed to a process", "remove it, or encode the value in base64");
     }
@@ -77,7 +77,7 @@ fn check_string(text: &str, part: Part, notes: &mut ServiceNotes<'_>) {
 }
 
 /// Warns if Kubernetes changes `text` when it expands it with the `defined` variables.
-fn check_expansion(text: &str, part: Part, defined: &HashSet<&str>, notes: &mut ServiceNotes<'_>) {
+fn check_expansion(text: &str, part: ServicePart, defined: &HashSet<&str>, notes: &mut ServiceNotes<'_>) {
     let mut has_double_dollar = false;
     let mut first_replaced = None;
     let mut rest = text;

@@ -1,7 +1,7 @@
 //! The hostnames that a tenant may not have.
 
 use crate::{
-    base::diagnostic::{Part, ServiceNotes, quote},
+    base::diagnostic::{ServiceNotes, ServicePart, quote},
     builder::{context::Builder, hosts::generated_host},
     lease::looks_generated,
     manifest::service::Service,
@@ -17,7 +17,7 @@ pub(in crate::builder) fn check(builder: &Builder<'_>, service: &Service, notes:
                 && let Some(cause) = why_forbidden(host, builder.settings)
             {
                 let message = format!("hostname {} {cause}", quote(host));
-                notes.error(Part::Host(index, position), message, "accept a domain of your own");
+                notes.error(ServicePart::Host(index, position), message, "accept a domain of your own");
             }
         }
     }

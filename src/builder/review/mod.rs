@@ -15,7 +15,7 @@ use super::{
     ports,
 };
 use crate::{
-    base::diagnostic::{Part, ServiceNotes, quote},
+    base::diagnostic::{ServiceNotes, ServicePart, quote},
     lease::dns,
     manifest::{group_spec, resources::Volume, service::Service, validate},
 };
@@ -26,14 +26,18 @@ const MAX_VOLUMES: usize = 64;
 /// Notes the errors and warnings about `service`, other than those of [`hostnames::check`].
 pub(super) fn check(builder: &Builder<'_>, service: &Service, notes: &mut ServiceNotes<'_>) {
     if service.name.len() > dns::MAX_LABEL_CHARS {
-        notes.error(Part::Name, "the name is longer than the 63 characters of a DNS label", "shorten it");
+        notes.error(ServicePart::Name, "the name is longer than the 63 characters of a DNS label", "shorten it");
     }
     if service.image.trim().contains(char::is_whitespace) {
-        notes.warn(Part::Image, "the image has a space in it, so it cannot be pulled", "write `NAME:TAG`");
+        notes.warn(ServicePart::Image, "the image has a space in it, so it cannot be pulled", "write `NAME:TAG`");
     }
     if service.registry_login().is_some() && names::registry_secret(&service.name) == builder.settings.pods.pull_secret
     {
-        notes.error(Part::Name, "its registry Secret would have the name of the provider's", "rename the service");
+        notes.error(
+            ServicePart::Name,
+            "its registry Secret would have the name of the provider's",
+            "rename the service",
+        );
     }
     group_spec::check_replica(&service.resources, notes);
     env::check(builder, service, notes);
@@ -46,14 +50,14 @@ pub(super) fn check(builder: &Builder<'_>, service: &Service, notes: &mut Servic
 fn check_ports(service: &Service, notes: &mut ServiceNotes<'_>) {
     for (index, expose) in service.exposes().iter().enumerate().filter(|(_, expose)| expose.is_ingress()) {
         if let Some((cause, fix)) = expose.http_options.next_cases_fault() {
-            notes.error(Part::Expose(index), cause, fix);
+            notes.error(ServicePart::Expose(index), cause, fix);
         }
     }
     for port in ports::internal(service).into_iter().filter(|port| port.number != port.external) {
         if service.exposes().get(port.index).is_some_and(|expose| !expose.global) {
             let message =
                 format!("{} already leads elsewhere, so siblings reach this port at {}", port.external, port.number);
-            notes.warn(Part::Expose(port.index), message, "give it another `as`");
+            notes.warn(ServicePart::Expose(port.index), message, "give it another `as`");
         }
     }
 }
@@ -61,16 +65,24 @@ fn check_ports(service: &Service, notes: &mut ServiceNotes<'_>) {
 fn check_volumes(service: &Service, notes: &mut ServiceNotes<'_>) {
     let storage = &service.resources.storage;
     if storage.len().max(service.mounts().len()) > MAX_VOLUMES {
-        return notes.error(Part::Name, format!("has more than the limit of {MAX_VOLUMES} volumes"), "use fewer");
+        return notes.error(
+            ServicePart::Name,
+            format!("has more than the limit of {MAX_VOLUMES} volumes"),
+            "use fewer",
+        );
     }
     validate::check_mounts(service, notes);
     let is_reserved = |path: &str| Path::new(path).starts_with(TOKEN_DIRECTORY);
     for (index, _) in service.mounts().iter().enumerate().filter(|(_, mount)| is_reserved(&mount.path)) {
-        notes.error(Part::Mount(index), "this path is reserved for the metadata service's token", "choose another");
+        notes.error(
+            ServicePart::Mount(index),
+            "this path is reserved for the metadata service's token",
+            "choose another",
+        );
     }
     let mut by_name: HashMap<&str, &Volume> = HashMap::new();
     for (index, volume) in storage.iter().enumerate() {
-        let part = Part::Volume(index);
+        let part = ServicePart::Volume(index);
         let name = quote(&volume.name);
         let namesake = by_name.insert(&volume.name, volume);
         if namesake.is_some_and(|namesake| volumes::is_in_pod(service, namesake) && volumes::is_in_pod(service, volume))
@@ -88,7 +100,7 @@ fn check_volumes(service: &Service, notes: &mut ServiceNotes<'_>) {
     }
 }
 
-fn check_storage_class(volume: &Volume, part: Part, notes: &mut ServiceNotes<'_>) {
+fn check_storage_class(volume: &Volume, part: ServicePart, notes: &mut ServiceNotes<'_>) {
     let Some(class) = volume.class().filter(|class| !class.is_empty()) else { return };
     if volume.is_ephemeral() {
         let message =
@@ -104,12 +116,12 @@ fn check_storage_class(volume: &Volume, part: Part, notes: &mut ServiceNotes<'_>
 fn check_features(builder: &Builder<'_>, service: &Service, notes: &mut ServiceNotes<'_>) {
     if let Some(tee) = service.tee() {
         if !matches!(tee.kind.as_str(), "cpu" | "cpu-gpu") {
-            notes.error(Part::Tee, format!("unknown tee type {}", quote(&tee.kind)), "write `cpu` or `cpu-gpu`");
+            notes.error(ServicePart::Tee, format!("unknown tee type {}", quote(&tee.kind)), "write `cpu` or `cpu-gpu`");
         } else if tee.attestation {
             let message =
                 "the attestation sidecar is not provided: the pod runs in a TEE, but nothing serves its quote";
             notes.warn(
-                Part::Tee,
+                ServicePart::Tee,
                 message,
                 "attest from inside your own image, or choose a provider that has the sidecar",
             );
@@ -117,16 +129,16 @@ fn check_features(builder: &Builder<'_>, service: &Service, notes: &mut ServiceN
     }
     if !service.interconnect_group.is_empty() {
         let message = "GPU interconnect is not provided: the pods get their GPUs and the ordinary pod network";
-        notes.warn(Part::Gpu, message, "remove `interconnect`, or choose a provider that has it");
+        notes.warn(ServicePart::Gpu, message, "remove `interconnect`, or choose a provider that has it");
     }
     let permissions = service.read_permissions();
     if let Some(unknown) = permissions.iter().find(|name| !PERMISSIONS.contains(&name.as_str())) {
         let fix = format!("choose among {}", PERMISSIONS.join(", "));
-        notes.warn(Part::Permissions, format!("permission {} grants nothing", quote(unknown)), fix);
+        notes.warn(ServicePart::Permissions, format!("permission {} grants nothing", quote(unknown)), fix);
     }
     let network = &builder.settings.network;
     if !permissions.is_empty() && network.policies && network.api_servers.is_empty() {
         let message = "its permissions are of no use while the network policies keep it from the API server";
-        notes.warn(Part::Permissions, message, "set --api-server-endpoints");
+        notes.warn(ServicePart::Permissions, message, "set --api-server-endpoints");
     }
 }

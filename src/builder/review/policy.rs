@@ -5,15 +5,15 @@ use std::{fmt::Display, time::Duration};
 use http::uri::PathAndQuery;
 
 use crate::{
-    base::diagnostic::{Part, ServiceNotes, quote},
+    base::diagnostic::{ServiceNotes, ServicePart, quote},
     builder::{context::Builder, policy::first_port},
     manifest::{
-        policy::{CanaryStep, Metric, Policy, Probe, Span, VARIABLE},
+        policy::{CanaryStep, Metric, POLICY_VARIABLE, Policy, PolicyDuration, Probe},
         service::{Expose, Service},
     },
     settings::{
         Settings,
-        value::{IngressMode, Show},
+        value::{IngressMode, ShowValue},
     },
 };
 
@@ -31,13 +31,13 @@ const MAX_HEADER_WORD_BYTES: usize = 128;
 /// Notes the errors and warnings about the service's own policy, if it has one.
 pub(super) fn check(builder: &Builder<'_>, service: &Service, notes: &mut ServiceNotes<'_>) {
     let Some((index, parsed)) = Policy::of(service) else { return };
-    let part = Part::Env(index);
+    let part = ServicePart::Env(index);
     let policy = match parsed {
         Ok(policy) => policy,
         Err(cause) => {
             return notes.error(
                 part,
-                format!("{VARIABLE} cannot be read: {cause}"),
+                format!("{POLICY_VARIABLE} cannot be read: {cause}"),
                 "write one line of YAML or JSON, as `leasehold policy-schema` describes",
             );
         }
@@ -72,13 +72,13 @@ struct PolicyReview<'a, 'n> {
     /// Whether the service has a port behind the router.
     is_routed: bool,
     /// The env entry that holds the policy.
-    part: Part,
+    part: ServicePart,
     notes: &'a mut ServiceNotes<'n>,
 }
 
 impl PolicyReview<'_, '_> {
     fn error(&mut self, cause: impl Display, fix: impl Into<String>) {
-        self.notes.error(self.part, format!("{VARIABLE}: {cause}"), fix);
+        self.notes.error(self.part, format!("{POLICY_VARIABLE}: {cause}"), fix);
     }
 
     /// Checks the rules that are about no single probe, metric or step.
@@ -97,11 +97,11 @@ impl PolicyReview<'_, '_> {
         if policy.affinity && !(self.is_routed && policy.canary.is_some()) {
             self.error("`affinity` needs a canary and a global port 80", "remove it");
         }
-        let is_too_long = |span: Span| span.0 > MAX_POD_DELAY;
+        let is_too_long = |span: PolicyDuration| span.0 > MAX_POD_DELAY;
         if policy.drain.is_some_and(is_too_long) || policy.min_ready.is_some_and(is_too_long) {
             self.error("`drain` or `minReady` is too long", "write up to 5m");
         }
-        let is_out_of_range = |deadline: Span| is_under_a_second(deadline) || deadline.0 > limits.max_job;
+        let is_out_of_range = |deadline: PolicyDuration| is_under_a_second(deadline) || deadline.0 > limits.max_job;
         if policy.all_jobs().any(|job| job.deadline.is_some_and(is_out_of_range)) {
             self.error("a job's `deadline` is out of range", format!("write from 1s to {}", limits.max_job.show()));
         }
@@ -212,7 +212,7 @@ fn is_exactly_one(conditions: &[bool]) -> bool {
     conditions.iter().filter(|holds| **holds).count() == 1
 }
 
-fn is_under_a_second(span: Span) -> bool {
+fn is_under_a_second(span: PolicyDuration) -> bool {
     span.0.as_secs() == 0
 }
 

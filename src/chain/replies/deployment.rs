@@ -12,7 +12,7 @@ use crate::{
 };
 
 /// What a tenant has put on chain, which its manifest must match.
-pub(crate) struct Deployment {
+pub(crate) struct ChainDeployment {
     /// The version of the manifest that its owner has agreed to.
     pub hash: Vec<u8>,
     pub specs: GroupSpecs,
@@ -59,7 +59,7 @@ fn present<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Value>, 
 }
 
 /// Reads the deployment, which must be the one that was asked for. One damaged group makes it all damaged.
-pub(in crate::chain) fn deployment(reply: &Value, owner: &Address, dseq: u64) -> Option<Deployment> {
+pub(in crate::chain) fn deployment(reply: &Value, owner: &Address, dseq: u64) -> Option<ChainDeployment> {
     let DeploymentReply { deployment, groups } = read(reply)?;
     if deployment.id.owner != owner.as_str() || deployment.id.dseq != dseq.to_string() {
         return None;
@@ -75,7 +75,7 @@ pub(in crate::chain) fn deployment(reply: &Value, owner: &Address, dseq: u64) ->
         return None;
     }
     let group_names = gseqs.into_iter().zip(specs.0.iter().map(|spec| spec.name.clone())).collect();
-    Some(Deployment { hash: deployment.hash.0, specs, group_names })
+    Some(ChainDeployment { hash: deployment.hash.0, specs, group_names })
 }
 
 /// A deployment's escrow account.

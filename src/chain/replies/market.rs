@@ -31,7 +31,7 @@ impl IdJson {
     }
 
     pub fn lease_id(self) -> Option<LeaseId> {
-        Some(self.order_id()?.with(self.provider.intact()?.0))
+        Some(self.order_id()?.with_provider(self.provider.intact()?.0))
     }
 }
 

@@ -115,7 +115,7 @@ fn parameters_must_be_there_but_may_be_empty() {
     assert_eq!(market::parameters(&json!({"params": null})), Some(MarketParameters::default()));
     let reply = json!({"params": {"bid_min_deposits": [7, coin("5")], "max_reclamation_window": "60s"}});
     let parameters = market::parameters(&reply).unwrap();
-    assert_eq!(parameters.min_deposits.of("uact").to_string(), "5");
+    assert_eq!(parameters.min_deposits.amount_of("uact").to_string(), "5");
     assert_eq!([parameters.min_window, parameters.max_window], [Duration::ZERO, Duration::from_mins(1)]);
 }
 
@@ -147,7 +147,10 @@ fn a_deployment_and_its_escrow_account_must_be_those_asked_for() {
     let needed = ["/escrow_account/id/xid", "/escrow_account/state/settled_at"];
     assert_needs(read, &reply, &needed, &["/deployment", "/groups"]);
     let account = read(&reply).unwrap();
-    assert_eq!((account.settled_at, account.funds.of("uact").to_string(), account.group_count), (9, "5".into(), 1));
+    assert_eq!(
+        (account.settled_at, account.funds.amount_of("uact").to_string(), account.group_count),
+        (9, "5".into(), 1)
+    );
     assert!(deployment::escrow_account(&reply, lease.owner(), lease.dseq() + 1).is_none());
 }
 

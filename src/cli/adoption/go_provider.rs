@@ -87,7 +87,7 @@ impl AppsWorkload {
 pub(super) async fn find(client: &KubeClient) -> Result<Vec<GoProgram>, GoProviderError> {
     let mut programs = Vec::new();
     for kind in [Kind::StatefulSet, Kind::Deployment] {
-        for object in client.list_all(&ResourceType::from(kind).of(None), NOT_TENANTS).await? {
+        for object in client.list_all(&ResourceType::from(kind).collection(None), NOT_TENANTS).await? {
             let workload = AppsWorkload::read(kind, &object)?;
             if let Some(program) = read_program(client, kind, &workload).await? {
                 programs.push(program);
@@ -166,7 +166,7 @@ async fn config_map_data(
     if name.is_empty() {
         return Ok(BTreeMap::new());
     }
-    let object = client.get(&ResourceType::CONFIG_MAP.of(Some(namespace)).join(name)).await?;
+    let object = client.get(&ResourceType::CONFIG_MAP.collection(Some(namespace)).join(name)).await?;
     let config_map = object.and_then(|object| ConfigMap::deserialize(&object).ok());
     Ok(config_map.and_then(|config_map| config_map.data).unwrap_or_default())
 }
@@ -231,7 +231,7 @@ fn volume_at<'a>(pod: &'a PodSpec, container: &Container, path: &'a str) -> Opti
 async fn has_pods(client: &KubeClient, workload: &AppsWorkload) -> Result<bool, KubeError> {
     let labels = workload.spec.selector.match_labels.iter().flatten();
     let selector: Vec<String> = labels.map(|(key, value)| format!("{key}={value}")).collect();
-    let collection = ResourceType::from(Kind::Pod).of(Some(workload.namespace()));
+    let collection = ResourceType::from(Kind::Pod).collection(Some(workload.namespace()));
     let pods = client.list_all(&collection, &selector.join(",")).await?;
     Ok(!selector.is_empty() && pods.iter().any(|pod| !Pod::read(pod).has_ended))
 }

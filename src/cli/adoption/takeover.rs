@@ -13,7 +13,7 @@ use serde_json::Value;
 use super::report::{AdoptionReport, SkipReason};
 use crate::{
     adoption::{handback, takeover},
-    base::time::later,
+    base::time::add_duration,
     builder::object::Kind,
     cluster::{
         Cluster,
@@ -40,7 +40,7 @@ const CRD_RETRY_DELAY: Duration = Duration::from_millis(100);
 pub(super) enum LeaderLookupError {
     #[error(transparent)]
     Api(#[from] KubeError),
-    #[error("the Lease {name} cannot be read: {0}", name = election::NAME)]
+    #[error("the Lease {name} cannot be read: {0}", name = election::LEASE_NAME)]
     Unreadable(#[from] serde_json::Error),
 }
 
@@ -57,7 +57,7 @@ impl Adopter {
         let manifest_namespace = settings.manifest_namespace.as_str().into();
         let cluster = Cluster { client, index: Arc::new(Index::new(settings, |_| {})), manifest_namespace };
         cluster.list_once().await?;
-        let collection = ResourceType::from(Kind::Manifest).of(Some(&cluster.manifest_namespace));
+        let collection = ResourceType::from(Kind::Manifest).collection(Some(&cluster.manifest_namespace));
         let listed = cluster.client.list_if_served(&collection, "").await?;
         let manifests = listed.into_iter().map(|manifest| (manifest_name(&manifest), manifest)).collect();
         Ok(Self { cluster, manifests })
@@ -65,12 +65,12 @@ impl Adopter {
 
     /// Whether a Leasehold daemon leads now.
     pub async fn has_leader(&self) -> Result<bool, LeaderLookupError> {
-        let path = ResourceType::LEASE.of(Some(&self.cluster.manifest_namespace)).join(election::NAME);
+        let path = ResourceType::LEASE.collection(Some(&self.cluster.manifest_namespace)).join(election::LEASE_NAME);
         let Some(object) = self.cluster.client.get(&path).await? else { return Ok(false) };
         let lease = Lease::deserialize(&object)?.spec.unwrap_or_default();
         let is_held = lease.holder_identity.is_some_and(|holder| !holder.is_empty());
         let term = Duration::from_secs(lease.lease_duration_seconds.unwrap_or(0).try_into().unwrap_or(0));
-        Ok(is_held && lease.renew_time.is_some_and(|renewed| later(renewed.0, term) > Timestamp::now()))
+        Ok(is_held && lease.renew_time.is_some_and(|renewed| add_duration(renewed.0, term) > Timestamp::now()))
     }
 
     /// Calls `decide` with the planner's context as of now.

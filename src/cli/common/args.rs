@@ -5,7 +5,7 @@ use std::{error::Error, time::Duration};
 use clap::Args;
 
 use super::error::CliError;
-use crate::{base::time::duration, record::tuning::Levels, settings::commit::CommitLevel};
+use crate::{base::time::parse_duration, record::tuning::Levels, settings::commit::CommitLevel};
 
 // The lease that a command acts on.
 #[derive(Args)]
@@ -26,7 +26,7 @@ pub(crate) struct WaitArgs {
     #[arg(long)]
     wait: bool,
     /// How long --wait waits; the change itself goes on [default: no limit]
-    #[arg(long, value_name = "DURATION", value_parser = duration)]
+    #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
     timeout: Option<Duration>,
 }
 

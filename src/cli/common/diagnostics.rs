@@ -85,7 +85,7 @@ impl miette::Diagnostic for FileDiagnostic<'_> {
 
     fn labels(&self) -> Option<Box<dyn Iterator<Item = LabeledSpan> + '_>> {
         let excerpt = self.diagnostic.excerpt.as_ref()?;
-        Some(Box::new(std::iter::once(LabeledSpan::underline(excerpt.fault..excerpt.text.len()))))
+        Some(Box::new(std::iter::once(LabeledSpan::underline(excerpt.fault_start..excerpt.text.len()))))
     }
 }
 

@@ -4,7 +4,7 @@ use super::output::table;
 use crate::{
     client::proto::wire::{self, Figures},
     record::tuning::Levels,
-    resources::amounts::{Unit, real, whole},
+    resources::amounts::{Unit, round_down, to_float},
 };
 
 /// How many marks fill a bar.
@@ -19,7 +19,7 @@ pub(crate) fn amount(unit: &str, amount: i64) -> String {
 
 /// Formats `part` as a percentage of `all`, or as `-` if `all` is nothing.
 pub(crate) fn percent(part: i64, all: i64) -> String {
-    if all > 0 { format!("{:.0}%", 100.0 * real(part) / real(all)) } else { "-".into() }
+    if all > 0 { format!("{:.0}%", 100.0 * to_float(part) / to_float(all)) } else { "-".into() }
 }
 
 /// Reads the commit levels in a reply. A daemon sends only valid ones.
@@ -83,7 +83,8 @@ fn bar(parts: &[(char, i64)], size: Option<i64>) -> String {
     let mut sum = 0;
     for (mark, part) in parts {
         sum += part;
-        let length = whole(real(sum) / real(size) * real(BAR_MARKS) + 0.5).clamp(0, BAR_MARKS + MAX_OVERFLOW_MARKS);
+        let length = round_down(to_float(sum) / to_float(size) * to_float(BAR_MARKS) + 0.5)
+            .clamp(0, BAR_MARKS + MAX_OVERFLOW_MARKS);
         marks.resize(marks.len().max(length.try_into().unwrap_or(0)), *mark);
     }
     let width = BAR_MARKS.try_into().unwrap_or(0);

@@ -12,7 +12,7 @@ use clap::{Arg, ArgAction, ArgMatches, Args, Command, FromArgMatches, value_pars
 use super::{diagnostics, error::CliError, input};
 use crate::settings::{
     Settings,
-    layers::{self, Effective, Layer},
+    layers::{self, EffectiveSetting, Layer},
     table::{self, Definition},
     value,
 };
@@ -67,7 +67,7 @@ impl<S: SettingScope> SettingArgs<S> {
     }
 
     /// Returns the settings in effect, and where each came from: flag over environment over `--config` over `base`.
-    pub fn resolve_with_sources(&self, base: Option<Layer>) -> Result<(Settings, Vec<Effective>), CliError> {
+    pub fn resolve_with_sources(&self, base: Option<Layer>) -> Result<(Settings, Vec<EffectiveSetting>), CliError> {
         let flags = Layer::flags(self.flags.iter().map(|(name, text)| (*name, text.as_str())));
         let mut layers = vec![flags, Self::environment()];
         if let Some(path) = &self.config {

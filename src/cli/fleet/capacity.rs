@@ -5,7 +5,7 @@ use serde::Serialize;
 
 use super::file::{FleetFile, ListedLocation};
 use crate::client::{
-    fleet::locations::{Locations, failure_reason},
+    fleet::locations::{LocationConnections, failure_reason},
     proto::{
         location_wire::SurveyRequest,
         wire::{CapacityRequest, Figures},
@@ -32,7 +32,7 @@ pub(super) struct LocationCapacity {
 
 /// Asks all locations at once.
 pub(super) async fn collect(fleet: &FleetFile) -> FleetCapacity {
-    let connections = Locations::default();
+    let connections = LocationConnections::default();
     let locations = join_all(fleet.locations.iter().map(|location| ask(&connections, location))).await;
     let mut totals = Vec::<Figures>::new();
     for figures in locations.iter().flat_map(|location| &location.totals) {
@@ -44,7 +44,7 @@ pub(super) async fn collect(fleet: &FleetFile) -> FleetCapacity {
     FleetCapacity { locations, totals }
 }
 
-async fn ask(connections: &Locations, location: &ListedLocation) -> LocationCapacity {
+async fn ask(connections: &LocationConnections, location: &ListedLocation) -> LocationCapacity {
     let reply = connections.call(&location.access, |daemon| async move {
         // A survey fails while the daemon's cache is not synced. Capacity alone would answer from what was last seen.
         daemon.location().survey(SurveyRequest::default()).await?;

@@ -15,7 +15,7 @@ use super::{
     wait::{self, ReleaseWaitError},
 };
 use crate::{
-    base::time::duration,
+    base::time::parse_duration,
     cli::common::{
         args::{CommitLevelArgs, WaitArgs},
         diagnostics,
@@ -98,7 +98,7 @@ enum FleetSubcommand {
 #[derive(Args)]
 struct PaceArgs {
     /// The time for all waves, if every location keeps up
-    #[arg(long, value_name = "DURATION", default_value = "1h", value_parser = duration)]
+    #[arg(long, value_name = "DURATION", default_value = "1h", value_parser = parse_duration)]
     over: Duration,
     /// Print the waves and the timeline, and change nothing
     #[arg(long, conflicts_with = "wait")]

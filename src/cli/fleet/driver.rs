@@ -8,7 +8,7 @@ use crate::{
     cli::common::error::CliError,
     client::{
         dial::{DaemonChannel, DialError},
-        fleet::locations::{self, Locations},
+        fleet::locations::{self, LocationConnections},
         proto::wire::{self, FleetReply, fleet_client::FleetClient},
     },
     fleet::command::{self, ReleaseAction, ReleaseCommand},
@@ -87,7 +87,7 @@ pub(super) async fn dry_run(
         verb: ReleaseAction::Submit { goal, over_seconds },
     };
     let (mut release, mut warnings) = command::decide(&command, None, Timestamp::now()).map_err(CliError::command)?;
-    warnings.extend(Locations::default().dry_run(&release).await.map_err(CliError::command)?);
+    warnings.extend(LocationConnections::default().dry_run(&release).await.map_err(CliError::command)?);
     // Only the driving daemon knows the submission's number.
     release.versions.clear();
 

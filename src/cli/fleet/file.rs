@@ -13,7 +13,7 @@ use crate::{
         diagnostic::{Diagnostic, Refusal, Span, quote},
         document::{
             self, MAX_FILE_BYTES,
-            reader::{Field, Fields, Reader},
+            reader::{DocumentReader, Field, Fields},
             text,
         },
     },
@@ -99,7 +99,7 @@ impl FleetFile {
     }
 }
 
-fn read_fleet(reader: &mut Reader, root: Field<'_>, directory: &Path) -> FleetFile {
+fn read_fleet(reader: &mut DocumentReader, root: Field<'_>, directory: &Path) -> FleetFile {
     let fields = reader.fields(root, &["locations", "driver"]);
     let list = reader.require(fields, "locations");
     let items = reader.list(list);
@@ -133,7 +133,7 @@ fn read_fleet(reader: &mut Reader, root: Field<'_>, directory: &Path) -> FleetFi
 }
 
 /// Reads a location's name, which must differ from those of the `earlier` locations.
-fn read_name(reader: &mut Reader, fields: Fields<'_>, earlier: &[ListedLocation]) -> String {
+fn read_name(reader: &mut DocumentReader, fields: Fields<'_>, earlier: &[ListedLocation]) -> String {
     let field = reader.require(fields, "name");
     let name = reader.string(field);
     let Some(field) = field else { return name };
@@ -145,7 +145,7 @@ fn read_name(reader: &mut Reader, fields: Fields<'_>, earlier: &[ListedLocation]
     name
 }
 
-fn read_leases(reader: &mut Reader, fields: Fields<'_>) -> BTreeMap<String, LeaseId> {
+fn read_leases(reader: &mut DocumentReader, fields: Fields<'_>) -> BTreeMap<String, LeaseId> {
     let mut leases = BTreeMap::new();
     for field in reader.map(fields.get("leases")).iter() {
         match reader.string(field).parse::<LeaseId>() {
@@ -164,7 +164,7 @@ fn read_leases(reader: &mut Reader, fields: Fields<'_>) -> BTreeMap<String, Leas
 }
 
 /// Reads a location's address, and the contents of the credentials' files.
-fn read_access(reader: &mut Reader, fields: Fields<'_>, directory: &Path) -> LocationAccess {
+fn read_access(reader: &mut DocumentReader, fields: Fields<'_>, directory: &Path) -> LocationAccess {
     let Some(server_field) = reader.require(fields, "server") else { return LocationAccess::default() };
     let server = server_address(&reader.string(server_field), directory);
     if server.is_empty() {
@@ -201,7 +201,7 @@ fn server_address(written: &str, directory: &Path) -> String {
 }
 
 /// Reads the file whose path stands under `key`. It returns empty text if there is no such key, or after an error.
-fn read_credential(reader: &mut Reader, fields: Fields<'_>, key: &str, directory: &Path) -> String {
+fn read_credential(reader: &mut DocumentReader, fields: Fields<'_>, key: &str, directory: &Path) -> String {
     let Some(field) = fields.get(key) else { return String::new() };
     let Some(path) = reader.text(Some(field)) else { return String::new() };
     read_text_file(&resolve(path, directory)).unwrap_or_else(|error| {

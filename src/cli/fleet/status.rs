@@ -9,7 +9,7 @@ use tonic::Status;
 use super::file::{FleetFile, ListedLocation};
 use crate::{
     client::{
-        fleet::locations::{Locations, failure_reason},
+        fleet::locations::{LocationConnections, failure_reason},
         proto::{
             location_wire::{PlacedVersion, Placement, SurveyReply, SurveyRequest},
             wire::{self, FleetRelease, FleetReleases},
@@ -79,7 +79,7 @@ struct SurveyedLocation<'a> {
 
 /// Surveys all locations, and asks the driving daemon for its releases, all at once.
 pub(super) async fn collect(fleet: &FleetFile) -> FleetStatus {
-    let connections = Locations::default();
+    let connections = LocationConnections::default();
     let surveys = join_all(fleet.locations.iter().map(|location| survey(&connections, location)));
     let (surveys, FleetReleases { releases, problems }) = tokio::join!(surveys, list_releases(fleet, &connections));
     let release = |name: &str| releases.iter().find(|release| release.name == name).cloned();
@@ -98,14 +98,14 @@ pub(super) async fn collect(fleet: &FleetFile) -> FleetStatus {
     }
 }
 
-async fn survey<'a>(connections: &Locations, location: &'a ListedLocation) -> SurveyedLocation<'a> {
+async fn survey<'a>(connections: &LocationConnections, location: &'a ListedLocation) -> SurveyedLocation<'a> {
     let leases = location.leases.values().map(ToString::to_string).collect();
     let reply = connections.survey(&location.access, SurveyRequest { leases, applications: true, levels: true }).await;
     SurveyedLocation { location, reply }
 }
 
 /// Asks the driving daemon for its releases. If it does not answer, the result has a problem that says so.
-async fn list_releases(fleet: &FleetFile, connections: &Locations) -> FleetReleases {
+async fn list_releases(fleet: &FleetFile, connections: &LocationConnections) -> FleetReleases {
     let Some(driver) = fleet.driver() else { return FleetReleases::default() };
     let listed =
         connections.call(&driver.access, |daemon| async move { daemon.fleet().list(wire::FleetQuery {}).await });

@@ -7,7 +7,7 @@ use futures::TryStreamExt;
 
 use super::{goal::LeaseGoal, views, wait::ChangeWaiter};
 use crate::{
-    base::{diagnostic::Diagnostic, request_id::new_request_id, time::duration},
+    base::{diagnostic::Diagnostic, request_id::new_request_id, time::parse_duration},
     cli::common::{
         args::LeaseArg,
         connection::{ClientArgs, ConnectionArgs},
@@ -58,7 +58,7 @@ pub(crate) struct ChangeArgs<T: Args> {
     #[arg(long)]
     wait: bool,
     /// How long --wait waits; the change itself goes on
-    #[arg(long, value_name = "DURATION", default_value = "5m", value_parser = duration)]
+    #[arg(long, value_name = "DURATION", default_value = "5m", value_parser = parse_duration)]
     timeout: Duration,
 }
 

@@ -6,7 +6,7 @@ use clap::{Args, Subcommand};
 
 use super::views;
 use crate::{
-    base::time::duration,
+    base::time::parse_duration,
     cli::common::{
         args::{CommitLevelArgs, NoArgs, WaitArgs},
         connection::{ClientArgs, is_transient},
@@ -61,7 +61,7 @@ pub(crate) struct LevelChangeArgs {
     #[arg(long)]
     tighten_policies: bool,
     /// How long each wave is watched before the next
-    #[arg(long, value_name = "DURATION", default_value = "5m", value_parser = duration)]
+    #[arg(long, value_name = "DURATION", default_value = "5m", value_parser = parse_duration)]
     soak: Duration,
     /// How many leases of one wave may fail without halting the change
     #[arg(long, value_name = "LEASES", default_value_t = 0)]

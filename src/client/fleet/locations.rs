@@ -84,13 +84,13 @@ pub(crate) fn failure_reason(status: &Status) -> String {
 ///
 /// A command uses the default value. A daemon uses [`Self::for_daemon`], which can also reach the daemon itself.
 #[derive(Default)]
-pub(crate) struct Locations {
+pub(crate) struct LocationConnections {
     /// The connection to this process's own daemon, which is the location with no address.
     local: Option<DaemonConnection>,
     connections: Mutex<HashMap<LocationAccess, DaemonConnection>>,
 }
 
-impl Locations {
+impl LocationConnections {
     /// Makes the connections of a daemon, which reaches itself through `local`.
     pub fn for_daemon(local: DaemonConnection) -> Self {
         Self { local: Some(local), ..Self::default() }
@@ -101,7 +101,7 @@ impl Locations {
     }
 
     /// Closes the connections to all other locations.
-    pub fn hang_up(&self) {
+    pub fn disconnect_all(&self) {
         self.connections().clear();
     }
 
@@ -145,22 +145,22 @@ impl Locations {
     }
 
     /// Asks a location how far it is with `release`.
-    pub async fn look(&self, release: &Release, location: &Location) -> LocationStatus {
+    pub async fn status_of(&self, release: &Release, location: &Location) -> LocationStatus {
         let levels = matches!(release.goal, ReleaseGoal::Levels { .. });
         let leases = if levels { Vec::new() } else { vec![location.lease.to_string()] };
         let reply = self.survey(&location.access, SurveyRequest { leases, applications: false, levels }).await;
-        reply.and_then(location_status).unwrap_or_else(|status| LocationStatus::Unseen(failure_reason(&status)))
+        reply.and_then(location_status).unwrap_or_else(|status| LocationStatus::Unreachable(failure_reason(&status)))
     }
 
     /// Sends `instruction` to a location, and returns the location's status afterwards.
-    pub async fn tell(&self, release: &Release, location: &Location, instruction: Instruction) -> LocationStatus {
+    pub async fn instruct(&self, release: &Release, location: &Location, instruction: Instruction) -> LocationStatus {
         let sent = self.call(&location.access, |daemon| async move {
             send_instruction(&daemon, release, location, instruction).await.map(Response::new)
         });
         match sent.await {
-            Ok(()) => self.look(release, location).await,
+            Ok(()) => self.status_of(release, location).await,
             Err(status) if is_refusal(&status) => LocationStatus::Refused(failure_reason(&status)),
-            Err(status) => LocationStatus::Unseen(failure_reason(&status)),
+            Err(status) => LocationStatus::Unreachable(failure_reason(&status)),
         }
     }
 
@@ -216,7 +216,7 @@ async fn send_instruction(
     match instruction {
         Instruction::Run(share) => leases.follow(directive(release, location, "run", share)).await.map(drop),
         Instruction::Hold => leases.follow(directive(release, location, "hold", 0)).await.map(drop),
-        Instruction::Back => leases.follow(directive(release, location, "back", 0)).await.map(drop),
+        Instruction::RollBack => leases.follow(directive(release, location, "back", 0)).await.map(drop),
         Instruction::Close => leases.follow(directive(release, location, "close", 0)).await.map(drop),
         Instruction::Pause => tuner.pause(TuneControl {}).await.map(drop),
         Instruction::Resume => tuner.resume(TuneControl {}).await.map(drop),

@@ -69,7 +69,7 @@ fn remote_lease(placement: Placement) -> RemoteLeaseStatus {
         version: wanted_version.map(|wanted| wanted.version).unwrap_or_default(),
         epoch: placement.epoch,
         share: placement.share,
-        reached: placement.reached,
+        reached_share: placement.reached,
         restarts: placement.restarts,
         is_held: placement.held,
         is_degraded: placement.ailing,

@@ -10,8 +10,8 @@ use super::versions::NamespacedName;
 use crate::{
     base::decode,
     builder::object::Kind,
-    capacity::{ledger_object::Supply, reservation::LedgerReservation},
-    cluster::{environment::Discovered, source::Source},
+    capacity::{ledger_object::LedgerObject, reservation::LedgerReservation},
+    cluster::{environment::Discovered, source::WatchSource},
     lease::looks_like_namespace,
     observed::{
         lease::{Observed, StoredRevision},
@@ -29,7 +29,7 @@ pub(super) enum Classified {
     /// It belongs to the lease with this namespace.
     Lease(String, LeaseEntry),
     /// It belongs to no lease, and adds to the settings, to the ledger, or to both.
-    Cluster(Option<Discovered>, Option<Supply>),
+    Cluster(Option<Discovered>, Option<LedgerObject>),
 }
 
 /// One object of a lease.
@@ -42,7 +42,7 @@ pub(super) enum LeaseEntry {
 
 /// Decodes an object from `source`. Gives `None` if it is none of our business.
 pub(super) fn classify(
-    source: Source,
+    source: WatchSource,
     key: &NamespacedName,
     object: &Value,
     settings: &Settings,
@@ -52,9 +52,11 @@ pub(super) fn classify(
         return classify_cluster_wide(source, key, object, settings);
     };
     let entry = match source {
-        Source::Objects(Kind::Secret) if is_with_records => LeaseEntry::Revision(StoredRevision::read(object).into()),
-        Source::Objects(Kind::Pod) => LeaseEntry::Pod(Pod::read(object).into()),
-        Source::Objects(kind) => LeaseEntry::Object(kind, LiveObject::read(kind, object).into()),
+        WatchSource::Objects(Kind::Secret) if is_with_records => {
+            LeaseEntry::Revision(StoredRevision::read(object).into())
+        }
+        WatchSource::Objects(Kind::Pod) => LeaseEntry::Pod(Pod::read(object).into()),
+        WatchSource::Objects(kind) => LeaseEntry::Object(kind, LiveObject::read(kind, object).into()),
         // The only other source that has a lease is `Tenancies`.
         _ => LeaseEntry::Record(LeaseRecord::read(object).map(Arc::new)),
     };
@@ -63,19 +65,19 @@ pub(super) fn classify(
 
 /// The namespace of the lease that an object would belong to. `is_with_records` says that it is in the manifests
 /// namespace.
-fn lease_of(source: Source, key: &NamespacedName, object: &Value, is_with_records: bool) -> Option<String> {
+fn lease_of(source: WatchSource, key: &NamespacedName, object: &Value, is_with_records: bool) -> Option<String> {
     let by_labels = || labelled_lease(object).map(|lease| lease.namespace());
     match source {
-        Source::Tenancies | Source::Objects(Kind::Namespace | Kind::Manifest) => Some(key.name.clone()),
-        Source::Objects(Kind::Secret) if is_with_records => {
+        WatchSource::Tenancies | WatchSource::Objects(Kind::Namespace | Kind::Manifest) => Some(key.name.clone()),
+        WatchSource::Objects(Kind::Secret) if is_with_records => {
             if is_revision(object) {
                 by_labels()
             } else {
                 None
             }
         }
-        Source::Objects(kind) if kind.is_exclusive() => by_labels(),
-        Source::Objects(_) => Some(key.namespace.clone()),
+        WatchSource::Objects(kind) if kind.is_exclusive() => by_labels(),
+        WatchSource::Objects(_) => Some(key.namespace.clone()),
         _ => None,
     }
 }
@@ -91,25 +93,25 @@ fn is_revision(secret: &Value) -> bool {
 }
 
 fn classify_cluster_wide(
-    source: Source,
+    source: WatchSource,
     key: &NamespacedName,
     object: &Value,
     settings: &Settings,
 ) -> Option<Classified> {
     match source {
-        Source::Nodes => {
+        WatchSource::Nodes => {
             let node = decode::whole::<ApiNode>(object);
             let addresses = Discovered::addresses_of(&node.value);
-            Some(Classified::Cluster(Some(addresses), Some(Supply::Node(Node::of(node).into()))))
+            Some(Classified::Cluster(Some(addresses), Some(LedgerObject::Node(Node::of(node).into()))))
         }
-        Source::Reservations => {
+        WatchSource::Reservations => {
             let supply = match LedgerReservation::read(object, settings) {
-                Some(reservation) => Supply::Reservation(reservation.into()),
-                None => Supply::Unreadable(key.name.clone()),
+                Some(reservation) => LedgerObject::Reservation(reservation.into()),
+                None => LedgerObject::UnreadableReservation(key.name.clone()),
             };
             Some(Classified::Cluster(None, Some(supply)))
         }
-        _ => match (Discovered::read(source, object), Supply::read(source.resource().kind, object)) {
+        _ => match (Discovered::read(source, object), LedgerObject::read(source.resource().kind, object)) {
             (None, None) => None,
             (discovered, supply) => Some(Classified::Cluster(discovered, supply)),
         },
@@ -149,15 +151,15 @@ impl LeaseEntry {
 }
 
 /// Removes the entry of this source and name from `lease`.
-pub(super) fn take_out(lease: &mut Observed, source: Source, name: &str) {
+pub(super) fn take_out(lease: &mut Observed, source: WatchSource, name: &str) {
     match source {
-        Source::Objects(Kind::Pod) => {
+        WatchSource::Objects(Kind::Pod) => {
             lease.pods.remove(name);
         }
-        Source::Objects(Kind::Secret) if lease.revisions.contains_key(name) => {
+        WatchSource::Objects(Kind::Secret) if lease.revisions.contains_key(name) => {
             lease.revisions.remove(name);
         }
-        Source::Objects(kind) => {
+        WatchSource::Objects(kind) => {
             lease.objects.remove(&(kind, name.into()));
         }
         _ => lease.record = None,

@@ -15,10 +15,10 @@ use super::{
 };
 use crate::{
     builder::object::{Kind, ObjectKey},
-    capacity::ledger_object::Supply,
+    capacity::ledger_object::LedgerObject,
     cluster::{
         environment::{Discovered, Environment},
-        source::Source,
+        source::WatchSource,
     },
     observed::lease::Observed,
 };
@@ -28,9 +28,9 @@ use crate::{
 pub(super) struct Contents {
     /// Each lease, by its namespace.
     pub leases: HashMap<String, Arc<Observed>>,
-    tables: HashMap<Source, SourceTable>,
+    tables: HashMap<WatchSource, SourceTable>,
     /// What the cluster adds to the settings, by the source and the name of the object that says it.
-    pub discovered: BTreeMap<(Source, String), Discovered>,
+    pub discovered: BTreeMap<(WatchSource, String), Discovered>,
     /// The settings with `discovered` added. It is emptied when that changes, and filled by its next reader.
     pub environment: OnceLock<Arc<Environment>>,
     pub host_users: HostUsers,
@@ -46,23 +46,30 @@ pub(super) struct Contents {
 #[derive(Default)]
 pub(super) struct LedgerBacklog {
     /// The supplies that have changed, by their key in the ledger. `None` removes one.
-    pub supplies: HashMap<String, Option<Supply>>,
+    pub supplies: HashMap<String, Option<LedgerObject>>,
     /// The namespaces of the leases whose allocation must be worked out again.
     pub leases: HashSet<String>,
     pub forgotten_assumptions: Vec<String>,
 }
 
 impl Contents {
-    pub fn table(&mut self, source: Source) -> &mut SourceTable {
+    pub fn table(&mut self, source: WatchSource) -> &mut SourceTable {
         self.tables.entry(source).or_default()
     }
 
-    pub fn row(&self, source: Source, key: &NamespacedName) -> Option<&Row> {
+    pub fn row(&self, source: WatchSource, key: &NamespacedName) -> Option<&Row> {
         self.tables.get(&source)?.rows.get(key)
     }
 
     /// Stores an object. The caller has checked that this version is news.
-    pub fn insert(&mut self, source: Source, key: &NamespacedName, version: u64, object: Classified, origin: Origin) {
+    pub fn insert(
+        &mut self,
+        source: WatchSource,
+        key: &NamespacedName,
+        version: u64,
+        object: Classified,
+        origin: Origin,
+    ) {
         let lease = match &object {
             Classified::Lease(lease, _) => Some(lease.clone()),
             Classified::Cluster(..) => None,
@@ -78,7 +85,7 @@ impl Contents {
         }
     }
 
-    fn insert_in_lease(&mut self, lease: &str, source: Source, name: &str, mut entry: LeaseEntry, origin: Origin) {
+    fn insert_in_lease(&mut self, lease: &str, source: WatchSource, name: &str, mut entry: LeaseEntry, origin: Origin) {
         let observed = self.leases.entry(lease.into()).or_default();
         if let LeaseEntry::Object(kind, new) = &mut entry {
             let old = observed.objects.get(&(*kind, name.into()));
@@ -94,11 +101,11 @@ impl Contents {
     }
 
     /// Drops an object, if the index has it.
-    pub fn remove(&mut self, source: Source, key: &NamespacedName) {
+    pub fn remove(&mut self, source: WatchSource, key: &NamespacedName) {
         let Some(row) = self.table(source).rows.remove(key) else { return };
         let Some(lease) = row.lease else { return self.set_cluster_wide(source, key, None, None) };
         let name = &key.name;
-        if source == Source::Objects(Kind::Pod)
+        if source == WatchSource::Objects(Kind::Pod)
             && let Some(pod) = self.leases.get(&lease).and_then(|observed| observed.pods.get(name))
         {
             self.pods.replace(&lease, Some(pod), None);
@@ -108,12 +115,12 @@ impl Contents {
     }
 
     /// Reports the leases that may be waiting for a ProviderHost or a ProviderLeasedIP that has just gone.
-    fn wake_those_waiting_for(&mut self, source: Source, name: &str) {
+    fn wake_those_waiting_for(&mut self, source: WatchSource, name: &str) {
         match source {
-            Source::Objects(Kind::ProviderHost) => {
+            WatchSource::Objects(Kind::ProviderHost) => {
                 self.changed.extend(self.host_users.of(name).map(|user| user.lease.clone()));
             }
-            Source::Objects(Kind::ProviderLeasedIp) => {
+            WatchSource::Objects(Kind::ProviderLeasedIp) => {
                 for (lease, observed) in &self.leases {
                     let owner = observed.readable_record().map(|record| record.spec.lease.owner());
                     if owner.is_some_and(|owner| name.starts_with(owner.as_str())) {
@@ -126,7 +133,7 @@ impl Contents {
     }
 
     /// Makes a `change` to a lease's object of this source and name, and keeps what is derived from the lease in step.
-    fn change_lease(&mut self, lease: &str, source: Source, name: &str, change: impl FnOnce(&mut Observed)) {
+    fn change_lease(&mut self, lease: &str, source: WatchSource, name: &str, change: impl FnOnce(&mut Observed)) {
         let observed = Arc::make_mut(self.leases.entry(lease.into()).or_default());
         let old_hosts = hosts_used(observed, source, name);
         change(observed);
@@ -150,10 +157,10 @@ impl Contents {
     /// Sets or removes what an object that is no lease's adds to the settings and to the ledger.
     fn set_cluster_wide(
         &mut self,
-        source: Source,
+        source: WatchSource,
         key: &NamespacedName,
         discovered: Option<Discovered>,
-        supply: Option<Supply>,
+        supply: Option<LedgerObject>,
     ) {
         let NamespacedName { namespace, name } = key;
         self.ledger_backlog.supplies.insert(format!("{source:?}/{namespace}/{name}"), supply);
@@ -170,7 +177,7 @@ impl Contents {
             return;
         }
         // The room for a job that is still to start follows the commit levels.
-        if source == Source::Tunings {
+        if source == WatchSource::Tunings {
             self.ledger_backlog.leases.extend(self.leases.keys().cloned());
         }
         // Until someone has read the environment again, every lease is already due for another look.

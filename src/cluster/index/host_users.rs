@@ -2,13 +2,13 @@
 
 use std::collections::{BTreeSet, HashMap};
 
-use crate::{cluster::source::Source, observed::lease::Observed};
+use crate::{cluster::source::WatchSource, observed::lease::Observed};
 
 /// A lease that has a route for a host, or whose record names it.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct HostUser {
     /// The source of the route or the record.
-    pub source: Source,
+    pub source: WatchSource,
     /// The lease's namespace.
     pub lease: String,
 }
@@ -38,15 +38,15 @@ impl HostUsers {
 }
 
 /// The hosts that a lease uses through its object of this source and name.
-pub(super) fn hosts_used(lease: &Observed, source: Source, name: &str) -> Vec<String> {
+pub(super) fn hosts_used(lease: &Observed, source: WatchSource, name: &str) -> Vec<String> {
     match source {
-        Source::Tenancies => {
+        WatchSource::Tenancies => {
             let Some(record) = lease.readable_record() else { return Vec::new() };
             let released = record.spec.released.iter().map(|released| &released.host);
             record.spec.hosts.iter().chain(released).cloned().collect()
         }
         // A route has its host as its name.
-        Source::Objects(kind) if kind.is_route() && lease.objects.contains_key(&(kind, name.into())) => {
+        WatchSource::Objects(kind) if kind.is_route() && lease.objects.contains_key(&(kind, name.into())) => {
             vec![name.into()]
         }
         _ => Vec::new(),

@@ -7,7 +7,7 @@ use crate::{
     builder::object::{Kind, ObjectKey},
     cluster::{
         environment::{Discovered, SingletonRecord},
-        source::Source,
+        source::WatchSource,
     },
     observed::{hostnames::HostnameConflict, lease::Observed, metadata::labelled_lease, pod::Pod},
     record::{
@@ -20,7 +20,7 @@ use crate::{
 impl Index {
     /// The `Tuning` record, if there is one.
     pub fn tuning(&self) -> Option<SingletonRecord<TuningSpec>> {
-        match self.read().discovered.get(&(Source::Tunings, TUNING_NAME.into()))? {
+        match self.read().discovered.get(&(WatchSource::Tunings, TUNING_NAME.into()))? {
             Discovered::Tuning(stored) => Some(stored.clone()),
             _ => None,
         }
@@ -28,7 +28,7 @@ impl Index {
 
     /// The `Market` record, if there is one.
     pub fn market(&self) -> Option<SingletonRecord<MarketSpec>> {
-        match self.read().discovered.get(&(Source::Markets, MARKET_NAME.into()))? {
+        match self.read().discovered.get(&(WatchSource::Markets, MARKET_NAME.into()))? {
             Discovered::Market(stored) => Some(stored.clone()),
             _ => None,
         }
@@ -36,18 +36,18 @@ impl Index {
 
     /// Whether a `Reservation` with this name is stored, readable or not.
     pub fn has_reservation(&self, name: &str) -> bool {
-        self.read().row(Source::Reservations, &self.record_key(name)).is_some()
+        self.read().row(WatchSource::Reservations, &self.record_key(name)).is_some()
     }
 
     /// The commit levels in the operator's settings, before the `Tuning` overrides any.
-    pub fn flag_levels(&self) -> CommitLevels {
+    pub fn configured_levels(&self) -> CommitLevels {
         self.settings.commit
     }
 
     /// The namespace of the lease that holds a ProviderHost or a ProviderLeasedIP.
     pub fn holder(&self, claim: &ObjectKey) -> Option<String> {
         let (kind, name) = claim;
-        self.read().row(Source::Objects(*kind), &self.record_key(name))?.lease.clone()
+        self.read().row(WatchSource::Objects(*kind), &self.record_key(name))?.lease.clone()
     }
 
     /// The other leases that hold `host` or have a right to it. There are none if the lease in the namespace `own`
@@ -77,14 +77,14 @@ impl Index {
     }
 
     /// Whether the pod with this uid was seen deleted in the last minutes.
-    pub fn has_just_lost(&self, uid: &str) -> bool {
+    pub fn was_pod_just_deleted(&self, uid: &str) -> bool {
         self.read().pods.has_just_gone(uid)
     }
 }
 
 /// The right that one user of `host` has to it. Only a record can say that the right ends; a route's does not.
 fn conflict_with(user: &HostUser, observed: &Observed, host: &str) -> Option<HostnameConflict> {
-    let record = if user.source == Source::Tenancies { observed.readable_record() } else { None };
+    let record = if user.source == WatchSource::Tenancies { observed.readable_record() } else { None };
     let released = record.and_then(|record| record.spec.released.iter().find(|released| released.host == host));
     Some(HostnameConflict { lease: observed.id()?, until: released.map(|released| released.until.0) })
 }

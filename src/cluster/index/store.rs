@@ -12,7 +12,7 @@ use tokio::sync::watch;
 use super::{contents::Contents, versions::NamespacedName};
 use crate::{
     capacity::{lease_allocation, ledger::Ledger},
-    cluster::{environment::Environment, source::Source},
+    cluster::{environment::Environment, source::WatchSource},
     observed::lease::Observed,
     settings::Settings,
 };
@@ -21,7 +21,7 @@ use crate::{
 #[derive(Clone, Default)]
 pub(crate) struct SyncState {
     /// The watches that are listing or broken.
-    pub unsynced: BTreeSet<Source>,
+    pub unsynced: BTreeSet<WatchSource>,
     /// Whether every watch has been synced at the same time, at least once.
     pub has_synced: bool,
     /// The earliest time from which timeouts count. After an outage it is in the future.
@@ -43,7 +43,7 @@ pub(crate) struct Index {
 impl Index {
     pub fn new(settings: Settings, on_change: impl Fn(&str) + Send + Sync + 'static) -> Self {
         let sync_state = SyncState {
-            unsynced: Source::all(&settings).into_iter().collect(),
+            unsynced: WatchSource::all(&settings).into_iter().collect(),
             has_synced: false,
             timeouts_start_at: Timestamp::now(),
         };
@@ -123,11 +123,11 @@ impl Index {
         let backlog = take(&mut self.write().ledger_backlog);
         for key in backlog.forgotten_assumptions {
             ledger.forget_assumed(&key);
-            ledger.supply(&key, None);
+            ledger.set_object(&key, None);
         }
         let mut leases = backlog.leases;
         for (key, supply) in backlog.supplies {
-            leases.extend(ledger.supply(&key, supply));
+            leases.extend(ledger.set_object(&key, supply));
         }
         // The environment has the tuned commit levels, which admission uses too.
         let environment = self.environment();

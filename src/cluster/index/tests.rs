@@ -9,9 +9,9 @@ use proptest::{collection::vec, prelude::*, test_runner::RngSeed};
 use serde_json::{Value, json};
 
 use super::{store::Index, versions::Origin};
-use crate::{builder::object::Kind, cluster::source::Source, lease::LeaseId, settings::Settings};
+use crate::{builder::object::Kind, cluster::source::WatchSource, lease::LeaseId, settings::Settings};
 
-const SERVICES: Source = Source::Objects(Kind::Service);
+const SERVICES: WatchSource = WatchSource::Objects(Kind::Service);
 const NAMES: [&str; 2] = ["web", "db"];
 
 /// A Service whose uid is its version, so that a reader of the index can tell which version it has.

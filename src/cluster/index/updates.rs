@@ -9,7 +9,7 @@ use super::{
     store::Index,
     versions::{NamespacedName, Origin},
 };
-use crate::{base::identity::ObjectIdentity, cluster::source::Source};
+use crate::{base::identity::ObjectIdentity, cluster::source::WatchSource};
 
 /// The key and the resource version of an object.
 fn identify(object: &Value) -> (NamespacedName, u64) {
@@ -20,12 +20,12 @@ fn identify(object: &Value) -> (NamespacedName, u64) {
 
 impl Index {
     /// Notes that a new list of `source` has been asked for.
-    pub(in crate::cluster) fn begin_listing(&self, source: Source) {
+    pub(in crate::cluster) fn begin_listing(&self, source: WatchSource) {
         self.write().table(source).begin_listing();
     }
 
     /// Drops what the listing did not have. `version` is the list's own resource version.
-    pub(in crate::cluster) fn end_listing(&self, source: Source, version: u64) {
+    pub(in crate::cluster) fn end_listing(&self, source: WatchSource, version: u64) {
         self.edit(|contents| {
             for gone in contents.table(source).end_listing(version) {
                 contents.remove(source, &gone);
@@ -34,7 +34,7 @@ impl Index {
     }
 
     /// Stores an object, unless the index knows something later of it.
-    pub(crate) fn put(&self, source: Source, object: &Value, origin: Origin) {
+    pub(crate) fn put(&self, source: WatchSource, object: &Value, origin: Origin) {
         let (key, version) = identify(object);
         let classified = classify(source, &key, object, &self.settings);
         self.edit(|contents| {
@@ -56,7 +56,7 @@ impl Index {
     }
 
     /// Drops an object that the watch reports deleted.
-    pub(crate) fn delete(&self, source: Source, object: &Value) {
+    pub(crate) fn delete(&self, source: WatchSource, object: &Value) {
         let (key, version) = identify(object);
         self.edit(|contents| {
             contents.table(source).watched_to = version;
@@ -68,7 +68,7 @@ impl Index {
     }
 
     /// Drops a record that is no lease's, which we have deleted at this version.
-    pub(in crate::cluster) fn forget(&self, source: Source, name: &str, version: &str) {
+    pub(in crate::cluster) fn forget(&self, source: WatchSource, name: &str, version: &str) {
         let key = self.record_key(name);
         self.edit(|contents| {
             if contents.row(source, &key).is_some_and(|row| version.parse() == Ok(row.version)) {
@@ -78,8 +78,8 @@ impl Index {
     }
 
     /// Notes that we have deleted an object, so that no plan deletes it again before the watch reports it gone.
-    pub(crate) fn mark_deleted(&self, lease: &str, source: Source, name: &str, uid: &str) {
-        let Source::Objects(kind) = source else { return };
+    pub(crate) fn mark_deleted(&self, lease: &str, source: WatchSource, name: &str, uid: &str) {
+        let WatchSource::Objects(kind) = source else { return };
         self.edit(|contents| {
             let Some(observed) = contents.leases.get_mut(lease).map(Arc::make_mut) else { return };
             if let Some(live) = observed.objects.get_mut(&(kind, name.into())).filter(|live| live.uid == uid) {

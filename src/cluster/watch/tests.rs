@@ -18,13 +18,13 @@ use crate::{
         handle::Cluster,
         in_memory::{ApiServer, Fault, Network},
         index::{Index, Origin},
-        source::Source,
+        source::WatchSource,
     },
     lease::LeaseId,
     settings::Settings,
 };
 
-const SERVICES: Source = Source::Objects(Kind::Service);
+const SERVICES: WatchSource = WatchSource::Objects(Kind::Service);
 const MOMENT: Duration = Duration::from_secs(1);
 
 fn service(name: &str) -> Value {

@@ -86,7 +86,7 @@ impl Controller for ChainFollower {
 fn is_ours_and_open(observed: &Observed) -> bool {
     match &observed.record {
         Some(record) => record.as_ref().is_ok_and(|record| record.spec.state != DesiredState::Closed),
-        None => observed.namespace().is_some_and(|(_, live)| live.ours && !live.deleting),
+        None => observed.namespace().is_some_and(|(_, live)| live.is_ours && !live.deleting),
     }
 }
 

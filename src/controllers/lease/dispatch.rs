@@ -11,7 +11,7 @@ use tokio::task::{self, JoinSet};
 
 use super::state::ReconcileState;
 use crate::{
-    base::time::later,
+    base::time::add_duration,
     daemon::{Daemon, metrics::Metrics, queue::Queue, reader::Reader},
 };
 
@@ -90,7 +90,7 @@ impl Dispatcher {
             Err(error) => {
                 tracing::error!(%error, "a reconcile ended abnormally");
                 self.metrics.reconcile_errors.inc();
-                let requeue_at = Some(later(Timestamp::now(), AFTER_PANIC));
+                let requeue_at = Some(add_duration(Timestamp::now(), AFTER_PANIC));
                 (error.id(), ReconcileState { requeue_at, ..ReconcileState::default() })
             }
         };

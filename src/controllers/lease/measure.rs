@@ -65,15 +65,20 @@ impl Measurer {
         }
     }
 
-    async fn take(self, Measurement { id, subject }: Measurement, namespace: String, measurements: Measurements) {
+    async fn take(
+        self,
+        Measurement { id, target: subject }: Measurement,
+        namespace: String,
+        measurements: Measurements,
+    ) {
         let result = match subject {
             MeasurementTarget::Http { pods, port, path } => {
                 let requests = pods.iter().map(|pod| self.http_status(&namespace, pod, port, &path));
                 let answers = pods.iter().map(String::as_str).zip(join_all(requests).await);
-                analysis::of_answers(answers.collect::<Vec<_>>())
+                analysis::judge_answers(answers.collect::<Vec<_>>())
             }
             MeasurementTarget::Query(query, metric) => match self.ask_prometheus(&query).await {
-                Some(reply) => analysis::of_query(&reply, &metric),
+                Some(reply) => analysis::judge_query(&reply, &metric),
                 None => MeasurementResult::Error("the provider's Prometheus did not answer".into()),
             },
         };

@@ -13,7 +13,7 @@ use super::{
     status::StatusWriter,
 };
 use crate::{
-    base::time::later,
+    base::time::add_duration,
     cluster::{Cluster, client::KubeError, executor::Attempt},
     daemon::{Daemon, metrics::Metrics},
     net::backoff::Backoff,
@@ -75,13 +75,13 @@ impl Reconciler {
             node_ports_lost: state.node_ports_lost,
             settings: &environment.settings,
             pull_secret: environment.pull_secret.as_ref(),
-            holder: &|key| index.holder(key),
+            claim_holder: &|key| index.holder(key),
             now: Timestamp::now(),
-            readings: state.measurements.results(),
+            measurement_results: state.measurements.results(),
         };
         let started_at = Instant::now();
         let plan = planner::plan(&observed, &context);
-        state.last_active = state.last_active.max(plan.progressed);
+        state.last_active = state.last_active.max(plan.progressed_at);
         self.measurer.start(&state.measurements, namespace, &plan.measurements);
         if let Some(Retry { not_before, .. }) = state.retry
             && context.now < not_before
@@ -97,7 +97,7 @@ impl Reconciler {
         let pause = BACKOFF.pause(state.failures);
         tracing::warn!(cause = error.to_string(), retry_in = ?pause, "could not reconcile");
         self.metrics.reconcile_errors.inc();
-        let not_before = later(Timestamp::now(), pause);
+        let not_before = add_duration(Timestamp::now(), pause);
         ReconcileState {
             requeue_at: Some(not_before),
             retry: Some(Retry { not_before, generation }),

@@ -11,7 +11,7 @@ use super::{
     world::{MarketWorld, ask_all},
 };
 use crate::{
-    base::time::later,
+    base::time::add_duration,
     lease::OrderId,
     market::{
         facts::{Bid, BidState, Block, Order},
@@ -43,7 +43,7 @@ impl<W: MarketWorld> Trader<W> {
         if self.world.now() < self.next_bid_listing {
             return Ok(());
         }
-        self.next_bid_listing = later(self.world.now(), LISTING_RETRY);
+        self.next_bid_listing = add_duration(self.world.now(), LISTING_RETRY);
         let bids = self.world.live_bids().await?;
         self.accounts.deposits =
             bids.iter().filter_map(|bid| Some((bid.order.clone(), bid.deposit.clone()?))).collect();
@@ -52,7 +52,7 @@ impl<W: MarketWorld> Trader<W> {
                 self.take_over(bid, block).await?;
             }
         }
-        self.next_bid_listing = later(self.world.now(), LISTING_PERIOD);
+        self.next_bid_listing = add_duration(self.world.now(), LISTING_PERIOD);
         Ok(())
     }
 
@@ -180,7 +180,7 @@ impl<W: MarketWorld> Trader<W> {
     /// Renews a bid's reservation when that is due, until its lease is in the cluster.
     async fn keep_room(&mut self, order: &OrderId) -> Result<(), TradeError> {
         let TrackedBid { state, renew_at, .. } = *self.tracked_bid(order);
-        let observation = self.world.observation(&order.with(self.terms.provider.clone()));
+        let observation = self.world.observation(&order.with_provider(self.terms.provider.clone()));
         if observation.is_some_and(|(presence, _)| presence != LeasePresence::Absent) {
             // The lease has its own allocation.
             if state == Some(BidState::Active) {
@@ -191,7 +191,7 @@ impl<W: MarketWorld> Trader<W> {
         if state.is_some() && self.world.now() >= renew_at {
             let found = self.find_order(order).await?;
             let has_room = self.world.reserve(&found, RESERVATION_LIFETIME).await?.is_ok();
-            let next_renewal = later(self.world.now(), RENEWAL_PERIOD);
+            let next_renewal = add_duration(self.world.now(), RENEWAL_PERIOD);
             let tracked = self.tracked_bid(order);
             tracked.has_no_room = !has_room;
             if has_room {

@@ -152,7 +152,7 @@ impl<W: MarketWorld> Trader<W> {
         let tracked = self.tracked_bids.get(order).filter(|tracked| tracked.state == Some(BidState::Open))?;
         let has_timed_out = has_passed(placed.since.0, self.terms.settings.bid_timeout, now);
         let is_due = tracked.is_lost || tracked.has_no_room || has_timed_out;
-        let id = order.with(self.terms.provider.clone());
+        let id = order.with_provider(self.terms.provider.clone());
         let message = Message { id, body: MessageBody::Close(CloseReason::Unspecified) };
         if !is_due || self.outbox.is_backing_off(&message.summary(), now) {
             return None;
@@ -271,6 +271,6 @@ impl<W: MarketWorld> Trader<W> {
             units: priced.offer.units(),
             window: self.terms.settings.reclamation_window,
         };
-        Message { id: order.id.with(self.terms.provider.clone()), body }
+        Message { id: order.id.with_provider(self.terms.provider.clone()), body }
     }
 }

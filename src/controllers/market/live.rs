@@ -39,15 +39,15 @@ use crate::{
     },
     market::{
         duties::LeaseObservation,
-        facts::{Account, Bid, Block, ChainLease, Escrow, Order, Profile, Receipt},
+        facts::{Account, Bid, Block, ChainLease, Escrow, Order, ProviderProfile, Receipt},
         message::{Draft, Message, SignedTransaction},
         price::Offer,
         refusal::ChainVerdict,
-        report::{BidOutcome, Decision},
+        report::{BidOutcome, OrderDecision},
         rules,
     },
     record::{market::MarketSpec, reservation::GpuChoices},
-    settings::value::{Bidding, Strategy},
+    settings::value::{Bidding, PriceStrategy},
     status::summary,
 };
 
@@ -93,7 +93,7 @@ impl MarketController {
         if settings.bidding == Bidding::Off {
             return Ok(None);
         }
-        if settings.prices.strategy == Strategy::Script {
+        if settings.prices.strategy == PriceStrategy::Script {
             script::check(&settings.prices.script)?;
         }
         let required = read_required_attributes(&settings.provider_config)?;
@@ -155,7 +155,7 @@ impl ChainAccess for LiveWorld<'_> {
         Ok(self.market.chain.block().await?)
     }
 
-    async fn profile(&self) -> Result<Profile, TradeError> {
+    async fn profile(&self) -> Result<ProviderProfile, TradeError> {
         Ok(self.market.chain.profile().await?)
     }
 
@@ -298,10 +298,10 @@ impl MarketWorld for LiveWorld<'_> {
         quotes
     }
 
-    fn note(&self, decision: Decision) {
+    fn note(&self, decision: OrderDecision) {
         let is_news = self.market.journal.lock().note(&decision);
         if is_news {
-            let Decision { order, outcome, reason, price, .. } = decision;
+            let OrderDecision { order, outcome, reason, price, .. } = decision;
             if outcome == BidOutcome::Declined {
                 tracing::debug!(%order, reason, "no bid");
             } else {

@@ -22,7 +22,7 @@ use crate::{
         report::BidOutcome,
     },
     record::market::MarketSpec,
-    settings::value::Strategy,
+    settings::value::PriceStrategy,
 };
 
 /// How many orders one round judges. The newest go first, so a backlog delays no new order.
@@ -91,9 +91,9 @@ impl<W: MarketWorld> Trader<W> {
     fn max_orders_to_judge(&self) -> usize {
         let prices = &self.terms.settings.prices;
         match prices.strategy {
-            Strategy::Scale => MAX_JUDGED_PER_ROUND,
+            PriceStrategy::Scale => MAX_JUDGED_PER_ROUND,
             // A queue of old orders would keep a new one from the script.
-            Strategy::Script => {
+            PriceStrategy::Script => {
                 let running = self.progress.values().filter(|progress| matches!(progress, OrderProgress::Pricing(_)));
                 prices.max_scripts.saturating_sub(running.count())
             }
@@ -129,11 +129,11 @@ impl<W: MarketWorld> Trader<W> {
     fn start_pricing(&mut self, order: OrderId, offer: Offer) {
         let prices = &self.terms.settings.prices;
         match prices.strategy {
-            Strategy::Scale => {
+            PriceStrategy::Scale => {
                 let amount = offer.price_by_scale(prices).map_err(NoBid::from);
                 self.finish_pricing(&order, offer, amount);
             }
-            Strategy::Script => {
+            PriceStrategy::Script => {
                 self.world.start_price_script(&order, &offer);
                 self.progress.insert(order, OrderProgress::Pricing(offer));
             }

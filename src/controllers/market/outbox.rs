@@ -6,7 +6,7 @@ use jiff::Timestamp;
 
 use super::error::MessageFailure;
 use crate::{
-    base::time::{has_passed, later},
+    base::time::{add_duration, has_passed},
     lease::DeploymentId,
     market::{facts::Block, message::SignedTransaction, refusal::TransactionRefusal},
     record::market::MessageSummary,
@@ -90,7 +90,7 @@ impl Outbox {
     /// Notes that a node has refused a whole transaction. Unless only its sequence was wrong, sending pauses.
     pub fn note_refused_broadcast(&mut self, refusal: &TransactionRefusal, now: Timestamp) {
         if refusal.expected_sequence.is_none() {
-            self.paused_until = later(now, REFUSED_BROADCAST_PAUSE);
+            self.paused_until = add_duration(now, REFUSED_BROADCAST_PAUSE);
         }
         self.latest_problem = Some((now, format!("the node refuses our transaction: {refusal}")));
     }

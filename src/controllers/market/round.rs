@@ -3,14 +3,14 @@
 use std::{mem, time::Duration};
 
 use super::{error::TradeError, state::OrderProgress, trader::Trader, world::MarketWorld};
-use crate::market::{facts::Block, report::Report};
+use crate::market::{facts::Block, report::MarketReport};
 
 /// How often the provider's record, the market's parameters and the balances are read.
 const PROFILE_LIFETIME: Duration = Duration::from_mins(1);
 
 impl<W: MarketWorld> Trader<W> {
     /// Trades for one round, and reports how the market stands.
-    pub async fn round(&mut self) -> Report {
+    pub async fn round(&mut self) -> MarketReport {
         let block = self.world.block().await;
         match self.ok_or_report(block) {
             Some(block) => self.trade(block).await,
@@ -35,7 +35,7 @@ impl<W: MarketWorld> Trader<W> {
             results.push(self.follow_leases(block).await);
         }
         if self.profile_read_at.is_some() {
-            if let Err(error) = self.rules().standing() {
+            if let Err(error) = self.rules().check_standing() {
                 self.problems.push(error.to_string());
             }
             results.push(self.judge_orders(block).await);
@@ -62,7 +62,7 @@ impl<W: MarketWorld> Trader<W> {
     }
 
     /// Sums the market up, and hands over the round's problems.
-    fn report(&mut self) -> Report {
+    fn report(&mut self) -> MarketReport {
         let record = self.world.record().unwrap_or_default();
         let leases = self.world.open_leases().unwrap_or_default();
         let mut problems = mem::take(&mut self.problems);
@@ -72,7 +72,7 @@ impl<W: MarketWorld> Trader<W> {
         let bid_deposits = record.open_bids().map(|(_, placed)| &placed.deposit);
         let lease_deposits = leases.keys().filter_map(|id| self.accounts.deposits.get(&id.order()));
         let withdrawn = leases.values().filter_map(|lease| lease.withdrawn.clone());
-        Report {
+        MarketReport {
             height: self.listed_at,
             open_orders: self.orders.len(),
             leases: leases.len(),

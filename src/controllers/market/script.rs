@@ -20,7 +20,7 @@ use crate::{
     lease::OrderId,
     manifest::money::Decimal,
     market::price::{self, Offer, PriceError},
-    settings::{layers::variables, market::PriceSettings, value::Show},
+    settings::{layers::variables, market::PriceSettings, value::ShowValue},
 };
 
 /// How much of each of the script's outputs is kept.

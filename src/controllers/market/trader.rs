@@ -11,7 +11,7 @@ use super::{
     world::MarketWorld,
 };
 use crate::{
-    base::time::{has_passed, later},
+    base::time::{add_duration, has_passed},
     lease::{Address, OrderId},
     manifest::{
         money::{Coin, Coins},
@@ -19,8 +19,8 @@ use crate::{
     },
     market::{
         budget::Budget,
-        facts::{Order, Profile},
-        report::{BidOutcome, Decision},
+        facts::{Order, ProviderProfile},
+        report::{BidOutcome, OrderDecision},
         rules::Rules,
     },
     record::market::{MarketSpec, MessageKind, MessageSummary},
@@ -45,7 +45,7 @@ pub(super) struct Terms {
 pub(super) struct Trader<W> {
     pub world: W,
     pub terms: Terms,
-    pub profile: Profile,
+    pub profile: ProviderProfile,
     pub profile_read_at: Option<Timestamp>,
     /// What the wallet can spend.
     pub balances: Coins,
@@ -71,7 +71,7 @@ impl<W: MarketWorld> Trader<W> {
         Self {
             world,
             terms,
-            profile: Profile::default(),
+            profile: ProviderProfile::default(),
             profile_read_at: None,
             balances: Coins::default(),
             orders: BTreeMap::new(),
@@ -97,7 +97,7 @@ impl<W: MarketWorld> Trader<W> {
     }
 
     pub fn budget<'a>(&'a self, record: &'a MarketSpec, now: Timestamp) -> Budget<'a> {
-        Budget { book: record, balances: &self.balances, settings: &self.terms.settings, now }
+        Budget { record: record, balances: &self.balances, settings: &self.terms.settings, now }
     }
 
     /// Whether something that is done once a `period` is due, given when it was `last` done.
@@ -116,7 +116,13 @@ impl<W: MarketWorld> Trader<W> {
     /// Tells the operator what has become of an order.
     pub fn note(&self, order: &OrderId, outcome: BidOutcome, reason: impl Into<String>, price: Option<&Coin>) {
         let at = self.world.now();
-        self.world.note(Decision { order: order.clone(), outcome, reason: reason.into(), price: price.cloned(), at });
+        self.world.note(OrderDecision {
+            order: order.clone(),
+            outcome,
+            reason: reason.into(),
+            price: price.cloned(),
+            at,
+        });
     }
 
     /// Makes no bid on an order. It is judged again after a while if the `reason` can pass by itself.
@@ -127,7 +133,7 @@ impl<W: MarketWorld> Trader<W> {
             NoBid::NotTaken(_) => Some(RETRY_AFTER_REFUSED_BID),
             NoBid::InvalidGroup(_) | NoBid::Rule(_) | NoBid::Price(_) | NoBid::Script(_) => None,
         };
-        let retry_at = retry_after.map(|pause| later(self.world.now(), pause));
+        let retry_at = retry_after.map(|pause| add_duration(self.world.now(), pause));
         self.progress.insert(order.clone(), OrderProgress::Declined { retry_at });
     }
 

@@ -15,11 +15,11 @@ use crate::{
     },
     market::{
         duties::LeaseObservation,
-        facts::{Account, Bid, Block, ChainLease, Escrow, Order, Profile, Receipt},
+        facts::{Account, Bid, Block, ChainLease, Escrow, Order, ProviderProfile, Receipt},
         message::{Draft, SignedTransaction},
         price::Offer,
         refusal::ChainVerdict,
-        report::Decision,
+        report::OrderDecision,
     },
     record::{market::MarketSpec, reservation::GpuChoices},
 };
@@ -35,7 +35,7 @@ pub(super) type Quote = (OrderId, Result<Decimal, ScriptError>);
 /// The chain, as the trader uses it. See the methods of the same names on [`crate::chain::Chain`].
 pub(super) trait ChainAccess {
     async fn block(&self) -> Result<Block, TradeError>;
-    async fn profile(&self) -> Result<Profile, TradeError>;
+    async fn profile(&self) -> Result<ProviderProfile, TradeError>;
     async fn balances(&self) -> Result<Coins, TradeError>;
     async fn account(&self) -> Result<Account, TradeError>;
     async fn open_orders(&self) -> Result<Vec<Order>, TradeError>;
@@ -76,7 +76,7 @@ pub(super) trait MarketWorld: ChainAccess {
     /// What the scripts have answered, after a short wait for those that run.
     async fn quotes(&self) -> Vec<Quote>;
     /// Tells the operator of a decision.
-    fn note(&self, decision: Decision);
+    fn note(&self, decision: OrderDecision);
 }
 
 /// Makes the requests, a few at a time, and gives their answers in order.

@@ -12,7 +12,7 @@ use crate::{
     builder::object::Kind,
     cluster::{
         Cluster,
-        client::{KubeError, Path, ResourceType},
+        client::{ApiPath, KubeError, ResourceType},
     },
 };
 
@@ -77,8 +77,8 @@ impl PeerToken {
         cached.as_ref().is_some_and(|known| known.matches(given))
     }
 
-    fn secrets(&self) -> Path {
-        ResourceType::from(Kind::Secret).of(Some(&self.cluster.manifest_namespace))
+    fn secrets(&self) -> ApiPath {
+        ResourceType::from(Kind::Secret).collection(Some(&self.cluster.manifest_namespace))
     }
 
     /// The token as the Secret has it, which is in base64.

@@ -5,7 +5,7 @@ use serde_json::Value;
 
 use super::Reader;
 use crate::{
-    cluster::client::{KubeError, Path},
+    cluster::client::{ApiPath, KubeError},
     observed::event::Event,
 };
 
@@ -22,11 +22,11 @@ impl Reader {
 
     /// The API server's answer to `/version`.
     pub async fn kubernetes_version(&self) -> Result<Option<Value>, KubeError> {
-        self.cluster.client.get(&Path::version()).await
+        self.cluster.client.get(&ApiPath::version()).await
     }
 
     /// The public keys of service account tokens, as a JSON Web Key Set.
     pub async fn signing_keys(&self) -> Result<Option<Value>, KubeError> {
-        self.cluster.client.get(&Path::signing_keys()).await
+        self.cluster.client.get(&ApiPath::signing_keys()).await
     }
 }

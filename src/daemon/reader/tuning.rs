@@ -61,7 +61,7 @@ impl Reader {
                 usage: usage.as_ref(),
                 now: Timestamp::now(),
             };
-            Ok(query.answer(&ledger, &reader.index().leases()))
+            Ok(query.forecast(&ledger, &reader.index().leases()))
         })
         .await
     }

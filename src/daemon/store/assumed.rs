@@ -4,7 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 use crate::{
     base::request_id::new_request_id,
-    capacity::{allocation::Allocation, ledger::Ledger, ledger_object::Supply},
+    capacity::{allocation::Allocation, ledger::Ledger, ledger_object::LedgerObject},
     cluster::{client::KubeError, index::Index},
 };
 
@@ -33,9 +33,9 @@ impl AssumedAllocation {
     }
 
     /// Takes the room of a reservation that is about to be stored.
-    pub(super) fn for_reservation(index: Arc<Index>, ledger: &mut Ledger, reservation: Option<Supply>) -> Self {
+    pub(super) fn for_reservation(index: Arc<Index>, ledger: &mut Ledger, reservation: Option<LedgerObject>) -> Self {
         let assumed = Self::new(index);
-        ledger.supply(&assumed.key, reservation);
+        ledger.set_object(&assumed.key, reservation);
         assumed
     }
 }

@@ -5,10 +5,10 @@ use jiff::Timestamp;
 use super::Store;
 use crate::{
     base::rejection::Rejection,
-    cluster::source::Source,
+    cluster::source::WatchSource,
     daemon::write::{MarketAnswer, MarketQuery},
     lease::OrderId,
-    market::{command::MarketCommand, report::Decision},
+    market::{command::MarketCommand, report::OrderDecision},
     record::{
         format::FORMAT,
         market::{MARKET_NAME, MarketSpec},
@@ -28,7 +28,8 @@ impl Store {
         let result = change(&mut new);
         if new != old.spec {
             new.format = FORMAT;
-            let written = self.cluster.store_singleton(Source::Markets, MARKET_NAME, &old.resource_version, &new).await;
+            let written =
+                self.cluster.store_singleton(WatchSource::Markets, MARKET_NAME, &old.resource_version, &new).await;
             written.map_err(|error| self.write_failure(&error))?;
         }
         Ok(result)
@@ -61,8 +62,8 @@ impl Store {
     }
 
     /// The journal's decisions about the order with this id or dseq, or about all orders if `name` is empty.
-    fn decisions_about(&self, name: &str) -> Result<Vec<Decision>, Rejection> {
-        let matching = |is_named: &dyn Fn(&OrderId) -> bool| -> Vec<Decision> {
+    fn decisions_about(&self, name: &str) -> Result<Vec<OrderDecision>, Rejection> {
+        let matching = |is_named: &dyn Fn(&OrderId) -> bool| -> Vec<OrderDecision> {
             let journal = self.journal.lock();
             journal.decisions().filter(|decision| is_named(&decision.order)).take(MAX_DECISIONS).cloned().collect()
         };

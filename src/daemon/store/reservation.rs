@@ -11,7 +11,7 @@ use super::{
 };
 use crate::{
     base::rejection::Rejection,
-    capacity::{ledger::Ledger, ledger_object::Supply, reservation::LedgerReservation},
+    capacity::{ledger::Ledger, ledger_object::LedgerObject, reservation::LedgerReservation},
     intake::reservation::ReservationRequest,
     lease::OrderId,
     record::reservation::{self, ReservationSpec},
@@ -32,7 +32,7 @@ impl Store {
             let mut ledger = reader.index().ledger();
             let spec = request.admit(&ledger, Timestamp::now(), lifetime)?;
             let reservation = LedgerReservation::read(&json!({"spec": spec}), settings);
-            let supply = reservation.map(|reservation| Supply::Reservation(reservation.into()));
+            let supply = reservation.map(|reservation| LedgerObject::Reservation(reservation.into()));
             Ok((spec, AssumedAllocation::for_reservation(index, &mut ledger, supply)))
         });
         let (spec, assumed) = admitted.await?;

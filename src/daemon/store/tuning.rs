@@ -5,7 +5,7 @@ use jiff::Timestamp;
 use super::Store;
 use crate::{
     base::rejection::Rejection,
-    cluster::source::Source,
+    cluster::source::WatchSource,
     record::tuning::{LevelChange, StoredTuning, TUNING_NAME, TuningSpec},
     tuning::command::{self, TuningCommand},
 };
@@ -31,7 +31,7 @@ impl Store {
         if old.spec == *new {
             return Ok(old.version());
         }
-        let written = self.cluster.store_singleton(Source::Tunings, TUNING_NAME, &old.resource_version, new).await;
+        let written = self.cluster.store_singleton(WatchSource::Tunings, TUNING_NAME, &old.resource_version, new).await;
         let version = written.map_err(|error| self.write_failure(&error))?;
         if let Some(change @ LevelChange { position, waves, .. }) = &new.change {
             tracing::info!(

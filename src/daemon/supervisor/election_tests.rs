@@ -9,9 +9,9 @@ use tokio::{task::JoinHandle, time::sleep};
 use super::{ControllerStopped, Supervisor};
 use crate::{
     cluster::{
-        election::NAME,
+        election::LEASE_NAME,
         in_memory::{ApiServer, Fault},
-        source::Source,
+        source::WatchSource,
     },
     daemon::{
         in_memory::{Replica, contact, settle},
@@ -94,7 +94,7 @@ impl Replicas {
 /// The Lease as a replica writes it whose clock shows `time`.
 fn renewed_by_stranger(time: &str, seconds: u64) -> Value {
     json!({
-        "metadata": {"namespace": Settings::default().manifest_namespace, "name": NAME},
+        "metadata": {"namespace": Settings::default().manifest_namespace, "name": LEASE_NAME},
         "spec": {"holderIdentity": "stranger", "leaseDurationSeconds": seconds, "renewTime": time},
     })
 }
@@ -229,7 +229,7 @@ async fn a_silent_leader_whose_clock_is_years_ahead_gets_the_term_that_it_wrote_
 async fn a_replica_with_a_watch_that_is_not_synced_does_not_take_the_lead() {
     let replicas = Replicas::start(2).await;
     let sync_state = &replicas.all[1].daemon.cluster.index.sync_state;
-    sync_state.send_modify(|sync_state| sync_state.unsynced.extend([Source::Nodes]));
+    sync_state.send_modify(|sync_state| sync_state.unsynced.extend([WatchSource::Nodes]));
     replicas.all[0].daemon.shutdown.cancel();
     assert_eq!(replicas.leader_after(2 * TERM).await, None);
     sync_state.send_modify(|sync_state| sync_state.unsynced.clear());

@@ -14,8 +14,8 @@ use crate::{
         Group, MAX_SERVICES, Manifest,
         resources::{Attribute, Endpoint, Memory, Resources, Units, Volume},
         service::{
-            Credentials, EnvEntry, Expose, HttpOptions, Mount, Params, Permissions, Protocol, ProxyOptions, Service,
-            Tee,
+            EnvEntry, Expose, HttpOptions, Mount, Params, Permissions, Protocol, ProxyOptions, RegistryCredentials,
+            Service, Tee,
         },
     },
 };
@@ -117,8 +117,8 @@ fn params(given: wire::ServiceParams) -> Params {
     }
 }
 
-fn credentials(given: wire::ImageCredentials) -> Credentials {
-    Credentials { email: given.email, host: given.host, password: given.password, username: given.username }
+fn credentials(given: wire::ImageCredentials) -> RegistryCredentials {
+    RegistryCredentials { email: given.email, host: given.host, password: given.password, username: given.username }
 }
 
 fn expose(given: wire::ServiceExpose) -> Result<Expose, WireManifestError> {

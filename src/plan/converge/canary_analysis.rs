@@ -104,8 +104,8 @@ fn take(draft: &mut Draft<'_>, canary: &Canary<'_>, metric: &Metric, id: String)
     }
     match measurement_target(draft, canary, metric) {
         Ok(subject) => {
-            let result = draft.context.readings.get(&id).cloned();
-            draft.plan.measurements.push(Measurement { id, subject });
+            let result = draft.context.measurement_results.get(&id).cloned();
+            draft.plan.measurements.push(Measurement { id, target: subject });
             result
         }
         Err(error) => Some(MeasurementResult::Error(error.to_string())),

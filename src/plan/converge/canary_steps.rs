@@ -3,7 +3,7 @@
 
 use super::{canary_analysis, draft::Draft, readiness::Readiness};
 use crate::{
-    base::time::later,
+    base::time::add_duration,
     builder::{names, object::Kind},
     plan::{
         context::PlanContext,
@@ -17,7 +17,7 @@ use crate::{
         fleet_ramp,
         stages::{CanaryClock, Signals},
     },
-    settings::value::Show,
+    settings::value::ShowValue,
     steps::StepKind,
 };
 
@@ -99,7 +99,7 @@ fn check_time_limit(draft: &mut Draft<'_>, canary: &Canary<'_>, status: &CanaryS
     }
     let context = draft.context;
     let limit = context.settings.policies.max_rollout;
-    let deadline = later(status.started_at.0.max(context.timeouts_start_at), limit);
+    let deadline = add_duration(status.started_at.0.max(context.timeouts_start_at), limit);
     if deadline <= context.now {
         let message = format!("its rollout did not end within {}", limit.show());
         return Err(fault(canary, FailureReason::TimedOut, message));
@@ -158,7 +158,7 @@ fn delete_unused(draft: &mut Draft<'_>, canary: &Canary<'_>) -> bool {
 
 /// Has `status` stored as the canary's, once the plan has run.
 fn record_status(draft: &mut Draft<'_>, canary: &Canary<'_>, status: CanaryStatus) {
-    draft.plan.rollouts.get_or_insert_default().insert(canary.name().into(), status);
+    draft.plan.canary_statuses.get_or_insert_default().insert(canary.name().into(), status);
 }
 
 fn fault(canary: &Canary<'_>, reason: FailureReason, message: String) -> RevisionFault {

@@ -74,7 +74,7 @@ impl Draft<'_> {
         // By service, the writes that its workload waits for.
         let mut before_pods: HashMap<String, Vec<OperationId>> = HashMap::new();
         for object in objects {
-            let service = object.owner().unwrap_or_default().to_owned();
+            let service = object.owning_service().unwrap_or_default().to_owned();
             let phase = ApplyPhase::of(object.kind);
 
             let mut after = self.prerequisites_of(object.kind, &service);

@@ -66,7 +66,7 @@ pub(super) fn plan(
         builder: &builder,
         mode: LeaseMode::of(observed, record, target),
         node_ports: node_ports::known(observed, recorded_ports),
-        plan: Plan { fallback: fallback.clone(), rollouts: Some(CanaryStatuses::new()), ..Plan::default() },
+        plan: Plan { fallback: fallback.clone(), canary_statuses: Some(CanaryStatuses::new()), ..Plan::default() },
         prerequisites: Prerequisites::default(),
         writes: HashMap::new(),
         kept: HashSet::new(),
@@ -113,7 +113,7 @@ fn converge(draft: &mut Draft<'_>) -> Result<(), RevisionFault> {
 
 /// The plan that marks the wanted revision failed, in place of the `discarded` one in which the fault was found.
 fn fail(fault: RevisionFault, discarded: Plan, record: &LeaseRecord, fallback: RevisionChoice) -> Plan {
-    let mut plan = Plan { progressed: discarded.progressed, ..Plan::default() };
+    let mut plan = Plan { progressed_at: discarded.progressed_at, ..Plan::default() };
     plan.graph.add(Action::MarkRevision { number: record.spec.revision, state: RevisionState::Failed }, &[]);
     // A job or an analysis fails a revision while the pods from before it still serve.
     if matches!(fault.reason, FailureReason::Job | FailureReason::Analysis) {
@@ -211,7 +211,7 @@ fn finish(draft: &mut Draft<'_>, rest: Remainder<'_>) -> Result<(), RevisionFaul
     draft.apply_all(rest.tls_objects);
     prune::tidy(&mut draft.plan.graph, draft.observed, draft.record);
 
-    draft.plan.progressed = draft.awaited.iter().filter_map(|awaited| awaited.progressed).max();
+    draft.plan.progressed_at = draft.awaited.iter().filter_map(|awaited| awaited.progressed).max();
     if let Some(next_check) = deadlines::judge(&draft.awaited, draft.observed, draft.record, draft.context)? {
         draft.requeue_by(next_check);
     }

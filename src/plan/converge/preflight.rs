@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::draft::Draft;
 use crate::{
-    base::time::later,
+    base::time::add_duration,
     builder::{Object, object::Kind},
     plan::{
         deadlines::Awaited,
@@ -48,7 +48,7 @@ fn run_prepull(draft: &mut Draft<'_>, Prepull { service, pod, secret }: Prepull)
     match live {
         None => after = vec![draft.plan.graph.add(Action::create(pod), &after)],
         Some(live) if live.has_ended && !live.deleting => {
-            let retry_at = later(live.created, PREPULL_RETRY);
+            let retry_at = add_duration(live.created, PREPULL_RETRY);
             if draft.context.now >= retry_at {
                 draft.plan.graph.add(Action::delete(Existing::pod(live)), &[]);
             } else {

@@ -99,7 +99,7 @@ fn await_service(draft: &mut Draft<'_>, service: &Service, pinned: &PinnedTempla
         sent_at: deadlines::revision_sent_at(observed, record),
     };
     let is_awaited = draft.mode == LeaseMode::Updating && is_changed(draft, service, pinned);
-    if workload.is_some_and(|workload| workload.current) {
+    if workload.is_some_and(|workload| workload.is_current) {
         for pod in pods.stuck(service, is_awaited) {
             draft.plan.graph.add(Action::delete(Existing::pod(pod)), &[]);
         }

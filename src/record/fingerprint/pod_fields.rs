@@ -7,7 +7,7 @@ use serde::Serialize;
 use crate::{
     builder::{GpuChoice, GpuVendor, placement, policy::first_port},
     manifest::{
-        policy::{self, Policy, Probe, Span, Spread},
+        policy::{self, Policy, PolicyDuration, Probe, Spread},
         resources::{Volume, attribute},
         service::{Protocol, Service},
     },
@@ -114,13 +114,13 @@ impl<'a> PodFields<'a> {
     }
 }
 
-fn seconds(span: Option<Span>) -> Option<u64> {
+fn seconds(span: Option<PolicyDuration>) -> Option<u64> {
     span.map(|span| span.0.as_secs())
 }
 
 /// The variables that the container gets. One that is set twice stands where it is set last.
 fn env(service: &Service) -> Vec<(&str, &str)> {
-    let mut seen = HashSet::from([policy::VARIABLE]);
+    let mut seen = HashSet::from([policy::POLICY_VARIABLE]);
     let mut variables = Vec::new();
     for entry in service.env().iter().rev() {
         if seen.insert(entry.name()) {

@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use super::Daemon;
 use crate::{
     builder::{Object, object::Kind},
-    cluster::{client::KubeError, index::Origin, source::Source},
+    cluster::{client::KubeError, index::Origin, source::WatchSource},
     intake::change::RecordChange,
     plan::{
         operation::{Action, CreateMethod, Existing, PatchedField, Propagation, Subject},
@@ -58,7 +58,9 @@ impl Wire {
             Some(Fault::Invalid) => return Err(refusal(422, format!("invalid value: {}", quoted()))),
             _ => {}
         }
-        if place.namespace != RECORDS && self.refused_kind.is_some_and(|kind| place.source == Source::Objects(kind)) {
+        if place.namespace != RECORDS
+            && self.refused_kind.is_some_and(|kind| place.source == WatchSource::Objects(kind))
+        {
             return Err(refusal(403, "a webhook denied the request"));
         }
         let written = write(&mut self.cluster);
@@ -71,7 +73,7 @@ impl Wire {
     /// Sends an Event about the lease in `namespace`.
     pub(super) fn publish(&mut self, namespace: &str, notice: &PendingEvent) -> Result<(), KubeError> {
         let mut has_arrived = false;
-        let reply = self.send(&Place::record(Source::Nodes, "event"), &Value::Null, |_| {
+        let reply = self.send(&Place::record(WatchSource::Nodes, "event"), &Value::Null, |_| {
             has_arrived = true;
             Ok(())
         });
@@ -86,8 +88,8 @@ impl Wire {
 fn place_of(namespace: &str, existing: &Existing) -> Place {
     match existing.subject {
         Subject::Object(kind) => Place::of(kind, namespace, &existing.name),
-        Subject::Revision => Place::record(Source::Objects(Kind::Secret), &existing.name),
-        Subject::Tenancy => Place::record(Source::Tenancies, &existing.name),
+        Subject::Revision => Place::record(WatchSource::Objects(Kind::Secret), &existing.name),
+        Subject::Tenancy => Place::record(WatchSource::Tenancies, &existing.name),
     }
 }
 
@@ -215,14 +217,14 @@ impl Daemon {
         old: Option<&LeaseRecord>,
     ) -> Result<(), KubeError> {
         if let Some(revision) = &change.revision {
-            let place = Place::record(Source::Objects(Kind::Secret), &revision.name);
+            let place = Place::record(WatchSource::Objects(Kind::Secret), &revision.name);
             self.write(wire, &place, |cluster| {
                 let is_stored = cluster.objects.contains_key(&place);
                 if is_stored { Ok(()) } else { cluster.create(&place, revision.secret.clone()) }
             })?;
         }
         let name = change.spec.lease.namespace();
-        let place = Place::record(Source::Tenancies, &name);
+        let place = Place::record(WatchSource::Tenancies, &name);
         self.write(wire, &place, |cluster| {
             let Some(old) = old else {
                 let metadata = record_metadata(&change.spec.lease, RECORDS, &name);

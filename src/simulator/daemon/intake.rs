@@ -6,7 +6,7 @@ use super::{Daemon, Wire};
 use crate::{
     adoption::takeover,
     base::rejection::Rejection,
-    cluster::{index::Origin, source::Source},
+    cluster::{index::Origin, source::WatchSource},
     intake::{
         admission::Admission,
         change::RecordChange,
@@ -57,8 +57,8 @@ impl Daemon {
             if old.is_some_and(|old| old.spec == change.spec) { Ok(()) } else { self.store(wire, &change, old) };
         if stored.is_err() {
             // The write may have gone through, or another may have been first.
-            if let Some(tenancy) = wire.cluster.read(&Place::record(Source::Tenancies, &namespace)) {
-                self.index.put(Source::Tenancies, &tenancy, Origin::Read);
+            if let Some(tenancy) = wire.cluster.read(&Place::record(WatchSource::Tenancies, &namespace)) {
+                self.index.put(WatchSource::Tenancies, &tenancy, Origin::Read);
             }
         }
         Answer { change: Some(change), reply: stored.map_err(|error| Rejection::Unavailable(error.to_string())) }

@@ -7,8 +7,8 @@ use serde_json::json;
 
 use super::{Daemon, Wire, executor::Progress};
 use crate::{
-    base::time::later,
-    cluster::{client::KubeError, index::Environment, source::Source},
+    base::time::add_duration,
+    cluster::{client::KubeError, index::Environment, source::WatchSource},
     observed::{event::Event, lease::Observed},
     plan::{context::PlanContext, fault::RevisionFault, operation::Action, planner, result::Plan},
     record::{
@@ -60,17 +60,17 @@ impl Daemon {
                 timeouts_start_at: state.last_outage.max(self.started),
                 last_active: state.last_active,
                 is_retry: state.failures > 0,
-                readings: std::mem::take(&mut state.readings),
+                measurement_results: std::mem::take(&mut state.readings),
                 ..PlanContext::at(now, &environment.settings, None, &holder)
             };
             let plan = planner::plan(&observed, &context);
-            state.last_active = state.last_active.max(plan.progressed);
+            state.last_active = state.last_active.max(plan.progressed_at);
             state.wake = plan.requeue_at;
             for measurement in &plan.measurements {
-                if !context.readings.contains_key(&measurement.id) {
+                if !context.measurement_results.contains_key(&measurement.id) {
                     state.wake = Some(now);
                 }
-                state.readings.insert(measurement.id.clone(), measure(&measurement.subject));
+                state.readings.insert(measurement.id.clone(), measure(&measurement.target));
             }
             self.planned.push(Planned { namespace, observed, environment, at: now, plan });
         }
@@ -89,7 +89,7 @@ impl Daemon {
             let mut state = self.states.remove(&planned.namespace).unwrap();
             if let Err(cause) = self.act(wire, &planned, &mut state) {
                 let pause = BACKOFF_SECONDS[state.failures.min(BACKOFF_SECONDS.len() - 1)];
-                state.wake = Some(later(wire.cluster.now, Duration::from_secs(pause)));
+                state.wake = Some(add_duration(wire.cluster.now, Duration::from_secs(pause)));
                 state.failures += 1;
                 wire.shown.push(cause);
             } else {
@@ -168,7 +168,7 @@ impl Daemon {
 
     /// Writes the status, and gives false if the record has changed or gone since it was read.
     fn write_status(&self, wire: &mut Wire, record: &LeaseRecord, status: &TenancyStatus) -> Result<bool, KubeError> {
-        let place = Place::record(Source::Tenancies, &record.spec.lease.namespace());
+        let place = Place::record(WatchSource::Tenancies, &record.spec.lease.namespace());
         let written = self.write(wire, &place, |cluster| {
             cluster.require(&place, "resourceVersion", &record.resource_version)?;
             cluster.set_status(&place, json!(status));

@@ -7,8 +7,8 @@ use serde_json::json;
 
 use super::{Daemon, Wire};
 use crate::{
-    base::{rejection::Rejection, time::later},
-    cluster::{client::KubeError, source::Source},
+    base::{rejection::Rejection, time::add_duration},
+    cluster::{client::KubeError, source::WatchSource},
     intake::admission::Admission,
     record::{
         position::Phase,
@@ -18,7 +18,7 @@ use crate::{
     steps::Clock,
     tuning::{
         command::{self, TuningCommand},
-        driver::{self, Next},
+        driver::{self, DriverAction},
         lease_move,
     },
 };
@@ -38,7 +38,7 @@ impl Daemon {
     }
 
     pub(super) fn next_tuning_wake(&self, now: Timestamp) -> Option<Timestamp> {
-        self.moving_change().map(|_| later(now, POLL_INTERVAL))
+        self.moving_change().map(|_| add_duration(now, POLL_INTERVAL))
     }
 
     pub fn tune(&self, wire: &mut Wire, request_id: &str, command: &TuningCommand) -> Result<(), Rejection> {
@@ -52,7 +52,7 @@ impl Daemon {
         if old.spec == *new {
             return Ok(());
         }
-        let place = Place::record(Source::Tunings, TUNING_NAME);
+        let place = Place::record(WatchSource::Tunings, TUNING_NAME);
         self.write(wire, &place, |cluster| {
             if old.resource_version.is_empty() {
                 return cluster
@@ -74,10 +74,12 @@ impl Daemon {
                 patience: settings.rollouts.idle_timeout,
             };
             match driver::next(&change, &self.index.leases(), settings, &clock) {
-                Next::Wait => break,
-                Next::Store(change) => self.replace_tuning(wire, &stored, &stored.spec.with(*change))?,
+                DriverAction::Wait => break,
+                DriverAction::Store(change) => self.replace_tuning(wire, &stored, &stored.spec.with(*change))?,
                 // One at a time, and in an order that does not depend on a hash.
-                Next::Shift(leases) => self.move_lease(wire, leases.iter().min().unwrap(), &stored, &change)?,
+                DriverAction::MoveLeases(leases) => {
+                    self.move_lease(wire, leases.iter().min().unwrap(), &stored, &change)?
+                }
             }
         }
         Ok(())
@@ -102,7 +104,7 @@ impl Daemon {
         match decided {
             Ok((moved, _)) => self.store(wire, &moved, Some(record)),
             Err(refusal) => {
-                let halted = driver::refused(change, record, &refusal.to_string(), now);
+                let halted = driver::halted_by_refusal(change, record, &refusal.to_string(), now);
                 self.replace_tuning(wire, tuning, &tuning.spec.with(halted))
             }
         }

@@ -26,9 +26,9 @@ use super::{
     tenant_file::{HOST, SECRET},
 };
 use crate::{
-    base::time::later,
+    base::time::add_duration,
     builder::object::Kind,
-    cluster::{index::Index, source::Source},
+    cluster::{index::Index, source::WatchSource},
     intake::{
         change::RecordChange,
         preview::Preview,
@@ -104,7 +104,7 @@ pub struct Scene<'a> {
 
 /// A lease's stored `Tenancy`, or null if there is none.
 fn tenancy<'a>(cluster: &'a Cluster, namespace: &str) -> &'a Value {
-    cluster.objects.get(&Place::record(Source::Tenancies, namespace)).unwrap_or(&Value::Null)
+    cluster.objects.get(&Place::record(WatchSource::Tenancies, namespace)).unwrap_or(&Value::Null)
 }
 
 /// The version of a service in a manifest. See [`super::tenant_file::FileService::version`].
@@ -322,7 +322,8 @@ impl Checker {
         let now = scene.cluster.now;
         let settings = &scene.index.environment().settings.market;
         let margin = Duration::from_mins(1);
-        let is_early = |resumed: &Timestamp| later(now, margin) < later(*resumed, settings.close_unhealthy_after);
+        let is_early =
+            |resumed: &Timestamp| add_duration(now, margin) < add_duration(*resumed, settings.close_unhealthy_after);
         let Some(resumed) = self.resumed_at.filter(is_early) else { return Ok(()) };
         let presence @ LeasePresence::UnreadySince(_) = summary::presence(&scene.index.lease(&self.main)) else {
             return Ok(());

@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use super::{Cluster, Happening, Place, RECORDS, is_deleting, pod::Template, stamp};
 use crate::{
     builder::object::Kind,
-    cluster::{client::KubeError, source::Source},
+    cluster::{client::KubeError, source::WatchSource},
 };
 
 /// One event of a watch.
@@ -30,7 +30,7 @@ impl Cluster {
 
     /// The object as the API server gives it. A pod is given at the latest version of the whole cluster.
     pub fn read(&self, place: &Place) -> Option<Value> {
-        if place.source != Source::Objects(Kind::Pod) {
+        if place.source != WatchSource::Objects(Kind::Pod) {
             return self.objects.get(place).cloned();
         }
         let version = self.undelivered.get(place).copied().unwrap_or(self.version);
@@ -45,7 +45,7 @@ impl Cluster {
     }
 
     /// The watch events since the last call, oldest first.
-    pub fn take_changes(&mut self) -> Vec<(Source, WatchEvent)> {
+    pub fn take_changes(&mut self) -> Vec<(WatchSource, WatchEvent)> {
         let mut places: Vec<_> = self.undelivered.iter().map(|(place, version)| (*version, place.clone())).collect();
         places.sort();
         let changes = places.iter().map(|(version, place)| (place.source, self.watch_event(place, *version))).collect();
@@ -58,7 +58,7 @@ impl Cluster {
         if let Some(object) = self.read(place) {
             return WatchEvent::Put(object);
         }
-        let namespace = if place.source == Source::Objects(Kind::Namespace) { "" } else { &place.namespace };
+        let namespace = if place.source == WatchSource::Objects(Kind::Namespace) { "" } else { &place.namespace };
         let metadata = json!({"namespace": namespace, "name": place.name, "resourceVersion": version.to_string()});
         WatchEvent::Deleted(json!({"metadata": metadata}))
     }
@@ -68,15 +68,17 @@ impl Cluster {
     }
 
     /// Every object, as a process that has just started lists them.
-    pub fn list_everything(&mut self) -> Vec<(Source, Value)> {
+    pub fn list_everything(&mut self) -> Vec<(WatchSource, Value)> {
         self.undelivered.clear();
         let objects = self.objects.iter().map(|(place, object)| (place.source, object.clone()));
-        objects.chain(self.pods.iter().map(|pod| (Source::Objects(Kind::Pod), pod.to_json(self.version)))).collect()
+        objects
+            .chain(self.pods.iter().map(|pod| (WatchSource::Objects(Kind::Pod), pod.to_json(self.version))))
+            .collect()
     }
 
     pub fn create(&mut self, place: &Place, mut object: Value) -> Result<(), KubeError> {
-        let is_pod = place.source == Source::Objects(Kind::Pod);
-        let is_in_lease = place.namespace != RECORDS && !matches!(place.source, Source::Objects(Kind::Namespace));
+        let is_pod = place.source == WatchSource::Objects(Kind::Pod);
+        let is_in_lease = place.namespace != RECORDS && !matches!(place.source, WatchSource::Objects(Kind::Namespace));
         if is_in_lease && !self.is_active(&place.namespace) {
             let exists = self.get(Kind::Namespace, &place.namespace, &place.namespace).is_some();
             return Err(if exists {
@@ -112,8 +114,8 @@ impl Cluster {
             return Err(refusal(409, "the uid differs"));
         }
         let immutable: &[&str] = match place.source {
-            Source::Objects(Kind::Deployment) => &["selector"],
-            Source::Objects(Kind::StatefulSet) => {
+            WatchSource::Objects(Kind::Deployment) => &["selector"],
+            WatchSource::Objects(Kind::StatefulSet) => {
                 &["selector", "serviceName", "podManagementPolicy", "volumeClaimTemplates"]
             }
             _ => &[],
@@ -157,7 +159,7 @@ impl Cluster {
 
     /// Deletes an object. In the `foreground` it stays until its pods are gone, as a Namespace always does.
     pub fn delete(&mut self, place: &Place, foreground: bool) {
-        let is_namespace = place.source == Source::Objects(Kind::Namespace);
+        let is_namespace = place.source == WatchSource::Objects(Kind::Namespace);
         let Some(object) = self.objects.get_mut(place).filter(|object| !is_deleting(object)) else { return };
         if is_namespace {
             self.happenings.push(Happening::NamespaceDeleted(place.name.clone()));
@@ -181,7 +183,9 @@ impl Cluster {
         if spec.get("minReadySeconds").is_some_and(|seconds| *seconds == 0) {
             spec.remove("minReadySeconds");
         }
-        if place.source == Source::Objects(Kind::Service) && spec.get("type").is_some_and(|kind| kind == "NodePort") {
+        if place.source == WatchSource::Objects(Kind::Service)
+            && spec.get("type").is_some_and(|kind| kind == "NodePort")
+        {
             for port in spec["ports"].as_array_mut().unwrap().iter_mut().filter(|port| port["nodePort"].is_null()) {
                 let kept = old["spec"]["ports"][0]["nodePort"].as_u64();
                 port["nodePort"] = kept.unwrap_or(30_000 + self.version).into();

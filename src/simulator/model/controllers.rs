@@ -9,7 +9,7 @@ use super::{
     Cluster, Place, is_deleting,
     pod::{Pod, PodState, Template},
 };
-use crate::{base::time::later, builder::object::Kind, cluster::source::Source};
+use crate::{base::time::add_duration, builder::object::Kind, cluster::source::WatchSource};
 
 /// A Deployment, a StatefulSet or a Job, as its controller last read it.
 #[derive(Clone)]
@@ -43,7 +43,9 @@ impl Workload {
             template: Template::read(&spec["template"]),
             rolling: rolling.is_object().then(|| (count(&rolling["maxSurge"]), count(&rolling["maxUnavailable"]))),
             claims: claims.map(|claim| claim["metadata"]["name"].as_str().unwrap().into()).collect(),
-            deadline: spec["activeDeadlineSeconds"].as_u64().map(|seconds| later(now, Duration::from_secs(seconds))),
+            deadline: spec["activeDeadlineSeconds"]
+                .as_u64()
+                .map(|seconds| add_duration(now, Duration::from_secs(seconds))),
             reported: [usize::MAX; 4],
         }
     }
@@ -91,7 +93,7 @@ impl Cluster {
     fn read_workloads(&mut self) {
         self.workloads.retain(|place, _| self.objects.contains_key(place));
         for (place, object) in &self.objects {
-            let Source::Objects(kind @ (Kind::Deployment | Kind::StatefulSet | Kind::Job)) = place.source else {
+            let WatchSource::Objects(kind @ (Kind::Deployment | Kind::StatefulSet | Kind::Job)) = place.source else {
                 continue;
             };
             let metadata = &object["metadata"];
@@ -104,7 +106,7 @@ impl Cluster {
     }
 
     fn empty_deleted_namespaces(&mut self) {
-        let is_namespace = |place: &Place| place.source == Source::Objects(Kind::Namespace);
+        let is_namespace = |place: &Place| place.source == WatchSource::Objects(Kind::Namespace);
         let deleted = self.objects.iter().filter(|(place, object)| is_namespace(place) && is_deleting(object));
         for namespace in deleted.map(|(place, _)| place.clone()).collect::<Vec<_>>() {
             let contents =

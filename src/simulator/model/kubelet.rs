@@ -10,7 +10,7 @@ use super::{
     pod::{Pod, PodState, Template},
 };
 use crate::{
-    base::time::later,
+    base::time::add_duration,
     builder::object::Kind,
     simulator::tenant_file::{Image, Job},
 };
@@ -110,7 +110,7 @@ impl Cluster {
         let is_replica = template.command.is_none();
         let crashes = template.image == Image::Crashing || self.crashing.contains(&template.version);
         let at_once = |state| Some((state, pod.since));
-        let after = |delay, state| Some((state, later(pod.since, delay)));
+        let after = |delay, state| Some((state, add_duration(pod.since, delay)));
         let started = match template.image {
             _ if !can_run(pod) && !is_replica => PodState::Failed,
             _ if !is_replica => PodState::Running,

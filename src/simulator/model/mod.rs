@@ -17,7 +17,7 @@ use jiff::Timestamp;
 use pod::Pod;
 use serde_json::Value;
 
-use crate::{base::time::floored, builder::object::Kind, cluster::source::Source};
+use crate::{base::time::floor_to_second, builder::object::Kind, cluster::source::WatchSource};
 
 /// The namespace of the daemon's records.
 pub const RECORDS: &str = "lease";
@@ -25,7 +25,7 @@ pub const RECORDS: &str = "lease";
 /// Where an object is. A Namespace is kept within itself.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Place {
-    pub source: Source,
+    pub source: WatchSource,
     pub namespace: String,
     pub name: String,
 }
@@ -34,11 +34,11 @@ impl Place {
     /// The place of one of the objects of the lease in `namespace`.
     pub fn of(kind: Kind, namespace: &str, name: &str) -> Self {
         let namespace = if kind.is_akash_resource() { RECORDS } else { namespace };
-        Self { source: Source::Objects(kind), namespace: namespace.into(), name: name.into() }
+        Self { source: WatchSource::Objects(kind), namespace: namespace.into(), name: name.into() }
     }
 
     /// The place of one of the daemon's own records.
-    pub fn record(source: Source, name: &str) -> Self {
+    pub fn record(source: WatchSource, name: &str) -> Self {
         Self { source, namespace: RECORDS.into(), name: name.into() }
     }
 }
@@ -113,5 +113,5 @@ pub fn is_deleting(object: &Value) -> bool {
 
 /// A time as Kubernetes writes it, in whole seconds.
 fn stamp(time: Timestamp) -> String {
-    floored(time).to_string()
+    floor_to_second(time).to_string()
 }

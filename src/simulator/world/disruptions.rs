@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use super::World;
 use crate::{
     builder::object::Kind,
-    cluster::source::Source,
+    cluster::source::WatchSource,
     simulator::{
         event::Drift,
         model::{Place, pod::PodState},
@@ -62,9 +62,11 @@ impl World {
     /// Deletes the Secret of the revision that came `back` before the wanted one.
     pub(super) fn lose_revision(&mut self, back: usize) {
         let cluster = &mut self.wire.cluster;
-        let Some(tenancy) = cluster.objects.get(&Place::record(Source::Tenancies, &self.namespace)) else { return };
+        let Some(tenancy) = cluster.objects.get(&Place::record(WatchSource::Tenancies, &self.namespace)) else {
+            return;
+        };
         let Some(entry) = tenancy["spec"]["revisions"].as_array().unwrap().iter().rev().nth(back) else { return };
-        let place = Place::record(Source::Objects(Kind::Secret), entry["secret"].as_str().unwrap());
+        let place = Place::record(WatchSource::Objects(Kind::Secret), entry["secret"].as_str().unwrap());
         cluster.delete(&place, false);
         self.checker.note_lost_revision();
     }

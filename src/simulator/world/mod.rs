@@ -22,7 +22,8 @@ use super::{
     tenant_file::{Edit, TenantFile, WEB},
 };
 use crate::{
-    capacity::tests::node, cluster::source::Source, intake::request::LeaseCommand, lease::LeaseId, settings::Settings,
+    capacity::tests::node, cluster::source::WatchSource, intake::request::LeaseCommand, lease::LeaseId,
+    settings::Settings,
 };
 
 impl Lease {
@@ -97,7 +98,7 @@ impl World {
             node["metadata"]["resourceVersion"] = "0".into();
             cluster
                 .objects
-                .insert(Place { source: Source::Nodes, namespace: String::new(), name: "node".into() }, node);
+                .insert(Place { source: WatchSource::Nodes, namespace: String::new(), name: "node".into() }, node);
         }
         Self {
             daemon: Daemon::start(settings(variations, false), &mut cluster),

@@ -4,7 +4,7 @@ use serde_json::Value;
 
 use super::World;
 use crate::{
-    cluster::source::Source,
+    cluster::source::WatchSource,
     simulator::{
         event::Lease,
         model::{Place, pod::Pod},
@@ -13,7 +13,7 @@ use crate::{
 
 impl World {
     fn status(&self) -> &Value {
-        let tenancy = self.wire.cluster.objects.get(&Place::record(Source::Tenancies, &self.namespace));
+        let tenancy = self.wire.cluster.objects.get(&Place::record(WatchSource::Tenancies, &self.namespace));
         tenancy.map_or(&Value::Null, |tenancy| &tenancy["status"])
     }
 

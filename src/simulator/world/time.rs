@@ -6,7 +6,7 @@ use jiff::Timestamp;
 
 use super::{World, settings};
 use crate::{
-    base::time::later,
+    base::time::add_duration,
     simulator::{
         daemon::Daemon,
         event::{Part, Variation},
@@ -44,7 +44,7 @@ impl World {
     /// Lets the cluster run with no daemon for this long, and then starts one.
     pub(super) fn outage(&mut self, length: Duration) -> Verdict {
         self.checker.note_disturbance();
-        let end = later(self.wire.cluster.now, length);
+        let end = add_duration(self.wire.cluster.now, length);
         while self.wire.cluster.now < end {
             self.run_cluster();
             self.wire.cluster.now = self.wire.cluster.next_change().unwrap_or(end).min(end);
@@ -88,7 +88,7 @@ impl World {
         let _ = self.daemon.drive_tuning(&mut self.wire);
         self.check()?;
 
-        self.wire.cluster.now = later(self.wire.cluster.now, ROUND);
+        self.wire.cluster.now = add_duration(self.wire.cluster.now, ROUND);
         if single_step || is_lagging {
             if self.takes_turn(Part::Kubelet) {
                 self.wire.cluster.step_kubelet();
@@ -126,7 +126,7 @@ impl World {
             if was_lagging || self.wire.cluster.version != version {
                 continue;
             }
-            let horizon = later(self.wire.cluster.now, QUIET);
+            let horizon = add_duration(self.wire.cluster.now, QUIET);
             let Some(due) = self.next_due().filter(|due| *due <= horizon) else {
                 self.is_at_rest = true;
                 self.note_situations();
@@ -141,12 +141,12 @@ impl World {
 
     /// Lets this much time pass, and has everything settle whenever something is due.
     pub(super) fn wait(&mut self, length: Duration) -> Verdict {
-        let end = later(self.wire.cluster.now, length);
+        let end = add_duration(self.wire.cluster.now, length);
         self.settle()?;
         while self.wire.cluster.now < end {
             // A daemon that meets a lasting refusal tries again and again, and a day of that shows nothing new.
             let skip = if self.wire.refused_kind.is_some() { length / 4 } else { Duration::ZERO };
-            let due = self.next_due().unwrap_or(end).max(later(self.wire.cluster.now, skip));
+            let due = self.next_due().unwrap_or(end).max(add_duration(self.wire.cluster.now, skip));
             self.pass_time_until(due.min(end));
             self.settle()?;
         }

@@ -12,8 +12,8 @@ use tokio::{
 
 use super::{AFTER_PANIC, DRAIN, Dispatcher};
 use crate::{
-    base::time::later,
-    cluster::{in_memory::ApiServer, source::Source},
+    base::time::add_duration,
+    cluster::{in_memory::ApiServer, source::WatchSource},
     controllers::lease::state::ReconcileState,
     daemon::{
         Daemon,
@@ -78,7 +78,7 @@ impl Dispatch {
 }
 
 fn wake_in(delay: Duration) -> ReconcileState {
-    ReconcileState { requeue_at: Some(later(Timestamp::now(), delay)), ..ReconcileState::default() }
+    ReconcileState { requeue_at: Some(add_duration(Timestamp::now(), delay)), ..ReconcileState::default() }
 }
 
 #[tokio::test(start_paused = true)]
@@ -115,7 +115,7 @@ async fn changes_during_a_reconcile_cause_one_more_after_it_with_its_state() {
 async fn nothing_starts_while_a_watch_is_not_synced() {
     let mut dispatch = Dispatch::start(0).await;
     let sync_state = dispatch.daemon.cluster.index.sync_state.clone();
-    sync_state.send_modify(|sync_state| sync_state.unsynced.extend([Source::Nodes]));
+    sync_state.send_modify(|sync_state| sync_state.unsynced.extend([WatchSource::Nodes]));
     dispatch.change(1, "a").await;
     dispatch.expect::<0>().await;
 

@@ -28,13 +28,13 @@ use crate::{
     market::{
         duties::LeaseObservation,
         facts::{
-            Account, Bid, BidState, Block, ChainLease, Escrow, MarketParameters, Order, Profile, Receipt,
+            Account, Bid, BidState, Block, ChainLease, Escrow, MarketParameters, Order, ProviderProfile, Receipt,
             ReclamationNotice,
         },
         message::{Draft, MessageBody, SignedTransaction},
         price::Offer,
         refusal::{ChainVerdict, TransactionRefusal},
-        report::Decision,
+        report::OrderDecision,
     },
     record::{market::MarketSpec, reservation::GpuChoices},
     status::summary::LeasePresence,
@@ -153,7 +153,7 @@ impl SimulationState {
             (_, deadline) => ReclamationNotice::RunsUntil(time(deadline)),
         };
         Some(ChainLease {
-            id: self.ids[id].with(LeaseId::example().provider().clone()),
+            id: self.ids[id].with_provider(LeaseId::example().provider().clone()),
             state: lease.state.into(),
             price,
             withdrawn,
@@ -198,13 +198,13 @@ impl ChainAccess for SimulatedWorld {
         self.call(|state| Block { height: state.chain.height, time: time(state.chain.time) }).await
     }
 
-    async fn profile(&self) -> Result<Profile, TradeError> {
+    async fn profile(&self) -> Result<ProviderProfile, TradeError> {
         let parameters = MarketParameters {
             min_deposits: [Coin::new(Decimal(model::LEAST_DEPOSIT), "uakt")].into_iter().collect(),
             min_window: Duration::ZERO,
             max_window: Duration::MAX,
         };
-        self.call(|_| Profile { host: Some(String::new()), parameters, ..Profile::default() }).await
+        self.call(|_| ProviderProfile { host: Some(String::new()), parameters, ..ProviderProfile::default() }).await
     }
 
     async fn balances(&self) -> Result<Coins, TradeError> {
@@ -270,7 +270,7 @@ impl ChainAccess for SimulatedWorld {
             let escrow = state.chain.escrows.get(&deployment)?;
             let rate = state.chain.leases_of(&deployment).map(|(_, lease)| lease.rate).sum();
             Some(Escrow {
-                settled: escrow.settled,
+                settled_at: escrow.settled,
                 funds: [Coin::new(Decimal(escrow.funds), "uact")].into_iter().collect(),
                 rate: Decimal(rate),
             })
@@ -362,5 +362,5 @@ impl MarketWorld for SimulatedWorld {
         Vec::new()
     }
 
-    fn note(&self, _: Decision) {}
+    fn note(&self, _: OrderDecision) {}
 }

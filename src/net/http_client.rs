@@ -194,11 +194,11 @@ mod tests {
         const URL_VARIABLE: &str = "LEASEHOLD_TEST_URL";
         if let Ok(url) = env::var(URL_VARIABLE) {
             let (_, reply) = HttpClient::shared().unwrap().exchange(Method::GET, &url, String::new()).await.unwrap();
-            println!("answered by {}", reply.unwrap());
+            println!("answered by {}", reply.unwrap()["by"]);
             return;
         }
-        let server = serve(Router::new().fallback(async || r#""the server""#)).await;
-        let proxy = serve(Router::new().fallback(async || r#""the proxy""#)).await;
+        let server = serve(Router::new().fallback(async || r#"{"by": "the server"}"#)).await;
+        let proxy = serve(Router::new().fallback(async || r#"{"by": "the proxy"}"#)).await;
         for (no_proxy, expected) in [("", "the proxy"), ("127.0.0.1", "the server")] {
             let mut child = Command::new(env::current_exe().unwrap());
             child.args(["--exact", "--nocapture", "net::http_client::tests::proxy_variables_are_honoured"]);

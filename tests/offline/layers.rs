@@ -54,8 +54,9 @@ fn declared_module(line: &str) -> Option<&str> {
 
 /// Every path of several segments in `code`. A `use` with braces gives one for each leaf.
 fn paths(code: &str) -> Vec<Vec<String>> {
-    let spaced =
-        ["::", "{", "}", ","].iter().fold(code.to_owned(), |code, mark| code.replace(mark, &format!(" {mark} ")));
+    // The path in a visibility is no import.
+    let code = code.replace("pub(in crate::", "pub(in ");
+    let spaced = ["::", "{", "}", ","].iter().fold(code, |code, mark| code.replace(mark, &format!(" {mark} ")));
     let is_separator = |character: char| !character.is_alphanumeric() && !"_:{},".contains(character);
     let mut found = Vec::new();
     // The path so far, and the prefix that each open brace stands after.
@@ -196,5 +197,6 @@ fn a_cycle_is_found_however_its_imports_are_written() {
     assert_eq!(cycles_of(&between_files), ["a/x -> a/y", "a/y -> a/x"]);
     let through_the_parent = [("a", "fn f() { x::g() }"), ("a/x", "use super::A;")];
     assert_eq!(cycles_of(&through_the_parent), ["a/mod -> a/x", "a/x -> a/mod"]);
+    assert!(cycles_of(&[("a", "use x::X;"), ("a/x", "pub(in crate::a) struct X;")]).is_empty());
     assert!(cycles_of(&[("a", "use std::x::X;"), ("a/x", "use super::A;")]).is_empty());
 }

@@ -1,5 +1,5 @@
 //! What every other module may use: diagnostics, YAML and JSON documents, helpers for errors, JSON and time, request
-//! ids, and the reason for refusing a request.
+//! ids, types for names and digests, and the reason for refusing a request.
 
 pub(crate) mod decode;
 pub(crate) mod diagnostic;
@@ -10,4 +10,5 @@ pub(crate) mod json;
 pub(crate) mod lenient;
 pub(crate) mod rejection;
 pub(crate) mod request_id;
+pub(crate) mod text_type;
 pub(crate) mod time;

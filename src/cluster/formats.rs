@@ -8,7 +8,6 @@ use crate::{
     capacity::reservation::LedgerReservation,
     record::{
         crds::{SCHEMA, crds},
-        fingerprint,
         revision::Revision,
         tenancy::LeaseRecord,
         versioned::Versioned,
@@ -58,7 +57,7 @@ fn every_record_of_format_one_loads_whole() {
         // A lease that has lost its record keeps its pods only while a fingerprint comes out the same.
         let revision = Revision::decode(&secret).unwrap();
         for (service, pinned) in revision.services() {
-            assert!(fingerprint::matches(&pinned.fingerprint, &revision.lease, service));
+            assert!(pinned.fingerprint.matches(&revision.lease, service));
         }
         assert_keeps(&content(&secret), &content(&revision.encode("lease").secret), "revision");
     }

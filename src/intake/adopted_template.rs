@@ -6,7 +6,7 @@ use crate::{
     observed::lease::Observed,
     record::{
         fingerprint,
-        template::{PinnedTemplate, Rendering, is_from_go_provider},
+        template::{PinnedTemplate, Rendering},
     },
     settings::Settings,
 };
@@ -31,7 +31,7 @@ pub(crate) fn template_as_found(
 /// The template that an adopted service still runs, if `service` makes the same pods. It is for a lease that has lost
 /// the revision which held that template.
 pub(crate) fn recover(observed: &Observed, service: &Service, settings: &Settings) -> Option<PinnedTemplate> {
-    if !observed.is_adopted() || !is_from_go_provider(observed.workload(&service.name)?.template.as_ref()) {
+    if !observed.is_adopted() || !observed.workload(&service.name)?.template.as_ref()?.is_from_go_provider() {
         return None;
     }
     // A Manifest that we wrote may be ahead of the workload.

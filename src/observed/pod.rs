@@ -10,7 +10,7 @@ use super::metadata::Metadata;
 use crate::{
     base::decode,
     builder::labels,
-    record::{requests::Requests, template::template_id},
+    record::{requests::Requests, template::TemplateId},
     resources::{
         amounts::{Amounts, ResourceList},
         pod_usage::{self, PodSpecResources, PodUsage},
@@ -42,8 +42,8 @@ pub(crate) struct Pod {
     pub job_service: Option<Box<str>>,
     /// The `pod-template-hash` of its ReplicaSet.
     pub template_hash: Option<Box<str>>,
-    /// Which pod template it was made from; see [`template_id`].
-    pub template: Option<String>,
+    /// Which pod template it was made from.
+    pub template: Option<TemplateId>,
     pub ip: Option<IpAddr>,
     /// Whether it belongs to a StatefulSet.
     pub has_stable_name: bool,
@@ -96,7 +96,7 @@ impl Pod {
             // The Job's name cannot tell: it may be shortened, and one service's name may start with another's.
             job_service: job.and(spec.containers.first()).map(|container| container.name.as_str().into()),
             template_hash: metadata.label(labels::TEMPLATE_HASH).map(Into::into),
-            template: template_id(pod),
+            template: TemplateId::read(pod),
             ip: status.pod_ip.as_ref().and_then(|ip| ip.parse().ok()),
             has_stable_name: metadata.label(STATEFUL_SET_POD_LABEL).is_some(),
             rank: read_rank(&metadata),

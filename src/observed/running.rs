@@ -11,7 +11,7 @@ use crate::{
         cause::Cause,
         revision::Revision,
         status::{RevisionState, TenancyStatus},
-        template::PinnedTemplate,
+        template::{PinnedTemplate, TemplateId},
         tenancy::{DesiredState, LeaseRecord, SurgeAllowance, TenancySpec},
     },
 };
@@ -179,7 +179,7 @@ pub(crate) fn canary_allowance(
     observed: &Observed,
     record: &LeaseRecord,
     service: &str,
-    template: Option<&String>,
+    template: Option<&TemplateId>,
 ) -> Option<u32> {
     let (_, pinned) = observed.revision(record.spec.revision)?.service(service)?;
     if pinned.digest.as_ref() != template {

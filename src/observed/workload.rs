@@ -9,14 +9,14 @@ use crate::{
         decode::{self, Decoded, count},
         json::at,
     },
-    record::template::template_id,
+    record::template::TemplateId,
 };
 
 /// The pod template and the replica counts of a Deployment or a StatefulSet.
 #[derive(Clone, Default, PartialEq)]
 pub(crate) struct Workload {
-    /// Which pod template it has; see [`template_id`].
-    pub template: Option<String>,
+    /// Which pod template it has.
+    pub template: Option<TemplateId>,
     /// Whether the counts are about its latest spec: its controller has seen that, and all of them could be read.
     pub is_current: bool,
     pub observed_generation: u32,
@@ -55,7 +55,7 @@ impl Workload {
         let status = status.value;
         let observed_generation = count(status.observed_generation);
         Self {
-            template: template_id(at(workload, &["spec", "template"])),
+            template: TemplateId::read(at(workload, &["spec", "template"])),
             is_current: is_intact && observed_generation >= count(metadata.value.generation),
             observed_generation,
             ready: count(status.ready_replicas),

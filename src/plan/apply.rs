@@ -20,7 +20,7 @@ use crate::{
         lease::Observed,
         object::{APPLIED_ANNOTATION, LiveObject},
     },
-    record::{status::NodePort, template::is_from_go_provider},
+    record::{status::NodePort, template::TemplateId},
 };
 
 /// The actions that make one object as wanted.
@@ -71,7 +71,7 @@ pub(super) fn need(mut object: Object, observed: &Observed, node_ports: &[NodePo
     if live.deleting || must_be_replaced(&object, &found) {
         return Need::After { first: vec![remove(&key, live)], action: Action::create(object) };
     }
-    if observed.is_adopted() && is_from_go_provider(pod_template_id(&object).as_ref()) {
+    if observed.is_adopted() && pod_template_id(&object).is_some_and(|id| id.is_from_go_provider()) {
         return patch_adopted_workload(&object, live, &found);
     }
     keep_immutable_fields(&mut object, &found);
@@ -82,7 +82,7 @@ pub(super) fn need(mut object: Object, observed: &Observed, node_ports: &[NodePo
         // If another lease has taken the name since we looked, this makes the write fail.
         put(&mut object.body, &["metadata", "uid"], live.uid.as_str());
     }
-    if observed.is_adopted() && (!live.is_ours || is_from_go_provider(live_template_id(live))) {
+    if observed.is_adopted() && (!live.is_ours || live_template_id(live).is_some_and(TemplateId::is_from_go_provider)) {
         let take_over = Action::TakeOver(Existing::object(&key, live));
         return Need::After { first: vec![take_over], action: Action::Update(object) };
     }
@@ -95,7 +95,7 @@ fn was_applied_from(live: &LiveObject, object: &Object) -> bool {
 }
 
 /// What identifies the pod template of `live`, if it is a workload.
-fn live_template_id(live: &LiveObject) -> Option<&String> {
+fn live_template_id(live: &LiveObject) -> Option<&TemplateId> {
     live.workload.as_ref()?.template.as_ref()
 }
 

@@ -19,7 +19,8 @@ use crate::{
         running::{self, Target},
     },
     record::{
-        template::{FINGERPRINT_ANNOTATION, PinnedTemplate},
+        fingerprint::FINGERPRINT_ANNOTATION,
+        template::PinnedTemplate,
         tenancy::{DesiredState, LeaseRecord},
     },
     rollout::canary::Canary,

@@ -11,12 +11,7 @@ use crate::{
         object::{Kind, ObjectKey},
     },
     observed::{object::LiveObject, pod::Pod},
-    record::{
-        requests::Requests,
-        status::RevisionState,
-        template::{is_from_go_provider, template_id},
-        tenancy::LeaseRecord,
-    },
+    record::{requests::Requests, status::RevisionState, template::TemplateId, tenancy::LeaseRecord},
 };
 
 /// The JSON pointer to a workload's replica count.
@@ -84,7 +79,7 @@ impl CreateMethod {
     /// the repeated ports of the Go provider's templates.
     fn for_object(object: &Object) -> Self {
         let must_be_new = object.kind.is_exclusive() || matches!(object.kind, Kind::Pod | Kind::Job);
-        if must_be_new || is_from_go_provider(pod_template_id(object).as_ref()) {
+        if must_be_new || pod_template_id(object).is_some_and(|id| id.is_from_go_provider()) {
             Self::Plain
         } else {
             Self::ServerSideApply
@@ -93,8 +88,8 @@ impl CreateMethod {
 }
 
 /// What identifies the pod template of a workload that the builder made.
-pub(super) fn pod_template_id(workload: &Object) -> Option<String> {
-    template_id(at(&workload.body, &["spec", "template"]))
+pub(super) fn pod_template_id(workload: &Object) -> Option<TemplateId> {
+    TemplateId::read(at(&workload.body, &["spec", "template"]))
 }
 
 /// The `propagationPolicy` of a delete.

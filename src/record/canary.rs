@@ -6,7 +6,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::position::Position;
+use super::{position::Position, template::TemplateId};
 
 /// The stages of a canary or blue-green update, in the order that they come. It begins by stepping through
 /// its policy, and ends by removing the canary's objects.
@@ -39,7 +39,7 @@ impl CanaryStage {
 #[serde(rename_all = "camelCase")]
 pub(crate) struct CanaryStatus {
     /// The digest of the canary's pod template.
-    pub template: String,
+    pub template: TemplateId,
     /// The digest of the steps that it goes through.
     pub steps: String,
     pub stage: CanaryStage,

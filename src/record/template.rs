@@ -5,11 +5,12 @@ use std::{borrow::Cow, collections::BTreeMap, sync::OnceLock};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json, value::RawValue};
 
-use super::fingerprint;
+use super::fingerprint::Fingerprint;
 use crate::{
     base::{
         diagnostic::ServiceNotes,
         json::{at, put, text_at},
+        text_type::text_type,
     },
     builder::{
         Builder, GpuChoice, labels, pod, records,
@@ -28,8 +29,6 @@ use crate::{
 pub(crate) const TEMPLATE_ANNOTATION: &str = "leasehold.dev/template";
 /// The annotation on a pod template that holds the number of the revision which restarted it.
 pub(crate) const RESTART_ANNOTATION: &str = "leasehold.dev/restarted";
-/// The annotation on a workload that holds its [`PinnedTemplate::fingerprint`].
-pub(crate) const FINGERPRINT_ANNOTATION: &str = "leasehold.dev/fingerprint";
 /// Starts the id of a template that was adopted from the Go provider.
 const ADOPTED_PREFIX: &str = "found-";
 
@@ -40,10 +39,10 @@ const REQUESTS: &str = "/spec/containers/0/resources/requests";
 /// a new release restarts its pods.
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct PinnedTemplate {
-    /// The id that its pods carry, as [`template_id`] reads it from them.
-    pub digest: Option<String>,
-    /// The [`fingerprint`] of its service. It lets a lease that has lost its revisions keep its pods.
-    pub fingerprint: String,
+    /// The id that its pods carry, as [`TemplateId::read`] reads it from them.
+    pub digest: Option<TemplateId>,
+    /// The fingerprint of its service. It lets a lease that has lost its revisions keep its pods.
+    pub fingerprint: Fingerprint,
     template: Box<RawValue>,
     /// The settings that it was rendered with.
     settings: Box<RawValue>,
@@ -96,25 +95,29 @@ impl ShapingSettings {
     }
 }
 
-/// The id of a pod template, read from the template or from one of its pods. It is the [`TEMPLATE_ANNOTATION`], or is
-/// made from the service's name if the Go provider wrote the template.
-pub(crate) fn template_id(pod: &Value) -> Option<String> {
-    let annotation = text_at(pod, &["metadata", "annotations", TEMPLATE_ANNOTATION]);
-    template_id_from(annotation, text_at(pod, &["metadata", "labels", labels::SERVICE]))
+text_type! {
+    /// The id of a pod template, which its pods carry too. It is the template's digest, or is made from the service's
+    /// name if the Go provider wrote the template.
+    pub(crate) struct TemplateId;
 }
 
-/// The same as [`template_id`], from the values of the annotation and of the service label.
-pub(crate) fn template_id_from(annotation: Option<&str>, service: Option<&str>) -> Option<String> {
-    match annotation {
-        Some(digest) => Some(digest.into()),
-        None => service.map(|service| format!("{ADOPTED_PREFIX}{service}")),
+impl TemplateId {
+    /// Reads the id from a template or from one of its pods.
+    pub fn read(pod: &Value) -> Option<Self> {
+        let adopted = |service| Self(format!("{ADOPTED_PREFIX}{service}"));
+        Self::annotated(pod).or_else(|| text_at(pod, &["metadata", "labels", labels::SERVICE]).map(adopted))
     }
-}
 
-/// Whether the template with this id is the Go provider's. Such a template may repeat a port or an env name, which
-/// server-side apply refuses.
-pub(crate) fn is_from_go_provider(template: Option<&String>) -> bool {
-    template.is_some_and(|template| template.starts_with(ADOPTED_PREFIX))
+    /// Reads the [`TEMPLATE_ANNOTATION`], which only a template that Leasehold rendered has.
+    fn annotated(pod: &Value) -> Option<Self> {
+        text_at(pod, &["metadata", "annotations", TEMPLATE_ANNOTATION]).map(|digest| Self(digest.into()))
+    }
+
+    /// Whether the template is the Go provider's. Such a template may repeat a port or an env name, which server-side
+    /// apply refuses.
+    pub fn is_from_go_provider(&self) -> bool {
+        self.starts_with(ADOPTED_PREFIX)
+    }
 }
 
 fn raw(value: &impl Serialize) -> Box<RawValue> {
@@ -158,11 +161,11 @@ impl PinnedTemplate {
     /// Renders a new template for `service`.
     pub fn new(lease: &LeaseId, group: &Group, service: &Service, settings: &Settings, rendering: &Rendering) -> Self {
         let mut template = render(lease, group, service, settings, rendering);
-        let digest = short_digest(template.to_string(), 16);
+        let digest = TemplateId(short_digest(template.to_string(), 16));
         put(&mut template, &["metadata", "annotations", TEMPLATE_ANNOTATION], digest.as_str());
         Self {
             digest: Some(digest),
-            fingerprint: fingerprint::of(lease, service),
+            fingerprint: Fingerprint::of(lease, service),
             template: raw(&template),
             settings: raw(&table::pod_shaping(settings).collect::<BTreeMap<_, _>>()),
             gpu: rendering.gpu.clone(),
@@ -175,11 +178,11 @@ impl PinnedTemplate {
     /// The template of a live `workload`, if Leasehold made that workload for this very service.
     pub(crate) fn recovered(lease: &LeaseId, service: &Service, workload: &Value) -> Option<Self> {
         let template = at(workload, &["spec", "template"]);
-        let digest = text_at(template, &["metadata", "annotations", TEMPLATE_ANNOTATION])?;
-        let fingerprint = text_at(workload, &["metadata", "annotations", FINGERPRINT_ANNOTATION])?;
-        fingerprint::matches(fingerprint, lease, service).then(|| Self {
-            digest: Some(digest.into()),
-            fingerprint: fingerprint.into(),
+        let digest = TemplateId::annotated(template)?;
+        let fingerprint = Fingerprint::read(workload)?;
+        fingerprint.matches(lease, service).then(|| Self {
+            digest: Some(digest),
+            fingerprint,
             template: raw(template),
             settings: raw(&json!({})),
             gpu: None,
@@ -194,7 +197,7 @@ impl PinnedTemplate {
     pub(crate) fn adopted_from(self, service: &Service, workload: &Value) -> Self {
         let template = at(workload, &["spec", "template"]);
         Self {
-            digest: template_id(template),
+            digest: TemplateId::read(template),
             adopted_service: Some(records::digest(service)),
             template: raw(template),
             settings: raw(&json!({})),

@@ -17,6 +17,7 @@ use super::{
     requests::Requests,
     resource::RawResource,
     status::{RevisionState, RevisionStatus, TenancyStatus},
+    template::TemplateId,
 };
 use crate::lease::LeaseId;
 
@@ -69,7 +70,7 @@ pub(crate) struct TenancySpec {
     pub on_chain: bool,
     /// The requests that pods get in place of their template's own, by the template's digest.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
-    pub requests: BTreeMap<String, Requests>,
+    pub requests: BTreeMap<TemplateId, Requests>,
     /// The latest change of commit levels that moved the lease.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub tuned: Option<Tuned>,
@@ -204,7 +205,7 @@ pub(crate) struct Tuned {
     pub restarted_from: Option<u32>,
     /// The requests to go back to, by the template's digest.
     #[serde(default)]
-    pub before: BTreeMap<String, Requests>,
+    pub before: BTreeMap<TemplateId, Requests>,
     pub was_healthy: bool,
     /// Whether the move gave it Leasehold's network policies.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]

@@ -136,12 +136,13 @@ impl History {
         let Some(mut status) = self.status.clone() else {
             self.stable.converge(self.deployed_version, self.strategy.count, &mut self.random, pod_failure);
             if self.wanted_version != self.deployed_version {
-                self.status = Some(CanaryStatus::start(self.wanted_version.to_string(), &self.strategy, now));
+                self.status =
+                    Some(CanaryStatus::start(self.wanted_version.to_string().as_str().into(), &self.strategy, now));
             }
             return;
         };
         let is_unwanted =
-            status.template != self.wanted_version.to_string() || self.wanted_version == self.deployed_version;
+            status.template.as_str() != self.wanted_version.to_string() || self.wanted_version == self.deployed_version;
         if is_unwanted && !status.is_leaving() {
             status = status.at(CanaryStage::Retiring, now);
         }

@@ -23,6 +23,7 @@ use crate::{
     record::{
         canary::{CanaryStage, CanaryStatus},
         position::{Phase, Position},
+        template::TemplateId,
     },
     steps::{Clock, GoalStatus, StepKind},
 };
@@ -69,8 +70,8 @@ impl CanaryClock {
 }
 
 impl CanaryStatus {
-    /// The status of a canary that begins its first step now. `template` is the digest of its pod template.
-    pub fn start(template: String, strategy: &Strategy, now: Timestamp) -> Self {
+    /// The status of a canary that begins its first step now.
+    pub fn start(template: TemplateId, strategy: &Strategy, now: Timestamp) -> Self {
         Self {
             template,
             steps: strategy.digest(),

@@ -23,7 +23,7 @@ use crate::{
         position::Phase,
         requests::Requests,
         revision::Revision,
-        template::{PinnedTemplate, Rendering},
+        template::{PinnedTemplate, Rendering, TemplateId},
         tenancy::{DesiredState, LeaseRecord, TenancySpec, Tuned},
         tuning::{LevelChange, TuningOptions},
     },
@@ -129,7 +129,7 @@ fn new_note(admission: &Admission<'_>, record: &LeaseRecord, change: &LevelChang
 }
 
 /// Notes `requests` under the template's digest, if it has one.
-fn note_requests(by_digest: &mut BTreeMap<String, Requests>, pinned: &PinnedTemplate, requests: Requests) {
+fn note_requests(by_digest: &mut BTreeMap<TemplateId, Requests>, pinned: &PinnedTemplate, requests: Requests) {
     if let Some(digest) = &pinned.digest {
         by_digest.insert(digest.clone(), requests);
     }

@@ -16,28 +16,44 @@ mod tests;
 mod version_one;
 
 use pod_fields::PodFields;
+use serde_json::Value;
 
 use crate::{
+    base::{json::text_at, text_type::text_type},
     lease::{LeaseId, dns::short_digest},
     manifest::service::Service,
 };
 
 const VERSION_TWO: &str = "v2.";
 const DIGEST_CHARS: usize = 16;
+/// The annotation on a workload that holds its service's [`Fingerprint`].
+pub(crate) const FINGERPRINT_ANNOTATION: &str = "leasehold.dev/fingerprint";
 
-/// The fingerprint of a service, in the latest version.
-pub(crate) fn of(lease: &LeaseId, service: &Service) -> String {
-    // The lease's id keeps two tenants from seeing that their services, and so their env values, are the same.
-    let fields = serde_json::to_vec(&(lease, PodFields::of(service))).unwrap_or_default();
-    format!("{VERSION_TWO}{}", short_digest(fields, DIGEST_CHARS))
+text_type! {
+    /// A digest of the manifest's fields that shape a service's pods, in any version.
+    pub(crate) struct Fingerprint;
 }
 
-/// Whether a stored fingerprint of any version is that of `service`.
-pub(crate) fn matches(fingerprint: &str, lease: &LeaseId, service: &Service) -> bool {
-    if fingerprint.starts_with(VERSION_TWO) {
-        return fingerprint == of(lease, service);
+impl Fingerprint {
+    /// The fingerprint of a service, in the latest version.
+    pub fn of(lease: &LeaseId, service: &Service) -> Self {
+        // The lease's id keeps two tenants from seeing that their services, and so their env values, are the same.
+        let fields = serde_json::to_vec(&(lease, PodFields::of(service))).unwrap_or_default();
+        Self(format!("{VERSION_TWO}{}", short_digest(fields, DIGEST_CHARS)))
     }
-    fingerprint == short_digest(version_one::template(lease, &PodFields::of(service)).to_string(), DIGEST_CHARS)
+
+    /// Reads the fingerprint that a live workload carries.
+    pub fn read(workload: &Value) -> Option<Self> {
+        text_at(workload, &["metadata", "annotations", FINGERPRINT_ANNOTATION]).map(|text| Self(text.into()))
+    }
+
+    /// Whether it is that of `service`, whichever version it has.
+    pub fn matches(&self, lease: &LeaseId, service: &Service) -> bool {
+        if self.starts_with(VERSION_TWO) {
+            return *self == Self::of(lease, service);
+        }
+        self.0 == short_digest(version_one::template(lease, &PodFields::of(service)).to_string(), DIGEST_CHARS)
+    }
 }
 
 /// Whether two versions of a service ask for the same pods.

@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, fs};
 
 use serde_json::{Value, json};
 
-use super::{has_same_pods, matches, of};
+use super::{Fingerprint, has_same_pods};
 use crate::{
     base::json::put,
     builder::{Builder, object::Kind},
@@ -64,7 +64,11 @@ fn two_services_have_the_same_fingerprint_exactly_if_the_builder_gives_them_the_
         for ((other, other_template), other_name) in &built {
             let is_same = one_template == other_template;
             assert_eq!(has_same_pods(one, other), is_same, "{one_name} and {other_name}");
-            assert_eq!(of(&lease, one) == of(&lease, other), is_same, "{one_name} and {other_name}");
+            assert_eq!(
+                Fingerprint::of(&lease, one) == Fingerprint::of(&lease, other),
+                is_same,
+                "{one_name} and {other_name}"
+            );
         }
     }
 }
@@ -72,20 +76,16 @@ fn two_services_have_the_same_fingerprint_exactly_if_the_builder_gives_them_the_
 #[test]
 fn a_stored_fingerprint_of_either_version_matches_its_own_service_and_no_other() {
     let lease = LeaseId::example();
-    let pinned: BTreeMap<String, [String; 2]> = serde_json::from_slice(&fs::read(PINNED).unwrap()).unwrap();
+    let pinned: BTreeMap<String, [Fingerprint; 2]> = serde_json::from_slice(&fs::read(PINNED).unwrap()).unwrap();
     let services: BTreeMap<String, Service> =
         variants().into_iter().map(|(name, sdl)| (name.clone(), build(&name, &sdl).0)).collect();
     assert!(!pinned.is_empty());
     for (pinned_name, fingerprints) in &pinned {
-        assert_eq!(of(&lease, &services[pinned_name]), fingerprints[1], "{pinned_name}");
+        assert_eq!(Fingerprint::of(&lease, &services[pinned_name]), fingerprints[1], "{pinned_name}");
         for (name, service) in &services {
             let is_same = has_same_pods(&services[pinned_name], service);
             for fingerprint in fingerprints {
-                assert_eq!(
-                    matches(fingerprint, &lease, service),
-                    is_same,
-                    "{fingerprint} of {pinned_name}, and {name}"
-                );
+                assert_eq!(fingerprint.matches(&lease, service), is_same, "{fingerprint} of {pinned_name}, and {name}");
             }
         }
     }

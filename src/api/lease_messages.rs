@@ -8,7 +8,7 @@ use crate::{
     client::proto::wire,
     daemon::{reader::Reader, write::Warning},
     intake::preview::{OperationEffect, Preview},
-    lease::LeaseId,
+    lease::{LeaseId, LeaseNamespace},
     manifest::service::Service,
     observed::{event::Event, lease::Observed, pod::Pod, redaction::Redactor},
     plan::operation::Operation,
@@ -25,7 +25,7 @@ impl From<Warning> for wire::Warning {
 }
 
 /// The status of the lease in `namespace`, or `None` if the lease is gone.
-pub(super) fn status(namespace: &str, observed: &Observed, reader: &Reader) -> Option<wire::LeaseStatus> {
+pub(super) fn status(namespace: &LeaseNamespace, observed: &Observed, reader: &Reader) -> Option<wire::LeaseStatus> {
     let state = LeaseState::observed(observed)?;
     let record = observed.readable_record();
     let settings = &reader.environment().settings;
@@ -48,7 +48,7 @@ pub(super) fn status(namespace: &str, observed: &Observed, reader: &Reader) -> O
         chain_state: chain_lease.map(|lease| lease.state.clone()).unwrap_or_default(),
         unhealthy_since: unhealthy_since.map(|since| time(&Time(since))).unwrap_or_default(),
         lease: id.map(|id| id.to_string()).unwrap_or_default(),
-        namespace: namespace.into(),
+        namespace: namespace.to_string(),
         state: state.as_str().into(),
         message,
         generation: record.map_or(0, |record| number(record.generation)),

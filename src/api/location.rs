@@ -22,7 +22,7 @@ use crate::{
         fleet_directive,
         request::{DirectiveAction, FleetDirective, LeaseCommand, LeaseRequest},
     },
-    lease::LeaseId,
+    lease::{LeaseId, LeaseNamespace},
     market::closing::Payment,
     observed::lease::Observed,
     settings::Settings,
@@ -83,7 +83,7 @@ impl LocationService {
         let index = self.reader.index();
         let mut named = Vec::new();
         for lease in &request.leases {
-            named.push(parse_lease(lease)?.namespace());
+            named.push(LeaseNamespace::of(&parse_lease(lease)?));
         }
         let mut leases: Vec<_> = named.iter().map(|namespace| index.lease(namespace)).collect();
         if request.applications {

@@ -20,6 +20,7 @@ use crate::{
         writer::Writer,
     },
     intake::request::{LeaseCommand, LeaseRequest},
+    lease::LeaseNamespace,
     market::{
         closing::Closing,
         command::MarketCommand,
@@ -73,7 +74,7 @@ impl OperatorService {
             ReclamationNotice::NotOwed => "it is being closed on chain, and is removed here once that is done",
             _ => "its tenant is owed notice, so it is closed and removed when its reclamation window has passed",
         };
-        let observed = self.reader.index().lease(&lease.id.namespace());
+        let observed = self.reader.index().lease(&LeaseNamespace::of(&lease.id));
         wire::ChangeReply {
             lease: lease.id.to_string(),
             namespace: lease.id.namespace(),
@@ -108,7 +109,10 @@ fn deploy_command(document: String, group: &str) -> LeaseCommand {
 }
 
 /// Streams the status of the lease in `namespace`: as it is now, and then whenever it differs.
-fn status_changes(reader: Reader, namespace: String) -> impl Stream<Item = Result<wire::LeaseStatus, Status>> + Send {
+fn status_changes(
+    reader: Reader,
+    namespace: LeaseNamespace,
+) -> impl Stream<Item = Result<wire::LeaseStatus, Status>> + Send {
     let changes = reader.index().subscribe(&namespace);
     stream::try_unfold((reader, changes, namespace, None), async |(reader, mut changes, namespace, last_sent)| {
         loop {
@@ -254,7 +258,7 @@ impl wire::operator_server::Operator for OperatorService {
         let id = self.reader.identify(&lease).await?;
         let can_sign = self.reader.environment().settings.market.bidding == Bidding::On;
         let payment = payment::look_up(&self.reader, self.chain.as_deref(), &id).await;
-        let closing = payment.decide_close(&self.reader.index().lease(&id.namespace()), can_sign, force)?;
+        let closing = payment.decide_close(&self.reader.index().lease(&LeaseNamespace::of(&id)), can_sign, force)?;
         if closing != Closing::Here {
             self.writer.query_market(MarketQuery::Status(Some(MarketCommand::Close(id)))).await?;
         }

@@ -7,7 +7,7 @@ use serde_json::Value;
 use super::{gpu::GpuChoice, kind::Kind, labels, object::Object};
 use crate::{
     base::json::{compact, put},
-    lease::LeaseId,
+    lease::{LeaseId, LeaseNamespace},
     manifest::{Group, service::Service},
     settings::Settings,
 };
@@ -19,7 +19,7 @@ pub struct Builder<'a> {
     pub(super) group: &'a Group,
     pub(super) settings: &'a Settings,
     /// The lease's namespace.
-    pub(crate) namespace: String,
+    pub(crate) namespace: LeaseNamespace,
     /// The GPU that was chosen for each service, by the service's name.
     pub(super) gpus: BTreeMap<String, GpuChoice>,
 }
@@ -27,7 +27,7 @@ pub struct Builder<'a> {
 impl<'a> Builder<'a> {
     /// A builder for the lease `id`, which runs `group`.
     pub fn new(id: &'a LeaseId, group: &'a Group, settings: &'a Settings) -> Self {
-        Self { id, group, settings, namespace: id.namespace(), gpus: BTreeMap::new() }
+        Self { id, group, settings, namespace: LeaseNamespace::of(id), gpus: BTreeMap::new() }
     }
 
     /// Puts `service` on the GPU that a scheduler chose. Without this, any of the tenant's alternatives will do.
@@ -51,12 +51,13 @@ impl<'a> Builder<'a> {
         put(&mut body, &["kind"], kind.as_str());
         put(&mut body, &["metadata", "name"], name.as_str());
         if kind != Kind::Namespace {
-            let namespace = if kind.is_akash_resource() { &self.settings.manifest_namespace } else { &self.namespace };
-            put(&mut body, &["metadata", "namespace"], namespace.as_str());
+            let namespace =
+                if kind.is_akash_resource() { &self.settings.manifest_namespace } else { self.namespace.as_str() };
+            put(&mut body, &["metadata", "namespace"], namespace);
         }
         Object { kind, name, body, claim: None }.labelled([
             (labels::MANAGED, "true".into()),
-            (labels::NAMESPACE, self.namespace.clone()),
+            (labels::NAMESPACE, self.namespace.to_string()),
             (labels::MANAGED_BY, labels::LEASEHOLD.into()),
         ])
     }

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use crate::lease::{LeaseId, dns};
+use crate::lease::{LeaseId, LeaseNamespace, dns};
 
 /// Marks, with the value `true`, a lease's objects and the nodes that may run leases.
 pub(crate) const MANAGED: &str = "akash.network";
@@ -52,7 +52,7 @@ pub(crate) fn lease_id(id: &LeaseId) -> impl Iterator<Item = (&'static str, Stri
 }
 
 /// Selects a service's pods.
-pub(crate) fn selector(namespace: &str, service: &str) -> Value {
+pub(crate) fn selector(namespace: &LeaseNamespace, service: &str) -> Value {
     json!({MANAGED: "true", NAMESPACE: namespace, SERVICE: service})
 }
 

@@ -9,6 +9,7 @@ use jiff::Timestamp;
 
 use super::{allocation::Allocation, ledger_object::LedgerObject, reservation::LedgerReservation};
 use crate::{
+    lease::LeaseNamespace,
     observed::{
         addresses::{AddressPool, ServiceUsage},
         node::Node,
@@ -71,7 +72,7 @@ pub(crate) type BoundClaims = BTreeMap<String, Topology>;
 /// What a lease will have once the record of a request that was admitted is seen.
 #[derive(Debug, Clone)]
 struct Assumption {
-    namespace: String,
+    namespace: LeaseNamespace,
     allocation: Arc<Allocation>,
 }
 
@@ -84,7 +85,7 @@ pub(crate) struct Ledger {
     /// sums.
     summed: HashMap<String, Arc<LedgerObject>>,
     /// Each lease's allocation, by namespace.
-    allocations: HashMap<String, Arc<Allocation>>,
+    allocations: HashMap<LeaseNamespace, Arc<Allocation>>,
     /// The allocations that were admitted and are not stored yet, by request.
     assumptions: BTreeMap<String, Assumption>,
 
@@ -93,8 +94,8 @@ pub(crate) struct Ledger {
     nodes: BTreeMap<String, Arc<Node>>,
     /// The load of each node that has any, by name.
     loads: HashMap<String, NodeLoad>,
-    /// The bound claims, by namespace.
-    claims: HashMap<String, BoundClaims>,
+    /// Each lease's bound claims, by namespace.
+    claims: HashMap<LeaseNamespace, BoundClaims>,
     /// The bytes of the volumes that are or were claimed, by storage class.
     claimed_bytes: BTreeMap<String, i64>,
     totals: AllocationTotals,
@@ -104,8 +105,8 @@ pub(crate) struct Ledger {
 
 /// Changes.
 impl Ledger {
-    /// Sets or removes the object that `key` stands for. Returns the namespaces whose bound claims this changes.
-    pub fn set_object(&mut self, key: &str, object: Option<LedgerObject>) -> Vec<String> {
+    /// Sets or removes the object that `key` stands for. Returns the leases whose bound claims this changes.
+    pub fn set_object(&mut self, key: &str, object: Option<LedgerObject>) -> Vec<LeaseNamespace> {
         let mut namespaces = Vec::new();
         if let Some(old) = self.scanned.remove(key).or_else(|| self.summed.remove(key)) {
             namespaces.extend(self.count_object(&old, -1));
@@ -126,9 +127,9 @@ impl Ledger {
         namespaces
     }
 
-    /// Adds `object` to the sums if `sign` is 1, and takes it out if `sign` is -1. Returns the namespace whose bound
+    /// Adds `object` to the sums if `sign` is 1, and takes it out if `sign` is -1. Returns the lease whose bound
     /// claims this changes.
-    fn count_object(&mut self, object: &LedgerObject, sign: i64) -> Option<String> {
+    fn count_object(&mut self, object: &LedgerObject, sign: i64) -> Option<LeaseNamespace> {
         match object {
             LedgerObject::Node(node) if sign > 0 => {
                 self.nodes.insert(node.name.clone(), node.clone());
@@ -145,13 +146,14 @@ impl Ledger {
         None
     }
 
-    fn count_volume(&mut self, volume: &PersistentVolume, sign: i64) -> Option<String> {
+    fn count_volume(&mut self, volume: &PersistentVolume, sign: i64) -> Option<LeaseNamespace> {
         let (namespace, name) = volume.claim.as_ref()?;
         adjust_count(&mut self.claimed_bytes, &volume.class, volume.bytes * sign);
         // A released volume still takes its space, but its claim is gone.
         if volume.is_released {
             return None;
         }
+        let namespace = LeaseNamespace::parse(namespace)?;
         let claims = self.claims.entry(namespace.clone()).or_default();
         if sign > 0 {
             claims.insert(name.clone(), volume.topology.clone());
@@ -159,9 +161,9 @@ impl Ledger {
             claims.remove(name);
         }
         if claims.is_empty() {
-            self.claims.remove(namespace);
+            self.claims.remove(&namespace);
         }
-        Some(namespace.clone())
+        Some(namespace)
     }
 
     fn change_load(&mut self, node: &str, change: impl FnOnce(&mut NodeLoad)) {
@@ -173,7 +175,7 @@ impl Ledger {
     }
 
     /// Sets the allocation of the lease in `namespace`. An empty one removes the lease.
-    pub fn set_allocation(&mut self, namespace: &str, allocation: Allocation) {
+    pub fn set_allocation(&mut self, namespace: &LeaseNamespace, allocation: Allocation) {
         if self.allocation(namespace) == Some(&allocation) {
             return;
         }
@@ -182,7 +184,7 @@ impl Ledger {
         }
         if allocation != Allocation::default() {
             self.count_allocation(&allocation, 1);
-            self.allocations.insert(namespace.into(), allocation.into());
+            self.allocations.insert(namespace.clone(), allocation.into());
         }
     }
 
@@ -200,9 +202,9 @@ impl Ledger {
     }
 
     /// Counts `allocation` for the lease in `namespace`, from the admission of `request` until its record is seen.
-    pub fn assume(&mut self, request: &str, namespace: &str, allocation: Allocation) {
+    pub fn assume(&mut self, request: &str, namespace: &LeaseNamespace, allocation: Allocation) {
         self.assumptions
-            .insert(request.into(), Assumption { namespace: namespace.into(), allocation: allocation.into() });
+            .insert(request.into(), Assumption { namespace: namespace.clone(), allocation: allocation.into() });
     }
 
     /// Drops what was assumed for `request`.
@@ -214,17 +216,17 @@ impl Ledger {
 /// Reads of leases and reservations.
 impl Ledger {
     /// The stored allocation of the lease in `namespace`.
-    pub fn allocation(&self, namespace: &str) -> Option<&Allocation> {
+    pub fn allocation(&self, namespace: &LeaseNamespace) -> Option<&Allocation> {
         self.allocations.get(namespace).map(Arc::as_ref)
     }
 
     /// The assumed allocations that are newer than their lease's stored one, by namespace.
-    pub(super) fn assumed(&self) -> BTreeMap<&str, &Allocation> {
+    pub(super) fn assumed(&self) -> BTreeMap<&LeaseNamespace, &Allocation> {
         let is_newer = |assumption: &&Assumption| {
             self.allocation(&assumption.namespace).is_none_or(|stored| stored.revision < assumption.allocation.revision)
         };
         let newer = self.assumptions.values().filter(is_newer);
-        newer.map(|assumption| (assumption.namespace.as_str(), &*assumption.allocation)).collect()
+        newer.map(|assumption| (&assumption.namespace, &*assumption.allocation)).collect()
     }
 
     /// The totals of all stored allocations.
@@ -278,7 +280,7 @@ impl Ledger {
     }
 
     /// The claims in `namespace` that have a volume.
-    pub fn claims_of(&self, namespace: &str) -> &BoundClaims {
+    pub fn claims_of(&self, namespace: &LeaseNamespace) -> &BoundClaims {
         static NONE: BoundClaims = BoundClaims::new();
         self.claims.get(namespace).unwrap_or(&NONE)
     }

@@ -12,6 +12,7 @@ use super::{
     scheduler::{Spreading, hardest_first},
 };
 use crate::{
+    lease::LeaseNamespace,
     resources::{
         amounts::{Amounts, bounded},
         shape::Shape,
@@ -22,7 +23,7 @@ use crate::{
 /// The lease or the order that asks whether it fits. What is kept for it already does not count as taken.
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Requester<'a> {
-    pub namespace: Option<&'a str>,
+    pub namespace: Option<&'a LeaseNamespace>,
     pub order: Option<&'a str>,
     /// What the lease would have. Those of its pods that are no replicas in it make way.
     pub allocation: Option<&'a Allocation>,
@@ -97,7 +98,7 @@ impl<'a> ProjectedCluster<'a> {
 /// The totals of all leases but the requester, with each `assumed` allocation in place of its lease's stored one.
 fn totals_of_others(
     ledger: &Ledger,
-    assumed: &BTreeMap<&str, &Allocation>,
+    assumed: &BTreeMap<&LeaseNamespace, &Allocation>,
     requester: Requester<'_>,
 ) -> AllocationTotals {
     let mut totals = ledger.totals().clone();

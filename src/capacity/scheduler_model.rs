@@ -12,6 +12,7 @@ use super::{
     tests::node,
 };
 use crate::{
+    lease::LeaseNamespace,
     observed::node::Node,
     resources::{
         amounts::{Amounts, Resource, round_down, to_float},
@@ -52,7 +53,7 @@ struct ModelCluster {
     ledger: Ledger,
     /// Each node's size, and what is free of it.
     nodes: Vec<(Amounts, Amounts)>,
-    leases: Vec<(String, Allocation)>,
+    leases: Vec<(LeaseNamespace, Allocation)>,
     seed: TestRunner,
 }
 
@@ -155,8 +156,9 @@ fn whatever_is_admitted_finds_a_node_in_any_order_and_with_any_ties() {
                 ProjectedCluster::new(&cluster.ledger, &settings, Timestamp::UNIX_EPOCH, Requester::default());
             if projected.shortfalls(&allocation).is_empty() {
                 admitted += 1;
-                cluster.ledger.set_allocation(&admitted.to_string(), allocation.clone());
-                cluster.leases.push((admitted.to_string(), allocation));
+                let name = LeaseNamespace::from(admitted.to_string().as_str());
+                cluster.ledger.set_allocation(&name, allocation.clone());
+                cluster.leases.push((name, allocation));
             } else {
                 refused += 1;
             }

@@ -100,7 +100,7 @@ impl TestCluster {
             return Err(first.to_string());
         }
         self.serial += 1;
-        self.ledger.set_allocation(&self.serial.to_string(), demand.allocation(&gpus, &self.settings));
+        self.ledger.set_allocation(&self.serial.to_string().as_str().into(), demand.allocation(&gpus, &self.settings));
         Ok(gpus)
     }
 

@@ -7,7 +7,7 @@ use serde_json::Value;
 
 use crate::{
     base::{identity::ObjectIdentity, lenient},
-    lease::looks_like_namespace,
+    lease::LeaseNamespace,
     resources::amounts::{Amounts, Resource, to_float},
 };
 
@@ -32,7 +32,7 @@ pub(crate) struct MeasuredUsage {
     /// Each node's use, by name.
     pub nodes: BTreeMap<String, Amounts>,
     /// Each lease's use, by namespace.
-    pub leases: BTreeMap<String, Amounts>,
+    pub leases: BTreeMap<LeaseNamespace, Amounts>,
 }
 
 /// A suggested commit level for one resource, with the amounts that it rests on.
@@ -84,9 +84,9 @@ impl MeasuredUsage {
         }
         for pod in pods {
             let PodMetrics { metadata, containers } = lenient::read(pod);
-            if looks_like_namespace(&metadata.namespace) {
+            if let Some(namespace) = LeaseNamespace::parse(&metadata.namespace) {
                 let used: Amounts = containers.iter().map(|container| Amounts::read(&container.usage)).sum();
-                *measured.leases.entry(metadata.namespace).or_default() += used;
+                *measured.leases.entry(namespace).or_default() += used;
             }
         }
         measured
@@ -94,8 +94,8 @@ impl MeasuredUsage {
 
     /// Suggests commit levels, in quarters. `limits_of` gives the limits of the pods in a lease's namespace. Leases
     /// that were not measured are left out.
-    pub fn suggest(&self, limits_of: impl Fn(&str) -> Amounts) -> Vec<LevelSuggestion> {
-        let all_leased: Amounts = self.leases.keys().map(|namespace| limits_of(namespace)).sum();
+    pub fn suggest(&self, limits_of: impl Fn(&LeaseNamespace) -> Amounts) -> Vec<LevelSuggestion> {
+        let all_leased: Amounts = self.leases.keys().map(limits_of).sum();
         let all_used: Amounts = self.leases.values().copied().sum();
         let mut suggestions = Vec::new();
         for Caution { resource, margin, max_level } in CAUTIONS {

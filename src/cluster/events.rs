@@ -16,7 +16,7 @@ use super::{
 };
 use crate::{
     builder::object::Kind,
-    lease::dns::short_digest,
+    lease::{LeaseNamespace, dns::short_digest},
     observed::event::Event,
     record::{status::PendingEvent, tenancy::LeaseRecord},
 };
@@ -26,7 +26,7 @@ const MAX_EVENTS: usize = 5000;
 
 impl Cluster {
     /// Lists a namespace's events, oldest first.
-    pub async fn events(&self, namespace: &str) -> Result<Vec<Event>, KubeError> {
+    pub async fn events(&self, namespace: &LeaseNamespace) -> Result<Vec<Event>, KubeError> {
         let (items, _) =
             self.client.list(&ResourceType::EVENT.collection(Some(namespace)), &format!("limit={MAX_EVENTS}")).await?;
         let mut events: Vec<Event> = items.iter().map(Event::read).collect();
@@ -35,7 +35,7 @@ impl Cluster {
     }
 
     /// Streams a namespace's events: those so far, oldest first, and then each new one.
-    pub fn follow_events(&self, namespace: &str) -> impl Stream<Item = Result<Event, KubeError>> + use<> {
+    pub fn follow_events(&self, namespace: &LeaseNamespace) -> impl Stream<Item = Result<Event, KubeError>> + use<> {
         let api: Api<DynamicObject> =
             Api::namespaced_with(self.client.kube.clone(), namespace, &ResourceType::EVENT.dynamic());
         let mut listed = Vec::new();

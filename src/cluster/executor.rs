@@ -19,6 +19,7 @@ use super::{
 use crate::{
     base::json::at,
     builder::{Object, object::Kind},
+    lease::LeaseNamespace,
     observed::node::Node,
     plan::{
         operation::{Action, CreateMethod, Existing, Graph, PatchedField, Propagation, Subject},
@@ -49,7 +50,7 @@ enum Progress {
 impl Cluster {
     /// Runs the operations of the lease in `namespace`, and gives those that were tried. It goes as far as the graph
     /// allows: a wait, a recreate or an error holds back only what comes after it.
-    pub async fn execute<'a>(&self, namespace: &str, graph: &'a Graph) -> Vec<Attempt<'a>> {
+    pub async fn execute<'a>(&self, namespace: &LeaseNamespace, graph: &'a Graph) -> Vec<Attempt<'a>> {
         let mut not_started: Vec<_> = graph.operations().iter().enumerate().collect();
         let mut running = FuturesUnordered::new();
         let mut done = HashSet::new();
@@ -76,7 +77,7 @@ impl Cluster {
     }
 
     /// Sends the request that `action` stands for, if there is one.
-    async fn perform(&self, namespace: &str, action: &Action) -> Result<Progress, KubeError> {
+    async fn perform(&self, namespace: &LeaseNamespace, action: &Action) -> Result<Progress, KubeError> {
         match action {
             Action::Create { object, method: CreateMethod::Plain } => self.create_object(namespace, object).await?,
             Action::Create { object, method: CreateMethod::ServerSideApply } | Action::Update(object) => {
@@ -106,13 +107,13 @@ impl Cluster {
         Ok(Progress::Done)
     }
 
-    async fn create_object(&self, namespace: &str, object: &Object) -> Result<(), KubeError> {
+    async fn create_object(&self, namespace: &LeaseNamespace, object: &Object) -> Result<(), KubeError> {
         let written = self.client.create(&self.collection(namespace, object.kind), &object.body).await?;
         self.index.put(WatchSource::Objects(object.kind), &written, Origin::Write);
         Ok(())
     }
 
-    async fn apply_object(&self, namespace: &str, object: &Object) -> Result<(), KubeError> {
+    async fn apply_object(&self, namespace: &LeaseNamespace, object: &Object) -> Result<(), KubeError> {
         let path = self.collection(namespace, object.kind).join(&object.name);
         let written = self.client.apply(&path, &object.body).await?;
         self.index.put(WatchSource::Objects(object.kind), &written, Origin::Write);
@@ -121,7 +122,7 @@ impl Cluster {
 
     async fn delete_object(
         &self,
-        namespace: &str,
+        namespace: &LeaseNamespace,
         target: &Existing,
         propagation: Propagation,
     ) -> Result<(), KubeError> {
@@ -131,7 +132,12 @@ impl Cluster {
         Ok(())
     }
 
-    async fn patch_fields(&self, namespace: &str, target: &Existing, fields: &[PatchedField]) -> Result<(), KubeError> {
+    async fn patch_fields(
+        &self,
+        namespace: &LeaseNamespace,
+        target: &Existing,
+        fields: &[PatchedField],
+    ) -> Result<(), KubeError> {
         let (source, path) = self.locate(namespace, target);
         let fields: Vec<_> = fields.iter().map(|field| (field.pointer, &field.value)).collect();
         let patched = self.client.patch_if_uid(&path, &target.uid, &fields).await?;
@@ -140,7 +146,7 @@ impl Cluster {
     }
 
     /// Makes us the manager of the fields that the Go provider has set on `target`.
-    async fn take_over_fields(&self, namespace: &str, target: &Existing) -> Result<(), KubeError> {
+    async fn take_over_fields(&self, namespace: &LeaseNamespace, target: &Existing) -> Result<(), KubeError> {
         let (_, path) = self.locate(namespace, target);
         // An empty patch reads it, with the managed fields that the index drops.
         let live = self.client.patch_if_uid(&path, &target.uid, &[]).await?;
@@ -152,7 +158,7 @@ impl Cluster {
     /// Sends a strategic merge patch to a pod, or to one of its subresources.
     async fn patch_pod(
         &self,
-        namespace: &str,
+        namespace: &LeaseNamespace,
         pod: &Existing,
         subresource: Option<&str>,
         patch: Value,
@@ -169,7 +175,7 @@ impl Cluster {
 
     /// Makes an existing claim another lease's, in one write.
     pub async fn reassign(&self, claim: &Object) -> Result<(), KubeError> {
-        let path = self.collection("", claim.kind).join(&claim.name);
+        let path = ResourceType::from(claim.kind).collection(Some(&self.manifest_namespace)).join(&claim.name);
         // With none, the lease's own plan makes it.
         let Some(live) = self.client.get(&path).await? else { return Ok(()) };
         let fields =
@@ -190,19 +196,19 @@ impl Cluster {
     }
 
     /// The path of the objects of `kind` that belong to the lease in `namespace`.
-    fn collection(&self, namespace: &str, kind: Kind) -> ApiPath {
+    fn collection(&self, namespace: &LeaseNamespace, kind: Kind) -> ApiPath {
         let scope = if kind == Kind::Namespace {
             None
         } else if kind.is_akash_resource() {
             Some(&*self.manifest_namespace)
         } else {
-            Some(namespace)
+            Some(namespace.as_str())
         };
         ResourceType::from(kind).collection(scope)
     }
 
     /// The watch that sees an object, and the object's path.
-    fn locate(&self, namespace: &str, Existing { subject, name, .. }: &Existing) -> (WatchSource, ApiPath) {
+    fn locate(&self, namespace: &LeaseNamespace, Existing { subject, name, .. }: &Existing) -> (WatchSource, ApiPath) {
         let records = Some(&*self.manifest_namespace);
         let (source, collection) = match *subject {
             Subject::Object(kind) => (WatchSource::Objects(kind), self.collection(namespace, kind)),

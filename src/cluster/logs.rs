@@ -4,6 +4,7 @@ use futures::{AsyncBufReadExt, AsyncReadExt, Stream, stream};
 use kube::{api::LogParams, core::Request};
 
 use super::{client::KubeError, handle::Cluster};
+use crate::lease::LeaseNamespace;
 
 /// The longest line that is read at once. A longer one comes in pieces, so that no container can make us hold more.
 const MAX_LINE_BYTES: u64 = 16 << 10;
@@ -22,7 +23,7 @@ impl Cluster {
     /// Streams the output of a pod's container, without the line endings.
     pub async fn logs(
         &self,
-        namespace: &str,
+        namespace: &LeaseNamespace,
         pod: &str,
         container: &str,
         options: LogOptions,

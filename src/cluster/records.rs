@@ -15,6 +15,7 @@ use crate::{
     builder::object::Kind,
     capacity::reservation::LedgerReservation,
     intake::change::RecordChange,
+    lease::LeaseNamespace,
     record::{reservation::ReservationSpec, revision::record_metadata, status::TenancyStatus, tenancy::LeaseRecord},
 };
 
@@ -93,7 +94,7 @@ impl Cluster {
     }
 
     /// Reads one lease's record past the watch, after a write whose outcome is unknown.
-    pub async fn refresh_record(&self, namespace: &str) -> Result<(), KubeError> {
+    pub async fn refresh_record(&self, namespace: &LeaseNamespace) -> Result<(), KubeError> {
         if let Some(tenancy) = self.client.get(&self.tenancies().join(namespace)).await? {
             self.note_tenancy(&tenancy);
         }

@@ -20,6 +20,7 @@ use crate::{
         write::unavailable,
     },
     intake::{admission::Admission, change::RecordChange},
+    lease::LeaseNamespace,
     record::{
         tenancy::LeaseRecord,
         tuning::{LevelChange, StoredTuning},
@@ -84,7 +85,7 @@ impl TuningController {
     }
 
     /// Moves one lease to the new levels, or back if the change is being aborted.
-    async fn move_lease(&self, namespace: String, tuning: Arc<StoredTuning>) -> Result<(), Rejection> {
+    async fn move_lease(&self, namespace: LeaseNamespace, tuning: Arc<StoredTuning>) -> Result<(), Rejection> {
         let decision = self.reader.compute({
             let index = self.cluster.index.clone();
             let tuning = tuning.clone();
@@ -110,7 +111,12 @@ impl TuningController {
 }
 
 /// Decides one lease's move, and takes the room that it needs while the ledger is locked.
-fn decide_move(index: &Arc<Index>, namespace: &str, level_change: &LevelChange, settings: &Settings) -> MoveDecision {
+fn decide_move(
+    index: &Arc<Index>,
+    namespace: &LeaseNamespace,
+    level_change: &LevelChange,
+    settings: &Settings,
+) -> MoveDecision {
     let observed = index.lease(namespace);
     let Some(record) = observed.readable_record() else { return MoveDecision::Skip };
     let mut ledger = index.ledger();

@@ -8,6 +8,8 @@ use std::{
 
 use tokio::sync::Notify;
 
+use crate::lease::LeaseNamespace;
+
 /// The work queue of the lease controller. The index adds to it.
 #[derive(Default)]
 pub(crate) struct Queue {
@@ -19,8 +21,8 @@ pub(crate) struct Queue {
 struct Waiting {
     /// Whether it takes leases. Only a leader has a use for the queue.
     is_open: bool,
-    order: VecDeque<(String, Instant)>,
-    members: HashSet<String>,
+    order: VecDeque<(LeaseNamespace, Instant)>,
+    members: HashSet<LeaseNamespace>,
 }
 
 impl Queue {
@@ -34,10 +36,10 @@ impl Queue {
     }
 
     /// Adds a lease by its namespace, unless it is waiting already.
-    pub fn add(&self, lease: &str) {
+    pub fn add(&self, lease: &LeaseNamespace) {
         let mut state = self.state();
-        if state.is_open && state.members.insert(lease.into()) {
-            state.order.push_back((lease.into(), Instant::now()));
+        if state.is_open && state.members.insert(lease.clone()) {
+            state.order.push_back((lease.clone(), Instant::now()));
             self.added.notify_one();
         }
     }
@@ -47,7 +49,7 @@ impl Queue {
     }
 
     /// Waits for the next lease, and gives it with the time at which it was added.
-    pub async fn next(&self) -> (String, Instant) {
+    pub async fn next(&self) -> (LeaseNamespace, Instant) {
         loop {
             {
                 let mut state = self.state();

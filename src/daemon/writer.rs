@@ -19,7 +19,7 @@ use crate::{
     cluster::{Cluster, election::Contact},
     fleet::command::ReleaseCommand,
     intake::{migration::Movable, request::LeaseRequest},
-    lease::{LeaseId, OrderId},
+    lease::{LeaseId, LeaseNamespace, OrderId},
     record::reservation::{self, ReservationSpec},
     tuning::command::TuningCommand,
 };
@@ -47,7 +47,7 @@ impl Writer {
 
     /// Stores a request about a lease.
     pub async fn submit(&self, request: LeaseRequest) -> Result<Accepted, Rejection> {
-        let namespace = request.lease.namespace();
+        let namespace = LeaseNamespace::of(&request.lease);
         let Written::Lease(accepted) = self.write(Write::Lease(request.into())).await? else { return Err(mismatch()) };
         catch_up(|| {
             let observed = self.reader.index().lease(&namespace);

@@ -11,7 +11,7 @@ use crate::{
     base::{json::put, request_id::new_request_id, time::add_duration},
     builder::{Builder, labels, object::Kind},
     cluster::client::{ApiPath, KubeError, ResourceType},
-    lease::LeaseId,
+    lease::{LeaseId, LeaseNamespace},
     manifest::Group,
     observed::pod::Pod,
     settings::Settings,
@@ -33,7 +33,7 @@ pub(super) struct ProbeNamespaces<'a> {
     doctor: &'a Doctor<'a>,
     image: &'a str,
     /// The namespace that has a lease's policies.
-    pub lease: String,
+    pub lease: LeaseNamespace,
     /// The namespace that has no policies.
     pub other: String,
 }
@@ -57,12 +57,7 @@ impl<'a> ProbeNamespaces<'a> {
     /// Names the namespaces of a new run, whose pods will run `image`.
     pub fn new(doctor: &'a Doctor<'a>, image: &'a str) -> Self {
         let run: String = new_request_id().chars().take(8).collect();
-        Self {
-            doctor,
-            image,
-            lease: format!("leasehold-doctor-{run}-lease"),
-            other: format!("leasehold-doctor-{run}-other"),
-        }
+        Self { doctor, image, lease: LeaseNamespace::of_probe(&run), other: format!("leasehold-doctor-{run}-other") }
     }
 
     /// Creates both namespaces. The first and its policies are the builder's, under a name that is no lease's.
@@ -140,7 +135,7 @@ impl<'a> ProbeNamespaces<'a> {
             for namespace in client.list_all(&namespaces(), PROBE_LABEL).await? {
                 let metadata = objects::metadata_of(&namespace);
                 let name = metadata.name.unwrap_or_default();
-                let is_own = name == self.lease || name == self.other;
+                let is_own = name == self.lease.as_str() || name == self.other;
                 let is_abandoned = metadata
                     .creation_timestamp
                     .is_some_and(|created| add_duration(created.0, ABANDONED_AFTER) < Timestamp::now());

@@ -11,7 +11,11 @@ use super::{
     limits::StreamSlots,
     state::Gateway,
 };
-use crate::{lease::LeaseId, observed::lease::Observed, record::tenancy::DesiredState};
+use crate::{
+    lease::{LeaseId, LeaseNamespace},
+    observed::lease::Observed,
+    record::tenancy::DesiredState,
+};
 
 /// The part of a lease's id that a request names. The owner is the caller, and the provider is this daemon.
 #[derive(Clone, Copy, Deserialize)]
@@ -24,7 +28,7 @@ pub(super) struct LeaseSequence {
 /// A caller's authorized access to one lease, for one scope. The lease need not exist.
 pub(super) struct LeaseAccess {
     pub caller: Caller,
-    pub namespace: String,
+    pub namespace: LeaseNamespace,
     pub services: AllowedServices,
 }
 
@@ -52,7 +56,7 @@ impl Gateway {
         let id = format!("{}/{dseq}/{gseq}/{oseq}/{}", caller.owner, self.chain.provider);
         let lease: LeaseId = id.parse().map_err(GatewayError::bad_request)?;
         let services = caller.grants.for_lease(scope, &lease)?;
-        Ok(LeaseAccess { caller, namespace: lease.namespace(), services })
+        Ok(LeaseAccess { caller, namespace: LeaseNamespace::of(&lease), services })
     }
 
     /// Checks that the caller's grants have `scope` for one of its deployments.

@@ -140,7 +140,7 @@ impl Gateway {
         let words: Vec<&str> = command.words.iter().map(String::as_str).collect();
         self.kube.exec(&access.namespace, &pod.name, &words, &command.attach_params()).await.map_err(|error| {
             // Only the code is logged, as the message may quote the command.
-            tracing::warn!(lease = access.namespace, code = error.code(), "cannot start a tenant's shell");
+            tracing::warn!(lease = access.namespace.as_str(), code = error.code(), "cannot start a tenant's shell");
             frame(FAILURE, &[])
         })
     }

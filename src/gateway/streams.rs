@@ -20,6 +20,7 @@ use crate::{
         Reader,
         logs::{LogLines, LogReader},
     },
+    lease::LeaseNamespace,
     observed::{event::Event, lease::Observed, redaction::Redactor},
     status::summary,
 };
@@ -137,7 +138,7 @@ fn json_line(json: &Value) -> Message {
 }
 
 /// The events that a namespace has when the stream is first polled.
-fn past_events(reader: Reader, namespace: String) -> BoxStream<'static, Result<Event, KubeError>> {
+fn past_events(reader: Reader, namespace: LeaseNamespace) -> BoxStream<'static, Result<Event, KubeError>> {
     let listed = async move { reader.events(&namespace).await.map(|events| stream::iter(events).map(Ok)) };
     stream::once(listed).try_flatten().boxed()
 }
@@ -145,7 +146,7 @@ fn past_events(reader: Reader, namespace: String) -> BoxStream<'static, Result<E
 /// Decides which of a lease's events one caller sees.
 struct EventFilter {
     reader: Reader,
-    namespace: String,
+    namespace: LeaseNamespace,
     services: AllowedServices,
     sees_whole_lease: bool,
 }

@@ -14,6 +14,7 @@ use crate::{
         lease_allocation,
         ledger::Ledger,
     },
+    lease::LeaseNamespace,
     manifest::service::Service,
     observed::lease::Observed,
     record::{
@@ -188,14 +189,14 @@ impl Admission<'_> {
     /// The room that the lease takes once it has `spec`, which wants `revision`.
     pub fn allocation(&self, spec: &TenancySpec, revision: &Revision) -> Allocation {
         let services: Vec<_> = revision.services().collect();
-        let claims = self.ledger.claims_of(&spec.lease.namespace());
+        let claims = self.ledger.claims_of(&LeaseNamespace::of(&spec.lease));
         lease_allocation::with_spec(self.observed, Some(spec), &services, claims, self.settings)
     }
 
     /// The cluster as this lease finds it, if it asks for `allocation`.
     fn projected(&self, spec: &TenancySpec, allocation: &Allocation) -> ProjectedCluster<'_> {
         let requester = Requester {
-            namespace: Some(&spec.lease.namespace()),
+            namespace: Some(&LeaseNamespace::of(&spec.lease)),
             order: allocation.order.as_deref(),
             allocation: Some(allocation),
         };

@@ -222,6 +222,7 @@ mod tests {
     use crate::{
         capacity::{lease_allocation, ledger::Ledger, ledger_object::LedgerObject, tests::node},
         intake::request::LeaseCommand,
+        lease::LeaseNamespace,
         observed::node::Node,
         simulator::instant::{World, sdl},
     };
@@ -261,7 +262,7 @@ mod tests {
         let mut world = World::new(&[]);
         world.deploy(&services("old")).unwrap();
         let mut ledger = Ledger::default();
-        let namespace = world.id.namespace();
+        let namespace = LeaseNamespace::of(&world.id);
         let size = json!({"cpu": cpus.to_string(), "memory": "1Ti"});
         ledger.set_object("node", Some(LedgerObject::Node(Node::read(&node("node", &size, &Value::Null)).into())));
         ledger.set_allocation(

@@ -14,7 +14,7 @@ use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha224, Sha256};
 use uuid::Uuid;
 
-use crate::base::diagnostic::quote;
+use crate::base::{diagnostic::quote, text_type::text_type};
 
 /// What every account address starts with, before its `1`.
 const ADDRESS_PREFIX: &str = "akash";
@@ -225,7 +225,7 @@ impl LeaseId {
 
     /// The Kubernetes namespace that holds the lease's workloads.
     pub fn namespace(&self) -> String {
-        BASE32_HEX_LOWER.encode(&Sha224::digest(self.to_string()))
+        LeaseNamespace::of(self).into()
     }
 
     /// The host generated for `service` under the ingress `domain`.
@@ -252,9 +252,33 @@ pub(crate) fn looks_generated(host: &str, domain: &str) -> bool {
     label.is_some_and(|label| is_base32(label, GENERATED_LABEL_CHARS))
 }
 
-/// Whether `name` has the form of some lease's namespace.
-pub(crate) fn looks_like_namespace(name: &str) -> bool {
-    is_base32(name, NAMESPACE_CHARS)
+text_type! {
+    /// The name of a lease's namespace, which stands for the lease inside the cluster.
+    pub(crate) struct LeaseNamespace;
+}
+
+impl LeaseNamespace {
+    /// The namespace that holds the workloads of `lease`.
+    pub fn of(lease: &LeaseId) -> Self {
+        Self(BASE32_HEX_LOWER.encode(&Sha224::digest(lease.to_string())))
+    }
+
+    /// Reads `name`, if it has the form of some lease's namespace.
+    pub fn parse(name: &str) -> Option<Self> {
+        is_base32(name, NAMESPACE_CHARS).then(|| Self(name.into()))
+    }
+
+    /// The namespace that stands in for a lease's in one `run` of the doctor. It does not [`parse`](Self::parse), so a
+    /// daemon leaves it alone.
+    pub fn of_probe(run: &str) -> Self {
+        Self(format!("leasehold-doctor-{run}-lease"))
+    }
+}
+
+impl From<LeaseNamespace> for String {
+    fn from(namespace: LeaseNamespace) -> Self {
+        namespace.0
+    }
 }
 
 fn is_base32(text: &str, length: usize) -> bool {

@@ -68,7 +68,7 @@ impl PodCall {
         if !service.count_against_lease(connection, &claims.namespace) {
             return Err(MetadataError::OverLimit("connections"));
         }
-        let lease = service.leases.get(claims.namespace.as_str());
+        let lease = service.leases.get(&claims.namespace);
         let began = Instant::now();
         let pods = service.reader.index().lease(&claims.namespace).pods.len();
         if !lease.usage.admit_request(service.settings.rate_limit, pods, began.into_std()) {

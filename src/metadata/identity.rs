@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use tokio::time::{Instant, sleep};
 
 use super::{error::MetadataError, service::MetadataService, token::PodClaims};
-use crate::{lease::looks_like_namespace, net::bearer::bearer_token};
+use crate::net::bearer::bearer_token;
 
 /// How long a call is held while its pod is not in the index.
 pub(super) const UNKNOWN_POD_WAIT: Duration = Duration::from_secs(3);
@@ -27,11 +27,7 @@ impl MetadataService {
             .ok()
             .and_then(bearer_token)
             .ok_or(MetadataError::Unauthenticated("the Authorization header is not `Bearer TOKEN`"))?;
-        let claims = self.verifier.verify(token, Timestamp::now().as_second())?;
-        if !looks_like_namespace(&claims.namespace) {
-            return Err(MetadataError::Unauthenticated("the calling pod belongs to no lease"));
-        }
-        Ok(claims)
+        self.verifier.verify(token, Timestamp::now().as_second())
     }
 
     /// Identifies a pod that shows no token, if the operator allows that. It waits for the pod to reach the index.
@@ -57,7 +53,7 @@ impl MetadataService {
         Err(MetadataError::NotYet("this address is not known to be that of exactly one pod"))
     }
 
-    /// The claims that a token of the only pod at `source` would make, with no limit in time.
+    /// The claims that a token of the only pod at `source` would make.
     fn claims_of_address(&self, source: IpAddr) -> Option<PodClaims> {
         let index = self.reader.index();
         let (namespace, pod) = index.only_pod_at(source)?;
@@ -65,6 +61,6 @@ impl MetadataService {
         if !index.sync_state.borrow().unsynced.is_empty() {
             return None;
         }
-        Some(PodClaims { namespace, pod: pod.name.clone(), uid: pod.uid.clone(), issued: 0, expires: i64::MAX })
+        Some(PodClaims { namespace, pod: pod.name.clone(), uid: pod.uid.clone(), issued: 0 })
     }
 }

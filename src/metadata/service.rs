@@ -13,7 +13,9 @@ use super::{
     snapshot::ServedLease,
     token::TokenVerifier,
 };
-use crate::{daemon::reader::Reader, net::limits::CallerTable, settings::metadata::MetadataSettings};
+use crate::{
+    daemon::reader::Reader, lease::LeaseNamespace, net::limits::CallerTable, settings::metadata::MetadataSettings,
+};
 
 /// How long an answer that is over a limit is delayed, so that a flood slows itself down.
 pub(super) const PENALTY: Duration = Duration::from_millis(500);
@@ -24,7 +26,7 @@ pub(super) struct MetadataService {
     pub settings: MetadataSettings,
     pub verifier: TokenVerifier,
     /// The leases whose pods have called, by namespace.
-    pub leases: CallerTable<String, ServedLease>,
+    pub leases: CallerTable<LeaseNamespace, ServedLease>,
     /// The addresses of strangers: callers that have not shown a lease.
     sources: CallerTable<IpAddr, UnknownSource>,
 }
@@ -59,7 +61,7 @@ impl MetadataService {
 
     /// Counts a connection against a lease, unless it counts against one already. Returns false if that is over its
     /// limit.
-    pub fn count_against_lease(&self, connection: &PodConnection, namespace: &str) -> bool {
+    pub fn count_against_lease(&self, connection: &PodConnection, namespace: &LeaseNamespace) -> bool {
         if !connection.has_lease() {
             let pods = self.reader.index().lease(namespace).pods.len();
             if let Some(slot) = self.leases.get(namespace).usage.admit_connection(self.settings.max_connections, pods) {

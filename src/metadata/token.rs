@@ -18,7 +18,7 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::{error::MetadataError, signing_key::ClusterKey};
-use crate::builder::metadata::AUDIENCE;
+use crate::{builder::metadata::AUDIENCE, lease::LeaseNamespace};
 
 const MAX_TOKEN_BYTES: usize = 8 << 10;
 /// How far the API server's clock may be ahead of ours.
@@ -27,14 +27,23 @@ const LEEWAY_SECONDS: i64 = 60;
 /// reached only after days of renewals.
 const MAX_CACHED_TOKENS: usize = 20_000;
 
-/// What a verified token says. Times are Unix seconds.
+/// What a token with a good signature says. Times are Unix seconds.
+#[derive(Clone)]
+struct TokenClaims {
+    issued: i64,
+    expires: i64,
+    /// The pod that it is bound to, if that is in a lease's namespace.
+    pod: Option<Arc<PodClaims>>,
+}
+
+/// What a verified token says of a lease's pod.
 #[derive(Debug, PartialEq, Eq)]
 pub(super) struct PodClaims {
-    pub namespace: String,
+    pub namespace: LeaseNamespace,
     pub pod: String,
     pub uid: String,
+    /// When the token was issued, in Unix seconds.
     pub issued: i64,
-    pub expires: i64,
 }
 
 /// The part of a token's header that names its key.
@@ -80,7 +89,7 @@ pub(super) struct TokenVerifier(RwLock<VerifierState>);
 #[derive(Default)]
 struct VerifierState {
     keys: Arc<Vec<ClusterKey>>,
-    verified: HashMap<Box<str>, Arc<PodClaims>>,
+    verified: HashMap<Box<str>, TokenClaims>,
 }
 
 impl TokenVerifier {
@@ -98,7 +107,8 @@ impl TokenVerifier {
         true
     }
 
-    /// Returns a token's claims, if the cluster has signed it for this service and it is valid at `now`.
+    /// Returns a token's claims, if the cluster has signed it for this service, it is valid at `now`, and its
+    /// pod is a lease's.
     pub fn verify(&self, token: &str, now: i64) -> Result<Arc<PodClaims>, MetadataError> {
         let claims = self.signed_claims(token)?;
         if now >= claims.expires {
@@ -107,11 +117,11 @@ impl TokenVerifier {
         if claims.issued > now + LEEWAY_SECONDS {
             return Err(MetadataError::Unauthenticated("the token is not valid yet"));
         }
-        Ok(claims)
+        claims.pod.ok_or(MetadataError::Unauthenticated("the calling pod belongs to no lease"))
     }
 
-    /// Makes every check of a token but those of its times, unless it has passed them before.
-    fn signed_claims(&self, token: &str) -> Result<Arc<PodClaims>, MetadataError> {
+    /// Makes every check of a token but those of its times and its lease, unless it has passed them before.
+    fn signed_claims(&self, token: &str) -> Result<TokenClaims, MetadataError> {
         let keys = {
             let state = self.0.read().unwrap_or_else(PoisonError::into_inner);
             if let Some(claims) = state.verified.get(token) {
@@ -122,13 +132,13 @@ impl TokenVerifier {
         if keys.is_empty() {
             return Err(MetadataError::NotYet("the provider has not read the cluster's signing keys yet"));
         }
-        let claims = Arc::new(read_claims(token, &keys)?);
+        let claims = read_claims(token, &keys)?;
         self.remember(token, &claims, &keys);
         Ok(claims)
     }
 
     /// Caches a token that one of `keys` has signed.
-    fn remember(&self, token: &str, claims: &Arc<PodClaims>, keys: &Arc<Vec<ClusterKey>>) {
+    fn remember(&self, token: &str, claims: &TokenClaims, keys: &Arc<Vec<ClusterKey>>) {
         let mut state = self.0.write().unwrap_or_else(PoisonError::into_inner);
         if state.verified.len() >= MAX_CACHED_TOKENS {
             state.verified.clear();
@@ -141,7 +151,7 @@ impl TokenVerifier {
 }
 
 /// Checks a token's signature, its audience and that it is bound to a pod, in that order.
-fn read_claims(token: &str, keys: &[ClusterKey]) -> Result<PodClaims, MetadataError> {
+fn read_claims(token: &str, keys: &[ClusterKey]) -> Result<TokenClaims, MetadataError> {
     let payload = signed_payload(token, keys)
         .ok_or(MetadataError::Unauthenticated("the token was not signed by this cluster"))?;
     if !is_for_this_service(&payload) {
@@ -149,13 +159,9 @@ fn read_claims(token: &str, keys: &[ClusterKey]) -> Result<PodClaims, MetadataEr
     }
     let PodPayload { iat, exp, binding } = PodPayload::deserialize(&payload)
         .map_err(|_| MetadataError::Unauthenticated("the token is not bound to a pod"))?;
-    Ok(PodClaims {
-        namespace: binding.namespace,
-        pod: binding.pod.name,
-        uid: binding.pod.uid,
-        issued: iat,
-        expires: exp,
-    })
+    let pod = LeaseNamespace::parse(&binding.namespace)
+        .map(|namespace| Arc::new(PodClaims { namespace, pod: binding.pod.name, uid: binding.pod.uid, issued: iat }));
+    Ok(TokenClaims { issued: iat, expires: exp, pod })
 }
 
 /// The payload of a token, if the key that its header names has signed it.
@@ -196,6 +202,7 @@ mod tests {
     use serde_json::json;
 
     use super::*;
+    use crate::lease::LeaseId;
 
     /// Makes a key set, and a token signed with its key that is valid from 1000 to 2000.
     fn signed() -> (Value, String) {
@@ -204,7 +211,7 @@ mod tests {
         let pkcs8 = EcdsaKeyPair::generate_pkcs8(algorithm, &random).unwrap();
         let pair = EcdsaKeyPair::from_pkcs8(algorithm, pkcs8.as_ref(), &random).unwrap();
         let [x, y] = [1..33, 33..65].map(|range| BASE64URL_NOPAD.encode(&pair.public_key().as_ref()[range]));
-        let payload = json!({"aud": [AUDIENCE], "iat": 1000, "exp": 2000, "kubernetes.io": {"namespace": "n", "pod": {"name": "p", "uid": "u"}}});
+        let payload = json!({"aud": [AUDIENCE], "iat": 1000, "exp": 2000, "kubernetes.io": {"namespace": LeaseId::example().namespace(), "pod": {"name": "p", "uid": "u"}}});
         let message = [json!({"alg": "ES256", "kid": "k"}), payload]
             .map(|part| BASE64URL_NOPAD.encode(part.to_string().as_bytes()))
             .join(".");

@@ -5,7 +5,9 @@ use std::collections::HashMap;
 use jiff::Timestamp;
 use serde_json::Value;
 
-use crate::{builder::object::ObjectKey, rollout::analysis::MeasurementResult, settings::Settings};
+use crate::{
+    builder::object::ObjectKey, lease::LeaseNamespace, rollout::analysis::MeasurementResult, settings::Settings,
+};
 
 /// What a plan depends on besides the lease itself.
 #[derive(Clone)]
@@ -14,7 +16,7 @@ pub(crate) struct PlanContext<'a> {
     /// The `type` and `data` of the operator's pull secret.
     pub pull_secret: Option<&'a Value>,
     /// Gives the namespace of the lease that holds a hostname or a leased-IP port.
-    pub claim_holder: &'a (dyn Fn(&ObjectKey) -> Option<String> + Sync),
+    pub claim_holder: &'a (dyn Fn(&ObjectKey) -> Option<LeaseNamespace> + Sync),
     pub now: Timestamp,
     /// The earliest time that a timeout may count from: since when we have seen and reached the cluster without a break.
     pub timeouts_start_at: Timestamp,
@@ -35,7 +37,7 @@ impl<'a> PlanContext<'a> {
         now: Timestamp,
         settings: &'a Settings,
         pull_secret: Option<&'a Value>,
-        holder: &'a (dyn Fn(&ObjectKey) -> Option<String> + Sync),
+        holder: &'a (dyn Fn(&ObjectKey) -> Option<LeaseNamespace> + Sync),
     ) -> Self {
         Self {
             settings,

@@ -12,7 +12,7 @@ use crate::{
         object::{Kind, ObjectKey},
         service::{ADDRESS_ANNOTATION, SHARING_ANNOTATION},
     },
-    lease::dns::short_digest,
+    lease::{LeaseNamespace, dns::short_digest},
     observed::{
         lease::Observed,
         object::APPLIED_ANNOTATION,
@@ -149,10 +149,10 @@ fn ask_for_recorded_address(service: &mut Object, record: &LeaseRecord) {
 }
 
 /// Whether `object` is, or needs, a claim that a lease other than the one in `namespace` holds.
-fn is_withheld(object: &Object, namespace: &str, context: &PlanContext<'_>) -> bool {
+fn is_withheld(object: &Object, namespace: &LeaseNamespace, context: &PlanContext<'_>) -> bool {
     let own_key = object.key();
     let claim @ (kind, _) = object.claim.as_ref().unwrap_or(&own_key);
-    kind.is_exclusive() && (context.claim_holder)(claim).is_some_and(|holder| holder != namespace)
+    kind.is_exclusive() && (context.claim_holder)(claim).is_some_and(|holder| holder != *namespace)
 }
 
 /// Keeps the first object of each kind and name.

@@ -89,7 +89,7 @@ pub(super) fn delete_lost_routes(
     let Some(((_, namespace), _)) = observed.namespace() else { return deleted };
     let is_lost = |key: &ObjectKey, live: &LiveObject| {
         let holder = claims::needed_by(key, live).and_then(|claim| (context.claim_holder)(&claim));
-        holder.is_some_and(|holder| holder != *namespace)
+        holder.is_some_and(|holder| holder.as_str() != namespace)
     };
     for (key, live) in observed.of_kind(|kind| !kind.is_akash_resource()) {
         if (live.is_ours || observed.is_adopted()) && !live.deleting && (withheld.contains(key) || is_lost(key, live)) {

@@ -6,7 +6,10 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{handled_requests::HandledRequests, position::Position, versioned::Versioned};
-use crate::settings::commit::{CommitLevel, CommitLevels};
+use crate::{
+    lease::LeaseNamespace,
+    settings::commit::{CommitLevel, CommitLevels},
+};
 
 /// The name of the only `Tuning`, which is in the manifests namespace.
 pub(crate) const TUNING_NAME: &str = "commit-levels";
@@ -134,7 +137,7 @@ pub(crate) struct LevelChange {
     pub position: Position,
     /// The namespaces of the leases that halted it. A resume goes on without them.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub excused: Vec<String>,
+    pub excused: Vec<LeaseNamespace>,
 }
 
 impl LevelChange {

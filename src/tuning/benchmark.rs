@@ -14,6 +14,7 @@ use crate::{
         ledger_object::LedgerObject,
         tests::{demand, node},
     },
+    lease::LeaseNamespace,
     observed::{lease::Observed, node::Node},
     record::tuning::TuningOptions,
     settings::Settings,
@@ -29,7 +30,7 @@ fn gpus(model: &str) -> Value {
 /// A cluster with ten leases a node.
 ///
 /// A quarter of the nodes have GPUs. A third of the leases have two services, and one in 100 waits for a node.
-fn cluster(nodes: usize) -> (Ledger, Vec<(String, Arc<Observed>)>) {
+fn cluster(nodes: usize) -> (Ledger, Vec<(LeaseNamespace, Arc<Observed>)>) {
     let mut ledger = Ledger::default();
     let mut leases = Vec::new();
     for n in 0..nodes {
@@ -51,7 +52,7 @@ fn cluster(nodes: usize) -> (Ledger, Vec<(String, Arc<Observed>)>) {
         for pod in world.observed.pods.values_mut() {
             Arc::make_mut(pod).usage.node = (n % 100 != 99).then(|| format!("node-{}", n % nodes));
         }
-        let namespace = world.id.namespace();
+        let namespace = LeaseNamespace::of(&world.id);
         ledger.set_allocation(
             &namespace,
             lease_allocation::of(&world.observed, ledger.claims_of(&namespace), &world.settings),

@@ -12,6 +12,7 @@ use super::{
 };
 use crate::{
     base::time::add_duration,
+    lease::LeaseNamespace,
     record::{position::Phase, tenancy::LeaseRecord, tuning::LevelChange},
     settings::Settings,
     steps::{Clock, GoalStatus},
@@ -26,7 +27,7 @@ pub(crate) enum DriverAction {
     /// Do nothing until the cluster changes or time passes.
     Wait,
     /// Move the leases in these namespaces, each as [`super::lease_move::next`] says.
-    MoveLeases(Vec<String>),
+    MoveLeases(Vec<LeaseNamespace>),
     /// Store this in place of the change.
     Store(Box<LevelChange>),
 }
@@ -56,7 +57,7 @@ pub(crate) fn halted_by_refusal(
     let reason = format!("lease {} is left as it is: {cause}", record.spec.lease);
     let mut halted = change.clone();
     halted.position = change.position.stopped(Phase::Halted, reason, now);
-    halted.excused.push(record.spec.lease.namespace());
+    halted.excused.push(LeaseNamespace::of(&record.spec.lease));
     halted
 }
 
@@ -64,7 +65,7 @@ pub(crate) fn halted_by_refusal(
 pub(crate) fn wave_members<'a>(
     change: &LevelChange,
     leases: &'a Leases,
-) -> Vec<(&'a String, &'a LeaseRecord, GoalStatus)> {
+) -> Vec<(&'a LeaseNamespace, &'a LeaseRecord, GoalStatus)> {
     let mut wave_members = Vec::new();
     for OpenLease { namespace, observed, record } in open_leases(leases) {
         if let Some(tuned) = moved_by(record, change)
@@ -111,7 +112,7 @@ fn fill_wave(change: &LevelChange, leases: &Leases, settings: &Settings, now: Ti
 
 /// A lease of the current wave that has failed, or that the wave waits for.
 struct UnwellLease<'a> {
-    namespace: &'a String,
+    namespace: &'a LeaseNamespace,
     /// The lease's id, and what is wrong with it.
     description: String,
 }
@@ -158,7 +159,7 @@ fn describe(leases: &[UnwellLease<'_>]) -> String {
 ///
 /// The abort is over when their pods have followed, or when the clock's patience runs out.
 fn move_back(change: &LevelChange, leases: &Leases, clock: &Clock) -> DriverAction {
-    let to_move_back: Vec<String> = open_leases(leases)
+    let to_move_back: Vec<LeaseNamespace> = open_leases(leases)
         .filter(|lease| must_move_back(lease.record, change))
         .map(|lease| lease.namespace.clone())
         .collect();

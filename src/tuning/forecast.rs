@@ -15,7 +15,7 @@ use crate::{
         ledger::Ledger,
         usage::{LevelSuggestion, MeasuredUsage},
     },
-    lease::LeaseId,
+    lease::{LeaseId, LeaseNamespace},
     observed::lease::Observed,
     resources::amounts::{Amounts, Resource, Unit, round_down, to_float},
     settings::{Settings, commit::CommitLevels},
@@ -109,7 +109,7 @@ impl ForecastQuery<'_> {
             misfits.push(format!("{displaced} replicas that are admitted or reserved would have no room"));
         }
 
-        let suggestions = self.usage.map(|usage| usage.suggest(|namespace: &str| total_limits(ledger, namespace)));
+        let suggestions = self.usage.map(|usage| usage.suggest(|namespace| total_limits(ledger, namespace)));
         Forecast {
             room,
             copies: self.sample.map(|sample| [before.copies(sample), after.copies(sample)]),
@@ -138,7 +138,7 @@ fn forecast_lease(observed: &Observed, effects: &[ServiceEffect<'_>]) -> Option<
 }
 
 /// Gives the lease's replicas in `ledger`, with a node or without, the requests that they have after `effects`.
-fn resize_allocation(ledger: &mut Ledger, namespace: &str, effects: &[ServiceEffect<'_>]) {
+fn resize_allocation(ledger: &mut Ledger, namespace: &LeaseNamespace, effects: &[ServiceEffect<'_>]) {
     let Some(mut allocation) = ledger.allocation(namespace).cloned() else { return };
     for effect in effects {
         let service = &effect.service.name;
@@ -154,7 +154,7 @@ fn resize_allocation(ledger: &mut Ledger, namespace: &str, effects: &[ServiceEff
 }
 
 /// The sum of the limits of a lease's pods.
-fn total_limits(ledger: &Ledger, namespace: &str) -> Amounts {
+fn total_limits(ledger: &Ledger, namespace: &LeaseNamespace) -> Amounts {
     ledger.allocation(namespace).iter().flat_map(|allocation| &allocation.pods).map(|pod| pod.limits).sum()
 }
 

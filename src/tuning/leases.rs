@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use crate::{
+    lease::LeaseNamespace,
     observed::lease::Observed,
     record::{
         status::RevisionState,
@@ -12,12 +13,12 @@ use crate::{
 };
 
 /// Every lease, with its namespace.
-pub(crate) type Leases = [(String, Arc<Observed>)];
+pub(crate) type Leases = [(LeaseNamespace, Arc<Observed>)];
 
 /// A lease that has a readable record, and is not closed.
 #[derive(Clone, Copy)]
 pub(super) struct OpenLease<'a> {
-    pub namespace: &'a String,
+    pub namespace: &'a LeaseNamespace,
     pub observed: &'a Observed,
     pub record: &'a LeaseRecord,
 }

@@ -14,6 +14,7 @@ use crate::{
     builder::object::Kind,
     capacity::{lease_allocation, ledger::Ledger, ledger_object::LedgerObject, tests::node},
     intake::{admission::Admission, request},
+    lease::LeaseNamespace,
     observed::{lease::Observed, node::Node, pod::Pod},
     record::{
         position::Phase,
@@ -59,8 +60,8 @@ impl Provider {
         Settings { commit: self.tuning.levels.over(self.flags.commit), ..self.flags.clone() }
     }
 
-    fn observed(&self) -> Vec<(String, Arc<Observed>)> {
-        self.leases.iter().map(|world| (world.id.namespace(), Arc::new(world.observed.clone()))).collect()
+    fn observed(&self) -> Vec<(LeaseNamespace, Arc<Observed>)> {
+        self.leases.iter().map(|world| (LeaseNamespace::of(&world.id), Arc::new(world.observed.clone()))).collect()
     }
 
     fn ledger(&self) -> Ledger {
@@ -121,7 +122,8 @@ impl Provider {
                 DriverAction::Store(next) => self.tuning.change = Some(*next),
                 DriverAction::MoveLeases(namespaces) => {
                     let ledger = self.ledger();
-                    let world = self.leases.iter_mut().find(|world| world.id.namespace() == namespaces[0]).unwrap();
+                    let world =
+                        self.leases.iter_mut().find(|world| LeaseNamespace::of(&world.id) == namespaces[0]).unwrap();
                     let admission = Admission { observed: &world.observed, ledger: &ledger, settings: &settings, now };
                     match lease_move::next(&admission, world.record(), &change) {
                         Ok((moved, _)) => world.store(&moved),

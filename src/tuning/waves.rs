@@ -10,6 +10,7 @@ use super::{
     leases::{Leases, moved_by, open_leases},
 };
 use crate::{
+    lease::LeaseNamespace,
     record::tuning::LevelChange,
     settings::Settings,
     steps::{self, StepKind},
@@ -41,7 +42,7 @@ pub(super) fn leases_to_move<'a>(
     leases: &'a Leases,
     settings: &Settings,
     now: Timestamp,
-) -> Vec<&'a String> {
+) -> Vec<&'a LeaseNamespace> {
     let goal = TuningGoal::new(settings, change.means);
     let mut queue = Vec::new();
     for lease in open_leases(leases) {

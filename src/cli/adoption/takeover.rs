@@ -23,6 +23,7 @@ use crate::{
         install::InstallError,
     },
     intake::change::RecordChange,
+    lease::LeaseNamespace,
     observed::lease::Observed,
     plan::context::PlanContext,
     settings::Settings,
@@ -92,7 +93,7 @@ impl Adopter {
         let mut reports: Vec<_> = adoptions.buffered(MAX_PARALLEL_LEASES).collect().await;
         for (name, observed) in self.cluster.index.leases() {
             let has_live_namespace = observed.namespace().is_some_and(|(_, namespace)| !namespace.deleting);
-            if observed.record.is_none() && has_live_namespace && !self.manifests.contains_key(&name) {
+            if observed.record.is_none() && has_live_namespace && !self.manifests.contains_key(name.as_str()) {
                 reports.push(AdoptionReport::new(&name, &observed).skipped(&SkipReason::NoManifest));
             }
         }
@@ -100,7 +101,8 @@ impl Adopter {
     }
 
     async fn adopt_lease(&self, name: &str, manifest: &Value, is_dry_run: bool) -> AdoptionReport {
-        let observed = self.cluster.index.lease(name);
+        let observed =
+            LeaseNamespace::parse(name).map(|namespace| self.cluster.index.lease(&namespace)).unwrap_or_default();
         let mut report = AdoptionReport::new(name, &observed);
         if observed.unreadable().is_some() {
             return report.skipped(&SkipReason::UnreadableRecord { message: summary::message(&observed) });
@@ -142,12 +144,13 @@ impl Adopter {
         handbacks.buffered(MAX_PARALLEL_LEASES).collect().await
     }
 
-    async fn hand_back_lease(&self, name: &str, observed: &Observed, is_dry_run: bool) -> AdoptionReport {
+    async fn hand_back_lease(&self, name: &LeaseNamespace, observed: &Observed, is_dry_run: bool) -> AdoptionReport {
         let mut report = AdoptionReport::new(name, observed);
-        let handback = match self.with_context(|context| handback::plan(observed, self.manifests.get(name), context)) {
-            Ok(handback) => handback,
-            Err(error) => return report.skipped(&SkipReason::CannotHandBack(error)),
-        };
+        let handback =
+            match self.with_context(|context| handback::plan(observed, self.manifests.get(name.as_str()), context)) {
+                Ok(handback) => handback,
+                Err(error) => return report.skipped(&SkipReason::CannotHandBack(error)),
+            };
         if handback.graph.is_empty() {
             return report.already_done();
         }

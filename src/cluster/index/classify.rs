@@ -12,7 +12,7 @@ use crate::{
     builder::object::Kind,
     capacity::{ledger_object::LedgerObject, reservation::LedgerReservation},
     cluster::{environment::Discovered, source::WatchSource},
-    lease::looks_like_namespace,
+    lease::LeaseNamespace,
     observed::{
         lease::{Observed, StoredRevision},
         metadata::labelled_lease,
@@ -27,7 +27,7 @@ use crate::{
 /// An object in the compact form that the index keeps.
 pub(super) enum Classified {
     /// It belongs to the lease with this namespace.
-    Lease(String, LeaseEntry),
+    Lease(LeaseNamespace, LeaseEntry),
     /// It belongs to no lease, and adds to the settings, to the ledger, or to both.
     Cluster(Option<Discovered>, Option<LedgerObject>),
 }
@@ -48,7 +48,7 @@ pub(super) fn classify(
     settings: &Settings,
 ) -> Option<Classified> {
     let is_with_records = key.namespace == settings.manifest_namespace;
-    let Some(lease) = lease_of(source, key, object, is_with_records).filter(|lease| looks_like_namespace(lease)) else {
+    let Some(lease) = lease_of(source, key, object, is_with_records) else {
         return classify_cluster_wide(source, key, object, settings);
     };
     let entry = match source {
@@ -65,10 +65,17 @@ pub(super) fn classify(
 
 /// The namespace of the lease that an object would belong to. `is_with_records` says that it is in the manifests
 /// namespace.
-fn lease_of(source: WatchSource, key: &NamespacedName, object: &Value, is_with_records: bool) -> Option<String> {
-    let by_labels = || labelled_lease(object).map(|lease| lease.namespace());
+fn lease_of(
+    source: WatchSource,
+    key: &NamespacedName,
+    object: &Value,
+    is_with_records: bool,
+) -> Option<LeaseNamespace> {
+    let by_labels = || labelled_lease(object).map(|lease| LeaseNamespace::of(&lease));
     match source {
-        WatchSource::Tenancies | WatchSource::Objects(Kind::Namespace | Kind::Manifest) => Some(key.name.clone()),
+        WatchSource::Tenancies | WatchSource::Objects(Kind::Namespace | Kind::Manifest) => {
+            LeaseNamespace::parse(&key.name)
+        }
         WatchSource::Objects(Kind::Secret) if is_with_records => {
             if is_revision(object) {
                 by_labels()
@@ -77,7 +84,7 @@ fn lease_of(source: WatchSource, key: &NamespacedName, object: &Value, is_with_r
             }
         }
         WatchSource::Objects(kind) if kind.is_exclusive() => by_labels(),
-        WatchSource::Objects(_) => Some(key.namespace.clone()),
+        WatchSource::Objects(_) => LeaseNamespace::parse(&key.namespace),
         _ => None,
     }
 }

@@ -20,6 +20,7 @@ use crate::{
         environment::{Discovered, Environment},
         source::WatchSource,
     },
+    lease::LeaseNamespace,
     observed::lease::Observed,
 };
 
@@ -27,7 +28,7 @@ use crate::{
 #[derive(Default)]
 pub(super) struct Contents {
     /// Each lease, by its namespace.
-    pub leases: HashMap<String, Arc<Observed>>,
+    pub leases: HashMap<LeaseNamespace, Arc<Observed>>,
     tables: HashMap<WatchSource, SourceTable>,
     /// What the cluster adds to the settings, by the source and the name of the object that says it.
     pub discovered: BTreeMap<(WatchSource, String), Discovered>,
@@ -36,9 +37,9 @@ pub(super) struct Contents {
     pub host_users: HostUsers,
     pub pods: PodDirectory,
     /// The channel that wakes each lease's subscribers, by its namespace.
-    pub subscribers: HashMap<String, watch::Sender<()>>,
+    pub subscribers: HashMap<LeaseNamespace, watch::Sender<()>>,
     /// The leases changed under the lock that is held now.
-    pub changed: Vec<String>,
+    pub changed: Vec<LeaseNamespace>,
     pub ledger_backlog: LedgerBacklog,
 }
 
@@ -48,7 +49,7 @@ pub(super) struct LedgerBacklog {
     /// The supplies that have changed, by their key in the ledger. `None` removes one.
     pub supplies: HashMap<String, Option<LedgerObject>>,
     /// The namespaces of the leases whose allocation must be worked out again.
-    pub leases: HashSet<String>,
+    pub leases: HashSet<LeaseNamespace>,
     pub forgotten_assumptions: Vec<String>,
 }
 
@@ -85,8 +86,15 @@ impl Contents {
         }
     }
 
-    fn insert_in_lease(&mut self, lease: &str, source: WatchSource, name: &str, mut entry: LeaseEntry, origin: Origin) {
-        let observed = self.leases.entry(lease.into()).or_default();
+    fn insert_in_lease(
+        &mut self,
+        lease: &LeaseNamespace,
+        source: WatchSource,
+        name: &str,
+        mut entry: LeaseEntry,
+        origin: Origin,
+    ) {
+        let observed = self.leases.entry(lease.clone()).or_default();
         if let LeaseEntry::Object(kind, new) = &mut entry {
             let old = observed.objects.get(&(*kind, name.into()));
             new.settled = origin == Origin::Write || old.is_some_and(|old| old.settled && old.body == new.body);
@@ -133,21 +141,27 @@ impl Contents {
     }
 
     /// Makes a `change` to a lease's object of this source and name, and keeps what is derived from the lease in step.
-    fn change_lease(&mut self, lease: &str, source: WatchSource, name: &str, change: impl FnOnce(&mut Observed)) {
-        let observed = Arc::make_mut(self.leases.entry(lease.into()).or_default());
+    fn change_lease(
+        &mut self,
+        lease: &LeaseNamespace,
+        source: WatchSource,
+        name: &str,
+        change: impl FnOnce(&mut Observed),
+    ) {
+        let observed = Arc::make_mut(self.leases.entry(lease.clone()).or_default());
         let old_hosts = hosts_used(observed, source, name);
         change(observed);
-        let user = HostUser { source, lease: lease.into() };
+        let user = HostUser { source, lease: lease.clone() };
         self.host_users.replace(&user, &old_hosts, hosts_used(observed, source, name));
         if observed.is_empty() {
             self.leases.remove(lease);
         }
-        self.ledger_backlog.leases.insert(lease.into());
-        self.changed.push(lease.into());
+        self.ledger_backlog.leases.insert(lease.clone());
+        self.changed.push(lease.clone());
     }
 
     /// Marks an object as settled if it has the `body` that our write was answered with.
-    pub fn settle(&mut self, lease: &str, key: &ObjectKey, body: &str) {
+    pub fn settle(&mut self, lease: &LeaseNamespace, key: &ObjectKey, body: &str) {
         let live = self.leases.get_mut(lease).and_then(|observed| Arc::make_mut(observed).objects.get_mut(key));
         if let Some(live) = live.filter(|live| *live.body == *body) {
             Arc::make_mut(live).settled = true;

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeSet, HashMap};
 
-use crate::{cluster::source::WatchSource, observed::lease::Observed};
+use crate::{cluster::source::WatchSource, lease::LeaseNamespace, observed::lease::Observed};
 
 /// A lease that has a route for a host, or whose record names it.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
@@ -10,7 +10,7 @@ pub(super) struct HostUser {
     /// The source of the route or the record.
     pub source: WatchSource,
     /// The lease's namespace.
-    pub lease: String,
+    pub lease: LeaseNamespace,
 }
 
 /// The users of each host. Routes count, because a route outlives a lost ProviderHost.

@@ -9,6 +9,7 @@ use crate::{
         environment::{Discovered, SingletonRecord},
         source::WatchSource,
     },
+    lease::LeaseNamespace,
     observed::{hostnames::HostnameConflict, lease::Observed, metadata::labelled_lease, pod::Pod},
     record::{
         market::{MARKET_NAME, MarketSpec},
@@ -45,31 +46,31 @@ impl Index {
     }
 
     /// The namespace of the lease that holds a ProviderHost or a ProviderLeasedIP.
-    pub fn holder(&self, claim: &ObjectKey) -> Option<String> {
+    pub fn holder(&self, claim: &ObjectKey) -> Option<LeaseNamespace> {
         let (kind, name) = claim;
         self.read().row(WatchSource::Objects(*kind), &self.record_key(name))?.lease.clone()
     }
 
     /// The other leases that hold `host` or have a right to it. There are none if the lease in the namespace `own`
     /// holds it.
-    pub fn hostname_conflicts(&self, host: &str, own: &str) -> Vec<HostnameConflict> {
+    pub fn hostname_conflicts(&self, host: &str, own: &LeaseNamespace) -> Vec<HostnameConflict> {
         let claim = (Kind::ProviderHost, host.to_owned());
         match self.holder(&claim) {
-            Some(holder) if holder == own => Vec::new(),
+            Some(holder) if holder == *own => Vec::new(),
             Some(holder) => {
                 let lease = self.lease(&holder).objects.get(&claim).and_then(|live| labelled_lease(&live.json()));
                 lease.into_iter().map(|lease| HostnameConflict { lease, until: None }).collect()
             }
             None => {
                 let contents = self.read();
-                let others = contents.host_users.of(host).filter(|user| user.lease != own);
+                let others = contents.host_users.of(host).filter(|user| user.lease != *own);
                 others.filter_map(|user| conflict_with(user, contents.leases.get(&user.lease)?, host)).collect()
             }
         }
     }
 
     /// The live pod that has `address` and its lease's namespace, if there is exactly one.
-    pub fn only_pod_at(&self, address: IpAddr) -> Option<(String, Arc<Pod>)> {
+    pub fn only_pod_at(&self, address: IpAddr) -> Option<(LeaseNamespace, Arc<Pod>)> {
         let contents = self.read();
         let [(lease, uid)] = contents.pods.at(address) else { return None };
         let pod = contents.leases.get(lease)?.pods.values().find(|pod| pod.uid == *uid && pod.is_live())?;

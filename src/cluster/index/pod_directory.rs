@@ -6,7 +6,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use crate::observed::pod::Pod;
+use crate::{lease::LeaseNamespace, observed::pod::Pod};
 
 /// How long a deleted pod is remembered. It is longer than a token counts as too new for its pod to be known.
 const REMEMBER_GONE_FOR: Duration = Duration::from_mins(2);
@@ -15,7 +15,7 @@ const REMEMBER_GONE_FOR: Duration = Duration::from_mins(2);
 #[derive(Default)]
 pub(super) struct PodDirectory {
     /// The lease and the uid of each live pod.
-    by_address: HashMap<IpAddr, Vec<(String, String)>>,
+    by_address: HashMap<IpAddr, Vec<(LeaseNamespace, String)>>,
     gone: HashSet<String>,
     /// The uids in `gone` with the time that each went, oldest first.
     gone_in_order: VecDeque<(Instant, String)>,
@@ -23,7 +23,7 @@ pub(super) struct PodDirectory {
 
 impl PodDirectory {
     /// Notes that a pod of `lease` has appeared, changed, been replaced under the same name, or gone.
-    pub fn replace(&mut self, lease: &str, old: Option<&Pod>, new: Option<&Pod>) {
+    pub fn replace(&mut self, lease: &LeaseNamespace, old: Option<&Pod>, new: Option<&Pod>) {
         if let Some(old) = old
             && let Some(address) = old.ip
         {
@@ -37,7 +37,7 @@ impl PodDirectory {
             && new.is_live()
             && let Some(address) = new.ip
         {
-            self.by_address.entry(address).or_default().push((lease.into(), new.uid.clone()));
+            self.by_address.entry(address).or_default().push((lease.clone(), new.uid.clone()));
         }
         if let Some(old) = old.filter(|old| new.is_none_or(|new| new.uid != old.uid)) {
             self.gone.insert(old.uid.clone());
@@ -49,7 +49,7 @@ impl PodDirectory {
     }
 
     /// The lease and the uid of each live pod that has `address`.
-    pub fn at(&self, address: IpAddr) -> &[(String, String)] {
+    pub fn at(&self, address: IpAddr) -> &[(LeaseNamespace, String)] {
         self.by_address.get(&address).map_or(&[], Vec::as_slice)
     }
 

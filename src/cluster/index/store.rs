@@ -13,6 +13,7 @@ use super::{contents::Contents, versions::NamespacedName};
 use crate::{
     capacity::{lease_allocation, ledger::Ledger},
     cluster::{environment::Environment, source::WatchSource},
+    lease::LeaseNamespace,
     observed::lease::Observed,
     settings::Settings,
 };
@@ -37,11 +38,11 @@ pub(crate) struct Index {
     ledger: Mutex<Ledger>,
     pub sync_state: watch::Sender<SyncState>,
     /// The callback that gets the namespace of each lease that needs another look.
-    on_change: Box<dyn Fn(&str) + Send + Sync>,
+    on_change: Box<dyn Fn(&LeaseNamespace) + Send + Sync>,
 }
 
 impl Index {
-    pub fn new(settings: Settings, on_change: impl Fn(&str) + Send + Sync + 'static) -> Self {
+    pub fn new(settings: Settings, on_change: impl Fn(&LeaseNamespace) + Send + Sync + 'static) -> Self {
         let sync_state = SyncState {
             unsynced: WatchSource::all(&settings).into_iter().collect(),
             has_synced: false,
@@ -88,17 +89,17 @@ impl Index {
     }
 
     /// What is known of the lease in `namespace`. It is empty if nothing is.
-    pub fn lease(&self, namespace: &str) -> Arc<Observed> {
+    pub fn lease(&self, namespace: &LeaseNamespace) -> Arc<Observed> {
         self.read().leases.get(namespace).cloned().unwrap_or_default()
     }
 
     /// Every lease of which anything is known, with its namespace.
-    pub fn leases(&self) -> Vec<(String, Arc<Observed>)> {
+    pub fn leases(&self) -> Vec<(LeaseNamespace, Arc<Observed>)> {
         self.read().leases.iter().map(|(namespace, lease)| (namespace.clone(), lease.clone())).collect()
     }
 
     /// Gives a receiver that wakes whenever the lease changes.
-    pub fn subscribe(&self, namespace: &str) -> watch::Receiver<()> {
+    pub fn subscribe(&self, namespace: &LeaseNamespace) -> watch::Receiver<()> {
         if let Some(subscribers) = self.read().subscribers.get(namespace) {
             return subscribers.subscribe();
         }
@@ -106,7 +107,7 @@ impl Index {
         if contents.subscribers.len() > 2 * contents.leases.len() {
             contents.subscribers.retain(|_, subscribers| subscribers.receiver_count() > 0);
         }
-        contents.subscribers.entry(namespace.into()).or_default().subscribe()
+        contents.subscribers.entry(namespace.clone()).or_default().subscribe()
     }
 
     /// The settings in force: the operator's, with what was discovered in the cluster.

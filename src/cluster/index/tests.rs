@@ -9,7 +9,12 @@ use proptest::{collection::vec, prelude::*, test_runner::RngSeed};
 use serde_json::{Value, json};
 
 use super::{store::Index, versions::Origin};
-use crate::{builder::object::Kind, cluster::source::WatchSource, lease::LeaseId, settings::Settings};
+use crate::{
+    builder::object::Kind,
+    cluster::source::WatchSource,
+    lease::{LeaseId, LeaseNamespace},
+    settings::Settings,
+};
 
 const SERVICES: WatchSource = WatchSource::Objects(Kind::Service);
 const NAMES: [&str; 2] = ["web", "db"];
@@ -17,12 +22,12 @@ const NAMES: [&str; 2] = ["web", "db"];
 /// A Service whose uid is its version, so that a reader of the index can tell which version it has.
 fn service(name: &str, version: u64) -> Value {
     let version = version.to_string();
-    let namespace = LeaseId::example().namespace();
+    let namespace = LeaseNamespace::of(&LeaseId::example());
     json!({"metadata": {"namespace": namespace, "name": name, "uid": version, "resourceVersion": version}})
 }
 
 fn version_in(index: &Index, name: &str) -> Option<u64> {
-    let lease = index.lease(&LeaseId::example().namespace());
+    let lease = index.lease(&LeaseNamespace::of(&LeaseId::example()));
     lease.objects.get(&(Kind::Service, name.into())).map(|live| live.uid.parse().unwrap())
 }
 
@@ -230,7 +235,8 @@ fn a_list_from_a_restored_etcd_replaces_rows_with_higher_versions() {
 #[test]
 fn a_write_is_settled_by_its_reply_even_if_the_watch_was_first() {
     let index = empty_index();
-    let is_settled = || index.lease(&LeaseId::example().namespace()).objects[&(Kind::Service, "web".into())].settled;
+    let is_settled =
+        || index.lease(&LeaseNamespace::of(&LeaseId::example())).objects[&(Kind::Service, "web".into())].settled;
     index.put(SERVICES, &service("web", 1), Origin::Watch);
     assert!(!is_settled());
     index.put(SERVICES, &service("web", 1), Origin::Write);
@@ -242,11 +248,11 @@ fn a_lease_is_reported_when_it_changes_and_not_when_it_is_listed_again() {
     let reported = Arc::new(Mutex::new(Vec::new()));
     let index = Index::new(Settings::default(), {
         let reported = reported.clone();
-        move |lease| reported.lock().unwrap().push(lease.to_owned())
+        move |lease| reported.lock().unwrap().push(lease.clone())
     });
     list(&index, &[service("web", 1)], 1);
     list(&index, &[service("web", 1)], 1);
-    assert_eq!(*reported.lock().unwrap(), [LeaseId::example().namespace()]);
+    assert_eq!(*reported.lock().unwrap(), [LeaseNamespace::of(&LeaseId::example())]);
 
     index.delete(SERVICES, &service("web", 2));
     assert_eq!(reported.lock().unwrap().len(), 2);

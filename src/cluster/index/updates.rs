@@ -9,7 +9,7 @@ use super::{
     store::Index,
     versions::{NamespacedName, Origin},
 };
-use crate::{base::identity::ObjectIdentity, cluster::source::WatchSource};
+use crate::{base::identity::ObjectIdentity, cluster::source::WatchSource, lease::LeaseNamespace};
 
 /// The key and the resource version of an object.
 fn identify(object: &Value) -> (NamespacedName, u64) {
@@ -78,7 +78,7 @@ impl Index {
     }
 
     /// Notes that we have deleted an object, so that no plan deletes it again before the watch reports it gone.
-    pub(crate) fn mark_deleted(&self, lease: &str, source: WatchSource, name: &str, uid: &str) {
+    pub(crate) fn mark_deleted(&self, lease: &LeaseNamespace, source: WatchSource, name: &str, uid: &str) {
         let WatchSource::Objects(kind) = source else { return };
         self.edit(|contents| {
             let Some(observed) = contents.leases.get_mut(lease).map(Arc::make_mut) else { return };
@@ -89,7 +89,7 @@ impl Index {
             } else {
                 observed.revisions.retain(|_, stored| stored.uid != uid);
             }
-            contents.changed.push(lease.into());
+            contents.changed.push(lease.clone());
         });
     }
 }

@@ -2,6 +2,8 @@
 
 use std::collections::HashMap;
 
+use crate::lease::LeaseNamespace;
+
 /// How an object reached the index.
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Origin {
@@ -33,7 +35,7 @@ pub(super) struct SourceTable {
 /// What the index last heard of one object.
 pub(super) struct Row {
     /// The namespace of the lease that it belongs to. `None` if it belongs to the cluster as a whole.
-    pub lease: Option<String>,
+    pub lease: Option<LeaseNamespace>,
     pub version: u64,
     /// The listing that was the latest when the row was written.
     listing: u32,
@@ -41,7 +43,7 @@ pub(super) struct Row {
 }
 
 impl SourceTable {
-    pub fn insert(&mut self, key: NamespacedName, lease: Option<String>, version: u64, origin: Origin) {
+    pub fn insert(&mut self, key: NamespacedName, lease: Option<LeaseNamespace>, version: u64, origin: Origin) {
         self.rows.insert(key, Row { lease, version, listing: self.listing, origin });
     }
 

@@ -20,7 +20,7 @@ use crate::{
         index::{Index, Origin},
         source::WatchSource,
     },
-    lease::LeaseId,
+    lease::{LeaseId, LeaseNamespace},
     settings::Settings,
 };
 
@@ -28,7 +28,7 @@ const SERVICES: WatchSource = WatchSource::Objects(Kind::Service);
 const MOMENT: Duration = Duration::from_secs(1);
 
 fn service(name: &str) -> Value {
-    json!({"metadata": {"namespace": LeaseId::example().namespace(), "name": name}})
+    json!({"metadata": {"namespace": LeaseNamespace::of(&LeaseId::example()), "name": name}})
 }
 
 fn start_watching(api: &ApiServer) -> (Arc<Index>, Network) {
@@ -41,7 +41,7 @@ fn start_watching(api: &ApiServer) -> (Arc<Index>, Network) {
 }
 
 fn names(index: &Index) -> Vec<String> {
-    index.lease(&LeaseId::example().namespace()).objects.keys().map(|(_, name)| name.clone()).collect()
+    index.lease(&LeaseNamespace::of(&LeaseId::example())).objects.keys().map(|(_, name)| name.clone()).collect()
 }
 
 #[tokio::test(start_paused = true)]

@@ -13,6 +13,7 @@ use super::state::ReconcileState;
 use crate::{
     base::time::add_duration,
     daemon::{Daemon, metrics::Metrics, queue::Queue, reader::Reader},
+    lease::LeaseNamespace,
 };
 
 /// How long reconciles in flight get to finish at shutdown.
@@ -32,13 +33,13 @@ pub(super) struct Dispatcher {
 struct Workers {
     tasks: JoinSet<ReconcileState>,
     /// The lease that each task is reconciling.
-    leases: HashMap<task::Id, String>,
+    leases: HashMap<task::Id, LeaseNamespace>,
     /// The leases that are being reconciled, each with whether it has changed meanwhile.
-    running: HashMap<String, bool>,
+    running: HashMap<LeaseNamespace, bool>,
     /// The state of each lease that is not being reconciled.
-    states: HashMap<String, ReconcileState>,
+    states: HashMap<LeaseNamespace, ReconcileState>,
     /// The leases that have asked to be queued again, soonest first.
-    timers: BTreeSet<(Timestamp, String)>,
+    timers: BTreeSet<(Timestamp, LeaseNamespace)>,
 }
 
 impl Dispatcher {
@@ -48,7 +49,7 @@ impl Dispatcher {
 
     /// Queues every lease, and then calls `reconcile` for each that comes off the queue, until shutdown.
     /// Dropping the future, as losing the lead does, stops every worker.
-    pub async fn run<Work>(&self, reconcile: impl Fn(String, ReconcileState) -> Work)
+    pub async fn run<Work>(&self, reconcile: impl Fn(LeaseNamespace, ReconcileState) -> Work)
     where
         Work: Future<Output = ReconcileState> + Send + 'static,
     {
@@ -116,8 +117,12 @@ impl Workers {
     }
 
     /// Starts a worker for `lease`. If it has one, notes that it needs another look afterwards.
-    fn start<Work>(&mut self, reconcile: impl Fn(String, ReconcileState) -> Work, lease: String, term_began: Timestamp)
-    where
+    fn start<Work>(
+        &mut self,
+        reconcile: impl Fn(LeaseNamespace, ReconcileState) -> Work,
+        lease: LeaseNamespace,
+        term_began: Timestamp,
+    ) where
         Work: Future<Output = ReconcileState> + Send + 'static,
     {
         if let Some(has_changed) = self.running.get_mut(&lease) {

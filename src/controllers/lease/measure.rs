@@ -12,6 +12,7 @@ use serde_json::Value;
 use crate::{
     cluster::client::KubeClient,
     daemon::{Daemon, queue::Queue},
+    lease::LeaseNamespace,
     net::http_client::HttpClient,
     rollout::{
         analysis::{self, MeasurementResult},
@@ -54,13 +55,13 @@ impl Measurer {
     }
 
     /// Starts the `wanted` measurements that are new, and forgets those that are no longer wanted.
-    pub fn start(&self, measurements: &Measurements, namespace: &str, wanted: &[Measurement]) {
+    pub fn start(&self, measurements: &Measurements, namespace: &LeaseNamespace, wanted: &[Measurement]) {
         let mut known = measurements.lock();
         known.retain(|id, _| wanted.iter().any(|measurement| measurement.id == *id));
         for measurement in wanted {
             if !known.contains_key(&measurement.id) {
                 known.insert(measurement.id.clone(), None);
-                tokio::spawn(self.clone().take(measurement.clone(), namespace.to_owned(), measurements.clone()));
+                tokio::spawn(self.clone().take(measurement.clone(), namespace.clone(), measurements.clone()));
             }
         }
     }
@@ -68,7 +69,7 @@ impl Measurer {
     async fn take(
         self,
         Measurement { id, target: subject }: Measurement,
-        namespace: String,
+        namespace: LeaseNamespace,
         measurements: Measurements,
     ) {
         let result = match subject {
@@ -92,7 +93,7 @@ impl Measurer {
     /// The HTTP status that a pod answers with, if it answers in time. The error is the API server's own status code.
     async fn http_status(
         &self,
-        namespace: &str,
+        namespace: &LeaseNamespace,
         pod: &str,
         port: u16,
         path: &str,

@@ -15,9 +15,12 @@ use std::sync::Arc;
 use dispatch::Dispatcher;
 use reconcile::Reconciler;
 
-use crate::daemon::{
-    Daemon,
-    supervisor::{Controller, RunsOn},
+use crate::{
+    daemon::{
+        Daemon,
+        supervisor::{Controller, RunsOn},
+    },
+    lease::LeaseNamespace,
 };
 
 /// Reconciles each lease whenever it changes, and when its last plan asked for another look.
@@ -39,7 +42,7 @@ impl Controller for LeaseController {
     const STOPS_AT_SHUTDOWN: bool = false;
 
     async fn run(&self) {
-        let reconcile = |namespace: String, state| {
+        let reconcile = |namespace: LeaseNamespace, state| {
             let reconciler = self.reconciler.clone();
             async move { reconciler.reconcile(&namespace, state).await }
         };

@@ -16,6 +16,7 @@ use crate::{
     base::time::add_duration,
     cluster::{Cluster, client::KubeError, executor::Attempt},
     daemon::{Daemon, metrics::Metrics},
+    lease::LeaseNamespace,
     net::backoff::Backoff,
     observed::{lease::Observed, redaction::Redactor},
     plan::{context::PlanContext, operation::Action, planner, result::Plan},
@@ -56,8 +57,8 @@ impl Reconciler {
     }
 
     /// Takes the lease in `namespace` as far towards its record as it can go now, and gives its state for the next time.
-    #[tracing::instrument(skip_all, fields(lease = namespace))]
-    pub async fn reconcile(&self, namespace: &str, mut state: ReconcileState) -> ReconcileState {
+    #[tracing::instrument(skip_all, fields(lease = namespace.as_str()))]
+    pub async fn reconcile(&self, namespace: &LeaseNamespace, mut state: ReconcileState) -> ReconcileState {
         let index = &self.cluster.index;
         let observed = index.lease(namespace);
         let generation = observed.readable_record().map_or(0, |record| record.generation);
@@ -109,7 +110,7 @@ impl Reconciler {
     /// Executes `plan`, and writes the status that results.
     async fn carry_out(
         &self,
-        namespace: &str,
+        namespace: &LeaseNamespace,
         observed: &Observed,
         plan: &Plan,
         context: &PlanContext<'_>,

@@ -6,6 +6,7 @@ use futures::{StreamExt, TryStreamExt};
 
 use crate::{
     cluster::{Cluster, client::KubeError, logs::LogOptions},
+    lease::LeaseNamespace,
     observed::lease::Observed,
     plan::{context::PlanContext, fault::RevisionFault, result::Plan},
     record::{
@@ -32,7 +33,7 @@ impl StatusWriter<'_> {
     /// `None` if the Events show that the revision has not failed after all.
     pub async fn failure_details(
         &self,
-        namespace: &str,
+        namespace: &LeaseNamespace,
         fault: &RevisionFault,
         observed: &Observed,
     ) -> Result<Option<RevisionFailure>, KubeError> {
@@ -48,7 +49,7 @@ impl StatusWriter<'_> {
     }
 
     /// A container's last lines. A failure is worth recording even if its node gives no logs, so an error gives none.
-    async fn last_log_lines(&self, namespace: &str, pod: &str, container: &str) -> Vec<String> {
+    async fn last_log_lines(&self, namespace: &LeaseNamespace, pod: &str, container: &str) -> Vec<String> {
         let options = LogOptions { tail: KEPT_LOG_LINES.try_into().ok(), ..LogOptions::default() };
         let read = async {
             let lines = self.cluster.logs(namespace, pod, container, options).await?;
@@ -65,7 +66,7 @@ impl StatusWriter<'_> {
         context: &PlanContext<'_>,
         outcome: ReconcileOutcome,
     ) -> Result<(), KubeError> {
-        let observed = self.cluster.index.lease(&record.spec.lease.namespace());
+        let observed = self.cluster.index.lease(&LeaseNamespace::of(&record.spec.lease));
         let status = conditions::next(record, &observed, plan, outcome, context);
         if status == record.status {
             return self.publish_events(record).await;

@@ -31,7 +31,7 @@ use crate::{
         writer::Writer,
     },
     intake::admission::no_room,
-    lease::{LeaseId, OrderId},
+    lease::{LeaseId, LeaseNamespace, OrderId},
     manifest::{
         group_spec::GroupSpec,
         money::{Coins, Decimal},
@@ -240,7 +240,7 @@ impl MarketWorld for LiveWorld<'_> {
 
     fn observation(&self, lease: &LeaseId) -> Option<LeaseObservation> {
         let timeouts_start_at = self.market.reader.timeouts_start_at()?;
-        let observed = self.market.reader.index().lease(&lease.namespace());
+        let observed = self.market.reader.index().lease(&LeaseNamespace::of(lease));
         Some((summary::presence(&observed), timeouts_start_at))
     }
 

@@ -42,6 +42,7 @@ use crate::{
         leadership,
         write::Accepted,
     },
+    lease::LeaseNamespace,
 };
 
 const MOMENT: Duration = Duration::from_secs(1);
@@ -147,7 +148,7 @@ async fn a_follower_answers_once_its_own_index_shows_the_write() {
     pair.api.end_watches();
     settle().await;
     pair.follower.daemon.writer.submit(deploy(1, 1)).await.unwrap();
-    assert!(pair.follower.daemon.cluster.index.lease(&lease(1).namespace()).readable_record().is_some());
+    assert!(pair.follower.daemon.cluster.index.lease(&LeaseNamespace::of(&lease(1))).readable_record().is_some());
 }
 
 #[tokio::test(start_paused = true)]

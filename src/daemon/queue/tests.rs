@@ -11,14 +11,14 @@ fn open_queue() -> Queue {
 }
 
 fn drain(queue: &Queue) -> Vec<String> {
-    std::iter::from_fn(|| queue.next().now_or_never()).map(|(lease, _)| lease).collect()
+    std::iter::from_fn(|| queue.next().now_or_never()).map(|(lease, _)| lease.into()).collect()
 }
 
 #[test]
 fn a_lease_that_is_added_again_keeps_its_one_place() {
     let queue = open_queue();
     for lease in ["b", "a", "b", "c", "a"] {
-        queue.add(lease);
+        queue.add(&lease.into());
     }
     assert_eq!(queue.len(), 3);
     assert_eq!(drain(&queue), ["b", "a", "c"]);
@@ -28,7 +28,7 @@ fn a_lease_that_is_added_again_keeps_its_one_place() {
 fn a_lease_that_was_taken_can_be_added_again() {
     let queue = open_queue();
     for _ in 0..2 {
-        queue.add("a");
+        queue.add(&"a".into());
         assert_eq!(drain(&queue), ["a"]);
     }
 }
@@ -36,13 +36,13 @@ fn a_lease_that_was_taken_can_be_added_again() {
 #[test]
 fn a_closed_queue_holds_nothing() {
     let queue = open_queue();
-    queue.add("a");
+    queue.add(&"a".into());
     queue.set_open(false);
-    queue.add("b");
+    queue.add(&"b".into());
     assert_eq!(queue.len(), 0);
 
     queue.set_open(true);
-    queue.add("a");
+    queue.add(&"a".into());
     assert_eq!(drain(&queue), ["a"]);
 }
 
@@ -52,6 +52,6 @@ fn a_reader_that_waits_gets_the_next_lease_although_another_has_given_up() {
     assert!(queue.next().now_or_never().is_none());
     let mut waiting = Box::pin(queue.next());
     assert!(waiting.as_mut().now_or_never().is_none());
-    queue.add("a");
-    assert_eq!(waiting.now_or_never().unwrap().0, "a");
+    queue.add(&"a".into());
+    assert_eq!(waiting.now_or_never().unwrap().0.as_str(), "a");
 }

@@ -6,17 +6,18 @@ use serde_json::Value;
 use super::Reader;
 use crate::{
     cluster::client::{ApiPath, KubeError},
+    lease::LeaseNamespace,
     observed::event::Event,
 };
 
 impl Reader {
     /// The Events in a lease's namespace, oldest first.
-    pub async fn events(&self, namespace: &str) -> Result<Vec<Event>, KubeError> {
+    pub async fn events(&self, namespace: &LeaseNamespace) -> Result<Vec<Event>, KubeError> {
         self.cluster.events(namespace).await
     }
 
     /// The Events in a lease's namespace, and then each new one.
-    pub fn follow_events(&self, namespace: &str) -> impl Stream<Item = Result<Event, KubeError>> + use<> {
+    pub fn follow_events(&self, namespace: &LeaseNamespace) -> impl Stream<Item = Result<Event, KubeError>> + use<> {
         self.cluster.follow_events(namespace)
     }
 

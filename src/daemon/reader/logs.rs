@@ -12,6 +12,7 @@ use super::Reader;
 use crate::{
     base::rejection::Rejection,
     cluster::{client::KubeError, logs::LogOptions},
+    lease::LeaseNamespace,
     observed::{lease::Observed, pod::Pod},
     status::summary::LeaseState,
 };
@@ -32,7 +33,7 @@ pub(crate) type LogLines = BoxStream<'static, Result<LogLine, KubeError>>;
 /// A request for the logs of one lease.
 pub(crate) struct LogReader {
     pub reader: Reader,
-    pub namespace: String,
+    pub namespace: LeaseNamespace,
     /// The services to read. Empty means all.
     pub services: Vec<String>,
     pub options: LogOptions,

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::Reader;
 use crate::{
     base::rejection::{Rejection, not_found},
-    lease::{LeaseId, looks_like_namespace},
+    lease::{LeaseId, LeaseNamespace},
     observed::lease::Observed,
     status::summary::{self, LeaseState},
 };
@@ -23,7 +23,7 @@ impl Reader {
     }
 
     /// The namespace and the observed state of the one lease in the cluster that `name` stands for.
-    pub async fn find(&self, name: &str) -> Result<(String, Arc<Observed>), Rejection> {
+    pub async fn find(&self, name: &str) -> Result<(LeaseNamespace, Arc<Observed>), Rejection> {
         self.wait_until_synced().await?;
         let name = name.trim();
         let mut found = if let Ok(dseq) = name.parse::<u64>() {
@@ -31,7 +31,10 @@ impl Reader {
             leases.retain(|(_, observed)| observed.id().is_some_and(|id| id.dseq() == dseq));
             leases
         } else {
-            let namespace = if looks_like_namespace(name) { name.to_owned() } else { parse_id(name)?.namespace() };
+            let namespace = match LeaseNamespace::parse(name) {
+                Some(namespace) => namespace,
+                None => LeaseNamespace::of(&parse_id(name)?),
+            };
             let observed = self.index().lease(&namespace);
             vec![(namespace, observed)]
         };
@@ -52,7 +55,7 @@ impl Reader {
 
     /// The leases that are open on chain and of which the cluster has nothing.
     pub fn awaiting_manifests(&self) -> Vec<LeaseId> {
-        let is_unknown = |id: &&LeaseId| LeaseState::observed(&self.index().lease(&id.namespace())).is_none();
+        let is_unknown = |id: &&LeaseId| LeaseState::observed(&self.index().lease(&LeaseNamespace::of(id))).is_none();
         self.chain_view().leases.keys().filter(is_unknown).cloned().collect()
     }
 }

@@ -16,6 +16,7 @@ use crate::{
         preview::{self, Preview},
         request::LeaseRequest,
     },
+    lease::LeaseNamespace,
     observed::lease::Observed,
     plan::context::PlanContext,
     settings::Settings,
@@ -60,7 +61,7 @@ impl Reader {
         settings: &Settings,
         on_admitted: impl FnOnce(&mut Ledger, Allocation),
     ) -> Result<DecidedRequest, Rejection> {
-        let namespace = request.lease.namespace();
+        let namespace = LeaseNamespace::of(&request.lease);
         let now = Timestamp::now();
         let observed = self.index().lease(&namespace);
         let hostname_conflicts = &|host: &str| self.index().hostname_conflicts(host, &namespace);

@@ -6,6 +6,7 @@ use crate::{
     base::request_id::new_request_id,
     capacity::{allocation::Allocation, ledger::Ledger, ledger_object::LedgerObject},
     cluster::{client::KubeError, index::Index},
+    lease::LeaseNamespace,
 };
 
 /// A write whose answer was lost may still land, and the watch then reports it within this time.
@@ -26,7 +27,12 @@ impl AssumedAllocation {
     }
 
     /// Takes the room that the lease in `namespace` is about to need.
-    pub fn for_lease(index: Arc<Index>, ledger: &mut Ledger, namespace: &str, allocation: Allocation) -> Self {
+    pub fn for_lease(
+        index: Arc<Index>,
+        ledger: &mut Ledger,
+        namespace: &LeaseNamespace,
+        allocation: Allocation,
+    ) -> Self {
         let assumed = Self::new(index);
         ledger.assume(&assumed.key, namespace, allocation);
         assumed

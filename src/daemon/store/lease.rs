@@ -17,7 +17,7 @@ use crate::{
         migration::{self, Movable},
         request::LeaseRequest,
     },
-    lease::LeaseId,
+    lease::{LeaseId, LeaseNamespace},
 };
 
 impl Store {
@@ -40,7 +40,7 @@ impl Store {
             let written = assumed::keep_during(assumed, self.cluster.store(&change, old)).await;
             if written.is_err() {
                 // The write may have gone through, or another may have been first.
-                let _ = self.cluster.refresh_record(&request.lease.namespace()).await;
+                let _ = self.cluster.refresh_record(&LeaseNamespace::of(&request.lease)).await;
             }
             written.map_err(|error| self.write_failure(&error))?
         };
@@ -65,7 +65,12 @@ impl Store {
             .compute(move |reader, settings| {
                 let mut assumed = None;
                 let decided = reader.decide(&request, settings, |ledger, allocation| {
-                    assumed = Some(AssumedAllocation::for_lease(index, ledger, &request.lease.namespace(), allocation));
+                    assumed = Some(AssumedAllocation::for_lease(
+                        index,
+                        ledger,
+                        &LeaseNamespace::of(&request.lease),
+                        allocation,
+                    ));
                 })?;
                 Ok((decided, assumed))
             })
@@ -80,7 +85,7 @@ impl Store {
         names: &[String],
     ) -> Result<(), Rejection> {
         let index = self.reader.index();
-        let observed = index.lease(&lease.namespace());
+        let observed = index.lease(&LeaseNamespace::of(lease));
         let holder = |key: &_| index.holder(key).map(|namespace| index.lease(&namespace));
         let moves = migration::moves(&observed, what, names, &index.environment().settings, &holder)?;
 

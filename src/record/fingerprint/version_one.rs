@@ -13,7 +13,7 @@ use crate::{
         placement::storage_class_label,
         resources::{millicores, quantity},
     },
-    lease::LeaseId,
+    lease::{LeaseId, LeaseNamespace},
     manifest::policy::Spread,
 };
 
@@ -26,7 +26,7 @@ pub(super) fn template(lease: &LeaseId, pod: &PodFields<'_>) -> Value {
         })
     });
     let mut template = compact(json!({
-        "metadata": {"labels": labels::selector(&lease.namespace(), pod.name)},
+        "metadata": {"labels": labels::selector(&LeaseNamespace::of(lease), pod.name)},
         "spec": {
             "affinity": {"nodeAffinity": {
                 "requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": node_selector_terms(pod)},

@@ -7,6 +7,7 @@ use crate::{
     builder::{Object, object::Kind},
     cluster::{client::KubeError, index::Origin, source::WatchSource},
     intake::change::RecordChange,
+    lease::LeaseNamespace,
     plan::{
         operation::{Action, CreateMethod, Existing, PatchedField, Propagation, Subject},
         ranks,
@@ -119,7 +120,12 @@ impl Daemon {
     }
 
     /// Sends the request that `action` stands for, as the real executor does.
-    pub(super) fn perform(&self, wire: &mut Wire, namespace: &str, action: &Action) -> Result<Progress, KubeError> {
+    pub(super) fn perform(
+        &self,
+        wire: &mut Wire,
+        namespace: &LeaseNamespace,
+        action: &Action,
+    ) -> Result<Progress, KubeError> {
         match action {
             Action::Create { object, method } => self.write_object(wire, namespace, object, *method)?,
             Action::Update(object) => self.write_object(wire, namespace, object, CreateMethod::ServerSideApply)?,
@@ -156,7 +162,7 @@ impl Daemon {
     fn write_object(
         &self,
         wire: &mut Wire,
-        namespace: &str,
+        namespace: &LeaseNamespace,
         object: &Object,
         method: CreateMethod,
     ) -> Result<(), KubeError> {
@@ -172,7 +178,7 @@ impl Daemon {
     fn patch_fields(
         &self,
         wire: &mut Wire,
-        namespace: &str,
+        namespace: &LeaseNamespace,
         existing: &Existing,
         fields: &[PatchedField],
     ) -> Result<(), KubeError> {
@@ -190,7 +196,7 @@ impl Daemon {
     fn delete(
         &self,
         wire: &mut Wire,
-        namespace: &str,
+        namespace: &LeaseNamespace,
         existing: &Existing,
         propagation: Propagation,
     ) -> Result<(), KubeError> {

@@ -16,7 +16,7 @@ use crate::{
         preview::{self, Preview},
         request::LeaseRequest,
     },
-    lease::LeaseId,
+    lease::{LeaseId, LeaseNamespace},
     plan::context::PlanContext,
     simulator::{model::Place, tenant_file::HOST},
 };
@@ -30,7 +30,7 @@ pub struct Answer {
 
 impl Daemon {
     fn decide(&self, wire: &Wire, request: &LeaseRequest) -> Result<RecordChange, Rejection> {
-        let namespace = request.lease.namespace();
+        let namespace = LeaseNamespace::of(&request.lease);
         let observed = self.index.lease(&namespace);
         let environment = self.index.environment();
         let settings = &environment.settings;
@@ -50,7 +50,7 @@ impl Daemon {
             Ok(change) => change,
             Err(rejection) => return Answer { change: None, reply: Err(rejection) },
         };
-        let namespace = request.lease.namespace();
+        let namespace = LeaseNamespace::of(&request.lease);
         let observed = self.index.lease(&namespace);
         let old = observed.readable_record();
         let stored =
@@ -67,14 +67,14 @@ impl Daemon {
     /// What `plan` would say of a request.
     pub fn preview(&self, wire: &Wire, request: &LeaseRequest) -> Result<(RecordChange, Preview), Rejection> {
         let change = self.decide(wire, request)?;
-        let observed = self.index.lease(&request.lease.namespace());
+        let observed = self.index.lease(&LeaseNamespace::of(&request.lease));
         let preview = self.with_context(wire, |context| preview::preview(&observed, &change, context));
         Ok((change, preview))
     }
 
     /// Adopts a lease as `leasehold adopt` does, and says whether its record is stored.
     pub fn adopt(&self, wire: &mut Wire, lease: &LeaseId, manifest: &Value) -> bool {
-        let observed = self.index.lease(&lease.namespace());
+        let observed = self.index.lease(&LeaseNamespace::of(lease));
         if observed.record.is_some() {
             return true;
         }
@@ -86,7 +86,7 @@ impl Daemon {
 
     /// Moves [`HOST`] to `destination`.
     pub fn migrate_host(&self, wire: &mut Wire, destination: &LeaseId) -> Result<(), Rejection> {
-        let observed = self.index.lease(&destination.namespace());
+        let observed = self.index.lease(&LeaseNamespace::of(destination));
         let holder = |claim: &_| self.index.holder(claim).map(|holder| self.index.lease(&holder));
         let settings = &self.index.environment().settings;
         let moves = migration::moves(&observed, Movable::Hostnames, &[HOST.into()], settings, &holder)?;

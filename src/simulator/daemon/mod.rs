@@ -19,6 +19,7 @@ use reconcile::{Planned, ReconcileState};
 use super::model::{Cluster, api_server::WatchEvent};
 use crate::{
     cluster::index::{Index, Origin},
+    lease::LeaseNamespace,
     settings::Settings,
 };
 
@@ -27,8 +28,8 @@ pub struct Daemon {
     pub index: Index,
     pub started: Timestamp,
     /// The namespaces of the leases that need another look.
-    queue: Arc<Mutex<BTreeSet<String>>>,
-    states: BTreeMap<String, ReconcileState>,
+    queue: Arc<Mutex<BTreeSet<LeaseNamespace>>>,
+    states: BTreeMap<LeaseNamespace, ReconcileState>,
     /// The plans that have been made and not yet acted on.
     planned: Vec<Planned>,
 }
@@ -36,10 +37,10 @@ pub struct Daemon {
 impl Daemon {
     /// Starts a daemon, whose index has listed everything in `cluster`.
     pub fn start(settings: Settings, cluster: &mut Cluster) -> Self {
-        let queue = Arc::<Mutex<BTreeSet<String>>>::default();
+        let queue = Arc::<Mutex<BTreeSet<LeaseNamespace>>>::default();
         let changed = queue.clone();
         let index = Index::new(settings, move |lease| {
-            changed.lock().unwrap().insert(lease.to_owned());
+            changed.lock().unwrap().insert(lease.clone());
         });
         for (source, object) in cluster.list_everything() {
             index.put(source, &object, Origin::List);

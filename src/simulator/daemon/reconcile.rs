@@ -9,6 +9,7 @@ use super::{Daemon, Wire, executor::Progress};
 use crate::{
     base::time::add_duration,
     cluster::{client::KubeError, index::Environment, source::WatchSource},
+    lease::LeaseNamespace,
     observed::{event::Event, lease::Observed},
     plan::{context::PlanContext, fault::RevisionFault, operation::Action, planner, result::Plan},
     record::{
@@ -35,7 +36,7 @@ pub(super) struct ReconcileState {
 
 /// A plan, with what it was made from.
 pub(super) struct Planned {
-    namespace: String,
+    namespace: LeaseNamespace,
     observed: Arc<Observed>,
     environment: Arc<Environment>,
     at: Timestamp,
@@ -156,7 +157,7 @@ impl Daemon {
         if status.unpublished_events.is_empty() {
             return Ok(());
         }
-        let namespace = record.spec.lease.namespace();
+        let namespace = LeaseNamespace::of(&record.spec.lease);
         for event in &status.unpublished_events {
             wire.publish(&namespace, event)?;
         }

@@ -10,6 +10,7 @@ use crate::{
     base::{rejection::Rejection, time::add_duration},
     cluster::{client::KubeError, source::WatchSource},
     intake::admission::Admission,
+    lease::LeaseNamespace,
     record::{
         position::Phase,
         tuning::{LevelChange, StoredTuning, TUNING_NAME, TuningSpec},
@@ -88,7 +89,7 @@ impl Daemon {
     fn move_lease(
         &self,
         wire: &mut Wire,
-        namespace: &str,
+        namespace: &LeaseNamespace,
         tuning: &StoredTuning,
         change: &LevelChange,
     ) -> Result<(), KubeError> {

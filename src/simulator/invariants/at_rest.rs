@@ -5,6 +5,7 @@ use serde_json::{Value, json};
 use super::{BASE_POLICY, Checker, Invariant, RevisionLoss, Scene, Verdict, check_hidden, require, version_of};
 use crate::{
     builder::object::Kind,
+    lease::LeaseNamespace,
     metadata,
     observed::lease::Observed,
     record::{
@@ -24,7 +25,7 @@ use crate::{
 /// One lease, when nothing more is about to happen.
 struct SettledLease<'a> {
     cluster: &'a Cluster,
-    namespace: &'a str,
+    namespace: &'a LeaseNamespace,
     observed: &'a Observed,
     record: &'a LeaseRecord,
 }
@@ -218,7 +219,9 @@ impl SettledLease<'_> {
                 format!("the network policy of {name}'s node port is missing")
             })?;
         }
-        for (_, volume) in self.cluster.used_volumes.iter().filter(|(namespace, _)| namespace == self.namespace) {
+        for (_, volume) in
+            self.cluster.used_volumes.iter().filter(|(namespace, _)| namespace == self.namespace.as_str())
+        {
             let mut sets = self.cluster.list(Kind::StatefulSet, self.namespace);
             let is_mounted = sets.any(|(_, set)| set["spec"]["volumeClaimTemplates"][0]["metadata"]["name"] == *volume);
             require(is_mounted, Invariant::VolumesStayMounted, || {

@@ -34,6 +34,7 @@ use crate::{
         preview::Preview,
         request::{LeaseCommand, LeaseRequest},
     },
+    lease::LeaseNamespace,
     manifest::service::Service,
     market::{duties, facts},
     record::{market::MarketSpec, status::PendingEvent},
@@ -133,9 +134,9 @@ enum RevisionLoss {
 /// Remembers what has been asked for, and holds the cluster to that.
 pub struct Checker {
     /// The main lease's namespace.
-    main: String,
+    main: LeaseNamespace,
     /// The namespace of each lease, with its owner.
-    owners: BTreeMap<String, String>,
+    owners: BTreeMap<LeaseNamespace, String>,
     /// The namespaces of the leases whose close is stored.
     closed: BTreeSet<String>,
     /// The uid of the record that each request has changed, by the request's id.
@@ -155,8 +156,8 @@ impl Checker {
     pub fn new(now: Timestamp) -> Self {
         let leases = [Lease::Main, Lease::Twin, Lease::Stranger].map(Lease::id);
         Self {
-            main: leases[0].namespace(),
-            owners: leases.iter().map(|id| (id.namespace(), id.owner().to_string())).collect(),
+            main: LeaseNamespace::of(&leases[0]),
+            owners: leases.iter().map(|id| (LeaseNamespace::of(id), id.owner().to_string())).collect(),
             closed: BTreeSet::new(),
             acted: BTreeMap::new(),
             resumed_at: None,
@@ -212,7 +213,7 @@ impl Checker {
             self.closed.remove(&namespace);
         }
         self.restarts.note_command(scene.cluster, request, change);
-        if namespace == self.main {
+        if namespace == self.main.as_str() {
             if matches!(request.command, LeaseCommand::Resume) && before.was_seen_suspended {
                 self.resumed_at = Some(scene.cluster.now);
             }
@@ -301,13 +302,13 @@ impl Checker {
                 require(is_isolated || is_excused, Invariant::PodsAreIsolated, || {
                     format!("pod {} was created before its network policy", pod.name)
                 })?;
-                if pod.namespace == self.main { self.jobs.check_new_pod(cluster, pod) } else { Ok(()) }
+                if pod.namespace == self.main.as_str() { self.jobs.check_new_pod(cluster, pod) } else { Ok(()) }
             }
         }
     }
 
     /// The namespaces that have a route for the contested hostname.
-    fn routing_leases(&self, cluster: &Cluster) -> Vec<&String> {
+    fn routing_leases(&self, cluster: &Cluster) -> Vec<&LeaseNamespace> {
         self.owners.keys().filter(|namespace| cluster.routed_hosts(namespace).any(|host| host == HOST)).collect()
     }
 

@@ -8,7 +8,7 @@ use super::{Invariant, Scene, Verdict, require, tenancy, version_of};
 use crate::{
     builder::object::Kind,
     intake::{change::RecordChange, request::LeaseCommand, rollout_control::RolloutCommand},
-    lease::LeaseId,
+    lease::{LeaseId, LeaseNamespace},
     manifest::policy::{CanaryStep, Pause, Policy},
     simulator::model::{
         Cluster,
@@ -59,7 +59,7 @@ impl SteppedUpdate {
 /// What the checker remembers of the main lease's updates in steps.
 pub(super) struct Traffic {
     lease: LeaseId,
-    namespace: String,
+    namespace: LeaseNamespace,
     /// The updates under way, by service.
     updates: BTreeMap<String, SteppedUpdate>,
     /// Whether the traffic may be wrong, until everything settles, for a reason that the daemon has not yet seen.
@@ -72,7 +72,7 @@ impl Traffic {
     pub fn new(lease: &LeaseId, now: Timestamp) -> Self {
         Self {
             lease: lease.clone(),
-            namespace: lease.namespace(),
+            namespace: LeaseNamespace::of(lease),
             updates: BTreeMap::new(),
             is_disturbed: false,
             timed_until: now,

@@ -8,6 +8,7 @@ use super::{Invariant, Scene, Verdict, check_hidden, require, tenancy, version_o
 use crate::{
     builder::object::Kind,
     intake::{change::RecordChange, request::LeaseCommand},
+    lease::LeaseNamespace,
     record::status::PendingEvent,
     simulator::model::{Cluster, pod},
 };
@@ -28,7 +29,7 @@ pub(super) struct Verdicts {
     /// The verdicts that an Event has told of.
     published: BTreeSet<RevisionVerdict>,
     /// The resource version at which each `Tenancy` was last read, by namespace.
-    read_versions: BTreeMap<String, Value>,
+    read_versions: BTreeMap<LeaseNamespace, Value>,
     /// The versions of the main lease's services that have failed, and that nobody has asked for since.
     failed_versions: BTreeSet<String>,
     /// The version that each of the main lease's Deployments had at the last step, by name.
@@ -55,13 +56,13 @@ impl Verdicts {
     }
 
     /// Notes the new verdicts in a lease's status, and checks that the status shows no secret.
-    pub fn read_status(&mut self, scene: &Scene<'_>, namespace: &str, is_main: bool) -> Verdict {
+    pub fn read_status(&mut self, scene: &Scene<'_>, namespace: &LeaseNamespace, is_main: bool) -> Verdict {
         let tenancy = tenancy(scene.cluster, namespace);
         let version = &tenancy["metadata"]["resourceVersion"];
         if self.read_versions.get(namespace).unwrap_or(&Value::Null) == version {
             return Ok(());
         }
-        self.read_versions.insert(namespace.into(), version.clone());
+        self.read_versions.insert(namespace.clone(), version.clone());
         let status = &tenancy["status"];
         for revision in status["revisions"].as_array().into_iter().flatten() {
             let number = revision["number"].as_u64().unwrap();
@@ -69,7 +70,7 @@ impl Verdicts {
             if !has_failed && revision["state"] != "deployed" {
                 continue;
             }
-            let is_new = self.stored.insert(RevisionVerdict { namespace: namespace.into(), number, has_failed });
+            let is_new = self.stored.insert(RevisionVerdict { namespace: namespace.to_string(), number, has_failed });
             if is_new && has_failed && is_main {
                 self.note_failure(scene, namespace, number, &status["deployed"]);
             }
@@ -80,7 +81,7 @@ impl Verdicts {
     /// Notes the versions that a failed revision brought, which must go.
     ///
     /// A service with a volume stays on a version that has failed, and so does a lease that never had a good one.
-    fn note_failure(&mut self, scene: &Scene<'_>, namespace: &str, failed: u64, deployed: &Value) {
+    fn note_failure(&mut self, scene: &Scene<'_>, namespace: &LeaseNamespace, failed: u64, deployed: &Value) {
         let observed = scene.index.lease(namespace);
         let revision = |number: u64| observed.revision(number.try_into().unwrap());
         let Some((failed, deployed)) = revision(failed).zip(deployed.as_u64().and_then(revision)) else { return };

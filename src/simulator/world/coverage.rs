@@ -3,6 +3,7 @@
 use super::World;
 use crate::{
     builder::object::Kind,
+    lease::LeaseNamespace,
     record::tenancy::DesiredState,
     simulator::{event::Lease, tenant_file::HOST},
 };
@@ -44,7 +45,10 @@ impl World {
             ("a canary is paused", has_canary && !is_suspended),
             ("a canary is suspended", has_canary && is_suspended),
             ("a canary was promoted", entry.is_some_and(|entry| !entry.allowance.canaries.is_empty())),
-            ("a hostname is the other lease's", !spec.hosts.is_empty() && holder == Some(Lease::Twin.id().namespace())),
+            (
+                "a hostname is the other lease's",
+                !spec.hosts.is_empty() && holder == Some(LeaseNamespace::of(&Lease::Twin.id())),
+            ),
             (
                 "a lease was restarted by tuning",
                 spec.tuned.as_ref().is_some_and(|tuned| tuned.restarted_from.is_some()),

@@ -22,7 +22,10 @@ use super::{
     tenant_file::{Edit, TenantFile, WEB},
 };
 use crate::{
-    capacity::tests::node, cluster::source::WatchSource, intake::request::LeaseCommand, lease::LeaseId,
+    capacity::tests::node,
+    cluster::source::WatchSource,
+    intake::request::LeaseCommand,
+    lease::{LeaseId, LeaseNamespace},
     settings::Settings,
 };
 
@@ -47,7 +50,7 @@ pub struct World {
     /// Whether the daemon runs with the second of its two sets of settings.
     has_other_settings: bool,
     /// The main lease's namespace.
-    pub namespace: String,
+    pub namespace: LeaseNamespace,
     file: TenantFile,
     /// Every request so far, oldest first.
     sent: Vec<SentRequest>,
@@ -106,7 +109,7 @@ impl World {
             wire: Wire { cluster, ..Wire::default() },
             variations: variations.to_vec(),
             has_other_settings: false,
-            namespace: Lease::Main.id().namespace(),
+            namespace: LeaseNamespace::of(&Lease::Main.id()),
             file: TenantFile::default(),
             sent: Vec::new(),
             lags: BTreeMap::new(),

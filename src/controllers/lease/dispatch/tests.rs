@@ -19,13 +19,14 @@ use crate::{
         Daemon,
         in_memory::{Replica, lease, settle},
     },
+    lease::LeaseNamespace,
 };
 
 const HOUR: Duration = Duration::from_hours(1);
 
 /// A reconcile under way. Dropping it makes the worker panic.
 struct Reconcile {
-    namespace: String,
+    namespace: LeaseNamespace,
     state: ReconcileState,
     outcome: oneshot::Sender<ReconcileState>,
 }
@@ -93,7 +94,7 @@ async fn a_new_leader_reconciles_each_lease_once_with_no_more_workers_than_allow
     third.finish(ReconcileState::default());
     sleep(HOUR).await;
     dispatch.expect::<0>().await;
-    assert!((1..=3).all(|dseq| namespaces.contains(&lease(dseq).namespace())));
+    assert!((1..=3).all(|dseq| namespaces.contains(&LeaseNamespace::of(&lease(dseq)))));
 }
 
 #[tokio::test(start_paused = true)]

@@ -176,7 +176,7 @@ fn restarted_pods(observed: &Observed, manifest_version: Option<&str>) -> Vec<St
     let changed_services = observed
         .of_kind(Kind::is_workload)
         .filter(|(_, live)| !is_as_made(live))
-        .filter_map(|(_, live)| live.service.as_deref());
+        .filter_map(|(_, live)| live.service.as_ref());
     let pods = changed_services.flat_map(|service| observed.pods_of(service)).filter(|pod| pod.is_live());
     pods.map(|pod| pod.name.clone()).collect()
 }

@@ -42,7 +42,7 @@ fn parse_order(text: &str) -> Result<OrderId, Status> {
 
 /// Lists the GPU model that was chosen for each service.
 fn chosen_gpus(gpus: &GpuChoices) -> Vec<wire::Card> {
-    gpus.iter().map(|(service, gpu)| wire::Card { service: service.clone(), gpu: gpu.to_string() }).collect()
+    gpus.iter().map(|(service, gpu)| wire::Card { service: service.to_string(), gpu: gpu.to_string() }).collect()
 }
 
 impl From<&ReservationSpec> for wire::Reservation {

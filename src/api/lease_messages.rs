@@ -84,7 +84,7 @@ fn service_status(observed: &Observed, service: &Service, revision: u32, setting
         message: certificate.message,
     });
     wire::ServiceStatus {
-        name: service.name.clone(),
+        name: service.name.to_string(),
         image: service.image.clone(),
         revision,
         count: service.count,
@@ -130,7 +130,7 @@ pub(super) fn revision(record: &LeaseRecord, entry: &RevisionEntry) -> wire::Rev
         created_at: time(&entry.created_at),
         deployed_at: status.and_then(|status| status.deployed_at.as_ref()).map(time).unwrap_or_default(),
         failure: status.and_then(|status| status.failure.clone()).map(|failure| wire::Failure {
-            service: failure.service,
+            service: failure.service.into(),
             reason: failure.reason,
             message: failure.message,
             events: failure.events,

@@ -21,6 +21,7 @@ use crate::{
     },
     intake::request::{LeaseCommand, LeaseRequest},
     lease::LeaseNamespace,
+    manifest::service::ServiceName,
     market::{
         closing::Closing,
         command::MarketCommand,
@@ -189,7 +190,8 @@ impl wire::operator_server::Operator for OperatorService {
         let wire::LogsRequest { lease, services, follow, tail, previous } = request.into_inner();
         let (namespace, observed) = self.reader.find(&lease).await?;
         let known = summary::services(&observed);
-        let exists = |name: &String| {
+        let services: Vec<_> = services.into_iter().map(ServiceName::new).collect();
+        let exists = |name: &ServiceName| {
             known.iter().any(|(service, _)| service.name == *name) || observed.pods_of(name).next().is_some()
         };
         if let Some(unknown) = services.iter().find(|name| !exists(name)) {
@@ -241,6 +243,7 @@ impl wire::operator_server::Operator for OperatorService {
 
     async fn restart(&self, request: Request<wire::RestartRequest>) -> Reply<wire::ChangeReply> {
         let wire::RestartRequest { lease, services, no_pull, request_id } = request.into_inner();
+        let services = services.into_iter().map(ServiceName::new).collect();
         self.submit(&lease, &request_id, LeaseCommand::Restart { services, pull: !no_pull }).await
     }
 

@@ -14,7 +14,7 @@ use super::{
 };
 use crate::{
     base::diagnostic::{Diagnostic, Refusal, ServiceNotes, ServicePart, quote},
-    manifest::service::Service,
+    manifest::service::{Service, ServiceName},
 };
 
 /// What a [`Builder`] made.
@@ -56,7 +56,7 @@ impl Builder<'_> {
 
     /// Builds the objects, using the `pinned` pod template of each service that has one. Errors come back among
     /// the warnings: a lease that was accepted keeps running whatever the settings have become.
-    pub(crate) fn assemble(&self, pinned: &BTreeMap<String, Value>) -> Built {
+    pub(crate) fn assemble(&self, pinned: &BTreeMap<ServiceName, Value>) -> Built {
         let mut all = vec![records::manifest(self), namespace::build(self)];
         all.extend(network_policy::for_lease(self));
 
@@ -116,7 +116,7 @@ fn service_objects(
 #[derive(Default)]
 struct TakenNames<'a> {
     /// The service that took each kind and name last.
-    services: HashMap<(&'static str, String), &'a str>,
+    services: HashMap<(&'static str, String), &'a ServiceName>,
 }
 
 impl<'a> TakenNames<'a> {
@@ -124,7 +124,7 @@ impl<'a> TakenNames<'a> {
     fn take(&mut self, kind: &'static str, name: String, service: &'a Service, notes: &mut ServiceNotes<'_>) {
         let cause = format!("its {kind} would be called {}", quote(&name));
         let Some(other) = self.services.insert((kind, name), &service.name) else { return };
-        if other == service.name {
+        if *other == service.name {
             notes.error(ServicePart::Name, format!("{cause} twice"), "remove the repeated port or volume");
         } else {
             notes.error(

@@ -8,7 +8,10 @@ use super::{gpu::GpuChoice, kind::Kind, labels, object::Object};
 use crate::{
     base::json::{compact, put},
     lease::{LeaseId, LeaseNamespace},
-    manifest::{Group, service::Service},
+    manifest::{
+        Group,
+        service::{Service, ServiceName},
+    },
     settings::Settings,
 };
 
@@ -21,7 +24,7 @@ pub struct Builder<'a> {
     /// The lease's namespace.
     pub(crate) namespace: LeaseNamespace,
     /// The GPU that was chosen for each service, by the service's name.
-    pub(super) gpus: BTreeMap<String, GpuChoice>,
+    pub(super) gpus: BTreeMap<ServiceName, GpuChoice>,
 }
 
 impl<'a> Builder<'a> {
@@ -33,12 +36,12 @@ impl<'a> Builder<'a> {
     /// Puts `service` on the GPU that a scheduler chose. Without this, any of the tenant's alternatives will do.
     #[must_use]
     pub fn with_gpu(mut self, service: &str, choice: GpuChoice) -> Self {
-        self.gpus.insert(service.into(), choice);
+        self.gpus.insert(ServiceName::new(service), choice);
         self
     }
 
     /// Calls [`Self::with_gpu`] for each service and its GPU.
-    pub(crate) fn with_gpus<'c>(self, gpus: impl IntoIterator<Item = (&'c String, &'c GpuChoice)>) -> Self {
+    pub(crate) fn with_gpus<'c>(self, gpus: impl IntoIterator<Item = (&'c ServiceName, &'c GpuChoice)>) -> Self {
         gpus.into_iter().fold(self, |builder, (service, gpu)| builder.with_gpu(service, gpu.clone()))
     }
 
@@ -70,6 +73,6 @@ impl<'a> Builder<'a> {
         name: impl Into<String>,
         content: Value,
     ) -> Object {
-        self.object(kind, name, content).labelled([(labels::SERVICE, service.name.clone())])
+        self.object(kind, name, content).labelled([(labels::SERVICE, service.name.to_string())])
     }
 }

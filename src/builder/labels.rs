@@ -2,7 +2,10 @@
 
 use serde_json::{Value, json};
 
-use crate::lease::{LeaseId, LeaseNamespace, dns};
+use crate::{
+    lease::{LeaseId, LeaseNamespace, dns},
+    manifest::service::ServiceName,
+};
 
 /// Marks, with the value `true`, a lease's objects and the nodes that may run leases.
 pub(crate) const MANAGED: &str = "akash.network";
@@ -52,7 +55,7 @@ pub(crate) fn lease_id(id: &LeaseId) -> impl Iterator<Item = (&'static str, Stri
 }
 
 /// Selects a service's pods.
-pub(crate) fn selector(namespace: &LeaseNamespace, service: &str) -> Value {
+pub(crate) fn selector(namespace: &LeaseNamespace, service: &ServiceName) -> Value {
     json!({MANAGED: "true", NAMESPACE: namespace, SERVICE: service})
 }
 

@@ -6,7 +6,7 @@ use crate::{
         LeaseId,
         dns::{MAX_LABEL_CHARS, fit_label, short_digest},
     },
-    manifest::service::{Expose, Service},
+    manifest::service::{Expose, Service, ServiceName},
 };
 
 /// The longest name of a StatefulSet. Its controller adds 11 characters to the name to make a label value.
@@ -19,45 +19,45 @@ fn label(wanted: String) -> String {
 
 /// The name of the service's Deployment or StatefulSet.
 pub(crate) fn workload(service: &Service) -> String {
-    fit_label(service.name.clone(), if service.is_stateful() { MAX_STATEFUL_SET_CHARS } else { MAX_LABEL_CHARS })
+    fit_label(service.name.to_string(), if service.is_stateful() { MAX_STATEFUL_SET_CHARS } else { MAX_LABEL_CHARS })
 }
 
-pub(crate) fn node_port_service(service: &str) -> String {
+pub(crate) fn node_port_service(service: &ServiceName) -> String {
     label(format!("{service}-np"))
 }
 
-pub(crate) fn headless_service(service: &str) -> String {
+pub(crate) fn headless_service(service: &ServiceName) -> String {
     label(format!("{service}-headless"))
 }
 
 /// The name of the Service behind the routes, where that is not the service's main one.
-pub(crate) fn http_service(service: &str) -> String {
+pub(crate) fn http_service(service: &ServiceName) -> String {
     label(format!("{service}-http"))
 }
 
 /// The name of the canary's Deployment and of its Service.
-pub(crate) fn canary(service: &str) -> String {
+pub(crate) fn canary(service: &ServiceName) -> String {
     label(format!("{service}-canary"))
 }
 
 /// The name of a Job. The same `seed` gives the same name, which keeps a job from running twice.
-pub(crate) fn job(service: &str, purpose: &str, seed: &str) -> String {
+pub(crate) fn job(service: &ServiceName, purpose: &str, seed: &str) -> String {
     label(format!("{service}-{purpose}-{}", short_digest(seed, 8)))
 }
 
 /// The name of the LoadBalancer Service of one port on a leased IP. `endpoint` is given only when the service has this
 /// port on an earlier endpoint too.
-pub(crate) fn leased_ip_service(service: &str, port: u32, protocol: &str, endpoint: Option<&str>) -> String {
+pub(crate) fn leased_ip_service(service: &ServiceName, port: u32, protocol: &str, endpoint: Option<&str>) -> String {
     let suffix = endpoint.map(|endpoint| format!("-{endpoint}")).unwrap_or_default();
     label(format!("{service}-ip-{port}-{}{suffix}", protocol.to_lowercase()))
 }
 
 /// The name of a pod's volume, and of its claim template.
-pub(crate) fn volume(service: &str, volume: &str) -> String {
+pub(crate) fn volume(service: &ServiceName, volume: &str) -> String {
     label(format!("{service}-{volume}"))
 }
 
-pub(crate) fn registry_secret(service: &str) -> String {
+pub(crate) fn registry_secret(service: &ServiceName) -> String {
     format!("docker-creds-{service}")
 }
 

@@ -7,7 +7,10 @@ use serde_json::Value;
 
 pub(crate) use super::kind::Kind;
 use super::labels;
-use crate::base::json::{put, text_at};
+use crate::{
+    base::json::{put, text_at},
+    manifest::service::ServiceName,
+};
 
 /// Names an object within its lease.
 pub(crate) type ObjectKey = (Kind, String);
@@ -43,13 +46,13 @@ impl Object {
     }
 
     /// The service that the object belongs to. A canary's objects, and those of the whole lease, have none.
-    pub(crate) fn service(&self) -> Option<&str> {
-        text_at(&self.body, &["metadata", "labels", labels::SERVICE])
+    pub(crate) fn service(&self) -> Option<ServiceName> {
+        text_at(&self.body, &["metadata", "labels", labels::SERVICE]).map(ServiceName::new)
     }
 
     /// The service that the object belongs to, directly or as part of its canary.
-    pub(crate) fn owning_service(&self) -> Option<&str> {
-        self.service().or_else(|| text_at(&self.body, &["metadata", "labels", labels::CANARY_OF]))
+    pub(crate) fn owning_service(&self) -> Option<ServiceName> {
+        self.service().or_else(|| text_at(&self.body, &["metadata", "labels", labels::CANARY_OF]).map(ServiceName::new))
     }
 
     /// Makes the object depend on the lease holding the Akash resource of this kind and name.

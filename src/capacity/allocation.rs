@@ -2,7 +2,10 @@
 
 use std::collections::BTreeSet;
 
-use crate::resources::{amounts::Amounts, shape::Shape};
+use crate::{
+    manifest::service::ServiceName,
+    resources::{amounts::Amounts, shape::Shape},
+};
 
 /// All that one lease takes of the cluster, or would take.
 #[derive(Debug, Clone, Default, PartialEq)]
@@ -27,13 +30,13 @@ pub(crate) struct ScheduledPod {
     pub requests: Amounts,
     pub limits: Amounts,
     /// The service of which the pod is one of the leased replicas. `None` for any other, such as one on its way out.
-    pub replica_of: Option<String>,
+    pub replica_of: Option<ServiceName>,
 }
 
 /// Identical replicas of one service that need a node.
 #[derive(Debug, Clone, PartialEq)]
 pub(crate) struct Batch {
-    pub service: String,
+    pub service: ServiceName,
     pub shape: Shape,
     pub count: u32,
 }

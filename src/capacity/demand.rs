@@ -10,7 +10,7 @@ use crate::{
         Group,
         group_spec::{GroupSpec, ResourceUnit},
         resources::{Endpoint, attribute},
-        service::{Params, Service, Tee},
+        service::{Params, Service, ServiceName, Tee},
     },
     record::reservation::GpuChoices,
     resources::{amounts::bounded, shape::Shape},
@@ -47,8 +47,8 @@ pub(crate) fn endpoints<'a>(
 }
 
 /// The name of the service that stands for one resource unit of an order.
-pub(crate) fn unit_name(unit: &ResourceUnit) -> String {
-    format!("unit-{}", unit.resource.id)
+pub(crate) fn unit_name(unit: &ResourceUnit) -> ServiceName {
+    ServiceName::new(format!("unit-{}", unit.resource.id))
 }
 
 impl Demand {

@@ -9,7 +9,10 @@ use super::{
 };
 use crate::{
     builder::{job, names, object::Kind, volumes},
-    manifest::{Group, service::Service},
+    manifest::{
+        Group,
+        service::{Service, ServiceName},
+    },
     observed::{
         lease::Observed,
         pod::Pod,
@@ -33,7 +36,7 @@ pub(crate) fn services(observed: &Observed) -> Vec<(&Service, &PinnedTemplate)> 
     let mut services =
         Target::choose(observed, record, &record.status.fallback).map(|target| target.services).unwrap_or_default();
     if services.is_empty() || record.status.deployed.is_none() {
-        let running: BTreeSet<&String> = services.iter().map(|(service, _)| &service.name).collect();
+        let running: BTreeSet<&ServiceName> = services.iter().map(|(service, _)| &service.name).collect();
         let wanted = observed.revision(record.spec.revision).into_iter().flat_map(Revision::services);
         services.extend(wanted.filter(|(service, _)| !running.contains(&service.name)));
     }
@@ -97,7 +100,7 @@ pub(crate) fn with_spec(
 
 /// The room to keep for the service's next job; `None` while one of its jobs is on a node.
 fn job_slot(observed: &Observed, spec: &TenancySpec, service: &Service, settings: &Settings) -> Option<Batch> {
-    let is_its_job = |pod: &Pod| pod.job_service.as_deref() == Some(service.name.as_str());
+    let is_its_job = |pod: &Pod| pod.job_service.as_ref() == Some(&service.name);
     if observed.pods.values().any(|pod| is_its_job(pod) && !pod.has_ended && pod.usage.node.is_some()) {
         return None;
     }

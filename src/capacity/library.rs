@@ -56,7 +56,7 @@ impl Capacity {
         let projected = ProjectedCluster::new(&self.0, settings, Timestamp::UNIX_EPOCH, Requester::default());
         let (gpus, shortfalls) = projected.fit(&Demand::of_group(lease, group, settings));
         if shortfalls.is_empty() {
-            Ok(gpus.into_iter().collect())
+            Ok(gpus.into_iter().map(|(service, gpu)| (service.into(), gpu)).collect())
         } else {
             Err(NoRoom(shortfalls.iter().map(ToString::to_string).collect()))
         }

@@ -13,6 +13,7 @@ use super::{
 };
 use crate::{
     lease::LeaseNamespace,
+    manifest::service::ServiceName,
     observed::node::Node,
     resources::{
         amounts::{Amounts, Resource, round_down, to_float},
@@ -39,7 +40,7 @@ fn lease() -> impl Strategy<Value = Allocation> {
             let requests = Amounts::read(&size(sizes));
             let needs = NodeRequirements { terms: vec![Vec::new()], ..NodeRequirements::default() };
             Batch {
-                service: number.to_string(),
+                service: ServiceName::new(number.to_string()),
                 shape: Shape { requests, limits: requests, needs: needs.into() },
                 count,
             }

@@ -95,7 +95,7 @@ pub(super) fn explain<'a>(snapshot: &ClusterSnapshot<'a>, batch: &Batch, unsched
         }
         None => vec![no_matching_node(snapshot, &pod)],
     };
-    found.into_iter().map(|shortfall| Shortfall { service: batch.service.clone(), ..shortfall }).collect()
+    found.into_iter().map(|shortfall| Shortfall { service: batch.service.to_string(), ..shortfall }).collect()
 }
 
 /// A shortfall for each resource of which the node has less free than `pod` requests.

@@ -38,7 +38,7 @@ impl ServiceView {
             available_replicas: count(workload.available),
         };
         let wire = wire::ServiceStatus {
-            name: name.clone(),
+            name: name.to_string(),
             status: Some(status),
             ports: addresses.forwarded_ports.into_iter().map(|port| forwarded_port(port, name)).collect(),
             ips: addresses.ips.into_iter().filter_map(leased_ip).collect(),

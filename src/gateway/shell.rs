@@ -19,6 +19,7 @@ use super::{
     websocket::PendingWebsocket,
 };
 use crate::{
+    manifest::service::ServiceName,
     observed::{lease::Observed, pod::Pod},
     status::summary,
 };
@@ -60,7 +61,7 @@ impl ShellError {
 
 /// The command that a tenant wants to run, and where.
 pub(super) struct ShellCommand {
-    pub service: String,
+    pub service: ServiceName,
     pod_index: usize,
     tty: bool,
     stdin: bool,
@@ -78,7 +79,7 @@ impl ShellCommand {
             return None;
         }
         Some(Self {
-            service: service.clone(),
+            service: ServiceName::new(service),
             pod_index: query.get("podIndex")?.parse().ok()?,
             tty: query.get("tty")? == "1",
             stdin: query.get("stdin")? == "1",
@@ -104,7 +105,7 @@ impl ShellCommand {
 
     fn attach_params(&self) -> AttachParams {
         AttachParams::default()
-            .container(&self.service)
+            .container(self.service.as_str())
             .stdin(self.stdin)
             .tty(self.tty)
             .stderr(!self.tty)

@@ -21,6 +21,7 @@ use crate::{
         logs::{LogLines, LogReader},
     },
     lease::LeaseNamespace,
+    manifest::service::ServiceName,
     observed::{event::Event, lease::Observed, redaction::Redactor},
     status::summary,
 };
@@ -69,7 +70,7 @@ impl Gateway {
         let observed = self.observe(access).await?;
         let services = match &access.services {
             AllowedServices::All => Vec::new(),
-            AllowedServices::Only(names) => names.clone(),
+            AllowedServices::Only(names) => names.iter().map(ServiceName::new).collect(),
         };
         let logs = LogReader { reader: self.reader.clone(), namespace: access.namespace.clone(), services, options };
         let pods = logs.pods(&observed).count();
@@ -176,7 +177,7 @@ impl EventFilter {
 /// The service that an event is about, if it is about one.
 ///
 /// Events have no labels, and their pod may be gone. Each object's name starts with its service's, though.
-fn service_of(event: &Event, observed: &Observed) -> Option<String> {
+fn service_of(event: &Event, observed: &Observed) -> Option<ServiceName> {
     let (kind, name) = event.object.split_once('/')?;
     if kind == "Namespace" {
         return None;
@@ -185,20 +186,21 @@ fn service_of(event: &Event, observed: &Observed) -> Option<String> {
 }
 
 /// The service that an object or a pod in the index is labelled with.
-fn service_by_label(kind: &str, name: &str, observed: &Observed) -> Option<String> {
+fn service_by_label(kind: &str, name: &str, observed: &Observed) -> Option<ServiceName> {
     let object =
         observed.objects.iter().find(|((its_kind, its_name), _)| its_kind.as_str() == kind && its_name == name);
-    let of_object = object.and_then(|(_, live)| live.service.as_deref().or(live.canary_of.as_deref()));
+    let of_object = object.and_then(|(_, live)| live.service.as_ref().or(live.canary_of.as_ref()));
     let pod = observed.pods.get(name).map(|pod| &**pod).or_else(|| observed.pods_of_job(name).next());
-    let of_pod = pod.and_then(|pod| pod.service.as_deref().or(pod.job_service.as_deref()));
-    of_object.or(of_pod).map(String::from)
+    let of_pod = pod.and_then(|pod| pod.service.as_ref().or(pod.job_service.as_ref()));
+    of_object.or(of_pod).cloned()
 }
 
 /// The service with the longest name that, with a dash, is the start of `name`.
-fn service_by_prefix(name: &str, observed: &Observed) -> Option<String> {
+fn service_by_prefix(name: &str, observed: &Observed) -> Option<ServiceName> {
     summary::services(observed)
         .into_iter()
-        .map(|(service, _)| service.name.clone())
+        .map(|(service, _)| &service.name)
         .filter(|service| name.strip_prefix(service.as_str()).is_some_and(|rest| rest.starts_with('-')))
-        .max_by_key(String::len)
+        .max_by_key(|service| service.len())
+        .cloned()
 }

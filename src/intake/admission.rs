@@ -15,7 +15,7 @@ use crate::{
         ledger::Ledger,
     },
     lease::LeaseNamespace,
-    manifest::service::Service,
+    manifest::service::{Service, ServiceName},
     observed::lease::Observed,
     record::{
         reservation::GpuChoices,
@@ -49,17 +49,17 @@ struct Entitlement {
     demand: Demand,
     gpus: GpuChoices,
     /// The requests of a pod, by service, for the services that have a pod template.
-    requests: BTreeMap<String, Amounts>,
+    requests: BTreeMap<ServiceName, Amounts>,
 }
 
 impl Entitlement {
     /// The name of the service whose place `service` takes: its namesake, or else one of its resource unit, or any of
     /// its size.
-    fn predecessor(&self, service: &Service) -> Option<&str> {
+    fn predecessor(&self, service: &Service) -> Option<&ServiceName> {
         let alike = self.demand.services.iter().filter(|old| is_same_size(old, service));
         alike
             .min_by_key(|old| (old.name != service.name, old.resources.id != service.resources.id))
-            .map(|old| old.name.as_str())
+            .map(|old| &old.name)
     }
 }
 
@@ -68,7 +68,7 @@ struct Candidate<'a> {
     revision: Revision,
     demand: Demand,
     /// How each new template is rendered, by service.
-    renderings: BTreeMap<String, Rendering>,
+    renderings: BTreeMap<ServiceName, Rendering>,
     settings: &'a Settings,
 }
 

@@ -8,6 +8,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use crate::{
     base::{diagnostic::Diagnostic, rejection::Rejection},
     capacity::lease_allocation,
+    manifest::service::ServiceName,
     observed::lease::Observed,
     record::{
         cause::Cause,
@@ -23,7 +24,7 @@ pub(crate) struct RecordChange {
     /// The new revision, if the request makes one.
     pub revision: Option<EncodedRevision>,
     /// The services whose templates are new in that revision, and how each was made.
-    pub rendered: BTreeMap<String, Rendering>,
+    pub rendered: BTreeMap<ServiceName, Rendering>,
     /// The new spec, which equals the record's own if there is nothing to store.
     pub spec: TenancySpec,
     /// What the sender of the request should know, although it is accepted.

@@ -16,6 +16,7 @@ use crate::{
         time::add_duration,
     },
     builder::{Builder, policy},
+    manifest::service::ServiceName,
     observed::running::{self, Target},
     record::{
         cause::Cause,
@@ -149,7 +150,7 @@ impl Intake<'_> {
     }
 
     /// Makes a new revision of the manifest that runs, in which `services` get new pods. With none named, all do.
-    pub fn restart(&self, services: &[String], pull: bool) -> Result<RecordChange, Rejection> {
+    pub fn restart(&self, services: &[ServiceName], pull: bool) -> Result<RecordChange, Rejection> {
         let record = self.require_record()?;
         self.check_active()?;
         // With a revision lost, what runs is unknown, and the wanted one may be an update that has failed.

@@ -22,7 +22,7 @@ use crate::{
     },
     capacity::lease_allocation,
     lease::LeaseId,
-    manifest::Group,
+    manifest::{Group, service::ServiceName},
     observed::lease::Observed,
     settings::Settings,
 };
@@ -41,9 +41,9 @@ pub(crate) struct ClaimMove {
     /// The claim as the destination would write it.
     pub claim: Object,
     /// The destination's service that gets it.
-    pub service: String,
+    pub service: ServiceName,
     /// The other lease that holds it, and its service.
-    pub from: Option<(LeaseId, String)>,
+    pub from: Option<(LeaseId, ServiceName)>,
     /// The leased IP that it has there.
     pub address: Option<String>,
 }
@@ -51,7 +51,7 @@ pub(crate) struct ClaimMove {
 /// The fields of a claim's spec that a move goes by.
 #[derive(Default, Deserialize)]
 struct ClaimSpec {
-    service_name: Option<String>,
+    service_name: Option<ServiceName>,
     /// The key that the Services of one leased IP share. A hostname has none.
     sharing_key: Option<String>,
 }
@@ -65,7 +65,7 @@ impl ClaimSpec {
 /// Who has a claim now.
 struct ClaimHolder {
     lease: LeaseId,
-    service: String,
+    service: ServiceName,
     /// The IP that a load balancer has given the service, if the claim is a leased IP's.
     address: Option<String>,
 }
@@ -131,7 +131,7 @@ fn read_holder(source: &Observed, key: &ObjectKey) -> Option<ClaimHolder> {
 }
 
 /// The IP of the first of `service`'s load balancers with `sharing_key` that has one.
-fn leased_address(lease: &Observed, service: &str, sharing_key: &str) -> Option<String> {
+fn leased_address(lease: &Observed, service: &ServiceName, sharing_key: &str) -> Option<String> {
     lease
         .of_service(service, |kind| kind == Kind::Service)
         .filter(|(_, live)| {

@@ -119,7 +119,7 @@ fn pods_beyond(staying: u32, subject: Subject, name: &str, observed: &Observed) 
     let Some(workload) = observed.objects.get(&(kind, name.into())).filter(|_| kind.is_workload()) else {
         return Vec::new();
     };
-    let service = workload.service.as_deref().or(workload.canary_of.as_deref()).unwrap_or_default();
+    let Some(service) = workload.service.as_ref().or(workload.canary_of.as_ref()) else { return Vec::new() };
     let pods = observed.pods_of(service).filter(|pod| pod.is_live() && pod.is_canary == workload.canary_of.is_some());
     pods.skip(staying as usize).map(|pod| pod.name.clone()).collect()
 }

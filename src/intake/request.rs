@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::rollout_control::RolloutCommand;
-use crate::lease::LeaseId;
+use crate::{lease::LeaseId, manifest::service::ServiceName};
 
 /// The longest id that a request may have.
 pub(crate) const MAX_REQUEST_ID_BYTES: usize = 64;
@@ -34,7 +34,7 @@ pub(crate) enum LeaseCommand {
     /// Runs an earlier revision's manifest again. With no revision named, that is the last one that was deployed.
     Rollback { revision: Option<u32> },
     /// Gives services new pods, which `pull` their image afresh if asked. With no services named, all get them.
-    Restart { services: Vec<String>, pull: bool },
+    Restart { services: Vec<ServiceName>, pull: bool },
     /// Stops every pod, and keeps all else.
     Suspend { reason: String },
     /// Ends a suspension.

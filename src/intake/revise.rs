@@ -9,7 +9,10 @@ use super::{adopted_template, change::RecordChange, context::Intake, hostnames, 
 use crate::{
     base::rejection::Rejection,
     builder::object::Kind,
-    manifest::{Group, Manifest, service::Service},
+    manifest::{
+        Group, Manifest,
+        service::{Service, ServiceName},
+    },
     observed::running,
     record::{
         cause::Cause,
@@ -25,7 +28,7 @@ use crate::{
 #[derive(Clone, Copy)]
 pub(super) struct Restarts<'a> {
     /// Their names. An empty list means all.
-    pub services: &'a [String],
+    pub services: &'a [ServiceName],
     /// The new pods pull their image afresh.
     pub pull: bool,
 }

@@ -62,7 +62,7 @@ pub(super) fn apply(
             // The step of an earlier revision's canary, which is leaving, is no step of this one.
             let stepping =
                 canaries.iter().filter(|canary| canary.is_stored && canary.status.stage == CanaryStage::Stepping);
-            control.promoted = stepping.map(|canary| (canary.name().into(), canary.status.position.step)).collect();
+            control.promoted = stepping.map(|canary| (canary.name().clone(), canary.status.position.step)).collect();
         }
         RolloutCommand::PromoteFully => {
             control.full = true;

@@ -11,7 +11,10 @@ use crate::{
     },
     builder::names,
     capacity::fit::Shortfall,
-    manifest::{policy::Policy, service::Service},
+    manifest::{
+        policy::Policy,
+        service::{Service, ServiceName},
+    },
     observed::running::{self, RevisionChoice},
     plan::jobs::{self, Hook},
     record::{
@@ -41,7 +44,7 @@ enum SurgeError {
 
 impl SurgeError {
     /// The warning that tells the tenant of it.
-    fn warning(&self, service: &str) -> Diagnostic {
+    fn warning(&self, service: &ServiceName) -> Diagnostic {
         let message = format!("service {} is updated in place, within its leased count, as {self}", quote(service));
         Diagnostic::warning(message, "its policy's steps and analysis are skipped this time")
     }
@@ -49,7 +52,7 @@ impl SurgeError {
 
 /// The extra pods that one service's update asks for.
 struct SurgeRequest<'a> {
-    service: &'a str,
+    service: &'a ServiceName,
     pods: u32,
     /// The pods are those of a canary or a blue-green update, and not the surge of a rolling one.
     is_progressive: bool,
@@ -59,9 +62,9 @@ struct SurgeRequest<'a> {
 impl SurgeRequest<'_> {
     fn grant(&self, allowance: &mut SurgeAllowance) {
         let pods = if self.is_progressive { &mut allowance.canaries } else { &mut allowance.surges };
-        pods.insert(self.service.into(), self.pods);
+        pods.insert(self.service.clone(), self.pods);
         if self.has_analysis_job {
-            allowance.jobs.insert(self.service.into());
+            allowance.jobs.insert(self.service.clone());
         }
     }
 }
@@ -70,7 +73,7 @@ impl SurgeRequest<'_> {
 #[derive(Default)]
 struct ExtraRoom<'a> {
     /// The services that are owed an upgrade job.
-    upgrading: Vec<String>,
+    upgrading: Vec<ServiceName>,
     /// The requests of the services that may have extra pods.
     surges: Vec<SurgeRequest<'a>>,
     /// A warning for each service that may not.
@@ -97,7 +100,7 @@ impl Admission<'_> {
         &self,
         change: &mut RecordChange,
         revision: &Revision,
-        services: &[String],
+        services: &[ServiceName],
     ) -> Result<(), Rejection> {
         let granted = self.try_grant(change, revision, |allowance| allowance.jobs.extend(services.iter().cloned()));
         granted.map_err(|shortfalls| {
@@ -204,7 +207,7 @@ impl Admission<'_> {
             if !canary::has_same_ports(old, service) {
                 return Err(SurgeError::PortsChange);
             }
-            let canary = names::canary(&service.name);
+            let canary = ServiceName::new(names::canary(&service.name));
             if revision.service(&canary).is_some() || self.observed.workload(&canary).is_some() {
                 return Err(SurgeError::CanaryNameTaken);
             }
@@ -243,7 +246,7 @@ mod tests {
         };
         admission.admit(&mut change).unwrap();
         let refusals = change.warnings.iter().filter(|warning| warning.message().contains("allows it no extra pods"));
-        (change.spec.revisions[1].allowance.extra_pods("web"), refusals.count())
+        (change.spec.revisions[1].allowance.extra_pods(&"web".into()), refusals.count())
     }
 
     #[test]
@@ -273,7 +276,7 @@ mod tests {
         let mut change = world.decide(update).unwrap();
         Admission { observed: &world.observed, ledger: &ledger, settings: &world.settings, now: world.now }
             .admit(&mut change)?;
-        Ok(change.spec.revisions[1].allowance.surges.keys().cloned().collect())
+        Ok(change.spec.revisions[1].allowance.surges.keys().map(ToString::to_string).collect())
     }
 
     #[test]

@@ -10,7 +10,10 @@ use crate::{
         json::{at, items_at, text_at},
     },
     builder::{object::Kind, volumes},
-    manifest::{Group, service::Service},
+    manifest::{
+        Group,
+        service::{Service, ServiceName},
+    },
     observed::lease::Observed,
     record::status::RevisionState,
     status::summary,
@@ -19,7 +22,7 @@ use crate::{
 /// Names one of a lease's persistent volumes.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
 struct VolumeKey {
-    service: String,
+    service: ServiceName,
     /// The name of its claim template.
     claim: String,
 }
@@ -28,7 +31,7 @@ impl VolumeKey {
     /// The volume in the tenant's terms, to begin a message with.
     fn describe(&self) -> String {
         let Self { service, claim } = self;
-        let volume = claim.strip_prefix(service).map_or(claim.as_str(), |rest| rest.trim_start_matches('-'));
+        let volume = claim.strip_prefix(service.as_str()).map_or(claim.as_str(), |rest| rest.trim_start_matches('-'));
         format!("service {}: persistent volume {}", quote(service), quote(volume))
     }
 }
@@ -78,8 +81,8 @@ fn in_use(observed: &Observed) -> Volumes {
     // A failed revision's StatefulSet may be on its way out, and is then no reason to keep its volume.
     if record.is_none_or(|record| record.status.state_of(record.spec.revision) != RevisionState::Failed) {
         for (_, live) in observed.of_kind(|kind| kind == Kind::StatefulSet).filter(|(_, live)| !live.deleting) {
-            let service = live.service.as_deref().unwrap_or_default();
-            volumes.extend(of_claim_templates(service, items_at(&live.json(), &["spec", "volumeClaimTemplates"])));
+            let service = live.service.clone().unwrap_or_default();
+            volumes.extend(of_claim_templates(&service, items_at(&live.json(), &["spec", "volumeClaimTemplates"])));
         }
     }
     volumes
@@ -98,12 +101,12 @@ fn of_services<'a>(services: impl IntoIterator<Item = &'a Service>) -> Volumes {
     services.into_iter().flat_map(of_service).collect()
 }
 
-fn of_claim_templates(service: &str, templates: &[Value]) -> Volumes {
+fn of_claim_templates(service: &ServiceName, templates: &[Value]) -> Volumes {
     let volume = |template: &Value| {
         let claim = text_at(template, &["metadata", "name"]).unwrap_or_default().into();
         let size = at(template, &["spec", "resources", "requests", "storage"]).clone();
         let class = at(template, &["spec", "storageClassName"]).clone();
-        (VolumeKey { service: service.into(), claim }, VolumeTerms { size, class })
+        (VolumeKey { service: service.clone(), claim }, VolumeTerms { size, class })
     };
     templates.iter().map(volume).collect()
 }

@@ -6,7 +6,7 @@ use super::{
     resources::{Attribute, Endpoint, Memory, Resources, Units, Volume},
     service::{
         EnvEntry, Expose, HttpOptions, Mount, Params, Permissions, Protocol, ProxyOptions, RegistryCredentials,
-        Service, Tee,
+        Service, ServiceName, Tee,
     },
     source_map::{Places, SourceMap, note_place},
 };
@@ -93,7 +93,7 @@ fn service(reader: &mut DocumentReader, field: Field<'_>) -> (Service, Places) {
         expose: fields.get("expose").map(|field| exposes(reader, field, &mut places)),
         image: reader.string(fields.get("image")),
         interconnect_group: reader.string(fields.get("interconnectGroup")),
-        name: reader.string(fields.get("name")),
+        name: ServiceName::new(reader.string(fields.get("name"))),
         params: fields.get("params").map(|field| params(reader, field, &mut places)),
         resources: {
             let field = reader.require(fields, "resources");

@@ -9,6 +9,26 @@ use super::{
     canonical::is_default,
     resources::{Endpoint, Resources, Volume},
 };
+use crate::base::text_type::text_type;
+
+text_type! {
+    /// The name of a manifest's service, as opposed to that of a Kubernetes object or a host.
+    #[derive(Default)]
+    pub(crate) struct ServiceName;
+}
+
+impl ServiceName {
+    /// Takes text that a manifest, a label or a request gives as a service's name. No such service need exist.
+    pub fn new(name: impl Into<String>) -> Self {
+        Self(name.into())
+    }
+}
+
+impl From<ServiceName> for String {
+    fn from(name: ServiceName) -> Self {
+        name.0
+    }
+}
 
 /// One container image with its settings, run as `count` replicas.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize)]
@@ -24,7 +44,7 @@ pub(crate) struct Service {
     /// The name shared by services whose GPUs must be interconnected; empty for none.
     #[serde(skip_serializing_if = "is_default")]
     pub interconnect_group: String,
-    pub name: String,
+    pub name: ServiceName,
     #[serde(skip_serializing_if = "is_default")]
     pub params: Option<Params>,
     pub resources: Resources,

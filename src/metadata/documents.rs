@@ -6,7 +6,7 @@ use super::wire;
 use crate::{
     builder::{names, object::Kind},
     lease::LeaseId,
-    manifest::service::Service,
+    manifest::service::{Service, ServiceName},
     observed::{lease::Observed, pod::Pod},
     settings::Settings,
     status::summary::{self, LeaseState},
@@ -45,9 +45,10 @@ impl LeaseDocuments {
         let domain = format!("{namespace}.svc.{}", settings.metadata.cluster_domain);
         let peers = wire::Peers {
             peers: services.iter().flat_map(|service| peers_of(observed, service, &domain)).collect(),
-            expected: services.iter().map(|service| (service.name.clone(), service.count)).collect(),
+            expected: services.iter().map(|service| (service.name.to_string(), service.count)).collect(),
         };
-        let described = services.iter().map(|service| (service.name.clone(), describe(observed, service, settings)));
+        let described =
+            services.iter().map(|service| (service.name.to_string(), describe(observed, service, settings)));
         let lease = wire::Lease {
             id: Some(lease_id(&spec.lease)),
             namespace,
@@ -62,10 +63,10 @@ impl LeaseDocuments {
     /// Makes the document about the calling pod itself.
     pub fn caller(&self, observed: &Observed, pod: &Pod) -> wire::Caller {
         let name = pod.service.clone().unwrap_or_default();
-        let service = self.lease.services.get(&name).cloned().unwrap_or_default();
+        let service = self.lease.services.get(name.as_str()).cloned().unwrap_or_default();
         wire::Caller {
             revision: revision_of(observed, pod, &name).unwrap_or(0),
-            service: name,
+            service: name.into(),
             pod: pod.name.clone(),
             ip: pod.ip.map(|ip| ip.to_string()),
             rank: pod.rank(),
@@ -110,12 +111,12 @@ fn lease_id(id: &LeaseId) -> wire::LeaseId {
 
 /// The revision whose template a pod of `service` has. If several have it, the one that the service runs now comes
 /// first, and then the latest.
-fn revision_of(observed: &Observed, pod: &Pod, service: &str) -> Option<u32> {
+fn revision_of(observed: &Observed, pod: &Pod, service: &ServiceName) -> Option<u32> {
     let has_its_template = |number: &u32| {
         let template = observed.revision(*number).and_then(|revision| revision.templates.get(service));
         template.is_some_and(|template| template.digest == pod.template)
     };
-    let running = summary::services(observed).into_iter().find(|(known, _)| known.name == service);
+    let running = summary::services(observed).into_iter().find(|(known, _)| known.name == *service);
     if let Some((_, number)) = running
         && has_its_template(&number)
     {
@@ -171,7 +172,7 @@ fn peers_of(observed: &Observed, service: &Service, domain: &str) -> Vec<wire::P
     let ports: Vec<wire::Port> =
         ports.into_iter().map(|(port, protocol)| wire::Port { port, protocol: protocol.as_str().into() }).collect();
     let peer = |pod: &Pod| wire::Peer {
-        service: service.name.clone(),
+        service: service.name.to_string(),
         pod: pod.name.clone(),
         ip: pod.ip.map(|ip| ip.to_string()),
         dns: dns_name(observed, service, pod, domain),

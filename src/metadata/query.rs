@@ -131,7 +131,8 @@ impl Question {
             DocumentKind::Caller => json!(documents.caller(observed, pod)),
             DocumentKind::Peers => json!(self.peers(documents, &self.filter)?),
             DocumentKind::Env => {
-                let own_service = PeerFilter { service: pod.service.clone(), only_ready: self.filter.only_ready };
+                let own_service =
+                    PeerFilter { service: pod.service.clone().map(Into::into), only_ready: self.filter.only_ready };
                 let peers = self.peers(documents, &own_service)?;
                 exports::lines(&documents.caller(observed, pod), pod.is_canary, &peers).into()
             }

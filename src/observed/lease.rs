@@ -18,6 +18,7 @@ use super::{
 use crate::{
     builder::object::{Kind, ObjectKey},
     lease::LeaseId,
+    manifest::service::ServiceName,
     record::{error::RecordError, revision::Revision, tenancy::LeaseRecord},
 };
 
@@ -76,24 +77,24 @@ impl Observed {
     /// The objects of a kind that belong to `service`.
     pub fn of_service(
         &self,
-        service: &str,
+        service: &ServiceName,
         wanted: impl Fn(Kind) -> bool,
     ) -> impl Iterator<Item = (&ObjectKey, &LiveObject)> {
-        self.of_kind(wanted).filter(move |(_, live)| live.service.as_deref() == Some(service))
+        self.of_kind(wanted).filter(move |(_, live)| live.service.as_ref() == Some(service))
     }
 
     /// The Deployment or StatefulSet of `service`, and not that of its canary.
-    pub fn workload(&self, service: &str) -> Option<&Workload> {
+    pub fn workload(&self, service: &ServiceName) -> Option<&Workload> {
         self.of_service(service, Kind::is_workload).find_map(|(_, live)| live.workload.as_ref())
     }
 
     /// Whether each of these services has a workload with pods, all of which are available.
-    pub fn are_serving<'a>(&self, mut services: impl Iterator<Item = &'a String>) -> bool {
+    pub fn are_serving<'a>(&self, mut services: impl Iterator<Item = &'a ServiceName>) -> bool {
         services.all(|name| self.workload(name).is_some_and(|workload| workload.wanted > 0 && workload.is_ready()))
     }
 
-    pub fn pods_of(&self, service: &str) -> impl Iterator<Item = &Pod> {
-        self.pods.values().map(|pod| &**pod).filter(move |pod| pod.service.as_deref() == Some(service))
+    pub fn pods_of(&self, service: &ServiceName) -> impl Iterator<Item = &Pod> {
+        self.pods.values().map(|pod| &**pod).filter(move |pod| pod.service.as_ref() == Some(service))
     }
 
     pub fn pods_of_job(&self, job: &str) -> impl Iterator<Item = &Pod> {

@@ -23,6 +23,7 @@ use crate::{
         json::at,
     },
     builder::{labels, object::Kind},
+    manifest::service::ServiceName,
     record::status::NodePort,
 };
 
@@ -41,9 +42,9 @@ pub(crate) struct LiveObject {
     /// Whether it has our label. Nothing else is ever pruned.
     pub is_ours: bool,
     /// The manifest's service that it belongs to. A canary's objects have none.
-    pub service: Option<String>,
+    pub service: Option<ServiceName>,
     /// The service whose canary it is part of.
-    pub canary_of: Option<String>,
+    pub canary_of: Option<ServiceName>,
     /// The value of its [`APPLIED_ANNOTATION`].
     pub applied: Option<String>,
     /// Its labels, annotations and content as JSON text, which takes a tenth of the memory of a tree.
@@ -71,7 +72,10 @@ impl LiveObject {
         let canary_of = metadata.label(labels::CANARY_OF);
         let service = match canary_of {
             Some(_) => None,
-            None => metadata.label(labels::SERVICE).map(Into::into).or_else(|| unlabelled_service(kind, object)),
+            None => metadata
+                .label(labels::SERVICE)
+                .map(ServiceName::new)
+                .or_else(|| unlabelled_service(kind, object).map(ServiceName::new)),
         };
         let mut live = Self {
             uid: metadata.uid.clone(),
@@ -79,7 +83,7 @@ impl LiveObject {
             deleting: metadata.deletion_timestamp.is_some(),
             is_ours: metadata.label(labels::MANAGED_BY) == Some(labels::LEASEHOLD),
             service,
-            canary_of: canary_of.map(Into::into),
+            canary_of: canary_of.map(ServiceName::new),
             applied: metadata.annotation(APPLIED_ANNOTATION).map(Into::into),
             body: content(object).into(),
             settled: false,

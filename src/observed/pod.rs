@@ -10,6 +10,7 @@ use super::metadata::Metadata;
 use crate::{
     base::decode,
     builder::labels,
+    manifest::service::ServiceName,
     record::{requests::Requests, template::TemplateId},
     resources::{
         amounts::{Amounts, ResourceList},
@@ -32,14 +33,14 @@ pub(crate) struct Pod {
     pub name: String,
     pub uid: String,
     /// The manifest's service that it is a replica of.
-    pub service: Option<String>,
+    pub service: Option<ServiceName>,
     /// Whether it only pre-pulls an image.
     pub is_prepull: bool,
     pub is_canary: bool,
     /// The name of the Job that it belongs to.
     pub job: Option<Box<str>>,
     /// The service that a Job's pod works for.
-    pub job_service: Option<Box<str>>,
+    pub job_service: Option<ServiceName>,
     /// The `pod-template-hash` of its ReplicaSet.
     pub template_hash: Option<Box<str>>,
     /// Which pod template it was made from.
@@ -89,12 +90,12 @@ impl Pod {
         let service = metadata.label(labels::SERVICE);
         let job = metadata.label(labels::JOB);
         Self {
-            service: service.map(Into::into),
+            service: service.map(ServiceName::new),
             is_prepull: metadata.label(labels::PREPULL).is_some(),
             is_canary: metadata.label(labels::CANARY).is_some(),
             job: job.map(Into::into),
             // The Job's name cannot tell: it may be shortened, and one service's name may start with another's.
-            job_service: job.and(spec.containers.first()).map(|container| container.name.as_str().into()),
+            job_service: job.and(spec.containers.first()).map(|container| ServiceName::new(&container.name)),
             template_hash: metadata.label(labels::TEMPLATE_HASH).map(Into::into),
             template: TemplateId::read(pod),
             ip: status.pod_ip.as_ref().and_then(|ip| ip.parse().ok()),

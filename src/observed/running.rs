@@ -5,7 +5,10 @@ use std::collections::BTreeMap;
 use super::{lease::Observed, pod::Pod};
 use crate::{
     builder::GpuChoice,
-    manifest::{Group, service::Service},
+    manifest::{
+        Group,
+        service::{Service, ServiceName},
+    },
     record::{
         canary::CanaryStatus,
         cause::Cause,
@@ -17,7 +20,7 @@ use crate::{
 };
 
 /// The number of a revision for each service.
-pub(crate) type RevisionChoice = BTreeMap<String, u32>;
+pub(crate) type RevisionChoice = BTreeMap<ServiceName, u32>;
 
 /// Chooses `revision` for every one of its services.
 pub(crate) fn all_of(revision: &Revision) -> RevisionChoice {
@@ -88,8 +91,11 @@ fn with_applied(mut fallback: RevisionChoice, observed: &Observed, record: &Leas
 }
 
 /// The services whose workloads have the template that `revision` gives them.
-pub(crate) fn services_running<'a>(observed: &'a Observed, revision: &'a Revision) -> impl Iterator<Item = &'a String> {
-    let runs = |(name, pinned): &(&String, &PinnedTemplate)| {
+pub(crate) fn services_running<'a>(
+    observed: &'a Observed,
+    revision: &'a Revision,
+) -> impl Iterator<Item = &'a ServiceName> {
+    let runs = |(name, pinned): &(&ServiceName, &PinnedTemplate)| {
         observed.workload(name).is_some_and(|live| live.template == pinned.digest)
     };
     revision.templates.iter().filter(runs).map(|(name, _)| name)
@@ -145,7 +151,7 @@ impl<'a> Target<'a> {
     }
 
     /// The GPU model of each service that has GPUs.
-    pub fn gpus(&self) -> impl Iterator<Item = (&String, &GpuChoice)> {
+    pub fn gpus(&self) -> impl Iterator<Item = (&ServiceName, &GpuChoice)> {
         self.services.iter().filter_map(|(service, pinned)| Some((&service.name, pinned.gpu.as_ref()?)))
     }
 
@@ -178,7 +184,7 @@ pub(crate) fn surge_allowance<'a>(observed: &Observed, spec: &'a TenancySpec) ->
 pub(crate) fn canary_allowance(
     observed: &Observed,
     record: &LeaseRecord,
-    service: &str,
+    service: &ServiceName,
     template: Option<&TemplateId>,
 ) -> Option<u32> {
     let (_, pinned) = observed.revision(record.spec.revision)?.service(service)?;
@@ -191,7 +197,7 @@ pub(crate) fn canary_allowance(
 /// Whether a canary must go before the wanted revision may begin. It cannot if what it would go back to is lost.
 pub(crate) fn is_clearing(observed: &Observed, record: &LeaseRecord) -> bool {
     let TenancyStatus { rollouts, fallback, .. } = &record.status;
-    let is_unwanted = |(name, canary): (&String, &CanaryStatus)| {
+    let is_unwanted = |(name, canary): (&ServiceName, &CanaryStatus)| {
         canary.is_leaving() || canary_allowance(observed, record, name, Some(&canary.template)).is_none()
     };
     rollouts.iter().any(is_unwanted) && fallback.values().all(|number| observed.revision(*number).is_some())

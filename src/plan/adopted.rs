@@ -13,7 +13,7 @@ use crate::{
         labels, names, network_policy,
         object::{Kind, ObjectKey},
     },
-    manifest::service::{Expose, Service},
+    manifest::service::{Expose, Service, ServiceName},
     observed::{lease::Observed, object::LiveObject, running::Target},
     record::tenancy::{Adopted, LeaseRecord},
     settings::Settings,
@@ -38,7 +38,7 @@ pub(super) struct AdoptedObjects<'a> {
     adopted: &'a Adopted,
     target: &'a Target<'a>,
     /// The names of the services that are still as they were found.
-    unchanged: HashSet<&'a str>,
+    unchanged: HashSet<&'a ServiceName>,
 }
 
 impl<'a> AdoptedObjects<'a> {
@@ -49,7 +49,7 @@ impl<'a> AdoptedObjects<'a> {
             .services
             .iter()
             .filter(|(service, pinned)| pinned.is_adopted_unchanged(service))
-            .map(|(service, _)| service.name.as_str())
+            .map(|(service, _)| &service.name)
             .collect();
         Some(Self { observed, adopted, target, unchanged })
     }
@@ -57,7 +57,7 @@ impl<'a> AdoptedObjects<'a> {
     /// Puts the isolation that was found in place of ours, and drops the Services that the Go provider never makes.
     pub fn reshape(&self, builder: &Builder<'_>, objects: &mut Vec<Object>) {
         for (service, _) in &self.target.services {
-            if self.unchanged.contains(service.name.as_str()) {
+            if self.unchanged.contains(&service.name) {
                 objects.retain(|object| {
                     !is_service_only_we_make(object, service) || self.observed.objects.contains_key(&object.key())
                 });
@@ -87,7 +87,7 @@ impl<'a> AdoptedObjects<'a> {
 
     /// Whether `live` belongs to a service that is still as it was found.
     fn is_unchanged(&self, live: &LiveObject) -> bool {
-        live.service.as_deref().is_some_and(|service| self.unchanged.contains(service))
+        live.service.as_ref().is_some_and(|service| self.unchanged.contains(service))
     }
 
     /// Whether an object that was found stands for `wanted`, so that it is not written.
@@ -124,7 +124,8 @@ fn is_service_only_we_make(object: &Object, service: &Service) -> bool {
         return false;
     }
     let has_only_node_ports = service.exposes().iter().all(Expose::is_node_port);
-    object.name == names::headless_service(&service.name) || (object.name == service.name && has_only_node_ports)
+    object.name == names::headless_service(&service.name)
+        || (object.name == service.name.as_str() && has_only_node_ports)
 }
 
 /// Whether this is the policy that isolates the whole lease.

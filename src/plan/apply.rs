@@ -140,11 +140,11 @@ fn predecessors(object: &Object, observed: &Observed) -> Vec<Action> {
     }
     let Some(service) = object.service() else { return Vec::new() };
     let workloads = observed
-        .of_service(service, Kind::is_workload)
+        .of_service(&service, Kind::is_workload)
         .filter(|(_, live)| live.is_ours || observed.is_adopted())
         .map(|(key, live)| remove(key, live));
     let stopping_pods = observed
-        .pods_of(service)
+        .pods_of(&service)
         .filter(|pod| pod.deleting && !pod.has_ended)
         .map(|pod| Action::AwaitAbsence { kind: Kind::Pod, name: pod.name.clone() });
     workloads.chain(stopping_pods).collect()

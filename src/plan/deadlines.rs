@@ -11,6 +11,7 @@ use super::{
 use crate::{
     base::time::add_duration,
     builder::policy,
+    manifest::service::ServiceName,
     observed::{lease::Observed, pod::Pod},
     record::{revision::Revision, tenancy::LeaseRecord},
 };
@@ -24,7 +25,7 @@ const REGISTRY_REFUSALS: [&str; 6] =
 
 /// A service that the revision is waiting for.
 pub(super) struct Awaited<'a> {
-    pub service: String,
+    pub service: ServiceName,
     /// The pods that this revision made.
     pub new_pods: Vec<&'a Pod>,
     /// The last time that any of its pods got further.
@@ -76,12 +77,12 @@ pub(super) fn judge(
 }
 
 /// Each pod that the revision made, with its service.
-fn new_pods<'a>(awaited: &'a [Awaited<'a>]) -> impl Iterator<Item = (&'a str, &'a Pod)> {
-    awaited.iter().flat_map(|awaited| awaited.new_pods.iter().map(|pod| (awaited.service.as_str(), *pod)))
+fn new_pods<'a>(awaited: &'a [Awaited<'a>]) -> impl Iterator<Item = (&'a ServiceName, &'a Pod)> {
+    awaited.iter().flat_map(|awaited| awaited.new_pods.iter().map(|pod| (&awaited.service, *pod)))
 }
 
 /// Judges one new pod. Gives its fault, or else the time at which a pull that keeps failing will be one.
-fn judge_pod(service: &str, pod: &Pod, context: &PlanContext<'_>) -> Result<Option<Timestamp>, RevisionFault> {
+fn judge_pod(service: &ServiceName, pod: &Pod, context: &PlanContext<'_>) -> Result<Option<Timestamp>, RevisionFault> {
     let pull_deadline = add_duration(pod.created.max(context.timeouts_start_at), PULL_PATIENCE);
     if pod.cannot_pull() && (is_pull_refused(pod) || context.now >= pull_deadline) {
         return Err(fault(FailureReason::ImagePull, service, Some(pod), "its image cannot be pulled"));
@@ -122,11 +123,11 @@ fn longest_min_ready(observed: &Observed, record: &LeaseRecord, context: &PlanCo
 }
 
 /// A fault whose message is `cause`, followed by the state of `pod`.
-fn fault(reason: FailureReason, service: &str, pod: Option<&Pod>, cause: &str) -> RevisionFault {
+fn fault(reason: FailureReason, service: &ServiceName, pod: Option<&Pod>, cause: &str) -> RevisionFault {
     let detail = pod.map(|pod| format!(": {} {}", pod.state, pod.detail)).unwrap_or_default();
     RevisionFault {
         reason,
-        service: service.into(),
+        service: service.clone(),
         pod: pod.map(|pod| pod.name.clone()),
         message: format!("{cause}{}", detail.trim_end()),
     }

@@ -13,6 +13,7 @@ use crate::{
         service::{ADDRESS_ANNOTATION, SHARING_ANNOTATION},
     },
     lease::{LeaseNamespace, dns::short_digest},
+    manifest::service::ServiceName,
     observed::{
         lease::Observed,
         object::APPLIED_ANNOTATION,
@@ -50,7 +51,7 @@ pub(super) fn desired(
 ) -> Desired {
     let pinned_templates = stable_templates(target, canaries);
     let templates: BTreeMap<_, _> =
-        pinned_templates.iter().map(|(name, pinned)| ((*name).to_owned(), pinned.template())).collect();
+        pinned_templates.iter().map(|(name, pinned)| ((*name).clone(), pinned.template())).collect();
     let canary_templates: Vec<_> = canaries.iter().map(|canary| canary.new.template()).collect();
     let pull_secrets = named_pull_secrets(templates.values().chain(&canary_templates));
 
@@ -102,8 +103,8 @@ pub(super) fn stamped(object: Object) -> Object {
 }
 
 /// By service, the template of its stable workload. That is the target's, unless a canary holds it back.
-fn stable_templates<'a>(target: &Target<'a>, canaries: &[Canary<'a>]) -> BTreeMap<&'a str, &'a PinnedTemplate> {
-    let of_target = target.services.iter().map(|&(service, pinned)| (service.name.as_str(), pinned));
+fn stable_templates<'a>(target: &Target<'a>, canaries: &[Canary<'a>]) -> BTreeMap<&'a ServiceName, &'a PinnedTemplate> {
+    let of_target = target.services.iter().map(|&(service, pinned)| (&service.name, pinned));
     let mut templates: BTreeMap<_, _> = of_target.collect();
     templates.extend(canaries.iter().map(|canary| (canary.name(), canary.stable_template())));
     templates
@@ -118,12 +119,12 @@ fn named_pull_secrets<'a>(templates: impl Iterator<Item = &'a Value>) -> HashSet
 /// Gives a workload what depends on the record: its surge, its template's fingerprint, and no replicas if suspended.
 fn complete_workload(
     workload: &mut Object,
-    pinned_templates: &BTreeMap<&str, &PinnedTemplate>,
+    pinned_templates: &BTreeMap<&ServiceName, &PinnedTemplate>,
     observed: &Observed,
     record: &LeaseRecord,
 ) {
     let allowance = running::surge_allowance(observed, &record.spec);
-    let surge = allowance.and_then(|allowance| allowance.surges.get(workload.service()?));
+    let surge = allowance.and_then(|allowance| allowance.surges.get(&workload.service()?));
     if let Some(pods) = surge
         && workload.kind == Kind::Deployment
     {
@@ -131,7 +132,7 @@ fn complete_workload(
         put(&mut workload.body, &["spec", "strategy"], strategy);
     }
 
-    let pinned = workload.service().and_then(|name| pinned_templates.get(name));
+    let pinned = workload.service().and_then(|name| pinned_templates.get(&name));
     let fingerprint = pinned.map(|pinned| pinned.fingerprint.as_str());
     put(&mut workload.body, &["metadata", "annotations", FINGERPRINT_ANNOTATION], fingerprint);
 

@@ -1,5 +1,7 @@
 //! Why a plan fails a revision.
 
+use crate::manifest::service::ServiceName;
+
 /// The sort of fault that fails a revision. Its name is stored as the failure's `reason`.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum FailureReason {
@@ -41,7 +43,7 @@ impl FailureReason {
 pub(crate) struct RevisionFault {
     pub reason: FailureReason,
     /// The service at fault, which is empty if no single one is.
-    pub service: String,
+    pub service: ServiceName,
     /// The pod whose events and logs show the fault.
     pub pod: Option<String>,
     pub message: String,

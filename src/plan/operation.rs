@@ -10,6 +10,7 @@ use crate::{
         Object,
         object::{Kind, ObjectKey},
     },
+    manifest::service::ServiceName,
     observed::{object::LiveObject, pod::Pod},
     record::{requests::Requests, status::RevisionState, template::TemplateId, tenancy::LeaseRecord},
 };
@@ -148,7 +149,7 @@ pub(crate) enum Action {
     /// Waits until an object is gone.
     AwaitAbsence { kind: Kind, name: String },
     /// Waits for a step of a service's canary, numbered from 1. Only a preview has these.
-    AwaitStep { service: String, number: u32, step: String },
+    AwaitStep { service: ServiceName, number: u32, step: String },
     /// Gives the revision with this number its verdict, which the status write after the plan records.
     MarkRevision { number: u32, state: RevisionState },
 }

@@ -15,6 +15,7 @@ use super::{
 };
 use crate::{
     builder::metadata,
+    manifest::service::ServiceName,
     observed::{
         lease::Observed,
         running::{self, RevisionChoice, Target},
@@ -84,7 +85,7 @@ fn abort(record: &LeaseRecord, fallback: RevisionChoice) -> Plan {
     graph.add(Action::MarkRevision { number: record.spec.revision, state: RevisionState::Failed }, &[]);
     let fault = RevisionFault {
         reason: FailureReason::Aborted,
-        service: String::new(),
+        service: ServiceName::default(),
         pod: None,
         message: "it was aborted".into(),
     };

@@ -12,7 +12,7 @@ use crate::{
         secret,
     },
     lease::dns::{MAX_LABEL_CHARS, fit_label},
-    manifest::service::Service,
+    manifest::service::{Service, ServiceName},
     observed::{lease::Observed, running::Target},
     record::{template::RESTART_ANNOTATION, tenancy::LeaseRecord},
 };
@@ -22,7 +22,7 @@ const NO_PROGRAM: &str = "/proc/leasehold-image-proof";
 
 /// The objects that pull one service's new image.
 pub(super) struct Prepull {
-    pub service: String,
+    pub service: ServiceName,
     pub pod: Object,
     /// The new registry login. The running pods keep theirs until the pre-pull has passed.
     pub secret: Option<Object>,
@@ -101,6 +101,6 @@ fn build(builder: &Builder<'_>, service: &Service, template: &Value, revision: u
             "resources": {"requests": {"cpu": "0", "memory": "0"}, "limits": {"memory": "64Mi"}},
         }],
     }));
-    let pod = builder.object(Kind::Pod, name, json!({"spec": spec})).labelled([(PREPULL, service.name.clone())]);
+    let pod = builder.object(Kind::Pod, name, json!({"spec": spec})).labelled([(PREPULL, service.name.to_string())]);
     Prepull { service: service.name.clone(), pod, secret }
 }

@@ -39,7 +39,9 @@ pub(crate) fn whole_update(observed: &Observed, context: &PlanContext<'_>) -> Gr
         let mut after: Vec<OperationId> = after.iter().filter_map(|id| new_ids.get(*id)).copied().collect();
         match &action {
             Action::Create { object, .. } | Action::Update(object) if object.kind == Kind::Deployment => {
-                if let Some(canary) = canaries.iter().find(|canary| object.service() == Some(canary.name())) {
+                if let Some(service) = object.service()
+                    && let Some(canary) = canaries.iter().find(|canary| *canary.name() == service)
+                {
                     after = vec![add_steps(&mut graph, canary, &builder, &after)];
                 }
             }
@@ -85,7 +87,7 @@ fn add_steps(graph: &mut Graph, canary: &Canary<'_>, builder: &Builder<'_>, afte
     if canary.status.stage == CanaryStage::Stepping {
         let steps_done = canary.status.position.step as usize;
         for (step, number) in canary.strategy.steps.iter().zip(1..).skip(steps_done) {
-            let action = Action::AwaitStep { service: canary.name().into(), number, step: step.to_string() };
+            let action = Action::AwaitStep { service: canary.name().clone(), number, step: step.to_string() };
             last = graph.add(action, &[last]);
         }
     }

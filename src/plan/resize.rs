@@ -20,7 +20,7 @@ pub(super) fn assign(graph: &mut Graph, observed: &Observed, spec: &TenancySpec)
         if let Some(requests) = due(pod, spec)
             && let Some(service) = &pod.service
         {
-            graph.add(Action::Resize { pod: Existing::pod(pod), container: service.clone(), requests }, &[]);
+            graph.add(Action::Resize { pod: Existing::pod(pod), container: service.to_string(), requests }, &[]);
         }
     }
 }

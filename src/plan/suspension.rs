@@ -6,6 +6,7 @@ use jiff::Timestamp;
 use super::operation::{Action, Existing, Graph, OperationId, PatchedField, REPLICAS_POINTER};
 use crate::{
     builder::object::Kind,
+    manifest::service::ServiceName,
     observed::lease::Observed,
     record::{canary::CanaryStatuses, tenancy::LeaseRecord},
 };
@@ -42,7 +43,7 @@ pub(super) fn start_stopped(
     observed: &Observed,
     record: &LeaseRecord,
     isolated: &[OperationId],
-    is_held_back: impl Fn(&str) -> bool,
+    is_held_back: impl Fn(&ServiceName) -> bool,
 ) {
     for (name, number) in record.status.fallback.iter().filter(|(name, _)| is_held_back(name)) {
         let Some((service, _)) = observed.revision(*number).and_then(|revision| revision.service(name)) else {

@@ -389,7 +389,8 @@ fn a_lease_whose_record_is_gone_or_newer_is_left_alone() {
 fn ranks_fill_the_range_and_only_a_duplicate_or_a_stranded_one_moves() {
     let mut world = World::new(&[("pod-metadata-url", "http://meta.test")]);
     world.deploy(&json!({"web": {"count": 4}})).unwrap();
-    let ranks = |world: &World| world.observed.pods_of("web").map(|pod| pod.rank().unwrap()).collect::<Vec<_>>();
+    let ranks =
+        |world: &World| world.observed.pods_of(&"web".into()).map(|pod| pod.rank().unwrap()).collect::<Vec<_>>();
     assert_eq!(ranks(&world), [0, 1, 2, 3]);
     for (name, rank) in [("web-0", Some(7)), ("web-1", Some(3)), ("web-2", None)] {
         Arc::make_mut(world.observed.pods.get_mut(name).unwrap()).rank = rank;

@@ -7,6 +7,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{position::Position, template::TemplateId};
+use crate::manifest::service::ServiceName;
 
 /// The stages of a canary or blue-green update, in the order that they come. It begins by stepping through
 /// its policy, and ends by removing the canary's objects.
@@ -89,4 +90,4 @@ pub(crate) struct MetricResults {
 }
 
 /// Each canary's status, by service.
-pub(crate) type CanaryStatuses = BTreeMap<String, CanaryStatus>;
+pub(crate) type CanaryStatuses = BTreeMap<ServiceName, CanaryStatus>;

@@ -10,6 +10,7 @@ use serde::{Deserialize, Serialize};
 use crate::{
     builder::GpuChoice,
     lease::{OrderId, dns::short_digest},
+    manifest::service::ServiceName,
 };
 
 /// Room that is kept for an order.
@@ -74,4 +75,4 @@ pub(crate) fn name(order: &OrderId) -> String {
 }
 
 /// The GPU chosen for each service, or for each resource unit of an order, by name.
-pub(crate) type GpuChoices = BTreeMap<String, GpuChoice>;
+pub(crate) type GpuChoices = BTreeMap<ServiceName, GpuChoice>;

@@ -17,7 +17,10 @@ use crate::{
     base::json::text_at,
     builder::labels,
     lease::{LeaseId, dns::short_digest},
-    manifest::{Group, Manifest, service::Service},
+    manifest::{
+        Group, Manifest,
+        service::{Service, ServiceName},
+    },
 };
 
 /// The `type` of a revision's Secret.
@@ -36,7 +39,7 @@ pub(crate) struct Revision {
     /// The name of the manifest's group that this lease runs.
     pub group: String,
     /// Each service's pod template, by the service's name.
-    pub templates: BTreeMap<String, PinnedTemplate>,
+    pub templates: BTreeMap<ServiceName, PinnedTemplate>,
 }
 
 /// The JSON in a revision's Secret.
@@ -47,7 +50,7 @@ struct RevisionJson {
     number: u32,
     group: String,
     manifest: Box<RawValue>,
-    services: BTreeMap<String, PinnedTemplate>,
+    services: BTreeMap<ServiceName, PinnedTemplate>,
 }
 
 /// A revision with the Secret that stores it.
@@ -68,8 +71,8 @@ impl Revision {
     }
 
     /// The service with this name, and its pod template.
-    pub fn service(&self, name: &str) -> Option<(&Service, &PinnedTemplate)> {
-        self.group().services.iter().find(|service| service.name == name).zip(self.templates.get(name))
+    pub fn service(&self, name: &ServiceName) -> Option<(&Service, &PinnedTemplate)> {
+        self.group().services.iter().find(|service| service.name == *name).zip(self.templates.get(name))
     }
 
     /// Each service with its pod template, in the order of their names.
@@ -122,7 +125,8 @@ impl Revision {
         let RevisionJson { lease, number, group, manifest, services: templates, .. } = stored;
         let manifest = Manifest::from_stored(manifest.get()).map_err(|_| damaged())?;
         let revision = Self { lease, number, manifest, group, templates };
-        let is_whole = !revision.templates.is_empty() && revision.group().service_names().eq(revision.templates.keys());
+        let is_whole = !revision.templates.is_empty()
+            && revision.group().service_names().eq(revision.templates.keys().map(ServiceName::as_str));
         if is_whole { Ok(revision) } else { Err(damaged()) }
     }
 }

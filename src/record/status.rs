@@ -7,6 +7,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::canary::CanaryStatuses;
+use crate::manifest::service::ServiceName;
 
 /// How a lease is doing.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -22,7 +23,7 @@ pub(crate) struct TenancyStatus {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub deployed: Option<u32>,
     /// The revision that each service runs if the wanted one fails.
-    pub fallback: BTreeMap<String, u32>,
+    pub fallback: BTreeMap<ServiceName, u32>,
     /// When the timeouts of the pending revision began.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(with = "Option<super::schema::Time>")]
@@ -107,7 +108,7 @@ impl RevisionState {
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub(crate) struct RevisionFailure {
-    pub service: String,
+    pub service: ServiceName,
     /// The cause in one word: ImagePull, Crashing, Stalled, TimedOut, Rejected, Analysis, Job or Aborted.
     pub reason: String,
     pub message: String,

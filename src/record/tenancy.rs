@@ -19,7 +19,7 @@ use super::{
     status::{RevisionState, RevisionStatus, TenancyStatus},
     template::TemplateId,
 };
-use crate::lease::LeaseId;
+use crate::{lease::LeaseId, manifest::service::ServiceName};
 
 /// What a lease should be.
 #[derive(CustomResource, Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -143,7 +143,7 @@ pub(crate) struct RolloutControl {
     pub full: bool,
     pub aborted: bool,
     /// The step that may end now, by service.
-    pub promoted: BTreeMap<String, u32>,
+    pub promoted: BTreeMap<ServiceName, u32>,
 }
 
 /// The room that admission has granted to a revision beyond its lease, for as long as it is pending.
@@ -151,11 +151,11 @@ pub(crate) struct RolloutControl {
 #[serde(default)]
 pub(crate) struct SurgeAllowance {
     /// The most pods that each service's canary may have.
-    pub canaries: BTreeMap<String, u32>,
+    pub canaries: BTreeMap<ServiceName, u32>,
     /// The extra pods of each service's rolling update.
-    pub surges: BTreeMap<String, u32>,
+    pub surges: BTreeMap<ServiceName, u32>,
     /// The services that have a pod for their jobs.
-    pub jobs: BTreeSet<String>,
+    pub jobs: BTreeSet<ServiceName>,
 }
 
 impl SurgeAllowance {
@@ -164,7 +164,7 @@ impl SurgeAllowance {
     }
 
     /// How many pods `service` may have beyond its leased count.
-    pub fn extra_pods(&self, service: &str) -> u32 {
+    pub fn extra_pods(&self, service: &ServiceName) -> u32 {
         self.canaries.get(service).or(self.surges.get(service)).copied().unwrap_or(0)
     }
 }

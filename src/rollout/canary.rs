@@ -15,7 +15,7 @@ use crate::{
         object::Kind,
         ports::{self, ServicePort},
     },
-    manifest::service::{Expose, Service},
+    manifest::service::{Expose, Service, ServiceName},
     observed::{
         lease::Observed,
         object::LiveObject,
@@ -59,7 +59,7 @@ impl<'a> Canary<'a> {
         }
         let finder = CanaryFinder { observed, record, settings, now, is_clearing: is_clearing(observed, record) };
         let stored = &record.status.rollouts;
-        let mut services: Vec<&String> = stored.keys().collect();
+        let mut services: Vec<&ServiceName> = stored.keys().collect();
         if !finder.is_clearing
             && let Some(wanted) = record.spec.revisions.last()
         {
@@ -69,7 +69,7 @@ impl<'a> Canary<'a> {
     }
 
     /// The name of its service.
-    pub fn name(&self) -> &'a str {
+    pub fn name(&self) -> &'a ServiceName {
         &self.service.name
     }
 
@@ -139,7 +139,7 @@ struct CanaryFinder<'a, 'r> {
 
 impl<'a> CanaryFinder<'a, '_> {
     /// The canary of the service called `name`, if it has one or should start one.
-    fn canary_of(&self, name: &str) -> Option<Canary<'a>> {
+    fn canary_of(&self, name: &ServiceName) -> Option<Canary<'a>> {
         let Self { observed, record, .. } = *self;
         let (old_service, old) = observed.revision(*record.status.fallback.get(name)?)?.service(name)?;
         let (service, new) = if self.is_clearing {
@@ -213,7 +213,7 @@ impl<'a> CanaryFinder<'a, '_> {
     }
 
     /// Whether a service that has no canary yet should get one.
-    fn needs_canary(&self, name: &str, old: &PinnedTemplate, new: &PinnedTemplate, old_pods: &[&Pod]) -> bool {
+    fn needs_canary(&self, name: &ServiceName, old: &PinnedTemplate, new: &PinnedTemplate, old_pods: &[&Pod]) -> bool {
         let has_new_template = old.digest == new.digest
             || self.observed.workload(name).is_some_and(|stable| stable.template == new.digest);
         // Broken pods leave nothing to protect. A pod that is only missing or starting, as after a resume, is not broken.
@@ -257,16 +257,16 @@ impl<'a> CanaryFinder<'a, '_> {
     }
 
     /// The service's ready pods: those of its canary, or else the stable ones.
-    fn ready_pods(&self, name: &str, is_canary: bool) -> impl Iterator<Item = &'a Pod> {
+    fn ready_pods(&self, name: &ServiceName, is_canary: bool) -> impl Iterator<Item = &'a Pod> {
         self.observed.pods_of(name).filter(move |pod| pod.is_canary == is_canary && pod.is_live() && pod.ready)
     }
 
-    fn canary_deployment(&self, name: &str) -> Option<&'a LiveObject> {
+    fn canary_deployment(&self, name: &ServiceName) -> Option<&'a LiveObject> {
         self.observed.objects.get(&(Kind::Deployment, names::canary(name))).map(|live| &**live)
     }
 
     /// Whether the service's canary has a Deployment that wants pods.
-    fn has_started(&self, name: &str) -> bool {
+    fn has_started(&self, name: &ServiceName) -> bool {
         let deployment = self.canary_deployment(name).filter(|live| !live.deleting);
         deployment.and_then(|live| live.workload.as_ref()).is_some_and(|workload| workload.wanted > 0)
     }

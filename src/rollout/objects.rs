@@ -18,7 +18,7 @@ impl Canary<'_> {
         let affinity_version = self.strategy.has_affinity.then_some(self.status.template.as_str());
         let mut needs_preview = self.strategy.is_blue_green && !self.status.is_leaving();
         let mut added = Vec::new();
-        for object in objects.iter_mut().filter(|object| object.service() == Some(self.name())) {
+        for object in objects.iter_mut().filter(|object| object.service().as_ref() == Some(self.name())) {
             match object.kind {
                 Kind::Deployment => {
                     put(&mut object.body, &["spec", "replicas"], layout.old_pods.unwrap_or(service.count));

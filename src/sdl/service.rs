@@ -8,7 +8,7 @@ use crate::{
     },
     manifest::{
         decode,
-        service::{EnvEntry, Mount, Params, Permissions, RegistryCredentials, Service, Tee},
+        service::{EnvEntry, Mount, Params, Permissions, RegistryCredentials, Service, ServiceName, Tee},
         source_map::{Places, note_place},
     },
 };
@@ -42,7 +42,7 @@ pub(super) fn read<'n>(reader: &mut DocumentReader, field: Field<'n>) -> Declare
         credentials: fields.get("credentials").map(|field| credentials(reader, field)),
         // A stand-in keeps a missing image from being reported again as an empty one.
         image: reader.text(image).unwrap_or("unread").into(),
-        name: field.key.into(),
+        name: ServiceName::new(field.key),
         ..Service::default()
     };
     let targets = expose::read(reader, fields.get("expose"), &mut places);

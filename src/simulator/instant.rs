@@ -109,7 +109,7 @@ impl World {
 
     /// The uids of a service's pods.
     pub fn pods(&self, service: &str) -> Vec<String> {
-        self.observed.pods_of(service).map(|pod| pod.uid.clone()).collect()
+        self.observed.pods_of(&service.into()).map(|pod| pod.uid.clone()).collect()
     }
 
     /// Runs intake on `command`, a second later, and stores nothing.
@@ -303,7 +303,7 @@ impl World {
                 self.stored.retain(|key, _| !goes(key));
                 self.observed.objects.retain(|key, _| !goes(key));
                 self.observed.pods.retain(|_, pod| {
-                    kind != Kind::Namespace && !(kind.is_workload() && pod.service.as_ref() == Some(name))
+                    kind != Kind::Namespace && !(kind.is_workload() && pod.service.as_deref() == Some(name))
                 });
             }
         }

@@ -50,7 +50,7 @@ impl ExecutionResult {
             (ErrorClass::Invalid, Action::Create { object, .. } | Action::Update(object))
                 if !object.kind.is_exclusive() =>
             {
-                let service = object.service().unwrap_or_default().into();
+                let service = object.service().unwrap_or_default();
                 self.rejection = Some(RevisionFault {
                     reason: FailureReason::Rejected,
                     service,

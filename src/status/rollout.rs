@@ -91,7 +91,7 @@ pub(crate) fn overview(
 ) -> RolloutOverview {
     let redactor = Redactor::of(observed);
     let describe = |canary: &Canary<'_>| ServiceOverview {
-        name: canary.name().into(),
+        name: canary.name().to_string(),
         stage: canary.status.stage,
         step: canary.status.position.step,
         steps: steps(canary, now),

@@ -8,7 +8,7 @@ use serde::Serialize;
 use crate::{
     base::time::add_duration,
     builder::{names, object::Kind, ports, service::leased_ips},
-    manifest::service::{Expose, Protocol, Service},
+    manifest::service::{Expose, Protocol, Service, ServiceName},
     observed::{lease::Observed, pod::Pod, running::Target},
     record::{
         status::{READY, RECONCILED, RevisionState, TenancyStatus},
@@ -178,7 +178,7 @@ pub(crate) fn services(observed: &Observed) -> Vec<(&Service, u32)> {
 /// The pods that have not ended and belong to none of the lease's [`services`]: those of jobs, of pre-pulls, and of a
 /// service that is being removed.
 pub(crate) fn other_pods(observed: &Observed) -> Vec<&Pod> {
-    let listed: HashSet<&String> = services(observed).into_iter().map(|(service, _)| &service.name).collect();
+    let listed: HashSet<&ServiceName> = services(observed).into_iter().map(|(service, _)| &service.name).collect();
     let is_listed = |pod: &Pod| pod.service.as_ref().is_some_and(|service| listed.contains(service));
     observed.pods.values().map(|pod| &**pod).filter(|pod| !pod.has_ended && !is_listed(pod)).collect()
 }

@@ -201,7 +201,7 @@ fn both_sides_of_an_update_in_progress_move_and_go_back() {
     provider.deploy(0, &json!({"web": {"image": "slow"}})).unwrap();
     let requests = |provider: &Provider| -> Vec<i64> {
         let world = &provider.leases[0];
-        let revisions = world.observed.all_revisions().filter_map(|revision| revision.service("web"));
+        let revisions = world.observed.all_revisions().filter_map(|revision| revision.service(&"web".into()));
         let shapes = revisions.map(|(service, pinned)| lease_allocation::shape(&world.record().spec, service, pinned));
         shapes.map(|shape| Requests::of(shape.requests).cpu).collect()
     };

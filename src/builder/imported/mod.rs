@@ -14,7 +14,7 @@ use crate::{
         lenient,
     },
     lease::{IdError, LeaseId, dns},
-    manifest::{Group, Manifest, resources::Endpoint},
+    manifest::{Group, Manifest, resources::Endpoint, service::ServiceName},
 };
 
 /// What a `Manifest` resource says of its lease.
@@ -22,7 +22,7 @@ pub(crate) struct Imported {
     pub lease: LeaseId,
     pub group: Group,
     /// The GPU that was chosen for each service, by the service's name.
-    pub gpus: BTreeMap<String, GpuChoice>,
+    pub gpus: BTreeMap<ServiceName, GpuChoice>,
 }
 
 /// What is wrong with a `Manifest` resource. No message quotes an env value or a password.

@@ -7,10 +7,13 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use crate::{
-    base::json::{non_empty, put},
-    base::lenient,
+    base::{
+        json::{non_empty, put},
+        lenient,
+    },
     builder::gpu::{GpuChoice, GpuVendor},
     lease::{IdError, LeaseId},
+    manifest::service::ServiceName,
 };
 
 /// A `Manifest` resource.
@@ -186,10 +189,10 @@ impl GoManifest {
     }
 
     /// The name and the GPU of each service for which the Go provider chose one.
-    pub fn gpus(&self) -> impl Iterator<Item = (String, GpuChoice)> {
+    pub fn gpus(&self) -> impl Iterator<Item = (ServiceName, GpuChoice)> {
         self.spec.group.services.iter().filter_map(|service| {
             let gpu = service.scheduler_params.resources.gpu.choice()?;
-            Some((service.name.as_str()?.to_owned(), gpu))
+            Some((ServiceName::new(service.name.as_str()?), gpu))
         })
     }
 }

@@ -33,7 +33,7 @@ pub(crate) struct TrafficShare {
 
 /// Makes an object that belongs to the canary of `service`.
 fn canary_object(builder: &Builder<'_>, service: &Service, kind: Kind, name: String, spec: &Value) -> Object {
-    builder.object(kind, name, json!({"spec": spec})).labelled([(labels::CANARY_OF, service.name.clone())])
+    builder.object(kind, name, json!({"spec": spec})).labelled([(labels::CANARY_OF, service.name.to_string())])
 }
 
 /// Builds the canary's Deployment, and the Service that selects only its pods. Those pods have the service's labels

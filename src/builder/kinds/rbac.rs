@@ -37,7 +37,7 @@ pub(in crate::builder) fn build(builder: &Builder<'_>, service: &Service) -> Vec
         "subjects": [{"kind": "ServiceAccount", "name": service.name, "namespace": builder.namespace}],
     });
     let object = |kind, content| {
-        builder.service_object(service, kind, &service.name, content).labelled(labels::lease_id(builder.id))
+        builder.service_object(service, kind, service.name.as_str(), content).labelled(labels::lease_id(builder.id))
     };
     vec![
         object(Kind::ServiceAccount, json!({})),

@@ -17,7 +17,7 @@ use crate::{
         pod::placement::alternatives,
     },
     lease::{LeaseId, dns::short_digest},
-    manifest::service::{Expose, Service},
+    manifest::service::{Expose, Service, ServiceName},
 };
 
 /// Builds the lease's `Manifest`, which holds no registry password.
@@ -35,7 +35,7 @@ pub(in crate::builder) fn manifest(builder: &Builder<'_>) -> Object {
 
 /// Builds a `Manifest` with all that the Go provider makes pods from: passwords, a GPU, and the runtime class in each
 /// of the `templates`.
-pub(crate) fn manifest_for_the_go_provider(builder: &Builder<'_>, templates: &BTreeMap<String, Value>) -> Object {
+pub(crate) fn manifest_for_the_go_provider(builder: &Builder<'_>, templates: &BTreeMap<ServiceName, Value>) -> Object {
     let services = builder.group.services.iter();
     let services: Value =
         services.map(|service| service_for_the_go_provider(builder, service, templates.get(&service.name))).collect();
@@ -118,7 +118,7 @@ fn provider_leased_ip(builder: &Builder<'_>, service: &Service, expose: &Expose)
         "external_port": port,
     });
     akash_resource(builder, Kind::ProviderLeasedIp, &names::leased_ip_record(builder.id, expose), &spec).labelled([
-        ("service-name", service.name.clone()),
+        ("service-name", service.name.to_string()),
         ("external-port", port.to_string()),
         ("proto", protocol.into()),
     ])

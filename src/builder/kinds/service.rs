@@ -35,13 +35,13 @@ pub(in crate::builder) fn build(builder: &Builder<'_>, service: &Service) -> Vec
     let all_ports = ports::internal(service);
     let backend = route_backend(builder, service);
     let backend_type = builder.settings.routing.service_type;
-    if backend == service.name {
+    if backend == service.name.as_str() {
         add(backend, backend_type, all_ports);
     } else {
         let is_routed =
             |port: &ServicePort| service.exposes().iter().any(|expose| expose.is_ingress() && port.serves(expose));
         add(backend, backend_type, all_ports.iter().copied().filter(is_routed).collect());
-        add(service.name.clone(), ServiceType::ClusterIp, all_ports);
+        add(service.name.to_string(), ServiceType::ClusterIp, all_ports);
     }
     add(names::node_port_service(&service.name), ServiceType::NodePort, ports::forwarded(service));
 
@@ -61,7 +61,7 @@ pub(crate) fn route_backend(builder: &Builder<'_>, service: &Service) -> String 
     if publishes && !service.exposes().iter().all(Expose::is_ingress) {
         names::http_service(&service.name)
     } else {
-        service.name.clone()
+        service.name.to_string()
     }
 }
 

@@ -13,6 +13,7 @@ use crate::{
     base::rejection::Rejection,
     cluster::{client::KubeError, logs::LogOptions},
     lease::LeaseNamespace,
+    manifest::service::ServiceName,
     observed::{lease::Observed, pod::Pod},
     status::summary::LeaseState,
 };
@@ -35,7 +36,7 @@ pub(crate) struct LogReader {
     pub reader: Reader,
     pub namespace: LeaseNamespace,
     /// The services to read. Empty means all.
-    pub services: Vec<String>,
+    pub services: Vec<ServiceName>,
     pub options: LogOptions,
 }
 
@@ -61,7 +62,7 @@ impl LogReader {
 
     /// The pods of the requested services that have output to read.
     pub fn pods<'a>(&'a self, observed: &'a Observed) -> impl Iterator<Item = &'a Pod> {
-        let is_requested = |name: &String| self.services.is_empty() || self.services.contains(name);
+        let is_requested = |name: &ServiceName| self.services.is_empty() || self.services.contains(name);
         let has_output = |pod: &Pod| pod.started && (pod.restarts > 0 || !self.options.previous);
         let pods = observed.pods.values().map(|pod| &**pod);
         pods.filter(move |pod| pod.service.as_ref().is_some_and(is_requested) && has_output(pod))
@@ -76,7 +77,11 @@ impl LogReader {
         let pod = pod.name.clone();
         let opened = stream::once(async move {
             let lines = cluster.logs(&namespace, &pod, &service, options).await?;
-            Ok::<_, KubeError>(lines.map_ok(move |text| LogLine { service: service.clone(), pod: pod.clone(), text }))
+            Ok::<_, KubeError>(lines.map_ok(move |text| LogLine {
+                service: service.to_string(),
+                pod: pod.clone(),
+                text,
+            }))
         });
         // The pod or its container may have gone since we looked.
         let is_gone = |line: &Result<LogLine, KubeError>| {

@@ -15,7 +15,7 @@ use crate::{
         resources::{Attribute, Endpoint, Memory, Resources, Units, Volume},
         service::{
             EnvEntry, Expose, HttpOptions, Mount, Params, Permissions, Protocol, ProxyOptions, RegistryCredentials,
-            Service, Tee,
+            Service, ServiceName, Tee,
         },
     },
 };
@@ -97,7 +97,7 @@ fn service(given: wire::Service) -> Result<Service, WireManifestError> {
         expose: Some(given.expose.into_iter().map(expose).collect::<Result<_, _>>()?),
         image: given.image,
         interconnect_group: given.interconnect_group,
-        name: given.name,
+        name: ServiceName::new(given.name),
         params: given.params.map(params),
         resources: resources(given.resources.unwrap_or_default())?,
     })

@@ -222,7 +222,7 @@ pub(super) async fn shell(
 ) -> RestResult {
     let command = ShellCommand::read(&query.0)
         .ok_or_else(|| GatewayError::bad_request("a shell needs service, podIndex, tty, stdin and cmd0"))?;
-    let access = access.narrowed(vec![command.service.clone()])?;
+    let access = access.narrowed(vec![command.service.to_string()])?;
     let (response, websocket) = websocket::accept(request)?;
     let slots = access.take_stream_slots(&gateway, 1)?;
     tokio::spawn(async move {

@@ -126,7 +126,7 @@ fn await_pods<'a>(draft: &mut Draft<'a>, canary: &Canary<'a>) {
     let can_stall = is_growing && (has_pod_that_never_ran || step_waits_for_pods);
     if can_stall || new_pods.iter().any(|pod| pod.is_crashing()) {
         let progressed = new_pods.iter().map(|pod| pod.progressed).max();
-        draft.awaited.push(Awaited { service: canary.name().into(), new_pods, progressed });
+        draft.awaited.push(Awaited { service: canary.name().clone(), new_pods, progressed });
     }
 }
 
@@ -141,7 +141,7 @@ fn delete_unused(draft: &mut Draft<'_>, canary: &Canary<'_>) -> bool {
         .collect();
     let mut is_routing_in_place = routing_writes.is_empty();
     for (key @ (kind, _), live) in &draft.observed.objects {
-        if live.canary_of.as_deref() != Some(canary.name()) || draft.kept.contains(key) {
+        if live.canary_of.as_ref() != Some(canary.name()) || draft.kept.contains(key) {
             continue;
         }
         if kind.is_route() {
@@ -158,11 +158,11 @@ fn delete_unused(draft: &mut Draft<'_>, canary: &Canary<'_>) -> bool {
 
 /// Has `status` stored as the canary's, once the plan has run.
 fn record_status(draft: &mut Draft<'_>, canary: &Canary<'_>, status: CanaryStatus) {
-    draft.plan.canary_statuses.get_or_insert_default().insert(canary.name().into(), status);
+    draft.plan.canary_statuses.get_or_insert_default().insert(canary.name().clone(), status);
 }
 
 fn fault(canary: &Canary<'_>, reason: FailureReason, message: String) -> RevisionFault {
-    RevisionFault { reason, service: canary.name().into(), pod: None, message }
+    RevisionFault { reason, service: canary.name().clone(), pod: None, message }
 }
 
 fn clock(context: &PlanContext<'_>) -> CanaryClock {

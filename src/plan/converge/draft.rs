@@ -10,6 +10,7 @@ use crate::{
         Builder, Object,
         object::{Kind, ObjectKey},
     },
+    manifest::service::ServiceName,
     observed::{lease::Observed, running::Target},
     plan::{apply, context::PlanContext, deadlines::Awaited, operation::OperationId, phase::ApplyPhase, result::Plan},
     record::{status::NodePort, tenancy::LeaseRecord},
@@ -23,7 +24,7 @@ pub(super) struct Prerequisites {
     /// The waits for the image pre-pulls and upgrade jobs that have not passed. Nothing else is written before them.
     pub pending_preflight: Vec<OperationId>,
     /// By service, the provision job that its workload waits for. Siblings start, as the job may need them.
-    pub pending_provision: HashMap<String, OperationId>,
+    pub pending_provision: HashMap<ServiceName, OperationId>,
 }
 
 impl Prerequisites {
@@ -33,7 +34,7 @@ impl Prerequisites {
     }
 
     /// Whether a pre-pull or a job keeps the workload of `service` from being written.
-    pub fn holds_back(&self, service: &str) -> bool {
+    pub fn holds_back(&self, service: &ServiceName) -> bool {
         !self.has_passed_preflight() || self.pending_provision.contains_key(service)
     }
 }
@@ -72,9 +73,9 @@ impl Draft<'_> {
     /// Applies `objects`, which are in the order of their [`ApplyPhase`], each after what it depends on.
     pub fn apply_all(&mut self, objects: Vec<Object>) {
         // By service, the writes that its workload waits for.
-        let mut before_pods: HashMap<String, Vec<OperationId>> = HashMap::new();
+        let mut before_pods: HashMap<ServiceName, Vec<OperationId>> = HashMap::new();
         for object in objects {
-            let service = object.owning_service().unwrap_or_default().to_owned();
+            let service = object.owning_service().unwrap_or_default();
             let phase = ApplyPhase::of(object.kind);
 
             let mut after = self.prerequisites_of(object.kind, &service);
@@ -93,7 +94,7 @@ impl Draft<'_> {
     }
 
     /// Which of the [`Prerequisites`] of the whole lease hold back the objects of `kind` that belong to `service`.
-    fn prerequisites_of(&self, kind: Kind, service: &str) -> Vec<OperationId> {
+    fn prerequisites_of(&self, kind: Kind, service: &ServiceName) -> Vec<OperationId> {
         let Prerequisites { isolated, pending_preflight, .. } = &self.prerequisites;
         let has_canary = self.record.status.rollouts.contains_key(service);
         match ApplyPhase::of(kind) {

@@ -38,6 +38,7 @@ use super::{
 };
 use crate::{
     builder::{Builder, Object, object::ObjectKey},
+    manifest::service::ServiceName,
     observed::{
         lease::Observed,
         running::{RevisionChoice, Target},
@@ -201,7 +202,7 @@ fn start_held_back_services(draft: &mut Draft<'_>) {
         return;
     }
     // A service that the revision removes serves until the revision is deployed.
-    let is_held_back = |name: &str| !prerequisites.has_passed_preflight() || !target.choice.contains_key(name);
+    let is_held_back = |name: &ServiceName| !prerequisites.has_passed_preflight() || !target.choice.contains_key(name);
     suspension::start_stopped(&mut plan.graph, observed, record, &prerequisites.isolated, is_held_back);
 }
 

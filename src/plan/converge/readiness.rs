@@ -30,7 +30,7 @@ pub(super) fn await_services(draft: &mut Draft<'_>, canaries: &[Canary<'_>]) -> 
     let mut readiness = Readiness { are_all_up: true, are_all_without_canary_up: true };
     let mut are_all_serving = true;
     for (service, pinned) in &target.services {
-        let canary = canaries.iter().find(|canary| canary.name() == service.name);
+        let canary = canaries.iter().find(|canary| canary.name() == &service.name);
         // Until its canary is promoted, a service's stable workload has the old template.
         let is_before_promotion = canary.is_some_and(|canary| canary.status.stage < CanaryStage::Promoting);
         let is_up = if is_before_promotion { false } else { await_service(draft, service, pinned) };

@@ -9,7 +9,7 @@ use crate::{
     manifest::{
         policy::{self, Policy, PolicyDuration, Probe, Spread},
         resources::{Volume, attribute},
-        service::{Protocol, Service},
+        service::{Protocol, Service, ServiceName},
     },
 };
 
@@ -20,7 +20,7 @@ use crate::{
 /// the JSON for every service that does not use it.
 #[derive(PartialEq, Serialize)]
 pub(super) struct PodFields<'a> {
-    pub name: &'a str,
+    pub name: &'a ServiceName,
     pub image: &'a str,
     pub command: &'a [String],
     pub args: &'a [String],

@@ -196,7 +196,7 @@ impl SettledLease<'_> {
         let stray = self
             .pods()
             .filter_map(pod::Pod::service)
-            .find(|name| services.iter().all(|(service, _)| service.name != *name));
+            .find(|name| services.iter().all(|(service, _)| service.name.as_str() != *name));
         require(stray.is_none(), Invariant::StatusIsTrue, || {
             format!("{} runs, and is not listed as a service", stray.unwrap())
         })?;

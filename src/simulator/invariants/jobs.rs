@@ -44,9 +44,9 @@ impl Jobs {
             let jobs = Policy::of(service).map(|(_, policy)| policy.unwrap().jobs.provision).unwrap_or_default();
             let cannot_pass =
                 jobs.iter().any(|job| [Job::Fail, Job::Hang].iter().any(|failing| job.command == [failing.command()]));
-            let is_new = self.known_services.insert(service.name.clone());
+            let is_new = self.known_services.insert(service.name.to_string());
             if is_new && cannot_pass {
-                self.unprovisioned.insert(service.name.clone());
+                self.unprovisioned.insert(service.name.to_string());
             }
         }
     }

@@ -90,7 +90,7 @@ impl Restarts {
         for pod in cluster.pods_in(&namespace).filter(|pod| pod.is_serving() && !pod.is_canary()) {
             let Some(name) = pod.service() else { continue };
             let (_, workload) = cluster.workload(&namespace, name).unwrap();
-            let wanted = revision.content.service(name).map(|(service, _)| service);
+            let wanted = revision.content.service(&name.into()).map(|(service, _)| service);
             let running = [pod.template.version.as_str(), pod::version_of(&workload["spec"]["template"])];
             let is_replaced = wanted.is_none_or(|wanted| !running.contains(&version_of(wanted)));
             require(!is_replaced || named.contains(&pod.name), Invariant::PlanNamesStoppedPods, || {
@@ -112,7 +112,9 @@ impl Restarts {
 fn may_stop_pods_of(name: &str, cluster: &Cluster, request: &LeaseRequest, change: &RecordChange) -> bool {
     let is_asked_for = match &request.command {
         LeaseCommand::Suspend { .. } | LeaseCommand::Close { .. } => true,
-        LeaseCommand::Restart { services, .. } => services.is_empty() || services.iter().any(|service| service == name),
+        LeaseCommand::Restart { services, .. } => {
+            services.is_empty() || services.iter().any(|service| service.as_str() == name)
+        }
         _ => false,
     };
     if is_asked_for {
@@ -120,7 +122,7 @@ fn may_stop_pods_of(name: &str, cluster: &Cluster, request: &LeaseRequest, chang
     }
     let Some(revision) = &change.revision else { return false };
     let running = cluster.workload(&request.lease.namespace(), name).map(|(_, workload)| &workload["spec"]);
-    let wanted = revision.content.service(name).map(|(service, _)| service);
+    let wanted = revision.content.service(&name.into()).map(|(service, _)| service);
     running.zip(wanted).is_none_or(|(running, wanted)| {
         pod::version_of(&running["template"]) != version_of(wanted) || running["replicas"] != wanted.count
     })

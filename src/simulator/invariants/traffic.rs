@@ -9,7 +9,10 @@ use crate::{
     builder::object::Kind,
     intake::{change::RecordChange, request::LeaseCommand, rollout_control::RolloutCommand},
     lease::{LeaseId, LeaseNamespace},
-    manifest::policy::{CanaryStep, Pause, Policy},
+    manifest::{
+        policy::{CanaryStep, Pause, Policy},
+        service::ServiceName,
+    },
     simulator::model::{
         Cluster,
         pod::{self, PodState},
@@ -61,7 +64,7 @@ pub(super) struct Traffic {
     lease: LeaseId,
     namespace: LeaseNamespace,
     /// The updates under way, by service.
-    updates: BTreeMap<String, SteppedUpdate>,
+    updates: BTreeMap<ServiceName, SteppedUpdate>,
     /// Whether the traffic may be wrong, until everything settles, for a reason that the daemon has not yet seen.
     is_disturbed: bool,
     /// The time up to which the soaks have been counted.
@@ -179,7 +182,7 @@ impl Traffic {
         });
         for (name, update) in &mut self.updates {
             let canary = cluster.get(Kind::Deployment, namespace, &format!("{name}-canary"));
-            let has_canary_status = !tenancy(cluster, namespace)["status"]["rollouts"][name].is_null();
+            let has_canary_status = !tenancy(cluster, namespace)["status"]["rollouts"][name.as_str()].is_null();
             let is_for_another =
                 canary.is_some_and(|canary| pod::version_of(&canary["spec"]["template"]) != update.version);
             update.has_begun |= has_canary_status && !is_for_another;

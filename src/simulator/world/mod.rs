@@ -140,7 +140,7 @@ impl World {
             Event::PlanAndDeploy(edits) => self.plan_and_deploy(edits, was_at_rest)?,
             Event::Rollback(revision) => self.command(Lease::Main, LeaseCommand::Rollback { revision: *revision })?,
             Event::Restart(service) => {
-                let services = service.iter().map(ToString::to_string).collect();
+                let services = service.iter().map(|&name| name.into()).collect();
                 self.command(Lease::Main, LeaseCommand::Restart { services, pull: true })?;
             }
             Event::Suspend => self.command(Lease::Main, LeaseCommand::Suspend { reason: String::new() })?,

@@ -138,7 +138,7 @@ impl Ledger {
                 self.nodes.remove(&node.name);
             }
             LedgerObject::Pod(pod) => {
-                self.change_load(pod.node.as_ref()?, |load| load.others += pod.requests.times(sign))
+                self.change_load(pod.node.as_ref()?, |load| load.others += pod.requests.times(sign));
             }
             LedgerObject::PersistentVolume(volume) => return self.count_volume(volume, sign),
             _ => {}

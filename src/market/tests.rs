@@ -186,7 +186,7 @@ fn bids_stop_before_withdrawals_do() {
     let start = Timestamp::UNIX_EPOCH;
     let problem = |record: &MarketSpec, wallet, bids, minutes| {
         let now = start + Duration::from_mins(minutes);
-        let budget = Budget { record: record, balances: &coins(wallet), settings: &settings, now };
+        let budget = Budget { record, balances: &coins(wallet), settings: &settings, now };
         error_text(budget.check(bids, false, Decimal::whole(5000)))
     };
     assert_eq!(problem(&record, "2005000uakt", 2, 0), "");
@@ -196,7 +196,7 @@ fn bids_stop_before_withdrawals_do() {
     assert!(problem(&record, "9000000uakt", 1, 60).contains("half of"));
     assert_eq!([problem(&record, "5000uakt", 0, 60), problem(&record, "9000000uakt", 1, 61)], ["", ""]);
     let routine = |record: &MarketSpec| {
-        let budget = Budget { record: record, balances: &Coins::default(), settings: &settings, now: start };
+        let budget = Budget { record, balances: &Coins::default(), settings: &settings, now: start };
         budget.check(0, true, Decimal::whole(2500))
     };
     assert_eq!(routine(&record), Ok(()));

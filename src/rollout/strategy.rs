@@ -99,7 +99,7 @@ impl Strategy {
         if is_analysed || share != TrafficShare::default() {
             canary_pods = canary_pods.max(1);
         }
-        StepOutcome { share, canary_pods: canary_pods.min(self.max_canary_pods), stable_pods: stable_pods }
+        StepOutcome { share, canary_pods: canary_pods.min(self.max_canary_pods), stable_pods }
     }
 }
 

@@ -210,7 +210,7 @@ fn compare_nodes(
                     node: node.name.clone(),
                     resource,
                     allocatable: before.allocatable.unwrap_or(0),
-                    at_limits: at_limits,
+                    at_limits,
                     sold_out: [
                         at_limits + sellable_or_reserved(before, old_levels),
                         at_limits + sellable_or_reserved(after, new_levels),

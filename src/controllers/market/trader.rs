@@ -97,7 +97,7 @@ impl<W: MarketWorld> Trader<W> {
     }
 
     pub fn budget<'a>(&'a self, record: &'a MarketSpec, now: Timestamp) -> Budget<'a> {
-        Budget { record: record, balances: &self.balances, settings: &self.terms.settings, now }
+        Budget { record, balances: &self.balances, settings: &self.terms.settings, now }
     }
 
     /// Whether something that is done once a `period` is due, given when it was `last` done.

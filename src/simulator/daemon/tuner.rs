@@ -79,7 +79,7 @@ impl Daemon {
                 DriverAction::Store(change) => self.replace_tuning(wire, &stored, &stored.spec.with(*change))?,
                 // One at a time, and in an order that does not depend on a hash.
                 DriverAction::MoveLeases(leases) => {
-                    self.move_lease(wire, leases.iter().min().unwrap(), &stored, &change)?
+                    self.move_lease(wire, leases.iter().min().unwrap(), &stored, &change)?;
                 }
             }
         }

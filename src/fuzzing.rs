@@ -42,7 +42,7 @@ pub fn policy(bytes: &[u8]) {
     let Ok(policy) = Policy::parse(&text) else { return };
     let entry = serde_json::json!(format!("LEASEHOLD_POLICY={text}")).to_string();
     sdl(include_str!("../sdl-examples/web.yaml").replace("GREETING=Hello from Akash", &entry).as_bytes());
-    let strategy = Strategy::new(&policy, (3, 2), policy.affinity, false);
+    let strategy = Strategy::new(&policy, 3, 2, policy.affinity, false);
     assert!((0..40).all(|step| strategy.after(step).canary_pods <= 2));
 }
 

@@ -80,14 +80,8 @@ pub(crate) fn decide(
 
     let spec = first_spec(&imported, observed);
     let revision = first_revision(imported, observed, context.settings);
-    let change = RecordChange::with_revision(
-        revision.clone(),
-        spec,
-        (Cause::Adopt, ""),
-        observed,
-        context.settings,
-        context.now,
-    )?;
+    let change =
+        RecordChange::with_revision(revision.clone(), spec, Cause::Adopt, "", observed, context.settings, context.now)?;
     let graph = preview::preview(observed, &change, context).graph;
     let consequences = Consequences {
         now: graph.actions().filter(|action| changes_an_object(action)).map(ToString::to_string).collect(),

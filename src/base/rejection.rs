@@ -25,7 +25,8 @@ pub(crate) enum Rejection {
     /// The nodes have no room for what the request asks.
     #[error("{0}")]
     NoRoom(String),
-    /// The request asks for more at once than a stated limit allows.
+    /// The request asks for more at once than a stated limit allows. Only reads give it, as a replica of an earlier release could
+    /// not decode it in the answer to a write.
     #[error("{0}")]
     OverLimit(String),
     /// The request cannot be served at present, and may work later.

@@ -38,11 +38,11 @@ pub(crate) fn ceil_to_stored_time(time: Timestamp) -> Time {
 
 /// Parses a duration of up to a year, such as `30s` or `1h30m`.
 pub(crate) fn parse_duration(text: &str) -> Result<Duration, DurationError> {
-    let parse_duration = humantime::parse_duration(text).map_err(|_| DurationError::Malformed)?;
-    if parse_duration <= MAX_DURATION { Ok(parse_duration) } else { Err(DurationError::TooLong) }
+    let duration = humantime::parse_duration(text).map_err(|_| DurationError::Malformed)?;
+    if duration <= MAX_DURATION { Ok(duration) } else { Err(DurationError::TooLong) }
 }
 
 /// Writes a duration in the form that [`parse_duration`] reads, such as `1h30m`.
-pub(crate) fn show_duration(parse_duration: Duration) -> String {
-    humantime::format_duration(parse_duration).to_string().replace(' ', "")
+pub(crate) fn show_duration(duration: Duration) -> String {
+    humantime::format_duration(duration).to_string().replace(' ', "")
 }

@@ -11,12 +11,7 @@
 //!
 //! The other files hold what several kinds must agree on, such as [`names`], [`labels`], [`ports`] and [`hosts`].
 //!
-//! # Adding a kind of object
-//!
-//! 1. Add a variant to [`kind::Kind`], at its place in the apply order, and to `Kind::ALL`. The daemon watches every
-//!    kind in that list, so its ClusterRole must allow the new one.
-//! 2. Write a file in [`kinds`] whose `build` makes the objects with `Builder::service_object`.
-//! 3. Call it from `service_objects` in [`assembly`].
+//! `CONTRIBUTING.md` lists the steps for a new kind of object.
 
 mod assembly;
 mod context;

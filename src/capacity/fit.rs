@@ -22,7 +22,7 @@ const MAX_COMPETING_REPLICAS: i64 = 64;
 pub(crate) const MAX_COPIES: u32 = 100_000;
 
 impl ProjectedCluster<'_> {
-    /// The GPUs that a new lease would get, and what keeps it out.
+    /// The GPUs that a new lease would get, and what keeps it out. It fits if there is no shortfall.
     pub fn fit(&self, demand: &Demand) -> (GpuChoices, Vec<Shortfall>) {
         let gpus = self.choose_gpus(demand.services.iter());
         let shortfalls = self.shortfalls(&demand.allocation(&gpus, self.settings));

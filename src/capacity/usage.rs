@@ -14,7 +14,7 @@ use crate::{
 /// How careful the suggested commit level of one resource is.
 struct Caution {
     resource: Resource,
-    /// How many times today's use the requests should stay at.
+    /// The least ratio of requests to current use that a suggestion keeps.
     margin: f64,
     /// The highest level to suggest.
     max_level: f64,

@@ -80,8 +80,8 @@ fn field_paths(schema: &Value, path: &str) -> Vec<String> {
         schema["properties"].as_object().into_iter().flatten().map(|(name, field)| (format!("{path}.{name}"), field));
     let unnamed = [&schema["items"], &schema["additionalProperties"]]
         .into_iter()
-        .filter(|it| it.is_object())
-        .map(|it| (format!("{path}[]"), it));
+        .filter(|schema| schema.is_object())
+        .map(|schema| (format!("{path}[]"), schema));
     let below: Vec<String> = named.chain(unnamed).flat_map(|(path, field)| field_paths(field, &path)).collect();
     if below.is_empty() {
         vec![format!("{path}: {} {}", schema["type"], schema["enum"]).replace(" null", "").replace('"', "")]
@@ -100,8 +100,8 @@ fn a_change_of_fields_comes_with_a_new_schema_number() {
             crd["spec"]["names"]["kind"].as_str().unwrap(),
         )
     });
-    let (fields, path) =
-        (fields.map(|line| line + "\n").collect::<String>(), format!("tests/formats/schema-{SCHEMA}.txt"));
+    let fields: String = fields.map(|line| line + "\n").collect();
+    let path = format!("tests/formats/schema-{SCHEMA}.txt");
     assert!(
         std::fs::read_to_string(&path).is_ok_and(|pinned| pinned == fields),
         "raise SCHEMA, and put this in its file in place of {path}:\n{fields}"

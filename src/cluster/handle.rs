@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::{client::KubeClient, index::Index};
 
-/// The client together with the index that its writes go through to.
+/// The Kubernetes client, and the index that its writes update.
 #[derive(Clone)]
 pub(crate) struct Cluster {
     pub client: KubeClient,

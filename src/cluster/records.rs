@@ -93,7 +93,7 @@ impl Cluster {
         Ok(Some(LeaseRecord { resource_version, status, ..record.clone() }))
     }
 
-    /// Reads one lease's record past the watch, after a write whose outcome is unknown.
+    /// Reads one lease's record straight from the API server, after a write whose outcome is unknown.
     pub async fn refresh_record(&self, namespace: &LeaseNamespace) -> Result<(), KubeError> {
         if let Some(tenancy) = self.client.get(&self.tenancies().join(namespace)).await? {
             self.note_tenancy(&tenancy);
@@ -101,8 +101,8 @@ impl Cluster {
         Ok(())
     }
 
-    /// Reads every record past the watch. A new leader must not act on records older than its predecessor's
-    /// last write.
+    /// Reads every record straight from the API server. A new leader must not act on records older than its
+    /// predecessor's last write.
     pub async fn refresh_records(&self) -> Result<(), KubeError> {
         for source in [WatchSource::Tenancies, WatchSource::Reservations, WatchSource::Tunings, WatchSource::Markets] {
             let collection = self.records_of(source.resource());

@@ -45,7 +45,7 @@ impl NodeLabelController {
 }
 
 impl Controller for NodeLabelController {
-    const NAME: &'static str = "node label";
+    const NAME: &'static str = "node_labels";
     const RUNS_ON: RunsOn = RunsOn::Leader;
 
     async fn run(&self) {

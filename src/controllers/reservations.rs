@@ -35,7 +35,7 @@ impl ReservationController {
 }
 
 impl Controller for ReservationController {
-    const NAME: &'static str = "reservation";
+    const NAME: &'static str = "reservations";
     const RUNS_ON: RunsOn = RunsOn::Leader;
 
     async fn run(&self) {

@@ -25,7 +25,7 @@ impl WatchController {
 }
 
 impl Controller for WatchController {
-    const NAME: &'static str = "watch";
+    const NAME: &'static str = "watches";
     const RUNS_ON: RunsOn = RunsOn::EveryReplica;
     // The reconciles that finish during a shutdown still read the index.
     const STOPS_AT_SHUTDOWN: bool = false;

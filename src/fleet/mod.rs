@@ -11,7 +11,7 @@
 //! 4. [`health`] judges each location, and [`progress`] acts on the worst: it lets the stage's clock run, stops that
 //!    clock, or halts the release. An abort takes every location that was reached back at once.
 //!
-//! The record calls its locations `sites`, and calls one *touched* from the start of its wave. Two numbers order the
+//! The record calls a location *touched* from the start of its wave. Two numbers order the
 //! instructions: `epoch` rises with each submission, retry, abort and kill, and an abort undoes every epoch from
 //! `since` on. For commit levels, each location makes a change of its own (see [`crate::tuning`]), which [`change_id`]
 //! names.

@@ -41,7 +41,8 @@ impl RecordChange {
     pub fn with_revision(
         revision: Revision,
         mut spec: TenancySpec,
-        (cause, request_id): (Cause, &str),
+        cause: Cause,
+        request_id: &str,
         observed: &Observed,
         settings: &Settings,
         now: Timestamp,

@@ -116,9 +116,10 @@ fn update_effect(object: &Object, observed: &Observed, redactor: &Redactor) -> O
 /// choice; it prefers the last.
 fn pods_beyond(staying: u32, subject: Subject, name: &str, observed: &Observed) -> Vec<String> {
     let Subject::Object(kind) = subject else { return Vec::new() };
-    let Some(workload) = observed.objects.get(&(kind, name.into())).filter(|_| kind.is_workload()) else {
+    if !kind.is_workload() {
         return Vec::new();
-    };
+    }
+    let Some(workload) = observed.objects.get(&(kind, name.into())) else { return Vec::new() };
     let Some(service) = workload.service.as_ref().or(workload.canary_of.as_ref()) else { return Vec::new() };
     let pods = observed.pods_of(service).filter(|pod| pod.is_live() && pod.is_canary == workload.canary_of.is_some());
     pods.skip(staying as usize).map(|pod| pod.name.clone()).collect()

@@ -90,7 +90,7 @@ impl Intake<'_> {
             Revision { lease: lease.clone(), number, manifest: manifest.clone(), group: group.name.clone(), templates };
         let now = self.context.now;
         let change =
-            RecordChange::with_revision(revision, spec, (cause, &self.request.id), self.observed, settings, now)?;
+            RecordChange::with_revision(revision, spec, cause, &self.request.id, self.observed, settings, now)?;
         Ok(RecordChange { rendered, warnings: hosts.warnings, ..change })
     }
 

@@ -71,33 +71,33 @@ impl Offer {
     pub fn price_by_scale(&self, scales: &PriceSettings) -> Result<Decimal, PriceError> {
         // Memory and storage are priced by the MiB and leased by the byte. So every term is multiplied by a MiB, and
         // only the total is divided and rounded.
-        let mut scaled = scales.ip.times(leased_ip_count(&self.spec.units)).times(MEBIBYTE);
+        let mut total_times_mib = scales.ip.times(leased_ip_count(&self.spec.units)).times(MEBIBYTE);
         for unit in &self.spec.units {
-            let replicas = self.scaled_replica_price(unit, scales)?.times(unit.count);
+            let replicas = self.replica_price_times_mib(unit, scales)?.times(unit.count);
             let endpoints = scales.endpoint.times(unit.resource.endpoints.len()).times(MEBIBYTE);
-            scaled = scaled.plus(replicas).plus(endpoints);
+            total_times_mib = total_times_mib.plus(replicas).plus(endpoints);
         }
         // The arithmetic saturates.
-        if scaled.0 == u128::MAX {
+        if total_times_mib.0 == u128::MAX {
             return Err(PriceError::Overflow);
         }
-        Ok(Decimal(scaled.0.div_ceil(MEBIBYTE)))
+        Ok(Decimal(total_times_mib.0.div_ceil(MEBIBYTE)))
     }
 
     /// The price of one replica's CPU, GPUs, memory and storage, multiplied by a MiB.
-    fn scaled_replica_price(&self, unit: &ResourceUnit, scales: &PriceSettings) -> Result<Decimal, PriceError> {
+    fn replica_price_times_mib(&self, unit: &ResourceUnit, scales: &PriceSettings) -> Result<Decimal, PriceError> {
         let Resources { cpu, memory, gpu, storage, .. } = &unit.resource;
         let per_gpu = if gpu.units > 0 { gpu_price(&scales.gpu, self.gpu(unit))? } else { Decimal::ZERO };
         let processors = scales.cpu.times(cpu.units).plus(per_gpu.times(gpu.units));
-        let mut scaled = processors.times(MEBIBYTE).plus(scales.memory.times(memory.size));
+        let mut total_times_mib = processors.times(MEBIBYTE).plus(scales.memory.times(memory.size));
         for volume in storage {
             let class = if volume.is_persistent() { volume.class().unwrap_or("default") } else { EPHEMERAL };
             let Some(price) = scales.storage.0.get(&class.to_lowercase()) else {
                 return Err(PriceError::UnpricedStorage { class: class.into() });
             };
-            scaled = scaled.plus(price.times(volume.size));
+            total_times_mib = total_times_mib.plus(price.times(volume.size));
         }
-        Ok(scaled)
+        Ok(total_times_mib)
     }
 
     /// What the operator's script reads, in the Go provider's form. The sizes are those that are leased.

@@ -33,8 +33,7 @@ pub(super) struct PodCall {
     service: Arc<MetadataService>,
     claims: Arc<PodClaims>,
     lease: Arc<ServedLease>,
-    /// Its slot among the lease's waiting requests and its subscription to the lease, from the first time that it
-    /// waits.
+    /// What the call holds once it has had to wait: a slot among its lease's waiting requests, and a subscription to the lease.
     waiting: Option<(Slot, watch::Receiver<()>)>,
 }
 

@@ -14,7 +14,8 @@ use tokio::{sync::Notify, time::timeout};
 
 use crate::net::limits::{CallerUsage, Slot};
 
-/// A connection is closed when it has had no whole request for between one and two of these. That bounds
+/// How often a connection is checked for idleness.
+/// One that has had no whole request since the last check is closed. That bounds
 /// the time for a handshake, for headers and for idling alike.
 const IDLE_INTERVAL: Duration = Duration::from_secs(5);
 
@@ -72,7 +73,7 @@ impl PodConnection {
         }
     }
 
-    /// Whether it counts against a lease.
+    /// Whether the connection counts against a lease's limit of connections.
     pub fn has_lease(&self) -> bool {
         self.lease_slot.get().is_some()
     }

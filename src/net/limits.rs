@@ -61,12 +61,12 @@ impl CallerUsage {
         is_within
     }
 
-    /// Takes a place for a request that waits, unless the caller has its share of them.
+    /// Takes a slot for a request that waits, unless the caller is at its limit.
     pub fn admit_waiter(&self, limit: usize, pods: usize) -> Option<Slot> {
         Slot::take(&self.waiters, limit, pods * WAITERS_PER_POD)
     }
 
-    /// Takes a place for a connection, unless the caller has its share of them.
+    /// Takes a slot for a connection, unless the caller is at its limit.
     pub fn admit_connection(&self, limit: usize, pods: usize) -> Option<Slot> {
         Slot::take(&self.connections, limit, pods * CONNECTIONS_PER_POD)
     }

@@ -1,6 +1,6 @@
 //! What the cluster holds now, as plain data that the watches keep up to date.
 //!
-//! Each object is decoded once (see [`crate::resources::decode`]), and only a compact value is kept of it.
+//! Each object is decoded once (see [`crate::base::decode`]), and only a compact value is kept of it.
 
 pub(crate) mod addresses;
 pub(crate) mod claims;

@@ -77,8 +77,8 @@ impl Node {
             return resource.as_str().into();
         }
         let vendor = if resource == Resource::AmdGpu { GpuVendor::Amd } else { GpuVendor::Nvidia };
-        let of_vendor = self.gpus.iter().filter(|gpu_of_label| gpu_of_label.vendor == vendor);
-        let models: Vec<&str> = of_vendor.map(|gpu_of_label| gpu_of_label.model.as_str()).collect();
+        let of_vendor = self.gpus.iter().filter(|gpu| gpu.vendor == vendor);
+        let models: Vec<&str> = of_vendor.map(|gpu| gpu.model.as_str()).collect();
         let models = if models.is_empty() { "unlabelled".into() } else { models.join("+") };
         let suffix = if resource == Resource::PassthroughGpu { "/tee" } else { "" };
         format!("gpu/{}/{models}{suffix}", vendor.as_str())

@@ -15,8 +15,8 @@ use crate::{
     rollout::canary::Canary,
 };
 
-/// The operations that take a lease to its wanted revision: those of an update in place, with each canary's own before
-/// and after the update of its service.
+/// The operations that take a lease to its wanted revision. They are those of an update in place. A canary adds its steps
+/// before the update of its service, and its removal after it.
 pub(crate) fn whole_update(observed: &Observed, context: &PlanContext<'_>) -> Graph {
     let Some(mut record) = observed.readable_record().cloned() else {
         return planner::plan(observed, context).graph;

@@ -52,7 +52,7 @@ pub(crate) struct PinnedTemplate {
     /// Whether its env keeps the Go provider's `$(VAR)` rule, whatever the settings.
     #[serde(default, rename = "expandsEnv", skip_serializing_if = "std::ops::Not::not")]
     expands_env: bool,
-    /// The [`records::digest`] that its service had when the template was adopted. `None` if Leasehold rendered it.
+    /// The service's [`records::digest`] at the time of adoption. `None` if Leasehold rendered it.
     #[serde(default, rename = "found", skip_serializing_if = "Option::is_none")]
     adopted_service: Option<String>,
     #[serde(skip)]

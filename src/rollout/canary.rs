@@ -199,7 +199,7 @@ impl<'a> CanaryFinder<'a, '_> {
         let skips_steps = self.needs_no_trial(service, new, policy.rollback_window);
         let is_routed = observed.of_service(&service.name, Kind::is_route).next().is_some()
             && service.exposes().iter().any(Expose::is_ingress);
-        Some(Strategy::new(&policy, (service.count, max_canary_pods), is_routed, skips_steps))
+        Some(Strategy::new(&policy, service.count, max_canary_pods, is_routed, skips_steps))
     }
 
     /// Whether the update is a restart, or a way back to one of the last `window` deployed revisions.

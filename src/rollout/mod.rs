@@ -1,4 +1,13 @@
 //! Canary and blue-green updates: which services have one, its steps, and when it moves on.
+//!
+//! | Question | Module |
+//! |---|---|
+//! | Which services have a canary, and where does each stand? | [`canary`] |
+//! | Which steps does an update have, and what weight does each give? | [`strategy`], or [`fleet_ramp`] at a fleet's pace |
+//! | How are pods and traffic divided at this moment? | [`layout`], which [`objects`] turns into Kubernetes objects |
+//! | When does a canary move on? | [`stages`], by the verdict of [`analysis`] on each [`measurement`] |
+//!
+//! The stored status is [`crate::record::canary::CanaryStatus`]. The methods that decide with it are here.
 
 pub(crate) mod analysis;
 pub(crate) mod canary;

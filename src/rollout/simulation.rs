@@ -108,7 +108,7 @@ impl History {
         let is_routed = random.random_bool(0.7);
         Self {
             random,
-            strategy: Strategy::new(policy, (count, max_canary_pods), is_routed, false),
+            strategy: Strategy::new(policy, count, max_canary_pods, is_routed, false),
             stable: ModelDeployment::settled(0, count),
             canary: ModelDeployment::default(),
             status: None,

@@ -37,7 +37,7 @@ pub(crate) struct StepOutcome {
 
 impl Strategy {
     /// The strategy that `policy` gives a service. With `skips_steps`, it does only what keeps the service up.
-    pub fn new(policy: &Policy, (count, max_canary_pods): (u32, u32), is_routed: bool, skips_steps: bool) -> Self {
+    pub fn new(policy: &Policy, count: u32, max_canary_pods: u32, is_routed: bool, skips_steps: bool) -> Self {
         let steps = if skips_steps {
             Vec::new()
         } else if let Some(blue_green) = &policy.blue_green {

@@ -188,7 +188,7 @@ pub(crate) fn other_pods(observed: &Observed) -> Vec<&Pod> {
 pub(crate) struct Addresses {
     /// The hosts of its HTTP routes.
     pub uris: Vec<String>,
-    /// The hosts that it accepts and that the lease does not hold.
+    /// The service's hosts to which the lease has no claim.
     pub withheld_hosts: Vec<String>,
     /// Its ports that are reached through node ports.
     pub forwarded_ports: Vec<PublicPort>,

@@ -66,16 +66,16 @@ pub(crate) fn wave_members<'a>(
     change: &LevelChange,
     leases: &'a Leases,
 ) -> Vec<(&'a LeaseNamespace, &'a LeaseRecord, GoalStatus)> {
-    let mut wave_members = Vec::new();
+    let mut members = Vec::new();
     for OpenLease { namespace, observed, record } in open_leases(leases) {
         if let Some(tuned) = moved_by(record, change)
             && tuned.wave == Some(change.wave())
         {
-            wave_members.push((namespace, record, health::judge(observed, record, tuned)));
+            members.push((namespace, record, health::judge(observed, record, tuned)));
         }
     }
-    wave_members.sort_by_key(|(_, record, _)| &record.spec.lease);
-    wave_members
+    members.sort_by_key(|(_, record, _)| &record.spec.lease);
+    members
 }
 
 /// Counts the pods whose nodes have no room for the requests that they should have.

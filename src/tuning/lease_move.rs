@@ -168,7 +168,8 @@ fn restart(
     let mut change = RecordChange::with_revision(
         revision.clone(),
         spec,
-        (cause, ""),
+        cause,
+        "",
         admission.observed,
         admission.settings,
         admission.now,

@@ -32,7 +32,7 @@ use crate::{
 
 /// How many leases are adopted or handed back at once.
 const MAX_PARALLEL_LEASES: usize = 8;
-/// How often a write is tried again after a 404. A CRD that was just installed is served a moment later.
+/// How many times a write is tried again after a 404. A CRD that was just installed is served a moment later.
 const MAX_CRD_RETRIES: usize = 100;
 const CRD_RETRY_DELAY: Duration = Duration::from_millis(100);
 

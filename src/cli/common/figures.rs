@@ -27,7 +27,8 @@ pub(crate) fn commit_levels(sent: Option<wire::Levels>) -> Levels {
     sent.and_then(|sent| sent.try_into().ok()).unwrap_or_default()
 }
 
-/// A table of the resources of each of `parts`, such as nodes, and its legend. `heading` says what a part is.
+/// A table of the resources of each of `parts`, such as nodes, and its legend. Its last two columns are bars.
+/// `heading` says what a part is.
 pub(crate) fn capacity_table<'a>(heading: &str, parts: impl Iterator<Item = (&'a str, &'a [Figures])>) -> String {
     let header = [
         heading,

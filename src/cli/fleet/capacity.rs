@@ -30,7 +30,7 @@ pub(super) struct LocationCapacity {
     pub totals: Vec<Figures>,
 }
 
-/// Asks all locations at once.
+/// Asks all locations for their capacity, at once.
 pub(super) async fn collect(fleet: &FleetFile) -> FleetCapacity {
     let connections = LocationConnections::default();
     let locations = join_all(fleet.locations.iter().map(|location| ask(&connections, location))).await;

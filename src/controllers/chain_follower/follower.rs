@@ -67,7 +67,7 @@ impl ChainFollower {
 }
 
 impl Controller for ChainFollower {
-    const NAME: &'static str = "chain follower";
+    const NAME: &'static str = "chain_follower";
     const RUNS_ON: RunsOn = RunsOn::EveryReplica;
 
     async fn run(&self) {

@@ -79,7 +79,7 @@ pub(crate) struct MarketController {
     terms: Terms,
 }
 
-/// The trader's outside in a running daemon.
+/// The chain, the cluster and the price script, as the trader reaches them in a running daemon.
 struct LiveWorld<'a> {
     market: &'a MarketController,
     /// The price scripts that have not been heard yet.

@@ -16,7 +16,7 @@ const READ_RECORDS_RETRY: Duration = Duration::from_secs(1);
 
 /// A loop that the [`Supervisor`] runs in a task of its own.
 pub(crate) trait Controller: Send + Sync + 'static {
-    /// Names it in the error that ends the process if it stops.
+    /// The name of its module, for the error that ends the process if it stops.
     const NAME: &'static str;
     const RUNS_ON: RunsOn;
     /// Whether it is stopped as soon as a shutdown begins. If not, a leader's controller must return by itself, and the
@@ -148,7 +148,7 @@ impl Tasks {
         }
     }
 
-    /// Waits until all have ended. It fails as soon as one ends before the shutdown.
+    /// Waits until all controllers have ended. It fails as soon as one ends before the shutdown.
     async fn join(&mut self, shutdown: &CancellationToken) -> Result<(), ControllerStopped> {
         while let Some(ended) = self.running.join_next_with_id().await {
             if !shutdown.is_cancelled() {

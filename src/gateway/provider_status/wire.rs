@@ -61,6 +61,7 @@ fn reservations(each: &[ResourceSum]) -> wire::ReservationsMetric {
     wire::ReservationsMetric { count: count(each.len()), resources: Some(resources) }
 }
 
+/// A node as Akash's inventory describes it.
 fn node_status(node: &Node, supply: &NodeSupply) -> inventory::Node {
     let NodeSupply { allocatable, free } = supply;
     // Akash's format describes each GPU by itself.
@@ -73,6 +74,7 @@ fn node_status(node: &Node, supply: &NodeSupply) -> inventory::Node {
         memory: Some(inventory::Memory { quantity: Some(resource_pair(allocatable.memory, free.memory, quantity)) }),
         gpu: Some(inventory::Gpu { quantity: Some(resource_pair(allocatable.gpu, free.gpu, quantity)), info: gpus }),
         ephemeral_storage: Some(resource_pair(allocatable.ephemeral_storage, free.ephemeral_storage, quantity)),
+        // Leasehold does not count a node's volumes.
         volumes_attached: Some(resource_pair(0, 0, quantity)),
         volumes_mounted: Some(resource_pair(0, 0, quantity)),
     };

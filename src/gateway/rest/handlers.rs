@@ -85,6 +85,7 @@ pub(super) async fn address(State(gateway): State<Arc<Gateway>>) -> Response {
     json_reply(&json!({"address": gateway.chain.provider.as_str()}))
 }
 
+/// Gives the provider's public status, from the cache.
 pub(super) async fn provider_status(State(gateway): State<Arc<Gateway>>) -> RestResult {
     let status = gateway.provider_status().await?;
     Ok(encoded_json_reply(status.json.clone()))

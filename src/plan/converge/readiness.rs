@@ -130,21 +130,22 @@ struct StablePods<'a, 'p> {
 
 impl<'a> StablePods<'a, '_> {
     /// Whether `pod` has the template that it should have.
-    fn is_new(&self, pod: &Pod) -> bool {
+    fn has_wanted_template(&self, pod: &Pod) -> bool {
         pod.template == self.pinned.digest
     }
 
     /// Whether `pod` is a broken one that an earlier revision with the same template left behind.
     fn failed_before(&self, pod: &Pod) -> bool {
-        self.is_new(pod) && pod.created < self.sent_at && (pod.cannot_pull() || pod.is_crashing())
+        self.has_wanted_template(pod) && pod.created < self.sent_at && (pod.cannot_pull() || pod.is_crashing())
     }
 
     /// The pods that must be deleted for the workload to get further. `is_awaited` is whether an update waits for it.
     fn stuck(&self, service: &Service, is_awaited: bool) -> Vec<&'a Pod> {
         let live_pods = || self.all.iter().copied().filter(|pod| pod.is_live());
-        let is_new_template_sound = !live_pods().any(|pod| self.is_new(pod) && (!pod.ready || pod.has_crashed_often()));
+        let is_new_template_sound =
+            !live_pods().any(|pod| self.has_wanted_template(pod) && (!pod.ready || pod.has_crashed_often()));
         let is_stuck = |pod: &Pod| {
-            if self.is_new(pod) {
+            if self.has_wanted_template(pod) {
                 // A manifest that is sent again should not wait out a back-off.
                 is_awaited && self.failed_before(pod)
             } else {
@@ -158,7 +159,11 @@ impl<'a> StablePods<'a, '_> {
 
     /// The pods whose failure is the wanted revision's.
     fn to_judge(&self) -> Vec<&'a Pod> {
-        self.all.iter().copied().filter(|pod| pod.is_live() && self.is_new(pod) && !self.failed_before(pod)).collect()
+        self.all
+            .iter()
+            .copied()
+            .filter(|pod| pod.is_live() && self.has_wanted_template(pod) && !self.failed_before(pod))
+            .collect()
     }
 
     /// The last time that any of the pods got further.

@@ -19,7 +19,7 @@ use crate::{
     },
 };
 
-/// The way from the daemon to the cluster, and what has gone over it.
+/// The daemon's simulated connection to the cluster, with a log of its writes.
 #[derive(Default)]
 pub struct Wire {
     pub cluster: Cluster,

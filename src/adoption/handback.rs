@@ -6,11 +6,10 @@ use super::found::FoundMetadata;
 use crate::{
     base::json::{at, put, text_at},
     builder::{
-        Builder, Object,
+        Builder, Object, akash,
         imported::Imported,
         labels, network_policy,
         object::{Kind, ObjectKey},
-        records,
     },
     observed::{
         lease::Observed,
@@ -86,13 +85,12 @@ fn release_objects(
     let settings = adopted::settings(record, context.settings);
     let builder = Builder::new(&record.spec.lease, &group, &settings).with_gpus(target.gpus());
     let templates = target.services.iter().map(|(service, pinned)| (service.name.clone(), pinned.template())).collect();
-    let go_manifest = records::manifest_for_the_go_provider(&builder, &templates);
+    let go_manifest = akash::manifest_for_the_go_provider(&builder, &templates);
 
     let mut graph = Graph::default();
     for object in builder.assemble(&templates).all {
         let key = object.key();
-        if object.kind.is_exclusive() && !observed.objects.contains_key(&key) && (context.claim_holder)(&key).is_none()
-        {
+        if object.kind.is_claim() && !observed.objects.contains_key(&key) && (context.claim_holder)(&key).is_none() {
             graph.add(create_unmarked(object), &[]);
         }
     }

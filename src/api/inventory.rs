@@ -47,7 +47,7 @@ fn chosen_gpus(gpus: &GpuChoices) -> Vec<wire::Card> {
 
 impl From<&ReservationSpec> for wire::Reservation {
     fn from(spec: &ReservationSpec) -> Self {
-        Self { order: spec.order.clone(), expires_at: time(&spec.expires_at), cards: chosen_gpus(&spec.cards) }
+        Self { order: spec.order.clone(), expires_at: time(&spec.expires_at), cards: chosen_gpus(&spec.gpus) }
     }
 }
 

@@ -76,7 +76,7 @@ pub(super) fn awaiting_manifest(id: &LeaseId, reader: &Reader) -> wire::LeaseSta
 fn service_status(observed: &Observed, service: &Service, revision: u32, settings: &Settings) -> wire::ServiceStatus {
     let addresses = summary::addresses(observed, service, settings);
     let template = observed.revision(revision).and_then(|revision| revision.templates.get(&service.name));
-    let wanted_digest = template.map(|template| &template.digest);
+    let wanted_digest = template.map(|template| &template.id);
     let live_pods = || observed.pods_of(&service.name).filter(|pod| pod.is_live());
     let certificates = addresses.certificates.into_iter().map(|certificate| wire::Certificate {
         host: certificate.host,

@@ -92,19 +92,19 @@ impl wire::rollouts_server::Rollouts for RolloutsService {
 
     async fn promote(&self, request: Request<wire::RolloutRequest>) -> Reply<wire::RolloutStatus> {
         let command = if request.get_ref().full { RolloutCommand::PromoteFully } else { RolloutCommand::Promote };
-        self.control(request, LeaseCommand::Steer(command)).await
+        self.control(request, LeaseCommand::ControlRollout(command)).await
     }
 
     async fn pause(&self, request: Request<wire::RolloutRequest>) -> Reply<wire::RolloutStatus> {
-        self.control(request, LeaseCommand::Steer(RolloutCommand::Pause)).await
+        self.control(request, LeaseCommand::ControlRollout(RolloutCommand::Pause)).await
     }
 
     async fn resume(&self, request: Request<wire::RolloutRequest>) -> Reply<wire::RolloutStatus> {
-        self.control(request, LeaseCommand::Steer(RolloutCommand::Resume)).await
+        self.control(request, LeaseCommand::ControlRollout(RolloutCommand::Resume)).await
     }
 
     async fn abort(&self, request: Request<wire::RolloutRequest>) -> Reply<wire::RolloutStatus> {
-        self.control(request, LeaseCommand::Steer(RolloutCommand::Abort)).await
+        self.control(request, LeaseCommand::ControlRollout(RolloutCommand::Abort)).await
     }
 
     async fn retry(&self, request: Request<wire::RolloutRequest>) -> Reply<wire::RolloutStatus> {

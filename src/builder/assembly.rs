@@ -7,7 +7,7 @@ use serde_json::Value;
 use super::{
     context::Builder,
     hosts::{self, Route},
-    kinds::{self, certificates, namespace, network_policy, rbac, records, route, secret, workload},
+    kinds::{self, akash, certificates, namespace, network_policy, rbac, route, secret, workload},
     object::Object,
     pod::{self, volumes},
     review,
@@ -57,7 +57,7 @@ impl Builder<'_> {
     /// Builds the objects, using the `pinned` pod template of each service that has one. Errors come back among
     /// the warnings: a lease that was accepted keeps running whatever the settings have become.
     pub(crate) fn assemble(&self, pinned: &BTreeMap<ServiceName, Value>) -> Built {
-        let mut all = vec![records::manifest(self), namespace::build(self)];
+        let mut all = vec![akash::manifest(self), namespace::build(self)];
         all.extend(network_policy::for_lease(self));
 
         let mut warnings = Vec::new();
@@ -107,7 +107,7 @@ fn service_objects(
     objects.extend(kinds::service::build(builder, service));
     objects.extend(route::build(builder, service, routes, notes));
     objects.extend(certificates::build(builder, service, notes));
-    objects.extend(records::for_service(builder, service, routes));
+    objects.extend(akash::for_service(builder, service, routes));
     objects
 }
 

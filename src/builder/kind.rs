@@ -98,7 +98,7 @@ impl Kind {
     }
 
     /// Whether the kind claims a host or a leased IP's port, under a name that only one lease can hold.
-    pub fn is_exclusive(self) -> bool {
+    pub fn is_claim(self) -> bool {
         matches!(self, Self::ProviderHost | Self::ProviderLeasedIp)
     }
 

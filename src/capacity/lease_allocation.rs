@@ -113,7 +113,7 @@ fn job_slot(observed: &Observed, spec: &TenancySpec, service: &Service, settings
 /// What each of the service's pods needs once it is resized.
 pub(crate) fn shape(spec: &TenancySpec, service: &Service, pinned: &PinnedTemplate) -> Shape {
     let mut shape = pinned.shape(service).clone();
-    if let Some(resized) = pinned.digest.as_ref().and_then(|digest| spec.requests.get(digest)) {
+    if let Some(resized) = pinned.id.as_ref().and_then(|digest| spec.requests.get(digest)) {
         shape.requests = resized.over(shape.requests);
     }
     shape
@@ -129,11 +129,10 @@ fn scheduled_replicas<'a>(
 ) -> Vec<&'a Pod> {
     let has_same_needs = |pod: &Pod| {
         let mut versions = observed.all_revisions().filter_map(|revision| revision.service(&service.name));
-        versions
-            .any(|(old, old_pinned)| old_pinned.digest == pod.template && old_pinned.shape(old).needs == shape.needs)
+        versions.any(|(old, old_pinned)| old_pinned.id == pod.template && old_pinned.shape(old).needs == shape.needs)
     };
     let leaves_enough = |pod: &Pod| pod.usage.requests.covers(&shape.requests) && has_same_needs(pod);
-    let is_replica = |pod: &&Pod| pod.usage.node.is_some() && (pod.template == pinned.digest || leaves_enough(pod));
+    let is_replica = |pod: &&Pod| pod.usage.node.is_some() && (pod.template == pinned.id || leaves_enough(pod));
     let mut pods: Vec<&Pod> = observed.pods_of(&service.name).filter(is_replica).collect();
     pods.sort_by_key(|pod| pod.deleting);
     pods

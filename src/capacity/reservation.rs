@@ -75,7 +75,7 @@ impl LedgerReservation {
         let ReservationResource { metadata, spec } = ReservationResource::deserialize(reservation).ok()?;
         format::check(spec.format).ok()?;
         let demand = Demand::of_order(&spec.order, &group_spec(&spec.group_spec).ok()?, settings);
-        let allocation = demand.allocation(&spec.cards, settings);
+        let allocation = demand.allocation(&spec.gpus, settings);
         let ObjectIdentity { name, uid, resource_version, .. } = metadata;
         Some(Self { name, uid, resource_version, spec, demand, allocation })
     }

@@ -20,17 +20,17 @@ use crate::{
         money::Coin,
         resources::{Attribute, Resources},
     },
-    market::message::{Draft, Message, MessageBody, SignedTransaction},
+    market::message::{DraftTransaction, Message, MessageBody, SignedTransaction},
     settings::gateway::ChainSettings,
 };
 
 /// The bytes to simulate a transaction with. They have no signature, so they can never be in a block.
-pub(crate) fn for_simulation(draft: &Draft, wallet: &Wallet, chain: &ChainSettings) -> Vec<u8> {
+pub(crate) fn for_simulation(draft: &DraftTransaction, wallet: &Wallet, chain: &ChainSettings) -> Vec<u8> {
     unsigned(draft, wallet, chain).encode_to_vec()
 }
 
 /// Signs a transaction with the provider's key.
-pub(crate) fn sign(draft: &Draft, wallet: &Wallet, chain: &ChainSettings) -> SignedTransaction {
+pub(crate) fn sign(draft: &DraftTransaction, wallet: &Wallet, chain: &ChainSettings) -> SignedTransaction {
     let raw = unsigned(draft, wallet, chain);
     let document = tx::SignDoc {
         body_bytes: raw.body_bytes.clone(),
@@ -44,7 +44,7 @@ pub(crate) fn sign(draft: &Draft, wallet: &Wallet, chain: &ChainSettings) -> Sig
 }
 
 /// The transaction with one empty signature, as a simulation wants it.
-fn unsigned(draft: &Draft, wallet: &Wallet, chain: &ChainSettings) -> tx::TxRaw {
+fn unsigned(draft: &DraftTransaction, wallet: &Wallet, chain: &ChainSettings) -> tx::TxRaw {
     let messages = draft.messages.iter().map(|message| wire_message(message, &chain.market_version)).collect();
     let signer = tx::SignerInfo {
         public_key: Some(Any {
@@ -196,7 +196,7 @@ mod tests {
         let cases: Vec<Value> = serde_json::from_str(&read("chain/transactions.json")).unwrap();
         for case in &cases {
             let auth = &case["tx"]["auth_info"];
-            let draft = Draft {
+            let draft = DraftTransaction {
                 messages: case["tx"]["body"]["messages"].as_array().unwrap().iter().map(message).collect(),
                 account_number: case["account_number"].as_u64().unwrap(),
                 sequence: number(&auth["signer_infos"][0]["sequence"]),

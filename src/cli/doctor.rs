@@ -11,7 +11,7 @@ use super::common::{
 };
 use crate::{
     cluster::client::{ConnectError, KubeClient, KubeError},
-    doctor::{Doctor, Finding, Verdict, survey::Installation},
+    doctor::{CheckOutcome, Doctor, Finding, survey::Installation},
     lease::dns,
     settings::{Settings, layers::Layer},
 };
@@ -90,7 +90,11 @@ impl DoctorArgs {
         if self.output == Format::Json {
             output::json(&findings)?;
         }
-        if findings.iter().any(|finding| finding.verdict == Verdict::Failed) { Err(CliError::Reported) } else { Ok(()) }
+        if findings.iter().any(|finding| finding.verdict == CheckOutcome::Failed) {
+            Err(CliError::Reported)
+        } else {
+            Ok(())
+        }
     }
 
     /// The settings of the daemon that is installed in the cluster, under those that this command was given.
@@ -117,9 +121,9 @@ async fn find_installation(settings: &Settings) -> Result<(KubeClient, Option<In
 
 fn finding_view(finding: &Finding) -> String {
     let verdict = match finding.verdict {
-        Verdict::Ok => "ok",
-        Verdict::Warning => "warning",
-        Verdict::Failed => "FAILED",
+        CheckOutcome::Ok => "ok",
+        CheckOutcome::Warning => "warning",
+        CheckOutcome::Failed => "FAILED",
     };
     let fix = if finding.fix.is_empty() { String::new() } else { format!("\n{:9}fix: {}", "", finding.fix) };
     format!("{verdict:9}{}: {}{fix}", finding.check, finding.message)

@@ -141,7 +141,7 @@ async fn serve(mut settings: Settings) -> Result<(), CliError> {
     let mut servers = Vec::new();
     let mut market = None;
     if let Some(chain) = &chain {
-        market = MarketController::open(&daemon, chain).map_err(CliError::command)?;
+        market = MarketController::from_settings(&daemon, chain).map_err(CliError::command)?;
         servers.push(start_gateway(&daemon, chain.clone()).await?);
     }
     let peer_service = PeerService::new(daemon.cluster.clone(), daemon.leadership.clone(), daemon.store.clone());

@@ -9,7 +9,7 @@ use crate::cluster::client::KubeError;
 /// How a check has come out.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "lowercase")]
-pub(crate) enum Verdict {
+pub(crate) enum CheckOutcome {
     Ok,
     /// Leases run, and something is missing or could not be checked.
     Warning,
@@ -21,7 +21,7 @@ pub(crate) enum Verdict {
 pub(crate) struct Finding {
     /// The name of the check.
     pub check: &'static str,
-    pub verdict: Verdict,
+    pub verdict: CheckOutcome,
     pub message: String,
     /// What the operator should do. It is empty if all is well.
     pub fix: String,
@@ -29,15 +29,15 @@ pub(crate) struct Finding {
 
 impl Finding {
     pub(super) fn ok(check: &'static str, message: impl Display) -> Self {
-        Self { check, verdict: Verdict::Ok, message: message.to_string(), fix: String::new() }
+        Self { check, verdict: CheckOutcome::Ok, message: message.to_string(), fix: String::new() }
     }
 
     pub(super) fn warning(check: &'static str, message: impl Display, fix: impl Into<String>) -> Self {
-        Self { check, verdict: Verdict::Warning, message: message.to_string(), fix: fix.into() }
+        Self { check, verdict: CheckOutcome::Warning, message: message.to_string(), fix: fix.into() }
     }
 
     pub(super) fn failed(check: &'static str, message: impl Display, fix: impl Into<String>) -> Self {
-        Self { check, verdict: Verdict::Failed, message: message.to_string(), fix: fix.into() }
+        Self { check, verdict: CheckOutcome::Failed, message: message.to_string(), fix: fix.into() }
     }
 
     /// The failure of a check that the API server did not let finish.

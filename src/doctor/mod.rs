@@ -15,7 +15,7 @@ mod provider;
 pub(crate) mod survey;
 
 pub(crate) use context::Doctor;
-pub(crate) use finding::{Finding, Verdict};
+pub(crate) use finding::{CheckOutcome, Finding};
 use survey::Survey;
 
 impl Doctor<'_> {

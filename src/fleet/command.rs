@@ -131,7 +131,7 @@ fn blank_release(name: &str, now: Timestamp) -> Release {
         since: 0,
         versions: Vec::new(),
         goal: ReleaseGoal::Run { document: String::new() },
-        sites: BTreeMap::new(),
+        locations: BTreeMap::new(),
         waves: Vec::new(),
         over_seconds: 0,
         position: Position::start(now).stopped(Phase::Aborted, String::new(), now),
@@ -144,7 +144,7 @@ fn blank_release(name: &str, now: Timestamp) -> Release {
 fn apply(command: &ReleaseCommand, release: &mut Release, now: Timestamp) -> Result<Vec<String>, Rejection> {
     // Every command renews the credentials of the locations that it lists.
     for input in &command.locations {
-        if let Some(location) = release.sites.get_mut(&input.name) {
+        if let Some(location) = release.locations.get_mut(&input.name) {
             location.access = input.access.clone();
         }
     }
@@ -194,7 +194,7 @@ fn resume(command: &ReleaseCommand, release: &mut Release, new_epoch: u64, now: 
     release.position = release.position.resumed(now);
     release.watch = HealthHistory::start(now);
     // Only a location whose old levels are noted can have a change of levels to resume.
-    for location in release.sites.values_mut() {
+    for location in release.locations.values_mut() {
         location.is_resumed = location.before.is_some();
     }
     Ok(())
@@ -216,10 +216,10 @@ fn abort(release: &mut Release, new_epoch: u64, now: Timestamp) {
 /// Closes the application in the locations that `command` lists, or in all if it lists none. Gives warnings.
 fn kill(command: &ReleaseCommand, release: &mut Release, new_epoch: u64, now: Timestamp) -> Vec<String> {
     for input in &command.locations {
-        release.sites.entry(input.name.clone()).or_insert_with(|| input.to_stored(&command.name, None));
+        release.locations.entry(input.name.clone()).or_insert_with(|| input.to_stored(&command.name, None));
     }
     let mut warnings = Vec::new();
-    for (name, location) in &mut release.sites {
+    for (name, location) in &mut release.locations {
         location.is_touched = command.locations.is_empty() || command.locations.iter().any(|input| input.name == *name);
         if !location.is_touched {
             warnings.push(format!("{name} is no longer named, so its lease {} is left as it is", location.lease));
@@ -263,7 +263,7 @@ mod tests {
         };
         let (release, warnings) =
             decide(&command, None, Timestamp::UNIX_EPOCH).map_err(|refusal| refusal.to_string())?;
-        let placed = |name: &String| format!("{name}={}", release.sites[name].group.as_ref().unwrap());
+        let placed = |name: &String| format!("{name}={}", release.locations[name].group.as_ref().unwrap());
         Ok((release.waves.iter().flatten().map(placed).collect(), warnings))
     }
 

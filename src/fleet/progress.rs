@@ -74,7 +74,7 @@ fn note_baselines(release: &mut Release, statuses: &LocationStatuses) {
         if release.share_of(name).is_none() {
             continue;
         }
-        let Some(location) = release.sites.get_mut(name) else { continue };
+        let Some(location) = release.locations.get_mut(name) else { continue };
         match status {
             LocationStatus::Lease(Some(lease)) if lease.epoch == release.epoch && lease.reached_share > 0 => {
                 // The count falls when a pod is replaced.
@@ -96,8 +96,8 @@ fn note_baselines(release: &mut Release, statuses: &LocationStatuses) {
 /// Lets the stage's clock run, stops it, or halts the release, according to the health of its worst location.
 fn act_on_health(release: &mut Release, health: LocationHealth, location: &str, now: Timestamp) {
     let watch = &mut release.watch;
-    let degraded_since = watch.ailing_since.unwrap_or(now);
-    watch.ailing_since = matches!(health, LocationHealth::Degraded(_)).then_some(degraded_since);
+    let degraded_since = watch.degraded_since.unwrap_or(now);
+    watch.degraded_since = matches!(health, LocationHealth::Degraded(_)).then_some(degraded_since);
     match health {
         LocationHealth::Well => run_clock(release, GoalStatus::Met, now),
         LocationHealth::Failed(cause) => run_clock(release, GoalStatus::Failed(format!("{location}: {cause}")), now),
@@ -153,7 +153,7 @@ fn follow_abort(release: &mut Release, statuses: &LocationStatuses, now: Timesta
     release.position = release.position.stopped(Phase::Aborted, failures.join("; "), now);
     if release.goal == ReleaseGoal::Killed {
         // The record stays for good, and has no more use for the locations' credentials.
-        for location in release.sites.values_mut() {
+        for location in release.locations.values_mut() {
             location.access = LocationAccess::default();
         }
     }

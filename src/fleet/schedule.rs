@@ -144,8 +144,9 @@ impl Release {
     ///
     /// The mark is stored before a location is told anything, so an abort knows where to go.
     pub(super) fn mark_reached_locations(&mut self) {
-        let reached: Vec<String> = self.sites.keys().filter(|name| self.share_of(name).is_some()).cloned().collect();
-        for (name, location) in &mut self.sites {
+        let reached: Vec<String> =
+            self.locations.keys().filter(|name| self.share_of(name).is_some()).cloned().collect();
+        for (name, location) in &mut self.locations {
             if reached.contains(name) {
                 location.is_touched = true;
             }

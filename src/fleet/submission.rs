@@ -27,7 +27,7 @@ impl Release {
 
     /// Whether a wave has the location called `name`, with the lease and the group of `new`.
     fn has_in_a_wave(&self, name: &String, new: &Location) -> bool {
-        self.sites.get(name).is_some_and(|old| old.lease == new.lease && old.group == new.group)
+        self.locations.get(name).is_some_and(|old| old.lease == new.lease && old.group == new.group)
             && self.waves.iter().any(|wave| wave.contains(name))
     }
 
@@ -43,7 +43,7 @@ impl Release {
         // A version that supersedes an unfinished one keeps its way back, so that an abort goes back to before both.
         if self.position.phase.is_over() {
             self.since = epoch;
-            for location in self.sites.values_mut() {
+            for location in self.locations.values_mut() {
                 location.is_touched = false;
                 location.before = None;
             }
@@ -62,7 +62,7 @@ impl Release {
     /// Begins a new epoch, in which a location where the version has failed tries it again.
     pub(super) fn start_attempt(&mut self, epoch: u64) {
         self.epoch = epoch;
-        for location in self.sites.values_mut() {
+        for location in self.locations.values_mut() {
             location.restarts = None;
         }
     }
@@ -74,13 +74,13 @@ impl Release {
         for name in self.waves.iter().flatten().filter(|name| !names.contains(name)) {
             warnings.push(format!("{name} is no longer named, and keeps what it has"));
         }
-        for (name, location) in &mut self.sites {
+        for (name, location) in &mut self.locations {
             if !names.contains(name) {
                 location.is_touched = false;
             }
         }
         for (name, new) in locations {
-            let location = self.sites.entry(name.clone()).or_insert_with(|| new.clone());
+            let location = self.locations.entry(name.clone()).or_insert_with(|| new.clone());
             if location.lease != new.lease {
                 warnings.push(format!("{name}: the lease {} is left running; close it there", location.lease));
             }

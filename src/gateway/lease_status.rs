@@ -10,7 +10,7 @@ use crate::{
     observed::lease::Observed,
     record::tenancy::DesiredState,
     settings::Settings,
-    status::summary::{self, CertificateStatus, PublicPort},
+    status::summary::{self, HostCertificate, PublicPort},
 };
 
 /// The status of one service.
@@ -18,7 +18,7 @@ pub(super) struct ServiceView {
     /// The status as gRPC gives it.
     pub wire: wire::ServiceStatus,
     /// The certificates of its hosts, which only REST shows.
-    certificates: Vec<CertificateStatus>,
+    certificates: Vec<HostCertificate>,
 }
 
 impl ServiceView {

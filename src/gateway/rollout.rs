@@ -37,11 +37,11 @@ impl Gateway {
     ) -> Result<(), GatewayError> {
         require_whole_lease(access)?;
         let command = match name {
-            "promote" if is_full => LeaseCommand::Steer(RolloutCommand::PromoteFully),
-            "promote" => LeaseCommand::Steer(RolloutCommand::Promote),
-            "pause" => LeaseCommand::Steer(RolloutCommand::Pause),
-            "resume" => LeaseCommand::Steer(RolloutCommand::Resume),
-            "abort" => LeaseCommand::Steer(RolloutCommand::Abort),
+            "promote" if is_full => LeaseCommand::ControlRollout(RolloutCommand::PromoteFully),
+            "promote" => LeaseCommand::ControlRollout(RolloutCommand::Promote),
+            "pause" => LeaseCommand::ControlRollout(RolloutCommand::Pause),
+            "resume" => LeaseCommand::ControlRollout(RolloutCommand::Resume),
+            "abort" => LeaseCommand::ControlRollout(RolloutCommand::Abort),
             "retry" => LeaseCommand::Retry,
             _ => return Err(GatewayError::NotImplemented),
         };

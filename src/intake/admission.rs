@@ -64,7 +64,7 @@ impl Entitlement {
 }
 
 /// A revision under admission, whose new templates may still be rendered again.
-struct Candidate<'a> {
+struct CandidateRevision<'a> {
     revision: Revision,
     demand: Demand,
     /// How each new template is rendered, by service.
@@ -72,7 +72,7 @@ struct Candidate<'a> {
     settings: &'a Settings,
 }
 
-impl Candidate<'_> {
+impl CandidateRevision<'_> {
     /// Lets `edit` change how each new template is rendered, and renders those again that it has changed.
     fn render_again(&mut self, edit: impl Fn(&Service, &mut Rendering)) {
         let revision = &mut self.revision;
@@ -100,7 +100,7 @@ impl Admission<'_> {
     pub fn admit(&self, change: &mut RecordChange) -> Result<Option<Allocation>, Rejection> {
         let Some(encoded) = &change.revision else { return Ok(None) };
         let revision = encoded.content.clone();
-        let mut candidate = Candidate {
+        let mut candidate = CandidateRevision {
             demand: Demand::of_group(&revision.lease, revision.group(), self.settings),
             revision,
             renderings: change.rendered.clone(),
@@ -115,7 +115,7 @@ impl Admission<'_> {
             self.require_room(&change.spec, &candidate.revision)?;
         }
 
-        let Candidate { revision, renderings, .. } = candidate;
+        let CandidateRevision { revision, renderings, .. } = candidate;
         self.allow(change, &revision)?;
         let allocation = self.allocation(&change.spec, &revision);
         if renderings != change.rendered {
@@ -125,7 +125,7 @@ impl Admission<'_> {
     }
 
     /// Gives each new template the GPU of its predecessor, and also its requests if today's do not fit.
-    fn inherit(&self, candidate: &mut Candidate<'_>, entitlement: &Entitlement, spec: &TenancySpec) {
+    fn inherit(&self, candidate: &mut CandidateRevision<'_>, entitlement: &Entitlement, spec: &TenancySpec) {
         candidate.render_again(|service, rendering| {
             rendering.gpu = entitlement.predecessor(service).and_then(|name| entitlement.gpus.get(name)).cloned();
         });
@@ -139,7 +139,7 @@ impl Admission<'_> {
     }
 
     /// Gives each new template that needs one a GPU model that the cluster has free.
-    fn choose_gpus(&self, candidate: &mut Candidate<'_>, spec: &TenancySpec) {
+    fn choose_gpus(&self, candidate: &mut CandidateRevision<'_>, spec: &TenancySpec) {
         if candidate.services_needing_gpus().next().is_none() {
             return;
         }
@@ -163,7 +163,7 @@ impl Admission<'_> {
         if let Some(reservation) = self.ledger.reservation(&spec.lease.order().to_string(), self.now) {
             entitlements.push(Entitlement {
                 demand: reservation.demand.clone(),
-                gpus: reservation.spec.cards.clone(),
+                gpus: reservation.spec.gpus.clone(),
                 requests: BTreeMap::new(),
             });
         }

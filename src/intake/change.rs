@@ -107,7 +107,7 @@ fn trim_requests(spec: &mut TenancySpec, observed: &Observed, record: &LeaseReco
     let in_use: Vec<_> = lease_allocation::services(observed)
         .into_iter()
         .chain(fallback)
-        .filter_map(|(_, pinned)| pinned.digest.as_ref())
+        .filter_map(|(_, pinned)| pinned.id.as_ref())
         .collect();
     spec.requests
         .retain(|digest, requests| in_use.contains(&digest) || record.spec.requests.get(digest) != Some(requests));

@@ -35,7 +35,7 @@ pub(crate) fn decide(
         LeaseCommand::Suspend { reason } => intake.set_state(DesiredState::Suspended, reason)?,
         LeaseCommand::Resume => intake.set_state(DesiredState::Active, "")?,
         LeaseCommand::Close { reason } => intake.set_state(DesiredState::Closed, reason)?,
-        LeaseCommand::Steer(command) => {
+        LeaseCommand::ControlRollout(command) => {
             intake.check_active()?;
             intake.control_rollout(*command)?
         }

@@ -42,7 +42,8 @@ pub(crate) enum LeaseCommand {
     /// Removes the lease for good, with its volumes.
     Close { reason: String },
     /// Promotes, pauses, resumes or aborts the update that is under way.
-    Steer(RolloutCommand),
+    #[serde(rename = "steer")]
+    ControlRollout(RolloutCommand),
     /// Runs the failed revision's manifest again.
     Retry,
     /// Does what a fleet's release wants of the lease.

@@ -56,11 +56,11 @@ impl<'a> ReservationRequest<'a> {
             return Err(Rejection::Conflict(note));
         }
         let gpus = match ledger.reservation(&order, now).filter(|kept| kept.spec.group_spec == self.group_spec) {
-            Some(kept) => kept.spec.cards.clone(),
+            Some(kept) => kept.spec.gpus.clone(),
             None => self.find_room(&order, ledger, now)?,
         };
         let expires_at = Time(add_duration(now, lifetime));
-        Ok(ReservationSpec { format: FORMAT, order, group_spec: self.group_spec, cards: gpus, expires_at })
+        Ok(ReservationSpec { format: FORMAT, order, group_spec: self.group_spec, gpus, expires_at })
     }
 
     /// Finds room for an order that has none reserved, and gives the GPUs that were chosen for it.

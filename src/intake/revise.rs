@@ -145,7 +145,7 @@ impl Intake<'_> {
             .observed
             .all_revisions()
             .filter_map(|revision| revision.service(name))
-            .filter(|(_, pinned)| Some(&pinned.digest) == live_digest);
+            .filter(|(_, pinned)| Some(&pinned.id) == live_digest);
 
         let mut recorded_numbers = Vec::new();
         if let Some(record) = self.record {

@@ -73,7 +73,7 @@ pub(super) fn apply(
         RolloutCommand::Abort => control.aborted = true,
     }
     Ok(TenancySpec {
-        steering: Some(RolloutControl { revision: record.spec.revision, ..control }),
+        rollout_control: Some(RolloutControl { revision: record.spec.revision, ..control }),
         ..record.spec.clone()
     })
 }

@@ -167,7 +167,7 @@ impl Admission<'_> {
                 }
                 continue;
             };
-            if old_pinned.digest == pinned.digest {
+            if old_pinned.id == pinned.id {
                 continue;
             }
             if !policy.jobs.upgrade.is_empty()

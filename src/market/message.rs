@@ -67,7 +67,7 @@ impl Message {
 
 /// A transaction before it is signed.
 #[derive(Debug, Clone)]
-pub(crate) struct Draft {
+pub(crate) struct DraftTransaction {
     pub messages: Vec<Message>,
     pub account_number: u64,
     pub sequence: u64,

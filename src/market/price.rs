@@ -137,7 +137,7 @@ impl Offer {
     }
 
     /// The price to bid, if `amount` is one that the chain would take.
-    pub fn bid_price(&self, amount: Decimal) -> Result<Coin, PriceError> {
+    pub fn checked_price(&self, amount: Decimal) -> Result<Coin, PriceError> {
         if amount == Decimal::ZERO {
             return Err(PriceError::Zero);
         }

@@ -154,7 +154,7 @@ fn a_price_by_scale_is_exact_and_charges_for_gpus() {
         let pairs: Vec<_> = names.iter().map(String::as_str).zip(scales.map(|(_, price)| price)).collect();
         offer()
             .price_by_scale(&settings(&pairs).prices)
-            .and_then(|amount| offer().bid_price(amount))
+            .and_then(|amount| offer().checked_price(amount))
             .map_or_else(|reason| reason.to_string(), String::from)
     };
     // 2 × (0.4 + 0.1024 + 0.0016 / 2²⁰ + 0.01024 + 0.16384 + 2 × 200) + 3 + 60, rounded up at the 18th place.

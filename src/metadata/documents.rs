@@ -114,7 +114,7 @@ fn lease_id(id: &LeaseId) -> wire::LeaseId {
 fn revision_of(observed: &Observed, pod: &Pod, service: &ServiceName) -> Option<u32> {
     let has_its_template = |number: &u32| {
         let template = observed.revision(*number).and_then(|revision| revision.templates.get(service));
-        template.is_some_and(|template| template.digest == pod.template)
+        template.is_some_and(|template| template.id == pod.template)
     };
     let running = summary::services(observed).into_iter().find(|(known, _)| known.name == *service);
     if let Some((_, number)) = running

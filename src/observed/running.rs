@@ -61,7 +61,7 @@ pub(crate) fn fallback(observed: &Observed, record: &LeaseRecord) -> RevisionCho
 /// The pod's service in revision `number`, if the pod has the template that this revision gives it.
 fn service_run_by<'a>(pod: &Pod, observed: &'a Observed, number: u32) -> Option<&'a Service> {
     let (service, pinned) = observed.revision(number)?.service(pod.service.as_ref()?)?;
-    (pinned.digest == pod.template).then_some(service)
+    (pinned.id == pod.template).then_some(service)
 }
 
 /// The revisions that were running when the lease's record was made anew.
@@ -82,7 +82,7 @@ fn with_applied(mut fallback: RevisionChoice, observed: &Observed, record: &Leas
         for name in services_running(observed, revision) {
             let known = fallback.get(name).and_then(|number| observed.revision(*number)?.templates.get(name));
             let applied = revision.templates.get(name);
-            if known.map(|pinned| &pinned.digest) != applied.map(|pinned| &pinned.digest) {
+            if known.map(|pinned| &pinned.id) != applied.map(|pinned| &pinned.id) {
                 fallback.insert(name.clone(), revision.number);
             }
         }
@@ -96,7 +96,7 @@ pub(crate) fn services_running<'a>(
     revision: &'a Revision,
 ) -> impl Iterator<Item = &'a ServiceName> {
     let runs = |(name, pinned): &(&ServiceName, &PinnedTemplate)| {
-        observed.workload(name).is_some_and(|live| live.template == pinned.digest)
+        observed.workload(name).is_some_and(|live| live.template == pinned.id)
     };
     revision.templates.iter().filter(runs).map(|(name, _)| name)
 }
@@ -188,7 +188,7 @@ pub(crate) fn canary_allowance(
     template: Option<&TemplateId>,
 ) -> Option<u32> {
     let (_, pinned) = observed.revision(record.spec.revision)?.service(service)?;
-    if pinned.digest.as_ref() != template {
+    if pinned.id.as_ref() != template {
         return None;
     }
     surge_allowance(observed, &record.spec)?.canaries.get(service).copied()

@@ -78,7 +78,7 @@ pub(super) fn need(mut object: Object, observed: &Observed, node_ports: &[NodePo
     if is_as_applied && drift::holds(&object.body, &found) {
         return Need::Nothing;
     }
-    if object.kind.is_exclusive() {
+    if object.kind.is_claim() {
         // If another lease has taken the name since we looked, this makes the write fail.
         put(&mut object.body, &["metadata", "uid"], live.uid.as_str());
     }

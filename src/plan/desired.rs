@@ -153,7 +153,7 @@ fn ask_for_recorded_address(service: &mut Object, record: &LeaseRecord) {
 fn is_withheld(object: &Object, namespace: &LeaseNamespace, context: &PlanContext<'_>) -> bool {
     let own_key = object.key();
     let claim @ (kind, _) = object.claim.as_ref().unwrap_or(&own_key);
-    kind.is_exclusive() && (context.claim_holder)(claim).is_some_and(|holder| holder != *namespace)
+    kind.is_claim() && (context.claim_holder)(claim).is_some_and(|holder| holder != *namespace)
 }
 
 /// Keeps the first object of each kind and name.

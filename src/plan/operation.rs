@@ -79,7 +79,7 @@ impl CreateMethod {
     /// Chooses the method for `object`. Only a plain create fails if another lease has the name, and only that takes
     /// the repeated ports of the Go provider's templates.
     fn for_object(object: &Object) -> Self {
-        let must_be_new = object.kind.is_exclusive() || matches!(object.kind, Kind::Pod | Kind::Job);
+        let must_be_new = object.kind.is_claim() || matches!(object.kind, Kind::Pod | Kind::Job);
         if must_be_new || pod_template_id(object).is_some_and(|id| id.is_from_go_provider()) {
             Self::Plain
         } else {

@@ -38,7 +38,7 @@ pub(super) fn needed(
     let mut prepulls = Vec::new();
     for (service, pinned) in &target.services {
         let live = observed.of_service(&service.name, Kind::is_workload).next().map(|(_, live)| live);
-        if live.and_then(|live| live.workload.as_ref()).is_some_and(|workload| workload.template == pinned.digest) {
+        if live.and_then(|live| live.workload.as_ref()).is_some_and(|workload| workload.template == pinned.id) {
             continue;
         }
         let template = pinned.template();

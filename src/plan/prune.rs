@@ -49,7 +49,7 @@ pub(super) fn prune(
         .filter(|(key, live)| (live.is_ours || adopted.contains(*key)) && !kept.contains(*key) && !live.deleting);
     // A claim outlasts what uses its name, and a policy outlasts the workload that it isolates.
     let (last, first): (Vec<_>, Vec<_>) =
-        stale.partition(|((kind, _), _)| kind.is_exclusive() || *kind == Kind::NetworkPolicy);
+        stale.partition(|((kind, _), _)| kind.is_claim() || *kind == Kind::NetworkPolicy);
 
     let mut route_deletes: HashMap<&str, Vec<OperationId>> = HashMap::new();
     let mut before_last = after.to_vec();

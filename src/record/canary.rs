@@ -57,7 +57,8 @@ pub(crate) struct CanaryStatus {
     pub routed_at: Option<Time>,
     /// The results of each metric of the latest analysis.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub tallies: Vec<MetricResults>,
+    #[serde(rename = "tallies")]
+    pub metric_results: Vec<MetricResults>,
     /// When its lease was suspended. Its clocks stand still from then until its pods are back.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(with = "Option<super::schema::Time>")]

@@ -29,7 +29,8 @@ pub(crate) struct Release {
     pub versions: Vec<Submission>,
     pub goal: ReleaseGoal,
     /// Every location that the release has ever been given, by name.
-    pub sites: BTreeMap<String, Location>,
+    #[serde(rename = "sites")]
+    pub locations: BTreeMap<String, Location>,
     /// The names of the locations in each wave of the latest version.
     pub waves: Vec<Vec<String>>,
     /// The time over which the waves are spread.
@@ -108,13 +109,14 @@ pub(crate) struct HealthHistory {
     /// What the step waits for.
     pub awaited: String,
     /// When a location was first seen short of pods, if it has been ever since.
-    pub ailing_since: Option<Timestamp>,
+    #[serde(rename = "ailingSince")]
+    pub degraded_since: Option<Timestamp>,
 }
 
 impl HealthHistory {
     /// The history of a step that has just begun. Its clock starts once its locations are seen to have their share.
     pub fn start(now: Timestamp) -> Self {
-        Self { checked_at: now, stalled_at: Some(now), awaited: String::new(), ailing_since: None }
+        Self { checked_at: now, stalled_at: Some(now), awaited: String::new(), degraded_since: None }
     }
 }
 
@@ -135,6 +137,6 @@ impl Release {
 
     /// The locations that the release may have changed.
     pub fn touched_locations(&self) -> impl Iterator<Item = (&String, &Location)> {
-        self.sites.iter().filter(|(_, location)| location.is_touched)
+        self.locations.iter().filter(|(_, location)| location.is_touched)
     }
 }

@@ -35,7 +35,8 @@ pub(crate) struct ReservationSpec {
     /// The GPU chosen for each resource unit that asks for one.
     #[serde(default)]
     #[schemars(with = "std::collections::BTreeMap<String, gpu_schema::Gpu>")]
-    pub cards: GpuChoices,
+    #[serde(rename = "cards")]
+    pub gpus: GpuChoices,
     #[schemars(with = "super::schema::Time")]
     pub expires_at: Time,
 }

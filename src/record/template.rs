@@ -13,7 +13,7 @@ use crate::{
         text_type::text_type,
     },
     builder::{
-        Builder, GpuChoice, labels, pod, records,
+        Builder, GpuChoice, akash, labels, pod,
         resources::{millicores, quantity},
     },
     lease::{LeaseId, dns::short_digest},
@@ -40,7 +40,8 @@ const REQUESTS: &str = "/spec/containers/0/resources/requests";
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct PinnedTemplate {
     /// The id that its pods carry, as [`TemplateId::read`] reads it from them.
-    pub digest: Option<TemplateId>,
+    #[serde(rename = "digest")]
+    pub id: Option<TemplateId>,
     /// The fingerprint of its service. It lets a lease that has lost its revisions keep its pods.
     pub fingerprint: Fingerprint,
     template: Box<RawValue>,
@@ -52,7 +53,7 @@ pub(crate) struct PinnedTemplate {
     /// Whether its env keeps the Go provider's `$(VAR)` rule, whatever the settings.
     #[serde(default, rename = "expandsEnv", skip_serializing_if = "std::ops::Not::not")]
     expands_env: bool,
-    /// The service's [`records::digest`] at the time of adoption. `None` if Leasehold rendered it.
+    /// The service's [`akash::digest`] at the time of adoption. `None` if Leasehold rendered it.
     #[serde(default, rename = "found", skip_serializing_if = "Option::is_none")]
     adopted_service: Option<String>,
     #[serde(skip)]
@@ -164,7 +165,7 @@ impl PinnedTemplate {
         let digest = TemplateId(short_digest(template.to_string(), 16));
         put(&mut template, &["metadata", "annotations", TEMPLATE_ANNOTATION], digest.as_str());
         Self {
-            digest: Some(digest),
+            id: Some(digest),
             fingerprint: Fingerprint::of(lease, service),
             template: raw(&template),
             settings: raw(&table::pod_shaping(settings).collect::<BTreeMap<_, _>>()),
@@ -181,7 +182,7 @@ impl PinnedTemplate {
         let digest = TemplateId::annotated(template)?;
         let fingerprint = Fingerprint::read(workload)?;
         fingerprint.matches(lease, service).then(|| Self {
-            digest: Some(digest),
+            id: Some(digest),
             fingerprint,
             template: raw(template),
             settings: raw(&json!({})),
@@ -197,8 +198,8 @@ impl PinnedTemplate {
     pub(crate) fn adopted_from(self, service: &Service, workload: &Value) -> Self {
         let template = at(workload, &["spec", "template"]);
         Self {
-            digest: TemplateId::read(template),
-            adopted_service: Some(records::digest(service)),
+            id: TemplateId::read(template),
+            adopted_service: Some(akash::digest(service)),
             template: raw(template),
             settings: raw(&json!({})),
             shape: OnceLock::new(),
@@ -213,7 +214,7 @@ impl PinnedTemplate {
 
     /// Whether it was adopted, and `service` has not changed in any field since.
     pub(crate) fn is_adopted_unchanged(&self, service: &Service) -> bool {
-        self.adopted_service.as_ref().is_some_and(|adopted| *adopted == records::digest(service))
+        self.adopted_service.as_ref().is_some_and(|adopted| *adopted == akash::digest(service))
     }
 
     /// What each of its pods needs of a node. `service` must be the one that it was made for.

@@ -79,7 +79,8 @@ pub(crate) struct TenancySpec {
     pub adopted: Option<Adopted>,
     /// What the current rollout has been told: to pause, to go on or to abort.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub steering: Option<RolloutControl>,
+    #[serde(rename = "steering")]
+    pub rollout_control: Option<RolloutControl>,
     /// Set if the lease is part of a fleet's application.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub fleet: Option<Membership>,
@@ -109,7 +110,7 @@ impl TenancySpec {
             requests: BTreeMap::new(),
             tuned: None,
             adopted: None,
-            steering: None,
+            rollout_control: None,
             fleet: None,
             close_jobs_until: None,
             handled_requests: HandledRequests::default(),
@@ -283,7 +284,7 @@ impl LeaseRecord {
     pub fn is_aborting(&self) -> bool {
         let wanted = self.spec.revision;
         let is_aborted =
-            self.spec.steering.as_ref().is_some_and(|control| control.revision == wanted && control.aborted);
+            self.spec.rollout_control.as_ref().is_some_and(|control| control.revision == wanted && control.aborted);
         is_aborted && self.status.state_of(wanted) == RevisionState::Pending
     }
 

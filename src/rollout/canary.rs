@@ -112,7 +112,7 @@ impl<'a> Canary<'a> {
 
 /// What the tenant or the operator has told the update to the wanted revision.
 pub(crate) fn rollout_control(record: &LeaseRecord) -> RolloutControl {
-    record.spec.steering.clone().filter(|control| control.revision == record.spec.revision).unwrap_or_default()
+    record.spec.rollout_control.clone().filter(|control| control.revision == record.spec.revision).unwrap_or_default()
 }
 
 /// Whether the lease's canaries stay at their steps, as the rollout is paused or its fleet holds it.
@@ -149,22 +149,20 @@ impl<'a> CanaryFinder<'a, '_> {
         };
         let strategy = self.strategy(service, new)?;
 
-        let old_pods: Vec<&Pod> = observed
-            .pods_of(name)
-            .filter(|pod| !pod.is_canary && pod.is_live() && pod.template == old.digest)
-            .collect();
+        let old_pods: Vec<&Pod> =
+            observed.pods_of(name).filter(|pod| !pod.is_canary && pod.is_live() && pod.template == old.id).collect();
         let stored = record.status.rollouts.get(name);
         let status = match stored {
             Some(stored) => self.up_to_date(stored, &strategy),
             None if self.needs_canary(name, old, new, &old_pods) => {
-                CanaryStatus::start(new.digest.clone()?, &strategy, self.now)
+                CanaryStatus::start(new.id.clone()?, &strategy, self.now)
             }
             None => return None,
         };
 
         let stable_template = if status.stage == CanaryStage::Promoting { new } else { old };
         let counts = self.replica_counts(service, stable_template, &status);
-        let stable_pod = self.ready_pods(name, false).max_by_key(|pod| pod.template == stable_template.digest);
+        let stable_pod = self.ready_pods(name, false).max_by_key(|pod| pod.template == stable_template.id);
 
         // A canary that is ready before the stable pods would get all the traffic.
         let may_be_held = status.stage == CanaryStage::Stepping && !self.has_started(name);
@@ -190,7 +188,7 @@ impl<'a> CanaryFinder<'a, '_> {
     /// The steps by which `service` goes to the `new` template. `None` if it has been granted no canary.
     fn strategy(&self, service: &Service, new: &PinnedTemplate) -> Option<Strategy> {
         let Self { observed, record, settings, .. } = *self;
-        let max_canary_pods = match canary_allowance(observed, record, &service.name, new.digest.as_ref()) {
+        let max_canary_pods = match canary_allowance(observed, record, &service.name, new.id.as_ref()) {
             Some(pods) => pods,
             None if self.is_clearing => 0,
             None => return None,
@@ -214,8 +212,8 @@ impl<'a> CanaryFinder<'a, '_> {
 
     /// Whether a service that has no canary yet should get one.
     fn needs_canary(&self, name: &ServiceName, old: &PinnedTemplate, new: &PinnedTemplate, old_pods: &[&Pod]) -> bool {
-        let has_new_template = old.digest == new.digest
-            || self.observed.workload(name).is_some_and(|stable| stable.template == new.digest);
+        let has_new_template =
+            old.id == new.id || self.observed.workload(name).is_some_and(|stable| stable.template == new.id);
         // Broken pods leave nothing to protect. A pod that is only missing or starting, as after a resume, is not broken.
         !has_new_template && !are_broken(old_pods)
     }
@@ -248,7 +246,7 @@ impl<'a> CanaryFinder<'a, '_> {
         ReplicaCounts {
             stable_ready: count_ready(false),
             is_stable_settled: self.observed.workload(name).is_some_and(|stable| {
-                stable.is_ready() && stable.template == stable_template.digest && stable.wanted == service.count
+                stable.is_ready() && stable.template == stable_template.id && stable.wanted == service.count
             }),
             canary_ready,
             canary_available: workload.map_or(0, |workload| workload.available.min(workload.updated)).min(canary_ready),

@@ -15,7 +15,7 @@ pub(crate) const RAMP: [u8; 5] = [10, 25, 50, 75, 100];
 
 /// The percentage that a fleet allows the service's update, if a fleet sets its pace. It does not for a service
 /// whose policy has steps of its own.
-pub(crate) fn allowed_share(spec: &TenancySpec, service: &Service, settings: &Settings) -> Option<u32> {
+pub(crate) fn allowed_weight(spec: &TenancySpec, service: &Service, settings: &Settings) -> Option<u32> {
     let membership = current(spec)?;
     let has_steps = Policy::of(service).is_some() && policy::of(service, settings).is_progressive();
     if has_steps { None } else { Some(membership.share) }
@@ -24,7 +24,7 @@ pub(crate) fn allowed_share(spec: &TenancySpec, service: &Service, settings: &Se
 /// The policy by which the service goes to the wanted revision. At a fleet's pace, it waits at each share of the [`RAMP`].
 pub(crate) fn policy_of(spec: &TenancySpec, service: &Service, settings: &Settings) -> Policy {
     let own = policy::of(service, settings);
-    if allowed_share(spec, service, settings).is_none() {
+    if allowed_weight(spec, service, settings).is_none() {
         return own;
     }
     let held = RAMP.into_iter().filter(|weight| *weight < 100);

@@ -211,8 +211,8 @@ impl History {
         } else {
             MeasurementResult::Passed(String::new())
         };
-        status.tallies.resize(1, MetricResults::default());
-        status.tallies[0].add(result, now);
+        status.metric_results.resize(1, MetricResults::default());
+        status.metric_results[0].add(result, now);
     }
 
     /// Does the daemon's part: stores the next status, and gives the update its verdict.

@@ -80,7 +80,7 @@ impl CanaryStatus {
             started_at: ceil_to_stored_time(now),
             was_promoted: false,
             routed_at: None,
-            tallies: Vec::new(),
+            metric_results: Vec::new(),
             suspended_at: None,
         }
     }
@@ -88,7 +88,12 @@ impl CanaryStatus {
     /// This status at the first step of another strategy. The time that the rollout has taken still counts.
     #[must_use]
     pub fn started_over(&self, strategy: &Strategy, now: Timestamp) -> Self {
-        Self { steps: strategy.digest(), position: Position::start(now), tallies: Vec::new(), ..self.resumed(now) }
+        Self {
+            steps: strategy.digest(),
+            position: Position::start(now),
+            metric_results: Vec::new(),
+            ..self.resumed(now)
+        }
     }
 
     /// This status with its clocks stopped, as its lease is suspended.
@@ -193,8 +198,8 @@ impl CanaryStatus {
             _ => self.next_position(strategy, counts, signals, clock)?,
         };
         let begins_analysis = position.step != self.position.step && !strategy.metrics(position.step).is_empty();
-        let tallies = if begins_analysis { Vec::new() } else { self.tallies.clone() };
-        Ok(Self { position, tallies, ..self.clone() })
+        let tallies = if begins_analysis { Vec::new() } else { self.metric_results.clone() };
+        Ok(Self { position, metric_results: tallies, ..self.clone() })
     }
 
     /// The next position of a canary that has steps left and is not paused.
@@ -215,7 +220,7 @@ impl CanaryStatus {
         if (signals.ends_step || signals.skips_steps) && is_up {
             return Ok(Position::at_step(step + 1, clock.now));
         }
-        let goal = match analysis::verdict(strategy.metrics(step), &self.tallies)? {
+        let goal = match analysis::verdict(strategy.metrics(step), &self.metric_results)? {
             AnalysisProgress::Running => GoalStatus::Unmet("its analysis runs".into()),
             AnalysisProgress::Passed if is_up => GoalStatus::Met,
             AnalysisProgress::Passed => GoalStatus::Unmet(String::new()),

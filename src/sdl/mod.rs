@@ -42,7 +42,7 @@ pub struct Document {
 }
 
 /// What reading a file's tree gives.
-struct Contents {
+struct FileContents {
     manifest: Manifest,
     group_specs: Option<GroupSpecs>,
     map: SourceMap,
@@ -52,7 +52,7 @@ impl Document {
     /// Reads an SDL (a mapping) or a manifest (an array), in UTF-8 or UTF-16, and validates it whole.
     pub fn parse(bytes: &[u8]) -> Result<Self, Refusal> {
         let source = text::decode(bytes)?;
-        let (Contents { manifest, group_specs, map }, warnings) = document::read(&source, interpret)?;
+        let (FileContents { manifest, group_specs, map }, warnings) = document::read(&source, interpret)?;
         Ok(Self { manifest, group_specs, warnings, source, map })
     }
 
@@ -89,16 +89,16 @@ impl Document {
 }
 
 /// Reads a manifest or an SDL, and validates the manifest that results.
-fn interpret(reader: &mut DocumentReader, root: Field<'_>) -> Contents {
+fn interpret(reader: &mut DocumentReader, root: Field<'_>) -> FileContents {
     if root.is_list() {
         let (manifest, map) = decode::manifest(reader, root);
         check(reader, &manifest, &map, root.span());
-        return Contents { manifest, group_specs: None, map };
+        return FileContents { manifest, group_specs: None, map };
     }
     let sections = sections::read(reader, root);
     let (manifest, specs, map) = derive::groups(reader, &sections);
     check(reader, &manifest, &map, sections.deployment_span);
-    Contents { manifest, group_specs: Some(specs), map }
+    FileContents { manifest, group_specs: Some(specs), map }
 }
 
 /// Notes what a provider would refuse. Faults of the manifest as a whole are reported at `whole_span`.

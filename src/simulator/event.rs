@@ -92,7 +92,7 @@ pub enum Drift {
 
 /// What the operator asks of the commit levels.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Tune {
+pub enum TuneAction {
     Apply { cpu: u32, allow_restarts: bool },
     Pause,
     Resume,
@@ -114,7 +114,7 @@ pub enum Event {
     Close(Lease),
     Steer(RolloutCommand),
     Retry,
-    Tune(Tune),
+    Tune(TuneAction),
     /// The request that came this many before the latest is sent again with its id, as after a lost reply.
     SendAgain(usize),
     /// The Go provider deploys the edited file, and the operator adopts it.
@@ -182,13 +182,13 @@ impl fmt::Display for Event {
                 write!(f, "the tenant runs `rollout {command}`")
             }
             Self::Retry => write!(f, "the tenant runs `rollout retry`"),
-            Self::Tune(Tune::Apply { cpu, allow_restarts }) => {
+            Self::Tune(TuneAction::Apply { cpu, allow_restarts }) => {
                 let flag = if *allow_restarts { " --allow-restarts" } else { "" };
                 write!(f, "the operator runs `tune apply --cpu {cpu}{flag}`")
             }
-            Self::Tune(Tune::Pause) => write!(f, "the operator runs `tune pause`"),
-            Self::Tune(Tune::Resume) => write!(f, "the operator runs `tune resume`"),
-            Self::Tune(Tune::Abort) => write!(f, "the operator runs `tune abort`"),
+            Self::Tune(TuneAction::Pause) => write!(f, "the operator runs `tune pause`"),
+            Self::Tune(TuneAction::Resume) => write!(f, "the operator runs `tune resume`"),
+            Self::Tune(TuneAction::Abort) => write!(f, "the operator runs `tune abort`"),
             Self::SendAgain(0) => write!(f, "the last request is sent again"),
             Self::SendAgain(back) => write!(f, "the request {back} before the last is sent again"),
             Self::Adopt(edits) => write_edits(f, "the lease is adopted from the Go provider", edits),

@@ -3,7 +3,7 @@
 use fastrand::Rng;
 
 use super::{
-    event::{Drift, Event, Fault, Hardening, Lease, Part, Sequence, Tune, Variation},
+    event::{Drift, Event, Fault, Hardening, Lease, Part, Sequence, TuneAction, Variation},
     tenant_file::{DB, Edit, Hook, Image, Job, Strategy, WEB, WEB_API},
 };
 use crate::{builder::object::Kind, intake::rollout_control::RolloutCommand};
@@ -27,8 +27,8 @@ const EVENTS: &[Weighted<Event>] = &[
     }),
     (4, |_| Event::Steer(RolloutCommand::Abort)),
     (3, |_| Event::Retry),
-    (3, |rng| Event::Tune(Tune::Apply { cpu: rng.u32(1..5), allow_restarts: rng.bool() })),
-    (2, |rng| Event::Tune(one_of(rng, &[Tune::Pause, Tune::Resume, Tune::Abort]))),
+    (3, |rng| Event::Tune(TuneAction::Apply { cpu: rng.u32(1..5), allow_restarts: rng.bool() })),
+    (2, |rng| Event::Tune(one_of(rng, &[TuneAction::Pause, TuneAction::Resume, TuneAction::Abort]))),
     (5, |rng| Event::SendAgain(one_of(rng, &[0, 0, 1, 2]))),
     (3, |rng| Event::RivalDeploys(one_of(rng, &[Lease::Twin, Lease::Twin, Lease::Stranger]))),
     (2, |rng| Event::MigrateHostTo(one_of(rng, &[Lease::Main, Lease::Twin, Lease::Stranger]))),

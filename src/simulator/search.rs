@@ -17,7 +17,7 @@ use std::{
 use super::{
     event::Sequence,
     generate,
-    invariants::{Invariant, Verdict, Violation},
+    invariants::{Invariant, InvariantResult, Violation},
     shrink::shrink,
     world::{World, coverage::SITUATIONS},
 };
@@ -30,7 +30,7 @@ const FIRST_SEEDS: Range<u64> = 0..300;
 const STORIES_PER_INVARIANT: usize = 3;
 
 /// Plays a sequence, with a panic counted as a broken invariant.
-fn play(sequence: &Sequence) -> Verdict<World> {
+fn play(sequence: &Sequence) -> InvariantResult<World> {
     panic::catch_unwind(|| World::play(sequence)).unwrap_or_else(|cause| {
         let detail = cause.downcast_ref::<String>().cloned().unwrap_or_default();
         Err(Violation { invariant: Invariant::NoPanic, detail })
@@ -55,7 +55,7 @@ struct Findings {
 }
 
 impl Findings {
-    fn add(&mut self, seed: u64, outcome: Verdict<World>) {
+    fn add(&mut self, seed: u64, outcome: InvariantResult<World>) {
         self.played += 1;
         match outcome {
             Ok(world) => {

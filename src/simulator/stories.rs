@@ -4,7 +4,7 @@ use super::{
     event::{
         self,
         Event::{self, *},
-        Fault, Hardening, Lease, Sequence, Tune as Tuning, Variation,
+        Fault, Hardening, Lease, Sequence, TuneAction, Variation,
     },
     search::story,
     shrink::shrink,
@@ -233,7 +233,7 @@ fn whole_life() -> Vec<Event> {
         Resume,
         Steer(RolloutCommand::Promote),
         deploy(DB, Edit::NewImage(Image::Missing)),
-        Tune(Tuning::Apply { cpu: 3, allow_restarts: false }),
+        Tune(TuneAction::Apply { cpu: 3, allow_restarts: false }),
         Close(Lease::Main),
     ];
     steps.into_iter().flat_map(|step| [step, Settle]).collect()

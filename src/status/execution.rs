@@ -48,7 +48,7 @@ impl ExecutionResult {
             (ErrorClass::NodePortTaken, _) => self.is_node_port_taken = true,
             (ErrorClass::Outage, _) => self.saw_outage = true,
             (ErrorClass::Invalid, Action::Create { object, .. } | Action::Update(object))
-                if !object.kind.is_exclusive() =>
+                if !object.kind.is_claim() =>
             {
                 let service = object.service().unwrap_or_default();
                 self.rejection = Some(RevisionFault {

@@ -119,7 +119,7 @@ fn version(observed: &Observed, revision: &Revision, state: &'static str, share:
     let pods: Vec<_> = revision
         .services()
         .flat_map(|(service, pinned)| {
-            observed.pods_of(&service.name).filter(|pod| pod.is_live() && pod.template == pinned.digest)
+            observed.pods_of(&service.name).filter(|pod| pod.is_live() && pod.template == pinned.id)
         })
         .collect();
     let leased = revision.services().map(|(service, _)| service.count as usize).sum();

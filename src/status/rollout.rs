@@ -133,7 +133,7 @@ fn steps(Canary { status, strategy, .. }: &Canary<'_>, now: Timestamp) -> Vec<St
 fn metrics(Canary { status, strategy, .. }: &Canary<'_>, redactor: &Redactor) -> Vec<MetricOverview> {
     let mut reached = (0..=status.position.step).rev().map(|step| strategy.metrics(step));
     let latest = reached.find(|metrics| !metrics.is_empty()).unwrap_or_default();
-    analysis::paired(latest, &status.tallies)
+    analysis::paired(latest, &status.metric_results)
         .map(|(metric, tally)| MetricOverview {
             count: metric.count(),
             passed: tally.passed,

@@ -194,12 +194,12 @@ pub(crate) struct Addresses {
     pub forwarded_ports: Vec<PublicPort>,
     /// Its ports on leased IPs.
     pub ips: Vec<PublicPort>,
-    pub certificates: Vec<CertificateStatus>,
+    pub certificates: Vec<HostCertificate>,
 }
 
 /// The TLS certificate of one host.
 #[derive(Debug, Serialize)]
-pub(crate) struct CertificateStatus {
+pub(crate) struct HostCertificate {
     pub host: String,
     /// It has been issued.
     pub ready: bool,
@@ -292,10 +292,10 @@ fn leased_ip_ports(observed: &Observed, service: &Service) -> Vec<PublicPort> {
         .collect()
 }
 
-fn certificates(observed: &Observed, service: &Service) -> Vec<CertificateStatus> {
+fn certificates(observed: &Observed, service: &Service) -> Vec<HostCertificate> {
     let certificates = observed.of_service(&service.name, |kind| kind == Kind::Certificate).map(|((_, host), live)| {
         let (ready, message) = live.issued.clone().unwrap_or((false, "cert-manager has not seen it yet".into()));
-        CertificateStatus { host: host.clone(), ready, message: message.into() }
+        HostCertificate { host: host.clone(), ready, message: message.into() }
     });
     certificates.collect()
 }

@@ -89,8 +89,8 @@ impl<'a> TuningGoal<'a> {
             let old =
                 record.status.fallback.iter().filter_map(|(name, number)| observed.revision(*number)?.service(name));
             let new = observed.revision(record.spec.revision).into_iter().flat_map(Revision::services);
-            let listed: BTreeSet<_> = services.iter().map(|(_, pinned)| &pinned.digest).collect();
-            services.extend(old.chain(new).filter(|(_, pinned)| !listed.contains(&pinned.digest)));
+            let listed: BTreeSet<_> = services.iter().map(|(_, pinned)| &pinned.id).collect();
+            services.extend(old.chain(new).filter(|(_, pinned)| !listed.contains(&pinned.id)));
         }
         self.effects_on(observed, services)
     }

@@ -130,7 +130,7 @@ fn new_note(admission: &Admission<'_>, record: &LeaseRecord, change: &LevelChang
 
 /// Notes `requests` under the template's digest, if it has one.
 fn note_requests(by_digest: &mut BTreeMap<TemplateId, Requests>, pinned: &PinnedTemplate, requests: Requests) {
-    if let Some(digest) = &pinned.digest {
+    if let Some(digest) = &pinned.id {
         by_digest.insert(digest.clone(), requests);
     }
 }
@@ -149,7 +149,7 @@ fn with_new_templates(
         let rendering =
             Rendering { gpu: pinned.gpu.clone(), expands_env: spec.adopted.is_some(), ..Rendering::default() };
         let template = PinnedTemplate::new(&revision.lease, revision.group(), service, admission.settings, &rendering);
-        if let Some(digest) = &template.digest {
+        if let Some(digest) = &template.id {
             spec.requests.remove(digest);
         }
         revision.templates.insert(service.name.clone(), template);
@@ -190,7 +190,7 @@ fn predates_change(
     let older = record.spec.revisions.iter().filter(|entry| entry.created_at < change.started_at);
     older
         .filter_map(|entry| observed.revision(entry.number)?.templates.get(&effect.service.name))
-        .any(|pinned| pinned.digest == effect.pinned.digest)
+        .any(|pinned| pinned.id == effect.pinned.id)
 }
 
 /// The revision whose pods the move replaced, unless the lease has been updated or suspended since.

@@ -6,7 +6,7 @@ use super::{limits::MAX_FILE_BYTES, position};
 use crate::base::diagnostic::{Diagnostic, Refusal, Span};
 
 /// A file's text, up to the first bytes that its encoding does not allow.
-struct Decoded {
+struct DecodedText {
     text: String,
     /// Whether there were no such bytes.
     is_complete: bool,
@@ -28,7 +28,7 @@ pub(crate) fn decode(bytes: &[u8]) -> Result<String, Refusal> {
 }
 
 /// Decodes as far as the bytes are valid. A byte-order mark chooses the encoding, and is dropped.
-fn decode_valid_prefix(bytes: &[u8]) -> Decoded {
+fn decode_valid_prefix(bytes: &[u8]) -> DecodedText {
     // With no byte-order mark, UTF-16 shows by the zero byte in its first character, which must be ASCII.
     let unmarked = match bytes {
         [1..=0x7f, 0, ..] => UTF_16LE,
@@ -39,7 +39,7 @@ fn decode_valid_prefix(bytes: &[u8]) -> Decoded {
     let capacity = decoder.max_utf8_buffer_length_without_replacement(bytes.len()).unwrap_or_default();
     let mut text = String::with_capacity(capacity);
     let (result, _bytes_read) = decoder.decode_to_string_without_replacement(bytes, &mut text, true);
-    Decoded { text, is_complete: result == DecoderResult::InputEmpty }
+    DecodedText { text, is_complete: result == DecoderResult::InputEmpty }
 }
 
 /// Drops any byte-order marks at the start, and turns `\r\n` and `\r` into `\n`.

@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 use schema::GoManifest;
 use serde_json::Value;
 
-use super::{gpu::GpuChoice, kinds::records};
+use super::{gpu::GpuChoice, kinds::akash};
 use crate::{
     base::{
         diagnostic::{Diagnostic, Refusal, quote},
@@ -68,7 +68,7 @@ impl Imported {
 
     /// Whether a `Manifest` resource written from `group` would say the same of its services.
     pub fn is_of(&self, group: &Group) -> bool {
-        let imported = self.group.services.iter().map(records::digest);
-        imported.eq(group.services.iter().map(records::digest))
+        let imported = self.group.services.iter().map(akash::digest);
+        imported.eq(group.services.iter().map(akash::digest))
     }
 }

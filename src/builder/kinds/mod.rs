@@ -1,5 +1,6 @@
 //! A file for each kind of object that a lease is made of.
 
+pub(crate) mod akash;
 pub(crate) mod canary;
 pub(super) mod certificates;
 pub(crate) mod crds;
@@ -8,7 +9,6 @@ pub(crate) mod job;
 pub(super) mod namespace;
 pub(crate) mod network_policy;
 pub(super) mod rbac;
-pub(crate) mod records;
 pub(crate) mod route;
 pub(crate) mod secret;
 pub(crate) mod service;

@@ -169,7 +169,7 @@ impl LocationConnections {
     /// A location that cannot be reached is only a warning.
     pub async fn dry_run(&self, release: &Release) -> Result<Vec<String>, ReleaseRefused> {
         let names = release.waves.iter().flatten();
-        let locations: Vec<_> = names.filter_map(|name| release.sites.get_key_value(name)).collect();
+        let locations: Vec<_> = names.filter_map(|name| release.locations.get_key_value(name)).collect();
         let replies = join_all(locations.iter().map(|(_, location)| self.dry_run_at(release, location))).await;
 
         let mut warnings = Vec::new();

@@ -83,7 +83,7 @@ fn lease_of(
                 None
             }
         }
-        WatchSource::Objects(kind) if kind.is_exclusive() => by_labels(),
+        WatchSource::Objects(kind) if kind.is_claim() => by_labels(),
         WatchSource::Objects(_) => LeaseNamespace::parse(&key.namespace),
         _ => None,
     }

@@ -12,7 +12,7 @@ use tokio::{
 use super::{
     error::TradeError,
     script::{self, ScriptError},
-    trader::{Terms, Trader},
+    trader::{BidConfig, Trader},
     world::{ChainAccess, MarketWorld, OrderFit, Quote},
 };
 use crate::{
@@ -40,7 +40,7 @@ use crate::{
     market::{
         duties::LeaseObservation,
         facts::{Account, Bid, Block, ChainLease, Escrow, Order, ProviderProfile, Receipt},
-        message::{Draft, Message, SignedTransaction},
+        message::{DraftTransaction, Message, SignedTransaction},
         price::Offer,
         refusal::ChainVerdict,
         report::{BidOutcome, OrderDecision},
@@ -76,7 +76,7 @@ pub(crate) struct MarketController {
     chain: Arc<Chain>,
     /// The provider's key. A dry run has none.
     wallet: Option<Wallet>,
-    terms: Terms,
+    terms: BidConfig,
 }
 
 /// The chain, the cluster and the price script, as the trader reaches them in a running daemon.
@@ -88,7 +88,7 @@ struct LiveWorld<'a> {
 
 impl MarketController {
     /// Reads and checks the files that bidding needs. Gives `None` if bidding is off.
-    pub fn open(daemon: &Daemon, chain: &Arc<Chain>) -> Result<Option<Self>, MarketSetupError> {
+    pub fn from_settings(daemon: &Daemon, chain: &Arc<Chain>) -> Result<Option<Self>, MarketSetupError> {
         let settings = daemon.reader.environment().settings.market.clone();
         if settings.bidding == Bidding::Off {
             return Ok(None);
@@ -99,7 +99,7 @@ impl MarketController {
         let required = read_required_attributes(&settings.provider_config)?;
         let provider = chain.provider.clone();
         let wallet = if settings.bidding == Bidding::On { Some(Wallet::open(&settings, &provider)?) } else { None };
-        let terms = Terms { provider, settings, required };
+        let terms = BidConfig { provider, settings, required_attributes: required };
         Ok(Some(Self {
             reader: daemon.reader.clone(),
             writer: daemon.writer.clone(),
@@ -202,13 +202,13 @@ impl ChainAccess for LiveWorld<'_> {
         Ok(self.market.chain.escrow(lease, rate).await?)
     }
 
-    async fn simulate(&self, draft: &Draft) -> Result<ChainVerdict<u64>, TradeError> {
+    async fn simulate(&self, draft: &DraftTransaction) -> Result<ChainVerdict<u64>, TradeError> {
         let chain = &self.market.chain;
         let bytes = transaction::for_simulation(draft, self.wallet()?, &chain.settings);
         Ok(chain.simulate(&bytes).await?)
     }
 
-    fn sign(&self, draft: &Draft) -> Result<SignedTransaction, TradeError> {
+    fn sign(&self, draft: &DraftTransaction) -> Result<SignedTransaction, TradeError> {
         let signed = transaction::sign(draft, self.wallet()?, &self.market.chain.settings);
         for message in draft.messages.iter().map(Message::summary) {
             tracing::info!(hash = signed.hash, verb = ?message.verb, id = %message.id, "signed");
@@ -263,7 +263,7 @@ impl MarketWorld for LiveWorld<'_> {
 
     async fn reserve(&self, order: &Order, lifetime: Duration) -> Result<OrderFit, TradeError> {
         match self.market.writer.reserve(order.id.clone(), order.spec.clone(), lifetime).await {
-            Ok(reservation) => Ok(Ok(reservation.cards)),
+            Ok(reservation) => Ok(Ok(reservation.gpus)),
             // This says nothing about the room.
             Err(rejection @ Rejection::Unavailable(_)) => Err(rejection.into()),
             Err(rejection) => Ok(Err(rejection)),

@@ -142,7 +142,7 @@ impl<W: MarketWorld> Trader<W> {
 
     /// Queues a bid at this `amount` if the order can take it, and otherwise declines the order.
     fn finish_pricing(&mut self, order: &OrderId, offer: Offer, amount: Result<Decimal, NoBid>) {
-        match amount.and_then(|amount| Ok(offer.bid_price(amount)?)) {
+        match amount.and_then(|amount| Ok(offer.checked_price(amount)?)) {
             Ok(price) => {
                 let next = if self.is_sending() { "the bid waits its turn" } else { "a dry run sends nothing" };
                 let reason = format!("it fits and pays up to {}; {next}", offer.ceiling);

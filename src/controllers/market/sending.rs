@@ -17,7 +17,7 @@ use crate::{
     manifest::money::{Coin, Decimal},
     market::{
         budget,
-        message::{Draft, Message, MessageBody},
+        message::{DraftTransaction, Message, MessageBody},
         refusal::TransactionRefusal,
         report::BidOutcome,
     },
@@ -31,7 +31,7 @@ const FIRST_RESERVATION_LIFETIME: Duration = Duration::from_mins(10);
 
 /// A transaction that is being put together.
 struct Assembly {
-    draft: Draft,
+    draft: DraftTransaction,
     /// The withdrawals of the round through all leases that the draft began with, in their order.
     routine: Vec<Message>,
     /// The orders for which room may have been reserved.
@@ -74,7 +74,7 @@ impl<W: MarketWorld> Trader<W> {
 
         let account = self.world.account().await?;
         let fees = &self.terms.settings.fees;
-        let draft = Draft {
+        let draft = DraftTransaction {
             messages,
             account_number: account.number,
             sequence: account.sequence,
@@ -184,7 +184,11 @@ impl<W: MarketWorld> Trader<W> {
     }
 
     /// Signs a draft and stores it as the pending transaction. It is broadcast only if it was stored.
-    async fn store_and_broadcast(&mut self, draft: &Draft, sweep: Option<WithdrawalRound>) -> Result<(), TradeError> {
+    async fn store_and_broadcast(
+        &mut self,
+        draft: &DraftTransaction,
+        sweep: Option<WithdrawalRound>,
+    ) -> Result<(), TradeError> {
         let signed = self.world.sign(draft)?;
         let now = self.world.now();
         let bids = placed_bids(draft, now);
@@ -219,7 +223,7 @@ impl<W: MarketWorld> Trader<W> {
 }
 
 /// The market record's entries for the bids in a draft.
-fn placed_bids(draft: &Draft, now: Timestamp) -> Vec<(OrderId, PlacedBid)> {
+fn placed_bids(draft: &DraftTransaction, now: Timestamp) -> Vec<(OrderId, PlacedBid)> {
     let mut bids = Vec::new();
     for message in &draft.messages {
         if let MessageBody::Bid { price, deposit, .. } = &message.body {

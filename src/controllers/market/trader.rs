@@ -34,17 +34,17 @@ const RETRY_AFTER_REFUSED_BID: Duration = Duration::from_mins(5);
 
 /// Who trades, and on which of the operator's terms.
 #[derive(Clone)]
-pub(super) struct Terms {
+pub(super) struct BidConfig {
     pub provider: Address,
     pub settings: MarketSettings,
     /// The attributes that an order must have, from `provider-config`.
-    pub required: Vec<Attribute>,
+    pub required_attributes: Vec<Attribute>,
 }
 
 /// Trades for one term as the leader. All that it remembers between rounds can be read again.
 pub(super) struct Trader<W> {
     pub world: W,
-    pub terms: Terms,
+    pub terms: BidConfig,
     pub profile: ProviderProfile,
     pub profile_read_at: Option<Timestamp>,
     /// What the wallet can spend.
@@ -67,7 +67,7 @@ pub(super) struct Trader<W> {
 }
 
 impl<W: MarketWorld> Trader<W> {
-    pub fn new(world: W, terms: Terms) -> Self {
+    pub fn new(world: W, terms: BidConfig) -> Self {
         Self {
             world,
             terms,
@@ -92,7 +92,7 @@ impl<W: MarketWorld> Trader<W> {
     }
 
     pub fn rules(&self) -> Rules<'_> {
-        let Terms { provider, settings, required } = &self.terms;
+        let BidConfig { provider, settings, required_attributes: required } = &self.terms;
         Rules { provider, profile: &self.profile, required, settings }
     }
 

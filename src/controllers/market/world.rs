@@ -16,7 +16,7 @@ use crate::{
     market::{
         duties::LeaseObservation,
         facts::{Account, Bid, Block, ChainLease, Escrow, Order, ProviderProfile, Receipt},
-        message::{Draft, SignedTransaction},
+        message::{DraftTransaction, SignedTransaction},
         price::Offer,
         refusal::ChainVerdict,
         report::OrderDecision,
@@ -48,9 +48,9 @@ pub(super) trait ChainAccess {
     fn open_leases(&self) -> Option<BTreeMap<LeaseId, ChainLease>>;
     async fn lease(&self, id: &LeaseId) -> Result<Option<ChainLease>, TradeError>;
     async fn escrow(&self, lease: &LeaseId, rate: Decimal) -> Result<Option<Escrow>, TradeError>;
-    async fn simulate(&self, draft: &Draft) -> Result<ChainVerdict<u64>, TradeError>;
+    async fn simulate(&self, draft: &DraftTransaction) -> Result<ChainVerdict<u64>, TradeError>;
     /// Signs a transaction with the provider's key.
-    fn sign(&self, draft: &Draft) -> Result<SignedTransaction, TradeError>;
+    fn sign(&self, draft: &DraftTransaction) -> Result<SignedTransaction, TradeError>;
     async fn broadcast(&self, signed: &SignedTransaction) -> Result<ChainVerdict<()>, TradeError>;
     async fn receipt(&self, hash: &str) -> Result<Option<Receipt>, TradeError>;
 }

@@ -2,7 +2,7 @@
 
 use jiff::Timestamp;
 
-use super::draft::Draft;
+use super::draft::DraftPlan;
 use crate::{
     builder::{names, policy},
     manifest::policy::Metric,
@@ -44,16 +44,16 @@ struct NextMeasurement<'m> {
 
 /// Starts the measurement that is due, or adds its result to `status`. One is taken at a time, so that a service never
 /// has two jobs.
-pub(super) fn measure(draft: &mut Draft<'_>, canary: &Canary<'_>, status: &mut CanaryStatus) {
+pub(super) fn measure(draft: &mut DraftPlan<'_>, canary: &Canary<'_>, status: &mut CanaryStatus) {
     let now = draft.context.now;
     let metrics = canary.strategy.metrics(status.position.step);
-    let Some(next) = next_measurement(metrics, &status.tallies) else { return };
+    let Some(next) = next_measurement(metrics, &status.metric_results) else { return };
     if next.due_at > now {
         draft.requeue_by(next.due_at);
         return;
     }
     // The first measurement waits for the pods; a later one that finds none is an error.
-    if status.tallies.is_empty() && canary.lacks_pods() {
+    if status.metric_results.is_empty() && canary.lacks_pods() {
         return;
     }
 
@@ -62,8 +62,8 @@ pub(super) fn measure(draft: &mut Draft<'_>, canary: &Canary<'_>, status: &mut C
 
     let id = measurement_id(canary, status, next.index, next.taken);
     let Some(result) = take(draft, canary, next.metric, id) else { return };
-    status.tallies.resize(metrics.len(), MetricResults::default());
-    if let Some(tally) = status.tallies.get_mut(next.index) {
+    status.metric_results.resize(metrics.len(), MetricResults::default());
+    if let Some(tally) = status.metric_results.get_mut(next.index) {
         tally.add(result, now);
     }
 }
@@ -84,7 +84,7 @@ fn measurement_id(canary: &Canary<'_>, status: &CanaryStatus, index: usize, numb
 }
 
 /// Deletes what is left of the Job called `name`.
-fn delete_job(draft: &mut Draft<'_>, name: &str) {
+fn delete_job(draft: &mut DraftPlan<'_>, name: &str) {
     for key in jobs::parts(name) {
         if let Some(live) = draft.observed.objects.get(&key).filter(|live| !live.deleting) {
             draft.plan.graph.add(Action::delete(Existing::object(&key, live)), &[]);
@@ -93,7 +93,7 @@ fn delete_job(draft: &mut Draft<'_>, name: &str) {
 }
 
 /// Has one measurement taken, and gives its result once there is one.
-fn take(draft: &mut Draft<'_>, canary: &Canary<'_>, metric: &Metric, id: String) -> Option<MeasurementResult> {
+fn take(draft: &mut DraftPlan<'_>, canary: &Canary<'_>, metric: &Metric, id: String) -> Option<MeasurementResult> {
     if let Some(job) = &metric.job {
         let wanted = WantedJob { service: canary.service, job, name: &id, is_free: false };
         return match jobs::run(&wanted, draft.builder, draft.observed, &mut draft.plan.graph, &[]) {
@@ -114,7 +114,7 @@ fn take(draft: &mut Draft<'_>, canary: &Canary<'_>, metric: &Metric, id: String)
 
 /// What the daemon should ask in order to measure a metric that has no job.
 fn measurement_target(
-    draft: &Draft<'_>,
+    draft: &DraftPlan<'_>,
     canary: &Canary<'_>,
     metric: &Metric,
 ) -> Result<MeasurementTarget, MeasurementError> {

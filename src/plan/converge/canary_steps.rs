@@ -1,7 +1,7 @@
 //! Takes each of a lease's canaries a step further: waits for its pods, has it measured, and removes what it no longer
 //! needs.
 
-use super::{canary_analysis, draft::Draft, readiness::Readiness};
+use super::{canary_analysis, draft::DraftPlan, readiness::Readiness};
 use crate::{
     base::time::add_duration,
     builder::{names, object::Kind},
@@ -23,7 +23,7 @@ use crate::{
 
 /// Takes each canary as far as it can go now, and puts its next status in the plan. The error is why one has failed.
 pub(super) fn drive<'a>(
-    draft: &mut Draft<'a>,
+    draft: &mut DraftPlan<'a>,
     canaries: &[Canary<'a>],
     readiness: Readiness,
 ) -> Result<(), RevisionFault> {
@@ -40,7 +40,7 @@ pub(super) fn drive<'a>(
 }
 
 /// Keeps a canary at its step, with no measurement and no deadline of its own, while pods start.
-fn stand_still<'a>(draft: &mut Draft<'a>, canary: &Canary<'a>) {
+fn stand_still<'a>(draft: &mut DraftPlan<'a>, canary: &Canary<'a>) {
     await_pods(draft, canary);
     delete_unused(draft, canary);
     if !canary.is_stored {
@@ -52,7 +52,7 @@ fn stand_still<'a>(draft: &mut Draft<'a>, canary: &Canary<'a>) {
 }
 
 /// Takes one canary at most one step or stage further.
-fn advance<'a>(draft: &mut Draft<'a>, canary: &Canary<'a>, may_promote: bool) -> Result<(), RevisionFault> {
+fn advance<'a>(draft: &mut DraftPlan<'a>, canary: &Canary<'a>, may_promote: bool) -> Result<(), RevisionFault> {
     let record = draft.record;
     let clock = clock(draft.context);
     let mut status = canary.status.resumed(clock.now);
@@ -71,7 +71,7 @@ fn advance<'a>(draft: &mut Draft<'a>, canary: &Canary<'a>, may_promote: bool) ->
     let control = canary::rollout_control(record);
     let step = status.position.step;
     let is_promoted = control.promoted.get(canary.name()) == Some(&step);
-    let fleet_share = fleet_ramp::allowed_share(&record.spec, canary.service, draft.context.settings);
+    let fleet_share = fleet_ramp::allowed_weight(&record.spec, canary.service, draft.context.settings);
     let is_behind_fleet = fleet_share.is_some_and(|share| u32::from(canary.strategy.after(step).share.weight) < share);
     let ends_step = is_promoted || is_behind_fleet;
     let signals = Signals { is_routed, may_promote, is_paused, ends_step, skips_steps: control.full };
@@ -92,7 +92,11 @@ fn advance<'a>(draft: &mut Draft<'a>, canary: &Canary<'a>, may_promote: bool) ->
 }
 
 /// Fails a canary that has taken longer than a rollout may, or else has it looked at again when its time is up.
-fn check_time_limit(draft: &mut Draft<'_>, canary: &Canary<'_>, status: &CanaryStatus) -> Result<(), RevisionFault> {
+fn check_time_limit(
+    draft: &mut DraftPlan<'_>,
+    canary: &Canary<'_>,
+    status: &CanaryStatus,
+) -> Result<(), RevisionFault> {
     // A fleet takes the time that the operator has given it.
     if fleet_ramp::current(&draft.record.spec).is_some() {
         return Ok(());
@@ -109,7 +113,7 @@ fn check_time_limit(draft: &mut Draft<'_>, canary: &Canary<'_>, status: &CanaryS
 }
 
 /// Holds the revision back until the canary is promoted, and has it judged by the canary's pods while they start.
-fn await_pods<'a>(draft: &mut Draft<'a>, canary: &Canary<'a>) {
+fn await_pods<'a>(draft: &mut DraftPlan<'a>, canary: &Canary<'a>) {
     let status = &canary.status;
     if status.stage == CanaryStage::Promoting {
         return;
@@ -132,7 +136,7 @@ fn await_pods<'a>(draft: &mut Draft<'a>, canary: &Canary<'a>) {
 
 /// Deletes the canary's objects that its layout has no use for, and says whether the layout's routing is in place.
 /// Pruning would wait for the end of the update.
-fn delete_unused(draft: &mut Draft<'_>, canary: &Canary<'_>) -> bool {
+fn delete_unused(draft: &mut DraftPlan<'_>, canary: &Canary<'_>) -> bool {
     let routing_writes: Vec<OperationId> = draft
         .writes
         .iter()
@@ -157,7 +161,7 @@ fn delete_unused(draft: &mut Draft<'_>, canary: &Canary<'_>) -> bool {
 }
 
 /// Has `status` stored as the canary's, once the plan has run.
-fn record_status(draft: &mut Draft<'_>, canary: &Canary<'_>, status: CanaryStatus) {
+fn record_status(draft: &mut DraftPlan<'_>, canary: &Canary<'_>, status: CanaryStatus) {
     draft.plan.canary_statuses.get_or_insert_default().insert(canary.name().clone(), status);
 }
 

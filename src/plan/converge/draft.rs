@@ -40,7 +40,7 @@ impl Prerequisites {
 }
 
 /// A plan in the making, with all that it is made from.
-pub(super) struct Draft<'a> {
+pub(super) struct DraftPlan<'a> {
     pub observed: &'a Observed,
     pub record: &'a LeaseRecord,
     pub context: &'a PlanContext<'a>,
@@ -61,7 +61,7 @@ pub(super) struct Draft<'a> {
     pub awaited: Vec<Awaited<'a>>,
 }
 
-impl Draft<'_> {
+impl DraftPlan<'_> {
     /// Adds what it takes to make `object` as wanted, and gives the last operation of that. `None` if it takes nothing.
     pub fn apply(&mut self, object: Object, after: &[OperationId]) -> Option<OperationId> {
         let key = object.key();

@@ -19,7 +19,7 @@ use std::{
     mem,
 };
 
-use draft::{Draft, Prerequisites};
+use draft::{DraftPlan, Prerequisites};
 use mode::LeaseMode;
 use readiness::Readiness;
 
@@ -59,7 +59,7 @@ pub(super) fn plan(
     let settings = adopted::settings(record, context.settings);
     let builder = Builder::new(&record.spec.lease, &group, &settings).with_gpus(target.gpus());
     let recorded_ports = if context.node_ports_lost { &[] } else { record.status.node_ports.as_slice() };
-    let mut draft = Draft {
+    let mut draft = DraftPlan {
         observed,
         record,
         context,
@@ -80,7 +80,7 @@ pub(super) fn plan(
 }
 
 /// Adds the operations of the lease's mode to `draft`. The error is why the wanted revision has failed.
-fn converge(draft: &mut Draft<'_>) -> Result<(), RevisionFault> {
+fn converge(draft: &mut DraftPlan<'_>) -> Result<(), RevisionFault> {
     match draft.mode {
         LeaseMode::Updating => {
             let mut rest = lay_foundation(draft);
@@ -141,8 +141,8 @@ struct Remainder<'a> {
 
 /// Works out the desired objects, and adds what cannot wait for anything else: the removal of routes that another lease
 /// has taken, and the [`foundation`].
-fn lay_foundation<'a>(draft: &mut Draft<'a>) -> Remainder<'a> {
-    let Draft { observed, record, context, target, builder, .. } = *draft;
+fn lay_foundation<'a>(draft: &mut DraftPlan<'a>) -> Remainder<'a> {
+    let DraftPlan { observed, record, context, target, builder, .. } = *draft;
     let canaries = Canary::all(observed, record, context.settings, context.now);
     let Desired { objects, kept, removable, withheld } =
         desired::desired(builder, target, observed, record, &canaries, context);
@@ -162,7 +162,7 @@ fn lay_foundation<'a>(draft: &mut Draft<'a>) -> Remainder<'a> {
 
 /// Makes the target the fallback of a lease that was never deployed, once all of it may be applied. With nothing good
 /// to go back to, the newest revision that was applied stays.
-fn keep_first_deploy_as_fallback(draft: &mut Draft<'_>) {
+fn keep_first_deploy_as_fallback(draft: &mut DraftPlan<'_>) {
     let prerequisites = &draft.prerequisites;
     let is_all_applied = prerequisites.has_passed_preflight() && prerequisites.pending_provision.is_empty();
     if is_all_applied && draft.record.status.deployed.is_none() {
@@ -171,7 +171,7 @@ fn keep_first_deploy_as_fallback(draft: &mut Draft<'_>) {
 }
 
 /// Applies the services' objects, waits for their pods, takes each canary a step further, and then prunes.
-fn run_services<'a>(draft: &mut Draft<'a>, rest: &mut Remainder<'a>) -> Result<Readiness, RevisionFault> {
+fn run_services<'a>(draft: &mut DraftPlan<'a>, rest: &mut Remainder<'a>) -> Result<Readiness, RevisionFault> {
     draft.apply_all(mem::take(&mut rest.service_objects));
     let readiness = readiness::await_services(draft, &rest.canaries);
 
@@ -187,7 +187,7 @@ fn run_services<'a>(draft: &mut Draft<'a>, rest: &mut Remainder<'a>) -> Result<R
 }
 
 /// Marks the wanted revision deployed once every operation so far has succeeded.
-fn mark_deployed(draft: &mut Draft<'_>) {
+fn mark_deployed(draft: &mut DraftPlan<'_>) {
     let all_so_far = draft.plan.graph.ends();
     draft
         .plan
@@ -196,8 +196,8 @@ fn mark_deployed(draft: &mut Draft<'_>) {
 }
 
 /// Starts, as they were, the services that a suspension has stopped and that a waiting update does not start.
-fn start_held_back_services(draft: &mut Draft<'_>) {
-    let Draft { observed, record, target, prerequisites, plan, .. } = draft;
+fn start_held_back_services(draft: &mut DraftPlan<'_>) {
+    let DraftPlan { observed, record, target, prerequisites, plan, .. } = draft;
     if !plan.graph.is_waiting() {
         return;
     }
@@ -207,7 +207,7 @@ fn start_held_back_services(draft: &mut Draft<'_>) {
 }
 
 /// Adds what no revision waits for, and judges the wanted revision by its deadlines.
-fn finish(draft: &mut Draft<'_>, rest: Remainder<'_>) -> Result<(), RevisionFault> {
+fn finish(draft: &mut DraftPlan<'_>, rest: Remainder<'_>) -> Result<(), RevisionFault> {
     // Last, so that no revision waits on cert-manager.
     draft.apply_all(rest.tls_objects);
     prune::tidy(&mut draft.plan.graph, draft.observed, draft.record);
@@ -220,8 +220,8 @@ fn finish(draft: &mut Draft<'_>, rest: Remainder<'_>) -> Result<(), RevisionFaul
 }
 
 /// Keeps the lease isolated, and deletes only its lost routes and its pre-pull pods.
-fn keep_as_is(draft: &mut Draft<'_>) {
-    let Draft { observed, record, context, .. } = *draft;
+fn keep_as_is(draft: &mut DraftPlan<'_>) {
+    let DraftPlan { observed, record, context, .. } = *draft;
     let graph = &mut draft.plan.graph;
     foundation::keep(graph, observed, record, context);
     prune::delete_lost_routes(graph, observed, context, &HashSet::new());

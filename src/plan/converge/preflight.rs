@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::draft::Draft;
+use super::draft::DraftPlan;
 use crate::{
     base::time::add_duration,
     builder::{Object, object::Kind},
@@ -20,7 +20,7 @@ const PREPULL_RETRY: Duration = Duration::from_secs(10);
 
 /// Starts the pre-pulls and the jobs that the wanted revision needs, and makes the waits for them prerequisites of
 /// `draft`. The error is a job that has failed.
-pub(super) fn run(draft: &mut Draft<'_>) -> Result<(), RevisionFault> {
+pub(super) fn run(draft: &mut DraftPlan<'_>) -> Result<(), RevisionFault> {
     for prepull in prepull::needed(draft.builder, draft.target, draft.observed, draft.record) {
         draft.kept.insert(prepull.pod.key());
         draft.kept.extend(prepull.secret.as_ref().map(Object::key));
@@ -32,7 +32,7 @@ pub(super) fn run(draft: &mut Draft<'_>) -> Result<(), RevisionFault> {
 }
 
 /// Starts or retries one pre-pull, and gives the wait for it. `None` if it has passed.
-fn run_prepull(draft: &mut Draft<'_>, Prepull { service, pod, secret }: Prepull) -> Option<OperationId> {
+fn run_prepull(draft: &mut DraftPlan<'_>, Prepull { service, pod, secret }: Prepull) -> Option<OperationId> {
     let observed = draft.observed;
     let live = observed.pods.get(&pod.name).map(|pod| &**pod);
     if live.is_some_and(|live| live.pulled) {
@@ -64,8 +64,8 @@ fn run_prepull(draft: &mut Draft<'_>, Prepull { service, pod, secret }: Prepull)
 }
 
 /// Runs the upgrade jobs after the pre-pulls, and the provision jobs after both.
-fn run_owed_jobs(draft: &mut Draft<'_>) -> Result<(), RevisionFault> {
-    let Draft { observed, record, context, target, builder, .. } = *draft;
+fn run_owed_jobs(draft: &mut DraftPlan<'_>) -> Result<(), RevisionFault> {
+    let DraftPlan { observed, record, context, target, builder, .. } = *draft;
     let prerequisites = &mut draft.prerequisites;
     let mut runner = JobRunner { observed, record, context, builder, graph: &mut draft.plan.graph };
     let services_owed = |hook| {

@@ -2,7 +2,7 @@
 
 use jiff::Timestamp;
 
-use super::{draft::Draft, mode::LeaseMode};
+use super::{draft::DraftPlan, mode::LeaseMode};
 use crate::{
     builder::{names, object::Kind},
     manifest::service::Service,
@@ -25,7 +25,7 @@ pub(super) struct Readiness {
 }
 
 /// Adds the waits for the services that are not up, and sets whether the lease is ready.
-pub(super) fn await_services(draft: &mut Draft<'_>, canaries: &[Canary<'_>]) -> Readiness {
+pub(super) fn await_services(draft: &mut DraftPlan<'_>, canaries: &[Canary<'_>]) -> Readiness {
     let target = draft.target;
     let mut readiness = Readiness { are_all_up: true, are_all_without_canary_up: true };
     let mut are_all_serving = true;
@@ -52,8 +52,8 @@ pub(super) fn await_services(draft: &mut Draft<'_>, canaries: &[Canary<'_>]) -> 
 }
 
 /// Whether the lease counts as ready, given whether all of the target's services are serving.
-fn is_lease_ready(draft: &Draft<'_>, are_all_serving: bool) -> bool {
-    let Draft { observed, record, context, target, .. } = *draft;
+fn is_lease_ready(draft: &DraftPlan<'_>, are_all_serving: bool) -> bool {
+    let DraftPlan { observed, record, context, target, .. } = *draft;
     if record.status.deployed.is_none() {
         // A service whose provision job failed is not in the target, and the lease is not whole without it.
         let wanted = observed.revision(record.spec.revision);
@@ -67,19 +67,19 @@ fn is_lease_ready(draft: &Draft<'_>, are_all_serving: bool) -> bool {
 }
 
 /// Whether the revision changes the service's pods. A sibling that was down before does not fail an update.
-fn is_changed(draft: &Draft<'_>, service: &Service, pinned: &PinnedTemplate) -> bool {
+fn is_changed(draft: &DraftPlan<'_>, service: &Service, pinned: &PinnedTemplate) -> bool {
     let Some(deployed) = draft.record.status.deployed else { return true };
     // The pods may be those of any revision since, so going back to the deployed template is a change too.
     let since = draft.record.spec.revisions.iter().map(|entry| entry.number).filter(|number| *number > deployed);
     since.chain([deployed]).any(|number| {
         let old = draft.observed.revision(number).and_then(|revision| revision.service(&service.name));
-        old.is_none_or(|(old, old_pinned)| old_pinned.digest != pinned.digest || old.count != service.count)
+        old.is_none_or(|(old, old_pinned)| old_pinned.id != pinned.id || old.count != service.count)
     })
 }
 
 /// Says whether the service is up. If it is not, adds the wait for it and whatever gets it moving.
-fn await_service(draft: &mut Draft<'_>, service: &Service, pinned: &PinnedTemplate) -> bool {
-    let Draft { observed, record, context, .. } = *draft;
+fn await_service(draft: &mut DraftPlan<'_>, service: &Service, pinned: &PinnedTemplate) -> bool {
+    let DraftPlan { observed, record, context, .. } = *draft;
     let kind = if service.is_stateful() { Kind::StatefulSet } else { Kind::Deployment };
     let name = names::workload(service);
     let key = (kind, name.clone());
@@ -131,7 +131,7 @@ struct StablePods<'a, 'p> {
 impl<'a> StablePods<'a, '_> {
     /// Whether `pod` has the template that it should have.
     fn has_wanted_template(&self, pod: &Pod) -> bool {
-        pod.template == self.pinned.digest
+        pod.template == self.pinned.id
     }
 
     /// Whether `pod` is a broken one that an earlier revision with the same template left behind.

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::{BASE_POLICY, Checker, Invariant, RevisionLoss, Scene, Verdict, check_hidden, require, version_of};
+use super::{BASE_POLICY, Checker, Invariant, InvariantResult, RevisionLoss, Scene, check_hidden, require, version_of};
 use crate::{
     builder::object::Kind,
     lease::LeaseNamespace,
@@ -32,7 +32,7 @@ struct SettledLease<'a> {
 
 impl Checker {
     /// Checks every lease once everything has settled. `is_idle` is whether nothing is due at any later time either.
-    pub fn at_rest(&mut self, scene: &Scene<'_>, is_idle: bool) -> Verdict {
+    pub fn at_rest(&mut self, scene: &Scene<'_>, is_idle: bool) -> InvariantResult {
         self.has_lost_policies = false;
         let is_free = !scene.is_obstructed && self.lost_revision.is_none();
         self.traffic.check_at_rest(scene, is_free)?;
@@ -105,7 +105,7 @@ impl SettledLease<'_> {
         has_canary || matches!(self.state(), LeaseState::Deploying | LeaseState::Closing)
     }
 
-    fn check_isolation(&self) -> Verdict {
+    fn check_isolation(&self) -> InvariantResult {
         if !self.cluster.is_active(self.namespace) {
             return Ok(());
         }
@@ -118,7 +118,7 @@ impl SettledLease<'_> {
         })
     }
 
-    fn check_suspension(&self) -> Verdict {
+    fn check_suspension(&self) -> InvariantResult {
         if self.state() != LeaseState::Suspended {
             return Ok(());
         }
@@ -130,7 +130,7 @@ impl SettledLease<'_> {
         })
     }
 
-    fn check_status(&self) -> Verdict {
+    fn check_status(&self) -> InvariantResult {
         let services = summary::services(self.observed);
         let others = summary::other_pods(self.observed);
         for pod in self.pods() {
@@ -154,7 +154,7 @@ impl SettledLease<'_> {
     }
 
     /// Checks that no secret is in what a tenant or a pod can read besides the status.
-    fn check_documents(&self, scene: &Scene<'_>) -> Verdict {
+    fn check_documents(&self, scene: &Scene<'_>) -> InvariantResult {
         let settings = &scene.index.environment().settings;
         if !settings.pods.metadata_url.is_empty() {
             check_hidden(&metadata::all_documents(self.observed, settings))?;
@@ -166,7 +166,7 @@ impl SettledLease<'_> {
     }
 
     /// Checks that an active lease is not left stopped, and that one that serves in full does not count as unhealthy.
-    fn check_availability(&self) -> Verdict {
+    fn check_availability(&self) -> InvariantResult {
         if self.record.spec.state != DesiredState::Active {
             return Ok(());
         }
@@ -191,7 +191,7 @@ impl SettledLease<'_> {
     }
 
     /// Checks that the objects of an active lease with no update under way are as its record has them.
-    fn check_objects(&self) -> Verdict {
+    fn check_objects(&self) -> InvariantResult {
         let services = summary::services(self.observed);
         let stray = self
             .pods()
@@ -231,7 +231,7 @@ impl SettledLease<'_> {
         Ok(())
     }
 
-    fn check_repairs(&self, name: &str, workload: &Value) -> Verdict {
+    fn check_repairs(&self, name: &str, workload: &Value) -> InvariantResult {
         let has_service = self.cluster.get(Kind::Service, self.namespace, name).is_some();
         require(has_service, Invariant::DriftIsRepaired, || format!("the Service {name} is missing"))?;
         // A template that was adopted stays as it was found.

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use jiff::Timestamp;
 
-use super::{Invariant, Verdict, require};
+use super::{Invariant, InvariantResult, require};
 use crate::{
     builder::object::Kind,
     intake::{change::RecordChange, request::LeaseCommand},
@@ -51,7 +51,7 @@ impl Jobs {
         }
     }
 
-    pub fn check_new_pod(&mut self, cluster: &Cluster, pod: &Pod) -> Verdict {
+    pub fn check_new_pod(&mut self, cluster: &Cluster, pod: &Pod) -> InvariantResult {
         if let Some(service) = pod.service() {
             return require(!self.unprovisioned.contains(service), Invariant::JobsRunOnceAndFirst, || {
                 format!("{service} started, and its provision job has not passed")

@@ -86,10 +86,10 @@ impl fmt::Display for Violation {
 }
 
 /// The result of a check, or of a step during which checks are made.
-pub type Verdict<T = ()> = Result<T, Violation>;
+pub type InvariantResult<T = ()> = Result<T, Violation>;
 
 /// Reports `invariant` as broken unless the condition `holds`.
-pub fn require(holds: bool, invariant: Invariant, detail: impl FnOnce() -> String) -> Verdict {
+pub fn require(holds: bool, invariant: Invariant, detail: impl FnOnce() -> String) -> InvariantResult {
     if holds { Ok(()) } else { Err(Violation { invariant, detail: detail() }) }
 }
 
@@ -187,7 +187,7 @@ impl Checker {
         request: &LeaseRequest,
         before: &BeforeRequest,
         answer: &Answer,
-    ) -> Verdict {
+    ) -> InvariantResult {
         let namespace = request.lease.namespace();
         let stored = tenancy(scene.cluster, &namespace);
         let has_acted = stored["metadata"]["generation"].as_u64().unwrap_or(0) != before.generation;
@@ -227,7 +227,7 @@ impl Checker {
         Ok(())
     }
 
-    pub fn after_tuning_request(&mut self, id: &str, command: &TuningCommand, has_acted: bool) -> Verdict {
+    pub fn after_tuning_request(&mut self, id: &str, command: &TuningCommand, has_acted: bool) -> InvariantResult {
         self.restarts.note_tuning(command);
         if !has_acted {
             return Ok(());
@@ -270,7 +270,7 @@ impl Checker {
         happenings: &[Happening],
         published: &[(String, PendingEvent)],
         shown: &[String],
-    ) -> Verdict {
+    ) -> InvariantResult {
         for happening in happenings {
             self.check_happening(scene.cluster, happening)?;
         }
@@ -288,7 +288,7 @@ impl Checker {
         self.traffic.check(scene)
     }
 
-    fn check_happening(&mut self, cluster: &Cluster, happening: &Happening) -> Verdict {
+    fn check_happening(&mut self, cluster: &Cluster, happening: &Happening) -> InvariantResult {
         match happening {
             Happening::PodStopped(pod) => self.restarts.check_stop(cluster, pod),
             Happening::NamespaceDeleted(namespace) => {
@@ -312,14 +312,14 @@ impl Checker {
         self.owners.keys().filter(|namespace| cluster.routed_hosts(namespace).any(|host| host == HOST)).collect()
     }
 
-    fn check_host_owners(&self, cluster: &Cluster) -> Verdict {
+    fn check_host_owners(&self, cluster: &Cluster) -> InvariantResult {
         let owners: BTreeSet<&String> =
             self.routing_leases(cluster).into_iter().map(|namespace| &self.owners[namespace]).collect();
         require(owners.len() <= 1, Invariant::HostHasOneLease, || "two tenants have a route for one hostname".into())
     }
 
     /// Asks the trader's own rule whether it would close the lease on chain now.
-    fn check_unhealthy_clock(&self, scene: &Scene<'_>) -> Verdict {
+    fn check_unhealthy_clock(&self, scene: &Scene<'_>) -> InvariantResult {
         let now = scene.cluster.now;
         let settings = &scene.index.environment().settings.market;
         let margin = Duration::from_mins(1);
@@ -347,7 +347,13 @@ impl Checker {
     /// Checks that a plan shows no secret, and names the pods that its update stops.
     ///
     /// `is_current` is whether the plan was made from an index that had caught up with the cluster.
-    pub fn check_plan(&self, scene: &Scene<'_>, change: &RecordChange, preview: &Preview, is_current: bool) -> Verdict {
+    pub fn check_plan(
+        &self,
+        scene: &Scene<'_>,
+        change: &RecordChange,
+        preview: &Preview,
+        is_current: bool,
+    ) -> InvariantResult {
         for action in preview.graph.actions() {
             check_hidden(&action.to_string())?;
         }
@@ -362,12 +368,12 @@ impl Checker {
 }
 
 /// Checks that `text` has no env value and no registry password.
-fn check_hidden(text: &str) -> Verdict {
+fn check_hidden(text: &str) -> InvariantResult {
     require(!text.contains(SECRET), Invariant::SecretsStayHidden, || format!("a secret is shown in: {text}"))
 }
 
 /// Checks that the record has what a request's acknowledgement says it has.
-fn check_stored(request: &LeaseRequest, answer: &Answer, stored: &Value) -> Verdict {
+fn check_stored(request: &LeaseRequest, answer: &Answer, stored: &Value) -> InvariantResult {
     let spec = &stored["spec"];
     let revision = answer.change.as_ref().and_then(|change| change.revision.as_ref());
     let is_stored = match (&request.command, revision) {
@@ -375,7 +381,7 @@ fn check_stored(request: &LeaseRequest, answer: &Answer, stored: &Value) -> Verd
         (LeaseCommand::Resume, _) => spec["state"] == "Active",
         (LeaseCommand::Close { .. }, _) => spec["state"] == "Closed" || stored.is_null(),
         (_, Some(revision)) => spec["revisions"].as_array().unwrap().last().unwrap()["secret"] == revision.name,
-        (LeaseCommand::Steer(_), _) => spec["steering"]["revision"] == spec["revision"],
+        (LeaseCommand::ControlRollout(_), _) => spec["steering"]["revision"] == spec["revision"],
         _ => !stored.is_null(),
     };
     require(is_stored, Invariant::AcknowledgedIsStored, || "a request was acknowledged and is not in the record".into())

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::{Invariant, Verdict, require, tenancy, version_of};
+use super::{Invariant, InvariantResult, require, tenancy, version_of};
 use crate::{
     builder::object::Kind,
     intake::{
@@ -73,7 +73,7 @@ impl Restarts {
             || self.changing.get(namespace).is_some_and(|services| services.contains(service))
     }
 
-    pub fn check_stop(&self, cluster: &Cluster, pod: &Pod) -> Verdict {
+    pub fn check_stop(&self, cluster: &Cluster, pod: &Pod) -> InvariantResult {
         if !pod.is_serving() || pod.is_canary() {
             return Ok(());
         }
@@ -83,7 +83,7 @@ impl Restarts {
         })
     }
 
-    pub fn check_plan(&self, cluster: &Cluster, change: &RecordChange, preview: &Preview) -> Verdict {
+    pub fn check_plan(&self, cluster: &Cluster, change: &RecordChange, preview: &Preview) -> InvariantResult {
         let Some(revision) = &change.revision else { return Ok(()) };
         let namespace = change.spec.lease.namespace();
         let named: BTreeSet<&String> = preview.effects.iter().flat_map(|effect| &effect.stopped_pods).collect();

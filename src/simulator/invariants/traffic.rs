@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, time::Duration};
 
 use jiff::Timestamp;
 
-use super::{Invariant, Scene, Verdict, require, tenancy, version_of};
+use super::{Invariant, InvariantResult, Scene, require, tenancy, version_of};
 use crate::{
     builder::object::Kind,
     intake::{change::RecordChange, request::LeaseCommand, rollout_control::RolloutCommand},
@@ -85,13 +85,13 @@ impl Traffic {
     /// Notes a command that has acted. `was_paused` is whether `rollout pause` was in force.
     pub fn note_command(&mut self, scene: &Scene<'_>, command: &LeaseCommand, change: &RecordChange, was_paused: bool) {
         match command {
-            LeaseCommand::Steer(RolloutCommand::PromoteFully) => {
+            LeaseCommand::ControlRollout(RolloutCommand::PromoteFully) => {
                 for update in self.updates.values_mut() {
                     update.promotions = u32::MAX;
                 }
             }
             // The first promotion after `rollout pause` only ends that.
-            LeaseCommand::Steer(RolloutCommand::Promote) if !was_paused => {
+            LeaseCommand::ControlRollout(RolloutCommand::Promote) if !was_paused => {
                 for update in self.updates.values_mut().filter(|update| update.has_begun) {
                     update.promotions = update.promotions.saturating_add(1);
                 }
@@ -162,14 +162,14 @@ impl Traffic {
     }
 
     /// Checks the traffic once everything has settled. `could_act` is whether the daemon has been free to put it right.
-    pub fn check_at_rest(&mut self, scene: &Scene<'_>, could_act: bool) -> Verdict {
+    pub fn check_at_rest(&mut self, scene: &Scene<'_>, could_act: bool) -> InvariantResult {
         if could_act {
             self.is_disturbed = false;
         }
         self.check(scene)
     }
 
-    pub fn check(&mut self, scene: &Scene<'_>) -> Verdict {
+    pub fn check(&mut self, scene: &Scene<'_>) -> InvariantResult {
         let cluster = scene.cluster;
         let namespace = &self.namespace;
         // The new version gets all the traffic when the old one cannot serve, and so it should.

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::Value;
 
-use super::{Invariant, Scene, Verdict, check_hidden, require, tenancy, version_of};
+use super::{Invariant, InvariantResult, Scene, check_hidden, require, tenancy, version_of};
 use crate::{
     builder::object::Kind,
     intake::{change::RecordChange, request::LeaseCommand},
@@ -56,7 +56,7 @@ impl Verdicts {
     }
 
     /// Notes the new verdicts in a lease's status, and checks that the status shows no secret.
-    pub fn read_status(&mut self, scene: &Scene<'_>, namespace: &LeaseNamespace, is_main: bool) -> Verdict {
+    pub fn read_status(&mut self, scene: &Scene<'_>, namespace: &LeaseNamespace, is_main: bool) -> InvariantResult {
         let tenancy = tenancy(scene.cluster, namespace);
         let version = &tenancy["metadata"]["resourceVersion"];
         if self.read_versions.get(namespace).unwrap_or(&Value::Null) == version {
@@ -93,7 +93,7 @@ impl Verdicts {
         }
     }
 
-    pub fn check_published(&mut self, published: &[(String, PendingEvent)]) -> Verdict {
+    pub fn check_published(&mut self, published: &[(String, PendingEvent)]) -> InvariantResult {
         for (namespace, event) in published.iter().filter(|(_, event)| event.reason != "Closed") {
             let number = event.message.split(' ').nth(1).unwrap().parse().unwrap();
             let verdict = RevisionVerdict { namespace: namespace.clone(), number, has_failed: event.is_warning };
@@ -105,14 +105,14 @@ impl Verdicts {
         Ok(())
     }
 
-    pub fn check_all_published(&self) -> Verdict {
+    pub fn check_all_published(&self) -> InvariantResult {
         let missing = self.stored.difference(&self.published).next();
         require(missing.is_none(), Invariant::EventsMatchVerdicts, || {
             format!("the verdict on revision {} has no Event", missing.unwrap().number)
         })
     }
 
-    pub fn check_workloads(&mut self, cluster: &Cluster, namespace: &str) -> Verdict {
+    pub fn check_workloads(&mut self, cluster: &Cluster, namespace: &str) -> InvariantResult {
         self.running.retain(|name, _| cluster.get(Kind::Deployment, namespace, name).is_some());
         for (name, deployment) in cluster.list(Kind::Deployment, namespace) {
             let version = pod::version_of(&deployment["spec"]["template"]);
@@ -127,7 +127,7 @@ impl Verdicts {
     }
 
     /// Checks that no failed version runs, in a lease that has had the time to go back.
-    pub fn check_failed_are_gone(&self) -> Verdict {
+    pub fn check_failed_are_gone(&self) -> InvariantResult {
         let left = self.running.iter().find(|(_, version)| self.failed_versions.contains(*version));
         require(left.is_none(), Invariant::FailedStaysGone, || {
             format!("{} still has a version that failed", left.unwrap().0)

@@ -7,8 +7,8 @@ use crate::{
     record::tuning::{Levels, Pace, TuningOptions},
     settings::commit::CommitLevel,
     simulator::{
-        event::{Lease, Tune},
-        invariants::{Checker, Verdict},
+        event::{Lease, TuneAction},
+        invariants::{Checker, InvariantResult},
         tenant_file::{Edit, TenantFile},
     },
     tuning::command::TuningCommand,
@@ -42,25 +42,25 @@ impl World {
     }
 
     /// Sends `command` as a new request.
-    pub(super) fn command(&mut self, lease: Lease, command: LeaseCommand) -> Verdict {
+    pub(super) fn command(&mut self, lease: Lease, command: LeaseCommand) -> InvariantResult {
         let sent = SentRequest::Lease(LeaseRequest { id: self.next_request_id(), lease: lease.id(), command });
         self.sent.push(sent.clone());
         self.send(&sent)
     }
 
-    pub(super) fn tune(&mut self, tune: Tune) -> Verdict {
+    pub(super) fn tune(&mut self, tune: TuneAction) -> InvariantResult {
         let id = self.next_request_id();
         let command = match tune {
-            Tune::Apply { cpu, allow_restarts } => TuningCommand::Apply {
+            TuneAction::Apply { cpu, allow_restarts } => TuningCommand::Apply {
                 id: id.clone(),
                 is_named: false,
                 levels: Levels { cpu: CommitLevel::parse(&cpu.to_string()).ok(), ..Levels::default() },
                 means: TuningOptions { allow_restarts, tighten_policies: allow_restarts, can_resize: true },
                 pace: Pace { soak_seconds: 60, tolerate: 0 },
             },
-            Tune::Pause => TuningCommand::Pause,
-            Tune::Resume => TuningCommand::Resume,
-            Tune::Abort => TuningCommand::Abort,
+            TuneAction::Pause => TuningCommand::Pause,
+            TuneAction::Resume => TuningCommand::Resume,
+            TuneAction::Abort => TuningCommand::Abort,
         };
         let sent = SentRequest::Tune(id, command);
         self.sent.push(sent.clone());
@@ -68,7 +68,7 @@ impl World {
     }
 
     /// Sends a request, again if its write fails, and checks the invariants after each attempt.
-    pub(super) fn send(&mut self, sent: &SentRequest) -> Verdict {
+    pub(super) fn send(&mut self, sent: &SentRequest) -> InvariantResult {
         for _ in 0..MAX_ATTEMPTS {
             let reply = match sent {
                 SentRequest::Lease(request) => {
@@ -100,7 +100,7 @@ impl World {
     /// Checks the plan of these edits, and then deploys them.
     ///
     /// A plan is made from the index, so it can be held to the cluster only when the index has caught up.
-    pub(super) fn plan_and_deploy(&mut self, edits: &[(&'static str, Edit)], is_at_rest: bool) -> Verdict {
+    pub(super) fn plan_and_deploy(&mut self, edits: &[(&'static str, Edit)], is_at_rest: bool) -> InvariantResult {
         let command = self.edit(edits);
         let request = LeaseRequest { id: self.next_request_id(), lease: Lease::Main.id(), command: command.clone() };
         if let Ok((change, preview)) = self.daemon.preview(&self.wire, &request) {

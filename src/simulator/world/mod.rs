@@ -17,7 +17,7 @@ use serde_json::json;
 use super::{
     daemon::{Daemon, Wire},
     event::{Event, Lease, Part, Sequence, Variation},
-    invariants::{Checker, Scene, Verdict, Violation},
+    invariants::{Checker, InvariantResult, Scene, Violation},
     model::{Cluster, Place},
     tenant_file::{Edit, TenantFile, WEB},
 };
@@ -84,7 +84,7 @@ fn settings(variations: &[Variation], has_other_settings: bool) -> Settings {
 
 impl World {
     /// The world at the end of the sequence, or the first invariant that it broke.
-    pub fn play(sequence: &Sequence) -> Verdict<Self> {
+    pub fn play(sequence: &Sequence) -> InvariantResult<Self> {
         let mut world = Self::new(&sequence.variations);
         for event in &sequence.events {
             if let Err(broken) = world.apply(event) {
@@ -130,7 +130,7 @@ impl World {
     }
 
     /// Makes `event` happen, and checks the invariants.
-    fn apply(&mut self, event: &Event) -> Verdict {
+    fn apply(&mut self, event: &Event) -> InvariantResult {
         let was_at_rest = std::mem::take(&mut self.is_at_rest);
         match event {
             Event::Deploy(edits) => {
@@ -146,7 +146,7 @@ impl World {
             Event::Suspend => self.command(Lease::Main, LeaseCommand::Suspend { reason: String::new() })?,
             Event::Resume => self.command(Lease::Main, LeaseCommand::Resume)?,
             Event::Close(lease) => self.command(*lease, LeaseCommand::Close { reason: String::new() })?,
-            Event::Steer(command) => self.command(Lease::Main, LeaseCommand::Steer(*command))?,
+            Event::Steer(command) => self.command(Lease::Main, LeaseCommand::ControlRollout(*command))?,
             Event::Retry => self.command(Lease::Main, LeaseCommand::Retry)?,
             Event::Tune(tune) => self.tune(*tune)?,
             Event::SendAgain(back) => {
@@ -197,7 +197,7 @@ impl World {
     }
 
     /// Checks what must hold at every moment.
-    fn check(&mut self) -> Verdict {
+    fn check(&mut self) -> InvariantResult {
         let happenings = std::mem::take(&mut self.wire.cluster.happenings);
         let published = std::mem::take(&mut self.wire.published);
         let shown = std::mem::take(&mut self.wire.shown);

@@ -10,7 +10,7 @@ use crate::{
     simulator::{
         daemon::Daemon,
         event::{Part, Variation},
-        invariants::{Invariant, Verdict, require},
+        invariants::{Invariant, InvariantResult, require},
     },
 };
 
@@ -28,7 +28,7 @@ impl World {
     }
 
     /// Restarts the daemon. If it had nothing to do, the new one must write nothing.
-    pub(super) fn restart_and_expect_no_write(&mut self, is_at_rest: bool) -> Verdict {
+    pub(super) fn restart_and_expect_no_write(&mut self, is_at_rest: bool) -> InvariantResult {
         let is_idle = is_at_rest && self.daemon.next_wake(self.wire.cluster.now).is_none();
         self.restart_daemon();
         let writes = self.wire.writes;
@@ -42,7 +42,7 @@ impl World {
     }
 
     /// Lets the cluster run with no daemon for this long, and then starts one.
-    pub(super) fn outage(&mut self, length: Duration) -> Verdict {
+    pub(super) fn outage(&mut self, length: Duration) -> InvariantResult {
         self.checker.note_disturbance();
         let end = add_duration(self.wire.cluster.now, length);
         while self.wire.cluster.now < end {
@@ -77,7 +77,7 @@ impl World {
     }
 
     /// The daemon looks at each lease that is due. The cluster then takes a `single_step`, or all that it can.
-    pub(super) fn round(&mut self, single_step: bool) -> Verdict {
+    pub(super) fn round(&mut self, single_step: bool) -> InvariantResult {
         let is_lagging = !self.lags.is_empty();
         if self.takes_turn(Part::Watches) {
             self.daemon.receive_watch_events(&mut self.wire.cluster);
@@ -117,7 +117,7 @@ impl World {
     }
 
     /// Plays rounds until nothing is due soon, and then checks what must hold at rest.
-    pub(super) fn settle(&mut self) -> Verdict {
+    pub(super) fn settle(&mut self) -> InvariantResult {
         let single_step = self.variations.contains(&Variation::SlowCluster);
         for _ in 0..MAX_ROUNDS {
             let version = self.wire.cluster.version;
@@ -140,7 +140,7 @@ impl World {
     }
 
     /// Lets this much time pass, and has everything settle whenever something is due.
-    pub(super) fn wait(&mut self, length: Duration) -> Verdict {
+    pub(super) fn wait(&mut self, length: Duration) -> InvariantResult {
         let end = add_duration(self.wire.cluster.now, length);
         self.settle()?;
         while self.wire.cluster.now < end {

@@ -23,7 +23,7 @@ use world::{SLOTS, SimulatedWorld, SimulationState, pause, time};
 
 use super::{
     gathering::HASTY_VALID_BLOCKS,
-    trader::{Terms, Trader},
+    trader::{BidConfig, Trader},
 };
 use crate::{
     LeaseId,
@@ -61,7 +61,7 @@ enum TenantMove {
 /// One simulated history, from one seed.
 struct MarketRun {
     world: SimulatedWorld,
-    terms: Terms,
+    terms: BidConfig,
     leader: Option<Process>,
     /// A leader that was frozen, and goes on for a while after another has taken over.
     deposed: Option<Process>,
@@ -108,7 +108,8 @@ impl MarketRun {
             signed: BTreeMap::new(),
             requests: 0,
         };
-        let terms = Terms { provider: LeaseId::example().provider().clone(), settings, required: Vec::new() };
+        let terms =
+            BidConfig { provider: LeaseId::example().provider().clone(), settings, required_attributes: Vec::new() };
         let world = SimulatedWorld(Rc::new(RefCell::new(state)));
         Self {
             world,

@@ -31,7 +31,7 @@ use crate::{
             Account, Bid, BidState, Block, ChainLease, Escrow, MarketParameters, Order, ProviderProfile, Receipt,
             ReclamationNotice,
         },
-        message::{Draft, MessageBody, SignedTransaction},
+        message::{DraftTransaction, MessageBody, SignedTransaction},
         price::Offer,
         refusal::{ChainVerdict, TransactionRefusal},
         report::OrderDecision,
@@ -87,7 +87,7 @@ fn not_synced() -> TradeError {
 }
 
 /// A draft as the model takes it, without a hash.
-fn transaction(draft: &Draft) -> Transaction {
+fn transaction(draft: &DraftTransaction) -> Transaction {
     let messages = draft.messages.iter().map(|message| {
         let body = match &message.body {
             MessageBody::Bid { price, deposit, window, .. } => {
@@ -99,7 +99,7 @@ fn transaction(draft: &Draft) -> Transaction {
         };
         (message.id.order().to_string(), body)
     });
-    let Draft { sequence, timeout_height, gas, .. } = *draft;
+    let DraftTransaction { sequence, timeout_height, gas, .. } = *draft;
     Transaction {
         hash: String::new(),
         sequence,
@@ -278,11 +278,11 @@ impl ChainAccess for SimulatedWorld {
         self.call(read).await
     }
 
-    async fn simulate(&self, draft: &Draft) -> Result<ChainVerdict<u64>, TradeError> {
+    async fn simulate(&self, draft: &DraftTransaction) -> Result<ChainVerdict<u64>, TradeError> {
         self.call(|state| state.chain.simulate(&transaction(draft)).map_err(TransactionRefusal::from_log)).await
     }
 
-    fn sign(&self, draft: &Draft) -> Result<SignedTransaction, TradeError> {
+    fn sign(&self, draft: &DraftTransaction) -> Result<SignedTransaction, TradeError> {
         let hash = self.state().signed.len().to_string();
         self.state().signed.insert(hash.clone(), Transaction { hash: hash.clone(), ..transaction(draft) });
         Ok(SignedTransaction { hash, bytes: Vec::new() })

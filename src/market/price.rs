@@ -1,7 +1,7 @@
 //! Prices a bid: per block, for the whole group, in the order's denomination.
 //!
 //! An [`Offer`] gets its amount from the operator's price scales ([`Offer::price_by_scale`]) or from the operator's
-//! script ([`Offer::script_input`] and [`script_output`]). [`Offer::bid_price`] then checks it against the order.
+//! script ([`Offer::script_input`] and [`script_output`]). [`Offer::checked_price`] then checks it against the order.
 
 use std::{collections::BTreeSet, slice};
 

@@ -20,8 +20,8 @@ pub(crate) struct PlanContext<'a> {
     pub now: Timestamp,
     /// The earliest time that a timeout may count from: since when we have seen and reached the cluster without a break.
     pub timeouts_start_at: Timestamp,
-    /// When the rollout last got further: the latest [`progressed`](super::result::Plan::progressed) of its plans, or
-    /// when events last showed a pod pulling its image.
+    /// When the rollout last got further: the latest [`progressed_at`](super::result::Plan::progressed_at) of its
+    /// plans, or when events last showed a pod pulling its image.
     pub last_active: Option<Timestamp>,
     /// The last plan ended in an error.
     pub is_retry: bool,

@@ -1,14 +1,13 @@
 //! Typed views of the API server's replies. A reply that does not have the expected shape reads as an empty one.
 
 use k8s_openapi::{
-    api::{
-        apps::v1::Deployment,
-        core::v1::{ConfigMap, PodSpec},
-    },
+    api::core::v1::ConfigMap,
     apimachinery::pkg::apis::meta::v1::{APIResourceList, ObjectMeta},
 };
 use serde::Deserialize;
 use serde_json::Value;
+
+use crate::observed::pod_setup::{PodSetup, TemplateSetup};
 
 /// The API server's version.
 #[derive(Default, Deserialize)]
@@ -76,10 +75,17 @@ pub(super) fn name_of(object: &Value) -> String {
     metadata_of(object).name.unwrap_or_default()
 }
 
-/// The spec of a Deployment's pods.
-pub(super) fn pod_spec_of(deployment: &Value) -> PodSpec {
-    let deployment = Deployment::deserialize(deployment).unwrap_or_default();
-    deployment.spec.and_then(|spec| spec.template.spec).unwrap_or_default()
+/// How a Deployment's pods are set up.
+pub(super) fn pod_setup_of(deployment: &Value) -> PodSetup {
+    #[derive(Deserialize)]
+    struct Deployment {
+        spec: DeploymentSpec,
+    }
+    #[derive(Deserialize)]
+    struct DeploymentSpec {
+        template: TemplateSetup,
+    }
+    Deployment::deserialize(deployment).ok().and_then(|deployment| deployment.spec.template.spec).unwrap_or_default()
 }
 
 /// The text that a ConfigMap has under `key`.

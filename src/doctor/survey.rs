@@ -31,7 +31,7 @@ impl Installation {
         let deployments = client.list_all(&ResourceType::from(Kind::Deployment).collection(None), DAEMON_LABEL).await?;
         let Some(deployment) = deployments.first() else { return Ok(None) };
         let namespace = objects::metadata_of(deployment).namespace.unwrap_or_default();
-        let pod = objects::pod_spec_of(deployment);
+        let pod = objects::pod_setup_of(deployment);
 
         let mut settings = None;
         let config_maps = pod.volumes.iter().flatten().filter_map(|volume| volume.config_map.as_ref());

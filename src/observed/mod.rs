@@ -12,6 +12,7 @@ pub(crate) mod metadata;
 pub(crate) mod node;
 pub(crate) mod object;
 pub(crate) mod pod;
+pub(crate) mod pod_setup;
 pub(crate) mod redaction;
 pub(crate) mod running;
 pub(crate) mod runtime_class;

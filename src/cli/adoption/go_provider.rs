@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use k8s_openapi::{
-    api::core::v1::{ConfigMap, Container, EnvVar, PodSpec, PodTemplateSpec, Volume},
+    api::core::v1::{ConfigMap, EnvVar},
     apimachinery::pkg::apis::meta::v1::{LabelSelector, ObjectMeta},
 };
 use serde::Deserialize;
@@ -12,7 +12,10 @@ use serde_json::Value;
 use crate::{
     builder::object::Kind,
     cluster::client::{KubeClient, KubeError, ResourceType},
-    observed::pod::Pod,
+    observed::{
+        pod::Pod,
+        pod_setup::{ContainerSetup, PodSetup, TemplateSetup, VolumeSetup},
+    },
     settings::layers::variables,
 };
 
@@ -66,7 +69,7 @@ struct AppsWorkload {
 struct AppsWorkloadSpec {
     replicas: Option<i32>,
     selector: LabelSelector,
-    template: PodTemplateSpec,
+    template: TemplateSetup,
 }
 
 impl AppsWorkload {
@@ -124,7 +127,7 @@ async fn read_program(
 }
 
 /// The words of a container's command line.
-fn command_words(container: &Container) -> impl Iterator<Item = &str> {
+fn command_words(container: &ContainerSetup) -> impl Iterator<Item = &str> {
     let command = container.command.iter().flatten();
     let args = container.args.iter().flatten();
     command.chain(args).flat_map(|item| item.split_whitespace())
@@ -133,7 +136,7 @@ fn command_words(container: &Container) -> impl Iterator<Item = &str> {
 /// Tells which of the Go provider's programs a container runs, if any.
 ///
 /// The charts start them through scripts, so their names count as well as their commands.
-fn role(workload_name: &str, container: &Container) -> Option<GoRole> {
+fn role(workload_name: &str, container: &ContainerSetup) -> Option<GoRole> {
     const AKASH_MARKS: [&str; 2] = ["akash", "provider-services"];
     let command_line = command_words(container).collect::<Vec<_>>().join("-");
     let names = [workload_name, &container.name, &command_line];
@@ -175,7 +178,7 @@ async fn config_map_data(
 async fn environment(
     client: &KubeClient,
     namespace: &str,
-    container: &Container,
+    container: &ContainerSetup,
 ) -> Result<BTreeMap<String, String>, KubeError> {
     let mut all = BTreeMap::new();
     for source in container.env_from.iter().flatten() {
@@ -203,7 +206,7 @@ async fn value_of(client: &KubeClient, namespace: &str, variable: &EnvVar) -> Re
 }
 
 /// Turns each flag of a container's command line into the variable that it stands for. A bare flag is `true`.
-fn flags_as_variables(container: &Container) -> BTreeMap<String, String> {
+fn flags_as_variables(container: &ContainerSetup) -> BTreeMap<String, String> {
     let mut flags = BTreeMap::new();
     let mut words = command_words(container).peekable();
     while let Some(word) = words.next() {
@@ -219,7 +222,7 @@ fn flags_as_variables(container: &Container) -> BTreeMap<String, String> {
 }
 
 /// Finds the volume that holds `path` in `container`, and returns it with the rest of the path.
-fn volume_at<'a>(pod: &'a PodSpec, container: &Container, path: &'a str) -> Option<(&'a Volume, &'a str)> {
+fn volume_at<'a>(pod: &'a PodSetup, container: &ContainerSetup, path: &'a str) -> Option<(&'a VolumeSetup, &'a str)> {
     container.volume_mounts.iter().flatten().find_map(|mount| {
         let rest = path.strip_prefix(&mount.mount_path)?.trim_start_matches('/');
         let volume = pod.volumes.iter().flatten().find(|volume| volume.name == mount.name)?;
@@ -264,7 +267,7 @@ mod tests {
 
         assert_eq!(role(workload.name(), container), Some(GoRole::Provider));
         assert_eq!(role("operator-hostname", container), Some(GoRole::HostnameOperator));
-        assert_eq!(role("operator-hostname", &Container::default()), None);
+        assert_eq!(role("operator-hostname", &ContainerSetup::default()), None);
         let flags = json!({"AKASH_FROM": "me", "AKASH_CLUSTER_K8S": "true", "AKASH_BID_DEPOSIT": "5uakt"});
         assert_eq!(json!(flags_as_variables(container)), flags);
         let (volume, rest) = volume_at(pod, container, "/scripts/price.sh").unwrap();

@@ -1,0 +1,44 @@
+//! The parts of a pod template that say how a provider's own program is set up: its command, variables and files.
+//!
+//! `k8s_openapi`'s `PodSpec` has them too, but its deserializer covers every kind of volume, probe and affinity, and is
+//! slow to compile.
+
+use k8s_openapi::api::core::v1::{ConfigMapVolumeSource, EnvFromSource, EnvVar, SecretVolumeSource, VolumeMount};
+use serde::Deserialize;
+
+/// A workload's `spec.template`.
+#[derive(Default, Deserialize)]
+pub(crate) struct TemplateSetup {
+    pub spec: Option<PodSetup>,
+}
+
+/// The parts of a `PodSpec` that set its programs up.
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub(crate) struct PodSetup {
+    pub containers: Vec<ContainerSetup>,
+    pub volumes: Option<Vec<VolumeSetup>>,
+    pub service_account_name: Option<String>,
+}
+
+/// The parts of a `Container` that set its program up.
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub(crate) struct ContainerSetup {
+    pub name: String,
+    pub image: Option<String>,
+    pub command: Option<Vec<String>>,
+    pub args: Option<Vec<String>>,
+    pub env: Option<Vec<EnvVar>>,
+    pub env_from: Option<Vec<EnvFromSource>>,
+    pub volume_mounts: Option<Vec<VolumeMount>>,
+}
+
+/// A pod's volume, with its source if that is a ConfigMap or a Secret.
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub(crate) struct VolumeSetup {
+    pub name: String,
+    pub config_map: Option<ConfigMapVolumeSource>,
+    pub secret: Option<SecretVolumeSource>,
+}

@@ -15,7 +15,7 @@ use super::{context::Builder, labels, metadata, names};
 use crate::{
     base::{
         diagnostic::ServiceNotes,
-        json::{compact, non_empty},
+        json::{compact, non_empty, put},
     },
     manifest::service::Service,
     settings::value::Seccomp,
@@ -33,10 +33,9 @@ pub(crate) fn template(builder: &Builder<'_>, service: &Service, notes: &mut Ser
     let mut pod_volumes = volumes::pod_volumes(service);
     pod_volumes.extend(metadata::volume(builder.settings));
 
-    let mut template = compact(json!({
+    let mut template = json!({
         "metadata": {"labels": labels::selector(&builder.namespace, &service.name)},
         "spec": {
-            "affinity": placement.affinity,
             "automountServiceAccountToken": has_account,
             "serviceAccountName": has_account.then_some(&service.name),
             // The API server copies each of the two names into the other, so apply can only remove both.
@@ -50,9 +49,13 @@ pub(crate) fn template(builder: &Builder<'_>, service: &Service, notes: &mut Ser
                 "seccompProfile": (pods.seccomp == Seccomp::RuntimeDefault).then(|| json!({"type": "RuntimeDefault"})),
             },
             "volumes": pod_volumes,
-            "containers": [container(builder, service, placement.gpu_resource)],
         },
-    }));
+    });
+    // `json!` would copy these two, which are most of the template, and admission renders a template for every service.
+    put(&mut template, &["spec", "affinity"], placement.affinity);
+    put(&mut template, &["spec", "containers"], vec![container(builder, service, placement.gpu_resource)]);
+
+    let mut template = compact(template);
     policy::apply(builder, service, &mut template);
     template
 }

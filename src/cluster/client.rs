@@ -229,6 +229,12 @@ impl KubeClient {
         self.send("PATCH", path, FIELD_MANAGER, Some(body)).await
     }
 
+    /// Sends a JSON merge patch.
+    pub async fn merge_patch(&self, path: &ApiPath, patch: &Value) -> Result<Value, KubeError> {
+        let body = RequestBody { content_type: "application/merge-patch+json", json: patch };
+        self.send("PATCH", path, FIELD_MANAGER, Some(body)).await
+    }
+
     /// Sends a strategic merge patch to the built-in object with this uid. Gives `None` if it is gone.
     pub async fn strategic_merge_patch(
         &self,

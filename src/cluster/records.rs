@@ -16,7 +16,9 @@ use crate::{
     capacity::reservation::LedgerReservation,
     intake::change::RecordChange,
     lease::LeaseNamespace,
-    record::{reservation::ReservationSpec, revision::record_metadata, status::TenancyStatus, tenancy::LeaseRecord},
+    record::{
+        checkpoint::CHECKPOINT_ANNOTATION, reservation::ReservationSpec, status::TenancyStatus, tenancy::LeaseRecord,
+    },
 };
 
 /// Builds a record that has only a name and a `spec`.
@@ -49,16 +51,12 @@ impl Cluster {
         if let Some(revision) = &change.revision {
             self.store_revision(&revision.name, &revision.secret).await?;
         }
-        let lease = &change.spec.lease;
-        let name = lease.namespace();
-        let spec = json!(change.spec);
+        let namespace = LeaseNamespace::of(&change.spec.lease);
         let tenancy = if let Some(old) = old {
-            let path = self.tenancies().join(&name);
-            self.client.patch_if_version(&path, &old.resource_version, &[("/spec", &spec)]).await?
+            let path = self.tenancies().join(&namespace);
+            self.client.patch_if_version(&path, &old.resource_version, &[("/spec", &json!(change.spec))]).await?
         } else {
-            let ResourceType { api_version, kind, .. } = ResourceType::TENANCY;
-            let metadata = record_metadata(lease, &self.manifest_namespace, &name);
-            let new = json!({"apiVersion": api_version, "kind": kind, "metadata": metadata, "spec": spec});
+            let new = change.new_tenancy(&self.index.lease(&namespace), &self.manifest_namespace);
             self.client.create(&self.tenancies(), &new).await?
         };
         self.note_tenancy(&tenancy);
@@ -84,13 +82,31 @@ impl Cluster {
     ) -> Result<Option<LeaseRecord>, KubeError> {
         let path = self.tenancies().join(&record.spec.lease.namespace()).join("status");
         let reply = self.client.patch_if_version(&path, &record.resource_version, &[("/status", &json!(status))]).await;
+        let written = self.note_reply(reply)?;
+        Ok(written.map(|resource_version| LeaseRecord { resource_version, status, ..record.clone() }))
+    }
+
+    /// Writes a record's checkpoint, and answers as [`Self::write_status`] does.
+    pub async fn write_checkpoint(
+        &self,
+        record: &LeaseRecord,
+        checkpoint: &str,
+    ) -> Result<Option<LeaseRecord>, KubeError> {
+        let path = self.tenancies().join(&record.spec.lease.namespace());
+        let annotations = json!({CHECKPOINT_ANNOTATION: checkpoint});
+        let patch = json!({"metadata": {"resourceVersion": record.resource_version, "annotations": annotations}});
+        let written = self.note_reply(self.client.merge_patch(&path, &patch).await)?;
+        Ok(written.map(|resource_version| LeaseRecord { resource_version, ..record.clone() }))
+    }
+
+    /// Takes in the reply to a write of a `Tenancy`. Gives its new resource version, or `None` if it had changed or gone.
+    fn note_reply(&self, reply: Result<Value, KubeError>) -> Result<Option<String>, KubeError> {
         let tenancy = match reply {
             Err(error) if matches!(error.code(), Some(404 | 409)) => return Ok(None),
             reply => reply?,
         };
         self.note_tenancy(&tenancy);
-        let resource_version = ObjectIdentity::read(&tenancy).resource_version;
-        Ok(Some(LeaseRecord { resource_version, status, ..record.clone() }))
+        Ok(Some(ObjectIdentity::read(&tenancy).resource_version))
     }
 
     /// Reads one lease's record straight from the API server, after a write whose outcome is unknown.

@@ -4,17 +4,20 @@ use std::{collections::BTreeMap, mem};
 
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+use kube::Resource;
+use serde_json::{Value, json};
 
 use crate::{
-    base::{diagnostic::Diagnostic, rejection::Rejection},
+    base::{diagnostic::Diagnostic, json::put, rejection::Rejection},
     capacity::lease_allocation,
     manifest::service::ServiceName,
     observed::lease::Observed,
     record::{
         cause::Cause,
+        checkpoint::{CHECKPOINT_ANNOTATION, FIRST_CHECKPOINT},
         revision::{self, EncodedRevision, Revision},
         template::Rendering,
-        tenancy::{LeaseRecord, RevisionEntry, SurgeAllowance, TenancySpec},
+        tenancy::{LeaseRecord, RevisionEntry, SurgeAllowance, Tenancy, TenancySpec},
     },
     settings::Settings,
 };
@@ -72,6 +75,16 @@ impl RecordChange {
             trim_requests(&mut spec, observed, record);
         }
         Ok(Self { revision: Some(encoded), ..Self::of_spec(spec) })
+    }
+
+    /// The `Tenancy` to create for the `observed` lease, which has none.
+    pub fn new_tenancy(&self, observed: &Observed, manifest_namespace: &str) -> Value {
+        let lease = &self.spec.lease;
+        let mut metadata = revision::record_metadata(lease, manifest_namespace, &lease.namespace());
+        if observed.namespace().is_some() {
+            put(&mut metadata, &["annotations", CHECKPOINT_ANNOTATION], FIRST_CHECKPOINT);
+        }
+        json!({"apiVersion": Tenancy::api_version(&()), "kind": Tenancy::kind(&()), "metadata": metadata, "spec": self.spec})
     }
 
     /// Puts `revision` in place of the change's own, which has the same number.

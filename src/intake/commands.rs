@@ -109,9 +109,9 @@ impl Intake<'_> {
         Ok(change)
     }
 
-    /// The wanted revision, unless it has failed or needs a revision that cannot be read.
+    /// The wanted revision, unless it has failed, needs a revision that cannot be read, or may not be what runs.
     fn viable_revision(&self) -> Option<&Revision> {
-        let record = self.record?;
+        let record = self.record.filter(|record| !record.is_restored())?;
         if record.has_failed() || Target::choose(self.observed, record, &record.status.fallback).is_err() {
             return None;
         }

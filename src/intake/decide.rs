@@ -5,7 +5,15 @@ use super::{
     context::{Intake, IntakeContext},
     request::{LeaseCommand, LeaseRequest, MAX_REQUEST_ID_BYTES},
 };
-use crate::{base::rejection::Rejection, observed::lease::Observed, record::tenancy::DesiredState, status::summary};
+use crate::{
+    base::rejection::Rejection,
+    observed::lease::Observed,
+    record::{
+        checkpoint::Provenance,
+        tenancy::{DesiredState, LeaseRecord},
+    },
+    status::summary,
+};
 
 /// The change that `request` makes to the record of the `observed` lease. A request that was handled before makes none.
 pub(crate) fn decide(
@@ -23,6 +31,9 @@ pub(crate) fn decide(
     let intake = Intake { request, observed, record, context };
     if let Some(record) = record.filter(|record| record.spec.has_handled(&request.id)) {
         return Ok(RecordChange::of_spec(record.spec.clone()));
+    }
+    if let Some(record) = record {
+        check_restored(record, &request.command, observed)?;
     }
     let mut change = match &request.command {
         LeaseCommand::Deploy { document, group, on_chain } => {
@@ -43,8 +54,26 @@ pub(crate) fn decide(
         // A directive's epoch makes a repeat harmless, and there are many of them.
         LeaseCommand::Follow(directive) => return intake.follow(directive),
     };
-    if record.is_none_or(|record| record.spec != change.spec) {
+    // A held record's state counts only once it has been asked for again, so that request is stored even if it is the
+    // state that the record has.
+    if record.is_none_or(|record| record.spec != change.spec || record.is_restored()) {
         change.spec.handled_requests.add(&request.id);
     }
     Ok(change)
+}
+
+/// Refuses a command for a restored record, unless it says outright what should run.
+fn check_restored(record: &LeaseRecord, command: &LeaseCommand, observed: &Observed) -> Result<(), Rejection> {
+    use LeaseCommand::{Close, Deploy, Resume, Rollback, Suspend};
+    match (record.provenance, command) {
+        (Provenance::Trusted | Provenance::Unknown, _)
+        | (
+            Provenance::Held(_),
+            Deploy { .. } | Rollback { revision: Some(_) } | Suspend { .. } | Resume | Close { .. },
+        ) => Ok(()),
+        (Provenance::Held(_), _) => Err(Rejection::Conflict(summary::message(observed))),
+        (Provenance::Restored, _) => Err(Rejection::Unavailable(
+            "the lease's record has just been restored, and is being compared with what runs; try again".into(),
+        )),
+    }
 }

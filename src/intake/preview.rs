@@ -19,7 +19,7 @@ use crate::{
         operation::{Action, Graph, PatchedField, REPLICAS_POINTER, Subject, TEMPLATE_POINTER},
         projection,
     },
-    record::{status::TenancyStatus, tenancy::LeaseRecord},
+    record::{checkpoint::Provenance, status::TenancyStatus, tenancy::LeaseRecord},
 };
 
 /// What is shown in place of a value that may be a secret.
@@ -63,6 +63,9 @@ pub(crate) fn with_change(observed: &Observed, change: &RecordChange, context: &
             generation: old.map_or(1, |old| old.generation + 1),
             spec: change.spec.clone(),
             status: old.map_or_else(|| TenancyStatus::initial(&change.spec), |old| old.status.clone()),
+            // A new revision ends a hold.
+            provenance: old.filter(|_| change.revision.is_none()).map_or(Provenance::Trusted, |old| old.provenance),
+            checkpoint: None,
         })));
     }
     next

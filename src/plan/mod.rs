@@ -7,6 +7,7 @@
 
 pub(crate) mod adopted;
 mod apply;
+mod by_state;
 mod close;
 pub(crate) mod context;
 mod converge;
@@ -25,6 +26,7 @@ pub(crate) mod projection;
 pub(crate) mod prune;
 pub(crate) mod ranks;
 pub(crate) mod resize;
+pub(crate) mod restored;
 pub(crate) mod result;
 pub(crate) mod stateless;
 mod suspension;

@@ -6,7 +6,11 @@ use super::{
     fault::RevisionFault,
     operation::{Action, Graph},
 };
-use crate::{observed::running::RevisionChoice, record::canary::CanaryStatuses, rollout::measurement::Measurement};
+use crate::{
+    observed::running::RevisionChoice,
+    record::{canary::CanaryStatuses, checkpoint::RestorePoint},
+    rollout::measurement::Measurement,
+};
 
 /// What to do for a lease now, and what its status should say afterwards.
 #[derive(Debug, Default)]
@@ -24,6 +28,8 @@ pub(crate) struct Plan {
     pub ready: bool,
     /// Why nothing can be done for the lease.
     pub obstacle: Option<String>,
+    /// Set while the record is a restored one that is not known to agree with what runs.
+    pub held: Option<RestorePoint>,
     /// When the rollout last got further. The pod that shows it may be gone by the next plan.
     pub progressed_at: Option<Timestamp>,
     /// When to plan again if nothing changes before.

@@ -5,6 +5,7 @@
 
 pub(crate) mod canary;
 pub(crate) mod cause;
+pub(crate) mod checkpoint;
 pub(crate) mod crds;
 pub(crate) mod error;
 pub(crate) mod fingerprint;

@@ -10,6 +10,7 @@ use serde_json::Value;
 
 use super::{
     cause::Cause,
+    checkpoint::{CHECKPOINT_ANNOTATION, Checkpoint, Provenance, RestorePoint},
     error::RecordError,
     format::{self, FORMAT},
     handled_requests::HandledRequests,
@@ -19,7 +20,11 @@ use super::{
     status::{RevisionState, RevisionStatus, TenancyStatus},
     template::TemplateId,
 };
-use crate::{lease::LeaseId, manifest::service::ServiceName};
+use crate::{
+    base::{identity::ObjectIdentity, json::text_at},
+    lease::LeaseId,
+    manifest::service::ServiceName,
+};
 
 /// What a lease should be.
 #[derive(CustomResource, Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -271,7 +276,11 @@ pub(crate) struct LeaseRecord {
     /// The generation of the spec, which rises with each change to it.
     pub generation: i64,
     pub spec: TenancySpec,
+    /// Its status. A restored record's comes from its checkpoint.
     pub status: TenancyStatus,
+    pub provenance: Provenance,
+    /// The value of its [`CHECKPOINT_ANNOTATION`].
+    pub checkpoint: Option<Box<str>>,
 }
 
 impl LeaseRecord {
@@ -288,6 +297,27 @@ impl LeaseRecord {
         is_aborted && self.status.state_of(wanted) == RevisionState::Pending
     }
 
+    /// Whether it came from a backup, and is not known to agree with what runs.
+    pub fn is_restored(&self) -> bool {
+        matches!(self.provenance, Provenance::Restored | Provenance::Held(_))
+    }
+
+    /// The checkpoint to write before `status` is stored, unless the record has it already or needs none.
+    pub fn checkpoint_due(&self, status: &TenancyStatus, held: Option<RestorePoint>) -> Option<String> {
+        let checkpoint = Checkpoint::new(&self.uid, status, held);
+        // A record with no status would take the checkpoint for its status, which would lose the Events that are owed.
+        let is_first_status = self.status.observed_generation == 0 && !self.is_restored() && held.is_none();
+        if is_first_status || (self.checkpoint.is_none() && checkpoint.is_blank()) {
+            return None;
+        }
+        Some(checkpoint.encode()).filter(|new| self.checkpoint.as_deref() != Some(new))
+    }
+
+    /// The checkpoint that a backup of this record should have.
+    pub fn checkpoint_for_backup(&self) -> String {
+        Checkpoint::new(&self.uid, &self.status, None).encode()
+    }
+
     /// Reads a `Tenancy` as the API server gives it.
     pub fn read(tenancy: &Value) -> Result<Self, RecordError> {
         let RawResource { identity, spec, status } = RawResource::of(tenancy);
@@ -298,12 +328,42 @@ impl LeaseRecord {
             return Err(RecordError::MisnamedTenancy);
         }
         let status = Option::deserialize(status).map_err(|error| damaged("status", error))?;
+        let checkpoint = text_at(tenancy, &["metadata", "annotations", CHECKPOINT_ANNOTATION]);
+        let (provenance, status) = trace(&identity, &spec, status, checkpoint.and_then(Checkpoint::read));
         Ok(Self {
             uid: identity.uid,
             resource_version: identity.resource_version,
             generation: identity.generation,
             status: status.unwrap_or_else(|| TenancyStatus::initial(&spec)),
             spec,
+            provenance,
+            checkpoint: checkpoint.map(Into::into),
         })
+    }
+}
+
+/// Works out where a `Tenancy` comes from, and which status goes with its spec.
+fn trace(
+    identity: &ObjectIdentity,
+    spec: &TenancySpec,
+    status: Option<TenancyStatus>,
+    checkpoint: Option<Checkpoint>,
+) -> (Provenance, Option<TenancyStatus>) {
+    // `kubectl apply` of a backup puts an older spec under the status that is there.
+    let newest_listed = spec.revisions.iter().map(|entry| entry.number).fold(spec.revision, u32::max);
+    let is_overwritten = status.iter().flat_map(|status| &status.revisions).any(|known| known.number > newest_listed);
+    if is_overwritten {
+        return (Provenance::Restored, checkpoint.map(Checkpoint::into_status));
+    }
+    match checkpoint {
+        None if status.is_none() && identity.generation == 1 => (Provenance::Unknown, None),
+        None => (Provenance::Trusted, status),
+        Some(first) if first.uid.is_empty() => (Provenance::Trusted, status),
+        Some(copied) if copied.uid != identity.uid => (Provenance::Restored, Some(copied.into_status())),
+        Some(own) => {
+            // A revision that was made since the restore says what should run, and so ends the hold.
+            let held = own.held.filter(|point| point.revision == spec.revision);
+            (held.map_or(Provenance::Trusted, Provenance::Held), status.or_else(|| Some(own.into_status())))
+        }
     }
 }

@@ -15,7 +15,7 @@ use crate::{
 /// Every lease, with its namespace.
 pub(crate) type Leases = [(LeaseNamespace, Arc<Observed>)];
 
-/// A lease that has a readable record, and is not closed.
+/// A lease that has a readable record, and is neither closed nor held after a restore.
 #[derive(Clone, Copy)]
 pub(super) struct OpenLease<'a> {
     pub namespace: &'a LeaseNamespace,
@@ -29,7 +29,7 @@ pub(super) fn open_leases(leases: &Leases) -> impl Iterator<Item = OpenLease<'_>
         .filter_map(|(namespace, observed)| {
             Some(OpenLease { namespace, observed, record: observed.readable_record()? })
         })
-        .filter(|lease| lease.record.spec.state != DesiredState::Closed)
+        .filter(|lease| lease.record.spec.state != DesiredState::Closed && !lease.record.is_restored())
 }
 
 /// The note that `change` left in the lease's record, if it has moved the lease forward or back.

@@ -1,6 +1,6 @@
 //! Writes a lease's status after a reconcile, and publishes the Events that go with it.
 
-use std::time::Duration;
+use std::{borrow::Cow, time::Duration};
 
 use futures::{StreamExt, TryStreamExt};
 
@@ -58,7 +58,8 @@ impl StatusWriter<'_> {
         tokio::time::timeout(LOG_DEADLINE, read).await.ok().and_then(Result::ok).unwrap_or_default()
     }
 
-    /// Writes the status that follows from `plan` and its `outcome`, if it differs, and then publishes its Events.
+    /// Writes the status that follows from `plan` and its `outcome`, if it differs. Its checkpoint comes before it,
+    /// and its Events after it.
     pub async fn write(
         &self,
         record: &LeaseRecord,
@@ -68,6 +69,12 @@ impl StatusWriter<'_> {
     ) -> Result<(), KubeError> {
         let observed = self.cluster.index.lease(&LeaseNamespace::of(&record.spec.lease));
         let status = conditions::next(record, &observed, plan, outcome, context);
+        let mut record = Cow::Borrowed(record);
+        if let Some(checkpoint) = record.checkpoint_due(&status, plan.held) {
+            let Some(stored) = self.cluster.write_checkpoint(&record, &checkpoint).await? else { return Ok(()) };
+            record = Cow::Owned(stored);
+        }
+        let record = record.as_ref();
         if status == record.status {
             return self.publish_events(record).await;
         }

@@ -12,7 +12,7 @@ use crate::{
         operation::{Action, CreateMethod, Existing, PatchedField, Propagation, Subject},
         ranks,
     },
-    record::{revision::record_metadata, status::PendingEvent, tenancy::LeaseRecord},
+    record::{status::PendingEvent, tenancy::LeaseRecord},
     simulator::{
         event::Fault,
         model::{Cluster, Place, RECORDS, api_server::refusal, pod::merge},
@@ -231,11 +231,9 @@ impl Daemon {
         }
         let name = change.spec.lease.namespace();
         let place = Place::record(WatchSource::Tenancies, &name);
+        let observed = self.index.lease(&LeaseNamespace::of(&change.spec.lease));
         self.write(wire, &place, |cluster| {
-            let Some(old) = old else {
-                let metadata = record_metadata(&change.spec.lease, RECORDS, &name);
-                return cluster.create(&place, json!({"metadata": metadata, "spec": change.spec}));
-            };
+            let Some(old) = old else { return cluster.create(&place, change.new_tenancy(&observed, RECORDS)) };
             cluster.require(&place, "resourceVersion", &old.resource_version)?;
             cluster.update(&place, |tenancy| tenancy["spec"] = json!(change.spec))
         })

@@ -3,7 +3,7 @@
 use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use jiff::Timestamp;
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::{Daemon, Wire, executor::Progress};
 use crate::{
@@ -13,6 +13,7 @@ use crate::{
     observed::{event::Event, lease::Observed},
     plan::{context::PlanContext, fault::RevisionFault, operation::Action, planner, result::Plan},
     record::{
+        checkpoint::CHECKPOINT_ANNOTATION,
         status::{RevisionFailure, TenancyStatus},
         tenancy::LeaseRecord,
     },
@@ -122,7 +123,7 @@ impl Daemon {
             }
             let context = PlanContext::at(planned.at, &planned.environment.settings, None, &|_| None);
             let status = conditions::next(record, &self.index.lease(namespace), plan, outcome, &context);
-            self.record(wire, record, &status).map_err(|error| error.to_string())?;
+            self.record(wire, record, &status, plan).map_err(|error| error.to_string())?;
         }
         error.map_or(Ok(()), Err)
     }
@@ -145,40 +146,47 @@ impl Daemon {
         result
     }
 
-    /// Stores the status, and then publishes the Events that it owes.
-    fn record(&self, wire: &mut Wire, record: &LeaseRecord, status: &TenancyStatus) -> Result<(), KubeError> {
-        let is_changed = *status != record.status;
-        if is_changed {
-            let is_stored = self.write_status(wire, record, status)?;
-            if !is_stored {
-                return Ok(());
+    /// Stores the checkpoint and the status, and then publishes the Events that the status owes.
+    fn record(
+        &self,
+        wire: &mut Wire,
+        record: &LeaseRecord,
+        status: &TenancyStatus,
+        plan: &Plan,
+    ) -> Result<(), KubeError> {
+        let namespace = LeaseNamespace::of(&record.spec.lease);
+        let place = Place::record(WatchSource::Tenancies, &namespace);
+        let mut version = record.resource_version.clone();
+        // Gives false if the record has changed or gone since it was read or last written.
+        let mut write = |wire: &mut Wire, edit: &dyn Fn(&mut Value)| {
+            let written = self.write(wire, &place, |cluster| {
+                cluster.require(&place, "resourceVersion", &version)?;
+                cluster.update(&place, edit)?;
+                version = cluster.version.to_string();
+                Ok(())
+            });
+            match written {
+                Err(error) if matches!(error.code(), Some(404 | 409)) => Ok(false),
+                other => other.map(|()| true),
             }
+        };
+
+        if let Some(checkpoint) = record.checkpoint_due(status, plan.held)
+            && !write(wire, &|tenancy| tenancy["metadata"]["annotations"] = json!({CHECKPOINT_ANNOTATION: checkpoint}))?
+        {
+            return Ok(());
+        }
+        if *status != record.status && !write(wire, &|tenancy| tenancy["status"] = json!(status))? {
+            return Ok(());
         }
         if status.unpublished_events.is_empty() {
             return Ok(());
         }
-        let namespace = LeaseNamespace::of(&record.spec.lease);
         for event in &status.unpublished_events {
             wire.publish(&namespace, event)?;
         }
-        let observed = self.index.lease(&namespace);
-        let stored = if is_changed { observed.readable_record().unwrap() } else { record };
-        self.write_status(wire, stored, &TenancyStatus { unpublished_events: Vec::new(), ..status.clone() })?;
-        Ok(())
-    }
-
-    /// Writes the status, and gives false if the record has changed or gone since it was read.
-    fn write_status(&self, wire: &mut Wire, record: &LeaseRecord, status: &TenancyStatus) -> Result<bool, KubeError> {
-        let place = Place::record(WatchSource::Tenancies, &record.spec.lease.namespace());
-        let written = self.write(wire, &place, |cluster| {
-            cluster.require(&place, "resourceVersion", &record.resource_version)?;
-            cluster.set_status(&place, json!(status));
-            Ok(())
-        });
-        match written {
-            Err(error) if matches!(error.code(), Some(404 | 409)) => Ok(false),
-            other => other.map(|()| true),
-        }
+        let published = TenancyStatus { unpublished_events: Vec::new(), ..status.clone() };
+        write(wire, &|tenancy| tenancy["status"] = json!(published)).map(drop)
     }
 }
 

@@ -146,6 +146,10 @@ rules:
     resources: [leases]
     resourceNames: [leasehold-leader]
     verbs: [get, patch]
+  # What an image pre-pull must request.
+  - apiGroups: [""]
+    resources: [limitranges]
+    verbs: [list, watch]
   # Capacity, and the addresses that network policies name.
   - apiGroups: [""]
     resources: [nodes, persistentvolumes]

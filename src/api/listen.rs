@@ -51,6 +51,8 @@ use crate::{
     },
 };
 
+/// How often the health service looks at whether the replica is ready.
+const HEALTH_PERIOD: std::time::Duration = std::time::Duration::from_secs(1);
 const DESCRIPTORS: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/operator.descriptors"));
 const MIN_TOKEN_BYTES: usize = 16;
 const HANDSHAKE_DEADLINE: Duration = Duration::from_secs(10);
@@ -155,11 +157,18 @@ fn reflection_builder() -> reflection::Builder<'static> {
         .register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET)
 }
 
-/// Reports the services as serving from the first cache sync until shutdown.
+/// Reports the services as serving whenever the replica is ready.
 async fn report_health(reporter: HealthReporter, reader: Reader) {
     while reader.wait_until_synced().await.is_err() {}
-    set_health(&reporter, ServingStatus::Serving).await;
-    reader.shutdown().cancelled().await;
+    let mut was_ready = false;
+    while !reader.shutdown().is_cancelled() {
+        let is_ready = reader.is_ready();
+        if is_ready != was_ready {
+            set_health(&reporter, if is_ready { ServingStatus::Serving } else { ServingStatus::NotServing }).await;
+            was_ready = is_ready;
+        }
+        reader.shutdown().run_until_cancelled(tokio::time::sleep(HEALTH_PERIOD)).await;
+    }
     set_health(&reporter, ServingStatus::NotServing).await;
 }
 

@@ -104,7 +104,7 @@ impl wire::location_server::Location for LocationService {
     async fn survey(&self, request: Request<wire::SurveyRequest>) -> Reply<wire::SurveyReply> {
         let request = request.into_inner();
         // What was last seen must not pass a health gate.
-        if !self.reader.is_ready() || !self.reader.index().sync_state.borrow().unsynced.is_empty() {
+        if !self.reader.is_ready() || self.reader.timeouts_start_at().is_none() {
             return Err(Status::unavailable("its daemon cannot see its cluster"));
         }
         let placements = self.placements(&request)?;

@@ -186,6 +186,19 @@ impl wire::operator_server::Operator for OperatorService {
         Ok(Response::new(stream::iter(statuses.map(Ok)).boxed()))
     }
 
+    async fn list_broken_watches(
+        &self,
+        _: Request<wire::ListBrokenWatchesRequest>,
+    ) -> Reply<wire::ListBrokenWatchesReply> {
+        let sync_state = self.reader.index().sync_state.borrow();
+        let watches = sync_state.broken().map(|broken| wire::BrokenWatch {
+            resource: broken.source.resource().plural.into(),
+            feature: broken.source.feature().name.into(),
+            message: broken.to_string(),
+        });
+        Ok(Response::new(wire::ListBrokenWatchesReply { watches: watches.collect() }))
+    }
+
     async fn logs(&self, request: Request<wire::LogsRequest>) -> Reply<Self::LogsStream> {
         let wire::LogsRequest { lease, services, follow, tail, previous } = request.into_inner();
         let (namespace, observed) = self.reader.find(&lease).await?;

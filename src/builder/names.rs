@@ -70,3 +70,8 @@ pub(crate) fn leased_ip_record(id: &LeaseId, expose: &Expose) -> String {
 pub(crate) fn leased_port(sharing_key: &str, protocol: &str, port: u32) -> String {
     format!("{sharing_key}-{protocol}-{port}").to_lowercase()
 }
+
+/// The name of the NetworkPolicy that lets a service call the API server.
+pub(crate) fn api_server_policy(service: &ServiceName) -> String {
+    format!("akash-apiserver-{service}")
+}

@@ -31,6 +31,9 @@ impl ProjectedCluster<'_> {
 
     /// What keeps `wanted` out; empty if it fits.
     pub fn shortfalls(&self, wanted: &Allocation) -> Vec<Shortfall> {
+        if let Some(unknown) = self.ledger.unknown.iter().find(|supply| supply.is_needed_by(wanted)) {
+            return vec![Shortfall::unknown(*unknown)];
+        }
         let mut found = self.pool_shortfalls(wanted);
         found.extend(self.node_shortfalls(wanted));
         found

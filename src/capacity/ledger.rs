@@ -1,13 +1,13 @@
 //! Running sums of what the cluster has and what is taken of it.
 
 use std::{
-    collections::{BTreeMap, HashMap},
+    collections::{BTreeMap, BTreeSet, HashMap},
     sync::Arc,
 };
 
 use jiff::Timestamp;
 
-use super::{allocation::Allocation, ledger_object::LedgerObject, reservation::LedgerReservation};
+use super::{allocation::Allocation, ledger_object::LedgerObject, reservation::LedgerReservation, supply::Supply};
 use crate::{
     lease::LeaseNamespace,
     observed::{
@@ -88,6 +88,8 @@ pub(crate) struct Ledger {
     allocations: HashMap<LeaseNamespace, Arc<Allocation>>,
     /// The allocations that were admitted and are not stored yet, by request.
     assumptions: BTreeMap<String, Assumption>,
+    /// The supplies whose watches are not synced. Nothing of them is sold.
+    pub unknown: BTreeSet<Supply>,
 
     // The rest is derived from the objects and the allocations.
     /// The nodes, by name.

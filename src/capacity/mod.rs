@@ -45,6 +45,7 @@ mod scheduler;
 mod scheduler_model;
 pub(crate) mod shortfall;
 mod storage;
+pub(crate) mod supply;
 #[cfg(test)]
 pub(crate) mod tests;
 pub(crate) mod usage;

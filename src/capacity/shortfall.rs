@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 use super::{
     allocation::Batch,
     cluster_snapshot::{ClusterSnapshot, NodeInfo, PodInfo},
+    supply::Supply,
 };
 use crate::{
     observed::node::{gpu_of_label, has_label},
@@ -48,9 +49,18 @@ impl Shortfall {
 
     /// The shortfall of a lease that could leave this many pending `replicas` of others with no node.
     pub(super) fn displacing(replicas: i64) -> Self {
-        let message = "its pods could take nodes whose room is promised to other leases or bids; \
+        let message = "its pods could take nodes whose room is kept for other leases or bids; \
                        try again once those are placed or have lapsed";
         Self { resource: "nodes".into(), needed: replicas, message: message.into(), ..Self::default() }
+    }
+
+    /// The shortfall of a supply that cannot be counted.
+    pub(super) fn unknown(supply: Supply) -> Self {
+        let name = supply.as_str();
+        Self::absent(
+            name,
+            format!("the provider cannot count its {name} now; `leasehold status` tells its operator why"),
+        )
     }
 
     /// Marks a shortfall that arises only if the scheduler takes the pods in an unlucky sequence.

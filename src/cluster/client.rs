@@ -1,14 +1,18 @@
-//! Requests to the API server, in JSON: bounded in number and in time, counted, and never retried here.
+//! The verbs of the Kubernetes API, in JSON.
 
-use std::{mem::take, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 
-use http::{HeaderValue, Request, header};
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::{APIResourceList, ListMeta};
+use http::{HeaderValue, Method, header};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::APIResourceList;
 use kube::config::{InferConfigError, KubeConfigOptions, Kubeconfig, KubeconfigError};
-use prometheus_client::metrics::{counter::Counter, family::Family};
 use serde_json::{Value, json};
-use tokio::{sync::Semaphore, time::timeout};
+use tokio::sync::Semaphore;
 
+use super::{
+    fence::WriteFence,
+    reply::{self, Page, Trimmed},
+    transport::{ApiRequest, Transport},
+};
 use crate::{
     base::{decode, json::put},
     settings::DaemonSettings,
@@ -17,12 +21,16 @@ use crate::{
 pub(crate) use crate::cluster::{
     error::KubeError,
     resource_type::{ApiPath, ResourceType},
+    transport::RequestCounts,
 };
 
-const REQUEST_DEADLINE: Duration = Duration::from_secs(30);
+/// The size of a list's page. A page is held as a tree while it is read, so this bounds the memory of a listing.
+pub(super) const MAX_PAGE_OBJECTS: u32 = 200;
 const CONNECT_DEADLINE: Duration = Duration::from_secs(5);
 const FIELD_MANAGER: &str = "fieldManager=leasehold";
 const USER_AGENT: &str = concat!("leasehold/", env!("CARGO_PKG_VERSION"));
+const JSON: &str = "application/json";
+const MERGE_PATCH: &str = "application/merge-patch+json";
 
 /// Why no client can be made for a cluster.
 #[derive(Debug, thiserror::Error)]
@@ -39,28 +47,11 @@ pub(crate) enum ConnectError {
     Client(#[from] kube::Error),
 }
 
-/// The number of requests by method, resource and status code.
-pub(crate) type RequestCounts = Family<[(&'static str, String); 3], Counter>;
-
-/// The body of a request.
-struct RequestBody<'a> {
-    content_type: &'a str,
-    json: &'a Value,
-}
-
-impl<'a> RequestBody<'a> {
-    fn plain(json: &'a Value) -> Self {
-        Self { content_type: "application/json", json }
-    }
-}
-
 /// A client of the API server. Its clones share one limit on requests in flight.
 #[derive(Clone)]
 pub(crate) struct KubeClient {
     pub(super) kube: kube::Client,
-    /// One permit for each request that may be in flight.
-    slots: Arc<Semaphore>,
-    pub requests: RequestCounts,
+    pub(super) transport: Transport,
 }
 
 impl KubeClient {
@@ -91,52 +82,49 @@ impl KubeClient {
     }
 
     pub(super) fn new(kube: kube::Client, settings: &DaemonSettings) -> Self {
-        Self { kube, slots: Arc::new(Semaphore::new(settings.api_concurrency)), requests: RequestCounts::default() }
+        Self { transport: Transport::new(kube.clone(), settings.api_concurrency), kube }
+    }
+
+    /// The counts of the requests of this client, and of all that were made from it.
+    pub fn request_counts(&self) -> RequestCounts {
+        self.transport.counts.clone()
     }
 
     /// Makes a client whose requests do not wait behind this one's.
     pub fn with_own_slots(&self, slots: usize) -> Self {
-        Self { slots: Arc::new(Semaphore::new(slots)), ..self.clone() }
+        let mut client = self.clone();
+        client.transport.slots = vec![Arc::new(Semaphore::new(slots))];
+        client
     }
 
-    async fn send(
-        &self,
-        method: &'static str,
-        path: &ApiPath,
-        query: &str,
-        body: Option<RequestBody<'_>>,
-    ) -> Result<Value, KubeError> {
-        let content_type = body.as_ref().map_or("application/json", |body| body.content_type);
-        let bytes = body.map(|body| body.json.to_string().into_bytes()).unwrap_or_default();
-        let request = Request::builder()
-            .method(method)
-            .uri(format!("{}?{query}", path.text))
-            .header(header::CONTENT_TYPE, content_type)
-            .body(bytes)
-            .map_err(|error| KubeError::Refused { code: 400, message: error.to_string() })?;
-
-        let _slot = self.slots.acquire().await;
-        let reply = match timeout(REQUEST_DEADLINE, self.kube.request(request)).await {
-            Ok(reply) => reply.map_err(KubeError::from),
-            Err(_) => Err(KubeError::Unreachable(format!("no answer within {REQUEST_DEADLINE:?}"))),
-        };
-        self.count_request(method, path, &reply);
-        reply
+    /// Makes a client that may take only some of this one's slots, so that the rest stay free for others.
+    pub fn with_share_of_slots(&self, slots: usize) -> Self {
+        let mut client = self.clone();
+        client.transport.slots.insert(0, Arc::new(Semaphore::new(slots)));
+        client
     }
 
-    fn count_request(&self, method: &str, path: &ApiPath, reply: &Result<Value, KubeError>) {
-        let code = match reply.as_ref().map_err(KubeError::code) {
-            Ok(_) => "2xx".into(),
-            Err(Some(code)) => code.to_string(),
-            Err(None) => "none".into(),
-        };
-        let labels = [("method", method.into()), ("resource", path.plural.into()), ("code", code)];
-        self.requests.get_or_create(&labels).inc();
+    /// Makes a client that starts a write only while `fence` is open.
+    pub fn with_fence(&self, fence: WriteFence) -> Self {
+        let mut client = self.clone();
+        client.transport.fence = Some(fence);
+        client
+    }
+
+    /// Sends a request that is answered with one object.
+    async fn send(&self, request: ApiRequest<'_>) -> Result<Value, KubeError> {
+        let Trimmed(object) = reply::parse(&self.transport.send(&request).await?)?;
+        Ok(object)
+    }
+
+    async fn patch(&self, path: &ApiPath, content_type: &str, patch: &Value) -> Result<Value, KubeError> {
+        let body = Some((content_type, patch));
+        self.send(ApiRequest { method: Method::PATCH, path, query: FIELD_MANAGER, body }).await
     }
 
     /// Reads an object. Gives `None` if it does not exist.
     pub async fn get(&self, path: &ApiPath) -> Result<Option<Value>, KubeError> {
-        match self.send("GET", path, "", None).await {
+        match self.send(ApiRequest::get(path, "")).await {
             Err(error) if error.code() == Some(404) => Ok(None),
             reply => reply.map(Some),
         }
@@ -151,10 +139,9 @@ impl KubeClient {
 
     /// Reads one page of a collection, and gives the token of the next page with it.
     pub async fn list(&self, collection: &ApiPath, query: &str) -> Result<(Vec<Value>, Option<String>), KubeError> {
-        let mut list = self.send("GET", collection, query, None).await?;
-        let metadata: ListMeta = decode::field(&list, "metadata").value;
-        let items = list.get_mut("items").and_then(Value::as_array_mut).map(take).unwrap_or_default();
-        Ok((items, metadata.continue_.filter(|token| !token.is_empty())))
+        let Page { metadata, items } = reply::parse(&self.transport.send(&ApiRequest::get(collection, query)).await?)?;
+        let items = items.into_iter().flatten().map(|Trimmed(object)| object).collect();
+        Ok((items, Some(metadata.r#continue).filter(|token| !token.is_empty())))
     }
 
     /// Calls `visit` with each object of a collection that has these `labels`, holding one page at a time.
@@ -166,7 +153,7 @@ impl KubeClient {
     ) -> Result<(), KubeError> {
         let mut next = Some(String::new());
         while let Some(token) = next {
-            let pairs = [("limit", "200"), ("labelSelector", labels), ("continue", &token)];
+            let pairs = [("limit", &*MAX_PAGE_OBJECTS.to_string()), ("labelSelector", labels), ("continue", &token)];
             let query = form_urlencoded::Serializer::new(String::new()).extend_pairs(pairs).finish();
             let (page, token) = self.list(collection, &query).await?;
             for object in page {
@@ -194,13 +181,24 @@ impl KubeClient {
 
     /// Creates an object. Fails with 409 if the name is taken.
     pub async fn create(&self, collection: &ApiPath, object: &Value) -> Result<Value, KubeError> {
-        self.send("POST", collection, FIELD_MANAGER, Some(RequestBody::plain(object))).await
+        let body = Some((JSON, object));
+        self.send(ApiRequest { method: Method::POST, path: collection, query: FIELD_MANAGER, body }).await
     }
 
     /// Writes an object by server-side apply, with force.
     pub async fn apply(&self, path: &ApiPath, object: &Value) -> Result<Value, KubeError> {
-        let body = RequestBody { content_type: "application/apply-patch+yaml", json: object };
-        self.send("PATCH", path, &format!("{FIELD_MANAGER}&force=true"), Some(body)).await
+        let body = Some(("application/apply-patch+yaml", object));
+        self.send(ApiRequest { method: Method::PATCH, path, query: &format!("{FIELD_MANAGER}&force=true"), body }).await
+    }
+
+    /// Reads an object whole, with its managed fields. It sends an empty patch, since the daemon's role has `get` for
+    /// only a few kinds. Gives `None` if the object does not exist.
+    pub async fn read_by_patch(&self, path: &ApiPath) -> Result<Option<Value>, KubeError> {
+        let request = ApiRequest { method: Method::PATCH, path, query: "", body: Some((MERGE_PATCH, &json!({}))) };
+        match self.transport.send(&request).await {
+            Err(error) if error.code() == Some(404) => Ok(None),
+            reply => reply::parse(&reply?).map(Some),
+        }
     }
 
     /// Sets the fields at these JSON pointers. Fails with 409 if the object is no longer at `resource_version`.
@@ -210,29 +208,17 @@ impl KubeClient {
         resource_version: &str,
         fields: &[(&str, &Value)],
     ) -> Result<Value, KubeError> {
-        let guard = json!({"op": "add", "path": "/metadata/resourceVersion", "value": resource_version});
-        self.json_patch(path, guard, fields).await
-    }
-
-    /// Sets the fields at these JSON pointers in the object with this uid, at any version.
-    pub async fn patch_if_uid(&self, path: &ApiPath, uid: &str, fields: &[(&str, &Value)]) -> Result<Value, KubeError> {
-        let guard = json!({"op": "test", "path": "/metadata/uid", "value": uid});
-        self.json_patch(path, guard, fields).await
-    }
-
-    /// Sends a JSON patch that sets `fields`, after a `guard` operation that makes it fail on the wrong object.
-    async fn json_patch(&self, path: &ApiPath, guard: Value, fields: &[(&str, &Value)]) -> Result<Value, KubeError> {
-        let mut operations = vec![guard];
-        operations.extend(fields.iter().map(|(pointer, value)| json!({"op": "add", "path": pointer, "value": value})));
-        let patch = Value::Array(operations);
-        let body = RequestBody { content_type: "application/json-patch+json", json: &patch };
-        self.send("PATCH", path, FIELD_MANAGER, Some(body)).await
+        let operations = [("/metadata/resourceVersion", &json!(resource_version))]
+            .iter()
+            .chain(fields)
+            .map(|(pointer, value)| json!({"op": "add", "path": pointer, "value": value}))
+            .collect();
+        self.patch(path, "application/json-patch+json", &operations).await
     }
 
     /// Sends a JSON merge patch.
     pub async fn merge_patch(&self, path: &ApiPath, patch: &Value) -> Result<Value, KubeError> {
-        let body = RequestBody { content_type: "application/merge-patch+json", json: patch };
-        self.send("PATCH", path, FIELD_MANAGER, Some(body)).await
+        self.patch(path, MERGE_PATCH, patch).await
     }
 
     /// Sends a strategic merge patch to the built-in object with this uid. Gives `None` if it is gone.
@@ -243,8 +229,7 @@ impl KubeClient {
         mut patch: Value,
     ) -> Result<Option<Value>, KubeError> {
         put(&mut patch, &["metadata", "uid"], uid);
-        let body = RequestBody { content_type: "application/strategic-merge-patch+json", json: &patch };
-        match self.send("PATCH", path, FIELD_MANAGER, Some(body)).await {
+        match self.patch(path, "application/strategic-merge-patch+json", &patch).await {
             Err(error) if error.code() == Some(404) => Ok(None),
             reply => reply.map(Some),
         }
@@ -258,10 +243,17 @@ impl KubeClient {
 
     /// Deletes an object with these `DeleteOptions`. Does nothing if their preconditions do not hold.
     pub async fn delete_with(&self, path: &ApiPath, options: &Value) -> Result<(), KubeError> {
-        match self.send("DELETE", path, "", Some(RequestBody::plain(options))).await {
+        match self.try_delete(path, options).await {
             // It is gone already, or another object has its name.
             Err(error) if matches!(error.code(), Some(404 | 409)) => Ok(()),
-            reply => reply.map(drop),
+            reply => reply,
         }
+    }
+
+    /// Deletes an object with these `DeleteOptions`. Fails with 404 if it is gone, and with 409 if their preconditions do
+    /// not hold.
+    pub(super) async fn try_delete(&self, path: &ApiPath, options: &Value) -> Result<(), KubeError> {
+        let request = ApiRequest { method: Method::DELETE, path, query: "", body: Some((JSON, options)) };
+        self.transport.send(&request).await.map(drop)
     }
 }

@@ -3,7 +3,7 @@
 //! Every write names the version that it read, a rival's silence is timed on our own clock, and a leader that
 //! cannot renew steps down before a rival may step up. `kube-lease-manager` does none of the three.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use jiff::Timestamp;
 use k8s_openapi::{api::coordination::v1::Lease, apimachinery::pkg::apis::meta::v1::MicroTime};
@@ -13,6 +13,7 @@ use tokio::time::Instant;
 use super::{
     client::{ApiPath, KubeClient, KubeError, ResourceType},
     handle::Cluster,
+    index::Index,
 };
 use crate::base::decode;
 
@@ -21,6 +22,8 @@ pub(crate) const LEASE_NAME: &str = "leasehold-leader";
 
 const ADDRESS_ANNOTATION: &str = "leasehold.dev/peer-address";
 const CERTIFICATE_ANNOTATION: &str = "leasehold.dev/peer-certificate";
+/// The annotation in which the leader lists its broken watches, a line each, for `leasehold doctor`.
+pub(crate) const BROKEN_WATCHES_ANNOTATION: &str = "leasehold.dev/broken-watches";
 
 /// How other replicas reach a leader, and know that it is the leader they reached.
 #[derive(Clone, PartialEq)]
@@ -60,6 +63,7 @@ impl SeenLease {
 pub(crate) struct Election {
     contact: Contact,
     client: KubeClient,
+    index: Arc<Index>,
     leases: ApiPath,
     identity: String,
     duration: Duration,
@@ -76,6 +80,7 @@ impl Election {
         Self {
             contact,
             client,
+            index: cluster.index.clone(),
             leases: ResourceType::LEASE.collection(Some(&cluster.manifest_namespace)),
             identity,
             duration,
@@ -159,8 +164,12 @@ impl Election {
             "leaseDurationSeconds": self.duration.as_millis().div_ceil(1000),
             "renewTime": MicroTime(Timestamp::now()),
         });
-        let annotations =
-            json!({ADDRESS_ANNOTATION: self.contact.address, CERTIFICATE_ANNOTATION: self.contact.certificate});
+        let broken: Vec<String> = self.index.sync_state.borrow().broken().map(|broken| broken.to_string()).collect();
+        let annotations = json!({
+            ADDRESS_ANNOTATION: self.contact.address,
+            CERTIFICATE_ANNOTATION: self.contact.certificate,
+            BROKEN_WATCHES_ANNOTATION: broken.join("\n"),
+        });
         let written = if let Some(seen) = &self.seen {
             let fields = [("/spec", &spec), ("/metadata/annotations", &annotations)];
             self.client.patch_if_version(&self.leases.join(LEASE_NAME), &seen.resource_version, &fields).await?

@@ -12,8 +12,8 @@ use tokio::time::sleep;
 
 use super::{
     client::{KubeError, ResourceType},
+    dynamic::{explain, to_json},
     handle::Cluster,
-    watch::{explain, to_json},
 };
 use crate::{
     base::{errors::LastError, identity::ObjectIdentity, json::put},

@@ -6,7 +6,10 @@ use std::{
 };
 
 use ipnet::IpNet;
-use k8s_openapi::api::{core::v1::Node, discovery::v1::EndpointSlice};
+use k8s_openapi::api::{
+    core::v1::{Node, PodStatus},
+    discovery::v1::EndpointSlice,
+};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
@@ -16,13 +19,15 @@ use super::{
 };
 use crate::{
     base::{decode, identity::ObjectIdentity},
+    builder::network_policy,
+    observed::metadata::Metadata,
     record::{
         error::RecordError,
         market::{MARKET_NAME, MarketSpec},
         tuning::{TUNING_NAME, TuningSpec},
         versioned::Versioned,
     },
-    settings::Settings,
+    settings::{Settings, value::IngressMode},
 };
 
 /// A record of which there is only one, or the reason why it cannot be read.
@@ -31,6 +36,7 @@ pub(super) type SingletonRecord<Spec> = Result<Arc<Versioned<Spec>>, RecordError
 /// What one object in the cluster adds to the settings.
 #[derive(PartialEq)]
 pub(super) enum Discovered {
+    /// The addresses of a node that network policies must name.
     NodeAddresses(Vec<IpAddr>),
     ApiServers(Vec<SocketAddr>),
     MetadataReplicas(Vec<SocketAddr>),
@@ -43,10 +49,11 @@ pub(super) enum Discovered {
 
 impl Discovered {
     /// Reads an object from `source`. Gives `None` if it adds nothing to the settings.
-    pub fn read(source: WatchSource, object: &Value) -> Option<Self> {
+    pub fn read(source: WatchSource, object: &Value, settings: &Settings) -> Option<Self> {
         let is_named = |name| ObjectIdentity::read(object).name == name;
         Some(match source {
-            WatchSource::Nodes => Self::addresses_of(&decode::whole(object).value),
+            WatchSource::Nodes => Self::addresses_of(&decode::whole(object).value, settings)?,
+            WatchSource::OtherPods => Self::NodeAddresses(vec![host_router_address(object, settings)?]),
             WatchSource::ApiServers => Self::ApiServers(endpoints(object)),
             WatchSource::MetadataReplicas => Self::MetadataReplicas(endpoints(object)),
             WatchSource::NodeLocalDns => Self::NodeLocalDns(node_local_dns_addresses(object)),
@@ -59,10 +66,13 @@ impl Discovered {
         })
     }
 
-    /// The IP addresses of a node.
-    pub fn addresses_of(node: &Node) -> Self {
+    /// The addresses of a node that pods could reach if no policy closed them. The others are left out, so that most
+    /// nodes join and leave with no change to any policy.
+    pub fn addresses_of(node: &Node, settings: &Settings) -> Option<Self> {
         let listed = node.status.iter().flat_map(|status| status.addresses.iter().flatten());
-        Self::NodeAddresses(listed.filter_map(|listed| parse_ip(&listed.address)).collect())
+        let addresses = listed.filter_map(|listed| parse_ip(&listed.address));
+        let open: Vec<_> = addresses.filter(|address| network_policy::is_open(*address, &settings.network)).collect();
+        (!open.is_empty()).then_some(Self::NodeAddresses(open))
     }
 
     /// Whether the two add the same to the settings.
@@ -77,6 +87,29 @@ impl Discovered {
 
 fn parse_ip(text: &str) -> Option<IpAddr> {
     text.trim().parse().ok()
+}
+
+/// The part of a `PodSpec` that says whether the pod has its node's address.
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct PodNetwork {
+    host_network: bool,
+}
+
+/// The address of a router's pod that is on its node's network. No pod selector matches such a pod, so a lease can call
+/// its own hostname only if its policy names that node.
+fn host_router_address(pod: &Value, settings: &Settings) -> Option<IpAddr> {
+    if !decode::spec::<PodNetwork>(pod).value.host_network {
+        return None;
+    }
+    let (label, name) = network_policy::ROUTER_LABEL;
+    let routing = &settings.routing;
+    let is_gateway =
+        routing.mode == IngressMode::GatewayApi && ObjectIdentity::read(pod).namespace == routing.gateway_namespace;
+    if !is_gateway && Metadata::read(pod).label(label) != Some(name) {
+        return None;
+    }
+    parse_ip(&decode::status::<PodStatus>(pod).value.pod_ip?)
 }
 
 /// The addresses in an EndpointSlice, each with the slice's first port.
@@ -168,7 +201,7 @@ pub(crate) async fn read_once(client: &KubeClient, base: &Settings) -> Result<Se
         let scope = source.scope(base);
         let collection = source.resource().collection(scope.namespace.as_deref());
         let objects = client.list_all(&collection, &scope.labels.unwrap_or_default()).await?;
-        discovered.extend(objects.iter().filter_map(|object| Discovered::read(source, object)));
+        discovered.extend(objects.iter().filter_map(|object| Discovered::read(source, object, base)));
     }
     Ok(Environment::new(base, discovered.iter()).settings)
 }
@@ -184,7 +217,8 @@ mod tests {
         let container = json!({"args": ["-localip", "192.0.2.3,192.0.2.4", "-conf=/etc/Corefile"]});
         let dns = json!({"spec": {"template": {"spec": {"containers": [container]}}}});
         let objects = [(WatchSource::Nodes, node), (WatchSource::ApiServers, slice), (WatchSource::NodeLocalDns, dns)];
-        let discovered = objects.map(|(source, object)| Discovered::read(source, &object).unwrap());
+        let discovered =
+            objects.map(|(source, object)| Discovered::read(source, &object, &Settings::default()).unwrap());
         let network = Environment::new(&Settings::default(), discovered.iter()).settings.network;
         assert_eq!(json!(network.node_addresses), json!(["192.0.2.1/32"]));
         assert_eq!(json!(network.api_servers), json!(["192.0.2.2:6443"]));

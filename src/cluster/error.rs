@@ -12,6 +12,9 @@ pub(crate) enum KubeError {
     /// No whole answer came, so a write may or may not have been made.
     #[error("cannot reach the API server: {0}")]
     Unreachable(String),
+    /// It is a leader's write, and was not sent.
+    #[error("this replica's term as the leader is over")]
+    NotLeading,
 }
 
 impl KubeError {
@@ -19,7 +22,7 @@ impl KubeError {
     pub fn code(&self) -> Option<u16> {
         match self {
             Self::Refused { code, .. } => Some(*code),
-            Self::Unreachable(_) => None,
+            Self::Unreachable(_) | Self::NotLeading => None,
         }
     }
 
@@ -28,11 +31,17 @@ impl KubeError {
         matches!(self.code(), Some(400 | 413 | 422))
     }
 
+    /// Whether RBAC, a quota or an admission policy has said no, so that only an operator can help.
+    pub fn is_forbidden(&self) -> bool {
+        // A namespace that is being deleted answers 403 too, and the daemon makes its own again.
+        matches!(self, Self::Refused { code: 403, message } if !message.contains("being terminated"))
+    }
+
     /// How a lease's reconciler should treat the error.
     pub fn class(&self) -> ErrorClass {
         match self {
             Self::Refused { message, .. } if message.contains("port is already allocated") => ErrorClass::NodePortTaken,
-            Self::Refused { code: 429 | 502..=504, .. } | Self::Unreachable(_) => ErrorClass::Outage,
+            Self::Refused { code: 429 | 502..=504, .. } | Self::Unreachable(_) | Self::NotLeading => ErrorClass::Outage,
             Self::Refused { .. } if self.is_invalid() => ErrorClass::Invalid,
             Self::Refused { .. } => ErrorClass::Other,
         }

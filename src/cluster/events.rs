@@ -11,8 +11,8 @@ use serde_json::json;
 
 use super::{
     client::{KubeError, ResourceType},
+    dynamic::{explain, to_json},
     handle::Cluster,
-    watch::{explain, to_json},
 };
 use crate::{
     builder::object::Kind,

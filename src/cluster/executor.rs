@@ -1,4 +1,7 @@
 //! Runs a plan's operations, each as soon as those before it have succeeded. It decides nothing.
+//!
+//! Each write to an object that exists names the version that it replaces. A request can be held up on its way for
+//! longer than a term lasts, and must then fail rather than undo what the next leader has written.
 
 use std::{
     collections::{BTreeMap, HashSet},
@@ -6,7 +9,6 @@ use std::{
 };
 
 use futures::{StreamExt, stream::FuturesUnordered};
-use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::{
@@ -17,7 +19,10 @@ use super::{
     source::WatchSource,
 };
 use crate::{
-    base::json::at,
+    base::{
+        identity::ObjectIdentity,
+        json::{at, put},
+    },
     builder::{Object, object::Kind},
     lease::LeaseNamespace,
     observed::node::Node,
@@ -29,6 +34,11 @@ use crate::{
 
 /// The most operations of one lease that run at once, so that a large lease leaves room for the others.
 const MAX_PARALLEL_OPERATIONS: usize = 8;
+
+/// How often a write is sent while others, such as a workload's controller, keep changing its object.
+const MAX_CONFLICTS: u32 = 5;
+/// A resource version that no object of a lease has. Server-side apply then makes a new object, and changes none.
+const NO_OBJECT_YET: &str = "1";
 
 /// An operation that was tried.
 pub(crate) struct Attempt<'a> {
@@ -100,6 +110,7 @@ impl Cluster {
             Action::AwaitPresence { .. }
             | Action::AwaitReadiness { .. }
             | Action::AwaitAbsence { .. }
+            | Action::AwaitWatch { .. }
             | Action::AwaitStep { .. } => return Ok(Progress::Waiting),
             // The status write that follows every plan records it.
             Action::MarkRevision { .. } => {}
@@ -114,9 +125,20 @@ impl Cluster {
     }
 
     async fn apply_object(&self, namespace: &LeaseNamespace, object: &Object) -> Result<(), KubeError> {
+        let source = WatchSource::Objects(object.kind);
         let path = self.collection(namespace, object.kind).join(&object.name);
-        let written = self.client.apply(&path, &object.body).await?;
-        self.index.put(WatchSource::Objects(object.kind), &written, Origin::Write);
+        let mut body = object.body.clone();
+        let mut version = self.known_version(namespace, source, &object.name);
+        let mut conflicts = 0;
+        let written = loop {
+            put(&mut body, &["metadata", "resourceVersion"], version.as_deref().unwrap_or(NO_OBJECT_YET));
+            match self.client.apply(&path, &body).await {
+                Err(error) if error.code() == Some(409) && conflicts < MAX_CONFLICTS => conflicts += 1,
+                reply => break reply?,
+            }
+            version = self.client.read_by_patch(&path).await?.as_ref().map(resource_version);
+        };
+        self.index.put(source, &written, Origin::Write);
         Ok(())
     }
 
@@ -127,7 +149,14 @@ impl Cluster {
         propagation: Propagation,
     ) -> Result<(), KubeError> {
         let (source, path) = self.locate(namespace, target);
-        self.client.delete(&path, &target.uid, propagation == Propagation::Foreground).await?;
+        let policy = if propagation == Propagation::Foreground { "Foreground" } else { "Background" };
+        let delete = |version: String| {
+            let preconditions = json!({"uid": target.uid, "resourceVersion": version});
+            let options = json!({"preconditions": preconditions, "propagationPolicy": policy});
+            let path = &path;
+            async move { self.client.try_delete(path, &options).await }
+        };
+        self.at_current_version(namespace, target, delete).await?;
         self.index.mark_deleted(namespace, source, &target.name, &target.uid);
         Ok(())
     }
@@ -138,20 +167,25 @@ impl Cluster {
         target: &Existing,
         fields: &[PatchedField],
     ) -> Result<(), KubeError> {
-        let (source, path) = self.locate(namespace, target);
-        let fields: Vec<_> = fields.iter().map(|field| (field.pointer, &field.value)).collect();
-        let patched = self.client.patch_if_uid(&path, &target.uid, &fields).await?;
-        self.index.put(source, &patched, Origin::Read);
+        let (source, path) = &self.locate(namespace, target);
+        // A uid cannot be changed, so this makes the patch fail on a successor of the same name.
+        let uid = json!(target.uid);
+        let fields = fields.iter().map(|field| (field.pointer, &field.value)).chain([("/metadata/uid", &uid)]);
+        let fields = &fields.collect::<Vec<_>>();
+        let patch = |version: String| async move { self.client.patch_if_version(path, &version, fields).await };
+        if let Some(patched) = self.at_current_version(namespace, target, patch).await? {
+            self.index.put(*source, &patched, Origin::Read);
+        }
         Ok(())
     }
 
     /// Makes us the manager of the fields that the Go provider has set on `target`.
     async fn take_over_fields(&self, namespace: &LeaseNamespace, target: &Existing) -> Result<(), KubeError> {
-        let (_, path) = self.locate(namespace, target);
-        // An empty patch reads it, with the managed fields that the index drops.
-        let live = self.client.patch_if_uid(&path, &target.uid, &[]).await?;
+        let (source, path) = self.locate(namespace, target);
+        let Some(live) = self.read_existing(&path, target).await? else { return Ok(()) };
         let fields = [("/metadata/managedFields", &ownership::taken_over(&live))];
-        self.client.patch_if_version(&path, &resource_version(&live), &fields).await?;
+        let patched = self.client.patch_if_version(&path, &resource_version(&live), &fields).await?;
+        self.index.put(source, &patched, Origin::Read);
         Ok(())
     }
 
@@ -163,14 +197,63 @@ impl Cluster {
         subresource: Option<&str>,
         patch: Value,
     ) -> Result<(), KubeError> {
-        let mut path = self.collection(namespace, Kind::Pod).join(&pod.name);
+        let (source, mut path) = self.locate(namespace, pod);
         if let Some(subresource) = subresource {
             path = path.join(subresource);
         }
-        if let Some(patched) = self.client.strategic_merge_patch(&path, &pod.uid, patch).await? {
-            self.index.put(WatchSource::Objects(Kind::Pod), &patched, Origin::Read);
+        let send = |version: String| {
+            let mut patch = patch.clone();
+            put(&mut patch, &["metadata", "resourceVersion"], version);
+            self.client.strategic_merge_patch(&path, &pod.uid, patch)
+        };
+        if let Some(Some(patched)) = self.at_current_version(namespace, pod, send).await? {
+            self.index.put(source, &patched, Origin::Read);
         }
         Ok(())
+    }
+
+    /// Sends `write` with the resource version that `target` has, and again if that has moved on. Gives `None` if
+    /// `target` is gone.
+    ///
+    /// Each version is learned before its write passes the fence, so it is never one that a later leader has written.
+    async fn at_current_version<T, Write>(
+        &self,
+        namespace: &LeaseNamespace,
+        target: &Existing,
+        write: impl Fn(String) -> Write,
+    ) -> Result<Option<T>, KubeError>
+    where
+        Write: Future<Output = Result<T, KubeError>>,
+    {
+        let (source, path) = self.locate(namespace, target);
+        let mut known = self.known_version(namespace, source, &target.name);
+        let mut conflicts = 0;
+        loop {
+            let version = match known.take() {
+                Some(version) => version,
+                None => match self.read_existing(&path, target).await? {
+                    Some(live) => resource_version(&live),
+                    None => return Ok(None),
+                },
+            };
+            match write(version).await {
+                Err(error) if error.code() == Some(409) && conflicts < MAX_CONFLICTS => conflicts += 1,
+                Err(error) if error.code() == Some(404) => return Ok(None),
+                reply => return reply.map(Some),
+            }
+        }
+    }
+
+    /// Reads `target` from the API server, unless it is gone or another object has its name.
+    async fn read_existing(&self, path: &ApiPath, target: &Existing) -> Result<Option<Value>, KubeError> {
+        Ok(self.client.read_by_patch(path).await?.filter(|live| ObjectIdentity::read(live).uid == target.uid))
+    }
+
+    /// The resource version at which the index has one of the lease's objects or records.
+    fn known_version(&self, namespace: &LeaseNamespace, source: WatchSource, name: &str) -> Option<String> {
+        // An object is in the lease's namespace, with the records, or in none.
+        let places = [namespace.as_str(), &self.manifest_namespace, ""];
+        places.into_iter().find_map(|place| self.index.version_of(source, place, name)).map(|number| number.to_string())
     }
 
     /// Makes an existing claim another lease's, in one write.
@@ -221,16 +304,9 @@ impl Cluster {
     }
 }
 
-/// The `metadata.resourceVersion` of an object that the API server has sent, which is empty if it has none.
 fn resource_version(object: &Value) -> String {
-    #[derive(Deserialize)]
-    struct WithMetadata {
-        metadata: VersionMetadata,
-    }
-    #[derive(Deserialize)]
-    #[serde(rename_all = "camelCase")]
-    struct VersionMetadata {
-        resource_version: String,
-    }
-    WithMetadata::deserialize(object).map(|object| object.metadata.resource_version).unwrap_or_default()
+    ObjectIdentity::read(object).resource_version
 }
+
+#[cfg(test)]
+mod tests;

@@ -12,3 +12,11 @@ pub(crate) struct Cluster {
     /// The namespace that holds the daemon's records.
     pub manifest_namespace: Arc<str>,
 }
+
+impl Cluster {
+    /// The same cluster and index, reached through `client`.
+    #[must_use]
+    pub fn through(&self, client: KubeClient) -> Self {
+        Self { client, ..self.clone() }
+    }
+}

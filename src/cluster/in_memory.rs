@@ -35,8 +35,12 @@ pub(crate) enum Fault {
     DelayReply(Duration),
     /// The server answers with this status code, and does nothing.
     Refuse(u16),
+    /// The server answers 429, and asks for a pause of this many seconds.
+    Throttle(u64),
     /// Nothing ever comes back.
     Hang,
+    /// The reply begins, and its body never comes.
+    Silence,
 }
 
 /// A request, as the server reads it.
@@ -70,6 +74,11 @@ impl Call {
 
     pub fn is_watch(&self) -> bool {
         self.query.contains_key("watch")
+    }
+
+    /// Whether it asks for a whole list, and not just for the resource version.
+    pub fn is_list(&self) -> bool {
+        self.method == "GET" && self.name.is_empty() && !self.is_watch() && self.query["limit"] != "1"
     }
 
     fn covers(&self, key: &StoreKey) -> bool {
@@ -159,6 +168,12 @@ impl Store {
         Ok(self.write(key, new))
     }
 
+    /// Whether the `body` of an apply or a delete names another resource version than its object has.
+    fn is_stale(&self, key: &StoreKey, body: &Value) -> bool {
+        let named = body["metadata"].get("resourceVersion").or(body["preconditions"].get("resourceVersion"));
+        named.zip(self.objects.get(key)).is_some_and(|(named, live)| *named != live["metadata"]["resourceVersion"])
+    }
+
     /// Acts on a request that is no watch. The error is a status code.
     fn answer(&mut self, call: &Call) -> Result<Value, u16> {
         let name = if call.method == "POST" { ObjectIdentity::read(&call.body).name } else { call.name.clone() };
@@ -168,6 +183,8 @@ impl Store {
             ("GET", _) => self.objects.get(&key).cloned().ok_or(404),
             ("POST", _) if self.objects.contains_key(&key) => Err(409),
             ("PATCH", Value::Array(operations)) => self.json_patch(&key, operations),
+            ("PATCH", object) if *object == json!({}) => self.objects.get(&key).cloned().ok_or(404),
+            ("PATCH" | "DELETE", _) if self.is_stale(&key, &call.body) => Err(409),
             ("POST" | "PATCH", object) => Ok(self.write(&key, object.clone())),
             ("DELETE", _) => self.delete(&key),
             _ => Err(405),
@@ -210,7 +227,15 @@ impl ApiServer {
         store.objects.iter().filter(|(key, _)| key.plural == plural).map(|(_, object)| object.clone()).collect()
     }
 
-    /// Ends every open watch with no error, as a real server does every few minutes.
+    /// Forgets every write after the first `kept`, as a restore of etcd does.
+    pub fn rewind(&self, kept: usize) {
+        self.edit(|store| {
+            store.events.truncate(kept);
+            store.objects = store.events.iter().map(|(key, event)| (key.clone(), event["object"].clone())).collect();
+        });
+    }
+
+    /// Ends every open watch with no error, before its `timeoutSeconds` are up.
     pub fn end_watches(&self) {
         self.edit(|store| store.hang_ups += 1);
     }
@@ -247,6 +272,12 @@ impl ApiServer {
                 Ok(reply)
             }
             Some(Fault::Refuse(code)) => Ok(response(Err(code))),
+            Some(Fault::Throttle(seconds)) => {
+                let mut throttled = response(Err(429));
+                throttled.headers_mut().insert(http::header::RETRY_AFTER, seconds.into());
+                Ok(throttled)
+            }
+            Some(Fault::Silence) => Ok(Response::new(StreamBody::new(stream::pending()).boxed_unsync())),
             Some(Fault::Hang) => std::future::pending().await,
         }
     }
@@ -257,6 +288,7 @@ impl ApiServer {
 
     fn watch(&self, call: Call) -> Response<Body> {
         let start: usize = call.query["resourceVersion"].parse().unwrap();
+        let length = Duration::from_secs(call.query.get("timeoutSeconds").map_or(1800, |text| text.parse().unwrap()));
         let hang_ups = self.store.borrow().hang_ups;
         let events = stream::unfold((self.store.subscribe(), start), move |(mut store, sent)| async move {
             let is_ended = |store: &Store| store.hang_ups > hang_ups;
@@ -272,7 +304,7 @@ impl ApiServer {
         let lines = events
             .filter(move |(key, _)| std::future::ready(call.covers(key)))
             .map(|(_, event)| Ok(Frame::data(Bytes::from(format!("{event}\n")))));
-        Response::new(StreamBody::new(lines).boxed_unsync())
+        Response::new(StreamBody::new(lines.take_until(sleep(length))).boxed_unsync())
     }
 }
 

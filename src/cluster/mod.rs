@@ -7,12 +7,15 @@
 //! ```
 
 pub(crate) mod client;
+mod dynamic;
 pub(crate) mod election;
 pub(crate) mod ensure;
 pub(crate) mod environment;
 mod error;
 pub(crate) mod events;
 pub(crate) mod executor;
+mod feed;
+pub(crate) mod fence;
 pub(crate) mod fleet;
 #[cfg(test)]
 mod formats;
@@ -27,8 +30,11 @@ mod ownership;
 mod probes;
 mod records;
 pub(crate) mod relay;
+mod reply;
 mod resource_type;
 pub(crate) mod source;
+pub(crate) mod sync_state;
+mod transport;
 pub(crate) mod watch;
 
 pub(crate) use handle::Cluster;

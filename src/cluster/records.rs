@@ -6,6 +6,7 @@ use serde_json::{Value, json};
 
 use super::{
     client::{ApiPath, KubeError, ResourceType},
+    feed::Feed,
     handle::Cluster,
     index::Origin,
     source::WatchSource,
@@ -121,8 +122,14 @@ impl Cluster {
     /// predecessor's last write.
     pub async fn refresh_records(&self) -> Result<(), KubeError> {
         for source in [WatchSource::Tenancies, WatchSource::Reservations, WatchSource::Tunings, WatchSource::Markets] {
-            let collection = self.records_of(source.resource());
-            self.client.list_each(&collection, "", |record| self.index.put(source, &record, Origin::Read)).await?;
+            // A watch that is broken has its own way back, and must not keep every replica from leading.
+            let is_synced = self.index.sync_state.borrow().is_synced(source);
+            if is_synced || source.is_essential() {
+                match Feed::new(self, source).refresh().await {
+                    Err(error) if error.is_forbidden() && !source.is_essential() => {}
+                    refreshed => refreshed?,
+                }
+            }
         }
         Ok(())
     }

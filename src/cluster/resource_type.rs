@@ -22,6 +22,7 @@ impl ResourceType {
     pub const VOLUME: Self = Self::new("v1", "PersistentVolume", "persistentvolumes");
     pub const RUNTIME_CLASS: Self = Self::new("node.k8s.io/v1", "RuntimeClass", "runtimeclasses");
     pub const ADDRESS_POOL: Self = Self::new("metallb.io/v1beta1", "IPAddressPool", "ipaddresspools");
+    pub const LIMIT_RANGE: Self = Self::new("v1", "LimitRange", "limitranges");
     pub const NODE_METRICS: Self = Self::new("metrics.k8s.io/v1beta1", "NodeMetrics", "nodes");
     pub const POD_METRICS: Self = Self::new("metrics.k8s.io/v1beta1", "PodMetrics", "pods");
     pub const CONFIG_MAP: Self = Self::new("v1", "ConfigMap", "configmaps");

@@ -6,6 +6,7 @@ use crate::{
         metadata::{SLICE_MANAGER, SLICE_SERVICE},
         object::Kind,
     },
+    capacity::supply::Supply,
     settings::{Settings, metadata::ServiceAddress},
 };
 
@@ -38,6 +39,22 @@ pub(crate) enum WatchSource {
     RuntimeClasses,
     /// MetalLB's IPAddressPools.
     AddressPools,
+    /// The LimitRanges that an operator has put in leases' namespaces.
+    LimitRanges,
+}
+
+/// What stops while a watch is broken.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) struct Feature {
+    /// Its name, for a metric's label.
+    pub name: &'static str,
+    /// What an operator will notice, as a clause.
+    pub effect: &'static str,
+}
+
+impl Feature {
+    /// All work on leases. A replica that lacks this stops leading.
+    pub const LEASES: Self = Self { name: "leases", effect: "no lease is changed" };
 }
 
 /// The namespace and the selectors that narrow a watch.
@@ -66,6 +83,7 @@ impl WatchSource {
             Self::Volumes,
             Self::RuntimeClasses,
             Self::AddressPools,
+            Self::LimitRanges,
         ]);
         if !settings.pods.pull_secret.is_empty() {
             sources.push(Self::PullSecret);
@@ -94,6 +112,57 @@ impl WatchSource {
             Self::Volumes => ResourceType::VOLUME,
             Self::RuntimeClasses => ResourceType::RUNTIME_CLASS,
             Self::AddressPools => ResourceType::ADDRESS_POOL,
+            Self::LimitRanges => ResourceType::LIMIT_RANGE,
+        }
+    }
+
+    /// The feature that needs it.
+    pub fn feature(self) -> Feature {
+        let (name, effect) = match self {
+            Self::Tenancies | Self::Objects(Kind::Namespace | Kind::Secret | Kind::Deployment | Kind::Pod) => {
+                return Feature::LEASES;
+            }
+            Self::Objects(Kind::NetworkPolicy) => ("isolation", "no pod is started, and no network policy repaired"),
+            Self::Objects(Kind::Manifest | Kind::Service) => ("deploys", "deploys and updates wait"),
+            Self::Objects(Kind::StatefulSet) => ("volumes", "services with volumes are not changed"),
+            Self::Objects(Kind::Ingress | Kind::HttpRoute) => ("routes", "routes of that kind are not changed"),
+            Self::Objects(Kind::ProviderHost) => ("hostnames", "no hostname is claimed or released"),
+            Self::Objects(Kind::ProviderLeasedIp) => ("leased-ips", "no leased IP is claimed or released"),
+            Self::Objects(Kind::Certificate | Kind::ListenerSet) => ("tls", "new hosts get no certificate"),
+            Self::Objects(Kind::Job) => ("jobs", "updates with jobs wait"),
+            Self::Objects(Kind::ServiceAccount | Kind::Role | Kind::RoleBinding) => {
+                ("permissions", "services that may read the Kubernetes API wait")
+            }
+            Self::Nodes | Self::OtherPods | Self::Reservations => ("admission", "no lease is admitted or grown"),
+            Self::OtherServices => ("admission", "no node port or leased IP is sold"),
+            Self::AddressPools => ("admission", "no leased IP is sold"),
+            Self::StorageClasses | Self::StorageCapacities | Self::Volumes => ("admission", "no volume is sold"),
+            Self::RuntimeClasses => ("admission", "nothing that needs a runtime class is sold"),
+            Self::ApiServers | Self::NodeLocalDns | Self::MetadataReplicas => {
+                ("policy-addresses", "network policies do not follow its addresses")
+            }
+            Self::PullSecret => ("pull-secret", "the operator's pull secret is not copied into leases"),
+            Self::Tunings => ("tuning", "the commit levels cannot be changed"),
+            Self::Markets => ("market", "the market's record is not followed"),
+            Self::LimitRanges => ("limit-ranges", "an image pre-pull may be refused by a LimitRange"),
+        };
+        Feature { name, effect }
+    }
+
+    /// Whether nothing can be done for any lease without it.
+    pub fn is_essential(self) -> bool {
+        self.feature() == Feature::LEASES
+    }
+
+    /// What admission cannot count without it.
+    pub fn supplies(self) -> &'static [Supply] {
+        match self {
+            Self::Nodes | Self::OtherPods | Self::Reservations => &[Supply::Nodes],
+            Self::OtherServices => &[Supply::NodePorts, Supply::LeasedIps],
+            Self::AddressPools => &[Supply::LeasedIps],
+            Self::StorageClasses | Self::StorageCapacities | Self::Volumes => &[Supply::Storage],
+            Self::RuntimeClasses => &[Supply::RuntimeClasses],
+            _ => &[],
         }
     }
 
@@ -114,7 +183,8 @@ impl WatchSource {
             | Self::StorageCapacities
             | Self::Volumes
             | Self::RuntimeClasses
-            | Self::AddressPools => (None, None),
+            | Self::AddressPools
+            | Self::LimitRanges => (None, None),
             Self::MetadataReplicas => return metadata_replicas_scope(settings),
             Self::ApiServers => (Some("default"), Some("kubernetes.io/service-name=kubernetes")),
             Self::NodeLocalDns => (Some("kube-system"), Some("k8s-app in (node-local-dns,nodelocaldns)")),

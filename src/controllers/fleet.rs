@@ -43,7 +43,7 @@ pub(super) struct FleetController {
 
 impl FleetController {
     pub fn new(daemon: &Daemon, locations: Arc<LocationConnections>) -> Self {
-        Self { cluster: daemon.cluster.clone(), store: daemon.store.clone(), locations }
+        Self { cluster: daemon.fenced_cluster.clone(), store: daemon.store.clone(), locations }
     }
 
     /// Reads the releases, and drives them side by side until all are over.

@@ -20,7 +20,7 @@ pub(super) struct NodeLabelController {
 
 impl NodeLabelController {
     pub fn new(daemon: &Daemon) -> Self {
-        Self { reader: daemon.reader.clone(), cluster: daemon.cluster.clone() }
+        Self { reader: daemon.reader.clone(), cluster: daemon.fenced_cluster.clone() }
     }
 
     async fn label_nodes(&self) -> Result<(), Rejection> {

@@ -13,7 +13,7 @@ use crate::{
 const PERIOD: Duration = Duration::from_millis(500);
 const PAUSE_AFTER_ERROR: Duration = Duration::from_secs(2);
 
-/// Runs `round` again and again, except while a watch is not synced. `job` says what it does, for the log.
+/// Runs `round` again and again, except while an essential watch is not synced. `job` says what it does, for the log.
 ///
 /// Each round is given the earliest time from which its timeouts may count.
 pub(super) async fn repeat<Round>(reader: &Reader, job: &str, round: impl Fn(Timestamp) -> Round)

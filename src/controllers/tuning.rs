@@ -55,7 +55,7 @@ enum MoveDecision {
 
 impl TuningController {
     pub fn new(daemon: &Daemon) -> Self {
-        Self { reader: daemon.reader.clone(), cluster: daemon.cluster.clone(), store: daemon.store.clone() }
+        Self { reader: daemon.reader.clone(), cluster: daemon.fenced_cluster.clone(), store: daemon.store.clone() }
     }
 
     /// Takes the current change further, until it has to wait or is over.

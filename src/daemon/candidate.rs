@@ -10,12 +10,22 @@ use crate::{
     cluster::{
         client::KubeError,
         election::{Contact, Election},
+        sync_state::SyncState,
     },
 };
 
 const FOLLOWER_POLL: Duration = Duration::from_secs(1);
 const RENEWAL_RETRY: Duration = Duration::from_millis(250);
 const RESIGN_DEADLINE: Duration = Duration::from_secs(2);
+
+/// Why a replica stops leading.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum EndOfTerm {
+    /// It could not renew the Lease.
+    Lost,
+    /// An essential watch is broken. It still holds the Lease, and another replica may do better.
+    CannotSeeCluster,
+}
 
 /// This replica in the election.
 pub(super) struct Candidate<'a> {
@@ -37,7 +47,7 @@ impl<'a> Candidate<'a> {
         let mut reported = LastError::default();
         loop {
             // A replica that cannot see the cluster would lead and do nothing.
-            let _ = sync_state.wait_for(|state| state.unsynced.is_empty()).await;
+            let _ = sync_state.wait_for(SyncState::has_essentials).await;
             let asked_at = Instant::now();
             match timeout(self.term_length / 2, self.election.campaign()).await {
                 Ok(Ok(true)) => return asked_at,
@@ -56,12 +66,17 @@ impl<'a> Candidate<'a> {
         }
     }
 
-    /// Keeps renewing the Lease. Returns when it is lost, or shortly before another replica may take it.
-    pub async fn hold(&mut self, mut renewed_at: Instant) {
+    /// Keeps renewing the Lease, and keeps the fence open for as long as the term lasts. It returns when the Lease is
+    /// lost, shortly before another replica may take it, or when this one cannot do a leader's work.
+    pub async fn hold(&mut self, mut renewed_at: Instant) -> EndOfTerm {
         loop {
-            sleep_until(renewed_at + self.term_length / 5).await;
             let deadline = renewed_at + self.term_length * 9 / 10;
-            let Ok(Some(asked_at)) = timeout_at(deadline, self.renew()).await else { return };
+            self.daemon.leadership.fence.open_until(deadline);
+            sleep_until(renewed_at + self.term_length / 5).await;
+            if self.daemon.cluster.index.sync_state.borrow().has_lasting_outage() {
+                return EndOfTerm::CannotSeeCluster;
+            }
+            let Ok(Some(asked_at)) = timeout_at(deadline, self.renew()).await else { return EndOfTerm::Lost };
             renewed_at = asked_at;
         }
     }

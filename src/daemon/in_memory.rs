@@ -3,15 +3,17 @@
 use std::time::Duration;
 
 use serde_json::{Value, json};
-use tokio::time::sleep;
+use tokio::time::{Instant, sleep};
 use tokio_util::sync::CancellationToken;
 
 use super::{Daemon, leadership::Leader};
 use crate::{
+    builder::object::Kind,
     cluster::{
         self,
         election::Contact,
-        in_memory::{ApiServer, Network},
+        in_memory::{ApiServer, Fault, Network},
+        source::WatchSource,
     },
     intake::request::{LeaseCommand, LeaseRequest},
     lease::LeaseId,
@@ -28,18 +30,32 @@ pub(crate) struct Replica {
 impl Replica {
     /// Returns once its index is filled.
     pub async fn start(api: &ApiServer, settings: &[(&str, &str)]) -> Self {
+        Self::start_forbidden(api, settings, "").await
+    }
+
+    /// Starts one whose every request for the resource `plural` is answered with 403.
+    pub async fn start_forbidden(api: &ApiServer, settings: &[(&str, &str)], plural: &'static str) -> Self {
         let domain = ("deployment-ingress-domain", "ingress.test");
         let settings = Settings::from_pairs(settings.iter().copied().chain([domain])).unwrap();
         let (client, network) = api.connect(&settings);
+        network.fail_all(plural, Fault::Refuse(403));
         let daemon = Daemon::new(client, settings, CancellationToken::new());
         tokio::spawn(cluster::watch::run(daemon.cluster.clone(), daemon.reinstall.clone()));
         daemon.reader.wait_until_synced().await.unwrap();
         Self { daemon, network }
     }
 
+    /// Marks the watch of pods, which is essential, as synced or as listing.
+    pub fn set_pods_synced(&self, is_synced: bool) {
+        let pods = WatchSource::Objects(Kind::Pod);
+        let sync_state = &self.daemon.cluster.index.sync_state;
+        sync_state.send_modify(|state| if is_synced { state.mark_synced(pods) } else { state.mark_listing(pods) });
+    }
+
     /// Makes it accept writes, with no election. Cancelling the token ends its term.
     pub fn appoint(&self) -> CancellationToken {
         let term = CancellationToken::new();
+        self.daemon.leadership.fence.open_until(Instant::now() + Duration::from_hours(24));
         self.daemon.leadership.set(Leader::Us(term.clone()));
         term
     }

@@ -3,7 +3,7 @@
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
-use crate::cluster::election::Contact;
+use crate::cluster::{election::Contact, fence::WriteFence};
 
 /// The replica that writes.
 #[derive(Clone, Default)]
@@ -18,17 +18,21 @@ pub(super) enum Leader {
 
 /// A handle on the outcome of the leader election.
 #[derive(Clone, Default)]
-pub(crate) struct Leadership(watch::Sender<Leader>);
+pub(crate) struct Leadership {
+    leader: watch::Sender<Leader>,
+    /// Open while this replica's term lasts.
+    pub(super) fence: WriteFence,
+}
 
 impl Leadership {
     /// Whether this replica leads.
     pub fn is_leader(&self) -> bool {
-        matches!(*self.0.borrow(), Leader::Us(_))
+        matches!(*self.leader.borrow(), Leader::Us(_)) && self.fence.is_open()
     }
 
     /// The token that is cancelled when this replica's term ends. `None` if it does not lead.
     pub(super) fn term(&self) -> Option<CancellationToken> {
-        match &*self.0.borrow() {
+        match &*self.leader.borrow() {
             Leader::Us(term) => Some(term.clone()),
             Leader::Other(_) | Leader::Unknown => None,
         }
@@ -36,11 +40,11 @@ impl Leadership {
 
     /// A receiver that wakes whenever the election has news.
     pub(super) fn subscribe(&self) -> watch::Receiver<Leader> {
-        self.0.subscribe()
+        self.leader.subscribe()
     }
 
     /// Publishes who leads now.
     pub(super) fn set(&self, leader: Leader) {
-        self.0.send_replace(leader);
+        self.leader.send_replace(leader);
     }
 }

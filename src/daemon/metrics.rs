@@ -1,6 +1,8 @@
 //! The Prometheus metrics that the daemon keeps between scrapes. No label names a lease, so their number does not grow
 //! with the leases.
 
+use std::fmt::Display;
+
 use prometheus_client::{
     metrics::{
         counter::Counter,
@@ -22,6 +24,9 @@ pub(crate) struct Metrics {
     pub reconcile_errors: Counter,
     pub queue_latency: Histogram,
     pub operations: Family<Labels<2>, Histogram>,
+    failed_writes: Family<Labels<1>, Counter>,
+    /// The chain follower's queries that failed, by query.
+    pub chain_errors: Family<Labels<1>, Counter>,
     pub(super) queue_depth: Gauge,
     pub(super) leases: Family<Labels<1>, Gauge>,
     pub(super) leader: Gauge,
@@ -41,6 +46,8 @@ impl Metrics {
             reconcile_errors: Counter::default(),
             queue_latency: timings(),
             operations: Family::new_with_constructor(timings),
+            failed_writes: Family::default(),
+            chain_errors: Family::default(),
             queue_depth: Gauge::default(),
             leases: Family::default(),
             leader: Gauge::default(),
@@ -62,13 +69,21 @@ impl Metrics {
         registry.register_with_unit("queue_latency", "How long they waited", Unit::Seconds, all.queue_latency.clone());
         registry.register_with_unit("operation_duration", "Plans' operations", Unit::Seconds, all.operations.clone());
         registry.register("api_requests", "Requests to the API server, other than watches and logs", requests);
+        registry.register("failed_writes", "Commands that could not be stored", all.failed_writes.clone());
+        registry.register("chain_errors", "Queries of the chain follower that failed", all.chain_errors.clone());
         registry.register("leases", "Leases by state", all.leases.clone());
         registry.register("leader", "1 on the replica that writes", all.leader.clone());
-        registry.register(
-            "broken_watches",
-            "Watches that are listing or failing; above 0, nothing is changed",
-            all.broken_watches.clone(),
-        );
+        registry.register("broken_watches", "Watches that are listing or failing", all.broken_watches.clone());
+        // An alert on a counter's increase misses the first failure unless the counter starts at zero.
+        for reason in ["refused", "invalid", "unavailable"] {
+            drop(all.failed_writes.get_or_create(&[("reason", reason)]));
+        }
         all
+    }
+
+    /// Counts and logs a command that could not be stored, through no fault of its own.
+    pub(super) fn note_failed_write(&self, reason: &'static str, cause: &impl Display) {
+        self.failed_writes.get_or_create(&[("reason", reason)]).inc();
+        tracing::warn!(reason, %cause, "a command could not be stored");
     }
 }

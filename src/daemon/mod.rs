@@ -45,6 +45,8 @@ use crate::{
 #[derive(Clone)]
 pub(crate) struct Daemon {
     pub cluster: Cluster,
+    /// The cluster as the leader's controllers reach it. It starts no write once the term is over.
+    pub fenced_cluster: Cluster,
     pub reader: Reader,
     pub writer: Writer,
     pub store: Arc<Store>,
@@ -64,11 +66,11 @@ impl Daemon {
     /// Connects the parts. Nothing runs until a [`supervisor::Supervisor`] starts it.
     pub fn new(client: KubeClient, settings: Settings, shutdown: CancellationToken) -> Self {
         let queue = Arc::new(Queue::default());
-        let metrics = Arc::new(Metrics::new(client.requests.clone()));
+        let metrics = Arc::new(Metrics::new(client.request_counts()));
         let manifest_namespace = settings.manifest_namespace.as_str().into();
         let index = Index::new(settings, {
             let queue = queue.clone();
-            move |lease| queue.add(lease)
+            move |change| queue.add(&change.namespace, change.priority)
         });
         let cluster = Cluster { client, index: Arc::new(index), manifest_namespace };
 
@@ -77,8 +79,23 @@ impl Daemon {
         let leadership = Leadership::default();
         let reinstall = Arc::new(Notify::new());
         let reader = Reader::new(cluster.clone(), chain_view.subscribe(), shutdown.clone());
-        let store = Arc::new(Store::new(cluster.clone(), reader.clone(), journal.clone(), reinstall.clone()));
+        let fenced_cluster = cluster.through(cluster.client.with_fence(leadership.fence.clone()));
+        let store = Store::new(fenced_cluster.clone(), reader.clone(), journal.clone(), reinstall.clone(), &metrics);
+        let store = Arc::new(store);
         let writer = Writer::new(reader.clone(), leadership.clone(), store.clone(), cluster.clone());
-        Self { cluster, reader, writer, store, leadership, queue, metrics, journal, chain_view, reinstall, shutdown }
+        Self {
+            cluster,
+            fenced_cluster,
+            reader,
+            writer,
+            store,
+            leadership,
+            queue,
+            metrics,
+            journal,
+            chain_view,
+            reinstall,
+            shutdown,
+        }
     }
 }

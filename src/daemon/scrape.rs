@@ -7,6 +7,7 @@ use jiff::Timestamp;
 use prometheus_client::{
     encoding::text,
     metrics::{
+        counter::Counter,
         family::Family,
         gauge::{ConstGauge, Gauge},
     },
@@ -16,6 +17,7 @@ use prometheus_client::{
 use super::{Daemon, reader::Reader};
 use crate::{
     capacity::inventory::{Figures, Inventory},
+    cluster::source::WatchSource,
     manifest::money::Coin,
     market::report::MarketReport,
     record::position::Phase,
@@ -31,11 +33,11 @@ pub(super) async fn scrape(daemon: &Daemon) -> String {
     update_gauges(daemon);
     let mut registries = Vec::new();
     // Half a listing would look like a cluster that has lost its nodes.
-    if reader.is_ready()
-        && let Ok((inventory, reservations)) = reader.inventory(false).await
-    {
+    let has_synced = reader.index().sync_state.borrow().has_synced;
+    if has_synced && let Ok((inventory, reservations)) = reader.inventory(false).await {
         registries.push(capacity_metrics(reader, &inventory, reservations.len()));
     }
+    registries.push(watch_metrics(reader));
     registries.push(chain_metrics(reader));
     if daemon.leadership.is_leader() {
         let report = daemon.journal.lock().report.clone();
@@ -60,7 +62,7 @@ fn update_gauges(Daemon { metrics, reader, queue, leadership, .. }: &Daemon) {
     }
     metrics.queue_depth.set(bounded(queue.len()));
     metrics.leader.set(leadership.is_leader().into());
-    metrics.broken_watches.set(bounded(reader.index().sync_state.borrow().unsynced.len()));
+    metrics.broken_watches.set(bounded(reader.index().sync_state.borrow().unsynced_count()));
 }
 
 /// Registers gauges without labels, each given as its name, its help text and its value.
@@ -68,6 +70,23 @@ fn register_counts(registry: &mut Registry, counts: &[(&str, &str, usize)]) {
     for (name, help, count) in counts {
         registry.register(*name, *help, ConstGauge::new(bounded(*count)));
     }
+}
+
+fn watch_metrics(reader: &Reader) -> Registry {
+    let sync_state = reader.index().sync_state.borrow();
+    let labels = |source: WatchSource| [("resource", source.resource().plural), ("feature", source.feature().name)];
+    let broken = Family::<_, Gauge>::default();
+    for watch in sync_state.broken() {
+        broken.get_or_create(&labels(watch.source)).set(1);
+    }
+    let failures = Family::<_, Counter>::default();
+    for (source, count) in &sync_state.failures {
+        failures.get_or_create(&labels(*source)).inc_by(*count);
+    }
+    let mut registry = Registry::with_prefix("leasehold_watch");
+    registry.register("broken", "1 for each watch that is broken now, with the feature that needs it", broken);
+    registry.register("failures", "How often each watch has failed, or fallen silent", failures);
+    registry
 }
 
 fn chain_metrics(reader: &Reader) -> Registry {

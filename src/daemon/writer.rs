@@ -119,7 +119,9 @@ impl Writer {
                 Leader::Us(_) | Leader::Unknown => self.store.accept(write.clone(), self.leadership.term()).await,
             };
             let may_retry = Instant::now() < deadline && !self.reader.shutdown().is_cancelled();
-            if !may_retry || !matches!(reply, Err(Rejection::Unavailable(_))) {
+            let Err(Rejection::Unavailable(cause)) = &reply else { return reply };
+            if !may_retry {
+                self.store.metrics.note_failed_write("unavailable", cause);
                 return reply;
             }
             let _ = timeout(RETRY_PAUSE, leader.changed()).await;

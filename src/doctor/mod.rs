@@ -1,6 +1,6 @@
 //! Checks that a cluster can run leases, and says how to mend what it finds. It needs no daemon.
 //!
-//! [`survey`] reads the cluster, and [`checks`] judges what was read. [`permissions`] asks the API server, [`chain`]
+//! [`survey`] reads the cluster, and [`checks`] judges what was read. [`permissions`] and [`watches`] ask the API server, [`chain`]
 //! and [`provider`] ask the chain, and [`probe`] tries the network with real pods.
 
 mod chain;
@@ -13,6 +13,7 @@ mod probe;
 mod probe_pods;
 mod provider;
 pub(crate) mod survey;
+mod watches;
 
 pub(crate) use context::Doctor;
 pub(crate) use finding::{CheckOutcome, Finding};
@@ -30,6 +31,9 @@ impl Doctor<'_> {
         };
         report(checks::version(&survey));
         report(permissions::check(self).await);
+        for finding in watches::check(self).await {
+            report(finding);
+        }
         report(checks::node_labels(&survey));
         report(checks::router(&survey));
         report(checks::storage(&survey));

@@ -102,7 +102,7 @@ impl From<Rejection> for GatewayError {
             Rejection::NotFound(_) => NotFound::Lease.into(),
             Rejection::Conflict(text) | Rejection::NoRoom(text) | Rejection::OverLimit(text) => Self::Conflict(text),
             Rejection::Unavailable(cause) => {
-                tracing::debug!(cause, "a tenant's call failed");
+                tracing::warn!(cause, "a tenant's call failed");
                 Self::ClusterUnavailable
             }
         }
@@ -117,7 +117,7 @@ impl From<KubeError> for GatewayError {
 
 impl From<ChainError> for GatewayError {
     fn from(error: ChainError) -> Self {
-        tracing::debug!(%error, "a tenant's call failed");
+        tracing::warn!(%error, "a tenant's call failed");
         Self::ChainUnavailable
     }
 }

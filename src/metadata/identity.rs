@@ -57,8 +57,8 @@ impl MetadataService {
     fn claims_of_address(&self, source: IpAddr) -> Option<PodClaims> {
         let index = self.reader.index();
         let (namespace, pod) = index.only_pod_at(source)?;
-        // While a watch is not synced, the address could have passed to another tenant's pod.
-        if !index.sync_state.borrow().unsynced.is_empty() {
+        // While the pods' watch is not synced, the address could have passed to another tenant's pod.
+        if !index.sync_state.borrow().has_essentials() {
             return None;
         }
         Some(PodClaims { namespace, pod: pod.name.clone(), uid: pod.uid.clone(), issued: 0 })

@@ -9,6 +9,7 @@ use jiff::Timestamp;
 use serde_json::Value;
 
 use super::{
+    limit_range::LimitRange,
     metadata::{Metadata, labelled_lease},
     object::LiveObject,
     pod::Pod,
@@ -31,13 +32,19 @@ pub(crate) struct Observed {
     pub revisions: BTreeMap<String, Arc<StoredRevision>>,
     pub objects: BTreeMap<ObjectKey, Arc<LiveObject>>,
     pub pods: BTreeMap<String, Arc<Pod>>,
+    /// The LimitRanges in its namespace, by name.
+    pub limit_ranges: BTreeMap<String, Arc<LimitRange>>,
     /// The pod that was evicted last. It stays here after it is gone, which a StatefulSet's evicted pod is at once.
     pub last_evicted: Option<Arc<Pod>>,
 }
 
 impl Observed {
     pub fn is_empty(&self) -> bool {
-        self.record.is_none() && self.revisions.is_empty() && self.objects.is_empty() && self.pods.is_empty()
+        self.record.is_none()
+            && self.revisions.is_empty()
+            && self.objects.is_empty()
+            && self.pods.is_empty()
+            && self.limit_ranges.is_empty()
     }
 
     /// The record, unless it is missing or cannot be read.
@@ -71,7 +78,10 @@ impl Observed {
 
     /// The objects whose kind is `wanted`.
     pub fn of_kind(&self, wanted: impl Fn(Kind) -> bool) -> impl Iterator<Item = (&ObjectKey, &LiveObject)> {
-        self.objects.iter().filter(move |((kind, _), _)| wanted(*kind)).map(|(key, live)| (key, &**live))
+        // The map is sorted by kind, so a large lease's other objects need not be visited.
+        let of_one_kind =
+            |kind| self.objects.range((kind, String::new())..).take_while(move |((own, _), _)| *own == kind);
+        Kind::ALL.into_iter().filter(move |kind| wanted(*kind)).flat_map(of_one_kind).map(|(key, live)| (key, &**live))
     }
 
     /// The objects of a kind that belong to `service`.

@@ -90,7 +90,7 @@ pub(super) fn need(mut object: Object, observed: &Observed, node_ports: &[NodePo
 }
 
 /// Whether our last write of `live` was this very `object`. Others may have changed it since.
-fn was_applied_from(live: &LiveObject, object: &Object) -> bool {
+pub(super) fn was_applied_from(live: &LiveObject, object: &Object) -> bool {
     !live.deleting && live.applied.as_deref() == text_at(&object.body, &["metadata", "annotations", APPLIED_ANNOTATION])
 }
 

@@ -7,7 +7,7 @@ use super::{
     context::PlanContext,
     converge,
     fault::{FailureReason, RevisionFault},
-    foundation,
+    foundation, jobs,
     operation::{Action, Graph, Subject},
     prune, ranks, resize,
     result::Plan,
@@ -65,6 +65,7 @@ fn suspended(observed: &Observed, record: &LeaseRecord, context: &PlanContext<'_
     } else {
         run_target(observed, record, fallback, context)
     };
+    jobs::await_watch(&mut plan.graph, observed, context);
     plan.canary_statuses = Some(suspension::canary_statuses(record, context.now));
     plan
 }

@@ -10,6 +10,7 @@ use super::{
     operation::{Action, Existing, Graph},
     prune::{delete_lost_routes, delete_revisions},
     result::Plan,
+    unsynced,
 };
 use crate::{base::time::add_duration, builder::object::Kind, observed::lease::Observed, record::tenancy::LeaseRecord};
 
@@ -24,6 +25,12 @@ pub(super) fn close(observed: &Observed, record: &LeaseRecord, context: &PlanCon
         return Plan { graph, requeue_at, ..Plan::default() };
     }
     let mut plan = Plan { graph: remove_objects(observed), ..Plan::default() };
+    if record.status.closed_at.is_none() {
+        // It may have such objects that the index lacks, and they are not removed with its namespace.
+        for kind in context.unsynced.kinds.iter().filter(|kind| kind.is_akash_resource()) {
+            plan.graph.add(Action::AwaitWatch { resource: unsynced::plural(*kind) }, &[]);
+        }
+    }
     let expiry = record_expiry(record, context);
     if plan.graph.is_empty() && expiry.is_some_and(|expiry| context.now >= expiry) {
         plan.graph.add(Action::delete(Existing::tenancy(record)), &[]);

@@ -5,8 +5,10 @@ use std::collections::HashMap;
 use jiff::Timestamp;
 use serde_json::Value;
 
+use super::in_place::ObjectsInPlace;
 use crate::{
-    builder::object::ObjectKey, lease::LeaseNamespace, rollout::analysis::MeasurementResult, settings::Settings,
+    builder::object::ObjectKey, lease::LeaseNamespace, observed::unsynced::Unsynced,
+    rollout::analysis::MeasurementResult, settings::Settings,
 };
 
 /// What a plan depends on besides the lease itself.
@@ -29,6 +31,9 @@ pub(crate) struct PlanContext<'a> {
     pub node_ports_lost: bool,
     /// The results of the last plan's measurements, by id.
     pub measurement_results: HashMap<String, MeasurementResult>,
+    /// What the last plan found, if that had the same `settings` and `pull_secret`.
+    pub objects_in_place: Option<ObjectsInPlace>,
+    pub unsynced: Unsynced,
 }
 
 impl<'a> PlanContext<'a> {
@@ -49,6 +54,8 @@ impl<'a> PlanContext<'a> {
             is_retry: false,
             node_ports_lost: false,
             measurement_results: HashMap::new(),
+            objects_in_place: None,
+            unsynced: Unsynced::default(),
         }
     }
 }

@@ -4,11 +4,11 @@ use std::collections::{BTreeMap, HashSet};
 
 use serde_json::{Value, json};
 
-use super::{adopted::AdoptedObjects, context::PlanContext, phase::ApplyPhase};
+use super::{adopted::AdoptedObjects, apply, context::PlanContext, phase::ApplyPhase};
 use crate::{
-    base::json::{items_at, put, text_at},
+    base::json::{at, items_at, put, text_at},
     builder::{
-        Builder, Object,
+        Builder, Object, names,
         object::{Kind, ObjectKey},
         service::{ADDRESS_ANNOTATION, SHARING_ANNOTATION},
     },
@@ -28,6 +28,7 @@ use crate::{
 };
 
 /// What the lease should consist of.
+#[derive(Default)]
 pub(super) struct Desired {
     /// The objects to apply, in the order of their [`ApplyPhase`], each with its [`APPLIED_ANNOTATION`].
     pub objects: Vec<Object>,
@@ -67,10 +68,17 @@ pub(super) fn desired(
             complete_workload(object, &pinned_templates, observed, record);
         } else if object.kind == Kind::Service {
             ask_for_recorded_address(object, record);
+        } else if object.kind == Kind::NetworkPolicy && context.unsynced.lacks_addresses {
+            keep_written_rules(object, observed);
         }
     }
 
     let mut kept = pull_secrets;
+    if context.unsynced.lacks_addresses {
+        // With no address known, these would not be built at all.
+        let with_access = target.services.iter().filter(|(service, _)| !service.read_permissions().is_empty());
+        kept.extend(with_access.map(|(service, _)| (Kind::NetworkPolicy, names::api_server_policy(&service.name))));
+    }
     for canary in canaries {
         canary.reshape(builder, &mut objects);
         kept.extend(canary.untouched_objects());
@@ -146,6 +154,22 @@ fn ask_for_recorded_address(service: &mut Object, record: &LeaseRecord) {
     let sharing_key = text_at(&service.body, &["metadata", "annotations", SHARING_ANNOTATION]);
     if let Some(address) = sharing_key.and_then(|key| record.spec.addresses.get(key)) {
         put(&mut service.body, &["metadata", "annotations", ADDRESS_ANNOTATION], address.as_str());
+    }
+}
+
+/// Gives a network policy the rules that it has in the cluster, if those are as we last wrote them. Built without all of
+/// the cluster's addresses, it would cut the lease off from its DNS cache or from the metadata service.
+fn keep_written_rules(policy: &mut Object, observed: &Observed) {
+    let Some(live) = observed.objects.get(&policy.key()) else { return };
+    let found = live.json();
+    let egress = at(&found, &["spec", "egress"]);
+    if *egress == Value::Null {
+        return;
+    }
+    let mut as_found = policy.clone();
+    put(&mut as_found.body, &["spec", "egress"], egress.clone());
+    if apply::was_applied_from(live, &stamped(as_found.clone())) {
+        *policy = as_found;
     }
 }
 

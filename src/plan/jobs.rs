@@ -9,6 +9,7 @@ use super::{
     fault::{FailureReason, RevisionFault},
     foundation,
     operation::{Action, Existing, Graph, OperationId},
+    unsynced,
 };
 use crate::{
     builder::{
@@ -152,7 +153,7 @@ impl JobRunner<'_> {
     /// another.
     pub fn await_earlier_jobs(&mut self) -> Vec<OperationId> {
         let sent_at = revision_sent_at(self.observed, self.record);
-        let mut waits = Vec::new();
+        let mut waits = Vec::from_iter(await_watch(self.graph, self.observed, self.context));
         for ((_, name), live) in self.observed.of_kind(|kind| kind == Kind::Job) {
             if live.outcome.is_none() && live.created < sent_at {
                 waits.push(self.graph.add(Action::AwaitReadiness { kind: Kind::Job, name: name.clone() }, &[]));
@@ -174,6 +175,13 @@ impl JobRunner<'_> {
         let pod = self.observed.pods_of_job(job_name).max_by_key(|pod| pod.created).map(|pod| pod.name.clone());
         RevisionFault { reason: FailureReason::Job, service: service.name.clone(), pod, message }
     }
+}
+
+/// Adds a wait for the watch of Jobs, if that is not synced and a pod shows that one runs.
+pub(super) fn await_watch(graph: &mut Graph, observed: &Observed, context: &PlanContext<'_>) -> Option<OperationId> {
+    let has_job_pod = || observed.pods.values().any(|pod| pod.job.is_some() && !pod.has_ended);
+    let must_wait = context.unsynced.kinds.contains(&Kind::Job) && has_job_pod();
+    must_wait.then(|| graph.add(Action::AwaitWatch { resource: unsynced::plural(Kind::Job) }, &[]))
 }
 
 /// The Jobs that must not be pruned: one that runs is not cut off, and one that has ended must not run again.

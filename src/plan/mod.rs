@@ -16,6 +16,7 @@ mod desired;
 pub(crate) mod drift;
 pub(crate) mod fault;
 mod foundation;
+pub(crate) mod in_place;
 pub(crate) mod jobs;
 pub(crate) mod node_ports;
 pub(crate) mod operation;
@@ -29,6 +30,9 @@ pub(crate) mod resize;
 pub(crate) mod restored;
 pub(crate) mod result;
 pub(crate) mod stateless;
+#[cfg(test)]
+mod surroundings_tests;
 mod suspension;
 #[cfg(test)]
 mod tests;
+mod unsynced;

@@ -1,6 +1,6 @@
 //! Keeps each forwarded port on its node port for as long as the lease lasts.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 
 use serde_json::Value;
 
@@ -26,14 +26,19 @@ const MATCHES: [fn(&NodePort, &NodePort) -> bool; 3] = [
 /// The lease's node ports now, and after them the `recorded` ones that it could get back.
 pub(crate) fn known(observed: &Observed, recorded: &[NodePort]) -> Vec<NodePort> {
     let in_use: Vec<&NodePort> = observed.objects.values().flat_map(|live| &live.node_ports).collect();
-    let remembered = recorded.iter().filter(|old| !in_use.iter().any(|live| replaces(live, old)));
+    let uses: HashSet<_> = in_use.iter().map(|live| (&live.service, live.port, &live.protocol)).collect();
+    let mut by_number: HashMap<u32, Vec<&NodePort>> = HashMap::new();
+    for live in &in_use {
+        by_number.entry(live.number).or_default().push(live);
+    }
+    // A live port may have taken an old one's place, or its number for another use.
+    let is_replaced = |old: &NodePort| {
+        let mut with_its_number = by_number.get(&old.number).into_iter().flatten();
+        uses.contains(&(&old.service, old.port, &old.protocol))
+            || with_its_number.any(|live| live.service != old.service || live.port != old.port)
+    };
+    let remembered = recorded.iter().filter(|old| !is_replaced(old));
     in_use.iter().copied().chain(remembered.take(MAX_REMEMBERED_PORTS)).cloned().collect()
-}
-
-/// Whether the `live` port has taken the place, or the number, of the `old` one.
-fn replaces(live: &NodePort, old: &NodePort) -> bool {
-    let is_same_use = live.service == old.service && live.port == old.port;
-    if is_same_use { live.protocol == old.protocol } else { live.number == old.number }
 }
 
 /// Writes the `known` node ports into a Service. Kubernetes picks the rest.

@@ -148,6 +148,8 @@ pub(crate) enum Action {
     AwaitReadiness { kind: Kind, name: String },
     /// Waits until an object is gone.
     AwaitAbsence { kind: Kind, name: String },
+    /// Waits until the watch of this resource is synced, in place of an operation that needs it.
+    AwaitWatch { resource: &'static str },
     /// Waits for a step of a service's canary, numbered from 1. Only a preview has these.
     AwaitStep { service: ServiceName, number: u32, step: String },
     /// Gives the revision with this number its verdict, which the status write after the plan records.
@@ -184,6 +186,7 @@ impl Action {
             Self::AwaitPresence { .. } => "await-presence",
             Self::AwaitReadiness { .. } => "await-readiness",
             Self::AwaitAbsence { .. } => "await-absence",
+            Self::AwaitWatch { .. } => "await-watch",
             Self::AwaitStep { .. } => "await-step",
             Self::MarkRevision { .. } => "mark-revision",
         }
@@ -200,6 +203,7 @@ impl Action {
             Self::Rank { pod, .. } | Self::Resize { pod, .. } => (pod.subject.as_str(), pod.name.clone()),
             Self::AwaitPresence { subject, name } => (subject.as_str(), name.clone()),
             Self::AwaitReadiness { kind, name } | Self::AwaitAbsence { kind, name } => (kind.as_str(), name.clone()),
+            Self::AwaitWatch { resource } => ("Watch", (*resource).into()),
             Self::AwaitStep { service, number, .. } => ("Step", format!("{service}.{number}")),
             Self::MarkRevision { number, .. } => (Subject::Revision.as_str(), number.to_string()),
         }
@@ -220,6 +224,7 @@ impl fmt::Display for Action {
             Self::AwaitReadiness { kind: Kind::Pod, .. } => write!(f, "wait until {kind} {name} has pulled its image"),
             Self::AwaitReadiness { .. } => write!(f, "wait until {kind} {name} is ready"),
             Self::AwaitAbsence { .. } => write!(f, "wait until {kind} {name} is gone"),
+            Self::AwaitWatch { resource } => write!(f, "wait until the daemon can watch {resource}"),
             Self::AwaitStep { service, number, step } => write!(f, "step {number} of the canary of {service}: {step}"),
             Self::MarkRevision { state, .. } => write!(f, "mark revision {name} {}", state.as_str()),
             Self::Rank { rank, .. } => write!(f, "give {kind} {name} rank {rank}"),
@@ -263,6 +268,10 @@ impl Graph {
 
     pub fn actions(&self) -> impl Iterator<Item = &Action> {
         self.operations().iter().map(|operation| &operation.action)
+    }
+
+    pub fn actions_mut(&mut self) -> impl Iterator<Item = &mut Action> {
+        self.operations.iter_mut().map(|operation| &mut operation.action)
     }
 
     pub fn is_empty(&self) -> bool {

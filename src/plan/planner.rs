@@ -1,6 +1,6 @@
 //! The planner's entry point.
 
-use super::{by_state, close, context::PlanContext, restored, result::Plan};
+use super::{by_state, close, context::PlanContext, restored, result::Plan, unsynced};
 use crate::{observed::lease::Observed, record::checkpoint::Provenance};
 
 /// The operations that take the lease from what is observed to what its record wants. Empty once it is there.
@@ -9,9 +9,11 @@ pub(crate) fn plan(observed: &Observed, context: &PlanContext<'_>) -> Plan {
         return Plan { skips_status_write: true, ..Plan::default() };
     }
     let Some(record) = observed.readable_record() else { return close::unrecorded(observed, context) };
-    if record.provenance == Provenance::Trusted {
+    let mut plan = if record.provenance == Provenance::Trusted {
         by_state::plan(observed, record, context)
     } else {
         restored::plan(observed, record, context)
-    }
+    };
+    unsynced::hold_back(&mut plan, observed, context);
+    plan
 }

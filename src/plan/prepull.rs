@@ -13,12 +13,17 @@ use crate::{
     },
     lease::dns::{MAX_LABEL_CHARS, fit_label},
     manifest::service::{Service, ServiceName},
-    observed::{lease::Observed, running::Target},
+    observed::{lease::Observed, limit_range::Bounds, running::Target},
     record::{template::RESTART_ANNOTATION, tenancy::LeaseRecord},
+    resources::amounts::Resource,
 };
 
 /// The command of a pre-pull's container. The runtime mounts its own /proc, so no image can put a program here.
 const NO_PROGRAM: &str = "/proc/leasehold-image-proof";
+
+/// The limits of a pre-pull where a LimitRange leaves the choice. They suffice for the runtime to set up a container.
+const USUAL_LIMITS: [(Resource, i64); 3] =
+    [(Resource::Cpu, 50), (Resource::Memory, 64 << 20), (Resource::EphemeralStorage, 1 << 20)];
 
 /// The objects that pull one service's new image.
 pub(super) struct Prepull {
@@ -48,7 +53,7 @@ pub(super) fn needed(
             None => record.status.deployed.is_some(),
         };
         if is_needed {
-            prepulls.push(build(builder, service, &template, record.spec.revision));
+            prepulls.push(build(builder, service, &template, record.spec.revision, observed));
         }
     }
     prepulls
@@ -64,7 +69,7 @@ fn pulls_anew(new: &Value, old: &Value) -> bool {
 }
 
 /// Builds the pre-pull of the image in `template`.
-fn build(builder: &Builder<'_>, service: &Service, template: &Value, revision: u32) -> Prepull {
+fn build(builder: &Builder<'_>, service: &Service, template: &Value, revision: u32, observed: &Observed) -> Prepull {
     let name = fit_label(format!("{}-proof-{revision}", service.name), MAX_LABEL_CHARS);
     let secret =
         service.registry_login().map(|login| stamped(builder.object(Kind::Secret, &name, secret::content(login))));
@@ -90,6 +95,8 @@ fn build(builder: &Builder<'_>, service: &Service, template: &Value, revision: u
         "automountServiceAccountToken": false,
         "enableServiceLinks": false,
         "securityContext": of_pod("securityContext"),
+        // A runtime class can have nodes and an image store of its own.
+        "runtimeClassName": of_pod("runtimeClassName"),
         "imagePullSecrets": pull_secrets,
         "containers": [{
             "name": "proof",
@@ -97,10 +104,25 @@ fn build(builder: &Builder<'_>, service: &Service, template: &Value, revision: u
             "imagePullPolicy": of_container("imagePullPolicy"),
             "command": [NO_PROGRAM],
             "securityContext": of_container("securityContext"),
-            // It must fit on a node that is sold out.
-            "resources": {"requests": {"cpu": "0", "memory": "0"}, "limits": {"memory": "64Mi"}},
+            "resources": resources(observed),
         }],
     }));
     let pod = builder.object(Kind::Pod, name, json!({"spec": spec})).labelled([(PREPULL, service.name.to_string())]);
     Prepull { service: service.name.clone(), pod, secret }
+}
+
+/// The requests and limits of a pre-pull. It must fit on a node that is sold out, so it requests only what the lease's
+/// LimitRanges demand.
+fn resources(observed: &Observed) -> Value {
+    let mut resources = json!({"requests": {"cpu": "0", "memory": "0"}, "limits": {"memory": "64Mi"}});
+    for (resource, usual_limit) in USUAL_LIMITS {
+        let of_each_range = observed.limit_ranges.values().filter_map(|range| range.0.get(&resource).copied());
+        let Some(bounds) = of_each_range.reduce(Bounds::and) else { continue };
+        let limit = usual_limit.max(bounds.min).min(bounds.max);
+        let request = if bounds.has_ratio { limit } else { bounds.min };
+        let suffix = if resource == Resource::Cpu { "m" } else { "" };
+        put(&mut resources, &["requests", resource.as_str()], format!("{request}{suffix}"));
+        put(&mut resources, &["limits", resource.as_str()], format!("{limit}{suffix}"));
+    }
+    resources
 }

@@ -10,7 +10,7 @@ use super::{
     foundation,
     operation::{Action, Existing, Graph, Subject, pod_template_id},
     result::Plan,
-    suspension,
+    suspension, unsynced,
 };
 use crate::{
     base::json::number_at,
@@ -18,20 +18,27 @@ use crate::{
     observed::{lease::Observed, object::Workload, running},
     record::{
         checkpoint::{Provenance, RestorePoint},
+        revision::Revision,
         tenancy::{DesiredState, LeaseRecord},
     },
 };
 
 /// The ordinary plan if the record agrees with what runs, and otherwise the plan that holds the lease.
 pub(super) fn plan(observed: &Observed, record: &LeaseRecord, context: &PlanContext<'_>) -> Plan {
-    // In an empty cluster there is nothing to take back.
-    if workloads(observed).next().is_none() {
-        return by_state::plan(observed, record, context);
-    }
     let point = match record.provenance {
         Provenance::Held(point) => point,
         _ => RestorePoint { generation: record.generation, revision: record.spec.revision },
     };
+    let has_volumes = observed.all_revisions().flat_map(Revision::services).any(|(service, _)| service.is_stateful());
+    if record.is_restored() && has_volumes && context.unsynced.kinds.contains(&Kind::StatefulSet) {
+        let mut plan = Plan { fallback: record.status.fallback.clone(), held: Some(point), ..Plan::default() };
+        plan.graph.add(Action::AwaitWatch { resource: unsynced::plural(Kind::StatefulSet) }, &[]);
+        return plan;
+    }
+    // In an empty cluster there is nothing to take back.
+    if workloads(observed).next().is_none() {
+        return by_state::plan(observed, record, context);
+    }
     // The only commands that change a held record and make no revision are suspend, resume and close.
     let is_state_confirmed = record.generation > point.generation;
     let review = Review { observed, record, is_state_confirmed, compares: runs_a_service };

@@ -4,6 +4,7 @@ use jiff::Timestamp;
 
 use super::{
     fault::RevisionFault,
+    in_place::ObjectsInPlace,
     operation::{Action, Graph},
 };
 use crate::{
@@ -28,6 +29,10 @@ pub(crate) struct Plan {
     pub ready: bool,
     /// Why nothing can be done for the lease.
     pub obstacle: Option<String>,
+    /// The wanted revision waits for a watch, and that time is not held against it.
+    pub is_held_up: bool,
+    /// Set if every desired object is in place, for the next plan.
+    pub objects_in_place: Option<ObjectsInPlace>,
     /// Set while the record is a restored one that is not known to agree with what runs.
     pub held: Option<RestorePoint>,
     /// When the rollout last got further. The pod that shows it may be gone by the next plan.
@@ -39,6 +44,11 @@ pub(crate) struct Plan {
 }
 
 impl Plan {
+    /// Whether it must be made again when a watch has synced.
+    pub fn awaits_watch(&self) -> bool {
+        self.graph.actions().any(|action| matches!(action, Action::AwaitWatch { .. }))
+    }
+
     /// Whether it has work that should not wait out a back-off caused by another object.
     pub fn is_urgent(&self) -> bool {
         self.fault.is_some()

@@ -129,12 +129,24 @@ pub enum Event {
     StartCrashing(&'static str),
     /// The Secret of the revision that came this many before the wanted one is deleted.
     LoseRevision(usize),
+    /// A cron job deletes every pod that has ended.
+    SweepFinishedPods,
+    /// Once everything has settled, all records are backed up, deleted, and restored with no status.
+    Restore,
+    /// The main lease's records are backed up.
+    BackUp,
+    /// Once everything has settled, they are replaced by that backup. The checker cannot follow a lease back in time, so
+    /// this ends the sequence.
+    RestoreOldBackup,
 
     /// The daemon's write after this many more meets the fault.
     FailWrite(u32, Fault),
     /// An admission webhook refuses every write of this kind, until [`Self::StopRefusing`].
     Refuse(Kind),
     StopRefusing,
+    /// The watch of this kind is forbidden, until [`Self::MendWatch`].
+    BreakWatch(Kind),
+    MendWatch,
     /// This part does nothing for this many rounds.
     Lag(Part, u32),
     /// The daemon plans, and acts on that plan only in the next round.
@@ -207,6 +219,12 @@ impl fmt::Display for Event {
             Self::LoseRevision(back) => {
                 write!(f, "someone deletes the Secret of the revision {back} before the wanted one")
             }
+            Self::SweepFinishedPods => write!(f, "a cron job deletes the pods that have ended"),
+            Self::Restore => write!(f, "all records are backed up, deleted, and restored with no status"),
+            Self::BackUp => write!(f, "the lease's records are backed up"),
+            Self::RestoreOldBackup => write!(f, "that backup is restored"),
+            Self::BreakWatch(kind) => write!(f, "the watch of each {kind} is forbidden"),
+            Self::MendWatch => write!(f, "the watch is allowed again"),
             Self::FailWrite(skipped, fault) => {
                 let what = match fault {
                     Fault::Unavailable => "will get a 503",

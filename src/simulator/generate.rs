@@ -38,10 +38,18 @@ const EVENTS: &[Weighted<Event>] = &[
     (2, |rng| Event::LoseRevision(one_of(rng, &[0, 1]))),
     (1, |rng| Event::Refuse(one_of(rng, &[Kind::Service, Kind::Ingress, Kind::Secret]))),
     (1, |_| Event::StopRefusing),
+    (2, |_| Event::SweepFinishedPods),
+    (6, |_| Event::Restore),
+    (4, |rng| Event::BreakWatch(one_of(rng, &BREAKABLE_WATCHES))),
+    (1, |_| Event::MendWatch),
     (3, |_| Event::RestartDaemon),
     (2, |_| Event::RestartDaemonWithOtherSettings),
     (1, |rng| Event::Outage(one_of(rng, &[1, 45]))),
 ];
+
+/// The kinds whose watches break. The last two are of no use to any lease here.
+const BREAKABLE_WATCHES: [Kind; 6] =
+    [Kind::Ingress, Kind::Service, Kind::Job, Kind::ProviderHost, Kind::Certificate, Kind::Role];
 
 /// What may go wrong around an event.
 const FAULTS: &[Weighted<Event>] = &[
@@ -209,6 +217,14 @@ pub fn sequence(seed: u64) -> Sequence {
             events.push(pause);
         }
     }
+    if events.iter().any(|event| matches!(event, Event::BreakWatch(_))) {
+        events.extend([Event::Settle, Event::MendWatch]);
+    }
     events.push(Event::Settle);
+    if one_in(rng, 4) {
+        let place = rng.u32(1..events.len().try_into().unwrap());
+        events.insert(place as usize, Event::BackUp);
+        events.push(Event::RestoreOldBackup);
+    }
     Sequence { variations, events }
 }

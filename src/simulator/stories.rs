@@ -274,3 +274,53 @@ fn shrinking_keeps_only_what_the_failure_needs() {
     let shrunk = shrink(Sequence { variations: vec![Variation::GatewayApi], events: whole_life() }, fails);
     assert_eq!(shrunk.to_string(), "  1. the tenant deploys: db has a volume\n  2. the operator suspends the lease\n");
 }
+
+#[test]
+fn a_failed_revision_stays_failed_after_a_restore_and_the_way_back_is_known() {
+    let failed = [deploy(WEB, Edit::AddNodePort), Settle, deploy(WEB, Edit::NewImage(Image::Crashing)), Minutes(12)];
+    let world = play(&[&failed[..], &[Restore, Minutes(12)]].concat());
+    assert_eq!((world.revision_states(), world.serving_services()), (vec!["deployed", "failed"], vec![WEB]));
+    assert_eq!(play(&[&failed[..], &[Restore, Rollback(None), Settle]].concat()).phase(), "Running");
+}
+
+#[test]
+fn a_paused_canary_is_at_the_same_step_after_a_restore() {
+    let world = play(&after_paused_canary(&[Restore, Minutes(12)]));
+    assert_eq!((world.phase(), world.share_of_newest(WEB)), ("Deploying", 20));
+    let world = play(&after_paused_canary(&[Restore, Steer(RolloutCommand::Promote), Settle]));
+    assert_eq!(world.share_of_newest(WEB), 50);
+}
+
+#[test]
+fn an_old_backup_undoes_no_update_suspension_or_resumption() {
+    let first = [deploy(WEB, Edit::Add), Settle];
+    let since_backup: [&[Event]; 4] = [
+        &[BackUp, deploy(WEB, Edit::NewEnv)],
+        &[BackUp, deploy(WEB, Edit::AddNodePort)],
+        &[BackUp, Suspend],
+        &[Suspend, Settle, BackUp, Resume],
+    ];
+    for events in since_backup {
+        let world = play(&[&first, events, &[RestoreOldBackup]].concat());
+        assert!(world.reached.contains("an old backup is held"), "{events:?}");
+    }
+}
+
+#[test]
+fn an_update_that_needs_a_broken_watch_waits_for_it_and_does_not_fail() {
+    let start =
+        [deploy(WEB, Edit::Add), Settle, BreakWatch(Kind::Service), deploy(WEB, Edit::AddNodePort), Minutes(45)];
+    let world = play(&start);
+    assert_eq!((world.phase(), world.serving_services()), ("Deploying", vec![WEB]));
+    assert_eq!(play(&[&start[..], &[MendWatch, Settle]].concat()).phase(), "Running");
+    assert_eq!(play(&[&start[..], &[Suspend, Settle]].concat()).serving_services(), [""; 0]);
+    assert_eq!(play(&[&start[..], &[Close(Lease::Main), Settle]].concat()).phase(), "Closed");
+}
+
+#[test]
+fn a_broken_watch_does_not_stop_an_update_that_has_no_use_for_it() {
+    for kind in [Kind::Certificate, Kind::Job, Kind::Ingress] {
+        let world = play(&[deploy(WEB, Edit::Add), Settle, BreakWatch(kind), deploy(WEB, Edit::NewEnv), Settle]);
+        assert_eq!(world.revision_states(), ["superseded", "deployed"], "{kind}");
+    }
+}

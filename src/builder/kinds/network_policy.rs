@@ -13,7 +13,7 @@ use serde_json::{Value, json};
 
 use crate::{
     base::json::put,
-    builder::{context::Builder, kind::Kind, labels, object::Object},
+    builder::{context::Builder, kind::Kind, labels, names, object::Object},
     manifest::service::{Expose, Service},
     settings::{
         NetworkSettings, RoutingSettings, Settings,
@@ -104,7 +104,7 @@ pub(in crate::builder) fn for_service(builder: &Builder<'_>, service: &Service) 
     }
     let api_servers = &settings.network.api_servers;
     if !service.read_permissions().is_empty() && !api_servers.is_empty() {
-        policies.push(policy(format!("akash-apiserver-{name}"), "Egress", api_servers.iter().map(to_socket).collect()));
+        policies.push(policy(names::api_server_policy(name), "Egress", api_servers.iter().map(to_socket).collect()));
     }
     policies
 }
@@ -158,12 +158,25 @@ fn routers(routing: &RoutingSettings) -> Vec<Value> {
 
 /// The internet and the operator's extra ranges, less the nodes and the blocked ranges.
 fn open_ranges(network: &NetworkSettings) -> Vec<Value> {
-    let parse = |ranges: &[&str]| ranges.iter().filter_map(|range| range.parse().ok()).collect::<Vec<IpNet>>();
     let closed = [network.node_addresses.as_slice(), &network.blocked_ranges].concat();
-    let closed_or_private = [closed.as_slice(), &parse(&NOT_THE_INTERNET)].concat();
-    let internet = parse(if network.ipv6 { &[IPV4_INTERNET, IPV6_INTERNET] } else { &[IPV4_INTERNET] });
-    let internet = internet.into_iter().filter_map(|range| ip_block(range, &closed_or_private));
+    let closed_or_private = [closed.as_slice(), &parse_ranges(&NOT_THE_INTERNET)].concat();
+    let internet = internet(network).into_iter().filter_map(|range| ip_block(range, &closed_or_private));
     internet.chain(network.allowed_ranges.iter().filter_map(|range| ip_block(*range, &closed))).collect()
+}
+
+/// Whether `address` is on the internet or in the operator's extra ranges, so that pods may call it unless it is closed.
+pub(crate) fn is_open(address: IpAddr, network: &NetworkSettings) -> bool {
+    let is_in = |ranges: &[IpNet]| ranges.iter().any(|range| range.contains(&address));
+    is_in(&network.allowed_ranges) || (is_in(&internet(network)) && !is_in(&parse_ranges(&NOT_THE_INTERNET)))
+}
+
+/// The ranges that hold the internet, and also the private ranges within it.
+fn internet(network: &NetworkSettings) -> Vec<IpNet> {
+    parse_ranges(if network.ipv6 { &[IPV4_INTERNET, IPV6_INTERNET] } else { &[IPV4_INTERNET] })
+}
+
+fn parse_ranges(ranges: &[&str]) -> Vec<IpNet> {
+    ranges.iter().filter_map(|range| range.parse().ok()).collect()
 }
 
 /// The peer for `range` less the `closed` ranges; `None` if nothing is left.

@@ -189,14 +189,27 @@ async fn plan(ClientArgs { args, output, connection }: ClientArgs<DeployArgs>) -
 }
 
 async fn list(connection: &ConnectionArgs, format: Format) -> Result<(), CliError> {
-    let statuses = connection.connect().await?.operator().list(wire::ListRequest {}).await?;
+    let daemon = connection.connect().await?;
+    warn_of_broken_watches(&daemon).await;
+    let statuses = daemon.operator().list(wire::ListRequest {}).await?;
     let leases: Vec<_> = statuses.into_inner().try_collect().await?;
     output::print(format, leases.as_slice(), views::list)
 }
 
 async fn status(lease: String, connection: &ConnectionArgs, format: Format) -> Result<(), CliError> {
-    let status = connection.connect().await?.operator().status(wire::LeaseRequest { lease }).await?;
+    let daemon = connection.connect().await?;
+    warn_of_broken_watches(&daemon).await;
+    let status = daemon.operator().status(wire::LeaseRequest { lease }).await?;
     output::print(format, status.get_ref(), views::status)
+}
+
+/// Says on stderr what the daemon cannot do now. A daemon of an earlier release has no such call, and any other error is
+/// met again by the call that follows.
+async fn warn_of_broken_watches(daemon: &DaemonConnection) {
+    let Ok(reply) = daemon.operator().list_broken_watches(wire::ListBrokenWatchesRequest {}).await else { return };
+    for broken in reply.into_inner().watches {
+        output::note(format_args!("warning: {}", broken.message));
+    }
 }
 
 async fn watch(lease: String, connection: &ConnectionArgs, format: Format) -> Result<(), CliError> {

@@ -15,6 +15,7 @@ use crate::{
     lease::LeaseNamespace,
     observed::{
         lease::{Observed, StoredRevision},
+        limit_range::LimitRange,
         metadata::labelled_lease,
         node::Node,
         object::LiveObject,
@@ -38,6 +39,7 @@ pub(super) enum LeaseEntry {
     Revision(Box<StoredRevision>),
     Object(Kind, Box<LiveObject>),
     Pod(Box<Pod>),
+    LimitRange(Box<LimitRange>),
 }
 
 /// Decodes an object from `source`. Gives `None` if it is none of our business.
@@ -57,6 +59,7 @@ pub(super) fn classify(
         }
         WatchSource::Objects(Kind::Pod) => LeaseEntry::Pod(Pod::read(object).into()),
         WatchSource::Objects(kind) => LeaseEntry::Object(kind, LiveObject::read(kind, object).into()),
+        WatchSource::LimitRanges => LeaseEntry::LimitRange(LimitRange::read(object).into()),
         // The only other source that has a lease is `Tenancies`.
         _ => LeaseEntry::Record(LeaseRecord::read(object).map(Arc::new)),
     };
@@ -84,7 +87,7 @@ fn lease_of(
             }
         }
         WatchSource::Objects(kind) if kind.is_claim() => by_labels(),
-        WatchSource::Objects(_) => LeaseNamespace::parse(&key.namespace),
+        WatchSource::Objects(_) | WatchSource::LimitRanges => LeaseNamespace::parse(&key.namespace),
         _ => None,
     }
 }
@@ -108,8 +111,8 @@ fn classify_cluster_wide(
     match source {
         WatchSource::Nodes => {
             let node = decode::whole::<ApiNode>(object);
-            let addresses = Discovered::addresses_of(&node.value);
-            Some(Classified::Cluster(Some(addresses), Some(LedgerObject::Node(Node::of(node).into()))))
+            let addresses = Discovered::addresses_of(&node.value, settings);
+            Some(Classified::Cluster(addresses, Some(LedgerObject::Node(Node::of(node).into()))))
         }
         WatchSource::Reservations => {
             let supply = match LedgerReservation::read(object, settings) {
@@ -118,7 +121,7 @@ fn classify_cluster_wide(
             };
             Some(Classified::Cluster(None, Some(supply)))
         }
-        _ => match (Discovered::read(source, object), LedgerObject::read(source.resource().kind, object)) {
+        _ => match (Discovered::read(source, object, settings), LedgerObject::read(source.resource().kind, object)) {
             (None, None) => None,
             (discovered, supply) => Some(Classified::Cluster(discovered, supply)),
         },
@@ -133,6 +136,7 @@ impl LeaseEntry {
             Self::Revision(new) => lease.revisions.get(name).is_none_or(|old| old.uid != new.uid),
             Self::Object(kind, new) => lease.objects.get(&(*kind, name.into())).is_none_or(|old| **old != **new),
             Self::Pod(new) => lease.pods.get(name).is_none_or(|old| **old != **new),
+            Self::LimitRange(new) => lease.limit_ranges.get(name).is_none_or(|old| **old != **new),
         }
     }
 
@@ -153,6 +157,9 @@ impl LeaseEntry {
                 }
                 lease.pods.insert(name, pod);
             }
+            Self::LimitRange(range) => {
+                lease.limit_ranges.insert(name, range.into());
+            }
         }
     }
 }
@@ -168,6 +175,9 @@ pub(super) fn take_out(lease: &mut Observed, source: WatchSource, name: &str) {
         }
         WatchSource::Objects(kind) => {
             lease.objects.remove(&(kind, name.into()));
+        }
+        WatchSource::LimitRanges => {
+            lease.limit_ranges.remove(name);
         }
         _ => lease.record = None,
     }

@@ -31,7 +31,7 @@ pub(super) struct Contents {
     pub leases: HashMap<LeaseNamespace, Arc<Observed>>,
     tables: HashMap<WatchSource, SourceTable>,
     /// What the cluster adds to the settings, by the source and the name of the object that says it.
-    pub discovered: BTreeMap<(WatchSource, String), Discovered>,
+    pub discovered: BTreeMap<(WatchSource, NamespacedName), Discovered>,
     /// The settings with `discovered` added. It is emptied when that changes, and filled by its next reader.
     pub environment: OnceLock<Arc<Environment>>,
     pub host_users: HostUsers,
@@ -40,6 +40,8 @@ pub(super) struct Contents {
     pub subscribers: HashMap<LeaseNamespace, watch::Sender<()>>,
     /// The leases changed under the lock that is held now.
     pub changed: Vec<LeaseNamespace>,
+    /// Whether a change under the lock that is held now gives every lease another environment.
+    pub has_new_environment: bool,
     pub ledger_backlog: LedgerBacklog,
 }
 
@@ -178,7 +180,7 @@ impl Contents {
     ) {
         let NamespacedName { namespace, name } = key;
         self.ledger_backlog.supplies.insert(format!("{source:?}/{namespace}/{name}"), supply);
-        let key = (source, name.clone());
+        let key = (source, key.clone());
         let has_same_effect = match (self.discovered.get(&key), &discovered) {
             (Some(old), Some(new)) => old.has_effect_of(new),
             (old, new) => old.is_none() && new.is_none(),
@@ -195,9 +197,6 @@ impl Contents {
             self.ledger_backlog.leases.extend(self.leases.keys().cloned());
         }
         // Until someone has read the environment again, every lease is already due for another look.
-        let old_environment = self.environment.take();
-        if old_environment.is_some() {
-            self.changed.extend(self.leases.keys().cloned());
-        }
+        self.has_new_environment |= self.environment.take().is_some();
     }
 }

@@ -2,7 +2,7 @@
 
 use std::{net::IpAddr, sync::Arc};
 
-use super::{host_users::HostUser, store::Index};
+use super::{host_users::HostUser, store::Index, versions::NamespacedName};
 use crate::{
     builder::object::{Kind, ObjectKey},
     cluster::{
@@ -21,7 +21,7 @@ use crate::{
 impl Index {
     /// The `Tuning` record, if there is one.
     pub fn tuning(&self) -> Option<SingletonRecord<TuningSpec>> {
-        match self.read().discovered.get(&(WatchSource::Tunings, TUNING_NAME.into()))? {
+        match self.read().discovered.get(&(WatchSource::Tunings, self.record_key(TUNING_NAME)))? {
             Discovered::Tuning(stored) => Some(stored.clone()),
             _ => None,
         }
@@ -29,7 +29,7 @@ impl Index {
 
     /// The `Market` record, if there is one.
     pub fn market(&self) -> Option<SingletonRecord<MarketSpec>> {
-        match self.read().discovered.get(&(WatchSource::Markets, MARKET_NAME.into()))? {
+        match self.read().discovered.get(&(WatchSource::Markets, self.record_key(MARKET_NAME)))? {
             Discovered::Market(stored) => Some(stored.clone()),
             _ => None,
         }
@@ -38,6 +38,12 @@ impl Index {
     /// Whether a `Reservation` with this name is stored, readable or not.
     pub fn has_reservation(&self, name: &str) -> bool {
         self.read().row(WatchSource::Reservations, &self.record_key(name)).is_some()
+    }
+
+    /// The resource version at which the index has an object. `namespace` is empty for one that is in none.
+    pub(in crate::cluster) fn version_of(&self, source: WatchSource, namespace: &str, name: &str) -> Option<u64> {
+        let key = NamespacedName { namespace: namespace.into(), name: name.into() };
+        self.read().row(source, &key).map(|row| row.version)
     }
 
     /// The commit levels in the operator's settings, before the `Tuning` overrides any.

@@ -1,32 +1,25 @@
 //! The index itself: its locks, its subscribers, and the values that are derived from its contents on demand.
 
 use std::{
-    collections::BTreeSet,
     mem::take,
     sync::{Arc, Mutex, MutexGuard, PoisonError, RwLock, RwLockReadGuard, RwLockWriteGuard},
 };
 
-use jiff::Timestamp;
 use tokio::sync::watch;
 
 use super::{contents::Contents, versions::NamespacedName};
 use crate::{
     capacity::{lease_allocation, ledger::Ledger},
-    cluster::{environment::Environment, source::WatchSource},
+    cluster::{environment::Environment, source::WatchSource, sync_state::SyncState},
     lease::LeaseNamespace,
-    observed::lease::Observed,
+    observed::{lease::Observed, priority::Priority},
     settings::Settings,
 };
 
-/// How far the index can be trusted.
-#[derive(Clone, Default)]
-pub(crate) struct SyncState {
-    /// The watches that are listing or broken.
-    pub unsynced: BTreeSet<WatchSource>,
-    /// Whether every watch has been synced at the same time, at least once.
-    pub has_synced: bool,
-    /// The earliest time from which timeouts count. After an outage it is in the future.
-    pub timeouts_start_at: Timestamp,
+/// A lease that needs another look.
+pub(crate) struct LeaseChange {
+    pub namespace: LeaseNamespace,
+    pub priority: Priority,
 }
 
 /// The daemon's cache of the cluster.
@@ -37,17 +30,12 @@ pub(crate) struct Index {
     /// The running sums of capacity. It is locked before `contents`, never after.
     ledger: Mutex<Ledger>,
     pub sync_state: watch::Sender<SyncState>,
-    /// The callback that gets the namespace of each lease that needs another look.
-    on_change: Box<dyn Fn(&LeaseNamespace) + Send + Sync>,
+    on_change: Box<dyn Fn(LeaseChange) + Send + Sync>,
 }
 
 impl Index {
-    pub fn new(settings: Settings, on_change: impl Fn(&LeaseNamespace) + Send + Sync + 'static) -> Self {
-        let sync_state = SyncState {
-            unsynced: WatchSource::all(&settings).into_iter().collect(),
-            has_synced: false,
-            timeouts_start_at: Timestamp::now(),
-        };
+    pub fn new(settings: Settings, on_change: impl Fn(LeaseChange) + Send + Sync + 'static) -> Self {
+        let sync_state = SyncState::new(&WatchSource::all(&settings));
         Self {
             settings,
             contents: RwLock::default(),
@@ -70,17 +58,23 @@ impl Index {
     pub(super) fn edit(&self, edit: impl FnOnce(&mut Contents)) {
         let mut contents = self.write();
         edit(&mut contents);
-        let changed = take(&mut contents.changed);
-        for lease in &changed {
-            let Some(subscribers) = contents.subscribers.get(lease) else { continue };
+        let mut changes = Vec::new();
+        for namespace in take(&mut contents.changed) {
+            let priority = contents.leases.get(&namespace).map_or(Priority::Repair, |lease| Priority::of(lease));
+            changes.push(LeaseChange { namespace, priority });
+        }
+        if take(&mut contents.has_new_environment) {
+            let all = contents.leases.keys().cloned();
+            changes.extend(all.map(|namespace| LeaseChange { namespace, priority: Priority::Sweep }));
+        }
+        for LeaseChange { namespace, .. } in &changes {
+            let Some(subscribers) = contents.subscribers.get(namespace) else { continue };
             if subscribers.send(()).is_err() {
-                contents.subscribers.remove(lease);
+                contents.subscribers.remove(namespace);
             }
         }
         drop(contents);
-        for lease in &changed {
-            (self.on_change)(lease);
-        }
+        changes.into_iter().for_each(&self.on_change);
     }
 
     /// The key of the object called `name` in the manifests namespace.
@@ -121,6 +115,7 @@ impl Index {
     /// the lock until the allocation is assumed.
     pub fn ledger(&self) -> MutexGuard<'_, Ledger> {
         let mut ledger = self.ledger.lock().unwrap_or_else(PoisonError::into_inner);
+        ledger.unknown = self.sync_state.borrow().unknown_supplies();
         let backlog = take(&mut self.write().ledger_backlog);
         for key in backlog.forgotten_assumptions {
             ledger.forget_assumed(&key);

@@ -13,6 +13,7 @@ use crate::{
     builder::object::Kind,
     cluster::source::WatchSource,
     lease::{LeaseId, LeaseNamespace},
+    observed::priority::Priority,
     settings::Settings,
 };
 
@@ -248,7 +249,7 @@ fn a_lease_is_reported_when_it_changes_and_not_when_it_is_listed_again() {
     let reported = Arc::new(Mutex::new(Vec::new()));
     let index = Index::new(Settings::default(), {
         let reported = reported.clone();
-        move |lease| reported.lock().unwrap().push(lease.clone())
+        move |change| reported.lock().unwrap().push(change.namespace)
     });
     list(&index, &[service("web", 1)], 1);
     list(&index, &[service("web", 1)], 1);
@@ -257,4 +258,48 @@ fn a_lease_is_reported_when_it_changes_and_not_when_it_is_listed_again() {
     index.delete(SERVICES, &service("web", 2));
     assert_eq!(reported.lock().unwrap().len(), 2);
     assert!(index.leases().is_empty());
+}
+
+/// The priorities with which leases are reported, when an index that has one lease gets this object.
+fn reports_after(settings: &[(&str, &str)], source: WatchSource, object: &Value) -> Vec<Priority> {
+    let reported = Arc::new(Mutex::new(Vec::new()));
+    let index = Index::new(Settings::from_pairs(settings.iter().copied()).unwrap(), {
+        let reported = reported.clone();
+        move |change| reported.lock().unwrap().push(change.priority)
+    });
+    list(&index, &[service("web", 1)], 1);
+    index.environment();
+    reported.lock().unwrap().clear();
+    index.put(source, object, Origin::Watch);
+    reported.lock().unwrap().clone()
+}
+
+#[test]
+fn a_node_that_joins_causes_a_sweep_only_if_pods_could_reach_its_address() {
+    let joins = |settings: &[(&str, &str)], address: &str| {
+        let node =
+            json!({"metadata": {"name": "new"}, "status": {"addresses": [{"type": "InternalIP", "address": address}]}});
+        reports_after(settings, WatchSource::Nodes, &node)
+    };
+    for closed in ["10.0.0.7", "192.168.1.7", "100.64.0.7", "2001:db8::7"] {
+        assert_eq!(joins(&[], closed), [], "{closed}");
+    }
+    assert_eq!(joins(&[], "203.0.113.7"), [Priority::Sweep]);
+    assert_eq!(joins(&[("deployment-ipv6", "true")], "2001:db8::7"), [Priority::Sweep]);
+    assert_eq!(joins(&[("deployment-egress-allowed-ranges", "10.0.0.0/24")], "10.0.0.7"), [Priority::Sweep]);
+}
+
+#[test]
+fn only_a_router_on_its_nodes_network_adds_that_nodes_address() {
+    let starts = |name: &str, host_network: bool| {
+        let pod = json!({
+            "metadata": {"name": "pod", "namespace": "other", "labels": {"app.kubernetes.io/name": name}},
+            "spec": {"hostNetwork": host_network},
+            "status": {"podIP": "10.0.0.7"},
+        });
+        reports_after(&[], WatchSource::OtherPods, &pod)
+    };
+    assert_eq!(starts("ingress-nginx", true), [Priority::Sweep]);
+    assert_eq!(starts("ingress-nginx", false), []);
+    assert_eq!(starts("kube-proxy", true), []);
 }

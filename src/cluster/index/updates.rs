@@ -55,6 +55,11 @@ impl Index {
         });
     }
 
+    /// Notes a watch event that told nothing new, and had this resource version.
+    pub(in crate::cluster) fn note_watched(&self, source: WatchSource, version: u64) {
+        self.write().table(source).watched_to = version;
+    }
+
     /// Drops an object that the watch reports deleted.
     pub(crate) fn delete(&self, source: WatchSource, object: &Value) {
         let (key, version) = identify(object);

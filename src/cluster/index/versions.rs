@@ -16,7 +16,7 @@ pub(crate) enum Origin {
 }
 
 /// The namespace and name of an object.
-#[derive(Clone, PartialEq, Eq, Hash)]
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(super) struct NamespacedName {
     pub namespace: String,
     pub name: String,

@@ -19,6 +19,7 @@ use crate::{
     daemon::{
         Daemon,
         leadership::Leadership,
+        metrics::Metrics,
         reader::{Reader, chain_view::ChainView},
         supervisor::{Controller, RunsOn},
         writer::Writer,
@@ -52,6 +53,7 @@ pub(in crate::controllers) struct ChainFollower {
     leadership: Leadership,
     chain_view: watch::Sender<Arc<ChainView>>,
     chain: Arc<Chain>,
+    metrics: Arc<Metrics>,
 }
 
 impl ChainFollower {
@@ -62,6 +64,7 @@ impl ChainFollower {
             leadership: daemon.leadership.clone(),
             chain_view: daemon.chain_view.clone(),
             chain,
+            metrics: daemon.metrics.clone(),
         }
     }
 }
@@ -99,6 +102,9 @@ impl ChainFollower {
             Ok(open) => ChainView { leases: open.clone(), is_listed: true, ..ChainView::default() },
             Err(error) => ChainView { problem: Some(error.to_string()), ..(*old).clone() },
         };
+        if listing.is_err() {
+            self.metrics.chain_errors.get_or_create(&[("query", "list")]).inc();
+        }
         if view.problem != old.problem
             && let Some(problem) = &view.problem
         {
@@ -127,14 +133,25 @@ impl ChainFollower {
         // Those that a slow node leaves unasked come first in the next round.
         let deadline = time::Instant::now() + self.chain.settings.poll.max(MIN_LOOKUP_TIME);
         let mut kept = BTreeMap::new();
+        let mut failures = Vec::new();
         while let Ok(Some((answer, id))) = time::timeout_at(deadline, answers.next()).await {
             watchlist.note_asked(&id, matches!(answer, Ok(None)), Instant::now());
-            if let Ok(Some(lease)) = answer
-                && lease.has_ended()
-                && let Err(error) = self.close(watchlist, &id, &lease.state).await
-            {
-                kept.insert(id, error.to_string());
+            match answer {
+                Ok(Some(lease)) if lease.has_ended() => {
+                    if let Err(error) = self.close(watchlist, &id, &lease.state).await {
+                        kept.insert(id, error.to_string());
+                    }
+                }
+                Ok(_) => {}
+                Err(error) => {
+                    self.metrics.chain_errors.get_or_create(&[("query", "lease")]).inc();
+                    failures.push((id, error));
+                }
             }
+        }
+        // One line a round, as a node that is down fails for every lease.
+        if let Some((id, error)) = failures.first() {
+            tracing::warn!(%id, %error, leases = failures.len(), "cannot ask the chain whether a lease has ended");
         }
         kept
     }

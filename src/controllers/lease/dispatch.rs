@@ -1,4 +1,7 @@
 //! Hands the queue's leases to workers: several leases at a time, and each to one worker at a time.
+//!
+//! Commands come first, and some workers are kept for them. A sweep gets only a few workers, and its writes are spread
+//! out, so that a change for all leases neither holds up a command nor floods the API server.
 
 use std::{
     collections::{BTreeSet, HashMap},
@@ -7,19 +10,32 @@ use std::{
 };
 
 use jiff::Timestamp;
-use tokio::task::{self, JoinSet};
+use tokio::{
+    task::{self, JoinSet},
+    time::{Instant, sleep, sleep_until},
+};
 
 use super::state::ReconcileState;
 use crate::{
     base::time::add_duration,
-    daemon::{Daemon, metrics::Metrics, queue::Queue, reader::Reader},
+    daemon::{
+        Daemon,
+        metrics::Metrics,
+        queue::{Queue, Queued},
+        reader::Reader,
+    },
     lease::LeaseNamespace,
+    observed::priority::Priority,
 };
 
 /// How long reconciles in flight get to finish at shutdown.
 const DRAIN: Duration = Duration::from_secs(5);
 /// A reconcile that panicked is tried again after this long.
 const AFTER_PANIC: Duration = Duration::from_mins(1);
+/// The most reconciles that a sweep runs at once.
+const MAX_SWEEP_WORKERS: usize = 4;
+/// The pause for each lease that a sweep has written to, which makes 40 leases a second.
+const SWEEP_PAUSE: Duration = Duration::from_millis(25);
 
 /// The loop that starts reconciles.
 pub(super) struct Dispatcher {
@@ -32,10 +48,12 @@ pub(super) struct Dispatcher {
 #[derive(Default)]
 struct Workers {
     tasks: JoinSet<ReconcileState>,
-    /// The lease that each task is reconciling.
-    leases: HashMap<task::Id, LeaseNamespace>,
-    /// The leases that are being reconciled, each with whether it has changed meanwhile.
-    running: HashMap<LeaseNamespace, bool>,
+    /// The lease that each task is reconciling, and at which priority.
+    leases: HashMap<task::Id, (LeaseNamespace, Priority)>,
+    /// The leases that are being reconciled, each with the priority of what has changed meanwhile.
+    running: HashMap<LeaseNamespace, Option<Priority>>,
+    /// The end of the sweep's pause, while it has one.
+    sweep_resumes_at: Option<Instant>,
     /// The state of each lease that is not being reconciled.
     states: HashMap<LeaseNamespace, ReconcileState>,
     /// The leases that have asked to be queued again, soonest first.
@@ -49,39 +67,59 @@ impl Dispatcher {
 
     /// Queues every lease, and then calls `reconcile` for each that comes off the queue, until shutdown.
     /// Dropping the future, as losing the lead does, stops every worker.
-    pub async fn run<Work>(&self, reconcile: impl Fn(LeaseNamespace, ReconcileState) -> Work)
+    pub async fn run<Work>(&self, reconcile: impl Fn(LeaseNamespace, Priority, ReconcileState) -> Work)
     where
         Work: Future<Output = ReconcileState> + Send + 'static,
     {
         let term_began = Timestamp::now();
         let max_workers = self.reader.environment().settings.daemon.api_concurrency;
         self.queue.set_open(true);
-        for (lease, _) in self.reader.index().leases() {
-            self.queue.add(&lease);
+        for (lease, observed) in self.reader.index().leases() {
+            let priority =
+                if Priority::of(&observed) == Priority::Command { Priority::Command } else { Priority::Sweep };
+            self.queue.add(&lease, priority);
         }
         let mut workers = Workers::default();
         let mut sync_state = self.reader.index().sync_state.subscribe();
         loop {
-            // "Cannot see" is neither "gone" nor "unhealthy", so nothing is planned from a partial view.
-            let is_synced = sync_state.borrow_and_update().unsynced.is_empty();
-            let can_start = is_synced && workers.tasks.len() < max_workers;
+            // "Cannot see" is neither "gone" nor "unhealthy", so nothing is planned without the essential watches.
+            let can_plan = sync_state.borrow().has_essentials();
+            let lowest = if can_plan { workers.lowest_priority_to_start(max_workers) } else { None };
             let until_timer = workers.time_until_next_timer();
+            let sweep_resumes_at = workers.sweep_resumes_at;
             tokio::select! {
                 () = self.reader.shutdown().cancelled() => break,
-                _ = sync_state.changed() => {}
+                _ = sync_state.changed() => self.wake_those_awaiting_a_watch(&workers),
                 Some(ended) = workers.tasks.join_next_with_id() => self.finish(&mut workers, ended),
-                () = tokio::time::sleep(until_timer.unwrap_or_default()), if until_timer.is_some() => {
+                () = sleep(until_timer.unwrap_or_default()), if until_timer.is_some() => {
                     if let Some((_, lease)) = workers.timers.pop_first() {
-                        self.queue.add(&lease);
+                        self.queue_again(&lease);
                     }
                 }
-                (lease, added_at) = self.queue.next(), if can_start => {
-                    self.metrics.queue_latency.observe(added_at.elapsed().as_secs_f64());
-                    workers.start(&reconcile, lease, term_began);
+                () = sleep_until(sweep_resumes_at.unwrap_or_else(Instant::now)), if sweep_resumes_at.is_some() => {
+                    workers.sweep_resumes_at = None;
+                }
+                queued = self.queue.next(lowest.unwrap_or(Priority::Command)), if lowest.is_some() => {
+                    self.metrics.queue_latency.observe(queued.added_at.elapsed().as_secs_f64());
+                    workers.start(&reconcile, queued, term_began);
                 }
             }
         }
         let _ = tokio::time::timeout(DRAIN, workers.tasks.join_all()).await;
+    }
+
+    fn queue_again(&self, lease: &LeaseNamespace) {
+        self.queue.add(lease, Priority::of(&self.reader.index().lease(lease)));
+    }
+
+    /// Queues the leases that wait for a watch, if the watches are no longer as their plans found them.
+    fn wake_those_awaiting_a_watch(&self, workers: &Workers) {
+        let unsynced = self.reader.index().sync_state.borrow().for_planner();
+        for (lease, state) in &workers.states {
+            if state.is_due_with(&unsynced) {
+                self.queue_again(lease);
+            }
+        }
     }
 
     /// Keeps the state that a worker has returned, and queues its lease again if that changed meanwhile.
@@ -95,10 +133,15 @@ impl Dispatcher {
                 (error.id(), ReconcileState { requeue_at, ..ReconcileState::default() })
             }
         };
-        let Some(lease) = workers.leases.remove(&task) else { return };
-        let has_changed = workers.running.remove(&lease).unwrap_or_default();
-        if has_changed {
-            self.queue.add(&lease);
+        let Some((lease, priority)) = workers.leases.remove(&task) else { return };
+        if priority == Priority::Sweep && state.has_written {
+            workers.sweep_resumes_at = Some(workers.sweep_resumes_at.unwrap_or_else(Instant::now) + SWEEP_PAUSE);
+        }
+        if let Some(priority) = workers.running.remove(&lease).flatten() {
+            self.queue.add(&lease, priority);
+        }
+        if state.is_due_with(&self.reader.index().sync_state.borrow().for_planner()) {
+            self.queue.add(&lease, Priority::Repair);
         }
         if self.reader.index().lease(&lease).is_empty() {
             return;
@@ -116,17 +159,32 @@ impl Workers {
         Some(Timestamp::now().duration_until(*time).try_into().unwrap_or_default())
     }
 
-    /// Starts a worker for `lease`. If it has one, notes that it needs another look afterwards.
+    /// The least urgent priority for which a worker is free, if any is.
+    fn lowest_priority_to_start(&self, max_workers: usize) -> Option<Priority> {
+        let running = self.tasks.len();
+        let sweeping = self.leases.values().filter(|(_, priority)| *priority == Priority::Sweep).count();
+        if running >= max_workers {
+            None
+        } else if running >= max_workers - max_workers / 4 {
+            Some(Priority::Command)
+        } else if sweeping >= MAX_SWEEP_WORKERS || self.sweep_resumes_at.is_some() {
+            Some(Priority::Repair)
+        } else {
+            Some(Priority::Sweep)
+        }
+    }
+
+    /// Starts a worker for a lease. If it has one, notes that it needs another look afterwards.
     fn start<Work>(
         &mut self,
-        reconcile: impl Fn(LeaseNamespace, ReconcileState) -> Work,
-        lease: LeaseNamespace,
+        reconcile: impl Fn(LeaseNamespace, Priority, ReconcileState) -> Work,
+        Queued { namespace: lease, priority, .. }: Queued,
         term_began: Timestamp,
     ) where
         Work: Future<Output = ReconcileState> + Send + 'static,
     {
-        if let Some(has_changed) = self.running.get_mut(&lease) {
-            *has_changed = true;
+        if let Some(changed) = self.running.get_mut(&lease) {
+            *changed = Some(changed.map_or(priority, |earlier| earlier.min(priority)));
             return;
         }
         let mut state = self.states.remove(&lease).unwrap_or_default();
@@ -134,9 +192,9 @@ impl Workers {
             self.timers.remove(&(requeue_at, lease.clone()));
         }
         state.timeouts_start_at = state.timeouts_start_at.max(term_began);
-        let task = self.tasks.spawn(reconcile(lease.clone(), state));
-        self.leases.insert(task.id(), lease.clone());
-        self.running.insert(lease, false);
+        let task = self.tasks.spawn(reconcile(lease.clone(), priority, state));
+        self.leases.insert(task.id(), (lease.clone(), priority));
+        self.running.insert(lease, None);
     }
 }
 

@@ -14,6 +14,7 @@ use crate::{
     daemon::{Daemon, queue::Queue},
     lease::LeaseNamespace,
     net::http_client::HttpClient,
+    observed::priority::Priority,
     rollout::{
         analysis::{self, MeasurementResult},
         measurement::{Measurement, MeasurementTarget},
@@ -87,7 +88,7 @@ impl Measurer {
         if let Some(entry) = measurements.lock().get_mut(&id) {
             *entry = Some(result);
         }
-        self.queue.add(&namespace);
+        self.queue.add(&namespace, Priority::Command);
     }
 
     /// The HTTP status that a pod answers with, if it answers in time. The error is the API server's own status code.

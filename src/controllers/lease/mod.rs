@@ -6,6 +6,7 @@
 
 mod dispatch;
 mod measure;
+mod planning;
 mod reconcile;
 mod state;
 mod status;
@@ -42,9 +43,9 @@ impl Controller for LeaseController {
     const STOPS_AT_SHUTDOWN: bool = false;
 
     async fn run(&self) {
-        let reconcile = |namespace: LeaseNamespace, state| {
+        let reconcile = |namespace: LeaseNamespace, priority, state| {
             let reconciler = self.reconciler.clone();
-            async move { reconciler.reconcile(&namespace, state).await }
+            async move { reconciler.reconcile(&namespace, priority, state).await }
         };
         self.dispatcher.run(reconcile).await;
     }

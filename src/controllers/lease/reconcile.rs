@@ -6,9 +6,11 @@ use std::{
 };
 
 use jiff::Timestamp;
+use tokio::time::sleep;
 
 use super::{
     measure::Measurer,
+    planning::{Planned, Planners},
     state::{ReconcileState, Retry},
     status::StatusWriter,
 };
@@ -18,8 +20,8 @@ use crate::{
     daemon::{Daemon, metrics::Metrics},
     lease::LeaseNamespace,
     net::backoff::Backoff,
-    observed::{lease::Observed, redaction::Redactor},
-    plan::{context::PlanContext, operation::Action, planner, result::Plan},
+    observed::{lease::Observed, priority::Priority, redaction::Redactor},
+    plan::{context::PlanContext, operation::Action},
     status::{
         execution::ExecutionResult,
         summary::{self, LeaseState},
@@ -32,6 +34,10 @@ const BACKOFF: Backoff = Backoff { first: Duration::from_millis(100), max: Durat
 const NODE_PORT_ATTEMPTS: u32 = 6;
 /// After this many failures a verdict is stored without Events, which can be broken while all else works.
 const EVENT_ATTEMPTS: u32 = 4;
+/// After a plan that took longer than this and changed nothing, the lease rests. Changes merge meanwhile.
+const LONG_PLAN: Duration = Duration::from_millis(10);
+/// How many times as long as such a plan the rest is, so that one lease's pods can take at most a fifth of a core.
+const REST_PER_LONG_PLAN: u32 = 4;
 
 /// Why a reconcile failed. The API server may quote what it was sent, so the text has the lease's secrets blotted out.
 #[derive(Debug, thiserror::Error)]
@@ -47,58 +53,62 @@ enum ReconcileError {
 /// The work of the lease controller's workers.
 pub(super) struct Reconciler {
     cluster: Cluster,
+    /// The same cluster, for repairs and sweeps, which may use only half of the requests in flight.
+    background: Cluster,
+    planners: Planners,
     metrics: Arc<Metrics>,
     measurer: Measurer,
 }
 
 impl Reconciler {
     pub fn new(daemon: &Daemon) -> Self {
-        Self { cluster: daemon.cluster.clone(), metrics: daemon.metrics.clone(), measurer: Measurer::new(daemon) }
+        let cluster = daemon.fenced_cluster.clone();
+        let background_slots = daemon.reader.environment().settings.daemon.api_concurrency.div_ceil(2);
+        Self {
+            background: cluster.through(cluster.client.with_share_of_slots(background_slots)),
+            planners: Planners::new(cluster.index.clone()),
+            cluster,
+            metrics: daemon.metrics.clone(),
+            measurer: Measurer::new(daemon),
+        }
     }
 
     /// Takes the lease in `namespace` as far towards its record as it can go now, and gives its state for the next time.
     #[tracing::instrument(skip_all, fields(lease = namespace.as_str()))]
-    pub async fn reconcile(&self, namespace: &LeaseNamespace, mut state: ReconcileState) -> ReconcileState {
-        let index = &self.cluster.index;
-        let observed = index.lease(namespace);
-        let generation = observed.readable_record().map_or(0, |record| record.generation);
-        if state.retry.is_some_and(|retry| retry.generation != generation) {
-            state.failures = 0;
-            state.retry = None;
-        }
-
-        let environment = index.environment();
-        let timeouts_start_at = state.timeouts_start_at.max(index.sync_state.borrow().timeouts_start_at);
-        let context = PlanContext {
-            timeouts_start_at,
-            last_active: state.last_active,
-            is_retry: state.failures > 0,
-            node_ports_lost: state.node_ports_lost,
-            settings: &environment.settings,
-            pull_secret: environment.pull_secret.as_ref(),
-            claim_holder: &|key| index.holder(key),
-            now: Timestamp::now(),
-            measurement_results: state.measurements.results(),
-        };
+    pub async fn reconcile(
+        &self,
+        namespace: &LeaseNamespace,
+        priority: Priority,
+        mut state: ReconcileState,
+    ) -> ReconcileState {
+        let Some(planned) = self.planners.plan(namespace, priority, &mut state).await else { return state };
+        let Planned { observed, environment, plan, .. } = &planned;
         let started_at = Instant::now();
-        let plan = planner::plan(&observed, &context);
         state.last_active = state.last_active.max(plan.progressed_at);
+        state.objects_in_place = plan.objects_in_place.clone().map(|found| (environment.clone(), found));
+        state.awaits_watch = plan.awaits_watch().then(|| planned.unsynced.clone().into());
+        state.was_held_up = plan.is_held_up;
         self.measurer.start(&state.measurements, namespace, &plan.measurements);
         if let Some(Retry { not_before, .. }) = state.retry
-            && context.now < not_before
+            && planned.at < not_before
             && !plan.is_urgent()
         {
             return ReconcileState { requeue_at: Some(not_before), ..state };
         }
-        report_orphan(&observed, &mut state);
+        report_orphan(observed, &mut state);
 
-        let result = self.carry_out(namespace, &observed, &plan, &context, &mut state).await;
-        self.metrics.reconciles.observe(started_at.elapsed().as_secs_f64());
+        let cluster = if priority == Priority::Command { &self.cluster } else { &self.background };
+        let result = self.carry_out(cluster, namespace, &planned, &mut state).await;
+        self.metrics.reconciles.observe((planned.took + started_at.elapsed()).as_secs_f64());
+        if planned.took > LONG_PLAN && !state.has_written {
+            sleep(planned.took * REST_PER_LONG_PLAN).await;
+        }
         let Err(error) = result else { return ReconcileState { failures: 0, retry: None, ..state } };
         let pause = BACKOFF.pause(state.failures);
         tracing::warn!(cause = error.to_string(), retry_in = ?pause, "could not reconcile");
         self.metrics.reconcile_errors.inc();
         let not_before = add_duration(Timestamp::now(), pause);
+        let generation = observed.readable_record().map_or(0, |record| record.generation);
         ReconcileState {
             requeue_at: Some(not_before),
             retry: Some(Retry { not_before, generation }),
@@ -110,14 +120,18 @@ impl Reconciler {
     /// Executes `plan`, and writes the status that results.
     async fn carry_out(
         &self,
+        cluster: &Cluster,
         namespace: &LeaseNamespace,
-        observed: &Observed,
-        plan: &Plan,
-        context: &PlanContext<'_>,
+        Planned { observed, environment, plan, at, .. }: &Planned,
         state: &mut ReconcileState,
     ) -> Result<(), ReconcileError> {
+        let context = &PlanContext {
+            node_ports_lost: state.node_ports_lost,
+            ..PlanContext::at(*at, &environment.settings, None, &|_| None)
+        };
         state.requeue_at = plan.requeue_at;
-        let attempts = self.cluster.execute(namespace, &plan.graph).await;
+        let attempts = cluster.execute(namespace, &plan.graph).await;
+        state.has_written = !attempts.is_empty();
         let ExecutionResult { mut outcome, rejection, is_node_port_taken, saw_outage } =
             self.sum_up(&attempts, observed);
         if is_node_port_taken {
@@ -131,7 +145,7 @@ impl Reconciler {
         if let Some(record) = observed.readable_record()
             && !plan.skips_status_write
         {
-            let writer = StatusWriter { cluster: &self.cluster, needs_events: state.failures < EVENT_ATTEMPTS };
+            let writer = StatusWriter { cluster, needs_events: state.failures < EVENT_ATTEMPTS };
             let redact = |error: KubeError| ReconcileError::Status(Redactor::of(observed).clean(&error.to_string()));
             // A refused object fails the revision only while that awaits its verdict.
             let awaits_verdict = plan.graph.actions().any(|action| matches!(action, Action::MarkRevision { .. }));

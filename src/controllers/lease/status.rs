@@ -71,8 +71,15 @@ impl StatusWriter<'_> {
         let status = conditions::next(record, &observed, plan, outcome, context);
         let mut record = Cow::Borrowed(record);
         if let Some(checkpoint) = record.checkpoint_due(&status, plan.held) {
-            let Some(stored) = self.cluster.write_checkpoint(&record, &checkpoint).await? else { return Ok(()) };
-            record = Cow::Owned(stored);
+            match self.cluster.write_checkpoint(&record, &checkpoint).await {
+                Ok(Some(stored)) => record = Cow::Owned(stored),
+                Ok(None) => return Ok(()),
+                // A lease that cannot be backed up must still get its verdicts.
+                Err(error) if error.is_invalid() && plan.held.is_none() => {
+                    tracing::warn!(%error, "cannot write the checkpoint, so a restore would lose the lease's status");
+                }
+                Err(error) => return Err(error),
+            }
         }
         let record = record.as_ref();
         if status == record.status {

@@ -18,6 +18,8 @@ pub(super) enum TradeError {
     Daemon(#[from] Rejection),
     #[error("the cluster cannot be seen, so no order is judged")]
     NotSynced,
+    #[error("this replica's term as the leader is over")]
+    NotLeading,
     #[error("the provider's account is not on chain; send it funds")]
     NoAccount,
     #[error("a dry run has no key")]

@@ -25,6 +25,7 @@ use crate::{
     daemon::{
         Daemon,
         journal::SharedJournal,
+        leadership::Leadership,
         reader::Reader,
         store::Store,
         supervisor::{Controller, RunsOn},
@@ -72,6 +73,7 @@ pub(crate) struct MarketController {
     reader: Reader,
     writer: Writer,
     store: Arc<Store>,
+    leadership: Leadership,
     journal: SharedJournal,
     chain: Arc<Chain>,
     /// The provider's key. A dry run has none.
@@ -104,6 +106,7 @@ impl MarketController {
             reader: daemon.reader.clone(),
             writer: daemon.writer.clone(),
             store: daemon.store.clone(),
+            leadership: daemon.leadership.clone(),
             journal: daemon.journal.clone(),
             chain: chain.clone(),
             wallet,
@@ -217,6 +220,10 @@ impl ChainAccess for LiveWorld<'_> {
     }
 
     async fn broadcast(&self, signed: &SignedTransaction) -> Result<ChainVerdict<()>, TradeError> {
+        // A process that was frozen can get here after another replica has begun to trade.
+        if !self.market.leadership.is_leader() {
+            return Err(TradeError::NotLeading);
+        }
         Ok(self.market.chain.broadcast(&signed.bytes).await?)
     }
 
@@ -245,7 +252,8 @@ impl MarketWorld for LiveWorld<'_> {
     }
 
     async fn fit(&self, order: &OrderId, spec: &GroupSpec) -> Result<OrderFit, TradeError> {
-        if self.market.reader.timeouts_start_at().is_none() {
+        let reader = &self.market.reader;
+        if reader.timeouts_start_at().is_none() || reader.index().sync_state.borrow().is_supply_catching_up() {
             return Err(TradeError::NotSynced);
         }
         let order = order.to_string();

@@ -33,10 +33,7 @@ use super::{
 };
 use crate::{
     base::rejection::Rejection,
-    cluster::{
-        in_memory::{ApiServer, Fault},
-        source::WatchSource,
-    },
+    cluster::in_memory::{ApiServer, Fault},
     daemon::{
         in_memory::{Replica, contact, deploy, lease, node, settle},
         leadership,
@@ -249,12 +246,7 @@ async fn a_write_is_finished_although_its_caller_hangs_up() {
 #[tokio::test(start_paused = true)]
 async fn a_leader_with_a_watch_that_is_not_synced_holds_a_write_for_longer_than_an_election_and_then_refuses() {
     let pair = Pair::start(Vec::new()).await;
-    pair.leader
-        .daemon
-        .cluster
-        .index
-        .sync_state
-        .send_modify(|sync_state| sync_state.unsynced.extend([WatchSource::Nodes]));
+    pair.leader.set_pods_synced(false);
     let sent = Instant::now();
     assert!(matches!(begin_deploy(&pair.follower).await.unwrap(), Err(Rejection::Unavailable(_))));
     assert_eq!(sent.elapsed().as_secs(), 30);

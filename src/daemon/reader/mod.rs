@@ -20,7 +20,7 @@ use tokio_util::sync::CancellationToken;
 use super::write::unavailable;
 use crate::{
     base::rejection::Rejection,
-    cluster::{Cluster, environment::Environment, index::Index},
+    cluster::{Cluster, environment::Environment, index::Index, source::WatchSource},
     record::{market::MarketSpec, versioned::Versioned},
     settings::Settings,
 };
@@ -65,31 +65,37 @@ impl Reader {
         &self.shutdown
     }
 
-    /// Whether reads can be answered. They can during an outage too, from what was last seen.
+    /// Whether this replica should get traffic. In a short outage it answers from what it last saw.
     pub fn is_ready(&self) -> bool {
-        self.index().sync_state.borrow().has_synced && !self.shutdown.is_cancelled()
+        let sync_state = self.index().sync_state.borrow();
+        sync_state.has_synced && !sync_state.has_lasting_outage() && !self.shutdown.is_cancelled()
     }
 
-    /// The earliest time from which a timeout may count. `None` while a watch is not synced, when nothing may be judged.
+    /// The earliest time from which a timeout may count. `None` while an essential watch is not synced, when nothing may
+    /// be judged.
     pub fn timeouts_start_at(&self) -> Option<Timestamp> {
         let sync_state = self.index().sync_state.borrow();
-        sync_state.unsynced.is_empty().then_some(sync_state.timeouts_start_at)
+        sync_state.has_essentials().then_some(sync_state.timeouts_start_at)
     }
 
     /// Waits until the index has been filled once.
     pub async fn wait_until_synced(&self) -> Result<(), Rejection> {
         let mut sync_state = self.index().sync_state.subscribe();
-        let synced = sync_state.wait_for(|state| state.has_synced);
-        if tokio::time::timeout(FIRST_SYNC_DEADLINE, synced).await.is_err() {
-            return Err(Rejection::Unavailable(
-                "the daemon has not been able to read the cluster yet; its log says why".into(),
-            ));
+        if tokio::time::timeout(FIRST_SYNC_DEADLINE, sync_state.wait_for(|state| state.has_synced)).await.is_ok() {
+            return Ok(());
         }
-        Ok(())
+        Err(Rejection::Unavailable(sync_state.borrow().refusal(WatchSource::is_essential).to_string()))
+    }
+
+    /// Refuses a question about a record whose watch has never been synced. The record would seem not to exist.
+    fn require_once_synced(&self, source: WatchSource) -> Result<(), Rejection> {
+        let sync_state = self.index().sync_state.borrow();
+        if sync_state.was_synced(source) { Ok(()) } else { Err(sync_state.refusal(|broken| broken == source)) }
     }
 
     /// The `Market` record, or an empty one if none is stored.
     pub fn market(&self) -> Result<Arc<Versioned<MarketSpec>>, Rejection> {
+        self.require_once_synced(WatchSource::Markets)?;
         let Some(stored) = self.index().market() else { return Ok(Arc::default()) };
         stored.map_err(|cause| Rejection::Conflict(format!("the Market record is not used, as {cause}")))
     }

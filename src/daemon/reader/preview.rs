@@ -38,12 +38,17 @@ impl Reader {
     /// The change that `request` would make to its lease's record, and the operations that would follow.
     pub async fn preview(&self, request: LeaseRequest) -> Result<(RecordChange, Preview), Rejection> {
         let DecidedRequest { observed, change } = self.dry_run(request).await?;
-        let environment = self.environment();
-        let holder = |key: &_| self.index().holder(key);
-        let context =
-            PlanContext::at(Timestamp::now(), &environment.settings, environment.pull_secret.as_ref(), &holder);
-        let preview = preview::preview(&observed, &change, &context);
-        Ok((change, preview))
+        self.compute(move |reader, settings| {
+            let environment = reader.environment();
+            let holder = |key: &_| reader.index().holder(key);
+            let context = PlanContext {
+                unsynced: reader.index().sync_state.borrow().for_planner(),
+                ..PlanContext::at(Timestamp::now(), settings, environment.pull_secret.as_ref(), &holder)
+            };
+            let preview = preview::preview(&observed, &change, &context);
+            Ok((change, preview))
+        })
+        .await
     }
 
     async fn dry_run(&self, request: LeaseRequest) -> Result<DecidedRequest, Rejection> {

@@ -8,6 +8,7 @@ use super::Reader;
 use crate::{
     base::rejection::Rejection,
     capacity::{demand::Demand, inventory::gpu_level_fault},
+    cluster::source::WatchSource,
     record::tuning::{Levels, StoredTuning, TuningOptions},
     settings::Settings,
     tuning::{
@@ -19,6 +20,7 @@ use crate::{
 impl Reader {
     /// The `Tuning` record, or an empty one if none is stored.
     pub fn tuning(&self) -> Result<Arc<StoredTuning>, Rejection> {
+        self.require_once_synced(WatchSource::Tunings)?;
         let Some(stored) = self.index().tuning() else { return Ok(Arc::default()) };
         stored.map_err(|cause| Rejection::Conflict(format!("the stored commit levels are not used, as {cause}")))
     }

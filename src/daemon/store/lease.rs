@@ -8,9 +8,11 @@ use super::{
 };
 use crate::{
     base::{json::text_at, rejection::Rejection},
+    builder::object::Kind,
+    cluster::source::WatchSource,
     daemon::{
         reader::preview::DecidedRequest,
-        write::{Accepted, Warning, unavailable},
+        write::{Accepted, Warning},
     },
     intake::{
         change::RecordChange,
@@ -18,6 +20,8 @@ use crate::{
         request::LeaseRequest,
     },
     lease::{LeaseId, LeaseNamespace},
+    record::tenancy::LeaseRecord,
+    status::summary,
 };
 
 impl Store {
@@ -26,8 +30,10 @@ impl Store {
         let (mut decided, mut assumed) = self.decide_and_assume(request.clone()).await?;
         let mut hostname_lock = None;
         if asks_for_a_new_host(&decided) {
-            // Another lease may have taken the host meanwhile, so the request is decided again under the lock.
-            hostname_lock = Some(self.hostnames.lock().await);
+            self.require_synced(WatchSource::Objects(Kind::ProviderHost))?;
+            // Another lease may have taken a host meanwhile, so the request is decided again under the lock. Which hosts
+            // are new may change too, so all are locked.
+            hostname_lock = Some(self.hostnames.lock(decided.change.spec.hosts.clone()).await);
             (decided, assumed) = self.decide_and_assume(request.clone()).await?;
         }
 
@@ -38,7 +44,7 @@ impl Store {
             record.generation
         } else {
             let written = assumed::keep_during(assumed, self.cluster.store(&change, old)).await;
-            if written.is_err() {
+            if written.as_ref().is_err_and(|error| !error.is_forbidden()) {
                 // The write may have gone through, or another may have been first.
                 let _ = self.cluster.refresh_record(&LeaseNamespace::of(&request.lease)).await;
             }
@@ -85,7 +91,12 @@ impl Store {
         names: &[String],
     ) -> Result<(), Rejection> {
         let index = self.reader.index();
+        let claim_kind = if what == Movable::Hostnames { Kind::ProviderHost } else { Kind::ProviderLeasedIp };
+        self.require_synced(WatchSource::Objects(claim_kind))?;
         let observed = index.lease(&LeaseNamespace::of(lease));
+        if observed.readable_record().is_some_and(LeaseRecord::is_restored) {
+            return Err(Rejection::Conflict(summary::message(&observed)));
+        }
         let holder = |key: &_| index.holder(key).map(|namespace| index.lease(&namespace));
         let moves = migration::moves(&observed, what, names, &index.environment().settings, &holder)?;
 
@@ -100,11 +111,12 @@ impl Store {
                 }
             }
             if spec != record.spec {
-                self.cluster.store(&RecordChange::of_spec(spec), Some(record)).await.map_err(unavailable)?;
+                let written = self.cluster.store(&RecordChange::of_spec(spec), Some(record)).await;
+                written.map_err(|error| self.write_failure(&error))?;
             }
         }
         for moving in moves.iter().filter(|moving| moving.from.is_some()) {
-            self.cluster.reassign(&moving.claim).await.map_err(unavailable)?;
+            self.cluster.reassign(&moving.claim).await.map_err(|error| self.write_failure(&error))?;
         }
         Ok(())
     }

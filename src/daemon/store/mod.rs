@@ -1,7 +1,10 @@
 //! The leader's side of a write: decides it against the index, and stores the result in the cluster.
 
 pub(crate) mod assumed;
+#[cfg(test)]
+mod fault_tests;
 mod fleet;
+mod host_locks;
 mod lease;
 mod market;
 mod reservation;
@@ -11,17 +14,19 @@ mod tuning;
 
 use std::sync::Arc;
 
+use host_locks::HostLocks;
 use tokio::sync::{Mutex, Notify};
 use tokio_util::sync::CancellationToken;
 
 use super::{
     journal::SharedJournal,
+    metrics::Metrics,
     reader::Reader,
     write::{Write, Written, unavailable},
 };
 use crate::{
     base::rejection::Rejection,
-    cluster::{Cluster, client::KubeError},
+    cluster::{Cluster, client::KubeError, source::WatchSource},
 };
 
 /// Writes Leasehold's records. Only the leader may use it, so edges go through a [`super::writer::Writer`].
@@ -30,24 +35,32 @@ pub(crate) struct Store {
     reader: Reader,
     journal: SharedJournal,
     /// Held from the check of a manifest's hostnames until its stored record reserves them.
-    hostnames: Mutex<()>,
+    hostnames: HostLocks,
     /// Held from a read of the `Market` until its change is stored.
     market_writes: Mutex<()>,
     /// Notified when a command may have changed a fleet's release.
     pub releases_changed: Notify,
     reinstall: Arc<Notify>,
+    pub(super) metrics: Arc<Metrics>,
 }
 
 impl Store {
-    pub(super) fn new(cluster: Cluster, reader: Reader, journal: SharedJournal, reinstall: Arc<Notify>) -> Self {
+    pub(super) fn new(
+        cluster: Cluster,
+        reader: Reader,
+        journal: SharedJournal,
+        reinstall: Arc<Notify>,
+        metrics: &Arc<Metrics>,
+    ) -> Self {
         Self {
             cluster,
             reader,
             journal,
-            hostnames: Mutex::default(),
+            hostnames: HostLocks::default(),
             market_writes: Mutex::default(),
             releases_changed: Notify::new(),
             reinstall,
+            metrics: metrics.clone(),
         }
     }
 
@@ -57,14 +70,28 @@ impl Store {
         write: Write,
         term: Option<CancellationToken>,
     ) -> Result<Written, Rejection> {
-        if !self.reader.index().sync_state.borrow().unsynced.is_empty() {
-            return Err(unavailable("the daemon cannot see the cluster; its log says why"));
+        let sync_state = &self.reader.index().sync_state;
+        if !sync_state.borrow().has_essentials() {
+            // Even if the watch is forbidden, another replica may take the lead and do better.
+            return Err(unavailable(sync_state.borrow().refusal(WatchSource::is_essential)));
         }
         let term = term.ok_or_else(|| unavailable("the cluster cannot be written to now"))?;
         // A task of its own, so that a caller who hangs up cannot give up hostnames or room in the middle of a write.
         let store = self.clone();
         let task = tokio::spawn(term.run_until_cancelled_owned(async move { store.perform(write).await }));
-        task.await.ok().flatten().unwrap_or_else(|| Err(unavailable("the write was interrupted")))
+        match task.await.ok().flatten() {
+            None => Err(unavailable("the write was interrupted")),
+            Some(Err(Rejection::NoRoom(cause))) if sync_state.borrow().is_supply_catching_up() => {
+                Err(unavailable(cause))
+            }
+            Some(reply) => reply,
+        }
+    }
+
+    /// Refuses a write that must be decided from a current view of `source`.
+    fn require_synced(&self, source: WatchSource) -> Result<(), Rejection> {
+        let sync_state = self.reader.index().sync_state.borrow();
+        if sync_state.is_synced(source) { Ok(()) } else { Err(sync_state.refusal(|broken| broken == source)) }
     }
 
     async fn perform(&self, write: Write) -> Result<Written, Rejection> {
@@ -74,6 +101,7 @@ impl Store {
                 Written::Reserved(self.store_reservation(order, group_spec, lifetime).await?)
             }
             Write::CancelReservation(order) => {
+                self.require_synced(WatchSource::Reservations)?;
                 let order = order.to_string();
                 let deleted = self.delete_reservations(move |_, reservation| reservation.spec.order == order).await?;
                 Written::ReservationCancelled(deleted > 0)
@@ -95,6 +123,18 @@ impl Store {
         if error.code() == Some(404) {
             self.reinstall.notify_one();
         }
-        if error.is_invalid() { Rejection::Invalid(error.to_string()) } else { unavailable(error) }
+        if error.is_forbidden() {
+            self.metrics.note_failed_write("refused", error);
+            return Rejection::Conflict(format!(
+                "the provider's cluster refuses to store it, until its operator raises the quota or grants the \
+                 permission: {error}"
+            ));
+        }
+        if error.is_invalid() {
+            // The message may quote the tenant's secrets.
+            self.metrics.note_failed_write("invalid", &"the API server finds the record invalid");
+            return Rejection::Invalid(error.to_string());
+        }
+        unavailable(error)
     }
 }

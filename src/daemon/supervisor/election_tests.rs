@@ -11,7 +11,7 @@ use crate::{
     cluster::{
         election::LEASE_NAME,
         in_memory::{ApiServer, Fault},
-        source::WatchSource,
+        sync_state::MAX_ESSENTIAL_OUTAGE,
     },
     daemon::{
         in_memory::{Replica, contact, settle},
@@ -228,11 +228,10 @@ async fn a_silent_leader_whose_clock_is_years_ahead_gets_the_term_that_it_wrote_
 #[tokio::test(start_paused = true)]
 async fn a_replica_with_a_watch_that_is_not_synced_does_not_take_the_lead() {
     let replicas = Replicas::start(2).await;
-    let sync_state = &replicas.all[1].daemon.cluster.index.sync_state;
-    sync_state.send_modify(|sync_state| sync_state.unsynced.extend([WatchSource::Nodes]));
+    replicas.all[1].set_pods_synced(false);
     replicas.all[0].daemon.shutdown.cancel();
     assert_eq!(replicas.leader_after(2 * TERM).await, None);
-    sync_state.send_modify(|sync_state| sync_state.unsynced.clear());
+    replicas.all[1].set_pods_synced(true);
     assert_eq!(replicas.leader_after(MOMENT).await, Some(1));
 }
 
@@ -279,5 +278,32 @@ proptest! {
             }
             assert!(replicas.leader_after(3 * TERM).await.is_some());
         });
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_leader_that_cannot_see_the_cluster_hands_over_and_turns_unready() {
+    let replicas = Replicas::start(2).await;
+    let first = &replicas.all[0];
+    first.network.fail_all("pods", Fault::Refuse(403));
+    replicas.api.end_watches();
+    assert_eq!(replicas.leader_after(MAX_ESSENTIAL_OUTAGE / 2).await, Some(0));
+    assert!(first.daemon.reader.is_ready());
+    assert_eq!(replicas.leader_after(MAX_ESSENTIAL_OUTAGE / 2 + 2 * MOMENT).await, Some(1));
+    assert!(!first.daemon.reader.is_ready());
+
+    first.network.heal();
+    assert_eq!(replicas.leader_after(2 * TERM).await, Some(1));
+    assert!(first.daemon.reader.is_ready());
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_leader_keeps_leading_without_a_watch_that_only_one_feature_needs() {
+    for plural in ["certificates", "nodes", "tunings", "reservations"] {
+        let replicas = Replicas::start(2).await;
+        replicas.all[0].network.fail_all(plural, Fault::Refuse(403));
+        replicas.api.end_watches();
+        assert_eq!(replicas.leaders_during(3 * MAX_ESSENTIAL_OUTAGE).await, [Some(0)], "{plural}");
+        assert!(replicas.all[0].daemon.reader.is_ready());
     }
 }

@@ -9,7 +9,11 @@ use tokio::{
 };
 use tokio_util::sync::CancellationToken;
 
-use super::{Daemon, candidate::Candidate, leadership::Leader};
+use super::{
+    Daemon,
+    candidate::{Candidate, EndOfTerm},
+    leadership::Leader,
+};
 use crate::cluster::election::Contact;
 
 const READ_RECORDS_RETRY: Duration = Duration::from_secs(1);
@@ -94,14 +98,24 @@ impl Supervisor {
     async fn follow_and_lead(&self, candidate: &mut Candidate<'_>) -> Result<(), ControllerStopped> {
         while let Some(won_at) = self.daemon.shutdown.run_until_cancelled(candidate.win()).await {
             let mut tasks = Tasks::default();
-            tokio::select! {
-                () = candidate.hold(won_at) => tracing::warn!("no longer the leader"),
-                outcome = self.lead(&mut tasks) => outcome?,
-            }
+            let end = tokio::select! {
+                // The fence must be open before a controller starts.
+                biased;
+                end = candidate.hold(won_at) => Some(end),
+                outcome = self.lead(&mut tasks) => outcome.map(|()| None)?,
+            };
             self.end_term();
             // No controller of this term may still be running when the next term starts its own.
             tasks.running.shutdown().await;
             self.daemon.queue.set_open(false);
+            match end {
+                Some(EndOfTerm::Lost) => tracing::warn!("no longer the leader"),
+                Some(EndOfTerm::CannotSeeCluster) => {
+                    tracing::warn!("giving up the lead, as this replica cannot see the cluster");
+                    candidate.resign().await;
+                }
+                None => {}
+            }
         }
         Ok(())
     }
@@ -126,6 +140,7 @@ impl Supervisor {
 
     /// Cancels the writes of the current term, if there is one, and accepts no more.
     fn end_term(&self) {
+        self.daemon.leadership.fence.close();
         if let Some(term) = self.daemon.leadership.term() {
             term.cancel();
         }

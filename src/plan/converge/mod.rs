@@ -29,12 +29,14 @@ use super::{
     deadlines,
     desired::{self, Desired},
     fault::{FailureReason, RevisionFault},
-    foundation, jobs, node_ports,
+    foundation,
+    in_place::{self, ObjectsInPlace},
+    jobs, node_ports,
     operation::Action,
     phase::ApplyPhase,
     prune,
     result::Plan,
-    suspension,
+    suspension, unsynced,
 };
 use crate::{
     builder::{Builder, Object, object::ObjectKey},
@@ -75,8 +77,18 @@ pub(super) fn plan(
     };
     match converge(&mut draft) {
         Ok(()) => draft.plan,
-        Err(fault) => fail(fault, draft.plan, record, fallback),
+        Err(fault) => match unsynced::holding_up(&draft.plan.graph, observed, context) {
+            Some(resource) => postpone_verdict(resource, record, fallback),
+            None => fail(fault, draft.plan, record, fallback),
+        },
     }
+}
+
+/// The plan of a revision that seems to have failed while it waits for the watch of `resource`.
+fn postpone_verdict(resource: &'static str, record: &LeaseRecord, fallback: RevisionChoice) -> Plan {
+    let mut plan = Plan { fallback, ready: record.status.is_ready(), ..Plan::default() };
+    plan.graph.add(Action::AwaitWatch { resource }, &[]);
+    plan
 }
 
 /// Adds the operations of the lease's mode to `draft`. The error is why the wanted revision has failed.
@@ -137,6 +149,8 @@ struct Remainder<'a> {
     canaries: Vec<Canary<'a>>,
     /// The adopted objects that may be pruned.
     removable: HashSet<ObjectKey>,
+    /// The finding to hand to the next plan, if none of the objects turns out to need a write.
+    in_place: Option<ObjectsInPlace>,
 }
 
 /// Works out the desired objects, and adds what cannot wait for anything else: the removal of routes that another lease
@@ -144,8 +158,14 @@ struct Remainder<'a> {
 fn lay_foundation<'a>(draft: &mut DraftPlan<'a>) -> Remainder<'a> {
     let DraftPlan { observed, record, context, target, builder, .. } = *draft;
     let canaries = Canary::all(observed, record, context.settings, context.now);
-    let Desired { objects, kept, removable, withheld } =
-        desired::desired(builder, target, observed, record, &canaries, context);
+    let is_plain = canaries.is_empty() && record.spec.adopted.is_none() && !context.unsynced.lacks_addresses;
+    let digest = is_plain.then(|| in_place::digest(observed, record, target));
+    let Desired { objects, kept, removable, withheld } = match &context.objects_in_place {
+        Some(found) if Some(found.digest) == digest => Desired { kept: found.kept(observed), ..Desired::default() },
+        _ => desired::desired(builder, target, observed, record, &canaries, context),
+    };
+    // What is withheld depends on other leases, which the digest does not cover.
+    let in_place = digest.filter(|_| withheld.is_empty()).map(|digest| ObjectsInPlace::new(digest, observed, &kept));
     draft.kept.extend(kept);
     draft.kept.extend(jobs::lasting(observed, record));
 
@@ -157,7 +177,7 @@ fn lay_foundation<'a>(draft: &mut DraftPlan<'a>) -> Remainder<'a> {
 
     let (tls_objects, service_objects) =
         rest.into_iter().partition(|object| ApplyPhase::of(object.kind) == ApplyPhase::Tls);
-    Remainder { service_objects, tls_objects, canaries, removable }
+    Remainder { service_objects, tls_objects, canaries, removable, in_place }
 }
 
 /// Makes the target the fallback of a lease that was never deployed, once all of it may be applied. With nothing good
@@ -211,6 +231,9 @@ fn finish(draft: &mut DraftPlan<'_>, rest: Remainder<'_>) -> Result<(), Revision
     // Last, so that no revision waits on cert-manager.
     draft.apply_all(rest.tls_objects);
     prune::tidy(&mut draft.plan.graph, draft.observed, draft.record);
+    if draft.writes.is_empty() && draft.prerequisites.isolated.is_empty() {
+        draft.plan.objects_in_place = rest.in_place;
+    }
 
     draft.plan.progressed_at = draft.awaited.iter().filter_map(|awaited| awaited.progressed).max();
     if let Some(next_check) = deadlines::judge(&draft.awaited, draft.observed, draft.record, draft.context)? {

@@ -52,7 +52,7 @@ fn run_prepull(draft: &mut DraftPlan<'_>, Prepull { service, pod, secret }: Prep
             if draft.context.now >= retry_at {
                 draft.plan.graph.add(Action::delete(Existing::pod(live)), &[]);
             } else {
-                draft.plan.requeue_at = Some(retry_at);
+                draft.requeue_by(retry_at);
             }
         }
         Some(_) => {}

@@ -27,6 +27,8 @@ pub struct Wire {
     pub faults: Vec<(u32, Fault)>,
     /// The kind of which a webhook refuses every write.
     pub refused_kind: Option<Kind>,
+    /// The kind that the daemon may not watch.
+    pub forbidden_kind: Option<Kind>,
     /// The daemon has been killed, so nothing more that it sends arrives.
     pub is_cut: bool,
     /// How many writes have been sent.
@@ -38,6 +40,11 @@ pub struct Wire {
 }
 
 impl Wire {
+    /// Whether no write is still to meet a fault.
+    pub fn faults_are_past(&self) -> bool {
+        self.faults.iter().all(|(number, _)| *number < self.writes)
+    }
+
     /// Sends one write. A refusal quotes the `body`, as a real API server's may.
     fn send(
         &mut self,
@@ -152,6 +159,7 @@ impl Daemon {
             Action::AwaitPresence { .. }
             | Action::AwaitReadiness { .. }
             | Action::AwaitAbsence { .. }
+            | Action::AwaitWatch { .. }
             | Action::AwaitStep { .. } => {
                 return Ok(Progress::Waiting);
             }

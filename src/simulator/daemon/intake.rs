@@ -6,6 +6,7 @@ use super::{Daemon, Wire};
 use crate::{
     adoption::takeover,
     base::rejection::Rejection,
+    builder::object::Kind,
     cluster::{index::Origin, source::WatchSource},
     intake::{
         admission::Admission,
@@ -18,6 +19,7 @@ use crate::{
     },
     lease::{LeaseId, LeaseNamespace},
     plan::context::PlanContext,
+    record::tenancy::LeaseRecord,
     simulator::{model::Place, tenant_file::HOST},
 };
 
@@ -87,6 +89,11 @@ impl Daemon {
     /// Moves [`HOST`] to `destination`.
     pub fn migrate_host(&self, wire: &mut Wire, destination: &LeaseId) -> Result<(), Rejection> {
         let observed = self.index.lease(&LeaseNamespace::of(destination));
+        if wire.forbidden_kind == Some(Kind::ProviderHost)
+            || observed.readable_record().is_some_and(LeaseRecord::is_restored)
+        {
+            return Err(Rejection::Conflict("the store refuses it".into()));
+        }
         let holder = |claim: &_| self.index.holder(claim).map(|holder| self.index.lease(&holder));
         let settings = &self.index.environment().settings;
         let moves = migration::moves(&observed, Movable::Hostnames, &[HOST.into()], settings, &holder)?;

@@ -16,9 +16,16 @@ pub use intake::Answer;
 use jiff::Timestamp;
 use reconcile::{Planned, ReconcileState};
 
-use super::model::{Cluster, api_server::WatchEvent};
+use super::model::{
+    Cluster,
+    api_server::{WatchEvent, refusal},
+};
 use crate::{
-    cluster::index::{Index, Origin},
+    builder::object::Kind,
+    cluster::{
+        index::{Index, Origin},
+        source::WatchSource,
+    },
     lease::LeaseNamespace,
     settings::Settings,
 };
@@ -32,28 +39,63 @@ pub struct Daemon {
     states: BTreeMap<LeaseNamespace, ReconcileState>,
     /// The plans that have been made and not yet acted on.
     planned: Vec<Planned>,
+    /// The watch that is broken, with the events that it has missed.
+    broken_watch: Option<(WatchSource, Vec<WatchEvent>)>,
 }
 
 impl Daemon {
-    /// Starts a daemon, whose index has listed everything in `cluster`.
-    pub fn start(settings: Settings, cluster: &mut Cluster) -> Self {
+    /// Starts a daemon, whose index has listed everything in `cluster` but the `forbidden` kind.
+    pub fn start(settings: Settings, cluster: &mut Cluster, forbidden: Option<Kind>) -> Self {
         let queue = Arc::<Mutex<BTreeSet<LeaseNamespace>>>::default();
         let changed = queue.clone();
-        let index = Index::new(settings, move |lease| {
-            changed.lock().unwrap().insert(lease.clone());
+        let sources = WatchSource::all(&settings);
+        let index = Index::new(settings, move |change| {
+            changed.lock().unwrap().insert(change.namespace);
         });
-        for (source, object) in cluster.list_everything() {
-            index.put(source, &object, Origin::List);
+        for source in sources {
+            index.sync_state.send_modify(|state| state.mark_synced(source));
         }
-        Self { index, started: cluster.now, queue, states: BTreeMap::new(), planned: Vec::new() }
+        let mut daemon = Self {
+            index,
+            started: cluster.now,
+            queue,
+            states: BTreeMap::new(),
+            planned: Vec::new(),
+            broken_watch: None,
+        };
+        daemon.set_forbidden(forbidden);
+        for (source, object) in cluster.list_everything() {
+            daemon.receive(source, WatchEvent::Put(object), Origin::List);
+        }
+        daemon
     }
 
-    pub fn receive_watch_events(&self, cluster: &mut Cluster) {
-        for (source, change) in cluster.take_changes() {
-            match change {
-                WatchEvent::Put(object) => self.index.put(source, &object, Origin::Watch),
-                WatchEvent::Deleted(object) => self.index.delete(source, &object),
+    /// Breaks the watch of the `forbidden` kind, and lets the one that was broken catch up.
+    pub fn set_forbidden(&mut self, forbidden: Option<Kind>) {
+        if let Some((source, missed)) = self.broken_watch.take() {
+            for event in missed {
+                self.receive(source, event, Origin::Watch);
             }
+            self.index.sync_state.send_modify(|state| state.mark_synced(source));
+            self.wake_those_awaiting_a_watch();
+        }
+        if let Some(source) = forbidden.map(WatchSource::Objects) {
+            self.index.sync_state.send_modify(|state| state.mark_broken(source, &refusal(403, "it is forbidden")));
+            self.broken_watch = Some((source, Vec::new()));
+        }
+    }
+
+    pub fn receive_watch_events(&mut self, cluster: &mut Cluster) {
+        for (source, event) in cluster.take_changes() {
+            self.receive(source, event, Origin::Watch);
+        }
+    }
+
+    fn receive(&mut self, source: WatchSource, event: WatchEvent, origin: Origin) {
+        match (&mut self.broken_watch, event) {
+            (Some((broken, missed)), event) if *broken == source => missed.push(event),
+            (_, WatchEvent::Put(object)) => self.index.put(source, &object, origin),
+            (_, WatchEvent::Deleted(object)) => self.index.delete(source, &object),
         }
     }
 

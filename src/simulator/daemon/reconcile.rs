@@ -11,7 +11,9 @@ use crate::{
     cluster::{client::KubeError, index::Environment, source::WatchSource},
     lease::LeaseNamespace,
     observed::{event::Event, lease::Observed},
-    plan::{context::PlanContext, fault::RevisionFault, operation::Action, planner, result::Plan},
+    plan::{
+        context::PlanContext, fault::RevisionFault, in_place::ObjectsInPlace, operation::Action, planner, result::Plan,
+    },
     record::{
         checkpoint::CHECKPOINT_ANNOTATION,
         status::{RevisionFailure, TenancyStatus},
@@ -33,6 +35,9 @@ pub(super) struct ReconcileState {
     last_active: Option<Timestamp>,
     failures: usize,
     readings: HashMap<String, MeasurementResult>,
+    objects_in_place: Option<(Arc<Environment>, ObjectsInPlace)>,
+    awaits_watch: bool,
+    was_held_up: bool,
 }
 
 /// A plan, with what it was made from.
@@ -58,7 +63,12 @@ impl Daemon {
             let environment = self.index.environment();
             let state = self.states.entry(namespace.clone()).or_default();
             let holder = |claim: &_| self.index.holder(claim);
-            let context = PlanContext {
+            if state.was_held_up {
+                state.last_outage = now;
+            }
+            let objects_in_place = state.objects_in_place.take().filter(|(then, _)| Arc::ptr_eq(then, &environment));
+            let mut context = PlanContext {
+                unsynced: self.index.sync_state.borrow().for_planner(),
                 timeouts_start_at: state.last_outage.max(self.started),
                 last_active: state.last_active,
                 is_retry: state.failures > 0,
@@ -66,6 +76,13 @@ impl Daemon {
                 ..PlanContext::at(now, &environment.settings, None, &holder)
             };
             let plan = planner::plan(&observed, &context);
+            if let Some((_, found)) = objects_in_place {
+                context.objects_in_place = Some(found);
+                assert_eq!(planner::plan(&observed, &context).graph, plan.graph, "skipping the objects changed a plan");
+            }
+            state.objects_in_place = plan.objects_in_place.clone().map(|found| (environment.clone(), found));
+            state.awaits_watch = plan.awaits_watch();
+            state.was_held_up = plan.is_held_up;
             state.last_active = state.last_active.max(plan.progressed_at);
             state.wake = plan.requeue_at;
             for measurement in &plan.measurements {
@@ -76,6 +93,11 @@ impl Daemon {
             }
             self.planned.push(Planned { namespace, observed, environment, at: now, plan });
         }
+    }
+
+    pub(super) fn wake_those_awaiting_a_watch(&self) {
+        let waiting = self.states.iter().filter(|(_, state)| state.awaits_watch);
+        self.queue.lock().unwrap().extend(waiting.map(|(namespace, _)| namespace.clone()));
     }
 
     /// Makes each lease that waits after a failure due at once.

@@ -34,14 +34,16 @@ impl Checker {
     /// Checks every lease once everything has settled. `is_idle` is whether nothing is due at any later time either.
     pub fn at_rest(&mut self, scene: &Scene<'_>, is_idle: bool) -> InvariantResult {
         self.has_lost_policies = false;
-        let is_free = !scene.is_obstructed && self.lost_revision.is_none();
+        let is_held =
+            scene.index.leases().iter().any(|(_, lease)| lease.readable_record().is_some_and(LeaseRecord::is_restored));
+        let is_free = !scene.is_obstructed() && self.lost_revision.is_none() && !is_held;
         self.traffic.check_at_rest(scene, is_free)?;
         self.verdicts.check_all_published()?;
         if self.lost_revision == Some(RevisionLoss::Unseen) {
             self.lost_revision = Some(RevisionLoss::Seen);
         }
         require(
-            scene.is_obstructed || self.routing_leases(scene.cluster).len() <= 1,
+            scene.is_obstructed() || self.routing_leases(scene.cluster).len() <= 1,
             Invariant::HostHasOneLease,
             || "two leases have a route for one hostname".into(),
         )?;
@@ -56,11 +58,16 @@ impl Checker {
             let lease = SettledLease { cluster: scene.cluster, namespace, observed, record };
             lease.check_isolation()?;
             lease.check_suspension()?;
+            if let Some(kind) =
+                scene.forbidden_kind.filter(|_| is_idle && !scene.is_refused && self.lost_revision.is_none())
+            {
+                lease.check_names_broken_watch(kind)?;
+            }
             lease.check_status()?;
             if *namespace == self.main {
                 lease.check_documents(scene)?;
             }
-            let is_stuck = is_idle && lease.state() == LeaseState::Deploying;
+            let is_stuck = is_idle && lease.state() == LeaseState::Deploying && !is_held && !scene.is_obstructed();
             require(!is_stuck || self.lost_revision != Some(RevisionLoss::Redeployed), Invariant::ComesToRest, || {
                 "a lease that lost a revision was deployed again, and nothing will ever move it on".into()
             })?;
@@ -124,9 +131,20 @@ impl SettledLease<'_> {
         }
         // A finished Job keeps its pod for its log, and that holds up no `suspend --wait`.
         let mut pods = self.cluster.pods_in(self.namespace);
-        let left = pods.find(|pod| !pod.has_ended() || pod.service().is_some());
+        let cannot_see_jobs = summary::message(self.observed).contains("cannot watch jobs");
+        let left = pods.find(|pod| pod.service().is_some() || !(pod.has_ended() || cannot_see_jobs));
         require(left.is_none(), Invariant::SuspendedLeaseHasNoPods, || {
             format!("the lease is Suspended, and has pod {}", left.unwrap().name)
+        })
+    }
+
+    /// Checks that a lease which nothing will move on, while the watch of `kind` is broken, says that it waits for that.
+    fn check_names_broken_watch(&self, kind: Kind) -> InvariantResult {
+        let (_, _, plural) = kind.names();
+        let is_waiting = self.is_under_way() && !self.record.is_restored();
+        let says_why = summary::message(self.observed).contains(&format!("cannot watch {plural}"));
+        require(!is_waiting || says_why, Invariant::BrokenWatchStopsOnlyItsFeature, || {
+            format!("the lease stays {}, and does not say that it waits for {plural}", self.record.status.phase)
         })
     }
 

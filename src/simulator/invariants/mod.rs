@@ -68,6 +68,9 @@ pub enum Invariant {
     EventsMatchVerdicts,
     TrafficFollowsSteps,
     FailedStaysGone,
+    RestoreLosesNothing,
+    OldBackupTakesNothingBack,
+    BrokenWatchStopsOnlyItsFeature,
     /// The product or the model panicked.
     NoPanic,
 }
@@ -99,8 +102,17 @@ pub struct Scene<'a> {
     /// What the daemon answers from.
     pub index: &'a Index,
     pub daemon_started: Timestamp,
-    /// Whether a webhook refuses some writes, so that the daemon cannot finish its work.
-    pub is_obstructed: bool,
+    /// Whether a webhook refuses some writes.
+    pub is_refused: bool,
+    /// The kind that the daemon may not watch.
+    pub forbidden_kind: Option<Kind>,
+}
+
+impl Scene<'_> {
+    /// Whether the daemon may be unable to finish its work. A kind that no lease here uses is no excuse.
+    fn is_obstructed(&self) -> bool {
+        self.is_refused || self.forbidden_kind.is_some_and(|kind| !matches!(kind, Kind::Certificate | Kind::Role))
+    }
 }
 
 /// A lease's stored `Tenancy`, or null if there is none.
@@ -251,6 +263,16 @@ impl Checker {
     /// Notes that something has happened that the daemon must answer before the traffic is right again.
     pub fn note_disturbance(&mut self) {
         self.traffic.note_disturbance();
+    }
+
+    /// Notes that every record has a new uid. A request that was handled before must still count as handled.
+    pub fn note_restore(&mut self, cluster: &Cluster) {
+        for namespace in self.owners.keys() {
+            let stored = tenancy(cluster, namespace);
+            for id in stored["spec"]["handledRequests"].as_array().into_iter().flatten() {
+                self.acted.insert(id.as_str().unwrap().into(), stored["metadata"]["uid"].clone());
+            }
+        }
     }
 
     pub fn note_lost_revision(&mut self) {

@@ -6,10 +6,11 @@ use crate::{
     lease::LeaseNamespace,
     record::tenancy::DesiredState,
     simulator::{event::Lease, tenant_file::HOST},
+    status::summary,
 };
 
 /// The situations that the first few hundred seeds must reach: states, reasons for failure, and a few more.
-pub const SITUATIONS: [&str; 17] = [
+pub const SITUATIONS: [&str; 20] = [
     "Aborted",
     "Analysis",
     "Closed",
@@ -24,7 +25,10 @@ pub const SITUATIONS: [&str; 17] = [
     "a hostname is the other lease's",
     "a lease was restarted by tuning",
     "a lease was resized",
+    "a lease waits for a watch",
+    "a restored lease is held",
     "an adopted lease was updated",
+    "an old backup is held",
     "an update is suspended",
     "a volume is in use",
 ];
@@ -56,6 +60,7 @@ impl World {
             ("a lease was resized", !spec.requests.is_empty()),
             ("an adopted lease was updated", spec.adopted.is_some() && is_updated),
             ("an update is suspended", is_suspended && status.deployed != Some(spec.revision)),
+            ("a lease waits for a watch", summary::message(&observed).contains("cannot watch")),
             ("a volume is in use", !self.wire.cluster.used_volumes.is_empty()),
         ];
         let current = situations.into_iter().filter(|(_, holds)| *holds).map(|(name, _)| name);

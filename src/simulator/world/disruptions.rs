@@ -59,6 +59,20 @@ impl World {
         }
     }
 
+    pub(super) fn sweep_finished_pods(&mut self) {
+        let cluster = &mut self.wire.cluster;
+        let finished: Vec<_> = cluster.pods.iter().filter(|pod| pod.has_ended()).map(|pod| pod.uid.clone()).collect();
+        for uid in finished {
+            cluster.delete_pod(&uid);
+        }
+    }
+
+    /// Forbids the watch of one kind, and allows all others.
+    pub(super) fn forbid(&mut self, kind: Option<Kind>) {
+        self.wire.forbidden_kind = kind;
+        self.daemon.set_forbidden(kind);
+    }
+
     /// Deletes the Secret of the revision that came `back` before the wanted one.
     pub(super) fn lose_revision(&mut self, back: usize) {
         let cluster = &mut self.wire.cluster;

@@ -4,6 +4,7 @@ mod commands;
 pub mod coverage;
 mod disruptions;
 mod outcome;
+mod restores;
 mod time;
 
 use std::{
@@ -12,7 +13,7 @@ use std::{
 };
 
 use commands::{SentRequest, deploy};
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::{
     daemon::{Daemon, Wire},
@@ -56,6 +57,8 @@ pub struct World {
     sent: Vec<SentRequest>,
     /// For how many more rounds each part does nothing.
     lags: BTreeMap<Part, u32>,
+    /// The main lease's records, as they were at the last [`Event::BackUp`].
+    backup: Vec<(Place, Value)>,
     /// Whether nothing has happened since everything last settled.
     is_at_rest: bool,
     /// The situations that the main lease has settled in.
@@ -104,7 +107,7 @@ impl World {
                 .insert(Place { source: WatchSource::Nodes, namespace: String::new(), name: "node".into() }, node);
         }
         Self {
-            daemon: Daemon::start(settings(variations, false), &mut cluster),
+            daemon: Daemon::start(settings(variations, false), &mut cluster, None),
             checker: Checker::new(cluster.now),
             wire: Wire { cluster, ..Wire::default() },
             variations: variations.to_vec(),
@@ -113,6 +116,7 @@ impl World {
             file: TenantFile::default(),
             sent: Vec::new(),
             lags: BTreeMap::new(),
+            backup: Vec::new(),
             is_at_rest: false,
             reached: BTreeSet::new(),
         }
@@ -124,7 +128,8 @@ impl World {
             cluster: &self.wire.cluster,
             index: &self.daemon.index,
             daemon_started: self.daemon.started,
-            is_obstructed: self.wire.refused_kind.is_some(),
+            is_refused: self.wire.refused_kind.is_some(),
+            forbidden_kind: self.wire.forbidden_kind,
         };
         (&mut self.checker, scene)
     }
@@ -169,6 +174,12 @@ impl World {
             Event::Evict(service) => self.evict(service),
             Event::StartCrashing(service) => self.start_crashing(service),
             Event::LoseRevision(back) => self.lose_revision(*back),
+            Event::SweepFinishedPods => self.sweep_finished_pods(),
+            Event::Restore => self.restore()?,
+            Event::BackUp => self.back_up(),
+            Event::RestoreOldBackup => return self.restore_old_backup(),
+            Event::BreakWatch(kind) => self.forbid(Some(*kind)),
+            Event::MendWatch => self.forbid(None),
             Event::FailWrite(skipped, fault) => self.wire.faults.push((self.wire.writes + skipped, *fault)),
             Event::Refuse(kind) => self.wire.refused_kind = Some(*kind),
             Event::StopRefusing => {

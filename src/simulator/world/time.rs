@@ -24,12 +24,15 @@ const MAX_ROUNDS: u32 = 400;
 impl World {
     pub(super) fn restart_daemon(&mut self) {
         self.wire.is_cut = false;
-        self.daemon = Daemon::start(settings(&self.variations, self.has_other_settings), &mut self.wire.cluster);
+        let settings = settings(&self.variations, self.has_other_settings);
+        self.daemon = Daemon::start(settings, &mut self.wire.cluster, self.wire.forbidden_kind);
     }
 
     /// Restarts the daemon. If it had nothing to do, the new one must write nothing.
     pub(super) fn restart_and_expect_no_write(&mut self, is_at_rest: bool) -> InvariantResult {
-        let is_idle = is_at_rest && self.daemon.next_wake(self.wire.cluster.now).is_none();
+        // A new daemon has seen nothing of a forbidden kind, and its statuses say so.
+        let is_idle =
+            is_at_rest && self.wire.forbidden_kind.is_none() && self.daemon.next_wake(self.wire.cluster.now).is_none();
         self.restart_daemon();
         let writes = self.wire.writes;
         self.daemon.plan_due_leases(self.wire.cluster.now);

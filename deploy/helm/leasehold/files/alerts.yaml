@@ -9,12 +9,32 @@ groups:
           summary: No replica leads. Tenants keep running, but nothing is deployed or repaired.
           description: Read the daemon's log, and run `leasehold doctor`.
       - alert: LeaseholdCannotSeeTheCluster
-        expr: leasehold_broken_watches > 0
-        for: 5m
+        expr: leasehold_watch_broken{feature="leases"} > 0
+        for: 2m
         labels: {severity: critical}
         annotations:
-          summary: A watch is failing, so this replica changes nothing.
-          description: Its log names the resource. `leasehold doctor` checks the permissions.
+          summary: The watch of {{ $labels.resource }} is failing, so this replica does not lead and is not ready.
+          description: "`leasehold status` gives the cause. `leasehold doctor` checks the permissions."
+      - alert: LeaseholdIsDegraded
+        expr: max by (resource, feature) (leasehold_watch_broken{feature!="leases"}) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: The watch of {{ $labels.resource }} is failing, which disables {{ $labels.feature }}. All else works.
+          description: "`leasehold status` says what is disabled, and why."
+      - alert: LeaseholdCannotStoreCommands
+        expr: sum by (reason) (increase(leasehold_failed_writes_total[15m])) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "Manifests or commands could not be stored: {{ $labels.reason }}."
+          description: The daemon's log has the cause. Check the quota of the manifests namespace.
+      - alert: LeaseholdChainQueriesFail
+        expr: sum(rate(leasehold_chain_errors_total{query="lease"}[5m])) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: The chain does not say whether some leases have ended, so they may run unpaid.
+          description: The daemon's log has the node's answer.
       - alert: LeaseholdReconcilesFail
         expr: sum(rate(leasehold_reconcile_errors_total[5m])) > 0
         for: 15m

@@ -10,9 +10,10 @@ use tokio::{
     time::sleep,
 };
 
-use super::{AFTER_PANIC, DRAIN, Dispatcher};
+use super::{AFTER_PANIC, DRAIN, Dispatcher, MAX_SWEEP_WORKERS, SWEEP_PAUSE};
 use crate::{
     base::time::add_duration,
+    builder::object::Kind,
     cluster::{in_memory::ApiServer, source::WatchSource},
     controllers::lease::state::ReconcileState,
     daemon::{
@@ -20,6 +21,7 @@ use crate::{
         in_memory::{Replica, lease, settle},
     },
     lease::LeaseNamespace,
+    observed::priority::Priority,
 };
 
 const HOUR: Duration = Duration::from_hours(1);
@@ -39,6 +41,7 @@ impl Reconcile {
 
 struct Dispatch {
     api: ApiServer,
+    replica: Replica,
     daemon: Daemon,
     started: mpsc::UnboundedReceiver<Reconcile>,
     task: JoinHandle<()>,
@@ -47,13 +50,18 @@ struct Dispatch {
 impl Dispatch {
     /// With two workers, and leases numbered from 1 that exist before it starts.
     async fn start(leases: u64) -> Self {
+        Self::with_workers("2", leases).await
+    }
+
+    async fn with_workers(workers: &str, leases: u64) -> Self {
         let api = ApiServer::default();
         for dseq in 1..=leases {
             api.put("namespaces", json!({"metadata": {"name": lease(dseq).namespace()}}));
         }
-        let daemon = Replica::start(&api, &[("kube-api-concurrency", "2")]).await.daemon;
+        let replica = Replica::start(&api, &[("kube-api-concurrency", workers)]).await;
+        let daemon = replica.daemon.clone();
         let (sender, started) = mpsc::unbounded_channel();
-        let reconcile = move |namespace, state| {
+        let reconcile = move |namespace, _, state| {
             let (outcome, finished) = oneshot::channel();
             assert!(sender.send(Reconcile { namespace, state, outcome }).is_ok());
             async { finished.await.expect("this reconcile is meant to panic") }
@@ -62,7 +70,7 @@ impl Dispatch {
             let daemon = daemon.clone();
             async move { Dispatcher::new(&daemon).run(reconcile).await }
         });
-        Self { api, daemon, started, task }
+        Self { api, replica, daemon, started, task }
     }
 
     /// The reconciles that have started since the last call, of which there must be `COUNT`.
@@ -113,14 +121,13 @@ async fn changes_during_a_reconcile_cause_one_more_after_it_with_its_state() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn nothing_starts_while_a_watch_is_not_synced() {
+async fn nothing_starts_while_an_essential_watch_is_not_synced() {
     let mut dispatch = Dispatch::start(0).await;
-    let sync_state = dispatch.daemon.cluster.index.sync_state.clone();
-    sync_state.send_modify(|sync_state| sync_state.unsynced.extend([WatchSource::Nodes]));
+    dispatch.replica.set_pods_synced(false);
     dispatch.change(1, "a").await;
     dispatch.expect::<0>().await;
 
-    sync_state.send_modify(|sync_state| sync_state.unsynced.clear());
+    dispatch.replica.set_pods_synced(true);
     dispatch.expect::<1>().await;
 }
 
@@ -188,4 +195,42 @@ async fn losing_the_lead_stops_the_workers_at_once() {
     dispatch.task.abort();
     settle().await;
     assert!(running.outcome.is_closed());
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_command_finds_a_worker_behind_a_sweep_and_behind_repairs_that_hang() {
+    let mut dispatch = Dispatch::with_workers("8", 100).await;
+    let _sweeping = dispatch.expect::<MAX_SWEEP_WORKERS>().await;
+    for dseq in 101..=120 {
+        dispatch.change(dseq, "a").await;
+    }
+    let _repairing = dispatch.expect::<2>().await;
+
+    let commanded = LeaseNamespace::of(&lease(200));
+    dispatch.daemon.queue.add(&commanded, Priority::Command);
+    let [started] = dispatch.expect().await;
+    assert_eq!(started.namespace, commanded);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_sweep_pauses_after_each_lease_that_it_has_written_to() {
+    let mut dispatch = Dispatch::start(3).await;
+    let [first, _second] = dispatch.expect().await;
+    first.finish(ReconcileState { has_written: true, ..ReconcileState::default() });
+    dispatch.expect::<0>().await;
+    sleep(SWEEP_PAUSE).await;
+    dispatch.expect::<1>().await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_lease_that_waits_for_a_watch_is_woken_when_that_has_synced() {
+    let mut dispatch = Dispatch::start(1).await;
+    let [first] = dispatch.expect().await;
+    let sync_state = dispatch.daemon.cluster.index.sync_state.clone();
+    sync_state.send_modify(|state| state.mark_listing(WatchSource::Objects(Kind::Job)));
+    let unsynced = sync_state.borrow().for_planner();
+    first.finish(ReconcileState { awaits_watch: Some(unsynced.into()), ..ReconcileState::default() });
+    dispatch.expect::<0>().await;
+    sync_state.send_modify(|state| state.mark_synced(WatchSource::Objects(Kind::Job)));
+    dispatch.expect::<1>().await;
 }

@@ -91,6 +91,10 @@ fn through_every_fault(plane: &Plane, pages: usize, running: usize) {
         let shuns_the_node =
             || matches!(fault, Fault::Lagging | Fault::OtherChain) && daemon.metric("chain_unreadable") == 1;
         until(&format!("{fault:?} has met every lease"), || asked("leases/info") >= running || shuns_the_node());
+        if fault == Fault::Error {
+            until("the failed look-ups are logged", || daemon.log().contains("whether a lease has ended"));
+            assert!(daemon.metric("chain_errors_total{query=\"lease\"}") > 0);
+        }
         chain.ledger().fault = None;
         assert_eq!(closed(&daemon), 0, "{fault:?}");
     }

@@ -15,6 +15,7 @@ mod adoption;
 mod chart;
 mod corpus;
 mod credentials;
+mod degraded;
 mod embedding;
 mod faults;
 mod fleet;
@@ -86,6 +87,7 @@ fn main() -> ExitCode {
         gateway::TESTS,
         market::TESTS,
         faults::TESTS,
+        degraded::TESTS,
         leases::TESTS,
         metadata::TESTS,
         tuning::TESTS,

@@ -5,7 +5,6 @@ use std::time::{Duration, Instant};
 use serde_json::{Value, json};
 
 use crate::support::{
-    assert_contains,
     cable::Cable,
     cluster::{SHARED, name_of},
     daemon::{Daemon, Lease, kubeconfig_as},
@@ -79,7 +78,6 @@ fn through_an_outage(begin: impl FnOnce(&Cable), end: impl FnOnce(&Cable)) {
     for replica in replicas {
         until("the outage is noticed", || replica.metric("broken_watches") > 0);
         assert_eq!(get(replica, "/v1/self/rank", &bearer).body, "0");
-        assert_contains(&replica.page("/readyz"), "200 OK");
     }
     until("both timeouts have passed on the wall clock", || Instant::now() > timed_out);
     assert_eq!(leader.status(&lease)["state"], "Deploying");

@@ -1,10 +1,12 @@
-//! An HTTP proxy between a daemon and a real API server, which makes chosen writes fail.
+//! An HTTP proxy between a daemon and a real API server, which makes chosen requests fail.
 
 use std::{
+    io,
     process::Child,
     sync::{
         Arc, Mutex, OnceLock,
         atomic::{AtomicUsize, Ordering},
+        mpsc,
     },
 };
 
@@ -14,8 +16,10 @@ use axum::{
     extract::{Request, State},
     response::{IntoResponse, Response},
 };
-use http::StatusCode;
+use futures::stream;
+use http::{StatusCode, header::RETRY_AFTER, request::Parts};
 use serde_json::{Value, json};
+use tokio::sync::oneshot;
 
 use super::cluster::{Api, RUNTIME};
 
@@ -52,6 +56,19 @@ impl Write<'_> {
     }
 }
 
+/// What the proxy does to a request of any kind, in place of passing it on.
+pub enum Interference {
+    /// It answers 429, and asks for a pause of this many seconds.
+    Throttle(u64),
+    /// It begins a reply, and never goes on.
+    Silence,
+    /// It passes the request on once the sender is dropped, even if the daemon has given up. Then it sends the status.
+    Hold(oneshot::Receiver<()>, mpsc::Sender<StatusCode>),
+}
+
+/// Chooses the interference with a request, if any.
+type ChooseInterference = Box<dyn FnMut(&Parts) -> Option<Interference> + Send>;
+
 /// Chooses the trap for a write, if any.
 type ChooseTrap = Box<dyn Fn(&Write<'_>) -> Option<Trap> + Send + Sync>;
 
@@ -60,6 +77,7 @@ struct Shared {
     upstream: kube::Client,
     writes: AtomicUsize,
     armed: OnceLock<(ChooseTrap, Arc<Mutex<Child>>)>,
+    interfere: Mutex<ChooseInterference>,
 }
 
 /// A proxy on loopback. It passes everything on until it is armed, and stops when dropped.
@@ -72,7 +90,12 @@ pub struct Proxy {
 
 impl Proxy {
     pub fn start(api: &Api) -> Self {
-        let shared = Arc::new(Shared { upstream: api.0.clone(), writes: AtomicUsize::new(0), armed: OnceLock::new() });
+        let shared = Arc::new(Shared {
+            upstream: api.0.clone(),
+            writes: AtomicUsize::new(0),
+            armed: OnceLock::new(),
+            interfere: Mutex::new(Box::new(|_| None)),
+        });
         let listener = RUNTIME.block_on(tokio::net::TcpListener::bind("127.0.0.1:0")).unwrap();
         let kubeconfig = json!({
             "current-context": "proxy",
@@ -92,6 +115,11 @@ impl Proxy {
         assert!(self.shared.armed.set((Box::new(choose_trap), process)).is_ok());
     }
 
+    /// From here on, shows each request to `choose`, and interferes as that says.
+    pub fn interfere(&self, choose: impl FnMut(&Parts) -> Option<Interference> + Send + 'static) {
+        *self.shared.interfere.lock().unwrap() = Box::new(choose);
+    }
+
     /// How many writes have come since the proxy was armed.
     pub fn writes(&self) -> usize {
         self.shared.writes.load(Ordering::SeqCst)
@@ -108,6 +136,25 @@ async fn relay(State(shared): State<Arc<Shared>>, request: Request) -> Response 
     let is_write = request.method() != "GET" && !request.uri().path().contains("/leases");
     let (parts, body) = request.into_parts();
     let Ok(body) = axum::body::to_bytes(body, usize::MAX).await else { return StatusCode::BAD_REQUEST.into_response() };
+    let interference = shared.interfere.lock().unwrap()(&parts);
+    match interference {
+        None => {}
+        Some(Interference::Throttle(seconds)) => {
+            return (StatusCode::TOO_MANY_REQUESTS, [(RETRY_AFTER, seconds)], "Too many requests").into_response();
+        }
+        Some(Interference::Silence) => {
+            return Body::from_stream(stream::pending::<io::Result<String>>()).into_response();
+        }
+        Some(Interference::Hold(released, answered)) => {
+            let held = tokio::spawn(async move {
+                let _ = released.await;
+                let reply = shared.upstream.send(http::Request::from_parts(parts, body.into())).await.unwrap();
+                answered.send(reply.status()).unwrap();
+                reply.map(Body::new)
+            });
+            return held.await.unwrap();
+        }
+    }
     let mut sprung = None;
     if is_write && let Some((choose_trap, daemon)) = shared.armed.get() {
         let write = Write {

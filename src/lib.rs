@@ -45,6 +45,8 @@ mod record;
 // Decisions
 #[cfg(feature = "daemon")]
 mod adoption;
+#[cfg(feature = "daemon")]
+mod backup;
 mod capacity;
 #[cfg(feature = "daemon")]
 mod fleet;

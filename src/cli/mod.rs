@@ -13,6 +13,7 @@
 //! description, so those are described in plain `//` comments.
 
 mod adoption;
+mod backup;
 mod capacity;
 mod cert;
 mod check;
@@ -89,6 +90,10 @@ enum Command {
     Cert(cert::CertArgs),
     /// Take over the Go provider's leases with no restart, or hand them back
     Adopt(adoption::command::AdoptArgs),
+    /// Write every record to a file, which then holds tenants' secrets
+    Backup(backup::save::BackupArgs),
+    /// Create the records of a backup that the cluster lacks
+    Restore(backup::restore::RestoreArgs),
     /// Print the man page
     Man {
         /// Write a page for each command there instead
@@ -142,6 +147,8 @@ fn run(command: Command) -> Result<(), CliError> {
         Command::Doctor(args) => block_on(args.run()),
         Command::Cert(args) => args.run(),
         Command::Adopt(args) => block_on(args.run()),
+        Command::Backup(args) => block_on(args.run()),
+        Command::Restore(args) => block_on(args.run()),
         Command::Man { directory } => reference::man(Arguments::command(), directory),
         Command::Relay => block_on(relay::run()),
         Command::Completions { shell } => reference::completions(Arguments::command(), shell),

@@ -6,6 +6,7 @@
 //!      └──── executor, records
 //! ```
 
+pub(crate) mod backup;
 pub(crate) mod client;
 mod dynamic;
 pub(crate) mod election;

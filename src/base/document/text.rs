@@ -27,6 +27,12 @@ pub(crate) fn decode(bytes: &[u8]) -> Result<String, Refusal> {
     Ok(text)
 }
 
+/// Decodes as [`decode`] does, for a file that has a size limit of its own. Gives `None` if it is not text.
+pub(crate) fn decode_any_size(bytes: &[u8]) -> Option<String> {
+    let decoded = decode_valid_prefix(bytes);
+    decoded.is_complete.then(|| normalise(decoded.text))
+}
+
 /// Decodes as far as the bytes are valid. A byte-order mark chooses the encoding, and is dropped.
 fn decode_valid_prefix(bytes: &[u8]) -> DecodedText {
     // With no byte-order mark, UTF-16 shows by the zero byte in its first character, which must be ASCII.

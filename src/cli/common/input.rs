@@ -23,7 +23,12 @@ pub(crate) fn display_name(path: &Path) -> String {
 
 /// Reads a file's bytes. It stops one byte past the size limit, which the parser then reports.
 pub(crate) fn read(path: &Path) -> Result<Vec<u8>, CliError> {
-    let limit = MAX_FILE_BYTES as u64 + 1;
+    read_up_to(path, MAX_FILE_BYTES as u64)
+}
+
+/// Reads a file's bytes, and stops one byte past `max_bytes`.
+pub(crate) fn read_up_to(path: &Path, max_bytes: u64) -> Result<Vec<u8>, CliError> {
+    let limit = max_bytes + 1;
     let mut bytes = Vec::new();
     let result = if is_stdin(path) {
         io::stdin().take(limit).read_to_end(&mut bytes)

@@ -5,6 +5,7 @@ use std::{
     ffi::{OsStr, OsString},
     marker::PhantomData,
     path::PathBuf,
+    slice,
 };
 
 use clap::{Arg, ArgAction, ArgMatches, Args, Command, FromArgMatches, value_parser};
@@ -32,6 +33,8 @@ pub(crate) trait SettingScope {
 pub(crate) struct BuilderSettings;
 /// The scope of every setting that the daemon has.
 pub(crate) struct AllSettings;
+/// The scope of the settings that say where the records are, and how to reach them.
+pub(crate) struct RecordSettings;
 
 impl SettingScope for BuilderSettings {
     fn sections() -> Vec<(&'static str, &'static [Definition])> {
@@ -42,6 +45,14 @@ impl SettingScope for BuilderSettings {
 impl SettingScope for AllSettings {
     fn sections() -> Vec<(&'static str, &'static [Definition])> {
         table::DAEMON.into_iter().chain(table::BUILDER).collect()
+    }
+}
+
+impl SettingScope for RecordSettings {
+    fn sections() -> Vec<(&'static str, &'static [Definition])> {
+        const NAMES: [&str; 3] = ["k8s-manifest-ns", "kubeconfig", "kube-api-concurrency"];
+        let definitions = table::all().filter(|definition| NAMES.contains(&definition.name));
+        definitions.map(|definition| ("Cluster", slice::from_ref(definition))).collect()
     }
 }
 

@@ -12,6 +12,7 @@
 
 mod admission;
 mod adoption;
+mod backup;
 mod chart;
 mod corpus;
 mod credentials;
@@ -81,6 +82,7 @@ fn main() -> ExitCode {
         rollouts::TESTS,
         adoption::TESTS,
         upgrade::TESTS,
+        backup::TESTS,
         fleet::TESTS,
         credentials::TESTS,
         outage::TESTS,

@@ -8,15 +8,13 @@ mod support;
 use std::{fmt::Write, fs, time::Instant};
 
 use leasehold::{Builder, Document, Settings};
-use support::{DOMAIN, Daemon, Plane, lease};
-
-const SDL: &str = include_str!("../sdl-examples/web.yaml");
+use support::{DOMAIN, WEB_SDL, daemon::Daemon, lease, median, milliseconds_each, plane::Plane, sizes_or};
 
 /// Measures the seconds that kubectl takes to apply the objects of `count` leases, with or without Akash's records.
 fn with_kubectl(count: usize, with_records: bool) -> f64 {
     let plane = Plane::start();
     drop(Daemon::start(&plane, &[]));
-    let document = Document::parse(SDL.as_bytes()).unwrap();
+    let document = Document::parse(WEB_SDL.as_bytes()).unwrap();
     let settings = Settings::from_pairs([("deployment-ingress-domain", DOMAIN)]).unwrap();
     let mut objects = String::new();
     for id in (1..=count).map(lease) {
@@ -29,7 +27,7 @@ fn with_kubectl(count: usize, with_records: bool) -> f64 {
             writeln!(objects, "{}", object.as_json()).unwrap();
         }
     }
-    let file = plane.directory.path().join("objects.json");
+    let file = plane.directory.join("objects.json");
     fs::write(&file, objects).unwrap();
     let start = Instant::now();
     plane.kubectl(&["apply", "--server-side", "-f", file.to_str().unwrap()]);
@@ -44,28 +42,27 @@ fn break_a_lease(plane: &Plane, daemon: &Daemon) {
           validations: [{expression: 'false', reason: Forbidden}]}}\n---
         {apiVersion: admissionregistration.k8s.io/v1, kind: ValidatingAdmissionPolicyBinding, metadata: {name: broken}, spec: {
           policyName: broken, validationActions: [Deny]}}";
-    let file = plane.directory.path().join("policy.yaml");
+    let file = plane.directory.join("policy.yaml");
     fs::write(&file, format!("# YAML{policy}")).unwrap();
     plane.kubectl(&["apply", "-f", file.to_str().unwrap()]);
     // A policy takes a moment to be in force, so leases are sent until one fails.
     let mut dseqs = 1_000_000..;
     while daemon.metric("leasehold_reconcile_errors_total") == 0.0 {
-        daemon.deploy_all(dseqs.by_ref().take(1), &SDL.replace("web", "broken"));
+        daemon.deploy_all(dseqs.by_ref().take(1), &WEB_SDL.replace("web", "broken"));
         daemon.await_idle();
     }
 }
 
 /// The median milliseconds from a deploy to its objects being applied.
 fn latency(daemon: &Daemon, first: usize) -> f64 {
-    let mut times: Vec<f64> = (first..first + 31)
+    let times: Vec<_> = (first..first + 31)
         .map(|dseq| {
             let start = Instant::now();
-            daemon.deploy_and_await_objects(dseq, SDL);
-            start.elapsed().as_secs_f64() * 1000.0
+            daemon.deploy_and_await_objects(dseq, WEB_SDL);
+            start.elapsed()
         })
         .collect();
-    times.sort_by(f64::total_cmp);
-    times[times.len() / 2]
+    median(&times).as_secs_f64() * 1000.0
 }
 
 /// Prints the time, CPU and memory that the daemon takes for `count` leases, and for a restart with them.
@@ -75,7 +72,7 @@ fn with_the_daemon(count: usize) {
     let daemon = Daemon::start(&plane, &[]);
     let start = Instant::now();
     let cpu = daemon.cpu_seconds();
-    daemon.deploy_all(1..=count, SDL);
+    daemon.deploy_all(1..=count, WEB_SDL);
     daemon.await_metric(r#"leasehold_operation_duration_seconds_count{action="create",kind="Ingress"}"#, count as f64);
     daemon
         .await_metric(r#"leasehold_operation_duration_seconds_count{action="create",kind="Deployment"}"#, count as f64);
@@ -85,8 +82,8 @@ fn with_the_daemon(count: usize) {
     let peak = daemon.peak_mebibytes();
     println!(
         "  daemon: applied in {applied:.1} s ({:.1} ms a lease), {:.2} ms of its own CPU a lease, peak {peak} MiB",
-        1000.0 * applied / count as f64,
-        1000.0 * cpu / count as f64
+        milliseconds_each(applied, count),
+        milliseconds_each(cpu, count)
     );
 
     drop(daemon);
@@ -106,8 +103,7 @@ fn with_the_daemon(count: usize) {
 }
 
 fn main() {
-    let given: Vec<usize> = std::env::args().filter_map(|argument| argument.parse().ok()).collect();
-    for count in if given.is_empty() { vec![100, 1000, 3000] } else { given } {
+    for count in sizes_or(&[100, 1000, 3000]) {
         println!("{count} leases");
         with_the_daemon(count);
         if count <= 1000 {

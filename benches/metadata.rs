@@ -13,9 +13,8 @@ use std::{
 };
 
 use futures::{StreamExt, future::join_all, stream};
-use kube::config::{KubeConfigOptions, Kubeconfig};
-use serde_json::{Value, json};
-use support::{Daemon, Plane, RUNTIME, free_address, lease, stdout, until};
+use serde_json::json;
+use support::{RUNTIME, WEB_SDL, api::Api, daemon::Daemon, free_address, lease, plane::Plane, stdout, until};
 use tokio::{
     io::{AsyncReadExt, AsyncWriteExt},
     net::TcpStream,
@@ -26,41 +25,30 @@ const WAITERS_PER_LEASE: usize = 5;
 const LIMITS_LIFTED: [&str; 6] =
     ["--metadata-rate-limit", "0", "--metadata-max-waiters", "0", "--metadata-max-connections", "0"];
 
-/// A JSON client of the API server.
-struct Api(kube::Client);
+async fn set_ready(api: &Api, dseq: usize, ready: &str) {
+    let status = json!({"phase": "Running", "podIP": format!("10.244.{}.{}", dseq / 250, 1 + dseq % 250), "conditions": [{"type": "Ready", "status": ready}]});
+    api.send(
+        "PATCH",
+        &format!("/api/v1/namespaces/{}/pods/web-0/status", lease(dseq).namespace()),
+        json!({"status": status}),
+    )
+    .await;
+}
 
-impl Api {
-    async fn send(&self, method: &str, path: &str, body: Value) -> Value {
-        let kind = if method == "PATCH" { "application/merge-patch+json" } else { "application/json" };
-        let request = http::Request::builder().method(method).uri(path).header("content-type", kind);
-        self.0.request(request.body(body.to_string().into_bytes()).unwrap()).await.unwrap()
-    }
-
-    async fn set_ready(&self, dseq: usize, ready: &str) {
-        let status = json!({"phase": "Running", "podIP": format!("10.244.{}.{}", dseq / 250, 1 + dseq % 250), "conditions": [{"type": "Ready", "status": ready}]});
-        self.send(
-            "PATCH",
-            &format!("/api/v1/namespaces/{}/pods/web-0/status", lease(dseq).namespace()),
-            json!({"status": status}),
-        )
-        .await;
-    }
-
-    /// Creates a lease's pod, not yet ready, and gives its token.
-    async fn make_pod(&self, dseq: usize) -> String {
-        let root = format!("/api/v1/namespaces/{}", lease(dseq).namespace());
-        let labels = json!({"akash.network": "true", "akash.network/manifest-service": "web"});
-        let metadata = json!({"name": "web-0", "labels": labels, "annotations": {"leasehold.dev/rank": "0"}});
-        self.send("POST", &format!("{root}/serviceaccounts"), json!({"metadata": {"name": "default"}})).await;
-        let spec = json!({"serviceAccountName": "default", "containers": [{"name": "web", "image": "none"}]});
-        self.send("POST", &format!("{root}/pods"), json!({"metadata": metadata, "spec": spec})).await;
-        self.set_ready(dseq, "False").await;
-        let request = json!({"spec": {"audiences": ["leasehold.dev/metadata"], "boundObjectRef": {"apiVersion": "v1", "kind": "Pod", "name": "web-0"}}});
-        self.send("POST", &format!("{root}/serviceaccounts/default/token"), request).await["status"]["token"]
-            .as_str()
-            .unwrap()
-            .into()
-    }
+/// Creates a lease's pod, not yet ready, and gives its token.
+async fn make_pod(api: &Api, dseq: usize) -> String {
+    let root = format!("/api/v1/namespaces/{}", lease(dseq).namespace());
+    let labels = json!({"akash.network": "true", "akash.network/manifest-service": "web"});
+    let metadata = json!({"name": "web-0", "labels": labels, "annotations": {"leasehold.dev/rank": "0"}});
+    api.send("POST", &format!("{root}/serviceaccounts"), json!({"metadata": {"name": "default"}})).await;
+    let spec = json!({"serviceAccountName": "default", "containers": [{"name": "web", "image": "none"}]});
+    api.send("POST", &format!("{root}/pods"), json!({"metadata": metadata, "spec": spec})).await;
+    set_ready(api, dseq, "False").await;
+    let request = json!({"spec": {"audiences": ["leasehold.dev/metadata"], "boundObjectRef": {"apiVersion": "v1", "kind": "Pod", "name": "web-0"}}});
+    api.send("POST", &format!("{root}/serviceaccounts/default/token"), request).await["status"]["token"]
+        .as_str()
+        .unwrap()
+        .into()
 }
 
 /// Sends a request, and gives the connection from which to read the reply.
@@ -85,7 +73,7 @@ async fn get(address: SocketAddr, path: &str, token: &str) -> String {
 
 /// Prepares a run of wrk, in which each request has the next of `tokens`.
 fn wrk(plane: &Plane, address: SocketAddr, tokens: &[String]) -> Command {
-    let script = plane.directory.path().join("requests.lua");
+    let script = plane.directory.join("requests.lua");
     let rotate = "
         local requests, turn = {}, 0
         function init() for i, token in ipairs(tokens) do requests[i] = wrk.format(nil, nil, {Authorization = 'Bearer ' .. token}) end end
@@ -104,7 +92,7 @@ fn requests_per_second(mut wrk: Command) -> f64 {
 
 /// Prints the requests a second of the metadata service, and of nginx with the same body.
 fn throughput(plane: &Plane, ours: SocketAddr, tokens: &[String]) {
-    let directory = plane.directory.path().display();
+    let directory = plane.directory.display();
     let theirs = free_address();
     let reply = RUNTIME.block_on(get(ours, "/v1/lease", &tokens[499]));
     let body = reply.split_once("\r\n\r\n").unwrap().1;
@@ -116,7 +104,7 @@ fn throughput(plane: &Plane, ours: SocketAddr, tokens: &[String]) {
          http {{ access_log off; keepalive_requests 100000000; default_type application/json; {temporary}
            server {{ listen {theirs} reuseport; location / {{ return 200 '{body}'; }} }} }}"
     );
-    fs::write(plane.directory.path().join("nginx.conf"), config).unwrap();
+    fs::write(plane.directory.join("nginx.conf"), config).unwrap();
     let mut nginx =
         Command::new("nginx").args(["-e", "stderr", "-c", &format!("{directory}/nginx.conf")]).spawn().unwrap();
     until(|| std::net::TcpStream::connect(theirs).is_ok());
@@ -157,7 +145,7 @@ async fn waiters(api: &Api, address: SocketAddr, tokens: &[String]) {
             assert!(reply(waiter).await.contains("\"ready\":true"));
             start.elapsed()
         }));
-        times.extend(tokio::join!(api.set_ready(index + 1, "True"), replies).1);
+        times.extend(tokio::join!(set_ready(api, index + 1, "True"), replies).1);
         held[index] = hold(token).await;
     }
     println!("{} waiters held, from a pod's change to the reply: {}", LEASES * WAITERS_PER_LEASE, percentiles(times));
@@ -200,22 +188,15 @@ fn main() {
         Daemon::start(&plane, &flags.iter().map(String::as_str).chain(limits.iter().copied()).collect::<Vec<_>>())
     };
     let daemon = start(&LIMITS_LIFTED);
-    daemon.deploy_all(1..=LEASES, include_str!("../sdl-examples/web.yaml"));
+    daemon.deploy_all(1..=LEASES, WEB_SDL);
     daemon.await_metric(r#"leasehold_operation_duration_seconds_count{action="create",kind="Ingress"}"#, 1000.0);
-    let api = RUNTIME.block_on(async {
-        let file = Kubeconfig::read_from(plane.directory.path().join("kubeconfig")).unwrap();
-        Api(kube::Config::from_custom_kubeconfig(file, &KubeConfigOptions::default())
-            .await
-            .unwrap()
-            .try_into()
-            .unwrap())
-    });
+    let api = &plane.api;
     let tokens: Vec<String> =
-        RUNTIME.block_on(stream::iter(1..=LEASES).map(|dseq| api.make_pod(dseq)).buffered(16).collect());
+        RUNTIME.block_on(stream::iter(1..=LEASES).map(|dseq| make_pod(api, dseq)).buffered(16).collect());
     daemon.await_idle();
 
     throughput(&plane, address, &tokens);
-    RUNTIME.block_on(waiters(&api, address, &tokens));
+    RUNTIME.block_on(waiters(api, address, &tokens));
     println!("peak {} MiB", daemon.peak_mebibytes());
     drop(daemon);
     let daemon = start(&[]);

@@ -8,12 +8,12 @@ use std::{
     time::{Duration, Instant},
 };
 
-use futures::{StreamExt, stream};
+use futures::{StreamExt, future::join_all, stream};
 use tokio::time::timeout;
 use tonic::transport::{Channel, Endpoint};
 use wire::operator_client::OperatorClient;
 
-use super::{DOMAIN, MAX_WAIT, RUNTIME, free_address, lease, plane::Plane, until};
+use super::{DOMAIN, MAX_WAIT, RUNTIME, binary, free_address, lease, plane::Plane, until};
 
 #[allow(clippy::pedantic, missing_docs, reason = "generated")]
 mod wire {
@@ -47,14 +47,13 @@ pub struct Daemon {
 }
 
 impl Daemon {
-    /// Starts a daemon, and returns once it is ready and leads. `LEASEHOLD_BINARY` names another build to run.
+    /// Starts a daemon, and returns once it is ready and leads.
     pub fn start(plane: &Plane, flags: &[&str]) -> Self {
         let directory = &plane.directory;
         let log = directory.join("daemon.log");
         let metrics = free_address();
         let socket = format!("unix:{}", directory.join("api.sock").display());
-        let mut command =
-            Command::new(std::env::var_os("LEASEHOLD_BINARY").unwrap_or(env!("CARGO_BIN_EXE_leasehold").into()));
+        let mut command = Command::new(binary());
         command.args([
             "serve",
             "--listen",
@@ -114,10 +113,19 @@ impl Daemon {
         });
     }
 
-    async fn deploy(&self, dseq: usize, sdl: &str) {
+    async fn try_deploy(&self, dseq: usize, sdl: &str) -> Result<(), tonic::Status> {
         let request =
             wire::DeployRequest { lease: lease(dseq).to_string(), document: sdl.into(), group: String::new() };
-        self.client.clone().deploy(request).await.unwrap();
+        self.client.clone().deploy(request).await.map(drop)
+    }
+
+    async fn deploy(&self, dseq: usize, sdl: &str) {
+        self.try_deploy(dseq, sdl).await.unwrap();
+    }
+
+    /// Sends a deploy of `sdl` for all `dseqs` at once, and counts those that are accepted.
+    pub fn count_accepted(&self, dseqs: impl Iterator<Item = usize>, sdl: &str) -> usize {
+        RUNTIME.block_on(join_all(dseqs.map(|dseq| self.try_deploy(dseq, sdl)))).iter().flatten().count()
     }
 
     pub fn deploy_all(&self, dseqs: impl Iterator<Item = usize>, sdl: &str) {

@@ -11,6 +11,7 @@ pub mod stand_in;
 pub mod workload;
 
 use std::{
+    ffi::OsString,
     net::{SocketAddr, TcpListener},
     process::Command,
     sync::LazyLock,
@@ -26,6 +27,11 @@ pub const WEB_SDL: &str = include_str!("../../sdl-examples/web.yaml");
 /// How long a benchmark waits for any one thing.
 const MAX_WAIT: Duration = Duration::from_mins(10);
 pub static RUNTIME: LazyLock<Runtime> = LazyLock::new(|| Runtime::new().unwrap());
+
+/// The `leasehold` that is measured. `LEASEHOLD_BINARY` names another build.
+pub fn binary() -> OsString {
+    std::env::var_os("LEASEHOLD_BINARY").unwrap_or(env!("CARGO_BIN_EXE_leasehold").into())
+}
 
 pub fn lease(dseq: usize) -> LeaseId {
     format!("akash1qyqszqgpqyqszqgpqyqszqgpqyqszqgplgve5x/{dseq}/1/1/akash1qgpqyqszqgpqyqszqgpqyqszqgpqyqszwv2uls")

@@ -6,11 +6,11 @@ use tonic::{Request, Response, Status};
 
 use super::reply::{Reply, time};
 use crate::{
-    base::{json::non_empty, rejection::Rejection},
-    builder::Builder,
+    base::{diagnostic::Refusal, json::non_empty, rejection::Rejection},
     capacity::{demand::Demand, fit::Shortfall, inventory::Figures, reservation},
     client::proto::wire,
     daemon::{reader::Reader, writer::Writer},
+    intake::examine::examine,
     lease::{LeaseId, OrderId},
     record::reservation::{GpuChoices, ReservationSpec},
     sdl::Document,
@@ -32,7 +32,7 @@ pub(super) fn demand_of_document(document: &str, group: &str, settings: &Setting
     let document = Document::parse(document.as_bytes())?;
     let lease = LeaseId::example();
     let group = document.manifest().group(non_empty(group))?;
-    Builder::new(&lease, group, settings).build()?;
+    Refusal::unless_clean(examine(&document, [group], settings))?;
     Ok(Demand::of_group(&lease, group, settings))
 }
 
@@ -94,7 +94,7 @@ impl wire::inventory_server::Inventory for InventoryService {
             return Err(Status::invalid_argument("give either a document or a group spec"));
         }
         self.reader.wait_until_synced().await?;
-        let answer = self.reader.compute(move |reader, settings| {
+        let answer = self.reader.compute_on_input(move |reader, settings| {
             let demand = match non_empty(&group_spec) {
                 Some(json) => Demand::of_order("", &reservation::group_spec(json)?, settings),
                 None => demand_of_document(&document, &group, settings)?,

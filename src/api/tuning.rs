@@ -179,7 +179,7 @@ impl wire::tuner_server::Tuner for TunerService {
         self.reader.wait_until_synced().await?;
         let options = self.reader.tuning_options(request.allow_restarts, request.tighten_policies).await?;
         let before = self.reader.environment().settings.commit;
-        let sample = self.reader.compute(move |_, settings| match non_empty(&request.document) {
+        let sample = self.reader.compute_on_input(move |_, settings| match non_empty(&request.document) {
             Some(document) => demand_of_document(document, &request.group, settings).map(Some),
             None => Ok(None),
         });

@@ -107,6 +107,11 @@ impl Diagnostic {
         Self { span: Some(span), ..self }
     }
 
+    /// Ties the diagnostic to a part of the service that has this index in its group.
+    pub(super) fn about(self, service: usize, part: ServicePart) -> Self {
+        Self { subject: Some((service, part)), ..self }
+    }
+
     /// Turns an error into a warning.
     pub(crate) fn demote(&mut self) {
         self.severity = Severity::Warning;
@@ -178,33 +183,6 @@ impl fmt::Display for Refusal {
 
 impl std::error::Error for Refusal {}
 
-/// Collects the diagnostics about one service, and names the service in each.
-pub(crate) struct ServiceNotes<'a> {
-    /// The service's index in its group.
-    pub index: usize,
-    pub name: &'a str,
-    /// Where the diagnostics go.
-    pub diagnostics: &'a mut Vec<Diagnostic>,
-}
-
-impl ServiceNotes<'_> {
-    pub fn error(&mut self, part: ServicePart, message: impl fmt::Display, fix: impl Into<String>) {
-        self.push(part, Diagnostic::error(self.about(message), fix));
-    }
-
-    pub fn warn(&mut self, part: ServicePart, message: impl fmt::Display, fix: impl Into<String>) {
-        self.push(part, Diagnostic::warning(self.about(message), fix));
-    }
-
-    fn about(&self, message: impl fmt::Display) -> String {
-        format!("service {}: {message}", quote(self.name))
-    }
-
-    fn push(&mut self, part: ServicePart, diagnostic: Diagnostic) {
-        self.diagnostics.push(Diagnostic { subject: Some((self.index, part)), ..diagnostic });
-    }
-}
-
 /// Makes someone else's text fit to print: short, without control characters, and cut after any `=`,
 /// since a misplaced env entry can turn up anywhere in a file.
 pub(crate) fn printable(text: &str) -> String {
@@ -242,9 +220,9 @@ pub(crate) fn nearest<'a>(word: &str, candidates: impl IntoIterator<Item = &'a s
     let max_distance = (word.len() / 3).min(3);
     candidates
         .into_iter()
-        .filter(|candidate| candidate.len() <= MAX_WORD_BYTES)
         .take(MAX_CANDIDATES)
-        .map(|candidate| (strsim::damerau_levenshtein(&word, &simplify(candidate)), candidate))
+        .filter(|candidate| candidate.len() <= MAX_WORD_BYTES)
+        .map(|candidate| (strsim::osa_distance(&word, &simplify(candidate)), candidate))
         .filter(|(distance, _)| *distance <= max_distance)
         .min()
         .map(|(_, candidate)| candidate)
@@ -252,5 +230,9 @@ pub(crate) fn nearest<'a>(word: &str, candidates: impl IntoIterator<Item = &'a s
 
 /// Writes a fix: "did you mean" if a candidate is near `word`, and `otherwise` if none is.
 pub(crate) fn suggest<'a>(word: &str, candidates: impl IntoIterator<Item = &'a str>, otherwise: &str) -> String {
-    nearest(word, candidates).map_or_else(|| otherwise.into(), |near| format!("did you mean {}?", quote(near)))
+    nearest(word, candidates).map_or_else(|| otherwise.into(), did_you_mean)
+}
+
+pub(super) fn did_you_mean(near: &str) -> String {
+    format!("did you mean {}?", quote(near))
 }

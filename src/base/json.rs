@@ -61,3 +61,8 @@ fn drop_empty_members(value: &mut Value) {
 pub(crate) fn non_empty(text: &str) -> Option<&str> {
     if text.is_empty() { None } else { Some(text) }
 }
+
+/// The length of `value` as compact JSON.
+pub(crate) fn json_len(value: &impl serde::Serialize) -> usize {
+    serde_json::to_vec(value).map_or(0, |bytes| bytes.len())
+}

@@ -8,6 +8,7 @@ pub(crate) mod errors;
 pub(crate) mod identity;
 pub(crate) mod json;
 pub(crate) mod lenient;
+pub(crate) mod notes;
 pub(crate) mod rejection;
 pub(crate) mod request_id;
 pub(crate) mod text_type;

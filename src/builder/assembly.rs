@@ -13,8 +13,15 @@ use super::{
     review,
 };
 use crate::{
-    base::diagnostic::{Diagnostic, Refusal, ServiceNotes, ServicePart, quote},
-    manifest::service::{Service, ServiceName},
+    base::{
+        diagnostic::{Diagnostic, Refusal, ServicePart, quote},
+        json::json_len,
+        notes::{Notes, ServiceNotes},
+    },
+    manifest::{
+        service::{Service, ServiceName},
+        validate,
+    },
 };
 
 /// What a [`Builder`] made.
@@ -45,50 +52,88 @@ impl Built {
 impl Builder<'_> {
     /// Builds every object, or none: a group that Kubernetes would refuse any part of is refused whole.
     pub fn build(&self) -> Result<Built, Refusal> {
-        let mut built = self.assemble(&BTreeMap::new());
+        let mut assembly = Assembly::new(self);
+        // A few bytes of a service can make many of its template, so the size is checked as it grows.
+        let mut bytes = json_len(self.group);
         for (index, service) in self.group.services.iter().enumerate() {
-            let notes = &mut ServiceNotes { index, name: &service.name, diagnostics: &mut built.warnings };
+            let notes = &mut ServiceNotes { index, name: &service.name, diagnostics: &mut assembly.notes };
+            if !review::size::check(service, notes) {
+                continue;
+            }
+            review::check(self, service, notes);
             review::hostnames::check(self, service, notes);
+            let template = pod::template(self, service, notes);
+            bytes += json_len(&template);
+            if let Err(too_large) = validate::check_lease_size(bytes) {
+                assembly.notes.push(too_large);
+                break;
+            }
+            assembly.add(index, service, &template);
         }
-        built.warnings = Refusal::unless_clean(built.warnings)?;
-        Ok(built)
+        if assembly.notes.has_errors() { Err(Refusal(assembly.notes.into_vec())) } else { Ok(assembly.finish()) }
     }
 
-    /// Builds the objects, using the `pinned` pod template of each service that has one. Errors come back among
-    /// the warnings: a lease that was accepted keeps running whatever the settings have become.
+    /// Builds the objects, using the `pinned` pod template of each service that has one. Nothing is refused: a lease that
+    /// was accepted keeps running whatever the settings have become.
     pub(crate) fn assemble(&self, pinned: &BTreeMap<ServiceName, Value>) -> Built {
-        let mut all = vec![akash::manifest(self), namespace::build(self)];
-        all.extend(network_policy::for_lease(self));
-
-        let mut warnings = Vec::new();
-        let mut taken_names = TakenNames::default();
-        let mut routed_hosts = HashSet::new();
+        let mut assembly = Assembly::new(self);
         for (index, service) in self.group.services.iter().enumerate() {
-            let notes = &mut ServiceNotes { index, name: &service.name, diagnostics: &mut warnings };
-            review::check(self, service, notes);
-            let template = match pinned.get(&service.name) {
-                Some(template) => template.clone(),
-                None => pod::template(self, service, notes),
-            };
-            // A host that is listed twice leads to the first port that lists it.
-            let mut routes = Vec::new();
-            for route in hosts::routes(self, service, notes) {
-                if routed_hosts.insert(route.host.clone()) {
-                    routes.push(route);
-                }
+            if let Some(template) = pinned.get(&service.name) {
+                assembly.add(index, service, template);
+            } else {
+                let notes = &mut ServiceNotes { index, name: &service.name, diagnostics: &mut assembly.notes };
+                let template = pod::template(self, service, notes);
+                assembly.add(index, service, &template);
             }
-
-            let objects = service_objects(self, service, &template, &routes, notes);
-            for object in &objects {
-                taken_names.take(object.kind.as_str(), object.name.clone(), service, notes);
-            }
-            for prefix in volumes::claim_prefixes(service) {
-                taken_names.take("volume claim", prefix, service, notes);
-            }
-            all.extend(objects);
         }
+        assembly.finish()
+    }
+}
+
+/// A lease's objects, as its services are added one by one.
+struct Assembly<'a> {
+    builder: &'a Builder<'a>,
+    objects: Vec<Object>,
+    notes: Notes,
+    taken_names: TakenNames<'a>,
+    routed_hosts: HashSet<String>,
+}
+
+impl<'a> Assembly<'a> {
+    fn new(builder: &'a Builder<'a>) -> Self {
+        let mut objects = vec![namespace::build(builder)];
+        objects.extend(network_policy::for_lease(builder));
+        Self {
+            builder,
+            objects,
+            notes: Notes::default(),
+            taken_names: TakenNames::default(),
+            routed_hosts: HashSet::new(),
+        }
+    }
+
+    /// Adds the objects of `service`, which has this index in its group.
+    fn add(&mut self, index: usize, service: &'a Service, template: &Value) {
+        let notes = &mut ServiceNotes { index, name: &service.name, diagnostics: &mut self.notes };
+        // A host that is listed twice leads to the first port that lists it.
+        let mut routes = hosts::routes(self.builder, service, notes);
+        routes.retain(|route| self.routed_hosts.insert(route.host.clone()));
+
+        let objects = service_objects(self.builder, service, template, &routes, notes);
+        for object in &objects {
+            self.taken_names.take(object.kind.as_str(), object.name.clone(), service, notes);
+        }
+        for prefix in volumes::claim_prefixes(service) {
+            self.taken_names.take("volume claim", prefix, service, notes);
+        }
+        self.objects.extend(objects);
+    }
+
+    fn finish(self) -> Built {
+        let mut all = self.objects;
+        all.push(akash::manifest(self.builder));
         all.sort_by_key(|object| object.kind);
-        Built { all, warnings }
+        Built { all, warnings: self.notes.into_vec() }
     }
 }
 

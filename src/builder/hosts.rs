@@ -2,7 +2,7 @@
 
 use super::{context::Builder, ports};
 use crate::{
-    base::diagnostic::{ServiceNotes, ServicePart},
+    base::{diagnostic::ServicePart, notes::ServiceNotes},
     manifest::service::{Expose, Service},
 };
 

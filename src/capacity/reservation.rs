@@ -12,9 +12,10 @@ use super::{
 };
 use crate::{
     base::{
-        diagnostic::{Diagnostic, Refusal, ServiceNotes},
+        diagnostic::{Diagnostic, Refusal},
         identity::ObjectIdentity,
         lenient,
+        notes::{Notes, ServiceNotes},
     },
     builder::resources::Footprint,
     manifest::{
@@ -40,11 +41,11 @@ pub(crate) fn group_spec(json: &str) -> Result<GroupSpec, Refusal> {
     if spec.units.iter().any(|unit| !(1..=MAX_REPLICAS).contains(&unit.count)) {
         return Err(refuse("a unit's count is not from 1 to 1000", "send the group spec as the chain has it"));
     }
-    let mut found = Vec::new();
+    let mut found = Notes::default();
     for (index, unit) in spec.units.iter().enumerate() {
         check_replica(&unit.resource, &mut ServiceNotes { index, name: &unit_name(unit), diagnostics: &mut found });
     }
-    Refusal::unless_clean(found)?;
+    Refusal::unless_clean(found.into_vec())?;
     Ok(spec)
 }
 

@@ -14,8 +14,7 @@ use super::common::{
 };
 use crate::{
     base::diagnostic::{Diagnostic, Refusal},
-    builder::Builder,
-    lease::LeaseId,
+    intake::examine,
     manifest::GroupSpecs,
     sdl::Document,
     settings::Settings,
@@ -95,12 +94,7 @@ fn with_typical_cluster(mut settings: Settings) -> Settings {
 /// Builds every group of `document`, compares it with `specs`, and returns all errors and warnings.
 fn examine(document: &Document, settings: &Settings, specs: Option<&GroupSpecs>) -> Vec<Diagnostic> {
     let manifest = document.manifest();
-    let lease = LeaseId::example();
-    let by_group = manifest.groups().iter().map(|group| match Builder::new(&lease, group, settings).build() {
-        Ok(built) => (group, built.warnings),
-        Err(refusal) => (group, refusal.0),
-    });
-    let mut found = document.place(by_group);
+    let mut found = examine::examine(document, manifest.groups(), settings);
     if let Some(specs) = specs
         && let Err(refusal) = manifest.check_against(specs)
     {

@@ -34,7 +34,7 @@ use crate::{
 
 /// How long calls in flight get to finish at shutdown.
 const DRAIN_TIMEOUT: Duration = Duration::from_secs(10);
-/// These threads parse manifests, so more than a few only cost memory.
+/// These threads read files and plan leases, so more than a few only cost memory.
 const MAX_BLOCKING_THREADS: usize = 8;
 
 /// Why the daemon cannot listen as its settings say.

@@ -53,8 +53,10 @@ impl Gateway {
         )?;
         // Clients try again on 404, which gives a node that is a block behind time to catch up.
         let deployment = deployment.ok_or(NotFound::Deployment)?;
-        let requests =
-            self.reader.compute(move |_, settings| Ok(deploy_requests(text, &deployment, leases, settings))).await??;
+        let requests = self
+            .reader
+            .compute_on_input(move |_, settings| Ok(deploy_requests(text, &deployment, leases, settings)))
+            .await??;
         // A manifest that one of its leases would refuse is stored for none.
         if requests.len() > 1 {
             for request in &requests {
@@ -135,10 +137,7 @@ fn deploy_requests(
     leases: Vec<LeaseId>,
     settings: &Settings,
 ) -> Result<Vec<LeaseRequest>, GatewayError> {
-    let document = Document::parse(text(&deployment.hash).as_bytes()).map_err(GatewayError::unprocessable)?;
-    if document.group_specs().is_some() {
-        return Err(GatewayError::unprocessable("the body is an SDL; send the manifest that is made from it"));
-    }
+    let document = Document::parse_manifest(text(&deployment.hash).as_bytes()).map_err(GatewayError::unprocessable)?;
     check_against_chain(document.manifest(), deployment)?;
     if leases.is_empty() {
         return Err(NotFound::LeaseOfDeployment.into());

@@ -8,9 +8,13 @@ use kube::Resource;
 use serde_json::{Value, json};
 
 use crate::{
-    base::{diagnostic::Diagnostic, json::put, rejection::Rejection},
+    base::{
+        diagnostic::{Diagnostic, Refusal},
+        json::put,
+        rejection::Rejection,
+    },
     capacity::lease_allocation,
-    manifest::service::ServiceName,
+    manifest::{service::ServiceName, validate},
     observed::lease::Observed,
     record::{
         cause::Cause,
@@ -53,13 +57,7 @@ impl RecordChange {
         let number = revision.number;
         let version = revision.manifest.version().to_string();
         let encoded = revision.encode(&settings.manifest_namespace);
-        if encoded.size > revision::MAX_REVISION_BYTES {
-            return Err(Rejection::Invalid(format!(
-                "the lease is too large for its record: with its pod templates it takes {} KiB, and the limit is {} KiB; move large env values and arguments into the image",
-                encoded.size >> 10,
-                revision::MAX_REVISION_BYTES >> 10,
-            )));
-        }
+        validate::check_lease_size(encoded.size).map_err(Refusal::from)?;
         spec.revision = number;
         spec.revisions.push(RevisionEntry {
             number,

@@ -16,7 +16,7 @@ use crate::{
         time::add_duration,
     },
     builder::{Builder, policy},
-    manifest::service::ServiceName,
+    manifest::{service::ServiceName, validate},
     observed::running::{self, Target},
     record::{
         cause::Cause,
@@ -95,6 +95,8 @@ impl Intake<'_> {
         let document = Document::parse(text.as_bytes())?;
         let manifest = document.manifest();
         let group = manifest.group(group)?;
+        // A revision holds every group, so this one may be small and the revision still too large.
+        validate::check_lease_size(manifest.to_json().len()).map_err(Refusal::from)?;
         let diagnostics = match Builder::new(&self.request.lease, group, self.context.settings).build() {
             Ok(built) => built.warnings,
             Err(refusal) => refusal.0,

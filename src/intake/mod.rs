@@ -8,6 +8,7 @@ pub(crate) mod change;
 mod commands;
 pub(crate) mod context;
 pub(crate) mod decide;
+pub(crate) mod examine;
 pub(crate) mod fleet_directive;
 pub(crate) mod hostnames;
 pub(crate) mod migration;

@@ -50,6 +50,13 @@ pub(crate) enum LeaseCommand {
     Follow(FleetDirective),
 }
 
+impl LeaseCommand {
+    /// Whether it brings an SDL or a manifest to read.
+    pub fn has_file(&self) -> bool {
+        matches!(self, Self::Deploy { .. } | Self::Follow(FleetDirective { action: DirectiveAction::Run { .. }, .. }))
+    }
+}
+
 /// What a fleet tells one of its application's leases. It travels between replicas as JSON.
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct FleetDirective {

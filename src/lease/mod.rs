@@ -186,6 +186,11 @@ impl LeaseId {
         }
     }
 
+    /// Returns the [`Self::example`] with numbers as long as any lease's.
+    pub(crate) fn longest_example() -> Self {
+        Self { dseq: u64::MAX, gseq: u32::MAX, oseq: u32::MAX, ..Self::example() }
+    }
+
     /// Derives a lease id for a fleet's application that is given none. No one has the keys of its addresses, so it is
     /// never on chain.
     pub(crate) fn of_application(name: &str) -> Self {

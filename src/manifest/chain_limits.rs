@@ -3,7 +3,10 @@
 use std::{collections::HashSet, ops::RangeInclusive};
 
 use super::resources::{Attribute, Resources};
-use crate::base::diagnostic::{Diagnostic, ServiceNotes, ServicePart, quote};
+use crate::base::{
+    diagnostic::{Diagnostic, ServicePart, quote},
+    notes::ServiceNotes,
+};
 
 const MIB: u64 = 1 << 20;
 const TIB: u64 = 1 << 40;

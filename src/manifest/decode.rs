@@ -21,9 +21,21 @@ use crate::base::{
 impl Manifest {
     /// Reads back [`Self::to_json`]. It is not validated again, so that a stricter release still opens it.
     pub(crate) fn from_stored(json: &str) -> Result<Self, Refusal> {
-        let ((stored, _source_map), _warnings) = document::read(json, manifest)?;
+        let (stored, _source_map) = document::read_stored(json, manifest)?;
         Ok(stored)
     }
+}
+
+/// Counts a manifest's services, which costs far less than reading them.
+pub(crate) fn count_services(root: Field<'_>) -> usize {
+    // Its faults are noted when the manifest is read.
+    let mut reader = DocumentReader { any_case: true, ..DocumentReader::default() };
+    let mut count = 0;
+    for group in reader.list(root) {
+        let services = reader.map(group).get("services");
+        count += reader.list(services).len();
+    }
+    count
 }
 
 /// Reads a manifest, which is a list of groups, and notes where each part of it stands.

@@ -3,22 +3,24 @@
 use std::{cmp::Ordering, collections::HashSet};
 
 use super::{
-    limits::{MAX_EXPOSES, MAX_REPLICAS, MAX_SERVICES},
+    limits::{MAX_EXPOSES, MAX_GPU_ALTERNATIVES, MAX_LEASE_BYTES, MAX_REPLICAS, MAX_SERVICES},
     model::Manifest,
     service::{Expose, Service},
     source_map::SourceMap,
 };
 use crate::{
-    base::diagnostic::{Diagnostic, ServiceNotes, ServicePart, quote, suggest},
+    base::{
+        diagnostic::{Diagnostic, ServicePart, quote, suggest},
+        notes::{Notes, ServiceNotes},
+    },
     lease::dns,
 };
 
-/// Returns the faults of the manifest's services, each at its place in `map`.
-pub(crate) fn services(manifest: &Manifest, map: &SourceMap) -> Vec<Diagnostic> {
-    let mut all = Vec::new();
+/// Notes the faults of the manifest's services in `all`, each at its place in `map`.
+pub(crate) fn services(manifest: &Manifest, map: &SourceMap, all: &mut Notes) {
     let mut hosts = HashSet::new();
     for (group_index, group) in manifest.groups.iter().enumerate() {
-        let mut found = Vec::new();
+        let mut found = Notes::default();
         let mut previous = None;
         for (index, service) in group.services.iter().enumerate() {
             let notes = &mut ServiceNotes { index, name: &service.name, diagnostics: &mut found };
@@ -29,14 +31,13 @@ pub(crate) fn services(manifest: &Manifest, map: &SourceMap) -> Vec<Diagnostic> 
             check_exposes(service, &mut hosts, notes);
             previous = Some(service);
         }
-        all.extend(found.into_iter().map(|diagnostic| map.locate(group_index, diagnostic)));
+        all.add_all(found.into_vec(), |diagnostic| map.locate(group_index, diagnostic));
     }
-    all
 }
 
 /// Returns the faults of the manifest as a whole.
 pub(crate) fn whole(manifest: &Manifest) -> Vec<Diagnostic> {
-    let mut found = Vec::new();
+    let mut found = Notes::default();
     let mut names = HashSet::new();
     for group in &manifest.groups {
         if !names.insert(&group.name) {
@@ -53,19 +54,35 @@ pub(crate) fn whole(manifest: &Manifest) -> Vec<Diagnostic> {
         let fix = "expose at least one port with `to: [{global: true}]`";
         found.push(Diagnostic::error("no service is global, and providers refuse such a manifest", fix));
     }
-    if services().count() > MAX_SERVICES {
-        found.push(too_many_services());
-    }
     // Each of these becomes two objects.
     let hosts: usize = services().flat_map(Service::exposes).map(|expose| expose.hosts().len()).sum();
     let leased = services().flat_map(Service::exposes).filter(|expose| expose.has_leased_ip()).count();
-    for (count, what) in [(hosts, "hosts"), (leased, "ports on leased IPs")] {
-        if count > MAX_EXPOSES {
-            let message = format!("the services together have more than the limit of {MAX_EXPOSES} {what}");
+    let gpus: usize = services().map(|service| service.resources.gpu.attributes.len()).sum();
+    for (count, max, what) in [
+        (hosts, MAX_EXPOSES, "hosts"),
+        (leased, MAX_EXPOSES, "ports on leased IPs"),
+        (gpus, MAX_GPU_ALTERNATIVES, "GPU alternatives"),
+    ] {
+        if count > max {
+            let message = format!("the services together have more than the limit of {max} {what}");
             found.push(Diagnostic::error(message, "use fewer"));
         }
     }
-    found
+    found.into_vec()
+}
+
+/// Refuses a lease whose manifest and pod templates take `bytes` or more, if that is above [`MAX_LEASE_BYTES`].
+pub(crate) fn check_lease_size(bytes: usize) -> Result<(), Diagnostic> {
+    if bytes <= MAX_LEASE_BYTES {
+        return Ok(());
+    }
+    let message = format!(
+        "the lease is too large for its record: the manifest and its pod templates take at least {} KiB, and the limit is {} KiB",
+        bytes.div_ceil(1 << 10),
+        MAX_LEASE_BYTES >> 10,
+    );
+    let fix = "use fewer services and ports, or move large env values and arguments into the image";
+    Err(Diagnostic::error(message, fix))
 }
 
 /// Makes the error for more than [`MAX_SERVICES`] services.
@@ -155,12 +172,16 @@ fn check_exposes<'a>(service: &'a Service, taken: &mut HashSet<&'a str>, notes: 
 
 /// Checks that every mount names a volume, and has a path of its own.
 pub(crate) fn check_mounts(service: &Service, notes: &mut ServiceNotes<'_>) {
+    // Each service gets its own suggestions, so they must be cheap.
     const MAX_SUGGESTED_VOLUMES: usize = 8;
+    let mut unknown_mounts = 0;
     let volumes: HashSet<&str> = service.resources.storage.iter().map(|volume| volume.name.as_str()).collect();
     let mut paths = HashSet::new();
     for (index, mount) in service.mounts().iter().enumerate() {
         if !volumes.contains(mount.name.as_str()) {
-            let names = service.resources.storage.iter().take(MAX_SUGGESTED_VOLUMES).map(|volume| volume.name.as_str());
+            unknown_mounts += 1;
+            let suggested = if unknown_mounts <= MAX_SUGGESTED_VOLUMES { MAX_SUGGESTED_VOLUMES } else { 0 };
+            let names = service.resources.storage.iter().take(suggested).map(|volume| volume.name.as_str());
             let fix = suggest(&mount.name, names, "add a volume with that `name` to the profile's `storage`");
             notes.error(
                 ServicePart::Mount(index),

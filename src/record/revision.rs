@@ -11,22 +11,21 @@ use super::{
     error::RecordError,
     fingerprint,
     format::{self, FORMAT, Header, NewerFormat},
-    template::PinnedTemplate,
+    template::{PinnedTemplate, Rendering},
 };
 use crate::{
-    base::json::text_at,
+    base::json::{json_len, text_at},
     builder::labels,
     lease::{LeaseId, dns::short_digest},
     manifest::{
         Group, Manifest,
         service::{Service, ServiceName},
     },
+    settings::Settings,
 };
 
 /// The `type` of a revision's Secret.
 pub(crate) const SECRET_TYPE: &str = "leasehold.dev/revision";
-/// The largest revision. A Secret holds 1 MiB, and the margin keeps the objects made from a revision within etcd's limit.
-pub(crate) const MAX_REVISION_BYTES: usize = 900 << 10;
 const DATA_KEY: &str = "revision.json";
 
 /// One version of a lease. Each deploy, rollback and restart makes a new one.
@@ -129,6 +128,20 @@ impl Revision {
             && revision.group().service_names().eq(revision.templates.keys().map(ServiceName::as_str));
         if is_whole { Ok(revision) } else { Err(damaged()) }
     }
+}
+
+/// The size of a lease's first revision, which runs `group` of a manifest that takes `manifest_bytes`.
+pub(crate) fn first_revision_size(lease: &LeaseId, group: &Group, manifest_bytes: usize, settings: &Settings) -> usize {
+    let pin = |service| PinnedTemplate::new(lease, group, service, settings, &Rendering::default());
+    let stored = RevisionJson {
+        format: FORMAT,
+        lease: lease.clone(),
+        number: 1,
+        group: group.name.clone(),
+        manifest: RawValue::NULL.to_owned(),
+        services: group.services.iter().map(|service| (service.name.clone(), pin(service))).collect(),
+    };
+    json_len(&stored) - stored.manifest.get().len() + manifest_bytes
 }
 
 fn content(secret: &Value) -> Option<Vec<u8>> {

@@ -8,8 +8,8 @@ use serde_json::{Value, json, value::RawValue};
 use super::fingerprint::Fingerprint;
 use crate::{
     base::{
-        diagnostic::ServiceNotes,
         json::{at, put, text_at},
+        notes::{Notes, ServiceNotes},
         text_type::text_type,
     },
     builder::{
@@ -132,7 +132,7 @@ fn render(lease: &LeaseId, group: &Group, service: &Service, settings: &Settings
         settings.to_mut().pods.env_expansion = EnvExpansion::All;
     }
     let gpu = rendering.gpu.as_ref().map(|gpu| (&service.name, gpu));
-    let ignored_notes = &mut ServiceNotes { index: 0, name: &service.name, diagnostics: &mut Vec::new() };
+    let ignored_notes = &mut ServiceNotes { index: 0, name: &service.name, diagnostics: &mut Notes::default() };
     let mut template = pod::template(&Builder::new(lease, group, &settings).with_gpus(gpu), service, ignored_notes);
 
     if let Some(restart) = rendering.restart {

@@ -14,7 +14,10 @@ use super::{
     pod_usage::PodUsage,
 };
 use crate::{
-    base::{decode, diagnostic::ServiceNotes},
+    base::{
+        decode,
+        notes::{Notes, ServiceNotes},
+    },
     builder::{Builder, GpuChoice, labels, pod, volumes},
     lease::LeaseId,
     manifest::{
@@ -83,7 +86,7 @@ impl Shape {
         static ANY_LEASE: LazyLock<LeaseId> = LazyLock::new(LeaseId::example);
         let group = Group { name: String::new(), services: Vec::new() };
         let builder = Builder::new(&ANY_LEASE, &group, settings).with_gpus(gpu.map(|gpu| (&service.name, gpu)));
-        let notes = &mut ServiceNotes { index: 0, name: &service.name, diagnostics: &mut Vec::new() };
+        let notes = &mut ServiceNotes { index: 0, name: &service.name, diagnostics: &mut Notes::default() };
         Self::read(&pod::template(&builder, &placement_only(service), notes), service)
     }
 

@@ -10,8 +10,9 @@ use super::{
 };
 use crate::{
     base::{
-        diagnostic::{Diagnostic, ServiceNotes, ServicePart, quote},
+        diagnostic::{ServicePart, quote},
         document::reader::DocumentReader,
+        notes::{Notes, ServiceNotes},
     },
     manifest::{
         Group, GroupSpecs, Manifest, chain_limits,
@@ -33,7 +34,7 @@ struct GroupBuilder<'a> {
     /// The name of the compute profile behind each of the spec's units.
     unit_profiles: Vec<&'a str>,
     /// What is wrong with the services, not yet tied to places in the file.
-    diagnostics: Vec<Diagnostic>,
+    diagnostics: Notes,
 }
 
 /// Derives the manifest and the group specs, and notes where each part of the manifest came from.
@@ -53,10 +54,10 @@ pub(super) fn groups(reader: &mut DocumentReader, sections: &Sections<'_>) -> (M
         let GroupBuilder { spec, services, diagnostics, .. } = builder;
 
         map.0.push(members.iter().map(places).collect());
-        if !diagnostics.iter().any(Diagnostic::is_error) {
+        if !diagnostics.has_errors() {
             reader.notes.extend(spec.check_totals().into_iter().map(|fault| fault.at(first.entry.placement.span)));
         }
-        reader.notes.extend(diagnostics.into_iter().map(|diagnostic| map.locate(groups.len(), diagnostic)));
+        reader.notes.add_all(diagnostics.into_vec(), |diagnostic| map.locate(groups.len(), diagnostic));
         groups.push(Group { name: spec.name.clone(), services });
         specs.push(spec);
     }
@@ -70,7 +71,7 @@ impl<'a> GroupBuilder<'a> {
             requirements: member.placement.requirements.clone(),
             units: Vec::new(),
         };
-        Self { spec, services: Vec::new(), unit_profiles: Vec::new(), diagnostics: Vec::new() }
+        Self { spec, services: Vec::new(), unit_profiles: Vec::new(), diagnostics: Notes::default() }
     }
 
     /// Adds the service of one entry, and checks it.

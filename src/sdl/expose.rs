@@ -4,6 +4,7 @@ use crate::{
     base::{
         diagnostic::{ServicePart, Span, quote},
         document::{
+            VALUE_WEIGHT,
             reader::{DocumentReader, Field, Fields},
             scalar::whole_number,
         },
@@ -26,6 +27,15 @@ pub(super) struct ExposeTarget {
     pub peer_span: Span,
     port_span: Span,
     host_spans: Vec<Span>,
+}
+
+impl ExposeTarget {
+    /// Roughly what it adds to the manifest besides its `to` item: a copy of all that its entry says or leaves to default.
+    pub fn weight(&self) -> usize {
+        const EXPOSE_JSON_BYTES: usize = 256;
+        let cases = &self.expose.http_options.next_cases;
+        EXPOSE_JSON_BYTES + cases.iter().map(|case| VALUE_WEIGHT + case.len()).sum::<usize>()
+    }
 }
 
 /// Reads the targets of all entries, in the manifest's order, and notes their places.

@@ -27,8 +27,9 @@ use crate::{
             reader::{DocumentReader, Field},
             text,
         },
+        notes::Notes,
     },
-    manifest::{Group, GroupSpecs, Manifest, decode, source_map::SourceMap, validate},
+    manifest::{Group, GroupSpecs, MAX_SERVICES, Manifest, decode, source_map::SourceMap, validate},
 };
 
 /// A file that a provider would accept.
@@ -48,9 +49,35 @@ struct FileContents {
     map: SourceMap,
 }
 
+impl FileContents {
+    /// Stands in for the contents of a file that is refused.
+    fn unread() -> Self {
+        Self { manifest: Manifest { groups: Vec::new() }, group_specs: None, map: SourceMap::default() }
+    }
+}
+
 impl Document {
     /// Reads an SDL (a mapping) or a manifest (an array), in UTF-8 or UTF-16, and validates it whole.
     pub fn parse(bytes: &[u8]) -> Result<Self, Refusal> {
+        Self::read(bytes, interpret)
+    }
+
+    /// Reads a manifest, and refuses anything else before it is interpreted.
+    pub(crate) fn parse_manifest(bytes: &[u8]) -> Result<Self, Refusal> {
+        Self::read(bytes, |reader, root| {
+            if root.is_list() {
+                return interpret_manifest(reader, root);
+            }
+            reader.error(
+                root.span(),
+                "this is an SDL, or some other text",
+                "send the manifest that is made from the SDL",
+            );
+            FileContents::unread()
+        })
+    }
+
+    fn read(bytes: &[u8], interpret: fn(&mut DocumentReader, Field<'_>) -> FileContents) -> Result<Self, Refusal> {
         let source = text::decode(bytes)?;
         let (FileContents { manifest, group_specs, map }, warnings) = document::read(&source, interpret)?;
         Ok(Self { manifest, group_specs, warnings, source, map })
@@ -79,26 +106,35 @@ impl Document {
     /// Merges the file's own warnings with `found`, each about one of its groups. They come back in file order, with
     /// their lines and columns.
     pub(crate) fn place<'a>(&self, found: impl IntoIterator<Item = (&'a Group, Vec<Diagnostic>)>) -> Vec<Diagnostic> {
-        let mut all = self.warnings.clone();
+        let mut all = Notes::default();
+        all.extend(self.warnings.iter().cloned());
         for (group, diagnostics) in found {
             let index = self.manifest.groups.iter().position(|own| own.name == group.name).unwrap_or(usize::MAX);
-            all.extend(diagnostics.into_iter().map(|diagnostic| self.map.locate(index, diagnostic)));
+            all.add_all(diagnostics, |diagnostic| self.map.locate(index, diagnostic));
         }
-        position::place(&self.source, all)
+        position::place(&self.source, all.into_vec())
     }
 }
 
 /// Reads a manifest or an SDL, and validates the manifest that results.
 fn interpret(reader: &mut DocumentReader, root: Field<'_>) -> FileContents {
     if root.is_list() {
-        let (manifest, map) = decode::manifest(reader, root);
-        check(reader, &manifest, &map, root.span());
-        return FileContents { manifest, group_specs: None, map };
+        return interpret_manifest(reader, root);
     }
     let sections = sections::read(reader, root);
     let (manifest, specs, map) = derive::groups(reader, &sections);
     check(reader, &manifest, &map, sections.deployment_span);
     FileContents { manifest, group_specs: Some(specs), map }
+}
+
+fn interpret_manifest(reader: &mut DocumentReader, root: Field<'_>) -> FileContents {
+    if decode::count_services(root) > MAX_SERVICES {
+        reader.notes.push(validate::too_many_services().at(root.span()));
+        return FileContents::unread();
+    }
+    let (manifest, map) = decode::manifest(reader, root);
+    check(reader, &manifest, &map, root.span());
+    FileContents { manifest, group_specs: None, map }
 }
 
 /// Notes what a provider would refuse. Faults of the manifest as a whole are reported at `whole_span`.
@@ -107,7 +143,7 @@ fn check(reader: &mut DocumentReader, manifest: &Manifest, map: &SourceMap, whol
     if !reader.has_errors() {
         reader.notes.extend(validate::whole(manifest).into_iter().map(|fault| fault.at(whole_span)));
     }
-    reader.notes.extend(validate::services(manifest, map));
+    validate::services(manifest, map, &mut reader.notes);
 }
 
 impl fmt::Debug for Document {

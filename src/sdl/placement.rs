@@ -18,7 +18,7 @@ pub(super) struct PlacementProfile<'n> {
     pub requirements: Requirements,
     /// The prices by compute profile.
     pub prices: BTreeMap<&'n str, ProfilePrice>,
-    /// Roughly its size in bytes.
+    /// The weight of its requirements.
     pub weight: usize,
 }
 
@@ -48,7 +48,8 @@ pub(super) fn read<'n>(
         let price = reader.lenient_if(is_unused(entry.key), |reader| price(reader, entry));
         prices.insert(entry.key, ProfilePrice { price, span: entry.key_span() });
     }
-    PlacementProfile { requirements: Requirements { attributes, signed_by }, prices, weight: field.weight() }
+    let weight = ["attributes", "signedBy"].into_iter().filter_map(|key| fields.get(key)).map(Field::weight).sum();
+    PlacementProfile { requirements: Requirements { attributes, signed_by }, prices, weight }
 }
 
 /// Reads one attribute. An unquoted boolean is written in lower case.

@@ -5,12 +5,12 @@ use std::collections::{BTreeMap, HashSet};
 use super::{
     compute::ComputeProfile,
     placement::{PlacementProfile, ProfilePrice},
-    sections::{DeploymentEntry, Reference, Sections},
+    sections::{DeploymentEntry, Reference, Sections, refuse_as_too_large},
     service::DeclaredService,
 };
 use crate::{
     base::{
-        diagnostic::{quote, suggest},
+        diagnostic::quote,
         document::{MAX_EXPANSION_BYTES, reader::DocumentReader},
     },
     manifest::{MAX_SERVICES, validate},
@@ -26,9 +26,9 @@ pub(super) struct ResolvedEntry<'a> {
 }
 
 impl<'a> ResolvedEntry<'a> {
-    /// Returns roughly how many bytes the entry adds to the manifest.
+    /// Returns roughly how many bytes the entry adds to the manifest and the group specs.
     fn weight(&self) -> usize {
-        self.declared.field.weight() + self.profile.weight + self.placement.weight
+        self.declared.weight() + self.profile.weight + self.placement.weight + self.pricing.price.denom.len()
     }
 
     fn sort_key(&self) -> (&'a str, &'a str) {
@@ -48,8 +48,7 @@ pub(super) fn entries<'a>(reader: &mut DocumentReader, sections: &'a Sections<'a
     let mut resolved: Vec<_> =
         sections.deployments.iter().filter_map(|entry| resolve(reader, sections, entry)).collect();
     if resolved.iter().map(ResolvedEntry::weight).sum::<usize>() > MAX_EXPANSION_BYTES {
-        let message = "the manifest would be larger than the limit of 4 MiB";
-        reader.error(sections.deployment_span, message, "split the deployment");
+        refuse_as_too_large(reader, sections.deployment_span);
         return Vec::new();
     }
     resolved.sort_by_key(ResolvedEntry::sort_key);
@@ -88,7 +87,7 @@ fn look_up<'a, T>(
 ) -> Option<&'a T> {
     let found = definitions.get(reference.name);
     if found.is_none() {
-        let fix = suggest(reference.name, definitions.keys().copied(), "define it there");
+        let fix = reader.notes.suggest(reference.name, definitions.keys().copied(), "define it there");
         reader.error(reference.span, format!("{} is not defined under `{section}`", quote(reference.name)), fix);
     }
     found

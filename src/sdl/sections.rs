@@ -9,8 +9,11 @@ use super::{
 };
 use crate::{
     base::{
-        diagnostic::{Span, quote, suggest},
-        document::reader::{DocumentReader, Field},
+        diagnostic::{Span, quote},
+        document::{
+            MAX_EXPANSION_BYTES,
+            reader::{DocumentReader, Field},
+        },
     },
     manifest::MAX_REPLICAS,
 };
@@ -72,9 +75,10 @@ pub(super) fn read<'n>(reader: &mut DocumentReader, root: Field<'n>) -> Sections
     let used_profiles: HashSet<&str> = deployments.iter().map(|entry| entry.profile.name).collect();
     let is_unused = |profile: &str| !used_profiles.is_empty() && !used_profiles.contains(profile);
     let is_usable = |section: Option<Field<'_>>| section.is_some_and(|field| !field.is_list());
+    let Some(declared) = declared_services(reader, services) else { return Sections::default() };
     let sections = Sections {
         is_first_version: is_first_version(reader, version),
-        services: by_name(reader, services, service::read),
+        services: declared,
         profiles: by_name(reader, compute, |reader, field| {
             reader.lenient_if(is_unused(field.key), |reader| compute::read(reader, field))
         }),
@@ -89,6 +93,34 @@ pub(super) fn read<'n>(reader: &mut DocumentReader, root: Field<'n>) -> Sections
         reader.warn(*span, "`include` has no effect", "copy the content into this file");
     }
     sections
+}
+
+/// Reads `services`, or refuses the file as soon as they would make too large a manifest.
+fn declared_services<'n>(
+    reader: &mut DocumentReader,
+    section: Option<Field<'n>>,
+) -> Option<BTreeMap<&'n str, DeclaredService<'n>>> {
+    // A service that is read takes this much memory, however little the file says of it.
+    const MIN_SERVICE_WEIGHT: usize = 512;
+    let mut services = BTreeMap::new();
+    let mut weight = 0;
+    for field in reader.map(section).iter() {
+        let declared = service::read(reader, field);
+        weight += declared.weight().max(MIN_SERVICE_WEIGHT);
+        if weight > MAX_EXPANSION_BYTES {
+            refuse_as_too_large(reader, field.key_span());
+            return None;
+        }
+        services.insert(field.key, declared);
+    }
+    Some(services)
+}
+
+/// Notes that the manifest would weigh more than [`MAX_EXPANSION_BYTES`].
+pub(super) fn refuse_as_too_large(reader: &mut DocumentReader, span: Span) {
+    let fix =
+        "use fewer services and ports, where each item of a port's `to` counts as a port; or split the deployment";
+    reader.error(span, "the manifest would be larger than the limit of 4 MiB", fix);
 }
 
 /// Reads a section that maps names to definitions.
@@ -161,7 +193,8 @@ fn check_endpoints(reader: &mut DocumentReader, field: Option<Field<'_>>, sectio
         if let Some(endpoint) = declared.get_mut(name) {
             endpoint.is_used = true;
         } else {
-            let fix = suggest(name, declared.keys().copied(), "declare it under `endpoints`, with `kind: ip`");
+            let fix =
+                reader.notes.suggest(name, declared.keys().copied(), "declare it under `endpoints`, with `kind: ip`");
             reader.error(target.ip_span, format!("unknown endpoint {}", quote(name)), fix);
         }
     }

@@ -23,6 +23,13 @@ pub(super) struct DeclaredService<'n> {
     pub places: Places,
 }
 
+impl DeclaredService<'_> {
+    /// Roughly how many bytes it adds to the manifest, each time that it is deployed.
+    pub fn weight(&self) -> usize {
+        self.field.weight() + self.targets.iter().map(ExposeTarget::weight).sum::<usize>()
+    }
+}
+
 pub(super) fn read<'n>(reader: &mut DocumentReader, field: Field<'n>) -> DeclaredService<'n> {
     const KEYS: [&str; 8] = ["image", "command", "args", "env", "expose", "params", "credentials", "dependencies"];
     let fields = reader.fields(field, &KEYS);

@@ -153,6 +153,7 @@ fn a_refusal_comes_before_anything_is_stored() {
         let outcome = daemon.send(&lease, &services);
         assert!(!outcome.succeeded);
         assert_contains(&outcome.stderr, cause);
+        assert_contains(&daemon.run("fit -", &sdl(&services)).stderr, cause);
     }
     assert!(SHARED.list(&format!("/api/v1/namespaces/{}/secrets", daemon.name)).is_empty());
     assert_contains(&daemon.run(&format!("close {}", lease.id), "").stderr, "there is no lease");

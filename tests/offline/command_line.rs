@@ -8,7 +8,7 @@ use std::{
 
 use serde_json::{Value, json};
 
-use crate::support::{assert_contains, yaml};
+use crate::support::{assert_contains, global, sdl, yaml};
 
 /// How a command ended, and what it printed.
 struct Outcome {
@@ -69,6 +69,21 @@ fn check_places_the_builders_warnings_in_the_file() {
         (&verdicts[0]["valid"], &diagnostic["line"], &diagnostic["column"]),
         (&json!(true), &json!(7), &json!(9))
     );
+}
+
+#[test]
+fn check_refuses_a_lease_that_no_record_can_hold() {
+    let with_ports = |ports: u32| {
+        let service = json!({"expose": (81..81 + ports).map(global).collect::<Vec<_>>()});
+        sdl(&Value::from_iter((0..256).map(|n| (format!("s{n}"), service.clone())))).to_string()
+    };
+    assert_eq!(run("check -", &[], &with_ports(3)).code, 0);
+    // These pass the limit with the settings in each revision, with the templates, and with the manifest alone.
+    for ports in [6, 9, 14] {
+        let outcome = run("check -", &[], &with_ports(ports));
+        assert_contains(&outcome.stderr, "too large for its record");
+        assert_eq!(outcome.code, 1);
+    }
 }
 
 #[test]

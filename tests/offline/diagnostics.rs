@@ -67,7 +67,18 @@ fn files_past_the_limits_are_refused() {
         let hosts: Vec<String> = (0..501).map(|n| format!("{name}{n}.test")).collect();
         json!({"expose": [{"port": 80, "accept": hosts, "to": [{"global": true}]}]})
     };
+    let peers: Vec<Value> = (0..256).map(|n| json!({"service": format!("s{n}")})).collect();
+    let to_every_service = json!({"expose": [{"port": 80, "to": peers}]});
+    let models: Vec<Value> = (0..100).map(|n| json!({"model": format!("m{n}")})).collect();
+    let any_of_models = json!({"resources": {"gpu": {"units": 1, "attributes": {"vendor": {"nvidia": models}}}}});
+    let copies =
+        |count, service: &Value| sdl(&Value::from_iter((0..count).map(|n| (format!("s{n}"), service.clone()))));
     let cases = [
+        (copies(50, &to_every_service).to_string(), "manifest would be larger than the limit of 4 MiB"),
+        (copies(11, &any_of_models).to_string(), "limit of 1000 GPU alternatives"),
+        (format!("[{}1]", "1,".repeat(130_000)), "expand to more than the limit"),
+        (format!("a: [{}1]", "1,".repeat(130_000)), "expand to more than the limit"),
+        (format!(r#"[{{"services": [{}{{}}]}}]"#, "{},".repeat(256)), "limit of 256 services"),
         ("#".repeat((1 << 20) + 1), "larger than the limit of 1 MiB"),
         (format!("a: {}{}", "[".repeat(40), "]".repeat(40)), "more than 32 levels"),
         (format!("{}{}", "[".repeat(100_000), "]".repeat(100_000)), "more than 32 levels"),
@@ -89,4 +100,20 @@ fn files_past_the_limits_are_refused() {
         &diagnostics_of(&yaml(&format!("    env: [{}]", "1=1, ".repeat(150)))),
         "50 more errors are not shown",
     );
+}
+
+#[test]
+fn an_error_is_reported_after_any_number_of_warnings() {
+    let unknown_keys = (0..20_000).fold(String::new(), |lines, n| lines + &format!("    k{n}: 1\n"));
+    let found = diagnostics_of(&yaml(&unknown_keys).replace("count: 1", "count: 0"));
+    assert_contains(&found, "many more warnings are not shown");
+    assert_contains(&found, "`count` must be a whole number");
+}
+
+#[test]
+fn any_number_of_faults_in_an_unused_profile_hides_no_error_and_refuses_nothing() {
+    let unused = format!("  compute:\n    spare: {{resources: {{storage: [{}1]}}}}\n", "1,".repeat(20_000));
+    let text = yaml("").replace("  compute:\n", &unused);
+    assert!(parse(&text).is_ok());
+    assert_contains(&parse(text.replace("2Gi", "lots")).unwrap_err().to_string(), "`lots`");
 }

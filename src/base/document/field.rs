@@ -39,7 +39,7 @@ impl<'n> Field<'n> {
         self.key_span
     }
 
-    /// Returns roughly the value's size in bytes once every alias in it is written out.
+    /// Returns the value's [weight](TreeNode::weight).
     pub fn weight(self) -> usize {
         self.node.weight
     }

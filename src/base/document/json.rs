@@ -7,21 +7,24 @@ use serde_json::value::RawValue;
 
 use super::{
     limits::MAX_NESTING_DEPTH,
-    tree::{MapEntry, NodeValue, TreeNode, report_repeated_keys, too_deep},
+    tree::{MapEntry, NodeValue, TreeNode, WeightBudget, report_repeated_keys, too_deep},
 };
-use crate::base::diagnostic::{Diagnostic, Span};
+use crate::base::{
+    diagnostic::{Diagnostic, Span},
+    notes::Notes,
+};
 
 pub(super) fn is_valid(text: &str) -> bool {
     serde_json::from_str::<&RawValue>(text).is_ok()
 }
 
 /// Builds the tree of a JSON text. Repeated keys go to `notes`.
-pub(super) fn parse<'a>(text: &'a str, notes: &mut Vec<Diagnostic>) -> Result<TreeNode<'a>, Diagnostic> {
+pub(super) fn parse<'a>(text: &'a str, budget: WeightBudget, notes: &mut Notes) -> Result<TreeNode<'a>, Diagnostic> {
     let root = serde_json::from_str(text).map_err(|error| {
         let line_start: usize = text.split_inclusive('\n').take(error.line().saturating_sub(1)).map(str::len).sum();
         syntax_error(&error, line_start + error.column().saturating_sub(1))
     })?;
-    JsonTreeBuilder { text, notes }.node(root, 0)
+    JsonTreeBuilder { text, budget, notes }.value(root, 0)
 }
 
 fn syntax_error(error: &serde_json::Error, start: usize) -> Diagnostic {
@@ -35,10 +38,18 @@ fn syntax_error(error: &serde_json::Error, start: usize) -> Diagnostic {
 struct JsonTreeBuilder<'a, 'n> {
     /// The whole file, which every raw value is a slice of.
     text: &'a str,
-    notes: &'n mut Vec<Diagnostic>,
+    budget: WeightBudget,
+    notes: &'n mut Notes,
 }
 
 impl<'a> JsonTreeBuilder<'a, '_> {
+    /// Builds the node of a value, and pays for it.
+    fn value(&mut self, raw: &'a RawValue, depth: usize) -> Result<TreeNode<'a>, Diagnostic> {
+        let node = self.node(raw, depth)?;
+        self.budget.spend_on(&node)?;
+        Ok(node)
+    }
+
     fn node(&mut self, raw: &'a RawValue, depth: usize) -> Result<TreeNode<'a>, Diagnostic> {
         let source = raw.get();
         let start = source.as_ptr().addr().saturating_sub(self.text.as_ptr().addr());
@@ -67,7 +78,7 @@ impl<'a> JsonTreeBuilder<'a, '_> {
     }
 
     fn list(&mut self, items: Vec<&'a RawValue>, depth: usize) -> Result<NodeValue<'a>, Diagnostic> {
-        let items = items.into_iter().map(|item| self.node(item, depth + 1));
+        let items = items.into_iter().map(|item| self.value(item, depth + 1));
         Ok(NodeValue::List(items.collect::<Result<_, _>>()?))
     }
 
@@ -77,7 +88,8 @@ impl<'a> JsonTreeBuilder<'a, '_> {
             let key = self.node(key, depth)?;
             // JSON's keys are always strings.
             if let NodeValue::Scalar { text, .. } = key.value {
-                entries.push(MapEntry { key: text, key_span: key.span, node: self.node(value, depth + 1)? });
+                self.budget.spend(text.len(), key.span)?;
+                entries.push(MapEntry { key: text, key_span: key.span, node: self.value(value, depth + 1)? });
             }
         }
         report_repeated_keys(&entries, self.notes);

@@ -10,7 +10,10 @@ use super::{
     scalar::{whole_number, yaml_boolean},
     tree::NodeValue,
 };
-use crate::base::diagnostic::{Diagnostic, Span, nearest, quote};
+use crate::base::{
+    diagnostic::{Diagnostic, Span, quote},
+    notes::Notes,
+};
 
 /// Docker Compose's keys, which people bring along, each with what the SDL has in its place.
 const COMPOSE_KEYS: [(&str, &str); 9] = [
@@ -29,7 +32,7 @@ const COMPOSE_KEYS: [(&str, &str); 9] = [
 #[derive(Default)]
 pub(crate) struct DocumentReader {
     /// The errors and warnings so far.
-    pub notes: Vec<Diagnostic>,
+    pub notes: Notes,
     /// Whether keys match in any case, as they do for Go's JSON decoder.
     pub any_case: bool,
 }
@@ -48,13 +51,13 @@ impl DocumentReader {
         let before = self.notes.len();
         let value = read(self);
         if is_unused {
-            self.notes.iter_mut().skip(before).for_each(Diagnostic::demote);
+            self.notes.demote_from(before);
         }
         value
     }
 
     pub fn has_errors(&self) -> bool {
-        self.notes.iter().any(Diagnostic::is_error)
+        self.notes.has_errors()
     }
 
     /// Notes that `field` is not of the `wanted` type.
@@ -86,7 +89,8 @@ impl DocumentReader {
     /// Reads a mapping with `known` keys. Others are ignored, with a warning.
     pub fn fields<'n>(&mut self, field: impl Into<Option<Field<'n>>>, known: &[&str]) -> Fields<'n> {
         let fields = self.map(field);
-        for UnknownKey { span, name, fix } in unknown_keys(fields, known) {
+        for UnknownKey { key, span, name } in unknown_keys(fields, known) {
+            let fix = self.fix_for_unknown_key(key, known);
             self.warn(span, format!("unknown key {name} is ignored"), fix);
         }
         fields
@@ -95,10 +99,20 @@ impl DocumentReader {
     /// Reads a mapping with `known` keys. Any other is an error.
     pub fn strict_fields<'n>(&mut self, field: impl Into<Option<Field<'n>>>, known: &[&str]) -> Fields<'n> {
         let fields = self.map(field);
-        for UnknownKey { span, name, fix } in unknown_keys(fields, known) {
+        for UnknownKey { key, span, name } in unknown_keys(fields, known) {
+            let fix = self.fix_for_unknown_key(key, known);
             self.error(span, format!("unknown key {name} is not allowed here"), fix);
         }
         fields
+    }
+
+    fn fix_for_unknown_key(&mut self, key: &str, known: &[&str]) -> String {
+        let from_compose = COMPOSE_KEYS.iter().find(|(compose, sdl)| *compose == key && known.contains(sdl));
+        match from_compose.map(|(_, sdl)| *sdl).or_else(|| self.notes.nearest(key, known.iter().copied())) {
+            Some("dependencies") => "did you mean `dependencies`? Neither orders the start: services must retry".into(),
+            Some(near) => format!("did you mean `{near}`?"),
+            None => format!("remove it or check its indentation; the keys here are {}", known.join(", ")),
+        }
     }
 
     /// Returns the value under `key`, and notes an error if it is missing or null.
@@ -183,31 +197,22 @@ impl DocumentReader {
     }
 }
 
-/// What a message says about a key that does not belong in its mapping.
-struct UnknownKey {
+/// A key that does not belong in its mapping.
+struct UnknownKey<'n> {
+    key: &'n str,
     span: Span,
     /// The key in quotes, or a stand-in if it may be part of a secret.
     name: String,
-    fix: String,
 }
 
-fn unknown_keys<'n>(fields: Fields<'n>, known: &'n [&str]) -> impl Iterator<Item = UnknownKey> {
+fn unknown_keys<'n>(fields: Fields<'n>, known: &'n [&str]) -> impl Iterator<Item = UnknownKey<'n>> {
     let is_unknown = move |field: &Field<'_>| !known.iter().any(|key| fields.is_same_key(field.key, key));
     fields.iter().filter(is_unknown).map(move |field| {
         let secret = fields.is_key_secret(field);
         UnknownKey {
+            key: field.key,
             span: Span { secret, ..field.key_span() },
             name: if secret { "(not shown)".into() } else { quote(field.key) },
-            fix: fix_for_unknown_key(field.key, known),
         }
     })
-}
-
-fn fix_for_unknown_key(key: &str, known: &[&str]) -> String {
-    let from_compose = COMPOSE_KEYS.iter().find(|(compose, sdl)| *compose == key && known.contains(sdl));
-    match from_compose.map(|(_, sdl)| *sdl).or_else(|| nearest(key, known.iter().copied())) {
-        Some("dependencies") => "did you mean `dependencies`? Neither orders the start: services must retry".into(),
-        Some(near) => format!("did you mean `{near}`?"),
-        None => format!("remove it or check its indentation; the keys here are {}", known.join(", ")),
-    }
 }

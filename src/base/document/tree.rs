@@ -4,17 +4,17 @@ use std::{borrow::Cow, collections::HashSet, rc::Rc};
 
 use serde_json::Value;
 
-use super::limits::MAX_NESTING_DEPTH;
-use crate::base::diagnostic::{Diagnostic, Span};
-
-/// What a value weighs besides its text.
-const NODE_WEIGHT: usize = 8;
+use super::limits::{MAX_EXPANSION_BYTES, MAX_NESTING_DEPTH, VALUE_WEIGHT};
+use crate::base::{
+    diagnostic::{Diagnostic, Span},
+    notes::Notes,
+};
 
 /// A value, and where it stands in the file.
 #[derive(Clone)]
 pub(super) struct TreeNode<'a> {
     pub span: Span,
-    /// Roughly the value's size in bytes once every alias in it is written out.
+    /// The bytes of its keys and text, and [`VALUE_WEIGHT`] for each value in it, once every alias is written out.
     pub weight: usize,
     pub value: NodeValue<'a>,
 }
@@ -48,7 +48,7 @@ impl<'a> TreeNode<'a> {
             NodeValue::List(items) => items.iter().map(|item| item.weight).sum(),
             NodeValue::Map(entries) => entries.iter().map(|entry| entry.key.len() + entry.node.weight).sum(),
         };
-        Self { span, weight: NODE_WEIGHT + content, value }
+        Self { span, weight: VALUE_WEIGHT + content, value }
     }
 
     /// Counts the levels of lists and mappings from this node down. A scalar has none.
@@ -77,6 +77,36 @@ impl<'a> TreeNode<'a> {
     }
 }
 
+/// What a parser may still add to the weight of its tree.
+pub(super) struct WeightBudget(usize);
+
+impl WeightBudget {
+    pub const FOR_INPUT: Self = Self(MAX_EXPANSION_BYTES);
+    /// For what was stored under other limits, and must still open.
+    pub const UNLIMITED: Self = Self(usize::MAX);
+
+    /// Takes `weight` from the budget for the value at `span`, or refuses the file.
+    pub fn spend(&mut self, weight: usize, span: Span) -> Result<(), Diagnostic> {
+        self.0 = self.0.checked_sub(weight).ok_or_else(|| {
+            let message = format!(
+                "the file and its aliases expand to more than the limit of 4 MiB, at {VALUE_WEIGHT} bytes a value besides the text"
+            );
+            Diagnostic::error(message, "use fewer list items, keys and aliases").at(span.hidden())
+        })?;
+        Ok(())
+    }
+
+    pub fn refund(&mut self, weight: usize) {
+        self.0 += weight;
+    }
+
+    /// Pays for a node that has just been parsed. Its items and keys have been paid for one by one.
+    pub fn spend_on(&mut self, node: &TreeNode<'_>) -> Result<(), Diagnostic> {
+        let is_scalar = matches!(node.value, NodeValue::Scalar { .. });
+        self.spend(if is_scalar { node.weight } else { VALUE_WEIGHT }, node.span)
+    }
+}
+
 /// Makes the error for a value that lies deeper than [`MAX_NESTING_DEPTH`].
 pub(super) fn too_deep(span: Span) -> Diagnostic {
     Diagnostic::error(format!("the file nests more than {MAX_NESTING_DEPTH} levels deep"), "flatten it")
@@ -84,7 +114,7 @@ pub(super) fn too_deep(span: Span) -> Diagnostic {
 }
 
 /// Notes an error for each key that an earlier entry has too.
-pub(super) fn report_repeated_keys(entries: &[MapEntry<'_>], notes: &mut Vec<Diagnostic>) {
+pub(super) fn report_repeated_keys(entries: &[MapEntry<'_>], notes: &mut Notes) {
     // Nearly every mapping is small, and a scan of it is quicker than a set.
     const MAX_SCANNED_ENTRIES: usize = 16;
     let mut seen = HashSet::new();

@@ -9,15 +9,18 @@ use std::{
 use serde_saphyr::granit_parser::{self, Event, Parser, ScalarStyle, ScanError, StrInput};
 
 use super::{
-    limits::{MAX_EXPANSION_BYTES, MAX_NESTING_DEPTH},
-    tree::{MapEntry, NodeValue, TreeNode, report_repeated_keys, too_deep},
+    limits::{MAX_NESTING_DEPTH, VALUE_WEIGHT},
+    tree::{MapEntry, NodeValue, TreeNode, WeightBudget, report_repeated_keys, too_deep},
 };
-use crate::base::diagnostic::{Diagnostic, Span};
+use crate::base::{
+    diagnostic::{Diagnostic, Span},
+    notes::Notes,
+};
 
 /// Builds the tree of the first document in `text` that is not empty. Faults that leave a usable tree go to `notes`.
-pub(super) fn parse<'a>(text: &'a str, notes: &mut Vec<Diagnostic>) -> Result<TreeNode<'a>, Diagnostic> {
+pub(super) fn parse<'a>(text: &'a str, budget: WeightBudget, notes: &mut Notes) -> Result<TreeNode<'a>, Diagnostic> {
     let mut builder =
-        YamlTreeBuilder { text, events: Parser::new_from_str(text), anchors: HashMap::new(), alias_weight: 0, notes };
+        YamlTreeBuilder { text, events: Parser::new_from_str(text), anchors: HashMap::new(), budget, notes };
     let mut root = TreeNode::new(Span::default(), NodeValue::Null);
     loop {
         let (event, span) = builder.next()?;
@@ -44,9 +47,8 @@ struct YamlTreeBuilder<'a, 'n> {
     events: Parser<'a, StrInput<'a>>,
     /// Each anchored node with its height, so that aliases cannot nest past the limit.
     anchors: HashMap<usize, (TreeNode<'a>, usize)>,
-    /// The weight of all aliases so far.
-    alias_weight: usize,
-    notes: &'n mut Vec<Diagnostic>,
+    budget: WeightBudget,
+    notes: &'n mut Notes,
 }
 
 impl<'a> YamlTreeBuilder<'a, '_> {
@@ -93,6 +95,7 @@ impl<'a> YamlTreeBuilder<'a, '_> {
             _ => return Err(Diagnostic::error("not valid YAML: expected a value", "write one").at(span.hidden())),
         };
         let node = TreeNode::new(span, value);
+        self.budget.spend_on(&node)?;
         if let Some(anchor) = anchor {
             self.anchors.insert(anchor, (node.clone(), node.height()));
         }
@@ -106,11 +109,7 @@ impl<'a> YamlTreeBuilder<'a, '_> {
                 Diagnostic::error("this alias is inside its own anchor", "write the value out").at(span.hidden())
             );
         };
-        self.alias_weight += node.weight;
-        if self.alias_weight > MAX_EXPANSION_BYTES {
-            let error = Diagnostic::error("the aliases expand to more than the limit of 4 MiB", "use fewer aliases");
-            return Err(error.at(span.hidden()));
-        }
+        self.budget.spend(node.weight, span)?;
         if depth + height > MAX_NESTING_DEPTH {
             return Err(too_deep(span));
         }
@@ -135,6 +134,8 @@ impl<'a> YamlTreeBuilder<'a, '_> {
                 (Event::MappingEnd { .. }, _) => break,
                 (event, span) => (self.node(event, span, depth + 1)?, span),
             };
+            // A key was paid for as a value, but it weighs only its text.
+            self.budget.refund(VALUE_WEIGHT);
             let (event, span) = self.next()?;
             let node = self.node(event, span, depth + 1)?;
             match key.value {

@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use crate::{
-    base::diagnostic::{ServiceNotes, ServicePart},
+    base::{diagnostic::ServicePart, notes::ServiceNotes},
     builder::{context::Builder, kind::Kind, object::Object},
     lease::dns::short_digest,
     manifest::service::{Expose, Service},

@@ -4,7 +4,10 @@ use serde_json::{Value, json};
 
 use super::secret;
 use crate::{
-    base::{diagnostic::ServiceNotes, json::put},
+    base::{
+        json::put,
+        notes::{Notes, ServiceNotes},
+    },
     builder::{context::Builder, kind::Kind, labels, names, object::Object, pod},
     manifest::{
         policy::{Job, POLICY_VARIABLE},
@@ -64,7 +67,7 @@ fn pod_template(builder: &Builder<'_>, service: &Service, job: &Job, name: &str)
     let mut settings = builder.settings.clone();
     settings.pods.metadata_url.clear();
 
-    let notes = &mut ServiceNotes { index: 0, name: &service.name, diagnostics: &mut Vec::new() };
+    let notes = &mut ServiceNotes { index: 0, name: &service.name, diagnostics: &mut Notes::default() };
     let mut template = pod::template(&Builder::new(builder.id, builder.group, &settings), &bare, notes);
     let pod_labels = json!({labels::MANAGED: "true", labels::NAMESPACE: builder.namespace, labels::JOB: name});
     put(&mut template, &["metadata", "labels"], pod_labels);

@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use super::{certificates, http_options, service::route_backend};
 use crate::{
-    base::diagnostic::{ServiceNotes, ServicePart},
+    base::{diagnostic::ServicePart, notes::ServiceNotes},
     builder::{context::Builder, hosts::Route, kind::Kind, labels, object::Object},
     manifest::service::{Expose, Service},
     settings::{RoutingSettings, value::IngressMode},

@@ -14,8 +14,8 @@ use serde_json::{Value, json};
 use super::{context::Builder, labels, metadata, names};
 use crate::{
     base::{
-        diagnostic::ServiceNotes,
         json::{compact, non_empty, put},
+        notes::ServiceNotes,
     },
     manifest::service::Service,
     settings::value::Seccomp,

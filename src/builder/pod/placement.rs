@@ -5,8 +5,9 @@ use serde_json::{Value, json};
 use super::volumes;
 use crate::{
     base::{
-        diagnostic::{ServiceNotes, ServicePart, quote},
+        diagnostic::{ServicePart, quote},
         json::non_empty,
+        notes::{Notes, ServiceNotes},
     },
     builder::{
         context::Builder,
@@ -136,7 +137,10 @@ fn common_requirements(
 
 /// The tenant's GPU alternatives that a node label can express, NVIDIA's first.
 pub(crate) fn alternatives(service: &Service) -> Vec<GpuChoice> {
-    checked_alternatives(service, &mut ServiceNotes { index: 0, name: &service.name, diagnostics: &mut Vec::new() })
+    checked_alternatives(
+        service,
+        &mut ServiceNotes { index: 0, name: &service.name, diagnostics: &mut Notes::default() },
+    )
 }
 
 /// Finds the service's [`alternatives`], and notes those that are left out.

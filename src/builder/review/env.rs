@@ -3,7 +3,10 @@
 use std::collections::{HashMap, HashSet};
 
 use crate::{
-    base::diagnostic::{ServiceNotes, ServicePart, quote},
+    base::{
+        diagnostic::{ServicePart, quote},
+        notes::ServiceNotes,
+    },
     builder::{context::Builder, pod::env::provided},
     manifest::service::Service,
     settings::value::EnvExpansion,
@@ -11,23 +14,9 @@ use crate::{
 
 /// The size from which Linux refuses to pass one string to a process.
 const MAX_STRING_BYTES: usize = 128 << 10;
-/// The limit on a service's env, command and args together. Escaping can double it, and the workload must still fit in
-/// etcd.
-const MAX_TOTAL_BYTES: usize = 512 << 10;
-/// What each string counts towards [`MAX_TOTAL_BYTES`] besides its own length.
-const STRING_OVERHEAD_BYTES: usize = 32;
 
-/// Notes what is too large, repeated names, and each place where Kubernetes will change the text.
+/// Notes each string that is too large, repeated names, and each place where Kubernetes will change the text.
 pub(super) fn check(builder: &Builder<'_>, service: &Service, notes: &mut ServiceNotes<'_>) {
-    let texts = service.env().iter().map(|entry| &entry.0).chain(service.command()).chain(service.args());
-    if texts.map(|text| text.len() + STRING_OVERHEAD_BYTES).sum::<usize>() > MAX_TOTAL_BYTES {
-        notes.error(
-            ServicePart::Name,
-            "its env, command and args are larger than the limit of 512 KiB",
-            "move content into the image",
-        );
-    }
-
     let expansion = builder.settings.pods.env_expansion;
     let last_index: HashMap<&str, usize> =
         service.env().iter().enumerate().map(|(index, entry)| (entry.name(), index)).collect();

@@ -1,7 +1,10 @@
 //! The hostnames that a tenant may not have.
 
 use crate::{
-    base::diagnostic::{ServiceNotes, ServicePart, quote},
+    base::{
+        diagnostic::{ServicePart, quote},
+        notes::ServiceNotes,
+    },
     builder::{context::Builder, hosts::generated_host},
     lease::looks_generated,
     manifest::service::Service,

@@ -3,6 +3,7 @@
 mod env;
 pub(super) mod hostnames;
 mod policy;
+pub(super) mod size;
 
 use std::{collections::HashMap, path::Path};
 
@@ -15,15 +16,15 @@ use super::{
     ports,
 };
 use crate::{
-    base::diagnostic::{ServiceNotes, ServicePart, quote},
+    base::{
+        diagnostic::{ServicePart, quote},
+        notes::ServiceNotes,
+    },
     lease::dns,
     manifest::{group_spec, resources::Volume, service::Service, validate},
 };
 
-/// The limit on a service's volumes and on its mounts. It is above what any real file has, and keeps the checks quick.
-const MAX_VOLUMES: usize = 64;
-
-/// Notes the errors and warnings about `service`, other than those of [`hostnames::check`].
+/// Notes the errors and warnings about `service`, other than those of [`hostnames::check`] and [`size::check`].
 pub(super) fn check(builder: &Builder<'_>, service: &Service, notes: &mut ServiceNotes<'_>) {
     if service.name.len() > dns::MAX_LABEL_CHARS {
         notes.error(ServicePart::Name, "the name is longer than the 63 characters of a DNS label", "shorten it");
@@ -64,13 +65,6 @@ fn check_ports(service: &Service, notes: &mut ServiceNotes<'_>) {
 
 fn check_volumes(service: &Service, notes: &mut ServiceNotes<'_>) {
     let storage = &service.resources.storage;
-    if storage.len().max(service.mounts().len()) > MAX_VOLUMES {
-        return notes.error(
-            ServicePart::Name,
-            format!("has more than the limit of {MAX_VOLUMES} volumes"),
-            "use fewer",
-        );
-    }
     validate::check_mounts(service, notes);
     let is_reserved = |path: &str| Path::new(path).starts_with(TOKEN_DIRECTORY);
     for (index, _) in service.mounts().iter().enumerate().filter(|(_, mount)| is_reserved(&mount.path)) {

@@ -5,7 +5,10 @@ use std::{fmt::Display, time::Duration};
 use http::uri::PathAndQuery;
 
 use crate::{
-    base::diagnostic::{ServiceNotes, ServicePart, quote},
+    base::{
+        diagnostic::{ServicePart, quote},
+        notes::ServiceNotes,
+    },
     builder::{context::Builder, policy::first_port},
     manifest::{
         policy::{CanaryStep, Metric, POLICY_VARIABLE, Policy, PolicyDuration, Probe},

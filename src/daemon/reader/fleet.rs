@@ -28,7 +28,12 @@ impl Reader {
         command::check_name(&command.name)?;
         let stored = self.cluster.release(&command.name).await.map_err(unavailable)?;
         let old = stored.transpose().map_err(|cause| Rejection::Conflict(ToString::to_string(&cause)))?;
-        let (release, warnings) = command::decide(command, old.as_ref().map(|old| &old.spec), Timestamp::now())?;
+        let decided = self.compute_on_input({
+            let command = command.clone();
+            let before = old.as_ref().map(|old| old.spec.clone());
+            move |_, _| command::decide(&command, before.as_ref(), Timestamp::now())
+        });
+        let (release, warnings) = decided.await?;
         if serde_json::json!(release).to_string().len() > MAX_RELEASE_BYTES {
             return Err(Rejection::Invalid(
                 "the file and the locations' credentials take more than 900 KiB; use tokens in place of certificates"

@@ -14,7 +14,7 @@ use std::{sync::Arc, time::Duration};
 
 use chain_view::ChainView;
 use jiff::Timestamp;
-use tokio::sync::watch;
+use tokio::sync::{Semaphore, watch};
 use tokio_util::sync::CancellationToken;
 
 use super::write::unavailable;
@@ -27,6 +27,8 @@ use crate::{
 
 /// How long a read waits for the first listing of the cluster.
 const FIRST_SYNC_DEADLINE: Duration = Duration::from_secs(20);
+/// How many files are read at once. The limits on a file bound what each costs, and this bounds their sum.
+const MAX_CONCURRENT_INPUTS: usize = 3;
 
 /// Answers questions about leases, capacity and the chain, from the index wherever it can.
 #[derive(Clone)]
@@ -34,6 +36,7 @@ pub(crate) struct Reader {
     cluster: Cluster,
     chain_view: watch::Receiver<Arc<ChainView>>,
     shutdown: CancellationToken,
+    input_permits: Arc<Semaphore>,
 }
 
 impl Reader {
@@ -42,7 +45,7 @@ impl Reader {
         chain_view: watch::Receiver<Arc<ChainView>>,
         shutdown: CancellationToken,
     ) -> Self {
-        Self { cluster, chain_view, shutdown }
+        Self { cluster, chain_view, shutdown, input_permits: Arc::new(Semaphore::new(MAX_CONCURRENT_INPUTS)) }
     }
 
     /// The cache of the cluster that the watches keep.
@@ -107,5 +110,20 @@ impl Reader {
     ) -> Result<T, Rejection> {
         let reader = self.clone();
         tokio::task::spawn_blocking(move || work(&reader, &reader.environment().settings)).await.map_err(unavailable)?
+    }
+
+    /// Runs `work` as [`Self::compute`] does, in its turn among the [`MAX_CONCURRENT_INPUTS`]. It is for work that reads
+    /// a file that someone has sent.
+    pub async fn compute_on_input<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&Self, &Settings) -> Result<T, Rejection> + Send + 'static,
+    ) -> Result<T, Rejection> {
+        let permit = self.input_permits.clone().acquire_owned().await.map_err(unavailable)?;
+        self.compute(move |reader, settings| {
+            // The work goes on if its caller hangs up, so it keeps the permit itself.
+            let _permit = permit;
+            work(reader, settings)
+        })
+        .await
     }
 }

@@ -38,7 +38,7 @@ impl Reader {
     /// The change that `request` would make to its lease's record, and the operations that would follow.
     pub async fn preview(&self, request: LeaseRequest) -> Result<(RecordChange, Preview), Rejection> {
         let DecidedRequest { observed, change } = self.dry_run(request).await?;
-        self.compute(move |reader, settings| {
+        self.compute_on_input(move |reader, settings| {
             let environment = reader.environment();
             let holder = |key: &_| reader.index().holder(key);
             let context = PlanContext {
@@ -53,13 +53,28 @@ impl Reader {
 
     async fn dry_run(&self, request: LeaseRequest) -> Result<DecidedRequest, Rejection> {
         self.wait_until_synced().await?;
-        self.compute(move |reader, settings| reader.decide(&request, settings, |_, _| {})).await
+        self.compute_decision(Arc::new(request), |reader, request, settings| {
+            reader.decide(request, settings, |_, _| {})
+        })
+        .await
+    }
+
+    /// Runs `decide` off the async threads. Only a request that brings a file waits for its turn, so that a flood of
+    /// deploys holds up no suspend or close.
+    pub(in crate::daemon) async fn compute_decision<T: Send + 'static>(
+        &self,
+        request: Arc<LeaseRequest>,
+        decide: impl FnOnce(&Self, &LeaseRequest, &Settings) -> Result<T, Rejection> + Send + 'static,
+    ) -> Result<T, Rejection> {
+        let has_file = request.command.has_file();
+        let work = move |reader: &Self, settings: &Settings| decide(reader, &request, settings);
+        if has_file { self.compute_on_input(work).await } else { self.compute(work).await }
     }
 
     /// Runs intake and admission. If the request makes a new revision, `on_admitted` is given the room that the lease
     /// will need, while the ledger is still locked, so that it can take that room before anyone else.
     ///
-    /// It locks the ledger, so call it inside [`Self::compute`].
+    /// It locks the ledger, so call it inside [`Self::compute_decision`].
     pub(in crate::daemon) fn decide(
         &self,
         request: &LeaseRequest,

@@ -68,9 +68,9 @@ impl Store {
     ) -> Result<(DecidedRequest, Option<AssumedAllocation>), Rejection> {
         let index = self.cluster.index.clone();
         self.reader
-            .compute(move |reader, settings| {
+            .compute_decision(request, |reader, request, settings| {
                 let mut assumed = None;
-                let decided = reader.decide(&request, settings, |ledger, allocation| {
+                let decided = reader.decide(request, settings, |ledger, allocation| {
                     assumed = Some(AssumedAllocation::for_lease(
                         index,
                         ledger,

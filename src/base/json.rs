@@ -40,6 +40,15 @@ pub(crate) fn put(target: &mut Value, path: &[&str], value: impl Into<Value>) {
     }
 }
 
+/// Makes an object of these members. Unlike `json!`, it does not copy them, which counts when they are large.
+pub(crate) fn object_of<const N: usize>(members: [(&str, Value); N]) -> Value {
+    let mut object = serde_json::Map::new();
+    for (key, value) in members {
+        object.insert(key.into(), value);
+    }
+    Value::Object(object)
+}
+
 /// Drops nulls and empty lists at every depth, so that builders can write optional fields in place.
 pub(crate) fn compact(mut value: Value) -> Value {
     drop_empty_members(&mut value);

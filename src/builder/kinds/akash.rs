@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use super::service::leased_ips;
 use crate::{
-    base::json::{compact, non_empty, put, text_at},
+    base::json::{compact, non_empty, object_of, put, text_at},
     builder::{
         context::Builder,
         gpu::{GpuChoice, GpuVendor},
@@ -28,9 +28,9 @@ pub(in crate::builder) fn manifest(builder: &Builder<'_>) -> Object {
         .iter()
         .map(|service| manifest_service(service, builder.gpus.get(&service.name)))
         .collect();
-    let group = json!({"name": non_empty(&builder.group.name), "services": services});
-    let spec = json!({"lease_id": lease_id(builder.id), "group": group});
-    akash_resource(builder, Kind::Manifest, &builder.namespace, &spec)
+    let group = object_of([("name", non_empty(&builder.group.name).into()), ("services", services.into())]);
+    let spec = object_of([("lease_id", lease_id(builder.id)), ("group", group)]);
+    akash_resource(builder, Kind::Manifest, &builder.namespace, spec)
 }
 
 /// Builds a `Manifest` with all that the Go provider makes pods from: passwords, a GPU, and the runtime class in each
@@ -82,8 +82,8 @@ pub(in crate::builder) fn for_service(builder: &Builder<'_>, service: &Service, 
     hosts.chain(leased_ips(service).map(|(_, expose)| provider_leased_ip(builder, service, expose))).collect()
 }
 
-fn akash_resource(builder: &Builder<'_>, kind: Kind, name: &str, spec: &Value) -> Object {
-    builder.object(kind, name, json!({"spec": spec})).labelled(labels::lease_id(builder.id))
+fn akash_resource(builder: &Builder<'_>, kind: Kind, name: &str, spec: Value) -> Object {
+    builder.object(kind, name, object_of([("spec", spec)])).labelled(labels::lease_id(builder.id))
 }
 
 fn lease_id(id: &LeaseId) -> Value {
@@ -103,7 +103,7 @@ fn provider_host(builder: &Builder<'_>, service: &Service, route: &Route) -> Obj
     put(&mut spec, &["hostname"], route.host.as_str());
     put(&mut spec, &["service_name"], service.name.as_str());
     put(&mut spec, &["external_port"], route.port);
-    akash_resource(builder, Kind::ProviderHost, &route.host, &spec)
+    akash_resource(builder, Kind::ProviderHost, &route.host, spec)
 }
 
 fn provider_leased_ip(builder: &Builder<'_>, service: &Service, expose: &Expose) -> Object {
@@ -117,7 +117,7 @@ fn provider_leased_ip(builder: &Builder<'_>, service: &Service, expose: &Expose)
         "port": expose.port,
         "external_port": port,
     });
-    akash_resource(builder, Kind::ProviderLeasedIp, &names::leased_ip_record(builder.id, expose), &spec).labelled([
+    akash_resource(builder, Kind::ProviderLeasedIp, &names::leased_ip_record(builder.id, expose), spec).labelled([
         ("service-name", service.name.to_string()),
         ("external-port", port.to_string()),
         ("proto", protocol.into()),
@@ -132,7 +132,7 @@ fn manifest_service(service: &Service, gpu: Option<&GpuChoice>) -> Value {
         .storage
         .iter()
         .map(|volume| json!({"name": volume.name, "size": volume.size.to_string(), "attributes": volume.attributes}));
-    json!({
+    let mut written = json!({
         "name": service.name,
         "image": service.image,
         "command": service.command,
@@ -146,7 +146,6 @@ fn manifest_service(service: &Service, gpu: Option<&GpuChoice>) -> Value {
             "memory": {"size": resources.memory.size.to_string(), "attributes": resources.memory.attributes},
             "storage": storage.collect::<Vec<_>>(),
         },
-        "expose": service.exposes().iter().map(manifest_expose).collect::<Vec<_>>(),
         "params": service.params.as_ref().map(|params| {
             json!({"storage": params.storage, "permissions": params.permissions})
         }),
@@ -154,7 +153,9 @@ fn manifest_service(service: &Service, gpu: Option<&GpuChoice>) -> Value {
         "credentials": service.registry_login().map(|login| {
             json!({"host": login.host, "email": login.email, "username": login.username})
         }),
-    })
+    });
+    put(&mut written, &["expose"], service.exposes().iter().map(manifest_expose).collect::<Value>());
+    written
 }
 
 /// The `scheduler_params` in which the Go provider keeps the GPU that was chosen.

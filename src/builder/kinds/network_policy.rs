@@ -12,7 +12,7 @@ use ipnet::IpNet;
 use serde_json::{Value, json};
 
 use crate::{
-    base::json::put,
+    base::json::{object_of, put},
     builder::{context::Builder, kind::Kind, labels, names, object::Object},
     manifest::service::{Expose, Service},
     settings::{
@@ -51,7 +51,7 @@ pub(in crate::builder) fn for_lease(builder: &Builder<'_>) -> Option<Object> {
 
     let mut egress = vec![
         json!({"to": same_lease}),
-        json!({"to": resolvers, "ports": [port(53, "UDP"), port(53, "TCP")]}),
+        object_of([("to", resolvers.into()), ("ports", [port(53, "UDP"), port(53, "TCP")].into())]),
         // That lease's own policies admit us only to the ports that it serves to everyone.
         json!({"to": [namespaces(labels::ISOLATED, "true")]}),
     ];
@@ -60,13 +60,13 @@ pub(in crate::builder) fn for_lease(builder: &Builder<'_>) -> Option<Object> {
     egress.extend(egress_rule(nodes(network), Some(public_node_ports(network))));
     egress.extend(metadata_service(builder.settings));
 
-    let spec = json!({
-        "podSelector": {},
-        "policyTypes": ["Ingress", "Egress"],
-        "ingress": [{"from": same_lease}, {"from": routers}],
-        "egress": egress,
-    });
-    Some(builder.object(Kind::NetworkPolicy, BASE, json!({"spec": spec})))
+    let spec = object_of([
+        ("podSelector", json!({})),
+        ("policyTypes", json!(["Ingress", "Egress"])),
+        ("ingress", [object_of([("from", same_lease.into())]), object_of([("from", routers.into())])].into()),
+        ("egress", egress.into()),
+    ]);
+    Some(builder.object(Kind::NetworkPolicy, BASE, object_of([("spec", spec)])))
 }
 
 /// Builds the policy that opens the metadata service beside a [`BASE`] that is not ours.
@@ -123,7 +123,7 @@ fn egress_rule(to: Vec<Value>, ports: Option<Vec<Value>>) -> Option<Value> {
     if to.is_empty() || ports.as_ref().is_some_and(Vec::is_empty) {
         return None;
     }
-    Some(json!({"to": Value::Array(to), "ports": Value::from(ports)}))
+    Some(object_of([("to", to.into()), ("ports", ports.into())]))
 }
 
 /// An egress rule to one TCP port of one address.

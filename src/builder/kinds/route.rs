@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use super::{certificates, http_options, service::route_backend};
 use crate::{
-    base::{diagnostic::ServicePart, notes::ServiceNotes},
+    base::{diagnostic::ServicePart, json::object_of, notes::ServiceNotes},
     builder::{context::Builder, hosts::Route, kind::Kind, labels, object::Object},
     manifest::service::{Expose, Service},
     settings::{RoutingSettings, value::IngressMode},
@@ -58,7 +58,7 @@ fn route_object(builder: &Builder<'_>, service: &Service, route: &Route, backend
         IngressMode::GatewayApi => (Kind::HttpRoute, http_route_spec(route, backend, routing, has_tls)),
     };
     let mut object = builder
-        .service_object(service, kind, &route.host, json!({"spec": spec}))
+        .service_object(service, kind, &route.host, object_of([("spec", spec)]))
         .labelled(labels::lease_id(builder.id))
         .claiming(Kind::ProviderHost, route.host.clone());
     if has_tls && kind == Kind::Ingress {

@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use serde_json::{Value, json};
 
 use crate::{
-    base::json::{non_empty, put},
+    base::json::{non_empty, object_of, put},
     builder::{
         context::Builder,
         kind::Kind,
@@ -29,7 +29,12 @@ pub(in crate::builder) fn build(builder: &Builder<'_>, service: &Service) -> Vec
     let mut add = |name: String, service_type: ServiceType, ports: Vec<ServicePort>| {
         if !ports.is_empty() {
             let ports: Vec<Value> = ports.into_iter().map(ServicePort::to_json).collect();
-            objects.push(with_selector(builder, service, name, json!({"type": service_type.as_str(), "ports": ports})));
+            objects.push(with_selector(
+                builder,
+                service,
+                name,
+                object_of([("type", service_type.as_str().into()), ("ports", ports.into())]),
+            ));
         }
     };
     let all_ports = ports::internal(service);
@@ -69,7 +74,7 @@ pub(crate) fn route_backend(builder: &Builder<'_>, service: &Service) -> String 
 fn with_selector(builder: &Builder<'_>, service: &Service, name: String, mut spec: Value) -> Object {
     put(&mut spec, &["selector"], labels::selector(&builder.namespace, &service.name));
     put(&mut spec, &["ipFamilyPolicy"], builder.settings.network.ipv6.then_some("PreferDualStack"));
-    builder.service_object(service, Kind::Service, name, json!({"spec": spec}))
+    builder.service_object(service, Kind::Service, name, object_of([("spec", spec)]))
 }
 
 /// Each port on a leased IP, with the name of its Service.
@@ -98,7 +103,7 @@ fn load_balancer(builder: &Builder<'_>, service: &Service, name: &str, expose: &
     });
     let pool = address_pool(builder.settings);
     builder
-        .service_object(service, Kind::Service, name, json!({"spec": spec}))
+        .service_object(service, Kind::Service, name, object_of([("spec", spec)]))
         .claiming(Kind::ProviderLeasedIp, names::leased_ip_record(builder.id, expose))
         .labelled(labels::lease_id(builder.id))
         .labelled([("akash.network/service-target", "metal-lb".into())])

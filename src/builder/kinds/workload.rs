@@ -3,14 +3,19 @@
 use serde_json::{Value, json};
 
 use crate::{
-    base::json::put,
+    base::json::{object_of, put},
     builder::{context::Builder, kind::Kind, labels, names, object::Object, pod::volumes, policy},
     manifest::service::Service,
 };
 
 pub(in crate::builder) fn build(builder: &Builder<'_>, service: &Service, template: &Value) -> Object {
     let kind = if service.is_stateful() { Kind::StatefulSet } else { Kind::Deployment };
-    builder.service_object(service, kind, names::workload(service), json!({"spec": spec(builder, service, template)}))
+    builder.service_object(
+        service,
+        kind,
+        names::workload(service),
+        object_of([("spec", spec(builder, service, template))]),
+    )
 }
 
 /// The `spec` of the service's workload, whose pods are made from `template`.

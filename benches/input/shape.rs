@@ -32,17 +32,19 @@ enum Count {
     Permissions,
     Attributes,
     CanarySteps,
+    /// Aliases within a policy, each of which stands for about 1,000 values.
+    PolicyAliases,
     UnknownKeys,
     /// Long names that are not defined, each among many that are like it.
     Misspellings,
 }
 use Count::{
     Args, Attributes, CanarySteps, EnvEntries, Filler, Gpus, Hosts, LeasedIps, Misspellings, NextCases, Peers,
-    Permissions, Placements, Ports, Replicas, Services, TextBytes, UnknownKeys, Volumes,
+    Permissions, Placements, PolicyAliases, Ports, Replicas, Services, TextBytes, UnknownKeys, Volumes,
 };
 
 /// Each count, with its limit or a number that fills a file.
-const RANGES: [(Count, usize); 19] = [
+const RANGES: [(Count, usize); 20] = [
     (Services, 256),
     (Placements, 256),
     (Replicas, 1000),
@@ -60,6 +62,7 @@ const RANGES: [(Count, usize); 19] = [
     (Permissions, 30_000),
     (Attributes, 30_000),
     (CanarySteps, 600),
+    (PolicyAliases, 120),
     (UnknownKeys, 30_000),
     (Misspellings, 1000),
 ];
@@ -74,7 +77,7 @@ pub struct Shape([usize; RANGES.len()]);
 impl Shape {
     /// Shapes whose counts are known to multiply.
     pub fn known_products() -> Vec<Self> {
-        let products: [&[(Count, usize)]; 10] = [
+        let products: [&[(Count, usize)]; 11] = [
             &[(Services, 256), (Ports, 1), (Peers, 256)],
             &[(Services, 3), (Ports, 1000)],
             &[(Services, 4), (EnvEntries, 10_000)],
@@ -85,6 +88,7 @@ impl Shape {
             &[(Hosts, 1000), (LeasedIps, 990)],
             &[(Placements, 256), (CanarySteps, 300)],
             &[(Services, 256), (Misspellings, 256)],
+            &[(Services, 256), (PolicyAliases, 100), (CanarySteps, 250)],
         ];
         let shape = |given: &[(Count, usize)]| {
             Self(RANGES.map(|(count, _)| given.iter().find(|(named, _)| *named == count).map_or(0, |(_, n)| *n)))
@@ -165,8 +169,13 @@ impl Shape {
         let filler = FILLERS[self.get(Filler) % FILLERS.len()];
         let text = filler.repeat(self.get(TextBytes) / filler.len());
         let mut env: Vec<String> = (0..self.get(EnvEntries)).map(|n| format!("'V{n:x}={text}'")).collect();
-        if self.get(CanarySteps) > 0 {
-            env.push(format!("'LEASEHOLD_POLICY={{canary: {}}}'", self.list(CanarySteps, |_| "{weight: 1}".into())));
+        let mut steps = vec!["{weight: 1}".to_owned(); self.get(CanarySteps)];
+        if self.get(PolicyAliases) > 0 {
+            steps.push(format!("&a [{}], &b [{}]", "{x: y},".repeat(16), "*a ,".repeat(32)));
+            steps.push(self.list(PolicyAliases, |_| "*b ".into()));
+        }
+        if !steps.is_empty() {
+            env.push(format!("'LEASEHOLD_POLICY={{canary: [{}]}}'", steps.join(",")));
         }
         let mounts = join(self.get(Volumes), |n| format!("v{n}: {{mount: /v{n}}}"));
         let permissions = self.list(Permissions, |_| "logs".into());

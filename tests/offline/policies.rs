@@ -72,3 +72,12 @@ fn a_faulty_policy_is_refused_with_its_cause() {
         assert_contains(&refusal(&web(policy), &[DOMAIN]), cause);
     }
 }
+
+#[test]
+fn aliases_in_a_policy_may_repeat_a_probe_and_may_not_multiply() {
+    let built = build(&web("{readiness: &probe {http: /up}, liveness: *probe}"), &[DOMAIN]);
+    assert_eq!(built.container("web")["livenessProbe"]["httpGet"]["path"], "/up");
+    let [ones, a, b] = ["1,", "*a ,", "*b ,"].map(|item| item.repeat(30));
+    let bomb = format!("canary: [&a [{ones}], &b [{a}], [{b}]]");
+    assert_contains(&refusal(&web(&bomb), &[DOMAIN]), "its aliases expand to too much");
+}

@@ -28,7 +28,7 @@ pub(crate) fn read<T>(
     text: &str,
     interpret: impl FnOnce(&mut DocumentReader, Field<'_>) -> T,
 ) -> Result<(T, Vec<Diagnostic>), Refusal> {
-    read_within(text, WeightBudget::FOR_INPUT, interpret)
+    read_within(text, WeightBudget::FOR_FILE, interpret)
 }
 
 /// Reads as [`read`] does, with no limit on the weight. It is for JSON from Kubernetes, which has a limit of its own.
@@ -54,7 +54,7 @@ fn read_within<T>(
 /// Parses a small document into plain JSON, and stops at its first error. The error quotes nothing of the text.
 pub(crate) fn parse_to_json(text: &str) -> Result<serde_json::Value, Diagnostic> {
     let mut notes = Notes::default();
-    let root = parse(text, WeightBudget::FOR_INPUT, &mut notes)?;
+    let root = parse(text, WeightBudget::for_embedded(text), &mut notes)?;
     match notes.into_vec().into_iter().find(Diagnostic::is_error) {
         Some(error) => Err(error),
         None => Ok(root.to_json()),

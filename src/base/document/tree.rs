@@ -78,26 +78,36 @@ impl<'a> TreeNode<'a> {
 }
 
 /// What a parser may still add to the weight of its tree.
-pub(super) struct WeightBudget(usize);
+pub(super) struct WeightBudget {
+    left: usize,
+    /// What is said of a text that passes it.
+    refusal: &'static str,
+}
 
 impl WeightBudget {
-    pub const FOR_INPUT: Self = Self(MAX_EXPANSION_BYTES);
+    pub const FOR_FILE: Self = Self {
+        left: MAX_EXPANSION_BYTES,
+        refusal: "the file and its aliases expand to more than the limit of 4 MiB, at 32 bytes a value besides the text",
+    };
     /// For what was stored under other limits, and must still open.
-    pub const UNLIMITED: Self = Self(usize::MAX);
+    pub const UNLIMITED: Self = Self { left: usize::MAX, ..Self::FOR_FILE };
 
-    /// Takes `weight` from the budget for the value at `span`, or refuses the file.
+    /// The budget of a document that is one value of a file, and so one of many: about twice what its text can weigh
+    /// without aliases, and some to spare.
+    pub fn for_embedded(text: &str) -> Self {
+        const SPARE_WEIGHT: usize = 32 << 10;
+        Self { left: VALUE_WEIGHT * text.len() + SPARE_WEIGHT, refusal: "its aliases expand to too much" }
+    }
+
+    /// Takes `weight` from the budget for the value at `span`, or refuses the text.
     pub fn spend(&mut self, weight: usize, span: Span) -> Result<(), Diagnostic> {
-        self.0 = self.0.checked_sub(weight).ok_or_else(|| {
-            let message = format!(
-                "the file and its aliases expand to more than the limit of 4 MiB, at {VALUE_WEIGHT} bytes a value besides the text"
-            );
-            Diagnostic::error(message, "use fewer list items, keys and aliases").at(span.hidden())
-        })?;
+        let refuse = || Diagnostic::error(self.refusal, "use fewer list items, keys and aliases").at(span.hidden());
+        self.left = self.left.checked_sub(weight).ok_or_else(refuse)?;
         Ok(())
     }
 
     pub fn refund(&mut self, weight: usize) {
-        self.0 += weight;
+        self.left += weight;
     }
 
     /// Pays for a node that has just been parsed. Its items and keys have been paid for one by one.

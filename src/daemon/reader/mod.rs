@@ -28,7 +28,7 @@ use crate::{
 /// How long a read waits for the first listing of the cluster.
 const FIRST_SYNC_DEADLINE: Duration = Duration::from_secs(20);
 /// How many files are read at once. The limits on a file bound what each costs, and this bounds their sum.
-const MAX_CONCURRENT_INPUTS: usize = 3;
+pub(super) const MAX_CONCURRENT_INPUTS: usize = 3;
 
 /// Answers questions about leases, capacity and the chain, from the index wherever it can.
 #[derive(Clone)]

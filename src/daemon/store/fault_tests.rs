@@ -1,20 +1,26 @@
-//! What a command meets when the API server refuses or throttles it, or when a watch is forbidden.
+//! What a command meets when the API server refuses or throttles it, a watch is forbidden, or other commands are slow.
 
 use std::{
     sync::{
         Arc,
         atomic::{AtomicUsize, Ordering},
+        mpsc,
     },
     time::Duration,
 };
 
+use futures::FutureExt;
 use serde_json::{Value, json};
 use tokio::time::{Instant, sleep};
 
 use crate::{
     base::rejection::Rejection,
     cluster::in_memory::{ApiServer, Fault},
-    daemon::in_memory::{Replica, deploy, node},
+    daemon::{
+        Daemon,
+        in_memory::{Replica, deploy, node},
+        reader::MAX_CONCURRENT_INPUTS,
+    },
     intake::request::{LeaseCommand, LeaseRequest},
     sdl::sample::sdl,
 };
@@ -98,4 +104,27 @@ async fn a_slow_deploy_holds_up_only_those_that_want_the_same_hostname() {
     assert!(!slow.is_finished());
     let _ = leader.daemon.writer.submit(with_host(3, "a.example.org")).await;
     assert!(slow.is_finished());
+}
+
+#[tokio::test]
+async fn files_that_are_being_read_hold_up_another_deploy_and_no_other_command() {
+    let (_, leader) = start("").await;
+    let Daemon { reader, writer, .. } = &leader.daemon;
+    writer.submit(deploy(1, 1)).await.unwrap();
+    let mut releases = Vec::new();
+    for _ in 0..MAX_CONCURRENT_INPUTS {
+        let (release, released) = mpsc::channel::<()>();
+        releases.push(release);
+        // Each caller hangs up at once, which must not free its turn.
+        assert!(reader.compute_on_input(move |_, _| Ok(released.recv())).now_or_never().is_none());
+    }
+
+    let waiting_writer = writer.clone();
+    let waiting = tokio::spawn(async move { waiting_writer.submit(deploy(2, 1)).await });
+    for command in [LeaseCommand::Suspend { reason: String::new() }, LeaseCommand::Resume] {
+        writer.submit(LeaseRequest { command, ..deploy(1, 1) }).await.unwrap();
+    }
+    assert!(!waiting.is_finished());
+    releases.pop();
+    waiting.await.unwrap().unwrap();
 }

@@ -21,6 +21,8 @@ const REFUSED_BACKOFF: Backoff = Backoff { max: STEADY_AFTER, ..UNREACHABLE_BACK
 const CATCH_UP: Duration = Duration::from_millis(500);
 /// A watch that was broken for longer than this was in an outage, and not just cut off.
 const MAX_INTERRUPTION: Duration = Duration::from_secs(1);
+/// How many times a 404 is no fault at the start. The API server takes a moment to serve a CRD that was just installed.
+const TRIES_FOR_A_NEW_CRD: u32 = 5;
 /// How often to look for an optional CRD on a cluster without it.
 const OPTIONAL_RETRY: Duration = Duration::from_mins(1);
 
@@ -74,7 +76,10 @@ async fn keep_watching(cluster: Cluster, source: WatchSource, missing: Arc<Notif
                 if code == Some(404) {
                     missing.notify_one();
                 }
-                watch.health.mark_broken(&error);
+                let is_being_installed = code == Some(404) && watch.health.is_new();
+                if !is_being_installed {
+                    watch.health.mark_broken(&error);
+                }
                 sleep(watch.health.count_failure(&error)).await;
             }
         }
@@ -110,26 +115,30 @@ impl<'a> Watch<'a> {
         {
             *version = None;
         }
-        let mut is_just_listed = version.is_none();
+        let is_resumed = version.is_some();
         let version = match version {
             Some(known) => known,
             None => version.insert(feed.list().await?),
         };
+        let mut is_first_request = true;
         loop {
             let caught_up_at = Instant::now() + CATCH_UP;
             // A list alone proves nothing: a role can allow it and forbid the watch.
             let events = feed.watch(version).await?;
-            if take(&mut is_just_listed) {
+            let is_first = take(&mut is_first_request);
+            if is_first && !is_resumed {
                 health.mark_synced();
             }
             let mut following = pin!(feed.follow(events, version));
-            if let Ok(ended) = timeout(CATCH_UP, &mut following).await {
-                ended?;
+            let has_ended = timeout(CATCH_UP, &mut following).await.ok().transpose()?.is_some();
+            if has_ended {
                 // Something ends each watch at once, and must not make this a busy loop.
                 sleep_until(caught_up_at).await;
+            }
+            if is_first && is_resumed {
                 health.mark_synced();
-            } else {
-                health.mark_synced();
+            }
+            if !has_ended {
                 following.await?;
             }
         }
@@ -148,6 +157,11 @@ struct WatchHealth<'a> {
 }
 
 impl WatchHealth<'_> {
+    /// Whether the watch has never worked, and has been tried only a few times.
+    fn is_new(&self) -> bool {
+        self.failures < TRIES_FOR_A_NEW_CRD && !self.cluster.index.sync_state.borrow().was_synced(self.source)
+    }
+
     /// Counts a failure, and gives the pause before the next try. The transport adds what a `Retry-After` asks for.
     fn count_failure(&mut self, error: &KubeError) -> Duration {
         if self.synced_since.take().is_some_and(|since| since.elapsed() >= STEADY_AFTER) {

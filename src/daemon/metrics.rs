@@ -78,6 +78,9 @@ impl Metrics {
         for reason in ["refused", "invalid", "unavailable"] {
             drop(all.failed_writes.get_or_create(&[("reason", reason)]));
         }
+        for query in ["list", "lease"] {
+            drop(all.chain_errors.get_or_create(&[("query", query)]));
+        }
         all
     }
 

@@ -76,12 +76,14 @@ fn watch_metrics(reader: &Reader) -> Registry {
     let sync_state = reader.index().sync_state.borrow();
     let labels = |source: WatchSource| [("resource", source.resource().plural), ("feature", source.feature().name)];
     let broken = Family::<_, Gauge>::default();
+    let failures = Family::<_, Counter>::default();
+    // Every series exists from the start, so that its first rise shows as one.
+    for source in WatchSource::all(&reader.environment().settings) {
+        drop(broken.get_or_create(&labels(source)));
+        failures.get_or_create(&labels(source)).inc_by(sync_state.failures.get(&source).copied().unwrap_or(0));
+    }
     for watch in sync_state.broken() {
         broken.get_or_create(&labels(watch.source)).set(1);
-    }
-    let failures = Family::<_, Counter>::default();
-    for (source, count) in &sync_state.failures {
-        failures.get_or_create(&labels(*source)).inc_by(*count);
     }
     let mut registry = Registry::with_prefix("leasehold_watch");
     registry.register("broken", "1 for each watch that is broken now, with the feature that needs it", broken);

@@ -56,9 +56,17 @@ pub(crate) enum ReadError {
     Changed,
 }
 
-impl From<serde_json::Error> for ReadError {
-    fn from(error: serde_json::Error) -> Self {
-        if error.is_eof() { Self::Truncated } else { Self::Damaged { line: error.line(), column: error.column() } }
+impl ReadError {
+    /// The error for a fault that the JSON parser has found in `text`.
+    fn in_json(error: &serde_json::Error, text: &str) -> Self {
+        let (line, column) = (error.line(), error.column());
+        // The parser takes a number that is cut short for a wrong one.
+        let is_at_end = text.split('\n').skip(line.saturating_sub(1)).map(str::len).eq([column]);
+        if error.is_eof() || (error.is_syntax() && is_at_end) {
+            Self::Truncated
+        } else {
+            Self::Damaged { line, column }
+        }
     }
 }
 
@@ -190,12 +198,14 @@ pub(crate) fn decode(bytes: &[u8]) -> Result<String, ReadError> {
 impl<'a> Backup<'a> {
     /// Reads a file, or refuses it whole.
     pub fn read(text: &'a str) -> Result<Self, ReadError> {
-        match serde_json::from_str::<Header>(text)?.format {
+        let refuse = |error| ReadError::in_json(&error, text);
+        match serde_json::from_str::<Header>(text).map_err(refuse)?.format {
             None | Some(0) => return Err(ReadError::NoBackup),
             Some(format) if format > FILE_FORMAT => return Err(ReadError::NewerFile(format)),
             Some(_) => {}
         }
-        let FileJson { created_at, manifest_namespace, records, sha256 } = serde_json::from_str(text)?;
+        let FileJson { created_at, manifest_namespace, records, sha256 } =
+            serde_json::from_str(text).map_err(refuse)?;
         if !dns::is_label(&manifest_namespace) {
             return Err(ReadError::InvalidNamespace);
         }

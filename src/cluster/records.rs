@@ -61,6 +61,13 @@ impl Cluster {
             self.client.create(&self.tenancies(), &new).await?
         };
         self.note_tenancy(&tenancy);
+        if old.is_none()
+            && let Ok(record) = LeaseRecord::read(&tenancy)
+            && let Some(checkpoint) = record.in_place_of_first_checkpoint()
+        {
+            // The change is stored whatever becomes of this, and the lease's reconcile makes up for a failure.
+            let _ = self.write_checkpoint(&record, &checkpoint).await;
+        }
         Ok(ObjectIdentity::read(&tenancy).generation)
     }
 

@@ -34,8 +34,11 @@ pub(crate) fn recover(observed: &Observed, service: &Service, settings: &Setting
     if !observed.is_adopted() || !observed.workload(&service.name)?.template.as_ref()?.is_from_go_provider() {
         return None;
     }
-    // A Manifest that we wrote may be ahead of the workload.
-    let (_, manifest) = observed.of_kind(|kind| kind == Kind::Manifest).find(|(_, live)| !live.is_ours)?;
+    // A Manifest that we wrote may be ahead of the workload, until its revision is deployed.
+    let is_deployed =
+        observed.readable_record().is_some_and(|record| record.status.deployed == Some(record.spec.revision));
+    let (_, manifest) =
+        observed.of_kind(|kind| kind == Kind::Manifest).find(|(_, live)| !live.is_ours || is_deployed)?;
     let imported = Imported::read(&manifest.json()).ok()?;
     let found = imported.group.services.iter().find(|found| found.name == service.name)?;
     fingerprint::has_same_pods(found, service).then(|| template_as_found(&imported, found, observed, settings))

@@ -19,6 +19,9 @@ use crate::{
 /// A pull that fails for no lasting reason is retried for this long.
 const PULL_PATIENCE: Duration = Duration::from_secs(30);
 
+/// How much later than the daemon's own clock says the API server may date a new revision's Secret.
+pub(crate) const MAX_CLOCK_SKEW: Duration = Duration::from_mins(1);
+
 /// What a pull's error says, in lower case, when the registry itself has refused it.
 const REGISTRY_REFUSALS: [&str; 6] =
     ["not found", "manifest unknown", "unauthorized", "access denied", "forbidden", "no match for platform"];
@@ -32,9 +35,19 @@ pub(super) struct Awaited<'a> {
     pub progressed: Option<Timestamp>,
 }
 
-/// When the wanted revision was stored, by the API server's clock. An older pod or Job is an earlier revision's.
+/// When the wanted revision was stored. An older pod or Job is an earlier revision's.
+///
+/// The API server's clock is used where it can be, as that has dated the pods and Jobs.
 pub(super) fn revision_sent_at(observed: &Observed, record: &LeaseRecord) -> Timestamp {
-    observed.stored_revision(record.spec.revision).map(|stored| stored.created).unwrap_or_default()
+    let stored_at = observed.stored_revision(record.spec.revision).map(|stored| stored.created);
+    time_sent_if_restored(observed, record).or(stored_at).unwrap_or_default()
+}
+
+/// When the wanted revision was sent, if its Secret is so much younger that it must be a restored copy.
+pub(super) fn time_sent_if_restored(observed: &Observed, record: &LeaseRecord) -> Option<Timestamp> {
+    let wanted = record.spec.revision;
+    let sent_at = record.spec.revisions.iter().find(|entry| entry.number == wanted)?.created_at.0;
+    (observed.stored_revision(wanted)?.created > add_duration(sent_at, MAX_CLOCK_SKEW)).then_some(sent_at)
 }
 
 /// Judges the wanted revision by the services that it waits for. Gives its fault, or else the time to look again.

@@ -11,7 +11,7 @@ mod by_state;
 mod close;
 pub(crate) mod context;
 mod converge;
-mod deadlines;
+pub(crate) mod deadlines;
 mod desired;
 pub(crate) mod drift;
 pub(crate) mod fault;

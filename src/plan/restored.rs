@@ -7,7 +7,7 @@
 use super::{
     by_state,
     context::PlanContext,
-    foundation,
+    deadlines, foundation,
     operation::{Action, Existing, Graph, Subject, pod_template_id},
     result::Plan,
     suspension, unsynced,
@@ -15,6 +15,7 @@ use super::{
 use crate::{
     base::json::number_at,
     builder::{Object, object::Kind},
+    manifest::service::ServiceName,
     observed::{lease::Observed, object::Workload, running},
     record::{
         checkpoint::{Provenance, RestorePoint},
@@ -32,6 +33,7 @@ pub(super) fn plan(observed: &Observed, record: &LeaseRecord, context: &PlanCont
     let has_volumes = observed.all_revisions().flat_map(Revision::services).any(|(service, _)| service.is_stateful());
     if record.is_restored() && has_volumes && context.unsynced.kinds.contains(&Kind::StatefulSet) {
         let mut plan = Plan { fallback: record.status.fallback.clone(), held: Some(point), ..Plan::default() };
+        foundation::keep(&mut plan.graph, observed, record, context);
         plan.graph.add(Action::AwaitWatch { resource: unsynced::plural(Kind::StatefulSet) }, &[]);
         return plan;
     }
@@ -99,7 +101,8 @@ impl Review<'_> {
         let mut record = self.record.clone();
         record.status.fallback = running::fallback(self.observed, &record);
         let trial = by_state::plan(self.observed, &record, context);
-        match trial.graph.actions().find_map(|action| self.change_made_by(action)) {
+        let change = trial.graph.actions().find_map(|action| self.change_made_by(action));
+        match change.or_else(|| self.service_awaiting_update().map(|name| format!("start to update {name}"))) {
             Some(change) => Agreement::Differs(format!("it would {change}")),
             None if trial.fault.is_some() || trial.obstacle.is_some() => Agreement::Unknown,
             None => Agreement::Agrees,
@@ -115,15 +118,27 @@ impl Review<'_> {
         workloads(self.observed).find(|(_, workload)| !known.contains(&&workload.template)).map(|(name, _)| name)
     }
 
+    /// A service for which the record has an update that no workload runs. That update may have failed since the backup,
+    /// and if it goes through a canary, the first plans do not show it.
+    fn service_awaiting_update(&self) -> Option<&ServiceName> {
+        let LeaseRecord { spec, status, .. } = self.record;
+        let is_updating = spec.state == DesiredState::Active
+            && status.deployed.is_some_and(|deployed| deployed != spec.revision)
+            && !self.record.has_failed();
+        if !is_updating {
+            return None;
+        }
+        let running: Vec<_> = workloads(self.observed).map(|(_, workload)| &workload.template).collect();
+        let mut services = self.observed.revision(spec.revision)?.services();
+        services.find(|(_, pinned)| !running.contains(&&pinned.id)).map(|(service, _)| &service.name)
+    }
+
     /// What `action` would do to the running services, if anything.
     fn change_made_by(&self, action: &Action) -> Option<String> {
         let (kind, name) = action.subject();
         let is_compared = |target: &Existing| matches!(target.subject, Subject::Object(kind) if (self.compares)(kind));
         let verb = match action {
-            // A first deploy that was cut short has objects left to make.
-            Action::Create { object, .. } if (self.compares)(object.kind) && self.record.status.deployed.is_some() => {
-                "create"
-            }
+            Action::Create { object, .. } if (self.compares)(object.kind) && !self.may_be_unfinished() => "create",
             Action::Update(object) if (self.compares)(object.kind) && self.is_change(object) => "change",
             Action::Patch { target, .. } if is_compared(target) && !self.is_resumed() => "scale",
             Action::Recreate { target, .. } if is_compared(target) => "replace",
@@ -131,6 +146,14 @@ impl Review<'_> {
             _ => return None,
         };
         Some(format!("{verb} {kind} {name}"))
+    }
+
+    /// Whether this may be a first deploy that was cut short before it had a status, and so has objects left to make.
+    fn may_be_unfinished(&self) -> bool {
+        let Self { observed, record, .. } = *self;
+        record.provenance == Provenance::Unknown
+            && record.status.deployed.is_none()
+            && deadlines::time_sent_if_restored(observed, record).is_none()
     }
 
     /// Whether applying `object` is a change that a tenant would notice. For a workload, only its pods count.
@@ -160,9 +183,11 @@ impl Review<'_> {
             "its record was restored from a backup and does not match what runs ({difference}), so the lease is left \
              as it is; deploy the manifest that should run, or send the `suspend`, `resume` or `close` that it missed"
         );
+        let stored = &record.status.fallback;
         Plan {
             graph,
-            fallback: record.status.fallback.clone(),
+            // A first deploy's fallback is in no checkpoint.
+            fallback: if stored.is_empty() { running::fallback(observed, record) } else { stored.clone() },
             ready: workloads(observed).all(|(_, workload)| workload.wanted > 0 && workload.is_ready()),
             obstacle: Some(obstacle),
             held: Some(point),

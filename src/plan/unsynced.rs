@@ -1,12 +1,17 @@
 //! Holds back the operations that rest on a watch which is not synced. All the others go ahead, so a broken watch stops
 //! only what needs its kind.
 
+use std::time::Duration;
+
 use super::{
     context::PlanContext,
     operation::{Action, Graph, Subject},
     result::Plan,
 };
-use crate::{builder::object::Kind, observed::lease::Observed, settings::value::IngressMode};
+use crate::{base::time::add_duration, builder::object::Kind, observed::lease::Observed, settings::value::IngressMode};
+
+/// The least time until the timer of a lease that waits for a watch. The watch's return wakes it sooner.
+const MIN_HELD_UP_PAUSE: Duration = Duration::from_mins(1);
 
 /// Turns each operation of `plan` that needs such a watch into a wait for it, and says so in the lease's status.
 pub(super) fn hold_back(plan: &mut Plan, observed: &Observed, context: &PlanContext<'_>) {
@@ -23,6 +28,11 @@ pub(super) fn hold_back(plan: &mut Plan, observed: &Observed, context: &PlanCont
     }
     if let Some(resource) = awaited {
         plan.obstacle.get_or_insert_with(|| format!("it waits, as the provider cannot watch {resource} now"));
+    }
+    // No timeout runs while a lease is held up, so each of its timers would come due only to be set again.
+    if plan.is_held_up {
+        let earliest = add_duration(context.now, MIN_HELD_UP_PAUSE);
+        plan.requeue_at = plan.requeue_at.map(|at| if at > context.now { at.max(earliest) } else { at });
     }
 }
 

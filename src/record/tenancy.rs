@@ -10,7 +10,7 @@ use serde_json::Value;
 
 use super::{
     cause::Cause,
-    checkpoint::{CHECKPOINT_ANNOTATION, Checkpoint, Provenance, RestorePoint},
+    checkpoint::{CHECKPOINT_ANNOTATION, Checkpoint, FIRST_CHECKPOINT, Provenance, RestorePoint},
     error::RecordError,
     format::{self, FORMAT},
     handled_requests::HandledRequests,
@@ -311,6 +311,12 @@ impl LeaseRecord {
             return None;
         }
         Some(checkpoint.encode()).filter(|new| self.checkpoint.as_deref() != Some(new))
+    }
+
+    /// The checkpoint to write as soon as a record with the [`FIRST_CHECKPOINT`] is created. That one names no uid, so a
+    /// restored copy of it would be trusted, and `adopt` makes such records long before a daemon may run.
+    pub fn in_place_of_first_checkpoint(&self) -> Option<String> {
+        (self.checkpoint.as_deref() == Some(FIRST_CHECKPOINT)).then(|| self.checkpoint_for_backup())
     }
 
     /// The checkpoint that a backup of this record should have.

@@ -324,3 +324,36 @@ fn a_broken_watch_does_not_stop_an_update_that_has_no_use_for_it() {
         assert_eq!(world.revision_states(), ["superseded", "deployed"], "{kind}");
     }
 }
+
+#[test]
+fn a_backup_from_the_start_of_an_update_does_not_bring_it_back_after_an_abort() {
+    let update = [deploy(WEB, Edit::Strategy(Strategy::ManualCanary)), Settle, deploy(WEB, Edit::NewEnv), BackUp];
+    let world = play(&[&update[..], &[Settle, Steer(RolloutCommand::Abort), RestoreOldBackup]].concat());
+    assert!(world.reached.contains("an old backup is held"));
+}
+
+#[test]
+fn a_backup_from_the_middle_of_a_first_deploy_does_not_bring_a_dropped_hostname_back() {
+    let world = play(&[deploy(WEB, Edit::AcceptHost), BackUp, deploy(WEB, Edit::DropHost), RestoreOldBackup]);
+    assert!(world.reached.contains("an old backup is held"));
+}
+
+#[test]
+fn a_job_that_began_before_a_restore_still_fails_its_revision_and_does_not_run_again() {
+    let world = play(&[deploy(WEB, Edit::Job(Hook::Provision, Job::Hang)), Restore, Minutes(45)]);
+    assert_eq!(world.revision_states(), ["failed"]);
+}
+
+#[test]
+fn a_lease_whose_verdict_waits_for_a_watch_is_kept_isolated() {
+    let start = [BreakWatch(Kind::ProviderHost), deploy(WEB, Edit::NewImage(Image::Unstartable)), Settle];
+    let world = play(&[&start[..], &[Drift(event::Drift::Delete(Kind::NetworkPolicy)), Settle]].concat());
+    assert_eq!(world.revision_states(), ["pending"]);
+}
+
+#[test]
+fn an_adopted_service_keeps_its_pods_when_all_revisions_are_lost_after_a_siblings_update() {
+    let updated = [Adopt(Vec::new()), deploy(DB, Edit::Add), Settle];
+    let world = play(&[&updated[..], &[LoseRevision(0), LoseRevision(1), Settle, Deploy(Vec::new()), Settle]].concat());
+    assert_eq!(world.phase(), "Running");
+}

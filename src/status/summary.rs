@@ -101,7 +101,10 @@ pub(crate) fn message(observed: &Observed) -> String {
         None if observed.namespace().is_some_and(|(_, live)| !live.is_ours) => {
             return "another provider daemon made it; `leasehold adopt` takes it over".into();
         }
-        None => return "it has no record, so it is left as it is; deploy its manifest again, or close it".into(),
+        None => {
+            return "it has no record, so it is left as it is; restore a backup, deploy its manifest again, or close it"
+                .into();
+        }
         Some(record) => record,
     };
     let problem = record.status.condition(RECONCILED).map(|condition| condition.message.clone());

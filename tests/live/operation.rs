@@ -73,6 +73,7 @@ fn a_create_is_cheap_and_a_settled_lease_is_free() {
         "patch tenancies",
         "patch tenancies",
         "patch tenancies",
+        "patch tenancies",
     ];
     assert_eq!(create, documented);
 

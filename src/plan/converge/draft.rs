@@ -1,6 +1,6 @@
 //! A plan while it is being put together, and what its parts need to know of each other.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet};
 
 use jiff::Timestamp;
 
@@ -54,7 +54,7 @@ pub(super) struct DraftPlan<'a> {
     pub plan: Plan,
     pub prerequisites: Prerequisites,
     /// For each object that the plan writes, the operation after which it is as wanted.
-    pub writes: HashMap<ObjectKey, OperationId>,
+    pub writes: BTreeMap<ObjectKey, OperationId>,
     /// The objects that pruning must leave alone.
     pub kept: HashSet<ObjectKey>,
     /// The pods that the wanted revision is judged by.

@@ -15,7 +15,7 @@ mod preflight;
 mod readiness;
 
 use std::{
-    collections::{HashMap, HashSet},
+    collections::{BTreeMap, HashSet},
     mem,
 };
 
@@ -71,22 +71,26 @@ pub(super) fn plan(
         node_ports: node_ports::known(observed, recorded_ports),
         plan: Plan { fallback: fallback.clone(), canary_statuses: Some(CanaryStatuses::new()), ..Plan::default() },
         prerequisites: Prerequisites::default(),
-        writes: HashMap::new(),
+        writes: BTreeMap::new(),
         kept: HashSet::new(),
         awaited: Vec::new(),
     };
     match converge(&mut draft) {
         Ok(()) => draft.plan,
         Err(fault) => match unsynced::holding_up(&draft.plan.graph, observed, context) {
-            Some(resource) => postpone_verdict(resource, record, fallback),
+            Some(resource) => postpone_verdict(resource, &draft, fallback),
             None => fail(fault, draft.plan, record, fallback),
         },
     }
 }
 
-/// The plan of a revision that seems to have failed while it waits for the watch of `resource`.
-fn postpone_verdict(resource: &'static str, record: &LeaseRecord, fallback: RevisionChoice) -> Plan {
+/// The plan of a revision that seems to have failed while it waits for the watch of `resource`. That can last, so the
+/// lease is kept isolated.
+fn postpone_verdict(resource: &'static str, draft: &DraftPlan<'_>, fallback: RevisionChoice) -> Plan {
+    let DraftPlan { observed, record, context, .. } = *draft;
     let mut plan = Plan { fallback, ready: record.status.is_ready(), ..Plan::default() };
+    foundation::keep(&mut plan.graph, observed, record, context);
+    prune::delete_lost_routes(&mut plan.graph, observed, context, &HashSet::new());
     plan.graph.add(Action::AwaitWatch { resource }, &[]);
     plan
 }

@@ -12,7 +12,7 @@ use crate::{
         operation::{Action, CreateMethod, Existing, PatchedField, Propagation, Subject},
         ranks,
     },
-    record::{status::PendingEvent, tenancy::LeaseRecord},
+    record::{checkpoint::CHECKPOINT_ANNOTATION, status::PendingEvent, tenancy::LeaseRecord},
     simulator::{
         event::Fault,
         model::{Cluster, Place, RECORDS, api_server::refusal, pod::merge},
@@ -244,6 +244,14 @@ impl Daemon {
             let Some(old) = old else { return cluster.create(&place, change.new_tenancy(&observed, RECORDS)) };
             cluster.require(&place, "resourceVersion", &old.resource_version)?;
             cluster.update(&place, |tenancy| tenancy["spec"] = json!(change.spec))
-        })
+        })?;
+        let stored = LeaseRecord::read(&wire.cluster.objects[&place]).unwrap();
+        if let Some(checkpoint) = stored.in_place_of_first_checkpoint().filter(|_| old.is_none()) {
+            let annotations = json!({CHECKPOINT_ANNOTATION: checkpoint});
+            let _ = self.write(wire, &place, |cluster| {
+                cluster.update(&place, |tenancy| tenancy["metadata"]["annotations"] = annotations)
+            });
+        }
+        Ok(())
     }
 }

@@ -1,6 +1,6 @@
 //! Backups and restores, as kubectl and Velero make them: each record comes back with a new uid, and with no status.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, time::Duration};
 
 use serde_json::{Value, json};
 
@@ -8,6 +8,7 @@ use super::World;
 use crate::{
     builder::object::Kind,
     cluster::source::WatchSource,
+    plan::deadlines::MAX_CLOCK_SKEW,
     record::{status::RevisionState, tenancy::LeaseRecord},
     simulator::{
         invariants::{Invariant, InvariantResult, require},
@@ -17,16 +18,24 @@ use crate::{
 
 /// The most rounds that a daemon gets to act on an old backup.
 const ROUNDS_AFTER_OLD_BACKUP: u32 = 12;
+/// No one loses and restores a record within moments of a deploy.
+const TIME_BEFORE_RESTORE: Duration = MAX_CLOCK_SKEW.saturating_add(Duration::from_secs(2));
 
 impl World {
     /// Restores every record, and checks that the main lease's status has lost nothing.
     pub(super) fn restore(&mut self) -> InvariantResult {
-        self.settle()?;
+        self.wait(TIME_BEFORE_RESTORE)?;
         // What a daemon cannot see or write, it cannot bring into agreement with its records before they are lost.
         if self.wire.refused_kind.is_some() || self.wire.forbidden_kind.is_some() || !self.wire.faults_are_past() {
             return Ok(());
         }
         let Some(before) = self.record() else { return Ok(()) };
+        // A first deploy's fallback is in no checkpoint, and cannot be learned again without its revision.
+        if before.checkpoint.is_none()
+            && self.daemon.index.lease(&self.namespace).revision(before.spec.revision).is_none()
+        {
+            return Ok(());
+        }
         let records = self.records(|_| true);
         self.replace_records(&records, &records);
         self.checker.note_restore(&self.wire.cluster);
@@ -50,12 +59,16 @@ impl World {
     }
 
     pub(super) fn back_up(&mut self) {
-        self.backup = self.records_of_main_lease();
+        // Between a record's first two writes, nothing can tell a copy of it from the original.
+        if self.record().is_some_and(|record| record.in_place_of_first_checkpoint().is_none()) {
+            self.backup = self.records_of_main_lease();
+        }
     }
 
     /// Puts the backup in place of the main lease's records, and checks that what runs stays as it is.
     pub(super) fn restore_old_backup(&mut self) -> InvariantResult {
-        self.settle()?;
+        self.wait(TIME_BEFORE_RESTORE)?;
+        let was_degraded = self.record().is_some_and(|record| record.status.phase == "Degraded");
         let running = self.running();
         // An update that is under way may go on, and a lease with no workload is made anew.
         let is_at_rest = self.record().is_some_and(|record| {
@@ -76,6 +89,10 @@ impl World {
         }
         if self.record().is_some_and(|record| record.is_restored()) {
             self.reached.insert("an old backup is held".into());
+        }
+        // An update that the backup has as pending is judged again, and if its pods crash now, it fails as any does.
+        if was_degraded && self.record().is_some_and(|record| record.has_failed() && !record.is_restored()) {
+            return Ok(());
         }
         let after = self.running();
         let changed = running.keys().chain(after.keys()).find(|key| running.get(key) != after.get(key));

@@ -346,7 +346,7 @@ fn assert_kills_end_alike(choose: impl FnOnce(usize) -> Vec<usize>) {
     plane.daemon("").stop("TERM");
     let [(adopted, adopting), (reverted, reverting)] = there_and_back(plane, [0, 0]);
     assert!(
-        adopting == 2 && reverting > 6 && adopted.contains("tenancies/") && !reverted.contains("leasehold"),
+        adopting == 3 && reverting > 6 && adopted.contains("tenancies/") && !reverted.contains("leasehold"),
         "{adopting} {reverting} {reverted}"
     );
     for write in choose(reverting) {

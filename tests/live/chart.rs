@@ -76,7 +76,9 @@ fn failed_checks(outcome: &Outcome) -> String {
     let failed = findings.iter().filter(|finding| finding["verdict"] == "failed");
     let failed: Vec<String> =
         failed.map(|finding| format!("{}: {}", finding["check"], finding["message"]).replace('"', "")).collect();
-    assert_eq!((outcome.succeeded, findings.len()), (failed.is_empty(), 10), "{outcome:?}");
+    // The watches are reported on only while a daemon leads.
+    let checks = findings.iter().filter(|finding| finding["check"] != "watches").count();
+    assert_eq!((outcome.succeeded, checks), (failed.is_empty(), 10), "{outcome:?}");
     assert_eq!(SHARED.list("/api/v1/namespaces?labelSelector=leasehold.dev/doctor"), [Value::Null; 0]);
     failed.join("\n")
 }

@@ -9,7 +9,7 @@ use super::{RUNTIME, api::Api};
 /// A ready node with room for 100 pods.
 pub struct Node {
     pub name: String,
-    /// Its InternalIP.
+    /// The node's `InternalIP` address, if it has one.
     pub address: Option<Ipv4Addr>,
 }
 

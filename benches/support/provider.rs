@@ -90,7 +90,7 @@ impl Provider {
 
 /// What it cost a new daemon to check every lease.
 pub struct AllChecked {
-    /// Its CPU time since it started, which includes every scrape but the last.
+    /// The daemon's CPU time since it started. It includes the cost of every scrape but the last.
     pub cpu_seconds: f64,
     pub scrapes: usize,
 }

@@ -12,17 +12,17 @@ use crate::{
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "lowercase")]
 pub(crate) enum LeaseOutcome {
-    /// The cluster has its `Tenancy`, so nothing of it is written.
+    /// The cluster still has the lease's `Tenancy`, so none of the lease's records is written.
     Kept,
-    /// Its workloads are those that its record describes.
+    /// The lease's running workloads match the restored record.
     Restored,
-    /// Its workloads differ from its record, so the daemon leaves them as they are.
+    /// The lease's running workloads differ from the restored record, so the daemon leaves them as they are.
     Held,
-    /// It has no namespace, so the daemon makes all of it, with empty volumes.
+    /// The lease has no namespace, so the daemon creates all of its objects again, with empty volumes.
     Recreated,
-    /// Its record says that it is closed.
+    /// The lease was closed before the backup was made.
     Closed,
-    /// Its `Tenancy`, or a revision that it needs, was already damaged or missing when the backup was made.
+    /// The lease's `Tenancy`, or a revision that it needs, was already damaged or missing when the backup was made.
     Unreadable,
     /// Neither the cluster nor the backup has its `Tenancy`.
     Unrecorded,
@@ -31,7 +31,7 @@ pub(crate) enum LeaseOutcome {
 }
 
 /// Judges a lease that had no `Tenancy` before the restore, from what is `observed` with the backup's records put in.
-/// For a lease that is held, it also says what differs.
+/// For [`LeaseOutcome::Held`], the text names the first difference between the workloads and the record.
 pub(crate) fn judge(observed: &Observed, context: &PlanContext<'_>) -> (LeaseOutcome, Option<String>) {
     let record = match &observed.record {
         None => return (LeaseOutcome::Unrecorded, None),

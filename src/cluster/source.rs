@@ -46,7 +46,7 @@ pub(crate) enum WatchSource {
 /// What stops while a watch is broken.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) struct Feature {
-    /// Its name, for a metric's label.
+    /// The feature's name, which is the value of the `feature` label in the metrics.
     pub name: &'static str,
     /// What an operator will notice, as a clause.
     pub effect: &'static str,

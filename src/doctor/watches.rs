@@ -28,8 +28,11 @@ pub(super) async fn check(doctor: &Doctor<'_>) -> Vec<Finding> {
     };
     let renewed_at = lease.spec.and_then(|spec| spec.renew_time);
     let is_recent = renewed_at.is_some_and(|time| Timestamp::now() < add_duration(time.0, MAX_LEASE_AGE));
+    if !is_recent {
+        return Vec::new();
+    }
     let report = lease.metadata.annotations.unwrap_or_default().remove(BROKEN_WATCHES_ANNOTATION);
-    match report.filter(|_| is_recent) {
+    match report {
         None => Vec::new(),
         Some(report) if report.is_empty() => vec![Finding::ok(WATCHES, "every watch of the leading daemon works")],
         Some(report) => {

@@ -89,7 +89,7 @@ impl WeightBudget {
         left: MAX_EXPANSION_BYTES,
         refusal: "the file and its aliases expand to more than the limit of 4 MiB, at 32 bytes a value besides the text",
     };
-    /// For what was stored under other limits, and must still open.
+    /// The budget of a stored manifest. An earlier release may have accepted it under other limits, and it must still open.
     pub const UNLIMITED: Self = Self { left: usize::MAX, ..Self::FOR_FILE };
 
     /// The budget of a document that is one value of a file, and so one of many: about twice what its text can weigh
@@ -106,6 +106,7 @@ impl WeightBudget {
         Ok(())
     }
 
+    /// Gives `weight` back to the budget.
     pub fn refund(&mut self, weight: usize) {
         self.left += weight;
     }

@@ -29,7 +29,7 @@ pub(super) struct RestoreReport {
 #[derive(Serialize)]
 pub(super) struct LeaseReport {
     pub namespace: LeaseNamespace,
-    /// Its id, if its record or its namespace tells it.
+    /// The lease's id. `None` if neither its record nor its namespace gives one.
     pub lease: Option<LeaseId>,
     pub outcome: LeaseOutcome,
     /// How the workloads of a held lease differ from its record.

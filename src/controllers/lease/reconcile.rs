@@ -34,7 +34,8 @@ const BACKOFF: Backoff = Backoff { first: Duration::from_millis(100), max: Durat
 const NODE_PORT_ATTEMPTS: u32 = 6;
 /// After this many failures a verdict is stored without Events, which can be broken while all else works.
 const EVENT_ATTEMPTS: u32 = 4;
-/// After a plan that took longer than this and changed nothing, the lease rests. Changes merge meanwhile.
+/// A plan that takes longer than this and writes nothing is followed by a pause before the lease is planned again. All
+/// the changes that arrive during the pause are then handled by one plan.
 const LONG_PLAN: Duration = Duration::from_millis(10);
 /// How many times as long as such a plan the rest is, so that one lease's pods can take at most a fifth of a core.
 const REST_PER_LONG_PLAN: u32 = 4;

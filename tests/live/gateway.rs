@@ -23,7 +23,7 @@ use crate::support::{
 crate::tests! {
     the_typescript_sdk_sends_a_manifest_and_reads_status_and_logs: Pods, Node;
     the_go_clients_recorded_requests_get_their_replies: Pods, Corpus;
-    the_shell_finds_a_running_pod_after_an_eviction_and_a_restart: Pods;
+    the_shell_passes_over_a_failed_pod_also_after_a_restart: Pods;
     a_busy_stream_and_an_idle_one_are_both_pinged: Pods;
     a_later_failure_shows_in_the_status_and_the_events: Pods;
     log_followers_that_do_not_read: Pods, Alone, Benchmark;
@@ -234,26 +234,21 @@ fn check_stream(target: &str, request: &Value, mut socket: Socket) {
     }
 }
 
-fn the_shell_finds_a_running_pod_after_an_eviction_and_a_restart() {
+fn the_shell_passes_over_a_failed_pod_also_after_a_restart() {
     let mut document: Value = serde_json::from_str(&sdl(&json!({"web": {"volume": "8Mi"}}))).unwrap();
     document["profiles"]["compute"]["web"]["resources"]["storage"][1]["attributes"] = json!({"class": "ram"});
     let mut running = RunningLease::running(&document.to_string());
-    let evicted = SHARED.ready_pod(&running.lease.namespace, "web");
-    let status = json!({"status": {"phase": "Failed", "reason": "Evicted"}});
-    let pod = running.lease.path(&format!("v1 pods/{}", name_of(&evicted)));
-    // The kubelet writes its own status back, unless a change of the pod makes it read ours first.
-    until("the kubelet has stopped it", || {
-        let marked = SHARED.patch(&format!("{pod}/status"), &status);
-        SHARED.patch(&pod, &json!({"metadata": {"annotations": {"look": unique().to_string()}}}));
-        marked["status"]["containerStatuses"][0]["state"]["running"].is_null()
-    });
-    let replacement = eventually("it is replaced", || {
+    let failed = SHARED.ready_pod(&running.lease.namespace, "web");
+    // Past this deadline the kubelet fails the pod and leaves it listed, as it does in an eviction. A status that the
+    // test wrote would race with the kubelet's, and the ReplicaSet would replace the pod twice.
+    let deadline = json!({"spec": {"activeDeadlineSeconds": 1}});
+    SHARED.patch(&running.lease.path(&format!("v1 pods/{}", name_of(&failed))), &deadline);
+    let replacement = eventually("it is listed beside its replacement", || {
         let pods = running.daemon.status(&running.lease)["services"][0]["pods"].take();
-        pods.as_array()
-            .unwrap()
-            .iter()
-            .find(|pod| pod["ready"] == true && pod["name"] != name_of(&evicted))
-            .map(|pod| pod["name"].as_str().unwrap().to_owned())
+        let pods = pods.as_array().unwrap();
+        pods.iter().find(|pod| pod["name"] == name_of(&failed) && pod["state"] == "DeadlineExceeded")?;
+        let ready = pods.iter().find(|pod| pod["name"] != name_of(&failed) && pod["ready"] == true)?;
+        Some(ready["name"].as_str().unwrap().to_owned())
     });
     running.daemon.stop("KILL");
     running.daemon.revive();

@@ -88,7 +88,7 @@ fn release_objects(
     let go_manifest = akash::manifest_for_the_go_provider(&builder, &templates);
 
     let mut graph = Graph::default();
-    for object in builder.assemble(&templates).all {
+    for object in builder.assemble(templates).all {
         let key = object.key();
         if object.kind.is_claim() && !observed.objects.contains_key(&key) && (context.claim_holder)(&key).is_none() {
             graph.add(create_unmarked(object), &[]);

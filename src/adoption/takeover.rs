@@ -177,7 +177,7 @@ fn not_honoured(manifest: &Value, revision: &Revision, observed: &Observed, sett
             lines.push(format!("an update is refused while {}", fault.message()));
         }
     }
-    let built = builder.assemble(&BTreeMap::new()).all;
+    let built = builder.assemble(BTreeMap::new()).all;
     for (key @ (kind, name), _) in observed.of_kind(Kind::is_claim) {
         if !built.iter().any(|object| object.key() == *key) {
             lines.push(format!("{kind} {name} goes at its service's next update; check deployment-ingress-domain"));

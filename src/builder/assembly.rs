@@ -68,23 +68,19 @@ impl Builder<'_> {
                 assembly.notes.push(too_large);
                 break;
             }
-            assembly.add(index, service, &template);
+            assembly.add(index, service, template);
         }
         if assembly.notes.has_errors() { Err(Refusal(assembly.notes.into_vec())) } else { Ok(assembly.finish()) }
     }
 
     /// Builds the objects, using the `pinned` pod template of each service that has one. Nothing is refused: a lease that
     /// was accepted keeps running whatever the settings have become.
-    pub(crate) fn assemble(&self, pinned: &BTreeMap<ServiceName, Value>) -> Built {
+    pub(crate) fn assemble(&self, mut pinned: BTreeMap<ServiceName, Value>) -> Built {
         let mut assembly = Assembly::new(self);
         for (index, service) in self.group.services.iter().enumerate() {
-            if let Some(template) = pinned.get(&service.name) {
-                assembly.add(index, service, template);
-            } else {
-                let notes = &mut ServiceNotes { index, name: &service.name, diagnostics: &mut assembly.notes };
-                let template = pod::template(self, service, notes);
-                assembly.add(index, service, &template);
-            }
+            let notes = &mut ServiceNotes { index, name: &service.name, diagnostics: &mut assembly.notes };
+            let template = pinned.remove(&service.name).unwrap_or_else(|| pod::template(self, service, notes));
+            assembly.add(index, service, template);
         }
         assembly.finish()
     }
@@ -113,7 +109,7 @@ impl<'a> Assembly<'a> {
     }
 
     /// Adds the objects of `service`, which has this index in its group.
-    fn add(&mut self, index: usize, service: &'a Service, template: &Value) {
+    fn add(&mut self, index: usize, service: &'a Service, template: Value) {
         let notes = &mut ServiceNotes { index, name: &service.name, diagnostics: &mut self.notes };
         // A host that is listed twice leads to the first port that lists it.
         let mut routes = hosts::routes(self.builder, service, notes);
@@ -141,7 +137,7 @@ impl<'a> Assembly<'a> {
 fn service_objects(
     builder: &Builder<'_>,
     service: &Service,
-    template: &Value,
+    template: Value,
     routes: &[Route],
     notes: &mut ServiceNotes<'_>,
 ) -> Vec<Object> {

@@ -67,7 +67,7 @@ impl<'a> ProbeNamespaces<'a> {
         let group = Group { name: String::new(), services: Vec::new() };
         let mut builder = Builder::new(&id, &group, settings);
         builder.namespace.clone_from(&self.lease);
-        for object in builder.assemble(&[].into()).objects() {
+        for object in builder.assemble([].into()).objects() {
             let mut body = object.body.clone();
             put(&mut body, &["metadata", "labels", PROBE_LABEL], "true");
             let namespace = if object.kind == Kind::Namespace { None } else { Some(self.lease.as_str()) };

@@ -85,7 +85,7 @@ pub(crate) fn moves(
     }
     let services = lease_allocation::services(destination).into_iter().map(|(service, _)| service.clone());
     let group = Group { name: String::new(), services: services.collect() };
-    let built = Builder::new(&id, &group, settings).assemble(&BTreeMap::new());
+    let built = Builder::new(&id, &group, settings).assemble(BTreeMap::new());
 
     let mut moves = Vec::new();
     for name in names.iter().collect::<BTreeSet<_>>() {

@@ -56,7 +56,7 @@ pub(super) fn desired(
     let canary_templates: Vec<_> = canaries.iter().map(|canary| canary.new.template()).collect();
     let pull_secrets = named_pull_secrets(templates.values().chain(&canary_templates));
 
-    let mut objects = builder.assemble(&templates).all;
+    let mut objects = builder.assemble(templates).all;
     let operator_secret = &context.settings.pods.pull_secret;
     if let Some(content) = context.pull_secret
         && pull_secrets.contains(&(Kind::Secret, operator_secret.clone()))

@@ -47,7 +47,7 @@ pub(crate) fn workload_and_service(
     let mut selector = labels::selector(&builder.namespace, &service.name);
     put(&mut selector, &[labels::CANARY], "true");
 
-    let mut deployment_spec = workload::spec(builder, service, template);
+    let mut deployment_spec = workload::spec(builder, service, template.clone());
     put(&mut deployment_spec, &["replicas"], replicas);
     put(&mut deployment_spec, &["strategy"], json!({"type": "Recreate"}));
     put(&mut deployment_spec, &["selector", "matchLabels"], selector.clone());

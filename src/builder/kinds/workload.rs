@@ -8,7 +8,7 @@ use crate::{
     manifest::service::Service,
 };
 
-pub(in crate::builder) fn build(builder: &Builder<'_>, service: &Service, template: &Value) -> Object {
+pub(in crate::builder) fn build(builder: &Builder<'_>, service: &Service, template: Value) -> Object {
     let kind = if service.is_stateful() { Kind::StatefulSet } else { Kind::Deployment };
     builder.service_object(
         service,
@@ -19,12 +19,12 @@ pub(in crate::builder) fn build(builder: &Builder<'_>, service: &Service, templa
 }
 
 /// The `spec` of the service's workload, whose pods are made from `template`.
-pub(super) fn spec(builder: &Builder<'_>, service: &Service, template: &Value) -> Value {
+pub(super) fn spec(builder: &Builder<'_>, service: &Service, template: Value) -> Value {
     let mut spec = if service.is_stateful() { stateful_set_fields(service) } else { deployment_fields(service) };
     put(&mut spec, &["replicas"], service.count);
     put(&mut spec, &["minReadySeconds"], policy::min_ready(service, builder.settings).as_secs());
     put(&mut spec, &["selector", "matchLabels"], labels::selector(&builder.namespace, &service.name));
-    put(&mut spec, &["template"], template.clone());
+    put(&mut spec, &["template"], template);
     spec
 }
 

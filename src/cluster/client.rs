@@ -10,8 +10,8 @@ use tokio::sync::Semaphore;
 
 use super::{
     fence::WriteFence,
-    reply::{self, Page, Trimmed},
-    transport::{ApiRequest, Transport},
+    reply::{self, Page, PageMetadata, Trimmed},
+    transport::{ApiRequest, Transport, encode_query},
 };
 use crate::{
     base::{decode, json::put},
@@ -137,11 +137,29 @@ impl KubeClient {
         Ok(served.resources.iter().any(|served| served.name == resource))
     }
 
-    /// Reads one page of a collection, and gives the token of the next page with it.
-    pub async fn list(&self, collection: &ApiPath, query: &str) -> Result<(Vec<Value>, Option<String>), KubeError> {
-        let Page { metadata, items } = reply::parse(&self.transport.send(&ApiRequest::get(collection, query)).await?)?;
-        let items = items.into_iter().flatten().map(|Trimmed(object)| object).collect();
-        Ok((items, Some(metadata.r#continue).filter(|token| !token.is_empty())))
+    /// Reads a collection in one request, which `query` may limit.
+    pub async fn list(&self, collection: &ApiPath, query: &str) -> Result<Vec<Value>, KubeError> {
+        let page: Page<Trimmed> = reply::parse(&self.transport.send(&ApiRequest::get(collection, query)).await?)?;
+        Ok(page.items.into_iter().flatten().map(|Trimmed(object)| object).collect())
+    }
+
+    /// Gives each page of a list with these `selectors` to `read`, and then gives the list's resource version.
+    pub(super) async fn each_page(
+        &self,
+        collection: &ApiPath,
+        selectors: &[(&str, &str)],
+        mut read: impl FnMut(&[u8]) -> Result<PageMetadata, KubeError>,
+    ) -> Result<String, KubeError> {
+        let limit = MAX_PAGE_OBJECTS.to_string();
+        let mut token = String::new();
+        loop {
+            let query = encode_query(&[&[("limit", limit.as_str()), ("continue", &token)], selectors].concat());
+            let page = read(&self.transport.send(&ApiRequest::get(collection, &query)).await?)?;
+            if page.r#continue.is_empty() {
+                return Ok(page.resource_version);
+            }
+            token = page.r#continue;
+        }
     }
 
     /// Calls `visit` with each object of a collection that has these `labels`, holding one page at a time.
@@ -151,17 +169,14 @@ impl KubeClient {
         labels: &str,
         mut visit: impl FnMut(Value),
     ) -> Result<(), KubeError> {
-        let mut next = Some(String::new());
-        while let Some(token) = next {
-            let pairs = [("limit", &*MAX_PAGE_OBJECTS.to_string()), ("labelSelector", labels), ("continue", &token)];
-            let query = form_urlencoded::Serializer::new(String::new()).extend_pairs(pairs).finish();
-            let (page, token) = self.list(collection, &query).await?;
-            for object in page {
+        let read = |body: &[u8]| {
+            let page: Page<Trimmed> = reply::parse(body)?;
+            for Trimmed(object) in page.items.into_iter().flatten() {
                 visit(object);
             }
-            next = token;
-        }
-        Ok(())
+            Ok(page.metadata)
+        };
+        self.each_page(collection, &[("labelSelector", labels)], read).await.map(drop)
     }
 
     /// Reads every object of a collection that has these `labels`.

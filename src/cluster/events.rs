@@ -27,7 +27,7 @@ const MAX_EVENTS: usize = 5000;
 impl Cluster {
     /// Lists a namespace's events, oldest first.
     pub async fn events(&self, namespace: &LeaseNamespace) -> Result<Vec<Event>, KubeError> {
-        let (items, _) =
+        let items =
             self.client.list(&ResourceType::EVENT.collection(Some(namespace)), &format!("limit={MAX_EVENTS}")).await?;
         let mut events: Vec<Event> = items.iter().map(Event::read).collect();
         events.sort_by_key(Event::sort_key);

@@ -16,12 +16,12 @@ use tokio::{
 use tokio_util::io::StreamReader;
 
 use super::{
-    client::{ApiPath, KubeError, MAX_PAGE_OBJECTS},
+    client::{ApiPath, KubeError},
     handle::Cluster,
     index::Origin,
     reply::{self, Header, Page, PageMetadata, Trimmed, WatchEvent, WatchEventType},
     source::{WatchScope, WatchSource},
-    transport::ApiRequest,
+    transport::{ApiRequest, encode_query},
 };
 use crate::base::errors::root_cause;
 
@@ -76,15 +76,7 @@ impl<'a> Feed<'a> {
 
     /// Gives each page of a list to `read`, and then gives the list's resource version.
     async fn each_page(&self, read: impl Fn(&[u8]) -> Result<PageMetadata, KubeError>) -> Result<String, KubeError> {
-        let mut token = String::new();
-        loop {
-            let query = self.query(&[("limit", &MAX_PAGE_OBJECTS.to_string()), ("continue", &token)]);
-            let page = read(&self.cluster.client.transport.send(&ApiRequest::get(&self.collection, &query)).await?)?;
-            if page.r#continue.is_empty() {
-                return require_version(page.resource_version);
-            }
-            token = page.r#continue;
-        }
+        require_version(self.cluster.client.each_page(&self.collection, &self.selectors(), read).await?)
     }
 
     /// Whether the cluster is at an earlier resource version than `version`, as it is after etcd has been restored. A
@@ -100,12 +92,13 @@ impl<'a> Feed<'a> {
 
     /// Opens a watch of the events after `version`.
     pub async fn watch(&self, version: &str) -> Result<impl AsyncBufRead + Unpin + use<>, KubeError> {
-        let query = self.query(&[
+        let parameters = [
             ("watch", "true"),
             ("resourceVersion", version),
             ("allowWatchBookmarks", "true"),
             ("timeoutSeconds", &WATCH_SECONDS.to_string()),
-        ]);
+        ];
+        let query = encode_query(&[parameters.as_slice(), &self.selectors()].concat());
         let body = self.cluster.client.transport.open_stream(&ApiRequest::get(&self.collection, &query)).await?;
         Ok(StreamReader::new(BodyDataStream::new(body).map_err(|error| io::Error::other(root_cause(&error)))))
     }
@@ -162,18 +155,11 @@ impl<'a> Feed<'a> {
         Ok(metadata.resource_version)
     }
 
-    /// The query string with these `parameters` and the source's selectors.
-    fn query(&self, parameters: &[(&str, &str)]) -> String {
+    /// The source's selectors, as query parameters.
+    fn selectors(&self) -> [(&str, &str); 2] {
         let selectors = [("labelSelector", &self.scope.labels), ("fieldSelector", &self.scope.fields)];
-        let selectors = selectors.map(|(name, selector)| (name, selector.as_deref().unwrap_or_default()));
-        encode_query(&[parameters, &selectors].concat())
+        selectors.map(|(name, selector)| (name, selector.as_deref().unwrap_or_default()))
     }
-}
-
-/// The query string with those of the `parameters` that have a value.
-fn encode_query(parameters: &[(&str, &str)]) -> String {
-    let given = parameters.iter().filter(|(_, value)| !value.is_empty());
-    form_urlencoded::Serializer::new(String::new()).extend_pairs(given).finish()
 }
 
 fn require_version(version: String) -> Result<String, KubeError> {

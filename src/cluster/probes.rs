@@ -24,7 +24,7 @@ impl Cluster {
                 self.client.list(&pods, "labelSelector=akash.network%3Dtrue")
             )
         };
-        let ((nodes, _), (pods, _)) = timeout(USAGE_DEADLINE, both).await.ok()?.ok()?;
+        let (nodes, pods) = timeout(USAGE_DEADLINE, both).await.ok()?.ok()?;
         Some(MeasuredUsage::read(&nodes, &pods))
     }
 

@@ -156,6 +156,12 @@ async fn within_deadline<T>(exchange: impl Future<Output = Result<T, KubeError>>
     timeout(REQUEST_DEADLINE, exchange).await.map_err(|_| late())?
 }
 
+/// The query string with those of the `parameters` that have a value.
+pub(super) fn encode_query(parameters: &[(&str, &str)]) -> String {
+    let given = parameters.iter().filter(|(_, value)| !value.is_empty());
+    form_urlencoded::Serializer::new(String::new()).extend_pairs(given).finish()
+}
+
 /// The pause that a reply asks for. The API server gives it in seconds.
 fn retry_after(response: &Response<Body>) -> Option<Duration> {
     let seconds = response.headers().get(header::RETRY_AFTER)?.to_str().ok()?.parse().ok()?;

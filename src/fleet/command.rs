@@ -51,6 +51,11 @@ pub(crate) enum ReleaseAction {
 }
 
 impl ReleaseAction {
+    /// Whether the action brings an SDL or a manifest to read.
+    pub fn has_file(&self) -> bool {
+        matches!(self, Self::Submit { goal: ReleaseGoal::Run { .. }, .. })
+    }
+
     /// Whether the action makes a record for a release that has none.
     fn creates_release(&self) -> bool {
         matches!(self, Self::Submit { .. } | Self::Kill)

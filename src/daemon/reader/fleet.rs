@@ -4,7 +4,7 @@ use jiff::Timestamp;
 
 use super::Reader;
 use crate::{
-    base::rejection::Rejection,
+    base::{json::json_len, rejection::Rejection},
     cluster::{
         client::KubeError,
         fleet::{MAX_RELEASE_BYTES, StoredRelease},
@@ -12,6 +12,7 @@ use crate::{
     daemon::write::{ReleaseDecision, unavailable},
     fleet::command::{self, ReleaseCommand},
     record::{fleet::Release, versioned::Versioned},
+    settings::Settings,
 };
 
 impl Reader {
@@ -28,13 +29,15 @@ impl Reader {
         command::check_name(&command.name)?;
         let stored = self.cluster.release(&command.name).await.map_err(unavailable)?;
         let old = stored.transpose().map_err(|cause| Rejection::Conflict(ToString::to_string(&cause)))?;
-        let decided = self.compute_on_input({
+        let decide = {
             let command = command.clone();
             let before = old.as_ref().map(|old| old.spec.clone());
-            move |_, _| command::decide(&command, before.as_ref(), Timestamp::now())
-        });
-        let (release, warnings) = decided.await?;
-        if serde_json::json!(release).to_string().len() > MAX_RELEASE_BYTES {
+            move |_: &Self, _: &Settings| command::decide(&command, before.as_ref(), Timestamp::now())
+        };
+        // An abort is urgent, so a flood of deploys must not hold it up.
+        let (release, warnings) =
+            if command.verb.has_file() { self.compute_on_input(decide).await? } else { self.compute(decide).await? };
+        if json_len(&release) > MAX_RELEASE_BYTES {
             return Err(Rejection::Invalid(
                 "the file and the locations' credentials take more than 900 KiB; use tokens in place of certificates"
                     .into(),

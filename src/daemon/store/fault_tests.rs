@@ -21,6 +21,7 @@ use crate::{
         in_memory::{Replica, deploy, node},
         reader::MAX_CONCURRENT_INPUTS,
     },
+    fleet::command::{ReleaseAction, ReleaseCommand},
     intake::request::{LeaseCommand, LeaseRequest},
     sdl::sample::sdl,
 };
@@ -124,6 +125,13 @@ async fn files_that_are_being_read_hold_up_another_deploy_and_no_other_command()
     for command in [LeaseCommand::Suspend { reason: String::new() }, LeaseCommand::Resume] {
         writer.submit(LeaseRequest { command, ..deploy(1, 1) }).await.unwrap();
     }
+    let kill = ReleaseCommand {
+        request_id: "1".into(),
+        name: "shop".into(),
+        locations: Vec::new(),
+        verb: ReleaseAction::Kill,
+    };
+    assert!(writer.control_release(kill).await.unwrap().changed);
     assert!(!waiting.is_finished());
     releases.pop();
     waiting.await.unwrap().unwrap();

@@ -55,6 +55,13 @@ impl RecordChange {
         now: Timestamp,
     ) -> Result<Self, Rejection> {
         let number = revision.number;
+        // Numbers saturate, and two revisions must never share one.
+        if number == u32::MAX {
+            return Err(Rejection::Conflict(
+                "the lease has no revision number left, as its Tenancy was edited; undo that edit, or close the lease"
+                    .into(),
+            ));
+        }
         let version = revision.manifest.version().to_string();
         let encoded = revision.encode(&settings.manifest_namespace);
         validate::check_lease_size(encoded.size).map_err(Refusal::from)?;

@@ -18,7 +18,7 @@ use crate::{
     cluster::in_memory::{ApiServer, Fault},
     daemon::{
         Daemon,
-        in_memory::{Replica, deploy, node},
+        in_memory::{Replica, deploy, node, settle},
         reader::MAX_CONCURRENT_INPUTS,
     },
     fleet::command::{ReleaseAction, ReleaseCommand},
@@ -135,4 +135,22 @@ async fn files_that_are_being_read_hold_up_another_deploy_and_no_other_command()
     assert!(!waiting.is_finished());
     releases.pop();
     waiting.await.unwrap().unwrap();
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_record_that_was_edited_to_the_last_revision_number_refuses_a_deploy_and_can_be_closed() {
+    let (api, leader) = start("").await;
+    let writer = &leader.daemon.writer;
+    writer.submit(deploy(1, 1)).await.unwrap();
+    let mut record = api.all("tenancies").remove(0);
+    record["spec"]["revision"] = json!(u32::MAX);
+    record["spec"]["revisions"][0]["number"] = json!(u32::MAX);
+    api.put("tenancies", record);
+    settle().await;
+
+    let refusal = writer.submit(deploy(1, 2)).await.map(drop).unwrap_err();
+    assert!(matches!(&refusal, Rejection::Conflict(cause) if cause.contains("no revision number left")), "{refusal}");
+    assert_eq!(api.all("secrets").len(), 1);
+    let close = LeaseCommand::Close { reason: String::new() };
+    writer.submit(LeaseRequest { command: close, ..deploy(1, 1) }).await.unwrap();
 }

@@ -105,7 +105,9 @@ impl Run {
                 .records("apis/leasehold.dev/v1alpha1", "tenancies")
                 .pop()
                 .expect("an acknowledged lease has a record");
+            // A command that overtook the Events would have them sent again, so runs would differ in their writes.
             tenancy["status"]["phase"] == phase
+                && tenancy["status"]["unpublishedEvents"].is_null()
                 && tenancy["status"]["observedGeneration"] == tenancy["metadata"]["generation"]
         });
         self.state()

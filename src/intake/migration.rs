@@ -24,7 +24,9 @@ use crate::{
     lease::LeaseId,
     manifest::{Group, service::ServiceName},
     observed::lease::Observed,
+    record::tenancy::LeaseRecord,
     settings::Settings,
+    status::summary,
 };
 
 /// What a migration moves.
@@ -80,6 +82,9 @@ pub(crate) fn moves(
     holder: &dyn Fn(&ObjectKey) -> Option<Arc<Observed>>,
 ) -> Result<Vec<ClaimMove>, Rejection> {
     let id = destination.id().ok_or_else(|| Rejection::Invalid("destination deployment does not exist".into()))?;
+    if is_restored(destination) {
+        return Err(Rejection::Conflict(summary::message(destination)));
+    }
     if names.is_empty() {
         return Err(Rejection::Invalid("nothing to migrate: the list is empty".into()));
     }
@@ -97,11 +102,20 @@ pub(crate) fn moves(
             let service = ClaimSpec::of(&claim.body).service_name.unwrap_or_default();
             let mut next = ClaimMove { claim: claim.clone(), service, from: None, address: None };
             let key = claim.key();
-            if let Some(other) = holder(&key).and_then(|source| read_holder(&source, &key))
+            if let Some(source) = holder(&key)
+                && let Some(other) = read_holder(&source, &key)
                 && other.lease != id
             {
                 if other.lease.owner() != id.owner() {
                     return Err(Rejection::Invalid(format!("{} is in use by another tenant", quote(name))));
+                }
+                // It would keep its route, so two leases would answer.
+                if is_restored(&source) {
+                    return Err(Rejection::Conflict(format!(
+                        "{} belongs to lease {}, which is held after a restore; deploy or close that lease first",
+                        quote(name),
+                        other.lease
+                    )));
                 }
                 next.from = Some((other.lease, other.service));
                 next.address = other.address;
@@ -110,6 +124,11 @@ pub(crate) fn moves(
         }
     }
     Ok(moves)
+}
+
+/// Whether a lease's record came from a backup, and is not yet known to agree with what runs.
+fn is_restored(lease: &Observed) -> bool {
+    lease.readable_record().is_some_and(LeaseRecord::is_restored)
 }
 
 /// Whether `claim`, which is one of `lease`'s, is for the hostname or the endpoint called `name`.

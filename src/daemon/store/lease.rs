@@ -20,8 +20,6 @@ use crate::{
         request::LeaseRequest,
     },
     lease::{LeaseId, LeaseNamespace},
-    record::tenancy::LeaseRecord,
-    status::summary,
 };
 
 impl Store {
@@ -94,9 +92,6 @@ impl Store {
         let claim_kind = if what == Movable::Hostnames { Kind::ProviderHost } else { Kind::ProviderLeasedIp };
         self.require_synced(WatchSource::Objects(claim_kind))?;
         let observed = index.lease(&LeaseNamespace::of(lease));
-        if observed.readable_record().is_some_and(LeaseRecord::is_restored) {
-            return Err(Rejection::Conflict(summary::message(&observed)));
-        }
         let holder = |key: &_| index.holder(key).map(|namespace| index.lease(&namespace));
         let moves = migration::moves(&observed, what, names, &index.environment().settings, &holder)?;
 

@@ -19,7 +19,6 @@ use crate::{
     },
     lease::{LeaseId, LeaseNamespace},
     plan::context::PlanContext,
-    record::tenancy::LeaseRecord,
     simulator::{model::Place, tenant_file::HOST},
 };
 
@@ -89,9 +88,7 @@ impl Daemon {
     /// Moves [`HOST`] to `destination`.
     pub fn migrate_host(&self, wire: &mut Wire, destination: &LeaseId) -> Result<(), Rejection> {
         let observed = self.index.lease(&LeaseNamespace::of(destination));
-        if wire.forbidden_kind == Some(Kind::ProviderHost)
-            || observed.readable_record().is_some_and(LeaseRecord::is_restored)
-        {
+        if wire.forbidden_kind == Some(Kind::ProviderHost) {
             return Err(Rejection::Conflict("the store refuses it".into()));
         }
         let holder = |claim: &_| self.index.holder(claim).map(|holder| self.index.lease(&holder));

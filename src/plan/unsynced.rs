@@ -8,7 +8,10 @@ use super::{
     operation::{Action, Graph, Subject},
     result::Plan,
 };
-use crate::{base::time::add_duration, builder::object::Kind, observed::lease::Observed, settings::value::IngressMode};
+use crate::{
+    base::time::add_duration, builder::object::Kind, manifest::service::Expose, observed::lease::Observed,
+    rollout::canary::Canary, settings::value::IngressMode,
+};
 
 /// The least time until the timer of a lease that waits for a watch. The watch's return wakes it sooner.
 const MIN_HELD_UP_PAUSE: Duration = Duration::from_mins(1);
@@ -39,6 +42,15 @@ pub(super) fn hold_back(plan: &mut Plan, observed: &Observed, context: &PlanCont
 /// The resource whose watch keeps the revision from getting further with `graph`, if there is one.
 pub(super) fn holding_up(graph: &Graph, observed: &Observed, context: &PlanContext<'_>) -> Option<&'static str> {
     graph.actions().filter_map(|action| missing_watch(action, observed, context)).find(|resource| !is_for_tls(resource))
+}
+
+/// The resource of routes, if its watch may be hiding those of one of the `canaries`. A canary that seems to have no
+/// route divides its traffic by pods, which gives the new version more than its step allows.
+pub(super) fn hiding_routes(canaries: &[Canary<'_>], context: &PlanContext<'_>) -> Option<&'static str> {
+    let kind = route_kind(context);
+    let lacks_route =
+        |canary: &Canary<'_>| !canary.strategy.is_routed && canary.service.exposes().iter().any(Expose::is_ingress);
+    (context.unsynced.kinds.contains(&kind) && canaries.iter().any(lacks_route)).then(|| plural(kind))
 }
 
 /// The resource whose watch `action` needs and is not synced.
@@ -88,11 +100,15 @@ fn kind_of(subject: Subject) -> Option<Kind> {
 /// The kind of the objects that answer on a claim of this `kind`.
 fn user_of_claim(kind: Kind, context: &PlanContext<'_>) -> Option<Kind> {
     match kind {
-        Kind::ProviderHost if context.settings.routing.mode == IngressMode::GatewayApi => Some(Kind::HttpRoute),
-        Kind::ProviderHost => Some(Kind::Ingress),
+        Kind::ProviderHost => Some(route_kind(context)),
         Kind::ProviderLeasedIp => Some(Kind::Service),
         _ => None,
     }
+}
+
+/// The kind of the routes that the daemon writes.
+fn route_kind(context: &PlanContext<'_>) -> Kind {
+    if context.settings.routing.mode == IngressMode::GatewayApi { Kind::HttpRoute } else { Kind::Ingress }
 }
 
 pub(super) fn plural(kind: Kind) -> &'static str {

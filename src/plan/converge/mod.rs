@@ -45,7 +45,11 @@ use crate::{
         lease::Observed,
         running::{RevisionChoice, Target},
     },
-    record::{canary::CanaryStatuses, status::RevisionState, tenancy::LeaseRecord},
+    record::{
+        canary::CanaryStatuses,
+        status::RevisionState,
+        tenancy::{DesiredState, LeaseRecord},
+    },
     rollout::canary::Canary,
 };
 
@@ -75,31 +79,39 @@ pub(super) fn plan(
         kept: HashSet::new(),
         awaited: Vec::new(),
     };
-    match converge(&mut draft) {
+    let canaries = Canary::all(observed, record, context.settings, context.now);
+    if let Some(resource) = unsynced::hiding_routes(&canaries, context) {
+        return await_watch(resource, &draft, fallback);
+    }
+    match converge(&mut draft, canaries) {
         Ok(()) => draft.plan,
         Err(fault) => match unsynced::holding_up(&draft.plan.graph, observed, context) {
-            Some(resource) => postpone_verdict(resource, &draft, fallback),
+            // The revision may only seem to have failed.
+            Some(resource) => await_watch(resource, &draft, fallback),
             None => fail(fault, draft.plan, record, fallback),
         },
     }
 }
 
-/// The plan of a revision that seems to have failed while it waits for the watch of `resource`. That can last, so the
-/// lease is kept isolated.
-fn postpone_verdict(resource: &'static str, draft: &DraftPlan<'_>, fallback: RevisionChoice) -> Plan {
+/// The plan of a lease that cannot go on without the watch of `resource`. That can last, so the lease is kept isolated,
+/// and a resumed one gets its pods back.
+fn await_watch(resource: &'static str, draft: &DraftPlan<'_>, fallback: RevisionChoice) -> Plan {
     let DraftPlan { observed, record, context, .. } = *draft;
     let mut plan = Plan { fallback, ready: record.status.is_ready(), ..Plan::default() };
-    foundation::keep(&mut plan.graph, observed, record, context);
+    let isolated = foundation::keep(&mut plan.graph, observed, record, context);
+    if record.spec.state == DesiredState::Active {
+        suspension::start_stopped(&mut plan.graph, observed, record, &isolated, |_| true);
+    }
     prune::delete_lost_routes(&mut plan.graph, observed, context, &HashSet::new());
     plan.graph.add(Action::AwaitWatch { resource }, &[]);
     plan
 }
 
 /// Adds the operations of the lease's mode to `draft`. The error is why the wanted revision has failed.
-fn converge(draft: &mut DraftPlan<'_>) -> Result<(), RevisionFault> {
+fn converge<'a>(draft: &mut DraftPlan<'a>, canaries: Vec<Canary<'a>>) -> Result<(), RevisionFault> {
     match draft.mode {
         LeaseMode::Updating => {
-            let mut rest = lay_foundation(draft);
+            let mut rest = lay_foundation(draft, canaries);
             preflight::run(draft)?;
             keep_first_deploy_as_fallback(draft);
             run_services(draft, &mut rest)?;
@@ -108,7 +120,7 @@ fn converge(draft: &mut DraftPlan<'_>) -> Result<(), RevisionFault> {
             finish(draft, rest)
         }
         LeaseMode::FailedInPlace => {
-            let mut rest = lay_foundation(draft);
+            let mut rest = lay_foundation(draft, canaries);
             let readiness = run_services(draft, &mut rest)?;
             if readiness.are_all_up {
                 mark_deployed(draft);
@@ -117,7 +129,7 @@ fn converge(draft: &mut DraftPlan<'_>) -> Result<(), RevisionFault> {
         }
         // These differ in their target and its desired objects, and none of them gives a revision its verdict.
         LeaseMode::Steady | LeaseMode::RolledBack | LeaseMode::DrainingCanary | LeaseMode::Suspended => {
-            let mut rest = lay_foundation(draft);
+            let mut rest = lay_foundation(draft, canaries);
             run_services(draft, &mut rest)?;
             finish(draft, rest)
         }
@@ -159,9 +171,8 @@ struct Remainder<'a> {
 
 /// Works out the desired objects, and adds what cannot wait for anything else: the removal of routes that another lease
 /// has taken, and the [`foundation`].
-fn lay_foundation<'a>(draft: &mut DraftPlan<'a>) -> Remainder<'a> {
+fn lay_foundation<'a>(draft: &mut DraftPlan<'a>, canaries: Vec<Canary<'a>>) -> Remainder<'a> {
     let DraftPlan { observed, record, context, target, builder, .. } = *draft;
-    let canaries = Canary::all(observed, record, context.settings, context.now);
     let is_plain = canaries.is_empty() && record.spec.adopted.is_none() && !context.unsynced.lacks_addresses;
     let digest = is_plain.then(|| in_place::digest(observed, record, target));
     let Desired { objects, kept, removable, withheld } = match &context.objects_in_place {

@@ -138,6 +138,8 @@ impl Traffic {
             };
             // A revision that leaves the service as it was goes on from where that had got to.
             let update = match earlier.remove(name).filter(|update| update.version == version) {
+                // New steps do not apply to a canary that has passed all of its old ones.
+                Some(same) if !has_just_failed && same.allowed() == 100 => same,
                 Some(same) if !has_just_failed => SteppedUpdate { steps: fresh.steps, ..same },
                 _ => fresh,
             };

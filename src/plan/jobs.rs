@@ -24,6 +24,7 @@ use crate::{
         template::PinnedTemplate,
         tenancy::{LeaseRecord, TenancySpec},
     },
+    settings::Settings,
 };
 
 /// A moment in a service's life at which its policy may run jobs.
@@ -104,6 +105,29 @@ pub(crate) fn owed(
     }
 }
 
+/// The service's jobs for `hook`, in order, each with the name of its Job.
+fn named_jobs(hook: Hook, service: &Service, pinned: &PinnedTemplate, settings: &Settings) -> Vec<(String, Job)> {
+    let all = policy::of(service, settings).jobs;
+    let (hook_name, jobs) = match hook {
+        Hook::Provision => ("provision", all.provision),
+        Hook::Upgrade => ("upgrade", all.upgrade),
+        Hook::Close => ("close", all.close),
+    };
+    let mut named = Vec::new();
+    for (index, job) in jobs.into_iter().enumerate() {
+        let identity = format!("{}{}", pinned.fingerprint, json!(job));
+        named.push((names::job(&service.name, &format!("{hook_name}-{index}"), &identity), job));
+    }
+    named
+}
+
+/// Whether one of the lease's close jobs has been started.
+pub(super) fn has_close_job(observed: &Observed, record: &LeaseRecord, settings: &Settings) -> bool {
+    let Some(revision) = record.status.deployed.and_then(|number| observed.revision(number)) else { return false };
+    let mut jobs = revision.services().flat_map(|(service, pinned)| named_jobs(Hook::Close, service, pinned, settings));
+    jobs.any(|(name, _)| observed.objects.contains_key(&(Kind::Job, name)))
+}
+
 /// Adds the operations of a lease's lifecycle jobs to a graph.
 pub(super) struct JobRunner<'a> {
     pub observed: &'a Observed,
@@ -122,16 +146,8 @@ impl JobRunner<'_> {
         pinned: &PinnedTemplate,
         after: &[OperationId],
     ) -> Result<Option<OperationId>, RevisionFault> {
-        let all = policy::of(service, self.context.settings).jobs;
-        let (hook_name, jobs) = match hook {
-            Hook::Provision => ("provision", all.provision),
-            Hook::Upgrade => ("upgrade", all.upgrade),
-            Hook::Close => ("close", all.close),
-        };
-        for (index, job) in jobs.iter().enumerate() {
-            let identity = format!("{}{}", pinned.fingerprint, json!(job));
-            let name = names::job(&service.name, &format!("{hook_name}-{index}"), &identity);
-            let wanted = WantedJob { service, job, name: &name, is_free: hook == Hook::Close };
+        for (name, job) in named_jobs(hook, service, pinned, self.context.settings) {
+            let wanted = WantedJob { service, job: &job, name: &name, is_free: hook == Hook::Close };
             match run(&wanted, self.builder, self.observed, self.graph, after) {
                 JobProgress::Succeeded => continue,
                 JobProgress::Failed { .. } if job.continue_on_failure => continue,

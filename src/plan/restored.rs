@@ -7,7 +7,7 @@
 use super::{
     by_state,
     context::PlanContext,
-    deadlines, foundation,
+    deadlines, foundation, jobs,
     operation::{Action, Existing, Graph, Subject, pod_template_id},
     result::Plan,
     suspension, unsynced,
@@ -71,7 +71,8 @@ pub(crate) fn workload_difference(observed: &Observed, context: &PlanContext<'_>
 /// Whether a record agrees with what runs.
 enum Agreement {
     Agrees,
-    /// Its plan stops before it comes to the services: a revision is still to be restored, or is about to fail.
+    /// Its plan stops before it comes to the services: a revision is still to be restored or is about to fail, or a
+    /// watch is broken.
     Unknown,
     /// It does not, and the text names the first difference.
     Differs(String),
@@ -90,7 +91,9 @@ struct Review<'a> {
 impl Review<'_> {
     fn agreement(&self, context: &PlanContext<'_>) -> Agreement {
         if self.record.spec.state == DesiredState::Closed {
-            let is_closing = self.is_state_confirmed || !foundation::has_namespace(self.observed);
+            let is_closing = self.is_state_confirmed
+                || !foundation::has_namespace(self.observed)
+                || jobs::has_close_job(self.observed, self.record, context.settings);
             return if is_closing { Agreement::Agrees } else { Agreement::Differs("it says Closed".into()) };
         }
         if let Some(name) = self.workload_of_no_revision() {
@@ -102,9 +105,10 @@ impl Review<'_> {
         record.status.fallback = running::fallback(self.observed, &record);
         let trial = by_state::plan(self.observed, &record, context);
         let change = trial.graph.actions().find_map(|action| self.change_made_by(action));
+        let awaits_watch = trial.graph.actions().any(|action| matches!(action, Action::AwaitWatch { .. }));
         match change.or_else(|| self.service_awaiting_update().map(|name| format!("start to update {name}"))) {
             Some(change) => Agreement::Differs(format!("it would {change}")),
-            None if trial.fault.is_some() || trial.obstacle.is_some() => Agreement::Unknown,
+            None if trial.fault.is_some() || trial.obstacle.is_some() || awaits_watch => Agreement::Unknown,
             None => Agreement::Agrees,
         }
     }
@@ -137,7 +141,13 @@ impl Review<'_> {
     fn change_made_by(&self, action: &Action) -> Option<String> {
         let (kind, name) = action.subject();
         let is_compared = |target: &Existing| matches!(target.subject, Subject::Object(kind) if (self.compares)(kind));
+        let has_canary = !self.record.status.rollouts.is_empty();
         let verb = match action {
+            // A canary's analysis makes Jobs as it goes. Any other missing Job may have run since the backup, and a
+            // migration must not run twice.
+            Action::Create { object, .. } if object.kind == Kind::Job && has_canary => return None,
+            // The planner deletes only Jobs that have ended, or those of a suspended lease.
+            Action::Delete { target, .. } if target.subject == Subject::Object(Kind::Job) => return None,
             Action::Create { object, .. } if (self.compares)(object.kind) && !self.may_be_unfinished() => "create",
             Action::Update(object) if (self.compares)(object.kind) && self.is_change(object) => "change",
             Action::Patch { target, .. } if is_compared(target) && !self.is_resumed() => "scale",
@@ -196,9 +206,9 @@ impl Review<'_> {
     }
 }
 
-/// Whether objects of this kind run a service or bring traffic to it.
+/// Whether objects of this kind run a service or its jobs, or bring traffic to it.
 fn runs_a_service(kind: Kind) -> bool {
-    kind.is_workload() || kind.is_route() || kind == Kind::Service
+    kind.is_workload() || kind.is_route() || matches!(kind, Kind::Service | Kind::Job)
 }
 
 /// The workloads that the daemon manages for the lease, with their names.

@@ -357,3 +357,46 @@ fn an_adopted_service_keeps_its_pods_when_all_revisions_are_lost_after_a_sibling
     let world = play(&[&updated[..], &[LoseRevision(0), LoseRevision(1), Settle, Deploy(Vec::new()), Settle]].concat());
     assert_eq!(world.phase(), "Running");
 }
+
+#[test]
+fn a_hostname_does_not_leave_a_held_lease_until_that_is_deployed_again() {
+    let hanging = Deploy(vec![(DB, Edit::Add), (WEB, Edit::Job(Hook::Provision, Job::Hang)), (WEB, Edit::AcceptHost)]);
+    let held = [hanging, Restore, RivalDeploys(Lease::Twin), MigrateHostTo(Lease::Twin), Settle];
+    let world = play(&held);
+    assert!(world.reached.contains("a restored lease is held"));
+    assert_eq!(leases_with_a_route(&world), [Lease::Main]);
+
+    let world = play(&[&held[..], &[Deploy(Vec::new()), Settle, MigrateHostTo(Lease::Twin), Settle]].concat());
+    assert_eq!(leases_with_a_route(&world), [Lease::Twin]);
+}
+
+#[test]
+fn a_canary_keeps_its_share_while_a_new_daemon_cannot_see_its_route() {
+    let unseen = after_paused_canary(&[BreakWatch(Kind::Ingress), RestartDaemon, Minutes(12)]);
+    assert_eq!(play(&unseen).share_of_newest(WEB), 20);
+    let resumed = play(&[&unseen[..], &[Suspend, Settle, Resume, Settle]].concat());
+    assert_eq!(resumed.serving_services(), [WEB]);
+    let promoted = play(&[&unseen[..], &[MendWatch, Settle, Steer(RolloutCommand::Promote), Settle]].concat());
+    assert_eq!(promoted.share_of_newest(WEB), 50);
+}
+
+#[test]
+fn a_close_whose_job_runs_goes_on_after_a_restore() {
+    let closing = [deploy(WEB, Edit::Job(Hook::Close, Job::Hang)), Settle, Close(Lease::Main)];
+    let world = play(&[&closing[..], &[Restore, Minutes(45)]].concat());
+    assert_eq!((world.phase(), world.serving_services()), ("Closed", vec![]));
+}
+
+#[test]
+fn a_backup_from_the_start_of_an_update_does_not_run_its_upgrade_job_again() {
+    let update = Deploy(vec![(WEB, Edit::Job(Hook::Upgrade, Job::Pass)), (WEB, Edit::NewEnv)]);
+    let world = play(&[deploy(WEB, Edit::Add), Settle, update, BackUp, Settle, RestoreOldBackup]);
+    assert!(world.reached.contains("an old backup is held"));
+}
+
+#[test]
+fn a_backup_of_a_canary_is_not_trusted_while_its_routes_cannot_be_seen() {
+    let since_backup = [BackUp, Steer(RolloutCommand::PromoteFully), Minutes(12), BreakWatch(Kind::Ingress)];
+    let world = play(&after_paused_canary(&[&since_backup[..], &[RestoreOldBackup]].concat()));
+    assert!(world.reached.contains("an old backup is held"));
+}

@@ -38,6 +38,9 @@ fn name_write(write: &Write<'_>, lease: &LeaseId, earlier: &BTreeSet<String>) ->
     if let Some(status) = write.record_status() {
         return format!("status {} of generation {}", status["phase"].as_str().unwrap(), status["observedGeneration"]);
     }
+    if let Some(checkpoint) = write.body["metadata"]["annotations"]["leasehold.dev/checkpoint"].as_str() {
+        return name_checkpoint(&serde_json::from_str(checkpoint).unwrap());
+    }
     let mut segments = write.path.split('/').skip_while(|segment| *segment != "namespaces").skip(2);
     let plural = segments.next().unwrap_or("namespaces");
     let name = segments.next().or(write.body["metadata"]["name"].as_str()).unwrap_or_default();
@@ -49,6 +52,18 @@ fn name_write(write: &Write<'_>, lease: &LeaseId, earlier: &BTreeSet<String>) ->
     };
     let mut candidates = (1..=earlier.len() + 1).map(|count| format!("{} {target} #{count}", write.method));
     candidates.find(|candidate| !earlier.contains(candidate)).unwrap()
+}
+
+/// Names the write of a checkpoint. One is written before the first verdict only if the pods are slow to start, so
+/// that one shares the verdict's name.
+fn name_checkpoint(checkpoint: &Value) -> String {
+    if !checkpoint["closedAt"].is_null() {
+        "checkpoint of the closed lease".into()
+    } else if checkpoint["nodePorts"].is_null() {
+        "checkpoint of the closing lease".into()
+    } else {
+        format!("checkpoint of revision {}", checkpoint["deployed"].as_u64().unwrap_or(1))
+    }
 }
 
 /// One lease's create, update and close, through a proxy.

@@ -7,9 +7,20 @@ start_control_plane() {
   write_audit_policy
   start_etcd
   start_apiserver
-  apply "$(<"$DIR/gateway-crds")"
+  apply_gateway_crds
   await "the Gateway API CRDs" kube wait --for=condition=Established crd --all --timeout=5s
   [[ $(mode) == api-only ]] || start_controllers
+}
+
+apply_gateway_crds() {
+  local crds
+  crds=$(<"$DIR/gateway-crds")
+  if kubernetes_at_least 1.31; then
+    apply "$crds"
+  else
+    # One rule of TLSRoute calls isIP, which came with 1.31. The gateway does not start without that kind.
+    awk 'FNR == 1 { print "---" } { sub(/!isIP\(h\)/, "true"); print }' "$crds"/*.yaml | apply
+  fi
 }
 
 api_address() { if has_node; then echo "$NODE_IP"; else echo 127.0.0.1; fi; }

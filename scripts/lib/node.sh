@@ -100,12 +100,7 @@ authentication:
 authorization: {mode: AlwaysAllow}
 serializeImagePulls: false
 registryPullQPS: 0
-featureGates:
-  # Otherwise one pod's pull secret opens a private image to every later pod.
-  KubeletEnsureSecretPulledImages: true
-  KubeletCrashLoopBackOffMax: true
-# By default a crashing container waits 10 s, then 20 s, and the test that expects it to fail waits too.
-crashLoopBackOff: {maxContainerRestartPeriod: 2s}
+$(newer_kubelet_settings)
 # The machine's swap and full disks are no reason to fail a test.
 failSwapOn: false
 imageGCHighThresholdPercent: 100
@@ -117,6 +112,19 @@ YAML
     --root-dir="$DIR/kubelet" --cert-dir="$PKI/kubelet" \
     --hostname-override="$NODE" --node-ip="$NODE_IP" --cloud-provider=external
   await_daemon kubelet kube get node "$NODE"
+}
+
+# A kubelet refuses to start with a feature gate that it does not know.
+newer_kubelet_settings() {
+  kubernetes_at_least 1.33 || return 0
+  cat <<YAML
+featureGates:
+  # Otherwise one pod's pull secret opens a private image to every later pod.
+  KubeletEnsureSecretPulledImages: true
+  KubeletCrashLoopBackOffMax: true
+# By default a crashing container waits 10 s, then 20 s, and the test that expects it to fail waits too.
+crashLoopBackOff: {maxContainerRestartPeriod: 2s}
+YAML
 }
 
 # Does the work of a cloud provider, an operator and a GPU device plugin.

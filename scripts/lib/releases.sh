@@ -1,7 +1,7 @@
 # shellcheck shell=bash
 # Downloads from the projects' own releases, for machines without conda.
 
-KUBERNETES_RELEASE=v$KUBERNETES_MINOR.3
+KUBERNETES_PATCH=3
 ETCD_RELEASE=v3.6.5
 KUBERNETES_URL=${LEASEHOLD_KUBERNETES_URL:-https://dl.k8s.io/release}
 ETCD_URL=${LEASEHOLD_ETCD_URL:-https://github.com/etcd-io/etcd/releases/download}
@@ -23,14 +23,14 @@ from_release() {
   case $name in
     etcd) download_etcd "$work" ;;
     *) download_kubernetes "$work" "$name" ;;
-  esac && chmod +x "$work/$name" && mv -f "$work/$name" "$TOOLS/bin/" || status=1
+  esac && chmod +x "$work/$name" && mv -f "$work/$name" "$(tool_directory "$name")/" || status=1
   rm -rf "$work"
   return "$status"
 }
 
 download_kubernetes() {
   local url sum
-  url=$KUBERNETES_URL/$KUBERNETES_RELEASE/bin/$(go_os)/$(go_arch)/$2
+  url=$KUBERNETES_URL/v$KUBERNETES_MINOR.$KUBERNETES_PATCH/bin/$(go_os)/$(go_arch)/$2
   sum=$(fetch "$url.sha256") && fetch_verified "$url" "${sum%% *}" "$1/$2"
 }
 

@@ -19,12 +19,17 @@ DIR=$(physical_path "$DIR")
 # The KUBE variables keep kubectl away from ~/.kube.
 export LEASEHOLD_CLUSTER=$DIR KUBECONFIG=$DIR/kubeconfig KUBECACHEDIR=$DIR/kube-cache KUBERC=off
 
+WANTED_KUBERNETES=${LEASEHOLD_KUBERNETES:-1.34}
+
 # The node's namespaces and cgroup have fixed names. This link says whose they are.
 NODE_CLAIM=/run/leasehold-node
 
 is_state_dir() { [[ -O $DIR && -f $DIR/.leasehold-cluster ]]; }
 
 mode() { cat "$DIR/.leasehold-cluster"; }
+
+# Prints the cluster's Kubernetes version, or that of a new cluster if there is none.
+kubernetes_version() { cat "$DIR/kubernetes-version" 2>/dev/null || echo "$WANTED_KUBERNETES"; }
 
 has_node() { [[ ! -e $DIR/no-node ]]; }
 
@@ -35,6 +40,7 @@ create_state() {
   echo "$1" >"$DIR/.leasehold-cluster"
   mkdir "$DIR"/{config,logs,pids,pki}
   [[ $1 == full ]] || echo "$2" >"$DIR/no-node"
+  echo "$KUBERNETES_MINOR" >"$DIR/kubernetes-version"
   gateway_crds >"$DIR/gateway-crds"
 }
 

@@ -2,7 +2,6 @@
 # Finds the programs that a cluster needs, and installs the missing ones under $TOOLS.
 # Installers run as conditions, where `set -e` is off, so they chain their steps.
 
-KUBERNETES_MINOR=1.34
 GATEWAY_API_VERSION=v1.5.1
 GRPCURL_MODULE=github.com/fullstorydev/grpcurl/cmd/grpcurl@v1.9.3
 HELM_MODULE=helm.sh/helm/v3/cmd/helm@v3.19.0
@@ -15,7 +14,24 @@ INSTALL_LOG=$TOOLS/install.log
 # Debian's files, unpacked and never installed, so that no service gets started.
 DEBS=$TOOLS/debs
 export LEASEHOLD_TOOLS=$TOOLS
-[[ $PATH == "$TOOLS/bin:"* ]] || export PATH=$TOOLS/bin:$PATH:/usr/sbin:/sbin
+
+# use_kubernetes MINOR: each version has a directory of its own, so that clusters of two can run side by side.
+use_kubernetes() {
+  KUBERNETES_MINOR=$1
+  KUBERNETES_BIN=$TOOLS/kubernetes-$1
+  [[ $PATH == "$KUBERNETES_BIN:$TOOLS/bin:"* ]] || export PATH=$KUBERNETES_BIN:$TOOLS/bin:$PATH:/usr/sbin:/sbin
+}
+
+kubernetes_at_least() { ((${KUBERNETES_MINOR#1.} >= ${1#1.})); }
+
+# Prints the directory that the program NAME is installed in.
+tool_directory() {
+  case $1 in
+    kube-router) echo "$TOOLS/bin" ;;
+    kube*) echo "$KUBERNETES_BIN" ;;
+    *) echo "$TOOLS/bin" ;;
+  esac
+}
 
 # Whether PATH has a fitting NAME. Kubernetes of another minor version does not fit.
 usable() {
@@ -41,14 +57,14 @@ provide() {
 
 # Runs an installer, one at a time across clusters, with its output in the log.
 logged() {
-  mkdir -p "$TOOLS/bin" && (
+  mkdir -p "$TOOLS/bin" "$KUBERNETES_BIN" && (
     if have flock; then flock 9; fi
     echo "== $*"
     "$@"
   ) </dev/null >>"$INSTALL_LOG" 2>&1 9>"$TOOLS/lock"
 }
 
-link_tool() { [[ -x $1 ]] && ln -sf "$1" "$TOOLS/bin/"; }
+link_tool() { [[ -x $1 ]] && ln -sf "$1" "$(tool_directory "${1##*/}")/"; }
 
 from_conda() {
   local name=$1 package=$1 prefix conda

@@ -49,6 +49,9 @@ spec:
       serviceAccountName: $2
       priorityClassName: system-cluster-critical
       enableServiceLinks: false
+      # Tests kill the other nodes, and a moment in which this one seems dead must not evict the pod.
+      nodeSelector: {kubernetes.io/hostname: $NODE}
+      tolerations: [{operator: Exists, effect: NoExecute}]
       volumes: [{name: config, configMap: {name: $2, optional: true}}]
       containers:
         - name: $2

@@ -1,6 +1,9 @@
 # shellcheck shell=bash
 # etcd, the API server, the controller manager and the scheduler.
 
+API_QPS=1000
+API_BURST=2000
+
 start_control_plane() {
   choose_ports
   create_credentials
@@ -94,6 +97,8 @@ spawn_apiserver() {
   )
   # A loopback address is not a valid endpoint for the `kubernetes` Service.
   has_node || flags+=(--endpoint-reconciler-type=none)
+  # A dead node's pods are evicted after 5 s, not 5 minutes.
+  ! has_node || flags+=(--default-{not-ready,unreachable}-toleration-seconds=5)
   # Nothing creates default service accounts, so this plugin would refuse every pod.
   [[ $(mode) != api-only ]] || flags+=(--disable-admission-plugins=ServiceAccount)
   spawn kube-apiserver kube-apiserver "${flags[@]}"
@@ -105,16 +110,49 @@ stop_apiserver() {
 }
 
 start_controllers() {
-  local shared=(--leader-elect=false --secure-port=0 --kube-api-qps=1000 --kube-api-burst=2000)
-  local manager=(
+  spawn_controller_manager
+  start_scheduler ""
+  await_daemon kube-controller-manager kube get serviceaccount default
+}
+
+# spawn_controller_manager FLAG...
+spawn_controller_manager() {
+  local flags=(
+    --kubeconfig="$PKI/kube-controller-manager.kubeconfig" --kube-api-qps="$API_QPS" --kube-api-burst="$API_BURST"
+    --leader-elect=false --secure-port=0
     --service-account-private-key-file="$PKI/service-accounts.key" --root-ca-file="$PKI/ca.crt"
     --concurrent-namespace-syncs=50 --concurrent-gc-syncs=50
   )
   # Tests make Node objects that no kubelet reports for, and this controller would mark them as down.
-  has_node || manager+=('--controllers=*,-node-lifecycle-controller')
-  spawn kube-controller-manager kube-controller-manager \
-    --kubeconfig="$PKI/kube-controller-manager.kubeconfig" "${shared[@]}" "${manager[@]}"
-  spawn kube-scheduler kube-scheduler --kubeconfig="$PKI/kube-scheduler.kubeconfig" "${shared[@]}"
-  await_daemon kube-controller-manager kube get serviceaccount default
-  await_daemon kube-scheduler grep -qF '"username":"system:kube-scheduler"' "$DIR/audit.log"
+  has_node || flags+=('--controllers=*,-node-lifecycle-controller')
+  spawn kube-controller-manager kube-controller-manager "${flags[@]}" "$@"
 }
+
+# restart_controller_manager FLAG...
+restart_controller_manager() {
+  local canary=(--namespace kube-node-lease configmap kube-root-ca.crt)
+  stop_daemon kube-controller-manager
+  # Nothing reads this ConfigMap. Its return shows that the controllers work.
+  kube delete --ignore-not-found "${canary[@]}" >/dev/null
+  spawn_controller_manager "$@"
+  await_daemon kube-controller-manager kube get "${canary[@]}"
+}
+
+# start_scheduler FILE: replaces a running one. FILE is a KubeSchedulerConfiguration without a
+# clientConnection, or empty for the defaults.
+start_scheduler() {
+  local config=$DIR/config/scheduler.yaml audited
+  stop_daemon kube-scheduler
+  if [[ -n $1 ]]; then
+    cat "$1"
+  else
+    printf '%s\n' 'apiVersion: kubescheduler.config.k8s.io/v1' 'kind: KubeSchedulerConfiguration'
+  fi >"$config"
+  echo "clientConnection: {kubeconfig: $PKI/kube-scheduler.kubeconfig, qps: $API_QPS, burst: $API_BURST}" >>"$config"
+  audited=$(wc -c <"$DIR/audit.log")
+  spawn kube-scheduler kube-scheduler --config="$config" --leader-elect=false --secure-port=0
+  await_daemon kube-scheduler has_called_since system:kube-scheduler "$audited"
+}
+
+# has_called_since USER OFFSET: whether the audit log has a request by USER after that many bytes.
+has_called_since() { grep -qF "\"username\":\"$1\"" <(tail -c "+$(($2 + 1))" "$DIR/audit.log"); }

@@ -3,22 +3,25 @@
 
 WAIT_SECONDS=${LEASEHOLD_WAIT_SECONDS:-180}
 
+# The host whose daemons these functions manage. on_worker overrides it.
+HOST_DIR=$DIR
+
 # spawn NAME COMMAND...: an argument must name a path under $DIR; see is_running.
 spawn() {
   local name=$1
   shift
-  if has_node; then set -- nsenter --net="$NODE_NET" "$@"; fi
+  if has_node; then set -- nsenter --net="$HOST_NET" "$@"; fi
   (
     set -m # A process group of its own, so that Ctrl-C on the caller spares it.
     # Go's collector, run a quarter as often, leaves more of a small machine's CPU to the tests.
-    GOGC=400 nohup "$@" </dev/null >>"$DIR/logs/$name.log" 2>&1 &
-    echo $! >"$DIR/pids/$name"
+    GOGC=400 nohup "$@" </dev/null >>"$HOST_DIR/logs/$name.log" 2>&1 &
+    echo $! >"$HOST_DIR/pids/$name"
   )
 }
 
-daemons() { ls "$DIR/pids" 2>/dev/null || true; }
+daemons() { ls "$HOST_DIR/pids" 2>/dev/null || true; }
 
-pid_of() { cat "$DIR/pids/$1" 2>/dev/null; }
+pid_of() { cat "$HOST_DIR/pids/$1" 2>/dev/null; }
 
 command_line() {
   if [[ -d /proc/self ]]; then tr '\0' ' ' <"/proc/$1/cmdline"; else ps -ww -o args= -p "$1"; fi
@@ -58,7 +61,7 @@ await_daemon() {
   local name=$1
   await "$name" ready_or_exited "$@"
   is_running "$name" && return
-  tail -n 15 "$DIR/logs/$name.log" >&2
+  tail -n 15 "$HOST_DIR/logs/$name.log" >&2
   die "$name exited; the end of its log is above"
 }
 

@@ -1,11 +1,14 @@
 # shellcheck shell=bash
-# The node: containerd, the kubelet, kube-proxy and kube-router.
+# A node: containerd, the kubelet, kube-proxy and kube-router. It is node1, except under on_worker.
 
 NODE=node1
 # Pods get a cgroup of their own, so that `down` can tell them from any other container.
 POD_CGROUP=leasehold-node
 # What pods may request in all. The tests that fill the node count on it, whatever the machine has.
 ALLOCATABLE_MILLICORES=1900
+NODE_LABELS=(akash.network=true akash.network/capabilities.storage.class.{default,beta2,beta3}"=1")
+# Each node sees a directory of its own at this path.
+LOCAL_DISK=$DIR/local-disk
 GPU_LABEL=akash.network/capabilities.gpu.vendor.nvidia.model.a100
 
 # Prints why pods cannot run here, or nothing. Installs the node's tools on the way.
@@ -31,38 +34,45 @@ node_obstacle() {
 
 start_node() {
   start_containerd
-  start_kubelet
+  # With an external cloud provider, the kubelet keeps the addresses that describe_node sets.
+  start_kubelet --node-ip="$NODE_IP" --cloud-provider=external
   describe_node
+  start_kube_proxy
+  await_daemon kubelet kube wait --for=condition=Ready "node/$NODE" --timeout=5s
+  start_policy_engine
+}
+
+start_kube_proxy() {
   spawn kube-proxy kube-proxy --kubeconfig="$PKI/kube-proxy.kubeconfig" --hostname-override="$NODE" \
     --cluster-cidr="$POD_CIDR" --iptables-min-sync-period=200ms \
     --conntrack-max-per-core=0 --conntrack-tcp-timeout-established=0 --conntrack-tcp-timeout-close-wait=0
-  await_daemon kubelet kube wait --for=condition=Ready "node/$NODE" --timeout=5s
-  await_daemon kube-proxy on_host iptables --wait --table nat --list-rules KUBE-SERVICES
-  start_policy_engine
+  await_daemon kube-proxy proxies_services
 }
+
+proxies_services() { [[ $(in_node_network iptables --wait --table nat --list-rules KUBE-SERVICES) == *" $API_SERVICE_IP/"* ]]; }
 
 start_policy_engine() {
   # Only its firewall, which enforces NetworkPolicies.
   spawn kube-router kube-router --kubeconfig="$PKI/kube-router.kubeconfig" --hostname-override="$NODE" \
     --run-firewall --run-router=false --run-service-proxy=false --enable-cni=false --health-port=0 \
     --service-cluster-ip-range="$SERVICE_CIDR"
-  await_daemon kube-router on_host iptables --wait --list-rules KUBE-ROUTER-FORWARD
+  await_daemon kube-router in_node_network iptables --wait --list-rules KUBE-ROUTER-FORWARD
 }
 
 start_containerd() {
   local bin=$DEBS/containerd/usr/bin
-  mkdir "$DIR/config/cni"
-  cat >"$DIR/config/cni/pods.conflist" <<JSON
+  mkdir -p "$HOST_DIR/config/cni"
+  cat >"$HOST_DIR/config/cni/pods.conflist" <<JSON
 {"cniVersion": "0.4.0", "name": "pods", "plugins": [{
   "type": "bridge", "bridge": "pods", "isDefaultGateway": true, "hairpinMode": true,
   "ipam": {"type": "host-local", "subnet": "$POD_CIDR"}}]}
 JSON
-  cat >"$DIR/config/containerd.toml" <<TOML
+  cat >"$HOST_DIR/config/containerd.toml" <<TOML
 version = 2
-root = "$DIR/containerd/root"
-state = "$DIR/containerd/state"
+root = "$HOST_DIR/containerd/root"
+state = "$HOST_DIR/containerd/state"
 disabled_plugins = ["io.containerd.internal.v1.opt"]
-grpc.address = "$DIR/containerd.sock"
+grpc.address = "$HOST_DIR/containerd.sock"
 
 [plugins."io.containerd.grpc.v1.cri"]
 sandbox_image = "docker.io/$SANDBOX_IMAGE"
@@ -71,24 +81,26 @@ netns_mounts_under_state_dir = true
 disable_apparmor = true
 restrict_oom_score_adj = true
 registry.config_path = "$REGISTRY_HOSTS"
-cni.conf_dir = "$DIR/config/cni"
+cni.conf_dir = "$HOST_DIR/config/cni"
 cni.bin_dir = "$DEBS/containernetworking-plugins/usr/lib/cni"
 TOML
-  PATH=$bin:$PATH spawn containerd unshare --mount bash "$LIB/private-mounts.sh" "$DIR/host" \
-    containerd --config "$DIR/config/containerd.toml"
-  await_daemon containerd "$bin/ctr" --address "$DIR/containerd.sock" --connect-timeout 1s version
+  PATH=$bin:$PATH spawn containerd unshare --mount --uts \
+    bash "$LIB/private-mounts.sh" "$NODE" "$HOST_DIR/host" "$LOCAL_DISK" \
+    containerd --config "$HOST_DIR/config/containerd.toml"
+  await_daemon containerd "$bin/ctr" --address "$HOST_DIR/containerd.sock" --connect-timeout 1s version
 }
 
+# start_kubelet FLAG...
 start_kubelet() {
   local hierarchy
   local reserved=$(($(getconf _NPROCESSORS_ONLN) * 1000 - ALLOCATABLE_MILLICORES))
   for hierarchy in $(cgroup_hierarchies); do mkdir -p "$hierarchy/$POD_CGROUP"; done
-  cat >"$DIR/config/kubelet.yaml" <<YAML
+  cat >"$HOST_DIR/config/kubelet.yaml" <<YAML
 apiVersion: kubelet.config.k8s.io/v1beta1
 kind: KubeletConfiguration
-containerRuntimeEndpoint: unix://$DIR/containerd.sock
+containerRuntimeEndpoint: unix://$HOST_DIR/containerd.sock
 cgroupRoot: /$POD_CGROUP
-podLogsDir: $DIR/logs/pods
+podLogsDir: $HOST_DIR/logs/pods
 maxPods: 200
 systemReserved: {cpu: ${reserved}m}
 clusterDomain: cluster.local
@@ -100,17 +112,18 @@ authentication:
 authorization: {mode: AlwaysAllow}
 serializeImagePulls: false
 registryPullQPS: 0
+# A heartbeat every 3 s, for the short grace period that holds while there are workers.
+nodeLeaseDurationSeconds: 12
 $(newer_kubelet_settings)
 # The machine's swap and full disks are no reason to fail a test.
 failSwapOn: false
 imageGCHighThresholdPercent: 100
 evictionHard: {memory.available: 0%}
 YAML
-  # With an external cloud provider, the kubelet keeps the addresses that describe_node sets.
-  spawn kubelet nsenter --mount --target "$(pid_of containerd)" "$(command -v kubelet)" \
-    --config="$DIR/config/kubelet.yaml" --kubeconfig="$PKI/kubelet.kubeconfig" \
-    --root-dir="$DIR/kubelet" --cert-dir="$PKI/kubelet" \
-    --hostname-override="$NODE" --node-ip="$NODE_IP" --cloud-provider=external
+  spawn kubelet nsenter --mount --uts --target "$(pid_of containerd)" "$(command -v kubelet)" \
+    --config="$HOST_DIR/config/kubelet.yaml" --kubeconfig="$PKI/kubelet.kubeconfig" \
+    --root-dir="$HOST_DIR/kubelet" --cert-dir="$HOST_DIR/pki/kubelet" \
+    --hostname-override="$NODE" --node-labels="$(IFS=, && echo "${NODE_LABELS[*]}")" "$@"
   await_daemon kubelet kube get node "$NODE"
 }
 
@@ -134,8 +147,7 @@ describe_node() {
     \"addresses\": [{\"type\": \"InternalIP\", \"address\": \"$NODE_IP\"},
                     {\"type\": \"ExternalIP\", \"address\": \"$PUBLIC_IP\"}],
     \"capacity\": $gpus, \"allocatable\": $gpus}}" >/dev/null
-  kube label node "$NODE" akash.network=true akash.network/capabilities.storage.class.{default,beta2,beta3}=1 \
-    "$GPU_LABEL"{,.ram.80Gi,.interface.sxm}=4 >/dev/null
+  kube label node "$NODE" "$GPU_LABEL"{,.ram.80Gi,.interface.sxm}=4 >/dev/null
   kube taint node "$NODE" node.cloudprovider.kubernetes.io/uninitialized- >/dev/null
   apply <<<'{"apiVersion": "node.k8s.io/v1", "kind": "RuntimeClass", "metadata": {"name": "nvidia"}, "handler": "runc"}'
 }
@@ -149,7 +161,7 @@ pod_pids() { find "$1" -name cgroup.procs -exec cat {} +; }
 remove_pods() {
   local hierarchy
   # The shims first, so that none is still starting a container.
-  [[ ! -e $NODE_NET ]] || await "the node's processes to exit" kill_listed ip netns pids "${NODE_NET##*/}"
+  [[ ! -e $HOST_NET ]] || await "the node's processes to exit" kill_listed ip netns pids "${HOST_NET##*/}"
   for hierarchy in $(cgroup_hierarchies); do
     [[ -d $hierarchy/$POD_CGROUP ]] || continue
     await "the pods to exit" kill_listed pod_pids "$hierarchy/$POD_CGROUP"

@@ -1,13 +1,15 @@
 #!/usr/bin/env bash
-# usage: unshare --mount private-mounts.sh SCRATCH COMMAND...
+# usage: unshare --mount --uts private-mounts.sh HOSTNAME SCRATCH DISK COMMAND...
 # containerd and the kubelet write to fixed paths and set machine-wide kernel options.
-# This sends those writes to SCRATCH, then runs COMMAND.
+# This sends those writes, and those to the directory DISK, to SCRATCH, then runs COMMAND.
 set -euo pipefail
 
-scratch=$1
-shift
+busybox hostname "$1"
+scratch=$2
+disk=$3
+shift 3
 
-for path in /run/containerd /var/lib/cni /var/lib/kubelet /var/log/containers; do
+for path in /run/containerd /var/lib/cni /var/lib/kubelet /var/log/containers "$disk"; do
   mkdir -p "$path" "$scratch$path"
   mount --bind "$scratch$path" "$path"
 done

@@ -1,8 +1,8 @@
 # shellcheck shell=bash
-# Two image registries on the node's loopback, standing for docker.io and registry.example.com.
+# Two image registries on node1's internal address, standing for docker.io and registry.example.com.
 
-PUBLIC_REGISTRY=127.0.0.1:15000
-PRIVATE_REGISTRY=127.0.0.1:15001
+PUBLIC_REGISTRY=$NODE_IP:15000
+PRIVATE_REGISTRY=$NODE_IP:15001
 PRIVATE_LOGIN=deployer:example-password
 # The same login as bcrypt, the only hash that the registry reads.
 # shellcheck disable=SC2016

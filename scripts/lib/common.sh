@@ -22,3 +22,11 @@ local_curl() { on_host curl -q --noproxy '*' --silent --show-error "$@"; }
 kube() { on_host kubectl "$@"; }
 
 apply() { kube apply --server-side -f "${1:--}" >/dev/null; }
+
+delete_objects() { kube delete --ignore-not-found --timeout="${WAIT_SECONDS}s" -f "$1" >/dev/null; }
+
+# force_delete_pods KUBECTL_FLAG...: keeps kubectl's warning about forcing to itself.
+force_delete_pods() {
+  local output
+  output=$(kube delete pods --force --wait=false --ignore-not-found "$@" 2>&1) || die "$output"
+}

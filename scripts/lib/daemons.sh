@@ -40,6 +40,12 @@ stop_daemon() {
   await "$1 to exit" is_stopped "$1"
 }
 
+# For a daemon that the cluster is live without.
+retire_daemon() {
+  stop_daemon "$1"
+  rm -f "$HOST_DIR/pids/$1"
+}
+
 stop_all_daemons() {
   local name
   for name in $(daemons); do stop_daemon "$name"; done

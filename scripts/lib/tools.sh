@@ -6,6 +6,8 @@ GATEWAY_API_VERSION=v1.5.1
 GRPCURL_MODULE=github.com/fullstorydev/grpcurl/cmd/grpcurl@v1.9.3
 HELM_MODULE=helm.sh/helm/v3/cmd/helm@v3.19.0
 KUBE_ROUTER_MODULE=github.com/cloudnativelabs/kube-router/v2/cmd/kube-router@v2.1.0
+LOCAL_PATH_MODULE=github.com/rancher/local-path-provisioner@v0.0.37
+METALLB_VERSION=v0.15.2
 SEMVER_CHECKS_VERSION=0.51.0
 
 TOOLS=${LEASEHOLD_TOOLS:-${XDG_CACHE_HOME:-$HOME/.cache}/leasehold/tools}
@@ -13,6 +15,7 @@ TOOLS=${LEASEHOLD_TOOLS:-${XDG_CACHE_HOME:-$HOME/.cache}/leasehold/tools}
 INSTALL_LOG=$TOOLS/install.log
 # Debian's files, unpacked and never installed, so that no service gets started.
 DEBS=$TOOLS/debs
+METALLB_CRDS=$TOOLS/metallb-$METALLB_VERSION
 export LEASEHOLD_TOOLS=$TOOLS
 
 # use_kubernetes MINOR: each version has a directory of its own, so that clusters of two can run side by side.
@@ -91,8 +94,24 @@ from_go() {
   case $1 in
     grpcurl) module=$GRPCURL_MODULE ;;
     helm) module=$HELM_MODULE ;;
+    local-path-provisioner) module=$LOCAL_PATH_MODULE ;;
   esac
   GOBIN=$TOOLS/bin CGO_ENABLED=0 go install "$module"
+}
+
+# Go names the program `controller`, after its directory.
+metallb_from_go() {
+  local work=$TOOLS/metallb.partial
+  GOBIN=$work CGO_ENABLED=0 go install "go.universe.tf/metallb/controller@$METALLB_VERSION" &&
+    mv "$work/controller" "$TOOLS/bin/$1" && rmdir "$work"
+}
+
+fetch_metallb_crds() {
+  local work=$METALLB_CRDS.partial
+  [[ ! -d $METALLB_CRDS ]] || return 0
+  rm -rf "$work" && mkdir -p "$work" &&
+    crds_from_go "go.universe.tf/metallb@$METALLB_VERSION" bases/metallb.io_ "$work" &&
+    mv "$work" "$METALLB_CRDS"
 }
 
 # An optimised build takes several times as long, and would save seconds.
@@ -164,7 +183,11 @@ install_node_tools() {
   for name in kubelet kube-proxy runc coredns traefik prometheus; do
     provide "$name" from_conda || { echo "$name" && return; }
   done
-  provide kube-router from_go || echo kube-router
+  for name in kube-router local-path-provisioner; do
+    provide "$name" from_go || { echo "$name" && return; }
+  done
+  provide metallb-controller metallb_from_go || { echo metallb-controller && return; }
+  [[ -d $METALLB_CRDS ]] || logged fetch_metallb_crds || echo "MetalLB's CRDs"
 }
 
 # Prints the directory that holds, or will hold, the Gateway API CRDs.
@@ -193,8 +216,10 @@ fetch_gateway_crds() {
     mv "$work" "$1"
 }
 
-gateway_crds_from_go() {
-  local module=sigs.k8s.io/gateway-api@$GATEWAY_API_VERSION
-  (cd "$1" && go mod download "$module") &&
-    install -m 644 "$(go env GOMODCACHE)/$module"/config/crd/standard/gateway.*.yaml "$1"
+gateway_crds_from_go() { crds_from_go "sigs.k8s.io/gateway-api@$GATEWAY_API_VERSION" standard/gateway. "$1"; }
+
+# crds_from_go MODULE PREFIX DIRECTORY: copies the module's files config/crd/PREFIX*.yaml.
+crds_from_go() {
+  (cd "$3" && go mod download "$1") &&
+    install -m 644 "$(go env GOMODCACHE)/$1/config/crd/$2"*.yaml "$3"
 }

@@ -59,6 +59,7 @@ add_worker() {
     boot "$1"
   fi
   await_daemon kubelet accepts_pods "$old_heartbeat"
+  if offers_local_path; then kube label node "$NODE" --overwrite "$LOCAL_PATH_LABEL=1" >/dev/null; fi
 }
 
 is_worker_running() {
@@ -128,10 +129,4 @@ remove_worker() {
   force_delete_pods --all-namespaces --field-selector "spec.nodeName=$NODE"
   on_host ip route flush "$POD_CIDR"
   rm -rf "$HOST_DIR"
-}
-
-# force_delete_pods KUBECTL_FLAG...: keeps kubectl's warning about forcing to itself.
-force_delete_pods() {
-  local output
-  output=$(kube delete pods --force --wait=false --ignore-not-found "$@" 2>&1) || die "$output"
 }

@@ -20,7 +20,9 @@ remove_k3s() {
   local file n
   for file in "${K3S_OBJECTS[@]}"; do delete_objects "$PROFILES/k3s/$file"; done
   has_node || return 0
-  for n in 1 $(workers); do apply_as_k3s <<<"{apiVersion: v1, kind: Node, metadata: {name: node$n}}"; done
+  for n in 1 $(workers); do
+    printf '{"apiVersion": "v1", "kind": "Node", "metadata": {"name": "node%s"}}' "$n" | apply_as_k3s
+  done
 }
 
 # With a field manager of its own, applying an empty Node takes back exactly what the profile set.

@@ -95,6 +95,12 @@ rules:
   - apiGroups: [gateway.networking.k8s.io]
     resources: [httproutes, listenersets]
     verbs: [list, watch, create, patch, delete]
+  - apiGroups: [gateway.nginx.org]
+    resources: [clientsettingspolicies, proxysettingspolicies]
+    verbs: [list, watch, create, patch, delete]
+  - apiGroups: [policy]
+    resources: [poddisruptionbudgets]
+    verbs: [list, watch, create, patch, delete]
   - apiGroups: [cert-manager.io]
     resources: [certificates]
     verbs: [list, watch, create, patch, delete]
@@ -138,6 +144,10 @@ rules:
       - providerhosts.akash.network
       - providerleasedips.akash.network
     verbs: [get, create, patch]
+  # Which policies the Gateway takes.
+  - apiGroups: [apiextensions.k8s.io]
+    resources: [customresourcedefinitions]
+    verbs: [list, watch]
   # The election.
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
@@ -163,6 +173,13 @@ rules:
   - apiGroups: [metallb.io]
     resources: [ipaddresspools]
     verbs: [list, watch]
+  - apiGroups: [ceph.rook.io]
+    resources: [cephclusters, cephblockpools, cephfilesystems]
+    verbs: [list, watch]
+  - apiGroups: [""]
+    resources: [services/proxy]
+    resourceNames: ["operator-inventory:rest"]
+    verbs: [get]
   - apiGroups: [discovery.k8s.io]
     resources: [endpointslices]
     verbs: [list, watch]
@@ -172,6 +189,13 @@ rules:
   - apiGroups: [metrics.k8s.io]
     resources: [nodes, pods]
     verbs: [list]
+  # Drains, and label-nodes.
+  - apiGroups: [""]
+    resources: [nodes]
+    verbs: [patch]
+  - apiGroups: [""]
+    resources: [pods/eviction]
+    verbs: [create]
   # The keys that sign pods' tokens.
   - nonResourceURLs: [/openid/v1/jwks]
     verbs: [get]
@@ -244,6 +268,8 @@ spec:
     spec:
       serviceAccountName: leasehold
       enableServiceLinks: false
+      # The pause container is then process 1, and reaps what a killed price script leaves behind.
+      shareProcessNamespace: true
       securityContext:
         runAsNonRoot: true
         runAsUser: 65532
@@ -320,6 +346,7 @@ spec:
     resourceRules:
       - {apiGroups: ["*"], apiVersions: ["*"], operations: [CREATE, UPDATE, DELETE, CONNECT], resources: ["*/*"], scope: Namespaced}
       - {apiGroups: [""], apiVersions: ["*"], operations: [CREATE, UPDATE, DELETE], resources: [namespaces]}
+      - {apiGroups: [""], apiVersions: ["*"], operations: [UPDATE], resources: [nodes]}
   matchConditions:
     - name: is-the-daemon
       expression: request.userInfo.username == "system:serviceaccount:akash-services:leasehold"
@@ -328,9 +355,16 @@ spec:
       expression: 'request.resource.resource == "namespaces" ? request.name : request.namespace'
   validations:
     - expression: >-
+        request.resource.resource == "nodes" ||
         variables.place.matches("^[0-9a-v]{45}$") || variables.place == "lease" ||
         (variables.place == "akash-services" && request.resource.resource == "services")
       message: Leasehold may write only to leases' namespaces, its manifests namespace and its metadata Service
+      reason: Forbidden
+    # Without a control plane's taint, a tenant's pod could be put there.
+    - expression: >-
+        request.resource.resource != "nodes" ||
+        (has(object.spec.taints) ? object.spec.taints : []) == (has(oldObject.spec.taints) ? oldObject.spec.taints : [])
+      message: Leasehold may not change a node's taints
       reason: Forbidden
 ---
 apiVersion: admissionregistration.k8s.io/v1

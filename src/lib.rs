@@ -49,6 +49,8 @@ mod adoption;
 mod backup;
 mod capacity;
 #[cfg(feature = "daemon")]
+mod drain;
+#[cfg(feature = "daemon")]
 mod fleet;
 #[cfg(feature = "daemon")]
 mod intake;

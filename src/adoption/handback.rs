@@ -144,7 +144,8 @@ fn create_unmarked(mut object: Object) -> Action {
 /// the spec of `go_manifest`.
 fn release_object(key @ (kind, name): &ObjectKey, live: &LiveObject, go_manifest: &Object) -> Action {
     let target = Existing::object(key, live);
-    if *kind == Kind::NetworkPolicy && name == network_policy::METADATA_ONLY {
+    let is_metadata_policy = *kind == Kind::NetworkPolicy && name == network_policy::METADATA_ONLY;
+    if is_metadata_policy || *kind == Kind::PodDisruptionBudget {
         return Action::delete(target);
     }
     let metadata = FoundMetadata::of(&live.json());

@@ -73,6 +73,7 @@ impl wire::inventory_server::Inventory for InventoryService {
         let nodes = inventory.nodes.into_iter().map(|node| wire::NodeCapacity {
             name: node.name,
             obstacle: node.obstacle.unwrap_or_default().into(),
+            is_counted: node.is_counted,
             resources: node.resources.into_iter().map(Into::into).collect(),
         });
         let mut notes = inventory.notes;
@@ -99,7 +100,7 @@ impl wire::inventory_server::Inventory for InventoryService {
                 Some(json) => Demand::of_order("", &reservation::group_spec(json)?, settings),
                 None => demand_of_document(&document, &group, settings)?,
             };
-            Ok(reader.fit(&demand, None, settings))
+            Ok(reader.fit(&demand, settings))
         });
         let (chosen, shortfalls) = answer.await?;
         let fits = shortfalls.is_empty();

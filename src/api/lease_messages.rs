@@ -14,7 +14,10 @@ use crate::{
     plan::operation::Operation,
     record::tenancy::{LeaseRecord, RevisionEntry},
     settings::Settings,
-    status::summary::{self, LeaseState, PublicPort},
+    status::{
+        nodes,
+        summary::{self, LeaseState, PublicPort},
+    },
 };
 
 impl From<Warning> for wire::Warning {
@@ -33,10 +36,12 @@ pub(super) fn status(namespace: &LeaseNamespace, observed: &Observed, reader: &R
 
     let chain = reader.chain_view();
     let chain_lease = id.as_ref().and_then(|id| chain.leases.get(id));
-    let message = match id.as_ref().and_then(|id| chain.kept.get(id)) {
+    let summary = match id.as_ref().and_then(|id| chain.kept.get(id)) {
         Some(why) => format!("it has ended on chain and is kept for now, as {why}"),
         None => summary::message(observed),
     };
+    let clauses = [summary].into_iter().chain(nodes::advice(observed, Timestamp::now()));
+    let message = clauses.filter(|clause| !clause.is_empty()).collect::<Vec<_>>().join("; ");
     let unhealthy_since = summary::unhealthy_since(observed, settings, Timestamp::now());
     let services = summary::services(observed)
         .into_iter()

@@ -20,6 +20,7 @@ use super::{
     inventory::InventoryService,
     location::LocationService,
     market::MarketService,
+    nodes::NodesService,
     operator::OperatorService,
     rollouts::RolloutsService,
     socket::{self, SocketError, SocketLock},
@@ -37,6 +38,7 @@ use crate::{
                 fleet_server::{self, FleetServer},
                 inventory_server::{self, InventoryServer},
                 market_server::{self, MarketServer},
+                nodes_server::{self, NodesServer},
                 operator_server::{self, OperatorServer},
                 rollouts_server::{self, RolloutsServer},
                 tuner_server::{self, TunerServer},
@@ -58,10 +60,11 @@ const MIN_TOKEN_BYTES: usize = 16;
 const HANDSHAKE_DEADLINE: Duration = Duration::from_secs(10);
 const KEEP_ALIVE_INTERVAL: Duration = Duration::from_secs(30);
 /// The names that the health service answers for. The empty one stands for the whole server.
-const HEALTH_CHECKED_SERVICES: [&str; 7] = [
+const HEALTH_CHECKED_SERVICES: [&str; 8] = [
     "",
     operator_server::SERVICE_NAME,
     inventory_server::SERVICE_NAME,
+    nodes_server::SERVICE_NAME,
     tuner_server::SERVICE_NAME,
     market_server::SERVICE_NAME,
     rollouts_server::SERVICE_NAME,
@@ -143,6 +146,7 @@ async fn all_routes(
     Ok(location_routes(reader, writer, chain.clone())
         .add_service(OperatorServer::new(OperatorService { reader: reader.clone(), writer: writer.clone(), chain }))
         .add_service(InventoryServer::new(InventoryService { reader: reader.clone(), writer: writer.clone() }))
+        .add_service(NodesServer::new(NodesService { reader: reader.clone(), writer: writer.clone() }))
         .add_service(FleetServer::new(FleetService { reader: reader.clone(), writer: writer.clone(), locations }))
         .add_service(MarketServer::new(MarketService { reader: reader.clone(), writer: writer.clone() }))
         .add_service(RolloutsServer::new(RolloutsService { reader: reader.clone(), writer: writer.clone() }))

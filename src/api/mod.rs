@@ -9,6 +9,7 @@ mod lease_messages;
 pub(crate) mod listen;
 mod location;
 mod market;
+mod nodes;
 mod operator;
 mod reply;
 mod rollouts;

@@ -69,8 +69,16 @@ impl GpuChoice {
         self.model == ANY_MODEL
     }
 
+    /// Whether `card` is of this kind.
+    pub(crate) fn allows(&self, card: &Self) -> bool {
+        self.vendor == card.vendor
+            && (self.is_any_model() || self.model == card.model)
+            && (self.ram.is_none() || self.ram == card.ram)
+            && (self.interface.is_none() || self.interface == card.interface)
+    }
+
     /// Reads `vendor/VENDOR/model/MODEL[/ram/SIZE][/interface/KIND]`.
-    pub(super) fn from_attribute(key: &str) -> Option<Self> {
+    pub(crate) fn from_attribute(key: &str) -> Option<Self> {
         let parts: Vec<&str> = key.split('/').collect();
         let (pairs, []) = parts.as_chunks() else { return None };
         let [["vendor", vendor], ["model", model], options @ ..] = pairs else { return None };

@@ -28,13 +28,16 @@ pub(crate) enum Kind {
     HttpRoute,
     Certificate,
     ListenerSet,
+    ClientSettingsPolicy,
+    ProxySettingsPolicy,
+    PodDisruptionBudget,
     Pod,
     Job,
 }
 
 impl Kind {
     /// Every kind, in apply order.
-    pub const ALL: [Self; 18] = [
+    pub const ALL: [Self; 21] = [
         Self::Manifest,
         Self::ProviderHost,
         Self::ProviderLeasedIp,
@@ -51,6 +54,9 @@ impl Kind {
         Self::HttpRoute,
         Self::Certificate,
         Self::ListenerSet,
+        Self::ClientSettingsPolicy,
+        Self::ProxySettingsPolicy,
+        Self::PodDisruptionBudget,
         Self::Pod,
         Self::Job,
     ];
@@ -59,6 +65,7 @@ impl Kind {
     pub fn names(self) -> (&'static str, &'static str, &'static str) {
         const AKASH: &str = "akash.network/v2beta2";
         const NETWORKING: &str = "networking.k8s.io/v1";
+        const NGINX: &str = "gateway.nginx.org/v1alpha1";
         const RBAC: &str = "rbac.authorization.k8s.io/v1";
         match self {
             Self::Manifest => (AKASH, "Manifest", "manifests"),
@@ -77,6 +84,9 @@ impl Kind {
             Self::HttpRoute => ("gateway.networking.k8s.io/v1", "HTTPRoute", "httproutes"),
             Self::Certificate => ("cert-manager.io/v1", "Certificate", "certificates"),
             Self::ListenerSet => ("gateway.networking.k8s.io/v1", "ListenerSet", "listenersets"),
+            Self::ClientSettingsPolicy => (NGINX, "ClientSettingsPolicy", "clientsettingspolicies"),
+            Self::ProxySettingsPolicy => (NGINX, "ProxySettingsPolicy", "proxysettingspolicies"),
+            Self::PodDisruptionBudget => ("policy/v1", "PodDisruptionBudget", "poddisruptionbudgets"),
             Self::Pod => ("v1", "Pod", "pods"),
             Self::Job => ("batch/v1", "Job", "jobs"),
         }
@@ -92,9 +102,19 @@ impl Kind {
         matches!(self, Self::Ingress | Self::HttpRoute)
     }
 
-    /// Whether the kind only adds TLS to a route, so that a lease runs without it.
-    pub fn is_for_tls(self) -> bool {
-        matches!(self, Self::Certificate | Self::ListenerSet)
+    /// Whether the kind gives a route's HTTP options to NGINX Gateway Fabric.
+    pub fn is_gateway_policy(self) -> bool {
+        matches!(self, Self::ClientSettingsPolicy | Self::ProxySettingsPolicy)
+    }
+
+    /// Whether the kind adds TLS or HTTP options to the route of the same name.
+    pub fn is_for_a_route(self) -> bool {
+        matches!(self, Self::Certificate | Self::ListenerSet) || self.is_gateway_policy()
+    }
+
+    /// Whether a lease runs without the kind, so that no revision waits for it.
+    pub fn is_add_on(self) -> bool {
+        self.is_for_a_route() || self == Self::PodDisruptionBudget
     }
 
     /// Whether the kind claims a host or a leased IP's port, under a name that only one lease can hold.

@@ -32,6 +32,6 @@ mod review;
 pub use assembly::Built;
 pub use context::Builder;
 pub use gpu::{GpuChoice, GpuVendor};
-pub(crate) use kinds::{akash, canary, crds, job, network_policy, route, secret, service};
+pub(crate) use kinds::{akash, budget, canary, crds, job, network_policy, route, secret, service};
 pub use object::Object;
 pub(crate) use pod::{placement, resources, volumes};

@@ -4,11 +4,15 @@ use std::time::Duration;
 
 use crate::{
     manifest::{
-        policy::Policy,
+        policy::{Policy, Probe},
         service::{Protocol, Service},
     },
     settings::Settings,
 };
+
+/// Kubernetes's defaults for a probe's `periodSeconds` and `failureThreshold`.
+const DEFAULT_PROBE_PERIOD: Duration = Duration::from_secs(10);
+const DEFAULT_PROBE_FAILURES: u16 = 3;
 
 /// The service's own policy, or else the operator's default. A policy that cannot be read counts as an empty one.
 pub(crate) fn of(service: &Service, settings: &Settings) -> Policy {
@@ -21,6 +25,18 @@ pub(crate) fn of(service: &Service, settings: &Settings) -> Policy {
 /// How long a pod of the service must stay ready before it counts as available.
 pub(crate) fn min_ready(service: &Service, settings: &Settings) -> Duration {
     of(service, settings).min_ready.map_or(settings.pods.min_ready, |span| span.0)
+}
+
+/// How long the service's probes let a container run before it must be ready. The pod shows no progress in that time.
+pub(crate) fn startup_allowance(service: &Service, settings: &Settings) -> Duration {
+    let Policy { startup, readiness, .. } = of(service, settings);
+    let delay = |probe: &Probe| probe.delay.map_or(Duration::ZERO, |span| span.0);
+    let all_tries = |probe: &Probe| {
+        let period = probe.period.map_or(DEFAULT_PROBE_PERIOD, |span| span.0);
+        delay(probe).saturating_add(period.saturating_mul(probe.failures.unwrap_or(DEFAULT_PROBE_FAILURES).into()))
+    };
+    let longest = startup.as_ref().map(all_tries).max(readiness.as_ref().map(delay));
+    longest.unwrap_or_default().min(settings.policies.max_rollout)
 }
 
 /// The port of a probe or a metric that names none: the first behind the router, or else the first TCP port.

@@ -17,6 +17,8 @@ pub(crate) struct Allocation {
     pub pods: Vec<ScheduledPod>,
     /// The replicas that have no node yet.
     pub pending: Vec<Batch>,
+    /// The replicas that have a node and must leave it, because it is lost or due for maintenance.
+    pub moves: Vec<Batch>,
     /// How many node ports the lease takes.
     pub node_ports: i64,
     /// The sharing keys of the lease's leased IPs. An owner's leases can have one in common.

@@ -4,7 +4,9 @@ use std::{collections::BTreeMap, rc::Rc};
 
 use super::{
     ledger::Ledger,
+    scoring::Scoring,
     storage::{self, ClassCapacity},
+    supply::Supply,
 };
 use crate::{
     observed::{
@@ -21,7 +23,10 @@ use crate::{
 /// What is free in the cluster. Each simulation changes a clone of its own.
 #[derive(Clone)]
 pub(super) struct ClusterSnapshot<'a> {
-    /// The nodes that tenants' pods can be put on, sorted by name.
+    pub ledger: &'a Ledger,
+    /// How the simulated scheduler ranks nodes.
+    pub scoring: Scoring,
+    /// The nodes that pods may be put on, sorted by name.
     pub nodes: Vec<NodeInfo<'a>>,
     /// What can be claimed of each storage class, by name. Clones share it until one of them takes a claim.
     pub storage: Rc<BTreeMap<&'a str, ClassCapacity<'a>>>,
@@ -42,9 +47,11 @@ pub(super) struct NodeInfo<'a> {
 /// A replica as the scheduler sees it: its shape, with what its runtime class and the default storage class add.
 pub(super) struct PodInfo<'a, 's> {
     pub shape: &'s Shape,
-    /// The shape's requests and the runtime class's overhead.
+    /// See [`ClusterSnapshot::requests_of`].
     pub requests: Amounts,
     pub runtime_class: Option<&'a RuntimeClass>,
+    /// Whether the shape names a runtime class that the cluster lacks, so that the API server refuses its pods.
+    pub lacks_runtime_class: bool,
     /// The sizes of the claims that the pod needs, by storage class.
     pub claims: BTreeMap<&'s str, Vec<i64>>,
 }
@@ -62,25 +69,45 @@ impl NodeInfo<'_> {
 impl PodInfo<'_, '_> {
     /// Whether `node` has the labels that the pod's node affinity and its runtime class ask for.
     pub fn matches_labels(&self, node: &Node) -> bool {
-        self.shape.needs.is_met_by(node)
+        !self.lacks_runtime_class
+            && self.shape.needs.is_met_by(node)
             && self.runtime_class.is_none_or(|class| class.labels.iter().all(|label| has_label(node, label)))
     }
 }
 
 impl<'a> ClusterSnapshot<'a> {
-    /// Takes a snapshot in which only the pods that are on nodes count, and no pending replica.
-    pub fn new(ledger: &'a Ledger, settings: &Settings) -> Self {
-        let node_info = |node: &'a Node| {
-            let sellable = node.sellable(settings.commit.gpu);
-            let load = ledger.load_of(&node.name);
-            NodeInfo { node, sellable, free: sellable - load.others - load.requested }
-        };
-        Self {
-            nodes: ledger.nodes().filter(|node| node.obstacle.is_none()).map(node_info).collect(),
+    /// Takes a snapshot of the nodes that are `is_usable`. Only the pods that are on nodes count, and no pending replica.
+    pub fn new(ledger: &'a Ledger, settings: &Settings, is_usable: impl Fn(&Node) -> bool) -> Self {
+        let mut snapshot = Self {
+            ledger,
+            scoring: Scoring::first(settings),
+            nodes: Vec::new(),
             storage: Rc::new(storage::by_class(ledger, settings)),
             default_class: ledger.storage_classes().find(|class| class.is_default).map(|class| class.name.as_str()),
             runtime_classes: ledger.runtime_classes().collect(),
-        }
+        };
+        let node_info = |node: &'a Node| {
+            let sellable = node.sellable(settings.commit.gpu);
+            let load = ledger.load_of(&node.name);
+            NodeInfo { node, sellable, free: sellable - load.others - load.requested - snapshot.volumes_on_disk(node) }
+        };
+        snapshot.nodes = ledger.nodes().filter(|node| is_usable(node)).map(node_info).collect();
+        snapshot
+    }
+
+    /// The ephemeral storage that is promised to volumes on the node's own disk.
+    pub fn volumes_on_disk(&self, node: &Node) -> Amounts {
+        let classes = self.storage.iter().filter(|(_, capacity)| capacity.is_on_node_disks);
+        let bytes = classes.map(|(class, _)| self.ledger.claimed_bytes_on(class, node)).sum();
+        Amounts::default().with(Resource::EphemeralStorage, bytes)
+    }
+
+    /// The class of a claim, which is the default one if the claim names none.
+    pub fn class_of<'s>(&self, named: Option<&'s str>) -> &'s str
+    where
+        'a: 's,
+    {
+        named.or(self.default_class).unwrap_or("default")
     }
 
     pub fn node_mut(&mut self, name: &str) -> Option<&mut NodeInfo<'a>> {
@@ -112,18 +139,27 @@ impl<'a> ClusterSnapshot<'a> {
     {
         let mut claims: BTreeMap<&str, Vec<i64>> = BTreeMap::new();
         for (class, bytes) in &shape.needs.claims {
-            claims.entry(class.as_deref().or(self.default_class).unwrap_or("default")).or_default().push(*bytes);
+            claims.entry(self.class_of(class.as_deref())).or_default().push(*bytes);
         }
-        PodInfo { shape, requests: self.requests_of(shape), runtime_class: self.runtime_class_of(shape), claims }
+        let runtime_class = self.runtime_class_of(shape);
+        let lacks_runtime_class = shape.needs.runtime_class.is_some()
+            && runtime_class.is_none()
+            && !self.ledger.unknown.contains(&Supply::RuntimeClasses);
+        PodInfo { shape, requests: self.requests_of(shape), runtime_class, lacks_runtime_class, claims }
     }
 
     fn runtime_class_of(&self, shape: &Shape) -> Option<&'a RuntimeClass> {
         self.runtime_classes.iter().copied().find(|class| Some(&class.name) == shape.needs.runtime_class.as_ref())
     }
 
-    /// The requests of `shape`, with its runtime class's overhead.
+    /// The requests of `shape`, with its runtime class's overhead and the new volumes that go on its node's own disk.
     pub fn requests_of(&self, shape: &Shape) -> Amounts {
-        shape.requests + self.runtime_class_of(shape).map(|class| class.overhead).unwrap_or_default()
+        let is_on_disk = |class: &Option<String>| {
+            self.storage.get(self.class_of(class.as_deref())).is_some_and(|capacity| capacity.is_on_node_disks)
+        };
+        let on_disk = shape.needs.claims.iter().filter(|(class, _)| is_on_disk(class)).map(|(_, bytes)| bytes).sum();
+        let overhead = self.runtime_class_of(shape).map(|class| class.overhead).unwrap_or_default();
+        shape.requests + overhead + Amounts::default().with(Resource::EphemeralStorage, on_disk)
     }
 
     /// Whether all of the pod's claims could be bound on this node.
@@ -143,12 +179,16 @@ impl<'a> ClusterSnapshot<'a> {
         let Some(info) = self.nodes.get_mut(index) else { return };
         info.free -= pod.requests;
         for (class, claims) in &pod.claims {
-            if let Some((_, capacity)) = Rc::make_mut(&mut self.storage).iter_mut().find(|(name, _)| *name == class) {
-                for bytes in claims {
-                    capacity.claim(info.node, *bytes);
-                }
+            for bytes in claims {
+                storage::claim(Rc::make_mut(&mut self.storage), class, info.node, *bytes);
             }
         }
+    }
+
+    /// Whether some node could take a replica of `shape` if it were empty.
+    pub fn could_ever_hold(&self, shape: &Shape) -> bool {
+        let pod = self.pod_info(shape);
+        self.nodes.iter().any(|info| info.sellable.covers(&pod.requests) && pod.matches_labels(info.node))
     }
 
     /// How many replicas of `shape` the nodes could take, leaving volumes aside.

@@ -7,7 +7,8 @@ use super::{
     demand::Demand,
     pools::{LEASED_IPS, NODE_PORTS},
     scheduler::{ShapeScheduler, Spreading, hardest_first},
-    shortfall,
+    scoring::Scoring,
+    shortfall, undeliverable,
 };
 pub(crate) use super::{
     projection::{ProjectedCluster, Requester},
@@ -22,14 +23,27 @@ const MAX_COMPETING_REPLICAS: i64 = 64;
 pub(crate) const MAX_COPIES: u32 = 100_000;
 
 impl ProjectedCluster<'_> {
-    /// The GPUs that a new lease would get, and what keeps it out. It fits if there is no shortfall.
+    /// The GPUs that a new lease would get, and why it may not be sold. It fits if there is no shortfall.
     pub fn fit(&self, demand: &Demand) -> (GpuChoices, Vec<Shortfall>) {
         let gpus = self.choose_gpus(demand.services.iter());
-        let shortfalls = self.shortfalls(&demand.allocation(&gpus, self.settings));
+        let wanted = demand.allocation(&gpus, self.settings);
+        let mut shortfalls = self.shortfalls(&wanted);
+        if shortfalls.is_empty() {
+            shortfalls = undeliverable::shortfalls(self.ledger, self.settings, &wanted);
+        }
         (gpus, shortfalls)
     }
 
-    /// What keeps `wanted` out; empty if it fits.
+    /// What [`Self::fit`] gives with admission on. With it off no GPU is chosen, and only what is undeliverable is short.
+    pub fn fit_for_sale(&self, demand: &Demand) -> (GpuChoices, Vec<Shortfall>) {
+        if self.settings.capacity.admission {
+            return self.fit(demand);
+        }
+        let wanted = demand.allocation(&GpuChoices::new(), self.settings);
+        (GpuChoices::new(), undeliverable::shortfalls(self.ledger, self.settings, &wanted))
+    }
+
+    /// What is known to keep `wanted` out. Storage and leased IPs of no known size do not.
     pub fn shortfalls(&self, wanted: &Allocation) -> Vec<Shortfall> {
         if let Some(unknown) = self.ledger.unknown.iter().find(|supply| supply.is_needed_by(wanted)) {
             return vec![Shortfall::unknown(*unknown)];
@@ -55,12 +69,23 @@ impl ProjectedCluster<'_> {
         found
     }
 
-    /// The shortfalls of the first of three simulations that fails: with the wanted replicas scheduled after the
-    /// pending ones, before them, and among them with bad luck.
+    /// What the nodes lack for `wanted`, under any scoring that the scheduler may have.
     fn node_shortfalls(&self, wanted: &Allocation) -> Vec<Shortfall> {
         if wanted.pending.is_empty() {
             return Vec::new();
         }
+        let found = self.simulate(wanted);
+        match Scoring::second(self.settings) {
+            Some(scoring) if found.is_empty() => {
+                self.rescored(scoring).simulate(wanted).into_iter().map(Shortfall::if_packed).collect()
+            }
+            _ => found,
+        }
+    }
+
+    /// The shortfalls of the first of three simulations that fails: with the wanted replicas scheduled after the
+    /// pending ones, before them, and among them with bad luck.
+    fn simulate(&self, wanted: &Allocation) -> Vec<Shortfall> {
         let mut batches: Vec<&Batch> = wanted.pending.iter().collect();
         batches.sort_by_key(|batch| hardest_first(&batch.shape));
         if let Err(found) = schedule_all(self.projected.clone(), &batches) {
@@ -140,7 +165,7 @@ impl ProjectedCluster<'_> {
 }
 
 /// Schedules `batches` in turn, or explains why the first that does not fit does not.
-fn schedule_all<'a>(
+pub(super) fn schedule_all<'a>(
     mut snapshot: ClusterSnapshot<'a>,
     batches: &[&Batch],
 ) -> Result<ClusterSnapshot<'a>, Vec<Shortfall>> {

@@ -4,12 +4,15 @@ use std::collections::BTreeMap;
 
 pub(crate) use super::pools::LEASED_IPS;
 use super::{
+    cluster_snapshot::NodeInfo,
     pools::{CountedResource, NODE_PORTS},
     projection::ProjectedCluster,
+    undeliverable,
     usage::MeasuredUsage,
 };
 use crate::{
-    observed::node::Node,
+    builder::placement::storage_class_label,
+    observed::node::{Node, has_label},
     resources::amounts::{Amounts, Resource, Unit},
     settings::commit::CommitLevel,
 };
@@ -19,7 +22,7 @@ use crate::{
 pub(crate) struct Figures {
     pub resource: String,
     pub unit: Unit,
-    /// How much there is to sell; `None` if no limit is known.
+    /// How much there is to sell; `None` if that is not known, so that none is sold.
     pub allocatable: Option<i64>,
     /// What is taken by pods and Services that are no lease's.
     pub others: i64,
@@ -27,7 +30,8 @@ pub(crate) struct Figures {
     pub leased: i64,
     /// What leases' pods request, which commit levels can make less than what is leased.
     pub requested: i64,
-    /// What is kept for replicas that have no node yet, and for reservations.
+    /// What is kept for replicas that have no node yet or must leave theirs, and for reservations. On a node that is not
+    /// for sale, it is all that no pod takes.
     pub reserved: i64,
     /// What is really in use, if that is known.
     pub used: Option<i64>,
@@ -74,8 +78,10 @@ impl Figures {
 #[derive(Debug, Clone, PartialEq)]
 pub(crate) struct NodeFigures {
     pub name: String,
-    /// Why tenants' pods cannot be put on the node, which then does not count towards the totals.
+    /// Why the node's room is not sold.
     pub obstacle: Option<&'static str>,
+    /// Whether the totals include it. They do while it is for sale or has leases' pods.
+    pub is_counted: bool,
     pub resources: Vec<Figures>,
 }
 
@@ -122,13 +128,18 @@ impl ProjectedCluster<'_> {
         let sellable = node.sellable(self.settings.commit.gpu);
         let load = self.ledger.load_of(&node.name);
         let used = usage.and_then(|usage| usage.nodes.get(&node.name));
+        let others = load.others + self.current.volumes_on_disk(node);
+        let obstacle = node.obstacle_to_sale();
+        let has_leases = load.requested.get(Resource::Pods) > 0;
+        let unsold = (sellable - others - load.requested).at_least(Amounts::default());
+        let reserved = if obstacle.is_some() && has_leases { unsold } else { reserved };
         let is_listed =
             |resource: &Resource| !resource.is_gpu() || sellable.get(*resource) + load.requested.get(*resource) > 0;
         let figures = Resource::ALL.into_iter().filter(is_listed).map(|resource| Figures {
             resource: node.name_of(resource),
             unit: resource.unit(),
             allocatable: Some(sellable.get(resource)),
-            others: load.others.get(resource),
+            others: others.get(resource),
             leased: load.leased.get(resource),
             requested: load.requested.get(resource),
             reserved: reserved.get(resource),
@@ -137,10 +148,15 @@ impl ProjectedCluster<'_> {
                 _ => None,
             },
         });
-        NodeFigures { name: node.name.clone(), obstacle: node.obstacle, resources: figures.collect() }
+        NodeFigures {
+            name: node.name.clone(),
+            obstacle,
+            is_counted: obstacle.is_none() || has_leases,
+            resources: figures.collect(),
+        }
     }
 
-    /// Sums the figures of the schedulable `nodes`. The GPUs come last, sorted by name.
+    /// Sums the figures of the `nodes` that count. The GPUs come last, sorted by name.
     fn node_totals(&self, nodes: &[NodeFigures]) -> Vec<Figures> {
         let starting_total = |resource: Resource| Figures {
             reserved: self.requests_beyond_any_node.get(resource),
@@ -148,7 +164,7 @@ impl ProjectedCluster<'_> {
         };
         let mut totals: Vec<Figures> =
             Resource::ALL.into_iter().filter(|resource| !resource.is_gpu()).map(starting_total).collect();
-        for figures in nodes.iter().filter(|node| node.obstacle.is_none()).flat_map(|node| &node.resources) {
+        for figures in nodes.iter().filter(|node| node.is_counted).flat_map(|node| &node.resources) {
             match totals.iter_mut().find(|total| total.resource == figures.resource) {
                 Some(total) => total.add(figures),
                 None => totals.push(figures.clone()),
@@ -166,15 +182,29 @@ impl ProjectedCluster<'_> {
                 continue;
             }
             let claimed = self.ledger.claimed_bytes(class);
+            let [free_now, free_later] = if current.is_on_node_disks {
+                [&self.current.nodes, &self.projected.nodes].map(|nodes| self.free_on_disks(class, nodes))
+            } else {
+                [current.free(), projected.free()]
+            };
             figures.push(Figures {
-                allocatable: current.is_limited().then(|| current.free().saturating_add(claimed)),
+                allocatable: current.is_size_known().then(|| free_now.saturating_add(claimed)),
                 leased: claimed,
                 requested: claimed,
-                reserved: current.free() - projected.free(),
+                reserved: free_now - free_later,
                 ..Figures::empty(&format!("storage/{class}"), Unit::Bytes)
             });
         }
         figures
+    }
+
+    /// The free ephemeral storage of those `nodes` that offer `class`.
+    fn free_on_disks(&self, class: &str, nodes: &[NodeInfo<'_>]) -> i64 {
+        let is_default = self.current.class_of(None) == class;
+        let label = storage_class_label(class).map(|key| (key, None));
+        let offering =
+            nodes.iter().filter(|info| is_default || label.as_ref().is_some_and(|label| has_label(info.node, label)));
+        offering.map(|info| info.free.get(Resource::EphemeralStorage).max(0)).sum()
     }
 
     fn notes(&self) -> Vec<String> {
@@ -184,6 +214,11 @@ impl ProjectedCluster<'_> {
         }
         if !self.settings.capacity.admission {
             notes.push("admission is off, so no lease is refused for room".to_owned());
+        }
+        for class in undeliverable::unsized_classes(self.ledger, self.settings) {
+            notes.push(format!(
+                "storage/{class} is not sold, as its size is not known; set storage-class-size to {class}=SIZE"
+            ));
         }
         notes.extend(gpu_level_fault(self.settings.commit.gpu, self.ledger.nodes()));
         notes.extend(self.ledger.unreadable_reservations().map(|(_, note)| note));

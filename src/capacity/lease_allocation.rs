@@ -15,6 +15,7 @@ use crate::{
     },
     observed::{
         lease::Observed,
+        node::NodeTrouble,
         pod::Pod,
         running::{Target, surge_allowance},
     },
@@ -73,6 +74,10 @@ pub(crate) fn with_spec(
             let count = service.count.saturating_add(extra_pods);
             let mut replicas = scheduled_replicas(observed, service, pinned, &shape);
             replicas.truncate(count as usize);
+            for pod in replicas.iter().filter(|pod| must_move(observed, pod)) {
+                let shape = shape_with_own_volumes(service, &shape, &pod.name, claims);
+                allocation.moves.push(Batch { service: service.name.clone(), shape, count: 1 });
+            }
             allocation.pending.extend(pending_batches(service, count, shape, &replicas, claims));
             if allowance.is_some_and(|allowance| allowance.jobs.contains(&service.name)) {
                 allocation.pending.extend(job_slot(observed, spec, service, settings));
@@ -98,6 +103,11 @@ pub(crate) fn with_spec(
     allocation
 }
 
+/// Whether `pod` is on a node that is lost or due for maintenance.
+fn must_move(observed: &Observed, pod: &Pod) -> bool {
+    matches!(observed.node_trouble(pod), Some(NodeTrouble::Lost { .. } | NodeTrouble::Maintenance(_)))
+}
+
 /// The room to keep for the service's next job; `None` while one of its jobs is on a node.
 fn job_slot(observed: &Observed, spec: &TenancySpec, service: &Service, settings: &Settings) -> Option<Batch> {
     let is_its_job = |pod: &Pod| pod.job_service.as_ref() == Some(&service.name);
@@ -120,7 +130,7 @@ pub(crate) fn shape(spec: &TenancySpec, service: &Service, pinned: &PinnedTempla
 }
 
 /// The service's pods on nodes whose room a replica of `shape` has, or will get when they stop. Those that are being
-/// deleted come last.
+/// deleted or must move come last.
 fn scheduled_replicas<'a>(
     observed: &'a Observed,
     service: &'a Service,
@@ -132,14 +142,18 @@ fn scheduled_replicas<'a>(
         versions.any(|(old, old_pinned)| old_pinned.id == pod.template && old_pinned.shape(old).needs == shape.needs)
     };
     let leaves_enough = |pod: &Pod| pod.usage.requests.covers(&shape.requests) && has_same_needs(pod);
-    let is_replica = |pod: &&Pod| pod.usage.node.is_some() && (pod.template == pinned.id || leaves_enough(pod));
+    let is_replica = |pod: &&Pod| match observed.node_trouble(pod) {
+        // Its room is of no use to a successor.
+        Some(_) => pod.is_live() && pod.template == pinned.id,
+        None => pod.usage.node.is_some() && (pod.template == pinned.id || leaves_enough(pod)),
+    };
     let mut pods: Vec<&Pod> = observed.pods_of(&service.name).filter(is_replica).collect();
-    pods.sort_by_key(|pod| pod.deleting);
+    pods.sort_by_key(|pod| (pod.deleting, must_move(observed, pod)));
     pods
 }
 
 /// The service's replicas that have no node, of the `wanted` number, when these are `scheduled`.
-fn pending_batches(
+pub(super) fn pending_batches(
     service: &Service,
     wanted: u32,
     shape: Shape,
@@ -154,22 +168,28 @@ fn pending_batches(
     if !service.is_stateful() || claims.is_empty() {
         return vec![batch(shape, pending)];
     }
-    // A replica that has had its volumes needs no new ones, and can run only where they are.
     let workload = names::workload(service);
-    let claim_prefixes: Vec<String> = volumes::claim_prefixes(service).collect();
     let scheduled_names: BTreeSet<&str> = scheduled.iter().map(|pod| pod.name.as_str()).collect();
     let mut batches: Vec<Batch> = Vec::new();
     for ordinal in 0..service.count {
-        if scheduled_names.contains(format!("{workload}-{ordinal}").as_str()) {
+        let pod_name = format!("{workload}-{ordinal}");
+        if scheduled_names.contains(pod_name.as_str()) {
             continue;
         }
-        let shape = shape.with_volumes(claim_prefixes.iter().map(|prefix| claims.get(&format!("{prefix}-{ordinal}"))));
+        let shape = shape_with_own_volumes(service, &shape, &pod_name, claims);
         match batches.last_mut() {
             Some(last) if last.shape == shape => last.count += 1,
             _ => batches.push(batch(shape, 1)),
         }
     }
     batches
+}
+
+/// The shape of the replica called `pod_name`. One that has had its volumes needs no new ones, and can run only where
+/// they are.
+pub(super) fn shape_with_own_volumes(service: &Service, shape: &Shape, pod_name: &str, claims: &BoundClaims) -> Shape {
+    let ordinal = pod_name.rsplit('-').next().unwrap_or_default();
+    shape.with_volumes(volumes::claim_prefixes(service).map(|prefix| claims.get(&format!("{prefix}-{ordinal}"))))
 }
 
 #[cfg(test)]

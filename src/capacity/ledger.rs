@@ -12,9 +12,10 @@ use crate::{
     lease::LeaseNamespace,
     observed::{
         addresses::{AddressPool, ServiceUsage},
-        node::Node,
+        ceph::{CephCluster, CephPool},
+        node::{HOSTNAME_LABEL, Node},
         runtime_class::RuntimeClass,
-        storage::{PersistentVolume, StorageCapacity, StorageClass},
+        storage::{PersistentVolume, ReportedStorage, StorageCapacity, StorageClass},
     },
     resources::{
         amounts::Amounts,
@@ -38,6 +39,8 @@ pub(super) struct NodeLoad {
 pub(super) struct AllocationTotals {
     /// How many replicas of each shape have no node yet.
     pub pending: BTreeMap<Shape, i64>,
+    /// How many replicas of each shape must leave their node.
+    pub moves: BTreeMap<Shape, i64>,
     pub node_ports: i64,
     /// How many leases use each sharing key of a leased IP.
     pub ip_keys: BTreeMap<String, i64>,
@@ -48,6 +51,9 @@ impl AllocationTotals {
     pub fn count(&mut self, allocation: &Allocation, sign: i64) {
         for batch in &allocation.pending {
             adjust_count(&mut self.pending, &batch.shape, i64::from(batch.count) * sign);
+        }
+        for batch in &allocation.moves {
+            adjust_count(&mut self.moves, &batch.shape, i64::from(batch.count) * sign);
         }
         self.node_ports += allocation.node_ports * sign;
         for key in &allocation.ips {
@@ -100,6 +106,8 @@ pub(crate) struct Ledger {
     claims: HashMap<LeaseNamespace, BoundClaims>,
     /// The bytes of the volumes that are or were claimed, by storage class.
     claimed_bytes: BTreeMap<String, i64>,
+    /// The same for the volumes that are on one node, by storage class and then by that node's hostname.
+    claimed_bytes_by_host: BTreeMap<String, BTreeMap<String, i64>>,
     totals: AllocationTotals,
     /// How many leases came of each order.
     leases_by_order: BTreeMap<String, i64>,
@@ -151,6 +159,13 @@ impl Ledger {
     fn count_volume(&mut self, volume: &PersistentVolume, sign: i64) -> Option<LeaseNamespace> {
         let (namespace, name) = volume.claim.as_ref()?;
         adjust_count(&mut self.claimed_bytes, &volume.class, volume.bytes * sign);
+        if let Some(host) = volume.topology.get(HOSTNAME_LABEL) {
+            adjust_count(
+                self.claimed_bytes_by_host.entry(volume.class.clone()).or_default(),
+                host,
+                volume.bytes * sign,
+            );
+        }
         // A released volume still takes its space, but its claim is gone.
         if volume.is_released {
             return None;
@@ -277,6 +292,10 @@ impl Ledger {
         self.nodes.values().map(Arc::as_ref)
     }
 
+    pub fn node(&self, name: &str) -> Option<&Node> {
+        self.nodes.get(name).map(Arc::as_ref)
+    }
+
     pub(super) fn load_of(&self, node: &str) -> NodeLoad {
         self.loads.get(node).copied().unwrap_or_default()
     }
@@ -292,6 +311,12 @@ impl Ledger {
         self.claimed_bytes.get(class).copied().unwrap_or(0)
     }
 
+    /// The bytes of the volumes in `class` that are on `node`, and that are or were claimed.
+    pub(super) fn claimed_bytes_on(&self, class: &str, node: &Node) -> i64 {
+        let on_host = |by_host: &BTreeMap<String, i64>| by_host.get(node.labels.get(HOSTNAME_LABEL)?).copied();
+        self.claimed_bytes_by_host.get(class).and_then(on_host).unwrap_or(0)
+    }
+
     /// The storage classes.
     pub fn storage_classes(&self) -> impl Iterator<Item = &StorageClass> {
         self.scan(|object| if let LedgerObject::StorageClass(class) = object { Some(class) } else { None })
@@ -302,12 +327,25 @@ impl Ledger {
         self.scan(|object| if let LedgerObject::StorageCapacity(capacity) = object { Some(capacity) } else { None })
     }
 
+    pub(super) fn ceph_clusters(&self) -> impl Iterator<Item = &CephCluster> {
+        self.scan(|object| if let LedgerObject::CephCluster(cluster) = object { Some(cluster) } else { None })
+    }
+
+    pub(super) fn ceph_pools(&self) -> impl Iterator<Item = &CephPool> {
+        self.scan(|object| if let LedgerObject::CephPools(pools) = object { Some(pools) } else { None }).flatten()
+    }
+
+    /// What Akash's inventory operator has last said of the storage classes.
+    pub fn reported_storage(&self) -> Option<&ReportedStorage> {
+        self.scan(|object| if let LedgerObject::ReportedStorage(report) = object { Some(report) } else { None }).next()
+    }
+
     /// The volumes that no claim has or had.
     pub(super) fn unbound_volumes(&self) -> impl Iterator<Item = &PersistentVolume> {
         self.scan(|object| if let LedgerObject::PersistentVolume(volume) = object { Some(volume) } else { None })
     }
 
-    pub(super) fn runtime_classes(&self) -> impl Iterator<Item = &RuntimeClass> {
+    pub fn runtime_classes(&self) -> impl Iterator<Item = &RuntimeClass> {
         self.scan(|object| if let LedgerObject::RuntimeClass(class) = object { Some(class) } else { None })
     }
 

@@ -8,9 +8,10 @@ use super::reservation::LedgerReservation;
 use crate::{
     observed::{
         addresses::{AddressPool, ServiceUsage},
+        ceph::{CephCluster, CephPool},
         node::Node,
         runtime_class::RuntimeClass,
-        storage::{PersistentVolume, StorageCapacity, StorageClass},
+        storage::{PersistentVolume, ReportedStorage, StorageCapacity, StorageClass},
     },
     resources::pod_usage::PodUsage,
 };
@@ -27,6 +28,10 @@ pub(crate) enum LedgerObject {
     PersistentVolume(PersistentVolume),
     /// A CSIStorageCapacity: the free space that a driver reports.
     StorageCapacity(StorageCapacity),
+    CephCluster(CephCluster),
+    /// A CephBlockPool, or the data pools of a CephFilesystem.
+    CephPools(Vec<CephPool>),
+    ReportedStorage(ReportedStorage),
     /// A MetalLB IPAddressPool.
     AddressPool(AddressPool),
     RuntimeClass(RuntimeClass),
@@ -48,6 +53,9 @@ impl LedgerObject {
             "StorageClass" => Self::StorageClass(StorageClass::read(object)),
             "CSIStorageCapacity" => Self::StorageCapacity(StorageCapacity::read(object)),
             "PersistentVolume" => Self::PersistentVolume(PersistentVolume::read(object)),
+            "CephCluster" => Self::CephCluster(CephCluster::read(object)?),
+            "CephBlockPool" => Self::CephPools(vec![CephPool::of_block_pool(object)]),
+            "CephFilesystem" => Self::CephPools(CephPool::of_filesystem(object)),
             "RuntimeClass" => Self::RuntimeClass(RuntimeClass::read(object)),
             "IPAddressPool" => Self::AddressPool(AddressPool::read(object)),
             _ => return None,

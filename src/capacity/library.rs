@@ -38,8 +38,8 @@ struct ObjectHeader {
 }
 
 impl Capacity {
-    /// Reads Nodes, Pods, Services, StorageClasses, PersistentVolumes, CSIStorageCapacities, RuntimeClasses and
-    /// MetalLB's IPAddressPools. Each needs its `kind`; other kinds are ignored.
+    /// Reads Nodes, Pods, Services, StorageClasses, PersistentVolumes, CSIStorageCapacities, RuntimeClasses,
+    /// MetalLB's IPAddressPools, and Rook's CephClusters, CephBlockPools and CephFilesystems. Each needs its `kind`; other kinds are ignored.
     pub fn from_objects<'a>(objects: impl IntoIterator<Item = &'a Value>) -> Self {
         let mut ledger = Ledger::default();
         for object in objects {

@@ -20,17 +20,23 @@
 //! 4. [`fit`] takes a new lease's [`demand`], makes its [`gpu_choice`], checks the cluster-wide [`pools`], and
 //!    schedules its replicas too. The real scheduler takes pods in no fixed order and breaks ties at random, so
 //!    [`contention`] also tries bad luck in both. Each reason for a refusal is a [`shortfall`].
+//!    What is [`undeliverable`] is not sold, whatever the room.
 //! 5. The [`inventory`] reports the same projection as figures.
+//! 6. Before a pod is stopped, the same simulation says whether an update's [`successors`] have room, or the replicas
+//!    of an [`evacuation`].
 //!
 //! Beside the model stand [`usage`], which suggests commit levels from measured use, [`node_labels`], which finds the
 //! labels that a node lacks, and [`library`], the public interface.
 
 pub(crate) mod allocation;
+mod ceph;
 mod cluster_snapshot;
 mod contention;
 pub(crate) mod demand;
+pub(crate) mod evacuation;
 pub(crate) mod fit;
-mod gpu_choice;
+pub(crate) mod gpu_choice;
+mod gpu_names;
 pub(crate) mod inventory;
 pub(crate) mod lease_allocation;
 pub(crate) mod ledger;
@@ -43,9 +49,14 @@ pub(crate) mod reservation;
 mod scheduler;
 #[cfg(test)]
 mod scheduler_model;
+mod scoring;
 pub(crate) mod shortfall;
 mod storage;
+pub(crate) mod successors;
 pub(crate) mod supply;
 #[cfg(test)]
+mod supply_tests;
+#[cfg(test)]
 pub(crate) mod tests;
+pub(crate) mod undeliverable;
 pub(crate) mod usage;

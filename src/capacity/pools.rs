@@ -4,7 +4,10 @@ use std::{collections::BTreeSet, net::IpAddr};
 
 use super::ledger::Ledger;
 use crate::{
-    builder::service::address_pool, observed::addresses::AddressPool, resources::amounts::bounded, settings::Settings,
+    builder::service::{address_pool, has_no_load_balancer},
+    observed::addresses::AddressPool,
+    resources::amounts::bounded,
+    settings::Settings,
 };
 
 /// What the inventory and shortfalls call node ports.
@@ -15,7 +18,7 @@ pub(crate) const LEASED_IPS: &str = "leased-ips";
 /// How many there are of one cluster-wide resource, and who has them.
 #[derive(Debug, Clone, Copy)]
 pub(super) struct CountedResource {
-    /// How many there are in all; `None` if that is not known, and so not checked.
+    /// How many there are in all; `None` if that is not known.
     pub size: Option<i64>,
     /// How many are taken by Services that are no lease's.
     pub others: i64,
@@ -42,7 +45,8 @@ impl CountedResource {
 
         let has_any_pool = ledger.address_pools().next().is_some();
         let observed_size = has_any_pool.then(|| pools.iter().map(|pool| pool.size).sum());
-        let size = settings.capacity.leased_ips.map(bounded).or(observed_size);
+        let counted = settings.capacity.leased_ips.map(bounded).or(observed_size);
+        let size = if has_no_load_balancer(settings) { None } else { counted };
 
         let addresses = ledger.other_services().flat_map(|service| &service.addresses);
         let taken: BTreeSet<&IpAddr> = addresses.filter(|ip| pools.iter().any(|pool| pool.contains(**ip))).collect();

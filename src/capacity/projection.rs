@@ -10,9 +10,11 @@ use super::{
     ledger::{AllocationTotals, Ledger, adjust_count},
     pools::CountedResource,
     scheduler::{Spreading, hardest_first},
+    scoring::Scoring,
 };
 use crate::{
     lease::LeaseNamespace,
+    observed::node::Node,
     resources::{
         amounts::{Amounts, bounded},
         shape::Shape,
@@ -29,10 +31,33 @@ pub(crate) struct Requester<'a> {
     pub allocation: Option<&'a Allocation>,
 }
 
+/// What a projection is for.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Outlook<'a> {
+    /// What may be sold. Room is kept for the replicas that must move, and for those that find no node yet.
+    Sale,
+    /// Where the scheduler would put the successor of a pod that stops now.
+    Restart,
+    /// Where the pods of the node with this name could go and stay.
+    Evacuation(&'a str),
+}
+
+impl Outlook<'_> {
+    fn may_use(self, node: &Node) -> bool {
+        match self {
+            Self::Sale => node.obstacle_to_sale().is_none(),
+            Self::Restart => node.obstacle.is_none(),
+            Self::Evacuation(name) => node.obstacle_to_sale().is_none() && node.name != name,
+        }
+    }
+}
+
 /// The cluster once everything that was admitted or reserved has its node.
 pub(crate) struct ProjectedCluster<'a> {
     pub(super) ledger: &'a Ledger,
     pub(super) settings: &'a Settings,
+    /// Whether the pending replicas that find no node are charged to the nodes nearest to holding them.
+    overdraws: bool,
     /// The cluster with only the pods that are on nodes now.
     pub(super) current: ClusterSnapshot<'a>,
     /// The cluster with the pending replicas on nodes too.
@@ -50,13 +75,24 @@ pub(crate) struct ProjectedCluster<'a> {
 }
 
 impl<'a> ProjectedCluster<'a> {
-    /// Projects the cluster as `requester` finds it at the time `now`.
+    /// Projects what may be sold to `requester` at the time `now`.
     pub fn new(ledger: &'a Ledger, settings: &'a Settings, now: Timestamp, requester: Requester<'_>) -> Self {
+        Self::with_outlook(ledger, settings, now, requester, Outlook::Sale)
+    }
+
+    pub(super) fn with_outlook(
+        ledger: &'a Ledger,
+        settings: &'a Settings,
+        now: Timestamp,
+        requester: Requester<'_>,
+        outlook: Outlook<'_>,
+    ) -> Self {
         let mut assumed = ledger.assumed();
         if let Some(namespace) = requester.namespace {
             assumed.remove(namespace);
         }
-        let AllocationTotals { mut pending, node_ports, ip_keys } = totals_of_others(ledger, &assumed, requester);
+        let AllocationTotals { mut pending, moves, node_ports, ip_keys } =
+            totals_of_others(ledger, &assumed, requester);
         let mut node_ports = CountedResource { leased: node_ports, ..CountedResource::node_ports(ledger, settings) };
         let mut ips =
             CountedResource { leased: bounded(ip_keys.len()), ..CountedResource::leased_ips(ledger, settings) };
@@ -74,23 +110,70 @@ impl<'a> ProjectedCluster<'a> {
             node_ports.reserved += reservation.demand.node_ports;
             ips.reserved += bounded(reservation.demand.ips.len());
         }
-        let mut pending: Vec<(Shape, i64)> = pending.into_iter().collect();
-        pending.sort_by_key(|(shape, _)| hardest_first(shape));
-
-        let current = current_snapshot(ledger, settings, requester);
-        let mut projected = current.clone();
-        let (unplaced, requests_beyond_any_node) = schedule_pending(&mut projected, &pending);
-        Self {
+        let current = current_snapshot(ledger, settings, requester, outlook);
+        if outlook == Outlook::Sale {
+            // Room is of no use to a replica that is tied to its node.
+            for (shape, count) in moves.iter().filter(|(shape, _)| current.could_ever_hold(shape)) {
+                adjust_count(&mut pending, shape, *count);
+            }
+        }
+        let mut projection = Self {
             ledger,
             settings,
+            overdraws: outlook == Outlook::Sale,
+            projected: current.clone(),
             current,
-            projected,
-            pending,
-            unschedulable: unplaced,
-            requests_beyond_any_node,
+            pending: pending.into_iter().collect(),
+            unschedulable: 0,
+            requests_beyond_any_node: Amounts::default(),
             node_ports,
             ips,
             ip_keys,
+        };
+        projection.schedule_pending();
+        projection
+    }
+
+    /// The same cluster's nodes under a scheduler with another `scoring`.
+    pub(super) fn rescored(&self, scoring: Scoring) -> Self {
+        let mut current = self.current.clone();
+        current.scoring = scoring;
+        let mut projection = Self {
+            projected: current.clone(),
+            current,
+            pending: self.pending.clone(),
+            unschedulable: 0,
+            requests_beyond_any_node: Amounts::default(),
+            ip_keys: BTreeMap::new(),
+            ..*self
+        };
+        projection.schedule_pending();
+        projection
+    }
+
+    /// Adds one more pending replica, which has been found to fit.
+    pub(super) fn add_pending(&mut self, shape: &Shape) {
+        self.projected.schedule(shape, 1, Spreading::Off);
+        match self.pending.iter_mut().find(|(known, _)| known == shape) {
+            Some((_, count)) => *count += 1,
+            None => self.pending.push((shape.clone(), 1)),
+        }
+        self.pending.sort_by_key(|(shape, _)| hardest_first(shape));
+    }
+
+    /// Schedules the pending replicas, and then overdraws nodes for those that found none.
+    fn schedule_pending(&mut self) {
+        self.pending.sort_by_key(|(shape, _)| hardest_first(shape));
+        let mut left_over = Vec::new();
+        for (shape, count) in &self.pending {
+            let unschedulable = self.projected.schedule(shape, *count, Spreading::Off);
+            self.unschedulable += unschedulable;
+            if unschedulable > 0 && self.overdraws {
+                left_over.push((shape, unschedulable));
+            }
+        }
+        for (shape, unschedulable) in left_over {
+            self.requests_beyond_any_node += shape.requests.times(self.projected.overdraw(shape, unschedulable));
         }
     }
 }
@@ -113,8 +196,13 @@ fn totals_of_others(
 }
 
 /// The cluster as it is now, less the requester's pods that make way.
-fn current_snapshot<'a>(ledger: &'a Ledger, settings: &Settings, requester: Requester<'_>) -> ClusterSnapshot<'a> {
-    let mut snapshot = ClusterSnapshot::new(ledger, settings);
+fn current_snapshot<'a>(
+    ledger: &'a Ledger,
+    settings: &Settings,
+    requester: Requester<'_>,
+    outlook: Outlook<'_>,
+) -> ClusterSnapshot<'a> {
+    let mut snapshot = ClusterSnapshot::new(ledger, settings, |node| outlook.may_use(node));
     if let Some(allocation) = requester.allocation {
         for pod in allocation.pods.iter().filter(|pod| pod.replica_of.is_none()) {
             if let Some(info) = snapshot.node_mut(&pod.node) {
@@ -124,23 +212,4 @@ fn current_snapshot<'a>(ledger: &'a Ledger, settings: &Settings, requester: Requ
     }
     snapshot.even_out_gpu_shares();
     snapshot
-}
-
-/// Schedules the `pending` replicas, and then overdraws nodes for those that found none. Returns how many those are,
-/// and the requests of the ones that no node could hold.
-fn schedule_pending(snapshot: &mut ClusterSnapshot<'_>, pending: &[(Shape, i64)]) -> (i64, Amounts) {
-    let mut left_over = Vec::with_capacity(pending.len());
-    for (shape, count) in pending {
-        let unschedulable = snapshot.schedule(shape, *count, Spreading::Off);
-        if unschedulable > 0 {
-            left_over.push((shape, unschedulable));
-        }
-    }
-    let mut total_unschedulable = 0;
-    let mut requests_beyond_any_node = Amounts::default();
-    for (shape, unschedulable) in left_over {
-        total_unschedulable += unschedulable;
-        requests_beyond_any_node += shape.requests.times(snapshot.overdraw(shape, unschedulable));
-    }
-    (total_unschedulable, requests_beyond_any_node)
 }

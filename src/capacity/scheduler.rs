@@ -1,11 +1,14 @@
-//! Simulates kube-scheduler's default profile: filter the nodes, score them, and bind to the best.
+//! Simulates kube-scheduler: filter the nodes, score them, and bind to the best.
 
 use std::{
     cmp::Reverse,
     collections::{BTreeMap, BinaryHeap},
 };
 
-use super::cluster_snapshot::{ClusterSnapshot, NodeInfo, PodInfo};
+use super::{
+    cluster_snapshot::{ClusterSnapshot, NodeInfo, PodInfo},
+    scoring::Scoring,
+};
 use crate::resources::{
     amounts::{Amounts, Resource, round_down, to_float},
     shape::Shape,
@@ -15,6 +18,10 @@ use crate::resources::{
 const MAX_PLUGIN_SCORE: f64 = 100_000.0;
 /// What the default topology spreading takes off a node's score for each replica of the service that is there.
 const SPREAD_PENALTY: i64 = 120_000;
+
+/// The weight of each resource in the `MostAllocated` score, as Akash's playbook sets them.
+const PACKING_WEIGHTS: [(Resource, f64); 4] =
+    [(Resource::Cpu, 1.0), (Resource::Memory, 1.0), (Resource::EphemeralStorage, 1.0), (Resource::NvidiaGpu, 10.0)];
 
 /// Whether the replicas that are scheduled together keep apart, as those of one ReplicaSet do by default.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -31,22 +38,34 @@ pub(super) fn hardest_first(shape: &Shape) -> impl Ord + use<> {
     Reverse((gpus, shape.needs.terms.first().map(Vec::len), shape.requests))
 }
 
-/// The sum of a node's LeastAllocated and BalancedAllocation scores with `requests` added: the emptier and the more
-/// even, the higher.
-fn resource_score(info: &NodeInfo<'_>, requests: &Amounts) -> i64 {
+/// The sum of a node's `NodeResourcesFit` and `BalancedAllocation` scores with `requests` added. The second is the higher,
+/// the more evenly CPU and memory are used.
+fn resource_score(info: &NodeInfo<'_>, requests: &Amounts, scoring: Scoring) -> i64 {
     let used_fraction = |resource| {
         1.0 - to_float(info.free.get(resource) - requests.get(resource)) / to_float(info.sellable.get(resource).max(1))
     };
     let cpu = used_fraction(Resource::Cpu);
     let memory = used_fraction(Resource::Memory);
-    round_down(MAX_PLUGIN_SCORE * (2.0 - f64::midpoint(cpu, memory) - (cpu - memory).abs() / 2.0))
+    let fit = match scoring {
+        Scoring::LeastAllocated => 1.0 - f64::midpoint(cpu, memory),
+        Scoring::MostAllocated => {
+            // The scheduler leaves out a resource that the node lacks, and a device that the pod does not ask for.
+            let weights = PACKING_WEIGHTS.into_iter().filter(|(resource, _)| {
+                info.sellable.get(*resource) > 0 && (!resource.is_gpu() || requests.get(*resource) > 0)
+            });
+            let used: f64 = weights.clone().map(|(resource, weight)| used_fraction(resource) * weight).sum();
+            used / weights.map(|(_, weight)| weight).sum::<f64>().max(1.0)
+        }
+    };
+    round_down(MAX_PLUGIN_SCORE * (fit + 1.0 - (cpu - memory).abs() / 2.0))
 }
 
 /// Schedules replicas of one shape on one snapshot. Other shapes may be scheduled there in between.
 pub(super) struct ShapeScheduler<'a, 's> {
     pod: PodInfo<'a, 's>,
     spread_penalty: i64,
-    /// Each node's score as last seen, and its index. Scores only fall, so only the top one needs computing again.
+    /// Each node's score as last seen, and its index. Only the top one is computed again, so a node whose score has
+    /// risen is added a second time.
     ranking: BinaryHeap<(i64, usize)>,
     /// How many replicas were bound to each node, by its index.
     bound: BTreeMap<usize, i64>,
@@ -57,7 +76,8 @@ impl<'a: 's, 's> ShapeScheduler<'a, 's> {
         let pod = snapshot.pod_info(shape);
         // Labels and volumes cost more to check, and are checked only for a node that comes out on top.
         let large_enough = snapshot.nodes.iter().enumerate().filter(|(_, info)| info.free.covers(&pod.requests));
-        let ranking = large_enough.map(|(index, info)| (resource_score(info, &pod.requests), index)).collect();
+        let ranking =
+            large_enough.map(|(index, info)| (resource_score(info, &pod.requests, snapshot.scoring), index)).collect();
         let spread_penalty = if spreading == Spreading::On { SPREAD_PENALTY } else { 0 };
         Self { pod, spread_penalty, ranking, bound: BTreeMap::new() }
     }
@@ -66,7 +86,7 @@ impl<'a: 's, 's> ShapeScheduler<'a, 's> {
     pub fn score(&self, snapshot: &ClusterSnapshot<'a>, index: usize) -> Option<i64> {
         let info = snapshot.nodes.get(index).filter(|info| snapshot.is_feasible(info, &self.pod))?;
         let siblings = self.bound.get(&index).copied().unwrap_or(0);
-        Some(resource_score(info, &self.pod.requests) - self.spread_penalty * siblings)
+        Some(resource_score(info, &self.pod.requests, snapshot.scoring) - self.spread_penalty * siblings)
     }
 
     /// The index of the node that the scheduler would choose next, and its score.
@@ -86,6 +106,10 @@ impl<'a: 's, 's> ShapeScheduler<'a, 's> {
     pub fn bind(&mut self, snapshot: &mut ClusterSnapshot<'a>, index: usize) {
         snapshot.add_pod(index, &self.pod);
         *self.bound.entry(index).or_default() += 1;
+        let is_on_top = self.ranking.peek().is_some_and(|(_, top)| *top == index);
+        if snapshot.scoring == Scoring::MostAllocated && !is_on_top {
+            self.ranking.extend(self.score(snapshot, index).map(|score| (score, index)));
+        }
     }
 
     /// Binds `count` replicas one by one, each to the best node. Returns how many are unschedulable.

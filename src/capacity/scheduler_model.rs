@@ -9,6 +9,7 @@ use super::{
     ledger::Ledger,
     ledger_object::LedgerObject,
     projection::{ProjectedCluster, Requester},
+    scoring::Scoring,
     tests::node,
 };
 use crate::{
@@ -56,10 +57,11 @@ struct ModelCluster {
     nodes: Vec<(Amounts, Amounts)>,
     leases: Vec<(LeaseNamespace, Allocation)>,
     seed: TestRunner,
+    scoring: Scoring,
 }
 
 impl ModelCluster {
-    fn new() -> Self {
+    fn new(scoring: Scoring) -> Self {
         let mut ledger = Ledger::default();
         let mut nodes = Vec::new();
         for (number, size) in SIZES.into_iter().cycle().take(NODES).map(size).enumerate() {
@@ -67,7 +69,7 @@ impl ModelCluster {
             ledger.set_object(&name, Some(LedgerObject::Node(Node::read(&node(&name, &size, &json!({}))).into())));
             nodes.push((Amounts::read(&size), Amounts::read(&size)));
         }
-        Self { ledger, nodes, leases: Vec::new(), seed: TestRunner::deterministic() }
+        Self { ledger, nodes, leases: Vec::new(), seed: TestRunner::deterministic(), scoring }
     }
 
     fn draw<T>(&mut self, strategy: impl Strategy<Value = T>) -> T {
@@ -82,7 +84,7 @@ impl ModelCluster {
         batches.flat_map(|(place, count)| std::iter::repeat_n(place, count as usize)).collect()
     }
 
-    /// The nodes with the highest sum of LeastAllocated, BalancedAllocation and twice PodTopologySpread.
+    /// The nodes with the highest sum of NodeResourcesFit, BalancedAllocation and twice PodTopologySpread.
     fn best_nodes(&self, allocation: &Allocation, batch: &Batch) -> Vec<usize> {
         let requests = batch.shape.requests;
         let feasible: Vec<usize> = (0..NODES).filter(|node| self.nodes[*node].1.covers(&requests)).collect();
@@ -102,9 +104,17 @@ impl ModelCluster {
             let memory = free_fraction(Resource::Memory);
             let spread =
                 100 * (most_crowding.unwrap() + least_crowding.unwrap() - crowding(node)) / most_crowding.unwrap();
-            i64::midpoint(round_down(cpu * 100.0), round_down(memory * 100.0))
-                + round_down(100.0 - (cpu - memory).abs() * 50.0)
-                + 2 * spread
+            let fit = match self.scoring {
+                Scoring::LeastAllocated => i64::midpoint(round_down(cpu * 100.0), round_down(memory * 100.0)),
+                Scoring::MostAllocated => {
+                    // The weights of `tests/profiles/playbook/scheduler.yaml`. No pod here asks for ephemeral storage.
+                    let used = |free_fraction: f64| round_down(100.0 - free_fraction * 100.0);
+                    let gpu_weight = if requests.get(Resource::NvidiaGpu) > 0 { 10 } else { 0 };
+                    let gpus = if gpu_weight > 0 { used(free_fraction(Resource::NvidiaGpu)) } else { 0 };
+                    (used(cpu) + used(memory) + gpu_weight * gpus) / (3 + gpu_weight)
+                }
+            };
+            fit + round_down(100.0 - (cpu - memory).abs() * 50.0) + 2 * spread
         };
         let top = feasible.iter().map(score).max();
         feasible.iter().copied().filter(|node| Some(score(node)) == top).collect()
@@ -145,8 +155,18 @@ impl ModelCluster {
 }
 
 #[test]
-fn whatever_is_admitted_finds_a_node_in_any_order_and_with_any_ties() {
-    let mut cluster = ModelCluster::new();
+fn whatever_is_admitted_finds_a_node_under_a_spreading_scheduler() {
+    admit_and_schedule(Scoring::LeastAllocated);
+}
+
+#[test]
+fn whatever_is_admitted_finds_a_node_under_a_packing_scheduler() {
+    admit_and_schedule(Scoring::MostAllocated);
+}
+
+/// Admits leases with the default settings, which do not tell how the scheduler scores.
+fn admit_and_schedule(scoring: Scoring) {
+    let mut cluster = ModelCluster::new(scoring);
     let settings = Settings::default();
     let mut admitted = 0;
     let mut refused = 0;

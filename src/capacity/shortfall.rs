@@ -1,6 +1,6 @@
 //! Why something does not fit. No text names a node, as tenants may read it.
 
-use std::fmt;
+use std::{collections::BTreeSet, fmt};
 
 use serde::{Deserialize, Serialize};
 
@@ -10,10 +10,10 @@ use super::{
     supply::Supply,
 };
 use crate::{
-    observed::node::{gpu_of_label, has_label},
+    observed::node::{UNLABELLED, gpu_of_label, has_label},
     resources::{
         amounts::{Resource, Unit},
-        shape::Label,
+        shape::{Label, Shape},
     },
 };
 
@@ -68,8 +68,19 @@ impl Shortfall {
         Self { message: format!("{}, if the scheduler places the other waiting pods first", self.message), ..self }
     }
 
+    /// Marks a shortfall that arises only under a scheduler that prefers the fullest nodes.
+    pub(super) fn if_packed(self) -> Self {
+        Self { message: format!("{} (where the scheduler packs nodes)", self.message), ..self }
+    }
+
+    /// The shortfall of a `shape` whose runtime class does not exist.
+    pub(super) fn no_runtime_class(shape: &Shape) -> Self {
+        let class = shape.needs.runtime_class.as_deref().unwrap_or_default();
+        Self::absent("nodes", format!("the cluster has no RuntimeClass {class}, which its pods need"))
+    }
+
     /// A shortfall of something that the cluster does not have at all.
-    fn absent(resource: &str, message: String) -> Self {
+    pub(super) fn absent(resource: &str, message: String) -> Self {
         Self { resource: resource.into(), needed: 1, message, ..Self::default() }
     }
 
@@ -145,6 +156,9 @@ fn missing_storage<'a>(
 
 /// The shortfall of a pod whose labels no node has. It names one label that no node has, or else all of them.
 fn no_matching_node(snapshot: &ClusterSnapshot<'_>, pod: &PodInfo<'_, '_>) -> Shortfall {
+    if pod.lacks_runtime_class {
+        return Shortfall::no_runtime_class(pod.shape);
+    }
     if snapshot.nodes.is_empty() {
         let fix = "`leasehold capacity` says why, and --admission=false suits a cluster that scales from zero";
         return Shortfall::absent(
@@ -168,6 +182,13 @@ fn no_matching_node(snapshot: &ClusterSnapshot<'_>, pod: &PodInfo<'_, '_>) -> Sh
         Some(gpu) => format!("gpu/{}/{}", gpu.vendor.as_str(), gpu.model),
         None => "nodes".into(),
     };
+    // The node that is being evacuated has no obstacle.
+    let left_out = snapshot.ledger.nodes().filter(|node| node.obstacle != Some(UNLABELLED) && pod.matches_labels(node));
+    let states: BTreeSet<&str> = left_out.map(|node| node.obstacle_to_sale().unwrap_or("to be drained")).collect();
+    if !states.is_empty() {
+        let states = Vec::from_iter(states).join(" or ");
+        return Shortfall::absent(&resource, format!("each node that offers what it needs is {states}"));
+    }
     Shortfall::absent(&resource, format!("no node offers what it needs: none is labelled {}", named.join(" and ")))
 }
 

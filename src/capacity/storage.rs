@@ -2,10 +2,16 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::ledger::Ledger;
+use super::{
+    ceph::{self, SharedDisks},
+    ledger::Ledger,
+};
 use crate::{
-    observed::node::Node,
-    resources::{amounts::bounded, shape::Topology},
+    observed::{node::Node, storage::Provisioner},
+    resources::{
+        amounts::{bounded, round_down, to_float},
+        shape::Topology,
+    },
     settings::Settings,
 };
 
@@ -40,17 +46,20 @@ impl SegmentCapacity {
     }
 }
 
-/// What can still be claimed of one storage class. A class that provisions and reports nothing has no segment, and so
-/// no limit.
+/// What can still be claimed of one storage class. Any claim binds in a class with no segment: either its size is not
+/// known, or its volumes count as their node's ephemeral storage.
 #[derive(Debug, Clone, Default)]
 pub(super) struct ClassCapacity<'a> {
     /// Each set of label keys that segments are told apart by.
     topology_keys: BTreeSet<Vec<&'a str>>,
     segments: BTreeMap<Segment<'a>, SegmentCapacity>,
+    /// Whether its volumes are directories on the disk that also has their node's ephemeral storage.
+    pub is_on_node_disks: bool,
+    shared_disks: Option<SharedDisks<'a>>,
 }
 
-/// The capacity of each storage class, by name. The operator's size for a class wins over its driver's reports, which
-/// add to its unbound volumes.
+/// The capacity of each storage class, by name. The first of these that knows a class's size gives it: the operator's
+/// setting, its CSI driver, Rook or local-path, and Akash's inventory operator. Unbound volumes add to all but the first.
 pub(super) fn by_class<'a>(ledger: &'a Ledger, settings: &Settings) -> BTreeMap<&'a str, ClassCapacity<'a>> {
     let configured_size =
         |class: &str| settings.capacity.class_sizes.iter().find(|size| size.class == class).map(|size| size.bytes);
@@ -60,13 +69,28 @@ pub(super) fn by_class<'a>(ledger: &'a Ledger, settings: &Settings) -> BTreeMap<
         let capacity = classes.entry(&class.name).or_default();
         if let Some(size) = configured_size(&class.name) {
             capacity.add_space(&EVERYWHERE, bounded(size) - ledger.claimed_bytes(&class.name));
-        } else if !class.provisions {
+        } else if class.provisioner == Provisioner::Static {
             capacity.add_space(&EVERYWHERE, 0);
         }
     }
     for reported in ledger.storage_capacities() {
         if configured_size(&reported.class).is_none() {
             classes.entry(&reported.class).or_default().add_space(&reported.topology, reported.bytes);
+        }
+    }
+    let in_ceph = ceph::free_bytes(ledger);
+    for class in ledger.storage_classes() {
+        let Some(capacity) = classes.get_mut(class.name.as_str()).filter(|capacity| !capacity.is_limited()) else {
+            continue;
+        };
+        if let Some((free, disks)) = in_ceph.get(class.name.as_str()) {
+            capacity.add_space(&EVERYWHERE, *free);
+            capacity.shared_disks = Some(*disks);
+        } else if class.provisioner == Provisioner::LocalPath {
+            capacity.is_on_node_disks = true;
+        } else if let Some(allocatable) = ledger.reported_storage().and_then(|report| report.0.get(&class.name)) {
+            // For Ceph that is what is left to write, so what tenants have written counts twice, as under the Go provider.
+            capacity.add_space(&EVERYWHERE, allocatable - ledger.claimed_bytes(&class.name));
         }
     }
     // Where volumes are made on demand with no known limit, a spare one sets none.
@@ -80,7 +104,26 @@ pub(super) fn by_class<'a>(ledger: &'a Ledger, settings: &Settings) -> BTreeMap<
     classes
 }
 
+/// Takes a claim in the class called `name` for a pod on `node`, and its raw space from the classes on the same disks.
+pub(super) fn claim<'a>(classes: &mut BTreeMap<&'a str, ClassCapacity<'a>>, name: &str, node: &'a Node, bytes: i64) {
+    let disks = classes.get(name).and_then(|capacity| capacity.shared_disks);
+    for (class, capacity) in classes {
+        if *class == name {
+            capacity.claim(node, bytes);
+        } else if let Some((taken, own)) = disks.zip(capacity.shared_disks)
+            && taken.cluster == own.cluster
+        {
+            capacity.add_space(&EVERYWHERE, -round_down(to_float(bytes) * taken.overhead / own.overhead));
+        }
+    }
+}
+
 impl<'a> ClassCapacity<'a> {
+    /// Whether anything tells how much fits in the class.
+    pub fn is_size_known(&self) -> bool {
+        self.is_limited() || self.is_on_node_disks
+    }
+
     /// Adds space to provision from. This makes the class limited, even if `bytes` is 0.
     fn add_space(&mut self, topology: &'a Topology, bytes: i64) {
         let segment = self.segment_mut(topology);
@@ -139,7 +182,7 @@ impl<'a> ClassCapacity<'a> {
     }
 
     /// Takes a claim for a pod on `node`, into deficit if need be.
-    pub fn claim(&mut self, node: &'a Node, bytes: i64) {
+    fn claim(&mut self, node: &'a Node, bytes: i64) {
         if let Some(capacity) = self.best_segment(node).and_then(|(_, segment)| self.segments.get_mut(&segment)) {
             capacity.claim(bytes);
         }

@@ -32,7 +32,7 @@ use crate::{
 };
 
 /// How the label of an NVIDIA model starts.
-const GPU: &str = "akash.network/capabilities.gpu.vendor.nvidia.model";
+pub(super) const GPU: &str = "akash.network/capabilities.gpu.vendor.nvidia.model";
 
 /// A Node that is ready and labelled. `allocatable` and `labels` add to those of a node with 4 CPUs and 16 GiB.
 pub fn node(name: &str, allocatable: &Value, labels: &Value) -> Value {
@@ -51,6 +51,11 @@ pub fn node(name: &str, allocatable: &Value, labels: &Value) -> Value {
     node
 }
 
+/// The RuntimeClass of pods with NVIDIA GPUs.
+pub fn nvidia_runtime_class() -> LedgerObject {
+    LedgerObject::RuntimeClass(RuntimeClass::read(&json!({"metadata": {"name": "nvidia"}})))
+}
+
 /// The demand of a sample SDL with these `services`.
 pub fn demand(services: &Value, settings: &Settings) -> Demand {
     let document = Document::parse(sdl(services).as_bytes()).unwrap();
@@ -59,23 +64,24 @@ pub fn demand(services: &Value, settings: &Settings) -> Demand {
 
 /// A ledger that leases are admitted to.
 #[derive(Default)]
-struct TestCluster {
-    ledger: Ledger,
-    settings: Settings,
+pub(super) struct TestCluster {
+    pub ledger: Ledger,
+    pub settings: Settings,
     /// The last number that was used as a key in the ledger.
     serial: u32,
 }
 
 impl TestCluster {
-    fn of(nodes: &[Value]) -> Self {
+    pub fn of(nodes: &[Value]) -> Self {
         let mut cluster = Self::default();
+        cluster.add(nvidia_runtime_class());
         for node in nodes {
             cluster.add(LedgerObject::Node(Node::read(node).into()));
         }
         cluster
     }
 
-    fn with_cpus(cpus: &[u32]) -> Self {
+    pub fn with_cpus(cpus: &[u32]) -> Self {
         let nodes = cpus
             .iter()
             .enumerate()
@@ -83,17 +89,17 @@ impl TestCluster {
         Self::of(&nodes.collect::<Vec<_>>())
     }
 
-    fn add(&mut self, supply: LedgerObject) {
+    pub fn add(&mut self, supply: LedgerObject) {
         self.serial += 1;
         self.ledger.set_object(&self.serial.to_string(), Some(supply));
     }
 
-    fn projected(&self) -> ProjectedCluster<'_> {
+    pub fn projected(&self) -> ProjectedCluster<'_> {
         ProjectedCluster::new(&self.ledger, &self.settings, Timestamp::UNIX_EPOCH, Requester::default())
     }
 
     /// Admits a lease if it fits. Returns its GPUs, or the text of its first shortfall.
-    fn admit(&mut self, services: &Value) -> Result<GpuChoices, String> {
+    pub fn admit(&mut self, services: &Value) -> Result<GpuChoices, String> {
         let demand = demand(services, &self.settings);
         let (gpus, shortfalls) = self.projected().fit(&demand);
         if let Some(first) = shortfalls.first() {
@@ -105,7 +111,7 @@ impl TestCluster {
     }
 
     /// Tries to admit the same lease `attempts` times, and returns how often it fitted.
-    fn admit_repeatedly(&mut self, services: &Value, attempts: usize) -> usize {
+    pub fn admit_repeatedly(&mut self, services: &Value, attempts: usize) -> usize {
         let mut admitted = 0;
         for _ in 0..attempts {
             if self.admit(services).is_ok() {
@@ -115,23 +121,23 @@ impl TestCluster {
         admitted
     }
 
-    fn total(&self, resource: &str) -> Figures {
+    pub fn total(&self, resource: &str) -> Figures {
         self.projected().inventory(None).totals.into_iter().find(|figures| figures.resource == resource).unwrap()
     }
 }
 
-fn pod(node: &str, cpu: &str, phase: &str) -> LedgerObject {
+pub(super) fn pod(node: &str, cpu: &str, phase: &str) -> LedgerObject {
     let spec = json!({"nodeName": node, "containers": [{"resources": {"requests": {"cpu": cpu}}}]});
     LedgerObject::Pod(PodUsage::read(&json!({"spec": spec, "status": {"phase": phase}})))
 }
 
-fn gpu_node(name: &str, model: &str, gpus: u32, more: &Value) -> Value {
+pub(super) fn gpu_node(name: &str, model: &str, gpus: u32, more: &Value) -> Value {
     let mut labels = json!({format!("{GPU}.{model}"): gpus.to_string()});
     labels.as_object_mut().unwrap().extend(more.as_object().cloned().unwrap_or_default());
     node(name, &json!({"cpu": "64", "memory": "1Ti", "nvidia.com/gpu": gpus.to_string()}), &labels)
 }
 
-fn gpus(units: u32, models: &Value) -> Value {
+pub(super) fn gpus(units: u32, models: &Value) -> Value {
     json!({"gpu": {"units": units, "attributes": {"vendor": {"nvidia": models}}}})
 }
 
@@ -180,7 +186,10 @@ fn a_node_that_the_scheduler_would_never_choose_is_not_feared() {
     let nodes =
         [gpu_node("gpus", "t4", 1, &Value::Null), node("plain", &json!({"cpu": "256", "memory": "1Ti"}), &Value::Null)];
     let services = json!({"train": {"cpu": 60, "gpu": gpus(1, &Value::Null)["gpu"]}, "web": {"cpu": 16}});
-    TestCluster::of(&nodes).admit(&services).unwrap();
+    let mut cluster = TestCluster::of(&nodes);
+    assert!(cluster.admit(&services).unwrap_err().ends_with("(where the scheduler packs nodes)"));
+    cluster.settings = Settings::from_pairs([("scheduler-scoring", "least-allocated")]).unwrap();
+    cluster.admit(&services).unwrap();
 }
 
 #[test]
@@ -285,7 +294,7 @@ fn storage_comes_from_volumes_a_driver_or_the_operator_and_counts_in_full() {
     }
     let mut given = cluster("csi.test", &[("storage-class-size", "disk=13Gi")]);
     let mut unknown = cluster("csi.test", &[]);
-    assert_eq!([&mut fixed, &mut driven, &mut given, &mut unknown].map(admitted), [2, 2, 3, 9]);
+    assert_eq!([&mut fixed, &mut driven, &mut given, &mut unknown].map(admitted), [2, 2, 3, 0]);
     assert_eq!((given.total("storage/disk").free(), unknown.total("storage/disk").free()), (Some(1 << 30), None));
 }
 
@@ -320,7 +329,7 @@ fn node_labels_come_from_feature_labels_and_none_is_renamed() {
             .unwrap()
             .retain(|key, value| key != "akash.network" || *value == "false");
         let class = StorageClass::read(&json!({"metadata": {"name": "beta2"}}));
-        let missing = node_labels::missing(&Node::read(&node), [&class].into_iter());
+        let missing = node_labels::missing(&Node::read(&node), [&class].into_iter(), &[]);
         missing
             .iter()
             .map(|(key, value)| format!("{}={value}", key.trim_start_matches("akash.network/capabilities.")))

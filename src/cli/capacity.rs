@@ -75,12 +75,15 @@ async fn fit(ClientArgs { args, output, connection }: ClientArgs<FitArgs>) -> Re
 }
 
 fn capacity_view(reply: &CapacityReply) -> String {
-    let (counted, left_out): (Vec<_>, Vec<_>) = reply.nodes.iter().partition(|node| node.obstacle.is_empty());
+    let (counted, left_out): (Vec<_>, Vec<_>) =
+        reply.nodes.iter().partition(|node| node.is_counted || node.obstacle.is_empty());
     let nodes = counted.iter().map(|node| (node.name.as_str(), node.resources.as_slice()));
     let mut lines = vec![
         format!("Commit levels: {}\n", figures::commit_levels(reply.levels)),
         figures::capacity_table("NODE", nodes.chain([("total", reply.totals.as_slice())])),
     ];
+    let unsold = counted.iter().filter(|node| !node.obstacle.is_empty());
+    lines.extend(unsold.map(|node| format!("Node {} has nothing for sale: it is {}.", node.name, node.obstacle)));
     lines.extend(left_out.iter().map(|node| format!("Node {} does not count: it is {}.", node.name, node.obstacle)));
     lines.extend(reply.notes.iter().map(|note| format!("Note: {note}.")));
     if !reply.reservations.is_empty() {

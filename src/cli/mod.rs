@@ -19,6 +19,7 @@ mod cert;
 mod check;
 mod common;
 mod doctor;
+mod drain;
 mod fleet;
 mod leases;
 mod manifest;
@@ -73,6 +74,8 @@ enum Command {
     Lease(leases::command::LeaseSubcommand),
     #[command(flatten)]
     Capacity(capacity::CapacitySubcommand),
+    #[command(flatten)]
+    Drain(drain::DrainSubcommand),
     /// Change commit levels on a live cluster
     #[command(subcommand)]
     Tune(tuning::command::TuneSubcommand),
@@ -140,6 +143,7 @@ fn run(command: Command) -> Result<(), CliError> {
         Command::Serve(args) => serve::run(args.resolve()?),
         Command::Lease(subcommand) => block_on(subcommand.run()),
         Command::Capacity(subcommand) => block_on(subcommand.run()),
+        Command::Drain(subcommand) => block_on(subcommand.run()),
         Command::Tune(subcommand) => block_on(subcommand.run()),
         Command::Rollout(subcommand) => block_on(subcommand.run()),
         Command::Market(subcommand) => block_on(subcommand.run()),

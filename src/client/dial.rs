@@ -15,7 +15,8 @@ use super::proto::{
     location_wire::location_client::LocationClient,
     wire::{
         fleet_client::FleetClient, inventory_client::InventoryClient, market_client::MarketClient,
-        operator_client::OperatorClient, rollouts_client::RolloutsClient, tuner_client::TunerClient,
+        nodes_client::NodesClient, operator_client::OperatorClient, rollouts_client::RolloutsClient,
+        tuner_client::TunerClient,
     },
 };
 use crate::{
@@ -177,6 +178,10 @@ impl DaemonConnection {
 
     pub fn inventory(&self) -> InventoryClient<DaemonChannel> {
         InventoryClient::new(self.0.clone()).max_decoding_message_size(MAX_REPLY_BYTES)
+    }
+
+    pub fn nodes(&self) -> NodesClient<DaemonChannel> {
+        NodesClient::new(self.0.clone()).max_decoding_message_size(MAX_REPLY_BYTES)
     }
 
     pub fn market(&self) -> MarketClient<DaemonChannel> {

@@ -20,14 +20,17 @@ use super::{
 use crate::{
     base::{decode, identity::ObjectIdentity},
     builder::network_policy,
-    observed::metadata::Metadata,
+    observed::{add_ons, metadata::Metadata},
     record::{
         error::RecordError,
         market::{MARKET_NAME, MarketSpec},
         tuning::{TUNING_NAME, TuningSpec},
         versioned::Versioned,
     },
-    settings::{Settings, value::IngressMode},
+    settings::{
+        Settings,
+        value::{GatewayPolicy, IngressMode},
+    },
 };
 
 /// A record of which there is only one, or the reason why it cannot be read.
@@ -36,8 +39,14 @@ pub(super) type SingletonRecord<Spec> = Result<Arc<Versioned<Spec>>, RecordError
 /// What one object in the cluster adds to the settings.
 #[derive(PartialEq)]
 pub(super) enum Discovered {
-    /// The addresses of a node that network policies must name.
-    NodeAddresses(Vec<IpAddr>),
+    Node {
+        /// Its addresses that network policies must name.
+        addresses: Vec<IpAddr>,
+        runs_service_lb: bool,
+    },
+    /// A DaemonSet that k3s's ServiceLB has made.
+    ServiceLb,
+    GatewayPolicy(GatewayPolicy),
     ApiServers(Vec<SocketAddr>),
     MetadataReplicas(Vec<SocketAddr>),
     NodeLocalDns(Vec<IpAddr>),
@@ -52,11 +61,15 @@ impl Discovered {
     pub fn read(source: WatchSource, object: &Value, settings: &Settings) -> Option<Self> {
         let is_named = |name| ObjectIdentity::read(object).name == name;
         Some(match source {
-            WatchSource::Nodes => Self::addresses_of(&decode::whole(object).value, settings)?,
-            WatchSource::OtherPods => Self::NodeAddresses(vec![host_router_address(object, settings)?]),
+            WatchSource::Nodes => Self::of_node(&decode::whole(object).value, settings)?,
+            WatchSource::OtherPods => {
+                Self::Node { addresses: vec![host_router_address(object, settings)?], runs_service_lb: false }
+            }
             WatchSource::ApiServers => Self::ApiServers(endpoints(object)),
             WatchSource::MetadataReplicas => Self::MetadataReplicas(endpoints(object)),
-            WatchSource::NodeLocalDns => Self::NodeLocalDns(node_local_dns_addresses(object)),
+            WatchSource::DaemonSets if add_ons::is_of_service_lb(object) => Self::ServiceLb,
+            WatchSource::DaemonSets => Self::NodeLocalDns(add_ons::node_local_dns_addresses(object)?),
+            WatchSource::GatewayPolicyCrds => Self::GatewayPolicy(add_ons::gateway_policy(object)?),
             WatchSource::PullSecret => {
                 Self::PullSecret(json!({"type": object.get("type"), "data": object.get("data")}))
             }
@@ -66,13 +79,14 @@ impl Discovered {
         })
     }
 
-    /// The addresses of a node that pods could reach if no policy closed them. The others are left out, so that most
+    /// What a node adds. Of its addresses, only those are kept that pods could reach if no policy closed them, so that most
     /// nodes join and leave with no change to any policy.
-    pub fn addresses_of(node: &Node, settings: &Settings) -> Option<Self> {
+    pub fn of_node(node: &Node, settings: &Settings) -> Option<Self> {
         let listed = node.status.iter().flat_map(|status| status.addresses.iter().flatten());
         let addresses = listed.filter_map(|listed| parse_ip(&listed.address));
         let open: Vec<_> = addresses.filter(|address| network_policy::is_open(*address, &settings.network)).collect();
-        (!open.is_empty()).then_some(Self::NodeAddresses(open))
+        let runs_service_lb = add_ons::runs_service_lb(&node.metadata);
+        (runs_service_lb || !open.is_empty()).then_some(Self::Node { addresses: open, runs_service_lb })
     }
 
     /// Whether the two add the same to the settings.
@@ -121,39 +135,6 @@ fn endpoints(slice: &Value) -> Vec<SocketAddr> {
     addresses.filter_map(|address| parse_ip(address)).map(|ip| SocketAddr::new(ip, port)).collect()
 }
 
-/// The parts of a `DaemonSetSpec` that lead to its containers' arguments.
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct DaemonSetArguments {
-    template: TemplateArguments,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct TemplateArguments {
-    spec: PodArguments,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct PodArguments {
-    containers: Vec<ContainerArguments>,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct ContainerArguments {
-    args: Vec<String>,
-}
-
-/// The addresses that NodeLocal DNSCache listens on. It takes them as `-localip A,B`, and no other argument is an
-/// address.
-fn node_local_dns_addresses(daemon_set: &Value) -> Vec<IpAddr> {
-    let spec: DaemonSetArguments = decode::spec(daemon_set).value;
-    let Some(container) = spec.template.spec.containers.first() else { return Vec::new() };
-    container.args.iter().flat_map(|argument| argument.split([',', '='])).filter_map(parse_ip).collect()
-}
-
 /// The operator's settings, with what was discovered in the cluster added.
 #[derive(PartialEq)]
 pub(crate) struct Environment {
@@ -169,9 +150,12 @@ impl Environment {
         let network = &mut settings.network;
         for item in discovered {
             match item {
-                Discovered::NodeAddresses(found) => {
-                    network.node_addresses.extend(found.iter().copied().map(IpNet::from));
+                Discovered::Node { addresses, runs_service_lb } => {
+                    network.node_addresses.extend(addresses.iter().copied().map(IpNet::from));
+                    settings.routing.has_service_lb |= runs_service_lb;
                 }
+                Discovered::ServiceLb => settings.routing.has_service_lb = true,
+                Discovered::GatewayPolicy(kind) => settings.routing.gateway_policies.push(*kind),
                 Discovered::ApiServers(found) => network.api_servers.extend(found),
                 Discovered::MetadataReplicas(found) => settings.metadata.replicas.extend(found),
                 Discovered::NodeLocalDns(found) => network.node_local_dns.extend(found),
@@ -192,11 +176,16 @@ fn sort_and_dedup<T: Ord>(list: &mut Vec<T>) {
     list.dedup();
 }
 
-/// Adds the addresses that the cluster has now to `base`, for a command that runs no watch.
+/// Adds what the cluster says now to `base`, for a command that runs no watch.
 pub(crate) async fn read_once(client: &KubeClient, base: &Settings) -> Result<Settings, KubeError> {
     let mut discovered = Vec::new();
-    let wanted =
-        [WatchSource::Nodes, WatchSource::ApiServers, WatchSource::NodeLocalDns, WatchSource::MetadataReplicas];
+    let wanted = [
+        WatchSource::Nodes,
+        WatchSource::ApiServers,
+        WatchSource::DaemonSets,
+        WatchSource::MetadataReplicas,
+        WatchSource::GatewayPolicyCrds,
+    ];
     for source in WatchSource::all(base).into_iter().filter(|source| wanted.contains(source)) {
         let scope = source.scope(base);
         let collection = source.resource().collection(scope.namespace.as_deref());
@@ -216,7 +205,7 @@ mod tests {
         let slice = json!({"endpoints": [{"addresses": ["192.0.2.2"]}], "ports": [{"port": 6443}]});
         let container = json!({"args": ["-localip", "192.0.2.3,192.0.2.4", "-conf=/etc/Corefile"]});
         let dns = json!({"spec": {"template": {"spec": {"containers": [container]}}}});
-        let objects = [(WatchSource::Nodes, node), (WatchSource::ApiServers, slice), (WatchSource::NodeLocalDns, dns)];
+        let objects = [(WatchSource::Nodes, node), (WatchSource::ApiServers, slice), (WatchSource::DaemonSets, dns)];
         let discovered =
             objects.map(|(source, object)| Discovered::read(source, &object, &Settings::default()).unwrap());
         let network = Environment::new(&Settings::default(), discovered.iter()).settings.network;

@@ -63,7 +63,8 @@ impl Cluster {
         let namespace = if to_tenant { &lease } else { &*self.manifest_namespace };
         let about = if to_tenant { Kind::Namespace.into() } else { ResourceType::TENANCY };
         let uid = if to_tenant { None } else { Some(&record.uid) };
-        let digest = short_digest(format!("{}/{}/{}", record.uid, event.generation, event.reason), 16);
+        let digest =
+            short_digest(format!("{}/{}/{}/{}", record.uid, event.generation, event.reason, event.message), 16);
         let now = Time(Timestamp::now());
         let object = json!({
             "apiVersion": "v1",

@@ -4,7 +4,7 @@
 //! longer than a term lasts, and must then fail rather than undo what the next leader has written.
 
 use std::{
-    collections::{BTreeMap, HashSet},
+    collections::HashSet,
     time::{Duration, Instant},
 };
 
@@ -25,7 +25,6 @@ use crate::{
     },
     builder::{Object, object::Kind},
     lease::LeaseNamespace,
-    observed::node::Node,
     plan::{
         operation::{Action, CreateMethod, Existing, Graph, PatchedField, Propagation, Subject},
         ranks,
@@ -98,6 +97,10 @@ impl Cluster {
                 self.delete_object(namespace, target, *propagation).await?;
                 return Ok(Progress::Begun);
             }
+            Action::ForceDelete(pod) => {
+                self.send_delete(namespace, pod, json!({"gracePeriodSeconds": 0})).await?;
+                self.index.mark_force_deleted(namespace, &pod.name, &pod.uid);
+            }
             Action::Patch { target, fields } => self.patch_fields(namespace, target, fields).await?,
             Action::TakeOver(target) => self.take_over_fields(namespace, target).await?,
             Action::Rank { pod, rank } => {
@@ -111,6 +114,7 @@ impl Cluster {
             | Action::AwaitReadiness { .. }
             | Action::AwaitAbsence { .. }
             | Action::AwaitWatch { .. }
+            | Action::AwaitNode(_)
             | Action::AwaitStep { .. } => return Ok(Progress::Waiting),
             // The status write that follows every plan records it.
             Action::MarkRevision { .. } => {}
@@ -148,17 +152,27 @@ impl Cluster {
         target: &Existing,
         propagation: Propagation,
     ) -> Result<(), KubeError> {
-        let (source, path) = self.locate(namespace, target);
+        let (source, _) = self.locate(namespace, target);
         let policy = if propagation == Propagation::Foreground { "Foreground" } else { "Background" };
-        let delete = |version: String| {
-            let preconditions = json!({"uid": target.uid, "resourceVersion": version});
-            let options = json!({"preconditions": preconditions, "propagationPolicy": policy});
-            let path = &path;
-            async move { self.client.try_delete(path, &options).await }
-        };
-        self.at_current_version(namespace, target, delete).await?;
+        self.send_delete(namespace, target, json!({"propagationPolicy": policy})).await?;
         self.index.mark_deleted(namespace, source, &target.name, &target.uid);
         Ok(())
+    }
+
+    /// Deletes `target` with these `DeleteOptions`, unless it is gone.
+    async fn send_delete(
+        &self,
+        namespace: &LeaseNamespace,
+        target: &Existing,
+        options: Value,
+    ) -> Result<(), KubeError> {
+        let (_, path) = &self.locate(namespace, target);
+        let delete = |version: String| {
+            let mut options = options.clone();
+            put(&mut options, &["preconditions"], json!({"uid": target.uid, "resourceVersion": version}));
+            async move { self.client.try_delete(path, &options).await }
+        };
+        self.at_current_version(namespace, target, delete).await.map(drop)
     }
 
     async fn patch_fields(
@@ -265,16 +279,6 @@ impl Cluster {
             [("/spec", at(&claim.body, &["spec"])), ("/metadata/labels", at(&claim.body, &["metadata", "labels"]))];
         let patched = self.client.patch_if_version(&path, &resource_version(&live), &fields).await?;
         self.index.put(WatchSource::Objects(claim.kind), &patched, Origin::Read);
-        Ok(())
-    }
-
-    /// Sets `labels` on a node, and leaves its other labels as they are.
-    pub async fn label_node(&self, node: &Node, labels: &BTreeMap<String, String>) -> Result<(), KubeError> {
-        let path = ResourceType::NODE.collection(None).join(&node.name);
-        let patch = json!({"metadata": {"labels": labels}});
-        if let Some(labelled) = self.client.strategic_merge_patch(&path, &node.uid, patch).await? {
-            self.index.put(WatchSource::Nodes, &labelled, Origin::Read);
-        }
         Ok(())
     }
 

@@ -27,6 +27,7 @@ pub(crate) mod in_memory;
 pub(crate) mod index;
 pub(crate) mod install;
 pub(crate) mod logs;
+mod nodes;
 mod ownership;
 mod probes;
 mod records;

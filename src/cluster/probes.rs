@@ -1,4 +1,4 @@
-//! What is asked of the API server only when an operator wants to know.
+//! What is asked of the API server now and then, and not watched.
 
 use std::time::Duration;
 

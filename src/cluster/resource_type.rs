@@ -4,6 +4,11 @@ use kube::api::{ApiResource, GroupVersionKind};
 
 use crate::builder::object::Kind;
 
+/// The namespace of Akash's inventory operator.
+const INVENTORY_NAMESPACE: &str = "akash-services";
+/// Its Service, and the name of the port of its REST API.
+const INVENTORY_SERVICE: &str = "operator-inventory:rest";
+
 /// A type of resource, as the API server names it.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) struct ResourceType {
@@ -22,6 +27,9 @@ impl ResourceType {
     pub const VOLUME: Self = Self::new("v1", "PersistentVolume", "persistentvolumes");
     pub const RUNTIME_CLASS: Self = Self::new("node.k8s.io/v1", "RuntimeClass", "runtimeclasses");
     pub const ADDRESS_POOL: Self = Self::new("metallb.io/v1beta1", "IPAddressPool", "ipaddresspools");
+    pub const CEPH_CLUSTER: Self = Self::new("ceph.rook.io/v1", "CephCluster", "cephclusters");
+    pub const CEPH_BLOCK_POOL: Self = Self::new("ceph.rook.io/v1", "CephBlockPool", "cephblockpools");
+    pub const CEPH_FILESYSTEM: Self = Self::new("ceph.rook.io/v1", "CephFilesystem", "cephfilesystems");
     pub const LIMIT_RANGE: Self = Self::new("v1", "LimitRange", "limitranges");
     pub const NODE_METRICS: Self = Self::new("metrics.k8s.io/v1beta1", "NodeMetrics", "nodes");
     pub const POD_METRICS: Self = Self::new("metrics.k8s.io/v1beta1", "PodMetrics", "pods");
@@ -78,6 +86,13 @@ impl ApiPath {
     /// The path of the public keys of service account tokens.
     pub fn signing_keys() -> Self {
         Self { plural: "jwks", text: "/openid/v1/jwks".into() }
+    }
+
+    /// The path by which the API server passes a request on to Akash's inventory operator. That works from outside the
+    /// cluster too, and the operator's chart fixes these names.
+    pub fn inventory_operator() -> Self {
+        let text = format!("/api/v1/namespaces/{INVENTORY_NAMESPACE}/services/{INVENTORY_SERVICE}/proxy/v1/inventory");
+        Self { plural: "services", text }
     }
 
     /// The path of the API server's own version.

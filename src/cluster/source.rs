@@ -7,7 +7,11 @@ use crate::{
         object::Kind,
     },
     capacity::supply::Supply,
-    settings::{Settings, metadata::ServiceAddress},
+    settings::{
+        Settings,
+        metadata::ServiceAddress,
+        value::{GatewayProvider, IngressMode},
+    },
 };
 
 /// One watch.
@@ -19,8 +23,8 @@ pub(crate) enum WatchSource {
     Nodes,
     /// The EndpointSlices of the API server itself.
     ApiServers,
-    /// The DaemonSet of NodeLocal DNSCache.
-    NodeLocalDns,
+    /// All DaemonSets, among which are NodeLocal DNSCache and those of k3s's ServiceLB. Installers label them as they like.
+    DaemonSets,
     /// The operator's image pull secret.
     PullSecret,
     /// The EndpointSlices of the replicas that serve metadata from outside the cluster.
@@ -39,6 +43,12 @@ pub(crate) enum WatchSource {
     RuntimeClasses,
     /// MetalLB's IPAddressPools.
     AddressPools,
+    /// Rook's CephClusters.
+    CephClusters,
+    CephBlockPools,
+    CephFilesystems,
+    /// The CRDs of the policies that attach to routes, which tell what the Gateway takes.
+    GatewayPolicyCrds,
     /// The LimitRanges that an operator has put in leases' namespaces.
     LimitRanges,
 }
@@ -72,7 +82,7 @@ impl WatchSource {
             Self::Tenancies,
             Self::Nodes,
             Self::ApiServers,
-            Self::NodeLocalDns,
+            Self::DaemonSets,
             Self::Tunings,
             Self::Markets,
             Self::Reservations,
@@ -83,8 +93,15 @@ impl WatchSource {
             Self::Volumes,
             Self::RuntimeClasses,
             Self::AddressPools,
+            Self::CephClusters,
+            Self::CephBlockPools,
+            Self::CephFilesystems,
             Self::LimitRanges,
         ]);
+        let routing = &settings.routing;
+        if routing.mode == IngressMode::GatewayApi && routing.gateway_provider == GatewayProvider::Nginx {
+            sources.push(Self::GatewayPolicyCrds);
+        }
         if !settings.pods.pull_secret.is_empty() {
             sources.push(Self::PullSecret);
         }
@@ -100,7 +117,7 @@ impl WatchSource {
             Self::Tenancies => ResourceType::TENANCY,
             Self::Nodes => ResourceType::NODE,
             Self::ApiServers | Self::MetadataReplicas => ResourceType::ENDPOINT_SLICE,
-            Self::NodeLocalDns => ResourceType::DAEMON_SET,
+            Self::DaemonSets => ResourceType::DAEMON_SET,
             Self::PullSecret => Kind::Secret.into(),
             Self::Tunings => ResourceType::TUNING,
             Self::Markets => ResourceType::MARKET,
@@ -112,6 +129,10 @@ impl WatchSource {
             Self::Volumes => ResourceType::VOLUME,
             Self::RuntimeClasses => ResourceType::RUNTIME_CLASS,
             Self::AddressPools => ResourceType::ADDRESS_POOL,
+            Self::CephClusters => ResourceType::CEPH_CLUSTER,
+            Self::CephBlockPools => ResourceType::CEPH_BLOCK_POOL,
+            Self::CephFilesystems => ResourceType::CEPH_FILESYSTEM,
+            Self::GatewayPolicyCrds => ResourceType::CRD,
             Self::LimitRanges => ResourceType::LIMIT_RANGE,
         }
     }
@@ -129,6 +150,12 @@ impl WatchSource {
             Self::Objects(Kind::ProviderHost) => ("hostnames", "no hostname is claimed or released"),
             Self::Objects(Kind::ProviderLeasedIp) => ("leased-ips", "no leased IP is claimed or released"),
             Self::Objects(Kind::Certificate | Kind::ListenerSet) => ("tls", "new hosts get no certificate"),
+            Self::Objects(Kind::ClientSettingsPolicy | Kind::ProxySettingsPolicy) | Self::GatewayPolicyCrds => {
+                ("http-options", "new timeouts and body sizes do not reach the Gateway")
+            }
+            Self::Objects(Kind::PodDisruptionBudget) => {
+                ("disruption-budgets", "no disruption budget is made or widened")
+            }
             Self::Objects(Kind::Job) => ("jobs", "updates with jobs wait"),
             Self::Objects(Kind::ServiceAccount | Kind::Role | Kind::RoleBinding) => {
                 ("permissions", "services that may read the Kubernetes API wait")
@@ -137,8 +164,11 @@ impl WatchSource {
             Self::OtherServices => ("admission", "no node port or leased IP is sold"),
             Self::AddressPools => ("admission", "no leased IP is sold"),
             Self::StorageClasses | Self::StorageCapacities | Self::Volumes => ("admission", "no volume is sold"),
+            Self::CephClusters | Self::CephBlockPools | Self::CephFilesystems => {
+                ("admission", "the size of Ceph's storage classes is not followed")
+            }
             Self::RuntimeClasses => ("admission", "nothing that needs a runtime class is sold"),
-            Self::ApiServers | Self::NodeLocalDns | Self::MetadataReplicas => {
+            Self::ApiServers | Self::DaemonSets | Self::MetadataReplicas => {
                 ("policy-addresses", "network policies do not follow its addresses")
             }
             Self::PullSecret => ("pull-secret", "the operator's pull secret is not copied into leases"),
@@ -168,7 +198,11 @@ impl WatchSource {
 
     /// Whether its CRD is another project's, and need not be installed.
     pub fn is_optional(self) -> bool {
-        matches!(self, Self::Objects(Kind::HttpRoute | Kind::Certificate | Kind::ListenerSet) | Self::AddressPools)
+        match self {
+            Self::Objects(kind) => kind == Kind::HttpRoute || kind.is_for_a_route(),
+            Self::AddressPools | Self::CephClusters | Self::CephBlockPools | Self::CephFilesystems => true,
+            _ => false,
+        }
     }
 
     pub fn scope(self, settings: &Settings) -> WatchScope {
@@ -184,10 +218,14 @@ impl WatchSource {
             | Self::Volumes
             | Self::RuntimeClasses
             | Self::AddressPools
+            | Self::CephClusters
+            | Self::CephBlockPools
+            | Self::CephFilesystems
+            | Self::DaemonSets
             | Self::LimitRanges => (None, None),
+            Self::GatewayPolicyCrds => (None, Some("gateway.networking.k8s.io/policy=inherited")),
             Self::MetadataReplicas => return metadata_replicas_scope(settings),
             Self::ApiServers => (Some("default"), Some("kubernetes.io/service-name=kubernetes")),
-            Self::NodeLocalDns => (Some("kube-system"), Some("k8s-app in (node-local-dns,nodelocaldns)")),
         };
         let fields = (self == Self::PullSecret).then(|| format!("metadata.name={}", settings.pods.pull_secret));
         WatchScope { namespace: namespace.map(Into::into), labels: labels.map(Into::into), fields }

@@ -158,13 +158,14 @@ impl SyncState {
 
     /// What the planner cannot rely on now.
     pub fn for_planner(&self) -> Unsynced {
-        use WatchSource::{ApiServers, MetadataReplicas, NodeLocalDns, Nodes};
+        use WatchSource::{ApiServers, DaemonSets, MetadataReplicas, Nodes};
         Unsynced {
             kinds: Kind::ALL.into_iter().filter(|kind| !self.is_synced(WatchSource::Objects(*kind))).collect(),
             lacks_nodes: !self.was_synced(Nodes),
-            lacks_addresses: [Nodes, ApiServers, NodeLocalDns, MetadataReplicas]
+            lacks_addresses: [Nodes, ApiServers, DaemonSets, MetadataReplicas]
                 .into_iter()
                 .any(|source| !self.was_synced(source)),
+            lacks_gateway_policies: !self.was_synced(WatchSource::GatewayPolicyCrds),
         }
     }
 }

@@ -2,6 +2,7 @@
 //! observes, calls a pure function, and writes what that says.
 
 mod chain_follower;
+mod drain;
 mod fleet;
 pub(crate) mod install;
 mod lease;
@@ -9,6 +10,7 @@ mod ledger;
 pub(crate) mod market;
 mod node_labels;
 mod periodic;
+mod reported_storage;
 mod reservations;
 pub(crate) mod tuning;
 mod watches;
@@ -16,12 +18,14 @@ mod watches;
 use std::sync::Arc;
 
 use chain_follower::follower::ChainFollower;
+use drain::DrainController;
 use fleet::FleetController;
 use install::InstallController;
 use lease::LeaseController;
 use ledger::LedgerController;
 use market::live::MarketController;
 use node_labels::NodeLabelController;
+use reported_storage::ReportedStorageController;
 use reservations::ReservationController;
 use tuning::TuningController;
 use watches::WatchController;
@@ -43,7 +47,9 @@ pub(crate) fn supervisor(
     supervisor.add(WatchController::new(daemon));
     supervisor.add(InstallController::new(daemon));
     supervisor.add(LedgerController::new(daemon));
+    supervisor.add(ReportedStorageController::new(daemon));
     supervisor.add(LeaseController::new(daemon));
+    supervisor.add(DrainController::new(daemon));
     supervisor.add(TuningController::new(daemon));
     supervisor.add(ReservationController::new(daemon));
     supervisor.add(FleetController::new(daemon, locations));

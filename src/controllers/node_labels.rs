@@ -24,12 +24,12 @@ impl NodeLabelController {
     }
 
     async fn label_nodes(&self) -> Result<(), Rejection> {
-        let unlabelled = self.reader.compute(|reader, _| {
+        let unlabelled = self.reader.compute(|reader, settings| {
             let ledger = reader.index().ledger();
             let classes: Vec<_> = ledger.storage_classes().collect();
             let mut unlabelled = Vec::new();
             for node in ledger.nodes() {
-                let labels = node_labels::missing(node, classes.iter().copied());
+                let labels = node_labels::missing(node, classes.iter().copied(), &settings.capacity.gpu_models);
                 if !labels.is_empty() {
                     unlabelled.push((node.clone(), labels));
                 }

@@ -153,7 +153,7 @@ fn capacity_metrics(reader: &Reader, inventory: &Inventory, reservations: usize)
         set_figures(&totals, None, figures);
     }
     let nodes = GaugeFamily::default();
-    for node in inventory.nodes.iter().filter(|node| node.obstacle.is_none()) {
+    for node in inventory.nodes.iter().filter(|node| node.is_counted) {
         for figures in &node.resources {
             set_figures(&nodes, Some(&node.name), figures);
         }

@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     base::{diagnostic::Diagnostic, rejection::Rejection},
+    drain::command::DrainCommand,
     fleet::command::ReleaseCommand,
     intake::{migration::Movable, request::LeaseRequest},
     lease::{LeaseId, OrderId},
@@ -40,6 +41,10 @@ pub(super) enum Write {
     Fleet(ReleaseCommand),
     /// A command or a question about the market. Only the leader knows the market, so reads go to it too.
     Market(MarketQuery),
+    Node {
+        name: String,
+        command: DrainCommand,
+    },
     Migrate {
         lease: LeaseId,
         what: Movable,
@@ -58,6 +63,8 @@ pub(super) enum Written {
     ReservationCancelled(bool),
     /// The resource version of the `Tuning` that has the command's effect.
     Tuned(u64),
+    /// The resource version of the node that has the command's effect.
+    Node(u64),
     Migrated,
     Fleet(Box<ReleaseDecision>),
     Market(Box<MarketAnswer>),

@@ -17,6 +17,7 @@ use super::{
 use crate::{
     base::{rejection::Rejection, request_id::new_request_id},
     cluster::{Cluster, election::Contact},
+    drain::command::DrainCommand,
     fleet::command::ReleaseCommand,
     intake::{migration::Movable, request::LeaseRequest},
     lease::{LeaseId, LeaseNamespace, OrderId},
@@ -87,6 +88,15 @@ impl Writer {
         let write = Write::TuneOnce { request_id: new_request_id(), command };
         let Written::Tuned(version) = self.write(write).await? else { return Err(mismatch()) };
         catch_up(|| self.reader.tuning().is_ok_and(|stored| stored.version() >= version)).await;
+        Ok(())
+    }
+
+    /// Stores a command about a node's maintenance.
+    pub async fn control_node(&self, name: &str, command: DrainCommand) -> Result<(), Rejection> {
+        let Written::Node(version) = self.write(Write::Node { name: name.into(), command }).await? else {
+            return Err(mismatch());
+        };
+        catch_up(|| self.reader.index().version_of_node(name) >= Some(version)).await;
         Ok(())
     }
 

@@ -2,9 +2,13 @@
 
 use super::{finding::Finding, survey::Survey};
 use crate::{
-    builder::{network_policy::ROUTER_LABEL, placement::storage_class_label, route::INGRESS_CLASS},
+    builder::{
+        network_policy::ROUTER_LABEL, placement::storage_class_label, route::INGRESS_CLASS,
+        service::has_no_load_balancer,
+    },
+    capacity::undeliverable,
     observed::node::Node,
-    resources::amounts::Resource,
+    resources::amounts::{Resource, bounded},
     settings::{Settings, value::IngressMode},
 };
 
@@ -12,6 +16,7 @@ const VERSION: &str = "version";
 const NODE_LABELS: &str = "node labels";
 const ROUTER: &str = "router";
 const STORAGE: &str = "storage classes";
+const LEASED_IPS: &str = "leased IPs";
 const RUNTIMES: &str = "runtime classes";
 
 /// The oldest minor version of Kubernetes that is supported.
@@ -100,7 +105,7 @@ pub(super) fn router(survey: &Survey) -> Finding {
             "set deployment-ingress-domain",
         )
     } else {
-        Finding::ok(ROUTER, format!("{name} serves *.{}", routing.domain))
+        Finding::ok(ROUTER, format!("{name} is ready for hosts under {}", routing.domain))
     }
 }
 
@@ -113,7 +118,7 @@ fn admitted_router_pods(settings: &Settings) -> String {
     }
 }
 
-/// Checks that some storage class is offered, and that a node is labelled for each.
+/// Checks that some storage class is offered, and that each has a known size and a node that is labelled for it.
 pub(super) fn storage(survey: &Survey) -> Finding {
     let mut offered = Vec::new();
     for class in &survey.storage_classes {
@@ -126,7 +131,16 @@ pub(super) fn storage(survey: &Survey) -> Finding {
     }
     let (usable, unlabelled): (Vec<&str>, Vec<&str>) =
         offered.into_iter().partition(|class| has_node_for_class(survey, class));
-    if let Some(label) = unlabelled.first().and_then(|class| storage_class_label(class)) {
+    let without_size = undeliverable::unsized_classes(&survey.ledger, &survey.settings);
+    if let Some(first) = without_size.first() {
+        let names = Vec::from_iter(without_size.iter().copied()).join(", ");
+        let message = format!("nothing tells how much room {names} has, so none of it is sold");
+        let fix = format!("set storage-class-size to what tenants may fill in all, such as {first}=10Ti");
+        // A cloud's default class is there whether or not the operator means to sell it.
+        let is_meant =
+            survey.storage_classes.iter().any(|class| class.is_offered && without_size.contains(class.name.as_str()));
+        if is_meant { Finding::failed(STORAGE, message, fix) } else { Finding::warning(STORAGE, message, fix) }
+    } else if let Some(label) = unlabelled.first().and_then(|class| storage_class_label(class)) {
         Finding::warning(
             STORAGE,
             format!("no node is labelled for {}, so leases that ask for that are refused", unlabelled.join(", ")),
@@ -149,14 +163,51 @@ fn has_node_for_class(survey: &Survey, class: &str) -> bool {
     survey.usable_nodes().any(|node| node.labels.get(&label).is_some_and(|count| count != "0"))
 }
 
+/// Checks that leased IPs are sold only if something gives them out, and never through k3s's ServiceLB.
+pub(super) fn leased_ips(survey: &Survey) -> Finding {
+    let Survey { settings, ledger, .. } = survey;
+    let mut by_pools = settings.clone();
+    by_pools.capacity.leased_ips = None;
+    by_pools.routing.has_service_lb = false;
+    let in_pools = undeliverable::leased_ip_count(ledger, &by_pools);
+    match (settings.capacity.leased_ips, in_pools) {
+        (Some(0), _) => Finding::ok(LEASED_IPS, "none is sold, as leased-ip-count says"),
+        (None, None | Some(0)) => Finding::warning(
+            LEASED_IPS,
+            "no MetalLB pool serves leases, so none is sold",
+            "create an IPAddressPool, or set leased-ip-count: to how many another load balancer has, or to 0",
+        ),
+        _ if has_no_load_balancer(settings) => Finding::failed(
+            LEASED_IPS,
+            "k3s's ServiceLB would open a tenant's ports on every node, so none is sold and none gets an address",
+            "start the k3s servers with --disable servicelb, or run MetalLB with --lb-class and set metal-lb-class",
+        ),
+        (Some(count), None) => Finding::warning(
+            LEASED_IPS,
+            format!("leased-ip-count sells {count}, and it was not checked that a load balancer has them"),
+            "deploy a lease with an IP, and see that it gets an address",
+        ),
+        (Some(count), Some(size)) if bounded(count) > size => Finding::failed(
+            LEASED_IPS,
+            format!("leased-ip-count sells {count}, and MetalLB's pools have {size}"),
+            "lower the setting, or remove it",
+        ),
+        (_, Some(size)) => Finding::ok(LEASED_IPS, format!("MetalLB's pools have {size}")),
+    }
+}
+
 /// Checks that every RuntimeClass exists that a tenant's pod may name.
 pub(super) fn runtimes(survey: &Survey) -> Finding {
     let needed = needed_runtime_classes(survey);
     if let Some((class, why)) = needed.iter().find(|(class, _)| !survey.runtime_classes.contains(class)) {
         Finding::failed(
             RUNTIMES,
-            format!("the RuntimeClass {class} does not exist, and {why}"),
-            "create it, with the handler that the nodes have",
+            format!("the RuntimeClass {class} does not exist, and {why}, so none of those is sold"),
+            if *class == survey.settings.pods.gpu_runtime_class {
+                "create it, or set gpu-runtime-class to none where the nodes inject GPUs by NRI or CDI"
+            } else {
+                "create it, with the handler that the nodes have"
+            },
         )
     } else if needed.is_empty() {
         Finding::ok(RUNTIMES, "none is needed")
@@ -172,10 +223,10 @@ fn needed_runtime_classes(survey: &Survey) -> Vec<(String, &'static str)> {
     let offers = |resource| survey.usable_nodes().any(|node| node.allocatable.get(resource) > 0);
     let mut needed = Vec::new();
     if !pods.runtime_class.is_empty() {
-        needed.push((pods.runtime_class.clone(), "deployment-runtime-class names it"));
+        needed.push((pods.runtime_class.clone(), "pods with no GPU use it, by deployment-runtime-class"));
     }
-    if offers(Resource::NvidiaGpu) {
-        needed.push(("nvidia".into(), "pods with NVIDIA GPUs use it"));
+    if offers(Resource::NvidiaGpu) && !pods.gpu_runtime_class.is_empty() {
+        needed.push((pods.gpu_runtime_class.clone(), "pods with NVIDIA GPUs use it"));
     }
     if survey.usable_nodes().any(|node| node.labels.contains_key("katacontainers.io/kata-runtime")) {
         needed.push((format!("kata-qemu-{tee_platform}"), "pods in a TEE use it"));
@@ -192,9 +243,12 @@ mod tests {
 
     use super::*;
     use crate::{
-        capacity::tests::node,
-        doctor::objects::{RouterObject, ServerVersion},
-        observed::storage::StorageClass,
+        capacity::{ledger::Ledger, ledger_object::LedgerObject, tests::node},
+        doctor::{
+            CheckOutcome,
+            objects::{RouterObject, ServerVersion},
+        },
+        observed::{addresses::AddressPool, storage::StorageClass},
     };
 
     /// A cluster of this minor version with no nodes, storage classes or router.
@@ -205,6 +259,7 @@ mod tests {
             nodes: Vec::new(),
             storage_classes: Vec::new(),
             runtime_classes: Vec::new(),
+            ledger: Ledger::default(),
             router: None,
             ready_router_pods: 0,
         }
@@ -218,6 +273,29 @@ mod tests {
             router: Some(RouterObject::read(&json!({}))),
             ..empty_cluster(minor, settings)
         }
+    }
+
+    #[test]
+    fn what_is_not_known_is_not_ok_and_has_its_setting() {
+        let mut survey = unfinished_cluster("34", &[]);
+        survey.ledger.set_object("class", Some(LedgerObject::StorageClass(survey.storage_classes[0].clone())));
+        let unsized_class = storage(&survey);
+        assert_eq!(unsized_class.verdict, CheckOutcome::Failed);
+        assert!(unsized_class.fix.contains("storage-class-size") && unsized_class.fix.contains("beta2="));
+
+        let verdict = |count: &str, has_pool: bool, has_service_lb: bool| {
+            let mut survey = empty_cluster("34", &[("leased-ip-count", count)]);
+            survey.settings.routing.has_service_lb = has_service_lb;
+            let pool = AddressPool::read(&json!({"spec": {"addresses": ["192.0.2.0/30"]}}));
+            survey.ledger.set_object("pool", has_pool.then_some(LedgerObject::AddressPool(pool)));
+            leased_ips(&survey).verdict
+        };
+        assert_eq!([verdict("", true, false), verdict("0", false, true)], [CheckOutcome::Ok; 2]);
+        assert_eq!([verdict("", false, false), verdict("3", false, false)], [CheckOutcome::Warning; 2]);
+        assert_eq!(
+            [verdict("", true, true), verdict("3", false, true), verdict("5", true, false)],
+            [CheckOutcome::Failed; 3]
+        );
     }
 
     #[test]

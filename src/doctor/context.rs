@@ -10,7 +10,7 @@ pub(crate) struct Doctor<'a> {
     pub settings: &'a Settings,
     /// The namespace and name of the service account to check. Without one, the caller's own account is checked.
     pub account: Option<(String, String)>,
-    /// An image with `sh`, `httpd` and `wget`, as busybox has. Without one, no pod is started.
+    /// An image with `sh`, `httpd`, `wget` and `nslookup`, as busybox has. Without one, no pod is started.
     pub probe_image: Option<&'a str>,
     /// Cancelled when the user interrupts the run.
     pub interrupt: CancellationToken,

@@ -1,8 +1,10 @@
 //! Checks that a cluster can run leases, and says how to mend what it finds. It needs no daemon.
 //!
-//! [`survey`] reads the cluster, and [`checks`] judges what was read. [`permissions`] and [`watches`] ask the API server, [`chain`]
-//! and [`provider`] ask the chain, and [`probe`] tries the network with real pods.
+//! [`survey`] reads the cluster, and [`checks`] judges what was read. [`permissions`], [`watches`] and [`certificates`] ask the
+//! API server, [`chain`], [`provider`] and [`attributes`] ask the chain, and [`probe`] tries the network with real pods.
 
+mod attributes;
+mod certificates;
 mod chain;
 mod checks;
 mod context;
@@ -37,12 +39,13 @@ impl Doctor<'_> {
         report(checks::node_labels(&survey));
         report(checks::router(&survey));
         report(checks::storage(&survey));
+        report(checks::leased_ips(&survey));
         report(checks::runtimes(&survey));
         report(chain::check(&self.settings.chain).await);
-        for finding in provider::check(self.settings).await {
+        for finding in provider::check(self.settings, &survey.nodes).await {
             report(finding);
         }
-        report(chain::check_issuer(self).await);
+        report(certificates::check(self, &survey).await);
         probe::run(self, &survey, &mut report).await;
     }
 }

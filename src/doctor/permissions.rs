@@ -112,6 +112,8 @@ fn needed_permissions(settings: &Settings) -> Vec<Permission> {
     }
     needed.add_subresource(&["get"], Kind::Pod, "log", ALL_NAMESPACES);
     needed.add_subresource(&["patch"], Kind::Pod, "resize", ALL_NAMESPACES);
+    needed.add_subresource(&["create"], Kind::Pod, "eviction", ALL_NAMESPACES);
+    needed.add(&["patch"], ResourceType::NODE, ALL_NAMESPACES);
     needed.add_subresource(&["get", "create"], Kind::Pod, "portforward", ALL_NAMESPACES);
     needed.add(&["get", "list", "watch", "create"], ResourceType::EVENT, ALL_NAMESPACES);
     needed.add(&["get", "create", "patch", "delete"], ResourceType::TENANCY, records);
@@ -122,9 +124,6 @@ fn needed_permissions(settings: &Settings) -> Vec<Permission> {
     needed.add(&["get", "create", "patch"], ResourceType::LEASE, records);
     if settings.chain.is_on() {
         needed.add_subresource(&["get", "create"], Kind::Pod, "exec", ALL_NAMESPACES);
-    }
-    if settings.capacity.label_nodes {
-        needed.add(&["patch"], ResourceType::NODE, ALL_NAMESPACES);
     }
     if sources.contains(&WatchSource::MetadataReplicas) {
         needed.add(&["create", "patch"], ResourceType::ENDPOINT_SLICE, &namespace_of(WatchSource::MetadataReplicas));

@@ -1,4 +1,4 @@
-//! Tries isolation and the metadata service with real pods. They talk only to each other and to that service.
+//! Tries isolation, DNS and the metadata service with real pods. They talk only to each other and to those two services.
 //!
 //! The pods `guarded` and `sibling` run under a lease's policies. `stranger` runs in a namespace with none.
 
@@ -20,11 +20,12 @@ use crate::{
 };
 
 const POLICIES: &str = "network policies";
+const DNS: &str = "DNS";
 const METADATA: &str = "metadata service";
 /// How long a request is repeated to get the expected result. A policy engine takes a moment to learn of a new pod.
 const SETTLE_DEADLINE: Duration = Duration::from_secs(10);
 
-/// Runs both checks if pods can be started, and removes what it has made.
+/// Runs the three checks if pods can be started, and removes what it has made.
 pub(super) async fn run(doctor: &Doctor<'_>, survey: &Survey, report: &mut impl FnMut(Finding)) {
     let Some(image) = doctor.probe_image else {
         report_not_tried("no pod was to be started", "run it without --no-pods", report);
@@ -51,7 +52,7 @@ pub(super) async fn run(doctor: &Doctor<'_>, survey: &Survey, report: &mut impl 
 }
 
 fn report_not_tried(cause: &str, fix: &str, report: &mut impl FnMut(Finding)) {
-    for check in [POLICIES, METADATA] {
+    for check in [POLICIES, DNS, METADATA] {
         report(Finding::warning(check, format!("not tried, as {cause}"), fix));
     }
 }
@@ -63,7 +64,7 @@ struct NetworkProbe<'a> {
 }
 
 impl NetworkProbe<'_> {
-    /// Starts the three pods, and runs both checks.
+    /// Starts the three pods, and runs the checks.
     async fn examine(
         &self,
         namespaces: &ProbeNamespaces<'_>,
@@ -78,6 +79,7 @@ impl NetworkProbe<'_> {
         match started {
             (Ok(guarded), Ok(sibling), Ok(stranger)) => {
                 report(self.check_isolation(&guarded, &sibling, &stranger).await?);
+                report(self.check_dns(&guarded, &stranger).await?);
                 report(self.check_metadata(&guarded).await?);
             }
             (Err(error), ..) | (_, Err(error), _) | (.., Err(error)) => {
@@ -129,6 +131,33 @@ impl NetworkProbe<'_> {
         ))
     }
 
+    /// Checks that a lease's pod can resolve a name. A pod with no policy tells whether the policy is to blame.
+    async fn check_dns(&self, guarded: &ProbePod<'_>, stranger: &ProbePod<'_>) -> Result<Finding, KubeError> {
+        let name = format!("kubernetes.default.svc.{}", self.settings.metadata.cluster_domain);
+        let script = r#"timeout 2 nslookup -type=a "$0." >/dev/null 2>&1 && echo answered || echo unanswered"#;
+        if self.repeat_until(guarded, script, &name, "answered").await? {
+            return Ok(Finding::ok(DNS, format!("a lease's pod resolves {name}")));
+        }
+        if !self.repeat_until(stranger, script, &name, "answered").await? {
+            let fix = "check CoreDNS and the nodes' DNS cache, and that cluster-domain is the cluster's";
+            return Ok(Finding::failed(
+                DNS,
+                format!("no pod resolves {name}, with or without a lease's policies"),
+                fix,
+            ));
+        }
+        let list_resolvers = ["awk", r#"$1 == "nameserver" { print $2 }"#, "/etc/resolv.conf"];
+        let resolvers = self.client.output_of(guarded.namespace, guarded.name, &list_resolvers).await?;
+        let resolvers = resolvers.split_whitespace().collect::<Vec<_>>().join(",");
+        Ok(Finding::failed(
+            DNS,
+            format!("a lease's policies keep its pods from their resolver {resolvers}, so they resolve no name"),
+            format!(
+                "set node-local-dns to {resolvers} if it runs on the nodes, or label CoreDNS's pods k8s-app=kube-dns"
+            ),
+        ))
+    }
+
     /// Checks that a lease's pod reaches the metadata service.
     async fn check_metadata(&self, guarded: &ProbePod<'_>) -> Result<Finding, KubeError> {
         if !metadata::is_on(self.settings) {
@@ -165,9 +194,20 @@ impl NetworkProbe<'_> {
     /// Repeats a request from `pod` until its result is `expected`. Returns false if that does not happen in time.
     async fn request_until(&self, pod: &ProbePod<'_>, url: &str, expected: &str) -> Result<bool, KubeError> {
         let script = r#"timeout 2 wget -qO /dev/null "$0" 2>/dev/null && echo answered || echo unanswered"#;
+        self.repeat_until(pod, script, url, expected).await
+    }
+
+    /// Runs `script` in `pod` until it prints what is `expected`. Returns false if that does not happen in time.
+    async fn repeat_until(
+        &self,
+        pod: &ProbePod<'_>,
+        script: &str,
+        argument: &str,
+        expected: &str,
+    ) -> Result<bool, KubeError> {
         let deadline = Instant::now() + SETTLE_DEADLINE;
         while Instant::now() < deadline {
-            let output = self.client.output_of(pod.namespace, pod.name, &["sh", "-c", script, url]).await?;
+            let output = self.client.output_of(pod.namespace, pod.name, &["sh", "-c", script, argument]).await?;
             if output.trim() == expected {
                 return Ok(true);
             }

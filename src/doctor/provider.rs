@@ -1,15 +1,16 @@
-//! Checks the provider's own standing on chain: its record, its certificate and its funds.
+//! Checks the provider's own standing on chain: its record and attributes, its certificate and its funds.
 
 use http::Uri;
 use jiff::Timestamp;
 use x509_parser::pem::parse_x509_pem;
 
-use super::finding::Finding;
+use super::{attributes, finding::Finding};
 use crate::{
     base::diagnostic::quote,
     chain::{Chain, ChainError},
     manifest::money::Decimal,
     market::{budget::Budget, rules::Rules},
+    observed::node::Node,
     record::market::MarketSpec,
     settings::{Settings, value::Bidding},
 };
@@ -21,8 +22,8 @@ const BALANCE: &str = "balance";
 const WARNING_DAYS: i64 = 30;
 const SECONDS_PER_DAY: i64 = 24 * 3600;
 
-/// Runs the three checks. There are no findings if there is no chain or it cannot be read, which its own check says.
-pub(super) async fn check(settings: &Settings) -> Vec<Finding> {
+/// Runs the checks. There are no findings if there is no chain or it cannot be read, which its own check says.
+pub(super) async fn check(settings: &Settings, nodes: &[Node]) -> Vec<Finding> {
     let Ok(Some(chain)) = Chain::new(&settings.chain) else { return Vec::new() };
     if chain.block().await.is_err() {
         return Vec::new();
@@ -32,7 +33,12 @@ pub(super) async fn check(settings: &Settings) -> Vec<Finding> {
         check_certificate(&chain, settings),
         check_balance(&chain, settings)
     );
-    vec![or_unread(RECORD, record), or_unread(CERTIFICATE, certificate), or_unread(BALANCE, balance)]
+    let mut findings = vec![or_unread(RECORD, record)];
+    // A record that is missing or cannot be read has just been reported.
+    let profile = chain.profile().await.ok().filter(|profile| profile.host.is_some());
+    findings.extend(profile.map(|profile| attributes::compare(&profile.attributes, nodes)));
+    findings.extend([or_unread(CERTIFICATE, certificate), or_unread(BALANCE, balance)]);
+    findings
 }
 
 /// A check's finding, or a failure if the chain did not answer it.

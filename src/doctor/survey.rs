@@ -5,12 +5,17 @@ use serde_json::Value;
 use super::objects::{self, RouterObject, ServerVersion};
 use crate::{
     builder::{network_policy::ROUTER_LABEL, object::Kind, route::INGRESS_CLASS},
+    capacity::{ledger::Ledger, ledger_object::LedgerObject},
     cluster::{
         client::{ApiPath, KubeClient, KubeError, ResourceType},
         environment,
         relay::DAEMON_LABEL,
     },
-    observed::{node::Node, pod::Pod, storage::StorageClass},
+    observed::{
+        node::Node,
+        pod::Pod,
+        storage::{ReportedStorage, StorageClass},
+    },
     settings::{Settings, value::IngressMode},
 };
 
@@ -54,6 +59,8 @@ pub(super) struct Survey {
     pub nodes: Vec<Node>,
     pub storage_classes: Vec<StorageClass>,
     pub runtime_classes: Vec<String>,
+    /// What the cluster has to sell, as the daemon would see it. It has no pods and no leases.
+    pub ledger: Ledger,
     pub router: Option<RouterObject>,
     /// The number of ready router pods that leases' policies let in.
     pub ready_router_pods: usize,
@@ -69,6 +76,7 @@ impl Survey {
             nodes: list(client, ResourceType::NODE).await?.iter().map(Node::read).collect(),
             storage_classes: list(client, ResourceType::STORAGE_CLASS).await?.iter().map(StorageClass::read).collect(),
             runtime_classes: list(client, ResourceType::RUNTIME_CLASS).await?.iter().map(objects::name_of).collect(),
+            ledger: read_ledger(client).await?,
             router: client.get(&router_path(settings)).await?.as_ref().map(RouterObject::read),
             ready_router_pods,
         })
@@ -78,6 +86,28 @@ impl Survey {
     pub fn usable_nodes(&self) -> impl Iterator<Item = &Node> {
         self.nodes.iter().filter(|node| node.obstacle.is_none())
     }
+}
+
+/// Reads the cluster's storage and address pools.
+async fn read_ledger(client: &KubeClient) -> Result<Ledger, KubeError> {
+    let mut ledger = Ledger::default();
+    let resources = [
+        ResourceType::STORAGE_CLASS,
+        ResourceType::STORAGE_CAPACITY,
+        ResourceType::ADDRESS_POOL,
+        ResourceType::CEPH_CLUSTER,
+        ResourceType::CEPH_BLOCK_POOL,
+        ResourceType::CEPH_FILESYSTEM,
+    ];
+    for resource in resources {
+        for (index, object) in client.list_if_served(&resource.collection(None), "").await?.iter().enumerate() {
+            ledger.set_object(&format!("{}/{index}", resource.kind), LedgerObject::read(resource.kind, object));
+        }
+    }
+    // An inventory operator that does not answer tells the daemon nothing either.
+    let inventory = client.get(&ApiPath::inventory_operator()).await.ok().flatten();
+    ledger.set_object("inventory", inventory.as_ref().map(ReportedStorage::read).map(LedgerObject::ReportedStorage));
+    Ok(ledger)
 }
 
 /// Lists every object of a type that has no namespace.

@@ -6,13 +6,15 @@ use jiff::Timestamp;
 
 use super::change::RecordChange;
 use crate::{
-    base::rejection::Rejection,
+    base::{diagnostic::Diagnostic, rejection::Rejection},
     capacity::{
         allocation::Allocation,
         demand::{self, Demand, is_same_size},
         fit::{ProjectedCluster, Requester, Shortfall},
         lease_allocation,
         ledger::Ledger,
+        successors::Replacement,
+        undeliverable,
     },
     lease::LeaseNamespace,
     manifest::service::{Service, ServiceName},
@@ -118,10 +120,34 @@ impl Admission<'_> {
         let CandidateRevision { revision, renderings, .. } = candidate;
         self.allow(change, &revision)?;
         let allocation = self.allocation(&change.spec, &revision);
+        change.warnings.extend(self.warnings(&change.spec, &revision, &allocation));
         if renderings != change.rendered {
             change.replace_revision(revision, self.settings);
         }
         Ok(Some(allocation))
+    }
+
+    /// What may keep an admitted `revision` from running: a supply that is not known, or a node that its pods have lost.
+    fn warnings(&self, spec: &TenancySpec, revision: &Revision, allocation: &Allocation) -> Vec<Diagnostic> {
+        let mut warnings = Vec::new();
+        for shortfall in undeliverable::shortfalls(self.ledger, self.settings, allocation) {
+            warnings.push(Diagnostic::warning(
+                shortfall.to_string(),
+                "ask the provider, whose `leasehold doctor` has the fix",
+            ));
+        }
+        let is_replaced = |(service, pinned): &(&Service, &PinnedTemplate)| {
+            self.observed.workload(&service.name).is_some_and(|workload| workload.template != pinned.id)
+        };
+        let services: Vec<_> = revision.services().filter(is_replaced).collect();
+        let replacement = Replacement { observed: self.observed, spec, services: &services };
+        if let Some(shortfall) = replacement.shortfall(self.ledger, self.settings, self.now) {
+            warnings.push(Diagnostic::warning(
+                format!("the update will wait, and stop no pod, as a new one would have no node: {shortfall}"),
+                "it goes on by itself once the provider has room",
+            ));
+        }
+        warnings
     }
 
     /// Gives each new template the GPU of its predecessor, and also its requests if today's do not fit.

@@ -70,11 +70,9 @@ impl<'a> ReservationRequest<'a> {
                 "there are {MAX_RESERVATIONS} reservations, which is the limit; release some"
             )));
         }
-        if !self.settings.capacity.admission {
-            return Ok(GpuChoices::new());
-        }
         let requester = Requester { order: Some(order), ..Requester::default() };
-        let (gpus, shortfalls) = ProjectedCluster::new(ledger, self.settings, now, requester).fit(&self.demand);
+        let (gpus, shortfalls) =
+            ProjectedCluster::new(ledger, self.settings, now, requester).fit_for_sale(&self.demand);
         if shortfalls.is_empty() { Ok(gpus) } else { Err(no_room(&shortfalls)) }
     }
 }

@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 use crate::{
     base::{diagnostic::quote, json::compact},
     builder::GpuChoice,
-    capacity::demand::unit_name,
+    capacity::{demand::unit_name, gpu_choice::PossibleCards},
     manifest::{
         group_spec::{GroupSpec, ResourceUnit},
         money::{Coin, Decimal},
@@ -46,6 +46,8 @@ pub(crate) enum PriceError {
 pub(crate) struct Offer {
     pub spec: GroupSpec,
     pub gpus: GpuChoices,
+    /// The cards that each unit could end up with. A unit with no entry is priced by its GPU in `gpus`.
+    pub cards: PossibleCards,
     /// The most that its tenant will pay.
     pub ceiling: Coin,
 }
@@ -59,12 +61,38 @@ impl Offer {
         }
         let amounts = spec.units.iter().map(|unit| Decimal(unit.price.amount).times(unit.count));
         let ceiling = Coin { amount: amounts.fold(Decimal::ZERO, Decimal::plus), denom };
-        Ok(Self { spec, gpus, ceiling })
+        Ok(Self { spec, gpus, cards: PossibleCards::new(), ceiling })
     }
 
     /// The GPU that was chosen for a unit, if one was.
     fn gpu(&self, unit: &ResourceUnit) -> Option<&GpuChoice> {
         self.gpus.get(&unit_name(unit))
+    }
+
+    /// The kinds of card that a unit could end up with.
+    fn cards_of(&self, unit: &ResourceUnit) -> Vec<&GpuChoice> {
+        self.cards.get(&unit_name(unit)).map_or_else(|| Vec::from_iter(self.gpu(unit)), Vec::from_iter)
+    }
+
+    /// The price of one of a unit's GPUs, which is that of the dearest card that it could get.
+    fn price_per_gpu(&self, unit: &ResourceUnit, prices: &PriceList) -> Result<Decimal, PriceError> {
+        let each: Result<Vec<Decimal>, _> =
+            self.cards_of(unit).into_iter().map(|card| gpu_price(prices, Some(card))).collect();
+        each?.into_iter().max().map_or_else(|| gpu_price(prices, None), Ok)
+    }
+
+    /// What is certain of a unit's card: its model, and its memory and interface where all that it could get agree.
+    fn certain_card(&self, unit: &ResourceUnit) -> Option<GpuChoice> {
+        let cards = self.cards_of(unit);
+        let first = *cards.first()?;
+        if cards.iter().any(|card| card.vendor != first.vendor || card.model != first.model) {
+            return self.gpu(unit).cloned();
+        }
+        Some(GpuChoice {
+            ram: first.ram.clone().filter(|_| cards.iter().all(|card| card.ram == first.ram)),
+            interface: first.interface.clone().filter(|_| cards.iter().all(|card| card.interface == first.interface)),
+            ..first.clone()
+        })
     }
 
     /// The group's price by the operator's scales, rounded up to 18 places.
@@ -87,7 +115,7 @@ impl Offer {
     /// The price of one replica's CPU, GPUs, memory and storage, multiplied by a MiB.
     fn replica_price_times_mib(&self, unit: &ResourceUnit, scales: &PriceSettings) -> Result<Decimal, PriceError> {
         let Resources { cpu, memory, gpu, storage, .. } = &unit.resource;
-        let per_gpu = if gpu.units > 0 { gpu_price(&scales.gpu, self.gpu(unit))? } else { Decimal::ZERO };
+        let per_gpu = if gpu.units > 0 { self.price_per_gpu(unit, &scales.gpu)? } else { Decimal::ZERO };
         let processors = scales.cpu.times(cpu.units).plus(per_gpu.times(gpu.units));
         let mut total_times_mib = processors.times(MEBIBYTE).plus(scales.memory.times(memory.size));
         for volume in storage {
@@ -114,7 +142,7 @@ impl Offer {
 
     fn unit_for_script(&self, unit: &ResourceUnit) -> Value {
         let Resources { cpu, memory, gpu, storage, endpoints, .. } = &unit.resource;
-        let gpu_attributes = match self.gpu(unit) {
+        let gpu_attributes = match self.certain_card(unit) {
             Some(GpuChoice { vendor, model, ram, interface }) => {
                 let chosen = compact(json!({"model": model, "ram": ram, "interface": interface}));
                 json!({"vendor": {vendor.as_str(): chosen}})
@@ -175,13 +203,19 @@ fn leased_ip_count(units: &[ResourceUnit]) -> usize {
 }
 
 /// The price of one GPU: the most exact of `model.ram.interface`, `model.ram`, `model.interface`, `model` and `*` that
-/// is listed.
+/// is listed. A card whose memory is not known may be any that is listed under its model, and costs the most of those.
 fn gpu_price(prices: &PriceList, gpu: Option<&GpuChoice>) -> Result<Decimal, PriceError> {
     let model = Some(gpu.map_or("*", |gpu| gpu.model.as_str()));
     let ram = gpu.and_then(|gpu| gpu.ram.as_deref());
     let interface = gpu.and_then(|gpu| gpu.interface.as_deref());
     let key = |parts: &[Option<&str>]| parts.iter().flatten().copied().collect::<Vec<_>>().join(".").to_lowercase();
     let keys = [key(&[model, ram, interface]), key(&[model, ram]), key(&[model, interface]), key(&[model]), "*".into()];
-    let price = keys.iter().find_map(|key| prices.0.get(key));
+    let mut price = keys.iter().find_map(|key| prices.0.get(key));
+    if ram.is_none() {
+        let of_model = format!("{}.", key(&[model]));
+        let sized =
+            prices.0.iter().filter(|(name, _)| name.strip_prefix(&of_model).is_some_and(|rest| rest.contains("gi")));
+        price = price.max(sized.map(|(_, price)| price).max());
+    }
     price.copied().ok_or_else(|| PriceError::UnpricedGpu { gpu: keys[0].clone() })
 }

@@ -167,6 +167,31 @@ fn a_price_by_scale_is_exact_and_charges_for_gpus() {
 }
 
 #[test]
+fn a_gpu_costs_as_much_as_the_dearest_card_that_the_tenant_could_get() {
+    let a100 = GpuChoice::new(GpuVendor::Nvidia, "a100");
+    let small = a100.clone().with_ram("40Gi").with_interface("sxm");
+    let large = a100.clone().with_ram("80Gi").with_interface("sxm");
+    let given = |cards: &[&GpuChoice]| Offer {
+        gpus: GpuChoices::from([("unit-1".into(), a100.clone())]),
+        cards: [("unit-1".into(), cards.iter().copied().cloned().collect())].into(),
+        ..offer()
+    };
+    let scales =
+        [("bid-price-gpu-scale", "a100=1,a100.40gi=2,a100.80gi.sxm4=3"), ("bid-price-storage-scale", "0,beta2=0")];
+    let price = |cards: &[&GpuChoice]| given(cards).price_by_scale(&settings(&scales).prices).unwrap();
+    // The group has four GPUs.
+    let prices = [price(&[&small]), price(&[&large]), price(&[&small, &large]), price(&[&a100])];
+    assert_eq!(prices, [8, 12, 12, 12].map(Decimal::whole));
+
+    let told = |cards: &[&GpuChoice]| {
+        let mut input: Value = serde_json::from_str(&given(cards).script_input()).unwrap();
+        input["resources"][0]["gpu"]["attributes"]["vendor"]["nvidia"].take()
+    };
+    assert_eq!(told(&[&large]), json!({"model": "a100", "ram": "80Gi", "interface": "sxm"}));
+    assert_eq!(told(&[&small, &large]), json!({"model": "a100", "interface": "sxm"}));
+}
+
+#[test]
 fn the_script_reads_the_leased_sizes_and_the_chosen_gpu() {
     let unit = json!({
         "memory": 67_108_865, "cpu": 100, "count": 2, "endpoint_quantity": 3, "ip_lease_quantity": 1,

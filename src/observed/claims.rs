@@ -20,7 +20,7 @@ pub(crate) fn needed_by(key: &ObjectKey, live: &LiveObject) -> Option<ObjectKey>
     match kind {
         // A canary's Ingress shares its host with the stable one, so it cannot have the host as its name.
         Kind::Ingress if live.canary_of.is_some() => Some((Kind::ProviderHost, first_host(&live.json())?)),
-        _ if kind.is_route() || kind.is_for_tls() => Some((Kind::ProviderHost, name.clone())),
+        _ if kind.is_route() || kind.is_for_a_route() => Some((Kind::ProviderHost, name.clone())),
         Kind::Service if !live.addresses.is_empty() => Some((Kind::ProviderLeasedIp, leased_port(&live.json())?)),
         _ => None,
     }

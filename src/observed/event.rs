@@ -20,6 +20,8 @@ pub(crate) struct Event {
     pub reporter: String,
     /// The object that it is about, as `Kind/name`.
     pub object: String,
+    /// That object's uid, which tells a StatefulSet's pod from earlier ones of its name. It may be empty.
+    pub object_uid: String,
     pub message: String,
     pub count: u32,
 }
@@ -42,6 +44,7 @@ impl Event {
             reason: event.reason.unwrap_or_default(),
             reporter: reporter.or(event.source.and_then(|source| source.component)).unwrap_or_default(),
             object: format!("{}/{}", about.kind.unwrap_or_default(), about.name.unwrap_or_default()),
+            object_uid: about.uid.unwrap_or_default(),
             message: event.message.unwrap_or_default(),
             count: decode::count(event.count).max(1),
         }

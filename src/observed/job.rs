@@ -1,5 +1,6 @@
 //! How a Job has ended.
 
+use jiff::Timestamp;
 use k8s_openapi::api::batch::v1::{JobCondition, JobStatus};
 use serde_json::Value;
 
@@ -21,6 +22,14 @@ pub(super) fn outcome(job: &Value) -> Option<Result<(), JobFailure>> {
         return None;
     }
     status.value.conditions.iter().flatten().filter(|condition| condition.status == "True").find_map(outcome_shown_by)
+}
+
+/// Reads when a Job has ended. Its pods tell that too, but only until someone deletes them.
+pub(super) fn ended_at(job: &Value) -> Option<Timestamp> {
+    let conditions = decode::status::<JobStatus>(job).value.conditions?;
+    let mut ends =
+        conditions.iter().filter(|condition| condition.status == "True" && outcome_shown_by(condition).is_some());
+    Some(ends.next()?.last_transition_time.as_ref()?.0)
 }
 
 fn outcome_shown_by(condition: &JobCondition) -> Option<Result<(), JobFailure>> {

@@ -11,6 +11,7 @@ use serde_json::Value;
 use super::{
     limit_range::LimitRange,
     metadata::{Metadata, labelled_lease},
+    node::NodeTrouble,
     object::LiveObject,
     pod::Pod,
     secrets::Secrets,
@@ -34,6 +35,8 @@ pub(crate) struct Observed {
     pub pods: BTreeMap<String, Arc<Pod>>,
     /// The LimitRanges in its namespace, by name.
     pub limit_ranges: BTreeMap<String, Arc<LimitRange>>,
+    /// What is wrong with the nodes that its pods are on, by their names. Nodes that are well are left out.
+    pub troubled_nodes: BTreeMap<String, NodeTrouble>,
     /// The pod that was evicted last. It stays here after it is gone, which a StatefulSet's evicted pod is at once.
     pub last_evicted: Option<Arc<Pod>>,
 }
@@ -105,6 +108,15 @@ impl Observed {
 
     pub fn pods_of(&self, service: &ServiceName) -> impl Iterator<Item = &Pod> {
         self.pods.values().map(|pod| &**pod).filter(move |pod| pod.service.as_ref() == Some(service))
+    }
+
+    /// What is wrong with the node of `pod`.
+    pub fn node_trouble(&self, pod: &Pod) -> Option<NodeTrouble> {
+        self.troubled_nodes.get(pod.usage.node.as_ref()?).copied()
+    }
+
+    pub fn is_on_lost_node(&self, pod: &Pod) -> bool {
+        matches!(self.node_trouble(pod), Some(NodeTrouble::Lost { .. }))
     }
 
     pub fn pods_of_job(&self, job: &str) -> impl Iterator<Item = &Pod> {

@@ -21,10 +21,12 @@ use crate::{
 #[serde(default, rename_all = "camelCase")]
 pub(crate) struct Metadata {
     pub name: String,
+    pub namespace: String,
     pub uid: String,
     pub generation: Option<i64>,
     pub creation_timestamp: Option<Timestamp>,
     pub deletion_timestamp: Option<Timestamp>,
+    pub deletion_grace_period_seconds: Option<i64>,
     labels: Option<BTreeMap<String, String>>,
     annotations: Option<BTreeMap<String, String>>,
 }

@@ -2,7 +2,10 @@
 //!
 //! Each object is decoded once (see [`crate::base::decode`]), and only a compact value is kept of it.
 
+pub(crate) mod add_ons;
 pub(crate) mod addresses;
+pub(crate) mod budget;
+pub(crate) mod ceph;
 pub(crate) mod claims;
 pub(crate) mod event;
 pub(crate) mod hostnames;

@@ -2,12 +2,14 @@
 
 use std::collections::BTreeMap;
 
-use k8s_openapi::api::core::v1::Node as ApiNode;
+use jiff::Timestamp;
+use k8s_openapi::api::core::v1::{Node as ApiNode, NodeCondition};
 use serde_json::Value;
 
 use crate::{
     base::decode::{self, Decoded},
     builder::{GpuChoice, GpuVendor, labels, placement::SHARES_LABEL},
+    record::maintenance::{MAINTENANCE_ANNOTATION, Maintenance},
     resources::{
         amounts::{Amounts, Resource, round_down, to_float},
         shape::{Label, NodeRequirements},
@@ -21,6 +23,20 @@ pub(crate) const GPU_PREFIX: &str = "akash.network/capabilities.gpu.vendor.";
 /// The [`Node::obstacle`] of a node that lacks only the label.
 pub(crate) const UNLABELLED: &str = "not labelled akash.network=true";
 
+/// The label by which a local volume names its node.
+pub(crate) const HOSTNAME_LABEL: &str = "kubernetes.io/hostname";
+
+/// What is wrong with a node, for the pods that are on it.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum NodeTrouble {
+    /// It has not been ready since this time. Its pods may or may not run, and none of them can finish stopping.
+    Lost { since: Timestamp },
+    /// Its leases are to be moved off it.
+    Maintenance(Maintenance),
+    /// Its pods run, and it takes no new one, for the reason in its [`Node::obstacle`].
+    Closed(&'static str),
+}
+
 /// A node, as the index keeps it.
 #[derive(Debug, Clone, PartialEq)]
 pub(crate) struct Node {
@@ -30,6 +46,11 @@ pub(crate) struct Node {
     pub allocatable: Amounts,
     /// Why tenants' pods cannot be put on it.
     pub obstacle: Option<&'static str>,
+    pub is_cordoned: bool,
+    /// Since when it has not been ready, if it is not.
+    pub lost_since: Option<Timestamp>,
+    /// What its annotation says, even if that is over. [`Self::maintenance`] gives what is in force.
+    pub stored_maintenance: Option<Maintenance>,
     /// Its GPU models, by its Akash labels.
     pub gpus: Vec<GpuChoice>,
     /// How many time-sliced shares it advertises for each NVIDIA GPU; 1 if it shares none.
@@ -43,17 +64,61 @@ impl Node {
 
     pub fn of(node: Decoded<ApiNode>) -> Self {
         let obstacle = find_obstacle(&node);
-        let ApiNode { metadata, status, .. } = node.value;
+        // A condition that cannot be read is no evidence of a loss, which lets pods be deleted by force.
+        let lost_since = ready_condition(&node.value)
+            .filter(|ready| node.is_intact && ready.status != "True")
+            .map(|ready| ready.last_transition_time.as_ref().map(|time| time.0).unwrap_or_default());
+        let ApiNode { metadata, spec, status } = node.value;
+        let annotation = metadata.annotations.as_ref().and_then(|all| all.get(MAINTENANCE_ANNOTATION));
         let labels = metadata.labels.unwrap_or_default();
         Self {
             name: metadata.name.unwrap_or_default(),
             uid: metadata.uid.unwrap_or_default(),
             allocatable: Amounts::of(status.and_then(|status| status.allocatable).as_ref()),
             obstacle,
+            is_cordoned: spec.is_some_and(|spec| spec.unschedulable == Some(true)),
+            lost_since,
+            stored_maintenance: annotation.and_then(|annotation| Maintenance::read(annotation)),
             gpus: labels.iter().filter(|(_, count)| *count != "0").filter_map(|(key, _)| gpu_of_label(key)).collect(),
             shares: labels.get(SHARES_LABEL).and_then(|shares| shares.parse().ok()).unwrap_or(1).max(1),
             labels,
         }
+    }
+
+    /// The maintenance that is announced or under way. `kubectl uncordon` ends one that has begun.
+    pub fn maintenance(&self) -> Option<Maintenance> {
+        self.stored_maintenance.filter(|maintenance| !maintenance.has_started || self.is_cordoned)
+    }
+
+    /// Why the node's room is not sold. The scheduler still uses a node whose maintenance is only announced.
+    pub fn obstacle_to_sale(&self) -> Option<&'static str> {
+        self.obstacle.or(self.maintenance().map(|_| "due for maintenance"))
+    }
+
+    pub fn trouble(&self) -> Option<NodeTrouble> {
+        let lost = self.lost_since.map(|since| NodeTrouble::Lost { since });
+        lost.or(self.maintenance().map(NodeTrouble::Maintenance)).or(self.obstacle.map(NodeTrouble::Closed))
+    }
+
+    /// Its GPUs, each with the memory and the interface that the node's labels give it.
+    pub fn gpus_in_detail(&self) -> Vec<GpuChoice> {
+        let mut detailed = Vec::new();
+        for gpu in &self.gpus {
+            let values_of = |detail: &str| {
+                let prefix = format!("{GPU_PREFIX}{}.model.{}.{detail}.", gpu.vendor.as_str(), gpu.model);
+                let offered = self.labels.iter().filter(|(_, count)| *count != "0");
+                let values: Vec<_> = offered.filter_map(|(key, _)| key.strip_prefix(&prefix)).map(Some).collect();
+                if values.is_empty() { vec![None] } else { values }
+            };
+            for ram in values_of("ram") {
+                detailed.extend(values_of("interface").into_iter().map(|interface| GpuChoice {
+                    ram: ram.map(Into::into),
+                    interface: interface.map(Into::into),
+                    ..gpu.clone()
+                }));
+            }
+        }
+        detailed
     }
 
     /// What may be sold of the node: of each shared GPU, only as many shares as the GPU commit `level` allows.
@@ -85,16 +150,19 @@ impl Node {
     }
 }
 
+fn ready_condition(node: &ApiNode) -> Option<&NodeCondition> {
+    node.status.as_ref()?.conditions.iter().flatten().find(|condition| condition.type_ == "Ready")
+}
+
 /// Finds the first reason why tenants' pods cannot be put on a node.
 fn find_obstacle(node: &Decoded<ApiNode>) -> Option<&'static str> {
-    let ApiNode { metadata, spec, status } = &node.value;
-    let mut conditions = status.iter().flat_map(|status| status.conditions.iter().flatten());
+    let ApiNode { metadata, spec, .. } = &node.value;
     let mut taints = spec.iter().flat_map(|spec| spec.taints.iter().flatten());
     let managed = metadata.labels.as_ref().and_then(|all| all.get(labels::MANAGED));
     if !node.is_intact {
         // The field that was lost may have been a taint, and capacity that is not known is none.
         Some("unreadable")
-    } else if !conditions.any(|condition| condition.type_ == "Ready" && condition.status == "True") {
+    } else if ready_condition(&node.value).is_none_or(|ready| ready.status != "True") {
         Some("not ready")
     } else if spec.as_ref().is_some_and(|spec| spec.unschedulable == Some(true)) {
         Some("cordoned")

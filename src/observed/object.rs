@@ -14,6 +14,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::{
+    budget::DisruptionBudget,
     job::{self, JobFailure},
     metadata::Metadata,
 };
@@ -62,6 +63,9 @@ pub(crate) struct LiveObject {
     pub issued: Option<(bool, Box<str>)>,
     /// The outcome of a Job that has ended.
     pub outcome: Option<Result<(), JobFailure>>,
+    /// When a Job has ended.
+    pub ended_at: Option<Timestamp>,
+    pub budget: Option<DisruptionBudget>,
 }
 
 impl LiveObject {
@@ -92,6 +96,8 @@ impl LiveObject {
             addresses: Vec::new(),
             issued: None,
             outcome: None,
+            ended_at: None,
+            budget: None,
         };
         match kind {
             Kind::Deployment | Kind::StatefulSet => live.workload = Some(Workload::read(&decoded, object)),
@@ -101,7 +107,11 @@ impl LiveObject {
             }
             Kind::Ingress => live.addresses = load_balancer_addresses(object),
             Kind::Certificate => live.issued = issuance(object),
-            Kind::Job => live.outcome = job::outcome(object),
+            Kind::Job => {
+                live.outcome = job::outcome(object);
+                live.ended_at = job::ended_at(object);
+            }
+            Kind::PodDisruptionBudget => live.budget = Some(DisruptionBudget::read(object)),
             _ => {}
         }
         live

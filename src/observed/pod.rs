@@ -1,6 +1,6 @@
 //! The little that we keep of a pod.
 
-use std::net::IpAddr;
+use std::{net::IpAddr, time::Duration};
 
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::{ContainerStateTerminated, ContainerStatus, PodCondition, PodStatus};
@@ -8,7 +8,7 @@ use serde_json::Value;
 
 use super::metadata::Metadata;
 use crate::{
-    base::decode,
+    base::{decode, time::add_duration},
     builder::labels,
     manifest::service::ServiceName,
     record::{requests::Requests, template::TemplateId},
@@ -25,6 +25,13 @@ const STATEFUL_SET_POD_LABEL: &str = "statefulset.kubernetes.io/pod-name";
 
 /// A container that has been restarted this often, and is down again, is crashing.
 const CRASH_LOOP_RESTARTS: u32 = 3;
+
+/// A pod that is still there this long after its grace period is stuck.
+const MAX_STOP_DELAY: Duration = Duration::from_mins(1);
+
+/// What a pull's error says, in lower case, when the registry itself has refused it.
+const REGISTRY_REFUSALS: [&str; 6] =
+    ["not found", "manifest unknown", "unauthorized", "access denied", "forbidden", "no match for platform"];
 
 /// A pod, as the index keeps it. "Its container" is its first one.
 #[derive(Clone, PartialEq)]
@@ -54,6 +61,10 @@ pub(crate) struct Pod {
     /// The last time that it got further. Crashing again does not count.
     pub progressed: Timestamp,
     pub deleting: bool,
+    /// When its grace period ends, once the API server has said that it is being deleted.
+    pub grace_ends_at: Option<Timestamp>,
+    /// Whether it was deleted with no grace period, so that only a finalizer keeps it.
+    pub is_force_deleted: bool,
     /// Whether it has ended for good, as an evicted pod has.
     pub has_ended: bool,
     /// Whether it is ready. A pod with a field that cannot be read is not known to be.
@@ -104,6 +115,8 @@ impl Pod {
             created: metadata.creation_timestamp.unwrap_or_default(),
             progressed: last_progress(&metadata, &status, restarts),
             deleting: metadata.deletion_timestamp.is_some(),
+            grace_ends_at: metadata.deletion_timestamp,
+            is_force_deleted: metadata.deletion_grace_period_seconds == Some(0),
             has_ended: pod_usage::has_ended(&status),
             ready: is_intact && has_condition(&status, "Ready"),
             pulled: container.is_some_and(|container| !container.image_id.is_empty())
@@ -126,6 +139,16 @@ impl Pod {
         !self.deleting && !self.has_ended
     }
 
+    /// Whether it was told to stop, and may still run.
+    pub fn is_stopping(&self) -> bool {
+        self.deleting && !self.has_ended
+    }
+
+    /// Whether it should have stopped a while ago.
+    pub fn is_overdue(&self, now: Timestamp) -> bool {
+        self.is_stopping() && self.grace_ends_at.is_some_and(|end| add_duration(end, MAX_STOP_DELAY) <= now)
+    }
+
     /// The rank that the pod holds. One that is stopping holds none, so that its replacement can take it at once.
     pub fn rank(&self) -> Option<u32> {
         if self.is_live() { self.rank } else { None }
@@ -133,6 +156,13 @@ impl Pod {
 
     pub fn cannot_pull(&self) -> bool {
         ["ErrImagePull", "ImagePullBackOff", "InvalidImageName", "ErrImageNeverPull"].contains(&self.state.as_str())
+    }
+
+    /// Whether its image's name or its registry has ruled the pull out, so that trying again is of no use.
+    pub fn is_pull_refused(&self) -> bool {
+        let answer = self.detail.to_lowercase();
+        ["InvalidImageName", "ErrImageNeverPull"].contains(&self.state.as_str())
+            || (self.cannot_pull() && REGISTRY_REFUSALS.iter().any(|refusal| answer.contains(refusal)))
     }
 
     pub fn has_crashed_often(&self) -> bool {
@@ -158,7 +188,8 @@ fn has_condition(status: &PodStatus, type_: &str) -> bool {
     true_conditions(status).any(|condition| condition.type_ == type_)
 }
 
-/// The latest of a pod's creation, its deletion and, until it first restarts, each condition that it has met.
+/// The latest of a pod's creation, its deletion and, until it first restarts, its container's start and each condition
+/// that it has met.
 fn last_progress(metadata: &Metadata, status: &PodStatus, restarts: u32) -> Timestamp {
     let created = metadata.creation_timestamp.unwrap_or_default();
     let latest = metadata.deletion_timestamp.map_or(created, |deleted| deleted.max(created));
@@ -166,7 +197,9 @@ fn last_progress(metadata: &Metadata, status: &PodStatus, restarts: u32) -> Time
         return latest;
     }
     let transitions = true_conditions(status).filter_map(|condition| condition.last_transition_time.as_ref());
-    transitions.map(|time| time.0).fold(latest, Timestamp::max)
+    let containers = status.container_statuses.iter().flatten();
+    let starts = containers.filter_map(|container| container.state.as_ref()?.running.as_ref()?.started_at.as_ref());
+    transitions.chain(starts).map(|time| time.0).fold(latest, Timestamp::max)
 }
 
 /// How the container's current run has ended, if it has.

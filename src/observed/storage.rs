@@ -16,7 +16,7 @@ use crate::{
     base::decode,
     builder::labels,
     resources::{
-        amounts::{ResourceList, quantity},
+        amounts::{ResourceList, bounded, quantity},
         shape::Topology,
     },
 };
@@ -30,20 +30,53 @@ pub(crate) struct StorageClass {
     pub is_default: bool,
     /// Whether it is meant for tenants, by its label or its name.
     pub is_offered: bool,
-    /// Whether it makes volumes on demand.
-    pub provisions: bool,
+    pub provisioner: Provisioner,
+}
+
+/// What makes a class's volumes.
+#[derive(Debug, Clone, PartialEq)]
+pub(crate) enum Provisioner {
+    /// Nothing does. The operator creates them.
+    Static,
+    /// local-path-provisioner, which makes a directory on the pod's node.
+    LocalPath,
+    /// One of Ceph's CSI drivers.
+    Ceph {
+        /// The namespace of Rook's CephCluster.
+        cluster: String,
+        /// The pool that holds the data. A CephFS class may leave that to its `filesystem`.
+        pool: Option<String>,
+        filesystem: Option<String>,
+    },
+    Other,
+}
+
+impl Provisioner {
+    fn new(name: &str, mut parameters: BTreeMap<String, String>) -> Self {
+        match name {
+            "kubernetes.io/no-provisioner" => Self::Static,
+            "rancher.io/local-path" => Self::LocalPath,
+            _ if name.ends_with(".csi.ceph.com") => Self::Ceph {
+                cluster: parameters.remove("clusterID").unwrap_or_default(),
+                // With erasure coding, `pool` has only the metadata.
+                pool: parameters.remove("dataPool").or(parameters.remove("pool")),
+                filesystem: parameters.remove("fsName"),
+            },
+            _ => Self::Other,
+        }
+    }
 }
 
 impl StorageClass {
     pub fn read(class: &Value) -> Self {
-        let ApiStorageClass { metadata, provisioner, .. } = decode::whole(class).value;
+        let ApiStorageClass { metadata, provisioner, parameters, .. } = decode::whole(class).value;
         let name = metadata.name.unwrap_or_default();
         let has_akash_name = ["beta1", "beta2", "beta3"].contains(&name.as_str());
         Self {
             name,
             is_default: is_true(metadata.annotations.as_ref(), DEFAULT_CLASS_ANNOTATION),
             is_offered: is_true(metadata.labels.as_ref(), labels::MANAGED) || has_akash_name,
-            provisions: provisioner != "kubernetes.io/no-provisioner",
+            provisioner: Provisioner::new(&provisioner, parameters.unwrap_or_default()),
         }
     }
 }
@@ -107,6 +140,38 @@ impl StorageCapacity {
             bytes: if reaches_nodes { bytes(capacity.as_ref()) } else { 0 },
             topology: node_topology.map(topology_of_selector).unwrap_or_default(),
         }
+    }
+}
+
+/// The storage classes that Akash's inventory operator has measured, each with its allocatable bytes.
+#[derive(Debug, Clone, Default, PartialEq)]
+pub(crate) struct ReportedStorage(pub BTreeMap<String, i64>);
+
+/// The part of the inventory operator's `/v1/inventory` that is about storage.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct OperatorInventory {
+    storage: Option<Vec<OperatorClass>>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct OperatorClass {
+    quantity: ResourceList,
+    info: BTreeMap<String, String>,
+}
+
+impl ReportedStorage {
+    /// Reads the inventory operator's answer. It gives -1, or the largest number there is, for a size that it does not
+    /// know.
+    pub fn read(inventory: &Value) -> Self {
+        let classes = decode::whole::<OperatorInventory>(inventory).value.storage.unwrap_or_default();
+        let measured = classes.into_iter().filter_map(|mut class| {
+            let bytes =
+                quantity(&class.quantity.get("allocatable")?.0, 1).filter(|bytes| *bytes < bounded(i64::MAX))?;
+            Some((class.info.remove("class")?, bytes))
+        });
+        Self(measured.collect())
     }
 }
 

@@ -13,4 +13,6 @@ pub(crate) struct Unsynced {
     pub lacks_nodes: bool,
     /// Some addresses that network policies name have never been listed.
     pub lacks_addresses: bool,
+    /// The CRDs of the Gateway's policies have never been listed, so the policies would seem to be of no use.
+    pub lacks_gateway_policies: bool,
 }

@@ -156,7 +156,11 @@ fn must_be_replaced(object: &Object, found: &Value) -> bool {
     let wanted = &object.body;
     let differs_in = |field| at(wanted, &[field]) != at(found, &[field]);
     match object.kind {
-        Kind::Service => is_headless(wanted) != is_headless(found),
+        Kind::Service => {
+            let has_other_class = spec_field(wanted, "loadBalancerClass") != spec_field(found, "loadBalancerClass");
+            let stays_a_load_balancer = [wanted, found].iter().all(|side| *spec_field(side, "type") == "LoadBalancer");
+            is_headless(wanted) != is_headless(found) || (has_other_class && stays_a_load_balancer)
+        }
         Kind::Secret => differs_in("type"),
         Kind::RoleBinding => differs_in("roleRef"),
         Kind::StatefulSet => claim_names(wanted) != claim_names(found),

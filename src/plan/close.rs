@@ -7,12 +7,17 @@ use jiff::Timestamp;
 use super::{
     context::PlanContext,
     jobs,
-    operation::{Action, Existing, Graph},
+    operation::{Action, Existing, Graph, OperationId},
     prune::{delete_lost_routes, delete_revisions},
     result::Plan,
     unsynced,
 };
-use crate::{base::time::add_duration, builder::object::Kind, observed::lease::Observed, record::tenancy::LeaseRecord};
+use crate::{
+    base::{json::text_at, time::add_duration},
+    builder::object::{Kind, ObjectKey},
+    observed::{lease::Observed, object::LiveObject},
+    record::tenancy::LeaseRecord,
+};
 
 /// How long a revision may wait for the `Tenancy` that is written after it.
 const UNLISTED_REVISION_GRACE: Duration = Duration::from_mins(10);
@@ -41,23 +46,48 @@ pub(super) fn close(observed: &Observed, record: &LeaseRecord, context: &PlanCon
     plan
 }
 
-/// The operations that remove all of a lease but its record. Hostnames are released last, so that no other lease gets
-/// one while this lease's route still has it.
+/// The operations that remove all of a lease but its record.
+///
+/// Kubernetes deletes nothing else in a namespace while a pod is left, and a pod on a lost node stays. So what holds a
+/// hostname, a leased IP or a node port is deleted by itself. A claim is released once nothing answers on it any more.
 fn remove_objects(observed: &Observed) -> Graph {
     let mut graph = Graph::default();
-    if let Some((key @ (_, name), namespace)) = observed.namespace() {
-        let mut after = Vec::new();
-        if !namespace.deleting {
-            after.push(graph.add(Action::delete(Existing::object(key, namespace)), &[]));
+    let mut namespace_gone = Vec::new();
+    let mut routes_gone = Vec::new();
+    let mut services_gone = Vec::new();
+    if let Some((key, namespace)) = observed.namespace() {
+        namespace_gone.push(remove(&mut graph, key, namespace));
+        for (key, live) in observed.of_kind(|kind| kind.is_route() || kind == Kind::ListenerSet) {
+            routes_gone.push(remove(&mut graph, key, live));
         }
-        graph.add(Action::AwaitAbsence { kind: Kind::Namespace, name: name.clone() }, &after);
+        for (key, live) in observed.of_kind(|kind| kind == Kind::Service).filter(|(_, live)| is_published(live)) {
+            services_gone.push(remove(&mut graph, key, live));
+        }
     }
-    let namespace_gone = graph.ends();
-    for (key, live) in observed.of_kind(Kind::is_akash_resource).filter(|(_, live)| !live.deleting) {
-        graph.add(Action::delete(Existing::object(key, live)), &namespace_gone);
+    for (key @ (kind, _), live) in observed.of_kind(Kind::is_akash_resource).filter(|(_, live)| !live.deleting) {
+        let after = match kind {
+            Kind::ProviderHost => &routes_gone,
+            Kind::ProviderLeasedIp => &services_gone,
+            _ => &namespace_gone,
+        };
+        graph.add(Action::delete(Existing::object(key, live)), after);
     }
     delete_revisions(&mut graph, observed, &namespace_gone, |_, _| true);
     graph
+}
+
+/// Deletes an object unless it is going already, and gives the wait for it to be gone.
+fn remove(graph: &mut Graph, key @ (kind, name): &ObjectKey, live: &LiveObject) -> OperationId {
+    let mut after = Vec::new();
+    if !live.deleting {
+        after.push(graph.add(Action::delete(Existing::object(key, live)), &[]));
+    }
+    graph.add(Action::AwaitAbsence { kind: *kind, name: name.clone() }, &after)
+}
+
+/// Whether a Service has node ports or a load balancer.
+fn is_published(service: &LiveObject) -> bool {
+    matches!(text_at(&service.json(), &["spec", "type"]), Some("NodePort" | "LoadBalancer"))
 }
 
 /// When a closed lease's record may go: after its retention, and once it holds no hostname for its owner. `None` while

@@ -7,9 +7,35 @@ use serde_json::Value;
 
 use super::in_place::ObjectsInPlace;
 use crate::{
-    builder::object::ObjectKey, lease::LeaseNamespace, observed::unsynced::Unsynced,
-    rollout::analysis::MeasurementResult, settings::Settings,
+    builder::object::ObjectKey,
+    capacity::{shortfall::Shortfall, successors::Replacement},
+    lease::LeaseNamespace,
+    observed::unsynced::Unsynced,
+    rollout::analysis::MeasurementResult,
+    settings::Settings,
 };
+
+/// Answers the planner's questions about the nodes and about other leases.
+pub(crate) trait RestOfCluster: Sync {
+    /// What a new pod of `replacement` is known to lack; see [`Replacement::shortfall`].
+    fn shortfall_of(&self, replacement: &Replacement<'_>, now: Timestamp) -> Option<Shortfall>;
+
+    /// The address that the oldest Service with this sharing key has, in any lease.
+    fn shared_address(&self, sharing_key: &str) -> Option<String>;
+}
+
+/// A cluster of which nothing is known but the lease itself.
+struct UnknownCluster;
+
+impl RestOfCluster for UnknownCluster {
+    fn shortfall_of(&self, _: &Replacement<'_>, _: Timestamp) -> Option<Shortfall> {
+        None
+    }
+
+    fn shared_address(&self, _: &str) -> Option<String> {
+        None
+    }
+}
 
 /// What a plan depends on besides the lease itself.
 #[derive(Clone)]
@@ -19,6 +45,7 @@ pub(crate) struct PlanContext<'a> {
     pub pull_secret: Option<&'a Value>,
     /// Gives the namespace of the lease that holds a hostname or a leased-IP port.
     pub claim_holder: &'a (dyn Fn(&ObjectKey) -> Option<LeaseNamespace> + Sync),
+    pub cluster: &'a dyn RestOfCluster,
     pub now: Timestamp,
     /// The earliest time that a timeout may count from: since when we have seen and reached the cluster without a break.
     pub timeouts_start_at: Timestamp,
@@ -48,6 +75,7 @@ impl<'a> PlanContext<'a> {
             settings,
             pull_secret,
             claim_holder: holder,
+            cluster: &UnknownCluster,
             now,
             timeouts_start_at: now,
             last_active: None,

@@ -10,21 +10,17 @@ use super::{
 };
 use crate::{
     base::time::add_duration,
-    builder::policy,
+    builder::{object::Kind, policy},
     manifest::service::ServiceName,
     observed::{lease::Observed, pod::Pod},
     record::{revision::Revision, tenancy::LeaseRecord},
 };
 
-/// A pull that fails for no lasting reason is retried for this long.
+/// How often a pull that fails for no lasting reason is looked at. Its Events then tell whether it has failed for good.
 const PULL_PATIENCE: Duration = Duration::from_secs(30);
 
 /// How much later than the daemon's own clock says the API server may date a new revision's Secret.
 pub(crate) const MAX_CLOCK_SKEW: Duration = Duration::from_mins(1);
-
-/// What a pull's error says, in lower case, when the registry itself has refused it.
-const REGISTRY_REFUSALS: [&str; 6] =
-    ["not found", "manifest unknown", "unauthorized", "access denied", "forbidden", "no match for platform"];
 
 /// A service that the revision is waiting for.
 pub(super) struct Awaited<'a> {
@@ -73,16 +69,19 @@ pub(super) fn judge(
     let limits = &context.settings.rollouts;
 
     let began = clock_start(observed, record, context);
-    let times_out_at = add_duration(began, limits.timeout);
+    let start_time = longest_start(observed, record, context);
+    let time_limit = (limits.timeout + start_time).saturating_mul(pulls_done(observed, record).saturating_add(1));
+    let times_out_at = add_duration(began, time_limit);
     if context.now >= times_out_at {
-        return Err(timeout_fault(FailureReason::TimedOut, "it was not ready after", limits.timeout));
+        return Err(timeout_fault(FailureReason::TimedOut, "it was not ready after", time_limit));
     }
 
     let progress = awaited.iter().filter_map(|awaited| awaited.progressed).chain(context.last_active);
     let last_active = progress.fold(began, Timestamp::max);
-    let stalls_at = add_duration(last_active, limits.idle_timeout + longest_min_ready(observed, record, context));
+    let stalls_at =
+        add_duration(last_active, limits.idle_timeout + start_time + longest_min_ready(observed, record, context));
     if context.now >= stalls_at {
-        return Err(timeout_fault(FailureReason::Stalled, "it made no progress for", limits.idle_timeout));
+        return Err(timeout_fault(FailureReason::Stalled, "it made no progress for", limits.idle_timeout + start_time));
     }
 
     next_checks.extend([times_out_at, stalls_at]);
@@ -96,8 +95,9 @@ fn new_pods<'a>(awaited: &'a [Awaited<'a>]) -> impl Iterator<Item = (&'a Service
 
 /// Judges one new pod. Gives its fault, or else the time at which a pull that keeps failing will be one.
 fn judge_pod(service: &ServiceName, pod: &Pod, context: &PlanContext<'_>) -> Result<Option<Timestamp>, RevisionFault> {
-    let pull_deadline = add_duration(pod.created.max(context.timeouts_start_at), PULL_PATIENCE);
-    if pod.cannot_pull() && (is_pull_refused(pod) || context.now >= pull_deadline) {
+    let last_seen_pulling = pod.created.max(context.timeouts_start_at).max(context.last_active.unwrap_or_default());
+    let pull_deadline = add_duration(last_seen_pulling, PULL_PATIENCE);
+    if pod.cannot_pull() && (pod.is_pull_refused() || context.now >= pull_deadline) {
         return Err(fault(FailureReason::ImagePull, service, Some(pod), "its image cannot be pulled"));
     }
     if pod.is_crashing() {
@@ -105,12 +105,6 @@ fn judge_pod(service: &ServiceName, pod: &Pod, context: &PlanContext<'_>) -> Res
         return Err(fault(FailureReason::Crashing, service, Some(pod), &cause));
     }
     Ok(pod.cannot_pull().then_some(pull_deadline))
-}
-
-/// Whether the registry itself has said no, so that trying again is of no use.
-fn is_pull_refused(pod: &Pod) -> bool {
-    let answer = pod.detail.to_lowercase();
-    pod.state == "InvalidImageName" || REGISTRY_REFUSALS.iter().any(|refusal| answer.contains(refusal))
 }
 
 /// The time from which the revision's timeouts count.
@@ -124,9 +118,24 @@ fn clock_start(observed: &Observed, record: &LeaseRecord, context: &PlanContext<
     let start = progressing_since.max(context.timeouts_start_at);
     // Nor is the time of a canary's earlier steps, or of jobs, which have limits of their own.
     let step_starts = status.rollouts.values().map(|canary| canary.position.since.0);
-    let job_pods = observed.pods.values().filter(|pod| pod.job.is_some());
-    let job_ends = job_pods.filter_map(|pod| Some(pod.last_stop.as_ref()?.0));
+    let job_ends = observed.of_kind(|kind| kind == Kind::Job).filter_map(|(_, job)| job.ended_at);
     step_starts.chain(job_ends).fold(start, Timestamp::max)
+}
+
+/// How many of the wanted revision's pre-pulls and pods have their image. Replicas are replaced in turn, and each may have
+/// a node that must pull it anew.
+fn pulls_done(observed: &Observed, record: &LeaseRecord) -> u32 {
+    let sent_at = revision_sent_at(observed, record);
+    let new_pods =
+        observed.pods.values().filter(|pod| pod.service.is_some() && pod.is_live() && pod.created >= sent_at);
+    let pulls = new_pods.filter(|pod| pod.pulled).count() + record.status.prepulled.len();
+    pulls.try_into().unwrap_or(u32::MAX)
+}
+
+/// The longest that the probes of the wanted revision let a container take to start.
+fn longest_start(observed: &Observed, record: &LeaseRecord, context: &PlanContext<'_>) -> Duration {
+    let services = observed.revision(record.spec.revision).into_iter().flat_map(Revision::services);
+    services.map(|(service, _)| policy::startup_allowance(service, context.settings)).max().unwrap_or_default()
 }
 
 /// The longest that a pod of the wanted revision must be ready before it is available. It shows no progress meanwhile.

@@ -67,7 +67,10 @@ pub(super) fn desired(
         if object.kind.is_workload() {
             complete_workload(object, &pinned_templates, observed, record);
         } else if object.kind == Kind::Service {
-            ask_for_recorded_address(object, record);
+            ask_for_known_address(object, observed, record, context);
+            if context.unsynced.lacks_addresses {
+                keep_load_balancer_class(object, observed);
+            }
         } else if object.kind == Kind::NetworkPolicy && context.unsynced.lacks_addresses {
             keep_written_rules(object, observed);
         }
@@ -78,6 +81,9 @@ pub(super) fn desired(
         // With no address known, these would not be built at all.
         let with_access = target.services.iter().filter(|(service, _)| !service.read_permissions().is_empty());
         kept.extend(with_access.map(|(service, _)| (Kind::NetworkPolicy, names::api_server_policy(&service.name))));
+    }
+    if context.unsynced.lacks_gateway_policies {
+        kept.extend(observed.of_kind(Kind::is_gateway_policy).map(|(key, _)| key.clone()));
     }
     for canary in canaries {
         canary.reshape(builder, &mut objects);
@@ -149,11 +155,36 @@ fn complete_workload(
     }
 }
 
-/// Makes the Service of a leased IP ask for the address that the record has for it, if there is one.
-fn ask_for_recorded_address(service: &mut Object, record: &LeaseRecord) {
-    let sharing_key = text_at(&service.body, &["metadata", "annotations", SHARING_ANNOTATION]);
-    if let Some(address) = sharing_key.and_then(|key| record.spec.addresses.get(key)) {
-        put(&mut service.body, &["metadata", "annotations", ADDRESS_ANNOTATION], address.as_str());
+/// Makes the Service of a leased IP ask for the address that the record has for it, or else for the one that its other
+/// ports have. MetalLB may share an address, and would as soon give out a lower one that has become free.
+fn ask_for_known_address(service: &mut Object, observed: &Observed, record: &LeaseRecord, context: &PlanContext<'_>) {
+    let Some(sharing_key) = text_at(&service.body, &["metadata", "annotations", SHARING_ANNOTATION]) else { return };
+    let of_siblings = || match observed.objects.get(&service.key()).filter(|live| !live.addresses.is_empty()) {
+        // An address that is in use stays.
+        Some(live) => {
+            let found = live.json();
+            let annotation = |key| text_at(&found, &["metadata", "annotations", key]);
+            if annotation(SHARING_ANNOTATION) == Some(sharing_key) {
+                annotation(ADDRESS_ANNOTATION).map(Into::into)
+            } else {
+                context.cluster.shared_address(sharing_key)
+            }
+        }
+        None => context.cluster.shared_address(sharing_key),
+    };
+    if let Some(address) = record.spec.addresses.get(sharing_key).cloned().or_else(of_siblings) {
+        put(&mut service.body, &["metadata", "annotations", ADDRESS_ANNOTATION], address);
+    }
+}
+
+/// Gives a LoadBalancer Service the class that it has in the cluster. Until the nodes and the DaemonSets have been listed
+/// it is not known which it needs, and a change would replace the Service.
+fn keep_load_balancer_class(service: &mut Object, observed: &Observed) {
+    let Some(found) = observed.objects.get(&service.key()).map(|live| live.json()) else { return };
+    if let Some(class) = text_at(&found, &["spec", "loadBalancerClass"])
+        && text_at(&service.body, &["spec", "type"]) == Some("LoadBalancer")
+    {
+        put(&mut service.body, &["spec", "loadBalancerClass"], class);
     }
 }
 

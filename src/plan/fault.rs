@@ -9,7 +9,7 @@ pub(crate) enum FailureReason {
     ImagePull,
     /// A new pod's container keeps stopping.
     Crashing,
-    /// Nothing has happened for too long, unless the pod's events show a pull in progress.
+    /// Nothing has happened for too long, and no pod may be pulling its image.
     Stalled,
     /// The rollout has taken longer in all than it may.
     TimedOut,

@@ -45,7 +45,7 @@ pub(super) fn digest(observed: &Observed, record: &LeaseRecord, target: &Target<
     (&record.uid, record.generation, &target.choice).hash(&mut hasher);
     running::surge_allowance(observed, &record.spec).is_some().hash(&mut hasher);
     for (key, live) in &observed.objects {
-        (key, &live.uid, live.deleting, &live.body).hash(&mut hasher);
+        (key, &live.uid, live.deleting, &live.body, &live.addresses).hash(&mut hasher);
     }
     hasher.finish()
 }

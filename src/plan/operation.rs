@@ -134,6 +134,8 @@ pub(crate) enum Action {
     Recreate { target: Existing, propagation: Propagation },
     /// Deletes an object that gets no replacement.
     Delete { target: Existing, propagation: Propagation },
+    /// Removes a pod that is being deleted, without waiting for its node to confirm that it has stopped.
+    ForceDelete(Existing),
     /// Sets some fields of an object, and leaves all else as it is.
     Patch { target: Existing, fields: Vec<PatchedField> },
     /// Makes the Go provider's fields ours, so that an update can remove them.
@@ -150,6 +152,8 @@ pub(crate) enum Action {
     AwaitAbsence { kind: Kind, name: String },
     /// Waits until the watch of this resource is synced, in place of an operation that needs it.
     AwaitWatch { resource: &'static str },
+    /// Waits until the service's new pods could start, so that its old ones may be stopped.
+    AwaitNode(ServiceName),
     /// Waits for a step of a service's canary, numbered from 1. Only a preview has these.
     AwaitStep { service: ServiceName, number: u32, step: String },
     /// Gives the revision with this number its verdict, which the status write after the plan records.
@@ -179,6 +183,7 @@ impl Action {
             Self::Update(_) => "update",
             Self::Recreate { .. } => "recreate",
             Self::Delete { .. } => "delete",
+            Self::ForceDelete(_) => "force-delete",
             Self::Patch { .. } => "amend",
             Self::TakeOver(_) => "take-over",
             Self::Rank { .. } => "rank",
@@ -187,6 +192,7 @@ impl Action {
             Self::AwaitReadiness { .. } => "await-readiness",
             Self::AwaitAbsence { .. } => "await-absence",
             Self::AwaitWatch { .. } => "await-watch",
+            Self::AwaitNode(_) => "await-node",
             Self::AwaitStep { .. } => "await-step",
             Self::MarkRevision { .. } => "mark-revision",
         }
@@ -199,11 +205,13 @@ impl Action {
             Self::Recreate { target, .. }
             | Self::Delete { target, .. }
             | Self::Patch { target, .. }
+            | Self::ForceDelete(target)
             | Self::TakeOver(target) => (target.subject.as_str(), target.name.clone()),
             Self::Rank { pod, .. } | Self::Resize { pod, .. } => (pod.subject.as_str(), pod.name.clone()),
             Self::AwaitPresence { subject, name } => (subject.as_str(), name.clone()),
             Self::AwaitReadiness { kind, name } | Self::AwaitAbsence { kind, name } => (kind.as_str(), name.clone()),
             Self::AwaitWatch { resource } => ("Watch", (*resource).into()),
+            Self::AwaitNode(service) => ("Service", service.to_string()),
             Self::AwaitStep { service, number, .. } => ("Step", format!("{service}.{number}")),
             Self::MarkRevision { number, .. } => (Subject::Revision.as_str(), number.to_string()),
         }
@@ -225,6 +233,7 @@ impl fmt::Display for Action {
             Self::AwaitReadiness { .. } => write!(f, "wait until {kind} {name} is ready"),
             Self::AwaitAbsence { .. } => write!(f, "wait until {kind} {name} is gone"),
             Self::AwaitWatch { resource } => write!(f, "wait until the daemon can watch {resource}"),
+            Self::AwaitNode(service) => write!(f, "wait until the new pods of {service} could start"),
             Self::AwaitStep { service, number, step } => write!(f, "step {number} of the canary of {service}: {step}"),
             Self::MarkRevision { state, .. } => write!(f, "mark revision {name} {}", state.as_str()),
             Self::Rank { rank, .. } => write!(f, "give {kind} {name} rank {rank}"),
@@ -285,8 +294,8 @@ impl Graph {
         (0..operations.len()).filter(|id| !awaited.contains(id)).collect()
     }
 
-    /// Whether it waits for a workload, a pod or a Job.
+    /// Whether it waits for a workload, a pod, a Job or a node.
     pub fn is_waiting(&self) -> bool {
-        self.actions().any(|action| matches!(action, Action::AwaitReadiness { .. }))
+        self.actions().any(|action| matches!(action, Action::AwaitReadiness { .. } | Action::AwaitNode(_)))
     }
 }

@@ -20,8 +20,8 @@ pub(super) enum ApplyPhase {
     Workloads,
     /// Ingresses and HTTPRoutes, which bring traffic to the Services.
     Routes,
-    /// What adds TLS to a route. A lease runs without it.
-    Tls,
+    /// What a lease runs without: a route's TLS and HTTP options, and disruption budgets.
+    AddOns,
     /// Pre-pull pods and Jobs. They are not among a lease's desired objects, and are made when they are due.
     OneOffPods,
 }
@@ -37,7 +37,11 @@ impl ApplyPhase {
             Kind::Service => Self::Services,
             Kind::Deployment | Kind::StatefulSet => Self::Workloads,
             Kind::Ingress | Kind::HttpRoute => Self::Routes,
-            Kind::Certificate | Kind::ListenerSet => Self::Tls,
+            Kind::Certificate
+            | Kind::ListenerSet
+            | Kind::ClientSettingsPolicy
+            | Kind::ProxySettingsPolicy
+            | Kind::PodDisruptionBudget => Self::AddOns,
             Kind::Pod | Kind::Job => Self::OneOffPods,
         }
     }
@@ -46,7 +50,7 @@ impl ApplyPhase {
     pub fn comes_before_pods(self) -> bool {
         match self {
             Self::AkashResources | Self::Namespace | Self::Isolation | Self::Credentials | Self::Services => true,
-            Self::Workloads | Self::Routes | Self::Tls | Self::OneOffPods => false,
+            Self::Workloads | Self::Routes | Self::AddOns | Self::OneOffPods => false,
         }
     }
 }

@@ -46,6 +46,10 @@ pub(super) fn needed(
         if live.and_then(|live| live.workload.as_ref()).is_some_and(|workload| workload.template == pinned.id) {
             continue;
         }
+        // A canary starts only once its pre-pull has passed, and that pod may have been swept up since.
+        if record.status.rollouts.contains_key(&service.name) {
+            continue;
+        }
         let template = pinned.template();
         let is_needed = match live {
             Some(live) => pulls_anew(&template, at(&live.json(), &["spec", "template"])),

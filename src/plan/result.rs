@@ -8,6 +8,7 @@ use super::{
     operation::{Action, Graph},
 };
 use crate::{
+    manifest::service::ServiceName,
     observed::running::RevisionChoice,
     record::{canary::CanaryStatuses, checkpoint::RestorePoint},
     rollout::measurement::Measurement,
@@ -23,13 +24,15 @@ pub(crate) struct Plan {
     pub fallback: RevisionChoice,
     /// The canary statuses to record. `None` keeps those that are recorded.
     pub canary_statuses: Option<CanaryStatuses>,
+    /// The services whose pre-pull for the wanted revision has passed.
+    pub prepulled: Vec<ServiceName>,
     /// The measurements that the daemon should take for the lease's canaries.
     pub measurements: Vec<Measurement>,
     /// Every workload has its pods available.
     pub ready: bool,
     /// Why nothing can be done for the lease.
     pub obstacle: Option<String>,
-    /// The wanted revision waits for a watch, and that time is not held against it.
+    /// The wanted revision waits for a watch or a node, and that time is not held against it.
     pub is_held_up: bool,
     /// Set if every desired object is in place, for the next plan.
     pub objects_in_place: Option<ObjectsInPlace>,

@@ -1,12 +1,12 @@
 //! Plans that depend on more than the lease's manifest: on LimitRanges, on watches, on earlier plans and on a restore.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use serde_json::{Value, json};
 
 use super::{context::PlanContext, operation::Action, planner, result::Plan};
 use crate::{
-    base::rejection::Rejection,
+    base::{rejection::Rejection, time::add_duration},
     builder::{network_policy, object::Kind},
     intake::request::LeaseCommand,
     observed::{limit_range::LimitRange, unsynced::Unsynced},
@@ -180,4 +180,25 @@ fn a_held_lease_takes_only_the_commands_that_say_what_should_run() {
 
     world.deploy(&json!({"web": {"image": "two"}})).unwrap();
     assert_eq!((world.states().last(), world.pods("web")), (Some(&"deployed"), pods));
+}
+
+#[test]
+fn a_budget_that_has_allowed_no_eviction_for_too_long_is_widened_until_the_replica_is_back() {
+    let mut world = running(&[], &json!({"web": {"count": 3}, "single": {}}));
+    let key = (Kind::PodDisruptionBudget, "web".to_owned());
+    assert_eq!(world.stored.keys().filter(|key| key.0 == Kind::PodDisruptionBudget).collect::<Vec<_>>(), [&key]);
+    let allowed_after = |world: &mut World, healthy: u32, minutes: u64| {
+        let exhausted = json!({"type": "DisruptionAllowed", "status": "False", "lastTransitionTime": world.now, "reason": "", "message": ""});
+        let conditions = Vec::from_iter((healthy < 3).then_some(exhausted));
+        world.stored.get_mut(&key).unwrap()["status"] =
+            json!({"expectedPods": 3, "currentHealthy": healthy, "conditions": conditions});
+        world.refresh(&key);
+        world.now = add_duration(world.now, Duration::from_mins(minutes));
+        world.step();
+        world.stored[&key]["spec"]["maxUnavailable"].clone()
+    };
+    assert_eq!(
+        [(2, 29), (2, 30), (3, 0)].map(|(healthy, minutes)| allowed_after(&mut world, healthy, minutes)),
+        [1, 2, 1]
+    );
 }

@@ -241,6 +241,37 @@ fn a_sibling_that_was_down_already_does_not_fail_an_update() {
     );
 }
 
+fn event_of_web(severity: &str, reason: &str, message: &str, count: u32) -> Event {
+    let pod = json!({"kind": "Pod", "name": "web-0"});
+    Event::read(&json!({"type": severity, "reason": reason, "message": message, "count": count, "involvedObject": pod}))
+}
+
+#[test]
+fn a_pull_that_is_cut_off_fails_a_revision_only_the_third_time() {
+    let mut world = World::new(&[]);
+    world.deploy(&json!({"web": {"image": "reset"}})).unwrap();
+    for (failures, state) in [(1, "pending"), (2, "pending"), (3, "failed")] {
+        world.events = vec![
+            event_of_web("Normal", "Pulling", "", failures),
+            event_of_web("Warning", "Failed", "Failed to pull image: connection reset by peer", failures),
+        ];
+        world.wait(600);
+        assert_eq!(world.states(), [state]);
+    }
+    assert_eq!(failure(&world), "ImagePull");
+}
+
+#[test]
+fn a_container_gets_all_the_time_that_its_startup_probe_allows() {
+    let policy = r#"LEASEHOLD_POLICY={"startup": {"http": "/health", "period": "10s", "failures": 180}}"#;
+    let mut world = World::new(&[]);
+    world.deploy(&json!({"web": {"image": "loading", "env": [policy]}})).unwrap();
+    world.wait(34 * 60);
+    assert_eq!(world.states(), ["pending"]);
+    world.wait(2 * 60);
+    assert_eq!(failure(&world), "Stalled");
+}
+
 #[test]
 fn a_stall_fails_a_revision_but_a_pull_or_an_outage_does_not() {
     let slow = || {
@@ -251,12 +282,16 @@ fn a_stall_fails_a_revision_but_a_pull_or_an_outage_does_not() {
         world
     };
     let mut stalled = slow();
+    stalled.events.push(event_of_web("Warning", "FailedMount", "", 1));
     stalled.wait(10);
     assert_eq!(failure(&stalled), "Stalled");
 
     let mut pulling = slow();
-    pulling.events.push(Event::read(&json!({"reason": "Pulling", "involvedObject": {"kind": "Pod", "name": "web-0"}})));
-    pulling.wait(3000);
+    pulling.events.push(event_of_web("Normal", "Pulling", "", 1));
+    pulling.wait(1500);
+    // Events expire while a pull goes on.
+    pulling.events.clear();
+    pulling.wait(1500);
     assert_eq!(pulling.states(), ["pending"]);
     pulling.wait(400);
     assert_eq!(failure(&pulling), "TimedOut");

@@ -9,8 +9,12 @@ use super::{
     result::Plan,
 };
 use crate::{
-    base::time::add_duration, builder::object::Kind, manifest::service::Expose, observed::lease::Observed,
-    rollout::canary::Canary, settings::value::IngressMode,
+    base::{json::text_at, time::add_duration},
+    builder::object::Kind,
+    manifest::service::Expose,
+    observed::lease::Observed,
+    rollout::canary::Canary,
+    settings::value::IngressMode,
 };
 
 /// The least time until the timer of a lease that waits for a watch. The watch's return wakes it sooner.
@@ -25,7 +29,7 @@ pub(super) fn hold_back(plan: &mut Plan, observed: &Observed, context: &PlanCont
         if resource == plural(Kind::StatefulSet) {
             plan.ready = observed.readable_record().is_some_and(|record| record.status.is_ready());
         }
-        plan.is_held_up |= !is_for_tls(resource);
+        plan.is_held_up |= !is_add_on(resource);
         *action = Action::AwaitWatch { resource };
         awaited.get_or_insert(resource);
     }
@@ -41,7 +45,7 @@ pub(super) fn hold_back(plan: &mut Plan, observed: &Observed, context: &PlanCont
 
 /// The resource whose watch keeps the revision from getting further with `graph`, if there is one.
 pub(super) fn holding_up(graph: &Graph, observed: &Observed, context: &PlanContext<'_>) -> Option<&'static str> {
-    graph.actions().filter_map(|action| missing_watch(action, observed, context)).find(|resource| !is_for_tls(resource))
+    graph.actions().filter_map(|action| missing_watch(action, observed, context)).find(|resource| !is_add_on(resource))
 }
 
 /// The resource of routes, if its watch may be hiding those of one of the `canaries`. A canary that seems to have no
@@ -61,6 +65,10 @@ fn missing_watch(action: &Action, observed: &Observed, context: &PlanContext<'_>
         Action::AwaitWatch { resource } => return Some(resource),
         Action::Create { object, .. } | Action::Update(object) => {
             needed.push(object.kind);
+            // Only the nodes tell whether k3s's ServiceLB would turn its ports into host ports.
+            if context.unsynced.lacks_nodes && text_at(&object.body, &["spec", "type"]) == Some("LoadBalancer") {
+                return Some("nodes");
+            }
             starts_pods = object.kind.is_workload() || matches!(object.kind, Kind::Pod | Kind::Job);
         }
         Action::Patch { target, fields } => {
@@ -70,13 +78,15 @@ fn missing_watch(action: &Action, observed: &Observed, context: &PlanContext<'_>
         Action::Delete { target, .. } | Action::Recreate { target, .. } | Action::TakeOver(target) => {
             needed.extend(kind_of(target.subject));
             // A claim outlasts what uses its name, and all of that is in the lease's namespace.
-            if observed.namespace().is_some_and(|(_, live)| !live.deleting) {
+            if observed.namespace().is_some() {
                 needed.extend(kind_of(target.subject).and_then(|kind| user_of_claim(kind, context)));
             }
         }
         Action::AwaitReadiness { kind, .. } | Action::AwaitAbsence { kind, .. } => needed.push(*kind),
         Action::Rank { .. }
         | Action::Resize { .. }
+        | Action::ForceDelete(_)
+        | Action::AwaitNode(_)
         | Action::AwaitPresence { .. }
         | Action::AwaitStep { .. }
         | Action::MarkRevision { .. } => {}
@@ -115,6 +125,6 @@ pub(super) fn plural(kind: Kind) -> &'static str {
     kind.names().2
 }
 
-fn is_for_tls(resource: &str) -> bool {
-    Kind::ALL.into_iter().any(|kind| kind.is_for_tls() && plural(kind) == resource)
+fn is_add_on(resource: &str) -> bool {
+    Kind::ALL.into_iter().any(|kind| kind.is_add_on() && plural(kind) == resource)
 }

@@ -28,6 +28,9 @@ pub(crate) struct TenancyStatus {
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(with = "Option<super::schema::Time>")]
     pub progressing_since: Option<Time>,
+    /// The services whose new image has been pre-pulled, each with the pending revision that needs it.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub prepulled: BTreeMap<ServiceName, u32>,
     /// Where each service's canary stands.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub rollouts: CanaryStatuses,
@@ -138,6 +141,10 @@ pub(crate) const PROGRESSING: &str = "Progressing";
 
 /// The type of the condition that says whether the last reconcile could write all that it planned.
 pub(crate) const RECONCILED: &str = "Reconciled";
+
+/// The type of the condition that says that a node with the lease's pods is lost or due for maintenance. It is absent
+/// otherwise.
+pub(crate) const DISRUPTED: &str = "Disrupted";
 
 impl TenancyStatus {
     pub fn is_ready(&self) -> bool {

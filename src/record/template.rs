@@ -240,6 +240,10 @@ impl PinnedTemplate {
             for pointer in ["/metadata", REQUESTS, PULL_POLICY] {
                 replace(&mut template, pointer, Value::Null);
             }
+            // No setting bears on these, and the templates of earlier releases differ in them.
+            if let Some(Value::Array(env)) = template.pointer_mut("/spec/containers/0/env") {
+                env.retain(|entry| !text_at(entry, &["name"]).is_some_and(pod::env::chooses_devices));
+            }
             template
         };
         let rendering = Rendering { gpu: self.gpu.clone(), expands_env: self.expands_env, ..Rendering::default() };

@@ -164,9 +164,18 @@ pub(super) fn amount(text: &str) -> Result<Decimal, ValueError> {
 pub(super) fn price_list(default_name: &'static str) -> impl Fn(&str) -> Result<PriceList, ValueError> {
     let parse_entries = value::list(move |entry| {
         let (name, price) = entry.split_once('=').unwrap_or((default_name, entry));
-        Ok((name.trim().to_lowercase(), amount(price.trim())?))
+        Ok((price_key(name), amount(price.trim())?))
     });
     move |text| Ok(PriceList(parse_entries(text)?.into_iter().collect()))
+}
+
+/// Spells the name of a price as it is looked up: in lower case, and with `sxm` for each generation of that socket.
+fn price_key(name: &str) -> String {
+    let name = name.trim().to_lowercase();
+    match name.rsplit_once('.') {
+        Some((model, interface)) if interface.starts_with("sxm") => format!("{model}.sxm"),
+        _ => name,
+    }
 }
 
 /// Parses a coin whose amount is a whole number above 0.

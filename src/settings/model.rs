@@ -14,10 +14,13 @@ use super::{
     metadata::MetadataSettings,
     policies::{DefaultPolicy, PolicySettings},
     value::{
-        ClassSize, EnvExpansion, GatewayProvider, IngressMode, Listen, LogFormat, PortRange, Seccomp, ServiceType,
-        TeePlatform,
+        ClassSize, EnvExpansion, GatewayPolicy, GatewayProvider, GpuModel, IngressMode, Listen, LogFormat, PortRange,
+        SchedulerScoring, Seccomp, ServiceType, TeePlatform,
     },
 };
+
+/// The RuntimeClass that NVIDIA's own installers create.
+pub(super) const DEFAULT_GPU_RUNTIME_CLASS: &str = "nvidia";
 
 /// Validated operator settings.
 #[derive(Debug, Clone, PartialEq)]
@@ -48,6 +51,9 @@ pub(crate) struct CapacitySettings {
     pub leased_ips: Option<usize>,
     /// Whether the daemon gives nodes their Akash labels.
     pub label_nodes: bool,
+    /// Additions and corrections to the built-in table of Akash's names for GPUs.
+    pub gpu_models: Vec<GpuModel>,
+    pub scoring: SchedulerScoring,
 }
 
 /// What goes into the pods of every lease. Empty text means "none" throughout.
@@ -58,6 +64,8 @@ pub(crate) struct PodSettings {
     /// Where pods reach the metadata service, which is off if this is empty.
     pub metadata_url: String,
     pub runtime_class: String,
+    /// The runtime class of pods with NVIDIA GPUs.
+    pub gpu_runtime_class: String,
     /// The name of the image pull secret for services that bring no credentials.
     pub pull_secret: String,
     pub seccomp: Seccomp,
@@ -85,7 +93,13 @@ pub(crate) struct RoutingSettings {
     pub gateway_namespace: String,
     pub gateway_provider: GatewayProvider,
     pub proxy_buffer_size: String,
+    /// The policies through which the Gateway takes tenants' HTTP options.
+    pub gateway_policies: Vec<GatewayPolicy>,
     pub metal_lb_pool: String,
+    /// The `loadBalancerClass` that MetalLB serves.
+    pub metal_lb_class: String,
+    /// Whether k3s's ServiceLB runs. It is learned from the cluster, and is no setting.
+    pub has_service_lb: bool,
     /// The cert-manager ClusterIssuer for tenants' own hosts.
     pub cert_issuer: String,
     /// How long a hostname that a lease has given up stays its owner's.
@@ -157,11 +171,14 @@ impl Default for Settings {
                 class_sizes: Vec::new(),
                 leased_ips: None,
                 label_nodes: false,
+                gpu_models: Vec::new(),
+                scoring: SchedulerScoring::Any,
             },
             pods: PodSettings {
                 public_hostname: String::new(),
                 metadata_url: String::new(),
                 runtime_class: String::new(),
+                gpu_runtime_class: DEFAULT_GPU_RUNTIME_CLASS.into(),
                 pull_secret: String::new(),
                 seccomp: Seccomp::RuntimeDefault,
                 env_expansion: EnvExpansion::Commands,
@@ -180,7 +197,10 @@ impl Default for Settings {
                 gateway_namespace: "akash-gateway".into(),
                 gateway_provider: GatewayProvider::Nginx,
                 proxy_buffer_size: "16k".into(),
+                gateway_policies: Vec::new(),
                 metal_lb_pool: String::new(),
+                metal_lb_class: String::new(),
+                has_service_lb: false,
                 cert_issuer: String::new(),
                 hostname_hold: Duration::from_hours(1),
             },

@@ -23,6 +23,8 @@ pub(crate) struct PolicySettings {
     pub max_job: Duration,
     /// How long its jobs may delay the removal of a closed lease.
     pub close_deadline: Duration,
+    /// How long a service that lacks a ready replica may hold up the eviction of another.
+    pub max_disruption_wait: Duration,
     /// Whether the Gateway supports the RequestMirror filter.
     pub mirroring: bool,
     /// The URL of the Prometheus that analyses query; empty for none.
@@ -39,6 +41,7 @@ impl Default for PolicySettings {
             max_rollout: Duration::from_hours(24),
             max_job: Duration::from_mins(30),
             close_deadline: Duration::from_mins(5),
+            max_disruption_wait: Duration::from_mins(30),
             mirroring: false,
             prometheus: String::new(),
             queries: Queries::default(),

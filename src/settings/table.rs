@@ -9,10 +9,11 @@ use super::{
     commit::CommitLevel,
     gateway, market,
     metadata::Selector,
-    model::Settings,
+    model::{DEFAULT_GPU_RUNTIME_CLASS, Settings},
     policies,
     value::{
-        self, EnvExpansion, GatewayProvider, IngressMode, Seccomp, ServiceType, ShowValue, TeePlatform, list, optional,
+        self, EnvExpansion, GatewayPolicy, GatewayProvider, IngressMode, SchedulerScoring, Seccomp, ServiceType,
+        ShowValue, TeePlatform, list, optional,
     },
     value_error::ValueError,
 };
@@ -47,6 +48,8 @@ impl Definition {
 pub(crate) const BOOL: &str = "BOOL";
 /// The one setting whose default depends on another.
 pub(super) const STATIC_HOSTS: &str = "deployment-ingress-static-hosts";
+
+const GPU_RUNTIME_CLASS: &str = "gpu-runtime-class";
 
 /// Makes a row from a name, a placeholder, the path of a field in [`Settings`], a parser and a help text.
 macro_rules! setting {
@@ -121,11 +124,20 @@ pub(super) fn fix_for_unknown(name: &str) -> String {
 /// Returns the name and value of each setting that shapes pod templates, unless its value is empty.
 pub(crate) fn pod_shaping(settings: &Settings) -> impl Iterator<Item = (String, String)> {
     const NOT_IN_TEMPLATES: [&str; 2] = ["k8s-manifest-ns", "deployment-min-ready"];
+    // Templates were stored before this setting existed, so it is its default that must leave no trace in them.
+    let gpu_runtime_class = match settings.pods.gpu_runtime_class.as_str() {
+        DEFAULT_GPU_RUNTIME_CLASS => "",
+        "" => "none",
+        class => class,
+    };
     COMMIT
         .iter()
         .chain(PODS)
         .filter(|definition| definition.alias_of.is_none() && !NOT_IN_TEMPLATES.contains(&definition.name))
-        .map(|definition| (definition.name.to_owned(), (definition.show)(settings)))
+        .map(move |definition| match definition.name {
+            GPU_RUNTIME_CLASS => (GPU_RUNTIME_CLASS.to_owned(), gpu_runtime_class.to_owned()),
+            name => (name.to_owned(), (definition.show)(settings)),
+        })
         .filter(|(_, value)| !value.is_empty())
 }
 
@@ -156,6 +168,8 @@ const PODS: &[Definition] = &[
         "Turns the metadata service on; pods get it as AKASH_PROVIDER_METADATA_URL, and a token for it"),
     setting!("deployment-runtime-class", "CLASS", pods.runtime_class, value::runtime_class,
         "The runtime class of pods that have no NVIDIA GPU and no TEE, such as gvisor"),
+    setting!(GPU_RUNTIME_CLASS, "CLASS", pods.gpu_runtime_class, value::runtime_class,
+        "The runtime class of pods with NVIDIA GPUs; none where the nodes' default runtime injects GPUs"),
     setting!("docker-image-pull-secrets-name", "SECRET", pods.pull_secret, optional(value::object_name),
         "The pull secret of services that bring no credentials"),
     setting!("deployment-seccomp-profile", "PROFILE", pods.seccomp, Seccomp::parse,
@@ -190,10 +204,14 @@ const ROUTING: &[Definition] = &[
         "The namespace of that Gateway and of its pods"),
     setting!("gateway-provider", "DIALECT", routing.gateway_provider, GatewayProvider::parse,
         "The annotations on HTTPRoutes: nginx, or generic for none"),
+    setting!("gateway-policies", "KIND,...", routing.gateway_policies, list(GatewayPolicy::parse),
+        "The NGINX Gateway Fabric policies that carry HTTP options; the daemon adds those that the cluster has"),
     setting!("proxy-buffer-size", "SIZE", routing.proxy_buffer_size, optional(value::nginx_size),
         "The proxy buffer size on HTTPRoutes whose tenant sets none"),
     setting!("metal-lb-pool", "POOL", routing.metal_lb_pool, optional(value::object_name),
         "The MetalLB address pool of leased IPs"),
+    setting!("metal-lb-class", "CLASS", routing.metal_lb_class, optional(value::load_balancer_class),
+        "The loadBalancerClass of leased IPs, if MetalLB runs with --lb-class"),
     setting!("deployment-cert-issuer", "NAME", routing.cert_issuer, optional(value::object_name),
         "The cert-manager ClusterIssuer that gives tenants' own hosts a certificate"),
     setting!("hostname-hold", "DURATION", routing.hostname_hold, time::parse_duration,
@@ -240,6 +258,8 @@ const POLICIES: &[Definition] = &[
         "The longest deadline of a policy's job"),
     setting!("close-jobs-deadline", "DURATION", policies.close_deadline, time::parse_duration,
         "How long its jobs may delay the removal of a closed lease; 0 runs none"),
+    setting!("max-disruption-wait", "DURATION", policies.max_disruption_wait, value::at_least_seconds(1),
+        "How long a service with an unready replica may hold up a node's drain before one more may be evicted"),
     setting!("analysis-prometheus-url", "URL", policies.prometheus, optional(value::url),
         "The Prometheus that analyses ask"),
     setting!("analysis-queries", "MAPPING", policies.queries, policies::Queries::parse,
@@ -256,12 +276,16 @@ const CAPACITY: &[Definition] = &[
         "How many IPs may be leased, in place of the size of MetalLB's pools"),
     setting!("label-nodes", BOOL, capacity.label_nodes, value::boolean,
         "Give nodes their Akash labels, where no inventory operator does"),
+    setting!("gpu-models", "PRODUCT=NAMES,...", capacity.gpu_models, list(value::gpu_model),
+        "Akash's names for GPUs that label-nodes does not know, such as NVIDIA-L40S=l40s.48Gi.pcie"),
+    setting!("scheduler-scoring", "STRATEGY", capacity.scoring, SchedulerScoring::parse,
+        "How kube-scheduler picks a node: least-allocated, most-allocated, or any, which allows for both"),
 ];
 
 #[rustfmt::skip]
 const ROLLOUTS: &[Definition] = &[
     setting!("rollout-timeout", "DURATION", rollouts.timeout, value::at_least_seconds(1),
-        "A revision fails if it is not ready within this time"),
+        "A revision fails if it is not ready within this time, and as long again for each image that a node has pulled for it"),
     setting!("rollout-idle-timeout", "DURATION", rollouts.idle_timeout, value::at_least_seconds(1),
         "A revision fails if nothing happens for this long; a pull in progress counts as something"),
     setting!("revision-history-limit", "COUNT", rollouts.history_limit, value::count(1..=50),

@@ -116,6 +116,14 @@ choice!(
     TeePlatform { Snp = "snp", Tdx = "tdx" }
 );
 choice!(
+    /// The `scoringStrategy` of kube-scheduler's `NodeResourcesFit` plugin. `Any` stands for either of the other two.
+    SchedulerScoring { Any = "any", LeastAllocated = "least-allocated", MostAllocated = "most-allocated" }
+);
+choice!(
+    /// A kind of NGINX Gateway Fabric policy that the cluster takes. `ProxySettings` implies its `timeout` field.
+    GatewayPolicy { ClientSettings = "ClientSettingsPolicy", ProxySettings = "ProxySettingsPolicy" }
+);
+choice!(
     /// Where Kubernetes may apply its `$(VAR)` and `$$` rules.
     EnvExpansion { Commands = "commands", All = "all", Nowhere = "none" }
 );
@@ -329,6 +337,43 @@ pub(super) fn class_size(text: &str) -> Result<ClassSize, ValueError> {
     let class = object_name(class.trim()).map_err(|_| ValueError::ClassSize)?;
     let bytes = decimal::quantity(size.trim(), 1).and_then(|bytes| bytes.try_into().ok());
     Ok(ClassSize { class, bytes: bytes.ok_or(ValueError::ClassSize)?, written: text.into() })
+}
+
+/// Akash's names for one GPU product.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(crate) struct GpuModel {
+    /// The product as its vendor's node label names it, such as `NVIDIA-L40S`.
+    pub product: String,
+    pub model: String,
+    pub ram: String,
+    pub interface: String,
+}
+
+impl ShowValue for GpuModel {
+    fn show(&self) -> String {
+        format!("{}={}.{}.{}", self.product, self.model, self.ram, self.interface)
+    }
+}
+
+/// Parses `PRODUCT=MODEL.RAM.INTERFACE`.
+pub(super) fn gpu_model(text: &str) -> Result<GpuModel, ValueError> {
+    let (product, names) = text.split_once('=').ok_or(ValueError::GpuModel)?;
+    let names: Vec<&str> = names.trim().split('.').collect();
+    let [model, ram, interface @ ("pcie" | "sxm")] = names[..] else { return Err(ValueError::GpuModel) };
+    let is_size = ram.strip_suffix("Gi").is_some_and(|number| number.parse::<u16>().is_ok());
+    if product.trim().is_empty() || !dns::is_label(model) || !is_size {
+        return Err(ValueError::GpuModel);
+    }
+    Ok(GpuModel { product: product.trim().into(), model: model.into(), ram: ram.into(), interface: interface.into() })
+}
+
+/// Parses a Service's `loadBalancerClass`, which has the form of a label's key.
+pub(super) fn load_balancer_class(text: &str) -> Result<String, ValueError> {
+    let is_valid = match text.split_once('/') {
+        Some((domain, name)) => dns::is_subdomain(domain) && dns::is_label_key_name(name),
+        None => dns::is_label_key_name(text),
+    };
+    if is_valid { Ok(text.into()) } else { Err(ValueError::LoadBalancerClass) }
 }
 
 pub(super) fn optional_count(text: &str) -> Result<Option<usize>, ValueError> {

@@ -39,6 +39,10 @@ pub(crate) enum ValueError {
     Selector,
     #[error("write CLASS=SIZE, such as beta2=10Ti")]
     ClassSize,
+    #[error("write PRODUCT=MODEL.RAM.INTERFACE, such as NVIDIA-L40S=l40s.48Gi.pcie; the interface is pcie or sxm")]
+    GpuModel,
+    #[error("write the class that MetalLB runs with, such as metallb.io/metallb")]
+    LoadBalancerClass,
     #[error("write a size such as 16k")]
     NginxSize,
 

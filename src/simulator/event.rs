@@ -99,6 +99,45 @@ pub enum TuneAction {
     Abort,
 }
 
+/// Which nodes an event is about.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Nodes {
+    /// The node of this service's first pod.
+    Of(&'static str),
+    All,
+}
+
+impl fmt::Display for Nodes {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Of(service) => write!(f, "the node of {service}"),
+            Self::All => f.write_str("every node"),
+        }
+    }
+}
+
+/// What happens to a node.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum NodeEvent {
+    Cordon,
+    Lose,
+    Drain,
+    /// The operator announces a drain for 10 minutes later.
+    Announce,
+    /// The node comes back, is undrained and is uncordoned.
+    Mend,
+}
+
+/// What an order asks for besides a small replica.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Extra {
+    Nothing,
+    /// A volume, in a class whose size nothing tells.
+    Volume,
+    /// An IP, of which the cluster has no pool.
+    LeasedIp,
+}
+
 /// One thing that happens in a sequence: a command, a disruption, a fault, or the passing of time.
 #[derive(Debug, Clone, PartialEq)]
 pub enum Event {
@@ -123,6 +162,10 @@ pub enum Event {
     RivalDeploys(Lease),
     MigrateHostTo(Lease),
 
+    /// The bidder asks whether it may bid on an order.
+    Order(Extra),
+
+    Node(Nodes, NodeEvent),
     Drift(Drift),
     Evict(&'static str),
     /// The version that the service runs now crashes from here on.
@@ -206,6 +249,12 @@ impl fmt::Display for Event {
             Self::Adopt(edits) => write_edits(f, "the lease is adopted from the Go provider", edits),
             Self::RivalDeploys(lease) => write!(f, "{lease} asks for the hostname"),
             Self::MigrateHostTo(lease) => write!(f, "the hostname is migrated to {lease}"),
+            Self::Order(extra) => write!(f, "an order comes that also asks for: {extra:?}"),
+            Self::Node(nodes, NodeEvent::Cordon) => write!(f, "{nodes} is cordoned"),
+            Self::Node(nodes, NodeEvent::Lose) => write!(f, "{nodes} is lost"),
+            Self::Node(nodes, NodeEvent::Drain) => write!(f, "the operator drains {nodes}"),
+            Self::Node(nodes, NodeEvent::Announce) => write!(f, "the operator announces a drain of {nodes}"),
+            Self::Node(nodes, NodeEvent::Mend) => write!(f, "{nodes} is back in service"),
             Self::Drift(Drift::Delete(kind)) => write!(f, "someone deletes each {kind}"),
             Self::Drift(Drift::WidenPolicy) => write!(f, "someone opens the network policy to all"),
             Self::Drift(Drift::RemoveField(service, field)) => {
@@ -256,6 +305,8 @@ pub enum Variation {
     GatewayApi,
     /// Admission is on, and the node has room for six pods.
     SmallNode,
+    /// Admission is on, and there are three nodes with room for two pods each. Only these can be cordoned, drained or lost.
+    SeveralNodes,
     /// A lease keeps two revisions.
     ShortHistory,
     MetadataService,

@@ -3,7 +3,7 @@
 use fastrand::Rng;
 
 use super::{
-    event::{Drift, Event, Fault, Hardening, Lease, Part, Sequence, TuneAction, Variation},
+    event::{Drift, Event, Extra, Fault, Hardening, Lease, NodeEvent, Nodes, Part, Sequence, TuneAction, Variation},
     tenant_file::{DB, Edit, Hook, Image, Job, Strategy, WEB, WEB_API},
 };
 use crate::{builder::object::Kind, intake::rollout_control::RolloutCommand};
@@ -38,13 +38,24 @@ const EVENTS: &[Weighted<Event>] = &[
     (2, |rng| Event::LoseRevision(one_of(rng, &[0, 1]))),
     (1, |rng| Event::Refuse(one_of(rng, &[Kind::Service, Kind::Ingress, Kind::Secret]))),
     (1, |_| Event::StopRefusing),
-    (2, |_| Event::SweepFinishedPods),
+    (3, |_| Event::SweepFinishedPods),
+    (3, |rng| Event::Order(one_of(rng, &[Extra::Nothing, Extra::Volume, Extra::LeasedIp]))),
     (6, |_| Event::Restore),
     (4, |rng| Event::BreakWatch(one_of(rng, &BREAKABLE_WATCHES))),
     (1, |_| Event::MendWatch),
     (3, |_| Event::RestartDaemon),
     (2, |_| Event::RestartDaemonWithOtherSettings),
     (1, |rng| Event::Outage(one_of(rng, &[1, 45]))),
+];
+
+/// What happens to nodes, in a sequence that has several.
+const NODE_EVENTS: &[Weighted<Event>] = &[
+    (4, |rng| Event::Node(Nodes::Of(service(rng)), NodeEvent::Lose)),
+    (2, |rng| Event::Node(Nodes::Of(service(rng)), NodeEvent::Cordon)),
+    (3, |_| Event::Node(Nodes::All, NodeEvent::Cordon)),
+    (3, |rng| Event::Node(Nodes::Of(service(rng)), NodeEvent::Drain)),
+    (1, |rng| Event::Node(Nodes::Of(service(rng)), NodeEvent::Announce)),
+    (1, |_| Event::Node(Nodes::All, NodeEvent::Mend)),
 ];
 
 /// The kinds whose watches break. The last two are of no use to any lease here.
@@ -185,6 +196,10 @@ pub fn sequence(seed: u64) -> Sequence {
             variations.push(variation);
         }
     }
+    let has_several_nodes = !variations.contains(&Variation::SmallNode) && one_in(rng, 4);
+    if has_several_nodes {
+        variations.push(Variation::SeveralNodes);
+    }
     let mut events = Vec::new();
     let mut is_suspended = false;
     // Most trouble comes from what happens in the middle of an update, so half of the sequences start one.
@@ -192,6 +207,10 @@ pub fn sequence(seed: u64) -> Sequence {
     for step in 0..rng.u32(3..9) {
         if one_in(rng, 5) {
             events.push(draw(rng, FAULTS));
+        }
+        if has_several_nodes && step > 0 && one_in(rng, 3) {
+            events.push(draw(rng, NODE_EVENTS));
+            events.extend(draw(rng, PAUSES));
         }
         // A suspended lease refuses most commands, so few sequences should end up spent on one.
         let event = match step {
@@ -219,6 +238,9 @@ pub fn sequence(seed: u64) -> Sequence {
     }
     if events.iter().any(|event| matches!(event, Event::BreakWatch(_))) {
         events.extend([Event::Settle, Event::MendWatch]);
+    }
+    if has_several_nodes {
+        events.extend([Event::Settle, Event::Node(Nodes::All, NodeEvent::Mend)]);
     }
     events.push(Event::Settle);
     if one_in(rng, 4) {

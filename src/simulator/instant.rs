@@ -42,7 +42,7 @@ use crate::{
 pub use crate::sdl::sample::sdl;
 
 /// One lease and its cluster. Pods behave as their image's name says: `missing`, `crashing`, `slow` (never
-/// pulled), `unstartable`, or well.
+/// pulled), `reset` (its pull is cut off), `loading` (never ready), `unstartable`, or well.
 pub struct World {
     pub id: LeaseId,
     pub settings: Settings,
@@ -267,6 +267,8 @@ impl World {
         let container = match template["spec"]["containers"][0]["image"].as_str().unwrap() {
             "missing" => waiting("ErrImagePull", "not found"),
             "slow" => waiting("ContainerCreating", ""),
+            "reset" => waiting("ErrImagePull", "read tcp: connection reset by peer"),
+            "loading" => json!({"imageID": "id", "state": {"running": {"startedAt": now}}}),
             "crashing" => crashed(now.as_str()),
             "unstartable" => crashed("1970-01-01T00:00:00Z"),
             _ => json!({"imageID": "id", "ready": true, "state": {"running": {"startedAt": now}}}),

@@ -6,7 +6,7 @@
 //!                     shrink ◀─ broken ┴─ invariants
 //! ```
 //!
-//! `search` plays random sequences, and `stories` plays chosen ones. `instant` is a simpler world, for unit tests.
+//! `search` plays random sequences, and `stories` and `node_stories` play chosen ones. `instant` is a simpler world, for unit tests.
 //!
 //! To add an event, give it a variant and a sentence in `event`, a weight in `generate`, and its effect in `world`.
 
@@ -17,6 +17,7 @@ mod generate;
 pub(crate) mod instant;
 mod invariants;
 mod model;
+mod node_stories;
 mod search;
 mod shrink;
 mod stories;

@@ -20,18 +20,18 @@ fn play(events: &[Event]) -> World {
     World::play(&sequence).unwrap_or_else(|_| panic!("{}", story(sequence).unwrap()))
 }
 
-fn deploy(service: &'static str, edit: Edit) -> Event {
+pub(super) fn deploy(service: &'static str, edit: Edit) -> Event {
     Deploy(vec![(service, edit)])
 }
 
 /// These events, after a canary of `web` has reached its first manual pause.
-fn after_paused_canary(events: &[Event]) -> Vec<Event> {
+pub(super) fn after_paused_canary(events: &[Event]) -> Vec<Event> {
     let start = [deploy(WEB, Edit::Strategy(Strategy::ManualCanary)), Settle, deploy(WEB, Edit::NewEnv), Settle];
     [&start, events].concat()
 }
 
 /// The leases that route the hostname which they compete for.
-fn leases_with_a_route(world: &World) -> Vec<Lease> {
+pub(super) fn leases_with_a_route(world: &World) -> Vec<Lease> {
     let has_route = |lease: &Lease| world.wire.cluster.routed_hosts(&lease.id().namespace()).any(|host| host == HOST);
     [Lease::Main, Lease::Twin, Lease::Stranger].into_iter().filter(has_route).collect()
 }

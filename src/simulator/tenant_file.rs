@@ -25,6 +25,8 @@ pub enum Image {
     SlowToStart,
     /// The image takes 7 minutes to pull, which is longer than the idle timeout.
     SlowToPull,
+    /// The first pull is cut off after 7 minutes, and the second takes as long and succeeds.
+    PullIsReset,
     Missing,
     Crashing,
     /// The image is pulled, and its program cannot be started.
@@ -35,10 +37,11 @@ pub enum Image {
 }
 
 impl Image {
-    pub const ALL: [Self; 8] = [
+    pub const ALL: [Self; 9] = [
         Self::Good,
         Self::SlowToStart,
         Self::SlowToPull,
+        Self::PullIsReset,
         Self::Missing,
         Self::Crashing,
         Self::Unstartable,
@@ -51,6 +54,7 @@ impl Image {
             Self::Good => "good",
             Self::SlowToStart => "slow-to-start",
             Self::SlowToPull => "slow-to-pull",
+            Self::PullIsReset => "pull-is-reset",
             Self::Missing => "missing",
             Self::Crashing => "crashing",
             Self::Unstartable => "unstartable",

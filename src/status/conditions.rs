@@ -2,14 +2,18 @@
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
 
-use super::summary::{self, LeaseState};
+use super::{
+    nodes::{self, Disruption},
+    summary::{self, LeaseState},
+};
 use crate::{
     observed::{lease::Observed, running},
     plan::{context::PlanContext, node_ports, result::Plan},
     record::{
         canary::CanaryStage,
         status::{
-            PROGRESSING, PendingEvent, READY, RECONCILED, RevisionFailure, RevisionState, RevisionStatus, TenancyStatus,
+            DISRUPTED, PROGRESSING, PendingEvent, READY, RECONCILED, RevisionFailure, RevisionState, RevisionStatus,
+            TenancyStatus,
         },
         tenancy::{DesiredState, LeaseRecord},
     },
@@ -73,6 +77,11 @@ pub(crate) fn next(
             _ => Some(now.clone()),
         };
     }
+    if spec.state != DesiredState::Closed && status.state_of(spec.revision) == RevisionState::Pending {
+        status.prepulled.clone_from(&old.prepulled);
+        status.prepulled.retain(|_, revision| *revision == spec.revision);
+        status.prepulled.extend(plan.prepulled.iter().map(|service| (service.clone(), spec.revision)));
+    }
 
     let state = LeaseState::of(spec, &status, plan.ready);
     let problem = plan.obstacle.clone().or(outcome.error);
@@ -82,9 +91,16 @@ pub(crate) fn next(
         progressing(record, &status, state, &now),
         reconciled(record, problem, &now),
     ];
+    if let Some(Disruption { reason, message }) =
+        nodes::disruption(observed).filter(|_| spec.state != DesiredState::Closed)
+    {
+        status.conditions.push(condition(record, DISRUPTED, true, reason, message, &now));
+    }
     // An Event is stored with its verdict and published afterwards, so that a crash cannot lose it and a status that
     // is refused leaves none.
-    status.unpublished_events = old.unpublished_events.iter().cloned().chain(new_event(record, &status)).collect();
+    let new_events = [new_event(record, &status), disruption_event(record, &status)];
+    status.unpublished_events =
+        old.unpublished_events.iter().cloned().chain(new_events.into_iter().flatten()).collect();
     status
 }
 
@@ -153,6 +169,18 @@ fn condition(record: &LeaseRecord, kind: &str, holds: bool, reason: &str, messag
         last_transition_time: unchanged.map_or(now, |old| &old.last_transition_time).clone(),
         observed_generation: Some(record.generation),
     }
+}
+
+/// The Event of the `Disrupted` condition in the `new` status, unless the old one said the same.
+fn disruption_event(record: &LeaseRecord, new: &TenancyStatus) -> Option<PendingEvent> {
+    let Condition { reason, message, .. } = new.condition(DISRUPTED)?;
+    let is_news = record.status.condition(DISRUPTED).is_none_or(|old| old.message != *message);
+    is_news.then(|| PendingEvent {
+        generation: record.generation,
+        is_warning: true,
+        reason: reason.clone(),
+        message: message.clone(),
+    })
 }
 
 /// The Event that the `new` status is worth, if it has a verdict or a close that the old one lacks.

@@ -1,9 +1,9 @@
 //! What a failure's record may say: its cause, events and log lines, without the tenant's secrets.
 
-use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use crate::{
-    observed::{event::Event, lease::Observed, redaction::Redactor},
+    observed::{event::Event, lease::Observed, pod::Pod, redaction::Redactor},
     plan::fault::{FailureReason, RevisionFault},
     record::status::RevisionFailure,
 };
@@ -13,15 +13,24 @@ const MAX_EVENTS: usize = 10;
 /// How many of the failed pod's last log lines a failure's record has.
 pub(crate) const KEPT_LOG_LINES: usize = 20;
 
-/// The failure to record for `fault`, given the lease's `events`, oldest first. `None` if the revision only seemed
-/// stalled, because a live pod is pulling its image.
+/// How often a pull may fail for no lasting reason, such as a reset connection, before its revision does.
+const MAX_FAILED_PULLS: u32 = 3;
+
+/// The failure to record for `fault`, given the lease's `events`, oldest first. `None` if the revision only seemed to have
+/// failed, because a pod may be pulling its image.
 pub(crate) fn describe(
     fault: &RevisionFault,
     events: &[Event],
     logs: &[String],
     observed: &Observed,
 ) -> Option<RevisionFailure> {
-    if fault.reason == FailureReason::Stalled && is_pulling(events, observed) {
+    let is_pulling = |pod: &Arc<Pod>| may_be_pulling(pod, events) && !observed.is_on_lost_node(pod);
+    let is_only_slow = match fault.reason {
+        FailureReason::Stalled => observed.pods.values().any(is_pulling),
+        FailureReason::ImagePull => fault.pod.as_ref().and_then(|name| observed.pods.get(name)).is_some_and(is_pulling),
+        _ => false,
+    };
+    if is_only_slow {
         return None;
     }
     let redactor = Redactor::of(observed);
@@ -45,20 +54,30 @@ pub(crate) fn describe(
     })
 }
 
-/// Whether a live pod is pulling its image. Its status does not tell a pull from a mount that hangs, but its events do.
-fn is_pulling(events: &[Event], observed: &Observed) -> bool {
-    // By pod, the pulls that have begun less those that have ended.
-    let mut unfinished: BTreeMap<&str, i64> = BTreeMap::new();
-    for event in events {
-        let Some(pod) = event.object.strip_prefix("Pod/") else { continue };
-        let change = match event.reason.as_str() {
-            "Pulling" => 1,
-            "Pulled" => -1,
-            "Failed" if event.message.starts_with("Failed to pull") => -1,
-            _ => 0,
-        };
-        *unfinished.entry(pod).or_default() += change * i64::from(event.count);
+/// Whether `pod` may be pulling its image.
+///
+/// Its status does not tell: a pull looks like a mount that hangs, and a retry that goes well shows the last try's error.
+/// Its Events do, but those of a long pull expire. So it is taken to be pulling unless its Events show something else.
+fn may_be_pulling(pod: &Pod, events: &[Event]) -> bool {
+    let awaits_image = pod.cannot_pull() || ["ContainerCreating", "PodInitializing"].contains(&pod.state.as_str());
+    if !pod.is_live() || pod.pulled || !awaits_image || pod.is_pull_refused() {
+        return false;
     }
-    let waits = |name: &str| observed.pods.get(name).is_some_and(|pod| pod.is_live() && !pod.pulled);
-    unfinished.into_iter().any(|(pod, pulls)| pulls > 0 && waits(pod))
+    let is_its_own = |event: &&Event| {
+        event.object.strip_prefix("Pod/") == Some(&pod.name) && ["", &pod.uid].contains(&event.object_uid.as_str())
+    };
+    let mut begun = 0_u32;
+    let mut failed = 0_u32;
+    let mut is_held_up_otherwise = false;
+    for event in events.iter().filter(is_its_own) {
+        match event.reason.as_str() {
+            "Pulling" => begun = begun.saturating_add(event.count),
+            "Pulled" => return false,
+            "Failed" if event.message.starts_with("Failed to pull") => failed = failed.saturating_add(event.count),
+            // The first follow each failed pull. The second are over, as the pod has a node.
+            "Failed" | "FailedScheduling" => {}
+            _ => is_held_up_otherwise |= event.severity == "Warning",
+        }
+    }
+    begun > failed || (failed < MAX_FAILED_PULLS && !is_held_up_otherwise)
 }

@@ -4,5 +4,6 @@ pub(crate) mod conditions;
 pub(crate) mod execution;
 pub(crate) mod failure_details;
 pub(crate) mod fleet;
+pub(crate) mod nodes;
 pub(crate) mod rollout;
 pub(crate) mod summary;

@@ -12,7 +12,12 @@ use super::{
 use crate::{
     base::{rejection::Rejection, time::add_duration},
     builder::object::Kind,
-    capacity::{lease_allocation, ledger::Ledger, ledger_object::LedgerObject, tests::node},
+    capacity::{
+        lease_allocation,
+        ledger::Ledger,
+        ledger_object::LedgerObject,
+        tests::{node, nvidia_runtime_class},
+    },
     intake::{admission::Admission, request},
     lease::LeaseNamespace,
     observed::{lease::Observed, node::Node, pod::Pod},
@@ -69,6 +74,7 @@ impl Provider {
         let labels = json!({"akash.network/capabilities.gpu.vendor.nvidia.model.t4": "1"});
         let mut ledger = Ledger::default();
         ledger.set_object("node", Some(LedgerObject::Node(Node::read(&node("node", &size, &labels)).into())));
+        ledger.set_object("nvidia", Some(nvidia_runtime_class()));
         for (namespace, observed) in self.observed() {
             ledger
                 .set_allocation(&namespace, lease_allocation::of(&observed, ledger.claims_of(&namespace), &self.flags));

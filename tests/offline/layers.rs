@@ -11,7 +11,10 @@ const LAYERS: [&[&str]; 7] = [
     &["base", "lease", "manifest", "sdl", "settings"],
     &["builder", "resources"],
     &["observed", "record"],
-    &["adoption", "backup", "capacity", "fleet", "intake", "market", "plan", "rollout", "status", "steps", "tuning"],
+    &[
+        "adoption", "backup", "capacity", "drain", "fleet", "intake", "market", "plan", "rollout", "status", "steps",
+        "tuning",
+    ],
     &["chain", "client", "cluster", "net"],
     &["controllers", "daemon"],
     &["api", "cli", "doctor", "gateway", "metadata"],

@@ -205,12 +205,61 @@ fn http_options_become_annotations_or_are_named() {
     assert_eq!(rendered.warnings(), "");
 
     let warnings = build(&tuned, &[("ingress-mode", "gateway-api")]).warnings();
-    for option in ["`proxy` is not honoured", "`read_timeout` may not", "`next_cases` may not"] {
-        assert_contains(&warnings, option);
+    for option in ["proxy", "read_timeout", "next_cases"] {
+        assert_contains(&warnings, &format!("`{option}` is not honoured"));
     }
-    let oversized = build(&services(json!({"buffers_size": 1 << 20, "buffers_number": 64})), &[]);
-    assert_contains(&oversized.warnings(), "buffers that are not honoured");
-    assert!(!oversized.get("Ingress", "a.test").to_string().contains("buffer"));
+    // With two buffers, ingress-nginx before 1.13 loads no configuration for any tenant.
+    for (size, number) in [(1 << 20, 64), (4096, 2)] {
+        let refused = build(&services(json!({"buffers_size": size, "buffers_number": number})), &[]);
+        assert_contains(&refused.warnings(), "buffers that are not honoured");
+        assert!(!refused.get("Ingress", "a.test").to_string().contains("buffer"));
+    }
+}
+
+#[test]
+fn nginx_gateway_fabric_gets_a_policy_for_the_options_that_are_not_standard() {
+    let policies = |options: Value| {
+        let expose = json!({"port": 80, "accept": ["a.test"], "to": [{"global": true}], "http_options": options});
+        let settings =
+            [("ingress-mode", "gateway-api"), ("gateway-policies", "ClientSettingsPolicy,ProxySettingsPolicy")];
+        let rendered = build(&json!({"web": {"expose": [expose]}}), &settings);
+        assert_eq!(rendered.warnings(), "");
+        let all = ["ClientSettingsPolicy", "ProxySettingsPolicy"].into_iter().flat_map(|kind| rendered.all(kind));
+        all.map(|policy| policy["spec"].clone()).collect::<Vec<_>>()
+    };
+    assert_eq!(policies(json!({})), [Value::Null; 0]);
+    let route = json!({"group": "gateway.networking.k8s.io", "kind": "HTTPRoute", "name": "a.test"});
+    let buffering = json!({"buffers": {"number": 4, "size": "16k"}, "bufferSize": "16k", "busyBuffersSize": "32k"});
+    assert_eq!(
+        policies(
+            json!({"max_body_size": 104_857_600, "read_timeout": 600_000, "proxy": {"buffers_size": 16384, "buffers_number": 3}})
+        ),
+        [
+            json!({"targetRef": route, "body": {"maxSize": "100m"}}),
+            json!({"targetRefs": [route], "timeout": {"read": "600s"}, "buffering": buffering}),
+        ]
+    );
+}
+
+#[test]
+fn a_tenants_env_cannot_choose_gpus() {
+    let mut train = gpu(&json!({"nvidia": null}));
+    train["env"] = json!(["NVIDIA_VISIBLE_DEVICES=all", "NVIDIA_DRIVER_CAPABILITIES=all"]);
+    let rendered =
+        build(&json!({"train": train, "web": {"env": ["NVIDIA_VISIBLE_DEVICES=all", "AMD_VISIBLE_DEVICES=0"]}}), &[]);
+    assert_eq!(rendered.variable("train", "NVIDIA_VISIBLE_DEVICES"), None);
+    assert_eq!(rendered.variable("train", "NVIDIA_DRIVER_CAPABILITIES"), Some("all"));
+    assert_eq!(rendered.variable("web", "NVIDIA_VISIBLE_DEVICES"), Some("void"));
+    assert_eq!(rendered.variable("web", "AMD_VISIBLE_DEVICES"), None);
+    assert_contains(&rendered.warnings(), "`NVIDIA_VISIBLE_DEVICES` is left out");
+}
+
+#[test]
+fn the_gpu_runtime_class_may_have_another_name_or_none() {
+    let class = |name| {
+        build(&json!({"web": gpu(&json!({"nvidia": null}))}), &[("gpu-runtime-class", name)]).pod("web")["runtimeClassName"].clone()
+    };
+    assert_eq!([class("nvidia-cdi"), class("none"), class("")], [json!("nvidia-cdi"), Value::Null, Value::Null]);
 }
 
 #[test]

@@ -1,19 +1,25 @@
 //! A port's HTTP options as its router's annotations.
 
+use std::ops::RangeInclusive;
+
 use crate::{
-    manifest::service::{HttpOptions, ProxyOptions},
+    manifest::service::HttpOptions,
     settings::{RoutingSettings, value::GatewayProvider},
 };
 
 /// How much of the shared router's memory one request may take.
 const MAX_BUFFERED_BYTES: u32 = 4 << 20;
 
+/// How many buffers a request may have. ingress-nginx before 1.13 takes no busy size, and nginx's default for that is two
+/// buffers, which must leave one over.
+const BUFFER_COUNTS: RangeInclusive<u32> = 3..=64;
+
 /// A callback for each option that the router does not honour. It gets the option's name and the reason.
-type OnUnsupported<'a> = &'a mut dyn FnMut(&str, &str);
+pub(super) type OnUnsupported<'a> = &'a mut dyn FnMut(&str, &str);
 
 /// Fills in the options that are zero. To nginx a zero means no limit or no time at all, so it stands for the default,
 /// as in the Go provider.
-fn with_defaults(given: &HttpOptions, unsupported: OnUnsupported<'_>) -> HttpOptions {
+pub(super) fn with_defaults(given: &HttpOptions, unsupported: OnUnsupported<'_>) -> HttpOptions {
     let standard = HttpOptions::standard();
     if *given == HttpOptions::default() {
         return HttpOptions { next_timeout: 60_000, ..standard };
@@ -68,29 +74,36 @@ pub(super) fn for_ingress(given: &HttpOptions, unsupported: OnUnsupported<'_>) -
     if proxy.connect_timeout > 0 {
         annotations.push(("proxy-connect-timeout", seconds(proxy.connect_timeout)));
     }
-    annotations.extend(buffer_annotations(&options, proxy, unsupported));
+    if let Some(Buffers { size, number, busy }) = buffers(&options, unsupported) {
+        let values = [("proxy-buffer-size", size), ("proxy-buffers-number", number), ("proxy-busy-buffers-size", busy)];
+        annotations.extend(values.map(|(name, value)| (name, value.to_string())));
+    }
     prefixed("nginx.ingress.kubernetes.io", annotations)
 }
 
-/// The three annotations that size the router's buffers. nginx refuses its whole configuration, and so every tenant's
-/// next change, over one bad combination of them. So all three are written together, or none.
-fn buffer_annotations(
-    options: &HttpOptions,
-    proxy: ProxyOptions,
-    unsupported: OnUnsupported<'_>,
-) -> Vec<(&'static str, String)> {
+/// The router's buffers for one request. Sizes are in bytes.
+pub(super) struct Buffers {
+    pub size: u32,
+    pub number: u32,
+    pub busy: u32,
+}
+
+/// The buffers that `options` ask for, if any. nginx refuses its whole configuration, and so every tenant's next change,
+/// over one bad combination of them. So all three values are set together, or none.
+pub(super) fn buffers(options: &HttpOptions, unsupported: OnUnsupported<'_>) -> Option<Buffers> {
+    let proxy = options.proxy.unwrap_or_default();
     let sizes = [proxy.buffer_size, options.proxy_buffer_size, proxy.buffers_size];
     if sizes == [0; 3] && proxy.buffers_number == 0 && proxy.busy_buffers_size == 0 {
-        return Vec::new();
+        return None;
     }
     let size = sizes.into_iter().find(|size| *size > 0).unwrap_or(4096);
     let number = if proxy.buffers_number == 0 { 4 } else { proxy.buffers_number };
-    if !(1024..=1 << 20).contains(&size) || !(2..=64).contains(&number) || size * number > MAX_BUFFERED_BYTES {
+    if !(1024..=1 << 20).contains(&size) || !BUFFER_COUNTS.contains(&number) || size * number > MAX_BUFFERED_BYTES {
         unsupported(
             "proxy",
-            "has buffers that are not honoured: the router takes 2 to 64 buffers of 1Ki to 1Mi, and 4Mi in all",
+            "has buffers that are not honoured: the router takes 3 to 64 buffers of 1Ki to 1Mi, and 4Mi in all",
         );
-        return Vec::new();
+        return None;
     }
     if ![0, size].contains(&proxy.buffers_size) {
         unsupported("proxy.buffers_size", "is not honoured: the router gives all buffers the size of the first");
@@ -104,47 +117,18 @@ fn buffer_annotations(
                 "is not honoured: it must be from one buffer to all buffers but one",
             );
         }
-        busy = (2 * size).min(*allowed.end());
+        busy = 2 * size;
     }
-    let values = [("proxy-buffer-size", size), ("proxy-buffers-number", number), ("proxy-busy-buffers-size", busy)];
-    values.map(|(name, value)| (name, value.to_string())).into()
+    Some(Buffers { size, number, busy })
 }
 
-/// The annotations of an HTTPRoute. Gateway API has no field for any of the options, and only nginx reads annotations.
-pub(super) fn for_gateway(
-    given: &HttpOptions,
-    routing: &RoutingSettings,
-    unsupported: OnUnsupported<'_>,
-) -> Vec<(String, String)> {
-    let options = with_defaults(given, unsupported);
-    let standard = HttpOptions::standard();
-    if options.proxy.is_some() {
-        unsupported("proxy", "is not honoured: an HTTPRoute has no such field");
-    }
-    let why = match routing.gateway_provider {
-        GatewayProvider::Nginx => {
-            "may not be honoured: an HTTPRoute has no such field, so it is only an `nginx.org` annotation"
-        }
-        GatewayProvider::Generic => "is not honoured: an HTTPRoute has no such field",
-    };
-    let changed = [
-        ("max_body_size", options.max_body_size != standard.max_body_size),
-        ("read_timeout", options.read_timeout != standard.read_timeout),
-        ("send_timeout", options.send_timeout != standard.send_timeout),
-        ("next_tries", options.next_tries != standard.next_tries),
-        ("next_timeout", given.next_timeout != standard.next_timeout),
-        ("next_cases", options.next_cases != standard.next_cases),
-        ("proxy_buffer_size", options.proxy_buffer_size > 0),
-    ];
-    for (option, is_changed) in changed {
-        if is_changed {
-            unsupported(option, why);
-        }
-    }
+/// The annotations of an HTTPRoute, as the Go provider writes them. NGINX Gateway Fabric ignores them, and takes
+/// [policies](super::gateway_policies) instead.
+pub(super) fn for_gateway(given: &HttpOptions, routing: &RoutingSettings) -> Vec<(String, String)> {
     if routing.gateway_provider == GatewayProvider::Generic {
         return Vec::new();
     }
-
+    let options = with_defaults(given, &mut |_, _| {});
     let mut annotations = common_annotations(&options);
     annotations.push(("client-max-body-size", options.max_body_size.to_string()));
     if options.next_timeout > 0 {

@@ -1,9 +1,11 @@
 //! A file for each kind of object that a lease is made of.
 
 pub(crate) mod akash;
+pub(crate) mod budget;
 pub(crate) mod canary;
 pub(super) mod certificates;
 pub(crate) mod crds;
+mod gateway_policies;
 mod http_options;
 pub(crate) mod job;
 pub(super) mod namespace;

@@ -2,51 +2,47 @@
 
 use serde_json::{Value, json};
 
-use super::{certificates, http_options, service::route_backend};
+use super::{certificates, gateway_policies::PolicySpecs, http_options, service::route_backend};
 use crate::{
     base::{diagnostic::ServicePart, json::object_of, notes::ServiceNotes},
     builder::{context::Builder, hosts::Route, kind::Kind, labels, object::Object},
-    manifest::service::{Expose, Service},
+    manifest::service::Service,
     settings::{RoutingSettings, value::IngressMode},
 };
 
 /// The `ingressClassName` of every Ingress, as under the Go provider.
 pub(crate) const INGRESS_CLASS: &str = "akash-ingress-class";
 
-/// Builds an object for each of the service's `routes`, and warns of the HTTP options that the router does not honour.
+/// Builds the objects of each of the service's `routes`, and warns of the HTTP options that the router does not honour.
 pub(in crate::builder) fn build(
     builder: &Builder<'_>,
     service: &Service,
     routes: &[Route],
     notes: &mut ServiceNotes<'_>,
 ) -> Vec<Object> {
+    let routing = &builder.settings.routing;
     let backend = route_backend(builder, service);
     let mut objects = Vec::new();
     for routes_of_expose in routes.chunk_by(|a, b| a.expose == b.expose) {
         let Some(index) = routes_of_expose.first().map(|route| route.expose) else { continue };
         let Some(expose) = service.exposes().get(index) else { continue };
-        let annotations = option_annotations(&builder.settings.routing, expose, ServicePart::Expose(index), notes);
+        let mut warn = |option: &str, why: &str| {
+            let message = format!("HTTP option `{option}` {why}");
+            notes.warn(ServicePart::Expose(index), message, "remove it, or ask the provider");
+        };
+        let options = &expose.http_options;
+        let (annotations, policies) = match routing.mode {
+            IngressMode::Ingress => (http_options::for_ingress(options, &mut warn), None),
+            IngressMode::GatewayApi => {
+                (http_options::for_gateway(options, routing), Some(PolicySpecs::new(options, routing, &mut warn)))
+            }
+        };
         for route in routes_of_expose {
             objects.push(route_object(builder, service, route, &backend).annotated(annotations.clone()));
+            objects.extend(policies.iter().flat_map(|policies| policies.attach_to(builder, service, &route.host)));
         }
     }
     objects
-}
-
-/// The annotations for the HTTP options of `expose`.
-fn option_annotations(
-    routing: &RoutingSettings,
-    expose: &Expose,
-    part: ServicePart,
-    notes: &mut ServiceNotes<'_>,
-) -> Vec<(String, String)> {
-    let mut warn = |option: &str, why: &str| {
-        notes.warn(part, format!("HTTP option `{option}` {why}"), "remove it, or ask the provider");
-    };
-    match routing.mode {
-        IngressMode::Ingress => http_options::for_ingress(&expose.http_options, &mut warn),
-        IngressMode::GatewayApi => http_options::for_gateway(&expose.http_options, routing, &mut warn),
-    }
 }
 
 /// The Ingress or the HTTPRoute of one host, which is also its name.

@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use serde_json::{Value, json};
 
 use crate::{
-    base::json::{non_empty, object_of, put},
+    base::json::{non_empty, object_of, put, text_at},
     builder::{
         context::Builder,
         kind::Kind,
@@ -21,6 +21,9 @@ use crate::{
 pub(crate) const SHARING_ANNOTATION: &str = "metallb.universe.tf/allow-shared-ip";
 /// The annotation that asks MetalLB for one particular address.
 pub(crate) const ADDRESS_ANNOTATION: &str = "metallb.universe.tf/loadBalancerIPs";
+
+/// A `loadBalancerClass` that no controller serves.
+const UNSERVED_CLASS: &str = "leasehold.dev/none";
 
 /// Builds the Services that `service` needs: the one with its name, and those for routes, node ports, pod names and
 /// leased IPs.
@@ -73,6 +76,9 @@ pub(crate) fn route_backend(builder: &Builder<'_>, service: &Service) -> String 
 /// Makes a Service from `spec` that selects the service's pods.
 fn with_selector(builder: &Builder<'_>, service: &Service, name: String, mut spec: Value) -> Object {
     put(&mut spec, &["selector"], labels::selector(&builder.namespace, &service.name));
+    if text_at(&spec, &["type"]) == Some(ServiceType::LoadBalancer.as_str()) {
+        put(&mut spec, &["loadBalancerClass"], load_balancer_class(builder.settings));
+    }
     put(&mut spec, &["ipFamilyPolicy"], builder.settings.network.ipv6.then_some("PreferDualStack"));
     builder.service_object(service, Kind::Service, name, object_of([("spec", spec)]))
 }
@@ -92,10 +98,21 @@ pub(crate) fn address_pool(settings: &Settings) -> Option<&str> {
     non_empty(&settings.routing.metal_lb_pool).filter(|pool| *pool != "default")
 }
 
+/// Whether no LoadBalancer Service may get an address. k3s's ServiceLB would take each one that has no class, and open its
+/// ports on every node's own address, where a tenant's port 22 takes the place of the operator's.
+pub(crate) fn has_no_load_balancer(settings: &Settings) -> bool {
+    settings.routing.has_service_lb && settings.routing.metal_lb_class.is_empty()
+}
+
+fn load_balancer_class(settings: &Settings) -> Option<&str> {
+    if has_no_load_balancer(settings) { Some(UNSERVED_CLASS) } else { non_empty(&settings.routing.metal_lb_class) }
+}
+
 /// Builds the Service of one port on a leased IP.
 fn load_balancer(builder: &Builder<'_>, service: &Service, name: &str, expose: &Expose) -> Object {
     let spec = json!({
         "type": "LoadBalancer",
+        "loadBalancerClass": load_balancer_class(builder.settings),
         // MetalLB does not use them, and they are scarce.
         "allocateLoadBalancerNodePorts": false,
         "selector": {labels::MANAGED: "true", labels::SERVICE: service.name},

@@ -30,7 +30,8 @@ pub(super) fn spec(builder: &Builder<'_>, service: &Service, template: Value) ->
 
 fn deployment_fields(service: &Service) -> Value {
     // Even without surge a rolling update starts the new pod while the old one is still stopping, and
-    // two copies of a validator get it slashed.
+    // two copies of a validator get it slashed. This holds only for updates: after an eviction, or with a lost node,
+    // Kubernetes starts a replacement without waiting.
     let strategy = if service.count == 1 {
         json!({"type": "Recreate"})
     } else {

@@ -11,6 +11,26 @@ use crate::{
     settings::value::EnvExpansion,
 };
 
+/// The variable by which NVIDIA's runtime is told which GPUs to put in a container. The device plugin sets it, and a pod's
+/// own env would win over that.
+const NVIDIA_DEVICES: &str = "NVIDIA_VISIBLE_DEVICES";
+/// The other variables by which a container can ask NVIDIA's or AMD's runtime for a node's devices.
+const DEVICE_REQUESTS: [&str; 8] = [
+    "AMD_VISIBLE_DEVICES",
+    "NVIDIA_GDRCOPY",
+    "NVIDIA_GDS",
+    "NVIDIA_IMEX_CHANNELS",
+    "NVIDIA_MIG_CONFIG_DEVICES",
+    "NVIDIA_MIG_MONITOR_DEVICES",
+    "NVIDIA_MOFED",
+    "NVIDIA_NVSWITCH",
+];
+
+/// Whether a variable of this name would choose devices of the node, which may be other tenants'.
+pub(crate) fn chooses_devices(name: &str) -> bool {
+    name == NVIDIA_DEVICES || DEVICE_REQUESTS.contains(&name) || name.starts_with("DOCKER_RESOURCE_")
+}
+
 /// Escapes `text`, so that Kubernetes's expansion turns it back into itself.
 fn literal(text: &str) -> String {
     text.replace('$', "$$")
@@ -31,8 +51,9 @@ pub(in crate::builder) fn provided(builder: &Builder<'_>) -> Vec<(&'static str, 
     variables
 }
 
-/// The container's `env`: the tenant's variables without the policy, and then the [`provided`] ones.
-pub(super) fn variables(builder: &Builder<'_>, service: &Service) -> Vec<Value> {
+/// The container's `env`: the tenant's variables without the policy and those that choose devices, and then the
+/// [`provided`] ones.
+pub(super) fn variables(builder: &Builder<'_>, service: &Service, has_nvidia_gpus: bool) -> Vec<Value> {
     let expands = builder.settings.pods.env_expansion == EnvExpansion::All;
     let variable = |name: &str, value: &str| json!({"name": name, "value": non_empty(value)});
 
@@ -40,7 +61,7 @@ pub(super) fn variables(builder: &Builder<'_>, service: &Service) -> Vec<Value> 
     let mut seen = HashSet::from([policy::POLICY_VARIABLE]);
     let mut variables = Vec::new();
     for entry in service.env().iter().rev() {
-        if seen.insert(entry.name()) {
+        if !chooses_devices(entry.name()) && seen.insert(entry.name()) {
             let value = if expands { entry.value().to_owned() } else { literal(entry.value()) };
             variables.push(variable(entry.name(), &value));
         }
@@ -51,6 +72,10 @@ pub(super) fn variables(builder: &Builder<'_>, service: &Service) -> Vec<Value> 
         if !seen.contains(name) {
             variables.push(variable(name, &literal(&value)));
         }
+    }
+    if !has_nvidia_gpus {
+        // CUDA images set it to `all`, which NVIDIA's runtime honours wherever it is the node's default.
+        variables.push(variable(NVIDIA_DEVICES, "void"));
     }
     variables
 }

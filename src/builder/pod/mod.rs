@@ -1,7 +1,7 @@
 //! A service's pod template. Any change to it restarts the service, so it holds nothing about other
 //! services, hosts or the manifest's version.
 
-pub(super) mod env;
+pub(crate) mod env;
 pub(crate) mod placement;
 mod policy;
 pub(crate) mod resources;
@@ -75,7 +75,7 @@ fn container(builder: &Builder<'_>, service: &Service, gpu_resource: Option<&str
         "imagePullPolicy": "IfNotPresent",
         "command": env::words(builder, service.command()),
         "args": env::words(builder, service.args()),
-        "env": env::variables(builder, service),
+        "env": env::variables(builder, service, gpu_resource.is_some_and(|name| name.starts_with("nvidia.com/"))),
         "ports": ports,
         "resources": resources::requirements(&service.resources, &builder.settings.commit, gpu_resource),
         "securityContext": {"runAsNonRoot": false, "privileged": false, "allowPrivilegeEscalation": false},

@@ -67,7 +67,7 @@ fn runtime_class(tee: Option<TeePlatform>, is_nvidia: bool, settings: &Settings)
     match (tee, is_nvidia) {
         (Some(platform), true) => Some(format!("kata-qemu-nvidia-gpu-{}", platform.as_str())),
         (Some(platform), false) => Some(format!("kata-qemu-{}", platform.as_str())),
-        (None, true) => Some("nvidia".into()),
+        (None, true) => non_empty(&settings.pods.gpu_runtime_class).map(Into::into),
         (None, false) => non_empty(&settings.pods.runtime_class).map(Into::into),
     }
 }

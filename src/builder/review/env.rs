@@ -7,7 +7,10 @@ use crate::{
         diagnostic::{ServicePart, quote},
         notes::ServiceNotes,
     },
-    builder::{context::Builder, pod::env::provided},
+    builder::{
+        context::Builder,
+        pod::env::{chooses_devices, provided},
+    },
     manifest::service::Service,
     settings::value::EnvExpansion,
 };
@@ -15,7 +18,7 @@ use crate::{
 /// The size from which Linux refuses to pass one string to a process.
 const MAX_STRING_BYTES: usize = 128 << 10;
 
-/// Notes each string that is too large, repeated names, and each place where Kubernetes will change the text.
+/// Notes each string that is too large, names that are repeated or left out, and each place where Kubernetes will change the text.
 pub(super) fn check(builder: &Builder<'_>, service: &Service, notes: &mut ServiceNotes<'_>) {
     let expansion = builder.settings.pods.env_expansion;
     let last_index: HashMap<&str, usize> =
@@ -24,6 +27,12 @@ pub(super) fn check(builder: &Builder<'_>, service: &Service, notes: &mut Servic
     let mut defined = HashSet::new();
     for (index, entry) in service.env().iter().enumerate() {
         let part = ServicePart::Env(index);
+        if chooses_devices(entry.name()) {
+            let message =
+                format!("{} is left out, as the provider chooses a pod's GPUs and devices", quote(entry.name()));
+            notes.warn(part, message, "remove it; the pod sees all the GPUs that it has leased");
+            continue;
+        }
         if last_index.get(entry.name()) != Some(&index) {
             // An entry with no value may be a bare secret, with base64's padding or without.
             let has_value = entry.value().contains(|character| character != '=');

@@ -12,6 +12,7 @@ use crate::{
         Settings,
         layers::variables,
         table::{self, Definition},
+        value,
     },
 };
 
@@ -66,7 +67,19 @@ pub(super) fn carry(programs: &[GoProgram]) -> CarriedSettings {
         carried.settings.insert("provider", from.into());
     }
 
+    // With no IP operator, which is its chart's default, the Go provider declines every order for an IP.
+    if !given(programs, "ip-operator").is_some_and(|text| value::boolean(text) == Ok(true)) {
+        carried.settings.entry("leased-ip-count").or_insert_with(|| "0".into());
+    }
+
     let notes = &mut carried.notes;
+    notes.push(
+        "the Go provider closes a lease that stays unhealthy; to go on doing so, set close-unhealthy-after".into(),
+    );
+    notes.push(
+        "before label-nodes replaces the inventory operator, label the nodes that it excludes akash.network=false"
+            .into(),
+    );
     notes.push("add settings.chain-rest, a node's REST address, for the gateway; and then settings.bidding".into());
     if given(programs, "provider-config").is_some() {
         notes.push("mount the provider-config file, and name it in the settings".into());

@@ -111,8 +111,8 @@ fn classify_cluster_wide(
     match source {
         WatchSource::Nodes => {
             let node = decode::whole::<ApiNode>(object);
-            let addresses = Discovered::addresses_of(&node.value, settings);
-            Some(Classified::Cluster(addresses, Some(LedgerObject::Node(Node::of(node).into()))))
+            let discovered = Discovered::of_node(&node.value, settings);
+            Some(Classified::Cluster(discovered, Some(LedgerObject::Node(Node::of(node).into()))))
         }
         WatchSource::Reservations => {
             let supply = match LedgerReservation::read(object, settings) {

@@ -21,7 +21,11 @@ use crate::{
         source::WatchSource,
     },
     lease::LeaseNamespace,
-    observed::lease::Observed,
+    observed::{
+        lease::Observed,
+        node::{Node, NodeTrouble},
+        priority::Priority,
+    },
 };
 
 /// Everything that the index holds under one lock.
@@ -35,6 +39,10 @@ pub(super) struct Contents {
     /// The settings with `discovered` added. It is emptied when that changes, and filled by its next reader.
     pub environment: OnceLock<Arc<Environment>>,
     pub host_users: HostUsers,
+    /// What is wrong with each node that is not well, by its name. Each lease has a copy of the part that is about its pods.
+    pub troubled_nodes: BTreeMap<String, NodeTrouble>,
+    /// The nodes that have a maintenance annotation, even one that is over.
+    pub nodes_with_maintenance: HashSet<String>,
     pub pods: PodDirectory,
     /// The channel that wakes each lease's subscribers, by its namespace.
     pub subscribers: HashMap<LeaseNamespace, watch::Sender<()>>,
@@ -153,6 +161,9 @@ impl Contents {
         let observed = Arc::make_mut(self.leases.entry(lease.clone()).or_default());
         let old_hosts = hosts_used(observed, source, name);
         change(observed);
+        if source == WatchSource::Objects(Kind::Pod) {
+            observed.troubled_nodes = troubles_of(observed, &self.troubled_nodes);
+        }
         let user = HostUser { source, lease: lease.clone() };
         self.host_users.replace(&user, &old_hosts, hosts_used(observed, source, name));
         if observed.is_empty() {
@@ -170,6 +181,33 @@ impl Contents {
         }
     }
 
+    /// Notes the state of the node called `name`. If that has changed, it reports the leases that have pods there, and those
+    /// whose update may be waiting for room.
+    fn note_node(&mut self, name: &str, node: Option<&Node>) {
+        if node.is_some_and(|node| node.stored_maintenance.is_some()) {
+            self.nodes_with_maintenance.insert(name.into());
+        } else {
+            self.nodes_with_maintenance.remove(name);
+        }
+        let trouble = node.and_then(Node::trouble);
+        let old = match trouble {
+            Some(trouble) => self.troubled_nodes.insert(name.into(), trouble),
+            None => self.troubled_nodes.remove(name),
+        };
+        if old == trouble {
+            return;
+        }
+        for (lease, observed) in &mut self.leases {
+            if observed.pods.values().any(|pod| pod.usage.node.as_deref() == Some(name)) {
+                Arc::make_mut(observed).troubled_nodes = troubles_of(observed, &self.troubled_nodes);
+                self.ledger_backlog.leases.insert(lease.clone());
+                self.changed.push(lease.clone());
+            } else if Priority::of(observed) == Priority::Command {
+                self.changed.push(lease.clone());
+            }
+        }
+    }
+
     /// Sets or removes what an object that is no lease's adds to the settings and to the ledger.
     fn set_cluster_wide(
         &mut self,
@@ -179,6 +217,9 @@ impl Contents {
         supply: Option<LedgerObject>,
     ) {
         let NamespacedName { namespace, name } = key;
+        if source == WatchSource::Nodes {
+            self.note_node(name, if let Some(LedgerObject::Node(node)) = &supply { Some(node) } else { None });
+        }
         self.ledger_backlog.supplies.insert(format!("{source:?}/{namespace}/{name}"), supply);
         let key = (source, key.clone());
         let has_same_effect = match (self.discovered.get(&key), &discovered) {
@@ -199,4 +240,10 @@ impl Contents {
         // Until someone has read the environment again, every lease is already due for another look.
         self.has_new_environment |= self.environment.take().is_some();
     }
+}
+
+/// Those of `troubled_nodes` that have a pod of the lease.
+fn troubles_of(lease: &Observed, troubled_nodes: &BTreeMap<String, NodeTrouble>) -> BTreeMap<String, NodeTrouble> {
+    let nodes = lease.pods.values().filter_map(|pod| troubled_nodes.get_key_value(pod.usage.node.as_ref()?));
+    nodes.map(|(name, trouble)| (name.clone(), *trouble)).collect()
 }

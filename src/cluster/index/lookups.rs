@@ -2,15 +2,27 @@
 
 use std::{net::IpAddr, sync::Arc};
 
+use jiff::Timestamp;
+
 use super::{host_users::HostUser, store::Index, versions::NamespacedName};
 use crate::{
-    builder::object::{Kind, ObjectKey},
+    builder::{
+        object::{Kind, ObjectKey},
+        service::SHARING_ANNOTATION,
+    },
+    capacity::{shortfall::Shortfall, successors::Replacement},
     cluster::{
         environment::{Discovered, SingletonRecord},
         source::WatchSource,
     },
     lease::LeaseNamespace,
-    observed::{hostnames::HostnameConflict, lease::Observed, metadata::labelled_lease, pod::Pod},
+    observed::{
+        hostnames::HostnameConflict,
+        lease::Observed,
+        metadata::{Metadata, labelled_lease},
+        pod::Pod,
+    },
+    plan::context::RestOfCluster,
     record::{
         market::{MARKET_NAME, MarketSpec},
         tuning::{TUNING_NAME, TuningSpec},
@@ -83,9 +95,40 @@ impl Index {
         Some((lease.clone(), pod.clone()))
     }
 
+    /// The names of the nodes that have a maintenance annotation.
+    pub fn nodes_with_maintenance(&self) -> Vec<String> {
+        self.read().nodes_with_maintenance.iter().cloned().collect()
+    }
+
+    /// The resource version at which the index has a node.
+    pub fn version_of_node(&self, name: &str) -> Option<u64> {
+        self.version_of(WatchSource::Nodes, "", name)
+    }
+
     /// Whether the pod with this uid was seen deleted in the last minutes.
     pub fn was_pod_just_deleted(&self, uid: &str) -> bool {
         self.read().pods.has_just_gone(uid)
+    }
+}
+
+impl RestOfCluster for Index {
+    fn shortfall_of(&self, replacement: &Replacement<'_>, now: Timestamp) -> Option<Shortfall> {
+        replacement.shortfall(&self.ledger(), &self.environment().settings, now)
+    }
+
+    fn shared_address(&self, sharing_key: &str) -> Option<String> {
+        let contents = self.read();
+        // A sharing key starts with its owner's address.
+        let is_owners = |lease: &&Arc<Observed>| {
+            lease.readable_record().is_some_and(|record| sharing_key.starts_with(record.spec.lease.owner().as_str()))
+        };
+        let services =
+            contents.leases.values().filter(is_owners).flat_map(|lease| lease.of_kind(|kind| kind == Kind::Service));
+        let sharing = services.map(|(_, live)| live).filter(|live| {
+            !live.addresses.is_empty()
+                && Metadata::read(&live.json()).annotation(SHARING_ANNOTATION) == Some(sharing_key)
+        });
+        sharing.min_by_key(|live| (live.created, &live.addresses))?.addresses.first().cloned()
     }
 }
 

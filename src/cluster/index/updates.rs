@@ -9,7 +9,10 @@ use super::{
     store::Index,
     versions::{NamespacedName, Origin},
 };
-use crate::{base::identity::ObjectIdentity, cluster::source::WatchSource, lease::LeaseNamespace};
+use crate::{
+    base::identity::ObjectIdentity, capacity::ledger_object::LedgerObject, cluster::source::WatchSource,
+    lease::LeaseNamespace, observed::storage::ReportedStorage,
+};
 
 /// The key and the resource version of an object.
 fn identify(object: &Value) -> (NamespacedName, u64) {
@@ -94,7 +97,25 @@ impl Index {
             } else {
                 observed.revisions.retain(|_, stored| stored.uid != uid);
             }
+            contents.ledger_backlog.leases.insert(lease.clone());
             contents.changed.push(lease.clone());
         });
+    }
+
+    /// Notes that we have deleted a pod by force, so that no plan does it again before the watch reports it gone.
+    pub(crate) fn mark_force_deleted(&self, lease: &LeaseNamespace, name: &str, uid: &str) {
+        let mut contents = self.write();
+        let pod = contents.leases.get_mut(lease).and_then(|observed| Arc::make_mut(observed).pods.get_mut(name));
+        if let Some(pod) = pod.filter(|pod| pod.uid == uid) {
+            Arc::make_mut(pod).is_force_deleted = true;
+        }
+    }
+
+    /// Sets or removes what Akash's inventory operator says of the storage classes.
+    pub(crate) fn set_reported_storage(&self, report: Option<ReportedStorage>) {
+        self.write()
+            .ledger_backlog
+            .supplies
+            .insert("reported storage".into(), report.map(LedgerObject::ReportedStorage));
     }
 }

@@ -74,6 +74,7 @@ impl Planners {
                 settings: &environment.settings,
                 pull_secret: environment.pull_secret.as_ref(),
                 claim_holder: &|key| index.holder(key),
+                cluster: &*index,
                 now: at,
                 measurement_results,
                 objects_in_place: objects_in_place.map(|(_, found)| found),

@@ -153,7 +153,7 @@ impl Reconciler {
             let refusal = if awaits_verdict { rejection.as_ref() } else { None };
             if let Some(fault) = plan.fault.as_ref().or(refusal) {
                 outcome.failure = writer.failure_details(namespace, fault, observed).await.map_err(redact)?;
-                // The revision only seemed stalled: its Events show a pod that is pulling its image.
+                // The revision only seemed to have failed: a pod may be pulling its image.
                 if outcome.failure.is_none() {
                     state.last_active = Some(context.now);
                     state.requeue_at = Some(context.now);

@@ -17,7 +17,10 @@ use super::{
 };
 use crate::{
     base::{diagnostic::Refusal, rejection::Rejection},
-    capacity::demand::Demand,
+    capacity::{
+        demand::Demand,
+        gpu_choice::{self, PossibleCards},
+    },
     chain::{
         Chain, transaction,
         wallet::{Wallet, WalletError},
@@ -47,7 +50,7 @@ use crate::{
         report::{BidOutcome, OrderDecision},
         rules,
     },
-    record::{market::MarketSpec, reservation::GpuChoices},
+    record::market::MarketSpec,
     settings::value::{Bidding, PriceStrategy},
     status::summary,
 };
@@ -259,14 +262,19 @@ impl MarketWorld for LiveWorld<'_> {
         let order = order.to_string();
         let spec = spec.clone();
         let answer = self.market.reader.compute(move |reader, settings| {
-            if !settings.capacity.admission {
-                return Ok(Ok(GpuChoices::new()));
-            }
             let demand = Demand::of_order(&order, &spec, settings);
-            let (gpus, shortfalls) = reader.fit(&demand, Some(&order), settings);
+            let (gpus, shortfalls) = reader.fit_order(&demand, &order, settings);
             Ok(if shortfalls.is_empty() { Ok(gpus) } else { Err(no_room(&shortfalls)) })
         });
         Ok(answer.await?)
+    }
+
+    async fn possible_cards(&self, offer: &Offer) -> Result<PossibleCards, TradeError> {
+        let Offer { spec, gpus, .. } = offer.clone();
+        let cards = self.market.reader.compute(move |reader, settings| {
+            Ok(gpu_choice::possible_cards(&reader.index().ledger(), &Demand::of_order("", &spec, settings), &gpus))
+        });
+        Ok(cards.await?)
     }
 
     async fn reserve(&self, order: &Order, lifetime: Duration) -> Result<OrderFit, TradeError> {

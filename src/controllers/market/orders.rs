@@ -106,10 +106,16 @@ impl<W: MarketWorld> Trader<W> {
             Ok(spec) => spec,
             Err(reason) => return Ok(Err(reason)),
         };
-        Ok(match self.world.fit(&order.id, &spec).await? {
+        let mut offer = match self.world.fit(&order.id, &spec).await? {
             Ok(gpus) => Offer::new(spec, gpus).map_err(NoBid::from),
             Err(shortfall) => Err(NoBid::NoRoom(shortfall)),
-        })
+        };
+        if let Ok(offer) = &mut offer
+            && offer.spec.units.iter().any(|unit| unit.resource.gpu.units > 0)
+        {
+            offer.cards = self.world.possible_cards(offer).await?;
+        }
+        Ok(offer)
     }
 
     /// Reads an order's group, and checks it against the rules.

@@ -14,17 +14,44 @@ use crate::{
         reservation::LedgerReservation,
         shortfall::Shortfall,
     },
+    cluster::source::WatchSource,
+    drain::{
+        command::no_such_node,
+        survey::{Survey, Surveyor},
+    },
+    observed::node::Node,
     record::reservation::GpuChoices,
     settings::Settings,
 };
 
 impl Reader {
-    /// The GPUs that `demand` would get, and what it lacks. The room that is reserved for `order` counts as free.
+    /// The GPUs that `demand` would get, and what it lacks.
     ///
     /// It locks the ledger, so call it inside [`Self::compute`].
-    pub fn fit(&self, demand: &Demand, order: Option<&str>, settings: &Settings) -> (GpuChoices, Vec<Shortfall>) {
-        let requester = Requester { order, ..Requester::default() };
-        ProjectedCluster::new(&self.index().ledger(), settings, Timestamp::now(), requester).fit(demand)
+    pub fn fit(&self, demand: &Demand, settings: &Settings) -> (GpuChoices, Vec<Shortfall>) {
+        ProjectedCluster::new(&self.index().ledger(), settings, Timestamp::now(), Requester::default()).fit(demand)
+    }
+
+    /// What [`Self::fit`] gives for a bid on `order`, whose own reservation counts as free.
+    pub fn fit_order(&self, demand: &Demand, order: &str, settings: &Settings) -> (GpuChoices, Vec<Shortfall>) {
+        let requester = Requester { order: Some(order), ..Requester::default() };
+        ProjectedCluster::new(&self.index().ledger(), settings, Timestamp::now(), requester).fit_for_sale(demand)
+    }
+
+    /// The node called `name`, with what its drain has left to do.
+    pub async fn survey(&self, name: String) -> Result<(Node, Survey), Rejection> {
+        self.require_once_synced(WatchSource::Nodes)?;
+        self.compute(move |reader, settings| {
+            // The leases are read first, so that the ledger has at least all that they show.
+            let leases = reader.index().leases();
+            let ledger = reader.index().ledger();
+            let node = ledger.node(&name).ok_or_else(|| no_such_node(&name))?;
+            Ok((
+                node.clone(),
+                Surveyor { leases: &leases, ledger: &ledger, settings, now: Timestamp::now() }.survey(node),
+            ))
+        })
+        .await
     }
 
     /// The cluster's inventory, and the stored reservations that are in force. `with_usage` also asks the metrics API.

@@ -42,6 +42,7 @@ impl Reader {
             let environment = reader.environment();
             let holder = |key: &_| reader.index().holder(key);
             let context = PlanContext {
+                cluster: reader.index(),
                 unsynced: reader.index().sync_state.borrow().for_planner(),
                 ..PlanContext::at(Timestamp::now(), settings, environment.pull_secret.as_ref(), &holder)
             };

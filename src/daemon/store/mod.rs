@@ -7,6 +7,7 @@ mod fleet;
 mod host_locks;
 mod lease;
 mod market;
+mod node;
 mod reservation;
 #[cfg(test)]
 mod tests;
@@ -27,6 +28,7 @@ use super::{
 use crate::{
     base::rejection::Rejection,
     cluster::{Cluster, client::KubeError, source::WatchSource},
+    drain,
 };
 
 /// Writes Leasehold's records. Only the leader may use it, so edges go through a [`super::writer::Writer`].
@@ -109,6 +111,10 @@ impl Store {
             Write::Migrate { lease, what, names } => {
                 self.store_migration(&lease, what, &names).await?;
                 Written::Migrated
+            }
+            Write::Node { name, command } => {
+                let decide = move |node: &_, now| drain::command::decide(command, node, now);
+                Written::Node(self.change_node(name, decide).await?)
             }
             Write::Market(query) => Written::Market(self.answer_market_query(query).await?.into()),
             Write::Fleet(command) => Written::Fleet(self.store_release(&command).await?.into()),

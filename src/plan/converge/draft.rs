@@ -21,14 +21,17 @@ use crate::{
 pub(super) struct Prerequisites {
     /// The writes of the lease's foundation. After these, a pod may start.
     pub isolated: Vec<OperationId>,
-    /// The waits for the image pre-pulls and upgrade jobs that have not passed. Nothing else is written before them.
+    /// The waits for nodes, and for the image pre-pulls and upgrade jobs that have not passed. Nothing else is written
+    /// before them.
     pub pending_preflight: Vec<OperationId>,
     /// By service, the provision job that its workload waits for. Siblings start, as the job may need them.
     pub pending_provision: HashMap<ServiceName, OperationId>,
+    /// By service, the wait for a node that holds back only its own workload. A way back has these.
+    pub pending_node: HashMap<ServiceName, OperationId>,
 }
 
 impl Prerequisites {
-    /// Whether no image pre-pull and no upgrade job is left to wait for.
+    /// Whether no node, image pre-pull or upgrade job is left to wait for.
     pub fn has_passed_preflight(&self) -> bool {
         self.pending_preflight.is_empty()
     }
@@ -83,6 +86,7 @@ impl DraftPlan<'_> {
             if phase == ApplyPhase::Workloads {
                 after.extend(before_pods.get(&service).into_iter().flatten());
                 after.extend(self.prerequisites.pending_provision.get(&service));
+                after.extend(self.prerequisites.pending_node.get(&service));
             }
 
             if let Some(write) = self.apply(object, &after)
@@ -98,6 +102,8 @@ impl DraftPlan<'_> {
         let Prerequisites { isolated, pending_preflight, .. } = &self.prerequisites;
         let has_canary = self.record.status.rollouts.contains_key(service);
         match ApplyPhase::of(kind) {
+            // A budget must be able to widen while an update waits.
+            _ if kind == Kind::PodDisruptionBudget => isolated.clone(),
             // They are not in the lease's namespace.
             ApplyPhase::AkashResources => pending_preflight.clone(),
             // Traffic must be able to leave a canary at any time.

@@ -2,15 +2,17 @@
 //! has some of them:
 //!
 //! ```text
-//! namespace ─▶ isolation ─▶ image pre-pulls, ─▶ policies, secrets, services ─▶ workloads ─▶ ready ─▶ prune ─▶ mark
+//! namespace ─▶ isolation ─▶ room, pre-pulls, ─▶ policies, secrets, services ─▶ workloads ─▶ ready ─▶ prune ─▶ mark
 //!                           upgrade jobs     ├▶ claims ─▶ routes                 ▲ a canary's steps ─┘
 //!                                            └▶ provision jobs ──────────────────┘
 //! ```
 
+mod budgets;
 mod canary_analysis;
 mod canary_steps;
 mod draft;
 mod mode;
+mod nodes;
 mod preflight;
 mod readiness;
 
@@ -33,7 +35,6 @@ use super::{
     in_place::{self, ObjectsInPlace},
     jobs, node_ports,
     operation::Action,
-    phase::ApplyPhase,
     prune,
     result::Plan,
     suspension, unsynced,
@@ -112,7 +113,10 @@ fn converge<'a>(draft: &mut DraftPlan<'a>, canaries: Vec<Canary<'a>>) -> Result<
     match draft.mode {
         LeaseMode::Updating => {
             let mut rest = lay_foundation(draft, canaries);
-            preflight::run(draft)?;
+            let waits_for_nodes = nodes::hold_update(draft, &rest.canaries);
+            if !waits_for_nodes {
+                preflight::run(draft)?;
+            }
             keep_first_deploy_as_fallback(draft);
             run_services(draft, &mut rest)?;
             mark_deployed(draft);
@@ -121,6 +125,7 @@ fn converge<'a>(draft: &mut DraftPlan<'a>, canaries: Vec<Canary<'a>>) -> Result<
         }
         LeaseMode::FailedInPlace => {
             let mut rest = lay_foundation(draft, canaries);
+            nodes::hold_serving_services(draft, &rest.canaries);
             let readiness = run_services(draft, &mut rest)?;
             if readiness.are_all_up {
                 mark_deployed(draft);
@@ -130,6 +135,9 @@ fn converge<'a>(draft: &mut DraftPlan<'a>, canaries: Vec<Canary<'a>>) -> Result<
         // These differ in their target and its desired objects, and none of them gives a revision its verdict.
         LeaseMode::Steady | LeaseMode::RolledBack | LeaseMode::DrainingCanary | LeaseMode::Suspended => {
             let mut rest = lay_foundation(draft, canaries);
+            if draft.mode != LeaseMode::Suspended {
+                nodes::hold_serving_services(draft, &rest.canaries);
+            }
             run_services(draft, &mut rest)?;
             finish(draft, rest)
         }
@@ -160,8 +168,8 @@ fn fail(fault: RevisionFault, discarded: Plan, record: &LeaseRecord, fallback: R
 struct Remainder<'a> {
     /// The objects that run the services, in apply order.
     service_objects: Vec<Object>,
-    /// The objects that add TLS to their routes, in apply order.
-    tls_objects: Vec<Object>,
+    /// The objects that the lease runs without, in apply order.
+    add_ons: Vec<Object>,
     canaries: Vec<Canary<'a>>,
     /// The adopted objects that may be pruned.
     removable: HashSet<ObjectKey>,
@@ -170,7 +178,7 @@ struct Remainder<'a> {
 }
 
 /// Works out the desired objects, and adds what cannot wait for anything else: the removal of routes that another lease
-/// has taken, and the [`foundation`].
+/// has taken and of pods that a lost node has stranded, and the [`foundation`].
 fn lay_foundation<'a>(draft: &mut DraftPlan<'a>, canaries: Vec<Canary<'a>>) -> Remainder<'a> {
     let DraftPlan { observed, record, context, target, builder, .. } = *draft;
     let is_plain = canaries.is_empty() && record.spec.adopted.is_none() && !context.unsynced.lacks_addresses;
@@ -190,9 +198,13 @@ fn lay_foundation<'a>(draft: &mut DraftPlan<'a>, canaries: Vec<Canary<'a>>) -> R
     let (foundation_objects, rest): (Vec<_>, Vec<_>) = objects.into_iter().partition(foundation::includes);
     draft.prerequisites.isolated = foundation::lay(&mut draft.plan.graph, observed, foundation_objects);
 
-    let (tls_objects, service_objects) =
-        rest.into_iter().partition(|object| ApplyPhase::of(object.kind) == ApplyPhase::Tls);
-    Remainder { service_objects, tls_objects, canaries, removable, in_place }
+    if draft.mode != LeaseMode::Suspended {
+        nodes::remove_stranded_pods(draft);
+    }
+
+    let (mut add_ons, service_objects): (Vec<_>, Vec<_>) = rest.into_iter().partition(|object| object.kind.is_add_on());
+    add_ons.extend(budgets::desired(draft));
+    Remainder { service_objects, add_ons, canaries, removable, in_place }
 }
 
 /// Makes the target the fallback of a lease that was never deployed, once all of it may be applied. With nothing good
@@ -243,8 +255,8 @@ fn start_held_back_services(draft: &mut DraftPlan<'_>) {
 
 /// Adds what no revision waits for, and judges the wanted revision by its deadlines.
 fn finish(draft: &mut DraftPlan<'_>, rest: Remainder<'_>) -> Result<(), RevisionFault> {
-    // Last, so that no revision waits on cert-manager.
-    draft.apply_all(rest.tls_objects);
+    // Last, so that no revision waits on cert-manager or on the Gateway's policies.
+    draft.apply_all(rest.add_ons);
     prune::tidy(&mut draft.plan.graph, draft.observed, draft.record);
     if draft.writes.is_empty() && draft.prerequisites.isolated.is_empty() {
         draft.plan.objects_in_place = rest.in_place;

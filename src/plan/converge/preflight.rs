@@ -35,7 +35,10 @@ pub(super) fn run(draft: &mut DraftPlan<'_>) -> Result<(), RevisionFault> {
 fn run_prepull(draft: &mut DraftPlan<'_>, Prepull { service, pod, secret }: Prepull) -> Option<OperationId> {
     let observed = draft.observed;
     let live = observed.pods.get(&pod.name).map(|pod| &**pod);
-    if live.is_some_and(|live| live.pulled) {
+    // A pre-pull that has passed is a failed pod, which operators' cron jobs delete. So the status keeps the result.
+    let is_recorded = draft.record.status.prepulled.get(&service) == Some(&draft.record.spec.revision);
+    if is_recorded || live.is_some_and(|live| live.pulled) {
+        draft.plan.prepulled.push(service);
         return None;
     }
 
@@ -47,6 +50,9 @@ fn run_prepull(draft: &mut DraftPlan<'_>, Prepull { service, pod, secret }: Prep
     let wait = Action::AwaitReadiness { kind: Kind::Pod, name: pod.name.clone() };
     match live {
         None => after = vec![draft.plan.graph.add(Action::create(pod), &after)],
+        Some(live) if live.is_live() && observed.is_on_lost_node(live) => {
+            draft.plan.graph.add(Action::delete(Existing::pod(live)), &[]);
+        }
         Some(live) if live.has_ended && !live.deleting => {
             let retry_at = add_duration(live.created, PREPULL_RETRY);
             if draft.context.now >= retry_at {
@@ -58,7 +64,10 @@ fn run_prepull(draft: &mut DraftPlan<'_>, Prepull { service, pod, secret }: Prep
         Some(_) => {}
     }
 
-    let progressed = live.filter(|live| !live.has_ended).map(|live| live.progressed);
+    let progressed = match live {
+        None if !draft.context.is_retry => Some(draft.context.now),
+        _ => live.filter(|live| !live.has_ended).map(|live| live.progressed),
+    };
     draft.awaited.push(Awaited { service, new_pods: live.into_iter().collect(), progressed });
     Some(draft.plan.graph.add(wait, &after))
 }

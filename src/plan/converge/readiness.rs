@@ -58,6 +58,8 @@ fn is_lease_ready(draft: &DraftPlan<'_>, are_all_serving: bool) -> bool {
         // A service whose provision job failed is not in the target, and the lease is not whole without it.
         let wanted = observed.revision(record.spec.revision);
         are_all_serving && wanted.is_some_and(|wanted| wanted.templates.keys().eq(target.choice.keys()))
+    } else if !draft.prerequisites.pending_node.is_empty() {
+        observed.are_serving(target.choice.keys())
     } else if !draft.prerequisites.has_passed_preflight() || context.is_retry {
         // While a write is held back or refused, the pods that it would replace go on serving.
         are_all_serving || observed.are_serving(record.status.fallback.keys())
@@ -67,10 +69,15 @@ fn is_lease_ready(draft: &DraftPlan<'_>, are_all_serving: bool) -> bool {
 }
 
 /// Whether the revision changes the service's pods. A sibling that was down before does not fail an update.
-fn is_changed(draft: &DraftPlan<'_>, service: &Service, pinned: &PinnedTemplate) -> bool {
+pub(super) fn is_changed(draft: &DraftPlan<'_>, service: &Service, pinned: &PinnedTemplate) -> bool {
     let Some(deployed) = draft.record.status.deployed else { return true };
-    // The pods may be those of any revision since, so going back to the deployed template is a change too.
-    let since = draft.record.spec.revisions.iter().map(|entry| entry.number).filter(|number| *number > deployed);
+    // The pods may be those of any revision since, so going back to the deployed template is a change too. A pod that is
+    // stranded with that template shows that those revisions were held back.
+    let is_stranded =
+        |pod: &Pod| pod.has_stable_name && pod.template == pinned.id && draft.observed.is_on_lost_node(pod);
+    let is_untouched = draft.observed.pods_of(&service.name).any(is_stranded);
+    let numbers = draft.record.spec.revisions.iter().map(|entry| entry.number);
+    let since = numbers.filter(|number| *number > deployed && !is_untouched);
     since.chain([deployed]).any(|number| {
         let old = draft.observed.revision(number).and_then(|revision| revision.service(&service.name));
         old.is_none_or(|(old, old_pinned)| old_pinned.id != pinned.id || old.count != service.count)

@@ -46,7 +46,7 @@ impl Wire {
     }
 
     /// Sends one write. A refusal quotes the `body`, as a real API server's may.
-    fn send(
+    pub(super) fn send(
         &mut self,
         place: &Place,
         body: &Value,
@@ -141,6 +141,13 @@ impl Daemon {
                 self.delete(wire, namespace, target, *propagation)?;
                 return Ok(Progress::Begun);
             }
+            Action::ForceDelete(pod) => {
+                wire.send(&Place::of(Kind::Pod, namespace, ""), &Value::Null, |cluster| {
+                    cluster.force_delete_pod(&pod.uid);
+                    Ok(())
+                })?;
+                self.index.mark_force_deleted(namespace, &pod.name, &pod.uid);
+            }
             Action::Patch { target, fields } => self.patch_fields(wire, namespace, target, fields)?,
             // The model has no field managers.
             Action::TakeOver(target) => self.patch_fields(wire, namespace, target, &[])?,
@@ -160,6 +167,7 @@ impl Daemon {
             | Action::AwaitReadiness { .. }
             | Action::AwaitAbsence { .. }
             | Action::AwaitWatch { .. }
+            | Action::AwaitNode(_)
             | Action::AwaitStep { .. } => {
                 return Ok(Progress::Waiting);
             }

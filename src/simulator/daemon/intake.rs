@@ -1,12 +1,16 @@
 //! Decides a request about a lease, and stores it.
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::{Daemon, Wire};
 use crate::{
     adoption::takeover,
     base::rejection::Rejection,
     builder::object::Kind,
+    capacity::{
+        fit::{ProjectedCluster, Requester},
+        tests::demand,
+    },
     cluster::{index::Origin, source::WatchSource},
     intake::{
         admission::Admission,
@@ -19,7 +23,7 @@ use crate::{
     },
     lease::{LeaseId, LeaseNamespace},
     plan::context::PlanContext,
-    simulator::{model::Place, tenant_file::HOST},
+    simulator::{event::Extra, model::Place, tenant_file::HOST},
 };
 
 /// How one attempt at a request went.
@@ -73,6 +77,20 @@ impl Daemon {
         Ok((change, preview))
     }
 
+    /// Whether the bidder would bid on an order for one small replica and this `extra`.
+    pub fn would_bid(&self, wire: &Wire, extra: Extra) -> bool {
+        let settings = &self.index.environment().settings;
+        let volumes = if extra == Extra::Volume { json!({"data": "1Gi"}) } else { json!({}) };
+        let mut demand = demand(&json!({"unit": {"volumes": volumes}}), settings);
+        if extra == Extra::LeasedIp {
+            demand.ips.insert("an order's".into());
+        }
+        let ledger = self.index.ledger();
+        let (_, shortfalls) =
+            ProjectedCluster::new(&ledger, settings, wire.cluster.now, Requester::default()).fit_for_sale(&demand);
+        shortfalls.is_empty()
+    }
+
     /// Adopts a lease as `leasehold adopt` does, and says whether its record is stored.
     pub fn adopt(&self, wire: &mut Wire, lease: &LeaseId, manifest: &Value) -> bool {
         let observed = self.index.lease(&LeaseNamespace::of(lease));
@@ -109,6 +127,7 @@ impl Daemon {
 
     fn with_context<T>(&self, wire: &Wire, decide: impl FnOnce(&PlanContext<'_>) -> T) -> T {
         let holder = |claim: &_| self.index.holder(claim);
-        decide(&PlanContext::at(wire.cluster.now, &self.index.environment().settings, None, &holder))
+        let settings = &self.index.environment().settings;
+        decide(&PlanContext { cluster: &self.index, ..PlanContext::at(wire.cluster.now, settings, None, &holder) })
     }
 }

@@ -1,6 +1,8 @@
 //! The simulated daemon. Every decision is the production code's, and so is the index. These files only stand in for
-//! the I/O around them: storing requests, reconciling leases, executing plans and driving a change of commit levels.
+//! the I/O around them: storing requests, reconciling leases, executing plans, draining nodes and driving a change
+//! of commit levels.
 
+mod drain;
 mod executor;
 mod intake;
 mod reconcile;
@@ -104,6 +106,11 @@ impl Daemon {
         if !self.planned.is_empty() || !self.queue.lock().unwrap().is_empty() {
             return Some(now);
         }
-        self.states.values().filter_map(|state| state.wake).chain(self.next_tuning_wake(now)).min()
+        self.states
+            .values()
+            .filter_map(|state| state.wake)
+            .chain(self.next_tuning_wake(now))
+            .chain(self.next_drain_wake())
+            .min()
     }
 }

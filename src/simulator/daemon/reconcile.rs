@@ -27,6 +27,9 @@ use crate::{
 /// The pause after each failure in a row. The last is long enough for everything to settle between three leases' tries.
 const BACKOFF_SECONDS: [u64; 5] = [0, 1, 4, 16, 180];
 
+/// How long an Event lasts. A real one lasts an hour; this is less than a slow pull, as an hour is for a very slow one.
+const EVENT_LIFETIME: Duration = Duration::from_mins(4);
+
 /// What the daemon remembers of a lease between reconciles.
 #[derive(Default)]
 pub(super) struct ReconcileState {
@@ -71,6 +74,7 @@ impl Daemon {
                 unsynced: self.index.sync_state.borrow().for_planner(),
                 timeouts_start_at: state.last_outage.max(self.started),
                 last_active: state.last_active,
+                cluster: &self.index,
                 is_retry: state.failures > 0,
                 measurement_results: std::mem::take(&mut state.readings),
                 ..PlanContext::at(now, &environment.settings, None, &holder)
@@ -224,7 +228,7 @@ fn measure(subject: &MeasurementTarget) -> MeasurementResult {
 
 /// Describes a revision's failure from made-up Events and logs.
 ///
-/// The kubelet's Events tell of each pull, and both they and the container's log quote its env.
+/// The kubelet's Events tell of each pull until they expire, and both they and the container's log quote its env.
 fn describe_failure(
     cluster: &Cluster,
     namespace: &str,
@@ -235,9 +239,19 @@ fn describe_failure(
     let mut log = Vec::new();
     for pod in cluster.pods_in(namespace) {
         let env = format!("VERSION={}", pod.template.version);
-        let reason = if pod.state == PodState::Pulling { "Pulling" } else { "Started" };
-        let about = json!({"kind": "Pod", "name": pod.name});
-        events.push(Event::read(&json!({"reason": reason, "message": env, "involvedObject": about})));
+        let told: &[(&str, u32)] = match pod.state {
+            _ if add_duration(pod.since, EVENT_LIFETIME) <= cluster.now => &[],
+            PodState::Pulling => &[("Pulling", 1)],
+            PodState::PullingAgain => &[("Pulling", 2), ("Failed", 1)],
+            _ => &[("Started", 1)],
+        };
+        for (reason, count) in told {
+            let about = json!({"kind": "Pod", "name": pod.name});
+            let message = if *reason == "Failed" { "Failed to pull image" } else { &env };
+            events.push(Event::read(
+                &json!({"reason": reason, "count": count, "message": message, "involvedObject": about}),
+            ));
+        }
         if fault.pod.as_ref() == Some(&pod.name) {
             log.push(env);
         }

@@ -34,6 +34,7 @@ impl Checker {
     /// Checks every lease once everything has settled. `is_idle` is whether nothing is due at any later time either.
     pub fn at_rest(&mut self, scene: &Scene<'_>, is_idle: bool) -> InvariantResult {
         self.has_lost_policies = false;
+        self.check_stuck_pods(scene)?;
         let is_held =
             scene.index.leases().iter().any(|(_, lease)| lease.readable_record().is_some_and(LeaseRecord::is_restored));
         let is_free = !scene.is_obstructed() && self.lost_revision.is_none() && !is_held;
@@ -43,7 +44,7 @@ impl Checker {
             self.lost_revision = Some(RevisionLoss::Seen);
         }
         require(
-            scene.is_obstructed() || self.routing_leases(scene.cluster).len() <= 1,
+            scene.is_daemon_hindered() || self.routing_leases(scene.cluster).len() <= 1,
             Invariant::HostHasOneLease,
             || "two leases have a route for one hostname".into(),
         )?;
@@ -58,9 +59,9 @@ impl Checker {
             let lease = SettledLease { cluster: scene.cluster, namespace, observed, record };
             lease.check_isolation()?;
             lease.check_suspension()?;
-            if let Some(kind) =
-                scene.forbidden_kind.filter(|_| is_idle && !scene.is_refused && self.lost_revision.is_none())
-            {
+            if let Some(kind) = scene.forbidden_kind.filter(|_| {
+                is_idle && !scene.is_refused && !scene.cluster.has_closed_node() && self.lost_revision.is_none()
+            }) {
                 lease.check_names_broken_watch(kind)?;
             }
             lease.check_status()?;
@@ -130,7 +131,8 @@ impl SettledLease<'_> {
             return Ok(());
         }
         // A finished Job keeps its pod for its log, and that holds up no `suspend --wait`.
-        let mut pods = self.cluster.pods_in(self.namespace);
+        let mut pods =
+            self.cluster.pods_in(self.namespace).filter(|pod| !(pod.is_unreachable && pod.deleted.is_some()));
         let cannot_see_jobs = summary::message(self.observed).contains("cannot watch jobs");
         let left = pods.find(|pod| pod.service().is_some() || !(pod.has_ended() || cannot_see_jobs));
         require(left.is_none(), Invariant::SuspendedLeaseHasNoPods, || {

@@ -6,6 +6,7 @@
 
 mod at_rest;
 mod jobs;
+mod nodes;
 mod restarts;
 mod traffic;
 mod verdicts;
@@ -71,6 +72,12 @@ pub enum Invariant {
     RestoreLosesNothing,
     OldBackupTakesNothingBack,
     BrokenWatchStopsOnlyItsFeature,
+    UpdateStopsNoPodInVain,
+    DrainStopsNoPodInVain,
+    VolumeHasOneWriter,
+    CloseFreesHostsAtOnce,
+    SlowIsNotFailed,
+    OnlyTheKnownIsSold,
     /// The product or the model panicked.
     NoPanic,
 }
@@ -109,8 +116,13 @@ pub struct Scene<'a> {
 }
 
 impl Scene<'_> {
-    /// Whether the daemon may be unable to finish its work. A kind that no lease here uses is no excuse.
+    /// Whether the daemon may be unable to finish its work.
     fn is_obstructed(&self) -> bool {
+        self.cluster.has_closed_node() || self.is_daemon_hindered()
+    }
+
+    /// Whether the daemon is refused a write or a watch that some lease here needs.
+    fn is_daemon_hindered(&self) -> bool {
         self.is_refused || self.forbidden_kind.is_some_and(|kind| !matches!(kind, Kind::Certificate | Kind::Role))
     }
 }
@@ -157,6 +169,8 @@ pub struct Checker {
     resumed_at: Option<Timestamp>,
     /// Whether someone has deleted the main lease's policies since everything last settled.
     has_lost_policies: bool,
+    /// Whether something has happened to a node since everything last settled, which the daemon may not know yet.
+    has_node_news: bool,
     lost_revision: Option<RevisionLoss>,
     restarts: restarts::Restarts,
     traffic: traffic::Traffic,
@@ -174,6 +188,7 @@ impl Checker {
             acted: BTreeMap::new(),
             resumed_at: None,
             has_lost_policies: false,
+            has_node_news: false,
             lost_revision: None,
             restarts: restarts::Restarts::default(),
             traffic: traffic::Traffic::new(&leases[0], now),
@@ -313,6 +328,9 @@ impl Checker {
     fn check_happening(&mut self, cluster: &Cluster, happening: &Happening) -> InvariantResult {
         match happening {
             Happening::PodStopped(pod) => self.restarts.check_stop(cluster, pod),
+            Happening::PodForceDeleted(_) | Happening::PodDrained(..) | Happening::DoomedUpdate(_) => {
+                self.check_node_happening(happening)
+            }
             Happening::NamespaceDeleted(namespace) => {
                 require(self.closed.contains(namespace), Invariant::OnlyACloseRemovesALease, || {
                     "the namespace of an open lease was deleted, with its volumes".into()

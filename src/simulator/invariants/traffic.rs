@@ -178,7 +178,9 @@ impl Traffic {
         self.updates.retain(|name, update| {
             let mut old = cluster.pods_in(namespace).filter(|pod| pod.service() == Some(name) && !pod.is_canary());
             !old.any(|pod| {
-                let is_broken = cluster.crashing.contains(&pod.template.version) || pod.state == PodState::Pulling;
+                let is_broken = cluster.crashing.contains(&pod.template.version)
+                    || matches!(pod.state, PodState::Pulling | PodState::PullingAgain)
+                    || (pod.state == PodState::Unschedulable && cluster.has_several_nodes());
                 pod.template.version != update.version && is_broken
             })
         });

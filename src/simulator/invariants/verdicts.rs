@@ -10,7 +10,10 @@ use crate::{
     intake::{change::RecordChange, request::LeaseCommand},
     lease::LeaseNamespace,
     record::status::PendingEvent,
-    simulator::model::{Cluster, pod},
+    simulator::model::{
+        Cluster,
+        pod::{self, PodState},
+    },
 };
 
 /// The verdict that one revision of a lease has failed, or else was deployed.
@@ -72,6 +75,7 @@ impl Verdicts {
             }
             let is_new = self.stored.insert(RevisionVerdict { namespace: namespace.to_string(), number, has_failed });
             if is_new && has_failed && is_main {
+                check_cause(scene.cluster, namespace, &revision["failure"])?;
                 self.note_failure(scene, namespace, number, &status["deployed"]);
             }
         }
@@ -94,7 +98,7 @@ impl Verdicts {
     }
 
     pub fn check_published(&mut self, published: &[(String, PendingEvent)]) -> InvariantResult {
-        for (namespace, event) in published.iter().filter(|(_, event)| event.reason != "Closed") {
+        for (namespace, event) in published.iter().filter(|(_, event)| event.reason.starts_with("Revision")) {
             let number = event.message.split(' ').nth(1).unwrap().parse().unwrap();
             let verdict = RevisionVerdict { namespace: namespace.clone(), number, has_failed: event.is_warning };
             require(self.stored.contains(&verdict), Invariant::EventsMatchVerdicts, || {
@@ -133,4 +137,17 @@ impl Verdicts {
             format!("{} still has a version that failed", left.unwrap().0)
         })
     }
+}
+
+/// Checks that a revision has not failed for an image that is only slow to pull.
+fn check_cause(cluster: &Cluster, namespace: &str, failure: &Value) -> InvariantResult {
+    let is_still_pulling = cluster.pods_in(namespace).any(|pod| {
+        matches!(pod.state, PodState::Pulling | PodState::PullingAgain) && pod.is_active() && !pod.is_unreachable
+    });
+    let is_for_a_reset =
+        failure["message"].as_str().unwrap().contains("connection reset") && failure["reason"] == "ImagePull";
+    let is_for_slowness = is_for_a_reset || (is_still_pulling && failure["reason"] == "Stalled");
+    require(!is_for_slowness, Invariant::SlowIsNotFailed, || {
+        format!("a revision has failed while its image was being pulled: {}", failure["message"])
+    })
 }

@@ -141,6 +141,7 @@ impl Cluster {
         edit(object);
         if object["spec"] != old_spec {
             object["metadata"]["generation"] = (object["metadata"]["generation"].as_u64().unwrap() + 1).into();
+            self.note_if_doomed(place, &old_spec);
         }
         self.touch(place);
         Ok(())

@@ -8,6 +8,7 @@ use serde_json::{Value, json};
 use super::{
     Cluster, Place, is_deleting,
     pod::{Pod, PodState, Template},
+    stamp,
 };
 use crate::{base::time::add_duration, builder::object::Kind, cluster::source::WatchSource};
 
@@ -25,6 +26,8 @@ pub(super) struct Workload {
     pub claims: Vec<String>,
     /// When a Job that has not ended runs out of time.
     deadline: Option<Timestamp>,
+    /// Whether a Job has made its pod.
+    has_had_pod: bool,
     /// The wanted, total, updated and ready replicas when its status was last written.
     reported: [usize; 4],
 }
@@ -46,6 +49,7 @@ impl Workload {
             deadline: spec["activeDeadlineSeconds"]
                 .as_u64()
                 .map(|seconds| add_duration(now, Duration::from_secs(seconds))),
+            has_had_pod: false,
             reported: [usize::MAX; 4],
         }
     }
@@ -109,16 +113,18 @@ impl Cluster {
         let is_namespace = |place: &Place| place.source == WatchSource::Objects(Kind::Namespace);
         let deleted = self.objects.iter().filter(|(place, object)| is_namespace(place) && is_deleting(object));
         for namespace in deleted.map(|(place, _)| place.clone()).collect::<Vec<_>>() {
+            // From Kubernetes 1.33, nothing else is deleted while a pod is left.
+            self.delete_pods(|_, pod| pod.namespace == namespace.name);
+            if self.pods_in(&namespace.name).next().is_some() {
+                continue;
+            }
             let contents =
                 self.objects.keys().filter(|place| place.namespace == namespace.name && !is_namespace(place));
             for place in contents.cloned().collect::<Vec<_>>() {
                 self.remove(&place);
             }
-            self.delete_pods(|_, pod| pod.namespace == namespace.name);
-            if self.pods_in(&namespace.name).next().is_none() {
-                self.used_volumes.retain(|(owner, _)| *owner != namespace.name);
-                self.remove(&namespace);
-            }
+            self.used_volumes.retain(|(owner, _)| *owner != namespace.name);
+            self.remove(&namespace);
         }
     }
 
@@ -140,6 +146,9 @@ impl Cluster {
     }
 
     fn add_pod(&mut self, place: &Place, workload: &Workload, name: Option<String>) {
+        if !self.is_active(&place.namespace) {
+            return;
+        }
         let name = name.unwrap_or_else(|| format!("{}-{}", place.name, self.version));
         self.create_pod(&place.namespace, name, Some((workload.kind, workload.uid.clone())), workload.template.clone());
     }
@@ -213,14 +222,20 @@ impl Cluster {
     fn sync_job(&mut self, place: &Place, job: &mut Workload) {
         let Some(deadline) = job.deadline else { return };
         let (condition, reason) = match self.pods.iter().find(|pod| job.owns(pod)).map(|pod| pod.state) {
-            None => return self.add_pod(place, job, None),
+            None if !job.has_had_pod => {
+                job.has_had_pod = true;
+                return self.add_pod(place, job, None);
+            }
+            // A pod that is deleted counts as a failed try.
+            None | Some(PodState::Failed) => ("Failed", "BackoffLimitExceeded"),
             Some(PodState::Succeeded) => ("Complete", "CompletionsReached"),
-            Some(PodState::Failed) => ("Failed", "BackoffLimitExceeded"),
             Some(_) if self.now < deadline => return,
             Some(_) => ("Failed", "DeadlineExceeded"),
         };
         self.delete_pods(|_, pod| job.owns(pod) && !pod.has_ended());
         job.deadline = None;
-        self.set_status(place, json!({"conditions": [{"type": condition, "status": "True", "reason": reason}]}));
+        let ended =
+            json!({"type": condition, "status": "True", "reason": reason, "lastTransitionTime": stamp(self.now)});
+        self.set_status(place, json!({"conditions": [ended]}));
     }
 }

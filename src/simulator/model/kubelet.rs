@@ -1,4 +1,4 @@
-//! The model's scheduler and kubelet: takes each pod through the states that its image and its command lead to.
+//! The model's kubelet: takes each pod through the states that its image and its command lead to.
 
 use std::{rc::Rc, time::Duration};
 
@@ -36,6 +36,8 @@ impl Cluster {
             owner,
             template,
             created: self.now,
+            node: None,
+            is_unreachable: false,
             state: PodState::New,
             since: self.now,
             restarts: 0,
@@ -67,18 +69,25 @@ impl Cluster {
 
     /// Takes each pod one state further, if that is due.
     pub fn step_kubelet(&mut self) {
-        let stopped: Vec<Pod> = self.pods.extract_if(.., |pod| pod.deleted.is_some()).collect();
+        self.evict_from_lost_nodes();
+        let stopped: Vec<Pod> = self.pods.extract_if(.., |pod| stop_time(pod).is_some()).collect();
         for pod in stopped {
             self.touch(&pod.place());
         }
         let now = self.now;
         for index in 0..self.pods.len() {
             let Some((state, _)) = self.next_state(&self.pods[index]).filter(|(_, due)| *due <= now) else { continue };
+            let is_placed = self.pods[index].node.is_some() || state == PodState::Unschedulable;
+            let new_node = if is_placed { None } else { self.choose_node(&self.pods[index]) };
             let pod = &mut self.pods[index];
+            pod.node = pod.node.take().or(new_node);
             pod.state = state;
             pod.since = now;
-            pod.has_run |=
-                can_run(pod) && !matches!(state, PodState::Unschedulable | PodState::Pulling | PodState::CannotPull);
+            pod.has_run |= can_run(pod)
+                && !matches!(
+                    state,
+                    PodState::Unschedulable | PodState::Pulling | PodState::PullingAgain | PodState::CannotPull
+                );
             if state == PodState::BackingOff {
                 pod.restarts = if pod.restarts == 0 { 1 } else { MAX_RESTARTS };
             }
@@ -100,7 +109,9 @@ impl Cluster {
 
     /// When the next pod changes by itself.
     pub(super) fn next_pod_change(&self) -> Option<Timestamp> {
-        let due = |pod: &Pod| pod.deleted.or_else(|| self.next_state(pod).map(|(_, due)| due));
+        let due = |pod: &Pod| {
+            stop_time(pod).or_else(|| self.eviction_time(pod)).or_else(|| self.next_state(pod).map(|(_, due)| due))
+        };
         self.pods.iter().filter_map(due).min()
     }
 
@@ -118,13 +129,24 @@ impl Cluster {
             Image::SlowToStart | Image::NeverReady => PodState::Running,
             _ => PodState::Ready,
         };
-        match (pod.state, template.image) {
+        if pod.is_unreachable {
+            return None;
+        }
+        if pod.node.is_none() && !pod.has_ended() {
             // A pre-pull requests nothing, so it fits where the service's own pods do not.
-            (PodState::New, Image::Unschedulable) if !template.version.is_empty() => at_once(PodState::Unschedulable),
-            (PodState::New, Image::Missing) => at_once(PodState::CannotPull),
-            (PodState::New, Image::SlowToPull) => at_once(PodState::Pulling),
-            (PodState::New, _) => at_once(started),
-            (PodState::Pulling, _) => after(SLOW_PULL, started),
+            let fits_nowhere = template.image == Image::Unschedulable && !template.version.is_empty();
+            if fits_nowhere || self.choose_node(pod).is_none() {
+                return at_once(PodState::Unschedulable).filter(|_| pod.state == PodState::New);
+            }
+        }
+        match (pod.state, template.image) {
+            (PodState::New | PodState::Unschedulable, Image::Missing) => at_once(PodState::CannotPull),
+            (PodState::New | PodState::Unschedulable, Image::SlowToPull | Image::PullIsReset) => {
+                at_once(PodState::Pulling)
+            }
+            (PodState::New | PodState::Unschedulable, _) => at_once(started),
+            (PodState::Pulling, Image::PullIsReset) => after(SLOW_PULL, PodState::PullingAgain),
+            (PodState::Pulling | PodState::PullingAgain, _) => after(SLOW_PULL, started),
             (PodState::Running, _) if !is_replica => match template.job()? {
                 Job::Pass => at_once(PodState::Succeeded),
                 Job::Fail => at_once(PodState::Failed),
@@ -137,6 +159,11 @@ impl Cluster {
             _ => None,
         }
     }
+}
+
+/// Since when a pod may be removed. One on a lost node waits for that node's word.
+fn stop_time(pod: &Pod) -> Option<Timestamp> {
+    pod.deleted.filter(|_| !pod.is_unreachable || pod.stops_at_once())
 }
 
 /// Whether the pod's program exists. That of a pre-pull does not.

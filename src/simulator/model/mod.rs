@@ -1,4 +1,4 @@
-//! A model of Kubernetes: an API server, the workload controllers and one kubelet.
+//! A model of Kubernetes: an API server, the workload controllers, the scheduler and the kubelets.
 //!
 //! It follows Kubernetes's behaviour and uses none of Leasehold's decisions. Pods are typed values, which become JSON
 //! only for a watch; every other object is kept as JSON.
@@ -7,6 +7,7 @@ pub mod api_server;
 mod controllers;
 pub mod go_provider;
 mod kubelet;
+mod nodes;
 pub mod pod;
 pub mod traffic;
 
@@ -37,6 +38,10 @@ impl Place {
         Self { source: WatchSource::Objects(kind), namespace: namespace.into(), name: name.into() }
     }
 
+    pub fn node(name: &str) -> Self {
+        Self { source: WatchSource::Nodes, namespace: String::new(), name: name.into() }
+    }
+
     /// The place of one of the daemon's own records.
     pub fn record(source: WatchSource, name: &str) -> Self {
         Self { source, namespace: RECORDS.into(), name: name.into() }
@@ -48,6 +53,12 @@ pub enum Happening {
     PodCreated(Pod),
     /// The pod was told to stop. An eviction is not one of these.
     PodStopped(Pod),
+    /// The pod was removed before its node had confirmed that it has stopped.
+    PodForceDeleted(Pod),
+    /// The daemon has evicted the pod. The text says what harm that does, if any.
+    PodDrained(Pod, Option<&'static str>),
+    /// A workload was given another version, which stops serving pods. The text says why their successors cannot start.
+    DoomedUpdate(String),
     NamespaceDeleted(String),
 }
 
@@ -61,6 +72,8 @@ pub struct Cluster {
     pub used_volumes: BTreeSet<(String, String)>,
     /// The versions that crash, whatever their image.
     pub crashing: BTreeSet<String>,
+    /// When each node that is lost went silent.
+    pub lost_nodes: BTreeMap<String, Timestamp>,
     /// What the cluster has done since the checker last looked.
     pub happenings: Vec<Happening>,
     /// What the controllers have read of each Deployment, StatefulSet and Job.

@@ -47,10 +47,20 @@ impl Template {
         })
     }
 
+    /// The CPU that its container requests.
+    pub fn millicores(&self) -> i64 {
+        millicores(&self.resources["requests"]).unwrap_or(0)
+    }
+
     /// What the container does, if its command is that of a job.
     pub fn job(&self) -> Option<Job> {
         Job::ALL.into_iter().find(|job| self.command.as_deref() == Some(job.command()))
     }
+}
+
+fn millicores(requests: &Value) -> Option<i64> {
+    let cpu = requests["cpu"].as_str()?;
+    Some(cpu.strip_suffix('m').map_or_else(|| 1000 * cpu.parse::<i64>().unwrap(), |number| number.parse().unwrap()))
 }
 
 /// The value of the env entry `VERSION` in a pod template.
@@ -65,6 +75,8 @@ pub enum PodState {
     New,
     Unschedulable,
     Pulling,
+    /// It pulls again after a reset connection, whose error its status still shows.
+    PullingAgain,
     CannotPull,
     /// Its program runs, and it is not ready.
     Running,
@@ -86,6 +98,9 @@ pub struct Pod {
     pub owner: Option<(Kind, String)>,
     pub template: Rc<Template>,
     pub created: Timestamp,
+    pub node: Option<String>,
+    /// Whether its node is lost, so that it counts as not ready whatever its state.
+    pub is_unreachable: bool,
     pub state: PodState,
     /// When it entered that state.
     pub since: Timestamp,
@@ -130,7 +145,17 @@ impl Pod {
 
     /// Whether Services send it traffic.
     pub fn is_serving(&self) -> bool {
-        self.state == PodState::Ready && self.deleted.is_none()
+        self.state == PodState::Ready && self.deleted.is_none() && !self.is_unreachable
+    }
+
+    /// The CPU that it requests.
+    pub fn millicores(&self) -> i64 {
+        millicores(&self.requests).unwrap_or_else(|| self.template.millicores())
+    }
+
+    /// Whether it has no grace period, as a pre-pull has, so that the API server removes it without its node.
+    pub fn stops_at_once(&self) -> bool {
+        self.owner.is_none() || self.has_ended()
     }
 
     pub fn label(&self, key: &str) -> Option<&str> {
@@ -163,9 +188,7 @@ impl Pod {
         container["name"] = self.container().into();
         container["resources"] = self.template.resources.clone();
         merge(&mut container["resources"]["requests"], &self.requests);
-        if !matches!(self.state, PodState::New | PodState::Unschedulable) {
-            pod["spec"]["nodeName"] = "node".into();
-        }
+        pod["spec"]["nodeName"] = self.node.as_deref().into();
         pod["status"] = self.status();
         pod
     }
@@ -192,6 +215,7 @@ impl Pod {
             }
             PodState::Evicted => return json!({"phase": "Failed", "reason": "Evicted"}),
             PodState::Pulling => ("Pending", waiting("ContainerCreating", "")),
+            PodState::PullingAgain => ("Pending", waiting("ErrImagePull", "read: connection reset by peer")),
             PodState::CannotPull => ("Pending", waiting("ErrImagePull", "the image is not found")),
             PodState::Running | PodState::Ready => ("Running", json!({"running": {"startedAt": since}})),
             PodState::BackingOff => ("Running", waiting("CrashLoopBackOff", "")),
@@ -207,7 +231,7 @@ impl Pod {
         if self.restarts > 0 {
             container["lastState"] = ended(1);
         }
-        let ready = if self.state == PodState::Ready { "True" } else { "False" };
+        let ready = if self.state == PodState::Ready && !self.is_unreachable { "True" } else { "False" };
         let mut status =
             json!({"phase": phase, "conditions": [{"type": "Ready", "status": ready, "lastTransitionTime": since}]});
         status["containerStatuses"] = vec![container].into();

@@ -10,7 +10,7 @@ use crate::{
 };
 
 /// The situations that the first few hundred seeds must reach: states, reasons for failure, and a few more.
-pub const SITUATIONS: [&str; 20] = [
+pub const SITUATIONS: [&str; 23] = [
     "Aborted",
     "Analysis",
     "Closed",
@@ -26,10 +26,13 @@ pub const SITUATIONS: [&str; 20] = [
     "a lease was restarted by tuning",
     "a lease was resized",
     "a lease waits for a watch",
+    "a node is drained",
+    "a pod is stuck on a lost node",
     "a restored lease is held",
     "an adopted lease was updated",
     "an old backup is held",
     "an update is suspended",
+    "an update waits for a node",
     "a volume is in use",
 ];
 
@@ -61,6 +64,15 @@ impl World {
             ("an adopted lease was updated", spec.adopted.is_some() && is_updated),
             ("an update is suspended", is_suspended && status.deployed != Some(spec.revision)),
             ("a lease waits for a watch", summary::message(&observed).contains("cannot watch")),
+            ("an update waits for a node", summary::message(&observed).contains("stops no pod")),
+            (
+                "a pod is stuck on a lost node",
+                observed.pods.values().any(|pod| pod.deleting && observed.is_on_lost_node(pod)),
+            ),
+            (
+                "a node is drained",
+                !self.daemon.index.nodes_with_maintenance().is_empty() && observed.troubled_nodes.is_empty(),
+            ),
             ("a volume is in use", !self.wire.cluster.used_volumes.is_empty()),
         ];
         let current = situations.into_iter().filter(|(_, holds)| *holds).map(|(name, _)| name);

@@ -3,6 +3,7 @@
 mod commands;
 pub mod coverage;
 mod disruptions;
+mod nodes;
 mod outcome;
 mod restores;
 mod time;
@@ -23,7 +24,6 @@ use super::{
     tenant_file::{Edit, TenantFile, WEB},
 };
 use crate::{
-    capacity::tests::node,
     cluster::source::WatchSource,
     intake::request::LeaseCommand,
     lease::{LeaseId, LeaseNamespace},
@@ -71,13 +71,20 @@ fn settings(variations: &[Variation], has_other_settings: bool) -> Settings {
         ("deployment-min-ready", "0s"),
         ("cpu-commit-level", "2"),
         ("close-unhealthy-after", "30m"),
-        ("admission", if variations.contains(&Variation::SmallNode) { "true" } else { "false" }),
+        (
+            "admission",
+            if variations.contains(&Variation::SmallNode) || variations.contains(&Variation::SeveralNodes) {
+                "true"
+            } else {
+                "false"
+            },
+        ),
     ];
     pairs.extend(variations.iter().filter_map(|variation| match variation {
         Variation::GatewayApi => Some(("ingress-mode", "gateway-api")),
         Variation::ShortHistory => Some(("revision-history-limit", "2")),
         Variation::MetadataService => Some(("pod-metadata-url", "http://metadata.test")),
-        Variation::SmallNode | Variation::SlowCluster => None,
+        Variation::SmallNode | Variation::SeveralNodes | Variation::SlowCluster => None,
     }));
     if has_other_settings {
         pairs.extend([("memory-commit-level", "2"), ("deployment-seccomp-profile", "none")]);
@@ -100,11 +107,19 @@ impl World {
     fn new(variations: &[Variation]) -> Self {
         let mut cluster = Cluster::new("2030-01-01T00:00:00Z".parse().unwrap());
         if variations.contains(&Variation::SmallNode) {
-            let mut node = node("node", &json!({"cpu": "3"}), &json!({}));
-            node["metadata"]["resourceVersion"] = "0".into();
-            cluster
-                .objects
-                .insert(Place { source: WatchSource::Nodes, namespace: String::new(), name: "node".into() }, node);
+            cluster.add_node("node", 3);
+        } else if variations.contains(&Variation::SeveralNodes) {
+            for name in ["node1", "node2", "node3"] {
+                cluster.add_node(name, 1);
+            }
+            // Its driver does not report its size, and its volumes can be reached from every node.
+            let metadata = json!({
+                "name": "disk",
+                "resourceVersion": "0",
+                "annotations": {"storageclass.kubernetes.io/is-default-class": "true"},
+            });
+            let place = Place { source: WatchSource::StorageClasses, namespace: String::new(), name: "disk".into() };
+            cluster.objects.insert(place, json!({"metadata": metadata, "provisioner": "csi.test"}));
         }
         Self {
             daemon: Daemon::start(settings(variations, false), &mut cluster, None),
@@ -170,6 +185,12 @@ impl World {
                     self.wire.shown.push(refusal.to_string());
                 }
             }
+            Event::Order(extra) => {
+                let would_bid = self.daemon.would_bid(&self.wire, *extra);
+                let (checker, scene) = self.checking();
+                checker.check_bid(&scene, *extra, would_bid, was_at_rest)?;
+            }
+            Event::Node(nodes, event) => self.affect_nodes(*nodes, *event),
             Event::Drift(drift) => self.drift(*drift),
             Event::Evict(service) => self.evict(service),
             Event::StartCrashing(service) => self.start_crashing(service),

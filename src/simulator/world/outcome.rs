@@ -9,6 +9,7 @@ use crate::{
         event::Lease,
         model::{Place, pod::Pod},
     },
+    status::{nodes, summary},
 };
 
 impl World {
@@ -25,7 +26,9 @@ impl World {
             .map(|(name, canary)| format!(", {name} {} at step {}", canary["stage"], canary["position"]["step"]));
         let pods = self.wire.cluster.pods_in(&self.namespace).map(|pod| {
             let stopping = if pod.deleted.is_some() { ", stopping" } else { "" };
-            format!(" {} ({}, {:?}{stopping})", pod.name, pod.template.version, pod.state)
+            let node = pod.node.as_deref().unwrap_or("no node");
+            let lost = if pod.is_unreachable { ", which is lost" } else { "" };
+            format!(" {} ({}, {:?}{stopping}, on {node}{lost})", pod.name, pod.template.version, pod.state)
         });
         format!(
             "  Status: {}, revisions {:?}, fallback {}{}\n  Pods:{}",
@@ -35,6 +38,12 @@ impl World {
             canaries.collect::<String>(),
             pods.collect::<String>(),
         )
+    }
+
+    /// What the main lease's status tells an operator.
+    pub fn message(&self) -> String {
+        let observed = self.daemon.index.lease(&self.namespace);
+        [vec![summary::message(&observed)], nodes::advice(&observed, self.wire.cluster.now)].concat().join("; ")
     }
 
     pub fn phase(&self) -> &str {

@@ -89,6 +89,7 @@ impl World {
         self.daemon.act_on_plans(&mut self.wire);
         // After an error the next round tries again, as the real daemon's does.
         let _ = self.daemon.drive_tuning(&mut self.wire);
+        let _ = self.daemon.drive_drains(&mut self.wire);
         self.check()?;
 
         self.wire.cluster.now = add_duration(self.wire.cluster.now, ROUND);

@@ -21,6 +21,8 @@ spec:
     spec:
       serviceAccountName: leasehold
       enableServiceLinks: false
+      # The pause container is then process 1, and reaps what a killed price script leaves behind.
+      shareProcessNamespace: true
       securityContext:
         runAsNonRoot: true
         runAsUser: 65532

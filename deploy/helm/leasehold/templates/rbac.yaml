@@ -30,6 +30,12 @@ rules:
   - apiGroups: [gateway.networking.k8s.io]
     resources: [httproutes, listenersets]
     verbs: [list, watch, create, patch, delete]
+  - apiGroups: [gateway.nginx.org]
+    resources: [clientsettingspolicies, proxysettingspolicies]
+    verbs: [list, watch, create, patch, delete]
+  - apiGroups: [policy]
+    resources: [poddisruptionbudgets]
+    verbs: [list, watch, create, patch, delete]
   - apiGroups: [cert-manager.io]
     resources: [certificates]
     verbs: [list, watch, create, patch, delete]
@@ -78,6 +84,10 @@ rules:
       - providerhosts.akash.network
       - providerleasedips.akash.network
     verbs: [get, create, patch]
+  # Which policies the Gateway takes.
+  - apiGroups: [apiextensions.k8s.io]
+    resources: [customresourcedefinitions]
+    verbs: [list, watch]
   # The election.
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
@@ -103,6 +113,13 @@ rules:
   - apiGroups: [metallb.io]
     resources: [ipaddresspools]
     verbs: [list, watch]
+  - apiGroups: [ceph.rook.io]
+    resources: [cephclusters, cephblockpools, cephfilesystems]
+    verbs: [list, watch]
+  - apiGroups: [""]
+    resources: [services/proxy]
+    resourceNames: ["operator-inventory:rest"]
+    verbs: [get]
   - apiGroups: [discovery.k8s.io]
     resources: [endpointslices]
     verbs: [list, watch]
@@ -112,11 +129,13 @@ rules:
   - apiGroups: [metrics.k8s.io]
     resources: [nodes, pods]
     verbs: [list]
-  {{- if has (lower (toString (index .Values.settings "label-nodes"))) (list "true" "t" "1" "yes" "on") }}
+  # Drains, and label-nodes.
   - apiGroups: [""]
     resources: [nodes]
     verbs: [patch]
-  {{- end }}
+  - apiGroups: [""]
+    resources: [pods/eviction]
+    verbs: [create]
   # The keys that sign pods' tokens.
   - nonResourceURLs: [/openid/v1/jwks]
     verbs: [get]

@@ -10,7 +10,10 @@ spec:
     {{- include "leasehold.selector" . | nindent 4 }}
   ports:
     - {name: metrics, port: 9090, targetPort: metrics}
-{{- if .Values.metadata.enabled }}
+{{- $found := lookup "v1" "Service" .Release.Namespace .Values.metadata.service.name }}
+{{- /* A daemon outside the cluster may have made it. Helm would refuse that one, and the daemon gives it its selector. */}}
+{{- $isTheDaemons := and $found (not (dig "metadata" "annotations" "meta.helm.sh/release-name" "" $found)) }}
+{{- if and .Values.metadata.enabled (not $isTheDaemons) }}
 ---
 apiVersion: v1
 kind: Service

@@ -16,6 +16,7 @@ use proptest::{prelude::RngExt, test_runner::TestRng};
 use super::model::{self, Model, Transaction};
 use crate::{
     base::rejection::Rejection,
+    capacity::gpu_choice::PossibleCards,
     controllers::market::{
         error::TradeError,
         world::{ChainAccess, MarketWorld, OrderFit, Quote},
@@ -332,6 +333,10 @@ impl MarketWorld for SimulatedWorld {
 
     async fn fit(&self, order: &OrderId, _: &GroupSpec) -> Result<OrderFit, TradeError> {
         self.state().room_for(order)
+    }
+
+    async fn possible_cards(&self, _: &Offer) -> Result<PossibleCards, TradeError> {
+        Ok(PossibleCards::new())
     }
 
     async fn reserve(&self, order: &Order, lifetime: Duration) -> Result<OrderFit, TradeError> {

@@ -1,0 +1,117 @@
+//! Compares what the provider's record on chain advertises with what the nodes' labels offer. An order gets a bid only if
+//! both have its GPU and its storage class.
+
+use std::collections::BTreeSet;
+
+use super::finding::Finding;
+use crate::{
+    builder::{GpuChoice, labels},
+    manifest::resources::Attribute,
+    observed::node::Node,
+};
+
+const ATTRIBUTES: &str = "attributes";
+const GPU_ATTRIBUTE: &str = "capabilities/gpu/";
+const STORAGE_ATTRIBUTE: &str = "capabilities/storage/";
+const STORAGE_LABEL: &str = "akash.network/capabilities.storage.class.";
+const MAX_SHOWN_DIFFERENCES: usize = 6;
+
+/// Compares `attributes` with the labels of the `nodes` that are meant for tenants, cordoned ones too.
+pub(super) fn compare(attributes: &[Attribute], nodes: &[Node]) -> Finding {
+    let nodes: Vec<&Node> =
+        nodes.iter().filter(|node| node.labels.get(labels::MANAGED).is_some_and(|value| value == "true")).collect();
+    let mut differences = gpu_differences(attributes, &nodes);
+    differences.extend(storage_differences(attributes, &nodes));
+    if differences.is_empty() {
+        return Finding::ok(ATTRIBUTES, "the GPUs and storage classes on chain are those of the nodes' labels");
+    }
+    let not_shown = differences.split_off(differences.len().min(MAX_SHOWN_DIFFERENCES)).len();
+    if not_shown > 0 {
+        differences.push(format!("and {not_shown} more"));
+    }
+    Finding::warning(
+        ATTRIBUTES,
+        format!("orders for these get no bid: {}", differences.join("; ")),
+        "correct the record with `akash tx provider update`, or the labels; gpu-models tells label-nodes a GPU's names",
+    )
+}
+
+fn gpu_differences(attributes: &[Attribute], nodes: &[&Node]) -> Vec<String> {
+    let cards: BTreeSet<GpuChoice> = nodes.iter().flat_map(|node| node.gpus_in_detail()).collect();
+    let advertised = attributes.iter().filter(|attribute| attribute.value == "true");
+    let keys: BTreeSet<&str> = advertised.filter_map(|attribute| attribute.key.strip_prefix(GPU_ATTRIBUTE)).collect();
+    let mut differences = Vec::new();
+    for (key, gpu) in keys.iter().filter_map(|key| Some((key, GpuChoice::from_attribute(key)?))) {
+        let as_ordered = gpu.to_string();
+        if !cards.iter().any(|card| gpu.allows(card)) {
+            differences.push(format!("{key} is on chain and on no node"));
+        } else if !keys.contains(as_ordered.as_str()) {
+            differences.push(format!("{key} is on chain, and orders spell it {as_ordered}"));
+        }
+    }
+    let models: BTreeSet<String> = nodes.iter().flat_map(|node| &node.gpus).map(ToString::to_string).collect();
+    let missing = models.iter().filter(|model| !keys.contains(model.as_str()));
+    differences.extend(missing.map(|model| format!("{model} is on a node and not on chain")));
+    differences
+}
+
+fn storage_differences(attributes: &[Attribute], nodes: &[&Node]) -> Vec<String> {
+    let is_class =
+        |attribute: &&Attribute| attribute.key.starts_with(STORAGE_ATTRIBUTE) && attribute.key.ends_with("/class");
+    let on_chain = attributes.iter().filter(is_class).map(|attribute| attribute.value.as_str());
+    let labels = nodes.iter().flat_map(|node| &node.labels).filter(|(_, count)| *count != "0");
+    let on_nodes = labels.filter_map(|(key, _)| key.strip_prefix(STORAGE_LABEL));
+    // Every node has RAM, and a volume that names no class needs no label.
+    let is_compared = |class: &&str| !["ram", "default"].contains(class);
+    let on_chain: BTreeSet<&str> = on_chain.filter(is_compared).collect();
+    let on_nodes: BTreeSet<&str> = on_nodes.filter(is_compared).collect();
+    let only_on_chain = on_chain.difference(&on_nodes).map(|class| format!("class {class} is on chain and on no node"));
+    only_on_chain
+        .chain(on_nodes.difference(&on_chain).map(|class| format!("class {class} is on a node and not on chain")))
+        .collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+    use crate::{capacity::tests::node, doctor::CheckOutcome};
+
+    #[test]
+    fn each_side_is_held_against_the_other() {
+        let label = |name: &str| (format!("akash.network/capabilities.{name}"), Value::from("1"));
+        let names = [
+            "gpu.vendor.nvidia.model.t4",
+            "gpu.vendor.nvidia.model.t4.ram.16Gi",
+            "gpu.vendor.nvidia.model.t4.interface.pcie",
+            "storage.class.beta2",
+        ];
+        let nodes = [Node::read(&node("gpu-1", &json!({}), &names.into_iter().map(label).collect()))];
+        let finding = |pairs: &[(&str, &str)]| {
+            let attributes: Vec<_> =
+                pairs.iter().map(|(key, value)| Attribute::new(format!("capabilities/{key}"), *value)).collect();
+            compare(&attributes, &nodes)
+        };
+        let matching = [
+            ("gpu/vendor/nvidia/model/t4", "true"),
+            ("gpu/vendor/nvidia/model/t4/ram/16Gi", "true"),
+            ("storage/1/class", "beta2"),
+        ];
+        assert_eq!(finding(&matching).verdict, CheckOutcome::Ok);
+        // The second is how Akash's playbook writes it.
+        let other = [
+            ("gpu/vendor/nvidia/model/a100", "true"),
+            ("gpu/vendor/nvidia/model/t4/interface/pcie/ram/16Gi", "true"),
+            ("storage/1/class", "beta3"),
+        ];
+        let expected = [
+            "orders for these get no bid: vendor/nvidia/model/a100 is on chain and on no node",
+            "vendor/nvidia/model/t4/interface/pcie/ram/16Gi is on chain, and orders spell it vendor/nvidia/model/t4/ram/16Gi/interface/pcie",
+            "vendor/nvidia/model/t4 is on a node and not on chain",
+            "class beta3 is on chain and on no node",
+            "class beta2 is on a node and not on chain",
+        ];
+        assert_eq!(finding(&other).message, expected.join("; "));
+    }
+}

@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use crate::support::{
     assert_contains,
-    cluster::{Api, SHARED, lock_gpus},
+    cluster::{SHARED, lock_gpus},
     daemon::{Daemon, Lease},
     eventually, new_lease,
     plane::Plane,
@@ -18,12 +18,6 @@ crate::tests! {
     a_reservation_keeps_room_until_its_manifest_its_release_or_its_expiry: BarePlane;
     nodes_are_labelled_and_pools_and_real_use_are_read: BarePlane;
     a_gpu_lease_deploys_and_updates_with_no_spare_gpu: Pods;
-}
-
-/// The figures of one resource in the daemon's capacity report, or null if it is not listed.
-fn total(daemon: &Daemon, resource: &str) -> Value {
-    let totals = daemon.capacity()["totals"].take();
-    totals.as_array().unwrap().iter().find(|figures| figures["resource"] == resource).cloned().unwrap_or_default()
 }
 
 fn of_fifty_racing_deploys_exactly_those_that_fit_are_admitted() {
@@ -51,6 +45,7 @@ fn a_reservation_keeps_room_until_its_manifest_its_release_or_its_expiry() {
     let plane = Plane::bare();
     let gpu = |model: &str| json!({"akash.network": "true", format!("akash.network/capabilities.gpu.vendor.nvidia.model.{model}"): "1"});
     plane.api.add_node("one", &json!({"nvidia.com/gpu": "1"}), &gpu("t4"));
+    plane.api.add_nvidia_runtime_class();
     let leader = plane.daemon("");
     let follower = plane.daemon("");
     let document = sdl(&json!({"web": {"gpu": {"units": 1, "attributes": {"vendor": {"nvidia": null}}}}}));
@@ -77,34 +72,14 @@ fn a_reservation_keeps_room_until_its_manifest_its_release_or_its_expiry() {
     assert_contains(&reserve(&other, 600).stderr, "ResourceExhausted");
     assert_contains(&leader.run(&format!("deploy - --lease {other}"), &document).stderr, "gpu/nvidia/t4 is 1 short");
     plane.api.add_node("two", &json!({"nvidia.com/gpu": "4"}), &gpu("a100"));
-    until("the new node is seen", || total(&leader, "gpu/nvidia/a100")["free"] == 4);
+    until("the new node is seen", || leader.total("gpu/nvidia/a100")["free"] == 4);
     leader.run(&format!("deploy - --lease {won}"), &document).ok();
     let workload = eventually("it is applied", || {
         plane.api.get(&format!("/apis/apps/v1/namespaces/{}/deployments/web", won.namespace()))
     });
     assert_contains(&workload["spec"]["template"]["spec"]["affinity"].to_string(), "model.t4");
-    assert_eq!(total(&leader, "gpu/nvidia/t4")["reserved"], 1);
+    assert_eq!(leader.total("gpu/nvidia/t4")["reserved"], 1);
     until("it is used up", || plane.api.list("/apis/leasehold.dev/v1alpha1/reservations").is_empty());
-}
-
-/// Has the API server itself serve another project's kind, with the content that the test writes.
-fn serve_kind(api: &Api, group: &str, plural: &str, kind: &str, scope: &str, object: &Value) {
-    let schema = json!({"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": true}});
-    let annotations = json!({"api-approved.kubernetes.io": "unapproved, a stand-in"});
-    api.apply(&json!({
-        "apiVersion": "apiextensions.k8s.io/v1", "kind": "CustomResourceDefinition",
-        "metadata": {"name": format!("{plural}.{group}"), "annotations": annotations},
-        "spec": {"group": group, "scope": scope, "names": {"plural": plural, "kind": kind},
-                 "versions": [{"name": "v1beta1", "served": true, "storage": true, "schema": schema}]},
-    }))
-    .unwrap();
-    let mut object = object.clone();
-    let namespace = if scope == "Cluster" { "" } else { "/namespaces/default" };
-    object["apiVersion"] = format!("{group}/v1beta1").into();
-    object["kind"] = kind.into();
-    until("the kind is served", || {
-        api.send("POST", &format!("/apis/{group}/v1beta1{namespace}/{plural}"), "application/json", &object).is_ok()
-    });
 }
 
 fn nodes_are_labelled_and_pools_and_real_use_are_read() {
@@ -123,12 +98,11 @@ fn nodes_are_labelled_and_pools_and_real_use_are_read() {
         json!({"metadata": {"name": "all"}, "storageClassName": "beta2", "capacity": "3Gi", "nodeTopology": {}}),
     );
     let pool = json!({"metadata": {"name": "public"}, "spec": {"addresses": ["198.51.100.8/29"]}});
-    serve_kind(&plane.api, "metallb.io", "ipaddresspools", "IPAddressPool", "Namespaced", &pool);
+    plane.api.serve_kind("metallb.io/v1beta1", "ipaddresspools", "IPAddressPool", "Namespaced", &pool);
     let usage = json!({"metadata": {"name": "bare"}, "usage": {"cpu": "1500000000n", "memory": "1024Ki"}});
-    serve_kind(&plane.api, "metrics.k8s.io", "nodes", "NodeMetrics", "Cluster", &usage);
-    serve_kind(
-        &plane.api,
-        "metrics.k8s.io",
+    plane.api.serve_kind("metrics.k8s.io/v1beta1", "nodes", "NodeMetrics", "Cluster", &usage);
+    plane.api.serve_kind(
+        "metrics.k8s.io/v1beta1",
         "pods",
         "PodMetrics",
         "Namespaced",
@@ -136,10 +110,10 @@ fn nodes_are_labelled_and_pools_and_real_use_are_read() {
     );
 
     let daemon = plane.daemon("--label-nodes");
-    until("the node counts", || total(&daemon, "gpu/nvidia/t4")["free"] == 2);
-    assert_eq!((&total(&daemon, "cpu")["used"], &total(&daemon, "leased-ips")["free"]), (&json!(1500), &json!(8)));
+    until("the node counts", || daemon.total("gpu/nvidia/t4")["free"] == 2);
+    assert_eq!((&daemon.total("cpu")["used"], &daemon.total("leased-ips")["free"]), (&json!(1500), &json!(8)));
     daemon.run("tune apply --gpu 3 --wait", "").ok();
-    assert_eq!(total(&daemon, "gpu/nvidia/t4")["free"], 6);
+    assert_eq!(daemon.total("gpu/nvidia/t4")["free"], 6);
     let stored = |size: &str| daemon.run("fit -", &sdl(&json!({"db": {"volume": size}}))).stdout;
     assert_contains(&stored("3Gi"), "It fits");
     assert_contains(&stored("4Gi"), "storage/beta2 is 1Gi short");
@@ -154,7 +128,7 @@ fn a_gpu_lease_deploys_and_updates_with_no_spare_gpu() {
         let models = json!([{"model": "h100"}, {"model": "a100"}]);
         json!({"web": {"image": image, "gpu": {"units": units, "attributes": {"vendor": {"nvidia": models}}}}})
     };
-    until("earlier tests' pods have left the GPUs", || total(&daemon, "gpu/nvidia/a100")["free"] == 4);
+    until("earlier tests' pods have left the GPUs", || daemon.total("gpu/nvidia/a100")["free"] == 4);
     daemon.deploy(&lease, &trainer(4, "busybox:1.36")).ok();
     daemon.send(&lease, &trainer(4, "busybox:1.37")).ok();
     // The GPU must stay the lease's own at every moment of the update.

@@ -11,7 +11,7 @@ use std::{
 use serde_json::{Value, json};
 
 use crate::support::{
-    NODE, OUTSIDE, assert_contains,
+    NODE, OUTSIDE, assert_contains, can_resize,
     cluster::{self, Api, SHARED, name_of, uid_of},
     daemon::{Daemon, Lease, kubeconfig_as},
     go_provider::GoProvider,
@@ -189,10 +189,7 @@ fn leases_are_adopted_updated_tightened_and_handed_back() {
     daemon.run("tune apply --tighten-policies --cpu 10 --soak 0s --wait --timeout 2m", "").ok();
     until("the node is shut", || !reaches_kubelet());
     assert!(kept.shell("web", &calls_out).is_some());
-    assert_eq!(
-        SHARED.ready_pod(&kept.namespace, "web")["spec"]["containers"][0]["resources"]["requests"]["cpu"],
-        "20m"
-    );
+    assert_eq!(kept.cpus()[0] == "20m/200m", can_resize());
     daemon.run("tune abort", "").ok();
     until("the policy that was found is back", reaches_kubelet);
     assert_eq!(pods(&kept), untouched);
@@ -261,7 +258,7 @@ fn a_rehearsal_reports_and_prints_values_and_a_running_provider_is_refused() {
     );
     assert_eq!(plane.api.get("/apis/leasehold.dev/v1alpha1"), None);
     let printed = adopt("--values").ok();
-    let settings = json!({"cpu-commit-level": "3", "deployment-ingress-domain": "ingress.test", "deployment-ingress-static-hosts": "true", "provider": lease.provider().as_str()});
+    let settings = json!({"cpu-commit-level": "3", "deployment-ingress-domain": "ingress.test", "deployment-ingress-static-hosts": "true", "leased-ip-count": "0", "provider": lease.provider().as_str()});
     let market = json!({"wallet": {"secret": "wallet"}, "priceScript": "#!/bin/sh\necho 1\n"});
     assert_eq!(
         serde_saphyr::from_str::<Value>(&printed).unwrap(),

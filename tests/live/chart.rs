@@ -10,6 +10,7 @@ use crate::support::{
     cluster::{self, SHARED, block_on, name_of, uid_of},
     daemon::{Daemon, Lease},
     eventually,
+    plane::Plane,
     process::{Outcome, cluster_script, kubectl, leasehold, run},
     sdl::sdl,
     unique, until,
@@ -17,6 +18,7 @@ use crate::support::{
 
 crate::tests! {
     it_installs_serves_and_leaves_without_touching_a_tenant: Pods;
+    it_installs_where_a_daemon_outside_the_cluster_has_made_the_metadata_service: BarePlane;
     doctor_names_an_unlabelled_node_and_policies_that_are_not_enforced: Pods, Alone;
     the_plain_manifests_and_the_schema_follow_the_chart_and_the_settings: ControlPlane;
 }
@@ -78,7 +80,7 @@ fn failed_checks(outcome: &Outcome) -> String {
         failed.map(|finding| format!("{}: {}", finding["check"], finding["message"]).replace('"', "")).collect();
     // The watches are reported on only while a daemon leads.
     let checks = findings.iter().filter(|finding| finding["check"] != "watches").count();
-    assert_eq!((outcome.succeeded, checks), (failed.is_empty(), 10), "{outcome:?}");
+    assert_eq!((outcome.succeeded, checks), (failed.is_empty(), 12), "{outcome:?}");
     assert_eq!(SHARED.list("/api/v1/namespaces?labelSelector=leasehold.dev/doctor"), [Value::Null; 0]);
     failed.join("\n")
 }
@@ -112,6 +114,13 @@ fn it_installs_serves_and_leaves_without_touching_a_tenant() {
         &kubectl(&[&account, "-n", "kube-system", "create", "secret", "generic", "x"], "").stderr,
         "may write only to leases' namespaces",
     );
+    assert_contains(
+        &kubectl(&[&account, "taint", "node", "node1", "a=b:PreferNoSchedule", "--dry-run=server"], "").stderr,
+        "may not change a node's taints",
+    );
+    let daemons = SHARED.list(&format!("/api/v1/namespaces/{}/pods", release.0));
+    assert_contains(&SHARED.exec(&release.0, name_of(&daemons[0]), "cat /proc/1/cmdline").ok(), "pause");
+    assert_contains(&release.cli("drain node1 --plan", "").ok(), &lease.namespace);
     doctor_passes_it_and_names_a_missing_permission(&release);
     another_daemon_drives_it_as_a_location(&release);
 
@@ -167,6 +176,19 @@ fn doctor_passes_it_and_names_a_missing_permission(release: &Release) {
     let findings = failed_checks(&release.cli("doctor -o json --no-pods", ""));
     SHARED.patch(role, &json!({"rules": rules}));
     assert!(findings.ends_with("leasehold may not patch pods/resize"), "{findings}");
+}
+
+fn it_installs_where_a_daemon_outside_the_cluster_has_made_the_metadata_service() {
+    let plane = Plane::bare();
+    let values: Value = serde_saphyr::from_str(&fs::read_to_string(format!("{CHART}/values.yaml")).unwrap()).unwrap();
+    let metadata = json!({"name": values["metadata"]["service"]["name"], "namespace": "default"});
+    plane
+        .api
+        .apply(&json!({"apiVersion": "v1", "kind": "Service", "metadata": metadata, "spec": {"ports": [{"port": 80}]}}))
+        .unwrap();
+    let mut install = Command::new("helm");
+    install.env("KUBECONFIG", plane.kubeconfig_path()).args(["install", "leasehold", CHART, "--dry-run=server"]);
+    run(&mut install, "").ok();
 }
 
 /// A guard that puts back the node's label and the policy engine when dropped.

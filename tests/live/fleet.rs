@@ -9,6 +9,7 @@ use serde_json::{Value, json};
 use crate::support::{
     assert_contains,
     cable::Cable,
+    can_resize,
     chain::Chain,
     cluster::{Api, SHARED},
     daemon::{Daemon, Lease},
@@ -290,7 +291,9 @@ impl World {
         let pods = || {
             [0, 1, 2].map(|index| {
                 let pod = clusters[index].ready_pod(&self.leases[index].namespace(), "web");
-                let given = &pod["status"]["containerStatuses"][0]["resources"]["requests"]["cpu"];
+                let container =
+                    if can_resize() { &pod["status"]["containerStatuses"][0] } else { &pod["spec"]["containers"][0] };
+                let given = &container["resources"]["requests"]["cpu"];
                 (pod["metadata"]["uid"].clone(), given.as_str().unwrap().to_owned())
             })
         };
@@ -306,7 +309,7 @@ impl World {
 
         fleet.run("tune --cpu 40 --over 3s --wait", "").ok();
         assert_eq!(fleet.cpu_levels(), [40.0; 3]);
-        assert_eq!(pods(), with_request("5m"));
+        assert_eq!(pods(), with_request(if can_resize() { "5m" } else { "10m" }));
     }
 
     fn a_kill_is_for_good(&self) {

@@ -1,7 +1,7 @@
 //! Tests against real parts: the public corpus, an API server, a kubelet and routers.
 //!
 //! `scripts/test` starts the cluster. A test whose needs are not met is reported as skipped, with the
-//! reason; in CI it fails, unless it lacks only the corpus. `docs/testing.md` says how to add one.
+//! reason; in CI it fails, unless it lacks only the corpus or a newer Kubernetes. `docs/testing.md` says how to add one.
 #![allow(
     clippy::unwrap_used,
     clippy::expect_used,
@@ -25,11 +25,14 @@ mod formats;
 mod gateway;
 mod harness;
 mod intake;
+mod leased_ips;
 mod leases;
 mod market;
 mod metadata;
+mod nodes;
 mod operation;
 mod outage;
+mod profiles;
 mod rendered;
 mod rollouts;
 mod scheduling;
@@ -95,6 +98,9 @@ fn main() -> ExitCode {
         tuning::TESTS,
         rendered::TESTS,
         admission::TESTS,
+        profiles::TESTS,
+        nodes::TESTS,
+        leased_ips::TESTS,
         scheduling::TESTS,
         follower::TESTS,
         intake::TESTS,

@@ -15,7 +15,7 @@ use serde_json::{Value, json};
 use web_app::{FLAGS, WebApp, versions, web, with};
 
 use crate::support::{
-    assert_contains,
+    assert_contains, can_resize,
     chain::Chain,
     cluster::{SHARED, name_of, uid_of},
     daemon::{Daemon, Lease},
@@ -349,7 +349,8 @@ fn both_revisions_are_seen_and_tuned_and_the_way_back_needs_no_trial() {
     let identities = || SHARED.pods(&lease.namespace, "web").iter().map(uid_of).collect::<BTreeSet<_>>();
     let pods = identities();
     daemon.run("tune apply --cpu 40 --soak 0s --wait --timeout 2m", "").ok();
-    assert_eq!((lease.cpus(), identities()), (vec!["5m/200m".to_owned(); 2], pods));
+    let tuned = if can_resize() { "5m/200m" } else { "10m/200m" };
+    assert_eq!((lease.cpus(), identities()), (vec![tuned.to_owned(); 2], pods));
 
     rollout("promote");
     await_deployed(2);

@@ -21,6 +21,15 @@ const NODES: [([i64; 3], &str); 5] =
     [([4, 8, 0], ""), ([8, 32, 0], ""), ([16, 32, 0], ""), ([8, 32, 2], "t4"), ([16, 64, 4], "a100")];
 const NODE_COUNT: usize = 20;
 
+/// The scheduler's strategy: Kubernetes's default, or that of Akash's playbook. The daemon is not told which it is.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+enum Scoring {
+    LeastAllocated,
+    MostAllocated,
+}
+
+const SCORINGS: [Scoring; 2] = [Scoring::LeastAllocated, Scoring::MostAllocated];
+
 /// A generated service.
 #[derive(Debug, Clone)]
 struct Service {
@@ -117,20 +126,27 @@ fn settled(api: &Api, running: &AdmittedLeases) -> (FreeRoom, Vec<String>) {
 /// Admission tries every order in which the scheduler can take up to three waiting services, so none of those may
 /// be left over. With more it tries only some orders, and a miss is a matter of chance.
 fn whatever_is_admitted_is_scheduled() {
-    send_seeded_leases(160, 3);
+    for scoring in SCORINGS {
+        send_seeded_leases(scoring, 120, 3);
+    }
 }
 
 /// Measures admission with no limit on the waiting services. `LEASEHOLD_SEEDED_LEASES` sets how many leases are tried.
 fn bursts_of_any_size() {
     let total = std::env::var("LEASEHOLD_SEEDED_LEASES").map_or(500, |count| count.parse().unwrap());
-    send_seeded_leases(total, usize::MAX);
+    for scoring in SCORINGS {
+        send_seeded_leases(scoring, total, usize::MAX);
+    }
 }
 
 /// Sends `total` leases, and lets the scheduler catch up before more than `max_waiting` services would wait for it.
-fn send_seeded_leases(total: usize, max_waiting: usize) {
+fn send_seeded_leases(scoring: Scoring, total: usize, max_waiting: usize) {
     let plane = Plane::private("--no-node");
+    if scoring == Scoring::MostAllocated {
+        plane.apply_profile("playbook");
+    }
     let _kubelet = StandInKubelet::for_scheduled_pods(&plane.api);
-    plane.api.apply(&json!({"apiVersion": "node.k8s.io/v1", "kind": "RuntimeClass", "metadata": {"name": "nvidia"}, "handler": "nvidia"})).unwrap();
+    plane.api.add_nvidia_runtime_class();
     for (index, ([cpu, memory, gpus], model)) in NODES.into_iter().cycle().take(NODE_COUNT).enumerate() {
         let mut labels = json!({"akash.network": "true"});
         if gpus > 0 {
@@ -206,7 +222,7 @@ fn send_seeded_leases(total: usize, max_waiting: usize) {
         });
     }
     eprintln!(
-        "{tried} leases: {} admitted, {} of them missed; {refused} refused, {would_fit} of them would have fitted",
+        "{scoring:?}, {tried} leases: {} admitted, {} of them missed; {refused} refused, {would_fit} of them would have fitted",
         tried - refused,
         misses.len()
     );

@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use crate::support::{
-    assert_contains,
+    assert_contains, can_resize,
     cluster::{SHARED, name_of},
     daemon::{Daemon, Lease},
     eventually,
@@ -12,9 +12,10 @@ use crate::support::{
 };
 
 crate::tests! {
-    a_higher_level_makes_room_with_no_restart_and_an_abort_goes_back: Pods, Alone;
-    from_level_one_only_pods_that_were_kept_burstable_are_resized: Pods;
-    a_pod_that_fails_in_the_first_wave_halts_the_change: Pods;
+    a_higher_level_makes_room_with_no_restart_and_an_abort_goes_back: Pods, Resizing, Alone;
+    from_level_one_only_pods_that_were_kept_burstable_are_resized: Pods, Resizing;
+    a_pod_that_cannot_be_resized_waits_until_restarts_are_allowed: Pods;
+    a_pod_that_fails_in_the_first_wave_halts_the_change: Pods, Resizing;
 }
 
 /// The uid and the restart count of each pod of `web`.
@@ -91,6 +92,19 @@ fn from_level_one_only_pods_that_were_kept_burstable_are_resized() {
     assert_eq!((guaranteed.cpus(), &identities(&burstable)), (vec!["20m/40m".to_owned()], &pods[1]));
     assert_eq!(daemon.json("tune reset")["levels"]["cpu"], 1.0);
     assert_contains(&daemon.run("tune apply --gpu 2", "").stderr, "no node advertises time-sliced shares");
+}
+
+/// Before Kubernetes 1.33 no pod can be resized. From then on, one whose QoS class would change cannot.
+fn a_pod_that_cannot_be_resized_waits_until_restarts_are_allowed() {
+    let lease = Lease::new();
+    let daemon = Daemon::start(&format!("--cpu-commit-level 1 --keep-burstable={}", !can_resize()));
+    daemon.deploy(&lease, &json!({"web": {"cpu": 0.04}})).ok();
+    let pods = identities(&lease);
+    assert_contains(&daemon.run("tune plan --cpu 2", "").ok(), "0 resized in place, 0 restarted, 1 waiting");
+    daemon.run("tune apply --cpu 2 --soak 0s --wait --timeout 2m", "").ok();
+    assert_eq!((lease.cpus(), identities(&lease)), (vec!["40m/40m".to_owned()], pods));
+    daemon.run("tune apply --allow-restarts --soak 0s --wait --timeout 2m", "").ok();
+    assert_eq!(lease.cpus(), ["20m/40m"]);
 }
 
 fn a_pod_that_fails_in_the_first_wave_halts_the_change() {

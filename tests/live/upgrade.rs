@@ -5,7 +5,7 @@ use std::{collections::BTreeSet, env, process::Command};
 use serde_json::{Value, json};
 
 use crate::support::{
-    assert_contains,
+    assert_contains, can_resize,
     chain::Chain,
     cluster::{SHARED, name_of, path_of, uid_of},
     daemon::{Daemon, Lease},
@@ -96,7 +96,7 @@ impl Provider {
         }
         stateful.shell("web", "echo kept > /data/file").unwrap();
         self.released_client("tune apply --cpu 40 --soak 0s --wait --timeout 2m", "").ok();
-        assert_eq!(stateful.cpus(), ["5m/200m"]);
+        assert_eq!(stateful.cpus(), [if can_resize() { "5m/200m" } else { "10m/200m" }]);
 
         self.deploy(paused, &with_canary("new"), "").ok();
         assert_contains(&self.deploy(failed, &with_image("busybox:missing"), "--wait").stderr, "not found");

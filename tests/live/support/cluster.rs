@@ -179,6 +179,23 @@ impl Api {
         );
     }
 
+    /// Adds the RuntimeClass without which no NVIDIA GPU is sold.
+    pub fn add_nvidia_runtime_class(&self) {
+        self.apply(&json!({"apiVersion": "node.k8s.io/v1", "kind": "RuntimeClass", "metadata": {"name": "nvidia"}, "handler": "nvidia"})).unwrap();
+    }
+
+    /// Has the API server itself serve another project's kind, and stores `object` of it, in the namespace `default`.
+    pub fn serve_kind(&self, api_version: &str, plural: &str, kind: &str, scope: &str, object: &Value) {
+        self.apply(&stand_in_crd(api_version, plural, kind, scope)).unwrap();
+        let mut object = object.clone();
+        let namespace = if scope == "Cluster" { "" } else { "/namespaces/default" };
+        object["apiVersion"] = api_version.into();
+        object["kind"] = kind.into();
+        until("the kind is served", || {
+            self.send("POST", &format!("/apis/{api_version}{namespace}/{plural}"), "application/json", &object).is_ok()
+        });
+    }
+
     /// A service's pods that are not being deleted.
     pub fn pods(&self, namespace: &str, service: &str) -> Vec<Value> {
         let pods = self.list(&format!(
@@ -204,6 +221,19 @@ impl Api {
             .map(|port| port["nodePort"].as_u64().unwrap())
             .collect()
     }
+}
+
+/// A CRD for another project's kind, whose objects may have any content.
+pub fn stand_in_crd(api_version: &str, plural: &str, kind: &str, scope: &str) -> Value {
+    let (group, version) = api_version.split_once('/').unwrap();
+    let schema = json!({"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": true}});
+    let annotations = json!({"api-approved.kubernetes.io": "unapproved, a stand-in"});
+    json!({
+        "apiVersion": "apiextensions.k8s.io/v1", "kind": "CustomResourceDefinition",
+        "metadata": {"name": format!("{plural}.{group}"), "annotations": annotations},
+        "spec": {"group": group, "scope": scope, "names": {"plural": plural, "kind": kind},
+                 "versions": [{"name": version, "served": true, "storage": true, "schema": schema}]},
+    })
 }
 
 pub fn name_of(object: &Value) -> &str {

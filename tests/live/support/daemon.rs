@@ -14,7 +14,7 @@ use serde_json::{Value, json};
 use tempfile::TempDir;
 
 use super::{
-    Need,
+    Need, can_resize,
     cluster::{self, SHARED},
     connect, eventually, new_lease,
     outside::page,
@@ -323,7 +323,9 @@ impl Lease {
     /// The CPU request and limit that the node has given each pod of `web`, as in `5m/200m`.
     pub fn cpus(&self) -> Vec<String> {
         let given = |pod: &Value| {
-            let resources = &pod["status"]["containerStatuses"][0]["resources"];
+            let container =
+                if can_resize() { &pod["status"]["containerStatuses"][0] } else { &pod["spec"]["containers"][0] };
+            let resources = &container["resources"];
             format!("{}/{}", resources["requests"]["cpu"], resources["limits"]["cpu"]).replace('"', "")
         };
         SHARED.pods(&self.namespace, "web").iter().map(given).collect()

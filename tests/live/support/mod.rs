@@ -24,6 +24,7 @@
 //! | Run a daemon, and deploy to it | [`daemon`], [`operator`], [`sdl`] |
 //! | Read or change Kubernetes objects | [`cluster`] |
 //! | Use made-up nodes or pods | [`plane`], [`stand_in_kubelet`] |
+//! | Add real nodes, MetalLB or local-path | [`extras`] |
 //! | Act as a tenant or as its pod | [`tenant`], [`gateway`], [`metadata`] |
 //! | Stand in for the chain or the Go provider | [`chain`], [`market`], [`go_provider`] |
 //! | Send requests from the internet | [`outside`], [`load`] |
@@ -34,6 +35,7 @@ pub mod cable;
 pub mod chain;
 pub mod cluster;
 pub mod daemon;
+pub mod extras;
 pub mod gateway;
 pub mod go_provider;
 pub mod load;
@@ -89,6 +91,8 @@ pub enum Need {
     BarePlane,
     /// The shared cluster's node.
     Pods,
+    /// Kubernetes 1.33 or later, which resizes a running pod.
+    Resizing,
     /// Node.js and the built TypeScript programs.
     Node,
     /// No other test beside it, as the test disturbs the shared cluster or takes all the CPU.
@@ -112,6 +116,7 @@ impl Need {
                 unset("LEASEHOLD_CLUSTER", "run scripts/test")
             }
             Self::Full => env::var_os("LEASEHOLD_FULL").is_none().then(|| "only `scripts/test --full` runs it".into()),
+            Self::Resizing => (!can_resize()).then(|| "Kubernetes resizes pods only from 1.33 on".into()),
             Self::Node => (!fs::exists("examples/typescript/dist/main.js").unwrap())
                 .then(|| "install Node and npm, and run scripts/test".into()),
             Self::Pods => Self::ControlPlane.unmet().or_else(|| {
@@ -120,6 +125,11 @@ impl Need {
             }),
         }
     }
+}
+
+/// Whether the clusters' Kubernetes resizes a running pod, by the version that `scripts/cluster exec` exports.
+pub fn can_resize() -> bool {
+    env::var("LEASEHOLD_KUBERNETES").map_or(true, |version| version.as_str() >= "1.33")
 }
 
 /// The directory of the conformance corpus. The test must list [`Need::Corpus`].

@@ -72,6 +72,12 @@ impl Daemon {
         self.ask(async |channel| InventoryClient::new(channel).capacity(wire::CapacityRequest {}).await).unwrap()
     }
 
+    /// The figures of one resource in the capacity report, or null if it is not listed.
+    pub fn total(&self, resource: &str) -> Value {
+        let totals = self.capacity()["totals"].take();
+        totals.as_array().unwrap().iter().find(|figures| figures["resource"] == resource).cloned().unwrap_or_default()
+    }
+
     pub fn tune_status(&self) -> Value {
         self.ask(async |channel| TunerClient::new(channel).status(wire::TuneControl {}).await).unwrap()
     }

@@ -58,6 +58,11 @@ impl Plane {
         Self { api: Api::connect(directory.path()), directory }
     }
 
+    /// Takes on the traits of a real installer's clusters, from `tests/profiles`.
+    pub fn apply_profile(&self, name: &str) {
+        run(cluster_script().args(["profile", name, "apply"]).env("LEASEHOLD_CLUSTER", self.directory.path()), "").ok();
+    }
+
     pub fn kubeconfig_path(&self) -> PathBuf {
         self.directory.path().join("kubeconfig")
     }

@@ -50,6 +50,15 @@ pub fn sdl(services: &Value) -> String {
     sdl.to_string()
 }
 
+/// An SDL whose `web` service serves `page` on a `port` of the leased IP called `endpoint`.
+pub fn on_leased_ip(endpoint: &str, port: u16, page: &str) -> String {
+    let expose = json!({"port": 8080, "as": port, "to": [{"global": true, "ip": endpoint}]});
+    let mut document: Value =
+        serde_json::from_str(&sdl(&json!({"web": {"env": [format!("PAGE={page}")], "expose": [expose]}}))).unwrap();
+    document["endpoints"][endpoint]["kind"] = "ip".into();
+    document.to_string()
+}
+
 /// Reads a file of `sdl-examples`, named without its extension.
 pub fn example(name: &str) -> String {
     fs::read_to_string(format!("sdl-examples/{name}.yaml")).unwrap()

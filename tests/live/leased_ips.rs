@@ -1,0 +1,72 @@
+//! Leased IPs from MetalLB's own controller.
+
+use serde_json::json;
+
+use crate::support::{
+    assert_contains,
+    chain::Chain,
+    cluster::SHARED,
+    daemon::{Daemon, Lease},
+    extras::AddOn,
+    gateway::{Gateway, put},
+    outside::fetch,
+    process::Outcome,
+    sdl::on_leased_ip,
+    until,
+};
+
+crate::tests! {
+    an_ip_is_assigned_reached_shared_and_migrated_and_a_full_pool_refuses: Pods, Alone;
+}
+
+/// The pool's two addresses. The outside host's route to them ends at the cluster's node.
+const LOWER: &str = "203.0.113.1";
+const HIGHER: &str = "203.0.113.2";
+
+#[track_caller]
+fn await_page(address: &str, port: u16, text: &str) {
+    until(&format!("{address}:{port} says {text}"), || {
+        fetch(&format!("{address}:{port}"), &["Host: any"]).is_ok_and(|page| page.body == text)
+    });
+}
+
+fn an_ip_is_assigned_reached_shared_and_migrated_and_a_full_pool_refuses() {
+    let _metal_lb = AddOn::start("metallb");
+    let pool = json!({
+        "apiVersion": "metallb.io/v1beta1", "kind": "IPAddressPool",
+        "metadata": {"name": "public", "namespace": "metallb-system"}, "spec": {"addresses": [format!("{LOWER}-{HIGHER}")]},
+    });
+    SHARED.apply(&pool).unwrap();
+    let chain = Chain::start();
+    let tenant = chain.tenant();
+    let (stranger, refused) = (Lease::new(), Lease::new());
+    let [first, second, successor] = [(); 3].map(|()| Lease::with_id(tenant.lease_id()));
+    let daemon = Daemon::start(&chain.flags());
+    let gateway = Gateway::of(&daemon);
+    let deploy = |lease: &Lease, endpoint: &str| -> Outcome {
+        daemon.run(&format!("deploy - --lease {}", lease.id), &on_leased_ip(endpoint, 8001, "stranger"))
+    };
+    let send = |lease: &Lease, port: u16, page: &str| {
+        let manifest = chain.lease(&lease.id, &on_leased_ip("front", port, page));
+        gateway.call(&tenant.full_token(), &put(&lease.id), &manifest).expect(200, "");
+    };
+
+    deploy(&stranger, "own").ok();
+    await_page(LOWER, 8001, "stranger");
+    send(&first, 8001, "first");
+    await_page(HIGHER, 8001, "first");
+    until("the status has the address", || daemon.status(&first)["services"][0]["ips"][0]["host"] == HIGHER);
+    assert_contains(&deploy(&refused, "other").stderr, "leased-ips are 1 short");
+
+    // Left to itself, MetalLB would give the second port the lower address that has become free.
+    daemon.run(&format!("close {} --wait", stranger.id), "").ok();
+    send(&second, 8002, "second");
+    await_page(HIGHER, 8002, "second");
+    assert_eq!(daemon.total("leased-ips")["free"], 1);
+
+    send(&successor, 8001, "successor");
+    let migration =
+        json!({"endpoints_to_migrate": ["front"], "destination_dseq": successor.id.dseq(), "destination_gseq": 1});
+    gateway.call(&tenant.full_token(), "POST /endpoint/migrate", &migration.to_string()).expect(200, "front");
+    await_page(HIGHER, 8001, "successor");
+}

@@ -29,6 +29,8 @@ pub(crate) struct Replacement<'a> {
     pub observed: &'a Observed,
     pub spec: &'a TenancySpec,
     pub services: &'a [(&'a Service, &'a PinnedTemplate)],
+    /// All services of the update. One that keeps its template may still give up replicas.
+    pub all_services: &'a [(&'a Service, &'a PinnedTemplate)],
 }
 
 impl Replacement<'_> {
@@ -73,11 +75,20 @@ impl Replacement<'_> {
             making_way.extend(in_place.split_off(in_place.len().min(service.count as usize)));
 
             wanted.pending.extend(lease_allocation::pending_batches(service, service.count, shape, &in_place, claims));
-            wanted.pods.extend(making_way.into_iter().filter_map(|pod| {
-                let node = pod.usage.node.clone()?;
-                Some(ScheduledPod { node, requests: pod.usage.requests, limits: pod.usage.limits, replica_of: None })
-            }));
+            wanted.pods.extend(making_way.into_iter().filter_map(room_of));
+        }
+        for (service, _) in self.all_services {
+            if self.services.iter().all(|(replaced, _)| replaced.name != service.name) {
+                let pods = self.observed.pods_of(&service.name).filter(|pod| !pod.is_canary && !pod.has_ended);
+                wanted.pods.extend(pods.filter_map(room_of).skip(service.count as usize));
+            }
         }
         wanted
     }
+}
+
+/// The room that `pod` takes on its node, if it has one.
+fn room_of(pod: &Pod) -> Option<ScheduledPod> {
+    let node = pod.usage.node.clone()?;
+    Some(ScheduledPod { node, requests: pod.usage.requests, limits: pod.usage.limits, replica_of: None })
 }

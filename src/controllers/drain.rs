@@ -12,7 +12,7 @@ use crate::{
         store::Store,
         supervisor::{Controller, RunsOn},
     },
-    drain::command,
+    drain::{command, survey::PodMove},
 };
 
 /// The pause after a round that has moved nothing. A maintenance can stand for days, and each survey locks the ledger.
@@ -50,19 +50,19 @@ impl DrainController {
     async fn step(&self, name: String) -> Result<bool, Rejection> {
         self.store.change_node(name.clone(), |node, now| Ok(command::due(node, now))).await?;
         let (node, survey) = self.reader.survey(name).await?;
-        for found in survey.movable() {
-            let evicted = self.cluster.evict(&found.namespace, &found.pod).await;
-            if evicted.map_err(|error| Rejection::Unavailable(error.to_string()))? {
-                tracing::info!(
-                    node = node.name,
-                    lease = found.namespace.as_str(),
-                    pod = found.pod.name,
-                    "evicted a pod"
-                );
-                return Ok(true);
+        let mut outcome = Ok(false);
+        for PodMove { namespace, pod, .. } in survey.movable() {
+            match self.cluster.evict(namespace, pod).await {
+                Ok(true) => {
+                    tracing::info!(node = node.name, lease = namespace.as_str(), pod = pod.name, "evicted a pod");
+                    return Ok(true);
+                }
+                Ok(false) => {}
+                // A webhook or a second budget may refuse one pod for good, which must not hold up the others.
+                Err(error) => outcome = Err(Rejection::Unavailable(error.to_string())),
             }
         }
-        Ok(false)
+        outcome
     }
 }
 

@@ -179,7 +179,7 @@ pub(super) fn leased_ips(survey: &Survey) -> Finding {
         ),
         _ if has_no_load_balancer(settings) => Finding::failed(
             LEASED_IPS,
-            "k3s's ServiceLB would open a tenant's ports on every node, so none is sold and none gets an address",
+            "k3s's ServiceLB would open a tenant's ports on every node, so none is sold and no new one gets an address",
             "start the k3s servers with --disable servicelb, or run MetalLB with --lb-class and set metal-lb-class",
         ),
         (Some(count), None) => Finding::warning(

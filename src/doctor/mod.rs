@@ -1,13 +1,14 @@
 //! Checks that a cluster can run leases, and says how to mend what it finds. It needs no daemon.
 //!
-//! [`survey`] reads the cluster, and [`checks`] judges what was read. [`permissions`], [`watches`] and [`certificates`] ask the
-//! API server, [`chain`], [`provider`] and [`attributes`] ask the chain, and [`probe`] tries the network with real pods.
+//! [`survey`] reads the cluster, and [`checks`] judges what was read. [`permissions`], [`watches`], [`devices`] and [`certificates`]
+//! ask the API server, [`chain`], [`provider`] and [`attributes`] ask the chain, and [`probe`] tries the network with real pods.
 
 mod attributes;
 mod certificates;
 mod chain;
 mod checks;
 mod context;
+mod devices;
 mod finding;
 mod objects;
 mod permissions;
@@ -41,6 +42,7 @@ impl Doctor<'_> {
         report(checks::storage(&survey));
         report(checks::leased_ips(&survey));
         report(checks::runtimes(&survey));
+        report(devices::check(self).await);
         report(chain::check(&self.settings.chain).await);
         for finding in provider::check(self.settings, &survey.nodes).await {
             report(finding);

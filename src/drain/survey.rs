@@ -147,11 +147,11 @@ impl Surveyor<'_> {
         {
             return MoveState::Blocked(format!("it fits nowhere else: {}", shortfall.message));
         }
-        self.turn_of(pod, service, observed)
+        self.turn_of(pod, service, observed, node)
     }
 
     /// Whether it is the pod's turn among its service's replicas, of which one moves at a time.
-    fn turn_of(&self, pod: &Pod, service: &ServiceName, observed: &Observed) -> MoveState {
+    fn turn_of(&self, pod: &Pod, service: &ServiceName, observed: &Observed, node: &Node) -> MoveState {
         let replicas =
             || observed.pods_of(service).filter(|other| other.is_canary == pod.is_canary && !other.has_ended);
         let is_on_its_way_out =
@@ -165,8 +165,10 @@ impl Surveyor<'_> {
         let (wanted, available) = replica_counts(pod, observed);
         let ready = replicas().filter(|other| other.is_live() && other.ready).count();
         let is_whole = available >= wanted && ready >= wanted as usize;
-        let last_change = replicas().map(|other| other.progressed).max().unwrap_or_default();
-        let has_waited_enough = add_duration(last_change, self.settings.policies.max_disruption_wait) <= self.now;
+        // A change of readiness does not restart the wait, or a replica that keeps flapping would hold up the drain.
+        let began = node.maintenance().map_or(self.now, |maintenance| maintenance.at);
+        let waits_since = replicas().map(|other| other.created).fold(began, Timestamp::max);
+        let has_waited_enough = add_duration(waits_since, self.settings.policies.max_disruption_wait) <= self.now;
         let budget =
             observed.objects.get(&(Kind::PodDisruptionBudget, service.to_string())).and_then(|live| live.budget);
         let is_allowed = budget.is_none_or(|budget| budget.exhausted_since.is_none());

@@ -131,11 +131,12 @@ fn two_pods_are_not_both_promised_the_room_for_one() {
 }
 
 #[test]
-fn a_replica_waits_for_an_unready_sibling_but_not_for_ever() {
+fn a_replica_waits_for_an_unready_sibling_but_not_for_ever_even_if_that_flaps() {
     let mut world = running(&json!({"web": {"count": 2}}));
     Arc::make_mut(world.observed.pods.get_mut("web-1").unwrap()).ready = false;
     let movable = |world: &World| survey(world, 4).movable().map(|found| found.pod.name.clone()).collect::<Vec<_>>();
     assert_eq!(movable(&world), ["web-1"]);
     world.now = add_duration(world.now, world.settings.policies.max_disruption_wait);
+    Arc::make_mut(world.observed.pods.get_mut("web-1").unwrap()).progressed = world.now;
     assert_eq!(movable(&world), ["web-0", "web-1"]);
 }

@@ -139,8 +139,10 @@ impl Admission<'_> {
         let is_replaced = |(service, pinned): &(&Service, &PinnedTemplate)| {
             self.observed.workload(&service.name).is_some_and(|workload| workload.template != pinned.id)
         };
+        let all_services: Vec<_> = revision.services().collect();
         let services: Vec<_> = revision.services().filter(is_replaced).collect();
-        let replacement = Replacement { observed: self.observed, spec, services: &services };
+        let replacement =
+            Replacement { observed: self.observed, spec, services: &services, all_services: &all_services };
         if let Some(shortfall) = replacement.shortfall(self.ledger, self.settings, self.now) {
             warnings.push(Diagnostic::warning(
                 format!("the update will wait, and stop no pod, as a new one would have no node: {shortfall}"),

@@ -10,7 +10,7 @@ use crate::{
     builder::{
         Builder, Object, names,
         object::{Kind, ObjectKey},
-        service::{ADDRESS_ANNOTATION, SHARING_ANNOTATION},
+        service::{ADDRESS_ANNOTATION, SHARING_ANNOTATION, has_no_load_balancer},
     },
     lease::{LeaseNamespace, dns::short_digest},
     manifest::service::ServiceName,
@@ -68,9 +68,7 @@ pub(super) fn desired(
             complete_workload(object, &pinned_templates, observed, record);
         } else if object.kind == Kind::Service {
             ask_for_known_address(object, observed, record, context);
-            if context.unsynced.lacks_addresses {
-                keep_load_balancer_class(object, observed);
-            }
+            keep_load_balancer_class(object, observed, context);
         } else if object.kind == Kind::NetworkPolicy && context.unsynced.lacks_addresses {
             keep_written_rules(object, observed);
         }
@@ -177,14 +175,23 @@ fn ask_for_known_address(service: &mut Object, observed: &Observed, record: &Lea
     }
 }
 
-/// Gives a LoadBalancer Service the class that it has in the cluster. Until the nodes and the DaemonSets have been listed
-/// it is not known which it needs, and a change would replace the Service.
-fn keep_load_balancer_class(service: &mut Object, observed: &Observed) {
-    let Some(found) = observed.objects.get(&service.key()).map(|live| live.json()) else { return };
-    if let Some(class) = text_at(&found, &["spec", "loadBalancerClass"])
-        && text_at(&service.body, &["spec", "type"]) == Some("LoadBalancer")
+/// Leaves a LoadBalancer Service the class that it has in the cluster, where a change would be wrong or too early. A change
+/// replaces the Service, and so takes its address.
+fn keep_load_balancer_class(service: &mut Object, observed: &Observed, context: &PlanContext<'_>) {
+    let Some(live) = observed.objects.get(&service.key()) else { return };
+    let is_class_unknown = context.unsynced.lacks_addresses;
+    let would_cut_off = has_no_load_balancer(context.settings) && !live.addresses.is_empty();
+    if !(is_class_unknown || would_cut_off) {
+        return;
+    }
+    let found = live.json();
+    if [&found, &service.body].iter().all(|side| text_at(side, &["spec", "type"]) == Some("LoadBalancer"))
+        && let Some(spec) = service.body.get_mut("spec").and_then(Value::as_object_mut)
     {
-        put(&mut service.body, &["spec", "loadBalancerClass"], class);
+        match text_at(&found, &["spec", "loadBalancerClass"]) {
+            Some(class) => spec.insert("loadBalancerClass".into(), class.into()),
+            None => spec.remove("loadBalancerClass"),
+        };
     }
 }
 

@@ -202,3 +202,31 @@ fn a_budget_that_has_allowed_no_eviction_for_too_long_is_widened_until_the_repli
         [1, 2, 1]
     );
 }
+
+#[test]
+fn service_lb_takes_no_address_from_a_service_that_has_one() {
+    let mut world = running(&[("deployment-service-type", "LoadBalancer")], &json!({"served": {}, "waiting": {}}));
+    let key = |name: &str| (Kind::Service, name.to_owned());
+    world.stored.get_mut(&key("served")).unwrap()["status"] =
+        json!({"loadBalancer": {"ingress": [{"ip": "192.0.2.1"}]}});
+    world.refresh(&key("served"));
+    world.settings.routing.has_service_lb = true;
+    world.settle();
+    let class = |name| world.stored[&key(name)]["spec"]["loadBalancerClass"].clone();
+    assert_eq!([class("served"), class("waiting")], [Value::Null, json!("leasehold.dev/none")]);
+}
+
+#[test]
+fn a_budget_that_a_waiting_update_drops_goes_when_it_would_have_been_widened() {
+    let mut world = running(&[], &json!({"web": {"count": 2}}));
+    let key = (Kind::PodDisruptionBudget, "web".to_owned());
+    world.deploy(&json!({"web": {"image": "slow"}})).unwrap();
+    let exhausted = json!({"type": "DisruptionAllowed", "status": "False", "lastTransitionTime": world.now, "reason": "", "message": ""});
+    world.stored.get_mut(&key).unwrap()["status"] =
+        json!({"expectedPods": 2, "currentHealthy": 1, "conditions": [exhausted]});
+    world.refresh(&key);
+    world.wait(29 * 60);
+    assert!(world.stored.contains_key(&key));
+    world.wait(60);
+    assert_eq!((world.stored.contains_key(&key), world.states()), (false, vec!["deployed", "pending"]));
+}

@@ -73,7 +73,11 @@ impl Shape {
         let required = placement.affinity.node_affinity.required_during_scheduling_ignored_during_execution;
         let claim = |volume| (volumes::storage_class(volume).map(Into::into), bounded(volume.size));
         let needs = NodeRequirements {
-            terms: required.unwrap_or_default().node_selector_terms.into_iter().map(required_labels).collect(),
+            // An adopted template may have no affinity, which every node meets.
+            terms: required.map_or_else(
+                || vec![Vec::new()],
+                |selector| selector.node_selector_terms.into_iter().map(required_labels).collect(),
+            ),
             runtime_class: placement.runtime_class_name,
             claims: volumes::persistent(service).map(claim).collect(),
         };

@@ -53,6 +53,20 @@ fn an_update_goes_to_another_node_if_only_its_own_is_cordoned() {
 }
 
 #[test]
+fn an_update_on_full_nodes_takes_the_room_that_its_sibling_gives_up() {
+    let full = [Deploy(vec![(WEB, Edit::Replicas(5)), (DB, Edit::Add)]), Settle];
+    let swap = [Deploy(vec![(WEB, Edit::Replicas(4)), (DB, Edit::Replicas(2)), (DB, Edit::NewEnv)]), Settle];
+    let world = play(&[&full, &swap]);
+    assert_eq!((world.revision_states(), serving(&world, DB).len()), (vec!["superseded", "deployed"], 2));
+}
+
+#[test]
+fn a_failed_update_goes_back_to_an_adopted_template_that_has_no_affinity() {
+    let world = play(&[&[Adopt(vec![(WEB, Edit::Add)]), deploy(WEB, Edit::NewImage(Image::Crashing)), Settle]]);
+    assert_eq!((world.phase(), serving(&world, WEB).len()), ("Failed", 1));
+}
+
+#[test]
 fn a_pod_on_a_lost_node_does_not_hold_up_an_update_before_or_after_its_eviction() {
     for pause in [Settle, Minutes(12)] {
         let world = play(&[&[

@@ -80,7 +80,7 @@ fn failed_checks(outcome: &Outcome) -> String {
         failed.map(|finding| format!("{}: {}", finding["check"], finding["message"]).replace('"', "")).collect();
     // The watches are reported on only while a daemon leads.
     let checks = findings.iter().filter(|finding| finding["check"] != "watches").count();
-    assert_eq!((outcome.succeeded, checks), (failed.is_empty(), 12), "{outcome:?}");
+    assert_eq!((outcome.succeeded, checks), (failed.is_empty(), 13), "{outcome:?}");
     assert_eq!(SHARED.list("/api/v1/namespaces?labelSelector=leasehold.dev/doctor"), [Value::Null; 0]);
     failed.join("\n")
 }
@@ -114,10 +114,15 @@ fn it_installs_serves_and_leaves_without_touching_a_tenant() {
         &kubectl(&[&account, "-n", "kube-system", "create", "secret", "generic", "x"], "").stderr,
         "may write only to leases' namespaces",
     );
-    assert_contains(
-        &kubectl(&[&account, "taint", "node", "node1", "a=b:PreferNoSchedule", "--dry-run=server"], "").stderr,
-        "may not change a node's taints",
-    );
+    let patch_node = |spec: Value| {
+        let request = http::Request::patch("/api/v1/nodes/node1?dryRun=All")
+            .header("content-type", "application/merge-patch+json")
+            .header("impersonate-user", account.trim_start_matches("--as="));
+        block_on(SHARED.0.request_text(request.body(json!({"spec": spec}).to_string().into_bytes()).unwrap()))
+    };
+    patch_node(json!({"unschedulable": true})).unwrap();
+    let refusal = patch_node(json!({"taints": [{"key": "a", "effect": "NoSchedule"}]})).unwrap_err();
+    assert_contains(&refusal.to_string(), "may not change a node's taints");
     let daemons = SHARED.list(&format!("/api/v1/namespaces/{}/pods", release.0));
     assert_contains(&SHARED.exec(&release.0, name_of(&daemons[0]), "cat /proc/1/cmdline").ok(), "pause");
     assert_contains(&release.cli("drain node1 --plan", "").ok(), &lease.namespace);

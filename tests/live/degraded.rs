@@ -38,7 +38,7 @@ crate::tests! {
 }
 
 /// The API groups that a daemon uses, besides cert-manager's and the one for Jobs.
-const OTHER_GROUPS: [&str; 13] = [
+const OTHER_GROUPS: [&str; 16] = [
     "",
     "apps",
     "networking.k8s.io",
@@ -51,6 +51,9 @@ const OTHER_GROUPS: [&str; 13] = [
     "storage.k8s.io",
     "node.k8s.io",
     "metallb.io",
+    "ceph.rook.io",
+    "gateway.nginx.org",
+    "policy",
     "discovery.k8s.io",
 ];
 

@@ -8,7 +8,7 @@ use crate::support::{
     OWNER, assert_contains,
     cluster::{SHARED, name_of, uid_of},
     daemon::{Daemon, Lease},
-    new_lease,
+    kubernetes_is_at_least, new_lease,
     outside::page,
     process::{Running, cluster_script, run},
     sdl::{SERVER, forwarded, routed, sdl},
@@ -282,8 +282,9 @@ fn the_operators_pull_secret_reaches_the_lease_and_a_bad_login_stops_nothing() {
     let pod = lease.pod("app");
 
     let login = json!({"host": "registry.example.com", "username": "deployer", "password": "wrong-password"});
-    let refused =
-        daemon.deploy(&lease, &json!({"app": {"image": "registry.example.com/acme/app:1", "credentials": login}}));
+    // An older kubelet asks for no login to an image that it has.
+    let image = format!("registry.example.com/acme/app:{}", if kubernetes_is_at_least("1.33") { 1 } else { 2 });
+    let refused = daemon.deploy(&lease, &json!({"app": {"image": image, "credentials": login}}));
     assert_contains(&refused.stderr, "401 Unauthorized");
     assert_eq!(lease.pod("app"), pod);
     until("the pre-pull's login is gone", || SHARED.list(&lease.path("v1 secrets")).iter().map(name_of).eq(["mirror"]));

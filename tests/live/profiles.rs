@@ -129,7 +129,8 @@ impl Drop for Applied {
 
 fn the_inventory_operator_tells_a_size_that_nothing_else_does() {
     // The shape of `GET /v1/inventory` in akash-network/provider, `operator/inventory`.
-    let class = json!({"quantity": {"allocatable": "7Gi", "allocated": "0"}, "info": {"class": "reported", "iops": ""}});
+    let class =
+        json!({"quantity": {"allocatable": "7Gi", "allocated": "0"}, "info": {"class": "reported", "iops": ""}});
     let inventory = json!({"nodes": [], "storage": [class]});
     let script = format!(
         "mkdir -p /www/v1; echo '{inventory}' > /www/v1/inventory; trap exit TERM; httpd -f -p 8080 -h /www & wait"

@@ -269,7 +269,7 @@ fn the_env_is_as_specified() {
         "AKASH_CLUSTER_PUBLIC_HOSTNAME=provider.test\nAKASH_DEPLOYMENT_SEQUENCE={}\nAKASH_GROUP_SEQUENCE=1\nAKASH_ORDER_SEQUENCE=1\n\
          AKASH_OWNER={}\nAKASH_PROVIDER={}\nAKASH_PROVIDER_METADATA_TOKEN_FILE=/var/run/secrets/akash.network/metadata/token\n\
          AKASH_PROVIDER_METADATA_URL=http://metadata.test:8443\n\
-         EMPTY=\nGREETING=last\nPASSWORD=pa$$word\nRAW=$(GREETING) $",
+         EMPTY=\nGREETING=last\nNVIDIA_VISIBLE_DEVICES=void\nPASSWORD=pa$$word\nRAW=$(GREETING) $",
         id.dseq(),
         id.owner(),
         id.provider()

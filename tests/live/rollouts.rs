@@ -21,6 +21,7 @@ use crate::support::{
     daemon::{Daemon, Lease},
     eventually,
     gateway::{Gateway, drain, json_lines, path, put, shell_outcome},
+    kubernetes_is_at_least,
     load::Load,
     metadata::{ASK, metadata_flags},
     outside::{fetch_from_node, page},
@@ -322,7 +323,8 @@ fn both_revisions_are_seen_and_tuned_and_the_way_back_needs_no_trial() {
     let first = SHARED.ready_pod(&lease.namespace, "web");
     let apart = &first["spec"]["affinity"]["podAntiAffinity"]["preferredDuringSchedulingIgnoredDuringExecution"][0];
     let others = json!({"key": "pod-template-hash", "operator": "NotIn", "values": [first["metadata"]["labels"]["pod-template-hash"]]});
-    assert_eq!(apart["podAffinityTerm"]["labelSelector"]["matchExpressions"], json!([others]));
+    let expected = kubernetes_is_at_least("1.31").then_some([others]);
+    assert_eq!(apart["podAffinityTerm"]["labelSelector"]["matchExpressions"], json!(expected));
 
     send("v2");
     until("it pauses", || daemon.try_rollout(&lease.id).unwrap()["services"][0]["step"] == 1);

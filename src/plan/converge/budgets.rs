@@ -5,7 +5,10 @@ use crate::{
     base::time::add_duration,
     builder::{Object, budget, object::Kind},
     observed::budget::DisruptionBudget,
-    plan::desired::stamped,
+    plan::{
+        desired::stamped,
+        operation::{Action, Existing},
+    },
 };
 
 /// The budgets that the lease should have. A service that is still as it was adopted gets no new object.
@@ -20,7 +23,21 @@ pub(super) fn desired(draft: &mut DraftPlan<'_>) -> Vec<Object> {
         }
     }
     draft.kept.extend(budgets.iter().map(Object::key));
+    remove_blocking_leftovers(draft);
     budgets
+}
+
+/// Deletes each budget that the target has dropped, at the time when it would be widened. Pruning comes only at the end of
+/// an update, which may itself be waiting for the drain.
+fn remove_blocking_leftovers(draft: &mut DraftPlan<'_>) {
+    let observed = draft.observed;
+    for (key, live) in observed.of_kind(|kind| kind == Kind::PodDisruptionBudget) {
+        let is_leftover = live.is_ours && !live.deleting && !draft.kept.contains(key);
+        if is_leftover && live.budget.is_some_and(|budget| max_unavailable(draft, budget) > budget.max_unavailable) {
+            draft.plan.graph.add(Action::delete(Existing::object(key, live)), &[]);
+            draft.kept.insert(key.clone());
+        }
+    }
 }
 
 /// How many replicas the `live` budget should let be down. That is one, and more only for as long as the others have been

@@ -78,7 +78,7 @@ fn replaced_services<'a>(draft: &DraftPlan<'a>, canaries: &[Canary<'a>]) -> Vec<
 
 /// Finds a reason not to replace the pods of `services`.
 fn find_hold(draft: &DraftPlan<'_>, services: &[Replaced<'_>]) -> Option<Hold> {
-    let DraftPlan { observed, record, context, .. } = *draft;
+    let DraftPlan { observed, record, context, target, .. } = *draft;
     if services.is_empty() {
         return None;
     }
@@ -96,8 +96,8 @@ fn find_hold(draft: &DraftPlan<'_>, services: &[Replaced<'_>]) -> Option<Hold> {
             return Some(Hold { service: service.name.clone(), cause });
         }
     }
-    let shortfall =
-        context.cluster.shortfall_of(&Replacement { observed, spec: &record.spec, services }, context.now)?;
+    let replacement = Replacement { observed, spec: &record.spec, services, all_services: &target.services };
+    let shortfall = context.cluster.shortfall_of(&replacement, context.now)?;
     let cause = format!("a new pod of service {} would have no node: {}", shortfall.service, shortfall.message);
     Some(Hold { service: ServiceName::new(shortfall.service), cause })
 }

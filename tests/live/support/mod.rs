@@ -127,9 +127,14 @@ impl Need {
     }
 }
 
-/// Whether the clusters' Kubernetes resizes a running pod, by the version that `scripts/cluster exec` exports.
+/// Whether the clusters run this `minor` version, such as `1.33`, or a later one. `scripts/cluster exec` exports theirs.
+pub fn kubernetes_is_at_least(minor: &str) -> bool {
+    env::var("LEASEHOLD_KUBERNETES").ok().is_none_or(|version| version.as_str() >= minor)
+}
+
+/// Whether the clusters' Kubernetes resizes a running pod.
 pub fn can_resize() -> bool {
-    env::var("LEASEHOLD_KUBERNETES").map_or(true, |version| version.as_str() >= "1.33")
+    kubernetes_is_at_least("1.33")
 }
 
 /// The directory of the conformance corpus. The test must list [`Need::Corpus`].

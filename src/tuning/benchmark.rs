@@ -12,7 +12,7 @@ use crate::{
         lease_allocation,
         ledger::Ledger,
         ledger_object::LedgerObject,
-        tests::{demand, node},
+        tests::{demand, node, nvidia_runtime_class},
     },
     lease::LeaseNamespace,
     observed::{lease::Observed, node::Node},
@@ -32,6 +32,7 @@ fn gpus(model: &str) -> Value {
 /// A quarter of the nodes have GPUs. A third of the leases have two services, and one in 100 waits for a node.
 fn cluster(nodes: usize) -> (Ledger, Vec<(LeaseNamespace, Arc<Observed>)>) {
     let mut ledger = Ledger::default();
+    ledger.set_object("nvidia", Some(nvidia_runtime_class()));
     let mut leases = Vec::new();
     for n in 0..nodes {
         let gpus = if n % 4 == 0 { "8" } else { "0" };

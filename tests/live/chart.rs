@@ -124,7 +124,8 @@ fn it_installs_serves_and_leaves_without_touching_a_tenant() {
     let refusal = patch_node(json!({"taints": [{"key": "a", "effect": "NoSchedule"}]})).unwrap_err();
     assert_contains(&refusal.to_string(), "may not change a node's taints");
     let daemons = SHARED.list(&format!("/api/v1/namespaces/{}/pods", release.0));
-    assert_contains(&SHARED.exec(&release.0, name_of(&daemons[0]), "cat /proc/1/cmdline").ok(), "pause");
+    // Process 1 is the sandbox's, which in this cluster is a `sleep`.
+    assert_contains(&SHARED.exec(&release.0, name_of(&daemons[0]), "cat /proc/1/cmdline").ok(), "sleep");
     assert_contains(&release.cli("drain node1 --plan", "").ok(), &lease.namespace);
     doctor_passes_it_and_names_a_missing_permission(&release);
     another_daemon_drives_it_as_a_location(&release);

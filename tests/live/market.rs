@@ -343,13 +343,14 @@ fn a_dry_run_prices_the_recorded_order() {
     plane.api.add_node("only", &json!({"nvidia.com/gpu": "1"}), &labels);
     let class = json!({"apiVersion": "storage.k8s.io/v1", "kind": "StorageClass", "metadata": {"name": "beta2"}, "provisioner": "test"});
     plane.api.apply(&class).unwrap();
+    plane.api.add_nvidia_runtime_class();
     let provider = chain.replay("provider")["provider"]["owner"].take();
     for name in ["orders", "market-params", "audited-attributes"] {
         chain.replay(name);
     }
     let prices = "--bid-price-cpu-scale 0.004 --bid-price-storage-scale 0,beta2=0.001 --bid-price-gpu-scale a100=100 --bid-price-ip-scale 10";
     let daemon = plane.daemon(&format!(
-        "{} --provider {} --bidding dry-run --storage-class-size beta2=1Ti {prices}",
+        "{} --provider {} --bidding dry-run --storage-class-size beta2=1Ti --leased-ip-count 1 {prices}",
         chain.flags(),
         provider.as_str().unwrap()
     ));

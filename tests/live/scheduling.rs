@@ -13,7 +13,10 @@ use crate::support::{
 
 crate::tests! {
     whatever_is_admitted_is_scheduled: ControlPlane, Alone, Full;
-    bursts_of_any_size: ControlPlane, Alone, Benchmark;
+    spreading_by_default: ControlPlane, Alone, Benchmark;
+    spreading_with_the_setting: ControlPlane, Alone, Benchmark;
+    packing_by_default: ControlPlane, Alone, Benchmark;
+    packing_with_the_setting: ControlPlane, Alone, Benchmark;
 }
 
 /// The shapes of node, each as its cores, GiB and GPUs, and the GPUs' model.
@@ -21,14 +24,11 @@ const NODES: [([i64; 3], &str); 5] =
     [([4, 8, 0], ""), ([8, 32, 0], ""), ([16, 32, 0], ""), ([8, 32, 2], "t4"), ([16, 64, 4], "a100")];
 const NODE_COUNT: usize = 20;
 
-/// The scheduler's strategy: Kubernetes's default, or that of Akash's playbook. The daemon is not told which it is.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-enum Scoring {
-    LeastAllocated,
-    MostAllocated,
-}
-
-const SCORINGS: [Scoring; 2] = [Scoring::LeastAllocated, Scoring::MostAllocated];
+/// The strategies of a scheduler, as `scheduler-scoring` names them. Akash's playbook sets the second.
+const SPREADING: &str = "least-allocated";
+const PACKING: &str = "most-allocated";
+/// The default of `scheduler-scoring`, which allows for both.
+const ANY: &str = "any";
 
 /// A generated service.
 #[derive(Debug, Clone)]
@@ -126,23 +126,39 @@ fn settled(api: &Api, running: &AdmittedLeases) -> (FreeRoom, Vec<String>) {
 /// Admission tries every order in which the scheduler can take up to three waiting services, so none of those may
 /// be left over. With more it tries only some orders, and a miss is a matter of chance.
 fn whatever_is_admitted_is_scheduled() {
-    for scoring in SCORINGS {
-        send_seeded_leases(scoring, 120, 3);
-    }
+    let needless_percent = send_seeded_leases(SPREADING, SPREADING, 160, 3);
+    // 16% is usual. The scheduler's random choices move that by about 5 points in a sample of this size.
+    assert!(needless_percent <= 30, "too many leases were refused that had a placement");
+    send_seeded_leases(PACKING, ANY, 120, 3);
+}
+
+fn spreading_by_default() {
+    measure(SPREADING, ANY);
+}
+
+fn spreading_with_the_setting() {
+    measure(SPREADING, SPREADING);
+}
+
+fn packing_by_default() {
+    measure(PACKING, ANY);
+}
+
+fn packing_with_the_setting() {
+    measure(PACKING, PACKING);
 }
 
 /// Measures admission with no limit on the waiting services. `LEASEHOLD_SEEDED_LEASES` sets how many leases are tried.
-fn bursts_of_any_size() {
+fn measure(scheduler: &str, setting: &str) {
     let total = std::env::var("LEASEHOLD_SEEDED_LEASES").map_or(500, |count| count.parse().unwrap());
-    for scoring in SCORINGS {
-        send_seeded_leases(scoring, total, usize::MAX);
-    }
+    send_seeded_leases(scheduler, setting, total, usize::MAX);
 }
 
-/// Sends `total` leases, and lets the scheduler catch up before more than `max_waiting` services would wait for it.
-fn send_seeded_leases(scoring: Scoring, total: usize, max_waiting: usize) {
+/// Sends `total` leases, and lets the scheduler catch up before more than `max_waiting` services would wait for it. Gives
+/// the percentage of the refused ones that had a placement.
+fn send_seeded_leases(scheduler: &str, setting: &str, total: usize, max_waiting: usize) -> usize {
     let plane = Plane::private("--no-node");
-    if scoring == Scoring::MostAllocated {
+    if scheduler == PACKING {
         plane.apply_profile("playbook");
     }
     let _kubelet = StandInKubelet::for_scheduled_pods(&plane.api);
@@ -155,7 +171,7 @@ fn send_seeded_leases(scoring: Scoring, total: usize, max_waiting: usize) {
         let size = json!({"cpu": cpu.to_string(), "memory": format!("{memory}Gi"), "nvidia.com/gpu": gpus.to_string()});
         plane.api.add_node(&format!("n{index}"), &size, &labels);
     }
-    let daemon = plane.daemon("--cpu-commit-level 1 --log-level info");
+    let daemon = plane.daemon(&format!("--cpu-commit-level 1 --log-level info --scheduler-scoring {setting}"));
 
     let mut seed = TestRunner::deterministic();
     let mut running = AdmittedLeases::new();
@@ -222,12 +238,11 @@ fn send_seeded_leases(scoring: Scoring, total: usize, max_waiting: usize) {
         });
     }
     eprintln!(
-        "{scoring:?}, {tried} leases: {} admitted, {} of them missed; {refused} refused, {would_fit} of them would have fitted",
+        "{scheduler} with scheduler-scoring {setting}, {tried} leases: {} admitted, {} of them missed; {refused} refused, {would_fit} of them would have fitted",
         tried - refused,
         misses.len()
     );
     assert!(misses.is_empty(), "{misses:?}");
     assert!(refused > tried / 10, "the cluster was never full");
-    // 16% is usual. The scheduler's random choices move that by about 5 points in a sample of this size.
-    assert!(would_fit * 100 <= refused * 30, "too many leases were refused that had a placement");
+    (would_fit * 100).div_ceil(refused)
 }

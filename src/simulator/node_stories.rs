@@ -9,7 +9,7 @@ use super::{
     },
     search::story,
     stories::{after_paused_canary, deploy, leases_with_a_route},
-    tenant_file::{DB, Edit, Hook, Image, Job, WEB},
+    tenant_file::{DB, Edit, Hook, Image, Job, WEB, WEB_API},
     world::World,
 };
 
@@ -64,6 +64,14 @@ fn an_update_on_full_nodes_takes_the_room_that_its_sibling_gives_up() {
 fn a_failed_update_goes_back_to_an_adopted_template_that_has_no_affinity() {
     let world = play(&[&[Adopt(vec![(WEB, Edit::Add)]), deploy(WEB, Edit::NewImage(Image::Crashing)), Settle]]);
     assert_eq!((world.phase(), serving(&world, WEB).len()), ("Failed", 1));
+}
+
+#[test]
+fn the_way_back_gets_the_room_of_a_service_that_only_the_failed_revision_has() {
+    let adopted = Adopt(vec![(DB, Edit::AddVolume), (WEB, Edit::Replicas(2))]);
+    let update = Deploy(vec![(WEB, Edit::NewEnv), (WEB_API, Edit::NewImage(Image::Crashing)), (DB, Edit::NewEnv)]);
+    let world = play(&[&[adopted, update, Settle]]);
+    assert_eq!((world.phase(), serving(&world, WEB).len(), world.share_of_newest(WEB)), ("Failed", 2, 0));
 }
 
 #[test]

@@ -400,3 +400,12 @@ fn a_backup_of_a_canary_is_not_trusted_while_its_routes_cannot_be_seen() {
     let world = play(&after_paused_canary(&[&since_backup[..], &[RestoreOldBackup]].concat()));
     assert!(world.reached.contains("an old backup is held"));
 }
+
+#[test]
+fn a_canary_loses_its_traffic_although_a_new_host_waits_for_an_upgrade_job() {
+    let canary = Deploy(vec![(WEB, Edit::NewImage(Image::Good)), (WEB, Edit::Strategy(Strategy::TimedCanary))]);
+    let edits = [Edit::Job(Hook::Upgrade, Job::Hang), Edit::Strategy(Strategy::BlueGreen), Edit::AcceptHost];
+    let blue_green = Deploy(edits.map(|edit| (WEB, edit)).into());
+    let world = play(&[deploy(WEB, Edit::Add), Settle, canary, Settle, blue_green, Settle]);
+    assert_eq!((world.phase(), world.share_of_newest(WEB)), ("Deploying", 0));
+}

@@ -137,13 +137,11 @@ fn await_pods<'a>(draft: &mut DraftPlan<'a>, canary: &Canary<'a>) {
 /// Deletes the canary's objects that its layout has no use for, and says whether the layout's routing is in place.
 /// Pruning would wait for the end of the update.
 fn delete_unused(draft: &mut DraftPlan<'_>, canary: &Canary<'_>) -> bool {
-    let routing_writes: Vec<OperationId> = draft
-        .writes
-        .iter()
-        .filter(|((kind, _), _)| *kind == Kind::Service || kind.is_route())
-        .map(|(_, write)| *write)
-        .collect();
-    let mut is_routing_in_place = routing_writes.is_empty();
+    let mut routing = draft.writes.iter().filter(|((kind, _), _)| *kind == Kind::Service || kind.is_route()).peekable();
+    let mut is_routing_in_place = routing.peek().is_none();
+    // A new host's route sends nothing to the canary, and may wait as long as an upgrade job for its claim.
+    let routing_writes: Vec<OperationId> =
+        routing.filter(|(key, _)| draft.observed.objects.contains_key(*key)).map(|(_, write)| *write).collect();
     for (key @ (kind, _), live) in &draft.observed.objects {
         if live.canary_of.as_ref() != Some(canary.name()) || draft.kept.contains(key) {
             continue;

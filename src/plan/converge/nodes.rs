@@ -6,7 +6,7 @@
 
 use std::time::Duration;
 
-use super::{draft::DraftPlan, readiness};
+use super::{draft::DraftPlan, mode::LeaseMode, readiness};
 use crate::{
     base::time::add_duration,
     builder::object::Kind,
@@ -52,6 +52,21 @@ pub(super) fn hold_serving_services<'a>(draft: &mut DraftPlan<'a>, canaries: &[C
             going_ahead.pop();
             let wait = await_node(draft, Hold { service: service.name.clone(), ..hold });
             draft.prerequisites.pending_node.insert(service.name.clone(), wait);
+        }
+    }
+    if draft.mode == LeaseMode::RolledBack && !draft.prerequisites.pending_node.is_empty() {
+        remove_services_of_failed_revision(draft);
+    }
+}
+
+/// Deletes the workloads of the services that only the failed revision has. Pruning would wait for the others to be back,
+/// and those may be waiting for this very room.
+fn remove_services_of_failed_revision(draft: &mut DraftPlan<'_>) {
+    let DraftPlan { observed, target, .. } = *draft;
+    for (key, live) in observed.of_kind(Kind::is_workload).filter(|(_, live)| live.is_ours && !live.deleting) {
+        let is_dropped = live.service.as_ref().is_some_and(|service| !target.choice.contains_key(service));
+        if is_dropped && draft.kept.insert(key.clone()) {
+            draft.plan.graph.add(Action::delete(Existing::object(key, live)), &[]);
         }
     }
 }

@@ -31,6 +31,8 @@ struct SteppedUpdate {
     /// The promotions since its canary began, or `u32::MAX` after a full one.
     promotions: u32,
     has_begun: bool,
+    /// Whether an earlier revision was pending when it was sent, so that a plan for that one may still act.
+    follows_pending_revision: bool,
     /// For how long a pod of the new version has been ready.
     soaked: Duration,
 }
@@ -134,6 +136,7 @@ impl Traffic {
                 steps,
                 promotions: 0,
                 has_begun: false,
+                follows_pending_revision: change.spec.revision > deployed.number + 1,
                 soaked: Duration::ZERO,
             };
             // A revision that leaves the service as it was goes on from where that had got to.
@@ -183,6 +186,12 @@ impl Traffic {
                     || (pod.state == PodState::Unschedulable && cluster.has_several_nodes());
                 pod.template.version != update.version && is_broken
             })
+        });
+        // A plan that was made before the steps were asked for may have updated the service in place.
+        self.updates.retain(|name, update| {
+            let stable = cluster.workload(namespace, name).map(|(_, workload)| &workload["spec"]["template"]);
+            let may_be_overtaken = self.is_disturbed && update.follows_pending_revision && !update.has_begun;
+            !(may_be_overtaken && stable.map(pod::version_of) == Some(&update.version))
         });
         for (name, update) in &mut self.updates {
             let canary = cluster.get(Kind::Deployment, namespace, &format!("{name}-canary"));

@@ -74,6 +74,7 @@ impl Cluster {
         let mut workloads = std::mem::take(&mut self.workloads);
         for (place, workload) in &mut workloads {
             if is_deleting(&self.objects[place]) {
+                workload.deadline = None;
                 self.delete_pods(|_, pod| workload.owns(pod));
                 if !self.pods.iter().any(|pod| workload.owns(pod)) {
                     self.remove(place);

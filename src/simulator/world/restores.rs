@@ -11,6 +11,7 @@ use crate::{
     plan::deadlines::MAX_CLOCK_SKEW,
     record::{status::RevisionState, tenancy::LeaseRecord},
     simulator::{
+        event::Hardening,
         invariants::{Invariant, InvariantResult, require},
         model::{Place, RECORDS},
     },
@@ -139,13 +140,25 @@ impl World {
         for kind in [Kind::Deployment, Kind::StatefulSet, Kind::Service, Kind::Ingress, Kind::HttpRoute] {
             for (name, object) in self.wire.cluster.list(kind, &self.namespace) {
                 let spec = &object["spec"];
-                let noticed =
-                    if kind.is_workload() { json!([spec["replicas"], spec["template"]]) } else { spec.clone() };
+                let noticed = if kind.is_workload() {
+                    json!([spec["replicas"], hardened(&spec["template"])])
+                } else {
+                    spec.clone()
+                };
                 running.insert((kind, name.into()), noticed);
             }
         }
         running
     }
+}
+
+/// A pod template with each removed field put back. A restored revision lets the daemon make that repair at last.
+fn hardened(template: &Value) -> Value {
+    let mut workload = json!({"spec": {"template": template}});
+    for (parent, name) in Hardening::ALL.map(Hardening::place) {
+        workload.pointer_mut(parent).unwrap()[name] = false.into();
+    }
+    workload
 }
 
 /// What a restore must keep of a status: the verdicts, the fallback, each canary's step, and the node ports.

@@ -2,19 +2,29 @@
 //!
 //! The scheduler takes pending pods in no fixed order and breaks ties at random, so small ones that come first can take
 //! the only nodes that would hold a large one. Each batch that has few feasible nodes is therefore tried as the last,
-//! after the others have settled every near tie against it.
+//! after the others have settled every near tie against it. They come in two fixed sequences and, if they are few, in
+//! seeded random ones.
 
 use super::{
     allocation::Batch,
-    cluster_snapshot::{ClusterSnapshot, PodInfo},
+    cluster_snapshot::ClusterSnapshot,
     scheduler::{ShapeScheduler, Spreading},
     shortfall::{self, Shortfall},
 };
-use crate::resources::shape::Shape;
+use crate::resources::{amounts::Amounts, shape::Shape};
 
-/// How close two scores must be to count as a tie. Ten of the scheduler's points cover its rounding, and what the
-/// sequences that are not tried could move a score by.
-const NEAR_TIE: i64 = 10_000;
+/// How close two scores must be to count as a tie, given that the scheduler rounds three times.
+const ROUNDING_TIE: i64 = 3_000;
+/// The same for a queue that is too large to shuffle. Ten of the scheduler's points also cover what the sequences that
+/// are not tried could move a score by.
+const WIDE_TIE: i64 = 10_000;
+
+/// In how many random sequences a small queue is scheduled.
+const SHUFFLES: usize = 32;
+/// The most replicas of a queue that is shuffled.
+const MAX_SHUFFLED_REPLICAS: i64 = 32;
+/// The limit on its batches times the nodes, as each sequence scores every node for each batch.
+const MAX_SHUFFLED_SCORES: usize = 2_000;
 
 // These three bound the time that one lease can cost.
 
@@ -110,18 +120,35 @@ fn is_at_risk(snapshot: &ClusterSnapshot<'_>, last: &QueuedBatch<'_>, earlier: &
     has_feasible_node
 }
 
-/// Schedules the `earlier` batches in several ways, and then `last`. Returns the run that leaves the most replicas of
-/// `last` unschedulable, if any leaves some.
+/// Schedules the `earlier` batches in several ways, and then `last`. Returns a run that leaves replicas of `last`
+/// unschedulable, if there is one.
 fn unluckiest_run<'a>(
     snapshot: &ClusterSnapshot<'a>,
     last: &QueuedBatch<'_>,
     earlier: &[QueuedBatch<'_>],
 ) -> Option<UnluckyRun<'a>> {
-    let last_pod = snapshot.pod_info(last.shape);
-    let feasible = snapshot.nodes.iter().enumerate().filter(|(_, info)| snapshot.is_feasible(info, &last_pod));
-    let contested: Vec<usize> = feasible.map(|(index, _)| index).take(MAX_CONTESTED_NODES).collect();
-    let reversed: Vec<QueuedBatch<'_>> = earlier.iter().rev().copied().collect();
+    let replicas: i64 = earlier.iter().chain([last]).map(|batch| batch.count).sum();
+    let is_small =
+        replicas <= MAX_SHUFFLED_REPLICAS && (earlier.len() + 1) * snapshot.nodes.len() <= MAX_SHUFFLED_SCORES;
+    let victim = snapshot.pod_info(last.shape);
+    let feasible = snapshot.nodes.iter().enumerate().filter(|(_, info)| snapshot.is_feasible(info, &victim));
+    let bad_luck = BadLuck {
+        victim: victim.requests,
+        contested: feasible.map(|(index, _)| index).take(MAX_CONTESTED_NODES).collect(),
+        tie: if is_small { ROUNDING_TIE } else { WIDE_TIE },
+    };
+    let found = worst_of_fixed_sequences(snapshot, last, earlier, &bad_luck);
+    if found.is_none() && is_small { first_bad_shuffle(snapshot, last, earlier, &bad_luck) } else { found }
+}
 
+/// Schedules the `earlier` batches whole, the hardest first and then the hardest last.
+fn worst_of_fixed_sequences<'a>(
+    snapshot: &ClusterSnapshot<'a>,
+    last: &QueuedBatch<'_>,
+    earlier: &[QueuedBatch<'_>],
+    bad_luck: &BadLuck,
+) -> Option<UnluckyRun<'a>> {
+    let reversed: Vec<QueuedBatch<'_>> = earlier.iter().rev().copied().collect();
     let mut unluckiest: Option<UnluckyRun<'a>> = None;
     for sequence in [earlier, &reversed] {
         // A service's replicas keep apart only once the scheduler has seen their ReplicaSet.
@@ -129,7 +156,11 @@ fn unluckiest_run<'a>(
             let mut snapshot = snapshot.clone();
             for batch in sequence {
                 let spreading = if batch.requested.is_some() { requester_spreading } else { Spreading::Off };
-                schedule_against(&mut snapshot, batch, spreading, &last_pod, &contested);
+                let mut scheduler = ShapeScheduler::new(&snapshot, batch.shape, spreading);
+                for _ in 0..batch.count {
+                    let Some(index) = bad_luck.node_for(&snapshot, &mut scheduler) else { break };
+                    scheduler.bind(&mut snapshot, index);
+                }
             }
             let unschedulable = snapshot.schedule(last.shape, last.count, Spreading::On);
             if unschedulable > 0 && unluckiest.as_ref().is_none_or(|run| unschedulable >= run.unschedulable) {
@@ -140,26 +171,65 @@ fn unluckiest_run<'a>(
     unluckiest
 }
 
-/// Schedules `batch` so that each near tie goes to the `contested` node where it costs `last_pod` the most slots.
-fn schedule_against(
-    snapshot: &mut ClusterSnapshot<'_>,
-    batch: &QueuedBatch<'_>,
-    spreading: Spreading,
-    last_pod: &PodInfo<'_, '_>,
-    contested: &[usize],
-) {
-    let mut scheduler = ShapeScheduler::new(snapshot, batch.shape, spreading);
-    let requests = snapshot.requests_of(batch.shape);
-    for _ in 0..batch.count {
-        let Some((best_index, best_score)) = scheduler.best_node(snapshot) else { return };
-        let near_ties = contested.iter().filter_map(|&index| {
+/// Schedules all replicas but one of `last` in random sequences, until one of those leaves it no node.
+fn first_bad_shuffle<'a>(
+    snapshot: &ClusterSnapshot<'a>,
+    last: &QueuedBatch<'_>,
+    earlier: &[QueuedBatch<'_>],
+    bad_luck: &BadLuck,
+) -> Option<UnluckyRun<'a>> {
+    let batches = || earlier.iter().chain([last]);
+    // Each turn is the index of the batch whose replica comes next.
+    let mut turns: Vec<usize> =
+        batches().enumerate().flat_map(|(turn, batch)| (0..batch.count).map(move |_| turn)).collect();
+    turns.pop();
+    // The seed is fixed, so that one question always gets one answer.
+    let mut random = fastrand::Rng::with_seed(0);
+    for _ in 0..SHUFFLES {
+        random.shuffle(&mut turns);
+        let mut snapshot = snapshot.clone();
+        let mut schedulers: Vec<_> =
+            batches().map(|batch| ShapeScheduler::new(&snapshot, batch.shape, Spreading::On)).collect();
+        for &turn in &turns {
+            let scheduler = schedulers.get_mut(turn)?;
+            let Some(index) = bad_luck.node_for(&snapshot, scheduler) else { continue };
+            scheduler.bind(&mut snapshot, index);
+            for scheduler in &mut schedulers {
+                scheduler.rescore(&snapshot, index);
+            }
+        }
+        if schedulers.last_mut()?.best_node(&snapshot).is_none() {
+            return Some(UnluckyRun { snapshot, unschedulable: 1 });
+        }
+    }
+    None
+}
+
+/// Settles the scheduler's near ties against the batch that comes last.
+struct BadLuck {
+    /// The requests of one replica of that batch.
+    victim: Amounts,
+    /// The indexes of its feasible nodes.
+    contested: Vec<usize>,
+    /// How close two scores must be to count as a tie.
+    tie: i64,
+}
+
+impl BadLuck {
+    /// Of the nodes that `scheduler` might choose next, the one where its replica costs the victim the most slots.
+    fn node_for<'a: 's, 's>(
+        &self,
+        snapshot: &ClusterSnapshot<'a>,
+        scheduler: &mut ShapeScheduler<'a, 's>,
+    ) -> Option<usize> {
+        let (best_index, best_score) = scheduler.best_node(snapshot)?;
+        let near_ties = self.contested.iter().filter_map(|&index| {
             let free = snapshot.nodes.get(index)?.free;
             let score = scheduler.score(snapshot, index)?;
-            let slots = free.copies_of(&last_pod.requests);
-            let slots_lost = slots - (free - requests).copies_of(&last_pod.requests);
-            (slots > 0 && score >= best_score - NEAR_TIE).then_some((slots_lost, score, index))
+            let slots = free.copies_of(&self.victim);
+            let slots_lost = slots - (free - scheduler.requests()).copies_of(&self.victim);
+            (slots > 0 && score >= best_score - self.tie).then_some((slots_lost, score, index))
         });
-        let most_harmful = near_ties.max().map_or(best_index, |(.., index)| index);
-        scheduler.bind(snapshot, most_harmful);
+        Some(near_ties.max().map_or(best_index, |(.., index)| index))
     }
 }

@@ -108,8 +108,18 @@ impl<'a: 's, 's> ShapeScheduler<'a, 's> {
         *self.bound.entry(index).or_default() += 1;
         let is_on_top = self.ranking.peek().is_some_and(|(_, top)| *top == index);
         if snapshot.scoring == Scoring::MostAllocated && !is_on_top {
-            self.ranking.extend(self.score(snapshot, index).map(|score| (score, index)));
+            self.rescore(snapshot, index);
         }
+    }
+
+    /// Ranks the node at `index` again, as a pod that is bound there can raise its score.
+    pub fn rescore(&mut self, snapshot: &ClusterSnapshot<'a>, index: usize) {
+        self.ranking.extend(self.score(snapshot, index).map(|score| (score, index)));
+    }
+
+    /// What each replica requests.
+    pub fn requests(&self) -> Amounts {
+        self.pod.requests
     }
 
     /// Binds `count` replicas one by one, each to the best node. Returns how many are unschedulable.

@@ -186,10 +186,7 @@ fn a_node_that_the_scheduler_would_never_choose_is_not_feared() {
     let nodes =
         [gpu_node("gpus", "t4", 1, &Value::Null), node("plain", &json!({"cpu": "256", "memory": "1Ti"}), &Value::Null)];
     let services = json!({"train": {"cpu": 60, "gpu": gpus(1, &Value::Null)["gpu"]}, "web": {"cpu": 16}});
-    let mut cluster = TestCluster::of(&nodes);
-    assert!(cluster.admit(&services).unwrap_err().ends_with("(where the scheduler packs nodes)"));
-    cluster.settings = Settings::from_pairs([("scheduler-scoring", "least-allocated")]).unwrap();
-    cluster.admit(&services).unwrap();
+    TestCluster::of(&nodes).admit(&services).unwrap();
 }
 
 #[test]

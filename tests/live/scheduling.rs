@@ -127,7 +127,7 @@ fn settled(api: &Api, running: &AdmittedLeases) -> (FreeRoom, Vec<String>) {
 /// be left over. With more it tries only some orders, and a miss is a matter of chance.
 fn whatever_is_admitted_is_scheduled() {
     let needless_percent = send_seeded_leases(SPREADING, SPREADING, 160, 3);
-    // 16% is usual. The scheduler's random choices move that by about 5 points in a sample of this size.
+    // 13% is usual. The scheduler's random choices move that by about 5 points in a sample of this size.
     assert!(needless_percent <= 30, "too many leases were refused that had a placement");
     send_seeded_leases(PACKING, ANY, 120, 3);
 }

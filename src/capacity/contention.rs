@@ -216,7 +216,8 @@ struct BadLuck {
 }
 
 impl BadLuck {
-    /// Of the nodes that `scheduler` might choose next, the one where its replica costs the victim the most slots.
+    /// The node for the next replica of `scheduler`. Among the nodes that nearly tie for the best score, it is the one where
+    /// the replica takes the most room from the batch that comes last.
     fn node_for<'a: 's, 's>(
         &self,
         snapshot: &ClusterSnapshot<'a>,

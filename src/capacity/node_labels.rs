@@ -39,9 +39,9 @@ const NVIDIA_PRESENT: &str = "nvidia.com/gpu.present";
 
 /// The GPUs that a vendor's own labels show on a node.
 struct FoundGpus {
-    /// Their names in Akash's table, or in the operator's.
+    /// The GPUs' model, memory and interface, from Akash's table or from `gpu-models`.
     listed: Option<GpuChoice>,
-    /// Their names as guessed from the product's. Earlier releases wrote these for every product.
+    /// The same names, guessed from the product name. Earlier releases wrote these for every product.
     guessed: Option<GpuChoice>,
     count: u32,
 }

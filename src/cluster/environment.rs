@@ -40,7 +40,7 @@ pub(super) type SingletonRecord<Spec> = Result<Arc<Versioned<Spec>>, RecordError
 #[derive(PartialEq)]
 pub(super) enum Discovered {
     Node {
-        /// Its addresses that network policies must name.
+        /// The node's addresses that network policies must name.
         addresses: Vec<IpAddr>,
         runs_service_lb: bool,
     },

@@ -6,7 +6,7 @@ use crate::builder::object::Kind;
 
 /// The namespace of Akash's inventory operator.
 const INVENTORY_NAMESPACE: &str = "akash-services";
-/// Its Service, and the name of the port of its REST API.
+/// The inventory operator's Service and the port of its REST API, as `NAME:PORT`.
 const INVENTORY_SERVICE: &str = "operator-inventory:rest";
 
 /// A type of resource, as the API server names it.

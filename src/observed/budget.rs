@@ -12,7 +12,7 @@ use crate::base::decode::{self, count};
 /// The state of a PodDisruptionBudget.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub(crate) struct DisruptionBudget {
-    /// Its `spec.maxUnavailable`, or 0 if that is no number.
+    /// The budget's `spec.maxUnavailable`, or 0 if that is missing or a percentage.
     pub max_unavailable: u32,
     /// How many of its pods are missing or not ready.
     pub unavailable: u32,

@@ -16,7 +16,7 @@ const DEFAULT_NEAR_FULL_RATIO: f64 = 0.85;
 /// A CephCluster. Its sizes are raw, which means before replication.
 #[derive(Debug, Clone, PartialEq)]
 pub(crate) struct CephCluster {
-    /// Its namespace, by which StorageClasses and pools name it.
+    /// The namespace of the CephCluster. StorageClasses and pools refer to the cluster by this name.
     pub namespace: String,
     /// The raw bytes that it can hold without being nearly full.
     pub usable_bytes: i64,

@@ -242,7 +242,7 @@ impl Contents {
     }
 }
 
-/// Those of `troubled_nodes` that have a pod of the lease.
+/// The entries of `troubled_nodes` for the nodes on which the lease has a pod.
 fn troubles_of(lease: &Observed, troubled_nodes: &BTreeMap<String, NodeTrouble>) -> BTreeMap<String, NodeTrouble> {
     let nodes = lease.pods.values().filter_map(|pod| troubled_nodes.get_key_value(pod.usage.node.as_ref()?));
     nodes.map(|(name, trouble)| (name.clone(), *trouble)).collect()

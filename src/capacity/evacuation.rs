@@ -24,15 +24,13 @@ impl Evacuee {
     /// What the successor of `pod` will need. `None` if the pod is no replica, or its revision is not known.
     pub fn of(pod: &Pod, observed: &Observed, ledger: &Ledger) -> Option<Self> {
         let spec = &observed.readable_record()?.spec;
-        let name = pod.service.as_ref()?;
-        let mut versions = observed.all_revisions().filter_map(|revision| revision.service(name));
-        let (service, pinned) = versions.find(|(_, pinned)| pinned.id == pod.template)?;
+        let (service, pinned) = observed.origin_of(pod)?;
         // A new pod starts with its template's requests, and is resized only once it exists.
         let mut shape = lease_allocation::shape(spec, service, pinned);
         shape.requests = shape.requests.at_least(pinned.shape(service).requests);
         let claims = ledger.claims_of(&LeaseNamespace::of(&spec.lease));
         let shape = lease_allocation::shape_with_own_volumes(service, &shape, &pod.name, claims);
-        Some(Self(Batch { service: name.clone(), shape, count: 1 }))
+        Some(Self(Batch { service: service.name.clone(), shape, count: 1 }))
     }
 
     pub fn shape(&self) -> &Shape {

@@ -137,10 +137,8 @@ fn scheduled_replicas<'a>(
     pinned: &PinnedTemplate,
     shape: &Shape,
 ) -> Vec<&'a Pod> {
-    let has_same_needs = |pod: &Pod| {
-        let mut versions = observed.all_revisions().filter_map(|revision| revision.service(&service.name));
-        versions.any(|(old, old_pinned)| old_pinned.id == pod.template && old_pinned.shape(old).needs == shape.needs)
-    };
+    let has_same_needs =
+        |pod: &Pod| observed.origin_of(pod).is_some_and(|(old, old_pinned)| old_pinned.shape(old).needs == shape.needs);
     let leaves_enough = |pod: &Pod| pod.usage.requests.covers(&shape.requests) && has_same_needs(pod);
     let is_replica = |pod: &&Pod| match observed.node_trouble(pod) {
         // Its room is of no use to a successor.

@@ -134,7 +134,9 @@ fn judge(setup: &CertificateSetup, routing: &RoutingSettings) -> Finding {
             "read its conditions with `kubectl describe clusterissuer`",
         );
     }
-    if let Some((message, fix)) = listener_fault(setup).filter(|_| routing.mode == IngressMode::GatewayApi) {
+    if routing.mode == IngressMode::GatewayApi
+        && let Some((message, fix)) = listener_fault(setup)
+    {
         return failed(format!("{message}, so no certificate is put on a route"), fix);
     }
 

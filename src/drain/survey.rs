@@ -182,9 +182,7 @@ impl Surveyor<'_> {
     }
 
     fn downtime(&self, pod: &Pod, observed: &Observed, state: &MoveState) -> Downtime {
-        let mut versions = observed.all_revisions().filter_map(|revision| revision.service(pod.service.as_ref()?));
-        let service = versions.find(|(_, pinned)| pinned.id == pod.template);
-        match (state, service) {
+        match (state, observed.origin_of(pod)) {
             (MoveState::Blocked(_), _) => Downtime::WithTheNode,
             (_, Some((service, _))) => Downtime::of(pod, service, replica_counts(pod, observed).0, self.settings),
             (_, None) => Downtime::None,

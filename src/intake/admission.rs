@@ -136,11 +136,11 @@ impl Admission<'_> {
                 "ask the provider, whose `leasehold doctor` has the fix",
             ));
         }
-        let is_replaced = |(service, pinned): &(&Service, &PinnedTemplate)| {
-            self.observed.workload(&service.name).is_some_and(|workload| workload.template != pinned.id)
-        };
         let all_services: Vec<_> = revision.services().collect();
-        let services: Vec<_> = revision.services().filter(is_replaced).collect();
+        let services: Vec<_> = revision
+            .services()
+            .filter(|(service, pinned)| self.observed.has_other_template(&service.name, pinned))
+            .collect();
         let replacement =
             Replacement { observed: self.observed, spec, services: &services, all_services: &all_services };
         if let Some(shortfall) = replacement.shortfall(self.ledger, self.settings, self.now) {

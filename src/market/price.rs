@@ -88,11 +88,14 @@ impl Offer {
         if cards.iter().any(|card| card.vendor != first.vendor || card.model != first.model) {
             return self.gpu(unit).cloned();
         }
-        Some(GpuChoice {
-            ram: first.ram.clone().filter(|_| cards.iter().all(|card| card.ram == first.ram)),
-            interface: first.interface.clone().filter(|_| cards.iter().all(|card| card.interface == first.interface)),
-            ..first.clone()
-        })
+        let mut certain = first.clone();
+        if cards.iter().any(|card| card.ram != first.ram) {
+            certain.ram = None;
+        }
+        if cards.iter().any(|card| card.interface != first.interface) {
+            certain.interface = None;
+        }
+        Some(certain)
     }
 
     /// The group's price by the operator's scales, rounded up to 18 places.

@@ -20,8 +20,8 @@ use super::{
 use crate::{
     builder::object::{Kind, ObjectKey},
     lease::LeaseId,
-    manifest::service::ServiceName,
-    record::{error::RecordError, revision::Revision, tenancy::LeaseRecord},
+    manifest::service::{Service, ServiceName},
+    record::{error::RecordError, revision::Revision, template::PinnedTemplate, tenancy::LeaseRecord},
 };
 
 /// Everything that the index knows of one lease.
@@ -101,6 +101,11 @@ impl Observed {
         self.of_service(service, Kind::is_workload).find_map(|(_, live)| live.workload.as_ref())
     }
 
+    /// Whether `service` has a workload whose pods would be replaced by giving it `pinned`.
+    pub fn has_other_template(&self, service: &ServiceName, pinned: &PinnedTemplate) -> bool {
+        self.workload(service).is_some_and(|workload| workload.template != pinned.id)
+    }
+
     /// Whether each of these services has a workload with pods, all of which are available.
     pub fn are_serving<'a>(&self, mut services: impl Iterator<Item = &'a ServiceName>) -> bool {
         services.all(|name| self.workload(name).is_some_and(|workload| workload.wanted > 0 && workload.is_ready()))
@@ -137,6 +142,12 @@ impl Observed {
     /// Every revision that can be read, listed or not.
     pub fn all_revisions(&self) -> impl Iterator<Item = &Revision> {
         self.revisions.values().filter_map(|stored| stored.content.as_ref().ok())
+    }
+
+    /// The service and the template that `pod` was made from. `None` if it is no replica, or no revision has them.
+    pub fn origin_of(&self, pod: &Pod) -> Option<(&Service, &PinnedTemplate)> {
+        let name = pod.service.as_ref()?;
+        self.all_revisions().filter_map(|revision| revision.service(name)).find(|(_, pinned)| pinned.id == pod.template)
     }
 }
 

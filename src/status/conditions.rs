@@ -91,8 +91,8 @@ pub(crate) fn next(
         progressing(record, &status, state, &now),
         reconciled(record, problem, &now),
     ];
-    if let Some(Disruption { reason, message }) =
-        nodes::disruption(observed).filter(|_| spec.state != DesiredState::Closed)
+    if spec.state != DesiredState::Closed
+        && let Some(Disruption { reason, message }) = nodes::disruption(observed)
     {
         status.conditions.push(condition(record, DISRUPTED, true, reason, message, &now));
     }

@@ -5,10 +5,7 @@ use crate::{
     base::time::add_duration,
     builder::{Object, budget, object::Kind},
     observed::budget::DisruptionBudget,
-    plan::{
-        desired::stamped,
-        operation::{Action, Existing},
-    },
+    plan::desired::stamped,
 };
 
 /// The budgets that the lease should have. A service that is still as it was adopted gets no new object.
@@ -34,8 +31,7 @@ fn remove_blocking_leftovers(draft: &mut DraftPlan<'_>) {
     for (key, live) in observed.of_kind(|kind| kind == Kind::PodDisruptionBudget) {
         let is_leftover = live.is_ours && !live.deleting && !draft.kept.contains(key);
         if is_leftover && live.budget.is_some_and(|budget| max_unavailable(draft, budget) > budget.max_unavailable) {
-            draft.plan.graph.add(Action::delete(Existing::object(key, live)), &[]);
-            draft.kept.insert(key.clone());
+            draft.delete_before_pruning(key, live, &[]);
         }
     }
 }
@@ -45,7 +41,10 @@ fn remove_blocking_leftovers(draft: &mut DraftPlan<'_>) {
 fn max_unavailable(draft: &mut DraftPlan<'_>, live: DisruptionBudget) -> u32 {
     let one_more = live.unavailable.saturating_add(1);
     let as_it_is = live.max_unavailable.clamp(1, one_more);
-    let Some(exhausted_since) = live.exhausted_since.filter(|_| as_it_is < one_more) else { return as_it_is };
+    if as_it_is == one_more {
+        return as_it_is;
+    }
+    let Some(exhausted_since) = live.exhausted_since else { return as_it_is };
     let widens_at = add_duration(exhausted_since, draft.context.settings.policies.max_disruption_wait);
     if draft.context.now >= widens_at {
         return one_more;

@@ -9,7 +9,7 @@ use crate::{
         context::PlanContext,
         deadlines::Awaited,
         fault::{FailureReason, RevisionFault},
-        operation::{Action, Existing, OperationId},
+        operation::{Action, OperationId},
     },
     record::canary::{CanaryStage, CanaryStatus},
     rollout::{
@@ -149,11 +149,7 @@ fn delete_unused(draft: &mut DraftPlan<'_>, canary: &Canary<'_>) -> bool {
         if kind.is_route() {
             is_routing_in_place = false;
         }
-        if !live.deleting {
-            draft.plan.graph.add(Action::delete(Existing::object(key, live)), &routing_writes);
-        }
-        // Pruning must not delete it a second time.
-        draft.kept.insert(key.clone());
+        draft.delete_before_pruning(key, live, &routing_writes);
     }
     is_routing_in_place
 }

@@ -11,8 +11,15 @@ use crate::{
         object::{Kind, ObjectKey},
     },
     manifest::service::ServiceName,
-    observed::{lease::Observed, running::Target},
-    plan::{apply, context::PlanContext, deadlines::Awaited, operation::OperationId, phase::ApplyPhase, result::Plan},
+    observed::{lease::Observed, object::LiveObject, running::Target},
+    plan::{
+        apply,
+        context::PlanContext,
+        deadlines::Awaited,
+        operation::{Action, Existing, OperationId},
+        phase::ApplyPhase,
+        result::Plan,
+    },
     record::{status::NodePort, tenancy::LeaseRecord},
 };
 
@@ -95,6 +102,14 @@ impl DraftPlan<'_> {
                 before_pods.entry(service).or_default().push(write);
             }
         }
+    }
+
+    /// Deletes an object that cannot wait for pruning, and keeps pruning from deleting it a second time.
+    pub fn delete_before_pruning(&mut self, key: &ObjectKey, live: &LiveObject, after: &[OperationId]) {
+        if !live.deleting {
+            self.plan.graph.add(Action::delete(Existing::object(key, live)), after);
+        }
+        self.kept.insert(key.clone());
     }
 
     /// Which of the [`Prerequisites`] of the whole lease hold back the objects of `kind` that belong to `service`.

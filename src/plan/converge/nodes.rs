@@ -65,8 +65,8 @@ fn remove_services_of_failed_revision(draft: &mut DraftPlan<'_>) {
     let DraftPlan { observed, target, .. } = *draft;
     for (key, live) in observed.of_kind(Kind::is_workload).filter(|(_, live)| live.is_ours && !live.deleting) {
         let is_dropped = live.service.as_ref().is_some_and(|service| !target.choice.contains_key(service));
-        if is_dropped && draft.kept.insert(key.clone()) {
-            draft.plan.graph.add(Action::delete(Existing::object(key, live)), &[]);
+        if is_dropped && !draft.kept.contains(key) {
+            draft.delete_before_pruning(key, live, &[]);
         }
     }
 }
@@ -85,10 +85,7 @@ fn replaced_services<'a>(draft: &DraftPlan<'a>, canaries: &[Canary<'a>]) -> Vec<
         let started = canaries.iter().find(|canary| canary.is_stored && *canary.name() == service.name);
         (service, started.map_or(pinned, Canary::stable_template))
     });
-    let differs = |(service, pinned): &Replaced<'_>| {
-        draft.observed.workload(&service.name).is_some_and(|workload| workload.template != pinned.id)
-    };
-    with_next_template.filter(differs).collect()
+    with_next_template.filter(|(service, pinned)| draft.observed.has_other_template(&service.name, pinned)).collect()
 }
 
 /// Finds a reason not to replace the pods of `services`.
@@ -124,7 +121,9 @@ fn stop_clock_for_lost_pods(draft: &mut DraftPlan<'_>) {
     for (service, pinned) in &target.services {
         let is_awaited = |pod: &&Pod| pod.has_stable_name || (pod.is_live() && pod.template == pinned.id);
         let lost = observed.pods_of(&service.name).filter(is_awaited).find(|pod| observed.is_on_lost_node(pod));
-        if let Some(pod) = lost.filter(|_| readiness::is_changed(draft, service, pinned)) {
+        if let Some(pod) = lost
+            && readiness::is_changed(draft, service, pinned)
+        {
             draft.plan.obstacle.get_or_insert(format!("it waits, as pod {} is on a node that is not ready", pod.name));
             draft.plan.is_held_up = true;
         }

@@ -59,9 +59,11 @@ impl Checker {
             let lease = SettledLease { cluster: scene.cluster, namespace, observed, record };
             lease.check_isolation()?;
             lease.check_suspension()?;
-            if let Some(kind) = scene.forbidden_kind.filter(|_| {
-                is_idle && !scene.is_refused && !scene.cluster.has_closed_node() && self.lost_revision.is_none()
-            }) {
+            let has_other_trouble = scene.is_refused || scene.cluster.has_closed_node() || self.lost_revision.is_some();
+            if let Some(kind) = scene.forbidden_kind
+                && is_idle
+                && !has_other_trouble
+            {
                 lease.check_names_broken_watch(kind)?;
             }
             lease.check_status()?;

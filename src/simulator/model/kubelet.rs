@@ -136,7 +136,7 @@ impl Cluster {
             // A pre-pull requests nothing, so it fits where the service's own pods do not.
             let fits_nowhere = template.image == Image::Unschedulable && !template.version.is_empty();
             if fits_nowhere || self.choose_node(pod).is_none() {
-                return at_once(PodState::Unschedulable).filter(|_| pod.state == PodState::New);
+                return if pod.state == PodState::New { at_once(PodState::Unschedulable) } else { None };
             }
         }
         match (pod.state, template.image) {
@@ -163,7 +163,7 @@ impl Cluster {
 
 /// Since when a pod may be removed. One on a lost node waits for that node's word.
 fn stop_time(pod: &Pod) -> Option<Timestamp> {
-    pod.deleted.filter(|_| !pod.is_unreachable || pod.stops_at_once())
+    if pod.is_unreachable && !pod.stops_at_once() { None } else { pod.deleted }
 }
 
 /// Whether the pod's program exists. That of a pre-pull does not.

@@ -93,7 +93,10 @@ impl Cluster {
 
     /// When the node controller evicts `pod`, if it is on a lost node.
     pub(super) fn eviction_time(&self, pod: &Pod) -> Option<Timestamp> {
-        let lost_at = self.lost_nodes.get(pod.node.as_ref()?).filter(|_| pod.deleted.is_none())?;
+        if pod.deleted.is_some() {
+            return None;
+        }
+        let lost_at = self.lost_nodes.get(pod.node.as_ref()?)?;
         Some(add_duration(*lost_at, TOLERATION))
     }
 

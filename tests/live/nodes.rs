@@ -21,6 +21,11 @@ crate::tests! {
     a_lost_node_holds_up_no_update_and_no_hostname_and_its_volume_gets_no_second_writer: Pods, Alone;
 }
 
+/// The test's ingress router sends requests to a stopping pod until that pod has gone, and loses those that arrive as it
+/// exits. Its gateway takes a stopping pod out at once, so a lost request there is Leasehold's fault.
+const BEHIND_GATEWAY: &str = "--ingress-mode gateway-api";
+const GATEWAY_PORT: u64 = 8000;
+
 /// A `web` service of `count` replicas that can be replaced without losing a request.
 fn careful(page: &str, count: u32) -> Value {
     let policy = "LEASEHOLD_POLICY={readiness: {tcp: 8080, period: 1s}, drain: 5s, surge: 1}";
@@ -45,7 +50,27 @@ fn nodes_of(lease: &Lease) -> Vec<String> {
 }
 
 fn load_on(lease: &Lease) -> Load {
-    Load::start(&[(&lease.id.generated_host("web", "ingress.test"), 80)])
+    Load::start(&[(&lease.id.generated_host("web", "ingress.test"), GATEWAY_PORT)])
+}
+
+/// Waits until the gateway serves `text` under the generated host of the lease's `web` service.
+#[track_caller]
+fn await_page(lease: &Lease, text: &str) {
+    let host = lease.id.generated_host("web", "ingress.test");
+    until(&format!("web says {text}"), || page(&host, GATEWAY_PORT).as_deref() == Some(text));
+}
+
+/// Gives the lease's pods two PodDisruptionBudgets. The API server answers the eviction of such a pod with an error.
+fn break_eviction(lease: &Lease) {
+    for name in ["first", "second"] {
+        let budget = json!({
+            "apiVersion": "policy/v1",
+            "kind": "PodDisruptionBudget",
+            "metadata": {"name": name, "namespace": lease.namespace},
+            "spec": {"maxUnavailable": 1, "selector": {}},
+        });
+        SHARED.apply(&budget).unwrap();
+    }
 }
 
 /// Waits until the lease's status has each of these `texts`.
@@ -60,14 +85,18 @@ fn await_message(daemon: &Daemon, lease: &Lease, texts: &[&str]) {
 fn a_drain_loses_no_request_and_reports_what_cannot_move() {
     let _workers = Workers::join();
     let _local_path = AddOn::start("local-path");
-    let (replicated, stateful) = (Lease::new(), Lease::new());
-    let daemon = Daemon::start("");
+    let [replicated, stateful, refused] = [(); 3].map(|()| Lease::new());
+    let daemon = Daemon::start(BEHIND_GATEWAY);
     only_on("node2", || {
         send_with_local_volume(&daemon, &stateful, "old");
+        // It is the largest, so the drain tries it first.
+        daemon.send(&refused, &json!({"web": {"cpu": 0.3}})).ok();
         daemon.deploy(&replicated, &careful("here", 3)).ok();
         daemon.await_state(&stateful, "Running");
+        daemon.await_state(&refused, "Running");
     });
-    replicated.await_page("web", "here");
+    break_eviction(&refused);
+    await_page(&replicated, "here");
     let load = load_on(&replicated);
     let writer = stateful.pod("web");
     let leased_cpu = daemon.total("cpu")["leased"].take();
@@ -89,31 +118,36 @@ fn a_drain_loses_no_request_and_reports_what_cannot_move() {
     });
 
     daemon.run("drain node2 --no-wait", "").ok();
-    until("the drain has done what it can", || {
+    until("the replicas have left the node", || {
         assert!(nodes_of(&replicated).len() >= 2, "two replicas move at once");
-        daemon.json("drain node2 --plan")["state"] == "Blocked"
+        plan(&replicated).is_empty()
     });
     until("the last replica is ready", || nodes_of(&replicated).len() == 3);
     assert!(!nodes_of(&replicated).contains(&"node2".into()));
     eprintln!("the drain lost none of {} requests", load.finish().len());
+
+    assert_eq!(nodes_of(&refused), ["node2"]);
+    SHARED.delete(&refused.path("policy/v1 poddisruptionbudgets/second"));
+    until("the drain has done what it can", || daemon.json("drain node2 --plan")["state"] == "Blocked");
+    until("the pod that could not be evicted has moved", || nodes_of(&refused).iter().any(|node| node != "node2"));
     let blocked = daemon.run("drain node2", "");
     assert!(!blocked.succeeded && blocked.stdout.contains("its volume is on this node"), "{blocked:?}");
     assert_eq!(daemon.total("cpu")["leased"], leased_cpu);
-    assert_contains(&daemon.page("/metrics"), "leasehold_capacity{resource=\"cpu\",figure=\"leased\"} 0.8\n");
+    assert_contains(&daemon.page("/metrics"), "leasehold_capacity{resource=\"cpu\",figure=\"leased\"} 1.1\n");
 
     send_with_local_volume(&daemon, &stateful, "new");
     await_message(&daemon, &stateful, &["would have no node", "node2"]);
-    stateful.await_page("web", "old");
+    await_page(&stateful, "old");
     assert_eq!(stateful.pod("web"), writer);
     assert_eq!(daemon.json("undrain node2")["isCordoned"], false);
-    stateful.await_page("web", "new");
+    await_page(&stateful, "new");
 }
 
 fn a_lost_node_holds_up_no_update_and_no_hostname_and_its_volume_gets_no_second_writer() {
     let _workers = Workers::join();
     let _local_path = AddOn::start("local-path");
     let [single, surging, closed, next, stateful] = [(); 5].map(|()| Lease::new());
-    let daemon = Daemon::start("");
+    let daemon = Daemon::start(BEHIND_GATEWAY);
     let host = format!("{}.test", unique());
     let on_host = |page: &str| json!({"web": {"env": [format!("PAGE={page}")], "expose": [routed(&[&host])]}});
     only_on("node2", || {
@@ -139,7 +173,7 @@ fn a_lost_node_holds_up_no_update_and_no_hostname_and_its_volume_gets_no_second_
     let closed_at = Instant::now();
     daemon.run(&format!("close {}", closed.id), "").ok();
     daemon.deploy(&next, &on_host("next")).ok();
-    until("the hostname serves the next lease", || page(&host, 80).as_deref() == Some("next"));
+    until("the hostname serves the next lease", || page(&host, GATEWAY_PORT).as_deref() == Some("next"));
     eprintln!(
         "the hostname moved {:.1?} after the close, {:.1?} after the kill",
         closed_at.elapsed(),
@@ -149,13 +183,13 @@ fn a_lost_node_holds_up_no_update_and_no_hostname_and_its_volume_gets_no_second_
 
     for lease in [&single, &surging] {
         until("the pod on the dead node has a replacement", || nodes_of(lease) == ["node1"]);
-        lease.await_page("web", "old");
+        await_page(lease, "old");
     }
     let load = load_on(&surging);
     daemon.deploy(&single, &plain("new")).ok();
     daemon.deploy(&surging, &careful("new", 1)).ok();
     for lease in [&single, &surging] {
-        lease.await_page("web", "new");
+        await_page(lease, "new");
     }
     eprintln!("the update lost none of {} requests", load.finish().len());
 
@@ -168,6 +202,6 @@ fn a_lost_node_holds_up_no_update_and_no_hostname_and_its_volume_gets_no_second_
     });
     assert_eq!(uid_of(&stuck), uid_of(&writer));
     cluster("node mend 3");
-    stateful.await_page("web", "new");
+    await_page(&stateful, "new");
     assert_eq!(stateful.shell("web", "cat /data/file").unwrap(), "kept");
 }

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use futures::{Stream, StreamExt, stream};
+use futures::{Stream, StreamExt, TryStreamExt, stream};
 use tonic::{Request, Response, Status};
 
 use super::{
@@ -13,7 +13,7 @@ use crate::{
     base::{diagnostic::quote, json::non_empty, rejection::not_found, request_id::new_request_id},
     chain::Chain,
     client::proto::wire,
-    cluster::logs::LogOptions,
+    cluster::{client::KubeError, logs::LogOptions},
     daemon::{
         reader::{Reader, logs::LogReader, payment},
         write::{MarketQuery, Warning},
@@ -190,13 +190,14 @@ impl wire::operator_server::Operator for OperatorService {
         &self,
         _: Request<wire::ListBrokenWatchesRequest>,
     ) -> Reply<wire::ListBrokenWatchesReply> {
+        let other_warnings = self.reader.environment().settings.go_pods.warning().into_iter().collect();
         let sync_state = self.reader.index().sync_state.borrow();
         let watches = sync_state.broken().map(|broken| wire::BrokenWatch {
             resource: broken.source.resource().plural.into(),
             feature: broken.source.feature().name.into(),
             message: broken.to_string(),
         });
-        Ok(Response::new(wire::ListBrokenWatchesReply { watches: watches.collect() }))
+        Ok(Response::new(wire::ListBrokenWatchesReply { watches: watches.collect(), other_warnings }))
     }
 
     async fn logs(&self, request: Request<wire::LogsRequest>) -> Reply<Self::LogsStream> {
@@ -226,7 +227,8 @@ impl wire::operator_server::Operator for OperatorService {
         let (namespace, observed) = self.reader.find(&request.get_ref().lease).await?;
         let reader = self.reader.clone();
         if request.get_ref().follow {
-            let messages = reader.follow_events(&namespace).map(move |event| {
+            let events = reader.follow_events(&namespace).map_ok(|batch| stream::iter(batch).map(Ok::<_, KubeError>));
+            let messages = events.try_flatten().map(move |event| {
                 let event = event.map_err(|error| unavailable(&error))?;
                 // A later revision may bring new secrets.
                 let redactor = Redactor::of(&reader.index().lease(&namespace));

@@ -1,17 +1,21 @@
-//! `leasehold doctor`: checks that a cluster can run leases, and prints each finding.
+//! `leasehold doctor`: checks that a cluster can run leases, or that Console can use the provider, and prints each finding.
+
+use std::path::PathBuf;
 
 use clap::Args;
 
 use super::common::{
     diagnostics,
     error::CliError,
+    input,
     output::{self, Format},
     setting_args::{AllSettings, SettingArgs},
     signals::cancel_on_signal,
 };
 use crate::{
+    chain::Chain,
     cluster::client::{ConnectError, KubeClient, KubeError},
-    doctor::{CheckOutcome, Doctor, Finding, survey::Installation},
+    doctor::{CheckOutcome, Doctor, Finding, installation::Installation, public},
     lease::dns,
     settings::{Settings, layers::Layer},
 };
@@ -23,6 +27,17 @@ enum NoClusterToCheck {
     Kubeconfig(#[from] ConnectError),
     #[error("no cluster to check; give one with --kubeconfig: {0}")]
     Api(#[source] KubeError),
+}
+
+/// Why `doctor --public` cannot start.
+#[derive(Debug, thiserror::Error)]
+enum NothingToVisit {
+    #[error(
+        "give --provider and --chain-rest, by which Console too finds the provider; no daemon's settings have them"
+    )]
+    NoProvider,
+    #[error("Console screens an SDL's groups, and this is a manifest; give the SDL")]
+    NotAnSdl,
 }
 
 /// The value of `--service-account` is not a namespace and a name.
@@ -42,6 +57,12 @@ pub(super) struct DoctorArgs {
     /// Only read the cluster, and start no pod
     #[arg(long)]
     no_pods: bool,
+    /// Look at the provider from outside, as Akash Console does, and not at the cluster
+    #[arg(long)]
+    public: bool,
+    /// With --public, say whether Console would offer the provider for this SDL, and why not
+    #[arg(long, value_name = "FILE", requires = "public")]
+    sdl: Option<PathBuf>,
     /// The output format
     #[arg(short, long, value_enum, default_value_t)]
     output: Format,
@@ -61,45 +82,58 @@ fn parse_service_account(text: &str) -> Result<(String, String), InvalidServiceA
 
 impl DoctorArgs {
     pub async fn run(self) -> Result<(), CliError> {
+        let mut printer = FindingPrinter { format: self.output, findings: Vec::new(), printed: Ok(()) };
+        if self.public {
+            self.examine_from_outside(&mut printer).await?;
+        } else {
+            Box::pin(self.examine_cluster(&mut printer)).await?;
+        }
+        printer.finish()
+    }
+
+    async fn examine_cluster(&self, printer: &mut FindingPrinter) -> Result<(), CliError> {
         let mut settings = self.settings.resolve()?;
         let (client, installation) = find_installation(&settings).await.map_err(CliError::command)?;
         if let Some(installation) = &installation {
-            let namespace = &installation.namespace;
-            output::note(format_args!("Checking for the daemon in namespace {namespace}, with its settings."));
             settings = self.settings_of(installation)?;
         }
-        let installed_account = installation.map(|found| (found.namespace, found.service_account));
+        let installed_account =
+            installation.as_ref().map(|found| (found.namespace.clone(), found.service_account.clone()));
         let doctor = Doctor {
             client: &client,
             settings: &settings,
-            account: self.service_account.or(installed_account),
+            installation: installation.as_ref(),
+            account: self.service_account.clone().or(installed_account),
             probe_image: if self.no_pods { None } else { Some(&self.probe_image) },
             interrupt: cancel_on_signal()?,
         };
+        doctor.examine(|finding| printer.add(finding)).await;
+        Ok(())
+    }
 
-        let mut findings = Vec::new();
-        let mut printed = Ok(());
-        let report = |finding: Finding| {
-            if self.output == Format::Text && printed.is_ok() {
-                printed = output::line(finding_view(&finding));
-            }
-            findings.push(finding);
-        };
-        doctor.examine(report).await;
-        printed?;
-        if self.output == Format::Json {
-            output::json(&findings)?;
+    /// Visits the provider. The cluster is asked only for the settings that this command was not given.
+    async fn examine_from_outside(&self, printer: &mut FindingPrinter) -> Result<(), CliError> {
+        let sdl = self.sdl.as_deref().map(input::read_document).transpose()?;
+        if sdl.as_ref().is_some_and(|document| document.group_specs().is_none()) {
+            return Err(CliError::command(NothingToVisit::NotAnSdl));
         }
-        if findings.iter().any(|finding| finding.verdict == CheckOutcome::Failed) {
-            Err(CliError::Reported)
-        } else {
-            Ok(())
+        let mut settings = self.settings.resolve()?;
+        if !settings.chain.is_on()
+            && let Ok((_, Some(installation))) = find_installation(&settings).await
+        {
+            settings = self.settings_of(&installation)?;
         }
+        let chain = Chain::new(&settings.chain).map_err(CliError::command)?;
+        let chain = chain.ok_or_else(|| CliError::command(NothingToVisit::NoProvider))?;
+        public::examine(&chain, sdl.as_ref(), |finding| printer.add(finding)).await;
+        Ok(())
     }
 
     /// The settings of the daemon that is installed in the cluster, under those that this command was given.
     fn settings_of(&self, installation: &Installation) -> Result<Settings, CliError> {
-        let name = format!("the daemon's settings in {}", installation.namespace);
+        let namespace = &installation.namespace;
+        output::note(format_args!("Checking for the daemon in namespace {namespace}, with its settings."));
+        let name = format!("the daemon's settings in {namespace}");
         let layer = installation.settings.as_ref().map(|file| Layer::file(&name, file.as_bytes())).transpose();
         let layer = layer.map_err(|refusal| diagnostics::refuse(&name, &refusal))?;
         let mut settings = self.settings.resolve_over(layer)?;
@@ -117,6 +151,36 @@ async fn find_installation(settings: &Settings) -> Result<(KubeClient, Option<In
         Err(error) => return Err(NoClusterToCheck::Api(error)),
     };
     Ok((client, installation))
+}
+
+/// Prints findings: as text when each is made, or as JSON at the end.
+struct FindingPrinter {
+    format: Format,
+    findings: Vec<Finding>,
+    /// How the printing has gone so far.
+    printed: Result<(), CliError>,
+}
+
+impl FindingPrinter {
+    fn add(&mut self, finding: Finding) {
+        if self.format == Format::Text && self.printed.is_ok() {
+            self.printed = output::line(finding_view(&finding));
+        }
+        self.findings.push(finding);
+    }
+
+    /// Ends the output, and fails if a check has.
+    fn finish(self) -> Result<(), CliError> {
+        self.printed?;
+        if self.format == Format::Json {
+            output::json(&self.findings)?;
+        }
+        if self.findings.iter().any(|finding| finding.verdict == CheckOutcome::Failed) {
+            Err(CliError::Reported)
+        } else {
+            Ok(())
+        }
+    }
 }
 
 fn finding_view(finding: &Finding) -> String {

@@ -20,7 +20,11 @@ use super::{
 use crate::{
     base::{decode, identity::ObjectIdentity},
     builder::network_policy,
-    observed::{add_ons, metadata::Metadata},
+    observed::{
+        add_ons,
+        go_provider::{self, GoRole},
+        metadata::Metadata,
+    },
     record::{
         error::RecordError,
         market::{MARKET_NAME, MarketSpec},
@@ -46,6 +50,8 @@ pub(super) enum Discovered {
     },
     /// A DaemonSet that k3s's ServiceLB has made.
     ServiceLb,
+    /// A pod of the Go provider, as `NAMESPACE/NAME`.
+    GoPod(GoRole, String),
     GatewayPolicy(GatewayPolicy),
     ApiServers(Vec<SocketAddr>),
     MetadataReplicas(Vec<SocketAddr>),
@@ -62,9 +68,10 @@ impl Discovered {
         let is_named = |name| ObjectIdentity::read(object).name == name;
         Some(match source {
             WatchSource::Nodes => Self::of_node(&decode::whole(object).value, settings)?,
-            WatchSource::OtherPods => {
-                Self::Node { addresses: vec![host_router_address(object, settings)?], runs_service_lb: false }
-            }
+            WatchSource::OtherPods => match go_provider::running_pod(object) {
+                Some((role, name)) => Self::GoPod(role, name),
+                None => Self::Node { addresses: vec![host_router_address(object, settings)?], runs_service_lb: false },
+            },
             WatchSource::ApiServers => Self::ApiServers(endpoints(object)),
             WatchSource::MetadataReplicas => Self::MetadataReplicas(endpoints(object)),
             WatchSource::DaemonSets if add_ons::is_of_service_lb(object) => Self::ServiceLb,
@@ -155,6 +162,8 @@ impl Environment {
                     settings.routing.has_service_lb |= runs_service_lb;
                 }
                 Discovered::ServiceLb => settings.routing.has_service_lb = true,
+                Discovered::GoPod(GoRole::Provider, name) => settings.go_pods.provider.push(name.clone()),
+                Discovered::GoPod(_, name) => settings.go_pods.operators.push(name.clone()),
                 Discovered::GatewayPolicy(kind) => settings.routing.gateway_policies.push(*kind),
                 Discovered::ApiServers(found) => network.api_servers.extend(found),
                 Discovered::MetadataReplicas(found) => settings.metadata.replicas.extend(found),
@@ -167,6 +176,8 @@ impl Environment {
         sort_and_dedup(&mut network.node_addresses);
         sort_and_dedup(&mut network.api_servers);
         sort_and_dedup(&mut network.node_local_dns);
+        settings.go_pods.provider.sort();
+        settings.go_pods.operators.sort();
         Self { settings, pull_secret }
     }
 }

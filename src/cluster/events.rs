@@ -1,6 +1,8 @@
 //! Kubernetes Events: a lease's own, and those that we publish.
 
-use futures::{Stream, StreamExt, stream};
+use std::{future::ready, mem::take};
+
+use futures::{Stream, StreamExt};
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use kube::{
@@ -34,24 +36,27 @@ impl Cluster {
         Ok(events)
     }
 
-    /// Streams a namespace's events: those so far, oldest first, and then each new one.
-    pub fn follow_events(&self, namespace: &LeaseNamespace) -> impl Stream<Item = Result<Event, KubeError>> + use<> {
+    /// Streams a namespace's events in batches: first all those so far, oldest first, and then each new one.
+    pub fn follow_events(
+        &self,
+        namespace: &LeaseNamespace,
+    ) -> impl Stream<Item = Result<Vec<Event>, KubeError>> + use<> {
         let api: Api<DynamicObject> =
             Api::namespaced_with(self.client.kube.clone(), namespace, &ResourceType::EVENT.dynamic());
         let mut listed = Vec::new();
-        watcher::watcher(api, watcher::Config::default()).flat_map(move |change| {
-            stream::iter(match change {
+        watcher::watcher(api, watcher::Config::default()).filter_map(move |change| {
+            ready(match change {
                 Ok(watcher::Event::InitApply(event)) => {
                     listed.push(Event::read(&to_json(event)));
-                    Vec::new()
+                    None
                 }
                 Ok(watcher::Event::InitDone) => {
                     listed.sort_by_key(Event::sort_key);
-                    listed.drain(..).map(Ok).collect()
+                    Some(Ok(take(&mut listed)))
                 }
-                Ok(watcher::Event::Apply(event)) => vec![Ok(Event::read(&to_json(event)))],
-                Ok(_) => Vec::new(),
-                Err(error) => vec![Err(explain(error))],
+                Ok(watcher::Event::Apply(event)) => Some(Ok(vec![Event::read(&to_json(event))])),
+                Ok(_) => None,
+                Err(error) => Some(Err(explain(error))),
             })
         })
     }

@@ -21,6 +21,7 @@ pub(crate) mod fleet;
 #[cfg(test)]
 mod formats;
 mod forward;
+pub(crate) mod go_installation;
 mod handle;
 #[cfg(test)]
 pub(crate) mod in_memory;

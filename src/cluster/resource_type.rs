@@ -41,6 +41,8 @@ impl ResourceType {
         Self::new("authorization.k8s.io/v1", "SelfSubjectAccessReview", "selfsubjectaccessreviews");
     pub const CLUSTER_ISSUER: Self = Self::new("cert-manager.io/v1", "ClusterIssuer", "clusterissuers");
     pub const CRD: Self = Self::new("apiextensions.k8s.io/v1", "CustomResourceDefinition", "customresourcedefinitions");
+    pub const MUTATING_WEBHOOK: Self =
+        Self::new("admissionregistration.k8s.io/v1", "MutatingWebhookConfiguration", "mutatingwebhookconfigurations");
     pub const LEASE: Self = Self::new("coordination.k8s.io/v1", "Lease", "leases");
     pub const EVENT: Self = Self::new("v1", "Event", "events");
     pub const NODE: Self = Self::new("v1", "Node", "nodes");

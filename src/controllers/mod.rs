@@ -4,7 +4,9 @@
 mod chain_follower;
 mod drain;
 mod fleet;
+mod go_provider;
 pub(crate) mod install;
+mod known_certificates;
 mod lease;
 mod ledger;
 pub(crate) mod market;
@@ -20,7 +22,9 @@ use std::sync::Arc;
 use chain_follower::follower::ChainFollower;
 use drain::DrainController;
 use fleet::FleetController;
+use go_provider::GoProviderController;
 use install::InstallController;
+use known_certificates::KnownCertificateController;
 use lease::LeaseController;
 use ledger::LedgerController;
 use market::live::MarketController;
@@ -50,6 +54,7 @@ pub(crate) fn supervisor(
     supervisor.add(ReportedStorageController::new(daemon));
     supervisor.add(LeaseController::new(daemon));
     supervisor.add(DrainController::new(daemon));
+    supervisor.add(GoProviderController::new(daemon));
     supervisor.add(TuningController::new(daemon));
     supervisor.add(ReservationController::new(daemon));
     supervisor.add(FleetController::new(daemon, locations));
@@ -57,6 +62,9 @@ pub(crate) fn supervisor(
         supervisor.add(NodeLabelController::new(daemon));
     }
     if let Some(chain) = chain {
+        if !daemon.reader.environment().settings.gateway.certificate_grace.is_zero() {
+            supervisor.add(KnownCertificateController::new(daemon, chain.clone()));
+        }
         supervisor.add(ChainFollower::new(daemon, chain));
     }
     if let Some(market) = market {

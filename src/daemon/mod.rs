@@ -13,6 +13,7 @@ pub(crate) mod health;
 #[cfg(test)]
 pub(crate) mod in_memory;
 pub(crate) mod journal;
+pub(crate) mod known_certificates;
 pub(crate) mod leadership;
 pub(crate) mod metrics;
 pub(crate) mod peer;

@@ -99,8 +99,10 @@ fn chain_metrics(reader: &Reader) -> Registry {
     let unhealthy =
         leases.iter().filter(|(_, observed)| summary::unhealthy_since(observed, &environment.settings, now).is_some());
     let without_manifest = reader.awaiting_manifests().len();
+    let go_pods = environment.settings.go_pods.all().count();
     let counts = [
         ("unhealthy_leases", "Active leases that have not been ready for a long time", unhealthy.count()),
+        ("go_provider_pods", "Pods of the Go provider and its operators that run beside the daemon", go_pods),
         ("chain_leases", "This provider's open leases on chain", view.leases.len()),
         ("chain_leases_without_manifest", "Those of them that the cluster has nothing of", without_manifest),
         ("chain_leases_kept", "Leases that have ended on chain and are not removed yet", view.kept.len()),

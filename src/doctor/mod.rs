@@ -1,7 +1,8 @@
 //! Checks that a cluster can run leases, and says how to mend what it finds. It needs no daemon.
 //!
-//! [`survey`] reads the cluster, and [`checks`] judges what was read. [`permissions`], [`watches`], [`devices`] and [`certificates`]
-//! ask the API server, [`chain`], [`provider`] and [`attributes`] ask the chain, and [`probe`] tries the network with real pods.
+//! [`survey`] reads the cluster, and [`checks`] judges what was read. [`permissions`], [`watches`], [`devices`],
+//! [`certificates`] and [`go_installation`] ask the API server, [`chain`], [`provider`] and [`attributes`] ask the chain,
+//! and [`probe`] tries the network with real pods. [`public`] is a run of its own, from outside the cluster.
 
 mod attributes;
 mod certificates;
@@ -10,17 +11,23 @@ mod checks;
 mod context;
 mod devices;
 mod finding;
+mod go_installation;
+pub(crate) mod installation;
 mod objects;
+mod own_certificate;
 mod permissions;
 mod probe;
 mod probe_pods;
 mod provider;
-pub(crate) mod survey;
+pub(crate) mod public;
+mod survey;
 mod watches;
 
 pub(crate) use context::Doctor;
 pub(crate) use finding::{CheckOutcome, Finding};
 use survey::Survey;
+
+use crate::cluster::go_installation::GoInstallation;
 
 impl Doctor<'_> {
     /// Runs every check, and gives each finding to `report` as it is made.
@@ -43,8 +50,13 @@ impl Doctor<'_> {
         report(checks::leased_ips(&survey));
         report(checks::runtimes(&survey));
         report(devices::check(self).await);
-        report(chain::check(&self.settings.chain).await);
-        for finding in provider::check(self.settings, &survey.nodes).await {
+        let installation = GoInstallation::find(self.client).await;
+        for finding in go_installation::check(installation.as_ref(), self.installation.is_some()) {
+            report(finding);
+        }
+        let node = installation.ok().and_then(|installation| installation.node);
+        report(chain::check(&self.settings.chain, node.as_ref()).await);
+        for finding in provider::check(self, &survey.nodes).await {
             report(finding);
         }
         report(certificates::check(self, &survey).await);

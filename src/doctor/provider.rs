@@ -2,9 +2,13 @@
 
 use http::Uri;
 use jiff::Timestamp;
-use x509_parser::pem::parse_x509_pem;
 
-use super::{attributes, finding::Finding};
+use super::{
+    attributes,
+    context::Doctor,
+    finding::Finding,
+    own_certificate::{self, CERTIFICATE},
+};
 use crate::{
     base::diagnostic::quote,
     chain::{Chain, ChainError},
@@ -16,21 +20,18 @@ use crate::{
 };
 
 const RECORD: &str = "provider's record";
-const CERTIFICATE: &str = "provider's certificate";
 const BALANCE: &str = "balance";
-/// A certificate that ends in fewer days than this gets a warning.
-const WARNING_DAYS: i64 = 30;
-const SECONDS_PER_DAY: i64 = 24 * 3600;
 
 /// Runs the checks. There are no findings if there is no chain or it cannot be read, which its own check says.
-pub(super) async fn check(settings: &Settings, nodes: &[Node]) -> Vec<Finding> {
+pub(super) async fn check(doctor: &Doctor<'_>, nodes: &[Node]) -> Vec<Finding> {
+    let settings = doctor.settings;
     let Ok(Some(chain)) = Chain::new(&settings.chain) else { return Vec::new() };
     if chain.block().await.is_err() {
         return Vec::new();
     }
     let (record, certificate, balance) = tokio::join!(
         check_record(&chain, settings),
-        check_certificate(&chain, settings),
+        own_certificate::check(doctor, &chain),
         check_balance(&chain, settings)
     );
     let mut findings = vec![or_unread(RECORD, record)];
@@ -70,31 +71,6 @@ async fn check_record(chain: &Chain, settings: &Settings) -> Result<Finding, Cha
 
 fn has_host(url: &str, hostname: &str) -> bool {
     url.parse::<Uri>().is_ok_and(|url| url.host().is_some_and(|host| host.eq_ignore_ascii_case(hostname)))
-}
-
-/// Checks that the provider has a certificate on chain that will be valid for some time yet.
-async fn check_certificate(chain: &Chain, settings: &Settings) -> Result<Finding, ChainError> {
-    let certificates = chain.certificates(&chain.provider, None).await?;
-    let last_end = certificates.iter().filter_map(|pem| end_of_validity(pem)).max();
-    let days_left = last_end.map(|end| (end - Timestamp::now().as_second()).div_euclid(SECONDS_PER_DAY));
-    let fix = "make and publish one with `leasehold cert`";
-    Ok(match days_left {
-        Some(days @ WARNING_DAYS..) => Finding::ok(CERTIFICATE, format!("one on chain is valid for {days} more days")),
-        Some(days @ 0..WARNING_DAYS) => {
-            Finding::warning(CERTIFICATE, format!("the last one on chain ends in {days} days"), fix)
-        }
-        _ if settings.gateway.tls_cert.is_empty() => {
-            Finding::failed(CERTIFICATE, "the provider has no valid certificate on chain", fix)
-        }
-        _ => Finding::warning(CERTIFICATE, "none is valid on chain, so only clients with tokens can call", fix),
-    })
-}
-
-/// The time at which a certificate in PEM expires, in Unix seconds.
-fn end_of_validity(pem: &[u8]) -> Option<i64> {
-    let (_, pem) = parse_x509_pem(pem).ok()?;
-    let certificate = pem.parse_x509().ok()?;
-    Some(certificate.validity().not_after.timestamp())
 }
 
 /// Checks that the provider can pay for one bid, if it is to bid at all.

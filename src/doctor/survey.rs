@@ -9,7 +9,6 @@ use crate::{
     cluster::{
         client::{ApiPath, KubeClient, KubeError, ResourceType},
         environment,
-        relay::DAEMON_LABEL,
     },
     observed::{
         node::Node,
@@ -18,38 +17,6 @@ use crate::{
     },
     settings::{Settings, value::IngressMode},
 };
-
-/// The key of the settings file in the chart's ConfigMap.
-const SETTINGS_KEY: &str = "settings.yaml";
-
-/// A daemon that runs in the cluster.
-pub(crate) struct Installation {
-    pub namespace: String,
-    pub service_account: String,
-    /// The text of its settings file, if it has the chart's.
-    pub settings: Option<String>,
-}
-
-impl Installation {
-    /// Looks for the daemon's Deployment in every namespace.
-    pub async fn find(client: &KubeClient) -> Result<Option<Self>, KubeError> {
-        let deployments = client.list_all(&ResourceType::from(Kind::Deployment).collection(None), DAEMON_LABEL).await?;
-        let Some(deployment) = deployments.first() else { return Ok(None) };
-        let namespace = objects::metadata_of(deployment).namespace.unwrap_or_default();
-        let pod = objects::pod_setup_of(deployment);
-
-        let mut settings = None;
-        let config_maps = pod.volumes.iter().flatten().filter_map(|volume| volume.config_map.as_ref());
-        for source in config_maps.filter(|source| !source.name.is_empty()) {
-            let found = client.get(&ResourceType::CONFIG_MAP.collection(Some(&namespace)).join(&source.name)).await?;
-            if settings.is_none() {
-                settings = found.and_then(|config_map| objects::config_map_entry(&config_map, SETTINGS_KEY));
-            }
-        }
-        let service_account = pod.service_account_name.unwrap_or_else(|| "default".into());
-        Ok(Some(Self { namespace, service_account, settings }))
-    }
-}
 
 /// The state of the cluster that the checks judge.
 pub(super) struct Survey {

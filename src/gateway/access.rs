@@ -40,7 +40,7 @@ impl LeaseAccess {
 
     /// Takes slots for `count` of the tenant's streams.
     pub fn take_stream_slots(&self, gateway: &Gateway, count: usize) -> Result<StreamSlots, GatewayError> {
-        gateway.take_stream_slots(&self.caller.usage, &gateway.tenant_streams, count)
+        gateway.take_stream_slots(&self.caller.usage.calls, &gateway.tenant_streams, count)
     }
 }
 

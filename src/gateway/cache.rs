@@ -43,6 +43,11 @@ impl<K: Hash + Eq + Clone, V: Clone> Cache<K, V> {
         Ok(value)
     }
 
+    /// Forgets one entry, after any fetch of it that is under way.
+    pub async fn forget(&self, key: &K) {
+        *self.0.get(key).lock().await = None;
+    }
+
     /// Forgets the entries that have expired and are not being fetched.
     pub fn sweep(&self) {
         self.0

@@ -1,17 +1,19 @@
 //! Finds out who is calling, from a token or a client certificate.
 
-use std::{net::IpAddr, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 
 use http::{HeaderMap, header::AUTHORIZATION};
 use jiff::Timestamp;
+use tokio::time::{Instant, sleep};
 
 use super::{
-    certificate::Presented,
+    client_certificates::{ABSENCE_LIFETIME, CERTIFICATE_LIFETIME},
+    connections::Connection,
     error::{CallerLimit, CredentialsError, GatewayError},
     grants::Grants,
     limits::penalize,
     signature,
-    state::{Gateway, GatewayUsage},
+    state::{Gateway, TenantUsage},
     token::TenantClaims,
 };
 use crate::{lease::Address, net::bearer::bearer_token};
@@ -19,17 +21,15 @@ use crate::{lease::Address, net::bearer::bearer_token};
 /// How long an account's key is cached. An address is a hash of its key, so a key never changes, and this only bounds
 /// the memory.
 const KEY_LIFETIME: Duration = Duration::from_hours(24);
-/// How long a certificate is cached. A revocation takes effect within this time, and within twice that on a stream.
-const CERTIFICATE_LIFETIME: Duration = Duration::from_secs(30);
-/// How long the absence of a key or a certificate is cached. A tenant publishes its certificate just before it first
-/// calls.
-const ABSENCE_LIFETIME: Duration = Duration::from_secs(2);
+/// How often the sender of a manifest is tried again, while its source has no look-up left.
+const LOOK_UP_RETRY: Duration = Duration::from_secs(1);
+/// How many checks of a stream's certificate in a row may end with no verdict. They take five minutes.
+const MAX_FAILED_CHECKS: u32 = 10;
 
 /// The other end of a connection, as the TLS handshake showed it.
 #[derive(Clone)]
 pub(super) struct TlsClient {
-    /// The source address that its limits are counted by.
-    pub address: IpAddr,
+    pub connection: Arc<Connection>,
     /// The certificates that it presented, in DER.
     pub certificates: Vec<Vec<u8>>,
 }
@@ -39,8 +39,16 @@ pub(super) struct TlsClient {
 pub(super) struct Caller {
     pub owner: Address,
     pub grants: Grants,
-    pub usage: Arc<GatewayUsage>,
+    pub usage: Arc<TenantUsage>,
     client: TlsClient,
+}
+
+/// What a request is for, as far as authenticating it goes.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Purpose {
+    /// It sends a manifest, whose lease may be too new for the daemon to know its owner.
+    Manifest,
+    Other,
 }
 
 /// Whether an Authorization header must have the word `Bearer` before its token.
@@ -58,11 +66,23 @@ impl Gateway {
         headers: &HeaderMap,
         client: &TlsClient,
         scheme: BearerScheme,
+        purpose: Purpose,
     ) -> Result<Option<Caller>, GatewayError> {
-        match self.authenticate(headers, client, scheme).await {
+        let started_at = Instant::now();
+        let mut proven = self.authenticate(headers, client, scheme).await;
+        // A flood may have used up the source's look-ups. The chain follower will soon show that the sender has a lease.
+        while purpose == Purpose::Manifest
+            && matches!(proven, Err(GatewayError::OverLimit(_)))
+            && started_at.elapsed() < self.settings.manifest_wait
+        {
+            sleep(LOOK_UP_RETRY).await;
+            proven = self.authenticate(headers, client, scheme).await;
+        }
+        match proven {
             Ok(Some((owner, grants))) => {
                 let usage = self.tenants.get(&owner);
-                self.admit_request(&usage, CallerLimit::Requests).await?;
+                self.admit_connection(&client.connection, &usage.calls).await?;
+                self.admit_request(&usage.calls, CallerLimit::Requests).await?;
                 Ok(Some(Caller { owner, grants, usage, client: client.clone() }))
             }
             Ok(None) => {
@@ -80,19 +100,18 @@ impl Gateway {
         }
     }
 
-    /// Counts a request without valid credentials against its source address.
+    /// Counts a request without valid credentials.
     async fn admit_anonymous(&self, client: &TlsClient) -> Result<(), GatewayError> {
-        self.admit_request(&self.sources.get(&client.address), CallerLimit::AnonymousRequests).await
+        self.admit_request(client.connection.anonymous_calls(), CallerLimit::AnonymousRequests).await
     }
 
-    /// Counts a call that will ask the chain something, against both the tenant and its source address.
-    pub(super) async fn admit_chain_call(&self, caller: &Caller) -> Result<(), GatewayError> {
-        let source = self.sources.get(&caller.client.address);
-        let admitted = self.admit_look_up(&caller.usage).and_then(|()| self.admit_look_up(&source));
-        if admitted.is_err() {
-            return Err(penalize(CallerLimit::LookUps).await);
+    /// Counts one look-up of a manifest's deployment against the caller, and against its source unless it is a tenant.
+    pub(super) async fn admit_manifest_look_up(&self, caller: &Caller) -> Result<(), GatewayError> {
+        self.admit_look_up(&caller.usage.manifests)?;
+        if self.is_tenant(&caller.owner).await {
+            return Ok(());
         }
-        Ok(())
+        self.admit_look_up(&caller.client.connection.source_usage.manifests)
     }
 
     /// The owner and the grants that a request's credentials prove, or `None` if it has none.
@@ -109,16 +128,25 @@ impl Gateway {
                 let claims = self.verify_token(token, client).await?;
                 Ok(Some((claims.owner, claims.grants)))
             }
-            None if has_certificate => Ok(Some((self.verify_certificate(client).await?, Grants::FULL))),
+            None if has_certificate => {
+                Ok(Some((self.verify_certificate(&client.certificates, &client.connection).await?, Grants::FULL)))
+            }
             None => Ok(None),
         }
     }
 
-    /// Returns a token's claims, if its issuer's key on chain has signed it and it is valid now.
+    /// Returns a token's claims, if its issuer has signed it and it is valid now.
     async fn verify_token(&self, token: &str, client: &TlsClient) -> Result<TenantClaims, GatewayError> {
         let claims = TenantClaims::read(token)?;
-        let key = self.keys.get(&claims.owner, self.fetch_key(&claims.owner, client)).await?;
-        if !key.is_some_and(|key| signature::is_signed(token, claims.owner.as_str(), &key)) {
+        let owner = &claims.owner;
+        // An address is the hash of its key, so the signature gives the key as surely as the chain does. Only tenants
+        // are spared the chain, as anyone could otherwise make up accounts, each with limits of its own.
+        let key = if self.is_tenant(owner).await {
+            signature::possible_keys(token, owner.as_str()).into_iter().find(|key| is_key_of(key, owner))
+        } else {
+            self.keys.get(owner, self.fetch_key(owner, client)).await?
+        };
+        if !key.is_some_and(|key| signature::is_signed(token, owner.as_str(), &key)) {
             return Err(CredentialsError::InvalidToken.into());
         }
         claims.check_time(Timestamp::now())?;
@@ -131,70 +159,38 @@ impl Gateway {
         owner: &Address,
         client: &TlsClient,
     ) -> Result<(Option<Vec<u8>>, Duration), GatewayError> {
-        self.admit_look_up(&self.sources.get(&client.address))?;
-        let key = self.chain.account_key(owner).await?;
-        // The key must hash to the address, so not even the chain's node can name another key for an account.
-        let key = key.filter(|key| Address::of_key(key).as_ref() == Some(owner));
-        Ok(with_lifetime(key, KEY_LIFETIME))
+        self.admit_look_up(&client.connection.source_usage.credential_look_ups)?;
+        // Not even the chain's node can name another key for an account.
+        let key = self.chain.account_key(owner).await?.filter(|key| is_key_of(key, owner));
+        let lifetime = if key.is_some() { KEY_LIFETIME } else { ABSENCE_LIFETIME };
+        Ok((key, lifetime))
     }
 
-    /// Returns the owner of the client's certificate, if the chain has that very certificate and it is valid now.
-    async fn verify_certificate(&self, client: &TlsClient) -> Result<Address, GatewayError> {
-        let [der] = client.certificates.as_slice() else {
-            return Err(CredentialsError::SeveralCertificates.into());
-        };
-        let presented =
-            Presented::read(der, Timestamp::now().as_second()).ok_or(CredentialsError::UnknownCertificate)?;
-        let owner: Address = presented.owner.parse().map_err(|_| CredentialsError::UnknownCertificate)?;
-        let fetch = self.fetch_certificate(&owner, &presented.serial, client);
-        let on_chain = self.certificates.get(&(owner.clone(), presented.serial.clone()), fetch).await?;
-        if !on_chain.is_some_and(|pem| presented.is(&pem)) {
-            return Err(CredentialsError::UnknownCertificate.into());
-        }
-        Ok(owner)
-    }
-
-    /// Asks the chain for a valid certificate, and says how long to cache the answer.
-    async fn fetch_certificate(
-        &self,
-        owner: &Address,
-        serial: &str,
-        client: &TlsClient,
-    ) -> Result<(Option<Vec<u8>>, Duration), GatewayError> {
-        self.admit_look_up(&self.sources.get(&client.address))?;
-        let pem = self.chain.certificates(owner, Some(serial)).await?.pop();
-        Ok(with_lifetime(pem, CERTIFICATE_LIFETIME))
-    }
-
-    /// Returns when the caller's stream must end: at shutdown, or when the chain says that its certificate is revoked.
+    /// Returns when the caller's stream must end: at shutdown, or when its certificate is no longer accepted.
     ///
     /// A token is judged only at the start of a stream, as clients follow logs for longer than their tokens last.
     pub(super) async fn until_revoked(&self, caller: &Caller) {
+        let TlsClient { connection, certificates } = &caller.client;
         let revoked = async {
-            loop {
-                tokio::time::sleep(CERTIFICATE_LIFETIME).await;
-                if self.is_revoked(&caller.client).await {
-                    return;
+            if certificates.is_empty() {
+                return std::future::pending().await;
+            }
+            let mut failed_checks = 0;
+            while failed_checks < MAX_FAILED_CHECKS {
+                sleep(CERTIFICATE_LIFETIME).await;
+                match self.verify_certificate(certificates, connection).await {
+                    Ok(_) => failed_checks = 0,
+                    Err(GatewayError::Credentials(_)) => return,
+                    Err(_) => failed_checks += 1,
                 }
             }
         };
-        self.reader.shutdown().run_until_cancelled(revoked).await;
-    }
-
-    /// Whether the client's certificate is known to be valid no longer. A look-up that fails does not show that.
-    async fn is_revoked(&self, client: &TlsClient) -> bool {
-        !client.certificates.is_empty()
-            && matches!(
-                self.verify_certificate(client).await,
-                Err(GatewayError::Credentials(CredentialsError::UnknownCertificate))
-            )
+        self.reader.shutdown().run_until_cancelled(Box::pin(revoked)).await;
     }
 }
 
-/// Pairs the result of a look-up with the time to cache it for.
-fn with_lifetime<T>(found: Option<T>, if_found: Duration) -> (Option<T>, Duration) {
-    let lifetime = if found.is_some() { if_found } else { ABSENCE_LIFETIME };
-    (found, lifetime)
+fn is_key_of(key: &[u8], owner: &Address) -> bool {
+    Address::of_key(key).as_ref() == Some(owner)
 }
 
 /// The token in the Authorization header, or `None` if that is absent or empty.

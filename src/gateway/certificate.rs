@@ -2,9 +2,7 @@
 //!
 //! This file imports nothing of the crate, so that the live tests can run the corpus's certificates against it.
 
-use x509_parser::{
-    certificate::X509Certificate, pem::parse_x509_pem, prelude::FromDer, time::ASN1Time, x509::X509Name,
-};
+use x509_parser::{certificate::X509Certificate, prelude::FromDer, time::ASN1Time, x509::X509Name};
 
 /// The standard allows a serial of 20 bytes, and DER may put a zero before them. The serial goes into a query.
 const MAX_SERIAL_BYTES: usize = 21;
@@ -15,7 +13,6 @@ pub struct Presented {
     pub owner: String,
     /// The serial number, in decimal.
     pub serial: String,
-    der: Vec<u8>,
 }
 
 impl Presented {
@@ -30,12 +27,7 @@ impl Presented {
         if !is_self_issued || !is_for_clients || !is_current || certificate.raw_serial().len() > MAX_SERIAL_BYTES {
             return None;
         }
-        Some(Self { owner: owner.into(), serial: certificate.serial.to_string(), der: der.into() })
-    }
-
-    /// Whether this is the certificate in `pem`. The handshake has proven that the client holds its key.
-    pub fn is(&self, pem: &[u8]) -> bool {
-        parse_x509_pem(pem).is_ok_and(|(_, on_chain)| on_chain.contents == self.der)
+        Some(Self { owner: owner.into(), serial: certificate.serial.to_string() })
     }
 }
 

@@ -26,8 +26,8 @@ pub(super) enum GatewayError {
     TooLarge,
     #[error("over the limit of {0}; slow down")]
     OverLimit(#[source] CallerLimit),
-    #[error("not implemented")]
-    NotImplemented,
+    #[error("method not allowed")]
+    MethodNotAllowed,
     /// The API server or the leader did not answer. The cause is the operator's business, and is in the log.
     #[error("the provider's cluster cannot be reached now; try again")]
     ClusterUnavailable,
@@ -60,6 +60,8 @@ pub(super) enum CredentialsError {
 /// The thing that a call names and that does not exist.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
 pub(super) enum NotFound {
+    #[error("404 page not found")]
+    Route,
     #[error("kube: lease not found")]
     Lease,
     #[error("kube: no service for that lease")]
@@ -81,6 +83,8 @@ pub(super) enum CallerLimit {
     AnonymousRequests,
     #[error("look-ups on chain")]
     LookUps,
+    #[error("open connections")]
+    Connections,
     #[error("open streams")]
     Streams,
 }

@@ -2,29 +2,14 @@
 
 use std::sync::Arc;
 
-use super::{
-    caller::Caller,
-    error::{GatewayError, NotFound},
-    grants::Scope,
-    state::Gateway,
-};
+use super::{caller::Caller, error::GatewayError, grants::Scope, manifest_hold::ManifestText, state::Gateway};
 use crate::{
-    base::{diagnostic::quote, rejection::Rejection, request_id::new_request_id},
-    chain::queries::ChainDeployment,
-    intake::{
-        migration::{self, Movable},
-        request::{LeaseCommand, LeaseRequest},
-    },
+    base::rejection::Rejection,
+    intake::migration::{self, Movable},
     lease::LeaseId,
-    manifest::{Group, Manifest, service::Expose},
     observed::lease::Observed,
     record::tenancy::DesiredState,
-    sdl::Document,
-    settings::Settings,
 };
-
-/// A function that writes out a tenant's manifest, given the hash that the chain has for it.
-pub(super) type ManifestText = Box<dyn FnOnce(&[u8]) -> String + Send>;
 
 /// A request to give hostnames or leased IPs to the caller's lease of one group.
 pub(super) struct MigrationRequest {
@@ -46,17 +31,7 @@ impl Gateway {
         dseq: u64,
         text: ManifestText,
     ) -> Result<(), GatewayError> {
-        self.admit_chain_call(caller).await?;
-        let (deployment, leases) = tokio::try_join!(
-            self.chain.deployment(&caller.owner, dseq),
-            self.chain.open_leases_of(&caller.owner, dseq)
-        )?;
-        // Clients try again on 404, which gives a node that is a block behind time to catch up.
-        let deployment = deployment.ok_or(NotFound::Deployment)?;
-        let requests = self
-            .reader
-            .compute_on_input(move |_, settings| Ok(deploy_requests(text, &deployment, leases, settings)))
-            .await??;
+        let requests = self.match_with_chain(caller, dseq, text).await?;
         // A manifest that one of its leases would refuse is stored for none.
         if requests.len() > 1 {
             for request in &requests {
@@ -127,60 +102,5 @@ fn migration_error(rejection: Rejection) -> GatewayError {
     match rejection {
         Rejection::Invalid(cause) => GatewayError::BadRequest(cause),
         other => other.into(),
-    }
-}
-
-/// Parses and checks a manifest, and makes the request that deploys it for each of `leases`.
-fn deploy_requests(
-    text: ManifestText,
-    deployment: &ChainDeployment,
-    leases: Vec<LeaseId>,
-    settings: &Settings,
-) -> Result<Vec<LeaseRequest>, GatewayError> {
-    let document = Document::parse_manifest(text(&deployment.hash).as_bytes()).map_err(GatewayError::unprocessable)?;
-    check_against_chain(document.manifest(), deployment)?;
-    if leases.is_empty() {
-        return Err(NotFound::LeaseOfDeployment.into());
-    }
-    let mut requests = Vec::new();
-    for lease in leases {
-        let group_name = deployment
-            .group_names
-            .get(&lease.gseq())
-            .ok_or_else(|| GatewayError::unprocessable("the deployment has no group for one of its leases"))?;
-        let group = document.manifest().group(Some(group_name)).map_err(GatewayError::unprocessable)?;
-        check_hosts(group, settings)?;
-        let command = LeaseCommand::Deploy {
-            document: document.source().into(),
-            group: Some(group_name.clone()),
-            on_chain: true,
-        };
-        requests.push(LeaseRequest { id: new_request_id(), lease, command });
-    }
-    Ok(requests)
-}
-
-/// Checks that a manifest has the deployment's hash, and asks for the resources that the deployment has ordered.
-fn check_against_chain(manifest: &Manifest, deployment: &ChainDeployment) -> Result<(), GatewayError> {
-    if manifest.version().as_bytes()[..] != deployment.hash {
-        return Err(GatewayError::unprocessable(
-            "manifest version validation failed: its hash is not the deployment's; update the deployment on chain first",
-        ));
-    }
-    manifest.check_against(&deployment.specs).map_err(GatewayError::unprocessable)
-}
-
-/// Checks that every ingress of a group can be reached, on a provider that generates no hosts.
-fn check_hosts(group: &Group, settings: &Settings) -> Result<(), GatewayError> {
-    if settings.routing.static_hosts {
-        return Ok(());
-    }
-    let is_unreachable = |expose: &Expose| expose.is_ingress() && expose.hosts().is_empty() && !expose.has_leased_ip();
-    match group.services.iter().find(|service| service.exposes().iter().any(is_unreachable)) {
-        Some(service) => Err(GatewayError::Unprocessable(format!(
-            "manifest rejected: service {} needs a host under `accept`, as this provider generates none",
-            quote(&service.name)
-        ))),
-        None => Ok(()),
     }
 }

@@ -1,7 +1,7 @@
 //! The tenants' gateway: Akash's REST, websocket and gRPC protocols, over the daemon's reader and writer.
 //!
 //! ```text
-//! server (tls) ─▶ rest or grpc ─▶ caller (token or certificate) ─▶ access (grants) ─▶ intake, status, streams, shell
+//! server (connections, tls) ─▶ rest or grpc ─▶ caller (token or certificate) ─▶ access (grants) ─▶ intake, status, streams, shell
 //! ```
 //!
 //! A lease's owner always comes from the credentials, and its provider is this daemon.
@@ -11,12 +11,16 @@ mod body;
 mod cache;
 mod caller;
 mod certificate;
+mod client_certificates;
+mod connections;
 mod error;
+mod events;
 mod grants;
 mod grpc;
 mod intake;
 mod lease_status;
 mod limits;
+mod manifest_hold;
 pub(crate) mod own_certificate;
 mod provider_status;
 mod rest;
@@ -28,6 +32,7 @@ mod state;
 mod streams;
 mod tls;
 mod token;
+mod version;
 mod websocket;
 
 /// Whether `text` passes every check of a token, against a key that has signed nothing.
@@ -46,6 +51,7 @@ pub(crate) fn admits_unsigned(text: &str) -> bool {
         claims.grants.for_lease(Scope::Status, &lease).is_ok(),
         claims.grants.for_deployment(Scope::SendManifest, lease.provider(), 1).is_ok(),
         signature::is_signed(text, claims.owner.as_str(), &[2; 33]),
+        signature::possible_keys(text, claims.owner.as_str()).contains(&vec![2; 33]),
     ];
     !checks.contains(&false)
 }

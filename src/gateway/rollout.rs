@@ -43,7 +43,7 @@ impl Gateway {
             "resume" => LeaseCommand::ControlRollout(RolloutCommand::Resume),
             "abort" => LeaseCommand::ControlRollout(RolloutCommand::Abort),
             "retry" => LeaseCommand::Retry,
-            _ => return Err(GatewayError::NotImplemented),
+            _ => return Err(NotFound::Route.into()),
         };
         let lease = self.observe(access).await?.id().ok_or(NotFound::Lease)?;
         let id = request_id.map_or_else(new_request_id, Into::into);

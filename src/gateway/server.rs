@@ -2,9 +2,13 @@
 
 use std::{
     convert::Infallible,
-    net::{IpAddr, Ipv6Addr},
+    io::ErrorKind,
+    net::IpAddr,
     pin::pin,
-    sync::{Arc, Mutex, PoisonError},
+    sync::{
+        Arc, Mutex, PoisonError,
+        atomic::{AtomicBool, Ordering},
+    },
     time::Duration,
 };
 
@@ -17,6 +21,7 @@ use hyper::{
     service::service_fn,
 };
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
+use proxy_header::{ParseConfig, io::ProxiedStream};
 use tokio::{
     net::{TcpListener, TcpStream},
     time::{Instant, sleep, timeout},
@@ -25,6 +30,7 @@ use tokio_rustls::{LazyConfigAcceptor, rustls::server::Acceptor, server::TlsStre
 
 use super::{
     caller::TlsClient,
+    connections::{Connection, Source},
     grpc::GrpcApi,
     rest::RestApi,
     state::Gateway,
@@ -47,11 +53,13 @@ const PONG_DEADLINE: Duration = Duration::from_secs(15);
 /// A token with many grants is a few KiB.
 const MAX_HEADERS_BYTES: u16 = 32 << 10;
 const MAX_CALLS_PER_CONNECTION: u32 = 32;
-const MAX_CONNECTIONS_PER_SOURCE: usize = 512;
 const MAX_SEND_BUFFER_BYTES: usize = 64 << 10;
 const UPKEEP_INTERVAL: Duration = Duration::from_secs(2);
 /// How long a connection that is being closed may take to finish its calls.
 const DRAIN_DEADLINE: Duration = Duration::from_secs(5);
+
+/// A client's TCP connection, past the PROXY header if it came with one.
+type ClientStream = ProxiedStream<TcpStream>;
 
 /// Why the gateway cannot start.
 #[derive(Debug, thiserror::Error)]
@@ -68,6 +76,8 @@ struct GatewayServer {
     certificates: ServerCertificates,
     rest: RestApi,
     grpc: GrpcApi,
+    /// Whether the log says already that a trusted proxy has sent no PROXY header.
+    has_reported_proxy: AtomicBool,
 }
 
 /// Prepares the gateway, and returns the future that serves it until shutdown. `listeners` are for REST and for gRPC.
@@ -82,7 +92,8 @@ pub(crate) fn serve(
     let gateway = Arc::new(Gateway::new(reader, writer, kube, chain));
     let rest = RestApi::new(gateway.clone());
     let grpc = GrpcApi::new(gateway.clone())?;
-    let server = Arc::new(GatewayServer { gateway, certificates, rest, grpc });
+    let server =
+        Arc::new(GatewayServer { gateway, certificates, rest, grpc, has_reported_proxy: AtomicBool::new(false) });
     let [rest_listener, grpc_listener] = listeners;
     Ok(async move {
         tokio::join!(
@@ -103,29 +114,50 @@ impl GatewayServer {
         }
     }
 
-    /// Serves each connection to `listener` until shutdown, unless its source has too many open.
+    /// Serves each connection to `listener` until shutdown.
     async fn accept_all(self: &Arc<Self>, listener: TcpListener, port: GatewayPort) {
-        // Lifting the rate limit lifts this limit too.
-        let limit = if self.gateway.settings.rate_limit == 0 { 0 } else { MAX_CONNECTIONS_PER_SOURCE };
-        let admit = |stream, address| {
-            let source = source_of(address);
-            let slot = self.gateway.sources.get(&source).calls.admit_connection(limit, 0)?;
-            let server = self.clone();
-            Some(async move {
-                server.serve_connection(stream, source, port).await;
-                drop(slot);
-            })
-        };
-        accept::accept_all(listener, self.gateway.reader.shutdown(), DRAIN_DEADLINE, admit).await;
+        let serve = |stream, peer| Some(self.clone().serve_until_evicted(stream, peer, port));
+        accept::accept_all(listener, self.gateway.reader.shutdown(), DRAIN_DEADLINE, serve).await;
     }
 
-    async fn serve_connection(&self, stream: TcpStream, address: IpAddr, port: GatewayPort) {
+    async fn serve_until_evicted(self: Arc<Self>, stream: TcpStream, peer: IpAddr, port: GatewayPort) {
+        let Some((stream, source)) = self.find_source(stream, peer).await else { return };
+        // Lifting the rate limit lifts the limit on connections too.
+        let connection = Arc::new(self.gateway.connections.open(source, self.gateway.settings.rate_limit > 0));
+        let evicted = connection.evicted().clone();
+        evicted.run_until_cancelled(Box::pin(self.serve_connection(stream, connection, port))).await;
+    }
+
+    /// Finds the source of a connection from `peer`, which the PROXY header names if that is a trusted proxy.
+    ///
+    /// Such a proxy must send the header. If it could leave it out, its clients could send one of their own through it.
+    async fn find_source(&self, stream: TcpStream, peer: IpAddr) -> Option<(ClientStream, Source)> {
+        if !self.gateway.settings.trusted_proxies.iter().any(|range| range.contains(&peer)) {
+            return Some((ProxiedStream::unproxied(stream), Source::of(peer)));
+        }
+        let config = ParseConfig { include_tlvs: false, allow_v1: true, allow_v2: true };
+        match timeout(HANDSHAKE_DEADLINE, ProxiedStream::create_from_tokio(stream, config)).await.ok()? {
+            Ok(stream) => {
+                let client = stream.proxy_header().proxied_address();
+                let source = client.map_or(Source::Unknown, |client| Source::of(client.source.ip()));
+                Some((stream, source))
+            }
+            Err(error) => {
+                if error.kind() == ErrorKind::InvalidData && !self.has_reported_proxy.swap(true, Ordering::Relaxed) {
+                    tracing::warn!(%peer, "a proxy in gateway-trusted-proxies sends no PROXY header, so its connections are closed");
+                }
+                None
+            }
+        }
+    }
+
+    async fn serve_connection(&self, stream: ClientStream, connection: Arc<Connection>, port: GatewayPort) {
         let Ok(Some(stream)) = timeout(HANDSHAKE_DEADLINE, Box::pin(self.handshake(stream, port))).await else {
             return;
         };
         let (_, session) = stream.get_ref();
         let certificates = session.peer_certificates().unwrap_or_default().iter().map(|der| der.to_vec()).collect();
-        let client = TlsClient { address, certificates };
+        let client = TlsClient { connection, certificates };
         match port {
             GatewayPort::Rest => Box::pin(self.serve_rest(stream, client)).await,
             GatewayPort::Grpc => Box::pin(self.serve_grpc(stream, client)).await,
@@ -133,14 +165,14 @@ impl GatewayServer {
     }
 
     /// Completes a TLS handshake, with the certificate for the name that the client asks for.
-    async fn handshake(&self, stream: TcpStream, port: GatewayPort) -> Option<TlsStream<TcpStream>> {
+    async fn handshake(&self, stream: ClientStream, port: GatewayPort) -> Option<TlsStream<ClientStream>> {
         let start = LazyConfigAcceptor::new(Acceptor::default(), stream).await.ok()?;
         let config = self.certificates.config(start.client_hello().server_name(), port).ok()?;
         start.into_stream(config).await.ok()
     }
 
     /// Speaks HTTP/1.1 until the connection ends or becomes a websocket.
-    async fn serve_rest(&self, stream: TlsStream<TcpStream>, client: TlsClient) {
+    async fn serve_rest(&self, stream: TlsStream<ClientStream>, client: TlsClient) {
         let api = self.rest.clone();
         let handler = service_fn(move |request: Request<Incoming>| {
             let response = api.clone().respond(request.map(Body::new), client.clone());
@@ -158,7 +190,7 @@ impl GatewayServer {
     }
 
     /// Speaks HTTP/2 until the connection ends or has been idle for too long.
-    async fn serve_grpc(&self, stream: TlsStream<TcpStream>, client: TlsClient) {
+    async fn serve_grpc(&self, stream: TlsStream<ClientStream>, client: TlsClient) {
         let api = self.grpc.clone();
         let last_call = Arc::new(Mutex::new(Instant::now()));
         let weak_last_call = Arc::downgrade(&last_call);
@@ -213,13 +245,5 @@ async fn until_idle(last_call: &Arc<Mutex<Instant>>) {
             return;
         }
         sleep(PING_INTERVAL).await;
-    }
-}
-
-/// The address that a client's limits are counted by. Whoever has one IPv6 address has its whole /64.
-fn source_of(address: IpAddr) -> IpAddr {
-    match address {
-        IpAddr::V6(address) => Ipv6Addr::from_bits(address.to_bits() >> 64 << 64).into(),
-        IpAddr::V4(address) => address.into(),
     }
 }

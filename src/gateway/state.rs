@@ -1,23 +1,40 @@
 //! The state that all of the gateway's connections share.
 
-use std::{net::IpAddr, sync::Arc, time::Duration};
+use std::{collections::HashSet, convert::Infallible, sync::Arc, time::Duration};
 
 use serde_json::Value;
+use tokio::time::timeout;
 
-use super::{cache::Cache, error::GatewayError, provider_status::ProviderStatus};
+use super::{
+    cache::Cache,
+    connections::Connections,
+    error::GatewayError,
+    provider_status::{ProviderStatus, hardware::ReportedHardware},
+};
 use crate::{
     chain::Chain,
     cluster::client::KubeClient,
-    daemon::{reader::Reader, writer::Writer},
-    lease::Address,
+    daemon::{
+        known_certificates::{Confirmations, Fingerprint, KnownCertificates},
+        reader::Reader,
+        writer::Writer,
+    },
+    lease::{Address, LeaseNamespace},
     net::limits::{CallerTable, CallerUsage},
     settings::gateway::GatewaySettings,
+    status::warnings::StandingWarning,
 };
 
 /// How long the provider's status is cached. Anyone may ask for it, and making it takes longer the more leases there
 /// are.
 pub(super) const STATUS_LIFETIME: Duration = Duration::from_secs(2);
-const KUBE_VERSION_LIFETIME: Duration = Duration::from_mins(5);
+/// How long the API server's version and the inventory operator's report are cached.
+const DETAILS_LIFETIME: Duration = Duration::from_mins(5);
+/// How long a public answer waits for either. Console counts an answer that is late or an error as an outage.
+const DETAILS_DEADLINE: Duration = Duration::from_secs(2);
+/// How soon either is asked for again after it could not be had.
+const DETAILS_RETRY: Duration = Duration::from_secs(30);
+const OWNERS_LIFETIME: Duration = Duration::from_secs(1);
 
 /// The gateway's handles on the daemon and the chain, its caches, and what each caller has used.
 pub(super) struct Gateway {
@@ -29,38 +46,46 @@ pub(super) struct Gateway {
     pub settings: GatewaySettings,
     /// Each account's public key, or `None` if the chain has none for it.
     pub keys: Cache<Address, Option<Vec<u8>>>,
-    /// Tenants' valid certificates in PEM, by owner and serial.
-    pub certificates: Cache<(Address, String), Option<Vec<u8>>>,
+    /// Whether each certificate that was presented is accepted.
+    pub certificates: Cache<(Address, Fingerprint), bool>,
+    /// The valid certificates of each tenant, as the chain lists them.
+    pub listed_certificates: Cache<Address, Arc<HashSet<Fingerprint>>>,
+    pub known_certificates: KnownCertificates,
+    /// What `known_certificates` has for each tenant.
+    pub confirmations: Cache<Address, Arc<Confirmations>>,
+    /// The warnings about the manifest of each revision of a lease.
+    pub manifest_warnings: Cache<(LeaseNamespace, u32), Arc<Vec<StandingWarning>>>,
+    /// All standing warnings of each lease whose events are being read.
+    pub warnings: Cache<LeaseNamespace, Arc<Vec<StandingWarning>>>,
     status: Cache<(), Arc<ProviderStatus>>,
     kube_version: Cache<(), Value>,
-    /// What each authenticated tenant has used.
-    pub tenants: CallerTable<Address, GatewayUsage>,
-    /// What each source address has used before showing who it is. Behind NAT, one address stands for many tenants.
-    pub sources: CallerTable<IpAddr, GatewayUsage>,
+    hardware: Cache<(), Arc<ReportedHardware>>,
+    owners: Cache<(), Arc<HashSet<Address>>>,
+    /// What each authenticated account has used.
+    pub tenants: CallerTable<Address, TenantUsage>,
+    pub connections: Connections,
+    /// The manifests of all tenants together that wait for the chain's node.
+    pub held_manifests: CallerUsage,
     /// The open streams of all tenants together.
     pub tenant_streams: CallerUsage,
     /// The open streams that need no credentials. They are counted apart, so that they cannot crowd out the tenants'.
     pub public_streams: CallerUsage,
 }
 
-/// What one tenant or one source address has used of its limits.
+/// What one tenant has used of its limits.
 #[derive(Default)]
-pub(super) struct GatewayUsage {
+pub(super) struct TenantUsage {
     /// Its requests, connections and streams.
     pub calls: CallerUsage,
-    /// The requests that were made to the chain on its behalf.
-    pub look_ups: CallerUsage,
-}
-
-impl GatewayUsage {
-    fn is_idle(&self) -> bool {
-        self.calls.is_idle() && self.look_ups.is_idle()
-    }
+    /// Its manifests: how often the chain was asked about them, and how many are held.
+    pub manifests: CallerUsage,
 }
 
 impl Gateway {
     pub fn new(reader: Reader, writer: Writer, kube: KubeClient, chain: Arc<Chain>) -> Self {
         let settings = reader.environment().settings.gateway.clone();
+        let known_certificates =
+            KnownCertificates::new(kube.clone(), &reader.environment().settings.manifest_namespace);
         Self {
             reader,
             writer,
@@ -69,10 +94,18 @@ impl Gateway {
             settings,
             keys: Cache::default(),
             certificates: Cache::default(),
+            listed_certificates: Cache::default(),
+            known_certificates,
+            confirmations: Cache::default(),
+            manifest_warnings: Cache::default(),
+            warnings: Cache::default(),
             status: Cache::default(),
+            hardware: Cache::default(),
+            owners: Cache::default(),
             kube_version: Cache::default(),
             tenants: CallerTable::default(),
-            sources: CallerTable::default(),
+            connections: Connections::default(),
+            held_manifests: CallerUsage::default(),
             tenant_streams: CallerUsage::default(),
             public_streams: CallerUsage::default(),
         }
@@ -81,26 +114,59 @@ impl Gateway {
     /// The provider's public status, at most [`STATUS_LIFETIME`] old.
     pub async fn provider_status(&self) -> Result<Arc<ProviderStatus>, GatewayError> {
         let fetch = async {
-            let status = ProviderStatus::read(&self.reader).await?;
+            let status = ProviderStatus::read(&self.reader, self.hardware().await).await?;
             Ok((Arc::new(status), STATUS_LIFETIME))
         };
         self.status.get(&(), fetch).await
     }
 
-    /// The API server's own version object.
-    pub async fn kube_version(&self) -> Result<Value, GatewayError> {
+    /// The API server's own version object, or null if it does not answer.
+    pub async fn kube_version(&self) -> Value {
         let fetch = async {
-            let version = self.reader.kubernetes_version().await?;
-            Ok((version.unwrap_or_default(), KUBE_VERSION_LIFETIME))
+            Ok::<_, Infallible>(match timeout(DETAILS_DEADLINE, self.reader.kubernetes_version()).await {
+                Ok(Ok(version)) => (version.unwrap_or_default(), DETAILS_LIFETIME),
+                _ => (Value::Null, DETAILS_RETRY),
+            })
         };
-        self.kube_version.get(&(), fetch).await
+        let Ok(version) = self.kube_version.get(&(), fetch).await;
+        version
     }
 
-    /// Forgets expired keys and certificates, and callers that are idle.
+    /// What Akash's inventory operator says of the nodes' hardware. It is empty if there is none, or it does not answer.
+    async fn hardware(&self) -> Arc<ReportedHardware> {
+        let fetch = async {
+            Ok::<_, Infallible>(match timeout(DETAILS_DEADLINE, self.reader.reported_inventory()).await {
+                Ok(Ok(report)) => (ReportedHardware::read(&report.unwrap_or_default()).into(), DETAILS_LIFETIME),
+                _ => (Arc::default(), DETAILS_RETRY),
+            })
+        };
+        let Ok(hardware) = self.hardware.get(&(), fetch).await;
+        hardware
+    }
+
+    /// Whether `owner` is known to have a lease or a bid here. It asks neither the chain nor the API server.
+    pub async fn is_tenant(&self, owner: &Address) -> bool {
+        let fetch = async {
+            // Before the first listing the owners are too few, and the others are asked about on chain.
+            let _ = self.reader.wait_until_synced().await;
+            let mut owners = self.reader.owners_of_leases();
+            let bids = self.reader.market().unwrap_or_default();
+            owners.extend(bids.spec.bids.keys().map(|order| order.owner().clone()));
+            Ok::<_, Infallible>((Arc::new(owners), OWNERS_LIFETIME))
+        };
+        let Ok(owners) = self.owners.get(&(), fetch).await;
+        owners.contains(owner)
+    }
+
+    /// Forgets what has expired, and callers that are idle.
     pub fn sweep(&self) {
         self.keys.sweep();
         self.certificates.sweep();
-        self.tenants.forget_idle(GatewayUsage::is_idle);
-        self.sources.forget_idle(GatewayUsage::is_idle);
+        self.listed_certificates.sweep();
+        self.confirmations.sweep();
+        self.manifest_warnings.sweep();
+        self.warnings.sweep();
+        self.tenants.forget_idle(|usage| usage.calls.is_idle() && usage.manifests.is_idle());
+        self.connections.sweep();
     }
 }

@@ -54,7 +54,7 @@ pub(crate) enum PemPairError {
 }
 
 /// The contents of a certificate's file and of its key's.
-#[derive(PartialEq)]
+#[derive(Default, PartialEq)]
 struct PemPair {
     certificate: Vec<u8>,
     key: Vec<u8>,
@@ -90,25 +90,36 @@ struct CertificateFiles {
 
 /// What [`CertificateFiles`] has read so far.
 struct LoadedCertificate {
-    /// The latest pair that was usable.
-    in_use: Arc<CertifiedKey>,
+    /// The latest pair that was usable, if there has been one.
+    in_use: Option<Arc<CertifiedKey>>,
     /// The bytes that were last read, whether they were usable or not.
     last_read: PemPair,
 }
 
 impl CertificateFiles {
     /// Loads the two files. Returns `None` if no certificate is configured.
+    ///
+    /// With `may_come_later`, files that do not exist yet are no error: cert-manager may still be issuing them.
     fn open(
         setting: &'static str,
         certificate_path: &str,
         key_path: &str,
+        may_come_later: bool,
     ) -> Result<Option<Self>, ServerCertificateError> {
         if certificate_path.is_empty() {
             return Ok(None);
         }
         let unusable = |source| ServerCertificateError::Configured { setting, source };
-        let last_read = PemPair::read(certificate_path, key_path).map_err(unusable)?;
-        let in_use = last_read.parse().map_err(unusable)?;
+        let (in_use, last_read) = match PemPair::read(certificate_path, key_path) {
+            Ok(pair) => (Some(pair.parse().map_err(unusable)?), pair),
+            Err(PemPairError::Unreadable { path, source })
+                if may_come_later && source.kind() == io::ErrorKind::NotFound =>
+            {
+                tracing::warn!(path, "a file of {setting} does not exist; gateway-chain-cert is served until it does");
+                (None, PemPair::default())
+            }
+            Err(error) => return Err(unusable(error)),
+        };
         Ok(Some(Self {
             setting,
             certificate_path: certificate_path.into(),
@@ -128,7 +139,7 @@ impl CertificateFiles {
         match pair.parse() {
             Ok(certified) => {
                 tracing::info!("reloaded {}", self.setting);
-                loaded.in_use = certified;
+                loaded.in_use = Some(certified);
             }
             Err(error) => {
                 let cause = error.to_string();
@@ -138,7 +149,7 @@ impl CertificateFiles {
         loaded.last_read = pair;
     }
 
-    fn current(&self) -> Arc<CertifiedKey> {
+    fn current(&self) -> Option<Arc<CertifiedKey>> {
         self.loaded.read().unwrap_or_else(PoisonError::into_inner).in_use.clone()
     }
 }
@@ -159,8 +170,9 @@ impl ServerCertificates {
     /// Loads the configured certificates, and makes the fallback in the name of `owner`.
     pub fn open(settings: &Settings, owner: &Address) -> Result<Self, ServerCertificateError> {
         let gateway = &settings.gateway;
-        let issued = CertificateFiles::open("gateway-tls-cert", &gateway.tls_cert, &gateway.tls_key)?;
-        let on_chain = CertificateFiles::open("gateway-chain-cert", &gateway.chain_cert, &gateway.chain_key)?;
+        let on_chain = CertificateFiles::open("gateway-chain-cert", &gateway.chain_cert, &gateway.chain_key, false)?;
+        let issued =
+            CertificateFiles::open("gateway-tls-cert", &gateway.tls_cert, &gateway.tls_key, on_chain.is_some())?;
         if issued.is_none() && on_chain.is_none() {
             tracing::warn!(
                 "the gateway has no certificate, so clients that check one will refuse it; give gateway-tls-cert, or run `leasehold cert`"
@@ -183,10 +195,14 @@ impl ServerCertificates {
 
     /// The TLS configuration for a client that has asked for `server_name` on `port`.
     pub fn config(&self, server_name: Option<&str>, port: GatewayPort) -> Result<Arc<ServerConfig>, rustls::Error> {
+        let on_chain = self.on_chain.as_ref().and_then(CertificateFiles::current);
+        // Clients refuse one that has expired, and most also take the one on chain.
+        let issued = self.issued.as_ref().and_then(CertificateFiles::current);
+        let issued = issued.filter(|issued| on_chain.is_none() || is_valid_now(issued));
         let is_public =
-            self.issued.is_some() && server_name.is_some_and(|name| name.eq_ignore_ascii_case(&self.public_hostname));
-        let files = if is_public { self.issued.as_ref() } else { self.on_chain.as_ref().or(self.issued.as_ref()) };
-        let certified = files.map_or_else(|| self.fallback.clone(), CertificateFiles::current);
+            issued.is_some() && server_name.is_some_and(|name| name.eq_ignore_ascii_case(&self.public_hostname));
+        let chosen = if is_public { issued } else { on_chain.or(issued) };
+        let certified = chosen.unwrap_or_else(|| self.fallback.clone());
 
         let builder = ServerConfig::builder_with_provider(self.crypto.clone())
             .with_protocol_versions(&[&rustls::version::TLS13])?;
@@ -204,6 +220,11 @@ impl ServerCertificates {
         config.send_tls13_tickets = 0;
         Ok(Arc::new(config))
     }
+}
+
+fn is_valid_now(certified: &CertifiedKey) -> bool {
+    let parsed = certified.cert.first().and_then(|der| X509Certificate::from_der(der).ok());
+    parsed.is_some_and(|(_, certificate)| certificate.validity().is_valid())
 }
 
 /// A verifier that checks only that the client holds its certificate's key.

@@ -8,6 +8,9 @@ use serde_json::Value;
 use super::{error::CredentialsError, grants::Grants};
 use crate::lease::Address;
 
+/// How many seconds a token's issuer's clock may be ahead of ours. Console makes tokens that begin at that very second.
+const CLOCK_LEEWAY_SECONDS: f64 = 10.0;
+
 /// The claims as a token writes them.
 #[derive(Deserialize)]
 struct TenantPayload {
@@ -44,13 +47,13 @@ impl TenantClaims {
         })
     }
 
-    /// Checks that the token is valid at `now`, with no leeway.
+    /// Checks that the token is valid at `now`. Its start has some leeway, and its end has none.
     pub fn check_time(&self, now: Timestamp) -> Result<(), CredentialsError> {
         let now = now.as_duration().as_secs_f64();
         if now >= self.expires {
             return Err(CredentialsError::ExpiredToken);
         }
-        if now < self.not_before {
+        if now + CLOCK_LEEWAY_SECONDS < self.not_before {
             return Err(CredentialsError::InvalidClaims);
         }
         Ok(())
@@ -63,4 +66,21 @@ fn decode_payload(token: &str) -> Option<Value> {
     let [_, payload, _] = parts[..] else { return None };
     let json = BASE64URL_NOPAD.decode(payload.as_bytes()).ok()?;
     serde_json::from_slice(&json).ok()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::lease::LeaseId;
+
+    #[test]
+    fn a_token_may_begin_ten_seconds_from_now_and_ends_when_it_says() {
+        let owner = LeaseId::example().owner().clone();
+        let claims = TenantClaims { owner, grants: Grants::FULL, not_before: 1000.0, expires: 1030.0 };
+        let verdicts = [989, 990, 1029, 1030].map(|second| claims.check_time(Timestamp::from_second(second).unwrap()));
+        assert_eq!(
+            verdicts,
+            [Err(CredentialsError::InvalidClaims), Ok(()), Ok(()), Err(CredentialsError::ExpiredToken)]
+        );
+    }
 }

@@ -74,6 +74,7 @@ impl RecordChange {
             created_at: Time(now),
             request: request_id.into(),
             allowance: SurgeAllowance::default(),
+            updated_in_place: BTreeMap::new(),
         });
         if let Some(record) = observed.readable_record() {
             trim_history(&mut spec, record, settings.rollouts.history_limit);

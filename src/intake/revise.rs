@@ -122,6 +122,7 @@ impl Intake<'_> {
                     created_at: Time(stored.created),
                     request: String::new(),
                     allowance: SurgeAllowance::default(),
+                    updated_in_place: BTreeMap::new(),
                 });
             }
         }

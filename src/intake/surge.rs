@@ -26,6 +26,8 @@ use crate::{
 
 /// The most services that are tried one by one. Each try runs the whole fit, and holds up other admissions.
 const MAX_SINGLE_TRIES: usize = 16;
+/// The most warnings that are stored with a revision, as the record lists many revisions.
+const MAX_STORED_WARNINGS: usize = 16;
 
 /// Why a service whose policy asks for extra pods is updated in place.
 #[derive(Debug, thiserror::Error)]
@@ -43,10 +45,16 @@ enum SurgeError {
 }
 
 impl SurgeError {
-    /// The warning that tells the tenant of it.
-    fn warning(&self, service: &ServiceName) -> Diagnostic {
+    /// Warns the sender of `change` that `service` is updated in place, and stores that for the tenant's events.
+    fn report(&self, service: &ServiceName, change: &mut RecordChange) {
         let message = format!("service {} is updated in place, within its leased count, as {self}", quote(service));
-        Diagnostic::warning(message, "its policy's steps and analysis are skipped this time")
+        let warning = Diagnostic::warning(message, "its policy's steps and analysis are skipped this time");
+        if let Some(entry) = change.spec.revisions.last_mut()
+            && entry.updated_in_place.len() < MAX_STORED_WARNINGS
+        {
+            entry.updated_in_place.insert(service.clone(), warning.to_string());
+        }
+        change.warnings.push(warning);
     }
 }
 
@@ -76,16 +84,18 @@ struct ExtraRoom<'a> {
     upgrading: Vec<ServiceName>,
     /// The requests of the services that may have extra pods.
     surges: Vec<SurgeRequest<'a>>,
-    /// A warning for each service that may not.
-    warnings: Vec<Diagnostic>,
+    /// The services that may not, each with the reason.
+    refused: Vec<(&'a ServiceName, SurgeError)>,
 }
 
 impl Admission<'_> {
     /// Writes the update's [`SurgeAllowance`] into `change`. An update that gets no extra pods rolls in place, and one
     /// that gets no pod for its upgrade jobs is refused.
     pub fn allow(&self, change: &mut RecordChange, revision: &Revision) -> Result<(), Rejection> {
-        let ExtraRoom { upgrading, surges, warnings } = self.extra_room(&change.spec, revision);
-        change.warnings.extend(warnings);
+        let ExtraRoom { upgrading, surges, refused } = self.extra_room(&change.spec, revision);
+        for (service, error) in refused {
+            error.report(service, change);
+        }
         if !upgrading.is_empty() {
             self.grant_upgrade_jobs(change, revision, &upgrading)?;
         }
@@ -127,7 +137,7 @@ impl Admission<'_> {
                     continue;
                 }
             }
-            change.warnings.push(SurgeError::NoRoom.warning(request.service));
+            SurgeError::NoRoom.report(request.service, change);
         }
     }
 
@@ -163,7 +173,7 @@ impl Admission<'_> {
             let policy = fleet_ramp::policy_of(spec, service, self.settings);
             let Some((old, old_pinned)) = self.observed.revision(*old_number).and_then(|old| old.service(name)) else {
                 if policy.is_progressive() {
-                    room.warnings.push(SurgeError::UnreadableRevision.warning(name));
+                    room.refused.push((name, SurgeError::UnreadableRevision));
                 }
                 continue;
             };
@@ -179,7 +189,7 @@ impl Admission<'_> {
             if asks_for_pods && !service.is_stateful() {
                 match self.surge_request(old, service, &policy, revision) {
                     Ok(request) => room.surges.push(request),
-                    Err(error) => room.warnings.push(error.warning(name)),
+                    Err(error) => room.refused.push((name, error)),
                 }
             }
         }
@@ -246,7 +256,9 @@ mod tests {
         };
         admission.admit(&mut change).unwrap();
         let refusals = change.warnings.iter().filter(|warning| warning.message().contains("allows it no extra pods"));
-        (change.spec.revisions[1].allowance.extra_pods(&"web".into()), refusals.count())
+        let entry = &change.spec.revisions[1];
+        assert!(refusals.map(ToString::to_string).eq(entry.updated_in_place.values().cloned()));
+        (entry.allowance.extra_pods(&"web".into()), entry.updated_in_place.len())
     }
 
     #[test]

@@ -12,9 +12,9 @@ use http::{Method, StatusCode, header};
 use reqwest::{Client, ClientBuilder, Request, Response, redirect};
 use serde_json::Value;
 use tokio::time::timeout;
-use tokio_rustls::rustls::{self, ClientConfig, RootCertStore};
+use tokio_rustls::rustls::{self, ClientConfig};
 
-use super::tls::crypto;
+use super::tls::{crypto, system_roots};
 use crate::base::errors::root_cause;
 
 /// How long an exchange may take, from connecting to the last byte of the reply.
@@ -88,11 +88,9 @@ impl HttpClient {
 
 /// The client's settings. reqwest reads the proxy variables by itself.
 fn client_builder() -> Result<ClientBuilder, HttpError> {
-    let mut roots = RootCertStore::empty();
-    roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
     let tls = ClientConfig::builder_with_provider(crypto())
         .with_safe_default_protocol_versions()?
-        .with_root_certificates(roots)
+        .with_root_certificates(system_roots())
         .with_no_client_auth();
     Ok(Client::builder().tls_backend_preconfigured(tls).redirect(redirect::Policy::none()).user_agent(USER_AGENT))
 }

@@ -2,6 +2,7 @@
 //! limits and backoff.
 
 pub(crate) mod accept;
+pub(crate) mod address;
 pub(crate) mod backoff;
 pub(crate) mod bearer;
 pub(crate) mod http_client;

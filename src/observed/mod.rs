@@ -8,6 +8,7 @@ pub(crate) mod budget;
 pub(crate) mod ceph;
 pub(crate) mod claims;
 pub(crate) mod event;
+pub(crate) mod go_provider;
 pub(crate) mod hostnames;
 pub(crate) mod job;
 pub(crate) mod lease;

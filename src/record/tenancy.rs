@@ -247,6 +247,9 @@ pub(crate) struct RevisionEntry {
     pub request: String,
     #[serde(default, skip_serializing_if = "SurgeAllowance::is_empty")]
     pub allowance: SurgeAllowance,
+    /// The services that did not get the extra pods that their policy asks for, each with the warning that says why.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub updated_in_place: BTreeMap<ServiceName, String>,
 }
 
 impl TenancyStatus {

@@ -17,7 +17,7 @@ pub(crate) mod sample;
 mod sections;
 mod service;
 
-use std::fmt;
+use std::{fmt, time::Duration};
 
 use crate::{
     base::{
@@ -37,6 +37,7 @@ use crate::{
 pub struct Document {
     manifest: Manifest,
     group_specs: Option<GroupSpecs>,
+    min_window: Option<Duration>,
     warnings: Vec<Diagnostic>,
     source: String,
     map: SourceMap,
@@ -46,13 +47,19 @@ pub struct Document {
 struct FileContents {
     manifest: Manifest,
     group_specs: Option<GroupSpecs>,
+    min_window: Option<Duration>,
     map: SourceMap,
 }
 
 impl FileContents {
     /// Stands in for the contents of a file that is refused.
     fn unread() -> Self {
-        Self { manifest: Manifest { groups: Vec::new() }, group_specs: None, map: SourceMap::default() }
+        Self {
+            manifest: Manifest { groups: Vec::new() },
+            group_specs: None,
+            min_window: None,
+            map: SourceMap::default(),
+        }
     }
 }
 
@@ -79,8 +86,8 @@ impl Document {
 
     fn read(bytes: &[u8], interpret: fn(&mut DocumentReader, Field<'_>) -> FileContents) -> Result<Self, Refusal> {
         let source = text::decode(bytes)?;
-        let (FileContents { manifest, group_specs, map }, warnings) = document::read(&source, interpret)?;
-        Ok(Self { manifest, group_specs, warnings, source, map })
+        let (FileContents { manifest, group_specs, min_window, map }, warnings) = document::read(&source, interpret)?;
+        Ok(Self { manifest, group_specs, min_window, warnings, source, map })
     }
 
     /// The manifest.
@@ -91,6 +98,11 @@ impl Document {
     /// What goes on chain. Only an SDL has these.
     pub fn group_specs(&self) -> Option<&GroupSpecs> {
         self.group_specs.as_ref()
+    }
+
+    /// The shortest reclamation window that an SDL accepts, if it asks for one.
+    pub(crate) fn min_window(&self) -> Option<Duration> {
+        self.min_window
     }
 
     /// What the file says that its author probably did not mean.
@@ -124,7 +136,7 @@ fn interpret(reader: &mut DocumentReader, root: Field<'_>) -> FileContents {
     let sections = sections::read(reader, root);
     let (manifest, specs, map) = derive::groups(reader, &sections);
     check(reader, &manifest, &map, sections.deployment_span);
-    FileContents { manifest, group_specs: Some(specs), map }
+    FileContents { manifest, group_specs: Some(specs), min_window: sections.min_window, map }
 }
 
 fn interpret_manifest(reader: &mut DocumentReader, root: Field<'_>) -> FileContents {
@@ -134,7 +146,7 @@ fn interpret_manifest(reader: &mut DocumentReader, root: Field<'_>) -> FileConte
     }
     let (manifest, map) = decode::manifest(reader, root);
     check(reader, &manifest, &map, root.span());
-    FileContents { manifest, group_specs: None, map }
+    FileContents { manifest, group_specs: None, min_window: None, map }
 }
 
 /// Notes what a provider would refuse. Faults of the manifest as a whole are reported at `whole_span`.

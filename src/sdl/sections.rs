@@ -1,6 +1,9 @@
 //! Reads an SDL's top level.
 
-use std::collections::{BTreeMap, HashSet};
+use std::{
+    collections::{BTreeMap, HashSet},
+    time::Duration,
+};
 
 use super::{
     compute::{self, ComputeProfile},
@@ -31,6 +34,8 @@ pub(super) struct Sections<'n> {
     pub deployment_span: Span,
     /// Whether every section is there, so that a name that is not found really is undefined.
     pub complete: bool,
+    /// The shortest notice of a reclamation that the tenant accepts, if it asks for any.
+    pub min_window: Option<Duration>,
 }
 
 /// An entry of `deployment`: one service in one placement.
@@ -76,7 +81,7 @@ pub(super) fn read<'n>(reader: &mut DocumentReader, root: Field<'n>) -> Sections
     let is_unused = |profile: &str| !used_profiles.is_empty() && !used_profiles.contains(profile);
     let is_usable = |section: Option<Field<'_>>| section.is_some_and(|field| !field.is_list());
     let Some(declared) = declared_services(reader, services) else { return Sections::default() };
-    let sections = Sections {
+    let mut sections = Sections {
         is_first_version: is_first_version(reader, version),
         services: declared,
         profiles: by_name(reader, compute, |reader, field| {
@@ -86,9 +91,10 @@ pub(super) fn read<'n>(reader: &mut DocumentReader, root: Field<'n>) -> Sections
         deployments,
         deployment_span: deployment.unwrap_or(root).span(),
         complete: [services, compute, placements, deployment].into_iter().all(is_usable),
+        min_window: None,
     };
     check_endpoints(reader, top.get("endpoints"), &sections);
-    check_reclamation(reader, top.get("reclamation"));
+    sections.min_window = min_window(reader, top.get("reclamation"));
     if let Some((_, span)) = reader.texts(top.get("include")).first() {
         reader.warn(*span, "`include` has no effect", "copy the content into this file");
     }
@@ -221,13 +227,15 @@ fn check_endpoint(reader: &mut DocumentReader, endpoint: Field<'_>) {
     }
 }
 
-/// Checks `reclamation`, which is no part of the manifest.
-fn check_reclamation(reader: &mut DocumentReader, field: Option<Field<'_>>) {
+/// Reads `reclamation`, which is no part of the manifest.
+fn min_window(reader: &mut DocumentReader, field: Option<Field<'_>>) -> Option<Duration> {
     let fields = reader.fields(field, &["min_window"]);
-    let Some(window) = reader.require(fields, "min_window") else { return };
-    let Some(text) = reader.text(window) else { return };
+    let window = reader.require(fields, "min_window")?;
+    let text = reader.text(window)?;
     let has_go_units = text.chars().all(|c| c.is_ascii_digit() || ".hmsunµ".contains(c));
-    if !has_go_units || !humantime::parse_duration(text).is_ok_and(|duration| !duration.is_zero()) {
+    let duration = humantime::parse_duration(text).ok().filter(|duration| has_go_units && !duration.is_zero());
+    if duration.is_none() {
         reader.error(window.span(), "`min_window` must be a duration above 0", "write one such as `24h` or `1h30m`");
     }
+    duration
 }

@@ -5,6 +5,8 @@ use std::{
     time::Duration,
 };
 
+use ipnet::IpNet;
+
 use super::{value, value_error::ValueError};
 use crate::lease::Address;
 
@@ -69,6 +71,12 @@ pub(crate) struct GatewaySettings {
     pub rate_limit: usize,
     /// Shells, event streams and followed pods for one tenant or source; 0 for no limit.
     pub max_streams: usize,
+    /// The proxies that start each connection with a PROXY protocol header.
+    pub trusted_proxies: Vec<IpNet>,
+    /// How long a manifest is held while the chain's node lacks its lease or its hash.
+    pub manifest_wait: Duration,
+    /// How long after the chain last showed a tenant's certificate as valid it is accepted while no node answers.
+    pub certificate_grace: Duration,
 }
 
 impl Default for GatewaySettings {
@@ -82,6 +90,9 @@ impl Default for GatewaySettings {
             chain_key: String::new(),
             rate_limit: 100,
             max_streams: 256,
+            trusted_proxies: Vec::new(),
+            manifest_wait: Duration::from_secs(10),
+            certificate_grace: Duration::from_hours(24),
         }
     }
 }

@@ -38,6 +38,31 @@ pub struct Settings {
     pub(crate) policies: PolicySettings,
     pub(crate) rollouts: RolloutSettings,
     pub(crate) daemon: DaemonSettings,
+    pub(crate) go_pods: GoPods,
+}
+
+/// The pods of the Go provider that run beside the daemon, each as `NAMESPACE/NAME`. They are found in the cluster.
+#[derive(Debug, Clone, Default, PartialEq)]
+pub(crate) struct GoPods {
+    pub provider: Vec<String>,
+    /// Those of its hostname and IP operators.
+    pub operators: Vec<String>,
+}
+
+impl GoPods {
+    pub fn all(&self) -> impl Iterator<Item = &str> {
+        self.provider.iter().chain(&self.operators).map(String::as_str)
+    }
+
+    /// What an operator should know of them, if there are any.
+    pub fn warning(&self) -> Option<String> {
+        let pods = self.all().collect::<Vec<_>>().join(", ");
+        let effect =
+            if self.provider.is_empty() { "undoes no edit" } else { "undoes no edit and sends no transaction" };
+        (!pods.is_empty()).then(|| {
+            format!("the Go provider runs beside Leasehold ({pods}), which meanwhile {effect}; `leasehold doctor` says how to stop it")
+        })
+    }
 }
 
 /// How the cluster's capacity is counted, and whether a lease must fit it.
@@ -227,6 +252,7 @@ impl Default for Settings {
                 history_limit: 10,
                 closed_retention: Duration::from_hours(24),
             },
+            go_pods: GoPods::default(),
             daemon: DaemonSettings {
                 kubeconfig: String::new(),
                 listen: Vec::new(),

@@ -386,6 +386,12 @@ const GATEWAY: &[Definition] = &[
         "Requests a second for a tenant or a source, a quarter of which may ask the chain; 0 for no limit"),
     setting!("gateway-max-streams", "COUNT", gateway.max_streams, value::count(0..=1_000_000),
         "Shells, event streams and followed pods for a tenant; 0 for no limit"),
+    setting!("gateway-trusted-proxies", "RANGE,...", gateway.trusted_proxies, list(value::ip_range),
+        "The TCP proxies that name each client with the PROXY protocol; a connection from one must have the header"),
+    setting!("gateway-manifest-wait", "DURATION", gateway.manifest_wait, time::parse_duration,
+        "How long a manifest is held while the chain's node lacks its lease or its hash; 0 to refuse it at once"),
+    setting!("gateway-certificate-grace", "DURATION", gateway.certificate_grace, time::parse_duration,
+        "While the chain is down, accept a tenant's certificate that it showed as valid this recently; 0 for never"),
 ];
 
 #[rustfmt::skip]

@@ -190,6 +190,9 @@ pub enum Event {
     /// The watch of this kind is forbidden, until [`Self::MendWatch`].
     BreakWatch(Kind),
     MendWatch,
+    /// A pod of the Go provider runs beside the daemon, until [`Self::GoProviderStops`].
+    GoProviderReturns,
+    GoProviderStops,
     /// This part does nothing for this many rounds.
     Lag(Part, u32),
     /// The daemon plans, and acts on that plan only in the next round.
@@ -272,6 +275,8 @@ impl fmt::Display for Event {
             Self::Restore => write!(f, "all records are backed up, deleted, and restored with no status"),
             Self::BackUp => write!(f, "the lease's records are backed up"),
             Self::RestoreOldBackup => write!(f, "that backup is restored"),
+            Self::GoProviderReturns => f.write_str("the Go provider comes back"),
+            Self::GoProviderStops => f.write_str("the Go provider is stopped"),
             Self::BreakWatch(kind) => write!(f, "the watch of each {kind} is forbidden"),
             Self::MendWatch => write!(f, "the watch is allowed again"),
             Self::FailWrite(skipped, fault) => {

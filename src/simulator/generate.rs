@@ -43,6 +43,7 @@ const EVENTS: &[Weighted<Event>] = &[
     (6, |_| Event::Restore),
     (4, |rng| Event::BreakWatch(one_of(rng, &BREAKABLE_WATCHES))),
     (1, |_| Event::MendWatch),
+    (2, |_| Event::GoProviderReturns),
     (3, |_| Event::RestartDaemon),
     (2, |_| Event::RestartDaemonWithOtherSettings),
     (1, |rng| Event::Outage(one_of(rng, &[1, 45]))),
@@ -238,6 +239,9 @@ pub fn sequence(seed: u64) -> Sequence {
     }
     if events.iter().any(|event| matches!(event, Event::BreakWatch(_))) {
         events.extend([Event::Settle, Event::MendWatch]);
+    }
+    if events.iter().any(|event| matches!(event, Event::GoProviderReturns)) {
+        events.extend([Event::Settle, Event::GoProviderStops]);
     }
     if has_several_nodes {
         events.extend([Event::Settle, Event::Node(Nodes::All, NodeEvent::Mend)]);

@@ -13,6 +13,7 @@
 mod daemon;
 mod event;
 mod generate;
+mod go_provider_stories;
 #[cfg(test)]
 pub(crate) mod instant;
 mod invariants;

@@ -7,3 +7,4 @@ pub(crate) mod fleet;
 pub(crate) mod nodes;
 pub(crate) mod rollout;
 pub(crate) mod summary;
+pub(crate) mod warnings;

@@ -258,7 +258,7 @@ fn a_rehearsal_reports_and_prints_values_and_a_running_provider_is_refused() {
     );
     assert_eq!(plane.api.get("/apis/leasehold.dev/v1alpha1"), None);
     let printed = adopt("--values").ok();
-    let settings = json!({"cpu-commit-level": "3", "deployment-ingress-domain": "ingress.test", "deployment-ingress-static-hosts": "true", "leased-ip-count": "0", "provider": lease.provider().as_str()});
+    let settings = json!({"close-unhealthy-after": "7m40s", "cpu-commit-level": "3", "deployment-ingress-domain": "ingress.test", "deployment-ingress-static-hosts": "true", "leased-ip-count": "0", "provider": lease.provider().as_str()});
     let market = json!({"wallet": {"secret": "wallet"}, "priceScript": "#!/bin/sh\necho 1\n"});
     assert_eq!(
         serde_saphyr::from_str::<Value>(&printed).unwrap(),

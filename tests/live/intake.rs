@@ -34,7 +34,10 @@ fn every_corpus_manifest_is_taken_and_no_changed_one() {
 fn send_corpus_manifests(plane: &Plane, stride: usize) -> usize {
     let chain = Chain::start();
     let tenant = chain.tenant();
-    let daemon = plane.daemon(&format!("{} --admission=false --gateway-rate-limit 0 --log-level info", chain.flags()));
+    let daemon = plane.daemon(&format!(
+        "{} --admission=false --gateway-rate-limit 0 --gateway-manifest-wait 0 --log-level info",
+        chain.flags()
+    ));
     let gateway = Gateway::of(&daemon);
     let auth = tenant.full_token();
     let mut cases: Vec<_> = fs::read_dir(corpus().join("sdl")).unwrap().map(|entry| entry.unwrap().path()).collect();
@@ -90,7 +93,7 @@ fn what_can_be_known_up_front_is_refused_with_its_reason() {
     let chain = Chain::start();
     plane.api.add_node("only", &json!({}), &json!({"akash.network": "true"}));
     let daemon = plane.daemon(&format!(
-        "{} --cpu-commit-level 1 --deployment-blocked-hostnames blocked.test --hostname-hold 10s",
+        "{} --cpu-commit-level 1 --deployment-blocked-hostnames blocked.test --hostname-hold 10s --gateway-manifest-wait 1500ms",
         chain.flags()
     ));
     let gateway = Gateway::of(&daemon);

@@ -2,19 +2,63 @@
 
 use serde_json::{Map, Value, json};
 
+use crate::base::json::{at, items_at, text_at};
+
+/// The name of the `Manifest`'s CustomResourceDefinition.
+pub(crate) const MANIFEST_CRD: &str = "manifests.akash.network";
+const VERSION: &str = "v2beta2";
+
 /// The CustomResourceDefinitions of `Manifest`, `ProviderHost` and `ProviderLeasedIP`.
 pub(crate) fn akash() -> Vec<Value> {
     let host =
         fields(&["hostname", "owner", "provider", "service_name"], &["dseq", "gseq", "oseq", "external_port"], []);
     let leased_ip =
         fields(&["service_name", "sharing_key", "protocol"], &["port", "external_port"], [("lease_id", lease_id())]);
-    let group = fields(&["name"], &[], [("services", list(service()))]);
-    let manifest = fields(&[], &[], [("lease_id", lease_id()), ("group", group)]);
     vec![
-        definition("Manifest", "mani", manifest),
+        definition("Manifest", "mani", manifest()),
         definition("ProviderHost", "ph", host),
         definition("ProviderLeasedIP", "plip", leased_ip),
     ]
+}
+
+/// The schema of a `Manifest`'s spec.
+fn manifest() -> Value {
+    let group = fields(&["name"], &[], [("services", list(service()))]);
+    fields(&[], &[], [("lease_id", lease_id()), ("group", group)])
+}
+
+/// The JSON patch that adds to a cluster's `Manifest` CRD each field that we write and it lacks.
+///
+/// The Go provider's plain writes lose such a field silently. Server-side apply refuses the whole object.
+pub(crate) fn fields_lacking_in_manifest_crd(crd: &Value) -> Vec<Value> {
+    let versions = items_at(crd, &["spec", "versions"]).iter().enumerate();
+    let mut patch = Vec::new();
+    for (index, version) in versions.filter(|(_, version)| text_at(version, &["name"]) == Some(VERSION)) {
+        let pointer = format!("/spec/versions/{index}/schema/openAPIV3Schema");
+        let wanted = fields(&[], &[], [("spec", manifest())]);
+        add_lacking(&wanted, at(version, &["schema", "openAPIV3Schema"]), &pointer, &mut patch);
+    }
+    patch
+}
+
+/// Adds to `patch` an operation for each property of the `wanted` schema that the one `found` at `pointer` lacks.
+fn add_lacking(wanted: &Value, found: &Value, pointer: &str, patch: &mut Vec<Value>) {
+    // These two are written only on the way back, for a TEE, which a Go provider with such a CRD cannot run.
+    const OPTIONAL: [&str; 2] = ["tee_type", "attestation_disabled"];
+    if *at(found, &["x-kubernetes-preserve-unknown-fields"]) == true {
+        return;
+    }
+    if let Some(items) = wanted.get("items") {
+        add_lacking(items, at(found, &["items"]), &format!("{pointer}/items"), patch);
+    }
+    let properties = at(wanted, &["properties"]).as_object().into_iter().flatten();
+    for (name, schema) in properties.filter(|(name, _)| !OPTIONAL.contains(&name.as_str())) {
+        let path = format!("{pointer}/properties/{name}");
+        match at(found, &["properties", name]) {
+            Value::Null => patch.push(json!({"op": "add", "path": path, "value": schema})),
+            present => add_lacking(schema, present, &path, patch),
+        }
+    }
 }
 
 /// The CustomResourceDefinition of `kind`, whose `spec` has the given schema.
@@ -29,7 +73,7 @@ fn definition(kind: &str, short_name: &str, spec: Value) -> Value {
             "group": "akash.network",
             "scope": "Namespaced",
             "names": {"kind": kind, "plural": format!("{singular}s"), "singular": singular, "shortNames": [short_name]},
-            "versions": [{"name": "v2beta2", "served": true, "storage": true, "schema": schema}],
+            "versions": [{"name": VERSION, "served": true, "storage": true, "schema": schema}],
         },
     })
 }

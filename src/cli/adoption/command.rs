@@ -6,41 +6,41 @@ use clap::Args;
 use serde_json::{Value, json};
 
 use super::{
-    go_provider::{self, GoProgram},
     report::{AdoptionOutcome, AdoptionReport},
     takeover::Adopter,
     values::{self, CarriedSettings},
 };
 use crate::{
+    base::json::text_at,
+    builder::object::Kind,
     cli::common::{
         error::CliError,
         output::{self, Format},
         setting_args::{AllSettings, SettingArgs},
     },
-    cluster::client::KubeClient,
+    cluster::{
+        client::{KubeClient, ResourceType},
+        go_installation::{GoInstallation, GoObstacle},
+    },
+    lease::Address,
     settings::{Settings, layers::Layer},
 };
 
 /// The chart's default for the metadata URL, so that the report says what the chart would give.
 const METADATA_URL: (&str, &str) = ("pod-metadata-url", "http://akash-provider-metadata.akash-services.svc:8443");
 
-/// The provider that runs the leases must be stopped before they change hands.
+/// Why the leases cannot change hands yet.
 #[derive(Debug, thiserror::Error)]
-enum StillRunning {
-    /// `workloads` are as kubectl takes them.
-    #[error(
-        "the Go provider or one of its operators still runs; stop it, and wait for its pods to go:{}",
-        scale_down_commands(.workloads)
-    )]
-    GoProvider { workloads: Vec<String> },
+enum NotReady {
+    #[error("{}", .0.iter().map(with_commands).collect::<Vec<_>>().join("\n"))]
+    ToAdopt(Vec<GoObstacle>),
     #[error("a Leasehold daemon still runs; uninstall or stop it first, which leaves the tenants running")]
-    Leasehold,
+    ToRevert,
 }
 
-fn scale_down_commands(workloads: &[String]) -> String {
-    let commands: Vec<_> =
-        workloads.iter().map(|workload| format!("\n  kubectl scale {workload} --replicas 0")).collect();
-    commands.concat()
+/// An obstacle, with each command that removes it on a line of its own.
+fn with_commands(obstacle: &GoObstacle) -> String {
+    format!("{obstacle}:\n  {}", obstacle.commands().join("\n  "))
 }
 
 // The arguments of `adopt`.
@@ -65,14 +65,16 @@ pub(crate) struct AdoptArgs {
 impl AdoptArgs {
     pub async fn run(self) -> Result<(), CliError> {
         let client = KubeClient::connect(&self.settings.resolve()?.daemon).await?;
-        let programs = go_provider::find(&client).await.map_err(CliError::command)?;
-        let CarriedSettings { settings, values, mut notes } = values::carry(&programs);
+        let installation = GoInstallation::find(&client).await.map_err(CliError::command)?;
+        let provider = self.provider_of_manifests(&client, &installation).await?;
+        let CarriedSettings { settings, values, mut notes } = values::carry(&installation, provider.as_ref());
         if self.values {
             show_notes(&notes);
             return output::print(self.output, &values, |values| yaml(values).trim_end().into());
         }
-        if !self.dry_run && !self.revert {
-            require_stopped(&programs).map_err(CliError::command)?;
+        let obstacles = installation.obstacles();
+        if !self.dry_run && !self.revert && !obstacles.is_empty() {
+            return Err(CliError::command(NotReady::ToAdopt(obstacles)));
         }
         let adopter = Adopter::read(client, self.settings_over(&settings)?).await.map_err(CliError::command)?;
         if self.revert {
@@ -80,20 +82,37 @@ impl AdoptArgs {
         }
 
         let leases = adopter.adopt(self.dry_run).await.map_err(CliError::command)?;
+        notes.extend(obstacles.iter().map(|obstacle| format!("before `adopt`, {}", with_commands(obstacle))));
         notes.push("income stops unless Leasehold runs with `--bidding on`: without it nothing bids, withdraws or closes unfunded leases".into());
         let values = if self.dry_run { Some(&values) } else { None };
         self.report(&leases, values, &notes)
     }
 
+    /// The provider's address, if all `Manifest`s name the same one. The Go provider may have only its key's name.
+    async fn provider_of_manifests(
+        &self,
+        client: &KubeClient,
+        installation: &GoInstallation,
+    ) -> Result<Option<Address>, CliError> {
+        let settings = self.settings_over(&values::carry(installation, None).settings)?;
+        let collection = ResourceType::from(Kind::Manifest).collection(Some(&settings.manifest_namespace));
+        let manifests = client.list_if_served(&collection, "").await.map_err(CliError::command)?;
+        let mut named = manifests.iter().filter_map(|manifest| text_at(manifest, &["spec", "lease_id", "provider"]));
+        let first = named.next().filter(|first| named.all(|other| other == *first));
+        Ok(first.and_then(|address| address.parse().ok()))
+    }
+
     /// Resolves this command's settings over those that were `carried` over from the Go provider.
     fn settings_over(&self, carried: &BTreeMap<&str, String>) -> Result<Settings, CliError> {
-        let carried = carried.iter().map(|(name, value)| (*name, value.as_str()));
+        // Adoption asks the chain nothing, and a node without the provider's address would be refused.
+        let carried =
+            carried.iter().filter(|(name, _)| **name != "chain-rest").map(|(name, value)| (*name, value.as_str()));
         self.settings.resolve_over(Some(Layer::flags(carried.chain([METADATA_URL]))))
     }
 
     async fn hand_back(&self, adopter: &Adopter) -> Result<(), CliError> {
         if !self.dry_run && adopter.has_leader().await.map_err(CliError::command)? {
-            return Err(CliError::command(StillRunning::Leasehold));
+            return Err(CliError::command(NotReady::ToRevert));
         }
         let leases = adopter.hand_back(self.dry_run).await;
         let note = "start the Go provider and its operators next; it resumes any suspended lease";
@@ -155,13 +174,6 @@ impl AdoptArgs {
             AdoptionOutcome::Skipped => "skipped".into(),
         }
     }
-}
-
-/// Checks that none of the Go provider's `programs` runs.
-fn require_stopped(programs: &[GoProgram]) -> Result<(), StillRunning> {
-    let running = programs.iter().filter(|program| program.is_running);
-    let workloads: Vec<String> = running.map(|program| program.kubectl_target.clone()).collect();
-    if workloads.is_empty() { Ok(()) } else { Err(StillRunning::GoProvider { workloads }) }
 }
 
 fn show_notes(notes: &[String]) {

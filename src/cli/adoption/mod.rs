@@ -3,7 +3,6 @@
 //! This is the I/O of adoption, and needs no daemon. The decisions are in [`crate::adoption`].
 
 pub(crate) mod command;
-mod go_provider;
 mod report;
 mod takeover;
 mod values;

@@ -1,12 +1,15 @@
 //! Turns the Go provider's settings, as they were really in effect, into values for our chart.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, time::Duration};
 
 use serde_json::{Value, json};
 
-use super::go_provider::GoProgram;
 use crate::{
-    base::json::compact,
+    base::{
+        json::compact,
+        time::{parse_duration, show_duration},
+    },
+    cluster::go_installation::{GoInstallation, programs::GoProgram},
     lease::Address,
     settings::{
         Settings,
@@ -18,7 +21,7 @@ use crate::{
 
 /// The settings that are not carried over: the chart sets them, they name files, or the Go provider reads and then
 /// ignores them.
-const LEFT_OUT: [&str; 13] = [
+const LEFT_OUT: [&str; 14] = [
     "kubeconfig",
     "metrics-listener",
     "gateway-listen-address",
@@ -30,11 +33,14 @@ const LEFT_OUT: [&str; 13] = [
     "deployment-runtime-class",
     "deployment-service-type",
     "deployment-ingress-expose-lb-hosts",
+    "minimum-balance",
     "log-format",
     "log-level",
 ];
 /// How the names of the variables that the published price script reads begin.
 const PRICE_SCRIPT_VARIABLE_PREFIXES: [&str; 3] = ["PRICE_TARGET_", "WHITELIST_URL", "DEBUG_BID_SCRIPT"];
+/// The shortest `close-unhealthy-after`.
+const MIN_CLOSE_UNHEALTHY_AFTER: Duration = Duration::from_mins(5);
 
 /// The Go provider's setup, in Leasehold's terms.
 #[derive(Default)]
@@ -47,9 +53,10 @@ pub(super) struct CarriedSettings {
     pub notes: Vec<String>,
 }
 
-/// Carries over the setup of `programs`, of which the provider is the first.
-pub(super) fn carry(programs: &[GoProgram]) -> CarriedSettings {
-    let Some(provider) = programs.first() else {
+/// Carries over the setup of an `installation`. `address_in_leases` is the provider that its leases name.
+pub(super) fn carry(installation: &GoInstallation, address_in_leases: Option<&Address>) -> CarriedSettings {
+    let programs = installation.programs.as_slice();
+    let Some(provider) = installation.provider() else {
         let note = "no Go provider was found in the cluster, so there are no values; give its settings as flags";
         return CarriedSettings { values: json!({}), notes: vec![note.into()], ..CarriedSettings::default() };
     };
@@ -61,11 +68,16 @@ pub(super) fn carry(programs: &[GoProgram]) -> CarriedSettings {
     }
     // The Go provider's default is false, and ours follows the domain.
     carried.settings.entry("deployment-ingress-static-hosts").or_insert_with(|| "false".into());
-    if let Some(from) = given(programs, "from")
-        && from.parse::<Address>().is_ok()
-    {
-        carried.settings.insert("provider", from.into());
+    let from: Option<Address> = given(programs, "from").and_then(|from| from.parse().ok());
+    if let Some(address) = from.as_ref().or(address_in_leases) {
+        carried.settings.insert("provider", address.to_string());
+    } else {
+        carried
+            .notes
+            .push("add settings.provider, the provider's address; the Go provider has only its key's name".into());
     }
+    carried.settings.insert("close-unhealthy-after", show_duration(unhealthy_limit(programs)));
+    carried.add_chain_node(installation);
 
     // With no IP operator, which is its chart's default, the Go provider declines every order for an IP.
     if !given(programs, "ip-operator").is_some_and(|text| value::boolean(text) == Ok(true)) {
@@ -74,13 +86,10 @@ pub(super) fn carry(programs: &[GoProgram]) -> CarriedSettings {
 
     let notes = &mut carried.notes;
     notes.push(
-        "the Go provider closes a lease that stays unhealthy; to go on doing so, set close-unhealthy-after".into(),
-    );
-    notes.push(
         "before label-nodes replaces the inventory operator, label the nodes that it excludes akash.network=false"
             .into(),
     );
-    notes.push("add settings.chain-rest, a node's REST address, for the gateway; and then settings.bidding".into());
+    notes.push("add settings.bidding: \"on\", without which nothing bids or withdraws".into());
     if given(programs, "provider-config").is_some() {
         notes.push("mount the provider-config file, and name it in the settings".into());
     }
@@ -97,7 +106,33 @@ fn given<'a>(programs: &'a [GoProgram], name: &str) -> Option<&'a str> {
     values.flatten().map(|value| value.trim()).find(|value| !value.is_empty())
 }
 
+/// How long the Go provider lets a lease be unhealthy before it closes it: so many retries, each after a period and a
+/// random part of a jitter.
+fn unhealthy_limit(programs: &[GoProgram]) -> Duration {
+    let duration = |name, default_seconds| {
+        given(programs, name).and_then(|text| parse_duration(text).ok()).unwrap_or(Duration::from_secs(default_seconds))
+    };
+    let retries: u32 = given(programs, "monitor-max-retries").and_then(|text| text.parse().ok()).unwrap_or(40);
+    let pause = duration("monitor-retry-period", 4).saturating_add(duration("monitor-retry-period-jitter", 15) / 2);
+    Duration::from_secs(pause.saturating_mul(retries).as_secs()).max(MIN_CLOSE_UNHEALTHY_AFTER)
+}
+
 impl CarriedSettings {
+    /// Carries over the chain's node, if it is the stock one in the cluster. The Go provider names only a node's RPC.
+    fn add_chain_node(&mut self, installation: &GoInstallation) {
+        let rpc = given(&installation.programs, "node").unwrap_or_default();
+        let Some(node) = installation.node.as_ref().filter(|node| node.is_at(rpc)) else {
+            self.notes.push("add settings.chain-rest, a node's REST address and not its RPC, for the gateway".into());
+            return;
+        };
+        self.settings.insert("chain-rest", node.rest_url());
+        if let Some(command) = node.command_to_serve_rest() {
+            self.notes.push(format!(
+                "the node's REST API is off, and Leasehold needs it; this restarts the node:\n  {command}"
+            ));
+        }
+    }
+
     /// Carries over one setting, unless `text` is its default. If it is invalid, a note says so.
     fn add_setting(&mut self, definition: &Definition, text: &str) {
         let mut trial = Settings::default();

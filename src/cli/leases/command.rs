@@ -207,8 +207,9 @@ async fn status(lease: String, connection: &ConnectionArgs, format: Format) -> R
 /// met again by the call that follows.
 async fn warn_of_broken_watches(daemon: &DaemonConnection) {
     let Ok(reply) = daemon.operator().list_broken_watches(wire::ListBrokenWatchesRequest {}).await else { return };
-    for broken in reply.into_inner().watches {
-        output::note(format_args!("warning: {}", broken.message));
+    let wire::ListBrokenWatchesReply { watches, other_warnings } = reply.into_inner();
+    for warning in watches.into_iter().map(|broken| broken.message).chain(other_warnings) {
+        output::note(format_args!("warning: {warning}"));
     }
 }
 

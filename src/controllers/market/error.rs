@@ -22,6 +22,8 @@ pub(super) enum TradeError {
     NotLeading,
     #[error("the provider's account is not on chain; send it funds")]
     NoAccount,
+    #[error("the Go provider runs ({0}) and may use the same key, so nothing is traded until it is stopped")]
+    GoProviderRuns(String),
     #[error("a dry run has no key")]
     NoKey,
     #[error("another program is using the provider's key: {0}")]

@@ -158,6 +158,12 @@ impl LiveWorld<'_> {
 
 impl ChainAccess for LiveWorld<'_> {
     async fn block(&self) -> Result<Block, TradeError> {
+        // A round without a block does nothing, and no timeout counts that time against a tenant.
+        if let Some(pod) = self.market.reader.environment().settings.go_pods.provider.first()
+            && self.market.wallet.is_some()
+        {
+            return Err(TradeError::GoProviderRuns(pod.clone()));
+        }
         Ok(self.market.chain.block().await?)
     }
 

@@ -16,14 +16,22 @@ impl Reader {
         self.cluster.events(namespace).await
     }
 
-    /// The Events in a lease's namespace, and then each new one.
-    pub fn follow_events(&self, namespace: &LeaseNamespace) -> impl Stream<Item = Result<Event, KubeError>> + use<> {
+    /// The Events in a lease's namespace as one batch, and then a batch with each new one.
+    pub fn follow_events(
+        &self,
+        namespace: &LeaseNamespace,
+    ) -> impl Stream<Item = Result<Vec<Event>, KubeError>> + use<> {
         self.cluster.follow_events(namespace)
     }
 
     /// The API server's answer to `/version`.
     pub async fn kubernetes_version(&self) -> Result<Option<Value>, KubeError> {
         self.cluster.client.get(&ApiPath::version()).await
+    }
+
+    /// The report of Akash's inventory operator, if there is one.
+    pub async fn reported_inventory(&self) -> Result<Option<Value>, KubeError> {
+        self.cluster.client.get(&ApiPath::inventory_operator()).await
     }
 
     /// The public keys of service account tokens, as a JSON Web Key Set.

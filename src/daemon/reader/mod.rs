@@ -6,6 +6,7 @@ mod fleet;
 mod kubernetes;
 pub(crate) mod logs;
 mod lookup;
+mod owners;
 pub(crate) mod payment;
 pub(super) mod preview;
 mod tuning;

@@ -86,7 +86,7 @@ impl LeaseRpc for LeaseService {
         let (caller, sequence) = self.caller(&request, request.get_ref().lease_id.as_ref())?;
         self.0.authorize_deployment(&caller, sequence.dseq, Scope::SendManifest)?;
         let manifest = manifest::read(request.into_inner().manifest)?;
-        let text = Box::new(move |hash: &[u8]| manifest_forms::json_with_hash(&manifest, hash));
+        let text = Arc::new(move |hash: &[u8]| manifest_forms::json_with_hash(&manifest, hash));
         self.0.receive_manifest(&caller, sequence.dseq, text).await?;
         Ok(Response::new(wire::SendManifestResponse {}))
     }

@@ -19,7 +19,7 @@ use tower::Service;
 
 use super::{
     body::read_body,
-    caller::{BearerScheme, TlsClient},
+    caller::{BearerScheme, Purpose, TlsClient},
     error::GatewayError,
     state::Gateway,
 };
@@ -72,11 +72,12 @@ impl GrpcApi {
     /// The body of a call about a lease is read only for a known caller, and then whole and within a deadline.
     async fn admit(&self, request: Request<Incoming>, client: TlsClient) -> Result<Request<Body>, GatewayError> {
         let (mut head, body) = request.into_parts();
-        let caller = self.gateway.identify(&head.headers, &client, BearerScheme::Optional).await?;
+        let purpose = if head.uri.path().ends_with("/SendManifest") { Purpose::Manifest } else { Purpose::Other };
+        let caller = self.gateway.identify(&head.headers, &client, BearerScheme::Optional, purpose).await?;
         let body = if head.uri.path().contains(lease_rpc_server::SERVICE_NAME) {
             head.extensions.insert(caller.ok_or(GatewayError::Unauthorized)?);
             let bytes = read_body(axum::body::Body::new(body)).await?;
-            if head.uri.path().ends_with("/SendManifest") {
+            if purpose == Purpose::Manifest {
                 manifest::check_outline(bytes.get(FRAME_HEADER_BYTES..).unwrap_or_default())?;
             }
             Body::new(Full::new(bytes))

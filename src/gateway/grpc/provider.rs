@@ -31,20 +31,19 @@ impl ProviderRpc for ProviderService {
     async fn stream_status(&self, request: Request<()>) -> GrpcResult<Self::StreamStatusStream> {
         let gateway = &self.0;
         let client: &TlsClient = request.extensions().get().ok_or_else(|| Status::internal("no connection"))?;
-        let slots = gateway.take_stream_slots(&gateway.sources.get(&client.address), &gateway.public_streams, 1)?;
+        let slots = gateway.take_status_stream_slots(&client.connection)?;
         let shutdown = gateway.reader.shutdown().clone().cancelled_owned();
         Ok(streaming(status_changes(gateway.clone()), slots, shutdown))
     }
 }
 
-/// Yields the provider's status, and then each status that differs from the last. The JSON is compared, as it has no
-/// time.
+/// Yields the provider's status, and then each status that differs from the last.
 fn status_changes(gateway: Arc<Gateway>) -> impl Stream<Item = Result<wire::Status, GatewayError>> {
-    stream::try_unfold((gateway, None::<Bytes>), |(gateway, last_json)| async move {
+    stream::try_unfold((gateway, None::<Bytes>), |(gateway, last)| async move {
         loop {
             let status = gateway.provider_status().await?;
-            if last_json.as_ref() != Some(&status.json) {
-                return Ok(Some((status.wire.clone(), (gateway, Some(status.json.clone())))));
+            if last.as_ref() != Some(&status.content) {
+                return Ok(Some((status.wire.clone(), (gateway, Some(status.content.clone())))));
             }
             sleep(STATUS_LIFETIME).await;
         }

@@ -23,7 +23,7 @@ impl From<GatewayError> for Status {
             GatewayError::NotFound(_) => Self::not_found(text),
             GatewayError::Conflict(_) => Self::failed_precondition(text),
             GatewayError::OverLimit(_) => Self::resource_exhausted(text),
-            GatewayError::NotImplemented => Self::unimplemented(text),
+            GatewayError::MethodNotAllowed => Self::unimplemented(text),
             GatewayError::ClusterUnavailable | GatewayError::ChainUnavailable => Self::unavailable(text),
         }
     }

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use super::hardware::{CpuInfo, GpuInfo, ReportedHardware};
 use crate::{
     builder::{resources::Footprint, volumes},
     capacity::{
@@ -10,9 +11,12 @@ use crate::{
     },
     cluster::index::Index,
     manifest::service::Service,
+    observed::node::Node,
     resources::amounts::bounded,
     settings::commit::CommitLevels,
 };
+
+const STORAGE_CLASS_LABEL_PREFIX: &str = "akash.network/capabilities.storage.class.";
 
 /// What the provider has leased, has reserved and has left.
 pub(super) struct ProviderOverview {
@@ -24,8 +28,8 @@ pub(super) struct ProviderOverview {
     pub deployments: usize,
     /// The nodes that can take tenants' pods, by name.
     pub nodes: BTreeMap<String, NodeSupply>,
-    /// The storage classes whose size is known, with their names.
-    pub storage_classes: Vec<(String, ResourceSupply)>,
+    /// The storage classes, by name. One whose size is not known is not sold, and so has nothing.
+    pub storage_classes: BTreeMap<String, ResourceSupply>,
     pub leased_ips: ResourceSupply,
 }
 
@@ -36,10 +40,14 @@ pub(super) struct ResourceSupply {
     pub free: i64,
 }
 
-/// How much one node has of each resource, and how much of that is free.
+/// How much one node has of each resource, how much of that is free, and what its hardware is.
 pub(super) struct NodeSupply {
     pub allocatable: ResourceSum,
     pub free: ResourceSum,
+    pub cpus: Vec<CpuInfo>,
+    pub gpus: Vec<GpuInfo>,
+    /// The storage classes that its labels offer.
+    pub storage_classes: Vec<String>,
 }
 
 /// Amounts of resources: CPU in millicores, whole GPUs, and the rest in bytes.
@@ -54,7 +62,8 @@ pub(super) struct ResourceSum {
 }
 
 impl ProviderOverview {
-    pub fn new(index: &Index, inventory: &Inventory, pending: Vec<ResourceSum>) -> Self {
+    /// Sums the cluster up. It locks the ledger to read the nodes' labels.
+    pub fn new(index: &Index, inventory: &Inventory, hardware: &ReportedHardware, pending: Vec<ResourceSum>) -> Self {
         let mut active = Vec::new();
         let mut deployments = BTreeSet::new();
         for (_, observed) in index.leases() {
@@ -66,35 +75,60 @@ impl ProviderOverview {
                 deployments.insert((id.owner().clone(), id.dseq()));
             }
         }
+        let ledger = index.ledger();
         let usable_nodes = inventory.nodes.iter().filter(|node| node.obstacle.is_none());
-        let storage_classes = inventory.totals.iter().filter_map(|figures| {
+        let supply_of = |figures: &NodeFigures| {
+            Some((figures.name.clone(), NodeSupply::of(figures, ledger.node(&figures.name)?, hardware)))
+        };
+        let nodes: BTreeMap<String, NodeSupply> = usable_nodes.filter_map(supply_of).collect();
+        let of_classes = inventory.totals.iter().filter_map(|figures| {
             let class = figures.resource.strip_prefix("storage/")?;
-            Some((class.to_owned(), ResourceSupply::of(figures)?))
+            Some((class.to_owned(), ResourceSupply::of(figures)))
         });
+        let mut storage_classes: BTreeMap<String, ResourceSupply> = of_classes.collect();
+        // A volume of the class `default` gets the cluster's default class, and Console looks for a pool by that name.
+        let is_default_offered = nodes.values().any(|node| node.storage_classes.iter().any(|class| class == "default"));
+        if is_default_offered
+            && let Some(default_class) = ledger.storage_classes().find(|class| class.is_default)
+            && let Some(supply) = storage_classes.get(&default_class.name)
+        {
+            storage_classes.insert("default".into(), *supply);
+        }
         let leased_ips = inventory.totals.iter().find(|figures| figures.resource == LEASED_IPS);
         Self {
             active,
             pending,
             deployments: deployments.len(),
-            nodes: usable_nodes.map(|node| (node.name.clone(), NodeSupply::of(node))).collect(),
-            storage_classes: storage_classes.collect(),
-            leased_ips: leased_ips.and_then(ResourceSupply::of).unwrap_or_default(),
+            nodes,
+            storage_classes,
+            leased_ips: leased_ips.map(ResourceSupply::of).unwrap_or_default(),
         }
     }
 }
 
 impl ResourceSupply {
-    /// Reads the supply from the inventory's figures. Returns `None` if no limit is known.
-    fn of(figures: &Figures) -> Option<Self> {
-        Some(Self { allocatable: figures.allocatable?, free: figures.free()? })
+    /// Reads the supply from the inventory's figures. Neither figure is negative, as Console takes -1 for "no limit".
+    fn of(figures: &Figures) -> Self {
+        Self { allocatable: figures.allocatable.unwrap_or(0).max(0), free: figures.free().unwrap_or(0).max(0) }
+    }
+
+    /// How much is taken.
+    pub fn allocated(self) -> i64 {
+        self.allocatable - self.free.min(self.allocatable)
     }
 }
 
 impl NodeSupply {
-    fn of(node: &NodeFigures) -> Self {
+    fn of(figures: &NodeFigures, node: &Node, hardware: &ReportedHardware) -> Self {
+        let allocatable = ResourceSum::of_node(figures, |figures| figures.allocatable);
+        let offered = node.labels.iter().filter(|(_, count)| *count != "0");
+        let storage_classes = offered.filter_map(|(key, _)| key.strip_prefix(STORAGE_CLASS_LABEL_PREFIX));
         Self {
-            allocatable: ResourceSum::of_node(node, |figures| figures.allocatable),
-            free: ResourceSum::of_node(node, Figures::free),
+            free: ResourceSum::of_node(figures, Figures::free),
+            cpus: hardware.cpus_of(node),
+            gpus: hardware.gpus_of(node, allocatable.gpu),
+            storage_classes: storage_classes.map(Into::into).collect(),
+            allocatable,
         }
     }
 }

@@ -1,24 +1,15 @@
 //! The provider's status as gRPC gives it.
 
-use jiff::Timestamp;
-
-use super::overview::{NodeSupply, ProviderOverview, ResourceSum};
+use super::overview::{NodeSupply, ProviderOverview, ResourceSum, ResourceSupply};
 use crate::{
     builder::resources::millicores,
     chain::wire::akash::{inventory::v1 as inventory, provider::v1 as wire},
-    cluster::index::Index,
-    observed::node::Node,
     settings::Settings,
 };
 
-/// The most GPUs that are listed for one node. A node that shares its GPUs could advertise any number.
-const MAX_LISTED_GPUS: i64 = 256;
-const STORAGE_CLASS_LABEL_PREFIX: &str = "akash.network/capabilities.storage.class.";
-
-/// The whole status. It locks the ledger to read the nodes' labels.
-pub(super) fn status(overview: &ProviderOverview, index: &Index, settings: &Settings) -> wire::Status {
-    let nodes =
-        index.ledger().nodes().filter_map(|node| Some(node_status(node, overview.nodes.get(&node.name)?))).collect();
+/// The whole status, but for its time.
+pub(super) fn status(overview: &ProviderOverview, settings: &Settings) -> wire::Status {
+    let nodes = overview.nodes.iter().map(|(name, supply)| node_status(name, supply)).collect();
     let storage = overview.storage_classes.iter().map(|(class, supply)| inventory::Storage {
         quantity: Some(resource_pair(supply.allocatable, supply.free, quantity)),
         info: Some(inventory::StorageInfo { class: class.clone() }),
@@ -32,6 +23,7 @@ pub(super) fn status(overview: &ProviderOverview, index: &Index, settings: &Sett
         leased_ip: Some(resource_pair(overview.leased_ips.allocatable, overview.leased_ips.free, quantity)),
     };
     let hostname = &settings.pods.public_hostname;
+    let window = settings.market.reclamation_window;
     wire::Status {
         errors: Vec::new(),
         cluster: Some(wire::ClusterStatus {
@@ -41,7 +33,8 @@ pub(super) fn status(overview: &ProviderOverview, index: &Index, settings: &Sett
         bid_engine: Some(wire::BidEngineStatus { orders: count(overview.pending.len()) }),
         manifest: Some(wire::ManifestStatus { deployments: count(overview.deployments) }),
         public_hostnames: if hostname.is_empty() { Vec::new() } else { vec![hostname.clone()] },
-        timestamp: Some(prost_types::Timestamp { seconds: Timestamp::now().as_second(), nanos: 0 }),
+        timestamp: None,
+        reclamation_window: if window.is_zero() { None } else { window.try_into().ok() },
     }
 }
 
@@ -62,54 +55,49 @@ fn reservations(each: &[ResourceSum]) -> wire::ReservationsMetric {
 }
 
 /// A node as Akash's inventory describes it.
-fn node_status(node: &Node, supply: &NodeSupply) -> inventory::Node {
-    let NodeSupply { allocatable, free } = supply;
-    // Akash's format describes each GPU by itself.
-    let gpus = match gpu_info(node) {
-        Some(info) => (0..allocatable.gpu.min(MAX_LISTED_GPUS)).map(|_| info.clone()).collect(),
-        None => Vec::new(),
-    };
+fn node_status(name: &str, supply: &NodeSupply) -> inventory::Node {
+    let NodeSupply { allocatable, free, cpus, gpus, storage_classes } = supply;
+    let cpus = cpus.iter().cloned().map(|cpu| inventory::CpuInfo {
+        id: cpu.id,
+        vendor: cpu.vendor,
+        model: cpu.model,
+        vcores: cpu.vcores,
+    });
+    let gpus = gpus.iter().cloned().map(|gpu| inventory::GpuInfo {
+        vendor: gpu.vendor,
+        vendor_id: gpu.vendor_id,
+        name: gpu.name,
+        modelid: gpu.model_id,
+        interface: gpu.interface,
+        memory_size: gpu.memory_size,
+    });
     let resources = inventory::NodeResources {
-        cpu: Some(inventory::Cpu { quantity: Some(resource_pair(allocatable.cpu, free.cpu, cpu_quantity)) }),
+        cpu: Some(inventory::Cpu {
+            quantity: Some(resource_pair(allocatable.cpu, free.cpu, cpu_quantity)),
+            info: cpus.collect(),
+        }),
         memory: Some(inventory::Memory { quantity: Some(resource_pair(allocatable.memory, free.memory, quantity)) }),
-        gpu: Some(inventory::Gpu { quantity: Some(resource_pair(allocatable.gpu, free.gpu, quantity)), info: gpus }),
+        gpu: Some(inventory::Gpu {
+            quantity: Some(resource_pair(allocatable.gpu, free.gpu, quantity)),
+            info: gpus.collect(),
+        }),
         ephemeral_storage: Some(resource_pair(allocatable.ephemeral_storage, free.ephemeral_storage, quantity)),
         // Leasehold does not count a node's volumes.
         volumes_attached: Some(resource_pair(0, 0, quantity)),
         volumes_mounted: Some(resource_pair(0, 0, quantity)),
     };
-    let storage_classes = label_suffixes(node, STORAGE_CLASS_LABEL_PREFIX);
     inventory::Node {
-        name: node.name.clone(),
+        name: name.into(),
         resources: Some(resources),
-        capabilities: Some(inventory::NodeCapabilities { storage_classes }),
+        capabilities: Some(inventory::NodeCapabilities { storage_classes: storage_classes.clone() }),
     }
-}
-
-/// Describes the first GPU model that a node's labels name.
-fn gpu_info(node: &Node) -> Option<inventory::GpuInfo> {
-    let gpu = node.gpus.first()?;
-    let model_label = gpu.node_labels().and_then(|labels| labels.into_iter().next());
-    let detail = |name: &str| label_suffixes(node, &format!("{}.{name}.", model_label.as_ref()?)).pop();
-    Some(inventory::GpuInfo {
-        vendor: gpu.vendor.as_str().into(),
-        name: gpu.model.clone(),
-        interface: detail("interface").unwrap_or_default(),
-        memory_size: detail("ram").unwrap_or_default(),
-    })
-}
-
-/// What follows `prefix` in the key of each of a node's labels. A label whose count is 0 is left out.
-fn label_suffixes(node: &Node, prefix: &str) -> Vec<String> {
-    let counted = node.labels.iter().filter(|(_, count)| *count != "0");
-    counted.filter_map(|(key, _)| key.strip_prefix(prefix)).map(String::from).collect()
 }
 
 /// How much there is of a resource and how much is allocated, each written by `write`.
 fn resource_pair(allocatable: i64, free: i64, write: fn(i64) -> inventory::Quantity) -> inventory::ResourcePair {
     inventory::ResourcePair {
         allocatable: Some(write(allocatable)),
-        allocated: Some(write(allocatable - free.clamp(0, allocatable.max(0)))),
+        allocated: Some(write(ResourceSupply { allocatable, free }.allocated())),
         capacity: Some(write(allocatable)),
     }
 }

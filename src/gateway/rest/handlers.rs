@@ -31,6 +31,7 @@ use crate::{
         shell::ShellCommand,
         state::Gateway,
         streams::MessageStream,
+        version,
         websocket::{self, PendingWebsocket},
     },
     intake::migration::Movable,
@@ -66,18 +67,17 @@ struct Migration {
     destination_gseq: u32,
 }
 
-pub(super) async fn not_implemented() -> GatewayError {
-    GatewayError::NotImplemented
+pub(super) async fn no_such_route() -> GatewayError {
+    NotFound::Route.into()
 }
 
-/// Gives our version, in the shape of a Cosmos program's build information, and the API server's.
-pub(super) async fn version(State(gateway): State<Arc<Gateway>>) -> RestResult {
-    let own = json!({
-        "name": "leasehold", "server_name": "leasehold", "version": concat!("v", env!("CARGO_PKG_VERSION")),
-        "commit": "", "build_tags": "", "go": "", "build_deps": [], "cosmos_sdk_version": "",
-    });
-    let kube = gateway.kube_version().await?;
-    Ok(json_reply(&json!({"akash": own, "kube": kube})))
+pub(super) async fn no_such_method() -> GatewayError {
+    GatewayError::MethodNotAllowed
+}
+
+/// Gives our version and the API server's.
+pub(super) async fn version(State(gateway): State<Arc<Gateway>>) -> Response {
+    json_reply(&version::document(&gateway.kube_version().await))
 }
 
 /// Gives the provider's address on chain.
@@ -101,7 +101,7 @@ pub(super) async fn send_manifest(
 ) -> RestResult {
     gateway.authorize_deployment(&caller, dseq, scope)?;
     let document = text::decode(&read_body(body).await?).map_err(GatewayError::unprocessable)?;
-    gateway.receive_manifest(&caller, dseq, Box::new(|_| document)).await?;
+    gateway.receive_manifest(&caller, dseq, Arc::new(move |_| document.clone())).await?;
     Ok(encoded_json_reply(""))
 }
 
@@ -193,7 +193,7 @@ pub(super) async fn logs(
     Ok(response)
 }
 
-/// Opens a websocket with the lease's Kubernetes events.
+/// Opens a websocket with the lease's Kubernetes events and its standing warnings.
 pub(super) async fn events(
     State(gateway): State<Arc<Gateway>>,
     access: LeaseAccess,
@@ -203,7 +203,7 @@ pub(super) async fn events(
     let sees_whole_lease = access.services == AllowedServices::All;
     let access = access.narrowed(query.services)?;
     let (response, websocket) = websocket::accept(request)?;
-    let stream = gateway.events(&access, query.options.follow, sees_whole_lease).await?;
+    let stream = gateway.clone().events(&access, query.options.follow, sees_whole_lease).await?;
     tokio::spawn(send_stream(gateway, access.caller, websocket, stream));
     Ok(response)
 }

@@ -15,12 +15,12 @@ use axum::{
     extract::Request,
     response::{IntoResponse, Response},
 };
-use http::{StatusCode, Uri, header::CONTENT_LENGTH};
+use http::{Method, StatusCode, Uri, header::CONTENT_LENGTH};
 use tower::ServiceExt;
 
 use super::{
-    caller::{BearerScheme, TlsClient},
-    error::GatewayError,
+    caller::{BearerScheme, Purpose, TlsClient},
+    error::{GatewayError, NotFound},
     state::Gateway,
 };
 
@@ -43,10 +43,11 @@ impl RestApi {
 
     async fn authenticate_and_route(self, request: Request, client: &TlsClient) -> Result<Response, GatewayError> {
         let (mut head, body) = request.into_parts();
-        if let Some(caller) = self.gateway.identify(&head.headers, client, BearerScheme::Required).await? {
+        let purpose = if head.method == Method::PUT { Purpose::Manifest } else { Purpose::Other };
+        if let Some(caller) = self.gateway.identify(&head.headers, client, BearerScheme::Required, purpose).await? {
             head.extensions.insert(caller);
         }
-        head.uri = uri_to_route(&head.uri).ok_or(GatewayError::NotImplemented)?;
+        head.uri = uri_to_route(&head.uri).ok_or(NotFound::Route)?;
         let Ok(mut response) = self.router.oneshot(Request::from_parts(head, body)).await;
         // The router gives every reply a length, and the reply to a websocket handshake must have none.
         if response.status() == StatusCode::SWITCHING_PROTOCOLS {

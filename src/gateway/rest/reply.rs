@@ -56,7 +56,7 @@ fn status_of(error: &GatewayError) -> StatusCode {
         GatewayError::Conflict(_) => StatusCode::CONFLICT,
         GatewayError::TooLarge => StatusCode::PAYLOAD_TOO_LARGE,
         GatewayError::OverLimit(_) => StatusCode::TOO_MANY_REQUESTS,
-        GatewayError::NotImplemented => StatusCode::NOT_IMPLEMENTED,
+        GatewayError::MethodNotAllowed => StatusCode::METHOD_NOT_ALLOWED,
         GatewayError::ClusterUnavailable | GatewayError::ChainUnavailable => StatusCode::SERVICE_UNAVAILABLE,
     }
 }

@@ -8,12 +8,13 @@ use axum::{
     routing::{MethodRouter, any},
 };
 
-use super::handlers::{self, not_implemented};
+use super::handlers::{self, no_such_method, no_such_route};
 use crate::gateway::{grants::Scope, state::Gateway};
 
 type Methods = MethodRouter<Arc<Gateway>>;
 
-/// Builds the router. A path or a method that is not listed here is answered with 501.
+/// Builds the router. A path that is not listed here is answered with 404, and another method with 405. Neither may be
+/// a 5xx, which Console sends again.
 pub(super) fn router() -> Router<Arc<Gateway>> {
     let public = [
         ("/version", get(handlers::version)),
@@ -36,7 +37,7 @@ pub(super) fn router() -> Router<Arc<Gateway>> {
         ("/shell", Scope::Shell, any(handlers::shell)),
     ];
 
-    let mut router = Router::new().fallback(not_implemented);
+    let mut router = Router::new().fallback(no_such_route);
     for (path, methods) in public {
         router = router.route(path, methods);
     }
@@ -49,17 +50,17 @@ pub(super) fn router() -> Router<Arc<Gateway>> {
     router
 }
 
-/// Routes GET alone to `handler`. axum's own `get` would also take HEAD, and answer other methods with 405.
+/// Routes GET alone to `handler`. axum's own `get` would also take HEAD.
 fn get<T: 'static>(handler: impl Handler<T, Arc<Gateway>>) -> Methods {
-    any(not_implemented).head(not_implemented).get(handler)
+    any(no_such_method).head(no_such_method).get(handler)
 }
 
 /// Routes PUT alone to `handler`.
 fn put<T: 'static>(handler: impl Handler<T, Arc<Gateway>>) -> Methods {
-    any(not_implemented).put(handler)
+    any(no_such_method).put(handler)
 }
 
 /// Routes POST alone to `handler`.
 fn post<T: 'static>(handler: impl Handler<T, Arc<Gateway>>) -> Methods {
-    any(not_implemented).post(handler)
+    any(no_such_method).post(handler)
 }

@@ -21,7 +21,7 @@ use crate::{
     chain::Chain,
     cluster::in_memory::ApiServer,
     daemon::in_memory::Replica,
-    gateway::{caller::TlsClient, state::Gateway},
+    gateway::{caller::TlsClient, connections::Source, state::Gateway},
     lease::{Address, LeaseId},
 };
 
@@ -87,8 +87,9 @@ impl TestGateway {
     async fn send(&self, line: &str, headers: &str, body: &str) -> RawReply {
         let (client_end, server_end) = duplex(1 << 16);
         let api = self.api.clone();
+        let connection = Arc::new(api.gateway.connections.open(Source::Unknown, false));
         let handler = service_fn(move |request: Request<Incoming>| {
-            let client = TlsClient { address: Ipv4Addr::LOCALHOST.into(), certificates: Vec::new() };
+            let client = TlsClient { connection: connection.clone(), certificates: Vec::new() };
             let response = api.clone().respond(request.map(Body::new), client);
             async move { Ok::<_, Infallible>(response.await) }
         });
@@ -154,33 +155,38 @@ async fn each_route_needs_its_own_scope_and_no_other() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn an_unknown_path_or_method_is_not_implemented() {
+async fn an_unknown_path_or_method_gets_no_status_that_console_sends_again() {
     let gateway = TestGateway::start().await;
-    let unknown = [
+    let unknown_paths = [
         "GET /",
         "OPTIONS *",
         "GET /nothing",
         "HEAD /nothing",
-        "POST /address",
-        "HEAD /address",
         "GET /%61ddress",
-        "GET /deployment/1/manifest",
         "GET /hostname//migrate",
         "GET /lease/1/1/1",
         "GET /lease/1/1/1//status",
         "GET /lease/1/1/1/status/more",
+        "POST /lease/1/1/1/attestation/quote",
+    ];
+    let unknown_methods = [
+        "POST /address",
+        "HEAD /address",
+        "GET /deployment/1/manifest",
         "HEAD /lease/1/1/1/status",
         "DELETE /lease/x/1/1/status",
         "POST /lease/1/1/1/rollout",
         "POST /lease/1/1/1/rollout/",
         "GET /lease/1/1/1/rollout/promote",
     ];
-    for line in unknown {
-        let reply = gateway.send(line, "", "").await;
-        let headers =
-            ["content-type: text/plain; charset=utf-8", "x-content-type-options: nosniff", "content-length: 16"];
-        assert_eq!(reply.status, 501, "{line}");
-        assert_eq!(reply.headers, headers, "{line}");
+    for (lines, status) in [(unknown_paths.as_slice(), 404), (&unknown_methods, 405)] {
+        for line in lines {
+            let reply = gateway.send(line, "", "").await;
+            let headers =
+                ["content-type: text/plain; charset=utf-8", "x-content-type-options: nosniff", "content-length: 19"];
+            assert_eq!(reply.status, status, "{line}");
+            assert_eq!(reply.headers, headers, "{line}");
+        }
     }
 }
 
@@ -194,7 +200,7 @@ async fn outer_slashes_are_ignored_and_segments_are_taken_as_sent() {
         gateway.expect(&format!("GET /lease/{ids}/status"), "", 400, "a number in the request").await;
     }
     gateway.expect("PUT /deployment//manifest", "", 400, "a number in the request").await;
-    gateway.expect("POST /lease/1/1/1/rollout/p%61use", &gateway.full_token(), 501, "not implemented").await;
+    gateway.expect("POST /lease/1/1/1/rollout/p%61use", &gateway.full_token(), 404, "page not found").await;
 
     let deployment = json!({"dseq": 1, "scope": ["status"], "services": ["web"]});
     let provider =
@@ -220,7 +226,7 @@ async fn credentials_are_checked_before_the_path_and_grants_before_the_query() {
         ("GET /lease/1/1/1/kubeevents?services=web,", 400, "no service's name is empty"),
         ("GET /lease/1/1/1/logs?tail=x&tail=1", 400, "this route is a websocket"),
         ("DELETE /lease/1/1/1/shell", 400, "a shell needs"),
-        ("POST /lease/1/1/1/rollout/nothing", 501, "not implemented"),
+        ("POST /lease/1/1/1/rollout/nothing", 404, "page not found"),
         ("POST /hostname/migrate", 422, "EOF while parsing"),
     ];
     for (line, status, text) in faults {

@@ -13,7 +13,7 @@ use crate::{
     manifest::service::ServiceName,
     observed::{lease::Observed, object::LiveObject, running::Target},
     plan::{
-        apply,
+        apply::{self, Need},
         context::PlanContext,
         deadlines::Awaited,
         operation::{Action, Existing, OperationId},
@@ -75,9 +75,32 @@ impl DraftPlan<'_> {
     /// Adds what it takes to make `object` as wanted, and gives the last operation of that. `None` if it takes nothing.
     pub fn apply(&mut self, object: Object, after: &[OperationId]) -> Option<OperationId> {
         let key = object.key();
-        let write = apply::need(object, self.observed, &self.node_ports).add_to(&mut self.plan.graph, after)?;
+        let leaves_edits = self.leaves_edits_of(&object);
+        let need = apply::need(object, self.observed, &self.node_ports);
+        if leaves_edits && !matches!(need, Need::Nothing) {
+            let (kind, name) = &key;
+            let obstacle =
+                || format!("an edit of {kind} {name} is not undone while the Go provider runs beside Leasehold");
+            self.plan.obstacle.get_or_insert_with(obstacle);
+            return None;
+        }
+        let write = need.add_to(&mut self.plan.graph, after)?;
         self.writes.insert(key, write);
         Some(write)
+    }
+
+    /// Whether `object` is left as others have made it since our last write.
+    ///
+    /// The Go provider rewrites every lease each time it starts, and undoing that would restart the pods each time too.
+    /// Isolation is repaired all the same, and a stopped service is started.
+    fn leaves_edits_of(&self, object: &Object) -> bool {
+        let is_settled = matches!(self.mode, LeaseMode::Steady | LeaseMode::RolledBack);
+        if self.context.settings.go_pods.all().next().is_none() || !is_settled || object.kind == Kind::NetworkPolicy {
+            return false;
+        }
+        self.observed.objects.get(&object.key()).is_some_and(|live| {
+            apply::was_applied_from(live, object) && live.workload.as_ref().is_none_or(|workload| workload.wanted > 0)
+        })
     }
 
     /// Applies `objects`, which are in the order of their [`ApplyPhase`], each after what it depends on.

@@ -258,7 +258,7 @@ fn finish(draft: &mut DraftPlan<'_>, rest: Remainder<'_>) -> Result<(), Revision
     // Last, so that no revision waits on cert-manager or on the Gateway's policies.
     draft.apply_all(rest.add_ons);
     prune::tidy(&mut draft.plan.graph, draft.observed, draft.record);
-    if draft.writes.is_empty() && draft.prerequisites.isolated.is_empty() {
+    if draft.writes.is_empty() && draft.prerequisites.isolated.is_empty() && draft.plan.obstacle.is_none() {
         draft.plan.objects_in_place = rest.in_place;
     }
 

@@ -59,7 +59,10 @@ impl Checker {
             let lease = SettledLease { cluster: scene.cluster, namespace, observed, record };
             lease.check_isolation()?;
             lease.check_suspension()?;
-            let has_other_trouble = scene.is_refused || scene.cluster.has_closed_node() || self.lost_revision.is_some();
+            let has_other_trouble = scene.is_refused
+                || scene.cluster.has_closed_node()
+                || scene.cluster.has_go_provider()
+                || self.lost_revision.is_some();
             if let Some(kind) = scene.forbidden_kind
                 && is_idle
                 && !has_other_trouble

@@ -118,7 +118,7 @@ pub struct Scene<'a> {
 impl Scene<'_> {
     /// Whether the daemon may be unable to finish its work.
     fn is_obstructed(&self) -> bool {
-        self.cluster.has_closed_node() || self.is_daemon_hindered()
+        self.cluster.has_closed_node() || self.cluster.has_go_provider() || self.is_daemon_hindered()
     }
 
     /// Whether the daemon is refused a write or a watch that some lease here needs.

@@ -1,10 +1,11 @@
-//! A lease's objects as the Go provider makes them.
+//! The Go provider's pod, and a lease's objects as it makes them.
 
 use serde_json::{Value, json};
 
 use super::{Cluster, Place, RECORDS, pod::merge};
 use crate::{
     builder::object::Kind,
+    cluster::source::WatchSource,
     lease::LeaseId,
     simulator::tenant_file::{FileService, HOST, TenantFile},
 };
@@ -109,5 +110,28 @@ impl Cluster {
         let spec = json!({"lease_id": lease_id, "group": {"name": "dc", "services": services}});
         create(Kind::Manifest, &namespace, &lease_labels, spec);
         self.get(Kind::Manifest, RECORDS, &namespace).unwrap().clone()
+    }
+}
+
+fn own_pod() -> Place {
+    Place::record(WatchSource::OtherPods, "akash-provider-0")
+}
+
+impl Cluster {
+    /// Gives the Go provider a pod, unless it has one. What it then edits is up to other events.
+    pub fn start_go_provider(&mut self) {
+        if !self.has_go_provider() {
+            let container = json!({"name": "provider", "command": ["provider-services", "run"]});
+            let metadata = json!({"name": own_pod().name, "namespace": RECORDS});
+            self.create(&own_pod(), json!({"metadata": metadata, "spec": {"containers": [container]}})).unwrap();
+        }
+    }
+
+    pub fn stop_go_provider(&mut self) {
+        self.delete(&own_pod(), false);
+    }
+
+    pub fn has_go_provider(&self) -> bool {
+        self.objects.contains_key(&own_pod())
     }
 }

@@ -200,6 +200,8 @@ impl World {
             Event::BackUp => self.back_up(),
             Event::RestoreOldBackup => return self.restore_old_backup(),
             Event::BreakWatch(kind) => self.forbid(Some(*kind)),
+            Event::GoProviderReturns => self.wire.cluster.start_go_provider(),
+            Event::GoProviderStops => self.wire.cluster.stop_go_provider(),
             Event::MendWatch => self.forbid(None),
             Event::FailWrite(skipped, fault) => self.wire.faults.push((self.wire.writes + skipped, *fault)),
             Event::Refuse(kind) => self.wire.refused_kind = Some(*kind),

@@ -96,3 +96,9 @@ groups:
         annotations:
           summary: Bids, withdrawals or closes do not go out.
           description: "`leasehold market status` says why. The wallet may be empty."
+      - alert: LeaseholdRunsBesideTheGoProvider
+        expr: max(leasehold_go_provider_pods) > 0
+        labels: {severity: critical}
+        annotations:
+          summary: The Go provider or one of its operators runs again, perhaps after a `helm upgrade` of its chart.
+          description: "`leasehold doctor` prints the commands that stop it."

@@ -89,7 +89,9 @@ spec:
           emptyDir: {medium: Memory, sizeLimit: 1Mi}
         {{- range $kind, $secret := include "leasehold.certificates" . | fromYaml }}
         - name: {{ $kind }}
-          secret: {secretName: {{ $secret | quote }}}
+          {{- /* cert-manager may need the cut-over to be done before it can issue. The chain's serves until then. */}}
+          {{- $mayComeLater := and (eq $kind "tls") $.Values.gateway.issuerRef $.Values.gateway.chainCertificateSecret }}
+          secret: {secretName: {{ $secret | quote }}, optional: {{ not (empty $mayComeLater) }}}
         {{- end }}
         {{- with .Values.market.wallet.secret }}
         - name: wallet

@@ -1,4 +1,5 @@
-//! Finds the Go provider and its two operators, and reads how they are set up. It reads no Secret.
+//! Finds the workloads of the Go provider, its two operators and the chain's node, and reads how they are set up. It
+//! reads no Secret.
 
 use std::collections::BTreeMap;
 
@@ -9,12 +10,14 @@ use k8s_openapi::{
 use serde::Deserialize;
 use serde_json::Value;
 
+use super::node::StockNode;
 use crate::{
     builder::object::Kind,
     cluster::client::{KubeClient, KubeError, ResourceType},
     observed::{
+        go_provider::{GoRole, PROVIDER_VARIABLES},
         pod::Pod,
-        pod_setup::{ContainerSetup, PodSetup, TemplateSetup, VolumeSetup},
+        pod_setup::{ContainerSetup, TemplateSetup},
     },
     settings::layers::variables,
 };
@@ -24,7 +27,7 @@ const NOT_TENANTS: &str = "!akash.network/manifest-service";
 
 /// Why the search for the Go provider failed.
 #[derive(Debug, thiserror::Error)]
-pub(super) enum GoProviderError {
+pub(crate) enum GoProviderError {
     #[error(transparent)]
     Api(#[from] KubeError),
     /// The workload may be the Go provider, so it cannot be passed over. The cause may quote it, and is not shown.
@@ -32,17 +35,9 @@ pub(super) enum GoProviderError {
     UnreadableWorkload { kind: &'static str, source: serde_json::Error },
 }
 
-/// Which of the Go provider's programs a workload runs. They sort in this order.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum GoRole {
-    Provider,
-    HostnameOperator,
-    IpOperator,
-}
-
 /// The Go provider or one of its operators, as it is deployed.
-pub(super) struct GoProgram {
-    role: GoRole,
+pub(crate) struct GoProgram {
+    pub role: GoRole,
     /// Its workload as kubectl takes it: `-n NAMESPACE KIND/NAME`.
     pub kubectl_target: String,
     /// Whether it has pods, or is meant to have some.
@@ -81,24 +76,55 @@ impl AppsWorkload {
         self.metadata.name.as_deref().unwrap_or_default()
     }
 
+    fn containers(&self) -> impl Iterator<Item = &ContainerSetup> {
+        self.spec.template.spec.iter().flat_map(|pod| &pod.containers)
+    }
+
     fn namespace(&self) -> &str {
         self.metadata.namespace.as_deref().unwrap_or_default()
     }
 }
 
-/// Finds the Go provider's programs, the provider first. One that is scaled to zero still has its settings.
-pub(super) async fn find(client: &KubeClient) -> Result<Vec<GoProgram>, GoProviderError> {
+/// Finds the Go provider's programs, the provider first, and the chain's node. One that is scaled to zero still has its
+/// settings.
+pub(super) async fn find(client: &KubeClient) -> Result<(Vec<GoProgram>, Option<StockNode>), GoProviderError> {
     let mut programs = Vec::new();
+    let mut node = None;
     for kind in [Kind::StatefulSet, Kind::Deployment] {
         for object in client.list_all(&ResourceType::from(kind).collection(None), NOT_TENANTS).await? {
             let workload = AppsWorkload::read(kind, &object)?;
-            if let Some(program) = read_program(client, kind, &workload).await? {
-                programs.push(program);
+            programs.extend(read_program(client, kind, &workload).await?);
+            if kind == Kind::StatefulSet
+                && let Some(container) = workload.containers().find(|container| StockNode::is_run_by(container))
+            {
+                let variables = environment(client, workload.namespace(), container).await?;
+                node = Some(StockNode::new(workload.namespace(), workload.name(), &variables));
             }
         }
     }
     programs.sort_by_key(|program| program.role);
-    Ok(programs)
+    Ok((programs, node))
+}
+
+/// Finds the container of `workload` that runs one of the Go provider's programs, with its role and its variables.
+async fn find_container<'a>(
+    client: &KubeClient,
+    workload: &'a AppsWorkload,
+) -> Result<Option<(&'a ContainerSetup, GoRole, BTreeMap<String, String>)>, KubeError> {
+    for container in workload.containers() {
+        let role = GoRole::of(workload.name(), container);
+        if role.is_none() && !container.image.as_deref().is_some_and(|image| image.contains("akash")) {
+            continue;
+        }
+        let variables = environment(client, workload.namespace(), container).await?;
+        let has_providers_variable = PROVIDER_VARIABLES.iter().any(|name| variables.contains_key(*name));
+        // The inventory operator may be given the provider's whole ConfigMap.
+        let is_operator = container.command_words().chain(workload.name().split('-')).any(|word| word == "operator");
+        if let Some(role) = role.or((has_providers_variable && !is_operator).then_some(GoRole::Provider)) {
+            return Ok(Some((container, role, variables)));
+        }
+    }
+    Ok(None)
 }
 
 /// Reads the program that `workload` runs, if it is one of the Go provider's.
@@ -108,12 +134,10 @@ async fn read_program(
     workload: &AppsWorkload,
 ) -> Result<Option<GoProgram>, KubeError> {
     let Some(pod) = &workload.spec.template.spec else { return Ok(None) };
-    let found = pod.containers.iter().find_map(|container| Some((role(workload.name(), container)?, container)));
-    let Some((role, container)) = found else { return Ok(None) };
+    let Some((container, role, variables)) = find_container(client, workload).await? else { return Ok(None) };
 
     let namespace = workload.namespace();
-    let variables = environment(client, namespace, container).await?;
-    let mounted_at = |variable: &str| volume_at(pod, container, variables.get(variable)?);
+    let mounted_at = |variable: &str| pod.volume_at(container, variables.get(variable)?);
     let mut price_script = None;
     if let Some((volume, key)) = mounted_at("AKASH_BID_PRICE_SCRIPT_PATH")
         && let Some(config_map) = &volume.config_map
@@ -124,40 +148,6 @@ async fn read_program(
     let is_running = workload.spec.replicas.unwrap_or(0) > 0 || has_pods(client, workload).await?;
     let kubectl_target = format!("-n {namespace} {}/{}", kind.as_str().to_lowercase(), workload.name());
     Ok(Some(GoProgram { role, kubectl_target, is_running, variables, key_secret, price_script }))
-}
-
-/// The words of a container's command line.
-fn command_words(container: &ContainerSetup) -> impl Iterator<Item = &str> {
-    let command = container.command.iter().flatten();
-    let args = container.args.iter().flatten();
-    command.chain(args).flat_map(|item| item.split_whitespace())
-}
-
-/// Tells which of the Go provider's programs a container runs, if any.
-///
-/// The charts start them through scripts, so their names count as well as their commands.
-fn role(workload_name: &str, container: &ContainerSetup) -> Option<GoRole> {
-    const AKASH_MARKS: [&str; 2] = ["akash", "provider-services"];
-    let command_line = command_words(container).collect::<Vec<_>>().join("-");
-    let names = [workload_name, &container.name, &command_line];
-    let mentions = |parts: &[&str]| names.iter().any(|name| contains_any(name, parts));
-    let image = container.image.as_deref().unwrap_or_default();
-
-    if !mentions(&AKASH_MARKS) && !contains_any(image, &AKASH_MARKS) {
-        None
-    } else if mentions(&["hostname-operator", "operator-hostname"]) {
-        Some(GoRole::HostnameOperator)
-    } else if mentions(&["ip-operator", "operator-ip"]) {
-        Some(GoRole::IpOperator)
-    } else if mentions(&["provider-services-run"]) || names.iter().any(|name| name.ends_with("akash-provider")) {
-        Some(GoRole::Provider)
-    } else {
-        None
-    }
-}
-
-fn contains_any(text: &str, parts: &[&str]) -> bool {
-    parts.iter().any(|part| text.contains(part))
 }
 
 /// Reads a ConfigMap's data. One that is missing has none.
@@ -208,7 +198,7 @@ async fn value_of(client: &KubeClient, namespace: &str, variable: &EnvVar) -> Re
 /// Turns each flag of a container's command line into the variable that it stands for. A bare flag is `true`.
 fn flags_as_variables(container: &ContainerSetup) -> BTreeMap<String, String> {
     let mut flags = BTreeMap::new();
-    let mut words = command_words(container).peekable();
+    let mut words = container.command_words().peekable();
     while let Some(word) = words.next() {
         let Some(flag) = word.strip_prefix("--") else { continue };
         let (name, value) = match flag.split_once('=') {
@@ -219,15 +209,6 @@ fn flags_as_variables(container: &ContainerSetup) -> BTreeMap<String, String> {
         flags.insert(variable, value.into());
     }
     flags
-}
-
-/// Finds the volume that holds `path` in `container`, and returns it with the rest of the path.
-fn volume_at<'a>(pod: &'a PodSetup, container: &ContainerSetup, path: &'a str) -> Option<(&'a VolumeSetup, &'a str)> {
-    container.volume_mounts.iter().flatten().find_map(|mount| {
-        let rest = path.strip_prefix(&mount.mount_path)?.trim_start_matches('/');
-        let volume = pod.volumes.iter().flatten().find(|volume| volume.name == mount.name)?;
-        Some((volume, rest))
-    })
 }
 
 /// Whether `workload` has a pod that has not ended. A pod that is stopping still works, and no status counts it.
@@ -265,12 +246,12 @@ mod tests {
         let pod = workload.spec.template.spec.as_ref().unwrap();
         let container = &pod.containers[0];
 
-        assert_eq!(role(workload.name(), container), Some(GoRole::Provider));
-        assert_eq!(role("operator-hostname", container), Some(GoRole::HostnameOperator));
-        assert_eq!(role("operator-hostname", &ContainerSetup::default()), None);
+        assert_eq!(GoRole::of(workload.name(), container), Some(GoRole::Provider));
+        assert_eq!(GoRole::of("operator-hostname", container), Some(GoRole::HostnameOperator));
+        assert_eq!(GoRole::of("operator-hostname", &ContainerSetup::default()), None);
         let flags = json!({"AKASH_FROM": "me", "AKASH_CLUSTER_K8S": "true", "AKASH_BID_DEPOSIT": "5uakt"});
         assert_eq!(json!(flags_as_variables(container)), flags);
-        let (volume, rest) = volume_at(pod, container, "/scripts/price.sh").unwrap();
+        let (volume, rest) = pod.volume_at(container, "/scripts/price.sh").unwrap();
         assert_eq!(volume.name, "scripts");
         assert_eq!(rest, "price.sh");
     }

@@ -1,0 +1,131 @@
+//! Stores each tenant's valid certificates before they are needed, so that an outage of the chain also spares a tenant
+//! who has not called for a long time, or since its lease was adopted.
+
+use std::{
+    collections::{BTreeMap, HashMap, HashSet},
+    sync::Arc,
+    time::Duration,
+};
+
+use jiff::Timestamp;
+use tokio::time::{Instant, sleep};
+
+use crate::{
+    base::errors::LastError,
+    chain::{Chain, ChainError},
+    cluster::client::KubeError,
+    daemon::{
+        Daemon,
+        known_certificates::{Fingerprint, KnownCertificates, is_worth_renewing},
+        reader::Reader,
+        supervisor::{Controller, RunsOn},
+    },
+    lease::Address,
+};
+
+/// How often each owner's certificates are listed.
+const PERIOD: Duration = Duration::from_hours(1);
+/// The pause between two owners, which bounds the requests to the chain.
+const PAUSE: Duration = Duration::from_secs(5);
+
+/// Why an owner's stored certificates were not brought up to date.
+#[derive(Debug, thiserror::Error)]
+enum RefreshError {
+    #[error(transparent)]
+    Chain(#[from] ChainError),
+    #[error(transparent)]
+    Api(#[from] KubeError),
+}
+
+/// Goes through the owners of leases, one at a time.
+pub(super) struct KnownCertificateController {
+    reader: Reader,
+    chain: Arc<Chain>,
+    stored: KnownCertificates,
+}
+
+/// What one term as the leader has done so far.
+#[derive(Default)]
+struct Progress {
+    /// When each owner's certificates were last asked for, and whether they were then stored.
+    asked: HashMap<Address, (Instant, bool)>,
+    /// The owners that had a Secret, and when those were listed.
+    with_secret: Option<(HashSet<Address>, Instant)>,
+}
+
+impl KnownCertificateController {
+    pub fn new(daemon: &Daemon, chain: Arc<Chain>) -> Self {
+        let cluster = &daemon.fenced_cluster;
+        let stored = KnownCertificates::new(cluster.client.clone(), &cluster.manifest_namespace);
+        Self { reader: daemon.reader.clone(), chain, stored }
+    }
+
+    /// Refreshes the owner that has waited longest, if any is due.
+    async fn step(&self, progress: &mut Progress) -> Result<(), RefreshError> {
+        let owners = self.reader.owners_of_leases();
+        progress.asked.retain(|owner, _| owners.contains(owner));
+        let last_asked = |owner: &Address| progress.asked.get(owner).copied();
+        let is_due =
+            |owner: &&Address| last_asked(owner).is_none_or(|(at, is_stored)| !is_stored || at.elapsed() >= PERIOD);
+        let Some(owner) = owners.iter().filter(is_due).min_by_key(|owner| last_asked(owner)) else { return Ok(()) };
+        progress.asked.insert(owner.clone(), (Instant::now(), false));
+
+        let valid = Fingerprint::of_each_pem(&self.chain.certificates(owner, None).await?);
+        if progress.with_secret.as_ref().is_none_or(|(_, listed_at)| listed_at.elapsed() >= PERIOD) {
+            progress.with_secret = Some((self.forget_all_but(&owners).await?, Instant::now()));
+        }
+        // Most tenants have only tokens, and cost the API server nothing.
+        if !valid.is_empty() || progress.with_secret.as_ref().is_some_and(|(listed, _)| listed.contains(owner)) {
+            self.store(owner, valid).await?;
+        }
+        progress.asked.insert(owner.clone(), (Instant::now(), true));
+        Ok(())
+    }
+
+    /// Deletes the Secrets of those who have no lease any more, and gives the `owners` that have one.
+    async fn forget_all_but(&self, owners: &HashSet<Address>) -> Result<HashSet<Address>, KubeError> {
+        let (kept, gone): (HashSet<_>, HashSet<_>) =
+            self.stored.owners().await?.into_iter().partition(|owner| owners.contains(owner));
+        for owner in &gone {
+            self.stored.forget(owner).await?;
+        }
+        Ok(kept)
+    }
+
+    /// Makes the `valid` certificates the ones that are stored for `owner`.
+    async fn store(&self, owner: &Address, valid: HashSet<Fingerprint>) -> Result<(), KubeError> {
+        let grace = self.reader.environment().settings.gateway.certificate_grace;
+        let now = Timestamp::now();
+        let stored = self.stored.of(owner).await?;
+        let revoked = stored.keys().filter(|fingerprint| !valid.contains(*fingerprint));
+        let mut changes: BTreeMap<_, _> = revoked.map(|fingerprint| (fingerprint.clone(), None)).collect();
+        for fingerprint in valid {
+            if stored.get(&fingerprint).is_none_or(|time| is_worth_renewing(*time, grace, now)) {
+                changes.insert(fingerprint, Some(now));
+            }
+        }
+        if changes.is_empty() { Ok(()) } else { self.stored.update(owner, changes).await }
+    }
+}
+
+impl Controller for KnownCertificateController {
+    const NAME: &'static str = "known_certificates";
+    const RUNS_ON: RunsOn = RunsOn::Leader;
+
+    async fn run(&self) {
+        let mut progress = Progress::default();
+        let mut reported = LastError::default();
+        loop {
+            sleep(PAUSE).await;
+            match self.step(&mut progress).await {
+                // The chain follower reports a chain that is down.
+                Ok(()) | Err(RefreshError::Chain(_)) => {}
+                Err(error) => {
+                    if reported.is_new(&error) {
+                        tracing::warn!(%error, "cannot store a tenant's certificates for an outage of the chain");
+                    }
+                }
+            }
+        }
+    }
+}

@@ -183,6 +183,9 @@ install_node_tools() {
   for name in kubelet kube-proxy runc coredns traefik prometheus; do
     provide "$name" from_conda || { echo "$name" && return; }
   done
+  # The tests load its stream module, which is beside it, so one that is on PATH does not do.
+  [[ -x $TOOLS/conda/nginx/sbin/nginx && -e $TOOLS/conda/nginx/.complete ]] || logged from_conda nginx ||
+    { echo nginx && return; }
   for name in kube-router local-path-provisioner; do
     provide "$name" from_go || { echo "$name" && return; }
   done

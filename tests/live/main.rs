@@ -14,6 +14,7 @@ mod admission;
 mod adoption;
 mod backup;
 mod chart;
+mod console;
 mod corpus;
 mod credentials;
 mod degraded;
@@ -23,6 +24,7 @@ mod fleet;
 mod follower;
 mod formats;
 mod gateway;
+mod go_installation;
 mod harness;
 mod intake;
 mod leased_ips;
@@ -38,6 +40,7 @@ mod rollouts;
 mod scheduling;
 mod soak;
 mod support;
+mod tcp_proxy;
 mod tuning;
 mod upgrade;
 
@@ -88,6 +91,8 @@ fn main() -> ExitCode {
         backup::TESTS,
         fleet::TESTS,
         credentials::TESTS,
+        console::TESTS,
+        tcp_proxy::TESTS,
         outage::TESTS,
         gateway::TESTS,
         market::TESTS,
@@ -98,6 +103,7 @@ fn main() -> ExitCode {
         tuning::TESTS,
         rendered::TESTS,
         admission::TESTS,
+        go_installation::TESTS,
         profiles::TESTS,
         nodes::TESTS,
         leased_ips::TESTS,

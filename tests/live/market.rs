@@ -20,6 +20,7 @@ use crate::{
         daemon::{Daemon, Lease},
         eventually,
         gateway::{Gateway, put},
+        go_charts,
         market::Market,
         plane::Plane,
         process::{leasehold, run},
@@ -32,6 +33,7 @@ use crate::{
 crate::tests! {
     an_order_becomes_a_page_and_money_and_ends_when_its_funds_do: Pods;
     lost_idle_and_unwanted_ones_are_closed_and_the_sdk_reads_each_message: BarePlane, Node;
+    nothing_is_traded_while_the_go_provider_runs: BarePlane;
     a_bad_price_script_costs_one_bid: ControlPlane;
     a_dry_run_prices_the_recorded_order: BarePlane, Corpus;
     a_new_order_among_a_thousand: ControlPlane, Alone, Benchmark;
@@ -290,11 +292,25 @@ fn assert_doctor_checks_the_provider_on_chain(plane: &Plane, flags: &str) {
     };
     assert_contains(
         &doctor("--cluster-public-hostname provider.test"),
-        "the provider has no valid certificate on chain",
+        "the gateway is given none, and makes one that no client accepts",
     );
     let findings = doctor("--cluster-public-hostname other.test --minimum-balance 1000000000");
     assert_contains(&findings, "sends tenants to `https://provider.test:8443`");
     assert_contains(&findings, "add funds");
+}
+
+fn nothing_is_traded_while_the_go_provider_runs() {
+    let plane = Plane::bare();
+    let marketplace = Marketplace::open();
+    plane.api.add_node("only", &json!({}), &json!({"akash.network": "true"}));
+    go_charts::install(&plane.api);
+    let pod = go_charts::start_provider_pod(&plane.api);
+    let order = marketplace.order(&json!({}), 1000);
+    let daemon = plane.daemon(&marketplace.flags(""));
+    until("a round has been skipped", || daemon.run("market status", "").stdout.contains("the Go provider runs"));
+    assert!(marketplace.with(|market| market.model.bids.is_empty()));
+    plane.api.delete(&pod);
+    marketplace.await_bid(&order.id, "open");
 }
 
 fn a_bad_price_script_costs_one_bid() {

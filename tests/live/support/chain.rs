@@ -16,11 +16,14 @@ use super::{
     PROVIDER,
     cluster::RUNTIME,
     corpus,
+    gateway::Auth,
     market::Market,
     new_lease,
     query::{PAGE_SIZE, Query, page_of, parameter},
     tenant::Tenant,
 };
+
+const CONSOLE_AUDITOR: &str = "akash1365yvmc4s7awdyj3n2sav7xfx76adc6dnmlx63";
 
 /// A way in which the node misleads its client. None of them gives the whole list of leases.
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -41,6 +44,8 @@ pub enum Fault {
     OtherChain,
     /// A request for a lease is answered with another lease, which is closed.
     OtherLease,
+    /// Every request gets a 502, as from a proxy whose node has stopped.
+    Down,
 }
 
 /// All that the stand-in chain knows. Tests read and change it through [`Chain::ledger`].
@@ -56,6 +61,8 @@ pub struct Ledger {
     pub certificates: HashMap<(String, String), (String, &'static str)>,
     /// Replies from the corpus, each with its path and query. They come before any other answer.
     recorded: Vec<(String, Query, StatusCode, Value)>,
+    /// The `host_uri` of the provider's record, in tests without a market. Console's auditor has signed for it.
+    pub host: Option<String>,
     pub fault: Option<Fault>,
     /// The market, in tests that bid. When it is set, it answers for the leases too.
     pub market: Option<Market>,
@@ -118,6 +125,12 @@ impl Chain {
         tenant
     }
 
+    /// Revokes a certificate that [`Tenant::certificate`] has published.
+    pub fn revoke(&self, certificate: &Auth) {
+        let Auth::Certificate(revoked, _) = certificate else { panic!("a token cannot be revoked") };
+        self.ledger().certificates.values_mut().find(|(pem, _)| pem == revoked).unwrap().1 = "revoked";
+    }
+
     /// Puts the SDL's deployment on chain with an active lease, and gives its manifest.
     pub fn lease(&self, id: &LeaseId, sdl: &str) -> String {
         let document = Document::parse(sdl.as_bytes()).unwrap();
@@ -160,6 +173,9 @@ impl Ledger {
         let segments: Vec<&str> = path.split('/').collect();
         let route = segments[segments.len().saturating_sub(2)..].join("/");
         *self.requests.entry(route.clone()).or_default() += 1;
+        if self.fault == Some(Fault::Down) {
+            return (StatusCode::BAD_GATEWAY, json!("<html>502 Bad Gateway</html>"));
+        }
         if let Some((.., status, body)) =
             self.recorded.iter().find(|(known, asked, ..)| known == path && asked == query)
         {
@@ -188,6 +204,13 @@ impl Ledger {
                 self.deployments.get(&key).cloned()
             }
             ("certificates/list", _) => Some(self.certificate_list(query)),
+            _ if path.starts_with("/akash/provider/") => {
+                self.host.as_ref().map(|host| json!({"provider": {"host_uri": host, "attributes": []}}))
+            }
+            _ if path.starts_with("/akash/audit/") => {
+                self.host.as_ref().map(|_| json!({"providers": [{"auditor": CONSOLE_AUDITOR, "attributes": []}]}))
+            }
+            _ if path.starts_with("/cosmos/bank/") => Some(page_of("balances", &[], query)),
             _ => self.account(route.trim_start_matches("accounts/")),
         };
         match found {
@@ -208,13 +231,15 @@ impl Ledger {
     }
 
     fn certificate_list(&self, query: &Query) -> Value {
-        let serial = parameter(query, "filter.serial");
         let mut certificates = Vec::new();
-        if let Some((pem, state)) = self.certificates.get(&(parameter(query, "filter.owner"), serial.clone()))
-            && *state == parameter(query, "filter.state")
-        {
-            let certificate = json!({"state": state, "cert": BASE64.encode(pem.as_bytes())});
-            certificates.push(json!({"certificate": certificate, "serial": serial}));
+        for ((owner, serial), (pem, state)) in &self.certificates {
+            let is_asked = *owner == parameter(query, "filter.owner")
+                && *state == parameter(query, "filter.state")
+                && query.get("filter.serial").is_none_or(|asked| asked == serial);
+            if is_asked {
+                let certificate = json!({"state": state, "cert": BASE64.encode(pem.as_bytes())});
+                certificates.push(json!({"certificate": certificate, "serial": serial}));
+            }
         }
         json!({"certificates": certificates, "pagination": {"next_key": null}})
     }

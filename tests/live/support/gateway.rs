@@ -68,6 +68,8 @@ impl Reply {
 pub struct Gateway {
     pub address: String,
     pub grpc_address: String,
+    /// What each REST connection sends before its TLS handshake, such as a PROXY header.
+    pub preamble: &'static str,
 }
 
 /// A verifier that accepts any server certificate, as the tests look at it themselves.
@@ -109,32 +111,39 @@ impl ServerCertVerifier for AnyServer {
     }
 }
 
+/// The TLS settings of a client with these credentials.
+#[allow(deprecated, reason = "ring is the provider that is linked")]
+pub fn client_config(auth: &Auth) -> ClientConfig {
+    let config = ClientConfig::builder_with_provider(rustls::crypto::ring::default_provider().into())
+        .with_safe_default_protocol_versions()
+        .unwrap()
+        .dangerous()
+        .with_custom_certificate_verifier(Arc::new(AnyServer));
+    match auth {
+        Auth::Certificate(certificate, key) => {
+            let certificate = CertificateDer::from_pem_slice(certificate.as_bytes());
+            let key = PrivateKeyDer::from_pem_slice(key.as_bytes());
+            config.with_client_auth_cert(vec![certificate.unwrap()], key.unwrap()).unwrap()
+        }
+        _ => config.with_no_client_auth(),
+    }
+}
+
 impl Gateway {
     /// Finds the gateway of a daemon that was started with a chain's flags.
     pub fn of(daemon: &Daemon) -> Self {
         Self {
             address: daemon.address_of("gateway-listen-address"),
             grpc_address: daemon.address_of("gateway-grpc-listen-address"),
+            preamble: "",
         }
     }
 
     /// Opens a TLS connection to the server called `name`. If that is an IP address, no SNI is sent.
-    #[allow(deprecated, reason = "ring is the provider that is linked")]
     fn connect(&self, auth: &Auth, name: &str) -> Tls {
-        let config = ClientConfig::builder_with_provider(rustls::crypto::ring::default_provider().into())
-            .with_safe_default_protocol_versions()
-            .unwrap()
-            .dangerous()
-            .with_custom_certificate_verifier(Arc::new(AnyServer));
-        let config = match auth {
-            Auth::Certificate(certificate, key) => {
-                let certificate = CertificateDer::from_pem_slice(certificate.as_bytes());
-                let key = PrivateKeyDer::from_pem_slice(key.as_bytes());
-                config.with_client_auth_cert(vec![certificate.unwrap()], key.unwrap()).unwrap()
-            }
-            _ => config.with_no_client_auth(),
-        };
-        let stream = connect(&self.address);
+        let config = client_config(auth);
+        let mut stream = connect(&self.address);
+        stream.write_all(self.preamble.as_bytes()).unwrap();
         stream.set_nodelay(true).unwrap();
         StreamOwned::new(ClientConnection::new(Arc::new(config), name.to_owned().try_into().unwrap()).unwrap(), stream)
     }
@@ -142,6 +151,12 @@ impl Gateway {
     /// The server name that a client with these credentials asks for.
     fn name_for(auth: &Auth) -> &'static str {
         if matches!(auth, Auth::Certificate(..)) { "mtls.localhost" } else { "localhost" }
+    }
+
+    /// Whether a TLS handshake on the REST port succeeds.
+    pub fn shakes_hands(&self) -> bool {
+        let mut tls = self.connect(&Auth::Nothing, "localhost");
+        tls.conn.complete_io(&mut tls.sock).is_ok() && !tls.conn.is_handshaking()
     }
 
     /// The certificate that the gateway shows for a server name, in DER.

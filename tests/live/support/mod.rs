@@ -26,7 +26,8 @@
 //! | Use made-up nodes or pods | [`plane`], [`stand_in_kubelet`] |
 //! | Add real nodes, MetalLB or local-path | [`extras`] |
 //! | Act as a tenant or as its pod | [`tenant`], [`gateway`], [`metadata`] |
-//! | Stand in for the chain or the Go provider | [`chain`], [`market`], [`go_provider`] |
+//! | Stand in for the chain or the Go provider | [`chain`], [`market`], [`go_provider`], [`go_charts`] |
+//! | Put a TCP proxy before the gateway | [`nginx`] |
 //! | Send requests from the internet | [`outside`], [`load`] |
 //! | Fail a write, or cut a connection | [`proxy`], [`cable`] |
 //! | Run a command | [`process`] |
@@ -37,10 +38,12 @@ pub mod cluster;
 pub mod daemon;
 pub mod extras;
 pub mod gateway;
+pub mod go_charts;
 pub mod go_provider;
 pub mod load;
 pub mod market;
 pub mod metadata;
+pub mod nginx;
 pub mod operator;
 pub mod outside;
 pub mod plane;
@@ -148,6 +151,12 @@ pub fn unique() -> u64 {
     let now = SystemTime::UNIX_EPOCH.elapsed().unwrap().as_micros().try_into().unwrap();
     LAST.fetch_max(now, Ordering::Relaxed);
     LAST.fetch_add(1, Ordering::Relaxed)
+}
+
+/// A loopback address that no other test of this run has, for a server whose ports are fixed.
+pub fn own_loopback_address() -> String {
+    static NEXT: AtomicU64 = AtomicU64::new(1);
+    format!("127.84.43.{}", NEXT.fetch_add(1, Ordering::Relaxed))
 }
 
 /// A fresh lease id of [`OWNER`] with [`PROVIDER`].

@@ -1,5 +1,7 @@
 //! A tenant's account, tokens and certificates.
 
+use std::path::Path;
+
 use data_encoding::BASE64URL_NOPAD;
 use k256::{
     NonZeroScalar,
@@ -112,28 +114,42 @@ impl Tenant {
         self.token(&json!({"access": "full"}))
     }
 
-    /// Makes a client certificate with `leasehold cert`, and puts it on `chain` from its transaction.
+    /// Makes a client certificate, and puts it on `chain` in this `state`.
     pub fn certificate(&self, chain: &Chain, state: &'static str) -> Auth {
-        let directory = tempfile::tempdir().unwrap();
-        let made = run(
-            leasehold()
-                .args(["cert", "--host", "provider.test", "-o", "json", "--provider", &self.address, "--directory"])
-                .arg(directory.path()),
-            "",
-        );
-        let made: Value = serde_json::from_str(&made.ok()).unwrap();
-        let read = |file: &str| std::fs::read_to_string(made[file].as_str().unwrap()).unwrap();
-        let certificate = read("certificate");
-        let key = read("key");
-        let transaction = read("transaction");
-        let message = serde_json::from_str::<Value>(&transaction).unwrap()["body"]["messages"][0].take();
-        let published =
-            String::from_utf8(data_encoding::BASE64.decode(message["cert"].as_str().unwrap().as_bytes()).unwrap())
-                .unwrap();
-        chain.ledger().certificates.insert(
-            (message["owner"].as_str().unwrap().into(), made["serial"].as_str().unwrap().into()),
-            (published, state),
-        );
-        Auth::Certificate(certificate, key)
+        publish_certificate(&self.address, chain, state)
     }
+}
+
+/// Makes a certificate of `owner`'s with `leasehold cert`, and puts it on `chain` from its transaction.
+pub fn publish_certificate(owner: &str, chain: &Chain, state: &'static str) -> Auth {
+    let directory = tempfile::tempdir().unwrap();
+    let made = run(
+        leasehold()
+            .args(["cert", "--host", "provider.test", "-o", "json", "--provider", owner, "--directory"])
+            .arg(directory.path()),
+        "",
+    );
+    let made: Value = serde_json::from_str(&made.ok()).unwrap();
+    let read = |file: &str| std::fs::read_to_string(made[file].as_str().unwrap()).unwrap();
+    let certificate = read("certificate");
+    let key = read("key");
+    let transaction = read("transaction");
+    let message = serde_json::from_str::<Value>(&transaction).unwrap()["body"]["messages"][0].take();
+    let published =
+        String::from_utf8(data_encoding::BASE64.decode(message["cert"].as_str().unwrap().as_bytes()).unwrap()).unwrap();
+    chain.ledger().certificates.insert(
+        (message["owner"].as_str().unwrap().into(), made["serial"].as_str().unwrap().into()),
+        (published, state),
+    );
+    Auth::Certificate(certificate, key)
+}
+
+/// Makes a certificate of the provider's that is valid on `chain`, saves it in `directory`, and gives the daemon's flags.
+pub fn provider_certificate_flags(chain: &Chain, directory: &Path) -> String {
+    let Auth::Certificate(certificate, key) = publish_certificate(PROVIDER, chain, "valid") else { unreachable!() };
+    let [certificate, key] = [("chain.crt", certificate), ("chain.key", key)].map(|(name, pem)| {
+        std::fs::write(directory.join(name), pem).unwrap();
+        directory.join(name).display().to_string()
+    });
+    format!("--gateway-chain-cert {certificate} --gateway-chain-key {key}")
 }

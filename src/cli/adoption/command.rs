@@ -29,14 +29,10 @@ use crate::{
 /// The chart's default for the metadata URL, so that the report says what the chart would give.
 const METADATA_URL: (&str, &str) = ("pod-metadata-url", "http://akash-provider-metadata.akash-services.svc:8443");
 
-/// Why the leases cannot change hands yet.
+/// Why the leases cannot be handed back yet.
 #[derive(Debug, thiserror::Error)]
-enum NotReady {
-    #[error("{}", .0.iter().map(with_commands).collect::<Vec<_>>().join("\n"))]
-    ToAdopt(Vec<GoObstacle>),
-    #[error("a Leasehold daemon still runs; uninstall or stop it first, which leaves the tenants running")]
-    ToRevert,
-}
+#[error("a Leasehold daemon still runs; uninstall or stop it first, which leaves the tenants running")]
+struct DaemonStillRuns;
 
 /// An obstacle, with each command that removes it on a line of its own.
 fn with_commands(obstacle: &GoObstacle) -> String {
@@ -74,7 +70,11 @@ impl AdoptArgs {
         }
         let obstacles = installation.obstacles();
         if !self.dry_run && !self.revert && !obstacles.is_empty() {
-            return Err(CliError::command(NotReady::ToAdopt(obstacles)));
+            // Printed here, as an error gets a prefix on every line, and the commands are for pasting.
+            for obstacle in &obstacles {
+                output::note(format_args!("error: {}", with_commands(obstacle)));
+            }
+            return Err(CliError::Reported);
         }
         let adopter = Adopter::read(client, self.settings_over(&settings)?).await.map_err(CliError::command)?;
         if self.revert {
@@ -112,7 +112,7 @@ impl AdoptArgs {
 
     async fn hand_back(&self, adopter: &Adopter) -> Result<(), CliError> {
         if !self.dry_run && adopter.has_leader().await.map_err(CliError::command)? {
-            return Err(CliError::command(NotReady::ToRevert));
+            return Err(CliError::command(DaemonStillRuns));
         }
         let leases = adopter.hand_back(self.dry_run).await;
         let note = "start the Go provider and its operators next; it resumes any suspended lease";

@@ -37,7 +37,9 @@ pub fn install(api: &Api) {
         None => fs::read_to_string(format!("{PROFILE}/objects.yaml")).unwrap(),
     };
     api.apply(&json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": NAMESPACE}})).unwrap();
-    for mut object in serde_saphyr::from_multiple::<Value>(&objects).unwrap() {
+    // Kubernetes reads YAML 1.1, where a file mode such as 0744 is octal.
+    let options = serde_saphyr::options! { legacy_octal_numbers: true };
+    for mut object in serde_saphyr::from_multiple_with_options::<Value>(&objects, options).unwrap() {
         if matches!(object["kind"].as_str(), Some("StatefulSet" | "Deployment" | "ConfigMap")) {
             object["metadata"]["namespace"] = NAMESPACE.into();
             // Helm sends a plain create, which takes the repeated names that an apply refuses.

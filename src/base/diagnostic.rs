@@ -207,6 +207,12 @@ pub(crate) fn quote(text: &str) -> String {
     format!("`{}`", printable(text))
 }
 
+/// A number with its noun, as in `1 node` and `2 nodes`.
+pub(crate) fn counted(count: impl fmt::Display, noun: &str) -> String {
+    let count = count.to_string();
+    format!("{count} {noun}{}", if count == "1" { "" } else { "s" })
+}
+
 /// Finds the candidate that `word` is most likely a misspelling of. Case, `_` and `-` are ignored.
 pub(crate) fn nearest<'a>(word: &str, candidates: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
     // Both the word and the candidates may be a tenant's, so the work is bounded.

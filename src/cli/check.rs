@@ -13,7 +13,7 @@ use super::common::{
     setting_args::{BuilderSettings, SettingArgs},
 };
 use crate::{
-    base::diagnostic::{Diagnostic, Refusal},
+    base::diagnostic::{Diagnostic, Refusal, counted},
     intake::examine,
     manifest::GroupSpecs,
     sdl::Document,
@@ -113,8 +113,4 @@ fn summary(diagnostics: &[Diagnostic]) -> String {
     } else {
         format!("ok, {}", counted(diagnostics.len(), "warning"))
     }
-}
-
-fn counted(count: usize, noun: &str) -> String {
-    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }

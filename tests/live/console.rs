@@ -193,7 +193,7 @@ fn the_status_has_all_that_screening_reads_and_doctor_agrees_with_it() {
         |window: &str| plain.replacen('{', &format!(r#"{{"reclamation":{{"min_window":"{window}"}},"#), 1);
     let cases = [
         (sdl(&json!({"web": {"gpu": gpu("t4")}})), ""),
-        (sdl(&json!({"web": {"gpu": gpu("h100")}})), "`mixed` has no 1 GPUs of one kind that is asked for"),
+        (sdl(&json!({"web": {"gpu": gpu("h100")}})), "`mixed` lacks 1 GPU of a kind that is asked for"),
         (volume("default", "10Gi"), ""),
         (volume("beta2", "11Gi"), "it asks for 11Gi of the storage class `beta2`, and 10Gi is free"),
         (volume("beta3", "1Gi"), "needs storage-class-size"),

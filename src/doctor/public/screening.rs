@@ -10,7 +10,10 @@ use std::{
 };
 
 use crate::{
-    base::{diagnostic::quote, time::show_duration},
+    base::{
+        diagnostic::{counted, quote},
+        time::show_duration,
+    },
     builder::{GpuChoice, GpuVendor},
     chain::wire::akash::{inventory::v1 as inventory, provider::v1::Status},
     manifest::{
@@ -35,7 +38,7 @@ pub(super) enum ScreenedOut {
     NotAudited,
     #[error("it asks for a reclamation window of {}, and the provider gives {}", show_duration(*.asked), show_duration(*.given))]
     ReclamationWindow { asked: Duration, given: Duration },
-    #[error("it asks for {asked} leased IPs, and {free} are free")]
+    #[error("it asks for {}, and the provider has {free} free", counted(.asked, "leased IP"))]
     LeasedIps { asked: i64, free: i64 },
     #[error("it asks for {} of the storage class {}, and {} is free", Unit::Bytes.show(*.asked), quote(.class), Unit::Bytes.show(*.free))]
     Storage { class: String, asked: i64, free: i64 },
@@ -161,16 +164,13 @@ impl fmt::Display for Offer<'_> {
             |amount: fn(&Replica) -> i64| self.nodes.iter().map(|node| amount(&node.free)).fold(0, i64::saturating_add);
         let cpus = Unit::Millicores.show(total(|free| free.cpu));
         let memory = Unit::Bytes.show(total(|free| free.memory));
-        write!(
-            f,
-            "free on {} nodes: {cpus} CPUs, {memory} of memory, {} GPUs",
-            self.nodes.len(),
-            total(|free| free.gpus)
-        )?;
+        let nodes = counted(self.nodes.len(), "node");
+        let gpus = counted(total(|free| free.gpus), "GPU");
+        write!(f, "free on {nodes}: {cpus} CPUs, {memory} of memory, {gpus}")?;
         for (class, bytes) in &self.storage {
             write!(f, ", {} of {}", Unit::Bytes.show(*bytes), quote(class))?;
         }
-        write!(f, ", {} leased IPs", self.leased_ips)
+        write!(f, ", {}", counted(self.leased_ips, "leased IP"))
     }
 }
 
@@ -229,7 +229,7 @@ enum NodeLack {
     Room { resource: &'static str, asked: String, free: String },
     #[error("is not labelled with the storage class {0}")]
     StorageClass(String),
-    #[error("has no {count} GPUs of one kind that is asked for, among [{}]", .own.join(", "))]
+    #[error("lacks {} of a kind that is asked for, as it has [{}]", counted(.count, "GPU"), .own.join(", "))]
     GpuKind { count: i64, own: Vec<String> },
 }
 

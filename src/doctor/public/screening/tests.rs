@@ -138,7 +138,9 @@ fn the_record_the_window_and_the_ips_are_screened_too() {
     ];
     let unmet = [attributes("loc*"), window("61m")];
     let found = reasons(&[unmet.as_slice(), &on_an_ip].concat());
-    for words in ["attribute `loc*`", "window of 1h1m, and the provider gives 1h", "1 leased IPs, and 0"] {
+    for words in
+        ["attribute `loc*`", "window of 1h1m, and the provider gives 1h", "1 leased IP, and the provider has 0"]
+    {
         assert!(found.contains(words), "{words}: {found}");
     }
 }

@@ -4,8 +4,13 @@ use k8s_openapi::api::core::v1::PodStatus;
 use serde_json::Value;
 
 use super::pod_setup::{ContainerSetup, PodSetup};
-use crate::base::{decode, identity::ObjectIdentity};
+use crate::{
+    base::{decode, identity::ObjectIdentity},
+    lease::LeaseNamespace,
+};
 
+/// The one binary that has all of the programs.
+const EXECUTABLE: &str = "provider-services";
 /// Where the provider's chart mounts the wallet's key.
 const KEYS_DIRECTORY: &str = "/boot-keys";
 /// Variables that only the provider itself is given.
@@ -22,33 +27,45 @@ pub(crate) enum GoRole {
 impl GoRole {
     /// Tells which of the programs a container of the workload called `workload_name` runs, if any.
     ///
-    /// The charts start them through scripts, so names and mounts count as well as commands.
+    /// The charts start them through scripts, so names and mounts count as well as commands. Only whole words of a
+    /// command count, as it may have a tenant's text in it: cert-manager's solver is given a tenant's hostname.
     pub fn of(workload_name: &str, container: &ContainerSetup) -> Option<Self> {
-        const AKASH_MARKS: [&str; 2] = ["akash", "provider-services"];
-        let command_line = container.command_words().collect::<Vec<_>>().join("-");
-        let names = [workload_name, &container.name, &command_line];
-        let mentions = |parts: &[&str]| names.iter().any(|name| contains_any(name, parts));
-        let image = container.image.as_deref().unwrap_or_default();
+        const AKASH_MARKS: [&str; 2] = ["akash", EXECUTABLE];
+        let words: Vec<&str> = container.command_words().collect();
         let has_key = container.volume_mounts.iter().flatten().any(|mount| mount.mount_path == KEYS_DIRECTORY);
-        let has_variable = container.env.iter().flatten().any(|variable| PROVIDER_VARIABLES.contains(&&*variable.name));
         // An image may be mirrored under any name.
-        let is_of_chart = has_key && command_line.ends_with("/scripts/run.sh");
+        if has_key && words.last() == Some(&"/scripts/run.sh") {
+            return Some(Self::Provider);
+        }
+        if let Some(role) = Self::of_command(&words) {
+            return Some(role);
+        }
 
-        if is_of_chart {
-            Some(Self::Provider)
-        } else if !mentions(&AKASH_MARKS) && !contains_any(image, &AKASH_MARKS) {
+        let names = [workload_name, &container.name];
+        let is_named = |parts: &[&str]| names.iter().any(|name| contains_any(name, parts));
+        let image = container.image.as_deref().unwrap_or_default();
+        let has_variable = container.env.iter().flatten().any(|variable| PROVIDER_VARIABLES.contains(&&*variable.name));
+        if !is_named(&AKASH_MARKS) && !contains_any(image, &AKASH_MARKS) {
             None
-        } else if mentions(&["hostname-operator", "operator-hostname"]) {
+        } else if is_named(&["hostname-operator", "operator-hostname"]) {
             Some(Self::HostnameOperator)
-        } else if mentions(&["ip-operator", "operator-ip"]) {
+        } else if is_named(&["ip-operator", "operator-ip"]) {
             Some(Self::IpOperator)
-        } else if has_variable
-            || mentions(&["provider-services-run"])
-            || names.iter().any(|name| name.ends_with("akash-provider"))
-        {
+        } else if has_variable || workload_name.ends_with("akash-provider") || container.name == "akash-provider" {
             Some(Self::Provider)
         } else {
             None
+        }
+    }
+
+    /// The program that a command line starts, if it names the executable and one of these subcommands.
+    fn of_command(words: &[&str]) -> Option<Self> {
+        let position = words.iter().position(|word| word.rsplit('/').next() == Some(EXECUTABLE))?;
+        match words.get(position + 1..)? {
+            ["run", ..] => Some(Self::Provider),
+            ["hostname-operator", ..] | ["operator", "hostname", ..] => Some(Self::HostnameOperator),
+            ["ip-operator", ..] | ["operator", "ip", ..] => Some(Self::IpOperator),
+            _ => None,
         }
     }
 }
@@ -63,7 +80,9 @@ pub(crate) fn running_pod(pod: &Value) -> Option<(GoRole, String)> {
     let role = decode::spec::<PodSetup>(pod).value.containers.iter().find_map(|container| GoRole::of("", container))?;
     let has_ended = matches!(decode::status::<PodStatus>(pod).value.phase.as_deref(), Some("Succeeded" | "Failed"));
     let ObjectIdentity { namespace, name, .. } = ObjectIdentity::read(pod);
-    (!has_ended).then(|| (role, format!("{namespace}/{name}")))
+    // What runs in a lease's namespace is a tenant's, or was made for one, and must not be able to stop the trading.
+    let is_of_lease = LeaseNamespace::parse(&namespace).is_some();
+    (!has_ended && !is_of_lease).then(|| (role, format!("{namespace}/{name}")))
 }
 
 #[cfg(test)]
@@ -96,5 +115,31 @@ mod tests {
         for other in [operator("inventory"), node, discovery] {
             assert_eq!(role(&other, "Running"), None, "{other}");
         }
+    }
+
+    #[test]
+    fn a_pod_that_only_mentions_the_go_provider_is_not_it() {
+        let commands = [
+            "--domain=provider-services-run.example.com",
+            "--domain=akash.operator-ip.example.com",
+            "kubectl rollout restart statefulset/akash-provider",
+            "provider-services tx market lease withdraw",
+        ];
+        for command in commands {
+            assert_eq!(
+                role(&json!({"name": "restart-akash-provider", "args": [command]}), "Running"),
+                None,
+                "{command}"
+            );
+        }
+    }
+
+    #[test]
+    fn nothing_in_a_leases_namespace_is_the_go_provider() {
+        let container = json!({"name": "main", "command": ["sh", "-c", "exec /usr/bin/provider-services run"]});
+        let pod_in =
+            |namespace: &str| json!({"metadata": {"namespace": namespace}, "spec": {"containers": [container]}});
+        assert!(running_pod(&pod_in("akash-services")).is_some());
+        assert_eq!(running_pod(&pod_in(&"a".repeat(45))), None);
     }
 }

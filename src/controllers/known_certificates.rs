@@ -11,12 +11,12 @@ use jiff::Timestamp;
 use tokio::time::{Instant, sleep};
 
 use crate::{
-    base::errors::LastError,
+    base::{errors::LastError, time::has_passed},
     chain::{Chain, ChainError},
     cluster::client::KubeError,
     daemon::{
         Daemon,
-        known_certificates::{Fingerprint, KnownCertificates, is_worth_renewing},
+        known_certificates::{Confirmations, Fingerprint, KnownCertificates, is_worth_renewing},
         reader::Reader,
         supervisor::{Controller, RunsOn},
     },
@@ -27,6 +27,8 @@ use crate::{
 const PERIOD: Duration = Duration::from_hours(1);
 /// The pause between two owners, which bounds the requests to the chain.
 const PAUSE: Duration = Duration::from_secs(5);
+/// How many certificates a node lists if it is given no limit.
+const PAGE_SIZE: usize = 100;
 
 /// Why an owner's stored certificates were not brought up to date.
 #[derive(Debug, thiserror::Error)]
@@ -76,7 +78,7 @@ impl KnownCertificateController {
         }
         // Most tenants have only tokens, and cost the API server nothing.
         if !valid.is_empty() || progress.with_secret.as_ref().is_some_and(|(listed, _)| listed.contains(owner)) {
-            self.store(owner, valid).await?;
+            self.store(owner, &valid).await?;
         }
         progress.asked.insert(owner.clone(), (Instant::now(), true));
         Ok(())
@@ -93,19 +95,34 @@ impl KnownCertificateController {
     }
 
     /// Makes the `valid` certificates the ones that are stored for `owner`.
-    async fn store(&self, owner: &Address, valid: HashSet<Fingerprint>) -> Result<(), KubeError> {
+    async fn store(&self, owner: &Address, valid: &HashSet<Fingerprint>) -> Result<(), KubeError> {
         let grace = self.reader.environment().settings.gateway.certificate_grace;
-        let now = Timestamp::now();
-        let stored = self.stored.of(owner).await?;
-        let revoked = stored.keys().filter(|fingerprint| !valid.contains(*fingerprint));
-        let mut changes: BTreeMap<_, _> = revoked.map(|fingerprint| (fingerprint.clone(), None)).collect();
-        for fingerprint in valid {
-            if stored.get(&fingerprint).is_none_or(|time| is_worth_renewing(*time, grace, now)) {
-                changes.insert(fingerprint, Some(now));
-            }
-        }
+        let changes = changes_to(&self.stored.of(owner).await?, valid, grace, Timestamp::now());
         if changes.is_empty() { Ok(()) } else { self.stored.update(owner, changes).await }
     }
+}
+
+/// The changes that make `stored` agree with the chain's list of an owner's `valid` certificates.
+fn changes_to(
+    stored: &Confirmations,
+    valid: &HashSet<Fingerprint>,
+    grace: Duration,
+    now: Timestamp,
+) -> BTreeMap<Fingerprint, Option<Timestamp>> {
+    // A list that may be cut short says nothing of the others, which the gateway has added.
+    let is_whole = valid.len() < PAGE_SIZE;
+    let mut changes = BTreeMap::new();
+    for (fingerprint, time) in stored {
+        if !valid.contains(fingerprint) && (is_whole || has_passed(*time, grace, now)) {
+            changes.insert(fingerprint.clone(), None);
+        }
+    }
+    for fingerprint in valid {
+        if stored.get(fingerprint).is_none_or(|time| is_worth_renewing(*time, grace, now)) {
+            changes.insert(fingerprint.clone(), Some(now));
+        }
+    }
+    changes
 }
 
 impl Controller for KnownCertificateController {
@@ -127,5 +144,27 @@ impl Controller for KnownCertificateController {
                 }
             }
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_certificate_that_is_not_listed_is_kept_only_within_its_grace_and_if_the_list_is_cut_short() {
+        let grace = Duration::from_hours(24);
+        let now = Timestamp::UNIX_EPOCH + grace * 2;
+        let recent = Fingerprint::of_der(b"recent");
+        let lapsed = Fingerprint::of_der(b"lapsed");
+        let stored = Confirmations::from([(recent.clone(), now), (lapsed.clone(), Timestamp::UNIX_EPOCH)]);
+        let are_removed = |listed: usize| {
+            let valid = (0..listed).map(|number| Fingerprint::of_der(&number.to_be_bytes())).collect();
+            let changes = changes_to(&stored, &valid, grace, now);
+            assert_eq!(changes.values().flatten().count(), listed);
+            [&recent, &lapsed].map(|fingerprint| changes.get(fingerprint) == Some(&None))
+        };
+        assert_eq!(are_removed(PAGE_SIZE - 1), [true, true]);
+        assert_eq!(are_removed(PAGE_SIZE), [false, true]);
     }
 }

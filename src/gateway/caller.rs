@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use tokio::time::{Instant, sleep};
 
 use super::{
-    client_certificates::{ABSENCE_LIFETIME, CERTIFICATE_LIFETIME},
+    client_certificates::{ABSENCE_LIFETIME, CERTIFICATE_LIFETIME, Occasion},
     connections::Connection,
     error::{CallerLimit, CredentialsError, GatewayError},
     grants::Grants,
@@ -81,7 +81,10 @@ impl Gateway {
         match proven {
             Ok(Some((owner, grants))) => {
                 let usage = self.tenants.get(&owner);
-                self.admit_connection(&client.connection, &usage.calls).await?;
+                // Accounts cost next to nothing, so only a tenant's connection stops counting as its source's.
+                if self.is_tenant(&owner).await {
+                    self.admit_connection(&client.connection, &usage.calls).await?;
+                }
                 self.admit_request(&usage.calls, CallerLimit::Requests).await?;
                 Ok(Some(Caller { owner, grants, usage, client: client.clone() }))
             }
@@ -129,7 +132,8 @@ impl Gateway {
                 Ok(Some((claims.owner, claims.grants)))
             }
             None if has_certificate => {
-                Ok(Some((self.verify_certificate(&client.certificates, &client.connection).await?, Grants::FULL)))
+                let occasion = Occasion::Request(&client.connection);
+                Ok(Some((self.verify_certificate(&client.certificates, occasion).await?, Grants::FULL)))
             }
             None => Ok(None),
         }
@@ -142,7 +146,7 @@ impl Gateway {
         // An address is the hash of its key, so the signature gives the key as surely as the chain does. Only tenants
         // are spared the chain, as anyone could otherwise make up accounts, each with limits of its own.
         let key = if self.is_tenant(owner).await {
-            signature::possible_keys(token, owner.as_str()).into_iter().find(|key| is_key_of(key, owner))
+            self.keys.get(owner, async { Ok::<_, GatewayError>(recover_key(token, owner)) }).await?
         } else {
             self.keys.get(owner, self.fetch_key(owner, client)).await?
         };
@@ -170,7 +174,7 @@ impl Gateway {
     ///
     /// A token is judged only at the start of a stream, as clients follow logs for longer than their tokens last.
     pub(super) async fn until_revoked(&self, caller: &Caller) {
-        let TlsClient { connection, certificates } = &caller.client;
+        let certificates = &caller.client.certificates;
         let revoked = async {
             if certificates.is_empty() {
                 return std::future::pending().await;
@@ -178,7 +182,7 @@ impl Gateway {
             let mut failed_checks = 0;
             while failed_checks < MAX_FAILED_CHECKS {
                 sleep(CERTIFICATE_LIFETIME).await;
-                match self.verify_certificate(certificates, connection).await {
+                match self.verify_certificate(certificates, Occasion::OpenStream).await {
                     Ok(_) => failed_checks = 0,
                     Err(GatewayError::Credentials(_)) => return,
                     Err(_) => failed_checks += 1,
@@ -187,6 +191,13 @@ impl Gateway {
         };
         self.reader.shutdown().run_until_cancelled(Box::pin(revoked)).await;
     }
+}
+
+/// Computes the owner's key from a token, and says how long to cache it. A forged token says nothing of the key.
+fn recover_key(token: &str, owner: &Address) -> (Option<Vec<u8>>, Duration) {
+    let key = signature::possible_keys(token, owner.as_str()).into_iter().find(|key| is_key_of(key, owner));
+    let lifetime = if key.is_some() { KEY_LIFETIME } else { Duration::ZERO };
+    (key, lifetime)
 }
 
 fn is_key_of(key: &[u8], owner: &Address) -> bool {

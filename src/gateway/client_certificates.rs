@@ -1,8 +1,9 @@
 //! Checks a client's certificate against the chain, or against what the chain last said while it is down.
 
-use std::{collections::HashSet, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 
 use jiff::Timestamp;
+use tokio::time::Instant;
 
 use super::{
     certificate::Presented,
@@ -30,12 +31,22 @@ struct Claimed {
     fingerprint: Fingerprint,
 }
 
+/// Why a certificate is checked.
+#[derive(Clone, Copy)]
+pub(super) enum Occasion<'a> {
+    /// A request has come on this connection. The look-up counts against its source.
+    Request(&'a Connection),
+    /// It was accepted for a stream that is still open. The look-up counts against no one, or the holder of a revoked
+    /// certificate could put off the verdict by using up its source's look-ups.
+    OpenStream,
+}
+
 impl Gateway {
     /// Returns the owner of the certificate that a client has `presented`, if it is valid on chain and valid now.
     pub(super) async fn verify_certificate(
         &self,
         presented: &[Vec<u8>],
-        connection: &Connection,
+        occasion: Occasion<'_>,
     ) -> Result<Address, GatewayError> {
         let [der] = presented else { return Err(CredentialsError::SeveralCertificates.into()) };
         let Presented { owner, serial } =
@@ -43,7 +54,7 @@ impl Gateway {
         let owner: Address = owner.parse().map_err(|_| CredentialsError::UnknownCertificate)?;
         let claimed = Claimed { owner, serial, fingerprint: Fingerprint::of_der(der) };
         let key = (claimed.owner.clone(), claimed.fingerprint.clone());
-        if self.certificates.get(&key, Box::pin(self.judge(&claimed, connection))).await? {
+        if self.certificates.get(&key, Box::pin(self.judge(&claimed, occasion))).await? {
             Ok(claimed.owner)
         } else {
             Err(CredentialsError::UnknownCertificate.into())
@@ -51,10 +62,14 @@ impl Gateway {
     }
 
     /// Says whether a certificate is accepted, and how long to cache that.
-    async fn judge(&self, claimed: &Claimed, connection: &Connection) -> Result<(bool, Duration), GatewayError> {
+    async fn judge(&self, claimed: &Claimed, occasion: Occasion<'_>) -> Result<(bool, Duration), GatewayError> {
         let is_tenant = self.is_tenant(&claimed.owner).await;
         let has_grace = is_tenant && !self.settings.certificate_grace.is_zero();
-        let verdict = match self.admit_look_up(&connection.source_usage.credential_look_ups) {
+        let admitted = match occasion {
+            Occasion::Request(connection) => self.admit_look_up(&connection.source_usage.credential_look_ups),
+            Occasion::OpenStream => Ok(()),
+        };
+        let verdict = match admitted {
             Ok(()) => self.look_up(claimed).await,
             Err(over_limit) if is_tenant => self.find_in_list(claimed).await.and_then(|found| found.ok_or(over_limit)),
             Err(over_limit) => Err(over_limit),
@@ -84,10 +99,14 @@ impl Gateway {
     /// one request for each [`ABSENCE_LIFETIME`]. The list may be cut short, so a miss is no verdict.
     async fn find_in_list(&self, claimed: &Claimed) -> Result<Option<(bool, Duration)>, GatewayError> {
         let fetch = async {
-            let listed = self.chain.certificates(&claimed.owner, None).await?;
-            Ok::<_, GatewayError>((Arc::new(Fingerprint::of_each_pem(&listed)), ABSENCE_LIFETIME))
+            let asked_at = Instant::now();
+            let listed = self.chain.certificates(&claimed.owner, None).await.map_err(GatewayError::from).ok();
+            let fingerprints = listed.map(|listed| Arc::new(Fingerprint::of_each_pem(&listed)));
+            // A slow answer and a failure are shared too, or those who have waited would each ask in turn.
+            Ok::<_, GatewayError>((fingerprints, asked_at.elapsed() + ABSENCE_LIFETIME))
         };
-        let listed: Arc<HashSet<Fingerprint>> = self.listed_certificates.get(&claimed.owner, fetch).await?;
+        let listed =
+            self.listed_certificates.get(&claimed.owner, fetch).await?.ok_or(GatewayError::ChainUnavailable)?;
         Ok(listed.contains(&claimed.fingerprint).then_some((true, ABSENCE_LIFETIME)))
     }
 

@@ -26,6 +26,8 @@ use crate::{
 const MAX_HELD_PER_TENANT: usize = 16;
 /// The most that are held for all tenants together. Each may be as large as a body.
 const MAX_HELD: usize = 128;
+/// The most that are held besides, for accounts that are not known to have a lease or a bid. Anyone can have those.
+const MAX_HELD_FOR_STRANGERS: usize = 32;
 /// How often the chain is asked about a manifest that is held.
 const POLL_PERIOD: Duration = Duration::from_secs(1);
 
@@ -61,7 +63,12 @@ impl Gateway {
             Err(error) => return Err(error),
         };
         let own_slot = caller.usage.manifests.admit_waiter(MAX_HELD_PER_TENANT, 0);
-        let Some(_slots) = own_slot.zip(self.held_manifests.admit_waiter(MAX_HELD, 0)) else {
+        let (pool, pool_size) = if self.is_tenant(&caller.owner).await {
+            (&self.held_manifests, MAX_HELD)
+        } else {
+            (&self.strangers_held_manifests, MAX_HELD_FOR_STRANGERS)
+        };
+        let Some(_slots) = own_slot.and_then(|own_slot| Some((own_slot, pool.admit_waiter(pool_size, 0)?))) else {
             return Err(if let GatewayError::OverLimit(limit) = refusal { penalize(limit).await } else { refusal });
         };
         let hold = async {

@@ -48,8 +48,8 @@ pub(super) struct Gateway {
     pub keys: Cache<Address, Option<Vec<u8>>>,
     /// Whether each certificate that was presented is accepted.
     pub certificates: Cache<(Address, Fingerprint), bool>,
-    /// The valid certificates of each tenant, as the chain lists them.
-    pub listed_certificates: Cache<Address, Arc<HashSet<Fingerprint>>>,
+    /// The valid certificates of each tenant, as the chain lists them, or `None` if it has not answered.
+    pub listed_certificates: Cache<Address, Option<Arc<HashSet<Fingerprint>>>>,
     pub known_certificates: KnownCertificates,
     /// What `known_certificates` has for each tenant.
     pub confirmations: Cache<Address, Arc<Confirmations>>,
@@ -66,6 +66,8 @@ pub(super) struct Gateway {
     pub connections: Connections,
     /// The manifests of all tenants together that wait for the chain's node.
     pub held_manifests: CallerUsage,
+    /// Those of accounts that are not known to have a lease or a bid. They too are counted apart.
+    pub strangers_held_manifests: CallerUsage,
     /// The open streams of all tenants together.
     pub tenant_streams: CallerUsage,
     /// The open streams that need no credentials. They are counted apart, so that they cannot crowd out the tenants'.
@@ -106,6 +108,7 @@ impl Gateway {
             tenants: CallerTable::default(),
             connections: Connections::default(),
             held_manifests: CallerUsage::default(),
+            strangers_held_manifests: CallerUsage::default(),
             tenant_streams: CallerUsage::default(),
             public_streams: CallerUsage::default(),
         }
@@ -148,11 +151,11 @@ impl Gateway {
     pub async fn is_tenant(&self, owner: &Address) -> bool {
         let fetch = async {
             // Before the first listing the owners are too few, and the others are asked about on chain.
-            let _ = self.reader.wait_until_synced().await;
+            let has_synced = self.reader.index().sync_state.borrow().has_synced;
             let mut owners = self.reader.owners_of_leases();
             let bids = self.reader.market().unwrap_or_default();
             owners.extend(bids.spec.bids.keys().map(|order| order.owner().clone()));
-            Ok::<_, Infallible>((Arc::new(owners), OWNERS_LIFETIME))
+            Ok::<_, Infallible>((Arc::new(owners), if has_synced { OWNERS_LIFETIME } else { Duration::ZERO }))
         };
         let Ok(owners) = self.owners.get(&(), fetch).await;
         owners.contains(owner)

@@ -6,6 +6,7 @@ use std::{
     thread,
 };
 
+use leasehold::LeaseId;
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
@@ -246,30 +247,42 @@ fn a_manifest_that_is_ahead_of_our_node_is_held_within_bounds() {
     let auth = tenant.full_token();
     let version = |page: &str| sdl(&json!({"web": {"env": [format!("PAGE={page}")]}}));
     // A held manifest is asked about again, which the first question alone would not show.
-    let await_two_more_questions = || {
+    let await_more_questions = |count| {
         let asked = || ours.ledger().requests.get("deployments/info").copied().unwrap_or(0);
         let before = asked();
-        until("the manifest is held", || asked() >= before + 2);
+        until("the manifest is held", || asked() >= before + count);
     };
 
     let manifest = consoles.lease(&lease.id, &version("first"));
     thread::scope(|scope| {
         let sent = scope.spawn(|| gateway.call(&auth, &put(&lease.id), &manifest));
-        await_two_more_questions();
+        await_more_questions(2);
         // The deployment comes a block before its lease.
         ours.ledger().deployments.clone_from(&consoles.ledger().deployments);
-        await_two_more_questions();
+        await_more_questions(2);
         ours.lease(&lease.id, &version("first"));
         sent.join().unwrap().expect(200, "");
     });
     gateway.call(&auth, &put(&lease.id), "[{").expect(422, "");
 
     let update = consoles.lease(&lease.id, &version("second"));
+    let strangers = [(); 9].map(|()| ours.tenant()).map(|stranger| (stranger.lease_id(), stranger.full_token()));
     thread::scope(|scope| {
+        // Accounts without a lease send more than the gateway holds for all tenants.
+        let send = |(id, token): &(LeaseId, Auth)| gateway.call(token, &put(id), "[{");
+        let flood: Vec<_> =
+            strangers.iter().cycle().take(9 * 16).map(|stranger| scope.spawn(move || send(stranger))).collect();
+        until("all but 32 have their answer", || flood.iter().filter(|sent| !sent.is_finished()).count() == 32);
+        // Each is asked about once a second, and the gateway takes as long to learn of a new tenant.
+        await_more_questions(3 * 32);
+
         let sent: Vec<_> =
             (0..17).map(|_| scope.spawn(|| gateway.call(&auth, &put(&lease.id), &update).status)).collect();
         until("the one past the limit has its answer", || sent.iter().any(thread::ScopedJoinHandle::is_finished));
         ours.lease(&lease.id, &version("second"));
+        for (id, _) in &strangers {
+            ours.lease(id, &version("first"));
+        }
         let mut statuses: Vec<u16> = sent.into_iter().map(|call| call.join().unwrap()).collect();
         statuses.sort_unstable();
         assert_eq!(statuses, [[200; 16].as_slice(), &[422]].concat());

@@ -451,5 +451,10 @@ fn a_new_tenants_first_manifest_gets_through_a_flood_of_made_up_credentials() {
             gateway.call(auth, &put(&lease.id), &manifest).expect(200, "");
             gateway.call(auth, &format!("GET {}", path(&lease.id, "status")), "").expect(200, "services");
         }
+
+        // Nor does the flood put off a revocation.
+        let stream = gateway.open(&credentials[1], &path(&leases[1].id, "kubeevents?follow=true")).unwrap();
+        chain.revoke(&credentials[1]);
+        drain(stream);
     });
 }

@@ -21,11 +21,13 @@ use crate::support::{
     nginx::Nginx,
     sdl::sdl,
     tenant::Tenant,
+    until,
 };
 
 crate::tests! {
     a_thousand_held_streams_shut_no_tenant_out_where_the_source_is_unknown: Pods;
     a_thousand_held_streams_cost_only_their_source_where_the_proxy_names_it: Pods;
+    accounts_without_a_lease_get_a_source_no_more_connections: ControlPlane;
     the_proxy_header_is_required_of_a_trusted_proxy_and_taken_from_no_one_else: ControlPlane;
 }
 
@@ -38,18 +40,30 @@ struct HeldConnection {
     stream: Option<Incoming>,
 }
 
+/// A call of a method of `ProviderRPC`, with an empty message.
+fn request(auth: &Auth, method: &str) -> http::Request<Full<Bytes>> {
+    let mut request = http::Request::post(format!("https://localhost/akash.provider.v1.ProviderRPC/{method}"))
+        .header("content-type", "application/grpc");
+    if let Auth::Token(token) = auth {
+        request = request.header("authorization", token);
+    }
+    request.body(Full::new(Bytes::from_static(&[0; 5]))).unwrap()
+}
+
 /// Opens a connection and a status stream on it. Gives `None` if the gateway closes the connection first.
 async fn hold(gateway: &Gateway) -> Option<HeldConnection> {
+    open_and_call(gateway, &Auth::Nothing, "StreamStatus").await
+}
+
+/// Opens a connection, and calls a method of `ProviderRPC` on it.
+async fn open_and_call(gateway: &Gateway, auth: &Auth, method: &str) -> Option<HeldConnection> {
     let mut config = client_config(&Auth::Nothing);
     config.alpn_protocols = vec![b"h2".into()];
     let tcp = TcpStream::connect(&gateway.grpc_address).await.ok()?;
     let tls = TlsConnector::from(Arc::new(config)).connect("localhost".try_into().unwrap(), tcp).await.ok()?;
     let (mut sender, connection) = http2::handshake(TokioExecutor::new(), TokioIo::new(tls)).await.ok()?;
     tokio::spawn(connection);
-    let request = http::Request::post("https://localhost/akash.provider.v1.ProviderRPC/StreamStatus")
-        .header("content-type", "application/grpc")
-        .body(Full::new(Bytes::from_static(&[0; 5])));
-    let response = sender.send_request(request.unwrap()).await.ok()?;
+    let response = sender.send_request(request(auth, method)).await.ok()?;
     // A refusal has its status in the headers, and a stream in the trailers.
     let is_refused = response.headers().contains_key("grpc-status");
     Some(HeldConnection { sender, stream: (!is_refused).then(|| response.into_body()) })
@@ -99,6 +113,21 @@ fn a_thousand_held_streams_cost_only_their_source_where_the_proxy_names_it() {
     let open = held.iter().filter(|held| !held.sender.is_closed()).count();
     assert!(streams == 100 && open <= streams + 512, "{streams} streams on {open} connections");
     assert_eq!([&nginx.public, &nginx.local].map(gets_a_stream), [false, true]);
+}
+
+fn accounts_without_a_lease_get_a_source_no_more_connections() {
+    let chain = Chain::start();
+    let tokens = [(); 4].map(|()| chain.tenant().full_token());
+    let daemon = Daemon::start(&format!("{} --gateway-trusted-proxies 127.0.0.0/8", chain.flags()));
+    let nginx = Nginx::before(&Gateway::of(&daemon), true);
+    let calls = tokens.iter().cycle().take(CONNECTIONS).map(|token| open_and_call(&nginx.public, token, "GetStatus"));
+    let held: Vec<HeldConnection> =
+        block_on(stream::iter(calls).buffered(100).filter_map(std::future::ready).collect());
+    // Each call also keeps its connection from being closed as idle.
+    let answers =
+        |held: &HeldConnection| block_on(held.sender.clone().send_request(request(&tokens[0], "GetStatus"))).is_ok();
+    assert!(answers(held.last().unwrap()));
+    until("the oldest is closed", || !answers(&held[0]));
 }
 
 fn the_proxy_header_is_required_of_a_trusted_proxy_and_taken_from_no_one_else() {

@@ -57,10 +57,12 @@ fn active(observed: &Observed, record: &LeaseRecord, context: &PlanContext<'_>) 
 /// The plan of a suspended lease. It stops the pods before it looks after the other objects.
 fn suspended(observed: &Observed, record: &LeaseRecord, context: &PlanContext<'_>) -> Plan {
     let fallback = running::fallback(observed, record);
-    let stops = suspension::stop(observed);
+    let mut stops = suspension::stop(observed);
     let mut plan = if fallback != record.status.fallback {
         store_fallback(record, fallback, context)
     } else if !stops.is_empty() {
+        // A stop may be refused, or wait for a watch, and its pod runs meanwhile.
+        foundation::keep(&mut stops, observed, record, context);
         Plan { graph: stops, fallback, ..Plan::default() }
     } else {
         run_target(observed, record, fallback, context)

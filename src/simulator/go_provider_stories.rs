@@ -4,7 +4,7 @@ use super::{
     event::{
         Drift,
         Event::{self, *},
-        Hardening, Sequence,
+        Hardening, NodeEvent, Nodes, Sequence, Variation,
     },
     search::story,
     stories::deploy,
@@ -52,4 +52,13 @@ fn commands_still_act_beside_it() {
         let world = play(&[&beside, &commands, &[Settle]]);
         assert_eq!((world.phase(), world.message().as_str()), ("Running", ""));
     }
+}
+
+#[test]
+fn an_edit_is_undone_if_it_leaves_a_service_waiting_for_a_lost_node() {
+    let edit = Event::Drift(Drift::RemoveField(WEB, Hardening::EnableServiceLinks));
+    let lost = Node(Nodes::Of(WEB), NodeEvent::Lose);
+    let events = vec![deploy(WEB, Edit::Add), Settle, lost, GoProviderReturns, edit, Settle];
+    let world = World::play(&Sequence { variations: vec![Variation::SeveralNodes], events }).unwrap();
+    assert!(has_our_template(&world));
 }

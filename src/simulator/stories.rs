@@ -409,3 +409,19 @@ fn a_canary_loses_its_traffic_although_a_new_host_waits_for_an_upgrade_job() {
     let world = play(&[deploy(WEB, Edit::Add), Settle, canary, Settle, blue_green, Settle]);
     assert_eq!((world.phase(), world.share_of_newest(WEB)), ("Deploying", 0));
 }
+
+#[test]
+fn a_suspended_lease_is_kept_isolated_while_its_job_cannot_be_stopped() {
+    let update = Deploy(vec![(WEB, Edit::NewEnv), (WEB, Edit::Job(Hook::Upgrade, Job::Hang))]);
+    let exposed = [BreakWatch(Kind::Job), Drift(event::Drift::Delete(Kind::NetworkPolicy)), Suspend, Settle];
+    let world = play(&[&[deploy(WEB, Edit::Add), Settle, update, Settle][..], &exposed].concat());
+    assert_ne!(world.wire.cluster.list(Kind::NetworkPolicy, &world.namespace).count(), 0);
+}
+
+#[test]
+fn a_canary_keeps_its_step_if_another_version_is_taken_back_before_it_begins() {
+    let taken_back = [deploy(WEB, Edit::NewImage(Image::Good)), Rollback(Some(2)), Settle];
+    let promoted = after_paused_canary(&[Steer(RolloutCommand::Promote), Settle]);
+    let version = play(&promoted).newest_version(WEB);
+    assert_eq!(play(&[&promoted[..], &taken_back].concat()).share_of(WEB, &version), 50);
+}

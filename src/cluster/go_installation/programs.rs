@@ -247,7 +247,8 @@ mod tests {
         let container = &pod.containers[0];
 
         assert_eq!(GoRole::of(workload.name(), container), Some(GoRole::Provider));
-        assert_eq!(GoRole::of("operator-hostname", container), Some(GoRole::HostnameOperator));
+        let by_script = ContainerSetup { image: container.image.clone(), ..ContainerSetup::default() };
+        assert_eq!(GoRole::of("operator-hostname", &by_script), Some(GoRole::HostnameOperator));
         assert_eq!(GoRole::of("operator-hostname", &ContainerSetup::default()), None);
         let flags = json!({"AKASH_FROM": "me", "AKASH_CLUSTER_K8S": "true", "AKASH_BID_DEPOSIT": "5uakt"});
         assert_eq!(json!(flags_as_variables(container)), flags);

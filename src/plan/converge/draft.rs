@@ -92,15 +92,18 @@ impl DraftPlan<'_> {
     /// Whether `object` is left as others have made it since our last write.
     ///
     /// The Go provider rewrites every lease each time it starts, and undoing that would restart the pods each time too.
-    /// Isolation is repaired all the same, and a stopped service is started.
+    /// Isolation is repaired all the same, and a service is started that is stopped, or whose edit has left it waiting
+    /// for a pod on a lost node.
     fn leaves_edits_of(&self, object: &Object) -> bool {
         let is_settled = matches!(self.mode, LeaseMode::Steady | LeaseMode::RolledBack);
         if self.context.settings.go_pods.all().next().is_none() || !is_settled || object.kind == Kind::NetworkPolicy {
             return false;
         }
-        self.observed.objects.get(&object.key()).is_some_and(|live| {
-            apply::was_applied_from(live, object) && live.workload.as_ref().is_none_or(|workload| workload.wanted > 0)
-        })
+        let Some(live) = self.observed.objects.get(&object.key()) else { return false };
+        let mut pods = live.service.iter().flat_map(|service| self.observed.pods_of(service));
+        let is_stranded = pods.any(|pod| pod.is_stopping() && self.observed.is_on_lost_node(pod));
+        let is_down = live.workload.as_ref().is_some_and(|workload| workload.wanted == 0 || is_stranded);
+        apply::was_applied_from(live, object) && !is_down
     }
 
     /// Applies `objects`, which are in the order of their [`ApplyPhase`], each after what it depends on.

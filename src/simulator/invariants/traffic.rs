@@ -67,6 +67,8 @@ pub(super) struct Traffic {
     namespace: LeaseNamespace,
     /// The updates under way, by service.
     updates: BTreeMap<ServiceName, SteppedUpdate>,
+    /// By service, the last update that had begun when another version was sent.
+    overtaken: BTreeMap<ServiceName, SteppedUpdate>,
     /// Whether the traffic may be wrong, until everything settles, for a reason that the daemon has not yet seen.
     is_disturbed: bool,
     /// The time up to which the soaks have been counted.
@@ -79,6 +81,7 @@ impl Traffic {
             lease: lease.clone(),
             namespace: LeaseNamespace::of(lease),
             updates: BTreeMap::new(),
+            overtaken: BTreeMap::new(),
             is_disturbed: false,
             timed_until: now,
         }
@@ -140,7 +143,7 @@ impl Traffic {
                 soaked: Duration::ZERO,
             };
             // A revision that leaves the service as it was goes on from where that had got to.
-            let update = match earlier.remove(name).filter(|update| update.version == version) {
+            let update = match self.update_to_continue(scene, name, version, earlier.remove(name)) {
                 // New steps do not apply to a canary that has passed all of its old ones.
                 Some(same) if !has_just_failed && same.allowed() == 100 => same,
                 Some(same) if !has_just_failed => SteppedUpdate { steps: fresh.steps, ..same },
@@ -150,6 +153,28 @@ impl Traffic {
             self.is_disturbed |= change.spec.revision > deployed.number + 1;
             self.updates.insert(name.clone(), update);
         }
+    }
+
+    /// The update that has already been taking the service to `version`, if any. `last` is that of the last revision.
+    ///
+    /// A version that is sent again before the daemon has acted on the one in between still has its canary.
+    fn update_to_continue(
+        &mut self,
+        scene: &Scene<'_>,
+        name: &ServiceName,
+        version: &str,
+        last: Option<SteppedUpdate>,
+    ) -> Option<SteppedUpdate> {
+        match last {
+            Some(same) if same.version == version => return Some(same),
+            Some(other) if other.has_begun => drop(self.overtaken.insert(name.clone(), other)),
+            _ => {}
+        }
+        let canary = scene.cluster.get(Kind::Deployment, &self.namespace, &format!("{name}-canary"))?;
+        if pod::version_of(&canary["spec"]["template"]) != version {
+            return None;
+        }
+        self.overtaken.remove(name).filter(|overtaken| overtaken.version == version)
     }
 
     pub fn note_disturbance(&mut self) {

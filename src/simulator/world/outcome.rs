@@ -66,7 +66,17 @@ impl World {
 
     /// The percentage of a service's traffic that goes to the version in the tenant's file.
     pub fn share_of_newest(&self, service: &str) -> usize {
+        self.share_of(service, &self.newest_version(service))
+    }
+
+    /// The percentage of a service's traffic that goes to `version`.
+    pub fn share_of(&self, service: &str, version: &str) -> usize {
         let host = Lease::Main.id().generated_host(service, "ingress.test");
-        self.wire.cluster.share_of(&self.namespace, &host, &self.file.services[service].version(service))
+        self.wire.cluster.share_of(&self.namespace, &host, version)
+    }
+
+    /// The version that a service has in the tenant's file.
+    pub fn newest_version(&self, service: &str) -> String {
+        self.file.services[service].version(service)
     }
 }

@@ -108,16 +108,19 @@ fn granular(dseq: u64, scope: &[&str], services: &[&str]) -> Value {
 type Route<'a> = (&'static str, Box<dyn Fn(&Auth) -> bool + Sync + 'a>);
 
 /// How many of the first [`routes`] are on the REST port.
-const REST_ROUTES: usize = 9;
+const REST_ROUTES: usize = 11;
 /// How many of the first [`routes`] end by themselves. The others would stream for ever.
-const FINITE_ROUTES: usize = 12;
+const FINITE_ROUTES: usize = 14;
+/// Which of the [`routes`] are the rollout's. A token for only some services does not open them.
+const ROLLOUT_ROUTES: [usize; 2] = [4, 5];
 
 /// The gateway's routes to a lease, over REST, websockets and gRPC.
 fn routes<'a>(gateway: &'a Gateway, lease: &'a Lease, manifest: &str, host: &str) -> Vec<Route<'a>> {
     let id = &lease.id;
     let rest = |scope, request: String, body: String| -> Route<'a> {
-        // An unknown endpoint is named only to one who may migrate to the lease.
-        let got_in = |reply: Reply| reply.status == 200 || reply.body.contains("manifest does not have");
+        // An unknown endpoint is named only to one who may migrate to the lease, and a conflict only to one who
+        // may steer it.
+        let got_in = |reply: Reply| matches!(reply.status, 200 | 409) || reply.body.contains("manifest does not have");
         (scope, Box::new(move |auth| got_in(gateway.call(auth, &request, &body))))
     };
     let socket = |scope, target: &str| -> Route<'a> {
@@ -150,6 +153,8 @@ fn routes<'a>(gateway: &'a Gateway, lease: &'a Lease, manifest: &str, host: &str
         rest("get-manifest", format!("GET {}", path(id, "manifest")), String::new()),
         rest("status", format!("GET {}", path(id, "status")), String::new()),
         rest("status", format!("GET {}", path(id, "service/web/status")), String::new()),
+        rest("status", format!("GET {}", path(id, "rollout")), String::new()),
+        rest("send-manifest", format!("POST {}", path(id, "rollout/promote")), String::new()),
         rest("hostname-migrate", "POST /hostname/migrate".into(), migration("hostnames_to_migrate", host)),
         rest("ip-migrate", "POST /endpoint/migrate".into(), migration("endpoints_to_migrate", "none")),
         socket("logs", "logs"),
@@ -206,10 +211,12 @@ fn no_route_lets_in_the_wrong_credentials() {
                 assert!(!gets_in(auth), "route {number} ({scope}) lets in {what}");
             }
             let should_open = number < FINITE_ROUTES && (is_chain_up || *scope != "send-manifest");
-            assert!(
-                !should_open || gets_in(&tenant.token(&granular(dseq, &[scope], &["web"]))),
-                "route {number} is shut to all"
-            );
+            let least_access = if ROLLOUT_ROUTES.contains(&number) {
+                json!({"access": "scoped", "scope": [scope]})
+            } else {
+                granular(dseq, &[scope], &["web"])
+            };
+            assert!(!should_open || gets_in(&tenant.token(&least_access)), "route {number} is shut to all");
         }
     };
     assert_guarded(&routes(&gateway, &lease, &manifest, &host), &wrong, true);

@@ -27,7 +27,7 @@ use crate::support::{
 crate::tests! {
     a_thousand_held_streams_shut_no_tenant_out_where_the_source_is_unknown: Pods;
     a_thousand_held_streams_cost_only_their_source_where_the_proxy_names_it: Pods;
-    accounts_without_a_lease_get_a_source_no_more_connections: ControlPlane;
+    accounts_without_a_lease_get_a_source_no_more_connections: Pods;
     the_proxy_header_is_required_of_a_trusted_proxy_and_taken_from_no_one_else: ControlPlane;
 }
 

@@ -60,7 +60,7 @@ pub(super) struct DoctorArgs {
     /// Look at the provider from outside, as Akash Console does, and not at the cluster
     #[arg(long)]
     public: bool,
-    /// With --public, say whether Console would offer the provider for this SDL, and why not
+    /// Also check whether Console would offer the provider for this SDL; needs --public
     #[arg(long, value_name = "FILE", requires = "public")]
     sdl: Option<PathBuf>,
     /// The output format

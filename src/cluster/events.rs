@@ -25,6 +25,8 @@ use crate::{
 
 /// The most events that are read from one namespace.
 const MAX_EVENTS: usize = 5000;
+/// The name of Leasehold as the reporter of an event.
+pub(crate) const REPORTER: &str = "leasehold";
 
 impl Cluster {
     /// Lists a namespace's events, oldest first.
@@ -85,7 +87,7 @@ impl Cluster {
             "type": if event.is_warning { "Warning" } else { "Normal" },
             "reason": event.reason,
             "message": event.message,
-            "source": {"component": "leasehold"},
+            "source": {"component": REPORTER},
             "firstTimestamp": now,
             "lastTimestamp": now,
             "count": 1,

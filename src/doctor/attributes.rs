@@ -7,13 +7,12 @@ use super::finding::Finding;
 use crate::{
     builder::{GpuChoice, labels},
     manifest::resources::Attribute,
-    observed::node::Node,
+    observed::node::{Node, STORAGE_CLASS_PREFIX},
 };
 
 const ATTRIBUTES: &str = "attributes";
 const GPU_ATTRIBUTE: &str = "capabilities/gpu/";
 const STORAGE_ATTRIBUTE: &str = "capabilities/storage/";
-const STORAGE_LABEL: &str = "akash.network/capabilities.storage.class.";
 const MAX_SHOWN_DIFFERENCES: usize = 6;
 
 /// Compares `attributes` with the labels of the `nodes` that are meant for tenants, cordoned ones too.
@@ -60,7 +59,7 @@ fn storage_differences(attributes: &[Attribute], nodes: &[&Node]) -> Vec<String>
         |attribute: &&Attribute| attribute.key.starts_with(STORAGE_ATTRIBUTE) && attribute.key.ends_with("/class");
     let on_chain = attributes.iter().filter(is_class).map(|attribute| attribute.value.as_str());
     let labels = nodes.iter().flat_map(|node| &node.labels).filter(|(_, count)| *count != "0");
-    let on_nodes = labels.filter_map(|(key, _)| key.strip_prefix(STORAGE_LABEL));
+    let on_nodes = labels.filter_map(|(key, _)| key.strip_prefix(STORAGE_CLASS_PREFIX));
     // Every node has RAM, and a volume that names no class needs no label.
     let is_compared = |class: &&str| !["ram", "default"].contains(class);
     let on_chain: BTreeSet<&str> = on_chain.filter(is_compared).collect();

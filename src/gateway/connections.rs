@@ -57,13 +57,13 @@ impl Source {
 /// What one source has used of its limits.
 #[derive(Default)]
 pub(super) struct SourceUsage {
-    /// Its requests and status streams without credentials, if the source is known.
+    /// The requests and status streams that came without credentials. An unknown source counts them by connection.
     calls: CallerUsage,
     /// The requests that were made to the chain to check its credentials.
     pub credential_look_ups: CallerUsage,
     /// The manifests that it has sent for accounts that are not known to have a lease.
     pub manifests: CallerUsage,
-    /// Its anonymous connections by number, and so oldest first.
+    /// The source's anonymous connections, keyed by the order in which they were opened.
     anonymous: Mutex<BTreeMap<u64, Arc<Eviction>>>,
 }
 
@@ -131,7 +131,7 @@ pub(super) struct Connection {
     number: u64,
     eviction: Arc<Eviction>,
     own_calls: CallerUsage,
-    /// Its place among the connections of the first tenant who was authenticated on it.
+    /// The slot that this connection takes in a tenant's limit, once a tenant has been authenticated on it.
     tenant_slot: OnceLock<Slot>,
 }
 

@@ -25,7 +25,7 @@ use super::{
 use crate::{
     base::json::{compact, non_empty},
     capacity::undeliverable,
-    cluster::client::KubeError,
+    cluster::{client::KubeError, events::REPORTER},
     lease::LeaseNamespace,
     manifest::service::ServiceName,
     observed::{event::Event, lease::Observed, redaction::Redactor},
@@ -40,15 +40,13 @@ const CLOSE_NORMAL: u16 = 1000;
 const WARNINGS_LIFETIME: Duration = Duration::from_secs(1);
 /// How long the warnings about a manifest are cached. Only a change of the settings changes them.
 const MANIFEST_WARNINGS_LIFETIME: Duration = Duration::from_mins(1);
-/// The name of Leasehold as the reporter of an event.
-const REPORTER: &str = "leasehold";
 
 type Warnings = Arc<Vec<StandingWarning>>;
 
 impl Gateway {
     /// Opens the events of the allowed services for a websocket.
     ///
-    /// With `sees_whole_lease`, events that are about no one service are shown too.
+    /// If `sees_whole_lease` is true, the stream also has the events that are about the lease and not about a service.
     pub(super) async fn events(
         self: Arc<Self>,
         access: &LeaseAccess,

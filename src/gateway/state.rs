@@ -2,6 +2,7 @@
 
 use std::{collections::HashSet, convert::Infallible, sync::Arc, time::Duration};
 
+use futures::TryFutureExt;
 use serde_json::Value;
 use tokio::time::timeout;
 
@@ -13,7 +14,7 @@ use super::{
 };
 use crate::{
     chain::Chain,
-    cluster::client::KubeClient,
+    cluster::client::{KubeClient, KubeError},
     daemon::{
         known_certificates::{Confirmations, Fingerprint, KnownCertificates},
         reader::Reader,
@@ -66,7 +67,7 @@ pub(super) struct Gateway {
     pub connections: Connections,
     /// The manifests of all tenants together that wait for the chain's node.
     pub held_manifests: CallerUsage,
-    /// Those of accounts that are not known to have a lease or a bid. They too are counted apart.
+    /// The waiting manifests of accounts with no known lease or bid, counted apart so that they crowd out no tenant's.
     pub strangers_held_manifests: CallerUsage,
     /// The open streams of all tenants together.
     pub tenant_streams: CallerUsage,
@@ -79,7 +80,7 @@ pub(super) struct Gateway {
 pub(super) struct TenantUsage {
     /// Its requests, connections and streams.
     pub calls: CallerUsage,
-    /// Its manifests: how often the chain was asked about them, and how many are held.
+    /// The look-ups on chain for the tenant's manifests, and the manifests that are being held.
     pub manifests: CallerUsage,
 }
 
@@ -125,26 +126,14 @@ impl Gateway {
 
     /// The API server's own version object, or null if it does not answer.
     pub async fn kube_version(&self) -> Value {
-        let fetch = async {
-            Ok::<_, Infallible>(match timeout(DETAILS_DEADLINE, self.reader.kubernetes_version()).await {
-                Ok(Ok(version)) => (version.unwrap_or_default(), DETAILS_LIFETIME),
-                _ => (Value::Null, DETAILS_RETRY),
-            })
-        };
-        let Ok(version) = self.kube_version.get(&(), fetch).await;
-        version
+        let fetch = self.reader.kubernetes_version().map_ok(Option::unwrap_or_default);
+        cached_detail(&self.kube_version, fetch).await
     }
 
     /// What Akash's inventory operator says of the nodes' hardware. It is empty if there is none, or it does not answer.
     async fn hardware(&self) -> Arc<ReportedHardware> {
-        let fetch = async {
-            Ok::<_, Infallible>(match timeout(DETAILS_DEADLINE, self.reader.reported_inventory()).await {
-                Ok(Ok(report)) => (ReportedHardware::read(&report.unwrap_or_default()).into(), DETAILS_LIFETIME),
-                _ => (Arc::default(), DETAILS_RETRY),
-            })
-        };
-        let Ok(hardware) = self.hardware.get(&(), fetch).await;
-        hardware
+        let read = |report: Option<Value>| Arc::new(ReportedHardware::read(&report.unwrap_or_default()));
+        cached_detail(&self.hardware, self.reader.reported_inventory().map_ok(read)).await
     }
 
     /// Whether `owner` is known to have a lease or a bid here. It asks neither the chain nor the API server.
@@ -172,4 +161,19 @@ impl Gateway {
         self.tenants.forget_idle(|usage| usage.calls.is_idle() && usage.manifests.is_idle());
         self.connections.sweep();
     }
+}
+
+/// Gets a detail that a public answer can do without. It is the default value if `fetch` fails or is late.
+async fn cached_detail<V: Clone + Default>(
+    cache: &Cache<(), V>,
+    fetch: impl Future<Output = Result<V, KubeError>>,
+) -> V {
+    let with_lifetime = async {
+        Ok::<_, Infallible>(match timeout(DETAILS_DEADLINE, fetch).await {
+            Ok(Ok(detail)) => (detail, DETAILS_LIFETIME),
+            _ => (V::default(), DETAILS_RETRY),
+        })
+    };
+    let Ok(detail) = cache.get(&(), with_lifetime).await;
+    detail
 }

@@ -99,7 +99,7 @@ struct LoadedCertificate {
 impl CertificateFiles {
     /// Loads the two files. Returns `None` if no certificate is configured.
     ///
-    /// With `may_come_later`, files that do not exist yet are no error: cert-manager may still be issuing them.
+    /// If `may_come_later` is true, a missing file is not an error, as cert-manager may still be issuing the certificate.
     fn open(
         setting: &'static str,
         certificate_path: &str,
@@ -196,11 +196,11 @@ impl ServerCertificates {
     /// The TLS configuration for a client that has asked for `server_name` on `port`.
     pub fn config(&self, server_name: Option<&str>, port: GatewayPort) -> Result<Arc<ServerConfig>, rustls::Error> {
         let on_chain = self.on_chain.as_ref().and_then(CertificateFiles::current);
-        // Clients refuse one that has expired, and most also take the one on chain.
         let issued = self.issued.as_ref().and_then(CertificateFiles::current);
-        let issued = issued.filter(|issued| on_chain.is_none() || is_valid_now(issued));
+        let has_public_name = server_name.is_some_and(|name| name.eq_ignore_ascii_case(&self.public_hostname));
+        // Clients refuse one that has expired, and most also take the one on chain.
         let is_public =
-            issued.is_some() && server_name.is_some_and(|name| name.eq_ignore_ascii_case(&self.public_hostname));
+            has_public_name && issued.as_ref().is_some_and(|issued| on_chain.is_none() || is_valid_now(issued));
         let chosen = if is_public { issued } else { on_chain.or(issued) };
         let certified = chosen.unwrap_or_else(|| self.fallback.clone());
 

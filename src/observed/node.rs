@@ -19,6 +19,8 @@ use crate::{
 
 /// The start of each Akash label that says which GPUs a node has.
 pub(crate) const GPU_PREFIX: &str = "akash.network/capabilities.gpu.vendor.";
+/// The start of each Akash label that says which storage classes a node offers.
+pub(crate) const STORAGE_CLASS_PREFIX: &str = "akash.network/capabilities.storage.class.";
 
 /// The [`Node::obstacle`] of a node that lacks only the label.
 pub(crate) const UNLABELLED: &str = "not labelled akash.network=true";

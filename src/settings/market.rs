@@ -17,6 +17,8 @@ use crate::{
 
 /// The storage class under which all storage that is not persistent is priced.
 pub(crate) const EPHEMERAL: &str = "ephemeral";
+/// The shortest `close-unhealthy-after`.
+pub(crate) const MIN_CLOSE_UNHEALTHY_AFTER: Duration = Duration::from_mins(5);
 
 /// When the provider bids, withdraws and closes. A duration of zero means "never" throughout.
 #[derive(Debug, Clone, PartialEq)]

@@ -45,7 +45,7 @@ pub struct Settings {
 #[derive(Debug, Clone, Default, PartialEq)]
 pub(crate) struct GoPods {
     pub provider: Vec<String>,
-    /// Those of its hostname and IP operators.
+    /// The pods of the hostname operator and of the IP operator.
     pub operators: Vec<String>,
 }
 

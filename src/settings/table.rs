@@ -412,7 +412,7 @@ const BIDDING: &[Definition] = &[
         "Close a lease that gets no manifest within this time; 0 for never"),
     setting!("reclamation-window", "DURATION", market.reclamation_window, time::parse_duration,
         "The notice that each bid promises before the provider closes its lease; 0 for none"),
-    setting!("close-unhealthy-after", "DURATION", market.close_unhealthy_after, market::never_or_at_least(Duration::from_mins(5)),
+    setting!("close-unhealthy-after", "DURATION", market.close_unhealthy_after, market::never_or_at_least(market::MIN_CLOSE_UNHEALTHY_AFTER),
         "Close a lease that has not been ready for this long; 0 for never"),
     setting!("lease-funds-monitor-interval", "DURATION", market.funds_interval, value::at_least_seconds(60),
         "How often a deployment's funds are read, besides when they should run out"),

@@ -36,7 +36,7 @@ const MIN_HOLD_UP: Duration = Duration::from_secs(5);
 pub(crate) struct StandingWarning {
     /// The service that it is about, unless it is about the whole lease.
     pub service: Option<ServiceName>,
-    /// Its kind in one word, as an Event's reason is.
+    /// The warning's `reason` as an Event, such as `RevisionFailed`.
     pub reason: String,
     pub message: String,
 }

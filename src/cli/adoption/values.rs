@@ -14,6 +14,7 @@ use crate::{
     settings::{
         Settings,
         layers::variables,
+        market::MIN_CLOSE_UNHEALTHY_AFTER,
         table::{self, Definition},
         value,
     },
@@ -39,8 +40,6 @@ const LEFT_OUT: [&str; 14] = [
 ];
 /// How the names of the variables that the published price script reads begin.
 const PRICE_SCRIPT_VARIABLE_PREFIXES: [&str; 3] = ["PRICE_TARGET_", "WHITELIST_URL", "DEBUG_BID_SCRIPT"];
-/// The shortest `close-unhealthy-after`.
-const MIN_CLOSE_UNHEALTHY_AFTER: Duration = Duration::from_mins(5);
 
 /// The Go provider's setup, in Leasehold's terms.
 #[derive(Default)]

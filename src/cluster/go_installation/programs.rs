@@ -106,11 +106,19 @@ pub(super) async fn find(client: &KubeClient) -> Result<(Vec<GoProgram>, Option<
     Ok((programs, node))
 }
 
-/// Finds the container of `workload` that runs one of the Go provider's programs, with its role and its variables.
+/// A container that runs one of the Go provider's programs.
+struct ProgramContainer<'a> {
+    container: &'a ContainerSetup,
+    role: GoRole,
+    /// The container's environment variables, with each flag as the variable that it stands for.
+    variables: BTreeMap<String, String>,
+}
+
+/// Finds the container of `workload` that runs one of the Go provider's programs.
 async fn find_container<'a>(
     client: &KubeClient,
     workload: &'a AppsWorkload,
-) -> Result<Option<(&'a ContainerSetup, GoRole, BTreeMap<String, String>)>, KubeError> {
+) -> Result<Option<ProgramContainer<'a>>, KubeError> {
     for container in workload.containers() {
         let role = GoRole::of(workload.name(), container);
         if role.is_none() && !container.image.as_deref().is_some_and(|image| image.contains("akash")) {
@@ -121,7 +129,7 @@ async fn find_container<'a>(
         // The inventory operator may be given the provider's whole ConfigMap.
         let is_operator = container.command_words().chain(workload.name().split('-')).any(|word| word == "operator");
         if let Some(role) = role.or((has_providers_variable && !is_operator).then_some(GoRole::Provider)) {
-            return Ok(Some((container, role, variables)));
+            return Ok(Some(ProgramContainer { container, role, variables }));
         }
     }
     Ok(None)
@@ -134,7 +142,9 @@ async fn read_program(
     workload: &AppsWorkload,
 ) -> Result<Option<GoProgram>, KubeError> {
     let Some(pod) = &workload.spec.template.spec else { return Ok(None) };
-    let Some((container, role, variables)) = find_container(client, workload).await? else { return Ok(None) };
+    let Some(ProgramContainer { container, role, variables }) = find_container(client, workload).await? else {
+        return Ok(None);
+    };
 
     let namespace = workload.namespace();
     let mounted_at = |variable: &str| pod.volume_at(container, variables.get(variable)?);

@@ -22,7 +22,7 @@ pub(super) struct GpuInfo {
     pub vendor: String,
     /// The PCI id of its vendor, in hex.
     pub vendor_id: String,
-    /// Its model, such as `a100`.
+    /// The GPU's model, such as `a100`.
     pub name: String,
     /// The PCI id of its model, in hex. It is empty if that is not known.
     pub model_id: String,

@@ -11,12 +11,10 @@ use crate::{
     },
     cluster::index::Index,
     manifest::service::Service,
-    observed::node::Node,
+    observed::node::{Node, STORAGE_CLASS_PREFIX},
     resources::amounts::bounded,
     settings::commit::CommitLevels,
 };
-
-const STORAGE_CLASS_LABEL_PREFIX: &str = "akash.network/capabilities.storage.class.";
 
 /// What the provider has leased, has reserved and has left.
 pub(super) struct ProviderOverview {
@@ -122,7 +120,7 @@ impl NodeSupply {
     fn of(figures: &NodeFigures, node: &Node, hardware: &ReportedHardware) -> Self {
         let allocatable = ResourceSum::of_node(figures, |figures| figures.allocatable);
         let offered = node.labels.iter().filter(|(_, count)| *count != "0");
-        let storage_classes = offered.filter_map(|(key, _)| key.strip_prefix(STORAGE_CLASS_LABEL_PREFIX));
+        let storage_classes = offered.filter_map(|(key, _)| key.strip_prefix(STORAGE_CLASS_PREFIX));
         Self {
             free: ResourceSum::of_node(figures, Figures::free),
             cpus: hardware.cpus_of(node),

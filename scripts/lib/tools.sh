@@ -2,6 +2,7 @@
 # Finds the programs that a cluster needs, and installs the missing ones under $TOOLS.
 # Installers run as conditions, where `set -e` is off, so they chain their steps.
 
+BUF_VERSION=1.66.0
 GATEWAY_API_VERSION=v1.5.1
 GRPCURL_MODULE=github.com/fullstorydev/grpcurl/cmd/grpcurl@v1.9.3
 HELM_MODULE=helm.sh/helm/v3/cmd/helm@v3.19.0
@@ -40,6 +41,7 @@ tool_directory() {
 usable() {
   case $1 in
     kubectl) [[ $(KUBECONFIG=/dev/null kubectl version --client 2>/dev/null) == *" v$KUBERNETES_MINOR."* ]] ;;
+    buf) [[ $(buf --version 2>/dev/null) == "$BUF_VERSION" ]] ;;
     kube-router) have "$1" ;;
     kube*) [[ $("$1" --version 2>/dev/null) == *" v$KUBERNETES_MINOR."* ]] ;;
     *) have "$1" ;;
@@ -60,7 +62,7 @@ provide() {
 
 # Runs an installer, one at a time across clusters, with its output in the log.
 logged() {
-  mkdir -p "$TOOLS/bin" "$KUBERNETES_BIN" && (
+  mkdir -p "$TOOLS/bin" "${KUBERNETES_BIN:-$TOOLS}" && (
     if have flock; then flock 9; fi
     echo "== $*"
     "$@"
@@ -75,6 +77,7 @@ from_conda() {
     kubectl) package=kubernetes-client=$KUBERNETES_MINOR ;;
     kubelet | kube-proxy) package=kubernetes-node=$KUBERNETES_MINOR ;;
     kube-*) package=kubernetes-server=$KUBERNETES_MINOR ;;
+    buf) package=buf=$BUF_VERSION ;;
     helm) package=kubernetes-helm ;;
     traefik) package=traefik=3.7 ;; # Older ones know few ingress-nginx annotations.
   esac

@@ -13,6 +13,7 @@ import (
 	"net/netip"
 	"os"
 	"os/signal"
+	"runtime/debug"
 	"syscall"
 
 	"localchain/control"
@@ -47,6 +48,8 @@ func run(ctx context.Context, arguments []string, out io.Writer) (err error) {
 		return err
 	}
 	defer func() { err = errors.Join(err, chain.Stop()) }()
+	// A genesis with a long history leaves over a gigabyte of garbage.
+	debug.FreeOSMemory()
 	rest, err := chain.REST(ctx)
 	if err != nil {
 		return err

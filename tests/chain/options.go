@@ -30,7 +30,7 @@ func parseOptions(arguments []string) (options, error) {
 	o := options{node: node.Config{
 		AKTPrice: math.LegacyNewDec(2),
 		Genesis:  app.Genesis{Funded: control.Accounts(), PastLeases: map[string]int{}},
-		Logger:   log.NewLogger(os.Stderr, log.LevelOption(zerolog.ErrorLevel), log.ColorOption(false)),
+		Logger:   newLogger(),
 	}}
 	flags := flag.NewFlagSet("localchain", flag.ContinueOnError)
 	flags.StringVar(&o.node.Home, "home", "", "the `directory` that holds the chain")
@@ -54,6 +54,12 @@ func parseOptions(arguments []string) (options, error) {
 		return o, errors.New("--block-time and --mempool-size must be positive")
 	}
 	return o, nil
+}
+
+func newLogger() log.Logger {
+	// There are no peers, and their module reports each orderly stop as an error.
+	isNoise := func(module, _ string) bool { return module == "p2p" }
+	return log.NewLogger(os.Stderr, log.LevelOption(zerolog.ErrorLevel), log.FilterOption(isNoise), log.ColorOption(false))
 }
 
 func (o *options) setPrice(text string) error {

@@ -52,12 +52,12 @@ func (s *signer) fill(ctx context.Context) error {
 		if err != nil {
 			return err
 		}
-		s.node.Hold(tx)
+		s.node.Hold(tx, s.address)
 		receipt, err := s.broadcast(tx)
 		if err != nil {
 			return err
 		}
-		if receipt.Code != 0 && !receipt.is(sdkerrors.ErrMempoolIsFull) {
+		if receipt.Code != 0 && !receipt.is(sdkerrors.ErrMempoolIsFull) && !receipt.hasStaleSequence() {
 			return fmt.Errorf("the mempool refuses the flood with code %d: %s", receipt.Code, receipt.RawLog)
 		}
 	}

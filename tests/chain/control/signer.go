@@ -46,6 +46,11 @@ func (r Receipt) is(kind *errorsmod.Error) bool {
 	return r.Codespace == kind.Codespace() && r.Code == kind.ABCICode()
 }
 
+// hasStaleSequence includes the answer to a transaction that is, to the byte, one that was sent before.
+func (r Receipt) hasStaleSequence() bool {
+	return r.is(sdkerrors.ErrWrongSequence) || r.is(sdkerrors.ErrTxInMempoolCache)
+}
+
 func keyOf(seed string) *secp256k1.PrivKey {
 	secret := sha256.Sum256([]byte(seed))
 	return &secp256k1.PrivKey{Key: secret[:]}
@@ -74,7 +79,7 @@ func (s *signer) send(ctx context.Context, messages []sdk.Msg) (tx []byte, recei
 	defer s.sending.Unlock()
 	for range sequenceAttempts {
 		tx, receipt, err = s.sendOnce(ctx, messages)
-		if err != nil || !receipt.is(sdkerrors.ErrWrongSequence) {
+		if err != nil || !receipt.hasStaleSequence() {
 			break
 		}
 	}

@@ -86,7 +86,7 @@ func (n *Node) start(ctx context.Context, config Config) error {
 	if n.App, err = app.New(db, config.Logger, config.ChainID, config.AKTPrice); err != nil {
 		return err
 	}
-	n.observed = &observedApp{Application: server.NewCometABCIWrapper(n.App)}
+	n.observed = &observedApp{Application: server.NewCometABCIWrapper(n.App), state: n.App}
 	n.observed.committed.Store(n.App.LastBlockHeight())
 
 	cometconfig.EnsureRoot(config.Home)
@@ -207,12 +207,14 @@ func (n *Node) Simulate(tx []byte) (sdk.GasInfo, *sdk.Result, error) {
 }
 
 // PendingAccount returns an account, or nil, with the sequence that follows its transactions in the mempool.
+// If a block is committed during the call, the sequence may be too low.
 func (n *Node) PendingAccount(address sdk.AccAddress) sdk.AccountI {
+	// After a commit, the mempool stays locked until its transactions have been applied again, so wait for
+	// that. Holding its lock and the next one together could deadlock with a block.
+	n.comet.Mempool().Lock()
+	n.comet.Mempool().Unlock()
 	n.observed.executing.RLock()
 	defer n.observed.executing.RUnlock()
-	// After a commit, the mempool stays locked until its transactions have been applied again.
-	n.comet.Mempool().Lock()
-	defer n.comet.Mempool().Unlock()
 	return n.App.Accounts.GetAccount(n.App.NewContext(true), address)
 }
 
@@ -221,8 +223,8 @@ func (n *Node) IsPending(tx []byte) bool {
 	return n.comet.Mempool().ReapMaxTxs(-1).Index(tx) >= 0
 }
 
-// Hold keeps a transaction out of blocks, and so in the mempool, until Release.
-func (n *Node) Hold(tx []byte) { n.observed.held.Store(string(tx), nil) }
+// Hold keeps a transaction out of blocks, and so in the mempool, until Release. Its signer must not run out of coins.
+func (n *Node) Hold(tx []byte, signer sdk.AccAddress) { n.observed.held.Store(string(tx), signer) }
 
 // Release lets all held transactions into blocks.
 func (n *Node) Release() { n.observed.held.Clear() }

@@ -34,9 +34,11 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
         .extern_path(".leasehold.operator.v1", "crate::client::proto::wire")
         .message_attribute(".leasehold.location.v1.PlacedVersion", "#[derive(serde::Serialize)]")
         .compile_fds(location.open_file("leasehold/location/v1/location.proto")?.file_descriptor_set())?;
-    let akash = protox::compile(["akash/lease.proto", "akash/provider.proto"], ["proto"])?;
-    fs::write(out.join("akash.descriptors"), akash.encode_to_vec())?;
-    let akash = protox::compile(["akash/lease.proto", "akash/provider.proto", "akash/bids.proto"], ["proto"])?;
+    let served = ["akash/lease.proto", "akash/provider.proto"];
+    fs::write(out.join("akash.descriptors"), protox::compile(served, ["proto"])?.encode_to_vec())?;
+    let signed =
+        ["akash/bids.proto", "akash/burn.proto", "akash/certificates.proto", "akash/record.proto", "cosmos/bank.proto"];
+    let akash = protox::compile(served.iter().chain(&signed), ["proto"])?;
     tonic_prost_build::configure()
         .build_client(false)
         .btree_map(".akash")

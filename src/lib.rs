@@ -57,6 +57,8 @@ mod intake;
 #[cfg(feature = "daemon")]
 mod market;
 mod plan;
+#[cfg(feature = "daemon")]
+mod provider;
 mod rollout;
 #[cfg(feature = "daemon")]
 mod status;

@@ -34,7 +34,7 @@ jobs:
           path: |
             ~/.cache/leasehold
             ~/.cargo/registry
-          key: test-${{ hashFiles('Cargo.lock', 'scripts/lib/tools.sh') }}
+          key: test-${{ hashFiles('Cargo.lock', 'scripts/lib/tools.sh', 'tests/chain/**') }}
       - name: Lint and test
         # Pods need root, and network policies need the kernel to filter bridged traffic.
         run: |

@@ -177,12 +177,13 @@ install_node_tools() {
   for name in ip iptables ipset conntrack redis-check-rdb socat; do
     provide "$name" from_apt || { echo "$name" && return; }
   done
-  for name in containerd containernetworking-plugins docker-registry busybox-static; do
+  for name in containerd containernetworking-plugins docker-registry busybox-static pebble; do
     [[ -d $DEBS/$name ]] && continue
     say "installing $name"
     logged unpack_deb "$name" || { echo "$name" && return; }
   done
   ln -sf "$(find "$DEBS/busybox-static" -type f -path '*/bin/busybox')" "$TOOLS/bin/busybox"
+  ln -sf "$DEBS"/pebble/usr/bin/pebble{,-challtestsrv} "$TOOLS/bin/"
   for name in kubelet kube-proxy runc coredns traefik prometheus; do
     provide "$name" from_conda || { echo "$name" && return; }
   done

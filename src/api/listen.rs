@@ -1,16 +1,20 @@
 //! Serves the operator API, with health and reflection, on its listeners.
 
-use std::{fs, io, sync::Arc, time::Duration};
+use std::{fs, future::ready, io, sync::Arc, time::Duration};
 
-use futures::{FutureExt, future::BoxFuture};
+use futures::{FutureExt, Stream, StreamExt, future::BoxFuture};
 use subtle::ConstantTimeEq;
-use tokio::net::TcpListener;
+use tokio::{
+    net::{TcpListener, TcpStream},
+    time::timeout,
+};
+use tokio_rustls::{rustls::ServerConfig, server::TlsStream};
 use tokio_stream::wrappers::UnixListenerStream;
 use tokio_util::sync::CancellationToken;
 use tonic::{
     Request, Status,
     service::{InterceptorLayer, Routes},
-    transport::{self, Certificate, Identity, Server, ServerTlsConfig, server::TcpIncoming},
+    transport::{self, Server, server::TcpIncoming},
 };
 use tonic_health::{ServingStatus, server::HealthReporter};
 use tonic_reflection::server as reflection;
@@ -27,7 +31,6 @@ use super::{
     tuning::TunerService,
 };
 use crate::{
-    base::errors::root_cause,
     chain::Chain,
     client::{
         dial::{self, DaemonConnection},
@@ -46,7 +49,10 @@ use crate::{
         },
     },
     daemon::{reader::Reader, writer::Writer},
-    net::bearer::bearer_token,
+    net::{
+        bearer::bearer_token,
+        certificate_files::{CertificateFiles, PemError, PemFiles, PemPaths},
+    },
     settings::{
         DaemonSettings,
         value::{Listen, ShowValue},
@@ -58,6 +64,8 @@ const HEALTH_PERIOD: std::time::Duration = std::time::Duration::from_secs(1);
 const DESCRIPTORS: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/operator.descriptors"));
 const MIN_TOKEN_BYTES: usize = 16;
 const HANDSHAKE_DEADLINE: Duration = Duration::from_secs(10);
+/// How many handshakes may be under way on one listener.
+const MAX_HANDSHAKES: usize = 4096;
 const KEEP_ALIVE_INTERVAL: Duration = Duration::from_secs(30);
 /// The names that the health service answers for. The empty one stands for the whole server.
 const HEALTH_CHECKED_SERVICES: [&str; 8] = [
@@ -91,8 +99,8 @@ pub(crate) enum ListenerError {
     Unreadable { path: String, source: io::Error },
     #[error("{path} must hold one token of {MIN_TOKEN_BYTES} or more characters; `openssl rand -hex 32` makes one")]
     InvalidToken { path: String },
-    #[error("{}", root_cause(.0))]
-    Tls(#[from] transport::Error),
+    #[error("cannot use --api-tls-cert: {0}")]
+    Certificate(#[from] PemError),
 }
 
 /// The operator API with its listeners bound, ready to be served.
@@ -204,11 +212,11 @@ impl OperatorApi {
             Listen::Tcp(address) => {
                 let token = read_token(&settings.token_file)?;
                 let guard = InterceptorLayer::new(move |request| authenticate(request, token.as_deref()));
-                let server = Server::builder().tls_config(tls(settings)?)?;
-                let server = server.http2_keepalive_interval(Some(KEEP_ALIVE_INTERVAL));
+                let certificate = open_certificate(settings)?;
+                let server = Server::builder().http2_keepalive_interval(Some(KEEP_ALIVE_INTERVAL));
                 let listener = TcpListener::bind(address).await.map_err(ListenerError::Tcp)?;
                 let bound = listener.local_addr().map_err(ListenerError::Tcp)?;
-                let incoming = TcpIncoming::from(listener).with_nodelay(Some(true));
+                let incoming = with_tls(TcpIncoming::from(listener).with_nodelay(Some(true)), certificate);
                 let router = server.layer(guard).add_routes(routes);
                 self.servers.push(router.serve_with_incoming_shutdown(incoming, shutdown).boxed());
                 Listen::Tcp(bound)
@@ -237,15 +245,28 @@ fn read_token(path: &str) -> Result<Option<String>, ListenerError> {
     Ok(Some(token))
 }
 
-fn tls(settings: &DaemonSettings) -> Result<ServerTlsConfig, ListenerError> {
-    let identity = Identity::from_pem(read_trimmed(&settings.tls_cert)?, read_trimmed(&settings.tls_key)?);
-    let tls = ServerTlsConfig::new().identity(identity).timeout(HANDSHAKE_DEADLINE);
-    if settings.client_ca.is_empty() {
-        return Ok(tls);
-    }
-    let authority = Certificate::from_pem(read_trimmed(&settings.client_ca)?);
-    // `authenticate` turns away a client with no certificate, and can tell it why.
-    Ok(tls.client_ca_root(authority).client_auth_optional(true))
+/// Loads the API's certificate. A client with none of its own gets in: [`authenticate`] can tell it why it is refused.
+fn open_certificate(settings: &DaemonSettings) -> Result<CertificateFiles<ServerConfig>, PemError> {
+    let paths = PemPaths::new("api-tls-cert", &settings.tls_cert, &settings.tls_key);
+    CertificateFiles::open(PemPaths { client_authority: settings.client_ca.clone(), ..paths }, PemFiles::server_config)
+}
+
+/// The connections whose handshake succeeds. tonic's own TLS would keep the first certificate for good.
+fn with_tls(
+    connections: TcpIncoming,
+    certificate: CertificateFiles<ServerConfig>,
+) -> impl Stream<Item = io::Result<TlsStream<TcpStream>>> {
+    let certificate = Arc::new(certificate);
+    let handshakes = connections.map(move |connection| {
+        let certificate = certificate.clone();
+        async move {
+            match connection {
+                Ok(stream) => timeout(HANDSHAKE_DEADLINE, certificate.accept(stream)).await.ok().flatten().map(Ok),
+                Err(error) => Some(Err(error)),
+            }
+        }
+    });
+    handshakes.buffer_unordered(MAX_HANDSHAKES).filter_map(ready)
 }
 
 /// Lets a call through if it carries `token` or comes with a client certificate.

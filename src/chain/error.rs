@@ -1,5 +1,7 @@
 //! Why the chain cannot be read.
 
+use std::time::Duration;
+
 use http::StatusCode;
 use jiff::Timestamp;
 
@@ -14,18 +16,27 @@ pub(crate) struct ChainError {
     pub(super) cause: NodeError,
 }
 
+impl ChainError {
+    /// Whether the node has no such route, as after an upgrade of the chain that has replaced a module.
+    pub(super) fn is_unknown_api(&self) -> bool {
+        matches!(self.cause, NodeError::UnknownApi)
+    }
+}
+
 /// What is wrong with a node or its reply.
 #[derive(Debug, Clone, thiserror::Error)]
 pub(super) enum NodeError {
     #[error(transparent)]
     Http(#[from] HttpError),
-    #[error("it does not serve this API; see chain-market-version and chain-deployment-version")]
+    #[error("it does not serve this API; `leasehold doctor` shows the versions that it has")]
     UnknownApi,
     #[error("its reply is not JSON; the address must be that of a node's REST API, not its RPC")]
     NotJson,
     /// It answered with a status that means nothing here. `message` is the node's own, and may be empty.
     #[error("it answered {}", format!("{status} {message}").trim_end())]
     Status { status: StatusCode, message: String },
+    #[error("it answered {status}, and is left alone for a while; use a node of your own, or add one to chain-rest")]
+    Overloaded { status: StatusCode, retry_after: Option<Duration> },
     #[error("it has no latest block")]
     NoLatestBlock,
     #[error("it serves the chain {}, and chain-id is {}", quote(.served), quote(.configured))]

@@ -1,13 +1,14 @@
 //! Chooses among the operator's nodes: the first that answers, is on the right chain, and is up to date.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use super::{
     error::{ChainError, NodeError},
-    node::{ChainNode, NodeHealth},
+    node::{CHECK_LIFETIME, ChainNode, NodeHealth},
 };
 use crate::{
     lease::Address,
+    market::facts::Block,
     net::http_client::{HttpClient, HttpError},
     settings::gateway::ChainSettings,
 };
@@ -39,6 +40,18 @@ impl Chain {
         Ok(Some(Arc::new(Self { provider, settings: settings.clone(), nodes })))
     }
 
+    /// The latest block of the first node that is up to date. Reading it also serves as that node's check.
+    pub async fn block(&self) -> Result<Block, ChainError> {
+        let mut first_error = None;
+        for node in &self.nodes {
+            match node.health(&self.settings, Duration::ZERO).await {
+                NodeHealth::Current(block) => return Ok(block),
+                NodeHealth::Lagging(error) | NodeHealth::Failed(error) => first_error.get_or_insert(error),
+            };
+        }
+        Err(first_error.unwrap_or_else(no_nodes))
+    }
+
     /// Asks each node that is up to date in turn, until one answers.
     pub(super) async fn ask_current<'a, T, F>(&'a self, question: impl Fn(&'a ChainNode) -> F) -> Result<T, ChainError>
     where
@@ -67,8 +80,8 @@ impl Chain {
         let mut first_error = None;
         let mut first_lagging = None;
         for node in &self.nodes {
-            let error = match node.health(&self.settings).await {
-                NodeHealth::Current => match question(node).await {
+            let error = match node.health(&self.settings, CHECK_LIFETIME).await {
+                NodeHealth::Current(_) => match question(node).await {
                     Ok(answer) => return Ok(answer),
                     Err(error) => error,
                 },
@@ -83,6 +96,10 @@ impl Chain {
         if let (LaggingNode::AsLastResort, Some(node)) = (lagging_node, first_lagging) {
             return question(node).await;
         }
-        Err(first_error.unwrap_or_else(|| ChainError { host: "no node".into(), cause: NodeError::NoNodes }))
+        Err(first_error.unwrap_or_else(no_nodes))
     }
+}
+
+fn no_nodes() -> ChainError {
+    ChainError { host: "no node".into(), cause: NodeError::NoNodes }
 }

@@ -17,6 +17,8 @@ use crate::{
 /// The states of a lease that has not ended. A lease that is being reclaimed still runs.
 pub(super) const OPEN_STATES: [&str; 2] = ["active", "reclaiming"];
 
+pub(super) const CERTIFICATES_PATH: &str = "/akash/cert/v1/certificates/list";
+
 /// The query that names an order.
 pub(super) fn order_query(order: &OrderId) -> Vec<Parameter> {
     let id = order.to_string();
@@ -33,6 +35,16 @@ pub(super) fn lease_query(id: &LeaseId) -> Vec<Parameter> {
 /// The query that names a deployment.
 pub(super) fn deployment_query(owner: &Address, dseq: u64) -> [Parameter; 2] {
     [("id.owner", owner.to_string()), ("id.dseq", dseq.to_string())]
+}
+
+/// The query for an owner's certificates, or for the one with this serial.
+pub(super) fn certificates_query(owner: &Address, serial: Option<&str>) -> Vec<Parameter> {
+    let narrowing = match serial {
+        Some(serial) => ("filter.serial", serial.into()),
+        // Serials are times, and a certificate that has expired stays valid on chain.
+        None => ("pagination.reverse", "true".into()),
+    };
+    vec![("filter.owner", owner.to_string()), narrowing]
 }
 
 /// The path of an account.
@@ -52,13 +64,20 @@ impl Chain {
     }
 
     /// This provider's leases that have not ended. A lease that is missing from the list may still be open.
+    ///
+    /// It lists every provider's, from the node's index of states. Given a provider, a node goes through all the leases
+    /// that this provider has ever had.
     pub async fn open_leases(&self) -> Result<BTreeMap<LeaseId, ChainLease>, ChainError> {
         self.ask_current(|node| self.open_leases_at(node, &[])).await
     }
 
     /// This provider's open leases of one deployment.
     pub async fn open_leases_of(&self, owner: &Address, dseq: u64) -> Result<Vec<LeaseId>, ChainError> {
-        let filters = [("filters.owner", owner.to_string()), ("filters.dseq", dseq.to_string())];
+        let filters = [
+            ("filters.owner", owner.to_string()),
+            ("filters.dseq", dseq.to_string()),
+            ("filters.provider", self.provider.to_string()),
+        ];
         let open = self.ask_any(|node| self.open_leases_at(node, &filters)).await?;
         Ok(open.into_keys().filter(|id| id.owner() == owner && id.dseq() == dseq).collect())
     }
@@ -71,10 +90,10 @@ impl Chain {
     ) -> Result<BTreeMap<LeaseId, ChainLease>, ChainError> {
         let mut open = BTreeMap::new();
         for state in OPEN_STATES {
-            let mut query = vec![("filters.provider", self.provider.to_string()), ("filters.state", state.into())];
+            let mut query = vec![("filters.state", state.into())];
             query.extend_from_slice(filters);
             let listed = node.list(&self.market_path("leases/list"), &query, "leases").await?;
-            for lease in listed.iter().filter_map(market::lease) {
+            for lease in listed.items.iter().filter_map(market::lease) {
                 if *lease.id.provider() == self.provider && !lease.has_ended() {
                     open.insert(lease.id.clone(), lease);
                 }
@@ -96,7 +115,7 @@ impl Chain {
             return Ok(lease);
         }
         match node.check(&self.settings).await {
-            NodeHealth::Current => self.lease_at(node, id).await,
+            NodeHealth::Current(_) => self.lease_at(node, id).await,
             NodeHealth::Lagging(error) | NodeHealth::Failed(error) => Err(error),
         }
     }
@@ -133,13 +152,16 @@ impl Chain {
         Ok(reply.as_ref().and_then(cosmos::account_key))
     }
 
-    /// The owner's certificates that are not revoked, in PEM: all, or the one with this serial.
+    /// The owner's certificates that are not revoked, in PEM: the newest hundred, or the one with this serial.
     pub async fn certificates(&self, owner: &Address, serial: Option<&str>) -> Result<Vec<Vec<u8>>, ChainError> {
-        let mut query = vec![("filter.state", "valid".into()), ("filter.owner", owner.to_string())];
-        if let Some(serial) = serial {
-            query.push(("filter.serial", serial.into()));
-        }
-        let reply = self.ask_any(|node| node.get("/akash/cert/v1/certificates/list", &query)).await?;
-        Ok(reply.and_then(|reply| provider::valid_certificates(&reply, serial)).unwrap_or_default())
+        let mut query = certificates_query(owner, serial);
+        query.push(("filter.state", "valid".into()));
+        let reply = self.ask_any(|node| node.get(CERTIFICATES_PATH, &query)).await?;
+        let listed = reply.and_then(|reply| provider::certificates(&reply, serial)).unwrap_or_default();
+        Ok(listed
+            .into_iter()
+            .filter(|certificate| !certificate.is_revoked)
+            .map(|certificate| certificate.pem)
+            .collect())
     }
 }

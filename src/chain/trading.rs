@@ -1,33 +1,35 @@
 //! What the market controller asks of the chain, and sends to it. Only a node that is up to date is used.
 
-use std::future::ready;
+use std::{future::ready, time::Duration};
 
 use data_encoding::BASE64;
 use serde_json::{Value, json};
 
 use super::{
     error::{ChainError, NodeError},
-    node::{ChainNode, Parameter},
+    node::{BLOCKS_PATH, ChainNode, Parameter},
     nodes::Chain,
     queries::{OPEN_STATES, account_path, deployment_query, lease_query, order_query},
-    replies::{cosmos, deployment, market, provider, values},
+    replies::{cosmos, deployment, market, values},
 };
 use crate::{
     lease::{LeaseId, OrderId},
     manifest::money::{Coins, Decimal},
     market::{
-        facts::{Account, Bid, Block, ChainLease, Escrow, Order, ProviderProfile, Receipt},
+        facts::{Account, Bid, Block, ChainLease, Escrow, Listing, Order, Receipt},
         refusal::ChainVerdict,
     },
 };
 
 const TRANSACTIONS_PATH: &str = "/cosmos/tx/v1beta1";
+/// Over how many blocks the time between two is measured. Even a node that prunes keeps as many.
+const MEASURED_BLOCKS: u64 = 100;
 
 impl Chain {
     /// Gets one thing, or `None` if the node says that there is no such thing.
     ///
     /// `read` gives `None` for a reply that is damaged or about something else. The next node is then asked.
-    async fn get<T>(
+    pub(super) async fn get<T>(
         &self,
         path: &str,
         query: &[Parameter],
@@ -48,35 +50,26 @@ impl Chain {
         filters: &[Parameter],
         field: &'static str,
         read: fn(&Value) -> Option<T>,
-    ) -> Result<Vec<T>, ChainError> {
-        let items = self.ask_current(|node| node.list(path, filters, field)).await?;
-        Ok(items.iter().filter_map(read).collect())
+    ) -> Result<Listing<T>, ChainError> {
+        let Listing { items, height } = self.ask_current(|node| node.list(path, filters, field)).await?;
+        Ok(Listing { items: items.iter().filter_map(read).collect(), height })
     }
 
-    /// The latest block.
-    pub async fn block(&self) -> Result<Block, ChainError> {
-        self.ask_current(|node| node.block(&self.settings)).await
-    }
-
-    /// The provider's record and audits, and the market's parameters.
-    pub async fn profile(&self) -> Result<ProviderProfile, ChainError> {
-        let record_path = format!("/akash/provider/v1beta4/providers/{}", self.provider);
-        let audits_path = format!("/akash/audit/v1/audit/attributes/{}/list", self.provider);
-        let (host, attributes) = self.get(&record_path, &[], provider::host_and_attributes).await?.unzip();
-        let audited = self.get(&audits_path, &[], provider::audits).await?;
-        let parameters = self.get(&self.market_path("params"), &[], market::parameters).await?;
-        Ok(ProviderProfile {
-            host,
-            attributes: attributes.unwrap_or_default(),
-            audited: audited.unwrap_or_default(),
-            parameters: parameters.unwrap_or_default(),
-        })
+    /// The mean time between the blocks before `latest`. There is none on a chain that has just begun.
+    pub async fn block_time(&self, latest: Block) -> Result<Option<Duration>, ChainError> {
+        // The first block has the time of the genesis file.
+        let height = latest.height.saturating_sub(MEASURED_BLOCKS).max(2);
+        if height >= latest.height {
+            return Ok(None);
+        }
+        let earlier = self.get(&format!("{BLOCKS_PATH}/{height}"), &[], cosmos::latest_block).await?;
+        Ok(earlier.and_then(|(_, earlier)| latest.mean_time_since(earlier)))
     }
 
     /// What the provider's account can spend.
     pub async fn balances(&self) -> Result<Coins, ChainError> {
         let path = format!("/cosmos/bank/v1beta1/spendable_balances/{}", self.provider);
-        Ok(self.list(&path, &[], "balances", values::coin).await?.into_iter().collect())
+        Ok(self.list(&path, &[], "balances", values::coin).await?.items.into_iter().collect())
     }
 
     /// The provider's account, or `None` if it has never had funds.
@@ -85,7 +78,7 @@ impl Chain {
     }
 
     /// Every tenant's open orders.
-    pub async fn open_orders(&self) -> Result<Vec<Order>, ChainError> {
+    pub async fn open_orders(&self) -> Result<Listing<Order>, ChainError> {
         let filters = [("filters.state", "open".into())];
         self.list(&self.market_path("orders/list"), &filters, "orders", market::order).await
     }
@@ -96,11 +89,11 @@ impl Chain {
         self.get(&self.market_path("orders/info"), &order_query(id), read).await
     }
 
-    /// Our bids in this state. The node goes through all our past bids for this, so it is asked seldom.
+    /// Our bids in this state. As with leases, every provider's are listed, which spares the node our past ones.
     pub async fn bids(&self, state: &str) -> Result<Vec<Bid>, ChainError> {
-        let filters = [("filters.provider", self.provider.to_string()), ("filters.state", state.into())];
+        let filters = [("filters.state", state.into())];
         let listed = self.list(&self.market_path("bids/list"), &filters, "bids", market::bid).await?;
-        Ok(listed.into_iter().filter(|(id, _)| *id.provider() == self.provider).map(|(_, bid)| bid).collect())
+        Ok(listed.items.into_iter().filter(|(id, _)| *id.provider() == self.provider).map(|(_, bid)| bid).collect())
     }
 
     /// Our bid on an order, if the node knows of one.
@@ -119,7 +112,9 @@ impl Chain {
                 ("filters.dseq", order.dseq().to_string()),
                 ("filters.state", state.into()),
             ];
-            leases.extend(self.list(&self.market_path("leases/list"), &filters, "leases", market::lease).await?);
+            leases.extend(
+                self.list(&self.market_path("leases/list"), &filters, "leases", market::lease_of_any_bid).await?.items,
+            );
         }
         leases.retain(|lease| lease.id.order().deployment() == order.deployment() && !lease.has_ended());
         Ok(leases)
@@ -139,13 +134,12 @@ impl Chain {
         let query = deployment_query(lease.owner(), lease.dseq());
         let read = |reply: &Value| deployment::escrow_account(reply, lease.owner(), lease.dseq());
         let Some(account) = self.get(&self.deployment_path(), &query, read).await? else { return Ok(None) };
-        let mut total_rate = rate;
+        let mut rates = vec![rate];
         if account.group_count > 1 {
-            let leases = self.deployment_leases(&lease.order()).await?;
-            let other_prices = leases.into_iter().filter(|other| other.id != *lease).filter_map(|other| other.price);
-            total_rate = other_prices.fold(rate, |sum, price| sum.plus(price.amount));
+            let others = self.deployment_leases(&lease.order()).await?.into_iter().filter(|other| other.id != *lease);
+            rates.extend(others.filter_map(|other| Some(other.price?.amount)));
         }
-        Ok(Some(Escrow { settled_at: account.settled_at, funds: account.funds, rate: total_rate }))
+        Ok(Some(Escrow { settled_at: account.settled_at, funds: account.funds, rates }))
     }
 
     /// Simulates a transaction, and gives the gas that it uses.

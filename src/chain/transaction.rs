@@ -6,31 +6,30 @@ use prost_types::Any;
 use sha2::{Digest, Sha256};
 
 use super::{
+    messages::{WireMessage, whole_coin},
     wallet::Wallet,
-    wire::{
-        akash::{
-            base::{attributes::v1 as attributes, resources::v1beta4 as base},
-            market::{v1::LeaseId, v1beta5 as market},
-        },
-        cosmos::tx::v1beta1 as tx,
-    },
+    wire::cosmos::tx::v1beta1 as tx,
 };
 use crate::{
-    manifest::{
-        money::Coin,
-        resources::{Attribute, Resources},
-    },
-    market::message::{DraftTransaction, Message, MessageBody, SignedTransaction},
+    market::message::{DraftTransaction, SignedTransaction},
     settings::gateway::ChainSettings,
 };
 
 /// The bytes to simulate a transaction with. They have no signature, so they can never be in a block.
-pub(crate) fn for_simulation(draft: &DraftTransaction, wallet: &Wallet, chain: &ChainSettings) -> Vec<u8> {
+pub(crate) fn for_simulation(
+    draft: &DraftTransaction<impl WireMessage>,
+    wallet: &Wallet,
+    chain: &ChainSettings,
+) -> Vec<u8> {
     unsigned(draft, wallet, chain).encode_to_vec()
 }
 
 /// Signs a transaction with the provider's key.
-pub(crate) fn sign(draft: &DraftTransaction, wallet: &Wallet, chain: &ChainSettings) -> SignedTransaction {
+pub(crate) fn sign(
+    draft: &DraftTransaction<impl WireMessage>,
+    wallet: &Wallet,
+    chain: &ChainSettings,
+) -> SignedTransaction {
     let raw = unsigned(draft, wallet, chain);
     let document = tx::SignDoc {
         body_bytes: raw.body_bytes.clone(),
@@ -44,8 +43,8 @@ pub(crate) fn sign(draft: &DraftTransaction, wallet: &Wallet, chain: &ChainSetti
 }
 
 /// The transaction with one empty signature, as a simulation wants it.
-fn unsigned(draft: &DraftTransaction, wallet: &Wallet, chain: &ChainSettings) -> tx::TxRaw {
-    let messages = draft.messages.iter().map(|message| wire_message(message, &chain.market_version)).collect();
+fn unsigned(draft: &DraftTransaction<impl WireMessage>, wallet: &Wallet, chain: &ChainSettings) -> tx::TxRaw {
+    let messages = draft.messages.iter().map(|message| message.encode(chain)).collect();
     let signer = tx::SignerInfo {
         public_key: Some(Any {
             type_url: "/cosmos.crypto.secp256k1.PubKey".into(),
@@ -69,75 +68,6 @@ fn unsigned(draft: &DraftTransaction, wallet: &Wallet, chain: &ChainSettings) ->
     }
 }
 
-/// Encodes one message for this `version` of the market module.
-fn wire_message(Message { id, body }: &Message, version: &str) -> Any {
-    let id = Some(LeaseId {
-        owner: id.owner().to_string(),
-        dseq: id.dseq(),
-        gseq: id.gseq(),
-        oseq: id.oseq(),
-        provider: id.provider().to_string(),
-        bseq: 0,
-    });
-    let (name, value) = match body {
-        MessageBody::Bid { price, deposit, units, window } => {
-            let offers = units
-                .iter()
-                .map(|(unit, count)| market::ResourceOffer { resources: Some(wire_resources(unit)), count: *count });
-            let bid = market::MsgCreateBid {
-                id,
-                price: Some(tx::Coin { denom: price.denom.clone(), amount: price.amount.0.to_string() }),
-                deposit: Some(market::Deposit {
-                    amount: Some(whole_coin(deposit)),
-                    sources: vec![market::deposit::Source::Balance.into()],
-                }),
-                resources_offer: offers.collect(),
-                reclamation_window: if window.is_zero() { None } else { (*window).try_into().ok() },
-            };
-            ("MsgCreateBid", bid.encode_to_vec())
-        }
-        MessageBody::Close(reason) => {
-            ("MsgCloseBid", market::MsgCloseBid { id, reason: *reason as i32 }.encode_to_vec())
-        }
-        // It has the same fields as a close.
-        MessageBody::Reclaim(reason) => {
-            ("MsgLeaseStartReclaim", market::MsgCloseBid { id, reason: *reason as i32 }.encode_to_vec())
-        }
-        MessageBody::Withdraw => ("MsgWithdrawLease", market::MsgWithdrawLease { id }.encode_to_vec()),
-    };
-    Any { type_url: format!("/akash.market.{version}.{name}"), value }
-}
-
-/// Encodes a coin in whole units, as fees and deposits are written.
-fn whole_coin(coin: &Coin) -> tx::Coin {
-    tx::Coin { denom: coin.denom.clone(), amount: coin.amount.floor().to_string() }
-}
-
-fn wire_resources(Resources { cpu, endpoints, gpu, id, memory, storage }: &Resources) -> base::Resources {
-    let amount = |amount: u64| Some(base::ResourceValue { val: amount.to_string().into() });
-    let volumes = storage.iter().map(|volume| base::Storage {
-        name: volume.name.clone(),
-        quantity: amount(volume.size),
-        attributes: wire_attributes(&volume.attributes),
-    });
-    let endpoints = endpoints.iter().map(|endpoint| base::Endpoint {
-        kind: endpoint.kind.cast_signed(),
-        sequence_number: endpoint.sequence_number,
-    });
-    base::Resources {
-        id: *id,
-        cpu: Some(base::Cpu { units: amount(cpu.units), attributes: wire_attributes(&cpu.attributes) }),
-        memory: Some(base::Memory { quantity: amount(memory.size), attributes: wire_attributes(&memory.attributes) }),
-        storage: volumes.collect(),
-        gpu: Some(base::Gpu { units: amount(gpu.units), attributes: wire_attributes(&gpu.attributes) }),
-        endpoints: endpoints.collect(),
-    }
-}
-
-fn wire_attributes(attributes: &[Attribute]) -> Vec<attributes::Attribute> {
-    attributes.iter().cloned().map(|Attribute { key, value }| attributes::Attribute { key, value }).collect()
-}
-
 #[cfg(test)]
 mod tests {
     use std::{path::PathBuf, time::Duration};
@@ -152,7 +82,7 @@ mod tests {
             market::IdJson,
             values::{self, Quoted, Seconds},
         },
-        market::message::CloseReason,
+        market::message::{CloseReason, Message, MessageBody},
     };
 
     fn number(text: &Value) -> u64 {

@@ -9,7 +9,10 @@ use argon2::{Algorithm, Argon2, Params, Version};
 use crypto_secretbox::{KeyInit, XSalsa20Poly1305, aead::Aead};
 use data_encoding::{BASE64, HEXUPPER_PERMISSIVE};
 use k256::ecdsa::{Signature, SigningKey, signature::Signer};
-use ring::aead;
+use ring::{
+    aead,
+    rand::{SecureRandom, SystemRandom},
+};
 use sha2::{Digest, Sha256};
 use zeroize::Zeroizing;
 
@@ -118,6 +121,16 @@ impl Wallet {
             return Err(WalletError::OtherAccount { found, provider: provider.clone() });
         }
         Ok(wallet)
+    }
+
+    /// Makes a new mnemonic of 24 words, and gives it with the address of its first account. It fails only if the
+    /// system has no random numbers.
+    pub fn generate() -> Option<(Zeroizing<String>, Address)> {
+        let mut entropy = Zeroizing::new([0; 32]);
+        SystemRandom::new().fill(&mut *entropy).ok()?;
+        let words = Zeroizing::new(bip39::Mnemonic::from_entropy(&*entropy).ok()?.to_string());
+        let address = Self::from_mnemonic(&words, 0)?.address()?;
+        Some((words, address))
     }
 
     /// Finds the provider's account in a mnemonic, or else gives its first account for the error to name.

@@ -4,8 +4,8 @@
 //!
 //! To add a command:
 //!
-//! 1. Give it a module with a clap type for its arguments, and a `run` method on that type. [`market`] is a small
-//!    example of a command that calls the daemon, and [`cert`] of one that does not.
+//! 1. Give it a module with a clap type for its arguments, and a `run` method on that type. [`capacity`] is a small
+//!    example of a command that calls the daemon, and [`manifest`] of one that does not.
 //! 2. Add a variant for it to [`Command`], and an arm to [`run`].
 //! 3. If it can fail in ways of its own, give it an error enum, and return that through [`CliError::command`].
 //!
@@ -24,6 +24,7 @@ mod fleet;
 mod leases;
 mod manifest;
 mod market;
+mod provider;
 mod reference;
 mod relay;
 mod render;
@@ -82,14 +83,17 @@ enum Command {
     /// Follow and steer a canary or blue-green update
     #[command(subcommand)]
     Rollout(rollout::RolloutSubcommand),
-    /// Follow and steer bids and earnings
+    /// Set a provider up, and keep its record on chain
     #[command(subcommand)]
-    Market(market::MarketSubcommand),
+    Provider(provider::ProviderSubcommand),
+    /// Follow and steer bids and earnings, and move funds
+    #[command(subcommand)]
+    Market(market::command::MarketSubcommand),
     /// Take releases and commit levels through several clusters in waves
     Fleet(fleet::command::FleetArgs),
     /// Check that a cluster can run leases, and say how to mend it
     Doctor(doctor::DoctorArgs),
-    /// Make the gateway's on-chain certificate, and the transaction that publishes it
+    /// Publish or revoke the gateway's on-chain certificate; alone, make one and a transaction to sign elsewhere
     Cert(cert::CertArgs),
     /// Take over the Go provider's leases with no restart, or hand them back
     Adopt(adoption::command::AdoptArgs),
@@ -146,10 +150,11 @@ fn run(command: Command) -> Result<(), CliError> {
         Command::Drain(subcommand) => block_on(subcommand.run()),
         Command::Tune(subcommand) => block_on(subcommand.run()),
         Command::Rollout(subcommand) => block_on(subcommand.run()),
+        Command::Provider(subcommand) => block_on(subcommand.run()),
         Command::Market(subcommand) => block_on(subcommand.run()),
         Command::Fleet(args) => block_on(args.run()),
         Command::Doctor(args) => block_on(args.run()),
-        Command::Cert(args) => args.run(),
+        Command::Cert(args) => block_on(args.run()),
         Command::Adopt(args) => block_on(args.run()),
         Command::Backup(args) => block_on(args.run()),
         Command::Restore(args) => block_on(args.run()),

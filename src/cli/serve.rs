@@ -26,9 +26,10 @@ use crate::{
     builder,
     chain::Chain,
     cluster::client::KubeClient,
-    controllers::{self, install, market::live::MarketController},
+    controllers::{self, install, market::controller::MarketController},
     daemon::{Daemon, health, peer::server::PeerService},
-    gateway, metadata,
+    gateway::{self, server::GatewayListeners},
+    metadata,
     settings::{DaemonSettings, Settings, metadata::ServiceAddress, value::LogFormat},
 };
 
@@ -113,15 +114,18 @@ fn check_metadata_service(settings: &Settings) -> Result<(), ListenSettingError>
     Ok(())
 }
 
-/// Binds the gateway's two listeners, and serves tenants in a task that ends at shutdown.
+/// Binds the gateway's listeners, and serves tenants in a task that ends at shutdown.
 async fn start_gateway(daemon: &Daemon, chain: Arc<Chain>) -> Result<JoinHandle<()>, CliError> {
     let settings = &daemon.reader.environment().settings.gateway;
-    let listeners = [
-        bind("gateway-listen-address", settings.listen).await?,
-        bind("gateway-grpc-listen-address", settings.grpc_listen).await?,
-    ];
+    let challenges = SocketAddr::new(settings.listen.ip(), settings.acme.challenge_port);
+    let listeners = GatewayListeners {
+        rest: bind("gateway-listen-address", settings.listen).await?,
+        grpc: bind("gateway-grpc-listen-address", settings.grpc_listen).await?,
+        acme: if settings.acme.is_on { Some(bind("cert-issuer-http-challenge-port", challenges).await?) } else { None },
+    };
     let kube = daemon.cluster.client.clone();
-    let serving = gateway::server::serve(daemon.reader.clone(), daemon.writer.clone(), kube, chain, listeners);
+    let metrics = daemon.metrics.clone();
+    let serving = gateway::server::serve(daemon.reader.clone(), daemon.writer.clone(), kube, chain, metrics, listeners);
     Ok(tokio::spawn(serving.map_err(CliError::command)?))
 }
 

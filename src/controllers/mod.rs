@@ -1,6 +1,8 @@
 //! The loops that keep the cluster and the chain as they should be. The decisions are made elsewhere: a controller
 //! observes, calls a pure function, and writes what that says.
 
+mod acme;
+mod chain_events;
 mod chain_follower;
 mod drain;
 mod fleet;
@@ -12,6 +14,7 @@ mod ledger;
 pub(crate) mod market;
 mod node_labels;
 mod periodic;
+pub(crate) mod provider;
 mod reported_storage;
 mod reservations;
 pub(crate) mod tuning;
@@ -19,6 +22,8 @@ mod watches;
 
 use std::sync::Arc;
 
+use acme::AcmeController;
+use chain_events::ChainEventController;
 use chain_follower::follower::ChainFollower;
 use drain::DrainController;
 use fleet::FleetController;
@@ -27,8 +32,9 @@ use install::InstallController;
 use known_certificates::KnownCertificateController;
 use lease::LeaseController;
 use ledger::LedgerController;
-use market::live::MarketController;
+use market::controller::MarketController;
 use node_labels::NodeLabelController;
+use provider::upkeep::UpkeepController;
 use reported_storage::ReportedStorageController;
 use reservations::ReservationController;
 use tuning::TuningController;
@@ -64,6 +70,17 @@ pub(crate) fn supervisor(
     if let Some(chain) = chain {
         if !daemon.reader.environment().settings.gateway.certificate_grace.is_zero() {
             supervisor.add(KnownCertificateController::new(daemon, chain.clone()));
+        }
+        if !chain.settings.rpc.is_empty() {
+            supervisor.add(ChainEventController::new(daemon, chain.clone()));
+        }
+        if daemon.reader.environment().settings.gateway.acme.is_on {
+            supervisor.add(AcmeController::new(daemon));
+        }
+        if let Some(wallet) = market.as_ref().and_then(|market| market.wallet.clone())
+            && daemon.reader.environment().settings.provider.has_upkeep()
+        {
+            supervisor.add(UpkeepController::new(daemon, chain.clone(), wallet));
         }
         supervisor.add(ChainFollower::new(daemon, chain));
     }

@@ -8,17 +8,19 @@ use std::{
     time::Duration,
 };
 
-use data_encoding::{BASE64, HEXLOWER};
+use data_encoding::HEXLOWER;
 use jiff::Timestamp;
-use serde::Deserialize;
-use serde_json::{Map, Value, json};
+use serde_json::Value;
 use sha2::{Digest, Sha256};
 use x509_parser::pem::parse_x509_pem;
 
 use crate::{
-    base::{decode, identity::ObjectIdentity, time::has_passed},
+    base::{identity::ObjectIdentity, time::has_passed},
     builder::object::Kind,
-    cluster::client::{ApiPath, KubeClient, KubeError, ResourceType},
+    cluster::{
+        client::{KubeClient, KubeError, ResourceType},
+        text_secret::TextSecret,
+    },
     lease::Address,
 };
 
@@ -51,37 +53,32 @@ pub(crate) fn is_worth_renewing(confirmed_at: Timestamp, grace: Duration, now: T
     has_passed(confirmed_at, MAX_RENEWAL_PERIOD.min(grace / 4), now)
 }
 
-/// The part of a Secret that has its entries.
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct SecretData {
-    data: BTreeMap<String, String>,
-}
-
 /// The Secrets that hold the confirmations.
 pub(crate) struct KnownCertificates {
     client: KubeClient,
-    secrets: ApiPath,
+    namespace: String,
 }
 
 impl KnownCertificates {
     pub fn new(client: KubeClient, manifest_namespace: &str) -> Self {
-        Self { client, secrets: ResourceType::from(Kind::Secret).collection(Some(manifest_namespace)) }
+        Self { client, namespace: manifest_namespace.into() }
     }
 
-    fn path_of(&self, owner: &Address) -> ApiPath {
-        self.secrets.join(&format!("{NAME_PREFIX}{owner}"))
+    fn secret_of(&self, owner: &Address) -> TextSecret {
+        TextSecret::new(self.client.clone(), &self.namespace, format!("{NAME_PREFIX}{owner}"), LABEL)
     }
 
-    /// What is stored for `owner`.
+    /// What is stored for `owner`. An entry that cannot be read confirms nothing.
     pub async fn of(&self, owner: &Address) -> Result<Confirmations, KubeError> {
-        Ok(self.client.get(&self.path_of(owner)).await?.as_ref().map(confirmations_in).unwrap_or_default())
+        let entries = self.secret_of(owner).read().await?.into_iter();
+        Ok(entries.filter_map(|(fingerprint, time)| Some((Fingerprint(fingerprint), time.parse().ok()?))).collect())
     }
 
     /// The owners that have a Secret.
     pub async fn owners(&self) -> Result<Vec<Address>, KubeError> {
+        let secrets = ResourceType::from(Kind::Secret).collection(Some(&self.namespace));
         let owner_of = |secret: &Value| ObjectIdentity::read(secret).name.strip_prefix(NAME_PREFIX)?.parse().ok();
-        Ok(self.client.list_all(&self.secrets, LABEL).await?.iter().filter_map(owner_of).collect())
+        Ok(self.client.list_all(&secrets, LABEL).await?.iter().filter_map(owner_of).collect())
     }
 
     /// Gives each certificate in `changes` its new time, or removes it if it has none.
@@ -90,33 +87,13 @@ impl KnownCertificates {
         owner: &Address,
         changes: BTreeMap<Fingerprint, Option<Timestamp>>,
     ) -> Result<(), KubeError> {
-        let encode = |time: Timestamp| BASE64.encode(time.to_string().as_bytes());
-        let data: Map<_, _> = changes.into_iter().map(|(key, time)| (key.0, time.map(encode).into())).collect();
-        let patch = json!({"data": data});
-        match self.client.merge_patch(&self.path_of(owner), &patch).await {
-            Err(error) if error.code() == Some(404) => {}
-            patched => return patched.map(drop),
-        }
-        let metadata = json!({"name": format!("{NAME_PREFIX}{owner}"), "labels": {LABEL: "true"}});
-        let empty = json!({"apiVersion": "v1", "kind": "Secret", "metadata": metadata});
-        match self.client.create(&self.secrets, &empty).await {
-            // With a conflict, another replica was first.
-            Err(error) if error.code() != Some(409) => Err(error),
-            _ => self.client.merge_patch(&self.path_of(owner), &patch).await.map(drop),
-        }
+        let texts: Vec<_> = changes.into_iter().map(|(key, time)| (key.0, time.map(|time| time.to_string()))).collect();
+        let entries: Vec<_> = texts.iter().map(|(key, time)| (key.as_str(), time.as_deref())).collect();
+        self.secret_of(owner).update(&entries).await
     }
 
     /// Deletes what is stored for `owner`.
     pub async fn forget(&self, owner: &Address) -> Result<(), KubeError> {
-        self.client.delete_with(&self.path_of(owner), &json!({})).await
+        self.secret_of(owner).delete().await
     }
-}
-
-/// The entries of a Secret. One that cannot be read confirms nothing.
-fn confirmations_in(secret: &Value) -> Confirmations {
-    let read = |(fingerprint, encoded): (String, String)| {
-        let time = String::from_utf8(BASE64.decode(encoded.as_bytes()).ok()?).ok()?.parse().ok()?;
-        Some((Fingerprint(fingerprint), time))
-    };
-    decode::whole::<SecretData>(secret).value.data.into_iter().filter_map(read).collect()
 }

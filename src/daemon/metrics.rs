@@ -27,6 +27,12 @@ pub(crate) struct Metrics {
     failed_writes: Family<Labels<1>, Counter>,
     /// The chain follower's queries that failed, by query.
     pub chain_errors: Family<Labels<1>, Counter>,
+    /// 1 while the chain's events come.
+    pub chain_subscribed: Gauge,
+    /// When each certificate that the gateway serves ends, in Unix seconds.
+    pub certificate_expiry: Family<Labels<1>, Gauge>,
+    /// 1 for each job of the provider's upkeep whose latest attempt has failed.
+    pub upkeep_failing: Family<Labels<1>, Gauge>,
     pub(super) queue_depth: Gauge,
     pub(super) leases: Family<Labels<1>, Gauge>,
     pub(super) leader: Gauge,
@@ -48,6 +54,9 @@ impl Metrics {
             operations: Family::new_with_constructor(timings),
             failed_writes: Family::default(),
             chain_errors: Family::default(),
+            chain_subscribed: Gauge::default(),
+            certificate_expiry: Family::default(),
+            upkeep_failing: Family::default(),
             queue_depth: Gauge::default(),
             leases: Family::default(),
             leader: Gauge::default(),
@@ -71,6 +80,14 @@ impl Metrics {
         registry.register("api_requests", "Requests to the API server, other than watches and logs", requests);
         registry.register("failed_writes", "Commands that could not be stored", all.failed_writes.clone());
         registry.register("chain_errors", "Queries of the chain follower that failed", all.chain_errors.clone());
+        registry.register("chain_subscribed", "1 while the chain's events come", all.chain_subscribed.clone());
+        registry.register_with_unit(
+            "gateway_certificate_expiry_timestamp",
+            "When each certificate that the gateway serves ends; 0 if it has none of that kind",
+            Unit::Seconds,
+            all.certificate_expiry.clone(),
+        );
+        registry.register("upkeep_failing", "1 for each job of upkeep that has failed", all.upkeep_failing.clone());
         registry.register("leases", "Leases by state", all.leases.clone());
         registry.register("leader", "1 on the replica that writes", all.leader.clone());
         registry.register("broken_watches", "Watches that are listing or failing", all.broken_watches.clone());
@@ -80,6 +97,12 @@ impl Metrics {
         }
         for query in ["list", "lease"] {
             drop(all.chain_errors.get_or_create(&[("query", query)]));
+        }
+        for job in ["burn", "record", "certificate", "acme"] {
+            drop(all.upkeep_failing.get_or_create(&[("task", job)]));
+        }
+        for kind in ["chain", "public"] {
+            drop(all.certificate_expiry.get_or_create(&[("certificate", kind)]));
         }
         all
     }

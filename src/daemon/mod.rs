@@ -9,6 +9,8 @@
 //! A daemon holds nothing that is not also in the cluster, so it may die at any instruction.
 
 mod candidate;
+pub(crate) mod certificate_secrets;
+pub(crate) mod event_feed;
 pub(crate) mod health;
 #[cfg(test)]
 pub(crate) mod in_memory;
@@ -27,6 +29,7 @@ pub(crate) mod writer;
 
 use std::sync::Arc;
 
+use event_feed::EventFeed;
 use journal::SharedJournal;
 use leadership::Leadership;
 use metrics::Metrics;
@@ -57,6 +60,7 @@ pub(crate) struct Daemon {
     pub journal: SharedJournal,
     /// Where the chain follower publishes what it has seen.
     pub chain_view: watch::Sender<Arc<ChainView>>,
+    pub chain_events: EventFeed,
     /// Notified when a CRD or the manifests namespace seems to be gone.
     pub reinstall: Arc<Notify>,
     /// Cancelled when the process is asked to stop.
@@ -95,6 +99,7 @@ impl Daemon {
             metrics,
             journal,
             chain_view,
+            chain_events: EventFeed::default(),
             reinstall,
             shutdown,
         }

@@ -18,10 +18,11 @@ use super::{Daemon, reader::Reader};
 use crate::{
     capacity::inventory::{Figures, Inventory},
     cluster::source::WatchSource,
-    manifest::money::Coin,
-    market::report::MarketReport,
+    manifest::money::{Coin, Coins, Decimal},
+    market::{budget, report::MarketReport},
     record::position::Phase,
     resources::amounts::{self, bounded},
+    settings::value::Bidding,
     status::summary::{self, LeaseState},
 };
 
@@ -116,12 +117,23 @@ fn chain_metrics(reader: &Reader) -> Registry {
 fn market_metrics(reader: &Reader, report: MarketReport) -> Registry {
     let stored = reader.market().unwrap_or_default();
     let record = &stored.spec;
-    let fees = Coin::new(record.fees_last_hour(Timestamp::now()), reader.environment().settings.market.fees.denom());
+    let settings = &reader.environment().settings.market;
+    let fees = Coin::new(record.fees_last_hour(Timestamp::now()), settings.fees.denom());
+    let mut balance = report.balance;
+    let mut needed = Coins::default();
+    if settings.bidding == Bidding::On && report.height > 0 {
+        needed = budget::needed_for_one_bid(settings);
+        // The chain leaves out a denomination that the wallet has none of.
+        for coin in needed.each() {
+            balance.add(&Coin::new(Decimal::ZERO, &coin.denom));
+        }
+    }
     let figures = [
         ("income", report.income),
         ("earned", report.earned),
         ("locked", report.locked),
-        ("balance", report.balance),
+        ("balance", balance),
+        ("needed", needed),
         ("fees", [fees].into_iter().collect()),
     ];
     let funds = GaugeFamily::default();
@@ -135,7 +147,7 @@ fn market_metrics(reader: &Reader, report: MarketReport) -> Registry {
     let mut registry = Registry::with_prefix("leasehold_market");
     registry.register(
         "funds",
-        "Income a block, earnings, locked deposits, the balance, and the last hour's fees",
+        "Income a block, earnings, locked deposits, the balance, what a bid needs of it, and the last hour's fees",
         funds,
     );
     let counts = [

@@ -5,22 +5,20 @@ use std::collections::BTreeSet;
 
 use super::finding::Finding;
 use crate::{
-    builder::{GpuChoice, labels},
+    builder::GpuChoice,
     manifest::resources::Attribute,
-    observed::node::{Node, STORAGE_CLASS_PREFIX},
+    observed::node::Node,
+    provider::hardware::{DEFAULT_CLASS, GPU_ATTRIBUTE, Hardware, RAM_CLASS, classes_by_number},
 };
 
 const ATTRIBUTES: &str = "attributes";
-const GPU_ATTRIBUTE: &str = "capabilities/gpu/";
-const STORAGE_ATTRIBUTE: &str = "capabilities/storage/";
 const MAX_SHOWN_DIFFERENCES: usize = 6;
 
 /// Compares `attributes` with the labels of the `nodes` that are meant for tenants, cordoned ones too.
 pub(super) fn compare(attributes: &[Attribute], nodes: &[Node]) -> Finding {
-    let nodes: Vec<&Node> =
-        nodes.iter().filter(|node| node.labels.get(labels::MANAGED).is_some_and(|value| value == "true")).collect();
-    let mut differences = gpu_differences(attributes, &nodes);
-    differences.extend(storage_differences(attributes, &nodes));
+    let hardware = Hardware::of(nodes).unwrap_or_default();
+    let mut differences = gpu_differences(attributes, &hardware.gpus);
+    differences.extend(storage_differences(attributes, &hardware.classes));
     if differences.is_empty() {
         return Finding::ok(ATTRIBUTES, "the GPUs and storage classes on chain are those of the nodes' labels");
     }
@@ -31,12 +29,11 @@ pub(super) fn compare(attributes: &[Attribute], nodes: &[Node]) -> Finding {
     Finding::warning(
         ATTRIBUTES,
         format!("orders for these get no bid: {}", differences.join("; ")),
-        "correct the record with `akash tx provider update`, or the labels; gpu-models tells label-nodes a GPU's names",
+        "correct the record with `leasehold provider publish`, or the labels; gpu-models tells label-nodes a GPU's names",
     )
 }
 
-fn gpu_differences(attributes: &[Attribute], nodes: &[&Node]) -> Vec<String> {
-    let cards: BTreeSet<GpuChoice> = nodes.iter().flat_map(|node| node.gpus_in_detail()).collect();
+fn gpu_differences(attributes: &[Attribute], cards: &BTreeSet<GpuChoice>) -> Vec<String> {
     let advertised = attributes.iter().filter(|attribute| attribute.value == "true");
     let keys: BTreeSet<&str> = advertised.filter_map(|attribute| attribute.key.strip_prefix(GPU_ATTRIBUTE)).collect();
     let mut differences = Vec::new();
@@ -48,22 +45,17 @@ fn gpu_differences(attributes: &[Attribute], nodes: &[&Node]) -> Vec<String> {
             differences.push(format!("{key} is on chain, and orders spell it {as_ordered}"));
         }
     }
-    let models: BTreeSet<String> = nodes.iter().flat_map(|node| &node.gpus).map(ToString::to_string).collect();
+    let models: BTreeSet<String> =
+        cards.iter().map(|card| GpuChoice::new(card.vendor, &card.model).to_string()).collect();
     let missing = models.iter().filter(|model| !keys.contains(model.as_str()));
     differences.extend(missing.map(|model| format!("{model} is on a node and not on chain")));
     differences
 }
 
-fn storage_differences(attributes: &[Attribute], nodes: &[&Node]) -> Vec<String> {
-    let is_class =
-        |attribute: &&Attribute| attribute.key.starts_with(STORAGE_ATTRIBUTE) && attribute.key.ends_with("/class");
-    let on_chain = attributes.iter().filter(is_class).map(|attribute| attribute.value.as_str());
-    let labels = nodes.iter().flat_map(|node| &node.labels).filter(|(_, count)| *count != "0");
-    let on_nodes = labels.filter_map(|(key, _)| key.strip_prefix(STORAGE_CLASS_PREFIX));
-    // Every node has RAM, and a volume that names no class needs no label.
-    let is_compared = |class: &&str| !["ram", "default"].contains(class);
-    let on_chain: BTreeSet<&str> = on_chain.filter(is_compared).collect();
-    let on_nodes: BTreeSet<&str> = on_nodes.filter(is_compared).collect();
+fn storage_differences(attributes: &[Attribute], classes: &BTreeSet<String>) -> Vec<String> {
+    let is_compared = |class: &&str| ![RAM_CLASS, DEFAULT_CLASS].contains(class);
+    let on_chain: BTreeSet<&str> = classes_by_number(attributes).into_values().filter(is_compared).collect();
+    let on_nodes: BTreeSet<&str> = classes.iter().map(String::as_str).filter(is_compared).collect();
     let only_on_chain = on_chain.difference(&on_nodes).map(|class| format!("class {class} is on chain and on no node"));
     only_on_chain
         .chain(on_nodes.difference(&on_chain).map(|class| format!("class {class} is on a node and not on chain")))

@@ -10,12 +10,16 @@ use crate::{
     base::document::text,
     chain::{Chain, ChainError},
     cluster::client::KubeError,
-    daemon::known_certificates::Fingerprint,
+    daemon::{
+        certificate_secrets::{self, CERTIFICATE_KEY},
+        known_certificates::Fingerprint,
+    },
     lease::Address,
 };
 
 pub(super) const CERTIFICATE: &str = "provider's certificate";
-pub(super) const FIX: &str = "make one with `leasehold cert`, publish it, and give it to gateway-chain-cert";
+pub(super) const FIX: &str =
+    "turn publish-certificate on, or set gateway-chain-cert and run `leasehold cert publish --renew`";
 /// A certificate that ends in fewer days than this gets a warning.
 const WARNING_DAYS: i64 = 30;
 const SECONDS_PER_DAY: i64 = 24 * 3600;
@@ -53,8 +57,21 @@ enum ReadError {
 /// Checks that the certificate which the daemon serves is the one on chain.
 pub(super) async fn check(doctor: &Doctor<'_>, chain: &Chain) -> Result<Finding, ChainError> {
     let gateway = &doctor.settings.gateway;
+    if doctor.settings.provider.publishes_certificate {
+        let secret = certificate_secrets::chain(doctor.client.clone(), &doctor.settings.manifest_namespace);
+        match secret.read().await.map(|mut entries| entries.remove(CERTIFICATE_KEY)) {
+            Ok(Some(pem)) => return judge_pem(&pem, chain).await,
+            // Until the daemon has published one, it serves the file's.
+            Ok(None) if !gateway.chain_cert.is_empty() => {}
+            Ok(None) => {
+                let fix = "start the daemon with `bidding on`; its log says why it cannot";
+                return Ok(Finding::warning(CERTIFICATE, "the daemon has published none yet", fix));
+            }
+            Err(error) => return Ok(unreadable("the daemon's Secret", &error.into())),
+        }
+    }
     if gateway.chain_cert.is_empty() {
-        return Ok(if gateway.tls_cert.is_empty() {
+        return Ok(if gateway.tls_cert.is_empty() && !gateway.acme.is_on {
             Finding::failed(CERTIFICATE, "the gateway is given none, and makes one that no client accepts", FIX)
         } else {
             Finding::warning(
@@ -64,17 +81,18 @@ pub(super) async fn check(doctor: &Doctor<'_>, chain: &Chain) -> Result<Finding,
             )
         });
     }
-    let pem = match read_file(doctor, &gateway.chain_cert).await {
-        Ok(bytes) => text::decode(&bytes).unwrap_or_default(),
-        Err(error) => {
-            let message = format!("{} cannot be read from here: {error}", gateway.chain_cert);
-            return Ok(Finding::warning(
-                CERTIFICATE,
-                message,
-                "`leasehold doctor --public` checks the one that is served",
-            ));
-        }
-    };
+    match read_file(doctor, &gateway.chain_cert).await {
+        Ok(bytes) => judge_pem(&text::decode(&bytes).unwrap_or_default(), chain).await,
+        Err(error) => Ok(unreadable(&gateway.chain_cert, &error)),
+    }
+}
+
+fn unreadable(place: &str, error: &ReadError) -> Finding {
+    let message = format!("{place} cannot be read from here: {error}");
+    Finding::warning(CERTIFICATE, message, "`leasehold doctor --public` checks the one that is served")
+}
+
+async fn judge_pem(pem: &str, chain: &Chain) -> Result<Finding, ChainError> {
     let der = parse_x509_pem(pem.as_bytes()).map(|(_, pem)| pem.contents).unwrap_or_default();
     judge(CERTIFICATE, &der, chain).await
 }
@@ -142,7 +160,7 @@ mod tests {
     use std::time::Duration;
 
     use super::*;
-    use crate::{gateway::own_certificate::OwnCertificate, lease::LeaseId};
+    use crate::{lease::LeaseId, provider::own_certificate::OwnCertificate};
 
     #[test]
     fn a_certificate_is_judged_by_its_dates_and_its_name() {

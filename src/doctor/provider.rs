@@ -1,6 +1,5 @@
 //! Checks the provider's own standing on chain: its record and attributes, its certificate and its funds.
 
-use http::Uri;
 use jiff::Timestamp;
 
 use super::{
@@ -11,16 +10,18 @@ use super::{
 };
 use crate::{
     base::diagnostic::quote,
-    chain::{Chain, ChainError},
+    chain::{Chain, ChainError, standing::VersionMismatch},
     manifest::money::Decimal,
     market::{budget::Budget, rules::Rules},
     observed::node::Node,
+    provider::record::has_host,
     record::market::MarketSpec,
     settings::{Settings, value::Bidding},
 };
 
 const RECORD: &str = "provider's record";
 const BALANCE: &str = "balance";
+const VERSIONS: &str = "chain's API";
 
 /// Runs the checks. There are no findings if there is no chain or it cannot be read, which its own check says.
 pub(super) async fn check(doctor: &Doctor<'_>, nodes: &[Node]) -> Vec<Finding> {
@@ -38,6 +39,7 @@ pub(super) async fn check(doctor: &Doctor<'_>, nodes: &[Node]) -> Vec<Finding> {
     // A record that is missing or cannot be read has just been reported.
     let profile = chain.profile().await.ok().filter(|profile| profile.host.is_some());
     findings.extend(profile.map(|profile| attributes::compare(&profile.attributes, nodes)));
+    findings.push(or_unread(VERSIONS, check_versions(&chain).await));
     findings.extend([or_unread(CERTIFICATE, certificate), or_unread(BALANCE, balance)]);
     findings
 }
@@ -61,7 +63,7 @@ async fn check_record(chain: &Chain, settings: &Settings) -> Result<Finding, Cha
         return Ok(Finding::warning(
             RECORD,
             format!("it sends tenants to {}, and cluster-public-hostname is {hostname}", quote(&url)),
-            "correct the setting, or the record with `akash tx provider update`",
+            "correct the setting, or the record with `leasehold provider publish`",
         ));
     }
     let attributes = profile.attributes.len();
@@ -69,8 +71,21 @@ async fn check_record(chain: &Chain, settings: &Settings) -> Result<Finding, Cha
     Ok(Finding::ok(RECORD, format!("{}, with {attributes} attributes and {auditors} auditors", quote(&url))))
 }
 
-fn has_host(url: &str, hostname: &str) -> bool {
-    url.parse::<Uri>().is_ok_and(|url| url.host().is_some_and(|host| host.eq_ignore_ascii_case(hostname)))
+/// Checks that the node serves each module in the version that is used.
+async fn check_versions(chain: &Chain) -> Result<Finding, ChainError> {
+    let mismatches = chain.version_mismatches().await?;
+    if mismatches.is_empty() {
+        return Ok(Finding::ok(VERSIONS, "the node names no version other than those that are used"));
+    }
+    let described = mismatches.iter().map(|VersionMismatch { module, used, served }| {
+        let served = if served.is_empty() { "none".into() } else { quote(&served.join(", ")) };
+        format!("of {module}, {used} is used and the node serves {served}")
+    });
+    Ok(Finding::failed(
+        VERSIONS,
+        described.collect::<Vec<_>>().join("; "),
+        "set chain-market-version and chain-deployment-version, or upgrade Leasehold",
+    ))
 }
 
 /// Checks that the provider can pay for one bid, if it is to bid at all.
@@ -82,7 +97,11 @@ async fn check_balance(chain: &Chain, settings: &Settings) -> Result<Finding, Ch
     if market.bidding != Bidding::Off
         && let Err(error) = budget.check(1, false, Decimal::ZERO)
     {
-        return Ok(Finding::failed(BALANCE, error, format!("send them to {}", chain.provider)));
+        return Ok(Finding::failed(
+            BALANCE,
+            error,
+            format!("send them to {}, or turn ACT into AKT with `leasehold market burn`", chain.provider),
+        ));
     }
     let denom = market.fees.denom();
     Ok(Finding::ok(BALANCE, format!("{}{denom}", balances.amount_of(denom))))

@@ -7,6 +7,7 @@
 //! A lease's owner always comes from the credentials, and its provider is this daemon.
 
 mod access;
+mod acme_challenge;
 mod body;
 mod cache;
 mod caller;
@@ -21,7 +22,6 @@ mod intake;
 mod lease_status;
 mod limits;
 mod manifest_hold;
-pub(crate) mod own_certificate;
 mod provider_status;
 mod rest;
 mod rollout;
@@ -29,6 +29,7 @@ pub(crate) mod server;
 mod shell;
 mod signature;
 mod state;
+mod stored_certificates;
 mod streams;
 mod tls;
 mod token;

@@ -24,11 +24,13 @@ use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use proxy_header::{ParseConfig, io::ProxiedStream};
 use tokio::{
     net::{TcpListener, TcpStream},
+    sync::Semaphore,
     time::{Instant, sleep, timeout},
 };
 use tokio_rustls::{LazyConfigAcceptor, rustls::server::Acceptor, server::TlsStream};
 
 use super::{
+    acme_challenge,
     caller::TlsClient,
     connections::{Connection, Source},
     grpc::GrpcApi,
@@ -40,7 +42,7 @@ use super::{
 use crate::{
     chain::Chain,
     cluster::client::KubeClient,
-    daemon::{reader::Reader, writer::Writer},
+    daemon::{metrics::Metrics, reader::Reader, writer::Writer},
     net::accept,
 };
 
@@ -55,6 +57,10 @@ const MAX_HEADERS_BYTES: u16 = 32 << 10;
 const MAX_CALLS_PER_CONNECTION: u32 = 32;
 const MAX_SEND_BUFFER_BYTES: usize = 64 << 10;
 const UPKEEP_INTERVAL: Duration = Duration::from_secs(2);
+/// How often the Secrets with the certificates that the leader renews are read.
+const SECRETS_INTERVAL: Duration = Duration::from_secs(5);
+/// How long clients are kept waiting at the start for those certificates.
+const FIRST_READ_DEADLINE: Duration = Duration::from_secs(2);
 /// How long a connection that is being closed may take to finish its calls.
 const DRAIN_DEADLINE: Duration = Duration::from_secs(5);
 
@@ -70,7 +76,15 @@ pub(crate) enum GatewayStartError {
     Reflection(#[from] tonic_reflection::server::Error),
 }
 
-/// What the two listeners need to serve a connection.
+/// The gateway's listeners.
+pub(crate) struct GatewayListeners {
+    pub rest: TcpListener,
+    pub grpc: TcpListener,
+    /// The listener for HTTP-01 challenges, if ACME is on.
+    pub acme: Option<TcpListener>,
+}
+
+/// What the listeners need to serve a connection.
 struct GatewayServer {
     gateway: Arc<Gateway>,
     certificates: ServerCertificates,
@@ -80,38 +94,66 @@ struct GatewayServer {
     has_reported_proxy: AtomicBool,
 }
 
-/// Prepares the gateway, and returns the future that serves it until shutdown. `listeners` are for REST and for gRPC.
+/// Prepares the gateway, and returns the future that serves it until shutdown.
 pub(crate) fn serve(
     reader: Reader,
     writer: Writer,
     kube: KubeClient,
     chain: Arc<Chain>,
-    listeners: [TcpListener; 2],
+    metrics: Arc<Metrics>,
+    listeners: GatewayListeners,
 ) -> Result<impl Future<Output = ()>, GatewayStartError> {
-    let certificates = ServerCertificates::open(&reader.environment().settings, &chain.provider)?;
+    let certificates = ServerCertificates::open(&reader.environment().settings, &chain.provider, &kube)?;
     let gateway = Arc::new(Gateway::new(reader, writer, kube, chain));
     let rest = RestApi::new(gateway.clone());
     let grpc = GrpcApi::new(gateway.clone())?;
     let server =
         Arc::new(GatewayServer { gateway, certificates, rest, grpc, has_reported_proxy: AtomicBool::new(false) });
-    let [rest_listener, grpc_listener] = listeners;
     Ok(async move {
+        let shutdown = server.gateway.reader.shutdown();
+        let _ = timeout(FIRST_READ_DEADLINE, server.certificates.stored.refresh()).await;
         tokio::join!(
-            server.gateway.reader.shutdown().run_until_cancelled(server.upkeep()),
-            server.accept_all(rest_listener, GatewayPort::Rest),
-            server.accept_all(grpc_listener, GatewayPort::Grpc),
+            shutdown.run_until_cancelled(server.upkeep(&metrics)),
+            shutdown.run_until_cancelled(server.read_secrets()),
+            server.accept_all(listeners.rest, GatewayPort::Rest),
+            server.accept_all(listeners.grpc, GatewayPort::Grpc),
+            server.answer_challenges(listeners.acme),
         );
     })
 }
 
 impl GatewayServer {
-    /// Keeps reloading the certificates and sweeping the caches.
-    async fn upkeep(&self) {
+    /// Keeps sweeping the caches, and reporting when the certificates end.
+    async fn upkeep(&self, metrics: &Metrics) {
         loop {
+            for (kind, expiry) in self.certificates.expiries() {
+                metrics.certificate_expiry.get_or_create(&[("certificate", kind)]).set(expiry);
+            }
             sleep(UPKEEP_INTERVAL).await;
-            self.certificates.reload();
             self.gateway.sweep();
         }
+    }
+
+    async fn read_secrets(&self) {
+        loop {
+            sleep(SECRETS_INTERVAL).await;
+            self.certificates.stored.refresh().await;
+        }
+    }
+
+    /// Answers ACME challenges on `listener`, if there is one, until shutdown.
+    async fn answer_challenges(self: &Arc<Self>, listener: Option<TcpListener>) {
+        let Some(listener) = listener else { return };
+        let slots = Arc::new(Semaphore::new(acme_challenge::MAX_CONNECTIONS));
+        let serve = |stream, _| {
+            let slot = slots.clone().try_acquire_owned().ok()?;
+            let server = self.clone();
+            Some(async move {
+                acme_challenge::serve(stream, &server.certificates.stored).await;
+                drop(slot);
+            })
+        };
+        accept::accept_all(listener, self.gateway.reader.shutdown(), DRAIN_DEADLINE, serve).await;
     }
 
     /// Serves each connection to `listener` until shutdown.

@@ -1,24 +1,32 @@
 //! The gateway's two certificates, the choice between them, and the request for a client's.
 
-use std::{
-    fs, io,
-    sync::{Arc, PoisonError, RwLock},
-    time::Duration,
-};
+use std::{io, sync::Arc, time::Duration};
 
 use jiff::Timestamp;
 use tokio_rustls::rustls::{
     self, DigitallySignedStruct, DistinguishedName, ServerConfig, SignatureScheme,
     client::danger::HandshakeSignatureValid,
     crypto::{CryptoProvider, verify_tls13_signature_with_raw_key},
-    pki_types::{CertificateDer, PrivateKeyDer, UnixTime, pem::PemObject},
+    pki_types::{CertificateDer, UnixTime},
     server::danger::{ClientCertVerified, ClientCertVerifier},
     sign::{CertifiedKey, SingleCertAndKey},
 };
-use x509_parser::{certificate::X509Certificate, prelude::FromDer};
+use x509_parser::{
+    certificate::{Validity, X509Certificate},
+    prelude::FromDer,
+};
 
-use super::own_certificate::OwnCertificate;
-use crate::{base::document::text, lease::Address, net::tls::crypto, settings::Settings};
+use super::stored_certificates::StoredCertificates;
+use crate::{
+    cluster::client::KubeClient,
+    lease::Address,
+    net::{
+        certificate_files::{CertificateFiles, PemError, PemFiles, PemPaths},
+        tls::crypto,
+    },
+    provider::own_certificate::OwnCertificate,
+    settings::Settings,
+};
 
 const FALLBACK_LIFETIME: Duration = Duration::from_hours(24 * 365);
 
@@ -33,124 +41,36 @@ pub(super) enum GatewayPort {
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum ServerCertificateError {
     #[error("cannot use --{setting}: {source}")]
-    Configured { setting: &'static str, source: PemPairError },
+    Configured { setting: &'static str, source: PemError },
     #[error(transparent)]
     MakeFallback(rcgen::Error),
     #[error(transparent)]
-    LoadFallback(PemPairError),
+    LoadFallback(PemError),
 }
 
-/// Why a certificate and its key cannot be used.
-#[derive(Debug, thiserror::Error)]
-pub(crate) enum PemPairError {
-    #[error("cannot read {path}: {source}")]
-    Unreadable { path: String, source: io::Error },
-    #[error("its key is not an unencrypted key in PEM")]
-    NoKey,
-    #[error("it has no certificate in PEM")]
-    NoCertificate,
-    #[error("the certificate does not go with its key: {0}")]
-    Mismatch(#[source] rustls::Error),
-}
-
-/// The contents of a certificate's file and of its key's.
-#[derive(Default, PartialEq)]
-struct PemPair {
-    certificate: Vec<u8>,
-    key: Vec<u8>,
-}
-
-impl PemPair {
-    fn read(certificate_path: &str, key_path: &str) -> Result<Self, PemPairError> {
-        let read = |path: &str| fs::read(path).map_err(|source| PemPairError::Unreadable { path: path.into(), source });
-        Ok(Self { certificate: read(certificate_path)?, key: read(key_path)? })
-    }
-
-    fn parse(&self) -> Result<Arc<CertifiedKey>, PemPairError> {
-        let certificate = text::decode(&self.certificate).unwrap_or_default();
-        let key = text::decode(&self.key).unwrap_or_default();
-        let chain: Vec<_> =
-            CertificateDer::pem_slice_iter(certificate.as_bytes()).collect::<Result<_, _>>().unwrap_or_default();
-        let key = PrivateKeyDer::from_pem_slice(key.as_bytes()).map_err(|_| PemPairError::NoKey)?;
-        if chain.is_empty() {
-            return Err(PemPairError::NoCertificate);
-        }
-        CertifiedKey::from_der(chain, key, &crypto()).map(Arc::new).map_err(PemPairError::Mismatch)
-    }
-}
-
-/// A certificate and its key, from two files that may be replaced while the gateway runs.
-struct CertificateFiles {
-    /// The setting that names the certificate's file.
+/// Loads a certificate's two files. Returns `None` if none is configured.
+///
+/// If `may_come_later` is true, a missing file is not an error, as cert-manager may still be issuing the certificate.
+fn open_files(
     setting: &'static str,
-    certificate_path: String,
-    key_path: String,
-    loaded: RwLock<LoadedCertificate>,
-}
-
-/// What [`CertificateFiles`] has read so far.
-struct LoadedCertificate {
-    /// The latest pair that was usable, if there has been one.
-    in_use: Option<Arc<CertifiedKey>>,
-    /// The bytes that were last read, whether they were usable or not.
-    last_read: PemPair,
-}
-
-impl CertificateFiles {
-    /// Loads the two files. Returns `None` if no certificate is configured.
-    ///
-    /// If `may_come_later` is true, a missing file is not an error, as cert-manager may still be issuing the certificate.
-    fn open(
-        setting: &'static str,
-        certificate_path: &str,
-        key_path: &str,
-        may_come_later: bool,
-    ) -> Result<Option<Self>, ServerCertificateError> {
-        if certificate_path.is_empty() {
-            return Ok(None);
-        }
-        let unusable = |source| ServerCertificateError::Configured { setting, source };
-        let (in_use, last_read) = match PemPair::read(certificate_path, key_path) {
-            Ok(pair) => (Some(pair.parse().map_err(unusable)?), pair),
-            Err(PemPairError::Unreadable { path, source })
-                if may_come_later && source.kind() == io::ErrorKind::NotFound =>
-            {
-                tracing::warn!(path, "a file of {setting} does not exist; gateway-chain-cert is served until it does");
-                (None, PemPair::default())
-            }
-            Err(error) => return Err(unusable(error)),
-        };
-        Ok(Some(Self {
-            setting,
-            certificate_path: certificate_path.into(),
-            key_path: key_path.into(),
-            loaded: RwLock::new(LoadedCertificate { in_use, last_read }),
-        }))
+    certificate: &str,
+    key: &str,
+    may_come_later: bool,
+) -> Result<Option<CertificateFiles<CertifiedKey>>, ServerCertificateError> {
+    if certificate.is_empty() {
+        return Ok(None);
     }
-
-    /// Loads the files again if they have changed. Between the writes of the two they do not match, and the old pair
-    /// stays.
-    fn reload(&self) {
-        let Ok(pair) = PemPair::read(&self.certificate_path, &self.key_path) else { return };
-        let mut loaded = self.loaded.write().unwrap_or_else(PoisonError::into_inner);
-        if pair == loaded.last_read {
-            return;
+    let paths = || PemPaths::new(setting, certificate, key);
+    match CertificateFiles::open(paths(), PemFiles::certified_key) {
+        Ok(files) => Ok(Some(files)),
+        Err(PemError::Unreadable { path, source }) if may_come_later && source.kind() == io::ErrorKind::NotFound => {
+            tracing::warn!(
+                path,
+                "a file of {setting} does not exist; the on-chain certificate is served until it does"
+            );
+            Ok(Some(CertificateFiles::awaited(paths(), PemFiles::certified_key)))
         }
-        match pair.parse() {
-            Ok(certified) => {
-                tracing::info!("reloaded {}", self.setting);
-                loaded.in_use = Some(certified);
-            }
-            Err(error) => {
-                let cause = error.to_string();
-                tracing::warn!(cause, "{} has changed and cannot be used; the old one stays", self.setting);
-            }
-        }
-        loaded.last_read = pair;
-    }
-
-    fn current(&self) -> Option<Arc<CertifiedKey>> {
-        self.loaded.read().unwrap_or_else(PoisonError::into_inner).in_use.clone()
+        Err(source) => Err(ServerCertificateError::Configured { setting, source }),
     }
 }
 
@@ -158,45 +78,55 @@ impl CertificateFiles {
 pub(super) struct ServerCertificates {
     public_hostname: String,
     /// The certificate that a CA has issued for the public hostname.
-    issued: Option<CertificateFiles>,
+    issued: Option<CertificateFiles<CertifiedKey>>,
     /// The self-signed certificate that the provider has published on chain.
-    on_chain: Option<CertificateFiles>,
-    /// A certificate that is made at the start, for a gateway that was given neither of the others.
+    on_chain: Option<CertificateFiles<CertifiedKey>>,
+    /// The certificates of both kinds that the daemon gets by itself. They come before those of the files.
+    pub stored: StoredCertificates,
+    /// A certificate that is made at the start, for a gateway that has none of the others.
     fallback: Arc<CertifiedKey>,
     crypto: Arc<CryptoProvider>,
 }
 
 impl ServerCertificates {
     /// Loads the configured certificates, and makes the fallback in the name of `owner`.
-    pub fn open(settings: &Settings, owner: &Address) -> Result<Self, ServerCertificateError> {
+    pub fn open(settings: &Settings, owner: &Address, kube: &KubeClient) -> Result<Self, ServerCertificateError> {
         let gateway = &settings.gateway;
-        let on_chain = CertificateFiles::open("gateway-chain-cert", &gateway.chain_cert, &gateway.chain_key, false)?;
-        let issued =
-            CertificateFiles::open("gateway-tls-cert", &gateway.tls_cert, &gateway.tls_key, on_chain.is_some())?;
-        if issued.is_none() && on_chain.is_none() {
+        let on_chain = open_files("gateway-chain-cert", &gateway.chain_cert, &gateway.chain_key, false)?;
+        let has_one_on_chain = on_chain.is_some() || settings.provider.publishes_certificate;
+        let issued = open_files("gateway-tls-cert", &gateway.tls_cert, &gateway.tls_key, has_one_on_chain)?;
+        if issued.is_none() && !has_one_on_chain && !gateway.acme.is_on {
             tracing::warn!(
-                "the gateway has no certificate, so clients that check one will refuse it; give gateway-tls-cert, or run `leasehold cert`"
+                "the gateway has no certificate, so clients that check one will refuse it; turn publish-certificate on, or give gateway-chain-cert"
             );
         }
         let own = OwnCertificate::new(owner, &[], Timestamp::now(), FALLBACK_LIFETIME)
             .map_err(ServerCertificateError::MakeFallback)?;
-        let pair = PemPair { certificate: own.certificate.into(), key: own.key.into() };
-        let fallback = pair.parse().map_err(ServerCertificateError::LoadFallback)?;
+        let fallback =
+            PemFiles::pair(own.certificate, own.key).certified_key().map_err(ServerCertificateError::LoadFallback)?;
         let public_hostname = settings.pods.public_hostname.clone();
-        Ok(Self { public_hostname, issued, on_chain, fallback, crypto: crypto() })
+        let stored = StoredCertificates::new(settings, kube);
+        Ok(Self { public_hostname, issued, on_chain, stored, fallback, crypto: crypto() })
     }
 
-    /// Loads the configured certificates again if their files have changed.
-    pub fn reload(&self) {
-        for files in [&self.issued, &self.on_chain].into_iter().flatten() {
-            files.reload();
-        }
+    fn issued(&self) -> Option<Arc<CertifiedKey>> {
+        stored_or_file(self.stored.acme(), self.issued.as_ref())
+    }
+
+    fn on_chain(&self) -> Option<Arc<CertifiedKey>> {
+        stored_or_file(self.stored.chain(), self.on_chain.as_ref())
+    }
+
+    /// When each certificate in use ends, in Unix seconds, by the word that its metric has.
+    pub fn expiries(&self) -> impl Iterator<Item = (&'static str, i64)> {
+        let in_use = [("public", self.issued()), ("chain", self.on_chain())];
+        in_use.into_iter().filter_map(|(kind, certified)| Some((kind, validity(&*certified?)?.not_after.timestamp())))
     }
 
     /// The TLS configuration for a client that has asked for `server_name` on `port`.
     pub fn config(&self, server_name: Option<&str>, port: GatewayPort) -> Result<Arc<ServerConfig>, rustls::Error> {
-        let on_chain = self.on_chain.as_ref().and_then(CertificateFiles::current);
-        let issued = self.issued.as_ref().and_then(CertificateFiles::current);
+        let on_chain = self.on_chain();
+        let issued = self.issued();
         let has_public_name = server_name.is_some_and(|name| name.eq_ignore_ascii_case(&self.public_hostname));
         // Clients refuse one that has expired, and most also take the one on chain.
         let is_public =
@@ -222,9 +152,24 @@ impl ServerCertificates {
     }
 }
 
+/// The `stored` certificate, unless it is missing or has expired and the `files` have one.
+fn stored_or_file(
+    stored: Option<Arc<CertifiedKey>>,
+    files: Option<&CertificateFiles<CertifiedKey>>,
+) -> Option<Arc<CertifiedKey>> {
+    match (stored, files.and_then(CertificateFiles::current)) {
+        (Some(stored), Some(file)) => Some(if is_valid_now(&stored) { stored } else { file }),
+        (stored, file) => stored.or(file),
+    }
+}
+
+fn validity(certified: &CertifiedKey) -> Option<Validity> {
+    let (_, certificate) = X509Certificate::from_der(certified.cert.first()?).ok()?;
+    Some(certificate.validity().clone())
+}
+
 fn is_valid_now(certified: &CertifiedKey) -> bool {
-    let parsed = certified.cert.first().and_then(|der| X509Certificate::from_der(der).ok());
-    parsed.is_some_and(|(_, certificate)| certificate.validity().is_valid())
+    validity(certified).is_some_and(|validity| validity.is_valid())
 }
 
 /// A verifier that checks only that the client holds its certificate's key.

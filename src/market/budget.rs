@@ -1,4 +1,4 @@
-//! What a transaction costs, and whether it may be spent.
+//! Whether a transaction's fee and deposits may be spent.
 
 use std::time::Duration;
 
@@ -9,7 +9,7 @@ use crate::{
     base::time::has_passed,
     manifest::money::{Coin, Coins, Decimal},
     record::market::{FeesSpent, MarketSpec},
-    settings::market::{FeeSettings, MarketSettings},
+    settings::market::MarketSettings,
 };
 
 /// The market record sums the fees of this period in one entry.
@@ -30,19 +30,6 @@ pub(crate) enum BudgetError {
     TooMuchLocked { max: Coin },
     #[error("the wallet has {held}, and a bid needs {needed} with minimum-balance; add funds")]
     LowBalance { held: Coin, needed: Coin },
-}
-
-/// The gas limit and the fee of a transaction with this many `messages`, whose simulation took `gas_used`.
-pub(crate) fn fee(gas_used: u64, messages: usize, settings: &FeeSettings) -> (u64, Coin) {
-    let gas = match settings.gas {
-        Some(per_message) => per_message.saturating_mul(messages) as u128,
-        None => settings.adjustment.times(gas_used).floor(),
-    };
-    let fee = match &settings.fixed {
-        Some(per_message) => Coin::new(per_message.amount.times(messages), &per_message.denom),
-        None => Coin::new(settings.gas_price.amount.times(gas).ceiling(), &settings.gas_price.denom),
-    };
-    (gas.try_into().unwrap_or(u64::MAX), fee)
 }
 
 impl MarketSpec {
@@ -126,15 +113,9 @@ impl Budget<'_> {
         Ok(())
     }
 
-    /// Checks that the wallet covers the deposits and, unless a granter pays the fees, the fee and the minimum balance.
+    /// Checks that the wallet has what [`needed_for_bids`] says.
     fn check_balances(&self, new_deposits: Decimal, fee: Decimal) -> Result<(), BudgetError> {
-        let MarketSettings { deposit, fees, .. } = self.settings;
-        let mut needs = Coins::default();
-        needs.add(&Coin::new(new_deposits, &deposit.denom));
-        if fees.granter.is_none() {
-            needs.add(&Coin::new(fee.plus(fees.minimum_balance), fees.denom()));
-        }
-        for needed in needs.each() {
+        for needed in needed_for_bids(self.settings, new_deposits, fee).each() {
             let held = Coin::new(self.balances.amount_of(&needed.denom), &needed.denom);
             if held.amount < needed.amount {
                 return Err(BudgetError::LowBalance { held, needed });
@@ -142,4 +123,21 @@ impl Budget<'_> {
         }
         Ok(())
     }
+}
+
+/// What the wallet must have for bids: their deposits and, unless a granter pays the fees, the fee and the minimum
+/// balance.
+fn needed_for_bids(settings: &MarketSettings, deposits: Decimal, fee: Decimal) -> Coins {
+    let MarketSettings { deposit, fees, .. } = settings;
+    let mut needs = Coins::default();
+    needs.add(&Coin::new(deposits, &deposit.denom));
+    if fees.granter.is_none() {
+        needs.add(&Coin::new(fee.plus(fees.minimum_balance), fees.denom()));
+    }
+    needs
+}
+
+/// The balance under which no bid is made.
+pub(crate) fn needed_for_one_bid(settings: &MarketSettings) -> Coins {
+    needed_for_bids(settings, settings.deposit.amount, Decimal::ZERO)
 }

@@ -7,14 +7,21 @@ use super::{
     message::{CloseReason, MessageBody},
 };
 use crate::{
-    base::time::has_passed, record::market::MarketSpec, settings::market::MarketSettings,
+    base::time::has_passed, manifest::money::Decimal, record::market::MarketSpec, settings::market::MarketSettings,
     status::summary::LeasePresence,
 };
 
-/// The height from which the funds cover no further block. A withdrawal then closes the deployment.
-pub(crate) fn runs_dry_at(escrow: &Escrow, denom: &str) -> u64 {
-    let blocks = escrow.funds.amount_of(denom).0.checked_div(escrow.rate.0).and_then(|blocks| blocks.try_into().ok());
-    escrow.settled_at.saturating_add(blocks.unwrap_or(u64::MAX))
+/// A height from which a settlement is sure to overdraw the account, which closes the deployment. With one lease it is
+/// the first such height.
+pub(crate) fn overdrawn_at(escrow: &Escrow, denom: &str) -> u64 {
+    let rate = escrow.rates.iter().fold(Decimal::ZERO, |sum, rate| sum.plus(*rate));
+    if rate == Decimal::ZERO {
+        return u64::MAX;
+    }
+    // The chain rounds what each lease is owed down to a whole unit.
+    let units = escrow.funds.amount_of(denom).floor().saturating_add(escrow.rates.len() as u128);
+    let blocks = Decimal::whole(1).times(units).0.div_ceil(rate.0);
+    escrow.settled_at.saturating_add(blocks.try_into().unwrap_or(u64::MAX))
 }
 
 /// What the cluster has of a lease, and since when we have seen the cluster without a break.

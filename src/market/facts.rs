@@ -20,6 +20,23 @@ pub(crate) struct Block {
     pub time: Timestamp,
 }
 
+impl Block {
+    /// The mean time between two blocks since an `earlier` one.
+    pub fn mean_time_since(self, earlier: Self) -> Option<Duration> {
+        let blocks = self.height.checked_sub(earlier.height)?.try_into().ok()?;
+        let mean = Duration::try_from(self.time.duration_since(earlier.time)).ok()?.checked_div(blocks)?;
+        (!mean.is_zero()).then_some(mean)
+    }
+}
+
+/// The items of a list on chain.
+pub(crate) struct Listing<T> {
+    pub items: Vec<T>,
+    /// The lowest height that a page was read at, if the node has said. The latest block can be ahead of it, as a node
+    /// stores a block before it runs it.
+    pub height: Option<u64>,
+}
+
 /// A tenant's call for bids on one group of a deployment.
 #[derive(Debug, Clone)]
 pub(crate) struct Order {
@@ -94,8 +111,8 @@ pub(crate) struct Escrow {
     pub settled_at: u64,
     /// What it held then.
     pub funds: Coins,
-    /// What it pays per block, over all its open leases.
-    pub rate: Decimal,
+    /// What it pays per block for each of its open leases.
+    pub rates: Vec<Decimal>,
 }
 
 /// The provider's record on chain, and the market's parameters.
@@ -132,6 +149,8 @@ pub(crate) struct Account {
 #[derive(Debug, Clone)]
 pub(crate) struct Receipt {
     pub height: u64,
+    /// The gas that it has used. If it ran out of gas, it needs more than this.
+    pub gas_used: u64,
     /// Why it failed there, if it did.
     pub failure: Option<TransactionRefusal>,
 }

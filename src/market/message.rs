@@ -2,11 +2,23 @@
 
 use std::time::Duration;
 
+use jiff::Timestamp;
+
+use super::{
+    facts::{Account, Block},
+    gas,
+};
 use crate::{
     lease::{Address, LeaseId},
     manifest::{money::Coin, resources::Resources},
     record::market::{MessageKind, MessageSummary},
+    settings::market::FeeSettings,
 };
+
+/// For how many blocks a transaction is valid.
+pub(crate) const VALID_BLOCKS: u64 = 10;
+/// The time between two blocks on mainnet, which is assumed where it has not been measured.
+pub(crate) const USUAL_BLOCK_TIME: Duration = Duration::from_secs(6);
 
 /// Why the provider closes a bid or a lease. The numbers are the chain's.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -65,10 +77,10 @@ impl Message {
     }
 }
 
-/// A transaction before it is signed.
+/// A transaction before it is signed. `M` is the kind of its messages.
 #[derive(Debug, Clone)]
-pub(crate) struct DraftTransaction {
-    pub messages: Vec<Message>,
+pub(crate) struct DraftTransaction<M = Message> {
+    pub messages: Vec<M>,
     pub account_number: u64,
     pub sequence: u64,
     /// The last block that it can be in.
@@ -78,6 +90,29 @@ pub(crate) struct DraftTransaction {
     pub fee: Coin,
     /// The account that pays the fee in the provider's place.
     pub granter: Option<Address>,
+}
+
+impl<M> DraftTransaction<M> {
+    /// A draft that is ready to be simulated. Its gas limit and its fee are set after that.
+    pub fn new(messages: Vec<M>, account: Account, timeout_height: u64, fees: &FeeSettings) -> Self {
+        Self {
+            messages,
+            account_number: account.number,
+            sequence: account.sequence,
+            timeout_height,
+            gas: 0,
+            fee: gas::simulation_fee(fees),
+            granter: fees.granter.clone(),
+        }
+    }
+}
+
+/// The last block that a transaction may be in, if it is to be valid for `valid_blocks` from now. `latest` may come from
+/// a node that lags, so the blocks that should have been made since are added.
+pub(crate) fn timeout_height(latest: Block, valid_blocks: u64, block_time: Duration, now: Timestamp) -> u64 {
+    let lag = Duration::try_from(now.duration_since(latest.time)).unwrap_or_default();
+    let missed_blocks = lag.as_millis().checked_div(block_time.as_millis()).unwrap_or(0);
+    latest.height.saturating_add(valid_blocks).saturating_add(missed_blocks.try_into().unwrap_or(0))
 }
 
 /// A transaction that is ready to be sent.

@@ -1,7 +1,8 @@
 //! Prices a bid: per block, for the whole group, in the order's denomination.
 //!
-//! An [`Offer`] gets its amount from the operator's price scales ([`Offer::price_by_scale`]) or from the operator's
-//! script ([`Offer::script_input`] and [`script_output`]). [`Offer::checked_price`] then checks it against the order.
+//! An [`Offer`] gets its amount from the operator's price scales ([`Offer::price_by_scale`]), by chance
+//! ([`Offer::price_in_range`]), or from the operator's script ([`Offer::script_input`] and [`script_output`]).
+//! [`Offer::checked_price`] then checks it against the order.
 
 use std::{collections::BTreeSet, slice};
 
@@ -21,6 +22,9 @@ use crate::{
 };
 
 const MEBIBYTE: u128 = 1 << 20;
+const GIBIBYTE: u128 = 1 << 30;
+/// The ends of the `randomRange` strategy's range, for a GiB of memory. They are the Go provider's.
+const RANGE_PER_GIBIBYTE: [u128; 2] = [50, 1 << 20];
 
 /// Why an order has no price that could be bid.
 #[derive(Debug, thiserror::Error)]
@@ -129,6 +133,17 @@ impl Offer {
             total_times_mib = total_times_mib.plus(price.times(volume.size));
         }
         Ok(total_times_mib)
+    }
+
+    /// The price of the `randomRange` strategy, where `draw` is a random number. As in the Go provider, the range follows
+    /// the group's memory alone and ends at the order's ceiling, and the price is in its lowest hundredth.
+    pub fn price_in_range(&self, draw: u16) -> Decimal {
+        let memory: u128 =
+            self.spec.units.iter().map(|unit| u128::from(unit.resource.memory.size) * u128::from(unit.count)).sum();
+        let [low, high] =
+            RANGE_PER_GIBIBYTE.map(|price| Decimal::whole(1).times((memory.saturating_mul(price) / GIBIBYTE).max(1)));
+        let width = high.min(self.ceiling.amount).0.saturating_sub(low.0);
+        low.plus(Decimal(width / 100 / (u128::from(u16::MAX) + 1)).times(draw))
     }
 
     /// What the operator's script reads, in the Go provider's form. The sizes are those that are leased.

@@ -15,9 +15,33 @@ pub(crate) struct TransactionRefusal {
     pub expected_sequence: Option<u64>,
     /// Which of the transaction's messages was refused. A panic on chain names none.
     pub message_index: Option<usize>,
-    /// Whether the lease's payment is closed, so that the same message can never succeed.
-    pub is_payment_closed: bool,
+    pub cause: RefusalCause,
 }
+
+/// The causes of a refusal that call for something else than another attempt.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum RefusalCause {
+    /// The lease's payment is closed, so the same message can never succeed.
+    PaymentClosed,
+    /// The order takes no more bids. Closed bids count too, so it never will again.
+    OrderFull,
+    /// The provider's record lacks what the order asks for.
+    RecordMismatch,
+    OutOfGas,
+    /// The transaction came after its timeout height.
+    TooLate,
+    Other,
+}
+
+/// The chain's words for each cause.
+const CAUSES: [(&str, RefusalCause); 6] = [
+    ("payment closed", RefusalCause::PaymentClosed),
+    ("too many existing bids", RefusalCause::OrderFull),
+    ("attribute mismatch", RefusalCause::RecordMismatch),
+    ("capabilities mismatch", RefusalCause::RecordMismatch),
+    ("out of gas", RefusalCause::OutOfGas),
+    ("tx timeout height", RefusalCause::TooLate),
+];
 
 impl TransactionRefusal {
     /// Reads the facts from the chain's words. The code would not do: that of a wrong sequence, 32, is used by other
@@ -26,9 +50,17 @@ impl TransactionRefusal {
         Self {
             expected_sequence: number_after(&log, "account sequence mismatch, expected "),
             message_index: number_after(&log, "message index: "),
-            is_payment_closed: log.contains("payment closed"),
+            cause: CAUSES
+                .iter()
+                .find(|(words, _)| log.contains(words))
+                .map_or(RefusalCause::Other, |(_, cause)| *cause),
             log,
         }
+    }
+
+    /// Whether a block has turned the transaction away before it took the fee and the sequence.
+    pub fn was_free(&self) -> bool {
+        self.cause == RefusalCause::TooLate || self.expected_sequence.is_some()
     }
 }
 

@@ -69,6 +69,8 @@ pub(crate) struct OrderDecision {
 #[derive(Default)]
 pub(crate) struct Journal {
     pub report: MarketReport,
+    /// What the latest round of the provider's upkeep could not do.
+    pub upkeep_problems: Vec<String>,
     decisions: BTreeMap<OrderId, OrderDecision>,
     /// The orders that have a decision, oldest first.
     arrivals: VecDeque<OrderId>,

@@ -29,7 +29,7 @@ const MAX_VOLUMES: usize = 4;
 /// What keeps the provider from bidding on anything.
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum StandingError {
-    #[error("this provider has no record on chain; create one with `akash tx provider create`")]
+    #[error("this provider has no record on chain; create one with `leasehold provider publish`")]
     NoRecord,
     #[error("bid-deposit is {deposit}, and the chain wants at least {}", show_alternatives(.min_deposits))]
     DepositTooSmall { deposit: Coin, min_deposits: Coins },

@@ -6,9 +6,11 @@ use jiff::Timestamp;
 use serde_json::{Value, json};
 
 use super::{
-    budget::{self, Budget},
+    budget::Budget,
     duties,
-    facts::{Escrow, MarketParameters, Order, ProviderProfile},
+    facts::{Block, Escrow, MarketParameters, Order, ProviderProfile},
+    gas::{self, GasNeed},
+    message::timeout_height,
     price::Offer,
     rules::{self, Rules},
 };
@@ -206,7 +208,6 @@ fn the_script_reads_the_leased_sizes_and_the_chosen_gpu() {
 #[test]
 fn bids_stop_before_withdrawals_do() {
     let settings = settings(&[("max-fees-per-hour", "20000"), ("bid-max-deposits", "1000000")]);
-    assert_eq!(budget::fee(150_001, 1, &settings.fees), (225_001, "5626uakt".parse().unwrap()));
     let mut record = MarketSpec::default();
     let start = Timestamp::UNIX_EPOCH;
     let problem = |record: &MarketSpec, wallet, bids, minutes| {
@@ -233,12 +234,50 @@ fn bids_stop_before_withdrawals_do() {
 }
 
 #[test]
-fn funds_run_out_when_they_cover_no_whole_block() {
-    let dry_at = |funds, rate: &str| {
-        duties::runs_dry_at(&Escrow { settled_at: 1000, funds: coins(funds), rate: rate.parse().unwrap() }, "uact")
+fn an_account_is_overdrawn_once_the_whole_units_owed_pass_its_funds() {
+    let overdrawn_at = |funds, rates: &str| {
+        let rates = rates.split(' ').map(|rate| rate.parse().unwrap()).collect();
+        duties::overdrawn_at(&Escrow { settled_at: 1000, funds: coins(funds), rates }, "uact")
     };
-    assert_eq!(
-        [dry_at("12.5uact", "1.25"), dry_at("12.4uact 99uakt", "1.25"), dry_at("1uact", "0")],
-        [1010, 1009, u64::MAX]
-    );
+    assert_eq!(overdrawn_at("500000uact", "100"), 6001);
+    // After 170,599 blocks 500,000.59 is owed, which the chain rounds down to what the account has.
+    assert_eq!(overdrawn_at("500000uact 99uakt", "2.930853"), 1000 + 170_600);
+    // After 7 blocks each lease is owed 3.5, and 6 is taken in all.
+    assert_eq!(overdrawn_at("6uact", "0.5 0.5"), 1008);
+    assert_eq!(overdrawn_at("1uact", "0"), u64::MAX);
+}
+
+#[test]
+fn the_gas_limit_is_never_below_what_is_known_to_be_needed() {
+    let plain = GasNeed { simulated: 150_001, messages: 1, ..GasNeed::default() };
+    let paid = |need, pairs: &[(&str, &str)]| {
+        let (limit, fee) = gas::limit_and_fee(need, &settings(pairs).fees);
+        format!("{limit} {fee}")
+    };
+    assert_eq!(paid(plain, &[]), "225001 5626uakt");
+    assert_eq!(paid(plain, &[("gas-adjustment", "1")]), "157501 3938uakt");
+    assert_eq!(paid(GasNeed { possible_overdrafts: 1, ..plain }, &[]), "557501 13938uakt");
+    assert_eq!(paid(GasNeed { used_in_vain: 230_000, ..plain }, &[]), "460000 11500uakt");
+    assert_eq!(paid(GasNeed { used_in_vain: u64::MAX, ..plain }, &[]), "3000020 75001uakt");
+
+    let fixed = [("gas", "200000"), ("fees", "5000uakt")];
+    assert_eq!(paid(GasNeed { messages: 2, ..plain }, &fixed), "400000 10000uakt");
+    assert_eq!(paid(GasNeed { simulated: 400_000, ..plain }, &fixed), "420000 10500uakt");
+}
+
+#[test]
+fn a_timeout_allows_for_the_blocks_that_a_lagging_node_has_not_seen() {
+    let latest = Block { height: 100, time: Timestamp::UNIX_EPOCH + Duration::from_mins(1) };
+    let at = |seconds| {
+        timeout_height(latest, 10, Duration::from_secs(6), Timestamp::UNIX_EPOCH + Duration::from_secs(seconds))
+    };
+    assert_eq!([at(0), at(63), at(150)], [110, 110, 125]);
+}
+
+#[test]
+fn a_random_price_is_in_the_lowest_hundredth_of_the_range_for_its_memory() {
+    // The group has a little over 128 MiB, and pays up to 1000.
+    let price = |draw| offer().price_in_range(draw).to_string();
+    assert_eq!([price(0), price(1 << 15)], ["6", "10.97"]);
+    assert!(price(u16::MAX).starts_with("15.93"));
 }

@@ -16,16 +16,7 @@ use tokio::{
     io::{AsyncRead, AsyncWrite},
     net::{TcpListener, TcpStream},
 };
-use tokio_rustls::{
-    TlsAcceptor,
-    rustls::{
-        self, ServerConfig,
-        pki_types::{
-            CertificateDer, PrivateKeyDer,
-            pem::{self, PemObject},
-        },
-    },
-};
+use tokio_rustls::rustls::ServerConfig;
 use tonic::service::Routes;
 use tower::Service;
 
@@ -33,8 +24,10 @@ use super::{connection::PodConnection, grpc, http::respond, service::MetadataSer
 use crate::{
     cluster::Cluster,
     daemon::reader::Reader,
-    net::{accept, tls::crypto},
-    settings::metadata::MetadataSettings,
+    net::{
+        accept,
+        certificate_files::{CertificateFiles, PemError, PemFiles, PemPaths},
+    },
 };
 
 const MAX_HEADERS_BYTES: u16 = 16 << 10;
@@ -45,10 +38,8 @@ const DRAIN_DEADLINE: Duration = Duration::from_secs(2);
 /// Why the metadata service cannot start.
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum MetadataStartError {
-    #[error("cannot read a PEM file from --{setting}: {source}")]
-    UnreadablePem { setting: &'static str, source: pem::Error },
-    #[error(transparent)]
-    Tls(#[from] rustls::Error),
+    #[error("cannot use --metadata-tls-cert: {0}")]
+    Certificate(#[from] PemError),
     #[error(transparent)]
     Reflection(#[from] tonic_reflection::server::Error),
 }
@@ -57,7 +48,7 @@ pub(crate) enum MetadataStartError {
 struct MetadataListener {
     service: Arc<MetadataService>,
     grpc: Routes,
-    tls: Option<TlsAcceptor>,
+    tls: Option<CertificateFiles<ServerConfig>>,
     protocols: Builder<TokioExecutor>,
 }
 
@@ -71,7 +62,9 @@ pub(crate) fn serve(
     replica: String,
 ) -> Result<impl Future<Output = ()>, MetadataStartError> {
     let settings = reader.environment().settings.metadata.clone();
-    let tls = if settings.tls_cert.is_empty() { None } else { Some(tls_acceptor(&settings)?) };
+    let paths = PemPaths::new("metadata-tls-cert", &settings.tls_cert, &settings.tls_key);
+    let tls =
+        if settings.tls_cert.is_empty() { None } else { Some(CertificateFiles::open(paths, PemFiles::server_config)?) };
     let service = Arc::new(MetadataService::new(reader, settings));
     let mut protocols = Builder::new(TokioExecutor::new());
     protocols.http1().max_buf_size(MAX_HEADERS_BYTES.into());
@@ -80,20 +73,6 @@ pub(crate) fn serve(
     Ok(async move {
         tokio::join!(server.service.upkeep(&cluster, &replica), server.accept_all(listener));
     })
-}
-
-fn tls_acceptor(settings: &MetadataSettings) -> Result<TlsAcceptor, MetadataStartError> {
-    let chain = CertificateDer::pem_file_iter(&settings.tls_cert)
-        .and_then(Iterator::collect)
-        .map_err(|source| MetadataStartError::UnreadablePem { setting: "metadata-tls-cert", source })?;
-    let key = PrivateKeyDer::from_pem_file(&settings.tls_key)
-        .map_err(|source| MetadataStartError::UnreadablePem { setting: "metadata-tls-key", source })?;
-    let mut config = ServerConfig::builder_with_provider(crypto())
-        .with_safe_default_protocol_versions()?
-        .with_no_client_auth()
-        .with_single_cert(chain, key)?;
-    config.alpn_protocols = vec![b"h2".to_vec(), b"http/1.1".to_vec()];
-    Ok(Arc::new(config).into())
 }
 
 impl MetadataListener {
@@ -112,7 +91,7 @@ impl MetadataListener {
             match &self.tls {
                 None => self.serve_http(stream, &connection).await,
                 Some(tls) => {
-                    if let Ok(stream) = Box::pin(tls.accept(stream)).await {
+                    if let Some(stream) = tls.accept(stream).await {
                         Box::pin(self.serve_http(stream, &connection)).await;
                     }
                 }

@@ -1,4 +1,4 @@
-//! The client for JSON requests to servers that the operator has named: the chain's nodes and Prometheus.
+//! The client for servers that the operator has named: the chain's nodes, Prometheus and an ACME authority.
 //!
 //! It honours `HTTP_PROXY`, `HTTPS_PROXY` and `NO_PROXY`, and follows no redirect. A URL may hold a password or a key,
 //! so no error quotes one.
@@ -8,11 +8,18 @@ use std::{
     time::Duration,
 };
 
-use http::{Method, StatusCode, header};
-use reqwest::{Client, ClientBuilder, Request, Response, redirect};
+use http::{HeaderMap, Method, StatusCode, header};
+use reqwest::{Client, ClientBuilder, Request, Response, Upgraded, redirect};
 use serde_json::Value;
 use tokio::time::timeout;
 use tokio_rustls::rustls::{self, ClientConfig};
+use tokio_tungstenite::{
+    WebSocketStream,
+    tungstenite::{
+        handshake::client::generate_key,
+        protocol::{Role, WebSocketConfig},
+    },
+};
 
 use super::tls::{crypto, system_roots};
 use crate::base::errors::root_cause;
@@ -35,12 +42,23 @@ pub(crate) enum HttpError {
     TimedOut,
     #[error("its reply is larger than {} MiB", MAX_REPLY_BYTES >> 20)]
     TooLarge,
+    #[error("it answered {0}, and did not open a websocket")]
+    NoWebsocket(StatusCode),
 }
 
 impl From<reqwest::Error> for HttpError {
     fn from(error: reqwest::Error) -> Self {
         Self::Transport(Arc::new(error.without_url()))
     }
+}
+
+/// A reply to a JSON request.
+#[derive(Debug)]
+pub(crate) struct JsonReply {
+    pub status: StatusCode,
+    pub headers: HeaderMap,
+    /// The body, if it is a JSON object.
+    pub body: Option<Value>,
 }
 
 /// A pool of HTTP connections, which its clones share.
@@ -55,19 +73,43 @@ impl HttpClient {
         SHARED.clone()
     }
 
-    /// Sends one request. Gives the reply's status, and its body if that is a JSON object.
-    pub async fn exchange(
-        &self,
-        method: Method,
-        url: &str,
-        body: String,
-    ) -> Result<(StatusCode, Option<Value>), HttpError> {
-        let request = self.request(method, url, body)?;
+    /// Sends one request whose body, if it has one, is JSON.
+    pub async fn exchange(&self, method: Method, url: &str, body: String) -> Result<JsonReply, HttpError> {
+        let (head, body) = self.execute(self.request(method, url, body)?).await?.into_parts();
+        let body = serde_json::from_slice(&body).ok().filter(Value::is_object);
+        Ok(JsonReply { status: head.status, headers: head.headers, body })
+    }
+
+    /// Sends a request that a library has made.
+    pub async fn send(&self, request: http::Request<Vec<u8>>) -> Result<http::Response<Vec<u8>>, HttpError> {
+        self.execute(request.try_into()?).await
+    }
+
+    /// Opens a websocket at an `http` or `https` URL.
+    pub async fn websocket(&self, url: &str) -> Result<WebSocketStream<Upgraded>, HttpError> {
+        let request = self
+            .0
+            .get(url)
+            .header(header::CONNECTION, "upgrade")
+            .header(header::UPGRADE, "websocket")
+            .header(header::SEC_WEBSOCKET_VERSION, "13")
+            .header(header::SEC_WEBSOCKET_KEY, generate_key());
+        let response = timeout(DEADLINE, request.send()).await.map_err(|_| HttpError::TimedOut)??;
+        if response.status() != StatusCode::SWITCHING_PROTOCOLS {
+            return Err(HttpError::NoWebsocket(response.status()));
+        }
+        let limits = WebSocketConfig::default().max_message_size(Some(MAX_REPLY_BYTES));
+        Ok(WebSocketStream::from_raw_socket(response.upgrade().await?, Role::Client, Some(limits)).await)
+    }
+
+    async fn execute(&self, request: Request) -> Result<http::Response<Vec<u8>>, HttpError> {
         let exchange = async {
             let response = self.0.execute(request).await?;
-            let status = response.status();
-            let body = read_body(response).await?;
-            Ok((status, serde_json::from_slice(&body).ok().filter(Value::is_object)))
+            let mut reply = http::Response::new(Vec::new());
+            *reply.status_mut() = response.status();
+            *reply.headers_mut() = response.headers().clone();
+            *reply.body_mut() = read_body(response).await?;
+            Ok(reply)
         };
         timeout(DEADLINE, exchange).await.map_err(|_| HttpError::TimedOut)?
     }
@@ -113,7 +155,6 @@ mod tests {
 
     use axum::{Router, body::Body, response::Redirect, routing::get};
     use futures::stream;
-    use http::HeaderMap;
     use serde_json::json;
     use tokio::{io::AsyncWriteExt, net::TcpListener, process::Command};
 
@@ -130,7 +171,7 @@ mod tests {
     /// Sends a GET directly, whatever proxy the environment names.
     async fn fetch(url: String) -> Result<(StatusCode, Option<Value>), HttpError> {
         let client = HttpClient(client_builder().unwrap().no_proxy().build().unwrap());
-        client.exchange(Method::GET, &url, String::new()).await
+        client.exchange(Method::GET, &url, String::new()).await.map(|reply| (reply.status, reply.body))
     }
 
     /// An empty JSON object, padded to `length` bytes.
@@ -191,8 +232,8 @@ mod tests {
     async fn proxy_variables_are_honoured() {
         const URL_VARIABLE: &str = "LEASEHOLD_TEST_URL";
         if let Ok(url) = env::var(URL_VARIABLE) {
-            let (_, reply) = HttpClient::shared().unwrap().exchange(Method::GET, &url, String::new()).await.unwrap();
-            println!("answered by {}", reply.unwrap()["by"]);
+            let reply = HttpClient::shared().unwrap().exchange(Method::GET, &url, String::new()).await.unwrap();
+            println!("answered by {}", reply.body.unwrap()["by"]);
             return;
         }
         let server = serve(Router::new().fallback(async || r#"{"by": "the server"}"#)).await;

@@ -5,6 +5,7 @@ pub(crate) mod accept;
 pub(crate) mod address;
 pub(crate) mod backoff;
 pub(crate) mod bearer;
+pub(crate) mod certificate_files;
 pub(crate) mod http_client;
 pub(crate) mod limits;
 pub(crate) mod tls;

@@ -54,6 +54,18 @@ pub(crate) struct MarketSpec {
     pub wins: u32,
     /// What was earned from the leases that were seen to end.
     pub earned: Coins,
+    /// The ACT that the daemon has burnt for fees in the last day, each from before it is sent.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub burns: Vec<Burn>,
+}
+
+/// One burn of ACT.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub(crate) struct Burn {
+    #[schemars(with = "super::schema::Time")]
+    pub at: Time,
+    /// The amount in uact.
+    pub amount: Decimal,
 }
 
 /// One of our bids.
@@ -80,6 +92,12 @@ pub(crate) struct PendingTransaction {
     pub timeout_height: i64,
     pub acts: Vec<MessageSummary>,
     pub fee: Decimal,
+    /// Its gas limit.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub gas: Option<i64>,
+    /// The latest height when it was signed.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub signed_at: Option<i64>,
     /// How far the transaction takes the round of withdrawals.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub sweep: Option<WithdrawalRound>,

@@ -1,5 +1,7 @@
 //! The rules that span several settings. They are checked once every value is valid by itself.
 
+use std::net::IpAddr;
+
 use super::{
     market::MarketSettings,
     model::{DaemonSettings, Settings},
@@ -32,6 +34,12 @@ pub(super) enum Conflict {
     MissingPriceScript,
     #[error("bid-max-deposits is below one bid-deposit: raise it")]
     MaxDepositsTooLow,
+    #[error("publish-record, publish-certificate and burn-max-per-day send transactions: set `bidding on`")]
+    UpkeepWithoutBidding,
+    #[error("publish-certificate needs the name that tenants dial: set cluster-public-hostname")]
+    CertificateWithoutHostname,
+    #[error("cert-issuer-enabled needs a name to certify: set cluster-public-hostname, and not to an address")]
+    AcmeWithoutHostname,
 }
 
 /// Returns every rule that `settings` break.
@@ -54,7 +62,23 @@ pub(super) fn find(settings: &Settings) -> Vec<Conflict> {
         }
         check_bidding(&settings.market, &mut found);
     }
+    check_upkeep(settings, &mut found);
     found
+}
+
+/// Checks what the daemon needs to keep the provider's record, certificates and funds up.
+fn check_upkeep(settings: &Settings, found: &mut Vec<Conflict>) {
+    let hostname = &settings.pods.public_hostname;
+    // A dry run sends nothing, and the same settings should do for one.
+    if settings.provider.has_upkeep() && settings.market.bidding == Bidding::Off {
+        found.push(Conflict::UpkeepWithoutBidding);
+    }
+    if settings.provider.publishes_certificate && hostname.is_empty() {
+        found.push(Conflict::CertificateWithoutHostname);
+    }
+    if settings.gateway.acme.is_on && (hostname.is_empty() || hostname.parse::<IpAddr>().is_ok()) {
+        found.push(Conflict::AcmeWithoutHostname);
+    }
 }
 
 fn check_key_pairs(settings: &Settings, found: &mut Vec<Conflict>) {

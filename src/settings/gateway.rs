@@ -16,6 +16,8 @@ pub(crate) struct ChainSettings {
     pub provider: Option<Address>,
     /// The URLs of nodes' REST APIs, in the order to try them.
     pub rest: Vec<String>,
+    /// The URL of a node's RPC, whose events are subscribed to. It is empty if there is none.
+    pub rpc: String,
     /// The chain's id. A node that serves another chain is not used.
     pub id: String,
     pub market_version: String,
@@ -37,10 +39,11 @@ impl Default for ChainSettings {
         Self {
             provider: None,
             rest: Vec::new(),
+            rpc: String::new(),
             id: "akashnet-2".into(),
             market_version: "v1beta5".into(),
             deployment_version: "v1beta4".into(),
-            poll: Duration::from_secs(10),
+            poll: Duration::from_secs(30),
             max_lag: Duration::from_mins(2),
             max_removals: 50,
             maintenance: false,
@@ -77,6 +80,19 @@ pub(crate) struct GatewaySettings {
     pub manifest_wait: Duration,
     /// How long after the chain last showed a tenant's certificate as valid it is accepted while no node answers.
     pub certificate_grace: Duration,
+    pub acme: AcmeSettings,
+}
+
+/// How the daemon gets a certificate for the public hostname from an ACME authority.
+#[derive(Debug, Clone, PartialEq)]
+pub(crate) struct AcmeSettings {
+    pub is_on: bool,
+    /// The URL of the authority's directory.
+    pub directory: String,
+    /// The address that the authority may write to. It is empty if there is none.
+    pub email: String,
+    /// The port on which each replica answers HTTP-01 challenges, at the gateway's address.
+    pub challenge_port: u16,
 }
 
 impl Default for GatewaySettings {
@@ -93,6 +109,12 @@ impl Default for GatewaySettings {
             trusted_proxies: Vec::new(),
             manifest_wait: Duration::from_secs(10),
             certificate_grace: Duration::from_hours(24),
+            acme: AcmeSettings {
+                is_on: false,
+                directory: "https://acme-v02.api.letsencrypt.org/directory".into(),
+                email: String::new(),
+                challenge_port: 5002,
+            },
         }
     }
 }
@@ -103,10 +125,20 @@ pub(super) fn optional_account(text: &str) -> Result<Option<Address>, ValueError
 }
 
 /// Parses the base URL of a node's REST API.
-pub(super) fn node_url(text: &str) -> Result<String, ValueError> {
+pub(crate) fn node_url(text: &str) -> Result<String, ValueError> {
     match value::url(text) {
         Ok(url) if !url.contains(['?', '#', '@']) => Ok(url),
         _ => Err(ValueError::NodeUrl),
+    }
+}
+
+/// Parses the URL of a node's RPC, which the Cosmos SDK's clients also write with `tcp://`.
+pub(crate) fn rpc_url(text: &str) -> Result<String, ValueError> {
+    match text.split_once("://") {
+        Some(("http" | "https" | "tcp" | "ws" | "wss", rest)) if node_url(&format!("http://{rest}")).is_ok() => {
+            Ok(text.into())
+        }
+        _ => Err(ValueError::RpcUrl),
     }
 }
 

@@ -36,6 +36,8 @@ pub(crate) struct MarketSettings {
     pub deposit: Coin,
     /// The most that open bids may lock together, in the deposit's denomination.
     pub max_deposits: Decimal,
+    /// How old an order may be to get a bid.
+    pub max_order_age: Duration,
     pub bid_timeout: Duration,
     pub manifest_timeout: Duration,
     /// The notice that each bid offers before the provider closes its lease.
@@ -102,6 +104,7 @@ impl Default for MarketSettings {
             poll: Duration::from_secs(3),
             deposit: Coin::new(Decimal::whole(500_000), "uakt"),
             max_deposits: Decimal::whole(50_000_000),
+            max_order_age: Duration::from_mins(10),
             bid_timeout: Duration::from_mins(5),
             manifest_timeout: Duration::from_mins(5),
             reclamation_window: Duration::ZERO,
@@ -181,7 +184,7 @@ fn price_key(name: &str) -> String {
 }
 
 /// Parses a coin whose amount is a whole number above 0.
-pub(super) fn whole_coin(text: &str) -> Result<Coin, ValueError> {
+pub(crate) fn whole_coin(text: &str) -> Result<Coin, ValueError> {
     match text.parse::<Coin>() {
         Ok(coin) if coin.amount > Decimal::ZERO && coin.amount == coin.amount.ceiling() => Ok(coin),
         _ => Err(ValueError::WholeCoin),

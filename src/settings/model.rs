@@ -13,6 +13,7 @@ use super::{
     market::MarketSettings,
     metadata::MetadataSettings,
     policies::{DefaultPolicy, PolicySettings},
+    provider::ProviderSettings,
     value::{
         ClassSize, EnvExpansion, GatewayPolicy, GatewayProvider, GpuModel, IngressMode, Listen, LogFormat, PortRange,
         SchedulerScoring, Seccomp, ServiceType, TeePlatform,
@@ -35,6 +36,7 @@ pub struct Settings {
     pub(crate) chain: ChainSettings,
     pub(crate) gateway: GatewaySettings,
     pub(crate) market: MarketSettings,
+    pub(crate) provider: ProviderSettings,
     pub(crate) policies: PolicySettings,
     pub(crate) rollouts: RolloutSettings,
     pub(crate) daemon: DaemonSettings,
@@ -245,6 +247,7 @@ impl Default for Settings {
             chain: ChainSettings::default(),
             gateway: GatewaySettings::default(),
             market: MarketSettings::default(),
+            provider: ProviderSettings::default(),
             policies: PolicySettings::default(),
             rollouts: RolloutSettings {
                 timeout: Duration::from_hours(1),

@@ -10,7 +10,7 @@ use super::{
     gateway, market,
     metadata::Selector,
     model::{DEFAULT_GPU_RUNTIME_CLASS, Settings},
-    policies,
+    policies, provider,
     value::{
         self, EnvExpansion, GatewayPolicy, GatewayProvider, IngressMode, SchedulerScoring, Seccomp, ServiceType,
         ShowValue, TeePlatform, list, optional,
@@ -96,7 +96,7 @@ pub(crate) const BUILDER: [(&str, &[Definition]); 6] = [
 ];
 
 /// The settings that only `serve` uses.
-pub(crate) const DAEMON: [(&str, &[Definition]); 8] = [
+pub(crate) const DAEMON: [(&str, &[Definition]); 9] = [
     ("Capacity", CAPACITY),
     ("Rollouts", ROLLOUTS),
     ("Chain", CHAIN),
@@ -104,6 +104,7 @@ pub(crate) const DAEMON: [(&str, &[Definition]); 8] = [
     ("Bidding", BIDDING),
     ("Prices", PRICES),
     ("Transactions", TRANSACTIONS),
+    ("Provider", PROVIDER),
     ("Daemon", PROCESS),
 ];
 
@@ -350,6 +351,8 @@ const CHAIN: &[Definition] = &[
         "The provider's account; with chain-rest it turns the chain follower and the gateway on"),
     setting!("chain-rest", "URL,...", chain.rest, list(gateway::node_url),
         "The REST APIs of nodes, in the order to try them"),
+    setting!("node", "URL", chain.rpc, optional(gateway::rpc_url),
+        "A node's RPC, whose events announce new orders and closes at once; without it they are found by polling"),
     setting!("chain-id", "ID", chain.id, value::any_text,
         "A node that serves another chain is not used"),
     setting!("chain-market-version", "VERSION", chain.market_version, gateway::api_version,
@@ -379,9 +382,17 @@ const GATEWAY: &[Definition] = &[
     setting!("gateway-tls-key", "FILE", gateway.tls_key, value::any_text,
         "Its private key"),
     setting!("gateway-chain-cert", "FILE", gateway.chain_cert, value::any_text,
-        "The self-signed certificate that is on chain; `leasehold cert` makes one"),
+        "The self-signed certificate that is on chain; `leasehold cert publish` makes one"),
     setting!("gateway-chain-key", "FILE", gateway.chain_key, value::any_text,
         "Its private key"),
+    setting!("cert-issuer-enabled", BOOL, gateway.acme.is_on, value::boolean,
+        "Get and renew a certificate for cluster-public-hostname by ACME; this accepts the authority's terms"),
+    setting!("cert-issuer-ca-dir-url", "URL", gateway.acme.directory, value::url,
+        "The directory of the ACME authority"),
+    setting!("cert-issuer-email", "ADDRESS", gateway.acme.email, value::any_text,
+        "The contact of the ACME account"),
+    setting!("cert-issuer-http-challenge-port", "PORT", gateway.acme.challenge_port, value::port,
+        "Where HTTP-01 challenges are answered; port 80 of cluster-public-hostname must lead there"),
     setting!("gateway-rate-limit", "COUNT", gateway.rate_limit, value::count(0..=1_000_000),
         "Requests a second for a tenant or a source, a quarter of which may ask the chain; 0 for no limit"),
     setting!("gateway-max-streams", "COUNT", gateway.max_streams, value::count(0..=1_000_000),
@@ -406,6 +417,8 @@ const BIDDING: &[Definition] = &[
         "What each bid locks until it or its lease ends"),
     setting!("bid-max-deposits", "AMOUNT", market.max_deposits, market::amount,
         "The most that open bids may lock, in the deposit's denomination"),
+    setting!("bid-max-order-age", "DURATION", market.max_order_age, time::parse_duration,
+        "An older order gets no bid, since the chain keeps abandoned ones open; 0 for any age"),
     setting!("bid-timeout", "DURATION", market.bid_timeout, time::parse_duration,
         "Close a bid that is not taken within this time; 0 for never"),
     setting!("manifest-timeout", "DURATION", market.manifest_timeout, time::parse_duration,
@@ -423,7 +436,7 @@ const BIDDING: &[Definition] = &[
 #[rustfmt::skip]
 const PRICES: &[Definition] = &[
     setting!("bid-price-strategy", "STRATEGY", market.prices.strategy, value::PriceStrategy::parse,
-        "scale or shellScript"),
+        "scale, randomRange or shellScript"),
     setting!("bid-price-cpu-scale", "PRICE", market.prices.cpu, market::amount,
         "A block's price for a millicore"),
     setting!("bid-price-memory-scale", "PRICE", market.prices.memory, market::amount,
@@ -439,7 +452,7 @@ const PRICES: &[Definition] = &[
     setting!("bid-price-script-path", "FILE", market.prices.script, value::any_text,
         "The program that prices an order, in the Go provider's format"),
     setting!("bid-price-script-process-limit", "COUNT", market.prices.max_scripts, value::count(1..=1024),
-        "How many may run at once"),
+        "How many may run at once; never more than two for each core"),
     setting!("bid-price-script-process-timeout", "DURATION", market.prices.script_timeout, value::at_least_seconds(1),
         "When one is killed"),
 ];
@@ -451,7 +464,7 @@ const TRANSACTIONS: &[Definition] = &[
     setting!("wallet-password-file", "FILE", market.password_file, value::any_text,
         "The password of an armored key"),
     setting!("gas", "LIMIT", market.fees.gas, market::gas,
-        "A fixed gas limit for each message; by default, or with auto, that of a simulation"),
+        "A gas limit for each message, raised where it is too low; by default, or with auto, that of a simulation"),
     setting!("gas-adjustment", "FACTOR", market.fees.adjustment, market::adjustment,
         "What the simulated gas is multiplied by"),
     setting!("gas-prices", "COIN", market.fees.gas_price, str::parse::<Coin>,
@@ -464,4 +477,26 @@ const TRANSACTIONS: &[Definition] = &[
         "Bids may use half of this, and periodic withdrawals a quarter; in the fees' denomination"),
     setting!("minimum-balance", "AMOUNT", market.fees.minimum_balance, market::amount,
         "What bids must leave in the wallet for withdrawals and closes; in the fees' denomination"),
+];
+
+#[rustfmt::skip]
+const PROVIDER: &[Definition] = &[
+    setting!("provider-host-uri", "URL", provider.host_uri, optional(provider::host_uri),
+        "Where the record sends tenants; by default port 8443 of cluster-public-hostname"),
+    setting!("provider-attributes", "KEY=VALUE,...", provider.attributes, provider::attributes,
+        "The record's attributes, besides the cluster's GPUs and storage; by default those on chain"),
+    setting!("provider-email", "ADDRESS", provider.email, value::any_text,
+        "The record's contact; by default that on chain"),
+    setting!("provider-website", "URL", provider.website, value::any_text,
+        "The record's website; by default that on chain"),
+    setting!("publish-record", BOOL, provider.publishes_record, value::boolean,
+        "Create the provider's record on chain, and keep it up to date"),
+    setting!("publish-certificate", BOOL, provider.publishes_certificate, value::boolean,
+        "Make the gateway's on-chain certificate, publish it, and renew it before it ends"),
+    setting!("burn-max-per-day", "UACT", provider.top_up.max_per_day, market::amount,
+        "How much ACT may be burnt in 24 hours to get AKT for fees; 0 for none"),
+    setting!("burn-below", "UAKT", provider.top_up.below, market::amount,
+        "Burn when the wallet has less AKT than this"),
+    setting!("burn-amount", "UACT", provider.top_up.amount, market::amount,
+        "How much ACT is burnt at a time"),
 ];

@@ -104,8 +104,8 @@ choice!(
     Bidding { Off = "off", DryRun = "dry-run", On = "on" }
 );
 choice!(
-    /// How an order is priced: by a price for each resource, or by the operator's script.
-    PriceStrategy { Scale = "scale", Script = "shellScript" }
+    /// How an order is priced: by a price for each resource, by chance, or by the operator's script.
+    PriceStrategy { Scale = "scale", RandomRange = "randomRange", Script = "shellScript" }
 );
 choice!(
     /// How the daemon writes its log.

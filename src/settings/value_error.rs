@@ -71,6 +71,14 @@ pub(crate) enum ValueError {
     Account,
     #[error("write the URL of a node's REST API, with no query or login, such as https://node.example.com:1317")]
     NodeUrl,
+    #[error("write the URL of a node's RPC, with no query or login, such as http://node.example.com:26657")]
+    RpcUrl,
+    #[error("write https://HOST:PORT, with no path")]
+    HostUri,
+    #[error("write KEY=VALUE; a key has 2 to 127 letters, digits or characters of `_/.-`, and starts with a letter")]
+    Attribute,
+    #[error("give each key once")]
+    RepeatedAttribute,
     #[error("write a version such as v1beta5")]
     ApiVersion,
     #[error(transparent)]

@@ -237,8 +237,15 @@ fn the_plain_manifests_and_the_schema_follow_the_chart_and_the_settings() {
         "run `scripts/manifests > deploy/leasehold.yaml`"
     );
     assert!(!made.contains("helm.sh/hook"));
-    let everything = "--set serviceMonitor.enabled=true,prometheusRule.enabled=true,dashboard.enabled=true,settings.provider=a,settings.chain-rest=b,settings.cluster-public-hostname=c,gateway.issuerRef.name=d,gateway.chainCertificateSecret=e,market.wallet.secret=f,market.priceScript=g,nodeSelector.a=b,settings.label-nodes=true";
+    let everything = "--set serviceMonitor.enabled=true,prometheusRule.enabled=true,dashboard.enabled=true,settings.provider=a,settings.chain-rest=b,settings.cluster-public-hostname=c,gateway.issuerRef.name=d,gateway.chainCertificateSecret=e,market.wallet.secret=f,market.priceScript=g,nodeSelector.a=b,settings.label-nodes=true,settings.cert-issuer-enabled=true";
     helm(&format!("lint --strict {CHART} {everything}")).ok();
+    for (mode, route) in [("ingress", "Ingress"), ("gateway-api", "HTTPRoute")] {
+        let acme =
+            format!("template {CHART} {everything},settings.ingress-mode={mode} --show-only templates/acme.yaml");
+        let accepted =
+            kubectl(&["create", "--dry-run=server", "--output=jsonpath={.kind} ", "-f", "-"], &helm(&acme).ok());
+        assert_eq!(accepted.ok(), format!("Service {route} "));
+    }
     assert_contains(&helm(&format!("template {CHART} --set settings.cpu-comit-level=2")).stderr, "cpu-comit-level");
     assert_contains(
         &fs::read_to_string(format!("{CHART}/Chart.yaml")).unwrap(),

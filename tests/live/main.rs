@@ -10,6 +10,7 @@
     reason = "a test fails by panicking"
 )]
 
+mod acme;
 mod admission;
 mod adoption;
 mod backup;
@@ -35,6 +36,7 @@ mod nodes;
 mod operation;
 mod outage;
 mod profiles;
+mod provider;
 mod rendered;
 mod rollouts;
 mod scheduling;
@@ -49,10 +51,6 @@ mod upgrade;
 mod certificate;
 #[path = "../../src/gateway/signature.rs"]
 mod signature;
-
-// The market's rules, which the stand-in chain shares with the simulation.
-#[path = "../../src/controllers/market/simulation/model.rs"]
-mod model;
 
 use std::process::ExitCode;
 
@@ -95,7 +93,10 @@ fn main() -> ExitCode {
         tcp_proxy::TESTS,
         outage::TESTS,
         gateway::TESTS,
+        provider::TESTS,
         market::TESTS,
+        market::load::TESTS,
+        acme::TESTS,
         faults::TESTS,
         degraded::TESTS,
         leases::TESTS,

@@ -337,6 +337,12 @@ fn grpc_over_tls_has_the_same_data() {
     );
     assert_contains(&run(&mut call("x", "GetLease", "{}"), "").stderr, "Unauthenticated");
 
+    // The client trusts only the certificate that the file has.
+    let renewed = rcgen::generate_simple_self_signed([HOST.to_owned()]).unwrap();
+    write("crt", renewed.cert.pem());
+    write("key", renewed.signing_key.serialize_pem());
+    until("the renewed certificate is served", || run(&mut call(&own, "GetLease", "{}"), "").succeeded);
+
     let mut watcher = Running(call(&own, "Watch", "{}").stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap());
     let mut lines = watcher.lines();
     assert!(lines.any(|line| line.contains("\"count\": 1")));

@@ -205,7 +205,13 @@ fn tcp_needs_tls_and_a_token_or_a_certificate() {
         &status(format!("--token-file {}", file("wrong", "sixteen-characterz"))).stderr,
         "does not know this client",
     );
-    assert!(!status(as_client(pair("stranger", &foreign))).succeeded);
+    let stranger = as_client(pair("stranger", &foreign));
+    assert!(!status(stranger.clone()).succeeded);
+
+    // The authority is replaced too, so only a daemon that has read all three files lets the stranger in.
+    pair("server", &foreign);
+    file("ca", &foreign.pem());
+    until("the renewed certificate is served", || status(stranger.clone()).succeeded);
 }
 
 fn the_socket_is_its_owners_and_one_daemons() {

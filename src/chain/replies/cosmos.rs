@@ -16,6 +16,8 @@ const MAX_MESSAGE_CHARS: usize = 400;
 const SECP256K1_KEY: &str = "/cosmos.crypto.secp256k1.PubKey";
 /// The code, in the codespace `sdk`, for a transaction that the node has already.
 const ALREADY_QUEUED: u64 = 19;
+/// The code for a node that has no room for one more transaction.
+const MEMPOOL_IS_FULL: u64 = 20;
 
 /// Makes a node's words fit for a log: one short line, which is empty if there are none.
 fn one_line(words: Lenient<String>) -> String {
@@ -81,9 +83,9 @@ struct BlockJson {
 }
 
 #[derive(Deserialize)]
-struct HeaderJson {
-    chain_id: String,
-    height: Quoted<u64>,
+pub(super) struct HeaderJson {
+    pub chain_id: String,
+    pub height: Quoted<u64>,
     time: Quoted<Timestamp>,
 }
 
@@ -173,6 +175,7 @@ struct TransactionReply {
 struct TransactionJson {
     txhash: Lenient<String>,
     height: Lenient<Quoted<u64>>,
+    gas_used: Lenient<Quoted<u64>>,
     /// Only the number 0 means success. Anything else is quoted as it is.
     #[serde(default)]
     code: Value,
@@ -182,7 +185,13 @@ struct TransactionJson {
 
 /// Whether a transaction with this code has succeeded, and if not, why.
 fn verdict(code: &Value, raw_log: Lenient<String>) -> ChainVerdict<()> {
-    if *code == 0 { Ok(()) } else { Err(TransactionRefusal::from_log(format!("{} (code {code})", one_line(raw_log)))) }
+    if *code == 0 {
+        return Ok(());
+    }
+    let words = one_line(raw_log);
+    // The SDK gives no words with this code.
+    let words = if words.is_empty() && *code == MEMPOOL_IS_FULL { "mempool is full" } else { &words };
+    Err(TransactionRefusal::from_log(format!("{words} (code {code})")))
 }
 
 /// Reads whether a node has taken a transaction. One that it has queued already counts as taken.
@@ -196,9 +205,10 @@ pub(in crate::chain) fn broadcast_verdict(reply: &Value) -> Option<ChainVerdict<
 
 /// Reads a receipt, which must be that of the transaction with this hash.
 pub(in crate::chain) fn receipt(reply: &Value, hash: &str) -> Option<Receipt> {
-    let TransactionJson { txhash, height, code, raw_log, .. } = read::<TransactionReply>(reply)?.tx_response;
+    let TransactionJson { txhash, height, gas_used, code, raw_log, .. } = read::<TransactionReply>(reply)?.tx_response;
     if txhash.intact()? != hash {
         return None;
     }
-    Some(Receipt { height: height.intact()?.0, failure: verdict(&code, raw_log).err() })
+    let gas_used = gas_used.intact().map_or(0, |gas| gas.0);
+    Some(Receipt { height: height.intact()?.0, gas_used, failure: verdict(&code, raw_log).err() })
 }

@@ -21,13 +21,20 @@ pub(in crate::chain) struct IdJson {
     gseq: Lenient<u32>,
     oseq: Lenient<u32>,
     provider: Lenient<Quoted<Address>>,
+    /// Which of its provider's bids on the order it is. The chain allows only 0 so far, and we send no other.
+    bseq: Lenient<u32>,
 }
 
 impl IdJson {
-    fn order_id(&self) -> Option<OrderId> {
+    pub fn order_id(&self) -> Option<OrderId> {
         let gseq = self.gseq.intact().unwrap_or(0);
         let oseq = self.oseq.intact().unwrap_or(0);
         format!("{}/{}/{gseq}/{oseq}", self.owner, self.dseq).parse().ok()
+    }
+
+    /// Whether it is about a provider's first bid on an order, which is the only one that a [`LeaseId`] can name.
+    fn is_first_bid(&self) -> bool {
+        self.bseq.intact().unwrap_or(0) == 0
     }
 
     pub fn lease_id(self) -> Option<LeaseId> {
@@ -98,7 +105,9 @@ struct BidJson {
     id: IdJson,
     state: String,
     created_at: Quoted<u64>,
-    price: CoinJson,
+    price: Lenient<CoinJson>,
+    /// What `v2beta1` has in place of `price`. We bid in one denomination.
+    prices: Items<CoinJson>,
 }
 
 #[derive(Deserialize)]
@@ -110,7 +119,7 @@ struct DepositJson {
 /// Reads an item of `bids/list` or the reply to `bids/info`. The id that comes with the bid names its provider.
 pub(in crate::chain) fn bid(item: &Value) -> Option<(LeaseId, Bid)> {
     let BidReply { bid, escrow_account } = read(item)?;
-    let id = bid.id.lease_id()?;
+    let id = Some(bid.id).filter(IdJson::is_first_bid)?.lease_id()?;
     let state = match bid.state.as_str() {
         "open" => BidState::Open,
         "active" => BidState::Active,
@@ -120,7 +129,8 @@ pub(in crate::chain) fn bid(item: &Value) -> Option<(LeaseId, Bid)> {
     };
     let first_funds = escrow_account.intact().and_then(|account| account.state.funds.into_iter().next());
     let deposit = first_funds.and_then(Lenient::intact).map(Coin::from);
-    let bid = Bid { order: id.order(), state, height: bid.created_at.0, price: bid.price.into(), deposit };
+    let price = only_price(bid.price, bid.prices)?;
+    let bid = Bid { order: id.order(), state, height: bid.created_at.0, price, deposit };
     Some((id, bid))
 }
 
@@ -135,6 +145,7 @@ struct LeaseJson {
     id: IdJson,
     state: String,
     price: Lenient<CoinJson>,
+    prices: Items<CoinJson>,
     reclamation: Option<Lenient<LeaseReclamationJson>>,
 }
 
@@ -149,16 +160,30 @@ struct PaymentJson {
     withdrawn: CoinJson,
 }
 
-/// Reads an item of `leases/list` or the reply to `leases/info`.
+/// Reads an item of `leases/list` or the reply to `leases/info`. The lease of a later bid is left out, so that its end
+/// is never taken for that of the first bid's.
 pub(in crate::chain) fn lease(item: &Value) -> Option<ChainLease> {
-    let LeaseReply { lease, escrow_payment } = read(item)?;
+    read::<LeaseReply>(item).filter(|reply| reply.lease.id.is_first_bid()).and_then(into_lease)
+}
+
+/// Reads an item of `leases/list`, whichever of its provider's bids it came from.
+pub(in crate::chain) fn lease_of_any_bid(item: &Value) -> Option<ChainLease> {
+    read(item).and_then(into_lease)
+}
+
+fn into_lease(LeaseReply { lease, escrow_payment }: LeaseReply) -> Option<ChainLease> {
     Some(ChainLease {
         id: lease.id.lease_id()?,
         state: lease.state,
-        price: lease.price.intact().map(Coin::from),
+        price: only_price(lease.price, lease.prices),
         withdrawn: escrow_payment.intact().map(|payment| payment.state.withdrawn.into()),
         notice: lease.reclamation.map_or(ReclamationNotice::NotOwed, notice),
     })
+}
+
+/// The price of a bid or a lease, in either version's form.
+fn only_price(price: Lenient<CoinJson>, prices: Items<CoinJson>) -> Option<Coin> {
+    price.intact().or_else(|| prices.0.into_iter().next()).map(Coin::from)
 }
 
 /// How far the notice of a lease with a reclamation window has got. If that cannot be read, the notice is still owed.

@@ -11,6 +11,8 @@
 
 pub(super) mod cosmos;
 pub(super) mod deployment;
+pub(super) mod discovery;
+pub(super) mod events;
 pub(super) mod market;
 pub(super) mod provider;
 #[cfg(test)]

@@ -6,7 +6,10 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::values::{Base64Bytes, Items, Lenient, read};
-use crate::manifest::resources::Attribute;
+use crate::{
+    manifest::resources::Attribute,
+    provider::{certificate::ChainCertificate, record::ProviderRecord},
+};
 
 #[derive(Deserialize)]
 struct AttributeJson {
@@ -27,12 +30,21 @@ struct ProviderReply {
 struct ProviderJson {
     host_uri: String,
     attributes: Items<AttributeJson>,
+    info: Lenient<ContactJson>,
 }
 
-/// Reads a provider's record: the URL of its gateway, and its attributes.
-pub(in crate::chain) fn host_and_attributes(reply: &Value) -> Option<(String, Vec<Attribute>)> {
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct ContactJson {
+    email: String,
+    website: String,
+}
+
+/// Reads a provider's record.
+pub(in crate::chain) fn record(reply: &Value) -> Option<ProviderRecord> {
     let ProviderReply { provider } = read(reply)?;
-    Some((provider.host_uri, attributes(provider.attributes)))
+    let ContactJson { email, website } = provider.info.intact().unwrap_or_default();
+    Some(ProviderRecord { host_uri: provider.host_uri, attributes: attributes(provider.attributes), email, website })
 }
 
 #[derive(Deserialize)]
@@ -73,14 +85,14 @@ struct CertificateJson {
     cert: Base64Bytes,
 }
 
-/// Reads the certificates that are not revoked, in PEM: all, or the one with `wanted_serial`.
-pub(in crate::chain) fn valid_certificates(reply: &Value, wanted_serial: Option<&str>) -> Option<Vec<Vec<u8>>> {
-    let mut valid = Vec::new();
+/// Reads an account's certificates: all, or the one with `wanted_serial`. A state other than `valid` counts as revoked.
+pub(in crate::chain) fn certificates(reply: &Value, wanted_serial: Option<&str>) -> Option<Vec<ChainCertificate>> {
+    let mut found = Vec::new();
     for CertificateItemJson { serial, certificate } in read::<CertificatesReply>(reply)?.certificates.0 {
-        let is_wanted = wanted_serial.is_none() || serial.intact().as_deref() == wanted_serial;
-        if is_wanted && certificate.state == "valid" {
-            valid.push(certificate.cert.0);
+        let serial = serial.intact().unwrap_or_default();
+        if wanted_serial.is_none_or(|wanted| wanted == serial) {
+            found.push(ChainCertificate { serial, is_revoked: certificate.state != "valid", pem: certificate.cert.0 });
         }
     }
-    Some(valid)
+    Some(found)
 }

@@ -105,8 +105,22 @@ fn a_bid_needs_a_known_state_and_a_price_but_no_deposit() {
 
     let (_, bid) = market::bid(&reply).unwrap();
     assert_eq!((bid.state, bid.deposit), (BidState::Lost, "5uact".parse().ok()));
+    let in_next_version = json!({"bid": {"id": id(), "state": "open", "created_at": "9", "prices": [coin("2")]}});
+    assert_eq!(market::bid(&in_next_version).unwrap().1.price, bid.price);
     let (_, overdrawn) = market::bid(&with(&reply, "/escrow_account/state/funds/0", coin("-5"))).unwrap();
     assert_eq!(overdrawn.deposit, None);
+}
+
+#[test]
+fn a_later_bid_and_its_lease_are_not_taken_for_the_first() {
+    let of_bid = |bseq: u32| {
+        let mut id = id();
+        id["bseq"] = bseq.into();
+        let item = json!({"id": id, "state": "closed", "created_at": "9", "price": coin("2")});
+        let reply = json!({"bid": item, "lease": item});
+        [market::bid(&reply).is_some(), market::lease(&reply).is_some(), market::lease_of_any_bid(&reply).is_some()]
+    };
+    assert_eq!([of_bid(0), of_bid(1)], [[true; 3], [false, false, true]]);
 }
 
 #[test]
@@ -159,8 +173,8 @@ fn a_damaged_attribute_is_left_out_and_a_damaged_audit_is_not() {
     let attributes = json!([{"key": "region"}, {"key": "tier", "value": "1"}]);
     let intact = vec![Attribute::new("tier", "1")];
     let record = json!({"provider": {"host_uri": "https://provider.test", "attributes": attributes}});
-    assert_needs(provider::host_and_attributes, &record, &["/provider/host_uri"], &["/provider/attributes"]);
-    assert_eq!(provider::host_and_attributes(&record).unwrap().1, intact);
+    assert_needs(provider::record, &record, &["/provider/host_uri"], &["/provider/attributes"]);
+    assert_eq!(provider::record(&record).unwrap().attributes, intact);
 
     let audits = json!({"providers": [{"auditor": "good", "attributes": attributes}]});
     assert_needs(provider::audits, &audits, &["/providers/0/auditor"], &["/providers", "/providers/0/attributes"]);
@@ -177,8 +191,12 @@ fn only_valid_certificates_with_the_serial_are_read() {
         item(json!("1"), "valid", "not base64"),
         item(Value::Null, "valid", "BA=="),
     ]});
-    assert_eq!(provider::valid_certificates(&reply, Some("1")).unwrap(), [[1]]);
-    assert_eq!(provider::valid_certificates(&reply, None).unwrap(), [[1], [4]]);
+    let valid = |serial| {
+        let listed = provider::certificates(&reply, serial).unwrap().into_iter();
+        listed.filter(|certificate| !certificate.is_revoked).map(|certificate| certificate.pem).collect::<Vec<_>>()
+    };
+    assert_eq!(valid(Some("1")), [[1]]);
+    assert_eq!(valid(None), [[1], [4]]);
 }
 
 #[test]

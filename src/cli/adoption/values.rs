@@ -89,6 +89,15 @@ pub(super) fn carry(installation: &GoInstallation, address_in_leases: Option<&Ad
             .into(),
     );
     notes.push("add settings.bidding: \"on\", without which nothing bids or withdraws".into());
+    notes.push(
+        "add settings.publish-certificate and settings.publish-record, both true, for what the Go chart does at each start".into(),
+    );
+    if given(programs, "cert-issuer-dns-providers").is_some() {
+        notes.push(
+            "Leasehold's ACME uses HTTP-01 and not DNS-01; open port 80 of the public host, or use gateway.issuerRef"
+                .into(),
+        );
+    }
     if given(programs, "provider-config").is_some() {
         notes.push("mount the provider-config file, and name it in the settings".into());
     }

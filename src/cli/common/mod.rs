@@ -7,5 +7,7 @@ pub(crate) mod error;
 pub(crate) mod figures;
 pub(crate) mod input;
 pub(crate) mod output;
+pub(crate) mod private_files;
 pub(crate) mod setting_args;
 pub(crate) mod signals;
+pub(crate) mod spending;

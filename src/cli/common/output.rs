@@ -85,3 +85,16 @@ pub(crate) fn objects(format: ObjectFormat, objects: &[impl Serialize]) -> Resul
         }
     }
 }
+
+/// Lays out facts, each as its name and its value, with the values in one column.
+pub(crate) fn facts(facts: impl IntoIterator<Item = (&'static str, String)>) -> String {
+    let lines: Vec<String> =
+        facts.into_iter().map(|(name, value)| format!("{:17}{value}", format!("{name}:"))).collect();
+    lines.join("\n")
+}
+
+/// Quotes `text` for a shell, unless it needs no quotes.
+pub(crate) fn shell_quoted(text: &str) -> String {
+    let is_plain = text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"/._-".contains(&byte));
+    if is_plain { text.into() } else { format!("'{}'", text.replace('\'', r"'\''")) }
+}

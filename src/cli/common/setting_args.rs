@@ -35,6 +35,8 @@ pub(crate) struct BuilderSettings;
 pub(crate) struct AllSettings;
 /// The scope of the settings that say where the records are, and how to reach them.
 pub(crate) struct RecordSettings;
+/// The scope of the settings that a command needs to read the provider's standing on chain, and to sign for it.
+pub(crate) struct WalletSettings;
 
 impl SettingScope for BuilderSettings {
     fn sections() -> Vec<(&'static str, &'static [Definition])> {
@@ -50,10 +52,41 @@ impl SettingScope for AllSettings {
 
 impl SettingScope for RecordSettings {
     fn sections() -> Vec<(&'static str, &'static [Definition])> {
-        const NAMES: [&str; 3] = ["k8s-manifest-ns", "kubeconfig", "kube-api-concurrency"];
-        let definitions = table::all().filter(|definition| NAMES.contains(&definition.name));
-        definitions.map(|definition| ("Cluster", slice::from_ref(definition))).collect()
+        named("Cluster", &["k8s-manifest-ns", "kubeconfig", "kube-api-concurrency"]).collect()
     }
+}
+
+impl SettingScope for WalletSettings {
+    fn sections() -> Vec<(&'static str, &'static [Definition])> {
+        const CHAIN: [&str; 4] = ["provider", "chain-rest", "chain-id", "chain-max-lag"];
+        const TRANSACTIONS: [&str; 8] = [
+            "wallet-key-file",
+            "wallet-password-file",
+            "gas",
+            "gas-adjustment",
+            "gas-prices",
+            "fees",
+            "fee-granter",
+            "minimum-balance",
+        ];
+        const PROVIDER: [&str; 8] = [
+            "cluster-public-hostname",
+            "provider-host-uri",
+            "provider-attributes",
+            "provider-email",
+            "provider-website",
+            "gateway-chain-cert",
+            "gateway-chain-key",
+            "kubeconfig",
+        ];
+        named("Chain", &CHAIN).chain(named("Transactions", &TRANSACTIONS)).chain(named("Provider", &PROVIDER)).collect()
+    }
+}
+
+/// The settings with these names, under one heading.
+fn named(heading: &'static str, names: &[&str]) -> impl Iterator<Item = (&'static str, &'static [Definition])> {
+    let definitions = table::all().filter(|definition| names.contains(&definition.name));
+    definitions.map(move |definition| (heading, slice::from_ref(definition)))
 }
 
 /// The flags of the settings in the scope `S`, and `--config`.

@@ -10,6 +10,10 @@ use crate::lease::LeaseId;
 
 /// How many leases one round asks about, so that a list that comes back empty does not flood the node.
 const MAX_LOOKUPS_PER_ROUND: usize = 250;
+/// How many leases a round asks about after its listing has failed. The node may be overloaded.
+const MAX_LOOKUPS_WITHOUT_LISTING: usize = 25;
+/// How long a lease whose state is known is left unasked while listings fail.
+const PAUSE_WITHOUT_LISTING: Duration = Duration::from_mins(5);
 /// How long a lease that was never seen on chain is left unasked.
 const NEVER_ON_CHAIN_PAUSE: Duration = Duration::from_mins(10);
 /// The period that `chain-max-removals` applies to.
@@ -30,19 +34,35 @@ struct WatchedLease {
     was_on_chain: bool,
     /// When the chain was last asked about it, unless it has been listed since.
     asked_at: Option<Instant>,
-    /// Whether the chain said then that it has no such lease.
-    was_absent: bool,
+    /// What the chain said then.
+    answer: LookupAnswer,
+}
+
+/// What came of asking the chain about one lease.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub(super) enum LookupAnswer {
+    /// It gave none, or showed the lease as ended, which is then asked about until it is removed.
+    #[default]
+    Unsettled,
+    Open,
+    /// It has no such lease.
+    Absent,
 }
 
 impl WatchedLease {
-    /// Whether it is left unasked for now, as the chain has never known it.
-    fn is_paused(&self, now: Instant) -> bool {
-        let was_asked_lately = self.asked_at.is_some_and(|asked_at| now < asked_at + NEVER_ON_CHAIN_PAUSE);
-        self.was_absent && !self.was_on_chain && was_asked_lately
+    /// Whether it is left unasked for now: the chain has never known it, or it was open lately and there is no listing
+    /// that leaves it out.
+    fn is_paused(&self, has_listing: bool, now: Instant) -> bool {
+        let pause = match self.answer {
+            LookupAnswer::Absent if !self.was_on_chain => NEVER_ON_CHAIN_PAUSE,
+            LookupAnswer::Open | LookupAnswer::Absent if !has_listing => PAUSE_WITHOUT_LISTING,
+            _ => return false,
+        };
+        self.asked_at.is_some_and(|asked_at| now < asked_at + pause)
     }
 }
 
-/// A lease that runs here.
+/// A lease that runs here, or that waits for its manifest.
 pub(super) struct RunningLease {
     pub id: LeaseId,
     /// Whether its manifest came through the gateway.
@@ -53,8 +73,8 @@ pub(super) struct RunningLease {
 
 impl Watchlist {
     /// Picks the leases to ask about: those that the list leaves out, with the longest unasked first. It also forgets
-    /// the leases that no longer run.
-    pub fn due(&mut self, running: Vec<RunningLease>, now: Instant) -> Vec<LeaseId> {
+    /// the leases that no longer run. `has_listing` is whether this round's listing has succeeded.
+    pub fn due(&mut self, running: Vec<RunningLease>, has_listing: bool, now: Instant) -> Vec<LeaseId> {
         let mut known = mem::take(&mut self.leases);
         let mut due = Vec::new();
         for RunningLease { id, came_from_chain, is_listed } in running {
@@ -62,21 +82,27 @@ impl Watchlist {
             entry.was_on_chain |= came_from_chain || is_listed;
             if is_listed {
                 entry.asked_at = None;
-            } else if !entry.is_paused(now) {
+            } else if !entry.is_paused(has_listing, now) {
                 due.push((entry.asked_at, id.clone()));
             }
             self.leases.insert(id, entry);
         }
         due.sort();
-        due.into_iter().take(MAX_LOOKUPS_PER_ROUND).map(|(_, id)| id).collect()
+        let max = if has_listing { MAX_LOOKUPS_PER_ROUND } else { MAX_LOOKUPS_WITHOUT_LISTING };
+        due.into_iter().take(max).map(|(_, id)| id).collect()
     }
 
-    /// Notes that the chain was asked about a lease, and whether it said that there is none.
-    pub fn note_asked(&mut self, id: &LeaseId, was_absent: bool, now: Instant) {
+    /// Notes that the chain was asked about a lease.
+    pub fn note_asked(&mut self, id: &LeaseId, answer: LookupAnswer, now: Instant) {
         if let Some(entry) = self.leases.get_mut(id) {
             entry.asked_at = Some(now);
-            entry.was_absent = was_absent;
+            entry.answer = answer;
         }
+    }
+
+    /// Whether the chain has been asked about every lease.
+    pub fn has_asked_about_all(&self) -> bool {
+        self.leases.values().all(|lease| lease.asked_at.is_some())
     }
 
     /// Counts a removal, unless there have been `max` in the last minute.
@@ -109,15 +135,30 @@ mod tests {
             let mut asked = HashSet::new();
             let rounds = [0, 1, 2].map(|round| {
                 let now = start + Duration::from_secs(round);
-                let due = list.due(unlisted(300, came_from_chain), now);
+                let due = list.due(unlisted(300, came_from_chain), true, now);
                 for id in &due {
-                    list.note_asked(id, true, now);
+                    list.note_asked(id, LookupAnswer::Absent, now);
                     asked.insert(id.clone());
                 }
                 due.len()
             });
             assert_eq!((rounds, asked.len()), (expected, 300));
         }
+    }
+
+    #[test]
+    fn without_a_listing_few_leases_are_asked_about_and_each_seldom() {
+        let mut list = Watchlist::default();
+        let start = Instant::now();
+        let rounds = [0, 30, 60, 90, 300].map(|second| {
+            let now = start + Duration::from_secs(second);
+            let due = list.due(unlisted(60, true), false, now);
+            for id in &due {
+                list.note_asked(id, LookupAnswer::Open, now);
+            }
+            (due.len(), list.has_asked_about_all())
+        });
+        assert_eq!(rounds, [(25, false), (25, false), (10, true), (0, true), (25, true)]);
     }
 
     #[test]

@@ -107,6 +107,7 @@ impl Measurer {
         let query = form_urlencoded::Serializer::new(String::new()).append_pair("query", query).finish();
         let url = format!("{}/api/v1/query?{query}", self.prometheus_url.trim_end_matches('/'));
         let answer = async { HttpClient::shared()?.exchange(http::Method::GET, &url, String::new()).await }.await;
+        let answer = answer.map(|reply| (reply.status, reply.body));
         let (status, reply) = answer.inspect_err(|cause| tracing::warn!(%cause, "cannot ask Prometheus")).ok()?;
         if status.is_success() { reply } else { None }
     }

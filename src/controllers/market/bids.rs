@@ -26,14 +26,12 @@ use crate::{
 const RECHECK_PERIOD: Duration = Duration::from_mins(1);
 /// How often all our bids are listed from the chain.
 const LISTING_PERIOD: Duration = Duration::from_mins(30);
-/// How soon a listing that has failed is tried again. It is slow on a node, and must not cost each round its time.
+/// How soon a listing that has failed is tried again. It must not cost each round the time of a slow node.
 const LISTING_RETRY: Duration = Duration::from_mins(3);
 /// How long the room of a bid that the chain has shown is reserved.
 const RESERVATION_LIFETIME: Duration = Duration::from_hours(24);
 /// How often such a reservation is renewed.
 const RENEWAL_PERIOD: Duration = Duration::from_hours(1);
-/// About how long a block takes, to tell a bid's age from its height.
-const BLOCK_TIME: Duration = Duration::from_secs(6);
 /// A node may be this many blocks behind the one that gave the height.
 const MAX_LAG_BLOCKS: i64 = 25;
 
@@ -59,8 +57,7 @@ impl<W: MarketWorld> Trader<W> {
     /// Accepts a bid that was found on chain as ours. If it is open, it goes into the market record to be followed.
     pub(super) async fn take_over(&mut self, bid: Bid, block: Block) -> Result<(), TradeError> {
         if bid.state == BidState::Open {
-            let age_in_blocks = block.height.saturating_sub(bid.height).try_into().unwrap_or(u32::MAX);
-            let age = BLOCK_TIME.saturating_mul(age_in_blocks);
+            let age = self.age_of(bid.height, block);
             let placed = PlacedBid {
                 price: bid.price.clone(),
                 deposit: bid.deposit.unwrap_or_else(|| self.terms.settings.deposit.clone()),

@@ -1,11 +1,18 @@
 //! Why a step of a round fails, and why an order gets no bid. Each text is a sentence for the operator.
 
+use std::time::Duration;
+
 use super::script::ScriptError;
 use crate::{
     base::{diagnostic::Refusal, rejection::Rejection},
     chain::ChainError,
     lease::OrderId,
-    market::{price::PriceError, refusal::TransactionRefusal, rules::RuleError},
+    market::{
+        price::PriceError,
+        refusal::{RefusalCause, TransactionRefusal},
+        rules::RuleError,
+    },
+    settings::value::ShowValue,
 };
 
 /// Why a step of a round has failed. A later round tries it again.
@@ -42,6 +49,8 @@ pub(super) enum TradeError {
 /// Why no bid is made on an order.
 #[derive(Debug, thiserror::Error)]
 pub(super) enum NoBid {
+    #[error("it is older than bid-max-order-age, {}, so its tenant has probably left", .limit.show())]
+    TooOld { limit: Duration },
     #[error("its group is not valid: {0}")]
     InvalidGroup(#[source] Refusal),
     #[error(transparent)]
@@ -62,6 +71,17 @@ pub(super) enum NoBid {
 pub(super) enum MessageFailure {
     #[error(transparent)]
     Refused(TransactionRefusal),
-    #[error("it was in no block in time")]
+    #[error("it was in no block in time; the node may lag, or gas-prices may be too low")]
     Expired,
+    #[error("it has had no effect, and the node keeps no index of transactions that would say why")]
+    NoEffect,
+}
+
+impl MessageFailure {
+    pub fn cause(&self) -> RefusalCause {
+        match self {
+            Self::Refused(refusal) => refusal.cause,
+            Self::Expired | Self::NoEffect => RefusalCause::Other,
+        }
+    }
 }

@@ -1,12 +1,12 @@
 //! Gathers the messages that are due for the next transaction: closes, withdrawals and new bids.
 
-use std::{cmp::Reverse, collections::BTreeSet, time::Duration};
+use std::{cmp::Reverse, collections::BTreeSet, mem, time::Duration};
 
 use jiff::Timestamp;
 
 use super::{
     error::TradeError,
-    state::{OrderProgress, PricedOffer},
+    state::{FundsState, OrderProgress, PricedOffer},
     trader::Trader,
     world::{MarketWorld, ask_all},
 };
@@ -17,7 +17,7 @@ use crate::{
     market::{
         duties,
         facts::{BidState, Block, ChainLease, Order},
-        message::{CloseReason, Message, MessageBody},
+        message::{CloseReason, Message, MessageBody, VALID_BLOCKS, timeout_height},
     },
     record::market::{MarketSpec, PlacedBid},
 };
@@ -26,10 +26,8 @@ use crate::{
 const MAX_MESSAGES_OF_A_KIND: usize = 8;
 /// How many withdrawals one transaction makes.
 const MAX_WITHDRAWALS: usize = 16;
-/// For how many blocks a transaction is valid.
-const VALID_BLOCKS: u64 = 10;
-/// For how many blocks it is valid with a close whose reason could pass: a tenant may take the bid, or send its
-/// manifest.
+/// For how many blocks a transaction is valid with a close whose reason could pass: a tenant may take the bid, or send
+/// its manifest.
 pub(super) const HASTY_VALID_BLOCKS: u64 = 2;
 /// How long a price may wait for its transaction before the order is judged again.
 const PRICE_LIFETIME: Duration = Duration::from_mins(5);
@@ -67,32 +65,23 @@ fn withdrawal(id: &LeaseId) -> Message {
 }
 
 impl<W: MarketWorld> Trader<W> {
-    /// Gathers all that is due, and ends the round of withdrawals if it has been through all leases.
+    /// Gathers what is due, and ends the round of withdrawals if it has been through all leases.
+    ///
+    /// `block` was read before the last look at what will be closed, so a timeout that counts from it bounds the age of
+    /// that look.
     pub(super) async fn gather(
         &mut self,
         record: &MarketSpec,
+        block: Block,
         may_bid: bool,
-        now: Timestamp,
     ) -> Result<DueMessages, TradeError> {
-        // It is read before the last look at what will be closed, so that the timeout bounds the age of that look.
-        let block = self.world.block().await?;
+        let now = self.world.now();
         self.outbox.forget_old(block, now);
-
         let mut closes = self.leases_to_end(record, block).await;
         closes.extend(self.bids_to_close(record).await);
-        let mut messages = Vec::new();
-        let mut valid_blocks = VALID_BLOCKS;
         // A deployment must not be settled twice in a block.
         let mut settled = BTreeSet::new();
-        for DueClose { message, reason_may_pass } in closes {
-            let is_first = settled.insert(message.id.order().deployment());
-            if is_first {
-                messages.push(message);
-                if reason_may_pass {
-                    valid_blocks = HASTY_VALID_BLOCKS;
-                }
-            }
-        }
+        closes.retain(|close| settled.insert(close.message.id.order().deployment()));
 
         let DueWithdrawals { urgent, mut routine, is_round_over } = self.withdrawals(record, block, settled);
         if is_round_over && record.sweep.is_some() {
@@ -102,18 +91,35 @@ impl<W: MarketWorld> Trader<W> {
             self.problems.push(format!("withdrawals wait, as {problem}"));
             routine.clear();
         }
+        let bids = if may_bid && !record.paused { self.new_bids(record) } else { Vec::new() };
 
-        messages.extend(urgent);
-        if may_bid && !record.paused {
-            messages.extend(self.new_bids(record));
+        // Hasty closes travel alone, as their short timeout would cost the others their block. They take turns with what
+        // is in a hurry.
+        let (hasty, certain): (Vec<_>, Vec<_>) = closes.into_iter().partition(|close| close.reason_may_pass);
+        let have_waited = mem::take(&mut self.outbox.hasty_closes_have_waited);
+        if !hasty.is_empty() {
+            if have_waited || (urgent.is_empty() && bids.is_empty()) {
+                let messages = hasty.into_iter().map(|close| close.message).collect();
+                let timeout_height = block.height.saturating_add(HASTY_VALID_BLOCKS);
+                return Ok(DueMessages { messages, routine: Vec::new(), timeout_height });
+            }
+            self.outbox.hasty_closes_have_waited = true;
         }
+
+        let mut messages: Vec<Message> = certain.into_iter().map(|close| close.message).collect();
+        messages.extend(urgent);
+        messages.extend(bids);
         messages.extend_from_slice(&routine);
-        Ok(DueMessages { messages, routine, timeout_height: block.height + valid_blocks })
+        Ok(DueMessages {
+            messages,
+            routine,
+            timeout_height: timeout_height(block, VALID_BLOCKS, self.block_time(), now),
+        })
     }
 
     /// The closes and notices of the leases that should end.
     async fn leases_to_end(&mut self, record: &MarketSpec, block: Block) -> Vec<DueClose> {
-        let leases = self.world.open_leases().unwrap_or_default();
+        let leases = self.world.open_leases();
         let now = self.world.now();
         // The listing may be old, so each is decided again from what the chain and the cluster say now.
         let confirm = async |id: &LeaseId| {
@@ -185,7 +191,7 @@ impl<W: MarketWorld> Trader<W> {
     /// The withdrawals that are due: one at most from each deployment, and none from those that are `settled` already.
     fn withdrawals(&self, record: &MarketSpec, block: Block, mut settled: BTreeSet<DeploymentId>) -> DueWithdrawals {
         let mut due = DueWithdrawals::default();
-        let Some(leases) = self.world.open_leases() else { return due };
+        let leases = self.world.open_leases();
         let now = self.world.now();
         let may_send = |message: &Message, settled: &BTreeSet<DeploymentId>| {
             self.outbox.may_send(&message.summary(), block, now) && !settled.contains(&message.id.order().deployment())
@@ -198,6 +204,10 @@ impl<W: MarketWorld> Trader<W> {
             }
         }
 
+        // The round goes by the order of ids, so it would pass a lease that is not known yet.
+        if !self.world.knows_every_lease() {
+            return due;
+        }
         let is_left_in_round =
             |id: &LeaseId| record.sweep.as_ref().is_some_and(|sweep| sweep.after.as_ref() < Some(id));
         let left = leases.keys().filter(|id| is_left_in_round(id)).map(withdrawal);
@@ -215,7 +225,7 @@ impl<W: MarketWorld> Trader<W> {
     }
 
     fn has_run_dry(&self, lease: &LeaseId) -> bool {
-        self.accounts.funds.get(&lease.order().deployment()).is_some_and(|funds| funds.is_dry)
+        self.accounts.funds.get(&lease.order().deployment()).is_some_and(|funds| funds.state == FundsState::RunOut)
     }
 
     /// Ends the round of withdrawals that `record` has, unless another has begun since it was read.

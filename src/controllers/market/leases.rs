@@ -5,17 +5,16 @@ use std::collections::BTreeMap;
 
 use super::{
     error::TradeError,
-    state::EscrowFunds,
+    state::{EscrowFunds, FundsState},
     trader::Trader,
     world::{MarketWorld, ask_all},
 };
 use crate::{
     lease::{DeploymentId, LeaseId},
-    manifest::money::Coin,
     market::{
         command::MarketCommand,
         duties,
-        facts::{Block, ChainLease},
+        facts::{Block, ChainLease, Escrow},
     },
     record::market::MarketSpec,
 };
@@ -26,7 +25,7 @@ const MAX_LOOKUPS_PER_ROUND: usize = 48;
 impl<W: MarketWorld> Trader<W> {
     /// Checks funds, begins a round of withdrawals if one is due, and closes the accounts of leases that have ended.
     pub(super) async fn follow_leases(&mut self, block: Block) -> Result<(), TradeError> {
-        let Some(leases) = self.world.open_leases() else { return Ok(()) };
+        let leases = self.world.open_leases();
         self.check_funds(&leases, block).await;
 
         let record = self.world.record()?;
@@ -80,26 +79,44 @@ impl<W: MarketWorld> Trader<W> {
         deployments.retain(|deployment, _| self.needs_funds_check(deployment, block));
 
         let due = deployments.values().take(MAX_LOOKUPS_PER_ROUND);
-        let lookups = due.map(|(lease, price)| self.runs_dry_at(lease, price)).collect();
-        let answers = ask_all(lookups).await;
-        for (deployment, answer) in deployments.into_keys().zip(answers) {
-            if let Some(dry_at) = self.ok_or_report(answer) {
-                let funds = EscrowFunds { checked_at: self.world.now(), dry_at, is_dry: block.height >= dry_at };
-                self.accounts.funds.insert(deployment, funds);
+        let answers = ask_all(due.map(|(lease, price)| self.world.escrow(lease, price.amount)).collect()).await;
+        for ((deployment, (_, price)), answer) in deployments.into_iter().zip(answers) {
+            if let Some(escrow) = self.ok_or_report(answer) {
+                // If the node shows no account, its funds never run out.
+                let overdrawn_at =
+                    escrow.map_or(u64::MAX, |escrow| self.overdrawn_at(&deployment, &escrow, &price.denom));
+                let state = if is_past(overdrawn_at, block) { FundsState::RunOut } else { FundsState::Lasting };
+                self.accounts
+                    .funds
+                    .insert(deployment, EscrowFunds { checked_at: self.world.now(), overdrawn_at, state });
             }
         }
     }
 
     fn needs_funds_check(&self, deployment: &DeploymentId, block: Block) -> bool {
         let Some(funds) = self.accounts.funds.get(deployment) else { return true };
-        // Its tenant may have added funds since.
-        let may_have_run_dry = block.height >= funds.dry_at && !funds.is_dry;
-        may_have_run_dry || self.is_due(Some(funds.checked_at), self.terms.settings.funds_interval)
+        let has_news = match funds.state {
+            // Its tenant may have added funds since.
+            FundsState::Lasting => is_past(funds.overdrawn_at, block),
+            FundsState::RunOut => false,
+            FundsState::Withdrawn => true,
+        };
+        has_news || self.is_due(Some(funds.checked_at), self.terms.settings.funds_interval)
     }
 
-    /// The height at which the funds behind a lease run out. If the node shows no account, they never do.
-    async fn runs_dry_at(&self, lease: &LeaseId, price: &Coin) -> Result<u64, TradeError> {
-        let escrow = self.world.escrow(lease, price.amount).await?;
-        Ok(escrow.map_or(u64::MAX, |escrow| duties::runs_dry_at(&escrow, &price.denom)))
+    /// The height from which a withdrawal ends a deployment that pays in `denom`.
+    fn overdrawn_at(&self, deployment: &DeploymentId, escrow: &Escrow, denom: &str) -> u64 {
+        let state = self.accounts.funds.get(deployment).map(|funds| funds.state);
+        // Either our withdrawal has ended it, or the chain pays from its AKT. Another one at once would only cost a fee.
+        if state == Some(FundsState::Withdrawn) && escrow.funds.amount_of(denom).floor() == 0 {
+            return u64::MAX;
+        }
+        duties::overdrawn_at(escrow, denom)
     }
+}
+
+/// Whether a simulation now sees the account overdrawn, and so counts the gas of closing its deployment. It runs on the
+/// latest state, which can be one block behind the latest block.
+fn is_past(overdrawn_at: u64, block: Block) -> bool {
+    block.height > overdrawn_at
 }

@@ -1,158 +1,62 @@
-//! The market controller, which runs the trader against the real chain, daemon and price script.
+//! The real chain, daemon and price script, as the trader reaches them.
 
-use std::{collections::BTreeMap, fs, io, sync::Arc, time::Duration};
+use std::{collections::BTreeMap, time::Duration};
 
 use jiff::Timestamp;
 use tokio::{
     sync::Mutex,
     task::JoinSet,
-    time::{self, Instant, MissedTickBehavior},
+    time::{self, Instant},
 };
 
 use super::{
+    controller::MarketController,
     error::TradeError,
-    script::{self, ScriptError},
-    trader::{BidConfig, Trader},
+    script,
     world::{ChainAccess, MarketWorld, OrderFit, Quote},
 };
 use crate::{
-    base::{diagnostic::Refusal, rejection::Rejection},
+    base::rejection::Rejection,
     capacity::{
         demand::Demand,
         gpu_choice::{self, PossibleCards},
     },
-    chain::{
-        Chain, transaction,
-        wallet::{Wallet, WalletError},
-    },
-    daemon::{
-        Daemon,
-        journal::SharedJournal,
-        leadership::Leadership,
-        reader::Reader,
-        store::Store,
-        supervisor::{Controller, RunsOn},
-        writer::Writer,
-    },
+    chain::{transaction, wallet::Wallet},
     intake::admission::no_room,
     lease::{LeaseId, LeaseNamespace, OrderId},
     manifest::{
         group_spec::GroupSpec,
         money::{Coins, Decimal},
-        resources::Attribute,
     },
     market::{
         duties::LeaseObservation,
-        facts::{Account, Bid, Block, ChainLease, Escrow, Order, ProviderProfile, Receipt},
+        facts::{Account, Bid, Block, ChainLease, Escrow, Listing, Order, ProviderProfile, Receipt},
         message::{DraftTransaction, Message, SignedTransaction},
         price::Offer,
         refusal::ChainVerdict,
         report::{BidOutcome, OrderDecision},
-        rules,
     },
     record::market::MarketSpec,
-    settings::value::{Bidding, PriceStrategy},
     status::summary,
 };
 
 /// How long a round waits for price scripts. One that takes longer is heard in a later round.
 const QUOTE_WAIT: Duration = Duration::from_secs(1);
 
-/// Why bidding cannot start with these settings.
-#[derive(Debug, thiserror::Error)]
-pub(crate) enum MarketSetupError {
-    #[error(transparent)]
-    Script(#[from] ScriptError),
-    #[error("cannot read {path}: {source}")]
-    UnreadableProviderConfig { path: String, source: io::Error },
-    #[error("{path}: {source}")]
-    InvalidProviderConfig { path: String, source: Refusal },
-    #[error(transparent)]
-    Wallet(#[from] WalletError),
-}
-
-/// Bids, withdraws and closes while this replica leads. What it needs is read and checked when the daemon starts.
-pub(crate) struct MarketController {
-    reader: Reader,
-    writer: Writer,
-    store: Arc<Store>,
-    leadership: Leadership,
-    journal: SharedJournal,
-    chain: Arc<Chain>,
-    /// The provider's key. A dry run has none.
-    wallet: Option<Wallet>,
-    terms: BidConfig,
-}
-
 /// The chain, the cluster and the price script, as the trader reaches them in a running daemon.
-struct LiveWorld<'a> {
+pub(super) struct LiveWorld<'a> {
     market: &'a MarketController,
     /// The price scripts that have not been heard yet.
     scripts: Mutex<JoinSet<Quote>>,
 }
 
-impl MarketController {
-    /// Reads and checks the files that bidding needs. Gives `None` if bidding is off.
-    pub fn from_settings(daemon: &Daemon, chain: &Arc<Chain>) -> Result<Option<Self>, MarketSetupError> {
-        let settings = daemon.reader.environment().settings.market.clone();
-        if settings.bidding == Bidding::Off {
-            return Ok(None);
-        }
-        if settings.prices.strategy == PriceStrategy::Script {
-            script::check(&settings.prices.script)?;
-        }
-        let required = read_required_attributes(&settings.provider_config)?;
-        let provider = chain.provider.clone();
-        let wallet = if settings.bidding == Bidding::On { Some(Wallet::open(&settings, &provider)?) } else { None };
-        let terms = BidConfig { provider, settings, required_attributes: required };
-        Ok(Some(Self {
-            reader: daemon.reader.clone(),
-            writer: daemon.writer.clone(),
-            store: daemon.store.clone(),
-            leadership: daemon.leadership.clone(),
-            journal: daemon.journal.clone(),
-            chain: chain.clone(),
-            wallet,
-            terms,
-        }))
+impl<'a> LiveWorld<'a> {
+    pub fn new(market: &'a MarketController) -> Self {
+        Self { market, scripts: Mutex::default() }
     }
-}
 
-/// Reads the attributes that an order must have from the `provider-config` file, if there is one.
-fn read_required_attributes(path: &str) -> Result<Vec<Attribute>, MarketSetupError> {
-    if path.is_empty() {
-        return Ok(Vec::new());
-    }
-    let bytes =
-        fs::read(path).map_err(|source| MarketSetupError::UnreadableProviderConfig { path: path.into(), source })?;
-    rules::required_attributes(&bytes)
-        .map_err(|source| MarketSetupError::InvalidProviderConfig { path: path.into(), source })
-}
-
-impl Controller for MarketController {
-    const NAME: &'static str = "market";
-    const RUNS_ON: RunsOn = RunsOn::Leader;
-
-    /// Trades in rounds. When it is stopped, open bids stay open for the next leader.
-    async fn run(&self) {
-        let mut trader = Trader::new(LiveWorld { market: self, scripts: Mutex::default() }, self.terms.clone());
-        let mut rounds = time::interval(self.terms.settings.poll);
-        rounds.set_missed_tick_behavior(MissedTickBehavior::Delay);
-        loop {
-            rounds.tick().await;
-            let report = trader.round().await;
-            let mut journal = self.journal.lock();
-            for problem in report.problems.iter().filter(|problem| !journal.report.problems.contains(problem)) {
-                tracing::warn!(problem, "the market is held up");
-            }
-            journal.report = report;
-        }
-    }
-}
-
-impl LiveWorld<'_> {
     fn wallet(&self) -> Result<&Wallet, TradeError> {
-        self.market.wallet.as_ref().ok_or(TradeError::NoKey)
+        self.market.wallet.as_deref().ok_or(TradeError::NoKey)
     }
 }
 
@@ -167,6 +71,10 @@ impl ChainAccess for LiveWorld<'_> {
         Ok(self.market.chain.block().await?)
     }
 
+    async fn block_time(&self, latest: Block) -> Result<Option<Duration>, TradeError> {
+        Ok(self.market.chain.block_time(latest).await?)
+    }
+
     async fn profile(&self) -> Result<ProviderProfile, TradeError> {
         Ok(self.market.chain.profile().await?)
     }
@@ -179,7 +87,7 @@ impl ChainAccess for LiveWorld<'_> {
         self.market.chain.account().await?.ok_or(TradeError::NoAccount)
     }
 
-    async fn open_orders(&self) -> Result<Vec<Order>, TradeError> {
+    async fn open_orders(&self) -> Result<Listing<Order>, TradeError> {
         Ok(self.market.chain.open_orders().await?)
     }
 
@@ -201,9 +109,12 @@ impl ChainAccess for LiveWorld<'_> {
         Ok(self.market.chain.is_lost(order).await?)
     }
 
-    fn open_leases(&self) -> Option<BTreeMap<LeaseId, ChainLease>> {
-        let view = self.market.reader.chain_view();
-        if view.is_listed { Some(view.leases.clone()) } else { None }
+    fn open_leases(&self) -> BTreeMap<LeaseId, ChainLease> {
+        self.market.reader.chain_view().leases.clone()
+    }
+
+    fn knows_every_lease(&self) -> bool {
+        self.market.reader.chain_view().is_complete
     }
 
     async fn lease(&self, id: &LeaseId) -> Result<Option<ChainLease>, TradeError> {

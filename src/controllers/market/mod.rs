@@ -4,8 +4,8 @@
 //! [`crate::market::price`], which [`orders`] calls.
 //!
 //! ```text
-//! each round: pending transaction ─▶ our bids ─▶ leases ─▶ new orders ─▶ at most one new transaction
-//! (round)     (pending)              (bids)      (leases)  (orders)      (gathering, sending)
+//! each round: open orders ─▶ pending transaction ─▶ our bids ─▶ leases ─▶ prices ─▶ at most one new transaction
+//! (round)     (listing)      (pending)              (bids)      (leases)  (orders)  (gathering, sending)
 //! ```
 //!
 //! Each step is a file of methods on the [`trader::Trader`]. A transaction is in the market record (the `Market`
@@ -14,10 +14,12 @@
 //! [`live`] has the real one, and the simulation runs this very code against another.
 
 mod bids;
+pub(crate) mod controller;
 mod error;
 mod gathering;
 mod leases;
-pub(crate) mod live;
+mod listing;
+mod live;
 mod orders;
 mod outbox;
 mod pending;

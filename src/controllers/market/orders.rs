@@ -27,25 +27,20 @@ use crate::{
 
 /// How many orders one round judges. The newest go first, so a backlog delays no new order.
 const MAX_JUDGED_PER_ROUND: usize = 100;
+/// How many price scripts may run for each core. Akash's stock script takes about a second of one, and mostly computes.
+const SCRIPTS_PER_CORE: usize = 2;
 
 impl<W: MarketWorld> Trader<W> {
-    /// Lists the open orders, once for each block.
-    pub(super) async fn list_orders(&mut self, block: Block) -> Result<(), TradeError> {
-        if block.height != self.listed_at {
-            let listed = self.world.open_orders().await?;
-            self.orders = listed.into_iter().map(|order| (order.id.clone(), order)).collect();
-            self.progress.retain(|order, _| self.orders.contains_key(order));
-            self.listed_at = block.height;
-        }
-        Ok(())
-    }
-
     /// Declines or prices the orders that are due, and collects the answers of the price script.
     pub(super) async fn judge_orders(&mut self, block: Block) -> Result<(), TradeError> {
         let record = self.world.record()?;
         let mut offers = Vec::new();
+        let room = self.room_for_pricing();
         for order in self.orders_to_judge(&record) {
-            match self.offer_for(&order).await? {
+            if offers.len() >= room {
+                break;
+            }
+            match self.offer_for(&order, block).await? {
                 Ok(offer) => offers.push((order.id, offer)),
                 Err(reason) => self.decline(&order.id, &reason),
             }
@@ -85,24 +80,22 @@ impl<W: MarketWorld> Trader<W> {
             due.push((due_since, order));
         }
         due.sort_by_key(|(due_since, order)| (*due_since, Reverse(order.height)));
-        due.into_iter().take(self.max_orders_to_judge()).map(|(_, order)| order.clone()).collect()
+        due.into_iter().take(MAX_JUDGED_PER_ROUND).map(|(_, order)| order.clone()).collect()
     }
 
-    fn max_orders_to_judge(&self) -> usize {
+    /// How many more orders may be priced now. With a script, a queue of old orders would keep a new one waiting.
+    fn room_for_pricing(&self) -> usize {
         let prices = &self.terms.settings.prices;
-        match prices.strategy {
-            PriceStrategy::Scale => MAX_JUDGED_PER_ROUND,
-            // A queue of old orders would keep a new one from the script.
-            PriceStrategy::Script => {
-                let running = self.progress.values().filter(|progress| matches!(progress, OrderProgress::Pricing(_)));
-                prices.max_scripts.saturating_sub(running.count())
-            }
+        if prices.strategy != PriceStrategy::Script {
+            return MAX_JUDGED_PER_ROUND;
         }
+        let running = self.progress.values().filter(|progress| matches!(progress, OrderProgress::Pricing(_)));
+        prices.max_scripts.min(self.terms.cores * SCRIPTS_PER_CORE).saturating_sub(running.count())
     }
 
     /// What we would offer for an order that passes the rules and fits, or why it gets no bid.
-    async fn offer_for(&self, order: &Order) -> Result<Result<Offer, NoBid>, TradeError> {
-        let spec = match self.checked_group(order) {
+    async fn offer_for(&self, order: &Order, block: Block) -> Result<Result<Offer, NoBid>, TradeError> {
+        let spec = match self.checked_group(order, block) {
             Ok(spec) => spec,
             Err(reason) => return Ok(Err(reason)),
         };
@@ -118,8 +111,12 @@ impl<W: MarketWorld> Trader<W> {
         Ok(offer)
     }
 
-    /// Reads an order's group, and checks it against the rules.
-    fn checked_group(&self, order: &Order) -> Result<GroupSpec, NoBid> {
+    /// Reads an order's group, and checks it against the rules. The chain keeps an abandoned order open for ever.
+    fn checked_group(&self, order: &Order, block: Block) -> Result<GroupSpec, NoBid> {
+        let limit = self.terms.settings.max_order_age;
+        if !limit.is_zero() && self.age_of(order.height, block) > limit {
+            return Err(NoBid::TooOld { limit });
+        }
         let spec = reservation::group_spec(&order.spec).map_err(NoBid::InvalidGroup)?;
         self.rules().check(order, &spec)?;
         Ok(spec)
@@ -131,13 +128,17 @@ impl<W: MarketWorld> Trader<W> {
         if self.is_sending() { self.world.bid(order).await } else { Ok(None) }
     }
 
-    /// Prices an offer by the scales at once, or starts the price script for it.
+    /// Prices an offer at once, or starts the price script for it.
     fn start_pricing(&mut self, order: OrderId, offer: Offer) {
         let prices = &self.terms.settings.prices;
         match prices.strategy {
             PriceStrategy::Scale => {
                 let amount = offer.price_by_scale(prices).map_err(NoBid::from);
                 self.finish_pricing(&order, offer, amount);
+            }
+            PriceStrategy::RandomRange => {
+                let amount = offer.price_in_range(fastrand::u16(..));
+                self.finish_pricing(&order, offer, Ok(amount));
             }
             PriceStrategy::Script => {
                 self.world.start_price_script(&order, &offer);

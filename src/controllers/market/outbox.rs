@@ -8,7 +8,11 @@ use super::error::MessageFailure;
 use crate::{
     base::time::{add_duration, has_passed},
     lease::DeploymentId,
-    market::{facts::Block, message::SignedTransaction, refusal::TransactionRefusal},
+    market::{
+        facts::Block,
+        message::SignedTransaction,
+        refusal::{RefusalCause, TransactionRefusal},
+    },
     record::market::MessageSummary,
 };
 
@@ -18,14 +22,22 @@ const FAILURE_BACKOFF: Duration = Duration::from_mins(1);
 const FAILURE_MEMORY: Duration = Duration::from_mins(10);
 /// After this many failures, a round of withdrawals goes on without the lease.
 const MAX_FAILURES: u32 = 3;
+/// After this many transactions in a row have failed for a cause that names no message, their messages are held back.
+const MAX_SETBACKS: u32 = 3;
 /// How long nothing is sent after a node has refused a whole transaction.
-const REFUSED_BROADCAST_PAUSE: Duration = Duration::from_secs(15);
+const REFUSED_TRANSACTION_PAUSE: Duration = Duration::from_secs(15);
 
 /// The recent failures and settlements that hold messages back.
 #[derive(Default)]
 pub(super) struct Outbox {
     /// The pending transaction, if its broadcast got no answer.
     pub unanswered: Option<SignedTransaction>,
+    /// Whether closes with a short timeout were left out of the last transaction.
+    pub hasty_closes_have_waited: bool,
+    /// The gas that the last transaction had used when it ran out, or 0.
+    pub gas_used_in_vain: u64,
+    /// How many transactions in a row have failed for a cause that names no message.
+    setbacks: u32,
     failures: BTreeMap<MessageSummary, FailureCount>,
     /// The height at which we last settled each deployment.
     settled_at: BTreeMap<DeploymentId, u64>,
@@ -81,16 +93,32 @@ impl Outbox {
         self.latest_problem = Some((now, format!("cannot {} {}: {failure}", message.verb.as_str(), message.id)));
         let failures = self.failures.entry(message.clone()).or_default();
         failures.last_at = now;
-        failures.count = match failure {
-            MessageFailure::Refused(refusal) if refusal.is_payment_closed => MAX_FAILURES,
-            _ => failures.count + 1,
-        };
+        failures.count = if failure.cause() == RefusalCause::PaymentClosed { MAX_FAILURES } else { failures.count + 1 };
+    }
+
+    /// Notes that a transaction has taken effect.
+    pub fn note_success(&mut self) {
+        self.setbacks = 0;
+        self.gas_used_in_vain = 0;
+    }
+
+    /// Notes that a transaction has had no effect, for a cause that names no message. Gives whether that has happened so
+    /// often that sending the same again would only cost fees.
+    pub fn note_setback(&mut self, failure: &MessageFailure, now: Timestamp) -> bool {
+        self.note_problem(failure, now);
+        self.setbacks += 1;
+        self.setbacks >= MAX_SETBACKS
+    }
+
+    /// Keeps the failure of a whole transaction for the report.
+    pub fn note_problem(&mut self, failure: &MessageFailure, now: Timestamp) {
+        self.latest_problem = Some((now, format!("a transaction has failed: {failure}")));
     }
 
     /// Notes that a node has refused a whole transaction. Unless only its sequence was wrong, sending pauses.
-    pub fn note_refused_broadcast(&mut self, refusal: &TransactionRefusal, now: Timestamp) {
+    pub fn note_refused_transaction(&mut self, refusal: &TransactionRefusal, now: Timestamp) {
         if refusal.expected_sequence.is_none() {
-            self.paused_until = add_duration(now, REFUSED_BROADCAST_PAUSE);
+            self.paused_until = add_duration(now, REFUSED_TRANSACTION_PAUSE);
         }
         self.latest_problem = Some((now, format!("the node refuses our transaction: {refusal}")));
     }

@@ -2,13 +2,15 @@
 
 use super::{
     error::{MessageFailure, TradeError},
+    state::FundsState,
     trader::Trader,
     world::MarketWorld,
 };
 use crate::{
+    manifest::money::Decimal,
     market::{
-        facts::{Block, Receipt},
-        refusal::TransactionRefusal,
+        facts::{BidState, Block, Receipt, ReclamationNotice},
+        refusal::RefusalCause,
     },
     record::market::{MarketSpec, MessageKind, MessageSummary, PendingTransaction},
     resources::amounts::bounded,
@@ -18,17 +20,18 @@ use crate::{
 enum TransactionEnd {
     /// It is in the block at this height, and has taken effect.
     Landed { height: u64 },
-    /// It is in a block, and has failed there. Its fee is spent.
-    Failed(TransactionRefusal),
-    /// It is in no block, and its timeout height has passed.
+    /// It is in a block, and has failed there after it had used this much gas. Its fee is spent.
+    Failed { failure: MessageFailure, gas_used: u64 },
+    /// It can no longer take effect, and has cost nothing.
     Expired,
 }
 
 impl From<Receipt> for TransactionEnd {
-    fn from(receipt: Receipt) -> Self {
-        match receipt.failure {
-            Some(refusal) => Self::Failed(refusal),
-            None => Self::Landed { height: receipt.height },
+    fn from(Receipt { height, gas_used, failure }: Receipt) -> Self {
+        match failure {
+            Some(refusal) if refusal.was_free() => Self::Expired,
+            Some(refusal) => Self::Failed { failure: MessageFailure::Refused(refusal), gas_used },
+            None => Self::Landed { height },
         }
     }
 }
@@ -44,25 +47,13 @@ impl<W: MarketWorld> Trader<W> {
         self.world.edit_record(|record| clear_pending(record, &pending, &end)).await?;
         match end {
             TransactionEnd::Landed { height } => {
+                self.outbox.note_success();
                 for message in &pending.acts {
                     self.note_landed(message, height);
                 }
             }
-            TransactionEnd::Failed(refusal) => {
-                for (index, message) in pending.acts.iter().enumerate() {
-                    if refusal.message_index.is_none_or(|refused| refused == index) {
-                        self.back_off(message, MessageFailure::Refused(refusal.clone()));
-                    }
-                }
-            }
-            // A close that must be quick would make the next transaction expire too.
-            TransactionEnd::Expired => {
-                for message in &pending.acts {
-                    if matches!(message.verb, MessageKind::Close | MessageKind::Reclaim) {
-                        self.back_off(message, MessageFailure::Expired);
-                    }
-                }
-            }
+            TransactionEnd::Failed { failure, gas_used } => self.note_failed(&pending, &failure, gas_used),
+            TransactionEnd::Expired => self.note_expired(&pending),
         }
         self.balances = self.world.balances().await?;
         Ok(())
@@ -74,9 +65,15 @@ impl<W: MarketWorld> Trader<W> {
             return Ok(Some(receipt.into()));
         }
         if bounded(self.world.account().await?.sequence) > pending.sequence {
-            // Its sequence is used up, so without a receipt it is taken to have landed.
-            let receipt = self.find_receipt(pending).await;
-            return Ok(Some(receipt.map_or(TransactionEnd::Landed { height: block.height }, Into::into)));
+            if let Some(receipt) = self.find_receipt(pending).await {
+                return Ok(Some(receipt.into()));
+            }
+            // A transaction that fails uses its sequence up too, and so does another program with the same key.
+            if self.has_taken_effect(pending).await? {
+                return Ok(Some(TransactionEnd::Landed { height: block.height }));
+            }
+            let gas_used = pending.gas.unwrap_or(0).unsigned_abs();
+            return Ok(Some(TransactionEnd::Failed { failure: MessageFailure::NoEffect, gas_used }));
         }
         if bounded(block.height) > pending.timeout_height {
             return Ok(Some(TransactionEnd::Expired));
@@ -87,6 +84,56 @@ impl<W: MarketWorld> Trader<W> {
     /// Looks for a receipt. An error counts as none, since that is how a node with no index answers.
     async fn find_receipt(&self, pending: &PendingTransaction) -> Option<Receipt> {
         self.world.receipt(&pending.hash).await.ok().flatten()
+    }
+
+    /// Whether the chain's state shows the first of a transaction's messages, which all take effect or none.
+    async fn has_taken_effect(&self, pending: &PendingTransaction) -> Result<bool, TradeError> {
+        let Some(MessageSummary { verb, id }) = pending.acts.first() else { return Ok(true) };
+        Ok(match verb {
+            MessageKind::Bid => self.world.bid(&id.order()).await?.is_some(),
+            MessageKind::Close => {
+                let bid = self.world.bid(&id.order()).await?;
+                bid.is_some_and(|bid| matches!(bid.state, BidState::Closed | BidState::Lost))
+            }
+            MessageKind::Reclaim => {
+                self.world.lease(id).await?.is_some_and(|lease| lease.notice != ReclamationNotice::Owed)
+            }
+            MessageKind::Withdraw => {
+                let escrow = self.world.escrow(id, Decimal::ZERO).await?;
+                escrow.is_some_and(|escrow| Some(bounded(escrow.settled_at)) > pending.signed_at)
+            }
+        })
+    }
+
+    /// Holds back the message that has made a transaction fail. If the chain names none, all are sent again at once,
+    /// with more gas if that may be the cause.
+    fn note_failed(&mut self, pending: &PendingTransaction, failure: &MessageFailure, gas_used: u64) {
+        if let MessageFailure::Refused(refusal) = failure
+            && refusal.cause != RefusalCause::OutOfGas
+            && let Some(named) = refusal.message_index.and_then(|index| pending.acts.get(index))
+        {
+            return self.back_off(named, failure.clone());
+        }
+        if matches!(failure, MessageFailure::NoEffect) || failure.cause() == RefusalCause::OutOfGas {
+            self.outbox.gas_used_in_vain = gas_used;
+        }
+        if self.outbox.note_setback(failure, self.world.now()) {
+            // Only a settlement can panic, or cost much more than its simulation.
+            let has_settlement = pending.acts.iter().any(MessageSummary::settles);
+            for message in pending.acts.iter().filter(|message| message.settles() || !has_settlement) {
+                self.back_off(message, failure.clone());
+            }
+        }
+    }
+
+    /// Reports a transaction that came too late. Its closes wait, or through a node that lags they would take every turn.
+    fn note_expired(&mut self, pending: &PendingTransaction) {
+        self.outbox.note_problem(&MessageFailure::Expired, self.world.now());
+        for message in &pending.acts {
+            if matches!(message.verb, MessageKind::Close | MessageKind::Reclaim) {
+                self.back_off(message, MessageFailure::Expired);
+            }
+        }
     }
 
     /// Broadcasts the pending transaction again if no node has answered yet.
@@ -109,11 +156,9 @@ impl<W: MarketWorld> Trader<W> {
             return;
         }
         if let Some(funds) = self.accounts.funds.get_mut(&order.deployment())
-            && funds.is_dry
+            && funds.state == FundsState::RunOut
         {
-            // If it is still open, something else has covered it.
-            funds.is_dry = false;
-            funds.dry_at = u64::MAX;
+            funds.state = FundsState::Withdrawn;
         }
         self.outbox.note_settled(order.deployment(), height);
     }
@@ -131,7 +176,7 @@ fn clear_pending(record: &mut MarketSpec, pending: &PendingTransaction, end: &Tr
                 record.sweep.clone_from(&pending.sweep);
             }
         }
-        TransactionEnd::Failed(_) => record.pending = None,
+        TransactionEnd::Failed { .. } => record.pending = None,
         TransactionEnd::Expired => record.drop_pending(&pending.hash),
     }
 }

@@ -22,8 +22,8 @@ impl<W: MarketWorld> Trader<W> {
     /// Takes each step in turn. One that fails holds up no other: withdrawals must go on while orders cannot be listed.
     async fn trade(&mut self, block: Block) {
         let mut results = Vec::new();
-        results.push(self.read_profile().await);
-        results.push(self.list_orders(block).await);
+        results.push(self.read_profile(block).await);
+        results.push(self.update_orders(block).await);
         let mut may_bid = true;
         if self.is_sending() {
             results.push(self.follow_pending(block).await);
@@ -41,15 +41,19 @@ impl<W: MarketWorld> Trader<W> {
             results.push(self.judge_orders(block).await);
         }
         if self.is_sending() {
-            results.push(self.send(may_bid).await);
+            results.push(self.send(block, may_bid).await);
         }
         self.problems.extend(results.into_iter().filter_map(Result::err).map(|error| error.to_string()));
     }
 
     /// Reads the profile and the balances, if that is due. After a change to the profile, orders are judged anew.
-    async fn read_profile(&mut self) -> Result<(), TradeError> {
+    async fn read_profile(&mut self, block: Block) -> Result<(), TradeError> {
         if !self.is_due(self.profile_read_at, PROFILE_LIFETIME) {
             return Ok(());
+        }
+        if self.measured_block_time.is_none() {
+            // A node that has just synced from a snapshot has no older block.
+            self.measured_block_time = self.world.block_time(block).await.ok().flatten();
         }
         let profile = self.world.profile().await?;
         if profile != self.profile {
@@ -64,7 +68,7 @@ impl<W: MarketWorld> Trader<W> {
     /// Sums the market up, and hands over the round's problems.
     fn report(&mut self) -> MarketReport {
         let record = self.world.record().unwrap_or_default();
-        let leases = self.world.open_leases().unwrap_or_default();
+        let leases = self.world.open_leases();
         let mut problems = mem::take(&mut self.problems);
         problems.extend(self.outbox.recent_problem(self.world.now()));
         problems.sort();
@@ -73,7 +77,7 @@ impl<W: MarketWorld> Trader<W> {
         let lease_deposits = leases.keys().filter_map(|id| self.accounts.deposits.get(&id.order()));
         let withdrawn = leases.values().filter_map(|lease| lease.withdrawn.clone());
         MarketReport {
-            height: self.listed_at,
+            height: self.listing.height,
             open_orders: self.orders.len(),
             leases: leases.len(),
             income: leases.values().filter_map(|lease| lease.price.clone()).collect(),

@@ -8,15 +8,15 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use super::{
     error::{MessageFailure, NoBid, TradeError},
     gathering::DueMessages,
-    state::OrderProgress,
+    state::{FundsState, OrderProgress},
     trader::Trader,
     world::MarketWorld,
 };
 use crate::{
     lease::OrderId,
-    manifest::money::{Coin, Decimal},
     market::{
-        budget,
+        facts::Block,
+        gas::{self, GasNeed},
         message::{DraftTransaction, Message, MessageBody},
         refusal::TransactionRefusal,
         report::BidOutcome,
@@ -61,32 +61,23 @@ impl Assembly {
 
 impl<W: MarketWorld> Trader<W> {
     /// Sends what is due in one transaction, unless another is pending.
-    pub(super) async fn send(&mut self, may_bid: bool) -> Result<(), TradeError> {
+    pub(super) async fn send(&mut self, block: Block, may_bid: bool) -> Result<(), TradeError> {
         let record = self.world.record()?;
         let now = self.world.now();
         if record.pending.is_some() || self.outbox.is_paused(now) {
             return Ok(());
         }
-        let DueMessages { messages, routine, timeout_height } = self.gather(&record, may_bid, now).await?;
+        let DueMessages { messages, routine, timeout_height } = self.gather(&record, block, may_bid).await?;
         if messages.is_empty() {
             return Ok(());
         }
 
         let account = self.world.account().await?;
-        let fees = &self.terms.settings.fees;
-        let draft = DraftTransaction {
-            messages,
-            account_number: account.number,
-            sequence: account.sequence,
-            timeout_height,
-            gas: 0,
-            fee: Coin::new(Decimal::ZERO, fees.denom()),
-            granter: fees.granter.clone(),
-        };
+        let draft = DraftTransaction::new(messages, account, timeout_height, &self.terms.settings.fees);
         let mut assembly = Assembly { draft, routine, reserved: BTreeSet::new() };
         let mut outcome = self.trim(&mut assembly, &record).await;
         if outcome.is_ok() && !assembly.draft.messages.is_empty() {
-            outcome = self.store_and_broadcast(&assembly.draft, assembly.round_progress()).await;
+            outcome = self.store_and_broadcast(&assembly.draft, assembly.round_progress(), block).await;
         }
 
         let stored_bids = self.world.record()?.bids;
@@ -104,8 +95,7 @@ impl<W: MarketWorld> Trader<W> {
     async fn trim(&mut self, assembly: &mut Assembly, record: &MarketSpec) -> Result<(), TradeError> {
         let mut has_corrected_sequence = false;
         while !assembly.draft.messages.is_empty() {
-            // A simulation wants no fee, as the wallet may not have the one that was last worked out.
-            assembly.draft.fee.amount = Decimal::ZERO;
+            assembly.draft.fee = gas::simulation_fee(&self.terms.settings.fees);
             match self.world.simulate(&assembly.draft).await? {
                 Ok(gas_used) => {
                     if self.pay_and_reserve(assembly, gas_used, record).await? {
@@ -127,10 +117,15 @@ impl<W: MarketWorld> Trader<W> {
 
     /// Drops the message that a simulation has refused. If it is not known which, half of them go.
     fn drop_refused(&mut self, assembly: &mut Assembly, refusal: TransactionRefusal) {
-        let count = assembly.draft.messages.len();
-        let index = match refusal.message_index {
-            Some(index) if index < count => index,
-            _ if count == 1 => 0,
+        let messages = &mut assembly.draft.messages;
+        let index = match (refusal.message_index, messages.as_slice()) {
+            (Some(index), _) if index < messages.len() => index,
+            // The chain names any bid that it refuses, so it is the transaction that is refused, as for an empty wallet.
+            (_, [only]) if only.is_bid() => {
+                self.outbox.note_refused_transaction(&refusal, self.world.now());
+                return messages.clear();
+            }
+            (_, [_]) => 0,
             _ => return assembly.halve(),
         };
         let refused = assembly.draft.messages.remove(index);
@@ -145,9 +140,18 @@ impl<W: MarketWorld> Trader<W> {
         gas_used: u64,
         record: &MarketSpec,
     ) -> Result<bool, TradeError> {
-        let (gas, fee) = budget::fee(gas_used, assembly.draft.messages.len(), &self.terms.settings.fees);
-        assembly.draft.gas = gas;
-        assembly.draft.fee = fee;
+        let draft = &mut assembly.draft;
+        let need = GasNeed {
+            simulated: gas_used,
+            messages: draft.messages.len(),
+            possible_overdrafts: draft
+                .messages
+                .iter()
+                .filter(|message| self.may_overdraw(message, draft.timeout_height))
+                .count(),
+            used_in_vain: self.outbox.gas_used_in_vain,
+        };
+        (draft.gas, draft.fee) = gas::limit_and_fee(need, &self.terms.settings.fees);
         let budget = self.budget(record, self.world.now());
         let allowed = budget.check(assembly.bid_count(), assembly.has_routine_withdrawal(), assembly.draft.fee.amount);
         if let Err(problem) = allowed {
@@ -156,6 +160,13 @@ impl<W: MarketWorld> Trader<W> {
             return Ok(false);
         }
         self.reserve_all(assembly).await
+    }
+
+    /// Whether a message settles an account whose funds lasted at its simulation, and may not by `timeout_height`.
+    fn may_overdraw(&self, message: &Message, timeout_height: u64) -> bool {
+        let funds = self.accounts.funds.get(&message.id.order().deployment());
+        message.summary().settles()
+            && funds.is_some_and(|funds| funds.state == FundsState::Lasting && funds.overdrawn_at <= timeout_height)
     }
 
     /// Reserves room for each bid, and drops those that get none, or other GPUs than they were priced for. Gives
@@ -188,6 +199,7 @@ impl<W: MarketWorld> Trader<W> {
         &mut self,
         draft: &DraftTransaction,
         sweep: Option<WithdrawalRound>,
+        block: Block,
     ) -> Result<(), TradeError> {
         let signed = self.world.sign(draft)?;
         let now = self.world.now();
@@ -198,6 +210,8 @@ impl<W: MarketWorld> Trader<W> {
             timeout_height: bounded(draft.timeout_height),
             acts: draft.messages.iter().map(Message::summary).collect(),
             fee: draft.fee.amount,
+            gas: Some(bounded(draft.gas)),
+            signed_at: Some(bounded(block.height)),
             sweep,
         };
         // This write is also the fence against a leader that does not know yet that it is deposed.
@@ -211,7 +225,7 @@ impl<W: MarketWorld> Trader<W> {
         match self.world.broadcast(&signed).await {
             Ok(Ok(())) => Ok(()),
             Ok(Err(refusal)) => {
-                self.outbox.note_refused_broadcast(&refusal, now);
+                self.outbox.note_refused_transaction(&refusal, now);
                 self.world.edit_record(|record| record.drop_pending(&signed.hash)).await
             }
             Err(error) => {

@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use crate::{
     lease::{DeploymentId, LeaseId, OrderId},
     manifest::money::Coin,
-    market::{facts::BidState, price::Offer},
+    market::{facts::BidState, news::OrderNews, price::Offer},
 };
 
 /// How far an open order has got towards a bid.
@@ -18,7 +18,7 @@ pub(super) enum OrderProgress {
     Pricing(Offer),
     /// The bid waits for a transaction.
     Priced(PricedOffer),
-    /// We have bid, and the chain allows no second bid.
+    /// It can never get a bid: it has ours already, is full, or is too old.
     Done,
 }
 
@@ -57,8 +57,27 @@ pub(super) struct LeaseAccounts {
 /// How long a deployment's funds last.
 pub(super) struct EscrowFunds {
     pub checked_at: Timestamp,
-    /// The height at which they run out.
-    pub dry_at: u64,
-    /// Whether they had run out when they were checked.
-    pub is_dry: bool,
+    /// The height from which a withdrawal ends the deployment.
+    pub overdrawn_at: u64,
+    pub state: FundsState,
+}
+
+/// How a deployment's funds stood when they were checked.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum FundsState {
+    Lasting,
+    RunOut,
+    /// They had run out, and our withdrawal has landed since.
+    Withdrawn,
+}
+
+/// How the open orders are kept up to date.
+#[derive(Default)]
+pub(super) struct OrderListing {
+    /// The height of the latest listing.
+    pub height: u64,
+    /// When it was made.
+    pub at: Option<Timestamp>,
+    /// What events have said since.
+    pub news: OrderNews,
 }

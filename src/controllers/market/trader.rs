@@ -7,7 +7,8 @@ use jiff::Timestamp;
 use super::{
     error::{MessageFailure, NoBid, TradeError},
     outbox::Outbox,
-    state::{LeaseAccounts, OrderProgress, TrackedBid},
+    script::ScriptError,
+    state::{LeaseAccounts, OrderListing, OrderProgress, TrackedBid},
     world::MarketWorld,
 };
 use crate::{
@@ -19,7 +20,9 @@ use crate::{
     },
     market::{
         budget::Budget,
-        facts::{Order, ProviderProfile},
+        facts::{Block, Order, ProviderProfile},
+        message::USUAL_BLOCK_TIME,
+        refusal::RefusalCause,
         report::{BidOutcome, OrderDecision},
         rules::Rules,
     },
@@ -29,8 +32,10 @@ use crate::{
 
 /// How soon an order for which there was no room is judged again.
 const RETRY_AFTER_NO_ROOM: Duration = Duration::from_secs(30);
-/// How soon an order is judged again after the chain has refused our bid.
-const RETRY_AFTER_REFUSED_BID: Duration = Duration::from_mins(5);
+/// How soon an order is priced again after the script took too long, which a burst of orders can cause.
+const RETRY_AFTER_SCRIPT_TIMEOUT: Duration = Duration::from_secs(10);
+/// How soon an order is judged again after the chain has refused our bid for a cause that may pass.
+const RETRY_AFTER_REFUSED_BID: Duration = Duration::from_mins(1);
 
 /// Who trades, and on which of the operator's terms.
 #[derive(Clone)]
@@ -39,6 +44,8 @@ pub(super) struct BidConfig {
     pub settings: MarketSettings,
     /// The attributes that an order must have, from `provider-config`.
     pub required_attributes: Vec<Attribute>,
+    /// How many cores the daemon may use.
+    pub cores: usize,
 }
 
 /// Trades for one term as the leader. All that it remembers between rounds can be read again.
@@ -47,12 +54,13 @@ pub(super) struct Trader<W> {
     pub terms: BidConfig,
     pub profile: ProviderProfile,
     pub profile_read_at: Option<Timestamp>,
+    /// The mean time between two blocks, once it has been measured.
+    pub measured_block_time: Option<Duration>,
     /// What the wallet can spend.
     pub balances: Coins,
     /// The open orders.
     pub orders: BTreeMap<OrderId, Order>,
-    /// The height at which the open orders were listed.
-    pub listed_at: u64,
+    pub listing: OrderListing,
     /// How far each open order has got. One that has no entry is still to be judged.
     pub progress: BTreeMap<OrderId, OrderProgress>,
     pub tracked_bids: BTreeMap<OrderId, TrackedBid>,
@@ -73,9 +81,10 @@ impl<W: MarketWorld> Trader<W> {
             terms,
             profile: ProviderProfile::default(),
             profile_read_at: None,
+            measured_block_time: None,
             balances: Coins::default(),
             orders: BTreeMap::new(),
-            listed_at: 0,
+            listing: OrderListing::default(),
             progress: BTreeMap::new(),
             tracked_bids: BTreeMap::new(),
             next_bid_listing: Timestamp::MIN,
@@ -92,12 +101,22 @@ impl<W: MarketWorld> Trader<W> {
     }
 
     pub fn rules(&self) -> Rules<'_> {
-        let BidConfig { provider, settings, required_attributes: required } = &self.terms;
+        let BidConfig { provider, settings, required_attributes: required, .. } = &self.terms;
         Rules { provider, profile: &self.profile, required, settings }
     }
 
     pub fn budget<'a>(&'a self, record: &'a MarketSpec, now: Timestamp) -> Budget<'a> {
         Budget { record, balances: &self.balances, settings: &self.terms.settings, now }
+    }
+
+    /// The mean time between two blocks.
+    pub fn block_time(&self) -> Duration {
+        self.measured_block_time.unwrap_or(USUAL_BLOCK_TIME)
+    }
+
+    /// About how old something from the block at `height` is, when `latest` is the latest block.
+    pub fn age_of(&self, height: u64, latest: Block) -> Duration {
+        self.block_time().saturating_mul(latest.height.saturating_sub(height).try_into().unwrap_or(u32::MAX))
     }
 
     /// Whether something that is done once a `period` is due, given when it was `last` done.
@@ -128,13 +147,20 @@ impl<W: MarketWorld> Trader<W> {
     /// Makes no bid on an order. It is judged again after a while if the `reason` can pass by itself.
     pub fn decline(&mut self, order: &OrderId, reason: &NoBid) {
         self.note(order, BidOutcome::Declined, reason.to_string(), None);
-        let retry_after = match reason {
-            NoBid::NoRoom(_) => Some(RETRY_AFTER_NO_ROOM),
-            NoBid::NotTaken(_) => Some(RETRY_AFTER_REFUSED_BID),
-            NoBid::InvalidGroup(_) | NoBid::Rule(_) | NoBid::Price(_) | NoBid::Script(_) => None,
+        let after = |pause| OrderProgress::Declined { retry_at: Some(add_duration(self.world.now(), pause)) };
+        let until_the_record_changes = OrderProgress::Declined { retry_at: None };
+        let progress = match reason {
+            NoBid::TooOld { .. } => OrderProgress::Done,
+            NoBid::NoRoom(_) => after(RETRY_AFTER_NO_ROOM),
+            NoBid::Script(ScriptError::TimedOut { .. }) => after(RETRY_AFTER_SCRIPT_TIMEOUT),
+            NoBid::NotTaken(failure) => match failure.cause() {
+                RefusalCause::OrderFull => OrderProgress::Done,
+                RefusalCause::RecordMismatch => until_the_record_changes,
+                _ => after(RETRY_AFTER_REFUSED_BID),
+            },
+            NoBid::InvalidGroup(_) | NoBid::Rule(_) | NoBid::Price(_) | NoBid::Script(_) => until_the_record_changes,
         };
-        let retry_at = retry_after.map(|pause| add_duration(self.world.now(), pause));
-        self.progress.insert(order.clone(), OrderProgress::Declined { retry_at });
+        self.progress.insert(order.clone(), progress);
     }
 
     /// Keeps a message that has failed from being sent again for a while.

@@ -16,7 +16,7 @@ use crate::{
     },
     market::{
         duties::LeaseObservation,
-        facts::{Account, Bid, Block, ChainLease, Escrow, Order, ProviderProfile, Receipt},
+        facts::{Account, Bid, Block, ChainLease, Escrow, Listing, Order, ProviderProfile, Receipt},
         message::{DraftTransaction, SignedTransaction},
         price::Offer,
         refusal::ChainVerdict,
@@ -36,17 +36,20 @@ pub(super) type Quote = (OrderId, Result<Decimal, ScriptError>);
 /// The chain, as the trader uses it. See the methods of the same names on [`crate::chain::Chain`].
 pub(super) trait ChainAccess {
     async fn block(&self) -> Result<Block, TradeError>;
+    async fn block_time(&self, latest: Block) -> Result<Option<Duration>, TradeError>;
     async fn profile(&self) -> Result<ProviderProfile, TradeError>;
     async fn balances(&self) -> Result<Coins, TradeError>;
     async fn account(&self) -> Result<Account, TradeError>;
-    async fn open_orders(&self) -> Result<Vec<Order>, TradeError>;
+    async fn open_orders(&self) -> Result<Listing<Order>, TradeError>;
     async fn order(&self, id: &OrderId) -> Result<Option<Order>, TradeError>;
     /// Our bids that are open or active.
     async fn live_bids(&self) -> Result<Vec<Bid>, TradeError>;
     async fn bid(&self, order: &OrderId) -> Result<Option<Bid>, TradeError>;
     async fn is_lost(&self, order: &OrderId) -> Result<bool, TradeError>;
-    /// Our open leases in the chain follower's latest listing, or `None` until there is one.
-    fn open_leases(&self) -> Option<BTreeMap<LeaseId, ChainLease>>;
+    /// Our open leases, as far as the chain follower knows them.
+    fn open_leases(&self) -> BTreeMap<LeaseId, ChainLease>;
+    /// Whether the chain follower has listed our leases, or else has asked about each that is in the cluster.
+    fn knows_every_lease(&self) -> bool;
     async fn lease(&self, id: &LeaseId) -> Result<Option<ChainLease>, TradeError>;
     async fn escrow(&self, lease: &LeaseId, rate: Decimal) -> Result<Option<Escrow>, TradeError>;
     async fn simulate(&self, draft: &DraftTransaction) -> Result<ChainVerdict<u64>, TradeError>;

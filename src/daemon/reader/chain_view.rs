@@ -9,8 +9,8 @@ use crate::{lease::LeaseId, market::facts::ChainLease};
 pub(crate) struct ChainView {
     /// The leases that are open on chain.
     pub leases: BTreeMap<LeaseId, ChainLease>,
-    /// Whether any listing has succeeded yet.
-    pub is_listed: bool,
+    /// Whether a listing has ever succeeded, or else each lease in the cluster has been asked about.
+    pub is_complete: bool,
     /// Why the latest listing failed.
     pub problem: Option<String>,
     /// The leases that have ended on chain and still run, each with the reason. Only the leader knows them.

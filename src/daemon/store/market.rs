@@ -58,7 +58,10 @@ impl Store {
             record.clone()
         });
         let book = edited.await?;
-        Ok(MarketAnswer { book, report: self.journal.lock().report.clone(), ..MarketAnswer::default() })
+        let journal = self.journal.lock();
+        let mut report = journal.report.clone();
+        report.problems.extend_from_slice(&journal.upkeep_problems);
+        Ok(MarketAnswer { report, book, ..MarketAnswer::default() })
     }
 
     /// The journal's decisions about the order with this id or dseq, or about all orders if `name` is empty.

@@ -101,12 +101,12 @@ fn unanswered(check: &'static str, port: u16, error: &CallError) -> Finding {
 }
 
 fn check_record(profile: &ProviderProfile, gateway: Option<&PublicGateway>) -> Finding {
-    let fix = "give the record the host https://HOST:8443 with `akash tx provider update`";
+    let fix = "give the record the host https://HOST:8443 with `leasehold provider publish`";
     let Some(url) = profile.host.as_deref().map(quote) else {
         return Finding::failed(
             RECORD,
             "the chain has none for this address",
-            "check provider, or run `akash tx provider create`",
+            "check provider, or run `leasehold provider publish`",
         );
     };
     match gateway {

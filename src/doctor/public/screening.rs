@@ -51,7 +51,7 @@ impl ScreenedOut {
     /// What the operator can do to be offered.
     pub fn fix(&self) -> &'static str {
         match self {
-            Self::Attribute(_) => "add it with `akash tx provider update`, if it is true",
+            Self::Attribute(_) => "add it to provider-attributes if it is true, and run `leasehold provider publish`",
             Self::NotAudited => "ask that auditor to sign the provider's attributes",
             Self::ReclamationWindow { .. } => "set reclamation-window",
             Self::LeasedIps { .. } => "add addresses to MetalLB's pool, and check leased-ip-count",

@@ -1,4 +1,5 @@
-//! Stands in for a node's REST API on loopback. Its replies have the shapes of the corpus's recorded ones.
+//! Stands in for a node's REST API on loopback, for tests of the gateway and of nodes that mislead. It takes no
+//! transaction. Its replies have the shapes of the corpus's recorded ones.
 
 use std::{
     collections::{BTreeMap, HashMap},
@@ -17,7 +18,6 @@ use super::{
     cluster::RUNTIME,
     corpus,
     gateway::Auth,
-    market::Market,
     new_lease,
     query::{PAGE_SIZE, Query, page_of, parameter},
     tenant::Tenant,
@@ -61,11 +61,9 @@ pub struct Ledger {
     pub certificates: HashMap<(String, String), (String, &'static str)>,
     /// Replies from the corpus, each with its path and query. They come before any other answer.
     recorded: Vec<(String, Query, StatusCode, Value)>,
-    /// The `host_uri` of the provider's record, in tests without a market. Console's auditor has signed for it.
+    /// The `host_uri` of the provider's record. Console's auditor has signed for it.
     pub host: Option<String>,
     pub fault: Option<Fault>,
-    /// The market, in tests that bid. When it is set, it answers for the leases too.
-    pub market: Option<Market>,
     /// How many requests have come, by the last two segments of the path, such as `leases/list`.
     pub requests: HashMap<String, usize>,
 }
@@ -77,19 +75,21 @@ pub struct Chain {
     server: tokio::task::AbortHandle,
 }
 
-/// Splits a URI into its path and query. The page size is left out, as it does not change what is asked.
+/// Splits a URI into its path and query. It leaves out what does not change the replies in the corpus: the page size, the
+/// order, and the provider, as they have only one.
 fn parse(uri: &Uri) -> (String, Query) {
     let pairs = form_urlencoded::parse(uri.query().unwrap_or_default().as_bytes()).into_owned();
-    (uri.path().into(), pairs.filter(|(key, _)| key != "pagination.limit").collect())
+    let is_left_out = |key: &str| ["pagination.limit", "pagination.reverse", "filters.provider"].contains(&key);
+    (uri.path().into(), pairs.filter(|(key, _)| !is_left_out(key)).collect())
 }
 
 impl Chain {
     pub fn start() -> Self {
         let listener = RUNTIME.block_on(tokio::net::TcpListener::bind("127.0.0.1:0")).unwrap();
         let ledger = Arc::<Mutex<Ledger>>::default();
-        let answer = async |State(ledger): State<Arc<Mutex<Ledger>>>, uri: Uri, sent: String| {
+        let answer = async |State(ledger): State<Arc<Mutex<Ledger>>>, uri: Uri| {
             let (path, query) = parse(&uri);
-            let (status, body) = ledger.lock().unwrap().answer(&path, &query, &sent);
+            let (status, body) = ledger.lock().unwrap().answer(&path, &query);
             (status, body.as_str().map_or_else(|| body.to_string(), Into::into)).into_response()
         };
         let url = format!("http://{}", listener.local_addr().unwrap());
@@ -168,8 +168,8 @@ fn lease(id: &LeaseId, state: &str) -> Value {
 }
 
 impl Ledger {
-    /// Counts and answers a request. `sent` is its body, which only a transaction has.
-    fn answer(&mut self, path: &str, query: &Query, sent: &str) -> (StatusCode, Value) {
+    /// Counts and answers a request.
+    fn answer(&mut self, path: &str, query: &Query) -> (StatusCode, Value) {
         let segments: Vec<&str> = path.split('/').collect();
         let route = segments[segments.len().saturating_sub(2)..].join("/");
         *self.requests.entry(route.clone()).or_default() += 1;
@@ -182,12 +182,7 @@ impl Ledger {
             return (*status, body.clone());
         }
 
-        if !sent.is_empty() {
-            return self.market.as_mut().unwrap().post(path, &serde_json::from_str(sent).unwrap());
-        }
-        let traded = self.market.as_ref().and_then(|market| market.get(&route, query, &self.deployments));
         let found = match (route.as_str(), self.fault) {
-            _ if traded.is_some() => traded.flatten(),
             ("blocks/latest", fault) => {
                 let time = Timestamp::now() - SignedDuration::from_hours((fault == Some(Fault::Lagging)).into());
                 let id = if fault == Some(Fault::OtherChain) { "sandbox-2" } else { "akashnet-2" };
@@ -234,7 +229,7 @@ impl Ledger {
         let mut certificates = Vec::new();
         for ((owner, serial), (pem, state)) in &self.certificates {
             let is_asked = *owner == parameter(query, "filter.owner")
-                && *state == parameter(query, "filter.state")
+                && query.get("filter.state").is_none_or(|asked| asked == state)
                 && query.get("filter.serial").is_none_or(|asked| asked == serial);
             if is_asked {
                 let certificate = json!({"state": state, "cert": BASE64.encode(pem.as_bytes())});
@@ -251,12 +246,8 @@ impl Ledger {
 
     fn lease_list(&self, query: &Query) -> Value {
         let matches = |(id, state): &(&LeaseId, &&str)| {
-            let facts = [
-                ("owner", id.owner().to_string()),
-                ("dseq", id.dseq().to_string()),
-                ("provider", id.provider().to_string()),
-                ("state", (**state).to_owned()),
-            ];
+            let facts =
+                [("owner", id.owner().to_string()), ("dseq", id.dseq().to_string()), ("state", (**state).to_owned())];
             facts.iter().all(|(name, fact)| query.get(&format!("filters.{name}")).is_none_or(|wanted| wanted == fact))
         };
         let max_listed = match self.fault {

@@ -71,6 +71,12 @@ impl Daemon {
         Self::launch(binary, &kubeconfig_as(&name), name, flags)
     }
 
+    /// Starts another replica of this daemon from a command of the test's, with these `flags`.
+    pub fn replica_as(&self, binary: Command, flags: &str) -> Self {
+        let kubeconfig = fs::read(self.directory.path().join("kubeconfig")).unwrap();
+        Self::launch(binary, &serde_json::from_slice(&kubeconfig).unwrap(), self.name.clone(), flags)
+    }
+
     /// Starts a daemon on the cluster of `kubeconfig`, with `name` as its manifests namespace.
     pub fn start_on(kubeconfig: &Value, name: String, flags: &str) -> Self {
         Self::launch(leasehold(), kubeconfig, name, flags)
@@ -87,8 +93,7 @@ impl Daemon {
 
     /// Starts another replica of this daemon, with the same flags.
     pub fn replica(&self) -> Self {
-        let kubeconfig = fs::read(self.directory.path().join("kubeconfig")).unwrap();
-        Self::start_on(&serde_json::from_slice(&kubeconfig).unwrap(), self.name.clone(), &self.flags)
+        self.replica_as(leasehold(), &self.flags)
     }
 
     fn await_ready(&self) {

@@ -26,7 +26,9 @@
 //! | Use made-up nodes or pods | [`plane`], [`stand_in_kubelet`] |
 //! | Add real nodes, MetalLB or local-path | [`extras`] |
 //! | Act as a tenant or as its pod | [`tenant`], [`gateway`], [`metadata`] |
-//! | Stand in for the chain or the Go provider | [`chain`], [`market`], [`go_provider`], [`go_charts`] |
+//! | Stand in for the chain or the Go provider | [`chain`], [`go_provider`], [`go_charts`] |
+//! | Trade on a real Cosmos node | [`marketplace`], [`local_chain`], [`chain_proxy`] |
+//! | Run an ACME authority | [`pebble`] |
 //! | Put a TCP proxy before the gateway | [`nginx`] |
 //! | Send requests from the internet | [`outside`], [`load`] |
 //! | Fail a write, or cut a connection | [`proxy`], [`cable`] |
@@ -34,6 +36,7 @@
 
 pub mod cable;
 pub mod chain;
+pub mod chain_proxy;
 pub mod cluster;
 pub mod daemon;
 pub mod extras;
@@ -41,11 +44,13 @@ pub mod gateway;
 pub mod go_charts;
 pub mod go_provider;
 pub mod load;
-pub mod market;
+pub mod local_chain;
+pub mod marketplace;
 pub mod metadata;
 pub mod nginx;
 pub mod operator;
 pub mod outside;
+pub mod pebble;
 pub mod plane;
 pub mod process;
 pub mod proxy;
@@ -56,6 +61,7 @@ pub mod tenant;
 
 use std::{
     env, fs,
+    io::{self, Write},
     net::{TcpStream, ToSocketAddrs},
     path::PathBuf,
     sync::{
@@ -98,6 +104,8 @@ pub enum Need {
     Resizing,
     /// Node.js and the built TypeScript programs.
     Node,
+    /// The built program of the local chain.
+    LocalChain,
     /// No other test beside it, as the test disturbs the shared cluster or takes all the CPU.
     Alone,
     /// A turn alone at the end. The test stops the shared API server, after which DNS, Services and policies can lag
@@ -122,6 +130,7 @@ impl Need {
             Self::Resizing => (!can_resize()).then(|| "Kubernetes resizes pods only from 1.33 on".into()),
             Self::Node => (!fs::exists("examples/typescript/dist/main.js").unwrap())
                 .then(|| "install Node and npm, and run scripts/test".into()),
+            Self::LocalChain => unset("LEASEHOLD_LOCALCHAIN", "install Go, and run scripts/test"),
             Self::Pods => Self::ControlPlane.unmet().or_else(|| {
                 let reason = fs::read_to_string(cluster::directory().join("no-node")).ok()?;
                 Some(format!("pods cannot run here: {}", reason.trim()))
@@ -187,6 +196,18 @@ pub fn connect(address: impl ToSocketAddrs) -> TcpStream {
     let connection = TcpStream::connect(address).unwrap();
     connection.set_read_timeout(Some(*MAX_WAIT)).unwrap();
     connection
+}
+
+/// Makes one plain HTTP request, such as `GET /status`, and gives the reply's status and body. Each of the `headers` ends
+/// in CRLF.
+pub fn http(address: &str, request: &str, headers: &str, body: &str) -> io::Result<(u16, String)> {
+    let mut connection = TcpStream::connect(address.trim_start_matches("http://"))?;
+    connection.set_read_timeout(Some(*MAX_WAIT))?;
+    connection
+        .write_all(format!("{request} HTTP/1.0\r\nContent-Length: {}\r\n{headers}\r\n{body}", body.len()).as_bytes())?;
+    let reply = io::read_to_string(connection)?;
+    let (head, body) = reply.split_once("\r\n\r\n").ok_or(io::ErrorKind::UnexpectedEof)?;
+    Ok((head.split(' ').nth(1).unwrap().parse().unwrap(), body.into()))
 }
 
 /// Polls until `holds` is true, as [`eventually`] does for a value.

@@ -1,9 +1,23 @@
 // Reads [type URL, base64] pairs on stdin, and prints what Akash's TypeScript SDK makes of each message.
 import { readFileSync } from "node:fs";
 
+import { MsgBurnACT, MsgCreateCertificate, MsgRevokeCertificate } from "@akashnetwork/chain-sdk/private-types/akash.v1";
+import { MsgCreateProvider, MsgUpdateProvider } from "@akashnetwork/chain-sdk/private-types/akash.v1beta4";
 import { MsgCloseBid, MsgCreateBid, MsgLeaseStartReclaim, MsgWithdrawLease } from "@akashnetwork/chain-sdk/private-types/akash.v1beta5";
+import { MsgSend } from "@akashnetwork/chain-sdk/private-types/cosmos.v1beta1";
 
-const kinds = { MsgCloseBid, MsgCreateBid, MsgLeaseStartReclaim, MsgWithdrawLease };
+const kinds = {
+  MsgBurnACT,
+  MsgCloseBid,
+  MsgCreateBid,
+  MsgCreateCertificate,
+  MsgCreateProvider,
+  MsgLeaseStartReclaim,
+  MsgRevokeCertificate,
+  MsgSend,
+  MsgUpdateProvider,
+  MsgWithdrawLease,
+};
 
 function plain(_: string, value: unknown): unknown {
   if (value instanceof Uint8Array) return Buffer.from(value).toString();

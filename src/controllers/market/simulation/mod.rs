@@ -1,6 +1,8 @@
 //! The trader against a model of the chain, with tenants of every habit and faults at every step.
 
 mod model;
+mod scenarios;
+mod transfers;
 mod world;
 
 use std::{
@@ -19,7 +21,7 @@ use proptest::{
     test_runner::{RngAlgorithm, TestRng},
 };
 use serde_json::json;
-use world::{SLOTS, SimulatedWorld, SimulationState, pause, time};
+use world::{BLOCK_SECONDS, SLOTS, SimulatedWorld, SimulationState, pause, time};
 
 use super::{
     gathering::HASTY_VALID_BLOCKS,
@@ -28,13 +30,12 @@ use super::{
 use crate::{
     LeaseId,
     manifest::money::Decimal,
-    market::command::MarketCommand,
+    market::news::MarketEvent,
     record::market::MarketSpec,
     settings::{market::MarketSettings, value::Bidding},
     status::summary::LeasePresence,
 };
 
-const BLOCK_SECONDS: u64 = 6;
 /// How long a manifest may take to come, and a lease may be unready.
 const TIMEOUT_BLOCKS: u64 = 50;
 /// What the provider's wallet starts with.
@@ -65,8 +66,14 @@ struct MarketRun {
     leader: Option<Process>,
     /// A leader that was frozen, and goes on for a while after another has taken over.
     deposed: Option<Process>,
+    /// An operator's commands, which use the same key.
+    operator: Option<Process>,
+    /// Whether the node's events reach the leader, if its RPC is configured at all.
+    is_subscribed: Option<bool>,
     /// The tenants' coming moves, by height.
     moves: BTreeMap<u64, Vec<(String, TenantMove)>>,
+    /// The least that a new order pays. Our prices are below 10.
+    min_ceiling: u128,
     /// The price that each order should get.
     prices: BTreeMap<String, u128>,
     /// The height at which each lease was last won, or became healthy.
@@ -94,6 +101,8 @@ impl MarketRun {
         };
         settings.prices.cpu = Decimal(SCALE);
         settings.fees.max_per_hour = Decimal::whole(100_000_000);
+        // With this limit a withdrawal passes, and one that ends its lease does not.
+        settings.fees.gas = (seed % 3 == 2).then_some(200_000);
         let chain = Model { height: 1, time: 1_800_000_000, akt: WALLET, ..Model::default() };
         let state = SimulationState {
             synced_since: Some(time(chain.time)),
@@ -103,20 +112,30 @@ impl MarketRun {
             ids: BTreeMap::new(),
             record: MarketSpec::default(),
             listing: None,
+            has_index: seed % 5 != 4,
+            is_block_ahead: false,
+            events: Vec::new(),
             running: BTreeMap::new(),
             reserved: BTreeMap::new(),
             signed: BTreeMap::new(),
             requests: 0,
         };
-        let terms =
-            BidConfig { provider: LeaseId::example().provider().clone(), settings, required_attributes: Vec::new() };
+        let terms = BidConfig {
+            provider: LeaseId::example().provider().clone(),
+            settings,
+            required_attributes: Vec::new(),
+            cores: 1,
+        };
         let world = SimulatedWorld(Rc::new(RefCell::new(state)));
         Self {
             world,
             terms,
             leader: None,
             deposed: None,
+            operator: None,
+            is_subscribed: (seed % 4 >= 2).then_some(true),
             moves: BTreeMap::new(),
+            min_ceiling: 2,
             prices: BTreeMap::new(),
             good_since: BTreeMap::new(),
             crossed: 0,
@@ -126,9 +145,14 @@ impl MarketRun {
     /// Starts a new trader, which takes one round for each block.
     fn start_leader(&mut self) {
         let mut trader = Trader::new(self.world.clone(), self.terms.clone());
+        self.world.state().events.clear();
         self.leader = Some(Box::pin(async move {
             loop {
                 let height = trader.world.state().chain.height;
+                let events = mem::take(&mut trader.world.state().events);
+                for event in &events {
+                    trader.hear(event);
+                }
                 trader.round().await;
                 while trader.world.state().chain.height == height {
                     pause().await;
@@ -144,14 +168,15 @@ impl MarketRun {
         self.moves.entry(height).or_default().push((id.into(), tenant_move));
     }
 
-    /// Puts a new order on chain. Some deployments have two groups, and some orders pay less than our price.
+    /// Puts a new order on chain. Some deployments have two groups, and some orders pay less than our price or are
+    /// full.
     fn add_order(&mut self) {
         let number = self.prices.len();
         let mut state = self.world.state();
         let (dseq, gseq) = if number % 5 == 4 { (number, 2) } else { (number + 1, 1) };
         let id = format!("{}/{dseq}/{gseq}/1", LeaseId::example().owner());
         let cpu = state.random.random_range(100..1000_u128);
-        let ceiling = state.random.random_range(2..30_u128);
+        let ceiling = state.random.random_range(self.min_ceiling..30);
         let blocks = state.random.random_range(5..120_u128);
         let resource = json!({
             "id": 1, "cpu": {"units": {"val": cpu.to_string()}}, "memory": {"quantity": {"val": "1048576"}},
@@ -160,6 +185,7 @@ impl MarketRun {
         let price = json!({"denom": "uact", "amount": ceiling.to_string()});
         let spec = json!({"resources": [{"resource": resource, "count": 1, "price": price}]});
         state.chain.order(&id, spec.to_string(), ceiling * ONE, blocks * cpu * SCALE);
+        state.chain.orders.get_mut(&id).unwrap().is_full = number % 25 == 24;
         state.ids.insert(id.clone(), id.parse().unwrap());
         drop(state);
         self.prices.insert(id.clone(), cpu * SCALE);
@@ -209,7 +235,8 @@ impl MarketRun {
         }
     }
 
-    /// Injects faults at random: the cache loses its sync, another program uses our key, or the leader dies or freezes.
+    /// Injects faults at random: the cache loses its sync, the subscription breaks, the mempool fills up, another program
+    /// uses our key, or the leader dies or freezes.
     fn disturb(&mut self) {
         let world = self.world.clone();
         let mut state = world.state();
@@ -221,6 +248,14 @@ impl MarketRun {
         } else if state.chance(0.1) {
             state.synced_since = Some(now);
         }
+        if let Some(is_subscribed) = &mut self.is_subscribed
+            && state.chance(0.05)
+        {
+            *is_subscribed = !*is_subscribed;
+            state.events.push(MarketEvent::Gap);
+        }
+        let stays_full = if state.chain.is_mempool_full { 0.7 } else { 0.01 };
+        state.chain.is_mempool_full = state.chance(stays_full);
         if state.chance(0.02) {
             let foreign = model::Transaction {
                 hash: format!("other {now}"),
@@ -233,7 +268,10 @@ impl MarketRun {
         match (self.leader.is_some(), state.random.random_range(0..100)) {
             (true, 0 | 1) => self.leader = None,
             (true, 2) => self.deposed = self.leader.take(),
-            (false, 0..50) => self.start_leader(),
+            (false, 0..50) => {
+                drop(state);
+                self.start_leader();
+            }
             _ => {}
         }
     }
@@ -244,9 +282,17 @@ impl MarketRun {
         world.state().loss = if has_faults { 0.01 } else { 0.0 };
         let is_full = has_faults && world.state().chance(0.15);
         let steps = if has_faults { world.state().random.random_range(0..300) } else { 300 };
-        poll(&mut self.leader, steps);
+        self.announce();
+        let is_block_ahead = has_faults && world.state().chance(0.1);
+        world.state().is_block_ahead = is_block_ahead;
+        for _ in 0..steps {
+            poll(&mut self.leader, 1);
+            poll(&mut self.operator, 1);
+        }
         if has_faults {
             self.disturb();
+        } else {
+            world.state().chain.is_mempool_full = false;
         }
         if self.leader.is_some() && world.state().chance(0.2) {
             poll(&mut self.deposed.take(), steps / 8);
@@ -268,6 +314,24 @@ impl MarketRun {
                 .filter_map(|(id, _)| state.lease(id));
             state.listing = Some(open.map(|lease| (lease.id.clone(), lease)).collect());
             state.running.retain(|order, _| is_open(state.chain.leases[&order.to_string()].state));
+        }
+    }
+
+    /// Passes the latest block and its changed orders on as events, if those are subscribed to.
+    fn announce(&self) {
+        let state = &mut *self.world.state();
+        let changed = mem::take(&mut state.chain.changed_orders);
+        if self.is_subscribed == Some(true) {
+            state.events.push(MarketEvent::Block(state.chain.height));
+            for id in changed {
+                let is_open = state.chain.orders[&id].state == "open";
+                let order = state.ids[&id].clone();
+                state.events.push(if is_open {
+                    MarketEvent::OrderOpened(order)
+                } else {
+                    MarketEvent::OrderClosed(order)
+                });
+            }
         }
     }
 
@@ -318,91 +382,4 @@ impl MarketRun {
         }
         panic!("it does not come to rest: {:?}", self.world.state().record);
     }
-}
-
-#[test]
-fn ten_thousand_orders_lose_no_money_room_or_lease() {
-    let mut bids = 0;
-    let mut leases = 0;
-    let mut crossed = 0;
-    for seed in 0..20 {
-        let mut run = MarketRun::new(seed);
-        while run.prices.len() < 500 {
-            run.add_order();
-            run.add_order();
-            run.block(true);
-        }
-        run.wind_down();
-        let state = run.world.state();
-        assert!(
-            state.chain.bids.iter().all(|(id, bid)| bid.price == run.prices[id] && !is_open(bid.state)),
-            "seed {seed}"
-        );
-        assert_eq!(state.chain.akt + state.chain.fees, WALLET, "seed {seed}");
-        assert!(
-            state.reserved.values().all(|until| *until < state.chain.time + 600),
-            "seed {seed}: {:?}",
-            state.reserved
-        );
-        bids += state.chain.bids.len();
-        leases += state.chain.leases.len();
-        crossed += run.crossed;
-    }
-    println!(
-        "{bids} bids, {leases} leases; {crossed} closes crossed a tenant's move within {HASTY_VALID_BLOCKS} blocks"
-    );
-    assert!(bids > 4000 && leases > 1000);
-}
-
-#[test]
-fn requests_do_not_grow_with_past_bids() {
-    let mut run = MarketRun::new(0);
-    let mut idle_requests = |orders| {
-        for _ in 0..orders {
-            run.add_order();
-            run.block(false);
-        }
-        run.wind_down();
-        run.world.state().requests = 0;
-        run.quiet_blocks(100);
-        run.world.state().requests
-    };
-    let after_few = idle_requests(5);
-    let after_many = idle_requests(400);
-    assert!(after_many <= after_few + 5, "{after_few} and then {after_many}");
-}
-
-#[test]
-fn a_round_of_withdrawals_reaches_every_lease_through_faults() {
-    let mut run = MarketRun::new(3);
-    run.terms.settings.withdrawal_period = Duration::ZERO;
-    run.terms.settings.manifest_timeout = Duration::ZERO;
-    run.start_leader();
-    for _ in 0..50 {
-        run.add_order();
-    }
-    run.moves.clear();
-    run.quiet_blocks(20);
-    {
-        let chain = &mut run.world.state().chain;
-        for escrow in chain.escrows.values_mut() {
-            escrow.funds = WALLET;
-        }
-        let orders: Vec<String> = chain.bids.keys().cloned().collect();
-        for id in &orders {
-            chain.accept(id);
-        }
-    }
-    run.quiet_blocks(4);
-    run.world.state().record.obey(MarketCommand::Withdraw, time(0));
-    for _ in 0..300 {
-        run.block(true);
-        // Another provider settles one of the deployments in this block.
-        let state = &mut *run.world.state();
-        let victim = state.random.random_range(0..state.chain.escrows.len());
-        state.chain.escrows.values_mut().nth(victim).unwrap().settled = state.chain.height;
-    }
-    let state = run.world.state();
-    assert!(state.record.sweep.is_none() && state.chain.leases.len() > 30);
-    assert_eq!(state.chain.leases.values().filter(|lease| lease.withdrawn == 0).count(), 0);
 }

@@ -29,10 +29,11 @@ use crate::{
     market::{
         duties::LeaseObservation,
         facts::{
-            Account, Bid, BidState, Block, ChainLease, Escrow, MarketParameters, Order, ProviderProfile, Receipt,
-            ReclamationNotice,
+            Account, Bid, BidState, Block, ChainLease, Escrow, Listing, MarketParameters, Order, ProviderProfile,
+            Receipt, ReclamationNotice,
         },
         message::{DraftTransaction, MessageBody, SignedTransaction},
+        news::MarketEvent,
         price::Offer,
         refusal::{ChainVerdict, TransactionRefusal},
         report::OrderDecision,
@@ -41,6 +42,7 @@ use crate::{
     status::summary::LeasePresence,
 };
 
+pub const BLOCK_SECONDS: u64 = 6;
 /// How many leases the cluster has room for.
 pub const SLOTS: usize = 60;
 
@@ -55,6 +57,12 @@ pub struct SimulationState {
     pub record: MarketSpec,
     /// The chain follower's latest listing of our open leases.
     pub listing: Option<BTreeMap<LeaseId, ChainLease>>,
+    /// Whether the node keeps an index of transactions, without which it has no receipts.
+    pub has_index: bool,
+    /// Whether the node shows a block before it has run it.
+    pub is_block_ahead: bool,
+    /// The events that the leader has not heard yet.
+    pub events: Vec<MarketEvent>,
     /// The leases that are in the cluster.
     pub running: BTreeMap<OrderId, LeasePresence>,
     /// The reservations, each with its end in Unix seconds.
@@ -87,9 +95,15 @@ fn not_synced() -> TradeError {
     Rejection::Unavailable("not synced".into()).into()
 }
 
-/// A draft as the model takes it, without a hash.
+/// A draft as the model takes it, without a hash. `convert` gives each message as the model knows it.
+pub fn transaction_of<M>(draft: &DraftTransaction<M>, convert: impl Fn(&M) -> (String, model::Message)) -> Transaction {
+    let DraftTransaction { sequence, timeout_height, gas, .. } = *draft;
+    let messages = draft.messages.iter().map(convert).collect();
+    Transaction { hash: String::new(), sequence, timeout_height, gas, fee: draft.fee.amount.0, messages }
+}
+
 fn transaction(draft: &DraftTransaction) -> Transaction {
-    let messages = draft.messages.iter().map(|message| {
+    transaction_of(draft, |message| {
         let body = match &message.body {
             MessageBody::Bid { price, deposit, window, .. } => {
                 model::Message::Bid { price: price.amount.0, deposit: deposit.amount.0, window: window.as_secs() }
@@ -99,21 +113,19 @@ fn transaction(draft: &DraftTransaction) -> Transaction {
             MessageBody::Withdraw => model::Message::Withdraw,
         };
         (message.id.order().to_string(), body)
-    });
-    let DraftTransaction { sequence, timeout_height, gas, .. } = *draft;
-    Transaction {
-        hash: String::new(),
-        sequence,
-        timeout_height,
-        gas,
-        fee: draft.fee.amount.0,
-        messages: messages.collect(),
-    }
+    })
 }
 
 impl SimulationState {
     pub fn chance(&mut self, probability: f64) -> bool {
         self.random.random_bool(probability)
+    }
+
+    /// Keeps a transaction under a new hash, as signing does.
+    pub fn sign(&mut self, transaction: Transaction) -> SignedTransaction {
+        let hash = self.signed.len().to_string();
+        self.signed.insert(hash.clone(), Transaction { hash: hash.clone(), ..transaction });
+        SignedTransaction { hash, bytes: Vec::new() }
     }
 
     fn require_synced(&self) -> Result<(), TradeError> {
@@ -183,7 +195,7 @@ impl SimulatedWorld {
     }
 
     /// Makes a request. Blocks may pass before and after its `work` is done, and it or its reply may be lost.
-    async fn call<T>(&self, work: impl FnOnce(&mut SimulationState) -> T) -> Result<T, TradeError> {
+    pub async fn call<T>(&self, work: impl FnOnce(&mut SimulationState) -> T) -> Result<T, TradeError> {
         pause().await;
         self.state().requests += 1;
         self.transmit()?;
@@ -196,7 +208,15 @@ impl SimulatedWorld {
 
 impl ChainAccess for SimulatedWorld {
     async fn block(&self) -> Result<Block, TradeError> {
-        self.call(|state| Block { height: state.chain.height, time: time(state.chain.time) }).await
+        self.call(|state| Block {
+            height: state.chain.height + u64::from(state.is_block_ahead),
+            time: time(state.chain.time),
+        })
+        .await
+    }
+
+    async fn block_time(&self, _: Block) -> Result<Option<Duration>, TradeError> {
+        self.call(|_| Some(Duration::from_secs(BLOCK_SECONDS))).await
     }
 
     async fn profile(&self) -> Result<ProviderProfile, TradeError> {
@@ -216,15 +236,10 @@ impl ChainAccess for SimulatedWorld {
         self.call(|state| Account { number: 1, sequence: state.chain.sequence }).await
     }
 
-    async fn open_orders(&self) -> Result<Vec<Order>, TradeError> {
+    async fn open_orders(&self) -> Result<Listing<Order>, TradeError> {
         self.call(|state| {
-            state
-                .chain
-                .orders
-                .iter()
-                .filter(|(_, order)| order.state == "open")
-                .filter_map(|(id, _)| state.order(id))
-                .collect()
+            let open = state.chain.orders.iter().filter(|(_, order)| order.state == "open");
+            Listing { items: open.filter_map(|(id, _)| state.order(id)).collect(), height: Some(state.chain.height) }
         })
         .await
     }
@@ -257,8 +272,12 @@ impl ChainAccess for SimulatedWorld {
         .await
     }
 
-    fn open_leases(&self) -> Option<BTreeMap<LeaseId, ChainLease>> {
-        self.state().listing.clone()
+    fn open_leases(&self) -> BTreeMap<LeaseId, ChainLease> {
+        self.state().listing.clone().unwrap_or_default()
+    }
+
+    fn knows_every_lease(&self) -> bool {
+        self.state().listing.is_some()
     }
 
     async fn lease(&self, id: &LeaseId) -> Result<Option<ChainLease>, TradeError> {
@@ -269,11 +288,11 @@ impl ChainAccess for SimulatedWorld {
         let deployment = model::deployment_of(&lease.to_string());
         let read = |state: &mut SimulationState| {
             let escrow = state.chain.escrows.get(&deployment)?;
-            let rate = state.chain.leases_of(&deployment).map(|(_, lease)| lease.rate).sum();
+            let rates = state.chain.leases_of(&deployment).map(|(_, lease)| Decimal(lease.rate)).collect();
             Some(Escrow {
                 settled_at: escrow.settled,
                 funds: [Coin::new(Decimal(escrow.funds), "uact")].into_iter().collect(),
-                rate: Decimal(rate),
+                rates,
             })
         };
         self.call(read).await
@@ -284,9 +303,7 @@ impl ChainAccess for SimulatedWorld {
     }
 
     fn sign(&self, draft: &DraftTransaction) -> Result<SignedTransaction, TradeError> {
-        let hash = self.state().signed.len().to_string();
-        self.state().signed.insert(hash.clone(), Transaction { hash: hash.clone(), ..transaction(draft) });
-        Ok(SignedTransaction { hash, bytes: Vec::new() })
+        Ok(self.state().sign(transaction(draft)))
     }
 
     async fn broadcast(&self, signed: &SignedTransaction) -> Result<ChainVerdict<()>, TradeError> {
@@ -302,8 +319,9 @@ impl ChainAccess for SimulatedWorld {
 
     async fn receipt(&self, hash: &str) -> Result<Option<Receipt>, TradeError> {
         let read = |state: &mut SimulationState| {
-            let (height, failure) = state.chain.receipts.get(hash).cloned()?;
-            Some(Receipt { height, failure: failure.map(TransactionRefusal::from_log) })
+            let model::Receipt { height, gas_used, failure } =
+                state.chain.receipts.get(hash).filter(|_| state.has_index).cloned()?;
+            Some(Receipt { height, gas_used, failure: failure.map(TransactionRefusal::from_log) })
         };
         self.call(read).await
     }

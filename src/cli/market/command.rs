@@ -1,18 +1,20 @@
-//! `leasehold market`: shows and controls bids and earnings.
+//! The commands under `market`, and those of them that call the daemon.
 
 use clap::{Args, Subcommand};
 
-use super::common::{
+use super::funds::{self, BurnArgs, SendArgs};
+use crate::cli::common::{
     args::NoArgs,
     connection::ClientArgs,
     error::CliError,
     output::{self, table},
+    spending::SpendArgs,
 };
 use crate::client::proto::wire::{ExplainReply, ExplainRequest, MarketBid, MarketControl, MarketStatus, OrderDecision};
 
 // The commands under `market`.
 #[derive(Subcommand)]
-pub(super) enum MarketSubcommand {
+pub(in crate::cli) enum MarketSubcommand {
     /// Show open bids, wins, earnings, locked deposits and the balance
     Status(ClientArgs<NoArgs>),
     /// Say why an order got a bid or none, and at what price
@@ -23,11 +25,15 @@ pub(super) enum MarketSubcommand {
     Resume(ClientArgs<NoArgs>),
     /// Withdraw from every lease now
     Withdraw(ClientArgs<NoArgs>),
+    /// Turn earned ACT into AKT, which pays fees and can be sent
+    Burn(SpendArgs<BurnArgs>),
+    /// Send AKT to another account
+    Send(SpendArgs<SendArgs>),
 }
 
 // The arguments of `market explain`.
 #[derive(Args)]
-pub(super) struct ExplainArgs {
+pub(in crate::cli) struct ExplainArgs {
     /// owner/dseq/gseq/oseq, or a dseq [default: the latest 1,000 orders]
     order: Option<String>,
 }
@@ -37,6 +43,8 @@ impl MarketSubcommand {
         let request = MarketControl {};
         let (format, reply) = match self {
             Self::Explain(command) => return explain(command).await,
+            Self::Burn(command) => return funds::burn(command).await,
+            Self::Send(command) => return funds::send(command).await,
             Self::Status(ClientArgs { output, connection, .. }) => {
                 (output, connection.connect().await?.market().status(request).await?)
             }
@@ -87,8 +95,7 @@ fn status_view(status: &MarketStatus) -> String {
     facts.extend(status.closing.iter().map(|lease| ("Closing", lease.clone())));
     facts.extend(status.problems.iter().map(|problem| ("Problem", problem.clone())));
 
-    let mut lines: Vec<String> =
-        facts.into_iter().map(|(name, value)| format!("{:17}{value}", format!("{name}:"))).collect();
+    let mut lines = vec![output::facts(facts)];
     if !status.bids.is_empty() {
         lines.push(format!("\n{}", table(["ORDER", "PRICE", "SINCE", "STATE"], status.bids.iter().map(bid_row))));
     }

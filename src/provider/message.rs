@@ -1,0 +1,32 @@
+//! What the provider can say to the chain about its own account.
+
+use super::record::ProviderRecord;
+use crate::{lease::Address, manifest::money::Coin};
+
+/// The denomination that tenants pay in: a millionth of an ACT, which is worth a US dollar.
+pub(crate) const UACT: &str = "uact";
+/// The denomination that fees are paid in: a millionth of an AKT.
+pub(crate) const UAKT: &str = "uakt";
+
+/// A message that is about no order or lease.
+#[derive(Debug, Clone, PartialEq)]
+pub(crate) enum AccountMessage {
+    CreateRecord(ProviderRecord),
+    /// Replaces the whole record.
+    UpdateRecord(ProviderRecord),
+    /// Both are in PEM.
+    PublishCertificate {
+        certificate: String,
+        public_key: String,
+    },
+    /// The serial is in decimal.
+    RevokeCertificate {
+        serial: String,
+    },
+    /// Burns ACT. The chain pays AKT of the same worth some blocks later.
+    Burn(Coin),
+    Send {
+        to: Address,
+        amount: Coin,
+    },
+}

@@ -7,8 +7,8 @@ COPY src src
 COPY tests tests
 RUN cargo build --release --locked --bin leasehold
 
-FROM debian:bookworm-slim
-# For price scripts.
+FROM debian:trixie-slim
+# For price scripts. Akash's stock one starts jq some twenty times, and bookworm's jq 1.6 takes 50 ms to start.
 RUN apt-get update && apt-get install --yes --no-install-recommends bc ca-certificates curl jq && rm -rf /var/lib/apt/lists/*
 COPY --from=build /src/target/release/leasehold /usr/local/bin/
 USER 65532:65532

@@ -16,6 +16,10 @@ settings:
   # keep-burstable: true
   # provider: akash1…
   # chain-rest: [https://node.example.com:1317]
+  # node: https://node.example.com:26657
+  # publish-record: true
+  # publish-certificate: true
+  # cert-issuer-enabled: true
 
 # The tenants' gateway, on 8443 and 8444. It is on when settings has provider and chain-rest.
 gateway:
@@ -23,7 +27,7 @@ gateway:
     type: ClusterIP
     externalIPs: []
     annotations: {}
-  # A TLS Secret with the pair from `leasehold cert`.
+  # A TLS Secret with the pair from `leasehold cert`. With settings.publish-certificate none is needed.
   chainCertificateSecret: ""
   # A TLS Secret with a public authority's certificate for cluster-public-hostname.
   tlsSecret: ""

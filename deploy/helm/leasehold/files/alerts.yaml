@@ -96,6 +96,27 @@ groups:
         annotations:
           summary: Bids, withdrawals or closes do not go out.
           description: "`leasehold market status` says why. The wallet may be empty."
+      - alert: LeaseholdBalanceIsLow
+        expr: max by (denom) (leasehold_market_funds{figure="balance"}) < 2 * max by (denom) (leasehold_market_funds{figure="needed"})
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: The wallet has {{ $value }}{{ $labels.denom }}, which is less than twice what a bid needs.
+          description: "Send it AKT, run `leasehold market burn`, or set burn-max-per-day. With none, withdrawals and closes stop too."
+      - alert: LeaseholdCertificateEndsSoon
+        expr: (min by (certificate) (leasehold_gateway_certificate_expiry_timestamp_seconds > 0) - time()) / 86400 < 14
+        for: 1h
+        labels: {severity: warning}
+        annotations:
+          summary: The gateway's {{ $labels.certificate }} certificate ends in {{ $value | printf "%.0f" }} days.
+          description: "For the one on chain, turn publish-certificate on or run `leasehold cert publish --renew`. For the public one, see its issuer."
+      - alert: LeaseholdUpkeepFails
+        expr: max by (task) (leasehold_upkeep_failing and on (instance) leasehold_leader == 1) > 0
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: "The daemon cannot keep the provider up by itself: {{ $labels.task }}."
+          description: The leader's log has the cause.
       - alert: LeaseholdRunsBesideTheGoProvider
         expr: max(leasehold_go_provider_pods) > 0
         labels: {severity: critical}

@@ -19,6 +19,18 @@ labels:
 {{- if and .Values.settings.provider (index .Values.settings "chain-rest") }}true{{ end }}
 {{- end }}
 
+{{/* Whether the value of a boolean setting is true, in any of the daemon's spellings. */}}
+{{- define "leasehold.isOn" -}}
+{{- if has (lower (toString .)) (list "true" "t" "1" "yes" "on") }}true{{ end }}
+{{- end }}
+
+{{/* The port on which the daemon answers ACME challenges, if it does. */}}
+{{- define "leasehold.acmePort" -}}
+{{- if and (include "leasehold.hasGateway" .) (include "leasehold.isOn" (index .Values.settings "cert-issuer-enabled")) }}
+{{- index .Values.settings "cert-issuer-http-challenge-port" | default 5002 | int }}
+{{- end }}
+{{- end }}
+
 {{- define "leasehold.tlsSecret" -}}
 {{- .Values.gateway.tlsSecret | default (ternary "" "leasehold-gateway" (empty .Values.gateway.issuerRef)) }}
 {{- end }}

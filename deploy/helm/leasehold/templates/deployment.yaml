@@ -48,6 +48,9 @@ spec:
             - {name: metadata, containerPort: 8445}
             - {name: peer, containerPort: 8446}
             - {name: metrics, containerPort: 9090}
+            {{- with include "leasehold.acmePort" . }}
+            - {name: acme, containerPort: {{ . }}}
+            {{- end }}
           readinessProbe:
             httpGet: {path: /readyz, port: metrics}
             periodSeconds: 2
@@ -90,7 +93,8 @@ spec:
         {{- range $kind, $secret := include "leasehold.certificates" . | fromYaml }}
         - name: {{ $kind }}
           {{- /* cert-manager may need the cut-over to be done before it can issue. The chain's serves until then. */}}
-          {{- $mayComeLater := and (eq $kind "tls") $.Values.gateway.issuerRef $.Values.gateway.chainCertificateSecret }}
+          {{- $hasOneOnChain := or $.Values.gateway.chainCertificateSecret (include "leasehold.isOn" (index $.Values.settings "publish-certificate")) }}
+          {{- $mayComeLater := and (eq $kind "tls") $.Values.gateway.issuerRef $hasOneOnChain }}
           secret: {secretName: {{ $secret | quote }}, optional: {{ not (empty $mayComeLater) }}}
         {{- end }}
         {{- with .Values.market.wallet.secret }}

@@ -18,6 +18,9 @@ spec:
     {{- if include "leasehold.hasGateway" . }}
     - ports: [{port: 8443, protocol: TCP}, {port: 8444, protocol: TCP}]
     {{- end }}
+    {{- with include "leasehold.acmePort" . }}
+    - ports: [{port: {{ . }}, protocol: TCP}]
+    {{- end }}
     {{- if .Values.metadata.enabled }}
     - ports: [{port: 8445, protocol: TCP}]
       from:

@@ -28,6 +28,9 @@ use crate::{
 
 /// A page of this many orders or leases is 1 to 2 MB.
 const MAX_PAGE_ITEMS: u32 = 1000;
+/// How many items a page has while a node is too slow for full ones, and for how long after its timeout.
+const SLOW_PAGE_ITEMS: u32 = 100;
+const SLOW_PERIOD: Duration = Duration::from_mins(30);
 const MAX_PAGES: usize = 1000;
 /// How long a check that a node has answered is believed.
 pub(super) const CHECK_LIFETIME: Duration = Duration::from_secs(5);
@@ -50,6 +53,8 @@ pub(super) struct ChainNode {
     /// The lock is held during a check, so that a crowd of callers makes only one.
     checks: Mutex<CheckHistory>,
     throttle: Throttle,
+    /// When a page of a list last took too long.
+    timed_out_at: Mutex<Option<Instant>>,
 }
 
 /// What a check of a node has found.
@@ -102,6 +107,7 @@ impl ChainNode {
             host,
             checks: Mutex::default(),
             throttle: Throttle::default(),
+            timed_out_at: Mutex::default(),
         }
     }
 
@@ -115,7 +121,8 @@ impl ChainNode {
         Ok(self.answer(path, query).await?.map(|answer| answer.body))
     }
 
-    async fn answer(&self, path: &str, query: &[Parameter]) -> Result<Option<Answer>, ChainError> {
+    /// Gets a reply as [`Self::get`] does, with the height that it was read at.
+    pub async fn answer(&self, path: &str, query: &[Parameter]) -> Result<Option<Answer>, ChainError> {
         let query = form_urlencoded::Serializer::new(String::new()).extend_pairs(query).finish();
         let separator = if query.is_empty() { "" } else { "?" };
         let url = format!("{}{path}{separator}{query}", self.url);
@@ -137,7 +144,9 @@ impl ChainNode {
     ) -> Result<Listing<Value>, ChainError> {
         let mut listing = Listing { items: Vec::new(), height: None };
         let mut page_key: Option<String> = None;
-        let mut page_size = MAX_PAGE_ITEMS;
+        let is_slow = self.timed_out_at.lock().await.is_some_and(|at| at.elapsed() < SLOW_PERIOD);
+        let max_page_size = if is_slow { SLOW_PAGE_ITEMS } else { MAX_PAGE_ITEMS };
+        let mut page_size = max_page_size;
         for _ in 0..MAX_PAGES {
             let mut query = filters.to_vec();
             query.push(("pagination.limit", page_size.to_string()));
@@ -150,9 +159,13 @@ impl ChainNode {
                     page_size = page_size.div_ceil(8);
                     continue;
                 }
+                Err(error @ ChainError { cause: NodeError::Http(HttpError::TimedOut), .. }) => {
+                    *self.timed_out_at.lock().await = Some(Instant::now());
+                    return Err(error);
+                }
                 reply => reply?.unwrap_or_default(),
             };
-            page_size = (page_size * 2).min(MAX_PAGE_ITEMS);
+            page_size = (page_size * 2).min(max_page_size);
             let page = cosmos::page(reply.body, field).ok_or_else(|| self.error(NodeError::DamagedList { field }))?;
             listing.items.extend(page.items);
             listing.height = listing.height.into_iter().chain(reply.height).min();

@@ -3,7 +3,8 @@
 use std::time::Duration;
 
 use futures::{SinkExt, StreamExt};
-use reqwest::Upgraded;
+use jiff::Timestamp;
+use reqwest::{Upgraded, Url};
 use serde_json::{Value, json};
 use tokio::time::{Instant, timeout_at};
 use tokio_tungstenite::{
@@ -13,9 +14,10 @@ use tokio_tungstenite::{
 
 use super::replies::events::{self, Notification};
 use crate::{
-    base::diagnostic::quote,
+    base::{diagnostic::quote, time::has_passed},
     market::news::MarketEvent,
     net::http_client::{HttpClient, HttpError},
+    settings::gateway::ChainSettings,
 };
 
 /// What is subscribed to. A node allows a client five queries, and the end of a lease comes with that of its order.
@@ -44,24 +46,36 @@ pub(crate) enum SubscriptionError {
     Refused(String),
     #[error("it serves the chain {}", quote(.0))]
     OtherChain(String),
+    /// The node is catching up, and would announce old orders as fast as it can run their blocks.
+    #[error("it lags by more than chain-max-lag")]
+    Lagging,
+    #[error("its URL is not valid")]
+    InvalidUrl,
 }
 
 /// An open websocket on which one node announces what happens.
 pub(crate) struct Subscription {
     socket: WebSocketStream<Upgraded>,
     chain_id: String,
+    max_lag: Duration,
     next_block_by: Instant,
 }
 
 impl Subscription {
-    /// Subscribes at the node whose RPC is at `url`, which must serve the chain with this id.
-    pub async fn open(url: &str, chain_id: &str) -> Result<Self, SubscriptionError> {
-        let mut socket = HttpClient::shared()?.websocket(&websocket_url(url)).await?;
+    /// Subscribes at the node whose RPC the settings name.
+    pub async fn open(settings: &ChainSettings) -> Result<Self, SubscriptionError> {
+        let url = websocket_url(&settings.rpc).ok_or(SubscriptionError::InvalidUrl)?;
+        let mut socket = HttpClient::shared()?.websocket(url.as_str()).await?;
         for (id, query) in QUERIES.iter().enumerate() {
             let request = json!({"jsonrpc": "2.0", "id": id, "method": "subscribe", "params": {"query": query}});
             socket.send(Message::text(request.to_string())).await.map_err(Box::new)?;
         }
-        Ok(Self { socket, chain_id: chain_id.into(), next_block_by: Instant::now() + MAX_SILENCE })
+        Ok(Self {
+            socket,
+            chain_id: settings.id.clone(),
+            max_lag: settings.max_lag,
+            next_block_by: Instant::now() + MAX_SILENCE,
+        })
     }
 
     /// Waits for the node's next message, and gives its events. There may be none.
@@ -75,6 +89,9 @@ impl Subscription {
             Some(Notification::Block { chain_id, .. }) if chain_id != self.chain_id => {
                 Err(SubscriptionError::OtherChain(chain_id))
             }
+            Some(Notification::Block { time, .. }) if has_passed(time, self.max_lag, Timestamp::now()) => {
+                Err(SubscriptionError::Lagging)
+            }
             Some(Notification::Block { height, .. }) => {
                 self.next_block_by = Instant::now() + MAX_SILENCE;
                 Ok(vec![MarketEvent::Block(height)])
@@ -86,10 +103,12 @@ impl Subscription {
 }
 
 /// The HTTP URL of the websocket of an RPC, whose own URL may have any scheme that the Cosmos SDK's clients take.
-fn websocket_url(rpc: &str) -> String {
-    let (scheme, rest) = rpc.split_once("://").unwrap_or(("http", rpc));
+fn websocket_url(rpc: &str) -> Option<Url> {
+    let (scheme, rest) = rpc.split_once("://")?;
     let scheme = if matches!(scheme, "https" | "wss") { "https" } else { "http" };
-    format!("{scheme}://{}/websocket", rest.trim_end_matches('/').trim_end_matches("/websocket"))
+    let mut url = Url::parse(&format!("{scheme}://{rest}")).ok()?;
+    url.set_path(&format!("{}/websocket", url.path().trim_end_matches('/').trim_end_matches("/websocket")));
+    Some(url)
 }
 
 #[cfg(test)]
@@ -99,8 +118,11 @@ mod tests {
     #[test]
     fn each_way_to_write_an_rpc_leads_to_its_websocket() {
         for rpc in ["tcp://node:26657", "http://node:26657/", "ws://node:26657/websocket"] {
-            assert_eq!(websocket_url(rpc), "http://node:26657/websocket");
+            assert_eq!(websocket_url(rpc).unwrap().as_str(), "http://node:26657/websocket");
         }
-        assert_eq!(websocket_url("https://rpc.test:443/key"), "https://rpc.test:443/key/websocket");
+        assert_eq!(
+            websocket_url("https://rpc.test/akash?key=1").unwrap().as_str(),
+            "https://rpc.test/akash/websocket?key=1"
+        );
     }
 }

@@ -74,7 +74,14 @@ impl Chain {
 
     /// The provider's account, or `None` if it has never had funds.
     pub async fn account(&self) -> Result<Option<Account>, ChainError> {
-        self.get(&account_path(&self.provider), &[], cosmos::account).await
+        let path = &account_path(&self.provider);
+        self.ask_current(|node| async move {
+            let Some(answer) = node.answer(path, &[]).await? else { return Ok(None) };
+            let account = cosmos::account(&answer.body)
+                .ok_or_else(|| node.error(NodeError::DamagedReply { path: path.clone() }))?;
+            Ok(Some(Account { height: answer.height, ..account }))
+        })
+        .await
     }
 
     /// Every tenant's open orders.

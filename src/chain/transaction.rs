@@ -62,7 +62,8 @@ fn unsigned(draft: &DraftTransaction<impl WireMessage>, wallet: &Wallet, chain: 
         granter: draft.granter.as_ref().map(ToString::to_string).unwrap_or_default(),
     };
     tx::TxRaw {
-        body_bytes: tx::TxBody { messages, timeout_height: draft.timeout_height }.encode_to_vec(),
+        body_bytes: tx::TxBody { messages, memo: draft.memo.clone(), timeout_height: draft.timeout_height }
+            .encode_to_vec(),
         auth_info_bytes: tx::AuthInfo { signer_infos: vec![signer], fee: Some(fee) }.encode_to_vec(),
         signatures: vec![Vec::new()],
     }
@@ -128,6 +129,7 @@ mod tests {
             let auth = &case["tx"]["auth_info"];
             let draft = DraftTransaction {
                 messages: case["tx"]["body"]["messages"].as_array().unwrap().iter().map(message).collect(),
+                memo: String::new(),
                 account_number: case["account_number"].as_u64().unwrap(),
                 sequence: number(&auth["signer_infos"][0]["sequence"]),
                 timeout_height: 0,

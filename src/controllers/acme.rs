@@ -12,16 +12,18 @@ use instant_acme::{
     OrderStatus, RetryPolicy,
 };
 use jiff::Timestamp;
+use rcgen::{CertificateParams, DistinguishedName, KeyPair};
 use tokio::time::sleep;
 
 use crate::{
     base::errors::root_cause,
-    cluster::{client::KubeError, text_secret::TextSecret},
+    cluster::client::KubeError,
     daemon::{
         Daemon,
         certificate_secrets::{self, CERTIFICATE_KEY, CHALLENGE_KEY, PRIVATE_KEY},
         metrics::Metrics,
         supervisor::{Controller, RunsOn},
+        text_secret::TextSecret,
     },
     net::{
         backoff::Backoff,
@@ -42,8 +44,10 @@ const LOST_ACCOUNT: [&str; 2] =
 /// The longest time between two looks at the Secret, which someone may have deleted.
 const CHECK_PERIOD: Duration = Duration::from_mins(10);
 const RETRY: Backoff = Backoff { first: Duration::from_secs(5), max: Duration::from_hours(1) };
-/// The least pause after a challenge has failed. Let's Encrypt allows five failures an hour.
-const PAUSE_AFTER_FAILED_CHALLENGE: Duration = Duration::from_mins(15);
+/// The least pause after the first challenge that fails, whose route may only have been new.
+const PAUSE_AFTER_FIRST_CHALLENGE: Duration = Duration::from_mins(2);
+/// The least pause after each further one. Let's Encrypt allows five failures an hour.
+const PAUSE_AFTER_LATER_CHALLENGE: Duration = Duration::from_mins(15);
 /// How long the authority may take to check a challenge, and to issue.
 const MAX_ORDER_WAIT: Duration = Duration::from_mins(2);
 
@@ -56,6 +60,8 @@ enum AcmeError {
     Http(#[from] HttpError),
     #[error("{}; check cert-issuer-ca-dir-url and cert-issuer-email", root_cause(.0))]
     Authority(#[from] instant_acme::Error),
+    #[error("cannot make a key: {0}")]
+    Key(#[from] rcgen::Error),
     #[error("the account cannot be stored: {0}")]
     Account(#[from] serde_json::Error),
     #[error("the authority offers no HTTP-01 challenge for this name")]
@@ -127,7 +133,7 @@ impl AcmeController {
         if status != OrderStatus::Ready {
             return Err(AcmeError::ChallengeFailed(why_it_failed(&mut order).await));
         }
-        let key = order.finalize().await?;
+        let key = self.finalize(&mut order).await?;
         let pem = order.poll_certificate(&patience).await?;
         let issued = self.if_current(&pem).ok_or(AcmeError::Unusable)?;
         let entries = [
@@ -136,9 +142,24 @@ impl AcmeController {
             (DIRECTORY_KEY, Some(self.settings.directory.as_str())),
             (CHALLENGE_KEY, None),
         ];
-        self.secret.update(&entries).await?;
+        // The authority issues only a few for one name in a week, so this one is worth waiting for the API server.
+        let mut failures = 0;
+        while let Err(error) = self.secret.update(&entries).await {
+            tracing::warn!(%error, "cannot store the gateway's new certificate yet");
+            sleep(RETRY.pause(failures)).await;
+            failures += 1;
+        }
         tracing::info!(hostname = self.hostname, ends = %issued.not_after, "the gateway has a new certificate by ACME");
         Ok(issued.renew_at())
+    }
+
+    /// Asks for the certificate of a new key, and gives that key in PEM. It is on P-256, which every client has.
+    async fn finalize(&self, order: &mut Order) -> Result<String, AcmeError> {
+        let key = KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256)?;
+        let mut request = CertificateParams::new([self.hostname.clone()])?;
+        request.distinguished_name = DistinguishedName::new();
+        order.finalize_csr(request.serialize_request(&key)?.der()).await?;
+        Ok(key.serialize_pem())
     }
 
     /// Reads a certificate, unless it is due for renewal.
@@ -209,6 +230,7 @@ impl Controller for AcmeController {
 
     async fn run(&self) {
         let mut failures = 0;
+        let mut pause_after_challenge = PAUSE_AFTER_FIRST_CHALLENGE;
         loop {
             let outcome = self.keep_certificate().await;
             self.metrics.upkeep_failing.get_or_create(&[("task", "acme")]).set(outcome.is_err().into());
@@ -219,10 +241,13 @@ impl Controller for AcmeController {
                 }
                 Err(error) => {
                     tracing::warn!(%error, hostname = self.hostname, "cannot get the gateway's certificate by ACME");
-                    let is_counted = matches!(error, AcmeError::ChallengeFailed(_) | AcmeError::Unusable);
-                    let pause = RETRY.pause(failures);
+                    let mut pause = RETRY.pause(failures);
                     failures += 1;
-                    if is_counted { pause.max(PAUSE_AFTER_FAILED_CHALLENGE) } else { pause }
+                    if matches!(error, AcmeError::ChallengeFailed(_) | AcmeError::Unusable) {
+                        pause = pause.max(pause_after_challenge);
+                        pause_after_challenge = PAUSE_AFTER_LATER_CHALLENGE;
+                    }
+                    pause
                 }
             };
             sleep(pause).await;

@@ -36,7 +36,7 @@ impl ChainEventController {
 
     /// Passes events on until the subscription ends.
     async fn listen(&self) -> Result<Infallible, SubscriptionError> {
-        let mut subscription = Subscription::open(&self.chain.settings.rpc, &self.chain.settings.id).await?;
+        let mut subscription = Subscription::open(&self.chain.settings).await?;
         loop {
             for event in subscription.next().await? {
                 if matches!(event, MarketEvent::Block(_)) && self.metrics.chain_subscribed.set(1) == 0 {

@@ -77,7 +77,7 @@ pub(crate) fn supervisor(
         if daemon.reader.environment().settings.gateway.acme.is_on {
             supervisor.add(AcmeController::new(daemon));
         }
-        if let Some(wallet) = market.as_ref().and_then(|market| market.wallet.clone())
+        if let Some(wallet) = market.as_ref().and_then(MarketController::wallet)
             && daemon.reader.environment().settings.provider.has_upkeep()
         {
             supervisor.add(UpkeepController::new(daemon, chain.clone(), wallet));

@@ -24,6 +24,7 @@ pub(crate) mod reader;
 mod scrape;
 pub(crate) mod store;
 pub(crate) mod supervisor;
+pub(crate) mod text_secret;
 pub(crate) mod write;
 pub(crate) mod writer;
 

@@ -12,8 +12,11 @@ use tokio::{
 use tokio_rustls::rustls::sign::CertifiedKey;
 
 use crate::{
-    cluster::{client::KubeClient, text_secret::TextSecret},
-    daemon::certificate_secrets::{self, CERTIFICATE_KEY, CHALLENGE_KEY, PRIVATE_KEY},
+    cluster::client::KubeClient,
+    daemon::{
+        certificate_secrets::{self, CERTIFICATE_KEY, CHALLENGE_KEY, PRIVATE_KEY},
+        text_secret::TextSecret,
+    },
     net::certificate_files::PemFiles,
     settings::Settings,
 };

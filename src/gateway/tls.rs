@@ -25,7 +25,7 @@ use crate::{
         tls::crypto,
     },
     provider::own_certificate::OwnCertificate,
-    settings::Settings,
+    settings::{Settings, value::Bidding},
 };
 
 const FALLBACK_LIFETIME: Duration = Duration::from_hours(24 * 365);
@@ -93,11 +93,12 @@ impl ServerCertificates {
     pub fn open(settings: &Settings, owner: &Address, kube: &KubeClient) -> Result<Self, ServerCertificateError> {
         let gateway = &settings.gateway;
         let on_chain = open_files("gateway-chain-cert", &gateway.chain_cert, &gateway.chain_key, false)?;
-        let has_one_on_chain = on_chain.is_some() || settings.provider.publishes_certificate;
+        let has_one_on_chain =
+            on_chain.is_some() || (settings.provider.publishes_certificate && settings.market.bidding == Bidding::On);
         let issued = open_files("gateway-tls-cert", &gateway.tls_cert, &gateway.tls_key, has_one_on_chain)?;
         if issued.is_none() && !has_one_on_chain && !gateway.acme.is_on {
             tracing::warn!(
-                "the gateway has no certificate, so clients that check one will refuse it; turn publish-certificate on, or give gateway-chain-cert"
+                "the gateway has no certificate, so clients that check one will refuse it; turn publish-certificate and bidding on, or give gateway-chain-cert"
             );
         }
         let own = OwnCertificate::new(owner, &[], Timestamp::now(), FALLBACK_LIFETIME)

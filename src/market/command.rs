@@ -31,6 +31,10 @@ impl MarketSpec {
             MarketCommand::Withdraw => {
                 self.withdrawn_at = Some(Time(now));
                 self.sweep = Some(WithdrawalRound::default());
+                // A transaction of the last round must not take the new one past the leases that it has reached.
+                if let Some(progress) = self.pending.as_mut().and_then(|pending| pending.sweep.as_mut()) {
+                    *progress = WithdrawalRound::default();
+                }
             }
             MarketCommand::Close(lease) => {
                 self.closing.insert(lease);

@@ -143,6 +143,8 @@ pub(crate) struct Account {
     pub number: u64,
     /// How many of its transactions are in blocks.
     pub sequence: u64,
+    /// The height that this was read at, if the node has said.
+    pub height: Option<u64>,
 }
 
 /// A transaction that is in a block.

@@ -24,7 +24,7 @@ pub(crate) struct GasNeed {
     /// How many of its messages may overdraw an account that the simulation did not.
     pub possible_overdrafts: usize,
     /// What the last attempt had used when it ran out of gas, or 0.
-    pub used_in_vain: u64,
+    pub used_by_last_attempt: u64,
 }
 
 /// The gas limit and the fee. A fixed `gas` is raised if it is known to be too low, and a fixed fee along with it, as
@@ -35,7 +35,7 @@ pub(crate) fn limit_and_fee(need: GasNeed, settings: &FeeSettings) -> (u64, Coin
         fixed_gas.unwrap_or_else(|| settings.adjustment.times(need.simulated).floor().try_into().unwrap_or(u64::MAX));
     let with_margin = need.simulated.saturating_add(need.simulated / MIN_MARGIN_DIVISOR);
     let with_overdrafts = with_margin.saturating_add(OVERDRAFT_GAS.saturating_mul(need.possible_overdrafts as u64));
-    let after_failure = need.used_in_vain.saturating_mul(2).min(need.simulated.saturating_mul(MAX_RAISE));
+    let after_failure = need.used_by_last_attempt.saturating_mul(2).min(need.simulated.saturating_mul(MAX_RAISE));
     let limit = configured.max(with_overdrafts).max(after_failure);
 
     let amount = match &settings.fixed {

@@ -81,6 +81,7 @@ impl Message {
 #[derive(Debug, Clone)]
 pub(crate) struct DraftTransaction<M = Message> {
     pub messages: Vec<M>,
+    pub memo: String,
     pub account_number: u64,
     pub sequence: u64,
     /// The last block that it can be in.
@@ -97,6 +98,7 @@ impl<M> DraftTransaction<M> {
     pub fn new(messages: Vec<M>, account: Account, timeout_height: u64, fees: &FeeSettings) -> Self {
         Self {
             messages,
+            memo: String::new(),
             account_number: account.number,
             sequence: account.sequence,
             timeout_height,

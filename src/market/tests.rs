@@ -257,8 +257,8 @@ fn the_gas_limit_is_never_below_what_is_known_to_be_needed() {
     assert_eq!(paid(plain, &[]), "225001 5626uakt");
     assert_eq!(paid(plain, &[("gas-adjustment", "1")]), "157501 3938uakt");
     assert_eq!(paid(GasNeed { possible_overdrafts: 1, ..plain }, &[]), "557501 13938uakt");
-    assert_eq!(paid(GasNeed { used_in_vain: 230_000, ..plain }, &[]), "460000 11500uakt");
-    assert_eq!(paid(GasNeed { used_in_vain: u64::MAX, ..plain }, &[]), "3000020 75001uakt");
+    assert_eq!(paid(GasNeed { used_by_last_attempt: 230_000, ..plain }, &[]), "460000 11500uakt");
+    assert_eq!(paid(GasNeed { used_by_last_attempt: u64::MAX, ..plain }, &[]), "3000020 75001uakt");
 
     let fixed = [("gas", "200000"), ("fees", "5000uakt")];
     assert_eq!(paid(GasNeed { messages: 2, ..plain }, &fixed), "400000 10000uakt");

@@ -75,18 +75,18 @@ impl Certificate {
         on_chain.iter().find(|published| Self::read(&published.pem).is_some_and(|published| published.der == self.der))
     }
 
-    /// The public key, under the label that the chain wants.
-    fn public_key_pem(&self) -> String {
-        pem("EC PUBLIC KEY", &self.public_key)
-    }
-
     /// The message that publishes it.
     pub fn publication(&self) -> AccountMessage {
         AccountMessage::PublishCertificate {
             certificate: pem("CERTIFICATE", &self.der),
-            public_key: self.public_key_pem(),
+            public_key: public_key_pem(&self.public_key),
         }
     }
+}
+
+/// Writes a SubjectPublicKeyInfo under the label that the chain wants.
+pub(super) fn public_key_pem(der: &[u8]) -> String {
+    pem("EC PUBLIC KEY", der)
 }
 
 fn pem(label: &str, der: &[u8]) -> String {

@@ -22,19 +22,24 @@ pub(crate) struct Hardware {
     pub gpus: BTreeSet<GpuChoice>,
     /// The storage classes of persistent volumes.
     pub classes: BTreeSet<String>,
+    /// Whether a node is cordoned or not ready. Akash's inventory operator takes such a node's labels away for that time,
+    /// so what no label shows may still be there.
+    pub may_be_partial: bool,
 }
 
 impl Hardware {
-    /// Sums up the nodes that are meant for tenants, cordoned and unready ones too, so that maintenance does not change
-    /// the record. With no such node nothing is known.
+    /// Sums up the nodes that are meant for tenants. With no such node nothing is known.
     pub fn of<'a>(nodes: impl IntoIterator<Item = &'a Node>) -> Option<Self> {
         let is_for_tenants = |node: &&Node| node.labels.get(labels::MANAGED).is_some_and(|value| value == "true");
-        let nodes: Vec<&Node> = nodes.into_iter().filter(is_for_tenants).collect();
+        let mut nodes: Vec<&Node> = nodes.into_iter().collect();
+        let may_be_partial = nodes.iter().any(|node| node.is_cordoned || node.lost_since.is_some());
+        nodes.retain(is_for_tenants);
         let labels = nodes.iter().flat_map(|node| &node.labels).filter(|(_, count)| *count != "0");
         let classes = labels.filter_map(|(key, _)| key.strip_prefix(STORAGE_CLASS_PREFIX));
         (!nodes.is_empty()).then(|| Self {
             gpus: nodes.iter().flat_map(|node| node.gpus_in_detail()).collect(),
             classes: classes.filter(|class| *class != RAM_CLASS).map(Into::into).collect(),
+            may_be_partial,
         })
     }
 
@@ -42,6 +47,9 @@ impl Hardware {
     /// keeps the number that it has there, and takes none that the operator has given to another.
     pub fn attributes(&self, published: &[Attribute], given: &[Attribute]) -> Vec<Attribute> {
         let mut attributes = self.gpu_attributes();
+        if self.may_be_partial {
+            attributes.extend(published.iter().filter(|attribute| attribute.key.starts_with(GPU_ATTRIBUTE)).cloned());
+        }
         attributes.extend(self.storage_attributes(published, given));
         attributes
     }
@@ -61,8 +69,10 @@ impl Hardware {
 
     fn storage_attributes(&self, published: &[Attribute], given: &[Attribute]) -> Vec<Attribute> {
         let mut numbered = classes_by_number(published);
-        // Labels do not say whether the cluster has a default class, so that stays the operator's word.
-        numbered.retain(|_, class| self.classes.contains(*class) || [RAM_CLASS, DEFAULT_CLASS].contains(class));
+        // No label says whether the cluster has a default class, so one that is on chain stays.
+        numbered.retain(|_, class| {
+            self.may_be_partial || self.classes.contains(*class) || [RAM_CLASS, DEFAULT_CLASS].contains(class)
+        });
         numbered.extend(classes_by_number(given));
         for class in self.classes.iter().map(String::as_str).chain([RAM_CLASS]) {
             if numbered.values().all(|known| *known != class) {

@@ -1,6 +1,6 @@
 //! What the provider can say to the chain about its own account.
 
-use super::record::ProviderRecord;
+use super::record::{ProviderRecord, RecordUpdate};
 use crate::{lease::Address, manifest::money::Coin};
 
 /// The denomination that tenants pay in: a millionth of an ACT, which is worth a US dollar.
@@ -29,4 +29,10 @@ pub(crate) enum AccountMessage {
         to: Address,
         amount: Coin,
     },
+}
+
+impl From<&RecordUpdate> for AccountMessage {
+    fn from(RecordUpdate { record, is_new, .. }: &RecordUpdate) -> Self {
+        if *is_new { Self::CreateRecord(record.clone()) } else { Self::UpdateRecord(record.clone()) }
+    }
 }

@@ -6,9 +6,11 @@ use data_encoding::BASE64;
 use jiff::Timestamp;
 use rcgen::{
     CertificateParams, DistinguishedName, DnType, DnValue, ExtendedKeyUsagePurpose, IsCa, KeyPair, KeyUsagePurpose,
+    PublicKeyData,
 };
 use serde_json::{Value, json};
 
+use super::certificate::public_key_pem;
 use crate::lease::Address;
 
 /// The OID of the name attribute that holds the version of Akash's certificate scheme.
@@ -45,7 +47,7 @@ impl OwnCertificate {
 
         // Akash's own certificates use this curve.
         let key = KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256)?;
-        let public_key = key.public_key_pem().replace("PUBLIC KEY-----", "EC PUBLIC KEY-----");
+        let public_key = public_key_pem(&key.subject_public_key_info());
         Ok(Self { certificate: params.self_signed(&key)?.pem(), key: key.serialize_pem(), public_key, serial })
     }
 

@@ -8,10 +8,7 @@ use std::{
 use http::Uri;
 use serde::Serialize;
 
-use super::{
-    hardware::{self, Hardware},
-    message::AccountMessage,
-};
+use super::hardware::{self, Hardware};
 use crate::{manifest::resources::Attribute, settings::Settings};
 
 /// The port on which tenants expect a gateway.
@@ -46,13 +43,16 @@ pub(crate) struct Change {
 #[derive(Debug, PartialEq)]
 pub(crate) struct RecordUpdate {
     pub changes: Vec<Change>,
-    pub message: AccountMessage,
+    /// The whole record after them.
+    pub record: ProviderRecord,
+    /// Whether the chain has no record yet.
+    pub is_new: bool,
 }
 
 /// Compares the `published` record with the settings and the cluster, and gives `None` if it is up to date.
 ///
 /// Whatever the settings leave empty stays as it is on chain, and so do the GPUs and the storage if `hardware` is not
-/// known. So turning this on removes nothing that was published by hand.
+/// known. Otherwise those are replaced by what the nodes' labels show.
 pub(crate) fn update(
     published: Option<&ProviderRecord>,
     settings: &Settings,
@@ -67,9 +67,7 @@ pub(crate) fn update(
         website: or_old(&settings.provider.website, &old.website),
     };
     let changes = changes(&old, &wanted);
-    let message =
-        if published.is_some() { AccountMessage::UpdateRecord(wanted) } else { AccountMessage::CreateRecord(wanted) };
-    Ok((!changes.is_empty()).then_some(RecordUpdate { changes, message }))
+    Ok((!changes.is_empty()).then_some(RecordUpdate { changes, record: wanted, is_new: published.is_none() }))
 }
 
 /// Whether `url` has this host, on any port.

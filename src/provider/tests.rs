@@ -8,7 +8,6 @@ use serde_json::{Value, json};
 use super::{
     certificate::{Certificate, ChainCertificate},
     hardware::Hardware,
-    message::AccountMessage,
     own_certificate::OwnCertificate,
     record::{self, Change, NoHost, ProviderRecord},
     top_up::TopUpError,
@@ -44,12 +43,8 @@ fn published(attributes: &str) -> ProviderRecord {
 /// The changes as lines, after checking that the record which they lead to needs no further change.
 fn changes(old: Option<&ProviderRecord>, settings: &Settings, hardware: Option<&Hardware>) -> Vec<String> {
     let Some(update) = record::update(old, settings, hardware).unwrap() else { return Vec::new() };
-    let ((AccountMessage::CreateRecord(new), None) | (AccountMessage::UpdateRecord(new), Some(_))) =
-        (&update.message, old)
-    else {
-        panic!("{:?} for {old:?}", update.message);
-    };
-    assert_eq!(record::update(Some(new), settings, hardware), Ok(None));
+    assert_eq!(update.is_new, old.is_none());
+    assert_eq!(record::update(Some(&update.record), settings, hardware), Ok(None));
     let line =
         |Change { field, from, to }| format!("{field}: {} > {}", from.unwrap_or_default(), to.unwrap_or_default());
     update.changes.into_iter().map(line).collect()
@@ -93,6 +88,9 @@ fn what_the_settings_and_the_cluster_do_not_say_stays_on_chain() {
         "attribute capabilities/storage/2/persistent:  > true",
     ];
     assert_eq!(changes(Some(&old), &same_host, hardware(&["storage.class.beta3"]).as_ref()), expected);
+
+    let during_maintenance = Hardware { may_be_partial: true, ..hardware(&["storage.class.beta3"]).unwrap() };
+    assert_eq!(changes(Some(&old), &same_host, Some(&during_maintenance)), expected[1..]);
 
     let moved = settings(&[("cluster-public-hostname", "2001:db8::1"), ("provider-attributes", "tier=premium")]);
     let expected = [

@@ -135,7 +135,7 @@ pub(crate) fn node_url(text: &str) -> Result<String, ValueError> {
 /// Parses the URL of a node's RPC, which the Cosmos SDK's clients also write with `tcp://`.
 pub(crate) fn rpc_url(text: &str) -> Result<String, ValueError> {
     match text.split_once("://") {
-        Some(("http" | "https" | "tcp" | "ws" | "wss", rest)) if node_url(&format!("http://{rest}")).is_ok() => {
+        Some(("http" | "https" | "tcp" | "ws" | "wss", rest)) if value::url(&format!("http://{rest}")).is_ok() => {
             Ok(text.into())
         }
         _ => Err(ValueError::RpcUrl),

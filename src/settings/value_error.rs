@@ -71,7 +71,7 @@ pub(crate) enum ValueError {
     Account,
     #[error("write the URL of a node's REST API, with no query or login, such as https://node.example.com:1317")]
     NodeUrl,
-    #[error("write the URL of a node's RPC, with no query or login, such as http://node.example.com:26657")]
+    #[error("write the URL of a node's RPC, such as http://node.example.com:26657")]
     RpcUrl,
     #[error("write https://HOST:PORT, with no path")]
     HostUri,

@@ -149,8 +149,9 @@ fn the_recorded_replies_are_followed() {
         daemon.stop("TERM");
         daemon.flags = format!("{flags} {more}");
         daemon.revive();
+        // Two leases are listed, and a look-up finds the one that is being reclaimed.
         until("a round has passed", || {
-            daemon.metric("chain_leases") == 2 && closed(&daemon) + daemon.metric("chain_leases_kept") == 2
+            daemon.metric("chain_leases") == 3 && closed(&daemon) + daemon.metric("chain_leases_kept") == 2
         });
         closed(&daemon)
     };

@@ -61,6 +61,7 @@ fn the_printed_commands_clear_the_way_for_an_adoption() {
         "leased-ip-count": "0", "close-unhealthy-after": "1day", "reclamation-window": "24h", "withdrawal-period": "1h",
         "bid-price-strategy": "shellScript", "bid-price-cpu-scale": "0.004", "bid-price-memory-scale": "0.0016",
         "bid-price-storage-scale": "0.00016,beta2=0.00016", "bid-price-endpoint-scale": "1", "bid-price-ip-scale": "60",
+        "node": "http://akash-node-1:26657", "cert-issuer-enabled": "true", "cert-issuer-email": "operator@example.com",
     });
     assert_eq!(values["settings"], settings);
     assert_eq!(values["market"], json!({"wallet": {"secret": "prod-provider-keys"}, "priceScript": "echo 1\n"}));

@@ -242,6 +242,7 @@ fn a_lost_reply_a_failed_listing_and_a_rate_limit_stop_no_payment() {
     let paid_before = paid();
     daemon.run("market withdraw", "").ok();
     until("a withdrawal has paid", || paid() > paid_before);
+    proxy.state().times_out = None;
     marketplace.close([&order.id]);
     marketplace.assert_square(&daemon);
     assert_contains(&daemon.page("/metrics"), "leasehold_market_wins 1");

@@ -241,7 +241,7 @@ fn commands_share_the_key_with_a_daemon_that_bids() {
 
 /// The message that publishes a certificate with this serial, which has expired.
 fn old_certificate(owner: &str, serial: u64) -> Value {
-    let key = KeyPair::generate().unwrap();
+    let key = KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256).unwrap();
     let mut parameters = CertificateParams::default();
     parameters.distinguished_name.push(DnType::CommonName, owner);
     parameters.serial_number = Some(serial.into());

@@ -12,8 +12,8 @@ const LAYERS: [&[&str]; 7] = [
     &["builder", "resources"],
     &["observed", "record"],
     &[
-        "adoption", "backup", "capacity", "drain", "fleet", "intake", "market", "plan", "rollout", "status", "steps",
-        "tuning",
+        "adoption", "backup", "capacity", "drain", "fleet", "intake", "market", "plan", "provider", "rollout",
+        "status", "steps", "tuning",
     ],
     &["chain", "client", "cluster", "net"],
     &["controllers", "daemon"],

@@ -86,7 +86,7 @@ struct BlockJson {
 pub(super) struct HeaderJson {
     pub chain_id: String,
     pub height: Quoted<u64>,
-    time: Quoted<Timestamp>,
+    pub time: Quoted<Timestamp>,
 }
 
 /// Reads the id of the node's chain, and its latest block.
@@ -142,7 +142,7 @@ fn base_account(reply: &Value) -> Option<BaseAccountJson> {
 /// Reads an account's number and sequence.
 pub(in crate::chain) fn account(reply: &Value) -> Option<Account> {
     let account = base_account(reply)?;
-    Some(Account { number: account.account_number.intact()?.0, sequence: account.sequence.intact()?.0 })
+    Some(Account { number: account.account_number.intact()?.0, sequence: account.sequence.intact()?.0, height: None })
 }
 
 /// Reads an account's key, if it has one of the kind secp256k1.

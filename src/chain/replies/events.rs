@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use jiff::Timestamp;
 use serde::Deserialize;
 use serde_json::Value;
 
@@ -17,8 +18,8 @@ use crate::market::news::MarketEvent;
 pub(in crate::chain) enum Notification {
     /// The node has refused a subscription, or ended one.
     Error(String),
-    /// The node has run the block with this height.
-    Block { chain_id: String, height: u64 },
+    /// The node has run this block.
+    Block { chain_id: String, height: u64, time: Timestamp },
     /// A transaction has these events. There are none in the answer to a subscription.
     Events(Vec<MarketEvent>),
 }
@@ -54,7 +55,7 @@ pub(in crate::chain) fn notification(message: &Value) -> Option<Notification> {
     }
     let ResultJson { data, events } = result.intact()?;
     if let Some(DataJson { value: NewHeaderJson { header } }) = data.intact() {
-        return Some(Notification::Block { chain_id: header.chain_id, height: header.height.0 });
+        return Some(Notification::Block { chain_id: header.chain_id, height: header.height.0, time: header.time.0 });
     }
     let attributes = events.intact().unwrap_or_default();
     let ids = |event: &str| {

@@ -13,6 +13,7 @@ use serde_json::json;
 use super::make::generate;
 use crate::{
     base::document::text,
+    chain::ChainError,
     cli::common::{
         error::CliError,
         private_files,
@@ -28,6 +29,8 @@ const NEXT_SUFFIX: &str = ".next";
 /// Why no certificate is published.
 #[derive(Debug, thiserror::Error)]
 enum PublishError {
+    #[error(transparent)]
+    Chain(#[from] ChainError),
     #[error(
         "give --gateway-chain-cert and --gateway-chain-key, the files to use or to make; or turn publish-certificate on"
     )]
@@ -75,12 +78,15 @@ pub(super) async fn run(command: SpendArgs<PublishArgs>) -> Result<(), CliError>
     let next = with_suffix(NEXT_SUFFIX);
 
     // An earlier run that was cut off may have left a pair, and may have paid for it.
-    let left_behind = examine(&spender, &next).await.ok();
+    let left_behind = match examine(&spender, &next).await {
+        Err(error @ PublishError::Chain(_)) => return Err(CliError::command(error)),
+        examined => examined.ok(),
+    };
     let is_new = left_behind.is_some() || args.renew || !paths_of(&in_use).iter().any(|path| path.exists());
     let candidate = match left_behind {
         Some(candidate) => candidate,
         None if is_new => make(&spender, args.days)?,
-        None => examine(&spender, &in_use).await?,
+        None => examine(&spender, &in_use).await.map_err(CliError::command)?,
     };
 
     let Certificate { serial, not_after, .. } = &candidate.certificate;
@@ -136,12 +142,12 @@ fn make(spender: &Spender, days: u64) -> Result<Candidate, CliError> {
 }
 
 /// Reads a pair, and checks that its certificate is worth publishing or serving.
-async fn examine(spender: &Spender, paths: &PemPaths) -> Result<Candidate, CliError> {
+async fn examine(spender: &Spender, paths: &PemPaths) -> Result<Candidate, PublishError> {
     let path = || paths.certificate.clone();
-    let unusable = |source| CliError::command(PublishError::Unusable { path: path(), source });
+    let unusable = |source| PublishError::Unusable { path: path(), source };
     let files = paths.read().map_err(unusable)?;
     let certificate = read_certificate(&files).map_err(unusable)?;
-    let on_chain = spender.chain().own_certificates(Some(&certificate.serial)).await.map_err(CliError::command)?;
+    let on_chain = spender.chain().own_certificates(Some(&certificate.serial)).await?;
     let published = certificate.find_in(&on_chain);
     let fault = if certificate.common_name != spender.chain().provider.as_str() {
         "is not in the provider's name"
@@ -152,7 +158,7 @@ async fn examine(spender: &Spender, paths: &PemPaths) -> Result<Candidate, CliEr
     } else {
         return Ok(Candidate { is_on_chain: published.is_some(), files, certificate });
     };
-    Err(CliError::command(PublishError::Unfit { path: path(), fault }))
+    Err(PublishError::Unfit { path: path(), fault })
 }
 
 /// The certificate of a pair, which must go with its key.

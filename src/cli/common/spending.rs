@@ -74,7 +74,11 @@ pub(crate) struct Proposal {
 }
 
 /// A proposal that the operator has agreed to.
-pub(crate) struct Approved(Proposal);
+pub(crate) struct Approved {
+    proposal: Proposal,
+    /// The most that its fee may be. It is simulated again when it is sent, and its gas can differ a little.
+    max_fee: Decimal,
+}
 
 /// The client of the chain that the settings name.
 pub(crate) fn chain_of(settings: &Settings) -> Result<Arc<Chain>, CliError> {
@@ -136,12 +140,12 @@ impl Spender {
         if !self.yes {
             confirm()?;
         }
-        Ok(Some(Approved(proposal)))
+        Ok(Some(Approved { proposal, max_fee: draft.fee.amount.plus(Decimal(draft.fee.amount.0 / 4)) }))
     }
 
     /// Sends what was agreed to, waits for its block, and prints the outcome.
-    pub async fn send(&self, Approved(proposal): Approved) -> Result<(), CliError> {
-        let submitted = submit::submit(&self.signer, &proposal.message, &self.settings.market.fees).await;
+    pub async fn send(&self, Approved { proposal, max_fee }: Approved) -> Result<(), CliError> {
+        let submitted = submit::submit(&self.signer, &proposal.message, &self.settings.market.fees, max_fee).await;
         let submitted = submitted.map_err(CliError::command)?;
         let Submitted { hash, height, fee, .. } = &submitted;
         let details = with(proposal.details, "fee", fee.to_string().into());

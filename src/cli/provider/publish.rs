@@ -13,7 +13,7 @@ use crate::{
     observed::node::Node,
     provider::{
         hardware::Hardware,
-        record::{self, Change, RecordUpdate},
+        record::{self, Change},
     },
     settings::Settings,
 };
@@ -42,13 +42,15 @@ pub(super) async fn run(command: SpendArgs<PublishArgs>) -> Result<(), CliError>
     let published = spender.chain().record().await.map_err(CliError::command)?;
     let hardware = if args.no_cluster { None } else { hardware(&spender.settings).await.map_err(CliError::command)? };
     let update = record::update(published.as_ref(), &spender.settings, hardware.as_ref()).map_err(CliError::command)?;
-    let Some(RecordUpdate { changes, message }) = update else {
+    let Some(update) = update else {
         return spender.conclude_unsent(json!({"changes": []}), "The record on chain is up to date.");
     };
-    let verb = if published.is_some() { "updates" } else { "creates" };
-    let lines: Vec<String> = changes.iter().flat_map(diff_lines).collect();
+    let verb = if update.is_new { "creates" } else { "updates" };
+    let lines: Vec<String> = update.changes.iter().flat_map(diff_lines).collect();
     let description = format!("This {verb} the record of {}:\n\n{}\n", spender.chain().provider, lines.join("\n"));
-    spender.spend(Proposal { message, description, details: json!({"changes": changes}) }).await
+    spender
+        .spend(Proposal { message: (&update).into(), description, details: json!({"changes": update.changes}) })
+        .await
 }
 
 async fn hardware(settings: &Settings) -> Result<Option<Hardware>, NodesError> {
@@ -59,6 +61,11 @@ async fn hardware(settings: &Settings) -> Result<Option<Hardware>, NodesError> {
     if hardware.is_none() {
         output::note(
             "warning: no node has the label akash.network=true, so the record's GPUs and storage stay as they are",
+        );
+    }
+    if hardware.as_ref().is_some_and(|hardware| hardware.may_be_partial) {
+        output::note(
+            "warning: a node is cordoned or not ready and may lack its labels, so no GPU or storage class is removed",
         );
     }
     Ok(hardware)

@@ -131,7 +131,7 @@ impl ChainFollower {
         if self.leadership.is_leader() {
             let due = watchlist.due(self.running_leases(&view), view.problem.is_none(), Instant::now());
             self.look_up(due, watchlist, &mut view).await;
-            view.is_complete |= watchlist.has_asked_about_all();
+            view.is_complete |= watchlist.has_every_answer();
         }
         self.publish(view);
     }
@@ -148,7 +148,7 @@ impl ChainFollower {
         if is_ours {
             announced.insert(id, Announced { is_end, lookups: 0 });
         }
-        // Those that were asked about in vain wait for a block.
+        // If the REST API has been behind on an earlier event, all wait for the next block.
         is_ours && announced.values().all(|change| change.lookups == 0)
     }
 
@@ -185,7 +185,7 @@ impl ChainFollower {
                     if let Err(error) = self.close(watchlist, &id, &lease.state).await {
                         view.kept.insert(id.clone(), error.to_string());
                     }
-                    LookupAnswer::Unsettled
+                    LookupAnswer::Ended
                 }
                 Ok(Some(lease)) => {
                     view.leases.insert(id.clone(), lease);
@@ -195,7 +195,7 @@ impl ChainFollower {
                 Err(error) => {
                     self.metrics.chain_errors.get_or_create(&[("query", "lease")]).inc();
                     failures.push((id.clone(), error));
-                    LookupAnswer::Unsettled
+                    LookupAnswer::Failed
                 }
             };
             watchlist.note_asked(&id, answer, Instant::now());

@@ -36,14 +36,16 @@ struct WatchedLease {
     asked_at: Option<Instant>,
     /// What the chain said then.
     answer: LookupAnswer,
+    /// Whether any look-up of it has got an answer.
+    was_answered: bool,
 }
 
 /// What came of asking the chain about one lease.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
 pub(super) enum LookupAnswer {
-    /// It gave none, or showed the lease as ended, which is then asked about until it is removed.
     #[default]
-    Unsettled,
+    Failed,
+    Ended,
     Open,
     /// It has no such lease.
     Absent,
@@ -97,12 +99,13 @@ impl Watchlist {
         if let Some(entry) = self.leases.get_mut(id) {
             entry.asked_at = Some(now);
             entry.answer = answer;
+            entry.was_answered |= answer != LookupAnswer::Failed;
         }
     }
 
-    /// Whether the chain has been asked about every lease.
-    pub fn has_asked_about_all(&self) -> bool {
-        self.leases.values().all(|lease| lease.asked_at.is_some())
+    /// Whether the chain has answered a look-up of every lease.
+    pub fn has_every_answer(&self) -> bool {
+        self.leases.values().all(|lease| lease.was_answered)
     }
 
     /// Counts a removal, unless there have been `max` in the last minute.
@@ -156,9 +159,21 @@ mod tests {
             for id in &due {
                 list.note_asked(id, LookupAnswer::Open, now);
             }
-            (due.len(), list.has_asked_about_all())
+            (due.len(), list.has_every_answer())
         });
         assert_eq!(rounds, [(25, false), (25, false), (10, true), (0, true), (25, true)]);
+    }
+
+    #[test]
+    fn a_look_up_that_fails_is_no_answer() {
+        let mut list = Watchlist::default();
+        let now = Instant::now();
+        let complete = [LookupAnswer::Failed, LookupAnswer::Ended, LookupAnswer::Failed].map(|answer| {
+            let [id] = list.due(unlisted(1, true), false, now).try_into().unwrap();
+            list.note_asked(&id, answer, now);
+            list.has_every_answer()
+        });
+        assert_eq!(complete, [false, true, true]);
     }
 
     #[test]

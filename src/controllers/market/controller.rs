@@ -2,10 +2,10 @@
 
 use std::{fs, io, num::NonZero, sync::Arc, thread, time::Duration};
 
-use tokio::time::{self, MissedTickBehavior};
+use tokio::time::{self, Instant, MissedTickBehavior};
 
 use super::{
-    live::LiveWorld,
+    live::{LiveWorld, MarketParts},
     script::{self, ScriptError},
     trader::{BidConfig, Trader},
 };
@@ -18,12 +18,7 @@ use crate::{
     daemon::{
         Daemon,
         event_feed::EventFeed,
-        journal::SharedJournal,
-        leadership::Leadership,
-        reader::Reader,
-        store::Store,
         supervisor::{Controller, RunsOn},
-        writer::Writer,
     },
     manifest::resources::Attribute,
     market::rules,
@@ -32,6 +27,8 @@ use crate::{
 
 /// How long a round waits after an event for the others of its block, so that their bids share one transaction.
 const EVENT_WAIT: Duration = Duration::from_millis(20);
+/// The least time between the starts of two rounds, however many events come.
+const MIN_ROUND_PERIOD: Duration = Duration::from_millis(250);
 
 /// Why bidding cannot start with these settings.
 #[derive(Debug, thiserror::Error)]
@@ -48,16 +45,8 @@ pub(crate) enum MarketSetupError {
 
 /// Bids, withdraws and closes while this replica leads. What it needs is read and checked when the daemon starts.
 pub(crate) struct MarketController {
-    pub(super) reader: Reader,
-    pub(super) writer: Writer,
-    pub(super) store: Arc<Store>,
-    pub(super) leadership: Leadership,
-    pub(super) journal: SharedJournal,
-    pub(super) chain: Arc<Chain>,
-    /// The provider's key. A dry run has none.
-    pub(in crate::controllers) wallet: Option<Arc<Wallet>>,
+    parts: MarketParts,
     events: EventFeed,
-    pub(super) terms: BidConfig,
 }
 
 impl MarketController {
@@ -77,7 +66,7 @@ impl MarketController {
         // It follows the CPU limit of a container.
         let cores = thread::available_parallelism().map_or(1, NonZero::get);
         let terms = BidConfig { provider, settings, required_attributes: required, cores };
-        Ok(Some(Self {
+        let parts = MarketParts {
             reader: daemon.reader.clone(),
             writer: daemon.writer.clone(),
             store: daemon.store.clone(),
@@ -85,9 +74,14 @@ impl MarketController {
             journal: daemon.journal.clone(),
             chain: chain.clone(),
             wallet,
-            events: daemon.chain_events.clone(),
             terms,
-        }))
+        };
+        Ok(Some(Self { parts, events: daemon.chain_events.clone() }))
+    }
+
+    /// The provider's key. A dry run has none.
+    pub fn wallet(&self) -> Option<Arc<Wallet>> {
+        self.parts.wallet.clone()
     }
 }
 
@@ -109,23 +103,25 @@ impl Controller for MarketController {
     /// Trades in rounds, by the clock and at each event that calls for one. When it is stopped, open bids stay open for
     /// the next leader.
     async fn run(&self) {
-        let mut trader = Trader::new(LiveWorld::new(self), self.terms.clone());
+        let mut trader = Trader::new(LiveWorld::new(&self.parts), self.parts.terms.clone());
         let mut events = self.events.listen();
-        let mut rounds = time::interval(self.terms.settings.poll);
+        let mut rounds = time::interval(self.parts.terms.settings.poll);
         rounds.set_missed_tick_behavior(MissedTickBehavior::Delay);
+        let mut began_at = Instant::now();
         loop {
             tokio::select! {
                 _ = rounds.tick() => {}
                 () = async { while !trader.hear(&events.next().await) {} } => {
-                    time::sleep(EVENT_WAIT).await;
+                    time::sleep_until((began_at + MIN_ROUND_PERIOD).max(Instant::now() + EVENT_WAIT)).await;
                     rounds.reset();
                 }
             }
             while let Some(event) = events.next_queued() {
                 trader.hear(&event);
             }
+            began_at = Instant::now();
             let report = trader.round().await;
-            let mut journal = self.journal.lock();
+            let mut journal = self.parts.journal.lock();
             for problem in report.problems.iter().filter(|problem| !journal.report.problems.contains(problem)) {
                 tracing::warn!(problem, "the market is held up");
             }

@@ -73,7 +73,7 @@ pub(super) enum MessageFailure {
     Refused(TransactionRefusal),
     #[error("it was in no block in time; the node may lag, or gas-prices may be too low")]
     Expired,
-    #[error("it has had no effect, and the node keeps no index of transactions that would say why")]
+    #[error("it has had no effect and no receipt; another program may have used the key, or the node keeps no index")]
     NoEffect,
 }
 

@@ -93,28 +93,21 @@ impl<W: MarketWorld> Trader<W> {
         }
         let bids = if may_bid && !record.paused { self.new_bids(record) } else { Vec::new() };
 
-        // Hasty closes travel alone, as their short timeout would cost the others their block. They take turns with what
-        // is in a hurry.
+        // A close whose reason may pass has a short timeout, which the other messages must not share. So such closes get a
+        // transaction of their own, and when others are due too, the two kinds take turns.
         let (hasty, certain): (Vec<_>, Vec<_>) = closes.into_iter().partition(|close| close.reason_may_pass);
-        let have_waited = mem::take(&mut self.outbox.hasty_closes_have_waited);
-        if !hasty.is_empty() {
-            if have_waited || (urgent.is_empty() && bids.is_empty()) {
-                let messages = hasty.into_iter().map(|close| close.message).collect();
-                let timeout_height = block.height.saturating_add(HASTY_VALID_BLOCKS);
-                return Ok(DueMessages { messages, routine: Vec::new(), timeout_height });
-            }
-            self.outbox.hasty_closes_have_waited = true;
-        }
-
         let mut messages: Vec<Message> = certain.into_iter().map(|close| close.message).collect();
         messages.extend(urgent);
         messages.extend(bids);
         messages.extend_from_slice(&routine);
-        Ok(DueMessages {
-            messages,
-            routine,
-            timeout_height: timeout_height(block, VALID_BLOCKS, self.block_time(), now),
-        })
+        let have_waited = mem::replace(&mut self.outbox.hasty_closes_have_waited, !hasty.is_empty());
+        if !hasty.is_empty() && (have_waited || messages.is_empty()) {
+            self.outbox.hasty_closes_have_waited = false;
+            let messages = hasty.into_iter().map(|close| close.message).collect();
+            let timeout_height = block.height.saturating_add(HASTY_VALID_BLOCKS);
+            return Ok(DueMessages { messages, routine: Vec::new(), timeout_height });
+        }
+        Ok(DueMessages { messages, routine, timeout_height: timeout_height(block, VALID_BLOCKS, self.block_time, now) })
     }
 
     /// The closes and notices of the leases that should end.

@@ -57,6 +57,10 @@ impl<W: MarketWorld> Trader<W> {
     async fn record_end(&mut self, lease: ChainLease) -> Result<(), TradeError> {
         // It is forgotten before the write, so that a write with no answer cannot count it twice.
         let was_seen = self.accounts.seen.remove(&lease.id);
+        // If it had no manifest yet, its bid still holds room, and is looked at again now.
+        if let Some(tracked) = self.tracked_bids.get_mut(&lease.id.order()) {
+            tracked.state = None;
+        }
         let end = |record: &mut MarketSpec| {
             record.closing.remove(&lease.id);
             if was_seen && let Some(withdrawn) = &lease.withdrawn {

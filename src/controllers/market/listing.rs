@@ -68,13 +68,14 @@ impl<W: MarketWorld> Trader<W> {
     }
 
     async fn list_orders(&mut self, block: Block) -> Result<(), TradeError> {
+        // While events come, a listing that fails is not tried again until the next check.
+        self.listing.at = Some(self.world.now());
         let Listing { items, height } = self.world.open_orders().await?;
         let height = height.unwrap_or(block.height);
         // An order that an event has brought may be newer than the listing.
         self.orders.retain(|_, order| order.height > height);
         self.orders.extend(items.into_iter().map(|order| (order.id.clone(), order)));
         self.listing.height = height;
-        self.listing.at = Some(self.world.now());
         Ok(())
     }
 

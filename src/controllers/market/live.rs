@@ -1,6 +1,6 @@
 //! The real chain, daemon and price script, as the trader reaches them.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use jiff::Timestamp;
 use tokio::{
@@ -10,9 +10,9 @@ use tokio::{
 };
 
 use super::{
-    controller::MarketController,
     error::TradeError,
     script,
+    trader::BidConfig,
     world::{ChainAccess, MarketWorld, OrderFit, Quote},
 };
 use crate::{
@@ -21,7 +21,8 @@ use crate::{
         demand::Demand,
         gpu_choice::{self, PossibleCards},
     },
-    chain::{transaction, wallet::Wallet},
+    chain::{Chain, transaction, wallet::Wallet},
+    daemon::{journal::SharedJournal, leadership::Leadership, reader::Reader, store::Store, writer::Writer},
     intake::admission::no_room,
     lease::{LeaseId, LeaseNamespace, OrderId},
     manifest::{
@@ -43,15 +44,28 @@ use crate::{
 /// How long a round waits for price scripts. One that takes longer is heard in a later round.
 const QUOTE_WAIT: Duration = Duration::from_secs(1);
 
+/// The parts of the daemon that trading uses, in every term as the leader.
+pub(super) struct MarketParts {
+    pub reader: Reader,
+    pub writer: Writer,
+    pub store: Arc<Store>,
+    pub leadership: Leadership,
+    pub journal: SharedJournal,
+    pub chain: Arc<Chain>,
+    /// The provider's key. A dry run has none.
+    pub wallet: Option<Arc<Wallet>>,
+    pub terms: BidConfig,
+}
+
 /// The chain, the cluster and the price script, as the trader reaches them in a running daemon.
 pub(super) struct LiveWorld<'a> {
-    market: &'a MarketController,
+    market: &'a MarketParts,
     /// The price scripts that have not been heard yet.
     scripts: Mutex<JoinSet<Quote>>,
 }
 
 impl<'a> LiveWorld<'a> {
-    pub fn new(market: &'a MarketController) -> Self {
+    pub fn new(market: &'a MarketParts) -> Self {
         Self { market, scripts: Mutex::default() }
     }
 

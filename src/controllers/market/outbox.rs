@@ -23,7 +23,7 @@ const FAILURE_MEMORY: Duration = Duration::from_mins(10);
 /// After this many failures, a round of withdrawals goes on without the lease.
 const MAX_FAILURES: u32 = 3;
 /// After this many transactions in a row have failed for a cause that names no message, their messages are held back.
-const MAX_SETBACKS: u32 = 3;
+const MAX_FAILED_TRANSACTIONS: u32 = 3;
 /// How long nothing is sent after a node has refused a whole transaction.
 const REFUSED_TRANSACTION_PAUSE: Duration = Duration::from_secs(15);
 
@@ -35,9 +35,9 @@ pub(super) struct Outbox {
     /// Whether closes with a short timeout were left out of the last transaction.
     pub hasty_closes_have_waited: bool,
     /// The gas that the last transaction had used when it ran out, or 0.
-    pub gas_used_in_vain: u64,
+    pub gas_used_by_last_attempt: u64,
     /// How many transactions in a row have failed for a cause that names no message.
-    setbacks: u32,
+    failed_transactions: u32,
     failures: BTreeMap<MessageSummary, FailureCount>,
     /// The height at which we last settled each deployment.
     settled_at: BTreeMap<DeploymentId, u64>,
@@ -98,16 +98,16 @@ impl Outbox {
 
     /// Notes that a transaction has taken effect.
     pub fn note_success(&mut self) {
-        self.setbacks = 0;
-        self.gas_used_in_vain = 0;
+        self.failed_transactions = 0;
+        self.gas_used_by_last_attempt = 0;
     }
 
     /// Notes that a transaction has had no effect, for a cause that names no message. Gives whether that has happened so
     /// often that sending the same again would only cost fees.
-    pub fn note_setback(&mut self, failure: &MessageFailure, now: Timestamp) -> bool {
+    pub fn note_failed_transaction(&mut self, failure: &MessageFailure, now: Timestamp) -> bool {
         self.note_problem(failure, now);
-        self.setbacks += 1;
-        self.setbacks >= MAX_SETBACKS
+        self.failed_transactions += 1;
+        self.failed_transactions >= MAX_FAILED_TRANSACTIONS
     }
 
     /// Keeps the failure of a whole transaction for the report.

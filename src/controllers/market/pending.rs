@@ -115,9 +115,9 @@ impl<W: MarketWorld> Trader<W> {
             return self.back_off(named, failure.clone());
         }
         if matches!(failure, MessageFailure::NoEffect) || failure.cause() == RefusalCause::OutOfGas {
-            self.outbox.gas_used_in_vain = gas_used;
+            self.outbox.gas_used_by_last_attempt = gas_used;
         }
-        if self.outbox.note_setback(failure, self.world.now()) {
+        if self.outbox.note_failed_transaction(failure, self.world.now()) {
             // Only a settlement can panic, or cost much more than its simulation.
             let has_settlement = pending.acts.iter().any(MessageSummary::settles);
             for message in pending.acts.iter().filter(|message| message.settles() || !has_settlement) {

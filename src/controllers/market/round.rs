@@ -7,6 +7,10 @@ use crate::market::{facts::Block, report::MarketReport};
 
 /// How often the provider's record, the market's parameters and the balances are read.
 const PROFILE_LIFETIME: Duration = Duration::from_mins(1);
+/// How often the time between two blocks is measured.
+const BLOCK_TIME_LIFETIME: Duration = Duration::from_mins(10);
+/// The longest time between two blocks that is believed. A halt of the chain would make every order seem old.
+const MAX_BLOCK_TIME: Duration = Duration::from_secs(10);
 
 impl<W: MarketWorld> Trader<W> {
     /// Trades for one round, and reports how the market stands.
@@ -51,9 +55,12 @@ impl<W: MarketWorld> Trader<W> {
         if !self.is_due(self.profile_read_at, PROFILE_LIFETIME) {
             return Ok(());
         }
-        if self.measured_block_time.is_none() {
+        if self.is_due(self.block_time_measured_at, BLOCK_TIME_LIFETIME)
             // A node that has just synced from a snapshot has no older block.
-            self.measured_block_time = self.world.block_time(block).await.ok().flatten();
+            && let Ok(Some(measured)) = self.world.block_time(block).await
+        {
+            self.block_time = measured.min(MAX_BLOCK_TIME);
+            self.block_time_measured_at = Some(self.world.now());
         }
         let profile = self.world.profile().await?;
         if profile != self.profile {

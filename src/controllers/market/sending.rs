@@ -117,15 +117,10 @@ impl<W: MarketWorld> Trader<W> {
 
     /// Drops the message that a simulation has refused. If it is not known which, half of them go.
     fn drop_refused(&mut self, assembly: &mut Assembly, refusal: TransactionRefusal) {
-        let messages = &mut assembly.draft.messages;
-        let index = match (refusal.message_index, messages.as_slice()) {
-            (Some(index), _) if index < messages.len() => index,
-            // The chain names any bid that it refuses, so it is the transaction that is refused, as for an empty wallet.
-            (_, [only]) if only.is_bid() => {
-                self.outbox.note_refused_transaction(&refusal, self.world.now());
-                return messages.clear();
-            }
-            (_, [_]) => 0,
+        let count = assembly.draft.messages.len();
+        let index = match refusal.message_index {
+            Some(index) if index < count => index,
+            _ if count == 1 => 0,
             _ => return assembly.halve(),
         };
         let refused = assembly.draft.messages.remove(index);
@@ -149,7 +144,7 @@ impl<W: MarketWorld> Trader<W> {
                 .iter()
                 .filter(|message| self.may_overdraw(message, draft.timeout_height))
                 .count(),
-            used_in_vain: self.outbox.gas_used_in_vain,
+            used_by_last_attempt: self.outbox.gas_used_by_last_attempt,
         };
         (draft.gas, draft.fee) = gas::limit_and_fee(need, &self.terms.settings.fees);
         let budget = self.budget(record, self.world.now());

@@ -76,7 +76,7 @@ pub(super) enum FundsState {
 pub(super) struct OrderListing {
     /// The height of the latest listing.
     pub height: u64,
-    /// When it was made.
+    /// When a listing was last tried.
     pub at: Option<Timestamp>,
     /// What events have said since.
     pub news: OrderNews,

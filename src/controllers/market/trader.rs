@@ -54,8 +54,9 @@ pub(super) struct Trader<W> {
     pub terms: BidConfig,
     pub profile: ProviderProfile,
     pub profile_read_at: Option<Timestamp>,
-    /// The mean time between two blocks, once it has been measured.
-    pub measured_block_time: Option<Duration>,
+    /// The mean time between two blocks.
+    pub block_time: Duration,
+    pub block_time_measured_at: Option<Timestamp>,
     /// What the wallet can spend.
     pub balances: Coins,
     /// The open orders.
@@ -81,7 +82,8 @@ impl<W: MarketWorld> Trader<W> {
             terms,
             profile: ProviderProfile::default(),
             profile_read_at: None,
-            measured_block_time: None,
+            block_time: USUAL_BLOCK_TIME,
+            block_time_measured_at: None,
             balances: Coins::default(),
             orders: BTreeMap::new(),
             listing: OrderListing::default(),
@@ -109,14 +111,9 @@ impl<W: MarketWorld> Trader<W> {
         Budget { record, balances: &self.balances, settings: &self.terms.settings, now }
     }
 
-    /// The mean time between two blocks.
-    pub fn block_time(&self) -> Duration {
-        self.measured_block_time.unwrap_or(USUAL_BLOCK_TIME)
-    }
-
     /// About how old something from the block at `height` is, when `latest` is the latest block.
     pub fn age_of(&self, height: u64, latest: Block) -> Duration {
-        self.block_time().saturating_mul(latest.height.saturating_sub(height).try_into().unwrap_or(u32::MAX))
+        self.block_time.saturating_mul(latest.height.saturating_sub(height).try_into().unwrap_or(u32::MAX))
     }
 
     /// Whether something that is done once a `period` is due, given when it was `last` done.

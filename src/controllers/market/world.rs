@@ -48,7 +48,7 @@ pub(super) trait ChainAccess {
     async fn is_lost(&self, order: &OrderId) -> Result<bool, TradeError>;
     /// Our open leases, as far as the chain follower knows them.
     fn open_leases(&self) -> BTreeMap<LeaseId, ChainLease>;
-    /// Whether the chain follower has listed our leases, or else has asked about each that is in the cluster.
+    /// Whether the chain follower has listed our leases, or else has an answer for each that is in the cluster.
     fn knows_every_lease(&self) -> bool;
     async fn lease(&self, id: &LeaseId) -> Result<Option<ChainLease>, TradeError>;
     async fn escrow(&self, lease: &LeaseId, rate: Decimal) -> Result<Option<Escrow>, TradeError>;

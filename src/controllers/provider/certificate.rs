@@ -1,7 +1,7 @@
 //! Renews the gateway's on-chain certificate.
 //!
 //! A new one is stored beside the one in use, then published, and served only once the chain shows it. So a crash at any
-//! point loses no key, and clients never see a certificate that they cannot find.
+//! point loses no key, and a renewal turns no client away.
 
 use std::{collections::BTreeMap, time::Duration};
 

@@ -8,9 +8,9 @@ use jiff::Timestamp;
 use serde::Serialize;
 
 use crate::{
-    base::rejection::Rejection,
+    base::{rejection::Rejection, request_id::new_request_id},
     chain::ChainError,
-    manifest::money::Coin,
+    manifest::money::{Coin, Decimal},
     market::{
         facts::{Account, Block, Receipt},
         gas::{self, GasNeed},
@@ -53,6 +53,8 @@ pub(crate) enum SubmitError {
     NoAccount,
     #[error("the chain refuses it, and nothing was spent: {0}")]
     Refused(#[source] TransactionRefusal),
+    #[error("its fee has come to {fee}, which is more than the {max} that is allowed, and nothing was spent")]
+    FeeTooHigh { fee: Coin, max: Coin },
     #[error("other transactions of the same key kept coming first, and nothing was spent; try again")]
     KeyBusy,
     #[error("the transaction {hash} has failed in its block, and only its fee of {fee} was spent: {refusal}")]
@@ -63,7 +65,7 @@ pub(crate) enum SubmitError {
         "the node shows no receipt for the transaction {hash}, which may have been carried out; look at \
          `leasehold provider show` before you try again"
     )]
-    NoReceipt { hash: String },
+    NoReceipt { hash: String, fee: Coin },
 }
 
 impl SubmitError {
@@ -92,6 +94,8 @@ pub(crate) async fn prepare(
 ) -> Result<AccountDraft, SubmitError> {
     let timeout_height = timeout_height(access.block().await?, VALID_BLOCKS, USUAL_BLOCK_TIME, access.now());
     let mut draft = DraftTransaction::new(vec![message.clone()], access.account().await?, timeout_height, fees);
+    // Two equal commands at once would otherwise sign the same bytes, and each would take the other's for its own.
+    draft.memo = new_request_id();
     for _ in 0..MAX_ATTEMPTS {
         match access.simulate(&draft).await? {
             Ok(simulated) => {
@@ -106,14 +110,18 @@ pub(crate) async fn prepare(
     Err(SubmitError::KeyBusy)
 }
 
-/// Sends a message, and waits until it has taken effect or cannot any more.
+/// Sends a message for a fee of up to `max_fee`, and waits until it has taken effect or cannot any more.
 pub(crate) async fn submit(
     access: &impl AccountAccess,
     message: &AccountMessage,
     fees: &FeeSettings,
+    max_fee: Decimal,
 ) -> Result<Submitted, SubmitError> {
     for _ in 0..MAX_ATTEMPTS {
         let draft = prepare(access, message, fees).await?;
+        if draft.fee.amount > max_fee {
+            return Err(SubmitError::FeeTooHigh { max: Coin::new(max_fee, &draft.fee.denom), fee: draft.fee });
+        }
         let signed = access.sign(&draft);
         match access.broadcast(&signed).await {
             Ok(Err(refusal)) if refusal.expected_sequence.is_some() => access.pause().await,
@@ -132,31 +140,33 @@ async fn follow(
     mut answered: bool,
 ) -> Result<Submitted, SubmitError> {
     let hash = signed.hash.clone();
+    let fee = draft.fee.clone();
     for _ in 0..MAX_LOOKS {
         access.pause().await;
         if !answered {
             // The same bytes can land only once, and a refusal may only mean that the node has them.
             answered = access.broadcast(signed).await.is_ok();
         }
-        // The block is read first, so that what follows is at least as new. One more block allows for the node's state,
-        // which comes after the block itself.
         let is_late = access.block().await.is_ok_and(|block| block.height > draft.timeout_height.saturating_add(1));
         match access.receipt(&hash).await {
             Ok(Some(Receipt { height, gas_used, failure: None })) => {
-                return Ok(Submitted { hash, height, gas_used, fee: draft.fee.clone() });
+                return Ok(Submitted { hash, height, gas_used, fee });
             }
             Ok(Some(Receipt { failure: Some(refusal), .. })) if !refusal.was_free() => {
-                return Err(SubmitError::Failed { hash, fee: draft.fee.clone(), refusal });
+                return Err(SubmitError::Failed { hash, fee, refusal });
             }
-            _ if !is_late => {}
-            Ok(Some(_)) => return Err(SubmitError::Expired { hash }),
-            // The node may keep no index, or be behind with it. Only a sequence that is still unused is certain.
-            Ok(None) | Err(_) => match access.account().await {
-                Ok(account) if account.sequence <= draft.sequence => return Err(SubmitError::Expired { hash }),
-                Ok(_) => break,
-                Err(_) => {}
-            },
+            _ => {}
+        }
+        // The node may keep no index, and the next request may go to one that lags. So it has expired only if one reply
+        // shows both that its time is over and that its sequence is unused.
+        if is_late && let Ok(account) = access.account().await {
+            match account.height {
+                _ if account.sequence > draft.sequence => break,
+                Some(height) if height >= draft.timeout_height => return Err(SubmitError::Expired { hash }),
+                Some(_) => {}
+                None => break,
+            }
         }
     }
-    Err(SubmitError::NoReceipt { hash })
+    Err(SubmitError::NoReceipt { hash, fee })
 }

@@ -12,17 +12,18 @@ use super::{
 use crate::{
     base::rejection::Rejection,
     chain::{Chain, ChainError, wallet::Wallet},
-    cluster::{client::KubeError, text_secret::TextSecret},
+    cluster::client::KubeError,
     daemon::{
         Daemon, certificate_secrets,
         journal::SharedJournal,
+        leadership::Leadership,
         metrics::Metrics,
         reader::Reader,
         store::Store,
         supervisor::{Controller, RunsOn},
+        text_secret::TextSecret,
     },
-    manifest::money::{Coins, Decimal},
-    market::budget::{Budget, BudgetError},
+    manifest::money::Decimal,
     net::backoff::Backoff,
     provider::{
         hardware::Hardware,
@@ -48,8 +49,8 @@ pub(super) enum UpkeepError {
     Daemon(#[from] Rejection),
     #[error(transparent)]
     Api(#[from] KubeError),
-    #[error(transparent)]
-    Budget(#[from] BudgetError),
+    #[error("this replica's term as the leader is over")]
+    NotLeading,
     #[error(transparent)]
     NoHost(#[from] NoHost),
     #[error(transparent)]
@@ -66,6 +67,7 @@ pub(in crate::controllers) struct UpkeepController {
     pub(super) signer: Signer,
     pub(super) certificate_secret: TextSecret,
     store: Arc<Store>,
+    leadership: Leadership,
     journal: SharedJournal,
     metrics: Arc<Metrics>,
 }
@@ -78,6 +80,7 @@ impl UpkeepController {
             signer: Signer { chain, wallet },
             certificate_secret: certificate_secrets::chain(cluster.client.clone(), &cluster.manifest_namespace),
             store: daemon.store.clone(),
+            leadership: daemon.leadership.clone(),
             journal: daemon.journal.clone(),
             metrics: daemon.metrics.clone(),
         }
@@ -114,7 +117,7 @@ impl UpkeepController {
         let hardware = Hardware::of(self.reader.index().ledger().nodes());
         let environment = self.reader.environment();
         if let Some(update) = record::update(published.as_ref(), &environment.settings, hardware.as_ref())? {
-            let submitted = self.send(&update.message).await?;
+            let submitted = self.send(&AccountMessage::from(&update)).await?;
             let fields: Vec<&str> = update.changes.iter().map(|change| change.field.as_str()).collect();
             tracing::info!(hash = submitted.hash, changed = fields.join(", "), "published the provider's record");
         }
@@ -141,14 +144,17 @@ impl UpkeepController {
 
     /// Sends a message within `max-fees-per-hour`, and counts its fee.
     pub(super) async fn send(&self, message: &AccountMessage) -> Result<Submitted, UpkeepError> {
-        let settings = self.reader.environment().settings.market.clone();
-        let record = self.reader.market()?.spec.clone();
-        let budget =
-            Budget { record: &record, balances: &Coins::default(), settings: &settings, now: Timestamp::now() };
-        budget.check(0, false, Decimal::ZERO)?;
-
-        let outcome = submit(&self.signer, message, &settings.fees).await;
-        if let Ok(Submitted { fee, .. }) | Err(SubmitError::Failed { fee, .. }) = &outcome {
+        // A process that was frozen can get here after another replica has begun to lead.
+        if !self.leadership.is_leader() {
+            return Err(UpkeepError::NotLeading);
+        }
+        let fees = self.reader.environment().settings.market.fees.clone();
+        let spent = self.reader.market()?.spec.fees_last_hour(Timestamp::now());
+        let left = Decimal(fees.max_per_hour.0.saturating_sub(spent.0));
+        let outcome = submit(&self.signer, message, &fees, left).await;
+        if let Ok(Submitted { fee, .. }) | Err(SubmitError::Failed { fee, .. } | SubmitError::NoReceipt { fee, .. }) =
+            &outcome
+        {
             // The outcome matters more than one small fee that goes uncounted.
             let _ = self.store.edit_market(|record| record.spend(fee.amount, false, Timestamp::now())).await;
         }

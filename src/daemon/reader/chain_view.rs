@@ -9,7 +9,7 @@ use crate::{lease::LeaseId, market::facts::ChainLease};
 pub(crate) struct ChainView {
     /// The leases that are open on chain.
     pub leases: BTreeMap<LeaseId, ChainLease>,
-    /// Whether a listing has ever succeeded, or else each lease in the cluster has been asked about.
+    /// Whether a listing has ever succeeded, or else the chain has answered for each lease in the cluster.
     pub is_complete: bool,
     /// Why the latest listing failed.
     pub problem: Option<String>,

@@ -2,6 +2,7 @@
 
 use std::{
     env,
+    fs::{self, File},
     process::{Command, Stdio},
     sync::Mutex,
     time::Duration,
@@ -61,8 +62,9 @@ impl LocalChain {
             .arg(self.home.path())
             .args(self.flags.split_whitespace())
             .args(more_flags.split_whitespace());
-        let mut running = Running(command.stdout(Stdio::piped()).spawn().unwrap());
-        running.lines().next().expect("the node has ended before it served");
+        let log = self.home.path().join("log");
+        let mut running = Running(command.stdout(Stdio::piped()).stderr(File::create(&log).unwrap()).spawn().unwrap());
+        assert!(running.lines().next().is_some(), "the node has ended: {}", fs::read_to_string(log).unwrap());
         *process = Some(running);
     }
 

@@ -71,7 +71,8 @@ impl Pebble {
         pebble.args(["-config", "config.json", "-dnsserver", &dns_address]).current_dir(files.path());
         // By default it sleeps, refuses nonces and skips challenges, each at random.
         pebble.envs([("PEBBLE_VA_NOSLEEP", "1"), ("PEBBLE_WFE_NONCEREJECT", "0"), ("PEBBLE_AUTHZREUSE", "0")]);
-        let processes = [dns, pebble].map(|mut command| Running(command.stdout(Stdio::null()).spawn().unwrap()));
+        let processes = [dns, pebble]
+            .map(|mut command| Running(command.stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap()));
         until("Pebble listens", || {
             [8053, 14000, 15000].iter().all(|port| TcpStream::connect((host.as_str(), *port)).is_ok())
         });

@@ -13,7 +13,7 @@ spec:
         - name: provider
           image: ghcr.io/akash-network/provider:0.16.2
           args: [/bin/bash, /scripts/run.sh]
-          envFrom: [{configMapRef: {name: prod-provider-main}}]
+          envFrom: [{configMapRef: {name: prod-provider-main}}, {configMapRef: {name: prod-provider-letsencrypt}}]
           env:
             - {name: AKASH_BID_PRICE_SCRIPT_PATH, value: /scripts/price_script.sh}
             - {name: AKASH_BID_PRICE_ENDPOINT_SCALE, value: "1"}
@@ -70,6 +70,15 @@ data:
   AP_GATEWAY_NAMESPACE: akash-gateway
   AP_INGRESS_MODE: gateway-api
   DEPLOYMENT_NETWORK_POLICIES_ENABLED: "false"
+---
+apiVersion: v1
+kind: ConfigMap
+metadata: {name: prod-provider-letsencrypt}
+data:
+  AP_CERT_ISSUER_CA_DIR_URL: https://acme-v02.api.letsencrypt.org/directory
+  AP_CERT_ISSUER_EMAIL: operator@example.com
+  AP_CERT_ISSUER_ENABLED: "true"
+  AP_CERT_ISSUER_HTTP_CHALLENGE_PORT: "5002"
 ---
 apiVersion: apps/v1
 kind: Deployment

@@ -109,7 +109,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: The gateway's {{ $labels.certificate }} certificate ends in {{ $value | printf "%.0f" }} days.
-          description: "For the one on chain, turn publish-certificate on or run `leasehold cert publish --renew`. For the public one, see its issuer."
+          description: "For the one on chain, turn publish-certificate on. If the daemon renews it already, its log says why it has not."
       - alert: LeaseholdUpkeepFails
         expr: max by (task) (leasehold_upkeep_failing and on (instance) leasehold_leader == 1) > 0
         for: 30m

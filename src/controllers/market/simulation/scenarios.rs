@@ -213,3 +213,44 @@ fn with_events_a_new_order_needs_no_listing_and_a_missed_one_is_still_found() {
     // The listing that checks the events comes each minute, which is ten blocks.
     assert!(blocks_until_bid(&mut run, false).is_some_and(|blocks| (3..=10).contains(&blocks)));
 }
+
+#[test]
+fn a_round_of_withdrawals_that_begins_during_another_starts_at_the_first_lease() {
+    let mut run = MarketRun::undisturbed(0, 3);
+    run.quiet_blocks(5);
+    run.accept_all(WALLET);
+    run.quiet_blocks(5);
+    let before = run.outcomes().len();
+    run.world.state().record.obey(MarketCommand::Withdraw, time(0));
+    poll(&mut run.leader, 300);
+    assert!(run.world.state().record.pending.is_some());
+    run.world.state().record.obey(MarketCommand::Withdraw, time(1));
+    run.quiet_blocks(5);
+    assert_eq!(run.outcomes().len() - before, 2);
+}
+
+#[test]
+fn closes_that_never_land_do_not_keep_withdrawals_waiting() {
+    let mut run = MarketRun::undisturbed(0, 1);
+    run.quiet_blocks(5);
+    let [paying] = run.accept_all(WALLET).try_into().unwrap();
+    for _ in 0..55 {
+        run.add_order();
+    }
+    run.moves.clear();
+    // No transaction with a short timeout gets into a block, as through a node that lags.
+    let slow_blocks = |run: &mut MarketRun, count| {
+        for _ in 0..count {
+            poll(&mut run.leader, 1000);
+            let chain = &mut run.world.state().chain;
+            let is_full = chain.mempool.iter().any(|queued| queued.timeout_height <= chain.height + HASTY_VALID_BLOCKS);
+            chain.next_block(chain.time + BLOCK_SECONDS, is_full);
+        }
+    };
+    run.quiet_blocks(10);
+    slow_blocks(&mut run, 70);
+    run.world.state().record.obey(MarketCommand::Withdraw, time(0));
+    slow_blocks(&mut run, 10);
+    let state = run.world.state();
+    assert!(state.chain.leases[&paying].withdrawn > 0 && state.record.open_bids().count() > 50);
+}

@@ -90,7 +90,7 @@ pub async fn keep_sending(world: SimulatedWorld) {
     let fees = MarketSettings::default().fees;
     for number in 0.. {
         let transfer = Transfer { world: world.clone(), name: format!("transfer {number}") };
-        let outcome = submit(&transfer, &message, &fees).await;
+        let outcome = submit(&transfer, &message, &fees, fees.max_per_hour).await;
         // A transaction that is still under way would show by then.
         for _ in 0..15 {
             transfer.pause().await;

@@ -233,7 +233,7 @@ impl ChainAccess for SimulatedWorld {
     }
 
     async fn account(&self) -> Result<Account, TradeError> {
-        self.call(|state| Account { number: 1, sequence: state.chain.sequence }).await
+        self.call(|state| Account { number: 1, sequence: state.chain.sequence, height: Some(state.chain.height) }).await
     }
 
     async fn open_orders(&self) -> Result<Listing<Order>, TradeError> {

@@ -6,8 +6,11 @@ use data_encoding::BASE64;
 use serde::Deserialize;
 use serde_json::{Map, json};
 
-use super::client::{ApiPath, KubeClient, KubeError, ResourceType};
-use crate::{base::decode, builder::object::Kind};
+use crate::{
+    base::decode,
+    builder::object::Kind,
+    cluster::client::{ApiPath, KubeClient, KubeError, ResourceType},
+};
 
 /// The part of a Secret that has its entries.
 #[derive(Default, Deserialize)]

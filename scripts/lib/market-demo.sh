@@ -49,7 +49,7 @@ prints() { "$leasehold" "${@:2}" | grep -E "$1"; }
 become_a_provider() {
   heading "Starting a local chain, with a block each second"
   "${on_host[@]}" "$localchain" --home "$scratch/chain" --block-time 1s \
-    --rest "${REST#http://}" --rpc "${RPC#http://}" --control 127.0.0.1:1318 >"$scratch/chain.json" &
+    --rest "${REST#http://}" --rpc "${RPC#http://}" --control 127.0.0.1:1318 >"$scratch/chain.json" 2>"$scratch/chain.log" &
   chain=$!
   await "the chain serves" test -s "$scratch/chain.json"
 
@@ -77,8 +77,8 @@ run_market_demo() {
   namespace=$("$leasehold" status "$DSEQ" | awk '$1 == "Namespace:" { print $2 }')
   fetch_page
 
-  show market withdraw >/dev/null
-  await "the withdrawal has paid" prints 'Balance:.*uact' market status
+  "$leasehold" market withdraw >/dev/null
+  await "the withdrawal has paid" prints 'Earned: +[1-9]' market status
   heading "After leasehold market withdraw, the provider has been paid"
   "$leasehold" market status
 

@@ -210,6 +210,7 @@ fn commands_share_the_key_with_a_daemon_that_bids() {
         (format!("send 5uact {receiver}"), "lets nobody send ACT"),
         (format!("send 5akt {receiver}"), "amounts are in millionths"),
         (format!("send 5uakt {provider}"), "own address"),
+        (format!("send {}uakt {receiver}", chain.balance(provider, "uakt") - 100), "nothing was spent"),
         ("burn 5uakt".into(), "only ACT is burnt"),
         ("burn 5uact".into(), "has only 0uact"),
     ] {

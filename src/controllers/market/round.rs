@@ -25,6 +25,7 @@ impl<W: MarketWorld> Trader<W> {
 
     /// Takes each step in turn. One that fails holds up no other: withdrawals must go on while orders cannot be listed.
     async fn trade(&mut self, block: Block) {
+        let began_at = self.world.now();
         let mut results = Vec::new();
         results.push(self.read_profile(block).await);
         results.push(self.update_orders(block).await);
@@ -45,7 +46,12 @@ impl<W: MarketWorld> Trader<W> {
             results.push(self.judge_orders(block).await);
         }
         if self.is_sending() {
-            results.push(self.send(block, may_bid).await);
+            // After a slow round, a timeout of two blocks from the old one would have passed already.
+            let latest =
+                if self.is_due(Some(began_at), self.block_time / 2) { self.world.block().await } else { Ok(block) };
+            if let Some(latest) = self.ok_or_report(latest) {
+                results.push(self.send(latest, may_bid).await);
+            }
         }
         self.problems.extend(results.into_iter().filter_map(Result::err).map(|error| error.to_string()));
     }

@@ -98,10 +98,11 @@ pub(crate) async fn prepare(
     draft.memo = new_request_id();
     for _ in 0..MAX_ATTEMPTS {
         match access.simulate(&draft).await? {
+            // The second simulation has the real fee, and so shows whether the wallet covers that and the message too.
+            Ok(_) if draft.gas > 0 => return Ok(draft),
             Ok(simulated) => {
                 (draft.gas, draft.fee) =
                     gas::limit_and_fee(GasNeed { simulated, messages: 1, ..GasNeed::default() }, fees);
-                return Ok(draft);
             }
             // The account shows only the transactions that are in blocks, and the node counts those that wait too.
             Err(refusal) => draft.sequence = refusal.expected_sequence.ok_or(SubmitError::Refused(refusal))?,

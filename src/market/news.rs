@@ -10,7 +10,7 @@ const MAX_LAG_BLOCKS: u64 = 2;
 /// One announcement.
 #[derive(Debug, Clone, PartialEq)]
 pub(crate) enum MarketEvent {
-    /// The block with this height has been run. Its other events follow.
+    /// The block with this height has been run. Its other events come just before or after this one.
     Block(u64),
     OrderOpened(OrderId),
     OrderClosed(OrderId),
@@ -25,8 +25,8 @@ pub(crate) enum MarketEvent {
 pub(crate) struct OrderNews {
     /// The first and the latest of the blocks that have been heard without a gap.
     heard: Option<(u64, u64)>,
-    /// The new orders, each with the height at which it was heard of.
-    pub opened: BTreeMap<OrderId, u64>,
+    /// The new orders, each with the height at which it was first asked for.
+    pub opened: BTreeMap<OrderId, Option<u64>>,
     /// The orders that take no more bids.
     pub ended: BTreeSet<OrderId>,
 }
@@ -36,7 +36,7 @@ impl OrderNews {
         match event {
             MarketEvent::Block(height) => self.heard = Some((self.heard.map_or(*height, |(first, _)| first), *height)),
             MarketEvent::OrderOpened(order) => {
-                self.opened.insert(order.clone(), self.heard.map_or(0, |(_, latest)| latest));
+                self.opened.entry(order.clone()).or_default();
             }
             MarketEvent::OrderClosed(order) => self.end(order.clone()),
             MarketEvent::LeaseCreated(lease) | MarketEvent::LeaseClosed(lease) => self.end(lease.order()),

@@ -44,7 +44,9 @@ impl<W: MarketWorld> Trader<W> {
             OrderProgress::Priced(_) => self.is_sending() && !record.paused,
             OrderProgress::Declined { .. } | OrderProgress::Done => false,
         };
-        record.pending.is_some() || !self.listing.news.opened.is_empty() || self.progress.values().any(is_on_its_way)
+        // An order with no progress is still to be judged.
+        let has_waiting_order = self.orders.keys().any(|order| self.progress.get(order).is_none_or(is_on_its_way));
+        record.pending.is_some() || !self.listing.news.opened.is_empty() || has_waiting_order
     }
 
     /// Brings the open orders up to `block`. What events have said is used even if a listing fails.
@@ -81,8 +83,9 @@ impl<W: MarketWorld> Trader<W> {
 
     /// Reads the orders that events have announced, and that are not known yet.
     async fn look_up_new_orders(&mut self, block: Block) -> Result<(), TradeError> {
-        self.listing.news.opened.retain(|order, heard_at| {
-            !self.orders.contains_key(order) && block.height <= heard_at.saturating_add(MAX_LOOKUP_BLOCKS)
+        self.listing.news.opened.retain(|order, first_asked_at| {
+            let last_height = first_asked_at.get_or_insert(block.height).saturating_add(MAX_LOOKUP_BLOCKS);
+            !self.orders.contains_key(order) && block.height <= last_height
         });
         let announced: Vec<OrderId> = self.listing.news.opened.keys().take(MAX_LOOKUPS).cloned().collect();
         for answer in ask_all(announced.iter().map(|order| self.world.order(order)).collect()).await {

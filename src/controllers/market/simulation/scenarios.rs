@@ -10,7 +10,7 @@ use super::{
     poll, transfers,
     world::{BLOCK_SECONDS, time},
 };
-use crate::market::command::MarketCommand;
+use crate::market::{command::MarketCommand, news::MarketEvent};
 
 impl MarketRun {
     /// A run whose leader works with no fault, and whose tenants pay our price and do nothing by themselves.
@@ -253,4 +253,22 @@ fn closes_that_never_land_do_not_keep_withdrawals_waiting() {
     slow_blocks(&mut run, 10);
     let state = run.world.state();
     assert!(state.chain.leases[&paying].withdrawn > 0 && state.record.open_bids().count() > 50);
+}
+
+#[test]
+fn an_order_that_is_announced_before_the_first_block_gets_its_bid_at_once() {
+    let mut run = MarketRun::undisturbed(0, 0);
+    run.quiet_blocks(20);
+    poll(&mut run.leader, 300);
+    let time = run.world.state().chain.time + BLOCK_SECONDS;
+    run.world.state().chain.next_block(time, false);
+    run.add_order();
+    {
+        let state = &mut *run.world.state();
+        let order = state.ids.values().next().unwrap().clone();
+        // A node sends each subscription's events by itself, in no order among them.
+        state.events = vec![MarketEvent::OrderOpened(order), MarketEvent::Block(state.chain.height)];
+    }
+    poll(&mut run.leader, 300);
+    assert_eq!(run.world.state().chain.mempool.len(), 1);
 }

@@ -23,7 +23,7 @@ use crate::{
     lease::LeaseNamespace,
     manifest::service::ServiceName,
     market::{
-        closing::Closing,
+        closing::{Closing, Payment},
         command::MarketCommand,
         facts::{ChainLease, ReclamationNotice},
     },
@@ -276,13 +276,17 @@ impl wire::operator_server::Operator for OperatorService {
         let id = self.reader.identify(&lease).await?;
         let can_sign = self.reader.environment().settings.market.bidding == Bidding::On;
         let payment = payment::look_up(&self.reader, self.chain.as_deref(), &id).await;
-        let closing = payment.decide_close(&self.reader.index().lease(&LeaseNamespace::of(&id)), can_sign, force)?;
+        let observed = self.reader.index().lease(&LeaseNamespace::of(&id));
+        let closing = payment.decide_close(&observed, can_sign, force)?;
         if closing != Closing::Here {
             self.writer.query_market(MarketQuery::Status(Some(MarketCommand::Close(id)))).await?;
         }
         if let Closing::OnChain(open) = closing {
             return Ok(Response::new(self.closing_reply(open)));
         }
-        self.submit(&lease, "", LeaseCommand::Close { reason }).await
+        let has_ended_on_chain =
+            payment == Payment::None && observed.readable_record().is_some_and(|record| record.spec.on_chain);
+        let is_unpaid = closing == Closing::Both || has_ended_on_chain;
+        self.submit(&lease, "", LeaseCommand::Close { reason, is_unpaid }).await
     }
 }

@@ -14,6 +14,9 @@ use crate::{
 const DEFAULT_PROBE_PERIOD: Duration = Duration::from_secs(10);
 const DEFAULT_PROBE_FAILURES: u16 = 3;
 
+/// How long Kubernetes lets a container run after SIGTERM, unless its pod says otherwise.
+pub(crate) const DEFAULT_GRACE: Duration = Duration::from_secs(30);
+
 /// The service's own policy, or else the operator's default. A policy that cannot be read counts as an empty one.
 pub(crate) fn of(service: &Service, settings: &Settings) -> Policy {
     match Policy::of(service) {
@@ -25,6 +28,11 @@ pub(crate) fn of(service: &Service, settings: &Settings) -> Policy {
 /// How long a pod of the service must stay ready before it counts as available.
 pub(crate) fn min_ready(service: &Service, settings: &Settings) -> Duration {
     of(service, settings).min_ready.map_or(settings.pods.min_ready, |span| span.0)
+}
+
+/// How long a pod under `policy` may run after SIGTERM.
+pub(crate) fn grace(policy: &Policy, settings: &Settings) -> Duration {
+    policy.grace.map_or(DEFAULT_GRACE, |span| span.0.min(settings.policies.max_grace))
 }
 
 /// How long the service's probes let a container run before it must be ready. The pod shows no progress in that time.

@@ -14,10 +14,11 @@ use super::common::{
 };
 use crate::{
     base::diagnostic::{Diagnostic, Refusal, counted},
+    builder::pod::files,
     intake::examine,
     manifest::GroupSpecs,
     sdl::Document,
-    settings::Settings,
+    settings::{Settings, identity::Issuer},
 };
 
 // The arguments of `check`.
@@ -86,6 +87,11 @@ fn with_typical_cluster(mut settings: Settings) -> Settings {
     if settings.routing.domain.is_empty() {
         settings.routing.domain = "provider.invalid".into();
         settings.routing.static_hosts = true;
+    }
+    if !files::are_offered(&settings) {
+        settings.pods.metadata_url = "http://metadata.invalid".into();
+        settings.metadata.sidecar_image = "leasehold".into();
+        settings.identity.issuer = Issuer::Url("https://provider.invalid".into());
     }
     settings.network.policies = false;
     settings

@@ -99,7 +99,11 @@ impl Cluster {
             }
             Action::ForceDelete(pod) => {
                 self.send_delete(namespace, pod, json!({"gracePeriodSeconds": 0})).await?;
-                self.index.mark_force_deleted(namespace, &pod.name, &pod.uid);
+                self.index.mark_deleted_within(namespace, &pod.name, &pod.uid, 0);
+            }
+            Action::DeleteWithin { pod, seconds } => {
+                self.send_delete(namespace, pod, json!({"gracePeriodSeconds": seconds})).await?;
+                self.index.mark_deleted_within(namespace, &pod.name, &pod.uid, *seconds);
             }
             Action::Patch { target, fields } => self.patch_fields(namespace, target, fields).await?,
             Action::TakeOver(target) => self.take_over_fields(namespace, target).await?,

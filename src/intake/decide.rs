@@ -45,7 +45,13 @@ pub(crate) fn decide(
         LeaseCommand::Restart { services, pull } => intake.restart(services, *pull)?,
         LeaseCommand::Suspend { reason } => intake.set_state(DesiredState::Suspended, reason)?,
         LeaseCommand::Resume => intake.set_state(DesiredState::Active, "")?,
-        LeaseCommand::Close { reason } => intake.set_state(DesiredState::Closed, reason)?,
+        LeaseCommand::Close { reason, is_unpaid } => {
+            let mut change = intake.set_state(DesiredState::Closed, reason)?;
+            if record.is_none_or(|record| record.spec.state != DesiredState::Closed) {
+                change.spec.unpaid = *is_unpaid;
+            }
+            change
+        }
         LeaseCommand::ControlRollout(command) => {
             intake.check_active()?;
             intake.control_rollout(*command)?

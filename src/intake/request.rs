@@ -40,7 +40,12 @@ pub(crate) enum LeaseCommand {
     /// Ends a suspension.
     Resume,
     /// Removes the lease for good, with its volumes.
-    Close { reason: String },
+    Close {
+        reason: String,
+        /// The lease has ended on chain, or is being closed there.
+        #[serde(default)]
+        is_unpaid: bool,
+    },
     /// Promotes, pauses, resumes or aborts the update that is under way.
     #[serde(rename = "steer")]
     ControlRollout(RolloutCommand),

@@ -17,6 +17,7 @@ pub(crate) mod decode;
 pub(crate) mod group_spec;
 mod limits;
 mod matching;
+pub(crate) mod metadata_files;
 mod model;
 pub(crate) mod money;
 pub(crate) mod policy;

@@ -7,7 +7,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::{Value, json};
 
-use super::service::Service;
+use super::{metadata_files::MetadataFiles, service::Service};
 use crate::base::{
     diagnostic::{Diagnostic, printable},
     document,
@@ -67,7 +67,13 @@ pub(crate) struct Policy {
     pub min_ready: Option<PolicyDuration>,
     /// How long a stopping pod goes on serving before it is signalled.
     pub drain: Option<PolicyDuration>,
+    /// How long a pod may run after SIGTERM; 30s by default.
+    pub grace: Option<PolicyDuration>,
     pub spread: Option<Spread>,
+    /// The metadata service's documents as files, for an image that cannot ask for them.
+    pub files: Option<MetadataFiles>,
+    /// An update stops every pod before it starts a new one.
+    pub recreate: bool,
     /// A rolling update with up to this many extra pods.
     pub surge: u32,
     /// An update through a second workload, in these steps.
@@ -292,9 +298,9 @@ impl Policy {
         self.canary.is_some() || self.blue_green.is_some()
     }
 
-    /// Counts how many of `surge`, `canary` and `blueGreen` are set. A valid policy has at most one.
+    /// Counts how many of `recreate`, `surge`, `canary` and `blueGreen` are set. A valid policy has at most one.
     pub fn ways_to_update(&self) -> usize {
-        usize::from(self.surge > 0) + usize::from(self.canary.is_some()) + usize::from(self.blue_green.is_some())
+        [self.recreate, self.surge > 0, self.canary.is_some(), self.blue_green.is_some()].map(usize::from).iter().sum()
     }
 
     /// Returns the canary's steps, which are none if there is no canary.

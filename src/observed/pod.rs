@@ -8,8 +8,8 @@ use serde_json::Value;
 
 use super::metadata::Metadata;
 use crate::{
-    base::{decode, time::add_duration},
-    builder::labels,
+    base::{decode, json::at, time::add_duration},
+    builder::{labels, policy::DEFAULT_GRACE},
     manifest::service::ServiceName,
     record::{requests::Requests, template::TemplateId},
     resources::{
@@ -22,6 +22,9 @@ use crate::{
 pub(crate) const RANK_ANNOTATION: &str = "leasehold.dev/rank";
 
 const STATEFUL_SET_POD_LABEL: &str = "statefulset.kubernetes.io/pod-name";
+
+/// The reason of a container that waits for its pod's init containers.
+const INITIALIZING: &str = "PodInitializing";
 
 /// A container that has been restarted this often, and is down again, is crashing.
 const CRASH_LOOP_RESTARTS: u32 = 3;
@@ -63,6 +66,8 @@ pub(crate) struct Pod {
     pub deleting: bool,
     /// When its grace period ends, once the API server has said that it is being deleted.
     pub grace_ends_at: Option<Timestamp>,
+    /// How long it has to stop: what its deletion gave it, or else what its spec asks for.
+    pub grace_seconds: u64,
     /// Whether it was deleted with no grace period, so that only a finalizer keeps it.
     pub is_force_deleted: bool,
     /// Whether it has ended for good, as an evicted pod has.
@@ -100,6 +105,8 @@ impl Pod {
         let (state, detail) = describe(&status, container);
         let service = metadata.label(labels::SERVICE);
         let job = metadata.label(labels::JOB);
+        let asked_grace = at(pod, &["spec", "terminationGracePeriodSeconds"]).as_i64();
+        let grace = metadata.deletion_grace_period_seconds.or(asked_grace);
         Self {
             service: service.map(ServiceName::new),
             is_prepull: metadata.label(labels::PREPULL).is_some(),
@@ -116,6 +123,7 @@ impl Pod {
             progressed: last_progress(&metadata, &status, restarts),
             deleting: metadata.deletion_timestamp.is_some(),
             grace_ends_at: metadata.deletion_timestamp,
+            grace_seconds: grace.map_or(DEFAULT_GRACE.as_secs(), i64::unsigned_abs),
             is_force_deleted: metadata.deletion_grace_period_seconds == Some(0),
             has_ended: pod_usage::has_ended(&status),
             ready: is_intact && has_condition(&status, "Ready"),
@@ -225,7 +233,7 @@ fn last_stop(container: &ContainerStatus) -> Option<(Timestamp, String)> {
 }
 
 /// Gives a pod's state in one word, and the message that explains it. The first reason found is taken: the pod's own,
-/// the scheduler's, and then its container's.
+/// the scheduler's, an init container's, and then its container's.
 fn describe(status: &PodStatus, container: Option<&ContainerStatus>) -> (String, String) {
     let mut conditions = status.conditions.iter().flatten();
     let unscheduled = conditions.find(|condition| condition.type_ == "PodScheduled" && condition.status != "True");
@@ -239,6 +247,7 @@ fn describe(status: &PodStatus, container: Option<&ContainerStatus>) -> (String,
 
     for (reason, message) in explanations.into_iter().flatten() {
         match reason.as_deref() {
+            Some(INITIALIZING) => return describe_init(status),
             Some(reason @ "CrashLoopBackOff") => return (reason.into(), last_exit()),
             Some(reason) => return (reason.into(), message.clone().unwrap_or_default()),
             None => {}
@@ -247,6 +256,17 @@ fn describe(status: &PodStatus, container: Option<&ContainerStatus>) -> (String,
     match container.and_then(current_termination).and_then(|ended| ended.reason.clone()) {
         Some(reason) => (reason, last_exit()),
         None => (status.phase.clone().unwrap_or_default(), String::new()),
+    }
+}
+
+/// Says what a pod's init containers wait for. A pod has some only if its policy has `files`.
+fn describe_init(status: &PodStatus) -> (String, String) {
+    let states = status.init_container_statuses.iter().flatten().filter_map(|container| container.state.as_ref());
+    let mut waits = states.filter_map(|state| state.waiting.as_ref());
+    match waits.find_map(|waiting| Some((waiting.reason.as_deref().filter(|reason| *reason != INITIALIZING)?, waiting)))
+    {
+        Some((reason, waiting)) => (format!("Init:{reason}"), waiting.message.clone().unwrap_or_default()),
+        None => (INITIALIZING.into(), "it starts once its peers are there and its files are written".into()),
     }
 }
 

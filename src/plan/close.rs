@@ -7,14 +7,17 @@ use jiff::Timestamp;
 use super::{
     context::PlanContext,
     jobs,
-    operation::{Action, Existing, Graph, OperationId},
+    operation::{Action, Existing, Graph, OperationId, Subject},
     prune::{delete_lost_routes, delete_revisions},
     result::Plan,
     unsynced,
 };
 use crate::{
     base::{json::text_at, time::add_duration},
-    builder::object::{Kind, ObjectKey},
+    builder::{
+        object::{Kind, ObjectKey},
+        policy,
+    },
     observed::{lease::Observed, object::LiveObject},
     record::tenancy::LeaseRecord,
 };
@@ -30,6 +33,9 @@ pub(super) fn close(observed: &Observed, record: &LeaseRecord, context: &PlanCon
         return Plan { graph, requeue_at, ..Plan::default() };
     }
     let mut plan = Plan { graph: remove_objects(observed), ..Plan::default() };
+    if record.spec.unpaid {
+        take_grace_back(&mut plan.graph, observed, context);
+    }
     if record.status.closed_at.is_none() {
         // It may have such objects that the index lacks, and they are not removed with its namespace.
         for kind in context.unsynced.kinds.iter().filter(|kind| kind.is_akash_resource()) {
@@ -74,6 +80,22 @@ fn remove_objects(observed: &Observed) -> Graph {
     }
     delete_revisions(&mut graph, observed, &namespace_gone, |_, _| true);
     graph
+}
+
+/// Gives each pod whose policy has a longer `grace` only the usual time to stop.
+///
+/// A kubelet keeps to the period that it was first given, so this must come before the namespace controller's own
+/// delete, which follows the namespace's by 5 seconds. It must come after the namespace's, or the pod is replaced.
+fn take_grace_back(graph: &mut Graph, observed: &Observed, context: &PlanContext<'_>) {
+    let is_namespace_delete = |action: &Action| matches!(action, Action::Delete { target, .. } if target.subject == Subject::Object(Kind::Namespace));
+    let after = graph.actions().position(is_namespace_delete);
+    for pod in observed.pods.values().filter(|pod| !pod.has_ended) {
+        let drain = observed.origin_of(pod).and_then(|(service, _)| policy::of(service, context.settings).drain);
+        let seconds = drain.map_or(0, |span| span.0.as_secs()) + policy::DEFAULT_GRACE.as_secs();
+        if pod.grace_seconds > seconds {
+            graph.add(Action::DeleteWithin { pod: Existing::pod(pod), seconds }, after.as_slice());
+        }
+    }
 }
 
 /// Deletes an object unless it is going already, and gives the wait for it to be gone.

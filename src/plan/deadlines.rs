@@ -70,7 +70,8 @@ pub(super) fn judge(
 
     let began = clock_start(observed, record, context);
     let start_time = longest_start(observed, record, context);
-    let time_limit = (limits.timeout + start_time).saturating_mul(pulls_done(observed, record).saturating_add(1));
+    let time_for_each = limits.timeout + start_time + longest_extra_grace(observed, context);
+    let time_limit = time_for_each.saturating_mul(pulls_done(observed, record).saturating_add(1));
     let times_out_at = add_duration(began, time_limit);
     if context.now >= times_out_at {
         return Err(timeout_fault(FailureReason::TimedOut, "it was not ready after", time_limit));
@@ -136,6 +137,14 @@ fn pulls_done(observed: &Observed, record: &LeaseRecord) -> u32 {
 fn longest_start(observed: &Observed, record: &LeaseRecord, context: &PlanContext<'_>) -> Duration {
     let services = observed.revision(record.spec.revision).into_iter().flat_map(Revision::services);
     services.map(|(service, _)| policy::startup_allowance(service, context.settings)).max().unwrap_or_default()
+}
+
+/// The most that a policy's `grace` adds to the time in which an old pod stops. It may be any earlier revision's.
+fn longest_extra_grace(observed: &Observed, context: &PlanContext<'_>) -> Duration {
+    let policies =
+        observed.all_revisions().flat_map(Revision::services).map(|(service, _)| policy::of(service, context.settings));
+    let longest = policies.map(|policy| policy::grace(&policy, context.settings)).max();
+    longest.unwrap_or_default().saturating_sub(policy::DEFAULT_GRACE)
 }
 
 /// The longest that a pod of the wanted revision must be ready before it is available. It shows no progress meanwhile.

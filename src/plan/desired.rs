@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashSet};
 
 use serde_json::{Value, json};
 
-use super::{adopted::AdoptedObjects, apply, context::PlanContext, phase::ApplyPhase};
+use super::{adopted::AdoptedObjects, apply, context::PlanContext, phase::ApplyPhase, recreate};
 use crate::{
     base::json::{at, items_at, put, text_at},
     builder::{
@@ -63,9 +63,13 @@ pub(super) fn desired(
     {
         objects.push(builder.object(Kind::Secret, operator_secret, content.clone()));
     }
+    let stopping = recreate::stopping(target, observed, context.settings);
     for object in &mut objects {
         if object.kind.is_workload() {
             complete_workload(object, &pinned_templates, observed, record);
+            if stopping.iter().any(|service| object.service().as_ref() == Some(&service.name)) {
+                put(&mut object.body, &["spec", "replicas"], 0);
+            }
         } else if object.kind == Kind::Service {
             ask_for_known_address(object, observed, record, context);
             keep_load_balancer_class(object, observed, context);

@@ -39,7 +39,7 @@ impl ObjectsInPlace {
 }
 
 /// A digest of all of a lease that its desired objects are built from, and of the live objects that they are compared
-/// with. It leaves out canaries and adopted objects, so it must not be used for a lease that has either.
+/// with. It leaves out canaries, adopted objects and pods, so it must not be used while any of them shapes an object.
 pub(super) fn digest(observed: &Observed, record: &LeaseRecord, target: &Target<'_>) -> u64 {
     let mut hasher = DefaultHasher::new();
     (&record.uid, record.generation, &target.choice).hash(&mut hasher);

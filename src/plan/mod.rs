@@ -26,6 +26,7 @@ mod prepull;
 pub(crate) mod projection;
 pub(crate) mod prune;
 pub(crate) mod ranks;
+mod recreate;
 pub(crate) mod resize;
 pub(crate) mod restored;
 pub(crate) mod result;

@@ -136,6 +136,8 @@ pub(crate) enum Action {
     Delete { target: Existing, propagation: Propagation },
     /// Removes a pod that is being deleted, without waiting for its node to confirm that it has stopped.
     ForceDelete(Existing),
+    /// Deletes a pod, and gives it this long to stop in place of its own grace period.
+    DeleteWithin { pod: Existing, seconds: u64 },
     /// Sets some fields of an object, and leaves all else as it is.
     Patch { target: Existing, fields: Vec<PatchedField> },
     /// Makes the Go provider's fields ours, so that an update can remove them.
@@ -182,7 +184,7 @@ impl Action {
             Self::Create { .. } => "create",
             Self::Update(_) => "update",
             Self::Recreate { .. } => "recreate",
-            Self::Delete { .. } => "delete",
+            Self::Delete { .. } | Self::DeleteWithin { .. } => "delete",
             Self::ForceDelete(_) => "force-delete",
             Self::Patch { .. } => "amend",
             Self::TakeOver(_) => "take-over",
@@ -207,7 +209,9 @@ impl Action {
             | Self::Patch { target, .. }
             | Self::ForceDelete(target)
             | Self::TakeOver(target) => (target.subject.as_str(), target.name.clone()),
-            Self::Rank { pod, .. } | Self::Resize { pod, .. } => (pod.subject.as_str(), pod.name.clone()),
+            Self::Rank { pod, .. } | Self::Resize { pod, .. } | Self::DeleteWithin { pod, .. } => {
+                (pod.subject.as_str(), pod.name.clone())
+            }
             Self::AwaitPresence { subject, name } => (subject.as_str(), name.clone()),
             Self::AwaitReadiness { kind, name } | Self::AwaitAbsence { kind, name } => (kind.as_str(), name.clone()),
             Self::AwaitWatch { resource } => ("Watch", (*resource).into()),

@@ -383,7 +383,7 @@ fn piles_of_dead_pods_are_trimmed() {
 #[test]
 fn a_closed_lease_keeps_its_reason_for_the_retention_and_takes_no_manifest() {
     let mut world = running(&json!({"web": {}}));
-    world.submit(LeaseCommand::Close { reason: "unpaid".into() }).unwrap();
+    world.submit(LeaseCommand::Close { reason: "unpaid".into(), is_unpaid: true }).unwrap();
     assert!(world.stored.is_empty() && world.observed.revisions.is_empty());
     world.wait(24 * 3600 - 1);
     assert_eq!(

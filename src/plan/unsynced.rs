@@ -86,6 +86,7 @@ fn missing_watch(action: &Action, observed: &Observed, context: &PlanContext<'_>
         Action::Rank { .. }
         | Action::Resize { .. }
         | Action::ForceDelete(_)
+        | Action::DeleteWithin { .. }
         | Action::AwaitNode(_)
         | Action::AwaitPresence { .. }
         | Action::AwaitStep { .. }

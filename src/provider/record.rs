@@ -1,18 +1,12 @@
 //! The provider's record on chain, and what it should say.
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    net::Ipv6Addr,
-};
+use std::collections::{BTreeMap, BTreeSet};
 
 use http::Uri;
 use serde::Serialize;
 
 use super::hardware::{self, Hardware};
 use crate::{manifest::resources::Attribute, settings::Settings};
-
-/// The port on which tenants expect a gateway.
-const GATEWAY_PORT: u16 = 8443;
 
 /// What tenants and Console know of a provider.
 #[derive(Debug, Clone, Default, PartialEq, Serialize)]
@@ -78,15 +72,9 @@ pub(crate) fn has_host(url: &str, hostname: &str) -> bool {
 
 fn host_uri(settings: &Settings, published: &str) -> Result<String, NoHost> {
     let hostname = &settings.pods.public_hostname;
-    if !settings.provider.host_uri.is_empty() {
-        Ok(settings.provider.host_uri.clone())
-    } else if hostname.is_empty() || has_host(published, hostname) {
-        if published.is_empty() { Err(NoHost) } else { Ok(published.into()) }
-    } else if hostname.parse::<Ipv6Addr>().is_ok() {
-        Ok(format!("https://[{hostname}]:{GATEWAY_PORT}"))
-    } else {
-        Ok(format!("https://{hostname}:{GATEWAY_PORT}"))
-    }
+    // A record on the right host may name another port than the usual one.
+    let is_right = settings.provider.host_uri.is_empty() && (hostname.is_empty() || has_host(published, hostname));
+    if is_right && !published.is_empty() { Ok(published.into()) } else { settings.gateway_url().ok_or(NoHost) }
 }
 
 /// The record's attributes, by key. One that is `given` wins over one of the hardware's.

@@ -93,6 +93,9 @@ pub(crate) struct TenancySpec {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(with = "Option<super::schema::Time>")]
     pub close_jobs_until: Option<Time>,
+    /// Whether the lease was closed because it is no longer paid for. Its pods then get no extra time to stop.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub unpaid: bool,
     /// The ids of the latest requests that changed this record.
     #[serde(default, skip_serializing_if = "HandledRequests::is_empty")]
     pub handled_requests: HandledRequests,
@@ -118,6 +121,7 @@ impl TenancySpec {
             rollout_control: None,
             fleet: None,
             close_jobs_until: None,
+            unpaid: false,
             handled_requests: HandledRequests::default(),
         }
     }

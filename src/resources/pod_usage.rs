@@ -31,10 +31,15 @@ pub(crate) struct ContainerResources {
 impl PodSpecResources {
     /// Sums what the containers take, as the scheduler does. Init containers run one by one, each beside the sidecars
     /// before it.
-    fn total(&self, pod_level: Option<&ResourceList>, taken_by: impl Fn(&ContainerResources) -> Amounts) -> Amounts {
+    fn total(
+        &self,
+        init_containers: &[ContainerResources],
+        pod_level: Option<&ResourceList>,
+        taken_by: impl Fn(&ContainerResources) -> Amounts,
+    ) -> Amounts {
         let mut sidecars = Amounts::default();
         let mut starting = Amounts::default();
-        for container in &self.init_containers {
+        for container in init_containers {
             starting = starting.at_least(sidecars + taken_by(container));
             if container.restart_policy.as_deref() == Some("Always") {
                 sidecars += taken_by(container);
@@ -53,6 +58,7 @@ pub(crate) struct PodUsage {
     pub node: Option<String>,
     /// Its requests as the scheduler counts them: during a resize, the larger of the old and the new.
     pub requests: Amounts,
+    /// What its tenant has leased. Init containers are the provider's, so their limits do not count.
     pub limits: Amounts,
 }
 
@@ -67,8 +73,8 @@ impl PodUsage {
         let limits = |container: &ContainerResources| Amounts::of(container.resources.limits.as_ref());
         Self {
             node: if has_ended(status) { None } else { spec.node_name.clone() },
-            requests: spec.total(spec.resources.requests.as_ref(), requests),
-            limits: spec.total(spec.resources.limits.as_ref(), limits),
+            requests: spec.total(&spec.init_containers, spec.resources.requests.as_ref(), requests),
+            limits: spec.total(&[], spec.resources.limits.as_ref(), limits),
         }
     }
 }

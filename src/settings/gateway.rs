@@ -30,6 +30,8 @@ pub(crate) struct ChainSettings {
     pub max_removals: usize,
     /// Whether to remove no lease, whatever the chain shows.
     pub maintenance: bool,
+    /// How long before a deployment's funds run out there is a notice of it. With zero there is none.
+    pub low_funds_notice: Duration,
     /// How long a lease may be unready before it is reported as unhealthy.
     pub unhealthy_after: Duration,
 }
@@ -47,6 +49,7 @@ impl Default for ChainSettings {
             max_lag: Duration::from_mins(2),
             max_removals: 50,
             maintenance: false,
+            low_funds_notice: Duration::from_hours(1),
             unhealthy_after: Duration::from_mins(15),
         }
     }

@@ -26,6 +26,8 @@ pub(crate) struct MetadataSettings {
     pub max_waiters: usize,
     /// Connections for one lease or source; 0 for no limit.
     pub max_connections: usize,
+    /// The image of the containers that write a policy's `files`. It is empty if the provider offers none.
+    pub sidecar_image: String,
     /// Whether the daemon runs as a pod. It is discovered, and is not a setting.
     pub in_cluster: bool,
     /// Where other replicas outside the cluster listen. It is discovered, and is not a setting.
@@ -44,6 +46,7 @@ impl Default for MetadataSettings {
             rate_limit: 100,
             max_waiters: 128,
             max_connections: 256,
+            sidecar_image: String::new(),
             in_cluster: false,
             replicas: Vec::new(),
         }

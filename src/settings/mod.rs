@@ -3,7 +3,7 @@
 //! | File | Holds |
 //! |---|---|
 //! | [`table`] | One row for each setting: its name, its field, its parser and its help text |
-//! | [`model`] | [`Settings`] and its defaults; [`commit`], [`gateway`], [`market`], [`metadata`], [`policies`] and [`provider`] hold further sections |
+//! | [`model`] | [`Settings`] and its defaults; [`commit`], [`gateway`], [`identity`], [`market`], [`metadata`], [`policies`] and [`provider`] hold further sections |
 //! | [`value`], [`value_error`] | The parsers that settings share, and why one refuses a value |
 //! | [`layers`] | Flag over environment over config file over default |
 //! | [`conflicts`] | The rules that span several settings |
@@ -32,6 +32,7 @@ pub(crate) mod commit;
 mod conflicts;
 mod error;
 pub(crate) mod gateway;
+pub(crate) mod identity;
 pub(crate) mod layers;
 pub(crate) mod market;
 pub(crate) mod metadata;

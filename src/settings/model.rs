@@ -1,7 +1,7 @@
 //! The values that the settings hold, and their defaults. `table` has the name and the help text of each.
 
 use std::{
-    net::{IpAddr, Ipv4Addr, SocketAddr},
+    net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr},
     time::Duration,
 };
 
@@ -10,6 +10,7 @@ use ipnet::IpNet;
 use super::{
     commit::CommitLevels,
     gateway::{ChainSettings, GatewaySettings},
+    identity::{IdentitySettings, Issuer},
     market::MarketSettings,
     metadata::MetadataSettings,
     policies::{DefaultPolicy, PolicySettings},
@@ -23,6 +24,9 @@ use super::{
 /// The RuntimeClass that NVIDIA's own installers create.
 pub(super) const DEFAULT_GPU_RUNTIME_CLASS: &str = "nvidia";
 
+/// The port on which tenants expect a gateway.
+const GATEWAY_PORT: u16 = 8443;
+
 /// Validated operator settings.
 #[derive(Debug, Clone, PartialEq)]
 pub struct Settings {
@@ -35,12 +39,41 @@ pub struct Settings {
     pub(crate) metadata: MetadataSettings,
     pub(crate) chain: ChainSettings,
     pub(crate) gateway: GatewaySettings,
+    pub(crate) identity: IdentitySettings,
     pub(crate) market: MarketSettings,
     pub(crate) provider: ProviderSettings,
     pub(crate) policies: PolicySettings,
     pub(crate) rollouts: RolloutSettings,
     pub(crate) daemon: DaemonSettings,
     pub(crate) go_pods: GoPods,
+}
+
+impl Settings {
+    /// The URL at which tenants reach the gateway, if the settings tell.
+    pub(crate) fn gateway_url(&self) -> Option<String> {
+        let hostname = &self.pods.public_hostname;
+        if !self.provider.host_uri.is_empty() {
+            Some(self.provider.host_uri.clone())
+        } else if hostname.is_empty() {
+            None
+        } else if hostname.parse::<Ipv6Addr>().is_ok() {
+            Some(format!("https://[{hostname}]:{GATEWAY_PORT}"))
+        } else {
+            Some(format!("https://{hostname}:{GATEWAY_PORT}"))
+        }
+    }
+
+    /// The `iss` of pods' identity tokens. `None` if the daemon issues none.
+    pub(crate) fn identity_issuer(&self) -> Option<String> {
+        if self.pods.metadata_url.is_empty() {
+            return None;
+        }
+        match &self.identity.issuer {
+            Issuer::Gateway if self.chain.is_on() => self.gateway_url(),
+            Issuer::Gateway | Issuer::None => None,
+            Issuer::Url(url) => Some(url.clone()),
+        }
+    }
 }
 
 /// The pods of the Go provider that run beside the daemon, each as `NAMESPACE/NAME`. They are found in the cluster.
@@ -246,6 +279,7 @@ impl Default for Settings {
             metadata: MetadataSettings::default(),
             chain: ChainSettings::default(),
             gateway: GatewaySettings::default(),
+            identity: IdentitySettings::default(),
             market: MarketSettings::default(),
             provider: ProviderSettings::default(),
             policies: PolicySettings::default(),

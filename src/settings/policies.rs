@@ -21,6 +21,8 @@ pub(crate) struct PolicySettings {
     pub max_rollout: Duration,
     /// The longest deadline that a policy's job may have.
     pub max_job: Duration,
+    /// The longest grace period that a policy may give a pod.
+    pub max_grace: Duration,
     /// How long its jobs may delay the removal of a closed lease.
     pub close_deadline: Duration,
     /// How long a service that lacks a ready replica may hold up the eviction of another.
@@ -40,6 +42,7 @@ impl Default for PolicySettings {
             drain: Duration::from_secs(30),
             max_rollout: Duration::from_hours(24),
             max_job: Duration::from_mins(30),
+            max_grace: Duration::from_mins(5),
             close_deadline: Duration::from_mins(5),
             max_disruption_wait: Duration::from_mins(30),
             mirroring: false,
@@ -96,6 +99,7 @@ fn suits_any_service(policy: &Policy) -> bool {
         && policy.all_jobs().next().is_none()
         && policy.metrics().next().is_none()
         && !policy.affinity
+        && policy.files.is_none()
         && policy.steps().iter().all(is_plain)
         && policy.ways_to_update() <= 1
 }

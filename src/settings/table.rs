@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use super::{
     commit::CommitLevel,
-    gateway, market,
+    gateway, identity, market,
     metadata::Selector,
     model::{DEFAULT_GPU_RUNTIME_CLASS, Settings},
     policies, provider,
@@ -96,11 +96,12 @@ pub(crate) const BUILDER: [(&str, &[Definition]); 6] = [
 ];
 
 /// The settings that only `serve` uses.
-pub(crate) const DAEMON: [(&str, &[Definition]); 9] = [
+pub(crate) const DAEMON: [(&str, &[Definition]); 10] = [
     ("Capacity", CAPACITY),
     ("Rollouts", ROLLOUTS),
     ("Chain", CHAIN),
     ("Gateway", GATEWAY),
+    ("Identity tokens", IDENTITY),
     ("Bidding", BIDDING),
     ("Prices", PRICES),
     ("Transactions", TRANSACTIONS),
@@ -257,6 +258,8 @@ const POLICIES: &[Definition] = &[
         "A canary or blue-green update fails after this long, pauses included, unless it is a fleet's"),
     setting!("max-job-duration", "DURATION", policies.max_job, value::at_least_seconds(1),
         "The longest deadline of a policy's job"),
+    setting!("max-grace", "DURATION", policies.max_grace, value::at_least_seconds(30),
+        "The longest that a policy's grace lets a pod run after SIGTERM"),
     setting!("close-jobs-deadline", "DURATION", policies.close_deadline, time::parse_duration,
         "How long its jobs may delay the removal of a closed lease; 0 runs none"),
     setting!("max-disruption-wait", "DURATION", policies.max_disruption_wait, value::at_least_seconds(1),
@@ -343,6 +346,8 @@ const METADATA: &[Definition] = &[
         "Held requests and watches for a lease, plus 2 for each pod; 0 for no limit"),
     setting!("metadata-max-connections", "COUNT", metadata.max_connections, value::count(0..=1_000_000),
         "Connections for a lease, plus 4 for each pod, or for an address that is no pod's; 0 for no limit"),
+    setting!("metadata-sidecar-image", "IMAGE", metadata.sidecar_image, value::any_text,
+        "An image with leasehold on its PATH, which writes the files that a policy asks for; without it there are none"),
 ];
 
 #[rustfmt::skip]
@@ -367,6 +372,8 @@ const CHAIN: &[Definition] = &[
         "How many leases the chain may close in a minute"),
     setting!("chain-maintenance", BOOL, chain.maintenance, value::boolean,
         "Remove no lease, whatever the chain shows"),
+    setting!("low-funds-notice", "DURATION", chain.low_funds_notice, time::parse_duration,
+        "How long before a deployment's funds run out its pods and its tenant are told; 0 for never"),
     setting!("unhealthy-after", "DURATION", chain.unhealthy_after, time::parse_duration,
         "A lease that has not been ready for this long is reported as unhealthy"),
 ];
@@ -477,6 +484,18 @@ const TRANSACTIONS: &[Definition] = &[
         "Bids may use half of this, and periodic withdrawals a quarter; in the fees' denomination"),
     setting!("minimum-balance", "AMOUNT", market.fees.minimum_balance, market::amount,
         "What bids must leave in the wallet for withdrawals and closes; in the fees' denomination"),
+];
+
+#[rustfmt::skip]
+const IDENTITY: &[Definition] = &[
+    setting!("identity-issuer", "URL", identity.issuer, identity::Issuer::parse,
+        "The issuer of pods' OIDC tokens, or none to issue none; by default the gateway's public URL"),
+    setting!("identity-token-lifetime", "DURATION", identity.token_lifetime, identity::token_lifetime,
+        "How long a token is valid; it is renewed halfway"),
+    setting!("identity-key-rotation", "DURATION", identity.key_rotation, value::at_least_seconds(10),
+        "How long a key signs before the next takes over"),
+    setting!("identity-rate-limit", "COUNT", identity.rate_limit, value::count(1..=10_000),
+        "New tokens a minute for a lease, plus 2 for each pod"),
 ];
 
 #[rustfmt::skip]

@@ -75,6 +75,10 @@ pub(crate) enum ValueError {
     RpcUrl,
     #[error("write https://HOST:PORT, with no path")]
     HostUri,
+    #[error("write an https URL with no login, query or fragment, or none")]
+    Issuer,
+    #[error("write from 2s to 1h")]
+    TokenLifetime,
     #[error("write KEY=VALUE; a key has 2 to 127 letters, digits or characters of `_/.-`, and starts with a letter")]
     Attribute,
     #[error("give each key once")]

@@ -133,9 +133,12 @@ fn new_version(rng: &mut Rng) -> Edit {
 }
 
 fn strategy(rng: &mut Rng) -> Strategy {
-    use Strategy::{BlueGreen, FailingAnalysis, InPlace, ManualCanary, PassingAnalysis, Surge, TimedCanary};
+    use Strategy::{BlueGreen, FailingAnalysis, InPlace, ManualCanary, PassingAnalysis, Recreate, Surge, TimedCanary};
     let manual = ManualCanary;
-    one_of(rng, &[manual, manual, manual, BlueGreen, TimedCanary, PassingAnalysis, FailingAnalysis, Surge, InPlace])
+    one_of(
+        rng,
+        &[manual, manual, manual, BlueGreen, TimedCanary, PassingAnalysis, FailingAnalysis, Surge, Recreate, InPlace],
+    )
 }
 
 fn edits(rng: &mut Rng) -> Vec<(&'static str, Edit)> {

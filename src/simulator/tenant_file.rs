@@ -69,6 +69,8 @@ impl Image {
 pub enum Strategy {
     #[default]
     InPlace,
+    /// Every old pod stops before a new one starts.
+    Recreate,
     Surge,
     /// A canary of 20%, a manual pause, 50% and a manual pause.
     ManualCanary,
@@ -86,6 +88,7 @@ impl Strategy {
     fn policy(self) -> Value {
         match self {
             Self::InPlace => json!({}),
+            Self::Recreate => json!({"recreate": true}),
             Self::Surge => json!({"surge": 1}),
             Self::ManualCanary => {
                 json!({"canary": [{"weight": 20}, {"pause": "manual"}, {"weight": 50}, {"pause": "manual"}]})
@@ -106,6 +109,7 @@ impl fmt::Display for Strategy {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self {
             Self::InPlace => "updates in place",
+            Self::Recreate => "updates of all replicas together",
             Self::Surge => "a surge",
             Self::ManualCanary => "a canary (20%, manual pause, 50%, manual pause)",
             Self::TimedCanary => "a canary (30% for 10 minutes)",

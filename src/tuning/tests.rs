@@ -314,6 +314,6 @@ fn a_lease_keeps_its_gpu_through_an_update_and_its_room_through_a_suspension() {
     assert!(workload.contains("model.t4") && workload.contains("\"two\""));
     provider.leases[0].submit(request::LeaseCommand::Suspend { reason: String::new() }).unwrap();
     assert!(matches!(provider.deploy(1, &trainer("one")), Err(Rejection::NoRoom(_))));
-    provider.leases[0].submit(request::LeaseCommand::Close { reason: String::new() }).unwrap();
+    provider.leases[0].submit(request::LeaseCommand::Close { reason: String::new(), is_unpaid: false }).unwrap();
     provider.deploy(1, &trainer("one")).unwrap();
 }

@@ -20,7 +20,8 @@ pub(in crate::builder) fn build(builder: &Builder<'_>, service: &Service, templa
 
 /// The `spec` of the service's workload, whose pods are made from `template`.
 pub(super) fn spec(builder: &Builder<'_>, service: &Service, template: Value) -> Value {
-    let mut spec = if service.is_stateful() { stateful_set_fields(service) } else { deployment_fields(service) };
+    let mut spec =
+        if service.is_stateful() { stateful_set_fields(service) } else { deployment_fields(builder, service) };
     put(&mut spec, &["replicas"], service.count);
     put(&mut spec, &["minReadySeconds"], policy::min_ready(service, builder.settings).as_secs());
     put(&mut spec, &["selector", "matchLabels"], labels::selector(&builder.namespace, &service.name));
@@ -28,11 +29,11 @@ pub(super) fn spec(builder: &Builder<'_>, service: &Service, template: Value) ->
     spec
 }
 
-fn deployment_fields(service: &Service) -> Value {
+fn deployment_fields(builder: &Builder<'_>, service: &Service) -> Value {
     // Even without surge a rolling update starts the new pod while the old one is still stopping, and
     // two copies of a validator get it slashed. This holds only for updates: after an eviction, or with a lost node,
     // Kubernetes starts a replacement without waiting.
-    let strategy = if service.count == 1 {
+    let strategy = if service.count == 1 || policy::of(service, builder.settings).recreate {
         json!({"type": "Recreate"})
     } else {
         json!({"type": "RollingUpdate", "rollingUpdate": {"maxSurge": 0, "maxUnavailable": 1}})

@@ -32,7 +32,7 @@ pub(crate) fn chooses_devices(name: &str) -> bool {
 }
 
 /// Escapes `text`, so that Kubernetes's expansion turns it back into itself.
-fn literal(text: &str) -> String {
+pub(super) fn literal(text: &str) -> String {
     text.replace('$', "$$")
 }
 

@@ -2,6 +2,7 @@
 //! services, hosts or the manifest's version.
 
 pub(crate) mod env;
+pub(crate) mod files;
 pub(crate) mod placement;
 mod policy;
 pub(crate) mod resources;

@@ -1,7 +1,8 @@
-//! What a service's policy adds to its pod template: probes, a drain period and spreading.
+//! What a service's policy adds to its pod template: probes, the time to stop, spreading and files.
 
 use serde_json::{Value, json};
 
+use super::files;
 use crate::{
     base::json::{compact, put},
     builder::{context::Builder, labels, policy},
@@ -11,8 +12,6 @@ use crate::{
     },
 };
 
-/// How long Kubernetes gives a container to stop after its signal.
-const GRACE_SECONDS: u64 = 30;
 /// The topology key that makes each node a domain of its own.
 const NODE_TOPOLOGY_KEY: &str = "kubernetes.io/hostname";
 
@@ -29,8 +28,13 @@ pub(super) fn apply(builder: &Builder<'_>, service: &Service, template: &mut Val
             put(container, &["lifecycle", "preStop", "sleep", "seconds"], seconds);
         }
     }
-    if let Some(seconds) = drain_seconds {
-        put(template, &["spec", "terminationGracePeriodSeconds"], seconds + GRACE_SECONDS);
+    if drain_seconds.is_some() || policy.grace.is_some() {
+        // Kubernetes counts the drain against the grace period.
+        let seconds = drain_seconds.unwrap_or(0) + policy::grace(&policy, builder.settings).as_secs();
+        put(template, &["spec", "terminationGracePeriodSeconds"], seconds);
+    }
+    if let Some(wanted) = &policy.files {
+        files::add(builder.settings, service, wanted, template);
     }
     if let Some(spread) = policy.spread {
         add_spreading(spread, service, template);

@@ -4,6 +4,7 @@ use std::{fmt::Display, time::Duration};
 
 use http::uri::PathAndQuery;
 
+use super::files;
 use crate::{
     base::{
         diagnostic::{ServicePart, quote},
@@ -59,7 +60,18 @@ pub(super) fn check(builder: &Builder<'_>, service: &Service, notes: &mut Servic
         review.check_step(step);
     }
 
-    if service.is_stateful() && policy.ways_to_update() > 0 {
+    if let Some(wanted) = &policy.files {
+        for (cause, fix) in files::faults(builder, service, &policy, wanted) {
+            review.error(cause, fix);
+        }
+    }
+
+    let max_grace = builder.settings.policies.max_grace;
+    if policy.grace.is_some_and(|grace| grace.0 > max_grace) {
+        let message = format!("this provider gives a pod up to {} after SIGTERM", max_grace.show());
+        notes.warn(part, message, "write that as `grace`, or less");
+    }
+    if service.is_stateful() && (policy.surge > 0 || policy.is_progressive()) {
         notes.warn(
             part,
             "a service with a persistent volume is always updated in place",
@@ -88,7 +100,7 @@ impl PolicyReview<'_, '_> {
     fn check_whole(&mut self, policy: &Policy) {
         let limits = &self.settings.policies;
         if policy.ways_to_update() > 1 {
-            self.error("it has more than one way to update", "keep one of surge, canary and blueGreen");
+            self.error("it has more than one way to update", "keep one of recreate, surge, canary and blueGreen");
         }
         let job_lists = [&policy.jobs.provision, &policy.jobs.upgrade, &policy.jobs.close];
         if policy.steps().len() > MAX_STEPS
@@ -103,6 +115,9 @@ impl PolicyReview<'_, '_> {
         let is_too_long = |span: PolicyDuration| span.0 > MAX_POD_DELAY;
         if policy.drain.is_some_and(is_too_long) || policy.min_ready.is_some_and(is_too_long) {
             self.error("`drain` or `minReady` is too long", "write up to 5m");
+        }
+        if policy.grace.is_some_and(is_under_a_second) {
+            self.error("`grace` is too short", "write 1s or more");
         }
         let is_out_of_range = |deadline: PolicyDuration| is_under_a_second(deadline) || deadline.0 > limits.max_job;
         if policy.all_jobs().any(|job| job.deadline.is_some_and(is_out_of_range)) {

@@ -143,7 +143,7 @@ pub(crate) struct RestartArgs {
 pub(crate) struct StopArgs {
     #[command(flatten)]
     target: LeaseArg,
-    /// Why; it is shown in the lease's status
+    /// Why; it is shown in the lease's status, and told to its tenant
     #[arg(long, value_name = "TEXT", default_value = "", hide_default_value = true)]
     reason: String,
 }

@@ -102,12 +102,13 @@ impl Index {
         });
     }
 
-    /// Notes that we have deleted a pod by force, so that no plan does it again before the watch reports it gone.
-    pub(crate) fn mark_force_deleted(&self, lease: &LeaseNamespace, name: &str, uid: &str) {
+    /// Notes that we have given a pod these `seconds` to stop, so that no plan does it again before the watch reports it.
+    pub(crate) fn mark_deleted_within(&self, lease: &LeaseNamespace, name: &str, uid: &str, seconds: u64) {
         let mut contents = self.write();
         let pod = contents.leases.get_mut(lease).and_then(|observed| Arc::make_mut(observed).pods.get_mut(name));
-        if let Some(pod) = pod.filter(|pod| pod.uid == uid) {
-            Arc::make_mut(pod).is_force_deleted = true;
+        if let Some(pod) = pod.filter(|pod| pod.uid == uid).map(Arc::make_mut) {
+            pod.grace_seconds = seconds;
+            pod.is_force_deleted = seconds == 0;
         }
     }
 

@@ -242,7 +242,7 @@ impl ChainFollower {
         if !watchlist.admit_removal(self.chain.settings.max_removals, Instant::now()) {
             return Err(RemovalError::TooManyRemovals);
         }
-        let command = LeaseCommand::Close { reason: format!("the chain shows it as {state}") };
+        let command = LeaseCommand::Close { reason: format!("the chain shows it as {state}"), is_unpaid: true };
         self.writer.submit(LeaseRequest { id: new_request_id(), lease: lease.clone(), command }).await?;
         Ok(())
     }

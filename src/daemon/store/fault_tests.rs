@@ -151,6 +151,6 @@ async fn a_record_that_was_edited_to_the_last_revision_number_refuses_a_deploy_a
     let refusal = writer.submit(deploy(1, 2)).await.map(drop).unwrap_err();
     assert!(matches!(&refusal, Rejection::Conflict(cause) if cause.contains("no revision number left")), "{refusal}");
     assert_eq!(api.all("secrets").len(), 1);
-    let close = LeaseCommand::Close { reason: String::new() };
+    let close = LeaseCommand::Close { reason: String::new(), is_unpaid: false };
     writer.submit(LeaseRequest { command: close, ..deploy(1, 1) }).await.unwrap();
 }

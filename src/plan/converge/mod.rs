@@ -35,7 +35,7 @@ use super::{
     in_place::{self, ObjectsInPlace},
     jobs, node_ports,
     operation::Action,
-    prune,
+    prune, recreate,
     result::Plan,
     suspension, unsynced,
 };
@@ -181,7 +181,10 @@ struct Remainder<'a> {
 /// has taken and of pods that a lost node has stranded, and the [`foundation`].
 fn lay_foundation<'a>(draft: &mut DraftPlan<'a>, canaries: Vec<Canary<'a>>) -> Remainder<'a> {
     let DraftPlan { observed, record, context, target, builder, .. } = *draft;
-    let is_plain = canaries.is_empty() && record.spec.adopted.is_none() && !context.unsynced.lacks_addresses;
+    let is_plain = canaries.is_empty()
+        && record.spec.adopted.is_none()
+        && !context.unsynced.lacks_addresses
+        && recreate::stopping(target, observed, context.settings).is_empty();
     let digest = is_plain.then(|| in_place::digest(observed, record, target));
     let Desired { objects, kept, removable, withheld } = match &context.objects_in_place {
         Some(found) if Some(found.digest) == digest => Desired { kept: found.kept(observed), ..Desired::default() },

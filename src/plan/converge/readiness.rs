@@ -10,6 +10,7 @@ use crate::{
     plan::{
         deadlines::{self, Awaited},
         operation::{Action, Existing},
+        recreate,
     },
     record::{canary::CanaryStage, template::PinnedTemplate},
     rollout::canary::Canary,
@@ -96,7 +97,7 @@ fn await_service(draft: &mut DraftPlan<'_>, service: &Service, pinned: &PinnedTe
         Some(_) => None,
         None => observed.objects.get(&key).and_then(|live| live.workload.as_ref()),
     };
-    if workload.is_some_and(Workload::is_ready) {
+    if workload.is_some_and(Workload::is_ready) && !recreate::is_stopping(service, pinned, observed, context.settings) {
         return true;
     }
 

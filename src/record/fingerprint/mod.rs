@@ -52,7 +52,11 @@ impl Fingerprint {
         if self.starts_with(VERSION_TWO) {
             return *self == Self::of(lease, service);
         }
-        self.0 == short_digest(version_one::template(lease, &PodFields::of(service)).to_string(), DIGEST_CHARS)
+        let fields = PodFields::of(service);
+        // The first release knew neither, so none of its pods has them.
+        fields.grace_seconds.is_none()
+            && fields.files.is_none()
+            && self.0 == short_digest(version_one::template(lease, &fields).to_string(), DIGEST_CHARS)
     }
 }
 

@@ -7,6 +7,7 @@ use serde::Serialize;
 use crate::{
     builder::{GpuChoice, GpuVendor, placement, policy::first_port},
     manifest::{
+        metadata_files::MetadataFiles,
         policy::{self, Policy, PolicyDuration, Probe, Spread},
         resources::{Volume, attribute},
         service::{Protocol, Service, ServiceName},
@@ -43,6 +44,10 @@ pub(super) struct PodFields<'a> {
     pub probes: Vec<ProbeFields>,
     pub drain_seconds: Option<u64>,
     pub spread: Option<Spread>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub grace_seconds: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub files: Option<MetadataFiles>,
 }
 
 #[derive(PartialEq, Serialize)]
@@ -110,6 +115,8 @@ impl<'a> PodFields<'a> {
             probes: policy.probes().map(|(kind, probe)| ProbeFields::of(kind, probe, service)).collect(),
             drain_seconds: seconds(policy.drain).filter(|seconds| *seconds > 0),
             spread: policy.spread,
+            grace_seconds: seconds(policy.grace),
+            files: policy.files,
         }
     }
 }

@@ -44,11 +44,16 @@ fn variants() -> BTreeMap<String, String> {
     variants.into_iter().map(|(name, edits)| (name, sdl(edits))).collect()
 }
 
-/// A variant's service, and the pod template that the builder makes of it at the default settings.
+/// A variant's service, and the pod template that the builder makes of it.
 fn build(name: &str, sdl: &str) -> (Service, Value) {
     let document = Document::parse(sdl.as_bytes()).unwrap_or_else(|refusal| panic!("{name}: {refusal}"));
     let group = document.manifest().group(None).unwrap();
-    let settings = Settings::from_pairs([("deployment-ingress-domain", "ingress.test")]).unwrap();
+    let settings = Settings::from_pairs([
+        ("deployment-ingress-domain", "ingress.test"),
+        ("pod-metadata-url", "http://metadata.test"),
+        ("metadata-sidecar-image", "leasehold"),
+    ])
+    .unwrap();
     let built = Builder::new(&LeaseId::example(), group, &settings).build();
     let built = built.unwrap_or_else(|refusal| panic!("{name}: {refusal}"));
     let workload = built.objects().find(|object| Kind::is_workload(object.kind)).unwrap();

@@ -146,7 +146,12 @@ impl Daemon {
                     cluster.force_delete_pod(&pod.uid);
                     Ok(())
                 })?;
-                self.index.mark_force_deleted(namespace, &pod.name, &pod.uid);
+                self.index.mark_deleted_within(namespace, &pod.name, &pod.uid, 0);
+            }
+            // A pod of the model stops at the kubelet's next step, whatever its grace period.
+            Action::DeleteWithin { pod, seconds } => {
+                self.delete(wire, namespace, pod, Propagation::Background)?;
+                self.index.mark_deleted_within(namespace, &pod.name, &pod.uid, *seconds);
             }
             Action::Patch { target, fields } => self.patch_fields(wire, namespace, target, fields)?,
             // The model has no field managers.

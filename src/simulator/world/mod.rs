@@ -165,7 +165,9 @@ impl World {
             }
             Event::Suspend => self.command(Lease::Main, LeaseCommand::Suspend { reason: String::new() })?,
             Event::Resume => self.command(Lease::Main, LeaseCommand::Resume)?,
-            Event::Close(lease) => self.command(*lease, LeaseCommand::Close { reason: String::new() })?,
+            Event::Close(lease) => {
+                self.command(*lease, LeaseCommand::Close { reason: String::new(), is_unpaid: true })?
+            }
             Event::Steer(command) => self.command(Lease::Main, LeaseCommand::ControlRollout(*command))?,
             Event::Retry => self.command(Lease::Main, LeaseCommand::Retry)?,
             Event::Tune(tune) => self.tune(*tune)?,

@@ -3,6 +3,22 @@
 #[cfg(not(feature = "daemon"))]
 fn main() {}
 
+/// The metadata service's fields that its JSON leaves out where the chain has not given them, each with the test for that.
+#[cfg(feature = "daemon")]
+const CHAIN_FACTS: [(&str, &str); 11] = [
+    ("Lease.chain_state", "Option::is_none"),
+    ("Lease.price", "Option::is_none"),
+    ("Lease.height", "Option::is_none"),
+    ("Lease.funds", "Option::is_none"),
+    ("Deployment.state", "Option::is_none"),
+    ("Deployment.height", "Option::is_none"),
+    ("Deployment.groups", "Vec::is_empty"),
+    ("Deployment.leases", "Vec::is_empty"),
+    ("Provider.host_uri", "Option::is_none"),
+    ("Provider.attributes", "::std::collections::BTreeMap::is_empty"),
+    ("Provider.height", "Option::is_none"),
+];
+
 #[cfg(feature = "daemon")]
 fn main() -> Result<(), Box<dyn std::error::Error>> {
     use std::{env, fs, path::PathBuf};
@@ -20,7 +36,15 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
         let descriptors =
             protox::compile(files.iter().map(|file| format!("leasehold/{name}/v1/{file}.proto")), ["proto"])?;
         fs::write(out.join(format!("{name}.descriptors")), descriptors.encode_to_vec())?;
-        tonic_prost_build::configure()
+        let leave_out = |builder: tonic_prost_build::Builder, (field, test): (&str, &str)| {
+            builder.field_attribute(
+                format!(".leasehold.metadata.v1.{field}"),
+                format!("#[serde(skip_serializing_if = \"{test}\")]"),
+            )
+        };
+        CHAIN_FACTS
+            .into_iter()
+            .fold(tonic_prost_build::configure(), leave_out)
             .message_attribute(
                 ".leasehold.operator",
                 "#[derive(serde::Serialize)] #[serde(rename_all = \"camelCase\")]",

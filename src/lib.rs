@@ -53,6 +53,8 @@ mod drain;
 #[cfg(feature = "daemon")]
 mod fleet;
 #[cfg(feature = "daemon")]
+mod identity;
+#[cfg(feature = "daemon")]
 mod intake;
 #[cfg(feature = "daemon")]
 mod market;
@@ -93,6 +95,8 @@ mod doctor;
 mod gateway;
 #[cfg(feature = "daemon")]
 mod metadata;
+#[cfg(feature = "daemon")]
+mod sidecar;
 
 // For tests only
 #[cfg(any(fuzzing, test))]

@@ -16,6 +16,7 @@ use crate::{
     settings::Settings,
     status::{
         nodes,
+        notices::{self, Notice},
         summary::{self, LeaseState, PublicPort},
     },
 };
@@ -27,6 +28,13 @@ impl From<Warning> for wire::Warning {
     }
 }
 
+impl From<Notice> for wire::Notice {
+    fn from(Notice { kind, deadline, reason }: Notice) -> Self {
+        let deadline = deadline.map(|deadline| time(&Time(deadline))).unwrap_or_default();
+        Self { kind: kind.as_str().into(), deadline, reason }
+    }
+}
+
 /// The status of the lease in `namespace`, or `None` if the lease is gone.
 pub(super) fn status(namespace: &LeaseNamespace, observed: &Observed, reader: &Reader) -> Option<wire::LeaseStatus> {
     let state = LeaseState::observed(observed)?;
@@ -35,7 +43,10 @@ pub(super) fn status(namespace: &LeaseNamespace, observed: &Observed, reader: &R
     let id = observed.id();
 
     let chain = reader.chain_view();
-    let chain_lease = id.as_ref().and_then(|id| chain.leases.get(id));
+    let listed = id.as_ref().and_then(|id| chain.leases.get(id));
+    // An event reaches the deployment's facts at once, and the listing at the next poll.
+    let latest = listed.and_then(|listed| observed.chain.as_ref()?.lease(&listed.id)).filter(|lease| !lease.has_ended);
+    let chain_state = latest.map(|lease| &lease.state).or(listed.map(|lease| &lease.state));
     let summary = match id.as_ref().and_then(|id| chain.kept.get(id)) {
         Some(why) => format!("it has ended on chain and is kept for now, as {why}"),
         None => summary::message(observed),
@@ -50,7 +61,8 @@ pub(super) fn status(namespace: &LeaseNamespace, observed: &Observed, reader: &R
         summary::other_pods(observed).into_iter().partition(|pod| pod.is_prepull && pod.is_live() && !pod.pulled);
 
     Some(wire::LeaseStatus {
-        chain_state: chain_lease.map(|lease| lease.state.clone()).unwrap_or_default(),
+        chain_state: chain_state.cloned().unwrap_or_default(),
+        notices: notices::of_lease(observed).into_iter().map(Into::into).collect(),
         unhealthy_since: unhealthy_since.map(|since| time(&Time(since))).unwrap_or_default(),
         lease: id.map(|id| id.to_string()).unwrap_or_default(),
         namespace: namespace.to_string(),

@@ -3,7 +3,11 @@
 use serde::Serialize;
 use serde_json::Value;
 
-use crate::{base::json::text_at, builder::object::Kind, record::revision};
+use crate::{
+    base::json::text_at,
+    builder::object::Kind,
+    record::{identity::KEY_SECRET_TYPE, revision},
+};
 
 /// The `type` of a fleet release's Secret, and the key of the label that it has.
 pub(crate) const RELEASE_SECRET_TYPE: &str = "leasehold.dev/release";
@@ -23,6 +27,7 @@ pub(crate) enum RecordKind {
     Market,
     Reservation,
     Release,
+    IdentityKey,
 }
 
 impl RecordKind {
@@ -30,7 +35,7 @@ impl RecordKind {
     ///
     /// A revision is stored before the `Tenancy` that names it. So with Tenancies first, a deploy during the backup
     /// leaves no `Tenancy` without its wanted revision.
-    pub const ALL: [Self; 9] = [
+    pub const ALL: [Self; 10] = [
         Self::Tenancy,
         Self::Revision,
         Self::Manifest,
@@ -40,6 +45,7 @@ impl RecordKind {
         Self::Market,
         Self::Reservation,
         Self::Release,
+        Self::IdentityKey,
     ];
 
     /// The kind of record that `object` is, if it is one.
@@ -57,6 +63,7 @@ impl RecordKind {
             ("v1", "Secret") => match text_at(object, &["type"])? {
                 revision::SECRET_TYPE => Some(Self::Revision),
                 RELEASE_SECRET_TYPE => Some(Self::Release),
+                KEY_SECRET_TYPE => Some(Self::IdentityKey),
                 _ => None,
             },
             _ => None,
@@ -83,6 +90,7 @@ impl RecordKind {
             Self::Market => "Market",
             Self::Reservation => "Reservation",
             Self::Release => "Release",
+            Self::IdentityKey => "IdentityKey",
         }
     }
 }

@@ -14,6 +14,7 @@ use crate::{
     record::{
         checkpoint::CHECKPOINT_ANNOTATION,
         format::{self, NewerFormat},
+        identity::IdentityKey,
         revision::Revision,
         tenancy::LeaseRecord,
     },
@@ -42,7 +43,11 @@ impl RecordKey {
             RecordKind::Revision | RecordKind::ProviderHost | RecordKind::ProviderLeasedIp => {
                 labelled_lease(record).map(|lease| LeaseNamespace::of(&lease))
             }
-            RecordKind::Tuning | RecordKind::Market | RecordKind::Reservation | RecordKind::Release => None,
+            RecordKind::Tuning
+            | RecordKind::Market
+            | RecordKind::Reservation
+            | RecordKind::Release
+            | RecordKind::IdentityKey => None,
         }
     }
 }
@@ -96,6 +101,7 @@ pub(crate) fn check_format(kind: RecordKind, record: &Value) -> Result<(), Newer
         }
         RecordKind::Revision => Revision::newer(record).map_or(Ok(()), Err),
         RecordKind::Release => format::check(release_format(record).unwrap_or(0)),
+        RecordKind::IdentityKey => IdentityKey::check_format(record),
         RecordKind::Manifest | RecordKind::ProviderHost | RecordKind::ProviderLeasedIp => Ok(()),
     }
 }

@@ -3,12 +3,14 @@
 //! - [`Chain`], in `nodes`, picks a node that is on the right chain and up to date. `node` talks to one node, and
 //!   `throttle` leaves it alone when it asks for that.
 //! - `queries` has what the chain follower and the gateway ask.
+//! - `deployments` has what is asked in order to tell pods of their deployments.
 //! - `trading` has what the market controller asks and sends, and `standing` what is asked about the provider itself.
 //! - `subscription` hears new blocks and events from a node's RPC.
 //! - `replies` reads the nodes' JSON. `messages` and `transaction` encode a transaction, and `wallet` signs it.
 //!
 //! A reply that is missing, partial or unclear is never taken to mean that a lease has ended.
 
+mod deployments;
 mod error;
 mod messages;
 mod node;

@@ -42,9 +42,18 @@ impl Chain {
 
     /// The latest block of the first node that is up to date. Reading it also serves as that node's check.
     pub async fn block(&self) -> Result<Block, ChainError> {
+        self.block_within(Duration::ZERO).await
+    }
+
+    /// A block of the last few seconds. After another question it costs no request.
+    pub async fn recent_block(&self) -> Result<Block, ChainError> {
+        self.block_within(CHECK_LIFETIME).await
+    }
+
+    async fn block_within(&self, max_age: Duration) -> Result<Block, ChainError> {
         let mut first_error = None;
         for node in &self.nodes {
-            match node.health(&self.settings, Duration::ZERO).await {
+            match node.health(&self.settings, max_age).await {
                 NodeHealth::Current(block) => return Ok(block),
                 NodeHealth::Lagging(error) | NodeHealth::Failed(error) => first_error.get_or_insert(error),
             };

@@ -1,6 +1,6 @@
 //! What the chain follower and the gateway ask of the chain. Each reply is checked to be about what was asked.
 
-use std::collections::BTreeMap;
+use std::collections::HashSet;
 
 pub(crate) use super::replies::deployment::ChainDeployment;
 use super::{
@@ -11,7 +11,7 @@ use super::{
 };
 use crate::{
     lease::{Address, LeaseId, OrderId},
-    market::facts::ChainLease,
+    market::facts::{ChainLease, OpenLeases},
 };
 
 /// The states of a lease that has not ended. A lease that is being reclaimed still runs.
@@ -63,11 +63,11 @@ impl Chain {
         format!("/akash/deployment/{}/deployments/info", self.settings.deployment_version)
     }
 
-    /// This provider's leases that have not ended. A lease that is missing from the list may still be open.
+    /// This provider's leases that have not ended, and their siblings. A lease that is missing from the list may still be open.
     ///
     /// It lists every provider's, from the node's index of states. Given a provider, a node goes through all the leases
     /// that this provider has ever had.
-    pub async fn open_leases(&self) -> Result<BTreeMap<LeaseId, ChainLease>, ChainError> {
+    pub async fn open_leases(&self) -> Result<OpenLeases, ChainError> {
         self.ask_current(|node| self.open_leases_at(node, &[])).await
     }
 
@@ -79,26 +79,27 @@ impl Chain {
             ("filters.provider", self.provider.to_string()),
         ];
         let open = self.ask_any(|node| self.open_leases_at(node, &filters)).await?;
-        Ok(open.into_keys().filter(|id| id.owner() == owner && id.dseq() == dseq).collect())
+        Ok(open.ours.into_keys().filter(|id| id.owner() == owner && id.dseq() == dseq).collect())
     }
 
-    /// Lists this provider's open leases at one node. A damaged item is left out.
-    async fn open_leases_at(
-        &self,
-        node: &ChainNode,
-        filters: &[Parameter],
-    ) -> Result<BTreeMap<LeaseId, ChainLease>, ChainError> {
-        let mut open = BTreeMap::new();
+    /// Lists this provider's open leases and their siblings at one node. A damaged item is left out.
+    async fn open_leases_at(&self, node: &ChainNode, filters: &[Parameter]) -> Result<OpenLeases, ChainError> {
+        let mut open = OpenLeases::default();
         for state in OPEN_STATES {
             let mut query = vec![("filters.state", state.into())];
             query.extend_from_slice(filters);
             let listed = node.list(&self.market_path("leases/list"), &query, "leases").await?;
-            for lease in listed.items.iter().filter_map(market::lease) {
-                if *lease.id.provider() == self.provider && !lease.has_ended() {
-                    open.insert(lease.id.clone(), lease);
+            open.height = open.height.into_iter().chain(listed.height).min();
+            for lease in listed.items.iter().filter_map(market::lease).filter(|lease| !lease.has_ended()) {
+                if *lease.id.provider() == self.provider {
+                    open.ours.insert(lease.id.clone(), lease);
+                } else {
+                    open.siblings.push(lease);
                 }
             }
         }
+        let deployments: HashSet<_> = open.ours.keys().map(|id| id.order().deployment()).collect();
+        open.siblings.retain(|lease| deployments.contains(&lease.id.order().deployment()));
         Ok(open)
     }
 

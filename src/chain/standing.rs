@@ -9,6 +9,7 @@ use super::{
     replies::{discovery, market, provider},
 };
 use crate::{
+    lease::Address,
     manifest::resources::Attribute,
     market::facts::ProviderProfile,
     provider::{certificate::ChainCertificate, record::ProviderRecord},
@@ -26,7 +27,12 @@ pub(crate) struct VersionMismatch {
 impl Chain {
     /// The provider's record, or `None` if it has not registered.
     pub async fn record(&self) -> Result<Option<ProviderRecord>, ChainError> {
-        self.get(&format!("/akash/provider/v1beta4/providers/{}", self.provider), &[], provider::record).await
+        self.record_of(&self.provider).await
+    }
+
+    /// Any provider's record, or `None` if it has none.
+    pub async fn record_of(&self, address: &Address) -> Result<Option<ProviderRecord>, ChainError> {
+        self.get(&format!("/akash/provider/v1beta4/providers/{address}"), &[], provider::record).await
     }
 
     /// The attributes that each auditor has signed for the provider.

@@ -21,10 +21,11 @@ use crate::{
 };
 
 /// What is subscribed to. A node allows a client five queries, and the end of a lease comes with that of its order.
-const QUERIES: [&str; 4] = [
+const QUERIES: [&str; 5] = [
     "tm.event='Tx' AND akash.market.v1.EventOrderCreated.id EXISTS",
     "tm.event='Tx' AND akash.market.v1.EventOrderClosed.id EXISTS",
     "tm.event='Tx' AND akash.market.v1.EventLeaseCreated.id EXISTS",
+    "tm.event='Tx' AND akash.market.v1.EventLeaseReclaimStarted.id EXISTS",
     // It is the last, so the first block shows that all are in force.
     "tm.event='NewBlockHeader'",
 ];

@@ -44,7 +44,7 @@ impl Chain {
     }
 
     /// Gets a whole list from one node, and leaves out each item that `read` finds damaged.
-    async fn list<T>(
+    pub(super) async fn list<T>(
         &self,
         path: &str,
         filters: &[Parameter],

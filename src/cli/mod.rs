@@ -31,6 +31,7 @@ mod render;
 mod rollout;
 mod serve;
 mod settings;
+mod sidecar;
 mod tuning;
 
 use std::{env, io, path::PathBuf, process::ExitCode};
@@ -109,6 +110,8 @@ enum Command {
     },
     #[command(hide = true)]
     Relay,
+    #[command(hide = true)]
+    Sidecar(sidecar::SidecarArgs),
     /// Print a shell's completion script
     Completions {
         /// The shell
@@ -160,6 +163,7 @@ fn run(command: Command) -> Result<(), CliError> {
         Command::Restore(args) => block_on(args.run()),
         Command::Man { directory } => reference::man(Arguments::command(), directory),
         Command::Relay => block_on(relay::run()),
+        Command::Sidecar(args) => block_on(args.run()),
         Command::Completions { shell } => reference::completions(Arguments::command(), shell),
     }
 }

@@ -16,6 +16,7 @@ use crate::{
     base::json::put,
     builder::object::Kind,
     observed::metadata::Metadata,
+    record::identity::KEY_SECRET_TYPE,
 };
 
 /// How many times a create is sent again while the API server is busy, or does not yet serve a new CRD.
@@ -30,6 +31,7 @@ fn source_of(kind: RecordKind) -> WatchSource {
         RecordKind::Manifest => WatchSource::Objects(Kind::Manifest),
         RecordKind::ProviderHost => WatchSource::Objects(Kind::ProviderHost),
         RecordKind::ProviderLeasedIp => WatchSource::Objects(Kind::ProviderLeasedIp),
+        RecordKind::IdentityKey => WatchSource::IdentityKeys,
         RecordKind::Tuning => WatchSource::Tunings,
         RecordKind::Market => WatchSource::Markets,
         RecordKind::Reservation => WatchSource::Reservations,
@@ -40,7 +42,11 @@ impl Cluster {
     /// Calls `visit` with each record of `kind`, holding one page at a time. There are none if its CRD is missing.
     pub async fn each_record(&self, kind: RecordKind, mut visit: impl FnMut(Value)) -> Result<(), KubeError> {
         let resource = source_of(kind).resource();
-        let labels = if kind == RecordKind::Release { RELEASE_SECRET_TYPE } else { "" };
+        let labels = match kind {
+            RecordKind::Release => RELEASE_SECRET_TYPE,
+            RecordKind::IdentityKey => KEY_SECRET_TYPE,
+            _ => "",
+        };
         let visit_if_record = |mut object: Value| {
             // The items in a list of Secrets do not say what they are.
             put(&mut object, &["apiVersion"], resource.api_version);

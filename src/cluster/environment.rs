@@ -27,6 +27,7 @@ use crate::{
     },
     record::{
         error::RecordError,
+        identity::IdentityKey,
         market::{MARKET_NAME, MarketSpec},
         tuning::{TUNING_NAME, TuningSpec},
         versioned::Versioned,
@@ -58,6 +59,7 @@ pub(super) enum Discovered {
     NodeLocalDns(Vec<IpAddr>),
     /// The `type` and `data` of the operator's pull secret.
     PullSecret(Value),
+    IdentityKey(Arc<IdentityKey>),
     Tuning(SingletonRecord<TuningSpec>),
     Market(SingletonRecord<MarketSpec>),
 }
@@ -80,6 +82,7 @@ impl Discovered {
             WatchSource::PullSecret => {
                 Self::PullSecret(json!({"type": object.get("type"), "data": object.get("data")}))
             }
+            WatchSource::IdentityKeys => Self::IdentityKey(IdentityKey::read(object)?.into()),
             WatchSource::Tunings if is_named(TUNING_NAME) => Self::Tuning(Versioned::read(object).map(Arc::new)),
             WatchSource::Markets if is_named(MARKET_NAME) => Self::Market(Versioned::read(object).map(Arc::new)),
             _ => return None,
@@ -148,12 +151,15 @@ pub(crate) struct Environment {
     pub settings: Settings,
     /// The `type` and `data` of the operator's pull secret.
     pub pull_secret: Option<Value>,
+    /// The stored keys that sign identity tokens.
+    pub identity_keys: Vec<Arc<IdentityKey>>,
 }
 
 impl Environment {
     pub(super) fn new<'a>(base: &Settings, discovered: impl Iterator<Item = &'a Discovered>) -> Self {
         let mut settings = base.clone();
         let mut pull_secret = None;
+        let mut identity_keys = Vec::new();
         let network = &mut settings.network;
         for item in discovered {
             match item {
@@ -170,6 +176,7 @@ impl Environment {
                 Discovered::NodeLocalDns(found) => network.node_local_dns.extend(found),
                 Discovered::Tuning(Ok(stored)) => settings.commit = stored.spec.levels.over(base.commit),
                 Discovered::Tuning(Err(_)) | Discovered::Market(_) => {}
+                Discovered::IdentityKey(key) => identity_keys.push(key.clone()),
                 Discovered::PullSecret(content) => pull_secret = Some(content.clone()),
             }
         }
@@ -178,7 +185,7 @@ impl Environment {
         sort_and_dedup(&mut network.node_local_dns);
         settings.go_pods.provider.sort();
         settings.go_pods.operators.sort();
-        Self { settings, pull_secret }
+        Self { settings, pull_secret, identity_keys }
     }
 }
 

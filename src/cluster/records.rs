@@ -18,7 +18,8 @@ use crate::{
     intake::change::RecordChange,
     lease::LeaseNamespace,
     record::{
-        checkpoint::CHECKPOINT_ANNOTATION, reservation::ReservationSpec, status::TenancyStatus, tenancy::LeaseRecord,
+        checkpoint::CHECKPOINT_ANNOTATION, identity::IdentityKey, reservation::ReservationSpec, status::TenancyStatus,
+        tenancy::LeaseRecord,
     },
 };
 
@@ -158,6 +159,17 @@ impl Cluster {
         };
         self.index.put(source, &stored, Origin::Read);
         Ok(ObjectIdentity::read(&stored).version())
+    }
+
+    /// Stores a new key for identity tokens.
+    pub async fn store_identity_key(&self, key: &IdentityKey) -> Result<(), KubeError> {
+        let stored = self.client.create(&self.secrets(), &key.to_secret()).await?;
+        self.index.put(WatchSource::IdentityKeys, &stored, Origin::Read);
+        Ok(())
+    }
+
+    pub async fn delete_identity_key(&self, key: &IdentityKey) -> Result<(), KubeError> {
+        self.client.delete_with(&self.secrets().join(&key.secret_name()), &json!({})).await
     }
 
     /// Creates or renews a reservation.

@@ -7,6 +7,7 @@ use crate::{
         object::Kind,
     },
     capacity::supply::Supply,
+    record::identity::KEY_SECRET_TYPE,
     settings::{
         Settings,
         metadata::ServiceAddress,
@@ -27,6 +28,8 @@ pub(crate) enum WatchSource {
     DaemonSets,
     /// The operator's image pull secret.
     PullSecret,
+    /// The Secrets of the keys that sign identity tokens.
+    IdentityKeys,
     /// The EndpointSlices of the replicas that serve metadata from outside the cluster.
     MetadataReplicas,
     Tunings,
@@ -105,6 +108,9 @@ impl WatchSource {
         if !settings.pods.pull_secret.is_empty() {
             sources.push(Self::PullSecret);
         }
+        if settings.identity_issuer().is_some() {
+            sources.push(Self::IdentityKeys);
+        }
         if settings.metadata.is_outside() && ServiceAddress::of(&settings.pods.metadata_url).is_some() {
             sources.push(Self::MetadataReplicas);
         }
@@ -118,7 +124,7 @@ impl WatchSource {
             Self::Nodes => ResourceType::NODE,
             Self::ApiServers | Self::MetadataReplicas => ResourceType::ENDPOINT_SLICE,
             Self::DaemonSets => ResourceType::DAEMON_SET,
-            Self::PullSecret => Kind::Secret.into(),
+            Self::PullSecret | Self::IdentityKeys => Kind::Secret.into(),
             Self::Tunings => ResourceType::TUNING,
             Self::Markets => ResourceType::MARKET,
             Self::Reservations => ResourceType::RESERVATION,
@@ -172,6 +178,7 @@ impl WatchSource {
                 ("policy-addresses", "network policies do not follow its addresses")
             }
             Self::PullSecret => ("pull-secret", "the operator's pull secret is not copied into leases"),
+            Self::IdentityKeys => ("identity", "the keys of identity tokens are not rotated"),
             Self::Tunings => ("tuning", "the commit levels cannot be changed"),
             Self::Markets => ("market", "the market's record is not followed"),
             Self::LimitRanges => ("limit-ranges", "an image pre-pull may be refused by a LimitRange"),
@@ -211,6 +218,7 @@ impl WatchSource {
             Self::Objects(kind) if kind.is_akash_resource() => (records, None),
             Self::Objects(_) => (None, Some("akash.network=true")),
             Self::Tenancies | Self::PullSecret | Self::Tunings | Self::Markets | Self::Reservations => (records, None),
+            Self::IdentityKeys => (records, Some(KEY_SECRET_TYPE)),
             Self::OtherPods | Self::OtherServices => (None, Some("akash.network!=true")),
             Self::Nodes
             | Self::StorageClasses

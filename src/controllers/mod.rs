@@ -3,10 +3,12 @@
 
 mod acme;
 mod chain_events;
+mod chain_facts;
 mod chain_follower;
 mod drain;
 mod fleet;
 mod go_provider;
+mod identity;
 pub(crate) mod install;
 mod known_certificates;
 mod lease;
@@ -24,10 +26,12 @@ use std::sync::Arc;
 
 use acme::AcmeController;
 use chain_events::ChainEventController;
+use chain_facts::controller::ChainFactController;
 use chain_follower::follower::ChainFollower;
 use drain::DrainController;
 use fleet::FleetController;
 use go_provider::GoProviderController;
+use identity::IdentityKeyController;
 use install::InstallController;
 use known_certificates::KnownCertificateController;
 use lease::LeaseController;
@@ -67,6 +71,9 @@ pub(crate) fn supervisor(
     if daemon.reader.environment().settings.capacity.label_nodes {
         supervisor.add(NodeLabelController::new(daemon));
     }
+    if daemon.reader.environment().settings.identity_issuer().is_some() {
+        supervisor.add(IdentityKeyController::new(daemon));
+    }
     if let Some(chain) = chain {
         if !daemon.reader.environment().settings.gateway.certificate_grace.is_zero() {
             supervisor.add(KnownCertificateController::new(daemon, chain.clone()));
@@ -82,6 +89,7 @@ pub(crate) fn supervisor(
         {
             supervisor.add(UpkeepController::new(daemon, chain.clone(), wallet));
         }
+        supervisor.add(ChainFactController::new(daemon, chain.clone()));
         supervisor.add(ChainFollower::new(daemon, chain));
     }
     if let Some(market) = market {

@@ -95,7 +95,7 @@ impl Metrics {
         for reason in ["refused", "invalid", "unavailable"] {
             drop(all.failed_writes.get_or_create(&[("reason", reason)]));
         }
-        for query in ["list", "lease"] {
+        for query in ["list", "lease", "deployment"] {
             drop(all.chain_errors.get_or_create(&[("query", query)]));
         }
         for job in ["burn", "record", "certificate", "acme"] {

@@ -27,7 +27,7 @@ pub(super) async fn check(settings: &ChainSettings, node: Option<&StockNode>) ->
     };
     match chain.open_leases().await {
         Ok(open) => {
-            Finding::ok(CHAIN, format!("{} has {} open leases for {}", settings.id, open.len(), chain.provider))
+            Finding::ok(CHAIN, format!("{} has {} open leases for {}", settings.id, open.ours.len(), chain.provider))
         }
         Err(error) => match node {
             Some(node) => Finding::warning(

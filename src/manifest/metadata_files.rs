@@ -14,8 +14,8 @@ pub(crate) const DOCUMENTS: [&str; 7] = ["self", "lease", "peers", "ranks", "not
 pub(crate) const ENV_FILE: &str = "env";
 /// The file with the identity token.
 pub(crate) const IDENTITY_FILE: &str = "identity.jwt";
-/// The fields of a peer that `$(peers:…)` fills in.
-pub(crate) const PEER_FIELDS: [&str; 4] = ["pod", "dns", "ip", "rank"];
+/// The variable that gives the sidecar its [`MetadataFiles`], as JSON.
+pub(crate) const FILES_VARIABLE: &str = "LEASEHOLD_FILES";
 
 /// Mounts the metadata service's documents as files, and keeps them current.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]

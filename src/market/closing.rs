@@ -76,6 +76,7 @@ mod tests {
             price: None,
             withdrawn: None,
             notice: ReclamationNotice::NotOwed,
+            reclamation_reason: String::new(),
         }
     }
 

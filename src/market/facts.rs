@@ -11,6 +11,7 @@ use crate::{
         money::{Coin, Coins, Decimal},
         resources::Attribute,
     },
+    observed::chain::DeploymentOnChain,
 };
 
 /// A block of the chain.
@@ -84,6 +85,8 @@ pub(crate) struct ChainLease {
     /// What its provider has collected so far.
     pub withdrawn: Option<Coin>,
     pub notice: ReclamationNotice,
+    /// Why its provider has given notice, such as `decommission`. It is empty until then.
+    pub reclamation_reason: String,
 }
 
 impl ChainLease {
@@ -102,6 +105,26 @@ pub(crate) enum ReclamationNotice {
     Owed,
     /// Notice has been given, and the lease may be closed from this time on.
     RunsUntil(Timestamp),
+}
+
+/// The open leases of the deployments in which this provider has one.
+#[derive(Debug, Clone, Default)]
+pub(crate) struct OpenLeases {
+    pub ours: BTreeMap<LeaseId, ChainLease>,
+    /// Other providers' leases.
+    pub siblings: Vec<ChainLease>,
+    /// The lowest height that a page was read at, if the node has said.
+    pub height: Option<u64>,
+}
+
+/// A deployment with its escrow account, as one reply has them.
+#[derive(Debug, Clone)]
+pub(crate) struct DeploymentReading {
+    pub deployment: DeploymentOnChain,
+    /// The height at which the account was last settled, and what it held then. `None` if it cannot be read.
+    pub escrow: Option<(u64, Coins)>,
+    /// The height that this was read at, if the node has said.
+    pub height: Option<u64>,
 }
 
 /// A deployment's account, which all its providers draw on.

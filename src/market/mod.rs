@@ -21,6 +21,7 @@ pub(crate) mod closing;
 pub(crate) mod command;
 pub(crate) mod duties;
 pub(crate) mod facts;
+pub(crate) mod funds;
 pub(crate) mod gas;
 pub(crate) mod message;
 pub(crate) mod news;

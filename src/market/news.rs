@@ -15,6 +15,8 @@ pub(crate) enum MarketEvent {
     OrderOpened(OrderId),
     OrderClosed(OrderId),
     LeaseCreated(LeaseId),
+    /// The lease's provider has given notice.
+    ReclamationStarted(LeaseId),
     LeaseClosed(LeaseId),
     /// Some events were missed.
     Gap,
@@ -40,6 +42,7 @@ impl OrderNews {
             }
             MarketEvent::OrderClosed(order) => self.end(order.clone()),
             MarketEvent::LeaseCreated(lease) | MarketEvent::LeaseClosed(lease) => self.end(lease.order()),
+            MarketEvent::ReclamationStarted(_) => {}
             MarketEvent::Gap => self.heard = None,
         }
     }

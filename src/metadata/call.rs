@@ -2,7 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use http::HeaderMap;
+use http::{HeaderMap, Uri};
 use jiff::Timestamp;
 use tokio::{
     sync::watch,
@@ -10,9 +10,14 @@ use tokio::{
 };
 
 use super::{
+    answer::EncodedAnswer,
+    authentication::UNKNOWN_POD_WAIT,
     connection::PodConnection,
     error::MetadataError,
-    identity::UNKNOWN_POD_WAIT,
+    files,
+    identity::IssuedToken,
+    query::{BAD_AUDIENCE, Question},
+    routes::Route,
     service::{MetadataService, PENALTY},
     snapshot::{LeaseSnapshot, ServedLease},
     token::PodClaims,
@@ -33,6 +38,8 @@ pub(super) struct PodCall {
     service: Arc<MetadataService>,
     claims: Arc<PodClaims>,
     lease: Arc<ServedLease>,
+    /// The lease as it was when the call began, or when it last woke.
+    observed: Arc<Observed>,
     /// What the call holds once it has had to wait: a slot among its lease's waiting requests, and a subscription to the lease.
     waiting: Option<(Slot, watch::Receiver<()>)>,
 }
@@ -69,11 +76,11 @@ impl PodCall {
         }
         let lease = service.leases.get(&claims.namespace);
         let began = Instant::now();
-        let pods = service.reader.index().lease(&claims.namespace).pods.len();
-        if !lease.usage.admit_request(service.settings.rate_limit, pods, began.into_std()) {
+        let observed = service.reader.index().lease(&claims.namespace);
+        if !lease.usage.admit_request(service.settings.rate_limit, observed.pods.len(), began.into_std()) {
             return Err(MetadataError::OverLimit("requests a second"));
         }
-        let mut call = Self { service: service.clone(), claims, lease, waiting: None };
+        let mut call = Self { service: service.clone(), claims, lease, observed, waiting: None };
         call.wait_for_own_pod(began).await?;
         Ok(call)
     }
@@ -81,12 +88,11 @@ impl PodCall {
     /// Waits until the index has the calling pod, and for a while longer if it has no address or rank yet.
     async fn wait_for_own_pod(&mut self, began: Instant) -> Result<(), MetadataError> {
         loop {
-            let pod = self.own_pod(&self.observed());
-            if let Some(pod) = pod {
+            if let Some(pod) = self.own_pod() {
                 if pod.has_ended {
                     return Err(POD_GONE);
                 }
-                if !self.is_being_set_up(&pod) || !self.wait_for_change(began + NEW_POD_WAIT).await? {
+                if !self.is_being_set_up(pod) || !self.wait_for_change(began + NEW_POD_WAIT).await? {
                     return Ok(());
                 }
             } else {
@@ -109,24 +115,59 @@ impl PodCall {
         pod.ip.is_none() || (pod.rank().is_none() && is_recent(pod.progressed.as_second().max(self.claims.issued)))
     }
 
-    pub fn pod_name(&self) -> &str {
-        &self.claims.pod
+    /// The calling pod, if the lease has it and it belongs to a service.
+    fn own_pod(&self) -> Option<&Pod> {
+        let pod = self.observed.pods.get(&self.claims.pod)?;
+        (pod.uid == self.claims.uid && pod.service.is_some()).then_some(pod)
     }
 
-    fn observed(&self) -> Arc<Observed> {
-        self.service.reader.index().lease(&self.claims.namespace)
+    /// Reads the lease, and the caller in it. A caller that has gone while it waited learns nothing more.
+    pub fn read_lease(&self) -> Result<(Arc<LeaseSnapshot>, &Pod), MetadataError> {
+        let pod = self.own_pod().filter(|pod| !pod.has_ended).ok_or(POD_GONE)?;
+        Ok((self.lease.snapshot(&self.observed, &self.service.reader), pod))
     }
 
-    /// The calling pod in `observed`, if it is there and belongs to a service.
-    fn own_pod(&self, observed: &Observed) -> Option<Arc<Pod>> {
-        observed.pods.get(&self.claims.pod).filter(|pod| pod.uid == self.claims.uid && pod.service.is_some()).cloned()
+    /// The caller's identity token for `audience`.
+    pub fn identity(&self, audience: &str) -> Result<IssuedToken, MetadataError> {
+        let (snapshot, pod) = self.read_lease()?;
+        self.lease.tokens.token(pod, audience, &snapshot.observed, &self.service.reader.environment(), Timestamp::now())
     }
 
-    /// Reads the lease as it is now, and the caller in it. A caller that has gone while it waited learns nothing more.
-    pub fn read_lease(&self) -> Result<(Arc<LeaseSnapshot>, Arc<Pod>), MetadataError> {
-        let observed = self.observed();
-        let pod = self.own_pod(&observed).filter(|pod| !pod.has_ended).ok_or(POD_GONE)?;
-        Ok((self.lease.snapshot(&observed, &self.service.reader), pod))
+    /// Answers what `uri` asks for, and says whether the caller has that answer, which `is_known` tells. Within the time
+    /// that `uri` allows, it waits for one that the caller does not have.
+    pub async fn fetch(
+        &mut self,
+        uri: &Uri,
+        is_known: impl Fn(&EncodedAnswer) -> bool,
+    ) -> Result<(EncodedAnswer, bool), MetadataError> {
+        let (question, wait) = Question::parse(uri, self.own_pod().ok_or(POD_GONE)?)?;
+        let deadline = (!wait.is_zero()).then(|| Instant::now() + wait);
+        loop {
+            let (answer, renewed) = self.answer(&question);
+            let is_unchanged = answer.as_ref().is_ok_and(&is_known);
+            let should_wait = is_unchanged || answer.as_ref().is_err_and(MetadataError::is_worth_waiting_out);
+            let Some(deadline) = deadline.filter(|deadline| should_wait && Instant::now() < *deadline) else {
+                return Ok((answer?, is_unchanged));
+            };
+            let time_to_renewal = renewed.map(|time| Timestamp::now().duration_until(time).unsigned_abs());
+            let next_look = time_to_renewal.map_or(deadline, |time| deadline.min(Instant::now() + time));
+            // The future of a wait is large, and most calls never need one.
+            Box::pin(self.wait_for_change(next_look)).await?;
+        }
+    }
+
+    /// The answer to `question` now, and when it changes by itself, as one with a token does.
+    fn answer(&self, question: &Question) -> (Result<EncodedAnswer, MetadataError>, Option<Timestamp>) {
+        let token = question.audience.as_deref().map(|audience| self.identity(audience));
+        let renewed = token.iter().flatten().map(|token| token.renewed).next();
+        let answer = self.read_lease().and_then(|(snapshot, pod)| match question.route {
+            Route::Identity => Ok(EncodedAnswer::of(&token.ok_or(BAD_AUDIENCE)??.text.into())),
+            Route::Files => {
+                files::answer(question, &snapshot, pod, token.iter().flatten().next().map(|token| &*token.text))
+            }
+            _ => snapshot.answer(question, pod),
+        });
+        (answer, renewed)
     }
 
     /// Returns true when the lease may have changed since it was last read, and false at the deadline.
@@ -134,21 +175,22 @@ impl PodCall {
         if Instant::now() >= deadline {
             return Ok(false);
         }
-        let Some((_, changes)) = &mut self.waiting else {
+        let may_have_changed = if let Some((_, changes)) = &mut self.waiting {
+            let changed =
+                self.service.reader.shutdown().run_until_cancelled(timeout_at(deadline, changes.changed())).await;
+            changed.ok_or(MetadataError::NotYet("this replica is shutting down"))?.is_ok()
+        } else {
             self.subscribe()?;
             // A change before the subscription would be missed, so the caller reads the lease once more.
-            return Ok(true);
+            true
         };
-        let shutdown = self.service.reader.shutdown();
-        match shutdown.run_until_cancelled(timeout_at(deadline, changes.changed())).await {
-            Some(changed) => Ok(matches!(changed, Ok(Ok(())))),
-            None => Err(MetadataError::NotYet("this replica is shutting down")),
-        }
+        self.observed = self.service.reader.index().lease(&self.claims.namespace);
+        Ok(may_have_changed)
     }
 
     /// Counts the call among the lease's waiting requests, and subscribes it to the lease's changes.
     fn subscribe(&mut self) -> Result<(), MetadataError> {
-        let slot = self.lease.usage.admit_waiter(self.service.settings.max_waiters, self.observed().pods.len());
+        let slot = self.lease.usage.admit_waiter(self.service.settings.max_waiters, self.observed.pods.len());
         let slot = slot.ok_or(MetadataError::OverLimit("waiting requests"))?;
         self.waiting = Some((slot, self.service.reader.index().subscribe(&self.claims.namespace)));
         Ok(())

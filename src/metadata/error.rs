@@ -24,4 +24,18 @@ pub(super) enum MetadataError {
     /// The caller has asked for all of its peers, and some are not there.
     #[error("not every expected pod was there in time; wait longer with `wait=`")]
     PeersMissing,
+    /// The caller has asked for a notice, and there is none.
+    #[error("there was no notice in time; ask again")]
+    NoNotice,
+    #[error("the provider has not read this deployment from the chain yet; try again, or wait with `?wait=30s`")]
+    ChainUnread,
+    #[error("this lease has had too many new identity tokens in this minute; ask for fewer audiences")]
+    TooManyTokens,
+}
+
+impl MetadataError {
+    /// Whether a call that may wait does so, as a change of the lease can end the error.
+    pub fn is_worth_waiting_out(&self) -> bool {
+        matches!(self, Self::PeersMissing | Self::NoNotice | Self::ChainUnread)
+    }
 }

@@ -1,6 +1,6 @@
 //! Serves the documents over gRPC.
 
-use std::{sync::Arc, time::Duration};
+use std::{iter::once, sync::Arc, time::Duration};
 
 use futures::{
     StreamExt,
@@ -13,16 +13,20 @@ use tonic_reflection::server as reflection;
 use super::{
     call::PodCall,
     connection::PodConnection,
-    documents::{PeerFilter, all_present},
+    documents::{self, PeerFilter, timeless::Timeless},
     error::MetadataError,
-    query::{MAX_WAIT, NO_SUCH_SERVICE},
+    query::{BAD_AUDIENCE, MAX_WAIT},
     service::MetadataService,
     wire::{
         self,
         metadata_server::{Metadata, MetadataServer},
     },
 };
-use crate::{base::json::non_empty, net::limits::Slot};
+use crate::{
+    base::json::non_empty,
+    manifest::metadata_files::{Until, is_audience},
+    net::limits::Slot,
+};
 
 const DESCRIPTORS: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/metadata.descriptors"));
 const MAX_REQUEST_BYTES: usize = 4 << 10;
@@ -43,9 +47,9 @@ impl From<MetadataError> for Status {
             MetadataError::BadRequest(_) => Self::invalid_argument(text),
             MetadataError::Unauthenticated(_) => Self::unauthenticated(text),
             MetadataError::NotFound(_) => Self::not_found(text),
-            MetadataError::OverLimit(_) => Self::resource_exhausted(text),
-            MetadataError::NotYet(_) => Self::unavailable(text),
-            MetadataError::PeersMissing => Self::deadline_exceeded(text),
+            MetadataError::OverLimit(_) | MetadataError::TooManyTokens => Self::resource_exhausted(text),
+            MetadataError::NotYet(_) | MetadataError::ChainUnread => Self::unavailable(text),
+            MetadataError::PeersMissing | MetadataError::NoNotice => Self::deadline_exceeded(text),
         }
     }
 }
@@ -77,7 +81,7 @@ impl Metadata for MetadataGrpc {
     async fn get_self(&self, request: Request<wire::GetSelfRequest>) -> Result<Response<wire::Caller>, Status> {
         let (call, _busy) = self.admit(&request).await?;
         let (snapshot, pod) = call.read_lease()?;
-        Ok(Response::new(snapshot.documents()?.caller(&snapshot.observed, &pod)))
+        Ok(Response::new(snapshot.documents()?.caller(&snapshot.observed, pod)))
     }
 
     async fn get_peers(&self, request: Request<wire::PeersRequest>) -> Result<Response<wire::Peers>, Status> {
@@ -88,16 +92,73 @@ impl Metadata for MetadataGrpc {
             return Err(MetadataError::BadRequest("wait_seconds is at most 600").into());
         }
         let deadline = Instant::now() + wait;
-        let filter = PeerFilter { service: non_empty(&asked.service).map(Into::into), only_ready: asked.ready };
+        let filter = PeerFilter {
+            services: non_empty(&asked.service).map(Into::into).into_iter().collect(),
+            only_ready: asked.ready,
+            until: asked.until_all.then_some(Until::All),
+            is_canary: call.read_lease()?.1.is_canary,
+        };
         loop {
-            let peers = current_peers(&call, &filter)?;
-            if !asked.until_all || all_present(&peers) {
-                return Ok(Response::new(peers));
-            }
-            if !call.wait_for_change(deadline).await? {
-                return Err(MetadataError::PeersMissing.into());
+            let peers = call.read_lease()?.0.documents()?.peers(&filter);
+            if peers != Err(MetadataError::PeersMissing) || !call.wait_for_change(deadline).await? {
+                return Ok(Response::new(peers?));
             }
         }
+    }
+
+    async fn get_rank(&self, request: Request<wire::RankRequest>) -> Result<Response<wire::Peer>, Status> {
+        let (call, _busy) = self.admit(&request).await?;
+        let wire::RankRequest { service, rank } = request.into_inner();
+        let (snapshot, pod) = call.read_lease()?;
+        let filter = PeerFilter { services: vec![service], is_canary: pod.is_canary, ..PeerFilter::default() };
+        let peer =
+            snapshot.documents()?.ranks(&filter)?.into_iter().find_map(|(_, ranks)| ranks.pods.get(&rank).cloned());
+        Ok(Response::new(peer.ok_or(MetadataError::NotFound("no pod has that rank now"))?))
+    }
+
+    async fn get_deployment(
+        &self,
+        request: Request<wire::GetDeploymentRequest>,
+    ) -> Result<Response<wire::Deployment>, Status> {
+        let (call, _busy) = self.admit(&request).await?;
+        let (snapshot, _) = call.read_lease()?;
+        Ok(Response::new(snapshot.documents()?.deployment()?.clone()))
+    }
+
+    async fn get_provider(
+        &self,
+        request: Request<wire::GetProviderRequest>,
+    ) -> Result<Response<wire::Provider>, Status> {
+        let (call, _busy) = self.admit(&request).await?;
+        let (snapshot, _) = call.read_lease()?;
+        Ok(Response::new(snapshot.documents()?.provider.clone()))
+    }
+
+    async fn get_notices(&self, request: Request<wire::GetNoticesRequest>) -> Result<Response<wire::Notices>, Status> {
+        let (call, _busy) = self.admit(&request).await?;
+        let (snapshot, pod) = call.read_lease()?;
+        Ok(Response::new(documents::notices(&snapshot.observed, pod)))
+    }
+
+    async fn get_identity(&self, request: Request<wire::IdentityRequest>) -> Result<Response<wire::Identity>, Status> {
+        let (call, _busy) = self.admit(&request).await?;
+        let audience = &request.get_ref().audience;
+        if !is_audience(audience) {
+            return Err(BAD_AUDIENCE.into());
+        }
+        Ok(Response::new(wire::Identity { token: call.identity(audience)?.text }))
+    }
+
+    async fn get(&self, request: Request<wire::GetRequest>) -> Result<Response<wire::GetReply>, Status> {
+        let (mut call, _busy) = self.admit(&request).await?;
+        let wire::GetRequest { path, if_none_match } = request.into_inner();
+        let uri = path.parse().map_err(|_| MetadataError::BadRequest("`path` is one such as /v1/lease"))?;
+        let (answer, not_modified) = call.fetch(&uri, |answer| answer.is_among(once(&*if_none_match))).await?;
+        Ok(Response::new(wire::GetReply {
+            body: if not_modified { String::new() } else { answer.text() },
+            etag: answer.etag.to_str().unwrap_or_default().into(),
+            not_modified,
+        }))
     }
 
     async fn watch(&self, request: Request<wire::WatchRequest>) -> Result<Response<Self::WatchStream>, Status> {
@@ -107,19 +168,17 @@ impl Metadata for MetadataGrpc {
     }
 }
 
-fn current_peers(call: &PodCall, filter: &PeerFilter) -> Result<wire::Peers, MetadataError> {
-    let (snapshot, _) = call.read_lease()?;
-    snapshot.documents()?.peers(filter).ok_or(NO_SUCH_SERVICE)
-}
-
-/// All three documents as they are now.
+/// The documents as they are now.
 fn current_update(call: &PodCall) -> Result<wire::Update, MetadataError> {
     let (snapshot, pod) = call.read_lease()?;
     let documents = snapshot.documents()?;
     Ok(wire::Update {
         lease: Some(documents.lease.clone()),
-        caller: Some(documents.caller(&snapshot.observed, &pod)),
-        peers: Some(documents.peers.clone()),
+        caller: Some(documents.caller(&snapshot.observed, pod)),
+        peers: Some(documents.peers(&PeerFilter::default()).unwrap_or_default()),
+        deployment: documents.deployment().ok().cloned(),
+        provider: Some(documents.provider.clone()),
+        notices: Some(documents::notices(&snapshot.observed, pod)),
     })
 }
 
@@ -127,6 +186,7 @@ fn current_update(call: &PodCall) -> Result<wire::Update, MetadataError> {
 struct DocumentWatch {
     call: PodCall,
     _busy: Option<Slot>,
+    /// The last update, without its heights.
     last_sent: Option<wire::Update>,
 }
 
@@ -135,8 +195,9 @@ impl DocumentWatch {
     async fn next(mut self) -> Result<Option<(wire::Update, Self)>, Status> {
         loop {
             let update = current_update(&self.call)?;
-            if self.last_sent.as_ref() != Some(&update) {
-                self.last_sent = Some(update.clone());
+            let compared = Some(update.clone().timeless());
+            if self.last_sent != compared {
+                self.last_sent = compared;
                 return Ok(Some((update, self)));
             }
             self.call.wait_for_change(Instant::now() + MAX_WAIT).await?;

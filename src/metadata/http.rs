@@ -1,24 +1,20 @@
 //! Serves the documents over HTTP.
 //!
-//! There is no router, as [`query`] reads all of a URL in one step and this is the service's hot path.
+//! There is no router, as `query` reads all of a URL in one step and this is the service's hot path.
 
 use std::sync::Arc;
 
 use http::{
-    HeaderMap, HeaderValue, Method, Response, StatusCode,
+    HeaderValue, Method, Response, StatusCode,
     header::{ALLOW, CACHE_CONTROL, CONTENT_TYPE, ETAG, IF_NONE_MATCH, RETRY_AFTER, WWW_AUTHENTICATE},
     request::Parts,
 };
 use hyper::body::Bytes;
-use tokio::time::Instant;
 
 use super::{
-    call::PodCall,
-    connection::PodConnection,
-    error::MetadataError,
-    query::{self, EncodedAnswer},
-    service::MetadataService,
+    answer::EncodedAnswer, call::PodCall, connection::PodConnection, error::MetadataError, service::MetadataService,
 };
+use crate::identity::discovery::{CONFIGURATION_PATH, KEY_SET_PATH, Unpublished};
 
 const OPENAPI: &str = include_str!("../../proto/leasehold/metadata/v1/openapi.json");
 const JSON: HeaderValue = HeaderValue::from_static("application/json");
@@ -40,39 +36,32 @@ pub(super) async fn respond(
         service.pace_stranger(connection.source).await;
         return reply(StatusCode::OK, JSON, OPENAPI.into());
     }
+    if [CONFIGURATION_PATH, KEY_SET_PATH].contains(&request.uri.path()) {
+        service.pace_stranger(connection.source).await;
+        return issuer_reply(service, request.uri.path());
+    }
     answer_pod(service, request, connection).await.unwrap_or_else(|error| error_reply(&error))
 }
 
-/// Answers a pod's question. Within the time that the pod allows, it waits for an answer that the pod does not have
-/// yet.
+/// Answers a pod's question.
 async fn answer_pod(
     service: &Arc<MetadataService>,
     request: &Parts,
     connection: &PodConnection,
 ) -> Result<Response<Bytes>, MetadataError> {
     let mut call = PodCall::admit(service, &request.headers, connection).await?;
-    let (question, wait) = query::parse(&request.uri, call.pod_name())?;
-    let deadline = Instant::now() + wait;
-    loop {
-        let answer = call.read_lease().and_then(|(snapshot, pod)| snapshot.answer(&question, &pod));
-        let is_unchanged = answer.as_ref().is_ok_and(|answer| has_etag(&request.headers, &answer.etag));
-        let should_wait = is_unchanged || matches!(answer, Err(MetadataError::PeersMissing));
-        if !should_wait || !call.wait_for_change(deadline).await? {
-            return Ok(answer_reply(answer?, is_unchanged));
-        }
+    let known_etags = || request.headers.get_all(IF_NONE_MATCH).into_iter().filter_map(|list| list.to_str().ok());
+    let (answer, is_unchanged) = call.fetch(&request.uri, |answer| answer.is_among(known_etags())).await?;
+    Ok(answer_reply(answer, is_unchanged))
+}
+
+/// Answers a request for a document of the issuer's, which a proxy may publish where there is no gateway.
+fn issuer_reply(service: &MetadataService, path: &str) -> Response<Bytes> {
+    match service.reader.identity_document(path) {
+        Ok(document) => reply(StatusCode::OK, JSON, format!("{document}\n").into()),
+        Err(Unpublished::NotFound) => error_reply(&MetadataError::NotFound("this provider issues no identity tokens")),
+        Err(Unpublished::NoKeyYet) => error_reply(&MetadataError::NotYet("the provider has no key yet")),
     }
-}
-
-/// Whether `If-None-Match` names `etag`. Shell scripts lose the quotes easily, so they are optional.
-fn has_etag(headers: &HeaderMap, etag: &HeaderValue) -> bool {
-    let lists = headers.get_all(IF_NONE_MATCH).into_iter().filter_map(|list| list.to_str().ok());
-    let mut given = lists.flat_map(|list| list.split(',')).map(bare_tag);
-    given.any(|tag| tag == "*" || etag.to_str().is_ok_and(|etag| tag == bare_tag(etag)))
-}
-
-/// An entity tag without its quotes and its mark of weakness.
-fn bare_tag(tag: &str) -> &str {
-    tag.trim().trim_start_matches("W/").trim_matches('"')
 }
 
 fn answer_reply(answer: EncodedAnswer, is_unchanged: bool) -> Response<Bytes> {
@@ -92,8 +81,11 @@ fn error_reply(error: &MetadataError) -> Response<Bytes> {
         MetadataError::Unauthenticated(_) => (StatusCode::UNAUTHORIZED, Some((WWW_AUTHENTICATE, "Bearer"))),
         MetadataError::NotFound(_) => (StatusCode::NOT_FOUND, None),
         MetadataError::OverLimit(_) => (StatusCode::TOO_MANY_REQUESTS, Some((RETRY_AFTER, "1"))),
-        MetadataError::NotYet(_) => (StatusCode::SERVICE_UNAVAILABLE, Some((RETRY_AFTER, "1"))),
-        MetadataError::PeersMissing => (StatusCode::GATEWAY_TIMEOUT, None),
+        MetadataError::TooManyTokens => (StatusCode::TOO_MANY_REQUESTS, Some((RETRY_AFTER, "60"))),
+        MetadataError::NotYet(_) | MetadataError::ChainUnread => {
+            (StatusCode::SERVICE_UNAVAILABLE, Some((RETRY_AFTER, "1")))
+        }
+        MetadataError::PeersMissing | MetadataError::NoNotice => (StatusCode::GATEWAY_TIMEOUT, None),
     };
     let mut response = reply(status, TEXT, format!("{error}\n").into());
     if let Some((name, value)) = header {

@@ -1,66 +1,122 @@
-//! Finds out which pod is calling, from its token or its address. The lease never comes from the request itself.
+//! Signs pods' identity tokens, and limits how many each lease gets. A signature takes about a millisecond.
 
-use std::{net::IpAddr, sync::Arc, time::Duration};
+use std::{
+    collections::HashMap,
+    sync::{Mutex, MutexGuard, PoisonError},
+    time::Duration,
+};
 
-use http::{HeaderMap, header::AUTHORIZATION};
+use data_encoding::{BASE64, BASE64URL_NOPAD};
 use jiff::Timestamp;
-use tokio::time::{Instant, sleep};
+use ring::{
+    rand::SystemRandom,
+    signature::{RSA_PKCS1_SHA256, RsaKeyPair},
+};
+use serde_json::json;
 
-use super::{error::MetadataError, service::MetadataService, token::PodClaims};
-use crate::net::bearer::bearer_token;
+use super::error::MetadataError;
+use crate::{
+    base::time::add_duration,
+    cluster::environment::Environment,
+    identity::{
+        claims::{Claims, Validity},
+        discovery::ALGORITHM,
+        keys::KeyRing,
+    },
+    observed::{lease::Observed, pod::Pod},
+    record::identity::IdentityKey,
+};
 
-/// How long a call is held while its pod is not in the index.
-pub(super) const UNKNOWN_POD_WAIT: Duration = Duration::from_secs(3);
-const POLL_INTERVAL: Duration = Duration::from_millis(50);
-/// A request with one of these went through a proxy, perhaps the tenant's own, made to fetch a stranger's URL.
-const FORWARDING_HEADERS: [&str; 5] = ["forwarded", "x-forwarded-for", "x-forwarded-host", "x-real-ip", "via"];
+/// The period that `identity-rate-limit` applies to.
+const RATE_PERIOD: Duration = Duration::from_mins(1);
+const TOKENS_PER_POD: usize = 2;
+const NO_KEY: MetadataError = MetadataError::NotYet("the provider has no key for identity tokens yet");
 
-impl MetadataService {
-    /// Identifies the calling pod by its token, or by its address if it shows none.
-    pub(super) async fn identify(&self, headers: &HeaderMap, source: IpAddr) -> Result<Arc<PodClaims>, MetadataError> {
-        if !self.reader.index().sync_state.borrow().has_synced {
-            return Err(MetadataError::NotYet("the provider is starting"));
-        }
-        let Some(header) = headers.get(AUTHORIZATION) else { return self.identify_by_address(headers, source).await };
-        let token = header
-            .to_str()
-            .ok()
-            .and_then(bearer_token)
-            .ok_or(MetadataError::Unauthenticated("the Authorization header is not `Bearer TOKEN`"))?;
-        self.verifier.verify(token, Timestamp::now().as_second())
+/// A signed token.
+#[derive(Clone)]
+pub(super) struct IssuedToken {
+    pub text: String,
+    /// When the next one takes its place.
+    pub renewed: Timestamp,
+}
+
+/// The tokens that one lease's pods have now.
+#[derive(Default)]
+pub(super) struct IssuedTokens(Mutex<Issued>);
+
+#[derive(Default)]
+struct Issued {
+    /// Each token, by its header and payload.
+    tokens: HashMap<String, IssuedToken>,
+    /// When the current period of the limit ends, and how many tokens have been signed in it.
+    period: (Timestamp, usize),
+}
+
+impl IssuedTokens {
+    fn lock(&self) -> MutexGuard<'_, Issued> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    /// Identifies a pod that shows no token, if the operator allows that. It waits for the pod to reach the index.
-    async fn identify_by_address(&self, headers: &HeaderMap, source: IpAddr) -> Result<Arc<PodClaims>, MetadataError> {
-        if !self.settings.source_identity {
-            return Err(MetadataError::Unauthenticated("the request has no token"));
+    /// The token of `pod` for `audience`. Asking again for the same one costs no signature, and does not count.
+    pub fn token(
+        &self,
+        pod: &Pod,
+        audience: &str,
+        observed: &Observed,
+        environment: &Environment,
+        now: Timestamp,
+    ) -> Result<IssuedToken, MetadataError> {
+        let settings = &environment.settings.identity;
+        let issuer = environment.settings.identity_issuer();
+        let issuer = issuer.ok_or(MetadataError::NotFound("this provider issues no identity tokens"))?;
+        let key = KeyRing::new(&environment.identity_keys, settings).signing(now).ok_or(NO_KEY)?;
+        let validity = Validity::at(now, settings.token_lifetime, pod);
+        let claims = Claims::of(pod, observed, &issuer, audience, validity)
+            .ok_or(MetadataError::NotYet("the provider has no record of what this pod runs"))?;
+        let header = json!({"alg": ALGORITHM, "typ": "JWT", "kid": key.id});
+        let message = [header, json!(claims)].map(|part| BASE64URL_NOPAD.encode(part.to_string().as_bytes())).join(".");
+
+        let mut issued = self.lock();
+        if let Some(token) = issued.tokens.get(&message) {
+            return Ok(token.clone());
         }
-        if headers.get("metadata-flavor").is_none_or(|flavor| flavor != "Akash") {
-            return Err(MetadataError::Unauthenticated(
-                "a request with no token needs the header `Metadata-Flavor: Akash`",
-            ));
-        }
-        if FORWARDING_HEADERS.iter().any(|name| headers.contains_key(*name)) {
-            return Err(MetadataError::Unauthenticated("a forwarded request needs a token"));
-        }
-        let deadline = Instant::now() + UNKNOWN_POD_WAIT;
-        while Instant::now() < deadline {
-            if let Some(claims) = self.claims_of_address(source) {
-                return Ok(Arc::new(claims));
-            }
-            sleep(POLL_INTERVAL).await;
-        }
-        Err(MetadataError::NotYet("this address is not known to be that of exactly one pod"))
+        issued.count(settings.rate_limit + TOKENS_PER_POD * observed.pods.len(), now)?;
+        let signature = sign(key, message.as_bytes()).ok_or(NO_KEY)?;
+        let token = IssuedToken {
+            text: format!("{message}.{}", BASE64URL_NOPAD.encode(&signature)),
+            renewed: validity.renewed,
+        };
+        issued.tokens.insert(message, token.clone());
+        Ok(token)
     }
 
-    /// The claims that a token of the only pod at `source` would make.
-    fn claims_of_address(&self, source: IpAddr) -> Option<PodClaims> {
-        let index = self.reader.index();
-        let (namespace, pod) = index.only_pod_at(source)?;
-        // While the pods' watch is not synced, the address could have passed to another tenant's pod.
-        if !index.sync_state.borrow().has_essentials() {
-            return None;
-        }
-        Some(PodClaims { namespace, pod: pod.name.clone(), uid: pod.uid.clone(), issued: 0 })
+    /// Whether forgetting the lease would change nothing.
+    pub fn is_idle(&self, now: Timestamp) -> bool {
+        let issued = self.lock();
+        issued.period.0 <= now && issued.tokens.values().all(|token| token.renewed <= now)
     }
+}
+
+impl Issued {
+    /// Counts a signature, unless the period has had `limit` already.
+    fn count(&mut self, limit: usize, now: Timestamp) -> Result<(), MetadataError> {
+        let (end, count) = &mut self.period;
+        if *end <= now {
+            (*end, *count) = (add_duration(now, RATE_PERIOD), 0);
+            self.tokens.retain(|_, token| token.renewed > now);
+        }
+        if *count >= limit {
+            return Err(MetadataError::TooManyTokens);
+        }
+        *count += 1;
+        Ok(())
+    }
+}
+
+/// Signs `message`. Gives `None` if the stored key is damaged.
+fn sign(key: &IdentityKey, message: &[u8]) -> Option<Vec<u8>> {
+    let pair = RsaKeyPair::from_pkcs8(&BASE64.decode(key.private_key.as_bytes()).ok()?).ok()?;
+    let mut signature = vec![0; pair.public().modulus_len()];
+    pair.sign(&RSA_PKCS1_SHA256, &SystemRandom::new(), message, &mut signature).ok()?;
+    Some(signature)
 }

@@ -1,22 +1,28 @@
 //! The metadata service: tells a pod about its own lease, from the index alone.
 //!
 //! ```text
-//! server ─▶ http or grpc ─▶ identity (token) ─▶ call (limits, waiting) ─▶ snapshot (cached answers) ─▶ documents
+//! server ─▶ http or grpc ─▶ authentication ─▶ call (limits, waiting) ─▶ snapshot (cache) ─▶ answer ─▶ documents
+//!                                               └▶ identity (signed tokens)
 //! ```
 
+mod answer;
+mod authentication;
 mod call;
 mod connection;
 mod documents;
 mod error;
-mod exports;
+mod files;
 mod grpc;
 mod http;
 mod identity;
 mod query;
+mod routes;
 pub(crate) mod server;
 mod service;
 mod signing_key;
 mod snapshot;
+#[cfg(test)]
+mod tests;
 mod token;
 mod upkeep;
 #[allow(clippy::pedantic, reason = "generated")]
@@ -38,6 +44,7 @@ pub(crate) fn admits_unsigned(text: &str) -> bool {
 /// All that a lease's pods can be told about it, for a test that searches it.
 #[cfg(test)]
 pub(crate) fn all_documents(observed: &Observed, settings: &Settings) -> String {
-    let documents = documents::LeaseDocuments::of(observed, settings);
-    documents.map(|documents| format!("{:?} {:?}", documents.lease, documents.peers)).unwrap_or_default()
+    let Some(documents) = documents::LeaseDocuments::of(observed, settings) else { return String::new() };
+    let peers = documents.peers(&documents::PeerFilter::default());
+    format!("{:?} {peers:?} {:?}", documents.lease, crate::status::notices::of_lease(observed))
 }

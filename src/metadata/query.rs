@@ -1,111 +1,135 @@
-//! What an HTTP request asks for, and the answer to it.
+//! What a request's URL asks for.
 
 use std::time::Duration;
 
-use http::{HeaderValue, Uri};
-use hyper::body::Bytes;
-use serde_json::{Value, json};
+use http::Uri;
 
-use super::{
-    documents::{LeaseDocuments, PeerFilter, all_present},
-    error::MetadataError,
-    exports, wire,
-};
+use super::{documents::PeerFilter, error::MetadataError, routes::Route};
 use crate::{
     base::time::parse_duration,
-    lease::dns::short_digest,
-    observed::{lease::Observed, pod::Pod},
+    manifest::metadata_files::{Until, is_audience},
+    observed::pod::Pod,
     settings::value::boolean,
+    status::notices::NoticeKind,
 };
 
 /// The longest that a call may wait for a change.
 pub(super) const MAX_WAIT: Duration = Duration::from_mins(10);
 const MAX_URI_BYTES: usize = 1024;
-const ETAG_LENGTH: usize = 20;
 
-pub(super) const NO_SUCH_SERVICE: MetadataError =
-    MetadataError::NotFound("the lease has no such service; /v1/lease lists them");
-const NO_SUCH_PART: MetadataError =
-    MetadataError::NotFound("there is no such part; ask for its parent to see what there is");
-const NO_SUCH_ROUTE: MetadataError =
-    MetadataError::NotFound("the routes are /v1/lease, /v1/self, /v1/peers, /v1/env and /openapi.json");
-const NO_SUCH_PARAMETER: MetadataError = MetadataError::BadRequest(
-    "every route takes `wait`; /v1/peers and /v1/env also `until=all` and `ready`; /v1/peers also `service`",
-);
+pub(super) const BAD_AUDIENCE: MetadataError =
+    MetadataError::BadRequest("`audience` says who the token is for, in up to 255 ASCII characters with no space");
+const NO_SUCH_ROUTE: MetadataError = MetadataError::NotFound("there is no such route; /v1 lists them");
+const NO_SUCH_PARAMETER: MetadataError =
+    MetadataError::BadRequest("this route has no such parameter; /v1 lists those of each");
 
-/// The document that a route serves.
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
-enum DocumentKind {
-    Lease,
-    Caller,
-    Peers,
-    Env,
-}
-
-/// What a request asks for. An answer depends only on this and on the lease's state, so it is the key of the cache.
+/// What a request asks for. Apart from a token, an answer depends only on this and on the lease's state, so it is the key
+/// of the cache.
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub(super) struct Question {
-    document: DocumentKind,
+    pub route: Route,
     /// The part of the document that is wanted, as a JSON pointer.
-    part: String,
-    filter: PeerFilter,
-    /// Whether there is no answer until every expected peer is there.
-    until_all: bool,
+    pub part: String,
+    pub peers: PeerFilter,
+    pub notices: NoticeFilter,
+    /// Who an identity token is for.
+    pub audience: Option<String>,
     /// The caller's name, where the answer is about the caller.
     pod: Option<String>,
 }
 
-/// The body of a reply, with what its headers say of it.
-#[derive(Clone)]
-pub(super) struct EncodedAnswer {
-    pub body: Bytes,
-    pub is_json: bool,
-    pub etag: HeaderValue,
+/// Which notices a call asks for.
+#[derive(Clone, Default, PartialEq, Eq, Hash)]
+pub(super) struct NoticeFilter {
+    /// The kinds that are asked for. With none, all are.
+    pub kinds: Vec<NoticeKind>,
+    /// Whether there is no answer until there is a notice.
+    pub until_any: bool,
 }
 
-/// Reads the question of the pod called `pod`, and how long it will wait.
-pub(super) fn parse(uri: &Uri, pod: &str) -> Result<(Question, Duration), MetadataError> {
-    if uri.path_and_query().is_some_and(|whole| whole.as_str().len() > MAX_URI_BYTES) {
-        return Err(MetadataError::BadRequest("the URL is longer than 1024 bytes"));
-    }
-    let (document, part) = parse_path(uri.path())?;
-    let is_about_caller = matches!(document, DocumentKind::Caller | DocumentKind::Env);
-    let has_peers = matches!(document, DocumentKind::Peers | DocumentKind::Env);
-    let mut question = Question {
-        document,
-        part: part.into(),
-        filter: PeerFilter::default(),
-        until_all: false,
-        pod: is_about_caller.then(|| pod.into()),
-    };
-    let mut wait = Duration::ZERO;
-    for (key, value) in form_urlencoded::parse(uri.query().unwrap_or_default().as_bytes()) {
-        match (&*key, &*value) {
-            ("wait", text) => wait = parse_wait(text)?,
-            ("service", name) if document == DocumentKind::Peers => question.filter.service = Some(name.into()),
-            ("ready", text) if has_peers => {
-                question.filter.only_ready =
-                    boolean(text).map_err(|_| MetadataError::BadRequest("`ready` is true or false"))?;
-            }
-            ("until", "all") if has_peers => question.until_all = true,
-            _ => return Err(NO_SUCH_PARAMETER),
+impl Question {
+    /// The question of `pod` for the whole document of `route`, with no parameter.
+    pub fn new(route: Route, pod: &Pod) -> Self {
+        Self {
+            route,
+            part: String::new(),
+            peers: PeerFilter { is_canary: pod.is_canary, ..PeerFilter::default() },
+            notices: NoticeFilter::default(),
+            audience: None,
+            pod: route.is_about_caller().then(|| pod.name.clone()),
         }
     }
-    Ok((question, wait))
+
+    /// Reads the question of `pod`, and how long it will wait.
+    pub fn parse(uri: &Uri, pod: &Pod) -> Result<(Self, Duration), MetadataError> {
+        if uri.path_and_query().is_some_and(|whole| whole.as_str().len() > MAX_URI_BYTES) {
+            return Err(MetadataError::BadRequest("the URL is longer than 1024 bytes"));
+        }
+        let (route, part) = parse_path(uri.path())?;
+        let mut question = Self { part: part.into(), ..Self::new(route, pod) };
+        if route == Route::Ranks {
+            question.peers.services.extend(part.split('/').nth(1).map(Into::into));
+        }
+        let mut wait = Duration::ZERO;
+        for (key, value) in form_urlencoded::parse(uri.query().unwrap_or_default().as_bytes()) {
+            match &*key {
+                "wait" => wait = parse_wait(&value)?,
+                key if route.parameters().contains(&key) => question.set(key, &value)?,
+                _ => return Err(NO_SUCH_PARAMETER),
+            }
+        }
+        Ok((question, wait))
+    }
+
+    /// Takes in one of the route's parameters.
+    fn set(&mut self, key: &str, value: &str) -> Result<(), MetadataError> {
+        let refuse = |cause| Err(MetadataError::BadRequest(cause));
+        match (key, value) {
+            ("service", list) => self.peers.services = parse_services(list)?,
+            ("ready", text) => match boolean(text) {
+                Ok(only_ready) => self.peers.only_ready = only_ready,
+                Err(_) => return refuse("`ready` is true or false"),
+            },
+            ("until", "any") if self.route == Route::Notices => self.notices.until_any = true,
+            ("until", _) if self.route == Route::Notices => return refuse("`until` is `any` here"),
+            ("until", "all") => self.peers.until = Some(Until::All),
+            ("until", "ready") => self.peers.until = Some(Until::Ready),
+            ("until", _) => return refuse("`until` is `all` or `ready` here"),
+            ("kind", list) => self.notices.kinds = list.split(',').map(parse_kind).collect::<Result<_, _>>()?,
+            ("audience", audience) if is_audience(audience) => self.audience = Some(audience.into()),
+            ("audience", _) => return Err(BAD_AUDIENCE),
+            _ => return Err(NO_SUCH_PARAMETER),
+        }
+        Ok(())
+    }
 }
 
-/// Splits a path into its document, and the JSON pointer that follows the document's name.
-fn parse_path(path: &str) -> Result<(DocumentKind, &str), MetadataError> {
-    let path = path.strip_prefix("/v1/").unwrap_or_default().trim_end_matches('/');
-    let (name, part) = path.split_at(path.find('/').unwrap_or(path.len()));
-    let document = match name {
-        "lease" => DocumentKind::Lease,
-        "self" => DocumentKind::Caller,
-        "peers" => DocumentKind::Peers,
-        "env" if part.is_empty() => DocumentKind::Env,
-        _ => return Err(NO_SUCH_ROUTE),
+/// Splits a path into its route, and the JSON pointer that follows the route's name.
+fn parse_path(path: &str) -> Result<(Route, &str), MetadataError> {
+    let path = match path.trim_end_matches('/') {
+        "" | "/v1" => return Ok((Route::Index, "")),
+        path => path.strip_prefix("/v1/").ok_or(NO_SUCH_ROUTE)?,
     };
-    Ok((document, part))
+    let (name, part) = path.split_at(path.find('/').unwrap_or(path.len()));
+    let route = Route::named(name).filter(|route| part.is_empty() || route.has_parts()).ok_or(NO_SUCH_ROUTE)?;
+    Ok((route, part))
+}
+
+/// Reads the names of services, with commas between them.
+fn parse_services(list: &str) -> Result<Vec<String>, MetadataError> {
+    let mut services = Vec::new();
+    for name in list.split(',').map(String::from) {
+        if services.contains(&name) {
+            return Err(MetadataError::BadRequest("`service` names one service twice"));
+        }
+        services.push(name);
+    }
+    Ok(services)
+}
+
+fn parse_kind(text: &str) -> Result<NoticeKind, MetadataError> {
+    let known = NoticeKind::ALL.into_iter().find(|kind| kind.as_str() == text);
+    known.ok_or(MetadataError::BadRequest("a `kind` is reclamation, funds, maintenance, suspension or close"))
 }
 
 /// Reads a number of seconds, or a duration with its unit.
@@ -116,48 +140,4 @@ fn parse_wait(text: &str) -> Result<Duration, MetadataError> {
     };
     wait.filter(|wait| *wait <= MAX_WAIT)
         .ok_or(MetadataError::BadRequest("`wait` is a duration of up to 10m, such as 30s"))
-}
-
-impl Question {
-    /// Makes the answer for `pod` from its lease's documents.
-    pub fn answer(
-        &self,
-        documents: &LeaseDocuments,
-        observed: &Observed,
-        pod: &Pod,
-    ) -> Result<EncodedAnswer, MetadataError> {
-        let whole = match self.document {
-            DocumentKind::Lease => json!(documents.lease),
-            DocumentKind::Caller => json!(documents.caller(observed, pod)),
-            DocumentKind::Peers => json!(self.peers(documents, &self.filter)?),
-            DocumentKind::Env => {
-                let own_service =
-                    PeerFilter { service: pod.service.clone().map(Into::into), only_ready: self.filter.only_ready };
-                let peers = self.peers(documents, &own_service)?;
-                exports::lines(&documents.caller(observed, pod), pod.is_canary, &peers).into()
-            }
-        };
-        whole.pointer(&self.part).map(EncodedAnswer::of).ok_or(NO_SUCH_PART)
-    }
-
-    /// The peers that `filter` picks, unless all must be there and some are not.
-    fn peers(&self, documents: &LeaseDocuments, filter: &PeerFilter) -> Result<wire::Peers, MetadataError> {
-        let peers = documents.peers(filter).ok_or(NO_SUCH_SERVICE)?;
-        if self.until_all && !all_present(&peers) { Err(MetadataError::PeersMissing) } else { Ok(peers) }
-    }
-}
-
-impl EncodedAnswer {
-    /// Encodes a list or an object as JSON, and any other value as bare text.
-    fn of(value: &Value) -> Self {
-        let body = match value {
-            Value::Null => String::new(),
-            Value::String(text) => text.clone(),
-            Value::Bool(_) | Value::Number(_) => value.to_string(),
-            Value::Array(_) | Value::Object(_) => format!("{value}\n"),
-        };
-        let etag = HeaderValue::try_from(format!("\"{}\"", short_digest(&body, ETAG_LENGTH)))
-            .unwrap_or(HeaderValue::from_static("\"\""));
-        Self { body: body.into(), is_json: value.is_array() || value.is_object(), etag }
-    }
 }

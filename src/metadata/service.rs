@@ -6,6 +6,7 @@ use std::{
     time::{Duration, Instant},
 };
 
+use jiff::Timestamp;
 use tokio::time::sleep;
 
 use super::{
@@ -85,7 +86,7 @@ impl MetadataService {
 
     /// Forgets the leases and the addresses that are idle.
     pub fn sweep(&self) {
-        self.leases.forget_idle(|lease| lease.usage.is_idle());
+        self.leases.forget_idle(|lease| lease.usage.is_idle() && lease.tokens.is_idle(Timestamp::now()));
         self.sources.forget_idle(UnknownSource::is_idle);
     }
 }

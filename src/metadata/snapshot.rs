@@ -6,14 +6,17 @@ use std::{
 };
 
 use super::{
+    answer::{self, EncodedAnswer},
     documents::LeaseDocuments,
     error::MetadataError,
-    query::{EncodedAnswer, Question},
+    identity::IssuedTokens,
+    query::Question,
 };
 use crate::{
     daemon::reader::Reader,
     net::limits::CallerUsage,
     observed::{lease::Observed, pod::Pod},
+    settings::Settings,
 };
 
 /// The size at which one lease's answers are no longer cached.
@@ -25,6 +28,7 @@ const QUESTION_BYTES: usize = 1024;
 #[derive(Default)]
 pub(super) struct ServedLease {
     pub usage: CallerUsage,
+    pub tokens: IssuedTokens,
     latest: Mutex<Option<Arc<LeaseSnapshot>>>,
 }
 
@@ -52,14 +56,17 @@ impl ServedLease {
         {
             return snapshot.clone();
         }
-        let documents = LeaseDocuments::of(observed, &reader.environment().settings);
-        let snapshot = Arc::new(LeaseSnapshot { observed: observed.clone(), documents, answers: Mutex::default() });
+        let snapshot = Arc::new(LeaseSnapshot::of(observed.clone(), &reader.environment().settings));
         *latest = Some(snapshot.clone());
         snapshot
     }
 }
 
 impl LeaseSnapshot {
+    pub fn of(observed: Arc<Observed>, settings: &Settings) -> Self {
+        Self { documents: LeaseDocuments::of(&observed, settings), observed, answers: Mutex::default() }
+    }
+
     /// The lease's documents. It has none while its record cannot be read.
     pub fn documents(&self) -> Result<&LeaseDocuments, MetadataError> {
         self.documents.as_ref().ok_or(MetadataError::NotYet("the provider has no record of this lease now"))
@@ -71,7 +78,7 @@ impl LeaseSnapshot {
         if let Some(known) = answers.by_question.get(question) {
             return known.clone();
         }
-        let answer = question.answer(self.documents()?, &self.observed, pod);
+        let answer = answer::of(question, self.documents()?, &self.observed, pod);
         if answers.bytes < MAX_CACHED_BYTES {
             answers.bytes += QUESTION_BYTES + answer.as_ref().map_or(0, |answer| answer.body.len());
             answers.by_question.insert(question.clone(), answer.clone());

@@ -26,6 +26,7 @@ const LEEWAY_SECONDS: i64 = 60;
 /// The number of tokens at which the cache is emptied. Only the API server can make a token that gets in, so this is
 /// reached only after days of renewals.
 const MAX_CACHED_TOKENS: usize = 20_000;
+const CACHE_KEY_BYTES: usize = 32;
 
 /// What a token with a good signature says. Times are Unix seconds.
 #[derive(Clone)]
@@ -89,7 +90,8 @@ pub(super) struct TokenVerifier(RwLock<VerifierState>);
 #[derive(Default)]
 struct VerifierState {
     keys: Arc<Vec<ClusterKey>>,
-    verified: HashMap<Box<str>, TokenClaims>,
+    /// Each token with its claims, by its [`cache_key`].
+    verified: HashMap<Box<[u8]>, (Box<str>, TokenClaims)>,
 }
 
 impl TokenVerifier {
@@ -124,7 +126,9 @@ impl TokenVerifier {
     fn signed_claims(&self, token: &str) -> Result<TokenClaims, MetadataError> {
         let keys = {
             let state = self.0.read().unwrap_or_else(PoisonError::into_inner);
-            if let Some(claims) = state.verified.get(token) {
+            if let Some((known, claims)) = state.verified.get(cache_key(token))
+                && **known == *token
+            {
                 return Ok(claims.clone());
             }
             state.keys.clone()
@@ -145,9 +149,14 @@ impl TokenVerifier {
         }
         // Its key may have been withdrawn meanwhile.
         if Arc::ptr_eq(&state.keys, keys) {
-            state.verified.insert(token.into(), claims.clone());
+            state.verified.insert(cache_key(token).into(), (token.into(), claims.clone()));
         }
     }
+}
+
+/// The end of a token's signature, which tells tokens apart as well as their whole kilobyte does, and is quicker to hash.
+fn cache_key(token: &str) -> &[u8] {
+    token.as_bytes().last_chunk::<CACHE_KEY_BYTES>().map_or(&[], |end| end)
 }
 
 /// Checks a token's signature, its audience and that it is bound to a pod, in that order.

@@ -129,7 +129,7 @@ impl HttpClient {
 }
 
 /// The client's settings. reqwest reads the proxy variables by itself.
-fn client_builder() -> Result<ClientBuilder, HttpError> {
+pub(crate) fn client_builder() -> Result<ClientBuilder, HttpError> {
     let tls = ClientConfig::builder_with_provider(crypto())
         .with_safe_default_protocol_versions()?
         .with_root_certificates(system_roots())

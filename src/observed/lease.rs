@@ -9,9 +9,10 @@ use jiff::Timestamp;
 use serde_json::Value;
 
 use super::{
+    chain::ChainFacts,
     limit_range::LimitRange,
     metadata::{Metadata, labelled_lease},
-    node::NodeTrouble,
+    node::{NodeTraits, NodeTrouble},
     object::LiveObject,
     pod::Pod,
     secrets::Secrets,
@@ -37,6 +38,10 @@ pub(crate) struct Observed {
     pub limit_ranges: BTreeMap<String, Arc<LimitRange>>,
     /// What is wrong with the nodes that its pods are on, by their names. Nodes that are well are left out.
     pub troubled_nodes: BTreeMap<String, NodeTrouble>,
+    /// The zone and the GPUs of the nodes that its pods are on, by their names. Nodes with neither are left out.
+    pub node_traits: BTreeMap<String, Arc<NodeTraits>>,
+    /// What the chain last said of its deployment. `None` if no chain is followed, or it has not said.
+    pub chain: Option<Arc<ChainFacts>>,
     /// The pod that was evicted last. It stays here after it is gone, which a StatefulSet's evicted pod is at once.
     pub last_evicted: Option<Arc<Pod>>,
 }
@@ -115,9 +120,18 @@ impl Observed {
         self.pods.values().map(|pod| &**pod).filter(move |pod| pod.service.as_ref() == Some(service))
     }
 
+    pub fn has_pod_on(&self, node: &str) -> bool {
+        self.pods.values().any(|pod| pod.usage.node.as_deref() == Some(node))
+    }
+
     /// What is wrong with the node of `pod`.
     pub fn node_trouble(&self, pod: &Pod) -> Option<NodeTrouble> {
         self.troubled_nodes.get(pod.usage.node.as_ref()?).copied()
+    }
+
+    /// The zone and the GPUs of the node of `pod`.
+    pub fn traits_of_node(&self, pod: &Pod) -> Option<&NodeTraits> {
+        self.node_traits.get(pod.usage.node.as_ref()?).map(Arc::as_ref)
     }
 
     pub fn is_on_lost_node(&self, pod: &Pod) -> bool {

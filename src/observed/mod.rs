@@ -6,6 +6,7 @@ pub(crate) mod add_ons;
 pub(crate) mod addresses;
 pub(crate) mod budget;
 pub(crate) mod ceph;
+pub(crate) mod chain;
 pub(crate) mod claims;
 pub(crate) mod event;
 pub(crate) mod go_provider;

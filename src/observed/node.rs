@@ -28,6 +28,15 @@ pub(crate) const UNLABELLED: &str = "not labelled akash.network=true";
 /// The label by which a local volume names its node.
 pub(crate) const HOSTNAME_LABEL: &str = "kubernetes.io/hostname";
 
+const ZONE_LABEL: &str = "topology.kubernetes.io/zone";
+
+/// What the pods on a node may learn of it.
+#[derive(Debug, PartialEq)]
+pub(crate) struct NodeTraits {
+    pub zone: Option<String>,
+    pub gpus: Vec<GpuChoice>,
+}
+
 /// What is wrong with a node, for the pods that are on it.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum NodeTrouble {
@@ -100,6 +109,12 @@ impl Node {
     pub fn trouble(&self) -> Option<NodeTrouble> {
         let lost = self.lost_since.map(|since| NodeTrouble::Lost { since });
         lost.or(self.maintenance().map(NodeTrouble::Maintenance)).or(self.obstacle.map(NodeTrouble::Closed))
+    }
+
+    /// Its traits, if it has any.
+    pub fn traits(&self) -> Option<NodeTraits> {
+        let zone = self.labels.get(ZONE_LABEL).cloned();
+        (zone.is_some() || !self.gpus.is_empty()).then(|| NodeTraits { zone, gpus: self.gpus_in_detail() })
     }
 
     /// Its GPUs, each with the memory and the interface that the node's labels give it.

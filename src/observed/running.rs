@@ -64,6 +64,16 @@ fn service_run_by<'a>(pod: &Pod, observed: &'a Observed, number: u32) -> Option<
     (pinned.id == pod.template).then_some(service)
 }
 
+/// The revision whose template `pod` has. If several have it, the one that its service runs now comes first, and then
+/// the latest.
+pub(crate) fn revision_of(observed: &Observed, pod: &Pod) -> Option<u32> {
+    let record = observed.readable_record()?;
+    let target = Target::choose(observed, record, &record.status.fallback).ok();
+    let current = target.and_then(|target| target.choice.get(pod.service.as_ref()?).copied());
+    let listed = record.spec.revisions.iter().rev().map(|entry| entry.number);
+    current.into_iter().chain(listed).find(|number| service_run_by(pod, observed, *number).is_some())
+}
+
 /// The revisions that were running when the lease's record was made anew.
 fn recovered(observed: &Observed, record: &LeaseRecord) -> RevisionChoice {
     let entries = record.spec.revisions.iter().filter(|entry| entry.cause == Cause::Recovered);

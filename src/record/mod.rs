@@ -12,6 +12,7 @@ pub(crate) mod fingerprint;
 pub(crate) mod fleet;
 pub(crate) mod format;
 pub(crate) mod handled_requests;
+pub(crate) mod identity;
 pub(crate) mod maintenance;
 pub(crate) mod market;
 pub(crate) mod membership;

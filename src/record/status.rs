@@ -146,6 +146,15 @@ pub(crate) const RECONCILED: &str = "Reconciled";
 /// otherwise.
 pub(crate) const DISRUPTED: &str = "Disrupted";
 
+/// The type of the condition that says that the provider has given notice on chain. It is absent otherwise.
+pub(crate) const RECLAIMING: &str = "Reclaiming";
+
+/// The type of the condition that says that the deployment's funds are about to run out. It is absent otherwise.
+pub(crate) const FUNDS_LOW: &str = "FundsLow";
+
+/// The types of the conditions that a tenant is warned of for as long as they are there.
+pub(crate) const WARNINGS: [&str; 3] = [DISRUPTED, FUNDS_LOW, RECLAIMING];
+
 impl TenancyStatus {
     pub fn is_ready(&self) -> bool {
         self.condition(READY).is_some_and(|condition| condition.status == "True")

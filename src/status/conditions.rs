@@ -4,6 +4,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
 
 use super::{
     nodes::{self, Disruption},
+    notices::{self, NoticeKind, Reading},
     summary::{self, LeaseState},
 };
 use crate::{
@@ -13,7 +14,7 @@ use crate::{
         canary::CanaryStage,
         status::{
             DISRUPTED, PROGRESSING, PendingEvent, READY, RECONCILED, RevisionFailure, RevisionState, RevisionStatus,
-            TenancyStatus,
+            TenancyStatus, WARNINGS,
         },
         tenancy::{DesiredState, LeaseRecord},
     },
@@ -96,12 +97,32 @@ pub(crate) fn next(
     {
         status.conditions.push(condition(record, DISRUPTED, true, reason, message, &now));
     }
+    if spec.state != DesiredState::Closed {
+        let of_notice = |(name, kind)| notice_condition(name, kind, record, observed, &now);
+        status.conditions.extend(notices::ON_CHAIN.into_iter().filter_map(of_notice));
+    }
     // An Event is stored with its verdict and published afterwards, so that a crash cannot lose it and a status that
     // is refused leaves none.
-    let new_events = [new_event(record, &status), disruption_event(record, &status)];
-    status.unpublished_events =
-        old.unpublished_events.iter().cloned().chain(new_events.into_iter().flatten()).collect();
+    let warnings = WARNINGS.map(|kind| condition_event(kind, record, &status));
+    let new_events = [new_event(record, &status), suspension_event(record, &status)].into_iter().chain(warnings);
+    status.unpublished_events = old.unpublished_events.iter().cloned().chain(new_events.flatten()).collect();
     status
+}
+
+/// The condition called `name` that stores the lease's notice of this `kind`, if it has one.
+fn notice_condition(
+    name: &str,
+    kind: NoticeKind,
+    record: &LeaseRecord,
+    observed: &Observed,
+    now: &Time,
+) -> Option<Condition> {
+    let stored = record.status.condition(name);
+    let Reading::Known(notice) = notices::on_chain(kind, observed, record) else { return stored.cloned() };
+    let notice = notice?;
+    // The estimate of when funds run out moves a little with each block, which is worth no write.
+    let unchanged = stored.filter(|stored| stored.message.starts_with(&notice.reason));
+    Some(unchanged.cloned().unwrap_or_else(|| condition(record, name, true, name, notice.message(), now)))
 }
 
 /// The next status of revision `number`. `deployed` is the revision that the next status has as deployed.
@@ -171,10 +192,18 @@ fn condition(record: &LeaseRecord, kind: &str, holds: bool, reason: &str, messag
     }
 }
 
-/// The Event of the `Disrupted` condition in the `new` status, unless the old one said the same.
-fn disruption_event(record: &LeaseRecord, new: &TenancyStatus) -> Option<PendingEvent> {
-    let Condition { reason, message, .. } = new.condition(DISRUPTED)?;
-    let is_news = record.status.condition(DISRUPTED).is_none_or(|old| old.message != *message);
+/// The Event of a suspension that the `new` status has and the old one lacks.
+fn suspension_event(record: &LeaseRecord, new: &TenancyStatus) -> Option<PendingEvent> {
+    let is_news =
+        new.phase == LeaseState::Suspended.as_str() && record.status.phase != new.phase && !record.is_restored();
+    let (_, message) = notices::stop_reason(record).filter(|_| is_news)?;
+    Some(PendingEvent { generation: record.generation, is_warning: true, reason: "Suspended".into(), message })
+}
+
+/// The Event of the condition of this `kind` in the `new` status, unless the old one said the same.
+fn condition_event(kind: &str, record: &LeaseRecord, new: &TenancyStatus) -> Option<PendingEvent> {
+    let Condition { reason, message, .. } = new.condition(kind)?;
+    let is_news = record.status.condition(kind).is_none_or(|old| old.message != *message);
     is_news.then(|| PendingEvent {
         generation: record.generation,
         is_warning: true,

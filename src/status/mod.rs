@@ -5,6 +5,7 @@ pub(crate) mod execution;
 pub(crate) mod failure_details;
 pub(crate) mod fleet;
 pub(crate) mod nodes;
+pub(crate) mod notices;
 pub(crate) mod rollout;
 pub(crate) mod summary;
 pub(crate) mod warnings;

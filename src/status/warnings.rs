@@ -7,7 +7,10 @@ use std::{collections::HashSet, time::Duration};
 
 use jiff::Timestamp;
 
-use super::summary::{self, LeaseState};
+use super::{
+    notices::{self, NoticeKind},
+    summary::{self, LeaseState},
+};
 use crate::{
     base::{diagnostic::quote, time::has_passed},
     builder::Builder,
@@ -19,7 +22,7 @@ use crate::{
     observed::lease::Observed,
     record::{
         revision::Revision,
-        status::{DISRUPTED, RECONCILED},
+        status::{RECONCILED, WARNINGS},
         tenancy::{DesiredState, LeaseRecord},
     },
     sdl::Document,
@@ -88,8 +91,8 @@ pub(crate) fn of_state(observed: &Observed, settings: &Settings, now: Timestamp)
     for (service, _) in summary::services(observed) {
         warnings.extend(of_service(observed, service, settings));
     }
-    if let Some(disrupted) = status.condition(DISRUPTED) {
-        warnings.push(StandingWarning::new(None, &disrupted.reason, &disrupted.message));
+    for condition in WARNINGS.into_iter().filter_map(|kind| status.condition(kind)) {
+        warnings.push(StandingWarning::new(None, &condition.reason, &condition.message));
     }
     if let Some(reconciled) = status.condition(RECONCILED)
         && reconciled.status == "False"
@@ -99,6 +102,10 @@ pub(crate) fn of_state(observed: &Observed, settings: &Settings, now: Timestamp)
     }
     if spec.state == DesiredState::Suspended {
         warnings.push(StandingWarning::new(None, "Suspended", "the provider has suspended this lease"));
+    }
+    // A namespace that is being deleted takes no Event.
+    if let Some((NoticeKind::Close, message)) = notices::stop_reason(record) {
+        warnings.push(StandingWarning::new(None, "Closing", message));
     }
     if let Some(failure) = status.revision(spec.revision).and_then(|revision| revision.failure.as_ref())
         && let Some(message) = summary::failure_message(record, status)

@@ -12,12 +12,12 @@ const LAYERS: [&[&str]; 7] = [
     &["builder", "resources"],
     &["observed", "record"],
     &[
-        "adoption", "backup", "capacity", "drain", "fleet", "intake", "market", "plan", "provider", "rollout",
-        "status", "steps", "tuning",
+        "adoption", "backup", "capacity", "drain", "fleet", "identity", "intake", "market", "plan", "provider",
+        "rollout", "status", "steps", "tuning",
     ],
     &["chain", "client", "cluster", "net"],
     &["controllers", "daemon"],
-    &["api", "cli", "doctor", "gateway", "metadata"],
+    &["api", "cli", "doctor", "gateway", "metadata", "sidecar"],
 ];
 /// How many of the first layers have no I/O and no clock.
 const PURE_LAYERS: usize = 4;

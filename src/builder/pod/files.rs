@@ -10,7 +10,10 @@ use crate::{
     base::json::{items_at, put},
     builder::metadata,
     lease::dns::{MAX_LABEL_CHARS, fit_label},
-    manifest::{metadata_files::MetadataFiles, service::Service},
+    manifest::{
+        metadata_files::{FILES_VARIABLE, MetadataFiles},
+        service::Service,
+    },
     settings::Settings,
 };
 
@@ -51,9 +54,9 @@ pub(super) fn add(settings: &Settings, service: &Service, files: &MetadataFiles,
 
 /// A container that runs `leasehold sidecar` with these further `flags`.
 fn writer(settings: &Settings, name: &str, files: &MetadataFiles, flags: &[&str]) -> Value {
-    let wanted = literal(&json!(files).to_string());
-    let command = [&["leasehold", "sidecar", "--directory", DIRECTORY, "--files", &wanted], flags].concat();
-    let variables = metadata::variables(settings).into_iter();
+    let command = [&["leasehold", "sidecar", "--directory", DIRECTORY], flags].concat();
+    // A template may hold a password, and no plan shows an env value.
+    let variables = metadata::variables(settings).into_iter().chain([(FILES_VARIABLE, json!(files).to_string())]);
     let env: Vec<Value> = variables.map(|(name, value)| json!({"name": name, "value": literal(&value)})).collect();
     json!({
         "name": fit_label(name.into(), MAX_LABEL_CHARS),

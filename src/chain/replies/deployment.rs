@@ -7,8 +7,10 @@ use serde_json::Value;
 
 use super::values::{Base64Bytes, CoinJson, Items, Lenient, Quoted, read};
 use crate::{
+    base::json::text_at,
     lease::Address,
     manifest::{GroupSpecs, money::Coins},
+    observed::chain::{DeploymentOnChain, GroupOnChain},
 };
 
 /// What a tenant has put on chain, which its manifest must match.
@@ -30,6 +32,7 @@ struct DeploymentReply {
 struct DeploymentJson {
     id: DeploymentIdJson,
     hash: Base64Bytes,
+    state: Lenient<String>,
 }
 
 #[derive(Deserialize)]
@@ -41,6 +44,7 @@ struct DeploymentIdJson {
 #[derive(Deserialize)]
 struct GroupJson {
     id: Lenient<GroupIdJson>,
+    state: Lenient<String>,
     #[serde(default, deserialize_with = "present")]
     group_spec: Option<Value>,
     /// The other name of `group_spec`, which counts only if that is missing.
@@ -58,12 +62,30 @@ fn present<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Value>, 
     Value::deserialize(deserializer).map(Some)
 }
 
-/// Reads the deployment, which must be the one that was asked for. One damaged group makes it all damaged.
+/// Reads the reply, which must be about the deployment that was asked for.
+fn reply_about(reply: &Value, owner: &Address, dseq: u64) -> Option<DeploymentReply> {
+    read::<DeploymentReply>(reply)
+        .filter(|reply| reply.deployment.id.owner == owner.as_str() && reply.deployment.id.dseq == dseq.to_string())
+}
+
+/// Reads the states of the deployment and of its groups. A group with no id is left out.
+pub(in crate::chain) fn states(reply: &Value, owner: &Address, dseq: u64) -> Option<DeploymentOnChain> {
+    let DeploymentReply { deployment, groups } = reply_about(reply, owner, dseq)?;
+    let read_group = |group: GroupJson| {
+        let spec = group.group_spec.or(group.spec).unwrap_or_default();
+        Some(GroupOnChain {
+            gseq: group.id.intact()?.gseq,
+            name: text_at(&spec, &["name"]).unwrap_or_default().into(),
+            state: group.state.intact().unwrap_or_default(),
+        })
+    };
+    let groups = groups.into_iter().filter_map(read_group).collect();
+    Some(DeploymentOnChain { state: deployment.state.intact().unwrap_or_default(), groups })
+}
+
+/// Reads what a manifest must match. One damaged group makes it all damaged.
 pub(in crate::chain) fn deployment(reply: &Value, owner: &Address, dseq: u64) -> Option<ChainDeployment> {
-    let DeploymentReply { deployment, groups } = read(reply)?;
-    if deployment.id.owner != owner.as_str() || deployment.id.dseq != dseq.to_string() {
-        return None;
-    }
+    let DeploymentReply { deployment, groups } = reply_about(reply, owner, dseq)?;
     let mut gseqs = Vec::new();
     let mut specs = Vec::new();
     for group in groups {

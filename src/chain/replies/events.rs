@@ -66,5 +66,6 @@ pub(in crate::chain) fn notification(message: &Value) -> Option<Notification> {
     let closed = ids("EventOrderClosed").filter_map(|id| id.order_id()).map(MarketEvent::OrderClosed);
     let leased = ids("EventLeaseCreated").filter_map(IdJson::lease_id).map(MarketEvent::LeaseCreated);
     let ended = ids("EventLeaseClosed").filter_map(IdJson::lease_id).map(MarketEvent::LeaseClosed);
-    Some(Notification::Events(opened.chain(closed).chain(leased).chain(ended).collect()))
+    let reclaimed = ids("EventLeaseReclaimStarted").filter_map(IdJson::lease_id).map(MarketEvent::ReclamationStarted);
+    Some(Notification::Events(opened.chain(closed).chain(leased).chain(reclaimed).chain(ended).collect()))
 }

@@ -153,6 +153,7 @@ struct LeaseJson {
 struct LeaseReclamationJson {
     /// The end of the notice in Unix seconds, or 0 until notice is given.
     deadline: Quoted<u64>,
+    reason: Lenient<String>,
 }
 
 #[derive(Deserialize)]
@@ -172,12 +173,15 @@ pub(in crate::chain) fn lease_of_any_bid(item: &Value) -> Option<ChainLease> {
 }
 
 fn into_lease(LeaseReply { lease, escrow_payment }: LeaseReply) -> Option<ChainLease> {
+    let (notice, reason) = lease.reclamation.map_or((ReclamationNotice::NotOwed, None), notice);
+    let reason = reason.as_deref().and_then(|reason| reason.strip_prefix("lease_closed_reason_"));
     Some(ChainLease {
         id: lease.id.lease_id()?,
         state: lease.state,
         price: only_price(lease.price, lease.prices),
         withdrawn: escrow_payment.intact().map(|payment| payment.state.withdrawn.into()),
-        notice: lease.reclamation.map_or(ReclamationNotice::NotOwed, notice),
+        notice,
+        reclamation_reason: reason.unwrap_or_default().into(),
     })
 }
 
@@ -186,15 +190,13 @@ fn only_price(price: Lenient<CoinJson>, prices: Items<CoinJson>) -> Option<Coin>
     price.intact().or_else(|| prices.0.into_iter().next()).map(Coin::from)
 }
 
-/// How far the notice of a lease with a reclamation window has got. If that cannot be read, the notice is still owed.
-fn notice(reclamation: Lenient<LeaseReclamationJson>) -> ReclamationNotice {
-    match reclamation.intact().map(|reclamation| reclamation.deadline.0) {
-        None | Some(0) => ReclamationNotice::Owed,
-        Some(second) => {
-            let deadline = i64::try_from(second).ok().and_then(|second| Timestamp::from_second(second).ok());
-            ReclamationNotice::RunsUntil(deadline.unwrap_or(Timestamp::MAX))
-        }
-    }
+/// How far the notice of a lease with a reclamation window has got, and its reason. If that cannot be read, the notice
+/// is still owed.
+fn notice(reclamation: Lenient<LeaseReclamationJson>) -> (ReclamationNotice, Option<String>) {
+    let given = reclamation.intact().filter(|reclamation| reclamation.deadline.0 > 0);
+    let Some(LeaseReclamationJson { deadline, reason }) = given else { return (ReclamationNotice::Owed, None) };
+    let deadline = i64::try_from(deadline.0).ok().and_then(|second| Timestamp::from_second(second).ok());
+    (ReclamationNotice::RunsUntil(deadline.unwrap_or(Timestamp::MAX)), reason.intact())
 }
 
 #[derive(Deserialize)]

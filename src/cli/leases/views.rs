@@ -6,7 +6,7 @@ use super::goal::LeaseGoal;
 use crate::{
     cli::common::output::table,
     client::proto::wire::{
-        ChangeReply, Event, Failure, HistoryReply, LeaseStatus, LogLine, PlanReply, Pod, PublicPort, Revision,
+        ChangeReply, Event, Failure, HistoryReply, LeaseStatus, LogLine, Notice, PlanReply, Pod, PublicPort, Revision,
         ServiceStatus,
     },
 };
@@ -44,11 +44,13 @@ fn lease_row(status: &LeaseStatus) -> [String; 6] {
     let mut id_parts = status.lease.split('/');
     let owner = id_parts.next().unwrap_or_default();
     let sequences = id_parts.take(3).collect::<Vec<_>>().join("/");
-    let state = if status.unhealthy_since.is_empty() {
-        status.state.clone()
-    } else {
-        format!("{} (long unhealthy)", status.state)
-    };
+    let unhealthy = (!status.unhealthy_since.is_empty()).then_some("long unhealthy".to_owned());
+    // A suspension and a close are the state itself.
+    let notices = status.notices.iter().filter(|notice| !["suspension", "close"].contains(&notice.kind.as_str()));
+    let remarks: Vec<String> =
+        unhealthy.into_iter().chain(notices.map(|notice| format!("{} notice", notice.kind))).collect();
+    let state =
+        if remarks.is_empty() { status.state.clone() } else { format!("{} ({})", status.state, remarks.join(", ")) };
     let revision = status.revision.as_ref().map(|revision| revision.number.to_string()).unwrap_or_default();
     let ready: u32 = status.services.iter().map(|service| service.ready).sum();
     let wanted: u32 = status.services.iter().map(|service| service.count).sum();
@@ -67,6 +69,10 @@ pub(super) fn status(status: &LeaseStatus) -> String {
     }
     if !status.chain_state.is_empty() {
         lines.push(format!("On chain:  {}", status.chain_state));
+    }
+    for Notice { kind, deadline, reason } in &status.notices {
+        let when = if deadline.is_empty() { String::new() } else { format!(" at {deadline}") };
+        lines.push(format!("Notice:    {kind}{when}: {}", sanitize(reason)));
     }
     if !status.unhealthy_since.is_empty() {
         lines.push(format!("Unhealthy: since {}", status.unhealthy_since));

@@ -22,8 +22,9 @@ use crate::{
     },
     lease::LeaseNamespace,
     observed::{
+        chain::ChainFacts,
         lease::Observed,
-        node::{Node, NodeTrouble},
+        node::{Node, NodeTraits, NodeTrouble},
         priority::Priority,
     },
 };
@@ -41,6 +42,10 @@ pub(super) struct Contents {
     pub host_users: HostUsers,
     /// What is wrong with each node that is not well, by its name. Each lease has a copy of the part that is about its pods.
     pub troubled_nodes: BTreeMap<String, NodeTrouble>,
+    /// The traits of each node that has some, by its name. Each lease has a copy of the part that is about its pods.
+    node_traits: BTreeMap<String, Arc<NodeTraits>>,
+    /// What the chain says of each lease, even of one that the cluster has nothing of yet.
+    pub chain_facts: HashMap<LeaseNamespace, Arc<ChainFacts>>,
     /// The nodes that have a maintenance annotation, even one that is over.
     pub nodes_with_maintenance: HashSet<String>,
     pub pods: PodDirectory,
@@ -162,8 +167,10 @@ impl Contents {
         let old_hosts = hosts_used(observed, source, name);
         change(observed);
         if source == WatchSource::Objects(Kind::Pod) {
-            observed.troubled_nodes = troubles_of(observed, &self.troubled_nodes);
+            observed.troubled_nodes = for_nodes_of(observed, &self.troubled_nodes);
+            observed.node_traits = for_nodes_of(observed, &self.node_traits);
         }
+        observed.chain = self.chain_facts.get(lease).cloned();
         let user = HostUser { source, lease: lease.clone() };
         self.host_users.replace(&user, &old_hosts, hosts_used(observed, source, name));
         if observed.is_empty() {
@@ -198,11 +205,28 @@ impl Contents {
             return;
         }
         for (lease, observed) in &mut self.leases {
-            if observed.pods.values().any(|pod| pod.usage.node.as_deref() == Some(name)) {
-                Arc::make_mut(observed).troubled_nodes = troubles_of(observed, &self.troubled_nodes);
+            if observed.has_pod_on(name) {
+                Arc::make_mut(observed).troubled_nodes = for_nodes_of(observed, &self.troubled_nodes);
                 self.ledger_backlog.leases.insert(lease.clone());
                 self.changed.push(lease.clone());
             } else if Priority::of(observed) == Priority::Command {
+                self.changed.push(lease.clone());
+            }
+        }
+    }
+
+    /// Notes the traits of the node called `name`. If they have changed, it reports the leases that have pods there.
+    fn note_node_traits(&mut self, name: &str, traits: Option<NodeTraits>) {
+        if self.node_traits.get(name).map(Arc::as_ref) == traits.as_ref() {
+            return;
+        }
+        match traits {
+            Some(traits) => self.node_traits.insert(name.into(), traits.into()),
+            None => self.node_traits.remove(name),
+        };
+        for (lease, observed) in &mut self.leases {
+            if observed.has_pod_on(name) {
+                Arc::make_mut(observed).node_traits = for_nodes_of(observed, &self.node_traits);
                 self.changed.push(lease.clone());
             }
         }
@@ -218,7 +242,9 @@ impl Contents {
     ) {
         let NamespacedName { namespace, name } = key;
         if source == WatchSource::Nodes {
-            self.note_node(name, if let Some(LedgerObject::Node(node)) = &supply { Some(node) } else { None });
+            let node = if let Some(LedgerObject::Node(node)) = &supply { Some(&**node) } else { None };
+            self.note_node(name, node);
+            self.note_node_traits(name, node.and_then(Node::traits));
         }
         self.ledger_backlog.supplies.insert(format!("{source:?}/{namespace}/{name}"), supply);
         let key = (source, key.clone());
@@ -242,8 +268,8 @@ impl Contents {
     }
 }
 
-/// The entries of `troubled_nodes` for the nodes on which the lease has a pod.
-fn troubles_of(lease: &Observed, troubled_nodes: &BTreeMap<String, NodeTrouble>) -> BTreeMap<String, NodeTrouble> {
-    let nodes = lease.pods.values().filter_map(|pod| troubled_nodes.get_key_value(pod.usage.node.as_ref()?));
-    nodes.map(|(name, trouble)| (name.clone(), *trouble)).collect()
+/// The entries of `by_node` for the nodes on which the lease has a pod.
+fn for_nodes_of<T: Clone>(lease: &Observed, by_node: &BTreeMap<String, T>) -> BTreeMap<String, T> {
+    let nodes = lease.pods.values().filter_map(|pod| by_node.get_key_value(pod.usage.node.as_ref()?));
+    nodes.map(|(name, entry)| (name.clone(), entry.clone())).collect()
 }

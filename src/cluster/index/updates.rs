@@ -10,8 +10,11 @@ use super::{
     versions::{NamespacedName, Origin},
 };
 use crate::{
-    base::identity::ObjectIdentity, capacity::ledger_object::LedgerObject, cluster::source::WatchSource,
-    lease::LeaseNamespace, observed::storage::ReportedStorage,
+    base::identity::ObjectIdentity,
+    capacity::ledger_object::LedgerObject,
+    cluster::source::WatchSource,
+    lease::{LeaseId, LeaseNamespace},
+    observed::{chain::ChainFacts, storage::ReportedStorage},
 };
 
 /// The key and the resource version of an object.
@@ -110,6 +113,27 @@ impl Index {
             pod.grace_seconds = seconds;
             pod.is_force_deleted = seconds == 0;
         }
+    }
+
+    /// Sets or removes what the chain says of a lease, and wakes its subscribers.
+    ///
+    /// The height in the facts moves at each poll. That is no reason to reconcile the lease, and a new notice is.
+    pub(crate) fn set_chain_facts(&self, id: &LeaseId, facts: Option<Arc<ChainFacts>>) {
+        let lease = LeaseNamespace::of(id);
+        self.edit(|contents| {
+            let old = match &facts {
+                Some(facts) => contents.chain_facts.insert(lease.clone(), facts.clone()),
+                None => contents.chain_facts.remove(&lease),
+            };
+            let Some(observed) = contents.leases.get_mut(&lease) else { return };
+            let has_same_notices = old.zip(facts.as_ref()).is_some_and(|(old, new)| new.has_notices_of(&old, id));
+            Arc::make_mut(observed).chain = facts;
+            if !has_same_notices {
+                contents.changed.push(lease);
+            } else if let Some(subscribers) = contents.subscribers.get(&lease) {
+                subscribers.send_replace(());
+            }
+        });
     }
 
     /// Sets or removes what Akash's inventory operator says of the storage classes.

@@ -117,7 +117,9 @@ impl ChainFollower {
     async fn round(&self, watchlist: &mut Watchlist) {
         let old = self.reader.chain_view();
         let mut view = match self.chain.open_leases().await {
-            Ok(leases) => ChainView { leases, is_complete: true, ..ChainView::default() },
+            Ok(open) => {
+                ChainView { leases: open.ours.clone(), listing: open.into(), is_complete: true, ..ChainView::default() }
+            }
             Err(error) => {
                 self.metrics.chain_errors.get_or_create(&[("query", "list")]).inc();
                 ChainView { problem: Some(error.to_string()), kept: BTreeMap::new(), ..(*old).clone() }

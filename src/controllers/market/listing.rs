@@ -32,7 +32,7 @@ impl<W: MarketWorld> Trader<W> {
             MarketEvent::OrderClosed(order) => self.tracked_bids.contains_key(order),
             MarketEvent::LeaseCreated(lease) => self.tracked_bids.contains_key(&lease.order()),
             MarketEvent::Block(_) => self.waits_for_a_block(),
-            MarketEvent::LeaseClosed(_) | MarketEvent::Gap => false,
+            MarketEvent::ReclamationStarted(_) | MarketEvent::LeaseClosed(_) | MarketEvent::Gap => false,
         }
     }
 

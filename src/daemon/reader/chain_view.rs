@@ -1,14 +1,19 @@
 //! What the chain follower last saw, for the status and the metrics.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, sync::Arc};
 
-use crate::{lease::LeaseId, market::facts::ChainLease};
+use crate::{
+    lease::LeaseId,
+    market::facts::{ChainLease, OpenLeases},
+};
 
 /// This provider's leases as the chain had them at the latest poll.
 #[derive(Debug, Clone, Default)]
 pub(crate) struct ChainView {
     /// The leases that are open on chain.
     pub leases: BTreeMap<LeaseId, ChainLease>,
+    /// The latest listing that has succeeded, as it came. Unlike `leases`, no look-up changes it.
+    pub listing: Arc<OpenLeases>,
     /// Whether a listing has ever succeeded, or else the chain has answered for each lease in the cluster.
     pub is_complete: bool,
     /// Why the latest listing failed.

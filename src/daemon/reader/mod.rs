@@ -3,6 +3,7 @@
 mod capacity;
 pub(crate) mod chain_view;
 mod fleet;
+mod identity;
 mod kubernetes;
 pub(crate) mod logs;
 mod lookup;
@@ -62,6 +63,11 @@ impl Reader {
     /// What the chain follower last saw.
     pub fn chain_view(&self) -> Arc<ChainView> {
         self.chain_view.borrow().clone()
+    }
+
+    /// Waits until the chain follower has listed the leases, or has failed to.
+    pub async fn wait_for_first_listing(&self) {
+        let _ = self.chain_view.clone().wait_for(|view| view.is_complete || view.problem.is_some()).await;
     }
 
     /// The token that is cancelled when the process is asked to stop.

@@ -11,6 +11,7 @@ use axum::{
     response::Response,
 };
 use futures::sink;
+use http::Uri;
 use serde::Deserialize;
 use serde_json::json;
 
@@ -34,6 +35,7 @@ use crate::{
         version,
         websocket::{self, PendingWebsocket},
     },
+    identity::discovery::Unpublished,
     intake::migration::Movable,
     settings::value::boolean,
 };
@@ -73,6 +75,15 @@ pub(super) async fn no_such_route() -> GatewayError {
 
 pub(super) async fn no_such_method() -> GatewayError {
     GatewayError::MethodNotAllowed
+}
+
+/// Gives the discovery document of pods' identity tokens, or their keys.
+pub(super) async fn identity_document(State(gateway): State<Arc<Gateway>>, uri: Uri) -> RestResult {
+    match gateway.reader.identity_document(uri.path()) {
+        Ok(document) => Ok(json_reply(&document)),
+        Err(Unpublished::NotFound) => Err(NotFound::Route.into()),
+        Err(Unpublished::NoKeyYet) => Err(GatewayError::ClusterUnavailable),
+    }
 }
 
 /// Gives our version and the API server's.

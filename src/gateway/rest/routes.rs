@@ -9,7 +9,10 @@ use axum::{
 };
 
 use super::handlers::{self, no_such_method, no_such_route};
-use crate::gateway::{grants::Scope, state::Gateway};
+use crate::{
+    gateway::{grants::Scope, state::Gateway},
+    identity::discovery::{CONFIGURATION_PATH, KEY_SET_PATH},
+};
 
 type Methods = MethodRouter<Arc<Gateway>>;
 
@@ -20,6 +23,8 @@ pub(super) fn router() -> Router<Arc<Gateway>> {
         ("/version", get(handlers::version)),
         ("/address", get(handlers::address)),
         ("/status", get(handlers::provider_status)),
+        (CONFIGURATION_PATH, get(handlers::identity_document)),
+        (KEY_SET_PATH, get(handlers::identity_document)),
     ];
     let about_a_deployment = [
         ("/deployment/{dseq}/manifest", Scope::SendManifest, put(handlers::send_manifest)),

@@ -375,6 +375,7 @@ impl Checker {
             price: None,
             withdrawn: None,
             notice: facts::ReclamationNotice::NotOwed,
+            reclamation_reason: String::new(),
         };
         let observation = Some((presence, scene.daemon_started));
         let reason = duties::reason_to_end(&lease, observation, &MarketSpec::default(), settings, now);

@@ -166,6 +166,7 @@ impl SimulationState {
             (_, deadline) => ReclamationNotice::RunsUntil(time(deadline)),
         };
         Some(ChainLease {
+            reclamation_reason: String::new(),
             id: self.ids[id].with_provider(LeaseId::example().provider().clone()),
             state: lease.state.into(),
             price,

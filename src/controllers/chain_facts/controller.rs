@@ -1,0 +1,191 @@
+//! Reads the deployments that are due, and puts what is new in the index.
+
+use std::{collections::BTreeSet, sync::Arc, time::Duration};
+
+use futures::future::{OptionFuture, join_all};
+use jiff::Timestamp;
+use tokio::time::{Instant, sleep_until};
+
+use super::book::{Book, DueReading, POLLS_PER_READING, Reading};
+use crate::{
+    base::errors::LastError,
+    chain::{Chain, ChainError},
+    daemon::{
+        Daemon,
+        event_feed::{EventFeed, EventListener},
+        metrics::Metrics,
+        reader::Reader,
+        supervisor::{Controller, RunsOn},
+    },
+    lease::{Address, LeaseId},
+    market::{
+        facts::{Block, OpenLeases},
+        funds::ChainClock,
+        news::MarketEvent,
+    },
+    observed::chain::ProviderOnChain,
+};
+
+/// The time between two passes.
+const PERIOD: Duration = Duration::from_secs(1);
+/// The least time between two passes, however many events come.
+const MIN_PERIOD: Duration = Duration::from_millis(100);
+
+/// Follows the deployments of this provider's leases, on every replica, since each answers pods.
+pub(in crate::controllers) struct ChainFactController {
+    reader: Reader,
+    chain: Arc<Chain>,
+    events: EventFeed,
+    metrics: Arc<Metrics>,
+}
+
+/// What the controller keeps from one pass to the next.
+struct Progress {
+    book: Book,
+    /// The listing that the book has taken last.
+    listing: Arc<OpenLeases>,
+    /// When the time between two blocks was last measured.
+    measured_at: Option<Instant>,
+    reported: LastError,
+}
+
+impl ChainFactController {
+    pub fn new(daemon: &Daemon, chain: Arc<Chain>) -> Self {
+        let events = daemon.chain_events.clone();
+        Self { reader: daemon.reader.clone(), chain, events, metrics: daemon.metrics.clone() }
+    }
+
+    /// The leases that are open on chain, and those that came from there and still have something in the cluster.
+    fn followed_leases(&self, listed: impl Iterator<Item = LeaseId>) -> BTreeSet<LeaseId> {
+        let mut ours: BTreeSet<LeaseId> = listed.collect();
+        for (_, observed) in self.reader.index().leases() {
+            let Some(record) = observed.readable_record().filter(|record| record.status.closed_at.is_none()) else {
+                continue;
+            };
+            let is_from_chain = record.spec.on_chain || observed.chain.is_some();
+            if is_from_chain && *record.spec.lease.provider() == self.chain.provider {
+                ours.insert(record.spec.lease.clone());
+            }
+        }
+        ours
+    }
+
+    async fn pass(&self, progress: &mut Progress) {
+        let view = self.reader.chain_view();
+        for dropped in progress.book.follow(&self.followed_leases(view.leases.keys().cloned())) {
+            self.reader.index().set_chain_facts(&dropped, None);
+        }
+        if !Arc::ptr_eq(&view.listing, &progress.listing) {
+            progress.listing = view.listing.clone();
+            if !progress.book.is_empty() {
+                let block = self.set_clock(progress).await;
+                if let Some(height) = view.listing.height.or(block.map(|block| block.height)) {
+                    progress.book.note_listing(&view.listing, height);
+                }
+            }
+        }
+
+        let due = progress.book.due(view.problem.is_none(), Timestamp::now());
+        if !due.is_empty() && progress.book.clock.is_none() {
+            self.set_clock(progress).await;
+        }
+        for (due, reading) in due.iter().zip(join_all(due.iter().map(|due| self.read(due))).await) {
+            let reading = self.answer_of(reading, progress);
+            progress.book.note_reading(&due.id, reading, Timestamp::now());
+        }
+        let providers = progress.book.due_providers(Timestamp::now());
+        for (address, record) in providers.iter().zip(join_all(providers.iter().map(|due| self.record(due))).await) {
+            let record = self.answer_of(record, progress).flatten();
+            progress.book.note_provider(address, record, Timestamp::now());
+        }
+        for (lease, facts) in progress.book.take_unpublished(Timestamp::now()) {
+            self.reader.index().set_chain_facts(&lease, Some(facts));
+        }
+    }
+
+    /// The chain's answer, if it gave one. A failure is counted, and logged unless it is the same as the last.
+    fn answer_of<T>(&self, outcome: Result<T, ChainError>, progress: &mut Progress) -> Option<T> {
+        let error = match outcome {
+            Ok(answer) => return Some(answer),
+            Err(error) => error,
+        };
+        self.metrics.chain_errors.get_or_create(&[("query", "deployment")]).inc();
+        if progress.reported.is_new(&error) {
+            tracing::warn!(%error, "cannot read a deployment; its pods are told what was read before");
+        }
+        None
+    }
+
+    /// Sets the book's clock by a recent block, and gives that block.
+    async fn set_clock(&self, progress: &mut Progress) -> Option<Block> {
+        let block = self.chain.recent_block().await.ok()?;
+        let mut block_time = progress.book.clock.map(|clock| clock.block_time);
+        let polls = if block_time.is_some() { POLLS_PER_READING } else { 1 };
+        if progress.measured_at.is_none_or(|at| at.elapsed() >= self.chain.settings.poll.saturating_mul(polls)) {
+            progress.measured_at = Some(Instant::now());
+            let measured = self.chain.block_time(block).await;
+            block_time = self.answer_of(measured, progress).flatten().or(block_time);
+        }
+        progress.book.clock = block_time.map(|block_time| ChainClock { block, block_time });
+        Some(block)
+    }
+
+    async fn read(&self, DueReading { id, needs_leases }: &DueReading) -> Result<Reading, ChainError> {
+        let leases = OptionFuture::from(needs_leases.then(|| self.chain.all_leases_of(id))).await.transpose()?;
+        let deployment = self.chain.read_deployment(id).await?;
+        let stated =
+            leases.as_ref().and_then(|leases| leases.height).or(deployment.as_ref().and_then(|read| read.height));
+        let height = match stated {
+            Some(height) => height,
+            None => self.chain.recent_block().await?.height,
+        };
+        Ok(Reading { deployment, leases: leases.map(|leases| leases.items), height })
+    }
+
+    async fn record(&self, address: &Address) -> Result<Option<ProviderOnChain>, ChainError> {
+        let Some(record) = self.chain.record_of(address).await? else { return Ok(None) };
+        Ok(Some(ProviderOnChain {
+            height: self.chain.recent_block().await?.height,
+            host_uri: record.host_uri,
+            attributes: record.attributes.into_iter().map(|attribute| (attribute.key, attribute.value)).collect(),
+        }))
+    }
+}
+
+/// Gives the book each event until the next pass is due, which is sooner if an event is about a lease.
+async fn listen(events: &mut EventListener, book: &mut Book) {
+    let start = Instant::now();
+    let mut next_pass = start + PERIOD;
+    loop {
+        tokio::select! {
+            () = sleep_until(next_pass) => return,
+            event = events.next() => {
+                book.note_event(&event);
+                if matches!(event, MarketEvent::ReclamationStarted(_) | MarketEvent::LeaseClosed(_)) {
+                    next_pass = start + MIN_PERIOD;
+                }
+            }
+        }
+    }
+}
+
+impl Controller for ChainFactController {
+    const NAME: &'static str = "chain_facts";
+    const RUNS_ON: RunsOn = RunsOn::EveryReplica;
+
+    async fn run(&self) {
+        let mut progress = Progress {
+            book: Book::new(self.chain.settings.clone()),
+            listing: Arc::default(),
+            measured_at: None,
+            reported: LastError::default(),
+        };
+        // The first listing has every lease, which spares a request for each.
+        self.reader.wait_for_first_listing().await;
+        let mut events = self.events.listen();
+        loop {
+            self.pass(&mut progress).await;
+            listen(&mut events, &mut progress.book).await;
+        }
+    }
+}

@@ -1,0 +1,111 @@
+//! A service's pods: as a list, and by rank.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use crate::{
+    builder::{names, object::Kind, policy},
+    manifest::{metadata_files::Until, service::Service},
+    metadata::wire,
+    observed::{lease::Observed, pod::Pod},
+    settings::Settings,
+};
+
+/// The live pods of one service.
+pub(super) struct ServicePods {
+    /// All of them by rank, with the canaries after the stable ones.
+    pub list: Vec<wire::Peer>,
+    stable: Ranks,
+    /// The canary's own ranks, while an update has a canary.
+    canary: Option<Ranks>,
+}
+
+/// The pods that share one series of ranks.
+#[derive(Default)]
+pub(in crate::metadata) struct Ranks {
+    /// How many ranks there are.
+    pub size: u32,
+    /// The pod of each rank that has one.
+    pub pods: BTreeMap<u32, wire::Peer>,
+}
+
+impl Ranks {
+    /// Hands each rank below `size` to the pod that holds it. Of two, the older keeps it, as the planner has it.
+    fn of<'a>(size: u32, pods: impl Iterator<Item = &'a (&'a Pod, wire::Peer)>) -> Self {
+        let mut pods: Vec<_> = pods.collect();
+        pods.sort_by_key(|(pod, _)| std::cmp::Reverse(pod.created));
+        let ranked =
+            pods.into_iter().filter_map(|(_, peer)| Some((peer.rank.filter(|rank| *rank < size)?, peer.clone())));
+        Self { size, pods: ranked.collect() }
+    }
+
+    /// Whether every rank has a pod with an address, and for [`Until::Ready`] one that is ready.
+    pub fn is_whole(&self, until: Until) -> bool {
+        let present = self.pods.values().filter(|peer| peer.ip.is_some() && (peer.ready || until == Until::All));
+        self.size > 0 && present.count() == self.size as usize
+    }
+}
+
+impl ServicePods {
+    /// `domain` is that of the lease's Services.
+    pub fn of(observed: &Observed, service: &Service, domain: &str, settings: &Settings) -> Self {
+        let mut live: Vec<&Pod> = observed.pods_of(&service.name).filter(|pod| pod.is_live()).collect();
+        live.sort_by_key(|pod| (pod.is_canary, pod.rank().unwrap_or(u32::MAX)));
+        let pods: Vec<_> = live.into_iter().map(|pod| (pod, describe(observed, service, pod, domain))).collect();
+
+        let workload = observed.workload(&service.name);
+        let canary = observed.objects.get(&(Kind::Deployment, names::canary(&service.name)));
+        let canary = canary.filter(|live| live.canary_of.is_some()).and_then(|live| live.workload.as_ref());
+        // An update in steps moves replicas from one side to the other, so neither need have the leased count.
+        let stable_size = canary.and(workload).map_or(service.count, |workload| workload.wanted);
+        // The old pods of a service that restarts as one are about to stop, and no new pod may count on them.
+        let only_template = workload.filter(|_| policy::of(service, settings).recreate).map(|live| &live.template);
+        let is_stable = |pod: &Pod| !pod.is_canary && only_template.is_none_or(|template| pod.template == *template);
+        Self {
+            stable: Ranks::of(stable_size, pods.iter().filter(|(pod, _)| is_stable(pod))),
+            canary: canary.map(|canary| Ranks::of(canary.wanted, pods.iter().filter(|(pod, _)| pod.is_canary))),
+            list: pods.iter().map(|(_, peer)| peer.clone()).collect(),
+        }
+    }
+
+    /// The ranks that a caller goes by: those of its own side, unless the service has none on that side.
+    pub fn ranks(&self, is_canary: bool) -> &Ranks {
+        match &self.canary {
+            Some(canary) if canary.size > 0 && (is_canary || self.stable.size == 0) => canary,
+            _ => &self.stable,
+        }
+    }
+}
+
+fn describe(observed: &Observed, service: &Service, pod: &Pod, domain: &str) -> wire::Peer {
+    let ports: BTreeSet<_> = service.exposes().iter().map(|expose| (expose.port, expose.proto)).collect();
+    wire::Peer {
+        service: service.name.to_string(),
+        pod: pod.name.clone(),
+        ip: pod.ip.map(|ip| ip.to_string()),
+        dns: dns_name(observed, service, pod, domain),
+        rank: pod.rank(),
+        ready: pod.ready,
+        canary: pod.is_canary,
+        ports: ports
+            .into_iter()
+            .map(|(port, protocol)| wire::Port { port, protocol: protocol.as_str().into() })
+            .collect(),
+    }
+}
+
+/// The name that leads to a pod: its own under its service's headless Service if there is one, or else that of its service
+/// or its canary.
+fn dns_name(observed: &Observed, service: &Service, pod: &Pod, domain: &str) -> Option<String> {
+    let has_service = |name: &str| observed.objects.contains_key(&(Kind::Service, name.to_owned()));
+    let headless = names::headless_service(&service.name);
+    let whole = if pod.is_canary { names::canary(&service.name) } else { service.name.to_string() };
+    if has_service(&headless) {
+        let ip = pod.ip?;
+        let label = if pod.has_stable_name { pod.name.clone() } else { ip.to_string().replace(['.', ':'], "-") };
+        Some(format!("{label}.{headless}.{domain}"))
+    } else if has_service(&whole) {
+        Some(format!("{whole}.{domain}"))
+    } else {
+        None
+    }
+}

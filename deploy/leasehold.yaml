@@ -64,6 +64,7 @@ metadata:
 data:
   settings.yaml: |
     log-format: json
+    metadata-sidecar-image: leasehold:0.1.0
     metrics-listener: 0.0.0.0:9090
     pod-metadata-url: http://akash-provider-metadata.akash-services.svc:8443
 ---
@@ -264,7 +265,7 @@ spec:
         app.kubernetes.io/name: leasehold
         app.kubernetes.io/version: "0.1.0"
       annotations:
-        leasehold.dev/settings: "b3fd9b98ed79749b"
+        leasehold.dev/settings: "c3a9ea2d309a913b"
     spec:
       serviceAccountName: leasehold
       enableServiceLinks: false

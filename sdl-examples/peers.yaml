@@ -20,7 +20,9 @@ services:
         mkdir -p /www && echo "rank $AKASH_RANK" > /www/name
         httpd -f -p 8080 -h /www &
         for rank in $(seq 0 $((AKASH_WORLD_SIZE - 1))); do
-          until wget -qO- "http://$(ask "peers/peers/$rank/dns?service=ring"):8080/name" >> /www/heard; do sleep 1; done
+          until timeout 5 wget -qO- "http://$(ask "ranks/ring/$rank/dns?until=all&wait=5m"):8080/name" >> /www/heard; do
+            sleep 1
+          done
         done
         echo "I am rank $AKASH_RANK of $AKASH_WORLD_SIZE, and I heard from:" $(cat /www/heard) | tee /www/index.html
         wait

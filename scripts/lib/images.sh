@@ -66,6 +66,11 @@ add_program() {
   done
 }
 
+keep_only_program() {
+  rm -r bin
+  add_program "$@"
+}
+
 libraries() {
   {
     ldd "$1" 2>/dev/null || true # Fails on a static program.

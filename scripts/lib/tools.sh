@@ -79,6 +79,7 @@ from_conda() {
     kube-*) package=kubernetes-server=$KUBERNETES_MINOR ;;
     buf) package=buf=$BUF_VERSION ;;
     helm) package=kubernetes-helm ;;
+    vault) package=vault=2.0 ;;
     traefik) package=traefik=3.7 ;; # Older ones know few ingress-nginx annotations.
   esac
   prefix=$TOOLS/conda/${package/=/-}
@@ -184,7 +185,7 @@ install_node_tools() {
   done
   ln -sf "$(find "$DEBS/busybox-static" -type f -path '*/bin/busybox')" "$TOOLS/bin/busybox"
   ln -sf "$DEBS"/pebble/usr/bin/pebble{,-challtestsrv} "$TOOLS/bin/"
-  for name in kubelet kube-proxy runc coredns traefik prometheus; do
+  for name in kubelet kube-proxy runc coredns traefik prometheus vault; do
     provide "$name" from_conda || { echo "$name" && return; }
   done
   # The tests load its stream module, which is beside it, so one that is on PATH does not do.

@@ -20,7 +20,10 @@ use crate::{
         object::LiveObject,
     },
     plan::context::PlanContext,
-    record::{checkpoint::CHECKPOINT_ANNOTATION, revision::Revision, status::RevisionState, tenancy::LeaseRecord},
+    record::{
+        checkpoint::CHECKPOINT_ANNOTATION, identity::IdentityKey, revision::Revision, status::RevisionState,
+        tenancy::LeaseRecord,
+    },
     settings::Settings,
 };
 
@@ -59,7 +62,9 @@ fn refusal(text: &str) -> ReadError {
 #[test]
 fn a_file_of_format_one_restores_every_kind_whole() {
     let objects = objects_in(pinned().as_bytes()).unwrap();
-    assert_eq!(objects.iter().filter_map(RecordKind::of).collect::<BTreeSet<_>>(), RecordKind::ALL.into());
+    let keys = objects_in(&std::fs::read("tests/formats/1/backup-of-a-key.json").unwrap()).unwrap();
+    assert!(IdentityKey::read(&keys[0]).is_some());
+    assert_eq!(objects.iter().chain(&keys).filter_map(RecordKind::of).collect::<BTreeSet<_>>(), RecordKind::ALL.into());
     let mut expected = pinned_records();
     for record in &mut expected {
         record["metadata"]["namespace"] = "elsewhere".into();

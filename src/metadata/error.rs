@@ -29,6 +29,8 @@ pub(super) enum MetadataError {
     NoNotice,
     #[error("the provider has not read this deployment from the chain yet; try again, or wait with `?wait=30s`")]
     ChainUnread,
+    #[error("the provider has no key for identity tokens yet; try again in a second")]
+    NoKey,
     #[error("this lease has had too many new identity tokens in this minute; ask for fewer audiences")]
     TooManyTokens,
 }
@@ -36,6 +38,6 @@ pub(super) enum MetadataError {
 impl MetadataError {
     /// Whether a call that may wait does so, as a change of the lease can end the error.
     pub fn is_worth_waiting_out(&self) -> bool {
-        matches!(self, Self::PeersMissing | Self::NoNotice | Self::ChainUnread)
+        matches!(self, Self::PeersMissing | Self::NoNotice | Self::ChainUnread | Self::NoKey)
     }
 }

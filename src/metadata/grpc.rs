@@ -48,7 +48,7 @@ impl From<MetadataError> for Status {
             MetadataError::Unauthenticated(_) => Self::unauthenticated(text),
             MetadataError::NotFound(_) => Self::not_found(text),
             MetadataError::OverLimit(_) | MetadataError::TooManyTokens => Self::resource_exhausted(text),
-            MetadataError::NotYet(_) | MetadataError::ChainUnread => Self::unavailable(text),
+            MetadataError::NotYet(_) | MetadataError::ChainUnread | MetadataError::NoKey => Self::unavailable(text),
             MetadataError::PeersMissing | MetadataError::NoNotice => Self::deadline_exceeded(text),
         }
     }

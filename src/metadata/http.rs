@@ -60,7 +60,7 @@ fn issuer_reply(service: &MetadataService, path: &str) -> Response<Bytes> {
     match service.reader.identity_document(path) {
         Ok(document) => reply(StatusCode::OK, JSON, format!("{document}\n").into()),
         Err(Unpublished::NotFound) => error_reply(&MetadataError::NotFound("this provider issues no identity tokens")),
-        Err(Unpublished::NoKeyYet) => error_reply(&MetadataError::NotYet("the provider has no key yet")),
+        Err(Unpublished::NoKeyYet) => error_reply(&MetadataError::NoKey),
     }
 }
 
@@ -82,7 +82,7 @@ fn error_reply(error: &MetadataError) -> Response<Bytes> {
         MetadataError::NotFound(_) => (StatusCode::NOT_FOUND, None),
         MetadataError::OverLimit(_) => (StatusCode::TOO_MANY_REQUESTS, Some((RETRY_AFTER, "1"))),
         MetadataError::TooManyTokens => (StatusCode::TOO_MANY_REQUESTS, Some((RETRY_AFTER, "60"))),
-        MetadataError::NotYet(_) | MetadataError::ChainUnread => {
+        MetadataError::NotYet(_) | MetadataError::ChainUnread | MetadataError::NoKey => {
             (StatusCode::SERVICE_UNAVAILABLE, Some((RETRY_AFTER, "1")))
         }
         MetadataError::PeersMissing | MetadataError::NoNotice => (StatusCode::GATEWAY_TIMEOUT, None),

@@ -30,7 +30,6 @@ use crate::{
 /// The period that `identity-rate-limit` applies to.
 const RATE_PERIOD: Duration = Duration::from_mins(1);
 const TOKENS_PER_POD: usize = 2;
-const NO_KEY: MetadataError = MetadataError::NotYet("the provider has no key for identity tokens yet");
 
 /// A signed token.
 #[derive(Clone)]
@@ -69,7 +68,7 @@ impl IssuedTokens {
         let settings = &environment.settings.identity;
         let issuer = environment.settings.identity_issuer();
         let issuer = issuer.ok_or(MetadataError::NotFound("this provider issues no identity tokens"))?;
-        let key = KeyRing::new(&environment.identity_keys, settings).signing(now).ok_or(NO_KEY)?;
+        let key = KeyRing::new(&environment.identity_keys, settings).signing(now).ok_or(MetadataError::NoKey)?;
         let validity = Validity::at(now, settings.token_lifetime, pod);
         let claims = Claims::of(pod, observed, &issuer, audience, validity)
             .ok_or(MetadataError::NotYet("the provider has no record of what this pod runs"))?;
@@ -81,7 +80,7 @@ impl IssuedTokens {
             return Ok(token.clone());
         }
         issued.count(settings.rate_limit + TOKENS_PER_POD * observed.pods.len(), now)?;
-        let signature = sign(key, message.as_bytes()).ok_or(NO_KEY)?;
+        let signature = sign(key, message.as_bytes()).ok_or(MetadataError::NoKey)?;
         let token = IssuedToken {
             text: format!("{message}.{}", BASE64URL_NOPAD.encode(&signature)),
             renewed: validity.renewed,
@@ -119,4 +118,67 @@ fn sign(key: &IdentityKey, message: &[u8]) -> Option<Vec<u8>> {
     let mut signature = vec![0; pair.public().modulus_len()];
     pair.sign(&RSA_PKCS1_SHA256, &SystemRandom::new(), message, &mut signature).ok()?;
     Some(signature)
+}
+
+#[cfg(test)]
+mod tests {
+    use std::{fs, sync::Arc};
+
+    use ring::signature::{RSA_PKCS1_2048_8192_SHA256, RsaPublicKeyComponents};
+    use serde_json::Value;
+
+    use super::*;
+    use crate::{
+        identity::discovery::{self, KEY_SET_PATH},
+        simulator::instant::World,
+    };
+
+    /// A lease of one pod, at a provider that has the key of a stored backup and allows the lease 5 tokens a minute.
+    fn provider() -> (World, Environment) {
+        let backup: Value = serde_json::from_slice(&fs::read("tests/formats/1/backup-of-a-key.json").unwrap()).unwrap();
+        let key = IdentityKey::read(&backup["records"][0]).unwrap();
+        let mut world = World::new(&[
+            ("pod-metadata-url", "http://metadata.test"),
+            ("identity-issuer", "https://issuer.test"),
+            ("identity-rate-limit", "3"),
+        ]);
+        world.deploy(&json!({"web": {}})).unwrap();
+        let settings = world.settings.clone();
+        (world, Environment { settings, pull_secret: None, identity_keys: vec![Arc::new(key)] })
+    }
+
+    #[test]
+    fn every_replica_signs_the_same_token_and_the_published_key_verifies_it() {
+        let (World { observed, now, .. }, environment) = provider();
+        let sign = || {
+            IssuedTokens::default().token(&observed.pods["web-0"], "vault", &observed, &environment, now).unwrap().text
+        };
+        let token = sign();
+        assert_eq!(token, sign());
+
+        let published =
+            discovery::document(KEY_SET_PATH, &environment.identity_keys, &environment.settings, now).unwrap();
+        let decode = |text: &str| BASE64URL_NOPAD.decode(text.as_bytes()).unwrap();
+        let [n, e] = ["n", "e"].map(|name| decode(published["keys"][0][name].as_str().unwrap()));
+        let (message, signature) = token.rsplit_once('.').unwrap();
+        RsaPublicKeyComponents { n, e }
+            .verify(&RSA_PKCS1_2048_8192_SHA256, message.as_bytes(), &decode(signature))
+            .unwrap();
+    }
+
+    #[test]
+    fn only_a_new_token_counts_and_the_limit_lifts_after_a_minute() {
+        let (World { observed, now, .. }, environment) = provider();
+        let tokens = IssuedTokens::default();
+        let issued = |audiences: std::ops::Range<u32>, now| {
+            let ask = |audience: &u32| {
+                tokens.token(&observed.pods["web-0"], &audience.to_string(), &observed, &environment, now)
+            };
+            audiences.filter(|audience| ask(audience).is_ok()).count()
+        };
+        assert_eq!([issued(0..9, now), issued(0..9, now), issued(10..19, now)], [5, 5, 0]);
+        let later = add_duration(now, RATE_PERIOD);
+        assert_eq!(issued(10..19, later), 5);
+        assert!(!tokens.is_idle(later) && tokens.is_idle(add_duration(later, Duration::from_mins(5))));
+    }
 }

@@ -36,6 +36,40 @@ impl ChainFacts {
     }
 }
 
+#[cfg(test)]
+impl ChainFacts {
+    /// The facts at `height` of a deployment whose one lease is being reclaimed, and whose funds are low.
+    pub fn ending(id: &LeaseId, height: u64) -> Self {
+        let price = Coin::new(Decimal::whole(2), "uact");
+        let deadline = "2030-01-02T00:00:00Z".parse().unwrap();
+        let lease = LeaseOnChain {
+            id: id.clone(),
+            state: "reclaiming".into(),
+            has_ended: false,
+            price: Some(price.clone()),
+            reclamation: Some(Reclamation { deadline, reason: "manifest_timeout".into() }),
+        };
+        let funds = Funds {
+            height,
+            left: Coin::new(price.amount.times(1000 - height), "uact"),
+            rate: price.amount,
+            last_height: 1000,
+            runs_out_at: Timestamp::from_second(1_893_459_600 + i64::try_from(height).unwrap()).ok(),
+            are_low: true,
+        };
+        let attributes = [("region".into(), "eu".into())].into();
+        let provider = ProviderOnChain { height, host_uri: "https://provider.test:8443".into(), attributes };
+        let groups = vec![GroupOnChain { gseq: id.gseq(), name: "dc".into(), state: "open".into() }];
+        Self {
+            height,
+            leases: vec![lease],
+            deployment: Some(DeploymentOnChain { state: "active".into(), groups }),
+            funds: Some(funds),
+            providers: [(id.provider().clone(), provider.into())].into(),
+        }
+    }
+}
+
 /// A deployment's own state.
 #[derive(Debug, Clone, PartialEq)]
 pub(crate) struct DeploymentOnChain {

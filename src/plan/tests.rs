@@ -15,7 +15,7 @@ use crate::{
     base::{rejection::Rejection, time::add_duration},
     builder::object::Kind,
     intake::request::LeaseCommand,
-    observed::{event::Event, lease::StoredRevision, pod::Pod},
+    observed::{chain::ChainFacts, event::Event, lease::StoredRevision, pod::Pod},
     record::{revision::Revision, tenancy::LeaseRecord},
     settings::Settings,
     simulator::instant::{World, sdl},
@@ -393,6 +393,47 @@ fn a_closed_lease_keeps_its_reason_for_the_retention_and_takes_no_manifest() {
     assert!(matches!(world.deploy(&json!({"web": {}})), Err(Rejection::Conflict(_))));
     world.wait(1);
     assert!(world.observed.is_empty());
+}
+
+#[test]
+fn a_long_grace_is_capped_and_is_taken_back_only_from_a_lease_that_is_not_paid() {
+    let policy = |text: &str| json!({"env": [format!("LEASEHOLD_POLICY={text}")]});
+    for (is_unpaid, expected) in [(true, vec![("long-0", 35)]), (false, vec![])] {
+        let mut world = running(&json!({"long": policy("{grace: 1h, drain: 5s}"), "short": policy("{grace: 5s}")}));
+        assert_eq!(world.observed.pods.values().map(|pod| pod.grace_seconds).collect::<Vec<_>>(), [305, 5]);
+        world.accept(LeaseCommand::Close { reason: String::new(), is_unpaid }).unwrap();
+        let graph = world.plan().graph;
+        let mut shortened = Vec::new();
+        for Operation { action, after } in graph.operations() {
+            if let Action::DeleteWithin { pod, seconds } = action {
+                assert!(graph.operations()[after[0]].action.id().starts_with("delete/Namespace/"));
+                shortened.push((pod.name.as_str(), *seconds));
+            }
+        }
+        assert_eq!(shortened, expected);
+    }
+}
+
+#[test]
+fn a_notice_has_one_event_however_its_estimate_moves() {
+    let mut world = running(&json!({"web": {}}));
+    let owed = world.record().status.unpublished_events.len();
+    for facts in [Some(10), Some(20), None, Some(30)].map(|height| Some(ChainFacts::ending(&world.id, height?))) {
+        world.observed.chain = facts.map(Arc::new);
+        world.settle();
+    }
+    world.submit(LeaseCommand::Suspend { reason: "abuse".into() }).unwrap();
+    let events = world.record().status.unpublished_events.iter().skip(owed);
+    assert_eq!(
+        events.map(|event| format!("{}: {}", event.reason, event.message)).collect::<Vec<_>>(),
+        [
+            "FundsLow: the deployment's funds run out at block 1000, unless more are deposited; that is at about \
+             2030-01-01T01:00:10Z",
+            "Reclaiming: the provider is taking the lease back: manifest timeout; its pods may be stopped from \
+             2030-01-02T00:00:00Z",
+            "Suspended: the provider has suspended this lease: abuse",
+        ]
+    );
 }
 
 #[test]

@@ -168,6 +168,8 @@ pub enum Event {
     Node(Nodes, NodeEvent),
     Drift(Drift),
     Evict(&'static str),
+    /// The daemon reads from the chain that the lease is being reclaimed, and that its funds are low.
+    Notice,
     /// The version that the service runs now crashes from here on.
     StartCrashing(&'static str),
     /// The Secret of the revision that came this many before the wanted one is deleted.
@@ -265,6 +267,7 @@ impl fmt::Display for Event {
                 write!(f, "someone removes `{name}: false` from {service}")
             }
             Self::Drift(Drift::Scale(service, replicas)) => write!(f, "someone scales {service} to {replicas}"),
+            Self::Notice => write!(f, "the chain shows a reclamation and low funds"),
             Self::Evict(service) => write!(f, "a pod of {service} is evicted"),
             Self::StartCrashing(service) => write!(f, "the running version of {service} starts to crash"),
             Self::LoseRevision(0) => write!(f, "someone deletes the wanted revision's Secret"),

@@ -34,6 +34,7 @@ const EVENTS: &[Weighted<Event>] = &[
     (2, |rng| Event::MigrateHostTo(one_of(rng, &[Lease::Main, Lease::Twin, Lease::Stranger]))),
     (6, |rng| Event::Drift(drift(rng))),
     (2, |rng| Event::Evict(service(rng))),
+    (2, |_| Event::Notice),
     (1, |rng| Event::StartCrashing(service(rng))),
     (2, |rng| Event::LoseRevision(one_of(rng, &[0, 1]))),
     (1, |rng| Event::Refuse(one_of(rng, &[Kind::Service, Kind::Ingress, Kind::Secret]))),

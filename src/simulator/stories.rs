@@ -425,3 +425,23 @@ fn a_canary_keeps_its_step_if_another_version_is_taken_back_before_it_begins() {
     let version = play(&promoted).newest_version(WEB);
     assert_eq!(play(&[&promoted[..], &taken_back].concat()).share_of(WEB, &version), 50);
 }
+
+#[test]
+fn replicas_that_restart_together_never_run_two_versions_at_once() {
+    for storage in [Edit::Add, Edit::AddVolume] {
+        let first = Deploy(vec![(WEB, Edit::Strategy(Strategy::Recreate)), (WEB, Edit::Replicas(3)), (WEB, storage)]);
+        let start = [first, Settle, deploy(WEB, Edit::NewEnv)];
+        let versions = |last: Event| {
+            let world = play(&[&start[..], &[last]].concat());
+            let namespace = Lease::Main.id().namespace();
+            let pods: Vec<_> = world.wire.cluster.pods_in(&namespace).map(|pod| pod.template.version.clone()).collect();
+            assert!(pods.iter().all(|version| *version == pods[0]), "{pods:?}");
+            assert!(world.phase() != "Running" || pods.len() == 3, "it runs with {pods:?}");
+            pods
+        };
+        let mut seen: Vec<_> =
+            (0..20).map(|rounds| versions(Rounds(rounds)).pop()).chain([versions(Settle).pop()]).flatten().collect();
+        seen.dedup();
+        assert_eq!(seen.len(), 2);
+    }
+}

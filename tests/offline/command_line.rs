@@ -38,7 +38,11 @@ fn every_example_renders_as_in_its_snapshot_without_a_warning() {
     for entry in fs::read_dir("sdl-examples").unwrap() {
         let path = entry.unwrap().path();
         let name = path.file_stem().unwrap().to_str().unwrap();
-        let options = if name == "several-groups" { "--group west --ingress-mode gateway-api" } else { "" };
+        let options = match name {
+            "several-groups" => "--group west --ingress-mode gateway-api",
+            "etcd" => "--pod-metadata-url http://metadata.test --metadata-sidecar-image leasehold:1",
+            _ => "",
+        };
         let outcome = run(
             &format!("render {} --records --deployment-ingress-domain ingress.test {options}", path.display()),
             &[],

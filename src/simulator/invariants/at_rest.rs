@@ -9,7 +9,7 @@ use crate::{
     metadata,
     observed::lease::Observed,
     record::{
-        status::RevisionState,
+        status::{FUNDS_LOW, RECLAIMING, RevisionState},
         tenancy::{DesiredState, LeaseRecord},
     },
     simulator::{
@@ -70,6 +70,9 @@ impl Checker {
                 lease.check_names_broken_watch(kind)?;
             }
             lease.check_status()?;
+            if is_free {
+                lease.check_notices()?;
+            }
             if *namespace == self.main {
                 lease.check_documents(scene)?;
             }
@@ -176,6 +179,13 @@ impl SettledLease<'_> {
         require(state != LeaseState::Running || is_whole, Invariant::StatusIsTrue, || {
             "the lease is Running, and one of its services has no pod that serves".into()
         })
+    }
+
+    /// Checks that the tenant of a lease that is not closed is warned of what the chain has announced.
+    fn check_notices(&self) -> InvariantResult {
+        let is_due = self.observed.chain.is_some() && self.record.spec.state != DesiredState::Closed;
+        let is_told = [RECLAIMING, FUNDS_LOW].iter().all(|kind| self.record.status.condition(kind).is_some());
+        require(!is_due || is_told, Invariant::StatusIsTrue, || "the lease is about to end, and does not say so".into())
     }
 
     /// Checks that no secret is in what a tenant or a pod can read besides the status.

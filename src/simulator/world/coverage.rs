@@ -4,13 +4,13 @@ use super::World;
 use crate::{
     builder::object::Kind,
     lease::LeaseNamespace,
-    record::tenancy::DesiredState,
+    record::{status::RECLAIMING, tenancy::DesiredState},
     simulator::{event::Lease, tenant_file::HOST},
     status::summary,
 };
 
 /// The situations that the first few hundred seeds must reach: states, reasons for failure, and a few more.
-pub const SITUATIONS: [&str; 23] = [
+pub const SITUATIONS: [&str; 24] = [
     "Aborted",
     "Analysis",
     "Closed",
@@ -27,6 +27,7 @@ pub const SITUATIONS: [&str; 23] = [
     "a lease was resized",
     "a lease waits for a watch",
     "a node is drained",
+    "a notice has outlasted the daemon",
     "a pod is stuck on a lost node",
     "a restored lease is held",
     "an adopted lease was updated",
@@ -73,6 +74,7 @@ impl World {
                 "a node is drained",
                 !self.daemon.index.nodes_with_maintenance().is_empty() && observed.troubled_nodes.is_empty(),
             ),
+            ("a notice has outlasted the daemon", observed.chain.is_none() && status.condition(RECLAIMING).is_some()),
             ("a volume is in use", !self.wire.cluster.used_volumes.is_empty()),
         ];
         let current = situations.into_iter().filter(|(_, holds)| *holds).map(|(name, _)| name);

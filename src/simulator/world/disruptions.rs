@@ -6,8 +6,9 @@ use super::World;
 use crate::{
     builder::object::Kind,
     cluster::source::WatchSource,
+    observed::chain::ChainFacts,
     simulator::{
-        event::Drift,
+        event::{Drift, Lease},
         model::{Place, pod::PodState},
     },
 };
@@ -40,6 +41,12 @@ impl World {
             }
             self.checker.note_drift(drift, &place.name);
         }
+    }
+
+    /// Tells this daemon alone. The next one finds the chain down, and has only what was stored.
+    pub(super) fn give_notice(&mut self) {
+        let id = Lease::Main.id();
+        self.daemon.index.set_chain_facts(&id, Some(ChainFacts::ending(&id, 1).into()));
     }
 
     pub(super) fn evict(&mut self, service: &'static str) {

@@ -166,7 +166,7 @@ impl World {
             Event::Suspend => self.command(Lease::Main, LeaseCommand::Suspend { reason: String::new() })?,
             Event::Resume => self.command(Lease::Main, LeaseCommand::Resume)?,
             Event::Close(lease) => {
-                self.command(*lease, LeaseCommand::Close { reason: String::new(), is_unpaid: true })?
+                self.command(*lease, LeaseCommand::Close { reason: String::new(), is_unpaid: true })?;
             }
             Event::Steer(command) => self.command(Lease::Main, LeaseCommand::ControlRollout(*command))?,
             Event::Retry => self.command(Lease::Main, LeaseCommand::Retry)?,
@@ -194,6 +194,7 @@ impl World {
             }
             Event::Node(nodes, event) => self.affect_nodes(*nodes, *event),
             Event::Drift(drift) => self.drift(*drift),
+            Event::Notice => self.give_notice(),
             Event::Evict(service) => self.evict(service),
             Event::StartCrashing(service) => self.start_crashing(service),
             Event::LoseRevision(back) => self.lose_revision(*back),

@@ -50,6 +50,11 @@ impl LocalChain {
         self.restart_with("");
     }
 
+    /// Kills the node, until the next [`Self::restart`].
+    pub fn stop(&self) {
+        *self.process.lock().unwrap() = None;
+    }
+
     fn restart_with(&self, more_flags: &str) {
         let mut process = self.process.lock().unwrap();
         *process = None;

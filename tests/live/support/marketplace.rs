@@ -113,9 +113,14 @@ impl Marketplace {
 
     /// Gives the account of `seed` its [`WALLET`] and a provider's record, and gives its address.
     pub fn register(&self, seed: &str) -> String {
+        self.register_at(seed, "https://provider.test:8443", &json!([]))
+    }
+
+    /// Does as [`Self::register`], with this host and these attributes in the record.
+    pub fn register_at(&self, seed: &str, host: &str, attributes: &Value) -> String {
         let owner = Tenant::seeded(seed).address;
         self.chain.fund(&owner, &format!("{WALLET}uakt"));
-        let record = json!({"@type": "/akash.provider.v1beta4.MsgCreateProvider", "owner": owner, "host_uri": "https://provider.test:8443"});
+        let record = json!({"@type": "/akash.provider.v1beta4.MsgCreateProvider", "owner": owner, "host_uri": host, "attributes": attributes});
         self.chain.send(seed, &[record]);
         owner
     }
@@ -149,8 +154,13 @@ impl Marketplace {
 
     /// Prepares an order that pays up to `ceiling` uact a block from an escrow of `funds` uact.
     pub fn draft(&self, service: &Value, ceiling: u64, funds: u64) -> Order {
+        self.draft_sdl(&priced_sdl(service, ceiling), funds)
+    }
+
+    /// Prepares the deployment of an SDL. The order's id is that of its first group.
+    pub fn draft_sdl(&self, sdl: &str, funds: u64) -> Order {
         let id: LeaseId = format!("{}/{}/1/1/{}", self.tenant.address, unique(), self.provider).parse().unwrap();
-        let document = Document::parse(priced_sdl(service, ceiling).as_bytes()).unwrap();
+        let document = Document::parse(sdl.as_bytes()).unwrap();
         let groups = document.group_specs().unwrap().to_json().replace("\"size\":{", "\"quantity\":{");
         let creation = json!({
             "@type": "/akash.deployment.v1beta4.MsgCreateDeployment",
@@ -176,8 +186,13 @@ impl Marketplace {
 
     /// Gets the bid or the lease with this id. `kind` is `bid` or `lease`.
     pub fn look_up(&self, kind: &str, id: &LeaseId) -> Option<Value> {
-        let query =
-            format!("id.owner={}&id.dseq={}&id.gseq=1&id.oseq=1&id.provider={}", id.owner(), id.dseq(), id.provider());
+        let query = format!(
+            "id.owner={}&id.dseq={}&id.gseq={}&id.oseq=1&id.provider={}",
+            id.owner(),
+            id.dseq(),
+            id.gseq(),
+            id.provider()
+        );
         self.chain.get(&format!("/akash/market/v1beta5/{kind}s/info?{query}"))
     }
 
@@ -209,17 +224,36 @@ impl Marketplace {
 
     /// Has the provider of `seed` bid on an order, and gives the bid's id.
     pub fn rival_bid(&self, seed: &str, order: &Order) -> LeaseId {
-        let id: LeaseId = format!("{}/{}", order_of(&order.id), Tenant::seeded(seed).address).parse().unwrap();
-        let unit = &order.creation["groups"][0]["resources"][0];
+        self.bid_on_group(seed, order, 1, 1, None)
+    }
+
+    /// Has the provider of `seed` bid `price` uact on one group of a deployment, and promise a reclamation `window`.
+    pub fn bid_on_group(&self, seed: &str, order: &Order, gseq: usize, price: u64, window: Option<&str>) -> LeaseId {
+        let id: LeaseId = format!("{}/{}/{gseq}/1/{}", order.id.owner(), order.id.dseq(), Tenant::seeded(seed).address)
+            .parse()
+            .unwrap();
+        let unit = &order.creation["groups"][gseq - 1]["resources"][0];
         let bid = json!({
             "@type": "/akash.market.v1beta5.MsgCreateBid",
             "id": id_json(&id),
-            "price": coin(1, "uact"),
+            "price": coin(price, "uact"),
             "deposit": {"amount": coin(LEAST_DEPOSIT, "uakt"), "sources": ["balance"]},
             "resources_offer": [{"resources": unit["resource"], "count": unit["count"]}],
+            "reclamation_window": window,
         });
         self.chain.send(seed, &[bid]);
         id
+    }
+
+    /// Has the tenant add `amount` uact to the deployment of a lease.
+    pub fn deposit(&self, id: &LeaseId, amount: u64) {
+        let deposit = json!({
+            "@type": "/akash.escrow.v1.MsgAccountDeposit",
+            "signer": self.tenant.address,
+            "id": {"scope": "deployment", "xid": format!("{}/{}", id.owner(), id.dseq())},
+            "deposit": {"amount": coin(amount, "uact"), "sources": ["balance"]},
+        });
+        self.chain.send(TENANT_SEED, &[deposit]);
     }
 
     /// Has the tenant close the deployments of these leases, in one transaction.

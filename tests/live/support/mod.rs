@@ -28,7 +28,7 @@
 //! | Act as a tenant or as its pod | [`tenant`], [`gateway`], [`metadata`] |
 //! | Stand in for the chain or the Go provider | [`chain`], [`go_provider`], [`go_charts`] |
 //! | Trade on a real Cosmos node | [`marketplace`], [`local_chain`], [`chain_proxy`] |
-//! | Run an ACME authority | [`pebble`] |
+//! | Run an ACME authority, or Vault | [`pebble`], [`vault`] |
 //! | Put a TCP proxy before the gateway | [`nginx`] |
 //! | Send requests from the internet | [`outside`], [`load`] |
 //! | Fail a write, or cut a connection | [`proxy`], [`cable`] |
@@ -58,6 +58,7 @@ pub mod query;
 pub mod sdl;
 pub mod stand_in_kubelet;
 pub mod tenant;
+pub mod vault;
 
 use std::{
     env, fs,

@@ -15,6 +15,10 @@ labels:
   {{- include "leasehold.labels" . | nindent 2 }}
 {{- end }}
 
+{{- define "leasehold.image" -}}
+{{ printf "%s:%s" .Values.image.repository (.Values.image.tag | default .Chart.AppVersion) }}
+{{- end }}
+
 {{- define "leasehold.hasGateway" -}}
 {{- if and .Values.settings.provider (index .Values.settings "chain-rest") }}true{{ end }}
 {{- end }}
@@ -53,6 +57,10 @@ chain: {{ . | quote }}
 {{- $scheme := ternary "https" "http" (hasKey .Values.settings "metadata-tls-cert") }}
 {{- $service := .Values.metadata.service }}
 {{- $_ := set $settings "pod-metadata-url" (printf "%s://%s.%s.svc:%v" $scheme $service.name .Release.Namespace $service.port) }}
+{{- /* Tenants' pods do not have the daemon's pull secrets. */}}
+{{- if not .Values.imagePullSecrets }}
+{{- $_ := set $settings "metadata-sidecar-image" (include "leasehold.image" .) }}
+{{- end }}
 {{- end }}
 {{- range $kind, $_ := include "leasehold.certificates" . | fromYaml }}
 {{- $_ := set $settings (printf "gateway-%s-cert" $kind) (printf "/etc/leasehold-%s/tls.crt" $kind) }}

@@ -30,7 +30,7 @@ spec:
         seccompProfile: {type: RuntimeDefault}
       containers:
         - name: leasehold
-          image: {{ printf "%s:%s" .Values.image.repository (.Values.image.tag | default .Chart.AppVersion) | quote }}
+          image: {{ include "leasehold.image" . | quote }}
           imagePullPolicy: {{ .Values.image.pullPolicy }}
           command: [leasehold, serve, "--peer-listen=[$(POD_IP)]:8446"]
           env:

@@ -107,7 +107,10 @@ fn throughput(plane: &Plane, ours: SocketAddr, tokens: &[String]) {
     fs::write(plane.directory.join("nginx.conf"), config).unwrap();
     let mut nginx =
         Command::new("nginx").args(["-e", "stderr", "-c", &format!("{directory}/nginx.conf")]).spawn().unwrap();
-    until(|| std::net::TcpStream::connect(theirs).is_ok());
+    until(|| {
+        assert!(nginx.try_wait().unwrap().is_none(), "nginx has stopped; its error is above");
+        std::net::TcpStream::connect(theirs).is_ok()
+    });
     for round in 1..=3 {
         let ours = requests_per_second(wrk(plane, ours, tokens));
         let theirs = requests_per_second(wrk(plane, theirs, tokens));

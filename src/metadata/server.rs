@@ -67,7 +67,8 @@ pub(crate) fn serve(
         if settings.tls_cert.is_empty() { None } else { Some(CertificateFiles::open(paths, PemFiles::server_config)?) };
     let service = Arc::new(MetadataService::new(reader, settings));
     let mut protocols = Builder::new(TokioExecutor::new());
-    protocols.http1().max_buf_size(MAX_HEADERS_BYTES.into());
+    // Replies are small, so copying the body behind the headers costs less than a vectored write.
+    protocols.http1().max_buf_size(MAX_HEADERS_BYTES.into()).writev(false);
     protocols.http2().max_concurrent_streams(MAX_CALLS_PER_CONNECTION).max_header_list_size(MAX_HEADERS_BYTES.into());
     let server = Arc::new(MetadataListener { grpc: grpc::routes(service.clone())?, service, tls, protocols });
     Ok(async move {

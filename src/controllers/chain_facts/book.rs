@@ -12,7 +12,7 @@ use std::{
 use jiff::Timestamp;
 
 use crate::{
-    base::time::{add_duration, has_passed},
+    base::time::add_duration,
     lease::{Address, DeploymentId, LeaseId},
     market::{
         facts::{ChainLease, DeploymentReading, OpenLeases, ReclamationNotice},
@@ -72,10 +72,9 @@ pub(super) struct DueReading {
     pub needs_leases: bool,
 }
 
-/// What the chain has answered to a [`DueReading`].
+/// What the chain has answered about a deployment itself.
 pub(super) struct Reading {
     pub deployment: Option<DeploymentReading>,
-    pub leases: Option<Vec<ChainLease>>,
     pub height: u64,
 }
 
@@ -136,11 +135,11 @@ impl Book {
         }
     }
 
-    /// The deployments to read now: first those that have changed, and then the longest unread. `has_listing` is whether
+    /// The deployments to read now: first those that have changed, and then those that have been due the longest. `has_listing` is whether
     /// the latest listing has succeeded.
     pub fn due(&self, has_listing: bool, now: Timestamp) -> Vec<DueReading> {
         let mut due: Vec<_> = self.deployments.iter().filter(|(_, known)| self.is_due(known, now)).collect();
-        due.sort_by_key(|(_, known)| (!self.are_low(known, now), known.asked));
+        due.sort_by_cached_key(|(_, known)| self.due_at(known, now));
         let (urgent, routine): (Vec<_>, Vec<_>) = due.into_iter().partition(|(_, known)| known.has_changed);
         let chosen = urgent.into_iter().take(MAX_URGENT_READINGS).chain(routine.into_iter().take(MAX_ROUTINE_READINGS));
         chosen
@@ -149,14 +148,22 @@ impl Book {
     }
 
     fn is_due(&self, known: &Deployment, now: Timestamp) -> bool {
-        let polls = match known.asked {
-            None => return true,
-            Some((_, false)) => 1,
-            Some(_) if known.has_changed => return true,
-            Some(_) if self.are_low(known, now) => POLLS_PER_READING_IF_LOW,
-            Some(_) => POLLS_PER_READING,
+        self.due_at(known, now) <= now
+    }
+
+    /// When a deployment is to be read next.
+    fn due_at(&self, known: &Deployment, now: Timestamp) -> Timestamp {
+        let Some((asked_at, was_answered)) = known.asked else { return Timestamp::MIN };
+        let polls = if !was_answered {
+            1
+        } else if known.has_changed {
+            0
+        } else if self.are_low(known, now) {
+            POLLS_PER_READING_IF_LOW
+        } else {
+            POLLS_PER_READING
         };
-        known.asked.is_some_and(|(at, _)| has_passed(at, self.polls(polls), now))
+        add_duration(asked_at, self.polls(polls))
     }
 
     fn polls(&self, count: u32) -> Duration {
@@ -171,17 +178,21 @@ impl Book {
         self.forecast(known, now).is_some_and(|funds| funds.are_low)
     }
 
-    /// Stores what the chain has answered. Without an answer, all that was known stays.
+    /// Stores all the leases that a deployment has at `height`.
+    pub fn note_leases(&mut self, id: &DeploymentId, mut leases: Vec<ChainLease>, height: u64) {
+        let Some(known) = self.deployments.get_mut(id) else { return };
+        leases.retain(|lease| !lease.has_ended() || known.ours.contains(&lease.id));
+        leases.sort_by(|one, other| one.id.cmp(&other.id));
+        known.leases = Some((leases, height));
+        known.has_changed = false;
+        known.is_unpublished = true;
+    }
+
+    /// Stores what the chain has answered about a deployment. Without an answer, all that was known stays.
     pub fn note_reading(&mut self, id: &DeploymentId, reading: Option<Reading>, now: Timestamp) {
         let Some(known) = self.deployments.get_mut(id) else { return };
         known.asked = Some((now, reading.is_some()));
-        let Some(Reading { deployment, leases, height }) = reading else { return };
-        if let Some(mut leases) = leases {
-            leases.retain(|lease| !lease.has_ended() || known.ours.contains(&lease.id));
-            leases.sort_by(|one, other| one.id.cmp(&other.id));
-            known.leases = Some((leases, height));
-            known.has_changed = false;
-        }
+        let Some(Reading { deployment, height }) = reading else { return };
         if let Some(DeploymentReading { deployment, escrow, .. }) = deployment {
             known.states = Some(deployment);
             known.funds =
@@ -273,9 +284,16 @@ impl Deployment {
         if open.map(describe).eq(listed.iter().map(describe)) {
             *known_height = height;
             self.is_unpublished = true;
-        } else {
-            // A lease that a listing lacks may still be open, so only a reading of its own says what has become of it.
-            self.has_changed = true;
+            return;
+        }
+        // A lease that a listing lacks may still be open, so only a reading of its own says what has become of it.
+        self.has_changed = true;
+        // That reading may fail, and a notice cannot wait for it.
+        for reclaimed in listed.into_iter().filter(|lease| matches!(lease.notice, ReclamationNotice::RunsUntil(_))) {
+            if let Some(lease) = known.iter_mut().find(|lease| lease.id == reclaimed.id && !lease.has_ended()) {
+                *lease = reclaimed;
+                self.is_unpublished = true;
+            }
         }
     }
 }

@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
-use futures::future::{OptionFuture, join_all};
+use futures::future::join_all;
 use jiff::Timestamp;
 use tokio::time::{Instant, sleep_until};
 
@@ -17,9 +17,9 @@ use crate::{
         reader::Reader,
         supervisor::{Controller, RunsOn},
     },
-    lease::{Address, LeaseId},
+    lease::{Address, DeploymentId, LeaseId},
     market::{
-        facts::{Block, OpenLeases},
+        facts::{Block, ChainLease, OpenLeases},
         funds::ChainClock,
         news::MarketEvent,
     },
@@ -85,22 +85,48 @@ impl ChainFactController {
             }
         }
 
+        self.publish(&mut progress.book);
+
         let due = progress.book.due(view.problem.is_none(), Timestamp::now());
         if !due.is_empty() && progress.book.clock.is_none() {
             self.set_clock(progress).await;
         }
-        for (due, reading) in due.iter().zip(join_all(due.iter().map(|due| self.read(due))).await) {
+        let due = self.read_leases(due, progress).await;
+        // A notice is among the leases, and does not wait for the other queries.
+        self.publish(&mut progress.book);
+
+        for (id, reading) in due.iter().zip(join_all(due.iter().map(|id| self.read(id))).await) {
             let reading = self.answer_of(reading, progress);
-            progress.book.note_reading(&due.id, reading, Timestamp::now());
+            progress.book.note_reading(id, reading, Timestamp::now());
         }
         let providers = progress.book.due_providers(Timestamp::now());
         for (address, record) in providers.iter().zip(join_all(providers.iter().map(|due| self.record(due))).await) {
             let record = self.answer_of(record, progress).flatten();
             progress.book.note_provider(address, record, Timestamp::now());
         }
-        for (lease, facts) in progress.book.take_unpublished(Timestamp::now()) {
+        self.publish(&mut progress.book);
+    }
+
+    fn publish(&self, book: &mut Book) {
+        for (lease, facts) in book.take_unpublished(Timestamp::now()) {
             self.reader.index().set_chain_facts(&lease, Some(facts));
         }
+    }
+
+    /// Lists the leases of each of `due` that needs it, and gives the deployments whose leases are now known.
+    async fn read_leases(&self, due: Vec<DueReading>, progress: &mut Progress) -> Vec<DeploymentId> {
+        let (unlisted, listed): (Vec<_>, Vec<_>) = due.into_iter().partition(|due| due.needs_leases);
+        let mut known: Vec<DeploymentId> = listed.into_iter().map(|due| due.id).collect();
+        let outcomes = join_all(unlisted.iter().map(|due| self.leases(&due.id))).await;
+        for (DueReading { id, .. }, outcome) in unlisted.into_iter().zip(outcomes) {
+            if let Some((leases, height)) = self.answer_of(outcome, progress) {
+                progress.book.note_leases(&id, leases, height);
+                known.push(id);
+            } else {
+                progress.book.note_reading(&id, None, Timestamp::now());
+            }
+        }
+        known
     }
 
     /// The chain's answer, if it gave one. A failure is counted, and logged unless it is the same as the last.
@@ -130,16 +156,24 @@ impl ChainFactController {
         Some(block)
     }
 
-    async fn read(&self, DueReading { id, needs_leases }: &DueReading) -> Result<Reading, ChainError> {
-        let leases = OptionFuture::from(needs_leases.then(|| self.chain.all_leases_of(id))).await.transpose()?;
+    /// A deployment's leases, and the height that they were read at.
+    async fn leases(&self, id: &DeploymentId) -> Result<(Vec<ChainLease>, u64), ChainError> {
+        let leases = self.chain.all_leases_of(id).await?;
+        Ok((leases.items, self.height(leases.height).await?))
+    }
+
+    async fn read(&self, id: &DeploymentId) -> Result<Reading, ChainError> {
         let deployment = self.chain.read_deployment(id).await?;
-        let stated =
-            leases.as_ref().and_then(|leases| leases.height).or(deployment.as_ref().and_then(|read| read.height));
-        let height = match stated {
-            Some(height) => height,
-            None => self.chain.recent_block().await?.height,
-        };
-        Ok(Reading { deployment, leases: leases.map(|leases| leases.items), height })
+        let height = self.height(deployment.as_ref().and_then(|read| read.height)).await?;
+        Ok(Reading { deployment, height })
+    }
+
+    /// The height that a reply has `stated`, or else that of a recent block.
+    async fn height(&self, stated: Option<u64>) -> Result<u64, ChainError> {
+        match stated {
+            Some(height) => Ok(height),
+            None => Ok(self.chain.recent_block().await?.height),
+        }
     }
 
     async fn record(&self, address: &Address) -> Result<Option<ProviderOnChain>, ChainError> {

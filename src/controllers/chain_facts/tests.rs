@@ -66,20 +66,25 @@ impl Bench {
             }
             for due in self.book.due(!self.is_down, at(second)) {
                 self.requests += 1 + usize::from(due.needs_leases);
-                let reading = (!self.is_down).then(|| self.read(&due, height));
-                self.book.note_reading(&due.id, reading, at(second));
+                self.read(&due, height, at(second));
             }
             let mut updates = self.book.take_unpublished(at(second)).into_iter();
             self.told = updates.find(|(lease, _)| *lease == id(1, 1)).map(|(_, facts)| facts).or(self.told.take());
         }
     }
 
-    fn read(&self, due: &DueReading, height: u64) -> Reading {
-        let own = self.leases.iter().filter(|lease| lease.id.order().deployment() == due.id);
+    fn read(&mut self, due: &DueReading, height: u64, now: Timestamp) {
+        if self.is_down {
+            return self.book.note_reading(&due.id, None, now);
+        }
+        if due.needs_leases {
+            let own = self.leases.iter().filter(|lease| lease.id.order().deployment() == due.id);
+            self.book.note_leases(&due.id, own.cloned().collect(), height);
+        }
         let held: Coins = [format!("{}uact", self.funds).parse::<Coin>().unwrap()].into_iter().collect();
         let deployment = DeploymentOnChain { state: "active".into(), groups: Vec::new() };
         let deployment = Some(DeploymentReading { deployment, escrow: Some((0, held)), height: None });
-        Reading { deployment, leases: due.needs_leases.then(|| own.cloned().collect()), height }
+        self.book.note_reading(&due.id, Some(Reading { deployment, height }), now);
     }
 
     fn told(&self) -> &ChainFacts {
@@ -169,4 +174,23 @@ fn a_lease_that_a_listing_lacks_has_ended_only_if_its_own_reading_says_so() {
     let [own] = &bench.told().leases[..] else { panic!("another provider's lease that has ended is left out") };
     assert_eq!((own.state.as_str(), &bench.told().funds, bench.requests), ("insufficient_funds", &None, 5));
     assert_eq!(bench.book.follow(&BTreeSet::new()), [id(1, 1)]);
+}
+
+#[test]
+fn a_reclamation_that_a_listing_shows_is_told_though_no_reading_succeeds() {
+    let mut bench = Bench::new(vec![lease(id(1, 1), "active", "1")], 1_000_000);
+    bench.run(0..2);
+    let reclaimed = ChainLease { notice: ReclamationNotice::RunsUntil(at(3600)), ..lease(id(1, 1), "reclaiming", "1") };
+    bench.book.note_listing(&OpenLeases { siblings: vec![reclaimed], ..OpenLeases::default() }, 1);
+    bench.is_down = true;
+    bench.run(2..3);
+    assert_eq!(bench.told().leases[0].reclamation.as_ref().map(|notice| notice.deadline), Some(at(3600)));
+}
+
+#[test]
+fn many_deployments_with_low_funds_do_not_keep_another_from_being_read() {
+    let price = |dseq| if dseq == 1 { "1" } else { "1000" };
+    let mut bench = Bench::new((1..=300).map(|dseq| lease(id(dseq, 1), "active", price(dseq))).collect(), 500_000);
+    bench.run(0..700);
+    assert!(bench.told().funds.as_ref().unwrap().height >= 600 / BLOCK_SECONDS);
 }

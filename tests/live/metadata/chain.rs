@@ -138,23 +138,13 @@ fn reclaim(marketplace: &Marketplace, side: &Side) {
     let reason = "lease_closed_reason_decommission";
     let message =
         json!({"@type": "/akash.market.v1beta5.MsgLeaseStartReclaim", "id": id_json(&lease.id), "reason": reason});
-    let heard = std::thread::scope(|scope| {
-        let waiter = scope
-            .spawn(|| (side.ask("notices/notices/0?kind=reclamation&until=any&wait=2m"), std::time::Instant::now()));
-        std::thread::sleep(std::time::Duration::from_secs(2));
-        marketplace.chain.send("west", &[message]);
-        let sent = std::time::Instant::now();
-        let (heard, at) = waiter.join().unwrap();
-        eprintln!("TIMING {:?}", at.saturating_duration_since(sent));
-        heard
-    });
+    let waiting = send(daemon, "GET /v1/notices/notices/0?kind=reclamation&until=any&wait=2m", &side.token, "");
+    marketplace.chain.send("west", &[message]);
+    let heard = waiting.reply().json();
     let on_chain = &marketplace.look_up("lease", &lease.id).unwrap()["lease"]["reclamation"]["deadline"];
     let deadline = jiff::Timestamp::from_second(number(on_chain).try_into().unwrap()).unwrap();
     let reason = "the provider is taking the lease back: decommission";
-    assert_eq!(
-        serde_json::from_str::<Value>(&heard).unwrap(),
-        json!({"kind": "reclamation", "deadline": deadline, "reason": reason})
-    );
+    assert_eq!(heard, json!({"kind": "reclamation", "deadline": deadline, "reason": reason}));
 
     let status = daemon.run(&format!("status {}", lease.id), "").ok();
     assert_contains(&status, &format!("Notice:    reclamation at {deadline}: {reason}"));

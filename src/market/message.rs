@@ -15,7 +15,7 @@ use crate::{
     settings::market::FeeSettings,
 };
 
-/// For how many blocks a transaction is valid.
+/// The number of blocks for which a transaction is valid.
 pub(crate) const VALID_BLOCKS: u64 = 10;
 /// The time between two blocks on mainnet, which is assumed where it has not been measured.
 pub(crate) const USUAL_BLOCK_TIME: Duration = Duration::from_secs(6);

@@ -26,8 +26,8 @@ use crate::{
 const MAX_MESSAGES_OF_A_KIND: usize = 8;
 /// How many withdrawals one transaction makes.
 const MAX_WITHDRAWALS: usize = 16;
-/// For how many blocks a transaction is valid with a close whose reason could pass: a tenant may take the bid, or send
-/// its manifest.
+/// The number of blocks for which a transaction is valid if it has a close whose reason could pass: a tenant may take
+/// the bid, or send its manifest.
 pub(super) const HASTY_VALID_BLOCKS: u64 = 2;
 /// How long a price may wait for its transaction before the order is judged again.
 const PRICE_LIFETIME: Duration = Duration::from_mins(5);

@@ -18,9 +18,9 @@ use crate::{
 
 /// How often the orders are listed although events come.
 const CHECK_PERIOD: Duration = Duration::from_mins(1);
-/// With more new orders than this, one listing is cheaper than a request for each.
+/// The most new orders that are asked for one by one. For more, one listing is cheaper.
 const MAX_LOOKUPS: usize = 16;
-/// For how many blocks a new order is asked for while the REST API, which may be another node's, does not show it.
+/// The number of blocks for which a new order is asked for while the REST API, perhaps another node's, lacks it.
 const MAX_LOOKUP_BLOCKS: u64 = 5;
 
 impl<W: MarketWorld> Trader<W> {

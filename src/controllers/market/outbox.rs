@@ -22,7 +22,7 @@ const FAILURE_BACKOFF: Duration = Duration::from_mins(1);
 const FAILURE_MEMORY: Duration = Duration::from_mins(10);
 /// After this many failures, a round of withdrawals goes on without the lease.
 const MAX_FAILURES: u32 = 3;
-/// After this many transactions in a row have failed for a cause that names no message, their messages are held back.
+/// How many transactions in a row may fail for a cause that names no message, before their messages are held back.
 const MAX_FAILED_TRANSACTIONS: u32 = 3;
 /// How long nothing is sent after a node has refused a whole transaction.
 const REFUSED_TRANSACTION_PAUSE: Duration = Duration::from_secs(15);

@@ -70,6 +70,9 @@ impl Builder<'_> {
             }
             assembly.add(index, service, template);
         }
+        if !assembly.notes.has_errors() {
+            review::files::check_waits(self, &mut assembly.notes);
+        }
         if assembly.notes.has_errors() { Err(Refusal(assembly.notes.into_vec())) } else { Ok(assembly.finish()) }
     }
 

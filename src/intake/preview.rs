@@ -135,7 +135,7 @@ fn show(object: &Object, difference: &Difference<'_>, redactor: &Redactor) -> Fi
         || [".env", ".command", ".args"].iter().any(|part| path.contains(part));
     let shown = |value: Option<&Value>| match value {
         None => String::new(),
-        // A whole container, which someone else added, has env of its own.
+        // A whole container has env of its own.
         Some(value) if is_secret || text_at(value, &["image"]).is_some() || !at(value, &["env"]).is_null() => {
             HIDDEN.into()
         }

@@ -115,5 +115,8 @@ pub(crate) const VARIABLES: [&str; 14] = [
     "AKASH_POD_DNS",
     "AKASH_CANARY",
 ];
-/// The start of the variable that has a forwarded port's number.
-pub(crate) const FORWARDED_PORT_PREFIX: &str = "AKASH_FORWARDED_PORT_";
+
+/// The name of the variable that has the public number of a container's forwarded `port`.
+pub(crate) fn forwarded_port_variable(port: u32, protocol: &str) -> String {
+    format!("AKASH_FORWARDED_PORT_{port}_{protocol}")
+}

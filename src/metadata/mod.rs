@@ -12,6 +12,8 @@ mod connection;
 mod documents;
 mod error;
 mod files;
+#[cfg(test)]
+mod files_tests;
 mod grpc;
 mod http;
 mod identity;

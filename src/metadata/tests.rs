@@ -130,6 +130,16 @@ fn a_canary_is_a_group_of_its_own_and_fills_no_stable_rank() {
 }
 
 #[test]
+fn a_group_keeps_its_size_until_an_update_reaches_its_workload() {
+    for (count, image) in [(2, "two"), (4, "two"), (2, "one")] {
+        let mut world = lease(&json!({"web": {"count": 3, "image": "one"}}));
+        let document = sdl(&json!({"web": {"count": count, "image": image}}));
+        world.accept(LeaseCommand::Deploy { document, group: None, on_chain: false }).unwrap();
+        assert_eq!(variables(&world, "web-2", "until=all", "RANK WORLD_SIZE").unwrap(), "2 3");
+    }
+}
+
+#[test]
 fn an_old_pod_of_a_service_that_restarts_as_one_holds_no_rank() {
     for (policy, is_whole) in [("{}", true), ("{recreate: true}", false)] {
         let mut world = lease(&json!({"web": {"count": 2, "env": [format!("LEASEHOLD_POLICY={policy}")]}}));

@@ -25,6 +25,8 @@ const STATEFUL_SET_POD_LABEL: &str = "statefulset.kubernetes.io/pod-name";
 
 /// The reason of a container that waits for its pod's init containers.
 const INITIALIZING: &str = "PodInitializing";
+/// What marks a state as an init container's.
+const INIT_PREFIX: &str = "Init:";
 
 /// A container that has been restarted this often, and is down again, is crashing.
 const CRASH_LOOP_RESTARTS: u32 = 3;
@@ -162,14 +164,19 @@ impl Pod {
         if self.is_live() { self.rank } else { None }
     }
 
+    /// Its state, whether that comes from its container or from an init container.
+    fn reason(&self) -> &str {
+        self.state.strip_prefix(INIT_PREFIX).unwrap_or(&self.state)
+    }
+
     pub fn cannot_pull(&self) -> bool {
-        ["ErrImagePull", "ImagePullBackOff", "InvalidImageName", "ErrImageNeverPull"].contains(&self.state.as_str())
+        ["ErrImagePull", "ImagePullBackOff", "InvalidImageName", "ErrImageNeverPull"].contains(&self.reason())
     }
 
     /// Whether its image's name or its registry has ruled the pull out, so that trying again is of no use.
     pub fn is_pull_refused(&self) -> bool {
         let answer = self.detail.to_lowercase();
-        ["InvalidImageName", "ErrImageNeverPull"].contains(&self.state.as_str())
+        ["InvalidImageName", "ErrImageNeverPull"].contains(&self.reason())
             || (self.cannot_pull() && REGISTRY_REFUSALS.iter().any(|refusal| answer.contains(refusal)))
     }
 
@@ -265,7 +272,7 @@ fn describe_init(status: &PodStatus) -> (String, String) {
     let mut waits = states.filter_map(|state| state.waiting.as_ref());
     match waits.find_map(|waiting| Some((waiting.reason.as_deref().filter(|reason| *reason != INITIALIZING)?, waiting)))
     {
-        Some((reason, waiting)) => (format!("Init:{reason}"), waiting.message.clone().unwrap_or_default()),
+        Some((reason, waiting)) => (format!("{INIT_PREFIX}{reason}"), waiting.message.clone().unwrap_or_default()),
         None => (INITIALIZING.into(), "it starts once its peers are there and its files are written".into()),
     }
 }

@@ -111,8 +111,8 @@ fn is_omitted_by_the_api_server(path: &str, value: &Value) -> bool {
 /// Whether server-side apply merges the list at `path` by key, so that others may add to it.
 fn is_merged(path: &str) -> bool {
     let in_pod = |list| path.starts_with("spec.template.") && path.ends_with(list);
-    path == "spec.ports"
-        || [".containers", ".env", ".ports", ".volumes", ".volumeMounts", ".imagePullSecrets"].into_iter().any(in_pod)
+    let lists = [".containers", ".initContainers", ".env", ".ports", ".volumes", ".volumeMounts", ".imagePullSecrets"];
+    path == "spec.ports" || lists.into_iter().any(in_pod)
 }
 
 /// What tells an item of a merged list from the others: its port and protocol, its mount path, or its name.

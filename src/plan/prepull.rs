@@ -63,13 +63,16 @@ pub(super) fn needed(
     prepulls
 }
 
-/// Whether the `new` pod template has another image or login than the `old` one, or comes from another restart.
+/// Whether the `new` pod template has another image, sidecar image or login than the `old` one, or comes from another
+/// restart.
 fn pulls_anew(new: &Value, old: &Value) -> bool {
     const RESTART: [&str; 3] = ["metadata", "annotations", RESTART_ANNOTATION];
     let differs = |path: &[&str]| at(new, path) != at(old, path);
+    let is_new = |path: &[&str]| differs(path) && !at(new, path).is_null();
     differs(&["spec", "containers", "0", "image"])
         || differs(&["spec", "imagePullSecrets"])
-        || (differs(&RESTART) && !at(new, &RESTART).is_null())
+        || is_new(&["spec", "initContainers", "0", "image"])
+        || is_new(&RESTART)
 }
 
 /// Builds the pre-pull of the image in `template`.
@@ -102,6 +105,7 @@ fn build(builder: &Builder<'_>, service: &Service, template: &Value, revision: u
         // A runtime class can have nodes and an image store of its own.
         "runtimeClassName": of_pod("runtimeClassName"),
         "imagePullSecrets": pull_secrets,
+        "initContainers": sidecar_trial(template, observed),
         "containers": [{
             "name": "proof",
             "image": of_container("image"),
@@ -113,6 +117,20 @@ fn build(builder: &Builder<'_>, service: &Service, template: &Value, revision: u
     }));
     let pod = builder.object(Kind::Pod, name, json!({"spec": spec})).labelled([(PREPULL, service.name.to_string())]);
     Prepull { service: service.name.clone(), pod, secret }
+}
+
+/// The init containers that try the sidecar's image, if `template` has one. The service's image is pulled only after they
+/// have ended well, so its pull vouches for both.
+fn sidecar_trial(template: &Value, observed: &Observed) -> Option<Value> {
+    let sidecar = template.pointer("/spec/initContainers/0")?;
+    Some(json!([{
+        "name": "sidecar",
+        "image": at(sidecar, &["image"]),
+        "imagePullPolicy": at(sidecar, &["imagePullPolicy"]),
+        "command": ["leasehold", "--version"],
+        "securityContext": at(sidecar, &["securityContext"]),
+        "resources": resources(observed),
+    }]))
 }
 
 /// The requests and limits of a pre-pull. It must fit on a node that is sold out, so it requests only what the lease's

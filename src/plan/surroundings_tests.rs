@@ -12,8 +12,10 @@ use crate::{
     observed::{limit_range::LimitRange, unsynced::Unsynced},
     record::{
         checkpoint::{CHECKPOINT_ANNOTATION, Provenance},
+        membership::Membership,
         tenancy::LeaseRecord,
     },
+    rollout::fleet_ramp,
     settings::Settings,
     simulator::instant::{World, sdl},
     status::summary,
@@ -229,4 +231,32 @@ fn a_budget_that_a_waiting_update_drops_goes_when_it_would_have_been_widened() {
     assert!(world.stored.contains_key(&key));
     world.wait(60);
     assert_eq!((world.stored.contains_key(&key), world.states()), (false, vec!["deployed", "pending"]));
+}
+
+#[test]
+fn a_service_that_restarts_as_one_is_not_updated_while_a_pod_cannot_stop() {
+    for (policy, is_held) in [("{}", false), ("{recreate: true}", true)] {
+        let web = |version: u32| json!({"web": {"count": 2, "env": [format!("LEASEHOLD_POLICY={policy}"), format!("V={version}")]}});
+        let mut world = running(&[], &web(1));
+        world.accept(LeaseCommand::Deploy { document: sdl(&web(2)), group: None, on_chain: false }).unwrap();
+        let stuck = Arc::make_mut(world.observed.pods.get_mut("web-1").unwrap());
+        stuck.deleting = true;
+        stuck.grace_ends_at = Some(world.now - Duration::from_hours(1));
+        assert_eq!(
+            world.plan().obstacle.is_some_and(|obstacle| obstacle.contains("has not stopped")),
+            is_held,
+            "{policy}"
+        );
+    }
+}
+
+#[test]
+fn a_fleet_makes_no_canary_of_a_service_that_restarts_as_one() {
+    for (policy, is_ramped) in [("{}", true), ("{recreate: true}", false)] {
+        let world = running(&[], &json!({"web": {"env": [format!("LEASEHOLD_POLICY={policy}")]}}));
+        let mut spec = world.record().spec.clone();
+        spec.fleet = Some(Membership { revision: spec.revision, ..Membership::default() });
+        let (service, _) = summary::services(&world.observed)[0];
+        assert_eq!(fleet_ramp::policy_of(&spec, service, &world.settings).is_progressive(), is_ramped, "{policy}");
+    }
 }

@@ -14,11 +14,12 @@ use crate::{
 pub(crate) const RAMP: [u8; 5] = [10, 25, 50, 75, 100];
 
 /// The percentage that a fleet allows the service's update, if a fleet sets its pace. It does not for a service
-/// whose policy has steps of its own.
+/// whose policy has steps of its own, or has `recreate`, which keeps old and new pods from running together.
 pub(crate) fn allowed_weight(spec: &TenancySpec, service: &Service, settings: &Settings) -> Option<u32> {
     let membership = current(spec)?;
-    let has_steps = Policy::of(service).is_some() && policy::of(service, settings).is_progressive();
-    if has_steps { None } else { Some(membership.share) }
+    let policy = policy::of(service, settings);
+    let has_steps = Policy::of(service).is_some() && policy.is_progressive();
+    if has_steps || policy.recreate { None } else { Some(membership.share) }
 }
 
 /// The policy by which the service goes to the wanted revision. At a fleet's pace, it waits at each share of the [`RAMP`].

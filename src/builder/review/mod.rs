@@ -1,7 +1,7 @@
 //! What a valid manifest can still ask for that Kubernetes refuses, or that we do not provide.
 
 mod env;
-mod files;
+pub(super) mod files;
 pub(super) mod hostnames;
 mod policy;
 pub(super) mod size;

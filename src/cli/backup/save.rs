@@ -104,7 +104,7 @@ impl BackupArgs {
         }
         let advice = if self.is_to_stdout() { "Keep it from other users" } else { "Only its owner can read it" };
         output::note(format_args!(
-            "note: the backup holds tenants' env values and registry passwords, and fleets' credentials, unencrypted. {advice}."
+            "note: the backup holds tenants' env values and registry passwords, signing keys and fleets' credentials, unencrypted. {advice}."
         ));
         if let Some(newer) = summary.newer_records.first() {
             output::note(format_args!(

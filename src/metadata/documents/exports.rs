@@ -2,7 +2,7 @@
 
 use super::{LeaseDocuments, PeerFilter};
 use crate::{
-    manifest::metadata_files::{FORWARDED_PORT_PREFIX, Until},
+    manifest::metadata_files::{Until, forwarded_port_variable},
     metadata::{error::MetadataError, wire::Peer},
     observed::{lease::Observed, pod::Pod},
 };
@@ -59,9 +59,10 @@ impl<'a> Exports<'a> {
             ("AKASH_POD_DNS", documents.dns_name(pod)),
             ("AKASH_CANARY", Some(caller.canary.to_string())),
         ];
-        let ports = caller.forwarded_ports.iter().map(|port| {
-            (format!("{FORWARDED_PORT_PREFIX}{}_{}", port.port, port.protocol), port.external_port.to_string())
-        });
+        let ports = caller
+            .forwarded_ports
+            .iter()
+            .map(|port| (forwarded_port_variable(port.port, &port.protocol), port.external_port.to_string()));
         let known = fixed.into_iter().filter_map(|(name, value)| Some((name.into(), value?)));
         Ok(Self { variables: known.chain(ports).collect(), members })
     }

@@ -61,7 +61,7 @@ impl LeaseDocuments {
         let mut pods = BTreeMap::new();
         for (service, revision) in running {
             described.insert(service.name.to_string(), services::describe(observed, service, revision, settings));
-            pods.insert(service.name.to_string(), ServicePods::of(observed, service, &domain, settings));
+            pods.insert(service.name.to_string(), ServicePods::of(observed, service, revision, &domain, settings));
         }
         let lease = wire::Lease {
             id: Some(chain::lease_id(&spec.lease)),

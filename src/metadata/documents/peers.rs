@@ -46,8 +46,8 @@ impl Ranks {
 }
 
 impl ServicePods {
-    /// `domain` is that of the lease's Services.
-    pub fn of(observed: &Observed, service: &Service, domain: &str, settings: &Settings) -> Self {
+    /// `service` is as `revision` has it, and `domain` is that of the lease's Services.
+    pub fn of(observed: &Observed, service: &Service, revision: u32, domain: &str, settings: &Settings) -> Self {
         let mut live: Vec<&Pod> = observed.pods_of(&service.name).filter(|pod| pod.is_live()).collect();
         live.sort_by_key(|pod| (pod.is_canary, pod.rank().unwrap_or(u32::MAX)));
         let pods: Vec<_> = live.into_iter().map(|pod| (pod, describe(observed, service, pod, domain))).collect();
@@ -55,8 +55,16 @@ impl ServicePods {
         let workload = observed.workload(&service.name);
         let canary = observed.objects.get(&(Kind::Deployment, names::canary(&service.name)));
         let canary = canary.filter(|live| live.canary_of.is_some()).and_then(|live| live.workload.as_ref());
-        // An update in steps moves replicas from one side to the other, so neither need have the leased count.
-        let stable_size = canary.and(workload).map_or(service.count, |workload| workload.wanted);
+        let pinned = observed.revision(revision).and_then(|revision| revision.templates.get(&service.name));
+        let awaits_update = pinned.is_some_and(|pinned| observed.has_other_template(&service.name, pinned));
+        let stable_size = match workload.map(|workload| workload.wanted) {
+            // An update in steps moves replicas from one side to the other, so neither need have the leased count.
+            Some(running) if canary.is_some() => running,
+            // Until an update reaches the workload, as during a long pull, its pods are the group that they were.
+            Some(running) if awaits_update && running > 0 => running,
+            Some(running) => running.max(service.count),
+            None => service.count,
+        };
         // The old pods of a service that restarts as one are about to stop, and no new pod may count on them.
         let only_template = workload.filter(|_| policy::of(service, settings).recreate).map(|live| &live.template);
         let is_stable = |pod: &Pod| !pod.is_canary && only_template.is_none_or(|template| pod.template == *template);

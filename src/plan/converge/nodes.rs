@@ -9,7 +9,7 @@ use std::time::Duration;
 use super::{draft::DraftPlan, mode::LeaseMode, readiness};
 use crate::{
     base::time::add_duration,
-    builder::object::Kind,
+    builder::{object::Kind, policy},
     capacity::successors::Replacement,
     manifest::service::{Service, ServiceName},
     observed::{lease::Observed, pod::Pod},
@@ -95,9 +95,10 @@ fn find_hold(draft: &DraftPlan<'_>, services: &[Replaced<'_>]) -> Option<Hold> {
         return None;
     }
     for (service, pinned) in services {
+        let stops_first = service.is_stateful() || service.count == 1 || policy::of(service, context.settings).recreate;
         for pod in observed.pods_of(&service.name).filter(|pod| !pod.is_canary && pod.template != pinned.id) {
             let is_lost = observed.is_on_lost_node(pod);
-            let blocks_successor = pod.has_stable_name || service.is_stateful() || service.count == 1;
+            let blocks_successor = pod.has_stable_name || stops_first;
             let cause = if pod.has_stable_name && is_lost {
                 format!("pod {} is on a node that is not ready, and may still be writing to its volume", pod.name)
             } else if blocks_successor && ((is_lost && pod.is_stopping()) || pod.is_overdue(context.now)) {

@@ -18,6 +18,7 @@ use crate::support::{
 crate::tests! {
     etcd_forms_with_no_shell_and_ranks_stay_right_while_a_member_is_replaced: Pods;
     a_held_container_starts_when_its_head_is_ready_and_its_files_stay_current: Pods;
+    an_update_that_adds_files_pulls_the_sidecar_before_it_stops_a_pod: Pods;
     a_canary_forms_a_group_of_its_own: Pods;
     replicas_with_volumes_restart_together: Pods;
     a_pod_checkpoints_on_notice_and_has_its_grace: Pods;
@@ -112,6 +113,21 @@ fn a_held_container_starts_when_its_head_is_ready_and_its_files_stay_current() {
     let first = read("identity.jwt");
     until("the token is renewed", || read("identity.jwt") != first);
     assert!(!SHARED.exec(&lease.namespace, name_of(&held), "touch /akash/mine").succeeded);
+}
+
+fn an_update_that_adds_files_pulls_the_sidecar_before_it_stops_a_pod() {
+    let without_image = Daemon::start(&format!("{} --metadata-sidecar-image leasehold:missing", metadata_flags()));
+    for (daemon, can_pull) in [(without_image, false), (start_with_sidecar(""), true)] {
+        let lease = Lease::new();
+        daemon.deploy(&lease, &json!({"web": {}})).ok();
+        let old = SHARED.ready_pod(&lease.namespace, "web");
+        let update = daemon.deploy(&lease, &json!({"web": {"env": ["LEASEHOLD_POLICY=files: {}"]}}));
+        let is_replaced = uid_of(&SHARED.ready_pod(&lease.namespace, "web")) != uid_of(&old);
+        assert_eq!([update.succeeded, is_replaced], [can_pull; 2]);
+        if !can_pull {
+            assert_eq!(daemon.status(&lease)["revision"]["failure"]["reason"], "ImagePull");
+        }
+    }
 }
 
 fn a_canary_forms_a_group_of_its_own() {

@@ -9,7 +9,9 @@ use crate::support::{
     chain::Chain,
     cluster::{SHARED, name_of, path_of, uid_of},
     daemon::{Daemon, Lease},
+    eventually,
     gateway::{Auth, Gateway, path, put},
+    metadata::{ASK, metadata_flags},
     process::{Outcome, leasehold, run},
     sdl::{SERVER, sdl},
     until,
@@ -74,7 +76,10 @@ impl Provider {
         let chain = Chain::start();
         let tenant = chain.tenant();
         let provider = Self {
-            daemon: Daemon::start_as(released_binary(), &format!("--router-drain 1s {}", chain.flags())),
+            daemon: Daemon::start_as(
+                released_binary(),
+                &format!("--router-drain 1s {} {}", chain.flags(), metadata_flags()),
+            ),
             stateful: Lease::with_id(tenant.lease_id()),
             failed: Lease::new(),
             paused: Lease::new(),
@@ -163,6 +168,20 @@ impl Provider {
         keys
     }
 
+    /// What the metadata service answers a pod.
+    fn ask(&self, route: &str) -> String {
+        eventually("the pod is answered", || self.stateful.shell("web", &format!("{ASK}/v1/{route}")))
+    }
+
+    /// The JSON keys that the released routes of the metadata service give a pod, and the lines of its `/v1/env`.
+    fn keys_of_metadata(&self) -> BTreeSet<String> {
+        let mut keys: BTreeSet<String> = self.ask("env").lines().map(String::from).collect();
+        for route in ["lease", "self", "peers"] {
+            collect_keys(route, &serde_json::from_str(&self.ask(route)).unwrap(), &mut keys);
+        }
+        keys
+    }
+
     /// What each lease, its canary and the commit levels are at.
     fn states(&self) -> Value {
         let leases = self.leases().map(|lease| json!([self.daemon.status(lease)["state"], self.daemon.history(lease)]));
@@ -240,6 +259,7 @@ fn an_upgrade_restarts_no_pod_and_the_released_client_keeps_working() {
     let released_client = |arguments: &str, stdin: &str| provider.released_client(arguments, stdin);
     let command_keys = provider.keys_of_commands(released_client);
     let route_keys = provider.keys_of_routes();
+    let metadata_keys = provider.keys_of_metadata();
     let states = provider.states();
     assert_eq!(states["leases"][1][1], json!(["deployed", "failed"]));
     assert_eq!(states["canary"], json!(["Stepping", 1, 50]));
@@ -260,6 +280,8 @@ fn an_upgrade_restarts_no_pod_and_the_released_client_keeps_working() {
     assert_keeps(&command_keys, &provider.keys_of_commands(released_client));
     assert_keeps(&command_keys, &provider.keys_of_commands(|arguments, stdin| daemon.run(arguments, stdin)));
     assert_keeps(&route_keys, &provider.keys_of_routes());
+    assert_keeps(&metadata_keys, &provider.keys_of_metadata());
+    assert_eq!(provider.ask("notices"), r#"{"notices":[]}"#);
     provider.send_stateful_manifest();
     assert_eq!(provider.leases().map(workloads), running);
 

@@ -30,6 +30,11 @@ pub(crate) fn min_ready(service: &Service, settings: &Settings) -> Duration {
     of(service, settings).min_ready.map_or(settings.pods.min_ready, |span| span.0)
 }
 
+/// Whether an update of the service starts no new pod until the one that it replaces has stopped.
+pub(crate) fn stops_before_starting(service: &Service, settings: &Settings) -> bool {
+    service.is_stateful() || service.count == 1 || of(service, settings).recreate
+}
+
 /// How long a pod under `policy` may run after SIGTERM.
 pub(crate) fn grace(policy: &Policy, settings: &Settings) -> Duration {
     policy.grace.map_or(DEFAULT_GRACE, |span| span.0.min(settings.policies.max_grace))

@@ -12,7 +12,8 @@ use http::{
 use hyper::body::Bytes;
 
 use super::{
-    answer::EncodedAnswer, call::PodCall, connection::PodConnection, error::MetadataError, service::MetadataService,
+    answer::EncodedAnswer, call::PodCall, connection::PodConnection, error::MetadataError, identity::NO_ISSUER,
+    service::MetadataService,
 };
 use crate::identity::discovery::{CONFIGURATION_PATH, KEY_SET_PATH, Unpublished};
 
@@ -59,7 +60,7 @@ async fn answer_pod(
 fn issuer_reply(service: &MetadataService, path: &str) -> Response<Bytes> {
     match service.reader.identity_document(path) {
         Ok(document) => reply(StatusCode::OK, JSON, format!("{document}\n").into()),
-        Err(Unpublished::NotFound) => error_reply(&MetadataError::NotFound("this provider issues no identity tokens")),
+        Err(Unpublished::NotFound) => error_reply(&NO_ISSUER),
         Err(Unpublished::NoKeyYet) => error_reply(&MetadataError::NoKey),
     }
 }

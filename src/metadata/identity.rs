@@ -30,6 +30,7 @@ use crate::{
 /// The period that `identity-rate-limit` applies to.
 const RATE_PERIOD: Duration = Duration::from_mins(1);
 const TOKENS_PER_POD: usize = 2;
+pub(super) const NO_ISSUER: MetadataError = MetadataError::NotFound("this provider issues no identity tokens");
 
 /// A signed token.
 #[derive(Clone)]
@@ -47,8 +48,10 @@ pub(super) struct IssuedTokens(Mutex<Issued>);
 struct Issued {
     /// Each token, by its header and payload.
     tokens: HashMap<String, IssuedToken>,
-    /// When the current period of the limit ends, and how many tokens have been signed in it.
-    period: (Timestamp, usize),
+    /// When the current period of the limit ends.
+    period_ends_at: Timestamp,
+    /// How many tokens have been signed in that period.
+    signed: usize,
 }
 
 impl IssuedTokens {
@@ -66,8 +69,7 @@ impl IssuedTokens {
         now: Timestamp,
     ) -> Result<IssuedToken, MetadataError> {
         let settings = &environment.settings.identity;
-        let issuer = environment.settings.identity_issuer();
-        let issuer = issuer.ok_or(MetadataError::NotFound("this provider issues no identity tokens"))?;
+        let issuer = environment.settings.identity_issuer().ok_or(NO_ISSUER)?;
         let key = KeyRing::new(&environment.identity_keys, settings).signing(now).ok_or(MetadataError::NoKey)?;
         let validity = Validity::at(now, settings.token_lifetime, pod);
         let claims = Claims::of(pod, observed, &issuer, audience, validity)
@@ -92,22 +94,22 @@ impl IssuedTokens {
     /// Whether forgetting the lease would change nothing.
     pub fn is_idle(&self, now: Timestamp) -> bool {
         let issued = self.lock();
-        issued.period.0 <= now && issued.tokens.values().all(|token| token.renewed <= now)
+        issued.period_ends_at <= now && issued.tokens.values().all(|token| token.renewed <= now)
     }
 }
 
 impl Issued {
     /// Counts a signature, unless the period has had `limit` already.
     fn count(&mut self, limit: usize, now: Timestamp) -> Result<(), MetadataError> {
-        let (end, count) = &mut self.period;
-        if *end <= now {
-            (*end, *count) = (add_duration(now, RATE_PERIOD), 0);
+        if self.period_ends_at <= now {
+            self.period_ends_at = add_duration(now, RATE_PERIOD);
+            self.signed = 0;
             self.tokens.retain(|_, token| token.renewed > now);
         }
-        if *count >= limit {
+        if self.signed >= limit {
             return Err(MetadataError::TooManyTokens);
         }
-        *count += 1;
+        self.signed += 1;
         Ok(())
     }
 }

@@ -16,6 +16,9 @@ mod tests {
     #[test]
     fn a_bearer_token_is_the_one_word_after_its_scheme() {
         assert_eq!(["Bearer a.b", "bearer  a.b ", "BEARER\ta.b"].map(bearer_token), [Some("a.b"); 3]);
-        assert_eq!(["", "Bearer ", "Bearer a b", "Bearer a\tb", "Basic a.b", "a.b"].map(bearer_token), [None; 6]);
+        assert_eq!(
+            ["", "Bearer", "Bearer ", "Bearer a b", "Bearer a\tb", "Basic a.b", "a.b"].map(bearer_token),
+            [None; 7]
+        );
     }
 }

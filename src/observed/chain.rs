@@ -91,7 +91,7 @@ pub(crate) struct GroupOnChain {
 #[derive(Debug, Clone, PartialEq)]
 pub(crate) struct LeaseOnChain {
     pub id: LeaseId,
-    /// Its state, in the chain's word for it.
+    /// The lease's state on chain, such as `active` or `reclaiming`.
     pub state: String,
     pub has_ended: bool,
     /// The price per block.

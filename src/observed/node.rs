@@ -111,7 +111,7 @@ impl Node {
         lost.or(self.maintenance().map(NodeTrouble::Maintenance)).or(self.obstacle.map(NodeTrouble::Closed))
     }
 
-    /// Its traits, if it has any.
+    /// The node's zone and GPUs. `None` if it has neither.
     pub fn traits(&self) -> Option<NodeTraits> {
         let zone = self.labels.get(ZONE_LABEL).cloned();
         (zone.is_some() || !self.gpus.is_empty()).then(|| NodeTraits { zone, gpus: self.gpus_in_detail() })

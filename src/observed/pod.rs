@@ -70,8 +70,6 @@ pub(crate) struct Pod {
     pub grace_ends_at: Option<Timestamp>,
     /// How long it has to stop: what its deletion gave it, or else what its spec asks for.
     pub grace_seconds: u64,
-    /// Whether it was deleted with no grace period, so that only a finalizer keeps it.
-    pub is_force_deleted: bool,
     /// Whether it has ended for good, as an evicted pod has.
     pub has_ended: bool,
     /// Whether it is ready. A pod with a field that cannot be read is not known to be.
@@ -126,7 +124,6 @@ impl Pod {
             deleting: metadata.deletion_timestamp.is_some(),
             grace_ends_at: metadata.deletion_timestamp,
             grace_seconds: grace.map_or(DEFAULT_GRACE.as_secs(), i64::unsigned_abs),
-            is_force_deleted: metadata.deletion_grace_period_seconds == Some(0),
             has_ended: pod_usage::has_ended(&status),
             ready: is_intact && has_condition(&status, "Ready"),
             pulled: container.is_some_and(|container| !container.image_id.is_empty())
@@ -154,6 +151,11 @@ impl Pod {
         self.deleting && !self.has_ended
     }
 
+    /// Whether it was deleted with no grace period, so that only a finalizer keeps it.
+    pub fn is_force_deleted(&self) -> bool {
+        self.deleting && self.grace_seconds == 0
+    }
+
     /// Whether it should have stopped a while ago.
     pub fn is_overdue(&self, now: Timestamp) -> bool {
         self.is_stopping() && self.grace_ends_at.is_some_and(|end| add_duration(end, MAX_STOP_DELAY) <= now)
@@ -164,7 +166,7 @@ impl Pod {
         if self.is_live() { self.rank } else { None }
     }
 
-    /// Its state, whether that comes from its container or from an init container.
+    /// The pod's `state` without the prefix that marks an init container's.
     fn reason(&self) -> &str {
         self.state.strip_prefix(INIT_PREFIX).unwrap_or(&self.state)
     }

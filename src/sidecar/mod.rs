@@ -78,12 +78,8 @@ impl Sidecar {
                 Ok(Some(lacking)) if lacking.is_empty() && goal == Goal::FirstFiles => return Ok(()),
                 Ok(lacking) => {
                     failures = 0;
-                    (
-                        lacking
-                            .filter(|names| !names.is_empty())
-                            .map(|names| format!("waiting for {}", names.join(", "))),
-                        PAUSE,
-                    )
+                    let lacking = lacking.filter(|names| !names.is_empty());
+                    (lacking.map(|names| format!("waiting for {}", names.join(", "))), PAUSE)
                 }
                 Err(error) => {
                     failures += 1;
@@ -130,10 +126,11 @@ impl Sidecar {
     }
 
     fn query(&self, goal: Goal) -> String {
-        let until = self.wanted.until.filter(|_| goal == Goal::FirstFiles).map(|until| match until {
-            Until::All => "all",
-            Until::Ready => "ready",
-        });
+        let until = match (goal, self.wanted.until) {
+            (Goal::FirstFiles, Some(Until::All)) => Some("all"),
+            (Goal::FirstFiles, Some(Until::Ready)) => Some("ready"),
+            (Goal::FirstFiles, None) | (Goal::KeepCurrent, _) => None,
+        };
         let optional = [
             ("until", until),
             ("service", self.wanted.service.as_deref()),

@@ -196,7 +196,10 @@ fn condition(record: &LeaseRecord, kind: &str, holds: bool, reason: &str, messag
 fn suspension_event(record: &LeaseRecord, new: &TenancyStatus) -> Option<PendingEvent> {
     let is_news =
         new.phase == LeaseState::Suspended.as_str() && record.status.phase != new.phase && !record.is_restored();
-    let (_, message) = notices::stop_reason(record).filter(|_| is_news)?;
+    if !is_news {
+        return None;
+    }
+    let (_, message) = notices::stop_reason(record)?;
     Some(PendingEvent { generation: record.generation, is_warning: true, reason: "Suspended".into(), message })
 }
 

@@ -121,7 +121,10 @@ fn maintenance(observed: &Observed, pods: &[&Pod]) -> Option<Notice> {
 
 /// The suspension or the close that is stopping `pods`. Its deadline is the end of the first one's grace period.
 fn stop(record: &LeaseRecord, pods: &[&Pod]) -> Option<Notice> {
-    let (kind, reason) = stop_reason(record).filter(|_| !pods.is_empty())?;
+    if pods.is_empty() {
+        return None;
+    }
+    let (kind, reason) = stop_reason(record)?;
     let deadline = pods.iter().filter_map(|pod| pod.grace_ends_at).min();
     // Pods run on while the close jobs do.
     let deadline = deadline.or(record.spec.close_jobs_until.as_ref().map(|until| until.0));

@@ -53,13 +53,18 @@ pub(in crate::builder) fn build(builder: &Builder<'_>, service: &Service) -> Vec
     }
     add(names::node_port_service(&service.name), ServiceType::NodePort, ports::forwarded(service));
 
-    // A headless Service gives each pod a DNS name, which a Deployment's pods can learn only from the metadata service.
-    if service.is_stateful() || (service.count > 1 && metadata::is_on(builder.settings)) {
+    if has_headless(builder, service) {
         let spec = json!({"type": "ClusterIP", "clusterIP": "None", "publishNotReadyAddresses": true});
         objects.push(with_selector(builder, service, names::headless_service(&service.name), spec));
     }
     objects.extend(leased_ips(service).map(|(name, expose)| load_balancer(builder, service, &name, expose)));
     objects
+}
+
+/// Whether the service has a headless Service. That gives each pod a DNS name, which a Deployment's pods can learn only
+/// from the metadata service.
+pub(in crate::builder) fn has_headless(builder: &Builder<'_>, service: &Service) -> bool {
+    service.is_stateful() || (service.count > 1 && metadata::is_on(builder.settings))
 }
 
 /// The name of the Service that routes send to. It is a separate one when the operator's type would publish the

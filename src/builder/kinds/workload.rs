@@ -33,7 +33,7 @@ fn deployment_fields(builder: &Builder<'_>, service: &Service) -> Value {
     // Even without surge a rolling update starts the new pod while the old one is still stopping, and
     // two copies of a validator get it slashed. This holds only for updates: after an eviction, or with a lost node,
     // Kubernetes starts a replacement without waiting.
-    let strategy = if service.count == 1 || policy::of(service, builder.settings).recreate {
+    let strategy = if policy::stops_before_starting(service, builder.settings) {
         json!({"type": "Recreate"})
     } else {
         json!({"type": "RollingUpdate", "rollingUpdate": {"maxSurge": 0, "maxUnavailable": 1}})

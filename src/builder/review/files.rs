@@ -10,7 +10,7 @@ use crate::{
         diagnostic::{ServicePart, quote, suggest},
         notes::{Notes, ServiceNotes},
     },
-    builder::{context::Builder, metadata::TOKEN_DIRECTORY, pod::files, ports},
+    builder::{context::Builder, kinds::service::has_headless, metadata::TOKEN_DIRECTORY, pod::files, ports},
     lease::dns,
     manifest::{
         metadata_files::{
@@ -84,7 +84,7 @@ fn variables_of(builder: &Builder<'_>, service: &Service, wanted: &MetadataFiles
     let settings = builder.settings;
     let has_host =
         |expose: &Expose| expose.is_ingress() && (settings.routing.static_hosts || !expose.hosts().is_empty());
-    let has_dns_name = |service: &Service| !service.exposes().is_empty() || service.is_stateful() || service.count > 1;
+    let has_dns_name = |service: &Service| !service.exposes().is_empty() || has_headless(builder, service);
     let first = wanted.services().next().unwrap_or(&service.name);
     let forwarded = ports::forwarded(service);
     let has = |variable: &&str| match *variable {

@@ -111,7 +111,6 @@ impl Index {
         let pod = contents.leases.get_mut(lease).and_then(|observed| Arc::make_mut(observed).pods.get_mut(name));
         if let Some(pod) = pod.filter(|pod| pod.uid == uid).map(Arc::make_mut) {
             pod.grace_seconds = seconds;
-            pod.is_force_deleted = seconds == 0;
         }
     }
 

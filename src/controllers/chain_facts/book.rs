@@ -50,7 +50,7 @@ pub(super) struct Book {
 struct Deployment {
     /// The leases that are given its facts.
     ours: BTreeSet<LeaseId>,
-    /// Its leases in the order of their ids, and the height that they were read at.
+    /// The deployment's leases, sorted by id, and the height at which they were read.
     leases: Option<(Vec<ChainLease>, u64)>,
     states: Option<DeploymentOnChain>,
     funds: Option<Funds>,
@@ -80,8 +80,13 @@ pub(super) struct Reading {
 
 impl Book {
     pub fn new(settings: ChainSettings) -> Self {
-        let (deployments, providers, announced) = Default::default();
-        Self { settings, deployments, providers, announced, clock: None }
+        Self {
+            settings,
+            deployments: BTreeMap::new(),
+            providers: BTreeMap::new(),
+            announced: BTreeSet::new(),
+            clock: None,
+        }
     }
 
     pub fn is_empty(&self) -> bool {

@@ -81,19 +81,20 @@ impl ChainFactController {
                 let block = self.set_clock(progress).await;
                 if let Some(height) = view.listing.height.or(block.map(|block| block.height)) {
                     progress.book.note_listing(&view.listing, height);
+                    self.publish(&mut progress.book);
                 }
             }
         }
-
-        self.publish(&mut progress.book);
 
         let due = progress.book.due(view.problem.is_none(), Timestamp::now());
         if !due.is_empty() && progress.book.clock.is_none() {
             self.set_clock(progress).await;
         }
         let due = self.read_leases(due, progress).await;
-        // A notice is among the leases, and does not wait for the other queries.
-        self.publish(&mut progress.book);
+        if !due.is_empty() {
+            // A notice is among the leases, and does not wait for the other queries.
+            self.publish(&mut progress.book);
+        }
 
         for (id, reading) in due.iter().zip(join_all(due.iter().map(|id| self.read(id))).await) {
             let reading = self.answer_of(reading, progress);

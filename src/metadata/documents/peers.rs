@@ -66,8 +66,9 @@ impl ServicePods {
             None => service.count,
         };
         // The old pods of a service that restarts as one are about to stop, and no new pod may count on them.
-        let only_template = workload.filter(|_| policy::of(service, settings).recreate).map(|live| &live.template);
-        let is_stable = |pod: &Pod| !pod.is_canary && only_template.is_none_or(|template| pod.template == *template);
+        let restarts_as_one = policy::of(service, settings).recreate;
+        let is_outgoing = |pod: &Pod| restarts_as_one && workload.is_some_and(|live| pod.template != live.template);
+        let is_stable = |pod: &Pod| !pod.is_canary && !is_outgoing(pod);
         Self {
             stable: Ranks::of(stable_size, pods.iter().filter(|(pod, _)| is_stable(pod))),
             canary: canary.map(|canary| Ranks::of(canary.wanted, pods.iter().filter(|(pod, _)| pod.is_canary))),

@@ -63,6 +63,6 @@ fn gpu(observed: &Observed, service: &Service, revision: u32) -> Option<wire::Gp
     Some(wire::Gpu {
         vendor: known.vendor.as_str().into(),
         model: (is_certain && !known.is_any_model()).then(|| known.model.clone()),
-        ram: known.ram.clone().filter(|_| is_certain),
+        ram: if is_certain { known.ram.clone() } else { None },
     })
 }

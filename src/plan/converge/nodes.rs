@@ -95,7 +95,7 @@ fn find_hold(draft: &DraftPlan<'_>, services: &[Replaced<'_>]) -> Option<Hold> {
         return None;
     }
     for (service, pinned) in services {
-        let stops_first = service.is_stateful() || service.count == 1 || policy::of(service, context.settings).recreate;
+        let stops_first = policy::stops_before_starting(service, context.settings);
         for pod in observed.pods_of(&service.name).filter(|pod| !pod.is_canary && pod.template != pinned.id) {
             let is_lost = observed.is_on_lost_node(pod);
             let blocks_successor = pod.has_stable_name || stops_first;
@@ -135,7 +135,7 @@ fn stop_clock_for_lost_pods(draft: &mut DraftPlan<'_>) {
 pub(super) fn remove_stranded_pods(draft: &mut DraftPlan<'_>) {
     let DraftPlan { observed, target, .. } = *draft;
     let stranded = observed.pods.values().filter(|pod| pod.is_stopping() && observed.is_on_lost_node(pod));
-    for pod in stranded.filter(|pod| !pod.has_stable_name && !pod.is_force_deleted) {
+    for pod in stranded.filter(|pod| !pod.has_stable_name && !pod.is_force_deleted()) {
         if !is_current_replica(pod, observed, &target.services) {
             draft.plan.graph.add(Action::ForceDelete(Existing::pod(pod)), &[]);
         }

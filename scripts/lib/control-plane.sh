@@ -92,6 +92,11 @@ spawn_apiserver() {
     --service-cluster-ip-range="$SERVICE_CIDR"
     --kubelet-preferred-address-types=InternalIP
     --kubelet-client-certificate="$PKI/apiserver.crt" --kubelet-client-key="$PKI/apiserver.key"
+    # For the metrics API, which the API server passes on to metrics-server.
+    --proxy-client-cert-file="$PKI/apiserver.crt" --proxy-client-key-file="$PKI/apiserver.key"
+    --requestheader-client-ca-file="$PKI/ca.crt" --requestheader-allowed-names=kube-apiserver
+    --requestheader-username-headers=X-Remote-User --requestheader-group-headers=X-Remote-Group
+    --requestheader-extra-headers-prefix=X-Remote-Extra-
     --audit-policy-file="$DIR/config/audit.yaml" --audit-log-path="$DIR/audit.log"
     --audit-log-maxsize=1000000 # In megabytes. Zero would rotate at 100.
   )

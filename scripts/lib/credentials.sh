@@ -9,7 +9,7 @@ create_credentials() {
   add_user admin system:masters "$DIR/kubeconfig"
   add_user limited "" "$DIR/kubeconfig-limited"
   # A user per component, so that `admin` in the audit log is never the cluster itself.
-  for name in kube-controller-manager kube-scheduler kubelet kube-proxy kube-router recycler metallb local-path; do
+  for name in kube-{controller-manager,scheduler,proxy,router} kubelet recycler metallb local-path metrics-server; do
     add_user "system:$name" system:masters "$PKI/$name.kubeconfig"
   done
 }

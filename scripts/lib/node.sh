@@ -6,6 +6,11 @@ NODE=node1
 POD_CGROUP=leasehold-node
 # What pods may request in all. The tests that fill the node count on it, whatever the machine has.
 ALLOCATABLE_MILLICORES=1900
+# Whether the node has only SMALL_ALLOCATABLE_MIB for its pods. add_small_worker overrides it.
+IS_SMALL=false
+SMALL_ALLOCATABLE_MIB=400
+# A small node's kubelet evicts once its pods have less than this left before the kernel would kill one.
+SMALL_EVICTION_MIB=200
 NODE_LABELS=(akash.network=true akash.network/capabilities.storage.class.{default,beta2,beta3}"=1")
 # Each node sees a directory of its own at this path.
 LOCAL_DISK=$DIR/local-disk
@@ -94,6 +99,11 @@ TOML
 start_kubelet() {
   local hierarchy
   local reserved=$(($(getconf _NPROCESSORS_ONLN) * 1000 - ALLOCATABLE_MILLICORES))
+  local reserved_mib=0 eviction_mib=0
+  if $IS_SMALL; then
+    eviction_mib=$SMALL_EVICTION_MIB
+    reserved_mib=$(($(getconf _PHYS_PAGES) * $(getconf PAGESIZE) / 2 ** 20 - SMALL_ALLOCATABLE_MIB - eviction_mib))
+  fi
   for hierarchy in $(cgroup_hierarchies); do mkdir -p "$hierarchy/$POD_CGROUP"; done
   cat >"$HOST_DIR/config/kubelet.yaml" <<YAML
 apiVersion: kubelet.config.k8s.io/v1beta1
@@ -102,7 +112,7 @@ containerRuntimeEndpoint: unix://$HOST_DIR/containerd.sock
 cgroupRoot: /$POD_CGROUP
 podLogsDir: $HOST_DIR/logs/pods
 maxPods: 200
-systemReserved: {cpu: ${reserved}m}
+systemReserved: {cpu: ${reserved}m, memory: ${reserved_mib}Mi}
 clusterDomain: cluster.local
 clusterDNS: [$DNS_SERVICE_IP]
 resolvConf: ""
@@ -118,7 +128,7 @@ $(newer_kubelet_settings)
 # The machine's swap and full disks are no reason to fail a test.
 failSwapOn: false
 imageGCHighThresholdPercent: 100
-evictionHard: {memory.available: 0%}
+evictionHard: {memory.available: $($IS_SMALL && echo "${eviction_mib}Mi" || echo 0%)}
 YAML
   spawn kubelet nsenter --mount --uts --target "$(pid_of containerd)" "$(command -v kubelet)" \
     --config="$HOST_DIR/config/kubelet.yaml" --kubeconfig="$PKI/kubelet.kubeconfig" \

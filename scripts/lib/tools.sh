@@ -9,6 +9,7 @@ HELM_MODULE=helm.sh/helm/v3/cmd/helm@v3.19.0
 KUBE_ROUTER_MODULE=github.com/cloudnativelabs/kube-router/v2/cmd/kube-router@v2.1.0
 LOCAL_PATH_MODULE=github.com/rancher/local-path-provisioner@v0.0.37
 METALLB_VERSION=v0.15.2
+METRICS_SERVER_MODULE=sigs.k8s.io/metrics-server/cmd/metrics-server@v0.8.1
 SEMVER_CHECKS_VERSION=0.51.0
 
 TOOLS=${LEASEHOLD_TOOLS:-${XDG_CACHE_HOME:-$HOME/.cache}/leasehold/tools}
@@ -99,6 +100,7 @@ from_go() {
     grpcurl) module=$GRPCURL_MODULE ;;
     helm) module=$HELM_MODULE ;;
     local-path-provisioner) module=$LOCAL_PATH_MODULE ;;
+    metrics-server) module=$METRICS_SERVER_MODULE ;;
   esac
   GOBIN=$TOOLS/bin CGO_ENABLED=0 go install "$module"
 }
@@ -191,7 +193,7 @@ install_node_tools() {
   # The tests load its stream module, which is beside it, so one that is on PATH does not do.
   [[ -x $TOOLS/conda/nginx/sbin/nginx && -e $TOOLS/conda/nginx/.complete ]] || logged from_conda nginx ||
     { echo nginx && return; }
-  for name in kube-router local-path-provisioner; do
+  for name in kube-router local-path-provisioner metrics-server; do
     provide "$name" from_go || { echo "$name" && return; }
   done
   provide metallb-controller metallb_from_go || { echo metallb-controller && return; }

@@ -48,6 +48,12 @@ add_workers() {
   if $has_failed; then die "a worker did not start; see $DIR/node*/logs"; fi
 }
 
+add_small_worker() {
+  # shellcheck disable=SC2034 # Read by start_kubelet.
+  local IS_SMALL=true
+  add_workers "$1"
+}
+
 add_worker() {
   local old_heartbeat=none
   if is_worker_running; then

@@ -1,11 +1,23 @@
 //! What `scripts/fuzz` calls. It is built only for that and for tests, and is no part of the library's interface.
 #![allow(clippy::expect_used, clippy::missing_panics_doc, reason = "a panic is how a fuzzer is told")]
 
+use std::time::Duration;
+
 use data_encoding::BASE64URL_NOPAD;
 
 use crate::{
-    Builder, Document, GroupSpecs, LeaseId, Settings, base::document::MAX_FILE_BYTES, gateway,
-    manifest::policy::Policy, metadata, rollout::strategy::Strategy,
+    Builder, Document, GroupSpecs, LeaseId, Settings,
+    base::document::MAX_FILE_BYTES,
+    gateway,
+    manifest::policy::Policy,
+    metadata,
+    record::{autopilot::Risks, usage::UsageBlock},
+    resources::amounts::{Amounts, Resource},
+    rollout::strategy::Strategy,
+    usage::{
+        advice::{Advice, NodeSize, Question},
+        csv,
+    },
 };
 
 /// Takes an SDL through to its objects. Its manifest must read back with the same hash.
@@ -55,14 +67,33 @@ pub fn token(bytes: &[u8]) {
     }
 }
 
+/// Takes a usage CSV through to its advice, whose levels must be within their risks. The input is also tried as a
+/// stored block.
+pub fn usage(bytes: &[u8]) {
+    let blocks = csv::read(bytes).unwrap_or_default().into_iter().chain(UsageBlock::unpack(bytes));
+    let size = Amounts::default().with(Resource::Cpu, 16_000).with(Resource::Memory, 16 << 30);
+    let question = Question {
+        nodes: vec![NodeSize { name: None, capacity: size, for_sale: size }],
+        risks: Risks::default(),
+        levels: Settings::default().commit,
+        min_history: Duration::ZERO,
+        now: None,
+    };
+    let Advice { cpu, memory, .. } = Advice::of(blocks, &question);
+    for advice in [cpu, memory] {
+        assert!(advice.risk_at(advice.level) <= f64::from(advice.accepted_risk) * 1.01);
+    }
+}
+
 #[test]
 fn every_seed_passes() {
     type FuzzTarget = fn(&[u8]);
-    let targets: [(&str, FuzzTarget); 4] = [
+    let targets: [(&str, FuzzTarget); 5] = [
         ("sdl-examples", sdl),
         ("fuzz/seeds/manifest", manifest),
         ("fuzz/seeds/policy", policy),
         ("fuzz/seeds/token", token),
+        ("fuzz/seeds/usage", usage),
     ];
     for (directory, target) in targets {
         let seeds: Vec<_> = std::fs::read_dir(directory).unwrap().map(|entry| entry.unwrap().path()).collect();

@@ -67,6 +67,8 @@ mod status;
 mod steps;
 #[cfg(feature = "daemon")]
 mod tuning;
+#[cfg(feature = "daemon")]
+mod usage;
 
 // Clients
 #[cfg(feature = "daemon")]

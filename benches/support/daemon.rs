@@ -32,6 +32,12 @@ impl Metrics {
         self.0.lines().find_map(|line| line.strip_prefix(name)?.trim().parse().ok()).unwrap_or(0.0)
     }
 
+    /// How many requests the daemon has made of the API server, without watches and those by which it keeps the lead.
+    pub fn api_requests_beside_the_election(&self) -> usize {
+        let others = self.0.lines().filter(|line| !line.contains(r#"resource="leases""#));
+        Self(others.collect::<Vec<_>>().join("\n")).count("leasehold_api_requests_total{")
+    }
+
     /// The sum of the series whose lines start with `prefix`. Their values must be whole numbers.
     pub fn count(&self, prefix: &str) -> usize {
         let series = self.0.lines().filter(|line| line.starts_with(prefix));

@@ -7,7 +7,12 @@ use tonic::{Request, Response, Status};
 use super::reply::{Reply, time};
 use crate::{
     base::{diagnostic::Refusal, json::non_empty, rejection::Rejection},
-    capacity::{demand::Demand, fit::Shortfall, inventory::Figures, reservation},
+    capacity::{
+        demand::Demand,
+        fit::Shortfall,
+        inventory::{Figures, Room},
+        reservation,
+    },
     client::proto::wire,
     daemon::{reader::Reader, writer::Writer},
     intake::examine::examine,
@@ -70,6 +75,13 @@ impl wire::inventory_server::Inventory for InventoryService {
     async fn capacity(&self, _: Request<wire::CapacityRequest>) -> Reply<wire::CapacityReply> {
         self.reader.wait_until_synced().await?;
         let (inventory, reservations) = self.reader.inventory(true).await?;
+        let levels = self.reader.environment().settings.commit;
+        let room = inventory.room(&levels).into_iter().map(|Room { resource, unit, free, leasable }| wire::Room {
+            resource,
+            unit: unit.as_str().into(),
+            free,
+            leasable,
+        });
         let nodes = inventory.nodes.into_iter().map(|node| wire::NodeCapacity {
             name: node.name,
             obstacle: node.obstacle.unwrap_or_default().into(),
@@ -85,7 +97,8 @@ impl wire::inventory_server::Inventory for InventoryService {
             totals: inventory.totals.into_iter().map(Into::into).collect(),
             reservations: reservations.iter().map(|reservation| (&reservation.spec).into()).collect(),
             notes,
-            levels: Some(self.reader.environment().settings.commit.into()),
+            levels: Some(levels.into()),
+            room: room.collect(),
         }))
     }
 

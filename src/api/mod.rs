@@ -3,6 +3,8 @@
 //! Each service of the protos has a file here. A method decodes its request, calls the daemon's `Reader` or `Writer`,
 //! and encodes the answer. [`listen`] puts the services together and serves them.
 
+mod advice;
+mod autopilot;
 pub(crate) mod fleet;
 mod inventory;
 mod lease_messages;

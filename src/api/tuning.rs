@@ -2,29 +2,30 @@
 
 use std::cmp::Ordering;
 
+use futures::{StreamExt, stream};
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use tonic::{Request, Response, Status};
 
 use super::{
+    advice, autopilot,
     inventory::demand_of_document,
-    reply::{Reply, number, time},
+    reply::{Reply, ReplyStream, number, time},
 };
 use crate::{
     base::{json::non_empty, request_id::new_request_id},
-    client::proto::wire,
+    client::{proto::wire, usage::describe_history},
     daemon::{reader::Reader, writer::Writer},
     observed::redaction::Redactor,
     record::{
         position::Phase,
-        tuning::{LevelChange, Levels, MAX_SOAK_SECONDS, Pace},
+        tuning::{DEFAULT_SOAK_SECONDS, LevelChange, Levels, MAX_SOAK_SECONDS, Pace},
     },
     settings::commit::CommitLevels,
     steps::GoalStatus,
     tuning::{Leases, command::TuningCommand, driver, effect::LeaseOutcome, forecast::Forecast},
 };
 
-const DEFAULT_SOAK_SECONDS: u32 = 300;
 const MAX_REQUEST_ID_BYTES: usize = 64;
 
 /// The operator API's `Tuner` service.
@@ -40,9 +41,14 @@ fn requested_levels(request: &wire::TuneRequest) -> Result<Levels, Status> {
 
 /// Describes what going from the levels `before` to those `after` would do.
 fn describe_forecast(forecast: Forecast, before: CommitLevels, after: CommitLevels) -> wire::TunePlan {
-    let room = forecast.room.into_iter().map(|room| {
-        let [before, after] = room.amount;
-        wire::RoomToSell { resource: room.resource, unit: room.unit.as_str().into(), before, after }
+    let [room_before, room_after] = forecast.room;
+    let room = room_before.into_iter().zip(room_after).map(|(before, after)| wire::RoomToSell {
+        resource: before.resource,
+        unit: before.unit.as_str().into(),
+        before: before.leasable,
+        after: after.leasable,
+        free_before: before.free,
+        free_after: after.free,
     });
     let exposure = forecast.exposure.into_iter().map(|exposure| {
         let [sold_out_before, sold_out_after] = exposure.sold_out;
@@ -62,13 +68,6 @@ fn describe_forecast(forecast: Forecast, before: CommitLevels, after: CommitLeve
         causes: lease.causes,
         pods: lease.pods,
     });
-    let suggestions = forecast.suggestions.into_iter().map(|suggestion| wire::Suggestion {
-        resource: suggestion.resource.as_str().into(),
-        unit: suggestion.resource.unit().as_str().into(),
-        level: suggestion.level,
-        leased: suggestion.leased,
-        used: suggestion.used,
-    });
     wire::TunePlan {
         before: Some(before.into()),
         after: Some(after.into()),
@@ -79,7 +78,7 @@ fn describe_forecast(forecast: Forecast, before: CommitLevels, after: CommitLeve
         misfits: forecast.misfits,
         leases: leases.collect(),
         waves: forecast.waves,
-        suggestions: suggestions.collect(),
+        ..wire::TunePlan::default()
     }
 }
 
@@ -145,6 +144,7 @@ fn describe_change(change: &LevelChange, leases: &Leases, reader: &Reader) -> wi
         waves: describe_waves(change),
         members: members.collect(),
         deferred_pods: number(driver::count_deferred_pods(leases)),
+        is_automatic: change.automatic.is_some(),
     }
 }
 
@@ -158,6 +158,7 @@ pub(super) async fn tune_status(reader: &Reader) -> Result<wire::TuneStatus, Sta
             levels: Some(stored.spec.levels.over(index.configured_levels()).into()),
             stored: Some(stored.spec.levels.into()),
             change: stored.spec.change.as_ref().map(|change| describe_change(change, &index.leases(), reader)),
+            autopilot: stored.spec.autopilot.as_ref().map(autopilot::describe),
         })
     });
     Ok(status.await?)
@@ -173,6 +174,8 @@ impl TunerService {
 
 #[tonic::async_trait]
 impl wire::tuner_server::Tuner for TunerService {
+    type UsageStream = ReplyStream<wire::UsageInterval>;
+
     async fn plan(&self, request: Request<wire::TuneRequest>) -> Reply<wire::TunePlan> {
         let request = request.into_inner();
         let levels = requested_levels(&request)?;
@@ -184,7 +187,10 @@ impl wire::tuner_server::Tuner for TunerService {
             None => Ok(None),
         });
         let forecast = self.reader.forecast(levels, options, sample.await?).await?;
-        Ok(Response::new(describe_forecast(forecast, before, levels.over(before))))
+        let after = levels.over(before);
+        let mut plan = describe_forecast(forecast, before, after);
+        advice::judge_plan(&self.reader, &after, &mut plan).await?;
+        Ok(Response::new(plan))
     }
 
     async fn apply(&self, request: Request<wire::TuneRequest>) -> Reply<wire::TuneStatus> {
@@ -226,5 +232,29 @@ impl wire::tuner_server::Tuner for TunerService {
 
     async fn reset(&self, _: Request<wire::TuneControl>) -> Reply<wire::TuneStatus> {
         self.control(TuningCommand::Reset).await
+    }
+
+    async fn advise(&self, request: Request<wire::AdviceRequest>) -> Reply<wire::Advice> {
+        advice::advise(&self.reader, request.into_inner()).await.map(Response::new)
+    }
+
+    async fn usage(&self, request: Request<wire::UsageRequest>) -> Reply<Self::UsageStream> {
+        let history = self.reader.usage_history().await?;
+        let intervals = describe_history(history.into_blocks(), request.into_inner(), Timestamp::now());
+        Ok(Response::new(stream::iter(intervals).map(Ok).boxed()))
+    }
+
+    async fn start_autopilot(&self, request: Request<wire::AutopilotRequest>) -> Reply<wire::TuneStatus> {
+        let wire::AutopilotRequest { policy, dry_run } = request.into_inner();
+        let policy = autopilot::requested_policy(&policy.unwrap_or_default())?;
+        self.control(TuningCommand::AutoOn { policy, is_dry_run: dry_run }).await
+    }
+
+    async fn resume_autopilot(&self, _: Request<wire::TuneControl>) -> Reply<wire::TuneStatus> {
+        self.control(TuningCommand::AutoResume).await
+    }
+
+    async fn stop_autopilot(&self, _: Request<wire::TuneControl>) -> Reply<wire::TuneStatus> {
+        self.control(TuningCommand::AutoOff).await
     }
 }

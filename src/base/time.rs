@@ -42,6 +42,11 @@ pub(crate) fn parse_duration(text: &str) -> Result<Duration, DurationError> {
     if duration <= MAX_DURATION { Ok(duration) } else { Err(DurationError::TooLong) }
 }
 
+/// A duration in whole seconds, rounded up, as the operator API takes it.
+pub(crate) fn whole_seconds(duration: Duration) -> u32 {
+    duration.as_millis().div_ceil(1000).try_into().unwrap_or(u32::MAX)
+}
+
 /// Writes a duration in the form that [`parse_duration`] reads, such as `1h30m`.
 pub(crate) fn show_duration(duration: Duration) -> String {
     humantime::format_duration(duration).to_string().replace(' ', "")

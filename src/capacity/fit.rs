@@ -11,7 +11,7 @@ use super::{
     shortfall, undeliverable,
 };
 pub(crate) use super::{
-    projection::{ProjectedCluster, Requester},
+    projection::{Outlook, ProjectedCluster, Requester},
     shortfall::Shortfall,
 };
 use crate::{record::reservation::GpuChoices, resources::amounts::bounded};

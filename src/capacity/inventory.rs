@@ -8,13 +8,12 @@ use super::{
     pools::{CountedResource, NODE_PORTS},
     projection::ProjectedCluster,
     undeliverable,
-    usage::MeasuredUsage,
 };
 use crate::{
     builder::placement::storage_class_label,
     observed::node::{Node, has_label},
-    resources::amounts::{Amounts, Resource, Unit},
-    settings::commit::CommitLevel,
+    resources::amounts::{Amounts, Resource, Unit, round_down, to_float},
+    settings::commit::{CommitLevel, CommitLevels},
 };
 
 /// The figures of one resource, on one node or in total.
@@ -41,6 +40,24 @@ impl Figures {
     /// What is left to sell, if a limit is known. It is negative for a deficit.
     pub fn free(&self) -> Option<i64> {
         self.allocatable.map(|allocatable| allocatable - self.others - self.requested - self.reserved)
+    }
+
+    /// The resource that the figures are about, if it is one whose requests a commit level lowers.
+    pub fn overcommitted_resource(&self) -> Option<Resource> {
+        [Resource::Cpu, Resource::Memory, Resource::EphemeralStorage]
+            .into_iter()
+            .find(|resource| resource.as_str() == self.resource)
+    }
+
+    /// How much tenants may lease of what is free.
+    pub fn leasable(&self, levels: &CommitLevels) -> i64 {
+        let level: f64 = match self.overcommitted_resource() {
+            Some(Resource::Cpu) => levels.cpu.into(),
+            Some(Resource::Memory) => levels.memory.into(),
+            Some(Resource::EphemeralStorage) => levels.storage.into(),
+            _ => 1.0,
+        };
+        round_down(to_float(self.free().unwrap_or(0).max(0)) * level)
     }
 
     fn empty(resource: &str, unit: Unit) -> Self {
@@ -94,6 +111,37 @@ pub(crate) struct Inventory {
     pub notes: Vec<String>,
 }
 
+/// What is left of one resource on the nodes that are for sale.
+#[derive(Debug, Clone, PartialEq)]
+pub(crate) struct Room {
+    pub resource: String,
+    pub unit: Unit,
+    /// What new pods may request.
+    pub free: i64,
+    /// What tenants may lease for that, which is `free` times the commit level.
+    pub leasable: i64,
+}
+
+impl Inventory {
+    /// The room to sell of each resource that tenants lease from a node. A deficit on one node takes none from another.
+    pub fn room(&self, levels: &CommitLevels) -> Vec<Room> {
+        let mut rooms: Vec<Room> = Vec::new();
+        let for_sale = self.nodes.iter().filter(|node| node.obstacle.is_none()).flat_map(|node| &node.resources);
+        for figures in for_sale.filter(|figures| figures.resource != Resource::Pods.as_str()) {
+            let free = figures.free().unwrap_or(0).max(0);
+            let leasable = figures.leasable(levels);
+            match rooms.iter_mut().find(|room| room.resource == figures.resource) {
+                Some(room) => {
+                    room.free = room.free.saturating_add(free);
+                    room.leasable = room.leasable.saturating_add(leasable);
+                }
+                None => rooms.push(Room { resource: figures.resource.clone(), unit: figures.unit, free, leasable }),
+            }
+        }
+        rooms
+    }
+}
+
 /// Why `level` cannot be the GPU commit level on these nodes; `None` if it can.
 pub(crate) fn gpu_level_fault<'a>(level: CommitLevel, mut nodes: impl Iterator<Item = &'a Node>) -> Option<String> {
     (level > CommitLevel::NONE && !nodes.any(Node::shares_gpus)).then(|| {
@@ -105,8 +153,8 @@ pub(crate) fn gpu_level_fault<'a>(level: CommitLevel, mut nodes: impl Iterator<I
 }
 
 impl ProjectedCluster<'_> {
-    /// Reports the cluster's figures, with what is really in use if `usage` is given.
-    pub fn inventory(&self, usage: Option<&MeasuredUsage>) -> Inventory {
+    /// Reports the cluster's figures, with what is really in use on each node if `usage` is given.
+    pub fn inventory(&self, usage: Option<&BTreeMap<String, Amounts>>) -> Inventory {
         // What the pending replicas take on a node is what the two snapshots differ by.
         let snapshots = self.current.nodes.iter().zip(&self.projected.nodes);
         let reserved_by_node: BTreeMap<&str, Amounts> =
@@ -124,12 +172,12 @@ impl ProjectedCluster<'_> {
         Inventory { nodes, totals, notes: self.notes() }
     }
 
-    fn node_figures(&self, node: &Node, reserved: Amounts, usage: Option<&MeasuredUsage>) -> NodeFigures {
+    fn node_figures(&self, node: &Node, reserved: Amounts, usage: Option<&BTreeMap<String, Amounts>>) -> NodeFigures {
         let sellable = node.sellable(self.settings.commit.gpu);
         let load = self.ledger.load_of(&node.name);
-        let used = usage.and_then(|usage| usage.nodes.get(&node.name));
+        let used = usage.and_then(|usage| usage.get(&node.name));
         let others = load.others + self.current.volumes_on_disk(node);
-        let obstacle = node.obstacle_to_sale();
+        let obstacle = self.ledger.obstacle_to_sale(node);
         let has_leases = load.requested.get(Resource::Pods) > 0;
         let unsold = (sellable - others - load.requested).at_least(Amounts::default());
         let reserved = if obstacle.is_some() && has_leases { unsold } else { reserved };

@@ -7,7 +7,12 @@ use std::{
 
 use jiff::Timestamp;
 
-use super::{allocation::Allocation, ledger_object::LedgerObject, reservation::LedgerReservation, supply::Supply};
+use super::{
+    allocation::Allocation,
+    ledger_object::{BusyNodes, LedgerObject},
+    reservation::LedgerReservation,
+    supply::Supply,
+};
 use crate::{
     lease::LeaseNamespace,
     observed::{
@@ -25,7 +30,7 @@ use crate::{
 
 /// What the pods on one node take.
 #[derive(Debug, Clone, Copy, Default, PartialEq)]
-pub(super) struct NodeLoad {
+pub(crate) struct NodeLoad {
     /// The requests of pods that are no lease's.
     pub others: Amounts,
     /// The requests of leases' pods.
@@ -100,6 +105,7 @@ pub(crate) struct Ledger {
     // The rest is derived from the objects and the allocations.
     /// The nodes, by name.
     nodes: BTreeMap<String, Arc<Node>>,
+    busy_nodes: BusyNodes,
     /// The load of each node that has any, by name.
     loads: HashMap<String, NodeLoad>,
     /// Each lease's bound claims, by namespace.
@@ -147,6 +153,8 @@ impl Ledger {
             LedgerObject::Node(node) => {
                 self.nodes.remove(&node.name);
             }
+            LedgerObject::BusyNodes(busy) if sign > 0 => self.busy_nodes.clone_from(busy),
+            LedgerObject::BusyNodes(_) => self.busy_nodes.clear(),
             LedgerObject::Pod(pod) => {
                 self.change_load(pod.node.as_ref()?, |load| load.others += pod.requests.times(sign));
             }
@@ -296,7 +304,12 @@ impl Ledger {
         self.nodes.get(name).map(Arc::as_ref)
     }
 
-    pub(super) fn load_of(&self, node: &str) -> NodeLoad {
+    /// Why the node's room is not sold to a new lease: it takes no pods, it is due for maintenance, or it is busy.
+    pub fn obstacle_to_sale(&self, node: &Node) -> Option<&'static str> {
+        node.obstacle_to_sale().or_else(|| self.busy_nodes.get(&node.name).copied())
+    }
+
+    pub fn load_of(&self, node: &str) -> NodeLoad {
         self.loads.get(node).copied().unwrap_or_default()
     }
 

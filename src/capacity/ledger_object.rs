@@ -1,6 +1,6 @@
 //! The objects that the ledger follows besides leases: what the cluster has, and what others take of it.
 
-use std::sync::Arc;
+use std::{collections::BTreeMap, sync::Arc};
 
 use serde_json::Value;
 
@@ -15,6 +15,9 @@ use crate::{
     },
     resources::pod_usage::PodUsage,
 };
+
+/// Why each node that is too busy for new leases is, by the node's name.
+pub(crate) type BusyNodes = BTreeMap<String, &'static str>;
 
 /// One object of the cluster, as far as it bears on capacity.
 #[derive(Debug, Clone, PartialEq)]
@@ -32,6 +35,7 @@ pub(crate) enum LedgerObject {
     /// A CephBlockPool, or the data pools of a CephFilesystem.
     CephPools(Vec<CephPool>),
     ReportedStorage(ReportedStorage),
+    BusyNodes(BusyNodes),
     /// A MetalLB IPAddressPool.
     AddressPool(AddressPool),
     RuntimeClass(RuntimeClass),

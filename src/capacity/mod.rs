@@ -25,8 +25,8 @@
 //! 6. Before a pod is stopped, the same simulation says whether an update's [`successors`] have room, or the replicas
 //!    of an [`evacuation`].
 //!
-//! Beside the model stand [`usage`], which suggests commit levels from measured use, [`node_labels`], which finds the
-//! labels that a node lacks, and [`library`], the public interface.
+//! Beside the model stand [`node_labels`], which finds the labels that a node lacks, and [`library`], the public
+//! interface.
 
 pub(crate) mod allocation;
 mod ceph;
@@ -59,4 +59,3 @@ mod supply_tests;
 #[cfg(test)]
 pub(crate) mod tests;
 pub(crate) mod undeliverable;
-pub(crate) mod usage;

@@ -33,9 +33,11 @@ pub(crate) struct Requester<'a> {
 
 /// What a projection is for.
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Outlook<'a> {
+pub(crate) enum Outlook<'a> {
     /// What may be sold. Room is kept for the replicas that must move, and for those that find no node yet.
     Sale,
+    /// What may be given to a lease or a bid that has its room already. It is [`Self::Sale`] with the busy nodes too.
+    Sold,
     /// Where the scheduler would put the successor of a pod that stops now.
     Restart,
     /// Where the pods of the node with this name could go and stay.
@@ -43,9 +45,15 @@ pub(super) enum Outlook<'a> {
 }
 
 impl Outlook<'_> {
-    fn may_use(self, node: &Node) -> bool {
+    /// Whether room is kept for every replica that has been promised a node.
+    fn keeps_promises(self) -> bool {
+        matches!(self, Self::Sale | Self::Sold)
+    }
+
+    fn may_use(self, node: &Node, ledger: &Ledger) -> bool {
         match self {
-            Self::Sale => node.obstacle_to_sale().is_none(),
+            Self::Sale => ledger.obstacle_to_sale(node).is_none(),
+            Self::Sold => node.obstacle_to_sale().is_none(),
             Self::Restart => node.obstacle.is_none(),
             Self::Evacuation(name) => node.obstacle_to_sale().is_none() && node.name != name,
         }
@@ -77,10 +85,12 @@ pub(crate) struct ProjectedCluster<'a> {
 impl<'a> ProjectedCluster<'a> {
     /// Projects what may be sold to `requester` at the time `now`.
     pub fn new(ledger: &'a Ledger, settings: &'a Settings, now: Timestamp, requester: Requester<'_>) -> Self {
-        Self::with_outlook(ledger, settings, now, requester, Outlook::Sale)
+        let has_reservation = requester.order.is_some_and(|order| ledger.reservation(order, now).is_some());
+        let outlook = if has_reservation { Outlook::Sold } else { Outlook::Sale };
+        Self::with_outlook(ledger, settings, now, requester, outlook)
     }
 
-    pub(super) fn with_outlook(
+    pub fn with_outlook(
         ledger: &'a Ledger,
         settings: &'a Settings,
         now: Timestamp,
@@ -111,7 +121,7 @@ impl<'a> ProjectedCluster<'a> {
             ips.reserved += bounded(reservation.demand.ips.len());
         }
         let current = current_snapshot(ledger, settings, requester, outlook);
-        if outlook == Outlook::Sale {
+        if outlook.keeps_promises() {
             // Room is of no use to a replica that is tied to its node.
             for (shape, count) in moves.iter().filter(|(shape, _)| current.could_ever_hold(shape)) {
                 adjust_count(&mut pending, shape, *count);
@@ -120,7 +130,7 @@ impl<'a> ProjectedCluster<'a> {
         let mut projection = Self {
             ledger,
             settings,
-            overdraws: outlook == Outlook::Sale,
+            overdraws: outlook.keeps_promises(),
             projected: current.clone(),
             current,
             pending: pending.into_iter().collect(),
@@ -202,7 +212,7 @@ fn current_snapshot<'a>(
     requester: Requester<'_>,
     outlook: Outlook<'_>,
 ) -> ClusterSnapshot<'a> {
-    let mut snapshot = ClusterSnapshot::new(ledger, settings, |node| outlook.may_use(node));
+    let mut snapshot = ClusterSnapshot::new(ledger, settings, |node| outlook.may_use(node, ledger));
     if let Some(allocation) = requester.allocation {
         for pod in allocation.pods.iter().filter(|pod| pod.replica_of.is_none()) {
             if let Some(info) = snapshot.node_mut(&pod.node) {

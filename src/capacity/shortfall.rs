@@ -159,7 +159,8 @@ fn no_matching_node(snapshot: &ClusterSnapshot<'_>, pod: &PodInfo<'_, '_>) -> Sh
     if pod.lacks_runtime_class {
         return Shortfall::no_runtime_class(pod.shape);
     }
-    if snapshot.nodes.is_empty() {
+    // A node that is only busy is ready, schedulable and labelled, so it gets the message further down.
+    if snapshot.nodes.is_empty() && snapshot.ledger.nodes().all(|node| node.obstacle_to_sale().is_some()) {
         let fix = "`leasehold capacity` says why, and --admission=false suits a cluster that scales from zero";
         return Shortfall::absent(
             "nodes",
@@ -184,7 +185,8 @@ fn no_matching_node(snapshot: &ClusterSnapshot<'_>, pod: &PodInfo<'_, '_>) -> Sh
     };
     // The node that is being evacuated has no obstacle.
     let left_out = snapshot.ledger.nodes().filter(|node| node.obstacle != Some(UNLABELLED) && pod.matches_labels(node));
-    let states: BTreeSet<&str> = left_out.map(|node| node.obstacle_to_sale().unwrap_or("to be drained")).collect();
+    let states: BTreeSet<&str> =
+        left_out.map(|node| snapshot.ledger.obstacle_to_sale(node).unwrap_or("to be drained")).collect();
     if !states.is_empty() {
         let states = Vec::from_iter(states).join(" or ");
         return Shortfall::absent(&resource, format!("each node that offers what it needs is {states}"));

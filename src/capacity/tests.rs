@@ -11,7 +11,6 @@ use super::{
     ledger_object::LedgerObject,
     node_labels,
     projection::{ProjectedCluster, Requester},
-    usage::MeasuredUsage,
 };
 use crate::{
     base::json::put,
@@ -23,10 +22,7 @@ use crate::{
         storage::{PersistentVolume, StorageCapacity, StorageClass},
     },
     record::reservation::GpuChoices,
-    resources::{
-        amounts::{Amounts, Resource},
-        pod_usage::PodUsage,
-    },
+    resources::{amounts::Resource, pod_usage::PodUsage},
     sdl::{Document, sample::sdl},
     settings::Settings,
 };
@@ -346,13 +342,4 @@ fn node_labels_come_from_feature_labels_and_none_is_renamed() {
         json!({"akash.network": "false"}),
     ];
     insta::assert_snapshot!(nodes.map(labels).join("\n"));
-}
-
-#[test]
-fn suggested_levels_leave_a_margin_over_real_use() {
-    let namespace = LeaseId::example().namespace();
-    let pod = |namespace: &str| json!({"metadata": {"namespace": namespace}, "containers": [{"usage": {"cpu": "900000000n", "memory": "9Gi"}}]});
-    let leased = Amounts::read(&json!({"cpu": "10", "memory": "10Gi"}));
-    let suggestions = MeasuredUsage::read(&[], &[pod(&namespace), pod("kube-system")]).suggest(|_| leased);
-    assert_eq!(suggestions.iter().map(|suggestion| suggestion.level.to_string()).collect::<Vec<_>>(), ["5.5", "1"]);
 }

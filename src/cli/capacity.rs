@@ -82,6 +82,12 @@ fn capacity_view(reply: &CapacityReply) -> String {
         format!("Commit levels: {}\n", figures::commit_levels(reply.levels)),
         figures::capacity_table("NODE", nodes.chain([("total", reply.totals.as_slice())])),
     ];
+    if !reply.room.is_empty() {
+        let row = |room: &wire::Room| {
+            [room.resource.clone(), figures::amount(&room.unit, room.free), figures::amount(&room.unit, room.leasable)]
+        };
+        lines.push(format!("\n{}", table(["ROOM TO SELL", "AS REQUESTED", "AS LEASED"], reply.room.iter().map(row))));
+    }
     let unsold = counted.iter().filter(|node| !node.obstacle.is_empty());
     lines.extend(unsold.map(|node| format!("Node {} has nothing for sale: it is {}.", node.name, node.obstacle)));
     lines.extend(left_out.iter().map(|node| format!("Node {} does not count: it is {}.", node.name, node.obstacle)));

@@ -5,3 +5,4 @@ pub(crate) mod dial;
 pub(crate) mod fleet;
 pub(crate) mod library;
 pub(crate) mod proto;
+pub(crate) mod usage;

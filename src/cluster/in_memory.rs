@@ -48,7 +48,7 @@ pub(crate) struct Call {
     pub method: String,
     pub plural: String,
     namespace: String,
-    name: String,
+    pub name: String,
     query: HashMap<String, String>,
     body: Value,
 }

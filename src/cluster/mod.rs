@@ -30,7 +30,7 @@ pub(crate) mod install;
 pub(crate) mod logs;
 mod nodes;
 mod ownership;
-mod probes;
+pub(crate) mod probes;
 mod records;
 pub(crate) mod relay;
 mod reply;

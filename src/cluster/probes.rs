@@ -5,29 +5,53 @@ use std::time::Duration;
 use tokio::time::timeout;
 
 use super::{
-    client::{KubeError, ResourceType},
+    client::{KubeClient, KubeError, ResourceType},
     handle::Cluster,
 };
-use crate::capacity::usage::MeasuredUsage;
+use crate::usage::sample::Sample;
 
 /// How long to wait for the metrics server. One that is down must not hold up the other figures.
 const USAGE_DEADLINE: Duration = Duration::from_secs(5);
 
-impl Cluster {
-    /// Reads what nodes and leases' pods really use. Gives `None` if the metrics API is missing or does not answer.
-    pub async fn usage(&self) -> Option<MeasuredUsage> {
+/// Why the metrics API has not said what is in use.
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum UsageError {
+    #[error("the cluster has no metrics API; install metrics-server")]
+    Missing,
+    #[error("the metrics API gave no answer within {USAGE_DEADLINE:?}")]
+    TimedOut,
+    #[error("the metrics API cannot be read: {0}")]
+    Api(#[source] KubeError),
+}
+
+impl From<KubeError> for UsageError {
+    fn from(error: KubeError) -> Self {
+        if error.code() == Some(404) { Self::Missing } else { Self::Api(error) }
+    }
+}
+
+impl KubeClient {
+    /// Reads what the nodes really use, in one request.
+    pub async fn usage_of_nodes(&self) -> Result<Sample, UsageError> {
         let nodes = ResourceType::NODE_METRICS.collection(None);
-        let pods = ResourceType::POD_METRICS.collection(None);
-        let both = async {
-            tokio::try_join!(
-                self.client.list(&nodes, ""),
-                self.client.list(&pods, "labelSelector=akash.network%3Dtrue")
-            )
-        };
-        let (nodes, pods) = timeout(USAGE_DEADLINE, both).await.ok()?.ok()?;
-        Some(MeasuredUsage::read(&nodes, &pods))
+        let mut sample = Sample::default();
+        let listed = timeout(USAGE_DEADLINE, self.list_each(&nodes, "", |node| sample.add_node(&node))).await;
+        listed.map_err(|_| UsageError::TimedOut)??;
+        Ok(sample)
     }
 
+    /// Reads what the nodes and leases' pods really use, in two requests.
+    pub async fn usage(&self) -> Result<Sample, UsageError> {
+        let pods = ResourceType::POD_METRICS.collection(None);
+        let mut sample = self.usage_of_nodes().await?;
+        let listed =
+            timeout(USAGE_DEADLINE, self.list_each(&pods, "akash.network=true", |pod| sample.add_pod(&pod))).await;
+        listed.map_err(|_| UsageError::TimedOut)??;
+        Ok(sample)
+    }
+}
+
+impl Cluster {
     /// Whether pods can be resized in place, as they can from Kubernetes 1.33.
     pub async fn can_resize(&self) -> Result<bool, KubeError> {
         self.client.serves("v1", "pods/resize").await

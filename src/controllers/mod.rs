@@ -2,6 +2,7 @@
 //! observes, calls a pure function, and writes what that says.
 
 mod acme;
+mod autopilot;
 mod chain_events;
 mod chain_facts;
 mod chain_follower;
@@ -20,11 +21,13 @@ pub(crate) mod provider;
 mod reported_storage;
 mod reservations;
 pub(crate) mod tuning;
+mod usage;
 mod watches;
 
 use std::sync::Arc;
 
 use acme::AcmeController;
+use autopilot::AutopilotController;
 use chain_events::ChainEventController;
 use chain_facts::controller::ChainFactController;
 use chain_follower::follower::ChainFollower;
@@ -42,6 +45,7 @@ use provider::upkeep::UpkeepController;
 use reported_storage::ReportedStorageController;
 use reservations::ReservationController;
 use tuning::TuningController;
+use usage::{adviser::AdviceController, history::HistoryController, sampler::SampleController};
 use watches::WatchController;
 
 use crate::{
@@ -66,8 +70,14 @@ pub(crate) fn supervisor(
     supervisor.add(DrainController::new(daemon));
     supervisor.add(GoProviderController::new(daemon));
     supervisor.add(TuningController::new(daemon));
+    supervisor.add(SampleController::new(daemon));
+    supervisor.add(AdviceController::new(daemon));
+    supervisor.add(AutopilotController::new(daemon));
     supervisor.add(ReservationController::new(daemon));
     supervisor.add(FleetController::new(daemon, locations));
+    if daemon.reader.environment().settings.usage.prometheus.is_empty() {
+        supervisor.add(HistoryController::new(daemon));
+    }
     if daemon.reader.environment().settings.capacity.label_nodes {
         supervisor.add(NodeLabelController::new(daemon));
     }

@@ -139,6 +139,10 @@ impl Controller for TuningController {
     const RUNS_ON: RunsOn = RunsOn::Leader;
 
     async fn run(&self) {
+        let stored = self.reader.tuning().unwrap_or_default();
+        for overridden in stored.spec.levels.overridden_flags(self.reader.index().configured_levels()) {
+            tracing::warn!("{overridden}; `leasehold tune apply` changes it, and `leasehold tune reset` drops it");
+        }
         periodic::repeat(&self.reader, "change the commit levels", |timeouts_start_at| self.drive(timeouts_start_at))
             .await;
     }

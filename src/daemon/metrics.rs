@@ -1,7 +1,7 @@
 //! The Prometheus metrics that the daemon keeps between scrapes. No label names a lease, so their number does not grow
 //! with the leases.
 
-use std::fmt::Display;
+use std::{fmt::Display, sync::atomic::AtomicU64};
 
 use prometheus_client::{
     metrics::{
@@ -16,6 +16,8 @@ use prometheus_client::{
 use crate::cluster::client::RequestCounts;
 
 type Labels<const N: usize> = [(&'static str, &'static str); N];
+/// Gauges with labels, which a scrape makes anew.
+pub(super) type GaugeFamily = Family<Vec<(&'static str, String)>, Gauge<f64, AtomicU64>>;
 
 /// The counters and histograms that controllers update, and the gauges that a scrape sets.
 pub(crate) struct Metrics {

@@ -25,6 +25,8 @@ mod scrape;
 pub(crate) mod store;
 pub(crate) mod supervisor;
 pub(crate) mod text_secret;
+pub(crate) mod usage;
+mod usage_metrics;
 pub(crate) mod write;
 pub(crate) mod writer;
 

@@ -1,8 +1,6 @@
 //! Answers a Prometheus scrape. The gauges here are read from the index anew each time, so that a node which has gone
 //! leaves no series behind.
 
-use std::sync::atomic::AtomicU64;
-
 use jiff::Timestamp;
 use prometheus_client::{
     encoding::text,
@@ -14,7 +12,7 @@ use prometheus_client::{
     registry::Registry,
 };
 
-use super::{Daemon, reader::Reader};
+use super::{Daemon, metrics::GaugeFamily, reader::Reader, usage_metrics};
 use crate::{
     capacity::inventory::{Figures, Inventory},
     cluster::source::WatchSource,
@@ -26,8 +24,6 @@ use crate::{
     status::summary::{self, LeaseState},
 };
 
-type GaugeFamily = Family<Vec<(&'static str, String)>, Gauge<f64, AtomicU64>>;
-
 /// Every metric, in the OpenMetrics text format.
 pub(super) async fn scrape(daemon: &Daemon) -> String {
     let reader = &daemon.reader;
@@ -38,6 +34,7 @@ pub(super) async fn scrape(daemon: &Daemon) -> String {
     if has_synced && let Ok((inventory, reservations)) = reader.inventory(false).await {
         registries.push(capacity_metrics(reader, &inventory, reservations.len()));
     }
+    registries.push(usage_metrics::read(reader, daemon.leadership.is_leader()));
     registries.push(watch_metrics(reader));
     registries.push(chain_metrics(reader));
     if daemon.leadership.is_leader() {
@@ -205,13 +202,13 @@ fn set_figures(family: &GaugeFamily, node: Option<&str>, figures: &Figures) {
         ("requested", Some(figures.requested)),
         ("reserved", Some(figures.reserved)),
         ("free", figures.free()),
+        ("used", figures.used),
     ];
-    let scale = if figures.unit == amounts::Unit::Millicores { 1000.0 } else { 1.0 };
     for (figure, amount) in named {
         let Some(amount) = amount else { continue };
         let mut labels = Vec::new();
         labels.extend(node.map(|node| ("node", node.into())));
         labels.extend([("resource", figures.resource.clone()), ("figure", figure.into())]);
-        family.get_or_create(&labels).set(amounts::to_float(amount) / scale);
+        family.get_or_create(&labels).set(figures.unit.in_base_unit(amounts::to_float(amount)));
     }
 }

@@ -1,13 +1,14 @@
 //! Checks that a cluster can run leases, and says how to mend what it finds. It needs no daemon.
 //!
 //! [`survey`] reads the cluster, and [`checks`] judges what was read. [`permissions`], [`watches`], [`devices`],
-//! [`certificates`] and [`go_installation`] ask the API server, [`chain`], [`provider`] and [`attributes`] ask the chain,
+//! [`commit_levels`], [`certificates`] and [`go_installation`] ask the API server, [`chain`], [`provider`] and [`attributes`] ask the chain,
 //! and [`probe`] tries the network with real pods. [`public`] is a run of its own, from outside the cluster.
 
 mod attributes;
 mod certificates;
 mod chain;
 mod checks;
+mod commit_levels;
 mod context;
 mod devices;
 mod finding;
@@ -50,6 +51,9 @@ impl Doctor<'_> {
         report(checks::leased_ips(&survey));
         report(checks::runtimes(&survey));
         report(devices::check(self).await);
+        for finding in commit_levels::check(self).await {
+            report(finding);
+        }
         let installation = GoInstallation::find(self.client).await;
         for finding in go_installation::check(installation.as_ref(), self.installation.is_some()) {
             report(finding);

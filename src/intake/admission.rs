@@ -10,7 +10,7 @@ use crate::{
     capacity::{
         allocation::Allocation,
         demand::{self, Demand, is_same_size},
-        fit::{ProjectedCluster, Requester, Shortfall},
+        fit::{Outlook, ProjectedCluster, Requester, Shortfall},
         lease_allocation,
         ledger::Ledger,
         successors::Replacement,
@@ -36,6 +36,10 @@ const MAX_SHOWN_SHORTFALLS: usize = 5;
 pub(crate) fn no_room(shortfalls: &[Shortfall]) -> Rejection {
     let lines = shortfalls.iter().take(MAX_SHOWN_SHORTFALLS).map(|shortfall| format!("no room: {shortfall}"));
     Rejection::NoRoom(lines.collect::<Vec<_>>().join("\n"))
+}
+
+fn refuse_if_short(shortfalls: &[Shortfall]) -> Result<(), Rejection> {
+    if shortfalls.is_empty() { Ok(()) } else { Err(no_room(shortfalls)) }
 }
 
 /// Judges one lease's new revision against the cluster's capacity.
@@ -114,7 +118,7 @@ impl Admission<'_> {
             self.inherit(&mut candidate, entitlement, &change.spec);
         } else if self.settings.capacity.admission {
             self.choose_gpus(&mut candidate, &change.spec);
-            self.require_room(&change.spec, &candidate.revision)?;
+            refuse_if_short(&self.shortfalls_for(Outlook::Sale, &change.spec, &candidate.revision))?;
         }
 
         let CandidateRevision { revision, renderings, .. } = candidate;
@@ -172,14 +176,13 @@ impl Admission<'_> {
             return;
         }
         let allocation = self.allocation(spec, &candidate.revision);
-        let gpus = self.projected(spec, &allocation).choose_gpus(candidate.services_needing_gpus());
+        let gpus = self.projected(Outlook::Sale, spec, &allocation).choose_gpus(candidate.services_needing_gpus());
         candidate.render_again(|service, rendering| rendering.gpu = gpus.get(&service.name).cloned());
     }
 
     /// Refuses a revision that does not fit. One that the operator asks for is of no use if its pods find no node.
     pub fn require_room(&self, spec: &TenancySpec, revision: &Revision) -> Result<(), Rejection> {
-        let shortfalls = self.shortfalls(spec, revision);
-        if shortfalls.is_empty() { Ok(()) } else { Err(no_room(&shortfalls)) }
+        refuse_if_short(&self.shortfalls(spec, revision))
     }
 
     /// The room that the lease has already: first its own allocation, and then its order's reservation.
@@ -222,21 +225,26 @@ impl Admission<'_> {
     }
 
     /// The cluster as this lease finds it, if it asks for `allocation`.
-    fn projected(&self, spec: &TenancySpec, allocation: &Allocation) -> ProjectedCluster<'_> {
+    fn projected(&self, outlook: Outlook<'_>, spec: &TenancySpec, allocation: &Allocation) -> ProjectedCluster<'_> {
         let requester = Requester {
             namespace: Some(&LeaseNamespace::of(&spec.lease)),
             order: allocation.order.as_deref(),
             allocation: Some(allocation),
         };
-        ProjectedCluster::new(self.ledger, self.settings, self.now, requester)
+        ProjectedCluster::with_outlook(self.ledger, self.settings, self.now, requester, outlook)
+    }
+
+    /// What the cluster lacks for a `revision` of a lease that is sold already. A busy node does not stand in its way.
+    pub(super) fn shortfalls(&self, spec: &TenancySpec, revision: &Revision) -> Vec<Shortfall> {
+        self.shortfalls_for(Outlook::Sold, spec, revision)
     }
 
     /// What the cluster lacks for `revision`. With admission turned off, it lacks nothing.
-    pub(super) fn shortfalls(&self, spec: &TenancySpec, revision: &Revision) -> Vec<Shortfall> {
+    fn shortfalls_for(&self, outlook: Outlook<'_>, spec: &TenancySpec, revision: &Revision) -> Vec<Shortfall> {
         if !self.settings.capacity.admission {
             return Vec::new();
         }
         let allocation = self.allocation(spec, revision);
-        self.projected(spec, &allocation).shortfalls(&allocation)
+        self.projected(outlook, spec, &allocation).shortfalls(&allocation)
     }
 }

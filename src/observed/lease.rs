@@ -20,7 +20,7 @@ use super::{
 };
 use crate::{
     builder::object::{Kind, ObjectKey},
-    lease::LeaseId,
+    lease::{LeaseId, LeaseNamespace},
     manifest::service::{Service, ServiceName},
     record::{error::RecordError, revision::Revision, template::PinnedTemplate, tenancy::LeaseRecord},
 };
@@ -192,3 +192,6 @@ impl StoredRevision {
             .get_or_init(|| self.content.as_ref().map(|revision| Secrets::of(revision.group())).unwrap_or_default())
     }
 }
+
+/// Every lease, with its namespace.
+pub(crate) type Leases = [(LeaseNamespace, Arc<Observed>)];

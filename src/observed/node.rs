@@ -25,6 +25,9 @@ pub(crate) const STORAGE_CLASS_PREFIX: &str = "akash.network/capabilities.storag
 /// The [`Node::obstacle`] of a node that lacks only the label.
 pub(crate) const UNLABELLED: &str = "not labelled akash.network=true";
 
+/// The [`Node::obstacle`] of a node whose kubelet reports that it is short of memory.
+pub(crate) const MEMORY_PRESSURE: &str = "under memory pressure";
+
 /// The label by which a local volume names its node.
 pub(crate) const HOSTNAME_LABEL: &str = "kubernetes.io/hostname";
 
@@ -54,6 +57,8 @@ pub(crate) struct Node {
     pub name: String,
     pub uid: String,
     pub labels: BTreeMap<String, String>,
+    /// All that the machine has, with what is set aside for its system.
+    pub capacity: Amounts,
     pub allocatable: Amounts,
     /// Why tenants' pods cannot be put on it.
     pub obstacle: Option<&'static str>,
@@ -82,10 +87,13 @@ impl Node {
         let ApiNode { metadata, spec, status } = node.value;
         let annotation = metadata.annotations.as_ref().and_then(|all| all.get(MAINTENANCE_ANNOTATION));
         let labels = metadata.labels.unwrap_or_default();
+        let status = status.unwrap_or_default();
+        let allocatable = Amounts::of(status.allocatable.as_ref());
         Self {
             name: metadata.name.unwrap_or_default(),
             uid: metadata.uid.unwrap_or_default(),
-            allocatable: Amounts::of(status.and_then(|status| status.allocatable).as_ref()),
+            capacity: Amounts::of(status.capacity.as_ref()).at_least(allocatable),
+            allocatable,
             obstacle,
             is_cordoned: spec.is_some_and(|spec| spec.unschedulable == Some(true)),
             lost_since,
@@ -168,7 +176,11 @@ impl Node {
 }
 
 fn ready_condition(node: &ApiNode) -> Option<&NodeCondition> {
-    node.status.as_ref()?.conditions.iter().flatten().find(|condition| condition.type_ == "Ready")
+    condition(node, "Ready")
+}
+
+fn condition<'a>(node: &'a ApiNode, type_: &str) -> Option<&'a NodeCondition> {
+    node.status.as_ref()?.conditions.iter().flatten().find(|condition| condition.type_ == type_)
 }
 
 /// Finds the first reason why tenants' pods cannot be put on a node.
@@ -183,6 +195,8 @@ fn find_obstacle(node: &Decoded<ApiNode>) -> Option<&'static str> {
         Some("not ready")
     } else if spec.as_ref().is_some_and(|spec| spec.unschedulable == Some(true)) {
         Some("cordoned")
+    } else if condition(&node.value, "MemoryPressure").is_some_and(|pressure| pressure.status == "True") {
+        Some(MEMORY_PRESSURE)
     } else if taints.any(|taint| taint.effect != "PreferNoSchedule") {
         Some("tainted")
     } else if managed.is_none_or(|value| value != "true") {

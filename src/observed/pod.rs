@@ -82,6 +82,7 @@ pub(crate) struct Pod {
     /// When its container last stopped, and the reason.
     pub last_stop: Option<(Timestamp, String)>,
     pub evicted: bool,
+    pub memory_eviction: Option<Box<MemoryEviction>>,
     pub usage: PodUsage,
     pub size: ContainerSize,
     /// Its state in one word, as `kubectl get pods` shows it.
@@ -132,6 +133,7 @@ impl Pod {
             restarts,
             last_stop: container.and_then(last_stop),
             evicted: status.reason.as_deref() == Some("Evicted") || has_condition(&status, "DisruptionTarget"),
+            memory_eviction: MemoryEviction::of(&spec, &status).map(Box::new),
             usage: PodUsage::of(&spec, &status),
             size: ContainerSize::of(&spec, &status, service.unwrap_or_default()),
             state,
@@ -180,6 +182,12 @@ impl Pod {
         let answer = self.detail.to_lowercase();
         ["InvalidImageName", "ErrImageNeverPull"].contains(&self.reason())
             || (self.cannot_pull() && REGISTRY_REFUSALS.iter().any(|refusal| answer.contains(refusal)))
+    }
+
+    /// When its container last stopped, if the kernel killed it then for lack of memory.
+    pub fn oom_killed_at(&self) -> Option<Timestamp> {
+        let (stopped_at, reason) = self.last_stop.as_ref()?;
+        (reason == "OOMKilled").then_some(*stopped_at)
     }
 
     pub fn has_crashed_often(&self) -> bool {
@@ -284,6 +292,26 @@ fn describe_exit(ended: Option<&ContainerStateTerminated>) -> String {
     let reason = ended.reason.as_deref().unwrap_or_default();
     let message = ended.message.as_deref().unwrap_or_default();
     format!("exit code {} ({reason}) {message}", ended.exit_code).trim_end().into()
+}
+
+/// A kubelet's eviction of a pod, because its node was short of memory.
+#[derive(Debug, Clone, PartialEq)]
+pub(crate) struct MemoryEviction {
+    pub node: String,
+    pub at: Timestamp,
+}
+
+impl MemoryEviction {
+    /// How the kubelet's message starts. Only this tells it from the eviction of a pod that has filled its own disk.
+    const MESSAGE: &str = "The node was low on resource: memory";
+
+    fn of(spec: &PodSpecResources, status: &PodStatus) -> Option<Self> {
+        let disruption = true_conditions(status).find(|condition| condition.type_ == "DisruptionTarget")?;
+        if !disruption.message.as_ref()?.starts_with(Self::MESSAGE) {
+            return None;
+        }
+        Some(Self { node: spec.node_name.clone()?, at: disruption.last_transition_time.as_ref()?.0 })
+    }
 }
 
 /// The size of a service's own container.

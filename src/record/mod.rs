@@ -3,6 +3,7 @@
 //! What one release has stored must load in every later one, so a stored field is never renamed or removed.
 //! The doc comments of a type that derives `JsonSchema` are also its CRD's descriptions, which `kubectl explain` shows.
 
+pub(crate) mod autopilot;
 pub(crate) mod canary;
 pub(crate) mod cause;
 pub(crate) mod checkpoint;
@@ -26,4 +27,6 @@ pub(crate) mod status;
 pub(crate) mod template;
 pub(crate) mod tenancy;
 pub(crate) mod tuning;
+#[cfg(feature = "daemon")]
+pub(crate) mod usage;
 pub(crate) mod versioned;

@@ -5,7 +5,7 @@ use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{handled_requests::HandledRequests, position::Position, versioned::Versioned};
+use super::{autopilot::Autopilot, handled_requests::HandledRequests, position::Position, versioned::Versioned};
 use crate::{
     lease::LeaseNamespace,
     settings::commit::{CommitLevel, CommitLevels},
@@ -13,6 +13,7 @@ use crate::{
 
 /// The name of the only `Tuning`, which is in the manifests namespace.
 pub(crate) const TUNING_NAME: &str = "commit-levels";
+pub(crate) const DEFAULT_SOAK_SECONDS: u32 = 300;
 pub(crate) const MAX_SOAK_SECONDS: u32 = 7 * 24 * 3600;
 
 /// Commit levels that win over the daemon's flags.
@@ -39,6 +40,9 @@ pub(crate) struct TuningSpec {
     /// The latest change of the levels, and how far it has come.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub change: Option<LevelChange>,
+    /// The autopilot, if it has ever been turned on.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub autopilot: Option<Autopilot>,
     /// The ids of the latest requests that changed this record.
     #[serde(default, skip_serializing_if = "HandledRequests::is_empty")]
     pub handled_requests: HandledRequests,
@@ -81,6 +85,18 @@ impl Levels {
             gpu: self.gpu.unwrap_or(base.gpu),
             ..base
         }
+    }
+
+    /// Says of each level in `flags` that is over 1 and is not used, which of these is used in its place.
+    pub fn overridden_flags(self, flags: CommitLevels) -> Vec<String> {
+        let given = [flags.cpu, flags.memory, flags.storage, flags.gpu];
+        let mut overridden = Vec::new();
+        for ((name, stored), flag) in self.named().into_iter().zip(given) {
+            if let Some(stored) = stored.filter(|stored| *stored != flag && flag != CommitLevel::NONE) {
+                overridden.push(format!("{name}-commit-level is {flag}, but the stored level {stored} is in effect"));
+            }
+        }
+        overridden
     }
 
     /// These levels, and the `old` one for each that is absent.
@@ -138,6 +154,16 @@ pub(crate) struct LevelChange {
     /// The namespaces of the leases that halted it. A resume goes on without them.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub excused: Vec<LeaseNamespace>,
+    /// Which way the autopilot is going, if this change is the autopilot's.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub automatic: Option<Direction>,
+}
+
+/// Whether a change raises levels or lowers them.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub(crate) enum Direction {
+    Up,
+    Down,
 }
 
 impl LevelChange {

@@ -87,6 +87,11 @@ impl Unit {
         }
     }
 
+    /// Converts an amount to cores, bytes or pieces, which metrics and files use.
+    pub fn in_base_unit(self, amount: f64) -> f64 {
+        if self == Self::Millicores { amount / 1000.0 } else { amount }
+    }
+
     /// Writes an amount for people: as cores, or as bytes with a binary suffix.
     pub fn show(self, amount: i64) -> String {
         match self {
@@ -116,6 +121,11 @@ pub(crate) fn to_float(amount: i64) -> f64 {
 #[expect(clippy::cast_possible_truncation, reason = "it saturates")]
 pub(crate) fn round_down(amount: f64) -> i64 {
     amount.floor() as i64
+}
+
+/// Rounds a float to the nearest amount.
+pub(crate) fn nearest(amount: f64) -> i64 {
+    round_down(amount + 0.5)
 }
 
 /// Converts a number to an amount of at most [`MAX_AMOUNT`].

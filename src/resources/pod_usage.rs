@@ -13,7 +13,7 @@ use crate::base::decode;
 pub(crate) struct PodSpecResources {
     pub containers: Vec<ContainerResources>,
     init_containers: Vec<ContainerResources>,
-    node_name: Option<String>,
+    pub node_name: Option<String>,
     overhead: Option<ResourceList>,
     /// The pod-level requests and limits.
     resources: ResourceRequirements,

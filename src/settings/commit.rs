@@ -43,6 +43,23 @@ impl CommitLevel {
     /// No over-commit: a pod requests all that is leased.
     pub const NONE: Self = Self(1.0);
 
+    /// The highest level that is a multiple of 0.05 and at most `level`, or 1.
+    pub fn rounded_down(level: f64) -> Self {
+        // The small term keeps a multiple that a float holds a hair too low.
+        let twentieths = (level * 20.0 + 1e-9).floor();
+        Self::try_from((twentieths / 20.0).min(MAX_LEVEL.into())).unwrap_or(Self::NONE)
+    }
+
+    #[must_use]
+    pub fn min(self, other: Self) -> Self {
+        Self(self.0.min(other.0))
+    }
+
+    #[must_use]
+    pub fn max(self, other: Self) -> Self {
+        Self(self.0.max(other.0))
+    }
+
     pub fn parse(text: &str) -> Result<Self, CommitLevelError> {
         let level: f64 = text.parse().map_err(|_| CommitLevelError::Level { max: MAX_LEVEL })?;
         Self::try_from(level)
@@ -82,6 +99,44 @@ impl CommitLevel {
 impl fmt::Display for CommitLevel {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.0.fmt(f)
+    }
+}
+
+/// A risk that is not a percentage, or is out of range.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
+#[error("write a percentage from 0.0001% to 50%, with its sign, such as 0.5%")]
+pub(crate) struct RiskError;
+
+/// A share of the time, from 0.000001 to 0.5.
+#[derive(Debug, Clone, Copy, PartialEq, PartialOrd, Serialize, Deserialize, JsonSchema)]
+#[serde(try_from = "f64", into = "f64")]
+pub(crate) struct Risk(f64);
+
+impl TryFrom<f64> for Risk {
+    type Error = RiskError;
+
+    fn try_from(share: f64) -> Result<Self, RiskError> {
+        if (1e-6..=0.5).contains(&share) { Ok(Self(share)) } else { Err(RiskError) }
+    }
+}
+
+impl From<Risk> for f64 {
+    fn from(risk: Risk) -> Self {
+        risk.0
+    }
+}
+
+impl Risk {
+    /// CPU that runs short slows pods down.
+    pub const DEFAULT_FOR_CPU: Self = Self(0.01);
+    /// Memory that runs short kills them.
+    pub const DEFAULT_FOR_MEMORY: Self = Self(0.0001);
+
+    /// Parses a percentage. The sign is needed, since `0.01` could mean 1% or 0.01%.
+    pub fn parse(text: &str) -> Result<Self, RiskError> {
+        let percent = text.strip_suffix('%').ok_or(RiskError)?.trim();
+        // Moving the decimal point in the text gives exactly the share that was written.
+        Self::try_from(format!("{percent}e-2").parse::<f64>().map_err(|_| RiskError)?)
     }
 }
 
@@ -125,6 +180,13 @@ mod tests {
         for (leased, level, request) in cases {
             assert_eq!(CommitLevel::parse(level).unwrap().request(leased), request);
         }
+    }
+
+    #[test]
+    fn a_risk_needs_its_percent_sign() {
+        assert_eq!(["1%", "0.01%"].map(Risk::parse), [Ok(Risk::DEFAULT_FOR_CPU), Ok(Risk::DEFAULT_FOR_MEMORY)]);
+        assert!(Risk::parse("0.0001%").is_ok());
+        assert_eq!(["0.01", "1", "0%", "51%", "NaN%", "%"].map(Risk::parse), [Err(RiskError); 6]);
     }
 
     #[test]

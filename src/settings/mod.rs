@@ -3,7 +3,7 @@
 //! | File | Holds |
 //! |---|---|
 //! | [`table`] | One row for each setting: its name, its field, its parser and its help text |
-//! | [`model`] | [`Settings`] and its defaults; [`commit`], [`gateway`], [`identity`], [`market`], [`metadata`], [`policies`] and [`provider`] hold further sections |
+//! | [`model`] | [`Settings`] and its defaults; [`commit`], [`gateway`], [`identity`], [`market`], [`metadata`], [`policies`], [`provider`] and [`usage`] hold further sections |
 //! | [`value`], [`value_error`] | The parsers that settings share, and why one refuses a value |
 //! | [`layers`] | Flag over environment over config file over default |
 //! | [`conflicts`] | The rules that span several settings |
@@ -40,6 +40,7 @@ mod model;
 pub(crate) mod policies;
 pub(crate) mod provider;
 pub(crate) mod table;
+pub(crate) mod usage;
 pub(crate) mod value;
 pub(crate) mod value_error;
 

@@ -15,6 +15,7 @@ use super::{
     metadata::MetadataSettings,
     policies::{DefaultPolicy, PolicySettings},
     provider::ProviderSettings,
+    usage::UsageSettings,
     value::{
         ClassSize, EnvExpansion, GatewayPolicy, GatewayProvider, GpuModel, IngressMode, Listen, LogFormat, PortRange,
         SchedulerScoring, Seccomp, ServiceType, TeePlatform,
@@ -33,6 +34,7 @@ pub struct Settings {
     pub(crate) manifest_namespace: String,
     pub(crate) commit: CommitLevels,
     pub(crate) capacity: CapacitySettings,
+    pub(crate) usage: UsageSettings,
     pub(crate) pods: PodSettings,
     pub(crate) routing: RoutingSettings,
     pub(crate) network: NetworkSettings,
@@ -234,6 +236,7 @@ impl Default for Settings {
                 gpu_models: Vec::new(),
                 scoring: SchedulerScoring::Any,
             },
+            usage: UsageSettings::default(),
             pods: PodSettings {
                 public_hostname: String::new(),
                 metadata_url: String::new(),

@@ -10,7 +10,7 @@ use super::{
     gateway, identity, market,
     metadata::Selector,
     model::{DEFAULT_GPU_RUNTIME_CLASS, Settings},
-    policies, provider,
+    policies, provider, usage,
     value::{
         self, EnvExpansion, GatewayPolicy, GatewayProvider, IngressMode, SchedulerScoring, Seccomp, ServiceType,
         ShowValue, TeePlatform, list, optional,
@@ -96,8 +96,9 @@ pub(crate) const BUILDER: [(&str, &[Definition]); 6] = [
 ];
 
 /// The settings that only `serve` uses.
-pub(crate) const DAEMON: [(&str, &[Definition]); 10] = [
+pub(crate) const DAEMON: [(&str, &[Definition]); 11] = [
     ("Capacity", CAPACITY),
+    ("Real use", USAGE),
     ("Rollouts", ROLLOUTS),
     ("Chain", CHAIN),
     ("Gateway", GATEWAY),
@@ -284,6 +285,20 @@ const CAPACITY: &[Definition] = &[
         "Akash's names for GPUs that label-nodes does not know, such as NVIDIA-L40S=l40s.48Gi.pcie"),
     setting!("scheduler-scoring", "STRATEGY", capacity.scoring, SchedulerScoring::parse,
         "How kube-scheduler picks a node: least-allocated, most-allocated, or any, which allows for both"),
+];
+
+#[rustfmt::skip]
+const USAGE: &[Definition] = &[
+    setting!("usage-interval", "DURATION", usage.interval, usage::interval,
+        "The time that one entry of the usage history covers; 4,032 entries are kept, and never more than two weeks"),
+    setting!("usage-min-history", "DURATION", usage.min_history, time::parse_duration,
+        "How much history is needed before a higher commit level is advised"),
+    setting!("usage-prometheus-url", "URL", usage.prometheus, optional(value::url),
+        "A Prometheus to read the usage history from, in place of recording it"),
+    setting!("busy-cpu-percent", "PERCENT", usage.busy_cpu_percent, value::count(0..=100),
+        "Sell nothing more of a node that has this much of its CPU in use; 0 turns it off"),
+    setting!("busy-memory-percent", "PERCENT", usage.busy_memory_percent, value::count(0..=100),
+        "The same for memory"),
 ];
 
 #[rustfmt::skip]

@@ -213,7 +213,7 @@ pub(super) fn blocked_hostname(text: &str) -> Result<String, ValueError> {
     }
 }
 
-pub(super) fn url(text: &str) -> Result<String, ValueError> {
+pub(crate) fn url(text: &str) -> Result<String, ValueError> {
     let url: http::Uri = text.parse().map_err(|_| ValueError::Url)?;
     let is_http = matches!(url.scheme_str(), Some("http" | "https"));
     let has_host = url.host().is_some_and(|host| !host.is_empty());

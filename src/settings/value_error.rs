@@ -79,6 +79,8 @@ pub(crate) enum ValueError {
     Issuer,
     #[error("write from 2s to 1h")]
     TokenLifetime,
+    #[error("write whole seconds, from 2s to 1h")]
+    UsageInterval,
     #[error("write KEY=VALUE; a key has 2 to 127 letters, digits or characters of `_/.-`, and starts with a letter")]
     Attribute,
     #[error("give each key once")]

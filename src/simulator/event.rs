@@ -93,10 +93,18 @@ pub enum Drift {
 /// What the operator asks of the commit levels.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum TuneAction {
-    Apply { cpu: u32, allow_restarts: bool },
+    Apply {
+        cpu: u32,
+        allow_restarts: bool,
+    },
     Pause,
     Resume,
     Abort,
+    /// Turns the autopilot on, and lets the advice be this CPU level from then on.
+    Auto {
+        advised_cpu: u32,
+    },
+    AutoOff,
 }
 
 /// Which nodes an event is about.
@@ -246,6 +254,10 @@ impl fmt::Display for Event {
                 let flag = if *allow_restarts { " --allow-restarts" } else { "" };
                 write!(f, "the operator runs `tune apply --cpu {cpu}{flag}`")
             }
+            Self::Tune(TuneAction::Auto { advised_cpu }) => {
+                write!(f, "the operator runs `tune auto on`, and the advice is --cpu {advised_cpu}")
+            }
+            Self::Tune(TuneAction::AutoOff) => write!(f, "the operator runs `tune auto off`"),
             Self::Tune(TuneAction::Pause) => write!(f, "the operator runs `tune pause`"),
             Self::Tune(TuneAction::Resume) => write!(f, "the operator runs `tune resume`"),
             Self::Tune(TuneAction::Abort) => write!(f, "the operator runs `tune abort`"),

@@ -28,7 +28,10 @@ const EVENTS: &[Weighted<Event>] = &[
     (4, |_| Event::Steer(RolloutCommand::Abort)),
     (3, |_| Event::Retry),
     (3, |rng| Event::Tune(TuneAction::Apply { cpu: rng.u32(1..5), allow_restarts: rng.bool() })),
-    (2, |rng| Event::Tune(one_of(rng, &[TuneAction::Pause, TuneAction::Resume, TuneAction::Abort]))),
+    (2, |rng| {
+        Event::Tune(one_of(rng, &[TuneAction::Pause, TuneAction::Resume, TuneAction::Abort, TuneAction::AutoOff]))
+    }),
+    (3, |rng| Event::Tune(TuneAction::Auto { advised_cpu: rng.u32(1..6) })),
     (5, |rng| Event::SendAgain(one_of(rng, &[0, 0, 1, 2]))),
     (3, |rng| Event::RivalDeploys(one_of(rng, &[Lease::Twin, Lease::Twin, Lease::Stranger]))),
     (2, |rng| Event::MigrateHostTo(one_of(rng, &[Lease::Main, Lease::Twin, Lease::Stranger]))),

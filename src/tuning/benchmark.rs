@@ -97,8 +97,7 @@ fn fit_and_plan() {
         let plan = |after, allow_restarts| {
             let options = TuningOptions { allow_restarts, tighten_policies: false, can_resize: true };
             let goal = TuningGoal::new(after, options);
-            let query =
-                ForecastQuery { before: &before, goal, sample: Some(&small), usage: None, now: Timestamp::UNIX_EPOCH };
+            let query = ForecastQuery { before: &before, goal, sample: Some(&small), now: Timestamp::UNIX_EPOCH };
             assert_eq!(query.forecast(&ledger.clone(), &leases).waves.iter().sum::<u32>() as usize, leases.len());
         };
         let in_place = median_milliseconds(5, || plan(&after, false));

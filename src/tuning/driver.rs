@@ -13,7 +13,11 @@ use super::{
 use crate::{
     base::time::add_duration,
     lease::LeaseNamespace,
-    record::{position::Phase, tenancy::LeaseRecord, tuning::LevelChange},
+    record::{
+        position::Phase,
+        tenancy::LeaseRecord,
+        tuning::{Direction, LevelChange},
+    },
     settings::Settings,
     steps::{Clock, GoalStatus},
 };
@@ -124,7 +128,9 @@ fn watch_wave(change: &LevelChange, leases: &Leases, clock: &Clock) -> LevelChan
     let mut failed = Vec::new();
     let mut awaited = Vec::new();
     for (namespace, record, status) in wave_members(change, leases) {
-        if change.excused.contains(namespace) {
+        // The autopilot lowers levels because nodes are too full. Pods that fail, or that have no room for their higher
+        // requests, are then to be expected, and are no reason to leave the other leases as they are.
+        if change.automatic == Some(Direction::Down) || change.excused.contains(namespace) {
             continue;
         }
         let unwell = |cause| UnwellLease { namespace, description: format!("lease {}: {cause}", record.spec.lease) };

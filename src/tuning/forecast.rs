@@ -11,19 +11,19 @@ use crate::{
     capacity::{
         demand::Demand,
         fit::{ProjectedCluster, Requester},
-        inventory::{Figures, Inventory},
+        inventory::{Figures, Inventory, Room},
         ledger::Ledger,
-        usage::{LevelSuggestion, MeasuredUsage},
     },
     lease::{LeaseId, LeaseNamespace},
     observed::lease::Observed,
-    resources::amounts::{Amounts, Resource, Unit, round_down, to_float},
+    resources::amounts::Resource,
     settings::{Settings, commit::CommitLevels},
 };
 
 /// What new commit levels would do. Each pair has the figure before the change, and the figure after it.
 pub(crate) struct Forecast {
-    pub room: Vec<RoomToSell>,
+    /// Both lists have the same resources, in the same order.
+    pub room: [Vec<Room>; 2],
     /// How many more of the sample lease fit.
     pub copies: Option<[u32; 2]>,
     pub exposure: Vec<Exposure>,
@@ -33,16 +33,6 @@ pub(crate) struct Forecast {
     pub leases: Vec<LeaseForecast>,
     /// The number of leases in each wave.
     pub waves: Vec<u32>,
-    /// The levels that the measured usage suggests.
-    pub suggestions: Vec<LevelSuggestion>,
-}
-
-/// How much more of one resource tenants could lease, over all usable nodes.
-pub(crate) struct RoomToSell {
-    pub resource: String,
-    pub unit: Unit,
-    /// The free room times the commit level, before and after.
-    pub amount: [i64; 2],
 }
 
 /// What a node's pods could use of one resource, if every tenant used its limits.
@@ -73,8 +63,6 @@ pub(crate) struct ForecastQuery<'a> {
     pub goal: TuningGoal<'a>,
     /// A lease of which to count how many more would fit.
     pub sample: Option<&'a Demand>,
-    /// What the leases really use, if the cluster measures that.
-    pub usage: Option<&'a MeasuredUsage>,
     pub now: Timestamp,
 }
 
@@ -97,27 +85,24 @@ impl ForecastQuery<'_> {
 
         let before = ProjectedCluster::new(ledger, self.before, self.now, Requester::default());
         let after = ProjectedCluster::new(&ledger_after, self.goal.settings, self.now, Requester::default());
-        let NodeComparison { mut room, exposure, mut misfits } = compare_nodes(
-            &before.inventory(None),
-            &after.inventory(None),
-            &self.before.commit,
-            &self.goal.settings.commit,
-        );
-        room.retain(|room| room.resource != Resource::Pods.as_str());
+        let inventory_before = before.inventory(None);
+        let inventory_after = after.inventory(None);
+        let old_levels = &self.before.commit;
+        let new_levels = &self.goal.settings.commit;
+        let NodeComparison { exposure, mut misfits } =
+            compare_nodes(&inventory_before, &inventory_after, old_levels, new_levels);
         if after.unschedulable > before.unschedulable {
             let displaced = after.unschedulable - before.unschedulable;
             misfits.push(format!("{displaced} replicas that are admitted or reserved would have no room"));
         }
 
-        let suggestions = self.usage.map(|usage| usage.suggest(|namespace| total_limits(ledger, namespace)));
         Forecast {
-            room,
+            room: [inventory_before.room(old_levels), inventory_after.room(new_levels)],
             copies: self.sample.map(|sample| [before.copies(sample), after.copies(sample)]),
             exposure,
             misfits,
             leases: lease_forecasts,
             waves: waves::planned_sizes(leases_to_move, 0),
-            suggestions: suggestions.unwrap_or_default(),
         }
     }
 }
@@ -153,30 +138,11 @@ fn resize_allocation(ledger: &mut Ledger, namespace: &LeaseNamespace, effects: &
     ledger.set_allocation(namespace, allocation);
 }
 
-/// The sum of the limits of a lease's pods.
-fn total_limits(ledger: &Ledger, namespace: &LeaseNamespace) -> Amounts {
-    ledger.allocation(namespace).iter().flat_map(|allocation| &allocation.pods).map(|pod| pod.limits).sum()
-}
-
 /// The parts of a [`Forecast`] that come from comparing each node before and after.
 #[derive(Default)]
 struct NodeComparison {
-    room: Vec<RoomToSell>,
     exposure: Vec<Exposure>,
     misfits: Vec<String>,
-}
-
-impl NodeComparison {
-    /// Adds one node's room to sell to the total of the resource that `figures` are about.
-    fn add_room(&mut self, figures: &Figures, amount: [i64; 2]) {
-        let Some(room) = self.room.iter_mut().find(|room| room.resource == figures.resource) else {
-            self.room.push(RoomToSell { resource: figures.resource.clone(), unit: figures.unit, amount });
-            return;
-        };
-        for (total, more) in room.amount.iter_mut().zip(amount) {
-            *total = total.saturating_add(more);
-        }
-    }
 }
 
 /// Compares each resource of each usable node. Both inventories list the same nodes and resources, in the same order.
@@ -192,8 +158,6 @@ fn compare_nodes(
             continue;
         }
         for (before, after) in node.resources.iter().zip(&node_after.resources) {
-            comparison.add_room(before, [sellable(before, old_levels), sellable(after, new_levels)]);
-
             if let Some(free) = after.free()
                 && free < 0
                 && before.free().is_some_and(|free_before| free < free_before)
@@ -204,7 +168,7 @@ fn compare_nodes(
                     .push(format!("node {} would be {shortfall} short of {}", node.name, before.resource));
             }
 
-            if let Some(resource) = overcommitted_resource(before) {
+            if let Some(resource) = before.overcommitted_resource() {
                 let at_limits = before.others + before.leased;
                 comparison.exposure.push(Exposure {
                     node: node.name.clone(),
@@ -222,26 +186,7 @@ fn compare_nodes(
     comparison
 }
 
-/// The resource that `figures` are about, if it is one whose requests a commit level lowers.
-fn overcommitted_resource(figures: &Figures) -> Option<Resource> {
-    [Resource::Cpu, Resource::Memory, Resource::EphemeralStorage]
-        .into_iter()
-        .find(|resource| resource.as_str() == figures.resource)
-}
-
-/// How much tenants may lease of what is free.
-fn sellable(figures: &Figures, levels: &CommitLevels) -> i64 {
-    let level: f64 = match overcommitted_resource(figures) {
-        Some(Resource::Cpu) => levels.cpu.into(),
-        Some(Resource::Memory) => levels.memory.into(),
-        Some(Resource::EphemeralStorage) => levels.storage.into(),
-        _ => 1.0,
-    };
-    let free = figures.free().unwrap_or(0).max(0);
-    round_down(to_float(free) * level)
-}
-
 /// How much tenants may lease of what is free or only reserved.
 fn sellable_or_reserved(figures: &Figures, levels: &CommitLevels) -> i64 {
-    sellable(&Figures { reserved: 0, ..figures.clone() }, levels)
+    Figures { reserved: 0, ..figures.clone() }.leasable(levels)
 }

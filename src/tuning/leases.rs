@@ -1,7 +1,6 @@
 //! The leases that a change of commit levels works on.
 
-use std::sync::Arc;
-
+pub(crate) use crate::observed::lease::Leases;
 use crate::{
     lease::LeaseNamespace,
     observed::lease::Observed,
@@ -11,9 +10,6 @@ use crate::{
         tuning::LevelChange,
     },
 };
-
-/// Every lease, with its namespace.
-pub(crate) type Leases = [(LeaseNamespace, Arc<Observed>)];
 
 /// A lease that has a readable record, and is neither closed nor held after a restore.
 #[derive(Clone, Copy)]

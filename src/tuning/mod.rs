@@ -12,15 +12,21 @@
 //! 4. The wave soaks, while [`health`] judges how its pods took the move. A failure halts the change, and an abort
 //!    moves every lease back at once.
 //!
-//! [`forecast`] answers `leasehold tune plan`: it adds up the same effects, and stores nothing.
+//! [`forecast`] answers `leasehold tune plan`: it adds up the same effects, and stores nothing. The [`autopilot`] starts
+//! changes by itself, by the advice of [`crate::usage`].
 
+pub(crate) mod autopilot;
+#[cfg(test)]
+mod autopilot_tests;
 #[cfg(test)]
 mod benchmark;
+mod change;
 pub(crate) mod command;
 pub(crate) mod driver;
 pub(crate) mod effect;
 pub(crate) mod forecast;
 mod health;
+mod journal;
 pub(crate) mod lease_move;
 mod leases;
 #[cfg(test)]

@@ -32,11 +32,11 @@ use crate::{
 };
 
 /// A provider whose leases all run on one node.
-struct Provider {
-    leases: Vec<World>,
+pub(super) struct Provider {
+    pub leases: Vec<World>,
     /// The daemon's own settings, without the stored levels.
     flags: Settings,
-    tuning: TuningSpec,
+    pub tuning: TuningSpec,
     /// The size of the node.
     cpus: u32,
     /// How many changes have been applied, which gives each its id.
@@ -44,7 +44,7 @@ struct Provider {
 }
 
 impl Provider {
-    fn new(leases: u64, level: &str) -> Self {
+    pub fn new(leases: u64, level: &str) -> Self {
         let settings = [("cpu-commit-level", level)];
         let mut provider = Self {
             leases: Vec::new(),
@@ -61,11 +61,11 @@ impl Provider {
     }
 
     /// The settings in effect.
-    fn settings(&self) -> Settings {
+    pub fn settings(&self) -> Settings {
         Settings { commit: self.tuning.levels.over(self.flags.commit), ..self.flags.clone() }
     }
 
-    fn observed(&self) -> Vec<(LeaseNamespace, Arc<Observed>)> {
+    pub fn observed(&self) -> Vec<(LeaseNamespace, Arc<Observed>)> {
         self.leases.iter().map(|world| (LeaseNamespace::of(&world.id), Arc::new(world.observed.clone()))).collect()
     }
 
@@ -96,7 +96,7 @@ impl Provider {
         Ok(())
     }
 
-    fn command(&mut self, command: &TuningCommand) -> Result<(), Rejection> {
+    pub fn command(&mut self, command: &TuningCommand) -> Result<(), Rejection> {
         self.pass(10);
         self.tuning =
             command::decide("", command, &self.tuning, &self.observed(), &self.settings(), self.leases[0].now)?;
@@ -104,7 +104,7 @@ impl Provider {
         Ok(())
     }
 
-    fn apply(&mut self, cpu: &str, allow_restarts: bool) {
+    pub fn apply(&mut self, cpu: &str, allow_restarts: bool) {
         self.serial += 1;
         let levels = Levels { cpu: CommitLevel::parse(cpu).ok(), ..Levels::default() };
         let means = TuningOptions { allow_restarts, tighten_policies: false, can_resize: true };
@@ -114,7 +114,7 @@ impl Provider {
     }
 
     /// Moves the clock, and drives the change until it waits.
-    fn pass(&mut self, seconds: u64) {
+    pub fn pass(&mut self, seconds: u64) {
         let now = add_duration(self.leases.iter().map(|world| world.now).max().unwrap(), Duration::from_secs(seconds));
         for world in &mut self.leases {
             world.now = now;
@@ -144,7 +144,7 @@ impl Provider {
         }
     }
 
-    fn phase(&self) -> Phase {
+    pub fn phase(&self) -> Phase {
         self.tuning.change.as_ref().unwrap().position.phase
     }
 
@@ -153,15 +153,15 @@ impl Provider {
     }
 
     /// The CPU request of each lease's first pod.
-    fn millicores(&self) -> Vec<i64> {
+    pub fn millicores(&self) -> Vec<i64> {
         self.leases.iter().map(|world| world.observed.pods["web-0"].size.requested.cpu).collect()
     }
 
-    fn pods(&self) -> Vec<Vec<String>> {
+    pub fn pods(&self) -> Vec<Vec<String>> {
         self.leases.iter().map(|world| world.pods("web")).collect()
     }
 
-    fn pod(&mut self, lease: usize) -> &mut Pod {
+    pub fn pod(&mut self, lease: usize) -> &mut Pod {
         Arc::make_mut(self.leases[lease].observed.pods.get_mut("web-0").unwrap())
     }
 }

@@ -45,6 +45,7 @@ mod support;
 mod tcp_proxy;
 mod tuning;
 mod upgrade;
+mod usage;
 
 // These two files import nothing from the crate, and the corpus has vectors that no request could bring to them.
 #[path = "../../src/gateway/certificate.rs"]
@@ -105,6 +106,7 @@ fn main() -> ExitCode {
         metadata::groups::TESTS,
         metadata::TESTS,
         tuning::TESTS,
+        usage::TESTS,
         rendered::TESTS,
         admission::TESTS,
         go_installation::TESTS,

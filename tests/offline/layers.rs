@@ -13,7 +13,7 @@ const LAYERS: [&[&str]; 7] = [
     &["observed", "record"],
     &[
         "adoption", "backup", "capacity", "drain", "fleet", "identity", "intake", "market", "plan", "provider",
-        "rollout", "status", "steps", "tuning",
+        "rollout", "status", "steps", "tuning", "usage",
     ],
     &["chain", "client", "cluster", "net"],
     &["controllers", "daemon"],

@@ -50,7 +50,9 @@ pub(crate) fn capacity_table<'a>(heading: &str, parts: impl Iterator<Item = (&'a
         }
     }
     let table = table(header, rows);
-    format!("{table}\n\no others   # requested   r reserved   = leased   [ ] the physical size")
+    let units =
+        "OTHERS, RESERVED and FREE are as pods request them, which is what is leased divided by the commit level.";
+    format!("{table}\n\no others   # requested   r reserved   = leased   [ ] the physical size\n{units}")
 }
 
 fn resource_row(name: &str, figures: &Figures) -> [String; 11] {

@@ -6,7 +6,7 @@ use std::{
     path::Path,
 };
 
-use super::{diagnostics, error::CliError};
+use super::{diagnostics, error::CliError, output};
 use crate::{
     base::document::{MAX_FILE_BYTES, text},
     sdl::Document,
@@ -47,4 +47,12 @@ pub(crate) fn read_text(path: &Path) -> Result<String, CliError> {
 /// Reads an SDL or a manifest, and prints the diagnostics if it is refused.
 pub(crate) fn read_document(path: &Path) -> Result<Document, CliError> {
     Document::parse(&read(path)?).map_err(|refusal| diagnostics::refuse(&display_name(path), &refusal))
+}
+
+/// Asks a question on stderr, and reads from stdin whether the answer is yes.
+pub(crate) fn agrees_to(question: &str) -> Result<bool, CliError> {
+    output::note(format_args!("{question} [y/N]"));
+    let mut answer = String::new();
+    io::stdin().read_line(&mut answer)?;
+    Ok(matches!(answer.trim().to_lowercase().as_str(), "y" | "yes"))
 }

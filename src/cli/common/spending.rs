@@ -10,6 +10,7 @@ use serde_json::{Value, json};
 
 use super::{
     error::CliError,
+    input,
     output::{self, Format},
     setting_args::{SettingArgs, WalletSettings},
 };
@@ -179,9 +180,5 @@ fn confirm() -> Result<(), CliError> {
     if !io::stdin().is_terminal() {
         return Err(CliError::command(SpendError::CannotAsk));
     }
-    output::note("Send it? [y/N]");
-    let mut answer = String::new();
-    io::stdin().read_line(&mut answer)?;
-    let is_yes = matches!(answer.trim().to_lowercase().as_str(), "y" | "yes");
-    if is_yes { Ok(()) } else { Err(CliError::command(SpendError::Declined)) }
+    if input::agrees_to("Send it?")? { Ok(()) } else { Err(CliError::command(SpendError::Declined)) }
 }

@@ -1,16 +1,26 @@
 //! The arguments of the `tune` commands, and the call to the daemon that each makes.
 
-use std::{path::PathBuf, time::Duration};
+use std::{
+    io::{self, IsTerminal},
+    path::PathBuf,
+    time::Duration,
+};
 
 use clap::{Args, Subcommand};
 
-use super::views;
+use super::{
+    advise::{self, AdviseArgs},
+    auto::AutoArgs,
+    history::{self, HistoryArgs},
+    views,
+};
 use crate::{
-    base::time::parse_duration,
+    base::time::{parse_duration, whole_seconds},
     cli::common::{
         args::{CommitLevelArgs, NoArgs, WaitArgs},
         connection::{ClientArgs, is_transient},
         error::CliError,
+        figures::commit_levels,
         input,
         output::{self, Format},
     },
@@ -18,6 +28,7 @@ use crate::{
         dial::DaemonChannel,
         proto::wire::{self, TuneControl, TuneStatus, tuner_client::TunerClient},
     },
+    usage::verdict::Standing,
 };
 
 const POLL_INTERVAL: Duration = Duration::from_millis(500);
@@ -33,9 +44,18 @@ enum TuneWaitError {
     TimedOut,
 }
 
+/// The operator was asked about a level that is far past the advice, and did not want it.
+#[derive(Debug, thiserror::Error)]
+#[error("nothing was changed; `leasehold tune advise` shows the levels that the history allows")]
+struct Declined;
+
 // The commands under `tune`.
 #[derive(Subcommand)]
 pub(crate) enum TuneSubcommand {
+    /// Show the highest levels that real use allows, with their risk
+    Advise(Box<ClientArgs<AdviseArgs>>),
+    /// Print the history of real use, as CSV
+    History(ClientArgs<HistoryArgs>),
     /// Show what new levels would do, and change nothing
     Plan(ClientArgs<TunePlanArgs>),
     /// Store new levels, and move the running leases to them in waves
@@ -50,6 +70,8 @@ pub(crate) enum TuneSubcommand {
     Abort(ClientArgs<WaitArgs>),
     /// Drop the stored levels, so that the daemon's flags hold again
     Reset(ClientArgs<NoArgs>),
+    /// Show or steer the autopilot, which follows the advice by itself
+    Auto(AutoArgs),
 }
 
 // The change that `tune plan` forecasts and `tune apply` makes.
@@ -86,6 +108,9 @@ pub(crate) struct TunePlanArgs {
 pub(crate) struct TuneApplyArgs {
     #[command(flatten)]
     change: LevelChangeArgs,
+    /// Do not ask before applying a level that is far past the advice
+    #[arg(short, long)]
+    yes: bool,
     #[command(flatten)]
     waiting: WaitArgs,
 }
@@ -96,7 +121,7 @@ impl LevelChangeArgs {
             levels: Some(self.levels.given().into()),
             allow_restarts: self.levels.allow_restarts,
             tighten_policies: self.tighten_policies,
-            soak_seconds: Some(self.soak.as_millis().div_ceil(1000).try_into().unwrap_or(u32::MAX)),
+            soak_seconds: Some(whole_seconds(self.soak)),
             tolerate: self.tolerate,
             ..wire::TuneRequest::default()
         }
@@ -106,9 +131,13 @@ impl LevelChangeArgs {
 impl TuneSubcommand {
     pub async fn run(self) -> Result<(), CliError> {
         match self {
+            Self::Advise(command) => advise::run(*command).await,
+            Self::History(command) => history::run(command).await,
+            Self::Auto(command) => command.run().await,
             Self::Plan(command) => plan(command).await,
             Self::Apply(ClientArgs { args, output, connection }) => {
                 let mut tuner = connection.connect().await?.tuner();
+                warn_if_far_past(&mut tuner, &args).await?;
                 let status = tuner.apply(args.change.request()).await?.into_inner();
                 report(status, tuner, &args.waiting, output).await
             }
@@ -151,6 +180,34 @@ async fn plan(ClientArgs { args, output, connection }: ClientArgs<TunePlanArgs>)
     let request = wire::TuneRequest { document, group: args.group.unwrap_or_default(), ..args.change.request() };
     let plan = connection.connect().await?.tuner().plan(request).await?.into_inner();
     output::print(output, &plan, |plan| views::plan(plan, args.change.soak))
+}
+
+/// Warns of each level that would rise far past the advice. On a terminal it also asks, and fails if the answer is no.
+///
+/// With no terminal the change goes on, so that a script does what it was written to do.
+async fn warn_if_far_past(tuner: &mut TunerClient<DaemonChannel>, args: &TuneApplyArgs) -> Result<(), CliError> {
+    let given = args.change.levels.given();
+    if given.cpu.is_none() && given.memory.is_none() {
+        return Ok(());
+    }
+    let plan = tuner.plan(args.change.request()).await?.into_inner();
+    let before = commit_levels(plan.before);
+    let is_rise = |resource: &str| match resource {
+        "cpu" => given.cpu > before.cpu,
+        _ => given.memory > before.memory,
+    };
+    let mut is_far_past = false;
+    for verdict in &plan.verdicts {
+        if verdict.standing == Standing::FarPast.as_str() && is_rise(&verdict.resource) {
+            output::note(format_args!("warning: {}", verdict.message));
+            is_far_past = true;
+        }
+    }
+    let must_ask = is_far_past && !args.yes && io::stdin().is_terminal() && io::stderr().is_terminal();
+    if must_ask && !input::agrees_to("New leases get it at once. Apply it?")? {
+        return Err(CliError::command(Declined));
+    }
+    Ok(())
 }
 
 /// Prints `status`. With `--wait`, it first follows the change to its end, and prints the last status instead.

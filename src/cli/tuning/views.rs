@@ -33,8 +33,11 @@ pub(super) fn plan(plan: &TunePlan, soak: Duration) -> String {
         sections.push(short_table(["WOULD NO LONGER FIT"], rows));
     }
     sections.push(leases(plan, soak));
-    if !plan.suggestions.is_empty() {
-        sections.push(plan.suggestions.iter().map(suggestion).collect::<Vec<_>>().join("\n"));
+    let mut lines: Vec<String> = plan.suggestions.iter().map(suggestion).collect();
+    lines.extend(plan.verdicts.iter().map(|verdict| format!("Verdict: {}.", verdict.message)));
+    lines.extend(plan.notes.iter().map(|note| format!("Note: {note}.")));
+    if !lines.is_empty() {
+        sections.push(lines.join("\n"));
     }
     sections.join("\n\n")
 }
@@ -50,12 +53,14 @@ fn levels_before_and_after(plan: &TunePlan) -> String {
 fn room_to_sell(plan: &TunePlan) -> String {
     let mut rows = Vec::new();
     for room in &plan.room {
-        rows.push([room.resource.clone(), amount(&room.unit, room.before), amount(&room.unit, room.after)]);
+        let [free_before, free_after, before, after] =
+            [room.free_before, room.free_after, room.before, room.after].map(|figure| amount(&room.unit, figure));
+        rows.push([room.resource.clone(), free_before, free_after, before, after]);
     }
     if let Some((before, after)) = plan.copies_before.zip(plan.copies_after) {
-        rows.push(["more of this SDL".into(), before.to_string(), after.to_string()]);
+        rows.push(["more of this SDL".into(), String::new(), String::new(), before.to_string(), after.to_string()]);
     }
-    table(["ROOM TO SELL", "BEFORE", "AFTER"], rows)
+    table(["ROOM TO SELL", "AS REQUESTED, BEFORE", "AFTER", "AS LEASED, BEFORE", "AFTER"], rows)
 }
 
 /// How full each node would be if every tenant used its limits, the fullest first.
@@ -122,7 +127,7 @@ fn suggestion(suggestion: &Suggestion) -> String {
     let Suggestion { resource, level, unit, .. } = suggestion;
     let used = amount(unit, suggestion.used);
     let leased = amount(unit, suggestion.leased);
-    format!("Suggested: --{resource} {level}, as tenants use {used} of the {leased} that they lease")
+    format!("Advised: --{resource} {level}. Tenants last used {used} of the {leased} that they lease.")
 }
 
 /// Says in one line how far a change is.
@@ -136,6 +141,9 @@ pub(super) fn progress(change: &TuneChange) -> String {
 /// The commit levels in effect, and the latest change with its waves.
 pub(super) fn status(status: &TuneStatus) -> String {
     let mut sections = vec![levels_in_effect(status)];
+    if let Some(autopilot) = status.autopilot.as_ref().filter(|autopilot| autopilot.mode != "Off") {
+        sections.push(format!("Autopilot: {}. `leasehold tune auto` has its decisions.", autopilot.mode));
+    }
     if let Some(change) = &status.change {
         sections.push(change_summary(change));
         if !change.waves.is_empty() {
@@ -148,7 +156,7 @@ pub(super) fn status(status: &TuneStatus) -> String {
     sections.join("\n\n")
 }
 
-fn levels_in_effect(status: &TuneStatus) -> String {
+pub(super) fn levels_in_effect(status: &TuneStatus) -> String {
     let effective = commit_levels(status.levels).named();
     let stored = commit_levels(status.stored).named();
     let rows = effective.into_iter().zip(stored).map(|((name, effective), (_, stored))| {
@@ -159,7 +167,8 @@ fn levels_in_effect(status: &TuneStatus) -> String {
 }
 
 fn change_summary(change: &TuneChange) -> String {
-    let mut lines = vec![format!("Change:  {}", progress(change)), format!("Started: {}", change.started_at)];
+    let by_whom = if change.is_automatic { ", by the autopilot" } else { "" };
+    let mut lines = vec![format!("Change:  {}", progress(change)), format!("Started: {}{by_whom}", change.started_at)];
     if change.state == "Halted" {
         lines.push(format!(
             "Reason:  {}\n`leasehold tune abort` goes back, and `leasehold tune resume` goes on.",

@@ -11,7 +11,7 @@ use super::{
 };
 use crate::{
     base::identity::ObjectIdentity,
-    capacity::ledger_object::LedgerObject,
+    capacity::ledger_object::{BusyNodes, LedgerObject},
     cluster::source::WatchSource,
     lease::{LeaseId, LeaseNamespace},
     observed::{chain::ChainFacts, storage::ReportedStorage},
@@ -141,5 +141,10 @@ impl Index {
             .ledger_backlog
             .supplies
             .insert("reported storage".into(), report.map(LedgerObject::ReportedStorage));
+    }
+
+    /// Tells the ledger which nodes are too busy for new leases.
+    pub(crate) fn set_busy_nodes(&self, busy: BusyNodes) {
+        self.write().ledger_backlog.supplies.insert("busy nodes".into(), Some(LedgerObject::BusyNodes(busy)));
     }
 }

@@ -54,14 +54,22 @@ impl Reader {
         .await
     }
 
-    /// The cluster's inventory, and the stored reservations that are in force. `with_usage` also asks the metrics API.
-    pub async fn inventory(&self, with_usage: bool) -> Result<(Inventory, Vec<Arc<LedgerReservation>>), Rejection> {
-        let usage = if with_usage { self.cluster.usage().await } else { None };
+    /// The cluster's inventory, and the stored reservations that are in force.
+    ///
+    /// What is in use is from the latest sample, unless `asks_metrics_api`.
+    pub async fn inventory(
+        &self,
+        asks_metrics_api: bool,
+    ) -> Result<(Inventory, Vec<Arc<LedgerReservation>>), Rejection> {
+        let usage = if asks_metrics_api {
+            self.cluster.client.usage_of_nodes().await.unwrap_or_default().nodes
+        } else {
+            self.latest_usage().sample.nodes.clone()
+        };
         self.compute(move |reader, settings| {
             let ledger = reader.index().ledger();
             let now = Timestamp::now();
-            let inventory =
-                ProjectedCluster::new(&ledger, settings, now, Requester::default()).inventory(usage.as_ref());
+            let inventory = ProjectedCluster::new(&ledger, settings, now, Requester::default()).inventory(Some(&usage));
             let in_force = ledger
                 .reservations()
                 .filter(|reservation| !reservation.uid.is_empty() && ledger.is_in_force(reservation, now));

@@ -11,6 +11,7 @@ mod owners;
 pub(crate) mod payment;
 pub(super) mod preview;
 mod tuning;
+mod usage;
 
 use std::{sync::Arc, time::Duration};
 
@@ -19,7 +20,7 @@ use jiff::Timestamp;
 use tokio::sync::{Semaphore, watch};
 use tokio_util::sync::CancellationToken;
 
-use super::write::unavailable;
+use super::{usage::state::UsageState, write::unavailable};
 use crate::{
     base::rejection::Rejection,
     cluster::{Cluster, environment::Environment, index::Index, source::WatchSource},
@@ -39,6 +40,7 @@ pub(crate) struct Reader {
     chain_view: watch::Receiver<Arc<ChainView>>,
     shutdown: CancellationToken,
     input_permits: Arc<Semaphore>,
+    usage: Arc<UsageState>,
 }
 
 impl Reader {
@@ -47,7 +49,13 @@ impl Reader {
         chain_view: watch::Receiver<Arc<ChainView>>,
         shutdown: CancellationToken,
     ) -> Self {
-        Self { cluster, chain_view, shutdown, input_permits: Arc::new(Semaphore::new(MAX_CONCURRENT_INPUTS)) }
+        Self {
+            cluster,
+            chain_view,
+            shutdown,
+            input_permits: Arc::new(Semaphore::new(MAX_CONCURRENT_INPUTS)),
+            usage: Arc::default(),
+        }
     }
 
     /// The cache of the cluster that the watches keep.

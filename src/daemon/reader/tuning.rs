@@ -50,7 +50,6 @@ impl Reader {
         options: TuningOptions,
         sample: Option<Demand>,
     ) -> Result<Forecast, Rejection> {
-        let usage = self.cluster.usage().await;
         self.compute(move |reader, before| {
             reader.check_levels(&levels)?;
             let after = Settings { commit: levels.over(before.commit), ..before.clone() };
@@ -60,7 +59,6 @@ impl Reader {
                 before,
                 goal: TuningGoal::new(&after, options),
                 sample: sample.as_ref(),
-                usage: usage.as_ref(),
                 now: Timestamp::now(),
             };
             Ok(query.forecast(&ledger, &reader.index().leases()))

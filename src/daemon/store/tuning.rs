@@ -6,7 +6,10 @@ use super::Store;
 use crate::{
     base::rejection::Rejection,
     cluster::source::WatchSource,
-    record::tuning::{LevelChange, StoredTuning, TUNING_NAME, TuningSpec},
+    record::{
+        autopilot::Decision,
+        tuning::{LevelChange, StoredTuning, TUNING_NAME, TuningSpec},
+    },
     tuning::command::{self, TuningCommand},
 };
 
@@ -33,6 +36,12 @@ impl Store {
         }
         let written = self.cluster.store_singleton(WatchSource::Tunings, TUNING_NAME, &old.resource_version, new).await;
         let version = written.map_err(|error| self.write_failure(&error))?;
+        let decisions =
+            |spec: &TuningSpec| spec.autopilot.iter().flat_map(|autopilot| autopilot.decisions.clone()).collect();
+        let earlier: Vec<Decision> = decisions(&old.spec);
+        for Decision { action, reason, .. } in decisions(new).iter().filter(|decision| !earlier.contains(decision)) {
+            tracing::info!(action, reason, "autopilot");
+        }
         if let Some(change @ LevelChange { position, waves, .. }) = &new.change {
             tracing::info!(
                 state = ?position.phase,

@@ -13,11 +13,12 @@ use crate::{
     lease::LeaseNamespace,
     record::{
         position::Phase,
-        tuning::{LevelChange, StoredTuning, TUNING_NAME, TuningSpec},
+        tuning::{LevelChange, Levels, StoredTuning, TUNING_NAME, TuningSpec},
     },
     simulator::model::{Place, RECORDS},
     steps::Clock,
     tuning::{
+        autopilot::{self, Situation},
         command::{self, TuningCommand},
         driver::{self, DriverAction},
         lease_move,
@@ -28,7 +29,7 @@ use crate::{
 const POLL_INTERVAL: Duration = Duration::from_mins(1);
 
 impl Daemon {
-    fn tuning(&self) -> Arc<StoredTuning> {
+    pub fn tuning(&self) -> Arc<StoredTuning> {
         self.index.tuning().map(Result::unwrap).unwrap_or_default()
     }
 
@@ -62,6 +63,20 @@ impl Daemon {
             cluster.require(&place, "resourceVersion", &old.resource_version)?;
             cluster.update(&place, |tuning| tuning["spec"] = json!(new))
         })
+    }
+
+    /// Stores the autopilot's decision on the `advised` levels, if it has one.
+    pub fn steer_levels(&self, wire: &mut Wire, advised: Levels) -> Result<(), KubeError> {
+        let stored = self.tuning();
+        let situation = Situation {
+            advised,
+            harm: None,
+            leases: &self.index.leases(),
+            settings: &self.index.environment().settings,
+            can_resize: true,
+            now: wire.cluster.now,
+        };
+        autopilot::next(&stored.spec, &situation).map_or(Ok(()), |decided| self.replace_tuning(wire, &stored, &decided))
     }
 
     /// Takes the change further until it has to wait, or a write fails.

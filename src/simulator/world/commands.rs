@@ -4,7 +4,10 @@ use super::World;
 use crate::{
     base::rejection::Rejection,
     intake::request::{LeaseCommand, LeaseRequest},
-    record::tuning::{Levels, Pace, TuningOptions},
+    record::{
+        autopilot::{AutopilotPolicy, Bounds, Risks},
+        tuning::{Levels, Pace, TuningOptions},
+    },
     settings::commit::CommitLevel,
     simulator::{
         event::{Lease, TuneAction},
@@ -61,6 +64,19 @@ impl World {
             TuneAction::Pause => TuningCommand::Pause,
             TuneAction::Resume => TuningCommand::Resume,
             TuneAction::Abort => TuningCommand::Abort,
+            TuneAction::Auto { advised_cpu } => {
+                self.advised.cpu = CommitLevel::parse(&advised_cpu.to_string()).ok();
+                let policy = AutopilotPolicy {
+                    cpu: Some(Bounds { min: CommitLevel::NONE, max: CommitLevel::rounded_down(4.0) }),
+                    memory: None,
+                    risks: Risks::default(),
+                    rise_seconds: 3600,
+                    soak_seconds: 60,
+                    tolerate: 0,
+                };
+                TuningCommand::AutoOn { policy, is_dry_run: false }
+            }
+            TuneAction::AutoOff => TuningCommand::AutoOff,
         };
         let sent = SentRequest::Tune(id, command);
         self.sent.push(sent.clone());

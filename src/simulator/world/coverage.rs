@@ -4,13 +4,13 @@ use super::World;
 use crate::{
     builder::object::Kind,
     lease::LeaseNamespace,
-    record::{status::RECLAIMING, tenancy::DesiredState},
+    record::{status::RECLAIMING, tenancy::DesiredState, tuning::Direction},
     simulator::{event::Lease, tenant_file::HOST},
     status::summary,
 };
 
 /// The situations that the first few hundred seeds must reach: states, reasons for failure, and a few more.
-pub const SITUATIONS: [&str; 24] = [
+pub const SITUATIONS: [&str; 26] = [
     "Aborted",
     "Analysis",
     "Closed",
@@ -35,6 +35,8 @@ pub const SITUATIONS: [&str; 24] = [
     "an update is suspended",
     "an update waits for a node",
     "a volume is in use",
+    "the autopilot has lowered a level",
+    "the autopilot has raised a level",
 ];
 
 impl World {
@@ -49,7 +51,10 @@ impl World {
         let is_updated = status.deployed > Some(1);
         let entry = spec.revisions.iter().find(|entry| Some(entry.number) == status.deployed);
         let holder = self.daemon.index.holder(&(Kind::ProviderHost, HOST.into()));
+        let direction = self.daemon.tuning().spec.change.as_ref().and_then(|change| change.automatic);
         let situations = [
+            ("the autopilot has lowered a level", direction == Some(Direction::Down)),
+            ("the autopilot has raised a level", direction == Some(Direction::Up)),
             ("a canary is paused", has_canary && !is_suspended),
             ("a canary is suspended", has_canary && is_suspended),
             ("a canary was promoted", entry.is_some_and(|entry| !entry.allowance.canaries.is_empty())),

@@ -27,6 +27,7 @@ use crate::{
     cluster::source::WatchSource,
     intake::request::LeaseCommand,
     lease::{LeaseId, LeaseNamespace},
+    record::tuning::Levels,
     settings::Settings,
 };
 
@@ -55,6 +56,8 @@ pub struct World {
     file: TenantFile,
     /// Every request so far, oldest first.
     sent: Vec<SentRequest>,
+    /// The commit levels that the autopilot is advised.
+    advised: Levels,
     /// For how many more rounds each part does nothing.
     lags: BTreeMap<Part, u32>,
     /// The main lease's records, as they were at the last [`Event::BackUp`].
@@ -130,6 +133,7 @@ impl World {
             namespace: LeaseNamespace::of(&Lease::Main.id()),
             file: TenantFile::default(),
             sent: Vec::new(),
+            advised: Levels::default(),
             lags: BTreeMap::new(),
             backup: Vec::new(),
             is_at_rest: false,

@@ -88,6 +88,7 @@ impl World {
         self.daemon.plan_due_leases(self.wire.cluster.now);
         self.daemon.act_on_plans(&mut self.wire);
         // After an error the next round tries again, as the real daemon's does.
+        let _ = self.daemon.steer_levels(&mut self.wire, self.advised);
         let _ = self.daemon.drive_tuning(&mut self.wire);
         let _ = self.daemon.drive_drains(&mut self.wire);
         self.check()?;

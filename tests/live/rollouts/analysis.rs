@@ -1,13 +1,7 @@
 //! Canaries that an analysis judges.
 
-use std::{
-    io::{self, Write},
-    net::TcpStream,
-    process::{Command, Stdio},
-};
-
 use super::web_app::{FLAGS, WebApp, web, with};
-use crate::support::{MAX_WAIT, assert_contains, cluster::SHARED, daemon::Daemon, process::Running, until};
+use crate::support::{assert_contains, cluster::SHARED, daemon::Daemon, prometheus::Prometheus};
 
 pub fn analysis_aborts_a_version_that_answers_500() {
     let script = "mkdir -p /www/cgi-bin; cd /www/cgi-bin; \
@@ -31,24 +25,11 @@ pub fn analysis_aborts_a_version_that_answers_500() {
 }
 
 pub fn a_job_and_a_real_prometheus_judge_a_canary() {
-    let directory = tempfile::tempdir().unwrap();
-    let address = std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap();
-    let mut prometheus = Command::new("prometheus");
-    prometheus.args(["--config.file=/dev/null", &format!("--web.listen-address={address}")]);
-    let _running =
-        Running(prometheus.arg("--storage.tsdb.path").arg(directory.path()).stderr(Stdio::null()).spawn().unwrap());
-    until("Prometheus is ready", || {
-        let reply = TcpStream::connect(address).and_then(|mut connection| {
-            connection.set_read_timeout(Some(*MAX_WAIT))?;
-            connection.write_all(b"GET /-/ready HTTP/1.0\r\n\r\n")?;
-            io::read_to_string(connection)
-        });
-        reply.is_ok_and(|reply| reply.contains("200 OK"))
-    });
-
+    let prometheus = Prometheus::start(&[]);
+    let url = &prometheus.url;
     let queries = r#"{"one":"absent(up{namespace='$namespace',pod=~'$pods'})","none":"up{job='$service'}"}"#;
     let flags = format!(
-        "{FLAGS} --ingress-mode gateway-api --router-mirrors --analysis-prometheus-url http://{address} --analysis-queries {queries}"
+        "{FLAGS} --ingress-mode gateway-api --router-mirrors --analysis-prometheus-url {url} --analysis-queries {queries}"
     );
     let app = WebApp::on(Daemon::start(&flags), 8000, &web("v1", ""));
     let objects = app.objects();

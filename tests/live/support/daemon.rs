@@ -159,8 +159,8 @@ impl Daemon {
             .unwrap()
     }
 
-    /// The daemon's requests in the shared cluster's audit log, as `verb resource`. Events, watches, the election and a
-    /// list's later pages are left out.
+    /// The daemon's requests in the shared cluster's audit log, as `verb resource`. Events, watches, the election, the
+    /// samples of the metrics API and a list's later pages are left out.
     pub fn api_requests(&self) -> Vec<String> {
         let log = fs::read_to_string(cluster::directory().join("audit.log")).unwrap();
         let entries = log
@@ -169,6 +169,7 @@ impl Daemon {
             .filter_map(|line| serde_json::from_str::<Value>(line).ok());
         let entries = entries.filter(|entry| entry["impersonatedUser"]["username"] == self.name.as_str());
         let entries = entries.filter(|entry| !entry["requestURI"].to_string().contains("continue="));
+        let entries = entries.filter(|entry| entry["objectRef"]["apiGroup"] != "metrics.k8s.io");
         let text = |value: &Value| value.as_str().unwrap_or_default().to_owned();
         let lines = entries.map(|entry| format!("{} {}", text(&entry["verb"]), text(&entry["objectRef"]["resource"])));
         lines

@@ -17,6 +17,14 @@ impl Workers {
         cluster("node add 2 3");
         workers
     }
+
+    /// Joins only `node2`, whose pods share 400 MiB, and cordons `node1`.
+    pub fn join_small_one() -> Self {
+        let workers = Self;
+        cluster("node add-small 2");
+        kubectl(&["cordon", "node1"], "").ok();
+        workers
+    }
 }
 
 impl Drop for Workers {
@@ -34,7 +42,7 @@ pub fn only_on(node: &str, deploy: impl FnOnce()) {
     kubectl(&["uncordon", &others], "").ok();
 }
 
-/// A running add-on: `metallb` or `local-path`.
+/// A running add-on: `metallb`, `local-path` or `metrics-server`.
 pub struct AddOn(&'static str);
 
 impl AddOn {

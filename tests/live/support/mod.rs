@@ -53,6 +53,7 @@ pub mod outside;
 pub mod pebble;
 pub mod plane;
 pub mod process;
+pub mod prometheus;
 pub mod proxy;
 pub mod query;
 pub mod sdl;

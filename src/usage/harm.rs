@@ -1,0 +1,77 @@
+//! Finds pods that over-commit of memory has just killed or evicted.
+//!
+//! A pod that reaches its own limit is killed on any node, and any tenant can bring that about. So a kill counts only
+//! on a node that has more memory leased than it has, and that was short of it at the time.
+
+use std::{collections::BTreeMap, time::Duration};
+
+use jiff::Timestamp;
+
+use crate::{
+    base::time::add_duration,
+    capacity::ledger::Ledger,
+    observed::{lease::Leases, node::MEMORY_PRESSURE, pod::Pod},
+    resources::amounts::Resource,
+};
+
+/// How long after a kill or an eviction it still counts, and how far from it the node may have been seen short.
+const MAX_AGE: Duration = Duration::from_mins(5);
+
+/// A pod that was killed or evicted because its node was over-committed.
+#[derive(Debug, Clone, PartialEq)]
+pub(crate) struct Harm {
+    pub at: Timestamp,
+    /// What happened, to which pod and on which node.
+    pub description: String,
+}
+
+/// The latest harm that is still fresh at `now`. `short_of_memory_at` says when each node was last seen short.
+pub(crate) fn latest(
+    leases: &Leases,
+    ledger: &Ledger,
+    short_of_memory_at: &BTreeMap<String, Timestamp>,
+    now: Timestamp,
+) -> Option<Harm> {
+    let mut all = Vec::new();
+    for (namespace, observed) in leases {
+        for pod in observed.pods.values().chain(&observed.last_evicted) {
+            let Some(Incident { at, node, verb }) = incident(pod, ledger, short_of_memory_at) else { continue };
+            if now < add_duration(at, MAX_AGE) && is_overcommitted(node, ledger, pod) {
+                let description =
+                    format!("pod {namespace}/{} was {verb} on {node}, which ran short of memory", pod.name);
+                all.push(Harm { at, description });
+            }
+        }
+    }
+    all.into_iter().max_by(|a, b| a.at.cmp(&b.at).then_with(|| a.description.cmp(&b.description)))
+}
+
+/// What happened to a pod on a node that was short of memory.
+struct Incident<'a> {
+    at: Timestamp,
+    node: &'a str,
+    verb: &'static str,
+}
+
+fn incident<'a>(pod: &'a Pod, ledger: &Ledger, short_at: &BTreeMap<String, Timestamp>) -> Option<Incident<'a>> {
+    if let Some(eviction) = &pod.memory_eviction {
+        return Some(Incident { at: eviction.at, node: &eviction.node, verb: "evicted" });
+    }
+    let at = pod.oom_killed_at()?;
+    let node = pod.usage.node.as_ref()?;
+    let has_pressure = ledger.node(node)?.obstacle == Some(MEMORY_PRESSURE);
+    let was_short = short_at.get(node).is_some_and(|short_at| at <= add_duration(*short_at, MAX_AGE));
+    (has_pressure || was_short).then_some(Incident { at, node, verb: "OOM-killed" })
+}
+
+/// Whether the leases on the node, with `pod` among them, may use more memory than it has for them.
+fn is_overcommitted(name: &str, ledger: &Ledger, pod: &Pod) -> bool {
+    let Some(node) = ledger.node(name) else { return false };
+    let load = ledger.load_of(name);
+    let mut at_limits = load.others + load.leased;
+    if pod.usage.node.is_none() {
+        // The pod has ended, so the ledger no longer counts it.
+        at_limits += pod.usage.limits;
+    }
+    at_limits.get(Resource::Memory) > node.allocatable.get(Resource::Memory)
+}

@@ -1,0 +1,164 @@
+//! Real use on a small node, as the real metrics-server and a real Prometheus measure it.
+
+use serde_json::{Value, json};
+
+use crate::support::{
+    assert_contains,
+    cluster::{self, SHARED, name_of, uid_of},
+    daemon::{Daemon, Lease},
+    eventually,
+    extras::{AddOn, Workers},
+    prometheus::Prometheus,
+    sdl::sdl,
+    until,
+};
+
+crate::tests! {
+    a_known_load_is_recorded_across_a_failover_and_steers_the_autopilot: Pods, Resizing, Alone;
+}
+
+/// The node's CPU is the whole machine's, which other tests keep busy, so only its memory is guarded.
+const FLAGS: &str = "--usage-interval 4s --usage-min-history 8s --busy-cpu-percent 0 --busy-memory-percent 70";
+const MIB: f64 = 1_048_576.0;
+
+/// A shell command that keeps this many MiB in use in the background.
+fn hold(mebibytes: u32) -> String {
+    format!("(dd if=/dev/zero bs={mebibytes}M count=1 | sleep 1000) >/dev/null 2>&1 &")
+}
+
+/// One replica that uses all of its 0.1 CPUs and 40 of its 64 MiB, and nine that use next to nothing.
+fn known_load() -> Value {
+    let spin = format!("trap exit TERM; {} while :; do :; done", hold(40));
+    json!({"web": {"cpu": 0.1, "memory": "64Mi", "script": spin}, "idle": {"memory": "16Mi", "count": 9}})
+}
+
+fn scrape_of_small_node() -> Value {
+    let pki = cluster::directory().join("pki");
+    json!({
+        "job_name": "cadvisor",
+        "scrape_interval": "5s",
+        "scheme": "https",
+        "metrics_path": "/metrics/cadvisor",
+        "tls_config": {"cert_file": pki.join("apiserver.crt"), "key_file": pki.join("apiserver.key"), "insecure_skip_verify": true},
+        "static_configs": [{"targets": ["10.200.0.2:10250"], "labels": {"node": "node2"}}],
+    })
+}
+
+/// The history's rows for the workloads whose names start with `prefix`, the oldest first. Each has its time too.
+fn rows(daemon: &Daemon, options: &str, prefix: &str) -> Vec<Value> {
+    let mut rows = Vec::new();
+    for line in daemon.run(&format!("tune history -o json {options}"), "").ok().lines() {
+        let interval: Value = serde_json::from_str(line).unwrap();
+        for row in interval["rows"].as_array().unwrap() {
+            if row["workload"].as_str().unwrap().starts_with(prefix) {
+                rows.push(row.clone());
+                rows.last_mut().unwrap()["time"] = interval["time"].clone();
+            }
+        }
+    }
+    rows
+}
+
+/// Waits until the history of `daemon` shows the [`known_load`] of `lease`, and gives the row of its busy replica.
+#[track_caller]
+fn await_known_load(daemon: &Daemon, lease: &Lease) -> Value {
+    let is_about = |row: &Value, cores: std::ops::RangeInclusive<f64>, mebibytes: std::ops::Range<f64>| {
+        row["cpuUsed"].as_f64().is_some_and(|used| cores.contains(&used))
+            && row["memoryUsed"].as_f64().is_some_and(|used| mebibytes.contains(&(used / MIB)))
+    };
+    let latest = |service: &str| rows(daemon, "", &format!("{}/{service}", lease.namespace)).pop();
+    until("the history has the idle load", || latest("idle").is_some_and(|row| is_about(&row, 0.0..=0.005, 0.0..5.0)));
+    let busy = eventually("the history has the busy load", || {
+        latest("web").filter(|row| is_about(row, 0.09..=0.1, 40.0..45.0))
+    });
+    assert_eq!(
+        [&busy["cpuLimit"], &busy["memoryLimit"], &busy["node"]],
+        [&json!(0.1), &json!(64 << 20), &json!("node2")]
+    );
+    busy
+}
+
+/// The uid and the restart count of each pod of the [`known_load`].
+fn identities(lease: &Lease) -> Vec<(String, Value)> {
+    let pods = ["web", "idle"].into_iter().flat_map(|service| SHARED.pods(&lease.namespace, service));
+    pods.map(|pod| (uid_of(&pod), pod["status"]["containerStatuses"][0]["restartCount"].clone())).collect()
+}
+
+/// Kills the leader, and checks that `follower` has its history and adds to it.
+fn fail_over(leader: &Daemon, follower: &Daemon, lease: &Lease) {
+    let before = rows(leader, "", &lease.namespace);
+    leader.stop("KILL");
+    until("the follower leads", || follower.leads());
+    let at_takeover = rows(follower, "", &lease.namespace).len();
+    let after = eventually("the new leader records", || {
+        Some(rows(follower, "", &lease.namespace)).filter(|after| after.len() > at_takeover)
+    });
+    assert_eq!(after[..before.len()], before);
+}
+
+/// Checks that the exported history can be advised on with no daemon, and that a plan agrees with the rest.
+fn advise_from_export(daemon: &Daemon) {
+    let csv = daemon.run("tune history", "").ok();
+    assert!(csv.starts_with("time,workload,cpu_limit,cpu_used,memory_limit,memory_used\n"));
+    let offline = daemon.run("tune advise --history - --node-cpu 2 --node-memory 400Mi", &csv).ok();
+    assert_contains(&offline, "of 10 workloads");
+    assert_contains(&offline, "Memory: level 1. No rise is advised: a rise needs 2days of history");
+    let warned = daemon.run("tune plan --memory 100", "").ok();
+    assert_contains(&warned, "Verdict: memory level 100 is far past the advised ");
+    assert_eq!(daemon.json("tune plan")["room"][1]["before"], daemon.json("capacity")["room"][1]["leasable"]);
+}
+
+fn a_known_load_is_recorded_across_a_failover_and_steers_the_autopilot() {
+    let _node = Workers::join_small_one();
+    let _metrics = AddOn::start("metrics-server");
+    let prometheus = Prometheus::start(&[scrape_of_small_node()]);
+    let steady = Lease::new();
+    let hog = Lease::new();
+    let first = Daemon::start(FLAGS);
+    until("it leads", || first.leads());
+    let daemon = first.replica();
+    first.deploy(&steady, &known_load()).ok();
+    let pods = identities(&steady);
+
+    await_known_load(&daemon, &steady);
+    assert_eq!(rows(&daemon, "--nodes", "node2").pop().unwrap()["cpuLimit"], cpus_of_machine());
+    fail_over(&first, &daemon, &steady);
+    advise_from_export(&daemon);
+
+    // At this risk the advice stays high whatever the hog does, so that only an eviction brings the level down.
+    daemon.run("tune auto on --max-memory 2 --memory-risk 50% --rise-every 1s --soak 0s", "").ok();
+    until("the autopilot has reached its bound", || {
+        let status = daemon.tune_status();
+        status["levels"]["memory"] == 2.0 && status["change"]["state"] == "Done"
+    });
+    let given = &SHARED.ready_pod(&steady.namespace, "web")["status"]["containerStatuses"][0]["resources"];
+    assert_eq!((&given["requests"]["memory"], identities(&steady)), (&json!("32Mi"), pods));
+    assert_contains(&daemon.page("/metrics"), "leasehold_advised_commit_level{resource=\"memory\"}");
+
+    daemon.deploy(&hog, &json!({"web": {"memory": "500Mi"}})).ok();
+    let hog_pod = SHARED.ready_pod(&hog.namespace, "web");
+    let small = sdl(&json!({"web": {"memory": "16Mi"}}));
+    daemon.run("fit -", &small).ok();
+    hog.shell("web", &hold(270)).unwrap();
+    until("the guard closes the node", || !daemon.run("fit -", &small).succeeded);
+    assert_contains(
+        &daemon.run("capacity", "").ok(),
+        "Node node2 has nothing for sale: it is near its memory size in real use",
+    );
+
+    hog.shell("web", &hold(170)).unwrap();
+    until("the autopilot backs off", || daemon.tune_status()["levels"]["memory"] == 1.5);
+    let reason = format!("pod {}/{} was evicted on node2", hog.namespace, name_of(&hog_pod));
+    assert_contains(&daemon.run("tune auto", "").ok(), &reason);
+    until("the history has the eviction", || {
+        rows(&daemon, "", &hog.namespace).iter().any(|row| row["evicted"] == true)
+    });
+    assert_eq!(daemon.json("tune pause")["autopilot"]["mode"], "Paused");
+
+    let reader = Daemon::start(&format!("{FLAGS} --usage-prometheus-url {}", prometheus.url));
+    assert!(await_known_load(&reader, &steady)["cpuThrottled"].as_f64() > Some(0.5));
+}
+
+fn cpus_of_machine() -> f64 {
+    SHARED.get("/api/v1/nodes/node2").unwrap()["status"]["capacity"]["cpu"].as_str().unwrap().parse().unwrap()
+}

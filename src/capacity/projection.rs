@@ -45,8 +45,8 @@ pub(crate) enum Outlook<'a> {
 }
 
 impl Outlook<'_> {
-    /// Whether room is kept for every replica that has been promised a node.
-    fn keeps_promises(self) -> bool {
+    /// Whether room is kept for every replica that was admitted or reserved, also one that finds no node.
+    fn counts_all_allocations(self) -> bool {
         matches!(self, Self::Sale | Self::Sold)
     }
 
@@ -121,7 +121,7 @@ impl<'a> ProjectedCluster<'a> {
             ips.reserved += bounded(reservation.demand.ips.len());
         }
         let current = current_snapshot(ledger, settings, requester, outlook);
-        if outlook.keeps_promises() {
+        if outlook.counts_all_allocations() {
             // Room is of no use to a replica that is tied to its node.
             for (shape, count) in moves.iter().filter(|(shape, _)| current.could_ever_hold(shape)) {
                 adjust_count(&mut pending, shape, *count);
@@ -130,7 +130,7 @@ impl<'a> ProjectedCluster<'a> {
         let mut projection = Self {
             ledger,
             settings,
-            overdraws: outlook.keeps_promises(),
+            overdraws: outlook.counts_all_allocations(),
             projected: current.clone(),
             current,
             pending: pending.into_iter().collect(),
@@ -142,6 +142,11 @@ impl<'a> ProjectedCluster<'a> {
         };
         projection.schedule_pending();
         projection
+    }
+
+    /// What is free on each node that the outlook may use, by name.
+    pub fn free_by_node(&self) -> BTreeMap<String, Amounts> {
+        self.projected.nodes.iter().map(|info| (info.node.name.clone(), info.free)).collect()
     }
 
     /// The same cluster's nodes under a scheduler with another `scoring`.

@@ -8,7 +8,7 @@ use crate::{
     resources::amounts::{Unit, nearest, to_float},
     usage::{
         Moment,
-        advice::{Advice, ResourceAdvice, TradeOff},
+        advice::{Advice, JudgedNode, ResourceAdvice, TradeOff},
         evidence::Coverage,
         income::MonthlyPrice,
         reading::Reading,
@@ -47,6 +47,7 @@ fn describe_resource(advice: &ResourceAdvice, price: MonthlyPrice) -> wire::Reso
         shortage: advice.shortage.map(|shortage| shortage.to_string()).unwrap_or_default(),
         unit: advice.resource.resource().unit().as_str().into(),
         size: advice.for_sale,
+        notes: notes_on(advice),
         trade_offs: advice.trade_offs().into_iter().map(trade_off).collect(),
         timeline: advice.timeline.iter().map(point).collect(),
         price: Some(wire::MonthlyPrice {
@@ -55,6 +56,24 @@ fn describe_resource(advice: &ResourceAdvice, price: MonthlyPrice) -> wire::Reso
             source: price.source.into(),
         }),
     }
+}
+
+fn notes_on(advice: &ResourceAdvice) -> Vec<String> {
+    const MIN_NOTED_SHARE: f64 = 0.01;
+    let show = |amount: f64| advice.resource.resource().unit().show(nearest(amount));
+    let mut notes = Vec::new();
+    if advice.has_evidence()
+        && let Some(JudgedNode { name: Some(name), room }) = advice.deciding_node()
+    {
+        let is_crowded = room.usable < room.for_sale;
+        let crowding =
+            if is_crowded { format!(", of which others' use leaves {}", show(room.usable)) } else { String::new() };
+        notes.push(format!("node {name} sets it, with {} for leases{crowding}", show(room.for_sale)));
+    }
+    if advice.has_evidence() && advice.shortage.is_none() && advice.oversized_share >= MIN_NOTED_SHARE {
+        notes.push(format!("{:.0}% of what is leased is too large for these nodes", 100.0 * advice.oversized_share));
+    }
+    notes
 }
 
 fn describe_coverage(coverage: &Coverage) -> wire::UsageCoverage {

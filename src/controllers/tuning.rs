@@ -29,7 +29,7 @@ use crate::{
     steps::Clock,
     tuning::{
         driver::{self, DriverAction},
-        lease_move,
+        lease_move, room,
     },
 };
 
@@ -69,7 +69,9 @@ impl TuningController {
             let next = self.reader.compute(move |reader, settings| {
                 let clock =
                     Clock { now: Timestamp::now(), timeouts_start_at, patience: settings.rollouts.idle_timeout };
-                Ok(driver::next(&change, &reader.index().leases(), settings, &clock))
+                // The leases are read first, so that the ledger has at least all that they show.
+                let free_room = || room::free_by_node(&reader.index().ledger(), settings, clock.now);
+                Ok(driver::next(&change, &reader.index().leases(), free_room, settings, &clock))
             });
             match next.await? {
                 DriverAction::Wait => return Ok(()),

@@ -59,12 +59,12 @@ fn overrides(stored: Levels, flags: CommitLevels) -> Finding {
 fn first_overcommit(levels: CommitLevels, guaranteed_pods: usize) -> Finding {
     let are_new_pods_guaranteed =
         levels.cpu == CommitLevel::NONE && levels.memory == CommitLevel::NONE && !levels.burstable;
-    let running = counted(guaranteed_pods, "running pod");
     if are_new_pods_guaranteed {
-        let message = format!("it would need restarts: at level 1 every new pod is Guaranteed, like {running}");
+        let message = "it would need restarts, as every pod that starts at level 1 is of the Guaranteed class";
         Finding::warning(OVERCOMMIT, message, "set keep-burstable, so that new pods can be resized in place")
     } else if guaranteed_pods > 0 {
-        let message = format!("it needs a restart of {running} of the Guaranteed class");
+        let message =
+            format!("it needs a restart of {} of the Guaranteed class", counted(guaranteed_pods, "running pod"));
         let fix = "wait for their next update, or run `leasehold tune apply --allow-restarts`";
         Finding::warning(OVERCOMMIT, message, fix)
     } else {

@@ -147,9 +147,11 @@ impl LevelReview<'_> {
     /// The harm that this level has to answer for, and has not answered for yet.
     fn new_harm(&self) -> Option<&Harm> {
         let harm = self.situation.harm?;
-        let setback = self.resource.course(self.autopilot).setback.as_ref();
-        let is_new = harm.at >= self.autopilot.since.0
-            && setback.is_none_or(|setback| harm.at >= add_duration(setback.at.0, SETTLING_TIME));
+        // Backing off frees nothing on a node that was sold at the old level. Its further kills say nothing of the new one.
+        let is_answered = self.remembered_setback().is_some_and(|setback| {
+            harm.at < add_duration(setback.at.0, SETTLING_TIME) || harm.overcommit > f64::from(self.level)
+        });
+        let is_new = harm.at >= self.autopilot.since.0 && !is_answered;
         (self.resource == Measured::Memory && is_new).then_some(harm)
     }
 
@@ -160,6 +162,11 @@ impl LevelReview<'_> {
 
     fn is_within(&self, since: &Time, period: Duration) -> bool {
         self.situation.now < add_duration(since.0, period)
+    }
+
+    fn remembered_setback(&self) -> Option<&DatedLevel> {
+        let setback = self.resource.course(self.autopilot).setback.as_ref();
+        setback.filter(|setback| self.is_within(&setback.at, RETENTION))
     }
 
     fn remembered_dip(&self) -> Option<&DatedLevel> {
@@ -185,7 +192,7 @@ impl LevelReview<'_> {
         }
 
         let mut aim = times(self.remembered_dip().map_or(advised, |dip| dip.level.min(advised)), AIM);
-        if let Some(setback) = course.setback.as_ref().filter(|setback| self.is_within(&setback.at, RETENTION)) {
+        if let Some(setback) = self.remembered_setback() {
             aim = aim.min(part_of_overcommit(setback.level, REGAINED_AFTER_HARM));
         }
         let step = times(self.level, self.resource.pick(MAX_CPU_STEP, MAX_MEMORY_STEP));

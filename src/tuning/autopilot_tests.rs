@@ -51,11 +51,12 @@ fn for_memory(advised: f64) -> Levels {
 }
 
 impl Provider {
-    /// Lets `seconds` pass, and then lets the autopilot decide. If `is_harmed`, a pod has just been evicted.
-    fn steer(&mut self, seconds: u64, advised: Levels, is_harmed: bool) {
+    /// Lets `seconds` pass, and then lets the autopilot decide. With `harm`, a pod has just been evicted from a
+    /// node that is leased so many times over.
+    fn steer(&mut self, seconds: u64, advised: Levels, harm: Option<f64>) {
         self.pass(seconds);
         let now = self.leases[0].now;
-        let harm = is_harmed.then(|| Harm { at: now, description: "a pod was evicted".into() });
+        let harm = harm.map(|overcommit| Harm { at: now, description: "a pod was evicted".into(), overcommit });
         let leases = self.observed();
         let settings = self.settings();
         let situation =
@@ -69,7 +70,7 @@ impl Provider {
     /// Steers once an hour for some `days`.
     fn steer_for(&mut self, days: u64, advised: Levels) {
         for _ in 0..24 * days {
-            self.steer(HOUR, advised, false);
+            self.steer(HOUR, advised, None);
         }
     }
 
@@ -89,9 +90,9 @@ fn it_rises_a_step_a_day_up_to_its_bound_and_restarts_no_pod() {
     let pods = provider.pods();
     provider.steer_for(3, Levels::default());
     assert_eq!(provider.actions(), [""; 0], "there is too little history");
-    provider.steer(0, for_cpu(8.0), false);
+    provider.steer(0, for_cpu(8.0), None);
     assert_eq!(provider.millicores(), [400, 500, 500, 500, 500]);
-    provider.steer(DAY - 1, for_cpu(8.0), false);
+    provider.steer(DAY - 1, for_cpu(8.0), None);
     assert_eq!(provider.actions().len(), 1);
     provider.steer_for(9, for_cpu(8.0));
     let rises = ["raised cpu from 2 to 2.5", "raised cpu from 2.5 to 3.1", "raised cpu from 3.1 to 3.5"];
@@ -101,12 +102,11 @@ fn it_rises_a_step_a_day_up_to_its_bound_and_restarts_no_pod() {
 }
 
 #[test]
-fn it_goes_down_at_once_even_in_the_middle_of_a_rise_and_past_pods_that_fail() {
+fn it_goes_down_at_once_even_in_the_middle_of_a_rise_and_waits_for_no_pod() {
     let mut provider = piloted(5, policy(1.25, 4.0));
-    provider.steer(0, for_cpu(8.0), false);
-    provider.pod(0).size.allocated = Some(Requests::default());
-    provider.pod(0).size.obstacle = Some("Node didn't have enough resource".into());
-    provider.steer(1, for_cpu(1.0), false);
+    provider.steer(0, for_cpu(8.0), None);
+    provider.pod(1).size.allocated = Some(Requests::default());
+    provider.steer(1, for_cpu(1.0), None);
     assert_eq!(provider.actions(), ["raised cpu from 2 to 2.5", "lowered cpu from 2.5 to 1.25"]);
     assert_eq!((provider.phase(), provider.millicores()), (Phase::Done, vec![800; 5]));
 }
@@ -117,7 +117,7 @@ fn advice_that_wavers_does_not_make_it_oscillate() {
         let mut rng = fastrand::Rng::with_seed(seed);
         let mut provider = piloted(1, policy(1.0, 10.0));
         for _ in 0..24 * 30 {
-            provider.steer(HOUR, for_cpu(CommitLevel::rounded_down(3.85 + 0.3 * rng.f64()).into()), false);
+            provider.steer(HOUR, for_cpu(CommitLevel::rounded_down(3.85 + 0.3 * rng.f64()).into()), None);
         }
         let actions = provider.actions();
         assert!(
@@ -130,7 +130,7 @@ fn advice_that_wavers_does_not_make_it_oscillate() {
     for hours_apart in [24, 7 * 24] {
         let mut provider = piloted(1, policy(1.0, 2.5));
         for hour in 0..24 * 40 {
-            provider.steer(HOUR, for_cpu(if hour % hours_apart == 23 { 2.2 } else { 4.0 }), false);
+            provider.steer(HOUR, for_cpu(if hour % hours_apart == 23 { 2.2 } else { 4.0 }), None);
         }
         assert_eq!(provider.actions(), ["raised cpu from 2 to 2.5", "lowered cpu from 2.5 to 2.05"]);
         provider.steer_for(9, for_cpu(4.0));
@@ -143,26 +143,49 @@ fn harm_halves_the_overcommit_of_memory_once_and_keeps_it_under_that_level_for_t
     let mut provider = piloted(1, policy(1.0, 2.0));
     provider.steer_for(10, for_memory(9.0));
     let rises = provider.actions().len();
-    provider.steer(1, for_memory(9.0), true);
-    provider.steer(60, for_memory(9.0), true);
+    provider.steer(1, for_memory(9.0), Some(1.9));
+    provider.steer(60, for_memory(9.0), Some(1.4));
+    provider.steer(HOUR, for_memory(9.0), Some(1.9));
     assert_eq!(provider.actions()[rises..], ["lowered memory from 2 to 1.5"]);
     assert_eq!(provider.autopilot().decisions.last().unwrap().reason, "a pod was evicted");
     assert_eq!(provider.tuning.levels, for_memory(1.5));
 
-    provider.steer(3 * DAY - 100, for_memory(9.0), false);
+    provider.steer(3 * DAY - 2 * HOUR, for_memory(9.0), None);
     assert_eq!(provider.tuning.levels, for_memory(1.5));
     provider.steer_for(10, for_memory(9.0));
     assert_eq!(provider.tuning.levels, for_memory(1.75));
     provider.steer_for(4, for_memory(9.0));
     assert_eq!(provider.tuning.levels, for_memory(2.0));
+
+    // A node that is sold within the lower level shows that this is too high as well.
+    provider.steer(1, for_memory(9.0), Some(1.9));
+    provider.steer(HOUR, for_memory(9.0), Some(1.4));
+    assert_eq!(provider.tuning.levels, for_memory(1.25));
+}
+
+#[test]
+fn going_down_raises_requests_only_as_far_as_the_node_has_room() {
+    let mut provider = piloted(8, policy(1.25, 4.0));
+    provider.cpus = 5;
+    provider.steer(0, for_cpu(1.0), None);
+    assert_eq!((provider.phase(), provider.millicores()), (Phase::Done, vec![800, 800, 800, 500, 500, 500, 500, 500]));
+}
+
+#[test]
+fn a_manual_change_takes_the_place_of_a_rise() {
+    let mut provider = piloted(2, policy(1.0, 4.0));
+    provider.steer(0, for_cpu(8.0), None);
+    provider.apply("1.25", false);
+    provider.steer_for(1, for_cpu(8.0));
+    assert_eq!((provider.autopilot().mode, provider.millicores()), (AutopilotMode::Paused, vec![800; 2]));
 }
 
 #[test]
 fn a_rise_that_hurts_a_pod_is_undone_and_not_tried_again_soon() {
     let mut provider = piloted(3, policy(1.0, 4.0));
-    provider.steer(0, for_cpu(8.0), false);
+    provider.steer(0, for_cpu(8.0), None);
     provider.pod(0).restarts += 1;
-    provider.steer(1, for_cpu(8.0), false);
+    provider.steer(1, for_cpu(8.0), None);
     assert_eq!((provider.phase(), provider.millicores()), (Phase::Aborted, vec![500; 3]));
     provider.steer_for(2, for_cpu(8.0));
     assert_eq!(provider.actions(), ["raised cpu from 2 to 2.5", "undid the last rise"]);
@@ -177,7 +200,7 @@ fn a_manual_command_pauses_it_until_it_is_resumed() {
     provider.steer_for(2, for_cpu(3.0));
     assert_eq!(provider.tuning.levels, for_cpu(6.0));
     provider.command(&TuningCommand::AutoResume).unwrap();
-    provider.steer(0, Levels::default(), false);
+    provider.steer(0, Levels::default(), None);
     provider.command(&TuningCommand::Pause).unwrap();
     provider.command(&TuningCommand::AutoOff).unwrap();
     assert_eq!(provider.actions(), ["paused", "turned on", "lowered cpu from 6 to 4", "paused", "turned off"]);
@@ -193,6 +216,6 @@ fn a_dry_run_records_what_it_would_do_and_changes_nothing() {
     assert_eq!((provider.tuning.levels, &provider.tuning.change), (Levels::default(), &None));
 
     provider.command(&TuningCommand::AutoOn { policy: policy(1.0, 3.0), is_dry_run: false }).unwrap();
-    provider.steer(0, for_cpu(8.0), false);
+    provider.steer(0, for_cpu(8.0), None);
     assert_eq!(provider.tuning.levels, for_cpu(2.5));
 }

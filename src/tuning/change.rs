@@ -60,3 +60,8 @@ pub(super) fn resumed(old: &TuningSpec, change: &LevelChange, now: Timestamp) ->
 pub(super) fn under_way(tuning: &TuningSpec) -> Option<&LevelChange> {
     tuning.change.as_ref().filter(|change| !change.position.phase.is_over())
 }
+
+/// The change under way, if an operator has started it. One of the autopilot's gives way to an operator's command.
+pub(super) fn manual_under_way(tuning: &TuningSpec) -> Option<&LevelChange> {
+    under_way(tuning).filter(|change| change.automatic.is_none())
+}

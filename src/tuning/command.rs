@@ -120,7 +120,7 @@ fn apply(
         return Ok(old.clone());
     }
     let levels = request.levels.or(old.levels);
-    if let Some(change) = change::under_way(old) {
+    if let Some(change) = change::manual_under_way(old) {
         let is_same = levels == old.levels && request.options == change.means && request.pace == change.pace;
         return if is_same && change.position.phase == Phase::Running { Ok(old.clone()) } else { Err(conflict(BUSY)) };
     }
@@ -158,7 +158,7 @@ fn abort(old: &TuningSpec, now: Timestamp) -> Result<TuningSpec, Rejection> {
 }
 
 fn reset(old: &TuningSpec) -> Result<TuningSpec, Rejection> {
-    if change::under_way(old).is_some() {
+    if change::manual_under_way(old).is_some() {
         return Err(conflict(BUSY));
     }
     Ok(TuningSpec { levels: Levels::default(), change: None, ..old.clone() })

@@ -6,8 +6,10 @@
 use jiff::Timestamp;
 
 use super::{
+    effect::TuningGoal,
     health,
     leases::{Leases, OpenLease, is_updating, moved_by, open_leases},
+    room::{self, ByNode},
     waves::{self, lease_count},
 };
 use crate::{
@@ -37,11 +39,19 @@ pub(crate) enum DriverAction {
 }
 
 /// The next thing to do in `change`. `settings` are those in effect, so they have the levels to move to.
-pub(crate) fn next(change: &LevelChange, leases: &Leases, settings: &Settings, clock: &Clock) -> DriverAction {
+///
+/// `free_room` gives what is free on each node. It is called only to fill a wave of the autopilot's.
+pub(crate) fn next(
+    change: &LevelChange,
+    leases: &Leases,
+    free_room: impl FnOnce() -> ByNode,
+    settings: &Settings,
+    clock: &Clock,
+) -> DriverAction {
     let is_wave_filled = change.filled > change.wave();
     let next = match change.position.phase {
         Phase::Running if is_wave_filled => DriverAction::Store(watch_wave(change, leases, clock).into()),
-        Phase::Running => fill_wave(change, leases, settings, clock.now),
+        Phase::Running => fill_wave(change, leases, free_room, settings, clock.now),
         Phase::Aborting => move_back(change, leases, clock),
         Phase::Paused | Phase::Halted | Phase::Done | Phase::Aborted => DriverAction::Wait,
     };
@@ -93,10 +103,19 @@ pub(crate) fn count_deferred_pods(leases: &Leases) -> usize {
 /// Moves leases until the current wave is full or none is left, and then records the wave's size.
 ///
 /// A wave that stays empty ends the change.
-fn fill_wave(change: &LevelChange, leases: &Leases, settings: &Settings, now: Timestamp) -> DriverAction {
+fn fill_wave(
+    change: &LevelChange,
+    leases: &Leases,
+    free_room: impl FnOnce() -> ByNode,
+    settings: &Settings,
+    now: Timestamp,
+) -> DriverAction {
     let wave = change.wave();
     let moved = lease_count(wave_members(change, leases).len());
-    let to_move = waves::leases_to_move(change, leases, settings, now);
+    let mut to_move = waves::leases_to_move(change, leases, settings, now);
+    if change.automatic.is_some() {
+        to_move = room::leases_with_room(to_move, leases, &TuningGoal::new(settings, change.means), free_room());
+    }
     let free_places = waves::max_size(wave).saturating_sub(moved) as usize;
     if free_places > 0 && !to_move.is_empty() {
         return DriverAction::MoveLeases(to_move.into_iter().take(free_places).cloned().collect());
@@ -128,8 +147,8 @@ fn watch_wave(change: &LevelChange, leases: &Leases, clock: &Clock) -> LevelChan
     let mut failed = Vec::new();
     let mut awaited = Vec::new();
     for (namespace, record, status) in wave_members(change, leases) {
-        // The autopilot lowers levels because nodes are too full. Pods that fail, or that have no room for their higher
-        // requests, are then to be expected, and are no reason to leave the other leases as they are.
+        // The autopilot lowers levels because nodes are too full. Pods that fail are then to be expected, and are no
+        // reason to leave the other leases as they are.
         if change.automatic == Some(Direction::Down) || change.excused.contains(namespace) {
             continue;
         }

@@ -29,6 +29,7 @@ mod health;
 mod journal;
 pub(crate) mod lease_move;
 mod leases;
+pub(crate) mod room;
 #[cfg(test)]
 mod tests;
 mod waves;

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use super::{
     command::{self, TuningCommand},
     driver::{self, DriverAction},
-    lease_move,
+    lease_move, room,
 };
 use crate::{
     base::{rejection::Rejection, time::add_duration},
@@ -38,7 +38,7 @@ pub(super) struct Provider {
     flags: Settings,
     pub tuning: TuningSpec,
     /// The size of the node.
-    cpus: u32,
+    pub cpus: u32,
     /// How many changes have been applied, which gives each its id.
     serial: u32,
 }
@@ -123,7 +123,8 @@ impl Provider {
             Clock { now, timeouts_start_at: self.leases[0].timeouts_start_at, patience: Duration::from_mins(5) };
         while let Some(change) = self.tuning.change.clone() {
             let settings = self.settings();
-            match driver::next(&change, &self.observed(), &settings, &clock) {
+            let free_room = || room::free_by_node(&self.ledger(), &settings, now);
+            match driver::next(&change, &self.observed(), free_room, &settings, &clock) {
                 DriverAction::Wait => return,
                 DriverAction::Store(next) => self.tuning.change = Some(*next),
                 DriverAction::MoveLeases(namespaces) => {

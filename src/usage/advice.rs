@@ -21,6 +21,10 @@ use crate::{
 /// The highest level that is advised. Past it, the rounding of the history would count for more than the allowance for
 /// growth.
 const MAX_ADVISED_LEVEL: f64 = 20.0;
+/// The difference between one level that can be advised and the next.
+const LEVEL_STEP: f64 = 0.05;
+/// The share of all that is leased that may be too large for the nodes. With more, the history is not about them.
+const MAX_OVERSIZED_SHARE: f64 = 0.5;
 /// How exactly the highest level is searched for, before it is rounded.
 const SEARCH_PRECISION: f64 = 0.0005;
 /// The levels that a table of the trade-off has beside the advised one, as multiples of it.
@@ -78,6 +82,8 @@ pub(crate) enum Shortage {
     Stale { since: Timestamp },
     #[error("no node takes leases")]
     NoNodes,
+    #[error("most workloads are larger than the nodes; check the nodes' size and the history's units")]
+    Oversized,
 }
 
 /// What one level would bring.
@@ -87,6 +93,12 @@ pub(crate) struct TradeOff {
     pub risk: f64,
     /// How much more tenants could lease than at the level in effect. It is negative for a lower level.
     pub extra_room: i64,
+}
+
+/// A node that the risk is worked out for, which stands for all of its size.
+pub(crate) struct JudgedNode {
+    pub name: Option<String>,
+    pub room: NodeRoom,
 }
 
 /// The advice for one resource.
@@ -104,7 +116,9 @@ pub(crate) struct ResourceAdvice {
     pub timeline: Vec<Moment>,
     /// The latest moment of the history.
     pub latest: Option<Moment>,
-    nodes: Vec<NodeRoom>,
+    /// The share of all that is leased that is in workloads too large for any of the nodes.
+    pub oversized_share: f64,
+    nodes: Vec<JudgedNode>,
     /// A model of the whole history, and one of its last day.
     models: [RiskModel; 2],
 }
@@ -151,15 +165,19 @@ impl ResourceAdvice {
     fn new(resource: Measured, evidence: ResourceEvidence, coverage: &Coverage, question: &Question) -> Self {
         let nodes = node_rooms(resource, &question.nodes, &evidence);
         let in_effect = resource.level(&question.levels);
+        let rooms: Vec<NodeRoom> = nodes.iter().map(|node| node.room).collect();
+        let largest_node = rooms.iter().map(|room| room.for_sale).fold(0.0, f64::max);
+        let oversized_share = evidence.all.share_larger_than(largest_node * f64::from(in_effect));
         let mut advice = Self {
             resource,
             level: in_effect,
             in_effect,
             accepted_risk: resource.risk(&question.risks),
-            shortage: shortage(&evidence, &nodes, coverage, question),
+            shortage: shortage(&evidence, &nodes, oversized_share, coverage, question),
+            oversized_share,
             for_sale: question.nodes.iter().map(|node| node.for_sale).sum::<Amounts>().get(resource.resource()),
             latest: evidence.moments.iter().copied().max_by_key(|moment| moment.time),
-            models: [&evidence.all, &evidence.last_day].map(|population| RiskModel::new(population, &nodes)),
+            models: [&evidence.all, &evidence.last_day].map(|population| RiskModel::new(population, &rooms)),
             timeline: timeline::peaks(evidence.moments),
             nodes,
         };
@@ -172,11 +190,19 @@ impl ResourceAdvice {
     ///
     /// The last day counts by itself too, so that use which has just risen is not averaged away by two quiet weeks.
     pub fn risk_at(&self, level: CommitLevel) -> f64 {
-        self.nodes.iter().map(|node| self.risk_on(*node, level.into())).fold(0.0, f64::max)
+        self.nodes.iter().map(|node| self.risk_on(node.room, level.into())).fold(0.0, f64::max)
     }
 
     fn risk_on(&self, node: NodeRoom, level: f64) -> f64 {
         self.models.iter().map(|model| model.risk(node, level)).fold(0.0, f64::max)
+    }
+
+    /// The node that runs short first as the level rises past the advised one.
+    pub fn deciding_node(&self) -> Option<&JudgedNode> {
+        let risk = |node: &JudgedNode| self.risk_on(node.room, f64::from(self.level) + LEVEL_STEP);
+        let too_risky =
+            self.nodes.iter().map(|node| (risk(node), node)).filter(|(risk, _)| *risk > self.accepted_risk.into());
+        too_risky.max_by(|(a, _), (b, _)| a.total_cmp(b)).map(|(_, node)| node)
     }
 
     /// Whether there is anything to work out a risk from.
@@ -189,13 +215,13 @@ impl ResourceAdvice {
         let accepted = f64::from(self.accepted_risk);
         let mut highest = MAX_ADVISED_LEVEL;
         for node in &self.nodes {
-            if self.risk_on(*node, highest) <= accepted {
+            if self.risk_on(node.room, highest) <= accepted {
                 continue;
             }
             let mut safe = 1.0;
             while highest - safe > SEARCH_PRECISION {
                 let middle = f64::midpoint(safe, highest);
-                if self.risk_on(*node, middle) <= accepted {
+                if self.risk_on(node.room, middle) <= accepted {
                     safe = middle;
                 } else {
                     highest = middle;
@@ -225,23 +251,25 @@ impl ResourceAdvice {
 }
 
 /// The distinct sizes of the nodes that have any of `resource` to sell, the smallest first.
-fn node_rooms(measured: Measured, nodes: &[NodeSize], evidence: &ResourceEvidence) -> Vec<NodeRoom> {
+fn node_rooms(measured: Measured, nodes: &[NodeSize], evidence: &ResourceEvidence) -> Vec<JudgedNode> {
     let resource = measured.resource();
     let mut rooms = Vec::new();
     for node in nodes.iter().filter(|node| node.for_sale.get(resource) > 0) {
         let for_sale = to_float(node.for_sale.get(resource));
         let share_of_others = node.name.as_ref().map_or(0.0, |name| evidence.share_of_others(name));
         let left_by_others = to_float(node.capacity.get(resource)) * (1.0 - share_of_others);
-        rooms.push(NodeRoom { for_sale, usable: for_sale.min(left_by_others) });
+        let room = NodeRoom { for_sale, usable: for_sale.min(left_by_others) };
+        rooms.push(JudgedNode { name: node.name.clone(), room });
     }
-    rooms.sort_by(|a, b| a.usable.total_cmp(&b.usable));
-    rooms.dedup();
+    rooms.sort_by(|a, b| a.room.usable.total_cmp(&b.room.usable));
+    rooms.dedup_by_key(|node| node.room);
     rooms
 }
 
 fn shortage(
     evidence: &ResourceEvidence,
-    nodes: &[NodeRoom],
+    nodes: &[JudgedNode],
+    oversized_share: f64,
     coverage: &Coverage,
     question: &Question,
 ) -> Option<Shortage> {
@@ -255,6 +283,8 @@ fn shortage(
         Some(Shortage::Stale { since: end })
     } else if nodes.is_empty() {
         Some(Shortage::NoNodes)
+    } else if oversized_share > MAX_OVERSIZED_SHARE {
+        Some(Shortage::Oversized)
     } else {
         None
     }

@@ -26,6 +26,8 @@ pub(crate) const MAX_FILE_BYTES: usize = 1 << 30;
 const DELIMITERS: [u8; 3] = *b",;\t";
 /// How many rows, such as a title, may stand above the header.
 const MAX_ROWS_ABOVE_HEADER: usize = 20;
+/// The most rows that Excel and LibreOffice keep of a file. They drop the rest, which is the latest use.
+const SPREADSHEET_ROWS: u64 = 1 << 20;
 /// The interval of a file in which no workload has two rows.
 const DEFAULT_INTERVAL_SECONDS: i64 = 300;
 /// The longest interval. With fewer rows than that, daily peaks would not show.
@@ -46,6 +48,10 @@ pub(crate) enum CsvError {
     Header { missing: Vec<&'static str> },
     #[error("its header has {column} twice; keep one")]
     RepeatedColumn { column: &'static str },
+    #[error(
+        "it has exactly {SPREADSHEET_ROWS} rows, so a spreadsheet has cut it short; use the file as it was exported"
+    )]
+    CutShort,
     #[error("it has a header and no rows")]
     NoRows,
     #[error(transparent)]
@@ -90,6 +96,14 @@ struct Row {
     figures: Figures,
 }
 
+/// The rows that have one name.
+#[derive(Default)]
+struct Workload {
+    rows: Vec<Row>,
+    /// The node in the last of them; empty if the file names none.
+    node: String,
+}
+
 /// Where a file has its columns.
 struct Layout {
     delimiter: u8,
@@ -97,6 +111,8 @@ struct Layout {
     header_row: usize,
     /// The position of each of [`COLUMNS`].
     positions: [usize; 6],
+    /// The position of the column `node`, if there is one.
+    node: Option<usize>,
     /// How many cells the header has, up to its last that is not empty.
     width: usize,
 }
@@ -115,7 +131,7 @@ pub(crate) fn read(bytes: &[u8]) -> Result<Vec<UsageBlock>, CsvError> {
     }
     let header = record.clone();
 
-    let mut workloads = HashMap::<String, Vec<Row>>::new();
+    let mut workloads = HashMap::<String, Workload>::new();
     while reader.read_record(&mut record)? {
         // Joining two files repeats the header.
         if filled_width(&record) == 0 || record == header {
@@ -123,14 +139,19 @@ pub(crate) fn read(bytes: &[u8]) -> Result<Vec<UsageBlock>, CsvError> {
         }
         let line = record.position().map_or(0, ::csv::Position::line);
         let (name, row) = layout.row(&record, line).map_err(|fault| CsvError::Row { line, fault })?;
-        match workloads.get_mut(name) {
-            Some(rows) => rows.push(row),
-            None => drop(workloads.insert(name.into(), vec![row])),
-        }
+        let workload = match workloads.get_mut(name) {
+            Some(workload) => workload,
+            None => workloads.entry(name.into()).or_default(),
+        };
+        workload.rows.push(row);
+        layout.node.and_then(|position| record.get(position)).unwrap_or_default().trim().clone_into(&mut workload.node);
+    }
+    if reader.position().record() == SPREADSHEET_ROWS {
+        return Err(CsvError::CutShort);
     }
     let mut workloads = BTreeMap::from_iter(workloads);
-    for (name, rows) in &mut workloads {
-        sort_and_drop_repeats(name, rows)?;
+    for (name, workload) in &mut workloads {
+        sort_and_drop_repeats(name, &mut workload.rows)?;
     }
     into_blocks(workloads)
 }
@@ -160,7 +181,8 @@ impl Layout {
                         return Err(CsvError::RepeatedColumn { column });
                     }
                     let positions = COLUMNS.map(|column| names.iter().position(|name| name == column).unwrap_or(0));
-                    return Ok(Self { delimiter, header_row, positions, width: filled_width(&record) });
+                    let node = names.iter().position(|name| name == "node");
+                    return Ok(Self { delimiter, header_row, positions, node, width: filled_width(&record) });
                 }
                 if missing.len() < fewest_missing.len() {
                     fewest_missing = missing;
@@ -231,17 +253,18 @@ fn sort_and_drop_repeats(name: &str, rows: &mut Vec<Row>) -> Result<(), CsvError
 }
 
 /// Puts each row in the interval that is nearest to its time. The interval is the usual time between a workload's rows.
-fn into_blocks(workloads: BTreeMap<String, Vec<Row>>) -> Result<Vec<UsageBlock>, CsvError> {
-    let origin = workloads.values().filter_map(|rows| Some(rows.first()?.time)).min().ok_or(CsvError::NoRows)?;
-    let pairs = workloads.values().flat_map(|rows| rows.array_windows());
+fn into_blocks(workloads: BTreeMap<String, Workload>) -> Result<Vec<UsageBlock>, CsvError> {
+    let origin =
+        workloads.values().filter_map(|workload| Some(workload.rows.first()?.time)).min().ok_or(CsvError::NoRows)?;
+    let pairs = workloads.values().flat_map(|workload| workload.rows.array_windows());
     let mut gaps: Vec<i64> = pairs.map(|[earlier, later]| later.time - earlier.time).collect();
     gaps.sort_unstable();
     let interval = gaps.get(gaps.len() / 2).map_or(DEFAULT_INTERVAL_SECONDS, |gap| MAX_INTERVAL_SECONDS.min(*gap));
     let schedule = Schedule { interval_seconds: interval.try_into().unwrap_or(1) };
 
     let mut blocks = BTreeMap::new();
-    for (name, rows) in workloads {
-        let mut reading = Reading { name, ..Reading::default() };
+    for (name, Workload { rows, node }) in workloads {
+        let mut reading = Reading { name, node, ..Reading::default() };
         for Row { time, figures, .. } in rows {
             let Figures { cpu_limit, memory_limit, cpu_used, memory_used } = figures;
             reading = Reading { cpu_limit, memory_limit, cpu_used, memory_used, ..reading };

@@ -9,20 +9,20 @@ use std::{
 use jiff::Timestamp;
 
 use super::{
-    population::{Population, SizeClass},
+    placements::{Placements, Slot},
+    population::Population,
     reading::from_parts,
     resource::Measured,
     schedule::slot_start,
     timeline::Moment,
 };
-use crate::{
-    record::usage::{SLOTS_PER_BLOCK, Series, UsageBlock, parts_at},
-    resources::amounts::to_float,
-};
+use crate::record::usage::{SLOTS_PER_BLOCK, Series, UsageBlock, parts_at};
 
 const DAY_SECONDS: i64 = 24 * 3600;
 /// One in this many of a node's intervals may have more use by others than is allowed for.
 const OTHERS_OUTLIER_ODDS: u64 = 100;
+/// How many of them may in any case, up to half. A new node is busy with its own images and drivers at first.
+const MIN_OTHERS_OUTLIERS: u64 = 12;
 
 /// How much a history has.
 #[derive(Debug, Clone, Default, PartialEq)]
@@ -114,33 +114,28 @@ impl Coverage {
 
 impl ResourceEvidence {
     fn add(&mut self, resource: Measured, block: &UsageBlock, last_day_starts: i64) {
-        let mut series_by_size = BTreeMap::<SizeClass, Vec<&Series>>::new();
-        for series in block.workloads.iter().filter(|series| resource.limit(series) > 0) {
-            series_by_size.entry(SizeClass::of(resource.limit(series))).or_default().push(series);
-        }
-        let mut by_size: Vec<_> = series_by_size.keys().map(|class| (*class, Vec::new())).collect();
+        let placements = Placements::of(block, resource);
+        let mut counts: Vec<usize> = (0..SLOTS_PER_BLOCK).map(|slot| placements.count_at(slot)).collect();
+        counts.retain(|count| *count > 0);
+        counts.sort_unstable();
+        let usual_count = counts.get(counts.len() / 2).copied().unwrap_or(0);
+
         for slot in 0..SLOTS_PER_BLOCK {
-            let mut moment = Moment { time: slot_start(block, slot), leased: 0.0, used: 0.0 };
-            for ((_, workloads), all_series) in by_size.iter_mut().zip(series_by_size.values()) {
-                workloads.clear();
-                for series in all_series {
-                    let Some(parts) = parts_at(resource.used(series), slot) else { continue };
-                    let limit = resource.limit(series);
-                    workloads.push((limit, parts));
-                    moment.leased += to_float(limit);
-                    moment.used += from_parts(parts, limit);
-                }
-            }
-            if moment.leased == 0.0 {
+            let Slot { draws, leases, leased, used } = placements.at(slot);
+            if draws.is_empty() {
                 continue;
             }
-            let share = moment.used / moment.leased;
-            self.all.add(&by_size, share, block.interval_seconds.into());
-            if moment.time >= last_day_starts {
-                self.last_day.add(&by_size, share, block.interval_seconds.into());
-            }
-            self.moments.push(moment);
+            let time = slot_start(block, slot);
+            self.moments.push(Moment { time, leased, used });
             self.measured += Duration::from_secs(block.interval_seconds.into());
+            // A scrape that missed most workloads would make the few that it has stand for all tenants.
+            if 2 * draws.len() < usual_count {
+                continue;
+            }
+            self.all.add(&draws, leases, used / leased, block.interval_seconds.into());
+            if time >= last_day_starts {
+                self.last_day.add(&draws, leases, used / leased, block.interval_seconds.into());
+            }
         }
 
         for node in &block.nodes {
@@ -154,7 +149,8 @@ impl ResourceEvidence {
     /// The share of a node that what is no lease's uses, in all but its busiest intervals.
     pub(super) fn share_of_others(&self, node: &str) -> f64 {
         let Some(counts) = self.others.get(node) else { return 0.0 };
-        let mut outliers = counts.values().sum::<u64>() / OTHERS_OUTLIER_ODDS;
+        let intervals: u64 = counts.values().sum();
+        let mut outliers = (intervals / OTHERS_OUTLIER_ODDS).max(MIN_OTHERS_OUTLIERS.min(intervals / 2));
         for (parts, count) in counts.iter().rev() {
             match outliers.checked_sub(*count) {
                 Some(left) => outliers = left,

@@ -11,7 +11,7 @@ use crate::{
     base::time::add_duration,
     capacity::ledger::Ledger,
     observed::{lease::Leases, node::MEMORY_PRESSURE, pod::Pod},
-    resources::amounts::Resource,
+    resources::amounts::{Resource, to_float},
 };
 
 /// How long after a kill or an eviction it still counts, and how far from it the node may have been seen short.
@@ -23,6 +23,8 @@ pub(crate) struct Harm {
     pub at: Timestamp,
     /// What happened, to which pod and on which node.
     pub description: String,
+    /// How many times over the node's memory was leased.
+    pub overcommit: f64,
 }
 
 /// The latest harm that is still fresh at `now`. `short_of_memory_at` says when each node was last seen short.
@@ -36,10 +38,11 @@ pub(crate) fn latest(
     for (namespace, observed) in leases {
         for pod in observed.pods.values().chain(&observed.last_evicted) {
             let Some(Incident { at, node, verb }) = incident(pod, ledger, short_of_memory_at) else { continue };
-            if now < add_duration(at, MAX_AGE) && is_overcommitted(node, ledger, pod) {
+            let Some(overcommit) = overcommit(node, ledger, pod) else { continue };
+            if now < add_duration(at, MAX_AGE) && overcommit > 1.0 {
                 let description =
                     format!("pod {namespace}/{} was {verb} on {node}, which ran short of memory", pod.name);
-                all.push(Harm { at, description });
+                all.push(Harm { at, description, overcommit });
             }
         }
     }
@@ -64,14 +67,11 @@ fn incident<'a>(pod: &'a Pod, ledger: &Ledger, short_at: &BTreeMap<String, Times
     (has_pressure || was_short).then_some(Incident { at, node, verb: "OOM-killed" })
 }
 
-/// Whether the leases on the node, with `pod` among them, may use more memory than it has for them.
-fn is_overcommitted(name: &str, ledger: &Ledger, pod: &Pod) -> bool {
-    let Some(node) = ledger.node(name) else { return false };
+/// How many times over the node's memory for leases is leased, with that of `pod` too.
+fn overcommit(name: &str, ledger: &Ledger, pod: &Pod) -> Option<f64> {
     let load = ledger.load_of(name);
-    let mut at_limits = load.others + load.leased;
-    if pod.usage.node.is_none() {
-        // The pod has ended, so the ledger no longer counts it.
-        at_limits += pod.usage.limits;
-    }
-    at_limits.get(Resource::Memory) > node.allocatable.get(Resource::Memory)
+    let for_leases = ledger.node(name)?.allocatable - load.others;
+    // The ledger no longer counts a pod that has ended.
+    let leased = if pod.usage.node.is_none() { load.leased + pod.usage.limits } else { load.leased };
+    Some(to_float(leased.get(Resource::Memory)) / to_float(for_leases.get(Resource::Memory).max(1)))
 }

@@ -10,7 +10,7 @@
 //! those are kept in blocks of one byte for each interval and resource.
 //!
 //! The [`advice`] asks what would happen on a node that is sold out with workloads like those in the history.
-//! [`evidence`] counts them into a [`population`], by size and by use, and [`risk`] works out how often such a node
+//! [`evidence`] counts their [`placements`] into a [`population`], by size and by use, and [`risk`] works out how often such a node
 //! would run short.
 //!
 //! Two things act on the present alone: the [`guard`] finds the nodes that are too busy to sell more of, and [`harm`]
@@ -24,6 +24,7 @@ pub(crate) mod evidence;
 pub(crate) mod guard;
 pub(crate) mod harm;
 pub(crate) mod income;
+mod placements;
 mod population;
 pub(crate) mod prometheus;
 pub(crate) mod reading;

@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 
 use crate::{
     record::usage::PARTS_PER_LIMIT,
-    resources::amounts::{round_down, to_float},
+    resources::amounts::{bounded, round_down, to_float},
 };
 
 /// The factor between the overall use of one stratum and of the next.
@@ -21,13 +21,31 @@ const CLASSES_PER_DOUBLING: f64 = 3.0;
 pub(super) type UseHistogram = [f64; PARTS_PER_LIMIT as usize + 1];
 
 /// A range of limits, which is numbered by their logarithm.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) struct SizeClass(i64);
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) struct SizeClass(usize);
 
 impl SizeClass {
     pub fn of(limit: i64) -> Self {
-        Self(round_down(to_float(limit).log2() * CLASSES_PER_DOUBLING))
+        Self(round_down(to_float(limit).log2() * CLASSES_PER_DOUBLING).try_into().unwrap_or(0))
     }
+
+    /// The entry for this class in a list that has one for each, which grows as needed.
+    fn entry_in<T: Default>(self, list: &mut Vec<T>) -> Option<&mut T> {
+        if list.len() <= self.0 {
+            list.resize_with(self.0 + 1, T::default);
+        }
+        list.get_mut(self.0)
+    }
+}
+
+/// One workload, or several that go together, at one moment.
+pub(super) struct Draw {
+    pub class: SizeClass,
+    pub limit: i64,
+    /// The parts of its limit that it used.
+    pub parts: u8,
+    /// How much it counts, up to 1.
+    pub weight: f64,
 }
 
 /// The workloads at the moments that were about equally busy.
@@ -35,42 +53,56 @@ impl SizeClass {
 pub(super) struct Stratum {
     /// How long those moments lasted in all.
     pub seconds: f64,
-    /// The number of workloads at each moment, times its seconds.
-    pub workload_seconds: f64,
-    pub by_size: BTreeMap<SizeClass, Box<UseHistogram>>,
-}
-
-impl Stratum {
-    /// Counts workloads of one `class` at one moment, each given as its limit and the parts of it that it used.
-    pub fn add(&mut self, class: SizeClass, workloads: &[(i64, u8)], seconds: f64) {
-        let histogram = self.by_size.entry(class).or_insert_with(|| Box::new([0.0; _]));
-        for (limit, parts) in workloads {
-            if let Some(leased) = histogram.get_mut(usize::from(*parts)) {
-                *leased += to_float(*limit) * seconds;
-            }
-            self.workload_seconds += seconds;
-        }
-    }
+    /// The number of leases at each moment, times its seconds.
+    pub lease_seconds: f64,
+    /// A histogram for each size class that has workloads, the smallest first.
+    pub by_size: Vec<Option<Box<UseHistogram>>>,
 }
 
 /// The workloads of a stretch of history, for one resource.
 #[derive(Default)]
 pub(super) struct Population {
     pub strata: BTreeMap<i64, Stratum>,
-    /// The largest limit in each class, which stands for all of them.
-    pub sizes: BTreeMap<SizeClass, i64>,
+    /// The largest limit in each size class, which stands for all of them.
+    pub sizes: Vec<i64>,
 }
 
 impl Population {
-    /// Counts one moment. `by_size` has the limit and the used parts of each workload, and `share` their overall use.
-    pub fn add(&mut self, by_size: &[(SizeClass, Vec<(i64, u8)>)], share: f64, seconds: f64) {
+    /// Counts one moment, at which this many `leases` used this `share` of their limits.
+    pub fn add(&mut self, draws: &[Draw], leases: usize, share: f64, seconds: f64) {
         let stratum = self.strata.entry(round_down(share.max(IDLE_SHARE).log(STRATUM_RATIO))).or_default();
         stratum.seconds += seconds;
-        for (class, workloads) in by_size {
-            let Some(largest) = workloads.iter().map(|(limit, _)| *limit).max() else { continue };
-            stratum.add(*class, workloads, seconds);
-            let size = self.sizes.entry(*class).or_default();
-            *size = largest.max(*size);
+        stratum.lease_seconds += to_float(bounded(leases)) * seconds;
+        for draw in draws {
+            if let Some(size) = draw.class.entry_in(&mut self.sizes) {
+                *size = draw.limit.max(*size);
+            }
+            if let Some(histogram) = draw.class.entry_in(&mut stratum.by_size)
+                && let Some(leased) =
+                    histogram.get_or_insert_with(|| Box::new([0.0; _])).get_mut(usize::from(draw.parts))
+            {
+                *leased += to_float(draw.limit) * draw.weight * seconds;
+            }
         }
+    }
+
+    /// The size and the histogram of each class in `stratum`, the smallest first.
+    pub fn classes<'a>(&'a self, stratum: &'a Stratum) -> impl Iterator<Item = (f64, &'a UseHistogram)> {
+        self.sizes
+            .iter()
+            .zip(&stratum.by_size)
+            .filter_map(|(size, histogram)| Some((to_float(*size), histogram.as_deref()?)))
+    }
+
+    /// The share of all that was leased that is in workloads larger than `size`.
+    pub fn share_larger_than(&self, size: f64) -> f64 {
+        let mut larger = 0.0;
+        let mut all = 0.0;
+        for (class_size, histogram) in self.strata.values().flat_map(|stratum| self.classes(stratum)) {
+            let leased: f64 = histogram.iter().sum();
+            all += leased;
+            larger += if class_size > size { leased } else { 0.0 };
+        }
+        if all > 0.0 { larger / all } else { 0.0 }
     }
 }

@@ -4,7 +4,7 @@
 //! cAdvisor where that is not scraped. A pod has a series for each container and one for itself, and some setups drop
 //! either kind, so the queries take the largest.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, sync::Arc};
 
 use serde::Deserialize;
 
@@ -137,19 +137,20 @@ impl RangeReply {
 }
 
 /// The figures of one workload or node.
-struct Track {
-    node: String,
+struct SeriesFigures {
+    /// The node that it was on in each slot. A StatefulSet's pod keeps its name when it moves.
+    nodes: Vec<Option<Arc<str>>>,
     /// For each slot, each figure's value. One that is not known is NaN.
     slots: Vec<[f64; Figure::ALL.len()]>,
 }
 
-impl Track {
+impl SeriesFigures {
     fn reading(&self, name: &str, slot: usize) -> Option<Reading> {
         let values = self.slots.get(slot)?;
         let value = |figure: Figure| values.get(figure as usize).copied().filter(|value| value.is_finite());
         let reading = Reading {
             name: name.into(),
-            node: self.node.clone(),
+            node: self.nodes.get(slot)?.as_deref().unwrap_or_default().into(),
             cpu_limit: bounded(round_down(value(Figure::CpuLimit)?)),
             memory_limit: bounded(round_down(value(Figure::MemoryLimit)?)),
             cpu_used: value(Figure::CpuUsed),
@@ -166,8 +167,8 @@ impl Track {
 pub(crate) struct BlockReplies {
     start: i64,
     schedule: Schedule,
-    workloads: BTreeMap<String, Track>,
-    nodes: BTreeMap<String, Track>,
+    workloads: BTreeMap<String, SeriesFigures>,
+    nodes: BTreeMap<String, SeriesFigures>,
 }
 
 impl BlockReplies {
@@ -178,23 +179,26 @@ impl BlockReplies {
     pub fn add(&mut self, figure: Figure, reply: RangeReply) {
         for RangeSeries { metric, values } in reply.data.result {
             let SeriesLabels { namespace, pod, node, instance } = metric;
-            let node = if node.is_empty() { instance } else { node };
-            let empty = || Track { node: String::new(), slots: vec![[f64::NAN; _]; SLOTS_PER_BLOCK] };
-            let track = if pod.is_empty() {
-                self.nodes.entry(node).or_insert_with(empty)
+            let node: Arc<str> = if node.is_empty() { instance } else { node }.into();
+            let empty =
+                || SeriesFigures { nodes: vec![None; SLOTS_PER_BLOCK], slots: vec![[f64::NAN; _]; SLOTS_PER_BLOCK] };
+            let figures = if pod.is_empty() {
+                self.nodes.entry(node.to_string()).or_insert_with(empty)
             } else {
-                let track = self.workloads.entry(format!("{namespace}/{pod}")).or_insert_with(empty);
-                if !node.is_empty() {
-                    track.node = node;
-                }
-                track
+                self.workloads.entry(format!("{namespace}/{pod}")).or_insert_with(empty)
             };
             for (time, value) in values {
                 // A value is that of the interval that ends at its time.
-                let elapsed = round_down(time).saturating_sub(self.start);
-                let slot = usize::try_from(elapsed / i64::from(self.schedule.interval_seconds) - 1).ok();
-                if let Some(place) = slot.and_then(|slot| track.slots.get_mut(slot)?.get_mut(figure as usize)) {
+                let intervals = round_down(time).saturating_sub(self.start) / i64::from(self.schedule.interval_seconds);
+                let Ok(slot) = usize::try_from(intervals - 1) else { continue };
+                if let Some(place) = figures.slots.get_mut(slot).and_then(|values| values.get_mut(figure as usize)) {
                     *place = value.parse().unwrap_or(f64::NAN);
+                }
+                if let Some(place) = figures.nodes.get_mut(slot)
+                    && !pod.is_empty()
+                    && !node.is_empty()
+                {
+                    *place = Some(node.clone());
                 }
             }
         }
@@ -203,8 +207,8 @@ impl BlockReplies {
     pub fn into_block(self) -> UsageBlock {
         let mut builder = BlockBuilder::new(self.start, self.schedule.interval_seconds);
         for slot in 0..SLOTS_PER_BLOCK {
-            let readings = |tracks: &BTreeMap<String, Track>| -> Vec<Reading> {
-                tracks.iter().filter_map(|(name, track)| track.reading(name, slot)).collect()
+            let readings = |all: &BTreeMap<String, SeriesFigures>| -> Vec<Reading> {
+                all.iter().filter_map(|(name, figures)| figures.reading(name, slot)).collect()
             };
             builder.add_interval(slot, &readings(&self.workloads), &readings(&self.nodes));
         }

@@ -13,7 +13,9 @@ use crate::{
 
 /// The most workloads that a stored block has, which keeps it within a Secret's 1 MiB.
 pub(crate) const MAX_STORED_WORKLOADS: usize = 3500;
-/// The most nodes that a stored block has, for the same reason.
+/// The most of them that are one lease's, so that a tenant whose pods come and go crowds out no other.
+pub(crate) const MAX_STORED_PER_LEASE: usize = 500;
+/// The most nodes that a stored block has, which also keeps it within that size.
 const MAX_STORED_NODES: usize = 500;
 
 /// What one workload or one node did in one interval. CPU is in millicores, and memory in bytes.
@@ -44,6 +46,11 @@ impl Reading {
     }
 }
 
+/// The part of a workload's name that names its lease, which is all before the first slash.
+pub(super) fn lease_of(workload: &str) -> &str {
+    workload.split_once('/').map_or(workload, |(lease, _)| lease)
+}
+
 /// The parts of `limit` that `used` is nearest to. Use is never taken to be over the limit.
 pub(super) fn to_parts(used: f64, limit: f64) -> u8 {
     let parts = nearest(used / limit * f64::from(PARTS_PER_LIMIT));
@@ -60,25 +67,40 @@ pub(super) fn from_parts(parts: u8, limit: i64) -> f64 {
 struct SeriesList {
     all: Vec<Series>,
     positions: HashMap<(String, i64, i64), usize>,
+    /// How many series each lease has.
+    counts: HashMap<String, usize>,
 }
 
 impl SeriesList {
     fn of(all: Vec<Series>) -> Self {
-        let key = |series: &Series| (series.name.clone(), series.cpu_limit, series.memory_limit);
-        Self { positions: all.iter().map(key).zip(0..).collect(), all }
+        let mut list = Self::default();
+        for series in all {
+            list.push(series);
+        }
+        list
     }
 
-    /// Puts `reading` in `slot` of its series, and gives that. A new series is left out if there are `max_series`.
-    fn add(&mut self, slot: usize, reading: &Reading, max_series: usize) -> Option<&mut Series> {
+    fn push(&mut self, series: Series) {
+        self.positions.insert((series.name.clone(), series.cpu_limit, series.memory_limit), self.all.len());
+        *self.counts.entry(lease_of(&series.name).into()).or_default() += 1;
+        self.all.push(series);
+    }
+
+    /// Puts `reading` in `slot` of its series, and gives that. A new series is left out if there are `max_series`,
+    /// where that is given, or if its lease then has its most.
+    fn add(&mut self, slot: usize, reading: &Reading, max_series: Option<usize>) -> Option<&mut Series> {
         let Reading { name, cpu_limit, memory_limit, .. } = reading;
         if *cpu_limit <= 0 || *memory_limit <= 0 {
             return None;
         }
         let key = (name.clone(), *cpu_limit, *memory_limit);
-        if !self.positions.contains_key(&key) && self.all.len() < max_series {
-            self.positions.insert(key.clone(), self.all.len());
+        if !self.positions.contains_key(&key) {
+            let of_lease = self.counts.get(lease_of(name)).copied().unwrap_or(0);
+            if max_series.is_some_and(|max| self.all.len() >= max || of_lease >= MAX_STORED_PER_LEASE) {
+                return None;
+            }
             let empty = Series::default();
-            self.all.push(Series { name: name.clone(), cpu_limit: *cpu_limit, memory_limit: *memory_limit, ..empty });
+            self.push(Series { name: name.clone(), cpu_limit: *cpu_limit, memory_limit: *memory_limit, ..empty });
         }
         let series = self.all.get_mut(*self.positions.get(&key)?)?;
         if !reading.node.is_empty() {
@@ -129,14 +151,14 @@ impl BlockBuilder {
     pub fn add_interval(&mut self, slot: usize, workloads: &[Reading], nodes: &[Reading]) {
         let mut used_on_node: HashMap<&str, [f64; 2]> = HashMap::new();
         for workload in workloads {
-            self.workloads.add(slot, workload, MAX_STORED_WORKLOADS);
+            self.workloads.add(slot, workload, Some(MAX_STORED_WORKLOADS));
             let sums = used_on_node.entry(&workload.node).or_default();
             for (sum, resource) in sums.iter_mut().zip(Measured::ALL) {
                 *sum += workload.used(resource).unwrap_or(0.0);
             }
         }
         for node in nodes {
-            let Some(series) = self.nodes.add(slot, node, MAX_STORED_NODES) else { continue };
+            let Some(series) = self.nodes.add(slot, node, Some(MAX_STORED_NODES)) else { continue };
             let by_workloads = used_on_node.get(node.name.as_str()).copied().unwrap_or_default();
             for (by_workloads, resource) in by_workloads.into_iter().zip(Measured::ALL) {
                 let Some(used) = node.used(resource) else { continue };
@@ -148,7 +170,7 @@ impl BlockBuilder {
 
     /// Adds one workload's reading to a block that is not stored, and so has no limit.
     pub fn add_workload(&mut self, slot: usize, workload: &Reading) {
-        self.workloads.add(slot, workload, usize::MAX);
+        self.workloads.add(slot, workload, None);
     }
 
     /// The block as it is so far.

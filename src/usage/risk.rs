@@ -17,7 +17,7 @@
 use std::{f64::consts::PI, sync::OnceLock};
 
 use super::population::{Population, Stratum, UseHistogram};
-use crate::{record::usage::PARTS_PER_LIMIT, resources::amounts::to_float};
+use crate::record::usage::PARTS_PER_LIMIT;
 
 /// The factor by which tenants may use more than the history shows.
 const GROWTH: f64 = 1.05;
@@ -34,7 +34,7 @@ const MAX_NEWTON_STEPS: usize = 60;
 
 /// A node's size for one resource.
 #[derive(Debug, Clone, Copy, PartialEq)]
-pub(super) struct NodeRoom {
+pub(crate) struct NodeRoom {
     /// What leases' pods may request.
     pub for_sale: f64,
     /// What they can really use, which is less if others use more than they request.
@@ -75,11 +75,12 @@ impl RiskModel {
             .take_while(|tilt| *tilt < MAX_TILT / smallest)
             .take(MAX_TILTS)
             .collect();
-        let seconds: f64 = population.strata.values().map(|stratum| stratum.seconds).sum();
+        // A moment counts by how many leases it shows, so that the days with the first few tenants weigh little.
+        let lease_seconds: f64 = population.strata.values().map(|stratum| stratum.lease_seconds).sum();
         let model = |stratum: &Stratum| {
             let classes = class_moments(stratum, population, &tilts);
             let rates = classes.iter().map(|_| OnceLock::new()).collect();
-            StratumModel { weight: stratum.seconds / seconds, classes, rates }
+            StratumModel { weight: stratum.lease_seconds / lease_seconds, classes, rates }
         };
         let strata = population.strata.values().map(model).collect();
         Self { tilts, strata }
@@ -157,13 +158,12 @@ fn solve_rate(classes: &[ClassMoments], tilt: usize) -> f64 {
 
 fn class_moments(stratum: &Stratum, population: &Population, tilts: &[f64]) -> Vec<ClassMoments> {
     // The next tenant may be a miner even if none was so far, and the fewer there were, the less they prove. This share
-    // of flat-out workloads is added: half with one workload, 1% with ten, and next to nothing with a hundred.
-    let workloads = stratum.workload_seconds / stratum.seconds;
-    let unseen_share = 1.0 / (1.0 + workloads.powi(2));
+    // of flat-out workloads is added: half with one lease, 1% with ten, and next to nothing with a hundred.
+    let leases = stratum.lease_seconds / stratum.seconds;
+    let unseen_share = 1.0 / (1.0 + leases.powi(2));
 
     let mut classes = Vec::new();
-    for (class, histogram) in &stratum.by_size {
-        let size = to_float(population.sizes.get(class).copied().unwrap_or(1));
+    for (size, histogram) in population.classes(stratum) {
         let count = histogram.iter().sum::<f64>() / size;
         let mut counts: UseHistogram = histogram.map(|leased| leased / size * (1.0 - unseen_share));
         if let Some(flat_out) = counts.last_mut() {

@@ -109,6 +109,22 @@ fn a_file_that_could_be_misread_is_refused_with_the_cause() {
 }
 
 #[test]
+fn a_file_that_a_spreadsheet_has_cut_short_is_refused() {
+    let with_rows = |rows: usize| csv::read((FILE.to_owned() + &",\n".repeat(rows - FILE.lines().count())).as_bytes());
+    assert!(matches!(with_rows(1 << 20), Err(csv::CsvError::CutShort)));
+    assert!(with_rows((1 << 20) + 1).is_ok());
+}
+
+#[test]
+fn a_lease_whose_pods_come_and_go_crowds_out_no_other() {
+    let reading = |name| Reading { name, cpu_limit: 1, memory_limit: 1, cpu_used: Some(1.0), ..Reading::default() };
+    let names = (0..MAX_STORED_WORKLOADS).map(|number| format!("churn/web-{number}")).chain(["other/web".into()]);
+    let mut builder = BlockBuilder::new(0, 300);
+    builder.add_interval(0, &names.map(reading).collect::<Vec<_>>(), &[]);
+    assert_eq!(builder.block().workloads.last().unwrap().name, "other/web");
+}
+
+#[test]
 fn a_block_of_format_1_opens_and_a_damaged_or_newer_one_does_not() {
     let stored = data_encoding::BASE64.decode(include_bytes!("../../tests/formats/1/usage-block.txt").trim_ascii());
     let block = UsageBlock::unpack(&stored.unwrap()).unwrap();

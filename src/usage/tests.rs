@@ -12,7 +12,10 @@ use super::{
     verdict::{Standing, judge, show_risk},
 };
 use crate::{
-    record::{autopilot::Risks, usage::UsageBlock},
+    record::{
+        autopilot::Risks,
+        usage::{Series, UsageBlock},
+    },
     settings::commit::{CommitLevel, CommitLevels, Risk},
 };
 
@@ -72,7 +75,8 @@ fn the_smallest_node_decides() {
     let jobs = random_jobs(&mut fastrand::Rng::with_seed(1), 50, 2);
     let [small, large] = [8, 128].map(|size| advise(&jobs, &question(&[size])).memory.level);
     assert!(f64::from(small) < 0.7 * f64::from(large));
-    assert_eq!(advise(&jobs, &question(&[128, 8, 64])).memory.level, small);
+    let mixed = advise(&jobs, &question(&[128, 8, 64])).memory;
+    assert_eq!((mixed.level, mixed.deciding_node().unwrap().name.as_deref()), (small, Some("node-8")));
 }
 
 #[test]
@@ -80,8 +84,55 @@ fn larger_tenants_get_a_lower_level_unless_they_cannot_be_on_the_node() {
     let small = random_jobs(&mut fastrand::Rng::with_seed(2), 50, 2);
     let large: Vec<Job> = small.iter().map(|job| Job { size: 8, ..job.clone() }).collect();
     assert!(cpu_level(&large, &[32]) < 0.8 * cpu_level(&small, &[32]));
-    let with_giant = [small.clone(), vec![Job { size: 500, ..Job::using(2, |_| 1.0) }]].concat();
-    assert!(cpu_level(&with_giant, &[32]) > 0.95 * cpu_level(&small, &[32]));
+    let with_giant = [small.clone(), vec![Job { size: 45, ..Job::using(2, |_| 1.0) }]].concat();
+    assert!(cpu_level(&with_giant, &[8]) > 0.9 * cpu_level(&small, &[8]));
+    let none_fits = advise(&large, &question(&[2])).cpu;
+    assert_eq!((none_fits.level, none_fits.shortage), (level(1.0), Some(Shortage::Oversized)));
+}
+
+/// The advised CPU level for nodes of 16, after `edit` has had each series of `jobs` with its number.
+fn cpu_level_with(jobs: &[Job], edit: impl Fn(usize, &mut Series)) -> f64 {
+    let mut blocks = blocks(jobs, 0..2 * DAY);
+    for (number, series) in blocks.iter_mut().flat_map(|block| block.workloads.iter_mut().enumerate()) {
+        edit(number, series);
+    }
+    Advice::of(blocks.into_iter(), &question(&[16])).cpu.level.into()
+}
+
+#[test]
+fn one_idle_lease_hardly_raises_the_advice_however_large_it_is() {
+    let ordinary = random_jobs(&mut fastrand::Rng::with_seed(4), 60, 2);
+    let into_one_lease = |number, series: &mut Series| {
+        if number < 50 {
+            series.name = format!("idler/web/{number}");
+        }
+    };
+    let with_idler = cpu_level_with(&[steady(50, 0.0), ordinary.clone()].concat(), into_one_lease);
+    assert!(with_idler <= 1.1 * cpu_level(&ordinary, &[16]), "{with_idler}");
+    assert!(cpu_level_with(&steady(50, 0.0), into_one_lease) < 1.5);
+}
+
+#[test]
+fn replicas_on_one_node_count_as_one_workload_of_their_joint_size() {
+    let jobs = random_jobs(&mut fastrand::Rng::with_seed(5), 40, 2);
+    let replicas: Vec<Job> = jobs.iter().flat_map(|job| vec![job.clone(); 4]).collect();
+    let together = cpu_level_with(&replicas, |number, series| {
+        series.name = format!("lease-{}/web/{number}", number / 4);
+        series.node = "node".into();
+    });
+    let joint: Vec<Job> = jobs.iter().map(|job| Job { size: 4, ..job.clone() }).collect();
+    assert_eq!(level(together), level(cpu_level(&joint, &[16])));
+}
+
+#[test]
+fn a_scrape_that_missed_most_workloads_does_not_move_the_advice() {
+    let jobs = [steady(1, 0.9), steady(60, 0.1)].concat();
+    let with_gaps = cpu_level_with(&jobs, |number, series| {
+        if number > 0 {
+            series.cpu[5] = 0;
+        }
+    });
+    assert_eq!(level(with_gaps), level(cpu_level(&jobs, &[16])));
 }
 
 #[test]

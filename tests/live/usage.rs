@@ -26,10 +26,10 @@ fn hold(mebibytes: u32) -> String {
     format!("(dd if=/dev/zero bs={mebibytes}M count=1 | sleep 1000) >/dev/null 2>&1 &")
 }
 
-/// One replica that uses all of its 0.1 CPUs and 40 of its 64 MiB, and nine that use next to nothing.
+/// One replica that uses all of its 0.1 CPUs and 40 of its 64 MiB, and three that use next to nothing.
 fn known_load() -> Value {
     let spin = format!("trap exit TERM; {} while :; do :; done", hold(40));
-    json!({"web": {"cpu": 0.1, "memory": "64Mi", "script": spin}, "idle": {"memory": "16Mi", "count": 9}})
+    json!({"web": {"cpu": 0.1, "memory": "64Mi", "script": spin}, "idle": {"memory": "16Mi", "count": 3}})
 }
 
 fn scrape_of_small_node() -> Value {
@@ -101,7 +101,7 @@ fn advise_from_export(daemon: &Daemon) {
     let csv = daemon.run("tune history", "").ok();
     assert!(csv.starts_with("time,workload,cpu_limit,cpu_used,memory_limit,memory_used\n"));
     let offline = daemon.run("tune advise --history - --node-cpu 2 --node-memory 400Mi", &csv).ok();
-    assert_contains(&offline, "of 10 workloads");
+    assert_contains(&offline, " workloads. The advice is for 1 node.");
     assert_contains(&offline, "Memory: level 1. No rise is advised: a rise needs 2days of history");
     let warned = daemon.run("tune plan --memory 100", "").ok();
     assert_contains(&warned, "Verdict: memory level 100 is far past the advised ");
@@ -113,10 +113,15 @@ fn a_known_load_is_recorded_across_a_failover_and_steers_the_autopilot() {
     let _metrics = AddOn::start("metrics-server");
     let prometheus = Prometheus::start(&[scrape_of_small_node()]);
     let steady = Lease::new();
+    let idlers = [(); 4].map(|()| Lease::new());
     let hog = Lease::new();
     let first = Daemon::start(FLAGS);
     until("it leads", || first.leads());
     let daemon = first.replica();
+    // A few leases are needed before any over-commit is advised.
+    for idler in &idlers {
+        first.send(idler, &json!({"web": {"memory": "16Mi"}})).ok();
+    }
     first.deploy(&steady, &known_load()).ok();
     let pods = identities(&steady);
 

@@ -44,21 +44,27 @@ pub(super) fn history(advice: &Advice) -> Vec<String> {
         }
         None => sentences.push("There is no usage history yet.".into()),
     }
-    sentences.extend(advice.notes.iter().map(|note| format!("Note: {note}.")));
+    sentences.extend(sentences_of(&advice.notes));
     sentences
 }
 
 /// Says which level is advised, in words that follow the resource's name.
 pub(super) fn headline(advice: &ResourceAdvice) -> String {
     let ResourceAdvice { level, level_in_effect, shortage, .. } = advice;
-    if shortage.is_empty() {
-        format!(
-            "level {level}, at a risk of up to {}. The level in effect is {level_in_effect}.",
-            show_risk(advice.accepted_risk)
-        )
-    } else {
+    let accepted = show_risk(advice.accepted_risk);
+    let is_too_risky = advice.trade_offs.iter().any(|row| is_at(row, *level) && row.risk > advice.accepted_risk);
+    if !shortage.is_empty() {
         format!("level {level}. No rise is advised: {shortage}.")
+    } else if is_too_risky {
+        format!("level {level}, and even that is over {accepted}. The level in effect is {level_in_effect}.")
+    } else {
+        format!("level {level}, at a risk of up to {accepted}. The level in effect is {level_in_effect}.")
     }
+}
+
+/// Each of `notes` as a sentence.
+pub(super) fn sentences_of(notes: &[String]) -> impl Iterator<Item = String> {
+    notes.iter().map(|note| format!("Note: {note}."))
 }
 
 /// Whether `trade_off` is that of `level`.
@@ -109,7 +115,9 @@ pub(super) fn next_command(advice: &Advice) -> Option<String> {
 pub(super) fn advice(advice: &Advice) -> String {
     let mut sections = vec![history(advice).join("\n")];
     for (resource, advice) in resources(advice) {
-        sections.push(format!("{}: {}", title(resource), headline(advice)));
+        let mut lines = vec![format!("{}: {}", title(resource), headline(advice))];
+        lines.extend(sentences_of(&advice.notes));
+        sections.push(lines.join("\n"));
         sections.extend(chart::draw(advice));
         if !advice.trade_offs.is_empty() {
             let rows = advice.trade_offs.iter().map(|trade_off| trade_off_row(advice, trade_off));

@@ -90,7 +90,7 @@ struct OfflineArgs {
     /// A Prometheus that scrapes the cluster's kubelets
     #[arg(long, value_name = "URL", value_parser = value::url, group = "source")]
     prometheus: Option<String>,
-    /// The cores that the smallest node has for leases
+    /// The cores that a node has for leases. With nodes of several sizes, ask for each and take the lowest levels
     #[arg(long, value_name = "N", value_parser = parse_cores, requires = "source")]
     node_cpu: Option<i64>,
     /// The memory that it has for leases, such as 128Gi
@@ -118,10 +118,11 @@ fn parse_memory(text: &str) -> Result<i64, SizeError> {
 
 pub(super) async fn run(ClientArgs { args, output, connection }: ClientArgs<AdviseArgs>) -> Result<(), CliError> {
     let advice = if let Some(path) = &args.offline.history {
-        args.advise_from(read_file(path)?, None)
+        args.advise_from(read_file(path)?, None, Vec::new())
     } else if let Some(url) = &args.offline.prometheus {
-        let evidence = Evidence::gather(history::from_prometheus(url).await?.into_blocks().rev());
-        args.advise_from(evidence, Some(Timestamp::now()))
+        let history = history::from_prometheus(url).await?;
+        let notes = Vec::from_iter(history.note());
+        args.advise_from(Evidence::gather(history.into_blocks().rev()), Some(Timestamp::now()), notes)
     } else {
         connection.connect().await?.tuner().advise(args.request()).await?.into_inner()
     };
@@ -151,7 +152,7 @@ impl AdviseArgs {
     }
 
     /// The advice that a daemon would give on `evidence`, for the nodes that the arguments describe.
-    fn advise_from(&self, evidence: Evidence, now: Option<Timestamp>) -> wire::Advice {
+    fn advise_from(&self, evidence: Evidence, now: Option<Timestamp>, notes: Vec<String>) -> wire::Advice {
         let offline = &self.offline;
         let given = Levels { cpu: offline.cpu_level, memory: offline.memory_level, ..Levels::default() };
         let levels = given.over(CommitLevels::default());
@@ -172,7 +173,7 @@ impl AdviseArgs {
         let price_of = |resource: Measured| {
             resource.pick(self.cpu_price, self.memory_price).unwrap_or(MonthlyPrice::usual(resource))
         };
-        describe_advice(&Advice::from_evidence(evidence, &question), price_of, Vec::new())
+        describe_advice(&Advice::from_evidence(evidence, &question), price_of, notes)
     }
 }
 

@@ -187,15 +187,16 @@ async fn plan(ClientArgs { args, output, connection }: ClientArgs<TunePlanArgs>)
 /// With no terminal the change goes on, so that a script does what it was written to do.
 async fn warn_if_far_past(tuner: &mut TunerClient<DaemonChannel>, args: &TuneApplyArgs) -> Result<(), CliError> {
     let given = args.change.levels.given();
-    if given.cpu.is_none() && given.memory.is_none() {
-        return Ok(());
-    }
-    let plan = tuner.plan(args.change.request()).await?.into_inner();
-    let before = commit_levels(plan.before);
+    let before = commit_levels(tuner.status(TuneControl {}).await?.into_inner().levels);
     let is_rise = |resource: &str| match resource {
         "cpu" => given.cpu > before.cpu,
         _ => given.memory > before.memory,
     };
+    if !is_rise("cpu") && !is_rise("memory") {
+        return Ok(());
+    }
+    // A plan that fails holds nothing up. If the request is at fault, applying it says so.
+    let plan = tuner.plan(args.change.request()).await.map(tonic::Response::into_inner).unwrap_or_default();
     let mut is_far_past = false;
     for verdict in &plan.verdicts {
         if verdict.standing == Standing::FarPast.as_str() && is_rise(&verdict.resource) {

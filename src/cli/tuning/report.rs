@@ -57,6 +57,7 @@ fn section(resource: Measured, advice: &ResourceAdvice) -> Markup {
         section {
             h2 { (title) }
             p.headline { "Advised: " (advice_views::headline(advice)) }
+            @for note in advice_views::sentences_of(&advice.notes) { p { (note) } }
             @if let Some(chart) = Chart::of(advice, MAX_BARS) {
                 (picture(title, advice, &chart))
                 ul.legend {

@@ -6,7 +6,7 @@ use jiff::Timestamp;
 
 use super::Reader;
 use crate::{
-    base::{diagnostic::counted, rejection::Rejection},
+    base::rejection::Rejection,
     daemon::{
         usage::{
             archive::{History, Source},
@@ -58,10 +58,7 @@ impl Reader {
         {
             notes.push(format!("no use is being recorded, as {problem}"));
         }
-        if history.unreadable > 0 {
-            let blocks = counted(history.unreadable, "block");
-            notes.push(format!("the history lacks {blocks}, damaged or written by a newer release"));
-        }
+        notes.extend(history.note());
         notes
     }
 

@@ -10,7 +10,9 @@ use super::{
     secrets,
 };
 use crate::{
+    base::diagnostic::counted,
     cluster::{Cluster, client::KubeError},
+    net::http_client::HttpError,
     record::usage::{SLOTS_PER_BLOCK, UsageBlock},
     resources::amounts::bounded,
     usage::schedule::{RETENTION, Schedule, slot_start},
@@ -40,7 +42,7 @@ pub(crate) enum Source<'a> {
 #[derive(Clone)]
 enum Found {
     Nothing,
-    /// A block that is damaged, or from a newer release.
+    /// A block that is damaged, from a newer release, or too large to get from Prometheus.
     Unreadable,
     /// A packed block, whose last interval ends at this time in Unix seconds.
     Block {
@@ -65,6 +67,13 @@ pub(crate) struct History {
 }
 
 impl History {
+    /// What the operator should know of the blocks that are left out, if any is.
+    pub fn note(&self) -> Option<String> {
+        let blocks = counted(self.unreadable, "block");
+        (self.unreadable > 0)
+            .then(|| format!("the history lacks {blocks}: damaged, too large, or from a newer release"))
+    }
+
     /// The blocks, the oldest first. Each is unpacked only when it is reached.
     pub fn into_blocks(self) -> impl DoubleEndedIterator<Item = UsageBlock> {
         self.packed.into_iter().filter_map(|packed| UsageBlock::unpack(&packed).ok())
@@ -113,10 +122,12 @@ impl Archive {
 
 async fn fetch(source: Source<'_>, schedule: Schedule, number: i64, now: Timestamp) -> Result<Found, HistoryError> {
     Ok(match source {
-        Source::Prometheus(url) => {
-            let block = prometheus::block(url, schedule, number, now).await?;
-            Found::block(&block, block.pack())
-        }
+        Source::Prometheus(url) => match prometheus::block(url, schedule, number, now).await {
+            Ok(block) => Found::block(&block, block.pack()),
+            // Asking again would not help, and the other blocks still count.
+            Err(PrometheusError::Http(HttpError::TooLarge)) => Found::Unreadable,
+            Err(error) => return Err(error.into()),
+        },
         Source::Secrets(cluster) => match secrets::read(cluster, number).await? {
             Some(packed) => UsageBlock::unpack(&packed).map_or(Found::Unreadable, |block| Found::block(&block, packed)),
             None => Found::Nothing,

@@ -21,7 +21,7 @@ use crate::{
         autopilot::{self, Situation},
         command::{self, TuningCommand},
         driver::{self, DriverAction},
-        lease_move,
+        lease_move, room,
     },
 };
 
@@ -89,7 +89,8 @@ impl Daemon {
                 timeouts_start_at: self.started,
                 patience: settings.rollouts.idle_timeout,
             };
-            match driver::next(&change, &self.index.leases(), settings, &clock) {
+            let free_room = || room::free_by_node(&self.index.ledger(), settings, clock.now);
+            match driver::next(&change, &self.index.leases(), free_room, settings, &clock) {
                 DriverAction::Wait => break,
                 DriverAction::Store(change) => self.replace_tuning(wire, &stored, &stored.spec.with(*change))?,
                 // One at a time, and in an order that does not depend on a hash.

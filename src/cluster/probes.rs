@@ -2,11 +2,14 @@
 
 use std::time::Duration;
 
+use serde::de::DeserializeOwned;
 use tokio::time::timeout;
 
 use super::{
     client::{KubeClient, KubeError, ResourceType},
     handle::Cluster,
+    reply::{self, Page},
+    transport::ApiRequest,
 };
 use crate::usage::sample::Sample;
 
@@ -33,21 +36,28 @@ impl From<KubeError> for UsageError {
 impl KubeClient {
     /// Reads what the nodes really use, in one request.
     pub async fn usage_of_nodes(&self) -> Result<Sample, UsageError> {
-        let nodes = ResourceType::NODE_METRICS.collection(None);
         let mut sample = Sample::default();
-        let listed = timeout(USAGE_DEADLINE, self.list_each(&nodes, "", |node| sample.add_node(&node))).await;
-        listed.map_err(|_| UsageError::TimedOut)??;
+        for node in self.metrics(ResourceType::NODE_METRICS, "").await? {
+            sample.add_node(node);
+        }
         Ok(sample)
     }
 
     /// Reads what the nodes and leases' pods really use, in two requests.
     pub async fn usage(&self) -> Result<Sample, UsageError> {
-        let pods = ResourceType::POD_METRICS.collection(None);
         let mut sample = self.usage_of_nodes().await?;
-        let listed =
-            timeout(USAGE_DEADLINE, self.list_each(&pods, "akash.network=true", |pod| sample.add_pod(&pod))).await;
-        listed.map_err(|_| UsageError::TimedOut)??;
+        for pod in self.metrics(ResourceType::POD_METRICS, "labelSelector=akash.network%3Dtrue").await? {
+            sample.add_pod(pod);
+        }
         Ok(sample)
+    }
+
+    /// Lists metrics in one request. Each is decoded as it is read, since a tree of all of them would be large.
+    async fn metrics<T: DeserializeOwned>(&self, resource: ResourceType, query: &str) -> Result<Vec<T>, UsageError> {
+        let collection = resource.collection(None);
+        let answer = timeout(USAGE_DEADLINE, self.transport.send(&ApiRequest::get(&collection, query))).await;
+        let page: Page<T> = reply::parse(&answer.map_err(|_| UsageError::TimedOut)??)?;
+        Ok(page.items.unwrap_or_default())
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use serde::Deserialize;
+use serde::{Deserialize, Deserializer};
 use serde_json::Value;
 
 use crate::{
@@ -17,24 +17,24 @@ use crate::{
 pub(crate) struct Sample {
     /// Each node's use, by name. It includes the node's own system.
     pub nodes: BTreeMap<String, Amounts>,
-    /// The use of each lease's pods, by namespace and then by name.
-    pub pods: BTreeMap<LeaseNamespace, BTreeMap<String, Amounts>>,
+    /// The use of each lease's pods, by namespace and name.
+    pods: BTreeMap<(LeaseNamespace, String), Amounts>,
 }
 
 /// A NodeMetrics of the metrics API.
 #[derive(Default, Deserialize)]
 #[serde(default)]
-struct NodeMetrics {
+pub(crate) struct NodeMetrics {
     #[serde(deserialize_with = "lenient::field")]
     metadata: ObjectIdentity,
-    /// A resource list.
-    usage: Value,
+    #[serde(deserialize_with = "resource_list")]
+    usage: Amounts,
 }
 
 /// A PodMetrics of the metrics API.
 #[derive(Default, Deserialize)]
 #[serde(default)]
-struct PodMetrics {
+pub(crate) struct PodMetrics {
     #[serde(deserialize_with = "lenient::field")]
     metadata: ObjectIdentity,
     #[serde(deserialize_with = "lenient::list")]
@@ -45,33 +45,33 @@ struct PodMetrics {
 #[derive(Default, Deserialize)]
 #[serde(default)]
 struct ContainerMetrics {
-    /// A resource list.
-    usage: Value,
+    #[serde(deserialize_with = "resource_list")]
+    usage: Amounts,
+}
+
+fn resource_list<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Amounts, D::Error> {
+    Ok(Amounts::read(&Value::deserialize(deserializer)?))
 }
 
 impl Sample {
-    /// Adds a NodeMetrics.
-    pub fn add_node(&mut self, metrics: &Value) {
-        let NodeMetrics { metadata, usage } = lenient::read(metrics);
+    pub fn add_node(&mut self, NodeMetrics { metadata, usage }: NodeMetrics) {
         if !metadata.name.is_empty() {
-            self.nodes.insert(metadata.name, Amounts::read(&usage));
+            self.nodes.insert(metadata.name, usage);
         }
     }
 
-    /// Adds a PodMetrics, if its pod is a lease's.
-    pub fn add_pod(&mut self, metrics: &Value) {
-        let PodMetrics { metadata, containers } = lenient::read(metrics);
+    /// Adds a pod's use, if it is a lease's.
+    pub fn add_pod(&mut self, PodMetrics { metadata, containers }: PodMetrics) {
         if let Some(namespace) = LeaseNamespace::parse(&metadata.namespace)
             && !containers.is_empty()
         {
-            let used = containers.iter().map(|container| Amounts::read(&container.usage)).sum();
-            self.pods.entry(namespace).or_default().insert(metadata.name, used);
+            self.pods.insert((namespace, metadata.name), containers.iter().map(|container| container.usage).sum());
         }
     }
 
     /// What a pod of the lease in `namespace` uses, if it was measured.
     pub fn used_by(&self, namespace: &LeaseNamespace, pod: &Pod) -> Option<Amounts> {
-        self.pods.get(namespace)?.get(&pod.name).copied()
+        self.pods.get(&(namespace.clone(), pod.name.clone())).copied()
     }
 
     /// What the pods of these leases use on each node, by the node's name.

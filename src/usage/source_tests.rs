@@ -15,7 +15,7 @@ use super::{
     sample::Sample,
 };
 use crate::{
-    base::time::add_duration,
+    base::{lenient, time::add_duration},
     capacity::{
         fit::{ProjectedCluster, Requester},
         lease_allocation,
@@ -198,11 +198,11 @@ impl SmallCluster {
     fn sample(&self, cpu: &str, memory: &str) -> Sample {
         let usage = json!({"cpu": cpu, "memory": memory});
         let mut sample = Sample::default();
-        sample.add_node(&json!({"metadata": {"name": "node"}, "usage": usage}));
+        sample.add_node(lenient::read(&json!({"metadata": {"name": "node"}, "usage": usage})));
         for namespace in [self.namespace().as_str(), "kube-system"] {
-            sample.add_pod(
+            sample.add_pod(lenient::read(
                 &json!({"metadata": {"namespace": namespace, "name": "web-0"}, "containers": [{"usage": usage}]}),
-            );
+            ));
         }
         sample
     }

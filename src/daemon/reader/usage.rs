@@ -1,6 +1,6 @@
 //! Questions about real use, and about the commit levels that it allows.
 
-use std::sync::Arc;
+use std::{sync::Arc, thread};
 
 use jiff::Timestamp;
 
@@ -70,7 +70,12 @@ impl Reader {
             let nodes = NodeSize::all_in(&reader.index().ledger());
             let min_history = settings.usage.min_history;
             let question = Question { nodes, risks, levels: settings.commit, min_history, now: Some(Timestamp::now()) };
-            Ok(Advice::of(history.into_blocks().rev(), &question))
+            // glibc keeps a few MiB for each pool thread that has once done this work. It gives the memory of a thread
+            // that has ended to the next new one, so a thread for each advice needs that only once.
+            let work = move || Advice::of(history.into_blocks().rev(), &question);
+            let worker =
+                thread::Builder::new().spawn(work).map_err(|error| Rejection::Unavailable(error.to_string()))?;
+            worker.join().map_err(|_| Rejection::Unavailable("the advice could not be worked out".into()))
         })
         .await
     }

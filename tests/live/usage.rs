@@ -108,6 +108,12 @@ fn advise_from_export(daemon: &Daemon) {
     assert_eq!(daemon.json("tune plan")["room"][1]["before"], daemon.json("capacity")["room"][1]["leasable"]);
 }
 
+/// Checks that a daemon which records nothing gets the same load from `prometheus`, and its throttling too.
+fn read_from(prometheus: &Prometheus, lease: &Lease) {
+    let daemon = Daemon::start(&format!("{FLAGS} --usage-prometheus-url {}", prometheus.url));
+    assert!(await_known_load(&daemon, lease)["cpuThrottled"].as_f64() > Some(0.5));
+}
+
 fn a_known_load_is_recorded_across_a_failover_and_steers_the_autopilot() {
     let _node = Workers::join_small_one();
     let _metrics = AddOn::start("metrics-server");
@@ -129,8 +135,9 @@ fn a_known_load_is_recorded_across_a_failover_and_steers_the_autopilot() {
     assert_eq!(rows(&daemon, "--nodes", "node2").pop().unwrap()["cpuLimit"], cpus_of_machine());
     fail_over(&first, &daemon, &steady);
     advise_from_export(&daemon);
+    read_from(&prometheus, &steady);
 
-    // At this risk the advice stays high whatever the hog does, so that only an eviction brings the level down.
+    // At this risk the calm minutes so far outweigh the hog, so that only its eviction brings the level down.
     daemon.run("tune auto on --max-memory 2 --memory-risk 50% --rise-every 1s --soak 0s", "").ok();
     until("the autopilot has reached its bound", || {
         let status = daemon.tune_status();
@@ -159,9 +166,6 @@ fn a_known_load_is_recorded_across_a_failover_and_steers_the_autopilot() {
         rows(&daemon, "", &hog.namespace).iter().any(|row| row["evicted"] == true)
     });
     assert_eq!(daemon.json("tune pause")["autopilot"]["mode"], "Paused");
-
-    let reader = Daemon::start(&format!("{FLAGS} --usage-prometheus-url {}", prometheus.url));
-    assert!(await_known_load(&reader, &steady)["cpuThrottled"].as_f64() > Some(0.5));
 }
 
 fn cpus_of_machine() -> f64 {

@@ -80,7 +80,7 @@ fn failed_checks(outcome: &Outcome) -> String {
         failed.map(|finding| format!("{}: {}", finding["check"], finding["message"]).replace('"', "")).collect();
     // The watches are reported on only while a daemon leads.
     let checks = findings.iter().filter(|finding| finding["check"] != "watches").count();
-    assert_eq!((outcome.succeeded, checks), (failed.is_empty(), 14), "{outcome:?}");
+    assert_eq!((outcome.succeeded, checks), (failed.is_empty(), 17), "{outcome:?}");
     assert_eq!(SHARED.list("/api/v1/namespaces?labelSelector=leasehold.dev/doctor"), [Value::Null; 0]);
     failed.join("\n")
 }

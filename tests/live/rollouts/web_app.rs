@@ -15,7 +15,10 @@ use crate::support::{
 };
 
 /// The flags of every daemon in the rollout tests.
-pub const FLAGS: &str = "--router-drain 2s";
+///
+/// A router learns of a pod a moment after it is ready, and answers 503 for a canary that it knows no pod of. The time
+/// that a pod must be ready for covers that, so it cannot be 0 here as it is in the other tests.
+pub const FLAGS: &str = "--router-drain 2s --deployment-min-ready 3s";
 
 /// The part of a policy that lets pods be replaced without losing a request.
 const PROBED: &str = "readiness: {tcp: 8080, period: 1s}, drain: 5s";

@@ -29,7 +29,7 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     let out = PathBuf::from(env::var("OUT_DIR")?);
     let packages: [(&str, &[&str]); 3] = [
         ("metadata", &["metadata"]),
-        ("operator", &["operator", "inventory", "nodes", "tuner", "usage", "market", "rollouts", "fleet"]),
+        ("operator", &["operator", "inventory", "nodes", "tuner", "usage", "market", "rollouts", "fleet", "blocks"]),
         ("peer", &["peer"]),
     ];
     for (name, files) in packages {

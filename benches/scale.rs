@@ -70,6 +70,27 @@ fn scrape(provider: &Provider) {
     println!("  a scrape of the metrics: {:.0} ms of CPU", milliseconds_each(cpu, SCRAPES));
 }
 
+/// Prints the time of each command that goes through every lease, as the slowest of five runs of the whole process.
+fn queries(provider: &Provider) {
+    let by_owner = format!("status --owner {}", support::lease(1).owner());
+    let commands = [
+        "top",
+        "top --by owner",
+        "top --by node",
+        "status --state down,Failed",
+        "status --node node-1",
+        "status --image */xmrig",
+        "status nobody.example.com",
+        &by_owner,
+    ];
+    for arguments in commands {
+        let runs = [(); 5].map(|()| provider.daemon.time_command(arguments));
+        let (time, output) = runs.into_iter().max_by_key(|(time, _)| *time).unwrap();
+        let lines = String::from_utf8_lossy(&output.stdout).lines().count();
+        println!("  {arguments}: {} ms for {lines} lines ({})", time.as_millis(), output.status);
+    }
+}
+
 /// Prints the CPU that a lease takes from its deploy to `Running`. The leases are sent one at a time, so that they
 /// share as little work as they can.
 fn one_more_lease(provider: &Provider) {
@@ -101,6 +122,7 @@ fn main() {
         restart(&mut provider);
         one_more_lease(&provider);
         scrape(&provider);
+        queries(&provider);
     }
     println!("{} leases are Running", provider.count_running());
 }

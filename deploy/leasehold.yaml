@@ -129,7 +129,7 @@ rules:
     resources: [tenancies, reservations]
     verbs: [get, list, watch, create, patch, delete]
   - apiGroups: [leasehold.dev]
-    resources: [tunings, markets]
+    resources: [tunings, markets, blocklists]
     verbs: [get, list, watch, create, patch]
   - apiGroups: [leasehold.dev]
     resources: [tenancies/status]
@@ -141,6 +141,7 @@ rules:
       - reservations.leasehold.dev
       - tunings.leasehold.dev
       - markets.leasehold.dev
+      - blocklists.leasehold.dev
       - manifests.akash.network
       - providerhosts.akash.network
       - providerleasedips.akash.network

@@ -47,9 +47,13 @@ mod record;
 mod adoption;
 #[cfg(feature = "daemon")]
 mod backup;
+#[cfg(feature = "daemon")]
+mod blocks;
 mod capacity;
 #[cfg(feature = "daemon")]
 mod drain;
+#[cfg(feature = "daemon")]
+mod earnings;
 #[cfg(feature = "daemon")]
 mod fleet;
 #[cfg(feature = "daemon")]

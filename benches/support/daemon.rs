@@ -4,7 +4,7 @@ use std::{
     fs::{self, File},
     io::{Read, Write},
     net::{SocketAddr, TcpStream},
-    process::{Child, Command},
+    process::{Child, Command, Output},
     time::{Duration, Instant},
 };
 
@@ -49,6 +49,7 @@ impl Metrics {
 pub struct Daemon {
     process: Child,
     metrics: SocketAddr,
+    socket: String,
     client: OperatorClient<Channel>,
 }
 
@@ -71,8 +72,8 @@ impl Daemon {
         ]);
         command.args(flags).env("KUBECONFIG", directory.join("kubeconfig")).stderr(File::create(&log).unwrap());
         let _runtime = RUNTIME.enter();
-        let client = OperatorClient::new(Endpoint::from_shared(socket).unwrap().connect_lazy());
-        let daemon = Self { process: command.spawn().unwrap(), metrics, client };
+        let client = OperatorClient::new(Endpoint::from_shared(socket.clone()).unwrap().connect_lazy());
+        let daemon = Self { process: command.spawn().unwrap(), metrics, socket, client };
         until(|| daemon.page("/readyz").contains("200 OK"));
         // The log says so at no cost, where polling the metrics would add to the CPU that a restart is charged.
         until(|| fs::read_to_string(&log).unwrap().lines().any(|line| line.ends_with("INFO leading")));
@@ -93,6 +94,13 @@ impl Daemon {
         let start = Instant::now();
         assert!(self.page("/healthz").contains("200 OK"));
         start.elapsed()
+    }
+
+    /// The time that `leasehold ARGUMENTS` takes from its start to its exit, and what it printed.
+    pub fn time_command(&self, arguments: &str) -> (Duration, Output) {
+        let start = Instant::now();
+        let output = Command::new(binary()).args(arguments.split(' ')).args(["--server", &self.socket]).output();
+        (start.elapsed(), output.unwrap())
     }
 
     /// Reads the metrics. The daemon visits every lease for this, so avoid it while its CPU is measured.
@@ -121,7 +129,7 @@ impl Daemon {
 
     async fn try_deploy(&self, dseq: usize, sdl: &str) -> Result<(), tonic::Status> {
         let request =
-            wire::DeployRequest { lease: lease(dseq).to_string(), document: sdl.into(), group: String::new() };
+            wire::DeployRequest { lease: lease(dseq).to_string(), document: sdl.into(), ..Default::default() };
         self.client.clone().deploy(request).await.map(drop)
     }
 
@@ -150,7 +158,7 @@ impl Daemon {
 
     async fn deploy_until(&self, dseq: usize, sdl: &str, holds: impl Fn(&wire::LeaseStatus) -> bool) {
         self.deploy(dseq, sdl).await;
-        let request = wire::LeaseRequest { lease: lease(dseq).to_string() };
+        let request = wire::LeaseRequest { lease: lease(dseq).to_string(), ..Default::default() };
         let mut statuses = self.client.clone().watch(request).await.unwrap().into_inner();
         while !holds(&timeout(MAX_WAIT, statuses.message()).await.expect("gave up waiting").unwrap().unwrap()) {}
     }

@@ -1,23 +1,33 @@
 //! Describes a lease in the messages of the `Operator` service: its status, revisions, plans and events.
 
+use std::collections::BTreeSet;
+
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 
-use super::reply::{number, time};
+use super::{
+    access::Role,
+    reply::{number, time},
+};
 use crate::{
+    base::rejection::Rejection,
     client::proto::wire,
     daemon::{reader::Reader, write::Warning},
     intake::preview::{OperationEffect, Preview},
     lease::{LeaseId, LeaseNamespace},
     manifest::service::Service,
+    market::facts::ChainLease,
     observed::{event::Event, lease::Observed, pod::Pod, redaction::Redactor},
     plan::operation::Operation,
     record::tenancy::{LeaseRecord, RevisionEntry},
     settings::Settings,
     status::{
+        filter::{AWAITING_MANIFEST, LeaseFilter},
+        health::{Health, PODS_MISSING, Serving},
         nodes,
         notices::{self, Notice},
         summary::{self, LeaseState, PublicPort},
+        top::Leased,
     },
 };
 
@@ -35,59 +45,140 @@ impl From<Notice> for wire::Notice {
     }
 }
 
-/// The status of the lease in `namespace`, or `None` if the lease is gone.
-pub(super) fn status(namespace: &LeaseNamespace, observed: &Observed, reader: &Reader) -> Option<wire::LeaseStatus> {
-    let state = LeaseState::observed(observed)?;
-    let record = observed.readable_record();
-    let settings = &reader.environment().settings;
-    let id = observed.id();
-
-    let chain = reader.chain_view();
-    let listed = id.as_ref().and_then(|id| chain.leases.get(id));
-    // An event reaches the deployment's facts at once, and the listing at the next poll.
-    let latest = listed.and_then(|listed| observed.chain.as_ref()?.lease(&listed.id)).filter(|lease| !lease.has_ended);
-    let chain_state = latest.map(|lease| &lease.state).or(listed.map(|lease| &lease.state));
-    let summary = match id.as_ref().and_then(|id| chain.kept.get(id)) {
-        Some(why) => format!("it has ended on chain and is kept for now, as {why}"),
-        None => summary::message(observed),
-    };
-    let clauses = [summary].into_iter().chain(nodes::advice(observed, Timestamp::now()));
-    let message = clauses.filter(|clause| !clause.is_empty()).collect::<Vec<_>>().join("; ");
-    let unhealthy_since = summary::unhealthy_since(observed, settings, Timestamp::now());
-    let services = summary::services(observed)
-        .into_iter()
-        .map(|(service, revision)| service_status(observed, service, revision, settings));
-    let (pending_prepulls, other_pods): (Vec<_>, Vec<_>) =
-        summary::other_pods(observed).into_iter().partition(|pod| pod.is_prepull && pod.is_live() && !pod.pulled);
-
-    Some(wire::LeaseStatus {
-        chain_state: chain_state.cloned().unwrap_or_default(),
-        notices: notices::of_lease(observed).into_iter().map(Into::into).collect(),
-        unhealthy_since: unhealthy_since.map(|since| time(&Time(since))).unwrap_or_default(),
-        lease: id.map(|id| id.to_string()).unwrap_or_default(),
-        namespace: namespace.to_string(),
-        state: state.as_str().into(),
-        message,
-        generation: record.map_or(0, |record| number(record.generation)),
-        observed_generation: record.map_or(0, |record| number(record.status.reported_generation())),
-        revision: record.and_then(|record| Some(revision(record, record.spec.revisions.last()?))),
-        deployed_revision: record.and_then(|record| record.status.deployed).unwrap_or(0),
-        services: services.collect(),
-        proofs: pending_prepulls.into_iter().map(|pod| pod_status(pod, observed)).collect(),
-        other_pods: other_pods.into_iter().map(|pod| pod_status(pod, observed)).collect(),
-    })
+/// Reads the conditions of a request for several leases.
+pub(super) fn filter(request: &wire::ListRequest) -> Result<LeaseFilter, Rejection> {
+    LeaseFilter::parse(&request.owner, &request.states, &request.node, &request.image)
 }
 
-/// The status of a lease that is open on chain and has nothing in the cluster yet.
-pub(super) fn awaiting_manifest(id: &LeaseId, reader: &Reader) -> wire::LeaseStatus {
-    wire::LeaseStatus {
-        lease: id.to_string(),
-        namespace: id.namespace(),
-        state: "AwaitingManifest".into(),
-        message: "it is open on chain, and its tenant has sent no manifest".into(),
-        chain_state: reader.chain_view().leases.get(id).map(|lease| lease.state.clone()).unwrap_or_default(),
-        ..wire::LeaseStatus::default()
+/// Describes leases to one caller.
+#[derive(Clone)]
+pub(super) struct Describer {
+    pub reader: Reader,
+    pub role: Role,
+}
+
+impl Describer {
+    /// The status of the lease in `namespace`, or `None` if the lease is gone.
+    pub fn status(&self, namespace: &LeaseNamespace, observed: &Observed) -> Option<wire::LeaseStatus> {
+        let state = LeaseState::observed(observed)?;
+        let record = observed.readable_record();
+        let settings = &self.reader.environment().settings;
+        let id = observed.id();
+        let now = Timestamp::now();
+
+        let chain = self.reader.chain_view();
+        let listed = id.as_ref().and_then(|id| chain.leases.get(id));
+        // An event reaches the deployment's facts at once, and the listing at the next poll.
+        let latest =
+            listed.and_then(|listed| observed.chain.as_ref()?.lease(&listed.id)).filter(|lease| !lease.has_ended);
+        let chain_state = latest.map(|lease| &lease.state).or(listed.map(|lease| &lease.state));
+        let health = Health::of(observed, settings, now);
+        let summary = match id.as_ref().and_then(|id| chain.kept.get(id)) {
+            Some(why) => format!("it has ended on chain and is kept for now, as {why}"),
+            None => health.message(observed),
+        };
+        let clauses = [summary].into_iter().chain(nodes::advice(observed, now));
+        let message = clauses.filter(|clause| !clause.is_empty()).collect::<Vec<_>>().join("; ");
+        let unhealthy_since = summary::unhealthy_since(observed, settings, now);
+        let services = summary::services(observed)
+            .into_iter()
+            .map(|(service, revision)| service_status(observed, service, revision, settings));
+        let (pending_prepulls, other_pods): (Vec<_>, Vec<_>) =
+            summary::other_pods(observed).into_iter().partition(|pod| pod.is_prepull && pod.is_live() && !pod.pulled);
+        let nodes: BTreeSet<&String> = observed.pods.values().filter_map(|pod| pod.usage.node.as_ref()).collect();
+
+        Some(wire::LeaseStatus {
+            chain_state: chain_state.cloned().unwrap_or_default(),
+            notices: notices::of_lease(observed).into_iter().map(Into::into).collect(),
+            unhealthy_since: unhealthy_since.map(|since| time(&Time(since))).unwrap_or_default(),
+            lease: id.map(|id| id.to_string()).unwrap_or_default(),
+            namespace: namespace.to_string(),
+            state: state.as_str().into(),
+            message,
+            generation: record.map_or(0, |record| number(record.generation)),
+            observed_generation: record.map_or(0, |record| number(record.status.reported_generation())),
+            revision: record.and_then(|record| Some(self.revision(record, record.spec.revisions.last()?))),
+            deployed_revision: record.and_then(|record| record.status.deployed).unwrap_or(0),
+            services: services.collect(),
+            proofs: pending_prepulls.into_iter().map(|pod| pod_status(pod, observed)).collect(),
+            other_pods: other_pods.into_iter().map(|pod| pod_status(pod, observed)).collect(),
+            serving: health.serving.as_str().into(),
+            reason: health.concern.reason,
+            leased: Some(Leased::of_lease(observed).into()),
+            nodes: nodes.into_iter().cloned().collect(),
+            price: price(listed),
+            created_at: observed.namespace().map(|(_, live)| time(&Time(live.created))).unwrap_or_default(),
+        })
     }
+
+    /// The status of a lease that is open on chain and has nothing in the cluster yet.
+    pub fn awaiting_manifest(&self, id: &LeaseId) -> wire::LeaseStatus {
+        let chain = self.reader.chain_view();
+        let listed = chain.leases.get(id);
+        wire::LeaseStatus {
+            lease: id.to_string(),
+            namespace: id.namespace(),
+            state: AWAITING_MANIFEST.into(),
+            message: "it is open on chain, and its tenant has sent no manifest".into(),
+            chain_state: listed.map(|lease| lease.state.clone()).unwrap_or_default(),
+            serving: Serving::Down.as_str().into(),
+            price: price(listed),
+            ..wire::LeaseStatus::default()
+        }
+    }
+
+    /// Adds why the API server refuses a StatefulSet's pods to a `status` that lacks them. Only an Event says.
+    pub async fn add_refusal(&self, status: &mut wire::LeaseStatus, namespace: &LeaseNamespace, observed: &Observed) {
+        if status.reason != PODS_MISSING {
+            return;
+        }
+        let events = self.reader.events(namespace).await.unwrap_or_default();
+        let is_refusal = |event: &&Event| event.reason == "FailedCreate" && event.object.starts_with("StatefulSet/");
+        if let Some(event) = events.iter().rfind(is_refusal) {
+            status.message = format!("{}; {}", status.message, Redactor::of(observed).clean(&event.message));
+        }
+    }
+
+    /// The lease's revisions and the commands that it has carried out.
+    pub fn history(&self, record: &LeaseRecord) -> wire::HistoryReply {
+        let commands = record.spec.commands.entries().iter().map(|entry| wire::Command {
+            time: time(&entry.at),
+            command: entry.command.clone(),
+            caller: entry.caller.to_string(),
+            reason: entry.reason.clone(),
+            revision: entry.revision,
+        });
+        wire::HistoryReply {
+            lease: record.spec.lease.to_string(),
+            revisions: record.spec.revisions.iter().map(|entry| self.revision(record, entry)).collect(),
+            commands: commands.collect(),
+        }
+    }
+
+    /// Describes one of the revisions in `record`, with its outcome.
+    fn revision(&self, record: &LeaseRecord, entry: &RevisionEntry) -> wire::Revision {
+        let status = record.status.revision(entry.number);
+        wire::Revision {
+            number: entry.number,
+            state: record.status.state_of(entry.number).as_str().into(),
+            version: entry.version.clone(),
+            cause: entry.cause.to_string(),
+            created_at: time(&entry.created_at),
+            deployed_at: status.and_then(|status| status.deployed_at.as_ref()).map(time).unwrap_or_default(),
+            failure: status.and_then(|status| status.failure.clone()).map(|failure| wire::Failure {
+                service: failure.service.into(),
+                reason: failure.reason,
+                message: failure.message,
+                events: failure.events,
+                // A log may hold secrets other than env values.
+                logs: if self.role == Role::Full { failure.logs } else { Vec::new() },
+            }),
+        }
+    }
+}
+
+fn price(lease: Option<&ChainLease>) -> String {
+    lease.and_then(|lease| lease.price.as_ref()).map(ToString::to_string).unwrap_or_default()
 }
 
 fn service_status(observed: &Observed, service: &Service, revision: u32, settings: &Settings) -> wire::ServiceStatus {
@@ -100,7 +191,11 @@ fn service_status(observed: &Observed, service: &Service, revision: u32, setting
         ready: certificate.ready,
         message: certificate.message,
     });
+    let workload = observed.workload(&service.name);
     wire::ServiceStatus {
+        replicas: workload.map_or(0, |workload| workload.total),
+        available: workload.map_or(0, |workload| workload.available),
+        observed_generation: workload.map_or(0, |workload| workload.observed_generation),
         name: service.name.to_string(),
         image: service.image.clone(),
         revision,
@@ -133,26 +228,7 @@ fn pod_status(pod: &Pod, observed: &Observed) -> wire::Pod {
         detail: if pod.detail.is_empty() { String::new() } else { Redactor::of(observed).clean(&pod.detail) },
         ready: pod.ready,
         restarts: pod.restarts,
-    }
-}
-
-/// Describes one of the revisions in `record`, with its outcome.
-pub(super) fn revision(record: &LeaseRecord, entry: &RevisionEntry) -> wire::Revision {
-    let status = record.status.revision(entry.number);
-    wire::Revision {
-        number: entry.number,
-        state: record.status.state_of(entry.number).as_str().into(),
-        version: entry.version.clone(),
-        cause: entry.cause.to_string(),
-        created_at: time(&entry.created_at),
-        deployed_at: status.and_then(|status| status.deployed_at.as_ref()).map(time).unwrap_or_default(),
-        failure: status.and_then(|status| status.failure.clone()).map(|failure| wire::Failure {
-            service: failure.service.into(),
-            reason: failure.reason,
-            message: failure.message,
-            events: failure.events,
-            logs: failure.logs,
-        }),
+        node: pod.usage.node.clone().unwrap_or_default(),
     }
 }
 

@@ -3,7 +3,6 @@
 use std::{fs, future::ready, io, sync::Arc, time::Duration};
 
 use futures::{FutureExt, Stream, StreamExt, future::BoxFuture};
-use subtle::ConstantTimeEq;
 use tokio::{
     net::{TcpListener, TcpStream},
     time::timeout,
@@ -12,14 +11,16 @@ use tokio_rustls::{rustls::ServerConfig, server::TlsStream};
 use tokio_stream::wrappers::UnixListenerStream;
 use tokio_util::sync::CancellationToken;
 use tonic::{
-    Request, Status,
     service::{InterceptorLayer, Routes},
     transport::{self, Server, server::TcpIncoming},
 };
 use tonic_health::{ServingStatus, server::HealthReporter};
 use tonic_reflection::server as reflection;
+use tower::util::MapRequestLayer;
 
 use super::{
+    access::{self, Gate},
+    blocks::BlocksService,
     fleet::FleetService,
     inventory::InventoryService,
     location::LocationService,
@@ -38,6 +39,7 @@ use crate::{
         proto::{
             location_wire::location_server::LocationServer,
             wire::{
+                blocks_server::{self, BlocksServer},
                 fleet_server::{self, FleetServer},
                 inventory_server::{self, InventoryServer},
                 market_server::{self, MarketServer},
@@ -48,13 +50,12 @@ use crate::{
             },
         },
     },
+    cluster::client::KubeClient,
     daemon::{reader::Reader, writer::Writer},
-    net::{
-        bearer::bearer_token,
-        certificate_files::{CertificateFiles, PemError, PemFiles, PemPaths},
-    },
+    net::certificate_files::{CertificateFiles, PemError, PemFiles, PemPaths},
     settings::{
         DaemonSettings,
+        layers::EffectiveSetting,
         value::{Listen, ShowValue},
     },
 };
@@ -68,7 +69,7 @@ const HANDSHAKE_DEADLINE: Duration = Duration::from_secs(10);
 const MAX_HANDSHAKES: usize = 4096;
 const KEEP_ALIVE_INTERVAL: Duration = Duration::from_secs(30);
 /// The names that the health service answers for. The empty one stands for the whole server.
-const HEALTH_CHECKED_SERVICES: [&str; 8] = [
+const HEALTH_CHECKED_SERVICES: [&str; 9] = [
     "",
     operator_server::SERVICE_NAME,
     inventory_server::SERVICE_NAME,
@@ -77,6 +78,7 @@ const HEALTH_CHECKED_SERVICES: [&str; 8] = [
     market_server::SERVICE_NAME,
     rollouts_server::SERVICE_NAME,
     fleet_server::SERVICE_NAME,
+    blocks_server::SERVICE_NAME,
 ];
 
 /// Why the operator API cannot be served.
@@ -99,6 +101,10 @@ pub(crate) enum ListenerError {
     Unreadable { path: String, source: io::Error },
     #[error("{path} must hold one token of {MIN_TOKEN_BYTES} or more characters; `openssl rand -hex 32` makes one")]
     InvalidToken { path: String },
+    #[error(
+        "api-token-file and api-read-only-token-file hold the same token; make another with `openssl rand -hex 32`"
+    )]
+    SameTokens,
     #[error("cannot use --api-tls-cert: {0}")]
     Certificate(#[from] PemError),
 }
@@ -113,16 +119,23 @@ pub(crate) struct OperatorApi {
     pub locations: Arc<LocationConnections>,
 }
 
+/// What the services are made from.
+pub(crate) struct ApiParts {
+    pub reader: Reader,
+    pub writer: Writer,
+    pub chain: Option<Arc<Chain>>,
+    /// The client that runs commands in pods.
+    pub kube: KubeClient,
+    /// Each setting as the daemon was started with it.
+    pub given_settings: Vec<EffectiveSetting>,
+}
+
 /// Binds every listener in `settings`, or the default socket if they name none.
-pub(crate) async fn bind(
-    reader: &Reader,
-    writer: &Writer,
-    chain: Option<Arc<Chain>>,
-    settings: &DaemonSettings,
-) -> Result<OperatorApi, OperatorApiError> {
+pub(crate) async fn bind(parts: ApiParts, settings: &DaemonSettings) -> Result<OperatorApi, OperatorApiError> {
+    let ApiParts { reader, writer, chain, .. } = &parts;
     let local = DaemonConnection::in_process(location_routes(reader, writer, chain.clone()));
     let locations = Arc::new(LocationConnections::for_daemon(local));
-    let routes = all_routes(reader, writer, chain, locations.clone()).await?;
+    let routes = all_routes(&parts, locations.clone()).await?;
 
     let mut api = OperatorApi { servers: Vec::new(), socket_locks: Vec::new(), locations };
     let default = [Listen::Unix(dial::default_socket_path())];
@@ -141,22 +154,29 @@ fn location_routes(reader: &Reader, writer: &Writer, chain: Option<Arc<Chain>>) 
 }
 
 /// Every service. It also starts the task that keeps the health service up to date.
-async fn all_routes(
-    reader: &Reader,
-    writer: &Writer,
-    chain: Option<Arc<Chain>>,
-    locations: Arc<LocationConnections>,
-) -> Result<Routes, reflection::Error> {
+async fn all_routes(parts: &ApiParts, locations: Arc<LocationConnections>) -> Result<Routes, reflection::Error> {
+    let ApiParts { reader, writer, chain, kube, given_settings } = parts;
     let (reporter, health) = tonic_health::server::health_reporter();
     set_health(&reporter, ServingStatus::NotServing).await;
     tokio::spawn(report_health(reporter, reader.clone()));
 
     Ok(location_routes(reader, writer, chain.clone())
-        .add_service(OperatorServer::new(OperatorService { reader: reader.clone(), writer: writer.clone(), chain }))
+        .add_service(OperatorServer::new(OperatorService {
+            reader: reader.clone(),
+            writer: writer.clone(),
+            chain: chain.clone(),
+            kube: kube.clone(),
+            given_settings: given_settings.clone(),
+        }))
+        .add_service(BlocksServer::new(BlocksService { reader: reader.clone(), writer: writer.clone() }))
         .add_service(InventoryServer::new(InventoryService { reader: reader.clone(), writer: writer.clone() }))
         .add_service(NodesServer::new(NodesService { reader: reader.clone(), writer: writer.clone() }))
         .add_service(FleetServer::new(FleetService { reader: reader.clone(), writer: writer.clone(), locations }))
-        .add_service(MarketServer::new(MarketService { reader: reader.clone(), writer: writer.clone() }))
+        .add_service(MarketServer::new(MarketService {
+            reader: reader.clone(),
+            writer: writer.clone(),
+            chain: chain.clone(),
+        }))
         .add_service(RolloutsServer::new(RolloutsService { reader: reader.clone(), writer: writer.clone() }))
         .add_service(health)
         .add_service(reflection_builder().build_v1()?)
@@ -191,7 +211,7 @@ async fn set_health(reporter: &HealthReporter, status: ServingStatus) {
 }
 
 impl OperatorApi {
-    /// Binds `address`, and adds its server. A Unix socket is guarded by its file mode, and TCP by [`authenticate`].
+    /// Binds `address`, and adds its server.
     async fn add_listener(
         &mut self,
         address: &Listen,
@@ -205,19 +225,21 @@ impl OperatorApi {
                 let (listener, lock) = socket::bind(path)?;
                 self.socket_locks.push(lock);
                 let incoming = UnixListenerStream::new(listener);
-                let router = Server::builder().add_routes(routes);
+                let guard = InterceptorLayer::new(|request| Gate::Socket.admit(request));
+                let router =
+                    Server::builder().layer(MapRequestLayer::new(access::note_path)).layer(guard).add_routes(routes);
                 self.servers.push(router.serve_with_incoming_shutdown(incoming, shutdown).boxed());
                 address.clone()
             }
             Listen::Tcp(address) => {
-                let token = read_token(&settings.token_file)?;
-                let guard = InterceptorLayer::new(move |request| authenticate(request, token.as_deref()));
+                let gate = tls_gate(settings)?;
+                let guard = InterceptorLayer::new(move |request| gate.admit(request));
                 let certificate = open_certificate(settings)?;
                 let server = Server::builder().http2_keepalive_interval(Some(KEEP_ALIVE_INTERVAL));
                 let listener = TcpListener::bind(address).await.map_err(ListenerError::Tcp)?;
                 let bound = listener.local_addr().map_err(ListenerError::Tcp)?;
                 let incoming = with_tls(TcpIncoming::from(listener).with_nodelay(Some(true)), certificate);
-                let router = server.layer(guard).add_routes(routes);
+                let router = server.layer(MapRequestLayer::new(access::note_path)).layer(guard).add_routes(routes);
                 self.servers.push(router.serve_with_incoming_shutdown(incoming, shutdown).boxed());
                 Listen::Tcp(bound)
             }
@@ -225,6 +247,16 @@ impl OperatorApi {
         tracing::info!(address = bound.show(), "serving the operator API");
         Ok(())
     }
+}
+
+/// Reads the tokens that a TCP listener takes.
+fn tls_gate(settings: &DaemonSettings) -> Result<Gate, ListenerError> {
+    let token = read_token(&settings.token_file)?;
+    let read_only_token = read_token(&settings.read_only_token_file)?;
+    if token.is_some() && token == read_only_token {
+        return Err(ListenerError::SameTokens);
+    }
+    Ok(Gate::Tls { token, read_only_token })
 }
 
 /// Reads a text file, without its byte order mark and the white space around it.
@@ -245,7 +277,7 @@ fn read_token(path: &str) -> Result<Option<String>, ListenerError> {
     Ok(Some(token))
 }
 
-/// Loads the API's certificate. A client with none of its own gets in: [`authenticate`] can tell it why it is refused.
+/// Loads the API's certificate. A client with none of its own gets in: its [`Gate`] can tell it why it is refused.
 fn open_certificate(settings: &DaemonSettings) -> Result<CertificateFiles<ServerConfig>, PemError> {
     let paths = PemPaths::new("api-tls-cert", &settings.tls_cert, &settings.tls_key);
     CertificateFiles::open(PemPaths { client_authority: settings.client_ca.clone(), ..paths }, PemFiles::server_config)
@@ -267,18 +299,4 @@ fn with_tls(
         }
     });
     handshakes.buffer_unordered(MAX_HANDSHAKES).filter_map(ready)
-}
-
-/// Lets a call through if it carries `token` or comes with a client certificate.
-fn authenticate(request: Request<()>, token: Option<&str>) -> Result<Request<()>, Status> {
-    let given = request.metadata().get("authorization").and_then(|value| bearer_token(value.to_str().ok()?));
-    let has_token = token.zip(given).is_some_and(|(token, given)| token.as_bytes().ct_eq(given.as_bytes()).into());
-    // A client certificate is there only if the handshake has verified it.
-    let has_certificate = request.peer_certs().is_some_and(|chain| !chain.is_empty());
-    if has_token || has_certificate {
-        return Ok(request);
-    }
-    Err(Status::unauthenticated(
-        "the daemon does not know this client; give its token with --token-file, or a certificate with --client-cert",
-    ))
 }

@@ -25,6 +25,7 @@ use crate::{
     lease::{LeaseId, LeaseNamespace},
     market::closing::Payment,
     observed::lease::Observed,
+    record::audit::Actor,
     settings::Settings,
     status::{
         fleet,
@@ -131,7 +132,7 @@ impl wire::location_server::Location for LocationService {
             return Err(fleet_directive::on_chain_refusal().into());
         }
         let command = LeaseCommand::Follow(FleetDirective { application, epoch, since, action });
-        let request = LeaseRequest { id: new_request_id(), lease, command };
+        let request = LeaseRequest { id: new_request_id(), lease, command, by: Actor::fleet().into() };
         let warnings = if dry_run {
             let (change, _) = self.reader.preview(request).await?;
             change.warnings.iter().map(|warning| warning.message().into()).collect()

@@ -1,17 +1,24 @@
 //! The `Market` service, which shows and controls bids and earnings.
 
+use std::sync::Arc;
+
 use jiff::Timestamp;
 use tonic::{Request, Response};
 
-use super::reply::{Reply, number, time};
+use super::{
+    access::{ApiCaller, Role},
+    earnings,
+    reply::{Reply, amounts, number, time},
+};
 use crate::{
+    chain::Chain,
     client::proto::wire,
     daemon::{
         reader::Reader,
         write::{MarketAnswer, MarketQuery},
         writer::Writer,
     },
-    manifest::money::{Coin, Coins},
+    manifest::money::Coin,
     market::{command::MarketCommand, report::OrderDecision},
 };
 
@@ -19,14 +26,10 @@ use crate::{
 pub(super) struct MarketService {
     pub reader: Reader,
     pub writer: Writer,
+    pub chain: Option<Arc<Chain>>,
 }
 
-/// Formats the amount in each denomination.
-fn amounts(coins: &Coins) -> Vec<String> {
-    coins.each().map(String::from).collect()
-}
-
-fn order_decision(OrderDecision { order, outcome, reason, price, at }: OrderDecision) -> wire::OrderDecision {
+fn order_decision(OrderDecision { order, outcome, reason, price, at, .. }: OrderDecision) -> wire::OrderDecision {
     wire::OrderDecision {
         order: order.into(),
         outcome: outcome.as_str().into(),
@@ -76,9 +79,16 @@ impl wire::market_server::Market for MarketService {
     }
 
     async fn explain(&self, request: Request<wire::ExplainRequest>) -> Reply<wire::ExplainReply> {
+        let role = ApiCaller::of(&request).role;
         let answer = self.writer.query_market(MarketQuery::Explain(request.into_inner().order)).await?;
-        let decisions = answer.decisions.into_iter().map(order_decision).collect();
+        let for_caller =
+            |decision: OrderDecision| if role == Role::Full { decision } else { decision.without_secrets() };
+        let decisions = answer.decisions.into_iter().map(for_caller).map(order_decision).collect();
         Ok(Response::new(wire::ExplainReply { decisions }))
+    }
+
+    async fn report(&self, request: Request<wire::ReportRequest>) -> Reply<wire::ReportReply> {
+        Ok(Response::new(earnings::reply(request.get_ref(), &self.reader, self.chain.as_deref()).await?))
     }
 
     async fn pause(&self, _: Request<wire::MarketControl>) -> Reply<wire::MarketStatus> {

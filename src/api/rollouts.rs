@@ -1,17 +1,18 @@
 //! The `Rollouts` service, which shows and controls a canary or blue-green update.
 
 use jiff::Timestamp;
-use tonic::{Request, Response, Status};
+use tonic::{Request, Response};
 
-use super::reply::Reply;
+use super::{access::ApiCaller, reply::Reply};
 use crate::{
-    base::{json::non_empty, request_id::new_request_id},
+    base::{json::non_empty, rejection::Rejection, request_id::new_request_id},
     client::proto::wire,
     daemon::{reader::Reader, writer::Writer},
     intake::{
         request::{LeaseCommand, LeaseRequest},
         rollout_control::RolloutCommand,
     },
+    lease::LeaseNamespace,
     status::{
         rollout::{self, JobOverview, MetricOverview, ServiceOverview, StepOverview},
         summary,
@@ -44,8 +45,10 @@ fn rollout_step(StepOverview { step, weight, projected_end }: StepOverview) -> w
     wire::RolloutStep { step, weight, projected_end }
 }
 
-fn rollout_metric(MetricOverview { count, passed, failed, dry_run, last }: MetricOverview) -> wire::RolloutMetric {
-    wire::RolloutMetric { count, passed, failed, dry_run, last }
+fn rollout_metric(
+    MetricOverview { kind, count, passed, failed, dry_run, last }: MetricOverview,
+) -> wire::RolloutMetric {
+    wire::RolloutMetric { kind, count, passed, failed, dry_run, last }
 }
 
 fn rollout_job(JobOverview { name, state, message }: JobOverview) -> wire::RolloutJob {
@@ -59,18 +62,20 @@ impl RolloutsService {
         request: Request<wire::RolloutRequest>,
         command: LeaseCommand,
     ) -> Reply<wire::RolloutStatus> {
+        let by = ApiCaller::of(&request).because(&request.get_ref().reason);
         let request = request.into_inner();
         let id = non_empty(&request.request_id).map_or_else(new_request_id, Into::into);
         let lease = self.reader.identify(&request.lease).await?;
-        self.writer.submit(LeaseRequest { id, lease, command }).await?;
-        self.report(&request.lease).await
+        let namespace = LeaseNamespace::of(&lease);
+        let accepted = self.writer.submit(LeaseRequest { id, lease, command, by }).await?;
+        self.reader.wait_for_status(&namespace, accepted.generation).await;
+        self.report(&namespace).await
     }
 
     /// Replies with the status of the rollout of the lease that `lease` names.
     async fn report(&self, lease: &str) -> Reply<wire::RolloutStatus> {
         let (_, observed) = self.reader.find(lease).await?;
-        let record =
-            observed.readable_record().ok_or_else(|| Status::failed_precondition(summary::message(&observed)))?;
+        let record = observed.readable_record().ok_or_else(|| Rejection::Conflict(summary::message(&observed)))?;
         let overview = rollout::overview(&observed, record, &self.reader.environment().settings, Timestamp::now());
         Ok(Response::new(wire::RolloutStatus {
             lease: record.spec.lease.to_string(),

@@ -6,7 +6,7 @@ use serde_json::Value;
 use crate::{
     base::json::text_at,
     builder::object::Kind,
-    record::{identity::KEY_SECRET_TYPE, revision},
+    record::{earnings, identity::KEY_SECRET_TYPE, revision},
 };
 
 /// The `type` of a fleet release's Secret, and the key of the label that it has.
@@ -28,6 +28,8 @@ pub(crate) enum RecordKind {
     Reservation,
     Release,
     IdentityKey,
+    Blocklist,
+    Earnings,
 }
 
 impl RecordKind {
@@ -35,7 +37,7 @@ impl RecordKind {
     ///
     /// A revision is stored before the `Tenancy` that names it. So with Tenancies first, a deploy during the backup
     /// leaves no `Tenancy` without its wanted revision.
-    pub const ALL: [Self; 10] = [
+    pub const ALL: [Self; 12] = [
         Self::Tenancy,
         Self::Revision,
         Self::Manifest,
@@ -46,6 +48,8 @@ impl RecordKind {
         Self::Reservation,
         Self::Release,
         Self::IdentityKey,
+        Self::Blocklist,
+        Self::Earnings,
     ];
 
     /// The kind of record that `object` is, if it is one.
@@ -56,6 +60,7 @@ impl RecordKind {
             (OWN, "Tenancy") => Some(Self::Tenancy),
             (OWN, "Tuning") => Some(Self::Tuning),
             (OWN, "Market") => Some(Self::Market),
+            (OWN, "Blocklist") => Some(Self::Blocklist),
             (OWN, "Reservation") => Some(Self::Reservation),
             (version, "Manifest") if version == akash => Some(Self::Manifest),
             (version, "ProviderHost") if version == akash => Some(Self::ProviderHost),
@@ -64,6 +69,7 @@ impl RecordKind {
                 revision::SECRET_TYPE => Some(Self::Revision),
                 RELEASE_SECRET_TYPE => Some(Self::Release),
                 KEY_SECRET_TYPE => Some(Self::IdentityKey),
+                earnings::SECRET_TYPE => Some(Self::Earnings),
                 _ => None,
             },
             _ => None,
@@ -91,6 +97,8 @@ impl RecordKind {
             Self::Reservation => "Reservation",
             Self::Release => "Release",
             Self::IdentityKey => "IdentityKey",
+            Self::Blocklist => "Blocklist",
+            Self::Earnings => "Earnings",
         }
     }
 }

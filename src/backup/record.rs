@@ -13,6 +13,7 @@ use crate::{
     observed::metadata::labelled_lease,
     record::{
         checkpoint::CHECKPOINT_ANNOTATION,
+        earnings,
         format::{self, NewerFormat},
         identity::IdentityKey,
         revision::Revision,
@@ -47,7 +48,9 @@ impl RecordKey {
             | RecordKind::Market
             | RecordKind::Reservation
             | RecordKind::Release
-            | RecordKind::IdentityKey => None,
+            | RecordKind::IdentityKey
+            | RecordKind::Blocklist
+            | RecordKind::Earnings => None,
         }
     }
 }
@@ -96,11 +99,14 @@ fn keep_portable_metadata(record: &mut Value) {
 /// Refuses a record that a newer release wrote. One whose format cannot be read passes, as it is only damaged.
 pub(crate) fn check_format(kind: RecordKind, record: &Value) -> Result<(), NewerFormat> {
     match kind {
-        RecordKind::Tenancy | RecordKind::Tuning | RecordKind::Market | RecordKind::Reservation => {
-            format::check(number_at(record, &["spec", "format"]))
-        }
+        RecordKind::Tenancy
+        | RecordKind::Tuning
+        | RecordKind::Market
+        | RecordKind::Reservation
+        | RecordKind::Blocklist => format::check(number_at(record, &["spec", "format"])),
         RecordKind::Revision => Revision::newer(record).map_or(Ok(()), Err),
         RecordKind::Release => format::check(release_format(record).unwrap_or(0)),
+        RecordKind::Earnings => earnings::check_format(record),
         RecordKind::IdentityKey => IdentityKey::check_format(record),
         RecordKind::Manifest | RecordKind::ProviderHost | RecordKind::ProviderLeasedIp => Ok(()),
     }

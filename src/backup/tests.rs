@@ -64,7 +64,9 @@ fn a_file_of_format_one_restores_every_kind_whole() {
     let objects = objects_in(pinned().as_bytes()).unwrap();
     let keys = objects_in(&std::fs::read("tests/formats/1/backup-of-a-key.json").unwrap()).unwrap();
     assert!(IdentityKey::read(&keys[0]).is_some());
-    assert_eq!(objects.iter().chain(&keys).filter_map(RecordKind::of).collect::<BTreeSet<_>>(), RecordKind::ALL.into());
+    let books = objects_in(&std::fs::read("tests/formats/1/backup-of-blocks-and-books.json").unwrap()).unwrap();
+    let kinds: BTreeSet<_> = objects.iter().chain(&keys).chain(&books).filter_map(RecordKind::of).collect();
+    assert_eq!(kinds, RecordKind::ALL.into());
     let mut expected = pinned_records();
     for record in &mut expected {
         record["metadata"]["namespace"] = "elsewhere".into();

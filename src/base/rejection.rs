@@ -22,6 +22,9 @@ pub(crate) enum Rejection {
     /// The lease's state, or another lease, stands in the way.
     #[error("{0}")]
     Conflict(String),
+    /// The operator has blocked the owner, an image or a host.
+    #[error("{0}")]
+    Blocked(String),
     /// The nodes have no room for what the request asks.
     #[error("{0}")]
     NoRoom(String),

@@ -3,7 +3,12 @@
 use super::{context::Builder, ports};
 use crate::{
     base::{diagnostic::ServicePart, notes::ServiceNotes},
-    manifest::service::{Expose, Service},
+    lease::LeaseId,
+    manifest::{
+        Group,
+        service::{Expose, Service},
+    },
+    settings::Settings,
 };
 
 /// One host, and the port that the router sends its requests to.
@@ -19,6 +24,18 @@ pub(super) struct Route {
 pub(super) fn generated_host(builder: &Builder<'_>, service: &Service) -> Option<String> {
     let routing = &builder.settings.routing;
     routing.static_hosts.then(|| builder.id.generated_host(&service.name, &routing.domain))
+}
+
+/// The hosts at which `lease` answers if it runs `group`: each service's own, and then its generated one.
+pub(crate) fn of_group(lease: &LeaseId, group: &Group, settings: &Settings) -> Vec<String> {
+    let builder = Builder::new(lease, group, settings);
+    let mut hosts = Vec::new();
+    for service in &group.services {
+        let routed = service.exposes().iter().filter(|expose| expose.is_ingress());
+        hosts.extend(routed.flat_map(Expose::hosts).cloned());
+        hosts.extend(generated_host_target(service).and(generated_host(&builder, service)));
+    }
+    hosts
 }
 
 /// The expose that the generated host leads to, and its index. There is one such host, so it goes to a port that has no

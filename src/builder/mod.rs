@@ -16,7 +16,7 @@
 mod assembly;
 mod context;
 mod gpu;
-mod hosts;
+pub(crate) mod hosts;
 pub(crate) mod imported;
 mod kind;
 mod kinds;

@@ -10,6 +10,7 @@ use super::{
     undeliverable,
 };
 use crate::{
+    base::diagnostic::counted,
     builder::placement::storage_class_label,
     observed::node::{Node, has_label},
     resources::amounts::{Amounts, Resource, Unit, round_down, to_float},
@@ -258,7 +259,7 @@ impl ProjectedCluster<'_> {
     fn notes(&self) -> Vec<String> {
         let mut notes = Vec::new();
         if self.unschedulable > 0 {
-            notes.push(format!("{} replicas that were admitted or reserved have no room", self.unschedulable));
+            notes.push(format!("there is no room for {}", counted(self.unschedulable, "admitted or reserved replica")));
         }
         if !self.settings.capacity.admission {
             notes.push("admission is off, so no lease is refused for room".to_owned());

@@ -28,9 +28,7 @@ use crate::{
 
 /// Reads and checks an order's group spec, given alone or as the only item of an array.
 pub(crate) fn group_spec(json: &str) -> Result<GroupSpec, Refusal> {
-    let json = json.trim_start_matches('\u{feff}').trim();
-    let array = if json.starts_with('[') { json.to_owned() } else { format!("[{json}]") };
-    let GroupSpecs(specs) = GroupSpecs::parse(array.as_bytes())?;
+    let GroupSpecs(specs) = GroupSpecs::parse_one_or_more(json)?;
     let refuse = |cause: &str, fix: &str| Refusal::from(Diagnostic::error(cause, fix));
     let [spec] = <[GroupSpec; 1]>::try_from(specs)
         .map_err(|_| refuse("an order has exactly one group spec", "send that one"))?;

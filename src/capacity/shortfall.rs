@@ -90,7 +90,7 @@ impl Shortfall {
         let wanted = unit.show(needed);
         let there = unit.show(free.max(0));
         let message =
-            format!("{resource} is {short} short: {which} needs {wanted}, and the best node has {there} free");
+            format!("{resource} is {short} short: {which} requests {wanted}, and the best node has {there} free");
         Self { service: String::new(), resource, needed, free, message }
     }
 }
@@ -126,7 +126,14 @@ fn missing_resources(info: &NodeInfo<'_>, pod: &PodInfo<'_, '_>, which: &str) ->
         let needed = pod.requests.get(resource);
         let free = info.free.get(resource);
         if needed > 0 && needed > free {
-            found.push(Shortfall::on_node(info.node.name_of(resource), resource.unit(), needed, free, which));
+            let mut shortfall = Shortfall::on_node(info.node.name_of(resource), resource.unit(), needed, free, which);
+            let leased = pod.shape.limits.get(resource);
+            if leased > needed {
+                let leased = resource.unit().show(leased);
+                shortfall.message =
+                    format!("{}; it leases {leased}, which the commit level divides", shortfall.message);
+            }
+            found.push(shortfall);
         }
     }
     found

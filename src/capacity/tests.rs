@@ -154,7 +154,7 @@ proptest! {
 #[test]
 fn room_that_is_spread_over_nodes_holds_no_large_replica() {
     let refusal = TestCluster::with_cpus(&[2, 3]).admit(&json!({"web": {"cpu": 4}})).unwrap_err();
-    assert_eq!(refusal, "service web: cpu is 1 short: its replica needs 4, and the best node has 3 free");
+    assert_eq!(refusal, "service web: cpu is 1 short: its replica requests 4, and the best node has 3 free");
 }
 
 #[test]
@@ -172,7 +172,7 @@ fn a_tie_is_not_trusted_to_go_the_right_way() {
         let mut cluster = TestCluster::of(&[gpu_node(gpus, "t4", 1, &Value::Null), plain]);
         assert_eq!(cluster.projected().copies(&demand(&services, &cluster.settings)), 0);
         let refusal = cluster.admit(&services).unwrap_err();
-        let shortfall = "service train: cpu is 1 short: its replica needs 64, and the best node has 63 free";
+        let shortfall = "service train: cpu is 1 short: its replica requests 64, and the best node has 63 free";
         assert_eq!(refusal, format!("{shortfall}, if the scheduler places the other waiting pods first"));
     }
 }

@@ -4,12 +4,7 @@ use std::path::PathBuf;
 
 use clap::{Args, Subcommand};
 
-use super::common::{
-    connection::ClientArgs,
-    error::CliError,
-    figures, input,
-    output::{self, table},
-};
+use super::common::{connection::ClientArgs, error::CliError, figures, input, output, table::table};
 use crate::client::proto::wire::{self, CapacityReply, FitReply};
 
 /// `--node` names a node that the cluster does not have.
@@ -78,9 +73,12 @@ fn capacity_view(reply: &CapacityReply) -> String {
     let (counted, left_out): (Vec<_>, Vec<_>) =
         reply.nodes.iter().partition(|node| node.is_counted || node.obstacle.is_empty());
     let nodes = counted.iter().map(|node| (node.name.as_str(), node.resources.as_slice()));
+    // The total of one node would repeat its rows. It is kept where it has more, such as storage classes and node ports.
+    let only_node = if let [only] = counted.as_slice() { only.resources.as_slice() } else { &[] };
+    let totals: Vec<_> = reply.totals.iter().filter(|total| !only_node.contains(total)).cloned().collect();
     let mut lines = vec![
         format!("Commit levels: {}\n", figures::commit_levels(reply.levels)),
-        figures::capacity_table("NODE", nodes.chain([("total", reply.totals.as_slice())])),
+        figures::capacity_table("NODE", nodes.chain([("total", totals.as_slice())])),
     ];
     if !reply.room.is_empty() {
         let row = |room: &wire::Room| {

@@ -5,6 +5,8 @@ use std::path::PathBuf;
 use clap::Args;
 
 use super::common::{
+    colour,
+    connection::ConnectionArgs,
     diagnostics,
     error::CliError,
     input,
@@ -17,7 +19,7 @@ use crate::{
     cluster::client::{ConnectError, KubeClient, KubeError},
     doctor::{CheckOutcome, Doctor, Finding, installation::Installation, public},
     lease::dns,
-    settings::{Settings, layers::Layer},
+    settings::{Settings, layers::Layer, table},
 };
 
 /// Why `doctor` has no cluster to check.
@@ -68,6 +70,8 @@ pub(super) struct DoctorArgs {
     output: Format,
     #[command(flatten)]
     settings: SettingArgs<AllSettings>,
+    #[command(flatten)]
+    connection: ConnectionArgs,
 }
 
 /// Parses `NAMESPACE/NAME` into its two parts.
@@ -92,11 +96,8 @@ impl DoctorArgs {
     }
 
     async fn examine_cluster(&self, printer: &mut FindingPrinter) -> Result<(), CliError> {
-        let mut settings = self.settings.resolve()?;
-        let (client, installation) = find_installation(&settings).await.map_err(CliError::command)?;
-        if let Some(installation) = &installation {
-            settings = self.settings_of(installation)?;
-        }
+        let (client, installation) = find_installation(&self.settings.resolve()?).await.map_err(CliError::command)?;
+        let settings = self.settings_to_check(installation.as_ref()).await?;
         let installed_account =
             installation.as_ref().map(|found| (found.namespace.clone(), found.service_account.clone()));
         let doctor = Doctor {
@@ -118,15 +119,42 @@ impl DoctorArgs {
             return Err(CliError::command(NothingToVisit::NotAnSdl));
         }
         let mut settings = self.settings.resolve()?;
-        if !settings.chain.is_on()
-            && let Ok((_, Some(installation))) = find_installation(&settings).await
-        {
-            settings = self.settings_of(&installation)?;
+        if !settings.chain.is_on() {
+            let installation = find_installation(&settings).await.ok().and_then(|(_, installation)| installation);
+            settings = self.settings_to_check(installation.as_ref()).await?;
         }
         let chain = Chain::new(&settings.chain).map_err(CliError::command)?;
         let chain = chain.ok_or_else(|| CliError::command(NothingToVisit::NoProvider))?;
         public::examine(&chain, sdl.as_ref(), |finding| printer.add(finding)).await;
         Ok(())
+    }
+
+    /// The running daemon's settings, under those that this command was given. It says on stderr whose they are.
+    ///
+    /// That daemon is the one of `--server`, or else the one in the cluster, or else the one on this machine.
+    async fn settings_to_check(&self, installation: Option<&Installation>) -> Result<Settings, CliError> {
+        if let Some(installation) = installation
+            && !self.connection.names_server()
+        {
+            return self.settings_of(installation);
+        }
+        let reply = match (self.connection.daemon_settings().await, installation) {
+            (Ok(reply), _) => reply,
+            (Err(_), Some(installation)) => return self.settings_of(installation),
+            (Err(error), None) => {
+                output::note(format_args!(
+                    "Checking with this command's flags, variables and file, not a daemon's settings: {error}"
+                ));
+                return self.settings.resolve();
+            }
+        };
+        output::note(format_args!("Checking for {}, with its settings.", self.connection.daemon_name()));
+        // The cluster is reached from here, and a daemon of a later release may have settings that this one lacks.
+        let usable = reply.given.iter().filter(|row| row.name != "kubeconfig" && table::is_known(&row.name));
+        let layer = Layer::flags(usable.map(|row| (row.name.as_str(), row.value.as_str())));
+        let mut settings = self.settings.resolve_over(Some(layer))?;
+        settings.metadata.in_cluster = reply.in_cluster;
+        Ok(settings)
     }
 
     /// The settings of the daemon that is installed in the cluster, under those that this command was given.
@@ -164,7 +192,7 @@ struct FindingPrinter {
 impl FindingPrinter {
     fn add(&mut self, finding: Finding) {
         if self.format == Format::Text && self.printed.is_ok() {
-            self.printed = output::line(finding_view(&finding));
+            self.printed = output::line(colour::for_stdout(finding_view(&finding)));
         }
         self.findings.push(finding);
     }

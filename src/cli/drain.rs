@@ -9,7 +9,9 @@ use tokio::time::{Instant, sleep};
 use super::common::{
     connection::{ClientArgs, is_transient},
     error::CliError,
-    output::{self, table},
+    figures::owner_and_sequences,
+    output,
+    table::table,
 };
 use crate::{
     base::time::{add_duration, parse_duration, show_duration},
@@ -128,7 +130,7 @@ async fn follow(daemon: &DaemonConnection, status: &mut DrainStatus, timeout: Du
         let is_still_there =
             |old: &&PodMove| latest.pods.iter().any(|new| (&new.namespace, &new.pod) == (&old.namespace, &old.pod));
         for gone in status.pods.iter().filter(|old| !is_still_there(old)) {
-            output::note(format_args!("{} of {} has left", gone.pod, gone.namespace));
+            output::note(format_args!("{} of {} has left", gone.pod, lease_of(gone)));
         }
         *status = latest;
     }
@@ -156,6 +158,12 @@ fn headline(status: &DrainStatus) -> String {
     }
 }
 
+/// The shortest name of the pod's lease.
+fn lease_of(pod: &PodMove) -> String {
+    let (_, sequences) = owner_and_sequences(&pod.lease);
+    if sequences.is_empty() { pod.namespace.clone() } else { sequences }
+}
+
 fn status_view(status: &DrainStatus) -> String {
     let mut lines = vec![headline(status)];
     let mut pods: Vec<&PodMove> = status.pods.iter().collect();
@@ -163,7 +171,7 @@ fn status_view(status: &DrainStatus) -> String {
     if !pods.is_empty() {
         let rows = pods.iter().map(|pod| {
             let ties = if pod.ties.is_empty() { "-".into() } else { pod.ties.join(", ") };
-            [pod.namespace.clone(), pod.pod.clone(), pod.state.clone(), ties, pod.downtime.clone()]
+            [lease_of(pod), pod.pod.clone(), pod.state.clone(), ties, pod.downtime.clone()]
         });
         lines.push(format!("\n{}", table(["LEASE", "POD", "STATE", "TIED TO", "DOWNTIME"], rows)));
     } else if !is_in(status, DrainState::Drained) {
@@ -172,7 +180,7 @@ fn status_view(status: &DrainStatus) -> String {
     let reasons = pods
         .iter()
         .filter(|pod| !pod.reason.is_empty())
-        .map(|pod| format!("{} of {}: {}", pod.pod, pod.namespace, pod.reason));
+        .map(|pod| format!("{} of {}: {}", pod.pod, lease_of(pod), pod.reason));
     let volumes = status.idle_volumes.iter().map(|lease| format!("{lease} has a volume on the node, and no pod there"));
     let notes: Vec<String> = reasons.chain(volumes).collect();
     if !notes.is_empty() {

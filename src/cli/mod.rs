@@ -7,19 +7,23 @@
 //! 1. Give it a module with a clap type for its arguments, and a `run` method on that type. [`capacity`] is a small
 //!    example of a command that calls the daemon, and [`manifest`] of one that does not.
 //! 2. Add a variant for it to [`Command`], and an arm to [`run`].
-//! 3. If it can fail in ways of its own, give it an error enum, and return that through [`CliError::command`].
+//! 3. Give it an example in [`examples`].
+//! 4. If it can fail in ways of its own, give it an error enum, and return that through [`CliError::command`].
 //!
 //! clap turns the doc comments of its types into the help text. One on a struct or an enum can replace a command's
 //! description, so those are described in plain `//` comments.
 
 mod adoption;
 mod backup;
+mod blocks;
 mod capacity;
 mod cert;
 mod check;
 mod common;
+mod completions;
 mod doctor;
 mod drain;
+mod examples;
 mod fleet;
 mod leases;
 mod manifest;
@@ -36,7 +40,7 @@ mod tuning;
 
 use std::{env, io, path::PathBuf, process::ExitCode};
 
-use clap::{CommandFactory, Parser, Subcommand};
+use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 use common::{
     error::CliError,
     output::{self, ObjectFormat},
@@ -68,12 +72,14 @@ enum Command {
     },
     /// Print the JSON Schema of LEASEHOLD_POLICY
     PolicySchema,
-    /// Print the settings in effect, and where each came from
+    /// Print the running daemon's settings, and where each came from
     Settings(settings::ShowSettingsArgs),
     /// Run the provider daemon
     Serve(SettingArgs<AllSettings>),
     #[command(flatten)]
     Lease(leases::command::LeaseSubcommand),
+    #[command(flatten)]
+    Blocks(blocks::BlocksSubcommand),
     #[command(flatten)]
     Capacity(capacity::CapacitySubcommand),
     #[command(flatten)]
@@ -112,7 +118,7 @@ enum Command {
     Relay,
     #[command(hide = true)]
     Sidecar(sidecar::SidecarArgs),
-    /// Print a shell's completion script
+    /// Print a shell's completion script, which also completes leases' ids
     Completions {
         /// The shell
         shell: clap_complete::Shell,
@@ -123,11 +129,14 @@ enum Command {
 ///
 /// It is the binary's entry point, and not part of the library's interface.
 pub fn main() -> ExitCode {
-    let arguments = Arguments::parse_from(join_booleans(env::args_os()));
+    completions::answer_the_shell(Arguments::command);
+    let matches = described_command().get_matches_from(join_booleans(env::args_os()));
+    let arguments = Arguments::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
     match run(arguments.command) {
         Ok(()) => ExitCode::SUCCESS,
         // The reader has what it wanted, as `head` does.
         Err(CliError::Output(error)) if error.kind() == io::ErrorKind::BrokenPipe => ExitCode::SUCCESS,
+        Err(CliError::Exit(code)) => code.into(),
         Err(CliError::Reported) => ExitCode::FAILURE,
         Err(error) => {
             for line in error.to_string().lines() {
@@ -136,6 +145,11 @@ pub fn main() -> ExitCode {
             ExitCode::FAILURE
         }
     }
+}
+
+/// The program's commands, each with its examples.
+fn described_command() -> clap::Command {
+    examples::add_to(Arguments::command())
 }
 
 /// Hands `command` to its module.
@@ -147,8 +161,12 @@ fn run(command: Command) -> Result<(), CliError> {
         Command::Crds { output } => reference::crds(output),
         Command::PolicySchema => reference::policy_schema(),
         Command::Settings(args) => block_on(args.run()),
-        Command::Serve(args) => serve::run(args.resolve()?),
+        Command::Serve(args) => {
+            let (settings, sources) = args.resolve_with_sources(None)?;
+            serve::run(settings, sources)
+        }
         Command::Lease(subcommand) => block_on(subcommand.run()),
+        Command::Blocks(subcommand) => block_on(subcommand.run()),
         Command::Capacity(subcommand) => block_on(subcommand.run()),
         Command::Drain(subcommand) => block_on(subcommand.run()),
         Command::Tune(subcommand) => block_on(subcommand.run()),
@@ -161,10 +179,10 @@ fn run(command: Command) -> Result<(), CliError> {
         Command::Adopt(args) => block_on(args.run()),
         Command::Backup(args) => block_on(args.run()),
         Command::Restore(args) => block_on(args.run()),
-        Command::Man { directory } => reference::man(Arguments::command(), directory),
+        Command::Man { directory } => reference::man(described_command(), directory),
         Command::Relay => block_on(relay::run()),
         Command::Sidecar(args) => block_on(args.run()),
-        Command::Completions { shell } => reference::completions(Arguments::command(), shell),
+        Command::Completions { shell } => completions::print_script(shell),
     }
 }
 
@@ -175,4 +193,33 @@ fn block_on(command: impl Future<Output = Result<(), CliError>>) -> Result<(), C
     // A read of stdin cannot be cancelled, and must not keep the process alive.
     runtime.shutdown_background();
     outcome
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The paths of the commands under `command` that do something themselves and have no example.
+    fn without_example(command: &clap::Command, path: &str) -> Vec<String> {
+        let lacks_one = !command.is_subcommand_required_set() && command.get_after_help().is_none();
+        let shown = command.get_subcommands().filter(|subcommand| !subcommand.is_hide_set());
+        let below =
+            shown.flat_map(|subcommand| without_example(subcommand, &format!("{path} {}", subcommand.get_name())));
+        below.chain(lacks_one.then(|| path.into())).collect()
+    }
+
+    #[test]
+    fn each_command_has_an_example_and_each_example_is_a_valid_command_line() {
+        assert_eq!(without_example(&described_command(), "leasehold"), [""; 0]);
+        for example in examples::EXAMPLES {
+            let own_part = example.split(" | ").next().unwrap().split(" > ").next().unwrap();
+            // A quoted text is one word.
+            let quoted_as_one = own_part.split('\'').zip([false, true].into_iter().cycle());
+            let words = quoted_as_one
+                .flat_map(|(part, is_quoted)| if is_quoted { vec![part] } else { part.split_whitespace().collect() });
+            if let Err(error) = Arguments::try_parse_from(["leasehold"].into_iter().chain(words)) {
+                panic!("{example}: {error}");
+            }
+        }
+    }
 }

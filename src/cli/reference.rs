@@ -1,9 +1,8 @@
-//! The commands that print what is built into the program: `crds`, `policy-schema`, `man` and `completions`.
+//! The commands that print what is built into the program: `crds`, `policy-schema` and `man`.
 
 use std::{fs, io, path::PathBuf};
 
 use clap::Command;
-use clap_complete::Shell;
 
 use super::common::{
     error::CliError,
@@ -21,6 +20,9 @@ pub(super) fn policy_schema() -> Result<(), CliError> {
 
 /// Prints the man page of `program`, or writes a page for each of its commands into `directory`.
 pub(super) fn man(program: Command, directory: Option<PathBuf>) -> Result<(), CliError> {
+    let mut program = program.disable_help_subcommand(true);
+    program.build();
+    let program = with_usage_of_help(program);
     if let Some(directory) = directory {
         fs::create_dir_all(&directory)?;
         clap_mangen::generate_to(program, directory)?;
@@ -30,9 +32,8 @@ pub(super) fn man(program: Command, directory: Option<PathBuf>) -> Result<(), Cl
     Ok(())
 }
 
-/// Prints the script with which `shell` completes the arguments of `program`.
-pub(super) fn completions(mut program: Command, shell: Shell) -> Result<(), CliError> {
-    let mut script = Vec::new();
-    clap_complete::generate(shell, &mut program, "leasehold", &mut script);
-    output::text(String::from_utf8_lossy(&script))
+/// Gives `command` and its subcommands the usage line of their help. The man page's own lists flags without their values.
+fn with_usage_of_help(mut command: Command) -> Command {
+    let usage = command.render_usage().to_string();
+    command.override_usage(usage.trim_start_matches("Usage: ").to_owned()).mut_subcommands(with_usage_of_help)
 }

@@ -6,10 +6,12 @@ use clap::{Args, Subcommand};
 use tonic::{Code, Status};
 
 use super::common::{
-    args::LeaseArg,
+    args::{LeaseAndReason, LeaseArg},
+    colour,
     connection::{ClientArgs, is_transient},
     error::CliError,
-    output::{self, Format, table},
+    output::{self, Format},
+    table::table,
 };
 use crate::{
     base::request_id::new_request_id,
@@ -36,13 +38,13 @@ pub(super) enum RolloutSubcommand {
     /// End the current pause or analysis
     Promote(ClientArgs<PromoteArgs>),
     /// Stay at the current step
-    Pause(ClientArgs<LeaseArg>),
+    Pause(ClientArgs<LeaseAndReason>),
     /// Go on after `pause`
-    Resume(ClientArgs<LeaseArg>),
+    Resume(ClientArgs<LeaseAndReason>),
     /// Fail the update, and send the traffic back
-    Abort(ClientArgs<LeaseArg>),
+    Abort(ClientArgs<LeaseAndReason>),
     /// Start a failed update again
-    Retry(ClientArgs<LeaseArg>),
+    Retry(ClientArgs<LeaseAndReason>),
 }
 
 // The arguments of `rollout status`.
@@ -59,7 +61,7 @@ pub(super) struct RolloutStatusArgs {
 #[derive(Args)]
 pub(super) struct PromoteArgs {
     #[command(flatten)]
-    target: LeaseArg,
+    target: LeaseAndReason,
     /// Skip all steps that are left
     #[arg(long)]
     full: bool,
@@ -70,40 +72,42 @@ pub(super) struct PromoteArgs {
 
 impl RolloutSubcommand {
     pub async fn run(self) -> Result<(), CliError> {
-        let (format, reply) = match self {
+        let (format, reply, confirmation) = match self {
             Self::Status(ClientArgs { args, output, connection }) => {
                 let mut client = connection.connect().await?.rollouts();
-                let request = request_for(args.target);
+                let request = RolloutRequest { lease: args.target.lease, ..RolloutRequest::default() };
                 if args.watch {
                     return watch(client, request, output).await;
                 }
-                (output, client.status(request).await?)
+                return output::print(output, client.status(request).await?.get_ref(), status_view);
             }
             Self::Promote(ClientArgs { args, output, connection }) => {
                 let request_id = args.request_id.unwrap_or_else(new_request_id);
-                let request = RolloutRequest { lease: args.target.lease, full: args.full, request_id };
+                let request = RolloutRequest { full: args.full, request_id, ..request_for(args.target) };
                 let reply = connection.connect().await?.rollouts().promote(request.clone()).await;
-                (output, reply.map_err(|error| with_retry_advice(error, &request))?)
+                (output, reply.map_err(|error| with_retry_advice(error, &request))?, "promoted")
             }
             Self::Pause(ClientArgs { args, output, connection }) => {
-                (output, connection.connect().await?.rollouts().pause(request_for(args)).await?)
+                (output, connection.connect().await?.rollouts().pause(request_for(args)).await?, "paused")
             }
             Self::Resume(ClientArgs { args, output, connection }) => {
-                (output, connection.connect().await?.rollouts().resume(request_for(args)).await?)
+                (output, connection.connect().await?.rollouts().resume(request_for(args)).await?, "resumed")
             }
             Self::Abort(ClientArgs { args, output, connection }) => {
-                (output, connection.connect().await?.rollouts().abort(request_for(args)).await?)
+                (output, connection.connect().await?.rollouts().abort(request_for(args)).await?, "aborted")
             }
             Self::Retry(ClientArgs { args, output, connection }) => {
-                (output, connection.connect().await?.rollouts().retry(request_for(args)).await?)
+                (output, connection.connect().await?.rollouts().retry(request_for(args)).await?, "started again")
             }
         };
-        output::print(format, reply.get_ref(), status_view)
+        output::print(format, reply.get_ref(), |status| {
+            format!("The update is {confirmation}.\n{}", status_view(status))
+        })
     }
 }
 
-fn request_for(target: LeaseArg) -> RolloutRequest {
-    RolloutRequest { lease: target.lease, ..RolloutRequest::default() }
+fn request_for(LeaseAndReason { target, why }: LeaseAndReason) -> RolloutRequest {
+    RolloutRequest { lease: target.lease, reason: why.reason, ..RolloutRequest::default() }
 }
 
 /// Prints the rollout's status whenever it changes, until the update has ended.
@@ -119,7 +123,7 @@ async fn watch(
         if current != last_shown {
             match format {
                 Format::Json => output::line(serde_json::json!(status))?,
-                Format::Text => output::line(status_view(&status) + "\n")?,
+                Format::Text => output::line(colour::for_stdout(status_view(&status)) + "\n")?,
             }
             last_shown = current;
         }
@@ -163,8 +167,8 @@ fn with_retry_advice(error: Status, request: &RolloutRequest) -> Status {
 
 fn status_view(status: &RolloutStatus) -> String {
     let paused = if status.paused { ", paused" } else { "" };
-    let head = format!("revision {}: {}{paused} {}", status.revision, status.state, status.message);
-    let mut lines = vec![head.trim_end().to_owned()];
+    let head = format!("revision {}: {}{paused}; {}", status.revision, status.state, status.message);
+    let mut lines = vec![head.trim_end_matches([';', ' ']).to_owned()];
     for job in &status.jobs {
         lines.push(format!("job {}: {} {}", job.name, job.state, job.message).trim_end().into());
     }
@@ -174,8 +178,8 @@ fn status_view(status: &RolloutStatus) -> String {
 
 fn service_view(service: &ServiceRollout) -> String {
     let mut lines = vec![format!(
-        "\n{}: {}; the canary has {} ready pods and {}% of the traffic, beside {}",
-        service.name, service.stage, service.canary_pods, service.weight, service.own_pods
+        "\n{}: {}; the canary has {}% of the traffic. Ready pods: {} canary, {} stable",
+        service.name, service.stage, service.weight, service.canary_pods, service.own_pods
     )];
     if !service.preview_host.is_empty() {
         lines.push(format!("preview: http://{}", service.preview_host));
@@ -183,9 +187,9 @@ fn service_view(service: &ServiceRollout) -> String {
     if !service.steps.is_empty() {
         lines.push(steps_table(service));
     }
-    for (RolloutMetric { count, passed, failed, dry_run, last }, number) in service.metrics.iter().zip(1..) {
+    for (RolloutMetric { kind, count, passed, failed, dry_run, last }, number) in service.metrics.iter().zip(1..) {
         let dry = if *dry_run { " (dry run)" } else { "" };
-        lines.push(format!("metric {number}: {passed} of {count} passed, {failed} failed{dry}; last: {last}"));
+        lines.push(format!("metric {number}, {kind}: {passed} of {count} passed, {failed} failed{dry}; last: {last}"));
     }
     lines.join("\n")
 }

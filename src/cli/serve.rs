@@ -1,12 +1,6 @@
 //! `leasehold serve`: binds the listeners, puts the daemon together, and runs it until a signal.
 
-use std::{
-    env,
-    io::{self, IsTerminal},
-    net::SocketAddr,
-    sync::Arc,
-    time::Duration,
-};
+use std::{env, io, net::SocketAddr, sync::Arc, time::Duration};
 
 use futures::future::{BoxFuture, OptionFuture, try_join_all};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
@@ -19,9 +13,9 @@ use tracing_subscriber::{
     util::SubscriberInitExt,
 };
 
-use super::common::{error::CliError, signals::cancel_on_signal};
+use super::common::{colour, error::CliError, signals::cancel_on_signal};
 use crate::{
-    api::listen,
+    api::listen::{self, ApiParts},
     base::request_id::new_request_id,
     builder,
     chain::Chain,
@@ -30,7 +24,7 @@ use crate::{
     daemon::{Daemon, health, peer::server::PeerService},
     gateway::{self, server::GatewayListeners},
     metadata,
-    settings::{DaemonSettings, Settings, metadata::ServiceAddress, value::LogFormat},
+    settings::{DaemonSettings, Settings, layers::EffectiveSetting, metadata::ServiceAddress, value::LogFormat},
 };
 
 /// How long calls in flight get to finish at shutdown.
@@ -50,12 +44,12 @@ enum ListenSettingError {
 }
 
 /// Runs the daemon until it has shut down.
-pub(super) fn run(settings: Settings) -> Result<(), CliError> {
+pub(super) fn run(settings: Settings, given_settings: Vec<EffectiveSetting>) -> Result<(), CliError> {
     start_logging(&settings.daemon);
     raise_open_file_limit();
     let runtime =
         tokio::runtime::Builder::new_multi_thread().max_blocking_threads(MAX_BLOCKING_THREADS).enable_all().build();
-    runtime.map_err(CliError::command)?.block_on(serve(settings))
+    runtime.map_err(CliError::command)?.block_on(serve(settings, given_settings))
 }
 
 /// Raises the limit on open files as far as is allowed.
@@ -73,7 +67,7 @@ fn start_logging(settings: &DaemonSettings) {
     let logger = tracing_subscriber::fmt().with_max_level(level).with_writer(io::stderr).with_target(false);
     match settings.log_format {
         LogFormat::Json => logger.json().flatten_event(true).with_span_list(false).finish().with(only_ours).init(),
-        LogFormat::Text => logger.with_ansi(io::stderr().is_terminal()).finish().with(only_ours).init(),
+        LogFormat::Text => logger.with_ansi(colour::is_on_for_stderr()).finish().with(only_ours).init(),
     }
 }
 
@@ -130,7 +124,7 @@ async fn start_gateway(daemon: &Daemon, chain: Arc<Chain>) -> Result<JoinHandle<
 }
 
 /// Binds every listener, starts the controllers, and returns once they have all shut down.
-async fn serve(mut settings: Settings) -> Result<(), CliError> {
+async fn serve(mut settings: Settings, given_settings: Vec<EffectiveSetting>) -> Result<(), CliError> {
     let options = settings.daemon.clone();
     let shutdown = cancel_on_signal().map_err(CliError::command)?;
     let client = KubeClient::connect(&options).await?;
@@ -139,7 +133,14 @@ async fn serve(mut settings: Settings) -> Result<(), CliError> {
     let chain = Chain::new(&settings.chain).map_err(CliError::command)?;
     let daemon = Daemon::new(client, settings, shutdown.clone());
 
-    let api = listen::bind(&daemon.reader, &daemon.writer, chain.clone(), &options).await.map_err(CliError::command)?;
+    let parts = ApiParts {
+        reader: daemon.reader.clone(),
+        writer: daemon.writer.clone(),
+        chain: chain.clone(),
+        kube: daemon.cluster.client.clone(),
+        given_settings,
+    };
+    let api = listen::bind(parts, &options).await.map_err(CliError::command)?;
     let identity = api.socket_locks.first().map_or_else(new_request_id, |lock| lock.identity.clone());
     // These tasks end at shutdown, once their connections have drained.
     let mut servers = Vec::new();

@@ -1,5 +1,5 @@
-//! `leasehold settings`: prints the settings of the flags, variables and file, under the commit levels that the
-//! cluster has stored.
+//! `leasehold settings`: prints the running daemon's settings, or those that a daemon would get from this command's flags,
+//! variables and file.
 
 use std::{env, time::Duration};
 
@@ -11,6 +11,7 @@ use super::common::{
     figures,
     output::{self, Format},
     setting_args::{AllSettings, SettingArgs},
+    table::Table,
 };
 use crate::{
     client::proto::wire,
@@ -19,7 +20,8 @@ use crate::{
         error::RecordError,
         tuning::{StoredTuning, TUNING_NAME},
     },
-    settings::{Settings, layers::EffectiveSetting, table},
+    settings::Settings,
+    tuning::sources,
 };
 
 /// How long the daemon or the cluster gets to give the stored commit levels.
@@ -48,6 +50,9 @@ pub(super) struct ShowSettingsArgs {
     /// The output format
     #[arg(short, long, value_enum, default_value_t)]
     output: Format,
+    /// Show what this shell's flags, variables and file give, and not the daemon's; any setting's flag implies it
+    #[arg(long)]
+    local: bool,
     #[command(flatten)]
     settings: SettingArgs<AllSettings>,
     #[command(flatten)]
@@ -56,16 +61,47 @@ pub(super) struct ShowSettingsArgs {
 
 impl ShowSettingsArgs {
     pub async fn run(self) -> Result<(), CliError> {
+        let rows = match self.of_daemon().await {
+            Some(rows) => rows,
+            None => self.of_this_shell().await?,
+        };
+        output::print(self.output, &rows, |rows| {
+            let cells = rows.iter().cloned().map(|row| [row.name, row.value, row.source]);
+            Table::new(["SETTING", "VALUE", "SOURCE"], cells).with_whole_addresses().to_string()
+        })
+    }
+
+    /// The daemon's settings, unless others are asked for or it does not give them. It says on stderr whose are shown.
+    async fn of_daemon(&self) -> Option<Vec<wire::Setting>> {
+        let daemon = self.connection.daemon_name();
+        if self.local || self.settings.has_flags() {
+            output::note("These are the settings of this command's flags, variables and file, not a running daemon's.");
+            return None;
+        }
+        match self.connection.daemon_settings().await {
+            Ok(reply) => {
+                output::note(format_args!("These are the settings of {daemon}."));
+                Some(reply.settings)
+            }
+            Err(error) => {
+                output::note(format_args!(
+                    "These are the settings of this shell's variables and file, not a daemon's: {error}"
+                ));
+                None
+            }
+        }
+    }
+
+    async fn of_this_shell(&self) -> Result<Vec<wire::Setting>, CliError> {
         let (settings, mut effective) = self.settings.resolve_with_sources(None)?;
         let stored = tokio::time::timeout(STORED_LEVELS_DEADLINE, self.stored_levels(&settings)).await;
         match stored.unwrap_or(Err(StoredLevelsError::TimedOut)) {
-            Ok(levels) => apply_stored_levels(&mut effective, settings, levels),
+            Ok(levels) => sources::show_stored_levels(&mut effective, figures::commit_levels(levels)),
             Err(cause) => output::note(format_args!(
                 "note: commit levels stored by `leasehold tune` win over these, and were not read: {cause}"
             )),
         }
-        let rows = effective.iter().map(|setting| [setting.name.into(), setting.value.clone(), setting.source.clone()]);
-        output::print(self.output, &effective, |_| output::table(["SETTING", "VALUE", "SOURCE"], rows))
+        Ok(effective.into_iter().map(Into::into).collect())
     }
 
     /// Reads the stored commit levels from the daemon, or else from a cluster that the user has named.
@@ -93,22 +129,4 @@ async fn levels_from_cluster(settings: &Settings) -> Result<Option<wire::Levels>
     let Some(object) = client.get(&path).await? else { return Ok(None) };
     let tuning = StoredTuning::read(&object)?;
     Ok(Some(tuning.spec.levels.into()))
-}
-
-/// Rewrites the row of each commit level that the cluster has `stored`, and the rows of its aliases.
-fn apply_stored_levels(effective: &mut [EffectiveSetting], mut settings: Settings, stored: Option<wire::Levels>) {
-    for (resource, level) in figures::commit_levels(stored).named() {
-        let Some(level) = level else { continue };
-        let name = format!("{resource}-commit-level");
-        for definition in table::all().filter(|definition| definition.alias_of.unwrap_or(definition.name) == name) {
-            // An alias is not set: it shows the setting that it stands for.
-            if definition.alias_of.is_none() {
-                let Ok(()) = (definition.set)(&mut settings, &level.to_string()) else { continue };
-            }
-            if let Some(row) = effective.iter_mut().find(|row| row.name == definition.name) {
-                row.source = format!("cluster (Tuning {TUNING_NAME}), over {} from {}", row.value, row.source);
-                row.value = (definition.show)(&settings);
-            }
-        }
-    }
 }

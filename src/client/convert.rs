@@ -6,8 +6,24 @@ use super::proto::wire;
 use crate::{
     fleet::command::LocationInput,
     record::{fleet::LocationAccess, tuning::Levels},
-    settings::commit::{CommitLevel, CommitLevels},
+    settings::{
+        commit::{CommitLevel, CommitLevels},
+        layers::EffectiveSetting,
+    },
 };
+
+impl wire::LeaseRequest {
+    /// The request about `lease`, with no reason.
+    pub(crate) fn of(lease: String) -> Self {
+        Self { lease, reason: String::new() }
+    }
+}
+
+impl From<EffectiveSetting> for wire::Setting {
+    fn from(EffectiveSetting { name, value, source }: EffectiveSetting) -> Self {
+        Self { name: name.into(), value, source }
+    }
+}
 
 impl From<Levels> for wire::Levels {
     fn from(Levels { cpu, memory, storage, gpu }: Levels) -> Self {

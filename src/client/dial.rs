@@ -14,9 +14,9 @@ use tonic::{
 use super::proto::{
     location_wire::location_client::LocationClient,
     wire::{
-        fleet_client::FleetClient, inventory_client::InventoryClient, market_client::MarketClient,
-        nodes_client::NodesClient, operator_client::OperatorClient, rollouts_client::RolloutsClient,
-        tuner_client::TunerClient,
+        blocks_client::BlocksClient, fleet_client::FleetClient, inventory_client::InventoryClient,
+        market_client::MarketClient, nodes_client::NodesClient, operator_client::OperatorClient,
+        rollouts_client::RolloutsClient, tuner_client::TunerClient,
     },
 };
 use crate::{
@@ -26,6 +26,8 @@ use crate::{
     settings::{Settings, value::unix_path},
 };
 
+/// The request header that names the person or the program behind a call.
+pub(crate) const USER_HEADER: &str = "leasehold-user";
 const CONNECT_DEADLINE: Duration = Duration::from_secs(10);
 const IN_PROCESS_BUFFER_BYTES: usize = 64 << 10;
 const MAX_REPLY_BYTES: usize = 64 << 20;
@@ -60,6 +62,7 @@ pub struct Credentials {
     authority: Option<String>,
     identity: Option<(String, String)>,
     token: Option<String>,
+    user: Option<String>,
     kubeconfig: Option<String>,
 }
 
@@ -94,6 +97,12 @@ impl Credentials {
         Self { kubeconfig: kubeconfig.map(Into::into), ..self }
     }
 
+    /// Names the person behind the calls, for the leases' histories.
+    #[must_use]
+    pub(crate) fn with_user(self, user: Option<String>) -> Self {
+        Self { user, ..self }
+    }
+
     fn tls(&self) -> ClientTlsConfig {
         let tls = match &self.authority {
             Some(authority) => ClientTlsConfig::new().ca_certificate(Certificate::from_pem(authority)),
@@ -114,21 +123,26 @@ impl Credentials {
     }
 }
 
-/// Adds the bearer token, if there is one, to every call.
-#[derive(Debug, Clone)]
-pub(crate) struct BearerInterceptor(Option<AsciiMetadataValue>);
+/// Adds the bearer token and the user's name, where there are any, to every call.
+#[derive(Debug, Clone, Default)]
+pub(crate) struct CallHeaders {
+    authorization: Option<AsciiMetadataValue>,
+    user: Option<AsciiMetadataValue>,
+}
 
-impl Interceptor for BearerInterceptor {
+impl Interceptor for CallHeaders {
     fn call(&mut self, mut request: Request<()>) -> Result<Request<()>, Status> {
-        if let Some(header) = &self.0 {
-            request.metadata_mut().insert("authorization", header.clone());
+        for (name, value) in [("authorization", &self.authorization), (USER_HEADER, &self.user)] {
+            if let Some(value) = value {
+                request.metadata_mut().insert(name, value.clone());
+            }
         }
         Ok(request)
     }
 }
 
 /// The transport under each of the operator API's generated clients.
-pub(crate) type DaemonChannel = InterceptedService<Channel, BearerInterceptor>;
+pub(crate) type DaemonChannel = InterceptedService<Channel, CallHeaders>;
 
 /// One connection to a daemon, which is made again whenever it breaks. It hands out a client for each service.
 #[derive(Debug, Clone)]
@@ -149,7 +163,8 @@ impl DaemonConnection {
             let connected = DirectAddress::parse(&server)?.connect(credentials).await;
             connected.map_err(|source| DialError::Unreachable { server, address_hint, source })?
         };
-        Ok(Self(InterceptedService::new(channel, BearerInterceptor(authorization))))
+        let user = credentials.user.as_ref().and_then(|user| user.parse().ok());
+        Ok(Self(InterceptedService::new(channel, CallHeaders { authorization, user })))
     }
 
     /// Connects to services in this process, with no socket.
@@ -161,7 +176,11 @@ impl DaemonConnection {
             std::future::ready(Ok::<_, Infallible>(TokioIo::new(client_end)))
         });
         let channel = Endpoint::from_static("http://leasehold").connect_with_connector_lazy(connector);
-        Self(InterceptedService::new(channel, BearerInterceptor(None)))
+        Self(InterceptedService::new(channel, CallHeaders::default()))
+    }
+
+    pub fn blocks(&self) -> BlocksClient<DaemonChannel> {
+        BlocksClient::new(self.0.clone()).max_decoding_message_size(MAX_REPLY_BYTES)
     }
 
     pub fn fleet(&self) -> FleetClient<DaemonChannel> {

@@ -47,9 +47,11 @@ fn client_error(status: &Status) -> ClientError {
     match status.code() {
         Code::NotFound => ClientError::NotFound(message),
         Code::ResourceExhausted => ClientError::NoRoom(message),
-        Code::InvalidArgument | Code::FailedPrecondition | Code::Unauthenticated | Code::OutOfRange => {
-            ClientError::Refused(message)
-        }
+        Code::InvalidArgument
+        | Code::FailedPrecondition
+        | Code::Unauthenticated
+        | Code::PermissionDenied
+        | Code::OutOfRange => ClientError::Refused(message),
         _ => ClientError::Unavailable(message),
     }
 }
@@ -90,13 +92,14 @@ impl Client {
             lease: lease.to_string(),
             document: document.into(),
             group: group.unwrap_or_default().into(),
+            ..wire::DeployRequest::default()
         };
         reply(self.0.operator().deploy(request).await)
     }
 
     /// Returns the lease's state, services and addresses.
     pub async fn status(&self, lease: &LeaseId) -> Result<Value, ClientError> {
-        reply(self.0.operator().status(wire::LeaseRequest { lease: lease.to_string() }).await)
+        reply(self.0.operator().status(wire::LeaseRequest::of(lease.to_string())).await)
     }
 
     /// Removes the lease and its volumes for good. A daemon that follows the chain refuses while the lease is open

@@ -16,7 +16,7 @@ use crate::{
     base::json::put,
     builder::object::Kind,
     observed::metadata::Metadata,
-    record::identity::KEY_SECRET_TYPE,
+    record::{earnings, identity::KEY_SECRET_TYPE},
 };
 
 /// How many times a create is sent again while the API server is busy, or does not yet serve a new CRD.
@@ -27,13 +27,14 @@ const CREATE_RETRY_PAUSE: Duration = Duration::from_millis(200);
 fn source_of(kind: RecordKind) -> WatchSource {
     match kind {
         RecordKind::Tenancy => WatchSource::Tenancies,
-        RecordKind::Revision | RecordKind::Release => WatchSource::Objects(Kind::Secret),
+        RecordKind::Revision | RecordKind::Release | RecordKind::Earnings => WatchSource::Objects(Kind::Secret),
         RecordKind::Manifest => WatchSource::Objects(Kind::Manifest),
         RecordKind::ProviderHost => WatchSource::Objects(Kind::ProviderHost),
         RecordKind::ProviderLeasedIp => WatchSource::Objects(Kind::ProviderLeasedIp),
         RecordKind::IdentityKey => WatchSource::IdentityKeys,
         RecordKind::Tuning => WatchSource::Tunings,
         RecordKind::Market => WatchSource::Markets,
+        RecordKind::Blocklist => WatchSource::Blocklists,
         RecordKind::Reservation => WatchSource::Reservations,
     }
 }
@@ -45,6 +46,7 @@ impl Cluster {
         let labels = match kind {
             RecordKind::Release => RELEASE_SECRET_TYPE,
             RecordKind::IdentityKey => KEY_SECRET_TYPE,
+            RecordKind::Earnings => earnings::SECRET_TYPE,
             _ => "",
         };
         let visit_if_record = |mut object: Value| {

@@ -26,6 +26,7 @@ use crate::{
         metadata::Metadata,
     },
     record::{
+        blocks::{BLOCKLIST_NAME, BlocklistSpec},
         error::RecordError,
         identity::IdentityKey,
         market::{MARKET_NAME, MarketSpec},
@@ -62,6 +63,7 @@ pub(super) enum Discovered {
     IdentityKey(Arc<IdentityKey>),
     Tuning(SingletonRecord<TuningSpec>),
     Market(SingletonRecord<MarketSpec>),
+    Blocklist(SingletonRecord<BlocklistSpec>),
 }
 
 impl Discovered {
@@ -85,6 +87,9 @@ impl Discovered {
             WatchSource::IdentityKeys => Self::IdentityKey(IdentityKey::read(object)?.into()),
             WatchSource::Tunings if is_named(TUNING_NAME) => Self::Tuning(Versioned::read(object).map(Arc::new)),
             WatchSource::Markets if is_named(MARKET_NAME) => Self::Market(Versioned::read(object).map(Arc::new)),
+            WatchSource::Blocklists if is_named(BLOCKLIST_NAME) => {
+                Self::Blocklist(Versioned::read(object).map(Arc::new))
+            }
             _ => return None,
         })
     }
@@ -103,7 +108,7 @@ impl Discovered {
     pub fn has_effect_of(&self, other: &Self) -> bool {
         match (self, other) {
             (Self::Tuning(Ok(ours)), Self::Tuning(Ok(theirs))) => ours.spec.levels == theirs.spec.levels,
-            (Self::Market(_), Self::Market(_)) => true,
+            (Self::Market(_), Self::Market(_)) | (Self::Blocklist(_), Self::Blocklist(_)) => true,
             _ => self == other,
         }
     }
@@ -175,7 +180,7 @@ impl Environment {
                 Discovered::MetadataReplicas(found) => settings.metadata.replicas.extend(found),
                 Discovered::NodeLocalDns(found) => network.node_local_dns.extend(found),
                 Discovered::Tuning(Ok(stored)) => settings.commit = stored.spec.levels.over(base.commit),
-                Discovered::Tuning(Err(_)) | Discovered::Market(_) => {}
+                Discovered::Tuning(Err(_)) | Discovered::Market(_) | Discovered::Blocklist(_) => {}
                 Discovered::IdentityKey(key) => identity_keys.push(key.clone()),
                 Discovered::PullSecret(content) => pull_secret = Some(content.clone()),
             }

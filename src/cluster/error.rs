@@ -37,6 +37,11 @@ impl KubeError {
         matches!(self, Self::Refused { code: 403, message } if !message.contains("being terminated"))
     }
 
+    /// Whether the API server has not filled its cache of the kind yet, as just after the kind's CRD is installed.
+    pub fn is_cache_filling(&self) -> bool {
+        matches!(self, Self::Refused { code: 429, message } if message.contains("storage is (re)initializing"))
+    }
+
     /// How a lease's reconciler should treat the error.
     pub fn class(&self) -> ErrorClass {
         match self {

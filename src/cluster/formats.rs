@@ -49,7 +49,7 @@ fn assert_loads<Spec: Serialize + DeserializeOwned>(kind: &str) {
 
 #[test]
 fn every_record_of_format_one_loads_whole() {
-    for tenancy in fixtures("tenancies") {
+    for tenancy in ["tenancies", "tenancies-with-commands"].into_iter().flat_map(fixtures) {
         let LeaseRecord { spec, status, .. } = LeaseRecord::read(&tenancy).unwrap();
         assert_keeps(&json!([tenancy["spec"], tenancy["status"]]), &json!([spec, status]), "tenancy");
     }
@@ -73,6 +73,7 @@ fn every_record_of_format_one_loads_whole() {
     }
     assert_loads::<crate::record::tuning::TuningSpec>("tunings");
     assert_loads::<crate::record::market::MarketSpec>("markets");
+    assert_loads::<crate::record::blocks::BlocklistSpec>("blocklists");
 }
 
 fn field_paths(schema: &Value, path: &str) -> Vec<String> {

@@ -37,6 +37,8 @@ pub(crate) enum Fault {
     Refuse(u16),
     /// The server answers 429, and asks for a pause of this many seconds.
     Throttle(u64),
+    /// The server answers as it does while it fills its cache of a kind.
+    FillCache,
     /// Nothing ever comes back.
     Hang,
     /// The reply begins, and its body never comes.
@@ -197,6 +199,10 @@ fn response(answer: Result<Value, u16>) -> Response<Body> {
         Ok(object) => (200, object),
         Err(code) => (code, json!({"kind": "Status", "status": "Failure", "code": code, "message": "refused"})),
     };
+    reply_with(code, &body)
+}
+
+fn reply_with(code: u16, body: &Value) -> Response<Body> {
     Response::builder().status(code).body(Full::from(body.to_string()).boxed_unsync()).unwrap()
 }
 
@@ -272,6 +278,10 @@ impl ApiServer {
                 Ok(reply)
             }
             Some(Fault::Refuse(code)) => Ok(response(Err(code))),
+            Some(Fault::FillCache) => {
+                let message = "storage is (re)initializing";
+                Ok(reply_with(429, &json!({"kind": "Status", "status": "Failure", "code": 429, "message": message})))
+            }
             Some(Fault::Throttle(seconds)) => {
                 let mut throttled = response(Err(429));
                 throttled.headers_mut().insert(http::header::RETRY_AFTER, seconds.into());

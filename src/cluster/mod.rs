@@ -9,6 +9,7 @@
 pub(crate) mod backup;
 pub(crate) mod client;
 mod dynamic;
+pub(crate) mod earnings;
 pub(crate) mod election;
 pub(crate) mod ensure;
 pub(crate) mod environment;
@@ -20,19 +21,17 @@ pub(crate) mod fence;
 pub(crate) mod fleet;
 #[cfg(test)]
 mod formats;
-mod forward;
 pub(crate) mod go_installation;
 mod handle;
 #[cfg(test)]
 pub(crate) mod in_memory;
 pub(crate) mod index;
 pub(crate) mod install;
-pub(crate) mod logs;
 mod nodes;
 mod ownership;
+pub(crate) mod pods;
 pub(crate) mod probes;
 mod records;
-pub(crate) mod relay;
 mod reply;
 mod resource_type;
 pub(crate) mod source;

@@ -1,4 +1,4 @@
-//! Writes our own records. Each write to a `Tenancy`, the `Tuning` or the `Market` names the version that it was
+//! Writes our own records. Each write to a `Tenancy`, the `Tuning`, the `Market` or the `Blocklist` names the version that it was
 //! decided from, so a stale decision fails with 409.
 
 use serde::Serialize;
@@ -129,7 +129,8 @@ impl Cluster {
     /// Reads every record straight from the API server. A new leader must not act on records older than its
     /// predecessor's last write.
     pub async fn refresh_records(&self) -> Result<(), KubeError> {
-        for source in [WatchSource::Tenancies, WatchSource::Reservations, WatchSource::Tunings, WatchSource::Markets] {
+        use WatchSource::{Blocklists, Markets, Reservations, Tenancies, Tunings};
+        for source in [Tenancies, Reservations, Tunings, Markets, Blocklists] {
             // A watch that is broken has its own way back, and must not keep every replica from leading.
             let is_synced = self.index.sync_state.borrow().is_synced(source);
             if is_synced || source.is_essential() {

@@ -21,6 +21,7 @@ impl ResourceType {
     pub const TENANCY: Self = Self::new("leasehold.dev/v1alpha1", "Tenancy", "tenancies");
     pub const RESERVATION: Self = Self::new("leasehold.dev/v1alpha1", "Reservation", "reservations");
     pub const TUNING: Self = Self::new("leasehold.dev/v1alpha1", "Tuning", "tunings");
+    pub const BLOCKLIST: Self = Self::new("leasehold.dev/v1alpha1", "Blocklist", "blocklists");
     pub const MARKET: Self = Self::new("leasehold.dev/v1alpha1", "Market", "markets");
     pub const STORAGE_CLASS: Self = Self::new("storage.k8s.io/v1", "StorageClass", "storageclasses");
     pub const STORAGE_CAPACITY: Self = Self::new("storage.k8s.io/v1", "CSIStorageCapacity", "csistoragecapacities");

@@ -34,6 +34,7 @@ pub(crate) enum WatchSource {
     MetadataReplicas,
     Tunings,
     Markets,
+    Blocklists,
     Reservations,
     /// The pods without the label that the watches of leases' objects select.
     OtherPods,
@@ -88,6 +89,7 @@ impl WatchSource {
             Self::DaemonSets,
             Self::Tunings,
             Self::Markets,
+            Self::Blocklists,
             Self::Reservations,
             Self::OtherPods,
             Self::OtherServices,
@@ -127,6 +129,7 @@ impl WatchSource {
             Self::PullSecret | Self::IdentityKeys => Kind::Secret.into(),
             Self::Tunings => ResourceType::TUNING,
             Self::Markets => ResourceType::MARKET,
+            Self::Blocklists => ResourceType::BLOCKLIST,
             Self::Reservations => ResourceType::RESERVATION,
             Self::OtherPods => Kind::Pod.into(),
             Self::OtherServices => Kind::Service.into(),
@@ -181,6 +184,7 @@ impl WatchSource {
             Self::IdentityKeys => ("identity", "the keys of identity tokens are not rotated"),
             Self::Tunings => ("tuning", "the commit levels cannot be changed"),
             Self::Markets => ("market", "the market's record is not followed"),
+            Self::Blocklists => ("blocks", "blocks cannot be changed, and only those that were last seen apply"),
             Self::LimitRanges => ("limit-ranges", "an image pre-pull may be refused by a LimitRange"),
         };
         Feature { name, effect }
@@ -217,7 +221,12 @@ impl WatchSource {
         let (namespace, labels) = match self {
             Self::Objects(kind) if kind.is_akash_resource() => (records, None),
             Self::Objects(_) => (None, Some("akash.network=true")),
-            Self::Tenancies | Self::PullSecret | Self::Tunings | Self::Markets | Self::Reservations => (records, None),
+            Self::Tenancies
+            | Self::PullSecret
+            | Self::Tunings
+            | Self::Markets
+            | Self::Blocklists
+            | Self::Reservations => (records, None),
             Self::IdentityKeys => (records, Some(KEY_SECRET_TYPE)),
             Self::OtherPods | Self::OtherServices => (None, Some("akash.network!=true")),
             Self::Nodes

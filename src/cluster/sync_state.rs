@@ -145,6 +145,11 @@ impl SyncState {
         }
     }
 
+    /// Whether the API server refuses the watch of `source`.
+    pub fn is_forbidden(&self, source: WatchSource) -> bool {
+        self.unsynced.get(&source).and_then(Option::as_ref).is_some_and(|fault| fault.is_forbidden)
+    }
+
     /// What admission cannot count now.
     pub fn unknown_supplies(&self) -> BTreeSet<Supply> {
         self.unsynced.keys().flat_map(|source| source.supplies()).copied().collect()

@@ -21,7 +21,7 @@ const REFUSED_BACKOFF: Backoff = Backoff { max: STEADY_AFTER, ..UNREACHABLE_BACK
 const CATCH_UP: Duration = Duration::from_millis(500);
 /// A watch that was broken for longer than this was in an outage, and not just cut off.
 const MAX_INTERRUPTION: Duration = Duration::from_secs(1);
-/// How many times a 404 is no fault at the start. The API server takes a moment to serve a CRD that was just installed.
+/// How many times a 404 or a cache that is filling is no fault at the start. The API server takes a moment to serve a CRD that was just installed.
 const TRIES_FOR_A_NEW_CRD: u32 = 5;
 /// How often to look for an optional CRD on a cluster without it.
 const OPTIONAL_RETRY: Duration = Duration::from_mins(1);
@@ -76,7 +76,7 @@ async fn keep_watching(cluster: Cluster, source: WatchSource, missing: Arc<Notif
                 if code == Some(404) {
                     missing.notify_one();
                 }
-                let is_being_installed = code == Some(404) && watch.health.is_new();
+                let is_being_installed = (code == Some(404) || error.is_cache_filling()) && watch.health.is_new();
                 if !is_being_installed {
                     watch.health.mark_broken(&error);
                 }

@@ -7,6 +7,7 @@ mod chain_events;
 mod chain_facts;
 mod chain_follower;
 mod drain;
+mod earnings;
 mod fleet;
 mod go_provider;
 mod identity;
@@ -32,6 +33,7 @@ use chain_events::ChainEventController;
 use chain_facts::controller::ChainFactController;
 use chain_follower::follower::ChainFollower;
 use drain::DrainController;
+use earnings::EarningsController;
 use fleet::FleetController;
 use go_provider::GoProviderController;
 use identity::IdentityKeyController;
@@ -100,6 +102,7 @@ pub(crate) fn supervisor(
             supervisor.add(UpkeepController::new(daemon, chain.clone(), wallet));
         }
         supervisor.add(ChainFactController::new(daemon, chain.clone()));
+        supervisor.add(EarningsController::new(daemon, chain.clone()));
         supervisor.add(ChainFollower::new(daemon, chain));
     }
     if let Some(market) = market {

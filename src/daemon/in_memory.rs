@@ -17,6 +17,7 @@ use crate::{
     },
     intake::request::{LeaseCommand, LeaseRequest},
     lease::LeaseId,
+    record::audit::Actor,
     sdl::sample::sdl,
     settings::Settings,
 };
@@ -79,7 +80,12 @@ pub(crate) fn lease(dseq: u64) -> LeaseId {
 pub(crate) fn deploy(dseq: u64, cpus: u32) -> LeaseRequest {
     let document = sdl(&json!({"web": {"cpu": cpus}}));
     let command = LeaseCommand::Deploy { document, group: None, on_chain: false };
-    LeaseRequest { id: crate::base::request_id::new_request_id(), lease: lease(dseq), command }
+    LeaseRequest {
+        id: crate::base::request_id::new_request_id(),
+        lease: lease(dseq),
+        command,
+        by: Actor::tenant().into(),
+    }
 }
 
 pub(crate) fn node(cpus: u32) -> Value {

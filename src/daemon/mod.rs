@@ -17,6 +17,7 @@ pub(crate) mod in_memory;
 pub(crate) mod journal;
 pub(crate) mod known_certificates;
 pub(crate) mod leadership;
+mod lease_metrics;
 pub(crate) mod metrics;
 pub(crate) mod peer;
 pub(crate) mod queue;

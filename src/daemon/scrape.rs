@@ -12,7 +12,7 @@ use prometheus_client::{
     registry::Registry,
 };
 
-use super::{Daemon, metrics::GaugeFamily, reader::Reader, usage_metrics};
+use super::{Daemon, lease_metrics, metrics::GaugeFamily, reader::Reader, usage_metrics};
 use crate::{
     capacity::inventory::{Figures, Inventory},
     cluster::source::WatchSource,
@@ -33,6 +33,9 @@ pub(super) async fn scrape(daemon: &Daemon) -> String {
     let has_synced = reader.index().sync_state.borrow().has_synced;
     if has_synced && let Ok((inventory, reservations)) = reader.inventory(false).await {
         registries.push(capacity_metrics(reader, &inventory, reservations.len()));
+    }
+    if has_synced {
+        registries.extend(reader.compute(|reader, settings| Ok(lease_metrics::read(reader, settings))).await);
     }
     registries.push(usage_metrics::read(reader, daemon.leadership.is_leader()));
     registries.push(watch_metrics(reader));
@@ -136,7 +139,7 @@ fn market_metrics(reader: &Reader, report: MarketReport) -> Registry {
     let funds = GaugeFamily::default();
     for (figure, coins) in figures {
         for coin in coins.each() {
-            let amount = coin.amount.to_string().parse().unwrap_or_default();
+            let amount = coin.amount.to_float();
             funds.get_or_create(&vec![("figure", figure.into()), ("denom", coin.denom)]).set(amount);
         }
     }

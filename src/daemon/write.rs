@@ -8,9 +8,13 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     base::{diagnostic::Diagnostic, rejection::Rejection},
+    blocks::command::{BlockCommand, BlockOutcome},
     drain::command::DrainCommand,
     fleet::command::ReleaseCommand,
-    intake::{migration::Movable, request::LeaseRequest},
+    intake::{
+        migration::Movable,
+        request::{Attribution, LeaseRequest},
+    },
     lease::{LeaseId, OrderId},
     market::{
         command::MarketCommand,
@@ -49,7 +53,10 @@ pub(super) enum Write {
         lease: LeaseId,
         what: Movable,
         names: Vec<String>,
+        #[serde(default)]
+        by: Attribution,
     },
+    Block(BlockCommand),
 }
 
 /// The result of a [`Write`].
@@ -66,6 +73,7 @@ pub(super) enum Written {
     /// The resource version of the node that has the command's effect.
     Node(u64),
     Migrated,
+    Block(BlockOutcome),
     Fleet(Box<ReleaseDecision>),
     Market(Box<MarketAnswer>),
 }

@@ -16,10 +16,14 @@ use super::{
 };
 use crate::{
     base::{rejection::Rejection, request_id::new_request_id},
+    blocks::command::{BlockAction, BlockCommand, BlockOutcome},
     cluster::{Cluster, election::Contact},
     drain::command::DrainCommand,
     fleet::command::ReleaseCommand,
-    intake::{migration::Movable, request::LeaseRequest},
+    intake::{
+        migration::Movable,
+        request::{Attribution, LeaseRequest},
+    },
     lease::{LeaseId, LeaseNamespace, OrderId},
     record::reservation::{self, ReservationSpec},
     tuning::command::TuningCommand,
@@ -50,12 +54,13 @@ impl Writer {
     pub async fn submit(&self, request: LeaseRequest) -> Result<Accepted, Rejection> {
         let namespace = LeaseNamespace::of(&request.lease);
         let Written::Lease(accepted) = self.write(Write::Lease(request.into())).await? else { return Err(mismatch()) };
-        catch_up(|| {
-            let observed = self.reader.index().lease(&namespace);
-            observed.readable_record().is_some_and(|record| record.generation >= accepted.generation)
-        })
-        .await;
+        catch_up(|| self.has_generation(&namespace, accepted.generation)).await;
         Ok(accepted)
+    }
+
+    /// Whether this replica's index has the lease's record at `generation` or later.
+    fn has_generation(&self, namespace: &LeaseNamespace, generation: i64) -> bool {
+        self.reader.index().lease(namespace).readable_record().map_or(0, |record| record.generation) >= generation
     }
 
     /// Keeps room for an order, or renews the reservation that it has.
@@ -107,8 +112,26 @@ impl Writer {
     }
 
     /// Moves hostnames or leased IPs to `lease` from its owner's other leases.
-    pub async fn migrate(&self, lease: LeaseId, what: Movable, names: Vec<String>) -> Result<(), Rejection> {
-        self.write(Write::Migrate { lease, what, names }).await.map(drop)
+    pub async fn migrate(
+        &self,
+        lease: LeaseId,
+        what: Movable,
+        names: Vec<String>,
+        by: Attribution,
+    ) -> Result<(), Rejection> {
+        self.write(Write::Migrate { lease, what, names, by }).await.map(drop)
+    }
+
+    /// Adds or removes a block, and suspends or resumes leases as the command asks.
+    pub async fn change_block(&self, command: BlockCommand) -> Result<BlockOutcome, Rejection> {
+        let is_added = matches!(command.action, BlockAction::Add { .. });
+        let Written::Block(outcome) = self.write(Write::Block(command)).await? else { return Err(mismatch()) };
+        catch_up(|| {
+            self.reader.blocklist().is_ok_and(|list| list.spec.blocks.contains(&outcome.block) == is_added)
+                && outcome.leases.iter().all(|met| self.has_generation(&LeaseNamespace::of(&met.lease), met.generation))
+        })
+        .await;
+        Ok(outcome)
     }
 
     /// Asks the leader about the market, and stores the command in the query if there is one.

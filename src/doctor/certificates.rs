@@ -88,7 +88,7 @@ struct GatewayStatus {
 pub(super) async fn check(doctor: &Doctor<'_>, survey: &Survey) -> Finding {
     let routing = &survey.settings.routing;
     if routing.cert_issuer.is_empty() {
-        return Finding::ok(CERTIFICATES, "none are made");
+        return Finding::ok(CERTIFICATES, "no issuer is set, so tenants' own hosts get no TLS certificate");
     }
     match read_setup(doctor, routing).await {
         Ok(setup) => judge(&setup, routing),

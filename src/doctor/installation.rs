@@ -8,7 +8,7 @@ use crate::{
     builder::object::Kind,
     cluster::{
         client::{KubeClient, KubeError, ResourceType},
-        relay::DAEMON_LABEL,
+        pods::DAEMON_LABEL,
     },
     observed::pod_setup::PodSetup,
 };

@@ -155,7 +155,7 @@ pub(super) async fn check(doctor: &Doctor<'_>) -> Finding {
         None => "your account".into(),
     };
     if missing.is_empty() {
-        return Finding::ok(PERMISSIONS, format!("{account} has all {count}"));
+        return Finding::ok(PERMISSIONS, format!("{account} has all {count} permissions that the daemon needs"));
     }
     let not_shown = missing.len().saturating_sub(MAX_SHOWN_PERMISSIONS);
     let more = if not_shown > 0 { format!(", and {not_shown} more") } else { String::new() };

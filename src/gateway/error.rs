@@ -104,7 +104,10 @@ impl From<Rejection> for GatewayError {
         match rejection {
             Rejection::Invalid(text) => Self::Unprocessable(text),
             Rejection::NotFound(_) => NotFound::Lease.into(),
-            Rejection::Conflict(text) | Rejection::NoRoom(text) | Rejection::OverLimit(text) => Self::Conflict(text),
+            Rejection::Conflict(text)
+            | Rejection::Blocked(text)
+            | Rejection::NoRoom(text)
+            | Rejection::OverLimit(text) => Self::Conflict(text),
             Rejection::Unavailable(cause) => {
                 tracing::warn!(cause, "a tenant's call failed");
                 Self::ClusterUnavailable

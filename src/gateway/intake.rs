@@ -8,7 +8,7 @@ use crate::{
     intake::migration::{self, Movable},
     lease::LeaseId,
     observed::lease::Observed,
-    record::tenancy::DesiredState,
+    record::{audit::Actor, tenancy::DesiredState},
 };
 
 /// A request to give hostnames or leased IPs to the caller's lease of one group.
@@ -73,7 +73,7 @@ impl Gateway {
                 return Err(GatewayError::Unauthorized);
             }
         }
-        self.writer.migrate(lease, what, names).await.map_err(migration_error)
+        self.writer.migrate(lease, what, names, Actor::tenant().into()).await.map_err(migration_error)
     }
 
     /// The caller's open lease of a group. If there are several, it is the one of the latest order.

@@ -18,6 +18,7 @@ use crate::{
     intake::request::{LeaseCommand, LeaseRequest},
     lease::LeaseId,
     manifest::{Group, service::Expose},
+    record::audit::Actor,
     sdl::Document,
     settings::Settings,
 };
@@ -141,7 +142,7 @@ fn judge(
             group: Some(group_name.clone()),
             on_chain: true,
         };
-        requests.push(LeaseRequest { id: new_request_id(), lease, command });
+        requests.push(LeaseRequest { id: new_request_id(), lease, command, by: Actor::tenant().into() });
     }
     Ok(Match::Deploy(requests))
 }

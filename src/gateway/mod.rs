@@ -33,6 +33,7 @@ mod stored_certificates;
 mod streams;
 mod tls;
 mod token;
+mod usage;
 mod version;
 mod websocket;
 

@@ -15,6 +15,7 @@ use crate::{
         request::{LeaseCommand, LeaseRequest},
         rollout_control::RolloutCommand,
     },
+    record::audit::Actor,
     status::rollout,
 };
 
@@ -47,7 +48,8 @@ impl Gateway {
         };
         let lease = self.observe(access).await?.id().ok_or(NotFound::Lease)?;
         let id = request_id.map_or_else(new_request_id, Into::into);
-        self.writer.submit(LeaseRequest { id, lease, command }).await?;
+        let accepted = self.writer.submit(LeaseRequest { id, lease, command, by: Actor::tenant().into() }).await?;
+        self.reader.wait_for_status(&access.namespace, accepted.generation).await;
         Ok(())
     }
 }

@@ -5,7 +5,7 @@ use std::{collections::HashMap, convert::Infallible, future::ready};
 use axum::body::Bytes;
 use futures::{SinkExt, StreamExt, channel::mpsc::Sender, sink, stream};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Status;
-use kube::api::{AttachParams, AttachedProcess, TerminalSize};
+use kube::api::{AttachedProcess, TerminalSize};
 use serde_json::json;
 use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt};
 use tokio_tungstenite::tungstenite::Message;
@@ -19,9 +19,9 @@ use super::{
     websocket::PendingWebsocket,
 };
 use crate::{
+    cluster::pods::exec::{self, BUFFER_BYTES, ExecEnd},
     manifest::service::ServiceName,
-    observed::{lease::Observed, pod::Pod},
-    status::summary,
+    status::replicas::{self, NoReplica},
 };
 
 const STDOUT: u8 = 100;
@@ -33,7 +33,6 @@ const FAILURE: u8 = 103;
 const STDIN: u8 = 104;
 /// The terminal's width and then its height, each in two bytes, big-endian.
 const RESIZE: u8 = 105;
-const BUFFER_BYTES: usize = 32 << 10;
 
 /// Why a command did not run. The texts are those that Go's clients are told, misspelling included.
 #[derive(Debug, thiserror::Error)]
@@ -50,6 +49,17 @@ enum ShellError {
     NoSuchProgram,
     #[error("remote command execute error: command execution failed")]
     Failed,
+}
+
+impl From<NoReplica> for ShellError {
+    fn from(cause: NoReplica) -> Self {
+        match cause {
+            NoReplica::NoSuchService => GatewayError::from(NotFound::Service).into(),
+            NoReplica::NoPods => Self::NoPods,
+            NoReplica::IndexOutOfRange { pods } => Self::PodIndexOutOfRange { pods },
+            NoReplica::NotReady { state } => Self::PodNotReady { state },
+        }
+    }
 }
 
 impl ShellError {
@@ -86,33 +96,6 @@ impl ShellCommand {
             words,
         })
     }
-
-    /// Finds the pod to run in. Pods that were evicted or are stopping have no index.
-    fn pod<'a>(&'a self, observed: &'a Observed) -> Result<&'a Pod, ShellError> {
-        if !summary::services(observed).iter().any(|(service, _)| service.name == self.service) {
-            return Err(GatewayError::from(NotFound::Service).into());
-        }
-        let pods: Vec<&Pod> = observed.pods_of(&self.service).filter(|pod| pod.is_live()).collect();
-        if pods.is_empty() {
-            return Err(ShellError::NoPods);
-        }
-        let pod = pods.get(self.pod_index).ok_or(ShellError::PodIndexOutOfRange { pods: pods.len() })?;
-        if !pod.ready {
-            return Err(ShellError::PodNotReady { state: pod.state.clone() });
-        }
-        Ok(pod)
-    }
-
-    fn attach_params(&self) -> AttachParams {
-        AttachParams::default()
-            .container(self.service.as_str())
-            .stdin(self.stdin)
-            .tty(self.tty)
-            .stderr(!self.tty)
-            .max_stdin_buf_size(BUFFER_BYTES)
-            .max_stdout_buf_size(BUFFER_BYTES)
-            .max_stderr_buf_size(BUFFER_BYTES)
-    }
 }
 
 impl Gateway {
@@ -137,9 +120,11 @@ impl Gateway {
     /// Starts `command` in its pod. The error is the last frame to send.
     async fn start_process(&self, access: &LeaseAccess, command: &ShellCommand) -> Result<AttachedProcess, Message> {
         let observed = self.observe(access).await.map_err(|error| ShellError::from(error).into_frame())?;
-        let pod = command.pod(&observed).map_err(ShellError::into_frame)?;
+        let pod = replicas::at_index(&observed, &command.service, command.pod_index)
+            .map_err(|cause| ShellError::from(cause).into_frame())?;
         let words: Vec<&str> = command.words.iter().map(String::as_str).collect();
-        self.kube.exec(&access.namespace, &pod.name, &words, &command.attach_params()).await.map_err(|error| {
+        let options = exec::options(&command.service, command.stdin, command.tty);
+        self.kube.exec(&access.namespace, &pod.name, &words, &options).await.map_err(|error| {
             // Only the code is logged, as the message may quote the command.
             tracing::warn!(lease = access.namespace.as_str(), code = error.code(), "cannot start a tenant's shell");
             frame(FAILURE, &[])
@@ -188,27 +173,10 @@ fn output_frames(kind: u8, output: Option<impl AsyncRead + Send + 'static>) -> M
 
 /// The last frame, for a process that the API server says has ended with `status`.
 fn result_frame(status: Option<Status>) -> Message {
-    let Some(status) = status else { return frame(FAILURE, &[]) };
-    if let Some(code) = exit_code(&status) {
-        return frame(RESULT, json!({"exit_code": code}).to_string().as_bytes());
+    match status.map(ExecEnd::of) {
+        None => frame(FAILURE, &[]),
+        Some(ExecEnd::Exited(code)) => frame(RESULT, json!({"exit_code": code}).to_string().as_bytes()),
+        Some(ExecEnd::NoSuchProgram) => ShellError::NoSuchProgram.into_frame(),
+        Some(ExecEnd::Failed) => ShellError::Failed.into_frame(),
     }
-    // The container runtime says this only in its message.
-    let message = status.message.unwrap_or_default();
-    if message.contains("executable file not found") || message.contains("no such file or directory") {
-        ShellError::NoSuchProgram.into_frame()
-    } else {
-        ShellError::Failed.into_frame()
-    }
-}
-
-/// The exit code in `status`, or `None` if the command did not run.
-fn exit_code(status: &Status) -> Option<i32> {
-    let causes = status.details.iter().flat_map(|details| details.causes.iter().flatten());
-    let reported = causes
-        .filter(|cause| cause.reason.as_deref() == Some("ExitCode"))
-        .find_map(|cause| cause.message.as_ref()?.parse().ok());
-    if reported.is_none() && status.status.as_deref() == Some("Success") {
-        return Some(0);
-    }
-    reported
 }

@@ -12,7 +12,7 @@ use super::{
     websocket::closing,
 };
 use crate::{
-    cluster::logs::LogOptions,
+    cluster::pods::logs::LogOptions,
     daemon::reader::logs::{LogLines, LogReader},
     manifest::service::ServiceName,
 };

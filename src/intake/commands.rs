@@ -3,6 +3,7 @@
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 
 use super::{
+    audit,
     change::RecordChange,
     context::Intake,
     hostnames,
@@ -16,7 +17,7 @@ use crate::{
         time::add_duration,
     },
     builder::{Builder, policy},
-    manifest::{service::ServiceName, validate},
+    manifest::{Group, service::ServiceName, validate},
     observed::running::{self, Target},
     record::{
         cause::Cause,
@@ -28,9 +29,6 @@ use crate::{
     sdl::Document,
 };
 
-/// The longest reason that a suspend or a close may give.
-const MAX_REASON_CHARS: usize = 500;
-
 impl Intake<'_> {
     /// Suspends, resumes or closes the lease. It changes nothing if the lease has that `state` already.
     pub fn set_state(&self, state: DesiredState, reason: &str) -> Result<RecordChange, Rejection> {
@@ -38,9 +36,7 @@ impl Intake<'_> {
         if state != DesiredState::Closed || self.observed.objects.is_empty() {
             self.require_record()?;
         }
-        if reason.chars().count() > MAX_REASON_CHARS || reason.contains(char::is_control) {
-            return Err(Rejection::Invalid(format!("a reason is one line of up to {MAX_REASON_CHARS} characters")));
-        }
+        audit::check_reason(reason)?;
         let mut spec = self.spec();
         if spec.state == state {
             return Ok(RecordChange::of_spec(spec));
@@ -79,7 +75,7 @@ impl Intake<'_> {
         let is_foreign = self.observed.namespace().is_some_and(|(_, namespace)| !namespace.is_ours);
         match self.record.map(|record| record.spec.state) {
             Some(DesiredState::Closed) => Err(closed()),
-            Some(DesiredState::Suspended) => Err(Rejection::Conflict("the lease is suspended; resume it first".into())),
+            Some(DesiredState::Suspended) => Err(suspended(&self.spec().reason)),
             None if is_foreign => Err(Rejection::Conflict(
                 "the lease's namespace was made by another provider daemon, and deploying over it would restart its \
                  pods; run `leasehold adopt` first"
@@ -89,12 +85,19 @@ impl Intake<'_> {
         }
     }
 
+    /// Refuses to run `group` if a block meets it or the lease's owner.
+    fn check_blocks(&self, group: &Group) -> Result<(), Rejection> {
+        self.context.blocks.check_group(&self.request.lease, group, self.context.settings)
+    }
+
     /// Makes a revision of the SDL or the manifest in `text`, unless the lease runs that already or is on its way to it.
     pub fn deploy(&self, text: &str, group: Option<&str>) -> Result<RecordChange, Rejection> {
+        self.context.blocks.check_owner(self.request.lease.owner())?;
         self.check_active()?;
         let document = Document::parse(text.as_bytes())?;
         let manifest = document.manifest();
         let group = manifest.group(group)?;
+        self.check_blocks(group)?;
         // A revision holds every group, so this one may be small and the revision still too large.
         validate::check_lease_size(manifest.to_json().len()).map_err(Refusal::from)?;
         let diagnostics = match Builder::new(&self.request.lease, group, self.context.settings).build() {
@@ -146,7 +149,8 @@ impl Intake<'_> {
 
     /// Makes a new revision of the manifest of revision `number`, if today's settings still allow that manifest.
     fn deploy_again(&self, number: u32, cause: Cause) -> Result<RecordChange, Rejection> {
-        let old = self.require_revision(number)?;
+        let old = self.observed.require_revision(number)?;
+        self.check_blocks(old.group())?;
         Builder::new(&self.request.lease, old.group(), self.context.settings).build()?;
         self.revise(&old.manifest, old.group(), cause, None)
     }
@@ -158,7 +162,8 @@ impl Intake<'_> {
         // With a revision lost, what runs is unknown, and the wanted one may be an update that has failed.
         let target = Target::choose(self.observed, record, &record.status.fallback)
             .map_err(|lost| Rejection::NotFound(format!("{lost}; send the manifest again")))?;
-        let current = self.require_revision(target.choice.values().next().copied().unwrap_or(record.spec.revision))?;
+        let current =
+            self.observed.require_revision(target.choice.values().next().copied().unwrap_or(record.spec.revision))?;
         // The new revision has the whole manifest, and would start the parts of it that have failed.
         if !target.choice.is_empty() && target.choice != running::all_of(current) {
             return Err(Rejection::Conflict(
@@ -169,14 +174,8 @@ impl Intake<'_> {
             let known = current.group().service_names().collect::<Vec<_>>().join(", ");
             return Err(Rejection::NotFound(format!("the lease has no service {}; it has {known}", quote(unknown))));
         }
+        self.check_blocks(current.group())?;
         self.revise(&current.manifest, current.group(), Cause::Restart, Some(Restarts { services, pull }))
-    }
-
-    /// Revision `number`, or the refusal of a command that needs it.
-    fn require_revision(&self, number: u32) -> Result<&Revision, Rejection> {
-        self.observed.revision(number).ok_or_else(|| {
-            Rejection::NotFound(format!("revision {number} is not kept; `leasehold history` lists those that are"))
-        })
     }
 }
 
@@ -192,6 +191,12 @@ fn previous_deployed(LeaseRecord { spec, status, .. }: &LeaseRecord) -> Option<u
         .filter(|revision| revision.deployed_at.is_some() && revision.number < spec.revision)
         .map(|revision| revision.number)
         .find(|number| !is_wanted_deployed || version(*number) != version(spec.revision))
+}
+
+/// The refusal of a command for a lease that was suspended for this `reason`, which may be empty.
+fn suspended(reason: &str) -> Rejection {
+    let why = if reason.is_empty() { String::new() } else { format!(" ({reason})") };
+    Rejection::Conflict(format!("the lease is suspended{why}; resume it first"))
 }
 
 /// The refusal of a command for a closed lease.

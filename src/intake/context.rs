@@ -6,7 +6,10 @@ use super::request::LeaseRequest;
 use crate::{
     base::rejection::{Rejection, not_found},
     observed::{hostnames::HostnameConflict, lease::Observed},
-    record::tenancy::{LeaseRecord, TenancySpec},
+    record::{
+        blocks::BlocklistSpec,
+        tenancy::{LeaseRecord, TenancySpec},
+    },
     settings::Settings,
     status::summary,
 };
@@ -16,6 +19,7 @@ pub(crate) struct IntakeContext<'a> {
     pub settings: &'a Settings,
     /// Gives the other leases that hold a hostname, are about to, or have just released it.
     pub hostname_conflicts: &'a (dyn Fn(&str) -> Vec<HostnameConflict> + Sync),
+    pub blocks: &'a BlocklistSpec,
     pub now: Timestamp,
 }
 

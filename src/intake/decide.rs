@@ -1,9 +1,10 @@
 //! Turns a request into a change of the lease's record, or refuses it before anything is stored.
 
 use super::{
+    audit,
     change::RecordChange,
     context::{Intake, IntakeContext},
-    request::{LeaseCommand, LeaseRequest, MAX_REQUEST_ID_BYTES},
+    request::{Attribution, LeaseCommand, LeaseRequest, MAX_REQUEST_ID_BYTES},
 };
 use crate::{
     base::rejection::Rejection,
@@ -24,6 +25,7 @@ pub(crate) fn decide(
     if request.id.len() > MAX_REQUEST_ID_BYTES {
         return Err(Rejection::Invalid(format!("a request id has at most {MAX_REQUEST_ID_BYTES} bytes")));
     }
+    audit::check_reason(&request.by.reason)?;
     if observed.unreadable().is_some() {
         return Err(Rejection::Conflict(summary::message(observed)));
     }
@@ -57,15 +59,36 @@ pub(crate) fn decide(
             intake.control_rollout(*command)?
         }
         LeaseCommand::Retry => intake.retry()?,
-        // A directive's epoch makes a repeat harmless, and there are many of them.
-        LeaseCommand::Follow(directive) => return intake.follow(directive),
+        LeaseCommand::Audit(_) => RecordChange::of_spec(intake.require_record()?.spec.clone()),
+        // A directive's epoch makes a repeat harmless, and there are many of them. The trail has only those that change
+        // what runs.
+        LeaseCommand::Follow(directive) => {
+            let mut change = intake.follow(directive)?;
+            if change.revision.is_some() || record.is_none_or(|record| record.spec.state != change.spec.state) {
+                audit::add(&mut change.spec, request.command.name(), request.by.clone(), context.now);
+            }
+            return Ok(change);
+        }
     };
     // A held record's state counts only once it has been asked for again, so that request is stored even if it is the
     // state that the record has.
-    if record.is_none_or(|record| record.spec != change.spec || record.is_restored()) {
+    let is_stored = matches!(request.command, LeaseCommand::Audit(_))
+        || record.is_none_or(|record| record.spec != change.spec || record.is_restored());
+    if is_stored {
         change.spec.handled_requests.add(&request.id);
+        audit::add(&mut change.spec, request.command.name(), attribution(request), context.now);
     }
     Ok(change)
+}
+
+/// Who sent `request`, with the reason of its command if that has one.
+fn attribution(request: &LeaseRequest) -> Attribution {
+    match &request.command {
+        LeaseCommand::Suspend { reason } | LeaseCommand::Close { reason, .. } => {
+            Attribution { actor: request.by.actor.clone(), reason: reason.clone() }
+        }
+        _ => request.by.clone(),
+    }
 }
 
 /// Refuses a command for a restored record, unless it says outright what should run.

@@ -38,6 +38,16 @@ pub(crate) enum Movable {
     Endpoints,
 }
 
+impl Movable {
+    /// What the audit trail calls its migration.
+    pub fn command(self) -> &'static str {
+        match self {
+            Self::Hostnames => "migrate hostnames",
+            Self::Endpoints => "migrate leased IPs",
+        }
+    }
+}
+
 /// The move of one claim, which is a `ProviderHost` or a `ProviderLeasedIP`.
 pub(crate) struct ClaimMove {
     /// The claim as the destination would write it.

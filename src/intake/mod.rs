@@ -4,6 +4,7 @@
 
 pub(crate) mod admission;
 pub(crate) mod adopted_template;
+pub(crate) mod audit;
 pub(crate) mod change;
 mod commands;
 pub(crate) mod context;

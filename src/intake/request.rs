@@ -3,7 +3,11 @@
 use serde::{Deserialize, Serialize};
 
 use super::rollout_control::RolloutCommand;
-use crate::{lease::LeaseId, manifest::service::ServiceName};
+use crate::{
+    lease::LeaseId,
+    manifest::service::ServiceName,
+    record::audit::{Actor, EXEC},
+};
 
 /// The longest id that a request may have.
 pub(crate) const MAX_REQUEST_ID_BYTES: usize = 64;
@@ -15,6 +19,30 @@ pub(crate) struct LeaseRequest {
     pub id: String,
     pub lease: LeaseId,
     pub command: LeaseCommand,
+    #[serde(default)]
+    pub by: Attribution,
+}
+
+/// Who sends a request and why, for the lease's audit trail.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub(crate) struct Attribution {
+    pub actor: Actor,
+    /// One line, which may be empty. A suspension and a close have their reason in the command itself.
+    pub reason: String,
+}
+
+impl From<Actor> for Attribution {
+    fn from(actor: Actor) -> Self {
+        Self { actor, reason: String::new() }
+    }
+}
+
+/// Something that is done to a lease by other means than its record.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub(crate) enum OutsideAction {
+    Exec,
+    CloseOnChain,
 }
 
 /// What a lease can be told to do.
@@ -53,9 +81,44 @@ pub(crate) enum LeaseCommand {
     Retry,
     /// Does what a fleet's release wants of the lease.
     Follow(FleetDirective),
+    /// Adds an entry to the audit trail, and changes nothing else.
+    Audit(OutsideAction),
 }
 
 impl LeaseCommand {
+    /// What the audit trail calls it.
+    pub fn name(&self) -> &'static str {
+        match self {
+            Self::Deploy { .. } => "deploy",
+            Self::Rollback { .. } => "rollback",
+            Self::Restart { .. } => "restart",
+            Self::Suspend { .. } => "suspend",
+            Self::Resume => "resume",
+            Self::Close { .. } => "close",
+            Self::ControlRollout(RolloutCommand::Promote) => "rollout promote",
+            Self::ControlRollout(RolloutCommand::PromoteFully) => "rollout promote --full",
+            Self::ControlRollout(RolloutCommand::Pause) => "rollout pause",
+            Self::ControlRollout(RolloutCommand::Resume) => "rollout resume",
+            Self::ControlRollout(RolloutCommand::Abort) => "rollout abort",
+            Self::Retry => "rollout retry",
+            Self::Follow(directive) => match directive.action {
+                DirectiveAction::Run { .. } | DirectiveAction::Hold => "fleet deploy",
+                DirectiveAction::Back => "fleet abort",
+                DirectiveAction::Close => "fleet kill",
+            },
+            Self::Audit(OutsideAction::Exec) => EXEC,
+            Self::Audit(OutsideAction::CloseOnChain) => "close on chain",
+        }
+    }
+
+    /// Whether it may make a new revision.
+    pub fn may_revise(&self) -> bool {
+        matches!(
+            self,
+            Self::Deploy { .. } | Self::Rollback { .. } | Self::Restart { .. } | Self::Retry | Self::Follow(_)
+        )
+    }
+
     /// Whether it brings an SDL or a manifest to read.
     pub fn has_file(&self) -> bool {
         matches!(self, Self::Deploy { .. } | Self::Follow(FleetDirective { action: DirectiveAction::Run { .. }, .. }))

@@ -1,5 +1,7 @@
 //! Kubernetes's rules for names, and a way to make any text obey them.
 
+use std::net::Ipv6Addr;
+
 use data_encoding::HEXLOWER;
 use sha2::{Digest, Sha256};
 
@@ -64,4 +66,19 @@ pub(crate) fn fit_label(wanted: String, max_bytes: usize) -> String {
         .take(max_bytes.saturating_sub(DIGEST_CHARS + 1))
         .collect();
     format!("{}-{}", stem.trim_end_matches('-'), short_digest(&wanted, DIGEST_CHARS))
+}
+
+/// Takes the host, in lower case, and the port out of a host or a URL as a report or a browser has it.
+pub(crate) fn host_and_port(text: &str) -> (String, Option<u32>) {
+    let text = text.trim().to_lowercase();
+    let without_scheme = text.split_once("://").map_or(text.as_str(), |(_, rest)| rest);
+    let authority = without_scheme.split(['/', '?', '#']).next().unwrap_or_default();
+    if authority.parse::<Ipv6Addr>().is_ok() {
+        return (authority.into(), None);
+    }
+    let (host, port) = match authority.rsplit_once(':').map(|(host, port)| (host, port.parse())) {
+        Some((host, Ok(port))) => (host, Some(port)),
+        _ => (authority, None),
+    };
+    (host.trim_matches(['[', ']']).trim_end_matches('.').into(), port)
 }

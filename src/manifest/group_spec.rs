@@ -81,6 +81,13 @@ impl GroupSpecs {
         Ok(Self(specs))
     }
 
+    /// Reads such an array, or one group spec alone.
+    pub(crate) fn parse_one_or_more(json: &str) -> Result<Self, Refusal> {
+        let json = json.trim_start_matches('\u{feff}').trim();
+        let array = if json.starts_with('[') { json.to_owned() } else { format!("[{json}]") };
+        Self::parse(array.as_bytes())
+    }
+
     /// Compact JSON with sorted keys.
     pub fn to_json(&self) -> String {
         canonical::to_json(&self.0)

@@ -22,10 +22,20 @@ struct Tally {
 impl Manifest {
     /// Checks that the manifest asks for exactly what `specs`, the deployment's groups on chain, pay for.
     pub fn check_against(&self, specs: &GroupSpecs) -> Result<(), Refusal> {
-        let errors = mismatches(self, specs).into_iter().map(|cause| Diagnostic::error(cause, FIX));
-        Refusal::unless_clean(errors.collect())?;
-        Ok(())
+        refuse(mismatches(self, specs))
     }
+}
+
+impl Group {
+    /// Checks that the group asks for exactly what its own spec among `specs` pays for.
+    pub(crate) fn check_against(&self, specs: &GroupSpecs) -> Result<(), Refusal> {
+        refuse(mismatches_of_group(self, specs))
+    }
+}
+
+fn refuse(causes: Vec<String>) -> Result<(), Refusal> {
+    Refusal::unless_clean(causes.into_iter().map(|cause| Diagnostic::error(cause, FIX)).collect())?;
+    Ok(())
 }
 
 /// Describes each way in which the manifest differs from `specs`.
@@ -34,14 +44,16 @@ fn mismatches(manifest: &Manifest, specs: &GroupSpecs) -> Vec<String> {
     if manifest.groups.len() != specs.0.len() {
         causes.push(format!("the manifest has {} groups and the deployment {}", manifest.groups.len(), specs.0.len()));
     }
-    for group in &manifest.groups {
-        let name = quote(&group.name);
-        match specs.0.iter().find(|spec| spec.name == group.name) {
-            Some(spec) => causes.extend(compare(group, spec).iter().map(|cause| format!("group {name}: {cause}"))),
-            None => causes.push(format!("the deployment has no group {name}")),
-        }
-    }
+    causes.extend(manifest.groups.iter().flat_map(|group| mismatches_of_group(group, specs)));
     causes
+}
+
+fn mismatches_of_group(group: &Group, specs: &GroupSpecs) -> Vec<String> {
+    let name = quote(&group.name);
+    match specs.0.iter().find(|spec| spec.name == group.name) {
+        Some(spec) => compare(group, spec).iter().map(|cause| format!("group {name}: {cause}")).collect(),
+        None => vec![format!("the deployment has no group {name}")],
+    }
 }
 
 /// Describes each way in which one group differs from its spec.

@@ -66,6 +66,11 @@ impl Group {
         &self.name
     }
 
+    /// The group as the manifest's JSON has it.
+    pub(crate) fn to_json(&self) -> String {
+        canonical::to_json(self)
+    }
+
     /// The names of its services, in order.
     pub fn service_names(&self) -> impl Iterator<Item = &str> {
         self.services.iter().map(|service| service.name.as_str())

@@ -10,6 +10,9 @@ use super::decimal;
 /// The number 1, in the units of a [`Decimal`].
 pub(super) const ONE: u128 = 10_u128.pow(18);
 
+/// The blocks in a month, as the price script in Akash's Helm chart counts them.
+pub(crate) const BLOCKS_PER_MONTH: u32 = 429_909;
+
 /// Why a text is not an amount. Each variant is named for what was expected, and its text is the fix.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
 pub(crate) enum AmountError {
@@ -35,8 +38,17 @@ impl Decimal {
         Self(self.0.saturating_add(other.0))
     }
 
+    pub fn minus(self, other: Self) -> Self {
+        Self(self.0.saturating_sub(other.0))
+    }
+
     pub fn times(self, count: impl TryInto<u128>) -> Self {
         Self(self.0.saturating_mul(count.try_into().unwrap_or(u128::MAX)))
+    }
+
+    /// Returns the nearest float, for metrics and for display.
+    pub fn to_float(self) -> f64 {
+        self.to_string().parse().unwrap_or_default()
     }
 
     /// Returns the number of whole units.
@@ -88,6 +100,11 @@ impl Coin {
         Self { amount, denom: denom.into() }
     }
 
+    /// Returns what this price per block comes to in a month.
+    pub fn per_month(&self) -> Self {
+        Self::new(self.amount.times(BLOCKS_PER_MONTH), &self.denom)
+    }
+
     /// Whether the chain takes `text` as a denomination.
     pub fn is_denom(text: &str) -> bool {
         (3..=128).contains(&text.len())
@@ -127,6 +144,11 @@ impl Coins {
 
     pub fn add(&mut self, coin: &Coin) {
         self.0.insert(coin.denom.clone(), self.amount_of(&coin.denom).plus(coin.amount));
+    }
+
+    /// Returns a number to sort by: the sum of all denominations, as if they were worth the same. New leases have only one.
+    pub fn rank(&self) -> Decimal {
+        self.0.values().copied().fold(Decimal::ZERO, Decimal::plus)
     }
 
     /// Returns one coin for each denomination.

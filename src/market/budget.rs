@@ -1,6 +1,6 @@
 //! Whether a transaction's fee and deposits may be spent.
 
-use std::time::Duration;
+use std::{collections::BTreeMap, time::Duration};
 
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
@@ -8,7 +8,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use crate::{
     base::time::has_passed,
     manifest::money::{Coin, Coins, Decimal},
-    record::market::{FeesSpent, MarketSpec},
+    record::market::{FeesSpent, MarketSpec, MessageSummary, PaidFee},
     settings::market::MarketSettings,
 };
 
@@ -16,6 +16,8 @@ use crate::{
 const FEE_ENTRY_PERIOD: Duration = Duration::from_mins(1);
 /// How long an entry counts. A minute's fees are dated by its first, and must count for a whole hour after its last.
 const FEE_ENTRY_LIFETIME: Duration = Duration::from_mins(61);
+/// The most fees that wait for the books. While those cannot be written, the market record must not grow for ever.
+const MAX_UNBOOKED_FEES: usize = 100;
 
 /// What holds a transaction back.
 #[derive(Debug, PartialEq, thiserror::Error)]
@@ -53,13 +55,23 @@ impl MarketSpec {
         }
     }
 
+    /// Lists the `fee` of a transaction that is in a block for the books, with the leases that its `messages` were about.
+    pub fn note_paid(&mut self, hash: &str, fee: Coin, messages: &[MessageSummary], now: Timestamp) {
+        let mut by_owner = BTreeMap::<String, u32>::new();
+        for message in messages {
+            *by_owner.entry(message.id.owner().to_string()).or_default() += 1;
+        }
+        self.unbooked_fees.push(PaidFee { hash: hash.into(), at: Time(now), fee, messages: by_owner });
+        self.unbooked_fees.drain(..self.unbooked_fees.len().saturating_sub(MAX_UNBOOKED_FEES));
+    }
+
     /// Ends the pending transaction if it has this hash, and takes back its fee: it was in no block, so it cost
     /// nothing.
     pub fn drop_pending(&mut self, hash: &str) {
         let Some(pending) = self.pending.take_if(|pending| pending.hash == hash) else { return };
         let was_routine = pending.sweep.is_some();
         if let Some(spent) = self.fees.iter_mut().rfind(|spent| spent.routine == was_routine) {
-            spent.amount.0 = spent.amount.0.saturating_sub(pending.fee.0);
+            spent.amount = spent.amount.minus(pending.fee);
         }
     }
 }

@@ -67,7 +67,11 @@ mod tests {
     use serde_json::json;
 
     use super::*;
-    use crate::{lease::LeaseId, market::facts::ReclamationNotice, simulator::instant::World};
+    use crate::{
+        lease::LeaseId,
+        market::facts::{LeaseLife, ReclamationNotice},
+        simulator::instant::World,
+    };
 
     fn lease(state: &str) -> ChainLease {
         ChainLease {
@@ -77,6 +81,7 @@ mod tests {
             withdrawn: None,
             notice: ReclamationNotice::NotOwed,
             reclamation_reason: String::new(),
+            life: LeaseLife::default(),
         }
     }
 

@@ -87,6 +87,16 @@ pub(crate) struct ChainLease {
     pub notice: ReclamationNotice,
     /// Why its provider has given notice, such as `decommission`. It is empty until then.
     pub reclamation_reason: String,
+    pub life: LeaseLife,
+}
+
+/// When a lease began and ended, as far as the node has said.
+#[derive(Debug, Clone, Default, PartialEq)]
+pub(crate) struct LeaseLife {
+    pub created_at: Option<u64>,
+    pub closed_on: Option<u64>,
+    /// Why it has ended, such as `owner` or `insufficient_funds`. It is empty while it is open.
+    pub close_reason: String,
 }
 
 impl ChainLease {

@@ -61,8 +61,22 @@ pub(crate) struct OrderDecision {
     pub order: OrderId,
     pub outcome: BidOutcome,
     pub reason: String,
+    /// Whether `reason` may quote the price script's output, which can hold the operator's secrets.
+    #[serde(default)]
+    pub quotes_script: bool,
     pub price: Option<Coin>,
     pub at: Timestamp,
+}
+
+impl OrderDecision {
+    /// The decision as it is shown to a caller who may see no secret.
+    #[must_use]
+    pub fn without_secrets(mut self) -> Self {
+        if self.quotes_script {
+            self.reason = "the price script gives no price; a full credential shows why".into();
+        }
+        self
+    }
 }
 
 /// The latest report, and the latest decision about each of the latest orders.

@@ -31,6 +31,8 @@ const MAX_VOLUMES: usize = 4;
 pub(crate) enum StandingError {
     #[error("this provider has no record on chain; create one with `leasehold provider publish`")]
     NoRecord,
+    #[error("the chain lists no smallest deposit for a bid; check that chain-rest is an Akash node")]
+    NoMinimumDeposit,
     #[error("bid-deposit is {deposit}, and the chain wants at least {}", show_alternatives(.min_deposits))]
     DepositTooSmall { deposit: Coin, min_deposits: Coins },
     #[error("reclamation-window must be 0, or from {} to {}", .min.show(), .max.show())]
@@ -91,6 +93,9 @@ impl Rules<'_> {
         }
         let MarketParameters { min_deposits, min_window, max_window } = &self.profile.parameters;
         let deposit = &self.settings.deposit;
+        if min_deposits.0.is_empty() {
+            return Err(StandingError::NoMinimumDeposit);
+        }
         if min_deposits.0.get(&deposit.denom).is_none_or(|min| deposit.amount < *min) {
             return Err(StandingError::DepositTooSmall {
                 deposit: deposit.clone(),

@@ -19,6 +19,7 @@ use super::{
     workload::Workload,
 };
 use crate::{
+    base::rejection::Rejection,
     builder::object::{Kind, ObjectKey},
     lease::{LeaseId, LeaseNamespace},
     manifest::service::{Service, ServiceName},
@@ -151,6 +152,13 @@ impl Observed {
     /// Finds a revision that the record lists and that can be read.
     pub fn revision(&self, number: u32) -> Option<&Revision> {
         self.stored_revision(number)?.content.as_ref().ok()
+    }
+
+    /// Revision `number`, or the refusal of a request that needs it.
+    pub fn require_revision(&self, number: u32) -> Result<&Revision, Rejection> {
+        self.revision(number).ok_or_else(|| {
+            Rejection::NotFound(format!("revision {number} is not kept; `leasehold history` lists those that are"))
+        })
     }
 
     /// Every revision that can be read, listed or not.

@@ -8,6 +8,7 @@ pub(crate) mod budget;
 pub(crate) mod ceph;
 pub(crate) mod chain;
 pub(crate) mod claims;
+mod deletion;
 pub(crate) mod event;
 pub(crate) mod go_provider;
 pub(crate) mod hostnames;

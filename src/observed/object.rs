@@ -15,6 +15,7 @@ use serde_json::{Value, json};
 
 use super::{
     budget::DisruptionBudget,
+    deletion,
     job::{self, JobFailure},
     metadata::Metadata,
 };
@@ -66,6 +67,8 @@ pub(crate) struct LiveObject {
     /// When a Job has ended.
     pub ended_at: Option<Timestamp>,
     pub budget: Option<DisruptionBudget>,
+    /// What keeps it from going, once it is being deleted.
+    pub held_by: Option<Box<str>>,
 }
 
 impl LiveObject {
@@ -98,6 +101,7 @@ impl LiveObject {
             outcome: None,
             ended_at: None,
             budget: None,
+            held_by: metadata.deletion_timestamp.and_then(|_| deletion::obstacle(object)).map(Into::into),
         };
         match kind {
             Kind::Deployment | Kind::StatefulSet => live.workload = Some(Workload::read(&decoded, object)),
@@ -115,6 +119,12 @@ impl LiveObject {
             _ => {}
         }
         live
+    }
+
+    /// Whether it is a Service that listens on `port`.
+    pub fn has_port(&self, port: u32) -> bool {
+        let ports = decode::spec::<ServiceSpec>(&self.json()).value.ports.unwrap_or_default();
+        ports.iter().any(|own| count(Some(own.port)) == port)
     }
 
     /// Parses `body`.

@@ -288,10 +288,12 @@ fn describe_init(status: &PodStatus) -> (String, String) {
 }
 
 fn describe_exit(ended: Option<&ContainerStateTerminated>) -> String {
-    let Some(ended) = ended else { return "exit code null ()".into() };
-    let reason = ended.reason.as_deref().unwrap_or_default();
+    let Some(ended) = ended else { return String::new() };
+    // "Error" says only that the code is not 0.
+    let reason = ended.reason.as_deref().filter(|reason| *reason != "Error");
+    let reason = reason.map(|reason| format!(" ({reason})")).unwrap_or_default();
     let message = ended.message.as_deref().unwrap_or_default();
-    format!("exit code {} ({reason}) {message}", ended.exit_code).trim_end().into()
+    format!("exit code {}{reason} {message}", ended.exit_code).trim_end().into()
 }
 
 /// A kubelet's eviction of a pod, because its node was short of memory.

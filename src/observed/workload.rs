@@ -1,5 +1,6 @@
 //! How far a Deployment or a StatefulSet has rolled out.
 
+use k8s_openapi::api::apps::v1::DeploymentCondition;
 use serde::Deserialize;
 use serde_json::Value;
 
@@ -27,6 +28,8 @@ pub(crate) struct Workload {
     pub total: u32,
     pub updated: u32,
     pub available: u32,
+    /// Why the API server refuses a Deployment's pods. A StatefulSet says that only in Events.
+    pub refusal: Option<Box<str>>,
 }
 
 /// The part that `DeploymentSpec` and `StatefulSetSpec` share, without the pod template, which can be large.
@@ -44,6 +47,7 @@ struct WorkloadStatus {
     ready_replicas: Option<i32>,
     updated_replicas: Option<i32>,
     available_replicas: Option<i32>,
+    conditions: Option<Vec<DeploymentCondition>>,
 }
 
 impl Workload {
@@ -54,7 +58,10 @@ impl Workload {
         let is_intact = metadata.is_intact && spec.is_intact && status.is_intact;
         let status = status.value;
         let observed_generation = count(status.observed_generation);
+        let mut conditions = status.conditions.into_iter().flatten();
+        let failure = conditions.find(|condition| condition.type_ == "ReplicaFailure" && condition.status == "True");
         Self {
+            refusal: failure.and_then(|condition| condition.message).map(Into::into),
             template: TemplateId::read(at(workload, &["spec", "template"])),
             is_current: is_intact && observed_generation >= count(metadata.value.generation),
             observed_generation,

@@ -102,7 +102,7 @@ fn judge_pod(service: &ServiceName, pod: &Pod, context: &PlanContext<'_>) -> Res
         return Err(fault(FailureReason::ImagePull, service, Some(pod), "its image cannot be pulled"));
     }
     if pod.is_crashing() {
-        let cause = format!("its container stopped after each of {} restarts", pod.restarts);
+        let cause = format!("its container has been restarted {} times, and has stopped again", pod.restarts);
         return Err(fault(FailureReason::Crashing, service, Some(pod), &cause));
     }
     Ok(pod.cannot_pull().then_some(pull_deadline))
@@ -111,10 +111,7 @@ fn judge_pod(service: &ServiceName, pod: &Pod, context: &PlanContext<'_>) -> Res
 /// The time from which the revision's timeouts count.
 fn clock_start(observed: &Observed, record: &LeaseRecord, context: &PlanContext<'_>) -> Timestamp {
     let status = &record.status;
-    let progressing_since = match &status.progressing_since {
-        Some(since) if status.observed_generation == record.generation => since.0,
-        _ => context.now,
-    };
+    let progressing_since = record.timeouts_began().map_or(context.now, |since| since.0);
     // Time in which we could not see the cluster is not held against the revision.
     let start = progressing_since.max(context.timeouts_start_at);
     // Nor is the time of a canary's earlier steps, or of jobs, which have limits of their own.
@@ -155,11 +152,17 @@ fn longest_min_ready(observed: &Observed, record: &LeaseRecord, context: &PlanCo
 
 /// A fault whose message is `cause`, followed by the state of `pod`.
 fn fault(reason: FailureReason, service: &ServiceName, pod: Option<&Pod>, cause: &str) -> RevisionFault {
-    let detail = pod.map(|pod| format!(": {} {}", pod.state, pod.detail)).unwrap_or_default();
+    let detail = match pod {
+        None => String::new(),
+        Some(pod) if pod.detail.is_empty() => format!(": {}", pod.state),
+        // The cause says already that it crashes.
+        Some(pod) if reason == FailureReason::Crashing => format!(": {}", pod.detail),
+        Some(pod) => format!(": {}: {}", pod.state, pod.detail),
+    };
     RevisionFault {
         reason,
         service: service.clone(),
         pod: pod.map(|pod| pod.name.clone()),
-        message: format!("{cause}{}", detail.trim_end()),
+        message: format!("{cause}{detail}"),
     }
 }

@@ -14,7 +14,7 @@ use super::operation::{Action, Existing, Operation, Subject};
 use crate::{
     base::{rejection::Rejection, time::add_duration},
     builder::object::Kind,
-    intake::request::LeaseCommand,
+    intake::request::{LeaseCommand, OutsideAction},
     observed::{chain::ChainFacts, event::Event, lease::StoredRevision, pod::Pod},
     record::{revision::Revision, tenancy::LeaseRecord},
     settings::Settings,
@@ -269,6 +269,19 @@ fn a_container_gets_all_the_time_that_its_startup_probe_allows() {
     world.wait(34 * 60);
     assert_eq!(world.states(), ["pending"]);
     world.wait(2 * 60);
+    assert_eq!(failure(&world), "Stalled");
+}
+
+#[test]
+fn a_shell_in_a_stalled_update_does_not_put_off_its_failure() {
+    let mut world = World::new(&[]);
+    world.deploy(&json!({"web": {"image": "loading"}})).unwrap();
+    for _ in 0..3 {
+        world.wait(99);
+        world.submit(LeaseCommand::Audit(OutsideAction::Exec)).unwrap();
+    }
+    assert_eq!(world.states(), ["pending"]);
+    world.wait(60);
     assert_eq!(failure(&world), "Stalled");
 }
 

@@ -3,18 +3,18 @@
 use kube::CustomResourceExt;
 use serde_json::Value;
 
-use super::{market::Market, reservation::Reservation, tenancy::Tenancy, tuning::Tuning};
+use super::{blocks::Blocklist, market::Market, reservation::Reservation, tenancy::Tenancy, tuning::Tuning};
 use crate::{base::json::put, builder};
 
 /// The annotation on Leasehold's CRDs that holds [`SCHEMA`].
 pub(crate) const SCHEMA_ANNOTATION: &str = "leasehold.dev/schema";
 
 /// The number of the CRDs' schemas. It rises whenever one gains a field, which an older schema would silently drop.
-pub(crate) const SCHEMA: u32 = 13;
+pub(crate) const SCHEMA: u32 = 14;
 
 /// Every CustomResourceDefinition that the daemon needs.
 pub(crate) fn crds() -> Vec<Value> {
-    let own = [Tenancy::crd(), Reservation::crd(), Tuning::crd(), Market::crd()].map(|crd| {
+    let own = [Tenancy::crd(), Reservation::crd(), Tuning::crd(), Market::crd(), Blocklist::crd()].map(|crd| {
         let mut crd = serde_json::to_value(crd).unwrap_or_default();
         put(&mut crd, &["metadata", "annotations", SCHEMA_ANNOTATION], SCHEMA.to_string());
         put(&mut crd, &["metadata", "annotations", "helm.sh/resource-policy"], "keep");

@@ -21,6 +21,7 @@ pub(crate) const MARKET_NAME: &str = "market";
     group = "leasehold.dev",
     version = "v1alpha1",
     kind = "Market",
+    category = "leasehold",
     namespaced,
     doc = "Leasehold's bids and payments. Change it with `leasehold market`.",
     printcolumn = r#"{"name":"Paused","type":"boolean","jsonPath":".spec.paused"}"#,
@@ -57,6 +58,21 @@ pub(crate) struct MarketSpec {
     /// The ACT that the daemon has burnt for fees in the last day, each from before it is sent.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub burns: Vec<Burn>,
+    /// The fees that were paid, until they are in the books of `leasehold market report`.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub unbooked_fees: Vec<PaidFee>,
+}
+
+/// The fee of a transaction that is in a block.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub(crate) struct PaidFee {
+    pub hash: String,
+    #[schemars(with = "super::schema::Time")]
+    pub at: Time,
+    pub fee: Coin,
+    /// How many of its messages were about each owner's orders and leases.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub messages: BTreeMap<String, u32>,
 }
 
 /// One burn of ACT.

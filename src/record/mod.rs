@@ -3,11 +3,15 @@
 //! What one release has stored must load in every later one, so a stored field is never renamed or removed.
 //! The doc comments of a type that derives `JsonSchema` are also its CRD's descriptions, which `kubectl explain` shows.
 
+pub(crate) mod audit;
 pub(crate) mod autopilot;
+pub(crate) mod blocks;
 pub(crate) mod canary;
 pub(crate) mod cause;
 pub(crate) mod checkpoint;
 pub(crate) mod crds;
+#[cfg(feature = "daemon")]
+pub(crate) mod earnings;
 pub(crate) mod error;
 pub(crate) mod fingerprint;
 pub(crate) mod fleet;

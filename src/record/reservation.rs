@@ -19,6 +19,7 @@ use crate::{
     group = "leasehold.dev",
     version = "v1alpha1",
     kind = "Reservation",
+    category = "leasehold",
     namespaced,
     doc = "Room that Leasehold keeps for an Akash order until its manifest arrives.",
     printcolumn = r#"{"name":"Order","type":"string","jsonPath":".spec.order"}"#,

@@ -16,6 +16,12 @@ pub(crate) struct TenancyStatus {
     pub observed_generation: i64,
     /// The lease's state: Deploying, Running, Degraded, Failed, Suspended, Closing or Closed.
     pub phase: String,
+    /// Whether its pods answer, however its last update went: serving, partial or down.
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub serving: String,
+    /// The first thing that is wrong or awaited, in one word such as OOMKilled. `leasehold status` has it in full.
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub reason: String,
     #[schemars(with = "Vec<super::schema::Condition>")]
     pub conditions: Vec<Condition>,
     pub revisions: Vec<RevisionStatus>,
@@ -28,6 +34,9 @@ pub(crate) struct TenancyStatus {
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(with = "Option<super::schema::Time>")]
     pub progressing_since: Option<Time>,
+    /// A digest of the spec that those timeouts began for, without its list of commands.
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub progressing_spec: String,
     /// The services whose new image has been pre-pulled, each with the pending revision that needs it.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub prepulled: BTreeMap<ServiceName, u32>,

@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::{
+    audit::AuditTrail,
     cause::Cause,
     checkpoint::{CHECKPOINT_ANNOTATION, Checkpoint, FIRST_CHECKPOINT, Provenance, RestorePoint},
     error::RecordError,
@@ -22,7 +23,7 @@ use super::{
 };
 use crate::{
     base::{identity::ObjectIdentity, json::text_at},
-    lease::LeaseId,
+    lease::{LeaseId, dns::short_digest},
     manifest::service::ServiceName,
 };
 
@@ -33,6 +34,8 @@ use crate::{
     version = "v1alpha1",
     kind = "Tenancy",
     plural = "tenancies",
+    shortname = "tn",
+    category = "leasehold",
     namespaced,
     status = "TenancyStatus",
     doc = "An Akash lease that Leasehold runs. Change it through the operator API; deleting it does not close the lease.",
@@ -42,6 +45,9 @@ use crate::{
     printcolumn = r#"{"name":"Wanted","type":"integer","jsonPath":".spec.revision"}"#,
     printcolumn = r#"{"name":"Deployed","type":"integer","jsonPath":".status.deployed"}"#,
     printcolumn = r#"{"name":"Age","type":"date","jsonPath":".metadata.creationTimestamp"}"#,
+    printcolumn = r#"{"name":"Owner","type":"string","jsonPath":".metadata.labels.akash\\.network/lease\\.id\\.owner"}"#,
+    printcolumn = r#"{"name":"Serving","type":"string","jsonPath":".status.serving"}"#,
+    printcolumn = r#"{"name":"Reason","type":"string","jsonPath":".status.reason"}"#,
     printcolumn = r#"{"name":"Lease","type":"string","jsonPath":".spec.lease","priority":1}"#
 )]
 #[serde(rename_all = "camelCase")]
@@ -99,6 +105,9 @@ pub(crate) struct TenancySpec {
     /// The ids of the latest requests that changed this record.
     #[serde(default, skip_serializing_if = "HandledRequests::is_empty")]
     pub handled_requests: HandledRequests,
+    /// The latest commands that the lease has carried out, with their callers.
+    #[serde(default, skip_serializing_if = "AuditTrail::is_empty")]
+    pub commands: AuditTrail,
 }
 
 impl TenancySpec {
@@ -123,6 +132,7 @@ impl TenancySpec {
             close_jobs_until: None,
             unpaid: false,
             handled_requests: HandledRequests::default(),
+            commands: AuditTrail::default(),
         }
     }
 
@@ -302,6 +312,26 @@ impl LeaseRecord {
         let is_aborted =
             self.spec.rollout_control.as_ref().is_some_and(|control| control.revision == wanted && control.aborted);
         is_aborted && self.status.state_of(wanted) == RevisionState::Pending
+    }
+
+    /// When the timeouts of the pending revision began. `None` if a change of the spec since then starts them anew.
+    ///
+    /// A command that is only noted, such as an `exec`, is no such change.
+    pub fn timeouts_began(&self) -> Option<&Time> {
+        let since = self.status.progressing_since.as_ref()?;
+        let is_unchanged =
+            self.status.observed_generation == self.generation || self.status.progressing_spec == self.spec_digest();
+        is_unchanged.then_some(since)
+    }
+
+    /// A digest of what the spec asks for, which leaves out the commands and requests that it has noted.
+    pub fn spec_digest(&self) -> String {
+        let asked = TenancySpec {
+            commands: AuditTrail::default(),
+            handled_requests: HandledRequests::default(),
+            ..self.spec.clone()
+        };
+        short_digest(serde_json::to_vec(&asked).unwrap_or_default(), 16)
     }
 
     /// Whether it came from a backup, and is not known to agree with what runs.

@@ -22,6 +22,7 @@ pub(crate) const MAX_SOAK_SECONDS: u32 = 7 * 24 * 3600;
     group = "leasehold.dev",
     version = "v1alpha1",
     kind = "Tuning",
+    category = "leasehold",
     namespaced,
     doc = "Leasehold's commit levels. Change them with `leasehold tune`, which also moves the running leases.",
     printcolumn = r#"{"name":"CPU","type":"number","jsonPath":".spec.levels.cpu"}"#,

@@ -5,7 +5,7 @@ use serde_json::Value;
 
 use super::{error::RecordError, format, resource::RawResource};
 
-/// The `Tuning`, the `Market` or a fleet's release, as it was read.
+/// The `Tuning`, the `Market`, the `Blocklist` or a fleet's release, as it was read.
 #[derive(Debug, Clone, Default, PartialEq)]
 pub(crate) struct Versioned<Spec> {
     /// The record's `metadata.resourceVersion`. It is empty if no record is stored yet.

@@ -107,7 +107,7 @@ impl Unit {
 }
 
 /// Writes `value` with at most this many decimal `places`.
-fn without_trailing_zeros(value: f64, places: usize) -> String {
+pub(crate) fn without_trailing_zeros(value: f64, places: usize) -> String {
     format!("{value:.places$}").trim_end_matches('0').trim_end_matches('.').into()
 }
 

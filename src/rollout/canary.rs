@@ -104,6 +104,18 @@ impl<'a> Canary<'a> {
         self.counts.stable_ready + self.counts.canary_ready >= needed
     }
 
+    /// Whether it has reached a pause that only `promote` ends.
+    pub fn awaits_promotion(&self, record: &LeaseRecord, settings: &Settings) -> bool {
+        let control = rollout_control(record);
+        let is_promoted = control.full || control.promoted.get(self.name()) == Some(&self.status.position.step);
+        // A fleet's ramp has pauses too, which its driving daemon ends.
+        let is_ramped = fleet_ramp::allowed_weight(&record.spec, self.service, settings).is_some();
+        self.status.stage == CanaryStage::Stepping
+            && self.step_kind() == Some(StepKind::Hold)
+            && !is_promoted
+            && !is_ramped
+    }
+
     /// How its current step ends. `None` once it is past the last.
     pub fn step_kind(&self) -> Option<StepKind> {
         self.strategy.timing().get(self.status.position.step as usize).copied()
@@ -274,11 +286,7 @@ impl<'a> CanaryFinder<'a, '_> {
         if are_broken(pods) || pods.iter().any(|pod| pod.ready) {
             return None;
         }
-        let status = &self.record.status;
-        let update_began = match &status.progressing_since {
-            Some(since) if status.observed_generation == self.record.generation => since.0,
-            _ => self.now,
-        };
+        let update_began = self.record.timeouts_began().map_or(self.now, |since| since.0);
         let since = pods.iter().map(|pod| pod.progressed).fold(update_began, Timestamp::min);
         let deadline = add_duration(since, self.settings.rollouts.idle_timeout);
         (deadline > self.now).then_some(deadline)

@@ -103,7 +103,7 @@ fn check_operator_api(daemon: &DaemonSettings, found: &mut Vec<Conflict>) {
     if daemon.tls_cert.is_empty() || daemon.tls_key.is_empty() {
         found.push(Conflict::TcpWithoutTls);
     }
-    if daemon.client_ca.is_empty() && daemon.token_file.is_empty() {
+    if daemon.client_ca.is_empty() && daemon.token_file.is_empty() && daemon.read_only_token_file.is_empty() {
         found.push(Conflict::TcpWithoutAuthentication);
     }
 }

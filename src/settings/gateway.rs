@@ -6,7 +6,9 @@ use std::{
 };
 
 use ipnet::IpNet;
+use jiff::{fmt::strtime, tz::Offset};
 
+use super::value::ShowValue;
 use super::{value, value_error::ValueError};
 use crate::lease::Address;
 
@@ -24,6 +26,8 @@ pub(crate) struct ChainSettings {
     pub deployment_version: String,
     /// How often the provider's leases are listed.
     pub poll: Duration,
+    /// Where a day of the earnings report begins.
+    pub report_offset: UtcOffset,
     /// How old a node's latest block may be for its answer to remove a lease.
     pub max_lag: Duration,
     /// How many leases the chain may close in a minute.
@@ -46,6 +50,7 @@ impl Default for ChainSettings {
             market_version: "v1beta5".into(),
             deployment_version: "v1beta4".into(),
             poll: Duration::from_secs(30),
+            report_offset: UtcOffset(Offset::UTC),
             max_lag: Duration::from_mins(2),
             max_removals: 50,
             maintenance: false,
@@ -148,4 +153,23 @@ pub(crate) fn rpc_url(text: &str) -> Result<String, ValueError> {
 pub(super) fn api_version(text: &str) -> Result<String, ValueError> {
     let is_valid = text.starts_with('v') && text.bytes().all(|byte| byte.is_ascii_alphanumeric());
     if is_valid { Ok(text.into()) } else { Err(ValueError::ApiVersion) }
+}
+
+/// How far a local time is ahead of UTC.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub(crate) struct UtcOffset(pub Offset);
+
+impl UtcOffset {
+    pub(super) fn parse(text: &str) -> Result<Self, ValueError> {
+        let parsed = strtime::parse("%:z", text).ok().and_then(|parsed| parsed.offset());
+        parsed.map(Self).ok_or(ValueError::UtcOffset)
+    }
+}
+
+impl ShowValue for UtcOffset {
+    fn show(&self) -> String {
+        let mut parts = strtime::BrokenDownTime::default();
+        parts.set_offset(Some(self.0));
+        parts.to_string("%:z").unwrap_or_default()
+    }
 }

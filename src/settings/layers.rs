@@ -19,6 +19,10 @@ use crate::base::{
     },
 };
 
+/// The sources of a value that no one has given.
+const DEFAULT: &str = "default";
+const FOLLOWS_DOMAIN: &str = "follows deployment-ingress-domain";
+
 /// The values that one source gives.
 pub(crate) struct Layer(Vec<GivenValue>);
 
@@ -31,11 +35,19 @@ struct GivenValue {
 }
 
 /// A setting's value in effect, and where it came from.
-#[derive(Debug, Serialize)]
+#[derive(Debug, Clone, Serialize)]
 pub(crate) struct EffectiveSetting {
     pub name: &'static str,
     pub value: String,
     pub source: String,
+}
+
+impl EffectiveSetting {
+    /// Whether a flag, a variable or a file has given it, and it is no other setting's alias.
+    pub fn is_given(&self) -> bool {
+        let is_alias = table::all().any(|definition| definition.name == self.name && definition.alias_of.is_some());
+        !is_alias && ![DEFAULT, FOLLOWS_DOMAIN].contains(&self.source.as_str())
+    }
 }
 
 impl Settings {
@@ -127,7 +139,7 @@ pub(crate) fn resolve(layers: &[Layer]) -> Result<(Settings, Vec<EffectiveSettin
     }
     if !settings.routing.domain.is_empty() && !origins.contains_key(table::STATIC_HOSTS) {
         settings.routing.static_hosts = true;
-        origins.insert(table::STATIC_HOSTS, "follows deployment-ingress-domain");
+        origins.insert(table::STATIC_HOSTS, FOLLOWS_DOMAIN);
     }
 
     if errors.is_empty() {
@@ -147,7 +159,7 @@ fn effective_values(settings: &Settings, origins: &HashMap<&str, &str>) -> Vec<E
         EffectiveSetting {
             name: definition.name,
             value: (definition.show)(settings),
-            source: origin.copied().unwrap_or("default").into(),
+            source: origin.copied().unwrap_or(DEFAULT).into(),
         }
     };
     table::all().map(describe).collect()

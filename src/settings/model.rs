@@ -212,9 +212,12 @@ pub(crate) struct DaemonSettings {
     pub tls_key: String,
     pub client_ca: String,
     pub token_file: String,
+    pub read_only_token_file: String,
     /// Where other replicas forward writes to.
     pub peer_listen: SocketAddr,
     pub metrics_listen: Option<SocketAddr>,
+    /// Whether the metrics have series for each lease.
+    pub lease_metrics: bool,
     /// How long replicas wait for a silent leader before one takes over.
     pub leader_lease_duration: Duration,
     /// How many requests may be in flight to the Kubernetes API server.
@@ -300,6 +303,8 @@ impl Default for Settings {
                 tls_key: String::new(),
                 client_ca: String::new(),
                 token_file: String::new(),
+                read_only_token_file: String::new(),
+                lease_metrics: false,
                 peer_listen: (Ipv4Addr::LOCALHOST, 0).into(),
                 metrics_listen: None,
                 leader_lease_duration: Duration::from_secs(10),

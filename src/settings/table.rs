@@ -115,7 +115,7 @@ pub(crate) fn all() -> impl Iterator<Item = &'static Definition> {
     BUILDER.into_iter().chain(DAEMON).flat_map(|(_, definitions)| definitions)
 }
 
-pub(super) fn is_known(name: &str) -> bool {
+pub(crate) fn is_known(name: &str) -> bool {
     all().any(|definition| definition.name == name)
 }
 
@@ -327,10 +327,14 @@ const PROCESS: &[Definition] = &[
         "Admit TCP clients with a certificate from this authority"),
     setting!("api-token-file", "FILE", daemon.token_file, value::any_text,
         "Admit TCP clients with this bearer token, of 16 characters or more"),
+    setting!("api-read-only-token-file", "FILE", daemon.read_only_token_file, value::any_text,
+        "Admit TCP clients with this bearer token, to the calls that change nothing and show no secret"),
     setting!("peer-listen", "ADDRESS", daemon.peer_listen, value::peer_address,
         "Where other replicas forward writes to; set it when replicas run on several hosts"),
     setting!("metrics-listener", "ADDRESS", daemon.metrics_listen, value::optional_address,
         "Where to serve /metrics, /healthz and /readyz"),
+    setting!("metrics-lease-info", BOOL, daemon.lease_metrics, value::boolean,
+        "Export series for each lease, such as leasehold_lease_info"),
     setting!("leader-lease-duration", "DURATION", daemon.leader_lease_duration, value::at_least_seconds(2),
         "How long replicas wait for a silent leader before one takes over"),
     setting!("kube-api-concurrency", "COUNT", daemon.api_concurrency, value::count(1..=1024),
@@ -381,6 +385,8 @@ const CHAIN: &[Definition] = &[
         "The version of the deployment module's API"),
     setting!("chain-poll-interval", "DURATION", chain.poll, value::at_least_seconds(1),
         "How often the provider's leases are listed"),
+    setting!("report-utc-offset", "OFFSET", chain.report_offset, gateway::UtcOffset::parse,
+        "The time zone in which the days of `market report` begin"),
     setting!("chain-max-lag", "DURATION", chain.max_lag, value::at_least_seconds(10),
         "A node whose latest block is older than this removes no lease"),
     setting!("chain-max-removals", "COUNT", chain.max_removals, value::count(1..=100_000),

@@ -13,6 +13,8 @@ use crate::{
 /// The text is the fix. The caller adds the setting's name and the value.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 pub(crate) enum ValueError {
+    #[error("write an offset from UTC, such as +01:00 or -08:00")]
+    UtcOffset,
     #[error("write true or false")]
     Boolean,
     #[error("write one of {}", .allowed.join(", "))]

@@ -159,6 +159,15 @@ pub enum Event {
     Suspend,
     Resume,
     Close(Lease),
+    /// The operator blocks the main lease's owner.
+    Block {
+        suspend: bool,
+    },
+    Unblock {
+        resume: bool,
+    },
+    /// The operator runs a command in a pod, which the audit trail notes.
+    Exec,
     Steer(RolloutCommand),
     Retry,
     Tune(TuneAction),
@@ -238,6 +247,13 @@ impl fmt::Display for Event {
             Self::Restart(service) => write!(f, "the tenant restarts {}", service.unwrap_or("every service")),
             Self::Suspend => write!(f, "the operator suspends the lease"),
             Self::Resume => write!(f, "the operator resumes the lease"),
+            Self::Block { suspend } => {
+                write!(f, "the operator runs `block owner{}`", if *suspend { " --suspend" } else { "" })
+            }
+            Self::Unblock { resume } => {
+                write!(f, "the operator runs `unblock owner{}`", if *resume { " --resume" } else { "" })
+            }
+            Self::Exec => write!(f, "the operator runs `exec`"),
             Self::Close(lease) => write!(f, "{lease} is closed"),
             Self::Steer(command) => {
                 let command = match command {

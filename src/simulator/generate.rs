@@ -20,6 +20,9 @@ const EVENTS: &[Weighted<Event>] = &[
     (3, |rng| Event::Restart(rng.bool().then(|| service(rng)))),
     (7, |_| Event::Suspend),
     (1, |_| Event::Resume),
+    (2, |rng| Event::Block { suspend: rng.bool() }),
+    (2, |rng| Event::Unblock { resume: rng.bool() }),
+    (2, |_| Event::Exec),
     (2, |rng| Event::Close(one_of(rng, &[Lease::Main, Lease::Main, Lease::Twin, Lease::Stranger]))),
     (7, |_| Event::Steer(RolloutCommand::Promote)),
     (5, |rng| {

@@ -31,6 +31,7 @@ use crate::{
         planner,
         result::Plan,
     },
+    record::{audit::Actor, blocks::BlocklistSpec},
     record::{status::RevisionState, tenancy::LeaseRecord},
     settings::Settings,
     status::{
@@ -46,6 +47,7 @@ pub use crate::sdl::sample::sdl;
 pub struct World {
     pub id: LeaseId,
     pub settings: Settings,
+    pub blocks: BlocklistSpec,
     pub observed: Observed,
     /// The objects as they were written.
     pub stored: BTreeMap<ObjectKey, Value>,
@@ -69,6 +71,7 @@ impl World {
         Self {
             id: LeaseId::example(),
             settings: settings.unwrap(),
+            blocks: BlocklistSpec::default(),
             observed: Observed::default(),
             stored: BTreeMap::new(),
             events: Vec::new(),
@@ -115,8 +118,18 @@ impl World {
     /// Runs intake on `command`, a second later, and stores nothing.
     pub fn decide(&mut self, command: LeaseCommand) -> Result<RecordChange, Rejection> {
         self.now = add_duration(self.now, Duration::from_secs(1));
-        let request = LeaseRequest { id: self.next_serial().to_string(), lease: self.id.clone(), command };
-        let context = IntakeContext { settings: &self.settings, hostname_conflicts: &|_| Vec::new(), now: self.now };
+        let request = LeaseRequest {
+            id: self.next_serial().to_string(),
+            lease: self.id.clone(),
+            command,
+            by: Actor::tenant().into(),
+        };
+        let context = IntakeContext {
+            settings: &self.settings,
+            hostname_conflicts: &|_| Vec::new(),
+            blocks: &self.blocks,
+            now: self.now,
+        };
         decide::decide(&request, &self.observed, &context)
     }
 

@@ -3,6 +3,7 @@
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
 
 use super::{
+    health::{Health, Serving},
     nodes::{self, Disruption},
     notices::{self, NoticeKind, Reading},
     summary::{self, LeaseState},
@@ -73,10 +74,8 @@ pub(crate) fn next(
         .map(|entry| revision_status(entry.number, record, status.deployed, &outcome, &now))
         .collect();
     if spec.state == DesiredState::Active && status.state_of(spec.revision) == RevisionState::Pending {
-        status.progressing_since = match &old.progressing_since {
-            Some(since) if old.observed_generation == record.generation => Some(since.clone()),
-            _ => Some(now.clone()),
-        };
+        status.progressing_since = Some(record.timeouts_began().unwrap_or(&now).clone());
+        status.progressing_spec = record.spec_digest();
     }
     if spec.state != DesiredState::Closed && status.state_of(spec.revision) == RevisionState::Pending {
         status.prepulled.clone_from(&old.prepulled);
@@ -101,6 +100,14 @@ pub(crate) fn next(
         let of_notice = |(name, kind)| notice_condition(name, kind, record, observed, &now);
         status.conditions.extend(notices::ON_CHAIN.into_iter().filter_map(of_notice));
     }
+    let health = Health::with(observed, record, &status, context.settings, context.now);
+    // A new lease's verdict follows its last ready pod within moments, and one write does for both.
+    let awaits_first_verdict = state == LeaseState::Deploying && status.deployed.is_none();
+    status.serving = match health.serving {
+        Serving::Fully if awaits_first_verdict && !old.serving.is_empty() => old.serving.clone(),
+        serving => serving.as_str().into(),
+    };
+    status.reason = health.concern.reason;
     // An Event is stored with its verdict and published afterwards, so that a crash cannot lose it and a status that
     // is refused leaves none.
     let warnings = WARNINGS.map(|kind| condition_event(kind, record, &status));

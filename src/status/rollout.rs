@@ -3,7 +3,7 @@
 use jiff::Timestamp;
 use serde::Serialize;
 
-use super::summary::{self, LeaseState};
+use super::{health::Health, summary::LeaseState};
 use crate::{
     builder::{Builder, canary, object::Kind},
     manifest::{Group, policy::CanaryStep},
@@ -43,6 +43,8 @@ pub(crate) struct JobOverview {
 /// One metric of an analysis.
 #[derive(Debug, Serialize)]
 pub(crate) struct MetricOverview {
+    /// What it measures, such as `HTTP check`.
+    pub kind: String,
     /// How many measurements it takes in all.
     pub count: u32,
     pub passed: u32,
@@ -104,7 +106,7 @@ pub(crate) fn overview(
     RolloutOverview {
         revision: record.spec.revision,
         state: LeaseState::of(&record.spec, &record.status, record.status.is_ready()).as_str(),
-        message: summary::message(observed),
+        message: Health::of(observed, settings, now).message(observed),
         paused: is_paused(record),
         services: Canary::all(observed, record, settings, now).iter().map(describe).collect(),
         jobs: observed.of_kind(|kind| kind == Kind::Job).map(|((_, name), live)| job(name, live)).collect(),
@@ -135,6 +137,12 @@ fn metrics(Canary { status, strategy, .. }: &Canary<'_>, redactor: &Redactor) ->
     let latest = reached.find(|metrics| !metrics.is_empty()).unwrap_or_default();
     analysis::paired(latest, &status.metric_results)
         .map(|(metric, tally)| MetricOverview {
+            // A path or a command could hold a secret. A query's name is the operator's.
+            kind: match (&metric.prometheus, &metric.job) {
+                (Some(query), _) => format!("query {query}"),
+                (None, Some(_)) => "job".into(),
+                (None, None) => "HTTP check".into(),
+            },
             count: metric.count(),
             passed: tally.passed,
             failed: tally.failed,

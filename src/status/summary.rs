@@ -171,11 +171,21 @@ pub(crate) fn presence(observed: &Observed) -> LeasePresence {
 
 /// The services that the lease runs now, each with its revision.
 pub(crate) fn services(observed: &Observed) -> Vec<(&Service, u32)> {
-    let record = observed.readable_record().filter(|record| record.status.closed_at.is_none());
-    let Some(Ok(target)) = record.map(|record| Target::choose(observed, record, &record.status.fallback)) else {
-        return Vec::new();
-    };
-    target.services.iter().map(|(service, _)| *service).zip(target.choice.into_values()).collect()
+    observed.readable_record().map(|record| services_with(observed, record, &record.status)).unwrap_or_default()
+}
+
+/// The services that the lease runs once `record` has this `status`.
+pub(super) fn services_with<'a>(
+    observed: &'a Observed,
+    record: &LeaseRecord,
+    status: &TenancyStatus,
+) -> Vec<(&'a Service, u32)> {
+    match Target::choose(observed, record, &status.fallback) {
+        Ok(target) if status.closed_at.is_none() => {
+            target.services.iter().map(|(service, _)| *service).zip(target.choice.into_values()).collect()
+        }
+        _ => Vec::new(),
+    }
 }
 
 /// The pods that have not ended and belong to none of the lease's [`services`]: those of jobs, of pre-pulls, and of a

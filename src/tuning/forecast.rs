@@ -8,6 +8,7 @@ use super::{
     waves,
 };
 use crate::{
+    base::diagnostic::counted,
     capacity::{
         demand::Demand,
         fit::{ProjectedCluster, Requester},
@@ -93,7 +94,7 @@ impl ForecastQuery<'_> {
             compare_nodes(&inventory_before, &inventory_after, old_levels, new_levels);
         if after.unschedulable > before.unschedulable {
             let displaced = after.unschedulable - before.unschedulable;
-            misfits.push(format!("{displaced} replicas that are admitted or reserved would have no room"));
+            misfits.push(format!("there would be no room for {}", counted(displaced, "admitted or reserved replica")));
         }
 
         Forecast {

@@ -30,6 +30,7 @@ mod journal;
 pub(crate) mod lease_move;
 mod leases;
 pub(crate) mod room;
+pub(crate) mod sources;
 #[cfg(test)]
 mod tests;
 mod waves;

@@ -2,14 +2,12 @@
 
 use super::resource::Measured;
 use crate::{
-    manifest::money::Decimal,
+    manifest::money::{BLOCKS_PER_MONTH, Decimal},
     resources::amounts::to_float,
     settings::{market::PriceSettings, value::PriceStrategy},
 };
 
-/// The blocks in a month, as the price script in Akash's Helm chart counts them.
-const BLOCKS_PER_MONTH: f64 = 429_909.0;
-/// What that script asks by default for a core, in USD a month.
+/// What the price script in Akash's Helm chart asks by default for a core, in USD a month.
 const CHART_CPU_PRICE: f64 = 1.6;
 /// The same for a GiB of memory.
 const CHART_MEMORY_PRICE: f64 = 0.8;
@@ -51,10 +49,9 @@ impl MonthlyPrice {
             return None;
         }
         // The scales are for a millicore and for a MiB.
-        let per_block: f64 =
-            resource.pick(prices.cpu.times(1000), prices.memory.times(1024)).to_string().parse().ok()?;
+        let per_block = resource.pick(prices.cpu.times(1000), prices.memory.times(1024)).to_float();
         Some(Self {
-            amount: per_block * BLOCKS_PER_MONTH / UACT_PER_ACT,
+            amount: per_block * f64::from(BLOCKS_PER_MONTH) / UACT_PER_ACT,
             currency: "ACT",
             source: "by the price scales",
         })

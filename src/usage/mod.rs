@@ -28,6 +28,7 @@ mod placements;
 mod population;
 pub(crate) mod prometheus;
 pub(crate) mod reading;
+pub(crate) mod recent;
 pub(crate) mod recorder;
 pub(crate) mod resource;
 mod risk;

@@ -10,7 +10,7 @@ use super::values::{CoinJson, Items, Lenient, Quoted, Seconds, read};
 use crate::{
     lease::{Address, LeaseId, OrderId},
     manifest::money::Coin,
-    market::facts::{Bid, BidState, ChainLease, MarketParameters, Order, ReclamationNotice},
+    market::facts::{Bid, BidState, ChainLease, LeaseLife, MarketParameters, Order, ReclamationNotice},
 };
 
 /// The id of an order, or with a provider that of a bid or a lease.
@@ -147,6 +147,9 @@ struct LeaseJson {
     price: Lenient<CoinJson>,
     prices: Items<CoinJson>,
     reclamation: Option<Lenient<LeaseReclamationJson>>,
+    created_at: Lenient<Quoted<u64>>,
+    closed_on: Lenient<Quoted<u64>>,
+    reason: Lenient<String>,
 }
 
 #[derive(Deserialize)]
@@ -175,7 +178,13 @@ pub(in crate::chain) fn lease_of_any_bid(item: &Value) -> Option<ChainLease> {
 fn into_lease(LeaseReply { lease, escrow_payment }: LeaseReply) -> Option<ChainLease> {
     let (notice, reason) = lease.reclamation.map_or((ReclamationNotice::NotOwed, None), notice);
     let reason = reason.as_deref().and_then(|reason| reason.strip_prefix("lease_closed_reason_"));
+    // A height that is not set comes as 0.
+    let height = |field: Lenient<Quoted<u64>>| field.intact().map(|height| height.0).filter(|height| *height > 0);
+    let closed_on = height(lease.closed_on);
+    let close_reason = closed_on.and(lease.reason.intact()).unwrap_or_default();
+    let close_reason = close_reason.trim_start_matches("lease_closed_").trim_start_matches("reason_").into();
     Some(ChainLease {
+        life: LeaseLife { created_at: height(lease.created_at), closed_on, close_reason },
         id: lease.id.lease_id()?,
         state: lease.state,
         price: only_price(lease.price, lease.prices),

@@ -25,6 +25,7 @@ use crate::{
         output::{self, Format},
         setting_args::{RecordSettings, SettingArgs},
         signals::cancel_on_signal,
+        table::table,
     },
     cluster::{Cluster, client::KubeError},
 };
@@ -180,8 +181,5 @@ fn summary_view(summary: &BackupSummary) -> String {
     let BackupSummary { file, manifest_namespace, records, .. } = summary;
     let present = records.iter().filter(|(_, count)| **count > 0);
     let rows = present.map(|(kind, count)| [kind.as_str().into(), count.to_string()]);
-    format!(
-        "Saved the records of namespace {manifest_namespace} to {file}.\n{}",
-        output::table(["KIND", "RECORDS"], rows)
-    )
+    format!("Saved the records of namespace {manifest_namespace} to {file}.\n{}", table(["KIND", "RECORDS"], rows))
 }

@@ -5,14 +5,60 @@ use std::{error::Error, time::Duration};
 use clap::Args;
 
 use super::error::CliError;
-use crate::{base::time::parse_duration, record::tuning::Levels, settings::commit::CommitLevel};
+use crate::{base::time::parse_duration, client::proto::wire, record::tuning::Levels, settings::commit::CommitLevel};
 
 // The lease that a command acts on.
 #[derive(Args)]
 pub(crate) struct LeaseArg {
-    /// owner/dseq/gseq/oseq/provider, a unique dseq, or the lease's namespace
+    /// The lease: its dseq, its id, its namespace, a hostname, :NODE-PORT or a leased IP
     #[arg(value_name = "ID")]
     pub lease: String,
+}
+
+// Why a command is given.
+#[derive(Args, Default)]
+pub(crate) struct ReasonArg {
+    /// Why; it is kept in the lease's history
+    #[arg(long, value_name = "TEXT", default_value = "", hide_default_value = true)]
+    pub reason: String,
+}
+
+// The arguments of a command that acts on a lease and has no others.
+#[derive(Args)]
+pub(crate) struct LeaseAndReason {
+    #[command(flatten)]
+    pub target: LeaseArg,
+    #[command(flatten)]
+    pub why: ReasonArg,
+}
+
+// The conditions that select leases.
+#[derive(Args)]
+pub(crate) struct FilterArgs {
+    /// Only this owner's leases
+    #[arg(long, value_name = "ADDRESS")]
+    owner: Option<String>,
+    /// Only leases in one of these states, such as Failed, or that are serving, partial or down
+    #[arg(long = "state", value_name = "STATE", value_delimiter = ',')]
+    states: Vec<String>,
+    /// Only leases with a pod on this node
+    #[arg(long, value_name = "NAME")]
+    node: Option<String>,
+    /// Only leases with this image, in any spelling; * stands for any text
+    #[arg(long, value_name = "PATTERN")]
+    image: Option<String>,
+}
+
+impl FilterArgs {
+    pub fn request(&self) -> wire::ListRequest {
+        let text = |given: &Option<String>| given.clone().unwrap_or_default();
+        wire::ListRequest {
+            owner: text(&self.owner),
+            states: self.states.clone(),
+            node: text(&self.node),
+            image: text(&self.image),
+        }
+    }
 }
 
 // The arguments of a command that has none of its own.

@@ -1,21 +1,29 @@
 //! Finds the daemon, and connects to it.
 
-use std::path::PathBuf;
+use std::{env, path::PathBuf, time::Duration};
 
-use clap::Args;
+use clap::{Args, ValueEnum};
 use tonic::{Code, Status};
 
 use super::{error::CliError, input::read_text, output::Format};
-use crate::client::dial::{Credentials, DaemonConnection};
+use crate::{
+    base::json::non_empty,
+    client::{
+        dial::{Credentials, DaemonConnection, default_socket_path},
+        proto::wire,
+    },
+};
+
+const SETTINGS_DEADLINE: Duration = Duration::from_secs(5);
 
 // The arguments of a command that calls the daemon: its own, and those that all such commands have.
 #[derive(Args)]
-pub(crate) struct ClientArgs<T: Args> {
+pub(crate) struct ClientArgs<T: Args, F: ValueEnum + Default + Send + Sync + 'static = Format> {
     #[command(flatten)]
     pub args: T,
     /// The output format; a stream is printed as one JSON object a line
     #[arg(short, long, value_enum, default_value_t)]
-    pub output: Format,
+    pub output: F,
     #[command(flatten)]
     pub connection: ConnectionArgs,
 }
@@ -49,7 +57,8 @@ impl ConnectionArgs {
 
     /// Reads the credentials' files, and connects to the daemon.
     pub async fn connect(&self) -> Result<DaemonConnection, CliError> {
-        let mut credentials = Credentials::default();
+        let user = ["LEASEHOLD_USER", "SUDO_USER", "USER"].into_iter().find_map(|name| env::var(name).ok());
+        let mut credentials = Credentials::default().with_user(user);
         if let Some(path) = &self.server_ca {
             credentials = credentials.with_authority(&read_text(path)?);
         }
@@ -62,10 +71,32 @@ impl ConnectionArgs {
         let server = self.server.as_deref().unwrap_or_default();
         Ok(DaemonConnection::open(server, &credentials, "give its address with --server").await?)
     }
+
+    /// Asks the daemon for its settings, and gives up soon if none answers.
+    pub async fn daemon_settings(&self) -> Result<wire::SettingsReply, CliError> {
+        let ask = async { Ok(self.connect().await?.operator().settings(wire::SettingsRequest {}).await?.into_inner()) };
+        let answer = tokio::time::timeout(SETTINGS_DEADLINE, ask).await;
+        answer.unwrap_or_else(|_| Err(Status::deadline_exceeded("the daemon did not answer").into()))
+    }
+
+    /// What messages call the daemon.
+    pub fn daemon_name(&self) -> String {
+        match self.server.as_deref().and_then(non_empty) {
+            Some(server) => format!("the daemon at {server}"),
+            None => format!("the daemon at unix:{}", default_socket_path().display()),
+        }
+    }
 }
 
 /// Whether a call that failed is worth making again, as while the daemon restarts.
 pub(crate) fn is_transient(status: &Status) -> bool {
-    let lasting = [Code::NotFound, Code::Unauthenticated, Code::PermissionDenied, Code::FailedPrecondition];
+    let lasting = [
+        Code::NotFound,
+        Code::InvalidArgument,
+        Code::Unimplemented,
+        Code::Unauthenticated,
+        Code::PermissionDenied,
+        Code::FailedPrecondition,
+    ];
     !lasting.contains(&status.code())
 }

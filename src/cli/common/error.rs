@@ -4,12 +4,15 @@ use std::{error::Error, io};
 
 use crate::{client::dial::DialError, cluster::client::ConnectError, settings::SettingsError};
 
-/// Why a command exits with 1. Each line of its text is printed after `error: `.
+/// Why a command fails. Each line of its text is printed after `error: `.
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum CliError {
     /// The command has printed the reason already.
     #[error("refused")]
     Reported,
+    /// A program that the command ran has failed with this code, which becomes the command's own.
+    #[error("exit code {0}")]
+    Exit(u8),
     #[error("cannot read {path}: {source}")]
     Unreadable { path: String, source: io::Error },
     #[error("cannot write the output: {0}")]

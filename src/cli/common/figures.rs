@@ -1,12 +1,16 @@
-//! Formats amounts of resources and tables of capacity, for `capacity`, `tune` and `fleet`.
+//! Formats amounts of resources and tables of capacity, and amounts of money.
 
-use super::output::table;
+use super::{output::or_dash, table::Table};
 use crate::{
     client::proto::wire::{self, Figures},
+    manifest::money::Coin,
     record::tuning::Levels,
-    resources::amounts::{Unit, round_down, to_float},
+    resources::amounts::{Unit, round_down, to_float, without_trailing_zeros},
 };
 
+/// The denominations that have a token's name, with that name.
+const TOKENS: [(&str, &str); 2] = [("uact", "ACT"), ("uakt", "AKT")];
+const UNITS_PER_TOKEN: f64 = 1e6;
 /// How many marks fill a bar.
 const BAR_MARKS: i64 = 20;
 /// How many marks may go on past a full bar.
@@ -20,6 +24,43 @@ pub(crate) fn amount(unit: &str, amount: i64) -> String {
 /// Formats `part` as a percentage of `all`, or as `-` if `all` is nothing.
 pub(crate) fn percent(part: i64, all: i64) -> String {
     if all > 0 { format!("{:.0}%", 100.0 * to_float(part) / to_float(all)) } else { "-".into() }
+}
+
+/// Formats amounts such as `1250000uact` for people: in ACT or AKT where they are in those, or as a dash if there is none.
+pub(crate) fn money(amounts: &[String]) -> String {
+    let show = |text: &String| {
+        let Ok(Coin { amount, denom }) = text.parse() else { return text.clone() };
+        let Some((_, token)) = TOKENS.iter().find(|(known, _)| *known == denom) else {
+            return format!("{:.0}{denom}", amount.to_float());
+        };
+        let tokens = amount.to_float() / UNITS_PER_TOKEN;
+        format!("{tokens:.*} {token}", if tokens < 1.0 { 6 } else { 2 })
+    };
+    or_dash(&amounts.iter().map(show).collect::<Vec<_>>().join(" + "))
+}
+
+/// Formats prices per block in their own denominations, with up to three decimal places.
+pub(crate) fn prices(amounts: &[String]) -> String {
+    let show = |text: &String| match text.parse() {
+        Ok(Coin { amount, denom }) => without_trailing_zeros(amount.to_float(), 3) + &denom,
+        Err(_) => text.clone(),
+    };
+    or_dash(&amounts.iter().map(show).collect::<Vec<_>>().join(" + "))
+}
+
+/// Formats a number of GPUs with their models, or a dash if there is none.
+pub(crate) fn gpus(leased: &wire::Leased) -> String {
+    if leased.gpus == 0 {
+        "-".into()
+    } else {
+        format!("{} {}", leased.gpus, leased.gpu_models.join(",")).trim_end().into()
+    }
+}
+
+/// The owner in a lease's id, and its `dseq/gseq/oseq`, which is enough to name it.
+pub(crate) fn owner_and_sequences(lease: &str) -> (&str, String) {
+    let mut parts = lease.split('/');
+    (parts.next().unwrap_or_default(), parts.take(3).collect::<Vec<_>>().join("/"))
 }
 
 /// Reads the commit levels in a reply. A daemon sends only valid ones.
@@ -49,10 +90,14 @@ pub(crate) fn capacity_table<'a>(heading: &str, parts: impl Iterator<Item = (&'a
             rows.push(resource_row(if index == 0 { name } else { "" }, figures));
         }
     }
-    let table = table(header, rows);
-    let units =
-        "OTHERS, RESERVED and FREE are as pods request them, which is what is leased divided by the commit level.";
-    format!("{table}\n\no others   # requested   r reserved   = leased   [ ] the physical size\n{units}")
+    let table = Table::new(header, rows).optional(&["AT TENANTS' LIMITS", "TAKEN", "RESERVED", "OTHERS"]).to_string();
+    let legend = if table.contains("TAKEN") {
+        "o others   # requested   r reserved   = leased   [ ] the physical size\n"
+    } else {
+        ""
+    };
+    let units = "CPU is in cores. OTHERS, RESERVED and FREE are as pods request them, which is\nwhat is leased divided by the commit level.";
+    format!("{table}\n\n{legend}{units}")
 }
 
 fn resource_row(name: &str, figures: &Figures) -> [String; 11] {

@@ -1,6 +1,7 @@
 //! What the commands share: arguments, input, output, errors, and the way to the daemon.
 
 pub(crate) mod args;
+pub(crate) mod colour;
 pub(crate) mod connection;
 pub(crate) mod diagnostics;
 pub(crate) mod error;
@@ -11,3 +12,4 @@ pub(crate) mod private_files;
 pub(crate) mod setting_args;
 pub(crate) mod signals;
 pub(crate) mod spending;
+pub(crate) mod table;

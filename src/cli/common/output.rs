@@ -8,7 +8,7 @@ use std::{
 use clap::ValueEnum;
 use serde::Serialize;
 
-use super::error::CliError;
+use super::{colour, error::CliError};
 
 // How a command prints its data.
 #[derive(Clone, Copy, Default, PartialEq, Eq, ValueEnum)]
@@ -62,17 +62,32 @@ pub(crate) fn print<T: Serialize + ?Sized>(
     value: &T,
     view: impl FnOnce(&T) -> String,
 ) -> Result<(), CliError> {
-    if format == Format::Json { json(&value) } else { line(view(value)) }
+    if format == Format::Json { json(&value) } else { line(colour::for_stdout(view(value))) }
 }
 
-/// Lays out a table with no borders.
-pub(crate) fn table<const N: usize>(header: [&str; N], rows: impl IntoIterator<Item = [String; N]>) -> String {
-    let mut table = comfy_table::Table::new();
-    table.load_style(comfy_table::presets::NOTHING).set_header(header).add_rows(rows);
-    for column in table.column_iter_mut() {
-        column.set_padding((0, 3));
+/// Replaces control characters, since a tenant's text must not be able to drive the operator's terminal.
+pub(crate) fn sanitize(text: &str) -> String {
+    let printable = |character: char| if character.is_control() && character != '\t' { '\u{fffd}' } else { character };
+    text.chars().map(printable).collect()
+}
+
+/// Keeps a spreadsheet from running `text` as a formula.
+pub(crate) fn spreadsheet_text(text: &str) -> String {
+    if text.starts_with(['=', '+', '-', '@', '\t', '\r']) { format!("'{text}") } else { text.into() }
+}
+
+/// Writes rows as CSV.
+pub(crate) fn csv<Row: IntoIterator<Item: AsRef<[u8]>>>(rows: impl IntoIterator<Item = Row>) -> io::Result<String> {
+    let mut writer = csv::Writer::from_writer(Vec::new());
+    for row in rows {
+        writer.write_record(row)?;
     }
-    table.trim_fmt()
+    String::from_utf8(writer.into_inner().map_err(csv::IntoInnerError::into_error)?).map_err(io::Error::other)
+}
+
+/// Gives `text`, or a dash for a cell that would be empty.
+pub(crate) fn or_dash(text: &str) -> String {
+    if text.is_empty() { "-" } else { text }.into()
 }
 
 /// Prints Kubernetes objects as YAML documents, or as a `v1` `List` in JSON.

@@ -8,7 +8,7 @@ use std::{
     slice,
 };
 
-use clap::{Arg, ArgAction, ArgMatches, Args, Command, FromArgMatches, value_parser};
+use clap::{Arg, ArgAction, ArgMatches, Args, Command, FromArgMatches, parser::ValueSource, value_parser};
 
 use super::{diagnostics, error::CliError, input};
 use crate::settings::{
@@ -92,12 +92,19 @@ fn named(heading: &'static str, names: &[&str]) -> impl Iterator<Item = (&'stati
 /// The flags of the settings in the scope `S`, and `--config`.
 pub(crate) struct SettingArgs<S> {
     config: Option<PathBuf>,
+    /// Whether `config` is from the command line, and not from its variable.
+    has_config_flag: bool,
     /// The name and the text of each setting that was given as a flag.
     flags: Vec<(&'static str, String)>,
     scope: PhantomData<S>,
 }
 
 impl<S: SettingScope> SettingArgs<S> {
+    /// Whether the command line has `--config` or any setting's flag.
+    pub fn has_flags(&self) -> bool {
+        self.has_config_flag || !self.flags.is_empty()
+    }
+
     /// Returns the settings in effect.
     pub fn resolve(&self) -> Result<Settings, CliError> {
         let (settings, _) = self.resolve_with_sources(None)?;
@@ -186,7 +193,13 @@ impl<S: SettingScope> FromArgMatches for SettingArgs<S> {
             let text = if definition.is_list() { values.join(",") } else { values.pop()?.into() };
             Some((definition.name, text))
         });
-        Ok(Self { config: matches.get_one("config").cloned(), flags: flags.collect(), scope: PhantomData })
+        let has_config_flag = matches.value_source("config") == Some(ValueSource::CommandLine);
+        Ok(Self {
+            config: matches.get_one("config").cloned(),
+            has_config_flag,
+            flags: flags.collect(),
+            scope: PhantomData,
+        })
     }
 
     fn update_from_arg_matches(&mut self, matches: &ArgMatches) -> Result<(), clap::Error> {

@@ -7,7 +7,7 @@ use super::{
     status::{ApplicationAtLocation, ApplicationStatus, FleetStatus, LocationSummary},
 };
 use crate::{
-    cli::common::{figures, output::table},
+    cli::common::{figures, table::table},
     client::proto::wire::{FleetRelease, FleetStep, FleetVersion},
 };
 

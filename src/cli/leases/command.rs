@@ -4,12 +4,22 @@ use std::{path::PathBuf, time::Duration};
 
 use clap::{Args, Subcommand};
 use futures::TryStreamExt;
+use jiff::Timestamp;
+use tonic::Status;
 
-use super::{goal::LeaseGoal, views, wait::ChangeWaiter};
+use super::{
+    exec::{self, ExecArgs},
+    goal::LeaseGoal,
+    list::{self, StatusFormat},
+    top::{self, TopArgs},
+    views,
+    wait::{self, ChangeWaiter},
+};
 use crate::{
     base::{diagnostic::Diagnostic, request_id::new_request_id, time::parse_duration},
     cli::common::{
-        args::LeaseArg,
+        args::{FilterArgs, LeaseAndReason, LeaseArg, ReasonArg},
+        colour,
         connection::{ClientArgs, ConnectionArgs},
         diagnostics,
         error::CliError,
@@ -25,17 +35,21 @@ pub(crate) enum LeaseSubcommand {
     /// Show what `deploy` would change, and which pods it would stop
     Plan(ClientArgs<DeployArgs>),
     /// Create or update a lease
-    Deploy(ClientArgs<ChangeArgs<DeployArgs>>),
-    /// Show one lease, or list them all
+    Deploy(ClientArgs<ChangeArgs<DeployAndReason>>),
+    /// Show one lease, or list leases with whether they serve
     #[command(visible_alias = "list")]
-    Status(ClientArgs<StatusArgs>),
+    Status(ClientArgs<StatusArgs, StatusFormat>),
+    /// Show what is leased, what is in use and what it pays, by lease, owner or node
+    Top(ClientArgs<TopArgs>),
     /// Show a lease's status whenever it changes
     Watch(ClientArgs<LeaseArg>),
     /// Print the output of a lease's pods
     Logs(ClientArgs<LogsArgs>),
     /// Print a lease's Kubernetes Events
     Events(ClientArgs<EventsArgs>),
-    /// List a lease's revisions
+    /// Run a command in one of a lease's pods, and exit with its code
+    Exec(ExecArgs),
+    /// List a lease's revisions, and each command with its caller and reason
     History(ClientArgs<LeaseArg>),
     /// Go back to an earlier manifest, as a new revision
     Rollback(ClientArgs<ChangeArgs<RollbackArgs>>),
@@ -44,7 +58,7 @@ pub(crate) enum LeaseSubcommand {
     /// Stop a lease's pods, keep its volumes, and refuse its manifests
     Suspend(ClientArgs<ChangeArgs<StopArgs>>),
     /// Start a suspended lease again
-    Resume(ClientArgs<ChangeArgs<LeaseArg>>),
+    Resume(ClientArgs<ChangeArgs<LeaseAndReason>>),
     /// Remove a lease and its volumes for good
     Close(ClientArgs<ChangeArgs<CloseArgs>>),
 }
@@ -67,7 +81,7 @@ pub(crate) struct ChangeArgs<T: Args> {
 pub(crate) struct DeployArgs {
     /// An SDL or a manifest; `-` reads stdin
     file: PathBuf,
-    /// owner/dseq/gseq/oseq/provider; for a known lease, also a unique dseq or its namespace
+    /// owner/dseq/gseq/oseq/provider; for a known lease, also any name that `status` takes
     #[arg(long, value_name = "ID")]
     lease: String,
     /// The group that the lease runs, if there are several
@@ -75,14 +89,25 @@ pub(crate) struct DeployArgs {
     group: Option<String>,
 }
 
+// The arguments of `deploy`.
+#[derive(Args)]
+pub(crate) struct DeployAndReason {
+    #[command(flatten)]
+    deploy: DeployArgs,
+    #[command(flatten)]
+    why: ReasonArg,
+}
+
 // The arguments of `status`.
 #[derive(Args)]
 pub(crate) struct StatusArgs {
-    /// owner/dseq/gseq/oseq/provider, a unique dseq, or the lease's namespace
-    #[arg(value_name = "ID")]
+    /// The lease: its dseq, its id, its namespace, a hostname, :NODE-PORT or a leased IP
+    #[arg(value_name = "ID", conflicts_with_all = ["owner", "states", "node", "image"])]
     lease: Option<String>,
-    /// Show it again whenever it changes
-    #[arg(short, long, requires = "lease")]
+    #[command(flatten)]
+    filter: FilterArgs,
+    /// Show it again whenever it changes; with no lease named, print a line for each change
+    #[arg(short, long)]
     watch: bool,
 }
 
@@ -123,6 +148,8 @@ pub(crate) struct RollbackArgs {
     /// The revision [default: the last other manifest that was deployed]
     #[arg(long, value_name = "REVISION", value_parser = clap::value_parser!(u32).range(1..))]
     to: Option<u32>,
+    #[command(flatten)]
+    why: ReasonArg,
 }
 
 // The arguments of `restart`.
@@ -136,6 +163,8 @@ pub(crate) struct RestartArgs {
     /// Use the image that the node has
     #[arg(long)]
     no_pull: bool,
+    #[command(flatten)]
+    why: ReasonArg,
 }
 
 // The arguments of `suspend`, which `close` has too.
@@ -164,10 +193,13 @@ impl LeaseSubcommand {
             Self::Plan(command) => plan(command).await,
             Self::Deploy(command) => deploy(command).await,
             Self::Status(ClientArgs { args, output, connection }) => match args.lease {
-                None => list(&connection, output).await,
-                Some(lease) if args.watch => watch(lease, &connection, output).await,
-                Some(lease) => status(lease, &connection, output).await,
+                None if args.watch => watch_all(&args.filter, &connection, output.into()).await,
+                None => list(&args.filter, &connection, output).await,
+                Some(lease) if args.watch => watch(lease, &connection, output.into()).await,
+                Some(lease) => status(lease, &connection, output.into()).await,
             },
+            Self::Top(command) => top::run(command).await,
+            Self::Exec(command) => exec::run(command).await,
             Self::Watch(ClientArgs { args, output, connection }) => watch(args.lease, &connection, output).await,
             Self::Logs(command) => logs(command).await,
             Self::Events(command) => events(command).await,
@@ -188,18 +220,28 @@ async fn plan(ClientArgs { args, output, connection }: ClientArgs<DeployArgs>) -
     output::print(output, &plan, views::plan)
 }
 
-async fn list(connection: &ConnectionArgs, format: Format) -> Result<(), CliError> {
+async fn list(filter: &FilterArgs, connection: &ConnectionArgs, format: StatusFormat) -> Result<(), CliError> {
     let daemon = connection.connect().await?;
     warn_of_broken_watches(&daemon).await;
-    let statuses = daemon.operator().list(wire::ListRequest {}).await?;
-    let leases: Vec<_> = statuses.into_inner().try_collect().await?;
-    output::print(format, leases.as_slice(), views::list)
+    let request = filter.request();
+    let is_filtered = request != wire::ListRequest::default();
+    let leases: Vec<_> = daemon.operator().list(request).await?.into_inner().try_collect().await?;
+    // Only a daemon of an earlier release sends no `serving`, and it ignores the filters too.
+    if is_filtered && leases.iter().any(|status: &wire::LeaseStatus| status.serving.is_empty()) {
+        return Err(Status::unimplemented("the daemon is too old to filter leases; upgrade it").into());
+    }
+    output::print(format.into(), leases.as_slice(), |leases| list::table(leases, format, Timestamp::now()).to_string())
+}
+
+async fn watch_all(filter: &FilterArgs, connection: &ConnectionArgs, format: Format) -> Result<(), CliError> {
+    let updates = connection.connect().await?.operator().watch_all(filter.request()).await?;
+    print_each(format, updates.into_inner(), |update| colour::for_stdout(list::update(update))).await
 }
 
 async fn status(lease: String, connection: &ConnectionArgs, format: Format) -> Result<(), CliError> {
     let daemon = connection.connect().await?;
     warn_of_broken_watches(&daemon).await;
-    let status = daemon.operator().status(wire::LeaseRequest { lease }).await?;
+    let status = daemon.operator().status(wire::LeaseRequest::of(lease)).await?;
     output::print(format, status.get_ref(), views::status)
 }
 
@@ -214,8 +256,8 @@ async fn warn_of_broken_watches(daemon: &DaemonConnection) {
 }
 
 async fn watch(lease: String, connection: &ConnectionArgs, format: Format) -> Result<(), CliError> {
-    let statuses = connection.connect().await?.operator().watch(wire::LeaseRequest { lease }).await?;
-    print_each(format, statuses.into_inner(), |status| views::status(status) + "\n").await
+    let statuses = connection.connect().await?.operator().watch(wire::LeaseRequest::of(lease)).await?;
+    print_each(format, statuses.into_inner(), |status| colour::for_stdout(views::status(status)) + "\n").await
 }
 
 async fn logs(ClientArgs { args, output, connection }: ClientArgs<LogsArgs>) -> Result<(), CliError> {
@@ -232,7 +274,7 @@ async fn events(ClientArgs { args, output, connection }: ClientArgs<EventsArgs>)
 }
 
 async fn history(ClientArgs { args, output, connection }: ClientArgs<LeaseArg>) -> Result<(), CliError> {
-    let history = connection.connect().await?.operator().history(wire::LeaseRequest { lease: args.lease }).await?;
+    let history = connection.connect().await?.operator().history(wire::LeaseRequest::of(args.lease)).await?;
     output::print(output, history.get_ref(), views::history)
 }
 
@@ -251,29 +293,35 @@ async fn print_each<T: serde::Serialize>(
     Ok(())
 }
 
-async fn deploy(command: ClientArgs<ChangeArgs<DeployArgs>>) -> Result<(), CliError> {
-    let request = command.args.change.request()?;
+async fn deploy(command: ClientArgs<ChangeArgs<DeployAndReason>>) -> Result<(), CliError> {
+    let DeployAndReason { deploy, why } = &command.args.change;
+    let request = wire::DeployRequest { reason: why.reason.clone(), ..deploy.request()? };
     let daemon = command.connection.connect().await?;
     let reply = daemon.operator().deploy(request).await?.into_inner();
-    command.args.change.show_warnings(&reply.warnings);
+    deploy.show_warnings(&reply.warnings);
     command.report_change(&daemon, &reply, LeaseGoal::Deployed).await
 }
 
 async fn rollback(command: ClientArgs<ChangeArgs<RollbackArgs>>) -> Result<(), CliError> {
-    let RollbackArgs { target, to } = &command.args.change;
-    let request =
-        wire::RollbackRequest { lease: target.lease.clone(), revision: to.unwrap_or(0), request_id: new_request_id() };
+    let RollbackArgs { target, to, why } = &command.args.change;
+    let request = wire::RollbackRequest {
+        lease: target.lease.clone(),
+        revision: to.unwrap_or(0),
+        request_id: new_request_id(),
+        reason: why.reason.clone(),
+    };
     let daemon = command.connection.connect().await?;
     let reply = daemon.operator().rollback(request).await?.into_inner();
     command.report_change(&daemon, &reply, LeaseGoal::Deployed).await
 }
 
 async fn restart(command: ClientArgs<ChangeArgs<RestartArgs>>) -> Result<(), CliError> {
-    let RestartArgs { target, services, no_pull } = &command.args.change;
+    let RestartArgs { target, services, no_pull, why } = &command.args.change;
     let request = wire::RestartRequest {
         lease: target.lease.clone(),
         services: services.clone(),
         no_pull: *no_pull,
+        reason: why.reason.clone(),
         request_id: new_request_id(),
     };
     let daemon = command.connection.connect().await?;
@@ -287,8 +335,9 @@ async fn suspend(command: ClientArgs<ChangeArgs<StopArgs>>) -> Result<(), CliErr
     command.report_change(&daemon, &reply, LeaseGoal::Stopped).await
 }
 
-async fn resume(command: ClientArgs<ChangeArgs<LeaseArg>>) -> Result<(), CliError> {
-    let request = wire::LeaseRequest { lease: command.args.change.lease.clone() };
+async fn resume(command: ClientArgs<ChangeArgs<LeaseAndReason>>) -> Result<(), CliError> {
+    let LeaseAndReason { target, why } = &command.args.change;
+    let request = wire::LeaseRequest { lease: target.lease.clone(), reason: why.reason.clone() };
     let daemon = command.connection.connect().await?;
     let reply = daemon.operator().resume(request).await?.into_inner();
     command.report_change(&daemon, &reply, LeaseGoal::Running).await
@@ -306,7 +355,7 @@ async fn close(command: ClientArgs<ChangeArgs<CloseArgs>>) -> Result<(), CliErro
 }
 
 impl<T: Args> ClientArgs<ChangeArgs<T>> {
-    /// Prints the daemon's `reply` to a change. With `--wait`, it follows the change and prints the last status.
+    /// Prints the daemon's `reply` to a change, and the state after it. With `--wait`, it follows the change and prints the last status.
     async fn report_change(
         &self,
         daemon: &DaemonConnection,
@@ -314,7 +363,8 @@ impl<T: Args> ClientArgs<ChangeArgs<T>> {
         goal: LeaseGoal,
     ) -> Result<(), CliError> {
         if !self.args.wait {
-            return output::print(self.output, reply, |reply| views::change(reply, goal));
+            let after = if self.output == Format::Text { wait::status_after(daemon, reply).await } else { None };
+            return output::print(self.output, reply, |reply| views::change_and_state(reply, goal, after.as_ref()));
         }
         output::note(views::change(reply, goal));
         let mut waiter = ChangeWaiter::new(daemon, reply, goal);
@@ -330,7 +380,8 @@ impl DeployArgs {
     /// Builds the request. The file is parsed here first, where its errors can be shown with its lines.
     fn request(&self) -> Result<wire::DeployRequest, CliError> {
         let document = input::read_document(&self.file)?.source().into();
-        Ok(wire::DeployRequest { lease: self.lease.clone(), document, group: self.group.clone().unwrap_or_default() })
+        let group = self.group.clone().unwrap_or_default();
+        Ok(wire::DeployRequest { lease: self.lease.clone(), document, group, ..wire::DeployRequest::default() })
     }
 
     /// Prints the daemon's warnings as diagnostics of the file.

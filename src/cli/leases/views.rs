@@ -4,21 +4,20 @@ use std::collections::BTreeSet;
 
 use super::goal::LeaseGoal;
 use crate::{
-    cli::common::output::table,
-    client::proto::wire::{
-        ChangeReply, Event, Failure, HistoryReply, LeaseStatus, LogLine, Notice, PlanReply, Pod, PublicPort, Revision,
-        ServiceStatus,
+    cli::common::{
+        figures::{self, owner_and_sequences},
+        output::{or_dash, sanitize},
+        table::{Table, table},
     },
+    client::proto::wire::{
+        ChangeReply, Command, Event, Failure, HistoryReply, LeaseStatus, LogLine, Notice, PlanReply, Pod, PublicPort,
+        Revision, ServiceStatus,
+    },
+    resources::amounts::Unit,
 };
 
 /// How much of a version hash `history` shows.
 const SHORT_VERSION_CHARS: usize = 12;
-
-/// Replaces control characters, since a tenant's text must not be able to drive the operator's terminal.
-fn sanitize(text: &str) -> String {
-    let printable = |character: char| if character.is_control() && character != '\t' { '\u{fffd}' } else { character };
-    text.chars().map(printable).collect()
-}
 
 /// Says what the daemon made of a change.
 pub(super) fn change(reply: &ChangeReply, goal: LeaseGoal) -> String {
@@ -32,40 +31,56 @@ pub(super) fn change(reply: &ChangeReply, goal: LeaseGoal) -> String {
         (LeaseGoal::Closed, true) => "closing".into(),
         (LeaseGoal::Closed, false) => "closed already".into(),
     };
-    format!("lease {}: {outcome}", reply.lease)
+    let (_, sequences) = owner_and_sequences(&reply.lease);
+    format!("lease {sequences}: {outcome}")
 }
 
-/// A table with a row for each lease.
-pub(super) fn list(leases: &[LeaseStatus]) -> String {
-    table(["DSEQ/GSEQ/OSEQ", "OWNER", "STATE", "REVISION", "READY", "NAMESPACE"], leases.iter().map(lease_row))
+/// Says what the daemon made of a change, how the lease stands `after` it, and where a new revision will answer.
+pub(super) fn change_and_state(reply: &ChangeReply, goal: LeaseGoal, after: Option<&LeaseStatus>) -> String {
+    let mut lines = vec![change(reply, goal)];
+    lines.extend(after.into_iter().flat_map(state_lines));
+    if goal == LeaseGoal::Deployed {
+        lines.extend(reply.uris.iter().map(|host| format!("URL:       http://{host}")));
+    }
+    lines.join("\n")
 }
 
-fn lease_row(status: &LeaseStatus) -> [String; 6] {
-    let mut id_parts = status.lease.split('/');
-    let owner = id_parts.next().unwrap_or_default();
-    let sequences = id_parts.take(3).collect::<Vec<_>>().join("/");
-    let unhealthy = (!status.unhealthy_since.is_empty()).then_some("long unhealthy".to_owned());
-    // A suspension and a close are the state itself.
-    let notices = status.notices.iter().filter(|notice| !["suspension", "close"].contains(&notice.kind.as_str()));
-    let remarks: Vec<String> =
-        unhealthy.into_iter().chain(notices.map(|notice| format!("{} notice", notice.kind))).collect();
-    let state =
-        if remarks.is_empty() { status.state.clone() } else { format!("{} ({})", status.state, remarks.join(", ")) };
-    let revision = status.revision.as_ref().map(|revision| revision.number.to_string()).unwrap_or_default();
-    let ready: u32 = status.services.iter().map(|service| service.ready).sum();
-    let wanted: u32 = status.services.iter().map(|service| service.count).sum();
-    [sequences, owner.into(), state, revision, format!("{ready}/{wanted}"), status.namespace.clone()]
+/// Whether the lease serves, how its last update went, and why.
+fn state_lines(status: &LeaseStatus) -> Vec<String> {
+    let facts = [
+        ("State:", &status.state),
+        ("Serving:", &status.serving),
+        ("Reason:", &status.reason),
+        ("Message:", &status.message),
+    ];
+    let known = facts.into_iter().filter(|(_, value)| !value.is_empty());
+    known.map(|(name, value)| format!("{name:11}{}", sanitize(value))).collect()
 }
 
 /// One lease in full: its state, its services, its pods, and why it failed if it did.
 pub(super) fn status(status: &LeaseStatus) -> String {
+    let (owner, sequences) = owner_and_sequences(&status.lease);
     let mut lines = vec![
-        format!("Lease:     {}", status.lease),
+        format!("Lease:     {}", or_dash(&sequences)),
+        format!("Owner:     {}", or_dash(owner)),
         format!("Namespace: {}", status.namespace),
-        format!("State:     {}", status.state),
     ];
+    lines.extend(state_lines(status));
     if let Some(revision) = &status.revision {
-        lines.push(format!("Revision:  {} ({}), version {}", revision.number, revision.state, revision.version));
+        lines.push(format!("Revision:  {} ({})", revision.number, revision.state));
+        lines.push(format!("Version:   {}", revision.version));
+    }
+    if let Some(leased) = status.leased.as_ref().filter(|leased| leased.millicores > 0) {
+        let gpus = if leased.gpus > 0 { format!(", GPUs: {}", figures::gpus(leased)) } else { String::new() };
+        lines.push(format!(
+            "Leased:    {} CPU, {} of memory, {} of storage{gpus}",
+            Unit::Millicores.show(leased.millicores),
+            Unit::Bytes.show(leased.memory_bytes),
+            Unit::Bytes.show(leased.storage_bytes)
+        ));
+    }
+    if !status.price.is_empty() {
+        lines.push(format!("Price:     {} a block", status.price));
     }
     if !status.chain_state.is_empty() {
         lines.push(format!("On chain:  {}", status.chain_state));
@@ -77,17 +92,20 @@ pub(super) fn status(status: &LeaseStatus) -> String {
     if !status.unhealthy_since.is_empty() {
         lines.push(format!("Unhealthy: since {}", status.unhealthy_since));
     }
-    if !status.message.is_empty() {
-        lines.push(format!("Message:   {}", status.message));
-    }
     if !status.services.is_empty() {
         let rows = status.services.iter().map(service_row);
-        lines.extend([String::new(), table(["SERVICE", "READY", "REVISION", "IMAGE", "ADDRESSES"], rows)]);
+        lines.extend([String::new(), table(["SERVICE", "READY", "REVISION", "IMAGE"], rows)]);
+    }
+    // A table would wrap an address, and then it could not be copied.
+    let addresses: Vec<String> = status.services.iter().flat_map(addresses).collect();
+    if !addresses.is_empty() {
+        lines.push(format!("\nAddresses:\n  {}", addresses.join("\n  ")));
     }
     let service_pods = status.services.iter().flat_map(|service| &service.pods);
-    let pod_rows: Vec<_> = service_pods.chain(&status.proofs).chain(&status.other_pods).map(pod_row).collect();
+    let pod_rows: Vec<_> =
+        service_pods.chain(&status.proofs).chain(&status.other_pods).map(|pod| pod_row(pod, &status.message)).collect();
     if !pod_rows.is_empty() {
-        lines.extend([String::new(), table(["POD", "STATE", "RESTARTS", "DETAIL"], pod_rows)]);
+        lines.extend([String::new(), table(["POD", "STATE", "RESTARTS", "NODE", "DETAIL"], pod_rows)]);
     }
     if status.state == "Failed"
         && let Some(failure) = status.revision.as_ref().and_then(|revision| revision.failure.as_ref())
@@ -97,22 +115,26 @@ pub(super) fn status(status: &LeaseStatus) -> String {
     lines.join("\n")
 }
 
-fn service_row(service: &ServiceStatus) -> [String; 5] {
-    [
-        service.name.clone(),
-        format!("{}/{}", service.ready, service.count),
-        service.revision.to_string(),
-        sanitize(&service.image),
-        addresses(service),
-    ]
+fn service_row(service: &ServiceStatus) -> [String; 4] {
+    [service.name.clone(), ready(std::slice::from_ref(service)), service.revision.to_string(), service.image.clone()]
 }
 
-fn pod_row(pod: &Pod) -> [String; 4] {
-    [pod.name.clone(), pod.state.clone(), pod.restarts.to_string(), pod.detail.clone()]
+/// Counts the ready pods of `services` against those that are leased. An update's extra pods follow, as in `2/2+1`.
+pub(super) fn ready(services: &[ServiceStatus]) -> String {
+    let wanted: u32 = services.iter().map(|service| service.count).sum();
+    let ready: u32 = services.iter().map(|service| service.ready.min(service.count)).sum();
+    let extra: u32 = services.iter().map(|service| service.ready.saturating_sub(service.count)).sum();
+    if extra > 0 { format!("{ready}/{wanted}+{extra}") } else { format!("{ready}/{wanted}") }
 }
 
-/// Lists the ways to reach a service, one a line.
-fn addresses(service: &ServiceStatus) -> String {
+/// A pod's row, without the detail that the lease's `message` has already.
+fn pod_row(pod: &Pod, message: &str) -> [String; 5] {
+    let detail = if message.contains(&pod.detail) { String::new() } else { pod.detail.clone() };
+    [pod.name.clone(), pod.state.clone(), pod.restarts.to_string(), or_dash(&pod.node), detail]
+}
+
+/// The ways to reach a service.
+fn addresses(service: &ServiceStatus) -> Vec<String> {
     let mut lines = service.uris.clone();
     lines.extend(service.withheld_hosts.iter().map(|host| format!("{host} (withheld)")));
     lines.extend(service.forwarded_ports.iter().map(|port| public_port(port, "(any node)")));
@@ -120,7 +142,7 @@ fn addresses(service: &ServiceStatus) -> String {
     for certificate in service.certificates.iter().filter(|certificate| !certificate.ready) {
         lines.push(format!("(no certificate yet for {}: {})", certificate.host, sanitize(&certificate.message)));
     }
-    lines.join("\n")
+    lines.into_iter().map(|line| format!("{}: {line}", service.name)).collect()
 }
 
 /// Formats a public port. `placeholder` stands in for its host if it has none.
@@ -130,8 +152,11 @@ fn public_port(port: &PublicPort, placeholder: &str) -> String {
 }
 
 /// The Events and log lines that were kept from a failure, as a section each.
-fn failure_details(failure: &Failure) -> impl Iterator<Item = String> {
-    let sections = [("Events at the failure:", &failure.events), ("Last log lines:", &failure.logs)];
+fn failure_details(failure: &Failure) -> impl Iterator<Item = String> + use<> {
+    // The message has the registry's answer, which a failed pull's Events repeat.
+    let is_repeat = |event: &&String| failure.reason == "ImagePull" && event.contains(" Failed: ");
+    let events = failure.events.iter().filter(|event| !is_repeat(event)).cloned().collect();
+    let sections = [("Events at the failure:", events), ("Last log lines:", failure.logs.clone())];
     sections
         .into_iter()
         .filter(|(_, lines)| !lines.is_empty())
@@ -146,14 +171,32 @@ pub(super) fn progress(service: &ServiceStatus) -> String {
     format!("{}/{} updated, {} ready{states}", service.updated, service.count, service.ready)
 }
 
-/// A table with a row for each revision.
+/// A table with a row for each revision, and one with a row for each command.
 pub(super) fn history(history: &HistoryReply) -> String {
-    table(["REVISION", "STATE", "CREATED", "CAUSE", "VERSION", "FAILURE"], history.revisions.iter().map(revision_row))
+    let header = ["REVISION", "STATE", "CREATED", "CAUSE", "VERSION", "FAILURE"];
+    let revisions = Table::new(header, history.revisions.iter().map(revision_row)).optional(&["VERSION"]);
+    if history.commands.is_empty() {
+        return revisions.to_string();
+    }
+    let commands =
+        Table::new(["TIME", "COMMAND", "REVISION", "CALLER", "REASON"], history.commands.iter().map(command_row));
+    format!("{revisions}\n\n{}", commands.optional(&["REVISION"]))
+}
+
+fn command_row(command: &Command) -> [String; 5] {
+    [
+        command.time.clone(),
+        command.command.clone(),
+        command.revision.to_string(),
+        command.caller.clone(),
+        command.reason.clone(),
+    ]
 }
 
 fn revision_row(revision: &Revision) -> [String; 6] {
     let failure = match &revision.failure {
-        Some(failure) => format!("{} {}", failure.service, failure.message).trim().to_owned(),
+        Some(failure) if failure.service.is_empty() => failure.message.clone(),
+        Some(failure) => format!("service {}: {}", failure.service, failure.message),
         None => String::new(),
     };
     [

@@ -14,6 +14,8 @@ use crate::{
 };
 
 const RECONNECT_DELAY: Duration = Duration::from_millis(250);
+/// How long a command without `--wait` waits for the state that follows from it.
+const STATUS_DEADLINE: Duration = Duration::from_secs(1);
 
 /// Why a change that was waited for did not reach its goal.
 #[derive(Debug, thiserror::Error)]
@@ -78,10 +80,14 @@ impl<'a> ChangeWaiter<'a> {
 
     /// Reads one stream of statuses, and returns the verdict. The outer error is that of the stream.
     async fn watch(&mut self) -> Result<Result<(), LeaseWaitError>, Status> {
-        let request = wire::LeaseRequest { lease: self.change.lease.clone() };
+        let request = wire::LeaseRequest::of(self.change.lease.clone());
         let mut statuses = self.daemon.operator().watch(request).await?.into_inner();
         while let Some(status) = statuses.message().await? {
-            self.progress.show(&status);
+            // Before the change is seen, and once it has failed, the services are those of another revision.
+            let is_of_another_revision = self.goal == LeaseGoal::Deployed && status.state == "Failed";
+            if status.observed_generation >= self.change.generation && !is_of_another_revision {
+                self.progress.show(&status);
+            }
             let verdict = judge(&status, self.change, self.goal);
             self.last_status = Some(status);
             if let Some(verdict) = verdict {
@@ -90,6 +96,21 @@ impl<'a> ChangeWaiter<'a> {
         }
         Err(Status::unavailable("the stream ended"))
     }
+}
+
+/// The lease's first status that reflects `change`, if the daemon sends one soon.
+pub(super) async fn status_after(daemon: &DaemonConnection, change: &ChangeReply) -> Option<LeaseStatus> {
+    let first_current = async {
+        let mut statuses =
+            daemon.operator().watch(wire::LeaseRequest::of(change.lease.clone())).await.ok()?.into_inner();
+        loop {
+            let status = statuses.message().await.ok()??;
+            if status.observed_generation >= change.generation {
+                return Some(status);
+            }
+        }
+    };
+    tokio::time::timeout(STATUS_DEADLINE, first_current).await.ok()?
 }
 
 /// Decides from `status` whether `change` has reached its `goal`. It returns `None` while the change is under way.

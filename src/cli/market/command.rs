@@ -2,13 +2,17 @@
 
 use clap::{Args, Subcommand};
 
-use super::funds::{self, BurnArgs, SendArgs};
+use super::{
+    funds::{self, BurnArgs, SendArgs},
+    report::{self, ReportArgs, ReportFormat},
+};
 use crate::cli::common::{
     args::NoArgs,
     connection::ClientArgs,
     error::CliError,
-    output::{self, table},
+    output::{self, or_dash},
     spending::SpendArgs,
+    table::table,
 };
 use crate::client::proto::wire::{ExplainReply, ExplainRequest, MarketBid, MarketControl, MarketStatus, OrderDecision};
 
@@ -17,6 +21,8 @@ use crate::client::proto::wire::{ExplainReply, ExplainRequest, MarketBid, Market
 pub(in crate::cli) enum MarketSubcommand {
     /// Show open bids, wins, earnings, locked deposits and the balance
     Status(ClientArgs<NoArgs>),
+    /// Show income, fees and closes, by day or by owner
+    Report(ClientArgs<ReportArgs, ReportFormat>),
     /// Say why an order got a bid or none, and at what price
     Explain(ClientArgs<ExplainArgs>),
     /// Make no new bids; closes and withdrawals go on
@@ -41,24 +47,25 @@ pub(in crate::cli) struct ExplainArgs {
 impl MarketSubcommand {
     pub async fn run(self) -> Result<(), CliError> {
         let request = MarketControl {};
-        let (format, reply) = match self {
+        let (format, reply, confirmation) = match self {
+            Self::Report(command) => return report::run(command).await,
             Self::Explain(command) => return explain(command).await,
             Self::Burn(command) => return funds::burn(command).await,
             Self::Send(command) => return funds::send(command).await,
             Self::Status(ClientArgs { output, connection, .. }) => {
-                (output, connection.connect().await?.market().status(request).await?)
+                (output, connection.connect().await?.market().status(request).await?, "")
             }
             Self::Pause(ClientArgs { output, connection, .. }) => {
-                (output, connection.connect().await?.market().pause(request).await?)
+                (output, connection.connect().await?.market().pause(request).await?, "No new bid is made.\n\n")
             }
             Self::Resume(ClientArgs { output, connection, .. }) => {
-                (output, connection.connect().await?.market().resume(request).await?)
+                (output, connection.connect().await?.market().resume(request).await?, "Bidding goes on.\n\n")
             }
             Self::Withdraw(ClientArgs { output, connection, .. }) => {
-                (output, connection.connect().await?.market().withdraw(request).await?)
+                (output, connection.connect().await?.market().withdraw(request).await?, "Withdrawals have begun.\n\n")
             }
         };
-        output::print(format, reply.get_ref(), status_view)
+        output::print(format, reply.get_ref(), |status| format!("{confirmation}{}", status_view(status)))
     }
 }
 
@@ -105,8 +112,4 @@ fn status_view(status: &MarketStatus) -> String {
 fn bid_row(bid: &MarketBid) -> [String; 4] {
     let state = if bid.won { "won; no manifest yet" } else { "open" };
     [or_dash(&bid.order), or_dash(&bid.price), or_dash(&bid.since), state.into()]
-}
-
-fn or_dash(text: &str) -> String {
-    if text.is_empty() { "-" } else { text }.into()
 }

@@ -2,3 +2,4 @@
 
 pub(super) mod command;
 mod funds;
+mod report;

@@ -10,9 +10,10 @@ use crate::{
     chain::{Chain, ChainError},
     cli::common::{
         error::CliError,
-        output::{self, Format, table},
+        output::{self, Format},
         setting_args::{SettingArgs, WalletSettings},
         spending::{chain_of, show_coin},
+        table::table,
     },
     manifest::money::Coin,
     provider::{

@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::chart;
 use crate::{
     base::diagnostic::counted,
-    cli::common::{figures::amount, output::table},
+    cli::common::{figures::amount, table::table},
     client::proto::wire::{Advice, ResourceAdvice, TradeOff},
     usage::{resource::Measured, verdict::show_risk},
 };

@@ -139,6 +139,7 @@ impl TuneSubcommand {
                 let mut tuner = connection.connect().await?.tuner();
                 warn_if_far_past(&mut tuner, &args).await?;
                 let status = tuner.apply(args.change.request()).await?.into_inner();
+                output::note("The levels are stored, and new leases get them now.");
                 report(status, tuner, &args.waiting, output).await
             }
             Self::Status(ClientArgs { args, output, connection }) => {
@@ -148,16 +149,19 @@ impl TuneSubcommand {
             }
             Self::Pause(ClientArgs { output, connection, .. }) => {
                 let status = connection.connect().await?.tuner().pause(TuneControl {}).await?;
+                output::note("The change is paused.");
                 output::print(output, status.get_ref(), views::status)
             }
             Self::Resume(ClientArgs { args, output, connection }) => {
                 let mut tuner = connection.connect().await?.tuner();
                 let status = tuner.resume(TuneControl {}).await?.into_inner();
+                output::note("The change goes on.");
                 report(status, tuner, &args, output).await
             }
             Self::Abort(ClientArgs { args, output, connection }) => {
                 let mut tuner = connection.connect().await?.tuner();
                 let status = tuner.abort(TuneControl {}).await?.into_inner();
+                output::note("The change is being undone.");
                 report(status, tuner, &args, output).await
             }
             Self::Reset(ClientArgs { output, connection, .. }) => {

@@ -10,7 +10,7 @@ use crate::{
     cli::common::{
         connection::ClientArgs,
         error::CliError,
-        output::{self, Format},
+        output::{self, Format, spreadsheet_text},
     },
     client::{
         proto::wire::{self, UsageInterval, UsageRow},
@@ -92,14 +92,9 @@ impl Printer {
     /// The rows of `interval`, under the header if nothing is printed yet.
     fn csv(&self, interval: &UsageInterval) -> io::Result<String> {
         let width = COLUMNS.len() + if self.is_wide { WIDE_COLUMNS.len() } else { 0 };
-        let mut writer = csv::Writer::from_writer(Vec::new());
-        if !self.has_printed {
-            writer.write_record(COLUMNS.iter().chain(&WIDE_COLUMNS).take(width))?;
-        }
-        for row in &interval.rows {
-            writer.write_record(cells(&interval.time, row).iter().take(width))?;
-        }
-        String::from_utf8(writer.into_inner().map_err(csv::IntoInnerError::into_error)?).map_err(io::Error::other)
+        let header = COLUMNS.iter().chain(&WIDE_COLUMNS).take(width);
+        let header = if self.has_printed { String::new() } else { output::csv([header])? };
+        Ok(header + &output::csv(interval.rows.iter().map(|row| cells(&interval.time, row).into_iter().take(width)))?)
     }
 }
 
@@ -119,11 +114,6 @@ fn cells(time: &str, row: &UsageRow) -> [String; 10] {
         u8::from(row.oom_killed).to_string(),
         u8::from(row.evicted).to_string(),
     ]
-}
-
-/// Keeps a spreadsheet from running `text` as a formula. A Prometheus may have any text in a label.
-fn spreadsheet_text(text: &str) -> String {
-    if text.starts_with(['=', '+', '-', '@', '\t', '\r']) { format!("'{text}") } else { text.into() }
 }
 
 #[cfg(test)]

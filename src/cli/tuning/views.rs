@@ -5,7 +5,7 @@ use std::{cmp::Reverse, time::Duration};
 use crate::{
     cli::common::{
         figures::{amount, commit_levels, percent},
-        output::table,
+        table::table,
     },
     client::proto::wire::{Exposure, LeaseOutcome, Suggestion, TuneChange, TunePlan, TuneStatus, Wave},
     settings::commit::CommitLevel,
@@ -160,7 +160,8 @@ pub(super) fn levels_in_effect(status: &TuneStatus) -> String {
     let effective = commit_levels(status.levels).named();
     let stored = commit_levels(status.stored).named();
     let rows = effective.into_iter().zip(stored).map(|((name, effective), (_, stored))| {
-        let source = if stored.is_some() { "the cluster" } else { "the daemon's settings" };
+        let source =
+            if stored.is_some() { "`tune apply`; it overrides the daemon's setting" } else { "the daemon's settings" };
         [name.into(), level_cell(effective), source.into()]
     });
     table(["RESOURCE", "LEVEL", "FROM"], rows)

@@ -24,6 +24,7 @@ use crate::{
     },
     plan::context::RestOfCluster,
     record::{
+        blocks::{BLOCKLIST_NAME, BlocklistSpec},
         market::{MARKET_NAME, MarketSpec},
         tuning::{TUNING_NAME, TuningSpec},
     },
@@ -43,6 +44,14 @@ impl Index {
     pub fn market(&self) -> Option<SingletonRecord<MarketSpec>> {
         match self.read().discovered.get(&(WatchSource::Markets, self.record_key(MARKET_NAME)))? {
             Discovered::Market(stored) => Some(stored.clone()),
+            _ => None,
+        }
+    }
+
+    /// The `Blocklist` record, if there is one.
+    pub fn blocklist(&self) -> Option<SingletonRecord<BlocklistSpec>> {
+        match self.read().discovered.get(&(WatchSource::Blocklists, self.record_key(BLOCKLIST_NAME)))? {
+            Discovered::Blocklist(stored) => Some(stored.clone()),
             _ => None,
         }
     }

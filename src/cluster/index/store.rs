@@ -5,7 +5,7 @@ use std::{
     sync::{Arc, Mutex, MutexGuard, PoisonError, RwLock, RwLockReadGuard, RwLockWriteGuard},
 };
 
-use tokio::sync::watch;
+use tokio::sync::{broadcast, watch};
 
 use super::{contents::Contents, versions::NamespacedName};
 use crate::{
@@ -15,6 +15,9 @@ use crate::{
     observed::{lease::Observed, priority::Priority},
     settings::Settings,
 };
+
+/// How many changes a subscriber to all leases may fall behind, before it must look at every lease again.
+const MAX_UNREAD_CHANGES: usize = 1024;
 
 /// A lease that needs another look.
 pub(crate) struct LeaseChange {
@@ -30,6 +33,7 @@ pub(crate) struct Index {
     /// The running sums of capacity. It is locked before `contents`, never after.
     ledger: Mutex<Ledger>,
     pub sync_state: watch::Sender<SyncState>,
+    all_changes: broadcast::Sender<LeaseNamespace>,
     on_change: Box<dyn Fn(LeaseChange) + Send + Sync>,
 }
 
@@ -41,6 +45,7 @@ impl Index {
             contents: RwLock::default(),
             ledger: Mutex::default(),
             sync_state: watch::Sender::new(sync_state),
+            all_changes: broadcast::Sender::new(MAX_UNREAD_CHANGES),
             on_change: Box::new(on_change),
         }
     }
@@ -74,6 +79,11 @@ impl Index {
             }
         }
         drop(contents);
+        if self.all_changes.receiver_count() > 0 {
+            for LeaseChange { namespace, .. } in &changes {
+                let _ = self.all_changes.send(namespace.clone());
+            }
+        }
         changes.into_iter().for_each(&self.on_change);
     }
 
@@ -102,6 +112,11 @@ impl Index {
             contents.subscribers.retain(|_, subscribers| subscribers.receiver_count() > 0);
         }
         contents.subscribers.entry(namespace.clone()).or_default().subscribe()
+    }
+
+    /// Gives a receiver of the namespace of each lease that changes.
+    pub fn subscribe_to_all(&self) -> broadcast::Receiver<LeaseNamespace> {
+        self.all_changes.subscribe()
     }
 
     /// The settings in force: the operator's, with what was discovered in the cluster.

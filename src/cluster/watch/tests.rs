@@ -199,10 +199,12 @@ async fn a_role_that_allows_the_list_and_forbids_the_watch_causes_one_list() {
 
 #[tokio::test(start_paused = true)]
 async fn a_crd_that_is_not_served_at_the_start_is_a_fault_only_if_that_lasts() {
-    let (index, network) = start_watching(&ApiServer::default());
-    network.fail_all("services", Fault::Refuse(404));
-    sleep(MOMENT).await;
-    assert_eq!(index.sync_state.borrow().broken().count(), 0);
-    sleep(10 * MOMENT).await;
-    assert_eq!(index.sync_state.borrow().broken().count(), 1);
+    for fault in [Fault::Refuse(404), Fault::FillCache] {
+        let (index, network) = start_watching(&ApiServer::default());
+        network.fail_all("services", fault);
+        sleep(MOMENT).await;
+        assert_eq!(index.sync_state.borrow().broken().count(), 0);
+        sleep(10 * MOMENT).await;
+        assert_eq!(index.sync_state.borrow().broken().count(), 1);
+    }
 }

@@ -9,7 +9,7 @@ use crate::{
     lease::LeaseId,
     manifest::money::{Coin, Coins},
     market::{
-        facts::{Block, ChainLease, DeploymentReading, OpenLeases, ReclamationNotice},
+        facts::{Block, ChainLease, DeploymentReading, LeaseLife, OpenLeases, ReclamationNotice},
         funds::ChainClock,
         news::MarketEvent,
     },
@@ -33,7 +33,15 @@ fn id(dseq: u64, gseq: u32) -> LeaseId {
 fn lease(id: LeaseId, state: &str, price: &str) -> ChainLease {
     let price = Some(format!("{price}uact").parse().unwrap());
     let notice = ReclamationNotice::NotOwed;
-    ChainLease { id, state: state.into(), price, withdrawn: None, notice, reclamation_reason: String::new() }
+    ChainLease {
+        id,
+        state: state.into(),
+        price,
+        withdrawn: None,
+        notice,
+        reclamation_reason: String::new(),
+        life: LeaseLife::default(),
+    }
 }
 
 /// A book, and the chain that it reads. Each deployment was settled at height 0 with `funds`.

@@ -29,7 +29,7 @@ use crate::{
     lease::{LeaseId, LeaseNamespace},
     market::news::MarketEvent,
     observed::lease::Observed,
-    record::tenancy::DesiredState,
+    record::{audit::Actor, tenancy::DesiredState},
 };
 
 const MAX_PARALLEL_LOOKUPS: usize = 8;
@@ -245,7 +245,8 @@ impl ChainFollower {
             return Err(RemovalError::TooManyRemovals);
         }
         let command = LeaseCommand::Close { reason: format!("the chain shows it as {state}"), is_unpaid: true };
-        self.writer.submit(LeaseRequest { id: new_request_id(), lease: lease.clone(), command }).await?;
+        let by = Actor::chain().into();
+        self.writer.submit(LeaseRequest { id: new_request_id(), lease: lease.clone(), command, by }).await?;
         Ok(())
     }
 }

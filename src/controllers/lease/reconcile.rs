@@ -24,6 +24,7 @@ use crate::{
     plan::{context::PlanContext, operation::Action},
     status::{
         execution::ExecutionResult,
+        health,
         summary::{self, LeaseState},
     },
 };
@@ -130,7 +131,7 @@ impl Reconciler {
             node_ports_lost: state.node_ports_lost,
             ..PlanContext::at(*at, &environment.settings, None, &|_| None)
         };
-        state.requeue_at = plan.requeue_at;
+        state.requeue_at = plan.requeue_at.into_iter().chain(health::changes_at(observed, *at)).min();
         let attempts = cluster.execute(namespace, &plan.graph).await;
         state.has_written = !attempts.is_empty();
         let ExecutionResult { mut outcome, rejection, is_node_port_taken, saw_outage } =

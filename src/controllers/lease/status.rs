@@ -5,7 +5,7 @@ use std::{borrow::Cow, time::Duration};
 use futures::{StreamExt, TryStreamExt};
 
 use crate::{
-    cluster::{Cluster, client::KubeError, logs::LogOptions},
+    cluster::{Cluster, client::KubeError, pods::logs::LogOptions},
     lease::LeaseNamespace,
     observed::lease::Observed,
     plan::{context::PlanContext, fault::RevisionFault, result::Plan},

@@ -55,6 +55,9 @@ pub(super) enum NoBid {
     InvalidGroup(#[source] Refusal),
     #[error(transparent)]
     Rule(#[from] RuleError),
+    /// The operator has blocked its owner, with this notice.
+    #[error("{0}")]
+    Blocked(String),
     /// The cluster has no room for it, or will reserve none.
     #[error(transparent)]
     NoRoom(Rejection),

@@ -150,7 +150,8 @@ impl<W: MarketWorld> Trader<W> {
     fn close_of_bid(&self, order: &OrderId, placed: &PlacedBid, now: Timestamp) -> Option<DueClose> {
         let tracked = self.tracked_bids.get(order).filter(|tracked| tracked.state == Some(BidState::Open))?;
         let has_timed_out = has_passed(placed.since.0, self.terms.settings.bid_timeout, now);
-        let is_due = tracked.is_lost || tracked.has_no_room || has_timed_out;
+        let is_blocked = self.world.block_of(order.owner()).is_ok_and(|block| block.is_some());
+        let is_due = tracked.is_lost || tracked.has_no_room || has_timed_out || is_blocked;
         let id = order.with_provider(self.terms.provider.clone());
         let message = Message { id, body: MessageBody::Close(CloseReason::Unspecified) };
         if !is_due || self.outbox.is_backing_off(&message.summary(), now) {

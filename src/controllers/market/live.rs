@@ -24,7 +24,7 @@ use crate::{
     chain::{Chain, transaction, wallet::Wallet},
     daemon::{journal::SharedJournal, leadership::Leadership, reader::Reader, store::Store, writer::Writer},
     intake::admission::no_room,
-    lease::{LeaseId, LeaseNamespace, OrderId},
+    lease::{Address, LeaseId, LeaseNamespace, OrderId},
     manifest::{
         group_spec::GroupSpec,
         money::{Coins, Decimal},
@@ -183,6 +183,10 @@ impl MarketWorld for LiveWorld<'_> {
         let timeouts_start_at = self.market.reader.timeouts_start_at()?;
         let observed = self.market.reader.index().lease(&LeaseNamespace::of(lease));
         Some((summary::presence(&observed), timeouts_start_at))
+    }
+
+    fn block_of(&self, owner: &Address) -> Result<Option<String>, TradeError> {
+        Ok(self.market.reader.blocks_in_force()?.spec.check_owner(owner).err().map(|refusal| refusal.to_string()))
     }
 
     async fn fit(&self, order: &OrderId, spec: &GroupSpec) -> Result<OrderFit, TradeError> {

@@ -99,6 +99,9 @@ impl<W: MarketWorld> Trader<W> {
             Ok(spec) => spec,
             Err(reason) => return Ok(Err(reason)),
         };
+        if let Some(notice) = self.world.block_of(order.id.owner())? {
+            return Ok(Err(NoBid::Blocked(notice)));
+        }
         let mut offer = match self.world.fit(&order.id, &spec).await? {
             Ok(gpus) => Offer::new(spec, gpus).map_err(NoBid::from),
             Err(shortfall) => Err(NoBid::NoRoom(shortfall)),

@@ -1,5 +1,7 @@
 //! Follows the pending transaction until it is in a block or can never be.
 
+use jiff::Timestamp;
+
 use super::{
     error::{MessageFailure, TradeError},
     state::FundsState,
@@ -7,7 +9,7 @@ use super::{
     world::MarketWorld,
 };
 use crate::{
-    manifest::money::Decimal,
+    manifest::money::{Coin, Decimal},
     market::{
         facts::{BidState, Block, Receipt, ReclamationNotice},
         refusal::RefusalCause,
@@ -44,7 +46,9 @@ impl<W: MarketWorld> Trader<W> {
             self.resend_if_unanswered(&pending).await;
             return Ok(());
         };
-        self.world.edit_record(|record| clear_pending(record, &pending, &end)).await?;
+        let fee = Coin::new(pending.fee, self.terms.settings.fees.denom());
+        let now = self.world.now();
+        self.world.edit_record(|record| clear_pending(record, &pending, &end, fee, now)).await?;
         match end {
             TransactionEnd::Landed { height } => {
                 self.outbox.note_success();
@@ -165,9 +169,18 @@ impl<W: MarketWorld> Trader<W> {
 }
 
 /// Takes a transaction that has ended out of the market record, if it is still the pending one.
-fn clear_pending(record: &mut MarketSpec, pending: &PendingTransaction, end: &TransactionEnd) {
+fn clear_pending(
+    record: &mut MarketSpec,
+    pending: &PendingTransaction,
+    end: &TransactionEnd,
+    fee: Coin,
+    now: Timestamp,
+) {
     if record.pending.as_ref().is_none_or(|stored| stored.hash != pending.hash) {
         return;
+    }
+    if !matches!(end, TransactionEnd::Expired) {
+        record.note_paid(&pending.hash, fee, &pending.acts, now);
     }
     match end {
         TransactionEnd::Landed { .. } => {

@@ -30,7 +30,7 @@ use crate::{
     settings::{market::MarketSettings, value::Bidding},
 };
 
-/// How soon an order for which there was no room is judged again.
+/// How soon an order is judged again that had no room, or whose owner was blocked.
 const RETRY_AFTER_NO_ROOM: Duration = Duration::from_secs(30);
 /// How soon an order is priced again after the script took too long, which a burst of orders can cause.
 const RETRY_AFTER_SCRIPT_TIMEOUT: Duration = Duration::from_secs(10);
@@ -131,24 +131,22 @@ impl<W: MarketWorld> Trader<W> {
 
     /// Tells the operator what has become of an order.
     pub fn note(&self, order: &OrderId, outcome: BidOutcome, reason: impl Into<String>, price: Option<&Coin>) {
-        let at = self.world.now();
-        self.world.note(OrderDecision {
-            order: order.clone(),
-            outcome,
-            reason: reason.into(),
-            price: price.cloned(),
-            at,
-        });
+        self.world.note(OrderDecision { price: price.cloned(), ..self.decision(order, outcome, reason.into()) });
+    }
+
+    fn decision(&self, order: &OrderId, outcome: BidOutcome, reason: String) -> OrderDecision {
+        OrderDecision { order: order.clone(), outcome, reason, quotes_script: false, price: None, at: self.world.now() }
     }
 
     /// Makes no bid on an order. It is judged again after a while if the `reason` can pass by itself.
     pub fn decline(&mut self, order: &OrderId, reason: &NoBid) {
-        self.note(order, BidOutcome::Declined, reason.to_string(), None);
+        let decision = self.decision(order, BidOutcome::Declined, reason.to_string());
+        self.world.note(OrderDecision { quotes_script: matches!(reason, NoBid::Script(_)), ..decision });
         let after = |pause| OrderProgress::Declined { retry_at: Some(add_duration(self.world.now(), pause)) };
         let until_the_record_changes = OrderProgress::Declined { retry_at: None };
         let progress = match reason {
             NoBid::TooOld { .. } => OrderProgress::Done,
-            NoBid::NoRoom(_) => after(RETRY_AFTER_NO_ROOM),
+            NoBid::NoRoom(_) | NoBid::Blocked(_) => after(RETRY_AFTER_NO_ROOM),
             NoBid::Script(ScriptError::TimedOut { .. }) => after(RETRY_AFTER_SCRIPT_TIMEOUT),
             NoBid::NotTaken(failure) => match failure.cause() {
                 RefusalCause::OrderFull => OrderProgress::Done,

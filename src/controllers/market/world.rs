@@ -9,7 +9,7 @@ use super::{error::TradeError, script::ScriptError};
 use crate::{
     base::rejection::Rejection,
     capacity::gpu_choice::PossibleCards,
-    lease::{LeaseId, OrderId},
+    lease::{Address, LeaseId, OrderId},
     manifest::{
         group_spec::GroupSpec,
         money::{Coins, Decimal},
@@ -69,6 +69,8 @@ pub(super) trait MarketWorld: ChainAccess {
     async fn edit_record<T>(&self, change: impl FnOnce(&mut MarketSpec) -> T) -> Result<T, TradeError>;
     /// What the cluster has of a lease, or `None` while the cache is not synced.
     fn observation(&self, lease: &LeaseId) -> Option<LeaseObservation>;
+    /// The notice of the operator's block of `owner`, if there is one.
+    fn block_of(&self, owner: &Address) -> Result<Option<String>, TradeError>;
     /// Checks whether the cluster has room for an order, and reserves none.
     async fn fit(&self, order: &OrderId, spec: &GroupSpec) -> Result<OrderFit, TradeError>;
     /// The cards that the units of `offer` could end up with.

@@ -23,7 +23,6 @@ use crate::{
         supervisor::{Controller, RunsOn},
         text_secret::TextSecret,
     },
-    manifest::money::Decimal,
     net::backoff::Backoff,
     provider::{
         hardware::Hardware,
@@ -150,13 +149,17 @@ impl UpkeepController {
         }
         let fees = self.reader.environment().settings.market.fees.clone();
         let spent = self.reader.market()?.spec.fees_last_hour(Timestamp::now());
-        let left = Decimal(fees.max_per_hour.0.saturating_sub(spent.0));
+        let left = fees.max_per_hour.minus(spent);
         let outcome = submit(&self.signer, message, &fees, left).await;
-        if let Ok(Submitted { fee, .. }) | Err(SubmitError::Failed { fee, .. } | SubmitError::NoReceipt { fee, .. }) =
-            &outcome
+        if let Ok(Submitted { hash, fee, .. })
+        | Err(SubmitError::Failed { hash, fee, .. } | SubmitError::NoReceipt { hash, fee }) = &outcome
         {
+            let count = |record: &mut MarketSpec| {
+                record.spend(fee.amount, false, Timestamp::now());
+                record.note_paid(hash, fee.clone(), &[], Timestamp::now());
+            };
             // The outcome matters more than one small fee that goes uncounted.
-            let _ = self.store.edit_market(|record| record.spend(fee.amount, false, Timestamp::now())).await;
+            let _ = self.store.edit_market(count).await;
         }
         Ok(outcome?)
     }

@@ -34,7 +34,9 @@ impl SampleController {
             .compute(move |reader, settings| {
                 let at = Timestamp::now();
                 let index = reader.index();
-                let by_leases = sample.leases_by_node(&index.leases());
+                let leases = index.leases();
+                let by_leases = sample.leases_by_node(&leases);
+                let recent = reader.latest_usage().recent.with(&sample, &leases, at);
                 guard.observe(&sample, &by_leases, &index.ledger(), &settings.usage, at);
 
                 let busy_nodes = guard.busy_nodes();
@@ -43,7 +45,7 @@ impl SampleController {
                     index.set_busy_nodes(busy_nodes.clone());
                 }
                 let short_of_memory_at = guard.short_of_memory_at.clone();
-                let latest = LatestUsage { at, sample, problem, by_leases, busy_nodes, short_of_memory_at };
+                let latest = LatestUsage { at, sample, recent, problem, by_leases, busy_nodes, short_of_memory_at };
                 reader.usage().latest.send_replace(Arc::new(latest));
                 Ok(guard)
             })

@@ -21,3 +21,11 @@ pub(crate) struct ChainView {
     /// The leases that have ended on chain and still run, each with the reason. Only the leader knows them.
     pub kept: BTreeMap<LeaseId, String>,
 }
+
+impl ChainView {
+    /// The height up to which `leases` are known to have been open, when the chain is at `latest`.
+    pub fn open_at(&self, latest: u64) -> u64 {
+        let is_current = self.is_complete && self.problem.is_none();
+        self.listing.height.unwrap_or(if is_current { latest } else { 0 }).min(latest)
+    }
+}

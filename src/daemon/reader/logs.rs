@@ -11,7 +11,7 @@ use tokio::sync::watch;
 use super::Reader;
 use crate::{
     base::rejection::Rejection,
-    cluster::{client::KubeError, logs::LogOptions},
+    cluster::{client::KubeError, pods::logs::LogOptions},
     lease::LeaseNamespace,
     manifest::service::ServiceName,
     observed::{lease::Observed, pod::Pod},

@@ -1,7 +1,9 @@
 //! The read-only handle on a daemon. It works on any replica, and nothing that it does is stored.
 
+mod blocks;
 mod capacity;
 pub(crate) mod chain_view;
+mod earnings;
 mod fleet;
 mod identity;
 mod kubernetes;
@@ -10,6 +12,7 @@ mod lookup;
 mod owners;
 pub(crate) mod payment;
 pub(super) mod preview;
+mod top;
 mod tuning;
 mod usage;
 
@@ -24,12 +27,15 @@ use super::{usage::state::UsageState, write::unavailable};
 use crate::{
     base::rejection::Rejection,
     cluster::{Cluster, environment::Environment, index::Index, source::WatchSource},
+    lease::LeaseNamespace,
     record::{market::MarketSpec, versioned::Versioned},
     settings::Settings,
 };
 
 /// How long a read waits for the first listing of the cluster.
 const FIRST_SYNC_DEADLINE: Duration = Duration::from_secs(20);
+/// How long a reply waits for the status that follows from a command.
+const STATUS_DEADLINE: Duration = Duration::from_secs(2);
 /// How many files are read at once. The limits on a file bound what each costs, and this bounds their sum.
 pub(super) const MAX_CONCURRENT_INPUTS: usize = 3;
 
@@ -94,6 +100,17 @@ impl Reader {
     pub fn timeouts_start_at(&self) -> Option<Timestamp> {
         let sync_state = self.index().sync_state.borrow();
         sync_state.has_essentials().then_some(sync_state.timeouts_start_at)
+    }
+
+    /// Waits a short while until the lease's status reflects this `generation` of its record.
+    pub async fn wait_for_status(&self, namespace: &LeaseNamespace, generation: i64) {
+        let mut changes = self.index().subscribe(namespace);
+        let is_behind = || {
+            let observed = self.index().lease(namespace);
+            observed.readable_record().is_some_and(|record| record.status.observed_generation < generation)
+        };
+        let caught_up = async { while is_behind() && changes.changed().await.is_ok() {} };
+        let _ = tokio::time::timeout(STATUS_DEADLINE, caught_up).await;
     }
 
     /// Waits until the index has been filled once.

@@ -86,7 +86,10 @@ impl Reader {
         let now = Timestamp::now();
         let observed = self.index().lease(&namespace);
         let hostname_conflicts = &|host: &str| self.index().hostname_conflicts(host, &namespace);
-        let mut change = decide::decide(request, &observed, &IntakeContext { settings, hostname_conflicts, now })?;
+        // A list that cannot be read must hold up no suspension and no close.
+        let blocks = if request.command.may_revise() { self.blocks_in_force()? } else { Arc::default() };
+        let context = IntakeContext { settings, hostname_conflicts, blocks: &blocks.spec, now };
+        let mut change = decide::decide(request, &observed, &context)?;
         if change.revision.is_some() {
             let mut ledger = self.index().ledger();
             let admission = Admission { observed: &observed, ledger: &ledger, settings, now };

@@ -2,6 +2,8 @@
 
 use std::sync::Arc;
 
+use jiff::Timestamp;
+
 use super::{
     Store,
     assumed::{self, AssumedAllocation},
@@ -15,9 +17,10 @@ use crate::{
         write::{Accepted, Warning},
     },
     intake::{
+        audit,
         change::RecordChange,
         migration::{self, Movable},
-        request::LeaseRequest,
+        request::{Attribution, LeaseRequest},
     },
     lease::{LeaseId, LeaseNamespace},
 };
@@ -25,6 +28,7 @@ use crate::{
 impl Store {
     /// Decides `request`, and writes the lease's record if that changes it.
     pub(super) async fn store_request(&self, request: Arc<LeaseRequest>) -> Result<Accepted, Rejection> {
+        let _blocks = if request.command.may_revise() { Some(self.blocklist_writes.read().await) } else { None };
         let (mut decided, mut assumed) = self.decide_and_assume(request.clone()).await?;
         let mut hostname_lock = None;
         if asks_for_a_new_host(&decided) {
@@ -87,11 +91,14 @@ impl Store {
         lease: &LeaseId,
         what: Movable,
         names: &[String],
+        by: Attribution,
     ) -> Result<(), Rejection> {
+        audit::check_reason(&by.reason)?;
         let index = self.reader.index();
         let claim_kind = if what == Movable::Hostnames { Kind::ProviderHost } else { Kind::ProviderLeasedIp };
         self.require_synced(WatchSource::Objects(claim_kind))?;
         let observed = index.lease(&LeaseNamespace::of(lease));
+        self.reader.blocks_in_force()?.spec.check_lease(&observed)?;
         let holder = |key: &_| index.holder(key).map(|namespace| index.lease(&namespace));
         let moves = migration::moves(&observed, what, names, &index.environment().settings, &holder)?;
 
@@ -104,6 +111,9 @@ impl Store {
                 {
                     spec.addresses.insert(sharing_key.into(), address.clone());
                 }
+            }
+            if moves.iter().any(|moving| moving.from.is_some()) {
+                audit::add(&mut spec, what.command(), by, Timestamp::now());
             }
             if spec != record.spec {
                 let written = self.cluster.store(&RecordChange::of_spec(spec), Some(record)).await;

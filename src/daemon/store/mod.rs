@@ -2,6 +2,9 @@
 
 pub(crate) mod assumed;
 #[cfg(test)]
+mod block_tests;
+mod blocks;
+#[cfg(test)]
 mod fault_tests;
 mod fleet;
 mod host_locks;
@@ -16,7 +19,7 @@ mod tuning;
 use std::sync::Arc;
 
 use host_locks::HostLocks;
-use tokio::sync::{Mutex, Notify};
+use tokio::sync::{Mutex, Notify, RwLock};
 use tokio_util::sync::CancellationToken;
 
 use super::{
@@ -40,6 +43,9 @@ pub(crate) struct Store {
     hostnames: HostLocks,
     /// Held from a read of the `Market` until its change is stored.
     market_writes: Mutex<()>,
+    /// Shared by each request that may make a revision, from its decision until it is stored. A change of the blocks holds
+    /// it alone, so every revision is either refused by a new block or seen by it.
+    blocklist_writes: RwLock<()>,
     /// Notified when a command may have changed a fleet's release.
     pub releases_changed: Notify,
     reinstall: Arc<Notify>,
@@ -60,6 +66,7 @@ impl Store {
             journal,
             hostnames: HostLocks::default(),
             market_writes: Mutex::default(),
+            blocklist_writes: RwLock::default(),
             releases_changed: Notify::new(),
             reinstall,
             metrics: metrics.clone(),
@@ -108,8 +115,9 @@ impl Store {
                 let deleted = self.delete_reservations(move |_, reservation| reservation.spec.order == order).await?;
                 Written::ReservationCancelled(deleted > 0)
             }
-            Write::Migrate { lease, what, names } => {
-                self.store_migration(&lease, what, &names).await?;
+            Write::Block(command) => Written::Block(self.store_block(command).await?),
+            Write::Migrate { lease, what, names, by } => {
+                self.store_migration(&lease, what, &names, by).await?;
                 Written::Migrated
             }
             Write::Node { name, command } => {

@@ -28,6 +28,7 @@ impl Store {
         let name = reservation::name(&order);
         let index = self.cluster.index.clone();
         let admitted = self.reader.compute(move |reader, settings| {
+            reader.blocks_in_force()?.spec.check_owner(order.owner())?;
             let request = ReservationRequest::read(&order, &group_spec, settings)?;
             let mut ledger = reader.index().ledger();
             let spec = request.admit(&ledger, Timestamp::now(), lifetime)?;

@@ -9,7 +9,7 @@ use super::archive::Archive;
 use crate::{
     capacity::ledger_object::BusyNodes,
     resources::amounts::Amounts,
-    usage::{advice::Advice, sample::Sample},
+    usage::{advice::Advice, recent::RecentUse, sample::Sample},
 };
 
 /// The latest look at the metrics API.
@@ -18,7 +18,8 @@ pub(crate) struct LatestUsage {
     pub at: Timestamp,
     /// What was in use. It is empty if the metrics API did not say.
     pub sample: Sample,
-    /// Why it did not, if so.
+    pub recent: RecentUse,
+    /// Why the metrics API did not say, if so.
     pub problem: Option<String>,
     /// What leases' pods used on each node.
     pub by_leases: BTreeMap<String, Amounts>,

@@ -15,7 +15,7 @@ use crate::{
         market::v1::LeaseId as WireLeaseId,
         provider::lease::v1::{self as wire, lease_rpc_server::LeaseRpc},
     },
-    cluster::logs::LogOptions,
+    cluster::pods::logs::LogOptions,
     daemon::reader::logs::LogLines,
     gateway::{
         access::{LeaseAccess, LeaseSequence},

@@ -7,7 +7,7 @@ use http::request::Parts;
 use serde::de::DeserializeOwned;
 
 use crate::{
-    cluster::logs::LogOptions,
+    cluster::pods::logs::LogOptions,
     gateway::{access::LeaseAccess, caller::Caller, error::GatewayError, grants::Scope, state::Gateway},
     settings::value::boolean,
 };

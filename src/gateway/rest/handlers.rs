@@ -173,6 +173,11 @@ pub(super) async fn service_status(
     Ok(json_reply(&view.to_json()))
 }
 
+/// Gives what each replica has used of late.
+pub(super) async fn usage(State(gateway): State<Arc<Gateway>>, access: LeaseAccess) -> RestResult {
+    Ok(json_reply(&json!(gateway.lease_usage(&access).await?)))
+}
+
 /// Gives the state of the lease's canary or blue-green update.
 pub(super) async fn rollout(State(gateway): State<Arc<Gateway>>, access: LeaseAccess) -> RestResult {
     Ok(json_reply(&gateway.rollout_overview(&access).await?))

@@ -35,6 +35,7 @@ pub(super) fn router() -> Router<Arc<Gateway>> {
         ("/manifest", Scope::GetManifest, get(handlers::manifest)),
         ("/status", Scope::Status, get(handlers::lease_status)),
         ("/service/{service}/status", Scope::Status, get(handlers::service_status)),
+        ("/usage", Scope::Status, get(handlers::usage)),
         ("/rollout", Scope::Status, get(handlers::rollout)),
         ("/rollout/{command}", Scope::SendManifest, post(handlers::control_rollout)),
         ("/logs", Scope::Logs, get(handlers::logs)),

@@ -41,8 +41,12 @@ impl Daemon {
         let settings = &environment.settings;
         let now = wire.cluster.now;
         let conflicts = |host: &str| self.index.hostname_conflicts(host, &namespace);
-        let mut change =
-            decide::decide(request, &observed, &IntakeContext { settings, hostname_conflicts: &conflicts, now })?;
+        let blocks = &self.blocklist().spec;
+        let mut change = decide::decide(
+            request,
+            &observed,
+            &IntakeContext { settings, hostname_conflicts: &conflicts, blocks, now },
+        )?;
         if change.revision.is_some() {
             Admission { observed: &observed, ledger: &self.index.ledger(), settings, now }.admit(&mut change)?;
         }

@@ -2,6 +2,7 @@
 //! the I/O around them: storing requests, reconciling leases, executing plans, draining nodes and driving a change
 //! of commit levels.
 
+mod blocks;
 mod drain;
 mod executor;
 mod intake;
@@ -17,18 +18,22 @@ pub use executor::Wire;
 pub use intake::Answer;
 use jiff::Timestamp;
 use reconcile::{Planned, ReconcileState};
+use serde::Serialize;
+use serde_json::json;
 
 use super::model::{
-    Cluster,
+    Cluster, Place, RECORDS,
     api_server::{WatchEvent, refusal},
 };
 use crate::{
     builder::object::Kind,
     cluster::{
+        client::KubeError,
         index::{Index, Origin},
         source::WatchSource,
     },
     lease::LeaseNamespace,
+    record::versioned::Versioned,
     settings::Settings,
 };
 
@@ -99,6 +104,28 @@ impl Daemon {
             (_, WatchEvent::Put(object)) => self.index.put(source, &object, origin),
             (_, WatchEvent::Deleted(object)) => self.index.delete(source, &object),
         }
+    }
+
+    /// Writes `new` in place of `old`, if they differ, as the record called `name` of which there is only one.
+    fn replace_singleton<Spec: PartialEq + Serialize>(
+        &self,
+        wire: &mut Wire,
+        source: WatchSource,
+        name: &str,
+        old: &Versioned<Spec>,
+        new: &Spec,
+    ) -> Result<(), KubeError> {
+        if old.spec == *new {
+            return Ok(());
+        }
+        let place = Place::record(source, name);
+        self.write(wire, &place, |cluster| {
+            if old.resource_version.is_empty() {
+                return cluster.create(&place, json!({"metadata": {"name": name, "namespace": RECORDS}, "spec": new}));
+            }
+            cluster.require(&place, "resourceVersion", &old.resource_version)?;
+            cluster.update(&place, |record| record["spec"] = json!(new))
+        })
     }
 
     /// When the daemon next has something to do, if nothing changes before.

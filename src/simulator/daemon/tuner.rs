@@ -3,7 +3,6 @@
 use std::{sync::Arc, time::Duration};
 
 use jiff::Timestamp;
-use serde_json::json;
 
 use super::{Daemon, Wire};
 use crate::{
@@ -15,7 +14,6 @@ use crate::{
         position::Phase,
         tuning::{LevelChange, Levels, StoredTuning, TUNING_NAME, TuningSpec},
     },
-    simulator::model::{Place, RECORDS},
     steps::Clock,
     tuning::{
         autopilot::{self, Situation},
@@ -51,18 +49,7 @@ impl Daemon {
     }
 
     fn replace_tuning(&self, wire: &mut Wire, old: &StoredTuning, new: &TuningSpec) -> Result<(), KubeError> {
-        if old.spec == *new {
-            return Ok(());
-        }
-        let place = Place::record(WatchSource::Tunings, TUNING_NAME);
-        self.write(wire, &place, |cluster| {
-            if old.resource_version.is_empty() {
-                return cluster
-                    .create(&place, json!({"metadata": {"name": TUNING_NAME, "namespace": RECORDS}, "spec": new}));
-            }
-            cluster.require(&place, "resourceVersion", &old.resource_version)?;
-            cluster.update(&place, |tuning| tuning["spec"] = json!(new))
-        })
+        self.replace_singleton(wire, WatchSource::Tunings, TUNING_NAME, old, new)
     }
 
     /// Stores the autopilot's decision on the `advised` levels, if it has one.

@@ -17,6 +17,7 @@ use crate::{
         model::{Cluster, pod},
     },
     status::{
+        health::Serving,
         rollout,
         summary::{self, LeasePresence, LeaseState},
     },
@@ -176,6 +177,10 @@ impl SettledLease<'_> {
             || format!("the lease is {state:?}, and does not say why"),
         )?;
         let is_whole = services.iter().all(|(service, _)| self.serving(&service.name) > 0);
+        let has_ready_pod = services.iter().any(|(service, _)| self.serving(&service.name) > 0);
+        let shown = Serving::of(self.observed);
+        let is_true = if shown == Serving::Fully { is_whole } else { shown == Serving::Partly || !has_ready_pod };
+        require(is_true, Invariant::StatusIsTrue, || format!("its pods belie that the lease is {}", shown.as_str()))?;
         require(state != LeaseState::Running || is_whole, Invariant::StatusIsTrue, || {
             "the lease is Running, and one of its services has no pod that serves".into()
         })

@@ -78,6 +78,8 @@ pub enum Invariant {
     CloseFreesHostsAtOnce,
     SlowIsNotFailed,
     OnlyTheKnownIsSold,
+    BlockedGetsNoRevision,
+    CommandIsAudited,
     /// The product or the model panicked.
     NoPanic,
 }
@@ -161,6 +163,8 @@ pub struct Checker {
     main: LeaseNamespace,
     /// The namespace of each lease, with its owner.
     owners: BTreeMap<LeaseNamespace, String>,
+    /// Whether a block of the main lease's owner was acknowledged, and no one has asked to remove it since.
+    pub is_owner_blocked: bool,
     /// The namespaces of the leases whose close is stored.
     closed: BTreeSet<String>,
     /// The uid of the record that each request has changed, by the request's id.
@@ -184,6 +188,7 @@ impl Checker {
         Self {
             main: LeaseNamespace::of(&leases[0]),
             owners: leases.iter().map(|id| (LeaseNamespace::of(id), id.owner().to_string())).collect(),
+            is_owner_blocked: false,
             closed: BTreeSet::new(),
             acted: BTreeMap::new(),
             resumed_at: None,
@@ -233,7 +238,22 @@ impl Checker {
         }
         let Some(change) = &answer.change else { return Ok(()) };
 
+        let is_blocked = self.is_owner_blocked && request.lease.owner() == Lease::Main.id().owner();
+        require(!is_blocked || change.revision.is_none(), Invariant::BlockedGetsNoRevision, || {
+            "a blocked owner's lease got a new revision".into()
+        })?;
+        let latest = stored["spec"]["commands"].as_array().and_then(|commands| commands.last()).unwrap_or(&Value::Null);
+        let is_audited =
+            latest["command"] == request.command.name() && latest["revision"] == stored["spec"]["revision"];
+        require(is_audited && latest["caller"] == "token", Invariant::CommandIsAudited, || {
+            format!("the latest entry after `{}` is {latest}", request.command.name())
+        })?;
+
         self.acted.insert(request.id.clone(), uid.clone());
+        // It allows nothing, so whatever follows from it is caught as unasked for.
+        if matches!(request.command, LeaseCommand::Audit(_)) {
+            return Ok(());
+        }
         if matches!(request.command, LeaseCommand::Close { .. }) {
             self.closed.insert(namespace.clone());
         } else {
@@ -376,6 +396,7 @@ impl Checker {
             withdrawn: None,
             notice: facts::ReclamationNotice::NotOwed,
             reclamation_reason: String::new(),
+            life: facts::LeaseLife::default(),
         };
         let observation = Some((presence, scene.daemon_started));
         let reason = duties::reason_to_end(&lease, observation, &MarketSpec::default(), settings, now);

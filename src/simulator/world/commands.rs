@@ -3,9 +3,13 @@
 use super::World;
 use crate::{
     base::rejection::Rejection,
+    blocks::command::{BlockAction, BlockCommand, Consequence},
     intake::request::{LeaseCommand, LeaseRequest},
+    lease::LeaseNamespace,
     record::{
+        audit::Actor,
         autopilot::{AutopilotPolicy, Bounds, Risks},
+        blocks::BlockKind,
         tuning::{Levels, Pace, TuningOptions},
     },
     settings::commit::CommitLevel,
@@ -44,9 +48,37 @@ impl World {
         format!("request-{}", self.sent.len())
     }
 
+    fn request(&self, lease: Lease, command: LeaseCommand) -> LeaseRequest {
+        LeaseRequest {
+            id: self.next_request_id(),
+            lease: lease.id(),
+            command,
+            by: Actor::operator("token", None).into(),
+        }
+    }
+
+    /// Blocks or unblocks the main lease's owner, and does to each of its leases what the `action` asks.
+    pub(super) fn change_block(&mut self, action: BlockAction) -> InvariantResult {
+        let value = Lease::Main.id().owner().to_string();
+        let command = BlockCommand { kind: BlockKind::Owner, value, action, actor: Actor::operator("token", None) };
+        let is_added = matches!(command.action, BlockAction::Add { .. });
+        self.checker.is_owner_blocked &= is_added;
+        let Ok(change) = self.daemon.change_block(&mut self.wire, &command) else { return Ok(()) };
+        self.checker.is_owner_blocked = is_added;
+        for lease in [Lease::Main, Lease::Twin] {
+            let observed = self.daemon.index.lease(&LeaseNamespace::of(&lease.id()));
+            match command.consequence(&change, &observed) {
+                Some(Consequence::Suspend { reason }) => self.command(lease, LeaseCommand::Suspend { reason })?,
+                Some(Consequence::Resume) => self.command(lease, LeaseCommand::Resume)?,
+                Some(Consequence::StillBlocked(_)) | None => {}
+            }
+        }
+        Ok(())
+    }
+
     /// Sends `command` as a new request.
     pub(super) fn command(&mut self, lease: Lease, command: LeaseCommand) -> InvariantResult {
-        let sent = SentRequest::Lease(LeaseRequest { id: self.next_request_id(), lease: lease.id(), command });
+        let sent = SentRequest::Lease(self.request(lease, command));
         self.sent.push(sent.clone());
         self.send(&sent)
     }
@@ -118,7 +150,7 @@ impl World {
     /// A plan is made from the index, so it can be held to the cluster only when the index has caught up.
     pub(super) fn plan_and_deploy(&mut self, edits: &[(&'static str, Edit)], is_at_rest: bool) -> InvariantResult {
         let command = self.edit(edits);
-        let request = LeaseRequest { id: self.next_request_id(), lease: Lease::Main.id(), command: command.clone() };
+        let request = self.request(Lease::Main, command.clone());
         if let Ok((change, preview)) = self.daemon.preview(&self.wire, &request) {
             let (checker, scene) = self.checking();
             checker.check_plan(&scene, &change, &preview, is_at_rest)?;
@@ -128,7 +160,8 @@ impl World {
 
     /// A line for each operation that `plan` gives for these edits, with the pods that it stops.
     pub fn plan_text(mut self, edits: &[(&'static str, Edit)]) -> String {
-        let request = LeaseRequest { id: self.next_request_id(), lease: Lease::Main.id(), command: self.edit(edits) };
+        let command = self.edit(edits);
+        let request = self.request(Lease::Main, command);
         let (_, preview) = self.daemon.preview(&self.wire, &request).unwrap();
         let lines =
             preview.graph.actions().zip(&preview.effects).map(|(action, effect)| match effect.stopped_pods.len() {

@@ -10,7 +10,7 @@ use crate::{
 };
 
 /// The situations that the first few hundred seeds must reach: states, reasons for failure, and a few more.
-pub const SITUATIONS: [&str; 26] = [
+pub const SITUATIONS: [&str; 28] = [
     "Aborted",
     "Analysis",
     "Closed",
@@ -19,6 +19,8 @@ pub const SITUATIONS: [&str; 26] = [
     "ImagePull",
     "Job",
     "Stalled",
+    "a block has suspended a lease",
+    "a canary awaits promotion",
     "a canary is paused",
     "a canary is suspended",
     "a canary was promoted",
@@ -55,6 +57,8 @@ impl World {
         let situations = [
             ("the autopilot has lowered a level", direction == Some(Direction::Down)),
             ("the autopilot has raised a level", direction == Some(Direction::Up)),
+            ("a block has suspended a lease", is_suspended && spec.reason.contains("blocked")),
+            ("a canary awaits promotion", status.reason == "AwaitingPromotion"),
             ("a canary is paused", has_canary && !is_suspended),
             ("a canary is suspended", has_canary && is_suspended),
             ("a canary was promoted", entry.is_some_and(|entry| !entry.allowance.canaries.is_empty())),

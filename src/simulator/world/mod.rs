@@ -24,8 +24,9 @@ use super::{
     tenant_file::{Edit, TenantFile, WEB},
 };
 use crate::{
+    blocks::command::BlockAction,
     cluster::source::WatchSource,
-    intake::request::LeaseCommand,
+    intake::request::{LeaseCommand, OutsideAction},
     lease::{LeaseId, LeaseNamespace},
     record::tuning::Levels,
     settings::Settings,
@@ -172,6 +173,11 @@ impl World {
             Event::Close(lease) => {
                 self.command(*lease, LeaseCommand::Close { reason: String::new(), is_unpaid: true })?;
             }
+            Event::Block { suspend } => {
+                self.change_block(BlockAction::Add { reason: "spam".into(), suspend: *suspend })?;
+            }
+            Event::Unblock { resume } => self.change_block(BlockAction::Remove { resume: *resume })?,
+            Event::Exec => self.command(Lease::Main, LeaseCommand::Audit(OutsideAction::Exec))?,
             Event::Steer(command) => self.command(Lease::Main, LeaseCommand::ControlRollout(*command))?,
             Event::Retry => self.command(Lease::Main, LeaseCommand::Retry)?,
             Event::Tune(tune) => self.tune(*tune)?,

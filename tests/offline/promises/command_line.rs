@@ -24,6 +24,7 @@ fn describe_command(program: &Program, path: &str, interface: &mut Interface) {
     for HelpEntry { heading, syntax, text } in entries(&help) {
         match heading.as_str() {
             "Commands:" if syntax == "help" => {}
+            "Examples:" => {}
             "Commands:" => describe_command(program, &format!("{path} {syntax}"), interface),
             "Arguments:" => {
                 position += 1;

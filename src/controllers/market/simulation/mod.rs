@@ -112,6 +112,7 @@ impl MarketRun {
             ids: BTreeMap::new(),
             record: MarketSpec::default(),
             listing: None,
+            is_blocking: false,
             has_index: seed % 5 != 4,
             is_block_ahead: false,
             events: Vec::new(),

@@ -272,3 +272,25 @@ fn an_order_that_is_announced_before_the_first_block_gets_its_bid_at_once() {
     poll(&mut run.leader, 300);
     assert_eq!(run.world.state().chain.mempool.len(), 1);
 }
+
+#[test]
+fn a_block_closes_open_bids_and_stops_new_ones_until_it_is_removed() {
+    let mut run = MarketRun::undisturbed(1, 3);
+    let open_bids = |run: &MarketRun| run.world.state().chain.bids.values().filter(|bid| is_open(bid.state)).count();
+    run.quiet_blocks(5);
+    assert_eq!(open_bids(&run), 3);
+
+    run.world.state().is_blocking = true;
+    run.add_order();
+    run.moves.clear();
+    run.quiet_blocks(8);
+    assert_eq!((open_bids(&run), run.world.state().chain.bids.len()), (0, 3));
+
+    run.world.state().is_blocking = false;
+    run.quiet_blocks(8);
+    assert_eq!(open_bids(&run), 1);
+
+    // No one keeps books here, so every fee is still listed for them.
+    let state = run.world.state();
+    assert_eq!(state.record.unbooked_fees.iter().map(|paid| paid.fee.amount.0).sum::<u128>(), state.chain.fees);
+}

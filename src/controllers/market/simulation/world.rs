@@ -21,7 +21,7 @@ use crate::{
         error::TradeError,
         world::{ChainAccess, MarketWorld, OrderFit, Quote},
     },
-    lease::{LeaseId, OrderId},
+    lease::{Address, LeaseId, OrderId},
     manifest::{
         group_spec::GroupSpec,
         money::{Coin, Coins, Decimal},
@@ -29,8 +29,8 @@ use crate::{
     market::{
         duties::LeaseObservation,
         facts::{
-            Account, Bid, BidState, Block, ChainLease, Escrow, Listing, MarketParameters, Order, ProviderProfile,
-            Receipt, ReclamationNotice,
+            Account, Bid, BidState, Block, ChainLease, Escrow, LeaseLife, Listing, MarketParameters, Order,
+            ProviderProfile, Receipt, ReclamationNotice,
         },
         message::{DraftTransaction, MessageBody, SignedTransaction},
         news::MarketEvent,
@@ -55,6 +55,8 @@ pub struct SimulationState {
     /// Each order, by the text that the model knows it by.
     pub ids: BTreeMap<String, OrderId>,
     pub record: MarketSpec,
+    /// Whether the operator has blocked every tenant.
+    pub is_blocking: bool,
     /// The chain follower's latest listing of our open leases.
     pub listing: Option<BTreeMap<LeaseId, ChainLease>>,
     /// Whether the node keeps an index of transactions, without which it has no receipts.
@@ -167,6 +169,7 @@ impl SimulationState {
         };
         Some(ChainLease {
             reclamation_reason: String::new(),
+            life: LeaseLife::default(),
             id: self.ids[id].with_provider(LeaseId::example().provider().clone()),
             state: lease.state.into(),
             price,
@@ -348,6 +351,10 @@ impl MarketWorld for SimulatedWorld {
     fn observation(&self, lease: &LeaseId) -> Option<LeaseObservation> {
         let state = self.state();
         Some((state.running.get(&lease.order()).copied().unwrap_or(LeasePresence::Absent), state.synced_since?))
+    }
+
+    fn block_of(&self, _: &Address) -> Result<Option<String>, TradeError> {
+        Ok(self.state().is_blocking.then(|| "blocked".into()))
     }
 
     async fn fit(&self, order: &OrderId, _: &GroupSpec) -> Result<OrderFit, TradeError> {

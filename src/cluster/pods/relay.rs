@@ -1,16 +1,14 @@
-//! Runs commands in pods. One such command connects a client to a daemon that runs in the cluster.
+//! Connects a client to a daemon that runs in the cluster, through a command in its pod.
 
 use futures::{FutureExt, future::BoxFuture};
-use k8s_openapi::api::core::v1::Pod as ApiPod;
-use kube::api::{Api, AttachParams, AttachedProcess};
-use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite};
+use kube::api::AttachParams;
+use tokio::io::{AsyncRead, AsyncWrite};
 
-use super::client::{KubeClient, KubeError, ResourceType};
+use crate::cluster::client::{KubeClient, KubeError, ResourceType};
 use crate::{builder::object::Kind, observed::pod::Pod};
 
 /// The label selector of the daemon's own Deployment and pods.
 pub(crate) const DAEMON_LABEL: &str = "app.kubernetes.io/name=leasehold";
-const MAX_OUTPUT_BYTES: u64 = 64 << 10;
 const RELAY_BUFFER_BYTES: usize = 64 << 10;
 
 /// A stream of bytes in both directions.
@@ -29,29 +27,6 @@ pub(crate) enum RelayError {
 }
 
 impl KubeClient {
-    /// Starts a command in a pod.
-    pub async fn exec(
-        &self,
-        namespace: &str,
-        pod: &str,
-        command: &[&str],
-        options: &AttachParams,
-    ) -> Result<AttachedProcess, KubeError> {
-        let pods = Api::<ApiPod>::namespaced(self.kube.clone(), namespace);
-        Ok(pods.exec(pod, command.iter().copied(), options).await?)
-    }
-
-    /// Runs a command in a pod, and gives what it prints.
-    pub async fn output_of(&self, namespace: &str, pod: &str, command: &[&str]) -> Result<String, KubeError> {
-        let mut process = self.exec(namespace, pod, command, &AttachParams::default().stderr(false)).await?;
-        let mut output = Vec::new();
-        if let Some(stdout) = process.stdout() {
-            let read = stdout.take(MAX_OUTPUT_BYTES).read_to_end(&mut output).await;
-            read.map_err(|error| KubeError::Unreachable(error.to_string()))?;
-        }
-        Ok(String::from_utf8_lossy(&output).into())
-    }
-
     /// Connects to the socket of a ready replica in `namespace`, by running `leasehold relay` in its pod.
     pub fn relay(self, namespace: String) -> BoxFuture<'static, Result<Box<dyn Duplex>, RelayError>> {
         let connect = async move {

@@ -9,7 +9,7 @@ use hyper_util::rt::TokioIo;
 use k8s_openapi::api::core::v1::Pod;
 use kube::{Api, api::Portforwarder};
 
-use super::client::{KubeClient, KubeError};
+use crate::cluster::client::{KubeClient, KubeError};
 
 impl KubeClient {
     /// Sends a GET to a pod, and gives the status code, or `None` if the pod gives no HTTP answer. A redirect is not

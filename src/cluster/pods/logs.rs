@@ -3,7 +3,7 @@
 use futures::{AsyncBufReadExt, AsyncReadExt, Stream, stream};
 use kube::{api::LogParams, core::Request};
 
-use super::{client::KubeError, handle::Cluster};
+use crate::cluster::{client::KubeError, handle::Cluster};
 use crate::lease::LeaseNamespace;
 
 /// The longest line that is read at once. A longer one comes in pieces, so that no container can make us hold more.

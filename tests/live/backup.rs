@@ -22,7 +22,8 @@ crate::tests! {
 }
 
 /// The kinds that `docs/backup.md` saves with kubectl, in its order.
-const KINDS: &str = "tenancies,secrets,manifests,providerhosts,providerleasedips,tunings,markets,reservations";
+const KINDS: &str =
+    "tenancies,secrets,manifests,providerhosts,providerleasedips,tunings,markets,reservations,blocklists";
 
 /// A service that serves `text` on its generated host and on a node port.
 fn saying(text: &str) -> Value {

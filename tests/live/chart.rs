@@ -126,7 +126,7 @@ fn it_installs_serves_and_leaves_without_touching_a_tenant() {
     let daemons = SHARED.list(&format!("/api/v1/namespaces/{}/pods", release.0));
     // Process 1 is the sandbox's, which in this cluster is a `sleep`.
     assert_contains(&SHARED.exec(&release.0, name_of(&daemons[0]), "cat /proc/1/cmdline").ok(), "sleep");
-    assert_contains(&release.cli("drain node1 --plan", "").ok(), &lease.namespace);
+    assert_contains(&release.cli("drain node1 --plan", "").ok(), &format!("{}/1/1", lease.id.dseq()));
     doctor_passes_it_and_names_a_missing_permission(&release);
     another_daemon_drives_it_as_a_location(&release);
 
@@ -227,7 +227,18 @@ fn every_metric_that_is_named_exists(scrape: &str) {
     let named: BTreeSet<&str> = words.filter(|word| word.starts_with("leasehold_")).collect();
     let scraped: BTreeSet<&str> = scrape.lines().filter_map(|line| line.split(['{', ' ']).next()).collect();
     assert!(named.len() > 10);
-    assert_eq!(named.difference(&scraped).collect::<Vec<_>>(), [&""; 0]);
+    // These need leases on a chain, a metrics API or a setting. The test of real use runs their queries.
+    let conditional = [
+        "advised_commit_level",
+        "lease_info",
+        "lease_resources",
+        "monthly_income",
+        "node_used_by_leases",
+        "owner_monthly_income",
+    ];
+    let missing =
+        named.difference(&scraped).filter(|name| !conditional.contains(&name.trim_start_matches("leasehold_")));
+    assert_eq!(missing.collect::<Vec<_>>(), [&""; 0]);
 }
 
 fn the_plain_manifests_and_the_schema_follow_the_chart_and_the_settings() {

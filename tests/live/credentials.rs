@@ -108,9 +108,9 @@ fn granular(dseq: u64, scope: &[&str], services: &[&str]) -> Value {
 type Route<'a> = (&'static str, Box<dyn Fn(&Auth) -> bool + Sync + 'a>);
 
 /// How many of the first [`routes`] are on the REST port.
-const REST_ROUTES: usize = 11;
+const REST_ROUTES: usize = 12;
 /// How many of the first [`routes`] end by themselves. The others would stream for ever.
-const FINITE_ROUTES: usize = 14;
+const FINITE_ROUTES: usize = 15;
 /// Which of the [`routes`] are the rollout's. A token for only some services does not open them.
 const ROLLOUT_ROUTES: [usize; 2] = [4, 5];
 
@@ -155,6 +155,7 @@ fn routes<'a>(gateway: &'a Gateway, lease: &'a Lease, manifest: &str, host: &str
         rest("status", format!("GET {}", path(id, "service/web/status")), String::new()),
         rest("status", format!("GET {}", path(id, "rollout")), String::new()),
         rest("send-manifest", format!("POST {}", path(id, "rollout/promote")), String::new()),
+        rest("status", format!("GET {}", path(id, "usage")), String::new()),
         rest("hostname-migrate", "POST /hostname/migrate".into(), migration("hostnames_to_migrate", host)),
         rest("ip-migrate", "POST /endpoint/migrate".into(), migration("endpoints_to_migrate", "none")),
         socket("logs", "logs"),

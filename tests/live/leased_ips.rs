@@ -63,10 +63,23 @@ fn an_ip_is_assigned_reached_shared_and_migrated_and_a_full_pool_refuses() {
     send(&second, 8002, "second");
     await_page(HIGHER, 8002, "second");
     assert_eq!(daemon.total("leased-ips")["free"], 1);
+    until("the IP names the lease with that port", || {
+        daemon
+            .try_status(&format!("{HIGHER}:8002"))
+            .is_ok_and(|status| status["namespace"] == second.namespace.as_str())
+    });
+    assert_contains(daemon.try_status(&HIGHER).unwrap_err().message(), "2 leases are called");
 
     send(&successor, 8001, "successor");
     let migration =
         json!({"endpoints_to_migrate": ["front"], "destination_dseq": successor.id.dseq(), "destination_gseq": 1});
     gateway.call(&tenant.full_token(), "POST /endpoint/migrate", &migration.to_string()).expect(200, "front");
     await_page(HIGHER, 8001, "successor");
+
+    daemon.call("Operator/MigrateLeasedIps", &json!({"lease": first.id.to_string(), "names": ["front"]})).ok();
+    await_page(HIGHER, 8001, "first");
+    assert_contains(
+        &daemon.call("Operator/ListClaims", &json!({"lease": first.namespace})).ok(),
+        "\"externalPort\": 8001",
+    );
 }

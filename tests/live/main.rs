@@ -37,10 +37,12 @@ mod operation;
 mod outage;
 mod profiles;
 mod provider;
+mod read_only;
 mod rendered;
 mod rollouts;
 mod scheduling;
 mod soak;
+mod status;
 mod support;
 mod tcp_proxy;
 mod tuning;
@@ -96,11 +98,14 @@ fn main() -> ExitCode {
         gateway::TESTS,
         provider::TESTS,
         market::TESTS,
+        market::books::TESTS,
         market::load::TESTS,
         acme::TESTS,
         faults::TESTS,
         degraded::TESTS,
         leases::TESTS,
+        status::TESTS,
+        read_only::TESTS,
         metadata::identity::TESTS,
         metadata::chain::TESTS,
         metadata::groups::TESTS,

@@ -1,5 +1,6 @@
 //! Bids, payments and closes, on the local chain.
 
+pub mod books;
 pub mod load;
 
 use std::{fs, os::unix::fs::PermissionsExt, thread, time::Duration};

@@ -1,15 +1,20 @@
 //! Real use on a small node, as the real metrics-server and a real Prometheus measure it.
 
+use std::fs;
+
 use serde_json::{Value, json};
 
 use crate::support::{
-    assert_contains,
+    PROVIDER, assert_contains,
+    chain::Chain,
     cluster::{self, SHARED, name_of, uid_of},
     daemon::{Daemon, Lease},
     eventually,
     extras::{AddOn, Workers},
+    gateway::{Gateway, path},
     prometheus::Prometheus,
     sdl::sdl,
+    tenant::Tenant,
     until,
 };
 
@@ -114,16 +119,65 @@ fn read_from(prometheus: &Prometheus, lease: &Lease) {
     assert!(await_known_load(&daemon, lease)["cpuThrottled"].as_f64() > Some(0.5));
 }
 
+/// Checks that `top` and the tenant's own route show the [`known_load`] of `lease`.
+fn show_to_operator_and_tenant(daemon: &Daemon, lease: &Lease, tenant: &Tenant) {
+    let is_busy = |millicores: &Value| millicores.as_i64().is_some_and(|used| (85..=115).contains(&used));
+    let busiest = eventually("top has the busy lease first", || {
+        Some(daemon.json("top")["rows"][0].take()).filter(|row| is_busy(&row["usedMillicores"]))
+    });
+    assert_eq!([&busiest["name"], &busiest["leased"]["millicores"]], [&json!(lease.id.to_string()), &json!(700)]);
+    assert_eq!(daemon.json("top --by owner --sort income")["rows"][0]["name"], tenant.address);
+
+    let route = format!("GET {}", path(&lease.id, "usage"));
+    let usage = Gateway::of(daemon).call(&tenant.full_token(), &route, "").json();
+    let replica = &usage["services"]["web"][0];
+    assert_eq!([&replica["cpu_limit_millicores"], &replica["memory_limit_bytes"]], [&json!(100), &json!(64 << 20)]);
+    assert!(replica["samples"].as_array().unwrap().iter().any(|sample| is_busy(&sample["cpu_millicores"])), "{usage}");
+    assert_eq!(usage["services"]["idle"].as_array().unwrap().len(), 3);
+
+    let deployment = json!({"dseq": lease.id.dseq(), "scope": ["status"], "services": ["idle"]});
+    let permission = json!({"provider": PROVIDER, "access": "granular", "deployments": [deployment]});
+    let for_idle = tenant.token(&json!({"access": "granular", "permissions": [permission]}));
+    let usage = Gateway::of(daemon).call(&for_idle, &route, "").json();
+    assert_eq!(Vec::from_iter(usage["services"].as_object().unwrap().keys()), ["idle"]);
+}
+
+/// Checks that each query of the dashboard and the manual gives series, and that Prometheus has evaluated each alert with no error.
+fn run_dashboard_and_alerts(prometheus: &Prometheus, busiest: &Lease) {
+    let dseq = busiest.id.dseq().to_string();
+    let dashboard: Value =
+        serde_json::from_slice(&fs::read("deploy/helm/leasehold/files/dashboard.json").unwrap()).unwrap();
+    for panel in dashboard["panels"].as_array().unwrap() {
+        for target in panel["targets"].as_array().unwrap() {
+            let query = target["expr"].as_str().unwrap().replace("$__rate_interval", "5m");
+            let series = eventually(&query, || Some(prometheus.query(&query)).filter(|series| !series.is_empty()));
+            if query.contains("leasehold_lease_info") {
+                assert!(series.iter().any(|one| one["metric"]["dseq"] == dseq), "{series:?}");
+            }
+        }
+    }
+    let manual = fs::read_to_string("docs/operations.md").unwrap();
+    let join = manual.split("```promql").nth(1).unwrap().split("```").next().unwrap();
+    assert!(prometheus.query(join).iter().any(|one| one["metric"]["dseq"] == dseq), "{join}");
+    let rules = prometheus.get("rules")["groups"][0]["rules"].take();
+    let written = fs::read_to_string("deploy/helm/leasehold/files/alerts.yaml").unwrap().matches("- alert:").count();
+    assert_eq!(rules.as_array().unwrap().iter().filter(|rule| rule["health"] == "ok").count(), written, "{rules}");
+}
+
 fn a_known_load_is_recorded_across_a_failover_and_steers_the_autopilot() {
     let _node = Workers::join_small_one();
     let _metrics = AddOn::start("metrics-server");
-    let prometheus = Prometheus::start(&[scrape_of_small_node()]);
-    let steady = Lease::new();
+    let chain = Chain::start();
+    let tenant = chain.tenant();
+    let steady = Lease::with_id(tenant.lease_id());
+    chain.lease(&steady.id, &sdl(&known_load()));
     let idlers = [(); 4].map(|()| Lease::new());
     let hog = Lease::new();
-    let first = Daemon::start(FLAGS);
+    let first = Daemon::start(&format!("{FLAGS} {} --metrics-lease-info", chain.flags()));
     until("it leads", || first.leads());
     let daemon = first.replica();
+    let of_daemon = json!({"job_name": "leasehold", "scrape_interval": "2s", "static_configs": [{"targets": [daemon.address_of("metrics-listener")]}]});
+    let prometheus = Prometheus::start(&[scrape_of_small_node(), of_daemon]);
     // A few leases are needed before any over-commit is advised.
     for idler in &idlers {
         first.send(idler, &json!({"web": {"memory": "16Mi"}})).ok();
@@ -133,6 +187,7 @@ fn a_known_load_is_recorded_across_a_failover_and_steers_the_autopilot() {
 
     await_known_load(&daemon, &steady);
     assert_eq!(rows(&daemon, "--nodes", "node2").pop().unwrap()["cpuLimit"], cpus_of_machine());
+    show_to_operator_and_tenant(&daemon, &steady, &tenant);
     fail_over(&first, &daemon, &steady);
     advise_from_export(&daemon);
     read_from(&prometheus, &steady);
@@ -146,6 +201,7 @@ fn a_known_load_is_recorded_across_a_failover_and_steers_the_autopilot() {
     let given = &SHARED.ready_pod(&steady.namespace, "web")["status"]["containerStatuses"][0]["resources"];
     assert_eq!((&given["requests"]["memory"], identities(&steady)), (&json!("32Mi"), pods));
     assert_contains(&daemon.page("/metrics"), "leasehold_advised_commit_level{resource=\"memory\"}");
+    run_dashboard_and_alerts(&prometheus, &steady);
 
     daemon.deploy(&hog, &json!({"web": {"memory": "500Mi"}})).ok();
     let hog_pod = SHARED.ready_pod(&hog.namespace, "web");

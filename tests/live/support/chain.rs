@@ -164,7 +164,7 @@ impl Drop for Chain {
 
 fn lease(id: &LeaseId, state: &str) -> Value {
     let id = json!({"owner": id.owner().as_str(), "dseq": id.dseq().to_string(), "gseq": id.gseq(), "oseq": id.oseq(), "provider": id.provider().as_str(), "bseq": 0});
-    json!({"lease": {"id": id, "state": state}})
+    json!({"lease": {"id": id, "state": state, "price": {"denom": "uact", "amount": "1.500000000000000000"}}})
 }
 
 impl Ledger {

@@ -34,7 +34,7 @@ impl Daemon {
     /// Whether the daemon is up and has read the cluster.
     pub fn answers(&self) -> bool {
         let list = async |channel| {
-            let leases = OperatorClient::new(channel).list(wire::ListRequest {}).await?;
+            let leases = OperatorClient::new(channel).list(wire::ListRequest::default()).await?;
             leases.into_inner().message().await.map(Response::new)
         };
         self.ask(list).is_ok()
@@ -42,13 +42,13 @@ impl Daemon {
 
     /// A lease's status. `lease` is an id, a dseq or a namespace.
     pub fn try_status(&self, lease: &impl ToString) -> Result<Value, Status> {
-        let request = wire::LeaseRequest { lease: lease.to_string() };
+        let request = wire::LeaseRequest { lease: lease.to_string(), ..Default::default() };
         self.ask(async |channel| OperatorClient::new(channel).status(request).await)
     }
 
     /// Deploys an SDL or a manifest, without waiting for its rollout.
     pub fn try_deploy(&self, lease: &LeaseId, document: &str) -> Result<Value, Status> {
-        let request = wire::DeployRequest { lease: lease.to_string(), document: document.into(), group: String::new() };
+        let request = wire::DeployRequest { lease: lease.to_string(), document: document.into(), ..Default::default() };
         self.ask(async |channel| OperatorClient::new(channel).deploy(request).await)
     }
 

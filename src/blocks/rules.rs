@@ -63,7 +63,7 @@ fn refuse(block: Option<&Block>) -> Result<(), Rejection> {
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub(crate) struct MetLease {
     pub lease: LeaseId,
-    /// Its owner, image or host that the block meets.
+    /// The owner, the image or the host by which the block meets the lease.
     pub matched: String,
     /// Why it could not be suspended or resumed, if that was asked and has failed.
     pub problem: Option<String>,

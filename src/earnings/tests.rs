@@ -106,7 +106,8 @@ impl Ledger {
 fn each_block_is_booked_once_on_its_day_through_lagging_nodes_and_outages() {
     for seed in 0..40 {
         let mut random = fastrand::Rng::with_seed(seed);
-        let (start, end) = (100, 1100);
+        let start = 100;
+        let end = 1100;
         // An outage hides a lease that begins and ends within it, so each lasts longer than any.
         let leases: Vec<ChainLease> = (1..20)
             .map(|dseq| {

@@ -109,7 +109,8 @@ fn shop() -> World {
 #[test]
 fn a_lease_is_found_by_each_name_that_it_has_and_by_no_other() {
     let world = shop();
-    let (owner, dseq) = (world.id.owner(), world.id.dseq());
+    let owner = world.id.owner();
+    let dseq = world.id.dseq();
     let port = world.record().status.node_ports[0].number;
     let fit = |name: &str| LeaseName::parse(name).unwrap().fit(&world.observed);
     let own = [

@@ -113,7 +113,7 @@ pub(crate) struct TalliedLease<'a> {
 }
 
 impl TalliedLease<'_> {
-    /// Its pods that have a node, each with that node's name.
+    /// The lease's pods that have a node, each with that node's name.
     fn placed_pods(&self) -> impl Iterator<Item = (&str, &Pod)> {
         self.observed.pods.values().filter_map(|pod| Some((pod.usage.node.as_deref()?, &**pod)))
     }
@@ -127,7 +127,7 @@ impl TalliedLease<'_> {
         tally
     }
 
-    /// Its part on each node. The price is shared evenly among its pods.
+    /// The lease's part on each node. The price is shared evenly among its pods.
     fn by_node(&self) -> BTreeMap<&str, Tally> {
         let mut nodes = BTreeMap::<&str, Tally>::new();
         for (node, pod) in self.placed_pods() {

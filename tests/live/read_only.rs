@@ -114,7 +114,7 @@ fn a_price_scripts_output_is_not_shown() {
         fs::write(marketplace.files.path().join(name), text).unwrap();
         marketplace.files.path().join(name).display().to_string()
     };
-    let script = write("price", "#!/bin/sh\necho key=hunter2 >&2\nexit 3\n");
+    let script = write("price", "#!/bin/sh\necho hunter2 is refused >&2\nexit 3\n");
     fs::set_permissions(&script, fs::Permissions::from_mode(0o755)).unwrap();
     let pair = rcgen::generate_simple_self_signed(["127.0.0.1".into()]).unwrap();
     let certificate = write("server.crt", &pair.cert.pem());

@@ -50,6 +50,11 @@ pub(super) fn filter(request: &wire::ListRequest) -> Result<LeaseFilter, Rejecti
     LeaseFilter::parse(&request.owner, &request.states, &request.node, &request.image)
 }
 
+/// The lease's record, or the refusal of a call that needs one. The refusal says why there is none.
+pub(super) fn require_record(observed: &Observed) -> Result<&LeaseRecord, Rejection> {
+    observed.readable_record().ok_or_else(|| Rejection::Conflict(summary::message(observed)))
+}
+
 /// Describes leases to one caller.
 #[derive(Clone)]
 pub(super) struct Describer {

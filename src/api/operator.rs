@@ -10,7 +10,7 @@ use super::{
     claims,
     deploy::Submission,
     exec::Execution,
-    lease_messages::{self, Describer},
+    lease_messages::{self, Describer, require_record},
     lease_watches,
     refusal::refusal,
     reply::{Reply, ReplyStream, number, unavailable},
@@ -47,8 +47,7 @@ use crate::{
         command::MarketCommand,
         facts::{ChainLease, ReclamationNotice},
     },
-    observed::{lease::Observed, redaction::Redactor},
-    record::tenancy::LeaseRecord,
+    observed::redaction::Redactor,
     settings::{layers::EffectiveSetting, value::Bidding},
     status::summary,
     tuning::sources,
@@ -153,10 +152,6 @@ impl OperatorService {
         });
         Response::new(items.chain(notice.filter_map(std::future::ready)).boxed())
     }
-}
-
-fn require_record(observed: &Observed) -> Result<&LeaseRecord, Rejection> {
-    observed.readable_record().ok_or_else(|| Rejection::Conflict(summary::message(observed)))
 }
 
 #[tonic::async_trait]

@@ -3,9 +3,9 @@
 use jiff::Timestamp;
 use tonic::{Request, Response};
 
-use super::{access::ApiCaller, reply::Reply};
+use super::{access::ApiCaller, lease_messages::require_record, reply::Reply};
 use crate::{
-    base::{json::non_empty, rejection::Rejection, request_id::new_request_id},
+    base::{json::non_empty, request_id::new_request_id},
     client::proto::wire,
     daemon::{reader::Reader, writer::Writer},
     intake::{
@@ -13,10 +13,7 @@ use crate::{
         rollout_control::RolloutCommand,
     },
     lease::LeaseNamespace,
-    status::{
-        rollout::{self, JobOverview, MetricOverview, ServiceOverview, StepOverview},
-        summary,
-    },
+    status::rollout::{self, JobOverview, MetricOverview, ServiceOverview, StepOverview},
 };
 
 /// The operator API's `Rollouts` service.
@@ -75,7 +72,7 @@ impl RolloutsService {
     /// Replies with the status of the rollout of the lease that `lease` names.
     async fn report(&self, lease: &str) -> Reply<wire::RolloutStatus> {
         let (_, observed) = self.reader.find(lease).await?;
-        let record = observed.readable_record().ok_or_else(|| Rejection::Conflict(summary::message(&observed)))?;
+        let record = require_record(&observed)?;
         let overview = rollout::overview(&observed, record, &self.reader.environment().settings, Timestamp::now());
         Ok(Response::new(wire::RolloutStatus {
             lease: record.spec.lease.to_string(),

@@ -131,7 +131,8 @@ impl DoctorArgs {
 
     /// The running daemon's settings, under those that this command was given. It says on stderr whose they are.
     ///
-    /// That daemon is the one of `--server`, or else the one in the cluster, or else the one on this machine.
+    /// It asks the daemon that `--server` names. Without that flag, it reads the settings of the installation in the
+    /// cluster. If there is none, it asks the daemon at the default socket.
     async fn settings_to_check(&self, installation: Option<&Installation>) -> Result<Settings, CliError> {
         if let Some(installation) = installation
             && !self.connection.names_server()

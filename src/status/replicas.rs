@@ -20,8 +20,7 @@ pub(crate) fn at_index<'a>(observed: &'a Observed, service: &ServiceName, index:
     if !summary::services(observed).iter().any(|(known, _)| known.name == *service) {
         return Err(NoReplica::NoSuchService);
     }
-    let is_replica = |pod: &&Pod| pod.service.as_ref() == Some(service) && pod.is_live();
-    let pods: Vec<&Pod> = observed.pods.values().map(|pod| &**pod).filter(is_replica).collect();
+    let pods: Vec<&Pod> = observed.pods_of(service).filter(|pod| pod.is_live()).collect();
     match pods.get(index) {
         Some(pod) if pod.ready => Ok(pod),
         Some(pod) => Err(NoReplica::NotReady { state: pod.state.clone() }),

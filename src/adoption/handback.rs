@@ -6,7 +6,7 @@ use super::found::FoundMetadata;
 use crate::{
     base::json::{at, put, text_at},
     builder::{
-        Builder, Object, akash,
+        Builder, Object, akash, attestation,
         imported::Imported,
         labels, network_policy,
         object::{Kind, ObjectKey},
@@ -83,7 +83,8 @@ fn release_objects(
     let target = settled_target(observed, record)?;
     let group = target.group();
     let settings = adopted::settings(record, context.settings);
-    let builder = Builder::new(&record.spec.lease, &group, &settings).with_gpus(target.gpus());
+    let builder =
+        Builder::new(&record.spec.lease, &group, &settings).with_gpus(target.gpus()).with_hardware(target.hardware());
     let templates = target.services.iter().map(|(service, pinned)| (service.name.clone(), pinned.template())).collect();
     let go_manifest = akash::manifest_for_the_go_provider(&builder, &templates);
 
@@ -144,8 +145,9 @@ fn create_unmarked(mut object: Object) -> Action {
 /// the spec of `go_manifest`.
 fn release_object(key @ (kind, name): &ObjectKey, live: &LiveObject, go_manifest: &Object) -> Action {
     let target = Existing::object(key, live);
-    let is_metadata_policy = *kind == Kind::NetworkPolicy && name == network_policy::METADATA_ONLY;
-    if is_metadata_policy || *kind == Kind::PodDisruptionBudget {
+    let is_only_our_policy =
+        *kind == Kind::NetworkPolicy && [network_policy::METADATA_ONLY, attestation::POLICY].contains(&name.as_str());
+    if is_only_our_policy || *kind == Kind::PodDisruptionBudget {
         return Action::delete(target);
     }
     let metadata = FoundMetadata::of(&live.json());

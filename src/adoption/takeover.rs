@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde::Serialize;
 use serde_json::Value;
 
-use super::found::{FoundMetadata, FoundService};
+use super::found::FoundMetadata;
 use crate::{
     base::{
         diagnostic::Diagnostic,
@@ -17,15 +17,16 @@ use crate::{
         imported::{ImportError, Imported},
         network_policy,
         object::Kind,
+        pod::attestation::Sidecar,
     },
     intake::{adopted_template::template_as_found, change::RecordChange, hostnames, preview},
-    manifest::{Manifest, service::Service},
+    manifest::service::Service,
     observed::lease::Observed,
     plan::{context::PlanContext, operation::Action},
     record::{
         cause::Cause,
         revision::Revision,
-        template::{PinnedTemplate, Rendering},
+        template::PinnedTemplate,
         tenancy::{Adopted, TenancySpec},
     },
     settings::Settings,
@@ -86,7 +87,7 @@ pub(crate) fn decide(
     let consequences = Consequences {
         now: graph.actions().filter(|action| changes_an_object(action)).map(ToString::to_string).collect(),
         at_restart: at_restart(&revision, context.settings),
-        not_honoured: not_honoured(manifest, &revision, observed, context.settings),
+        not_honoured: not_honoured(&revision, observed, context.settings),
     };
     Ok((change, consequences))
 }
@@ -113,8 +114,7 @@ fn first_revision(imported: Imported, observed: &Observed, settings: &Settings) 
     let templates = services
         .map(|service| (service.name.clone(), template_as_found(&imported, service, observed, settings)))
         .collect();
-    let Imported { lease, group, .. } = imported;
-    Revision { lease, number: 1, group: group.name.clone(), manifest: Manifest { groups: vec![group] }, templates }
+    Revision::new(imported.lease, 1, imported.manifest, &imported.group, templates)
 }
 
 fn changes_an_object(action: &Action) -> bool {
@@ -132,7 +132,7 @@ fn changes_an_object(action: &Action) -> bool {
 fn at_restart(revision: &Revision, settings: &Settings) -> Vec<String> {
     let mut lines = Vec::new();
     for (service, found) in revision.services() {
-        let rendering = Rendering { gpu: found.gpu.clone(), ..Rendering::default() };
+        let rendering = found.same_hardware(service);
         let fresh = PinnedTemplate::new(&revision.lease, revision.group(), service, settings, &rendering);
         let changes = template_changes(service, found, &fresh);
         if !changes.is_empty() {
@@ -155,20 +155,25 @@ fn template_changes(service: &Service, found: &PinnedTemplate, fresh: &PinnedTem
         (differs(&["spec", "securityContext", "seccompProfile"]), "seccomp"),
         (differs(&["spec", "enableServiceLinks"]), "no service links in its env"),
         (differs(&["spec", "runtimeClassName"]), "another runtime class"),
+        (Sidecar::of(&old).is_none() && Sidecar::of(&new).is_some(), "the attestation sidecar in its template"),
         (found.shape(service).requests != fresh.shape(service).requests, "other requests"),
     ];
     changes.into_iter().filter(|(holds, _)| *holds).map(|(_, what)| what).collect()
 }
 
 /// A line for each thing that the lease has, and will lose or be refused for.
-fn not_honoured(manifest: &Value, revision: &Revision, observed: &Observed, settings: &Settings) -> Vec<String> {
+fn not_honoured(revision: &Revision, observed: &Observed, settings: &Settings) -> Vec<String> {
     let mut lines = Vec::new();
     for service in revision.group().services.iter().filter(|service| service.tee().is_some_and(|tee| tee.attestation)) {
-        lines.push(format!("service {}: its next pod gets no attestation sidecar", service.name));
-    }
-    for service in FoundService::all_of(manifest).into_iter().filter(FoundService::has_interconnect) {
-        let name = service.name.unwrap_or_default();
-        lines.push(format!("service {name}: after its next update it has no GPU interconnect"));
+        let name = &service.name;
+        // The Go provider's webhook adds the sidecar to each pod, so the template that was found has none.
+        lines.push(if settings.pods.attestation_image.is_empty() {
+            format!("service {name}: its next pod gets no attestation sidecar; set attestation-sidecar-image")
+        } else {
+            format!(
+                "service {name}: a replaced pod gets no attestation sidecar until the service is restarted or updated"
+            )
+        });
     }
 
     let builder = Builder::new(&revision.lease, revision.group(), settings);

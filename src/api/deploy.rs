@@ -51,7 +51,7 @@ impl Submission {
     }
 
     pub fn command(&self) -> LeaseCommand {
-        LeaseCommand::Deploy { document: self.text.clone(), group: self.group.clone(), on_chain: false }
+        LeaseCommand::deploy(self.text.clone(), self.group.clone())
     }
 
     fn check(&self, expected_version: &str, group_specs: &str) -> Result<(), Status> {

@@ -7,6 +7,7 @@ use tonic::{Request, Response, Status};
 use super::reply::{Reply, time};
 use crate::{
     base::{diagnostic::Refusal, json::non_empty, rejection::Rejection},
+    builder::hardware::OrderedHardware,
     capacity::{
         demand::Demand,
         fit::Shortfall,
@@ -38,7 +39,9 @@ pub(super) fn demand_of_document(document: &str, group: &str, settings: &Setting
     let lease = LeaseId::example();
     let group = document.manifest().group(non_empty(group))?;
     Refusal::unless_clean(examine(&document, [group], settings))?;
-    Ok(Demand::of_group(&lease, group, settings))
+    let ordered = OrderedHardware::of_group(document.group_specs(), &group.name);
+    let in_its_tee = group.with_shared_tee(ordered.tee_type.as_deref());
+    Ok(Demand { ordered, ..Demand::of_group(&lease, &in_its_tee, settings) })
 }
 
 fn parse_order(text: &str) -> Result<OrderId, Status> {

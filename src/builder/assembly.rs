@@ -7,9 +7,9 @@ use serde_json::Value;
 use super::{
     context::Builder,
     hosts::{self, Route},
-    kinds::{self, akash, certificates, namespace, network_policy, rbac, route, secret, workload},
+    kinds::{self, akash, attestation, certificates, namespace, network_policy, rbac, route, secret, workload},
     object::Object,
-    pod::{self, volumes},
+    pod::{self, attestation::Sidecar, volumes},
     review,
 };
 use crate::{
@@ -96,6 +96,7 @@ struct Assembly<'a> {
     notes: Notes,
     taken_names: TakenNames<'a>,
     routed_hosts: HashSet<String>,
+    has_sidecar: bool,
 }
 
 impl<'a> Assembly<'a> {
@@ -108,6 +109,7 @@ impl<'a> Assembly<'a> {
             notes: Notes::default(),
             taken_names: TakenNames::default(),
             routed_hosts: HashSet::new(),
+            has_sidecar: false,
         }
     }
 
@@ -118,6 +120,7 @@ impl<'a> Assembly<'a> {
         let mut routes = hosts::routes(self.builder, service, notes);
         routes.retain(|route| self.routed_hosts.insert(route.host.clone()));
 
+        self.has_sidecar |= Sidecar::of(&template).is_some();
         let objects = service_objects(self.builder, service, template, &routes, notes);
         for object in &objects {
             self.taken_names.take(object.kind.as_str(), object.name.clone(), service, notes);
@@ -130,6 +133,9 @@ impl<'a> Assembly<'a> {
 
     fn finish(self) -> Built {
         let mut all = self.objects;
+        if self.has_sidecar {
+            attestation::allow_sidecar(self.builder, &mut all);
+        }
         all.push(akash::manifest(self.builder));
         all.sort_by_key(|object| object.kind);
         Built { all, warnings: self.notes.into_vec() }

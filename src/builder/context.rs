@@ -4,15 +4,15 @@ use std::collections::BTreeMap;
 
 use serde_json::Value;
 
-use super::{gpu::GpuChoice, kind::Kind, labels, object::Object};
+use super::{gpu::GpuChoice, hardware::GroupHardware, kind::Kind, labels, object::Object};
 use crate::{
     base::json::{compact, put},
     lease::{LeaseId, LeaseNamespace},
     manifest::{
         Group,
-        service::{Service, ServiceName},
+        service::{Service, ServiceName, Tee},
     },
-    settings::Settings,
+    settings::{Settings, hardware::Fabric, value::TeePlatform},
 };
 
 /// Builds the objects of one lease.
@@ -25,12 +25,14 @@ pub struct Builder<'a> {
     pub(crate) namespace: LeaseNamespace,
     /// The GPU that was chosen for each service, by the service's name.
     pub(super) gpus: BTreeMap<ServiceName, GpuChoice>,
+    /// The hardware that was chosen for the group. With no choice, the settings decide.
+    hardware: Option<GroupHardware>,
 }
 
 impl<'a> Builder<'a> {
     /// A builder for the lease `id`, which runs `group`.
     pub fn new(id: &'a LeaseId, group: &'a Group, settings: &'a Settings) -> Self {
-        Self { id, group, settings, namespace: LeaseNamespace::of(id), gpus: BTreeMap::new() }
+        Self { id, group, settings, namespace: LeaseNamespace::of(id), gpus: BTreeMap::new(), hardware: None }
     }
 
     /// Puts `service` on the GPU that a scheduler chose. Without this, any of the tenant's alternatives will do.
@@ -43,6 +45,36 @@ impl<'a> Builder<'a> {
     /// Calls [`Self::with_gpu`] for each service and its GPU.
     pub(crate) fn with_gpus<'c>(self, gpus: impl IntoIterator<Item = (&'c ServiceName, &'c GpuChoice)>) -> Self {
         gpus.into_iter().fold(self, |builder, (service, gpu)| builder.with_gpu(service, gpu.clone()))
+    }
+
+    /// Puts the group on the TEE platform or the fabric that was chosen for it.
+    pub(crate) fn with_hardware(self, hardware: GroupHardware) -> Self {
+        Self { hardware: Some(hardware), ..self }
+    }
+
+    /// The TEE that `service` runs in: the one that it asks for, or else its group's.
+    pub(super) fn tee_of(&self, service: &Service) -> Option<Tee> {
+        service.tee().cloned().or_else(|| self.group.tee_type().map(Tee::of_type))
+    }
+
+    pub(super) fn tee_platform(&self) -> TeePlatform {
+        self.settings.pods.tee_platform.resolve(self.hardware.as_ref().and_then(|chosen| chosen.tee_platform))
+    }
+
+    /// The fabric of the services that have GPU interconnect.
+    pub(super) fn fabric(&self) -> Option<&Fabric> {
+        match &self.hardware {
+            Some(chosen) => chosen.fabric.as_ref(),
+            None => self.settings.pods.fabrics.first(),
+        }
+    }
+
+    /// This builder under other `settings`.
+    pub(super) fn with_settings<'s>(&self, settings: &'s Settings) -> Builder<'s>
+    where
+        'a: 's,
+    {
+        Builder { settings, ..self.clone() }
     }
 
     /// Makes an object of this lease, whose top-level fields besides `metadata` are those of `content`.

@@ -28,6 +28,12 @@ pub(crate) const PREPULL: &str = "leasehold.dev/proof";
 pub(crate) const TEMPLATE_HASH: &str = "pod-template-hash";
 /// Marks a lease's namespace whose pods our policies guard, so that other leases may send to it.
 pub(crate) const ISOLATED: &str = "leasehold.dev/isolated";
+/// The value of [`ISOLATED`], in place of `true`, where other leases may send to all ports but the attestation sidecar's.
+pub(crate) const ATTESTED: &str = "attested";
+/// The topology key that makes each node a domain of its own.
+pub(crate) const NODE_TOPOLOGY: &str = "kubernetes.io/hostname";
+/// Names the interconnect group of a pod, which shares no node with the group's other pods.
+pub(crate) const INTERCONNECT_GROUP: &str = "akash.network/interconnect-group";
 pub(crate) const POD_SECURITY: &str = "pod-security.kubernetes.io/enforce";
 /// The labels of a namespace that are part of its isolation.
 pub(crate) const GUARDS: [&str; 2] = [ISOLATED, POD_SECURITY];

@@ -16,6 +16,7 @@
 mod assembly;
 mod context;
 mod gpu;
+pub(crate) mod hardware;
 pub(crate) mod hosts;
 pub(crate) mod imported;
 mod kind;
@@ -32,6 +33,6 @@ mod review;
 pub use assembly::Built;
 pub use context::Builder;
 pub use gpu::{GpuChoice, GpuVendor};
-pub(crate) use kinds::{akash, budget, canary, crds, job, network_policy, route, secret, service};
+pub(crate) use kinds::{akash, attestation, budget, canary, crds, job, network_policy, route, secret, service};
 pub use object::Object;
 pub(crate) use pod::{placement, resources, volumes};

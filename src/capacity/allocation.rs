@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 
 use crate::{
     manifest::service::ServiceName,
+    observed::pod::Pod,
     resources::{amounts::Amounts, shape::Shape},
 };
 
@@ -41,4 +42,14 @@ pub(crate) struct Batch {
     pub service: ServiceName,
     pub shape: Shape,
     pub count: u32,
+}
+
+impl Batch {
+    /// Keeps the replicas off the node of each pod of their interconnect group that is among the lease's `staying` pods.
+    pub fn keep_apart_from<'a>(&mut self, staying: impl Iterator<Item = &'a Pod>) {
+        let Some(group) = self.shape.needs.peer_group() else { return };
+        let peers = staying.filter(|pod| !pod.has_ended && pod.interconnect_group.as_deref() == Some(&group.name));
+        let nodes = peers.filter_map(|pod| pod.usage.node.clone()).collect();
+        self.shape = self.shape.clone().with_interconnect(|needs| needs.taken_nodes = nodes);
+    }
 }

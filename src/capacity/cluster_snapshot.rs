@@ -1,6 +1,9 @@
 //! A copy of what is free on the nodes and in the storage classes, on which scheduling can be simulated.
 
-use std::{collections::BTreeMap, rc::Rc};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    rc::Rc,
+};
 
 use super::{
     ledger::Ledger,
@@ -15,7 +18,7 @@ use crate::{
     },
     resources::{
         amounts::{Amounts, Resource, to_float},
-        shape::Shape,
+        shape::{PeerGroup, Shape},
     },
     settings::Settings,
 };
@@ -30,6 +33,8 @@ pub(super) struct ClusterSnapshot<'a> {
     pub nodes: Vec<NodeInfo<'a>>,
     /// What can be claimed of each storage class, by name. Clones share it until one of them takes a claim.
     pub storage: Rc<BTreeMap<&'a str, ClassCapacity<'a>>>,
+    /// The names of the nodes on which the simulation has put a pod of each interconnect group.
+    pub peers: BTreeMap<PeerGroup, BTreeSet<&'a str>>,
     default_class: Option<&'a str>,
     runtime_classes: Vec<&'a RuntimeClass>,
 }
@@ -73,6 +78,12 @@ impl PodInfo<'_, '_> {
             && self.shape.needs.is_met_by(node)
             && self.runtime_class.is_none_or(|class| class.labels.iter().all(|label| has_label(node, label)))
     }
+
+    /// How many such pods one node with this much `free` could take.
+    pub fn copies_in(&self, free: &Amounts) -> i64 {
+        let copies = free.copies_of(&self.requests);
+        if self.shape.needs.interconnect.is_some() { copies.min(1) } else { copies }
+    }
 }
 
 impl<'a> ClusterSnapshot<'a> {
@@ -82,6 +93,7 @@ impl<'a> ClusterSnapshot<'a> {
             ledger,
             scoring: Scoring::first(settings),
             nodes: Vec::new(),
+            peers: BTreeMap::new(),
             storage: Rc::new(storage::by_class(ledger, settings)),
             default_class: ledger.storage_classes().find(|class| class.is_default).map(|class| class.name.as_str()),
             runtime_classes: ledger.runtime_classes().collect(),
@@ -169,15 +181,31 @@ impl<'a> ClusterSnapshot<'a> {
             .all(|(class, claims)| self.storage.get(class).is_some_and(|capacity| capacity.can_bind(info.node, claims)))
     }
 
-    /// Whether the node passes the scheduler's filters for `pod`: resources, labels and volumes.
+    /// Whether `node` has a pod of the same interconnect group as `pod`.
+    pub fn has_peer(&self, node: &Node, pod: &PodInfo<'a, '_>) -> bool {
+        pod.shape.needs.interconnect.as_ref().is_some_and(|needs| {
+            needs.taken_nodes.contains(&node.name)
+                || self.peers.get(&needs.group).is_some_and(|nodes| nodes.contains(node.name.as_str()))
+        })
+    }
+
+    /// Whether `pod` may be put on `node`, however full that is.
+    pub fn accepts(&self, node: &Node, pod: &PodInfo<'a, '_>) -> bool {
+        pod.matches_labels(node) && !self.has_peer(node, pod)
+    }
+
+    /// Whether the node passes the scheduler's filters for `pod`: resources, labels, anti-affinity and volumes.
     pub fn is_feasible(&self, info: &NodeInfo<'a>, pod: &PodInfo<'a, '_>) -> bool {
-        info.free.covers(&pod.requests) && pod.matches_labels(info.node) && self.can_bind_volumes(info, pod)
+        info.free.covers(&pod.requests) && self.accepts(info.node, pod) && self.can_bind_volumes(info, pod)
     }
 
     /// Puts `pod` on the node at `index` and takes its claims, whether or not they fit.
     pub fn add_pod(&mut self, index: usize, pod: &PodInfo<'a, '_>) {
         let Some(info) = self.nodes.get_mut(index) else { return };
         info.free -= pod.requests;
+        if let Some(group) = pod.shape.needs.peer_group() {
+            self.peers.entry(group.clone()).or_default().insert(&info.node.name);
+        }
         for (class, claims) in &pod.claims {
             for bytes in claims {
                 storage::claim(Rc::make_mut(&mut self.storage), class, info.node, *bytes);
@@ -188,14 +216,14 @@ impl<'a> ClusterSnapshot<'a> {
     /// Whether some node could take a replica of `shape` if it were empty.
     pub fn could_ever_hold(&self, shape: &Shape) -> bool {
         let pod = self.pod_info(shape);
-        self.nodes.iter().any(|info| info.sellable.covers(&pod.requests) && pod.matches_labels(info.node))
+        self.nodes.iter().any(|info| info.sellable.covers(&pod.requests) && self.accepts(info.node, &pod))
     }
 
     /// How many replicas of `shape` the nodes could take, leaving volumes aside.
     pub fn slots_for(&self, shape: &Shape) -> i64 {
         let pod = self.pod_info(shape);
         let suitable =
-            self.nodes.iter().filter(|info| info.free.covers(&pod.requests) && pod.matches_labels(info.node));
-        suitable.map(|info| info.free.copies_of(&pod.requests)).sum()
+            self.nodes.iter().filter(|info| info.free.covers(&pod.requests) && self.accepts(info.node, &pod));
+        suitable.map(|info| pod.copies_in(&info.free)).sum()
     }
 }

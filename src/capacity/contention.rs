@@ -7,11 +7,11 @@
 
 use super::{
     allocation::Batch,
-    cluster_snapshot::ClusterSnapshot,
+    cluster_snapshot::{ClusterSnapshot, PodInfo},
     scheduler::{ShapeScheduler, Spreading},
     shortfall::{self, Shortfall},
 };
-use crate::resources::{amounts::Amounts, shape::Shape};
+use crate::resources::shape::Shape;
 
 /// How close two scores must be to count as a tie, given that the scheduler rounds three times.
 const ROUNDING_TIE: i64 = 3_000;
@@ -102,8 +102,9 @@ fn is_at_risk(snapshot: &ClusterSnapshot<'_>, last: &QueuedBatch<'_>, earlier: &
         return false;
     }
     let pod = snapshot.pod_info(last.shape);
-    // A node's volumes are known to do for one replica only.
-    let max_slots_per_node = if pod.claims.is_empty() { i64::MAX } else { 1 };
+    // A node's volumes are known to do for one replica only, and an interconnect group has one pod on a node.
+    let max_slots_per_node =
+        if pod.claims.is_empty() && last.shape.needs.interconnect.is_none() { i64::MAX } else { 1 };
     let max_slots_taken = |batch: &QueuedBatch<'_>| {
         let per_replica = snapshot.requests_of(batch.shape).displaces(&pod.requests).min(max_slots_per_node);
         per_replica.saturating_mul(batch.count)
@@ -133,8 +134,8 @@ fn unluckiest_run<'a>(
     let victim = snapshot.pod_info(last.shape);
     let feasible = snapshot.nodes.iter().enumerate().filter(|(_, info)| snapshot.is_feasible(info, &victim));
     let bad_luck = BadLuck {
-        victim: victim.requests,
         contested: feasible.map(|(index, _)| index).take(MAX_CONTESTED_NODES).collect(),
+        victim: &victim,
         tie: if is_small { ROUNDING_TIE } else { WIDE_TIE },
     };
     let found = worst_of_fixed_sequences(snapshot, last, earlier, &bad_luck);
@@ -146,7 +147,7 @@ fn worst_of_fixed_sequences<'a>(
     snapshot: &ClusterSnapshot<'a>,
     last: &QueuedBatch<'_>,
     earlier: &[QueuedBatch<'_>],
-    bad_luck: &BadLuck,
+    bad_luck: &BadLuck<'_>,
 ) -> Option<UnluckyRun<'a>> {
     let reversed: Vec<QueuedBatch<'_>> = earlier.iter().rev().copied().collect();
     let mut unluckiest: Option<UnluckyRun<'a>> = None;
@@ -176,7 +177,7 @@ fn first_bad_shuffle<'a>(
     snapshot: &ClusterSnapshot<'a>,
     last: &QueuedBatch<'_>,
     earlier: &[QueuedBatch<'_>],
-    bad_luck: &BadLuck,
+    bad_luck: &BadLuck<'_>,
 ) -> Option<UnluckyRun<'a>> {
     let batches = || earlier.iter().chain([last]);
     // Each turn is the index of the batch whose replica comes next.
@@ -206,16 +207,16 @@ fn first_bad_shuffle<'a>(
 }
 
 /// Settles the scheduler's near ties against the batch that comes last.
-struct BadLuck {
-    /// The requests of one replica of that batch.
-    victim: Amounts,
+struct BadLuck<'v> {
+    /// One replica of that batch.
+    victim: &'v PodInfo<'v, 'v>,
     /// The indexes of its feasible nodes.
     contested: Vec<usize>,
     /// How close two scores must be to count as a tie.
     tie: i64,
 }
 
-impl BadLuck {
+impl BadLuck<'_> {
     /// The node for the next replica of `scheduler`. Among the nodes that nearly tie for the best score, it is the one where
     /// the replica takes the most room from the batch that comes last.
     fn node_for<'a: 's, 's>(
@@ -224,11 +225,14 @@ impl BadLuck {
         scheduler: &mut ShapeScheduler<'a, 's>,
     ) -> Option<usize> {
         let (best_index, best_score) = scheduler.best_node(snapshot)?;
+        let victims_group = self.victim.shape.needs.peer_group();
+        let is_peer = victims_group.is_some() && victims_group == scheduler.pod().shape.needs.peer_group();
         let near_ties = self.contested.iter().filter_map(|&index| {
             let free = snapshot.nodes.get(index)?.free;
             let score = scheduler.score(snapshot, index)?;
-            let slots = free.copies_of(&self.victim);
-            let slots_lost = slots - (free - scheduler.requests()).copies_of(&self.victim);
+            let slots = self.victim.copies_in(&free);
+            let slots_left = if is_peer { 0 } else { self.victim.copies_in(&(free - scheduler.pod().requests)) };
+            let slots_lost = slots - slots_left;
             (slots > 0 && score >= best_score - self.tie).then_some((slots_lost, score, index))
         });
         Some(near_ties.max().map_or(best_index, |(.., index)| index))

@@ -4,12 +4,17 @@ use std::collections::BTreeSet;
 
 use super::allocation::{Allocation, Batch};
 use crate::{
-    builder::{ports, service::leased_ips},
+    builder::{
+        GpuChoice,
+        hardware::{GroupHardware, OrderedHardware},
+        ports,
+        service::leased_ips,
+    },
     lease::LeaseId,
     manifest::{
         Group,
         group_spec::{GroupSpec, ResourceUnit},
-        resources::{Endpoint, attribute},
+        resources::Endpoint,
         service::{Params, Service, ServiceName, Tee},
     },
     record::reservation::GpuChoices,
@@ -18,12 +23,18 @@ use crate::{
 };
 
 /// What a lease would need: its services' replicas, node ports and leased IPs.
-#[derive(Debug, Clone, PartialEq)]
+#[derive(Debug, Clone, Default, PartialEq)]
 pub(crate) struct Demand {
+    /// What tells it from all others: its lease's namespace, or its order.
+    pub scope: String,
     pub services: Vec<Service>,
     pub node_ports: i64,
     /// A key for each leased IP: its sharing key or, for an order, which has none yet, a stand-in.
     pub ips: BTreeSet<String>,
+    /// What its order asks of the hardware, as far as that is known.
+    pub ordered: OrderedHardware,
+    /// The TEE platform or the fabric that its services are on, once one is chosen.
+    pub hardware: GroupHardware,
 }
 
 /// The number of node ports that `services` take, and the sharing keys of their leased IPs.
@@ -55,13 +66,14 @@ impl Demand {
     /// The demand of a lease that runs `group`.
     pub fn of_group(lease: &LeaseId, group: &Group, settings: &Settings) -> Self {
         let (node_ports, ips) = endpoints(lease, group.services.iter(), settings);
-        Self { services: group.services.clone(), node_ports, ips }
+        let services = group.with_shared_tee(None).into_owned().services;
+        Self { scope: lease.namespace(), services, node_ports, ips, ..Self::default() }
     }
 
     /// The demand of an order, which has resource units and no manifest yet.
     pub fn of_order(order: &str, spec: &GroupSpec, settings: &Settings) -> Self {
-        let tee = attribute(&spec.requirements.attributes, "tee/type")
-            .map(|kind| Tee { attestation: false, kind: kind.into() });
+        let ordered = OrderedHardware::of(&spec.requirements.attributes);
+        let tee = ordered.tee_type.as_deref().map(Tee::of_type);
         let services = spec.units.iter().map(|unit| Service {
             name: unit_name(unit),
             count: unit.count,
@@ -76,17 +88,26 @@ impl Demand {
         };
         let leased = endpoints().filter(|endpoint| endpoint.kind == Endpoint::LEASED_IP);
         Self {
+            scope: order.into(),
             services: services.collect(),
             node_ports: bounded(endpoints().filter(takes_port).count()),
             ips: leased.map(|endpoint| format!("{order}#{}", endpoint.sequence_number)).collect(),
+            ordered,
+            hardware: GroupHardware::default(),
         }
+    }
+
+    /// What a replica of one of its services needs on `gpu`, or on any of its tenant's alternatives.
+    pub fn shape_of(&self, service: &Service, gpu: Option<&GpuChoice>, settings: &Settings) -> Shape {
+        Shape::of(service, gpu, &self.hardware, settings)
+            .with_interconnect(|needs| needs.group.scope.clone_from(&self.scope))
     }
 
     /// The allocation that the demand would have on these `gpus`, with every replica pending.
     pub fn allocation(&self, gpus: &GpuChoices, settings: &Settings) -> Allocation {
         let batch = |service: &Service| Batch {
             service: service.name.clone(),
-            shape: Shape::of(service, gpus.get(&service.name), settings),
+            shape: self.shape_of(service, gpus.get(&service.name), settings),
             count: service.count,
         };
         Allocation {

@@ -30,7 +30,9 @@ impl Evacuee {
         shape.requests = shape.requests.at_least(pinned.shape(service).requests);
         let claims = ledger.claims_of(&LeaseNamespace::of(&spec.lease));
         let shape = lease_allocation::shape_with_own_volumes(service, &shape, &pod.name, claims);
-        Some(Self(Batch { service: service.name.clone(), shape, count: 1 }))
+        let mut batch = Batch { service: service.name.clone(), shape, count: 1 };
+        batch.keep_apart_from(observed.pods.values().map(AsRef::as_ref));
+        Some(Self(batch))
     }
 
     pub fn shape(&self) -> &Shape {

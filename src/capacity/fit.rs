@@ -5,6 +5,7 @@ use super::{
     cluster_snapshot::ClusterSnapshot,
     contention::{self, QueuedBatch},
     demand::Demand,
+    group_hardware,
     pools::{LEASED_IPS, NODE_PORTS},
     scheduler::{ShapeScheduler, Spreading, hardest_first},
     scoring::Scoring,
@@ -14,7 +15,7 @@ pub(crate) use super::{
     projection::{Outlook, ProjectedCluster, Requester},
     shortfall::Shortfall,
 };
-use crate::{record::reservation::GpuChoices, resources::amounts::bounded};
+use crate::{builder::hardware::GroupHardware, record::reservation::GpuChoices, resources::amounts::bounded};
 
 /// Up to this many pending replicas of other leases are tried as rivals for the same nodes. More are taken to come
 /// first.
@@ -22,25 +23,56 @@ const MAX_COMPETING_REPLICAS: i64 = 64;
 /// The number at which [`ProjectedCluster::copies`] stops counting.
 pub(crate) const MAX_COPIES: u32 = 100_000;
 
+/// What a new lease would get, and why it may not be sold. It fits if there is no shortfall.
+#[derive(Default)]
+pub(crate) struct Fit {
+    pub hardware: GroupHardware,
+    pub gpus: GpuChoices,
+    pub shortfalls: Vec<Shortfall>,
+}
+
 impl ProjectedCluster<'_> {
     /// The GPUs that a new lease would get, and why it may not be sold. It fits if there is no shortfall.
     pub fn fit(&self, demand: &Demand) -> (GpuChoices, Vec<Shortfall>) {
-        let gpus = self.choose_gpus(demand.services.iter());
+        let Fit { gpus, shortfalls, .. } = self.on_best_hardware(demand, Self::fit_on_nodes);
+        (gpus, shortfalls)
+    }
+
+    /// How an order fits. With admission off no GPU is chosen, and only what is undeliverable is short.
+    pub fn fit_for_sale(&self, demand: &Demand) -> Fit {
+        let fit = if self.settings.capacity.admission { Self::fit_on_nodes } else { Self::fit_on_any_nodes };
+        self.on_best_hardware(demand, fit)
+    }
+
+    /// The `fit` of `demand` on the first TEE platform or fabric that has room for it. If none has, it is the first one's.
+    fn on_best_hardware(&self, demand: &Demand, fit: fn(&Self, &Demand) -> Fit) -> Fit {
+        if !demand.needs_group_hardware() {
+            return fit(self, demand);
+        }
+        let candidates = match group_hardware::for_sale(self.ledger, self.settings, demand) {
+            Ok(candidates) => candidates,
+            Err(lack) => return Fit { shortfalls: vec![lack], ..Fit::default() },
+        };
+        let fits = candidates.into_iter().map(|hardware| fit(self, &Demand { hardware, ..demand.clone() }));
+        fits.min_by_key(|fit| !fit.shortfalls.is_empty()).unwrap_or_default()
+    }
+
+    fn fit_on_nodes(&self, demand: &Demand) -> Fit {
+        let gpus = self.choose_gpus(demand, demand.services.iter());
         let wanted = demand.allocation(&gpus, self.settings);
         let mut shortfalls = self.shortfalls(&wanted);
         if shortfalls.is_empty() {
             shortfalls = undeliverable::shortfalls(self.ledger, self.settings, &wanted);
         }
-        (gpus, shortfalls)
+        Fit { hardware: demand.hardware.clone(), gpus, shortfalls }
     }
 
-    /// What [`Self::fit`] gives with admission on. With it off no GPU is chosen, and only what is undeliverable is short.
-    pub fn fit_for_sale(&self, demand: &Demand) -> (GpuChoices, Vec<Shortfall>) {
-        if self.settings.capacity.admission {
-            return self.fit(demand);
-        }
-        let wanted = demand.allocation(&GpuChoices::new(), self.settings);
-        (GpuChoices::new(), undeliverable::shortfalls(self.ledger, self.settings, &wanted))
+    /// The fit in a cluster that adds the nodes that it needs.
+    fn fit_on_any_nodes(&self, demand: &Demand) -> Fit {
+        let gpus = GpuChoices::new();
+        let shortfalls =
+            undeliverable::shortfalls(self.ledger, self.settings, &demand.allocation(&gpus, self.settings));
+        Fit { hardware: demand.hardware.clone(), gpus, shortfalls }
     }
 
     /// What is known to keep `wanted` out. Storage and leased IPs of no known size do not.
@@ -137,11 +169,11 @@ impl ProjectedCluster<'_> {
     /// How many leases like `demand` could be added, up to [`MAX_COPIES`]. Each may get another of its GPU
     /// alternatives.
     pub fn copies(&self, demand: &Demand) -> u32 {
-        let (_, shortfalls) = self.fit(demand);
+        let Fit { hardware, shortfalls, .. } = self.on_best_hardware(demand, Self::fit_on_nodes);
         if !shortfalls.is_empty() {
             return 0;
         }
-        let mut wanted = demand.allocation(&GpuChoices::new(), self.settings);
+        let mut wanted = Demand { hardware, ..demand.clone() }.allocation(&GpuChoices::new(), self.settings);
         wanted.pending.sort_by_key(|batch| hardest_first(&batch.shape));
         let pool_needs = [(wanted.node_ports, self.node_ports), (bounded(wanted.ips.len()), self.ips)];
         let copies_by_pool = pool_needs.into_iter().filter_map(|(needed, pool)| pool.free()?.checked_div(needed));
@@ -159,6 +191,13 @@ impl ProjectedCluster<'_> {
                 }
             }
             copies += 1;
+            // The next copy's pods may share nodes with this one's.
+            for (scheduler, batch) in schedulers.iter_mut().zip(&wanted.pending) {
+                if let Some(group) = batch.shape.needs.peer_group() {
+                    snapshot.peers.remove(group);
+                    *scheduler = ShapeScheduler::new(&snapshot, &batch.shape, Spreading::Off);
+                }
+            }
         }
         copies
     }

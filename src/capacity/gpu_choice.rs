@@ -73,8 +73,9 @@ impl GpuRank {
 }
 
 impl ProjectedCluster<'_> {
-    /// Chooses a GPU for each of `services` that asks for any: the kind with the most room, an exact model before `*`.
-    pub fn choose_gpus<'s>(&self, services: impl Iterator<Item = &'s Service>) -> GpuChoices {
+    /// Chooses a GPU for each of these `services` of `demand` that asks for any: the kind with the most room, an exact
+    /// model before `*`.
+    pub fn choose_gpus<'s>(&self, demand: &Demand, services: impl Iterator<Item = &'s Service>) -> GpuChoices {
         let asking = services.filter(|service| service.resources.gpu.units > 0);
         let mut asking: Vec<_> = asking.map(|service| (service, self.gpu_candidates(service))).collect();
         // The services with the least choice go first.
@@ -86,7 +87,7 @@ impl ProjectedCluster<'_> {
             let replicas = service.count.into();
             // `max_by_key` takes the last of equals, so this makes the first candidate win a tie.
             let ranked = candidates.into_iter().rev().map(|GpuCandidate { gpu, origin }| {
-                let shape = Shape::of(service, Some(&gpu), self.settings);
+                let shape = demand.shape_of(service, Some(&gpu), self.settings);
                 (GpuRank::new(&snapshot, &shape, replicas, origin), gpu, shape)
             });
             if let Some((_, gpu, shape)) = ranked.max_by_key(|(rank, ..)| *rank) {

@@ -1,6 +1,6 @@
 //! The figures of each node and of the whole cluster.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 pub(crate) use super::pools::LEASED_IPS;
 use super::{
@@ -183,9 +183,13 @@ impl ProjectedCluster<'_> {
         let unsold = (sellable - others - load.requested).at_least(Amounts::default());
         let reserved = if obstacle.is_some() && has_leases { unsold } else { reserved };
         let is_listed =
-            |resource: &Resource| !resource.is_gpu() || sellable.get(*resource) + load.requested.get(*resource) > 0;
+            |resource: &Resource| !resource.is_device() || sellable.get(*resource) + load.requested.get(*resource) > 0;
         let figures = Resource::ALL.into_iter().filter(is_listed).map(|resource| Figures {
-            resource: node.name_of(resource),
+            resource: if resource == Resource::RdmaDevice {
+                self.interconnect_name(node)
+            } else {
+                node.name_of(resource)
+            },
             unit: resource.unit(),
             allocatable: Some(sellable.get(resource)),
             others: others.get(resource),
@@ -205,21 +209,29 @@ impl ProjectedCluster<'_> {
         }
     }
 
-    /// Sums the figures of the `nodes` that count. The GPUs come last, sorted by name.
+    /// What the inventory calls the node's RDMA devices: `interconnect/` and the kinds of its fabrics.
+    fn interconnect_name(&self, node: &Node) -> String {
+        let fabrics = self.settings.pods.fabrics.iter().filter(|fabric| node.rdma_resources.contains(&fabric.resource));
+        let kinds: BTreeSet<&str> = fabrics.map(|fabric| fabric.kind.as_str()).collect();
+        let kinds = if kinds.is_empty() { "unlisted".into() } else { Vec::from_iter(kinds).join("+") };
+        format!("{}/{kinds}", Resource::RdmaDevice.as_str())
+    }
+
+    /// Sums the figures of the `nodes` that count. The GPUs and the RDMA devices come last, sorted by name.
     fn node_totals(&self, nodes: &[NodeFigures]) -> Vec<Figures> {
         let starting_total = |resource: Resource| Figures {
             reserved: self.requests_beyond_any_node.get(resource),
             ..Figures::empty(resource.as_str(), resource.unit())
         };
         let mut totals: Vec<Figures> =
-            Resource::ALL.into_iter().filter(|resource| !resource.is_gpu()).map(starting_total).collect();
+            Resource::ALL.into_iter().filter(|resource| !resource.is_device()).map(starting_total).collect();
         for figures in nodes.iter().filter(|node| node.is_counted).flat_map(|node| &node.resources) {
             match totals.iter_mut().find(|total| total.resource == figures.resource) {
                 Some(total) => total.add(figures),
                 None => totals.push(figures.clone()),
             }
         }
-        totals.sort_by_key(|total| total.resource.starts_with("gpu/").then(|| total.resource.clone()));
+        totals.sort_by_key(|total| total.resource.contains('/').then(|| total.resource.clone()));
         totals
     }
 
@@ -268,6 +280,14 @@ impl ProjectedCluster<'_> {
             notes.push(format!(
                 "storage/{class} is not sold, as its size is not known; set storage-class-size to {class}=SIZE"
             ));
+        }
+        let rdma_resources: BTreeSet<&String> = self.ledger.nodes().flat_map(|node| &node.rdma_resources).collect();
+        for resource in rdma_resources {
+            if self.settings.pods.fabrics.iter().all(|fabric| fabric.resource != *resource) {
+                notes.push(format!(
+                    "{resource} is not sold as GPU interconnect; add {resource}=KIND to interconnect-fabrics"
+                ));
+            }
         }
         notes.extend(gpu_level_fault(self.settings.commit.gpu, self.ledger.nodes()));
         notes.extend(self.ledger.unreadable_reservations().map(|(_, note)| note));

@@ -80,10 +80,15 @@ pub(crate) fn with_spec(
             }
             allocation.pending.extend(pending_batches(service, count, shape, &replicas, claims));
             if allowance.is_some_and(|allowance| allowance.jobs.contains(&service.name)) {
-                allocation.pending.extend(job_slot(observed, spec, service, settings));
+                allocation.pending.extend(job_slot(observed, spec, service, pinned, settings));
             }
             replica_names.extend(replicas.into_iter().map(|pod| &pod.name));
         }
+    }
+
+    for batch in allocation.pending.iter_mut().chain(&mut allocation.moves) {
+        batch
+            .keep_apart_from(observed.pods.values().filter(|pod| replica_names.contains(&pod.name)).map(AsRef::as_ref));
     }
 
     // Services that exist keep their ports and addresses, whatever the record says.
@@ -109,14 +114,21 @@ fn must_move(observed: &Observed, pod: &Pod) -> bool {
 }
 
 /// The room to keep for the service's next job; `None` while one of its jobs is on a node.
-fn job_slot(observed: &Observed, spec: &TenancySpec, service: &Service, settings: &Settings) -> Option<Batch> {
+fn job_slot(
+    observed: &Observed,
+    spec: &TenancySpec,
+    service: &Service,
+    pinned: &PinnedTemplate,
+    settings: &Settings,
+) -> Option<Batch> {
     let is_its_job = |pod: &Pod| pod.job_service.as_ref() == Some(&service.name);
     if observed.pods.values().any(|pod| is_its_job(pod) && !pod.has_ended && pod.usage.node.is_some()) {
         return None;
     }
     let bare = job::bare(service);
     let group = Group { name: String::new(), services: Vec::new() };
-    let template = PinnedTemplate::new(&spec.lease, &group, &bare, settings, &Rendering::default());
+    let rendering = Rendering { hardware: pinned.hardware(service), ..Rendering::default() };
+    let template = PinnedTemplate::new(&spec.lease, &group, &bare, settings, &rendering);
     Some(Batch { service: service.name.clone(), shape: template.shape(&bare).clone(), count: 1 })
 }
 
@@ -215,8 +227,8 @@ mod tests {
             pod["spec"]["nodeName"] = "node".into();
             let mut observed = world.observed.clone();
             observed.pods.insert(name, Arc::new(Pod::read(&pod)));
-            for (service, _) in revision.services() {
-                let slot = job_slot(&observed, &world.record().spec, service, &world.settings);
+            for (service, pinned) in revision.services() {
+                let slot = job_slot(&observed, &world.record().spec, service, pinned, &world.settings);
                 assert_eq!(
                     slot.is_none(),
                     service.name == running.name,

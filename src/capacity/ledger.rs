@@ -14,7 +14,8 @@ use super::{
     supply::Supply,
 };
 use crate::{
-    lease::LeaseNamespace,
+    builder::hardware::OrderedHardware,
+    lease::{LeaseId, LeaseNamespace},
     observed::{
         addresses::{AddressPool, ServiceUsage},
         ceph::{CephCluster, CephPool},
@@ -290,6 +291,12 @@ impl Ledger {
     /// The reservation that is in force for `order`.
     pub fn reservation(&self, order: &str, now: Timestamp) -> Option<&Arc<LedgerReservation>> {
         self.reservations().find(|reservation| reservation.spec.order == order && self.is_in_force(reservation, now))
+    }
+
+    /// What the order of `lease` asks of the hardware. It is nothing unless a reservation for that order is in force.
+    pub fn ordered_hardware(&self, lease: &LeaseId, now: Timestamp) -> OrderedHardware {
+        let reservation = self.reservation(&lease.order().to_string(), now);
+        reservation.map(|reservation| reservation.demand.ordered.clone()).unwrap_or_default()
     }
 }
 

@@ -12,7 +12,7 @@ use super::{
 };
 use crate::{
     base::{identity::ObjectIdentity, lenient},
-    builder::GpuChoice,
+    builder::{GpuChoice, hardware::GroupHardware},
     lease::LeaseId,
     manifest::Group,
     settings::Settings,
@@ -54,7 +54,12 @@ impl Capacity {
     /// belongs in [`Builder::with_gpu`](crate::Builder::with_gpu).
     pub fn fit(&self, lease: &LeaseId, group: &Group, settings: &Settings) -> Result<Vec<(String, GpuChoice)>, NoRoom> {
         let projected = ProjectedCluster::new(&self.0, settings, Timestamp::UNIX_EPOCH, Requester::default());
-        let (gpus, shortfalls) = projected.fit(&Demand::of_group(lease, group, settings));
+        // A caller cannot hand another choice to the builder.
+        let hardware = GroupHardware {
+            tee_platform: Some(settings.pods.tee_platform.resolve(None)),
+            fabric: settings.pods.fabrics.first().cloned(),
+        };
+        let (gpus, shortfalls) = projected.fit(&Demand { hardware, ..Demand::of_group(lease, group, settings) });
         if shortfalls.is_empty() {
             Ok(gpus.into_iter().map(|(service, gpu)| (service.into(), gpu)).collect())
         } else {

@@ -17,8 +17,9 @@
 //! 2. For each question, a [`cluster_snapshot`] is taken of what is free on each node and in each [`storage`] class.
 //! 3. A replica that was admitted or reserved and has no node yet is *pending*. The [`projection`] puts all of those on
 //!    the snapshot's nodes with the simulated [`scheduler`]. One that finds no node is *unschedulable*.
-//! 4. [`fit`] takes a new lease's [`demand`], makes its [`gpu_choice`], checks the cluster-wide [`pools`], and
-//!    schedules its replicas too. The real scheduler takes pods in no fixed order and breaks ties at random, so
+//! 4. [`fit`] takes a new lease's [`demand`], finds its [`group_hardware`], makes its [`gpu_choice`], checks the
+//!    cluster-wide [`pools`], and schedules its replicas too.
+//!    The real scheduler takes pods in no fixed order and breaks ties at random, so
 //!    [`contention`] also tries bad luck in both. Each reason for a refusal is a [`shortfall`].
 //!    What is [`undeliverable`] is not sold, whatever the room.
 //! 5. The [`inventory`] reports the same projection as figures.
@@ -37,6 +38,7 @@ pub(crate) mod evacuation;
 pub(crate) mod fit;
 pub(crate) mod gpu_choice;
 mod gpu_names;
+pub(crate) mod group_hardware;
 pub(crate) mod inventory;
 pub(crate) mod lease_allocation;
 pub(crate) mod ledger;

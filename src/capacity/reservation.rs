@@ -73,7 +73,8 @@ impl LedgerReservation {
     pub fn read(reservation: &Value, settings: &Settings) -> Option<Self> {
         let ReservationResource { metadata, spec } = ReservationResource::deserialize(reservation).ok()?;
         format::check(spec.format).ok()?;
-        let demand = Demand::of_order(&spec.order, &group_spec(&spec.group_spec).ok()?, settings);
+        let of_order = Demand::of_order(&spec.order, &group_spec(&spec.group_spec).ok()?, settings);
+        let demand = Demand { hardware: spec.hardware.clone(), ..of_order };
         let allocation = demand.allocation(&spec.gpus, settings);
         let ObjectIdentity { name, uid, resource_version, .. } = metadata;
         Some(Self { name, uid, resource_version, spec, demand, allocation })
@@ -87,7 +88,8 @@ impl LedgerReservation {
     pub(super) fn batches<'a>(&'a self, levels: &'a CommitLevels) -> impl Iterator<Item = Batch> + 'a {
         self.allocation.pending.iter().zip(&self.demand.services).map(|(batch, service)| {
             let mut batch = batch.clone();
-            batch.shape.requests = batch.shape.requests.committed(Footprint::of(&service.resources, levels));
+            let footprint = Footprint::of_pod(&service.resources, levels, batch.shape.needs.sidecar);
+            batch.shape.requests = batch.shape.requests.committed(footprint);
             batch
         })
     }

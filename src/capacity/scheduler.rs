@@ -117,9 +117,9 @@ impl<'a: 's, 's> ShapeScheduler<'a, 's> {
         self.ranking.extend(self.score(snapshot, index).map(|score| (score, index)));
     }
 
-    /// What each replica requests.
-    pub fn requests(&self) -> Amounts {
-        self.pod.requests
+    /// One of its replicas.
+    pub fn pod(&self) -> &PodInfo<'a, 's> {
+        &self.pod
     }
 
     /// Binds `count` replicas one by one, each to the best node. Returns how many are unschedulable.
@@ -143,13 +143,13 @@ impl ClusterSnapshot<'_> {
     pub fn overdraw(&mut self, shape: &Shape, count: i64) -> i64 {
         let pod = self.pod_info(shape);
         let nearness = |info: &NodeInfo<'_>| -round_down(info.missing_fraction(&pod.requests) * MAX_PLUGIN_SCORE);
-        let could_hold = |info: &NodeInfo<'_>| info.sellable.covers(&pod.requests) && pod.matches_labels(info.node);
+        let could_hold = |info: &NodeInfo<'_>| info.sellable.covers(&pod.requests) && self.accepts(info.node, &pod);
         let candidates = self.nodes.iter().enumerate().filter(|(_, info)| could_hold(info));
         let mut nearest: BinaryHeap<(i64, usize)> = candidates.map(|(index, info)| (nearness(info), index)).collect();
         for charged in 0..count {
             let Some((_, index)) = nearest.pop() else { return count - charged };
             self.add_pod(index, &pod);
-            if let Some(info) = self.nodes.get(index) {
+            if let Some(info) = self.nodes.get(index).filter(|info| !self.has_peer(info.node, &pod)) {
                 nearest.push((nearness(info), index));
             }
         }

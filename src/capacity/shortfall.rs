@@ -107,12 +107,18 @@ pub(super) fn explain<'a>(snapshot: &ClusterSnapshot<'a>, batch: &Batch, unsched
         let for_volumes = if snapshot.can_bind_volumes(info, &pod) { 0.0 } else { 1.0 };
         info.missing_fraction(&pod.requests) + for_volumes
     };
-    let matching = snapshot.nodes.iter().filter(|info| pod.matches_labels(info.node));
+    let matching = snapshot.nodes.iter().filter(|info| snapshot.accepts(info.node, &pod));
     let found = match matching.min_by(|a, b| distance(a).total_cmp(&distance(b))) {
         Some(nearest) => {
             let mut found = missing_resources(nearest, &pod, &which);
             found.extend(missing_storage(snapshot, nearest, &pod, &which));
             found
+        }
+        None if snapshot.nodes.iter().any(|info| pod.matches_labels(info.node)) => {
+            let message = format!(
+                "{which} needs a node of its own on its fabric, and each that suits it has another pod of its interconnect group"
+            );
+            vec![Shortfall::absent(Resource::RdmaDevice.as_str(), message)]
         }
         None => vec![no_matching_node(snapshot, &pod)],
     };
@@ -128,7 +134,8 @@ fn missing_resources(info: &NodeInfo<'_>, pod: &PodInfo<'_, '_>, which: &str) ->
         if needed > 0 && needed > free {
             let mut shortfall = Shortfall::on_node(info.node.name_of(resource), resource.unit(), needed, free, which);
             let leased = pod.shape.limits.get(resource);
-            if leased > needed {
+            // With the attestation sidecar, a pod requests less than it leases at every level.
+            if leased > needed && pod.shape.needs.sidecar.is_none() {
                 let leased = resource.unit().show(leased);
                 shortfall.message =
                     format!("{}; it leases {leased}, which the commit level divides", shortfall.message);
@@ -197,6 +204,14 @@ fn no_matching_node(snapshot: &ClusterSnapshot<'_>, pod: &PodInfo<'_, '_>) -> Sh
     if !states.is_empty() {
         let states = Vec::from_iter(states).join(" or ");
         return Shortfall::absent(&resource, format!("each node that offers what it needs is {states}"));
+    }
+    if let Some(needs) = &pod.shape.needs.interconnect {
+        let message = format!(
+            "no node offers what it needs: none that advertises {} is labelled {}",
+            needs.resource,
+            named.join(" and ")
+        );
+        return Shortfall::absent(Resource::RdmaDevice.as_str(), message);
     }
     Shortfall::absent(&resource, format!("no node offers what it needs: none is labelled {}", named.join(" and ")))
 }

@@ -58,6 +58,7 @@ impl Replacement<'_> {
         let classes = ClusterSnapshot::new(ledger, settings, |_| false);
         let claims = ledger.claims_of(namespace);
         let mut wanted = Allocation::default();
+        let mut leaving: Vec<&Pod> = Vec::new();
         for (service, pinned) in self.services {
             let mut shape = lease_allocation::shape(self.spec, service, pinned);
             if ledger.unknown.contains(&Supply::Storage) {
@@ -75,14 +76,23 @@ impl Replacement<'_> {
             making_way.extend(in_place.split_off(in_place.len().min(service.count as usize)));
 
             wanted.pending.extend(lease_allocation::pending_batches(service, service.count, shape, &in_place, claims));
-            wanted.pods.extend(making_way.into_iter().filter_map(room_of));
+            leaving.extend(making_way);
         }
         for (service, _) in self.all_services {
             if self.services.iter().all(|(replaced, _)| replaced.name != service.name) {
                 let pods = self.observed.pods_of(&service.name).filter(|pod| !pod.is_canary && !pod.has_ended);
-                wanted.pods.extend(pods.filter_map(room_of).skip(service.count as usize));
+                leaving.extend(pods.filter(|pod| pod.usage.node.is_some()).skip(service.count as usize));
             }
         }
+        // A canary's pods and those of a service that the update removes go too, though their room is not counted on.
+        let stays = |pod: &&Pod| {
+            let is_wanted = self.all_services.iter().any(|(service, _)| pod.service.as_ref() == Some(&service.name));
+            is_wanted && !pod.is_canary && leaving.iter().all(|other| other.name != pod.name)
+        };
+        for batch in &mut wanted.pending {
+            batch.keep_apart_from(self.observed.pods.values().map(AsRef::as_ref).filter(stays));
+        }
+        wanted.pods = leaving.into_iter().filter_map(room_of).collect();
         wanted
     }
 }

@@ -34,7 +34,7 @@ impl TestCluster {
 
     /// Why `services` get no bid and no reservation. It is empty if they do.
     fn refusal_to_sell(&self, services: &Value) -> String {
-        let (_, shortfalls) = self.projected().fit_for_sale(&demand(services, &self.settings));
+        let shortfalls = self.projected().fit_for_sale(&demand(services, &self.settings)).shortfalls;
         shortfalls.iter().map(ToString::to_string).collect::<Vec<_>>().join("; ")
     }
 

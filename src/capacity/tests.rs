@@ -52,6 +52,38 @@ pub fn nvidia_runtime_class() -> LedgerObject {
     LedgerObject::RuntimeClass(RuntimeClass::read(&json!({"metadata": {"name": "nvidia"}})))
 }
 
+/// A node with a GPU in confidential mode, which can run a TEE on `platform`: `snp` or `tdx`.
+pub fn tee_node(name: &str, platform: &str) -> LedgerObject {
+    let vendor = if platform == "snp" { "amd" } else { "intel" };
+    let labels = json!({
+        "katacontainers.io/kata-runtime": "true",
+        format!("{vendor}.feature.node.kubernetes.io/{platform}"): "true",
+        "nvidia.com/cc.ready.state": "true",
+        format!("{GPU}.a100"): "1",
+    });
+    LedgerObject::read("Node", &node(name, &json!({"nvidia.com/pgpu": "1"}), &labels)).unwrap()
+}
+
+/// A node with `gpus` A100s and eight devices of `rdma/rdma_shared_device_FABRIC`.
+pub fn fabric_node(name: &str, fabric: &str, gpus: u32) -> LedgerObject {
+    let mut node = gpu_node(name, "a100", gpus, &Value::Null);
+    node["status"]["allocatable"][format!("rdma/rdma_shared_device_{fabric}")] = "8".into();
+    LedgerObject::read("Node", &node).unwrap()
+}
+
+pub fn runtime_class(name: &str, handler: &str) -> LedgerObject {
+    LedgerObject::RuntimeClass(RuntimeClass::read(&json!({"metadata": {"name": name}, "handler": handler})))
+}
+
+/// A ledger with these objects, and the [`nvidia_runtime_class`].
+pub fn ledger_of(objects: impl IntoIterator<Item = LedgerObject>) -> Ledger {
+    let mut ledger = Ledger::default();
+    for (index, object) in objects.into_iter().chain([nvidia_runtime_class()]).enumerate() {
+        ledger.set_object(&format!("object-{index}"), Some(object));
+    }
+    ledger
+}
+
 /// The demand of a sample SDL with these `services`.
 pub fn demand(services: &Value, settings: &Settings) -> Demand {
     let document = Document::parse(sdl(services).as_bytes()).unwrap();

@@ -7,18 +7,29 @@ use std::collections::BTreeSet;
 use super::{
     allocation::Allocation,
     cluster_snapshot::ClusterSnapshot,
+    group_hardware::HardwareLack,
     ledger::Ledger,
     pools::{CountedResource, LEASED_IPS},
     shortfall::Shortfall,
     storage,
+    supply::Supply,
 };
 use crate::settings::Settings;
 
-/// A shortfall for each storage class, runtime class or leased IP that `wanted` needs and that cannot be counted on.
+/// A shortfall for each storage class, runtime class, fabric or leased IP that `wanted` needs and that cannot be counted on.
 pub(crate) fn shortfalls(ledger: &Ledger, settings: &Settings, wanted: &Allocation) -> Vec<Shortfall> {
     let mut found = Vec::new();
     if !wanted.ips.is_empty() && CountedResource::leased_ips(ledger, settings).size.unwrap_or(0) == 0 {
         found.push(Shortfall::absent(LEASED_IPS, "the provider is not known to have any IP to lease".into()));
+    }
+    for batch in &wanted.pending {
+        if let Some(needs) = &batch.shape.needs.interconnect
+            && !ledger.unknown.contains(&Supply::Nodes)
+            && !ledger.nodes().any(|node| node.rdma_resources.contains(&needs.resource))
+        {
+            let lack = HardwareLack::NoFabricNode { resources: needs.resource.clone() };
+            found.push(Shortfall { service: batch.service.to_string(), ..lack.into() });
+        }
     }
     let mut needs = wanted.pending.iter().map(|batch| &batch.shape.needs);
     if needs.all(|needs| needs.claims.is_empty() && needs.runtime_class.is_none()) {

@@ -93,6 +93,10 @@ fn with_typical_cluster(mut settings: Settings) -> Settings {
         settings.metadata.sidecar_image = "leasehold".into();
         settings.identity.issuer = Issuer::Url("https://provider.invalid".into());
     }
+    // No other provider bids on a TEE.
+    if settings.pods.attestation_image.is_empty() {
+        settings.pods.attestation_image = "attestation-sidecar".into();
+    }
     settings.network.policies = false;
     settings
 }

@@ -13,6 +13,7 @@ use super::common::{
 };
 use crate::{
     base::diagnostic::Refusal,
+    builder::hardware::{GroupHardware, OrderedHardware},
     builder::{Builder, Object},
     lease::LeaseId,
 };
@@ -45,7 +46,10 @@ impl RenderArgs {
         let file = input::display_name(&self.file);
         let group =
             document.manifest().group(self.group.as_deref()).map_err(|refusal| diagnostics::refuse(&file, &refusal))?;
-        let built = Builder::new(&self.lease, group, &settings)
+        let ordered = OrderedHardware::of_group(document.group_specs(), &group.name);
+        let in_its_tee = group.with_shared_tee(ordered.tee_type.as_deref());
+        let built = Builder::new(&self.lease, &in_its_tee, &settings)
+            .with_hardware(GroupHardware::assumed(&ordered, &settings))
             .build()
             .map_err(|refusal| diagnostics::refuse(&file, &Refusal(document.place([(group, refusal.0)]))))?;
         diagnostics::show(&file, &document.place([(group, built.warnings.clone())]));

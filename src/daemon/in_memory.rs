@@ -79,7 +79,7 @@ pub(crate) fn lease(dseq: u64) -> LeaseId {
 /// A new request to deploy one service, `web`, that leases this many CPUs.
 pub(crate) fn deploy(dseq: u64, cpus: u32) -> LeaseRequest {
     let document = sdl(&json!({"web": {"cpu": cpus}}));
-    let command = LeaseCommand::Deploy { document, group: None, on_chain: false };
+    let command = LeaseCommand::deploy(document, None);
     LeaseRequest {
         id: crate::base::request_id::new_request_id(),
         lease: lease(dseq),

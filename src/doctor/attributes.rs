@@ -1,26 +1,26 @@
 //! Compares what the provider's record on chain advertises with what the nodes' labels offer. An order gets a bid only if
-//! both have its GPU and its storage class.
+//! both have its GPU, its storage class, and its TEE or fabric.
 
 use std::collections::BTreeSet;
 
-use super::finding::Finding;
+use super::{finding::Finding, group_hardware, survey::Survey};
 use crate::{
     builder::GpuChoice,
     manifest::resources::Attribute,
-    observed::node::Node,
     provider::hardware::{DEFAULT_CLASS, GPU_ATTRIBUTE, Hardware, RAM_CLASS, classes_by_number},
 };
 
 const ATTRIBUTES: &str = "attributes";
 const MAX_SHOWN_DIFFERENCES: usize = 6;
 
-/// Compares `attributes` with the labels of the `nodes` that are meant for tenants, cordoned ones too.
-pub(super) fn compare(attributes: &[Attribute], nodes: &[Node]) -> Finding {
-    let hardware = Hardware::of(nodes).unwrap_or_default();
-    let mut differences = gpu_differences(attributes, &hardware.gpus);
+/// Compares `attributes` with the labels of the nodes that are meant for tenants, cordoned ones too.
+pub(super) fn compare(attributes: &[Attribute], survey: &Survey) -> Finding {
+    let hardware = Hardware::of(&survey.nodes).unwrap_or_default();
+    let mut differences = group_hardware::differences(attributes, survey);
+    differences.extend(gpu_differences(attributes, &hardware.gpus));
     differences.extend(storage_differences(attributes, &hardware.classes));
     if differences.is_empty() {
-        return Finding::ok(ATTRIBUTES, "the GPUs and storage classes on chain are those of the nodes' labels");
+        return Finding::ok(ATTRIBUTES, "the GPUs, storage classes, TEE and fabrics on chain are those of the nodes");
     }
     let not_shown = differences.split_off(differences.len().min(MAX_SHOWN_DIFFERENCES)).len();
     if not_shown > 0 {
@@ -67,7 +67,7 @@ mod tests {
     use serde_json::{Value, json};
 
     use super::*;
-    use crate::{capacity::tests::node, doctor::CheckOutcome};
+    use crate::{capacity::tests::node, doctor::CheckOutcome, observed::node::Node};
 
     #[test]
     fn each_side_is_held_against_the_other() {
@@ -78,11 +78,12 @@ mod tests {
             "gpu.vendor.nvidia.model.t4.interface.pcie",
             "storage.class.beta2",
         ];
-        let nodes = [Node::read(&node("gpu-1", &json!({}), &names.into_iter().map(label).collect()))];
+        let nodes = vec![Node::read(&node("gpu-1", &json!({}), &names.into_iter().map(label).collect()))];
+        let survey = Survey { nodes, ..Survey::empty("34", &[]) };
         let finding = |pairs: &[(&str, &str)]| {
             let attributes: Vec<_> =
                 pairs.iter().map(|(key, value)| Attribute::new(format!("capabilities/{key}"), *value)).collect();
-            compare(&attributes, &nodes)
+            compare(&attributes, &survey)
         };
         let matching = [
             ("gpu/vendor/nvidia/model/t4", "true"),

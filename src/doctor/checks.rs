@@ -3,11 +3,13 @@
 use super::{finding::Finding, survey::Survey};
 use crate::{
     builder::{
-        network_policy::ROUTER_LABEL, placement::storage_class_label, route::INGRESS_CLASS,
+        hardware::{KataClass, TEE_PLATFORMS},
+        network_policy::ROUTER_LABEL,
+        placement::storage_class_label,
+        route::INGRESS_CLASS,
         service::has_no_load_balancer,
     },
     capacity::undeliverable,
-    observed::node::Node,
     resources::amounts::{Resource, bounded},
     settings::{Settings, value::IngressMode},
 };
@@ -51,7 +53,7 @@ pub(super) fn node_labels(survey: &Survey) -> Finding {
             "run `kubectl label node NAME akash.network=true` on ready nodes, or set label-nodes",
         );
     }
-    let unlabelled = survey.usable_nodes().filter(|node| has_gpus(node) && node.gpus.is_empty());
+    let unlabelled = survey.usable_nodes().filter(|node| node.has_gpus() && node.gpus.is_empty());
     let unlabelled = list_nodes(unlabelled.map(|node| node.name.clone()));
     if unlabelled.is_empty() {
         return Finding::ok(NODE_LABELS, format!("{usable} of {} nodes take tenants' pods", survey.nodes.len()));
@@ -66,10 +68,6 @@ pub(super) fn node_labels(survey: &Survey) -> Finding {
 /// Joins the first few of some texts that are each about a node.
 fn list_nodes(texts: impl Iterator<Item = String>) -> String {
     texts.take(MAX_SHOWN_NODES).collect::<Vec<_>>().join(", ")
-}
-
-fn has_gpus(node: &Node) -> bool {
-    Resource::ALL.into_iter().any(|resource| resource.is_gpu() && node.allocatable.get(resource) > 0)
 }
 
 /// Checks that the router exists, is ready, and may reach leases' pods.
@@ -199,7 +197,18 @@ pub(super) fn leased_ips(survey: &Survey) -> Finding {
 /// Checks that every RuntimeClass exists that a tenant's pod may name.
 pub(super) fn runtimes(survey: &Survey) -> Finding {
     let needed = needed_runtime_classes(survey);
-    if let Some((class, why)) = needed.iter().find(|(class, _)| !survey.runtime_classes.contains(class)) {
+    let exists = |name: &str| survey.runtime_classes.iter().any(|class| class.name == name);
+    let mut named_as_kata = survey.runtime_classes.iter().filter(|class| KataClass::named(&class.name).is_some());
+    if let Some(class) = named_as_kata.find(|class| !class.has_kata_handler()) {
+        Finding::failed(
+            RUNTIMES,
+            format!(
+                "the RuntimeClass {} has the handler {}, so its pods would be in no TEE, and none is sold",
+                class.name, class.handler
+            ),
+            "delete it, and let Kata's installer make it; its handler's name starts with kata",
+        )
+    } else if let Some((class, why)) = needed.iter().find(|(class, _)| !exists(class)) {
         Finding::failed(
             RUNTIMES,
             format!("the RuntimeClass {class} does not exist, and {why}, so none of those is sold"),
@@ -219,7 +228,6 @@ pub(super) fn runtimes(survey: &Survey) -> Finding {
 /// The RuntimeClasses that the settings and the nodes call for, each with the reason.
 fn needed_runtime_classes(survey: &Survey) -> Vec<(String, &'static str)> {
     let pods = &survey.settings.pods;
-    let tee_platform = pods.tee_platform.as_str();
     let offers = |resource| survey.usable_nodes().any(|node| node.allocatable.get(resource) > 0);
     let mut needed = Vec::new();
     if !pods.runtime_class.is_empty() {
@@ -228,11 +236,15 @@ fn needed_runtime_classes(survey: &Survey) -> Vec<(String, &'static str)> {
     if offers(Resource::NvidiaGpu) && !pods.gpu_runtime_class.is_empty() {
         needed.push((pods.gpu_runtime_class.clone(), "pods with NVIDIA GPUs use it"));
     }
-    if survey.usable_nodes().any(|node| node.labels.contains_key("katacontainers.io/kata-runtime")) {
-        needed.push((format!("kata-qemu-{tee_platform}"), "pods in a TEE use it"));
-    }
-    if offers(Resource::PassthroughGpu) {
-        needed.push((format!("kata-qemu-nvidia-gpu-{tee_platform}"), "pods with GPUs in a TEE use it"));
+    let platforms =
+        TEE_PLATFORMS.into_iter().filter(|platform| pods.tee_platform.resolve(Some(*platform)) == *platform);
+    for platform in platforms {
+        for (has_gpus, why) in [(false, "pods in a TEE use it"), (true, "pods with GPUs in a TEE use it")] {
+            let class = KataClass { platform, has_gpus };
+            if survey.usable_nodes().any(|node| node.can_run(class)) {
+                needed.push((class.name().into(), why));
+            }
+        }
     }
     needed
 }
@@ -243,27 +255,10 @@ mod tests {
 
     use super::*;
     use crate::{
-        capacity::{ledger::Ledger, ledger_object::LedgerObject, tests::node},
-        doctor::{
-            CheckOutcome,
-            objects::{RouterObject, ServerVersion},
-        },
-        observed::{addresses::AddressPool, storage::StorageClass},
+        capacity::{ledger_object::LedgerObject, tests::node},
+        doctor::{CheckOutcome, objects::RouterObject},
+        observed::{addresses::AddressPool, node::Node, storage::StorageClass},
     };
-
-    /// A cluster of this minor version with no nodes, storage classes or router.
-    fn empty_cluster(minor: &str, settings: &[(&str, &str)]) -> Survey {
-        Survey {
-            settings: Settings::from_pairs(settings.iter().copied()).unwrap(),
-            version: ServerVersion::read(&json!({"minor": minor, "gitVersion": format!("v1.{minor}")})),
-            nodes: Vec::new(),
-            storage_classes: Vec::new(),
-            runtime_classes: Vec::new(),
-            ledger: Ledger::default(),
-            router: None,
-            ready_router_pods: 0,
-        }
-    }
 
     /// A cluster with a GPU node, a storage class and a router, none of which is fully set up.
     fn unfinished_cluster(minor: &str, settings: &[(&str, &str)]) -> Survey {
@@ -271,7 +266,7 @@ mod tests {
             nodes: vec![Node::read(&node("gpu-1", &json!({"nvidia.com/gpu": "1"}), &json!({})))],
             storage_classes: vec![StorageClass::read(&json!({"metadata": {"name": "beta2"}}))],
             router: Some(RouterObject::read(&json!({}))),
-            ..empty_cluster(minor, settings)
+            ..Survey::empty(minor, settings)
         }
     }
 
@@ -284,7 +279,7 @@ mod tests {
         assert!(unsized_class.fix.contains("storage-class-size") && unsized_class.fix.contains("beta2="));
 
         let verdict = |count: &str, has_pool: bool, has_service_lb: bool| {
-            let mut survey = empty_cluster("34", &[("leased-ip-count", count)]);
+            let mut survey = Survey::empty("34", &[("leased-ip-count", count)]);
             survey.settings.routing.has_service_lb = has_service_lb;
             let pool = AddressPool::read(&json!({"spec": {"addresses": ["192.0.2.0/30"]}}));
             survey.ledger.set_object("pool", has_pool.then_some(LedgerObject::AddressPool(pool)));
@@ -301,7 +296,7 @@ mod tests {
     #[test]
     fn each_fault_is_named_with_its_fix() {
         let surveys = [
-            empty_cluster("29", &[]),
+            Survey::empty("29", &[]),
             unfinished_cluster("31+", &[]),
             unfinished_cluster("34", &[("ingress-mode", "gateway-api")]),
         ];

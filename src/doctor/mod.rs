@@ -13,6 +13,7 @@ mod context;
 mod devices;
 mod finding;
 mod go_installation;
+mod group_hardware;
 pub(crate) mod installation;
 mod objects;
 mod own_certificate;
@@ -60,7 +61,7 @@ impl Doctor<'_> {
         }
         let node = installation.ok().and_then(|installation| installation.node);
         report(chain::check(&self.settings.chain, node.as_ref()).await);
-        for finding in provider::check(self, &survey.nodes).await {
+        for finding in provider::check(self, &survey).await {
             report(finding);
         }
         report(certificates::check(self, &survey).await);

@@ -124,6 +124,7 @@ fn needed_permissions(settings: &Settings) -> Vec<Permission> {
     needed.add(&["get", "create", "patch"], ResourceType::LEASE, records);
     if settings.chain.is_on() {
         needed.add_subresource(&["get", "create"], Kind::Pod, "exec", ALL_NAMESPACES);
+        needed.add_subresource(&["create"], Kind::Pod, "proxy", ALL_NAMESPACES);
     }
     if sources.contains(&WatchSource::MetadataReplicas) {
         needed.add(&["create", "patch"], ResourceType::ENDPOINT_SLICE, &namespace_of(WatchSource::MetadataReplicas));

@@ -7,13 +7,13 @@ use super::{
     context::Doctor,
     finding::Finding,
     own_certificate::{self, CERTIFICATE},
+    survey::Survey,
 };
 use crate::{
     base::diagnostic::quote,
     chain::{Chain, ChainError, standing::VersionMismatch},
     manifest::money::Decimal,
     market::{budget::Budget, rules::Rules},
-    observed::node::Node,
     provider::record::has_host,
     record::market::MarketSpec,
     settings::{Settings, value::Bidding},
@@ -24,7 +24,7 @@ const BALANCE: &str = "balance";
 const VERSIONS: &str = "chain's API";
 
 /// Runs the checks. There are no findings if there is no chain or it cannot be read, which its own check says.
-pub(super) async fn check(doctor: &Doctor<'_>, nodes: &[Node]) -> Vec<Finding> {
+pub(super) async fn check(doctor: &Doctor<'_>, survey: &Survey) -> Vec<Finding> {
     let settings = doctor.settings;
     let Ok(Some(chain)) = Chain::new(&settings.chain) else { return Vec::new() };
     if chain.block().await.is_err() {
@@ -38,7 +38,7 @@ pub(super) async fn check(doctor: &Doctor<'_>, nodes: &[Node]) -> Vec<Finding> {
     let mut findings = vec![or_unread(RECORD, record)];
     // A record that is missing or cannot be read has just been reported.
     let profile = chain.profile().await.ok().filter(|profile| profile.host.is_some());
-    findings.extend(profile.map(|profile| attributes::compare(&profile.attributes, nodes)));
+    findings.extend(profile.map(|profile| attributes::compare(&profile.attributes, survey)));
     findings.push(or_unread(VERSIONS, check_versions(&chain).await));
     findings.extend([or_unread(CERTIFICATE, certificate), or_unread(BALANCE, balance)]);
     findings

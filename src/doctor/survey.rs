@@ -13,6 +13,7 @@ use crate::{
     observed::{
         node::Node,
         pod::Pod,
+        runtime_class::RuntimeClass,
         storage::{ReportedStorage, StorageClass},
     },
     settings::{Settings, value::IngressMode},
@@ -25,7 +26,7 @@ pub(super) struct Survey {
     pub version: ServerVersion,
     pub nodes: Vec<Node>,
     pub storage_classes: Vec<StorageClass>,
-    pub runtime_classes: Vec<String>,
+    pub runtime_classes: Vec<RuntimeClass>,
     /// What the cluster has to sell, as the daemon would see it. It has no pods and no leases.
     pub ledger: Ledger,
     pub router: Option<RouterObject>,
@@ -42,11 +43,26 @@ impl Survey {
             version: ServerVersion::read(&client.get(&ApiPath::version()).await?.unwrap_or_default()),
             nodes: list(client, ResourceType::NODE).await?.iter().map(Node::read).collect(),
             storage_classes: list(client, ResourceType::STORAGE_CLASS).await?.iter().map(StorageClass::read).collect(),
-            runtime_classes: list(client, ResourceType::RUNTIME_CLASS).await?.iter().map(objects::name_of).collect(),
+            runtime_classes: list(client, ResourceType::RUNTIME_CLASS).await?.iter().map(RuntimeClass::read).collect(),
             ledger: read_ledger(client).await?,
             router: client.get(&router_path(settings)).await?.as_ref().map(RouterObject::read),
             ready_router_pods,
         })
+    }
+
+    /// A cluster of this minor version with no nodes, storage classes or router.
+    #[cfg(test)]
+    pub fn empty(minor: &str, settings: &[(&str, &str)]) -> Self {
+        Self {
+            settings: Settings::from_pairs(settings.iter().copied()).unwrap(),
+            version: ServerVersion::read(&serde_json::json!({"minor": minor, "gitVersion": format!("v1.{minor}")})),
+            nodes: Vec::new(),
+            storage_classes: Vec::new(),
+            runtime_classes: Vec::new(),
+            ledger: Ledger::default(),
+            router: None,
+            ready_router_pods: 0,
+        }
     }
 
     /// The nodes that can take tenants' pods.

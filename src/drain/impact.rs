@@ -32,6 +32,12 @@ pub(super) fn ties(pod: &Pod, shape: &Shape) -> Vec<String> {
         let models: Vec<String> = labels.filter_map(|(key, _)| gpu_of_label(key)).map(|gpu| gpu.model).collect();
         ties.push(if models.is_empty() { "any GPU".into() } else { format!("GPU {}", models.join(" or ")) });
     }
+    if let Some(class) = shape.needs.kata_class() {
+        ties.push(format!("a TEE on {}", class.platform.as_str()));
+    }
+    if shape.needs.interconnect.is_some() {
+        ties.push("a node of its own on its fabric".into());
+    }
     ties
 }
 

@@ -158,7 +158,7 @@ fn errors(observed: &Observed, allowed: &AllowedServices) -> Vec<String> {
 /// The latest manifest as JSON, with only this lease's group and the services that the caller may see.
 pub(super) fn manifest(observed: &Observed, allowed: &AllowedServices) -> Option<String> {
     let record = observed.readable_record()?;
-    let group = observed.revision(record.spec.revision)?.group();
+    let group = observed.revision(record.spec.revision)?.group_as_written();
     let services = group.services.iter().filter(|service| allowed.has(&service.name)).cloned().collect();
     Some(Manifest { groups: vec![Group { name: group.name.clone(), services }] }.to_json())
 }

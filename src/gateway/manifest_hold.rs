@@ -14,6 +14,7 @@ use super::{
 };
 use crate::{
     base::{diagnostic::quote, request_id::new_request_id},
+    builder::hardware::OrderedHardware,
     chain::queries::ChainDeployment,
     intake::request::{LeaseCommand, LeaseRequest},
     lease::LeaseId,
@@ -141,6 +142,7 @@ fn judge(
             document: document.source().into(),
             group: Some(group_name.clone()),
             on_chain: true,
+            ordered: OrderedHardware::of_group(Some(&deployment.specs), group_name),
         };
         requests.push(LeaseRequest { id: new_request_id(), lease, command, by: Actor::tenant().into() });
     }

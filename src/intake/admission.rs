@@ -7,11 +7,12 @@ use jiff::Timestamp;
 use super::change::RecordChange;
 use crate::{
     base::{diagnostic::Diagnostic, rejection::Rejection},
+    builder::hardware::GroupHardware,
     capacity::{
         allocation::Allocation,
         demand::{self, Demand, is_same_size},
         fit::{Outlook, ProjectedCluster, Requester, Shortfall},
-        lease_allocation,
+        group_hardware, lease_allocation,
         ledger::Ledger,
         successors::Replacement,
         undeliverable,
@@ -93,6 +94,12 @@ impl CandidateRevision<'_> {
         }
     }
 
+    /// Puts the new templates on `hardware`.
+    fn move_to(&mut self, hardware: &GroupHardware) {
+        self.demand.hardware = hardware.clone();
+        self.render_again(|_, rendering| rendering.hardware = hardware.clone());
+    }
+
     /// The services that have GPUs and a new template.
     fn services_needing_gpus(&self) -> impl Iterator<Item = &Service> {
         let services = self.demand.services.iter();
@@ -107,11 +114,17 @@ impl Admission<'_> {
         let Some(encoded) = &change.revision else { return Ok(None) };
         let revision = encoded.content.clone();
         let mut candidate = CandidateRevision {
-            demand: Demand::of_group(&revision.lease, revision.group(), self.settings),
+            demand: Demand {
+                ordered: change.ordered.clone(),
+                ..Demand::of_group(&revision.lease, revision.group(), self.settings)
+            },
             revision,
             renderings: change.rendered.clone(),
             settings: self.settings,
         };
+        if candidate.demand.needs_group_hardware() {
+            self.choose_hardware(&mut candidate, change)?;
+        }
         let entitlements = self.entitlements(&change.spec);
         if let Some(entitlement) = entitlements.iter().find(|has| candidate.demand.is_within(&has.demand)) {
             // Never refused: what the tenant has paid for stays theirs.
@@ -170,13 +183,45 @@ impl Admission<'_> {
         }
     }
 
+    /// Puts the new templates on the TEE platform or the fabric that the lease is on, or that was reserved for it, or
+    /// that has room. What the cluster lacks is left to be refused for room, or warned of.
+    fn choose_hardware(&self, candidate: &mut CandidateRevision<'_>, change: &RecordChange) -> Result<(), Rejection> {
+        let reservation = self.ledger.reservation(&change.spec.lease.order().to_string(), self.now);
+        let reserved = reservation.map(|reservation| reservation.spec.hardware.clone()).unwrap_or_default();
+        let given = change.kept_hardware.clone().or(reserved);
+        candidate.demand.hardware = given.clone();
+
+        let choices = group_hardware::candidates(self.ledger, self.settings, &candidate.demand).unwrap_or_default();
+        let with_room = choices.iter().find(|hardware| {
+            candidate.move_to(hardware);
+            choices.len() == 1 || self.shortfalls(&change.spec, &candidate.revision).is_empty()
+        });
+        let chosen = with_room.or(choices.first()).cloned().unwrap_or_else(|| {
+            // A lease that runs without a fabric must not come to wait for one that is not there.
+            let has_run = self.observed.readable_record().is_some_and(|record| record.status.deployed.is_some());
+            if has_run { given } else { given.or(GroupHardware::assumed(&change.ordered, self.settings)) }
+        });
+        candidate.move_to(&chosen);
+
+        for (service, pinned) in candidate.revision.services() {
+            if let Some(class) = pinned.shape(service).needs.kata_class()
+                && candidate.renderings.contains_key(&service.name)
+            {
+                group_hardware::check_handler(self.ledger, class).map_err(|lack| no_room(&[lack.into()]))?;
+            }
+        }
+        Ok(())
+    }
+
     /// Gives each new template that needs one a GPU model that the cluster has free.
     fn choose_gpus(&self, candidate: &mut CandidateRevision<'_>, spec: &TenancySpec) {
         if candidate.services_needing_gpus().next().is_none() {
             return;
         }
         let allocation = self.allocation(spec, &candidate.revision);
-        let gpus = self.projected(Outlook::Sale, spec, &allocation).choose_gpus(candidate.services_needing_gpus());
+        let gpus = self
+            .projected(Outlook::Sale, spec, &allocation)
+            .choose_gpus(&candidate.demand, candidate.services_needing_gpus());
         candidate.render_again(|service, rendering| rendering.gpu = gpus.get(&service.name).cloned());
     }
 
@@ -214,7 +259,7 @@ impl Admission<'_> {
             requests.insert(service.name.clone(), lease_allocation::shape(recorded, service, pinned).requests);
         }
         let (node_ports, ips) = demand::endpoints(&recorded.lease, services.iter(), self.settings);
-        Entitlement { demand: Demand { services, node_ports, ips }, gpus, requests }
+        Entitlement { demand: Demand { services, node_ports, ips, ..Demand::default() }, gpus, requests }
     }
 
     /// The room that the lease takes once it has `spec`, which wants `revision`.

@@ -20,7 +20,7 @@ pub(crate) fn template_as_found(
 ) -> PinnedTemplate {
     let kind = if service.is_stateful() { Kind::StatefulSet } else { Kind::Deployment };
     let gpu = imported.gpus.get(&service.name).cloned();
-    let rendering = Rendering { gpu, expands_env: true, ..Rendering::default() };
+    let rendering = Rendering { gpu, hardware: imported.hardware.clone(), expands_env: true, ..Rendering::default() };
     let fresh = PinnedTemplate::new(&imported.lease, &imported.group, service, settings, &rendering);
     match observed.objects.get(&(kind, names::workload(service))) {
         Some(workload) => fresh.adopted_from(service, &workload.json()),

@@ -13,6 +13,7 @@ use crate::{
         json::put,
         rejection::Rejection,
     },
+    builder::hardware::{GroupHardware, OrderedHardware},
     capacity::lease_allocation,
     manifest::{service::ServiceName, validate},
     observed::lease::Observed,
@@ -32,6 +33,10 @@ pub(crate) struct RecordChange {
     pub revision: Option<EncodedRevision>,
     /// The services whose templates are new in that revision, and how each was made.
     pub rendered: BTreeMap<ServiceName, Rendering>,
+    /// What the lease's order asks of the hardware, as far as the request tells.
+    pub ordered: OrderedHardware,
+    /// The TEE platform or the fabric that the lease is on already, and stays on.
+    pub kept_hardware: GroupHardware,
     /// The new spec, which equals the record's own if there is nothing to store.
     pub spec: TenancySpec,
     /// What the sender of the request should know, although it is accepted.
@@ -41,7 +46,14 @@ pub(crate) struct RecordChange {
 impl RecordChange {
     /// The change that stores `spec`, with no new revision.
     pub fn of_spec(spec: TenancySpec) -> Self {
-        Self { revision: None, rendered: BTreeMap::new(), spec, warnings: Vec::new() }
+        Self {
+            revision: None,
+            rendered: BTreeMap::new(),
+            ordered: OrderedHardware::default(),
+            kept_hardware: GroupHardware::default(),
+            spec,
+            warnings: Vec::new(),
+        }
     }
 
     /// The change that stores `revision` and makes `spec` want it, for this cause and request id.

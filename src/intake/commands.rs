@@ -16,7 +16,11 @@ use crate::{
         rejection::Rejection,
         time::add_duration,
     },
-    builder::{Builder, policy},
+    builder::{
+        Builder,
+        hardware::{GroupHardware, OrderedHardware},
+        policy,
+    },
     manifest::{Group, service::ServiceName, validate},
     observed::running::{self, Target},
     record::{
@@ -91,25 +95,38 @@ impl Intake<'_> {
     }
 
     /// Makes a revision of the SDL or the manifest in `text`, unless the lease runs that already or is on its way to it.
-    pub fn deploy(&self, text: &str, group: Option<&str>) -> Result<RecordChange, Rejection> {
+    /// `on_chain` is what its order asks of the hardware, if the sender has looked that up.
+    pub fn deploy(
+        &self,
+        text: &str,
+        group: Option<&str>,
+        on_chain: &OrderedHardware,
+    ) -> Result<RecordChange, Rejection> {
         self.context.blocks.check_owner(self.request.lease.owner())?;
         self.check_active()?;
         let document = Document::parse(text.as_bytes())?;
         let manifest = document.manifest();
-        let group = manifest.group(group)?;
+        let as_written = manifest.group(group)?;
+        let ordered = on_chain
+            .clone()
+            .or(&self.context.reserved)
+            .or(&OrderedHardware::of_group(document.group_specs(), &as_written.name));
+        let group = &self.in_its_tee(as_written, &ordered);
         self.check_blocks(group)?;
         // A revision holds every group, so this one may be small and the revision still too large.
         validate::check_lease_size(manifest.to_json().len()).map_err(Refusal::from)?;
-        let diagnostics = match Builder::new(&self.request.lease, group, self.context.settings).build() {
-            Ok(built) => built.warnings,
-            Err(refusal) => refusal.0,
-        };
-        let warnings = Refusal::unless_clean(document.place([(group, diagnostics)]))?;
+        let hardware = GroupHardware::assumed(&ordered, self.context.settings);
+        let diagnostics =
+            match Builder::new(&self.request.lease, group, self.context.settings).with_hardware(hardware).build() {
+                Ok(built) => built.warnings,
+                Err(refusal) => refusal.0,
+            };
+        let warnings = Refusal::unless_clean(document.place([(as_written, diagnostics)]))?;
 
-        if self.viable_revision().is_some_and(|current| current.manifest == *manifest && current.group == group.name) {
+        if self.viable_revision().is_some_and(|current| current.manifest == *manifest && *current.group() == **group) {
             return Ok(RecordChange { warnings, ..RecordChange::of_spec(self.spec()) });
         }
-        let mut change = self.revise(manifest, group, Cause::Deploy, None)?;
+        let mut change = self.revise(manifest, group, &ordered, Cause::Deploy, None)?;
         change.warnings.splice(..0, warnings);
         Ok(change)
     }
@@ -151,8 +168,10 @@ impl Intake<'_> {
     fn deploy_again(&self, number: u32, cause: Cause) -> Result<RecordChange, Rejection> {
         let old = self.observed.require_revision(number)?;
         self.check_blocks(old.group())?;
-        Builder::new(&self.request.lease, old.group(), self.context.settings).build()?;
-        self.revise(&old.manifest, old.group(), cause, None)
+        let ordered = OrderedHardware::default();
+        let group = &self.in_its_tee(old.group(), &ordered);
+        Builder::new(&self.request.lease, group, self.context.settings).build()?;
+        self.revise(&old.manifest, group, &ordered, cause, None)
     }
 
     /// Makes a new revision of the manifest that runs, in which `services` get new pods. With none named, all do.
@@ -175,7 +194,14 @@ impl Intake<'_> {
             return Err(Rejection::NotFound(format!("the lease has no service {}; it has {known}", quote(unknown))));
         }
         self.check_blocks(current.group())?;
-        self.revise(&current.manifest, current.group(), Cause::Restart, Some(Restarts { services, pull }))
+        let ordered = OrderedHardware::default();
+        self.revise(
+            &current.manifest,
+            &self.in_its_tee(current.group(), &ordered),
+            &ordered,
+            Cause::Restart,
+            Some(Restarts { services, pull }),
+        )
     }
 }
 

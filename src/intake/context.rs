@@ -5,6 +5,7 @@ use jiff::Timestamp;
 use super::request::LeaseRequest;
 use crate::{
     base::rejection::{Rejection, not_found},
+    builder::hardware::OrderedHardware,
     observed::{hostnames::HostnameConflict, lease::Observed},
     record::{
         blocks::BlocklistSpec,
@@ -20,6 +21,8 @@ pub(crate) struct IntakeContext<'a> {
     /// Gives the other leases that hold a hostname, are about to, or have just released it.
     pub hostname_conflicts: &'a (dyn Fn(&str) -> Vec<HostnameConflict> + Sync),
     pub blocks: &'a BlocklistSpec,
+    /// What the lease's order asks of the hardware, if room is reserved for that order.
+    pub reserved: OrderedHardware,
     pub now: Timestamp,
 }
 

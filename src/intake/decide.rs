@@ -38,8 +38,8 @@ pub(crate) fn decide(
         check_restored(record, &request.command, observed)?;
     }
     let mut change = match &request.command {
-        LeaseCommand::Deploy { document, group, on_chain } => {
-            let mut change = intake.deploy(document, group.as_deref())?;
+        LeaseCommand::Deploy { document, group, on_chain, ordered } => {
+            let mut change = intake.deploy(document, group.as_deref(), ordered)?;
             change.spec.on_chain |= on_chain;
             change
         }

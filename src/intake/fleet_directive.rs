@@ -9,6 +9,7 @@ use super::{
 };
 use crate::{
     base::rejection::Rejection,
+    builder::hardware::OrderedHardware,
     record::{
         membership::Membership,
         status::RevisionState,
@@ -51,7 +52,7 @@ impl Intake<'_> {
                 RecordChange::of_spec(spec)
             }
             DirectiveAction::Run { document, group, share } => {
-                let change = self.deploy(document, group.as_deref())?;
+                let change = self.deploy(document, group.as_deref(), &OrderedHardware::default())?;
                 // A revision that was under way before the fleet came keeps its own steps.
                 if change.revision.is_some() || old.revision == change.spec.revision {
                     new.revision = change.spec.revision;

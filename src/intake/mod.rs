@@ -11,6 +11,7 @@ pub(crate) mod context;
 pub(crate) mod decide;
 pub(crate) mod examine;
 pub(crate) mod fleet_directive;
+mod hardware;
 pub(crate) mod hostnames;
 pub(crate) mod migration;
 pub(crate) mod preview;

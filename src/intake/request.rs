@@ -4,6 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use super::rollout_control::RolloutCommand;
 use crate::{
+    builder::hardware::OrderedHardware,
     lease::LeaseId,
     manifest::service::ServiceName,
     record::audit::{Actor, EXEC},
@@ -58,6 +59,9 @@ pub(crate) enum LeaseCommand {
         /// The document has been checked against the chain.
         #[serde(default)]
         on_chain: bool,
+        /// What the group's order on chain asks of the hardware.
+        #[serde(default)]
+        ordered: OrderedHardware,
     },
     /// Runs an earlier revision's manifest again. With no revision named, that is the last one that was deployed.
     Rollback { revision: Option<u32> },
@@ -86,6 +90,11 @@ pub(crate) enum LeaseCommand {
 }
 
 impl LeaseCommand {
+    /// The deploy of a `document` that has not been checked against the chain.
+    pub fn deploy(document: String, group: Option<String>) -> Self {
+        Self::Deploy { document, group, on_chain: false, ordered: OrderedHardware::default() }
+    }
+
     /// What the audit trail calls it.
     pub fn name(&self) -> &'static str {
         match self {

@@ -10,7 +10,7 @@ use crate::{
     base::{rejection::Rejection, time::add_duration},
     capacity::{
         demand::Demand,
-        fit::{ProjectedCluster, Requester},
+        fit::{Fit, ProjectedCluster, Requester},
         ledger::Ledger,
         reservation::group_spec as read_group_spec,
     },
@@ -18,7 +18,7 @@ use crate::{
     manifest::GroupSpecs,
     record::{
         format::FORMAT,
-        reservation::{self, GpuChoices, ReservationSpec},
+        reservation::{self, ReservationSpec},
     },
     settings::Settings,
 };
@@ -43,7 +43,7 @@ impl<'a> ReservationRequest<'a> {
         Ok(Self { order, demand, group_spec: GroupSpecs(vec![spec]).to_json(), settings })
     }
 
-    /// The reservation to store for the order. The same order again is renewed, and keeps its GPUs.
+    /// The reservation to store for the order. The same order again is renewed, and keeps its GPUs and its hardware.
     pub fn admit(self, ledger: &Ledger, now: Timestamp, lifetime: Duration) -> Result<ReservationSpec, Rejection> {
         let order = self.order.to_string();
         if ledger.has_lease_for(&order) {
@@ -55,24 +55,26 @@ impl<'a> ReservationRequest<'a> {
         if let Some((_, note)) = ledger.unreadable_reservations().find(|(other, _)| **other == name) {
             return Err(Rejection::Conflict(note));
         }
-        let gpus = match ledger.reservation(&order, now).filter(|kept| kept.spec.group_spec == self.group_spec) {
-            Some(kept) => kept.spec.gpus.clone(),
+        let Fit { gpus, hardware, .. } = match ledger
+            .reservation(&order, now)
+            .filter(|kept| kept.spec.group_spec == self.group_spec)
+        {
+            Some(kept) => Fit { gpus: kept.spec.gpus.clone(), hardware: kept.spec.hardware.clone(), ..Fit::default() },
             None => self.find_room(&order, ledger, now)?,
         };
         let expires_at = Time(add_duration(now, lifetime));
-        Ok(ReservationSpec { format: FORMAT, order, group_spec: self.group_spec, gpus, expires_at })
+        Ok(ReservationSpec { format: FORMAT, order, group_spec: self.group_spec, gpus, hardware, expires_at })
     }
 
-    /// Finds room for an order that has none reserved, and gives the GPUs that were chosen for it.
-    fn find_room(&self, order: &str, ledger: &Ledger, now: Timestamp) -> Result<GpuChoices, Rejection> {
+    /// Finds room for an order that has none reserved, and gives what was chosen for it.
+    fn find_room(&self, order: &str, ledger: &Ledger, now: Timestamp) -> Result<Fit, Rejection> {
         if ledger.reservations().count() >= MAX_RESERVATIONS {
             return Err(Rejection::NoRoom(format!(
                 "there are {MAX_RESERVATIONS} reservations, which is the limit; release some"
             )));
         }
         let requester = Requester { order: Some(order), ..Requester::default() };
-        let (gpus, shortfalls) =
-            ProjectedCluster::new(ledger, self.settings, now, requester).fit_for_sale(&self.demand);
-        if shortfalls.is_empty() { Ok(gpus) } else { Err(no_room(&shortfalls)) }
+        let fit = ProjectedCluster::new(ledger, self.settings, now, requester).fit_for_sale(&self.demand);
+        if fit.shortfalls.is_empty() { Ok(fit) } else { Err(no_room(&fit.shortfalls)) }
     }
 }

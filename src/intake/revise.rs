@@ -1,14 +1,17 @@
 //! Makes a lease's next revision. A service keeps the pod template that it has unless its pods must change, which is
 //! why an update restarts no other service.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, btree_map::Entry};
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 
 use super::{adopted_template, change::RecordChange, context::Intake, hostnames, volumes};
 use crate::{
     base::rejection::Rejection,
-    builder::object::Kind,
+    builder::{
+        hardware::{GroupHardware, OrderedHardware},
+        object::Kind,
+    },
     manifest::{
         Group, Manifest,
         service::{Service, ServiceName},
@@ -45,6 +48,7 @@ impl Intake<'_> {
         &self,
         manifest: &Manifest,
         group: &Group,
+        ordered: &OrderedHardware,
         cause: Cause,
         restarts: Option<Restarts<'_>>,
     ) -> Result<RecordChange, Rejection> {
@@ -67,31 +71,42 @@ impl Intake<'_> {
         }
         let number = last_number.saturating_add(1);
 
+        let restart_of = |service: &Service| {
+            let restarts = restarts.filter(|restarts| restarts.includes(service))?;
+            Some(RestartRequest { revision: number, pull: restarts.pull })
+        };
         let mut templates = BTreeMap::new();
-        let mut rendered = BTreeMap::new();
-        for service in &group.services {
-            let restart = restarts
-                .filter(|restarts| restarts.includes(service))
-                .map(|restarts| RestartRequest { revision: number, pull: restarts.pull });
-            if restart.is_none()
-                && let Some(pinned) = self.reusable_template(service)
+        for service in group.services.iter().filter(|service| restart_of(service).is_none()) {
+            if let Some(pinned) = self.reusable_template(service)
+                && pinned.fabric().is_none_or(|fabric| ordered.allows(fabric))
             {
                 templates.insert(service.name.clone(), pinned);
-            } else {
-                let rendering = Rendering { restart, expands_env: spec.adopted.is_some(), ..Rendering::default() };
-                templates
-                    .insert(service.name.clone(), PinnedTemplate::new(lease, group, service, settings, &rendering));
+            }
+        }
+        let reused = group.services.iter().filter_map(|service| Some((service, templates.get(&service.name)?)));
+        let kept_hardware = self.kept_hardware(reused, ordered);
+        // Admission replaces what is only assumed here.
+        let hardware = kept_hardware.clone().or(GroupHardware::assumed(ordered, settings));
+        let mut rendered = BTreeMap::new();
+        for service in &group.services {
+            if let Entry::Vacant(template) = templates.entry(service.name.clone()) {
+                let rendering = Rendering {
+                    restart: restart_of(service),
+                    hardware: hardware.clone(),
+                    expands_env: spec.adopted.is_some(),
+                    ..Rendering::default()
+                };
+                template.insert(PinnedTemplate::new(lease, group, service, settings, &rendering));
                 rendered.insert(service.name.clone(), rendering);
             }
         }
         self.hand_ramp_on(&mut spec, manifest, number);
 
-        let revision =
-            Revision { lease: lease.clone(), number, manifest: manifest.clone(), group: group.name.clone(), templates };
+        let revision = Revision::new(lease.clone(), number, manifest.clone(), group, templates);
         let now = self.context.now;
         let change =
             RecordChange::with_revision(revision, spec, cause, &self.request.id, self.observed, settings, now)?;
-        Ok(RecordChange { rendered, warnings: hosts.warnings, ..change })
+        Ok(RecordChange { rendered, ordered: ordered.clone(), kept_hardware, warnings: hosts.warnings, ..change })
     }
 
     /// Puts revision `number` under the fleet's ramp, if it has the manifest that the fleet is ramping. A retry or a
@@ -157,13 +172,20 @@ impl Intake<'_> {
         }
         let recorded = recorded_numbers.into_iter().filter_map(|number| self.observed.revision(number)?.service(name));
 
-        let (_, pinned) = running.chain(recorded).find(|(old, _)| fingerprint::has_same_pods(old, service))?;
+        let makes_same_pods = |(old, pinned): &(&Service, &PinnedTemplate)| match service.tee() {
+            // The first release adopted services into their group's TEE without noting that for each.
+            Some(tee) if pinned.shape(old).needs.kata_class().is_some() => {
+                fingerprint::has_same_pods(&old.in_tee(&tee.kind), service)
+            }
+            _ => fingerprint::has_same_pods(old, service),
+        };
+        let (_, pinned) = running.chain(recorded).find(makes_same_pods)?;
         Some(pinned.clone())
     }
 
     /// A template for `service` from its live workload, for a lease whose revisions are lost.
     fn template_of_workload(&self, service: &Service) -> Option<PinnedTemplate> {
         let (_, live) = self.observed.of_service(&service.name, Kind::is_workload).next()?;
-        PinnedTemplate::recovered(&self.request.lease, service, &live.json())
+        PinnedTemplate::recovered(&self.request.lease, service, &live.json(), self.context.settings)
     }
 }

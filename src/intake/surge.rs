@@ -246,7 +246,7 @@ mod tests {
         let services = |image: &str| json!({"web": {"image": image, "count": 4, "gpu": gpu, "env": [policy]}});
         let mut world = World::new(&[("admission", "false"), setting]);
         world.deploy(&services("old")).unwrap();
-        let update = LeaseCommand::Deploy { document: sdl(&services("new")), group: None, on_chain: false };
+        let update = LeaseCommand::deploy(sdl(&services("new")), None);
         let mut change = world.decide(update).unwrap();
         let admission = Admission {
             observed: &world.observed,
@@ -284,7 +284,7 @@ mod tests {
             &namespace,
             lease_allocation::of(&world.observed, ledger.claims_of(&namespace), &world.settings),
         );
-        let update = LeaseCommand::Deploy { document: sdl(&services("new")), group: None, on_chain: false };
+        let update = LeaseCommand::deploy(sdl(&services("new")), None);
         let mut change = world.decide(update).unwrap();
         Admission { observed: &world.observed, ledger: &ledger, settings: &world.settings, now: world.now }
             .admit(&mut change)?;

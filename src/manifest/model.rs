@@ -1,6 +1,6 @@
 //! A manifest, its groups and its version hash.
 
-use std::fmt;
+use std::{borrow::Cow, fmt};
 
 use data_encoding::HEXLOWER;
 use serde::Serialize;
@@ -69,6 +69,23 @@ impl Group {
     /// The group as the manifest's JSON has it.
     pub(crate) fn to_json(&self) -> String {
         canonical::to_json(self)
+    }
+
+    /// The type of TEE that its services ask for, if any does.
+    pub(crate) fn tee_type(&self) -> Option<&str> {
+        self.services.iter().find_map(Service::tee).map(|tee| tee.kind.as_str())
+    }
+
+    /// The group as it runs. A TEE belongs to the whole group, so every service is in it if one asks for it, or if it
+    /// was `ordered`.
+    pub(crate) fn with_shared_tee(&self, ordered: Option<&str>) -> Cow<'_, Self> {
+        match self.tee_type().or(ordered) {
+            Some(tee_type) if self.services.iter().any(|service| service.tee().is_none()) => Cow::Owned(Self {
+                name: self.name.clone(),
+                services: self.services.iter().map(|service| service.in_tee(tee_type)).collect(),
+            }),
+            _ => Cow::Borrowed(self),
+        }
     }
 
     /// The names of its services, in order.

@@ -4,6 +4,13 @@ use serde::{Serialize, Serializer, ser::SerializeStruct};
 
 use super::canonical::is_default;
 
+/// The GPU attribute that names an interconnect group.
+pub(crate) const INTERCONNECT_KEY: &str = "interconnect/group";
+/// The attribute by which an order asks for GPU interconnect, and a provider offers it.
+pub(crate) const INTERCONNECT_CAPABILITY_KEY: &str = "capabilities/gpu-interconnect";
+/// The attribute by which an order asks for a type of TEE, and a provider offers it.
+pub(crate) const TEE_TYPE_KEY: &str = "tee/type";
+
 /// The CPU, GPUs, memory, storage and endpoints of one replica.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize)]
 pub(crate) struct Resources {

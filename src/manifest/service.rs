@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     canonical::is_default,
-    resources::{Endpoint, Resources, Volume},
+    resources::{Endpoint, INTERCONNECT_KEY, Resources, Volume, attribute},
 };
 use crate::base::text_type::text_type;
 
@@ -79,6 +79,20 @@ impl Service {
     /// Returns the trusted execution environment that the service asks for.
     pub fn tee(&self) -> Option<&Tee> {
         self.params.as_ref()?.tee.as_ref()
+    }
+
+    /// This service, in a TEE of this type unless it asks for one itself.
+    pub fn in_tee(&self, tee_type: &str) -> Self {
+        let mut service = self.clone();
+        service.params.get_or_insert_default().tee.get_or_insert_with(|| Tee::of_type(tee_type));
+        service
+    }
+
+    /// Returns the interconnect group that its GPUs are leased with. Unlike [`Self::interconnect_group`], that is checked
+    /// against the order on chain.
+    pub fn leased_interconnect_group(&self) -> Option<&str> {
+        let gpu = &self.resources.gpu;
+        if gpu.units > 0 { attribute(&gpu.attributes, INTERCONNECT_KEY) } else { None }
     }
 
     /// Returns the registry login. No SDL sets the one under `params`, but a manifest may.
@@ -163,6 +177,18 @@ pub(crate) struct Tee {
     /// The type of environment: `cpu` or `cpu-gpu`.
     #[serde(rename = "type")]
     pub kind: String,
+}
+
+impl Tee {
+    /// The types that a tenant can ask for.
+    pub const TYPES: [&str; 2] = [Self::CPU, Self::CPU_GPU];
+    pub const CPU: &str = "cpu";
+    pub const CPU_GPU: &str = "cpu-gpu";
+
+    /// The request that an SDL's `tee`, or an order's `tee/type`, stands for. It has attestation.
+    pub fn of_type(kind: &str) -> Self {
+        Self { attestation: true, kind: kind.into() }
+    }
 }
 
 /// The transport protocol of an exposed port.

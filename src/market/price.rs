@@ -15,7 +15,7 @@ use crate::{
     manifest::{
         group_spec::{GroupSpec, ResourceUnit},
         money::{Coin, Decimal},
-        resources::{Attribute, Endpoint, Resources, attribute},
+        resources::{Attribute, Endpoint, Resources, TEE_TYPE_KEY, attribute},
     },
     record::reservation::GpuChoices,
     settings::market::{EPHEMERAL, PriceList, PriceSettings},
@@ -153,7 +153,7 @@ impl Offer {
             "resources": resources,
             "price": {"denom": self.ceiling.denom, "amount": self.ceiling.amount.with_all_places()},
             "price_precision": 6,
-            "confidential_compute": attribute(&self.spec.requirements.attributes, "tee/type").is_some(),
+            "confidential_compute": attribute(&self.spec.requirements.attributes, TEE_TYPE_KEY).is_some(),
         });
         format!("{input}\n")
     }

@@ -21,7 +21,7 @@ fn with_files(files: &Value) -> Value {
 }
 
 fn deploy(services: &Value) -> LeaseCommand {
-    LeaseCommand::Deploy { document: sdl(services), group: None, on_chain: false }
+    LeaseCommand::deploy(sdl(services), None)
 }
 
 /// Why a lease of `services` is refused, or nothing if it is not.

@@ -134,7 +134,7 @@ fn a_group_keeps_its_size_until_an_update_reaches_its_workload() {
     for (count, image) in [(2, "two"), (4, "two"), (2, "one")] {
         let mut world = lease(&json!({"web": {"count": 3, "image": "one"}}));
         let document = sdl(&json!({"web": {"count": count, "image": image}}));
-        world.accept(LeaseCommand::Deploy { document, group: None, on_chain: false }).unwrap();
+        world.accept(LeaseCommand::deploy(document, None)).unwrap();
         assert_eq!(variables(&world, "web-2", "until=all", "RANK WORLD_SIZE").unwrap(), "2 3");
     }
 }
@@ -177,7 +177,14 @@ fn chain_facts_are_absent_without_a_chain_and_passing_blocks_change_no_etag() {
 fn a_deployment_that_is_on_chain_has_no_answer_until_it_has_been_read() {
     let chain = [("provider", "akash1qgpqyqszqgpqyqszqgpqyqszqgpqyqszwv2uls"), ("chain-rest", "http://node.test")];
     let mut world = World::new(&chain);
-    world.submit(LeaseCommand::Deploy { document: sdl(&json!({"web": {}})), group: None, on_chain: true }).unwrap();
+    world
+        .submit(LeaseCommand::Deploy {
+            document: sdl(&json!({"web": {}})),
+            group: None,
+            on_chain: true,
+            ordered: crate::builder::hardware::OrderedHardware::default(),
+        })
+        .unwrap();
     assert_eq!(ask(&world, "web-0", "deployment"), Err(MetadataError::ChainUnread));
     let files = document(&world, "web-0", "files");
     assert!(files["files"]["lease.json"].is_string() && files["files"].get("deployment.json").is_none());

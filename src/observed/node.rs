@@ -8,10 +8,10 @@ use serde_json::Value;
 
 use crate::{
     base::decode::{self, Decoded},
-    builder::{GpuChoice, GpuVendor, labels, placement::SHARES_LABEL},
+    builder::{GpuChoice, GpuVendor, hardware::KataClass, labels, placement::SHARES_LABEL},
     record::maintenance::{MAINTENANCE_ANNOTATION, Maintenance},
     resources::{
-        amounts::{Amounts, Resource, round_down, to_float},
+        amounts::{Amounts, Resource, rdma_devices, round_down, to_float},
         shape::{Label, NodeRequirements},
     },
     settings::commit::CommitLevel,
@@ -71,6 +71,8 @@ pub(crate) struct Node {
     pub gpus: Vec<GpuChoice>,
     /// How many time-sliced shares it advertises for each NVIDIA GPU; 1 if it shares none.
     pub shares: i64,
+    /// The extended resources of the RDMA fabrics that it is on.
+    pub rdma_resources: Vec<String>,
 }
 
 impl Node {
@@ -88,7 +90,10 @@ impl Node {
         let annotation = metadata.annotations.as_ref().and_then(|all| all.get(MAINTENANCE_ANNOTATION));
         let labels = metadata.labels.unwrap_or_default();
         let status = status.unwrap_or_default();
-        let allocatable = Amounts::of(status.allocatable.as_ref());
+        let rdma: Vec<_> = status.allocatable.iter().flat_map(rdma_devices).collect();
+        // All fabrics' devices are counted together, so only as many are sold as each of them has.
+        let rdma_count = rdma.iter().map(|(_, count)| *count).min().unwrap_or(0);
+        let allocatable = Amounts::of(status.allocatable.as_ref()).with(Resource::RdmaDevice, rdma_count);
         Self {
             name: metadata.name.unwrap_or_default(),
             uid: metadata.uid.unwrap_or_default(),
@@ -100,6 +105,7 @@ impl Node {
             stored_maintenance: annotation.and_then(|annotation| Maintenance::read(annotation)),
             gpus: labels.iter().filter(|(_, count)| *count != "0").filter_map(|(key, _)| gpu_of_label(key)).collect(),
             shares: labels.get(SHARES_LABEL).and_then(|shares| shares.parse().ok()).unwrap_or(1).max(1),
+            rdma_resources: rdma.into_iter().map(|(name, _)| name.into()).collect(),
             labels,
         }
     }
@@ -154,6 +160,15 @@ impl Node {
         let advertised = self.allocatable.get(Resource::NvidiaGpu);
         let allowed = round_down(to_float(advertised / self.shares) * f64::from(level));
         self.allocatable.with(Resource::NvidiaGpu, allowed.min(advertised))
+    }
+
+    pub fn has_gpus(&self) -> bool {
+        Resource::ALL.into_iter().any(|resource| resource.is_gpu() && self.allocatable.get(resource) > 0)
+    }
+
+    /// Whether its labels say that it can run confidential pods of `class`.
+    pub fn can_run(&self, class: KataClass) -> bool {
+        class.node_labels().into_iter().all(|key| self.labels.get(key).is_some_and(|value| value == "true"))
     }
 
     /// Whether the node time-slices its GPUs.
@@ -226,8 +241,9 @@ pub(crate) fn has_label(node: &Node, label: &Label) -> bool {
 }
 
 impl NodeRequirements {
-    /// Whether `node` has all the labels of one of the terms.
+    /// Whether `node` has all the labels of one of the terms, and is on the replica's fabric.
     pub fn is_met_by(&self, node: &Node) -> bool {
         self.terms.iter().any(|term| term.iter().all(|label| has_label(node, label)))
+            && self.interconnect.as_ref().is_none_or(|needs| node.rdma_resources.contains(&needs.resource))
     }
 }

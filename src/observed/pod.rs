@@ -8,8 +8,17 @@ use serde_json::Value;
 
 use super::metadata::Metadata;
 use crate::{
-    base::{decode, json::at, time::add_duration},
-    builder::{labels, policy::DEFAULT_GRACE},
+    base::{
+        decode,
+        json::{at, text_at},
+        time::add_duration,
+    },
+    builder::{
+        hardware::KataClass,
+        labels,
+        pod::attestation::{self, Sidecar},
+        policy::DEFAULT_GRACE,
+    },
     manifest::service::ServiceName,
     record::{requests::Requests, template::TemplateId},
     resources::{
@@ -57,6 +66,11 @@ pub(crate) struct Pod {
     pub template_hash: Option<Box<str>>,
     /// Which pod template it was made from.
     pub template: Option<TemplateId>,
+    /// Whether it runs in a confidential VM.
+    pub is_confidential: bool,
+    pub attestation: Attestation,
+    /// The interconnect group whose other pods it keeps off its node.
+    pub interconnect_group: Option<Box<str>>,
     pub ip: Option<IpAddr>,
     /// Whether it belongs to a StatefulSet.
     pub has_stable_name: bool,
@@ -101,7 +115,8 @@ impl Pod {
         let spec = spec.value;
         let status = status.value;
 
-        let container = status.container_statuses.iter().flatten().next();
+        let is_prepull = metadata.label(labels::PREPULL).is_some();
+        let container = own_container(&spec, &status, is_prepull);
         let restarts = decode::count(container.map(|container| container.restart_count));
         let (state, detail) = describe(&status, container);
         let service = metadata.label(labels::SERVICE);
@@ -110,13 +125,16 @@ impl Pod {
         let grace = metadata.deletion_grace_period_seconds.or(asked_grace);
         Self {
             service: service.map(ServiceName::new),
-            is_prepull: metadata.label(labels::PREPULL).is_some(),
+            is_prepull,
             is_canary: metadata.label(labels::CANARY).is_some(),
             job: job.map(Into::into),
             // The Job's name cannot tell: it may be shortened, and one service's name may start with another's.
             job_service: job.and(spec.containers.first()).map(|container| ServiceName::new(&container.name)),
             template_hash: metadata.label(labels::TEMPLATE_HASH).map(Into::into),
             template: TemplateId::read(pod),
+            is_confidential: text_at(pod, &["spec", "runtimeClassName"]).and_then(KataClass::named).is_some(),
+            attestation: Attestation::of(pod, &status),
+            interconnect_group: metadata.label(labels::INTERCONNECT_GROUP).map(Into::into),
             ip: status.pod_ip.as_ref().and_then(|ip| ip.parse().ok()),
             has_stable_name: metadata.label(STATEFUL_SET_POD_LABEL).is_some(),
             rank: read_rank(&metadata),
@@ -127,8 +145,7 @@ impl Pod {
             grace_seconds: grace.map_or(DEFAULT_GRACE.as_secs(), i64::unsigned_abs),
             has_ended: pod_usage::has_ended(&status),
             ready: is_intact && has_condition(&status, "Ready"),
-            pulled: container.is_some_and(|container| !container.image_id.is_empty())
-                || state == "CreateContainerError",
+            pulled: container.is_some_and(is_pulled),
             started: container.is_some_and(has_run),
             restarts,
             last_stop: container.and_then(last_stop),
@@ -200,6 +217,46 @@ impl Pod {
     }
 }
 
+/// The state of a pod's attestation sidecar.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Attestation {
+    NoSidecar,
+    Down,
+    Running,
+}
+
+impl Attestation {
+    fn of(pod: &Value, status: &PodStatus) -> Self {
+        if Sidecar::of(pod).is_none() {
+            return Self::NoSidecar;
+        }
+        let state = container_named(status, attestation::CONTAINER).and_then(|sidecar| sidecar.state.as_ref());
+        if state.is_some_and(|state| state.running.is_some()) { Self::Running } else { Self::Down }
+    }
+}
+
+fn container_named<'a>(status: &'a PodStatus, name: &str) -> Option<&'a ContainerStatus> {
+    status.container_statuses.iter().flatten().find(|container| container.name == name)
+}
+
+/// The status of the container that speaks for the pod. A pre-pull has one for each image, and is done when all are.
+fn own_container<'a>(spec: &PodSpecResources, status: &'a PodStatus, is_prepull: bool) -> Option<&'a ContainerStatus> {
+    let mut statuses = status.container_statuses.iter().flatten();
+    if spec.containers.len() < 2 {
+        return statuses.next();
+    }
+    // The kubelet sorts the statuses by name.
+    let mut in_order = spec.containers.iter().filter_map(|container| container_named(status, &container.name));
+    let first = in_order.clone().next();
+    if is_prepull { in_order.find(|container| !is_pulled(container)).or(first) } else { first }
+}
+
+/// Whether a container's image is on its node.
+fn is_pulled(container: &ContainerStatus) -> bool {
+    let waiting = container.state.as_ref().and_then(|state| state.waiting.as_ref()?.reason.as_deref());
+    !container.image_id.is_empty() || waiting == Some("CreateContainerError")
+}
+
 fn read_rank(metadata: &Metadata) -> Option<u32> {
     let ordinal = metadata.label(STATEFUL_SET_POD_LABEL).and_then(|name| name.rsplit('-').next());
     ordinal.or(metadata.annotation(RANK_ANNOTATION))?.parse().ok()
@@ -250,7 +307,7 @@ fn last_stop(container: &ContainerStatus) -> Option<(Timestamp, String)> {
 }
 
 /// Gives a pod's state in one word, and the message that explains it. The first reason found is taken: the pod's own,
-/// the scheduler's, an init container's, and then its container's.
+/// the scheduler's, an init container's, its container's, and then its attestation sidecar's.
 fn describe(status: &PodStatus, container: Option<&ContainerStatus>) -> (String, String) {
     let mut conditions = status.conditions.iter().flatten();
     let unscheduled = conditions.find(|condition| condition.type_ == "PodScheduled" && condition.status != "True");
@@ -272,8 +329,22 @@ fn describe(status: &PodStatus, container: Option<&ContainerStatus>) -> (String,
     }
     match container.and_then(current_termination).and_then(|ended| ended.reason.clone()) {
         Some(reason) => (reason, last_exit()),
-        None => (status.phase.clone().unwrap_or_default(), String::new()),
+        None => describe_sidecar(status).unwrap_or_else(|| (status.phase.clone().unwrap_or_default(), String::new())),
     }
+}
+
+/// Says why a pod's attestation sidecar does not run, which keeps the pod from being ready.
+fn describe_sidecar(status: &PodStatus) -> Option<(String, String)> {
+    let sidecar = container_named(status, attestation::CONTAINER)?;
+    let state = sidecar.state.as_ref()?;
+    let waiting = state.waiting.as_ref();
+    let reason =
+        waiting.map_or_else(|| state.terminated.as_ref()?.reason.as_ref(), |waiting| waiting.reason.as_ref())?;
+    let cause = match terminations(sidecar).next() {
+        None => waiting?.message.clone().unwrap_or_default(),
+        ended => describe_exit(ended),
+    };
+    Some((format!("Attestation:{reason}"), format!("the provider's attestation sidecar does not run: {cause}")))
 }
 
 /// Says what a pod's init containers wait for. A pod has some only if its policy has `files`.

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use super::{lease::Observed, pod::Pod};
 use crate::{
-    builder::GpuChoice,
+    builder::{GpuChoice, hardware::GroupHardware},
     manifest::{
         Group,
         service::{Service, ServiceName},
@@ -14,7 +14,7 @@ use crate::{
         cause::Cause,
         revision::Revision,
         status::{RevisionState, TenancyStatus},
-        template::{PinnedTemplate, TemplateId},
+        template::{self, PinnedTemplate, TemplateId},
         tenancy::{DesiredState, LeaseRecord, SurgeAllowance, TenancySpec},
     },
 };
@@ -163,6 +163,10 @@ impl<'a> Target<'a> {
     /// The GPU model of each service that has GPUs.
     pub fn gpus(&self) -> impl Iterator<Item = (&ServiceName, &GpuChoice)> {
         self.services.iter().filter_map(|(service, pinned)| Some((&service.name, pinned.gpu.as_ref()?)))
+    }
+
+    pub fn hardware(&self) -> GroupHardware {
+        template::hardware_of(self.services.iter().copied())
     }
 
     /// The services as a manifest's group, for the builder.

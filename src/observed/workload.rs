@@ -10,6 +10,7 @@ use crate::{
         decode::{self, Decoded, count},
         json::at,
     },
+    builder::pod::attestation::Sidecar,
     record::template::TemplateId,
 };
 
@@ -18,6 +19,8 @@ use crate::{
 pub(crate) struct Workload {
     /// Which pod template it has.
     pub template: Option<TemplateId>,
+    /// Whether that template has the attestation sidecar.
+    pub is_attested: bool,
     /// Whether the counts are about its latest spec: its controller has seen that, and all of them could be read.
     pub is_current: bool,
     pub observed_generation: u32,
@@ -63,6 +66,7 @@ impl Workload {
         Self {
             refusal: failure.and_then(|condition| condition.message).map(Into::into),
             template: TemplateId::read(at(workload, &["spec", "template"])),
+            is_attested: Sidecar::of(at(workload, &["spec", "template"])).is_some(),
             is_current: is_intact && observed_generation >= count(metadata.value.generation),
             observed_generation,
             ready: count(status.ready_replicas),

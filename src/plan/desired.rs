@@ -8,8 +8,9 @@ use super::{adopted::AdoptedObjects, apply, context::PlanContext, phase::ApplyPh
 use crate::{
     base::json::{at, items_at, put, text_at},
     builder::{
-        Builder, Object, names,
+        Builder, Object, attestation, names,
         object::{Kind, ObjectKey},
+        pod::attestation::Sidecar,
         service::{ADDRESS_ANNOTATION, SHARING_ANNOTATION, has_no_load_balancer},
     },
     lease::{LeaseNamespace, dns::short_digest},
@@ -17,6 +18,7 @@ use crate::{
     observed::{
         lease::Observed,
         object::APPLIED_ANNOTATION,
+        pod::Attestation,
         running::{self, Target},
     },
     record::{
@@ -57,6 +59,9 @@ pub(super) fn desired(
     let pull_secrets = named_pull_secrets(templates.values().chain(&canary_templates));
 
     let mut objects = builder.assemble(templates).all;
+    if canary_templates.iter().any(|template| Sidecar::of(template).is_some()) || runs_sidecar(observed, record) {
+        attestation::allow_sidecar(builder, &mut objects);
+    }
     let operator_secret = &context.settings.pods.pull_secret;
     if let Some(content) = context.pull_secret
         && pull_secrets.contains(&(Kind::Secret, operator_secret.clone()))
@@ -110,6 +115,15 @@ pub(super) fn desired(
         removable: adopted.map(|adopted| adopted.removable()).unwrap_or_default(),
         withheld: withheld.iter().map(Object::key).collect(),
     }
+}
+
+/// Whether the lease has an attestation sidecar now, whatever it is to have. Its pods must stay replaceable and reachable.
+fn runs_sidecar(observed: &Observed, record: &LeaseRecord) -> bool {
+    let mut workloads = observed.objects.values().filter_map(|live| live.workload.as_ref());
+    // The Go provider's webhook has put the sidecar into pods whose workload has none.
+    let has_replaced_its_policies = record.spec.adopted.as_ref().is_some_and(|adopted| adopted.tightened);
+    workloads.any(|workload| workload.is_attested)
+        || (has_replaced_its_policies && observed.pods.values().any(|pod| pod.attestation != Attestation::NoSidecar))
 }
 
 /// Gives `object` its [`APPLIED_ANNOTATION`], a digest of all else that it has.

@@ -21,7 +21,7 @@ use crate::{
     observed::lease::Observed,
     record::{
         status::RevisionState,
-        template::PinnedTemplate,
+        template::{PinnedTemplate, hardware_of},
         tenancy::{LeaseRecord, TenancySpec},
     },
     settings::Settings,
@@ -219,7 +219,8 @@ pub(super) fn on_close(observed: &Observed, record: &LeaseRecord, context: &Plan
     if !is_in_time || !foundation::has_namespace(observed) {
         return None;
     }
-    let builder = &Builder::new(&record.spec.lease, revision.group(), context.settings);
+    let builder = &Builder::new(&record.spec.lease, revision.group(), context.settings)
+        .with_hardware(hardware_of(revision.services()));
     let mut graph = Graph::default();
     let isolated = foundation::keep(&mut graph, observed, record, context);
     let mut runner = JobRunner { observed, record, context, builder, graph: &mut graph };

@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use super::desired::stamped;
 use crate::{
-    base::json::{at, compact, put},
+    base::json::{at, compact, items_at, put},
     builder::{
         Builder, Object,
         labels::{self, PREPULL},
@@ -72,6 +72,7 @@ fn pulls_anew(new: &Value, old: &Value) -> bool {
     differs(&["spec", "containers", "0", "image"])
         || differs(&["spec", "imagePullSecrets"])
         || is_new(&["spec", "initContainers", "0", "image"])
+        || is_new(&["spec", "containers", "1", "image"])
         || is_new(&RESTART)
 }
 
@@ -86,7 +87,7 @@ fn build(builder: &Builder<'_>, service: &Service, template: &Value, revision: u
     // Beside the running pod, the pre-pull also warms the cache of the node that the new pod is likely to get.
     let beside_running_pod = json!({
         "labelSelector": {"matchLabels": {labels::SERVICE: service.name}},
-        "topologyKey": "kubernetes.io/hostname",
+        "topologyKey": labels::NODE_TOPOLOGY,
     });
     let mut affinity = of_pod("affinity").clone();
     put(
@@ -94,6 +95,31 @@ fn build(builder: &Builder<'_>, service: &Service, template: &Value, revision: u
         &["podAffinity", "preferredDuringSchedulingIgnoredDuringExecution"],
         json!([{"weight": 100, "podAffinityTerm": beside_running_pod}]),
     );
+    // It is no member of an interconnect group, whose pods may be on every node that suits it.
+    if let Some(affinity) = affinity.as_object_mut()
+        && affinity
+            .get("podAntiAffinity")
+            .is_some_and(|apart| apart.get("requiredDuringSchedulingIgnoredDuringExecution").is_some())
+    {
+        affinity.remove("podAntiAffinity");
+    }
+    // No container has a program, so the attestation sidecar's needs no privilege.
+    let pull = |name: &str, container: &Value| {
+        json!({
+            "name": name,
+            "image": at(container, &["image"]),
+            "imagePullPolicy": at(container, &["imagePullPolicy"]),
+            "command": [NO_PROGRAM],
+            "securityContext": of_container("securityContext"),
+            "resources": resources(observed),
+        })
+    };
+    let names = ["proof", "attestation"];
+    let containers: Value = names
+        .into_iter()
+        .zip(items_at(template, &["spec", "containers"]))
+        .map(|(name, container)| pull(name, container))
+        .collect();
     let pull_secrets = if secret.is_some() { json!([{"name": name}]) } else { of_pod("imagePullSecrets").clone() };
     let spec = compact(json!({
         "affinity": affinity,
@@ -106,14 +132,7 @@ fn build(builder: &Builder<'_>, service: &Service, template: &Value, revision: u
         "runtimeClassName": of_pod("runtimeClassName"),
         "imagePullSecrets": pull_secrets,
         "initContainers": sidecar_trial(template, observed),
-        "containers": [{
-            "name": "proof",
-            "image": of_container("image"),
-            "imagePullPolicy": of_container("imagePullPolicy"),
-            "command": [NO_PROGRAM],
-            "securityContext": of_container("securityContext"),
-            "resources": resources(observed),
-        }],
+        "containers": containers,
     }));
     let pod = builder.object(Kind::Pod, name, json!({"spec": spec})).labelled([(PREPULL, service.name.to_string())]);
     Prepull { service: service.name.clone(), pod, secret }

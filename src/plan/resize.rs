@@ -10,7 +10,10 @@ use crate::{
 pub(crate) fn due(pod: &Pod, spec: &TenancySpec) -> Option<Requests> {
     let wanted = *spec.requests.get(pod.template.as_ref()?)?;
     let size = &pod.size;
-    let is_due = pod.is_live() && size.requested != wanted && size.requested.can_become(wanted, size.limits);
+    let is_due = pod.is_live()
+        && !pod.is_confidential
+        && size.requested != wanted
+        && size.requested.can_become(wanted, size.limits);
     is_due.then_some(wanted)
 }
 

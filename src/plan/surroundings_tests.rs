@@ -47,7 +47,7 @@ fn prepull_spec(web: &Value, limits: &[Value]) -> Value {
     }
     let mut new = web.clone();
     new["image"] = "two".into();
-    world.accept(LeaseCommand::Deploy { document: sdl(&json!({"web": new})), group: None, on_chain: false }).unwrap();
+    world.accept(LeaseCommand::deploy(sdl(&json!({"web": new})), None)).unwrap();
     let pod = world.plan().graph.actions().find_map(|action| match action {
         Action::Create { object, .. } if object.kind == Kind::Pod => Some(object.body["spec"].clone()),
         _ => None,
@@ -123,7 +123,7 @@ fn no_pod_starts_while_its_isolation_is_not_known_and_a_suspension_still_stops_i
         let plan =
             |world: &World| ids(&plan_with(world, &world.settings, |context| context.unsynced = unsynced.clone()));
         let document = sdl(&json!({"web": {"count": 2}}));
-        world.accept(LeaseCommand::Deploy { document, group: None, on_chain: false }).unwrap();
+        world.accept(LeaseCommand::deploy(document, None)).unwrap();
         let update = plan(&world);
         assert!(update.contains(&wait.into()) && !update.contains(&"update/Deployment/web".into()), "{update:?}");
 
@@ -238,7 +238,7 @@ fn a_service_that_restarts_as_one_is_not_updated_while_a_pod_cannot_stop() {
     for (policy, is_held) in [("{}", false), ("{recreate: true}", true)] {
         let web = |version: u32| json!({"web": {"count": 2, "env": [format!("LEASEHOLD_POLICY={policy}"), format!("V={version}")]}});
         let mut world = running(&[], &web(1));
-        world.accept(LeaseCommand::Deploy { document: sdl(&web(2)), group: None, on_chain: false }).unwrap();
+        world.accept(LeaseCommand::deploy(sdl(&web(2)), None)).unwrap();
         let stuck = Arc::make_mut(world.observed.pods.get_mut("web-1").unwrap());
         stuck.deleting = true;
         stuck.grace_ends_at = Some(world.now - Duration::from_hours(1));

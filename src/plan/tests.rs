@@ -88,7 +88,7 @@ proptest! {
         let settings = [("ingress-mode", if gateway { "gateway-api" } else { "ingress" }), ("cpu-commit-level", "1.5")];
         let mut updated = World::new(&settings);
         let mut fresh = World::new(&settings);
-        updated.accept(LeaseCommand::Deploy { document: sdl(&first), group: None, on_chain: false }).unwrap();
+        updated.accept(LeaseCommand::deploy(sdl(&first), None)).unwrap();
         for _ in 0..steps_between { updated.step(); }
         let before = updated.pods("front");
         match updated.deploy(&second) {
@@ -109,7 +109,7 @@ fn no_workload_comes_before_its_policies_and_no_route_before_its_claim() {
     let mut world = World::new(&[]);
     let services =
         json!({"web": {"expose": [{"port": 22, "to": [{"global": true}]}, {"port": 80, "to": [{"global": true}]}]}});
-    world.accept(LeaseCommand::Deploy { document: sdl(&services), group: None, on_chain: false }).unwrap();
+    world.accept(LeaseCommand::deploy(sdl(&services), None)).unwrap();
     let graph = world.plan().graph;
     let line = |operation: &Operation| {
         let after: Vec<String> = operation

@@ -8,7 +8,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    builder::GpuChoice,
+    builder::{GpuChoice, hardware::GroupHardware},
     lease::{OrderId, dns::short_digest},
     manifest::service::ServiceName,
 };
@@ -38,6 +38,9 @@ pub(crate) struct ReservationSpec {
     #[schemars(with = "std::collections::BTreeMap<String, gpu_schema::Gpu>")]
     #[serde(rename = "cards")]
     pub gpus: GpuChoices,
+    /// The TEE platform or the fabric that was chosen for the order.
+    #[serde(default, skip_serializing_if = "GroupHardware::is_empty")]
+    pub hardware: GroupHardware,
     #[schemars(with = "super::schema::Time")]
     pub expires_at: Time,
 }

@@ -15,7 +15,10 @@ use super::{
 };
 use crate::{
     base::json::{json_len, text_at},
-    builder::labels,
+    builder::{
+        hardware::{GroupHardware, OrderedHardware},
+        labels,
+    },
     lease::{LeaseId, dns::short_digest},
     manifest::{
         Group, Manifest,
@@ -37,6 +40,8 @@ pub(crate) struct Revision {
     pub manifest: Manifest,
     /// The name of the manifest's group that this lease runs.
     pub group: String,
+    /// That group with every service in its TEE, if the manifest does not put them all there itself.
+    in_shared_tee: Option<Box<Group>>,
     /// Each service's pod template, by the service's name.
     pub templates: BTreeMap<ServiceName, PinnedTemplate>,
 }
@@ -48,6 +53,9 @@ struct RevisionJson {
     lease: LeaseId,
     number: u32,
     group: String,
+    /// The type of the TEE that the services run in which ask for none themselves.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    tee: Option<String>,
     manifest: Box<RawValue>,
     services: BTreeMap<ServiceName, PinnedTemplate>,
 }
@@ -63,8 +71,32 @@ pub(crate) struct EncodedRevision {
 }
 
 impl Revision {
-    /// The manifest's group that this lease runs.
+    /// A revision that runs `group`, which is one of `manifest`'s but for its TEE.
+    pub fn new(
+        lease: LeaseId,
+        number: u32,
+        manifest: Manifest,
+        group: &Group,
+        templates: BTreeMap<ServiceName, PinnedTemplate>,
+    ) -> Self {
+        let is_as_written = group.tee_type().is_none() || manifest.groups.contains(group);
+        let in_shared_tee = (!is_as_written).then(|| Box::new(group.clone()));
+        Self { lease, number, manifest, group: group.name.clone(), in_shared_tee, templates }
+    }
+
+    /// This revision under another number.
+    #[must_use]
+    pub fn renumbered(self, number: u32) -> Self {
+        Self { number, ..self }
+    }
+
+    /// The group that this lease runs.
     pub fn group(&self) -> &Group {
+        self.in_shared_tee.as_deref().unwrap_or_else(|| self.group_as_written())
+    }
+
+    /// The same group as its tenant sent it.
+    pub fn group_as_written(&self) -> &Group {
         static EMPTY: Group = Group { name: String::new(), services: Vec::new() };
         self.manifest.groups.iter().find(|group| group.name == self.group).unwrap_or(&EMPTY)
     }
@@ -93,6 +125,7 @@ impl Revision {
             lease: self.lease.clone(),
             number: self.number,
             group: self.group.clone(),
+            tee: self.in_shared_tee.as_ref().and_then(|group| group.tee_type()).map(Into::into),
             manifest: RawValue::from_string(self.manifest.to_json()).unwrap_or_default(),
             services: self.templates.clone(),
         };
@@ -121,9 +154,11 @@ impl Revision {
         let bytes = content(secret).ok_or_else(damaged)?;
         let stored: RevisionJson = serde_json::from_slice(&bytes).map_err(|_| damaged())?;
         format::check(stored.format)?;
-        let RevisionJson { lease, number, group, manifest, services: templates, .. } = stored;
+        let RevisionJson { lease, number, group, tee, manifest, services: templates, .. } = stored;
         let manifest = Manifest::from_stored(manifest.get()).map_err(|_| damaged())?;
-        let revision = Self { lease, number, manifest, group, templates };
+        let mut revision = Self { lease, number, manifest, group, in_shared_tee: None, templates };
+        revision.in_shared_tee =
+            tee.map(|tee| Box::new(revision.group_as_written().with_shared_tee(Some(&tee)).into_owned()));
         let is_whole = !revision.templates.is_empty()
             && revision.group().service_names().eq(revision.templates.keys().map(ServiceName::as_str));
         if is_whole { Ok(revision) } else { Err(damaged()) }
@@ -132,12 +167,15 @@ impl Revision {
 
 /// The size of a lease's first revision, which runs `group` of a manifest that takes `manifest_bytes`.
 pub(crate) fn first_revision_size(lease: &LeaseId, group: &Group, manifest_bytes: usize, settings: &Settings) -> usize {
-    let pin = |service| PinnedTemplate::new(lease, group, service, settings, &Rendering::default());
+    let rendering =
+        Rendering { hardware: GroupHardware::assumed(&OrderedHardware::default(), settings), ..Rendering::default() };
+    let pin = |service| PinnedTemplate::new(lease, group, service, settings, &rendering);
     let stored = RevisionJson {
         format: FORMAT,
         lease: lease.clone(),
         number: 1,
         group: group.name.clone(),
+        tee: group.tee_type().map(Into::into),
         manifest: RawValue::NULL.to_owned(),
         services: group.services.iter().map(|service| (service.name.clone(), pin(service))).collect(),
     };

@@ -13,8 +13,11 @@ use crate::{
         text_type::text_type,
     },
     builder::{
-        Builder, GpuChoice, akash, labels, pod,
-        resources::{millicores, quantity},
+        Builder, GpuChoice, akash,
+        hardware::GroupHardware,
+        labels,
+        pod::{self, attestation::Sidecar},
+        resources::{Footprint, millicores, quantity},
     },
     lease::{LeaseId, dns::short_digest},
     manifest::{Group, service::Service},
@@ -22,7 +25,7 @@ use crate::{
         amounts::{Amounts, Resource},
         shape::Shape,
     },
-    settings::{Settings, table, value::EnvExpansion},
+    settings::{Settings, hardware::Fabric, table, value::EnvExpansion},
 };
 
 /// The annotation on a pod template, and so on its pods, that holds the template's digest.
@@ -50,6 +53,9 @@ pub(crate) struct PinnedTemplate {
     /// The GPU that admission chose for it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub gpu: Option<GpuChoice>,
+    /// The fabric that its pods are on.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    fabric: Option<Box<Fabric>>,
     /// Whether its env keeps the Go provider's `$(VAR)` rule, whatever the settings.
     #[serde(default, rename = "expandsEnv", skip_serializing_if = "std::ops::Not::not")]
     expands_env: bool,
@@ -73,7 +79,8 @@ pub(crate) struct RestartRequest {
 pub(crate) struct Rendering {
     pub restart: Option<RestartRequest>,
     pub gpu: Option<GpuChoice>,
-    /// Requests to use in place of those that the commit levels give.
+    pub hardware: GroupHardware,
+    /// The pod's requests, to use in place of those that the commit levels give.
     pub requests: Option<Amounts>,
     /// Whether the env keeps the Go provider's `$(VAR)` rule.
     pub expands_env: bool,
@@ -121,6 +128,14 @@ impl TemplateId {
     }
 }
 
+/// The hardware that a group's `services` are on.
+pub(crate) fn hardware_of<'a>(services: impl IntoIterator<Item = (&'a Service, &'a PinnedTemplate)>) -> GroupHardware {
+    services
+        .into_iter()
+        .map(|(service, pinned)| pinned.hardware(service))
+        .fold(GroupHardware::default(), GroupHardware::or)
+}
+
 fn raw(value: &impl Serialize) -> Box<RawValue> {
     serde_json::value::to_raw_value(value).unwrap_or_default()
 }
@@ -133,7 +148,8 @@ fn render(lease: &LeaseId, group: &Group, service: &Service, settings: &Settings
     }
     let gpu = rendering.gpu.as_ref().map(|gpu| (&service.name, gpu));
     let ignored_notes = &mut ServiceNotes { index: 0, name: &service.name, diagnostics: &mut Notes::default() };
-    let mut template = pod::template(&Builder::new(lease, group, &settings).with_gpus(gpu), service, ignored_notes);
+    let builder = Builder::new(lease, group, &settings).with_gpus(gpu).with_hardware(rendering.hardware.clone());
+    let mut template = pod::template(&builder, service, ignored_notes);
 
     if let Some(restart) = rendering.restart {
         put(&mut template, &["metadata", "annotations", RESTART_ANNOTATION], restart.revision.to_string());
@@ -142,10 +158,23 @@ fn render(lease: &LeaseId, group: &Group, service: &Service, settings: &Settings
         }
     }
     if let Some(requests) = rendering.requests {
-        for resource in [Resource::Cpu, Resource::Memory, Resource::EphemeralStorage] {
-            let amount = requests.get(resource).unsigned_abs();
-            let amount = if resource == Resource::Cpu { millicores(amount) } else { quantity(amount) };
-            replace(&mut template, &format!("{REQUESTS}/{}", resource.as_str()), amount.into());
+        let amount = |resource| requests.get(resource).unsigned_abs();
+        let mut own = Footprint {
+            cpu: amount(Resource::Cpu),
+            memory: amount(Resource::Memory),
+            storage: amount(Resource::EphemeralStorage),
+            gpus: 0,
+        };
+        if let Some(sidecar) = Sidecar::of(&template) {
+            own = sidecar.service_requests(own, Footprint::leased(&service.resources));
+        }
+        let quantities = [
+            (Resource::Cpu, millicores(own.cpu)),
+            (Resource::Memory, quantity(own.memory)),
+            (Resource::EphemeralStorage, quantity(own.storage)),
+        ];
+        for (resource, text) in quantities {
+            replace(&mut template, &format!("{REQUESTS}/{}", resource.as_str()), text.into());
         }
     }
     template
@@ -164,12 +193,14 @@ impl PinnedTemplate {
         let mut template = render(lease, group, service, settings, rendering);
         let digest = TemplateId(short_digest(template.to_string(), 16));
         put(&mut template, &["metadata", "annotations", TEMPLATE_ANNOTATION], digest.as_str());
+        let has_interconnect = text_at(&template, &["metadata", "labels", labels::INTERCONNECT_GROUP]).is_some();
         Self {
             id: Some(digest),
             fingerprint: Fingerprint::of(lease, service),
             template: raw(&template),
             settings: raw(&table::pod_shaping(settings).collect::<BTreeMap<_, _>>()),
             gpu: rendering.gpu.clone(),
+            fabric: if has_interconnect { rendering.hardware.fabric.clone().map(Box::new) } else { None },
             expands_env: rendering.expands_env,
             adopted_service: None,
             shape: OnceLock::new(),
@@ -177,16 +208,19 @@ impl PinnedTemplate {
     }
 
     /// The template of a live `workload`, if Leasehold made that workload for this very service.
-    pub(crate) fn recovered(lease: &LeaseId, service: &Service, workload: &Value) -> Option<Self> {
+    pub(crate) fn recovered(lease: &LeaseId, service: &Service, workload: &Value, settings: &Settings) -> Option<Self> {
         let template = at(workload, &["spec", "template"]);
         let digest = TemplateId::annotated(template)?;
         let fingerprint = Fingerprint::read(workload)?;
+        let limits = at(template, &["spec", "containers", "0", "resources", "limits"]);
+        let fabric = settings.pods.fabrics.iter().find(|fabric| limits.get(&fabric.resource).is_some());
         fingerprint.matches(lease, service).then(|| Self {
             id: Some(digest),
             fingerprint,
             template: raw(template),
             settings: raw(&json!({})),
             gpu: None,
+            fabric: fabric.cloned().map(Box::new),
             expands_env: false,
             adopted_service: None,
             shape: OnceLock::new(),
@@ -222,6 +256,23 @@ impl PinnedTemplate {
         self.shape.get_or_init(|| Box::new(Shape::read(&self.template(), service)))
     }
 
+    pub fn fabric(&self) -> Option<&Fabric> {
+        self.fabric.as_deref()
+    }
+
+    /// The TEE platform or the fabric that its pods are on.
+    pub fn hardware(&self, service: &Service) -> GroupHardware {
+        GroupHardware {
+            tee_platform: self.shape(service).needs.kata_class().map(|class| class.platform),
+            fabric: self.fabric().cloned(),
+        }
+    }
+
+    /// The rendering that puts a new template of `service` on the same hardware, and changes nothing else.
+    pub fn same_hardware(&self, service: &Service) -> Rendering {
+        Rendering { gpu: self.gpu.clone(), hardware: self.hardware(service), ..Rendering::default() }
+    }
+
     /// Whether `settings` would make pods that differ from its own in more than their requests.
     /// `shaping` is [`ShapingSettings::of`] those settings, which a caller with many templates works out once.
     pub fn is_outdated(
@@ -246,7 +297,7 @@ impl PinnedTemplate {
             }
             template
         };
-        let rendering = Rendering { gpu: self.gpu.clone(), expands_env: self.expands_env, ..Rendering::default() };
+        let rendering = Rendering { expands_env: self.expands_env, ..self.same_hardware(service) };
         comparable(self.template()) != comparable(render(lease, group, service, settings, &rendering))
     }
 

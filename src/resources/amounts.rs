@@ -9,7 +9,7 @@ use std::{
 use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
 use serde_json::Value;
 
-use crate::{base::decode, builder::resources::Footprint, manifest::decimal};
+use crate::{base::decode, builder::resources::Footprint, manifest::decimal, settings::hardware::is_rdma_resource};
 
 /// The largest amount of a resource, 1 PiB. Larger quantities count as this, so that no sum overflows.
 const MAX_AMOUNT: i64 = 1 << 50;
@@ -29,10 +29,12 @@ pub(crate) enum Resource {
     /// A GPU that is passed into a confidential VM.
     PassthroughGpu,
     AmdGpu,
+    /// A device of an RDMA fabric. Each fabric has an extended resource of its own, and all count as this one.
+    RdmaDevice,
 }
 
 impl Resource {
-    pub const ALL: [Self; 7] = [
+    pub const ALL: [Self; 8] = [
         Self::Cpu,
         Self::Memory,
         Self::EphemeralStorage,
@@ -40,9 +42,10 @@ impl Resource {
         Self::NvidiaGpu,
         Self::PassthroughGpu,
         Self::AmdGpu,
+        Self::RdmaDevice,
     ];
 
-    /// The resource's name in Kubernetes.
+    /// The resource's name in Kubernetes. That of RDMA devices is the inventory's.
     pub fn as_str(self) -> &'static str {
         match self {
             Self::Cpu => "cpu",
@@ -52,11 +55,17 @@ impl Resource {
             Self::NvidiaGpu => "nvidia.com/gpu",
             Self::PassthroughGpu => "nvidia.com/pgpu",
             Self::AmdGpu => "amd.com/gpu",
+            Self::RdmaDevice => "interconnect",
         }
     }
 
     pub fn is_gpu(self) -> bool {
         matches!(self, Self::NvidiaGpu | Self::PassthroughGpu | Self::AmdGpu)
+    }
+
+    /// Whether only some nodes have it, through a device plugin.
+    pub fn is_device(self) -> bool {
+        self.is_gpu() || self == Self::RdmaDevice
     }
 
     pub fn unit(self) -> Unit {
@@ -138,6 +147,12 @@ pub(crate) fn quantity(text: &str, factor: u128) -> Option<i64> {
     decimal::quantity(text, factor).map(bounded)
 }
 
+/// The name and the count of each RDMA resource of which `list` has any.
+pub(crate) fn rdma_devices(list: &ResourceList) -> impl Iterator<Item = (&str, i64)> {
+    let listed = list.iter().filter(|(name, _)| is_rdma_resource(name));
+    listed.filter_map(|(name, count)| Some((name.as_str(), quantity(&count.0, 1)?))).filter(|(_, count)| *count > 0)
+}
+
 /// An amount of each [`Resource`], in its [`Unit`]. A negative amount is a deficit.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Amounts([i64; Resource::ALL.len()]);
@@ -152,6 +167,9 @@ impl Amounts {
     pub fn of(list: Option<&ResourceList>) -> Self {
         let Some(list) = list else { return Self::default() };
         Self(Resource::ALL.map(|resource| {
+            if resource == Resource::RdmaDevice {
+                return rdma_devices(list).map(|(_, count)| count).fold(0, i64::saturating_add);
+            }
             let factor = if resource == Resource::Cpu { 1000 } else { 1 };
             list.get(resource.as_str()).and_then(|listed| quantity(&listed.0, factor)).unwrap_or(0)
         }))

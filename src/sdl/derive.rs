@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, HashMap, HashSet};
 
 use super::{
-    gpu::{IMPLICIT_GROUP, INTERCONNECT_KEY},
+    gpu::IMPLICIT_GROUP,
     resolve::{self, ResolvedEntry},
     sections::Sections,
     service::DeclaredService,
@@ -17,8 +17,10 @@ use crate::{
     manifest::{
         Group, GroupSpecs, Manifest, chain_limits,
         group_spec::{GroupSpec, ResourceUnit},
-        resources::{Attribute, Endpoint, Resources, attribute},
-        service::{Expose, Service},
+        resources::{
+            Attribute, Endpoint, INTERCONNECT_CAPABILITY_KEY, INTERCONNECT_KEY, Resources, TEE_TYPE_KEY, attribute,
+        },
+        service::{Expose, Service, Tee},
         source_map::{Places, SourceMap},
         validate,
     },
@@ -192,14 +194,14 @@ fn check_persistent_volumes_are_mounted(service: &Service, notes: &mut ServiceNo
 /// Adds the service's TEE type to the attributes `required` of a provider. A placement can have only one type.
 fn require_tee(service: &Service, required: &mut Vec<Attribute>, notes: &mut ServiceNotes<'_>) {
     let Some(tee) = service.tee() else { return };
-    if tee.kind == "cpu-gpu" && service.resources.gpu.units == 0 {
+    if tee.kind == Tee::CPU_GPU && service.resources.gpu.units == 0 {
         notes.error(
             ServicePart::Tee,
             "tee type `cpu-gpu` requires a GPU",
             "add one to the profile, or write `tee: cpu`",
         );
     }
-    match attribute(required, "tee/type") {
+    match attribute(required, TEE_TYPE_KEY) {
         Some(kind) if kind == tee.kind => {}
         Some(kind) => notes.error(
             ServicePart::Tee,
@@ -207,7 +209,7 @@ fn require_tee(service: &Service, required: &mut Vec<Attribute>, notes: &mut Ser
             "use one type, or a placement for each",
         ),
         None => {
-            required.push(Attribute::new("tee/type", &tee.kind));
+            required.push(Attribute::new(TEE_TYPE_KEY, &tee.kind));
             required.sort();
         }
     }
@@ -219,7 +221,7 @@ fn check_interconnect(service: &Service, earlier: &[Service], required: &[Attrib
     if service.interconnect_group.is_empty() {
         return;
     }
-    if attribute(required, "capabilities/gpu-interconnect") != Some("true") {
+    if attribute(required, INTERCONNECT_CAPABILITY_KEY) != Some("true") {
         let fix = "add `capabilities/gpu-interconnect: true` to the placement's `attributes`";
         notes.error(ServicePart::Gpu, "uses `interconnect` in a placement that does not ask for it", fix);
     }

@@ -8,11 +8,9 @@ use crate::{
             scalar::whole_number,
         },
     },
-    manifest::resources::{Attribute, Units},
+    manifest::resources::{Attribute, INTERCONNECT_KEY, Units},
 };
 
-/// The GPU attribute that names a profile's interconnect group.
-pub(super) const INTERCONNECT_KEY: &str = "interconnect/group";
 /// The group of every profile that says `interconnect: []`.
 pub(super) const IMPLICIT_GROUP: &str = "auto";
 

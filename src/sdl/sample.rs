@@ -30,3 +30,15 @@ pub fn sdl(services: &Value) -> String {
     }
     sdl.to_string()
 }
+
+/// Writes an [`sdl`] whose placement asks for these `attributes` of a provider.
+pub fn sdl_with_attributes(services: &Value, attributes: &Value) -> String {
+    let mut document: Value = sdl(services).parse().unwrap();
+    document["profiles"]["placement"]["dc"]["attributes"] = attributes.clone();
+    document.to_string()
+}
+
+/// The `gpu` of a service that has one A100 in the interconnect `group`.
+pub fn interconnected_gpu(group: &str) -> Value {
+    json!({"units": 1, "attributes": {"vendor": {"nvidia": [{"model": "a100"}]}, "interconnect": {"group": group}}})
+}

@@ -109,7 +109,7 @@ fn tee(reader: &mut DocumentReader, field: Field<'_>) -> Option<Tee> {
     if !matches!(kind, "cpu" | "cpu-gpu") {
         reader.error(field.span(), format!("unknown tee type {}", quote(kind)), "write `cpu` or `cpu-gpu`");
     }
-    Some(Tee { attestation: true, kind: kind.into() })
+    Some(Tee::of_type(kind))
 }
 
 fn mount(reader: &mut DocumentReader, volume: Field<'_>) -> Mount {

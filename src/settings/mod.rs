@@ -32,6 +32,7 @@ pub(crate) mod commit;
 mod conflicts;
 mod error;
 pub(crate) mod gateway;
+pub(crate) mod hardware;
 pub(crate) mod identity;
 pub(crate) mod layers;
 pub(crate) mod market;

@@ -10,6 +10,7 @@ use ipnet::IpNet;
 use super::{
     commit::CommitLevels,
     gateway::{ChainSettings, GatewaySettings},
+    hardware::{Fabric, TeePlatformSetting},
     identity::{IdentitySettings, Issuer},
     market::MarketSettings,
     metadata::MetadataSettings,
@@ -18,7 +19,7 @@ use super::{
     usage::UsageSettings,
     value::{
         ClassSize, EnvExpansion, GatewayPolicy, GatewayProvider, GpuModel, IngressMode, Listen, LogFormat, PortRange,
-        SchedulerScoring, Seccomp, ServiceType, TeePlatform,
+        SchedulerScoring, Seccomp, ServiceType,
     },
 };
 
@@ -132,7 +133,11 @@ pub(crate) struct PodSettings {
     pub pull_secret: String,
     pub seccomp: Seccomp,
     pub env_expansion: EnvExpansion,
-    pub tee_platform: TeePlatform,
+    pub tee_platform: TeePlatformSetting,
+    /// The image of the sidecar that serves a confidential pod's attestation quotes.
+    pub attestation_image: String,
+    /// The RDMA networks that are sold as GPU interconnect, the preferred one first.
+    pub fabrics: Vec<Fabric>,
     /// How long a new pod must stay up to count as available.
     pub min_ready: Duration,
     pub default_policy: DefaultPolicy,
@@ -248,7 +253,9 @@ impl Default for Settings {
                 pull_secret: String::new(),
                 seccomp: Seccomp::RuntimeDefault,
                 env_expansion: EnvExpansion::Commands,
-                tee_platform: TeePlatform::Snp,
+                tee_platform: TeePlatformSetting::default(),
+                attestation_image: String::new(),
+                fabrics: Fabric::defaults(),
                 min_ready: Duration::from_secs(5),
                 default_policy: DefaultPolicy::default(),
             },

@@ -7,13 +7,15 @@ use std::time::Duration;
 
 use super::{
     commit::CommitLevel,
-    gateway, identity, market,
+    gateway,
+    hardware::{Fabric, TeePlatformSetting},
+    identity, market,
     metadata::Selector,
     model::{DEFAULT_GPU_RUNTIME_CLASS, Settings},
     policies, provider, usage,
     value::{
         self, EnvExpansion, GatewayPolicy, GatewayProvider, IngressMode, SchedulerScoring, Seccomp, ServiceType,
-        ShowValue, TeePlatform, list, optional,
+        ShowValue, list, optional,
     },
     value_error::ValueError,
 };
@@ -50,6 +52,8 @@ pub(crate) const BOOL: &str = "BOOL";
 pub(super) const STATIC_HOSTS: &str = "deployment-ingress-static-hosts";
 
 const GPU_RUNTIME_CLASS: &str = "gpu-runtime-class";
+const TEE_PLATFORM: &str = "tee-platform";
+const FABRICS: &str = "interconnect-fabrics";
 
 /// Makes a row from a name, a placeholder, the path of a field in [`Settings`], a parser and a help text.
 macro_rules! setting {
@@ -126,7 +130,8 @@ pub(super) fn fix_for_unknown(name: &str) -> String {
 
 /// Returns the name and value of each setting that shapes pod templates, unless its value is empty.
 pub(crate) fn pod_shaping(settings: &Settings) -> impl Iterator<Item = (String, String)> {
-    const NOT_IN_TEMPLATES: [&str; 2] = ["k8s-manifest-ns", "deployment-min-ready"];
+    // A template keeps the fabric that was chosen for it, whatever the list becomes.
+    const NOT_IN_TEMPLATES: [&str; 3] = ["k8s-manifest-ns", "deployment-min-ready", FABRICS];
     // Templates were stored before this setting existed, so it is its default that must leave no trace in them.
     let gpu_runtime_class = match settings.pods.gpu_runtime_class.as_str() {
         DEFAULT_GPU_RUNTIME_CLASS => "",
@@ -139,6 +144,8 @@ pub(crate) fn pod_shaping(settings: &Settings) -> impl Iterator<Item = (String, 
         .filter(|definition| definition.alias_of.is_none() && !NOT_IN_TEMPLATES.contains(&definition.name))
         .map(move |definition| match definition.name {
             GPU_RUNTIME_CLASS => (GPU_RUNTIME_CLASS.to_owned(), gpu_runtime_class.to_owned()),
+            // Stored templates have `snp` for the default.
+            TEE_PLATFORM => (TEE_PLATFORM.to_owned(), settings.pods.tee_platform.resolve(None).show()),
             name => (name.to_owned(), (definition.show)(settings)),
         })
         .filter(|(_, value)| !value.is_empty())
@@ -183,8 +190,12 @@ const PODS: &[Definition] = &[
         "How long a new pod must stay up to count as available"),
     setting!("deployment-default-policy", "POLICY", pods.default_policy, policies::DefaultPolicy::parse,
         "The policy of services that have no LEASEHOLD_POLICY, such as {surge: 1, drain: 5s}"),
-    setting!("tee-platform", "PLATFORM", pods.tee_platform, TeePlatform::parse,
-        "The confidential-computing hardware of the nodes: snp or tdx"),
+    setting!(TEE_PLATFORM, "PLATFORM", pods.tee_platform, TeePlatformSetting::parse,
+        "The confidential-computing hardware to use: snp, tdx, or auto for what the nodes' labels say"),
+    setting!("attestation-sidecar-image", "IMAGE", pods.attestation_image, value::any_text,
+        "The image of the sidecar that serves confidential pods' quotes; without it, no TEE is sold"),
+    setting!(FABRICS, "RESOURCE=KIND,...", pods.fabrics, list(Fabric::parse),
+        "The RDMA resources that are sold as GPU interconnect; KIND is infiniband or roce, and then any :HCA prefixes"),
 ];
 
 #[rustfmt::skip]

@@ -112,8 +112,16 @@ choice!(
     LogFormat { Text = "text", Json = "json" }
 );
 choice!(
-    /// The confidential-computing hardware of the nodes: AMD SEV-SNP or Intel TDX.
+    /// The confidential-computing hardware of a node: AMD SEV-SNP or Intel TDX.
+    #[derive(PartialOrd, Ord, serde::Serialize, serde::Deserialize, schemars::JsonSchema)]
+    #[serde(rename_all = "lowercase")]
     TeePlatform { Snp = "snp", Tdx = "tdx" }
+);
+choice!(
+    /// The link layer of an RDMA network: InfiniBand, or RDMA over Converged Ethernet.
+    #[derive(serde::Serialize, serde::Deserialize, schemars::JsonSchema)]
+    #[serde(rename_all = "lowercase")]
+    FabricKind { Infiniband = "infiniband", Roce = "roce" }
 );
 choice!(
     /// The `scoringStrategy` of kube-scheduler's `NodeResourcesFit` plugin. `Any` stands for either of the other two.

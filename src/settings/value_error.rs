@@ -43,6 +43,10 @@ pub(crate) enum ValueError {
     ClassSize,
     #[error("write PRODUCT=MODEL.RAM.INTERFACE, such as NVIDIA-L40S=l40s.48Gi.pcie; the interface is pcie or sxm")]
     GpuModel,
+    #[error(
+        "write RESOURCE=infiniband or RESOURCE=roce, and then any :HCA, such as rdma/rack_a=roce:mlx5; the resource has `rdma` in its name"
+    )]
+    Fabric,
     #[error("write the class that MetalLB runs with, such as metallb.io/metallb")]
     LoadBalancerClass,
     #[error("write a size such as 16k")]

@@ -8,6 +8,7 @@ use serde_json::{Value, json};
 
 use crate::{
     base::{json::put, rejection::Rejection, time::add_duration},
+    builder::hardware::OrderedHardware,
     builder::{
         Object,
         object::{Kind, ObjectKey},
@@ -128,6 +129,7 @@ impl World {
             settings: &self.settings,
             hostname_conflicts: &|_| Vec::new(),
             blocks: &self.blocks,
+            reserved: OrderedHardware::default(),
             now: self.now,
         };
         decide::decide(&request, &self.observed, &context)
@@ -153,7 +155,7 @@ impl World {
 
     /// Submits a deploy of the [`sdl`] that has these `services`.
     pub fn deploy(&mut self, services: &Value) -> Result<(), Rejection> {
-        self.submit(LeaseCommand::Deploy { document: sdl(services), group: None, on_chain: false })
+        self.submit(LeaseCommand::deploy(sdl(services), None))
     }
 
     /// Lets time pass, and reconciles until nothing changes.
@@ -253,10 +255,12 @@ impl World {
     /// Does the controllers' work on a stored object, and observes the result.
     pub fn refresh(&mut self, key: &ObjectKey) {
         let mut body = self.stored[key].clone();
-        if key.0.is_workload() {
+        let live = LiveObject::read(key.0, &body);
+        // A canary's Deployment is no service's own, and gets no pods here.
+        if key.0.is_workload()
+            && let Some(service) = live.service
+        {
             let template = body["spec"]["template"].clone();
-            let live = LiveObject::read(key.0, &body);
-            let service = live.service.unwrap();
             let Workload { template: digest, wanted: replicas, .. } = live.workload.unwrap();
             let names: Vec<String> = (0..replicas).map(|index| format!("{service}-{index}")).collect();
             self.observed.pods.retain(|name, pod| {
@@ -288,7 +292,13 @@ impl World {
         };
         pod["spec"]["nodeName"] = "node".into();
         let ready = if container["ready"] == true { "True" } else { "False" };
-        pod["status"] = json!({"phase": "Running", "containerStatuses": [container], "conditions": [{"type": "Ready", "status": ready}]});
+        let status_of = |spec: &Value| {
+            let mut status = container.clone();
+            status["name"] = spec["name"].clone();
+            status
+        };
+        let statuses: Value = template["spec"]["containers"].as_array().unwrap().iter().map(status_of).collect();
+        pod["status"] = json!({"phase": "Running", "containerStatuses": statuses, "conditions": [{"type": "Ready", "status": ready}]});
         for (field, value) in
             [("name", name.to_owned()), ("uid", self.next_serial().to_string()), ("creationTimestamp", now)]
         {

@@ -15,7 +15,10 @@ use crate::{
         tenancy::LeaseRecord,
         tuning::TuningOptions,
     },
-    resources::amounts::{Amounts, Resource},
+    resources::{
+        amounts::{Amounts, Resource},
+        shape::Shape,
+    },
     settings::Settings,
 };
 
@@ -117,11 +120,12 @@ impl<'a> TuningGoal<'a> {
     ) -> ServiceEffect<'o> {
         let shape = lease_allocation::shape(&record.spec, service, pinned);
         let before = shape.requests;
-        let wanted = before.committed(Footprint::of(&service.resources, &self.settings.commit));
+        let wanted =
+            before.committed(Footprint::of_pod(&service.resources, &self.settings.commit, shape.needs.sidecar));
         let old_requests = Requests::of(before);
         let new_requests = Requests::of(wanted);
 
-        let resize_blocker = self.resize_blocker(old_requests, new_requests, Requests::of(shape.limits));
+        let resize_blocker = self.resize_blocker(old_requests, new_requests, &shape);
         let restart_cause = if resize_blocker.is_some() {
             resize_blocker
         } else if before.get(Resource::EphemeralStorage) != wanted.get(Resource::EphemeralStorage) {
@@ -143,9 +147,11 @@ impl<'a> TuningGoal<'a> {
         ServiceEffect { service, pinned, outcome, restart_cause, before, after }
     }
 
-    /// Why a running pod with these `limits` cannot go from the `old` requests to the `new`, if it cannot.
-    fn resize_blocker(&self, old: Requests, new: Requests, limits: Requests) -> Option<&'static str> {
-        if !old.can_become(new, limits) {
+    /// Why a running pod of this `shape` cannot go from the `old` requests to the `new`, if it cannot.
+    fn resize_blocker(&self, old: Requests, new: Requests, shape: &Shape) -> Option<&'static str> {
+        if old != new && shape.needs.kata_class().is_some() {
+            Some("a confidential VM cannot be resized")
+        } else if !old.can_become(new, Requests::of(shape.limits)) {
             Some("its pods would change QoS class")
         } else if old != new && !self.options.can_resize {
             Some("this cluster cannot resize pods")

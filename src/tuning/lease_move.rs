@@ -146,8 +146,7 @@ fn with_new_templates(
 ) -> Revision {
     let mut revision = current.clone();
     for ServiceEffect { service, pinned, .. } in effects {
-        let rendering =
-            Rendering { gpu: pinned.gpu.clone(), expands_env: spec.adopted.is_some(), ..Rendering::default() };
+        let rendering = Rendering { expands_env: spec.adopted.is_some(), ..pinned.same_hardware(service) };
         let template = PinnedTemplate::new(&revision.lease, revision.group(), service, admission.settings, &rendering);
         if let Some(digest) = &template.id {
             spec.requests.remove(digest);
@@ -164,7 +163,7 @@ fn restart(
     content: Revision,
     cause: Cause,
 ) -> Result<LeaseMove, Rejection> {
-    let revision = Revision { number: spec.revision.saturating_add(1), ..content };
+    let revision = content.renumbered(spec.revision.saturating_add(1));
     let mut change = RecordChange::with_revision(
         revision.clone(),
         spec,

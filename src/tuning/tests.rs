@@ -26,6 +26,7 @@ use crate::{
         requests::Requests,
         tuning::{Levels, Pace, TuningOptions, TuningSpec},
     },
+    resources::amounts::Resource,
     settings::{Settings, commit::CommitLevel, value::TeePlatform},
     simulator::instant::{World, sdl},
     steps::Clock,
@@ -87,8 +88,7 @@ impl Provider {
         let settings = self.settings();
         let world = &mut self.leases[lease];
         world.settings = settings;
-        let mut change =
-            world.decide(request::LeaseCommand::Deploy { document: sdl(services), group: None, on_chain: false })?;
+        let mut change = world.decide(request::LeaseCommand::deploy(sdl(services), None))?;
         Admission { observed: &world.observed, ledger: &ledger, settings: &world.settings, now: world.now }
             .admit(&mut change)?;
         world.store(&change);
@@ -281,7 +281,7 @@ fn a_change_of_class_waits_unless_restarts_are_allowed() {
 fn allowing_restarts_carries_other_settings_only_to_the_services_that_they_change() {
     let mut provider = Provider::new(1, "2");
     let pods = provider.pods();
-    provider.flags.pods.tee_platform = TeePlatform::Tdx;
+    provider.flags.pods.tee_platform.0 = Some(TeePlatform::Tdx);
     provider.apply("2", true);
     assert_eq!((provider.phase(), provider.pods()), (Phase::Done, pods.clone()));
     provider.flags.pods.public_hostname = "new.test".into();
@@ -317,4 +317,19 @@ fn a_lease_keeps_its_gpu_through_an_update_and_its_room_through_a_suspension() {
     assert!(matches!(provider.deploy(1, &trainer("one")), Err(Rejection::NoRoom(_))));
     provider.leases[0].submit(request::LeaseCommand::Close { reason: String::new(), is_unpaid: false }).unwrap();
     provider.deploy(1, &trainer("one")).unwrap();
+}
+
+#[test]
+fn a_confidential_pod_keeps_its_size_until_it_is_replaced() {
+    let mut provider = Provider::new(1, "1");
+    provider.flags.capacity.admission = false;
+    provider.flags.pods.attestation_image = "sidecar:1".into();
+    provider.flags.commit.cpu = CommitLevel::parse("2").unwrap();
+    provider.deploy(0, &json!({"web": {"params": {"tee": "cpu"}}})).unwrap();
+    let size = |provider: &Provider| provider.leases[0].observed.pods["web-0"].usage.requests.get(Resource::Cpu);
+    let pods = provider.pods();
+    provider.apply("4", false);
+    assert_eq!((provider.phase(), provider.pods(), size(&provider)), (Phase::Done, pods, 500));
+    provider.deploy(0, &json!({"web": {"image": "next", "params": {"tee": "cpu"}}})).unwrap();
+    assert_eq!(size(&provider), 250);
 }

@@ -274,7 +274,7 @@ fn a_busy_node_refuses_new_leases_and_changes_nothing_for_its_own() {
     let mut cluster = SmallCluster::new();
     let update = |cluster: &mut SmallCluster| {
         let services = json!({"web": {"count": 2, "env": ["NEW=1", "LEASEHOLD_POLICY={surge: 1}"]}});
-        let command = LeaseCommand::Deploy { document: sdl(&services), group: None, on_chain: false };
+        let command = LeaseCommand::deploy(sdl(&services), None);
         let mut change = cluster.world.decide(command).unwrap();
         let World { observed, settings, now, .. } = &cluster.world;
         Admission { observed, ledger: &cluster.ledger, settings, now: *now }.admit(&mut change).unwrap();

@@ -1,6 +1,6 @@
 //! Who can reach whom, judged by the policy evaluator.
 
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::{
     policy_evaluator::End,
@@ -14,10 +14,17 @@ fn pod(dseq: &str, service: &str, settings: &[(&str, &str)]) -> End {
         "web": {"expose": [global(80), global(22), private]},
         "agent": {"expose": [], "params": {"permissions": {"read": ["logs"]}}},
     });
-    let rendered = try_build(&LEASE.replace("5950031", dseq), &sdl(&services), settings).unwrap();
+    pod_among(&services, dseq, service, settings)
+}
+
+/// A pod of `service`, in the lease `dseq` that has these `services`.
+fn pod_among(services: &Value, dseq: &str, service: &str, settings: &[(&str, &str)]) -> End {
+    let rendered = try_build(&LEASE.replace("5950031", dseq), &sdl(services), settings).unwrap();
+    let containers = rendered.pod(service)["containers"].as_array().unwrap();
     End::Pod {
         namespace: rendered.all("Namespace")[0]["metadata"]["labels"].clone(),
         labels: rendered.get("Deployment", service)["spec"]["template"]["metadata"]["labels"].clone(),
+        ports: containers.iter().filter_map(|container| container["ports"].as_array()).flatten().cloned().collect(),
         policies: rendered.all("NetworkPolicy").into_iter().cloned().collect(),
     }
 }
@@ -136,4 +143,20 @@ fn the_metadata_service_is_reached_at_exactly_its_backend_and_port() {
     assert_eq!(open_tcp_ports(&web(&[url, listen]), &End::address("10.0.0.5")), [9000]);
     assert!(open_tcp_ports(&web(&[url, listen]), &daemon).is_empty());
     assert!(open_tcp_ports(&web(&[listen]), &End::address("10.0.0.5")).is_empty());
+}
+
+#[test]
+fn the_attestation_sidecar_is_reached_by_the_api_server_and_its_own_lease_and_by_no_other_lease() {
+    let settings = [("attestation-sidecar-image", "sidecar:1")];
+    let services = json!({"web": {"expose": [global(22)], "params": {"tee": "cpu"}}, "agent": {"expose": []}});
+    let confidential = |dseq, service| pod_among(&services, dseq, service, &settings);
+    let target = confidential("1", "web");
+    let api_server = End::address("10.0.0.2");
+    assert!(api_server.reaches(&target, 8790, "TCP") && confidential("1", "agent").reaches(&target, 8790, "TCP"));
+    assert_eq!(open_tcp_ports(&api_server, &target), [22]);
+    for neighbour in [pod("2", "web", &settings), confidential("2", "web")] {
+        assert!(!neighbour.reaches(&target, 8790, "TCP"));
+        assert_eq!(open_tcp_ports(&neighbour, &target), [22]);
+    }
+    assert!(!api_server.reaches(&web(&settings), 8790, "TCP"));
 }

@@ -337,3 +337,41 @@ fn what_cannot_be_passed_to_a_process_is_refused() {
         assert_contains(&refusal(&json!({"web": {"args": args}}), &[]), cause);
     }
 }
+
+#[test]
+fn gpu_interconnect_gives_devices_a_node_apart_and_nccls_variables_unless_the_tenant_sets_them() {
+    let mut web = gpu(&json!({"nvidia": null}));
+    web["resources"]["gpu"]["attributes"]["interconnect"] = json!({"group": "ring"});
+    web["env"] = json!(["NCCL_IB_HCA=mlx5_1"]);
+    let mut file = sdl(&json!({"web": web}));
+    file["profiles"]["placement"]["dc"]["attributes"] = json!({"capabilities/gpu-interconnect": "true"});
+    let rendered = try_build(LEASE, &file, &[("interconnect-fabrics", "rdma/rack_a=roce:mlx5")]).unwrap();
+    let container = rendered.container("web");
+    assert_eq!(["requests", "limits"].map(|list| &container["resources"][list]["rdma/rack_a"]), ["2"; 2]);
+    let env = container["env"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .filter(|variable| variable["name"].as_str().unwrap().starts_with("NCCL"));
+    let nccl: Value = env.map(|variable| json!([variable["name"], variable["value"]])).collect();
+    assert_eq!(nccl, json!([["NCCL_IB_HCA", "mlx5_1"], ["NCCL_IB_DISABLE", "0"], ["NCCL_IB_GID_INDEX", "3"]]));
+    let peers = json!({"akash.network/interconnect-group": "ring"});
+    assert_eq!(
+        rendered.pod("web")["affinity"]["podAntiAffinity"]["requiredDuringSchedulingIgnoredDuringExecution"],
+        json!([{"labelSelector": {"matchLabels": peers}, "topologyKey": "kubernetes.io/hostname"}])
+    );
+    assert_eq!(
+        rendered.get("Deployment", "web")["spec"]["template"]["metadata"]["labels"]["akash.network/interconnect-group"],
+        "ring"
+    );
+}
+
+#[test]
+fn a_service_may_not_take_the_attestation_sidecars_name_or_port() {
+    let refusal = |name: &str, port: u32| {
+        let file = sdl(&json!({name: {"params": {"tee": "cpu"}, "expose": [global(port)]}}));
+        try_build(LEASE, &file, &[("attestation-sidecar-image", "sidecar:1")]).err().unwrap().to_string()
+    };
+    assert_contains(&refusal("web", 8790), "the attestation sidecar has port 8790");
+    assert_contains(&refusal("akash-attestation-sidecar", 80), "the attestation sidecar has this name");
+}

@@ -10,8 +10,8 @@ use serde_json::{Value, json};
 pub enum End {
     /// A host that is not a pod.
     Address(IpAddr),
-    /// A pod, with its namespace's labels, its own labels and its namespace's policies.
-    Pod { namespace: Value, labels: Value, policies: Vec<Value> },
+    /// A pod, with its namespace's labels, its own labels, its containers' ports and its namespace's policies.
+    Pod { namespace: Value, labels: Value, ports: Vec<Value>, policies: Vec<Value> },
 }
 
 impl End {
@@ -25,6 +25,7 @@ impl End {
         Self::Pod {
             namespace: json!({"kubernetes.io/metadata.name": namespace, label.0: label.1}),
             labels,
+            ports: Vec::new(),
             policies: Vec::new(),
         }
     }
@@ -37,6 +38,7 @@ impl End {
     /// Whether this end's policies allow traffic in one direction. `peers` is the key of a rule's peers.
     fn allows(&self, direction: &str, peers: &str, other: &Self, port: u16, protocol: &str) -> bool {
         let Self::Pod { labels, policies, .. } = self else { return true };
+        let target = if direction == "Ingress" { self } else { other };
         let applying: Vec<&Value> = policies
             .iter()
             .map(|policy| &policy["spec"])
@@ -48,8 +50,20 @@ impl End {
         applying.is_empty()
             || rules.any(|rule| {
                 empty_or_any(&rule[peers], |peer| self.peer_matches(peer, other))
-                    && empty_or_any(&rule["ports"], |allowed| port_matches(allowed, port, protocol))
+                    && empty_or_any(&rule["ports"], |allowed| target.port_matches(allowed, port, protocol))
             })
+    }
+
+    /// Whether a rule's `allowed` port covers `port` of this end. A name stands for the container port that has it.
+    fn port_matches(&self, allowed: &Value, port: u16, protocol: &str) -> bool {
+        let is_covered = match (allowed["port"].as_u64(), self) {
+            (Some(first), _) => (first..=allowed["endPort"].as_u64().unwrap_or(first)).contains(&port.into()),
+            (None, Self::Pod { ports, .. }) => {
+                ports.iter().any(|own| own["name"] == allowed["port"] && own["containerPort"] == port)
+            }
+            (None, Self::Address(_)) => false,
+        };
+        allowed["protocol"] == protocol && is_covered
     }
 
     fn peer_matches(&self, peer: &Value, other: &Self) -> bool {
@@ -83,9 +97,4 @@ fn empty_or_any(list: &Value, matches: impl Fn(&Value) -> bool) -> bool {
 fn selects(selector: &Value, labels: &Value) -> bool {
     assert!(selector.get("matchExpressions").is_none(), "the evaluator knows only matchLabels");
     selector["matchLabels"].as_object().into_iter().flatten().all(|(key, value)| labels[key] == *value)
-}
-
-fn port_matches(allowed: &Value, port: u16, protocol: &str) -> bool {
-    let first = allowed["port"].as_u64().unwrap();
-    allowed["protocol"] == protocol && (first..=allowed["endPort"].as_u64().unwrap_or(first)).contains(&port.into())
 }

@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 use schema::GoManifest;
 use serde_json::Value;
 
-use super::{gpu::GpuChoice, kinds::akash};
+use super::{gpu::GpuChoice, hardware::GroupHardware, kinds::akash};
 use crate::{
     base::{
         diagnostic::{Diagnostic, Refusal, quote},
@@ -20,7 +20,11 @@ use crate::{
 /// What a `Manifest` resource says of its lease.
 pub(crate) struct Imported {
     pub lease: LeaseId,
+    /// A manifest whose only group is the lease's, as its tenant wrote that.
+    pub manifest: Manifest,
+    /// The group as it runs, with every service in its TEE.
     pub group: Group,
+    pub hardware: GroupHardware,
     /// The GPU that was chosen for each service, by the service's name.
     pub gpus: BTreeMap<ServiceName, GpuChoice>,
 }
@@ -63,11 +67,18 @@ impl Imported {
                 return Err(ImportError::InvalidServiceName { name: name.into() });
             }
         }
-        Ok(Self { lease, group, gpus: resource.gpus().collect() })
+        Ok(Self {
+            lease,
+            group: group.with_shared_tee(resource.tee_type()).into_owned(),
+            manifest: Manifest { groups: vec![group] },
+            hardware: resource.hardware(),
+            gpus: resource.gpus().collect(),
+        })
     }
 
     /// Whether a `Manifest` resource written from `group` would say the same of its services.
     pub fn is_of(&self, group: &Group) -> bool {
+        let group = group.with_shared_tee(self.group.tee_type());
         let imported = self.group.services.iter().map(akash::digest);
         imported.eq(group.services.iter().map(akash::digest))
     }

@@ -11,9 +11,13 @@ use crate::{
         json::{non_empty, put},
         lenient,
     },
-    builder::gpu::{GpuChoice, GpuVendor},
+    builder::{
+        gpu::{GpuChoice, GpuVendor},
+        hardware::{GroupHardware, KataClass},
+    },
     lease::{IdError, LeaseId},
-    manifest::service::ServiceName,
+    manifest::service::{ServiceName, Tee},
+    settings::{hardware::Fabric, value::FabricKind},
 };
 
 /// A `Manifest` resource.
@@ -71,6 +75,7 @@ struct GoService {
     count: Value,
     credentials: Value,
     params: Value,
+    interconnect_group: Value,
     #[serde(deserialize_with = "lenient::field")]
     resources: GoResources,
     #[serde(deserialize_with = "lenient::list")]
@@ -148,6 +153,8 @@ struct GoSchedulerParams {
     #[serde(deserialize_with = "lenient::field")]
     resources: GoChosenResources,
     #[serde(deserialize_with = "lenient::field")]
+    runtime_class: String,
+    #[serde(deserialize_with = "lenient::field")]
     tee_type: String,
     #[serde(deserialize_with = "lenient::field")]
     attestation_disabled: bool,
@@ -159,6 +166,22 @@ struct GoSchedulerParams {
 struct GoChosenResources {
     #[serde(deserialize_with = "lenient::field")]
     gpu: GoGpu,
+    #[serde(deserialize_with = "lenient::field")]
+    interconnect: GoInterconnect,
+}
+
+/// The RDMA devices that a service was given.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct GoInterconnect {
+    #[serde(deserialize_with = "lenient::field")]
+    enabled: bool,
+    #[serde(deserialize_with = "lenient::field")]
+    resource_name: String,
+    #[serde(deserialize_with = "lenient::field")]
+    fabric: String,
+    #[serde(deserialize_with = "lenient::list")]
+    nccl_hca_prefixes: Vec<String>,
 }
 
 /// A chosen GPU. What was not chosen is empty.
@@ -188,6 +211,25 @@ impl GoManifest {
         json!([{"name": group.name, "services": services}])
     }
 
+    /// The type of TEE that the services run in. The Go provider notes it only for those that ask for it themselves, so
+    /// their runtime class tells.
+    pub fn tee_type(&self) -> Option<&'static str> {
+        self.kata_class().map(|class| if class.has_gpus { Tee::CPU_GPU } else { Tee::CPU })
+    }
+
+    fn kata_class(&self) -> Option<KataClass> {
+        self.spec.group.services.iter().find_map(|service| KataClass::named(&service.scheduler_params.runtime_class))
+    }
+
+    /// The TEE platform and the fabric that the Go provider chose.
+    pub fn hardware(&self) -> GroupHardware {
+        let mut services = self.spec.group.services.iter();
+        GroupHardware {
+            tee_platform: self.kata_class().map(|class| class.platform),
+            fabric: services.find_map(|service| service.scheduler_params.resources.interconnect.to_fabric()),
+        }
+    }
+
     /// The name and the GPU of each service for which the Go provider chose one.
     pub fn gpus(&self) -> impl Iterator<Item = (ServiceName, GpuChoice)> {
         self.spec.group.services.iter().filter_map(|service| {
@@ -209,6 +251,7 @@ impl GoService {
             "count": self.count,
             "credentials": self.credentials,
             "params": self.params,
+            "interconnectGroup": self.interconnect_group,
             "resources": self.resources.to_manifest_json(),
             "expose": exposes,
         });
@@ -267,6 +310,14 @@ impl GoExpose {
                 "nextCases": options.next_cases,
             },
         })
+    }
+}
+
+impl GoInterconnect {
+    fn to_fabric(&self) -> Option<Fabric> {
+        let resource = non_empty(&self.resource_name)?.into();
+        let kind = FabricKind::parse(&self.fabric).ok()?;
+        self.enabled.then(|| Fabric { resource, kind, hca_prefixes: self.nccl_hca_prefixes.clone() })
     }
 }
 

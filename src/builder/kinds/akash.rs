@@ -14,7 +14,7 @@ use crate::{
         kind::Kind,
         labels, names,
         object::Object,
-        pod::placement::alternatives,
+        pod::{interconnect, placement::alternatives},
     },
     lease::{LeaseId, dns::short_digest},
     manifest::service::{Expose, Service, ServiceName},
@@ -33,8 +33,8 @@ pub(in crate::builder) fn manifest(builder: &Builder<'_>) -> Object {
     akash_resource(builder, Kind::Manifest, &builder.namespace, spec)
 }
 
-/// Builds a `Manifest` with all that the Go provider makes pods from: passwords, a GPU, and the runtime class in each
-/// of the `templates`.
+/// Builds a `Manifest` with all that the Go provider makes pods from: passwords, a GPU, a TEE or a fabric, and the runtime
+/// class in each of the `templates`.
 pub(crate) fn manifest_for_the_go_provider(builder: &Builder<'_>, templates: &BTreeMap<ServiceName, Value>) -> Object {
     let services = builder.group.services.iter();
     let services: Value =
@@ -60,6 +60,17 @@ fn service_for_the_go_provider(builder: &Builder<'_>, service: &Service, templat
     if let Some(tee) = service.tee() {
         put(&mut written, &["scheduler_params", "tee_type"], tee.kind.as_str());
         put(&mut written, &["scheduler_params", "attestation_disabled"], !tee.attestation);
+    }
+    put(&mut written, &["interconnect_group"], non_empty(&service.interconnect_group));
+    if let Some(fabric) = interconnect::fabric(builder, service) {
+        let devices = json!({
+            "enabled": true,
+            "units": service.resources.gpu.units,
+            "resource_name": fabric.resource,
+            "fabric": fabric.kind,
+            "nccl_hca_prefixes": fabric.hca_prefixes,
+        });
+        put(&mut written, &["scheduler_params", "resources", "interconnect"], devices);
     }
     compact(written)
 }

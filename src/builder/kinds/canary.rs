@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use super::workload;
 use crate::{
-    base::json::{at, compact, items_at, put},
+    base::json::{at, compact, items_at, put, text_at},
     builder::{
         context::Builder,
         kind::Kind,
@@ -47,11 +47,16 @@ pub(crate) fn workload_and_service(
     let mut selector = labels::selector(&builder.namespace, &service.name);
     put(&mut selector, &[labels::CANARY], "true");
 
+    let mut pod_labels = selector.clone();
+    if let Some(group) = text_at(template, &["metadata", "labels", labels::INTERCONNECT_GROUP]) {
+        put(&mut pod_labels, &[labels::INTERCONNECT_GROUP], group);
+    }
+
     let mut deployment_spec = workload::spec(builder, service, template.clone());
     put(&mut deployment_spec, &["replicas"], replicas);
     put(&mut deployment_spec, &["strategy"], json!({"type": "Recreate"}));
     put(&mut deployment_spec, &["selector", "matchLabels"], selector.clone());
-    put(&mut deployment_spec, &["template", "metadata", "labels"], selector.clone());
+    put(&mut deployment_spec, &["template", "metadata", "labels"], pod_labels);
 
     let ports: Vec<Value> = ports::internal(service).into_iter().map(ServicePort::to_json).collect();
     let service_spec = json!({

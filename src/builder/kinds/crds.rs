@@ -43,8 +43,8 @@ pub(crate) fn fields_lacking_in_manifest_crd(crd: &Value) -> Vec<Value> {
 
 /// Adds to `patch` an operation for each property of the `wanted` schema that the one `found` at `pointer` lacks.
 fn add_lacking(wanted: &Value, found: &Value, pointer: &str, patch: &mut Vec<Value>) {
-    // These two are written only on the way back, for a TEE, which a Go provider with such a CRD cannot run.
-    const OPTIONAL: [&str; 2] = ["tee_type", "attestation_disabled"];
+    // These are written only on the way back, for a TEE or a fabric, which a Go provider with such a CRD cannot run.
+    const OPTIONAL: [&str; 4] = ["tee_type", "attestation_disabled", "interconnect", "interconnect_group"];
     if *at(found, &["x-kubernetes-preserve-unknown-fields"]) == true {
         return;
     }
@@ -126,7 +126,13 @@ fn service() -> Value {
     let mounts = list(fields(&["name", "mount"], &[], [("readOnly", of_type("boolean"))]));
     let params = fields(&[], &[], [("storage", mounts), ("permissions", fields(&[], &[], [("read", text_list())]))]);
     let gpu = fields(&["vendor", "model", "memory_size", "interface"], &[], []);
-    let scheduling = [("resources", fields(&[], &[], [("gpu", gpu)])), ("attestation_disabled", of_type("boolean"))];
+    let interconnect = fields(
+        &["resource_name", "fabric"],
+        &["units"],
+        [("enabled", of_type("boolean")), ("nccl_hca_prefixes", text_list())],
+    );
+    let chosen = fields(&[], &[], [("gpu", gpu), ("interconnect", interconnect)]);
+    let scheduling = [("resources", chosen), ("attestation_disabled", of_type("boolean"))];
     let others = [
         ("command", text_list()),
         ("args", text_list()),
@@ -137,5 +143,5 @@ fn service() -> Value {
         ("scheduler_params", fields(&["runtime_class", "tee_type"], &[], scheduling)),
         ("credentials", fields(&["host", "email", "username", "password"], &[], [])),
     ];
-    fields(&["name", "image"], &["count"], others)
+    fields(&["name", "image", "interconnect_group"], &["count"], others)
 }

@@ -12,7 +12,7 @@ use crate::{
     manifest::{
         policy::{Job, POLICY_VARIABLE},
         resources::{Units, Volume},
-        service::{EnvEntry, Params, Service},
+        service::{EnvEntry, Params, Service, Tee},
     },
 };
 
@@ -20,7 +20,9 @@ use crate::{
 /// volumes or policy.
 pub(crate) fn bare(service: &Service) -> Service {
     let mut bare = Service { count: 1, expose: None, args: None, ..service.clone() };
-    bare.params = Some(Params { tee: service.tee().cloned(), ..Params::default() });
+    // A pod with the attestation sidecar would never end.
+    let tee = service.tee().map(|tee| Tee { attestation: false, ..tee.clone() });
+    bare.params = Some(Params { tee, ..Params::default() });
     bare.credentials = service.registry_login().cloned();
     bare.resources.storage.retain(Volume::is_ephemeral);
     bare.resources.gpu = Units::default();
@@ -57,10 +59,11 @@ pub(crate) fn build(
 
 /// The pod template of the Job called `name`.
 fn pod_template(builder: &Builder<'_>, service: &Service, job: &Job, name: &str) -> Value {
+    let in_its_tee = builder.group.tee_type().map_or_else(|| service.clone(), |tee_type| service.in_tee(tee_type));
     let mut bare = Service {
         command: Some(job.command.clone()),
         image: job.image.as_ref().unwrap_or(&service.image).clone(),
-        ..bare(service)
+        ..bare(&in_its_tee)
     };
     bare.env.get_or_insert_default().push(EnvEntry(format!("LEASEHOLD_CANARY={}", names::canary(&service.name))));
     // The metadata service does not know a pod that is no service's.
@@ -68,7 +71,7 @@ fn pod_template(builder: &Builder<'_>, service: &Service, job: &Job, name: &str)
     settings.pods.metadata_url.clear();
 
     let notes = &mut ServiceNotes { index: 0, name: &service.name, diagnostics: &mut Notes::default() };
-    let mut template = pod::template(&Builder::new(builder.id, builder.group, &settings), &bare, notes);
+    let mut template = pod::template(&builder.with_settings(&settings), &bare, notes);
     let pod_labels = json!({labels::MANAGED: "true", labels::NAMESPACE: builder.namespace, labels::JOB: name});
     put(&mut template, &["metadata", "labels"], pod_labels);
     put(&mut template, &["spec", "restartPolicy"], "Never");

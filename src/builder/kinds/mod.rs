@@ -1,6 +1,7 @@
 //! A file for each kind of object that a lease is made of.
 
 pub(crate) mod akash;
+pub(crate) mod attestation;
 pub(crate) mod budget;
 pub(crate) mod canary;
 pub(super) mod certificates;

@@ -13,7 +13,7 @@ use serde_json::{Value, json};
 
 use crate::{
     base::json::{object_of, put},
-    builder::{context::Builder, kind::Kind, labels, names, object::Object},
+    builder::{context::Builder, kind::Kind, labels, names, object::Object, pod::attestation},
     manifest::service::{Expose, Service},
     settings::{
         NetworkSettings, RoutingSettings, Settings,
@@ -55,6 +55,9 @@ pub(in crate::builder) fn for_lease(builder: &Builder<'_>) -> Option<Object> {
         // That lease's own policies admit us only to the ports that it serves to everyone.
         json!({"to": [namespaces(labels::ISOLATED, "true")]}),
     ];
+    if !builder.settings.pods.attestation_image.is_empty() {
+        egress.extend(egress_rule(vec![namespaces(labels::ISOLATED, labels::ATTESTED)], Some(all_but_attestation())));
+    }
     egress.extend(egress_rule(routers.clone(), Some(tcp_ports(&network.router_pod_ports))));
     egress.extend(egress_rule(open_ranges(network), None));
     egress.extend(egress_rule(nodes(network), Some(public_node_ports(network))));
@@ -200,6 +203,13 @@ fn public_node_ports(network: &NetworkSettings) -> Vec<Value> {
     let forwarded =
         ["TCP", "UDP"].map(|protocol| json!({"port": range.first, "endPort": range.last, "protocol": protocol}));
     tcp_ports(&network.router_ports).into_iter().chain(forwarded).collect()
+}
+
+/// Every port but the attestation sidecar's. With a quote of another's pod, a tenant could pass its own off as that one.
+fn all_but_attestation() -> Vec<Value> {
+    let tcp = |first: u16, last: u16| json!({"port": first, "endPort": last, "protocol": "TCP"});
+    let udp = json!({"port": 1, "endPort": u16::MAX, "protocol": "UDP"});
+    vec![tcp(1, attestation::PORT - 1), tcp(attestation::PORT + 1, u16::MAX), udp]
 }
 
 /// The peer for all pods in the namespaces with this label.

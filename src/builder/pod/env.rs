@@ -4,6 +4,7 @@ use std::collections::HashSet;
 
 use serde_json::{Value, json};
 
+use super::interconnect;
 use crate::{
     base::json::non_empty,
     builder::{context::Builder, metadata},
@@ -37,7 +38,7 @@ pub(super) fn literal(text: &str) -> String {
 }
 
 /// The variables that a pod gets unless its tenant sets them.
-pub(in crate::builder) fn provided(builder: &Builder<'_>) -> Vec<(&'static str, String)> {
+pub(in crate::builder) fn provided(builder: &Builder<'_>, service: &Service) -> Vec<(&'static str, String)> {
     let id = builder.id;
     let mut variables = vec![
         ("AKASH_GROUP_SEQUENCE", id.gseq().to_string()),
@@ -48,6 +49,7 @@ pub(in crate::builder) fn provided(builder: &Builder<'_>) -> Vec<(&'static str, 
         ("AKASH_CLUSTER_PUBLIC_HOSTNAME", builder.settings.pods.public_hostname.clone()),
     ];
     variables.extend(metadata::variables(builder.settings));
+    variables.extend(interconnect::fabric(builder, service).into_iter().flat_map(interconnect::variables));
     variables
 }
 
@@ -68,7 +70,7 @@ pub(super) fn variables(builder: &Builder<'_>, service: &Service, has_nvidia_gpu
     }
     variables.reverse();
 
-    for (name, value) in provided(builder) {
+    for (name, value) in provided(builder, service) {
         if !seen.contains(name) {
             variables.push(variable(name, &literal(&value)));
         }

@@ -1,8 +1,10 @@
 //! A service's pod template. Any change to it restarts the service, so it holds nothing about other
 //! services, hosts or the manifest's version.
 
+pub(crate) mod attestation;
 pub(crate) mod env;
 pub(crate) mod files;
+pub(super) mod interconnect;
 pub(crate) mod placement;
 mod policy;
 pub(crate) mod resources;
@@ -10,6 +12,8 @@ pub(crate) mod volumes;
 
 use std::collections::BTreeSet;
 
+use attestation::Sidecar;
+use resources::Footprint;
 use serde_json::{Value, json};
 
 use super::{context::Builder, labels, metadata, names};
@@ -33,6 +37,9 @@ pub(crate) fn template(builder: &Builder<'_>, service: &Service, notes: &mut Ser
     };
     let mut pod_volumes = volumes::pod_volumes(service);
     pod_volumes.extend(metadata::volume(builder.settings));
+    let sidecar = if is_attested(builder, service) { placement.kata_class.map(Sidecar) } else { None };
+    let mut containers = vec![container(builder, service, placement.gpu_resource, sidecar)];
+    containers.extend(sidecar.map(|sidecar| sidecar.container(&pods.attestation_image)));
 
     let mut template = json!({
         "metadata": {"labels": labels::selector(&builder.namespace, &service.name)},
@@ -54,15 +61,27 @@ pub(crate) fn template(builder: &Builder<'_>, service: &Service, notes: &mut Ser
     });
     // `json!` would copy these two, which are most of the template, and admission renders a template for every service.
     put(&mut template, &["spec", "affinity"], placement.affinity);
-    put(&mut template, &["spec", "containers"], vec![container(builder, service, placement.gpu_resource)]);
+    put(&mut template, &["spec", "containers"], containers);
 
     let mut template = compact(template);
+    interconnect::apply(builder, service, &mut template);
     policy::apply(builder, service, &mut template);
     template
 }
 
-/// The pod's only container. `gpu_resource` is the extended resource that its GPUs are requested as.
-fn container(builder: &Builder<'_>, service: &Service, gpu_resource: Option<&str>) -> Value {
+/// Whether the pods of `service` get the attestation sidecar.
+pub(super) fn is_attested(builder: &Builder<'_>, service: &Service) -> bool {
+    !builder.settings.pods.attestation_image.is_empty() && builder.tee_of(service).is_some_and(|tee| tee.attestation)
+}
+
+/// The service's own container. `gpu_resource` is the extended resource that its GPUs are requested as.
+fn container(builder: &Builder<'_>, service: &Service, gpu_resource: Option<&str>, sidecar: Option<Sidecar>) -> Value {
+    let mut requests = Footprint::of(&service.resources, &builder.settings.commit);
+    let mut limits = Footprint::leased(&service.resources);
+    if let Some(sidecar) = sidecar {
+        requests = sidecar.service_requests(requests, limits);
+        limits = sidecar.service_limits(limits);
+    }
     let distinct_ports: BTreeSet<_> = service.exposes().iter().map(|expose| (expose.port, expose.proto)).collect();
     let ports: Vec<Value> = distinct_ports
         .into_iter()
@@ -78,7 +97,7 @@ fn container(builder: &Builder<'_>, service: &Service, gpu_resource: Option<&str
         "args": env::words(builder, service.args()),
         "env": env::variables(builder, service, gpu_resource.is_some_and(|name| name.starts_with("nvidia.com/"))),
         "ports": ports,
-        "resources": resources::requirements(&service.resources, &builder.settings.commit, gpu_resource),
+        "resources": resources::requirements(requests, limits, gpu_resource),
         "securityContext": {"runAsNonRoot": false, "privileged": false, "allowPrivilegeEscalation": false},
         "volumeMounts": mounts,
     })

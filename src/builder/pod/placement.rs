@@ -12,10 +12,11 @@ use crate::{
     builder::{
         context::Builder,
         gpu::{ANY_MODEL, GpuChoice, GpuVendor},
+        hardware::KataClass,
         labels,
     },
     manifest::{resources::attribute, service::Service},
-    settings::{Settings, commit::CommitLevel, value::TeePlatform},
+    settings::{Settings, commit::CommitLevel},
 };
 
 /// The node label that says how many time-sliced shares the node advertises for each GPU.
@@ -30,6 +31,8 @@ pub(crate) fn storage_class_label(class: &str) -> Option<String> {
 pub(super) struct PodPlacement {
     pub affinity: Value,
     pub runtime_class: Option<String>,
+    /// Its runtime class, if that is a confidential one.
+    pub kata_class: Option<KataClass>,
     /// The extended resource that its GPUs are requested as.
     pub gpu_resource: Option<&'static str>,
 }
@@ -39,13 +42,13 @@ pub(super) fn decide(builder: &Builder<'_>, service: &Service, notes: &mut Servi
     let settings = builder.settings;
     let gpus = allowed_gpus(builder, service, notes);
     let vendor = gpus.first().map(|gpu| gpu.vendor);
-    let tee = service.tee().is_some().then_some(settings.pods.tee_platform);
+    let is_nvidia = vendor == Some(GpuVendor::Nvidia);
+    let tee = builder.tee_of(service).map(|_| KataClass { platform: builder.tee_platform(), has_gpus: is_nvidia });
     if tee.is_some() && vendor == Some(GpuVendor::Amd) {
         notes.error(ServicePart::Tee, "a TEE can hold only NVIDIA GPUs", "ask for an NVIDIA GPU, or remove `tee`");
     }
-    let is_nvidia = vendor == Some(GpuVendor::Nvidia);
 
-    let terms = node_selector_terms(&gpus, &common_requirements(service, tee, is_nvidia, notes));
+    let terms = node_selector_terms(&gpus, &common_requirements(service, tee, notes));
     let prefers_shares = is_nvidia && tee.is_none() && settings.commit.gpu > CommitLevel::NONE;
     PodPlacement {
         affinity: json!({"nodeAffinity": {
@@ -55,6 +58,7 @@ pub(super) fn decide(builder: &Builder<'_>, service: &Service, notes: &mut Servi
             }),
         }}),
         runtime_class: runtime_class(tee, is_nvidia, settings),
+        kata_class: tee,
         gpu_resource: vendor.map(|vendor| match vendor {
             GpuVendor::Nvidia if tee.is_some() => "nvidia.com/pgpu",
             GpuVendor::Nvidia => "nvidia.com/gpu",
@@ -63,10 +67,9 @@ pub(super) fn decide(builder: &Builder<'_>, service: &Service, notes: &mut Servi
     }
 }
 
-fn runtime_class(tee: Option<TeePlatform>, is_nvidia: bool, settings: &Settings) -> Option<String> {
+fn runtime_class(tee: Option<KataClass>, is_nvidia: bool, settings: &Settings) -> Option<String> {
     match (tee, is_nvidia) {
-        (Some(platform), true) => Some(format!("kata-qemu-nvidia-gpu-{}", platform.as_str())),
-        (Some(platform), false) => Some(format!("kata-qemu-{}", platform.as_str())),
+        (Some(class), _) => Some(class.name().into()),
         (None, true) => non_empty(&settings.pods.gpu_runtime_class).map(Into::into),
         (None, false) => non_empty(&settings.pods.runtime_class).map(Into::into),
     }
@@ -97,24 +100,9 @@ fn label_above(key: &str, number: &str) -> Value {
 }
 
 /// The match expressions that a node must meet whichever GPU it has: its TEE, storage classes and architecture.
-fn common_requirements(
-    service: &Service,
-    tee: Option<TeePlatform>,
-    has_gpu: bool,
-    notes: &mut ServiceNotes<'_>,
-) -> Vec<Value> {
-    let mut needs = Vec::new();
-    if let Some(platform) = tee {
-        let hardware = match platform {
-            TeePlatform::Snp => "amd.feature.node.kubernetes.io/snp",
-            TeePlatform::Tdx => "intel.feature.node.kubernetes.io/tdx",
-        };
-        needs.push(label_equals("katacontainers.io/kata-runtime", "true"));
-        needs.push(label_equals(hardware, "true"));
-        if has_gpu {
-            needs.push(label_equals("nvidia.com/cc.ready.state", "true"));
-        }
-    }
+fn common_requirements(service: &Service, tee: Option<KataClass>, notes: &mut ServiceNotes<'_>) -> Vec<Value> {
+    let tee_labels = tee.map(KataClass::node_labels).unwrap_or_default();
+    let mut needs: Vec<Value> = tee_labels.into_iter().map(|key| label_equals(key, "true")).collect();
     for key in volumes::persistent(service).filter_map(|volume| storage_class_label(volume.class()?)) {
         let need = label_above(&key, "0");
         if !needs.contains(&need) {

@@ -12,9 +12,6 @@ use crate::{
     },
 };
 
-/// The topology key that makes each node a domain of its own.
-const NODE_TOPOLOGY_KEY: &str = "kubernetes.io/hostname";
-
 /// Adds the service's policy to `template`. Nothing of the rollout or the jobs goes in, so editing those restarts no
 /// pod.
 pub(super) fn apply(builder: &Builder<'_>, service: &Service, template: &mut Value) {
@@ -65,7 +62,7 @@ fn add_spreading(spread: Spread, service: &Service, template: &mut Value) {
         Spread::Replicas => {
             let constraint = json!({
                 "maxSkew": 1,
-                "topologyKey": NODE_TOPOLOGY_KEY,
+                "topologyKey": labels::NODE_TOPOLOGY,
                 "whenUnsatisfiable": "ScheduleAnyway",
                 "labelSelector": selector,
             });
@@ -73,7 +70,7 @@ fn add_spreading(spread: Spread, service: &Service, template: &mut Value) {
         }
         Spread::Revisions => {
             let other_revisions = json!({
-                "topologyKey": NODE_TOPOLOGY_KEY,
+                "topologyKey": labels::NODE_TOPOLOGY,
                 "labelSelector": selector,
                 "mismatchLabelKeys": [labels::TEMPLATE_HASH],
             });

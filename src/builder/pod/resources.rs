@@ -40,6 +40,11 @@ impl Footprint {
         }
     }
 
+    /// The limits of a pod.
+    pub fn leased(leased: &Resources) -> Self {
+        Self::of(leased, &CommitLevels::default())
+    }
+
     /// The footprint as a Kubernetes resource list, with its GPUs under `gpu_resource`.
     fn to_json(self, gpu_resource: Option<&str>) -> Value {
         let mut amounts = json!({
@@ -54,12 +59,9 @@ impl Footprint {
     }
 }
 
-/// A container's `resources`: limits of what was leased, and requests lowered by the commit `levels`.
-pub(super) fn requirements(leased: &Resources, levels: &CommitLevels, gpu_resource: Option<&str>) -> Value {
-    json!({
-        "requests": Footprint::of(leased, levels).to_json(gpu_resource),
-        "limits": Footprint::of(leased, &CommitLevels::default()).to_json(gpu_resource),
-    })
+/// A container's `resources`, with its GPUs under `gpu_resource`.
+pub(super) fn requirements(requests: Footprint, limits: Footprint, gpu_resource: Option<&str>) -> Value {
+    json!({"requests": requests.to_json(gpu_resource), "limits": limits.to_json(gpu_resource)})
 }
 
 /// Writes `amount` in the form that the API server stores, so that what we write is what we read back.

@@ -46,7 +46,7 @@ pub(super) fn check(builder: &Builder<'_>, service: &Service, notes: &mut Servic
         }
         defined.insert(entry.name());
     }
-    for (name, _) in provided(builder) {
+    for (name, _) in provided(builder, service) {
         defined.insert(name);
     }
 

@@ -2,6 +2,7 @@
 
 mod env;
 pub(super) mod files;
+mod hardware;
 pub(super) mod hostnames;
 mod policy;
 pub(super) mod size;
@@ -46,7 +47,8 @@ pub(super) fn check(builder: &Builder<'_>, service: &Service, notes: &mut Servic
     policy::check(builder, service, notes);
     check_ports(service, notes);
     check_volumes(service, notes);
-    check_features(builder, service, notes);
+    hardware::check(builder, service, notes);
+    check_permissions(builder, service, notes);
 }
 
 fn check_ports(service: &Service, notes: &mut ServiceNotes<'_>) {
@@ -107,25 +109,7 @@ fn check_storage_class(volume: &Volume, part: ServicePart, notes: &mut ServiceNo
     }
 }
 
-/// Checks the optional features that a service can ask for: a TEE, GPU interconnect and permissions.
-fn check_features(builder: &Builder<'_>, service: &Service, notes: &mut ServiceNotes<'_>) {
-    if let Some(tee) = service.tee() {
-        if !matches!(tee.kind.as_str(), "cpu" | "cpu-gpu") {
-            notes.error(ServicePart::Tee, format!("unknown tee type {}", quote(&tee.kind)), "write `cpu` or `cpu-gpu`");
-        } else if tee.attestation {
-            let message =
-                "the attestation sidecar is not provided: the pod runs in a TEE, but nothing serves its quote";
-            notes.warn(
-                ServicePart::Tee,
-                message,
-                "attest from inside your own image, or choose a provider that has the sidecar",
-            );
-        }
-    }
-    if !service.interconnect_group.is_empty() {
-        let message = "GPU interconnect is not provided: the pods get their GPUs and the ordinary pod network";
-        notes.warn(ServicePart::Gpu, message, "remove `interconnect`, or choose a provider that has it");
-    }
+fn check_permissions(builder: &Builder<'_>, service: &Service, notes: &mut ServiceNotes<'_>) {
     let permissions = service.read_permissions();
     if let Some(unknown) = permissions.iter().find(|name| !PERMISSIONS.contains(&name.as_str())) {
         let fix = format!("choose among {}", PERMISSIONS.join(", "));

@@ -48,7 +48,8 @@ pub(super) fn check(builder: &Builder<'_>, service: &Service, notes: &mut Servic
     };
 
     let is_routed = service.exposes().iter().any(Expose::is_ingress);
-    let mut review = PolicyReview { service, settings: builder.settings, is_routed, part, notes };
+    let is_confidential = builder.tee_of(service).is_some();
+    let mut review = PolicyReview { service, settings: builder.settings, is_routed, is_confidential, part, notes };
     review.check_whole(&policy);
     for (name, probe) in policy.probes() {
         review.check_probe(name, probe);
@@ -86,6 +87,7 @@ struct PolicyReview<'a, 'n> {
     settings: &'a Settings,
     /// Whether the service has a port behind the router.
     is_routed: bool,
+    is_confidential: bool,
     /// The env entry that holds the policy.
     part: ServicePart,
     notes: &'a mut ServiceNotes<'n>,
@@ -165,7 +167,7 @@ impl PolicyReview<'_, '_> {
             self.error("a metric's `count` is out of range", "write one above its `failureLimit`, up to 1000");
         }
         // A kubelet forwards into the pod's network namespace, and these runtimes have their own network stack.
-        let is_sandboxed = self.service.tee().is_some()
+        let is_sandboxed = self.is_confidential
             || ["gvisor", "runsc", "kata"].iter().any(|name| self.settings.pods.runtime_class.contains(name));
         if metric.http.is_some() && is_sandboxed {
             self.error("an `http` metric cannot reach into this service's sandbox", "measure with a `job`");

@@ -198,8 +198,8 @@ impl MarketWorld for LiveWorld<'_> {
         let spec = spec.clone();
         let answer = self.market.reader.compute(move |reader, settings| {
             let demand = Demand::of_order(&order, &spec, settings);
-            let (gpus, shortfalls) = reader.fit_order(&demand, &order, settings);
-            Ok(if shortfalls.is_empty() { Ok(gpus) } else { Err(no_room(&shortfalls)) })
+            let fit = reader.fit_order(&demand, &order, settings);
+            Ok(if fit.shortfalls.is_empty() { Ok(fit.gpus) } else { Err(no_room(&fit.shortfalls)) })
         });
         Ok(answer.await?)
     }

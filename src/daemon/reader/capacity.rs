@@ -9,7 +9,7 @@ use crate::{
     base::rejection::Rejection,
     capacity::{
         demand::Demand,
-        fit::{ProjectedCluster, Requester},
+        fit::{Fit, ProjectedCluster, Requester},
         inventory::Inventory,
         reservation::LedgerReservation,
         shortfall::Shortfall,
@@ -33,7 +33,7 @@ impl Reader {
     }
 
     /// What [`Self::fit`] gives for a bid on `order`, whose own reservation counts as free.
-    pub fn fit_order(&self, demand: &Demand, order: &str, settings: &Settings) -> (GpuChoices, Vec<Shortfall>) {
+    pub fn fit_order(&self, demand: &Demand, order: &str, settings: &Settings) -> Fit {
         let requester = Requester { order: Some(order), ..Requester::default() };
         ProjectedCluster::new(&self.index().ledger(), settings, Timestamp::now(), requester).fit_for_sale(demand)
     }

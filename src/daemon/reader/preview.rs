@@ -7,6 +7,7 @@ use jiff::Timestamp;
 use super::Reader;
 use crate::{
     base::rejection::Rejection,
+    builder::hardware::OrderedHardware,
     capacity::{allocation::Allocation, ledger::Ledger},
     intake::{
         admission::Admission,
@@ -88,7 +89,12 @@ impl Reader {
         let hostname_conflicts = &|host: &str| self.index().hostname_conflicts(host, &namespace);
         // A list that cannot be read must hold up no suspension and no close.
         let blocks = if request.command.may_revise() { self.blocks_in_force()? } else { Arc::default() };
-        let context = IntakeContext { settings, hostname_conflicts, blocks: &blocks.spec, now };
+        let reserved = if request.command.has_file() {
+            self.index().ledger().ordered_hardware(&request.lease, now)
+        } else {
+            OrderedHardware::default()
+        };
+        let context = IntakeContext { settings, hostname_conflicts, blocks: &blocks.spec, reserved, now };
         let mut change = decide::decide(request, &observed, &context)?;
         if change.revision.is_some() {
             let mut ledger = self.index().ledger();

@@ -37,7 +37,7 @@ async fn start(forbidden: &'static str) -> (ApiServer, Replica) {
 }
 
 fn deploy_web(dseq: u64, web: &Value) -> LeaseRequest {
-    let command = LeaseCommand::Deploy { document: sdl(&json!({"web": web})), group: None, on_chain: false };
+    let command = LeaseCommand::deploy(sdl(&json!({"web": web})), None);
     LeaseRequest { command, ..deploy(dseq, 1) }
 }
 

@@ -64,7 +64,8 @@ pub(super) fn plan(
 ) -> Plan {
     let group = target.group();
     let settings = adopted::settings(record, context.settings);
-    let builder = Builder::new(&record.spec.lease, &group, &settings).with_gpus(target.gpus());
+    let builder =
+        Builder::new(&record.spec.lease, &group, &settings).with_gpus(target.gpus()).with_hardware(target.hardware());
     let recorded_ports = if context.node_ports_lost { &[] } else { record.status.node_ports.as_slice() };
     let mut draft = DraftPlan {
         observed,

@@ -53,8 +53,9 @@ impl Fingerprint {
             return *self == Self::of(lease, service);
         }
         let fields = PodFields::of(service);
-        // The first release knew neither, so none of its pods has them.
+        // The first release gave no pod any of these.
         fields.grace_seconds.is_none()
+            && fields.interconnect_group.is_none()
             && fields.files.is_none()
             && self.0 == short_digest(version_one::template(lease, &fields).to_string(), DIGEST_CHARS)
     }

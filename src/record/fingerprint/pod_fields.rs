@@ -20,6 +20,7 @@ use crate::{
 /// Its JSON is what a fingerprint digests. So no field may be renamed or reordered, and a new field must be left out of
 /// the JSON for every service that does not use it.
 #[derive(PartialEq, Serialize)]
+#[expect(clippy::struct_excessive_bools, reason = "each is a separate fact, and the JSON cannot change")]
 pub(super) struct PodFields<'a> {
     pub name: &'a ServiceName,
     pub image: &'a str,
@@ -48,6 +49,10 @@ pub(super) struct PodFields<'a> {
     pub grace_seconds: Option<u64>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub files: Option<MetadataFiles>,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub declines_attestation: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub interconnect_group: Option<&'a str>,
 }
 
 #[derive(PartialEq, Serialize)]
@@ -117,6 +122,8 @@ impl<'a> PodFields<'a> {
             spread: policy.spread,
             grace_seconds: seconds(policy.grace),
             files: policy.files,
+            declines_attestation: service.tee().is_some_and(|tee| !tee.attestation),
+            interconnect_group: service.leased_interconnect_group(),
         }
     }
 }

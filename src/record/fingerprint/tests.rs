@@ -27,7 +27,7 @@ fn variants() -> BTreeMap<String, String> {
             "services": {"web": {"image": "nginx", "expose": [{"port": 80, "to": [{"global": true}]}]}},
             "profiles": {
                 "compute": {"web": {"resources": {"cpu": {"units": 1}, "memory": {"size": "1Gi"}, "storage": [{"size": "1Gi"}]}}},
-                "placement": {"dc": {"pricing": {"web": {"denom": "uact", "amount": 1}}}},
+                "placement": {"dc": {"attributes": {"capabilities/gpu-interconnect": "true"}, "pricing": {"web": {"denom": "uact", "amount": 1}}}},
             },
             "deployment": {"web": {"dc": {"profile": "web", "count": 1}}},
         });

@@ -42,10 +42,11 @@ impl Daemon {
         let now = wire.cluster.now;
         let conflicts = |host: &str| self.index.hostname_conflicts(host, &namespace);
         let blocks = &self.blocklist().spec;
+        let reserved = self.index.ledger().ordered_hardware(&request.lease, now);
         let mut change = decide::decide(
             request,
             &observed,
-            &IntakeContext { settings, hostname_conflicts: &conflicts, blocks, now },
+            &IntakeContext { settings, hostname_conflicts: &conflicts, blocks, reserved, now },
         )?;
         if change.revision.is_some() {
             Admission { observed: &observed, ledger: &self.index.ledger(), settings, now }.admit(&mut change)?;
@@ -90,9 +91,10 @@ impl Daemon {
             demand.ips.insert("an order's".into());
         }
         let ledger = self.index.ledger();
-        let (_, shortfalls) =
-            ProjectedCluster::new(&ledger, settings, wire.cluster.now, Requester::default()).fit_for_sale(&demand);
-        shortfalls.is_empty()
+        ProjectedCluster::new(&ledger, settings, wire.cluster.now, Requester::default())
+            .fit_for_sale(&demand)
+            .shortfalls
+            .is_empty()
     }
 
     /// Adopts a lease as `leasehold adopt` does, and says whether its record is stored.

@@ -32,7 +32,7 @@ pub(super) enum SentRequest {
 }
 
 pub(super) fn deploy(file: &TenantFile) -> LeaseCommand {
-    LeaseCommand::Deploy { document: file.to_sdl(), group: None, on_chain: false }
+    LeaseCommand::deploy(file.to_sdl(), None)
 }
 
 impl World {

@@ -59,6 +59,10 @@ rules:
   - apiGroups: [""]
     resources: [pods/exec]
     verbs: [get, create]
+  # For attestation quotes.
+  - apiGroups: [""]
+    resources: [pods/proxy]
+    verbs: [create]
   {{- end }}
   # Records.
   - apiGroups: [akash.network]

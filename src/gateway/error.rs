@@ -22,8 +22,11 @@ pub(super) enum GatewayError {
     /// The lease's state, another lease or a lack of room stands in the way.
     #[error("{0}")]
     Conflict(String),
-    #[error("the body is larger than the limit of 1 MiB")]
-    TooLarge,
+    #[error("the body is larger than the limit of {}", show_size(*.max_bytes))]
+    TooLarge { max_bytes: usize },
+    /// A pod's attestation sidecar failed, or did not answer.
+    #[error("attestation quote failed: {0}")]
+    NoQuote(String),
     #[error("over the limit of {0}; slow down")]
     OverLimit(#[source] CallerLimit),
     #[error("method not allowed")]
@@ -66,6 +69,8 @@ pub(super) enum NotFound {
     Lease,
     #[error("kube: no service for that lease")]
     Service,
+    #[error("no running pod with attestation sidecar")]
+    AttestedPod,
     /// The chain has no such deployment.
     #[error("Deployment not found")]
     Deployment,
@@ -87,6 +92,10 @@ pub(super) enum CallerLimit {
     Connections,
     #[error("open streams")]
     Streams,
+}
+
+fn show_size(bytes: usize) -> String {
+    if bytes < 1 << 20 { format!("{} KiB", bytes >> 10) } else { format!("{} MiB", bytes >> 20) }
 }
 
 impl GatewayError {

@@ -8,6 +8,7 @@
 
 mod access;
 mod acme_challenge;
+mod attestation;
 mod body;
 mod cache;
 mod caller;

@@ -2,8 +2,8 @@
 
 use serde_json::{Value, json};
 
-/// The Go provider's latest release whose tenant-facing features Leasehold has all of. Its successor added attestation.
-const GO_PROVIDER_RELEASE: &str = "0.14.0";
+/// The Go provider's latest release whose tenant-facing features Leasehold has all of.
+const GO_PROVIDER_RELEASE: &str = "0.16.2";
 /// The Cosmos SDK of that release. Console hides the bids and the capacity of a provider that names none.
 const COSMOS_SDK_RELEASE: &str = "0.53.6";
 

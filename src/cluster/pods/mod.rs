@@ -1,5 +1,6 @@
-//! What the API server passes on to a pod's kubelet: commands, logs and connections.
+//! What the API server passes on to a pod or its kubelet: commands, logs, connections and requests for a quote.
 
+pub(crate) mod attestation;
 pub(crate) mod exec;
 mod forward;
 pub(crate) mod logs;

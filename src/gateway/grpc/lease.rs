@@ -1,4 +1,4 @@
-//! `LeaseRPC`: a tenant's manifest, and the status and logs of its leases.
+//! `LeaseRPC`: a tenant's manifest, and the status, logs and attestation quotes of its leases.
 
 use std::{collections::BTreeMap, sync::Arc};
 
@@ -7,7 +7,7 @@ use tokio::sync::watch;
 use tonic::{Request, Response, Status};
 
 use super::{
-    manifest, manifest_forms,
+    attestation, manifest, manifest_forms,
     reply::{GrpcResult, GrpcStream, streaming},
 };
 use crate::{
@@ -135,6 +135,16 @@ impl LeaseRpc for LeaseService {
             services: vec![wire::ServiceLogs { name: line.service, logs: (line.text + "\n").into_bytes() }],
         });
         Ok(streaming(messages, slots, self.until_revoked(access.caller)))
+    }
+
+    async fn attestation_quote(
+        &self,
+        request: Request<wire::AttestationQuoteRequest>,
+    ) -> GrpcResult<wire::AttestationQuoteResponse> {
+        let (caller, sequence) = self.caller(&request, request.get_ref().lease_id.as_ref())?;
+        let access = self.0.authorize_lease(caller, sequence, Scope::Attestation)?;
+        let quote = self.0.quote(&access, None, attestation::request_json(request.get_ref())).await?;
+        Ok(Response::new(attestation::reply(&quote.json)?))
     }
 }
 

@@ -1,5 +1,6 @@
 //! The gateway's gRPC API: Akash's `LeaseRPC` and `ProviderRPC`, and reflection.
 
+mod attestation;
 mod lease;
 mod manifest;
 mod manifest_forms;

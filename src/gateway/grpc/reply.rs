@@ -17,14 +17,16 @@ impl From<GatewayError> for Status {
         text.truncate(text.floor_char_boundary(MAX_ERROR_BYTES));
         match error {
             GatewayError::Credentials(_) | GatewayError::Unauthorized => Self::unauthenticated(text),
-            GatewayError::BadRequest(_) | GatewayError::Unprocessable(_) | GatewayError::TooLarge => {
+            GatewayError::BadRequest(_) | GatewayError::Unprocessable(_) | GatewayError::TooLarge { .. } => {
                 Self::invalid_argument(text)
             }
             GatewayError::NotFound(_) => Self::not_found(text),
             GatewayError::Conflict(_) => Self::failed_precondition(text),
             GatewayError::OverLimit(_) => Self::resource_exhausted(text),
             GatewayError::MethodNotAllowed => Self::unimplemented(text),
-            GatewayError::ClusterUnavailable | GatewayError::ChainUnavailable => Self::unavailable(text),
+            GatewayError::ClusterUnavailable | GatewayError::ChainUnavailable | GatewayError::NoQuote(_) => {
+                Self::unavailable(text)
+            }
         }
     }
 }

@@ -11,7 +11,7 @@ use axum::{
     response::Response,
 };
 use futures::sink;
-use http::Uri;
+use http::{HeaderValue, Uri};
 use serde::Deserialize;
 use serde_json::json;
 
@@ -23,7 +23,8 @@ use crate::{
     base::document::text,
     gateway::{
         access::LeaseAccess,
-        body::read_body,
+        attestation::MAX_QUOTE_REQUEST_BYTES,
+        body::{read_body, read_body_up_to},
         caller::Caller,
         error::{GatewayError, NotFound},
         grants::{AllowedServices, Scope},
@@ -193,6 +194,23 @@ pub(super) async fn control_rollout(
     let is_full = query.non_empty("full").is_some_and(|text| matches!(boolean(text), Ok(true)));
     gateway.control_rollout(&access, &command, is_full, query.non_empty("request_id")).await?;
     Ok(json_reply(&gateway.rollout_overview(&access).await?))
+}
+
+/// Gives the attestation quote of one of the lease's pods, and that pod's name in a header.
+pub(super) async fn attestation_quote(
+    State(gateway): State<Arc<Gateway>>,
+    access: LeaseAccess,
+    query: QueryParams,
+    body: Body,
+) -> RestResult {
+    let access = access.narrowed(query.non_empty("service").map(Into::into).into_iter().collect())?;
+    let request = read_body_up_to(body, MAX_QUOTE_REQUEST_BYTES).await?;
+    let quote = gateway.quote(&access, query.non_empty("pod"), request).await?;
+    let mut response = encoded_json_reply(quote.json);
+    if let Ok(pod) = HeaderValue::try_from(quote.pod) {
+        response.headers_mut().insert("leasehold-pod", pod);
+    }
+    Ok(response)
 }
 
 /// Opens a websocket with the lease's logs.

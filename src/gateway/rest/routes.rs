@@ -41,6 +41,7 @@ pub(super) fn router() -> Router<Arc<Gateway>> {
         ("/logs", Scope::Logs, get(handlers::logs)),
         ("/kubeevents", Scope::Events, get(handlers::events)),
         ("/shell", Scope::Shell, any(handlers::shell)),
+        ("/attestation/quote", Scope::Attestation, post(handlers::attestation_quote)),
     ];
 
     let mut router = Router::new().fallback(no_such_route);

@@ -25,8 +25,17 @@ use crate::{
     lease::{Address, LeaseId},
 };
 
-const SCOPES: [&str; 8] =
-    ["send-manifest", "get-manifest", "logs", "shell", "events", "status", "hostname-migrate", "ip-migrate"];
+const SCOPES: [&str; 9] = [
+    "send-manifest",
+    "get-manifest",
+    "logs",
+    "shell",
+    "events",
+    "status",
+    "hostname-migrate",
+    "ip-migrate",
+    "attestation",
+];
 const MIGRATION: &str = r#"{"destination_dseq": 1, "destination_gseq": 1}"#;
 const HANDSHAKE: &str = "Connection: Upgrade\r\nUpgrade: websocket\r\nSec-WebSocket-Version: 13\r\n\
                          Sec-WebSocket-Key: dGhlIHNhbXBsZSBub25jZQ==\r\n";
@@ -143,6 +152,7 @@ async fn each_route_needs_its_own_scope_and_no_other() {
         ("GET /lease/1/1/1/logs", "", "logs", 400),
         ("GET /lease/1/1/1/kubeevents", "", "events", 400),
         (shell.as_str(), "", "shell", 400),
+        ("POST /lease/1/1/1/attestation/quote", "", "attestation", 404),
     ];
     for (line, body, scope, status_if_authorized) in routes {
         let others: Vec<&str> = SCOPES.into_iter().filter(|other| *other != scope).collect();
@@ -167,7 +177,7 @@ async fn an_unknown_path_or_method_gets_no_status_that_console_sends_again() {
         "GET /lease/1/1/1",
         "GET /lease/1/1/1//status",
         "GET /lease/1/1/1/status/more",
-        "POST /lease/1/1/1/attestation/quote",
+        "POST /lease/1/1/1/attestation",
     ];
     let unknown_methods = [
         "POST /address",
@@ -178,6 +188,7 @@ async fn an_unknown_path_or_method_gets_no_status_that_console_sends_again() {
         "POST /lease/1/1/1/rollout",
         "POST /lease/1/1/1/rollout/",
         "GET /lease/1/1/1/rollout/promote",
+        "GET /lease/1/1/1/attestation/quote",
     ];
     for (lines, status) in [(unknown_paths.as_slice(), 404), (&unknown_methods, 405)] {
         for line in lines {

@@ -7,6 +7,7 @@ use crate::{
     manifest::{
         GroupSpecs,
         resources::{Attribute, INTERCONNECT_CAPABILITY_KEY, TEE_TYPE_KEY, attribute},
+        service::Tee,
     },
     settings::{
         Settings,
@@ -18,7 +19,7 @@ use crate::{
 /// The attribute that names a TEE platform, as the example in Akash's chart has it.
 pub(crate) const TEE_PLATFORM_KEY: &str = "tee/platform";
 /// The node label that Kata's installer sets.
-const KATA_LABEL: &str = "katacontainers.io/kata-runtime";
+pub(crate) const KATA_LABEL: &str = "katacontainers.io/kata-runtime";
 /// The node label by which NVIDIA's operator says that the GPUs are in confidential mode.
 const CONFIDENTIAL_GPU_LABEL: &str = "nvidia.com/cc.ready.state";
 
@@ -117,6 +118,11 @@ impl KataClass {
         let mut all =
             TEE_PLATFORMS.into_iter().flat_map(|platform| [false, true].map(|has_gpus| Self { platform, has_gpus }));
         all.find(|class| class.name() == name)
+    }
+
+    /// The type of TEE that an order for it has.
+    pub fn tee_type(self) -> &'static str {
+        if self.has_gpus { Tee::CPU_GPU } else { Tee::CPU }
     }
 
     pub fn name(self) -> &'static str {

@@ -123,7 +123,9 @@ impl Demand {
         let count = |demand: &Self, like: &Service| -> u64 {
             demand.services.iter().filter(|other| is_same_size(other, like)).map(|other| u64::from(other.count)).sum()
         };
-        self.node_ports <= limit.node_ports
+        let is_confidential = |demand: &Self| demand.services.iter().any(|service| service.tee().is_some());
+        is_confidential(self) == is_confidential(limit)
+            && self.node_ports <= limit.node_ports
             && self.ips.len() <= limit.ips.len()
             && self.services.iter().all(|service| count(self, service) <= count(limit, service))
     }

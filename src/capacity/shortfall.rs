@@ -55,7 +55,7 @@ impl Shortfall {
     }
 
     /// The shortfall of a supply that cannot be counted.
-    pub(super) fn unknown(supply: Supply) -> Self {
+    pub fn unknown(supply: Supply) -> Self {
         let name = supply.as_str();
         Self::absent(
             name,

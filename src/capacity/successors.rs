@@ -84,7 +84,7 @@ impl Replacement<'_> {
                 leaving.extend(pods.filter(|pod| pod.usage.node.is_some()).skip(service.count as usize));
             }
         }
-        // A canary's pods and those of a service that the update removes go too, though their room is not counted on.
+        // A canary's pods and those of a service that the update removes make way for their peers, though their room is not counted on.
         let stays = |pod: &&Pod| {
             let is_wanted = self.all_services.iter().any(|(service, _)| pod.service.as_ref() == Some(&service.name));
             is_wanted && !pod.is_canary && leaving.iter().all(|other| other.name != pod.name)

@@ -138,11 +138,18 @@ fn judge(
             .ok_or_else(|| GatewayError::unprocessable("the deployment has no group for one of its leases"))?;
         let group = document.manifest().group(Some(group_name)).map_err(GatewayError::unprocessable)?;
         check_hosts(group, settings)?;
+        let ordered = OrderedHardware::of_group(Some(&deployment.specs), group_name);
+        // It was neither priced nor given room.
+        if group.tee_type().is_some() && ordered.tee_type.is_none() {
+            return Err(GatewayError::unprocessable(
+                "manifest rejected: it asks for a TEE, and its order has no `tee/type`; create the deployment again with that attribute",
+            ));
+        }
         let command = LeaseCommand::Deploy {
             document: document.source().into(),
             group: Some(group_name.clone()),
             on_chain: true,
-            ordered: OrderedHardware::of_group(Some(&deployment.specs), group_name),
+            ordered,
         };
         requests.push(LeaseRequest { id: new_request_id(), lease, command, by: Actor::tenant().into() });
     }

@@ -15,6 +15,7 @@ use crate::{
         group_hardware, lease_allocation,
         ledger::Ledger,
         successors::Replacement,
+        supply::Supply,
         undeliverable,
     },
     lease::LeaseNamespace,
@@ -122,13 +123,20 @@ impl Admission<'_> {
             renderings: change.rendered.clone(),
             settings: self.settings,
         };
-        if candidate.demand.needs_group_hardware() {
-            self.choose_hardware(&mut candidate, change)?;
-        }
         let entitlements = self.entitlements(&change.spec);
-        if let Some(entitlement) = entitlements.iter().find(|has| candidate.demand.is_within(&has.demand)) {
+        let entitlement = entitlements.iter().find(|has| candidate.demand.is_within(&has.demand));
+        if let Some(entitlement) = entitlement {
+            candidate.render_again(|service, rendering| {
+                rendering.gpu = entitlement.predecessor(service).and_then(|name| entitlement.gpus.get(name)).cloned();
+            });
+        }
+        if candidate.demand.needs_group_hardware() {
+            self.choose_hardware(&mut candidate, change);
+            self.check_kata_classes(&candidate.revision)?;
+        }
+        if let Some(entitlement) = entitlement {
             // Never refused: what the tenant has paid for stays theirs.
-            self.inherit(&mut candidate, entitlement, &change.spec);
+            self.inherit_requests(&mut candidate, entitlement, &change.spec);
         } else if self.settings.capacity.admission {
             self.choose_gpus(&mut candidate, &change.spec);
             refuse_if_short(&self.shortfalls_for(Outlook::Sale, &change.spec, &candidate.revision))?;
@@ -169,11 +177,8 @@ impl Admission<'_> {
         warnings
     }
 
-    /// Gives each new template the GPU of its predecessor, and also its requests if today's do not fit.
-    fn inherit(&self, candidate: &mut CandidateRevision<'_>, entitlement: &Entitlement, spec: &TenancySpec) {
-        candidate.render_again(|service, rendering| {
-            rendering.gpu = entitlement.predecessor(service).and_then(|name| entitlement.gpus.get(name)).cloned();
-        });
+    /// Gives each new template the requests of its predecessor, if today's do not fit.
+    fn inherit_requests(&self, candidate: &mut CandidateRevision<'_>, entitlement: &Entitlement, spec: &TenancySpec) {
         // The levels may have been lowered since, and the new pods must not be left with no node.
         if !self.shortfalls(spec, &candidate.revision).is_empty() {
             candidate.render_again(|service, rendering| {
@@ -185,7 +190,7 @@ impl Admission<'_> {
 
     /// Puts the new templates on the TEE platform or the fabric that the lease is on, or that was reserved for it, or
     /// that has room. What the cluster lacks is left to be refused for room, or warned of.
-    fn choose_hardware(&self, candidate: &mut CandidateRevision<'_>, change: &RecordChange) -> Result<(), Rejection> {
+    fn choose_hardware(&self, candidate: &mut CandidateRevision<'_>, change: &RecordChange) {
         let reservation = self.ledger.reservation(&change.spec.lease.order().to_string(), self.now);
         let reserved = reservation.map(|reservation| reservation.spec.hardware.clone()).unwrap_or_default();
         let given = change.kept_hardware.clone().or(reserved);
@@ -194,21 +199,30 @@ impl Admission<'_> {
         let choices = group_hardware::candidates(self.ledger, self.settings, &candidate.demand).unwrap_or_default();
         let with_room = choices.iter().find(|hardware| {
             candidate.move_to(hardware);
-            choices.len() == 1 || self.shortfalls(&change.spec, &candidate.revision).is_empty()
+            self.shortfalls_on_todays_nodes(&change.spec, &candidate.revision).is_empty()
         });
-        let chosen = with_room.or(choices.first()).cloned().unwrap_or_else(|| {
-            // A lease that runs without a fabric must not come to wait for one that is not there.
-            let has_run = self.observed.readable_record().is_some_and(|record| record.status.deployed.is_some());
-            if has_run { given } else { given.or(GroupHardware::assumed(&change.ordered, self.settings)) }
-        });
+        let has_run = self.observed.readable_record().is_some_and(|record| record.status.deployed.is_some());
+        let chosen = match with_room.or(choices.first()) {
+            // A lease that runs without a fabric must not come to wait for one.
+            _ if has_run && with_room.is_none() && candidate.revision.group().tee_type().is_none() => given,
+            Some(choice) => choice.clone(),
+            None => given.or(GroupHardware::assumed(&change.ordered, self.settings)),
+        };
         candidate.move_to(&chosen);
+    }
 
-        for (service, pinned) in candidate.revision.services() {
-            if let Some(class) = pinned.shape(service).needs.kata_class()
-                && candidate.renderings.contains_key(&service.name)
-            {
-                group_hardware::check_handler(self.ledger, class).map_err(|lack| no_room(&[lack.into()]))?;
+    /// Refuses a revision that would start confidential pods under a RuntimeClass that is not Kata, or a privileged
+    /// sidecar under one that cannot be seen.
+    fn check_kata_classes(&self, revision: &Revision) -> Result<(), Rejection> {
+        for (service, pinned) in revision.services() {
+            let Some(class) = pinned.tee_class() else { continue };
+            if self.observed.workload(&service.name).is_some_and(|workload| workload.template == pinned.id) {
+                continue;
             }
+            if pinned.shape(service).needs.sidecar.is_some() && self.ledger.unknown.contains(&Supply::RuntimeClasses) {
+                return Err(Rejection::Unavailable(Shortfall::unknown(Supply::RuntimeClasses).to_string()));
+            }
+            group_hardware::check_handler(self.ledger, class).map_err(|lack| no_room(&[lack.into()]))?;
         }
         Ok(())
     }
@@ -227,6 +241,7 @@ impl Admission<'_> {
 
     /// Refuses a revision that does not fit. One that the operator asks for is of no use if its pods find no node.
     pub fn require_room(&self, spec: &TenancySpec, revision: &Revision) -> Result<(), Rejection> {
+        self.check_kata_classes(revision)?;
         refuse_if_short(&self.shortfalls(spec, revision))
     }
 
@@ -282,6 +297,12 @@ impl Admission<'_> {
     /// What the cluster lacks for a `revision` of a lease that is sold already. A busy node does not stand in its way.
     pub(super) fn shortfalls(&self, spec: &TenancySpec, revision: &Revision) -> Vec<Shortfall> {
         self.shortfalls_for(Outlook::Sold, spec, revision)
+    }
+
+    /// What [`Self::shortfalls`] gives with admission on. No autoscaler adds a node to a fabric or one with a TEE.
+    pub(super) fn shortfalls_on_todays_nodes(&self, spec: &TenancySpec, revision: &Revision) -> Vec<Shortfall> {
+        let allocation = self.allocation(spec, revision);
+        self.projected(Outlook::Sold, spec, &allocation).shortfalls(&allocation)
     }
 
     /// What the cluster lacks for `revision`. With admission turned off, it lacks nothing.

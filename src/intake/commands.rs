@@ -12,7 +12,7 @@ use super::{
 };
 use crate::{
     base::{
-        diagnostic::{Refusal, quote},
+        diagnostic::{Diagnostic, Refusal, quote},
         rejection::Rejection,
         time::add_duration,
     },
@@ -121,9 +121,18 @@ impl Intake<'_> {
                 Ok(built) => built.warnings,
                 Err(refusal) => refusal.0,
             };
-        let warnings = Refusal::unless_clean(document.place([(as_written, diagnostics)]))?;
+        let mut warnings = Refusal::unless_clean(document.place([(as_written, diagnostics)]))?;
+        // Only an SDL is known to say all that its order asks for.
+        if group.tee_type().is_some() && ordered.tee_type.is_none() && document.group_specs().is_some() {
+            warnings.push(Diagnostic::warning(
+                "the lease stays in its TEE, though the file asks for none",
+                "deploy under a new lease to leave it",
+            ));
+        }
 
-        if self.viable_revision().is_some_and(|current| current.manifest == *manifest && *current.group() == **group) {
+        if self.viable_revision().is_some_and(|current| {
+            current.manifest == *manifest && *current.group() == **group && !current.has_service_outside_its_tee()
+        }) {
             return Ok(RecordChange { warnings, ..RecordChange::of_spec(self.spec()) });
         }
         let mut change = self.revise(manifest, group, &ordered, Cause::Deploy, None)?;

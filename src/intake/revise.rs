@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, btree_map::Entry};
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 
-use super::{adopted_template, change::RecordChange, context::Intake, hostnames, volumes};
+use super::{adopted_template, change::RecordChange, context::Intake, hardware, hostnames, volumes};
 use crate::{
     base::rejection::Rejection,
     builder::{
@@ -78,7 +78,7 @@ impl Intake<'_> {
         let mut templates = BTreeMap::new();
         for service in group.services.iter().filter(|service| restart_of(service).is_none()) {
             if let Some(pinned) = self.reusable_template(service)
-                && pinned.fabric().is_none_or(|fabric| ordered.allows(fabric))
+                && hardware::suits(&pinned, service, ordered)
             {
                 templates.insert(service.name.clone(), pinned);
             }
@@ -172,14 +172,7 @@ impl Intake<'_> {
         }
         let recorded = recorded_numbers.into_iter().filter_map(|number| self.observed.revision(number)?.service(name));
 
-        let makes_same_pods = |(old, pinned): &(&Service, &PinnedTemplate)| match service.tee() {
-            // The first release adopted services into their group's TEE without noting that for each.
-            Some(tee) if pinned.shape(old).needs.kata_class().is_some() => {
-                fingerprint::has_same_pods(&old.in_tee(&tee.kind), service)
-            }
-            _ => fingerprint::has_same_pods(old, service),
-        };
-        let (_, pinned) = running.chain(recorded).find(makes_same_pods)?;
+        let (_, pinned) = running.chain(recorded).find(|(old, _)| fingerprint::has_same_pods(old, service))?;
         Some(pinned.clone())
     }
 

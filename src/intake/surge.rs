@@ -19,6 +19,7 @@ use crate::{
     plan::jobs::{self, Hook},
     record::{
         revision::Revision,
+        template::hardware_of,
         tenancy::{SurgeAllowance, TenancySpec},
     },
     rollout::{canary, fleet_ramp},
@@ -152,7 +153,12 @@ impl Admission<'_> {
         if let Some(entry) = spec.revisions.last_mut() {
             grant(&mut entry.allowance);
         }
-        let shortfalls = self.shortfalls(&spec, revision);
+        let is_on_fabric = hardware_of(revision.services()).fabric.is_some();
+        let shortfalls = if is_on_fabric {
+            self.shortfalls_on_todays_nodes(&spec, revision)
+        } else {
+            self.shortfalls(&spec, revision)
+        };
         if !shortfalls.is_empty() {
             return Err(shortfalls);
         }

@@ -88,6 +88,11 @@ impl Service {
         service
     }
 
+    /// This service, asking for no TEE.
+    pub fn without_tee(&self) -> Self {
+        Self { params: self.params.clone().map(|params| Params { tee: None, ..params }), ..self.clone() }
+    }
+
     /// Returns the interconnect group that its GPUs are leased with. Unlike [`Self::interconnect_group`], that is checked
     /// against the order on chain.
     pub fn leased_interconnect_group(&self) -> Option<&str> {

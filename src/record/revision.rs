@@ -1,6 +1,7 @@
 //! A revision: a manifest, and each service's pod template as it was rendered. It is stored in an immutable Secret,
 //! because a manifest holds passwords.
 
+use std::borrow::Cow;
 use std::collections::BTreeMap;
 
 use data_encoding::BASE64;
@@ -16,7 +17,7 @@ use super::{
 use crate::{
     base::json::{json_len, text_at},
     builder::{
-        hardware::{GroupHardware, OrderedHardware},
+        hardware::{GroupHardware, KataClass, OrderedHardware},
         labels,
     },
     lease::{LeaseId, dns::short_digest},
@@ -95,6 +96,11 @@ impl Revision {
         self.in_shared_tee.as_deref().unwrap_or_else(|| self.group_as_written())
     }
 
+    /// Whether a service's template is outside its group's TEE, as the first release could leave it.
+    pub fn has_service_outside_its_tee(&self) -> bool {
+        self.group().tee_type().is_some() && self.templates.values().any(|pinned| pinned.tee_class().is_none())
+    }
+
     /// The same group as its tenant sent it.
     pub fn group_as_written(&self) -> &Group {
         static EMPTY: Group = Group { name: String::new(), services: Vec::new() };
@@ -157,8 +163,11 @@ impl Revision {
         let RevisionJson { lease, number, group, tee, manifest, services: templates, .. } = stored;
         let manifest = Manifest::from_stored(manifest.get()).map_err(|_| damaged())?;
         let mut revision = Self { lease, number, manifest, group, in_shared_tee: None, templates };
-        revision.in_shared_tee =
-            tee.map(|tee| Box::new(revision.group_as_written().with_shared_tee(Some(&tee)).into_owned()));
+        // The first release stored no `tee`, and left the services that ask for none as it found them.
+        let running_in = || revision.templates.values().find_map(PinnedTemplate::tee_class).map(KataClass::tee_type);
+        if let Cow::Owned(group) = revision.group_as_written().with_shared_tee(tee.as_deref().or_else(running_in)) {
+            revision.in_shared_tee = Some(Box::new(group));
+        }
         let is_whole = !revision.templates.is_empty()
             && revision.group().service_names().eq(revision.templates.keys().map(ServiceName::as_str));
         if is_whole { Ok(revision) } else { Err(damaged()) }

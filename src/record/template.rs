@@ -14,7 +14,7 @@ use crate::{
     },
     builder::{
         Builder, GpuChoice, akash,
-        hardware::GroupHardware,
+        hardware::{GroupHardware, KATA_LABEL, KataClass},
         labels,
         pod::{self, attestation::Sidecar},
         resources::{Footprint, millicores, quantity},
@@ -126,6 +126,14 @@ impl TemplateId {
     pub fn is_from_go_provider(&self) -> bool {
         self.starts_with(ADOPTED_PREFIX)
     }
+}
+
+/// The class of the TEE that the pods of `template` run in. A Kata class that is only the operator's choice of runtime for
+/// all pods is none.
+pub(crate) fn tee_class(template: &Value) -> Option<KataClass> {
+    let class = KataClass::named(text_at(template, &["spec", "runtimeClassName"])?)?;
+    let asks_for_tee_node = at(template, &["spec", "affinity"]).to_string().contains(KATA_LABEL);
+    (asks_for_tee_node || TemplateId::annotated(template).is_none()).then_some(class)
 }
 
 /// The hardware that a group's `services` are on.
@@ -248,7 +256,9 @@ impl PinnedTemplate {
 
     /// Whether it was adopted, and `service` has not changed in any field since.
     pub(crate) fn is_adopted_unchanged(&self, service: &Service) -> bool {
-        self.adopted_service.as_ref().is_some_and(|adopted| *adopted == akash::digest(service))
+        // The first release noted no TEE for a service that had one only as its runtime class.
+        let digests = || [akash::digest(service), akash::digest(&service.without_tee())];
+        self.adopted_service.as_ref().is_some_and(|adopted| digests().contains(adopted))
     }
 
     /// What each of its pods needs of a node. `service` must be the one that it was made for.
@@ -256,15 +266,22 @@ impl PinnedTemplate {
         self.shape.get_or_init(|| Box::new(Shape::read(&self.template(), service)))
     }
 
-    pub fn fabric(&self) -> Option<&Fabric> {
-        self.fabric.as_deref()
+    /// The class of the TEE that its pods run in.
+    pub fn tee_class(&self) -> Option<KataClass> {
+        // Every stored revision is asked this, and few need be parsed to answer.
+        if self.template.get().contains("kata-") { tee_class(&self.template()) } else { None }
     }
 
     /// The TEE platform or the fabric that its pods are on.
     pub fn hardware(&self, service: &Service) -> GroupHardware {
+        // The first release stored no fabric for a template that it adopted.
+        let as_requested = || {
+            let needs = self.shape(service).needs.interconnect.as_ref()?;
+            Fabric::defaults().into_iter().find(|fabric| fabric.resource == needs.resource)
+        };
         GroupHardware {
-            tee_platform: self.shape(service).needs.kata_class().map(|class| class.platform),
-            fabric: self.fabric().cloned(),
+            tee_platform: self.tee_class().map(|class| class.platform),
+            fabric: self.fabric.as_deref().cloned().or_else(as_requested),
         }
     }
 

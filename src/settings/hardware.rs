@@ -51,7 +51,7 @@ pub(crate) struct Fabric {
 
 impl Fabric {
     /// The fabrics that NVIDIA's shared RDMA device plugin advertises, under the names that the Go provider expects.
-    pub(super) fn defaults() -> Vec<Self> {
+    pub fn defaults() -> Vec<Self> {
         let shared = |suffix: &str, kind| Self {
             resource: format!("rdma/rdma_shared_device_{suffix}"),
             kind,

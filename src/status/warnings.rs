@@ -89,12 +89,10 @@ pub(crate) fn of_state(observed: &Observed, settings: &Settings, now: Timestamp)
     for (service, message) in wanted.iter().flat_map(|entry| &entry.updated_in_place) {
         warnings.push(StandingWarning::new(Some(service), "UpdatedInPlace", message));
     }
-    let services = summary::services(observed);
-    let is_confidential = services.iter().any(|(service, _)| service.tee().is_some());
-    for (service, number) in services {
+    for (service, number) in summary::services(observed) {
         warnings.extend(of_service(observed, service, settings));
         if let Some(pinned) = observed.revision(number).and_then(|revision| revision.templates.get(&service.name))
-            && let Some(lack) = lacking_hardware(service, pinned, is_confidential, settings)
+            && let Some(lack) = lacking_hardware(service, pinned, settings)
         {
             warnings.push(StandingWarning::new(
                 Some(&service.name),
@@ -127,29 +125,21 @@ pub(crate) fn of_state(observed: &Observed, settings: &Settings, now: Timestamp)
     warnings
 }
 
-/// What the running template of a service lacks of its group's TEE or of its fabric, as one that was adopted or made by an
-/// earlier release can. `is_confidential` says whether the group has a TEE.
-fn lacking_hardware(
-    service: &Service,
-    pinned: &PinnedTemplate,
-    is_confidential: bool,
-    settings: &Settings,
-) -> Option<&'static str> {
-    if is_confidential {
-        let needs = &pinned.shape(service).needs;
-        let gets_sidecar =
-            !settings.pods.attestation_image.is_empty() && service.tee().is_none_or(|tee| tee.attestation);
-        if needs.kata_class().is_none() {
-            return Some("runs outside its group's TEE; send the manifest again, which moves it in");
+/// What the running template of a service lacks of its TEE or of its fabric, as one that was adopted or made by an earlier
+/// release can.
+fn lacking_hardware(service: &Service, pinned: &PinnedTemplate, settings: &Settings) -> Option<&'static str> {
+    let needs = &pinned.shape(service).needs;
+    match service.tee() {
+        Some(_) if needs.kata_class().is_none() => {
+            Some("runs outside its group's TEE; send the manifest again, which moves it in")
         }
-        (gets_sidecar && needs.sidecar.is_none())
-            .then_some("gives its new pods no attestation sidecar until it is updated or restarted")
-    } else {
-        let lacks_fabric =
-            service.leased_interconnect_group().is_some() && pinned.shape(service).needs.interconnect.is_none();
-        lacks_fabric.then_some(
-            "runs without GPU interconnect; its next update or restart gives it that, if the provider has a fabric",
-        )
+        Some(tee) if tee.attestation && needs.sidecar.is_none() && !settings.pods.attestation_image.is_empty() => {
+            Some("gives its new pods no attestation sidecar until it is updated or restarted")
+        }
+        None if service.leased_interconnect_group().is_some() && needs.interconnect.is_none() => {
+            Some("runs without GPU interconnect; its next update or restart gives it that, if a fabric has room")
+        }
+        _ => None,
     }
 }
 

@@ -16,7 +16,7 @@ use crate::{
         hardware::{GroupHardware, KataClass},
     },
     lease::{IdError, LeaseId},
-    manifest::service::{ServiceName, Tee},
+    manifest::service::ServiceName,
     settings::{hardware::Fabric, value::FabricKind},
 };
 
@@ -214,7 +214,7 @@ impl GoManifest {
     /// The type of TEE that the services run in. The Go provider notes it only for those that ask for it themselves, so
     /// their runtime class tells.
     pub fn tee_type(&self) -> Option<&'static str> {
-        self.kata_class().map(|class| if class.has_gpus { Tee::CPU_GPU } else { Tee::CPU })
+        self.kata_class().map(KataClass::tee_type)
     }
 
     fn kata_class(&self) -> Option<KataClass> {

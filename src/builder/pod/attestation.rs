@@ -9,7 +9,10 @@ use super::resources::{Footprint, requirements};
 use crate::{
     base::json::{items_at, text_at},
     builder::hardware::KataClass,
-    manifest::resources::Resources,
+    manifest::{
+        resources::Resources,
+        service::{Expose, Protocol, Service},
+    },
     settings::commit::CommitLevels,
 };
 
@@ -74,6 +77,15 @@ impl Sidecar {
             "securityContext": {"privileged": true, "runAsUser": 0},
         })
     }
+}
+
+/// Whether `service` has the sidecar's name or its port.
+pub(super) fn clashes_with(service: &Service) -> bool {
+    service.name.as_str() == CONTAINER || service.exposes().iter().any(has_its_port)
+}
+
+pub(in crate::builder) fn has_its_port(expose: &Expose) -> bool {
+    expose.port == u32::from(PORT) && expose.proto == Protocol::Tcp
 }
 
 impl Footprint {

@@ -37,7 +37,9 @@ pub(crate) fn template(builder: &Builder<'_>, service: &Service, notes: &mut Ser
     };
     let mut pod_volumes = volumes::pod_volumes(service);
     pod_volumes.extend(metadata::volume(builder.settings));
-    let sidecar = if is_attested(builder, service) { placement.kata_class.map(Sidecar) } else { None };
+    // A restart renders a manifest again that may have been accepted with no sidecar.
+    let has_sidecar = is_attested(builder, service) && !attestation::clashes_with(service);
+    let sidecar = if has_sidecar { placement.kata_class.map(Sidecar) } else { None };
     let mut containers = vec![container(builder, service, placement.gpu_resource, sidecar)];
     containers.extend(sidecar.map(|sidecar| sidecar.container(&pods.attestation_image)));
 
@@ -69,7 +71,7 @@ pub(crate) fn template(builder: &Builder<'_>, service: &Service, notes: &mut Ser
     template
 }
 
-/// Whether the pods of `service` get the attestation sidecar.
+/// Whether `service` asks for attestation, and the provider has the sidecar.
 pub(super) fn is_attested(builder: &Builder<'_>, service: &Service) -> bool {
     !builder.settings.pods.attestation_image.is_empty() && builder.tee_of(service).is_some_and(|tee| tee.attestation)
 }

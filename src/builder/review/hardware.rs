@@ -14,7 +14,7 @@ use crate::{
             resources::Footprint,
         },
     },
-    manifest::service::{Protocol, Service, Tee},
+    manifest::service::{Service, Tee},
 };
 
 pub(super) fn check(builder: &Builder<'_>, service: &Service, notes: &mut ServiceNotes<'_>) {
@@ -40,7 +40,7 @@ fn check_room_for_sidecar(builder: &Builder<'_>, service: &Service, notes: &mut 
         notes.error(ServicePart::Name, "the attestation sidecar has this name", "rename the service");
     }
     for (index, expose) in service.exposes().iter().enumerate() {
-        if expose.port == u32::from(attestation::PORT) && expose.proto == Protocol::Tcp {
+        if attestation::has_its_port(expose) {
             let fix = "listen on another port; `as` can still offer it under this number";
             notes.error(ServicePart::Expose(index), format!("the attestation sidecar has port {}", expose.port), fix);
         }

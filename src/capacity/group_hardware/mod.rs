@@ -201,13 +201,17 @@ fn check_class(ledger: &Ledger, nodes: &[&Node], class: KataClass) -> Result<(),
     check_handler(ledger, class)
 }
 
-/// Refuses a RuntimeClass that has a Kata class's name and another runtime. Its pods would be in no VM, and their
-/// sidecar privileged on the node itself.
+/// Refuses `class` if its RuntimeClass has another runtime than Kata. Its pods would be in no VM, and their sidecar
+/// privileged on the node itself. The class without GPUs counts too, as the service's jobs run in that.
 pub(crate) fn check_handler(ledger: &Ledger, class: KataClass) -> Result<(), HardwareLack> {
-    match ledger.runtime_classes().find(|found| found.name == class.name() && !found.has_kata_handler()) {
-        Some(found) => Err(HardwareLack::NotKata { class, handler: found.handler.clone() }),
-        None => Ok(()),
+    for class in [class, KataClass { has_gpus: false, ..class }] {
+        if let Some(found) =
+            ledger.runtime_classes().find(|found| found.name == class.name() && !found.has_kata_handler())
+        {
+            return Err(HardwareLack::NotKata { class, handler: found.handler.clone() });
+        }
     }
+    Ok(())
 }
 
 /// The fabrics that have a node for each replica of the largest interconnect group of `demand`.

@@ -177,7 +177,7 @@ fn pods_of(object: &Object) -> Option<(&'static str, &Value)> {
 
 fn privileged_containers(spec: &Value) -> impl Iterator<Item = &Value> {
     let containers = ["initContainers", "containers"].into_iter().filter_map(|list| spec[list].as_array()).flatten();
-    containers.filter(|container| container["securityContext"]["privileged"] != false)
+    containers.filter(|container| container["securityContext"]["privileged"] == true)
 }
 
 #[test]

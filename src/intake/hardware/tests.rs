@@ -7,15 +7,18 @@ use serde_json::{Value, json};
 use crate::{
     base::rejection::Rejection,
     builder::{
-        Builder, akash, hardware::OrderedHardware, imported::Imported, labels, object::Kind, resources::quantity,
+        Builder, akash, hardware::OrderedHardware, imported::Imported, job, labels, object::Kind, resources::quantity,
     },
     capacity::{
         lease_allocation,
         ledger::Ledger,
-        tests::{fabric_node, ledger_of, runtime_class, tee_node},
+        ledger_object::LedgerObject,
+        supply::Supply,
+        tests::{fabric_node, ledger_of, node, runtime_class, tee_node},
     },
     intake::{admission::Admission, change::RecordChange, request::LeaseCommand},
-    observed::running::Target,
+    manifest::{Group, service::Service},
+    observed::{pod::Attestation, running::Target},
     record::{
         cause::Cause,
         revision::Revision,
@@ -120,6 +123,16 @@ fn a_class_with_katas_name_and_another_runtime_gets_no_pod() {
     let mut world = World::new(&[SIDECAR, ("admission", "false")]);
     let refusal = world.admit(LeaseCommand::deploy(half_confidential("one"), None), &ledger).unwrap_err();
     assert!(refusal.to_string().contains("does not run its pods in Kata"), "{refusal}");
+
+    let mut unsynced = Ledger::default();
+    unsynced.unknown.insert(Supply::RuntimeClasses);
+    let refusal = world.admit(LeaseCommand::deploy(half_confidential("one"), None), &unsynced).unwrap_err();
+    assert!(matches!(refusal, Rejection::Unavailable(_)), "{refusal}");
+
+    // A change of settings that may restart pods is admitted by this call alone.
+    let change = world.decide(LeaseCommand::deploy(half_confidential("one"), None)).unwrap();
+    let admission = Admission { observed: &world.observed, ledger: &ledger, settings: &world.settings, now: world.now };
+    assert!(admission.require_room(&change.spec, &change.revision.unwrap().content).is_err());
 }
 
 #[test]
@@ -133,22 +146,77 @@ fn the_sidecars_resources_come_out_of_the_lease() {
     assert_eq!(of_both("limits", "memory"), [960 << 20, 64 << 20].map(quantity));
 }
 
-/// The first release put only the services that ask for a TEE into one.
-#[test]
-fn a_service_that_was_left_outside_keeps_its_pod_and_is_warned_of_until_the_manifest_is_sent_again() {
+/// A running lease of `document` as the first release stored it: with no `tee`, and with only the services that are
+/// `in_kata` in a TEE.
+fn stored_by_the_first_release(document: &str, in_kata: &[&str]) -> World {
     let mut world = World::new(&[]);
-    let manifest = Document::parse(half_confidential("one").as_bytes()).unwrap().manifest().clone();
+    let manifest = Document::parse(document.as_bytes()).unwrap().manifest().clone();
     let group = manifest.groups[0].clone();
-    let mut alone = group.clone();
-    alone.services.clear();
-    let pin = |service| PinnedTemplate::new(&world.id, &alone, service, &world.settings, &Rendering::default());
+    let no_siblings = Group { name: group.name.clone(), services: Vec::new() };
+    let pin = |service: &Service| {
+        let as_run = if in_kata.contains(&service.name.as_str()) { service.in_tee("cpu") } else { service.clone() };
+        PinnedTemplate::new(&world.id, &no_siblings, &as_run, &world.settings, &Rendering::default())
+    };
     let templates = group.services.iter().map(|service| (service.name.clone(), pin(service))).collect();
-    let revision = Revision::new(world.id.clone(), 1, manifest, &group, templates);
+    let secret = Revision::new(world.id.clone(), 1, manifest, &group, templates).encode("lease").secret;
+    let revision = Revision::decode(&secret).unwrap();
     let spec = TenancySpec::new(world.id.clone());
     let change =
         RecordChange::with_revision(revision, spec, Cause::Deploy, "", &world.observed, &world.settings, world.now);
     world.store(&change.unwrap());
     world.settle();
+    world
+}
+
+#[test]
+fn a_group_that_only_its_templates_show_to_be_confidential_gives_its_jobs_and_new_templates_the_tee() {
+    let world = stored_by_the_first_release(&sdl(&json!({"app": {}, "db": {}})), &["app", "db"]);
+    let revision = world.observed.revision(1).unwrap();
+    for (service, pinned) in revision.services() {
+        let anew =
+            PinnedTemplate::new(&world.id, revision.group(), service, &world.settings, &pinned.same_hardware(service));
+        assert_eq!(anew.id, pinned.id);
+        assert!(job::bare(service).tee().is_some());
+    }
+}
+
+#[test]
+fn a_lease_that_has_lost_its_record_and_its_revisions_stays_in_its_tee_with_the_same_pods() {
+    let mut world = World::new(&[SIDECAR]);
+    world.run_on(&tee_cluster(&["snp"]), half_confidential("good"));
+    let pods = [world.pods("app"), world.pods("db")];
+    world.observed.record = None;
+    world.observed.revisions.clear();
+    let change = world.decide(LeaseCommand::deploy(sdl(&json!({"app": {}, "db": {}})), None)).unwrap();
+    assert!(change.warnings.iter().any(|warning| warning.message().contains("stays in its TEE")));
+    world.store(&change);
+    world.settle();
+    assert_eq!((world.runtime_classes(), [world.pods("app"), world.pods("db")]), (["kata-qemu-snp"; 2], pods));
+}
+
+#[test]
+fn a_kata_class_that_the_operator_gives_every_pod_makes_no_lease_confidential() {
+    let mut world = World::new(&[SIDECAR, ("deployment-runtime-class", "kata-qemu-snp")]);
+    world.deploy(&json!({"app": {}, "db": {}})).unwrap();
+    let db = world.pods("db");
+    world.deploy(&json!({"app": {"image": "next"}, "db": {}})).unwrap();
+    assert_eq!((world.pods("db"), world.observed.pods["app-0"].attestation), (db, Attestation::NoSidecar));
+}
+
+#[test]
+fn a_restart_adds_no_sidecar_to_a_service_that_has_its_port() {
+    let on_its_port = json!({"params": {"tee": "cpu"}, "expose": [{"port": 8790, "to": [{"global": true}]}]});
+    let mut world = World::new(&[]);
+    world.deploy(&json!({"app": on_its_port, "db": {}})).unwrap();
+    world.settings = World::new(&[SIDECAR]).settings;
+    world.submit(LeaseCommand::Restart { services: Vec::new(), pull: false }).unwrap();
+    let sidecars = ["app-0", "db-0"].map(|pod| world.observed.pods[pod].attestation);
+    assert_eq!(sidecars, [Attestation::NoSidecar, Attestation::Running]);
+}
+
+#[test]
+fn a_service_that_was_left_outside_keeps_its_pod_and_is_warned_of_until_the_manifest_is_sent_again() {
+    let mut world = stored_by_the_first_release(&half_confidential("one"), &["app"]);
     assert_eq!(world.runtime_classes(), ["kata-qemu-snp", "none"]);
     assert!(world.hardware_warnings()[0].starts_with("service db runs outside its group's TEE"));
 
@@ -202,8 +270,48 @@ fn a_lease_that_runs_without_a_fabric_is_updated_without_one_until_the_cluster_h
     world.settings = World::new(&[]).settings;
     world.run_on(&plain, ring("two", 1));
     assert!(world.hardware_warnings()[0].starts_with("service app runs without GPU interconnect"));
-    world.run_on(&ledger_of([fabric_node("node", "ib", 8)]), ring("three", 1));
+    let of_other_gpus = node("far", &json!({"nvidia.com/gpu": "8", "rdma/rdma_shared_device_ib": "8"}), &json!({}));
+    world.run_on(
+        &ledger_of([fabric_node("node", "other", 8), LedgerObject::read("Node", &of_other_gpus).unwrap()]),
+        ring("three", 1),
+    );
+    assert_eq!(world.hardware_warnings().len(), 1);
+    world.run_on(&ledger_of([fabric_node("node", "ib", 8)]), ring("four", 1));
     assert_eq!(world.hardware_warnings(), [""; 0]);
+}
+
+#[test]
+fn a_surge_needs_a_node_of_its_own_also_with_admission_off() {
+    let surging =
+        |image: &str| ring(image, 1).replace(r#""image""#, r#""env":["LEASEHOLD_POLICY={surge: 1}"],"image""#);
+    for (nodes, extra_pods) in [(&["node"][..], 0), (&["node", "other"], 1)] {
+        let ledger = ledger_of(nodes.iter().map(|name| fabric_node(name, "ib", 8)));
+        let mut world = World::new(&[("admission", "false"), ("gpu-surge-allowance", "100")]);
+        world.run_on(&ledger, surging("one"));
+        world.admit(LeaseCommand::deploy(surging("two"), None), &ledger).unwrap();
+        assert_eq!(world.record().spec.revisions[1].allowance.extra_pods(&"app".into()), extra_pods);
+    }
+}
+
+#[test]
+fn a_renamed_member_of_a_group_stops_early_only_if_its_successor_finds_no_node() {
+    let ledger = ledger_of([fabric_node("node", "ib", 8)]);
+    let mut world = World::new(&[]);
+    world.run_on(&ledger, ring("one", 1));
+    world.run_on(&ledger, ring("loading", 1).replace(r#""app""#, r#""renamed""#));
+    assert_eq!([world.pods("app").len(), world.pods("renamed").len()], [1, 1]);
+    Arc::make_mut(world.observed.pods.get_mut("renamed-0").unwrap()).usage.node = None;
+    world.settle();
+    assert_eq!([world.pods("app").len(), world.pods("db").len()], [0, 1]);
+}
+
+#[test]
+fn room_outside_a_tee_is_no_entitlement_to_one() {
+    let plain = ledger_of([fabric_node("node", "ib", 8)]);
+    let mut world = World::new(&[]);
+    world.run_on(&plain, sdl(&json!({"app": {}, "db": {}})));
+    let refusal = world.admit(LeaseCommand::deploy(half_confidential("good"), None), &plain).unwrap_err();
+    assert!(matches!(refusal, Rejection::NoRoom(_)), "{refusal}");
 }
 
 /// The field names are those of the Go provider's CRD.

@@ -225,6 +225,7 @@ fn keep_first_deploy_as_fallback(draft: &mut DraftPlan<'_>) {
 fn run_services<'a>(draft: &mut DraftPlan<'a>, rest: &mut Remainder<'a>) -> Result<Readiness, RevisionFault> {
     draft.apply_all(mem::take(&mut rest.service_objects));
     let readiness = readiness::await_services(draft, &rest.canaries);
+    nodes::make_way_for_peers(draft, &rest.removable);
 
     // No new canary starts before the preflight has passed.
     if !draft.prerequisites.has_passed_preflight() {

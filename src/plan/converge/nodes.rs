@@ -4,12 +4,15 @@
 //! A pod on a lost node never finishes stopping, and a Deployment with one replica starts no new pod until every old one
 //! has. The texts here reach tenants, so none names a node.
 
-use std::time::Duration;
+use std::{collections::HashSet, time::Duration};
 
 use super::{draft::DraftPlan, mode::LeaseMode, readiness};
 use crate::{
     base::time::add_duration,
-    builder::{object::Kind, policy},
+    builder::{
+        object::{Kind, ObjectKey},
+        policy,
+    },
     capacity::successors::Replacement,
     manifest::service::{Service, ServiceName},
     observed::{lease::Observed, pod::Pod},
@@ -150,4 +153,30 @@ fn is_current_replica(pod: &Pod, observed: &Observed, services: &[Replaced<'_>])
             let mut deployments = observed.of_service(&service.name, |kind| kind == Kind::Deployment);
             pod.template == pinned.id && deployments.any(|(_, live)| !live.deleting)
         })
+}
+
+/// Deletes the workload of each service that the target has dropped, if its pods may be keeping one of the target's from
+/// a node. The pods of an interconnect group shut each other out, so a renamed member cannot serve until its successor does.
+pub(super) fn make_way_for_peers(draft: &mut DraftPlan<'_>, adopted: &HashSet<ObjectKey>) {
+    let DraftPlan { observed, target, .. } = *draft;
+    let is_wanted = |service: &ServiceName| target.choice.contains_key(service);
+    let unscheduled = observed
+        .pods
+        .values()
+        .filter(|pod| pod.is_live() && pod.usage.node.is_none() && pod.service.as_ref().is_some_and(is_wanted));
+    let waiting_groups: HashSet<&str> = unscheduled.filter_map(|pod| pod.interconnect_group.as_deref()).collect();
+    if waiting_groups.is_empty() || !draft.prerequisites.has_passed_preflight() {
+        return;
+    }
+    let is_in_the_way =
+        |pod: &Pod| pod.interconnect_group.as_deref().is_some_and(|group| waiting_groups.contains(group));
+    for (key, live) in observed.of_kind(Kind::is_workload) {
+        if let Some(service) = &live.service
+            && !is_wanted(service)
+            && (live.is_ours || adopted.contains(key))
+            && observed.pods_of(service).any(is_in_the_way)
+        {
+            draft.delete_before_pruning(key, live, &[]);
+        }
+    }
 }

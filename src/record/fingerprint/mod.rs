@@ -53,9 +53,8 @@ impl Fingerprint {
             return *self == Self::of(lease, service);
         }
         let fields = PodFields::of(service);
-        // The first release gave no pod any of these.
+        // The first release knew neither, so none of its pods has them.
         fields.grace_seconds.is_none()
-            && fields.interconnect_group.is_none()
             && fields.files.is_none()
             && self.0 == short_digest(version_one::template(lease, &fields).to_string(), DIGEST_CHARS)
     }

@@ -9,7 +9,7 @@ use crate::{
     base::json::put,
     builder::{Builder, object::Kind},
     lease::LeaseId,
-    manifest::service::Service,
+    manifest::{resources::INTERCONNECT_KEY, service::Service},
     sdl::Document,
     settings::Settings,
 };
@@ -88,8 +88,11 @@ fn a_stored_fingerprint_of_either_version_matches_its_own_service_and_no_other()
     for (pinned_name, fingerprints) in &pinned {
         assert_eq!(Fingerprint::of(&lease, &services[pinned_name]), fingerprints[1], "{pinned_name}");
         for (name, service) in &services {
-            let is_same = has_same_pods(&services[pinned_name], service);
-            for fingerprint in fingerprints {
+            // The first release took a service with GPU interconnect, and gave it the pods of one without.
+            let mut as_first_release = service.clone();
+            as_first_release.resources.gpu.attributes.retain(|attribute| attribute.key != INTERCONNECT_KEY);
+            for (fingerprint, seen_as) in fingerprints.iter().zip([&as_first_release, service]) {
+                let is_same = has_same_pods(&services[pinned_name], seen_as);
                 assert_eq!(fingerprint.matches(&lease, service), is_same, "{fingerprint} of {pinned_name}, and {name}");
             }
         }

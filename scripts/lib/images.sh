@@ -15,6 +15,7 @@ publish_images() {
   build "$PUBLIC_REGISTRY" "$SANDBOX_IMAGE" '"Cmd": ["sleep", "2147483647"]' true
   build "$PUBLIC_REGISTRY" leasehold/coredns:1 '"Entrypoint": ["coredns"]' add_program coredns
   build "$PUBLIC_REGISTRY" leasehold/traefik:1 '"Entrypoint": ["traefik"]' add_program traefik
+  push_public_image leasehold/attestation-sidecar:1 add_attestation_sidecar
 }
 
 # push_public_image NAME:TAG COMMAND...
@@ -87,4 +88,10 @@ add_redis() {
   # The official image is built with protected mode off, so that other hosts can connect.
   printf '#!/bin/sh\nexec /usr/bin/redis-server "$@" --protected-mode no\n' >usr/local/bin/redis-server
   chmod +x usr/local/bin/redis-server
+}
+
+add_attestation_sidecar() {
+  add_program socat
+  install "$LIB/attestation-sidecar.sh" attestation-sidecar
+  openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=sidecar -keyout - 2>/dev/null >sidecar.pem
 }

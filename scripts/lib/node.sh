@@ -88,6 +88,10 @@ restrict_oom_score_adj = true
 registry.config_path = "$REGISTRY_HOSTS"
 cni.conf_dir = "$HOST_DIR/config/cni"
 cni.bin_dir = "$DEBS/containernetworking-plugins/usr/lib/cni"
+containerd.runtimes.runc.runtime_type = "io.containerd.runc.v2"
+# Kata's name, for a test's confidential pods. They run in runc, and get none of this machine's devices.
+containerd.runtimes.kata-qemu-snp.runtime_type = "io.containerd.runc.v2"
+containerd.runtimes.kata-qemu-snp.privileged_without_host_devices = true
 TOML
   PATH=$bin:$PATH spawn containerd unshare --mount --uts \
     bash "$LIB/private-mounts.sh" "$NODE" "$HOST_DIR/host" "$LOCAL_DISK" \

@@ -127,6 +127,7 @@ fn it_installs_serves_and_leaves_without_touching_a_tenant() {
     // Process 1 is the sandbox's, which in this cluster is a `sleep`.
     assert_contains(&SHARED.exec(&release.0, name_of(&daemons[0]), "cat /proc/1/cmdline").ok(), "sleep");
     assert_contains(&release.cli("drain node1 --plan", "").ok(), &format!("{}/1/1", lease.id.dseq()));
+    only_the_attestation_sidecar_may_be_privileged_and_only_in_kata();
     doctor_passes_it_and_names_a_missing_permission(&release);
     another_daemon_drives_it_as_a_location(&release);
 
@@ -169,6 +170,37 @@ fn another_daemon_drives_it_as_a_location(release: &Release) {
     fleet("deploy - --app shop --over 0s", &sdl(&json!({"web": {}})));
     assert_contains(&release.cli(&format!("status {}", leases[0].id), "").ok(), "Running");
     fleet("kill shop --yes", "");
+}
+
+/// Tries pods in the namespace of a confidential lease, which Pod Security does not guard.
+fn only_the_attestation_sidecar_may_be_privileged_and_only_in_kata() {
+    let lease = Lease::new();
+    let render = format!(
+        "render sdl-examples/confidential.yaml -o json --attestation-sidecar-image sidecar:1 --lease {}",
+        lease.id
+    );
+    let list: Value = with_cluster(leasehold(), &render, "").ok().parse().unwrap();
+    let rendered = list["items"].as_array().unwrap();
+    let of_kind = |kind: &str| rendered.iter().find(|object| object["kind"] == kind).unwrap();
+    SHARED.apply(of_kind("Namespace")).unwrap();
+    let class = |name: &str, handler: &str| json!({"apiVersion": "node.k8s.io/v1", "kind": "RuntimeClass", "metadata": {"name": name}, "handler": handler});
+    SHARED.apply(&class("kata-qemu-snp", "kata-qemu-snp")).unwrap();
+    let try_create = |object: &Value| kubectl(&["create", "--dry-run=server", "-f", "-"], &object.to_string());
+    assert_contains(&try_create(&class("kata-qemu-tdx", "runc")).stderr, "its handler must be one of Kata's");
+
+    let spec = &of_kind("Deployment")["spec"]["template"]["spec"];
+    let pod = json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "trial", "namespace": lease.namespace}, "spec": spec});
+    until("the rendered pod is admitted", || try_create(&pod).succeeded);
+    let changes = [
+        ("/spec/runtimeClassName", Value::Null, "only in a Kata class"),
+        ("/spec/containers/0/securityContext", json!({"privileged": true}), "only the attestation sidecar"),
+        ("/spec/containers/0/securityContext", json!({"capabilities": {"add": ["SYS_ADMIN"]}}), "no added capability"),
+    ];
+    for (pointer, value, refusal) in changes {
+        let mut changed = pod.clone();
+        *changed.pointer_mut(pointer).unwrap() = value;
+        assert_contains(&try_create(&changed).stderr, refusal);
+    }
 }
 
 fn doctor_passes_it_and_names_a_missing_permission(release: &Release) {

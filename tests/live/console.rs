@@ -113,7 +113,7 @@ fn a_tenant_finds_the_provider_deploys_and_sees_an_update_fail() {
         });
     };
 
-    let version = concat!("0.14.0-leasehold.", env!("CARGO_PKG_VERSION"));
+    let version = concat!("0.16.2-leasehold.", env!("CARGO_PKG_VERSION"));
     let gpus = ["a100 80Gi SXM"; 4];
     let listed = json!({"isOnline": true, "version": version, "showsBids": true, "gpus": gpus});
     assert_eq!(provider.console("list", json!({})), listed);

@@ -231,7 +231,7 @@ fn no_route_lets_in_the_wrong_credentials() {
         .expect(400, "ambiguous authentication");
     gateway
         .call(&tenant.full_token(), &format!("POST {}", path(&lease.id, "attestation/quote")), "")
-        .expect(404, "page not found");
+        .expect(404, "no running pod with attestation sidecar");
     gateway.call(&tenant.full_token(), "GET /lease/x/1/1/status", "").expect(400, "number");
     assert_contains(
         gateway.call(&Auth::Nothing, "GET /version", "").json()["kube"]["gitVersion"].as_str().unwrap(),

@@ -15,6 +15,7 @@ mod admission;
 mod adoption;
 mod backup;
 mod chart;
+mod confidential;
 mod console;
 mod corpus;
 mod credentials;
@@ -28,6 +29,7 @@ mod gateway;
 mod go_installation;
 mod harness;
 mod intake;
+mod interconnect;
 mod leased_ips;
 mod leases;
 mod market;
@@ -96,6 +98,7 @@ fn main() -> ExitCode {
         tcp_proxy::TESTS,
         outage::TESTS,
         gateway::TESTS,
+        confidential::TESTS,
         provider::TESTS,
         market::TESTS,
         market::books::TESTS,
@@ -117,6 +120,7 @@ fn main() -> ExitCode {
         go_installation::TESTS,
         profiles::TESTS,
         nodes::TESTS,
+        interconnect::TESTS,
         leased_ips::TESTS,
         scheduling::TESTS,
         follower::TESTS,

@@ -40,7 +40,8 @@ fn every_example_renders_as_in_its_snapshot_without_a_warning() {
         let name = path.file_stem().unwrap().to_str().unwrap();
         let options = match name {
             "several-groups" => "--group west --ingress-mode gateway-api",
-            "etcd" => "--pod-metadata-url http://metadata.test --metadata-sidecar-image leasehold:1",
+            "confidential" => "--attestation-sidecar-image sidecar:1",
+            "etcd" | "torchrun" => "--pod-metadata-url http://metadata.test --metadata-sidecar-image leasehold:1",
             _ => "",
         };
         let outcome = run(

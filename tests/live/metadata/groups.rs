@@ -9,10 +9,10 @@ use crate::support::{
     cluster::{SHARED, name_of, uid_of},
     daemon::{Daemon, Lease},
     eventually, http,
-    metadata::{ASK, AUDIENCE, get, metadata_flags, send, token},
+    metadata::{ASK, AUDIENCE, get, metadata_flags, push_sidecar, send, token},
     process::{cluster_script, kubectl, run},
     sdl::example,
-    unique, until,
+    until,
 };
 
 crate::tests! {
@@ -26,8 +26,7 @@ crate::tests! {
 
 /// Starts a daemon whose own binary is the sidecar's image.
 fn start_with_sidecar(flags: &str) -> Daemon {
-    let image = format!("leasehold:sidecar-{}", unique());
-    run(cluster_script().args(["push-program", &image, env!("CARGO_BIN_EXE_leasehold")]), "").ok();
+    let image = push_sidecar();
     Daemon::start(&format!("{} --metadata-sidecar-image {image} {flags}", metadata_flags()))
 }
 

@@ -11,6 +11,7 @@ use super::{
     cluster::{SHARED, name_of, uid_of},
     connect,
     daemon::Daemon,
+    process::{cluster_script, run},
     unique,
 };
 
@@ -82,4 +83,11 @@ impl Reply {
     pub fn if_none_match(&self) -> String {
         format!("If-None-Match: {}\r\n", self.head.lines().find_map(|line| line.strip_prefix("etag: ")).unwrap())
     }
+}
+
+/// Publishes the binary under test as an image for `metadata-sidecar-image`, and gives that image's name.
+pub fn push_sidecar() -> String {
+    let image = format!("leasehold:sidecar-{}", unique());
+    run(cluster_script().args(["push-program", &image, env!("CARGO_BIN_EXE_leasehold")]), "").ok();
+    image
 }

@@ -52,7 +52,7 @@ impl<'a> Builder<'a> {
         Self { hardware: Some(hardware), ..self }
     }
 
-    /// The TEE that `service` runs in: the one that it asks for, or else its group's.
+    /// The TEE that `service` runs in: the one that it asks for, or its group's.
     pub(super) fn tee_of(&self, service: &Service) -> Option<Tee> {
         service.tee().cloned().or_else(|| self.group.tee_type().map(Tee::of_type))
     }

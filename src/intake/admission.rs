@@ -12,10 +12,9 @@ use crate::{
         allocation::Allocation,
         demand::{self, Demand, is_same_size},
         fit::{Outlook, ProjectedCluster, Requester, Shortfall},
-        group_hardware, lease_allocation,
+        lease_allocation,
         ledger::Ledger,
         successors::Replacement,
-        supply::Supply,
         undeliverable,
     },
     lease::LeaseNamespace,
@@ -72,9 +71,9 @@ impl Entitlement {
 }
 
 /// A revision under admission, whose new templates may still be rendered again.
-struct CandidateRevision<'a> {
-    revision: Revision,
-    demand: Demand,
+pub(super) struct CandidateRevision<'a> {
+    pub revision: Revision,
+    pub demand: Demand,
     /// How each new template is rendered, by service.
     renderings: BTreeMap<ServiceName, Rendering>,
     settings: &'a Settings,
@@ -95,8 +94,15 @@ impl CandidateRevision<'_> {
         }
     }
 
+    /// Gives each new template the GPU of its predecessor.
+    fn inherit_gpus(&mut self, entitlement: &Entitlement) {
+        self.render_again(|service, rendering| {
+            rendering.gpu = entitlement.predecessor(service).and_then(|name| entitlement.gpus.get(name)).cloned();
+        });
+    }
+
     /// Puts the new templates on `hardware`.
-    fn move_to(&mut self, hardware: &GroupHardware) {
+    pub fn move_to(&mut self, hardware: &GroupHardware) {
         self.demand.hardware = hardware.clone();
         self.render_again(|_, rendering| rendering.hardware = hardware.clone());
     }
@@ -126,9 +132,7 @@ impl Admission<'_> {
         let entitlements = self.entitlements(&change.spec);
         let entitlement = entitlements.iter().find(|has| candidate.demand.is_within(&has.demand));
         if let Some(entitlement) = entitlement {
-            candidate.render_again(|service, rendering| {
-                rendering.gpu = entitlement.predecessor(service).and_then(|name| entitlement.gpus.get(name)).cloned();
-            });
+            candidate.inherit_gpus(entitlement);
         }
         if candidate.demand.needs_group_hardware() {
             self.choose_hardware(&mut candidate, change);
@@ -186,45 +190,6 @@ impl Admission<'_> {
                     entitlement.predecessor(service).and_then(|name| entitlement.requests.get(name)).copied();
             });
         }
-    }
-
-    /// Puts the new templates on the TEE platform or the fabric that the lease is on, or that was reserved for it, or
-    /// that has room. What the cluster lacks is left to be refused for room, or warned of.
-    fn choose_hardware(&self, candidate: &mut CandidateRevision<'_>, change: &RecordChange) {
-        let reservation = self.ledger.reservation(&change.spec.lease.order().to_string(), self.now);
-        let reserved = reservation.map(|reservation| reservation.spec.hardware.clone()).unwrap_or_default();
-        let given = change.kept_hardware.clone().or(reserved);
-        candidate.demand.hardware = given.clone();
-
-        let choices = group_hardware::candidates(self.ledger, self.settings, &candidate.demand).unwrap_or_default();
-        let with_room = choices.iter().find(|hardware| {
-            candidate.move_to(hardware);
-            self.shortfalls_on_todays_nodes(&change.spec, &candidate.revision).is_empty()
-        });
-        let has_run = self.observed.readable_record().is_some_and(|record| record.status.deployed.is_some());
-        let chosen = match with_room.or(choices.first()) {
-            // A lease that runs without a fabric must not come to wait for one.
-            _ if has_run && with_room.is_none() && candidate.revision.group().tee_type().is_none() => given,
-            Some(choice) => choice.clone(),
-            None => given.or(GroupHardware::assumed(&change.ordered, self.settings)),
-        };
-        candidate.move_to(&chosen);
-    }
-
-    /// Refuses a revision that would start confidential pods under a RuntimeClass that is not Kata, or a privileged
-    /// sidecar under one that cannot be seen.
-    fn check_kata_classes(&self, revision: &Revision) -> Result<(), Rejection> {
-        for (service, pinned) in revision.services() {
-            let Some(class) = pinned.tee_class() else { continue };
-            if self.observed.workload(&service.name).is_some_and(|workload| workload.template == pinned.id) {
-                continue;
-            }
-            if pinned.shape(service).needs.sidecar.is_some() && self.ledger.unknown.contains(&Supply::RuntimeClasses) {
-                return Err(Rejection::Unavailable(Shortfall::unknown(Supply::RuntimeClasses).to_string()));
-            }
-            group_hardware::check_handler(self.ledger, class).map_err(|lack| no_room(&[lack.into()]))?;
-        }
-        Ok(())
     }
 
     /// Gives each new template that needs one a GPU model that the cluster has free.

@@ -31,7 +31,7 @@ pub(crate) fn storage_class_label(class: &str) -> Option<String> {
 pub(super) struct PodPlacement {
     pub affinity: Value,
     pub runtime_class: Option<String>,
-    /// Its runtime class, if that is a confidential one.
+    /// The runtime class, if that is a confidential one.
     pub kata_class: Option<KataClass>,
     /// The extended resource that its GPUs are requested as.
     pub gpu_resource: Option<&'static str>,

@@ -1,5 +1,6 @@
 //! Keeps a lease in its TEE and on its fabric from one revision to the next.
 
+mod choice;
 #[cfg(test)]
 mod property_tests;
 #[cfg(test)]

@@ -38,7 +38,7 @@ const POLICIES: [&str; 7] = [
 
 #[derive(Debug, Clone)]
 struct ServiceCase {
-    /// Its `params.tee`, as a manifest has it.
+    /// The service's `params.tee`, as a manifest has it.
     tee: Value,
     policy: &'static str,
     has_gpu: bool,

@@ -164,9 +164,12 @@ fn template_changes(service: &Service, found: &PinnedTemplate, fresh: &PinnedTem
 /// A line for each thing that the lease has, and will lose or be refused for.
 fn not_honoured(revision: &Revision, observed: &Observed, settings: &Settings) -> Vec<String> {
     let mut lines = Vec::new();
-    for service in revision.group().services.iter().filter(|service| service.tee().is_some_and(|tee| tee.attestation)) {
+    // The Go provider's webhook adds the sidecar to each pod, so its templates have none.
+    let lacks_sidecar = |(service, found): &(&Service, &PinnedTemplate)| {
+        service.tee().is_some_and(|tee| tee.attestation) && found.shape(service).needs.sidecar.is_none()
+    };
+    for (service, _) in revision.services().filter(lacks_sidecar) {
         let name = &service.name;
-        // The Go provider's webhook adds the sidecar to each pod, so the template that was found has none.
         lines.push(if settings.pods.attestation_image.is_empty() {
             format!("service {name}: its next pod gets no attestation sidecar; set attestation-sidecar-image")
         } else {
